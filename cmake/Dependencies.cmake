@@ -1,0 +1,16 @@
+# Every library comes from the distribution; `./dev setup` installs them on Debian.
+
+find_package(Threads REQUIRED)
+find_package(Protobuf REQUIRED) # Debian's Protobuf has no CONFIG package.
+find_package(gRPC CONFIG REQUIRED)
+find_package(absl CONFIG REQUIRED)
+find_package(SQLite3 REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+find_package(tomlplusplus CONFIG REQUIRED)
+find_package(prometheus-cpp CONFIG REQUIRED)
+find_library(CIVETWEB_LIBRARY civetweb REQUIRED)
+
+if(DROVER_TESTS)
+  find_package(GTest CONFIG REQUIRED)
+endif()

@@ -1,0 +1,26 @@
+# How everything is compiled and linked.
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+# GCC 12 reports impossible overlaps inside std::string at -O2 (GCC bug 105329), hence -Wno-restrict.
+set(DROVER_WARNINGS -Wall -Wextra -Wshadow=local -Wnon-virtual-dtor -Wimplicit-fallthrough
+    -Wno-missing-field-initializers -Wno-restrict)
+if(NOT CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  list(REMOVE_ITEM DROVER_WARNINGS -Wshadow=local -Wno-restrict)
+endif()
+if(DROVER_WERROR)
+  list(APPEND DROVER_WARNINGS -Werror)
+endif()
+
+if(DROVER_SANITIZE)
+  add_compile_options(-fsanitize=${DROVER_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${DROVER_SANITIZE})
+endif()

@@ -1,0 +1,3 @@
+add_subdirectory(unit)
+add_subdirectory(sim)
+add_subdirectory(e2e)
