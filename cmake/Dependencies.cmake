@@ -10,6 +10,7 @@ find_package(CLI11 CONFIG REQUIRED)
 find_package(tomlplusplus CONFIG REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_library(CIVETWEB_LIBRARY civetweb REQUIRED)
+find_library(UNISTRING_LIBRARY unistring REQUIRED)
 
 if(DROVER_TESTS)
   find_package(GTest CONFIG REQUIRED)

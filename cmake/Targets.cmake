@@ -1,4 +1,4 @@
-# The three kinds of target in this project.
+# The kinds of target in this project.
 
 # drover_library(NAME SOURCES file... DEPS target...) makes drover_NAME, alias drover::NAME.
 function(drover_library name)
@@ -35,4 +35,32 @@ function(drover_test name)
     set_tests_properties(${name} PROPERTIES LABELS core)
     add_dependencies(core_tests ${name})
   endif()
+endfunction()
+
+# drover_protos(NAME [GRPC] ROOT folder PROTOS file... DEPS target...) makes drover::NAME from the
+# files' messages or, with GRPC, their services. Files are named, and included, relative to ROOT.
+function(drover_protos name)
+  cmake_parse_arguments(ARG "GRPC" "ROOT" "PROTOS;DEPS" ${ARGN})
+  set(out ${PROJECT_BINARY_DIR}/generated)
+  file(MAKE_DIRECTORY ${out})
+  if(ARG_GRPC)
+    set(suffix .grpc.pb)
+    set(generate --grpc_out=${out} --plugin=protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>)
+  else()
+    set(suffix .pb)
+    set(generate --cpp_out=${out})
+  endif()
+  foreach(proto IN LISTS ARG_PROTOS)
+    string(REGEX REPLACE "\\.proto$" ${suffix} stem ${out}/${proto})
+    add_custom_command(
+      OUTPUT ${stem}.cc ${stem}.h
+      COMMAND protobuf::protoc -I${ARG_ROOT} -I${PROJECT_SOURCE_DIR}/proto ${generate} ${ARG_ROOT}/${proto}
+      DEPENDS ${ARG_ROOT}/${proto}
+      COMMENT "Generating ${name} from ${proto}")
+    list(APPEND sources ${stem}.cc)
+  endforeach()
+  add_library(drover_${name} STATIC ${sources})
+  add_library(drover::${name} ALIAS drover_${name})
+  target_include_directories(drover_${name} SYSTEM PUBLIC $<BUILD_INTERFACE:${out}>)
+  target_link_libraries(drover_${name} PUBLIC ${ARG_DEPS})
 endfunction()

@@ -1,0 +1,58 @@
+// The kinds of number that name things, as types that cannot be mixed up.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <ostream>
+#include <utility>
+
+namespace drover {
+
+// Zero, the default, names nothing.
+template <typename Tag, typename Number>
+class Id {
+ public:
+  constexpr Id() = default;
+  constexpr explicit Id(Number value) : value_(value) {}
+
+  constexpr Number value() const { return value_; }
+  constexpr explicit operator bool() const { return value_ != 0; }
+  constexpr Id operator+(Number steps) const { return Id(value_ + steps); }
+  constexpr Id operator-(Number steps) const { return Id(value_ - steps); }
+  constexpr Number operator-(Id other) const { return value_ - other.value_; }
+  constexpr Id& operator++() {
+    ++value_;
+    return *this;
+  }
+  constexpr auto operator<=>(const Id&) const = default;
+
+  template <typename Hash>
+  friend Hash AbslHashValue(Hash hash, Id id) {
+    return Hash::combine(std::move(hash), id.value_);
+  }
+  friend std::ostream& operator<<(std::ostream& out, Id id) {
+    return out << id.value_;
+  }
+
+ private:
+  Number value_ = 0;
+};
+
+using JobId = Id<struct JobTag, int64_t>;
+// One life of one worker process, as one store knows it.
+using WorkerId = Id<struct WorkerTag, uint32_t>;
+// A change's place in the store's history. It rises by one with each change.
+using ChangeId = Id<struct ChangeTag, int64_t>;
+// One term of one master over a store. A commit from an earlier term is
+// refused.
+using Epoch = Id<struct EpochTag, int64_t>;
+
+// The ids first, first + 1, ... of one Schedule.
+struct JobRange {
+  JobId first;
+  int64_t count = 0;
+
+  bool operator==(const JobRange&) const = default;
+};
+
+}  // namespace drover

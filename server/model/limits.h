@@ -1,0 +1,41 @@
+// The limits that clients can meet. docs/limits.md states each.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+
+namespace drover {
+
+inline constexpr size_t kMiB = size_t{1} << 20;
+
+inline constexpr int kMaxJobsPerSchedule = 10'000;
+inline constexpr size_t kMaxScheduleBytes = 32 * kMiB;
+inline constexpr size_t kMaxJobBytes = kMiB;
+inline constexpr size_t kMaxResultBytes = kMiB;
+inline constexpr int kMaxIdsPerCall = 100'000;
+inline constexpr int64_t kMaxUnfinishedJobs = 10'000'000;
+
+inline constexpr size_t kMaxRequestIdBytes = 128;
+inline constexpr std::chrono::hours kRequestIdLifetime{24};
+
+// Of a queue, task, resource, worker or label key.
+inline constexpr size_t kMaxNameBytes = 256;
+inline constexpr size_t kMaxLabelValueBytes = 4096;
+inline constexpr int kMaxLabels = 64;
+inline constexpr int kMaxResourcesPerJob = 16;
+inline constexpr int kMaxAttempts = 1'000'000;
+inline constexpr std::chrono::hours kMaxDuration{24 * 365 * 100};
+
+inline constexpr size_t kMaxFailureMessageBytes = 4096;
+inline constexpr size_t kMaxProgressNoteBytes = 1024;
+
+// Of each stream of each attempt, this much of the beginning is kept, and this
+// much of the end.
+inline constexpr int64_t kKeptOutputHeadBytes = 8 * kMiB;
+inline constexpr int64_t kKeptOutputTailBytes = 8 * kMiB;
+
+// An interrupted job runs again this many times.
+inline constexpr int kMaxInterruptions = 3;
+
+}  // namespace drover

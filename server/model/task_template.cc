@@ -1,0 +1,157 @@
+#include "server/model/task_template.h"
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <filesystem>
+#include <optional>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+
+namespace drover {
+namespace {
+
+constexpr std::string_view kAllArguments = "{args}";
+
+// Literal text, then the argument with this number if it is not 0.
+struct Piece {
+  std::string text;
+  size_t argument = 0;
+};
+
+// The N of a "{N}" at the front of `text`, which is then skipped.
+std::optional<size_t> ConsumePlaceholder(std::string_view& text) {
+  const size_t end = text.find_first_not_of("0123456789", 1);
+  if (!text.starts_with('{') || end < 2 || end > 4 || text[end] != '}' ||
+      text[1] == '0')
+    return {};
+  const size_t number = std::stoul(std::string(text.substr(1, end - 1)));
+  text.remove_prefix(end + 1);
+  return number;
+}
+
+std::vector<Piece> SplitWord(std::string_view word) {
+  std::vector<Piece> pieces(1);
+  while (!word.empty()) {
+    std::string_view inner = word.substr(1);
+    if (const auto quoted = ConsumePlaceholder(inner);
+        quoted && word.front() == '$') {
+      absl::StrAppend(&pieces.back().text, "${", *quoted, "}");
+      word = inner;
+    } else if (quoted && word.front() == '{' && inner.starts_with('}')) {
+      absl::StrAppend(&pieces.back().text, "{", *quoted, "}");
+      word = inner.substr(1);
+    } else if (const auto number = ConsumePlaceholder(word)) {
+      pieces.back().argument = *number;
+      pieces.emplace_back();
+    } else {
+      pieces.back().text += word.front();
+      word.remove_prefix(1);
+    }
+  }
+  return pieces;
+}
+
+bool HasPlaceholder(const std::string& word) {
+  return word == kAllArguments || SplitWord(word).size() > 1;
+}
+
+// The place of the script in "... sh -c SCRIPT", also behind env, nice, ssh and
+// their like.
+std::optional<size_t> FindShellScript(const std::vector<std::string>& command) {
+  constexpr std::array<std::string_view, 7> kShells = {
+      "sh", "bash", "dash", "zsh", "ksh", "ash", "fish"};
+  bool shell = false;
+  bool script_follows = false;
+  for (size_t i = 0; i < command.size(); ++i) {
+    const std::string& word = command[i];
+    const bool option = word.starts_with('-') || word.starts_with('+');
+    const bool option_value = i > 0 && command[i - 1].starts_with('-') &&
+                              !command[i - 1].starts_with("--") &&
+                              command[i - 1].ends_with('o');
+    if (script_follows && !option && !option_value) return i;
+    if (shell && option && !word.starts_with("--") &&
+        word.find('c') != std::string::npos) {
+      script_follows = true;
+    }
+    shell = (shell && (option || option_value)) ||
+            std::ranges::count(
+                kShells, std::filesystem::path(word).filename().string()) > 0;
+  }
+  return script_follows ? std::optional(command.size()) : std::nullopt;
+}
+
+}  // namespace
+
+absl::Status TaskTemplate::Validate() const {
+  if (command.empty() || command.front().empty()) {
+    return absl::InvalidArgumentError("the command is empty");
+  }
+  if (HasPlaceholder(command.front())) {
+    return absl::InvalidArgumentError("an argument may not choose the program");
+  }
+  const std::optional<size_t> script = FindShellScript(command);
+  if (script &&
+      (*script == command.size() || HasPlaceholder(command[*script]) ||
+       command[*script].find(kAllArguments) != std::string::npos)) {
+    return absl::InvalidArgumentError(
+        R"(a shell would parse the argument; pass it after the script, as in )"
+        R"(["sh", "-c", 'gzip "$1"', "sh", "{1}"])");
+  }
+  for (const std::string& word : command) {
+    if (word.find('\0') != std::string::npos) {
+      return absl::InvalidArgumentError("the command has a NUL character");
+    }
+    if (word != kAllArguments &&
+        word.find(kAllArguments) != std::string::npos) {
+      return absl::InvalidArgumentError("{args} must be a word of its own");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<std::string>> TaskTemplate::Expand(
+    const std::vector<std::string>& args) const {
+  std::vector<std::string> words = command;
+  if (std::ranges::none_of(words, HasPlaceholder)) {
+    // The first word after a shell's script is its $0, not an argument.
+    if (FindShellScript(words) == words.size() - 1) words.emplace_back("sh");
+    words.emplace_back(kAllArguments);
+  }
+
+  std::vector<std::string> argv;
+  bool dashes_are_safe = options_in_args;
+  bool takes_all = false;
+  size_t needed = 0;
+  const auto append = [&](std::string& word, const std::string& argument) {
+    if (word.empty() && !dashes_are_safe && argument.starts_with('-'))
+      word = "./";
+    word += argument;
+  };
+  for (const std::string& word : words) {
+    if (word == kAllArguments) {
+      takes_all = true;
+      for (const std::string& argument : args)
+        append(argv.emplace_back(), argument);
+      continue;
+    }
+    argv.emplace_back();
+    for (const Piece& piece : SplitWord(word)) {
+      argv.back() += piece.text;
+      needed = std::max(needed, piece.argument);
+      if (piece.argument != 0 && piece.argument <= args.size()) {
+        append(argv.back(), args[piece.argument - 1]);
+      }
+    }
+    dashes_are_safe = dashes_are_safe || word == "--";
+  }
+  if (args.size() < needed || (args.size() > needed && !takes_all)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the task takes ", takes_all ? "at least " : "", needed,
+        needed == 1 ? " argument" : " arguments", ", not ", args.size()));
+  }
+  return argv;
+}
+
+}  // namespace drover
