@@ -1,0 +1,38 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <mutex>
+#include <optional>
+
+namespace drover::process {
+
+// The handle by which other threads stop, sample and diagnose one command.
+// Make one (it costs no system call), share it, and pass it to Launcher::Run
+// exactly once; it must outlive that call.
+//
+// Thread-safe. Its methods never wait for the command, a callback or a file
+// system, and may be called before, during and after Run.
+class Execution {
+ public:
+  // Sends SIGTERM and SIGCONT to the whole tree, and SIGKILL to what is left
+  // after `grace`; with no grace, SIGKILL at once. A later call can only bring
+  // the SIGKILL forward. Before Run, it makes Run start nothing and answer
+  // kSignalled with SIGTERM. After Run, it does nothing.
+  void Stop(std::chrono::milliseconds grace);
+
+  // The helper process, whose descendants are the command's tree. Set from
+  // before the spawn, which may hang, until the tree is gone.
+  std::optional<pid_t> helper_pid() const;
+
+ private:
+  friend class Helper;
+
+  mutable std::mutex mutex_;
+  bool stopped_ = false;             // Guarded by mutex_.
+  int helper_socket_ = -1;           // Guarded by mutex_. Not owned.
+  std::optional<pid_t> helper_pid_;  // Guarded by mutex_.
+};
+
+}  // namespace drover::process

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/process/command.h"
+#include "server/process/execution.h"
+
+namespace drover::process {
+
+class Helper;
+class ZygoteKeeper;
+
+struct LauncherOptions {
+  // If set, a file (created if missing) that this launcher's helpers hold a
+  // lock on. Create first waits until the helpers of an earlier launcher with
+  // the same file have killed their trees, so that attempts never overlap.
+  std::string lock_file;
+  // After this long, Create stops waiting for them and goes on.
+  std::chrono::milliseconds lock_wait = std::chrono::seconds(5);
+  // Helpers kept for reuse. Set it to at least the number of slots.
+  size_t max_idle_helpers = 64;
+};
+
+// Runs commands, each under a long-lived helper process that holds none of
+// this process's descriptors. When this process dies, however it dies, the
+// helpers kill every command's tree. Thread-safe.
+//
+// Helpers are forked from a zygote: this same executable, started again and
+// taken over before main(). Linking this library into the executable is all
+// that needs. A running command costs this process three descriptors, and an
+// idle helper one.
+class Launcher {
+ public:
+  // Starts the zygote, and one thread that replaces it if it dies. Call it at
+  // start-up, before opening files that could hang; threads may already exist.
+  // Commands inherit the limits, umask and working folder of this moment.
+  static absl::StatusOr<std::shared_ptr<Launcher>> Create(
+      LauncherOptions options = {});
+
+  // Ends the idle helpers and the zygote. No Run may be in progress, so a
+  // thread that could be abandoned inside Run holds its own shared_ptr.
+  ~Launcher();
+
+  // Runs `command` in a session of its own, with only descriptors 0, 1 and 2,
+  // default signal dispositions and no signal blocked. The command ends when
+  // its main process exits; what it leaves behind is then killed (during a
+  // Stop, once the grace is over). Blocks until the whole tree is really gone,
+  // which for an unkillable process may be never. Every failure is an Outcome,
+  // and affects no other command.
+  Outcome Run(const Command& command, Execution& execution,
+              const Callbacks& callbacks = {});
+
+ private:
+  Launcher(size_t max_idle_helpers, std::unique_ptr<ZygoteKeeper> zygote);
+
+  absl::StatusOr<std::unique_ptr<Helper>> TakeHelper();
+  void KeepHelper(std::unique_ptr<Helper> helper);
+
+  const size_t max_idle_helpers_;
+  const std::unique_ptr<ZygoteKeeper> zygote_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Helper>> idle_;  // Guarded by mutex_.
+};
+
+}  // namespace drover::process
