@@ -1,0 +1,1 @@
+drover_test(pool_test CORE SOURCES pool_test.cc DEPS drover::pool)

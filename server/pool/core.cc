@@ -1,0 +1,296 @@
+#include "server/pool/core.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <system_error>
+#include <utility>
+
+namespace drover::pool {
+namespace {
+
+// How long Shutdown waits for threads that are between tasks or in a listener.
+constexpr auto kListenerGrace = std::chrono::seconds(2);
+
+// A stop callback is the task's code and can hang as the task does.
+void CancelInBackground(const std::shared_ptr<Task>& task) {
+  try {
+    std::thread([task] { task->Cancel(); }).detach();
+  } catch (const std::system_error&) {
+    task->Cancel();
+  }
+}
+
+}  // namespace
+
+// The queue has a second half, so that a periodic task always gets back in.
+Core::Core(Options options)
+    : queue_(2 * options.max_queued),
+      options_(std::move(options)),
+      last_tick_(Now()),
+      size_(options_.slots),
+      slots_(size_) {}
+
+void Core::Start() {
+  {
+    const Lock lock(mutex_);
+    watcher_ = std::thread([self = shared_from_this()] { self->Watch(); });
+  }
+  FillSlots();
+}
+
+Admission Core::Submit(std::span<const std::shared_ptr<Task>> tasks) {
+  std::size_t periodic = 0;
+  for (const std::shared_ptr<Task>& task : tasks) {
+    if (task == nullptr || task->phase() != Task::Phase::kNew) {
+      throw std::invalid_argument("a task is null or was submitted before");
+    }
+    if (task->repeat_after_) ++periodic;
+  }
+  Tasks swept;
+  Lock lock(mutex_);
+  if (closing_) return Admission::kShutDown;
+  const auto fits = [&] {
+    return queue_.size() + tasks.size() <= options_.max_queued;
+  };
+  if (!fits()) queue_.Sweep(swept);
+  if (!fits() || !HasRoomForPeriodic(periodic, swept)) {
+    return Admission::kQueueFull;
+  }
+  for (std::size_t i = 0; i < tasks.size(); ++i) {
+    if (tasks[i]->Advance(Task::Phase::kNew, Task::Phase::kQueued)) continue;
+    for (const auto& earlier : tasks.first(i)) earlier->Withdraw();
+    throw std::invalid_argument("a task was submitted twice");
+  }
+  for (std::size_t i = 0; periodic > 0 && i < tasks.size(); ++i) {
+    if (tasks[i]->repeat_after_) periodic_.push_back(tasks[i]);
+  }
+  queue_.Push(tasks);
+  RouseWatcher();
+  lock.unlock();
+  work_.notify_one();  // Whoever wakes and finds more work wakes the next.
+  return Admission::kAccepted;
+}
+
+bool Core::HasRoomForPeriodic(std::size_t count, Tasks& swept) {
+  const auto fits = [&] {
+    return periodic_.size() + count <= options_.max_queued;
+  };
+  if (fits()) return true;
+  std::erase_if(periodic_, [&](const std::weak_ptr<Task>& weak) {
+    const auto& task = swept.emplace_back(weak.lock());
+    return task == nullptr || task->finished();
+  });
+  std::erase_if(resting_,
+                [](const auto& entry) { return entry.second->finished(); });
+  return fits();
+}
+
+void Core::RouseWatcher() {
+  submitted_since_look_ = true;
+  if (std::exchange(watcher_dozing_, false)) watch_.notify_one();
+}
+
+void Core::Resize(std::size_t slots) {
+  {
+    const Lock lock(mutex_);
+    if (closing_) return;
+    size_ = slots;
+    slots_.resize(std::max(slots_.size(), size_));
+    for (const auto& runner : slots_) {
+      if (runner) runner->leaving = runner->slot >= size_;
+    }
+    RouseWatcher();
+  }
+  work_.notify_all();
+  FillSlots();
+}
+
+void Core::FillSlots() {
+  Lock lock(mutex_);
+  for (std::size_t slot = 0; slot < size_; ++slot) {
+    if (slots_[slot]) continue;
+    const auto runner = slots_[slot] = std::make_shared<Runner>(slot);
+    lock.unlock();
+    try {
+      auto work = [self = shared_from_this(), runner] { self->Work(*runner); };
+      if (options_.start_thread) {
+        options_.start_thread(std::move(work));
+      } else {
+        std::thread(std::move(work)).detach();
+      }
+    } catch (...) {
+      lock.lock();
+      Remove(*runner);
+      short_of_threads_ = true;
+      return;
+    }
+    lock.lock();
+  }
+  short_of_threads_ = false;
+}
+
+void Core::Remove(const Runner& runner) {
+  if (runner.detached) {
+    std::erase_if(limbo_, [&](const auto& r) { return r.get() == &runner; });
+  } else {
+    slots_[runner.slot] = nullptr;
+  }
+  changed_.notify_all();
+}
+
+void Core::Work(Runner& runner) {
+  {
+    const Lock lock(mutex_);
+    runner.thread = std::this_thread::get_id();
+  }
+  while (true) {
+    std::shared_ptr<Task> task = runner.leaving ? nullptr : queue_.Take();
+    if (task == nullptr) task = AwaitTask(runner);
+    if (task == nullptr) return;
+    Execute(runner, task);
+  }
+}
+
+// Null once the runner has left the pool.
+std::shared_ptr<Task> Core::AwaitTask(Runner& runner) {
+  std::shared_ptr<Task> task;
+  Lock lock(mutex_);
+  ++sleepers_;
+  work_.wait(lock, [&] {
+    return runner.leaving || (task = queue_.Take()) != nullptr;
+  });
+  --sleepers_;
+  if (task == nullptr) Remove(runner);
+  lock.unlock();
+  if (queue_.size() > 0) work_.notify_one();
+  return task;
+}
+
+void Core::Execute(Runner& runner, const std::shared_ptr<Task>& task) {
+  runner.owner = &task;
+  runner.started = Now();
+  runner.suspended = runner.last_heartbeat = Duration::zero();
+  runner.heartbeats = task->heartbeats_.load(std::memory_order_relaxed);
+  // Published before closing_ is read: Shutdown sees the task or we see it.
+  runner.task = task.get();
+  if (closing_ || (task->state_ & Task::kCancelled) != 0) task->Withdraw();
+
+  Outcome outcome;
+  std::optional<std::uint64_t> ended;
+  if (task->Advance(Task::Phase::kQueued, Task::Phase::kRunning)) {
+    try {
+      Context context(*task, runner.slot);
+      task->Run(context);
+    } catch (...) {
+      outcome.error = std::current_exception();
+    }
+    ended = EndRun(*task);
+  }
+  if (runner.task.exchange(nullptr) == nullptr) {
+    const Lock lock(mutex_);  // It is lent out; this waits for its return.
+    runner.task = nullptr;
+  }
+  if (!ended || (*ended & Task::kAbandoned) != 0) return;
+
+  outcome.late = (*ended & Task::kLate) != 0;
+  try {
+    task->OnEnd(outcome);
+  } catch (...) {  // NOLINT(bugprone-empty-catch): nobody is left to tell.
+  }
+  if (task->repeat_after_) Repeat(task);
+}
+
+// Closes the run to verdicts, and gives its last state.
+std::uint64_t Core::EndRun(Task& task) {
+  std::uint64_t state = task.state_;
+  std::uint64_t next = 0;
+  do {
+    if ((state & Task::kHeld) != 0) {
+      Lock lock(mutex_);
+      changed_.wait(lock, [&] {
+        state = task.state_;
+        return (state & Task::kHeld) == 0;
+      });
+    }
+    const bool again = task.repeat_after_ &&
+                       (state & (Task::kCancelled | Task::kAbandoned)) == 0;
+    next = Task::WithPhase(state & ~(Task::kStuck | Task::kLate),
+                           again ? Task::Phase::kQueued : Task::Phase::kDone);
+  } while (!task.state_.compare_exchange_weak(state, next + Task::kOneRun));
+  if ((state & Task::kAwaited) != 0) Task::WakeWaiters();
+  return state;
+}
+
+void Core::Repeat(const std::shared_ptr<Task>& task) {
+  if (task->finished()) return;
+  const TimePoint now = Now();
+  const TimePoint due =
+      now + std::min(*task->repeat_after_, TimePoint::max() - now);
+  const Lock lock(mutex_);
+  if (closing_) {
+    task->Withdraw();
+    return;
+  }
+  const auto entry = resting_.emplace(due, task);
+  if (entry == resting_.begin()) watch_.notify_one();
+}
+
+bool Core::Shutdown(Duration grace) {
+  const TimePoint deadline = internal::DeadlineIn(grace);
+  Tasks dropped;
+  std::vector<Sighting> seen;
+  Lock lock(mutex_);
+  const auto nobody_left = [&] {
+    return limbo_.empty() &&
+           std::ranges::count(slots_, nullptr) == std::ssize(slots_);
+  };
+  if (closing_.exchange(true)) return nobody_left();
+
+  size_ = 0;
+  for (const auto& runner : slots_) {
+    if (runner) runner->leaving = true;
+  }
+  work_.notify_all();
+  while (auto task = queue_.Take()) dropped.push_back(std::move(task));
+  for (auto& [due, task] : std::exchange(resting_, {})) dropped.push_back(task);
+  seen = Survey(Now());
+  lock.unlock();
+  for (const auto& task : dropped) task->Withdraw();
+  for (const Sighting& sighting : seen) {
+    if (sighting.activity.task) CancelInBackground(sighting.activity.task);
+  }
+
+  // Tasks stay alive in `seen` or in their runners while they are surveyed.
+  const auto every_thread = [&](auto predicate) {
+    return [this, predicate] {
+      return std::ranges::all_of(Survey(Now()), predicate);
+    };
+  };
+  lock.lock();
+  changed_.wait_until(lock, deadline, every_thread([](const Sighting& s) {
+                        return s.activity.stuck || s.activity.detached;
+                      }));
+  watching_ = false;
+  watch_.notify_one();
+  std::thread watcher = std::move(watcher_);
+  lock.unlock();
+  if (watcher.get_id() == std::this_thread::get_id()) {
+    watcher.detach();
+  } else {
+    watcher.join();
+  }
+
+  lock.lock();
+  for (const Sighting& sighting : seen) {
+    if (const auto& task = sighting.activity.task) {
+      task->state_.fetch_or(Task::kAbandoned);
+    }
+  }
+  changed_.wait_for(lock, kListenerGrace, every_thread([](const Sighting& s) {
+                      return s.activity.task != nullptr ||
+                             s.activity.thread == std::this_thread::get_id();
+                    }));
+  return nobody_left();
+}
+
+}  // namespace drover::pool

@@ -1,0 +1,87 @@
+#include "drover/pool/task.h"
+
+#include <condition_variable>
+#include <mutex>
+
+#include "drover/pool/future.h"
+
+namespace drover::pool {
+namespace {
+
+// Where every waiter sleeps, as a wait may span pools and outlive them. Only a
+// task that somebody awaits ever comes here.
+struct WaitingRoom {
+  std::mutex mutex;
+  std::condition_variable finished;
+};
+
+WaitingRoom& TheWaitingRoom() {
+  // Never destroyed: a thread in limbo may finish while the program exits.
+  static auto* const room = new WaitingRoom;
+  return *room;
+}
+
+std::atomic<std::uint64_t> withdrawal_count{0};
+
+}  // namespace
+
+StuckPolicy RunningLongerThan(Duration limit) {
+  return [limit](const Activity& now) { return now.running_for >= limit; };
+}
+
+StuckPolicy SilentLongerThan(Duration limit) {
+  return [limit](const Activity& now) { return now.silent_for >= limit; };
+}
+
+TimePoint internal::DeadlineIn(Duration timeout) {
+  const TimePoint now = std::chrono::steady_clock::now();
+  return timeout > TimePoint::max() - now ? TimePoint::max() : now + timeout;
+}
+
+std::optional<std::uint64_t> Task::Advance(Phase from, Phase to) {
+  std::uint64_t state = state_.load();
+  while (PhaseOf(state) == from) {
+    if (state_.compare_exchange_weak(state, WithPhase(state, to))) return state;
+  }
+  return std::nullopt;
+}
+
+bool Task::Withdraw() {
+  const auto before = Advance(Phase::kQueued, Phase::kWithdrawn);
+  if (!before) return false;
+  ++withdrawal_count;
+  if ((*before & kAwaited) != 0) WakeWaiters();
+  return true;
+}
+
+void Task::Cancel() {
+  state_.fetch_or(kCancelled);
+  if (!Withdraw()) stop_.request_stop();
+}
+
+std::uint64_t Task::withdrawals() { return withdrawal_count; }
+
+void Task::WakeWaiters() {
+  WaitingRoom& room = TheWaitingRoom();
+  const std::lock_guard lock(room.mutex);
+  room.finished.notify_all();
+}
+
+std::optional<std::size_t> Task::WaitForAny(std::span<Task* const> tasks,
+                                            TimePoint deadline) {
+  std::optional<std::size_t> found;
+  const auto any_finished = [&] {
+    for (std::size_t i = 0; i < tasks.size() && !found; ++i) {
+      if (tasks[i]->finished()) found = i;
+    }
+    return found.has_value();
+  };
+  if (tasks.empty() || any_finished()) return found;
+  for (Task* task : tasks) task->state_.fetch_or(kAwaited);
+  WaitingRoom& room = TheWaitingRoom();
+  std::unique_lock lock(room.mutex);
+  room.finished.wait_until(lock, deadline, any_finished);
+  return found;
+}
+
+}  // namespace drover::pool

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "drover/pool/task.h"
+
+namespace drover::pool {
+
+// A bounded first-in first-out ring with lock-free takers. Take and size may be
+// called from any thread; calls of the other methods must not overlap each
+// other. A withdrawn task keeps its place until it is taken or swept.
+class TaskQueue {
+ public:
+  explicit TaskQueue(std::size_t capacity);
+  TaskQueue(const TaskQueue&) = delete;
+  TaskQueue& operator=(const TaskQueue&) = delete;
+  ~TaskQueue();
+
+  // Requires room for all of `tasks`.
+  void Push(std::span<const std::shared_ptr<Task>> tasks);
+
+  // The oldest task, or null.
+  std::shared_ptr<Task> Take();
+
+  // Moves withdrawn tasks to `swept`, keeping the order of the others. Takers
+  // may find the queue empty meanwhile.
+  void Sweep(std::vector<std::shared_ptr<Task>>& swept);
+
+  std::size_t size() const;
+  std::size_t room() const { return ring_.size() - size(); }
+
+ private:
+  static constexpr std::size_t kCacheLine = 64;
+
+  std::atomic<Task*>& At(std::uint64_t position) {
+    return ring_[position & (ring_.size() - 1)];
+  }
+
+  alignas(kCacheLine) std::atomic<std::uint64_t> head_{0};
+  alignas(kCacheLine) std::atomic<std::uint64_t> tail_{0};
+  std::vector<std::atomic<Task*>> ring_;
+  std::uint64_t withdrawals_at_sweep_ = 0;
+};
+
+}  // namespace drover::pool
