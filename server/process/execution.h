@@ -30,7 +30,8 @@ class Execution {
   friend class Helper;
 
   mutable std::mutex mutex_;
-  bool stopped_ = false;             // Guarded by mutex_.
+  // Guarded by mutex_. Set once stopped.
+  std::optional<std::chrono::steady_clock::time_point> kill_at_;
   int helper_socket_ = -1;           // Guarded by mutex_. Not owned.
   std::optional<pid_t> helper_pid_;  // Guarded by mutex_.
 };

@@ -1,0 +1,32 @@
+#include "server/process/execution.h"
+
+#include <sys/socket.h>
+
+#include <algorithm>
+
+#include "server/process/protocol.h"
+
+namespace drover::process {
+
+void Execution::Stop(std::chrono::milliseconds grace) {
+  // Keeps the deadline within the clock's range.
+  constexpr std::chrono::milliseconds kLongestGrace = std::chrono::years(1);
+  grace = std::clamp(grace, std::chrono::milliseconds(0), kLongestGrace);
+  const auto kill_at = std::chrono::steady_clock::now() + grace;
+
+  const std::lock_guard lock(mutex_);
+  // Repeats are not sent, so they cannot fill the socket.
+  if (kill_at_ && *kill_at_ <= kill_at) return;
+  kill_at_ = kill_at;
+  if (helper_socket_ < 0) return;
+  Send(helper_socket_,
+       {.type = Message::Type::kStop, .grace_milliseconds = grace.count()}, {},
+       {}, MSG_DONTWAIT);
+}
+
+std::optional<pid_t> Execution::helper_pid() const {
+  const std::lock_guard lock(mutex_);
+  return helper_pid_;
+}
+
+}  // namespace drover::process

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "server/process/command.h"
+
+namespace drover::process {
+
+// Cuts a stream into lines, and keeps the start of the latest whole one.
+class LatestLine {
+ public:
+  void Append(std::string_view bytes);
+
+  // At most kMaxProgressLineBytes, without its newline.
+  const std::optional<std::string>& line() const { return line_; }
+  void ClearLine() { line_.reset(); }
+
+ private:
+  std::string unfinished_;
+  std::optional<std::string> line_;
+};
+
+// Parses "[PERCENT%] [NOTE]". A first word that is no percentage from 0 to 100
+// is part of the note.
+ProgressReport ParseProgressLine(std::string_view line);
+
+}  // namespace drover::process

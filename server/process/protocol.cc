@@ -1,0 +1,105 @@
+#include "server/process/protocol.h"
+
+#include <sys/socket.h>
+
+#include <array>
+#include <cerrno>
+#include <cstring>
+
+namespace drover::process {
+namespace {
+
+constexpr size_t kMaxDescriptors = 4;
+
+// Each string of an encoded command starts with one of these and ends in NUL.
+constexpr char kFolderTag = 'd';
+constexpr char kArgumentTag = 'a';
+constexpr char kVariableTag = 'e';
+
+struct alignas(cmsghdr) ControlBuffer {
+  char bytes[CMSG_SPACE(kMaxDescriptors * sizeof(int))] = {};
+};
+
+}  // namespace
+
+int Send(int socket, const Message& message, std::string_view payload,
+         std::span<const int> descriptors, int flags) {
+  std::array<iovec, 2> parts = {
+      iovec{const_cast<Message*>(&message), sizeof message},
+      iovec{const_cast<char*>(payload.data()), payload.size()}};
+  msghdr header = {.msg_iov = parts.data(), .msg_iovlen = parts.size()};
+  ControlBuffer control;
+  if (descriptors.size() > kMaxDescriptors) return EINVAL;
+  if (!descriptors.empty()) {
+    header.msg_control = control.bytes;
+    header.msg_controllen = CMSG_SPACE(descriptors.size_bytes());
+    cmsghdr* rights = CMSG_FIRSTHDR(&header);
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    rights->cmsg_len = CMSG_LEN(descriptors.size_bytes());
+    std::memcpy(CMSG_DATA(rights), descriptors.data(),
+                descriptors.size_bytes());
+  }
+  const ssize_t sent =
+      TEMP_FAILURE_RETRY(sendmsg(socket, &header, flags | MSG_NOSIGNAL));
+  return sent < 0 ? errno : 0;
+}
+
+Received Receive(int socket, std::span<char> buffer) {
+  Received received;
+  std::array<iovec, 2> parts = {iovec{&received.message, sizeof(Message)},
+                                iovec{buffer.data(), buffer.size()}};
+  ControlBuffer control;
+  msghdr header = {.msg_iov = parts.data(),
+                   .msg_iovlen = parts.size(),
+                   .msg_control = control.bytes,
+                   .msg_controllen = sizeof control.bytes};
+  const ssize_t size =
+      TEMP_FAILURE_RETRY(recvmsg(socket, &header, MSG_CMSG_CLOEXEC));
+  if (size < static_cast<ssize_t>(sizeof(Message))) {
+    received.error = size < 0 ? errno : EPIPE;
+    return received;
+  }
+  received.payload = buffer.first(size - sizeof(Message));
+  if (const cmsghdr* rights = CMSG_FIRSTHDR(&header)) {
+    const size_t count = (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+    for (size_t i = 0; i < count; ++i) {
+      int fd = -1;
+      std::memcpy(&fd, CMSG_DATA(rights) + i * sizeof fd, sizeof fd);
+      received.descriptors.emplace_back(fd);
+    }
+  }
+  // Some of them did not fit in this process, and the rest are no use.
+  if ((header.msg_flags & MSG_CTRUNC) != 0) received.descriptors.clear();
+  return received;
+}
+
+std::string EncodeCommand(const Command& command) {
+  std::string encoded;
+  const auto append = [&encoded](char tag, const std::string& text) {
+    encoded += tag;
+    encoded += text;
+    encoded += '\0';
+  };
+  append(kFolderTag, command.cwd);
+  for (const std::string& argument : command.argv)
+    append(kArgumentTag, argument);
+  for (const std::string& variable : command.env)
+    append(kVariableTag, variable);
+  return encoded;
+}
+
+DecodedCommand DecodeCommand(std::string_view encoded) {
+  DecodedCommand command;
+  for (size_t end = encoded.find('\0'); end != std::string_view::npos;
+       end = encoded.find('\0')) {
+    const char* text = &encoded[0] + 1;
+    if (encoded[0] == kFolderTag) command.cwd = text;
+    if (encoded[0] == kArgumentTag) command.argv.push_back(text);
+    if (encoded[0] == kVariableTag) command.env.push_back(text);
+    encoded.remove_prefix(end + 1);
+  }
+  return command;
+}
+
+}  // namespace drover::process
