@@ -111,27 +111,37 @@ absl::Status TaskTemplate::Validate() const {
   return absl::OkStatus();
 }
 
+absl::Status Arity::Check(size_t given) const {
+  if (given == required || (given > required && takes_more))
+    return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "the task takes ", takes_more ? "at least " : "", required,
+      required == 1 ? " argument" : " arguments", ", not ", given));
+}
+
+Arity TaskTemplate::arity() const {
+  Arity arity{.takes_more = std::ranges::count(command, kAllArguments) > 0};
+  for (const std::string& word : command) {
+    for (const Piece& piece : SplitWord(word)) {
+      arity.required = std::max(arity.required, piece.argument);
+    }
+  }
+  return arity;
+}
+
 absl::StatusOr<std::vector<std::string>> TaskTemplate::Expand(
     const std::vector<std::string>& args) const {
-  std::vector<std::string> words = command;
-  if (std::ranges::none_of(words, HasPlaceholder)) {
-    // The first word after a shell's script is its $0, not an argument.
-    if (FindShellScript(words) == words.size() - 1) words.emplace_back("sh");
-    words.emplace_back(kAllArguments);
-  }
+  if (absl::Status fits = arity().Check(args.size()); !fits.ok()) return fits;
 
   std::vector<std::string> argv;
   bool dashes_are_safe = options_in_args;
-  bool takes_all = false;
-  size_t needed = 0;
   const auto append = [&](std::string& word, const std::string& argument) {
     if (word.empty() && !dashes_are_safe && argument.starts_with('-'))
       word = "./";
     word += argument;
   };
-  for (const std::string& word : words) {
+  for (const std::string& word : command) {
     if (word == kAllArguments) {
-      takes_all = true;
       for (const std::string& argument : args)
         append(argv.emplace_back(), argument);
       continue;
@@ -139,17 +149,9 @@ absl::StatusOr<std::vector<std::string>> TaskTemplate::Expand(
     argv.emplace_back();
     for (const Piece& piece : SplitWord(word)) {
       argv.back() += piece.text;
-      needed = std::max(needed, piece.argument);
-      if (piece.argument != 0 && piece.argument <= args.size()) {
-        append(argv.back(), args[piece.argument - 1]);
-      }
+      if (piece.argument != 0) append(argv.back(), args[piece.argument - 1]);
     }
     dashes_are_safe = dashes_are_safe || word == "--";
-  }
-  if (args.size() < needed || (args.size() > needed && !takes_all)) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "the task takes ", takes_all ? "at least " : "", needed,
-        needed == 1 ? " argument" : " arguments", ", not ", args.size()));
   }
   return argv;
 }

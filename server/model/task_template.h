@@ -1,6 +1,7 @@
 // A named task that is a command with holes for its arguments.
 #pragma once
 
+#include <cstddef>
 #include <map>
 #include <string>
 #include <vector>
@@ -10,10 +11,18 @@
 
 namespace drover {
 
+// How many arguments a task takes.
+struct Arity {
+  size_t required = 0;
+  bool takes_more = true;
+
+  absl::Status Check(size_t given) const;
+};
+
 // In `command`, "{1}", "{2}", ... stand for one argument each, anywhere in a
-// word; the word "{args}" stands for all of them; "{{1}}" is the text "{1}".
-// Other braces, as in "${1}", are left as they are. A command with no
-// placeholder gets the arguments at its end.
+// word, and the word
+// "{args}" stands for all of them. "{{1}}" is the text "{1}". Other braces, as
+// in "${1}", are left as they are.
 //
 // An argument is data. It is never split or expanded, and one that would begin
 // a word with "-" is given as "./-...", so that a file called -rf is not taken
@@ -30,6 +39,8 @@ struct TaskTemplate {
   // Refuses a template that would let an argument choose the program or be
   // parsed by a shell.
   absl::Status Validate() const;
+
+  Arity arity() const;
 
   // The argv for these arguments, or why they do not fit. The template must be
   // valid.

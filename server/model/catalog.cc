@@ -1,0 +1,29 @@
+#include "server/model/catalog.h"
+
+namespace drover {
+
+Policy Catalog::PolicyFor(const Profile& profile) const {
+  Policy policy;
+  policy.Override(defaults);
+  if (const auto queue = queues.find(profile.queue); queue != queues.end()) {
+    policy.Override(queue->second);
+  }
+  if (const TaskRules* task = FindTask(profile.task))
+    policy.Override(task->choices);
+  policy.Override(profile.choices);
+  if (profile.at_most_once) policy.max_attempts = 1;
+  return policy;
+}
+
+const TaskRules* Catalog::FindTask(const std::string& name) const {
+  const auto task = tasks.find(name);
+  return task == tasks.end() ? nullptr : &task->second;
+}
+
+const ResourceRules& Catalog::RulesForResource(const std::string& name) const {
+  static const auto* const kUnconfigured = new ResourceRules;
+  const auto resource = resources.find(name);
+  return resource == resources.end() ? *kUnconfigured : resource->second;
+}
+
+}  // namespace drover

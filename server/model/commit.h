@@ -1,0 +1,73 @@
+// What the master asks a store to make durable, and what it needs back after a
+// restart.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "drover/v1/work_manager.pb.h"
+#include "server/model/ids.h"
+#include "server/model/profile.h"
+#include "server/model/record.pb.h"
+#include "server/model/submission.h"
+#include "server/model/time.h"
+
+namespace drover {
+
+using OutputStream = v1::ReadOutputResponse::Stream;
+
+struct OutputKey {
+  JobId job;
+  int32_t attempt = 0;
+  OutputStream stream = v1::ReadOutputResponse::STDOUT;
+
+  auto operator<=>(const OutputKey&) const = default;
+};
+
+struct OutputChunk {
+  OutputKey key;
+  int64_t offset = 0;
+  std::string data;
+};
+
+struct AcceptedBatch {
+  JobId first;
+  WallTime time;
+  std::shared_ptr<const Submission> submission;
+};
+
+// Written whole or not at all.
+struct Commit {
+  std::vector<AcceptedBatch> batches;
+  // In order of id.
+  std::vector<record::Change> changes;
+  std::vector<record::Worker> workers;
+  // One with no gates is removed.
+  std::vector<record::Resource> resources;
+  std::vector<OutputChunk> output;
+
+  bool empty() const {
+    return batches.empty() && changes.empty() && workers.empty() &&
+           resources.empty() && output.empty();
+  }
+};
+
+// Where a store's numbering stands.
+struct Head {
+  // Random, and fixed when the store is made.
+  uint32_t store_id = 0;
+  Epoch epoch;
+  JobId last_job;
+  ChangeId last_change;
+};
+
+// As much of a stored job as the scheduler needs.
+struct StoredJob {
+  record::Change last;
+  Profile profile;
+  uint32_t bytes = 0;
+};
+
+}  // namespace drover

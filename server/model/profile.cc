@@ -1,0 +1,60 @@
+#include "server/model/profile.h"
+
+#include <algorithm>
+
+#include "server/model/spec.h"
+
+namespace drover {
+namespace {
+
+void Overlay(const v1::JobSpec& spec, Profile& profile) {
+  if (!spec.queue().empty()) profile.queue = spec.queue();
+  if (spec.has_priority()) profile.priority = spec.priority();
+  if (spec.has_at_most_once()) profile.at_most_once = spec.at_most_once();
+  if (spec.has_repeat_after())
+    profile.repeat_after = FromProto(spec.repeat_after());
+  profile.resources.insert(profile.resources.end(), spec.resources().begin(),
+                           spec.resources().end());
+  if (!spec.worker_labels().empty()) {
+    for (const auto& [key, value] : spec.worker_labels())
+      profile.worker_labels[key] = value;
+  }
+
+  PolicyChoices& choices = profile.choices;
+  if (spec.has_stuck_after())
+    choices.stuck_after = FromProto(spec.stuck_after());
+  if (spec.has_stall_after())
+    choices.stall_after = FromProto(spec.stall_after());
+  if (spec.has_timeout()) choices.timeout = FromProto(spec.timeout());
+  if (spec.has_retry_backoff())
+    choices.retry_backoff = FromProto(spec.retry_backoff());
+  if (spec.on_stuck() != v1::JobSpec::STUCK_ACTION_UNSPECIFIED)
+    choices.on_stuck = spec.on_stuck();
+  if (spec.has_on_stuck_task()) choices.on_stuck_task = spec.on_stuck_task();
+  if (spec.max_attempts() != 0) choices.max_attempts = spec.max_attempts();
+}
+
+}  // namespace
+
+void Policy::Override(const PolicyChoices& choices) {
+  stuck_after = choices.stuck_after.value_or(stuck_after);
+  stall_after = choices.stall_after.value_or(stall_after);
+  timeout = choices.timeout.value_or(timeout);
+  on_stuck = choices.on_stuck.value_or(on_stuck);
+  on_stuck_task = choices.on_stuck_task.value_or(on_stuck_task);
+  max_attempts = choices.max_attempts.value_or(max_attempts);
+  retry_backoff = choices.retry_backoff.value_or(retry_backoff);
+}
+
+Profile ProfileOf(const v1::JobSpec& spec, const v1::JobSpec& defaults) {
+  Profile profile{.queue = kDefaultQueue, .task = TaskNameOf(spec, defaults)};
+  Overlay(defaults, profile);
+  Overlay(spec, profile);
+  profile.probe = !spec.labels().empty() && spec.labels().contains(kProbeLabel);
+  std::ranges::sort(profile.resources);
+  profile.resources.erase(std::ranges::unique(profile.resources).begin(),
+                          profile.resources.end());
+  return profile;
+}
+
+}  // namespace drover

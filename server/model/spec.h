@@ -1,0 +1,36 @@
+// Reading a job's spec.
+#pragma once
+
+#include <string>
+
+#include "drover/v1/job.pb.h"
+
+namespace drover {
+
+inline constexpr char kDefaultQueue[] = "default";
+inline constexpr char kReservedLabelPrefix[] = "drover.";
+// On jobs that the server schedules itself: the resource that it probes, or the
+// job that got stuck.
+inline constexpr char kProbeLabel[] = "drover.probe";
+inline constexpr char kStuckJobLabel[] = "drover.stuck_job";
+
+inline bool IsFinished(v1::Job::State state) {
+  return state == v1::Job::COMPLETED || state == v1::Job::FAILED ||
+         state == v1::Job::CANCELLED;
+}
+
+// Fills in what `spec` leaves unset, as ScheduleRequest.defaults describes.
+void ApplyDefaults(const v1::JobSpec& defaults, v1::JobSpec& spec);
+void ApplyWorkDefaults(const v1::JobSpec& defaults, v1::JobSpec& spec);
+
+// These answer for the two together, without the cost of ApplyDefaults.
+v1::JobSpec::WorkCase WorkOf(const v1::JobSpec& spec,
+                             const v1::JobSpec& defaults);
+// Empty for a command.
+const std::string& TaskNameOf(const v1::JobSpec& spec,
+                              const v1::JobSpec& defaults);
+
+// Blanks the values of the environment.
+void HideEnvironment(v1::JobSpec& spec);
+
+}  // namespace drover

@@ -1,0 +1,298 @@
+#include "server/model/validation.h"
+
+#include <algorithm>
+#include <sstream>
+#include <string>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "google/protobuf/util/time_util.h"
+#include "server/model/limits.h"
+#include "server/model/propagate.h"
+#include "server/model/spec.h"
+#include "server/model/text.h"
+
+namespace drover {
+namespace {
+
+using Strings = google::protobuf::RepeatedPtrField<std::string>;
+
+template <typename... Parts>
+absl::Status Invalid(const Parts&... parts) {
+  std::ostringstream message;
+  (message << ... << parts);
+  return absl::InvalidArgumentError(message.str());
+}
+
+absl::Status Within(const std::string& path, const absl::Status& error) {
+  return {error.code(), absl::StrCat(path, error.message())};
+}
+
+bool HasNul(std::string_view text) {
+  return text.find('\0') != std::string_view::npos;
+}
+
+absl::Status ValidateWords(std::string_view field, const Strings& words) {
+  for (int i = 0; i < words.size(); ++i) {
+    if (HasNul(words[i])) return Invalid(field, "[", i, "] has a NUL byte");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidateCommand(const v1::Command& command) {
+  if (!command.argv().empty() && !command.raw_argv().empty()) {
+    return Invalid("command.argv and raw_argv are both set; use one");
+  }
+  if (!command.cwd().empty() && !command.raw_cwd().empty()) {
+    return Invalid("command.cwd and raw_cwd are both set; use one");
+  }
+  DROVER_RETURN_IF_ERROR(ValidateWords("command.argv", command.argv()));
+  DROVER_RETURN_IF_ERROR(ValidateWords("command.raw_argv", command.raw_argv()));
+  DROVER_RETURN_IF_ERROR(ValidateWords("command.raw_env", command.raw_env()));
+  const Strings& argv =
+      command.argv().empty() ? command.raw_argv() : command.argv();
+  if (!argv.empty() && argv[0].empty())
+    return Invalid("command.argv[0], the program, is empty");
+  if (HasNul(command.cwd()) || HasNul(command.raw_cwd())) {
+    return Invalid("command.cwd has a NUL byte");
+  }
+  for (const auto& [name, value] : command.env()) {
+    if (name.empty() || name.find('=') != std::string::npos || HasNul(name)) {
+      return Invalid("command.env has the name \"", Printable(name, 64),
+                     "\"; a name must not be empty or have = or a NUL byte");
+    }
+    if (HasNul(value))
+      return Invalid("command.env[\"", Printable(name, 64),
+                     "\"] has a NUL byte");
+  }
+  for (int i = 0; i < command.raw_env_size(); ++i) {
+    const size_t equals = command.raw_env(i).find('=');
+    if (equals == 0 || equals == std::string::npos) {
+      return Invalid("command.raw_env[", i, "] is not NAME=VALUE");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidateTask(const v1::Task& task) {
+  if (!task.name().empty())
+    DROVER_RETURN_IF_ERROR(ValidateName("task.name", task.name()));
+  if (!task.args().empty() && !task.raw_args().empty()) {
+    return Invalid("task.args and raw_args are both set; use one");
+  }
+  DROVER_RETURN_IF_ERROR(ValidateWords("task.args", task.args()));
+  return ValidateWords("task.raw_args", task.raw_args());
+}
+
+absl::Status ValidateTimes(const v1::JobSpec& spec) {
+  using google::protobuf::util::TimeUtil;
+  DROVER_RETURN_IF_ERROR(ValidateDuration("stuck_after", spec.stuck_after()));
+  DROVER_RETURN_IF_ERROR(ValidateDuration("stall_after", spec.stall_after()));
+  DROVER_RETURN_IF_ERROR(ValidateDuration("timeout", spec.timeout()));
+  DROVER_RETURN_IF_ERROR(
+      ValidateDuration("retry_backoff", spec.retry_backoff()));
+  DROVER_RETURN_IF_ERROR(ValidateDuration("delay", spec.delay()));
+  DROVER_RETURN_IF_ERROR(ValidateDuration("repeat_after", spec.repeat_after()));
+  const google::protobuf::Timestamp& run_at = spec.run_at();
+  if (run_at.seconds() < 0 ||
+      run_at.seconds() > TimeUtil::kTimestampMaxSeconds || run_at.nanos() < 0 ||
+      run_at.nanos() >= std::nano::den) {
+    return Invalid("run_at is not a time from 1970 to 9999");
+  }
+  return absl::OkStatus();
+}
+
+// Checks each field by itself, so it serves for a job and for the defaults.
+absl::Status ValidateFields(const v1::JobSpec& spec) {
+  if (spec.has_command())
+    DROVER_RETURN_IF_ERROR(ValidateCommand(spec.command()));
+  if (spec.has_task()) DROVER_RETURN_IF_ERROR(ValidateTask(spec.task()));
+  DROVER_RETURN_IF_ERROR(ValidateTimes(spec));
+  if (!spec.queue().empty())
+    DROVER_RETURN_IF_ERROR(ValidateName("queue", spec.queue()));
+  if (!spec.on_stuck_task().empty()) {
+    DROVER_RETURN_IF_ERROR(ValidateName("on_stuck_task", spec.on_stuck_task()));
+  }
+  if (spec.resources_size() > kMaxResourcesPerJob) {
+    return Invalid("resources has ", spec.resources_size(),
+                   " entries; the limit is ", kMaxResourcesPerJob);
+  }
+  for (int i = 0; i < spec.resources_size(); ++i) {
+    DROVER_RETURN_IF_ERROR(
+        ValidateName(absl::StrCat("resources[", i, "]"), spec.resources(i)));
+  }
+  DROVER_RETURN_IF_ERROR(ValidateLabels("labels", spec.labels()));
+  DROVER_RETURN_IF_ERROR(ValidateLabels("worker_labels", spec.worker_labels()));
+  for (const auto& [key, value] : spec.labels()) {
+    if (key.starts_with(kReservedLabelPrefix)) {
+      return Invalid("labels has the key \"", key,
+                     "\"; those that begin with \"", kReservedLabelPrefix,
+                     "\" are the server's");
+    }
+  }
+  if (!v1::JobSpec::StuckAction_IsValid(spec.on_stuck())) {
+    return Invalid("on_stuck is ", spec.on_stuck(),
+                   "; it must be DETACH or KILL");
+  }
+  if (spec.max_attempts() < 0 || spec.max_attempts() > kMaxAttempts) {
+    return Invalid("max_attempts is ", spec.max_attempts(),
+                   "; it must be from 1 to ", kMaxAttempts);
+  }
+  return absl::OkStatus();
+}
+
+int WordCount(const v1::JobSpec& spec, v1::JobSpec::WorkCase work) {
+  return work == v1::JobSpec::kCommand
+             ? spec.command().argv_size() + spec.command().raw_argv_size()
+             : spec.task().args_size() + spec.task().raw_args_size();
+}
+
+// Checks what a job and its defaults must provide between them. Messages begin
+// at the job's path.
+absl::Status ValidateWhole(const v1::JobSpec& spec, const v1::JobSpec& defaults,
+                           const Catalog& catalog) {
+  const v1::JobSpec::WorkCase work = WorkOf(spec, defaults);
+  if (work == v1::JobSpec::WORK_NOT_SET)
+    return Invalid(" has no work: set its command or its task");
+  const int words =
+      WordCount(WordCount(spec, work) > 0 ? spec : defaults, work);
+  if (work == v1::JobSpec::kCommand) {
+    if (words == 0) return Invalid(".command.argv is empty");
+    if (!catalog.allow_commands) {
+      return absl::PermissionDeniedError(
+          ".command is refused: this server runs only named tasks "
+          "(allow_commands = false)");
+    }
+  } else if (TaskNameOf(spec, defaults).empty()) {
+    return Invalid(".task.name is empty");
+  } else if (const TaskRules* task =
+                 catalog.FindTask(TaskNameOf(spec, defaults))) {
+    if (const absl::Status fits = task->arity.Check(words); !fits.ok()) {
+      return Within(".task.args: ", fits);
+    }
+  }
+  if ((spec.has_at_most_once() ? spec : defaults).at_most_once()) {
+    if ((spec.max_attempts() != 0 ? spec : defaults).max_attempts() > 1) {
+      return Invalid(
+          ".max_attempts is more than 1, and the job is at_most_once");
+    }
+    if (FromProto((spec.has_repeat_after() ? spec : defaults).repeat_after()) >
+        Duration(0)) {
+      return Invalid(".repeat_after is set, and the job is at_most_once");
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status ValidateSchedule(const v1::ScheduleRequest& request,
+                              const Catalog& catalog) {
+  if (request.jobs().empty()) return Invalid("jobs is empty");
+  if (request.jobs_size() > kMaxJobsPerSchedule) {
+    return Invalid("jobs has ", request.jobs_size(), " entries; the limit is ",
+                   kMaxJobsPerSchedule, " a Schedule");
+  }
+  if (const size_t bytes = request.ByteSizeLong(); bytes > kMaxScheduleBytes) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("jobs come to ", bytes, " bytes; the limit is ",
+                     kMaxScheduleBytes / kMiB, " MiB a Schedule"));
+  }
+  if (request.request_id().size() > kMaxRequestIdBytes) {
+    return Invalid("request_id is longer than ", kMaxRequestIdBytes, " bytes");
+  }
+  const v1::JobSpec& defaults = request.defaults();
+  if (const absl::Status valid = ValidateFields(defaults); !valid.ok()) {
+    return Within("defaults.", valid);
+  }
+  for (int i = 0; i < request.jobs_size(); ++i) {
+    const v1::JobSpec& spec = request.jobs(i);
+    const auto path = [i](const char* end) {
+      return absl::StrCat("jobs[", i, "]", end);
+    };
+    // ByteSizeLong, above, has cached the sizes.
+    const size_t bytes = spec.GetCachedSize() + defaults.GetCachedSize();
+    if (bytes > kMaxJobBytes) {
+      return Invalid(path(" is "), bytes, " bytes; the limit is ",
+                     kMaxJobBytes / kMiB, " MiB a job");
+    }
+    if (const absl::Status valid = ValidateFields(spec); !valid.ok())
+      return Within(path("."), valid);
+    if (const absl::Status valid = ValidateWhole(spec, defaults, catalog);
+        !valid.ok()) {
+      return Within(path(""), valid);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidateDuration(std::string_view field,
+                              const google::protobuf::Duration& duration) {
+  if (duration.seconds() < 0 || duration.nanos() < 0)
+    return Invalid(field, " is negative");
+  if (duration.nanos() >= std::nano::den)
+    return Invalid(field, ".nanos is a second or more");
+  if (std::chrono::seconds(duration.seconds()) > kMaxDuration) {
+    return Invalid(field, " is more than 100 years");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidateName(std::string_view field, std::string_view name) {
+  if (name.empty()) return Invalid(field, " is empty");
+  if (name.size() > kMaxNameBytes)
+    return Invalid(field, " is longer than ", kMaxNameBytes, " bytes");
+  if (!std::ranges::all_of(name, absl::ascii_isprint) &&
+      Printable(name) != name) {
+    return Invalid(field, " has a control character: \"", Printable(name),
+                   "\"");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidateLabels(
+    std::string_view field,
+    const google::protobuf::Map<std::string, std::string>& labels) {
+  if (labels.size() > kMaxLabels) {
+    return Invalid(field, " has ", labels.size(), " entries; the limit is ",
+                   kMaxLabels);
+  }
+  for (const auto& [key, value] : labels) {
+    if (const absl::Status valid = ValidateName(": a key", key); !valid.ok()) {
+      return Within(std::string(field), valid);
+    }
+    if (value.size() > kMaxLabelValueBytes) {
+      return Invalid(field, "[\"", key, "\"] is longer than ",
+                     kMaxLabelValueBytes, " bytes");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidateFilter(const v1::JobFilter& filter) {
+  for (int i = 0; i < filter.states_size(); ++i) {
+    if (!v1::Job::State_IsValid(filter.states(i)) ||
+        filter.states(i) == v1::Job::STATE_UNSPECIFIED) {
+      return Invalid("filter.states[", i, "] is not a state");
+    }
+  }
+  return ValidateLabels("filter.labels", filter.labels());
+}
+
+absl::StatusOr<std::vector<JobId>> DistinctIds(
+    const google::protobuf::RepeatedField<int64_t>& ids) {
+  if (ids.size() > kMaxIdsPerCall) {
+    return Invalid("job_ids has ", ids.size(), " entries; the limit is ",
+                   kMaxIdsPerCall, " a call");
+  }
+  std::vector<JobId> distinct(ids.begin(), ids.end());
+  std::ranges::sort(distinct);
+  distinct.erase(std::ranges::unique(distinct).begin(), distinct.end());
+  return distinct;
+}
+
+absl::Status UnknownJob(JobId id) {
+  return absl::NotFoundError(absl::StrCat("there is no job ", id.value()));
+}
+
+}  // namespace drover
