@@ -1,5 +1,9 @@
 drover_library(process
   SOURCES
-    execution.cc helper.cc helper_main.cc launcher.cc procfs.cc progress_line.cc protocol.cc
-    spawner.cc tree.cc zygote_keeper.cc zygote_main.cc
+    # Running: the server's side, then the zygote's and the helpers'.
+    execution.cc helper.cc launcher.cc zygote_keeper.cc
+    helper_main.cc progress_line.cc protocol.cc spawner.cc zygote_main.cc
+    # Sampling and diagnosis.
+    activity.cc diagnosis.cc file_locks.cc inspector.cc meter.cc mounts.cc peers.cc
+    procfs.cc socket_diag.cc system_call.cc tree.cc
   DEPS absl::status absl::statusor absl::strings Threads::Threads)

@@ -101,12 +101,9 @@ std::optional<TaskStat> ParseStat(std::string_view text) {
   // Fields are numbered as in proc(5), where the state is the third.
   const auto field = [&rest](size_t n) { return ParseNumber(rest[n - 3]); };
   if (rest.size() < 20) return std::nullopt;
-  constexpr uint64_t kForkedWithoutExec = 0x40;  // PF_FORKNOEXEC
   return TaskStat{.name = std::string(text.substr(open + 1, close - open - 1)),
                   .state = rest[0][0],
                   .parent = static_cast<pid_t>(field(4)),
-                  .group = static_cast<pid_t>(field(5)),
-                  .has_executed = (field(9) & kForkedWithoutExec) == 0,
                   .page_faults = field(10) + field(11),
                   .reaped_cpu_ticks = field(16) + field(17),
                   .start_ticks = field(22)};

@@ -47,8 +47,6 @@ struct TaskStat {
   std::string name;
   char state = '?';
   pid_t parent = 0;
-  pid_t group = 0;
-  bool has_executed = false;  // False from a fork until its exec.
   // Of the process and the children that it has reaped.
   uint64_t page_faults = 0;
   uint64_t reaped_cpu_ticks = 0;
