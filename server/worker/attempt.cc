@@ -1,0 +1,294 @@
+#include "server/worker/attempt.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "server/model/limits.h"
+#include "server/model/text.h"
+#include "server/model/time.h"
+#include "server/worker/result.h"
+
+namespace drover::worker {
+namespace {
+
+using namespace std::chrono_literals;
+using Urgency = Mailbox::Urgency;
+
+constexpr auto kProgressInterval = 250ms;
+// How long a tree may take to go after SIGKILL.
+constexpr auto kDyingTime = 2s;
+// So that looks at one attempt that all hang cannot use up the probes.
+constexpr int kMaxExaminations = 4;
+
+pool::Duration Limit(int64_t milliseconds) {
+  return std::clamp<std::chrono::milliseconds>(
+      std::chrono::milliseconds(milliseconds), 0ms, kMaxDuration);
+}
+
+pid_t ThisThread() {
+  thread_local const pid_t tid = gettid();
+  return tid;
+}
+
+// Takes a flag that is seldom set without writing to it.
+bool Take(std::atomic<bool>& flag) { return flag && flag.exchange(false); }
+
+}  // namespace
+
+Services::Services(WorkerOptions worker_options)
+    : options(std::move(worker_options)),
+      probes({.slots = 2,
+              .max_limbo = 256,
+              .max_queued = 16'384,
+              .stuck_policy = pool::RunningLongerThan(100ms)}) {}
+
+pool::TimePoint Services::Now() const {
+  return options.clock ? options.clock->Now()
+                       : std::chrono::steady_clock::now();
+}
+
+class Attempt::HandlerContext final : public JobContext {
+ public:
+  HandlerContext(Attempt& attempt, pool::Context& context)
+      : attempt_(attempt),
+        context_(context),
+        args_(ArgsOf(attempt.assignment_.task())) {}
+
+  JobId job_id() const override { return attempt_.job_id(); }
+  int attempt() const override { return attempt_.assignment_.attempt(); }
+  const std::vector<std::string>& args() const override { return args_; }
+  std::string_view payload() const override {
+    return attempt_.assignment_.task().payload();
+  }
+  std::stop_token stop_token() const override { return context_.stop_token(); }
+  void Heartbeat() override { context_.Heartbeat(); }
+  void ReportProgress(std::optional<double> fraction,
+                      std::string_view note) override {
+    Heartbeat();
+    attempt_.SetProgress(fraction, note);
+  }
+
+ private:
+  Attempt& attempt_;
+  pool::Context& context_;
+  const std::vector<std::string> args_;
+};
+
+Attempt::Attempt(std::shared_ptr<const Origin> origin,
+                 v1::Assignment&& assignment, Urgency end_urgency)
+    : origin_(std::move(origin)),
+      assignment_(std::move(assignment)),
+      handler_(origin_->catalog->FindHandler(assignment_)),
+      output_(handler_ != nullptr ? nullptr : std::make_unique<OutputBuffer>()),
+      end_urgency_(end_urgency),
+      result_(std::make_unique<v1::Result>()) {}
+
+void Attempt::Run(pool::Context& context) {
+  thread_ = ThisThread();
+  started_.store(true, std::memory_order_release);
+  Announce(Urgency::kCanWait);
+  const pool::TimePoint start = services().Now();
+  try {
+    handler_ != nullptr ? RunHandler(context) : RunCommand(context);
+  } catch (...) {
+    SetFailure(handler_ != nullptr ? v1::Failure::HANDLER_ERROR
+                                   : v1::Failure::SPAWN_ERROR,
+               DescribeException(std::current_exception()), *result_);
+  }
+  run_time_ = services().Now() - start;
+  if ((stops_.fetch_or(kTooLate) & kByTimeout) != 0) {
+    const auto timeout = std::chrono::milliseconds(assignment_.timeout_ms());
+    SetFailure(v1::Failure::TIMED_OUT,
+               "timed out after " + FormatDuration(timeout), *result_);
+  }
+}
+
+void Attempt::RunHandler(pool::Context& context) {
+  HandlerContext job(*this, context);
+  SetReturned((*handler_)(job), *result_);
+}
+
+void Attempt::RunCommand(pool::Context& context) {
+  const absl::StatusOr<process::Command> command =
+      origin_->catalog->CommandFor(assignment_, context.slot());
+  if (!command.ok()) {
+    return SetFailure(v1::Failure::SPAWN_ERROR,
+                      std::string(command.status().message()), *result_);
+  }
+  process::Callbacks callbacks;
+  callbacks.on_output = [&](process::Stream stream, std::string_view bytes) {
+    context.Heartbeat();
+    const size_t buffered = output_->Write(stream, bytes);
+    Announce(buffered >= OutputBuffer::kCapacity / 2 ? Urgency::kUrgent
+                                                     : Urgency::kCanWait);
+  };
+  callbacks.on_progress = [&](const process::ProgressReport& report) {
+    context.Heartbeat();
+    if (report.percent) return SetProgress(*report.percent / 100, report.note);
+    if (!report.note.empty()) SetProgress(std::nullopt, report.note);
+  };
+  SetOutcome(services().options.launcher->Run(*command, execution_, callbacks),
+             *result_);
+  result_->set_stdout_bytes(output_->written(process::Stream::kStdout));
+  result_->set_stderr_bytes(output_->written(process::Stream::kStderr));
+}
+
+void Attempt::SetProgress(std::optional<double> fraction,
+                          std::string_view note) {
+  auto progress = std::make_unique<v1::Progress>();
+  if (fraction && !std::isnan(*fraction)) {
+    progress->set_fraction(std::clamp(*fraction, 0.0, 1.0));
+  }
+  progress->set_note(Printable(note, kMaxProgressNoteBytes));
+  const std::lock_guard lock(mutex_);
+  progress_.swap(progress);
+  progress_changed_ = true;
+}
+
+void Attempt::OnEnd(const pool::Outcome& /*outcome*/) {
+  ended_.store(true, std::memory_order_release);
+  Announce(end_urgency_);
+}
+
+std::optional<bool> Attempt::IsStuck(const pool::Activity& activity) {
+  if (!started_) return false;
+  if (watched_ == nullptr) {
+    const pool::Duration grace = services().options.kill_grace;
+    watched_ = std::make_unique<Watched>(
+        StuckRule::Limits{
+            .stuck_after = Limit(assignment_.stuck_after_ms()),
+            .stall_after = Limit(assignment_.stall_after_ms()),
+            .stop_within = handler_ != nullptr ? grace : grace + kDyingTime},
+        thread_);
+  }
+  const pool::Duration now = activity.running_for;
+  if (now >= watched_->next_progress_report && Take(progress_changed_)) {
+    watched_->next_progress_report = now + kProgressInterval;
+    progress_due_ = true;
+    Announce(Urgency::kCanWait);
+  }
+
+  StuckRule::Observation seen{
+      .running_for = now,
+      .silent_for = activity.silent_for,
+      .held_back = output_ != nullptr && output_->holding_back(),
+      .stopping = (stops_ & ~kTooLate) != 0};
+  const auto sample = watched_->sample.exchange(Watched::Sample::kNone);
+  if (sample != Watched::Sample::kNone) {
+    seen.made_progress = sample == Watched::Sample::kProgress;
+  }
+  const StuckRule::Ruling ruling = watched_->rule.Judge(seen);
+  {
+    const std::lock_guard lock(mutex_);
+    standing_ = ruling.standing;
+  }
+  if (ruling.take_sample) RequestSample();
+
+  const pool::Duration timeout = Limit(assignment_.timeout_ms());
+  if (timeout > 0s && now >= timeout) StopUnlessStopping(kByTimeout);
+  if (Take(stop_undelivered_)) DeliverStop();
+  return ruling.standing.stuck();
+}
+
+void Attempt::RequestSample() {
+  try {
+    services().probes.Submit([this, self = shared_from_this()] {
+      const bool moved = handler_ != nullptr
+                             ? watched_->thread_meter.MadeProgress()
+                             : watched_->tree_meter.MadeProgress(execution_);
+      watched_->sample =
+          moved ? Watched::Sample::kProgress : Watched::Sample::kNoProgress;
+    });
+  } catch (const pool::Refused&) {
+    watched_->sample = Watched::Sample::kNoProgress;
+  }
+}
+
+void Attempt::OnChange(pool::Change change, const pool::Activity& activity) {
+  {
+    const std::lock_guard lock(mutex_);
+    verdicts_.push_back({change, activity.detached, standing_});
+    has_verdicts_ = true;
+  }
+  Announce(Urgency::kUrgent);
+}
+
+void Attempt::StopForMaster() {
+  uint8_t stops = stops_;
+  do {
+    if ((stops & kTooLate) != 0) return;
+  } while (!stops_.compare_exchange_weak(stops, stops | kByMaster));
+  if (stops == 0) DeliverStop();
+}
+
+void Attempt::Interrupt() { StopUnlessStopping(kByDrain); }
+
+void Attempt::StopUnlessStopping(uint8_t why) {
+  uint8_t none = 0;
+  if (stops_.compare_exchange_strong(none, why)) DeliverStop();
+}
+
+void Attempt::DeliverStop() {
+  if (handler_ == nullptr) {
+    execution_.Stop(services().options.kill_grace);
+    output_->MakeRoomToStop();
+    return;
+  }
+  try {
+    services().probes.Submit([self = shared_from_this()] { self->Cancel(); });
+  } catch (const pool::Refused&) {
+    stop_undelivered_ = true;
+  }
+}
+
+void Attempt::Abandon() {
+  if (handler_ != nullptr) return;  // The pool's shutdown triggers its token.
+  execution_.Stop(0ms);
+  output_->Discard();
+}
+
+std::optional<Attempt::Verdict> Attempt::TakeVerdict() {
+  if (!has_verdicts_) return std::nullopt;
+  const std::lock_guard lock(mutex_);
+  if (verdicts_.empty()) return std::nullopt;
+  const Verdict oldest = verdicts_.front();
+  verdicts_.erase(verdicts_.begin());
+  return oldest;
+}
+
+bool Attempt::TakeProgressDue() { return Take(progress_due_); }
+
+std::optional<v1::Progress> Attempt::progress() const {
+  const std::lock_guard lock(mutex_);
+  if (progress_ == nullptr) return std::nullopt;
+  return *progress_;
+}
+
+StuckRule::Standing Attempt::standing() const {
+  const std::lock_guard lock(mutex_);
+  return standing_;
+}
+
+process::Diagnosis Attempt::Examine() {
+  process::Diagnosis found{.summary = "earlier looks at it have not returned"};
+  if (++examinations_ <= kMaxExaminations) {
+    found = handler_ != nullptr ? services().options.diagnose_thread(thread_)
+                                : process::DiagnoseTree(execution_);
+  }
+  --examinations_;
+  // The thread may have gone on to another job.
+  if (finished()) return {.summary = "it ended while it was being examined"};
+  if (handler_ != nullptr) {
+    found.summary =
+        "in task " + assignment_.task().name() + ", " + found.summary;
+  }
+  return found;
+}
+
+void Attempt::Announce(Urgency urgency) {
+  services().mailbox.Announce(*this, hook_, urgency);
+}
+
+}  // namespace drover::worker

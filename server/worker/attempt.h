@@ -1,0 +1,176 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "drover/pool.h"
+#include "drover/v1/worker_channel.pb.h"
+#include "server/process/execution.h"
+#include "server/process/meter.h"
+#include "server/worker/catalog.h"
+#include "server/worker/mailbox.h"
+#include "server/worker/options.h"
+#include "server/worker/output_buffer.h"
+#include "server/worker/stuck_rule.h"
+
+namespace drover::worker {
+
+// What attempts need of their worker. They share it, as a hung one outlives
+// the worker.
+struct Services {
+  explicit Services(WorkerOptions worker_options);
+
+  pool::TimePoint Now() const;
+
+  const WorkerOptions options;
+  Mailbox mailbox;
+  // For whatever may hang but is not a job: samples, diagnoses, and handlers'
+  // stop callbacks.
+  pool::Pool probes;
+};
+
+// Where a batch of attempts came from, and what they run under.
+struct Origin {
+  std::shared_ptr<Services> services;
+  std::shared_ptr<const Catalog> catalog;
+  size_t master = 0;  // The dispatcher's number for it.
+};
+
+// A job id and a ticket.
+using AttemptKey = std::pair<JobId, uint32_t>;
+
+// One assignment, from the pool's queue to its result. It runs on a slot, is
+// judged on the watchdog, and announces each change to the mailbox. Its public
+// methods are thread-safe and, Examine aside, never block.
+class Attempt final : public pool::Task,
+                      public std::enable_shared_from_this<Attempt> {
+ public:
+  // What the watchdog decided.
+  struct Verdict {
+    pool::Change change;
+    bool detached;
+    StuckRule::Standing standing;
+  };
+
+  // `end_urgency`: whether its end should wake a dispatcher that is gathering.
+  Attempt(std::shared_ptr<const Origin> origin, v1::Assignment&& assignment,
+          Mailbox::Urgency end_urgency);
+
+  AttemptKey key() const { return {job_id(), assignment_.ticket()}; }
+  JobId job_id() const { return JobId(assignment_.job_id()); }
+  const v1::Assignment& assignment() const { return assignment_; }
+  size_t master() const { return origin_->master; }
+  std::string Describe() const override { return DescribeWork(assignment_); }
+
+  // These three are for an attempt that could not be withdrawn.
+  void StopForMaster();
+  // Does nothing to one that is already stopping.
+  void Interrupt();
+  // SIGKILL at once, and its output is dropped.
+  void Abandon();
+
+  bool started() const { return started_; }
+  // Every verdict and all output come before this turns true.
+  bool ended() const { return ended_; }
+  // Whether, before it ended, a master's stop reached it; or only Interrupt.
+  bool stopped_by_master() const { return (stops_ & kByMaster) != 0; }
+  bool interrupted() const {
+    return (stops_ & (kByMaster | kByDrain)) == kByDrain;
+  }
+
+  // Null for a handler.
+  OutputBuffer* output() const { return output_.get(); }
+  // The oldest that has not been taken.
+  std::optional<Verdict> TakeVerdict();
+  // True once each time that progress() should be reported.
+  bool TakeProgressDue();
+  std::optional<v1::Progress> progress() const;
+  // As of the watchdog's last look.
+  StuckRule::Standing standing() const;
+  // Both require ended(). The result can be taken once.
+  pool::Duration run_time() const { return run_time_; }
+  std::unique_ptr<v1::Result> TakeResult() { return std::move(result_); }
+
+  // Looks at what it is waiting on. Requires started(), and may hang.
+  process::Diagnosis Examine();
+
+ private:
+  class HandlerContext;
+
+  // What only an attempt needs that lives to see a tick.
+  struct Watched {
+    enum class Sample { kNone, kProgress, kNoProgress };
+
+    Watched(const StuckRule::Limits& limits, pid_t thread)
+        : rule(limits), thread_meter(thread) {}
+
+    StuckRule rule;
+    pool::Duration next_progress_report{};
+    // The meters belong to the one sample that is under way.
+    process::TreeMeter tree_meter;
+    process::ThreadMeter thread_meter;
+    std::atomic<Sample> sample{Sample::kNone};
+  };
+
+  // The bits of stops_.
+  static constexpr uint8_t kByMaster = 1;
+  static constexpr uint8_t kByTimeout = 2;
+  static constexpr uint8_t kByDrain = 4;
+  static constexpr uint8_t kTooLate = 8;
+
+  // On the slot.
+  void Run(pool::Context& context) override;
+  void RunHandler(pool::Context& context);
+  void RunCommand(pool::Context& context);
+  void SetProgress(std::optional<double> fraction, std::string_view note);
+  void OnEnd(const pool::Outcome& outcome) override;
+
+  // On the watchdog.
+  std::optional<bool> IsStuck(const pool::Activity& activity) override;
+  void OnChange(pool::Change change, const pool::Activity& activity) override;
+  void RequestSample();
+
+  void StopUnlessStopping(uint8_t why);
+  void DeliverStop();
+  void Announce(Mailbox::Urgency urgency);
+  Services& services() const { return *origin_->services; }
+
+  const std::shared_ptr<const Origin> origin_;
+  const v1::Assignment assignment_;
+  const Handler* const handler_;
+  const std::unique_ptr<OutputBuffer> output_;
+  const Mailbox::Urgency end_urgency_;
+  Mailbox::Hook hook_;
+  process::Execution execution_;
+
+  pid_t thread_ = 0;  // Set before started_.
+  std::atomic<bool> started_{false};
+  std::atomic<bool> ended_{false};
+  std::atomic<uint8_t> stops_{0};
+  std::atomic<bool> stop_undelivered_{false};
+  std::atomic<bool> has_verdicts_{false};
+  std::atomic<bool> progress_changed_{false};
+  std::atomic<bool> progress_due_{false};
+  std::atomic<uint8_t> examinations_{0};
+
+  // The slot's until ended_.
+  std::unique_ptr<v1::Result> result_;
+  pool::Duration run_time_{};
+
+  std::unique_ptr<Watched> watched_;  // Made and used by the watchdog.
+
+  mutable std::mutex mutex_;
+  std::vector<Verdict> verdicts_;           // Guarded by mutex_.
+  StuckRule::Standing standing_;            // Guarded by mutex_.
+  std::unique_ptr<v1::Progress> progress_;  // Guarded by mutex_.
+};
+
+}  // namespace drover::worker

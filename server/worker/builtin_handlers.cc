@@ -1,0 +1,47 @@
+#include "server/worker/builtin_handlers.h"
+
+#include <condition_variable>
+#include <mutex>
+
+#include "absl/strings/str_join.h"
+#include "absl/time/time.h"
+#include "server/model/limits.h"
+
+namespace drover::worker {
+namespace {
+
+absl::StatusOr<std::string> Noop(JobContext& /*job*/) { return std::string(); }
+
+absl::StatusOr<std::string> Echo(JobContext& job) {
+  if (!job.payload().empty()) return std::string(job.payload());
+  return absl::StrJoin(job.args(), " ");
+}
+
+// A quiet wait: it sends no heartbeat, so it stalls as a hang would.
+absl::StatusOr<std::string> Sleep(JobContext& job) {
+  const std::string text = job.args().empty() ? "" : job.args().front();
+  absl::Duration duration;
+  const bool parsed = absl::ParseDuration(text, &duration) ||
+                      absl::ParseDuration(text + "s", &duration);
+  if (!parsed || duration < absl::ZeroDuration() ||
+      duration > absl::FromChrono(kMaxDuration)) {
+    return absl::InvalidArgumentError(
+        "sleep takes a duration such as 20ms or 1.5, up to 100 years, not \"" +
+        text + "\"");
+  }
+  const std::stop_token stop = job.stop_token();
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_for(
+      lock, stop, absl::ToChronoNanoseconds(duration), [] { return false; });
+  if (stop.stop_requested()) return absl::CancelledError("sleep was stopped");
+  return std::string();
+}
+
+}  // namespace
+
+std::map<std::string, Handler> BuiltinHandlers() {
+  return {{"noop", Noop}, {"echo", Echo}, {"sleep", Sleep}};
+}
+
+}  // namespace drover::worker

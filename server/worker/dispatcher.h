@@ -1,0 +1,62 @@
+#pragma once
+
+#include <atomic>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "server/worker/caseload.h"
+
+namespace drover::worker {
+
+// A worker's one loop. Each turn takes all the mail, brings the caseloads up to
+// date and sends each master one message. It never waits on a job. The public
+// methods are Worker's, with valid arguments, and may be called on any thread.
+class Dispatcher {
+ public:
+  Dispatcher(WorkerOptions options, std::shared_ptr<const Handlers> handlers,
+             std::shared_ptr<const Catalog> catalog);
+  ~Dispatcher();
+
+  void AddMaster(std::string name, std::shared_ptr<Endpoint> endpoint);
+  absl::Status Reconfigure(WorkerConfig config);
+  void Resize(int slots);
+  // Begins the drain, or brings the end of its grace forward.
+  std::shared_future<bool> Drain(std::chrono::milliseconds grace);
+  void CutDrainShort();
+  v1::Worker Status() const;
+
+ private:
+  enum class Stage { kServing, kGrace, kStopping, kParting, kDrained };
+
+  void Run();
+  // How many attempts have a slot or need one.
+  int Demand() const;
+  void ReturnWhatWaitsTooLong(pool::TimePoint now);
+  void AdvanceDrain(pool::TimePoint now);
+  pool::TimePoint NextDeadline() const;
+
+  const std::shared_ptr<Services> services_;
+  const std::shared_ptr<const Handlers> handlers_;
+  pool::Pool pool_;
+  std::atomic<bool> draining_{false};
+  mutable std::mutex mutex_;
+  std::shared_ptr<const Catalog> catalog_;  // Guarded by mutex_.
+
+  // The loop's own.
+  Workshop workshop_;
+  std::vector<std::unique_ptr<Caseload>> caseloads_;
+  Stage stage_ = Stage::kServing;
+  pool::TimePoint stage_ends_ = pool::TimePoint::max();
+  bool no_grace_ = false;
+  bool running_ = true;
+  std::promise<bool> drain_result_;
+
+  const std::shared_future<bool> drained_ = drain_result_.get_future();
+  std::thread thread_;
+};
+
+}  // namespace drover::worker

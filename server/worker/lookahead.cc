@@ -1,0 +1,56 @@
+#include "server/worker/lookahead.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <utility>
+
+namespace drover::worker {
+namespace {
+
+// The running mean weighs as much as this many new jobs.
+constexpr int64_t kMemory = 4;
+// Each end justifies this much more credit, so one quick job proves little.
+constexpr int64_t kAheadPerEnd = 4;
+
+}  // namespace
+
+bool Lookahead::Update(pool::TimePoint now, int slots, int waiting) {
+  const int64_t ends = std::exchange(new_ends_, 0);
+  if (ends > 0) {
+    const int64_t memory = std::min(ends_, kMemory);
+    mean_run_time_ =
+        (mean_run_time_ * memory + std::exchange(new_run_time_, {})) /
+        (memory + ends);
+    ends_ += ends;
+  }
+  const double per_slot =
+      std::floor(kWorkPerSlot / (mean_run_time_ + std::chrono::nanoseconds(1)));
+  const auto most =
+      static_cast<double>(std::min<int64_t>(kMaxAhead, kAheadPerEnd * ends_));
+  // A power of two, so that the credit seldom changes.
+  ahead_ = static_cast<int>(
+      std::bit_floor(static_cast<unsigned>(std::min(per_slot * slots, most))));
+
+  if (wait_) wait_->ends += ends;
+  if (waiting <= 0) {
+    wait_.reset();
+  } else if (!wait_ || wait_->ends >= wait_->waiting) {
+    wait_ = {.since = now, .waiting = waiting};
+  } else if (now >= next_update()) {
+    // Quick jobs on a busy machine are slow to start, but no better elsewhere.
+    if (wait_->ends > 0 && mean_run_time_ * waiting < kPatience * slots) {
+      wait_ = {.since = now, .waiting = waiting};
+      return false;
+    }
+    *this = Lookahead();
+    return true;
+  }
+  return false;
+}
+
+pool::TimePoint Lookahead::next_update() const {
+  return wait_ ? wait_->since + kPatience : pool::TimePoint::max();
+}
+
+}  // namespace drover::worker

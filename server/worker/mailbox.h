@@ -1,0 +1,62 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "drover/pool/task.h"
+
+namespace drover::worker {
+
+class Attempt;
+
+// How every other thread reaches the dispatcher's. It outlives the dispatcher,
+// and then drops what it is given. Thread-safe; one thread calls Wait and
+// Close.
+class Mailbox {
+ public:
+  // An attempt's place in the list of those with news.
+  class Hook {
+    friend class Mailbox;
+    std::atomic<bool> listed_{false};
+    Hook* next_ = nullptr;
+    std::shared_ptr<Attempt> attempt_;
+  };
+
+  enum class Urgency { kCanWait, kUrgent };
+
+  struct Mail {
+    std::vector<std::function<void()>> calls;
+    std::vector<std::shared_ptr<Attempt>> news;  // Oldest first.
+  };
+
+  // Has the dispatcher's thread run `call`.
+  void Post(std::function<void()> call);
+
+  // Says that `attempt` has changed. Lock-free unless it wakes the dispatcher.
+  void Announce(Attempt& attempt, Hook& hook, Urgency urgency);
+
+  // Waits for mail or `deadline`. With `gathering`, news that can wait does not
+  // end the wait, so that it comes in batches.
+  Mail Wait(pool::TimePoint deadline, bool gathering);
+
+  void Close();
+
+ private:
+  enum class Reader { kAwake, kGathering, kAsleep };
+
+  std::vector<std::shared_ptr<Attempt>> TakeNews();
+
+  std::atomic<Hook*> newest_{nullptr};
+  std::atomic<bool> urgent_{false};
+  std::atomic<Reader> reader_{Reader::kAwake};
+  std::atomic<bool> closed_{false};  // Set under mutex_.
+  std::mutex mutex_;
+  std::condition_variable arrived_;
+  std::vector<std::function<void()>> calls_;  // Guarded by mutex_.
+};
+
+}  // namespace drover::worker

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "drover/pool/task.h"
+#include "server/channel/channel.h"
+#include "server/worker/mailbox.h"
+
+namespace drover::worker {
+
+// The channel to one master, across reconnects: it batches what is to be said,
+// keeps it until it is acknowledged, and counts output against its credit. For
+// the dispatcher's thread alone.
+class MasterLink {
+ public:
+  // Its calls come on the dispatcher's thread.
+  class Owner {
+   public:
+    // With every assignment whose last report has not been added.
+    virtual v1::Hello Hello() const = 0;
+    virtual v1::Credit Credit() const = 0;
+    // The link has dealt with `welcome` and `acknowledged`.
+    virtual void Receive(v1::MasterMessage& message) = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  MasterLink(std::string name, std::shared_ptr<Endpoint> endpoint,
+             std::shared_ptr<Mailbox> mailbox, Owner& owner);
+  MasterLink(const MasterLink&) = delete;
+  MasterLink& operator=(const MasterLink&) = delete;
+  ~MasterLink();
+
+  // Must be called before the first Flush.
+  void SetOffer(const v1::Offer& offer);
+
+  // Each adds to the batch, having sent it first if it was full.
+  void Add(std::unique_ptr<v1::Report> report);
+  void Add(v1::Output output);
+  // Dropped unless `connection` is still the current one.
+  void Add(v1::Finding finding, uint64_t connection);
+  // Whatever is added afterwards is dropped.
+  void SayGoodbye();
+
+  // Connects if it is time to, and sends the batch and any change of credit.
+  void Flush(pool::TimePoint now);
+  pool::TimePoint next_connect() const;
+
+  // How many bytes of output may be added now.
+  size_t output_room() const;
+  uint64_t connection() const { return connection_; }
+  // The goodbye has been acknowledged.
+  bool parted() const { return goodbye_said_ && unacknowledged_.empty(); }
+
+ private:
+  class Receiver;
+
+  struct Sent {
+    uint64_t sequence;
+    size_t output_bytes;
+    std::string message;  // Serialized: cheaper than a copy, and seldom read.
+  };
+
+  void Connect();
+  void Receive(uint64_t connection, v1::MasterMessage& message);
+  void Closed(uint64_t connection, const absl::Status& reason);
+  void MakeRoom(size_t bytes);
+  void SendBatch();
+  void Send(v1::WorkerMessage message);
+
+  const std::string name_;
+  const std::shared_ptr<Endpoint> endpoint_;
+  const std::shared_ptr<Mailbox> mailbox_;
+  Owner& owner_;
+
+  std::shared_ptr<MasterInbox> master_;  // Null between connections.
+  uint64_t connection_ = 0;
+  pool::TimePoint connect_at_;
+  pool::Duration backoff_;
+  v1::Offer offer_;
+  bool offer_sent_ = false;
+  std::optional<v1::Credit> credit_sent_;
+
+  v1::WorkerMessage batch_;
+  size_t batch_bytes_ = 0;
+  size_t batch_output_bytes_ = 0;
+  bool batch_must_last_ = false;  // It holds more than progress and findings.
+  uint64_t last_sequence_ = 0;
+  std::deque<Sent> unacknowledged_;
+  size_t output_credit_ = 0;
+  size_t output_in_flight_ = 0;  // The batch's included.
+  bool goodbye_said_ = false;
+};
+
+}  // namespace drover::worker

@@ -1,0 +1,80 @@
+#include "server/worker/result.h"
+
+#include <csignal>
+#include <cstring>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "server/model/limits.h"
+#include "server/model/text.h"
+#include "server/model/time.h"
+
+namespace drover::worker {
+
+void SetFailure(v1::Failure::Reason reason, std::string_view message,
+                v1::Result& result) {
+  v1::Failure& failure = *result.mutable_failure();
+  failure.set_reason(reason);
+  failure.set_message(Printable(message, kMaxFailureMessageBytes));
+}
+
+void SetOutcome(const process::Outcome& outcome, v1::Result& result) {
+  using Kind = process::Outcome::Kind;
+  switch (outcome.kind) {
+    case Kind::kExited:
+      result.set_exit_code(outcome.exit_code);
+      if (outcome.exit_code != 0) {
+        SetFailure(v1::Failure::EXIT_CODE,
+                   absl::StrCat("exited with status ", outcome.exit_code),
+                   result);
+      }
+      break;
+    case Kind::kSignalled: {
+      result.set_signal(outcome.signal);
+      std::string message = absl::StrCat("killed by signal ", outcome.signal);
+      if (const char* name = sigabbrev_np(outcome.signal)) {
+        absl::StrAppend(&message, " (SIG", name, ")");
+      }
+      SetFailure(v1::Failure::SIGNAL, message, result);
+      break;
+    }
+    case Kind::kHelperLost:
+      result.set_signal(SIGKILL);
+      SetFailure(v1::Failure::SIGNAL, outcome.error, result);
+      break;
+    case Kind::kSpawnError:
+      SetFailure(v1::Failure::SPAWN_ERROR, outcome.error, result);
+      return;
+  }
+  *result.mutable_cpu_time() = ToProto(outcome.cpu_time);
+  result.set_peak_memory_bytes(static_cast<int64_t>(outcome.peak_memory_bytes));
+}
+
+void SetReturned(absl::StatusOr<std::string> returned, v1::Result& result) {
+  if (!returned.ok()) {
+    const absl::Status& status = returned.status();
+    SetFailure(v1::Failure::HANDLER_ERROR,
+               status.message().empty() ? status.ToString()
+                                        : std::string(status.message()),
+               result);
+  } else if (returned->size() > kMaxResultBytes) {
+    SetFailure(v1::Failure::HANDLER_ERROR,
+               absl::StrCat("the handler's result of ", returned->size(),
+                            " bytes is over the limit of ", kMaxResultBytes),
+               result);
+  } else if (!returned->empty()) {
+    result.set_payload(*std::move(returned));
+  }
+}
+
+std::string DescribeException(const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const std::exception& exception) {
+    return absl::StrCat("exception: ", exception.what());
+  } catch (...) {
+    return "an exception that is not a std::exception";
+  }
+}
+
+}  // namespace drover::worker

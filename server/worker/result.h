@@ -1,0 +1,26 @@
+// How an attempt's end is put into a v1::Result.
+#pragma once
+
+#include <exception>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "drover/v1/job.pb.h"
+#include "server/process/command.h"
+
+namespace drover::worker {
+
+// `message` is raw bytes of any length.
+void SetFailure(v1::Failure::Reason reason, std::string_view message,
+                v1::Result& result);
+
+void SetOutcome(const process::Outcome& outcome, v1::Result& result);
+
+// From what a handler returned.
+void SetReturned(absl::StatusOr<std::string> returned, v1::Result& result);
+
+// What a thrown object says of itself.
+std::string DescribeException(const std::exception_ptr& error);
+
+}  // namespace drover::worker

@@ -1,0 +1,84 @@
+#include "server/worker/stuck_rule.h"
+
+#include <algorithm>
+
+namespace drover::worker {
+namespace {
+
+using namespace std::chrono_literals;
+using Duration = StuckRule::Duration;
+
+// The sample that confirms a stall is taken this long before the threshold, so
+// that its answer is in when the threshold comes.
+constexpr Duration kConfirmationLead = 25ms;
+// A stall is declared without its sample if that has hung for this long.
+constexpr Duration kSamplePatience = 2s;
+
+// Progress is dated by the sample that saw it, so detection is late by one
+// interval and three ticks at most: within 100 ms or 5% of the threshold.
+Duration SampleInterval(Duration threshold) {
+  const Duration allowed = std::max<Duration>(100ms, threshold / 20);
+  return std::min<Duration>(allowed - 60ms, threshold / 4);
+}
+
+}  // namespace
+
+StuckRule::Ruling StuckRule::Judge(const Observation& seen) {
+  const Duration now = seen.running_for;
+  if (seen.made_progress) sampling_ = false;
+  if (seen.held_back) held_back_at_ = now;
+  progressed_at_ = seen.held_back || seen.made_progress.value_or(false)
+                       ? now
+                       : std::max(progressed_at_, now - seen.silent_for);
+  if (seen.stopping && !stopped_at_) stopped_at_ = now;
+
+  if (stopped_at_) {
+    // Dying is not progress: what was stuck stays so until it has ended.
+    if (now - std::max(*stopped_at_, held_back_at_) > limits_.stop_within) {
+      cause_ = v1::Diagnosis::UNSTOPPABLE;
+    }
+  } else if (limits_.stuck_after > 0s && now >= limits_.stuck_after) {
+    cause_ = v1::Diagnosis::OVERDUE;
+  } else {
+    cause_ = Stalled(now) ? v1::Diagnosis::STALLED
+                          : v1::Diagnosis::CAUSE_UNSPECIFIED;
+  }
+
+  const bool take_sample = SampleIsDue(now);
+  if (take_sample) {
+    sampling_ = true;
+    sampled_at_ = now;
+  }
+  return {.standing = {.cause = cause_,
+                       .running_for = now,
+                       .quiet_for = now - progressed_at_,
+                       .stopping_for = now - stopped_at_.value_or(now)},
+          .take_sample = take_sample};
+}
+
+bool StuckRule::Stalled(Duration now) const {
+  const Duration threshold = progressed_at_ + limits_.stall_after;
+  if (limits_.stall_after == 0s || now < threshold) return false;
+  if (cause_ == v1::Diagnosis::STALLED) return true;
+  if (sampling_) return now - sampled_at_ >= kSamplePatience;
+  return sampled_at_ > progressed_at_ &&
+         sampled_at_ >= threshold - kConfirmationLead;
+}
+
+bool StuckRule::SampleIsDue(Duration now) const {
+  if (limits_.stall_after == 0s || sampling_ || stopped_at_) return false;
+  Duration interval = SampleInterval(limits_.stall_after);
+  // Output and heartbeats make samples needless.
+  const Duration quiet = now - progressed_at_;
+  if (quiet < interval / 2) return false;
+  const Duration confirm_at =
+      progressed_at_ + limits_.stall_after - kConfirmationLead;
+  if (now >= confirm_at && sampled_at_ < confirm_at) return true;
+  // What has long been stuck is looked at less and less often.
+  if (quiet > limits_.stall_after) {
+    interval = std::max(interval, std::min<Duration>(quiet / 20, 1s));
+  }
+  return now - sampled_at_ >= interval;
+}
+
+}  // namespace drover::worker

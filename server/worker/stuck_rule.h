@@ -1,0 +1,66 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+
+#include "drover/pool/task.h"
+#include "drover/v1/diagnosis.pb.h"
+
+namespace drover::worker {
+
+// Decides, tick by tick, whether one attempt is stuck, and when its progress
+// must be sampled to know that in time. Pure logic. Every time is the attempt's
+// running time, which leaves out suspensions of the worker.
+class StuckRule {
+ public:
+  using Duration = pool::Duration;
+
+  struct Limits {
+    Duration stuck_after{};  // Zero is off.
+    Duration stall_after{};  // Zero is off.
+    Duration stop_within{};  // How long it may take to obey a stop.
+  };
+
+  struct Observation {
+    Duration running_for{};
+    Duration silent_for{};   // Since its last output or heartbeat.
+    bool held_back = false;  // It waits for the worker to take its output.
+    bool stopping = false;
+    // The answer to the last request for a sample, given once.
+    std::optional<bool> made_progress;
+  };
+
+  // How things stand.
+  struct Standing {
+    // CAUSE_UNSPECIFIED: it is not stuck.
+    v1::Diagnosis::Cause cause = v1::Diagnosis::CAUSE_UNSPECIFIED;
+    Duration running_for{};
+    Duration quiet_for{};
+    Duration stopping_for{};
+
+    bool stuck() const { return cause != v1::Diagnosis::CAUSE_UNSPECIFIED; }
+  };
+
+  struct Ruling {
+    Standing standing;
+    bool take_sample = false;  // Never while one is unanswered.
+  };
+
+  explicit StuckRule(const Limits& limits) : limits_(limits) {}
+
+  Ruling Judge(const Observation& seen);
+
+ private:
+  bool Stalled(Duration now) const;
+  bool SampleIsDue(Duration now) const;
+
+  const Limits limits_;
+  v1::Diagnosis::Cause cause_ = v1::Diagnosis::CAUSE_UNSPECIFIED;
+  Duration progressed_at_{};
+  Duration held_back_at_{};
+  Duration sampled_at_{};
+  bool sampling_ = false;
+  std::optional<Duration> stopped_at_;
+};
+
+}  // namespace drover::worker

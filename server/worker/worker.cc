@@ -1,0 +1,92 @@
+#include "server/worker/worker.h"
+
+#include <system_error>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "server/model/limits.h"
+#include "server/worker/builtin_handlers.h"
+#include "server/worker/dispatcher.h"
+
+namespace drover {
+namespace {
+
+absl::Status ValidateSlots(int slots) {
+  if (slots >= 0 && slots <= kMaxSlots) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("slots must be from 0 to ", kMaxSlots, ", not ", slots));
+}
+
+absl::Status Validate(const WorkerOptions& options) {
+  if (options.max_limbo.value_or(0) < 0) {
+    return absl::InvalidArgumentError("max_limbo must not be negative");
+  }
+  for (const auto& [name, value] :
+       {std::pair("kill_grace", options.kill_grace),
+        std::pair("goodbye_wait", options.goodbye_wait),
+        std::pair("diagnosis_wait", options.diagnosis_wait)}) {
+    if (value.count() < 0 || value > kMaxDuration) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(name, " must be from 0 to 100 years"));
+    }
+  }
+  absl::Status status = worker::ValidateName("worker", options.name);
+  status.Update(ValidateSlots(options.slots));
+  return status;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(WorkerOptions options) {
+  if (absl::Status s = Validate(options); !s.ok()) return s;
+  auto handlers = std::make_shared<worker::Handlers>(worker::BuiltinHandlers());
+  for (auto& [name, handler] : std::exchange(options.handlers, {})) {
+    if (auto s = worker::ValidateName("handler", name); !s.ok()) return s;
+    if (!handler) {
+      return absl::InvalidArgumentError("handler " + name + " is empty");
+    }
+    if (!handlers->emplace(name, std::move(handler)).second) {
+      return absl::InvalidArgumentError("handler " + name + " is built in");
+    }
+  }
+  auto catalog = worker::Catalog::Create(
+      handlers, std::exchange(options.config, {}), options.launcher != nullptr);
+  if (!catalog.ok()) return catalog.status();
+  try {
+    return std::unique_ptr<Worker>(
+        new Worker(std::make_unique<worker::Dispatcher>(
+            std::move(options), std::move(handlers), *std::move(catalog))));
+  } catch (const std::system_error& error) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("cannot start the worker's threads: ", error.what()));
+  }
+}
+
+Worker::Worker(std::unique_ptr<worker::Dispatcher> dispatcher)
+    : dispatcher_(std::move(dispatcher)) {}
+
+Worker::~Worker() = default;
+
+void Worker::AddMaster(std::string name, std::shared_ptr<Endpoint> endpoint) {
+  dispatcher_->AddMaster(std::move(name), std::move(endpoint));
+}
+
+absl::Status Worker::Reconfigure(WorkerConfig config) {
+  return dispatcher_->Reconfigure(std::move(config));
+}
+
+absl::Status Worker::Resize(int slots) {
+  absl::Status status = ValidateSlots(slots);
+  if (status.ok()) dispatcher_->Resize(slots);
+  return status;
+}
+
+bool Worker::Drain(std::chrono::milliseconds grace) {
+  return dispatcher_->Drain(grace).get();
+}
+
+void Worker::CutDrainShort() { dispatcher_->CutDrainShort(); }
+
+v1::Worker Worker::Status() const { return dispatcher_->Status(); }
+
+}  // namespace drover

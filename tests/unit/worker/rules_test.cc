@@ -1,0 +1,123 @@
+// The worker's pure logic, on made-up time.
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "server/worker/lookahead.h"
+#include "server/worker/stuck_rule.h"
+
+namespace drover::worker {
+namespace {
+
+using namespace std::chrono_literals;
+using pool::Duration;
+
+constexpr Duration kTick = 20ms;
+
+struct Detection {
+  Duration at{};
+  int samples = 0;
+};
+
+// Ticks through an attempt that computes silently until `hangs_at`. Samples are
+// answered by the next tick.
+Detection Detect(Duration stall_after, Duration hangs_at) {
+  StuckRule rule({.stall_after = stall_after});
+  Detection detection;
+  std::optional<bool> answer;
+  Duration sampled_at = -1ns;
+  for (Duration& now = detection.at;; now += kTick) {
+    const auto ruling =
+        rule.Judge({.running_for = now,
+                    .silent_for = now,
+                    .made_progress = std::exchange(answer, {})});
+    if (ruling.standing.stuck()) return detection;
+    if (!ruling.take_sample) continue;
+    answer = std::exchange(sampled_at, now) < hangs_at;
+    ++detection.samples;
+  }
+}
+
+TEST(StuckRuleTest, StallIsFoundNeverEarlyAndWithin100MsOrFivePercent) {
+  std::mt19937 random(1);
+  for (int i = 0; i < 300; ++i) {
+    const Duration threshold = 1ms * (1 + random() % (10U << (i % 14)));
+    const Duration hangs_at = 1ms * (random() % 20'000);
+    const Duration late = Detect(threshold, hangs_at).at - hangs_at - threshold;
+    EXPECT_GE(late, 0ms) << threshold / 1ms;
+    EXPECT_LE(late, std::max<Duration>(100ms, threshold / 20))
+        << threshold / 1ms;
+  }
+}
+
+TEST(StuckRuleTest, SamplingRateFollowsTheThreshold) {
+  EXPECT_LE(Detect(5min, 0s).samples, 23);
+}
+
+TEST(StuckRuleTest, AttemptThatPrintsIsNeverSampled) {
+  StuckRule rule({.stall_after = 1s});
+  for (Duration now{}; now < 5s; now += kTick) {
+    const auto ruling = rule.Judge({.running_for = now});
+    ASSERT_FALSE(ruling.take_sample || ruling.standing.stuck());
+  }
+}
+
+TEST(StuckRuleTest, HungSampleDoesNotHideAStall) {
+  StuckRule rule({.stall_after = 1s});
+  const auto at = [&](Duration now) {
+    return rule.Judge({.running_for = now, .silent_for = now});
+  };
+  EXPECT_TRUE(at(100ms).take_sample);
+  EXPECT_FALSE(at(1100ms).standing.stuck());
+  EXPECT_EQ(at(3s).standing.cause, v1::Diagnosis::STALLED);
+}
+
+TEST(StuckRuleTest, OnlyTheGraceAppliesToAStopAndBackPressureExtendsIt) {
+  StuckRule rule({.stuck_after = 2s, .stall_after = 2s, .stop_within = 5s});
+  const auto at = [&](Duration now, bool held_back) {
+    return rule
+        .Judge({.running_for = now,
+                .silent_for = now,
+                .held_back = held_back,
+                .stopping = true})
+        .standing;
+  };
+  EXPECT_FALSE(at(1s, false).stuck());
+  EXPECT_FALSE(at(9s, true).stuck());
+  EXPECT_FALSE(at(13s, false).stuck());
+  EXPECT_EQ(at(15s, false).cause, v1::Diagnosis::UNSTOPPABLE);
+}
+
+int AheadAfter(int jobs, Duration run_time, int slots) {
+  Lookahead lookahead;
+  for (int i = 0; i < jobs; ++i) lookahead.RecordEnd(run_time);
+  lookahead.Update({}, slots, 0);
+  return lookahead.ahead();
+}
+
+TEST(LookaheadTest, AsksForAbout20MsOfWorkASlot) {
+  EXPECT_EQ(AheadAfter(0, 0s, 4), 0);
+  EXPECT_EQ(AheadAfter(1, 1us, 4), 4);
+  EXPECT_EQ(AheadAfter(10'000, 1us, 4), Lookahead::kMaxAhead);
+  EXPECT_EQ(AheadAfter(10'000, 1ms, 4), 64);
+  EXPECT_EQ(AheadAfter(10'000, 21ms, 4), 0);
+}
+
+TEST(LookaheadTest, ReturnsWorkUnlessItIsMovingQuickly) {
+  const auto returns = [](int ends, Duration run_time) {
+    Lookahead lookahead;
+    const pool::TimePoint start(1h);
+    EXPECT_FALSE(lookahead.Update(start, 1, 1000));
+    for (int i = 0; i < ends; ++i) lookahead.RecordEnd(run_time);
+    EXPECT_FALSE(lookahead.Update(start + 99ms, 1, 1000 - ends));
+    return lookahead.Update(start + 100ms, 1, 1000 - ends) &&
+           lookahead.ahead() == 0;
+  };
+  EXPECT_TRUE(returns(0, 0s));
+  EXPECT_TRUE(returns(9, 10ms));
+  EXPECT_FALSE(returns(9, 1us));
+}
+
+}  // namespace
+}  // namespace drover::worker
