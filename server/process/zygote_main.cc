@@ -196,6 +196,9 @@ __attribute__((constructor(101))) void BecomeZygoteIfAsked(int argc,
   } else {
     dup2(STDIN_FILENO, kLockDescriptor);
   }
+  // Whoever kills the server by a pattern in its paths must not match these
+  // too.
+  std::memset(argv[1], 0, std::strlen(argv[1]));
   Zygote(argv[0]).Run();
   _exit(0);
 }

@@ -1,0 +1,15 @@
+# The fixtures stand for other people's programs: a sanitizer would change how they hang.
+foreach(name job mount)
+  drover_program(fixture_${name}
+    SOURCES ${PROJECT_SOURCE_DIR}/tests/fixtures/${name}.cc DEPS Threads::Threads)
+  target_compile_options(fixture_${name} PRIVATE -fno-sanitize=all)
+  target_link_options(fixture_${name} PRIVATE -fno-sanitize=all)
+endforeach()
+drover_program(launcher_host SOURCES launcher_host.cc DEPS drover::process)
+set_target_properties(fixture_job fixture_mount launcher_host
+  PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+
+drover_test(process_test CORE
+  SOURCES hang_test.cc launcher_test.cc parsing_test.cc scenery.cc
+  DEPS drover::process)
+add_dependencies(process_test fixture_job fixture_mount launcher_host)

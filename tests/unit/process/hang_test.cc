@@ -1,0 +1,490 @@
+// Sampling and diagnosis of real hangs and of quiet, healthy work.
+
+#include <fcntl.h>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <sys/file.h>
+#include <sys/fsuid.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include <csignal>
+#include <filesystem>
+
+#include "server/process/diagnosis.h"
+#include "server/process/meter.h"
+#include "server/process/procfs.h"
+#include "server/process/socket_diag.h"
+#include "server/process/tree.h"
+#include "tests/unit/process/scenery.h"
+
+namespace drover::process {
+namespace {
+
+using namespace std::chrono_literals;
+using ::testing::HasSubstr;
+using ::testing::StartsWith;
+using Look = std::function<bool()>;
+
+// Whether, sooner or later, `count` looks in a row all give `answer`.
+bool Settles(const Look& look, bool answer, int count,
+             std::chrono::milliseconds interval) {
+  int run = 0;
+  return Eventually([&] {
+    std::this_thread::sleep_for(interval);
+    run = look() == answer ? run + 1 : 0;
+    return run == count;
+  });
+}
+
+bool Stalls(const Look& look) { return Settles(look, false, 10, 40ms); }
+bool KeepsMoving(const Look& look) { return Settles(look, true, 5, 150ms); }
+
+Look LookAt(Job& job) {
+  EXPECT_TRUE(
+      Eventually([&] { return job.execution().helper_pid().has_value(); }));
+  return [&job, meter = std::make_shared<TreeMeter>()] {
+    EXPECT_FALSE(job.ended()) << job.err();
+    return meter->MadeProgress(job.execution());
+  };
+}
+
+Look LookAt(const HandlerThread& thread) {
+  return [meter = std::make_shared<ThreadMeter>(thread.tid())] {
+    return meter->MadeProgress();
+  };
+}
+
+// Waits for a summary that ends with `phrase`, and returns that thread's
+// report.
+ThreadReport Await(const std::function<Diagnosis()>& diagnose,
+                   const std::string& phrase) {
+  Diagnosis diagnosis;
+  EXPECT_TRUE(Eventually([&] {
+    return (diagnosis = diagnose()).summary.ends_with(phrase);
+  })) << diagnosis.summary
+      << "\ndoes not end with\n"
+      << phrase;
+  for (const ProcessReport& process : diagnosis.processes) {
+    for (const ThreadReport& thread : process.threads) {
+      if (thread.phrase.ends_with(phrase)) return thread;
+    }
+  }
+  ADD_FAILURE() << "the culprit is not listed";
+  return {};
+}
+
+ThreadReport Await(Job& job, const std::string& phrase) {
+  return Await([&] { return DiagnoseTree(job.execution()); }, phrase);
+}
+
+ThreadReport Await(const HandlerThread& thread, const std::string& phrase) {
+  return Await([&] { return DiagnoseThread(thread.tid()); }, phrase);
+}
+
+// Sends a byte every 20 ms.
+HandlerThread Trickle(const Descriptor& connection) {
+  return HandlerThread([&connection](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      send(connection.get(), "x", 1, MSG_NOSIGNAL);
+      std::this_thread::sleep_for(20ms);
+    }
+  });
+}
+
+class HangTest : public ::testing::Test {
+ protected:
+  std::string NewFifo() {
+    EXPECT_EQ(mkfifo((folder_ / "fifo").c_str(), 0600), 0);
+    return folder_ / "fifo";
+  }
+
+  std::shared_ptr<Launcher> launcher_ = NewLauncher();
+  TemporaryFolder folder_;
+  Listener listener_;
+};
+
+// Each hang in the main thread, in a second thread, and in a grandchild.
+class PlacedHangTest : public HangTest,
+                       public ::testing::WithParamInterface<std::string> {
+ protected:
+  Job Start(std::vector<std::string> arguments) {
+    if (GetParam() != "main")
+      arguments.insert(arguments.begin(), "--" + GetParam());
+    return {launcher_, Fixture(arguments)};
+  }
+
+  void ExpectLockHolderNamed(const std::string& mode, const std::string& path) {
+    Job job = Start({mode, path});
+    const std::string holder = ReadStat(ProcessFolder(getpid()))->name;
+    const ThreadReport report =
+        Await(job, "is waiting for a lock on " + path + ", held by " + holder +
+                       " (pid " + std::to_string(getpid()) + ")");
+    EXPECT_EQ(report.lock_holder, getpid());
+    EXPECT_EQ(report.path, path);
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(In, PlacedHangTest,
+                         ::testing::Values("main", "thread", "grandchild"),
+                         [](const auto& place) { return place.param; });
+
+TEST_P(PlacedHangTest, FifoIsNamed) {
+  const std::string fifo = NewFifo();
+  Job job = Start({"read", fifo});
+  const ThreadReport report =
+      Await(job, "is opening " + fifo + ", a FIFO whose other end is not open");
+  EXPECT_EQ(report.state, 'S');
+  EXPECT_EQ(report.system_call, "openat");
+  EXPECT_EQ(report.path, fifo);
+  EXPECT_THAT(fifo, StartsWith(report.mount_point));
+  EXPECT_NE(report.file_system, "");
+  EXPECT_THAT(DiagnoseTree(job.execution()).summary,
+              ::testing::ContainsRegex("^fixture_job \\(pid [0-9, thread]*" +
+                                       std::to_string(report.tid)));
+  EXPECT_TRUE(Stalls(LookAt(job)));
+}
+
+TEST_P(PlacedHangTest, SilentPeerIsNamedHoweverItIsAwaited) {
+  for (const std::string mode : {"recv", "poll", "select", "epoll"}) {
+    Job job = Start({mode, listener_.port()});
+    const ThreadReport report =
+        Await(job, "is waiting for " + listener_.address() + " to send");
+    EXPECT_EQ(report.peer, listener_.address());
+    EXPECT_THAT(report.system_call, HasSubstr(mode));
+  }
+}
+
+TEST_P(PlacedHangTest, FlockHolderIsNamed) {
+  const Descriptor file(
+      open((folder_ / "lock").c_str(), O_RDWR | O_CREAT, 0600));
+  ASSERT_EQ(flock(file.get(), LOCK_EX), 0);
+  ExpectLockHolderNamed("flock", folder_ / "lock");
+}
+
+TEST_P(PlacedHangTest, PosixLockHolderIsNamed) {
+  const Descriptor file(
+      open((folder_ / "lock").c_str(), O_RDWR | O_CREAT, 0600));
+  ASSERT_EQ(lockf(file.get(), F_LOCK, 0), 0);
+  ExpectLockHolderNamed("posix-lock", folder_ / "lock");
+}
+
+TEST_P(PlacedHangTest, DeadlockIsNamed) {
+  Job job = Start({"deadlock"});
+  EXPECT_EQ(Await(job, "(a futex wait with no timeout), perhaps in a deadlock")
+                .system_call,
+            "futex");
+}
+
+TEST_P(PlacedHangTest, BusyLoopIsNamedAndCountsAsProgress) {
+  Job job = Start({"spin"});
+  EXPECT_TRUE(KeepsMoving(LookAt(job)));
+  EXPECT_EQ(Await(job, "busy or in a loop").state, 'R');
+}
+
+TEST_P(PlacedHangTest, StoppedProcessIsNamed) {
+  Job job = Start({"stop"});
+  EXPECT_EQ(Await(job, "is stopped by a signal such as SIGSTOP").state, 'T');
+}
+
+TEST_F(HangTest, PeerThatDoesNotAcceptIsNamed) {
+  const Listener full(0);
+  const Descriptor only_place = full.Connect();
+  Job job(launcher_, Fixture({"recv", full.port()}));
+  EXPECT_EQ(Await(job, "is connecting to " + full.address()).system_call,
+            "connect");
+}
+
+TEST_F(HangTest, PeerThatDoesNotReadIsNamed) {
+  Job job(launcher_, Fixture({"send", listener_.port()}));
+  Await(job, "is waiting for " + listener_.address() + " to receive");
+  EXPECT_TRUE(Stalls(LookAt(job)));
+}
+
+TEST_F(HangTest, CulpritInAPipelineIsNamedWithItsRelativePathResolved) {
+  const std::string fifo = NewFifo();
+  Command command = Shell("cat fifo | wc & sleep 1000");
+  command.cwd = folder_ / "";
+  Job job(launcher_, command);
+  EXPECT_EQ(Await(job, "a FIFO whose other end is not open").path, fifo);
+  const Diagnosis diagnosis = DiagnoseTree(job.execution());
+  EXPECT_THAT(diagnosis.summary, StartsWith("cat (pid "));
+  ASSERT_GE(diagnosis.processes.size(), 2);
+  EXPECT_EQ(diagnosis.processes[1].parent, diagnosis.processes[0].pid);
+}
+
+TEST_F(HangTest, LargeTreeIsCutButKeepsItsCulprit) {
+  Job job(launcher_,
+          Shell("for i in $(seq 50); do sleep 1000 & done; cat " + NewFifo()));
+  Await(job, "a FIFO whose other end is not open");
+  const Diagnosis diagnosis = DiagnoseTree(job.execution());
+  EXPECT_TRUE(diagnosis.truncated);
+  EXPECT_EQ(diagnosis.processes.size(), kMaxDiagnosedProcesses);
+}
+
+TEST_F(HangTest, DeniedProcStillTellsWhatIsKnown) {
+  const Descriptor file(
+      open((folder_ / "lock").c_str(), O_RDWR | O_CREAT, 0600));
+  ASSERT_EQ(flock(file.get(), LOCK_EX), 0);
+  Job job(launcher_, Fixture({"--undumpable", "flock", folder_ / "lock"}));
+  // Root is denied too while this thread reads files as someone else.
+  constexpr uid_t kNobody = 65534;
+  const auto usual = static_cast<uid_t>(setfsuid(kNobody));
+  const ThreadReport report =
+      Await(job, "(pid " + std::to_string(getpid()) +
+                     ") (/proc does not show its system call)");
+  setfsuid(usual);
+  EXPECT_THAT(report.phrase, StartsWith("is waiting for a lock on a file"));
+  EXPECT_EQ(report.name, "fixture_job");
+}
+
+TEST_F(HangTest, EndedJobHasNoTree) {
+  Job job(launcher_, {.argv = {"true"}});
+  job.Wait();
+  EXPECT_FALSE(TreeMeter().MadeProgress(job.execution()));
+  EXPECT_EQ(DiagnoseTree(job.execution()).summary,
+            "the command has no process");
+}
+
+TEST_F(HangTest, WakingOnATimerIsNoProgress) {
+  for (const char* mode : {"timer", "timerfd"}) {
+    Job job(launcher_, Fixture({"--thread", mode}));
+    EXPECT_TRUE(Stalls(LookAt(job))) << mode;
+  }
+}
+
+TEST_F(HangTest, ShellLoopThatOnlySleepsIsNoProgress) {
+  Job job(launcher_, Shell("while :; do sleep 0.2; done"));
+  EXPECT_TRUE(Stalls(LookAt(job)));
+  EXPECT_TRUE(Settles(LookAt(job), false, 2, 700ms));
+}
+
+TEST_F(HangTest, QuietWorkIsProgress) {
+  for (const char* mode : {"bursts", "slow-write", "slow-read"}) {
+    Job job(launcher_, Fixture({"--daemon", mode, "1000"}));
+    EXPECT_TRUE(KeepsMoving(LookAt(job))) << mode;
+  }
+}
+
+TEST_F(HangTest, WorkOfChildrenThatCameAndWentIsProgress) {
+  for (const std::string& work :
+       {"head -c 1 /dev/zero > " + folder_ / "file",
+        "(head -c 1 /dev/zero > " + folder_ / "file &)",
+        BuiltProgram("fixture_job") + " compute 0.05"}) {
+    Job job(launcher_, Shell("while :; do " + work + "; sleep 0.05; done"));
+    EXPECT_TRUE(KeepsMoving(LookAt(job))) << work;
+  }
+}
+
+TEST_F(HangTest, StarvedComputationIsProgress) {
+  const std::string pinned =
+      "taskset -c " + std::to_string(sched_getcpu()) + " ";
+  const std::string spin = BuiltProgram("fixture_job") + " --print-pid spin";
+  const Job rival(launcher_, Shell("exec " + pinned + spin));
+  Job starved(launcher_, Shell("exec " + pinned + "nice -n 19 " + spin));
+  starved.PrintedPid();
+  EXPECT_TRUE(Settles(LookAt(starved), true, 20, 20ms));
+}
+
+TEST_F(HangTest, SlowDownloadIsProgressUntilThePeerFallsSilent) {
+  Job job(launcher_, Fixture({"recv", listener_.port()}));
+  const Descriptor connection = listener_.Accept();
+  const Look look = LookAt(job);
+  EXPECT_TRUE(Stalls(look));
+  {
+    const HandlerThread peer = Trickle(connection);
+    EXPECT_TRUE(KeepsMoving(look));
+  }
+  EXPECT_TRUE(Stalls(look));
+}
+
+TEST_F(HangTest, DataThatIsNeverReadIsNoProgress) {
+  Job job(launcher_, Fixture({"--print-pid", "recv", listener_.port()}));
+  const Descriptor connection = listener_.Accept();
+  kill(job.PrintedPid(), SIGSTOP);
+  const HandlerThread peer = Trickle(connection);
+  EXPECT_TRUE(Stalls(LookAt(job)));
+}
+
+TEST_F(HangTest, HandlerOnAFifoIsNamedWhileAnotherComputes) {
+  const std::string fifo = NewFifo();
+  const HandlerThread busy([](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+    }
+  });
+  const HandlerThread stuck(
+      [&](const auto&) { close(open(fifo.c_str(), O_RDONLY)); });
+  Await(stuck, "is opening " + fifo + ", a FIFO whose other end is not open");
+  EXPECT_TRUE(Stalls(LookAt(stuck)));
+  EXPECT_TRUE(KeepsMoving(LookAt(busy)));
+  Await(busy, "busy or in a loop");
+  close(open(fifo.c_str(), O_WRONLY));
+}
+
+TEST_F(HangTest, HandlersDownloadIsProgressAndItsSilentPeerIsNamed) {
+  const Descriptor client = listener_.Connect();
+  const Descriptor connection = listener_.Accept();
+  const HandlerThread handler([&](const auto&) {
+    for (char byte = 0; recv(client.get(), &byte, 1, 0) > 0;) {
+    }
+  });
+  const Look look = LookAt(handler);
+  {
+    const HandlerThread peer = Trickle(connection);
+    EXPECT_TRUE(KeepsMoving(look));
+  }
+  EXPECT_TRUE(Stalls(look));
+  Await(handler, "is waiting for " + listener_.address() + " to send");
+  shutdown(connection.get(), SHUT_RDWR);
+}
+
+TEST_F(HangTest, HandlerOnAUnixSocketIsNamed) {
+  const std::string path = folder_ / "socket";
+  sockaddr_un address = {AF_UNIX};
+  path.copy(address.sun_path, sizeof address.sun_path - 1);
+  const auto* generic = reinterpret_cast<const sockaddr*>(&address);
+  const Descriptor server(socket(AF_UNIX, SOCK_STREAM, 0));
+  const Descriptor client(socket(AF_UNIX, SOCK_STREAM, 0));
+  ASSERT_EQ(bind(server.get(), generic, sizeof address), 0);
+  ASSERT_EQ(listen(server.get(), 1), 0);
+  ASSERT_EQ(connect(client.get(), generic, sizeof address), 0);
+  const Descriptor connection(accept(server.get(), nullptr, nullptr));
+  if (!UnixPeer(
+          LinkedInode(ReadLink("/proc/self/fd/" + std::to_string(client.get())),
+                      "socket")
+              .value())) {
+    GTEST_SKIP() << "this kernel has no unix_diag";
+  }
+  const HandlerThread handler([&](const auto&) {
+    char byte = 0;
+    recv(client.get(), &byte, 1, 0);
+  });
+  Await(handler, "is waiting for unix:" + path + " to send");
+  shutdown(connection.get(), SHUT_RDWR);
+}
+
+TEST_F(HangTest, HandlerOnAMutexNamesItsOwner) {
+  std::mutex mutex;
+  std::unique_lock held(mutex);
+  const HandlerThread handler(
+      [&](const auto&) { const std::lock_guard lock(mutex); });
+  EXPECT_THAT(Await(handler, "perhaps in a deadlock").phrase,
+              HasSubstr("thread " + std::to_string(gettid()) + " holds"));
+  held.unlock();
+}
+
+class DeadMountTest : public HangTest {
+ protected:
+  void SetUp() override {
+    if (!mount_.refusal().empty()) GTEST_SKIP() << mount_.refusal();
+    ASSERT_EQ(mount_.Tell("hang"), "ok");
+  }
+
+  void AwaitRequest() {
+    ASSERT_TRUE(Eventually([&] { return mount_.Tell("held") != "0"; }));
+  }
+
+  // The command is named, survives SIGKILL, holds up no other, and ends when
+  // the mount returns.
+  void ExpectSurvivable(const Command& command, const std::string& doing) {
+    Job job(launcher_, command);
+    const std::string phrase = doing + " on a fuse mount";
+    const ThreadReport report = Await(job, phrase);
+    EXPECT_EQ(report.mount_point, mount_.point());
+    EXPECT_EQ(report.file_system, "fuse");
+    AwaitRequest();
+    EXPECT_TRUE(Stalls(LookAt(job)));
+
+    job.execution().Stop(0ms);
+    EXPECT_TRUE(Eventually([&] { return Await(job, phrase).state == 'D'; }));
+    EXPECT_EQ(Job(launcher_, Shell("exit 5")).Wait().exit_code, 5);
+    EXPECT_FALSE(job.ended());
+    EXPECT_EQ(mount_.Tell("held"), "1") << "looking touched the mount";
+
+    mount_.Tell("resume");
+    EXPECT_EQ(job.Wait().signal, SIGKILL);
+    EXPECT_EQ(job.out(), "");
+  }
+
+  FuseMount mount_;
+  const std::string data_ = mount_.point() + "/data";
+};
+
+TEST_F(DeadMountTest, AsInput) {
+  ExpectSurvivable(Fixture({"--grandchild", "--thread", "read", data_}),
+                   "is opening " + data_);
+}
+
+TEST_F(DeadMountTest, AsInputBehindALink) {
+  std::filesystem::create_symlink(mount_.point(), folder_ / "link");
+  ExpectSurvivable(Fixture({"read", folder_ / "link/data"}),
+                   "is opening " + folder_ / "link/data");
+}
+
+TEST_F(DeadMountTest, AsProgram) {
+  const std::string program = mount_.point() + "/program";
+  ExpectSurvivable({.argv = {program}}, "is starting the program " + program);
+}
+
+TEST_F(DeadMountTest, AsWorkingFolder) {
+  const std::string folder = mount_.point() + "/folder";
+  ExpectSurvivable({.argv = {"pwd"}, .cwd = folder},
+                   "is entering the folder " + folder);
+}
+
+TEST_F(DeadMountTest, JobCompletesWhenTheMountReturns) {
+  const Job job(launcher_, {.argv = {mount_.point() + "/program"}});
+  AwaitRequest();
+  mount_.Tell("resume");
+  job.Wait();
+  EXPECT_EQ(job.out(), "ran\n");
+}
+
+TEST_F(DeadMountTest, FileOpenInTheServerHangsOnlyItsReader) {
+  mount_.Tell("resume");
+  const Descriptor file(open(data_.c_str(), O_RDONLY | O_CLOEXEC));
+  mount_.Tell("hang");
+  const HandlerThread handler([&](const auto&) {
+    char byte = 0;
+    EXPECT_EQ(read(file.get(), &byte, 1), 1);
+  });
+  Await(handler, "is reading " + data_ + " on a fuse mount");
+  EXPECT_EQ(Job(launcher_, Shell("exit 5")).Wait().exit_code, 5);
+  mount_.Tell("resume");
+}
+
+TEST_F(DeadMountTest, KilledServerThatCannotExitStillLosesItsTrees) {
+  const Child server({BuiltProgram("launcher_host"), "", data_,
+                      BuiltProgram("fixture_job"), "--daemon", "--print-pid",
+                      "pause"});
+  const pid_t daemon = std::stoi(server.ReadLine());
+  AwaitRequest();
+  kill(server.pid(), SIGKILL);
+  EXPECT_TRUE(Eventually([&] { return HasExited(daemon); }));
+  mount_.Tell("resume");
+}
+
+TEST_F(DeadMountTest, KilledServersHungSpawnHoldsNoLockAndNeverRuns) {
+  const Child server({BuiltProgram("launcher_host"), folder_ / "lock", "",
+                      mount_.point() + "/program"});
+  AwaitRequest();
+  const pid_t spawn = Descendants(server.pid()).back();
+  kill(server.pid(), SIGKILL);
+  const Descriptor lock(open((folder_ / "lock").c_str(), O_RDWR));
+  EXPECT_TRUE(
+      Eventually([&] { return flock(lock.get(), LOCK_EX | LOCK_NB) == 0; }));
+  EXPECT_THAT(ReadProcFile(ProcessFolder(spawn) + "/status"),
+              HasSubstr("ShdPnd:\t0000000000000100"));
+  mount_.Tell("resume");
+  EXPECT_TRUE(Eventually([&] { return HasExited(spawn); }));
+}
+
+TEST_F(DeadMountTest, FixtureUnmountsEvenWhenKilled) {
+  kill(mount_.daemon(), SIGKILL);
+  EXPECT_EQ(mount_.Tell("held"), "");
+  EXPECT_TRUE(std::filesystem::is_empty(mount_.point()));
+}
+
+}  // namespace
+}  // namespace drover::process

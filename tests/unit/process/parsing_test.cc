@@ -1,0 +1,120 @@
+// The parts that need no process: parsers and the rules of progress.
+
+#include <gtest/gtest.h>
+
+#include <random>
+#include <string>
+
+#include "server/process/activity.h"
+#include "server/process/file_locks.h"
+#include "server/process/mounts.h"
+#include "server/process/peers.h"
+#include "server/process/procfs.h"
+#include "server/process/progress_line.h"
+
+namespace drover::process {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr char kStat[] =
+    "7 (a) b\n(c) S 5 7 7 0 -1 0 10 20 0 0 1 2 3 4 20 0 1 0 99 0 0";
+constexpr char kMountInfo[] =
+    "1 0 8:1 / / rw - ext4 /dev/sda1 rw\n"
+    "2 1 0:5 / /mnt/my\\040scans rw shared:1 - autofs systemd rw\n"
+    "3 2 0:6 / /mnt/my\\040scans rw - nfs4 nas:/scans rw\n";
+constexpr char kLocks[] =
+    "1: FLOCK  ADVISORY  WRITE 10 08:01:100 0 EOF\n"
+    "1: -> FLOCK  ADVISORY  WRITE 30 08:01:100 0 EOF\n"
+    "2: POSIX  ADVISORY  WRITE 20 08:01:200 0 EOF\n"
+    "2: -> POSIX  ADVISORY  WRITE 40 08:01:200 0 EOF\n"
+    "2:  -> POSIX  ADVISORY  WRITE 30 08:01:200 0 EOF\n";
+
+TEST(ProgressLineTest, PercentageAndNoteAreBothOptional) {
+  EXPECT_EQ(ParseProgressLine(" 12.5%\r").percent, 12.5);
+  EXPECT_EQ(ParseProgressLine("100% done ").note, "done");
+  for (const char* line : {"", "4 of 10", "101%", "-1%", "nan%", "%"}) {
+    EXPECT_FALSE(ParseProgressLine(line).percent) << line;
+    EXPECT_EQ(ParseProgressLine(line).note, line);
+  }
+}
+
+TEST(ProgressLineTest, LongLineIsCutWhereverItsWritesWereSplit) {
+  const std::string stream =
+      "first\n" + std::string(300, 'a') + "b\nunfinished";
+  for (size_t split = 0; split <= stream.size(); ++split) {
+    LatestLine latest;
+    latest.Append(stream.substr(0, split));
+    latest.Append(stream.substr(split));
+    EXPECT_EQ(latest.line(), std::string(kMaxProgressLineBytes, 'a'));
+  }
+}
+
+TEST(ProcTest, ProcessNameMayHoldAnything) {
+  const TaskStat stat = ParseStat(kStat).value();
+  EXPECT_EQ(stat.name, "a) b\n(c");
+  EXPECT_EQ(stat.parent, 5);
+  EXPECT_EQ(stat.reaped_cpu_ticks, 7);
+  EXPECT_EQ(stat.start_ticks, 99);
+}
+
+TEST(ProcTest, PathBelongsToTheTopmostDeepestMount) {
+  const MountTable mounts(kMountInfo);
+  EXPECT_EQ(mounts.Holding("/mnt/my scans/a.tif")->type, "nfs4");
+  EXPECT_EQ(mounts.Holding("/home/..//mnt/my scans")->type, "nfs4");
+  EXPECT_EQ(mounts.Holding("/mnt/my scans2")->type, "ext4");
+}
+
+TEST(ProcTest, LockHolderIsFoundByWaiterAndFile) {
+  EXPECT_EQ(FindLockHolder(kLocks, 30, 100), 10);
+  EXPECT_EQ(FindLockHolder(kLocks, 30, 200), 20);
+  EXPECT_EQ(FindLockHolder(kLocks, 40, 0), 20);
+  EXPECT_EQ(FindLockHolder(kLocks, 10, 100), std::nullopt);
+}
+
+TEST(ProcTest, DamagedTextGivesBoundedAnswers) {
+  std::mt19937 random(3);
+  for (int i = 0; i < 3000; ++i) {
+    std::string text = std::array{kStat, kMountInfo, kLocks}[i % 3];
+    for (int edit = 0; edit < 4; ++edit) {
+      text[random() % text.size()] = " \n()\\-:0\xff"[random() % 9];
+    }
+    text.resize(random() % (text.size() + 1));
+    EXPECT_LE(ParseStat(text).value_or(TaskStat()).name.size(), text.size());
+    EXPECT_EQ(MountTable(text).WithId(777), nullptr);
+    EXPECT_EQ(FindLockHolder(text, 777, 777), std::nullopt);
+    EXPECT_EQ(FormatAddress(text), "");
+  }
+}
+
+TEST(ActivityTest, TimerWakesAreNoWorkOverAnyInterval) {
+  for (const std::chrono::milliseconds elapsed : {20ms, 1000ms, 3'600'000ms}) {
+    const int64_t wakes = elapsed / 10ms;
+    const ThreadCounts after = {
+        'S', wakes * 100us, wakes, {.bytes_read = 8 * wakes, .calls = wakes}};
+    EXPECT_FALSE(
+        ThreadWorked({'S'}, after, elapsed, /*has_timer_descriptors=*/true));
+    EXPECT_TRUE(
+        ThreadWorked({'S'}, after, elapsed, /*has_timer_descriptors=*/false));
+  }
+}
+
+TEST(ActivityTest, SlowMountIsWorkAndItsRetransmissionsAreNot) {
+  EXPECT_TRUE(ThreadWorked({'D'}, {'D', 3ms, 100}, 10s, false));
+  EXPECT_FALSE(ThreadWorked({'D'}, {'D', 1ms, 3}, 180s, false));
+}
+
+TEST(ActivityTest, StartingSleepForAnHourIsNoWorkButReadingFilesIs) {
+  TreeActivity hour = {.elapsed = 1h,
+                       .followed_cpu = 3600 * 200us,
+                       .followed_sleeps = 7200,
+                       .passing_cpu = 3600 * 1ms,
+                       .passing_io = {.bytes_read = int64_t{3600} * 7000},
+                       .page_faults = int64_t{3600} * 80};
+  EXPECT_FALSE(TreeWorked(hour));
+  hour.passing_io.bytes_read *= 10;
+  EXPECT_TRUE(TreeWorked(hour));
+}
+
+}  // namespace
+}  // namespace drover::process
