@@ -1,0 +1,318 @@
+#include "drover/client.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "client/parts.h"
+#include "client/session.h"
+#include "drover/paths.h"
+
+namespace drover::client {
+namespace {
+
+using Lifetime = Session::Lifetime;
+
+std::string OrEnvironment(const std::string& value, const char* name) {
+  const char* fallback = std::getenv(name);
+  return value.empty() && fallback != nullptr ? fallback : value;
+}
+
+// Sends jobs [begin, end) of `whole` without copying them.
+absl::StatusOr<v1::ScheduleResponse> SchedulePart(
+    Session& session, const v1::ScheduleRequest& whole, int begin, int end,
+    const std::stop_token& stop) {
+  v1::ScheduleRequest part;
+  auto& jobs = *part.mutable_jobs();
+  const absl::Cleanup give_back = [&jobs] {
+    jobs.UnsafeArenaExtractSubrange(0, jobs.size(), nullptr);
+  };
+  jobs.Reserve(end - begin);
+  for (int i = begin; i < end; ++i) {
+    jobs.UnsafeArenaAddAllocated(const_cast<v1::JobSpec*>(&whole.jobs(i)));
+  }
+  if (whole.has_defaults()) *part.mutable_defaults() = whole.defaults();
+  if (whole.request_id().empty()) {
+    part.set_request_id(session.NextRequestId());
+  } else {
+    part.set_request_id(begin == 0
+                            ? whole.request_id()
+                            : absl::StrCat(whole.request_id(), "+", begin));
+  }
+  return session.Call<v1::ScheduleResponse>(part, stop);
+}
+
+// Hands over each page until there are no more or `take` returns false.
+template <typename Response, typename Request, typename Take>
+absl::Status ForEachPage(const Session& session, Request request,
+                         const std::stop_token& stop, const Take& take) {
+  do {
+    const auto page = session.Call<Response>(request, stop);
+    if (!page.ok()) return page.status();
+    if (!take(*page)) break;
+    request.set_page_token(page->next_page_token());
+  } while (!request.page_token().empty());
+  return absl::OkStatus();
+}
+
+template <typename Request, typename Response>
+absl::StatusOr<Response> JoinPages(const Session& session,
+                                   const std::stop_token& stop) {
+  Response all;
+  absl::Status status = ForEachPage<Response>(session, Request(), stop,
+                                              [&all](const Response& page) {
+                                                all.MergeFrom(page);
+                                                return true;
+                                              });
+  if (!status.ok()) return status;
+  all.clear_next_page_token();
+  return all;
+}
+
+// Cancels or reschedules `ids` part by part, and adds up the answers.
+template <typename Request, typename Response, typename Send>
+absl::StatusOr<Response> ChangeInParts(std::span<const JobId> ids,
+                                       const Send& send) {
+  const std::vector<JobId> distinct = DistinctIds(ids);
+  Response total;
+  for (const auto part : SplitIds(distinct)) {
+    Request request;
+    request.mutable_job_ids()->Add(part.begin(), part.end());
+    const absl::StatusOr<Response> response = send(request);
+    if (!response.ok()) return response.status();
+    total.set_count(total.count() + response->count());
+    total.mutable_job_ids()->MergeFrom(response->job_ids());
+  }
+  return total;
+}
+
+absl::StatusOr<v1::RescheduleResponse> RescheduleOnce(
+    const Session& session, const v1::RescheduleRequest& request,
+    const std::stop_token& stop) {
+  v1::RescheduleResponse response;
+  absl::Status status = session.AwaitServer(stop);
+  if (status.ok()) status = session.transport().Call(request, response, stop);
+  if (!status.ok()) return status;
+  return response;
+}
+
+absl::Status WatchAndResume(const Session& session, v1::WatchRequest request,
+                            const Receiver<v1::WatchResponse>& receiver,
+                            const std::stop_token& stop) {
+  const Receiver<v1::WatchResponse> advance = [&](const auto& response) {
+    if (!response.cursor().empty()) request.set_cursor(response.cursor());
+    return receiver(response);
+  };
+  return session.Retry(Lifetime::kLong, stop, [&] {
+    return session.transport().Stream(request, advance, stop);
+  });
+}
+
+}  // namespace
+
+bool IsFinished(v1::Job::State state) {
+  return state == v1::Job::COMPLETED || state == v1::Job::FAILED ||
+         state == v1::Job::CANCELLED;
+}
+
+Client::Client(std::shared_ptr<Session> session)
+    : session_(std::move(session)) {}
+
+absl::StatusOr<Client> Client::Connect(ClientOptions options) {
+  std::string text = OrEnvironment(options.address, "DROVER_SERVER");
+  if (text.empty()) {
+    text = "unix:" + (DefaultDataDir() / kSocketFileName).string();
+  }
+  absl::StatusOr<Address> address = Address::Parse(text);
+  if (!address.ok()) return address.status();
+
+  options.token = address->kind == Address::Kind::kUnix
+                      ? ""
+                      : std::string(absl::StripAsciiWhitespace(
+                            OrEnvironment(options.token, "DROVER_TOKEN")));
+  if (!std::ranges::all_of(options.token, absl::ascii_isgraph)) {
+    return absl::InvalidArgumentError(
+        "the token must be one word of printable ASCII");
+  }
+
+  const bool wait = options.wait_for_server;
+  auto session =
+      std::make_shared<Session>(*std::move(address), std::move(options));
+  if (wait) {
+    if (auto status = session->AwaitServer({}); !status.ok()) return status;
+  } else if (!session->transport().Probe()) {
+    return absl::UnavailableError("no server answers at " + text);
+  }
+  return Client(std::move(session));
+}
+
+const std::string& Client::address() const { return session_->address().text; }
+
+bool Client::is_local() const {
+  return session_->address().kind == Address::Kind::kUnix;
+}
+
+Scheduled<JobId> Client::Schedule(const v1::ScheduleRequest& request,
+                                  const std::stop_token& stop) const {
+  Scheduled<JobId> scheduled;
+  for (int begin = 0, end = 0; begin < request.jobs_size(); begin = end) {
+    end = EndOfPart(request, begin);
+    const auto response = SchedulePart(*session_, request, begin, end, stop);
+    if (!response.ok()) {
+      scheduled.status = response.status();
+      break;
+    }
+    if (response->job_ids_size() != end - begin) {
+      scheduled.status = absl::AlreadyExistsError(
+          "request_id has been used for a batch of another size");
+      break;
+    }
+    scheduled.accepted.insert(scheduled.accepted.end(),
+                              response->job_ids().begin(),
+                              response->job_ids().end());
+  }
+  return scheduled;
+}
+
+absl::Status Client::Watch(v1::WatchRequest request,
+                           const Receiver<v1::WatchResponse>& receiver,
+                           const std::stop_token& stop) const {
+  if (request.job_ids().empty()) {
+    return WatchAndResume(*session_, std::move(request), receiver, stop);
+  }
+  const std::vector<JobId> ids = DistinctIds(
+      {request.job_ids().data(), static_cast<size_t>(request.job_ids_size())});
+  bool wanted = true;
+  for (const auto part : SplitIds(ids)) {
+    request.mutable_job_ids()->Assign(part.begin(), part.end());
+    absl::Status status = WatchAndResume(
+        *session_, request,
+        [&](const auto& response) { return wanted = receiver(response); },
+        stop);
+    if (!status.ok() || !wanted) return status;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Client::ReadOutput(
+    v1::ReadOutputRequest request,
+    const Receiver<v1::ReadOutputResponse>& receiver,
+    const std::stop_token& stop) const {
+  const Receiver<v1::ReadOutputResponse> advance = [&](const auto& piece) {
+    if (piece.data().empty() && piece.skipped_bytes() == 0) return true;
+    if (request.attempt() != 0 && piece.attempt() != request.attempt()) {
+      request.clear_stdout_offset();
+      request.clear_stderr_offset();
+    }
+    request.set_attempt(piece.attempt());
+    const int64_t end = piece.offset() + std::ssize(piece.data());
+    if (piece.stream() == v1::ReadOutputResponse::STDERR) {
+      request.set_stderr_offset(end);
+    } else {
+      request.set_stdout_offset(end);
+    }
+    return receiver(piece);
+  };
+  return session_->Retry(Lifetime::kLong, stop, [&] {
+    return session_->transport().Stream(request, advance, stop);
+  });
+}
+
+absl::StatusOr<v1::Job> Client::GetJob(JobId id,
+                                       const std::stop_token& stop) const {
+  v1::GetJobRequest request;
+  request.set_id(id);
+  return session_->Call<v1::Job>(request, stop);
+}
+
+absl::Status Client::BatchGetJobs(std::span<const JobId> ids,
+                                  const Receiver<v1::Job>& receiver,
+                                  const std::stop_token& stop) const {
+  bool wanted = true;
+  for (const auto part : SplitIds(ids)) {
+    v1::BatchGetJobsRequest request;
+    request.mutable_job_ids()->Add(part.begin(), part.end());
+    absl::Status status = ForEachPage<v1::BatchGetJobsResponse>(
+        *session_, std::move(request), stop, [&](const auto& page) {
+          return wanted = std::ranges::all_of(page.jobs(), std::cref(receiver));
+        });
+    if (!status.ok() || !wanted) return status;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Client::ListJobs(v1::ListJobsRequest request,
+                              const Receiver<v1::Job>& receiver,
+                              const std::stop_token& stop) const {
+  return ForEachPage<v1::ListJobsResponse>(
+      *session_, std::move(request), stop, [&](const auto& page) {
+        return std::ranges::all_of(page.jobs(), std::cref(receiver));
+      });
+}
+
+absl::StatusOr<v1::ExplainJobResponse> Client::ExplainJob(
+    JobId id, const std::stop_token& stop) const {
+  v1::ExplainJobRequest request;
+  request.set_id(id);
+  return session_->Call<v1::ExplainJobResponse>(request, stop);
+}
+
+absl::StatusOr<v1::CancelResponse> Client::Cancel(
+    std::span<const JobId> ids, const std::stop_token& stop) const {
+  return ChangeInParts<v1::CancelRequest, v1::CancelResponse>(
+      ids, [&](const auto& request) {
+        return session_->Call<v1::CancelResponse>(request, stop);
+      });
+}
+
+absl::StatusOr<v1::CancelResponse> Client::Cancel(
+    const v1::JobFilter& filter, const std::stop_token& stop) const {
+  v1::CancelRequest request;
+  *request.mutable_filter() = filter;
+  return session_->Call<v1::CancelResponse>(request, stop);
+}
+
+absl::StatusOr<v1::RescheduleResponse> Client::Reschedule(
+    std::span<const JobId> ids, const std::stop_token& stop) const {
+  return ChangeInParts<v1::RescheduleRequest, v1::RescheduleResponse>(
+      ids, [&](const auto& request) {
+        return RescheduleOnce(*session_, request, stop);
+      });
+}
+
+absl::StatusOr<v1::RescheduleResponse> Client::Reschedule(
+    const v1::JobFilter& filter, const std::stop_token& stop) const {
+  v1::RescheduleRequest request;
+  *request.mutable_filter() = filter;
+  return RescheduleOnce(*session_, request, stop);
+}
+
+absl::StatusOr<v1::ListWorkersResponse> Client::ListWorkers(
+    const std::stop_token& stop) const {
+  return JoinPages<v1::ListWorkersRequest, v1::ListWorkersResponse>(*session_,
+                                                                    stop);
+}
+
+absl::StatusOr<v1::ListQueuesResponse> Client::ListQueues(
+    const std::stop_token& stop) const {
+  return JoinPages<v1::ListQueuesRequest, v1::ListQueuesResponse>(*session_,
+                                                                  stop);
+}
+
+absl::StatusOr<v1::ListResourcesResponse> Client::ListResources(
+    const std::stop_token& stop) const {
+  return JoinPages<v1::ListResourcesRequest, v1::ListResourcesResponse>(
+      *session_, stop);
+}
+
+absl::StatusOr<v1::Resource> Client::ReleaseResource(
+    const std::string& name, const std::stop_token& stop) const {
+  v1::ReleaseResourceRequest request;
+  request.set_name(name);
+  return session_->Call<v1::Resource>(request, stop);
+}
+
+}  // namespace drover::client

@@ -1,0 +1,112 @@
+// Client::WaitForAll and Client::WaitForAny.
+
+#include <algorithm>
+#include <future>
+#include <utility>
+
+#include "client/parts.h"
+#include "client/session.h"
+#include "drover/client.h"
+#include "google/protobuf/util/time_util.h"
+
+namespace drover::client {
+namespace {
+
+using google::protobuf::util::TimeUtil;
+
+template <typename Request, typename Response>
+absl::StatusOr<Response> WaitForPart(const Session& session,
+                                     std::span<const JobId> ids,
+                                     const WaitOptions& options,
+                                     Deadline deadline,
+                                     const std::stop_token& stop) {
+  Request request;
+  request.mutable_job_ids()->Add(ids.begin(), ids.end());
+  request.set_return_on_stuck(options.return_on_stuck);
+  request.set_return_on_failure(options.return_on_failure);
+  Response response;
+  absl::Status status = session.Retry(
+      Session::Lifetime::kLong, stop,
+      [&] {
+        if (deadline) {
+          const std::chrono::nanoseconds left = *deadline - Clock::now();
+          *request.mutable_timeout() = TimeUtil::NanosecondsToDuration(
+              std::max<int64_t>(left.count(), 0));
+        }
+        return session.transport().Call(request, response, stop);
+      },
+      deadline);
+  if (!status.ok()) return status;
+  return response;
+}
+
+// Waits on all parts of `ids` at once. A part that returns for any reason but
+// `neutral` ends the whole wait, and the other parts are then only looked at.
+template <typename Request, typename Response>
+absl::StatusOr<Response> Wait(const Session& session,
+                              std::span<const JobId> ids,
+                              const WaitOptions& options,
+                              v1::Wait::Reason neutral,
+                              const std::stop_token& stop) {
+  const Deadline deadline = DeadlineAfter(options.timeout);
+  const auto wait = [&](std::span<const JobId> part, Deadline until,
+                        const std::stop_token& token) {
+    return WaitForPart<Request, Response>(session, part, options, until, token);
+  };
+  if (ids.size() <= kMaxIdsPerCall) return wait(ids, deadline, stop);
+
+  const std::vector<JobId> distinct = DistinctIds(ids);
+  const auto parts = SplitIds(distinct);
+  std::stop_source decided;
+  const std::stop_callback forward(stop, [&] { decided.request_stop(); });
+  std::vector<std::future<absl::StatusOr<Response>>> answers;
+  answers.reserve(parts.size());
+  for (const auto part : parts) {
+    answers.push_back(std::async(std::launch::async, [&, part] {
+      auto answer = wait(part, deadline, decided.get_token());
+      if (!answer.ok() || answer->reason() != neutral) decided.request_stop();
+      return answer;
+    }));
+  }
+
+  Response all;
+  v1::Wait::Reason reason = neutral;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    absl::StatusOr<Response> answer = answers[i].get();
+    if (absl::IsCancelled(answer.status())) {
+      answer = wait(parts[i], Clock::now(), stop);
+    }
+    if (!answer.ok()) return answer;
+    all.MergeFrom(*answer);
+    // A mere look ends in TIMEOUT, which therefore yields to a real reason.
+    if (answer->reason() != neutral &&
+        (reason == neutral || reason == v1::Wait::TIMEOUT)) {
+      reason = answer->reason();
+    }
+  }
+  all.set_reason(reason);
+  return all;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::WaitForAllResponse> Client::WaitForAll(
+    std::span<const JobId> ids, const WaitOptions& options,
+    const std::stop_token& stop) const {
+  auto response = Wait<v1::WaitForAllRequest, v1::WaitForAllResponse>(
+      *session_, ids, options, v1::Wait::FINISHED, stop);
+  if (response.ok()) {
+    response->set_all_finished(std::ranges::all_of(response->jobs(), IsFinished,
+                                                   &v1::JobStatus::state));
+  }
+  return response;
+}
+
+absl::StatusOr<v1::WaitForAnyResponse> Client::WaitForAny(
+    std::span<const JobId> ids, const WaitOptions& options,
+    const std::stop_token& stop) const {
+  return Wait<v1::WaitForAnyRequest, v1::WaitForAnyResponse>(
+      *session_, ids, options, v1::Wait::TIMEOUT, stop);
+}
+
+}  // namespace drover::client

@@ -1,0 +1,147 @@
+// Typed access to a Drover server. For futures and listeners, see
+// drover/work_manager.h.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "drover/v1/work_manager.pb.h"
+
+namespace drover::client {
+
+using JobId = int64_t;
+
+// Whether `state` is COMPLETED, FAILED or CANCELLED.
+bool IsFinished(v1::Job::State state);
+
+struct ClientOptions {
+  // "unix:PATH" or "HOST:PORT". Empty means $DROVER_SERVER, else the socket in
+  // DefaultDataDir().
+  std::string address;
+  // Sent to a TCP address as a bearer token, in the clear. Empty means
+  // $DROVER_TOKEN.
+  std::string token;
+  // How long a call waits for a server that has gone away before it fails with
+  // UNAVAILABLE. Not set: for ever.
+  std::optional<std::chrono::milliseconds> patience;
+  // Whether Connect, too, waits for the server.
+  bool wait_for_server = false;
+  // Called with the cause when a call begins to wait for the server, on that
+  // call's thread.
+  std::function<void(const absl::Status&)> on_outage;
+};
+
+struct WaitOptions {
+  // Not set: wait for ever. Zero: look and return. Expiry is a normal answer.
+  std::optional<std::chrono::nanoseconds> timeout;
+  // Return as soon as a job is STUCK.
+  bool return_on_stuck = false;
+  // Return as soon as a job is FAILED or CANCELLED.
+  bool return_on_failure = false;
+};
+
+// The answer to a batch. A batch within the server's limits is accepted whole
+// or not at all. A larger one goes in parts, so after an error `accepted` may
+// hold its beginning.
+template <typename T>
+struct [[nodiscard]] Scheduled {
+  absl::Status status;
+  std::vector<T> accepted;
+};
+
+// Takes a stream's messages on the caller's thread. False ends the call, with
+// an OK status.
+template <typename Message>
+using Receiver = std::function<bool(const Message&)>;
+
+class Session;
+
+// A connection. Thread-safe, and cheap to copy: copies share the connection.
+//
+// Each method is the RPC of that name in work_manager.proto, except that it
+//   - blocks until it is done or `stop` is requested (CANCELLED);
+//   - rides out a restart of the server, repeating and skipping nothing;
+//   - splits a set that is past the server's limits, and follows page tokens.
+class Client {
+ public:
+  // INVALID_ARGUMENT: the address or the token is malformed.
+  // UNAVAILABLE: no server is there.
+  static absl::StatusOr<Client> Connect(ClientOptions options = {});
+
+  const std::string& address() const;
+  // Whether the address is a Unix socket, so that both ends see the same files.
+  bool is_local() const;
+
+  // Supplies a `request_id` if there is none. After CANCELLED or UNAVAILABLE
+  // the part that was in flight may or may not have been accepted. "jobs[N]" in
+  // an error counts from the first job that was not accepted.
+  Scheduled<JobId> Schedule(const v1::ScheduleRequest& request,
+                            const std::stop_token& stop = {}) const;
+
+  // DEADLINE_EXCEEDED: the timeout passed while the server was away.
+  absl::StatusOr<v1::WaitForAllResponse> WaitForAll(
+      std::span<const JobId> ids, const WaitOptions& options = {},
+      const std::stop_token& stop = {}) const;
+  absl::StatusOr<v1::WaitForAnyResponse> WaitForAny(
+      std::span<const JobId> ids, const WaitOptions& options = {},
+      const std::stop_token& stop = {}) const;
+
+  // More than 100,000 ids are watched 100,000 at a time, so their events are in
+  // order only job by job.
+  absl::Status Watch(v1::WatchRequest request,
+                     const Receiver<v1::WatchResponse>& receiver,
+                     const std::stop_token& stop = {}) const;
+
+  // Leaves out the empty messages that keep an idle stream open.
+  absl::Status ReadOutput(v1::ReadOutputRequest request,
+                          const Receiver<v1::ReadOutputResponse>& receiver,
+                          const std::stop_token& stop = {}) const;
+
+  absl::StatusOr<v1::Job> GetJob(JobId id,
+                                 const std::stop_token& stop = {}) const;
+  absl::Status BatchGetJobs(std::span<const JobId> ids,
+                            const Receiver<v1::Job>& receiver,
+                            const std::stop_token& stop = {}) const;
+  absl::Status ListJobs(v1::ListJobsRequest request,
+                        const Receiver<v1::Job>& receiver,
+                        const std::stop_token& stop = {}) const;
+  absl::StatusOr<v1::ExplainJobResponse> ExplainJob(
+      JobId id, const std::stop_token& stop = {}) const;
+
+  absl::StatusOr<v1::CancelResponse> Cancel(
+      std::span<const JobId> ids, const std::stop_token& stop = {}) const;
+  absl::StatusOr<v1::CancelResponse> Cancel(
+      const v1::JobFilter& filter, const std::stop_token& stop = {}) const;
+
+  // Never sent twice, as that could run a job twice. After UNAVAILABLE it may
+  // or may not have taken effect.
+  absl::StatusOr<v1::RescheduleResponse> Reschedule(
+      std::span<const JobId> ids, const std::stop_token& stop = {}) const;
+  absl::StatusOr<v1::RescheduleResponse> Reschedule(
+      const v1::JobFilter& filter, const std::stop_token& stop = {}) const;
+
+  absl::StatusOr<v1::ListWorkersResponse> ListWorkers(
+      const std::stop_token& stop = {}) const;
+  absl::StatusOr<v1::ListQueuesResponse> ListQueues(
+      const std::stop_token& stop = {}) const;
+  absl::StatusOr<v1::ListResourcesResponse> ListResources(
+      const std::stop_token& stop = {}) const;
+  absl::StatusOr<v1::Resource> ReleaseResource(
+      const std::string& name, const std::stop_token& stop = {}) const;
+
+ private:
+  explicit Client(std::shared_ptr<Session> session);
+
+  std::shared_ptr<Session> session_;
+};
+
+}  // namespace drover::client

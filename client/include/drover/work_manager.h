@@ -1,0 +1,106 @@
+// Jobs as work items with futures and listeners, after CommonJ's WorkManager.
+#pragma once
+
+#include <exception>
+#include <functional>
+#include <future>
+#include <memory>
+#include <span>
+#include <stop_token>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "drover/client.h"
+
+namespace drover::client {
+
+// The label by which a WorkManager follows its own jobs. Its value is random.
+inline constexpr std::string_view kWorkManagerLabel = "work-manager";
+
+// Hears each event of a job once and in order, from ACCEPTED to its end.
+//
+// All listeners of a WorkManager run on its one thread, under no lock, so a
+// slow one delays the rest. One may run before Schedule has returned. It may
+// schedule more work, but must not wait on that WorkManager's futures.
+using WorkListener = std::function<void(const v1::Event&)>;
+
+// A handle to an accepted job. Thread-safe and cheap to copy. It may outlive
+// its WorkManager, and dropping it does not affect the job.
+class WorkItem {
+ public:
+  // The event with which the job finished, with its result: a failed job is
+  // data. An error means that the job can no longer be followed.
+  using Outcome = absl::StatusOr<v1::Event>;
+
+  JobId id() const;
+  // The state in the last event that the listener has heard.
+  v1::Job::State state() const;
+  // Ready once the listener has heard the last event.
+  std::shared_future<Outcome> future() const;
+
+ private:
+  friend class WorkManager;
+  struct Shared;
+
+  explicit WorkItem(std::shared_ptr<Shared> shared);
+
+  std::shared_ptr<Shared> shared_;
+};
+
+// Why a wait returned, and where its items stood, in the order given.
+struct WaitResult {
+  v1::Wait::Reason reason = v1::Wait::FINISHED;
+  std::vector<WorkItem> finished;
+  std::vector<WorkItem> stuck;
+};
+
+struct WorkManagerOptions {
+  // Gets what a listener threw, on the listeners' thread. Without it the
+  // exception is dropped. Either way the listener hears later events.
+  std::function<void(JobId, std::exception_ptr)> on_listener_error;
+};
+
+// Schedules jobs and follows them, with one thread and one stream however many
+// there are. Thread-safe.
+class WorkManager {
+ public:
+  explicit WorkManager(Client client, WorkManagerOptions options = {});
+  // Waits for a running listener, so a listener must not call it. Unfinished
+  // jobs go on, and their futures get CANCELLED.
+  ~WorkManager();
+
+  WorkManager(const WorkManager&) = delete;
+  WorkManager& operator=(const WorkManager&) = delete;
+
+  // Both return once the work is on the server's disk. See Client::Schedule.
+  // A batch must have no `request_id`.
+  absl::StatusOr<WorkItem> Schedule(v1::JobSpec spec,
+                                    WorkListener listener = {},
+                                    const std::stop_token& stop = {});
+  Scheduled<WorkItem> Schedule(v1::ScheduleRequest batch,
+                               WorkListener listener = {},
+                               const std::stop_token& stop = {});
+
+  // The futures of the items in `finished` are ready.
+  //
+  // INVALID_ARGUMENT: an item is another WorkManager's.
+  // FAILED_PRECONDITION: called from a listener.
+  // Any other error is that of an item which can no longer be followed.
+  absl::StatusOr<WaitResult> WaitForAll(std::span<const WorkItem> items,
+                                        const WaitOptions& options = {},
+                                        const std::stop_token& stop = {});
+  absl::StatusOr<WaitResult> WaitForAny(std::span<const WorkItem> items,
+                                        const WaitOptions& options = {},
+                                        const std::stop_token& stop = {});
+
+  // For every other RPC.
+  const Client& client() const;
+
+ private:
+  class Tracker;
+
+  std::unique_ptr<Tracker> tracker_;
+};
+
+}  // namespace drover::client

@@ -1,0 +1,27 @@
+// Cutting requests to the server's limits.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "drover/client.h"
+
+namespace drover::client {
+
+inline constexpr int kMaxJobsPerSchedule = 10'000;
+inline constexpr size_t kMaxScheduleBytes = size_t{32} << 20;
+inline constexpr size_t kMaxIdsPerCall = 100'000;
+
+// The end of the longest run of jobs from `begin` that fits one Schedule, with
+// the defaults and a request id. A job too large to fit goes alone, for the
+// server to refuse.
+int EndOfPart(const v1::ScheduleRequest& request, int begin);
+
+// Views of `ids`, in order, that each fit one call.
+std::vector<std::span<const JobId>> SplitIds(std::span<const JobId> ids);
+
+// Sorted, and without duplicates.
+std::vector<JobId> DistinctIds(std::span<const JobId> ids);
+
+}  // namespace drover::client

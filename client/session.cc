@@ -1,0 +1,88 @@
+#include "client/session.h"
+
+#include <algorithm>
+#include <random>
+#include <thread>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+
+namespace drover::client {
+namespace {
+
+using std::chrono::milliseconds;
+
+// How soon a stop or a deadline is noticed during an outage.
+constexpr milliseconds kSlice{50};
+// The pause between tries on a server that is there and says UNAVAILABLE.
+constexpr milliseconds kFirstPause{10};
+constexpr milliseconds kLongestPause{1000};
+// A long call that held for this long had reached a working server.
+constexpr milliseconds kRecovered{1000};
+
+}  // namespace
+
+Deadline DeadlineAfter(std::optional<std::chrono::nanoseconds> timeout) {
+  if (!timeout || *timeout >= std::chrono::years(100)) return std::nullopt;
+  return Clock::now() + *timeout;
+}
+
+std::string RandomName() {
+  constexpr std::string_view kAlphabet = "0123456789abcdefghjkmnpqrstvwxyz";
+  std::random_device random;
+  std::string name(20, '0');
+  for (char& c : name) c = kAlphabet[random() % kAlphabet.size()];
+  return name;
+}
+
+Session::Session(Address address, ClientOptions options)
+    : address_(std::move(address)),
+      options_(std::move(options)),
+      transport_(address_, options_.token) {}
+
+std::string Session::NextRequestId() {
+  return absl::StrFormat("%s-%012x", request_prefix_, requests_++);
+}
+
+absl::Status Session::Retry(Lifetime lifetime, const std::stop_token& stop,
+                            const std::function<absl::Status()>& attempt,
+                            Deadline deadline) const {
+  bool in_outage = false;
+  Deadline give_up;
+  milliseconds pause = kFirstPause;
+  while (true) {
+    const Clock::time_point began = Clock::now();
+    absl::Status status = attempt();
+    if (!absl::IsUnavailable(status)) return status;
+
+    if (!in_outage ||
+        (lifetime == Lifetime::kLong && Clock::now() - began > kRecovered)) {
+      in_outage = true;
+      give_up = DeadlineAfter(options_.patience);
+      pause = kFirstPause;
+      if (options_.on_outage) options_.on_outage(status);
+    }
+    const Clock::time_point next_try = Clock::now() + pause;
+    do {
+      const Clock::time_point now = Clock::now();
+      if (stop.stop_requested()) return absl::CancelledError("stop requested");
+      if (give_up && now >= *give_up) return status;
+      if (deadline && now >= *deadline) {
+        return absl::DeadlineExceededError(
+            "the timeout passed while the server was away");
+      }
+      std::this_thread::sleep_until(std::min(next_try, now + kSlice));
+    } while (Clock::now() < next_try || !transport_.AwaitConnection(kSlice));
+    pause = std::min(2 * pause, kLongestPause);
+  }
+}
+
+absl::Status Session::AwaitServer(const std::stop_token& stop) const {
+  return Retry(Lifetime::kBrief, stop, [this] {
+    return transport_.Probe() ? absl::OkStatus()
+                              : absl::UnavailableError("no server answers at " +
+                                                       address_.text);
+  });
+}
+
+}  // namespace drover::client

@@ -1,0 +1,190 @@
+#include "client/transport.h"
+
+#include <grpcpp/channel.h>
+#include <grpcpp/client_context.h>
+#include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
+
+#include <tuple>
+
+#include "absl/strings/match.h"
+#include "drover/v1/work_manager.grpc.pb.h"
+
+namespace drover::client {
+namespace {
+
+using Stub = v1::WorkManager::Stub;
+
+constexpr std::chrono::milliseconds kConnectTimeout{10'000};
+
+template <typename Request, typename Response>
+using UnaryMethod = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&,
+                                           Response*);
+
+// Looked up by type, as no two RPCs share a request.
+constexpr std::tuple kUnaryMethods{
+    &Stub::Schedule,       &Stub::WaitForAll,   &Stub::WaitForAny,
+    &Stub::GetJob,         &Stub::BatchGetJobs, &Stub::ListJobs,
+    &Stub::ExplainJob,     &Stub::Cancel,       &Stub::Reschedule,
+    &Stub::ListWorkers,    &Stub::ListQueues,   &Stub::ListResources,
+    &Stub::ReleaseResource};
+
+grpc::ChannelArguments Arguments(const Address& address) {
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  // In spite of its name, this is how long one attempt to connect may take.
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,
+                   static_cast<int>(kConnectTimeout.count()));
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
+  // A shared pool would make a new client inherit another's back-off.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // Finds a silently dead peer. The server permits a ping every 10 seconds.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 12'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  // Session does the retrying.
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  if (address.kind != Address::Kind::kRemote) {
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  }
+  if (address.kind == Address::Kind::kUnix) {
+    arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, "localhost");
+  }
+  return arguments;
+}
+
+// A server that shuts down cancels its calls, and a proxy resets its streams.
+bool IsBrokenConnection(const grpc::Status& status) {
+  switch (status.error_code()) {
+    case grpc::CANCELLED:
+      return true;
+    case grpc::INTERNAL:
+    case grpc::UNKNOWN:
+      return absl::StrContains(status.error_message(), "RST_STREAM") ||
+             absl::StrContains(status.error_message(), "Stream removed");
+    default:
+      return false;
+  }
+}
+
+// One RPC's context, with its credentials and its tie to a stop token.
+class Context {
+ public:
+  Context(const std::string& authorization, const std::stop_token& stop)
+      : stop_(stop), canceller_(stop, [this] { context_.TryCancel(); }) {
+    if (!authorization.empty()) {
+      context_.AddMetadata("authorization", authorization);
+    }
+  }
+
+  grpc::ClientContext* get() { return &context_; }
+
+  absl::Status Translate(const grpc::Status& status) const {
+    if (status.ok()) return absl::OkStatus();
+    if (stop_.stop_requested()) return absl::CancelledError("stop requested");
+    return {IsBrokenConnection(status)
+                ? absl::StatusCode::kUnavailable
+                : static_cast<absl::StatusCode>(status.error_code()),
+            status.error_message()};
+  }
+
+  template <typename Response>
+  absl::Status Drain(std::unique_ptr<grpc::ClientReader<Response>> reader,
+                     const Receiver<Response>& receiver) {
+    Response response;
+    bool wanted = true;
+    while (reader->Read(&response)) {
+      if (wanted && !receiver(response)) {
+        wanted = false;
+        context_.TryCancel();
+      }
+    }
+    const grpc::Status status = reader->Finish();
+    return wanted ? Translate(status) : absl::OkStatus();
+  }
+
+ private:
+  grpc::ClientContext context_;
+  std::stop_token stop_;
+  std::stop_callback<std::function<void()>> canceller_;
+};
+
+}  // namespace
+
+struct Transport::Channel {
+  std::shared_ptr<grpc::Channel> channel;
+  std::unique_ptr<Stub> stub;
+  std::string authorization;
+};
+
+Transport::Transport(const Address& address, const std::string& token)
+    : channel_(std::make_unique<Channel>()) {
+  channel_->channel = grpc::CreateCustomChannel(
+      address.target, grpc::InsecureChannelCredentials(), Arguments(address));
+  channel_->stub = v1::WorkManager::NewStub(channel_->channel);
+  if (!token.empty()) channel_->authorization = "Bearer " + token;
+}
+
+Transport::~Transport() = default;
+
+bool Transport::Probe() const {
+  const auto deadline = std::chrono::system_clock::now() + kConnectTimeout;
+  while (true) {
+    const auto state = channel_->channel->GetState(/*try_to_connect=*/true);
+    if (state == GRPC_CHANNEL_READY) return true;
+    if (state == GRPC_CHANNEL_TRANSIENT_FAILURE ||
+        !channel_->channel->WaitForStateChange(state, deadline)) {
+      return false;
+    }
+  }
+}
+
+bool Transport::AwaitConnection(std::chrono::milliseconds limit) const {
+  return channel_->channel->WaitForConnected(std::chrono::system_clock::now() +
+                                             limit);
+}
+
+template <typename Request, typename Response>
+absl::Status Transport::Call(const Request& request, Response& response,
+                             const std::stop_token& stop) const {
+  const auto method = std::get<UnaryMethod<Request, Response>>(kUnaryMethods);
+  Context context(channel_->authorization, stop);
+  return context.Translate(
+      (*channel_->stub.*method)(context.get(), request, &response));
+}
+
+#define DROVER_UNARY(Request, Response)                                    \
+  template absl::Status Transport::Call(const v1::Request&, v1::Response&, \
+                                        const std::stop_token&) const
+DROVER_UNARY(ScheduleRequest, ScheduleResponse);
+DROVER_UNARY(WaitForAllRequest, WaitForAllResponse);
+DROVER_UNARY(WaitForAnyRequest, WaitForAnyResponse);
+DROVER_UNARY(GetJobRequest, Job);
+DROVER_UNARY(BatchGetJobsRequest, BatchGetJobsResponse);
+DROVER_UNARY(ListJobsRequest, ListJobsResponse);
+DROVER_UNARY(ExplainJobRequest, ExplainJobResponse);
+DROVER_UNARY(CancelRequest, CancelResponse);
+DROVER_UNARY(RescheduleRequest, RescheduleResponse);
+DROVER_UNARY(ListWorkersRequest, ListWorkersResponse);
+DROVER_UNARY(ListQueuesRequest, ListQueuesResponse);
+DROVER_UNARY(ListResourcesRequest, ListResourcesResponse);
+DROVER_UNARY(ReleaseResourceRequest, Resource);
+#undef DROVER_UNARY
+
+absl::Status Transport::Stream(const v1::WatchRequest& request,
+                               const Receiver<v1::WatchResponse>& receiver,
+                               const std::stop_token& stop) const {
+  Context context(channel_->authorization, stop);
+  return context.Drain(channel_->stub->Watch(context.get(), request), receiver);
+}
+
+absl::Status Transport::Stream(const v1::ReadOutputRequest& request,
+                               const Receiver<v1::ReadOutputResponse>& receiver,
+                               const std::stop_token& stop) const {
+  Context context(channel_->authorization, stop);
+  return context.Drain(channel_->stub->ReadOutput(context.get(), request),
+                       receiver);
+}
+
+}  // namespace drover::client

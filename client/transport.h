@@ -1,0 +1,46 @@
+// The library's only contact with gRPC.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <stop_token>
+#include <string>
+
+#include "absl/status/status.h"
+#include "client/address.h"
+#include "drover/client.h"
+
+namespace drover::client {
+
+// Makes single, blocking tries of RPCs. Thread-safe. However a connection
+// breaks, the status is UNAVAILABLE; CANCELLED means that `stop` was requested.
+class Transport {
+ public:
+  // `token` must be printable ASCII.
+  Transport(const Address& address, const std::string& token);
+  ~Transport();
+
+  // Whether the first attempt to connect succeeds.
+  bool Probe() const;
+  // Whether there is a connection, after at most `limit`.
+  bool AwaitConnection(std::chrono::milliseconds limit) const;
+
+  // Defined for the request and response of each unary RPC.
+  template <typename Request, typename Response>
+  absl::Status Call(const Request& request, Response& response,
+                    const std::stop_token& stop) const;
+
+  absl::Status Stream(const v1::WatchRequest& request,
+                      const Receiver<v1::WatchResponse>& receiver,
+                      const std::stop_token& stop) const;
+  absl::Status Stream(const v1::ReadOutputRequest& request,
+                      const Receiver<v1::ReadOutputResponse>& receiver,
+                      const std::stop_token& stop) const;
+
+ private:
+  struct Channel;
+
+  std::unique_ptr<Channel> channel_;
+};
+
+}  // namespace drover::client

@@ -1,0 +1,384 @@
+#include "drover/work_manager.h"
+
+#include <algorithm>
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <thread>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/container/flat_hash_map.h"
+#include "client/session.h"
+
+namespace drover::client {
+
+struct WorkItem::Shared {
+  JobId id = 0;
+  const void* owner = nullptr;
+  // Once the item is registered, only the listeners' thread touches this.
+  std::shared_ptr<const WorkListener> listener;
+  std::promise<Outcome> promise;
+  std::shared_future<Outcome> future = promise.get_future();
+  std::atomic<v1::Job::State> state = v1::Job::ACCEPTED;
+  // Set after `promise`.
+  std::atomic<bool> settled = false;
+
+  void Settle(Outcome outcome) {
+    listener.reset();
+    promise.set_value(std::move(outcome));
+    settled = true;
+  }
+};
+
+WorkItem::WorkItem(std::shared_ptr<Shared> shared)
+    : shared_(std::move(shared)) {}
+
+JobId WorkItem::id() const { return shared_->id; }
+
+v1::Job::State WorkItem::state() const { return shared_->state; }
+
+std::shared_future<WorkItem::Outcome> WorkItem::future() const {
+  return shared_->future;
+}
+
+// Every job carries this tracker's label, and one watch on that label is open
+// before a job is scheduled, so no event is missed. If the watch fails for
+// good, so do the futures, and the next Schedule opens another.
+class WorkManager::Tracker {
+ public:
+  enum class Goal { kAll, kAny };
+
+  Tracker(Client client, WorkManagerOptions options)
+      : client_(std::move(client)),
+        options_(std::move(options)),
+        thread_([this](const std::stop_token& stop) { Run(stop); }) {}
+
+  const Client& client() const { return client_; }
+
+  void Stop() {
+    thread_.request_stop();
+    thread_.join();
+  }
+
+  Scheduled<WorkItem> Schedule(v1::ScheduleRequest batch, WorkListener listener,
+                               const std::stop_token& stop);
+  absl::StatusOr<WaitResult> Wait(Goal goal, std::span<const WorkItem> items,
+                                  const WaitOptions& options,
+                                  const std::stop_token& stop);
+
+ private:
+  using Item = std::shared_ptr<WorkItem::Shared>;
+  enum class WatchState { kClosed, kOpening, kOpen };
+
+  void Run(const std::stop_token& stop);
+  void Deliver(const v1::WatchResponse& response, const std::stop_token& stop);
+  std::vector<Item> FindItems(const v1::WatchResponse& response,
+                              const std::stop_token& stop);
+  void Tell(const WorkListener& listener, const v1::Event& event) const;
+  void FailAll(const absl::Status& cause);
+  static absl::StatusOr<WaitResult> Look(Goal goal,
+                                         std::span<const WorkItem> items,
+                                         const WaitOptions& options);
+
+  const Client client_;
+  const WorkManagerOptions options_;
+  const std::string name_ = RandomName();
+
+  std::mutex mutex_;
+  // Signals a change in any member below.
+  std::condition_variable_any changed_;
+  WatchState watch_ = WatchState::kClosed;       // Guarded by mutex_.
+  uint64_t failed_watches_ = 0;                  // Guarded by mutex_.
+  absl::Status last_failure_;                    // Guarded by mutex_.
+  absl::flat_hash_map<JobId, Item> unfinished_;  // Guarded by mutex_.
+  // Schedule calls are numbered; these have not registered their items yet.
+  std::set<uint64_t> open_calls_;  // Guarded by mutex_.
+  uint64_t next_call_ = 0;         // Guarded by mutex_.
+  // Rises when an item gets stuck, fails, is cancelled or is lost.
+  uint64_t troubles_ = 0;  // Guarded by mutex_.
+  // Rises with that, and when an item completes.
+  uint64_t news_ = 0;  // Guarded by mutex_.
+
+  std::jthread thread_;
+};
+
+Scheduled<WorkItem> WorkManager::Tracker::Schedule(
+    v1::ScheduleRequest batch, WorkListener listener,
+    const std::stop_token& stop) {
+  const std::string label(kWorkManagerLabel);
+  // The events of an earlier request's jobs have already gone by.
+  if (!batch.request_id().empty()) {
+    return {absl::InvalidArgumentError(
+        "request_id must be empty: a WorkManager supplies its own")};
+  }
+  (*batch.mutable_defaults()->mutable_labels())[label] = name_;
+  // A spec copied from an earlier job has the label of that job's tracker.
+  for (v1::JobSpec& job : *batch.mutable_jobs()) {
+    if (!job.labels().empty()) job.mutable_labels()->erase(label);
+  }
+  const auto shared_listener =
+      listener ? std::make_shared<const WorkListener>(std::move(listener))
+               : nullptr;
+
+  std::unique_lock lock(mutex_);
+  const uint64_t failed_before = failed_watches_;
+  if (watch_ == WatchState::kClosed) {
+    watch_ = WatchState::kOpening;
+    changed_.notify_all();
+  }
+  if (!changed_.wait(lock, stop, [&] {
+        return watch_ == WatchState::kOpen || failed_watches_ != failed_before;
+      })) {
+    return {absl::CancelledError("stop requested")};
+  }
+  if (failed_watches_ != failed_before) return {last_failure_};
+  const uint64_t call = next_call_++;
+  open_calls_.insert(call);
+  lock.unlock();
+  const absl::Cleanup close_call = [&] {
+    const std::lock_guard relock(mutex_);
+    open_calls_.erase(call);
+    changed_.notify_all();
+  };
+
+  const Scheduled<JobId> ids = client_.Schedule(batch, stop);
+
+  Scheduled<WorkItem> items{ids.status};
+  items.accepted.reserve(ids.accepted.size());
+  const std::lock_guard relock(mutex_);
+  for (const JobId id : ids.accepted) {
+    auto item = std::make_shared<WorkItem::Shared>();
+    item->id = id;
+    item->owner = this;
+    if (failed_watches_ == failed_before) {
+      item->listener = shared_listener;
+      unfinished_.emplace(id, item);
+    } else {
+      item->Settle(last_failure_);
+    }
+    items.accepted.push_back(WorkItem(std::move(item)));
+  }
+  return items;
+}
+
+void WorkManager::Tracker::Run(const std::stop_token& stop) {
+  v1::WatchRequest request;
+  request.set_include_results(true);
+  (*request.mutable_filter()
+        ->mutable_labels())[std::string(kWorkManagerLabel)] = name_;
+  while (true) {
+    {
+      std::unique_lock lock(mutex_);
+      if (!changed_.wait(lock, stop,
+                         [this] { return watch_ == WatchState::kOpening; })) {
+        return;
+      }
+    }
+    absl::Status status = client_.Watch(
+        request,
+        [&](const v1::WatchResponse& response) {
+          Deliver(response, stop);
+          return true;
+        },
+        stop);
+    if (stop.stop_requested()) {
+      status = absl::CancelledError("the WorkManager was destroyed");
+    } else if (status.ok()) {
+      status = absl::InternalError("the server ended an endless watch");
+    }
+    FailAll(status);
+  }
+}
+
+// An event can overtake the answer to its Schedule, so an unknown id waits for
+// the calls that were open when it arrived. If it is still unknown, its job has
+// finished before and was rescheduled, and its item is null.
+std::vector<WorkManager::Tracker::Item> WorkManager::Tracker::FindItems(
+    const v1::WatchResponse& response, const std::stop_token& stop) {
+  std::vector<Item> items;
+  items.reserve(response.events_size());
+  std::unique_lock lock(mutex_);
+  if (std::exchange(watch_, WatchState::kOpen) != WatchState::kOpen) {
+    changed_.notify_all();
+  }
+  const uint64_t first_later_call = next_call_;
+  for (const v1::Event& event : response.events()) {
+    auto found = unfinished_.end();
+    changed_.wait(lock, stop, [&] {
+      found = unfinished_.find(event.job_id());
+      return found != unfinished_.end() || open_calls_.empty() ||
+             *open_calls_.begin() >= first_later_call;
+    });
+    const bool known = found != unfinished_.end();
+    items.push_back(known ? found->second : nullptr);
+    if (known && IsFinished(event.state())) unfinished_.erase(found);
+  }
+  return items;
+}
+
+void WorkManager::Tracker::Deliver(const v1::WatchResponse& response,
+                                   const std::stop_token& stop) {
+  const std::vector<Item> items = FindItems(response, stop);
+  bool trouble = false;
+  bool completion = false;
+  for (int i = 0; i < response.events_size(); ++i) {
+    const Item& item = items[i];
+    if (item == nullptr) continue;
+    const v1::Event& event = response.events(i);
+    const v1::Job::State state = event.state();
+    if (item->listener) Tell(*item->listener, event);
+    item->state = state;
+    if (IsFinished(state)) item->Settle(event);
+    completion |= state == v1::Job::COMPLETED;
+    trouble |= state == v1::Job::STUCK || state == v1::Job::FAILED ||
+               state == v1::Job::CANCELLED;
+  }
+  if (!trouble && !completion) return;
+  const std::lock_guard lock(mutex_);
+  if (trouble) ++troubles_;
+  ++news_;
+  changed_.notify_all();
+}
+
+void WorkManager::Tracker::Tell(const WorkListener& listener,
+                                const v1::Event& event) const {
+  try {
+    listener(event);
+  } catch (...) {
+    if (!options_.on_listener_error) return;
+    try {
+      options_.on_listener_error(event.job_id(), std::current_exception());
+    } catch (...) {  // NOLINT(bugprone-empty-catch): no one is left to tell.
+    }
+  }
+}
+
+void WorkManager::Tracker::FailAll(const absl::Status& cause) {
+  absl::flat_hash_map<JobId, Item> lost;
+  {
+    const std::lock_guard lock(mutex_);
+    lost.swap(unfinished_);
+    watch_ = WatchState::kClosed;
+    ++failed_watches_;
+    last_failure_ = cause;
+  }
+  for (const auto& [id, item] : lost) item->Settle(cause);
+  const std::lock_guard lock(mutex_);
+  ++troubles_;
+  ++news_;
+  changed_.notify_all();
+}
+
+// The reason is TIMEOUT if there is no other yet.
+absl::StatusOr<WaitResult> WorkManager::Tracker::Look(
+    Goal goal, std::span<const WorkItem> items, const WaitOptions& options) {
+  WaitResult result{.reason = v1::Wait::TIMEOUT};
+  bool failure = false;
+  for (const WorkItem& item : items) {
+    if (item.shared_->settled) {
+      const WorkItem::Outcome& outcome = item.shared_->future.get();
+      if (!outcome.ok()) return outcome.status();
+      failure |= outcome->state() != v1::Job::COMPLETED;
+      result.finished.push_back(item);
+    } else if (item.state() == v1::Job::STUCK) {
+      result.stuck.push_back(item);
+    }
+  }
+  if (failure && options.return_on_failure) {
+    result.reason = v1::Wait::FAILURE;
+  } else if (result.finished.size() == items.size() ||
+             (goal == Goal::kAny && !result.finished.empty())) {
+    result.reason = v1::Wait::FINISHED;
+  } else if (!result.stuck.empty() && options.return_on_stuck) {
+    result.reason = v1::Wait::STUCK;
+  }
+  return result;
+}
+
+absl::StatusOr<WaitResult> WorkManager::Tracker::Wait(
+    Goal goal, std::span<const WorkItem> items, const WaitOptions& options,
+    const std::stop_token& stop) {
+  if (std::this_thread::get_id() == thread_.get_id()) {
+    return absl::FailedPreconditionError(
+        "a listener must not wait on its own WorkManager");
+  }
+  if (std::ranges::any_of(items, [this](const WorkItem& item) {
+        return item.shared_->owner != this;
+      })) {
+    return absl::InvalidArgumentError("an item is another WorkManager's");
+  }
+  const Deadline deadline = DeadlineAfter(options.timeout);
+  const bool heeds_trouble =
+      options.return_on_stuck || options.return_on_failure;
+  size_t settled = 0;  // So are all items before this one.
+  bool expired = false;
+  std::unique_lock lock(mutex_);
+  while (true) {
+    const uint64_t news = news_;
+    const uint64_t troubles = troubles_;
+    lock.unlock();
+    absl::StatusOr<WaitResult> result = Look(goal, items, options);
+    if (!result.ok() || result->reason != v1::Wait::TIMEOUT || expired) {
+      return result;
+    }
+    // Keeps a wait for all from reading every item at every completion.
+    const auto worth_a_look = [&] {
+      if (goal == Goal::kAny) return news_ != news;
+      while (settled < items.size() && items[settled].shared_->settled) {
+        ++settled;
+      }
+      return settled == items.size() ||
+             (heeds_trouble && troubles_ != troubles);
+    };
+    lock.lock();
+    if (deadline) {
+      changed_.wait_until(lock, stop, *deadline, worth_a_look);
+      expired = Clock::now() >= *deadline;
+    } else {
+      changed_.wait(lock, stop, worth_a_look);
+    }
+    if (stop.stop_requested()) return absl::CancelledError("stop requested");
+  }
+}
+
+WorkManager::WorkManager(Client client, WorkManagerOptions options)
+    : tracker_(
+          std::make_unique<Tracker>(std::move(client), std::move(options))) {}
+
+// A running listener may still use `tracker_`, so its thread ends first.
+WorkManager::~WorkManager() { tracker_->Stop(); }
+
+absl::StatusOr<WorkItem> WorkManager::Schedule(v1::JobSpec spec,
+                                               WorkListener listener,
+                                               const std::stop_token& stop) {
+  v1::ScheduleRequest batch;
+  *batch.add_jobs() = std::move(spec);
+  auto scheduled = Schedule(std::move(batch), std::move(listener), stop);
+  if (!scheduled.status.ok()) return scheduled.status;
+  return std::move(scheduled.accepted.front());
+}
+
+Scheduled<WorkItem> WorkManager::Schedule(v1::ScheduleRequest batch,
+                                          WorkListener listener,
+                                          const std::stop_token& stop) {
+  return tracker_->Schedule(std::move(batch), std::move(listener), stop);
+}
+
+absl::StatusOr<WaitResult> WorkManager::WaitForAll(
+    std::span<const WorkItem> items, const WaitOptions& options,
+    const std::stop_token& stop) {
+  return tracker_->Wait(Tracker::Goal::kAll, items, options, stop);
+}
+
+absl::StatusOr<WaitResult> WorkManager::WaitForAny(
+    std::span<const WorkItem> items, const WaitOptions& options,
+    const std::stop_token& stop) {
+  return tracker_->Wait(Tracker::Goal::kAny, items, options, stop);
+}
+
+const Client& WorkManager::client() const { return tracker_->client(); }
+
+}  // namespace drover::client
