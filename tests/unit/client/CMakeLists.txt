@@ -1,0 +1,1 @@
+drover_test(cli_test SOURCES cli_test.cc DEPS drover::cli)

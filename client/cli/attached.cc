@@ -1,0 +1,122 @@
+#include "client/cli/attached.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace drover::cli {
+
+OwnedJobs::OwnedJobs(client::Client client, Console& console)
+    : client_(std::move(client)),
+      console_(console),
+      interrupt_([this] { CancelAll(); },
+                 "drover: the server has not confirmed the cancellation; jobs "
+                 "may still run\n") {
+  std::signal(SIGPIPE, SIG_IGN);
+}
+
+void OwnedJobs::Adopt(
+    const std::function<std::vector<client::JobId>()>& schedule) {
+  const std::lock_guard adoption(adoption_mutex_);
+  if (cancelled_) return;
+  const std::vector<client::JobId> ids = schedule();
+  if (!ids.empty() && !explainer_.joinable()) {
+    explainer_ =
+        std::jthread([this, id = ids.front()](const std::stop_token& stop) {
+          ExplainIfHeldBack(id, stop);
+        });
+  }
+  const std::lock_guard lock(mutex_);
+  for (const client::JobId id : ids) {
+    if (finished_early_.erase(id) == 0) unfinished_.insert(id);
+  }
+}
+
+void OwnedJobs::Forget(client::JobId id) {
+  const std::lock_guard lock(mutex_);
+  if (unfinished_.erase(id) == 0) finished_early_.insert(id);
+}
+
+void OwnedJobs::CancelAll() {
+  cancelled_ = true;
+  const std::lock_guard adoption(adoption_mutex_);
+  std::unique_lock lock(mutex_);
+  const std::vector<client::JobId> ids(unfinished_.begin(), unfinished_.end());
+  unfinished_.clear();
+  lock.unlock();
+
+  const auto response = client_.Cancel(ids);
+  console_.ShowProgress("");
+  if (!response.ok()) {
+    console_.Say(absl::StrCat("cannot cancel, so jobs may still run: ",
+                              response.status().message()));
+  } else if (response->count() == 1) {
+    console_.Say(absl::StrCat("cancelled job ", response->job_ids(0)));
+  } else if (response->count() > 1) {
+    console_.Say(absl::StrCat("cancelled ", response->count(), " jobs"));
+  }
+}
+
+// A misspelt task or a quarantine would otherwise look like a hang.
+void OwnedJobs::ExplainIfHeldBack(client::JobId id,
+                                  const std::stop_token& stop) const {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_for(lock, stop, std::chrono::seconds(2),
+                                         [] { return false; });
+  if (stop.stop_requested()) return;
+  const auto job = client_.GetJob(id, stop);
+  if (!job.ok() || (job->waiting_for() != v1::Job::WORKER &&
+                    job->waiting_for() != v1::Job::RESOURCE)) {
+    return;
+  }
+  const auto why = client_.ExplainJob(id, stop);
+  if (why.ok()) console_.Say(why->summary());
+}
+
+absl::Status OutputCopy::Read(const client::Client& client, int32_t attempt,
+                              bool follow, const std::stop_token& stop) {
+  v1::ReadOutputRequest request;
+  request.set_job_id(id_);
+  request.set_attempt(attempt);
+  request.set_follow(follow);
+  return client.ReadOutput(
+      request, [this](const auto& piece) { return Take(piece); }, stop);
+}
+
+bool OutputCopy::Take(const v1::ReadOutputResponse& piece) {
+  const bool is_stderr = piece.stream() == v1::ReadOutputResponse::STDERR;
+  if (std::exchange(attempt_, piece.attempt()) != piece.attempt()) passed_ = 0;
+  passed_ += piece.skipped_bytes() + std::ssize(piece.data());
+  skipped_ += piece.skipped_bytes();
+  if (piece.skipped_bytes() > 0) {
+    console_.Say(absl::StrCat("job ", id_, ": ", piece.skipped_bytes(),
+                              " bytes of ", is_stderr ? "stderr" : "stdout",
+                              " are cut here; the server did not keep them"));
+  }
+  write_failed_ =
+      !(is_stderr ? console_.Err(piece.data()) : WriteStdout(piece.data()));
+  return !write_failed_;
+}
+
+bool OutputCopy::WriteStdout(const std::string& bytes) {
+  return json_ ? console_.Err(bytes) : console_.Out(bytes);
+}
+
+bool OutputCopy::Finish(const v1::Event& last) {
+  const v1::Result& result = last.result();
+  // The console reports its own failure.
+  if (write_failed_ || (!json_ && !WriteStdout(result.payload()))) return false;
+  const int64_t unread = result.stdout_bytes() + result.stderr_bytes() -
+                         (attempt_ == last.attempt() ? passed_ : 0);
+  const int64_t missing = skipped_ + std::max<int64_t>(unread, 0);
+  if (missing > 0) {
+    console_.Say(absl::StrCat("the output of job ", id_, " is incomplete: ",
+                              missing, " bytes are missing"));
+  }
+  return missing == 0;
+}
+
+}  // namespace drover::cli

@@ -1,0 +1,80 @@
+// What `run` and `map` share: they own their jobs, and pass their output on.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <set>
+#include <stop_token>
+#include <thread>
+#include <vector>
+
+#include "client/cli/console.h"
+#include "client/cli/interrupt.h"
+#include "drover/client.h"
+
+namespace drover::cli {
+
+// Jobs that are cancelled if the process is interrupted. Thread-safe.
+class OwnedJobs {
+ public:
+  // Also makes a closed pipe an error to handle, not the end of the process.
+  OwnedJobs(client::Client client, Console& console);
+
+  // Owns the jobs that `schedule` returns. An interrupt waits for that call, so
+  // that no job is left behind; after one, the call is not made.
+  void Adopt(const std::function<std::vector<client::JobId>()>& schedule);
+  // Takes back a job that has finished, even before Adopt has returned.
+  void Forget(client::JobId id);
+
+  // Cancels every job, says so, and adopts no more.
+  void CancelAll();
+  bool cancelled() const { return cancelled_; }
+
+ private:
+  void ExplainIfHeldBack(client::JobId id, const std::stop_token& stop) const;
+
+  const client::Client client_;
+  Console& console_;
+  std::atomic<bool> cancelled_ = false;
+  // Held throughout Adopt and CancelAll.
+  std::mutex adoption_mutex_;
+  std::mutex mutex_;
+  std::set<client::JobId> unfinished_;      // Guarded by mutex_.
+  std::set<client::JobId> finished_early_;  // Guarded by mutex_.
+  std::jthread explainer_;                  // Guarded by adoption_mutex_.
+  InterruptHandler interrupt_;
+};
+
+// Passes one job's output on, unchanged.
+class OutputCopy {
+ public:
+  // With `json`, standard output is kept for JSON, and the job's goes to
+  // standard error.
+  OutputCopy(client::JobId id, Console& console, bool json)
+      : id_(id), console_(console), json_(json) {}
+
+  // Ends early, with an OK status, if the console cannot be written.
+  absl::Status Read(const client::Client& client, int32_t attempt, bool follow,
+                    const std::stop_token& stop = {});
+
+  // Writes a handler's result. Then, if any byte that the job wrote has not
+  // been delivered, says so and returns false.
+  bool Finish(const v1::Event& last);
+
+ private:
+  bool Take(const v1::ReadOutputResponse& piece);
+  bool WriteStdout(const std::string& bytes);
+
+  const client::JobId id_;
+  Console& console_;
+  const bool json_;
+  bool write_failed_ = false;
+  int64_t skipped_ = 0;
+  // The attempt being read, and how much of it has been written or skipped.
+  int32_t attempt_ = 0;
+  int64_t passed_ = 0;
+};
+
+}  // namespace drover::cli

@@ -1,0 +1,58 @@
+// Standard output and error, shared with a progress bar.
+#pragma once
+
+#include <cstddef>
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+
+namespace drover::cli {
+
+struct TerminalSize {
+  size_t columns = 80;
+  size_t rows = 24;
+};
+
+// The default, if `fd` does not say.
+TerminalSize SizeOfTerminal(int fd);
+
+// Unbuffered and thread-safe.
+class Console {
+ public:
+  Console();
+
+  // Write the bytes as they are. False if that failed.
+  bool Out(std::string_view bytes);
+  bool Err(std::string_view bytes);
+  // Writes "drover: MESSAGE" to standard error, as one printable line.
+  void Say(std::string_view message);
+
+  // The first failure of Out or Err.
+  absl::Status write_status();
+
+  bool out_is_terminal() const { return out_is_terminal_; }
+  bool shows_progress() const { return shows_progress_; }
+  // Keeps `line` below all other output, if `shows_progress`. An empty line
+  // removes it.
+  void ShowProgress(std::string line);
+
+ private:
+  bool Write(int fd, bool is_terminal, std::string_view bytes);
+  // Both need mutex_.
+  void DrawProgress();
+  void EraseProgress();
+
+  const bool out_is_terminal_;
+  const bool shows_progress_;
+
+  std::mutex mutex_;
+  absl::Status write_status_;  // Guarded by mutex_.
+  std::string progress_;       // Guarded by mutex_.
+  bool drawn_ = false;         // Guarded by mutex_.
+  // Whether the terminal's last line is unfinished, and must not be drawn over.
+  bool mid_line_ = false;  // Guarded by mutex_.
+};
+
+}  // namespace drover::cli

@@ -1,0 +1,71 @@
+// The subcommands that change what the server has: cancel, reschedule and
+// release.
+
+#include "absl/strings/str_cat.h"
+#include "client/cli/commands.h"
+#include "client/cli/connect.h"
+#include "client/cli/describe.h"
+#include "client/cli/text.h"
+#include "client/cli/values.h"
+
+namespace drover::cli {
+namespace {
+
+// Calls `change` with the client, and with either the ids or the filter.
+template <typename Change>
+absl::StatusOr<int> ChangeJobs(const Invocation& invocation, Console& console,
+                               const char* done, const Change& change) {
+  const bool by_filter = invocation.all || !invocation.filter.empty();
+  if (by_filter != invocation.ids.empty()) {
+    return absl::InvalidArgumentError(
+        "give either ids, or a filter (--state, --queue, --label or --all)");
+  }
+  const auto ids = ParseIds(invocation.ids);
+  if (!ids.ok()) return ids.status();
+  const auto filter = ParseFilter(invocation.filter);
+  if (!filter.ok()) return filter.status();
+  const auto client = Connect(invocation, console, Patience::kBrief);
+  if (!client.ok()) return client.status();
+
+  const auto response =
+      by_filter ? change(*client, *filter) : change(*client, *ids);
+  if (!response.ok()) return response.status();
+  console.Out(
+      invocation.json
+          ? JsonLine(*response)
+          : absl::StrCat(done, " ", response->count(),
+                         response->count() == 1 ? " job\n" : " jobs\n"));
+  return kExitSuccess;
+}
+
+}  // namespace
+
+absl::StatusOr<int> Cancel(const Invocation& invocation, Console& console) {
+  return ChangeJobs(invocation, console, "cancelled",
+                    [](const client::Client& client, const auto& jobs) {
+                      return client.Cancel(jobs);
+                    });
+}
+
+absl::StatusOr<int> Reschedule(const Invocation& invocation, Console& console) {
+  return ChangeJobs(invocation, console, "rescheduled",
+                    [](const client::Client& client, const auto& jobs) {
+                      return client.Reschedule(jobs);
+                    });
+}
+
+absl::StatusOr<int> Release(const Invocation& invocation, Console& console) {
+  if (auto status = CheckUtf8("release", invocation.resource); !status.ok()) {
+    return status;
+  }
+  const auto client = Connect(invocation, console, Patience::kBrief);
+  if (!client.ok()) return client.status();
+  const auto resource = client->ReleaseResource(invocation.resource);
+  if (!resource.ok()) return resource.status();
+  console.Out(invocation.json
+                  ? JsonLine(*resource)
+                  : "released " + Printable(resource->name()) + "\n");
+  return kExitSuccess;
+}
+
+}  // namespace drover::cli

@@ -1,0 +1,79 @@
+// A command line, sorted into fields but not yet checked.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace drover::cli {
+
+struct JobFlags {
+  std::optional<std::string> task;
+  bool shell = false;
+  std::vector<std::string> env;
+  bool clean_env = false;
+  std::optional<std::string> cwd;
+
+  std::string queue;
+  std::optional<int32_t> priority;
+  std::vector<std::string> labels;
+  std::vector<std::string> resources;
+  std::vector<std::string> worker_labels;
+
+  std::optional<std::string> stuck_after;
+  std::optional<std::string> stall_after;
+  std::vector<std::string> on_stuck;
+  std::optional<std::string> timeout;
+  std::optional<int32_t> max_attempts;
+  std::optional<std::string> retry_backoff;
+  bool at_most_once = false;
+  std::optional<std::string> delay;
+  std::optional<std::string> run_at;
+  std::optional<std::string> repeat_after;
+};
+
+struct FilterFlags {
+  std::vector<std::string> states;
+  std::string queue;
+  std::vector<std::string> labels;
+
+  bool empty() const {
+    return states.empty() && queue.empty() && labels.empty();
+  }
+};
+
+struct BenchFlags {
+  int64_t jobs = 200'000;
+  int batch = 1'000;
+  int in_flight = 4;
+  int payload_bytes = 100;
+};
+
+struct Invocation {
+  std::string server;
+  std::optional<std::string> token_file;
+  bool json = false;
+
+  // What follows "--".
+  std::vector<std::string> words;
+  std::vector<std::string> ids;
+  JobFlags job;
+  FilterFlags filter;
+  BenchFlags bench;
+
+  std::optional<std::string> file;     // submit
+  bool detach = false;                 // map
+  bool return_on_stuck = false;        // map, wait
+  bool any = false;                    // wait
+  std::optional<std::string> timeout;  // wait
+  std::optional<int64_t> limit;        // list
+  bool newest_first = false;           // list
+  bool follow = false;                 // logs
+  int32_t attempt = 0;                 // logs
+  std::string cursor;                  // watch
+  bool all = false;                    // cancel, reschedule
+  std::string resource;                // release
+};
+
+}  // namespace drover::cli

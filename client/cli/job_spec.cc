@@ -1,0 +1,264 @@
+#include "client/cli/job_spec.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "client/cli/text.h"
+#include "client/cli/values.h"
+#include "google/protobuf/util/json_util.h"
+#include "google/protobuf/util/time_util.h"
+
+namespace drover::cli {
+namespace {
+
+using google::protobuf::util::TimeUtil;
+using Variables = std::map<std::string, std::string>;
+
+// Of two entries with one name the first counts, as with getenv.
+Variables ToVariables(const std::vector<std::string>& entries) {
+  Variables variables;
+  for (const std::string& entry : entries) {
+    const size_t equals = entry.find('=');
+    if (equals == 0 || equals == entry.npos) continue;
+    variables.emplace(entry.substr(0, equals), entry.substr(equals + 1));
+  }
+  return variables;
+}
+
+void AddVariables(const Variables& variables, v1::Command& command) {
+  for (const auto& [name, value] : variables) {
+    if (IsUtf8(name) && IsUtf8(value)) {
+      (*command.mutable_env())[name] = value;
+    } else {
+      command.add_raw_env(absl::StrCat(name, "=", value));
+    }
+  }
+}
+
+void SetCwd(const std::string& cwd, v1::Command& command) {
+  command.clear_cwd();
+  command.clear_raw_cwd();
+  *(IsUtf8(cwd) ? command.mutable_cwd() : command.mutable_raw_cwd()) = cwd;
+}
+
+absl::Status ParseCommandFlags(const JobFlags& flags, const Caller& caller,
+                               v1::JobSpec& spec) {
+  if (flags.task) {
+    if (flags.shell || flags.cwd || flags.clean_env || !flags.env.empty()) {
+      return absl::InvalidArgumentError(
+          "--shell, --cwd, --env and --clean-env are for commands, not --task");
+    }
+    return CheckUtf8("--task", *flags.task);
+  }
+  const Variables own = ToVariables(caller.environment);
+  Variables variables;
+  for (const std::string& entry : flags.env) {
+    const size_t equals = entry.find('=');
+    if (equals == 0 || entry.empty()) {
+      return absl::InvalidArgumentError("--env takes NAME or NAME=VALUE");
+    }
+    if (equals != entry.npos) {
+      variables[entry.substr(0, equals)] = entry.substr(equals + 1);
+    } else if (own.contains(entry)) {
+      variables[entry] = own.at(entry);
+    } else {
+      return absl::InvalidArgumentError("--env: " + entry + " is not set");
+    }
+  }
+  if (!variables.empty()) AddVariables(variables, *spec.mutable_command());
+  if (flags.cwd) {
+    if (flags.cwd->empty()) return absl::InvalidArgumentError("--cwd is empty");
+    SetCwd(*flags.cwd, *spec.mutable_command());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ParseTimeFlags(const JobFlags& flags, v1::JobSpec& spec) {
+  absl::Status status;
+  const auto set = [&](const char* flag, const std::optional<std::string>& text,
+                       auto field) {
+    if (!text) return;
+    const auto duration = ParseDuration(flag, *text);
+    status.Update(duration.status());
+    if (!duration.ok()) return;
+    *(spec.*field)() = TimeUtil::NanosecondsToDuration(duration->count());
+  };
+  using Spec = v1::JobSpec;
+  set("--stuck-after", flags.stuck_after, &Spec::mutable_stuck_after);
+  set("--stall-after", flags.stall_after, &Spec::mutable_stall_after);
+  set("--timeout", flags.timeout, &Spec::mutable_timeout);
+  set("--retry-backoff", flags.retry_backoff, &Spec::mutable_retry_backoff);
+  set("--delay", flags.delay, &Spec::mutable_delay);
+  set("--repeat-after", flags.repeat_after, &Spec::mutable_repeat_after);
+  if (!flags.run_at || !status.ok()) return status;
+
+  if (flags.delay) {
+    return absl::InvalidArgumentError("give --delay or --run-at, not both");
+  }
+  if (!TimeUtil::FromString(*flags.run_at, spec.mutable_run_at())) {
+    return absl::InvalidArgumentError(
+        "--run-at takes a time such as 2030-01-31T18:00:00+01:00, not \"" +
+        *flags.run_at + "\"");
+  }
+  return status;
+}
+
+absl::Status ParseOnStuck(const std::vector<std::string>& actions,
+                          v1::JobSpec& spec) {
+  for (const std::string& action : actions) {
+    v1::JobSpec::StuckAction named = v1::JobSpec::STUCK_ACTION_UNSPECIFIED;
+    if (v1::JobSpec::StuckAction_Parse(absl::AsciiStrToUpper(action), &named)) {
+      if (spec.on_stuck() != v1::JobSpec::STUCK_ACTION_UNSPECIFIED &&
+          spec.on_stuck() != named) {
+        return absl::InvalidArgumentError(
+            "--on-stuck takes detach or kill, not both");
+      }
+      spec.set_on_stuck(named);
+    } else if (spec.has_on_stuck_task() && spec.on_stuck_task() != action) {
+      return absl::InvalidArgumentError("--on-stuck takes one task at most");
+    } else {
+      spec.set_on_stuck_task(action);
+    }
+  }
+  return CheckUtf8("--on-stuck", spec.on_stuck_task());
+}
+
+}  // namespace
+
+Caller Caller::OfThisProcess() {
+  std::error_code removed;
+  Caller caller{.cwd = std::filesystem::current_path(removed)};
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    caller.environment.emplace_back(*entry);
+  }
+  return caller;
+}
+
+absl::StatusOr<v1::JobSpec> ParseJobFlags(const JobFlags& flags,
+                                          const Caller& caller) {
+  v1::JobSpec spec;
+  absl::Status status = ParseCommandFlags(flags, caller, spec);
+  status.Update(ParseTimeFlags(flags, spec));
+  status.Update(ParseOnStuck(flags.on_stuck, spec));
+  status.Update(ParseLabels("--label", flags.labels, *spec.mutable_labels()));
+  status.Update(ParseLabels("--worker-label", flags.worker_labels,
+                            *spec.mutable_worker_labels()));
+  status.Update(CheckUtf8("--queue", flags.queue));
+  spec.set_queue(flags.queue);
+  for (const std::string& resource : flags.resources) {
+    status.Update(CheckUtf8("--resource", resource));
+    spec.add_resources(resource);
+  }
+  if (flags.priority) spec.set_priority(*flags.priority);
+  if (flags.max_attempts) spec.set_max_attempts(*flags.max_attempts);
+  if (flags.at_most_once) spec.set_at_most_once(true);
+  if (!status.ok()) return status;
+  return spec;
+}
+
+absl::Status Inherit(const JobFlags& flags, const Caller& caller,
+                     v1::JobSpec& defaults) {
+  if (flags.task) return absl::OkStatus();
+  if (caller.cwd.empty() && !flags.cwd.value_or("").starts_with('/')) {
+    return absl::InvalidArgumentError(
+        "the current folder no longer exists; name another with --cwd");
+  }
+  v1::Command& command = *defaults.mutable_command();
+  if (!flags.cwd) SetCwd(caller.cwd, command);
+  ResolveCwd(caller, command);
+  if (flags.clean_env) return absl::OkStatus();
+
+  Variables variables = ToVariables(caller.environment);
+  variables.erase("DROVER_TOKEN");
+  if (flags.cwd) variables.erase("PWD");
+  for (const std::string& entry : flags.env) {
+    variables.erase(entry.substr(0, entry.find('=')));
+  }
+  AddVariables(variables, command);
+  command.set_replace_env(true);
+  return absl::OkStatus();
+}
+
+void ResolveCwd(const Caller& caller, v1::Command& command) {
+  // With both, the command is malformed, and the server says so.
+  if (command.cwd().empty() == command.raw_cwd().empty()) return;
+  SetCwd(
+      std::filesystem::path(caller.cwd) / (command.cwd() + command.raw_cwd()),
+      command);
+}
+
+absl::Status CheckWords(const JobFlags& flags,
+                        const std::vector<std::string>& words) {
+  if (flags.task || !words.empty()) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      "nothing to run: give a command after --, or --task NAME");
+}
+
+std::vector<std::string> ShellCommand(std::string script,
+                                      std::vector<std::string> arguments) {
+  if (!arguments.empty()) arguments.insert(arguments.begin(), "sh");
+  arguments.insert(arguments.begin(), {"/bin/sh", "-c", std::move(script)});
+  return arguments;
+}
+
+v1::JobSpec MakeJob(const JobFlags& flags, std::vector<std::string> words) {
+  const bool utf8 = std::ranges::all_of(words, IsUtf8);
+  v1::JobSpec job;
+  google::protobuf::RepeatedPtrField<std::string>* field = nullptr;
+  if (flags.task) {
+    v1::Task& task = *job.mutable_task();
+    task.set_name(*flags.task);
+    field = utf8 ? task.mutable_args() : task.mutable_raw_args();
+  } else {
+    v1::Command& command = *job.mutable_command();
+    field = utf8 ? command.mutable_argv() : command.mutable_raw_argv();
+  }
+  for (std::string& word : words) field->Add(std::move(word));
+  return job;
+}
+
+absl::StatusOr<v1::JobSpec> ParseJobLine(const Line& line) {
+  if (!IsUtf8(line.text)) {
+    return LineError(line.number,
+                     "not UTF-8; put such bytes in a raw_ field, as base64");
+  }
+  v1::JobSpec job;
+  google::protobuf::util::JsonParseOptions options;
+  options.case_insensitive_enum_parsing = true;
+  const auto status =
+      google::protobuf::util::JsonStringToMessage(line.text, &job, options);
+  if (status.ok()) return job;
+  // Further lines only point at the place.
+  const std::string message(status.message());
+  return LineError(line.number, "not a JobSpec in JSON: " +
+                                    message.substr(0, message.find('\n')));
+}
+
+absl::Status BlameLine(const absl::Status& error,
+                       std::span<const int64_t> lines) {
+  const std::string message(error.message());
+  const std::string opening = "jobs[";
+  const size_t open = message.find(opening);
+  const size_t close = message.find(']', open);
+  if (close == message.npos) return error;
+  const size_t digits = open + opening.size();
+  size_t index = 0;
+  if (!absl::SimpleAtoi(message.substr(digits, close - digits), &index) ||
+      index >= lines.size()) {
+    return error;
+  }
+  const size_t rest = message.find_first_not_of(".: ", close + 1);
+  return {error.code(),
+          absl::StrCat("line ", lines[index], ": ",
+                       open == 0 && rest != message.npos ? message.substr(rest)
+                                                         : message)};
+}
+
+}  // namespace drover::cli

@@ -1,0 +1,53 @@
+// From a command line, or a line of JSON, to the API's JobSpec.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/cli/invocation.h"
+#include "client/cli/lines.h"
+#include "drover/v1/job.pb.h"
+
+namespace drover::cli {
+
+// Where, and with which variables, `drover` was started.
+struct Caller {
+  static Caller OfThisProcess();
+
+  // Empty if it has been removed.
+  std::string cwd;
+  // NAME=VALUE entries.
+  std::vector<std::string> environment;
+};
+
+// A batch's `defaults`, from the flags alone. `caller` is only for the values
+// of `--env NAME`.
+absl::StatusOr<v1::JobSpec> ParseJobFlags(const JobFlags& flags,
+                                          const Caller& caller);
+
+// For a server on this machine: makes commands run in the caller's folder and,
+// without --clean-env, with the caller's environment less DROVER_TOKEN.
+absl::Status Inherit(const JobFlags& flags, const Caller& caller,
+                     v1::JobSpec& defaults);
+// Makes a relative folder absolute.
+void ResolveCwd(const Caller& caller, v1::Command& command);
+
+// Refuses a command line that names no work.
+absl::Status CheckWords(const JobFlags& flags,
+                        const std::vector<std::string>& words);
+// Runs `script` with `arguments` as $1, $2 and so on.
+std::vector<std::string> ShellCommand(std::string script,
+                                      std::vector<std::string> arguments = {});
+// The job that runs `words`: the task's args, or else a command's argv.
+v1::JobSpec MakeJob(const JobFlags& flags, std::vector<std::string> words);
+
+absl::StatusOr<v1::JobSpec> ParseJobLine(const Line& line);
+
+// Rewrites the server's "jobs[N]" in `error` as the line that the job came
+// from. `lines` has the number of each job's line.
+absl::Status BlameLine(const absl::Status& error,
+                       std::span<const int64_t> lines);
+
+}  // namespace drover::cli

@@ -1,0 +1,387 @@
+// The `drover` program: its grammar and its help.
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <algorithm>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "client/cli/commands.h"
+
+namespace drover::cli {
+namespace {
+
+// Binds one subcommand's options to fields. Each takes its value as it stands:
+// CLI11's own conversions would read 010 as octal and [a,b] as a list.
+class Options {
+ public:
+  explicit Options(CLI::App& app, std::string group = "Options")
+      : app_(app), group_(std::move(group)) {}
+
+  Options Group(std::string group) const {
+    return Options(app_, std::move(group));
+  }
+
+  CLI::Option* Flag(const char* name, bool& field, const char* help) const {
+    return app_.add_flag_callback(
+                   name, [&field] { field = true; }, help)
+        ->disable_flag_override()
+        ->group(group_);
+  }
+
+  // `field` is a string or an optional one.
+  template <typename Field>
+  CLI::Option* Text(const char* name, const char* type, Field& field,
+                    const char* help) const {
+    return Add(name, type, help,
+               [&field](const std::string& text) { field = text; });
+  }
+
+  CLI::Option* Repeated(const char* name, const char* type,
+                        std::vector<std::string>& field,
+                        const char* help) const {
+    return Add(name, type, help,
+               [&field](const std::string& text) { field.push_back(text); })
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  }
+
+  template <typename Integer, typename Field>
+  void Number(const char* name, Field& field, Integer least, Integer most,
+              const char* help) const {
+    Add(name, "N", help, [=, &field](const std::string& text) {
+      Integer value = 0;
+      if (!absl::SimpleAtoi(text, &value) || value < least || value > most) {
+        throw CLI::ValidationError(absl::StrCat(name, " takes a number from ",
+                                                least, " to ", most, ", not \"",
+                                                text, "\""));
+      }
+      field = value;
+    });
+  }
+
+  CLI::Option* Ids(std::vector<std::string>& field) const {
+    return Repeated("ID", "", field, "Jobs' ids; - reads them from stdin")
+        ->expected(1, -1)
+        ->allow_extra_args();
+  }
+
+  void Id(std::vector<std::string>& field) const {
+    Add("ID", "", "A job's id", [&field](const std::string& text) {
+      field = {text};
+    })->required();
+  }
+
+ private:
+  CLI::Option* Add(const char* name, const char* type, const char* help,
+                   const std::function<void(const std::string&)>& take) const {
+    const CLI::callback_t take_all = [take](const CLI::results_t& values) {
+      for (const std::string& value : values) take(value);
+      return true;
+    };
+    return app_.add_option(name, take_all, help)
+        ->type_name(type)
+        ->group(group_);
+  }
+
+  CLI::App& app_;
+  std::string group_;
+};
+
+constexpr int32_t kMost = std::numeric_limits<int32_t>::max();
+
+void AddGlobalOptions(const Options& options, Invocation& to) {
+  options.Text(
+      "--server", "ADDR", to.server,
+      "unix:PATH or HOST:PORT [$DROVER_SERVER, else the local socket]");
+  options.Text("--token-file", "FILE", to.token_file,
+               "The token for a TCP server [$DROVER_TOKEN]");
+  options.Flag("--json", to.json, "Print the API's messages as JSON Lines");
+}
+
+void AddJobOptions(const Options& options, JobFlags& to) {
+  const Options what = options.Group("What to run");
+  what.Text("--task", "NAME", to.task,
+            "A named task; the words after -- are its args");
+  what.Flag("--shell", to.shell, "Run the words as a script, with /bin/sh");
+  what.Repeated("--env", "K[=V]", to.env, "Set a variable, or pass yours on");
+  what.Flag("--clean-env", to.clean_env, "Send no variables but --env");
+  what.Text("--cwd", "DIR", to.cwd, "The working folder");
+
+  const Options hangs = options.Group("If it hangs (D is like 500ms or 1h30m)");
+  hangs.Text("--stall-after", "D", to.stall_after,
+             "STUCK after D without progress [5m; 0 is off]");
+  hangs.Text("--stuck-after", "D", to.stuck_after, "STUCK after running for D");
+  hangs.Repeated("--on-stuck", "ACTION", to.on_stuck,
+                 "detach [default], kill, or a task to run; repeatable");
+  hangs.Text("--timeout", "D", to.timeout, "Stop an attempt after D");
+  hangs.Repeated("--resource", "NAME", to.resources,
+                 "What it depends on, such as nfs:/mnt/scans");
+
+  const Options when = options.Group("When and where");
+  when.Text("--queue", "Q", to.queue, "The queue [default]");
+  when.Number("--priority", to.priority, -kMost - 1, kMost,
+              "Higher runs first within the queue [0]");
+  when.Text("--delay", "D", to.delay, "Wait for D before the first run");
+  when.Text("--run-at", "TIME", to.run_at,
+            "Wait until TIME, such as 2030-01-31T18:00:00Z");
+  when.Text("--repeat-after", "D", to.repeat_after,
+            "Run again D after each run, until cancelled");
+  when.Number("--max-attempts", to.max_attempts, 1, kMost,
+              "How often it may fail [1]");
+  when.Text("--retry-backoff", "D", to.retry_backoff,
+            "The first pause between attempts; it doubles [1s]");
+  when.Flag("--at-most-once", to.at_most_once,
+            "Never run twice, even after a crash");
+  when.Repeated("--worker-label", "K=V", to.worker_labels,
+                "Run only on a worker with this label");
+  when.Repeated("--label", "K=V", to.labels, "A label to find it by");
+}
+
+void AddFilterOptions(const Options& options, FilterFlags& to) {
+  const Options filter = options.Group("Filter");
+  filter.Repeated("--state", "S", to.states,
+                  "accepted, started, stuck, completed, failed, cancelled");
+  filter.Text("--queue", "Q", to.queue, "Only this queue");
+  filter.Repeated("--label", "K=V", to.labels, "Only with this label");
+}
+
+class Grammar {
+ public:
+  Grammar();
+
+  int Run(std::vector<std::string> arguments, Console& console);
+
+ private:
+  enum class Words { kRefused, kTaken };
+
+  Options Add(const char* name, Command& command, const char* summary,
+              const char* footer, Words words = Words::kRefused);
+  void AddSubmitting();
+  void AddInspecting();
+  void AddOperating();
+
+  CLI::App app_{"Runs jobs that can hang, and says which is stuck and why.",
+                "drover"};
+  Invocation to_;
+  Command* command_ = nullptr;
+  Words words_ = Words::kRefused;
+};
+
+Grammar::Grammar() {
+  app_.set_version_flag("--version", "drover " DROVER_VERSION);
+  app_.require_subcommand(0, 1);
+  app_.get_formatter()->column_width(26);
+  AddGlobalOptions(Options(app_), to_);
+  AddSubmitting();
+  AddInspecting();
+  AddOperating();
+  app_.footer(R"(Start a server with `droverd`, then:
+  drover run -- echo hello
+  ls *.tif | drover map --stall-after 30s -- tesseract {} {} pdf
+  drover why 42
+
+`drover SUBCOMMAND --help` has the options and more examples.)");
+}
+
+Options Grammar::Add(const char* name, Command& command, const char* summary,
+                     const char* footer, Words words) {
+  CLI::App& app = *app_.add_subcommand(name, summary)->footer(footer);
+  app.preparse_callback([this, &command, words](size_t /*arguments*/) {
+    command_ = &command;
+    words_ = words;
+  });
+  AddGlobalOptions(Options(app), to_);
+  return Options(app);
+}
+
+void Grammar::AddSubmitting() {
+  const Options submit =
+      Add("submit", Submit, "Schedule a job, and print its id", R"(Examples:
+  drover submit --stall-after 30s -- convert /mnt/scans/a.tif a.png
+  drover submit --task sleep -- 2s
+  echo '{"command":{"argv":["echo","hi"]}}' | drover submit --file -)",
+          Words::kTaken);
+  submit.Text("--file", "FILE", to_.file,
+              "A JobSpec as JSON on each line; - is stdin");
+  AddJobOptions(submit, to_.job);
+
+  const Options run = Add(
+      "run", cli::Run, "Run a job, show its output, exit with its status",
+      R"(Ctrl-C cancels the job. Exits with the command's status: 128 + a signal,
+127 if it cannot start, 124 after --timeout.
+
+Examples:
+  drover run -- make -j4
+  drover run --timeout 10m --shell -- 'pg_dump app | gzip > app.sql.gz')",
+      Words::kTaken);
+  AddJobOptions(run, to_.job);
+
+  const Options map = Add(
+      "map", Map, "Run a job for each line of standard input",
+      R"({} stands for the line, which is otherwise the last argument. Ctrl-C cancels
+the jobs. Exits 0 if all completed, and 1 if not.
+
+Examples:
+  ls *.log | drover map -- gzip
+  ls *.txt | drover map --shell -- 'sort {} > {}.sorted'
+  drover map --detach -- ping -c1 {} < hosts | drover wait -)",
+      Words::kTaken);
+  map.Flag("--return-on-stuck", to_.return_on_stuck,
+           "Exit 3 when a job is stuck, and leave the jobs")
+      ->excludes(map.Flag("--detach", to_.detach, "Print the ids and return"));
+  AddJobOptions(map, to_.job);
+
+  const Options wait =
+      Add("wait", Wait, "Wait for jobs to finish",
+          R"(Exits 0 if all completed, and 1 if one failed or was cancelled.
+
+Examples:
+  drover wait 41 42 43
+  drover wait --any --timeout 5m - < ids)");
+  wait.Ids(to_.ids)->required();
+  wait.Flag("--any", to_.any, "Return when the first has finished");
+  wait.Text("--timeout", "D", to_.timeout, "Exit 124 after D, such as 90s");
+  wait.Flag("--return-on-stuck", to_.return_on_stuck,
+            "Exit 3 when a job is stuck");
+}
+
+void Grammar::AddInspecting() {
+  Add("show", Show, "Describe jobs",
+      "Example:\n  drover show 42 --json | jq .state")
+      .Ids(to_.ids)
+      ->required();
+
+  const Options list = Add("list", List, "List jobs", R"(Examples:
+  drover list --state stuck,failed
+  drover list --newest-first --limit 20)");
+  list.Number("--limit", to_.limit, 1, kMost, "Stop after N jobs");
+  list.Flag("--newest-first", to_.newest_first, "List by falling id");
+  AddFilterOptions(list, to_.filter);
+
+  const Options logs = Add("logs", Logs, "Print what a job wrote",
+                           "Example:\n  drover logs -f 42");
+  logs.Id(to_.ids);
+  logs.Flag("-f,--follow", to_.follow, "Go on until the job has finished");
+  logs.Number("--attempt", to_.attempt, 1, kMost, "Which attempt [the latest]");
+
+  const Options watch =
+      Add("watch", Watch, "Print changes of state as they happen",
+          R"(With ids, begins with their past and ends when they have finished.
+
+Examples:
+  drover watch 42
+  drover watch --state stuck --json)");
+  watch.Ids(to_.ids);
+  watch.Text("--cursor", "CURSOR", to_.cursor,
+             "Go on after the event with this cursor");
+  AddFilterOptions(watch, to_.filter);
+
+  Add("why", Why, "Say what a job hangs on, or waits for",
+      "Example:\n  drover why 42")
+      .Id(to_.ids);
+  Add("top", Top, "Show stuck jobs, quarantines, queues and slots, live",
+      "q quits. When not on a terminal, it prints one snapshot.");
+  Add("workers", Workers, "Show what every slot is doing",
+      "Example:\n  drover workers --json | jq .limbo");
+  Add("resources", Resources, "List resources and their quarantines",
+      "Jobs name resources with --resource.");
+}
+
+void Grammar::AddOperating() {
+  for (const Options& options :
+       {Add("cancel", Cancel, "Cancel jobs, by id or by filter", R"(Examples:
+  drover cancel 41 42
+  drover cancel --queue ocr --state accepted)"),
+        Add("reschedule", Reschedule, "Run finished or stuck jobs again",
+            R"(Examples:
+  drover reschedule 42
+  drover reschedule --state failed --label batch=7)")}) {
+    options.Ids(to_.ids);
+    AddFilterOptions(options, to_.filter);
+    options.Group("Filter").Flag("--all", to_.all, "Every job");
+  }
+
+  Add("release", Release, "Lift a resource's quarantine",
+      "Example:\n  drover release nfs:/mnt/scans")
+      .Text("NAME", "", to_.resource, "The resource")
+      ->required();
+
+  const Options bench =
+      Add("bench", Bench, "Measure the server with jobs that do nothing",
+          R"(The jobs are real, and stay in the server's store.
+
+Examples:
+  drover bench
+  drover bench --jobs 2000 --batch 1 --in-flight 1)");
+  BenchFlags& to = to_.bench;
+  bench.Number("--jobs", to.jobs, 1, 100'000'000, "How many in all [200000]");
+  bench.Number("--batch", to.batch, 1, 10'000, "Jobs in a call [1000]");
+  bench.Number("--in-flight", to.in_flight, 1, 1'024, "Batches at a time [4]");
+  bench.Number("--payload-bytes", to.payload_bytes, 0, 1'000'000,
+               "Of each job [100]");
+}
+
+int Grammar::Run(std::vector<std::string> arguments, Console& console) {
+  if (const auto dashes = std::ranges::find(arguments, "--");
+      dashes != arguments.end()) {
+    to_.words.assign(dashes + 1, arguments.end());
+    arguments.erase(dashes, arguments.end());
+  }
+  const auto misuse = [&](const std::string& message) {
+    const auto chosen = app_.get_subcommands();
+    console.Say(message);
+    console.Say(absl::StrCat("see `drover ",
+                             chosen.empty() ? "" : chosen[0]->get_name() + " ",
+                             "--help`"));
+    return kExitMisuse;
+  };
+  try {
+    std::ranges::reverse(arguments);
+    app_.parse(arguments);
+  } catch (const CLI::Success& help) {
+    return app_.exit(help);
+  } catch (const CLI::ExtrasError&) {
+    const std::string extra = app_.remaining(/*recurse=*/true).front();
+    if (extra.starts_with('-')) return misuse("unknown option " + extra);
+    if (command_ == nullptr) return misuse("unknown subcommand " + extra);
+    return misuse(
+        "unexpected argument " + extra +
+        (words_ == Words::kTaken ? "; put -- before the command" : ""));
+  } catch (const CLI::ParseError& error) {
+    return misuse(error.what());
+  }
+  if (command_ == nullptr) {
+    console.Err(app_.help());
+    return kExitMisuse;
+  }
+  if (words_ == Words::kRefused && !to_.words.empty()) {
+    return misuse("only submit, run and map take words after --");
+  }
+  return Execute(*command_, to_, console);
+}
+
+// Keeps a socket from taking the place of a closed standard stream. Using the
+// stream still fails, as it would have.
+void ReserveStandardStreams() {
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(fd, F_GETFD) < 0) {
+      open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace drover::cli
+
+int main(int argc, char** argv) {
+  drover::cli::ReserveStandardStreams();
+  drover::cli::Console console;
+  return drover::cli::Grammar().Run({argv + 1, argv + argc}, console);
+}

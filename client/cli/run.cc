@@ -1,0 +1,117 @@
+// drover run
+
+#include <thread>
+
+#include "absl/strings/str_cat.h"
+#include "client/cli/attached.h"
+#include "client/cli/commands.h"
+#include "client/cli/describe.h"
+#include "client/cli/submission.h"
+
+namespace drover::cli {
+namespace {
+
+int ExitStatus(const v1::Event& last) {
+  if (last.state() == v1::Job::COMPLETED) return kExitSuccess;
+  const v1::Failure::Reason reason = last.failure().reason();
+  if (reason == v1::Failure::TIMED_OUT) return kExitTimeout;
+  if (reason == v1::Failure::SPAWN_ERROR) return kExitCannotStart;
+  const v1::Result& result = last.result();
+  if (result.signal() != 0) return kExitSignal + result.signal();
+  return result.exit_code() != 0 ? result.exit_code() : kExitFailure;
+}
+
+void ReportWhileRunning(const v1::Event& event, v1::Job::State before,
+                        Console& console) {
+  const client::JobId id = event.job_id();
+  if (event.state() == v1::Job::STUCK) {
+    console.Say(DescribeTrouble(id, event.state(), {}, event.diagnosis()));
+  } else if (event.state() == v1::Job::STARTED && before == v1::Job::STUCK) {
+    console.Say(absl::StrCat("job ", id, " is moving again"));
+  } else if (event.state() == v1::Job::ACCEPTED && event.has_failure()) {
+    console.Say(absl::StrCat(
+        "job ", id, " will run again: ", DescribeFailure(event.failure())));
+  }
+}
+
+// Copies the job's output until it has finished, and gives its last event.
+absl::StatusOr<v1::Event> Follow(const client::Client& client, client::JobId id,
+                                 OutputCopy& output, OwnedJobs& owned,
+                                 Console& console) {
+  v1::Event last;
+  absl::Status read;
+  std::stop_source stop_watching;
+  std::jthread reader;
+  const auto hear = [&](const v1::Event& event) {
+    // Naming the attempt keeps a quick retry from hiding the first one's
+    // output.
+    if (event.attempt() > 0 && !reader.joinable()) {
+      reader = std::jthread(
+          [&, attempt = event.attempt()](const std::stop_token& stop) {
+            read = output.Read(client, attempt, /*follow=*/true, stop);
+            if (!console.write_status().ok()) stop_watching.request_stop();
+          });
+    }
+    if (!owned.cancelled()) ReportWhileRunning(event, last.state(), console);
+    last = event;
+  };
+
+  v1::WatchRequest request;
+  request.add_job_ids(id);
+  request.set_include_results(true);
+  absl::Status watched = client.Watch(
+      request,
+      [&](const v1::WatchResponse& response) {
+        for (const v1::Event& event : response.events()) hear(event);
+        return true;
+      },
+      stop_watching.get_token());
+  if (!watched.ok()) return watched;
+  if (reader.joinable()) reader.join();
+  if (!read.ok()) {
+    return absl::DataLossError(
+        absl::StrCat("the output is incomplete: ", read.message()));
+  }
+  return last;
+}
+
+}  // namespace
+
+absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
+  const auto submission =
+      Submission::Begin(invocation, console, Patience::kEndless);
+  if (!submission.ok()) return submission.status();
+  const client::Client& client = submission->client;
+
+  OwnedJobs owned(client, console);
+  client::Scheduled<client::JobId> scheduled;
+  owned.Adopt([&] {
+    scheduled = client.Schedule(submission->RequestFor(invocation));
+    return scheduled.accepted;
+  });
+  if (!scheduled.status.ok()) return scheduled.status;
+  if (owned.cancelled()) return kExitFailure;
+  const client::JobId id = scheduled.accepted.front();
+
+  OutputCopy output(id, console, invocation.json);
+  const auto last = Follow(client, id, output, owned, console);
+  if (!console.write_status().ok()) owned.CancelAll();
+  if (owned.cancelled()) return kExitFailure;
+  if (!last.ok()) return last.status();
+
+  const bool whole = output.Finish(*last);
+  // An exit code speaks for itself, as it would without Drover.
+  if (last->state() != v1::Job::COMPLETED &&
+      last->failure().reason() != v1::Failure::EXIT_CODE) {
+    console.Say(DescribeTrouble(id, last->state(), last->failure(), {}));
+  }
+  if (invocation.json) {
+    const auto job = client.GetJob(id);
+    if (!job.ok()) return job.status();
+    console.Out(JsonLine(*job));
+  }
+  const int status = ExitStatus(*last);
+  return status == kExitSuccess && !whole ? kExitFailure : status;
+}
+
+}  // namespace drover::cli

@@ -1,0 +1,102 @@
+#include "client/cli/submission.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "client/cli/commands.h"
+#include "client/cli/describe.h"
+
+namespace drover::cli {
+
+absl::StatusOr<Submission> Submission::Begin(const Invocation& invocation,
+                                             Console& console,
+                                             Patience patience) {
+  const JobFlags& flags = invocation.job;
+  if (!invocation.file) {
+    absl::Status status = CheckWords(flags, invocation.words);
+    if (!status.ok()) return status;
+  } else if (flags.task || flags.shell || !invocation.words.empty()) {
+    return absl::InvalidArgumentError(
+        "--file names the work, so it takes no command, --task or --shell");
+  }
+  Caller caller = Caller::OfThisProcess();
+  auto defaults = ParseJobFlags(flags, caller);
+  if (!defaults.ok()) return defaults.status();
+  auto client = Connect(invocation, console, patience);
+  if (!client.ok()) return client.status();
+  if (client->is_local()) {
+    absl::Status status = Inherit(flags, caller, *defaults);
+    if (!status.ok()) return status;
+  }
+  return Submission{*std::move(client), std::move(caller),
+                    *std::move(defaults)};
+}
+
+v1::ScheduleRequest Submission::NewRequest() const {
+  v1::ScheduleRequest request;
+  *request.mutable_defaults() = defaults;
+  return request;
+}
+
+v1::ScheduleRequest Submission::RequestFor(const Invocation& invocation) const {
+  v1::ScheduleRequest request = NewRequest();
+  *request.add_jobs() = MakeJob(
+      invocation.job, invocation.job.shell
+                          ? ShellCommand(absl::StrJoin(invocation.words, " "))
+                          : invocation.words);
+  return request;
+}
+
+absl::Status PrintAccepted(const client::Client& client,
+                           std::span<const client::JobId> ids, bool json,
+                           Console& console) {
+  if (json) {
+    return client.BatchGetJobs(
+        ids, [&](const v1::Job& job) { return console.Out(JsonLine(job)); });
+  }
+  std::string text;
+  for (const client::JobId id : ids) absl::StrAppend(&text, id, "\n");
+  console.Out(text);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<int> Submit(const Invocation& invocation, Console& console) {
+  const auto submission =
+      Submission::Begin(invocation, console, Patience::kBrief);
+  if (!submission.ok()) return submission.status();
+  const client::Client& client = submission->client;
+
+  v1::ScheduleRequest request = invocation.file
+                                    ? submission->NewRequest()
+                                    : submission->RequestFor(invocation);
+  std::vector<int64_t> lines;
+  if (invocation.file) {
+    // Read whole, so that a mistake in any line's JSON submits nothing.
+    absl::Status status = ForEachLine(*invocation.file, [&](const Line& line) {
+      auto job = ParseJobLine(line);
+      if (!job.ok()) return job.status();
+      if (client.is_local() && job->has_command()) {
+        ResolveCwd(submission->caller, *job->mutable_command());
+      }
+      *request.add_jobs() = *std::move(job);
+      lines.push_back(line.number);
+      return absl::OkStatus();
+    });
+    if (!status.ok()) return status;
+  }
+
+  const auto [status, ids] = client.Schedule(request);
+  absl::Status printed = PrintAccepted(client, ids, invocation.json, console);
+  if (!status.ok()) {
+    if (!ids.empty()) {
+      console.Say(absl::StrCat("only the ", ids.size(), " jobs before line ",
+                               lines[ids.size()], " were accepted"));
+    }
+    return BlameLine(status, std::span(lines).subspan(ids.size()));
+  }
+  if (!printed.ok()) return printed;
+  return kExitSuccess;
+}
+
+}  // namespace drover::cli

@@ -1,0 +1,31 @@
+// The first steps of `submit`, `run` and `map`.
+#pragma once
+
+#include <span>
+
+#include "client/cli/connect.h"
+#include "client/cli/job_spec.h"
+
+namespace drover::cli {
+
+struct Submission {
+  // Checks the job options, and then connects.
+  static absl::StatusOr<Submission> Begin(const Invocation& invocation,
+                                          Console& console, Patience patience);
+
+  // A request without jobs.
+  v1::ScheduleRequest NewRequest() const;
+  // A request for the one job that the words after "--" make.
+  v1::ScheduleRequest RequestFor(const Invocation& invocation) const;
+
+  client::Client client;
+  Caller caller;
+  v1::JobSpec defaults;
+};
+
+// Prints an id, or with `json` a job, a line.
+absl::Status PrintAccepted(const client::Client& client,
+                           std::span<const client::JobId> ids, bool json,
+                           Console& console);
+
+}  // namespace drover::cli

@@ -1,0 +1,26 @@
+// What `drover top` shows.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "drover/v1/work_manager.pb.h"
+
+namespace drover::cli {
+
+struct Snapshot {
+  v1::ListWorkersResponse workers;
+  v1::ListQueuesResponse queues;
+  v1::ListResourcesResponse resources;
+  // Some or all of the STUCK jobs, for their diagnoses.
+  std::vector<v1::Job> stuck;
+};
+
+// At most `rows` printable lines of at most `columns`; either may be npos.
+// Totals, stuck jobs, quarantines, queues and workers, in that order. When rows
+// are short these share them, and each says how many lines it has left out.
+std::vector<std::string> RenderTop(const Snapshot& snapshot, size_t columns,
+                                   size_t rows);
+
+}  // namespace drover::cli

@@ -1,0 +1,99 @@
+#include "client/cli/values.h"
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "absl/time/time.h"
+#include "client/cli/lines.h"
+#include "client/cli/text.h"
+
+namespace drover::cli {
+namespace {
+
+absl::Status Expected(const std::string& flag, const std::string& what,
+                      absl::string_view text) {
+  return absl::InvalidArgumentError(
+      absl::StrFormat("%s takes %s, not \"%s\"", flag, what, text));
+}
+
+}  // namespace
+
+absl::StatusOr<std::chrono::nanoseconds> ParseDuration(
+    const std::string& flag, const std::string& text) {
+  absl::Duration duration;
+  if (!absl::ParseDuration(text, &duration) ||
+      duration < absl::ZeroDuration()) {
+    return Expected(flag, "a duration such as 500ms, 90s or 1h30m", text);
+  }
+  if (duration > absl::Hours(24) * 365 * 100) {
+    return Expected(flag, "at most 100 years", text);
+  }
+  return absl::ToChronoNanoseconds(duration);
+}
+
+absl::Status CheckUtf8(const std::string& flag, const std::string& text) {
+  return IsUtf8(text) ? absl::OkStatus() : Expected(flag, "UTF-8 text", text);
+}
+
+absl::Status ParseLabels(const std::string& flag,
+                         const std::vector<std::string>& entries,
+                         Labels& labels) {
+  for (const std::string& entry : entries) {
+    if (auto status = CheckUtf8(flag, entry); !status.ok()) return status;
+    const size_t equals = entry.find('=');
+    if (equals == 0 || equals == entry.npos) {
+      return Expected(flag, "KEY=VALUE", entry);
+    }
+    labels[entry.substr(0, equals)] = entry.substr(equals + 1);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::JobFilter> ParseFilter(const FilterFlags& flags) {
+  v1::JobFilter filter;
+  for (const std::string& list : flags.states) {
+    for (const absl::string_view name : absl::StrSplit(list, ',')) {
+      v1::Job::State state = v1::Job::STATE_UNSPECIFIED;
+      if (!v1::Job::State_Parse(absl::AsciiStrToUpper(name), &state) ||
+          state == v1::Job::STATE_UNSPECIFIED) {
+        return Expected(
+            "--state",
+            "accepted, started, stuck, completed, failed or cancelled", name);
+      }
+      filter.add_states(state);
+    }
+  }
+  filter.set_queue(flags.queue);
+  absl::Status status = CheckUtf8("--queue", flags.queue);
+  status.Update(ParseLabels("--label", flags.labels, *filter.mutable_labels()));
+  if (!status.ok()) return status;
+  return filter;
+}
+
+absl::StatusOr<client::JobId> ParseId(const std::string& text) {
+  client::JobId id = 0;
+  if (absl::SimpleAtoi(text, &id) && id > 0) return id;
+  return absl::InvalidArgumentError("\"" + text + "\" is not a job's id");
+}
+
+absl::StatusOr<std::vector<client::JobId>> ParseIds(
+    const std::vector<std::string>& texts) {
+  std::vector<client::JobId> ids;
+  const auto add = [&ids](const std::string& text) {
+    const absl::StatusOr<client::JobId> id = ParseId(text);
+    if (id.ok()) ids.push_back(*id);
+    return id.status();
+  };
+  const auto add_line = [&add](const Line& line) {
+    const absl::Status status = add(line.text);
+    return status.ok() ? status : LineError(line.number, status.message());
+  };
+  for (const std::string& text : texts) {
+    absl::Status status = text == "-" ? ForEachLine("-", add_line) : add(text);
+    if (!status.ok()) return status;
+  }
+  return ids;
+}
+
+}  // namespace drover::cli

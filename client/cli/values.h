@@ -1,0 +1,36 @@
+// Reading the values of flags and arguments. Every error is INVALID_ARGUMENT
+// and names the flag.
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/cli/invocation.h"
+#include "drover/client.h"
+
+namespace drover::cli {
+
+using Labels = google::protobuf::Map<std::string, std::string>;
+
+// "500ms", "1h30m" or "0", up to a century.
+absl::StatusOr<std::chrono::nanoseconds> ParseDuration(const std::string& flag,
+                                                       const std::string& text);
+
+// Protobuf strings must be UTF-8.
+absl::Status CheckUtf8(const std::string& flag, const std::string& text);
+
+// Adds KEY=VALUE entries.
+absl::Status ParseLabels(const std::string& flag,
+                         const std::vector<std::string>& entries,
+                         Labels& labels);
+
+absl::StatusOr<v1::JobFilter> ParseFilter(const FilterFlags& flags);
+
+absl::StatusOr<client::JobId> ParseId(const std::string& text);
+// "-" stands for the ids on standard input, one a line.
+absl::StatusOr<std::vector<client::JobId>> ParseIds(
+    const std::vector<std::string>& texts);
+
+}  // namespace drover::cli

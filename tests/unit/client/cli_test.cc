@@ -1,0 +1,370 @@
+// The parts of the CLI and the library that need no server.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <array>
+#include <cstdio>
+#include <numeric>
+#include <random>
+
+#include "absl/strings/str_replace.h"
+#include "client/address.h"
+#include "client/cli/describe.h"
+#include "client/cli/item_template.h"
+#include "client/cli/job_spec.h"
+#include "client/cli/lines.h"
+#include "client/cli/tally.h"
+#include "client/cli/text.h"
+#include "client/cli/top_view.h"
+#include "client/cli/values.h"
+#include "client/parts.h"
+
+namespace drover::cli {
+namespace {
+
+using client::Address;
+using std::chrono::seconds;
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::Not;
+using testing::Pair;
+using testing::StartsWith;
+using testing::UnorderedElementsAre;
+
+std::string Message(const absl::Status& status) {
+  return std::string(status.message());
+}
+
+std::string RandomBytes(std::mt19937& random, std::string_view alphabet) {
+  std::string bytes(random() % 24, ' ');
+  for (char& c : bytes) c = alphabet[random() % alphabet.size()];
+  return bytes;
+}
+
+TEST(Address, KnowsWhatIsOnThisMachine) {
+  for (const char* text : {"localhost:1", "LOCALHOST.:1", "127.8.0.1:1",
+                           "[::1]:1", "[::ffff:127.0.0.1]:1", "0.0.0.0:1"}) {
+    EXPECT_EQ(Address::Parse(text)->kind, Address::Kind::kLoopback) << text;
+  }
+  for (const char* text : {"127.example:1", "192.0.2.1:1", "[2001:db8::1]:1"}) {
+    EXPECT_EQ(Address::Parse(text)->kind, Address::Kind::kRemote) << text;
+  }
+}
+
+TEST(Address, SocketPathIsNotReadAsAUri) {
+  EXPECT_EQ(Address::Parse("unix:///a b/%41?#")->target,
+            "unix:/a%20b/%2541%3F%23");
+  EXPECT_EQ(Address::Parse("unix:d/s.sock")->target, "unix:d/s.sock");
+}
+
+TEST(Address, MalformedOnesAreRefused) {
+  for (const char* text : {"unix:", "host", "/a/drover.sock", ":80", "host:0",
+                           "host:65536", "http://host:80", "::1:80"}) {
+    EXPECT_TRUE(absl::IsInvalidArgument(Address::Parse(text).status())) << text;
+  }
+  EXPECT_THAT(Message(Address::Parse("unix:" + std::string(108, 'a')).status()),
+              HasSubstr("at most 107 bytes"));
+}
+
+TEST(Parts, ScheduleIsCutByCountAndByBytes) {
+  v1::ScheduleRequest request;
+  for (int i = 0; i < 10'001; ++i) request.add_jobs();
+  EXPECT_EQ(client::EndOfPart(request, 0), 10'000);
+  EXPECT_EQ(client::EndOfPart(request, 10'000), 10'001);
+
+  const auto weigh = [](v1::JobSpec* job, size_t mebibytes) {
+    job->mutable_task()->mutable_payload()->resize(mebibytes << 20);
+  };
+  weigh(request.mutable_jobs(1), 15);
+  weigh(request.mutable_jobs(2), 15);
+  weigh(request.mutable_jobs(3), 33);
+  EXPECT_EQ(client::EndOfPart(request, 0), 3);
+  EXPECT_EQ(client::EndOfPart(request, 3), 4);
+  weigh(request.mutable_defaults(), 2);
+  EXPECT_EQ(client::EndOfPart(request, 0), 2);
+}
+
+TEST(Parts, IdsAreCutAtTheLimit) {
+  std::vector<client::JobId> ids(200'001);
+  std::iota(ids.begin(), ids.end(), 1);
+  const auto parts = client::SplitIds(ids);
+  ASSERT_EQ(parts.size(), 3);
+  EXPECT_EQ(parts[1].front(), 100'001);
+  EXPECT_EQ(parts[2].size(), 1);
+  EXPECT_THAT(client::DistinctIds(std::vector<client::JobId>{3, 1, 3}),
+              ElementsAre(1, 3));
+}
+
+TEST(Text, NothingThatSteersATerminalGetsThrough) {
+  EXPECT_EQ(Printable("é\x1b[2J\n\xff\xc2\x9b"),
+            "é\\x1b[2J\\x0a\\xff\\xc2\\x9b");
+  EXPECT_EQ(Printable(std::string{'\xe2', '\x80', '\xae'}), "\\xe2\\x80\\xae");
+  EXPECT_EQ(ShellWord("a.txt"), "a.txt");
+  EXPECT_EQ(ShellWord(""), "''");
+  EXPECT_EQ(ShellWord("it's"), "'it'\\''s'");
+  EXPECT_EQ(ShellWord("\\'\n"), "$'\\\\\\'\\x0a'");
+}
+
+TEST(Text, WidthIsCountedInColumns) {
+  EXPECT_EQ(Clip("日本語です", 10), "日本語です");
+  EXPECT_EQ(Clip("日本語です", 8), "日本...");
+  EXPECT_THAT(Wrap("one two 日本語です", 7),
+              ElementsAre("one two", "日本語", "です"));
+  EXPECT_THAT(Tabulate({{"日本", "a"}, {"x", "\t"}}),
+              ElementsAre("日本  a", "x     \\x09"));
+}
+
+TEST(Lines, WindowsListEqualsACleanOneHoweverItArrives) {
+  const std::string input = "\xef\xbb\xbfone\r\n\r\n two \r\n \t\n\xff";
+  for (size_t step = 1; step <= input.size(); ++step) {
+    LineSplitter splitter;
+    std::vector<Line> lines;
+    for (size_t i = 0; i < input.size(); i += step) {
+      ASSERT_TRUE(splitter.Feed(input.substr(i, step), lines).ok());
+    }
+    ASSERT_TRUE(splitter.Finish(lines).ok());
+    EXPECT_THAT(lines,
+                ElementsAre(Line{1, "one"}, Line{3, " two "}, Line{5, "\xff"}));
+  }
+}
+
+TEST(Lines, BadInputIsRefusedWithItsLine) {
+  const auto error = [](const std::string& input) {
+    std::vector<Line> lines;
+    return Message(LineSplitter().Feed(input, lines));
+  };
+  EXPECT_EQ(error({"a\n\nb\0\n", 6}), "line 3: contains a NUL byte");
+  EXPECT_THAT(error({"\xff\xfez\0\n", 5}), HasSubstr("UTF-16"));
+  EXPECT_THAT(error("a\n" + std::string(kMaxLineBytes + 1, 'x')),
+              StartsWith("line 2: longer than"));
+}
+
+TEST(ItemTemplate, ItemReplacesEachPlaceholderOrComesLast) {
+  EXPECT_THAT(ItemTemplate({"cp", "{}", "{}.{}"}, false).Expand({1, "a {}"}),
+              ElementsAre("cp", "a {}", "a {}.a {}"));
+  EXPECT_THAT(ItemTemplate({"gzip", ""}, false).Expand({1, "a"}),
+              ElementsAre("gzip", "", "a"));
+}
+
+std::string OutputOf(const std::vector<std::string>& argv) {
+  std::string command;
+  for (const std::string& word : argv) {
+    command += " '" + absl::StrReplaceAll(word, {{"'", "'\\''"}}) + "'";
+  }
+  FILE* pipe = popen(command.c_str(), "r");
+  std::array<char, 4096> buffer{};
+  const size_t size = fread(buffer.data(), 1, buffer.size(), pipe);
+  pclose(pipe);
+  return {buffer.data(), size};
+}
+
+TEST(ItemTemplate, ItemIsDataUnderAnyQuotingOfARealShell) {
+  std::mt19937 random(1);
+  for (const char* script :
+       {"printf '<%s>'", "printf '<%s>' {}", "printf %s \"<{}>\"",
+        "printf %s '<{}>'", "printf %s \\<{}\\>", "printf '<%s>' \"\"{}''",
+        "printf %s \"<$(printf %s {})>\"", "printf %s \"<`printf %s {}`>\"",
+        ": \"it's\" \\'; f() { printf '<%s>' {}; }; f other"}) {
+    const ItemTemplate command({script}, /*shell=*/true);
+    for (int i = 0; i < 10; ++i) {
+      const std::string item =
+          i == 0 ? "$(echo no)  *" : RandomBytes(random, "Q '\"`$()\\*{}\xff");
+      EXPECT_EQ(OutputOf(command.Expand({1, item})), "<" + item + ">")
+          << script;
+    }
+  }
+}
+
+Caller SomeCaller() {
+  return {.cwd = "/home/a",
+          .environment = {"A=1", "B=2", "DROVER_TOKEN=t", "RAW=\xff", "junk"}};
+}
+
+v1::Command InheritedCommand(const JobFlags& flags) {
+  v1::JobSpec spec = ParseJobFlags(flags, SomeCaller()).value();
+  EXPECT_TRUE(Inherit(flags, SomeCaller(), spec).ok());
+  return spec.command();
+}
+
+TEST(JobSpec, LocalCommandGetsTheCallersWorldButNotTheToken) {
+  const v1::Command command = InheritedCommand({.env = {"B=x=y"}});
+  EXPECT_THAT(command.env(),
+              UnorderedElementsAre(Pair("A", "1"), Pair("B", "x=y")));
+  EXPECT_THAT(command.raw_env(), ElementsAre("RAW=\xff"));
+  EXPECT_TRUE(command.replace_env());
+  EXPECT_EQ(command.cwd(), "/home/a");
+  EXPECT_THAT(InheritedCommand({.env = {"RAW=ok"}}).raw_env(), IsEmpty());
+}
+
+TEST(JobSpec, CleanEnvSendsOnlyWhatIsNamed) {
+  const v1::Command command =
+      InheritedCommand({.env = {"A"}, .clean_env = true, .cwd = "d\xff"});
+  EXPECT_THAT(command.env(), ElementsAre(Pair("A", "1")));
+  EXPECT_FALSE(command.replace_env());
+  EXPECT_EQ(command.cwd(), "");
+  EXPECT_EQ(command.raw_cwd(), "/home/a/d\xff");
+}
+
+TEST(JobSpec, BytesThatAreNotUtf8UseTheRawTwins) {
+  EXPECT_THAT(MakeJob({}, {"cat", "é"}).command().argv(),
+              ElementsAre("cat", "é"));
+  EXPECT_THAT(MakeJob({}, {"cat", "\xe9"}).command().raw_argv(),
+              ElementsAre("cat", "\xe9"));
+  EXPECT_THAT(MakeJob({.task = "t"}, {"\xe9"}).task().raw_args(),
+              ElementsAre("\xe9"));
+}
+
+TEST(JobSpec, PolicyFlagsAreSetOnlyWhenGiven) {
+  const auto spec = ParseJobFlags(
+      {.stall_after = "0", .on_stuck = {"page", "kill"}, .timeout = "1h30m"},
+      {});
+  ASSERT_TRUE(spec.ok());
+  EXPECT_TRUE(spec->has_stall_after());
+  EXPECT_FALSE(spec->has_stuck_after());
+  EXPECT_EQ(spec->timeout().seconds(), 5400);
+  EXPECT_EQ(spec->on_stuck(), v1::JobSpec::KILL);
+  EXPECT_EQ(spec->on_stuck_task(), "page");
+}
+
+TEST(JobSpec, BadFlagIsNamed) {
+  const std::vector<std::pair<JobFlags, std::string>> cases = {
+      {{.timeout = "5"}, "--timeout"},
+      {{.delay = "-1s"}, "--delay"},
+      {{.stuck_after = "inf"}, "--stuck-after"},
+      {{.run_at = "noon"}, "--run-at"},
+      {{.labels = {"x"}}, "--label"},
+      {{.queue = "\xff"}, "--queue"},
+      {{.env = {"UNSET"}}, "--env"},
+      {{.on_stuck = {"kill", "detach"}}, "--on-stuck"},
+      {{.on_stuck = {"a", "b"}}, "--on-stuck"},
+      {{.task = "t", .shell = true}, "--shell"}};
+  for (const auto& [flags, name] : cases) {
+    EXPECT_THAT(Message(ParseJobFlags(flags, {}).status()), HasSubstr(name));
+  }
+  EXPECT_THAT(Message(ParseFilter({.states = {"stuck,done"}}).status()),
+              HasSubstr("\"done\""));
+  EXPECT_EQ(*ParseId("010"), 10);
+  EXPECT_FALSE(ParseId("0").ok());
+}
+
+TEST(JobSpec, ErrorsNameTheLine) {
+  EXPECT_EQ(ParseJobLine({1, R"({"task":{"name":"noop"}})"})->task().name(),
+            "noop");
+  EXPECT_THAT(Message(ParseJobLine({7, R"({"comand":{}})"}).status()),
+              AllOf(StartsWith("line 7: "), HasSubstr("comand")));
+  const std::vector<int64_t> lines = {2, 5};
+  const auto blame = [&](const char* message) {
+    return Message(BlameLine(absl::InvalidArgumentError(message), lines));
+  };
+  EXPECT_EQ(blame("jobs[1].command.argv is empty"),
+            "line 5: command.argv is empty");
+  EXPECT_EQ(blame("jobs[2] is odd"), "jobs[2] is odd");
+  EXPECT_EQ(blame("defaults.queue is long"), "defaults.queue is long");
+}
+
+TEST(Describe, JsonHasProtoNamesAndDefaultsOnOneLine) {
+  v1::Job job;
+  job.set_id(7);
+  job.set_state(v1::Job::STUCK);
+  job.mutable_spec()->set_queue("\x1b\n\xc2\x9b");
+  const std::string json = JsonLine(job);
+  EXPECT_THAT(json, AllOf(HasSubstr(R"("id":"7","state":"STUCK")"),
+                          HasSubstr(R"("waiting_detail":"")")));
+  EXPECT_EQ(Printable(json), json.substr(0, json.size() - 1) + "\\x0a");
+}
+
+v1::Job HostileJob(int64_t id) {
+  const std::string text = "日本\x1b[2J\r";
+  v1::Job job;
+  job.set_id(id);
+  job.set_state(v1::Job::STUCK);
+  job.set_waiting_detail(text);
+  job.mutable_spec()->set_queue(text);
+  job.mutable_spec()->mutable_command()->add_raw_argv(text + "\xff");
+  job.mutable_failure()->set_message(text);
+  job.mutable_result()->set_payload(text);
+  job.add_attempts()->set_worker(text);
+  v1::Diagnosis& diagnosis = *job.mutable_diagnosis();
+  diagnosis.set_summary("is opening a file with a long name: " + text);
+  diagnosis.set_last_stderr(text + "\n" + text);
+  diagnosis.add_processes()->set_name(text);
+  diagnosis.add_processes()->add_threads()->set_activity(text);
+  return job;
+}
+
+TEST(Describe, TextFromJobsIsEscaped) {
+  const v1::Job job = HostileJob(1);
+  Lines lines = DescribeJob(job);
+  std::ranges::copy(DescribeEvidence(job.diagnosis()),
+                    std::back_inserter(lines));
+  lines.push_back(JobListRow(job));
+  lines.push_back(DescribeTrouble(1, v1::Job::STUCK, {}, job.diagnosis()));
+  lines.push_back(DescribeTrouble(1, v1::Job::FAILED, job.failure(), {}));
+  for (const std::string& line : lines) EXPECT_EQ(Printable(line), line);
+}
+
+TEST(Tally, CountsAStuckJobOnlyWhileItIsStuck) {
+  Tally tally;
+  tally.Expect(4);
+  tally.Note(1, v1::Job::STUCK);
+  tally.Note(2, v1::Job::STUCK);
+  tally.Note(1, v1::Job::COMPLETED);
+  tally.Note(3, v1::Job::FAILED);
+  EXPECT_EQ(tally.Bar(seconds(4), false, 39),
+            "[#####-----] 2/4  1 stuck  1 failed  4s");
+  EXPECT_EQ(tally.Summary(seconds(4)),
+            "4 jobs in 4s: 1 completed, 1 failed, 1 stuck, 1 unfinished");
+  tally.Note(2, v1::Job::STARTED);
+  EXPECT_THAT(tally.Bar(seconds(4), false, 80), HasSubstr("4s, 4s left"));
+  EXPECT_THAT(tally.Bar(seconds(4), true, 80), Not(HasSubstr("left")));
+  for (size_t width = 0; width < 60; ++width) {
+    EXPECT_LE(tally.Bar(seconds(4), false, width).size(), width);
+  }
+}
+
+Snapshot BusySnapshot() {
+  Snapshot snapshot;
+  v1::Worker& worker = *snapshot.workers.add_workers();
+  worker.set_name("w\x1b");
+  for (int i = 1; i <= 30; ++i) {
+    snapshot.stuck.push_back(HostileJob(i));
+    worker.add_slots()->set_activity("日本語\x1b");
+    snapshot.queues.add_queues()->set_name("q\x1b");
+  }
+  v1::Resource& resource = *snapshot.resources.add_resources();
+  resource.set_name("nfs:/mnt");
+  resource.add_quarantines();
+  return snapshot;
+}
+
+TEST(Top, FitsAnyTerminal) {
+  const Snapshot snapshot = BusySnapshot();
+  for (const size_t columns : {1, 2, 5, 20, 41, 200}) {
+    for (const size_t rows : {0, 1, 2, 5, 9, 24, 500}) {
+      const Lines screen = RenderTop(snapshot, columns, rows);
+      EXPECT_LE(screen.size(), rows);
+      for (const std::string& line : screen) {
+        EXPECT_LE(Width(line), columns) << line;
+        EXPECT_EQ(Printable(line), line);
+      }
+    }
+  }
+}
+
+TEST(Top, StuckJobsComeFirstAndCrowdNothingOut) {
+  const std::string screen = JoinLines(RenderTop(BusySnapshot(), 80, 23));
+  size_t at = 0;
+  for (const char* part :
+       {"STUCK 1 ", "more lines", "nfs:/mnt is QUARANTINED", "QUEUE", "SLOT"}) {
+    at = screen.find(part, at);
+    ASSERT_NE(at, std::string::npos) << part << " in\n" << screen;
+  }
+  EXPECT_THAT(JoinLines(RenderTop(BusySnapshot(), 30, 5)),
+              HasSubstr("STUCK 1"));
+}
+
+}  // namespace
+}  // namespace drover::cli
