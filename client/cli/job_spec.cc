@@ -254,11 +254,12 @@ absl::Status BlameLine(const absl::Status& error,
       index >= lines.size()) {
     return error;
   }
-  const size_t rest = message.find_first_not_of(".: ", close + 1);
-  return {error.code(),
-          absl::StrCat("line ", lines[index], ": ",
-                       open == 0 && rest != message.npos ? message.substr(rest)
-                                                         : message)};
+  // "jobs[3].queue is..." speaks of a field, and "jobs[3] is..." of the job.
+  const std::string rest = message.substr(close + 1);
+  return {
+      error.code(),
+      absl::StrCat("line ", lines[index], ": ", message.substr(0, open),
+                   rest.starts_with('.') ? rest.substr(1) : "the job" + rest)};
 }
 
 }  // namespace drover::cli

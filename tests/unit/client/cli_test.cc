@@ -261,6 +261,7 @@ TEST(JobSpec, ErrorsNameTheLine) {
   };
   EXPECT_EQ(blame("jobs[1].command.argv is empty"),
             "line 5: command.argv is empty");
+  EXPECT_EQ(blame("jobs[0] is large"), "line 2: the job is large");
   EXPECT_EQ(blame("jobs[2] is odd"), "jobs[2] is odd");
   EXPECT_EQ(blame("defaults.queue is long"), "defaults.queue is long");
 }
