@@ -137,7 +137,7 @@ absl::StatusOr<process::Command> Catalog::CommandFor(
   }
   process::Command command;
   Environment env = config_.base_env;
-  const absl::Status applied =
+  absl::Status applied =
       assignment.has_command()
           ? Apply(assignment.command(), command, env)
           : Apply(config_.tasks.at(task.name()), task, command, env);
