@@ -53,7 +53,7 @@ std::optional<std::string_view> FindFault(const Command& command) {
 absl::StatusOr<std::shared_ptr<Launcher>> Launcher::Create(
     LauncherOptions options) {
   if (!options.lock_file.empty()) {
-    const absl::Status status = AwaitEarlierHelpers(options);
+    absl::Status status = AwaitEarlierHelpers(options);
     if (!status.ok()) return status;
   }
   auto zygote = ZygoteKeeper::Start(std::move(options.lock_file));

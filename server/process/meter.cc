@@ -220,14 +220,18 @@ class TreeMeter::History {
       process.descriptors =
           Classify(folder, ListNumbered(folder + "/fd", kMaxDescriptors));
     }
-    UpdateThreads(pid, process, finder);
+    UpdateThreads(
+        pid,
+        stat->threads == 1 ? std::vector{pid} : ListNumbered(folder + "/task"),
+        process, finder);
     return true;
   }
 
-  void UpdateThreads(pid_t pid, Process& process, ChildFinder& finder) {
+  void UpdateThreads(pid_t pid, const std::vector<pid_t>& tids,
+                     Process& process, ChildFinder& finder) {
     std::map<pid_t, Thread> before = std::exchange(process.threads, {});
     process.runnable = false;
-    for (const pid_t tid : ListNumbered(ProcessFolder(pid) + "/task")) {
+    for (const pid_t tid : tids) {
       const std::string folder = ThreadFolder(pid, tid);
       const nanoseconds cpu = ThreadCpu(folder);
       auto known = before.extract(tid);

@@ -10,8 +10,8 @@
 // network I/O and real CPU use; docs/processes.md gives the rules. Output and
 // heartbeats are for the caller to add.
 //
-// Making a meter costs nothing, and it holds no descriptor. A look takes some
-// tens of microseconds and never touches the job's files, but it reads /proc,
+// Making a meter costs nothing, and it holds no descriptor. A look takes 20 to
+// 300 microseconds and never touches the job's files, but it reads /proc,
 // which the kernel can hold up: never look from the watchdog. Any interval
 // from 20 ms to hours works; look at least four times within a stall threshold.
 // The first look has nothing to compare with and answers true, as does one

@@ -94,9 +94,7 @@ std::optional<Peer> PeerTable::Find(uint64_t inode) const {
 
 std::string FormatAddress(std::string_view sockaddr_bytes) {
   sockaddr_storage storage = {};
-  std::copy_n(sockaddr_bytes.data(),
-              std::min(sockaddr_bytes.size(), sizeof storage - 1),
-              reinterpret_cast<char*>(&storage));
+  sockaddr_bytes.copy(reinterpret_cast<char*>(&storage), sizeof storage - 1);
   if (storage.ss_family == AF_INET) {
     const auto* address = reinterpret_cast<const sockaddr_in*>(&storage);
     return FormatIp(AF_INET, &address->sin_addr, ntohs(address->sin_port));

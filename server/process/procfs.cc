@@ -104,6 +104,7 @@ std::optional<TaskStat> ParseStat(std::string_view text) {
   return TaskStat{.name = std::string(text.substr(open + 1, close - open - 1)),
                   .state = rest[0][0],
                   .parent = static_cast<pid_t>(field(4)),
+                  .threads = field(20),
                   .page_faults = field(10) + field(11),
                   .reaped_cpu_ticks = field(16) + field(17),
                   .start_ticks = field(22)};

@@ -47,6 +47,7 @@ struct TaskStat {
   std::string name;
   char state = '?';
   pid_t parent = 0;
+  uint64_t threads = 0;
   // Of the process and the children that it has reaped.
   uint64_t page_faults = 0;
   uint64_t reaped_cpu_ticks = 0;

@@ -23,8 +23,7 @@ namespace {
 template <typename T>
 T Load(std::string_view bytes) {
   T value = {};
-  std::copy_n(bytes.data(), std::min(sizeof value, bytes.size()),
-              reinterpret_cast<char*>(&value));
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
 }
 
