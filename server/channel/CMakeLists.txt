@@ -1,3 +1,1 @@
-add_library(drover_channel INTERFACE)
-add_library(drover::channel ALIAS drover_channel)
-target_link_libraries(drover_channel INTERFACE drover::model)
+drover_library(channel SOURCES protocol.cc DEPS drover::model)

@@ -50,7 +50,10 @@ Profile ProfileOf(const v1::JobSpec& spec, const v1::JobSpec& defaults) {
   Profile profile{.queue = kDefaultQueue, .task = TaskNameOf(spec, defaults)};
   Overlay(defaults, profile);
   Overlay(spec, profile);
-  profile.probe = !spec.labels().empty() && spec.labels().contains(kProbeLabel);
+  if (!spec.labels().empty() && spec.labels().contains(kProbeLabel)) {
+    profile.probe = true;
+    profile.resources = {spec.labels().at(kProbeLabel)};
+  }
   std::ranges::sort(profile.resources);
   profile.resources.erase(std::ranges::unique(profile.resources).begin(),
                           profile.resources.end());

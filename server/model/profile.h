@@ -52,7 +52,7 @@ struct Profile {
   std::map<std::string, std::string> worker_labels;
   bool at_most_once = false;
   Duration repeat_after{0};
-  // This is its resource's probe task.
+  // It is a probe task's run, and `resources` is just the one that it tests.
   bool probe = false;
   PolicyChoices choices;
 

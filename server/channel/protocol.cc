@@ -1,0 +1,122 @@
+#include "server/channel/protocol.h"
+
+#include <limits>
+
+#include "absl/strings/str_cat.h"
+#include "server/channel/channel.h"
+#include "server/model/limits.h"
+#include "server/model/propagate.h"
+#include "server/model/text.h"
+#include "server/model/validation.h"
+
+namespace drover {
+namespace {
+
+constexpr int kMaxTasks = 1024;
+
+absl::Status Require(bool holds, const char* rule) {
+  return holds ? absl::OkStatus() : absl::InvalidArgumentError(rule);
+}
+
+void Clamp(std::string& text, size_t max_bytes) {
+  if (text.size() > max_bytes) text = Printable(text, max_bytes);
+}
+
+absl::Status CheckOffer(const v1::Offer& offer) {
+  DROVER_RETURN_IF_ERROR(Require(offer.tasks_size() <= kMaxTasks,
+                                 "offer.tasks has over 1,024 entries"));
+  for (const std::string& task : offer.tasks()) {
+    DROVER_RETURN_IF_ERROR(ValidateName("an entry of offer.tasks", task));
+  }
+  return ValidateLabels("offer.labels", offer.labels());
+}
+
+absl::Status CheckOutput(const v1::Output& output) {
+  DROVER_RETURN_IF_ERROR(Require(output.stream() == v1::Output::STDOUT ||
+                                     output.stream() == v1::Output::STDERR,
+                                 "output.stream must be STDOUT or STDERR"));
+  DROVER_RETURN_IF_ERROR(
+      Require(output.offset() >= 0 &&
+                  output.offset() < std::numeric_limits<int64_t>::max() / 2,
+              "output.offset is out of range"));
+  return Require(
+      !output.data().empty() && output.data().size() <= kMaxOutputChunkBytes,
+      "output.data must be from 1 byte to 256 KiB");
+}
+
+absl::Status CheckResult(v1::Result& result) {
+  DROVER_RETURN_IF_ERROR(Require(result.payload().size() <= kMaxResultBytes,
+                                 "result.payload is over 1 MiB"));
+  DROVER_RETURN_IF_ERROR(
+      ValidateDuration("result.run_time", result.run_time()));
+  DROVER_RETURN_IF_ERROR(
+      ValidateDuration("result.cpu_time", result.cpu_time()));
+  if (!result.has_failure()) return absl::OkStatus();
+  Clamp(*result.mutable_failure()->mutable_message(), kMaxFailureMessageBytes);
+  const v1::Failure::Reason reason = result.failure().reason();
+  return Require(reason != v1::Failure::REASON_UNSPECIFIED &&
+                     v1::Failure::Reason_IsValid(reason),
+                 "result.failure has no reason");
+}
+
+absl::Status CheckDiagnosis(v1::Diagnosis& diagnosis) {
+  Clamp(*diagnosis.mutable_summary(), kMaxFailureMessageBytes);
+  DROVER_RETURN_IF_ERROR(
+      ValidateDuration("diagnosis.running_for", diagnosis.running_for()));
+  DROVER_RETURN_IF_ERROR(
+      ValidateDuration("diagnosis.quiet_for", diagnosis.quiet_for()));
+  return Require(diagnosis.ByteSizeLong() <= kMaxDiagnosisBytes,
+                 "a diagnosis is over 256 KiB");
+}
+
+absl::Status CheckReport(v1::Report& report) {
+  switch (report.kind()) {
+    case v1::Report::STARTED:
+    case v1::Report::MOVING:
+    case v1::Report::RETURNED:
+      return absl::OkStatus();
+    case v1::Report::STUCK:
+      return CheckDiagnosis(*report.mutable_diagnosis());
+    case v1::Report::PROGRESS:
+      Clamp(*report.mutable_progress()->mutable_note(), kMaxProgressNoteBytes);
+      return Require(report.progress().fraction() >= 0 &&
+                         report.progress().fraction() <= 1,
+                     "progress.fraction must be from 0 to 1");
+    case v1::Report::ENDED:
+      return CheckResult(*report.mutable_result());
+    default:
+      return absl::InvalidArgumentError(
+          absl::StrCat("a report has the kind ", report.kind()));
+  }
+}
+
+}  // namespace
+
+absl::Status CheckProtocol(v1::WorkerMessage& message, bool is_first) {
+  DROVER_RETURN_IF_ERROR(
+      Require(message.has_hello() == is_first,
+              "hello must be in the first message, and only there"));
+  if (is_first) {
+    DROVER_RETURN_IF_ERROR(ValidateName("hello.name", message.hello().name()));
+    DROVER_RETURN_IF_ERROR(
+        ValidateName("hello.instance", message.hello().instance()));
+  }
+  DROVER_RETURN_IF_ERROR(CheckOffer(message.offer()));
+  const v1::Credit& credit = message.credit();
+  DROVER_RETURN_IF_ERROR(
+      Require(credit.running() >= 0, "credit.running is negative"));
+  DROVER_RETURN_IF_ERROR(
+      Require(credit.ahead() >= 0 && credit.ahead() <= kMaxCreditAhead,
+              "credit.ahead must be from 0 to 65,536"));
+  for (const v1::Output& output : message.output())
+    DROVER_RETURN_IF_ERROR(CheckOutput(output));
+  for (v1::Report& report : *message.mutable_reports())
+    DROVER_RETURN_IF_ERROR(CheckReport(report));
+  for (v1::Finding& finding : *message.mutable_findings()) {
+    if (finding.has_diagnosis())
+      DROVER_RETURN_IF_ERROR(CheckDiagnosis(*finding.mutable_diagnosis()));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace drover

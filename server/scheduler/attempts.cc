@@ -1,0 +1,358 @@
+// The scheduler's dealings with workers: their reports, and their comings and
+// goings.
+
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/str_cat.h"
+#include "google/protobuf/util/json_util.h"
+#include "server/model/spec.h"
+#include "server/scheduler/scheduler.h"
+
+namespace drover {
+namespace {
+
+constexpr Duration kLongestBackoff = std::chrono::hours(1);
+
+void SetFailure(v1::Result& result, v1::Failure::Reason reason,
+                const std::string& message) {
+  result.mutable_failure()->set_reason(reason);
+  result.mutable_failure()->set_message(message);
+}
+
+Duration Backoff(Duration first, int32_t failures, std::minstd_rand& random) {
+  Duration pause = first;
+  for (int i = 1; i < std::min(failures, 64) && pause < kLongestBackoff; ++i)
+    pause *= 2;
+  pause = std::min(pause, std::max(first, kLongestBackoff));
+  return pause - Duration(std::uniform_int_distribution<int64_t>(
+                     0, pause.count() / 4)(random));
+}
+
+}  // namespace
+
+void Scheduler::Apply(input::FromWorker& from) {
+  v1::WorkerMessage& message = from.message;
+  Member* member =
+      message.has_hello() ? &Greet(from) : fleet_.FindLink(from.link);
+  // The channel has been closed, and this was already on its way.
+  if (member == nullptr) return;
+
+  member->last_heard = now_.steady;
+  if (message.has_offer()) member->Take(message.offer());
+  if (message.has_offer() || message.has_hello())
+    ready_.Lift({Obstacle::Kind::kNoWorker});
+  if (message.has_hello()) {
+    for (const JobId id : member->HeldJobs()) WatchForOverdue(id, jobs_.at(id));
+  }
+  for (v1::Report& report : *message.mutable_reports()) Hear(*member, report);
+  if (message.has_credit()) {
+    member->credit_running = message.credit().running();
+    member->credit_ahead = message.credit().ahead();
+    member->stated_health = message.credit().draining()   ? v1::Worker::DRAINING
+                            : message.credit().degraded() ? v1::Worker::DEGRADED
+                                                          : v1::Worker::HEALTHY;
+  }
+  if (message.sequence() != 0)
+    step_.letters[from.link].acknowledged = message.sequence();
+  if (message.goodbye()) {
+    // The worker closes the channel, once it has the acknowledgement.
+    fleet_.Connect(*member, LinkId());
+    Dismiss(*member, /*drained=*/true, "its worker was shut down");
+  }
+}
+
+void Scheduler::Apply(input::LinkClosed& closed) {
+  Member* member = fleet_.FindLink(closed.link);
+  if (member == nullptr) return;
+  fleet_.Connect(*member, LinkId());
+  if (member->identity.local()) member->last_heard = now_.steady;
+}
+
+Member& Scheduler::Greet(const input::FromWorker& from) {
+  const v1::Hello& hello = from.message.hello();
+  Member* member = fleet_.FindInstance(hello.instance());
+  if (member == nullptr) {
+    record::Worker& identity = step_.commit.workers.emplace_back();
+    identity.set_id((++last_worker_).value());
+    identity.set_name(hello.name());
+    identity.set_instance(hello.instance());
+    identity.set_local(from.local);
+    member = &fleet_.Add(identity, now_.steady);
+  } else if (member->link) {
+    step_.letters[member->link].close =
+        absl::AbortedError("the worker has opened another channel");
+  }
+  fleet_.Connect(*member, from.link);
+  member->credit_running = member->credit_ahead = 0;
+  member->recalled = false;
+  Letter& letter = step_.letters[from.link];
+  letter.welcome = true;
+
+  absl::flat_hash_set<JobId> confirmed;
+  for (const v1::Ticket& ticket : hello.held()) {
+    const JobId id(ticket.job_id());
+    const bool current =
+        member->held.contains(id) && jobs_.at(id).ticket == ticket.ticket();
+    if (current) confirmed.insert(id);
+    if (!current || jobs_.at(id).stop != Change::NOT_STOPPED) {
+      letter.stops.push_back({id, ticket.ticket()});
+    }
+  }
+  for (const JobId id : member->HeldJobs()) {
+    if (confirmed.contains(id)) continue;
+    Job& job = jobs_.at(id);
+    if (job.started()) {
+      Lose(id, job, /*drained=*/false, "its worker no longer has it");
+    } else {
+      Return(id, job);
+    }
+  }
+  return *member;
+}
+
+void Scheduler::Hear(Member& member, v1::Report& report) {
+  const JobId id(report.job_id());
+  const auto found = jobs_.find(id);
+  if (found == jobs_.end()) return;
+  Job& job = found->second;
+  if (!job.held() || job.worker != member.id() || job.ticket != report.ticket())
+    return;
+
+  if (report.kind() == v1::Report::RETURNED) {
+    if (job.started()) {
+      Lose(id, job, /*drained=*/false, "its worker gave it back");
+    } else {
+      Return(id, job);
+    }
+    return;
+  }
+  if (!job.started()) Start(id, job);
+  switch (report.kind()) {
+    case v1::Report::STUCK:
+      if (job.hold != Change::HUNG)
+        Hang(id, job, std::move(*report.mutable_diagnosis()));
+      break;
+    case v1::Report::MOVING:
+      // What is being stopped stays STUCK, whatever its death throes look like.
+      if (job.hold != Change::HUNG || job.stop != Change::NOT_STOPPED) break;
+      job.hold = Change::RUNNING;
+      job.probe = false;
+      resources_.Move(HolderOf(id, job));
+      Record(id, job, v1::Job::STARTED, /*is_event=*/true);
+      break;
+    case v1::Report::PROGRESS:
+      progress_[id] = std::move(*report.mutable_progress());
+      break;
+    case v1::Report::ENDED:
+      member.last_turnover = now_.steady;
+      member.recalled = false;
+      End(id, job, report);
+      break;
+    default:
+      break;
+  }
+}
+
+void Scheduler::Start(JobId id, Job& job) {
+  tally_.queue_wait.Observe(std::max(now_.wall - job.since, Duration(0)));
+  job.hold = Change::RUNNING;
+  job.since = now_.wall;
+  Record(id, job, v1::Job::STARTED, /*is_event=*/true);
+  WatchForOverdue(id, job);
+}
+
+void Scheduler::Hang(JobId id, Job& job, v1::Diagnosis diagnosis) {
+  const Policy& policy = job.lane->policy;
+  const bool alert =
+      !std::exchange(job.alerted, true) && !policy.on_stuck_task.empty();
+  job.hold = Change::HUNG;
+  ++tally_.stuck;
+  resources_.Hang(HolderOf(id, job));
+  if (policy.on_stuck == v1::JobSpec::KILL && job.stop == Change::NOT_STOPPED) {
+    TellToStop(id, job, Change::KILL);
+  }
+  *Record(id, job, v1::Job::STUCK, /*is_event=*/true).mutable_diagnosis() =
+      diagnosis;
+  if (!alert) return;
+
+  v1::JobSpec spec;
+  const std::array args = {absl::StrCat(id.value()), diagnosis.summary()};
+  (*spec.mutable_labels())[kStuckJobLabel] = args[0];
+  google::protobuf::util::JsonPrintOptions format;
+  format.preserve_proto_field_names = true;
+  // Fails only on a message that could not have been parsed.
+  (void)MessageToJsonString(diagnosis, spec.mutable_task()->mutable_payload(),
+                            format);
+  ScheduleOwn(policy.on_stuck_task, args, std::move(spec));
+}
+
+void Scheduler::End(JobId id, Job& job, v1::Report& report) {
+  v1::Result& result = *report.mutable_result();
+  tally_.run_time.Observe(FromProto(result.run_time()));
+  if (job.stop == Change::KILL && report.stopped()) {
+    SetFailure(result, v1::Failure::KILLED_STUCK,
+               "it got stuck, and was killed as on_stuck asks");
+  }
+  Detach(id, job, /*succeeded=*/!result.has_failure() && !report.stopped());
+  std::unique_ptr<v1::Result> owned(report.release_result());
+  if (SettleIfStopped(id, job, owned)) return;
+  Conclude(id, job, std::move(owned),
+           /*may_retry=*/job.state != v1::Job::STUCK);
+}
+
+void Scheduler::Return(JobId id, Job& job) {
+  Detach(id, job, /*succeeded=*/false);
+  --job.attempt;
+  std::unique_ptr<v1::Result> none;
+  if (!SettleIfStopped(id, job, none))
+    Record(id, job, v1::Job::ACCEPTED, /*is_event=*/false);
+}
+
+void Scheduler::Lose(JobId id, Job& job, bool drained, const std::string& why) {
+  const bool started = job.started();
+  // A worker that leaves in good order has reported every start.
+  if (!started && drained) return Return(id, job);
+
+  auto result = std::make_unique<v1::Result>();
+  const auto explain = [&](const char* consequence) {
+    SetFailure(*result, v1::Failure::WORKER_LOST,
+               absl::StrCat(why, consequence));
+  };
+  explain("");
+  Detach(id, job, /*succeeded=*/false);
+  if (SettleIfStopped(id, job, result)) return;
+
+  const bool counts = !drained && (started || job.doubted);
+  if (job.state == v1::Job::STUCK) {
+    explain(", and a stuck job is never retried");
+  } else if (job.lane->profile->at_most_once) {
+    explain(", and the job is at_most_once");
+  } else if (counts && ++job.interruptions > kMaxInterruptions) {
+    explain(", and the job has been interrupted too often");
+  } else {
+    job.doubted = job.doubted || !drained;
+    job.since = now_.wall;
+    Change& change = Record(id, job, v1::Job::ACCEPTED, /*is_event=*/started);
+    if (started) change.set_allocated_result(result.release());
+    return;
+  }
+  Conclude(id, job, std::move(result), /*may_retry=*/false);
+}
+
+void Scheduler::Dismiss(Member& member, bool drained, const std::string& why) {
+  for (const JobId id : member.HeldJobs()) Lose(id, jobs_.at(id), drained, why);
+  if (member.link)
+    step_.letters[member.link].close = absl::DeadlineExceededError(why);
+  record::Worker& identity = step_.commit.workers.emplace_back(member.identity);
+  identity.set_gone(true);
+  fleet_.Remove(member.id());
+  const auto is_namesake = [&](const auto& other) {
+    return other.second.identity.name() == identity.name();
+  };
+  if (std::ranges::none_of(fleet_.members(), is_namesake))
+    resources_.ForgetWorker(identity.name());
+}
+
+// Undoes Assign. The caller records the change.
+void Scheduler::Detach(JobId id, Job& job, bool succeeded) {
+  Member& member = fleet_.at(job.worker);
+  member.held.erase(id);
+  member.held_bytes -= job.bytes;
+  resources_.Relinquish({id, *job.lane->profile, member.identity.name()},
+                        job.hold == Change::HUNG, succeeded);
+  if (!progress_.empty()) progress_.erase(id);
+  if (const auto watched = overdue_at_.extract(id))
+    overdue_.erase({watched.mapped(), id});
+  job.hold = Change::NOT_HELD;
+  job.alerted = false;
+  job.probe = false;
+}
+
+// After Detach: if a client stopped the attempt, that and not its result
+// decides the job's state.
+bool Scheduler::SettleIfStopped(JobId id, Job& job,
+                                std::unique_ptr<v1::Result>& result) {
+  const Change::Stop stop = job.stop;
+  job.stop = Change::NOT_STOPPED;
+  if (stop != Change::CANCEL && stop != Change::SUPERSEDE) return false;
+  const bool cancelled = stop == Change::CANCEL;
+  Record(id, job, cancelled ? v1::Job::CANCELLED : job.state,
+         /*is_event=*/cancelled)
+      .set_allocated_result(result.release());
+  return true;
+}
+
+// After Detach: the result decides whether the job is finished, retried or
+// repeated.
+void Scheduler::Conclude(JobId id, Job& job, std::unique_ptr<v1::Result> result,
+                         bool may_retry) {
+  const Policy& policy = job.lane->policy;
+  const Duration period = job.lane->profile->repeat_after;
+  v1::Job::State state =
+      result->has_failure() ? v1::Job::FAILED : v1::Job::COMPLETED;
+  if (result->has_failure() && may_retry &&
+      ++job.failures < policy.max_attempts) {
+    state = v1::Job::ACCEPTED;
+    job.since =
+        now_.wall + Backoff(policy.retry_backoff, job.failures, random_);
+  } else if (period > Duration(0)) {
+    state = v1::Job::ACCEPTED;
+    job.since = now_.wall + period;
+    job.failures = 0;
+    job.interruptions = 0;
+  }
+  Record(id, job, state, /*is_event=*/true)
+      .set_allocated_result(result.release());
+}
+
+std::optional<SteadyTime> Scheduler::LeaseEnd(const Member& member) const {
+  if (member.identity.local() && member.link) return std::nullopt;
+  return member.last_heard + options_.lease;
+}
+
+void Scheduler::ExpireLeases() {
+  for (auto next = fleet_.members().begin(); next != fleet_.members().end();) {
+    Member& member = (next++)->second;
+    if (LeaseEnd(member).value_or(SteadyTime::max()) > now_.steady) continue;
+    ++tally_.workers_lost;
+    Dismiss(member, /*drained=*/false,
+            absl::StrCat("worker ", member.identity.name(),
+                         " was not heard from for ",
+                         FormatDuration(options_.lease)));
+  }
+}
+
+void Scheduler::WatchForOverdue(JobId id, const Job& job) {
+  const Duration limit = job.lane->policy.stuck_after;
+  if (limit == Duration(0) || job.hold != Change::RUNNING ||
+      fleet_.at(job.worker).has_watchdog)
+    return;
+  const SteadyTime time = now_.steady + limit - (now_.wall - job.since);
+  if (overdue_at_.emplace(id, time).second) overdue_.emplace(time, id);
+}
+
+void Scheduler::DeclareOverdue() {
+  while (!overdue_.empty() && overdue_.begin()->first <= now_.steady) {
+    const JobId id = overdue_.extract(overdue_.begin()).value().second;
+    overdue_at_.erase(id);
+    Job& job = jobs_.at(id);
+    if (job.hold != Change::RUNNING) continue;
+    v1::Diagnosis diagnosis;
+    diagnosis.set_cause(v1::Diagnosis::OVERDUE);
+    *diagnosis.mutable_create_time() = ToProto(now_.wall);
+    *diagnosis.mutable_running_for() = ToProto(now_.wall - job.since);
+    diagnosis.set_summary(absl::StrCat("job ", id.value(), " has run for ",
+                                       FormatDuration(now_.wall - job.since),
+                                       " on worker ",
+                                       fleet_.at(job.worker).identity.name(),
+                                       ", which has no watchdog to say why"));
+    Hang(id, job, std::move(diagnosis));
+  }
+}
+
+Resources::Holder Scheduler::HolderOf(JobId id, const Job& job) const {
+  return {id, *job.lane->profile, fleet_.at(job.worker).identity.name()};
+}
+
+}  // namespace drover

@@ -1,0 +1,194 @@
+// What the scheduler can tell without changing anything.
+
+#include <algorithm>
+#include <functional>
+#include <limits>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/time/time.h"
+#include "server/model/text.h"
+#include "server/scheduler/scheduler.h"
+
+namespace drover {
+namespace {
+
+constexpr char kFreeSlot[] = "a free slot";
+
+std::string DescribeNeed(const Profile& profile) {
+  std::string need =
+      profile.task.empty()
+          ? "a worker that runs commands"
+          : absl::StrCat("a worker that has the task ", profile.task);
+  if (!profile.worker_labels.empty()) {
+    absl::StrAppend(
+        &need, " and is labelled ",
+        absl::StrJoin(profile.worker_labels, ", ", absl::PairFormatter("=")));
+  }
+  return Printable(need, kMaxLabelValueBytes);
+}
+
+std::string DescribeBlock(const v1::Resource& resource) {
+  const std::string subject =
+      absl::StrCat("the resource ", resource.name(), ", which is ");
+  if (!resource.quarantined())
+    return absl::StrCat(subject, "at its limit of ", resource.limit());
+  const v1::Resource::Quarantine& quarantine = resource.quarantines(0);
+  return absl::StrCat(
+      subject, "quarantined", quarantine.worker().empty() ? "" : " on ",
+      quarantine.worker(), " since job ", quarantine.job_id(), " got stuck");
+}
+
+}  // namespace
+
+std::optional<int32_t> Scheduler::HeldAttempt(const std::string& instance,
+                                              Ticket ticket) const {
+  const auto found = jobs_.find(ticket.job);
+  if (found == jobs_.end()) return std::nullopt;
+  const Job& job = found->second;
+  const bool holds = job.held() && job.ticket == ticket.number &&
+                     fleet_.at(job.worker).identity.instance() == instance;
+  return holds ? std::optional(job.attempt) : std::nullopt;
+}
+
+LinkId Scheduler::LinkRunning(JobId id) const {
+  const auto found = jobs_.find(id);
+  if (found == jobs_.end() || !found->second.started()) return {};
+  return fleet_.at(found->second.worker).link;
+}
+
+std::pair<v1::Job::WaitingFor, std::string> Scheduler::Hindrance(
+    const Job& job) const {
+  if (job.stop == Change::SUPERSEDE) {
+    return {v1::Job::EARLIER_ATTEMPT,
+            absl::StrCat("its attempt ", job.attempt, " to die")};
+  }
+  if (job.place == Job::Place::kTimer) {
+    return {v1::Job::TIME,
+            absl::FormatTime("its time, %Y-%m-%dT%H:%M:%SZ",
+                             absl::FromUnixMicros(ToMicros(job.since)),
+                             absl::UTCTimeZone())};
+  }
+  const Profile& profile = *job.lane->profile;
+  const std::string* resource =
+      job.held() ? nullptr : resources_.Blocker(profile);
+  if (!job.held() && resource == nullptr) {
+    bool served = false;
+    for (const auto& [id, member] : fleet_.members()) {
+      if (!member.Serves(profile)) continue;
+      served = true;
+      resource = resources_.BlockerOn(profile, member.identity.name());
+      if (resource == nullptr) break;
+    }
+    if (!served) return {v1::Job::WORKER, DescribeNeed(profile)};
+  }
+  if (resource != nullptr)
+    return {v1::Job::RESOURCE, DescribeBlock(resources_.Describe(*resource))};
+  return {v1::Job::SLOT, kFreeSlot};
+}
+
+void Scheduler::Annotate(v1::Job& job) const {
+  const JobId id(job.id());
+  if (job.state() == v1::Job::ACCEPTED) {
+    // One that is missing has run since the store was read.
+    const auto found = jobs_.find(id);
+    auto [kind, detail] = found == jobs_.end()
+                              ? std::pair(v1::Job::SLOT, std::string(kFreeSlot))
+                              : Hindrance(found->second);
+    job.set_waiting_for(kind);
+    job.set_waiting_detail(std::move(detail));
+  } else if (const auto progress = progress_.find(id);
+             progress != progress_.end()) {
+    *job.mutable_progress() = progress->second;
+  }
+}
+
+std::vector<v1::Queue> Scheduler::DescribeQueues(const std::string& after,
+                                                 size_t limit,
+                                                 WallTime now) const {
+  std::vector<v1::Queue> described;
+  for (auto entry = ready_.queues().upper_bound(after);
+       entry != ready_.queues().end() && described.size() < limit; ++entry) {
+    const auto& [name, queue] = *entry;
+    v1::Queue& out = described.emplace_back();
+    out.set_name(name);
+    out.set_accepted(queue.jobs[v1::Job::ACCEPTED]);
+    out.set_started(queue.jobs[v1::Job::STARTED]);
+    out.set_stuck(queue.jobs[v1::Job::STUCK]);
+    // Lanes sort by their queue first.
+    Duration oldest{0};
+    for (auto lane = ready_.lanes().lower_bound(
+             {name, "", std::numeric_limits<int32_t>::min()});
+         lane != ready_.lanes().end() && lane->first.queue == name; ++lane) {
+      oldest = std::max(oldest, OldestWait(lane->second, now));
+    }
+    *out.mutable_oldest_waiting() = ToProto(oldest);
+  }
+  return described;
+}
+
+// Goes by the lane's lowest id: the oldest, unless that one has been put back.
+Duration Scheduler::OldestWait(const Lane& lane, WallTime now) const {
+  return lane.ready.empty() ? Duration(0)
+                            : now - jobs_.at(*lane.ready.begin()).since;
+}
+
+std::vector<v1::Resource> Scheduler::DescribeResources(const std::string& after,
+                                                       size_t limit) const {
+  std::map<std::string, int64_t> waiting;
+  for (const std::string& name : resources_.Names()) waiting[name];
+  for (const auto& [profile, lane] : ready_.lanes()) {
+    for (const std::string& name : profile.resources)
+      waiting[name] += std::ssize(lane.ready);
+  }
+  std::vector<v1::Resource> described;
+  for (auto entry = waiting.upper_bound(after);
+       entry != waiting.end() && described.size() < limit; ++entry) {
+    described.emplace_back(resources_.Describe(entry->first))
+        .set_waiting(entry->second);
+  }
+  return described;
+}
+
+std::optional<v1::Resource> Scheduler::DescribeResource(
+    const std::string& name) const {
+  bool known = resources_.Names().contains(name);
+  v1::Resource resource = resources_.Describe(name);
+  for (const auto& [profile, lane] : ready_.lanes()) {
+    if (!std::ranges::binary_search(profile.resources, name)) continue;
+    known = true;
+    resource.set_waiting(resource.waiting() + std::ssize(lane.ready));
+  }
+  return known ? std::optional(std::move(resource)) : std::nullopt;
+}
+
+std::vector<std::pair<LinkId, v1::Worker>> Scheduler::DescribeWorkers() const {
+  std::vector<std::pair<LinkId, v1::Worker>> described;
+  for (const auto& [id, member] : fleet_.members()) {
+    v1::Worker& worker =
+        described.emplace_back(member.link, v1::Worker()).second;
+    worker.set_name(member.identity.name());
+    worker.set_health(member.health());
+    worker.mutable_tasks()->Add(member.tasks.begin(), member.tasks.end());
+    worker.set_runs_commands(member.runs_commands);
+    worker.mutable_labels()->insert(member.labels.begin(), member.labels.end());
+  }
+  return described;
+}
+
+Census Scheduler::TakeCensus(WallTime now) const {
+  Census census{.resources_quarantined = resources_.quarantined()};
+  for (const auto& [name, queue] : ready_.queues()) {
+    CountByState& counts = census.unfinished[queue.tally->first];
+    std::ranges::transform(counts, queue.jobs, counts.begin(), std::plus());
+  }
+  for (const auto& [profile, lane] : ready_.lanes()) {
+    census.oldest_waiting =
+        std::max(census.oldest_waiting, OldestWait(lane, now));
+  }
+  for (const auto& [id, member] : fleet_.members())
+    ++census.workers[member.health()];
+  return census;
+}
+
+}  // namespace drover

@@ -1,0 +1,102 @@
+// The order in which jobs that are due get their turn.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/container/btree_map.h"
+#include "absl/container/btree_set.h"
+#include "server/model/catalog.h"
+#include "server/model/ids.h"
+#include "server/model/profile.h"
+#include "server/model/statistics.h"
+
+namespace drover {
+
+// Why a lane's jobs cannot run just now.
+struct Obstacle {
+  enum class Kind { kResource, kNoWorker, kWorkersBusy };
+
+  Kind kind = Kind::kWorkersBusy;
+  std::string resource;
+
+  auto operator<=>(const Obstacle&) const = default;
+};
+
+struct Lane;
+
+struct Queue {
+  // Higher priority first, then the lower id.
+  using Rank = std::pair<int64_t, JobId>;
+
+  // Of the jobs in the job table.
+  CountByState jobs{};
+  std::pair<const std::string, CountByState>* tally = nullptr;
+
+  // The rest is ReadyQueues' own.
+  int64_t lanes = 0;
+  absl::btree_map<Rank, Lane*> runnable;
+  // Lower goes first. A queue keeps its turn while its lanes are parked.
+  uint64_t turn = 0;
+};
+
+// All the jobs of one profile. If the first of them cannot run, none can, so a
+// lane is set aside whole and a blocked backlog costs nothing to pass over.
+struct Lane {
+  const Profile* profile = nullptr;
+  Policy policy;
+  Queue* queue = nullptr;
+  absl::btree_set<JobId> ready;
+
+  // The rest is ReadyQueues' own.
+  uint64_t serial = 0;
+  int64_t members = 0;
+  std::optional<Obstacle> parked;
+};
+
+class ReadyQueues {
+ public:
+  ReadyQueues(std::shared_ptr<const Catalog> catalog, Tally& tally);
+
+  void Reconfigure(std::shared_ptr<const Catalog> catalog);
+
+  // A lane lives from the first Join to the last Leave.
+  Lane& Join(const Profile& profile);
+  static void Join(Lane& lane) { ++lane.members; }
+  void Leave(Lane& lane);
+
+  void Add(Lane& lane, JobId job);
+  void Remove(Lane& lane, JobId job);
+
+  // The lane whose first job is next, or null.
+  Lane* Next() const;
+  // Sends the queue of the lane that Next returned to the back of the line.
+  void EndTurn(const Lane& lane);
+
+  // Next passes over a parked lane until its obstacle is lifted.
+  void Park(Lane& lane, const Obstacle& obstacle);
+  void Lift(const Obstacle& obstacle);
+
+  const std::map<Profile, Lane>& lanes() const { return lanes_; }
+  const std::map<std::string, Queue>& queues() const { return queues_; }
+
+ private:
+  void List(Lane& lane);
+  void Unlist(Lane& lane);
+
+  std::shared_ptr<const Catalog> catalog_;
+  Tally& tally_;
+  std::map<Profile, Lane> lanes_;
+  std::map<std::string, Queue> queues_;
+  // The queues that have a runnable lane.
+  absl::btree_map<uint64_t, Queue*> turns_;
+  std::map<Obstacle, std::map<uint64_t, Lane*>> parked_;
+  // For lanes and for turns.
+  uint64_t last_serial_ = 0;
+};
+
+}  // namespace drover

@@ -1,0 +1,361 @@
+#include "server/scheduler/resources.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace drover {
+namespace {
+
+constexpr char kEverywhere[] = "";
+constexpr int kStrikesToQuarantine = 2;
+constexpr int kMaxStuckProbes = 3;
+constexpr Duration kLongestPause = std::chrono::minutes(5);
+
+}  // namespace
+
+const Resources::Quarantine* Resources::State::QuarantineAt(
+    const std::string& scope) const {
+  const auto gate = gates.find(scope);
+  return gate != gates.end() && gate->second.quarantine
+             ? &*gate->second.quarantine
+             : nullptr;
+}
+
+int Resources::State::CountProbes(const std::string& scope,
+                                  bool are_hung) const {
+  return static_cast<int>(std::ranges::count_if(probes, [&](const auto& entry) {
+    return entry.second.hung == are_hung &&
+           (scope.empty() || entry.second.worker == scope);
+  }));
+}
+
+bool Resources::State::HasRoomForProbe(const std::string& scope) const {
+  return CountProbes(scope, /*are_hung=*/false) == 0 &&
+         CountProbes(scope, /*are_hung=*/true) < kMaxStuckProbes;
+}
+
+bool Resources::State::WantsProbe(const std::string& scope) const {
+  const Quarantine* quarantine = QuarantineAt(scope);
+  return quarantine != nullptr && quarantine->pause_over &&
+         HasRoomForProbe(scope);
+}
+
+void Resources::Reconfigure(std::shared_ptr<const Catalog> catalog) {
+  catalog_ = std::move(catalog);
+  for (const auto& [name, state] : states_) news_.opened.insert(name);
+}
+
+void Resources::Restore(const record::Resource& record) {
+  for (const record::Resource::Gate& stored : record.gates()) {
+    Gate& gate = states_[record.name()].gates[stored.worker()];
+    gate.strikes = stored.strikes();
+    if (stored.since_us() == 0) continue;
+    gate.quarantine = {.since = FromMicros(stored.since_us()),
+                       .job = JobId(stored.job_id()),
+                       .pause = Duration(stored.pause_us()),
+                       .next_probe = FromMicros(stored.next_probe_us())};
+    quarantined_.insert(record.name());
+  }
+}
+
+void Resources::Restore(const Holder& holder, bool hung, bool probe) {
+  for (const std::string& name : holder.profile.resources) {
+    State& state = states_[name];
+    ++state.running;
+    state.hung += hung ? 1 : 0;
+    if (probe && quarantined_.contains(name))
+      state.probes[holder.job] = {holder.worker, hung};
+  }
+}
+
+void Resources::Advance(WallTime now) {
+  now_ = now;
+  for (const std::string& name : quarantined_) {
+    for (auto& [scope, gate] : states_.at(name).gates) {
+      if (gate.quarantine && !gate.quarantine->pause_over &&
+          gate.quarantine->next_probe <= now) {
+        gate.quarantine->pause_over = true;
+        news_.opened.insert(name);
+      }
+    }
+  }
+}
+
+std::optional<WallTime> Resources::NextProbeTime() const {
+  std::optional<WallTime> next;
+  for (const std::string& name : quarantined_) {
+    for (const auto& [scope, gate] : states_.at(name).gates) {
+      if (!gate.quarantine || gate.quarantine->pause_over) continue;
+      next =
+          std::min(next.value_or(WallTime::max()), gate.quarantine->next_probe);
+    }
+  }
+  return next;
+}
+
+std::vector<std::string> Resources::WantingProbeTask() const {
+  std::vector<std::string> names;
+  for (const std::string& name : quarantined_) {
+    const State& state = states_.at(name);
+    const auto wants = [&](const auto& gate) {
+      return state.WantsProbe(gate.first);
+    };
+    if (!catalog_->RulesForResource(name).probe_task.empty() &&
+        std::ranges::any_of(state.gates, wants)) {
+      names.push_back(name);
+    }
+  }
+  return names;
+}
+
+bool Resources::Admits(const std::string& name, const State& state,
+                       const std::string& scope, const Profile& profile) const {
+  if (state.QuarantineAt(scope) == nullptr) return true;
+  return state.WantsProbe(scope) &&
+         (profile.probe || catalog_->RulesForResource(name).probe_task.empty());
+}
+
+const std::string* Resources::Blocker(const Profile& profile) const {
+  for (const std::string& name : profile.resources) {
+    const auto state = states_.find(name);
+    if (state == states_.end()) continue;
+    // Stuck jobs may fill the limit, and the probe task must still get through.
+    const int32_t limit =
+        profile.probe ? 0 : catalog_->RulesForResource(name).limit;
+    if (limit > 0 && state->second.running >= limit) return &name;
+    if (!Admits(name, state->second, kEverywhere, profile)) return &name;
+  }
+  return nullptr;
+}
+
+const std::string* Resources::BlockerOn(const Profile& profile,
+                                        const std::string& worker) const {
+  for (const std::string& name : profile.resources) {
+    if (!quarantined_.contains(name)) continue;
+    const State& state = states_.at(name);
+    // A probe task is of use only where there is a quarantine.
+    const bool pointless = profile.probe &&
+                           state.QuarantineAt(kEverywhere) == nullptr &&
+                           state.QuarantineAt(worker) == nullptr;
+    if (pointless || !Admits(name, state, worker, profile)) return &name;
+  }
+  return nullptr;
+}
+
+int Resources::Suspicion(const Profile& profile,
+                         const std::string& worker) const {
+  int strikes = 0;
+  for (const std::string& name : profile.resources) {
+    if (!quarantined_.contains(name)) continue;
+    const State& state = states_.at(name);
+    const auto gate = state.gates.find(worker);
+    if (state.QuarantineAt(kEverywhere) != nullptr &&
+        gate != state.gates.end()) {
+      strikes += gate->second.strikes;
+    }
+  }
+  return strikes;
+}
+
+bool Resources::Acquire(const Holder& holder) {
+  bool probe = false;
+  for (const std::string& name : holder.profile.resources) {
+    State& state = states_[name];
+    ++state.running;
+    if (state.QuarantineAt(kEverywhere) != nullptr ||
+        state.QuarantineAt(holder.worker) != nullptr) {
+      state.probes[holder.job] = {.worker = holder.worker};
+      probe = true;
+    }
+  }
+  return probe;
+}
+
+void Resources::Hang(const Holder& holder) {
+  for (const std::string& name : holder.profile.resources) {
+    State& state = states_.at(name);
+    ++state.hung;
+    ++state.gates[kEverywhere].strikes;
+    ++state.gates[holder.worker].strikes;
+    unsaved_.insert(name);
+    if (const auto probe = state.probes.find(holder.job);
+        probe != state.probes.end()) {
+      probe->second.hung = true;
+      PauseAgain(name, state, holder.worker);
+    }
+    Judge(name, state, holder.job);
+    Settle(name);
+  }
+}
+
+void Resources::Move(const Holder& holder) {
+  for (const std::string& name : holder.profile.resources) {
+    State& state = states_.at(name);
+    --state.hung;
+    state.probes.erase(holder.job);
+    Absolve(name, state, holder, " moved again");
+    Settle(name);
+  }
+}
+
+void Resources::Relinquish(const Holder& holder, bool hung, bool succeeded) {
+  for (const std::string& name : holder.profile.resources) {
+    State& state = states_.at(name);
+    --state.running;
+    state.hung -= hung ? 1 : 0;
+    const bool probe = state.probes.erase(holder.job) > 0;
+    if (succeeded) {
+      Absolve(name, state, holder, " succeeded");
+    } else if (probe && !hung) {
+      PauseAgain(name, state, holder.worker);
+    }
+    Settle(name);
+  }
+}
+
+void Resources::Release(const std::string& name) {
+  const auto state = states_.find(name);
+  if (state == states_.end()) return;
+  while (!state->second.gates.empty()) {
+    const std::string scope = state->second.gates.begin()->first;
+    Clear(name, state->second, scope, "it was released");
+  }
+  Settle(name);
+}
+
+void Resources::ForgetWorker(const std::string& worker) {
+  for (auto next = states_.begin(); next != states_.end();) {
+    auto& [key, state] = *next++;
+    if (!state.gates.contains(worker)) continue;
+    const std::string name = key;
+    Clear(name, state, worker, "the worker is gone");
+    Settle(name);
+  }
+}
+
+void Resources::Judge(const std::string& name, State& state, JobId job) {
+  // The gate for all workers sorts first, and while it is shut the others need
+  // not be.
+  for (auto& [scope, gate] : state.gates) {
+    if (state.QuarantineAt(kEverywhere) != nullptr) return;
+    if (gate.quarantine || gate.strikes < kStrikesToQuarantine) continue;
+    const Duration pause = catalog_->RulesForResource(name).probe_after;
+    gate.quarantine = {
+        .since = now_, .job = job, .pause = pause, .next_probe = now_ + pause};
+    Announce(name, scope, /*quarantined=*/true,
+             absl::StrCat(gate.strikes,
+                          " attempts got stuck with no success in between"));
+  }
+}
+
+void Resources::PauseAgain(const std::string& name, State& state,
+                           const std::string& worker) {
+  const Duration longest =
+      std::max(kLongestPause, catalog_->RulesForResource(name).probe_after);
+  for (auto& [scope, gate] : state.gates) {
+    if (!gate.quarantine || (!scope.empty() && scope != worker)) continue;
+    gate.quarantine->pause = std::min(2 * gate.quarantine->pause, longest);
+    gate.quarantine->next_probe = now_ + gate.quarantine->pause;
+    gate.quarantine->pause_over = false;
+    unsaved_.insert(name);
+  }
+}
+
+void Resources::Absolve(const std::string& name, State& state,
+                        const Holder& holder, const char* deed) {
+  if (state.gates.empty()) return;
+  const Quarantine* general = state.QuarantineAt(kEverywhere);
+  const JobId culprit = general != nullptr ? general->job : JobId();
+  const std::string why = absl::StrCat("job ", holder.job.value(), deed);
+  Clear(name, state, kEverywhere, why);
+  Clear(name, state, holder.worker, why);
+  Judge(name, state, culprit);
+}
+
+void Resources::Clear(const std::string& name, State& state,
+                      const std::string& scope, const std::string& why) {
+  if (state.QuarantineAt(scope) != nullptr)
+    Announce(name, scope, /*quarantined=*/false, why);
+  if (state.gates.erase(scope) > 0) unsaved_.insert(name);
+}
+
+void Resources::Announce(const std::string& name, const std::string& scope,
+                         bool quarantined, const std::string& why) {
+  v1::ResourceEvent& event = news_.events.emplace_back();
+  event.set_name(name);
+  event.set_worker(scope);
+  event.set_quarantined(quarantined);
+  event.set_message(absl::StrCat(
+      name, quarantined ? " is quarantined" : " is no longer quarantined",
+      scope.empty() ? "" : " on ", scope, ": ", why));
+  unsaved_.insert(name);
+}
+
+void Resources::Settle(const std::string& name) {
+  news_.opened.insert(name);
+  State& state = states_.at(name);
+  if (std::ranges::any_of(state.gates, [](const auto& gate) {
+        return !!gate.second.quarantine;
+      })) {
+    quarantined_.insert(name);
+    return;
+  }
+  quarantined_.erase(name);
+  // Probes that never return must not use up the next quarantine's.
+  state.probes.clear();
+  if (state.running == 0 && state.gates.empty()) states_.erase(name);
+}
+
+Resources::News Resources::TakeNews() {
+  for (const std::string& name : std::exchange(unsaved_, {})) {
+    record::Resource& record = news_.records.emplace_back();
+    record.set_name(name);
+    if (!states_.contains(name)) continue;
+    for (const auto& [scope, gate] : states_.at(name).gates) {
+      record::Resource::Gate& stored = *record.add_gates();
+      stored.set_worker(scope);
+      stored.set_strikes(gate.strikes);
+      if (!gate.quarantine) continue;
+      stored.set_since_us(ToMicros(gate.quarantine->since));
+      stored.set_job_id(gate.quarantine->job.value());
+      stored.set_pause_us(gate.quarantine->pause.count());
+      stored.set_next_probe_us(ToMicros(gate.quarantine->next_probe));
+    }
+  }
+  return std::exchange(news_, {});
+}
+
+std::set<std::string> Resources::Names() const {
+  std::set<std::string> names;
+  for (const auto& [name, state] : states_) names.insert(name);
+  for (const auto& [name, rules] : catalog_->resources) names.insert(name);
+  return names;
+}
+
+v1::Resource Resources::Describe(const std::string& name) const {
+  v1::Resource resource;
+  resource.set_name(name);
+  resource.set_limit(catalog_->RulesForResource(name).limit);
+  if (!states_.contains(name)) return resource;
+  const State& state = states_.at(name);
+  resource.set_running(state.running);
+  resource.set_stuck(state.hung);
+  for (const auto& [scope, gate] : state.gates) {
+    if (!gate.quarantine) continue;
+    resource.set_quarantined(true);
+    v1::Resource::Quarantine& quarantine = *resource.add_quarantines();
+    quarantine.set_worker(scope);
+    *quarantine.mutable_start_time() = ToProto(gate.quarantine->since);
+    quarantine.set_job_id(gate.quarantine->job.value());
+    quarantine.set_stuck_probes(state.CountProbes(scope, /*are_hung=*/true));
+    if (state.HasRoomForProbe(scope)) {
+      *quarantine.mutable_next_probe_time() =
+          ToProto(gate.quarantine->next_probe);
+    }
+  }
+  return resource;
+}
+
+}  // namespace drover

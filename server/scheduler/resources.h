@@ -1,0 +1,139 @@
+// Who holds each resource, and which resources are quarantined. resource.proto
+// has the rules.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "drover/v1/resource.pb.h"
+#include "server/model/catalog.h"
+#include "server/model/ids.h"
+#include "server/model/profile.h"
+#include "server/model/record.pb.h"
+
+namespace drover {
+
+class Resources {
+ public:
+  // An attempt, as far as resources care.
+  struct Holder {
+    JobId job;
+    const Profile& profile;
+    const std::string& worker;
+  };
+
+  // What the calls since the last TakeNews mean for the rest of the scheduler.
+  struct News {
+    std::vector<v1::ResourceEvent> events;
+    std::vector<record::Resource> records;
+    // These may now admit a job that they refused.
+    std::set<std::string> opened;
+  };
+
+  explicit Resources(std::shared_ptr<const Catalog> catalog)
+      : catalog_(std::move(catalog)) {}
+
+  void Reconfigure(std::shared_ptr<const Catalog> catalog);
+
+  // All records come before all holders.
+  void Restore(const record::Resource& record);
+  void Restore(const Holder& holder, bool hung, bool probe);
+
+  // Ends the pauses that are over, and says when the next one will be.
+  void Advance(WallTime now);
+  std::optional<WallTime> NextProbeTime() const;
+  // The resources whose probe task should be run now, if it is not waiting
+  // already.
+  std::vector<std::string> WantingProbeTask() const;
+
+  // A resource that keeps such a job off every worker, or null.
+  const std::string* Blocker(const Profile& profile) const;
+  // A resource that keeps it off this worker, or null.
+  const std::string* BlockerOn(const Profile& profile,
+                               const std::string& worker) const;
+  // When the job would be a probe, how badly its resources have fared on this
+  // worker; else 0. Probing where it is lowest finds out whether only some
+  // machines are affected.
+  int Suspicion(const Profile& profile, const std::string& worker) const;
+
+  // Returns whether the attempt is a probe.
+  bool Acquire(const Holder& holder);
+  void Hang(const Holder& holder);
+  void Move(const Holder& holder);
+  void Relinquish(const Holder& holder, bool hung, bool succeeded);
+
+  // The operator's word that a resource is fine.
+  void Release(const std::string& name);
+  void ForgetWorker(const std::string& worker);
+
+  News TakeNews();
+
+  // Those that are configured, held or under suspicion.
+  std::set<std::string> Names() const;
+  // Fills in all but `waiting`.
+  v1::Resource Describe(const std::string& name) const;
+  int64_t quarantined() const {
+    return static_cast<int64_t>(quarantined_.size());
+  }
+
+ private:
+  struct Quarantine {
+    WallTime since;
+    JobId job;
+    Duration pause{0};
+    WallTime next_probe;
+    bool pause_over = false;
+  };
+
+  struct Gate {
+    int32_t strikes = 0;
+    std::optional<Quarantine> quarantine;
+  };
+
+  struct Probe {
+    std::string worker;
+    bool hung = false;
+  };
+
+  struct State {
+    int32_t running = 0;
+    int32_t hung = 0;
+    // By worker, with "" for all of them together.
+    std::map<std::string, Gate> gates;
+    std::map<JobId, Probe> probes;
+
+    const Quarantine* QuarantineAt(const std::string& scope) const;
+    int CountProbes(const std::string& scope, bool are_hung) const;
+    bool HasRoomForProbe(const std::string& scope) const;
+    bool WantsProbe(const std::string& scope) const;
+  };
+
+  bool Admits(const std::string& name, const State& state,
+              const std::string& scope, const Profile& profile) const;
+  // Begins the quarantines that the strikes call for.
+  void Judge(const std::string& name, State& state, JobId job);
+  void PauseAgain(const std::string& name, State& state,
+                  const std::string& worker);
+  void Clear(const std::string& name, State& state, const std::string& scope,
+             const std::string& why);
+  void Absolve(const std::string& name, State& state, const Holder& holder,
+               const char* deed);
+  void Announce(const std::string& name, const std::string& scope,
+                bool quarantined, const std::string& why);
+  // Call last: it may forget the resource.
+  void Settle(const std::string& name);
+
+  std::shared_ptr<const Catalog> catalog_;
+  WallTime now_;
+  std::map<std::string, State> states_;
+  std::set<std::string> quarantined_;
+  std::set<std::string> unsaved_;
+  News news_;
+};
+
+}  // namespace drover

@@ -1,0 +1,64 @@
+#include "server/scheduler/router.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "server/model/text.h"
+
+namespace drover {
+namespace {
+
+// Of those with the most room, the first by `before`.
+template <typename Before>
+const Router::Candidate* Best(std::span<const Router::Candidate> candidates,
+                              Before before) {
+  const auto best =
+      std::ranges::min_element(candidates, [&](const auto& a, const auto& b) {
+        return a.room != b.room ? a.room > b.room : before(a, b);
+      });
+  return best->room == Room::kNone ? nullptr : &*best;
+}
+
+class LeastLoaded final : public Router {
+  const Candidate* Choose(std::span<const Candidate> candidates) override {
+    return Best(candidates, [](const Candidate& a, const Candidate& b) {
+      return a.held * b.slots < b.held * a.slots;
+    });
+  }
+};
+
+class RoundRobin final : public Router {
+  const Candidate* Choose(std::span<const Candidate> candidates) override {
+    const Candidate* chosen =
+        Best(candidates, [this](const Candidate& a, const Candidate& b) {
+          return a.id > last_ && b.id <= last_;
+        });
+    if (chosen != nullptr) last_ = chosen->id;
+    return chosen;
+  }
+
+  WorkerId last_;
+};
+
+class Single final : public Router {
+  const Candidate* Choose(std::span<const Candidate> candidates) override {
+    // One with no slots at all is draining.
+    const auto first = std::ranges::find_if(
+        candidates, [](const auto& c) { return c.slots > 0; });
+    return first == candidates.end() || first->room == Room::kNone ? nullptr
+                                                                   : &*first;
+  }
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Router>> MakeRouter(std::string_view name) {
+  if (name == kDefaultRouter) return std::make_unique<LeastLoaded>();
+  if (name == "round-robin") return std::make_unique<RoundRobin>();
+  if (name == "single") return std::make_unique<Single>();
+  return absl::InvalidArgumentError(
+      absl::StrCat("there is no router \"", Printable(name),
+                   "\"; use least-loaded, round-robin or single"));
+}
+
+}  // namespace drover

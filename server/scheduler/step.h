@@ -1,0 +1,122 @@
+// What goes into a step of the scheduler, and what comes out.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "drover/v1/worker_channel.pb.h"
+#include "server/model/catalog.h"
+#include "server/model/commit.h"
+#include "server/model/ids.h"
+#include "server/model/time.h"
+
+namespace drover {
+
+// Both are the master's to choose. A call gets exactly one Reply; a link is one
+// open channel.
+using CallId = Id<struct CallTag, uint64_t>;
+using LinkId = Id<struct LinkTag, uint64_t>;
+
+namespace input {
+
+struct Submit {
+  CallId call;
+  std::shared_ptr<const Submission> submission;
+};
+
+// Ids that are not of unfinished jobs are passed over.
+struct Cancel {
+  CallId call;
+  std::vector<JobId> jobs;
+};
+
+// The scheduler forgets finished jobs, so these come from the store, and no
+// other Reschedule may have been stepped since they were read. The reply is
+// ABORTED if one has finished since then.
+struct Reschedule {
+  CallId call;
+  std::vector<StoredJob> jobs;
+  // Refuse them all if one is neither finished nor STUCK, rather than pass over
+  // it.
+  bool all_or_nothing = false;
+};
+
+struct Release {
+  CallId call;
+  std::string resource;
+};
+
+struct FromWorker {
+  LinkId link;
+  // The worker lives and dies with the master's process, so its silence means
+  // nothing.
+  bool local = false;
+  // Its `output` and `findings` are not looked at.
+  v1::WorkerMessage message;
+};
+
+struct LinkClosed {
+  LinkId link;
+};
+
+struct Reconfigure {
+  std::shared_ptr<const Catalog> catalog;
+};
+
+}  // namespace input
+
+using Input = std::variant<input::Submit, input::Cancel, input::Reschedule,
+                           input::Release, input::FromWorker, input::LinkClosed,
+                           input::Reconfigure>;
+
+struct Reply {
+  CallId call;
+  absl::Status status;
+  // For Submit.
+  JobRange accepted;
+  // For Cancel and Reschedule: the jobs that it changed.
+  std::vector<JobId> affected;
+};
+
+struct Ticket {
+  JobId job;
+  uint32_t number = 0;
+};
+
+// An assignment without its work, which the scheduler does not have.
+struct Dispatch {
+  Ticket ticket;
+  int32_t attempt = 0;
+  Duration stuck_after{0};
+  Duration stall_after{0};
+  Duration timeout{0};
+};
+
+// What to tell one worker, in this order.
+struct Letter {
+  bool welcome = false;
+  std::vector<Dispatch> dispatches;
+  std::vector<Ticket> stops;
+  std::vector<Ticket> recalls;
+  uint64_t acknowledged = 0;
+  // Close the channel, with this reason.
+  std::optional<absl::Status> close;
+};
+
+// Nothing in `replies` or `letters` may go out before `commit`, and every
+// earlier one, is durable.
+struct Step {
+  Commit commit;
+  std::vector<Reply> replies;
+  std::map<LinkId, Letter> letters;
+  // Step again after this long, even with no input.
+  std::optional<Duration> wake_after;
+};
+
+}  // namespace drover

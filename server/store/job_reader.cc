@@ -1,0 +1,294 @@
+#include "server/store/job_reader.h"
+
+#include <algorithm>
+#include <array>
+#include <bitset>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "server/model/limits.h"
+#include "server/model/packed.h"
+#include "server/model/propagate.h"
+#include "server/model/spec.h"
+#include "server/model/validation.h"
+
+namespace drover {
+namespace {
+
+using record::Change;
+using PageSet = std::bitset<kJobsPerPage>;
+
+constexpr size_t kMaxCachedSpecBytes = 8 * kMiB;
+constexpr int kPagesPerQuery = 64;
+
+size_t PlaceInPage(int64_t job) {
+  return static_cast<size_t>(job) % kJobsPerPage;
+}
+
+// Visits the last change of each wanted job, reading from the end and no
+// further than it must. Returns the jobs that it did not find.
+absl::StatusOr<PageSet> VisitLastInPage(std::string_view log, PageSet wanted,
+                                        JobReader::Visitor visit) {
+  DROVER_ASSIGN_OR_RETURN(const auto packed, Unpack(log));
+  Change change;
+  for (auto bytes = packed.rbegin(); bytes != packed.rend() && wanted.any();
+       ++bytes) {
+    DROVER_RETURN_IF_ERROR(ParseStored(*bytes, change));
+    if (!wanted[PlaceInPage(change.job_id())]) continue;
+    wanted.reset(PlaceInPage(change.job_id()));
+    DROVER_RETURN_IF_ERROR(visit(change));
+  }
+  return wanted;
+}
+
+// In order of id.
+absl::StatusOr<std::vector<Change>> LastChanges(std::string_view log) {
+  std::vector<Change> last(kJobsPerPage);
+  const auto keep = [&](const Change& change) {
+    last[PlaceInPage(change.job_id())] = change;
+    return absl::OkStatus();
+  };
+  DROVER_RETURN_IF_ERROR(VisitLastInPage(log, PageSet().set(), keep).status());
+  std::erase_if(last,
+                [](const Change& change) { return change.job_id() == 0; });
+  return last;
+}
+
+PageQuery QueryFor(const v1::JobFilter& filter, const JobReader::Scan& scan) {
+  PageQuery query{.from = PageOf(scan.next),
+                  .descending = scan.descending,
+                  .limit = kPagesPerQuery};
+  if (filter.states().empty()) query.states = StateBit(v1::Job::ACCEPTED);
+  for (const int number : filter.states()) {
+    const auto state = static_cast<v1::Job::State>(number);
+    query.open = query.open || !IsFinished(state);
+    query.states |= IsFinished(state) ? StateBit(state) : 0;
+  }
+  return query;
+}
+
+}  // namespace
+
+bool IsOpen(const Change& change) {
+  return !IsFinished(change.state()) || change.hold() != Change::NOT_HELD;
+}
+
+absl::StatusOr<std::map<JobId, History>> SplitPage(std::string_view log) {
+  DROVER_ASSIGN_OR_RETURN(const auto packed, Unpack(log));
+  std::map<JobId, History> histories;
+  for (const std::string_view bytes : packed) {
+    Change change;
+    DROVER_RETURN_IF_ERROR(ParseStored(bytes, change));
+    histories[JobId(change.job_id())].push_back(std::move(change));
+  }
+  return histories;
+}
+
+absl::StatusOr<JobReader> JobReader::Open(Store& store) {
+  DROVER_ASSIGN_OR_RETURN(auto snapshot, store.Read());
+  return JobReader(std::move(snapshot));
+}
+
+absl::StatusOr<History> JobReader::HistoryOf(JobId job) {
+  if (page_ != PageOf(job)) {
+    DROVER_ASSIGN_OR_RETURN(const std::string log,
+                            snapshot_->Page(PageOf(job)));
+    DROVER_ASSIGN_OR_RETURN(histories_, SplitPage(log));
+    page_ = PageOf(job);
+  }
+  const auto history = histories_.find(job);
+  if (history == histories_.end()) return UnknownJob(job);
+  return history->second;
+}
+
+absl::Status JobReader::VisitLast(std::span<const JobId> jobs, Visitor visit) {
+  if (!jobs.empty() && jobs.front() <= JobId()) return UnknownJob(jobs.front());
+  while (!jobs.empty()) {
+    const PageId page = PageOf(jobs.front());
+    PageSet wanted;
+    size_t count = 0;
+    while (count < jobs.size() && PageOf(jobs[count]) == page)
+      wanted.set(PlaceInPage(jobs[count++].value()));
+    DROVER_ASSIGN_OR_RETURN(const std::string log, snapshot_->Page(page));
+    DROVER_ASSIGN_OR_RETURN(const PageSet missing,
+                            VisitLastInPage(log, wanted, visit));
+    for (const JobId job : jobs.first(count)) {
+      if (missing[PlaceInPage(job.value())]) return UnknownJob(job);
+    }
+    jobs = jobs.subspan(count);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status JobReader::LoadDetails(Change& change) {
+  if (!change.details_apart()) return absl::OkStatus();
+  DROVER_ASSIGN_OR_RETURN(const std::string bytes,
+                          snapshot_->Details(ChangeId(change.id())));
+  Change details;
+  DROVER_RETURN_IF_ERROR(ParseStored(bytes, details));
+  change.set_allocated_result(details.release_result());
+  change.set_allocated_diagnosis(details.release_diagnosis());
+  change.set_details_apart(false);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<const JobReader::Specs*> JobReader::LoadSpecs(JobId job) {
+  auto cached = specs_.upper_bound(job);
+  const Specs* before =
+      cached == specs_.begin() ? nullptr : &std::prev(cached)->second;
+  if (before != nullptr && job - before->row.first < std::ssize(before->each))
+    return before;
+
+  Specs loaded;
+  DROVER_ASSIGN_OR_RETURN(loaded.row, snapshot_->Specs(job));
+  if (before != nullptr && before->row.defaults == loaded.row.defaults) {
+    loaded.defaults = before->defaults;
+    loaded.defaults_bytes = before->defaults_bytes;
+  } else {
+    auto defaults = std::make_shared<v1::JobSpec>();
+    if (loaded.row.defaults) {
+      DROVER_ASSIGN_OR_RETURN(const std::string bytes,
+                              snapshot_->Defaults(loaded.row.defaults));
+      DROVER_RETURN_IF_ERROR(ParseStored(bytes, *defaults));
+      loaded.defaults_bytes = bytes.size();
+    }
+    loaded.defaults = std::move(defaults);
+  }
+  if (specs_bytes_ > kMaxCachedSpecBytes) {
+    specs_.clear();
+    specs_bytes_ = 0;
+  }
+  specs_bytes_ +=
+      sizeof(Specs) + loaded.row.specs.size() + loaded.defaults_bytes;
+  const JobId first = loaded.row.first;
+  Specs& specs = specs_[first] = std::move(loaded);
+  DROVER_ASSIGN_OR_RETURN(specs.each, Unpack(specs.row.specs));
+  if (job < first || job - first >= std::ssize(specs.each))
+    return UnknownJob(job);
+  return &specs;
+}
+
+absl::StatusOr<const JobReader::Specs*> JobReader::ParseSpec(
+    JobId job, v1::JobSpec& spec) {
+  DROVER_ASSIGN_OR_RETURN(const Specs* specs, LoadSpecs(job));
+  DROVER_RETURN_IF_ERROR(
+      ParseStored(specs->each[job - specs->row.first], spec));
+  return specs;
+}
+
+absl::StatusOr<v1::JobSpec> JobReader::SpecOf(JobId job) {
+  v1::JobSpec spec;
+  DROVER_ASSIGN_OR_RETURN(const Specs* specs, ParseSpec(job, spec));
+  ApplyDefaults(*specs->defaults, spec);
+  if (spec.queue().empty()) spec.set_queue(kDefaultQueue);
+  return spec;
+}
+
+absl::Status JobReader::ReadWork(JobId job, v1::JobSpec& spec) {
+  DROVER_ASSIGN_OR_RETURN(const Specs* specs, ParseSpec(job, spec));
+  ApplyWorkDefaults(*specs->defaults, spec);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<StoredJob> JobReader::ForScheduler(const Change& last) {
+  const JobId job(last.job_id());
+  v1::JobSpec spec;
+  DROVER_ASSIGN_OR_RETURN(const Specs* specs, ParseSpec(job, spec));
+  const size_t bytes =
+      specs->each[job - specs->row.first].size() + specs->defaults_bytes;
+  return StoredJob{last, ProfileOf(spec, *specs->defaults),
+                   static_cast<uint32_t>(bytes)};
+}
+
+absl::Status JobReader::LoadWorkerName(WorkerId worker) {
+  if (!worker || worker_names_.contains(worker)) return absl::OkStatus();
+  DROVER_ASSIGN_OR_RETURN(
+      const std::string bytes,
+      snapshot_->Entry(EntryKind::kWorker, absl::StrCat(worker.value())));
+  record::Worker identity;
+  DROVER_RETURN_IF_ERROR(ParseStored(bytes, identity));
+  worker_names_[worker] = identity.name();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::Job> JobReader::DescribeJob(JobId id) {
+  DROVER_ASSIGN_OR_RETURN(History history, HistoryOf(id));
+  for (Change& change : history) {
+    DROVER_RETURN_IF_ERROR(LoadDetails(change));
+    DROVER_RETURN_IF_ERROR(LoadWorkerName(WorkerId(change.worker())));
+  }
+  v1::Job job;
+  Describe(
+      history, [this](WorkerId worker) { return worker_names_[worker]; }, job);
+  DROVER_ASSIGN_OR_RETURN(*job.mutable_spec(), SpecOf(id));
+  HideEnvironment(*job.mutable_spec());
+  return job;
+}
+
+absl::Status JobReader::DescribeEvent(Change& change, bool with_result,
+                                      v1::Event& event) {
+  if (with_result || change.state() != v1::Job::COMPLETED)
+    DROVER_RETURN_IF_ERROR(LoadDetails(change));
+  DROVER_RETURN_IF_ERROR(LoadWorkerName(WorkerId(change.worker())));
+  Describe(
+      change, with_result,
+      [this](WorkerId worker) { return worker_names_[worker]; }, event);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<JobId>> JobReader::Find(const v1::JobFilter& filter,
+                                                   size_t limit, Scan& scan) {
+  DROVER_ASSIGN_OR_RETURN(const auto pages,
+                          snapshot_->Pages(QueryFor(filter, scan)));
+  std::vector<JobId> found;
+  for (const PageRow& page : pages) {
+    DROVER_ASSIGN_OR_RETURN(std::vector<Change> changes, LastChanges(page.log));
+    if (scan.descending) std::ranges::reverse(changes);
+    for (const Change& last : changes) {
+      const JobId job(last.job_id());
+      if (scan.descending ? job > scan.next : job < scan.next) continue;
+      scan.next = job;
+      bool matches = MatchesState(filter, last.state());
+      if (matches && NeedsSpec(filter)) {
+        DROVER_ASSIGN_OR_RETURN(const v1::JobSpec spec, SpecOf(job));
+        matches = MatchesSpec(filter, spec);
+      }
+      if (matches && found.size() == limit) return found;
+      if (matches) found.push_back(job);
+      scan.next = scan.descending ? job - 1 : job + 1;
+    }
+  }
+  if (std::ssize(pages) < kPagesPerQuery) scan.next = JobId();
+  return found;
+}
+
+absl::Status JobReader::VisitOpen(Visitor visit) {
+  PageQuery query{.open = true, .limit = kPagesPerQuery};
+  while (true) {
+    DROVER_ASSIGN_OR_RETURN(const auto pages, snapshot_->Pages(query));
+    if (pages.empty()) return absl::OkStatus();
+    for (const PageRow& page : pages) {
+      DROVER_ASSIGN_OR_RETURN(const std::vector<Change> changes,
+                              LastChanges(page.log));
+      for (const Change& last : changes) {
+        if (IsOpen(last)) DROVER_RETURN_IF_ERROR(visit(last));
+      }
+    }
+    query.from = pages.back().page + 1;
+  }
+}
+
+absl::StatusOr<std::vector<Change>> JobReader::EventsAfter(ChangeId& position) {
+  DROVER_ASSIGN_OR_RETURN(const ChangeRow row, snapshot_->Events(position));
+  DROVER_ASSIGN_OR_RETURN(const auto packed, Unpack(row.bytes));
+  std::vector<Change> events;
+  events.reserve(packed.size());
+  for (const std::string_view bytes : packed) {
+    DROVER_RETURN_IF_ERROR(ParseStored(bytes, events.emplace_back()));
+    if (events.back().id() <= position.value()) events.pop_back();
+  }
+  position = row.id ? row.id : head().last_change;
+  return events;
+}
+
+}  // namespace drover

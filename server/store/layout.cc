@@ -1,0 +1,162 @@
+#include "server/store/layout.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "server/model/history.h"
+#include "server/model/limits.h"
+#include "server/model/packed.h"
+#include "server/model/propagate.h"
+#include "server/model/spec.h"
+#include "server/store/job_reader.h"
+
+namespace drover {
+namespace {
+
+using record::Change;
+
+// A page is rewritten with each change to it, so what is large stays out of it.
+constexpr size_t kMaxInlineDetailsBytes = 256;
+constexpr size_t kFullEventRowBytes = size_t{32} << 10;
+constexpr uint32_t kTrimEveryChanges = 64;
+
+class Builder {
+ public:
+  explicit Builder(const Head& head) { rows_.head = head; }
+
+  void Add(Commit& commit) {
+    for (const AcceptedBatch& batch : commit.batches) Add(batch);
+    for (const Change& change : commit.changes) Add(change);
+    for (OutputChunk& chunk : commit.output) Add(std::move(chunk));
+    for (const record::Worker& worker : commit.workers) {
+      rows_.entries.push_back({EntryKind::kWorker, absl::StrCat(worker.id()),
+                               worker.SerializeAsString()});
+    }
+    for (const record::Resource& resource : commit.resources) {
+      rows_.entries.push_back({EntryKind::kResource, resource.name()});
+      if (!resource.gates().empty())
+        rows_.entries.back().value = resource.SerializeAsString();
+    }
+  }
+
+  absl::StatusOr<Rows> Finish(Store& store) && {
+    for (const PageId page : overgrown_)
+      DROVER_RETURN_IF_ERROR(TrimPage(store, pages_.at(page)));
+    for (auto& [page, write] : pages_) rows_.pages.push_back(std::move(write));
+    for (const auto& [key, end] : output_ends_) {
+      rows_.cuts.push_back(
+          {key, kKeptOutputHeadBytes, end - kKeptOutputTailBytes});
+    }
+    return std::move(rows_);
+  }
+
+ private:
+  void Add(const AcceptedBatch& batch) {
+    const Submission& submission = *batch.submission;
+    const bool has_defaults = !submission.defaults.empty();
+    if (has_defaults)
+      rows_.defaults.push_back({batch.first, submission.defaults});
+    JobId next = batch.first;
+    for (const Submission::Chunk& chunk : submission.chunks) {
+      rows_.specs.push_back(
+          {next, has_defaults ? batch.first : JobId(), chunk.specs});
+      next = next + chunk.count;
+    }
+    rows_.head.last_job = next - 1;
+    if (submission.request_id.empty()) return;
+    rows_.requests.push_back(
+        {submission.request_id, {batch.first, next - batch.first}, batch.time});
+    rows_.requests_expire = batch.time - kRequestIdLifetime;
+  }
+
+  void Add(const Change& change) {
+    rows_.head.last_change = ChangeId(change.id());
+    if (!change.has_diagnosis() &&
+        (!change.has_result() ||
+         change.result().ByteSizeLong() <= kMaxInlineDetailsBytes)) {
+      return Append(change);
+    }
+    Change brief = change;
+    Change details;
+    details.set_allocated_result(brief.release_result());
+    details.set_allocated_diagnosis(brief.release_diagnosis());
+    if (details.result().has_failure()) {
+      brief.mutable_result()->mutable_failure()->set_reason(
+          details.result().failure().reason());
+    }
+    brief.set_details_apart(true);
+    rows_.details.push_back(
+        {ChangeId(change.id()), details.SerializeAsString()});
+    Append(brief);
+  }
+
+  void Append(const Change& change) {
+    if (change.has_resource()) {
+      Pack(change, EventRowFor(change));
+      return;
+    }
+    const PageId id = PageOf(JobId(change.job_id()));
+    if (page_ == nullptr || page_->page != id) {
+      page_ = &pages_[id];
+      page_->page = id;
+    }
+    const std::string_view packed = Pack(change, page_->log);
+    if (!change.hidden()) EventRowFor(change) += packed;
+    page_->states |= StateBit(change.state());
+    if (change.revision() == 1 || change.revived()) ++page_->opened;
+    if (!IsOpen(change)) --page_->opened;
+    if (change.revision() % kTrimEveryChanges == 0) overgrown_.insert(id);
+  }
+
+  std::string& EventRowFor(const Change& change) {
+    if (rows_.events.empty() ||
+        rows_.events.back().bytes.size() >= kFullEventRowBytes) {
+      rows_.events.emplace_back();
+    }
+    rows_.events.back().id = ChangeId(change.id());
+    return rows_.events.back().bytes;
+  }
+
+  void Add(OutputChunk chunk) {
+    const int64_t end = chunk.offset + std::ssize(chunk.data);
+    if (end > kKeptOutputHeadBytes + kKeptOutputTailBytes) {
+      output_ends_[chunk.key] = std::max(output_ends_[chunk.key], end);
+    }
+    rows_.output.push_back(std::move(chunk));
+  }
+
+  static absl::Status TrimPage(Store& store, PageWrite& write) {
+    DROVER_ASSIGN_OR_RETURN(const auto snapshot, store.Read());
+    DROVER_ASSIGN_OR_RETURN(const std::string stored,
+                            snapshot->Page(write.page));
+    DROVER_ASSIGN_OR_RETURN(auto histories, SplitPage(stored + write.log));
+    write.log.clear();
+    write.replace = true;
+    for (auto& [job, history] : histories) {
+      Trim(history);
+      for (const Change& change : history) Pack(change, write.log);
+    }
+    return absl::OkStatus();
+  }
+
+  Rows rows_;
+  std::map<PageId, PageWrite> pages_;
+  // The one last written to.
+  PageWrite* page_ = nullptr;
+  std::set<PageId> overgrown_;
+  std::map<OutputKey, int64_t> output_ends_;
+};
+
+}  // namespace
+
+absl::StatusOr<Rows> LayOut(std::span<Commit* const> commits, const Head& head,
+                            Store& store) {
+  Builder builder(head);
+  for (Commit* commit : commits) builder.Add(*commit);
+  return std::move(builder).Finish(store);
+}
+
+}  // namespace drover

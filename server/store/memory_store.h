@@ -1,0 +1,12 @@
+// A store that lasts as long as its process.
+#pragma once
+
+#include <memory>
+
+#include "server/store/store.h"
+
+namespace drover {
+
+std::unique_ptr<Store> MakeMemoryStore();
+
+}  // namespace drover

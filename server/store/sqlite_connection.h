@@ -1,0 +1,73 @@
+// SQLite's C interface, with ownership and absl::Status.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <initializer_list>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+
+struct sqlite3;
+struct sqlite3_stmt;
+
+namespace drover {
+
+// For one thread at a time.
+class SqliteConnection {
+ public:
+  // Strings are bound as blobs.
+  using Parameters =
+      std::initializer_list<std::variant<int64_t, std::string_view>>;
+
+  class Row {
+   public:
+    explicit Row(sqlite3_stmt* statement) : statement_(statement) {}
+    int64_t Integer(int column) const;
+    std::string Bytes(int column) const;
+
+   private:
+    sqlite3_stmt* statement_;
+  };
+
+  static absl::StatusOr<std::unique_ptr<SqliteConnection>> Open(
+      const std::filesystem::path& file);
+  SqliteConnection(const SqliteConnection&) = delete;
+  SqliteConnection& operator=(const SqliteConnection&) = delete;
+  ~SqliteConnection();
+
+  // Runs any number of statements, once.
+  absl::Status RunScript(const std::string& sql);
+
+  // These prepare `sql` once and know it again by its address, so it must be a
+  // literal.
+  absl::Status Run(const char* sql, Parameters parameters = {});
+  // Stops early if `visit` returns false.
+  absl::Status Query(const char* sql, Parameters parameters,
+                     absl::FunctionRef<bool(Row)> visit);
+  // The first column of the first row; 0 or empty if there is none.
+  absl::StatusOr<int64_t> QueryInteger(const char* sql,
+                                       Parameters parameters = {});
+  absl::StatusOr<std::string> QueryBytes(const char* sql,
+                                         Parameters parameters = {});
+
+  // Commits if `body` succeeds, and otherwise rolls back.
+  absl::Status Transact(absl::FunctionRef<absl::Status()> body);
+
+  sqlite3* handle() { return database_; }
+
+ private:
+  explicit SqliteConnection(std::string file) : file_(std::move(file)) {}
+  absl::Status Check(int code) const;
+
+  const std::string file_;
+  sqlite3* database_ = nullptr;
+  absl::flat_hash_map<const void*, sqlite3_stmt*> statements_;
+};
+
+}  // namespace drover

@@ -1,0 +1,167 @@
+// What Drover needs of a database: a few tables of packed rows, written in
+// atomic batches.
+//
+// A database knows nothing of jobs. layout.h turns a commit into rows and
+// job_reader.h turns rows back into jobs, the same way for every store.
+// docs/architecture.md has the reasons for the layout.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "server/model/commit.h"
+#include "server/model/ids.h"
+#include "server/model/time.h"
+
+namespace drover {
+
+// The histories of kJobsPerPage consecutive jobs share a row. Part of the
+// stored format.
+using PageId = Id<struct PageTag, int64_t>;
+inline constexpr int64_t kJobsPerPage = 64;
+inline PageId PageOf(JobId job) { return PageId(job.value() / kJobsPerPage); }
+
+inline uint32_t StateBit(v1::Job::State state) { return uint32_t{1} << state; }
+
+// The packed specs of the jobs from `first` on. Never changed.
+struct SpecRow {
+  JobId first;
+  // The first job of the batch, if that has defaults.
+  JobId defaults;
+  std::string specs;
+};
+
+struct DefaultsRow {
+  JobId first;
+  std::string spec;
+};
+
+struct PageWrite {
+  PageId page;
+  // Packed changes, to go at the end of the page's log or in place of it.
+  std::string log;
+  bool replace = false;
+  // To add to the number of its jobs that are open: unfinished, or held by a
+  // worker.
+  int32_t opened = 0;
+  // To add to the set of states that its jobs have ever been in.
+  uint32_t states = 0;
+};
+
+struct PageRow {
+  PageId page;
+  std::string log;
+};
+
+// The pages that have an open job, if `open` is set, or that have seen one of
+// `states`.
+struct PageQuery {
+  PageId from;
+  bool descending = false;
+  bool open = false;
+  uint32_t states = 0;
+  int limit = 0;
+};
+
+// Packed events under the id of the last, or one change's details under its id.
+struct ChangeRow {
+  ChangeId id;
+  std::string bytes;
+};
+
+struct RequestRow {
+  std::string id;
+  JobRange jobs;
+  WallTime time;
+};
+
+// Small named state. The numbers are stored.
+enum class EntryKind { kWorker = 1, kResource = 2 };
+
+struct EntryWrite {
+  EntryKind kind = EntryKind::kWorker;
+  std::string key;
+  // None removes it.
+  std::optional<std::string> value;
+};
+
+// Removes the chunks that begin at or after `from` and end at or before `to`.
+struct OutputCut {
+  OutputKey key;
+  int64_t from = 0;
+  int64_t to = 0;
+};
+
+struct Rows {
+  // As it will be. Its epoch must be the store's current one.
+  Head head;
+  std::vector<SpecRow> specs;
+  std::vector<DefaultsRow> defaults;
+  std::vector<PageWrite> pages;
+  std::vector<ChangeRow> events;
+  std::vector<ChangeRow> details;
+  // Each replaces any of the same id. The store may drop those from before
+  // `requests_expire`.
+  std::vector<RequestRow> requests;
+  WallTime requests_expire;
+  // In order.
+  std::vector<EntryWrite> entries;
+  // Each replaces any of the same key and offset. The cuts come after.
+  std::vector<OutputChunk> output;
+  std::vector<OutputCut> cuts;
+};
+
+// The store as it was at one commit. For one thread, which may hold one at a
+// time and not write meanwhile; and not for long, as it holds up the store's
+// own housekeeping. A row that is not there reads as empty.
+class Snapshot {
+ public:
+  virtual ~Snapshot() = default;
+
+  virtual const Head& head() const = 0;
+
+  // The last row that begins at or before `job`.
+  virtual absl::StatusOr<SpecRow> Specs(JobId job) = 0;
+  virtual absl::StatusOr<std::string> Defaults(JobId first) = 0;
+  virtual absl::StatusOr<std::string> Page(PageId page) = 0;
+  virtual absl::StatusOr<std::vector<PageRow>> Pages(
+      const PageQuery& query) = 0;
+  // The first row whose id is greater than `after`.
+  virtual absl::StatusOr<ChangeRow> Events(ChangeId after) = 0;
+  virtual absl::StatusOr<std::string> Details(ChangeId change) = 0;
+  virtual absl::StatusOr<std::optional<RequestRow>> Request(
+      const std::string& id) = 0;
+  virtual absl::StatusOr<std::string> Entry(EntryKind kind,
+                                            const std::string& key) = 0;
+  virtual absl::StatusOr<std::vector<std::string>> Entries(EntryKind kind) = 0;
+  // In order, the chunks that end after `offset`, until they come to
+  // `enough_bytes`.
+  virtual absl::StatusOr<std::vector<OutputChunk>> Output(
+      const OutputKey& key, int64_t offset, size_t enough_bytes) = 0;
+};
+
+// Errors are RESOURCE_EXHAUSTED for a full disk, DATA_LOSS for damage, and
+// otherwise UNAVAILABLE.
+class Store {
+ public:
+  virtual ~Store() = default;
+
+  // Begins a new epoch, which ends the last. Lead and Write are for one thread
+  // at a time.
+  virtual absl::StatusOr<Head> Lead() = 0;
+
+  // Durable when it returns OK. After an error, all or none of it may have been
+  // written. ABORTED if its epoch has ended.
+  virtual absl::Status Write(Rows rows) = 0;
+
+  // Thread-safe. Sees every Write that has returned OK, and nothing that is not
+  // durable.
+  virtual absl::StatusOr<std::unique_ptr<Snapshot>> Read() = 0;
+};
+
+}  // namespace drover
