@@ -46,13 +46,7 @@ void Scheduler::Apply(input::FromWorker& from) {
     for (const JobId id : member->HeldJobs()) WatchForOverdue(id, jobs_.at(id));
   }
   for (v1::Report& report : *message.mutable_reports()) Hear(*member, report);
-  if (message.has_credit()) {
-    member->credit_running = message.credit().running();
-    member->credit_ahead = message.credit().ahead();
-    member->stated_health = message.credit().draining()   ? v1::Worker::DRAINING
-                            : message.credit().degraded() ? v1::Worker::DEGRADED
-                                                          : v1::Worker::HEALTHY;
-  }
+  if (message.has_credit()) member->Take(message.credit());
   if (message.sequence() != 0)
     step_.letters[from.link].acknowledged = message.sequence();
   if (message.goodbye()) {
@@ -194,6 +188,9 @@ void Scheduler::End(JobId id, Job& job, v1::Report& report) {
     SetFailure(result, v1::Failure::KILLED_STUCK,
                "it got stuck, and was killed as on_stuck asks");
   }
+  if (result.failure().reason() == v1::Failure::WORKER_LOST)
+    return Lose(id, job, /*drained=*/false,
+                "its worker lost touch with the server");
   Detach(id, job, /*succeeded=*/!result.has_failure() && !report.stopped());
   std::unique_ptr<v1::Result> owned(report.release_result());
   if (SettleIfStopped(id, job, owned)) return;
@@ -231,7 +228,7 @@ void Scheduler::Lose(JobId id, Job& job, bool drained, const std::string& why) {
   } else if (counts && ++job.interruptions > kMaxInterruptions) {
     explain(", and the job has been interrupted too often");
   } else {
-    job.doubted = job.doubted || !drained;
+    job.doubted = job.doubted || !started;
     job.since = now_.wall;
     Change& change = Record(id, job, v1::Job::ACCEPTED, /*is_event=*/started);
     if (started) change.set_allocated_result(result.release());
@@ -247,11 +244,7 @@ void Scheduler::Dismiss(Member& member, bool drained, const std::string& why) {
   record::Worker& identity = step_.commit.workers.emplace_back(member.identity);
   identity.set_gone(true);
   fleet_.Remove(member.id());
-  const auto is_namesake = [&](const auto& other) {
-    return other.second.identity.name() == identity.name();
-  };
-  if (std::ranges::none_of(fleet_.members(), is_namesake))
-    resources_.ForgetWorker(identity.name());
+  forget_at_[identity.name()] = now_.steady + options_.lease;
 }
 
 // Undoes Assign. The caller records the change.
@@ -301,6 +294,7 @@ void Scheduler::Conclude(JobId id, Job& job, std::unique_ptr<v1::Result> result,
     job.since = now_.wall + period;
     job.failures = 0;
     job.interruptions = 0;
+    job.doubted = false;
   }
   Record(id, job, state, /*is_event=*/true)
       .set_allocated_result(result.release());
@@ -321,6 +315,15 @@ void Scheduler::ExpireLeases() {
                          " was not heard from for ",
                          FormatDuration(options_.lease)));
   }
+}
+
+void Scheduler::ForgetDeparted() {
+  std::erase_if(forget_at_, [this](const auto& entry) {
+    const auto& [name, time] = entry;
+    if (time > now_.steady) return false;
+    if (!fleet_.HasNamed(name)) resources_.ForgetWorker(name);
+    return true;
+  });
 }
 
 void Scheduler::WatchForOverdue(JobId id, const Job& job) {

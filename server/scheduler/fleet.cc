@@ -42,6 +42,14 @@ void Member::Take(const v1::Offer& offer) {
   has_watchdog = offer.has_watchdog() || identity.local();
 }
 
+void Member::Take(const v1::Credit& credit) {
+  credit_running = credit.draining() ? 0 : credit.running();
+  credit_ahead = credit.draining() ? 0 : credit.ahead();
+  stated_health = credit.draining()   ? v1::Worker::DRAINING
+                  : credit.degraded() ? v1::Worker::DEGRADED
+                                      : v1::Worker::HEALTHY;
+}
+
 Member& Fleet::Add(const record::Worker& identity, SteadyTime now) {
   Member& member = members_[WorkerId(identity.id())];
   member.identity = identity;
@@ -63,6 +71,12 @@ void Fleet::Connect(Member& member, LinkId link) {
 Member* Fleet::FindLink(LinkId link) {
   const auto member = by_link_.find(link);
   return member == by_link_.end() ? nullptr : member->second;
+}
+
+bool Fleet::HasNamed(const std::string& name) const {
+  return std::ranges::any_of(members_, [&](const auto& entry) {
+    return entry.second.identity.name() == name;
+  });
 }
 
 Member* Fleet::FindInstance(const std::string& instance) {

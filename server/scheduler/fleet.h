@@ -31,6 +31,7 @@ struct Member {
   // In order of id.
   std::vector<JobId> HeldJobs() const;
   void Take(const v1::Offer& offer);
+  void Take(const v1::Credit& credit);
 
   record::Worker identity;
   // None while it is disconnected.
@@ -66,6 +67,7 @@ class Fleet {
   // Null if there is none.
   Member* FindLink(LinkId link);
   Member* FindInstance(const std::string& instance);
+  bool HasNamed(const std::string& name) const;
 
   // Oldest first.
   std::map<WorkerId, Member>& members() { return members_; }

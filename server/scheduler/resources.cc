@@ -23,11 +23,20 @@ const Resources::Quarantine* Resources::State::QuarantineAt(
              : nullptr;
 }
 
+bool Resources::State::IsShutTo(const std::string& worker) const {
+  return QuarantineAt(kEverywhere) != nullptr ||
+         QuarantineAt(worker) != nullptr;
+}
+
 int Resources::State::CountProbes(const std::string& scope,
                                   bool are_hung) const {
   return static_cast<int>(std::ranges::count_if(probes, [&](const auto& entry) {
-    return entry.second.hung == are_hung &&
-           (scope.empty() || entry.second.worker == scope);
+    const Probe& probe = entry.second;
+    if (probe.hung != are_hung) return false;
+    if (!scope.empty()) return probe.worker == scope;
+    // Those stuck under one worker's quarantine must not shut out the rest for
+    // good.
+    return !probe.hung || QuarantineAt(probe.worker) == nullptr;
   }));
 }
 
@@ -65,7 +74,7 @@ void Resources::Restore(const Holder& holder, bool hung, bool probe) {
     State& state = states_[name];
     ++state.running;
     state.hung += hung ? 1 : 0;
-    if (probe && quarantined_.contains(name))
+    if (probe && state.IsShutTo(holder.worker))
       state.probes[holder.job] = {holder.worker, hung};
   }
 }
@@ -136,9 +145,7 @@ const std::string* Resources::BlockerOn(const Profile& profile,
     if (!quarantined_.contains(name)) continue;
     const State& state = states_.at(name);
     // A probe task is of use only where there is a quarantine.
-    const bool pointless = profile.probe &&
-                           state.QuarantineAt(kEverywhere) == nullptr &&
-                           state.QuarantineAt(worker) == nullptr;
+    const bool pointless = profile.probe && !state.IsShutTo(worker);
     if (pointless || !Admits(name, state, worker, profile)) return &name;
   }
   return nullptr;
@@ -164,8 +171,7 @@ bool Resources::Acquire(const Holder& holder) {
   for (const std::string& name : holder.profile.resources) {
     State& state = states_[name];
     ++state.running;
-    if (state.QuarantineAt(kEverywhere) != nullptr ||
-        state.QuarantineAt(holder.worker) != nullptr) {
+    if (state.IsShutTo(holder.worker)) {
       state.probes[holder.job] = {.worker = holder.worker};
       probe = true;
     }
@@ -173,11 +179,20 @@ bool Resources::Acquire(const Holder& holder) {
   return probe;
 }
 
+bool Resources::IsProbe(const Holder& holder) const {
+  return std::ranges::any_of(
+      holder.profile.resources, [&](const std::string& name) {
+        return states_.at(name).probes.contains(holder.job);
+      });
+}
+
 void Resources::Hang(const Holder& holder) {
   for (const std::string& name : holder.profile.resources) {
     State& state = states_.at(name);
     ++state.hung;
-    ++state.gates[kEverywhere].strikes;
+    // A hang where it is known to be dead says nothing of other workers.
+    if (state.QuarantineAt(holder.worker) == nullptr)
+      ++state.gates[kEverywhere].strikes;
     ++state.gates[holder.worker].strikes;
     unsaved_.insert(name);
     if (const auto probe = state.probes.find(holder.job);
@@ -296,6 +311,12 @@ void Resources::Announce(const std::string& name, const std::string& scope,
 void Resources::Settle(const std::string& name) {
   news_.opened.insert(name);
   State& state = states_.at(name);
+  // Probes that never return must not use up the next quarantine's.
+  std::erase_if(state.probes, [&](const auto& entry) {
+    if (state.IsShutTo(entry.second.worker)) return false;
+    news_.former_probes.push_back(entry.first);
+    return true;
+  });
   if (std::ranges::any_of(state.gates, [](const auto& gate) {
         return !!gate.second.quarantine;
       })) {
@@ -303,8 +324,6 @@ void Resources::Settle(const std::string& name) {
     return;
   }
   quarantined_.erase(name);
-  // Probes that never return must not use up the next quarantine's.
-  state.probes.clear();
   if (state.running == 0 && state.gates.empty()) states_.erase(name);
 }
 

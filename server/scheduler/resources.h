@@ -33,6 +33,8 @@ class Resources {
     std::vector<record::Resource> records;
     // These may now admit a job that they refused.
     std::set<std::string> opened;
+    // The quarantine that each of these attempts tested is over.
+    std::vector<JobId> former_probes;
   };
 
   explicit Resources(std::shared_ptr<const Catalog> catalog)
@@ -63,6 +65,7 @@ class Resources {
 
   // Returns whether the attempt is a probe.
   bool Acquire(const Holder& holder);
+  bool IsProbe(const Holder& holder) const;
   void Hang(const Holder& holder);
   void Move(const Holder& holder);
   void Relinquish(const Holder& holder, bool hung, bool succeeded);
@@ -108,6 +111,7 @@ class Resources {
     std::map<JobId, Probe> probes;
 
     const Quarantine* QuarantineAt(const std::string& scope) const;
+    bool IsShutTo(const std::string& worker) const;
     int CountProbes(const std::string& scope, bool are_hung) const;
     bool HasRoomForProbe(const std::string& scope) const;
     bool WantsProbe(const std::string& scope) const;

@@ -29,8 +29,13 @@ Scheduler::Scheduler(const SchedulerOptions& options,
     if (worker.local() && !inheritance.same_process)
       doomed_.emplace_back(worker.id());
   }
-  for (const record::Resource& resource : inheritance.resources)
+  for (const record::Resource& resource : inheritance.resources) {
     resources_.Restore(resource);
+    for (const record::Resource::Gate& gate : resource.gates()) {
+      if (!gate.worker().empty())
+        forget_at_[gate.worker()] = now.steady + options_.lease;
+    }
+  }
 }
 
 Job& Scheduler::Adopt(const StoredJob& stored) {
@@ -63,6 +68,7 @@ Step Scheduler::Run(Instant now, std::span<Input> inputs) {
     std::visit([this](auto& which) { Apply(which); }, next);
   }
   ExpireLeases();
+  ForgetDeparted();
   DeclareOverdue();
   FireTimers();
   HearResources();
@@ -146,9 +152,11 @@ void Scheduler::Apply(input::Cancel& cancel) {
 
 absl::Status Scheduler::CheckReschedule(
     const input::Reschedule& reschedule) const {
+  int64_t revived = 0;
   for (const StoredJob& stored : reschedule.jobs) {
     const auto found = jobs_.find(JobId(stored.last.job_id()));
     if (found == jobs_.end()) {
+      ++revived;
       if (IsFinished(stored.last.state()) &&
           stored.last.hold() == Change::NOT_HELD)
         continue;
@@ -163,8 +171,8 @@ absl::Status Scheduler::CheckReschedule(
           "; only a finished or STUCK job can be rescheduled"));
     }
   }
-  if (std::ssize(jobs_) + std::ssize(reschedule.jobs) >
-      options_.max_unfinished_jobs) {
+  if (revived > 0 &&
+      std::ssize(jobs_) + revived > options_.max_unfinished_jobs) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "the limit is ", options_.max_unfinished_jobs, " unfinished jobs"));
   }
@@ -224,6 +232,14 @@ void Scheduler::HearResources() {
     *NewChange().mutable_resource() = std::move(event);
   }
   step_.commit.resources = std::move(news.records);
+  for (const JobId id : news.former_probes) {
+    const auto found = jobs_.find(id);
+    if (found == jobs_.end()) continue;
+    Job& job = found->second;
+    if (!job.probe || resources_.IsProbe(HolderOf(id, job))) continue;
+    job.probe = false;
+    Record(id, job, job.state, /*is_event=*/false);
+  }
   for (const std::string& name : news.opened)
     ready_.Lift({Obstacle::Kind::kResource, name});
 }
@@ -252,6 +268,8 @@ std::optional<Duration> Scheduler::NextWake() const {
 
   if (!overdue_.empty())
     wait = std::min(wait, overdue_.begin()->first - now_.steady);
+  for (const auto& [name, time] : forget_at_)
+    wait = std::min(wait, time - now_.steady);
   const bool slot_free = HasFreeSlot();
   for (const auto& [id, member] : fleet_.members()) {
     if (const auto end = LeaseEnd(member))

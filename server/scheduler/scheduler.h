@@ -128,6 +128,7 @@ class Scheduler {
   void Conclude(JobId id, Job& job, std::unique_ptr<v1::Result> result,
                 bool may_retry);
   void ExpireLeases();
+  void ForgetDeparted();
   std::optional<SteadyTime> LeaseEnd(const Member& member) const;
   void DeclareOverdue();
   void WatchForOverdue(JobId id, const Job& job);
@@ -165,6 +166,9 @@ class Scheduler {
   absl::flat_hash_map<JobId, v1::Progress> progress_;
   // Workers that died with the previous master's process.
   std::vector<WorkerId> doomed_;
+  // The hangs counted against a worker's name outlast it by a lease, as it may
+  // only be restarting.
+  std::map<std::string, SteadyTime> forget_at_;
 
   JobId last_job_;
   ChangeId last_change_;

@@ -1,0 +1,95 @@
+// The real scheduler over the real memory store, with no threads between them.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "server/model/packed.h"
+#include "server/scheduler/scheduler.h"
+#include "server/store/job_reader.h"
+#include "server/store/layout.h"
+#include "server/store/memory_store.h"
+
+namespace drover::sim {
+
+inline void Must(const absl::Status& status) {
+  if (!status.ok()) throw std::runtime_error(status.ToString());
+}
+
+template <typename Value>
+Value Must(absl::StatusOr<Value> value) {
+  Must(value.status());
+  return *std::move(value);
+}
+
+// Both clocks, this long after a test began.
+inline Instant At(Duration elapsed) {
+  return {.wall = WallTime(std::chrono::seconds(1'800'000'000)) + elapsed,
+          .steady = SteadyTime(std::chrono::hours(1)) + elapsed};
+}
+
+// Throws if the store fails.
+class StoredScheduler {
+ public:
+  Scheduler& scheduler() { return *scheduler_; }
+  JobReader Read() { return Must(JobReader::Open(*store_)); }
+
+  // Throws the scheduler away, and makes another from what has been written.
+  void Restart(const SchedulerOptions& options,
+               std::shared_ptr<const Catalog> catalog, Instant now,
+               bool same_process) {
+    head_ = Must(store_->Lead());
+    scheduler_ = Rebuild(options, std::move(catalog), now, same_process);
+  }
+
+  // The scheduler that a restart would give.
+  std::unique_ptr<Scheduler> Rebuild(const SchedulerOptions& options,
+                                     std::shared_ptr<const Catalog> catalog,
+                                     Instant now, bool same_process) {
+    JobReader reader = Read();
+    const Inheritance inheritance{
+        .head = reader.head(),
+        .workers = Entries<record::Worker>(reader, EntryKind::kWorker),
+        .resources = Entries<record::Resource>(reader, EntryKind::kResource),
+        .same_process = same_process};
+    auto rebuilt = std::make_unique<Scheduler>(options, std::move(catalog),
+                                               inheritance, now, tally_);
+    Must(reader.VisitOpen([&](const record::Change& last) {
+      rebuilt->Restore(Must(reader.ForScheduler(last)));
+      return absl::OkStatus();
+    }));
+    return rebuilt;
+  }
+
+  void Write(std::span<Commit* const> commits) {
+    Rows rows = Must(LayOut(commits, head_, *store_));
+    head_ = rows.head;
+    Must(store_->Write(std::move(rows)));
+  }
+
+  StoredJob Load(JobId id) {
+    JobReader reader = Read();
+    return Must(reader.ForScheduler(Must(reader.HistoryOf(id)).back()));
+  }
+
+ private:
+  template <typename Message>
+  static std::vector<Message> Entries(JobReader& reader, EntryKind kind) {
+    std::vector<Message> messages;
+    for (const std::string& bytes : Must(reader.snapshot().Entries(kind)))
+      Must(ParseStored(bytes, messages.emplace_back()));
+    return messages;
+  }
+
+  std::unique_ptr<Store> store_ = MakeMemoryStore();
+  Head head_;
+  Tally tally_;
+  std::unique_ptr<Scheduler> scheduler_;
+};
+
+}  // namespace drover::sim

@@ -1,0 +1,381 @@
+// One job's life, and the workers that it passes through.
+
+#include "tests/unit/scheduler/scene.h"
+
+namespace drover {
+namespace {
+
+using std::chrono_literals::operator""h;
+using std::chrono_literals::operator""ms;
+using std::chrono_literals::operator""s;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+using Attempts = Scene;
+
+TEST_F(Attempts, NumberAndWorkerAreInTheCommitThatSendsTheJob) {
+  Worker& worker = Join("local", 1);
+  const JobId job = Submit("timeout { seconds: 9 }");
+  EXPECT_EQ(master_.Load(job).last.attempt(), 1);
+  EXPECT_EQ(master_.Load(job).last.hold(), record::Change::SENT);
+  EXPECT_EQ(worker.held.at(job).timeout, 9s);
+  EXPECT_EQ(worker.held.at(job).stall_after, 300s);
+  Succeed(worker, job);
+  EXPECT_EQ(Status(job), "COMPLETED");
+  EXPECT_EQ(Get(job).attempts(0).worker(), "local");
+  EXPECT_EQ(wake_, std::nullopt);
+}
+
+TEST_F(Attempts, ReportFromAnEarlierAttemptOrAnotherWorkerChangesNothing) {
+  Worker& worker = Join("local", 1);
+  const JobId job = Submit("max_attempts: 2 retry_backoff {}");
+  Worker& other = Join("other", 0);
+  Fail(worker, job);
+  Start(worker, job);
+  Report(worker, job, "kind: ENDED ticket: 1");
+  Report(other, job, "kind: ENDED ticket: 2");
+  EXPECT_EQ(Status(job), "STARTED");
+}
+
+TEST_F(Attempts, ProgressIsShownWhileItRuns) {
+  Worker& worker = Join("local", 1);
+  const JobId job = Submit();
+  Report(worker, job, "kind: PROGRESS progress { note: 'page 3' }");
+  EXPECT_EQ(Get(job).progress().note(), "page 3");
+  Succeed(worker, job);
+  EXPECT_FALSE(Get(job).has_progress());
+}
+
+TEST_F(Attempts, FailureIsFinalUnlessRetriesAreAskedFor) {
+  Worker& worker = Join("local", 1);
+  const JobId job = Submit();
+  Fail(worker, job);
+  EXPECT_EQ(Status(job), "FAILED EXIT_CODE");
+}
+
+TEST_F(Attempts, RetriesBackOffExponentiallyAndRunOut) {
+  Worker& worker = Join("local", 1);
+  const JobId job = Submit("max_attempts: 4 retry_backoff { seconds: 4 }");
+  for (const Duration pause : {4s, 8s, 16s}) {
+    Fail(worker, job);
+    Pass(pause * 3 / 4 - 1ms);
+    EXPECT_EQ(Status(job), "ACCEPTED TIME");
+    Pass(pause / 4 + 1ms);
+    ASSERT_THAT(Active(worker), ElementsAre(job));
+  }
+  Fail(worker, job);
+  EXPECT_EQ(Status(job), "FAILED EXIT_CODE");
+  EXPECT_EQ(Get(job).attempts_size(), 4);
+}
+
+using Stuck = Scene;
+
+TEST_F(Stuck, ReplacedSlotTakesTheNextJobAndTheLateResultCounts) {
+  Worker& worker = Join("local", 1);
+  const JobId job = Submit("", 2);
+  Hang(worker, job);
+  EXPECT_EQ(Status(job), "STUCK");
+  EXPECT_THAT(Active(worker), ElementsAre(job + 1));
+  EXPECT_THAT(worker.stops, IsEmpty());
+  Succeed(worker, job);
+  EXPECT_EQ(Status(job), "COMPLETED");
+}
+
+TEST_F(Stuck, StuckJobIsNeverRetriedAndKeepsItsReport) {
+  Worker& worker = Join("local", 2);
+  const JobId job = Submit("max_attempts: 5", 2);
+  Hang(worker, job);
+  Hang(worker, job + 1);
+  Fail(worker, job);
+  Restart();
+  EXPECT_EQ(Status(job), "FAILED EXIT_CODE");
+  EXPECT_EQ(Status(job + 1), "FAILED WORKER_LOST");
+  EXPECT_EQ(Get(job + 1).diagnosis().summary(), "it hangs");
+}
+
+TEST_F(Stuck, JobThatMovesAgainIsOrdinary) {
+  Worker& worker = Join("local", 1);
+  const JobId job = Submit("max_attempts: 2");
+  Hang(worker, job);
+  Report(worker, job, "kind: MOVING");
+  EXPECT_EQ(Status(job), "STARTED");
+  Fail(worker, job);
+  EXPECT_EQ(Status(job), "ACCEPTED TIME");
+}
+
+TEST_F(Stuck, IsRecordedBeforeTheKill) {
+  Worker& worker = Join("local", 1);
+  const JobId job = Submit("on_stuck: KILL max_attempts: 5");
+  Hang(worker, job);
+  EXPECT_THAT(worker.stops, ElementsAre(job));
+  Report(worker, job, "kind: MOVING");
+  EXPECT_EQ(Status(job), "STUCK");
+  Die(worker, job);
+  EXPECT_EQ(Status(job), "FAILED KILLED_STUCK");
+}
+
+TEST_F(Stuck, TaskIsScheduledOnceAnAttemptWithTheReport) {
+  catalog_.defaults.on_stuck_task = "page";
+  Reconfigure();
+  Worker& worker = Join("local", 1);
+  const JobId job = Submit();
+  Hang(worker, job);
+  const v1::Task task = Get(job + 1).spec().task();
+  EXPECT_EQ(task.name(), "page");
+  EXPECT_THAT(task.args(), ElementsAre("1", "it hangs"));
+  EXPECT_EQ(task.payload(), R"({"summary":"it hangs"})");
+  Report(worker, job, "kind: MOVING");
+  Hang(worker, job);
+  Hang(worker, job + 1);
+  EXPECT_EQ(master_.Read().head().last_job, job + 1);
+}
+
+TEST_F(Stuck, MasterWatchesForAWorkerThatHasNoWatchdog) {
+  Worker& worker = Join("remote", 1, 0, "tasks: 'noop'");
+  const JobId job = Submit("stuck_after { seconds: 5 }");
+  Start(worker, job);
+  Pass(2s);
+  Restart();
+  Connect(worker);
+  Pass(3s - 1ms);
+  EXPECT_EQ(Status(job), "STARTED");
+  Pass(1ms);
+  EXPECT_EQ(Get(job).diagnosis().cause(), v1::Diagnosis::OVERDUE);
+}
+
+using Stopping = Scene;
+
+TEST_F(Stopping, WaitingJobIsCancelledAtOnce) {
+  const JobId job = Submit("delay { seconds: 5 }");
+  EXPECT_THAT(Cancel(job).affected, ElementsAre(job));
+  EXPECT_EQ(Status(job), "CANCELLED");
+  EXPECT_THAT(Cancel(job).affected, IsEmpty());
+  EXPECT_EQ(wake_, std::nullopt);
+}
+
+TEST_F(Stopping, WhatWillNotDieIsStuckAndKeepsItsResource) {
+  catalog_.resources["db"].limit = 1;
+  Reconfigure();
+  Worker& worker = Join("local", 2);
+  const JobId job = Submit("resources: 'db'", 2);
+  Start(worker, job);
+  Cancel(job);
+  EXPECT_THAT(worker.stops, ElementsAre(job));
+  Hang(worker, job);
+  EXPECT_EQ(Status(job), "STUCK");
+  EXPECT_EQ(Status(job + 1), "ACCEPTED RESOURCE");
+  Die(worker, job);
+  EXPECT_EQ(Status(job), "CANCELLED");
+  EXPECT_THAT(Active(worker), ElementsAre(job + 1));
+}
+
+TEST_F(Stopping, WorkerThatWasAwayIsToldOnItsReturn) {
+  Worker& worker = Join("remote", 1);
+  const JobId job = Submit();
+  Disconnect(worker);
+  Cancel(job);
+  Restart();
+  Connect(worker);
+  EXPECT_THAT(worker.stops, ElementsAre(job));
+  Report(worker, job, "kind: RETURNED");
+  EXPECT_EQ(Status(job), "CANCELLED");
+}
+
+TEST_F(Stopping, RescheduledRunWaitsForTheStuckAttemptToDie) {
+  Worker& worker = Join("local", 2);
+  const JobId job = Submit();
+  Hang(worker, job);
+  Reschedule({job});
+  EXPECT_THAT(worker.stops, ElementsAre(job));
+  EXPECT_EQ(Status(job), "ACCEPTED EARLIER_ATTEMPT");
+  Succeed(worker, job);
+  EXPECT_EQ(Status(job), "ACCEPTED SLOT");
+  EXPECT_EQ(worker.held.at(job).attempt, 2);
+}
+
+TEST_F(Stopping, RescheduleOfAListIsAllOrNothing) {
+  const JobId job = Submit("", 2);
+  Cancel(job);
+  EXPECT_TRUE(absl::IsFailedPrecondition(Reschedule({job, job + 1}).status));
+  EXPECT_EQ(Status(job), "CANCELLED");
+  EXPECT_THAT(Reschedule({job, job + 1}, /*all_or_nothing=*/false).affected,
+              ElementsAre(job));
+}
+
+TEST_F(Stopping, RescheduleFromAStaleReadIsAborted) {
+  const JobId job = Submit();
+  const StoredJob stale = master_.Load(job);
+  Cancel(job);
+  EXPECT_TRUE(
+      absl::IsAborted(Call(input::Reschedule{CallId(1), {stale}}).status));
+}
+
+using Interruption = Scene;
+
+TEST_F(Interruption, JobRunsAgainThreeTimes) {
+  const JobId job = Submit();
+  for (int run = 0; run < 4; ++run) {
+    EXPECT_EQ(Get(job).state(), v1::Job::ACCEPTED);
+    Start(Join("local", 1), job);
+    Restart();
+  }
+  EXPECT_EQ(Status(job), "FAILED WORKER_LOST");
+}
+
+TEST_F(Interruption, DrainsDoNotCount) {
+  const JobId job = Submit();
+  for (int run = 0; run < 6; ++run) {
+    Worker& worker = Join("local", 1);
+    Start(worker, job);
+    Send(worker, Parse<v1::WorkerMessage>("goodbye: true"));
+  }
+  EXPECT_EQ(Status(job), "ACCEPTED WORKER");
+}
+
+TEST_F(Interruption, LossBeforeTheStartDoesNotCount) {
+  const JobId job = Submit();
+  for (const bool starts : {true, false, true, true}) {
+    Worker& worker = Join("local", 1);
+    if (starts) Start(worker, job);
+    Restart();
+  }
+  EXPECT_EQ(Status(job), "ACCEPTED WORKER");
+}
+
+TEST_F(Interruption, JobThatKillsItsWorkerBeforeAnyReportFailsInTheEnd) {
+  const JobId job = Submit();
+  for (int run = 0; run < 5; ++run) {
+    Join("local", 1);
+    Restart();
+  }
+  EXPECT_EQ(Status(job), "FAILED WORKER_LOST");
+}
+
+TEST_F(Interruption, AtMostOnceJobThatMayHaveRunIsNotRunAgain) {
+  Join("local", 1, /*ahead=*/5);
+  const JobId job = Submit("at_most_once: true", 2);
+  Restart();
+  EXPECT_EQ(Status(job), "FAILED WORKER_LOST");
+  EXPECT_EQ(Status(job + 1), "ACCEPTED WORKER");
+}
+
+TEST_F(Interruption, AttemptKilledForItsWorkersLeaseIsNotTheJobsFailure) {
+  Worker& worker = Join("remote", 1);
+  const JobId job = Submit();
+  Report(worker, job, "kind: ENDED result { failure { reason: WORKER_LOST } }");
+  ASSERT_THAT(Active(worker), ElementsAre(job));
+  EXPECT_EQ(worker.held.at(job).attempt, 2);
+}
+
+using Leases = Scene;
+
+TEST_F(Leases, LongJobOnALiveWorkerIsLeftAlone) {
+  Worker& worker = Join("remote", 1);
+  const JobId job = Submit();
+  Start(worker, job);
+  while (now_ < 10h) {
+    Pass(59s);
+    Send(worker);
+  }
+  EXPECT_EQ(Status(job), "STARTED");
+}
+
+TEST_F(Leases, SilentWorkerLosesItsJobsAndIsToldToStopThem) {
+  Worker& silent = Join("remote", 1);
+  const JobId job = Submit();
+  Start(silent, job);
+  Worker& other = Join("local", 1);
+  Pass(60s - 1ms);
+  EXPECT_THAT(Active(other), IsEmpty());
+  Pass(1ms);
+  EXPECT_THAT(Active(other), ElementsAre(job));
+  EXPECT_TRUE(silent.closed);
+  Connect(silent);
+  EXPECT_THAT(silent.stops, ElementsAre(job));
+}
+
+TEST_F(Leases, RestartedMasterWaitsAFullLease) {
+  Worker& worker = Join("remote", 1);
+  const JobId job = Submit();
+  Start(worker, job);
+  Pass(50s);
+  Restart();
+  Pass(59s);
+  Connect(worker);
+  Succeed(worker, job);
+  EXPECT_EQ(Status(job), "COMPLETED");
+  EXPECT_EQ(Get(job).attempts_size(), 1);
+}
+
+TEST_F(Leases, AssignmentThatNeverArrivedIsSentAgainAsTheSameAttempt) {
+  Worker& worker = Join("remote", 1);
+  const JobId job = Submit("at_most_once: true");
+  worker.held.clear();
+  Connect(worker);
+  EXPECT_EQ(worker.held.at(job).attempt, 1);
+  EXPECT_EQ(worker.held.at(job).ticket.number, 2);
+}
+
+using Periodic = Scene;
+
+TEST_F(Periodic, NextRunFollowsTheEndOfAnyRunUntilCancelled) {
+  Worker& worker = Join("local", 4);
+  const JobId job = Submit("repeat_after { seconds: 10 }");
+  const auto expect_a_period = [&] {
+    Pass(10s - 1ms);
+    EXPECT_EQ(Status(job), "ACCEPTED TIME");
+    Pass(1ms);
+  };
+  Succeed(worker, job);
+  expect_a_period();
+  Fail(worker, job);
+  expect_a_period();
+  Hang(worker, job);
+  Pass(1h);
+  EXPECT_EQ(worker.held.at(job).attempt, 3);
+  Fail(worker, job);
+  expect_a_period();
+  Cancel(job);
+  Succeed(worker, job);
+  EXPECT_EQ(Status(job), "CANCELLED");
+}
+
+using Waiting = Scene;
+
+TEST_F(Waiting, JobSaysWhatForAndItsTimeSurvivesARestart) {
+  const JobId job =
+      Submit("delay { seconds: 30 } worker_labels { key: 'gpu' value: 'yes' }");
+  Pass(20s);
+  Restart();
+  EXPECT_EQ(Get(job).waiting_detail(), "its time, 2027-01-15T08:00:30Z");
+  Pass(10s);
+  Join("local", 1);
+  EXPECT_EQ(Get(job).waiting_detail(),
+            "a worker that has the task noop and is labelled gpu=yes");
+  Join("gpu", 0, 0, "tasks: 'noop' labels { key: 'gpu' value: 'yes' }");
+  EXPECT_EQ(Status(job), "ACCEPTED SLOT");
+}
+
+TEST_F(Waiting, BatchPastTheLimitIsRefusedWhole) {
+  options_.max_unfinished_jobs = 3;
+  Restart();
+  const JobId job = Submit("", 2);
+  const absl::Status refusal = TrySubmit("", 2).status;
+  EXPECT_TRUE(absl::IsResourceExhausted(refusal));
+  EXPECT_THAT(refusal.ToString(), HasSubstr("the limit is 3"));
+  Cancel(job);
+  EXPECT_EQ(Submit("", 2), job + 2);
+  EXPECT_TRUE(absl::IsResourceExhausted(Reschedule({job}).status));
+}
+
+TEST_F(Waiting, StuckJobCanBeRescheduledAtTheLimit) {
+  options_.max_unfinished_jobs = 1;
+  Restart();
+  const JobId job = Submit();
+  Hang(Join("local", 1), job);
+  EXPECT_THAT(Reschedule({job}).affected, ElementsAre(job));
+}
+
+}  // namespace
+}  // namespace drover

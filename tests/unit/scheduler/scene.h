@@ -1,0 +1,225 @@
+// A scheduler on a fake clock, with verbs for its clients and its workers.
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "google/protobuf/text_format.h"
+#include "server/model/validation.h"
+#include "tests/sim/stored_scheduler.h"
+
+namespace drover {
+
+// Each verb is one step, which is written at once. Messages are in Protobuf's
+// text format, and what is looked at is read back from the store.
+class Scene : public testing::Test {
+ protected:
+  using Jobs = std::vector<JobId>;
+
+  struct Worker {
+    std::string name;
+    std::string instance;
+    int32_t slots = 0;
+    int32_t ahead = 0;
+    std::string offer;
+    LinkId link;
+    // What it has been told and has not yet answered with its last report.
+    std::map<JobId, Dispatch> held;
+    Jobs stops;
+    Jobs recalls;
+    // Each of these has had its slot replaced.
+    Jobs limbo;
+    std::optional<absl::Status> closed;
+  };
+
+  static constexpr char kOffer[] =
+      "tasks: ['noop', 'probe', 'page'] has_watchdog: true";
+
+  template <typename Message>
+  static Message Parse(const std::string& text) {
+    Message message;
+    EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &message));
+    return message;
+  }
+
+  void SetUp() override { Restart(); }
+
+  // Takes up `options_` and `catalog_`. The local worker dies.
+  void Restart() {
+    master_.Restart(options_, std::make_shared<Catalog>(catalog_),
+                    sim::At(now_), /*same_process=*/false);
+    Run({});
+  }
+
+  void Reconfigure() {
+    Run({input::Reconfigure{std::make_shared<Catalog>(catalog_)}});
+  }
+
+  // Steps only when the scheduler has asked for it.
+  void Pass(Duration time) {
+    const Duration end = now_ + time;
+    while (wake_ && *wake_ <= end) {
+      now_ = *wake_;
+      Run({});
+    }
+    now_ = end;
+  }
+
+  Reply TrySubmit(const std::string& spec, int count) {
+    v1::ScheduleRequest request;
+    request.mutable_defaults()->mutable_task()->set_name("noop");
+    for (int i = 0; i < count; ++i)
+      *request.add_jobs() = Parse<v1::JobSpec>(spec);
+    sim::Must(ValidateSchedule(request, catalog_));
+    return Call(input::Submit{CallId(1), Prepare(request, catalog_)});
+  }
+
+  // Returns the first.
+  JobId Submit(const std::string& spec = "", int count = 1) {
+    const Reply reply = TrySubmit(spec, count);
+    sim::Must(reply.status);
+    return reply.accepted.first;
+  }
+
+  Reply Cancel(JobId job) { return Call(input::Cancel{CallId(1), {job}}); }
+
+  Reply Reschedule(const Jobs& jobs, bool all_or_nothing = true) {
+    input::Reschedule call{CallId(1), {}, all_or_nothing};
+    for (const JobId job : jobs) call.jobs.push_back(master_.Load(job));
+    return Call(std::move(call));
+  }
+
+  Reply Call(Input call) { return Run({std::move(call)}).replies.at(0); }
+
+  // The one named "local" is, and so needs no heartbeat.
+  Worker& Join(const std::string& name, int32_t slots, int32_t ahead = 0,
+               const std::string& offer = kOffer) {
+    const std::string instance = std::to_string(workers_.size());
+    Worker& worker = workers_[instance] = {name, instance, slots, ahead, offer};
+    Connect(worker);
+    return worker;
+  }
+
+  void Connect(Worker& worker) {
+    worker.link = ++last_link_;
+    v1::WorkerMessage message;
+    *message.mutable_offer() = Parse<v1::Offer>(worker.offer);
+    message.mutable_hello()->set_name(worker.name);
+    message.mutable_hello()->set_instance(worker.instance);
+    for (const auto& [job, order] : worker.held) {
+      v1::Ticket& ticket = *message.mutable_hello()->add_held();
+      ticket.set_job_id(job.value());
+      ticket.set_ticket(order.ticket.number);
+    }
+    Send(worker, std::move(message));
+  }
+
+  void Disconnect(Worker& worker) { Run({input::LinkClosed{worker.link}}); }
+
+  void Send(Worker& worker, v1::WorkerMessage message = {}) {
+    message.mutable_credit()->set_running(
+        worker.slots + static_cast<int32_t>(worker.limbo.size()));
+    message.mutable_credit()->set_ahead(worker.ahead);
+    Run({input::FromWorker{worker.link, worker.name == "local",
+                           std::move(message)}});
+  }
+
+  void Report(Worker& worker, JobId job, const std::string& text) {
+    v1::WorkerMessage message;
+    v1::Report& report = *message.add_reports() = Parse<v1::Report>(text);
+    report.set_job_id(job.value());
+    if (report.ticket() == 0)
+      report.set_ticket(worker.held.at(job).ticket.number);
+    if (report.kind() == v1::Report::STUCK &&
+        std::ranges::count(worker.limbo, job) == 0) {
+      worker.limbo.push_back(job);
+    }
+    if (report.kind() == v1::Report::ENDED ||
+        report.kind() == v1::Report::RETURNED) {
+      worker.held.erase(job);
+      std::erase(worker.limbo, job);
+    }
+    Send(worker, std::move(message));
+  }
+
+  void Start(Worker& worker, JobId job) {
+    Report(worker, job, "kind: STARTED");
+  }
+  void Succeed(Worker& worker, JobId job) {
+    Report(worker, job, "kind: ENDED");
+  }
+  void Hang(Worker& worker, JobId job) {
+    Report(worker, job, "kind: STUCK diagnosis { summary: 'it hangs' }");
+  }
+  void Fail(Worker& worker, JobId job) {
+    Report(worker, job, "kind: ENDED result { failure { reason: EXIT_CODE } }");
+  }
+  void Die(Worker& worker, JobId job) {
+    Report(worker, job,
+           "kind: ENDED stopped: true result { failure { reason: SIGNAL } }");
+  }
+
+  // What it holds outside limbo, in order of id.
+  static Jobs Active(const Worker& worker) {
+    Jobs jobs;
+    for (const auto& [job, order] : worker.held) {
+      if (std::ranges::count(worker.limbo, job) == 0) jobs.push_back(job);
+    }
+    return jobs;
+  }
+
+  v1::Job Get(JobId id) {
+    v1::Job job = sim::Must(master_.Read().DescribeJob(id));
+    master_.scheduler().Annotate(job);
+    return job;
+  }
+
+  // The state, then what it waits for or why it failed: "ACCEPTED SLOT".
+  std::string Status(JobId id) {
+    const v1::Job job = Get(id);
+    std::string status = v1::Job::State_Name(job.state());
+    if (job.state() == v1::Job::ACCEPTED)
+      status += " " + v1::Job::WaitingFor_Name(job.waiting_for());
+    if (job.has_failure())
+      status += " " + v1::Failure::Reason_Name(job.failure().reason());
+    return status;
+  }
+
+  Step Run(std::vector<Input> inputs) {
+    Step step = master_.scheduler().Run(sim::At(now_), inputs);
+    master_.Write(std::array{&step.commit});
+    wake_.reset();
+    if (step.wake_after) wake_ = now_ + *step.wake_after;
+    for (auto& [instance, worker] : workers_) {
+      if (!step.letters.contains(worker.link)) continue;
+      const Letter& letter = step.letters.at(worker.link);
+      for (const Dispatch& order : letter.dispatches)
+        worker.held[order.ticket.job] = order;
+      for (const Ticket& stop : letter.stops) worker.stops.push_back(stop.job);
+      for (const Ticket& recall : letter.recalls)
+        worker.recalls.push_back(recall.job);
+      worker.closed = letter.close;
+    }
+    return step;
+  }
+
+  SchedulerOptions options_;
+  Catalog catalog_;
+  sim::StoredScheduler master_;
+  Duration now_{0};
+  std::optional<Duration> wake_;
+
+ private:
+  std::map<std::string, Worker> workers_;
+  LinkId last_link_;
+};
+
+}  // namespace drover
