@@ -20,8 +20,12 @@ constexpr int kKeptEvents = 20;
 // With a 1 MiB spec and a 1 MiB result, this keeps a Job within a reply.
 constexpr size_t kMaxAttemptsBytes = kMiB;
 
-bool IsAlive(const Change& change) {
-  return change.hold() == Change::RUNNING || change.hold() == Change::HUNG;
+// `before` need not be the very change before, as a history may have gaps.
+bool StartsAttempt(const Change& before, const Change& change) {
+  const bool was_alive =
+      before.hold() == Change::RUNNING || before.hold() == Change::HUNG;
+  return change.hold() == Change::RUNNING &&
+         !(was_alive && before.attempt() == change.attempt());
 }
 
 google::protobuf::Timestamp TimeOf(const Change& change) {
@@ -47,7 +51,7 @@ void Trim(History& history) {
   int events = 0;
   for (size_t i = history.size() - 1; i > 0; --i) {
     const Change& change = history[i];
-    const bool starts = IsAlive(change) && !IsAlive(history[i - 1]);
+    const bool starts = StartsAttempt(history[i - 1], change);
     const bool ends = change.hold() == Change::NOT_HELD &&
                       (change.has_result() || change.details_apart());
     const bool hangs = change.state() == v1::Job::STUCK && !change.hidden() &&
@@ -76,7 +80,7 @@ void Describe(const History& history, const WorkerNamer& name_of,
     if (change.has_diagnosis()) *job.mutable_diagnosis() = change.diagnosis();
     const bool known =
         attempt != nullptr && attempt->number() == change.attempt();
-    if (!known && !IsAlive(change)) continue;
+    if (!known && change.hold() != Change::RUNNING) continue;
     if (!known) {
       attempt = job.add_attempts();
       attempt->set_number(change.attempt());

@@ -35,7 +35,7 @@ int Checkpoint(void* /*context*/, sqlite3* database, const char* name,
 }
 
 absl::StatusOr<Head> ReadHead(SqliteConnection& connection) {
-  Head head;
+  std::optional<Head> head;
   DROVER_RETURN_IF_ERROR(connection.Query(
       "SELECT store_id, epoch, last_job, last_change FROM head", {},
       [&](Row row) {
@@ -43,7 +43,10 @@ absl::StatusOr<Head> ReadHead(SqliteConnection& connection) {
                 JobId(row.Integer(2)), ChangeId(row.Integer(3))};
         return false;
       }));
-  return head;
+  if (head) return *head;
+  return absl::DataLossError(
+      absl::StrCat(Printable(sqlite3_db_filename(connection.handle(), "main")),
+                   " is damaged: its head is missing"));
 }
 
 // The idle connections for reading: as many as there have been readers at once.
@@ -214,8 +217,14 @@ class SqliteStore final : public Store {
       : db_(std::move(writer)), readers_(file) {}
 
   absl::StatusOr<Head> Lead() override {
-    DROVER_RETURN_IF_ERROR(db_->Run("UPDATE head SET epoch = epoch + 1"));
-    return ReadHead(*db_);
+    absl::StatusOr<Head> head;
+    const absl::Status committed = db_->Transact([&] {
+      DROVER_RETURN_IF_ERROR(db_->Run("UPDATE head SET epoch = epoch + 1"));
+      head = ReadHead(*db_);
+      return head.status();
+    });
+    if (!committed.ok()) return committed;
+    return head;
   }
 
   absl::Status Write(Rows rows) override {
@@ -322,6 +331,12 @@ class SqliteStore final : public Store {
 absl::StatusOr<std::unique_ptr<Store>> OpenSqliteStore(
     const std::filesystem::path& file) {
   DROVER_ASSIGN_OR_RETURN(auto writer, SqliteConnection::Open(file));
+  // Closing a file that is refused must not fold a crash's log into it.
+  std::error_code unreadable;
+  const bool has_log =
+      std::filesystem::exists(file.native() + "-wal", unreadable);
+  sqlite3_db_config(writer->handle(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
+                    has_log ? 1 : 0, nullptr);
   // Debian's build zeroes freed pages, which would double what a page's rewrite
   // costs.
   DROVER_RETURN_IF_ERROR(writer->RunScript(
@@ -329,6 +344,7 @@ absl::StatusOr<std::unique_ptr<Store>> OpenSqliteStore(
       "temp_store = MEMORY;"
       " PRAGMA cache_size = -16384; PRAGMA journal_size_limit = 67108864"));
   DROVER_RETURN_IF_ERROR(Migrate(*writer, SqliteMigrations()));
+  DROVER_RETURN_IF_ERROR(ReadHead(*writer).status());
   DROVER_ASSIGN_OR_RETURN(const std::string mode,
                           writer->QueryBytes("PRAGMA journal_mode = WAL"));
   if (mode != "wal") {
@@ -336,6 +352,8 @@ absl::StatusOr<std::unique_ptr<Store>> OpenSqliteStore(
         Printable(file.native()),
         " cannot use a write-ahead log; put it on a local file system"));
   }
+  sqlite3_db_config(writer->handle(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0,
+                    nullptr);
   sqlite3_wal_hook(writer->handle(), Checkpoint, nullptr);
   return std::make_unique<SqliteStore>(std::move(writer), file);
 }
