@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "absl/strings/str_cat.h"
+#include "google/protobuf/util/time_util.h"
 #include "server/channel/channel.h"
 #include "server/model/limits.h"
 #include "server/model/propagate.h"
@@ -65,6 +66,13 @@ absl::Status CheckDiagnosis(v1::Diagnosis& diagnosis) {
       ValidateDuration("diagnosis.running_for", diagnosis.running_for()));
   DROVER_RETURN_IF_ERROR(
       ValidateDuration("diagnosis.quiet_for", diagnosis.quiet_for()));
+  const google::protobuf::Timestamp& time = diagnosis.create_time();
+  DROVER_RETURN_IF_ERROR(
+      Require(time.seconds() >= 0 &&
+                  time.seconds() <=
+                      google::protobuf::util::TimeUtil::kTimestampMaxSeconds &&
+                  time.nanos() >= 0 && time.nanos() < std::nano::den,
+              "diagnosis.create_time is not a time from 1970 to 9999"));
   return Require(diagnosis.ByteSizeLong() <= kMaxDiagnosisBytes,
                  "a diagnosis is over 256 KiB");
 }

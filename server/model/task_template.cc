@@ -57,6 +57,13 @@ bool HasPlaceholder(const std::string& word) {
   return word == kAllArguments || SplitWord(word).size() > 1;
 }
 
+bool ShellOptionTakesValue(std::string_view word) {
+  if (word.starts_with("--"))
+    return word == "--rcfile" || word == "--init-file";
+  return (word.starts_with('-') || word.starts_with('+')) &&
+         word.find_first_of("oO") != std::string_view::npos;
+}
+
 // The place of the script in "... sh -c SCRIPT", also behind env, nice, ssh and
 // their like.
 std::optional<size_t> FindShellScript(const std::vector<std::string>& command) {
@@ -67,9 +74,7 @@ std::optional<size_t> FindShellScript(const std::vector<std::string>& command) {
   for (size_t i = 0; i < command.size(); ++i) {
     const std::string& word = command[i];
     const bool option = word.starts_with('-') || word.starts_with('+');
-    const bool option_value = i > 0 && command[i - 1].starts_with('-') &&
-                              !command[i - 1].starts_with("--") &&
-                              command[i - 1].ends_with('o');
+    const bool option_value = i > 0 && ShellOptionTakesValue(command[i - 1]);
     if (script_follows && !option && !option_value) return i;
     if (shell && option && !word.starts_with("--") &&
         word.find('c') != std::string::npos) {

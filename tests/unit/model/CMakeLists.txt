@@ -1,0 +1,1 @@
+drover_test(model_test SOURCES model_test.cc DEPS drover::model)
