@@ -1,0 +1,18 @@
+# Each file is one test, run against this build's programs.
+
+# Debian's gRPC and pytest are for its own Python, which need not be the first in PATH.
+set(DROVER_PYTHON /usr/bin/python3 CACHE FILEPATH "A Python that has pytest and grpcio")
+
+set(environment
+  DROVER_BUILD_DIR=set:${PROJECT_BINARY_DIR}
+  PATH=path_list_append:${PROJECT_SOURCE_DIR}/build/tools/usr/bin) # Where ./dev puts promtool.
+
+file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
+foreach(file IN LISTS files)
+  string(REGEX REPLACE "^test_(.*)\\.py$" "e2e_\\1" name ${file})
+  add_test(NAME ${name}
+    COMMAND ${DROVER_PYTHON} -B -m pytest -p no:cacheprovider -ra --tb=short ${file}
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES
+    LABELS e2e TIMEOUT 900 ENVIRONMENT_MODIFICATION "${environment}")
+endforeach()

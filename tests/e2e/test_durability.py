@@ -1,0 +1,256 @@
+"""Crashes, restarts, drains and a full disk."""
+
+import collections
+import contextlib
+import random
+import signal
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+
+from api import ACCEPTED, CANCELLED, COMPLETED, FAILED, STARTED, STUCK, Failure, health, health_grpc
+from harness import DROVERD, FIXTURE_JOB, PATIENCE, alive, command, eventually, shell, task
+from scenery import Gate, small_disk
+
+# The lock is free only if no process of an earlier attempt is alive.
+LEDGER_JOB = '''
+    exec 9>"lock.$DROVER_JOB_ID"
+    note() { echo "$1 $DROVER_JOB_ID $DROVER_ATTEMPT" >>ledger; }
+    flock --nonblock 9; [ $? != 1 ] || note overlap
+    note start; sleep 0.02; echo "out $DROVER_ATTEMPT"; note end'''
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_kill_9_under_load_loses_nothing_and_takes_nothing_back(sandbox, server, seed):
+    batch = [shell(LEDGER_JOB, cwd=sandbox.folder, at_most_once=once) for once in (True, False, False)]
+    batch += [task("noop")] * 20
+    start = server.cursor()
+    acknowledged, seen = [], []
+
+    def submit():
+        ids = server.schedule(batch, request_id=f"batch {len(acknowledged)}")
+        acknowledged.append(ids)
+        server.wait(acknowledged[max(0, len(acknowledged) - 4)])  # Keeps the backlog short.
+
+    def watch():
+        for event in server.events(cursor=seen[-1].cursor if seen else start):
+            seen.append(event)
+
+    def ride_out(step):
+        """Repeats `step` until the server goes away."""
+        try:
+            while True:
+                step()
+        except grpc.RpcError as error:
+            assert error.code() == grpc.StatusCode.UNAVAILABLE, error
+
+    moments = random.Random(seed)
+    with ThreadPoolExecutor() as clients:
+        for round in range(8):
+            before = len(acknowledged)
+            load = [clients.submit(ride_out, step) for step in (submit, watch)]
+            try:
+                if round % 2:
+                    eventually(lambda: len(acknowledged) > before + 4)
+                time.sleep(moments.uniform(0, 0.3))
+            finally:
+                server.kill()
+            for client in load:
+                client.result()
+            # The next one dies while it starts up and recovers.
+            early = sandbox.spawn(DROVERD, "--config", server.config)
+            time.sleep(moments.uniform(0, 0.1))
+            early.kill()
+            assert early.wait() == -signal.SIGKILL
+            server.start()
+    submit()  # Repeats the request that the last kill may have cut off.
+
+    ids = [id for ids in acknowledged for id in ids]
+    server.wait(ids)
+    jobs = server.jobs()
+    assert [job.id for job in jobs] == ids
+    assert seen and server.events_since(start)[:len(seen)] == seen
+
+    ledger = [tuple(line.split()) for line in (sandbox.folder / "ledger").read_text().splitlines()]
+    assert len(set(ledger)) == len(ledger), "an attempt ran twice"
+    assert not [entry for entry in ledger if entry[0] == "overlap"]
+    starts = collections.Counter(int(id) for what, id, _ in ledger if what == "start")
+    assert any(len(job.attempts) > 1 or job.state == FAILED for job in jobs), "no kill hit a running job"
+    for job in jobs:
+        assert starts[job.id] <= (1 if job.spec.at_most_once else 4)
+        if job.state != COMPLETED:
+            assert job.failure.reason == Failure.WORKER_LOST
+            assert job.spec.at_most_once or len(job.attempts) == 4
+        elif job.spec.HasField("command"):
+            number = job.attempts[-1].number
+            assert ("end", str(job.id), str(number)) in ledger
+            assert server.output(job.id) == b"out %d\n" % number
+
+
+def test_finished_and_waiting_jobs_read_the_same_after_a_crash(server):
+    ids = server.schedule([shell("echo out; echo err >&2; exit 3"), task("echo", "a"), task("noop", delay=3600),
+                           task("noop", delay=3600)])
+    server.call("Cancel", job_ids=[ids[2]])
+    server.wait(ids[:3])
+    before = server.jobs()
+    server.crash_and_restart()
+    assert server.jobs() == before
+    assert [server.output(ids[0]), server.output(ids[0], "STDERR")] == [b"out\n", b"err\n"]
+    assert server.submit(task("noop")) > ids[-1]
+
+
+def test_a_stuck_job_is_not_run_again_after_a_crash(server, gate):
+    id = server.submit(gate.job(stall_after=0.2, max_attempts=5))
+    report = server.until(id, STUCK).diagnosis
+    server.crash_and_restart()
+    job = server.finished(id)
+    assert (job.state, job.failure.reason, len(job.attempts)) == (FAILED, Failure.WORKER_LOST, 1)
+    assert job.diagnosis == report
+
+
+def test_an_interrupted_job_runs_again_three_times_and_no_more(server):
+    id = server.submit(command(FIXTURE_JOB, "--ignore-term", "--print-pid", "pause"))
+    earlier = []
+    for attempt in 1, 2, 3, 4:
+        eventually(lambda: len(server.job(id).attempts) == attempt)
+        (pid,) = server.printed_pids(id)
+        assert not any(map(alive, earlier))
+        earlier.append(pid)
+        server.crash_and_restart()
+    job = server.finished(id)
+    assert (job.state, job.failure.reason, len(job.attempts)) == (FAILED, Failure.WORKER_LOST, 4)
+
+
+def test_crashes_do_not_count_against_a_job_that_never_started(sandbox, gate):
+    server = sandbox.server(slots=1)
+    running = server.submit(gate.job(priority=1, repeat_after=0.001))
+    server.until(running, STARTED)
+    waiting, once = server.schedule([gate.job(), gate.job(at_most_once=True)])
+    for attempt in 2, 3, 4:
+        server.crash_and_restart()
+        eventually(lambda: len(server.job(running).attempts) == attempt)
+    server.kill()
+    gate.open()
+    server.start()
+    server.call("Cancel", job_ids=[running])
+    assert server.wait([waiting, once]) == [COMPLETED, COMPLETED]
+
+
+def test_an_at_most_once_job_never_runs_twice(server):
+    id = server.submit(command(FIXTURE_JOB, "--print-pid", "pause", at_most_once=True))
+    server.printed_pids(id)
+    server.crash_and_restart()
+    job = server.finished(id)
+    assert (job.state, job.failure.reason, len(job.attempts)) == (FAILED, Failure.WORKER_LOST, 1)
+
+
+def test_a_cancellation_survives_a_crash(sandbox):
+    server = sandbox.server(kill_grace="1h")
+    id = server.submit(command(FIXTURE_JOB, "--ignore-term", "--print-pid", "pause"))
+    server.printed_pids(id)
+    server.call("Cancel", job_ids=[id])
+    server.crash_and_restart()
+    assert server.history(id) == [ACCEPTED, STARTED, CANCELLED]
+
+
+def test_sigterm_lets_running_jobs_finish_and_starts_no_more(sandbox, gate):
+    server = sandbox.server(slots=1, drain_grace="1h")
+    mark = sandbox.folder / "started"
+    running, waiting = server.schedule([gate.job(), command("touch", mark)])
+    server.until(running, STARTED)
+    assert server.http("/readyz")[0] == 200
+    server.process.terminate()
+    eventually(lambda: server.http("/readyz")[0] == 503)
+    assert server.http("/healthz")[0] == 200
+    reply = health_grpc.HealthStub(server.channel).Check(health.HealthCheckRequest(), timeout=PATIENCE)
+    assert reply.status == reply.NOT_SERVING
+    eventually(lambda: (worker := server.worker()).health == worker.DRAINING)
+    gate.open()
+    server.await_exit()
+    assert not mark.exists()
+    server.start()
+    for id in running, waiting:
+        assert server.history(id) == [ACCEPTED, STARTED, COMPLETED]
+
+
+def test_drains_do_not_count_as_interruptions(server, gate):
+    id = server.submit(gate.job())
+    for _ in range(5):
+        server.until(id, STARTED)
+        server.stop()
+        server.start()
+    gate.open()
+    job = server.finished(id)
+    assert job.state == COMPLETED
+    assert job.attempts[0].result.failure.reason == Failure.WORKER_LOST
+
+
+def test_a_second_signal_ends_the_drain_whoever_is_connected(sandbox, gate):
+    server = sandbox.server(drain_grace="1h")
+    id = server.submit(gate.job())
+    server.until(id, STARTED)
+    wait, watch = server.begin("WaitForAll", job_ids=[id]), server.call("Watch")
+    next(watch)
+    server.process.send_signal(signal.SIGINT)
+    eventually(lambda: server.http("/readyz")[0] == 503)
+    server.stop()
+    assert wait.exception().code() == grpc.StatusCode.UNAVAILABLE
+
+
+def test_a_drain_does_not_wait_for_limbo(sandbox, gate):
+    server = sandbox.server(drain_grace="1h")
+    id = server.submit(gate.job(stall_after=0.2))
+    server.until(id, STUCK)
+    server.stop()
+    server.start()
+    assert server.history(id) == [ACCEPTED, STARTED, STUCK, FAILED]
+
+
+def test_the_database_is_in_wal_mode_and_one_from_a_newer_drover_is_refused(sandbox, server):
+    server.stop()
+    (path,) = [file for file in server.data.iterdir() if file.is_file() and file.read_bytes()[:6] == b"SQLite"]
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        assert database.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+        assert database.execute("PRAGMA user_version").fetchone()[0] >= 1
+        database.execute("PRAGMA user_version = 9999")
+    refusal = sandbox.run(DROVERD, "--config", server.config, status=1)
+    assert b"9999" in refusal.stderr
+
+
+def test_the_memory_store_keeps_nothing(sandbox):
+    server = sandbox.server(store="memory")
+    server.run(task("noop"))
+    server.stop()
+    server.start()
+    assert not server.jobs()
+
+
+def test_a_full_disk_refuses_jobs_and_loses_none(sandbox):
+    disk = small_disk(sandbox, 8)
+    server = sandbox.server(data_dir=str(disk / "data"))
+    gate = Gate(sandbox)
+    ids = [server.submit(gate.job("echo", "late"))]
+    server.until(ids[0], STARTED)
+    sandbox.run("dd", "if=/dev/zero", f"of={disk}/ballast", "bs=4k", "count=4k", status=1)
+
+    def try_to_submit():
+        try:
+            ids.append(server.submit(task("noop", payload=random.randbytes(50_000), delay=3600)))
+        except grpc.RpcError as error:
+            return error
+
+    refusal = eventually(try_to_submit)
+    assert refusal.code() == grpc.StatusCode.RESOURCE_EXHAUSTED, refusal
+    assert "full" in refusal.details()
+    gate.open()
+    assert server.http("/healthz")[0] == 200
+
+    (disk / "ballast").unlink()
+    eventually(lambda: not try_to_submit())
+    assert server.wait(ids[:1]) == [COMPLETED]
+    server.crash_and_restart()
+    assert [job.id for job in server.jobs()] == ids
+    assert server.output(ids[0]) == b"late\n"
