@@ -124,8 +124,7 @@ void Scheduler::Hear(Member& member, v1::Report& report) {
   if (!job.started()) Start(id, job);
   switch (report.kind()) {
     case v1::Report::STUCK:
-      if (job.hold != Change::HUNG)
-        Hang(id, job, std::move(*report.mutable_diagnosis()));
+      if (job.hold != Change::HUNG) Hang(id, job, report.diagnosis());
       break;
     case v1::Report::MOVING:
       // What is being stopped stays STUCK, whatever its death throes look like.
@@ -156,7 +155,7 @@ void Scheduler::Start(JobId id, Job& job) {
   WatchForOverdue(id, job);
 }
 
-void Scheduler::Hang(JobId id, Job& job, v1::Diagnosis diagnosis) {
+void Scheduler::Hang(JobId id, Job& job, const v1::Diagnosis& diagnosis) {
   const Policy& policy = job.lane->policy;
   const bool alert =
       !std::exchange(job.alerted, true) && !policy.on_stuck_task.empty();
@@ -350,7 +349,7 @@ void Scheduler::DeclareOverdue() {
                                        " on worker ",
                                        fleet_.at(job.worker).identity.name(),
                                        ", which has no watchdog to say why"));
-    Hang(id, job, std::move(diagnosis));
+    Hang(id, job, diagnosis);
   }
 }
 

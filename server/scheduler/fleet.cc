@@ -79,6 +79,15 @@ bool Fleet::HasNamed(const std::string& name) const {
   });
 }
 
+std::vector<std::string> Fleet::NamesOffering(const std::string& task) const {
+  std::vector<std::string> names;
+  for (const auto& [id, member] : members_) {
+    if (member.link && member.credit_running > 0 && member.tasks.contains(task))
+      names.push_back(member.identity.name());
+  }
+  return names;
+}
+
 Member* Fleet::FindInstance(const std::string& instance) {
   for (auto& [id, member] : members_) {
     if (member.identity.instance() == instance) return &member;

@@ -68,6 +68,8 @@ class Fleet {
   Member* FindLink(LinkId link);
   Member* FindInstance(const std::string& instance);
   bool HasNamed(const std::string& name) const;
+  // Of those that are connected and have slots.
+  std::vector<std::string> NamesOffering(const std::string& task) const;
 
   // Oldest first.
   std::map<WorkerId, Member>& members() { return members_; }

@@ -82,7 +82,12 @@ void Resources::Restore(const Holder& holder, bool hung, bool probe) {
 void Resources::Advance(WallTime now) {
   now_ = now;
   for (const std::string& name : quarantined_) {
-    for (auto& [scope, gate] : states_.at(name).gates) {
+    State& state = states_.at(name);
+    // The last worker that has the probe task may leave in any step.
+    if (state.WantsProbe(kEverywhere) &&
+        !catalog_->RulesForResource(name).probe_task.empty())
+      news_.opened.insert(name);
+    for (auto& [scope, gate] : state.gates) {
       if (gate.quarantine && !gate.quarantine->pause_over &&
           gate.quarantine->next_probe <= now) {
         gate.quarantine->pause_over = true;
@@ -109,21 +114,37 @@ std::vector<std::string> Resources::WantingProbeTask() const {
   for (const std::string& name : quarantined_) {
     const State& state = states_.at(name);
     const auto wants = [&](const auto& gate) {
-      return state.WantsProbe(gate.first);
+      return state.WantsProbe(gate.first) &&
+             IsProbedByTask(name, state, gate.first);
     };
-    if (!catalog_->RulesForResource(name).probe_task.empty() &&
-        std::ranges::any_of(state.gates, wants)) {
-      names.push_back(name);
-    }
+    if (std::ranges::any_of(state.gates, wants)) names.push_back(name);
   }
   return names;
+}
+
+bool Resources::IsProbedByTask(const std::string& name, const State& state,
+                               const std::string& scope) const {
+  const std::string& task = catalog_->RulesForResource(name).probe_task;
+  if (task.empty() || state.QuarantineAt(scope) == nullptr) return false;
+  return std::ranges::any_of(
+      workers_for_(task), [&](const std::string& worker) {
+        return scope.empty() ? state.QuarantineAt(worker) == nullptr
+                             : worker == scope;
+      });
+}
+
+bool Resources::IsProbedByTaskAnywhere(const std::string& name,
+                                       const State& state) const {
+  return std::ranges::any_of(state.gates, [&](const auto& gate) {
+    return IsProbedByTask(name, state, gate.first);
+  });
 }
 
 bool Resources::Admits(const std::string& name, const State& state,
                        const std::string& scope, const Profile& profile) const {
   if (state.QuarantineAt(scope) == nullptr) return true;
   return state.WantsProbe(scope) &&
-         (profile.probe || catalog_->RulesForResource(name).probe_task.empty());
+         (profile.probe || !IsProbedByTask(name, state, scope));
 }
 
 const std::string* Resources::Blocker(const Profile& profile) const {
@@ -145,7 +166,8 @@ const std::string* Resources::BlockerOn(const Profile& profile,
     if (!quarantined_.contains(name)) continue;
     const State& state = states_.at(name);
     // A probe task is of use only where there is a quarantine.
-    const bool pointless = profile.probe && !state.IsShutTo(worker);
+    const bool pointless = profile.probe && !state.IsShutTo(worker) &&
+                           IsProbedByTaskAnywhere(name, state);
     if (pointless || !Admits(name, state, worker, profile)) return &name;
   }
   return nullptr;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -37,8 +38,12 @@ class Resources {
     std::vector<JobId> former_probes;
   };
 
-  explicit Resources(std::shared_ptr<const Catalog> catalog)
-      : catalog_(std::move(catalog)) {}
+  // The names of the workers that take a task at present.
+  using TaskFinder =
+      std::function<std::vector<std::string>(const std::string& task)>;
+
+  Resources(std::shared_ptr<const Catalog> catalog, TaskFinder workers_for)
+      : catalog_(std::move(catalog)), workers_for_(std::move(workers_for)) {}
 
   void Reconfigure(std::shared_ptr<const Catalog> catalog);
 
@@ -117,6 +122,12 @@ class Resources {
     bool WantsProbe(const std::string& scope) const;
   };
 
+  // Whether there is a quarantine at `scope` that the probe task can test. If
+  // no worker there has the task, jobs must do it.
+  bool IsProbedByTask(const std::string& name, const State& state,
+                      const std::string& scope) const;
+  bool IsProbedByTaskAnywhere(const std::string& name,
+                              const State& state) const;
   bool Admits(const std::string& name, const State& state,
               const std::string& scope, const Profile& profile) const;
   // Begins the quarantines that the strikes call for.
@@ -133,6 +144,7 @@ class Resources {
   void Settle(const std::string& name);
 
   std::shared_ptr<const Catalog> catalog_;
+  TaskFinder workers_for_;
   WallTime now_;
   std::map<std::string, State> states_;
   std::set<std::string> quarantined_;

@@ -18,7 +18,10 @@ Scheduler::Scheduler(const SchedulerOptions& options,
       router_(MakeRouter(options.router).value()),
       random_(options.seed),
       ready_(catalog_, tally),
-      resources_(catalog_),
+      resources_(catalog_,
+                 [this](const std::string& task) {
+                   return fleet_.NamesOffering(task);
+                 }),
       last_job_(inheritance.head.last_job),
       last_change_(inheritance.head.last_change),
       now_(now) {

@@ -118,7 +118,7 @@ class Scheduler {
   Member& Greet(const input::FromWorker& from);
   void Hear(Member& member, v1::Report& report);
   void Start(JobId id, Job& job);
-  void Hang(JobId id, Job& job, v1::Diagnosis diagnosis);
+  void Hang(JobId id, Job& job, const v1::Diagnosis& diagnosis);
   void End(JobId id, Job& job, v1::Report& report);
   void Return(JobId id, Job& job);
   void Lose(JobId id, Job& job, bool drained, const std::string& why);

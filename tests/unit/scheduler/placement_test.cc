@@ -262,6 +262,18 @@ TEST_F(Quarantine, ProbeTaskGoesInsteadOfAJobEvenPastTheLimit) {
   EXPECT_FALSE(Nfs().quarantined());
 }
 
+TEST_F(Quarantine, JobProbesWhereNoWorkerHasTheProbeTask) {
+  catalog_.resources["nfs"].probe_task = "probe";
+  Reconfigure();
+  Worker& worker = Join("local", 1, 0, "tasks: 'noop'");
+  const JobId job = SubmitOnNfs(3);
+  HangNext(worker);
+  HangNext(worker);
+  Pass(5s);
+  EXPECT_THAT(Active(worker), ElementsAre(job + 2));
+  EXPECT_EQ(master_.Read().head().last_job, job + 2);
+}
+
 TEST_F(Quarantine, MountDeadOnOneMachineIsAvoidedThere) {
   Worker& bad = Join("bad", 1);
   Worker& good = QuarantineOn(bad);
