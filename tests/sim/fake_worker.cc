@@ -1,0 +1,222 @@
+#include "tests/sim/fake_worker.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace drover::sim {
+namespace {
+
+bool operator==(const Ticket& a, const Ticket& b) {
+  return a.job == b.job && a.number == b.number;
+}
+
+}  // namespace
+
+v1::WorkerMessage FakeWorker::Greeting() {
+  std::vector<v1::Report> reports;
+  for (const Sent& sent : std::exchange(unacknowledged_, {}))
+    reports.insert(reports.end(), sent.reports.begin(), sent.reports.end());
+  unsent_.insert(unsent_.begin(), reports.begin(), reports.end());
+
+  v1::WorkerMessage message = Flush();
+  *message.mutable_offer() = traits_.offer;
+  *message.mutable_credit() = Credit();
+  v1::Hello& hello = *message.mutable_hello();
+  hello.set_name(traits_.name);
+  hello.set_instance(traits_.instance);
+  const auto hold = [&](int64_t job, uint32_t number) {
+    v1::Ticket& ticket = *hello.add_held();
+    ticket.set_job_id(job);
+    ticket.set_ticket(number);
+  };
+  for (const Attempt& attempt : attempts_)
+    hold(attempt.order.ticket.job.value(), attempt.order.ticket.number);
+  for (const Ticket& ticket : abandoned_)
+    hold(ticket.job.value(), ticket.number);
+  for (const v1::Report& report : message.reports()) {
+    if (report.kind() == v1::Report::ENDED ||
+        report.kind() == v1::Report::RETURNED) {
+      hold(report.job_id(), report.ticket());
+    }
+  }
+  return message;
+}
+
+std::optional<v1::WorkerMessage> FakeWorker::News() {
+  if (goodbye_) return std::nullopt;
+  const bool leaving = drain_end_ && world_.now >= *drain_end_;
+  const bool heartbeat =
+      !traits_.local && world_.now >= last_sent_ + kLease / 5;
+  if (unsent_.empty() && !leaving && !heartbeat &&
+      Credit().SerializeAsString() == stated_credit_) {
+    return std::nullopt;
+  }
+  return Flush();
+}
+
+v1::WorkerMessage FakeWorker::Flush() {
+  v1::WorkerMessage message;
+  if (drain_end_ && world_.now >= *drain_end_) {
+    for (const Attempt& attempt : attempts_)
+      abandoned_.push_back(attempt.order.ticket);
+    Die();
+    goodbye_ = true;
+    message.set_goodbye(true);
+  }
+  const std::string credit = Credit().SerializeAsString();
+  if (std::exchange(stated_credit_, credit) != credit)
+    *message.mutable_credit() = Credit();
+  message.mutable_reports()->Add(unsent_.begin(), unsent_.end());
+  message.set_sequence(++sequence_);
+  last_sent_ = world_.now;
+  unacknowledged_.push_back(
+      {sequence_, world_.now, std::exchange(unsent_, {})});
+  return message;
+}
+
+void FakeWorker::Receive(const Letter& letter) {
+  while (!unacknowledged_.empty() &&
+         unacknowledged_.front().sequence <= letter.acknowledged) {
+    lease_end_ = unacknowledged_.front().time + kLease;
+    unacknowledged_.pop_front();
+  }
+  if (goodbye_) return;
+  for (const Dispatch& order : letter.dispatches) attempts_.push_back({order});
+  for (const Ticket& ticket : letter.stops) {
+    GiveBack(ticket);
+    for (Attempt& attempt : attempts_)
+      attempt.stopping = attempt.stopping || attempt.order.ticket == ticket;
+  }
+  for (const Ticket& ticket : letter.recalls) GiveBack(ticket);
+}
+
+void FakeWorker::Work() {
+  if (!traits_.local && world_.now >= lease_end_) {
+    GiveBackAll();
+    for (const Attempt& attempt : std::exchange(attempts_, {}))
+      End(attempt, v1::Failure::WORKER_LOST);
+  }
+  if (drain_end_) GiveBackAll();
+  attempts_.remove_if(
+      [this](Attempt& attempt) { return attempt.started && Advance(attempt); });
+  int32_t free =
+      traits_.slots + Count(&Attempt::in_limbo) - Count(&Attempt::started);
+  for (Attempt& attempt : attempts_) {
+    if (!attempt.started && free-- > 0) Start(attempt);
+  }
+}
+
+void FakeWorker::Drain(Duration grace) {
+  if (!drain_end_) drain_end_ = world_.now + grace;
+}
+
+void FakeWorker::Die() {
+  for (const Attempt& attempt : std::exchange(attempts_, {})) {
+    if (attempt.started)
+      world_.jobs.at(attempt.order.ticket.job).running = false;
+  }
+}
+
+void FakeWorker::Start(Attempt& attempt) {
+  const JobId id = attempt.order.ticket.job;
+  World::Job& job = world_.jobs.at(id);
+  Require(!std::exchange(job.running, true), "job ", id, " overlaps itself");
+  Require(job.attempts.insert(attempt.order.attempt).second, "job ", id,
+          " runs attempt ", attempt.order.attempt, " a second time");
+  Require(!job.at_most_once || std::ssize(job.attempts) <= job.reschedules + 1,
+          "job ", id, " is at_most_once, and runs twice");
+
+  Dice& dice = world_.dice;
+  attempt.started = true;
+  attempt.start = attempt.last_progress = attempt.hang_end = world_.now;
+  if (dice.Percent(15)) attempt.hang_end += dice.Millis(500, 15'000);
+  attempt.end = attempt.hang_end;
+  if (dice.Percent(60)) attempt.end += dice.Millis(0, 2500);
+  attempt.unkillable = dice.Percent(40);
+  Say(attempt.order.ticket, v1::Report::STARTED);
+}
+
+bool FakeWorker::Advance(Attempt& attempt) {
+  const auto is_dead = [this](const std::string& resource) {
+    return world_.IsDead(resource, traits_.name);
+  };
+  const bool hanging =
+      (!world_.healed && world_.now < attempt.hang_end) ||
+      std::ranges::any_of(world_.jobs.at(attempt.order.ticket.job).resources,
+                          is_dead);
+  if (attempt.stopping && !(hanging && attempt.unkillable)) {
+    End(attempt, v1::Failure::SIGNAL);
+    return true;
+  }
+  if (!hanging && world_.now >= attempt.end) {
+    const bool fails = !world_.healed && world_.dice.Percent(20);
+    End(attempt,
+        fails ? v1::Failure::EXIT_CODE : v1::Failure::REASON_UNSPECIFIED);
+    return true;
+  }
+  if (!hanging) attempt.last_progress = world_.now;
+  if (traits_.offer.has_watchdog()) Watch(attempt);
+  return false;
+}
+
+void FakeWorker::Watch(Attempt& attempt) {
+  const auto past = [this](Duration since, Duration limit) {
+    return limit > Duration(0) && world_.now - since >= limit;
+  };
+  const bool stuck = attempt.stopping ||
+                     past(attempt.start, attempt.order.stuck_after) ||
+                     past(attempt.last_progress, attempt.order.stall_after);
+  if (std::exchange(attempt.stuck, stuck) != stuck) {
+    v1::Report& report = Say(attempt.order.ticket,
+                             stuck ? v1::Report::STUCK : v1::Report::MOVING);
+    if (stuck) report.mutable_diagnosis()->set_summary("it hangs");
+  }
+  if (stuck && Count(&Attempt::in_limbo) < traits_.max_limbo)
+    attempt.in_limbo = true;
+}
+
+void FakeWorker::End(const Attempt& attempt, v1::Failure::Reason reason) {
+  const Ticket& ticket = attempt.order.ticket;
+  world_.jobs.at(ticket.job).running = false;
+  v1::Report& report = Say(ticket, v1::Report::ENDED);
+  report.set_stopped(attempt.stopping);
+  v1::Result& result = *report.mutable_result();
+  if (reason != v1::Failure::REASON_UNSPECIFIED)
+    result.mutable_failure()->set_reason(reason);
+  result.set_payload(Signature(ticket.job, attempt.order.attempt) +
+                     std::string(world_.dice.Percent(10) ? 1000 : 0, '\0'));
+}
+
+void FakeWorker::GiveBack(const Ticket& ticket) {
+  const auto is_waiting = [&](const Attempt& attempt) {
+    return !attempt.started && attempt.order.ticket == ticket;
+  };
+  if (attempts_.remove_if(is_waiting) > 0) Say(ticket, v1::Report::RETURNED);
+}
+
+void FakeWorker::GiveBackAll() {
+  for (const Attempt& attempt : std::list(attempts_))
+    GiveBack(attempt.order.ticket);
+}
+
+v1::Report& FakeWorker::Say(const Ticket& ticket, v1::Report::Kind kind) {
+  v1::Report& report = unsent_.emplace_back();
+  report.set_job_id(ticket.job.value());
+  report.set_ticket(ticket.number);
+  report.set_kind(kind);
+  return report;
+}
+
+int32_t FakeWorker::Count(bool Attempt::* flag) const {
+  return static_cast<int32_t>(std::ranges::count(attempts_, true, flag));
+}
+
+v1::Credit FakeWorker::Credit() const {
+  v1::Credit credit;
+  credit.set_running(traits_.slots + Count(&Attempt::in_limbo));
+  credit.set_ahead(traits_.ahead);
+  credit.set_draining(drain_end_.has_value());
+  return credit;
+}
+
+}  // namespace drover::sim

@@ -1,0 +1,86 @@
+// What is really so in a simulation, whatever the master believes.
+#pragma once
+
+#include <cstdint>
+#include <iterator>
+#include <map>
+#include <random>
+#include <set>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "server/model/ids.h"
+#include "server/model/time.h"
+
+namespace drover::sim {
+
+inline constexpr Duration kLease = std::chrono::seconds(10);
+
+// Ends the simulation, by an exception, unless a rule holds.
+template <typename... Parts>
+void Require(bool holds, const Parts&... complaint) {
+  if (holds) return;
+  std::ostringstream message;
+  (message << ... << complaint);
+  throw std::runtime_error(message.str());
+}
+
+// Gives the same numbers with every standard library.
+class Dice {
+ public:
+  explicit Dice(uint64_t seed) : engine_(seed) {}
+
+  int Between(int least, int most) {
+    return least + static_cast<int>(engine_() % (most - least + 1));
+  }
+  bool Percent(int chance) { return Between(1, 100) <= chance; }
+  Duration Millis(int least, int most) {
+    return std::chrono::milliseconds(Between(least, most));
+  }
+  template <typename Range>
+  auto& Pick(Range& range) {
+    const int size = static_cast<int>(std::size(range));
+    return *std::next(std::begin(range), Between(0, size - 1));
+  }
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+// A resource and a worker's name, or "" for every worker.
+using Scope = std::pair<std::string, std::string>;
+
+// How often each noteworthy thing has happened, by name.
+using Sightings = std::map<std::string, int64_t>;
+
+struct World {
+  struct Job {
+    std::vector<std::string> resources;
+    bool at_most_once = false;
+    int reschedules = 0;
+    // The numbers of the attempts that really began.
+    std::set<int32_t> attempts;
+    bool running = false;
+  };
+
+  bool IsDead(const std::string& resource, const std::string& worker) const {
+    return dead.contains({resource, ""}) || dead.contains({resource, worker});
+  }
+
+  Dice dice;
+  Duration now{0};
+  // Nothing hangs or fails any more.
+  bool healed = false;
+  std::set<Scope> dead;
+  std::map<JobId, Job> jobs;
+};
+
+// What an attempt returns, so that a result can be traced to it.
+inline std::string Signature(JobId job, int32_t attempt) {
+  return std::to_string(job.value()) + "/" + std::to_string(attempt) + ";";
+}
+
+}  // namespace drover::sim
