@@ -23,4 +23,6 @@ endif()
 if(DROVER_SANITIZE)
   add_compile_options(-fsanitize=${DROVER_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${DROVER_SANITIZE})
+  # Under this macro Protobuf's headers lay a map out differently from its installed library.
+  add_compile_options(-U__SANITIZE_THREAD__)
 endif()

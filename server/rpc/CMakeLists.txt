@@ -1,0 +1,6 @@
+drover_protos(health ROOT ${CMAKE_CURRENT_SOURCE_DIR} PROTOS grpc/health/v1/health.proto
+              DEPS protobuf::libprotobuf)
+
+drover_library(rpc
+  SOURCES access.cc rpc_server.cc work_manager_service.cc
+  DEPS drover::health drover::master drover::stubs gRPC::grpc++_reflection OpenSSL::Crypto)

@@ -190,6 +190,19 @@ absl::Status JobReader::ReadWork(JobId job, v1::JobSpec& spec) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<bool> JobReader::SpecMatches(const v1::JobFilter& filter,
+                                            JobId job) {
+  if (!NeedsSpec(filter)) return true;
+  v1::JobSpec spec;
+  DROVER_ASSIGN_OR_RETURN(const Specs* specs, ParseSpec(job, spec));
+  const v1::JobSpec& defaults = *specs->defaults;
+  spec.mutable_labels()->insert(defaults.labels().begin(),
+                                defaults.labels().end());
+  if (spec.queue().empty())
+    spec.set_queue(defaults.queue().empty() ? kDefaultQueue : defaults.queue());
+  return MatchesSpec(filter, spec);
+}
+
 absl::StatusOr<StoredJob> JobReader::ForScheduler(const Change& last) {
   const JobId job(last.job_id());
   v1::JobSpec spec;
@@ -249,9 +262,8 @@ absl::StatusOr<std::vector<JobId>> JobReader::Find(const v1::JobFilter& filter,
       if (scan.descending ? job > scan.next : job < scan.next) continue;
       scan.next = job;
       bool matches = MatchesState(filter, last.state());
-      if (matches && NeedsSpec(filter)) {
-        DROVER_ASSIGN_OR_RETURN(const v1::JobSpec spec, SpecOf(job));
-        matches = MatchesSpec(filter, spec);
+      if (matches) {
+        DROVER_ASSIGN_OR_RETURN(matches, SpecMatches(filter, job));
       }
       if (matches && found.size() == limit) return found;
       if (matches) found.push_back(job);

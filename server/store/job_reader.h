@@ -50,6 +50,8 @@ class JobReader {
   absl::StatusOr<v1::JobSpec> SpecOf(JobId job);
   // Makes only the `work` of `spec` right, which is cheaper.
   absl::Status ReadWork(JobId job, v1::JobSpec& spec);
+  // Whether its queue and labels meet the filter.
+  absl::StatusOr<bool> SpecMatches(const v1::JobFilter& filter, JobId job);
   absl::StatusOr<StoredJob> ForScheduler(const record::Change& last);
 
   // As clients see it, but for what only the scheduler knows.

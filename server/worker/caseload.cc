@@ -56,7 +56,9 @@ v1::Hello Caseload::Hello() const {
 
 v1::Credit Caseload::Credit() const {
   v1::Credit credit;
+  credit.set_draining(workshop_.draining);
   if (workshop_.draining) return credit;
+  credit.set_degraded(!stuck_in_slots_.empty());
   credit.set_running(workshop_.slots + in_limbo_);
   credit.set_ahead(workshop_.lookahead.ahead());
   return credit;
@@ -196,6 +198,7 @@ void Caseload::ReportVerdicts(Case& held) {
       EnterLimbo(held);
     } else if (verdict->change == pool::Change::kMoving) {
       held.stuck = false;
+      stuck_in_slots_.erase(key);
       link_.Add(NewReport(key, v1::Report::MOVING));
     } else if (verdict->standing.cause == v1::Diagnosis::UNSTOPPABLE &&
                held.attempt->interrupted()) {
@@ -221,12 +224,14 @@ void Caseload::ReportStuck(const AttemptKey& key, bool detached,
   Case& held = cases_.at(key);
   held.examining = false;
   held.stuck = true;
+  if (!held.in_limbo) stuck_in_slots_.insert(key);
   if (detached) EnterLimbo(held);
   Update(key);
 }
 
 void Caseload::EnterLimbo(Case& held) {
   if (!std::exchange(held.in_limbo, true)) ++in_limbo_;
+  stuck_in_slots_.erase(held.attempt->key());
 }
 
 void Caseload::Close(Cases::iterator found) {
@@ -243,6 +248,7 @@ void Caseload::Close(Cases::iterator found) {
   }
   workshop_.lookahead.RecordEnd(attempt.run_time());
   if (found->second.in_limbo) --in_limbo_;
+  stuck_in_slots_.erase(found->first);
   cases_.erase(found);
 }
 

@@ -5,6 +5,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -94,6 +95,7 @@ class Caseload final : private MasterLink::Owner {
   Cases cases_;
   uint64_t arrivals_ = 0;
   int in_limbo_ = 0;
+  std::set<AttemptKey> stuck_in_slots_;  // Limbo had no room for them.
   std::deque<AttemptKey> writers_;  // They take turns at the output credit.
   std::vector<AttemptKey> interrupted_;  // Ended, and held until the goodbye.
   MasterLink link_;

@@ -1,13 +1,11 @@
 #include "server/worker/master_link.h"
 
-#include <spdlog/spdlog.h>
-
 #include <algorithm>
 #include <random>
 #include <utility>
 #include <vector>
 
-#include "server/model/text.h"
+#include "server/log/log.h"
 
 namespace drover::worker {
 namespace {
@@ -143,8 +141,8 @@ void MasterLink::SendBatch() {
 void MasterLink::Send(v1::WorkerMessage message) {
   if (!std::exchange(offer_sent_, true)) *message.mutable_offer() = offer_;
   const v1::Credit credit = owner_.Credit();
-  if (!credit_sent_ || credit_sent_->running() != credit.running() ||
-      credit_sent_->ahead() != credit.ahead()) {
+  if (!credit_sent_ ||
+      credit_sent_->SerializeAsString() != credit.SerializeAsString()) {
     credit_sent_ = *message.mutable_credit() = credit;
   }
   if (message.sequence() != 0 || message.has_offer() || message.has_credit() ||
@@ -199,8 +197,8 @@ void MasterLink::Closed(uint64_t connection, const absl::Status& reason) {
   if (parted()) return;
   connect_at_ = std::chrono::steady_clock::now() + Jittered(backoff_);
   backoff_ = std::min<pool::Duration>(2 * backoff_, kLongestBackoff);
-  spdlog::warn("the channel to master {} closed, and will be reopened: {}",
-               Printable(name_), Printable(reason.ToString(), 1024));
+  Log(LogLevel::kWarn, "the channel to a master closed, and will be reopened",
+      {{"master", name_}, {"why", std::string(reason.message())}});
 }
 
 }  // namespace drover::worker

@@ -1,0 +1,27 @@
+// TCP addresses to listen on.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace drover {
+
+struct Address {
+  // "HOST:PORT", with an IPv6 address in brackets.
+  static absl::StatusOr<Address> Parse(const std::string& text);
+
+  std::string ToString() const;
+  bool IsLoopback() const;
+  bool operator==(const Address&) const = default;
+
+  std::string host;
+  uint16_t port = 0;
+};
+
+// Says why the address cannot be listened on, if it cannot, and which process
+// has it.
+absl::Status CheckFree(const Address& address);
+
+}  // namespace drover

@@ -1,0 +1,336 @@
+#include "server/config_file.h"
+
+#include <toml++/toml.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <fstream>
+#include <functional>
+#include <limits>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "server/model/limits.h"
+#include "server/model/propagate.h"
+#include "server/model/validation.h"
+#include "server/worker/builtin_handlers.h"
+
+namespace drover {
+namespace {
+
+namespace fs = std::filesystem;
+using Node = const toml::node&;
+
+constexpr size_t kMaxFileBytes = kMiB;
+
+// Reads one key's value. An error without a line is about that value, and
+// follows the key's name.
+using Reader = std::function<absl::Status(Node)>;
+using Keys = std::map<std::string, Reader>;
+
+absl::Status Wrong(const std::string& message) {
+  return absl::InvalidArgumentError(message);
+}
+
+// The code tells an error that has its line from one that still needs it.
+absl::Status At(const toml::source_region& where, const std::string& name,
+                const absl::Status& status) {
+  if (!absl::IsInvalidArgument(status)) return status;
+  return absl::FailedPreconditionError(absl::StrCat(
+      where.begin.line, ": ", name, name.empty() ? "" : " ", status.message()));
+}
+
+absl::StatusOr<std::string> TextOf(Node node, Option::Type type) {
+  switch (type) {
+    case Option::Type::kInteger:
+      if (node.is_integer()) return absl::StrCat(node.as_integer()->get());
+      return Wrong("must be a whole number, without quotes");
+    case Option::Type::kSwitch:
+      if (node.is_boolean()) return node.as_boolean()->get() ? "true" : "false";
+      return Wrong("must be true or false, without quotes");
+    case Option::Type::kDuration:
+      if (node.value_exact<int64_t>() == 0) return "0";
+      if (!node.is_string())
+        return Wrong(R"(must be a duration in quotes, such as "30s")");
+      return node.as_string()->get();
+    default:
+      if (!node.is_string()) return Wrong("must be text in quotes");
+      if (node.as_string()->get().find('\0') != std::string::npos)
+        return Wrong("has a NUL character");
+      return node.as_string()->get();
+  }
+}
+
+absl::StatusOr<std::string> NameOf(Node node) {
+  DROVER_ASSIGN_OR_RETURN(std::string name, TextOf(node, Option::Type::kText));
+  DROVER_RETURN_IF_ERROR(ValidateName("has a name that", name));
+  return name;
+}
+
+absl::StatusOr<std::vector<std::string>> ListOf(Node node, bool are_names) {
+  if (!node.is_array()) return Wrong(R"(must be a list, such as ["a", "b"])");
+  std::vector<std::string> list;
+  for (Node item : *node.as_array()) {
+    if (!item.is_string()) return Wrong("must have only text in quotes");
+    DROVER_ASSIGN_OR_RETURN(
+        list.emplace_back(),
+        are_names ? NameOf(item) : TextOf(item, Option::Type::kText));
+  }
+  return list;
+}
+
+template <typename Field>
+Reader DurationInto(Field& field) {
+  return [&field](Node node) -> absl::Status {
+    DROVER_ASSIGN_OR_RETURN(const std::string text,
+                            TextOf(node, Option::Type::kDuration));
+    DROVER_ASSIGN_OR_RETURN(field, ParseDuration(text));
+    return absl::OkStatus();
+  };
+}
+
+template <typename Field>
+Reader CountInto(Field& field, int least, int most) {
+  return [&field, least, most](Node node) -> absl::Status {
+    DROVER_ASSIGN_OR_RETURN(const std::string text,
+                            TextOf(node, Option::Type::kInteger));
+    DROVER_ASSIGN_OR_RETURN(field, ParseCount(text, least, most));
+    return absl::OkStatus();
+  };
+}
+
+Reader SwitchInto(bool& field) {
+  return [&field](Node node) {
+    field = node.value_or(false);
+    return TextOf(node, Option::Type::kSwitch).status();
+  };
+}
+
+Reader NamesInto(std::vector<std::string>& field, size_t most) {
+  return [&field, most](Node node) -> absl::Status {
+    DROVER_ASSIGN_OR_RETURN(field, ListOf(node, /*are_names=*/true));
+    return field.size() <= most
+               ? absl::OkStatus()
+               : Wrong(absl::StrCat("may have ", most, " entries at most"));
+  };
+}
+
+// Reads a table whose keys are the operator's own names.
+Reader EachNamed(std::function<absl::Status(const std::string&, Node)> read) {
+  return [read = std::move(read)](Node node) {
+    if (!node.is_table()) return Wrong("must be a table");
+    for (const auto& [key, value] : *node.as_table()) {
+      const std::string name(key.str());
+      DROVER_RETURN_IF_ERROR(
+          At(key.source(), "", ValidateName("this name", name)));
+      DROVER_RETURN_IF_ERROR(At(key.source(), name, read(name, value)));
+    }
+    return absl::OkStatus();
+  };
+}
+
+absl::Status ReadTable(Node table, const Keys& keys) {
+  return EachNamed([&](const std::string& key, Node value) {
+    if (keys.contains(key)) return keys.at(key)(value);
+    const auto append_key = [](std::string* out, const auto& entry) {
+      *out += entry.first;
+    };
+    return Wrong("is an unknown key; those known here are " +
+                 absl::StrJoin(keys, ", ", append_key));
+  })(table);
+}
+
+class ConfigReader {
+ public:
+  ConfigReader(fs::path folder, Settings& settings)
+      : folder_(std::move(folder)), settings_(settings) {}
+
+  absl::Status Read(const toml::table& root) {
+    Catalog& catalog = settings_.catalog;
+    Keys keys = {
+        {"allow_commands", SwitchInto(catalog.allow_commands)},
+        {"pass_env",
+         NamesInto(settings_.pass_env, std::numeric_limits<size_t>::max())},
+        {"defaults",
+         [&](Node node) {
+           return ReadTable(node, PolicyKeys(catalog.defaults));
+         }},
+        {"queues", EachNamed([&](const auto& name, Node node) {
+           return ReadTable(node, PolicyKeys(catalog.queues[name]));
+         })},
+        {"tasks", EachNamed(std::bind_front(&ConfigReader::ReadTask, this))},
+        {"resources",
+         EachNamed(std::bind_front(&ConfigReader::ReadResource, this))}};
+    for (const Option& option : Options()) {
+      if (!option.is_policy)
+        keys[option.key] =
+            std::bind_front(&ConfigReader::ReadOption, this, option);
+    }
+    DROVER_RETURN_IF_ERROR(ReadTable(root, keys));
+    for (const Reference& reference : references_) {
+      DROVER_RETURN_IF_ERROR(
+          At(reference.where, "the task " + reference.task, Check(reference)));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  // A task that the server is to schedule by itself, with this many arguments
+  // to give.
+  struct Reference {
+    toml::source_region where;
+    std::string task;
+    size_t arguments = 0;
+  };
+
+  static bool IsBuiltIn(const std::string& task) {
+    return worker::BuiltinHandlers().contains(task);
+  }
+
+  absl::Status Check(const Reference& reference) const {
+    const TaskRules* rules = settings_.catalog.FindTask(reference.task);
+    if (rules == nullptr)
+      return IsBuiltIn(reference.task) ? absl::OkStatus()
+                                       : Wrong("is not under [tasks]");
+    if (rules->arity.required <= reference.arguments) return absl::OkStatus();
+    return Wrong(absl::StrCat("takes ", rules->arity.required,
+                              " arguments, and here it gets ",
+                              reference.arguments));
+  }
+
+  absl::Status ReadOption(const Option& option, Node node) {
+    DROVER_ASSIGN_OR_RETURN(const std::string text, TextOf(node, option.type));
+    const bool is_path = option.type == Option::Type::kPath && !text.empty();
+    return option.set(is_path ? (folder_ / text).native() : text, settings_);
+  }
+
+  Keys PolicyKeys(PolicyChoices& choices) {
+    return {{"stall_after", DurationInto(choices.stall_after)},
+            {"stuck_after", DurationInto(choices.stuck_after)},
+            {"timeout", DurationInto(choices.timeout)},
+            {"retry_backoff", DurationInto(choices.retry_backoff)},
+            {"max_attempts", CountInto(choices.max_attempts, 1, kMaxAttempts)},
+            {"on_stuck", [this, &choices](Node node) {
+               return ReadOnStuck(node, choices);
+             }}};
+  }
+
+  absl::Status ReadOnStuck(Node node, PolicyChoices& choices) {
+    std::vector<std::string> words(1);
+    if (node.is_array()) {
+      DROVER_ASSIGN_OR_RETURN(words, ListOf(node, /*are_names=*/true));
+    } else {
+      DROVER_ASSIGN_OR_RETURN(words[0], NameOf(node));
+    }
+    for (const std::string& word : words) {
+      const bool is_action = word == "detach" || word == "kill";
+      if (is_action ? choices.on_stuck.has_value()
+                    : choices.on_stuck_task.has_value()) {
+        return Wrong("may have one action, detach or kill, and one task");
+      }
+      if (is_action) {
+        choices.on_stuck =
+            word == "kill" ? v1::JobSpec::KILL : v1::JobSpec::DETACH;
+      } else {
+        choices.on_stuck_task = word;
+        references_.push_back({node.source(), word, 2});
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadTask(const std::string& name, Node table) {
+    if (name == "detach" || name == "kill")
+      return Wrong("cannot name a task: on_stuck means an action by it");
+    TaskRules& rules = settings_.catalog.tasks[name];
+    TaskTemplate command;
+    Keys keys = PolicyKeys(rules.choices);
+    keys["command"] = [&](Node node) -> absl::Status {
+      if (IsBuiltIn(name)) return Wrong("cannot replace a built-in task");
+      DROVER_ASSIGN_OR_RETURN(command.command,
+                              ListOf(node, /*are_names=*/false));
+      const absl::Status valid = command.Validate();
+      return {valid.code(), absl::StrCat("is refused: ", valid.message())};
+    };
+    keys["env"] =
+        EachNamed([&](const std::string& variable, Node node) -> absl::Status {
+          if (variable.find('=') != std::string::npos)
+            return Wrong("cannot name a variable");
+          DROVER_ASSIGN_OR_RETURN(command.env[variable],
+                                  TextOf(node, Option::Type::kText));
+          return absl::OkStatus();
+        });
+    keys["cwd"] = [&](Node node) -> absl::Status {
+      DROVER_ASSIGN_OR_RETURN(const std::string cwd,
+                              TextOf(node, Option::Type::kPath));
+      command.cwd = folder_ / cwd;
+      return absl::OkStatus();
+    };
+    keys["queue"] = [&](Node node) -> absl::Status {
+      DROVER_ASSIGN_OR_RETURN(rules.queue, NameOf(node));
+      return absl::OkStatus();
+    };
+    keys["resources"] = NamesInto(rules.resources, kMaxResourcesPerJob);
+    keys["options_in_args"] = SwitchInto(command.options_in_args);
+    DROVER_RETURN_IF_ERROR(ReadTable(table, keys));
+
+    if (command.command.empty()) {
+      const bool plain = command.env.empty() && command.cwd.empty() &&
+                         !command.options_in_args;
+      return plain ? absl::OkStatus()
+                   : Wrong("has env, cwd or options_in_args, but no command");
+    }
+    rules.arity = command.arity();
+    settings_.templates[name] = std::move(command);
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadResource(const std::string& name, Node table) {
+    ResourceRules& rules = settings_.catalog.resources[name];
+    const auto read_probe = [&](Node node) -> absl::Status {
+      DROVER_ASSIGN_OR_RETURN(rules.probe_task, NameOf(node));
+      references_.push_back({node.source(), rules.probe_task, 1});
+      return absl::OkStatus();
+    };
+    const auto read_pause = [&](Node node) {
+      DROVER_RETURN_IF_ERROR(DurationInto(rules.probe_after)(node));
+      return rules.probe_after > Duration(0) ? absl::OkStatus()
+                                             : Wrong("must be more than 0");
+    };
+    return ReadTable(table,
+                     {{"limit", CountInto(rules.limit, 1,
+                                          std::numeric_limits<int32_t>::max())},
+                      {"probe", read_probe},
+                      {"probe_after", read_pause}});
+  }
+
+  const fs::path folder_;
+  Settings& settings_;
+  std::vector<Reference> references_;
+};
+
+}  // namespace
+
+absl::Status ReadConfigFile(const fs::path& file, Settings& settings) {
+  std::ifstream in(file, std::ios::binary);
+  std::string text(kMaxFileBytes + 1, '\0');
+  text.resize(in.read(text.data(), std::ssize(text)).gcount());
+  if (text.size() > kMaxFileBytes)
+    return Wrong(absl::StrCat(file.native(), " is over the limit of 1 MiB"));
+  if (!in.eof())
+    return absl::ErrnoToStatus(errno,
+                               absl::StrCat("cannot read ", file.native()));
+  absl::Status status;
+  try {
+    status = ConfigReader(fs::absolute(file).parent_path(), settings)
+                 .Read(toml::parse(text));
+  } catch (const toml::parse_error& error) {
+    status = At(error.source(), "", Wrong(std::string(error.description())));
+  }
+  return status.ok()
+             ? status
+             : Wrong(absl::StrCat(file.native(), ":", status.message()));
+}
+
+}  // namespace drover

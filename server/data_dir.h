@@ -1,0 +1,37 @@
+// A server's private folder, and its claim to it.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "absl/status/statusor.h"
+
+namespace drover {
+
+class DataDir {
+ public:
+  // Makes the folder if need be, and locks it, or says which process has it. A
+  // folder that is new or empty becomes 0700; in any other, only the server's
+  // own files are private.
+  static absl::StatusOr<std::unique_ptr<DataDir>> Claim(
+      const std::filesystem::path& folder);
+  DataDir(const DataDir&) = delete;
+  DataDir& operator=(const DataDir&) = delete;
+  ~DataDir();
+
+  // All absolute.
+  const std::filesystem::path& path() const { return path_; }
+  std::filesystem::path socket() const;
+  std::filesystem::path token() const;
+  std::filesystem::path database() const { return path_ / "drover.db"; }
+  std::filesystem::path helpers_lock() const { return path_ / "helpers.lock"; }
+
+ private:
+  explicit DataDir(std::filesystem::path path) : path_(std::move(path)) {}
+  absl::Status Lock();
+
+  const std::filesystem::path path_;
+  int lock_ = -1;
+};
+
+}  // namespace drover

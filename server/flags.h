@@ -1,0 +1,29 @@
+// droverd's command line.
+#pragma once
+
+#include <filesystem>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/settings.h"
+
+namespace drover {
+
+inline constexpr int kExitMisuse = 2;
+
+struct Flags {
+  // The defaults, then the file as it is now, then the flags.
+  absl::StatusOr<Settings> LoadSettings() const;
+
+  // Empty for none.
+  std::filesystem::path config;
+  bool check = false;
+  std::vector<std::pair<const Option*, std::string>> values;
+};
+
+// Or, after printing help or an error, the exit code.
+std::variant<Flags, int> ParseFlags(int argc, char** argv);
+
+}  // namespace drover

@@ -1,0 +1,32 @@
+// What the machine gives this process.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace drover {
+
+// By the affinity mask and the cgroup's quota. At least 1.
+int AvailableCpus();
+
+// The tightest quota on the way from a cgroup up to `root`, in CPUs, rounded
+// up. `membership` is a file like /proc/self/cgroup. Knows both versions of
+// cgroups.
+std::optional<int> CgroupCpuQuota(const std::filesystem::path& membership,
+                                  const std::filesystem::path& root);
+
+std::string HostName();
+
+// The variables that are no secret and that programs expect, and those named in
+// `also`.
+std::map<std::string, std::string> BaseEnvironment(
+    const std::vector<std::string>& also);
+
+// Up to the hard limit: each running command takes three descriptors, and each
+// client one.
+void RaiseDescriptorLimit();
+
+}  // namespace drover

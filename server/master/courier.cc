@@ -1,0 +1,81 @@
+#include "server/master/courier.h"
+
+#include <utility>
+
+#include "server/model/limits.h"
+#include "server/model/propagate.h"
+
+namespace drover {
+namespace {
+
+// Also bounds how much one worker's output adds to a commit.
+constexpr int64_t kOutputCreditBytes = 2 * kMiB;
+constexpr size_t kTicketBytes = 20;
+
+int64_t Milliseconds(Duration duration) {
+  return std::chrono::ceil<std::chrono::milliseconds>(duration).count();
+}
+
+void Copy(const Ticket& ticket, v1::Ticket& out) {
+  out.set_job_id(ticket.job.value());
+  out.set_ticket(ticket.number);
+}
+
+}  // namespace
+
+absl::Status Courier::Deliver(LinkId link_id, const Letter& letter) {
+  const std::shared_ptr<Link> link = switchboard_.Find(link_id);
+  if (link == nullptr) return absl::OkStatus();
+
+  v1::MasterMessage message;
+  size_t bytes = 0;
+  const auto count = [&](size_t more) {
+    if ((bytes += more) < kFullBatchBytes) return;
+    link->worker->Send(std::exchange(message, {}));
+    bytes = 0;
+  };
+  if (letter.welcome) {
+    message.mutable_welcome()->set_output_credit_bytes(kOutputCreditBytes);
+    message.mutable_welcome()->set_lease_ms(link->local ? 0
+                                                        : Milliseconds(lease_));
+  }
+  for (const Dispatch& dispatch : letter.dispatches) {
+    v1::Assignment& assignment = *message.add_assignments();
+    DROVER_RETURN_IF_ERROR(Fill(dispatch, assignment));
+    count(assignment.ByteSizeLong());
+  }
+  for (const Ticket& stop : letter.stops) {
+    Copy(stop, *message.add_stops());
+    count(kTicketBytes);
+  }
+  for (const Ticket& recall : letter.recalls) {
+    Copy(recall, *message.add_recalls());
+    count(kTicketBytes);
+  }
+  message.set_acknowledged(letter.acknowledged);
+  if (bytes > 0 || message.has_welcome() || letter.acknowledged != 0)
+    link->worker->Send(std::move(message));
+  link->welcomed = true;
+  if (letter.close) switchboard_.Close(link_id, *letter.close);
+  return absl::OkStatus();
+}
+
+absl::Status Courier::Fill(const Dispatch& dispatch,
+                           v1::Assignment& assignment) {
+  if (!reader_) {
+    DROVER_ASSIGN_OR_RETURN(reader_, JobReader::Open(store_));
+  }
+  DROVER_RETURN_IF_ERROR(reader_->ReadWork(dispatch.ticket.job, spec_));
+  if (spec_.has_task()) assignment.set_allocated_task(spec_.release_task());
+  if (spec_.has_command())
+    assignment.set_allocated_command(spec_.release_command());
+  assignment.set_job_id(dispatch.ticket.job.value());
+  assignment.set_ticket(dispatch.ticket.number);
+  assignment.set_attempt(dispatch.attempt);
+  assignment.set_stuck_after_ms(Milliseconds(dispatch.stuck_after));
+  assignment.set_stall_after_ms(Milliseconds(dispatch.stall_after));
+  assignment.set_timeout_ms(Milliseconds(dispatch.timeout));
+  return absl::OkStatus();
+}
+
+}  // namespace drover

@@ -1,0 +1,81 @@
+#include "server/master/executor.h"
+
+#include <pthread.h>
+
+#include "server/master/call.h"
+
+namespace drover {
+
+Executor::Executor(const char* name, int threads) {
+  for (int i = 0; i < threads; ++i) {
+    pthread_setname_np(
+        threads_.emplace_back([this] { Serve(); }).native_handle(), name);
+  }
+}
+
+absl::Status Executor::Post(std::function<void()> task) {
+  constexpr size_t kMaxTasks = 100'000;
+  {
+    const std::lock_guard lock(mutex_);
+    if (stopped_) return ShuttingDown();
+    if (tasks_.size() >= kMaxTasks) {
+      return absl::UnavailableError(
+          "the server is busy: 100,000 calls are waiting for the store");
+    }
+    tasks_.push_back(std::move(task));
+  }
+  changed_.notify_one();
+  return absl::OkStatus();
+}
+
+Executor::Alarm Executor::PostAfter(Duration delay,
+                                    std::function<void()> task) {
+  const std::lock_guard lock(mutex_);
+  const Alarm alarm(Instant::Now().steady + delay, ++last_alarm_);
+  if (stopped_) return alarm;
+  if (alarms_.empty() || alarm < alarms_.begin()->first) changed_.notify_one();
+  alarms_.emplace(alarm, std::move(task));
+  return alarm;
+}
+
+void Executor::Cancel(const Alarm& alarm) {
+  std::unique_lock lock(mutex_);
+  const auto cancelled = alarms_.extract(alarm);
+  lock.unlock();
+}
+
+void Executor::Stop() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopped_ = true;
+  }
+  changed_.notify_all();
+  threads_.clear();
+  std::unique_lock lock(mutex_);
+  const auto dropped = std::exchange(alarms_, {});
+  lock.unlock();
+}
+
+void Executor::Serve() {
+  std::unique_lock lock(mutex_);
+  while (!stopped_ || !tasks_.empty()) {
+    std::function<void()> task;
+    if (!tasks_.empty()) {
+      task = std::move(tasks_.front());
+      tasks_.pop_front();
+    } else if (alarms_.empty()) {
+      changed_.wait(lock);
+    } else if (const SteadyTime due = alarms_.begin()->first.first;
+               due > Instant::Now().steady) {
+      changed_.wait_until(lock, due);
+    } else {
+      task = std::move(alarms_.extract(alarms_.begin()).mapped());
+    }
+    if (!task) continue;
+    lock.unlock();
+    std::exchange(task, nullptr)();
+    lock.lock();
+  }
+}
+
+}  // namespace drover

@@ -1,0 +1,115 @@
+#include "server/master/feed.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "server/master/call.h"
+
+namespace drover {
+namespace {
+
+constexpr size_t kMaxSubscriptions = 100'000;
+constexpr size_t kMaxSubscribedIds = 10'000'000;
+
+}  // namespace
+
+absl::Status Feed::Subscribe(std::shared_ptr<Subscriber> subscriber,
+                             std::vector<JobId> jobs) {
+  const std::lock_guard lock(mutex_);
+  if (closed_) return ShuttingDown();
+  if (subscriptions_.size() >= kMaxSubscriptions ||
+      subscribed_ids_ + jobs.size() > kMaxSubscribedIds) {
+    return absl::ResourceExhaustedError(
+        "the limit is 100,000 open waits and streams, with 10 million job ids "
+        "among them");
+  }
+  auto& subscription = subscriptions_[subscriber.get()];
+  subscription =
+      std::make_unique<Subscription>(std::move(subscriber), std::move(jobs));
+  subscribed_ids_ += subscription->jobs.size();
+  if (subscription->jobs.empty()) to_everything_.insert(subscription.get());
+  for (const JobId job : subscription->jobs)
+    by_job_[job].push_back(subscription.get());
+  return absl::OkStatus();
+}
+
+void Feed::Unsubscribe(Subscriber* subscriber) {
+  std::unique_ptr<Subscription> subscription;
+  const std::lock_guard lock(mutex_);
+  const auto entry = subscriptions_.extract(subscriber);
+  if (entry.empty()) return;
+  subscription = std::move(entry.mapped());
+  subscribed_ids_ -= subscription->jobs.size();
+  to_everything_.erase(subscription.get());
+  for (const JobId job : subscription->jobs) {
+    const auto others = by_job_.find(job);
+    *std::ranges::find(others->second, subscription.get()) =
+        others->second.back();
+    others->second.pop_back();
+    if (others->second.empty()) by_job_.erase(others);
+  }
+}
+
+void Feed::Publish(std::span<Commit* const> commits, ChangeId last) {
+  struct Notice {
+    Subscription* subscription;
+    std::shared_ptr<Subscriber> subscriber;
+    std::vector<const record::Change*> events;
+  };
+  std::vector<Notice> notices;
+  const auto notice_for = [&](Subscription* subscription) -> Notice& {
+    if (subscription->notice == 0) {
+      notices.push_back({subscription, subscription->subscriber});
+      subscription->notice = notices.size();
+    }
+    return notices[subscription->notice - 1];
+  };
+  const auto tell = [&](JobId job, const record::Change* event) {
+    const auto interested = by_job_.find(job);
+    if (interested == by_job_.end()) return;
+    for (Subscription* subscription : interested->second) {
+      Notice& notice = notice_for(subscription);
+      if (event != nullptr) notice.events.push_back(event);
+    }
+  };
+  {
+    const std::lock_guard lock(mutex_);
+    if (last != published()) std::ranges::for_each(to_everything_, notice_for);
+    for (const Commit* commit : commits) {
+      for (const record::Change& change : commit->changes) {
+        if (!change.hidden()) tell(JobId(change.job_id()), &change);
+      }
+      for (const OutputChunk& chunk : commit->output)
+        tell(chunk.key.job, nullptr);
+    }
+    for (const Notice& notice : notices) notice.subscription->notice = 0;
+  }
+  for (const Notice& notice : notices) notice.subscriber->Notify(notice.events);
+  published_ = last;
+}
+
+void Feed::SkipTo(ChangeId last) {
+  if (last != published())
+    AbortAll(absl::UnavailableError("the server has reloaded its store"));
+  published_ = last;
+}
+
+void Feed::Close() {
+  {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+  }
+  AbortAll(ShuttingDown());
+}
+
+void Feed::AbortAll(const absl::Status& reason) {
+  std::vector<std::shared_ptr<Subscriber>> subscribers;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [key, subscription] : subscriptions_)
+      subscribers.push_back(subscription->subscriber);
+  }
+  for (const auto& subscriber : subscribers) subscriber->Abort(reason);
+}
+
+}  // namespace drover

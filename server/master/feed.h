@@ -1,0 +1,75 @@
+// Tells waits, watches and output readers of commits, once they are durable.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/container/inlined_vector.h"
+#include "absl/status/status.h"
+#include "server/model/commit.h"
+
+namespace drover {
+
+// Both calls come under no lock, must not block, and may come just after
+// Unsubscribe.
+class Subscriber {
+ public:
+  virtual ~Subscriber() = default;
+
+  // The events of its jobs, in order. There are none for a subscriber to
+  // everything, or when its jobs only have new output.
+  virtual void Notify(std::span<const record::Change* const> events) = 0;
+
+  // The feed cannot go on. The subscriber must unsubscribe.
+  virtual void Abort(const absl::Status& reason) = 0;
+};
+
+// Thread-safe, but for one publisher at a time.
+class Feed {
+ public:
+  // To these jobs, which must be distinct, or with none to everything. The
+  // subscriber is notified of each commit that a snapshot taken after this call
+  // lacks, and perhaps of some that it has.
+  absl::Status Subscribe(std::shared_ptr<Subscriber> subscriber,
+                         std::vector<JobId> jobs);
+  void Unsubscribe(Subscriber* subscriber);
+
+  void Publish(std::span<Commit* const> commits, ChangeId last);
+
+  // Subscribers have been notified of all changes up to this one.
+  ChangeId published() const { return published_; }
+
+  // Takes `last` as published. If that skips any change, aborts every
+  // subscriber.
+  void SkipTo(ChangeId last);
+
+  // Aborts every subscriber, and refuses new ones.
+  void Close();
+
+ private:
+  struct Subscription {
+    std::shared_ptr<Subscriber> subscriber;
+    std::vector<JobId> jobs;
+    // Its place among the notices of the Publish under way, plus one.
+    size_t notice = 0;
+  };
+
+  void AbortAll(const absl::Status& reason);
+
+  std::atomic<ChangeId> published_;
+  std::mutex mutex_;
+  // All guarded by mutex_.
+  bool closed_ = false;
+  absl::flat_hash_map<Subscriber*, std::unique_ptr<Subscription>>
+      subscriptions_;
+  absl::flat_hash_map<JobId, absl::InlinedVector<Subscription*, 1>> by_job_;
+  absl::flat_hash_set<Subscription*> to_everything_;
+  size_t subscribed_ids_ = 0;
+};
+
+}  // namespace drover

@@ -1,0 +1,46 @@
+#include "server/master/inquiries.h"
+
+#include <utility>
+
+namespace drover {
+
+void Inquiries::Ask(LinkId link_id, JobId job, Listener listener) {
+  constexpr Duration kPatience = std::chrono::seconds(2);
+  constexpr size_t kMaxOpen = 10'000;
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Link> link = switchboard_.Find(link_id);
+  if (link == nullptr || !link->welcomed || open_.size() >= kMaxOpen) {
+    lock.unlock();
+    return listener({});
+  }
+  v1::Finding nothing;
+  nothing.set_id(++last_id_);
+  open_[{link_id, last_id_}] = {
+      std::move(listener),
+      alarms_.PostAfter(kPatience, [=, this] { Answer(link_id, nothing); })};
+  lock.unlock();
+
+  v1::MasterMessage message;
+  v1::Inspection& inspection = *message.add_inspections();
+  inspection.set_id(nothing.id());
+  inspection.set_job_id(job.value());
+  link->worker->Send(std::move(message));
+}
+
+void Inquiries::Answer(LinkId link, v1::Finding finding) {
+  std::unique_lock lock(mutex_);
+  const auto inquiry = open_.extract({link, finding.id()});
+  lock.unlock();
+  if (inquiry.empty()) return;
+  alarms_.Cancel(inquiry.mapped().alarm);
+  inquiry.mapped().listener(std::move(finding));
+}
+
+void Inquiries::GiveUp() {
+  std::unique_lock lock(mutex_);
+  const auto abandoned = std::exchange(open_, {});
+  lock.unlock();
+  for (const auto& [key, inquiry] : abandoned) inquiry.listener({});
+}
+
+}  // namespace drover

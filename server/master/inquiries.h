@@ -1,0 +1,43 @@
+// Questions to workers that await their answers.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <mutex>
+
+#include "server/master/executor.h"
+#include "server/master/switchboard.h"
+
+namespace drover {
+
+// Thread-safe.
+class Inquiries {
+ public:
+  // Gets an empty finding if the worker does not answer within 2 seconds. Must
+  // not block.
+  using Listener = std::function<void(v1::Finding)>;
+
+  Inquiries(Switchboard& switchboard, Executor& alarms)
+      : switchboard_(switchboard), alarms_(alarms) {}
+
+  // About a job, or with none about the worker.
+  void Ask(LinkId link, JobId job, Listener listener);
+  void Answer(LinkId link, v1::Finding finding);
+  // Call it when all links are closed.
+  void GiveUp();
+
+ private:
+  struct Inquiry {
+    Listener listener;
+    Executor::Alarm alarm;
+  };
+
+  Switchboard& switchboard_;
+  Executor& alarms_;
+  std::mutex mutex_;
+  std::map<std::pair<LinkId, uint64_t>, Inquiry> open_;  // Guarded by mutex_.
+  uint64_t last_id_ = 0;                                 // Guarded by mutex_.
+};
+
+}  // namespace drover

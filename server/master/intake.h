@@ -1,0 +1,42 @@
+// Schedule.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "server/master/context.h"
+#include "server/master/engine.h"
+
+namespace drover {
+
+// Thread-safe.
+class Intake {
+ public:
+  Intake(const Context& context, Engine& engine)
+      : context_(context), engine_(engine) {}
+
+  void Schedule(const v1::ScheduleRequest& request,
+                Done<v1::ScheduleResponse> done);
+
+ private:
+  // Submits unless the store has an answer to the request id.
+  void SubmitOnce(std::shared_ptr<const Submission> submission,
+                  const Done<JobRange>& done);
+  void Submit(std::shared_ptr<const Submission> submission,
+              Done<JobRange> done);
+
+  const Context context_;
+  Engine& engine_;
+  std::mutex mutex_;
+  // Of the submissions that are not yet answered.
+  size_t bytes_ = 0;  // Guarded by mutex_.
+  // Their request ids, each with the repeats that have come meanwhile.
+  absl::flat_hash_map<std::string, std::vector<Done<v1::ScheduleResponse>>>
+      repeats_;  // Guarded by mutex_.
+};
+
+}  // namespace drover

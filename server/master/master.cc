@@ -1,0 +1,198 @@
+#include "server/master/master.h"
+
+#include <utility>
+
+#include "server/master/engine.h"
+#include "server/master/inspections.h"
+#include "server/master/intake.h"
+#include "server/master/orders.h"
+#include "server/master/output.h"
+#include "server/master/reads.h"
+#include "server/master/waits.h"
+#include "server/master/watch.h"
+#include "server/model/propagate.h"
+
+namespace drover {
+namespace {
+
+constexpr int kReaders = 4;
+constexpr int kOrderlies = 2;
+
+class InProcessEndpoint final : public Endpoint {
+ public:
+  explicit InProcessEndpoint(std::shared_ptr<Switchboard> switchboard)
+      : switchboard_(std::move(switchboard)) {}
+
+  std::shared_ptr<MasterInbox> Open(
+      std::shared_ptr<WorkerInbox> worker) override {
+    return switchboard_->Open(std::move(worker), /*local=*/true);
+  }
+
+ private:
+  const std::shared_ptr<Switchboard> switchboard_;
+};
+
+template <typename Response, typename Function>
+void AnswerOn(Executor& executor, Done<Response> done, Function answer) {
+  const absl::Status posted = executor.Post([done, answer] { done(answer()); });
+  if (!posted.ok()) done(posted);
+}
+
+}  // namespace
+
+struct Master::Parts {
+  Parts(Store& given_store, const SchedulerOptions& options, Catalog catalog)
+      : store(given_store),
+        engine(context, *switchboard, inquiries, options,
+               std::make_shared<const Catalog>(std::move(catalog))) {}
+
+  Store& store;
+  Feed feed;
+  Executor readers{"drover-read", kReaders};
+  Executor alarms{"drover-alarm", 1};
+  // These wait for commits, so they have threads of their own.
+  Executor orders{"drover-order", kOrderlies};
+  Executor reschedules{"drover-order", 1};
+  const Context context{store, feed, readers, alarms};
+  const std::shared_ptr<Switchboard> switchboard =
+      std::make_shared<Switchboard>();
+  Inquiries inquiries{*switchboard, alarms};
+  Engine engine;
+  Intake intake{context, engine};
+};
+
+absl::StatusOr<std::unique_ptr<Master>> Master::Start(
+    Store& store, const SchedulerOptions& options, Catalog catalog) {
+  DROVER_RETURN_IF_ERROR(MakeRouter(options.router).status());
+  std::unique_ptr<Master> master(
+      new Master(std::make_unique<Parts>(store, options, std::move(catalog))));
+  DROVER_RETURN_IF_ERROR(master->parts_->engine.Start());
+  return master;
+}
+
+Master::Master(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+
+Master::~Master() { Stop(); }
+
+void Master::Stop() {
+  parts_->engine.Stop();
+  parts_->orders.Stop();
+  parts_->reschedules.Stop();
+  parts_->readers.Stop();
+  parts_->feed.Close();
+  parts_->inquiries.GiveUp();
+  parts_->alarms.Stop();
+}
+
+std::shared_ptr<Endpoint> Master::LocalEndpoint() {
+  return std::make_shared<InProcessEndpoint>(parts_->switchboard);
+}
+
+void Master::Reconfigure(Catalog catalog) {
+  parts_->engine.Reconfigure(
+      std::make_shared<const Catalog>(std::move(catalog)));
+}
+
+MasterStatistics Master::Statistics() const {
+  return parts_->engine.Statistics();
+}
+
+absl::Status Master::Health() const {
+  return parts_->engine.Look([](const Scheduler&) {});
+}
+
+void Master::Schedule(const v1::ScheduleRequest& request,
+                      Done<v1::ScheduleResponse> done) {
+  parts_->intake.Schedule(request, std::move(done));
+}
+
+std::shared_ptr<Pending> Master::WaitForAll(
+    const v1::WaitForAllRequest& request, Done<v1::WaitForAllResponse> done) {
+  return StartWait(parts_->context, request, std::move(done));
+}
+
+std::shared_ptr<Pending> Master::WaitForAny(
+    const v1::WaitForAnyRequest& request, Done<v1::WaitForAnyResponse> done) {
+  return StartWait(parts_->context, request, std::move(done));
+}
+
+std::shared_ptr<Stream<v1::WatchResponse>> Master::Watch(
+    const v1::WatchRequest& request) {
+  return StartWatch(parts_->context, request);
+}
+
+std::shared_ptr<Stream<v1::ReadOutputResponse>> Master::ReadOutput(
+    const v1::ReadOutputRequest& request) {
+  return StartReadingOutput(parts_->context, request);
+}
+
+void Master::GetJob(const v1::GetJobRequest& request, Done<v1::Job> done) {
+  AnswerOn(parts_->readers, std::move(done), [&] {
+    return ReadJob(parts_->store, parts_->engine, JobId(request.id()));
+  });
+}
+
+void Master::BatchGetJobs(const v1::BatchGetJobsRequest& request,
+                          Done<v1::BatchGetJobsResponse> done) {
+  AnswerOn(parts_->readers, std::move(done),
+           [&] { return Read(parts_->store, parts_->engine, request); });
+}
+
+void Master::ListJobs(const v1::ListJobsRequest& request,
+                      Done<v1::ListJobsResponse> done) {
+  AnswerOn(parts_->readers, std::move(done),
+           [&] { return Read(parts_->store, parts_->engine, request); });
+}
+
+void Master::ExplainJob(const v1::ExplainJobRequest& request,
+                        Done<v1::ExplainJobResponse> done) {
+  Done<v1::Job> explain =
+      [this, done = std::move(done)](absl::StatusOr<v1::Job> job) {
+        if (!job.ok()) return done(job.status());
+        Explain(parts_->engine, parts_->inquiries, *std::move(job), done);
+      };
+  AnswerOn(parts_->readers, std::move(explain), [&] {
+    return ReadJob(parts_->store, parts_->engine, JobId(request.id()));
+  });
+}
+
+void Master::ListWorkers(const v1::ListWorkersRequest& request,
+                         Done<v1::ListWorkersResponse> done) {
+  const absl::Status posted = parts_->readers.Post([this, &request, done] {
+    drover::ListWorkers(parts_->engine, parts_->inquiries, request, done);
+  });
+  if (!posted.ok()) done(posted);
+}
+
+void Master::ListQueues(const v1::ListQueuesRequest& request,
+                        Done<v1::ListQueuesResponse> done) {
+  AnswerOn(parts_->readers, std::move(done),
+           [&] { return Read(parts_->engine, request); });
+}
+
+void Master::ListResources(const v1::ListResourcesRequest& request,
+                           Done<v1::ListResourcesResponse> done) {
+  AnswerOn(parts_->readers, std::move(done),
+           [&] { return Read(parts_->engine, request); });
+}
+
+void Master::Cancel(const v1::CancelRequest& request,
+                    Done<v1::CancelResponse> done) {
+  AnswerOn(parts_->orders, std::move(done),
+           [&] { return CancelJobs(parts_->store, parts_->engine, request); });
+}
+
+void Master::Reschedule(const v1::RescheduleRequest& request,
+                        Done<v1::RescheduleResponse> done) {
+  AnswerOn(parts_->reschedules, std::move(done), [&] {
+    return RescheduleJobs(parts_->store, parts_->engine, request);
+  });
+}
+
+void Master::ReleaseResource(const v1::ReleaseResourceRequest& request,
+                             Done<v1::Resource> done) {
+  AnswerOn(parts_->orders, std::move(done),
+           [&] { return drover::ReleaseResource(parts_->engine, request); });
+}
+
+}  // namespace drover

@@ -1,0 +1,78 @@
+// A master: the whole WorkManager API and the master's end of its channels,
+// without a transport.
+#pragma once
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "drover/v1/work_manager.pb.h"
+#include "server/channel/channel.h"
+#include "server/master/call.h"
+#include "server/model/catalog.h"
+#include "server/model/statistics.h"
+#include "server/scheduler/scheduler.h"
+#include "server/store/store.h"
+
+namespace drover {
+
+// Thread-safe, and no call blocks but Start and Stop. work_manager.proto
+// describes the calls. A request must stay alive until its `done` is called.
+class Master {
+ public:
+  // Recovers what the store holds. The store must outlive the master.
+  static absl::StatusOr<std::unique_ptr<Master>> Start(
+      Store& store, const SchedulerOptions& options, Catalog catalog);
+  ~Master();
+
+  // Commits what has arrived, closes the channels, and ends every call, now and
+  // later, with UNAVAILABLE. Afterwards the store is not touched.
+  void Stop();
+
+  // For a worker in this process. It may outlive the master.
+  std::shared_ptr<Endpoint> LocalEndpoint();
+
+  void Reconfigure(Catalog catalog);
+  MasterStatistics Statistics() const;
+  // OK unless the store is failing.
+  absl::Status Health() const;
+
+  void Schedule(const v1::ScheduleRequest& request,
+                Done<v1::ScheduleResponse> done);
+  // Null if `done` has been called already.
+  std::shared_ptr<Pending> WaitForAll(const v1::WaitForAllRequest& request,
+                                      Done<v1::WaitForAllResponse> done);
+  std::shared_ptr<Pending> WaitForAny(const v1::WaitForAnyRequest& request,
+                                      Done<v1::WaitForAnyResponse> done);
+  std::shared_ptr<Stream<v1::WatchResponse>> Watch(
+      const v1::WatchRequest& request);
+  std::shared_ptr<Stream<v1::ReadOutputResponse>> ReadOutput(
+      const v1::ReadOutputRequest& request);
+
+  void GetJob(const v1::GetJobRequest& request, Done<v1::Job> done);
+  void BatchGetJobs(const v1::BatchGetJobsRequest& request,
+                    Done<v1::BatchGetJobsResponse> done);
+  void ListJobs(const v1::ListJobsRequest& request,
+                Done<v1::ListJobsResponse> done);
+  void ExplainJob(const v1::ExplainJobRequest& request,
+                  Done<v1::ExplainJobResponse> done);
+  void ListWorkers(const v1::ListWorkersRequest& request,
+                   Done<v1::ListWorkersResponse> done);
+  void ListQueues(const v1::ListQueuesRequest& request,
+                  Done<v1::ListQueuesResponse> done);
+  void ListResources(const v1::ListResourcesRequest& request,
+                     Done<v1::ListResourcesResponse> done);
+
+  void Cancel(const v1::CancelRequest& request, Done<v1::CancelResponse> done);
+  void Reschedule(const v1::RescheduleRequest& request,
+                  Done<v1::RescheduleResponse> done);
+  void ReleaseResource(const v1::ReleaseResourceRequest& request,
+                       Done<v1::Resource> done);
+
+ private:
+  struct Parts;
+  explicit Master(std::unique_ptr<Parts> parts);
+
+  const std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace drover

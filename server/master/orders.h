@@ -1,0 +1,20 @@
+// Cancel, Reschedule and ReleaseResource. Each blocks on the store, until its
+// effects are durable.
+#pragma once
+
+#include "drover/v1/work_manager.pb.h"
+#include "server/master/engine.h"
+
+namespace drover {
+
+absl::StatusOr<v1::CancelResponse> CancelJobs(Store& store, Engine& engine,
+                                              const v1::CancelRequest& request);
+
+// One at a time: see input::Reschedule.
+absl::StatusOr<v1::RescheduleResponse> RescheduleJobs(
+    Store& store, Engine& engine, const v1::RescheduleRequest& request);
+
+absl::StatusOr<v1::Resource> ReleaseResource(
+    Engine& engine, const v1::ReleaseResourceRequest& request);
+
+}  // namespace drover

@@ -1,0 +1,15 @@
+// ReadOutput.
+#pragma once
+
+#include <memory>
+
+#include "drover/v1/work_manager.pb.h"
+#include "server/master/call.h"
+#include "server/master/context.h"
+
+namespace drover {
+
+std::shared_ptr<Stream<v1::ReadOutputResponse>> StartReadingOutput(
+    const Context& context, const v1::ReadOutputRequest& request);
+
+}  // namespace drover

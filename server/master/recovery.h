@@ -1,0 +1,22 @@
+// Making a scheduler from a store: at start-up, and after a commit has failed.
+#pragma once
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "server/scheduler/scheduler.h"
+#include "server/store/store.h"
+
+namespace drover {
+
+struct Recovered {
+  Head head;
+  std::unique_ptr<Scheduler> scheduler;
+};
+
+// Begins a new epoch. See Inheritance for `same_process`.
+absl::StatusOr<Recovered> Recover(Store& store, const SchedulerOptions& options,
+                                  std::shared_ptr<const Catalog> catalog,
+                                  bool same_process, Tally& tally);
+
+}  // namespace drover

@@ -1,0 +1,78 @@
+// The latest known states of a fixed set of jobs.
+#pragma once
+
+#include <algorithm>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "server/model/ids.h"
+#include "server/model/record.pb.h"
+#include "server/model/statistics.h"
+
+namespace drover {
+
+// Changes may come in any order and more than once, as from a snapshot and the
+// feed together.
+class TrackedJobs {
+ public:
+  struct Status {
+    ChangeId as_of;
+    v1::Job::State state = v1::Job::STATE_UNSPECIFIED;
+    v1::Failure::Reason reason = v1::Failure::REASON_UNSPECIFIED;
+  };
+
+  // Sorted and distinct.
+  explicit TrackedJobs(std::vector<JobId> ids)
+      : ids_(std::move(ids)), statuses_(ids_.size()) {
+    counts_[v1::Job::STATE_UNSPECIFIED] = std::ssize(ids_);
+  }
+
+  // Returns whether the change is of one of the jobs.
+  bool Apply(const record::Change& change) {
+    const JobId id(change.job_id());
+    if (ids_.empty() || id < ids_.front() || id > ids_.back()) return false;
+    const bool consecutive = ids_.back() - ids_.front() + 1 == std::ssize(ids_);
+    const auto place = consecutive
+                           ? id - ids_.front()
+                           : std::ranges::lower_bound(ids_, id) - ids_.begin();
+    if (ids_[place] != id) return false;
+    const bool failed = change.state() == v1::Job::FAILED;
+    Update(place, {ChangeId(change.id()), change.state(),
+                   failed ? change.result().failure().reason()
+                          : v1::Failure::REASON_UNSPECIFIED});
+    return true;
+  }
+
+  // `other` must track the same jobs.
+  void Merge(const TrackedJobs& other) {
+    for (size_t i = 0; i < statuses_.size(); ++i) Update(i, other.statuses_[i]);
+  }
+
+  int64_t count(v1::Job::State state) const { return counts_[state]; }
+  int64_t unsuccessful() const {
+    return count(v1::Job::FAILED) + count(v1::Job::CANCELLED);
+  }
+  int64_t finished() const {
+    return count(v1::Job::COMPLETED) + unsuccessful();
+  }
+  bool all_finished() const { return finished() == std::ssize(ids_); }
+
+  const std::vector<JobId>& ids() const { return ids_; }
+  // In the order of `ids`.
+  std::span<const Status> statuses() const { return statuses_; }
+
+ private:
+  void Update(size_t place, const Status& status) {
+    if (status.as_of <= statuses_[place].as_of) return;
+    --counts_[statuses_[place].state];
+    ++counts_[status.state];
+    statuses_[place] = status;
+  }
+
+  const std::vector<JobId> ids_;
+  std::vector<Status> statuses_;
+  CountByState counts_{};
+};
+
+}  // namespace drover

@@ -1,0 +1,183 @@
+#include "server/metrics/exposition.h"
+
+#include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "server/model/spec.h"
+
+namespace drover {
+namespace {
+
+using prometheus::ClientMetric;
+using prometheus::MetricType;
+using Labels = std::vector<ClientMetric::Label>;
+
+// Add puts a series in the family that was named last.
+class Families {
+ public:
+  Families& Gauge(const char* name, const char* help) {
+    return Begin(name, help, MetricType::Gauge);
+  }
+  Families& Counter(const char* name, const char* help) {
+    return Begin(name, help, MetricType::Counter);
+  }
+  Families& Distribution(const char* name, const char* help) {
+    return Begin(name, help, MetricType::Histogram);
+  }
+
+  Families& Add(double value, Labels labels = {}) {
+    ClientMetric& metric = NewSeries(std::move(labels));
+    metric.gauge.value = metric.counter.value = value;
+    return *this;
+  }
+  Families& Add(int64_t value, Labels labels = {}) {
+    return Add(static_cast<double>(value), std::move(labels));
+  }
+  Families& Add(Duration value) {
+    return Add(std::chrono::duration<double>(value).count());
+  }
+
+  Families& Add(const Histogram& histogram, Labels labels = {}) {
+    ClientMetric::Histogram& out = NewSeries(std::move(labels)).histogram;
+    out.sample_sum = histogram.sum();
+    for (size_t i = 0; i < histogram.counts().size(); ++i) {
+      out.sample_count += histogram.counts()[i];
+      const bool last = i == histogram.bounds().size();
+      out.bucket.push_back(
+          {out.sample_count, last ? std::numeric_limits<double>::infinity()
+                                  : histogram.bounds()[i]});
+    }
+    return *this;
+  }
+
+  std::string Serialize() const {
+    return prometheus::TextSerializer().Serialize(families_);
+  }
+
+ private:
+  Families& Begin(const char* name, const char* help, MetricType type) {
+    families_.push_back({name, help, type, {}});
+    return *this;
+  }
+
+  ClientMetric& NewSeries(Labels labels) {
+    ClientMetric& metric = families_.back().metric.emplace_back();
+    metric.label = std::move(labels);
+    return metric;
+  }
+
+  std::vector<prometheus::MetricFamily> families_;
+};
+
+void AddPool(const v1::Worker& worker, Families& out) {
+  const auto is_busy = [](const v1::Slot& slot) { return slot.job_id() != 0; };
+  const int64_t busy = std::ranges::count_if(worker.slots(), is_busy);
+  Duration oldest{0};
+  for (const auto* threads : {&worker.slots(), &worker.limbo()}) {
+    for (const v1::Slot& slot : *threads) {
+      if (is_busy(slot)) oldest = std::max(oldest, FromProto(slot.duration()));
+    }
+  }
+  out.Gauge("drover_slots", "The slots of this process's pool.")
+      .Add(worker.slots_size() - busy, {{"state", "idle"}})
+      .Add(busy, {{"state", "busy"}});
+  out.Gauge("drover_limbo_threads",
+            "Replaced threads that wait for their stuck jobs to end.")
+      .Add(int64_t{worker.limbo_size()});
+  out.Gauge("drover_limbo_capacity", "How many threads limbo can take.")
+      .Add(int64_t{worker.max_limbo()});
+  out.Counter("drover_slots_replaced_total",
+              "Threads replaced because their jobs got stuck.")
+      .Add(worker.slots_replaced());
+  out.Gauge("drover_oldest_running_seconds",
+            "The age of the oldest running attempt, stuck or not.")
+      .Add(oldest);
+  out.Gauge("drover_watchdog_last_tick_timestamp_seconds",
+            "When the watchdog last looked at the pool.")
+      .Add(FromProto(worker.watchdog_tick_time()).time_since_epoch());
+}
+
+void AddCounts(const std::string& queue, const CountByState& counts,
+               bool finished, Families& out) {
+  for (int number = v1::Job::ACCEPTED; number < v1::Job::State_ARRAYSIZE;
+       ++number) {
+    const auto state = static_cast<v1::Job::State>(number);
+    if (IsFinished(state) != finished) continue;
+    out.Add(counts[state],
+            {{"queue", queue},
+             {"state", absl::AsciiStrToLower(v1::Job::State_Name(state))}});
+  }
+}
+
+void AddMaster(MasterStatistics master, Families& out) {
+  Tally& tally = master.tally;
+  Census& census = master.census;
+  // So that the series are there, at zero, before the first job and after the
+  // last.
+  tally.EntryFor(kDefaultQueue);
+  out.Gauge("drover_jobs", "Unfinished jobs.");
+  for (const auto& [queue, counts] : tally.finished)
+    AddCounts(queue, census.unfinished[queue], /*finished=*/false, out);
+  out.Counter("drover_jobs_finished_total", "Jobs that have finished.");
+  for (const auto& [queue, counts] : tally.finished)
+    AddCounts(queue, counts, /*finished=*/true, out);
+  out.Counter("drover_jobs_stuck_total", "Times that a job was declared stuck.")
+      .Add(tally.stuck);
+  out.Gauge("drover_oldest_waiting_seconds",
+            "How long the longest-waiting job that is due has been so.")
+      .Add(census.oldest_waiting);
+  out.Gauge("drover_workers", "The workers that this master knows.");
+  for (int health = v1::Worker::HEALTHY; health < v1::Worker::Health_ARRAYSIZE;
+       ++health) {
+    out.Add(
+        census.workers[health],
+        {{"health", absl::AsciiStrToLower(v1::Worker::Health_Name(health))}});
+  }
+  out.Counter("drover_workers_lost_total", "Workers whose leases ran out.")
+      .Add(tally.workers_lost);
+  out.Gauge("drover_resources_quarantined",
+            "Resources under quarantine, on any worker.")
+      .Add(census.resources_quarantined);
+  out.Counter("drover_quarantines_total", "Quarantines that have begun.")
+      .Add(tally.quarantines);
+  out.Counter("drover_commit_failures_total",
+              "Writes to the store that failed.")
+      .Add(master.commit_failures);
+  out.Distribution("drover_queue_wait_seconds",
+                   "From when a job was due until it started.")
+      .Add(tally.queue_wait);
+  out.Distribution("drover_run_seconds", "How long attempts ran.")
+      .Add(tally.run_time);
+  out.Distribution("drover_commit_seconds",
+                   "How long writes to the store took.")
+      .Add(master.commit_time);
+  out.Distribution("drover_batch_size",
+                   "Changes in a commit, and jobs sent to a worker at once.")
+      .Add(master.commit_changes, {{"kind", "commit"}})
+      .Add(master.dispatch_size, {{"kind", "dispatch"}});
+}
+
+}  // namespace
+
+std::string Expose(const MetricsSnapshot& snapshot) {
+  Families out;
+  out.Gauge("drover_build_info", "Always 1.")
+      .Add(1.0, {{"version", snapshot.version}});
+  AddPool(snapshot.worker, out);
+  if (snapshot.master) {
+    AddMaster(*snapshot.master, out);
+    out.Distribution("drover_rpc_seconds",
+                     "How long unary calls took, waits included.");
+    for (const auto& [method, times] : snapshot.call_times)
+      out.Add(times, {{"method", std::string(method)}});
+  }
+  return out.Serialize();
+}
+
+}  // namespace drover

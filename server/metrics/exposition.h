@@ -1,0 +1,25 @@
+// From snapshots to Prometheus' text format. docs/metrics.md lists the series.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "drover/v1/worker.pb.h"
+#include "server/model/statistics.h"
+
+namespace drover {
+
+struct MetricsSnapshot {
+  std::string version;
+  // The pool of this process.
+  v1::Worker worker;
+  // None in a process that is only a worker.
+  std::optional<MasterStatistics> master;
+  std::map<std::string_view, Histogram> call_times;
+};
+
+std::string Expose(const MetricsSnapshot& snapshot);
+
+}  // namespace drover

@@ -1,0 +1,91 @@
+#include "server/rpc/rpc_server.h"
+
+#include <grpc/support/log.h>
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/impl/service_type.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "grpc/health/v1/health.pb.h"
+#include "server/log/log.h"
+#include "server/model/limits.h"
+#include "server/rpc/work_manager_service.h"
+
+namespace drover {
+namespace {
+
+// Room above the limit of a Schedule, so that it is our message that names it.
+constexpr int kMaxRequestBytes = 2 * kMaxScheduleBytes;
+constexpr int kMinPingIntervalMs = 5'000;
+constexpr int kKeepaliveMs = 60'000;
+
+void LogFromGrpc(gpr_log_func_args* line) {
+  Log(line->severity == GPR_LOG_SEVERITY_ERROR ? LogLevel::kWarn
+                                               : LogLevel::kDebug,
+      "gRPC says", {{"text", line->message}});
+}
+
+}  // namespace
+
+RpcServer::RpcServer() = default;
+
+absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
+    Master& master, const RpcOptions& options) {
+  gpr_set_log_function(LogFromGrpc);
+  // Protobuf would print a line of its own for each request that is not UTF-8.
+  google::protobuf::SetLogHandler(nullptr);
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  // Links the descriptor in.
+  grpc::health::v1::HealthCheckRequest::descriptor();
+
+  std::unique_ptr<RpcServer> server(new RpcServer);
+  server->service_ =
+      MakeWorkManagerService(master, options.token, server->times_);
+  grpc::ServerBuilder builder;
+  builder.RegisterService(server->service_.get());
+  builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
+  // By default two servers would share a port without a word.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  // Pings, both ways, find the peers that have vanished in mid-wait.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  builder.AddChannelArgument(
+      GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
+      kMinPingIntervalMs);
+  // gRPC decodes percent signs in an address.
+  builder.AddListeningPort(
+      "unix:" + absl::StrReplaceAll(options.socket.native(), {{"%", "%25"}}),
+      grpc::InsecureServerCredentials());
+  if (!options.tcp_address.empty()) {
+    builder.AddListeningPort(options.tcp_address,
+                             grpc::InsecureServerCredentials(),
+                             &server->tcp_port_);
+  }
+  server->server_ = builder.BuildAndStart();
+  if (server->server_ == nullptr) {
+    return absl::UnavailableError(absl::StrCat(
+        "cannot listen on ", options.socket.native(),
+        options.tcp_address.empty() ? "" : " and ", options.tcp_address));
+  }
+  server->server_->GetHealthCheckService()->SetServingStatus(
+      "drover.v1.WorkManager", true);
+  return server;
+}
+
+RpcServer::~RpcServer() {
+  if (server_ != nullptr)
+    server_->Shutdown(std::chrono::system_clock::now() +
+                      std::chrono::seconds(1));
+}
+
+void RpcServer::ReportNotServing() {
+  server_->GetHealthCheckService()->SetServingStatus(false);
+}
+
+}  // namespace drover

@@ -1,0 +1,51 @@
+// A master's gRPC listeners, with health and reflection.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "server/master/master.h"
+#include "server/rpc/call_times.h"
+
+namespace grpc {
+class Server;
+class Service;
+}  // namespace grpc
+
+namespace drover {
+
+struct RpcOptions {
+  // Absolute. A socket that is there already is replaced.
+  std::filesystem::path socket;
+  // HOST:PORT, or empty for none. Calls to it need `token`.
+  std::string tcp_address;
+  std::string token;
+};
+
+class RpcServer {
+ public:
+  // The master must outlive the server.
+  static absl::StatusOr<std::unique_ptr<RpcServer>> Start(
+      Master& master, const RpcOptions& options);
+  // Stop the master first: calls that are still open get a second, and are then
+  // cancelled.
+  ~RpcServer();
+
+  // Makes the health service answer NOT_SERVING. Calls are still served.
+  void ReportNotServing();
+
+  int tcp_port() const { return tcp_port_; }
+  const CallTimes& call_times() const { return times_; }
+
+ private:
+  RpcServer();
+
+  CallTimes times_;
+  int tcp_port_ = 0;
+  std::unique_ptr<grpc::Service> service_;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+}  // namespace drover

@@ -1,0 +1,138 @@
+#include "server/rpc/work_manager_service.h"
+
+#include <type_traits>
+#include <utility>
+
+#include "drover/v1/work_manager.grpc.pb.h"
+#include "server/rpc/access.h"
+#include "server/rpc/reactors.h"
+
+namespace drover {
+namespace {
+
+using Call = grpc::CallbackServerContext;
+using Reactor = grpc::ServerUnaryReactor;
+
+class WorkManagerService final : public v1::WorkManager::CallbackService {
+ public:
+  WorkManagerService(Master& master, std::string token, CallTimes& times)
+      : master_(master), token_(std::move(token)), times_(times) {}
+
+  Reactor* Schedule(Call* call, const v1::ScheduleRequest* request,
+                    v1::ScheduleResponse* response) override {
+    return Unary("Schedule", &Master::Schedule, call, request, response);
+  }
+  Reactor* GetJob(Call* call, const v1::GetJobRequest* request,
+                  v1::Job* response) override {
+    return Unary("GetJob", &Master::GetJob, call, request, response);
+  }
+  Reactor* BatchGetJobs(Call* call, const v1::BatchGetJobsRequest* request,
+                        v1::BatchGetJobsResponse* response) override {
+    return Unary("BatchGetJobs", &Master::BatchGetJobs, call, request,
+                 response);
+  }
+  Reactor* ListJobs(Call* call, const v1::ListJobsRequest* request,
+                    v1::ListJobsResponse* response) override {
+    return Unary("ListJobs", &Master::ListJobs, call, request, response);
+  }
+  Reactor* ExplainJob(Call* call, const v1::ExplainJobRequest* request,
+                      v1::ExplainJobResponse* response) override {
+    return Unary("ExplainJob", &Master::ExplainJob, call, request, response);
+  }
+  Reactor* Cancel(Call* call, const v1::CancelRequest* request,
+                  v1::CancelResponse* response) override {
+    return Unary("Cancel", &Master::Cancel, call, request, response);
+  }
+  Reactor* Reschedule(Call* call, const v1::RescheduleRequest* request,
+                      v1::RescheduleResponse* response) override {
+    return Unary("Reschedule", &Master::Reschedule, call, request, response);
+  }
+  Reactor* ListWorkers(Call* call, const v1::ListWorkersRequest* request,
+                       v1::ListWorkersResponse* response) override {
+    return Unary("ListWorkers", &Master::ListWorkers, call, request, response);
+  }
+  Reactor* ListQueues(Call* call, const v1::ListQueuesRequest* request,
+                      v1::ListQueuesResponse* response) override {
+    return Unary("ListQueues", &Master::ListQueues, call, request, response);
+  }
+  Reactor* ListResources(Call* call, const v1::ListResourcesRequest* request,
+                         v1::ListResourcesResponse* response) override {
+    return Unary("ListResources", &Master::ListResources, call, request,
+                 response);
+  }
+  Reactor* ReleaseResource(Call* call,
+                           const v1::ReleaseResourceRequest* request,
+                           v1::Resource* response) override {
+    return Unary("ReleaseResource", &Master::ReleaseResource, call, request,
+                 response);
+  }
+  Reactor* WaitForAll(Call* call, const v1::WaitForAllRequest* request,
+                      v1::WaitForAllResponse* response) override {
+    return Unary("WaitForAll", &Master::WaitForAll, call, request, response);
+  }
+  Reactor* WaitForAny(Call* call, const v1::WaitForAnyRequest* request,
+                      v1::WaitForAnyResponse* response) override {
+    return Unary("WaitForAny", &Master::WaitForAny, call, request, response);
+  }
+  grpc::ServerWriteReactor<v1::WatchResponse>* Watch(
+      Call* call, const v1::WatchRequest* request) override {
+    return Streaming(&Master::Watch, call, request);
+  }
+  grpc::ServerWriteReactor<v1::ReadOutputResponse>* ReadOutput(
+      Call* call, const v1::ReadOutputRequest* request) override {
+    return Streaming(&Master::ReadOutput, call, request);
+  }
+
+ private:
+  absl::Status Check(const Call& call) const {
+    const auto header = call.client_metadata().find("authorization");
+    const grpc::string_ref value =
+        header == call.client_metadata().end() ? "" : header->second;
+    return Admit(call.peer(), {value.data(), value.size()}, token_);
+  }
+
+  template <typename Request, typename Response, typename Handle>
+  Reactor* Unary(std::string_view name,
+                 Handle (Master::*method)(const Request&, Done<Response>),
+                 Call* call, const Request* request, Response* response) {
+    auto* reactor = new CancellableReactor;
+    Done<Response> done = [=, this, start = Instant::Now().steady](
+                              absl::StatusOr<Response> answer) {
+      times_.Observe(name, Instant::Now().steady - start);
+      if (answer.ok()) *response = std::move(*answer);
+      reactor->Finish(ToGrpc(answer.status()));
+    };
+    if (absl::Status admitted = Check(*call); !admitted.ok()) {
+      done(std::move(admitted));
+    } else if constexpr (std::is_void_v<Handle>) {
+      (master_.*method)(*request, std::move(done));
+    } else {
+      reactor->Hold((master_.*method)(*request, std::move(done)));
+    }
+    return reactor;
+  }
+
+  template <typename Request, typename Message>
+  StreamReactor<Message>* Streaming(
+      std::shared_ptr<Stream<Message>> (Master::*method)(const Request&),
+      Call* call, const Request* request) {
+    const absl::Status admitted = Check(*call);
+    return admitted.ok()
+               ? new StreamReactor<Message>((master_.*method)(*request))
+               : new StreamReactor<Message>(admitted);
+  }
+
+  Master& master_;
+  const std::string token_;
+  CallTimes& times_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeWorkManagerService(Master& master,
+                                                      std::string token,
+                                                      CallTimes& times) {
+  return std::make_unique<WorkManagerService>(master, std::move(token), times);
+}
+
+}  // namespace drover

@@ -1,0 +1,21 @@
+// drover.v1.WorkManager over gRPC.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "server/master/master.h"
+#include "server/rpc/call_times.h"
+
+namespace grpc {
+class Service;
+}
+
+namespace drover {
+
+// See Admit for `token`.
+std::unique_ptr<grpc::Service> MakeWorkManagerService(Master& master,
+                                                      std::string token,
+                                                      CallTimes& times);
+
+}  // namespace drover
