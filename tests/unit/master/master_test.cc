@@ -1,0 +1,298 @@
+// A real master and worker in one process, on a store that can be held up or
+// made to fail.
+
+#include "server/master/master.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <future>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "server/store/memory_store.h"
+#include "server/worker/worker.h"
+
+namespace drover {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+class UnreliableStore final : public Store {
+ public:
+  enum class Mode { kWorking, kHeld, kFull, kLosingAnswers };
+
+  void Set(Mode mode) {
+    const std::lock_guard lock(mutex_);
+    mode_ = mode;
+    changed_.notify_all();
+  }
+
+  void WaitUntilHolding() {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [this] { return holding_; });
+  }
+
+  absl::StatusOr<Head> Lead() override { return store_->Lead(); }
+  absl::StatusOr<std::unique_ptr<Snapshot>> Read() override {
+    return store_->Read();
+  }
+
+  absl::Status Write(Rows rows) override {
+    std::unique_lock lock(mutex_);
+    holding_ = mode_ == Mode::kHeld;
+    changed_.notify_all();
+    changed_.wait(lock, [this] { return mode_ != Mode::kHeld; });
+    const Mode mode = mode_;
+    lock.unlock();
+    if (mode == Mode::kFull)
+      return absl::ResourceExhaustedError("the disk is full");
+    const absl::Status written = store_->Write(std::move(rows));
+    return mode == Mode::kLosingAnswers
+               ? absl::UnavailableError("the answer was lost")
+               : written;
+  }
+
+ private:
+  const std::unique_ptr<Store> store_ = MakeMemoryStore();
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  Mode mode_ = Mode::kWorking;
+  bool holding_ = false;
+};
+
+using enum UnreliableStore::Mode;
+
+// The answer to a call, which keeps the request alive meanwhile.
+template <typename Response>
+struct Answer {
+  bool ready() const {
+    return future.wait_for(0s) == std::future_status::ready;
+  }
+  absl::StatusOr<Response> Get() { return future.get(); }
+
+  std::future<absl::StatusOr<Response>> future;
+  std::shared_ptr<Pending> pending;
+};
+
+template <typename Message>
+absl::StatusOr<std::optional<Message>> Next(Stream<Message>& stream) {
+  auto promise =
+      std::make_shared<std::promise<absl::StatusOr<std::optional<Message>>>>();
+  auto future = promise->get_future();
+  stream.Next([promise](auto next) { promise->set_value(std::move(next)); });
+  return future.get();
+}
+
+v1::ScheduleRequest Jobs(const std::string& task, int count,
+                         const std::string& request_id = "") {
+  v1::ScheduleRequest request;
+  request.set_request_id(request_id);
+  for (int i = 0; i < count; ++i)
+    request.add_jobs()->mutable_task()->set_name(task);
+  return request;
+}
+
+class MasterTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    master_ = Master::Start(store_, {}, {}).value();
+    WorkerOptions options{.slots = 2};
+    options.handlers["count"] = [this](JobContext&) {
+      ++runs_;
+      return std::string();
+    };
+    options.handlers["gate"] = [this](JobContext&) {
+      ++runs_;
+      runs_.notify_all();
+      gate_open_.wait(false);
+      return std::string();
+    };
+    worker_ = Worker::Start(std::move(options)).value();
+    worker_->AddMaster("local", master_->LocalEndpoint());
+    // Job 1. Once it has run, the worker has joined and the store is quiet.
+    ASSERT_TRUE(WaitFor(Call(&Master::Schedule, Jobs("noop", 1)).Get().value())
+                    .Get()
+                    .ok());
+  }
+
+  void TearDown() override {
+    store_.Set(kWorking);
+    OpenGate();
+  }
+
+  void OpenGate() {
+    gate_open_ = true;
+    gate_open_.notify_all();
+  }
+
+  template <typename Handle, typename Request, typename Response>
+  Answer<Response> Call(Handle (Master::*method)(const Request&,
+                                                 Done<Response>),
+                        const Request& request) {
+    auto kept = std::make_shared<Request>(request);
+    auto promise = std::make_shared<std::promise<absl::StatusOr<Response>>>();
+    Answer<Response> answer{promise->get_future()};
+    Done<Response> done = [kept, promise](absl::StatusOr<Response> got) {
+      promise->set_value(std::move(got));
+    };
+    if constexpr (std::is_void_v<Handle>) {
+      ((*master_).*method)(*kept, done);
+    } else {
+      answer.pending = ((*master_).*method)(*kept, done);
+    }
+    return answer;
+  }
+
+  Answer<v1::WaitForAllResponse> WaitFor(
+      const v1::ScheduleResponse& scheduled) {
+    v1::WaitForAllRequest request;
+    *request.mutable_job_ids() = scheduled.job_ids();
+    return Call(&Master::WaitForAll, request);
+  }
+
+  // As a client does.
+  v1::ScheduleResponse ScheduleWithRetries(const v1::ScheduleRequest& request) {
+    while (true) {
+      if (auto answer = Call(&Master::Schedule, request).Get(); answer.ok())
+        return *answer;
+      std::this_thread::sleep_for(10ms);
+    }
+  }
+
+  absl::StatusOr<v1::Job> GetJob(int64_t id) {
+    v1::GetJobRequest request;
+    request.set_id(id);
+    return Call(&Master::GetJob, request).Get();
+  }
+
+  std::atomic<int> runs_ = 0;
+  std::atomic<bool> gate_open_ = false;
+  UnreliableStore store_;
+  std::unique_ptr<Master> master_;
+  std::unique_ptr<Worker> worker_;
+};
+
+TEST_F(MasterTest, NothingIsAnsweredShownOrRunBeforeItIsDurable) {
+  store_.Set(kHeld);
+  auto scheduled = Call(&Master::Schedule, Jobs("count", 1));
+  store_.WaitUntilHolding();
+  EXPECT_TRUE(absl::IsNotFound(GetJob(2).status()));
+  EXPECT_FALSE(scheduled.ready());
+  EXPECT_EQ(runs_, 0);
+
+  store_.Set(kWorking);
+  EXPECT_TRUE(WaitFor(scheduled.Get().value()).Get()->all_finished());
+  EXPECT_EQ(runs_, 1);
+}
+
+TEST_F(MasterTest, RepeatThatOverlapsTheFirstRequestGetsTheSameAnswer) {
+  store_.Set(kHeld);
+  auto first = Call(&Master::Schedule, Jobs("count", 2, "once"));
+  store_.WaitUntilHolding();
+  auto second = Call(&Master::Schedule, Jobs("count", 2, "once"));
+  store_.Set(kWorking);
+  EXPECT_THAT(first.Get()->job_ids(), ElementsAre(2, 3));
+  EXPECT_THAT(second.Get()->job_ids(), ElementsAre(2, 3));
+  EXPECT_TRUE(absl::IsNotFound(GetJob(4).status()));
+}
+
+TEST_F(MasterTest, FullDiskRefusesNewWorkAndKeepsTheResultsOfRunningJobs) {
+  const v1::ScheduleResponse running =
+      Call(&Master::Schedule, Jobs("gate", 1)).Get().value();
+  auto wait = WaitFor(running);
+  runs_.wait(0);
+  store_.Set(kFull);
+  OpenGate();
+  const absl::Status refusal =
+      Call(&Master::Schedule, Jobs("count", 1)).Get().status();
+  EXPECT_TRUE(absl::IsResourceExhausted(refusal));
+  EXPECT_THAT(std::string(refusal.message()), HasSubstr("the disk is full"));
+  EXPECT_FALSE(wait.ready());
+
+  store_.Set(kWorking);
+  EXPECT_EQ(wait.Get()->jobs(0).state(), v1::Job::COMPLETED);
+  EXPECT_EQ(runs_, 1);
+}
+
+TEST_F(MasterTest, RetryAfterACommitOfUnknownOutcomeMakesNoDuplicate) {
+  store_.Set(kLosingAnswers);
+  EXPECT_TRUE(absl::IsUnavailable(
+      Call(&Master::Schedule, Jobs("count", 3, "once")).Get().status()));
+  store_.Set(kWorking);
+  const v1::ScheduleResponse scheduled =
+      ScheduleWithRetries(Jobs("count", 3, "once"));
+  EXPECT_THAT(scheduled.job_ids(), ElementsAre(2, 3, 4));
+  while (!WaitFor(scheduled).Get().ok()) {
+  }
+  EXPECT_EQ(runs_, 3);
+}
+
+TEST_F(MasterTest, ConcurrentWatchesAndWaitsSeeEveryJobThroughOnceAndInOrder) {
+  constexpr int kClients = 4;
+  std::vector<std::jthread> clients;
+  clients.reserve(kClients);
+  for (int i = 0; i < kClients; ++i) {
+    clients.emplace_back([this] {
+      for (int size = 1; size < 100; size += 7) {
+        const v1::ScheduleResponse scheduled =
+            ScheduleWithRetries(Jobs("count", size));
+        auto wait = WaitFor(scheduled);
+        v1::WatchRequest request;
+        *request.mutable_job_ids() = scheduled.job_ids();
+        std::map<int64_t, std::vector<int>> states;
+        // Each message is read on a new stream, which resumes where the last
+        // one stood.
+        while (true) {
+          const auto stream = master_->Watch(request);
+          auto response = Next(*stream).value();
+          if (response->events().empty()) response = Next(*stream).value();
+          stream->Cancel();
+          if (!response) break;
+          for (const v1::Event& event : response->events())
+            states[event.job_id()].push_back(event.state());
+          request.set_cursor(response->events().empty()
+                                 ? response->cursor()
+                                 : response->events().rbegin()->cursor());
+        }
+        EXPECT_TRUE(wait.Get()->all_finished());
+        EXPECT_EQ(states.size(), size);
+        for (const auto& [id, seen] : states) {
+          EXPECT_THAT(seen, ElementsAre(v1::Job::ACCEPTED, v1::Job::STARTED,
+                                        v1::Job::COMPLETED));
+        }
+      }
+    });
+  }
+}
+
+TEST_F(MasterTest, CancelledWaitEndsAndItsJobGoesOn) {
+  const v1::ScheduleResponse running =
+      Call(&Master::Schedule, Jobs("gate", 1)).Get().value();
+  auto wait = WaitFor(running);
+  wait.pending->Cancel();
+  EXPECT_TRUE(absl::IsCancelled(wait.Get().status()));
+  OpenGate();
+  EXPECT_EQ(WaitFor(running).Get()->jobs(0).state(), v1::Job::COMPLETED);
+}
+
+TEST_F(MasterTest, StopEndsOpenCallsAndRefusesLaterOnes) {
+  auto wait = WaitFor(
+      Call(&Master::Schedule, Jobs("nobody-has-this", 1)).Get().value());
+  const auto stream = master_->Watch({});
+  ASSERT_TRUE(Next(*stream).ok());
+  master_->Stop();
+  EXPECT_TRUE(absl::IsUnavailable(wait.Get().status()));
+  EXPECT_TRUE(absl::IsUnavailable(Next(*stream).status()));
+  EXPECT_TRUE(absl::IsUnavailable(
+      Call(&Master::Schedule, Jobs("noop", 1)).Get().status()));
+  EXPECT_TRUE(absl::IsUnavailable(GetJob(1).status()));
+}
+
+}  // namespace
+}  // namespace drover
