@@ -48,8 +48,9 @@ absl::Status LineSplitter::Finish(std::vector<Line>& lines) {
 
 absl::Status LineSplitter::EndLine(std::vector<Line>& lines) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  Line line{number_++, std::exchange(partial_, {})};
+  Line line{.number = number_++};
   std::string& text = line.text;
+  text.swap(partial_);
   if (text.find('\0') != text.npos) {
     const bool utf16 =
         text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff");
