@@ -10,6 +10,17 @@ from api import ROOT
 from harness import BUILD, PATIENCE, alive, descendants, eventually
 
 DEMO = ROOT / "examples/demo/run"
+# It has no table of offsets, which poppler rebuilds.
+ONE_PAGE_PDF = """%PDF-1.4
+1 0 obj <</Type/Catalog/Pages 2 0 R>> endobj
+2 0 obj <</Type/Pages/Kids[3 0 R]/Count 1>> endobj
+3 0 obj <</Type/Page/Parent 2 0 R/MediaBox[0 0 300 100]/Contents 4 0 R
+/Resources<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>>> endobj
+4 0 obj <</Length {length}>> stream
+{text}
+endstream endobj
+trailer <</Root 1 0 R>>
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -19,13 +30,8 @@ def programs_in_path(sandbox):
 
 def draw(sandbox, word, path, format="png"):
     """Makes an image of one word."""
-    (sandbox.folder / "word.pdf").write_text(f"""%PDF-1.4
-        1 0 obj <</Type/Catalog/Pages 2 0 R>> endobj
-        2 0 obj <</Type/Pages/Kids[3 0 R]/Count 1>> endobj
-        3 0 obj <</Type/Page/Parent 2 0 R/MediaBox[0 0 300 100]/Contents 4 0 R
-                  /Resources<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>>> endobj
-        4 0 obj <</Length 60>> stream\n{f"BT /F 20 Tf 20 40 Td (page {word}) Tj ET":60}\nendstream endobj
-        trailer <</Root 1 0 R>>""")
+    text = f"BT /F 20 Tf 20 40 Td (page {word}) Tj ET"
+    (sandbox.folder / "word.pdf").write_text(ONE_PAGE_PDF.format(length=len(text), text=text))
     sandbox.run("pdftoppm", f"-{format}", "-singlefile", "word.pdf", "drawn")
     path.parent.mkdir(exist_ok=True)
     next(sandbox.folder.glob("drawn.*")).rename(path)

@@ -5,6 +5,7 @@ import contextlib
 import random
 import signal
 import sqlite3
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -88,6 +89,47 @@ def test_kill_9_under_load_loses_nothing_and_takes_nothing_back(sandbox, server,
             number = job.attempts[-1].number
             assert ("end", str(job.id), str(number)) in ledger
             assert server.output(job.id) == b"out %d\n" % number
+
+
+def test_the_cli_submits_each_job_once_through_crashes(server):
+    process = server.cli_in_background("map", "--detach", "--task", "echo", "--delay", "1h", stdin=subprocess.PIPE)
+    moments, count = random.Random(3), 0
+    with process.stdin:
+        for _ in range(6):
+            for size in 1, 1500:  # The first shows that it is connected, and the kill falls among the rest.
+                eventually(lambda: process.out.read_text().count("\n") == count)
+                process.stdin.write(b"".join(b"%d\n" % (count + n) for n in range(size)))
+                process.stdin.flush()
+                count += size
+            time.sleep(moments.uniform(0, 0.05))
+            server.crash_and_restart()
+    assert process.wait(PATIENCE) == 0
+    jobs = server.jobs()
+    assert [int(job.spec.task.args[0]) for job in jobs] == list(range(count))
+    assert [job.id for job in jobs] == [int(id) for id in process.out.read_text().split()]
+
+
+def test_every_answer_follows_a_sync_and_one_sync_serves_many(sandbox):
+    trace = sandbox.folder / "trace"
+    tracer = ["strace", "--daemonize", "--follow-forks", "--seccomp-bpf", "--output", trace, "--trace=fsync,fdatasync",
+              "--inject=fsync,fdatasync:delay_enter=50ms"]
+    if (trial := sandbox.run(*tracer, "true", status=None)).returncode != 0:
+        pytest.skip(f"cannot trace a process: {trial.stderr.decode()}")
+    server = sandbox.server(wrapper=tracer)
+    later = [task("noop", delay=3600)]
+
+    def syncs():
+        return trace.read_text().count("DELAYED")
+
+    for _ in range(5):
+        before = syncs()
+        server.schedule(later)
+        assert syncs() > before
+    before = syncs()
+    for call in [server.begin("Schedule", jobs=later) for _ in range(200)]:
+        call.result()
+    assert syncs() - before < 200
+    server.kill()  # LeakSanitizer cannot check a traced process as it exits.
 
 
 def test_finished_and_waiting_jobs_read_the_same_after_a_crash(server):
@@ -196,7 +238,8 @@ def test_a_second_signal_ends_the_drain_whoever_is_connected(sandbox, gate):
     next(watch)
     server.process.send_signal(signal.SIGINT)
     eventually(lambda: server.http("/readyz")[0] == 503)
-    server.stop()
+    server.process.terminate()
+    server.await_exit()
     assert wait.exception().code() == grpc.StatusCode.UNAVAILABLE
 
 

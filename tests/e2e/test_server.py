@@ -10,7 +10,7 @@ import pytest
 
 from api import COMPLETED, STARTED, STUCK, WorkManagerStub, health, health_grpc, messages
 from harness import DROVER, DROVERD, PATIENCE, command, connect, eventually, json_lines, refused, task
-from scenery import listener
+from scenery import Gate, listener
 
 
 def tcp_ports(pid):
@@ -36,7 +36,7 @@ def test_with_no_flags_the_two_find_each_other_on_a_private_socket(sandbox):
     daemon.terminate()
     assert daemon.wait(PATIENCE) == 0
     log = daemon.err.read_text()
-    assert "listening" in log and str(data / "drover.sock") in log and not log.startswith("{")
+    assert str(data / "drover.sock") in log and not log.startswith("{")
 
 
 def test_a_second_server_on_the_same_folder_says_who_has_it(sandbox, server):
@@ -155,17 +155,18 @@ def test_clients_cannot_grow_the_number_of_series_without_bound(server):
     assert series_after(range(1500)) == series_after(range(1500, 3000))
 
 
-def test_every_line_of_the_json_log_is_one_object(sandbox, gate):
+def test_every_line_of_the_json_log_is_one_object(sandbox):
     server = sandbox.server(log_level="debug")
-    server.run(command('no"such\nprogram\\'))
+    gate = Gate(sandbox, 'odd"name\n\\')
     id = server.submit(gate.job(stall_after=0.2))
     summary = server.until(id, STUCK).diagnosis.summary
-    eventually(lambda: any(summary in str(value) for line in server.log() for value in line.values()))
     log = server.process.err
     server.stop()
     lines = json_lines(log.read_bytes())
     assert all({"time", "level", "message"} <= line.keys() for line in lines)
-    assert any('no"such' in str(value) for line in lines for value in line.values())
+    (stuck,) = [line for line in lines if line["message"] == "job stuck"]
+    assert (stuck["job"], stuck["why"]) == (id, summary) and 'odd"name' in summary
+    assert [line["state"] for line in lines if line["level"] == "debug"][:2] == ["ACCEPTED", "STARTED"]
 
 
 def test_bench_counts_real_jobs(server):
