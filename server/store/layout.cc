@@ -122,6 +122,15 @@ class Builder {
 
   void Add(OutputChunk chunk) {
     const int64_t end = chunk.offset + std::ssize(chunk.data);
+    // No row straddles the end of the head, as a cut takes only rows that begin
+    // within it.
+    if (chunk.offset < kKeptOutputHeadBytes && end > kKeptOutputHeadBytes) {
+      const size_t in_head = kKeptOutputHeadBytes - chunk.offset;
+      rows_.output.push_back(
+          {chunk.key, chunk.offset, chunk.data.substr(0, in_head)});
+      chunk.data.erase(0, in_head);
+      chunk.offset = kKeptOutputHeadBytes;
+    }
     if (end > kKeptOutputHeadBytes + kKeptOutputTailBytes) {
       output_ends_[chunk.key] = std::max(output_ends_[chunk.key], end);
     }

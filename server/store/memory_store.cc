@@ -200,9 +200,12 @@ class MemoryStore final : public Store {
     for (const OutputCut& cut : rows.cuts) {
       auto& stream = tables_.output[cut.key];
       auto next = stream.lower_bound(cut.from);
-      while (next != stream.end() &&
-             next->first + std::ssize(next->second) <= cut.to) {
-        next = stream.erase(next);
+      while (next != stream.end() && next->first < cut.to) {
+        const auto chunk = stream.extract(next);
+        if (chunk.key() + std::ssize(chunk.mapped()) > cut.to) {
+          stream[cut.to] = chunk.mapped().substr(cut.to - chunk.key());
+        }
+        next = stream.lower_bound(cut.from);
       }
     }
   }

@@ -313,10 +313,16 @@ class SqliteStore final : public Store {
           {key.job.value(), key.attempt, int64_t{key.stream}, offset, data}));
     }
     for (const auto& [key, from, to] : rows.cuts) {
-      DROVER_RETURN_IF_ERROR(db_->Run(
-          "DELETE FROM output WHERE job = ?1 AND attempt = ?2 AND stream = ?3"
-          " AND start >= ?4 AND start < ?5 AND start + length(data) <= ?5",
-          {key.job.value(), key.attempt, int64_t{key.stream}, from, to}));
+      for (const char* sql :
+           {"DELETE FROM output WHERE job = ?1 AND attempt = ?2 AND stream = ?3"
+            " AND start >= ?4 AND start < ?5 AND start + length(data) <= ?5",
+            "UPDATE OR REPLACE output SET start = ?5, data = substr(data, ?5 - "
+            "start + 1)"
+            " WHERE job = ?1 AND attempt = ?2 AND stream = ?3 AND start >= ?4 "
+            "AND start < ?5"}) {
+        DROVER_RETURN_IF_ERROR(db_->Run(sql, {key.job.value(), key.attempt,
+                                              int64_t{key.stream}, from, to}));
+      }
     }
     return absl::OkStatus();
   }

@@ -90,7 +90,7 @@ struct EntryWrite {
   std::optional<std::string> value;
 };
 
-// Removes the chunks that begin at or after `from` and end at or before `to`.
+// Of the chunks that begin at or after `from`, removes all bytes before `to`.
 struct OutputCut {
   OutputKey key;
   int64_t from = 0;

@@ -404,23 +404,24 @@ TEST_P(Conformance, LongOutputKeepsItsHeadAndItsTail) {
   constexpr int64_t kChunk = 250'000;
   constexpr int64_t kEnd = 80 * kChunk;
   const OutputKey key{JobId(1), 1};
+  std::string written;
+  while (std::ssize(written) < kEnd) written += std::to_string(written.size());
+  written.resize(kEnd);
   for (int64_t offset = 0; offset < kEnd; offset += kChunk) {
-    commit_.output.push_back({key, offset, std::string(kChunk, 'x')});
+    commit_.output.push_back({key, offset, written.substr(offset, kChunk)});
     if (commit_.output.size() == 8) Write();
   }
-  std::vector<int64_t> expected;
-  for (int64_t offset = 0; offset < kEnd; offset += kChunk) {
-    if (offset < kKeptOutputHeadBytes ||
-        offset + kChunk > kEnd - kKeptOutputTailBytes)
-      expected.push_back(offset);
-  }
   JobReader reader = Read();
-  std::vector<int64_t> offsets;
-  for (const OutputChunk& chunk : Must(reader.snapshot().Output(key, 0, kEnd)))
-    offsets.push_back(chunk.offset);
-  EXPECT_EQ(offsets, expected);
+  std::string kept;
+  for (const OutputChunk& chunk :
+       Must(reader.snapshot().Output(key, 0, kEnd))) {
+    EXPECT_EQ(written.compare(chunk.offset, chunk.data.size(), chunk.data), 0);
+    kept += chunk.data;
+  }
+  EXPECT_TRUE(kept == written.substr(0, kKeptOutputHeadBytes) +
+                          written.substr(kEnd - kKeptOutputTailBytes));
   EXPECT_EQ(Must(reader.snapshot().Output(key, 9'000'000, 1)).at(0).offset,
-            11'500'000);
+            kEnd - kKeptOutputTailBytes);
 }
 
 TEST_P(Conformance, RequestIdIsKeptForADayAndCanThenBeUsedAgain) {
