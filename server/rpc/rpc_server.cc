@@ -1,5 +1,6 @@
 #include "server/rpc/rpc_server.h"
 
+#include <grpc/grpc.h>
 #include <grpc/support/log.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
@@ -22,6 +23,9 @@ namespace {
 constexpr int kMaxRequestBytes = 2 * kMaxScheduleBytes;
 constexpr int kMinPingIntervalMs = 5'000;
 constexpr int kKeepaliveMs = 60'000;
+// For the replies on their way out. An idle client can use all of it, by not
+// hanging up.
+constexpr std::chrono::milliseconds kLastWords{250};
 
 void LogFromGrpc(gpr_log_func_args* line) {
   Log(line->severity == GPR_LOG_SEVERITY_ERROR ? LogLevel::kWarn
@@ -36,6 +40,8 @@ RpcServer::RpcServer() = default;
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
     Master& master, const RpcOptions& options) {
   gpr_set_log_function(LogFromGrpc);
+  // Never undone: gRPC takes up to ten seconds to shut itself down.
+  grpc_init();
   // Protobuf would print a line of its own for each request that is not UTF-8.
   google::protobuf::SetLogHandler(nullptr);
   grpc::EnableDefaultHealthCheckService(true);
@@ -80,8 +86,7 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
 
 RpcServer::~RpcServer() {
   if (server_ != nullptr)
-    server_->Shutdown(std::chrono::system_clock::now() +
-                      std::chrono::seconds(1));
+    server_->Shutdown(std::chrono::system_clock::now() + kLastWords);
 }
 
 void RpcServer::ReportNotServing() {

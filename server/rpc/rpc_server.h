@@ -29,7 +29,7 @@ class RpcServer {
   // The master must outlive the server.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(
       Master& master, const RpcOptions& options);
-  // Stop the master first: calls that are still open get a second, and are then
+  // Stop the master first: calls that are still open get a moment, and are then
   // cancelled.
   ~RpcServer();
 
