@@ -1,7 +1,7 @@
-"""Runs clang-tidy on each source file that has not yet passed in its present form.
+"""Runs clang-tidy on each target of a unity build that has not yet passed in its present form.
 
-A pass is remembered under ~/.cache/drover/tidy by a hash of the file, the project's headers that it
-includes (generated ones too), .clang-tidy and the tool's version. No path of the clone is in it.
+A pass is remembered under ~/.cache/drover/tidy by a hash of its files, the project's headers that they
+include (generated ones too), .clang-tidy and the tool's version. No path of the clone is in it.
 """
 
 import argparse
@@ -33,11 +33,11 @@ class Source:
 
 
 def read_sources(build: Path) -> list[Source]:
-    """The hand-written files that the build compiles."""
+    """What the build compiles, less what protoc has written."""
     sources = {}
     for entry in json.loads((build / "compile_commands.json").read_text(encoding="utf-8")):
         path = Path(entry["file"]).resolve()
-        if path.is_relative_to(build):
+        if path.name.endswith(".pb.cc"):
             continue
         words = shlex.split(entry["command"])
         named = [word[2:] for word in words if word.startswith("-I")]
@@ -52,11 +52,12 @@ def read_sources(build: Path) -> list[Source]:
 def scan(path: Path) -> tuple[bytes, list[str]]:
     """A file's hash, and the names that it includes under any condition."""
     content = path.read_bytes()
-    return hashlib.sha256(content).digest(), [name.decode() for name in INCLUDE.findall(content)]
+    digest = hashlib.sha256(content.replace(bytes(ROOT), b"")).digest()
+    return digest, [name.decode() for name in INCLUDE.findall(content)]
 
 
 def fingerprint(source: Source, settings: bytes) -> str:
-    digest = hashlib.sha256(settings + bytes(source.path.relative_to(ROOT)))
+    digest = hashlib.sha256(settings)
     files = [source.path]
     for file in files:  # Grows as headers are found.
         content_hash, includes = scan(file)
@@ -74,7 +75,7 @@ def check(build: Path, source: Source, stamp: Path) -> bool:
     result = subprocess.run(
         [*TIDY, "-p", str(build), str(source.path)],
         stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace", check=False)
-    report = f"{time.monotonic() - began:5.1f}s {source.path.relative_to(ROOT)}"
+    report = f"{time.monotonic() - began:5.1f}s {os.path.relpath(source.path)}"
     if result.returncode == 0:
         stamp.touch()
     else:

@@ -61,6 +61,7 @@ function(drover_protos name)
   endforeach()
   add_library(drover_${name} STATIC ${sources})
   add_library(drover::${name} ALIAS drover_${name})
+  set_target_properties(drover_${name} PROPERTIES UNITY_BUILD OFF) # Their static names clash.
   target_include_directories(drover_${name} SYSTEM PUBLIC $<BUILD_INTERFACE:${out}>)
   target_link_libraries(drover_${name} PUBLIC ${ARG_DEPS})
 endfunction()

@@ -16,6 +16,12 @@ set(DROVER_WARNINGS -Wall -Wextra -Wshadow=local -Wnon-virtual-dtor -Wimplicit-f
 if(NOT CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   list(REMOVE_ITEM DROVER_WARNINGS -Wshadow=local -Wno-restrict)
 endif()
+# With CMAKE_UNITY_BUILD, as ./dev sets it, a target is compiled as one file. Most of the time goes on
+# the libraries' headers, so that is three times as fast.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+if(CMAKE_UNITY_BUILD AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  list(APPEND DROVER_WARNINGS -Wno-subobject-linkage)
+endif()
 if(DROVER_WERROR)
   list(APPEND DROVER_WARNINGS -Werror)
 endif()

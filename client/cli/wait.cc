@@ -23,7 +23,7 @@ namespace {
 using client::JobId;
 using Clock = std::chrono::steady_clock;
 
-constexpr std::chrono::milliseconds kTick{100};
+constexpr std::chrono::milliseconds kRedrawEvery{100};
 
 // Why the wait returned, and the jobs to speak of.
 struct Answer {
@@ -201,7 +201,7 @@ absl::StatusOr<int> Wait(const Invocation& invocation, Console& console) {
     const std::jthread commentator(
         [&](const std::stop_token& stop) { commentary.Follow(*ids, stop); });
     while (console.shows_progress() &&
-           waiting.wait_for(kTick) != std::future_status::ready) {
+           waiting.wait_for(kRedrawEvery) != std::future_status::ready) {
       commentary.DrawBar();
     }
     waiting.wait();

@@ -64,7 +64,7 @@ const Channel* FindChannel(std::string_view name) {
   return found == std::end(kChannels) ? nullptr : found;
 }
 
-std::string Shortened(std::string path) {
+std::string ShortPath(std::string path) {
   if (path.size() > kMaxDiagnosedPathBytes) {
     path.replace(kMaxDiagnosedPathBytes - 3, std::string::npos, "...");
   }
@@ -347,10 +347,10 @@ class Inspector::Inquiry {
   }
 
   void NoteFile(const std::string& path, const Mount* mount) {
-    report_.path = Shortened(path);
+    report_.path = ShortPath(path);
     if (mount == nullptr) return;
-    report_.mount_point = Shortened(mount->point);
-    report_.file_system = Shortened(mount->type);
+    report_.mount_point = ShortPath(mount->point);
+    report_.file_system = ShortPath(mount->type);
   }
 
   std::string Doing(const std::string& object) const {

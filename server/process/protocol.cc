@@ -9,7 +9,7 @@
 namespace drover::process {
 namespace {
 
-constexpr size_t kMaxDescriptors = 4;
+constexpr size_t kMaxPassedDescriptors = 4;
 
 // Each string of an encoded command starts with one of these and ends in NUL.
 constexpr char kFolderTag = 'd';
@@ -17,7 +17,7 @@ constexpr char kArgumentTag = 'a';
 constexpr char kVariableTag = 'e';
 
 struct alignas(cmsghdr) ControlBuffer {
-  char bytes[CMSG_SPACE(kMaxDescriptors * sizeof(int))] = {};
+  char bytes[CMSG_SPACE(kMaxPassedDescriptors * sizeof(int))] = {};
 };
 
 }  // namespace
@@ -29,7 +29,7 @@ int Send(int socket, const Message& message, std::string_view payload,
       iovec{const_cast<char*>(payload.data()), payload.size()}};
   msghdr header = {.msg_iov = parts.data(), .msg_iovlen = parts.size()};
   ControlBuffer control;
-  if (descriptors.size() > kMaxDescriptors) return EINVAL;
+  if (descriptors.size() > kMaxPassedDescriptors) return EINVAL;
   if (!descriptors.empty()) {
     header.msg_control = control.bytes;
     header.msg_controllen = CMSG_SPACE(descriptors.size_bytes());

@@ -49,8 +49,7 @@ constexpr uint64_t kNoSignals = 0;
 
 // Returns the result, or the negated errno.
 template <typename A = long, typename B = long, typename C = long>
-DROVER_BARE long SystemCall(long number, A a = 0, B b = 0, C c = 0,
-                            long d = 0) {
+DROVER_BARE long BareCall(long number, A a = 0, B b = 0, C c = 0, long d = 0) {
 #if defined(__x86_64__)
   register long r10 asm("r10") = d;
   asm volatile("syscall"
@@ -82,29 +81,28 @@ DROVER_BARE int Fail(Spawner::Plan* plan, SpawnStep step, long result) {
 
 DROVER_BARE int BecomeCommand(void* argument) {
   auto* plan = static_cast<Spawner::Plan*>(argument);
-  SystemCall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
-  if (SystemCall(SYS_getppid) != plan->helper) return 127;
-  SystemCall(SYS_prctl, PR_SET_NAME, plan->name);
-  SystemCall(SYS_setsid);
+  BareCall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
+  if (BareCall(SYS_getppid) != plan->helper) return 127;
+  BareCall(SYS_prctl, PR_SET_NAME, plan->name);
+  BareCall(SYS_setsid);
   for (int fd = 0; fd < 3; ++fd) {
-    const long result = SystemCall(SYS_dup3, plan->stdio[fd], fd);
+    const long result = BareCall(SYS_dup3, plan->stdio[fd], fd);
     if (result < 0) return Fail(plan, SpawnStep::kSetUp, result);
   }
   // Now, not at the exec: a spawn that hangs must not hold the helper's socket
   // and lock.
-  if (SystemCall(SYS_close_range, 3, ~0U) < 0) {
-    for (int fd = 3; fd < kDescriptorCeiling; ++fd) SystemCall(SYS_close, fd);
+  if (BareCall(SYS_close_range, 3, ~0U) < 0) {
+    for (int fd = 3; fd < kDescriptorCeiling; ++fd) BareCall(SYS_close, fd);
   }
-  SystemCall(SYS_rt_sigprocmask, SIG_SETMASK, &kNoSignals, 0,
-             sizeof kNoSignals);
+  BareCall(SYS_rt_sigprocmask, SIG_SETMASK, &kNoSignals, 0, sizeof kNoSignals);
   if (plan->cwd[0] != '\0') {
-    const long result = SystemCall(SYS_chdir, plan->cwd);
+    const long result = BareCall(SYS_chdir, plan->cwd);
     if (result < 0) return Fail(plan, SpawnStep::kEnterFolder, result);
   }
   // As execvp does: a denied candidate is reported only if no later one works.
   long error = -ENOENT;
   for (const char* const* path = plan->candidates; *path != nullptr; ++path) {
-    const long result = SystemCall(SYS_execve, *path, plan->argv, plan->env);
+    const long result = BareCall(SYS_execve, *path, plan->argv, plan->env);
     if (result == -ENOENT || result == -ENOTDIR) continue;
     error = result;
     if (result != -EACCES) break;

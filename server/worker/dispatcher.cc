@@ -19,7 +19,7 @@ using std::chrono::steady_clock;
 // behind them are gathered for this long. A lone job's end is never delayed.
 constexpr auto kGatherTime = 1ms;
 // Beyond `kill_grace`, how long a drain waits for what it has stopped.
-constexpr auto kDyingTime = 3s;
+constexpr auto kDrainDyingTime = 3s;
 constexpr auto kExitGrace = 1s;
 
 std::string RandomInstance() {
@@ -127,7 +127,7 @@ void Dispatcher::AdvanceDrain(pool::TimePoint now) {
   if (stage_ == Stage::kGrace && (no_grace_ || settled())) {
     for (const auto& caseload : caseloads_) caseload->InterruptAll();
     stage_ = Stage::kStopping;
-    stage_ends_ = now + options.kill_grace + kDyingTime;
+    stage_ends_ = now + options.kill_grace + kDrainDyingTime;
   }
   if (stage_ == Stage::kStopping && settled()) {
     for (const auto& caseload : caseloads_) caseload->link().SayGoodbye();
