@@ -40,6 +40,16 @@ absl::StatusOr<Response> WaitForPart(const Session& session,
   return response;
 }
 
+// A part whose last job failed says FINISHED, but to the whole it is a failure.
+void RestateForWhole(v1::WaitForAllResponse& part, const WaitOptions& options) {
+  const auto failed = [](const v1::JobStatus& job) {
+    return job.state() == v1::Job::FAILED || job.state() == v1::Job::CANCELLED;
+  };
+  if (options.return_on_failure && std::ranges::any_of(part.jobs(), failed))
+    part.set_reason(v1::Wait::FAILURE);
+}
+void RestateForWhole(v1::WaitForAnyResponse&, const WaitOptions&) {}
+
 // Waits on all parts of `ids` at once. A part that returns for any reason but
 // `neutral` ends the whole wait, and the other parts are then only looked at.
 template <typename Request, typename Response>
@@ -64,6 +74,7 @@ absl::StatusOr<Response> Wait(const Session& session,
   for (const auto part : parts) {
     answers.push_back(std::async(std::launch::async, [&, part] {
       auto answer = wait(part, deadline, decided.get_token());
+      if (answer.ok()) RestateForWhole(*answer, options);
       if (!answer.ok() || answer->reason() != neutral) decided.request_stop();
       return answer;
     }));
@@ -98,6 +109,7 @@ absl::StatusOr<v1::WaitForAllResponse> Client::WaitForAll(
   if (response.ok()) {
     response->set_all_finished(std::ranges::all_of(response->jobs(), IsFinished,
                                                    &v1::JobStatus::state));
+    if (response->all_finished()) response->set_reason(v1::Wait::FINISHED);
   }
   return response;
 }
