@@ -1,7 +1,15 @@
 # Every library comes from the distribution; `./dev setup` installs them on Debian.
 
 find_package(Threads REQUIRED)
-find_package(Protobuf REQUIRED) # Debian's Protobuf has no CONFIG package.
+if(DROVER_POOL_ONLY)
+  return()
+endif()
+
+# From version 22 only Protobuf's own package knows what it links. Debian 12's has none.
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf MODULE REQUIRED)
+endif()
 find_package(gRPC CONFIG REQUIRED)
 find_package(absl CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED)

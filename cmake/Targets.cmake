@@ -22,7 +22,9 @@ endfunction()
 
 # drover_test(NAME [CORE] SOURCES file... DEPS target...) makes a GoogleTest program.
 # CORE marks one that has threads and no gRPC: ThreadSanitizer builds and runs only those.
-add_custom_target(core_tests)
+if(DROVER_TESTS)
+  add_custom_target(core_tests)
+endif()
 function(drover_test name)
   cmake_parse_arguments(ARG "CORE" "" "SOURCES;DEPS" ${ARGN})
   drover_program(${name} SOURCES ${ARG_SOURCES} DEPS ${ARG_DEPS} GTest::gmock GTest::gtest_main)
@@ -62,6 +64,7 @@ function(drover_protos name)
   add_library(drover_${name} STATIC ${sources})
   add_library(drover::${name} ALIAS drover_${name})
   set_target_properties(drover_${name} PROPERTIES UNITY_BUILD OFF) # Their static names clash.
+  target_compile_features(drover_${name} PUBLIC cxx_std_20)
   target_include_directories(drover_${name} SYSTEM PUBLIC $<BUILD_INTERFACE:${out}>)
   target_link_libraries(drover_${name} PUBLIC ${ARG_DEPS})
 endfunction()

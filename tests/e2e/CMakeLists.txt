@@ -5,7 +5,7 @@ set(DROVER_PYTHON /usr/bin/python3 CACHE FILEPATH "A Python that has pytest and 
 
 set(environment
   DROVER_BUILD_DIR=set:${PROJECT_BINARY_DIR}
-  PATH=path_list_append:${PROJECT_SOURCE_DIR}/build/tools/usr/bin) # Where ./dev puts promtool.
+  PATH=path_list_append:${PROJECT_SOURCE_DIR}/build/tools/usr/bin) # Where ./dev puts its tools.
 
 file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
 foreach(file IN LISTS files)
@@ -15,4 +15,8 @@ foreach(file IN LISTS files)
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES
     LABELS e2e TIMEOUT 900 ENVIRONMENT_MODIFICATION "${environment}")
+  # These are about the files that come with the programs, so a sanitizer has nothing to add.
+  if(name MATCHES "^e2e_(alerts|chart|install)$")
+    set_property(TEST ${name} APPEND PROPERTY LABELS packaging)
+  endif()
 endforeach()
