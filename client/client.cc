@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <deque>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -21,10 +22,50 @@ std::string OrEnvironment(const std::string& value, const char* name) {
   return value.empty() && fallback != nullptr ? fallback : value;
 }
 
-// Sends jobs [begin, end) of `whole` without copying them.
+// Refuses, before any part is sent, a place that its part could not name.
+absl::Status CheckPlaces(const v1::ScheduleRequest& request) {
+  const auto has_places = [](const v1::JobSpec& spec) {
+    return !spec.depends_on_index().empty();
+  };
+  if (std::ranges::none_of(request.jobs(), has_places)) return absl::OkStatus();
+  for (int i = 0, end = 0; i < request.jobs_size(); ++i) {
+    if (i == end) end = EndOfPart(request, i);
+    for (const int place : request.jobs(i).depends_on_index()) {
+      if (place >= 0 && place < end) continue;
+      return absl::InvalidArgumentError(
+          absl::StrCat("jobs[", i, "].depends_on_index has ", place,
+                       place < 0 || place >= request.jobs_size()
+                           ? ", which is not a place in the batch"
+                           : ", and the batch is too large for one Schedule; "
+                             "put each job after those that it depends on"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// The spec for a part that comes after the jobs `accepted`.
+v1::JobSpec Renumbered(const v1::JobSpec& spec,
+                       std::span<const JobId> accepted) {
+  const auto begin = static_cast<int>(accepted.size());
+  v1::JobSpec renumbered = spec;
+  renumbered.clear_depends_on_index();
+  for (const int place : spec.depends_on_index()) {
+    if (place < begin) {
+      renumbered.add_depends_on(accepted[place]);
+    } else {
+      renumbered.add_depends_on_index(place - begin);
+    }
+  }
+  return renumbered;
+}
+
+// Sends the jobs of `whole` that follow those `accepted`, up to `end`. Copies
+// only the ones whose places change.
 absl::StatusOr<v1::ScheduleResponse> SchedulePart(
-    Session& session, const v1::ScheduleRequest& whole, int begin, int end,
-    const std::stop_token& stop) {
+    Session& session, const v1::ScheduleRequest& whole,
+    std::span<const JobId> accepted, int end, const std::stop_token& stop) {
+  const auto begin = static_cast<int>(accepted.size());
+  std::deque<v1::JobSpec> copies;
   v1::ScheduleRequest part;
   auto& jobs = *part.mutable_jobs();
   const absl::Cleanup give_back = [&jobs] {
@@ -32,7 +73,11 @@ absl::StatusOr<v1::ScheduleResponse> SchedulePart(
   };
   jobs.Reserve(end - begin);
   for (int i = begin; i < end; ++i) {
-    jobs.UnsafeArenaAddAllocated(const_cast<v1::JobSpec*>(&whole.jobs(i)));
+    const v1::JobSpec& spec = whole.jobs(i);
+    jobs.UnsafeArenaAddAllocated(
+        begin == 0 || spec.depends_on_index().empty()
+            ? const_cast<v1::JobSpec*>(&spec)
+            : &copies.emplace_back(Renumbered(spec, accepted)));
   }
   if (whole.has_defaults()) *part.mutable_defaults() = whole.defaults();
   if (whole.request_id().empty()) {
@@ -157,10 +202,12 @@ bool Client::is_local() const {
 
 Scheduled<JobId> Client::Schedule(const v1::ScheduleRequest& request,
                                   const std::stop_token& stop) const {
-  Scheduled<JobId> scheduled;
+  Scheduled<JobId> scheduled{.status = CheckPlaces(request)};
+  if (!scheduled.status.ok()) return scheduled;
   for (int begin = 0, end = 0; begin < request.jobs_size(); begin = end) {
     end = EndOfPart(request, begin);
-    const auto response = SchedulePart(*session_, request, begin, end, stop);
+    const auto response =
+        SchedulePart(*session_, request, scheduled.accepted, end, stop);
     if (!response.ok()) {
       scheduled.status = response.status();
       break;
@@ -173,6 +220,8 @@ Scheduled<JobId> Client::Schedule(const v1::ScheduleRequest& request,
     scheduled.accepted.insert(scheduled.accepted.end(),
                               response->job_ids().begin(),
                               response->job_ids().end());
+    for (const int place : response->duplicate_indexes())
+      scheduled.duplicates.push_back(begin + place);
   }
   return scheduled;
 }
@@ -300,6 +349,20 @@ absl::StatusOr<v1::ListQueuesResponse> Client::ListQueues(
     const std::stop_token& stop) const {
   return JoinPages<v1::ListQueuesRequest, v1::ListQueuesResponse>(*session_,
                                                                   stop);
+}
+
+absl::StatusOr<v1::Queue> Client::PauseQueue(
+    const std::string& name, const std::stop_token& stop) const {
+  v1::PauseQueueRequest request;
+  request.set_name(name);
+  return session_->Call<v1::Queue>(request, stop);
+}
+
+absl::StatusOr<v1::Queue> Client::ResumeQueue(
+    const std::string& name, const std::stop_token& stop) const {
+  v1::ResumeQueueRequest request;
+  request.set_name(name);
+  return session_->Call<v1::Queue>(request, stop);
 }
 
 absl::StatusOr<v1::ListResourcesResponse> Client::ListResources(

@@ -27,11 +27,13 @@ absl::StatusOr<std::optional<RequestRow>> FindRequest(Store& store,
 
 }  // namespace
 
-void Intake::Schedule(const v1::ScheduleRequest& request,
+void Intake::Schedule(const v1::ScheduleRequest& request, Submitter submitter,
+                      std::vector<MemoWrite> memos,
                       Done<v1::ScheduleResponse> done) {
   const std::shared_ptr<const Catalog> catalog = engine_.catalog();
-  if (absl::Status valid = ValidateSchedule(request, *catalog); !valid.ok())
-    return done(std::move(valid));
+  absl::Status valid = ValidateSchedule(request, *catalog, submitter);
+  valid.Update(ValidateMemos(memos, request.jobs_size()));
+  if (!valid.ok()) return done(std::move(valid));
   std::shared_ptr<const Submission> submission = Prepare(request, *catalog);
 
   std::unique_lock lock(mutex_);
@@ -58,25 +60,28 @@ void Intake::Schedule(const v1::ScheduleRequest& request,
         if (repeats.empty()) return;
         for (const auto& repeat : repeats.mapped()) repeat(ToResponse(jobs));
       };
-  if (submission->request_id.empty())
-    return Submit(std::move(submission), std::move(answer));
-  const absl::Status posted =
-      context_.readers.Post([=, this] { SubmitOnce(submission, answer); });
+  input::Submit submit{.submission = std::move(submission),
+                       .memos = std::move(memos)};
+  if (submit.submission->request_id.empty())
+    return Submit(std::move(submit), std::move(answer));
+  const absl::Status posted = context_.readers.Post(
+      [this, submit = std::move(submit), answer]() mutable {
+        SubmitOnce(std::move(submit), answer);
+      });
   if (!posted.ok()) answer(posted);
 }
 
-void Intake::SubmitOnce(std::shared_ptr<const Submission> submission,
-                        const Done<JobRange>& done) {
-  const auto earlier = FindRequest(context_.store, submission->request_id);
+void Intake::SubmitOnce(input::Submit submit, const Done<JobRange>& done) {
+  const auto earlier =
+      FindRequest(context_.store, submit.submission->request_id);
   if (!earlier.ok()) return done(earlier.status());
   if (*earlier && (*earlier)->time + kRequestIdLifetime > Instant::Now().wall)
     return done((*earlier)->jobs);
-  Submit(std::move(submission), done);
+  Submit(std::move(submit), done);
 }
 
-void Intake::Submit(std::shared_ptr<const Submission> submission,
-                    Done<JobRange> done) {
-  engine_.Call(input::Submit{.submission = std::move(submission)},
+void Intake::Submit(input::Submit submit, Done<JobRange> done) {
+  engine_.Call(std::move(submit),
                [done = std::move(done)](const absl::StatusOr<Reply>& reply) {
                  done(reply.ok() ? absl::StatusOr<JobRange>(reply->accepted)
                                  : reply.status());

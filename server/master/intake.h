@@ -10,6 +10,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "server/master/context.h"
 #include "server/master/engine.h"
+#include "server/model/validation.h"
 
 namespace drover {
 
@@ -19,15 +20,13 @@ class Intake {
   Intake(const Context& context, Engine& engine)
       : context_(context), engine_(engine) {}
 
-  void Schedule(const v1::ScheduleRequest& request,
-                Done<v1::ScheduleResponse> done);
+  void Schedule(const v1::ScheduleRequest& request, Submitter submitter,
+                std::vector<MemoWrite> memos, Done<v1::ScheduleResponse> done);
 
  private:
   // Submits unless the store has an answer to the request id.
-  void SubmitOnce(std::shared_ptr<const Submission> submission,
-                  const Done<JobRange>& done);
-  void Submit(std::shared_ptr<const Submission> submission,
-              Done<JobRange> done);
+  void SubmitOnce(input::Submit submit, const Done<JobRange>& done);
+  void Submit(input::Submit submit, Done<JobRange> done);
 
   const Context context_;
   Engine& engine_;

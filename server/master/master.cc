@@ -11,6 +11,7 @@
 #include "server/master/waits.h"
 #include "server/master/watch.h"
 #include "server/model/propagate.h"
+#include "server/store/entries.h"
 
 namespace drover {
 namespace {
@@ -103,7 +104,34 @@ absl::Status Master::Health() const {
 
 void Master::Schedule(const v1::ScheduleRequest& request,
                       Done<v1::ScheduleResponse> done) {
-  parts_->intake.Schedule(request, std::move(done));
+  parts_->intake.Schedule(request, Submitter::kClient, {}, std::move(done));
+}
+
+void Master::ScheduleWithMemos(const v1::ScheduleRequest& request,
+                               std::vector<MemoWrite> memos,
+                               Done<v1::ScheduleResponse> done) {
+  parts_->intake.Schedule(request, Submitter::kServer, std::move(memos),
+                          std::move(done));
+}
+
+void Master::WriteMemos(std::vector<MemoWrite> memos,
+                        Done<std::monostate> done) {
+  if (absl::Status valid = ValidateMemos(memos, /*batch_size=*/0); !valid.ok())
+    return done(std::move(valid));
+  parts_->engine.Call(
+      input::WriteMemos{.memos = std::move(memos)},
+      [done = std::move(done)](const absl::StatusOr<Reply>& reply) {
+        if (!reply.ok()) return done(reply.status());
+        done(std::monostate());
+      });
+}
+
+absl::StatusOr<std::vector<record::Memo>> Master::ReadMemos(
+    const std::string& prefix) {
+  // Until a new epoch has begun, a commit of unknown outcome may yet appear.
+  DROVER_RETURN_IF_ERROR(Health());
+  DROVER_ASSIGN_OR_RETURN(const auto snapshot, parts_->store.Read());
+  return MemosWithPrefix(*snapshot, prefix);
 }
 
 std::shared_ptr<Pending> Master::WaitForAll(
@@ -187,6 +215,18 @@ void Master::Reschedule(const v1::RescheduleRequest& request,
   AnswerOn(parts_->reschedules, std::move(done), [&] {
     return RescheduleJobs(parts_->store, parts_->engine, request);
   });
+}
+
+void Master::PauseQueue(const v1::PauseQueueRequest& request,
+                        Done<v1::Queue> done) {
+  AnswerOn(parts_->orders, std::move(done),
+           [&] { return SetPaused(parts_->engine, request.name(), true); });
+}
+
+void Master::ResumeQueue(const v1::ResumeQueueRequest& request,
+                         Done<v1::Queue> done) {
+  AnswerOn(parts_->orders, std::move(done),
+           [&] { return SetPaused(parts_->engine, request.name(), false); });
 }
 
 void Master::ReleaseResource(const v1::ReleaseResourceRequest& request,

@@ -3,20 +3,25 @@
 #pragma once
 
 #include <memory>
+#include <string>
+#include <variant>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "drover/v1/work_manager.pb.h"
 #include "server/channel/channel.h"
 #include "server/master/call.h"
 #include "server/model/catalog.h"
+#include "server/model/memo.h"
 #include "server/model/statistics.h"
 #include "server/scheduler/scheduler.h"
 #include "server/store/store.h"
 
 namespace drover {
 
-// Thread-safe, and no call blocks but Start and Stop. work_manager.proto
-// describes the calls. A request must stay alive until its `done` is called.
+// Thread-safe, and no call blocks but Start, Stop and ReadMemos.
+// work_manager.proto describes the calls. A request must stay alive until its
+// `done` is called.
 class Master {
  public:
   // Recovers what the store holds. The store must outlive the master.
@@ -67,6 +72,19 @@ class Master {
                   Done<v1::RescheduleResponse> done);
   void ReleaseResource(const v1::ReleaseResourceRequest& request,
                        Done<v1::Resource> done);
+  void PauseQueue(const v1::PauseQueueRequest& request, Done<v1::Queue> done);
+  void ResumeQueue(const v1::ResumeQueueRequest& request, Done<v1::Queue> done);
+
+  // For the server's own submitters, which may use the reserved labels. The
+  // memos are written in order, in the commit that accepts the jobs. After
+  // UNAVAILABLE or RESOURCE_EXHAUSTED, ReadMemos tells whether that took place.
+  void ScheduleWithMemos(const v1::ScheduleRequest& request,
+                         std::vector<MemoWrite> memos,
+                         Done<v1::ScheduleResponse> done);
+  void WriteMemos(std::vector<MemoWrite> memos, Done<std::monostate> done);
+  // In order of key. Blocks on the store, and must not overlap Stop.
+  absl::StatusOr<std::vector<record::Memo>> ReadMemos(
+      const std::string& prefix);
 
  private:
   struct Parts;

@@ -138,6 +138,19 @@ absl::StatusOr<v1::RescheduleResponse> RescheduleJobs(
       });
 }
 
+absl::StatusOr<v1::Queue> SetPaused(Engine& engine, const std::string& queue,
+                                    bool paused) {
+  DROVER_RETURN_IF_ERROR(ValidateName("name", queue));
+  DROVER_RETURN_IF_ERROR(
+      CallAndWait(engine, input::Pause{.queue = queue, .paused = paused})
+          .status());
+  v1::Queue described;
+  DROVER_RETURN_IF_ERROR(engine.Look([&](const Scheduler& scheduler) {
+    described = scheduler.DescribeQueue(queue, Instant::Now().wall);
+  }));
+  return described;
+}
+
 absl::StatusOr<v1::Resource> ReleaseResource(
     Engine& engine, const v1::ReleaseResourceRequest& request) {
   DROVER_RETURN_IF_ERROR(ValidateName("name", request.name()));

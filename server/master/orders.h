@@ -1,5 +1,5 @@
-// Cancel, Reschedule and ReleaseResource. Each blocks on the store, until its
-// effects are durable.
+// The calls that change jobs, queues and resources. Each blocks on the store,
+// until its effects are durable.
 #pragma once
 
 #include "drover/v1/work_manager.pb.h"
@@ -13,6 +13,9 @@ absl::StatusOr<v1::CancelResponse> CancelJobs(Store& store, Engine& engine,
 // One at a time: see input::Reschedule.
 absl::StatusOr<v1::RescheduleResponse> RescheduleJobs(
     Store& store, Engine& engine, const v1::RescheduleRequest& request);
+
+absl::StatusOr<v1::Queue> SetPaused(Engine& engine, const std::string& queue,
+                                    bool paused);
 
 absl::StatusOr<v1::Resource> ReleaseResource(
     Engine& engine, const v1::ReleaseResourceRequest& request);

@@ -15,6 +15,11 @@ Policy Catalog::PolicyFor(const Profile& profile) const {
   return policy;
 }
 
+int32_t Catalog::LimitOfQueue(const std::string& name) const {
+  const auto limit = queue_limits.find(name);
+  return limit == queue_limits.end() ? 0 : limit->second;
+}
+
 const TaskRules* Catalog::FindTask(const std::string& name) const {
   const auto task = tasks.find(name);
   return task == tasks.end() ? nullptr : &task->second;

@@ -31,17 +31,31 @@ struct ResourceRules {
   Duration probe_after = std::chrono::seconds(5);
 };
 
+// When finished jobs, their output and events are removed, oldest first.
+struct RetentionRules {
+  // At this age. 0 is never.
+  Duration keep_for = std::chrono::days(7);
+  // And sooner while the store holds more than this. 0 is no cap.
+  int64_t max_bytes = int64_t{10} << 30;
+  // The cap removes nothing younger, so that clients get to read their results.
+  Duration keep_at_least = std::chrono::minutes(1);
+};
+
 struct Catalog {
   bool allow_commands = true;
   PolicyChoices defaults;
   std::map<std::string, PolicyChoices> queues;
+  // How many of a queue's jobs may run at once. 0 is no limit.
+  std::map<std::string, int32_t> queue_limits;
   std::map<std::string, TaskRules> tasks;
   std::map<std::string, ResourceRules> resources;
+  RetentionRules retention;
 
   // The job's choices win over its task's, those over its queue's, and those
   // over the server's.
   Policy PolicyFor(const Profile& profile) const;
 
+  int32_t LimitOfQueue(const std::string& name) const;
   // Null if there are none.
   const TaskRules* FindTask(const std::string& name) const;
   const ResourceRules& RulesForResource(const std::string& name) const;

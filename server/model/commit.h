@@ -5,10 +5,12 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "drover/v1/work_manager.pb.h"
 #include "server/model/ids.h"
+#include "server/model/memo.h"
 #include "server/model/profile.h"
 #include "server/model/record.pb.h"
 #include "server/model/submission.h"
@@ -47,10 +49,15 @@ struct Commit {
   // One with no gates is removed.
   std::vector<record::Resource> resources;
   std::vector<OutputChunk> output;
+  // In order: each queue's name, and whether it is now paused.
+  std::vector<std::pair<std::string, bool>> pauses;
+  // In order, and with every place turned into a job.
+  std::vector<MemoWrite> memos;
 
   bool empty() const {
     return batches.empty() && changes.empty() && workers.empty() &&
-           resources.empty() && output.empty();
+           resources.empty() && output.empty() && pauses.empty() &&
+           memos.empty();
   }
 };
 
@@ -61,6 +68,18 @@ struct Head {
   Epoch epoch;
   JobId last_job;
   ChangeId last_change;
+};
+
+// What a store holds besides its jobs.
+struct Inheritance {
+  Head head;
+  std::vector<record::Worker> workers;
+  std::vector<record::Resource> resources;
+  std::vector<std::string> paused_queues;
+  std::vector<record::Memo> memos;
+  // Whether the local workers among `workers` are of this process, and so may
+  // come back.
+  bool same_process = false;
 };
 
 // As much of a stored job as the scheduler needs.

@@ -16,6 +16,19 @@ inline constexpr size_t kMaxResultBytes = kMiB;
 inline constexpr int kMaxIdsPerCall = 100'000;
 inline constexpr int64_t kMaxUnfinishedJobs = 10'000'000;
 
+inline constexpr int kMaxDependenciesPerJob = 100'000;
+inline constexpr int64_t kMaxDependenciesPerSchedule = 1'000'000;
+// Of all the jobs that wait for theirs.
+inline constexpr int64_t kMaxAwaitedDependencies = 10'000'000;
+// Along with the jobs of one Reschedule.
+inline constexpr size_t kMaxRevivedDependants = 1'000'000;
+inline constexpr size_t kMaxUniqueKeyBytes = 4096;
+inline constexpr size_t kMaxPausedQueues = 10'000;
+
+inline constexpr size_t kMaxMemosPerCall = 100'000;
+inline constexpr size_t kMaxMemoKeyBytes = 8192;
+inline constexpr size_t kMaxMemoValueBytes = kMiB;
+
 inline constexpr size_t kMaxRequestIdBytes = 128;
 inline constexpr std::chrono::hours kRequestIdLifetime{24};
 

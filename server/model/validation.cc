@@ -103,7 +103,7 @@ absl::Status ValidateTimes(const v1::JobSpec& spec) {
 }
 
 // Checks each field by itself, so it serves for a job and for the defaults.
-absl::Status ValidateFields(const v1::JobSpec& spec) {
+absl::Status ValidateFields(const v1::JobSpec& spec, Submitter submitter) {
   if (spec.has_command())
     DROVER_RETURN_IF_ERROR(ValidateCommand(spec.command()));
   if (spec.has_task()) DROVER_RETURN_IF_ERROR(ValidateTask(spec.task()));
@@ -124,7 +124,8 @@ absl::Status ValidateFields(const v1::JobSpec& spec) {
   DROVER_RETURN_IF_ERROR(ValidateLabels("labels", spec.labels()));
   DROVER_RETURN_IF_ERROR(ValidateLabels("worker_labels", spec.worker_labels()));
   for (const auto& [key, value] : spec.labels()) {
-    if (key.starts_with(kReservedLabelPrefix)) {
+    if (submitter == Submitter::kClient &&
+        key.starts_with(kReservedLabelPrefix)) {
       return Invalid("labels has the key \"", key,
                      "\"; those that begin with \"", kReservedLabelPrefix,
                      "\" are the server's");
@@ -187,7 +188,7 @@ absl::Status ValidateWhole(const v1::JobSpec& spec, const v1::JobSpec& defaults,
 }  // namespace
 
 absl::Status ValidateSchedule(const v1::ScheduleRequest& request,
-                              const Catalog& catalog) {
+                              const Catalog& catalog, Submitter submitter) {
   if (request.jobs().empty()) return Invalid("jobs is empty");
   if (request.jobs_size() > kMaxJobsPerSchedule) {
     return Invalid("jobs has ", request.jobs_size(), " entries; the limit is ",
@@ -202,7 +203,8 @@ absl::Status ValidateSchedule(const v1::ScheduleRequest& request,
     return Invalid("request_id is longer than ", kMaxRequestIdBytes, " bytes");
   }
   const v1::JobSpec& defaults = request.defaults();
-  if (const absl::Status valid = ValidateFields(defaults); !valid.ok()) {
+  if (const absl::Status valid = ValidateFields(defaults, submitter);
+      !valid.ok()) {
     return Within("defaults.", valid);
   }
   for (int i = 0; i < request.jobs_size(); ++i) {
@@ -216,7 +218,7 @@ absl::Status ValidateSchedule(const v1::ScheduleRequest& request,
       return Invalid(path(" is "), bytes, " bytes; the limit is ",
                      kMaxJobBytes / kMiB, " MiB a job");
     }
-    if (const absl::Status valid = ValidateFields(spec); !valid.ok())
+    if (const absl::Status valid = ValidateFields(spec, submitter); !valid.ok())
       return Within(path("."), valid);
     if (const absl::Status valid = ValidateWhole(spec, defaults, catalog);
         !valid.ok()) {

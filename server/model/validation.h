@@ -14,8 +14,12 @@
 
 namespace drover {
 
+// Only the server itself may use the reserved labels.
+enum class Submitter { kClient, kServer };
+
 absl::Status ValidateSchedule(const v1::ScheduleRequest& request,
-                              const Catalog& catalog);
+                              const Catalog& catalog,
+                              Submitter submitter = Submitter::kClient);
 
 absl::Status ValidateDuration(std::string_view field,
                               const google::protobuf::Duration& duration);

@@ -55,6 +55,14 @@ class WorkManagerService final : public v1::WorkManager::CallbackService {
                       v1::ListQueuesResponse* response) override {
     return Unary("ListQueues", &Master::ListQueues, call, request, response);
   }
+  Reactor* PauseQueue(Call* call, const v1::PauseQueueRequest* request,
+                      v1::Queue* response) override {
+    return Unary("PauseQueue", &Master::PauseQueue, call, request, response);
+  }
+  Reactor* ResumeQueue(Call* call, const v1::ResumeQueueRequest* request,
+                       v1::Queue* response) override {
+    return Unary("ResumeQueue", &Master::ResumeQueue, call, request, response);
+  }
   Reactor* ListResources(Call* call, const v1::ListResourcesRequest* request,
                          v1::ListResourcesResponse* response) override {
     return Unary("ListResources", &Master::ListResources, call, request,

@@ -102,6 +102,7 @@ Member& Scheduler::Greet(const input::FromWorker& from) {
       Return(id, job);
     }
   }
+  RecallPaused(*member);
   return *member;
 }
 
@@ -251,6 +252,7 @@ void Scheduler::Detach(JobId id, Job& job, bool succeeded) {
   Member& member = fleet_.at(job.worker);
   member.held.erase(id);
   member.held_bytes -= job.bytes;
+  ready_.CountHeld(*job.lane->queue, -1);
   resources_.Relinquish({id, *job.lane->profile, member.identity.name()},
                         job.hold == Change::HUNG, succeeded);
   if (!progress_.empty()) progress_.erase(id);

@@ -70,6 +70,11 @@ std::pair<v1::Job::WaitingFor, std::string> Scheduler::Hindrance(
                              absl::UTCTimeZone())};
   }
   const Profile& profile = *job.lane->profile;
+  const Queue& queue = *job.lane->queue;
+  if (queue.paused) {
+    return {v1::Job::PAUSED_QUEUE,
+            absl::StrCat("the queue ", profile.queue, " to be resumed")};
+  }
   const std::string* resource =
       job.held() ? nullptr : resources_.Blocker(profile);
   if (!job.held() && resource == nullptr) {
@@ -84,6 +89,11 @@ std::pair<v1::Job::WaitingFor, std::string> Scheduler::Hindrance(
   }
   if (resource != nullptr)
     return {v1::Job::RESOURCE, DescribeBlock(resources_.Describe(*resource))};
+  if (!job.held() && queue.at_limit()) {
+    return {v1::Job::QUEUE_LIMIT,
+            absl::StrCat("the queue ", profile.queue,
+                         ", which is at its limit of ", queue.limit)};
+  }
   return {v1::Job::SLOT, kFreeSlot};
 }
 
@@ -106,24 +116,42 @@ void Scheduler::Annotate(v1::Job& job) const {
 std::vector<v1::Queue> Scheduler::DescribeQueues(const std::string& after,
                                                  size_t limit,
                                                  WallTime now) const {
-  std::vector<v1::Queue> described;
+  std::set<std::string> names;
   for (auto entry = ready_.queues().upper_bound(after);
-       entry != ready_.queues().end() && described.size() < limit; ++entry) {
-    const auto& [name, queue] = *entry;
-    v1::Queue& out = described.emplace_back();
-    out.set_name(name);
-    out.set_accepted(queue.jobs[v1::Job::ACCEPTED]);
-    out.set_started(queue.jobs[v1::Job::STARTED]);
-    out.set_stuck(queue.jobs[v1::Job::STUCK]);
-    // Lanes sort by their queue first.
-    Duration oldest{0};
-    for (auto lane = ready_.lanes().lower_bound(
-             {name, "", std::numeric_limits<int32_t>::min()});
-         lane != ready_.lanes().end() && lane->first.queue == name; ++lane) {
-      oldest = std::max(oldest, OldestWait(lane->second, now));
-    }
-    *out.mutable_oldest_waiting() = ToProto(oldest);
+       entry != ready_.queues().end() && names.size() < limit; ++entry) {
+    names.insert(entry->first);
   }
+  names.insert(ready_.paused().upper_bound(after), ready_.paused().end());
+  for (const auto& [name, most] : catalog_->queue_limits) {
+    if (most > 0 && name > after) names.insert(name);
+  }
+  std::vector<v1::Queue> described;
+  for (auto name = names.begin();
+       name != names.end() && described.size() < limit; ++name)
+    described.push_back(DescribeQueue(*name, now));
+  return described;
+}
+
+v1::Queue Scheduler::DescribeQueue(const std::string& name,
+                                   WallTime now) const {
+  v1::Queue described;
+  described.set_name(name);
+  described.set_paused(ready_.paused().contains(name));
+  described.set_limit(catalog_->LimitOfQueue(name));
+  if (const auto queue = ready_.queues().find(name);
+      queue != ready_.queues().end()) {
+    described.set_accepted(queue->second.jobs[v1::Job::ACCEPTED]);
+    described.set_started(queue->second.jobs[v1::Job::STARTED]);
+    described.set_stuck(queue->second.jobs[v1::Job::STUCK]);
+  }
+  // Lanes sort by their queue first.
+  Duration oldest{0};
+  for (auto lane = ready_.lanes().lower_bound(
+           {name, "", std::numeric_limits<int32_t>::min()});
+       lane != ready_.lanes().end() && lane->first.queue == name; ++lane) {
+    oldest = std::max(oldest, OldestWait(lane->second, now));
+  }
+  *described.mutable_oldest_waiting() = ToProto(oldest);
   return described;
 }
 

@@ -80,6 +80,7 @@ void Scheduler::Assign(JobId id, Job& job, Member& member) {
   if (member.room() == Room::kFreeSlot) member.last_turnover = now_.steady;
   member.held.insert(id);
   member.held_bytes += job.bytes;
+  ready_.CountHeld(*job.lane->queue, 1);
   job.worker = member.id();
   job.hold = Change::SENT;
   ++job.ticket;
@@ -105,6 +106,16 @@ bool Scheduler::HasFreeSlot() const {
   return std::ranges::any_of(fleet_.members(), [](const auto& entry) {
     return entry.second.room() == Room::kFreeSlot;
   });
+}
+
+void Scheduler::RecallPaused(const Member& member) {
+  // A worker that is away is asked when it comes back.
+  if (!member.link) return;
+  for (const JobId id : member.HeldJobs()) {
+    const Job& job = jobs_.at(id);
+    if (!job.started() && job.lane->queue->paused)
+      step_.letters[member.link].recalls.push_back({id, job.ticket});
+  }
 }
 
 void Scheduler::RecallFromSlowWorkers() {

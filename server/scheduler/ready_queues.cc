@@ -18,6 +18,10 @@ void ReadyQueues::Reconfigure(std::shared_ptr<const Catalog> catalog) {
   catalog_ = std::move(catalog);
   for (auto& [profile, lane] : lanes_)
     lane.policy = catalog_->PolicyFor(profile);
+  for (auto& [name, queue] : queues_) {
+    queue.limit = catalog_->LimitOfQueue(name);
+    Seat(queue);
+  }
 }
 
 Lane& ReadyQueues::Join(const Profile& profile) {
@@ -31,6 +35,8 @@ Lane& ReadyQueues::Join(const Profile& profile) {
     if (lane.queue->lanes++ == 0) {
       lane.queue->tally = &tally_.EntryFor(profile.queue);
       lane.queue->turn = lane.serial;
+      lane.queue->paused = paused_.contains(profile.queue);
+      lane.queue->limit = catalog_->LimitOfQueue(profile.queue);
     }
   }
   Join(lane);
@@ -71,6 +77,23 @@ void ReadyQueues::Remove(Lane& lane, JobId job) {
   }
 }
 
+void ReadyQueues::SetPaused(const std::string& name, bool paused) {
+  if (paused) {
+    paused_.insert(name);
+  } else {
+    paused_.erase(name);
+  }
+  if (const auto queue = queues_.find(name); queue != queues_.end()) {
+    queue->second.paused = paused;
+    Seat(queue->second);
+  }
+}
+
+void ReadyQueues::CountHeld(Queue& queue, int32_t more) {
+  queue.held += more;
+  if (queue.limit > 0) Seat(queue);
+}
+
 Lane* ReadyQueues::Next() const {
   return turns_.empty() ? nullptr
                         : turns_.begin()->second->runnable.begin()->second;
@@ -99,16 +122,24 @@ void ReadyQueues::Lift(const Obstacle& obstacle) {
   }
 }
 
+void ReadyQueues::Seat(Queue& queue) {
+  if (queue.runnable.empty() || queue.paused || queue.at_limit()) {
+    turns_.erase(queue.turn);
+  } else {
+    turns_.emplace(queue.turn, &queue);
+  }
+}
+
 void ReadyQueues::List(Lane& lane) {
   Queue& queue = *lane.queue;
-  if (queue.runnable.empty()) turns_.emplace(queue.turn, &queue);
   queue.runnable.emplace(RankOf(lane), &lane);
+  if (queue.runnable.size() == 1) Seat(queue);
 }
 
 void ReadyQueues::Unlist(Lane& lane) {
   Queue& queue = *lane.queue;
   queue.runnable.erase(RankOf(lane));
-  if (queue.runnable.empty()) turns_.erase(queue.turn);
+  if (queue.runnable.empty()) Seat(queue);
 }
 
 }  // namespace drover

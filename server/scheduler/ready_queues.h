@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "absl/container/btree_map.h"
@@ -33,11 +34,17 @@ struct Queue {
   // Higher priority first, then the lower id.
   using Rank = std::pair<int64_t, JobId>;
 
+  bool at_limit() const { return limit > 0 && held >= limit; }
+
   // Of the jobs in the job table.
   CountByState jobs{};
   std::pair<const std::string, CountByState>* tally = nullptr;
 
   // The rest is ReadyQueues' own.
+  bool paused = false;
+  int32_t limit = 0;
+  // How many of its jobs workers hold.
+  int32_t held = 0;
   int64_t lanes = 0;
   absl::btree_map<Rank, Lane*> runnable;
   // Lower goes first. A queue keeps its turn while its lanes are parked.
@@ -72,6 +79,11 @@ class ReadyQueues {
   void Add(Lane& lane, JobId job);
   void Remove(Lane& lane, JobId job);
 
+  // Next passes over a queue that is paused or at its limit. A queue need have
+  // no jobs to be paused.
+  void SetPaused(const std::string& name, bool paused);
+  void CountHeld(Queue& queue, int32_t more);
+
   // The lane whose first job is next, or null.
   Lane* Next() const;
   // Sends the queue of the lane that Next returned to the back of the line.
@@ -83,8 +95,11 @@ class ReadyQueues {
 
   const std::map<Profile, Lane>& lanes() const { return lanes_; }
   const std::map<std::string, Queue>& queues() const { return queues_; }
+  const std::set<std::string>& paused() const { return paused_; }
 
  private:
+  // Puts the queue in `turns_` or takes it out, as it now belongs.
+  void Seat(Queue& queue);
   void List(Lane& lane);
   void Unlist(Lane& lane);
 
@@ -92,7 +107,8 @@ class ReadyQueues {
   Tally& tally_;
   std::map<Profile, Lane> lanes_;
   std::map<std::string, Queue> queues_;
-  // The queues that have a runnable lane.
+  std::set<std::string> paused_;
+  // The queues that have a runnable lane, and may start a job.
   absl::btree_map<uint64_t, Queue*> turns_;
   std::map<Obstacle, std::map<uint64_t, Lane*>> parked_;
   // For lanes and for turns.

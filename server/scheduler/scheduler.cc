@@ -32,6 +32,8 @@ Scheduler::Scheduler(const SchedulerOptions& options,
     if (worker.local() && !inheritance.same_process)
       doomed_.emplace_back(worker.id());
   }
+  for (const std::string& queue : inheritance.paused_queues)
+    ready_.SetPaused(queue, true);
   for (const record::Resource& resource : inheritance.resources) {
     resources_.Restore(resource);
     for (const record::Resource::Gate& gate : resource.gates()) {
@@ -57,6 +59,7 @@ void Scheduler::Restore(const StoredJob& stored) {
   Member& member = fleet_.at(job.worker);
   member.held.insert(id);
   member.held_bytes += job.bytes;
+  ready_.CountHeld(*job.lane->queue, 1);
   resources_.Restore(HolderOf(id, job), job.hold == Change::HUNG, job.probe);
 }
 
@@ -91,8 +94,33 @@ void Scheduler::Apply(input::Submit& submit) {
         options_.max_unfinished_jobs));
   } else {
     reply.accepted = Accept(std::move(submit.submission));
+    for (MemoWrite& memo : submit.memos) {
+      for (int i = 0; i < memo.places; ++i)
+        memo.jobs.push_back(reply.accepted.first + (memo.first_place + i));
+      step_.commit.memos.push_back(std::move(memo));
+    }
   }
   step_.replies.push_back(std::move(reply));
+}
+
+void Scheduler::Apply(input::WriteMemos& write) {
+  for (MemoWrite& memo : write.memos)
+    step_.commit.memos.push_back(std::move(memo));
+  step_.replies.push_back({.call = write.call});
+}
+
+void Scheduler::Apply(input::Pause& pause) {
+  Reply& reply = step_.replies.emplace_back(Reply{.call = pause.call});
+  if (ready_.paused().contains(pause.queue) == pause.paused) return;
+  if (pause.paused && ready_.paused().size() >= kMaxPausedQueues) {
+    reply.status = absl::ResourceExhaustedError(
+        absl::StrCat("the limit is ", kMaxPausedQueues, " paused queues"));
+    return;
+  }
+  ready_.SetPaused(pause.queue, pause.paused);
+  step_.commit.pauses.emplace_back(pause.queue, pause.paused);
+  if (!pause.paused) return;
+  for (const auto& [id, member] : fleet_.members()) RecallPaused(member);
 }
 
 JobRange Scheduler::Accept(std::shared_ptr<const Submission> submission) {

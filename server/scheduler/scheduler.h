@@ -37,16 +37,6 @@ struct SchedulerOptions {
   uint64_t seed = 0;
 };
 
-// What a store holds besides its jobs.
-struct Inheritance {
-  Head head;
-  std::vector<record::Worker> workers;
-  std::vector<record::Resource> resources;
-  // Whether the local workers among `workers` are of this process, and so may
-  // come back.
-  bool same_process = false;
-};
-
 // The scheduler runs ahead of the disk: it takes each step's commit for
 // granted. If one fails, the scheduler is thrown away and another is made from
 // the store. Not thread-safe.
@@ -77,6 +67,7 @@ class Scheduler {
   // By name, from the first after `after`.
   std::vector<v1::Queue> DescribeQueues(const std::string& after, size_t limit,
                                         WallTime now) const;
+  v1::Queue DescribeQueue(const std::string& name, WallTime now) const;
   std::vector<v1::Resource> DescribeResources(const std::string& after,
                                               size_t limit) const;
   std::optional<v1::Resource> DescribeResource(const std::string& name) const;
@@ -89,6 +80,8 @@ class Scheduler {
 
   // scheduler.cc: the step, and clients' calls.
   void Apply(input::Submit& submit);
+  void Apply(input::WriteMemos& write);
+  void Apply(input::Pause& pause);
   void Apply(input::Cancel& cancel);
   void Apply(input::Reschedule& reschedule);
   void Apply(input::Release& release);
@@ -140,6 +133,8 @@ class Scheduler {
                                      absl::flat_hash_set<WorkerId>& reserved);
   void Assign(JobId id, Job& job, Member& member);
   void RecallFromSlowWorkers();
+  // Asks for the jobs of paused queues that it has not started.
+  void RecallPaused(const Member& member);
   static std::optional<SteadyTime> RecallTime(const Member& member);
   bool HasFreeSlot() const;
 

@@ -28,6 +28,20 @@ namespace input {
 struct Submit {
   CallId call;
   std::shared_ptr<const Submission> submission;
+  // Written if the batch is accepted.
+  std::vector<MemoWrite> memos;
+};
+
+struct WriteMemos {
+  CallId call;
+  std::vector<MemoWrite> memos;
+};
+
+// Or resumes.
+struct Pause {
+  CallId call;
+  std::string queue;
+  bool paused = true;
 };
 
 // Ids that are not of unfinished jobs are passed over.
@@ -71,9 +85,10 @@ struct Reconfigure {
 
 }  // namespace input
 
-using Input = std::variant<input::Submit, input::Cancel, input::Reschedule,
-                           input::Release, input::FromWorker, input::LinkClosed,
-                           input::Reconfigure>;
+using Input =
+    std::variant<input::Submit, input::WriteMemos, input::Pause, input::Cancel,
+                 input::Reschedule, input::Release, input::FromWorker,
+                 input::LinkClosed, input::Reconfigure>;
 
 struct Reply {
   CallId call;

@@ -40,6 +40,11 @@ class Builder {
       if (!resource.gates().empty())
         rows_.entries.back().value = resource.SerializeAsString();
     }
+    for (const auto& [queue, paused] : commit.pauses) {
+      rows_.entries.push_back({EntryKind::kPausedQueue, queue});
+      if (paused) rows_.entries.back().value = "";
+    }
+    for (const MemoWrite& memo : commit.memos) Add(memo);
   }
 
   absl::StatusOr<Rows> Finish(Store& store) && {
@@ -70,6 +75,15 @@ class Builder {
     rows_.requests.push_back(
         {submission.request_id, {batch.first, next - batch.first}, batch.time});
     rows_.requests_expire = batch.time - kRequestIdLifetime;
+  }
+
+  void Add(const MemoWrite& write) {
+    rows_.entries.push_back({EntryKind::kMemo, write.key});
+    if (!write.value) return;
+    record::Memo memo;
+    memo.set_value(*write.value);
+    for (const JobId job : write.jobs) memo.add_jobs(job.value());
+    rows_.entries.back().value = memo.SerializeAsString();
   }
 
   void Add(const Change& change) {

@@ -104,11 +104,19 @@ class MemorySnapshot final : public Snapshot {
     return ValueOrEmpty(ValueOrEmpty(tables_.entries, kind), key);
   }
 
-  absl::StatusOr<std::vector<std::string>> Entries(EntryKind kind) override {
-    std::vector<std::string> values;
-    for (const auto& [key, value] : ValueOrEmpty(tables_.entries, kind))
-      values.push_back(value);
-    return values;
+  absl::StatusOr<std::vector<EntryRow>> Entries(EntryKind kind,
+                                                const std::string& from,
+                                                const std::string& to,
+                                                size_t limit) override {
+    const auto& entries = ValueOrEmpty(tables_.entries, kind);
+    std::vector<EntryRow> rows;
+    for (auto next = entries.lower_bound(from);
+         next != entries.end() && (to.empty() || next->first < to) &&
+         rows.size() < limit;
+         ++next) {
+      rows.push_back({next->first, next->second});
+    }
+    return rows;
   }
 
   absl::StatusOr<std::vector<OutputChunk>> Output(

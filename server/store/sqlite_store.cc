@@ -174,15 +174,22 @@ class SqliteSnapshot final : public Snapshot {
         {static_cast<int64_t>(kind), key});
   }
 
-  absl::StatusOr<std::vector<std::string>> Entries(EntryKind kind) override {
-    std::vector<std::string> values;
+  absl::StatusOr<std::vector<EntryRow>> Entries(EntryKind kind,
+                                                const std::string& from,
+                                                const std::string& to,
+                                                size_t limit) override {
+    std::vector<EntryRow> rows;
     DROVER_RETURN_IF_ERROR(
-        db_->Query("SELECT value FROM entries WHERE kind = ? ORDER BY key",
-                   {static_cast<int64_t>(kind)}, [&](Row row) {
-                     values.push_back(row.Bytes(0));
+        db_->Query("SELECT key, value FROM entries WHERE kind = ? AND key >= ? "
+                   "ORDER BY key",
+                   {static_cast<int64_t>(kind), from}, [&](Row row) {
+                     std::string key = row.Bytes(0);
+                     if (rows.size() == limit || (!to.empty() && key >= to))
+                       return false;
+                     rows.push_back({std::move(key), row.Bytes(1)});
                      return true;
                    }));
-    return values;
+    return rows;
   }
 
   absl::StatusOr<std::vector<OutputChunk>> Output(

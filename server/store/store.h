@@ -81,7 +81,17 @@ struct RequestRow {
 };
 
 // Small named state. The numbers are stored.
-enum class EntryKind { kWorker = 1, kResource = 2 };
+enum class EntryKind {
+  kWorker = 1,
+  kResource = 2,
+  kPausedQueue = 3,
+  kMemo = 4
+};
+
+struct EntryRow {
+  std::string key;
+  std::string value;
+};
 
 struct EntryWrite {
   EntryKind kind = EntryKind::kWorker;
@@ -138,7 +148,12 @@ class Snapshot {
       const std::string& id) = 0;
   virtual absl::StatusOr<std::string> Entry(EntryKind kind,
                                             const std::string& key) = 0;
-  virtual absl::StatusOr<std::vector<std::string>> Entries(EntryKind kind) = 0;
+  // The first `limit` whose keys are in [from, to), comparing unsigned bytes.
+  // An empty `to` is no bound.
+  virtual absl::StatusOr<std::vector<EntryRow>> Entries(EntryKind kind,
+                                                        const std::string& from,
+                                                        const std::string& to,
+                                                        size_t limit) = 0;
   // In order, the chunks that end after `offset`, until they come to
   // `enough_bytes`.
   virtual absl::StatusOr<std::vector<OutputChunk>> Output(

@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "server/model/packed.h"
 #include "server/scheduler/scheduler.h"
+#include "server/store/entries.h"
 #include "server/store/job_reader.h"
 #include "server/store/layout.h"
 #include "server/store/memory_store.h"
@@ -52,11 +52,8 @@ class StoredScheduler {
                                      std::shared_ptr<const Catalog> catalog,
                                      Instant now, bool same_process) {
     JobReader reader = Read();
-    const Inheritance inheritance{
-        .head = reader.head(),
-        .workers = Entries<record::Worker>(reader, EntryKind::kWorker),
-        .resources = Entries<record::Resource>(reader, EntryKind::kResource),
-        .same_process = same_process};
+    Inheritance inheritance = Must(ReadInheritance(reader.snapshot()));
+    inheritance.same_process = same_process;
     auto rebuilt = std::make_unique<Scheduler>(options, std::move(catalog),
                                                inheritance, now, tally_);
     Must(reader.VisitOpen([&](const record::Change& last) {
@@ -78,14 +75,6 @@ class StoredScheduler {
   }
 
  private:
-  template <typename Message>
-  static std::vector<Message> Entries(JobReader& reader, EntryKind kind) {
-    std::vector<Message> messages;
-    for (const std::string& bytes : Must(reader.snapshot().Entries(kind)))
-      Must(ParseStored(bytes, messages.emplace_back()));
-    return messages;
-  }
-
   std::unique_ptr<Store> store_ = MakeMemoryStore();
   Head head_;
   Tally tally_;

@@ -56,6 +56,8 @@ template <typename T>
 struct [[nodiscard]] Scheduled {
   absl::Status status;
   std::vector<T> accepted;
+  // The places in `accepted` that hold an earlier job with the `unique_key`.
+  std::vector<int> duplicates;
 };
 
 // Takes a stream's messages on the caller's thread. False ends the call, with
@@ -83,7 +85,8 @@ class Client {
 
   // Supplies a `request_id` if there is none. After CANCELLED or UNAVAILABLE
   // the part that was in flight may or may not have been accepted. "jobs[N]" in
-  // an error counts from the first job that was not accepted.
+  // an error counts from the first job that was not accepted. In a batch that
+  // goes in parts, `depends_on_index` may not name a job of a later part.
   Scheduled<JobId> Schedule(const v1::ScheduleRequest& request,
                             const std::stop_token& stop = {}) const;
 
@@ -133,6 +136,10 @@ class Client {
       const std::stop_token& stop = {}) const;
   absl::StatusOr<v1::ListQueuesResponse> ListQueues(
       const std::stop_token& stop = {}) const;
+  absl::StatusOr<v1::Queue> PauseQueue(const std::string& name,
+                                       const std::stop_token& stop = {}) const;
+  absl::StatusOr<v1::Queue> ResumeQueue(const std::string& name,
+                                        const std::stop_token& stop = {}) const;
   absl::StatusOr<v1::ListResourcesResponse> ListResources(
       const std::stop_token& stop = {}) const;
   absl::StatusOr<v1::Resource> ReleaseResource(

@@ -271,6 +271,44 @@ TEST_F(MasterTest, ConcurrentWatchesAndWaitsSeeEveryJobThroughOnceAndInOrder) {
   }
 }
 
+TEST_F(MasterTest, MemosAreCommittedWithTheirBatchOrNotAtAll) {
+  const v1::ScheduleRequest request = Jobs("noop", 3);
+  const auto schedule = [&](const std::string& key) {
+    auto promise = std::make_shared<std::promise<absl::Status>>();
+    master_->ScheduleWithMemos(
+        request, {{.key = key, .value = "v", .first_place = 1, .places = 2}},
+        [promise](const auto& answer) { promise->set_value(answer.status()); });
+    return promise->get_future().get();
+  };
+  store_.Set(kFull);
+  EXPECT_FALSE(schedule("feed/lost").ok());
+  store_.Set(kWorking);
+  while (!schedule("feed/kept").ok()) std::this_thread::sleep_for(10ms);
+  const std::vector<record::Memo> memos = master_->ReadMemos("feed/").value();
+  ASSERT_EQ(memos.size(), 1);
+  EXPECT_EQ(memos[0].key(), "feed/kept");
+  EXPECT_THAT(memos[0].jobs(), ElementsAre(3, 4));
+}
+
+TEST_F(MasterTest, HundredThousandMemosAreWrittenReadAndDeleted) {
+  const auto write = [&](const std::optional<std::string>& value, int count) {
+    std::vector<MemoWrite> memos;
+    memos.reserve(count);
+    for (int i = 0; i < count; ++i)
+      memos.push_back({"a/" + std::to_string(i), value});
+    auto promise = std::make_shared<std::promise<absl::Status>>();
+    master_->WriteMemos(std::move(memos), [promise](const auto& answer) {
+      promise->set_value(answer.status());
+    });
+    return promise->get_future().get();
+  };
+  EXPECT_TRUE(absl::IsInvalidArgument(write("v", 100'001)));
+  ASSERT_TRUE(write("v", 100'000).ok());
+  ASSERT_TRUE(write(std::nullopt, 10).ok());
+  EXPECT_EQ(master_->ReadMemos("a/").value().size(), 99'990);
+  EXPECT_TRUE(master_->ReadMemos("b").value().empty());
+}
+
 TEST_F(MasterTest, CancelledWaitEndsAndItsJobGoesOn) {
   const v1::ScheduleResponse running =
       Call(&Master::Schedule, Jobs("gate", 1)).Get().value();

@@ -27,6 +27,7 @@ namespace {
 
 using record::Change;
 using testing::ElementsAre;
+using testing::FieldsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
@@ -454,8 +455,8 @@ TEST_P(Conformance, EntriesAreReplacedAndRemovedInOrder) {
                                   {EntryKind::kResource, "b", "new"},
                                   {EntryKind::kResource, "a", ""},
                                   {EntryKind::kResource, "gone"}}}));
-  EXPECT_THAT(Must(Read().snapshot().Entries(EntryKind::kResource)),
-              ElementsAre("", "new"));
+  EXPECT_THAT(Must(Read().snapshot().Entries(EntryKind::kResource, "", "", 9)),
+              ElementsAre(FieldsAre("a", ""), FieldsAre("b", "new")));
   EXPECT_EQ(Must(Read().snapshot().Entry(EntryKind::kWorker, "b")), "worker");
 }
 

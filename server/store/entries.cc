@@ -1,0 +1,59 @@
+#include "server/store/entries.h"
+
+#include <limits>
+#include <utility>
+
+#include "server/model/packed.h"
+#include "server/model/propagate.h"
+
+namespace drover {
+namespace {
+
+template <typename Record>
+absl::Status ReadRecords(Snapshot& snapshot, EntryKind kind,
+                         std::vector<Record>& records) {
+  DROVER_ASSIGN_OR_RETURN(const auto rows,
+                          EntriesWithPrefix(snapshot, kind, ""));
+  for (const EntryRow& row : rows)
+    DROVER_RETURN_IF_ERROR(ParseStored(row.value, records.emplace_back()));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<EntryRow>> EntriesWithPrefix(
+    Snapshot& snapshot, EntryKind kind, const std::string& prefix) {
+  std::string end = prefix.substr(0, prefix.find_last_not_of('\xff') + 1);
+  if (!end.empty()) end.back() = static_cast<char>(end.back() + 1);
+  return snapshot.Entries(kind, prefix, end,
+                          std::numeric_limits<size_t>::max());
+}
+
+absl::StatusOr<std::vector<record::Memo>> MemosWithPrefix(
+    Snapshot& snapshot, const std::string& prefix) {
+  DROVER_ASSIGN_OR_RETURN(
+      auto rows, EntriesWithPrefix(snapshot, EntryKind::kMemo, prefix));
+  std::vector<record::Memo> memos;
+  for (EntryRow& row : rows) {
+    DROVER_RETURN_IF_ERROR(ParseStored(row.value, memos.emplace_back()));
+    memos.back().set_key(std::move(row.key));
+  }
+  return memos;
+}
+
+absl::StatusOr<Inheritance> ReadInheritance(Snapshot& snapshot) {
+  Inheritance inheritance{.head = snapshot.head()};
+  DROVER_RETURN_IF_ERROR(
+      ReadRecords(snapshot, EntryKind::kWorker, inheritance.workers));
+  DROVER_RETURN_IF_ERROR(
+      ReadRecords(snapshot, EntryKind::kResource, inheritance.resources));
+  DROVER_ASSIGN_OR_RETURN(inheritance.memos, MemosWithPrefix(snapshot, ""));
+  DROVER_ASSIGN_OR_RETURN(
+      const auto paused,
+      EntriesWithPrefix(snapshot, EntryKind::kPausedQueue, ""));
+  for (const EntryRow& row : paused)
+    inheritance.paused_queues.push_back(row.key);
+  return inheritance;
+}
+
+}  // namespace drover
