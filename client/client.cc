@@ -201,7 +201,8 @@ bool Client::is_local() const {
 }
 
 Scheduled<JobId> Client::Schedule(const v1::ScheduleRequest& request,
-                                  const std::stop_token& stop) const {
+                                  const std::stop_token& stop,
+                                  std::vector<int>* duplicates) const {
   Scheduled<JobId> scheduled{.status = CheckPlaces(request)};
   if (!scheduled.status.ok()) return scheduled;
   for (int begin = 0, end = 0; begin < request.jobs_size(); begin = end) {
@@ -220,8 +221,9 @@ Scheduled<JobId> Client::Schedule(const v1::ScheduleRequest& request,
     scheduled.accepted.insert(scheduled.accepted.end(),
                               response->job_ids().begin(),
                               response->job_ids().end());
+    if (duplicates == nullptr) continue;
     for (const int place : response->duplicate_indexes())
-      scheduled.duplicates.push_back(begin + place);
+      duplicates->push_back(begin + place);
   }
   return scheduled;
 }
@@ -363,6 +365,12 @@ absl::StatusOr<v1::Queue> Client::ResumeQueue(
   v1::ResumeQueueRequest request;
   request.set_name(name);
   return session_->Call<v1::Queue>(request, stop);
+}
+
+absl::StatusOr<v1::ListFeedsResponse> Client::ListFeeds(
+    const std::stop_token& stop) const {
+  return JoinPages<v1::ListFeedsRequest, v1::ListFeedsResponse>(*session_,
+                                                                stop);
 }
 
 absl::StatusOr<v1::ListResourcesResponse> Client::ListResources(

@@ -23,11 +23,12 @@ using UnaryMethod = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&,
 
 // Looked up by type, as no two RPCs share a request.
 constexpr std::tuple kUnaryMethods{
-    &Stub::Schedule,    &Stub::WaitForAll,    &Stub::WaitForAny,
-    &Stub::GetJob,      &Stub::BatchGetJobs,  &Stub::ListJobs,
-    &Stub::ExplainJob,  &Stub::Cancel,        &Stub::Reschedule,
-    &Stub::ListWorkers, &Stub::ListQueues,    &Stub::PauseQueue,
-    &Stub::ResumeQueue, &Stub::ListResources, &Stub::ReleaseResource};
+    &Stub::Schedule,       &Stub::WaitForAll,   &Stub::WaitForAny,
+    &Stub::GetJob,         &Stub::BatchGetJobs, &Stub::ListJobs,
+    &Stub::ExplainJob,     &Stub::Cancel,       &Stub::Reschedule,
+    &Stub::ListWorkers,    &Stub::ListQueues,   &Stub::PauseQueue,
+    &Stub::ResumeQueue,    &Stub::ListFeeds,    &Stub::ListResources,
+    &Stub::ReleaseResource};
 
 grpc::ChannelArguments Arguments(const Address& address) {
   grpc::ChannelArguments arguments;
@@ -170,6 +171,7 @@ DROVER_UNARY(ListWorkersRequest, ListWorkersResponse);
 DROVER_UNARY(ListQueuesRequest, ListQueuesResponse);
 DROVER_UNARY(PauseQueueRequest, Queue);
 DROVER_UNARY(ResumeQueueRequest, Queue);
+DROVER_UNARY(ListFeedsRequest, ListFeedsResponse);
 DROVER_UNARY(ListResourcesRequest, ListResourcesResponse);
 DROVER_UNARY(ReleaseResourceRequest, Resource);
 #undef DROVER_UNARY

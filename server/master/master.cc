@@ -1,5 +1,7 @@
 #include "server/master/master.h"
 
+#include <algorithm>
+#include <mutex>
 #include <utility>
 
 #include "server/master/engine.h"
@@ -57,6 +59,8 @@ struct Master::Parts {
   const Context context{store, feed, readers, alarms};
   const std::shared_ptr<Switchboard> switchboard =
       std::make_shared<Switchboard>();
+  std::mutex feeds_mutex;
+  std::vector<v1::Feed> feeds;  // Guarded by feeds_mutex.
   Inquiries inquiries{*switchboard, alarms};
   Engine engine;
   Intake intake{context, engine};
@@ -95,7 +99,12 @@ void Master::Reconfigure(Catalog catalog) {
 }
 
 MasterStatistics Master::Statistics() const {
-  return parts_->engine.Statistics();
+  MasterStatistics statistics = parts_->engine.Statistics();
+  const std::lock_guard lock(parts_->feeds_mutex);
+  statistics.feeds_troubled = std::ranges::count_if(
+      parts_->feeds,
+      [](const v1::Feed& feed) { return !feed.problem().empty(); });
+  return statistics;
 }
 
 absl::Status Master::Health() const {
@@ -196,6 +205,19 @@ void Master::ListQueues(const v1::ListQueuesRequest& request,
                         Done<v1::ListQueuesResponse> done) {
   AnswerOn(parts_->readers, std::move(done),
            [&] { return Read(parts_->engine, request); });
+}
+
+void Master::ReportFeeds(std::vector<v1::Feed> feeds) {
+  const std::lock_guard lock(parts_->feeds_mutex);
+  parts_->feeds = std::move(feeds);
+}
+
+void Master::ListFeeds(const v1::ListFeedsRequest& request,
+                       Done<v1::ListFeedsResponse> done) {
+  AnswerOn(parts_->readers, std::move(done), [&] {
+    const std::lock_guard lock(parts_->feeds_mutex);
+    return Read(parts_->feeds, request);
+  });
 }
 
 void Master::ListResources(const v1::ListResourcesRequest& request,

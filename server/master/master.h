@@ -64,6 +64,8 @@ class Master {
                    Done<v1::ListWorkersResponse> done);
   void ListQueues(const v1::ListQueuesRequest& request,
                   Done<v1::ListQueuesResponse> done);
+  void ListFeeds(const v1::ListFeedsRequest& request,
+                 Done<v1::ListFeedsResponse> done);
   void ListResources(const v1::ListResourcesRequest& request,
                      Done<v1::ListResourcesResponse> done);
 
@@ -85,6 +87,8 @@ class Master {
   // In order of key. Blocks on the store, and must not overlap Stop.
   absl::StatusOr<std::vector<record::Memo>> ReadMemos(
       const std::string& prefix);
+  // What ListFeeds answers from now on. Their strings must be UTF-8.
+  void ReportFeeds(std::vector<v1::Feed> feeds);
 
  private:
   struct Parts;

@@ -144,4 +144,19 @@ absl::StatusOr<v1::ListResourcesResponse> Read(
   return response;
 }
 
+absl::StatusOr<v1::ListFeedsResponse> Read(
+    const std::vector<v1::Feed>& feeds, const v1::ListFeedsRequest& request) {
+  DROVER_ASSIGN_OR_RETURN(int64_t next,
+                          ParsePageToken(request.page_token(), 0));
+  v1::ListFeedsResponse response;
+  for (size_t bytes = 0; next < std::ssize(feeds) && bytes < kFullReplyBytes;
+       ++next) {
+    *response.add_feeds() = feeds[next];
+    bytes += feeds[next].ByteSizeLong();
+  }
+  if (next < std::ssize(feeds))
+    response.set_next_page_token(absl::StrCat(next));
+  return response;
+}
+
 }  // namespace drover

@@ -2,6 +2,8 @@
 // store.
 #pragma once
 
+#include <vector>
+
 #include "drover/v1/work_manager.pb.h"
 #include "server/master/engine.h"
 
@@ -16,6 +18,9 @@ absl::StatusOr<v1::ListQueuesResponse> Read(
     const Engine& engine, const v1::ListQueuesRequest& request);
 absl::StatusOr<v1::ListResourcesResponse> Read(
     const Engine& engine, const v1::ListResourcesRequest& request);
+
+absl::StatusOr<v1::ListFeedsResponse> Read(const std::vector<v1::Feed>& feeds,
+                                           const v1::ListFeedsRequest& request);
 
 // A token that is a place in a list, or an id. `otherwise` if it is empty.
 absl::StatusOr<int64_t> ParsePageToken(const std::string& token,

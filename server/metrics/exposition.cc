@@ -144,6 +144,9 @@ void AddMaster(MasterStatistics master, Families& out) {
   out.Gauge("drover_resources_quarantined",
             "Resources under quarantine, on any worker.")
       .Add(census.resources_quarantined);
+  out.Gauge("drover_feeds_troubled",
+            "Watched folders and schedules that have a problem.")
+      .Add(master.feeds_troubled);
   out.Counter("drover_quarantines_total", "Quarantines that have begun.")
       .Add(tally.quarantines);
   out.Counter("drover_commit_failures_total",

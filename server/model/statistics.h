@@ -83,6 +83,7 @@ struct Census {
 struct MasterStatistics {
   Tally tally;
   Census census;
+  int64_t feeds_troubled = 0;
   Histogram commit_time{kCallSecondsBounds};
   Histogram commit_changes{kSizeBounds};
   Histogram dispatch_size{kSizeBounds};

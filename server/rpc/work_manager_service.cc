@@ -63,6 +63,10 @@ class WorkManagerService final : public v1::WorkManager::CallbackService {
                        v1::Queue* response) override {
     return Unary("ResumeQueue", &Master::ResumeQueue, call, request, response);
   }
+  Reactor* ListFeeds(Call* call, const v1::ListFeedsRequest* request,
+                     v1::ListFeedsResponse* response) override {
+    return Unary("ListFeeds", &Master::ListFeeds, call, request, response);
+  }
   Reactor* ListResources(Call* call, const v1::ListResourcesRequest* request,
                          v1::ListResourcesResponse* response) override {
     return Unary("ListResources", &Master::ListResources, call, request,

@@ -56,8 +56,6 @@ template <typename T>
 struct [[nodiscard]] Scheduled {
   absl::Status status;
   std::vector<T> accepted;
-  // The places in `accepted` that hold an earlier job with the `unique_key`.
-  std::vector<int> duplicates;
 };
 
 // Takes a stream's messages on the caller's thread. False ends the call, with
@@ -86,9 +84,11 @@ class Client {
   // Supplies a `request_id` if there is none. After CANCELLED or UNAVAILABLE
   // the part that was in flight may or may not have been accepted. "jobs[N]" in
   // an error counts from the first job that was not accepted. In a batch that
-  // goes in parts, `depends_on_index` may not name a job of a later part.
+  // goes in parts, `depends_on_index` may not name a job of a later part. The
+  // places at which another job had the `unique_key` are added to `duplicates`.
   Scheduled<JobId> Schedule(const v1::ScheduleRequest& request,
-                            const std::stop_token& stop = {}) const;
+                            const std::stop_token& stop = {},
+                            std::vector<int>* duplicates = nullptr) const;
 
   // DEADLINE_EXCEEDED: the timeout passed while the server was away.
   absl::StatusOr<v1::WaitForAllResponse> WaitForAll(
@@ -140,6 +140,8 @@ class Client {
                                        const std::stop_token& stop = {}) const;
   absl::StatusOr<v1::Queue> ResumeQueue(const std::string& name,
                                         const std::stop_token& stop = {}) const;
+  absl::StatusOr<v1::ListFeedsResponse> ListFeeds(
+      const std::stop_token& stop = {}) const;
   absl::StatusOr<v1::ListResourcesResponse> ListResources(
       const std::stop_token& stop = {}) const;
   absl::StatusOr<v1::Resource> ReleaseResource(
