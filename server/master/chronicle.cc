@@ -9,6 +9,10 @@ void LogCommit(const Commit& commit) {
     Log(LogLevel::kInfo, worker.gone() ? "worker left" : "worker joined",
         {{"worker", worker.name()}});
   }
+  for (const auto& [queue, paused] : commit.pauses) {
+    Log(LogLevel::kInfo, paused ? "queue paused" : "queue resumed",
+        {{"queue", queue}});
+  }
   const bool debug = IsLogged(LogLevel::kDebug);
   for (const record::Change& change : commit.changes) {
     if (change.has_resource()) {

@@ -5,7 +5,7 @@
 
 namespace drover {
 
-// Stuck jobs, quarantines and workers; and at the debug level every event.
+// Stuck jobs, quarantines, pauses and workers; at the debug level every event.
 void LogCommit(const Commit& commit);
 
 }  // namespace drover

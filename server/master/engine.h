@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <future>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -38,6 +39,17 @@ class Engine {
   void Call(CallInput input, Done<Reply> done) {
     input.call = CallId(++last_call_);
     switchboard_.Post({std::move(input), std::move(done)});
+  }
+
+  // The same, for a thread that may block.
+  template <typename CallInput>
+  absl::StatusOr<Reply> CallAndWait(CallInput input) {
+    auto promise = std::make_shared<std::promise<absl::StatusOr<Reply>>>();
+    auto reply = promise->get_future();
+    Call(std::move(input), [promise](absl::StatusOr<Reply> got) {
+      promise->set_value(std::move(got));
+    });
+    return reply.get();
   }
 
   // Calls `look` with the scheduler, between two steps, so it must be quick. An

@@ -2,27 +2,27 @@
 
 #include <utility>
 
+#include "server/model/packed.h"
 #include "server/model/propagate.h"
 #include "server/model/validation.h"
+#include "server/store/lookups.h"
 
 namespace drover {
 namespace {
 
 constexpr size_t kMaxUnansweredBytes = 256 * kMiB;
 
-absl::StatusOr<v1::ScheduleResponse> ToResponse(
-    const absl::StatusOr<JobRange>& jobs) {
-  if (!jobs.ok()) return jobs.status();
-  v1::ScheduleResponse response;
-  for (int64_t i = 0; i < jobs->count; ++i)
-    response.add_job_ids((jobs->first + i).value());
-  return response;
-}
+// A lookup is too stale only if tens of thousands of jobs finish while it is
+// made.
+constexpr int kLookupTries = 10;
 
-absl::StatusOr<std::optional<RequestRow>> FindRequest(Store& store,
-                                                      const std::string& id) {
-  DROVER_ASSIGN_OR_RETURN(const auto snapshot, store.Read());
-  return snapshot->Request(id);
+absl::StatusOr<v1::ScheduleResponse> ToResponse(
+    const absl::StatusOr<Acceptance>& accepted) {
+  if (!accepted.ok()) return accepted.status();
+  v1::ScheduleResponse response;
+  for (const JobId id : accepted->Ids()) response.add_job_ids(id.value());
+  *response.mutable_duplicate_indexes() = accepted->duplicates.places();
+  return response;
 }
 
 }  // namespace
@@ -49,9 +49,9 @@ void Intake::Schedule(const v1::ScheduleRequest& request, Submitter submitter,
   bytes_ += submission->bytes;
   lock.unlock();
 
-  Done<JobRange> answer =
+  const Done<Acceptance> answer =
       [this, id = request.request_id(), bytes = submission->bytes,
-       done = std::move(done)](const absl::StatusOr<JobRange>& jobs) {
+       done = std::move(done)](const absl::StatusOr<Acceptance>& jobs) {
         std::unique_lock held(mutex_);
         bytes_ -= bytes;
         const auto repeats = repeats_.extract(id);
@@ -60,32 +60,60 @@ void Intake::Schedule(const v1::ScheduleRequest& request, Submitter submitter,
         if (repeats.empty()) return;
         for (const auto& repeat : repeats.mapped()) repeat(ToResponse(jobs));
       };
-  input::Submit submit{.submission = std::move(submission),
-                       .memos = std::move(memos)};
-  if (submit.submission->request_id.empty())
-    return Submit(std::move(submit), std::move(answer));
+  Submit({.submission = std::move(submission), .memos = std::move(memos)},
+         answer, kLookupTries);
+}
+
+void Intake::Submit(input::Submit submit, const Done<Acceptance>& done,
+                    int tries_left) {
+  if (submit.submission->request_id.empty() &&
+      submit.submission->dependencies.empty()) {
+    return Hand(std::move(submit), done, tries_left);
+  }
   const absl::Status posted = context_.readers.Post(
-      [this, submit = std::move(submit), answer]() mutable {
-        SubmitOnce(std::move(submit), answer);
+      [this, submit = std::move(submit), done, tries_left]() mutable {
+        const auto earlier = Consult(submit);
+        if (!earlier.ok()) return done(earlier.status());
+        if (const std::optional<Acceptance>& answer = *earlier)
+          return done(*answer);
+        Hand(std::move(submit), done, tries_left);
       });
-  if (!posted.ok()) answer(posted);
+  if (!posted.ok()) done(posted);
 }
 
-void Intake::SubmitOnce(input::Submit submit, const Done<JobRange>& done) {
-  const auto earlier =
-      FindRequest(context_.store, submit.submission->request_id);
-  if (!earlier.ok()) return done(earlier.status());
-  if (*earlier && (*earlier)->time + kRequestIdLifetime > Instant::Now().wall)
-    return done((*earlier)->jobs);
-  Submit(std::move(submit), done);
+absl::StatusOr<std::optional<Acceptance>> Intake::Consult(
+    input::Submit& submit) {
+  const Submission& submission = *submit.submission;
+  DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(context_.store));
+  if (!submission.request_id.empty()) {
+    DROVER_ASSIGN_OR_RETURN(const auto earlier,
+                            reader.snapshot().Request(submission.request_id));
+    if (earlier && earlier->time + kRequestIdLifetime > Instant::Now().wall) {
+      Acceptance answer{.jobs = earlier->jobs};
+      DROVER_RETURN_IF_ERROR(
+          ParseStored(earlier->duplicates, answer.duplicates));
+      return answer;
+    }
+  }
+  DROVER_ASSIGN_OR_RETURN(submit.lookup,
+                          LookUp(reader, submission.dependencies));
+  return std::nullopt;
 }
 
-void Intake::Submit(input::Submit submit, Done<JobRange> done) {
-  engine_.Call(std::move(submit),
-               [done = std::move(done)](const absl::StatusOr<Reply>& reply) {
-                 done(reply.ok() ? absl::StatusOr<JobRange>(reply->accepted)
-                                 : reply.status());
-               });
+void Intake::Hand(input::Submit submit, const Done<Acceptance>& done,
+                  int tries_left) {
+  input::Submit again;
+  if (!submit.submission->dependencies.empty())
+    again = {.submission = submit.submission, .memos = submit.memos};
+  engine_.Call(std::move(submit), [this, again = std::move(again), done,
+                                   tries_left](absl::StatusOr<Reply> reply) {
+    if (reply.ok()) return done(std::move(reply->accepted));
+    if (!absl::IsAborted(reply.status())) return done(reply.status());
+    if (tries_left > 1) return Submit(again, done, tries_left - 1);
+    done(
+        absl::UnavailableError("the server is busy: jobs finish faster than "
+                               "the dependencies can be looked up"));
+  });
 }
 
 }  // namespace drover

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,9 +25,13 @@ class Intake {
                 std::vector<MemoWrite> memos, Done<v1::ScheduleResponse> done);
 
  private:
-  // Submits unless the store has an answer to the request id.
-  void SubmitOnce(input::Submit submit, const Done<JobRange>& done);
-  void Submit(input::Submit submit, Done<JobRange> done);
+  // Submits, after reading the store if the submission calls for that.
+  void Submit(input::Submit submit, const Done<Acceptance>& done,
+              int tries_left);
+  // Returns the first answer to the request id, if there was one. Else fills in
+  // the lookup.
+  absl::StatusOr<std::optional<Acceptance>> Consult(input::Submit& submit);
+  void Hand(input::Submit submit, const Done<Acceptance>& done, int tries_left);
 
   const Context context_;
   Engine& engine_;

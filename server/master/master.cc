@@ -7,6 +7,7 @@
 #include "server/master/engine.h"
 #include "server/master/inspections.h"
 #include "server/master/intake.h"
+#include "server/master/janitor.h"
 #include "server/master/orders.h"
 #include "server/master/output.h"
 #include "server/master/reads.h"
@@ -64,6 +65,7 @@ struct Master::Parts {
   Inquiries inquiries{*switchboard, alarms};
   Engine engine;
   Intake intake{context, engine};
+  Janitor janitor{store, engine, reschedules};
 };
 
 absl::StatusOr<std::unique_ptr<Master>> Master::Start(
@@ -72,6 +74,7 @@ absl::StatusOr<std::unique_ptr<Master>> Master::Start(
   std::unique_ptr<Master> master(
       new Master(std::make_unique<Parts>(store, options, std::move(catalog))));
   DROVER_RETURN_IF_ERROR(master->parts_->engine.Start());
+  master->parts_->janitor.Start();
   return master;
 }
 
@@ -104,6 +107,7 @@ MasterStatistics Master::Statistics() const {
   statistics.feeds_troubled = std::ranges::count_if(
       parts_->feeds,
       [](const v1::Feed& feed) { return !feed.problem().empty(); });
+  statistics.store_bytes = parts_->janitor.store_bytes();
   return statistics;
 }
 

@@ -2,36 +2,31 @@
 
 #include <algorithm>
 #include <array>
-#include <future>
 #include <limits>
-#include <memory>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "server/model/propagate.h"
 #include "server/model/validation.h"
 #include "server/store/job_reader.h"
+#include "server/store/lookups.h"
 
 namespace drover {
 namespace {
 
 using Order = absl::FunctionRef<absl::StatusOr<Reply>(std::vector<JobId>)>;
 
-template <typename CallInput>
-absl::StatusOr<Reply> CallAndWait(Engine& engine, CallInput input) {
-  auto promise = std::make_shared<std::promise<absl::StatusOr<Reply>>>();
-  auto reply = promise->get_future();
-  engine.Call(std::move(input), [promise](absl::StatusOr<Reply> got) {
-    promise->set_value(std::move(got));
-  });
-  return reply.get();
+absl::StatusOr<Head> HeadOf(Store& store) {
+  DROVER_ASSIGN_OR_RETURN(const auto snapshot, store.Read());
+  return snapshot->head();
 }
 
 // The next jobs that match, in order of id; only those that are in one of
-// `states`.
+// `states`. The scan ends once it is past `last`.
 absl::StatusOr<std::vector<JobId>> FindSome(
     Store& store, v1::JobFilter filter, std::span<const v1::Job::State> states,
-    JobReader::Scan& scan) {
+    JobId last, JobReader::Scan& scan) {
   const v1::JobFilter asked = filter;
   filter.clear_states();
   for (const v1::Job::State state : states) {
@@ -42,10 +37,9 @@ absl::StatusOr<std::vector<JobId>> FindSome(
     return std::vector<JobId>();
   }
   DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store));
-  // From the newest down, jobs that arrive meanwhile are left alone, and no job
-  // that is about to be cancelled starts in the slot of one that just was.
   auto found = reader.Find(filter, kMaxIdsPerCall, scan);
-  if (found.ok()) std::ranges::reverse(*found);
+  if (found.ok()) std::ranges::sort(*found);
+  if (scan.next > last) scan.next = JobId();
   return found;
 }
 
@@ -54,7 +48,7 @@ absl::StatusOr<std::vector<JobId>> FindSome(
 template <typename Response, typename Request>
 absl::StatusOr<Response> ForSelected(Store& store, const Request& request,
                                      std::span<const v1::Job::State> states,
-                                     Order order) {
+                                     JobReader::Scan scan, Order order) {
   if (request.job_ids().empty() != request.has_filter()) {
     return absl::InvalidArgumentError(
         "exactly one of job_ids and filter must be set");
@@ -74,11 +68,11 @@ absl::StatusOr<Response> ForSelected(Store& store, const Request& request,
                           DistinctIds(request.job_ids()));
   DROVER_RETURN_IF_ERROR(give(std::move(ids)));
   DROVER_RETURN_IF_ERROR(ValidateFilter(request.filter()));
-  JobReader::Scan scan{.next = JobId(std::numeric_limits<int64_t>::max()),
-                       .descending = true};
+  DROVER_ASSIGN_OR_RETURN(const Head head, HeadOf(store));
   while (request.has_filter() && scan.next) {
-    DROVER_ASSIGN_OR_RETURN(std::vector<JobId> found,
-                            FindSome(store, request.filter(), states, scan));
+    DROVER_ASSIGN_OR_RETURN(
+        std::vector<JobId> found,
+        FindSome(store, request.filter(), states, head.last_job, scan));
     DROVER_RETURN_IF_ERROR(give(std::move(found)));
   }
   std::ranges::sort(*response.mutable_job_ids());
@@ -91,19 +85,21 @@ absl::Status CheckKnown(Store& store, std::span<const JobId> jobs) {
       jobs, [](const record::Change&) { return absl::OkStatus(); });
 }
 
-absl::StatusOr<std::vector<StoredJob>> Load(Store& store,
-                                            std::span<const JobId> jobs) {
-  std::vector<StoredJob> stored;
+// Leaves out the jobs that have changed after `unchanged_since`, if given.
+absl::StatusOr<Revival> ReadRevival(Store& store, std::vector<JobId> jobs,
+                                    std::optional<ChangeId> unchanged_since) {
   DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store));
-  DROVER_RETURN_IF_ERROR(
-      reader.VisitLast(jobs, [&](const record::Change& last) -> absl::Status {
-        DROVER_ASSIGN_OR_RETURN(stored.emplace_back(),
-                                reader.ForScheduler(last));
-        return absl::OkStatus();
-      }));
-  std::ranges::sort(stored, {},
-                    [](const StoredJob& job) { return job.last.job_id(); });
-  return stored;
+  if (unchanged_since) {
+    const std::vector<JobId> found = std::exchange(jobs, {});
+    const ChangeId latest = *unchanged_since;
+    DROVER_RETURN_IF_ERROR(
+        reader.VisitKnown(found, [&](const record::Change& last) {
+          if (ChangeId(last.id()) <= latest) jobs.emplace_back(last.job_id());
+          return absl::OkStatus();
+        }));
+    std::ranges::sort(jobs);
+  }
+  return PlanRevival(reader, jobs);
 }
 
 }  // namespace
@@ -112,11 +108,17 @@ absl::StatusOr<v1::CancelResponse> CancelJobs(
     Store& store, Engine& engine, const v1::CancelRequest& request) {
   constexpr std::array kStates = {v1::Job::ACCEPTED, v1::Job::STARTED,
                                   v1::Job::STUCK};
+  // From the newest down, jobs that arrive meanwhile are left alone, no job
+  // that is about to be cancelled starts in the slot of one that just was, and
+  // none fails for a dependency that went first.
+  const JobReader::Scan scan{.next = JobId(std::numeric_limits<int64_t>::max()),
+                             .descending = true};
   return ForSelected<v1::CancelResponse>(
-      store, request, kStates,
+      store, request, kStates, scan,
       [&](std::vector<JobId> jobs) -> absl::StatusOr<Reply> {
-        DROVER_RETURN_IF_ERROR(CheckKnown(store, jobs));
-        return CallAndWait(engine, input::Cancel{.jobs = std::move(jobs)});
+        if (!request.has_filter())
+          DROVER_RETURN_IF_ERROR(CheckKnown(store, jobs));
+        return engine.CallAndWait(input::Cancel{.jobs = std::move(jobs)});
       });
 }
 
@@ -124,15 +126,23 @@ absl::StatusOr<v1::RescheduleResponse> RescheduleJobs(
     Store& store, Engine& engine, const v1::RescheduleRequest& request) {
   constexpr std::array kStates = {v1::Job::STUCK, v1::Job::COMPLETED,
                                   v1::Job::FAILED, v1::Job::CANCELLED};
+  // A filter goes from the oldest up, so that a job waits for the new runs of
+  // its dependencies. It must not come upon one that it has revived, or a new
+  // one.
+  std::optional<ChangeId> began;
+  if (request.has_filter()) {
+    DROVER_ASSIGN_OR_RETURN(const Head head, HeadOf(store));
+    began = head.last_change;
+  }
   return ForSelected<v1::RescheduleResponse>(
-      store, request, kStates,
+      store, request, kStates, {.next = JobId(1)},
       [&](const std::vector<JobId>& jobs) -> absl::StatusOr<Reply> {
-        // A round is aborted only because a job has finished, which each can do
-        // once.
+        // A round is aborted only because a job has finished meanwhile.
         while (true) {
           input::Reschedule input{.all_or_nothing = !request.has_filter()};
-          DROVER_ASSIGN_OR_RETURN(input.jobs, Load(store, jobs));
-          absl::StatusOr<Reply> reply = CallAndWait(engine, std::move(input));
+          DROVER_ASSIGN_OR_RETURN(input.revival,
+                                  ReadRevival(store, jobs, began));
+          absl::StatusOr<Reply> reply = engine.CallAndWait(std::move(input));
           if (!absl::IsAborted(reply.status())) return reply;
         }
       });
@@ -142,7 +152,7 @@ absl::StatusOr<v1::Queue> SetPaused(Engine& engine, const std::string& queue,
                                     bool paused) {
   DROVER_RETURN_IF_ERROR(ValidateName("name", queue));
   DROVER_RETURN_IF_ERROR(
-      CallAndWait(engine, input::Pause{.queue = queue, .paused = paused})
+      engine.CallAndWait(input::Pause{.queue = queue, .paused = paused})
           .status());
   v1::Queue described;
   DROVER_RETURN_IF_ERROR(engine.Look([&](const Scheduler& scheduler) {
@@ -163,7 +173,7 @@ absl::StatusOr<v1::Resource> ReleaseResource(
     return absl::NotFoundError(
         absl::StrCat("there is no resource ", request.name()));
   DROVER_RETURN_IF_ERROR(
-      CallAndWait(engine, input::Release{.resource = request.name()}).status());
+      engine.CallAndWait(input::Release{.resource = request.name()}).status());
   DROVER_RETURN_IF_ERROR(engine.Look(describe));
   if (!resource) resource.emplace().set_name(request.name());
   return *resource;

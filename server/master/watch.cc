@@ -27,6 +27,11 @@ std::string FormatCursor(const Head& head, ChangeId change) {
   return absl::StrCat(absl::Hex(head.store_id), "-", absl::Hex(change.value()));
 }
 
+absl::Status CursorExpired() {
+  return absl::OutOfRangeError(
+      "cursor has expired: the events that follow it have been removed");
+}
+
 absl::StatusOr<ChangeId> ParseCursor(const Head& head,
                                      const std::string& cursor) {
   const std::pair<std::string, std::string> parts =
@@ -41,6 +46,7 @@ absl::StatusOr<ChangeId> ParseCursor(const Head& head,
     return absl::OutOfRangeError(
         "cursor is from another store, or from before this one was restored");
   }
+  if (ChangeId(change) < head.horizon) return CursorExpired();
   return ChangeId(change);
 }
 
@@ -131,6 +137,7 @@ class Watch final : public Follower<v1::WatchResponse> {
   }
 
   absl::Status ReadRow(JobReader& reader) {
+    if (position_ < reader.head().horizon) return CursorExpired();
     DROVER_ASSIGN_OR_RETURN(std::vector<Change> events,
                             reader.EventsAfter(position_));
     for (Change& event : events) {
@@ -141,6 +148,13 @@ class Watch final : public Follower<v1::WatchResponse> {
 
   absl::StatusOr<bool> Wants(JobReader& reader, const Change& event) const {
     const v1::JobFilter& filter = request_.filter();
+    // Its job may have been removed since the event was read.
+    if (!event.has_resource() &&
+        ChangeId(event.id()) <= reader.head().horizon) {
+      const absl::Status kept =
+          reader.HistoryOf(JobId(event.job_id())).status();
+      if (!kept.ok()) return absl::IsNotFound(kept) ? CursorExpired() : kept;
+    }
     if (event.has_resource())
       return filter.states().empty() && !NeedsSpec(filter);
     if (!MatchesState(filter, event.state())) return false;

@@ -149,6 +149,13 @@ void AddMaster(MasterStatistics master, Families& out) {
       .Add(master.feeds_troubled);
   out.Counter("drover_quarantines_total", "Quarantines that have begun.")
       .Add(tally.quarantines);
+  out.Gauge("drover_queues_paused", "Queues that are paused.")
+      .Add(census.queues_paused);
+  out.Gauge("drover_store_bytes",
+            "How much the store holds, without the space that it will reuse.")
+      .Add(master.store_bytes);
+  out.Counter("drover_jobs_removed_total", "Old jobs removed from the store.")
+      .Add(tally.removed);
   out.Counter("drover_commit_failures_total",
               "Writes to the store that failed.")
       .Add(master.commit_failures);

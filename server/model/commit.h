@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <utility>
@@ -11,6 +12,7 @@
 #include "drover/v1/work_manager.pb.h"
 #include "server/model/ids.h"
 #include "server/model/memo.h"
+#include "server/model/outcome.h"
 #include "server/model/profile.h"
 #include "server/model/record.pb.h"
 #include "server/model/submission.h"
@@ -37,7 +39,34 @@ struct OutputChunk {
 struct AcceptedBatch {
   JobId first;
   WallTime time;
+  // Without the duplicates, and so perhaps without any job.
   std::shared_ptr<const Submission> submission;
+  record::Duplicates duplicates;
+};
+
+// Puts or deletes a record::Claim.
+struct ClaimWrite {
+  JobId dependency;
+  JobId dependant;
+  // None deletes it.
+  ChangeId change;
+  bool decisive = false;
+};
+
+// One round of retention.
+struct Removal {
+  // The events up to this one go.
+  ChangeId horizon;
+  // Of those, the ones whose details are apart.
+  std::vector<std::pair<JobId, ChangeId>> detailed;
+  // Of each of these jobs, the output of the attempts before this one goes.
+  std::map<JobId, int32_t> old_attempts;
+  // These go whole. Sorted.
+  std::vector<JobId> jobs;
+  // A job that is old but still needed is listed, to be looked at again. These
+  // leave that list, and then these join it.
+  std::vector<JobId> unlisted;
+  std::vector<JobId> spared;
 };
 
 // Written whole or not at all.
@@ -53,6 +82,10 @@ struct Commit {
   std::vector<std::pair<std::string, bool>> pauses;
   // In order, and with every place turned into a job.
   std::vector<MemoWrite> memos;
+  // In order.
+  std::vector<ClaimWrite> claims;
+  // These come with a change, as claims do.
+  std::vector<Removal> removals;
 
   bool empty() const {
     return batches.empty() && changes.empty() && workers.empty() &&
@@ -68,6 +101,8 @@ struct Head {
   Epoch epoch;
   JobId last_job;
   ChangeId last_change;
+  // The events up to this one have been removed.
+  ChangeId horizon;
 };
 
 // What a store holds besides its jobs.
@@ -87,6 +122,19 @@ struct StoredJob {
   record::Change last;
   Profile profile;
   uint32_t bytes = 0;
+  std::string unique_key;
+  // Sorted and distinct.
+  std::vector<JobId> dependencies;
+};
+
+// What a Reschedule needs from the store.
+struct Revival {
+  // Those that were asked for, in order of id.
+  std::vector<StoredJob> jobs;
+  // The others that failed because of those, directly or not.
+  std::vector<StoredJob> dependants;
+  // The dependencies of both.
+  Lookup lookup;
 };
 
 }  // namespace drover

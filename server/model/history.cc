@@ -89,7 +89,7 @@ void Describe(const History& history, const WorkerNamer& name_of,
     }
     if (change.has_diagnosis())
       *attempt->mutable_diagnosis() = change.diagnosis();
-    if (change.has_result()) {
+    if (change.has_result() && !change.blocked()) {
       *attempt->mutable_end_time() = TimeOf(change);
       *attempt->mutable_result() = change.result();
       attempt->mutable_result()->clear_payload();

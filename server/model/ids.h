@@ -1,10 +1,12 @@
 // The kinds of number that name things, as types that cannot be mixed up.
 #pragma once
 
+#include <algorithm>
 #include <compare>
 #include <cstdint>
 #include <ostream>
 #include <utility>
+#include <vector>
 
 namespace drover {
 
@@ -46,6 +48,11 @@ using ChangeId = Id<struct ChangeTag, int64_t>;
 // One term of one master over a store. A commit from an earlier term is
 // refused.
 using Epoch = Id<struct EpochTag, int64_t>;
+
+inline void SortDistinct(std::vector<JobId>& jobs) {
+  std::ranges::sort(jobs);
+  jobs.erase(std::ranges::unique(jobs).begin(), jobs.end());
+}
 
 // The ids first, first + 1, ... of one Schedule.
 struct JobRange {

@@ -80,6 +80,8 @@ void ApplyDefaults(const v1::JobSpec& defaults, v1::JobSpec& spec) {
   if (spec.queue().empty()) spec.set_queue(defaults.queue());
   if (spec.on_stuck() == v1::JobSpec::STUCK_ACTION_UNSPECIFIED)
     spec.set_on_stuck(defaults.on_stuck());
+  if (spec.unique_key().empty()) spec.set_unique_key(defaults.unique_key());
+  spec.mutable_depends_on()->MergeFrom(defaults.depends_on());
   if (spec.max_attempts() == 0) spec.set_max_attempts(defaults.max_attempts());
   if (!spec.has_priority() && defaults.has_priority())
     spec.set_priority(defaults.priority());
@@ -107,6 +109,16 @@ void ApplyDefaults(const v1::JobSpec& defaults, v1::JobSpec& spec) {
     if (defaults.has_delay()) *spec.mutable_delay() = defaults.delay();
     if (defaults.has_run_at()) *spec.mutable_run_at() = defaults.run_at();
   }
+}
+
+std::vector<JobId> DependenciesOf(JobId job, const v1::JobSpec& spec,
+                                  const v1::JobSpec& defaults) {
+  std::vector<JobId> jobs(spec.depends_on().begin(), spec.depends_on().end());
+  for (const int64_t id : defaults.depends_on()) jobs.emplace_back(id);
+  for (const int32_t offset : spec.depends_on_index())
+    jobs.push_back(job + offset);
+  SortDistinct(jobs);
+  return jobs;
 }
 
 void HideEnvironment(v1::JobSpec& spec) {

@@ -2,12 +2,17 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "drover/v1/job.pb.h"
+#include "server/model/ids.h"
 
 namespace drover {
 
 inline constexpr char kDefaultQueue[] = "default";
+// For the jobs that the server schedules itself, which must run even when the
+// stuck ones fill their queue's limit.
+inline constexpr char kOwnQueue[] = "drover";
 inline constexpr char kReservedLabelPrefix[] = "drover.";
 // On jobs that the server schedules itself: the resource that it probes, or the
 // job that got stuck.
@@ -29,6 +34,15 @@ v1::JobSpec::WorkCase WorkOf(const v1::JobSpec& spec,
 // Empty for a command.
 const std::string& TaskNameOf(const v1::JobSpec& spec,
                               const v1::JobSpec& defaults);
+
+inline const std::string& UniqueKeyOf(const v1::JobSpec& spec,
+                                      const v1::JobSpec& defaults) {
+  return (spec.unique_key().empty() ? defaults : spec).unique_key();
+}
+// Sorted and distinct. `spec` is the stored one of `job`: see
+// Submission::Chunk.
+std::vector<JobId> DependenciesOf(JobId job, const v1::JobSpec& spec,
+                                  const v1::JobSpec& defaults);
 
 // Blanks the values of the environment.
 void HideEnvironment(v1::JobSpec& spec);

@@ -67,6 +67,7 @@ struct Tally {
   int64_t stuck = 0;
   int64_t quarantines = 0;
   int64_t workers_lost = 0;
+  int64_t removed = 0;
   Histogram queue_wait{kJobSecondsBounds};
   Histogram run_time{kJobSecondsBounds};
 };
@@ -78,6 +79,7 @@ struct Census {
   Duration oldest_waiting{0};
   std::array<int64_t, v1::Worker::Health_ARRAYSIZE> workers{};
   int64_t resources_quarantined = 0;
+  int64_t queues_paused = 0;
 };
 
 struct MasterStatistics {
@@ -88,6 +90,7 @@ struct MasterStatistics {
   Histogram commit_changes{kSizeBounds};
   Histogram dispatch_size{kSizeBounds};
   int64_t commit_failures = 0;
+  int64_t store_bytes = 0;
 };
 
 }  // namespace drover

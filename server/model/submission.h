@@ -8,7 +8,9 @@
 
 #include "drover/v1/work_manager.pb.h"
 #include "server/model/catalog.h"
+#include "server/model/ids.h"
 #include "server/model/profile.h"
+#include "server/model/record.pb.h"
 #include "server/model/time.h"
 
 namespace drover {
@@ -25,7 +27,16 @@ struct Submission {
     WallTime run_at;
   };
 
-  // The specs of consecutive jobs, packed: one row of the store.
+  // For a job that has a key or dependencies.
+  struct Ties {
+    int32_t place = 0;
+    std::string unique_key;
+    std::vector<JobId> ids;
+    std::vector<int32_t> places;
+  };
+
+  // The specs of consecutive jobs, packed: one row of the store. In these,
+  // `depends_on_index` counts from the job itself.
   struct Chunk {
     int64_t count = 0;
     std::string specs;
@@ -34,6 +45,10 @@ struct Submission {
   std::string request_id;
   std::vector<Profile> profiles;
   std::vector<Job> jobs;
+  // In order of place.
+  std::vector<Ties> ties;
+  // All of their `ids`, sorted and distinct.
+  std::vector<JobId> dependencies;
   // A serialized JobSpec.
   std::string defaults;
   std::vector<Chunk> chunks;
@@ -41,8 +56,22 @@ struct Submission {
   size_t bytes = 0;
 };
 
+// What has come of a submission.
+struct Acceptance {
+  // One for each place of the batch.
+  std::vector<JobId> Ids() const;
+
+  // Those that were made.
+  JobRange jobs;
+  record::Duplicates duplicates;
+};
+
 // The request must be valid.
 std::shared_ptr<const Submission> Prepare(const v1::ScheduleRequest& request,
                                           const Catalog& catalog);
+
+// Leaves out the duplicates. What depended on one depends on its key's holder.
+std::shared_ptr<const Submission> WithoutDuplicates(
+    const Submission& submission, const Acceptance& acceptance);
 
 }  // namespace drover

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "google/protobuf/util/time_util.h"
 #include "server/model/limits.h"
+#include "server/model/pipeline.h"
 #include "server/model/propagate.h"
 #include "server/model/spec.h"
 #include "server/model/text.h"
@@ -113,6 +114,8 @@ absl::Status ValidateFields(const v1::JobSpec& spec, Submitter submitter) {
   if (!spec.on_stuck_task().empty()) {
     DROVER_RETURN_IF_ERROR(ValidateName("on_stuck_task", spec.on_stuck_task()));
   }
+  if (spec.unique_key().size() > kMaxUniqueKeyBytes)
+    return Invalid("unique_key is longer than ", kMaxUniqueKeyBytes, " bytes");
   if (spec.resources_size() > kMaxResourcesPerJob) {
     return Invalid("resources has ", spec.resources_size(),
                    " entries; the limit is ", kMaxResourcesPerJob);
@@ -225,7 +228,7 @@ absl::Status ValidateSchedule(const v1::ScheduleRequest& request,
       return Within(path(""), valid);
     }
   }
-  return absl::OkStatus();
+  return ValidateDependencies(request);
 }
 
 absl::Status ValidateDuration(std::string_view field,
@@ -288,8 +291,7 @@ absl::StatusOr<std::vector<JobId>> DistinctIds(
                    kMaxIdsPerCall, " a call");
   }
   std::vector<JobId> distinct(ids.begin(), ids.end());
-  std::ranges::sort(distinct);
-  distinct.erase(std::ranges::unique(distinct).begin(), distinct.end());
+  SortDistinct(distinct);
   return distinct;
 }
 

@@ -1,4 +1,4 @@
 drover_library(scheduler
-  SOURCES attempts.cc fleet.cc job_table.cc overview.cc placement.cc ready_queues.cc resources.cc
-          router.cc scheduler.cc
+  SOURCES admission.cc attempts.cc dependencies.cc fleet.cc hindsight.cc job_table.cc overview.cc
+          pipelines.cc placement.cc ready_queues.cc resources.cc router.cc scheduler.cc
   DEPS drover::model)

@@ -17,6 +17,7 @@ void ToChange(const Job& job, record::Change& change) {
   change.set_doubted(job.doubted);
   change.set_alerted(job.alerted);
   change.set_probe(job.probe);
+  change.set_blocked(job.blocked);
   if (ToMicros(job.since) > change.time_us())
     change.set_due_us(ToMicros(job.since));
 }
@@ -34,7 +35,8 @@ Job FromChange(const record::Change& change) {
           .interruptions = static_cast<uint8_t>(change.interruptions()),
           .doubted = change.doubted(),
           .alerted = change.alerted(),
-          .probe = change.probe()};
+          .probe = change.probe(),
+          .blocked = change.blocked()};
 }
 
 }  // namespace drover

@@ -41,7 +41,12 @@ struct Job {
   bool doubted = false;
   bool alerted = false;
   bool probe = false;
+  bool blocked = false;
+  // It holds a unique_key.
+  bool keyed = false;
 };
+
+static_assert(sizeof(Job) <= 64);
 
 // Adding a job moves the others.
 using JobTable = absl::flat_hash_map<JobId, Job>;

@@ -57,8 +57,23 @@ LinkId Scheduler::LinkRunning(JobId id) const {
   return fleet_.at(found->second.worker).link;
 }
 
+bool Scheduler::Needs(JobId id) const {
+  return jobs_.contains(id) || dependencies_.HasDependants(id) || pins_.Has(id);
+}
+
+std::string Scheduler::DescribeAwaited(JobId id) const {
+  const auto& [dependencies, unfinished] = dependencies_.at(id);
+  const JobId first = *std::ranges::find_if(
+      dependencies, [this](JobId other) { return IsUnfinished(other); });
+  return absl::StrCat(
+      "job ", first.value(),
+      unfinished > 1 ? absl::StrCat(" and ", unfinished - 1, " more") : "",
+      " to complete");
+}
+
 std::pair<v1::Job::WaitingFor, std::string> Scheduler::Hindrance(
-    const Job& job) const {
+    JobId id, const Job& job) const {
+  if (job.blocked) return {v1::Job::DEPENDENCY, DescribeAwaited(id)};
   if (job.stop == Change::SUPERSEDE) {
     return {v1::Job::EARLIER_ATTEMPT,
             absl::StrCat("its attempt ", job.attempt, " to die")};
@@ -79,7 +94,7 @@ std::pair<v1::Job::WaitingFor, std::string> Scheduler::Hindrance(
       job.held() ? nullptr : resources_.Blocker(profile);
   if (!job.held() && resource == nullptr) {
     bool served = false;
-    for (const auto& [id, member] : fleet_.members()) {
+    for (const auto& [worker, member] : fleet_.members()) {
       if (!member.Serves(profile)) continue;
       served = true;
       resource = resources_.BlockerOn(profile, member.identity.name());
@@ -104,7 +119,7 @@ void Scheduler::Annotate(v1::Job& job) const {
     const auto found = jobs_.find(id);
     auto [kind, detail] = found == jobs_.end()
                               ? std::pair(v1::Job::SLOT, std::string(kFreeSlot))
-                              : Hindrance(found->second);
+                              : Hindrance(id, found->second);
     job.set_waiting_for(kind);
     job.set_waiting_detail(std::move(detail));
   } else if (const auto progress = progress_.find(id);
@@ -205,7 +220,8 @@ std::vector<std::pair<LinkId, v1::Worker>> Scheduler::DescribeWorkers() const {
 }
 
 Census Scheduler::TakeCensus(WallTime now) const {
-  Census census{.resources_quarantined = resources_.quarantined()};
+  Census census{.resources_quarantined = resources_.quarantined(),
+                .queues_paused = std::ssize(ready_.paused())};
   for (const auto& [name, queue] : ready_.queues()) {
     CountByState& counts = census.unfinished[queue.tally->first];
     std::ranges::transform(counts, queue.jobs, counts.begin(), std::plus());

@@ -1,7 +1,6 @@
 #include "server/scheduler/scheduler.h"
 
 #include <algorithm>
-#include <limits>
 #include <variant>
 
 #include "absl/strings/str_cat.h"
@@ -18,6 +17,7 @@ Scheduler::Scheduler(const SchedulerOptions& options,
       router_(MakeRouter(options.router).value()),
       random_(options.seed),
       ready_(catalog_, tally),
+      hindsight_(inheritance.head.last_change),
       resources_(catalog_,
                  [this](const std::string& task) {
                    return fleet_.NamesOffering(task);
@@ -34,6 +34,9 @@ Scheduler::Scheduler(const SchedulerOptions& options,
   }
   for (const std::string& queue : inheritance.paused_queues)
     ready_.SetPaused(queue, true);
+  for (const record::Memo& memo : inheritance.memos)
+    pins_.Set(memo.key(),
+              std::vector<JobId>(memo.jobs().begin(), memo.jobs().end()));
   for (const record::Resource& resource : inheritance.resources) {
     resources_.Restore(resource);
     for (const record::Resource::Gate& gate : resource.gates()) {
@@ -44,7 +47,10 @@ Scheduler::Scheduler(const SchedulerOptions& options,
 }
 
 Job& Scheduler::Adopt(const StoredJob& stored) {
-  Job& job = jobs_[JobId(stored.last.job_id())] = FromChange(stored.last);
+  const JobId id(stored.last.job_id());
+  Job& job = jobs_[id] = FromChange(stored.last);
+  job.keyed = !stored.unique_key.empty();
+  if (job.keyed) keys_.Take(id, stored.unique_key);
   job.bytes = stored.bytes;
   job.lane = &ready_.Join(stored.profile);
   ++job.lane->queue->jobs[job.state];
@@ -55,6 +61,15 @@ void Scheduler::Restore(const StoredJob& stored) {
   const JobId id(stored.last.job_id());
   Job& job = Adopt(stored);
   File(id, job);
+  // Those of a blocked job's dependencies that are not open are COMPLETED, or
+  // it would have failed with them.
+  dependencies_.Reopen(id);
+  if (job.blocked) {
+    const auto open = std::ranges::count_if(
+        stored.dependencies,
+        [this](JobId other) { return jobs_.contains(other); });
+    dependencies_.Add(id, {stored.dependencies, static_cast<int32_t>(open)});
+  }
   if (!job.held()) return;
   Member& member = fleet_.at(job.worker);
   member.held.insert(id);
@@ -70,10 +85,13 @@ Step Scheduler::Run(Instant now, std::span<Input> inputs) {
     Dismiss(fleet_.at(id), /*drained=*/false,
             "the server stopped unexpectedly");
   }
+  Propagate();
   for (Input& next : inputs) {
     std::visit([this](auto& which) { Apply(which); }, next);
+    Propagate();
   }
   ExpireLeases();
+  Propagate();
   ForgetDeparted();
   DeclareOverdue();
   FireTimers();
@@ -82,31 +100,8 @@ Step Scheduler::Run(Instant now, std::span<Input> inputs) {
   Place();
   RecallFromSlowWorkers();
   step_.wake_after = NextWake();
+  propagated_ = 0;
   return std::exchange(step_, {});
-}
-
-void Scheduler::Apply(input::Submit& submit) {
-  Reply reply{.call = submit.call};
-  if (std::ssize(jobs_) + std::ssize(submit.submission->jobs) >
-      options_.max_unfinished_jobs) {
-    reply.status = absl::ResourceExhaustedError(absl::StrCat(
-        "the server has ", jobs_.size(), " unfinished jobs; the limit is ",
-        options_.max_unfinished_jobs));
-  } else {
-    reply.accepted = Accept(std::move(submit.submission));
-    for (MemoWrite& memo : submit.memos) {
-      for (int i = 0; i < memo.places; ++i)
-        memo.jobs.push_back(reply.accepted.first + (memo.first_place + i));
-      step_.commit.memos.push_back(std::move(memo));
-    }
-  }
-  step_.replies.push_back(std::move(reply));
-}
-
-void Scheduler::Apply(input::WriteMemos& write) {
-  for (MemoWrite& memo : write.memos)
-    step_.commit.memos.push_back(std::move(memo));
-  step_.replies.push_back({.call = write.call});
 }
 
 void Scheduler::Apply(input::Pause& pause) {
@@ -123,47 +118,6 @@ void Scheduler::Apply(input::Pause& pause) {
   for (const auto& [id, member] : fleet_.members()) RecallPaused(member);
 }
 
-JobRange Scheduler::Accept(std::shared_ptr<const Submission> submission) {
-  const JobRange range{.first = last_job_ + 1,
-                       .count = std::ssize(submission->jobs)};
-  Lane* lane = nullptr;
-  uint32_t profile = 0;
-  for (const Submission::Job& given : submission->jobs) {
-    if (lane != nullptr && given.profile == profile) {
-      ReadyQueues::Join(*lane);
-    } else {
-      profile = given.profile;
-      lane = &ready_.Join(submission->profiles[profile]);
-    }
-    Job& job = jobs_[++last_job_];
-    job.lane = lane;
-    job.bytes = given.bytes;
-    job.since = std::max(now_.wall + given.delay, given.run_at);
-    ++lane->queue->jobs[job.state];
-    Record(last_job_, job, v1::Job::ACCEPTED, /*is_event=*/true);
-  }
-  step_.commit.batches.push_back(
-      {range.first, now_.wall, std::move(submission)});
-  return range;
-}
-
-void Scheduler::ScheduleOwn(const std::string& task,
-                            std::span<const std::string> args,
-                            v1::JobSpec spec) {
-  const TaskRules* rules = catalog_->FindTask(task);
-  if (rules != nullptr && !rules->arity.takes_more) {
-    args = args.first(std::min(args.size(), rules->arity.required));
-  }
-  spec.mutable_task()->set_name(task);
-  spec.mutable_task()->mutable_args()->Add(args.begin(), args.end());
-  // It must not wait behind a backlog, nor set off more of its kind.
-  spec.set_priority(std::numeric_limits<int32_t>::max());
-  spec.set_on_stuck_task("");
-  v1::ScheduleRequest request;
-  *request.add_jobs() = std::move(spec);
-  Accept(Prepare(request, *catalog_));
-}
-
 void Scheduler::Apply(input::Cancel& cancel) {
   Reply reply{.call = cancel.call};
   for (const JobId id : cancel.jobs) {
@@ -171,7 +125,9 @@ void Scheduler::Apply(input::Cancel& cancel) {
     if (found == jobs_.end() || IsFinished(found->second.state)) continue;
     Job& job = found->second;
     reply.affected.push_back(id);
-    if (!job.held() || job.stop == Change::SUPERSEDE) {
+    if (job.blocked) {
+      Abandon(id, JobId(), nullptr);
+    } else if (!job.held() || job.stop == Change::SUPERSEDE) {
       Record(id, job, v1::Job::CANCELLED, /*is_event=*/true);
     } else if (job.stop != Change::CANCEL) {
       TellToStop(id, job, Change::CANCEL);
@@ -181,51 +137,27 @@ void Scheduler::Apply(input::Cancel& cancel) {
   step_.replies.push_back(std::move(reply));
 }
 
-absl::Status Scheduler::CheckReschedule(
-    const input::Reschedule& reschedule) const {
-  int64_t revived = 0;
-  for (const StoredJob& stored : reschedule.jobs) {
-    const auto found = jobs_.find(JobId(stored.last.job_id()));
-    if (found == jobs_.end()) {
-      ++revived;
-      if (IsFinished(stored.last.state()) &&
-          stored.last.hold() == Change::NOT_HELD)
-        continue;
-      return absl::AbortedError(
-          absl::StrCat("job ", stored.last.job_id(), " has just finished"));
+void Scheduler::Apply(input::Sweep& sweep) {
+  Reply& reply = step_.replies.emplace_back(Reply{.call = sweep.call});
+  const auto claimed = hindsight_.ClaimedSince(sweep.as_of);
+  if (!claimed) {
+    reply.status = absl::AbortedError("too much has changed meanwhile");
+    return;
+  }
+  // A lookup can tell by this whether it was made before.
+  NewChange().set_hidden(true);
+  hindsight_.NoteUndoing(last_change_);
+  Removal& removal =
+      step_.commit.removals.emplace_back(std::move(sweep.removal));
+  for (const JobId id : std::exchange(removal.jobs, {})) {
+    if (Needs(id) || claimed->contains(id)) {
+      removal.spared.push_back(id);
+    } else {
+      removal.jobs.push_back(id);
+      hindsight_.NoteOutcome(last_change_, id, {Outcome::Kind::kMissing});
     }
-    const v1::Job::State state = found->second.state;
-    if (reschedule.all_or_nothing && !IsFinished(state) &&
-        state != v1::Job::STUCK) {
-      return absl::FailedPreconditionError(absl::StrCat(
-          "job ", stored.last.job_id(), " is ", v1::Job::State_Name(state),
-          "; only a finished or STUCK job can be rescheduled"));
-    }
   }
-  if (revived > 0 &&
-      std::ssize(jobs_) + revived > options_.max_unfinished_jobs) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "the limit is ", options_.max_unfinished_jobs, " unfinished jobs"));
-  }
-  return absl::OkStatus();
-}
-
-void Scheduler::Apply(input::Reschedule& reschedule) {
-  Reply& reply = step_.replies.emplace_back(
-      Reply{reschedule.call, CheckReschedule(reschedule)});
-  if (!reply.status.ok()) return;
-  for (const StoredJob& stored : reschedule.jobs) {
-    const JobId id(stored.last.job_id());
-    Job& job = jobs_.contains(id) ? jobs_.at(id) : Adopt(stored);
-    if (!IsFinished(job.state) && job.state != v1::Job::STUCK) continue;
-    if (job.held()) TellToStop(id, job, Change::SUPERSEDE);
-    job.since = now_.wall;
-    job.failures = 0;
-    job.interruptions = 0;
-    job.doubted = false;
-    Record(id, job, v1::Job::ACCEPTED, /*is_event=*/true);
-    reply.affected.push_back(id);
-  }
+  tally_.removed += std::ssize(removal.jobs);
 }
 
 void Scheduler::Apply(input::Release& release) {
@@ -336,6 +268,7 @@ record::Change& Scheduler::Record(JobId id, Job& job, v1::Job::State state,
   ++job.revision;
   ToChange(job, change);
   if (IsFinished(state) && !job.held()) {
+    if (job.keyed) keys_.Release(id);
     ready_.Leave(*job.lane);
     jobs_.erase(id);
   } else {
@@ -346,7 +279,7 @@ record::Change& Scheduler::Record(JobId id, Job& job, v1::Job::State state,
 }
 
 void Scheduler::File(JobId id, Job& job) {
-  if (job.state != v1::Job::ACCEPTED || job.held()) return;
+  if (job.state != v1::Job::ACCEPTED || job.held() || job.blocked) return;
   if (job.since > now_.wall) {
     job.place = Job::Place::kTimer;
     timers_.emplace(job.since, id);

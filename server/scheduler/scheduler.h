@@ -18,12 +18,16 @@
 #include "drover/v1/work_manager.pb.h"
 #include "server/model/limits.h"
 #include "server/model/statistics.h"
+#include "server/scheduler/dependencies.h"
 #include "server/scheduler/fleet.h"
+#include "server/scheduler/hindsight.h"
 #include "server/scheduler/job_table.h"
+#include "server/scheduler/pins.h"
 #include "server/scheduler/ready_queues.h"
 #include "server/scheduler/resources.h"
 #include "server/scheduler/router.h"
 #include "server/scheduler/step.h"
+#include "server/scheduler/unique_keys.h"
 
 namespace drover {
 
@@ -73,24 +77,20 @@ class Scheduler {
   std::optional<v1::Resource> DescribeResource(const std::string& name) const;
   // What is known without asking them, and the channels by which to ask.
   std::vector<std::pair<LinkId, v1::Worker>> DescribeWorkers() const;
+  // Whether it is open, a waiting job depends on it, or a memo names it.
+  bool Needs(JobId id) const;
   Census TakeCensus(WallTime now) const;
 
  private:
   using Change = record::Change;
 
-  // scheduler.cc: the step, and clients' calls.
-  void Apply(input::Submit& submit);
-  void Apply(input::WriteMemos& write);
+  // scheduler.cc: the step, and the simpler calls.
   void Apply(input::Pause& pause);
   void Apply(input::Cancel& cancel);
-  void Apply(input::Reschedule& reschedule);
+  void Apply(input::Sweep& sweep);
   void Apply(input::Release& release);
   void Apply(input::Reconfigure& reconfigure);
-  JobRange Accept(std::shared_ptr<const Submission> submission);
-  void ScheduleOwn(const std::string& task, std::span<const std::string> args,
-                   v1::JobSpec spec);
   Job& Adopt(const StoredJob& stored);
-  absl::Status CheckReschedule(const input::Reschedule& reschedule) const;
   void TellToStop(JobId id, Job& job, Change::Stop why);
   void FireTimers();
   void HearResources();
@@ -104,6 +104,43 @@ class Scheduler {
   Change& NewChange();
   void File(JobId id, Job& job);
   void Unfile(JobId id, Job& job);
+
+  // admission.cc: how jobs come to be ACCEPTED.
+  void Apply(input::Submit& submit);
+  void Apply(input::WriteMemos& write);
+  void Apply(input::Reschedule& reschedule);
+  absl::Status CheckSubmit(input::Submit& submit) const;
+  Acceptance Accept(std::shared_ptr<const Submission> submission,
+                    const Lookup& lookup);
+  Acceptance FindDuplicates(const Submission& submission) const;
+  void ScheduleOwn(const std::string& task, std::span<const std::string> args,
+                   v1::JobSpec spec);
+  void Write(MemoWrite memo);
+  absl::StatusOr<std::vector<const StoredJob*>> ChooseRevived(
+      input::Reschedule& reschedule) const;
+  absl::Status CheckRevivable(
+      const StoredJob& stored,
+      absl::flat_hash_map<std::string, JobId>& taken_keys) const;
+  void Revive(const StoredJob& stored, const Lookup& lookup);
+
+  // pipelines.cc: what jobs mean for those that depend on them.
+  struct Verdict {
+    int32_t unfinished = 0;
+    // A dependency that it must fail for, if any.
+    JobId blocker;
+    std::shared_ptr<const v1::Failure> failure;
+  };
+  absl::Status CatchUp(Lookup& lookup) const;
+  Verdict Judge(std::span<const JobId> dependencies, const Lookup& lookup,
+                bool has_run) const;
+  // Records it as ACCEPTED, and then perhaps as FAILED.
+  void Admit(JobId id, Job& job, std::vector<JobId> dependencies,
+             const Lookup& lookup);
+  // Finishes a blocked job: FAILED for the blocker, or with none CANCELLED.
+  void Abandon(JobId id, JobId blocker, const v1::Failure* failure);
+  // Follows up the jobs that have finished since it was last called.
+  void Propagate();
+  bool IsUnfinished(JobId id) const;
 
   // attempts.cc: what workers say, and what happens when they go.
   void Apply(input::FromWorker& from);
@@ -139,7 +176,9 @@ class Scheduler {
   bool HasFreeSlot() const;
 
   // overview.cc
-  std::pair<v1::Job::WaitingFor, std::string> Hindrance(const Job& job) const;
+  std::pair<v1::Job::WaitingFor, std::string> Hindrance(JobId id,
+                                                        const Job& job) const;
+  std::string DescribeAwaited(JobId id) const;
   Duration OldestWait(const Lane& lane, WallTime now) const;
 
   const SchedulerOptions options_;
@@ -151,6 +190,10 @@ class Scheduler {
   JobTable jobs_;
   ReadyQueues ready_;
   absl::btree_set<std::pair<WallTime, JobId>> timers_;
+  Dependencies dependencies_;
+  UniqueKeys keys_;
+  Pins pins_;
+  Hindsight hindsight_;
   Resources resources_;
   // The resource of each probe job that is ready.
   std::multiset<std::string> waiting_probes_;
@@ -172,6 +215,8 @@ class Scheduler {
   // Of the step under way.
   Instant now_;
   Step step_;
+  // How many of its changes Propagate has seen.
+  size_t propagated_ = 0;
   std::vector<Router::Candidate> candidates_;
 };
 

@@ -25,11 +25,17 @@ using LinkId = Id<struct LinkTag, uint64_t>;
 
 namespace input {
 
+// The scheduler forgets finished jobs, so a call that concerns any brings what
+// the store said of them. Its reply is ABORTED if that is too stale, and it can
+// then be read and made again.
+
 struct Submit {
   CallId call;
   std::shared_ptr<const Submission> submission;
   // Written if the batch is accepted.
   std::vector<MemoWrite> memos;
+  // Of the submission's dependencies.
+  Lookup lookup;
 };
 
 struct WriteMemos {
@@ -50,15 +56,20 @@ struct Cancel {
   std::vector<JobId> jobs;
 };
 
-// The scheduler forgets finished jobs, so these come from the store, and no
-// other Reschedule may have been stepped since they were read. The reply is
-// ABORTED if one has finished since then.
+// For these two, no other of either may have been stepped since the store was
+// read.
 struct Reschedule {
   CallId call;
-  std::vector<StoredJob> jobs;
-  // Refuse them all if one is neither finished nor STUCK, rather than pass over
-  // it.
+  Revival revival;
+  // Refuse them all if one cannot run again, rather than pass over it.
   bool all_or_nothing = false;
+};
+
+// Jobs that are still needed are spared.
+struct Sweep {
+  CallId call;
+  ChangeId as_of;
+  Removal removal;
 };
 
 struct Release {
@@ -87,15 +98,15 @@ struct Reconfigure {
 
 using Input =
     std::variant<input::Submit, input::WriteMemos, input::Pause, input::Cancel,
-                 input::Reschedule, input::Release, input::FromWorker,
-                 input::LinkClosed, input::Reconfigure>;
+                 input::Reschedule, input::Sweep, input::Release,
+                 input::FromWorker, input::LinkClosed, input::Reconfigure>;
 
 struct Reply {
   CallId call;
   absl::Status status;
   // For Submit.
-  JobRange accepted;
-  // For Cancel and Reschedule: the jobs that it changed.
+  Acceptance accepted;
+  // For Cancel and Reschedule: the jobs that it changed, sorted.
   std::vector<JobId> affected;
 };
 

@@ -1,5 +1,7 @@
 #include "server/store/entries.h"
 
+#include <endian.h>
+
 #include <limits>
 #include <utility>
 
@@ -20,6 +22,25 @@ absl::Status ReadRecords(Snapshot& snapshot, EntryKind kind,
 }
 
 }  // namespace
+
+std::string KeyOfJob(JobId job) {
+  const uint64_t big_endian = htobe64(job.value());
+  return {reinterpret_cast<const char*>(&big_endian), sizeof(big_endian)};
+}
+
+std::string KeyOfClaim(JobId dependency, JobId dependant) {
+  return KeyOfJob(dependency) + KeyOfJob(dependant);
+}
+
+JobId JobOfKey(std::string_view key) {
+  uint64_t big_endian = 0;
+  key.copy(reinterpret_cast<char*>(&big_endian), sizeof(big_endian));
+  return JobId(static_cast<int64_t>(be64toh(big_endian)));
+}
+
+JobId DependantOfKey(std::string_view claim_key) {
+  return JobOfKey(claim_key.substr(claim_key.size() / 2));
+}
 
 absl::StatusOr<std::vector<EntryRow>> EntriesWithPrefix(
     Snapshot& snapshot, EntryKind kind, const std::string& prefix) {

@@ -1,13 +1,21 @@
-// Reading the small named state of a store.
+// The small named state of a store.
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "server/store/store.h"
 
 namespace drover {
+
+// Keys that sort as their ids do.
+std::string KeyOfJob(JobId job);
+std::string KeyOfClaim(JobId dependency, JobId dependant);
+// From the beginning of either.
+JobId JobOfKey(std::string_view key);
+JobId DependantOfKey(std::string_view claim_key);
 
 // Both in order of key.
 absl::StatusOr<std::vector<EntryRow>> EntriesWithPrefix(

@@ -97,12 +97,22 @@ absl::StatusOr<History> JobReader::HistoryOf(JobId job) {
     page_ = PageOf(job);
   }
   const auto history = histories_.find(job);
-  if (history == histories_.end()) return UnknownJob(job);
+  if (history == histories_.end()) return Unknown(job);
   return history->second;
 }
 
-absl::Status JobReader::VisitLast(std::span<const JobId> jobs, Visitor visit) {
-  if (!jobs.empty() && jobs.front() <= JobId()) return UnknownJob(jobs.front());
+absl::Status JobReader::Unknown(JobId job) const {
+  if (job <= JobId() || job > head().last_job) return UnknownJob(job);
+  return absl::NotFoundError(
+      absl::StrCat(UnknownJob(job).message(),
+                   " any more: it finished, and has been removed"));
+}
+
+absl::StatusOr<std::optional<JobId>> JobReader::Visit(
+    std::span<const JobId> jobs, Visitor visit) {
+  std::optional<JobId> unknown;
+  if (!jobs.empty() && jobs.front() <= JobId()) unknown = jobs.front();
+  jobs = {std::ranges::upper_bound(jobs, JobId()), jobs.end()};
   while (!jobs.empty()) {
     const PageId page = PageOf(jobs.front());
     PageSet wanted;
@@ -113,11 +123,20 @@ absl::Status JobReader::VisitLast(std::span<const JobId> jobs, Visitor visit) {
     DROVER_ASSIGN_OR_RETURN(const PageSet missing,
                             VisitLastInPage(log, wanted, visit));
     for (const JobId job : jobs.first(count)) {
-      if (missing[PlaceInPage(job.value())]) return UnknownJob(job);
+      if (!unknown && missing[PlaceInPage(job.value())]) unknown = job;
     }
     jobs = jobs.subspan(count);
   }
-  return absl::OkStatus();
+  return unknown;
+}
+
+absl::Status JobReader::VisitLast(std::span<const JobId> jobs, Visitor visit) {
+  DROVER_ASSIGN_OR_RETURN(const auto unknown, Visit(jobs, visit));
+  return unknown ? Unknown(*unknown) : absl::OkStatus();
+}
+
+absl::Status JobReader::VisitKnown(std::span<const JobId> jobs, Visitor visit) {
+  return Visit(jobs, visit).status();
 }
 
 absl::Status JobReader::LoadDetails(Change& change) {
@@ -179,7 +198,13 @@ absl::StatusOr<const JobReader::Specs*> JobReader::ParseSpec(
 absl::StatusOr<v1::JobSpec> JobReader::SpecOf(JobId job) {
   v1::JobSpec spec;
   DROVER_ASSIGN_OR_RETURN(const Specs* specs, ParseSpec(job, spec));
+  const std::vector<JobId> dependencies =
+      DependenciesOf(job, spec, *specs->defaults);
   ApplyDefaults(*specs->defaults, spec);
+  spec.clear_depends_on_index();
+  spec.clear_depends_on();
+  for (const JobId dependency : dependencies)
+    spec.add_depends_on(dependency.value());
   if (spec.queue().empty()) spec.set_queue(kDefaultQueue);
   return spec;
 }
@@ -210,7 +235,14 @@ absl::StatusOr<StoredJob> JobReader::ForScheduler(const Change& last) {
   const size_t bytes =
       specs->each[job - specs->row.first].size() + specs->defaults_bytes;
   return StoredJob{last, ProfileOf(spec, *specs->defaults),
-                   static_cast<uint32_t>(bytes)};
+                   static_cast<uint32_t>(bytes),
+                   UniqueKeyOf(spec, *specs->defaults),
+                   DependenciesOf(job, spec, *specs->defaults)};
+}
+
+absl::StatusOr<size_t> JobReader::SpecBytes(JobId job) {
+  DROVER_ASSIGN_OR_RETURN(const Specs* specs, LoadSpecs(job));
+  return specs->each[job - specs->row.first].size();
 }
 
 absl::Status JobReader::LoadWorkerName(WorkerId worker) {

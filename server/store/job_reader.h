@@ -44,15 +44,20 @@ class JobReader {
   // Visits each job's last change, in no particular order. `jobs` must be
   // sorted and distinct.
   absl::Status VisitLast(std::span<const JobId> jobs, Visitor visit);
+  // The same, but passes over unknown jobs.
+  absl::Status VisitKnown(std::span<const JobId> jobs, Visitor visit);
   absl::Status LoadDetails(record::Change& change);
 
-  // With its defaults and its queue filled in.
+  // With its defaults and its queue filled in, and its dependencies as ids.
   absl::StatusOr<v1::JobSpec> SpecOf(JobId job);
   // Makes only the `work` of `spec` right, which is cheaper.
   absl::Status ReadWork(JobId job, v1::JobSpec& spec);
   // Whether its queue and labels meet the filter.
   absl::StatusOr<bool> SpecMatches(const v1::JobFilter& filter, JobId job);
   absl::StatusOr<StoredJob> ForScheduler(const record::Change& last);
+
+  // The size of its own spec.
+  absl::StatusOr<size_t> SpecBytes(JobId job);
 
   // As clients see it, but for what only the scheduler knows.
   absl::StatusOr<v1::Job> DescribeJob(JobId job);
@@ -87,6 +92,10 @@ class JobReader {
   absl::StatusOr<const Specs*> ParseSpec(JobId job, v1::JobSpec& spec);
   absl::StatusOr<const Specs*> LoadSpecs(JobId job);
   absl::Status LoadWorkerName(WorkerId worker);
+  // Returns the first job that is unknown, if any.
+  absl::StatusOr<std::optional<JobId>> Visit(std::span<const JobId> jobs,
+                                             Visitor visit);
+  absl::Status Unknown(JobId job) const;
 
   std::unique_ptr<Snapshot> snapshot_;
   std::optional<PageId> page_;

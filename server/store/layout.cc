@@ -6,12 +6,13 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "server/model/history.h"
 #include "server/model/limits.h"
 #include "server/model/packed.h"
 #include "server/model/propagate.h"
 #include "server/model/spec.h"
+#include "server/store/entries.h"
 #include "server/store/job_reader.h"
+#include "server/store/pruning.h"
 
 namespace drover {
 namespace {
@@ -45,11 +46,15 @@ class Builder {
       if (paused) rows_.entries.back().value = "";
     }
     for (const MemoWrite& memo : commit.memos) Add(memo);
+    for (const ClaimWrite& claim : commit.claims) Add(claim);
+    for (const Removal& removal : commit.removals)
+      removals_.push_back(&removal);
   }
 
   absl::StatusOr<Rows> Finish(Store& store) && {
-    for (const PageId page : overgrown_)
-      DROVER_RETURN_IF_ERROR(TrimPage(store, pages_.at(page)));
+    if (!overgrown_.empty() || !removals_.empty())
+      DROVER_RETURN_IF_ERROR(
+          Prune(store, overgrown_, removals_, pages_, rows_));
     for (auto& [page, write] : pages_) rows_.pages.push_back(std::move(write));
     for (const auto& [key, end] : output_ends_) {
       rows_.cuts.push_back(
@@ -61,7 +66,8 @@ class Builder {
  private:
   void Add(const AcceptedBatch& batch) {
     const Submission& submission = *batch.submission;
-    const bool has_defaults = !submission.defaults.empty();
+    const bool has_defaults =
+        !submission.defaults.empty() && !submission.jobs.empty();
     if (has_defaults)
       rows_.defaults.push_back({batch.first, submission.defaults});
     JobId next = batch.first;
@@ -72,8 +78,10 @@ class Builder {
     }
     rows_.head.last_job = next - 1;
     if (submission.request_id.empty()) return;
-    rows_.requests.push_back(
-        {submission.request_id, {batch.first, next - batch.first}, batch.time});
+    rows_.requests.push_back({submission.request_id,
+                              {batch.first, next - batch.first},
+                              batch.time,
+                              batch.duplicates.SerializeAsString()});
     rows_.requests_expire = batch.time - kRequestIdLifetime;
   }
 
@@ -86,8 +94,19 @@ class Builder {
     rows_.entries.back().value = memo.SerializeAsString();
   }
 
+  void Add(const ClaimWrite& write) {
+    rows_.entries.push_back(
+        {EntryKind::kClaim, KeyOfClaim(write.dependency, write.dependant)});
+    if (!write.change) return;
+    record::Claim claim;
+    claim.set_change(write.change.value());
+    claim.set_decisive(write.decisive);
+    rows_.entries.back().value = claim.SerializeAsString();
+  }
+
   void Add(const Change& change) {
     rows_.head.last_change = ChangeId(change.id());
+    if (change.job_id() == 0 && change.hidden()) return;
     if (!change.has_diagnosis() &&
         (!change.has_result() ||
          change.result().ByteSizeLong() <= kMaxInlineDetailsBytes)) {
@@ -151,25 +170,12 @@ class Builder {
     rows_.output.push_back(std::move(chunk));
   }
 
-  static absl::Status TrimPage(Store& store, PageWrite& write) {
-    DROVER_ASSIGN_OR_RETURN(const auto snapshot, store.Read());
-    DROVER_ASSIGN_OR_RETURN(const std::string stored,
-                            snapshot->Page(write.page));
-    DROVER_ASSIGN_OR_RETURN(auto histories, SplitPage(stored + write.log));
-    write.log.clear();
-    write.replace = true;
-    for (auto& [job, history] : histories) {
-      Trim(history);
-      for (const Change& change : history) Pack(change, write.log);
-    }
-    return absl::OkStatus();
-  }
-
   Rows rows_;
   std::map<PageId, PageWrite> pages_;
   // The one last written to.
   PageWrite* page_ = nullptr;
   std::set<PageId> overgrown_;
+  std::vector<const Removal*> removals_;
   std::map<OutputKey, int64_t> output_ends_;
 };
 

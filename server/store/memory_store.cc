@@ -21,6 +21,8 @@ struct Tables {
   };
 
   Head head;
+  // Of the strings in all but the requests and the entries.
+  int64_t bytes = 0;
   absl::btree_map<JobId, SpecRow> specs;
   absl::btree_map<JobId, std::string> defaults;
   absl::btree_map<PageId, Page> pages;
@@ -46,6 +48,8 @@ class MemorySnapshot final : public Snapshot {
       : lock_(mutex), tables_(tables) {}
 
   const Head& head() const override { return tables_.head; }
+
+  absl::StatusOr<int64_t> Bytes() override { return tables_.bytes; }
 
   absl::StatusOr<SpecRow> Specs(JobId job) override {
     const auto after = tables_.specs.upper_bound(job);
@@ -155,20 +159,17 @@ class MemoryStore final : public Store {
     if (rows.head.epoch != tables_.head.epoch)
       return absl::AbortedError("another master leads");
     tables_.head = rows.head;
-    for (SpecRow& row : rows.specs)
+    for (SpecRow& row : rows.specs) {
+      tables_.bytes += std::ssize(row.specs);
       tables_.specs.emplace(JobId(row.first), std::move(row));
-    for (DefaultsRow& row : rows.defaults)
-      tables_.defaults[row.first] = std::move(row.spec);
-    for (ChangeRow& row : rows.events)
-      tables_.events[row.id] = std::move(row.bytes);
-    for (ChangeRow& row : rows.details)
-      tables_.details[row.id] = std::move(row.bytes);
-    for (const PageWrite& write : rows.pages) {
-      Tables::Page& page = tables_.pages[write.page];
-      page.log = write.replace ? write.log : page.log + write.log;
-      page.open += write.opened;
-      page.states |= write.states;
     }
+    for (DefaultsRow& row : rows.defaults)
+      Set(tables_.defaults[row.first], std::move(row.spec));
+    for (ChangeRow& row : rows.events)
+      Set(tables_.events[row.id], std::move(row.bytes));
+    for (ChangeRow& row : rows.details)
+      Set(tables_.details[row.id], std::move(row.bytes));
+    for (const PageWrite& write : rows.pages) WritePage(write);
     for (EntryWrite& write : rows.entries) {
       tables_.entries[write.kind].erase(write.key);
       if (write.value)
@@ -176,6 +177,7 @@ class MemoryStore final : public Store {
     }
     WriteRequests(rows);
     WriteOutput(rows);
+    Remove(rows);
     return absl::OkStatus();
   }
 
@@ -185,6 +187,26 @@ class MemoryStore final : public Store {
   }
 
  private:
+  // Puts `value` in place of `stored`, and keeps count.
+  void Set(std::string& stored, std::string value) {
+    tables_.bytes += std::ssize(value) - std::ssize(stored);
+    stored = std::move(value);
+  }
+
+  template <typename Map>
+  void Erase(Map& map, const typename Map::key_type& key) {
+    if (const auto row = map.extract(key))
+      tables_.bytes -= std::ssize(row.mapped());
+  }
+
+  void WritePage(const PageWrite& write) {
+    Tables::Page& page = tables_.pages[write.page];
+    Set(page.log, write.replace ? write.log : page.log + write.log);
+    page.open += write.opened;
+    page.states |= write.states;
+    if (page.log.empty()) tables_.pages.erase(write.page);
+  }
+
   void WriteRequests(const Rows& rows) {
     auto& by_age = tables_.requests_by_age;
     for (; !by_age.empty() && by_age.front().first < rows.requests_expire;
@@ -203,19 +225,44 @@ class MemoryStore final : public Store {
 
   void WriteOutput(Rows& rows) {
     for (OutputChunk& chunk : rows.output) {
-      tables_.output[chunk.key][chunk.offset] = std::move(chunk.data);
+      Set(tables_.output[chunk.key][chunk.offset], std::move(chunk.data));
     }
     for (const OutputCut& cut : rows.cuts) {
       auto& stream = tables_.output[cut.key];
       auto next = stream.lower_bound(cut.from);
       while (next != stream.end() && next->first < cut.to) {
         const auto chunk = stream.extract(next);
+        tables_.bytes -= std::ssize(chunk.mapped());
         if (chunk.key() + std::ssize(chunk.mapped()) > cut.to) {
-          stream[cut.to] = chunk.mapped().substr(cut.to - chunk.key());
+          Set(stream[cut.to], chunk.mapped().substr(cut.to - chunk.key()));
         }
         next = stream.lower_bound(cut.from);
       }
     }
+  }
+
+  void Remove(const Rows& rows) {
+    for (const SpecRow& row : rows.removed_specs) {
+      if (const auto gone = tables_.specs.extract(row.first))
+        tables_.bytes -= std::ssize(gone.mapped().specs);
+      const auto next = tables_.specs.lower_bound(row.defaults);
+      if (next == tables_.specs.end() || next->second.defaults != row.defaults)
+        Erase(tables_.defaults, row.defaults);
+    }
+    for (const ChangeId change : rows.removed_details)
+      Erase(tables_.details, change);
+    for (const auto& [first, last, end_attempt] : rows.removed_output) {
+      auto next = tables_.output.lower_bound({first});
+      while (next != tables_.output.end() &&
+             next->first < OutputKey{last, end_attempt}) {
+        for (const auto& [offset, data] : next->second)
+          tables_.bytes -= std::ssize(data);
+        next = tables_.output.erase(next);
+      }
+    }
+    auto& events = tables_.events;
+    while (!events.empty() && events.begin()->first <= rows.head.horizon)
+      Erase(events, ChangeId(events.begin()->first));
   }
 
   // A writer waits with this held, so that a run of overlapping readers cannot

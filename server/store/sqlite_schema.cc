@@ -18,8 +18,8 @@ constexpr int64_t kApplicationId = 0x44524F56;
 constexpr std::array kMigrations = {R"sql(
   CREATE TABLE head (
     store_id INTEGER NOT NULL, epoch INTEGER NOT NULL,
-    last_job INTEGER NOT NULL, last_change INTEGER NOT NULL);
-  INSERT INTO head VALUES (random() & 0xffffffff, 0, 0, 0);
+    last_job INTEGER NOT NULL, last_change INTEGER NOT NULL, horizon INTEGER NOT NULL);
+  INSERT INTO head VALUES (random() & 0xffffffff, 0, 0, 0, 0);
 
   CREATE TABLE specs (first_job INTEGER PRIMARY KEY, defaults INTEGER NOT NULL, specs BLOB NOT NULL);
   CREATE TABLE defaults (first_job INTEGER PRIMARY KEY, spec BLOB NOT NULL);
@@ -32,8 +32,8 @@ constexpr std::array kMigrations = {R"sql(
   CREATE TABLE details (change INTEGER PRIMARY KEY, details BLOB NOT NULL);
 
   CREATE TABLE requests (
-    first_job INTEGER PRIMARY KEY, count INTEGER NOT NULL, time_us INTEGER NOT NULL,
-    id BLOB NOT NULL UNIQUE);
+    serial INTEGER PRIMARY KEY, first_job INTEGER NOT NULL, count INTEGER NOT NULL,
+    time_us INTEGER NOT NULL, id BLOB NOT NULL UNIQUE, duplicates BLOB NOT NULL);
 
   CREATE TABLE entries (
     kind INTEGER NOT NULL, key BLOB NOT NULL, value BLOB NOT NULL,

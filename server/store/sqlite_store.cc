@@ -37,10 +37,11 @@ int Checkpoint(void* /*context*/, sqlite3* database, const char* name,
 absl::StatusOr<Head> ReadHead(SqliteConnection& connection) {
   std::optional<Head> head;
   DROVER_RETURN_IF_ERROR(connection.Query(
-      "SELECT store_id, epoch, last_job, last_change FROM head", {},
+      "SELECT store_id, epoch, last_job, last_change, horizon FROM head", {},
       [&](Row row) {
         head = {static_cast<uint32_t>(row.Integer(0)), Epoch(row.Integer(1)),
-                JobId(row.Integer(2)), ChangeId(row.Integer(3))};
+                JobId(row.Integer(2)), ChangeId(row.Integer(3)),
+                ChangeId(row.Integer(4))};
         return false;
       }));
   if (head) return *head;
@@ -87,6 +88,12 @@ class SqliteSnapshot final : public Snapshot {
   }
 
   const Head& head() const override { return head_; }
+
+  absl::StatusOr<int64_t> Bytes() override {
+    return db_->QueryInteger(
+        "SELECT (page_count - freelist_count) * page_size FROM "
+        "pragma_page_count, pragma_freelist_count, pragma_page_size");
+  }
 
   absl::StatusOr<SpecRow> Specs(JobId job) override {
     SpecRow found;
@@ -156,14 +163,16 @@ class SqliteSnapshot final : public Snapshot {
   absl::StatusOr<std::optional<RequestRow>> Request(
       const std::string& id) override {
     std::optional<RequestRow> found;
-    DROVER_RETURN_IF_ERROR(db_->Query(
-        "SELECT first_job, count, time_us FROM requests WHERE id = ?", {id},
-        [&](Row row) {
-          found = {id,
-                   {JobId(row.Integer(0)), row.Integer(1)},
-                   FromMicros(row.Integer(2))};
-          return false;
-        }));
+    DROVER_RETURN_IF_ERROR(
+        db_->Query("SELECT first_job, count, time_us, duplicates FROM requests "
+                   "WHERE id = ?",
+                   {id}, [&](Row row) {
+                     found = {id,
+                              {JobId(row.Integer(0)), row.Integer(1)},
+                              FromMicros(row.Integer(2)),
+                              row.Bytes(3)};
+                     return false;
+                   }));
     return found;
   }
 
@@ -236,15 +245,17 @@ class SqliteStore final : public Store {
 
   absl::Status Write(Rows rows) override {
     return db_->Transact([&] {
-      DROVER_RETURN_IF_ERROR(db_->Run(
-          "UPDATE head SET last_job = ?, last_change = ? WHERE epoch = ?",
-          {rows.head.last_job.value(), rows.head.last_change.value(),
-           rows.head.epoch.value()}));
+      DROVER_RETURN_IF_ERROR(
+          db_->Run("UPDATE head SET last_job = ?, last_change = ?, horizon = ? "
+                   "WHERE epoch = ?",
+                   {rows.head.last_job.value(), rows.head.last_change.value(),
+                    rows.head.horizon.value(), rows.head.epoch.value()}));
       if (sqlite3_changes(db_->handle()) != 1)
         return absl::AbortedError("another master leads");
       DROVER_RETURN_IF_ERROR(WriteBatches(rows));
       DROVER_RETURN_IF_ERROR(WriteChanges(rows));
-      return WriteOutput(rows);
+      DROVER_RETURN_IF_ERROR(WriteOutput(rows));
+      return Remove(rows);
     });
   }
 
@@ -271,21 +282,26 @@ class SqliteStore final : public Store {
     // Looking at more old rows than are added keeps up with them, at a bounded
     // cost.
     DROVER_RETURN_IF_ERROR(db_->Run(
-        "DELETE FROM requests WHERE first_job IN (SELECT first_job FROM"
-        " (SELECT first_job, time_us FROM requests ORDER BY first_job LIMIT ?) "
+        "DELETE FROM requests WHERE serial IN (SELECT serial FROM"
+        " (SELECT serial, time_us FROM requests ORDER BY serial LIMIT ?) "
         "WHERE time_us < ?)",
         {2 * std::ssize(rows.requests), ToMicros(rows.requests_expire)}));
     for (const RequestRow& row : rows.requests) {
-      DROVER_RETURN_IF_ERROR(
-          db_->Run("INSERT OR REPLACE INTO requests VALUES (?, ?, ?, ?)",
-                   {row.jobs.first.value(), row.jobs.count, ToMicros(row.time),
-                    row.id}));
+      DROVER_RETURN_IF_ERROR(db_->Run(
+          "INSERT OR REPLACE INTO requests VALUES (NULL, ?, ?, ?, ?, ?)",
+          {row.jobs.first.value(), row.jobs.count, ToMicros(row.time), row.id,
+           row.duplicates}));
     }
     return absl::OkStatus();
   }
 
   absl::Status WriteChanges(const Rows& rows) {
     for (const PageWrite& write : rows.pages) {
+      if (write.replace && write.log.empty()) {
+        DROVER_RETURN_IF_ERROR(
+            db_->Run("DELETE FROM pages WHERE page = ?", {write.page.value()}));
+        continue;
+      }
       DROVER_RETURN_IF_ERROR(db_->Run(
           "INSERT INTO pages VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET"
           " open = open + ?2, states = states | ?3, log = iif(?5, ?4, CAST(log "
@@ -332,6 +348,30 @@ class SqliteStore final : public Store {
       }
     }
     return absl::OkStatus();
+  }
+
+  absl::Status Remove(const Rows& rows) {
+    for (const SpecRow& row : rows.removed_specs) {
+      DROVER_RETURN_IF_ERROR(db_->Run("DELETE FROM specs WHERE first_job = ?",
+                                      {row.first.value()}));
+      if (!row.defaults) continue;
+      DROVER_RETURN_IF_ERROR(
+          db_->Run("DELETE FROM defaults WHERE first_job = ?1 AND ?1 IS NOT "
+                   "(SELECT defaults FROM specs WHERE first_job >= ?1 ORDER BY "
+                   "first_job LIMIT 1)",
+                   {row.defaults.value()}));
+    }
+    for (const ChangeId change : rows.removed_details) {
+      DROVER_RETURN_IF_ERROR(
+          db_->Run("DELETE FROM details WHERE change = ?", {change.value()}));
+    }
+    for (const auto& [first, last, end_attempt] : rows.removed_output) {
+      DROVER_RETURN_IF_ERROR(db_->Run(
+          "DELETE FROM output WHERE job >= ? AND (job, attempt) < (?, ?)",
+          {first.value(), last.value(), end_attempt}));
+    }
+    return db_->Run("DELETE FROM events WHERE last_change <= ?",
+                    {rows.head.horizon.value()});
   }
 
   // Closed last, so that it is the one that folds the log into the file.

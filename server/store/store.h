@@ -28,7 +28,7 @@ inline PageId PageOf(JobId job) { return PageId(job.value() / kJobsPerPage); }
 
 inline uint32_t StateBit(v1::Job::State state) { return uint32_t{1} << state; }
 
-// The packed specs of the jobs from `first` on. Never changed.
+// The packed specs of the jobs from `first` on. Never changed, only removed.
 struct SpecRow {
   JobId first;
   // The first job of the batch, if that has defaults.
@@ -43,7 +43,8 @@ struct DefaultsRow {
 
 struct PageWrite {
   PageId page;
-  // Packed changes, to go at the end of the page's log or in place of it.
+  // Packed changes, to go at the end of the page's log or in place of it. To
+  // replace it with nothing removes the page.
   std::string log;
   bool replace = false;
   // To add to the number of its jobs that are open: unfinished, or held by a
@@ -78,6 +79,8 @@ struct RequestRow {
   std::string id;
   JobRange jobs;
   WallTime time;
+  // A serialized record::Duplicates.
+  std::string duplicates;
 };
 
 // Small named state. The numbers are stored.
@@ -85,7 +88,9 @@ enum class EntryKind {
   kWorker = 1,
   kResource = 2,
   kPausedQueue = 3,
-  kMemo = 4
+  kMemo = 4,
+  kClaim = 5,
+  kSparedJob = 6
 };
 
 struct EntryRow {
@@ -107,8 +112,17 @@ struct OutputCut {
   int64_t to = 0;
 };
 
+// Removes the output of the jobs from `first` to `last`; of the last, only that
+// of the attempts before `end_attempt`.
+struct OutputRemoval {
+  JobId first;
+  JobId last;
+  int32_t end_attempt = 0;
+};
+
 struct Rows {
-  // As it will be. Its epoch must be the store's current one.
+  // As it will be. Its epoch must be the store's current one. The rows of
+  // events up to its horizon are removed.
   Head head;
   std::vector<SpecRow> specs;
   std::vector<DefaultsRow> defaults;
@@ -124,6 +138,12 @@ struct Rows {
   // Each replaces any of the same key and offset. The cuts come after.
   std::vector<OutputChunk> output;
   std::vector<OutputCut> cuts;
+
+  // These come last. The defaults of a batch go with the last row of its specs,
+  // which are given without their bytes.
+  std::vector<SpecRow> removed_specs;
+  std::vector<ChangeId> removed_details;
+  std::vector<OutputRemoval> removed_output;
 };
 
 // The store as it was at one commit. For one thread, which may hold one at a
@@ -134,6 +154,9 @@ class Snapshot {
   virtual ~Snapshot() = default;
 
   virtual const Head& head() const = 0;
+
+  // Roughly the space that its rows take, without any that is free for reuse.
+  virtual absl::StatusOr<int64_t> Bytes() = 0;
 
   // The last row that begins at or before `job`.
   virtual absl::StatusOr<SpecRow> Specs(JobId job) = 0;

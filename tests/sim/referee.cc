@@ -48,6 +48,7 @@ void Referee::Observe(Instant now, std::span<const Input> inputs,
       jobs_[id].profile = batch.submission->profiles[job.profile];
       ++id;
     }
+    pipelines_.Accept(batch);
   }
   for (const JobId id : cancelled_) jobs_.at(id).cancel_asked = true;
   for (const Change& change : step.commit.changes) Follow(change, step);
@@ -57,7 +58,9 @@ void Referee::Observe(Instant now, std::span<const Input> inputs,
                 last.stop() == Change::CANCEL || rescheduled_.contains(id),
             "job ", id, " outlives its cancellation");
   }
+  pipelines_.Finish(step, sightings_);
   CheckDepartures(step);
+  CheckRecalls(step);
   CheckQuarantines();
   CheckNothingIdles(step);
 }
@@ -79,16 +82,24 @@ void Referee::TakeIn(std::span<const Input> inputs, const Step& step) {
       const auto& ids = ReplyTo(cancel->call, step).affected;
       cancelled_.insert(ids.begin(), ids.end());
     } else if (const auto* again = std::get_if<input::Reschedule>(&next)) {
-      const auto& ids = ReplyTo(again->call, step).affected;
-      rescheduled_.insert(ids.begin(), ids.end());
+      // The reply leaves out a job that fails again at once.
+      if (!ReplyTo(again->call, step).status.ok()) continue;
+      for (const auto* group :
+           {&again->revival.jobs, &again->revival.dependants}) {
+        for (const StoredJob& job : *group)
+          rescheduled_.emplace(job.last.job_id());
+      }
     } else if (const auto* submit = std::get_if<input::Submit>(&next)) {
       ReplyTo(submit->call, step);
     } else if (const auto* release = std::get_if<input::Release>(&next)) {
       std::erase_if(strikes_, [&](const auto& entry) {
         return entry.first.first == release->resource;
       });
-    } else {
-      catalog_ = std::get<input::Reconfigure>(next).catalog;
+    } else if (const auto* pause = std::get_if<input::Pause>(&next)) {
+      paused_.erase(pause->queue);
+      if (pause->paused) paused_.insert(pause->queue);
+    } else if (const auto* other = std::get_if<input::Reconfigure>(&next)) {
+      catalog_ = other->catalog;
     }
   }
 }
@@ -126,7 +137,7 @@ void Referee::Hear(const input::FromWorker& from, const Step& step) {
 
 void Referee::Follow(const Change& change, const Step& step) {
   Require(change.id() == ++last_change_, "change ids have a gap");
-  events_ += change.hidden() ? 0 : 1;
+  if (!change.hidden()) events_.push_back(change.id());
   if (change.has_resource()) {
     const Scope scope(change.resource().name(), change.resource().worker());
     Require(change.resource().quarantined()
@@ -138,8 +149,11 @@ void Referee::Follow(const Change& change, const Step& step) {
     return;
   }
   const JobId id(change.job_id());
+  // It marks a removal.
+  if (!id) return;
   Job& job = jobs_.at(id);
   CheckTransition(job, change);
+  pipelines_.Follow(change, sightings_);
   if (!IsHeld(job.last) && IsHeld(change)) CheckAssignment(job, change, step);
   if (IsHeld(job.last) && !IsHeld(change)) CheckEnding(job, change);
   if (IsHeld(job.last)) CountStrikes(job, change);
@@ -147,6 +161,8 @@ void Referee::Follow(const Change& change, const Step& step) {
   const int taken = (IsHeld(change) ? 1 : 0) - (IsHeld(job.last) ? 1 : 0);
   if (taken != 0) workers_.at(change.worker()).held += taken;
   for (const std::string& name : job.profile.resources) holders_[name] += taken;
+  queue_holders_[job.profile.queue] += taken;
+  if (taken != 0) job.recalled_on = LinkId();
   if (change.state() == v1::Job::ACCEPTED && !change.hidden() &&
       !change.has_result()) {
     job.failures = job.interruptions = job.losses = 0;
@@ -180,8 +196,10 @@ void Referee::CheckTransition(const Job& job, const Change& change) const {
       legal = from == v1::Job::STARTED && change.has_diagnosis();
       break;
     case v1::Job::COMPLETED:
-    case v1::Job::FAILED:
       legal = ends;
+      break;
+    case v1::Job::FAILED:
+      legal = ends || (from == v1::Job::ACCEPTED && last.blocked());
       break;
     case v1::Job::CANCELLED:
       legal = job.cancel_asked && !IsFinished(from) &&
@@ -215,6 +233,8 @@ void Referee::CheckAssignment(const Job& job, const Change& change,
               change.attempt() == job.last.attempt() + 1,
           "job ", id, " is sent under a wrong number");
   Require(Serves(worker, profile), "job ", id, " is sent to an unfit worker");
+  Require(!IsShut(profile.queue), "job ", id,
+          " is sent while its queue is paused or at its limit");
   std::vector<Ticket> sent;
   for (const Dispatch& order : step.letters.at(worker.link).dispatches)
     sent.push_back(order.ticket);
@@ -356,17 +376,34 @@ void Referee::CheckQuarantines() const {
   }
 }
 
+void Referee::CheckRecalls(const Step& step) {
+  for (const JobId id : open_) {
+    Job& job = jobs_.at(id);
+    if (job.last.hold() != Change::SENT || !paused_.contains(job.profile.queue))
+      continue;
+    const LinkId link = workers_.at(job.last.worker()).link;
+    if (step.letters.contains(link) &&
+        Names(step.letters.at(link).recalls, job.last)) {
+      job.recalled_on = link;
+      ++sightings_["recalled for a pause"];
+    }
+    Require(!link || job.recalled_on == link, "job ", id,
+            " is not taken back though its queue is paused");
+  }
+}
+
 void Referee::CheckNothingIdles(const Step& step) const {
   const Duration wake = step.wake_after.value_or(Duration::max());
   Require(wake > Duration(0), "the scheduler asks to be woken at once");
   for (const JobId id : open_) {
     const Job& job = jobs_.at(id);
-    if (IsHeld(job.last)) continue;
+    if (IsHeld(job.last) || job.last.blocked()) continue;
     if (const Duration left = FromMicros(job.last.due_us()) - now_.wall;
         left > Duration(0)) {
       Require(wake <= left, "the scheduler would sleep past job ", id);
       continue;
     }
+    if (IsShut(job.profile.queue)) continue;
     // Whether a probe is due is the scheduler's to say. So is where it goes,
     // when it is a task or when the router wants a certain worker.
     const bool choosy = single_router_ || job.profile.probe;
@@ -412,6 +449,13 @@ bool Referee::CanRunProbeTask(const Scope& scope) const {
                        ? !quarantines_.contains({scope.first, host})
                        : scope.second == host);
          });
+}
+
+bool Referee::IsShut(const std::string& queue) const {
+  const int32_t limit = catalog_->LimitOfQueue(queue);
+  return paused_.contains(queue) ||
+         (limit > 0 && queue_holders_.contains(queue) &&
+          queue_holders_.at(queue) >= limit);
 }
 
 bool Referee::IsAtLimit(const std::string& resource) const {

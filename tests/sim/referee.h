@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "server/scheduler/step.h"
+#include "tests/sim/pipeline_rules.h"
 #include "tests/sim/world.h"
 
 namespace drover::sim {
@@ -27,6 +28,8 @@ class Referee {
     // Also those before it was known to have started.
     int32_t losses = 0;
     bool cancel_asked = false;
+    // The channel on which its assignment was last recalled.
+    LinkId recalled_on;
   };
 
   explicit Referee(bool single_router) : single_router_(single_router) {}
@@ -34,12 +37,14 @@ class Referee {
   void Restart(Instant now, std::shared_ptr<const Catalog> catalog,
                bool same_process);
   // Throws if the step breaks a rule. Any Reconfigure or Release must come
-  // before the other inputs.
+  // before the other inputs, and any Sweep after them.
   void Observe(Instant now, std::span<const Input> inputs, const Step& step);
 
   const std::map<JobId, Job>& jobs() const { return jobs_; }
   const std::set<JobId>& open_jobs() const { return open_; }
-  int64_t events() const { return events_; }
+  bool IsRemoved(JobId id) const { return pipelines_.IsRemoved(id); }
+  // Their ids, rising.
+  const std::vector<int64_t>& events() const { return events_; }
   const Sightings& sightings() const { return sightings_; }
 
  private:
@@ -78,22 +83,28 @@ class Referee {
   void CountStrikes(const Job& job, const Change& change);
   void CheckDepartures(const Step& step);
   void CheckQuarantines() const;
+  void CheckRecalls(const Step& step);
   void CheckNothingIdles(const Step& step) const;
   static bool Serves(const Worker& worker, const Profile& profile);
   bool CanRunProbeTask(const Scope& scope) const;
   bool IsAtLimit(const std::string& resource) const;
+  bool IsShut(const std::string& queue) const;
 
   bool single_router_;
   std::shared_ptr<const Catalog> catalog_;
   Instant now_;
   int64_t last_change_ = 0;
-  int64_t events_ = 0;
+  std::vector<int64_t> events_;
   std::map<JobId, Job> jobs_;
   std::set<JobId> open_;
   std::map<uint32_t, Worker> workers_;
   std::map<std::string, int32_t> holders_;
   std::map<Scope, Strikes> strikes_;
   std::map<Scope, Quarantine> quarantines_;
+  std::set<std::string> paused_;
+  // How many attempts each queue has.
+  std::map<std::string, int32_t> queue_holders_;
+  PipelineRules pipelines_;
   Sightings sightings_;
 
   // Of the step at hand.

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "server/channel/protocol.h"
 #include "server/model/spec.h"
 #include "server/model/validation.h"
@@ -61,6 +62,15 @@ std::string Portrait(const Scheduler& scheduler, const Referee& referee) {
     }
     text += resource.ShortDebugString() + "\n";
   }
+  for (const auto& [id, job] : referee.jobs()) {
+    if (scheduler.Needs(id)) text += " " + std::to_string(id.value());
+    if (!job.last.blocked()) continue;
+    v1::Job described;
+    described.set_id(id.value());
+    described.set_state(job.last.state());
+    scheduler.Annotate(described);
+    text += described.waiting_detail() + "\n";
+  }
   for (const auto& [link, worker] : scheduler.DescribeWorkers())
     text += worker.name() + "\n";
   return text;
@@ -94,7 +104,7 @@ class Simulation {
           &Simulation::Reconfigure, &Simulation::CrashWorker,
           &Simulation::DrainWorker, &Simulation::Partition,
           &Simulation::BreakChannel, &Simulation::CrashMaster,
-          &Simulation::StallDisk}) {
+          &Simulation::StallDisk, &Simulation::Pause, &Simulation::Sweep}) {
       odds.emplace_back(fault, dice_.Percent(40) ? 0 : dice_.Between(1, 40));
     }
     odds.emplace_back(&Simulation::CrashOnPoison, dice_.Percent(25) ? 700 : 0);
@@ -108,6 +118,7 @@ class Simulation {
     }
     Heal();
     AuditStore();
+    RemoveEverything();
     return written_.sightings();
   }
 
@@ -120,9 +131,16 @@ class Simulation {
     for (int count = dice_.Between(1, 6); count > 0; --count)
       *request.add_jobs() = dice_.Percent(50) ? common : RandomJob(dice_);
     if (dice_.Percent(20)) request.mutable_defaults()->set_queue("bulk");
-    Must(ValidateSchedule(request, *catalog_));
-    inputs_.emplace_back(
-        input::Submit{++last_call_, Prepare(request, *catalog_)});
+    if (dice_.Percent(40))
+      AddDependencies(dice_, static_cast<int>(written_.jobs().size()), request);
+    const absl::Status valid = ValidateSchedule(request, *catalog_);
+    if (absl::StrContains(valid.message(), "cycle")) return;
+    Must(valid);
+    input::Submit call =
+        master_.MakeSubmit(++last_call_, Prepare(request, *catalog_));
+    if (dice_.Percent(20))
+      call.memos = {{.key = dice_.Pick(kMemos), .value = "", .places = 1}};
+    inputs_.emplace_back(std::move(call));
   }
 
   // Mostly open ones, as those are where the races are.
@@ -134,6 +152,7 @@ class Simulation {
           written_.jobs().at(id).last.hold() == record::Change::HUNG;
       if (dice_.Percent(hung ? 30 : 5)) ids.insert(id);
     }
+    std::erase_if(ids, [this](JobId id) { return written_.IsRemoved(id); });
     return {ids.begin(), ids.end()};
   }
 
@@ -143,9 +162,30 @@ class Simulation {
 
   void Reschedule() {
     if (rescheduling_) return;
-    input::Reschedule call{rescheduling_ = ++last_call_, {}, dice_.Percent(20)};
-    for (const JobId id : SomeJobs()) call.jobs.push_back(master_.Load(id));
-    inputs_.emplace_back(std::move(call));
+    std::vector<JobId> ids = SomeJobs();
+    for (const auto& [id, job] : written_.jobs()) {
+      const bool recent = std::ssize(written_.jobs()) - id.value() < 20;
+      if (recent && IsFinished(job.last.state()) && !written_.IsRemoved(id) &&
+          dice_.Percent(15))
+        ids.push_back(id);
+    }
+    SortDistinct(ids);
+    rescheduling_ = ++last_call_;
+    inputs_.emplace_back(
+        master_.MakeReschedule(rescheduling_, ids, dice_.Percent(20)));
+  }
+
+  // It is stepped some time after it is planned.
+  void Sweep() {
+    if (rescheduling_) return;
+    sweep_ = master_.MakeSweep(++last_call_, catalog_->retention,
+                               At(world_.now).wall);
+    if (sweep_) rescheduling_ = last_call_;
+  }
+
+  void Pause() {
+    inputs_.emplace_back(
+        input::Pause{++last_call_, dice_.Pick(kQueues), dice_.Percent(35)});
   }
 
   void Release() {
@@ -216,6 +256,7 @@ class Simulation {
   void Restart(bool same_process) {
     inputs_.clear();
     unwritten_.clear();
+    sweep_.reset();
     rescheduling_ = CallId();
     master_.Restart(options_, catalog_, At(world_.now), same_process);
     written_.Restart(At(world_.now), catalog_, same_process);
@@ -241,8 +282,10 @@ class Simulation {
   void Heal() {
     world_.healed = true;
     world_.dead.clear();
+    for (const char* queue : kQueues)
+      inputs_.emplace_back(input::Pause{++last_call_, queue, false});
     const Duration deadline = world_.now + kTimeToFinish;
-    while (!ahead_.open_jobs().empty() || !inputs_.empty()) {
+    while (!ahead_.open_jobs().empty() || !inputs_.empty() || sweep_) {
       std::vector<JobId> periodic;
       for (const JobId id : ahead_.open_jobs()) {
         Require(world_.now < deadline, "job ", id, " never finishes");
@@ -256,9 +299,34 @@ class Simulation {
     Write(unwritten_.size(), /*tell=*/true);
   }
 
+  void RemoveEverything() {
+    input::WriteMemos forget{++last_call_};
+    for (const char* key : kMemos) forget.memos.push_back({key});
+    inputs_.emplace_back(std::move(forget));
+    const RetentionRules rules{.keep_for = Duration(1)};
+    do {
+      world_.now += Duration(1);
+      StepMaster();
+      Write(unwritten_.size(), /*tell=*/true);
+      if (auto sweep = master_.MakeSweep(++last_call_, rules, WallTime::max()))
+        inputs_.emplace_back(*std::move(sweep));
+    } while (!inputs_.empty());
+    JobReader reader = master_.Read();
+    Snapshot& store = reader.snapshot();
+    Require(Must(store.Bytes()) == 0, "retention leaves rows behind");
+    for (const EntryKind kind : {EntryKind::kClaim, EntryKind::kSparedJob}) {
+      Require(Must(store.Entries(kind, "", "", 1)).empty(),
+              "retention leaves entries behind");
+    }
+  }
+
   void Tick(Duration longest) {
     world_.now = std::min(world_.now + longest, wake_);
     for (Machine& machine : machines_) Operate(machine);
+    if (sweep_ && dice_.Percent(30)) {
+      inputs_.emplace_back(*std::move(sweep_));
+      sweep_.reset();
+    }
     if (!inputs_.empty() || world_.now >= wake_) StepMaster();
     if (world_.now >= disk_busy_until_ && !unwritten_.empty() &&
         dice_.Percent(70))
@@ -328,8 +396,9 @@ class Simulation {
     for (; count > 0; --count, unwritten_.pop_front()) {
       const Step& step = unwritten_.front().step;
       for (const Reply& reply : step.replies) {
-        if (tell && reply.accepted.count > 0)
-          acknowledged_ = reply.accepted.first + (reply.accepted.count - 1);
+        const JobRange& made = reply.accepted.jobs;
+        if (tell && made.count > 0)
+          acknowledged_ = made.first + (made.count - 1);
         if (reply.call != rescheduling_) continue;
         rescheduling_ = CallId();
         for (const JobId id : reply.affected) ++world_.jobs.at(id).reschedules;
@@ -357,9 +426,12 @@ class Simulation {
     Require(reader.head().last_job >= acknowledged_, "acknowledged job ",
             acknowledged_, " is lost");
     std::vector<JobId> ids;
-    for (const auto& [id, job] : written_.jobs()) ids.push_back(id);
+    for (const auto& [id, job] : written_.jobs()) {
+      if (!written_.IsRemoved(id)) ids.push_back(id);
+    }
     Must(reader.VisitLast(ids, [&](record::Change last) {
       Must(reader.LoadDetails(last));
+      Must(reader.SpecOf(JobId(last.job_id())));
       Require(
           last.SerializeAsString() ==
               written_.jobs().at(JobId(last.job_id())).last.SerializeAsString(),
@@ -372,9 +444,17 @@ class Simulation {
       return absl::OkStatus();
     }));
     Require(open == written_.open_jobs(), "the store has other open jobs");
-    while (events_position_ < reader.head().last_change)
-      events_read_ += std::ssize(Must(reader.EventsAfter(events_position_)));
-    Require(events_read_ == written_.events(), "a watcher would miss events");
+    position_ = std::max(position_, reader.head().horizon);
+    auto expected =
+        std::ranges::upper_bound(written_.events(), position_.value());
+    while (position_ < reader.head().last_change) {
+      for (const record::Change& event : Must(reader.EventsAfter(position_))) {
+        Require(
+            expected != written_.events().end() && *expected++ == event.id(),
+            "a watcher would get other events");
+      }
+    }
+    Require(expected == written_.events().end(), "a watcher would miss events");
   }
 
   void Trace(const UnwrittenStep& next) {
@@ -405,13 +485,14 @@ class Simulation {
   Duration wake_{0};
   Duration disk_busy_until_{0};
   CallId last_call_;
-  // One Reschedule at a time may be under way.
+  std::optional<input::Sweep> sweep_;
+  // One Reschedule or Sweep at a time may be under way.
   CallId rescheduling_;
   LinkId last_link_;
   int last_instance_ = 0;
   JobId acknowledged_;
-  ChangeId events_position_;
-  int64_t events_read_ = 0;
+  // How far the events have been audited.
+  ChangeId position_;
 };
 
 }  // namespace

@@ -42,12 +42,31 @@ TEST(Simulation, RulesHoldThroughFaultsAndEveryJobFinishes) {
   for (const auto& [what, times] : seen)
     std::cout << what << ": " << times << '\n';
   if (first || count < kDefaultCount) return;
-  for (const char* what :
-       {"STARTED to ACCEPTED", "STUCK to STARTED", "STUCK to COMPLETED",
-        "STUCK to ACCEPTED", "STUCK to CANCELLED", "FAILED to ACCEPTED",
-        "KILLED_STUCK", "WORKER_LOST", "drained attempt", "superseded attempt",
-        "interrupted too often", "repeat", "sent ahead", "quarantine",
-        "quarantine on a worker", "probe job", "probe task", "third probe"}) {
+  for (const char* what : {"STARTED to ACCEPTED",
+                           "STUCK to STARTED",
+                           "STUCK to COMPLETED",
+                           "STUCK to ACCEPTED",
+                           "STUCK to CANCELLED",
+                           "FAILED to ACCEPTED",
+                           "KILLED_STUCK",
+                           "WORKER_LOST",
+                           "drained attempt",
+                           "superseded attempt",
+                           "interrupted too often",
+                           "repeat",
+                           "sent ahead",
+                           "quarantine",
+                           "quarantine on a worker",
+                           "probe job",
+                           "probe task",
+                           "third probe",
+                           "dependencies met",
+                           "DEPENDENCY_FAILED",
+                           "revived dependant",
+                           "duplicate",
+                           "recalled for a pause",
+                           "removed",
+                           "spared"}) {
     EXPECT_GT(seen[what], 0) << "no run came to this: " << what;
   }
 }

@@ -13,7 +13,9 @@
 #include "server/store/entries.h"
 #include "server/store/job_reader.h"
 #include "server/store/layout.h"
+#include "server/store/lookups.h"
 #include "server/store/memory_store.h"
+#include "server/store/sweeper.h"
 
 namespace drover::sim {
 
@@ -74,10 +76,39 @@ class StoredScheduler {
     return Must(reader.ForScheduler(Must(reader.HistoryOf(id)).back()));
   }
 
+  // These read what a call needs, as the master does.
+  input::Submit MakeSubmit(CallId call,
+                           std::shared_ptr<const Submission> submission) {
+    JobReader reader = Read();
+    Lookup lookup = Must(LookUp(reader, submission->dependencies));
+    return {.call = call,
+            .submission = std::move(submission),
+            .lookup = std::move(lookup)};
+  }
+
+  input::Reschedule MakeReschedule(CallId call, std::span<const JobId> jobs,
+                                   bool all_or_nothing) {
+    JobReader reader = Read();
+    return {call, Must(PlanRevival(reader, jobs)), all_or_nothing};
+  }
+
+  std::optional<input::Sweep> MakeSweep(CallId call,
+                                        const RetentionRules& rules,
+                                        WallTime now) {
+    const auto sieve = [this](std::vector<JobId>& jobs) {
+      std::erase_if(jobs, [&](JobId job) { return scheduler_->Needs(job); });
+    };
+    JobReader reader = Read();
+    auto removal = Must(sweeper_.Plan(reader, rules, now, sieve));
+    if (!removal) return std::nullopt;
+    return input::Sweep{call, reader.head().last_change, *std::move(removal)};
+  }
+
  private:
   std::unique_ptr<Store> store_ = MakeMemoryStore();
   Head head_;
   Tally tally_;
+  Sweeper sweeper_;
   std::unique_ptr<Scheduler> scheduler_;
 };
 

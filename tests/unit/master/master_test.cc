@@ -309,6 +309,28 @@ TEST_F(MasterTest, HundredThousandMemosAreWrittenReadAndDeleted) {
   EXPECT_TRUE(master_->ReadMemos("b").value().empty());
 }
 
+TEST_F(MasterTest, WatcherThatFallsBehindTheRemovalIsToldSo) {
+  const auto stream = master_->Watch({});
+  ASSERT_TRUE(Next(*stream).ok());
+  ASSERT_TRUE(WaitFor(ScheduleWithRetries(Jobs("noop", 1))).Get().ok());
+  master_->Reconfigure({.retention = {.keep_for = 1us}});
+  while (GetJob(2).ok()) std::this_thread::sleep_for(10ms);
+  EXPECT_TRUE(absl::IsOutOfRange(Next(*stream).status()));
+}
+
+TEST_F(MasterTest, FeedsAreListedAsLastReported) {
+  std::vector<v1::Feed> feeds(2);
+  feeds[1].set_problem(std::string(kMiB, 'x'));
+  feeds.push_back(feeds[0]);
+  master_->ReportFeeds(feeds);
+  EXPECT_EQ(master_->Statistics().feeds_troubled, 1);
+  v1::ListFeedsRequest request;
+  const auto first = Call(&Master::ListFeeds, request).Get().value();
+  request.set_page_token(first.next_page_token());
+  EXPECT_EQ(first.feeds_size(), 2);
+  EXPECT_EQ(Call(&Master::ListFeeds, request).Get()->feeds_size(), 1);
+}
+
 TEST_F(MasterTest, CancelledWaitEndsAndItsJobGoesOn) {
   const v1::ScheduleResponse running =
       Call(&Master::Schedule, Jobs("gate", 1)).Get().value();

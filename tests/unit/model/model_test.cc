@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <random>
 #include <string>
@@ -45,6 +46,64 @@ std::string Complaint(
   const absl::Status status = ValidateSchedule(request, catalog);
   EXPECT_EQ(status.code(), code) << status;
   return std::string(status.message());
+}
+
+v1::ScheduleRequest Noops(const std::string& jobs) {
+  return Parse<v1::ScheduleRequest>("defaults { task { name: 'noop' } }" +
+                                    jobs);
+}
+
+TEST(Validation, RefusesBadPlacesAndCyclesAndNamesThem) {
+  EXPECT_THAT(Complaint(Noops("jobs { depends_on_index: 1 }")),
+              StartsWith("jobs[0].depends_on_index has 1, which is not"));
+  EXPECT_THAT(Complaint(Noops("jobs { depends_on_index: -1 }")),
+              HasSubstr("has -1"));
+  EXPECT_THAT(Complaint(Noops("jobs { depends_on_index: 0 }")),
+              HasSubstr("cycle: 0 -> 0"));
+  EXPECT_THAT(
+      Complaint(Noops("jobs { depends_on_index: 1 } jobs { depends_on_index: 2 "
+                      "} jobs { depends_on_index: 1 }")),
+      HasSubstr("cycle: 1 -> 2 -> 1"));
+  EXPECT_THAT(Complaint(Noops("jobs { unique_key: 'k' depends_on_index: 1 } "
+                              "jobs { unique_key: 'k' }")),
+              HasSubstr("cycle: 0 -> 0"));
+}
+
+TEST(Validation, FindsACycleExactlyWhenTheJobsCannotBeOrdered) {
+  constexpr int kJobs = 6;
+  std::minstd_rand random(1);
+  for (int round = 0; round < 300; ++round) {
+    v1::ScheduleRequest request = Noops("");
+    for (int i = 0; i < kJobs; ++i) request.add_jobs();
+    for (int i = 0; i < 5; ++i) {
+      v1::JobSpec& spec =
+          *request.mutable_jobs(static_cast<int>(random() % kJobs));
+      spec.add_depends_on_index(static_cast<int>(random() % kJobs));
+    }
+    std::array<bool, kJobs> done{};
+    for (int i = 0; i < kJobs * kJobs; ++i) {
+      done[i % kJobs] =
+          std::ranges::all_of(request.jobs(i % kJobs).depends_on_index(),
+                              [&](int place) { return done[place]; });
+    }
+    EXPECT_EQ(ValidateSchedule(request, {}).ok(),
+              std::ranges::count(done, true) == kJobs)
+        << request.ShortDebugString();
+  }
+}
+
+TEST(Validation, LimitsDependenciesAndKeys) {
+  v1::ScheduleRequest request = Noops("jobs {}");
+  request.mutable_defaults()->mutable_depends_on()->Resize(100'000, 1);
+  EXPECT_TRUE(ValidateSchedule(request, {}).ok());
+  for (int i = 0; i < 10; ++i) request.add_jobs();
+  EXPECT_THAT(Complaint(request, absl::StatusCode::kResourceExhausted),
+              HasSubstr("1000000 a Schedule"));
+  request.mutable_jobs(3)->add_depends_on(1);
+  EXPECT_THAT(Complaint(request),
+              StartsWith("jobs[3] has 100001 dependencies"));
+  request.mutable_jobs(0)->set_unique_key(std::string(4097, 'k'));
+  EXPECT_THAT(Complaint(request), StartsWith("jobs[0].unique_key is longer"));
 }
 
 TEST(Validation, NamesTheFieldAndTheJobsPlaceInTheBatch) {

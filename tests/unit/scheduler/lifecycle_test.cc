@@ -205,10 +205,9 @@ TEST_F(Stopping, RescheduleOfAListIsAllOrNothing) {
 
 TEST_F(Stopping, RescheduleFromAStaleReadIsAborted) {
   const JobId job = Submit();
-  const StoredJob stale = master_.Load(job);
+  const auto stale = master_.MakeReschedule(CallId(1), Jobs{job}, false);
   Cancel(job);
-  EXPECT_TRUE(
-      absl::IsAborted(Call(input::Reschedule{CallId(1), {stale}}).status));
+  EXPECT_TRUE(absl::IsAborted(Call(stale).status));
 }
 
 using Interruption = Scene;

@@ -73,28 +73,50 @@ class Scene : public testing::Test {
     now_ = end;
   }
 
-  Reply TrySubmit(const std::string& spec, int count) {
+  // Reads the store now, and can be given to the scheduler later.
+  input::Submit Batch(const std::vector<std::string>& specs) {
     v1::ScheduleRequest request;
     request.mutable_defaults()->mutable_task()->set_name("noop");
-    for (int i = 0; i < count; ++i)
+    for (const std::string& spec : specs)
       *request.add_jobs() = Parse<v1::JobSpec>(spec);
     sim::Must(ValidateSchedule(request, catalog_));
-    return Call(input::Submit{CallId(1), Prepare(request, catalog_)});
+    return master_.MakeSubmit(CallId(1), Prepare(request, catalog_));
+  }
+
+  Reply TrySubmit(const std::string& spec, int count) {
+    return Call(Batch(std::vector(count, spec)));
+  }
+
+  static std::string After(const Jobs& jobs) {
+    std::string text;
+    for (const JobId job : jobs)
+      text += " depends_on: " + std::to_string(job.value());
+    return text;
   }
 
   // Returns the first.
   JobId Submit(const std::string& spec = "", int count = 1) {
     const Reply reply = TrySubmit(spec, count);
     sim::Must(reply.status);
-    return reply.accepted.first;
+    return reply.accepted.jobs.first;
   }
 
   Reply Cancel(JobId job) { return Call(input::Cancel{CallId(1), {job}}); }
 
   Reply Reschedule(const Jobs& jobs, bool all_or_nothing = true) {
-    input::Reschedule call{CallId(1), {}, all_or_nothing};
-    for (const JobId job : jobs) call.jobs.push_back(master_.Load(job));
-    return Call(std::move(call));
+    return Call(master_.MakeReschedule(CallId(1), jobs, all_or_nothing));
+  }
+
+  void SetPaused(const std::string& queue, bool paused) {
+    sim::Must(Call(input::Pause{CallId(1), queue, paused}).status);
+  }
+
+  std::optional<input::Sweep> PlanSweep() {
+    return master_.MakeSweep(CallId(1), catalog_.retention, sim::At(now_).wall);
+  }
+
+  void Sweep() {
+    while (auto sweep = PlanSweep()) sim::Must(Call(*std::move(sweep)).status);
   }
 
   Reply Call(Input call) { return Run({std::move(call)}).replies.at(0); }
@@ -184,6 +206,7 @@ class Scene : public testing::Test {
 
   // The state, then what it waits for or why it failed: "ACCEPTED SLOT".
   std::string Status(JobId id) {
+    if (absl::IsNotFound(master_.Read().HistoryOf(id).status())) return "gone";
     const v1::Job job = Get(id);
     std::string status = v1::Job::State_Name(job.state());
     if (job.state() == v1::Job::ACCEPTED)

@@ -16,11 +16,13 @@
 #include <thread>
 
 #include "server/model/limits.h"
+#include "server/store/entries.h"
 #include "server/store/job_reader.h"
 #include "server/store/layout.h"
 #include "server/store/memory_store.h"
 #include "server/store/sqlite_schema.h"
 #include "server/store/sqlite_store.h"
+#include "server/store/sweeper.h"
 
 namespace drover {
 namespace {
@@ -108,6 +110,36 @@ class StoreTest : public testing::Test {
   }
 
   JobReader Read() { return Must(JobReader::Open(*store_)); }
+
+  // As for a scheduler that needs no finished job.
+  void Sweep(const RetentionRules& rules = {}) {
+    const auto plan = [&] {
+      JobReader reader = Read();
+      return Must(Sweeper().Plan(reader, rules, now_, [](auto&) {}));
+    };
+    while (const std::optional<Removal> removal = plan()) {
+      commit_.removals = {*removal};
+      Write();
+    }
+  }
+
+  // Each has some output, and details that are apart.
+  JobId RunJobs(int count, size_t output_bytes) {
+    const JobId first = Accept(count);
+    for (JobId job = first; job < first + count; ++job) {
+      commit_.output.push_back({{job, 1}, 0, std::string(output_bytes, 'o')});
+      v1::Result& result = *Record(job, v1::Job::COMPLETED, 1).mutable_result();
+      result.set_stdout_bytes(static_cast<int64_t>(output_bytes));
+      result.set_payload(std::string(300, 'p'));
+    }
+    Write();
+    return first;
+  }
+
+  int64_t Bytes() { return Must(Read().snapshot().Bytes()); }
+  bool HasOutput(JobId job, int32_t attempt) {
+    return !Must(Read().snapshot().Output({job, attempt}, 0, 1)).empty();
+  }
 
   std::vector<int64_t> FindAll(const v1::JobFilter& filter, bool descending) {
     std::vector<int64_t> ids;
@@ -460,6 +492,113 @@ TEST_P(Conformance, EntriesAreReplacedAndRemovedInOrder) {
   EXPECT_EQ(Must(Read().snapshot().Entry(EntryKind::kWorker, "b")), "worker");
 }
 
+TEST_P(Conformance, EntriesAreFoundByRangeAndByPrefixInUnsignedOrder) {
+  Rows rows{.head = head_};
+  for (const char* key : {"b", "a\xff\xff", "a", "a\x01", "a\xff", "\xff"})
+    rows.entries.push_back({EntryKind::kMemo, key, ""});
+  Must(store_->Write(std::move(rows)));
+  JobReader reader = Read();
+  const auto keys = [&](const std::string& prefix) {
+    std::vector<std::string> found;
+    for (const record::Memo& memo :
+         Must(MemosWithPrefix(reader.snapshot(), prefix)))
+      found.push_back(memo.key());
+    return found;
+  };
+  EXPECT_THAT(keys("a"), ElementsAre("a", "a\x01", "a\xff", "a\xff\xff"));
+  EXPECT_THAT(keys("a\xff"), ElementsAre("a\xff", "a\xff\xff"));
+  EXPECT_THAT(keys("\xff"), ElementsAre("\xff"));
+  EXPECT_EQ(keys("").size(), 6);
+  EXPECT_THAT(Must(reader.snapshot().Entries(EntryKind::kMemo, "a\x02", "", 1)),
+              ElementsAre(FieldsAre("a\xff", "")));
+}
+
+TEST_P(Conformance, RequestsThatMadeNoJobKeepTheirOwnAnswers) {
+  Must(store_->Write({.head = head_,
+                      .requests = {{"a", {JobId(1), 0}, now_, "first"},
+                                   {"b", {JobId(1), 0}, now_, EveryByte()}}}));
+  EXPECT_EQ(Must(Read().snapshot().Request("a")).value().duplicates, "first");
+  EXPECT_EQ(Must(Read().snapshot().Request("b")).value().duplicates,
+            EveryByte());
+}
+
+TEST_P(Conformance, RemovalTakesEveryRowOfAJobAndNoneOfItsNeighbours) {
+  const JobId first = Accept(600);
+  const JobId open = first + 300;
+  for (JobId job = first; job < first + 600; ++job) {
+    commit_.output.push_back({{job, 1}, 0, "output"});
+    if (job == open) continue;
+    Record(job, v1::Job::COMPLETED, 1)
+        .mutable_result()
+        ->set_payload(std::string(300, 'p'));
+  }
+  Write();
+  const ChangeId detailed = head_.last_change;
+  now_ += std::chrono::days(7);
+  Sweep();
+  EXPECT_THAT(FindAll({}, /*descending=*/false), ElementsAre(301));
+  EXPECT_EQ(Must(Read().DescribeJob(open)).spec().task().name(), "noop");
+  EXPECT_THAT(Read().DescribeJob(open + 1).status().ToString(),
+              HasSubstr("has been removed"));
+  EXPECT_TRUE(HasOutput(open, 1));
+  EXPECT_FALSE(HasOutput(open - 1, 1) || HasOutput(open + 1, 1));
+  EXPECT_EQ(Must(Read().snapshot().Details(detailed)), "");
+  EXPECT_EQ(Read().head().horizon, detailed);
+
+  Record(open, v1::Job::CANCELLED);
+  Write();
+  now_ += std::chrono::days(7);
+  Sweep();
+  {
+    JobReader reader = Read();
+    Snapshot& snapshot = reader.snapshot();
+    EXPECT_EQ(Must(snapshot.Specs(first + 600)).specs, "");
+    EXPECT_EQ(Must(snapshot.Defaults(first)), "");
+    EXPECT_EQ(Must(snapshot.Events(ChangeId())).bytes, "");
+    EXPECT_THAT(Must(snapshot.Pages({.states = ~0U, .limit = 9})), IsEmpty());
+  }
+  Accept(1);
+  Write();
+  EXPECT_THAT(OpenJobs(), ElementsAre(601));
+}
+
+TEST_P(Conformance, JobThatRepeatsForEverDoesNotGrowTheStore) {
+  const JobId job = Accept(1);
+  int32_t attempt = 0;
+  const auto run_for_a_week = [&] {
+    for (int i = 0; i < 128; ++i) {
+      Record(job, v1::Job::STARTED, ++attempt);
+      commit_.output.push_back({{job, attempt}, 0, std::string(5000, 'o')});
+      Record(job, v1::Job::ACCEPTED, attempt)
+          .mutable_result()
+          ->set_payload(std::string(5000, 'p'));
+    }
+    Write();
+    now_ += std::chrono::days(7);
+    Sweep();
+  };
+  run_for_a_week();
+  const int64_t settled = Bytes();
+  for (int week = 0; week < 4; ++week) run_for_a_week();
+  EXPECT_LT(Bytes(), settled + 20'000);
+  EXPECT_TRUE(HasOutput(job, attempt));
+  EXPECT_FALSE(HasOutput(job, attempt - 1));
+  EXPECT_TRUE(Must(Read().DescribeJob(job)).attempts(0).has_result());
+}
+
+TEST_P(Conformance, CapRemovesTheOldestAndNoMoreThanItMust) {
+  constexpr int64_t kCap = 2 * kMiB;
+  for (int i = 0; i < 40; ++i) RunJobs(1, 100'000);
+  Sweep({.max_bytes = kCap});
+  EXPECT_GT(Bytes(), kCap) << "none is a minute old";
+  now_ += std::chrono::minutes(1);
+  Sweep({.max_bytes = kCap});
+  EXPECT_LE(Bytes(), kCap);
+  const std::vector<int64_t> kept = FindAll({}, /*descending=*/false);
+  ASSERT_GE(kept.size(), 17);
+  EXPECT_EQ(kept.front(), 41 - kept.size());
+}
+
 // While it lives, SQLite's real file system has the syncs of its logs counted.
 class SyncCounter {
  public:
@@ -531,6 +670,19 @@ TEST_F(Sqlite, ReopeningFindsEverything) {
   EXPECT_EQ(head_.last_job, JobId(3));
   EXPECT_EQ(head_.last_change, ChangeId(4));
   EXPECT_THAT(OpenJobs(), ElementsAre(1, 3));
+}
+
+TEST_F(Sqlite, SpaceOfRemovedJobsIsReused) {
+  std::vector<uintmax_t> sizes;
+  for (int week = 0; week < 4; ++week) {
+    Open();
+    Sweep();
+    RunJobs(300, 5000);
+    now_ += std::chrono::days(7);
+    store_.reset();
+    sizes.push_back(std::filesystem::file_size(file_));
+  }
+  EXPECT_LT(sizes.back(), sizes.front() * 11 / 10);
 }
 
 TEST_F(Sqlite, EveryWriteSyncsTheLog) {

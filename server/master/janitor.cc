@@ -1,0 +1,55 @@
+#include "server/master/janitor.h"
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "server/log/log.h"
+#include "server/model/propagate.h"
+
+namespace drover {
+
+void Janitor::Start() {
+  executor_.PostAfter(Duration(0), [this] { Tick(); });
+}
+
+void Janitor::Tick() {
+  constexpr Duration kIdlePause = std::chrono::seconds(1);
+  const absl::StatusOr<bool> swept = SweepOnce();
+  // The engine reports a store that is away or cannot be written.
+  const bool damaged = !swept.ok() && !absl::IsUnavailable(swept.status()) &&
+                       !absl::IsAborted(swept.status());
+  if (damaged && !failing_) {
+    Log(LogLevel::kError, "old jobs cannot be removed",
+        {{"why", std::string(swept.status().message())}});
+  }
+  failing_ = damaged;
+  executor_.PostAfter(swept.value_or(false) ? Duration(0) : kIdlePause,
+                      [this] { Tick(); });
+}
+
+absl::StatusOr<bool> Janitor::SweepOnce() {
+  const auto sieve = [this](std::vector<JobId>& jobs) {
+    engine_
+        .Look([&](const Scheduler& scheduler) {
+          std::erase_if(jobs, [&](JobId job) { return scheduler.Needs(job); });
+        })
+        .IgnoreError();
+  };
+  input::Sweep sweep;
+  {
+    DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store_));
+    DROVER_ASSIGN_OR_RETURN(store_bytes_, reader.snapshot().Bytes());
+    DROVER_ASSIGN_OR_RETURN(std::optional<Removal> removal,
+                            sweeper_.Plan(reader, engine_.catalog()->retention,
+                                          Instant::Now().wall, sieve));
+    if (!removal) return false;
+    sweep = {.as_of = reader.head().last_change,
+             .removal = *std::move(removal)};
+  }
+  DROVER_RETURN_IF_ERROR(engine_.CallAndWait(std::move(sweep)).status());
+  return true;
+}
+
+}  // namespace drover

@@ -1,0 +1,261 @@
+// How jobs come to be ACCEPTED: new ones, and rescheduled ones.
+
+#include <algorithm>
+#include <limits>
+
+#include "absl/strings/str_cat.h"
+#include "server/model/propagate.h"
+#include "server/model/spec.h"
+#include "server/model/validation.h"
+#include "server/scheduler/scheduler.h"
+
+namespace drover {
+
+void Scheduler::Apply(input::Submit& submit) {
+  Reply reply{submit.call, CheckSubmit(submit)};
+  if (reply.status.ok())
+    reply.accepted = Accept(std::move(submit.submission), submit.lookup);
+  if (reply.status.ok() && !submit.memos.empty()) {
+    const std::vector<JobId> ids = reply.accepted.Ids();
+    for (MemoWrite& memo : submit.memos) {
+      const auto first = ids.begin() + memo.first_place;
+      memo.jobs.insert(memo.jobs.end(), first, first + memo.places);
+      Write(std::move(memo));
+    }
+  }
+  step_.replies.push_back(std::move(reply));
+}
+
+void Scheduler::Apply(input::WriteMemos& write) {
+  for (MemoWrite& memo : write.memos) Write(std::move(memo));
+  step_.replies.push_back({.call = write.call});
+}
+
+void Scheduler::Write(MemoWrite memo) {
+  if (!memo.value) memo.jobs.clear();
+  pins_.Set(memo.key, memo.jobs);
+  step_.commit.memos.push_back(std::move(memo));
+}
+
+absl::Status Scheduler::CheckSubmit(input::Submit& submit) const {
+  const Submission& submission = *submit.submission;
+  if (std::ssize(jobs_) + std::ssize(submission.jobs) >
+      options_.max_unfinished_jobs) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "the server has ", jobs_.size(), " unfinished jobs; the limit is ",
+        options_.max_unfinished_jobs));
+  }
+  int64_t edges = 0;
+  for (const Submission::Ties& ties : submission.ties)
+    edges += std::ssize(ties.ids) + std::ssize(ties.places);
+  if (edges > 0 && dependencies_.edges() + edges > kMaxAwaitedDependencies) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the waiting jobs have ", dependencies_.edges(),
+                     " dependencies; the limit is ", kMaxAwaitedDependencies));
+  }
+  DROVER_RETURN_IF_ERROR(CatchUp(submit.lookup));
+  for (const Submission::Ties& ties : submission.ties) {
+    for (const JobId id : ties.ids) {
+      if (submit.lookup.outcomes.at(id).kind != Outcome::Kind::kMissing)
+        continue;
+      return absl::NotFoundError(absl::StrCat(
+          "jobs[", ties.place, "].depends_on: ", UnknownJob(id).message()));
+    }
+  }
+  return absl::OkStatus();
+}
+
+Acceptance Scheduler::FindDuplicates(const Submission& submission) const {
+  Acceptance acceptance{.jobs = {.first = last_job_ + 1}};
+  record::Duplicates& duplicates = acceptance.duplicates;
+  absl::flat_hash_map<std::string, JobId> taken;
+  for (const Submission::Ties& ties : submission.ties) {
+    if (ties.unique_key.empty()) continue;
+    const JobId own =
+        acceptance.jobs.first + (ties.place - duplicates.places_size());
+    JobId holder = keys_.HolderOf(ties.unique_key);
+    if (!holder) holder = taken.try_emplace(ties.unique_key, own).first->second;
+    if (holder == own) continue;
+    duplicates.add_places(ties.place);
+    duplicates.add_holders(holder.value());
+  }
+  acceptance.jobs.count =
+      std::ssize(submission.jobs) - duplicates.places_size();
+  return acceptance;
+}
+
+Acceptance Scheduler::Accept(std::shared_ptr<const Submission> submission,
+                             const Lookup& lookup) {
+  Acceptance acceptance = FindDuplicates(*submission);
+  if (!acceptance.duplicates.places().empty())
+    submission = WithoutDuplicates(*submission, acceptance);
+  const JobId first = acceptance.jobs.first;
+  auto ties = submission->ties.begin();
+  Lane* lane = nullptr;
+  uint32_t profile = 0;
+  for (const Submission::Job& given : submission->jobs) {
+    if (lane != nullptr && given.profile == profile) {
+      ReadyQueues::Join(*lane);
+    } else {
+      profile = given.profile;
+      lane = &ready_.Join(submission->profiles[profile]);
+    }
+    const JobId id = ++last_job_;
+    Job& job = jobs_[id];
+    job.lane = lane;
+    job.bytes = given.bytes;
+    job.since = std::max(now_.wall + given.delay, given.run_at);
+    ++lane->queue->jobs[job.state];
+    if (ties == submission->ties.end() || first + ties->place != id) {
+      Record(id, job, v1::Job::ACCEPTED, /*is_event=*/true);
+      continue;
+    }
+    job.keyed = !ties->unique_key.empty();
+    if (job.keyed) keys_.Take(id, ties->unique_key);
+    std::vector<JobId> dependencies = ties->ids;
+    for (const int32_t place : ties->places)
+      dependencies.push_back(first + place);
+    SortDistinct(dependencies);
+    Admit(id, job, std::move(dependencies), lookup);
+    ++ties;
+    // The job may have failed already, and its lane gone with it.
+    lane = nullptr;
+  }
+  if (acceptance.jobs.count > 0 || !submission->request_id.empty()) {
+    step_.commit.batches.push_back(
+        {first, now_.wall, std::move(submission), acceptance.duplicates});
+  }
+  return acceptance;
+}
+
+void Scheduler::ScheduleOwn(const std::string& task,
+                            std::span<const std::string> args,
+                            v1::JobSpec spec) {
+  const TaskRules* rules = catalog_->FindTask(task);
+  if (rules != nullptr && !rules->arity.takes_more) {
+    args = args.first(std::min(args.size(), rules->arity.required));
+  }
+  if (rules == nullptr || rules->queue.empty()) spec.set_queue(kOwnQueue);
+  spec.mutable_task()->set_name(task);
+  spec.mutable_task()->mutable_args()->Add(args.begin(), args.end());
+  // It must not wait behind a backlog, nor set off more of its kind.
+  spec.set_priority(std::numeric_limits<int32_t>::max());
+  spec.set_on_stuck_task("");
+  v1::ScheduleRequest request;
+  *request.add_jobs() = std::move(spec);
+  Accept(Prepare(request, *catalog_), {});
+}
+
+void Scheduler::Apply(input::Reschedule& reschedule) {
+  const auto chosen = ChooseRevived(reschedule);
+  Reply& reply =
+      step_.replies.emplace_back(Reply{reschedule.call, chosen.status()});
+  if (!chosen.ok() || chosen->empty()) return;
+  for (const StoredJob* stored : *chosen) {
+    const JobId id(stored->last.job_id());
+    if (!IsUnfinished(id)) dependencies_.Reopen(id);
+  }
+  for (const StoredJob* stored : *chosen)
+    Revive(*stored, reschedule.revival.lookup);
+  hindsight_.NoteUndoing(last_change_);
+  // Some may fail again at once, for another of their dependencies.
+  Propagate();
+  for (const StoredJob* stored : *chosen) {
+    const JobId id(stored->last.job_id());
+    if (IsUnfinished(id)) reply.affected.push_back(id);
+  }
+  std::ranges::sort(reply.affected);
+}
+
+// Also marks them as unfinished in the lookup.
+absl::StatusOr<std::vector<const StoredJob*>> Scheduler::ChooseRevived(
+    input::Reschedule& reschedule) const {
+  Revival& revival = reschedule.revival;
+  DROVER_RETURN_IF_ERROR(CatchUp(revival.lookup));
+  const auto claimed = hindsight_.ClaimedSince(revival.lookup.as_of);
+  std::vector<const StoredJob*> chosen;
+  absl::flat_hash_map<std::string, JobId> taken_keys;
+  int64_t open = std::ssize(jobs_);
+  for (const auto* group : {&revival.jobs, &revival.dependants}) {
+    for (const StoredJob& stored : *group) {
+      const JobId id(stored.last.job_id());
+      if (!claimed || claimed->contains(id))
+        return absl::AbortedError("a dependant has just finished");
+      const absl::Status revivable = CheckRevivable(stored, taken_keys);
+      const bool must = reschedule.all_or_nothing && group == &revival.jobs;
+      if (absl::IsFailedPrecondition(revivable) && !must) continue;
+      DROVER_RETURN_IF_ERROR(revivable);
+      chosen.push_back(&stored);
+      open += jobs_.contains(id) ? 0 : 1;
+      revival.lookup.outcomes[id] = {Outcome::Kind::kUnfinished};
+    }
+  }
+  if (open >
+      std::max<int64_t>(std::ssize(jobs_), options_.max_unfinished_jobs)) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "the limit is ", options_.max_unfinished_jobs, " unfinished jobs"));
+  }
+  for (const StoredJob& stored : revival.jobs) {
+    if (!reschedule.all_or_nothing ||
+        jobs_.contains(JobId(stored.last.job_id())))
+      continue;
+    const Verdict verdict = Judge(stored.dependencies, revival.lookup,
+                                  /*has_run=*/stored.last.attempt() > 0);
+    if (!verdict.blocker) continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat("job ", stored.last.job_id(),
+                     " cannot run: ", verdict.failure->message()));
+  }
+  return chosen;
+}
+
+absl::Status Scheduler::CheckRevivable(
+    const StoredJob& stored,
+    absl::flat_hash_map<std::string, JobId>& taken_keys) const {
+  const JobId id(stored.last.job_id());
+  if (const auto found = jobs_.find(id); found != jobs_.end()) {
+    const v1::Job::State state = found->second.state;
+    if (state != v1::Job::STUCK && !IsFinished(state)) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("job ", id.value(), " is ", v1::Job::State_Name(state),
+                       "; only a finished or STUCK job can be rescheduled"));
+    }
+    if (state == v1::Job::STUCK || IsFinished(stored.last.state()))
+      return absl::OkStatus();
+  }
+  if (!IsFinished(stored.last.state()) ||
+      stored.last.hold() != Change::NOT_HELD) {
+    return absl::AbortedError(
+        absl::StrCat("job ", id.value(), " has just finished"));
+  }
+  if (stored.unique_key.empty()) return absl::OkStatus();
+  JobId holder = keys_.HolderOf(stored.unique_key);
+  if (!holder)
+    holder = taken_keys.try_emplace(stored.unique_key, id).first->second;
+  if (holder == id) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("job ", id.value(), " cannot run: job ", holder.value(),
+                   " has its unique_key"));
+}
+
+void Scheduler::Revive(const StoredJob& stored, const Lookup& lookup) {
+  const JobId id(stored.last.job_id());
+  Job& job = jobs_.contains(id) ? jobs_.at(id) : Adopt(stored);
+  if (job.blocked) {
+    for (const JobId dependency : stored.dependencies)
+      step_.commit.claims.push_back({dependency, id});
+  }
+  // One that failed for a dependency still keeps to its delay.
+  const bool keeps_time = job.blocked && job.state == v1::Job::FAILED;
+  job.since = keeps_time ? std::max(job.since, now_.wall) : now_.wall;
+  job.failures = 0;
+  job.interruptions = 0;
+  job.doubted = false;
+  if (!job.held()) return Admit(id, job, stored.dependencies, lookup);
+  // This only replaces a run that is under way, for which the dependencies were
+  // met.
+  TellToStop(id, job, Change::SUPERSEDE);
+  Record(id, job, v1::Job::ACCEPTED, /*is_event=*/true);
+}
+
+}  // namespace drover

@@ -1,0 +1,104 @@
+#include "server/store/lookups.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "server/model/limits.h"
+#include "server/model/packed.h"
+#include "server/model/propagate.h"
+#include "server/store/entries.h"
+
+namespace drover {
+namespace {
+
+// The jobs that failed for this one directly.
+absl::StatusOr<std::vector<JobId>> FailedFor(Snapshot& snapshot, JobId job) {
+  DROVER_ASSIGN_OR_RETURN(
+      const auto rows,
+      EntriesWithPrefix(snapshot, EntryKind::kClaim, KeyOfJob(job)));
+  std::vector<JobId> dependants;
+  record::Claim claim;
+  for (const EntryRow& row : rows) {
+    DROVER_RETURN_IF_ERROR(ParseStored(row.value, claim));
+    if (claim.decisive()) dependants.push_back(DependantOfKey(row.key));
+  }
+  return dependants;
+}
+
+// Sorted, and without `jobs` themselves.
+absl::StatusOr<std::vector<JobId>> AllFailedFor(
+    Snapshot& snapshot, const std::vector<StoredJob>& jobs) {
+  std::vector<JobId> failed;
+  absl::flat_hash_set<JobId> seen;
+  for (const StoredJob& job : jobs) {
+    const v1::Job::State state = job.last.state();
+    if (state != v1::Job::FAILED && state != v1::Job::CANCELLED) continue;
+    failed.emplace_back(job.last.job_id());
+    seen.insert(failed.back());
+  }
+  const size_t given = failed.size();
+  const size_t most = given + kMaxRevivedDependants;
+  for (size_t i = 0; i < failed.size() && failed.size() < most; ++i) {
+    DROVER_ASSIGN_OR_RETURN(const auto dependants,
+                            FailedFor(snapshot, failed[i]));
+    for (const JobId dependant : dependants) {
+      if (failed.size() < most && seen.insert(dependant).second)
+        failed.push_back(dependant);
+    }
+  }
+  failed.erase(failed.begin(), failed.begin() + static_cast<ptrdiff_t>(given));
+  std::ranges::sort(failed);
+  return failed;
+}
+
+absl::StatusOr<std::vector<StoredJob>> LoadJobs(JobReader& reader,
+                                                std::span<const JobId> jobs) {
+  std::vector<StoredJob> stored(jobs.size());
+  DROVER_RETURN_IF_ERROR(
+      reader.VisitLast(jobs, [&](const record::Change& last) -> absl::Status {
+        const auto place =
+            std::ranges::lower_bound(jobs, JobId(last.job_id())) - jobs.begin();
+        DROVER_ASSIGN_OR_RETURN(stored[place], reader.ForScheduler(last));
+        return absl::OkStatus();
+      }));
+  return stored;
+}
+
+}  // namespace
+
+absl::StatusOr<Lookup> LookUp(JobReader& reader, std::span<const JobId> jobs) {
+  Lookup lookup{.as_of = reader.head().last_change};
+  lookup.outcomes.reserve(jobs.size());
+  for (const JobId job : jobs) lookup.outcomes.try_emplace(job);
+  const auto note = [&](record::Change last) -> absl::Status {
+    if (last.state() == v1::Job::FAILED)
+      DROVER_RETURN_IF_ERROR(reader.LoadDetails(last));
+    lookup.outcomes[JobId(last.job_id())] = OutcomeOf(last);
+    return absl::OkStatus();
+  };
+  DROVER_RETURN_IF_ERROR(reader.VisitKnown(jobs, note));
+  return lookup;
+}
+
+absl::StatusOr<Revival> PlanRevival(JobReader& reader,
+                                    std::span<const JobId> jobs) {
+  Revival revival;
+  DROVER_ASSIGN_OR_RETURN(revival.jobs, LoadJobs(reader, jobs));
+  DROVER_ASSIGN_OR_RETURN(const std::vector<JobId> dependants,
+                          AllFailedFor(reader.snapshot(), revival.jobs));
+  DROVER_ASSIGN_OR_RETURN(revival.dependants, LoadJobs(reader, dependants));
+  std::vector<JobId> dependencies;
+  for (const auto* group : {&revival.jobs, &revival.dependants}) {
+    for (const StoredJob& job : *group) {
+      dependencies.insert(dependencies.end(), job.dependencies.begin(),
+                          job.dependencies.end());
+    }
+  }
+  SortDistinct(dependencies);
+  DROVER_ASSIGN_OR_RETURN(revival.lookup, LookUp(reader, dependencies));
+  return revival;
+}
+
+}  // namespace drover

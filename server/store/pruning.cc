@@ -1,0 +1,167 @@
+#include "server/store/pruning.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "server/model/packed.h"
+#include "server/model/propagate.h"
+#include "server/store/entries.h"
+#include "server/store/job_reader.h"
+
+namespace drover {
+namespace {
+
+bool HasChange(const History& history, ChangeId change) {
+  return std::ranges::binary_search(history, change.value(), {},
+                                    &record::Change::id);
+}
+
+// A row of details is named by a history and by an event, and goes with the
+// later of the two.
+class Pruner {
+ public:
+  Pruner(JobReader& reader, std::map<PageId, PageWrite>& writes, Rows& rows)
+      : reader_(reader), writes_(writes), rows_(rows) {}
+
+  absl::Status TrimPage(PageId id) {
+    DROVER_ASSIGN_OR_RETURN(Page * page, Load(id));
+    page->edited = true;
+    for (auto& [job, history] : page->histories) {
+      std::vector<ChangeId> without_event;
+      for (const record::Change& change : history) {
+        if (change.details_apart() &&
+            (change.hidden() || ChangeId(change.id()) <= rows_.head.horizon)) {
+          without_event.emplace_back(change.id());
+        }
+      }
+      Trim(history);
+      for (const ChangeId change : without_event) {
+        if (!HasChange(history, change))
+          rows_.removed_details.push_back(change);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Remove(const Removal& removal) {
+    rows_.head.horizon = std::max(rows_.head.horizon, removal.horizon);
+    for (const auto& [job, change] : removal.detailed) {
+      DROVER_ASSIGN_OR_RETURN(const Page* page, Load(PageOf(job)));
+      const auto history = page->histories.find(job);
+      if (history == page->histories.end() ||
+          !HasChange(history->second, change))
+        rows_.removed_details.push_back(change);
+    }
+    for (const JobId job : removal.jobs) DROVER_RETURN_IF_ERROR(RemoveJob(job));
+    DROVER_RETURN_IF_ERROR(RemoveSpecs(removal.jobs));
+    for (const auto& [job, attempt] : removal.old_attempts)
+      rows_.removed_output.push_back({job, job, attempt});
+    for (const JobId job : removal.unlisted)
+      rows_.entries.push_back({EntryKind::kSparedJob, KeyOfJob(job)});
+    for (const JobId job : removal.spared)
+      rows_.entries.push_back({EntryKind::kSparedJob, KeyOfJob(job), ""});
+    return absl::OkStatus();
+  }
+
+  void Finish() {
+    for (const auto& [id, page] : pages_) {
+      if (!page.edited) continue;
+      PageWrite& write = writes_[id];
+      write.page = id;
+      write.replace = true;
+      write.log.clear();
+      for (const auto& [job, history] : page.histories) {
+        for (const record::Change& change : history) Pack(change, write.log);
+      }
+    }
+  }
+
+ private:
+  struct Page {
+    std::map<JobId, History> histories;
+    bool edited = false;
+  };
+
+  absl::StatusOr<Page*> Load(PageId id) {
+    const auto [entry, added] = pages_.try_emplace(id);
+    if (added) {
+      DROVER_ASSIGN_OR_RETURN(std::string log, reader_.snapshot().Page(id));
+      if (const auto write = writes_.find(id); write != writes_.end())
+        log += write->second.log;
+      DROVER_ASSIGN_OR_RETURN(entry->second.histories, SplitPage(log));
+    }
+    return &entry->second;
+  }
+
+  absl::Status RemoveJob(JobId job) {
+    DROVER_ASSIGN_OR_RETURN(Page * page, Load(PageOf(job)));
+    const auto removed = page->histories.extract(job);
+    if (removed.empty()) return absl::OkStatus();
+    page->edited = true;
+    const History& history = removed.mapped();
+    for (const record::Change& change : history) {
+      if (change.details_apart())
+        rows_.removed_details.emplace_back(change.id());
+    }
+
+    constexpr int32_t kEveryAttempt = std::numeric_limits<int32_t>::max();
+    std::vector<OutputRemoval>& output = rows_.removed_output;
+    if (output.empty() || output.back().last + 1 != job)
+      output.push_back({.first = job});
+    output.back().last = job;
+    output.back().end_attempt = kEveryAttempt;
+
+    if (!history.back().blocked()) return absl::OkStatus();
+    DROVER_ASSIGN_OR_RETURN(const StoredJob stored,
+                            reader_.ForScheduler(history.back()));
+    for (const JobId dependency : stored.dependencies)
+      rows_.entries.push_back({EntryKind::kClaim, KeyOfClaim(dependency, job)});
+    return absl::OkStatus();
+  }
+
+  // Removes the rows of specs that these jobs were the last to use.
+  absl::Status RemoveSpecs(std::span<const JobId> jobs) {
+    JobId end;
+    for (const JobId job : jobs) {
+      if (job < end) continue;
+      DROVER_ASSIGN_OR_RETURN(const SpecRow row, reader_.snapshot().Specs(job));
+      DROVER_ASSIGN_OR_RETURN(const auto specs, Unpack(row.specs));
+      end = row.first + std::ssize(specs);
+      DROVER_ASSIGN_OR_RETURN(const bool used, HasJobBetween(row.first, end));
+      if (!used) rows_.removed_specs.push_back({row.first, row.defaults});
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<bool> HasJobBetween(JobId first, JobId end) {
+    for (PageId id = PageOf(first); id <= PageOf(end - 1); ++id) {
+      DROVER_ASSIGN_OR_RETURN(const Page* page, Load(id));
+      const auto next = page->histories.lower_bound(first);
+      if (next != page->histories.end() && next->first < end) return true;
+    }
+    return false;
+  }
+
+  JobReader& reader_;
+  std::map<PageId, PageWrite>& writes_;
+  Rows& rows_;
+  std::map<PageId, Page> pages_;
+};
+
+}  // namespace
+
+absl::Status Prune(Store& store, const std::set<PageId>& overgrown,
+                   std::span<const Removal* const> removals,
+                   std::map<PageId, PageWrite>& pages, Rows& rows) {
+  DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store));
+  Pruner pruner(reader, pages, rows);
+  for (const PageId page : overgrown)
+    DROVER_RETURN_IF_ERROR(pruner.TrimPage(page));
+  for (const Removal* removal : removals)
+    DROVER_RETURN_IF_ERROR(pruner.Remove(*removal));
+  pruner.Finish();
+  return absl::OkStatus();
+}
+
+}  // namespace drover

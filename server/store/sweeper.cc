@@ -1,0 +1,165 @@
+#include "server/store/sweeper.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "server/model/limits.h"
+#include "server/model/packed.h"
+#include "server/model/propagate.h"
+#include "server/model/spec.h"
+#include "server/store/entries.h"
+
+namespace drover {
+namespace {
+
+// A round holds up the commits behind it.
+constexpr size_t kEventsPerRound = 16'384;
+constexpr int64_t kBytesPerRound = 64 * kMiB;
+constexpr size_t kSparedPerRound = 2048;
+
+// Roughly the space that goes with an event.
+absl::StatusOr<int64_t> Weigh(JobReader& reader, record::Change& event) {
+  constexpr size_t kEventBytes = 80;
+  constexpr int64_t kKept = kKeptOutputHeadBytes + kKeptOutputTailBytes;
+  size_t bytes = kEventBytes;
+  if (event.details_apart()) {
+    DROVER_RETURN_IF_ERROR(reader.LoadDetails(event));
+    bytes += event.ByteSizeLong();
+  }
+  if (IsFinished(event.state())) {
+    DROVER_ASSIGN_OR_RETURN(const size_t spec,
+                            reader.SpecBytes(JobId(event.job_id())));
+    bytes += spec;
+  }
+  return static_cast<int64_t>(bytes) +
+         std::clamp<int64_t>(event.result().stdout_bytes(), 0, kKept) +
+         std::clamp<int64_t>(event.result().stderr_bytes(), 0, kKept);
+}
+
+// Moves the horizon over the events that are due. Returns the jobs that
+// finished by them.
+absl::StatusOr<std::vector<JobId>> AdvanceHorizon(JobReader& reader,
+                                                  const RetentionRules& rules,
+                                                  WallTime now,
+                                                  Removal& removal) {
+  DROVER_ASSIGN_OR_RETURN(const int64_t stored, reader.snapshot().Bytes());
+  const int64_t excess = rules.max_bytes > 0 ? stored - rules.max_bytes : 0;
+  std::vector<JobId> finished;
+  int64_t bytes = 0;
+  for (size_t count = 0; count < kEventsPerRound && bytes < kBytesPerRound;) {
+    ChangeId next = removal.horizon;
+    DROVER_ASSIGN_OR_RETURN(auto events, reader.EventsAfter(next));
+    if (events.empty()) break;
+    const Duration age = now - FromMicros(events.back().time_us());
+    const bool old = rules.keep_for > Duration(0) && age >= rules.keep_for;
+    // An event from before the clock was set back must not hold up the cap.
+    const bool crowded =
+        bytes < excess && std::chrono::abs(age) >= rules.keep_at_least;
+    if (!old && !crowded) break;
+
+    removal.horizon = next;
+    count += events.size();
+    for (record::Change& event : events) {
+      const JobId job(event.job_id());
+      if (event.details_apart())
+        removal.detailed.emplace_back(job, ChangeId(event.id()));
+      if (event.state() == v1::Job::ACCEPTED && event.attempt() > 1)
+        removal.old_attempts[job] = event.attempt();
+      if (IsFinished(event.state())) finished.push_back(job);
+      DROVER_ASSIGN_OR_RETURN(const int64_t weight, Weigh(reader, event));
+      bytes += weight;
+    }
+  }
+  SortDistinct(finished);
+  return finished;
+}
+
+// Of these sorted jobs, the ones on which a job has a claim that is younger
+// than the horizon. May also give others.
+absl::StatusOr<absl::flat_hash_set<JobId>> FindClaimed(
+    Snapshot& snapshot, std::span<const JobId> jobs, ChangeId horizon) {
+  constexpr size_t kClaimsPerQuery = 64;
+  absl::flat_hash_set<JobId> claimed;
+  std::string from;
+  record::Claim claim;
+  for (const JobId job : jobs) {
+    const std::string end = KeyOfJob(job + 1);
+    while (from < end && !claimed.contains(job)) {
+      DROVER_ASSIGN_OR_RETURN(
+          const auto rows,
+          snapshot.Entries(EntryKind::kClaim, std::max(from, KeyOfJob(job)), "",
+                           kClaimsPerQuery));
+      for (const EntryRow& row : rows) {
+        DROVER_RETURN_IF_ERROR(ParseStored(row.value, claim));
+        if (ChangeId(claim.change()) > horizon)
+          claimed.insert(JobOfKey(row.key));
+      }
+      if (rows.size() < kClaimsPerQuery) return claimed;
+      from = rows.back().key + '\0';
+    }
+  }
+  return claimed;
+}
+
+// Of these sorted jobs, the ones that are finished and have had no event since
+// the horizon.
+absl::StatusOr<std::vector<JobId>> FindExpired(JobReader& reader,
+                                               std::span<const JobId> jobs,
+                                               ChangeId horizon) {
+  std::vector<JobId> expired;
+  DROVER_RETURN_IF_ERROR(
+      reader.VisitKnown(jobs, [&](const record::Change& last) -> absl::Status {
+        const JobId job(last.job_id());
+        if (!IsFinished(last.state())) return absl::OkStatus();
+        ChangeId event(last.id());
+        if (last.hidden()) {
+          DROVER_ASSIGN_OR_RETURN(const History history, reader.HistoryOf(job));
+          for (const record::Change& change : history) {
+            if (!change.hidden()) event = ChangeId(change.id());
+          }
+        }
+        if (event <= horizon) expired.push_back(job);
+        return absl::OkStatus();
+      }));
+  std::ranges::sort(expired);
+  return expired;
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<Removal>> Sweeper::Plan(
+    JobReader& reader, const RetentionRules& rules, WallTime now, Sieve sieve) {
+  Removal removal{.horizon = reader.head().horizon};
+  DROVER_ASSIGN_OR_RETURN(std::vector<JobId> jobs,
+                          AdvanceHorizon(reader, rules, now, removal));
+
+  DROVER_ASSIGN_OR_RETURN(
+      const auto rows,
+      reader.snapshot().Entries(EntryKind::kSparedJob, KeyOfJob(next_spared_),
+                                "", kSparedPerRound));
+  next_spared_ =
+      rows.size() < kSparedPerRound ? JobId() : JobOfKey(rows.back().key) + 1;
+  for (const EntryRow& row : rows)
+    removal.unlisted.push_back(JobOfKey(row.key));
+  sieve(removal.unlisted);
+  jobs.insert(jobs.end(), removal.unlisted.begin(), removal.unlisted.end());
+  SortDistinct(jobs);
+
+  DROVER_ASSIGN_OR_RETURN(
+      const auto claimed,
+      FindClaimed(reader.snapshot(), jobs, removal.horizon));
+  const auto is_claimed = [&](JobId job) { return claimed.contains(job); };
+  std::erase_if(removal.unlisted, is_claimed);
+  if (removal.horizon == reader.head().horizon && removal.unlisted.empty())
+    return std::nullopt;
+
+  std::ranges::copy_if(jobs, std::back_inserter(removal.spared), is_claimed);
+  std::erase_if(jobs, is_claimed);
+  DROVER_ASSIGN_OR_RETURN(removal.jobs,
+                          FindExpired(reader, jobs, removal.horizon));
+  return removal;
+}
+
+}  // namespace drover

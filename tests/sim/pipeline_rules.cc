@@ -1,0 +1,134 @@
+#include "tests/sim/pipeline_rules.h"
+
+#include <algorithm>
+
+#include "server/model/spec.h"
+#include "server/store/job_reader.h"
+
+namespace drover::sim {
+
+void PipelineRules::Accept(const AcceptedBatch& batch) {
+  for (int64_t i = 0; i < std::ssize(batch.submission->jobs); ++i)
+    jobs_[batch.first + i];
+  for (const Submission::Ties& ties : batch.submission->ties) {
+    Job& job = jobs_.at(batch.first + ties.place);
+    job.key = ties.unique_key;
+    job.dependencies.insert(ties.ids.begin(), ties.ids.end());
+    for (const int32_t place : ties.places)
+      job.dependencies.insert(batch.first + place);
+  }
+}
+
+void PipelineRules::Follow(const record::Change& change, Sightings& sightings) {
+  const JobId id(change.job_id());
+  Job& job = jobs_.at(id);
+  Require(!job.removed, "job ", id, " changes after its removal");
+  const bool was_open = job.last.revision() > 0 && IsOpen(job.last);
+  if (!job.key.empty() && !was_open) {
+    Require(holders_.emplace(job.key, id).second, "job ", id,
+            " shares its key");
+  }
+  if (!job.key.empty() && !IsOpen(change)) holders_.erase(job.key);
+
+  if (!change.blocked() && (!was_open || job.last.blocked())) {
+    // A dependency that has been removed is met for a job that has run.
+    const auto is_met = [&](JobId other) {
+      const Job& dependency = jobs_.at(other);
+      return dependency.removed ? change.attempt() > 0
+                                : dependency.last.state() == v1::Job::COMPLETED;
+    };
+    Require(std::ranges::all_of(job.dependencies, is_met), "job ", id,
+            " is let go before its dependencies have completed");
+    if (was_open) ++sightings["dependencies met"];
+  }
+  Require(!change.blocked() || change.hold() == record::Change::NOT_HELD,
+          "job ", id, " is sent while it is blocked");
+  if (change.blocked() && change.state() == v1::Job::FAILED) {
+    const v1::Failure& failure = change.result().failure();
+    Require(failure.reason() == v1::Failure::DEPENDENCY_FAILED &&
+                jobs_.contains(JobId(failure.cause_job_id())),
+            "job ", id, " fails without a cause");
+    const auto is_lost = [&](JobId other) {
+      const Job& dependency = jobs_.at(other);
+      return dependency.removed || dependency.last.state() == v1::Job::FAILED ||
+             dependency.last.state() == v1::Job::CANCELLED;
+    };
+    Require(std::ranges::any_of(job.dependencies, is_lost), "job ", id,
+            " fails though no dependency has");
+    ++sightings["DEPENDENCY_FAILED"];
+  }
+  if (job.last.blocked() && job.last.state() == v1::Job::FAILED)
+    ++sightings["revived dependant"];
+
+  job.last = change;
+  if (!change.hidden() && IsFinished(change.state()))
+    job.finished = ChangeId(change.id());
+  blocked_.erase(id);
+  if (change.blocked()) blocked_.insert(id);
+}
+
+void PipelineRules::Finish(const Step& step, Sightings& sightings) {
+  for (const MemoWrite& memo : step.commit.memos) memos_[memo.key] = memo.jobs;
+  for (const Removal& removal : step.commit.removals)
+    Remove(removal, sightings);
+  for (const JobId id : blocked_) CheckBlocked(id, jobs_.at(id));
+  for (const Reply& reply : step.replies) {
+    for (const int64_t holder : reply.accepted.duplicates.holders()) {
+      Require(!jobs_.at(JobId(holder)).key.empty(), "job ", holder,
+              " has no key to hold");
+      ++sightings["duplicate"];
+    }
+  }
+}
+
+void PipelineRules::Remove(const Removal& removal, Sightings& sightings) {
+  for (const JobId id : removal.jobs) {
+    Job& job = jobs_.at(id);
+    Require(!IsOpen(job.last) && job.finished <= removal.horizon, "job ", id,
+            " is removed too soon");
+    Require(!IsWaitedFor(id, removal.horizon), "the removal of job ", id,
+            " strands a dependant");
+    for (const auto& [key, jobs] : memos_)
+      Require(std::ranges::count(jobs, id) == 0, "job ", id,
+              " is removed from under a memo");
+    job.removed = true;
+    blocked_.erase(id);
+    ++sightings["removed"];
+  }
+  sightings["spared"] += std::ssize(removal.spared);
+}
+
+bool PipelineRules::IsWaitedFor(JobId id, ChangeId horizon) const {
+  return std::ranges::any_of(blocked_, [&](JobId other) {
+    const Job& job = jobs_.at(other);
+    return job.dependencies.contains(id) &&
+           (IsOpen(job.last) || job.finished > horizon);
+  });
+}
+
+void PipelineRules::CheckBlocked(JobId id, const Job& job) const {
+  const int lost = CountDependencies(job, v1::Job::FAILED) +
+                   CountDependencies(job, v1::Job::CANCELLED);
+  if (job.last.state() == v1::Job::ACCEPTED) {
+    const int unfinished = CountDependencies(job, v1::Job::ACCEPTED) +
+                           CountDependencies(job, v1::Job::STARTED) +
+                           CountDependencies(job, v1::Job::STUCK);
+    Require(lost == 0 && unfinished > 0, "job ", id,
+            " waits for nothing that can complete");
+  } else if (job.last.state() == v1::Job::FAILED && job.key.empty()) {
+    // One with a key is left behind if another has taken that.
+    const auto is_removed = [this](JobId other) { return IsRemoved(other); };
+    Require(lost > 0 || std::ranges::any_of(job.dependencies, is_removed),
+            "job ", id, " is not revived with its dependency");
+  }
+}
+
+int PipelineRules::CountDependencies(const Job& job,
+                                     v1::Job::State state) const {
+  return static_cast<int>(
+      std::ranges::count_if(job.dependencies, [&](JobId other) {
+        return !IsRemoved(other) && jobs_.at(other).last.state() == state;
+      }));
+}
+
+}  // namespace drover::sim

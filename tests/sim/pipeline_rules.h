@@ -1,0 +1,46 @@
+// The rules of dependencies, keys and retention, checked change by change.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "server/scheduler/step.h"
+#include "tests/sim/world.h"
+
+namespace drover::sim {
+
+// A part of the Referee, and like it a value.
+class PipelineRules {
+ public:
+  void Accept(const AcceptedBatch& batch);
+  void Follow(const record::Change& change, Sightings& sightings);
+  // After all of a step's changes.
+  void Finish(const Step& step, Sightings& sightings);
+
+  bool IsRemoved(JobId id) const { return jobs_.at(id).removed; }
+
+ private:
+  struct Job {
+    std::string key;
+    std::set<JobId> dependencies;
+    record::Change last;
+    // The change by which it last finished.
+    ChangeId finished;
+    bool removed = false;
+  };
+
+  void Remove(const Removal& removal, Sightings& sightings);
+  bool IsWaitedFor(JobId id, ChangeId horizon) const;
+  void CheckBlocked(JobId id, const Job& job) const;
+  int CountDependencies(const Job& job, v1::Job::State state) const;
+
+  std::map<JobId, Job> jobs_;
+  std::map<std::string, JobId> holders_;
+  std::map<std::string, std::vector<JobId>> memos_;
+  // The kept jobs whose last change says that they are blocked.
+  std::set<JobId> blocked_;
+};
+
+}  // namespace drover::sim

@@ -1,0 +1,84 @@
+// Pausing queues, and their limits.
+
+#include "tests/unit/scheduler/scene.h"
+
+namespace drover {
+namespace {
+
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+using Queues = Scene;
+
+TEST_F(Queues, PauseHoldsOnlyItsQueueAndOutlastsItsJobsAndARestart) {
+  SetPaused("q", true);
+  Restart();
+  EXPECT_TRUE(master_.scheduler().DescribeQueues("", 9, {}).at(0).paused());
+  Worker& worker = Join("local", 4);
+  const JobId held = Submit("queue: 'q'");
+  const JobId other = Submit();
+  EXPECT_EQ(Status(held), "ACCEPTED PAUSED_QUEUE");
+  EXPECT_THAT(Active(worker), ElementsAre(other));
+  SetPaused("q", false);
+  EXPECT_THAT(Active(worker), ElementsAre(held, other));
+}
+
+TEST_F(Queues, PauseTakesBackWhatWasSentAhead) {
+  Worker& worker = Join("local", 1, /*ahead=*/2);
+  const JobId job = Submit("queue: 'q'", 2);
+  Submit();
+  Start(worker, job);
+  SetPaused("q", true);
+  EXPECT_THAT(worker.recalls, ElementsAre(job + 1));
+  EXPECT_THAT(worker.stops, IsEmpty());
+  Report(worker, job + 1, "kind: RETURNED");
+  EXPECT_THAT(Active(worker), ElementsAre(job, job + 2));
+}
+
+TEST_F(Queues, WorkerThatWasAwayDuringThePauseIsAskedOnItsReturn) {
+  Worker& worker = Join("far", 1, /*ahead=*/1);
+  const JobId job = Submit("", 2);
+  Start(worker, job);
+  Disconnect(worker);
+  SetPaused("default", true);
+  Connect(worker);
+  EXPECT_THAT(worker.recalls, ElementsAre(job + 1));
+}
+
+TEST_F(Queues, NumberOfPausedQueuesIsLimited) {
+  std::vector<Input> pauses;
+  for (size_t i = 0; i <= kMaxPausedQueues; ++i)
+    pauses.emplace_back(input::Pause{CallId(i + 1), std::to_string(i)});
+  const std::vector<Reply> replies = Run(std::move(pauses)).replies;
+  EXPECT_TRUE(replies.at(kMaxPausedQueues - 1).status.ok());
+  EXPECT_TRUE(absl::IsResourceExhausted(replies.at(kMaxPausedQueues).status));
+}
+
+TEST_F(Queues, LimitCountsEveryAttemptThroughARestartAndCanBeRaised) {
+  catalog_.queue_limits["q"] = 2;
+  Reconfigure();
+  Worker& worker = Join("far", 8, /*ahead=*/8);
+  const JobId job = Submit("queue: 'q'", 5);
+  Hang(worker, job);
+  Restart();
+  Connect(worker);
+  EXPECT_THAT(Active(worker), ElementsAre(job + 1));
+  EXPECT_EQ(Status(job + 2), "ACCEPTED QUEUE_LIMIT");
+  Succeed(worker, job + 1);
+  EXPECT_THAT(Active(worker), ElementsAre(job + 2));
+  catalog_.queue_limits["q"] = 3;
+  Reconfigure();
+  EXPECT_THAT(Active(worker), ElementsAre(job + 2, job + 3));
+}
+
+TEST_F(Queues, AlarmForAStuckJobGetsPastTheLimitThatTheJobFills) {
+  catalog_.queue_limits["default"] = 1;
+  Reconfigure();
+  Worker& worker = Join("local", 1);
+  const JobId job = Submit("on_stuck_task: 'page'");
+  Hang(worker, job);
+  EXPECT_THAT(Active(worker), ElementsAre(job + 1));
+}
+
+}  // namespace
+}  // namespace drover
