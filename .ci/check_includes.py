@@ -22,24 +22,27 @@ MAY_USE: dict[str, list[str]] = {
     "server/store": ["server/model", "server/log"],
     "server/channel": ["server/model", "server/log"],
     "server/worker": ["server/pool", "server/process", "server/channel", "server/log"],
+    "server/dialer": ["server/channel", "client/connection"],
     "server/master": ["server/scheduler", "server/store", "server/channel", "server/log"],
-    "server/rpc": ["server/master", "stubs"],
+    "server/rpc": ["server/master", "client/connection"],
     "server/metrics": ["server/model", "server/log"],
-    "client": ["stubs"],
+    "client/connection": ["stubs"],
+    "client": ["client/connection"],
 }
 # These wire the parts together, and may use any. No part may use them.
-UNRESTRICTED = {"server", "tests", "examples"}
+UNRESTRICTED = {"server", "server/sdk", "tests", "examples"}
 # The pool is installable alone.
 STANDARD_LIBRARY_ONLY = {"server/pool"}
 
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
 SYSTEM_HEADER = re.compile(r"(sys/|linux/)?\w+(\.h)?")
-PUBLIC_FOLDERS = [*Path().glob("*/include"), *Path().glob("server/*/include")]
+PUBLIC_FOLDERS = [*Path().glob("*/include"), *Path().glob("*/*/include")]
 
 
 def part_of_file(path: Path) -> str:
+    folder = "/".join(path.parts[:2])
     in_server_folder = path.parts[0] == "server" and len(path.parts) > 2
-    return "/".join(path.parts[: 2 if in_server_folder else 1])
+    return folder if in_server_folder or folder in MAY_USE else path.parts[0]
 
 
 def part_of_header(name: str, includer: Path) -> str | None:

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "client/parts.h"
 #include "client/session.h"
@@ -20,6 +19,16 @@ using Lifetime = Session::Lifetime;
 std::string OrEnvironment(const std::string& value, const char* name) {
   const char* fallback = std::getenv(name);
   return value.empty() && fallback != nullptr ? fallback : value;
+}
+
+// Over TCP it may be a name, a route or a certificate, and only a call says
+// which. It fails at once, as the connection has.
+std::string CauseOfSilence(const Session& session) {
+  if (session.address().kind == Address::Kind::kUnix) return "";
+  v1::ListQueuesResponse unused;
+  const absl::Status status =
+      session.transport().Call(v1::ListQueuesRequest(), unused, {});
+  return status.ok() ? "" : absl::StrCat(" (", status.message(), ")");
 }
 
 // Refuses, before any part is sent, a place that its part could not name.
@@ -174,22 +183,18 @@ absl::StatusOr<Client> Client::Connect(ClientOptions options) {
   absl::StatusOr<Address> address = Address::Parse(text);
   if (!address.ok()) return address.status();
 
-  options.token = address->kind == Address::Kind::kUnix
-                      ? ""
-                      : std::string(absl::StripAsciiWhitespace(
-                            OrEnvironment(options.token, "DROVER_TOKEN")));
-  if (!std::ranges::all_of(options.token, absl::ascii_isgraph)) {
-    return absl::InvalidArgumentError(
-        "the token must be one word of printable ASCII");
-  }
+  const auto connection =
+      Connection::Prepare(*address, WithEnvironment(options.credentials));
+  if (!connection.ok()) return connection.status();
 
   const bool wait = options.wait_for_server;
-  auto session =
-      std::make_shared<Session>(*std::move(address), std::move(options));
+  auto session = std::make_shared<Session>(*std::move(address),
+                                           std::move(options), *connection);
   if (wait) {
     if (auto status = session->AwaitServer({}); !status.ok()) return status;
   } else if (!session->transport().Probe()) {
-    return absl::UnavailableError("no server answers at " + text);
+    return absl::UnavailableError("no server answers at " + text +
+                                  CauseOfSilence(*session));
   }
   return Client(std::move(session));
 }
@@ -345,6 +350,16 @@ absl::StatusOr<v1::ListWorkersResponse> Client::ListWorkers(
     const std::stop_token& stop) const {
   return JoinPages<v1::ListWorkersRequest, v1::ListWorkersResponse>(*session_,
                                                                     stop);
+}
+
+absl::StatusOr<v1::Worker> Client::DrainWorker(
+    const v1::DrainWorkerRequest& request, const std::stop_token& stop) const {
+  return session_->Call<v1::Worker>(request, stop);
+}
+
+absl::StatusOr<v1::Worker> Client::ResizeWorker(
+    const v1::ResizeWorkerRequest& request, const std::stop_token& stop) const {
+  return session_->Call<v1::Worker>(request, stop);
 }
 
 absl::StatusOr<v1::ListQueuesResponse> Client::ListQueues(

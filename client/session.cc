@@ -35,10 +35,11 @@ std::string RandomName() {
   return name;
 }
 
-Session::Session(Address address, ClientOptions options)
+Session::Session(Address address, ClientOptions options,
+                 const Connection& connection)
     : address_(std::move(address)),
       options_(std::move(options)),
-      transport_(address_, options_.token) {}
+      transport_(connection) {}
 
 std::string Session::NextRequestId() {
   return absl::StrFormat("%s-%012x", request_prefix_, requests_++);

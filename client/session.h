@@ -9,7 +9,7 @@
 #include <stop_token>
 #include <string>
 
-#include "client/address.h"
+#include "client/connection/address.h"
 #include "client/transport.h"
 #include "drover/client.h"
 
@@ -33,7 +33,7 @@ class Session {
     kLong,
   };
 
-  Session(Address address, ClientOptions options);
+  Session(Address address, ClientOptions options, const Connection& connection);
 
   const Address& address() const { return address_; }
   const Transport& transport() const { return transport_; }

@@ -2,8 +2,6 @@
 
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
-#include <grpcpp/create_channel.h>
-#include <grpcpp/security/credentials.h>
 
 #include <tuple>
 
@@ -15,45 +13,18 @@ namespace {
 
 using Stub = v1::WorkManager::Stub;
 
-constexpr std::chrono::milliseconds kConnectTimeout{10'000};
-
 template <typename Request, typename Response>
 using UnaryMethod = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&,
                                            Response*);
 
 // Looked up by type, as no two RPCs share a request.
 constexpr std::tuple kUnaryMethods{
-    &Stub::Schedule,       &Stub::WaitForAll,   &Stub::WaitForAny,
-    &Stub::GetJob,         &Stub::BatchGetJobs, &Stub::ListJobs,
-    &Stub::ExplainJob,     &Stub::Cancel,       &Stub::Reschedule,
-    &Stub::ListWorkers,    &Stub::ListQueues,   &Stub::PauseQueue,
-    &Stub::ResumeQueue,    &Stub::ListFeeds,    &Stub::ListResources,
-    &Stub::ReleaseResource};
-
-grpc::ChannelArguments Arguments(const Address& address) {
-  grpc::ChannelArguments arguments;
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  // In spite of its name, this is how long one attempt to connect may take.
-  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS,
-                   static_cast<int>(kConnectTimeout.count()));
-  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
-  // A shared pool would make a new client inherit another's back-off.
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  // Finds a silently dead peer. The server permits a ping every 10 seconds.
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 12'000);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000);
-  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  // Session does the retrying.
-  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  if (address.kind != Address::Kind::kRemote) {
-    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  }
-  if (address.kind == Address::Kind::kUnix) {
-    arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, "localhost");
-  }
-  return arguments;
-}
+    &Stub::Schedule,    &Stub::WaitForAll,   &Stub::WaitForAny,
+    &Stub::GetJob,      &Stub::BatchGetJobs, &Stub::ListJobs,
+    &Stub::ExplainJob,  &Stub::Cancel,       &Stub::Reschedule,
+    &Stub::ListWorkers, &Stub::ListQueues,   &Stub::PauseQueue,
+    &Stub::ResumeQueue, &Stub::ListFeeds,    &Stub::ListResources,
+    &Stub::DrainWorker, &Stub::ResizeWorker, &Stub::ReleaseResource};
 
 // A server that shuts down cancels its calls, and a proxy resets its streams.
 bool IsBrokenConnection(const grpc::Status& status) {
@@ -119,13 +90,10 @@ struct Transport::Channel {
   std::string authorization;
 };
 
-Transport::Transport(const Address& address, const std::string& token)
-    : channel_(std::make_unique<Channel>()) {
-  channel_->channel = grpc::CreateCustomChannel(
-      address.target, grpc::InsecureChannelCredentials(), Arguments(address));
-  channel_->stub = v1::WorkManager::NewStub(channel_->channel);
-  if (!token.empty()) channel_->authorization = "Bearer " + token;
-}
+Transport::Transport(const Connection& connection)
+    : channel_(new Channel{connection.channel,
+                           v1::WorkManager::NewStub(connection.channel),
+                           connection.authorization}) {}
 
 Transport::~Transport() = default;
 
@@ -168,6 +136,8 @@ DROVER_UNARY(ExplainJobRequest, ExplainJobResponse);
 DROVER_UNARY(CancelRequest, CancelResponse);
 DROVER_UNARY(RescheduleRequest, RescheduleResponse);
 DROVER_UNARY(ListWorkersRequest, ListWorkersResponse);
+DROVER_UNARY(DrainWorkerRequest, Worker);
+DROVER_UNARY(ResizeWorkerRequest, Worker);
 DROVER_UNARY(ListQueuesRequest, ListQueuesResponse);
 DROVER_UNARY(PauseQueueRequest, Queue);
 DROVER_UNARY(ResumeQueueRequest, Queue);

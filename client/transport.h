@@ -7,7 +7,7 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "client/address.h"
+#include "client/connection/connection.h"
 #include "drover/client.h"
 
 namespace drover::client {
@@ -16,8 +16,7 @@ namespace drover::client {
 // breaks, the status is UNAVAILABLE; CANCELLED means that `stop` was requested.
 class Transport {
  public:
-  // `token` must be printable ASCII.
-  Transport(const Address& address, const std::string& token);
+  explicit Transport(const Connection& connection);
   ~Transport();
 
   // Whether the first attempt to connect succeeds.

@@ -6,13 +6,17 @@ add_subdirectory(scheduler)
 add_subdirectory(store)
 add_subdirectory(channel)
 add_subdirectory(worker)
+add_subdirectory(dialer)
 add_subdirectory(master)
 add_subdirectory(rpc)
 add_subdirectory(metrics)
 
 drover_library(daemon
   SOURCES address.cc config_file.cc daemon.cc data_dir.cc flags.cc host.cc settings.cc
-  DEPS drover::metrics drover::paths drover::rpc drover::worker CLI11::CLI11 tomlplusplus::tomlplusplus)
+          token_files.cc
+  DEPS drover::dialer drover::metrics drover::paths drover::rpc drover::worker_core CLI11::CLI11
+       tomlplusplus::tomlplusplus)
 target_compile_definitions(drover_daemon PRIVATE DROVER_VERSION="${PROJECT_VERSION}")
 
-drover_program(droverd SOURCES main.cc DEPS drover::daemon)
+add_subdirectory(sdk)
+drover_program(droverd SOURCES main.cc DEPS drover::worker)

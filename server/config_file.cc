@@ -162,10 +162,18 @@ class ConfigReader {
         {"tasks", EachNamed(std::bind_front(&ConfigReader::ReadTask, this))},
         {"resources",
          EachNamed(std::bind_front(&ConfigReader::ReadResource, this))}};
-    for (const Option& option : Options()) {
-      if (!option.is_policy)
-        keys[option.key] =
-            std::bind_front(&ConfigReader::ReadOption, this, option);
+    keys["labels"] =
+        EachNamed([&](const std::string& key, Node node) -> absl::Status {
+          DROVER_ASSIGN_OR_RETURN(const std::string value,
+                                  TextOf(node, Option::Type::kText));
+          return AddLabel(key, value, settings_);
+        });
+    if (settings_.fixed.role == Role::kWorker)
+      keys["masters"] = std::bind_front(&ConfigReader::ReadMasters, this);
+    for (const Option* option : Options(settings_.fixed.role)) {
+      if (!option->is_flag_only)
+        keys[option->key] =
+            std::bind_front(&ConfigReader::ReadOption, this, *option);
     }
     DROVER_RETURN_IF_ERROR(ReadTable(root, keys));
     for (const Reference& reference : references_) {
@@ -203,6 +211,14 @@ class ConfigReader {
     DROVER_ASSIGN_OR_RETURN(const std::string text, TextOf(node, option.type));
     const bool is_path = option.type == Option::Type::kPath && !text.empty();
     return option.set(is_path ? (folder_ / text).native() : text, settings_);
+  }
+
+  absl::Status ReadMasters(Node node) {
+    DROVER_ASSIGN_OR_RETURN(const auto addresses,
+                            ListOf(node, /*are_names=*/true));
+    for (const std::string& address : addresses)
+      DROVER_RETURN_IF_ERROR(AddMaster(address, settings_));
+    return absl::OkStatus();
   }
 
   Keys PolicyKeys(PolicyChoices& choices) {

@@ -8,9 +8,10 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "client/connection/connection.h"
+#include "server/dialer/dialer.h"
 #include "server/host.h"
 #include "server/model/propagate.h"
-#include "server/rpc/access.h"
 #include "server/store/memory_store.h"
 #include "server/store/sqlite_store.h"
 
@@ -25,23 +26,57 @@ constexpr Duration kWatchdogPatience = std::chrono::seconds(10);
 WorkerConfig WorkerConfigOf(const Settings& settings) {
   return {.allow_commands = settings.catalog.allow_commands,
           .base_env = BaseEnvironment(settings.pass_env),
-          .tasks = settings.templates};
+          .tasks = settings.templates,
+          .labels = settings.labels};
+}
+
+// One file may serve both roles, but a rule that is only in a worker's does
+// nothing.
+void WarnOfRulesForMasters(const Catalog& catalog) {
+  const bool has_rules =
+      catalog.defaults != PolicyChoices() || !catalog.queues.empty() ||
+      !catalog.resources.empty() ||
+      std::ranges::any_of(catalog.tasks, [](const auto& entry) {
+        const TaskRules& rules = entry.second;
+        return rules.choices != PolicyChoices() || !rules.queue.empty() ||
+               !rules.resources.empty();
+      });
+  if (!has_rules) return;
+  Log(LogLevel::kWarn,
+      "policies, queues and resources count only in a master's configuration");
 }
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(
-    const Settings& settings) {
+    const Settings& settings, Handlers handlers,
+    std::function<void()> on_drained) {
   const FixedSettings& fixed = settings.fixed;
   std::unique_ptr<Daemon> daemon(new Daemon(fixed));
-  DROVER_ASSIGN_OR_RETURN(daemon->data_dir_, DataDir::Claim(fixed.data_dir));
+  if (!fixed.data_dir.empty()) {
+    DROVER_ASSIGN_OR_RETURN(daemon->data_dir_, DataDir::Claim(fixed.data_dir));
+  }
   if (fixed.listen) DROVER_RETURN_IF_ERROR(CheckFree(*fixed.listen));
   if (fixed.metrics_listen)
     DROVER_RETURN_IF_ERROR(CheckFree(*fixed.metrics_listen));
   // First, so that commands inherit the umask and the limits that the server
   // was given.
-  DROVER_RETURN_IF_ERROR(daemon->StartWorker(settings));
+  DROVER_RETURN_IF_ERROR(daemon->StartWorker(
+      settings,
+      {.handlers = std::move(handlers), .on_drained = std::move(on_drained)}));
   RaiseDescriptorLimit();
+  StartGrpc();
+  if (fixed.role == Role::kWorker) {
+    DROVER_RETURN_IF_ERROR(daemon->CheckMasters(settings.masters));
+    DROVER_RETURN_IF_ERROR(daemon->StartMetrics());
+    WarnOfRulesForMasters(settings.catalog);
+    daemon->WorkFor(settings.masters);
+    Log(LogLevel::kInfo, "ready",
+        {{"version", DROVER_VERSION},
+         {"worker", fixed.name},
+         {"slots", settings.slots}});
+    return daemon;
+  }
   {
     const absl::Cleanup restore = [given = umask(S_IRWXG | S_IRWXO)] {
       umask(given);
@@ -63,16 +98,17 @@ Daemon::~Daemon() {
   if (master_ != nullptr) master_->Stop();
 }
 
-absl::Status Daemon::StartWorker(const Settings& settings) {
-  process::LauncherOptions launcher{.lock_file = data_dir_->helpers_lock()};
+absl::Status Daemon::StartWorker(const Settings& settings,
+                                 WorkerOptions options) {
+  process::LauncherOptions launcher;
+  if (data_dir_ != nullptr) launcher.lock_file = data_dir_->helpers_lock();
   launcher.max_idle_helpers =
       std::max<size_t>(launcher.max_idle_helpers, settings.slots);
-  WorkerOptions options{
-      .name = settings_.name,
-      .slots = settings.slots,
-      .max_limbo = settings_.max_limbo,
-      .kill_grace = std::chrono::ceil<milliseconds>(settings_.kill_grace),
-      .config = WorkerConfigOf(settings)};
+  options.name = settings_.name;
+  options.slots = slots_ = settings.slots;
+  options.max_limbo = settings_.max_limbo;
+  options.kill_grace = std::chrono::ceil<milliseconds>(settings_.kill_grace);
+  options.config = WorkerConfigOf(settings);
   DROVER_ASSIGN_OR_RETURN(options.launcher,
                           process::Launcher::Create(std::move(launcher)));
   DROVER_ASSIGN_OR_RETURN(worker_, Worker::Start(std::move(options)));
@@ -87,6 +123,7 @@ absl::Status Daemon::StartMaster(const Settings& settings) {
   }
   const SchedulerOptions options{.lease = settings_.lease,
                                  .router = settings_.router,
+                                 .batch_size = settings_.batch_size,
                                  .seed = std::random_device()()};
   DROVER_ASSIGN_OR_RETURN(master_,
                           Master::Start(*store_, options, settings.catalog));
@@ -94,21 +131,28 @@ absl::Status Daemon::StartMaster(const Settings& settings) {
 }
 
 absl::Status Daemon::StartRpc() {
-  RpcOptions options{.socket = data_dir_->socket()};
-  const bool own_token = settings_.token_file.empty();
-  const std::filesystem::path token_file =
-      own_token ? data_dir_->token() : settings_.token_file;
+  const Credentials& own = settings_.credentials;
+  RpcOptions options{
+      .socket = data_dir_->socket(),
+      .tls = {own.tls_cert, own.tls_key, settings_.tls_client_ca}};
+  access_ = std::make_shared<Access>(settings_.tls_client_scope);
+  TokenFiles files = settings_.token_files;
+  files[Scope::kAdmin] =
+      own.token_file.empty() ? data_dir_->token() : own.token_file;
   if (settings_.listen) {
     options.tcp_address = settings_.listen->ToString();
-    DROVER_ASSIGN_OR_RETURN(options.token,
-                            LoadToken(token_file, /*create=*/own_token));
+    if (own.token_file.empty())
+      DROVER_RETURN_IF_ERROR(EnsureToken(data_dir_->token()));
+    DROVER_ASSIGN_OR_RETURN(token_reader_, FollowTokens(files, access_));
   }
-  DROVER_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(*master_, options));
+  DROVER_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(*master_, *access_, options));
   if (settings_.listen) {
     const Address bound{settings_.listen->host,
                         static_cast<uint16_t>(rpc_->tcp_port())};
     Log(LogLevel::kInfo, "listening",
-        {{"address", bound.ToString()}, {"token_file", token_file.native()}});
+        {{"address", bound.ToString()},
+         {"tls", own.tls_cert.empty() ? "off" : "on"},
+         {"token_file", files[Scope::kAdmin].native()}});
   }
   return absl::OkStatus();
 }
@@ -116,9 +160,14 @@ absl::Status Daemon::StartRpc() {
 absl::Status Daemon::StartMetrics() {
   if (!settings_.metrics_listen) return absl::OkStatus();
   const auto snapshot = [this] {
-    return MetricsSnapshot{DROVER_VERSION, worker_->Status(),
-                           master_->Statistics(),
-                           rpc_->call_times().Snapshot()};
+    MetricsSnapshot taken{DROVER_VERSION, worker_->Status()};
+    if (master_ == nullptr) {
+      taken.masters = worker_->CountMasters();
+    } else {
+      taken.master = master_->Statistics();
+      taken.call_times = rpc_->call_times().Snapshot();
+    }
+    return taken;
   };
   DROVER_ASSIGN_OR_RETURN(
       metrics_,
@@ -132,6 +181,30 @@ absl::Status Daemon::StartMetrics() {
   return absl::OkStatus();
 }
 
+absl::Status Daemon::CheckMasters(const std::set<std::string>& masters) const {
+  const Credentials credentials =
+      client::WithEnvironment(settings_.credentials);
+  for (const std::string& master : masters) {
+    DROVER_ASSIGN_OR_RETURN(const auto address, client::Address::Parse(master));
+    DROVER_RETURN_IF_ERROR(
+        client::Connection::Prepare(address, credentials).status());
+  }
+  return absl::OkStatus();
+}
+
+void Daemon::WorkFor(const std::set<std::string>& masters) {
+  for (const std::string& master : masters_) {
+    if (!masters.contains(master)) worker_->RemoveMaster(master);
+  }
+  for (const std::string& master : masters) {
+    if (masters_.contains(master)) continue;
+    worker_->AddMaster(
+        master, MakeDialer(*client::Address::Parse(master),
+                           client::WithEnvironment(settings_.credentials)));
+  }
+  masters_ = masters;
+}
+
 absl::Status Daemon::Health() const {
   const Duration silence =
       Instant::Now().wall - FromProto(worker_->Status().watchdog_tick_time());
@@ -141,27 +214,35 @@ absl::Status Daemon::Health() const {
 }
 
 absl::Status Daemon::Readiness() const {
-  return draining_ ? ShuttingDown() : master_->Health();
+  if (draining_ || worker_->Status().health() == v1::Worker::DRAINING)
+    return ShuttingDown();
+  return master_ == nullptr ? absl::OkStatus() : master_->Health();
 }
 
 absl::Status Daemon::Reload(const Settings& settings) {
+  DROVER_RETURN_IF_ERROR(CheckMasters(settings.masters));
   DROVER_RETURN_IF_ERROR(worker_->Reconfigure(WorkerConfigOf(settings)));
-  master_->Reconfigure(settings.catalog);
+  if (master_ != nullptr) master_->Reconfigure(settings.catalog);
+  if (master_ == nullptr) WarnOfRulesForMasters(settings.catalog);
+  WorkFor(settings.masters);
   if (settings.fixed != settings_) {
     Log(LogLevel::kWarn,
         "some changed settings need a restart, and keep their old values");
   }
+  // Otherwise what ResizeWorker has set stays.
+  if (std::exchange(slots_, settings.slots) == settings.slots)
+    return absl::OkStatus();
   return worker_->Resize(settings.slots);
 }
 
 void Daemon::Drain() {
   draining_ = true;
-  rpc_->ReportNotServing();
+  if (rpc_ != nullptr) rpc_->ReportNotServing();
   Log(LogLevel::kInfo, "draining",
       {{"grace", FormatDuration(settings_.drain_grace)}});
   if (!worker_->Drain(std::chrono::ceil<milliseconds>(settings_.drain_grace))) {
     Log(LogLevel::kWarn,
-        "the drain was not recorded; the next start will count it as a crash");
+        "a master has not recorded the drain, and will count it as a crash");
   }
 }
 

@@ -1,8 +1,11 @@
-// droverd's parts, wired together.
+// droverd's parts, wired together: a master with its own worker, or a worker
+// alone.
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
+#include <set>
 
 #include "absl/status/statusor.h"
 #include "server/data_dir.h"
@@ -18,8 +21,10 @@ class Daemon {
  public:
   // Call it before the process makes files on other threads: it changes the
   // umask for a while.
+  // `on_drained` is as in WorkerOptions.
   static absl::StatusOr<std::unique_ptr<Daemon>> Start(
-      const Settings& settings);
+      const Settings& settings, Handlers handlers,
+      std::function<void()> on_drained);
   // Gives up the listeners, the store and the lock, and only then turns to what
   // still hangs.
   ~Daemon();
@@ -32,22 +37,32 @@ class Daemon {
   void Drain();
   void CutDrainShort() { worker_->CutDrainShort(); }
 
+  // A master's.
+  std::filesystem::path socket() const { return data_dir_->socket(); }
+
  private:
   explicit Daemon(FixedSettings settings) : settings_(std::move(settings)) {}
 
-  absl::Status StartWorker(const Settings& settings);
+  absl::Status StartWorker(const Settings& settings, WorkerOptions options);
   absl::Status StartMaster(const Settings& settings);
   absl::Status StartRpc();
   absl::Status StartMetrics();
+  absl::Status CheckMasters(const std::set<std::string>& masters) const;
+  void WorkFor(const std::set<std::string>& masters);
   absl::Status Health() const;
   absl::Status Readiness() const;
 
   const FixedSettings settings_;
   std::atomic<bool> draining_ = false;
+  // As last configured.
+  int slots_ = 0;
+  std::set<std::string> masters_;
   std::unique_ptr<Worker> worker_;
   std::unique_ptr<DataDir> data_dir_;
   std::unique_ptr<Store> store_;
   std::unique_ptr<Master> master_;
+  std::shared_ptr<Access> access_;
+  std::unique_ptr<pool::Pool> token_reader_;
   std::unique_ptr<RpcServer> rpc_;
   std::unique_ptr<MetricsServer> metrics_;
 };

@@ -9,7 +9,8 @@
 namespace drover {
 
 absl::StatusOr<Settings> Flags::LoadSettings() const {
-  Settings settings;
+  Settings settings(role);
+  settings.catalog.allow_commands = allow_commands;
   if (!config.empty()) DROVER_RETURN_IF_ERROR(ReadConfigFile(config, settings));
   for (const auto& [option, text] : values) {
     if (const absl::Status set = option->set(text, settings); !set.ok()) {
@@ -23,20 +24,37 @@ absl::StatusOr<Settings> Flags::LoadSettings() const {
 
 std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   Flags flags;
+  const std::string program = std::filesystem::path(argv[0]).filename();
+  const bool is_worker = argc > 1 && std::string_view(argv[1]) == "worker";
+  if (is_worker) {
+    flags.role = Role::kWorker;
+    --argc;
+    ++argv;
+  }
   CLI::App app(
-      "Drover's server: runs jobs on a watched pool, and says which one hangs "
-      "and why.",
-      "droverd");
-  app.footer(
-      "With no flags it listens on a private socket, where `drover` finds it.\n"
-      "SIGHUP reloads the configuration. SIGTERM and SIGINT drain and exit.");
+      is_worker ? "A Drover worker: runs its masters' jobs on a watched pool."
+                : "Drover's server: runs jobs on a watched pool, and says "
+                  "which one hangs "
+                  "and why.",
+      is_worker ? program + " worker" : program);
+  app.footer(absl::StrCat(
+      is_worker
+          ? ""
+          : absl::StrCat(
+                "With no flags it listens on a private socket, where `drover` "
+                "finds it.\n"
+                "`",
+                program,
+                " worker --help` is about running jobs for other servers.\n"),
+      "SIGHUP reloads the configuration. SIGTERM and SIGINT drain and exit."));
   app.set_version_flag("--version", "droverd " DROVER_VERSION);
   std::string config;
   app.add_option("--config", config,
                  "A TOML file of settings, tasks, queues and resources")
       ->type_name("FILE");
   app.add_flag("--check", flags.check, "Validate the configuration and exit");
-  for (const Option& option : Options()) {
+  for (const Option* each : Options(flags.role)) {
+    const Option& option = *each;
     const auto keep = [&flags, &option](const std::string& text) {
       flags.values.emplace_back(&option, text);
     };
@@ -46,7 +64,7 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
     } else {
       app.add_option_function<std::string>(option.flag(), keep, option.help)
           ->type_name(option.placeholder)
-          ->take_last();
+          ->trigger_on_parse();
     }
   }
   try {

@@ -17,6 +17,9 @@ struct Flags {
   // The defaults, then the file as it is now, then the flags.
   absl::StatusOr<Settings> LoadSettings() const;
 
+  Role role = Role::kMaster;
+  // Unless the file says otherwise.
+  bool allow_commands = true;
   // Empty for none.
   std::filesystem::path config;
   bool check = false;

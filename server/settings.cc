@@ -8,9 +8,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/time.h"
+#include "client/connection/address.h"
 #include "drover/paths.h"
+#include "server/channel/channel.h"
 #include "server/host.h"
 #include "server/model/limits.h"
+#include "server/model/text.h"
 #include "server/model/validation.h"
 #include "server/scheduler/scheduler.h"
 #include "server/worker/options.h"
@@ -20,6 +23,7 @@ namespace {
 
 using Text = const std::string&;
 using enum Option::Type;
+using enum Option::For;
 
 constexpr int kMaxLimbo = 65'536;
 
@@ -65,32 +69,104 @@ absl::Status SetLease(Text text, Settings& s) {
   return absl::InvalidArgumentError("must be at least 500ms");
 }
 
+absl::Status SetLabel(Text text, Settings& s) {
+  const size_t equals = text.find('=');
+  if (equals == std::string::npos)
+    return absl::InvalidArgumentError("must be KEY=VALUE");
+  return AddLabel(text.substr(0, equals), text.substr(equals + 1), s);
+}
+
+template <Scope kScope>
+absl::Status SetTokenFile(Text text, Settings& s) {
+  return Store(s.fixed.token_files[kScope], NotEmpty(text));
+}
+
+template <auto kField>
+absl::Status SetCredential(Text text, Settings& s) {
+  return Store(s.fixed.credentials.*kField, NotEmpty(text));
+}
+
+absl::Status SetClientScope(Text text, Settings& s) {
+  return Store(s.fixed.tls_client_scope,
+               OneOf<std::optional<Scope>>(text, {{"admin", Scope::kAdmin},
+                                                  {"submit", Scope::kSubmit},
+                                                  {"read", Scope::kRead},
+                                                  {"worker", Scope::kWorker},
+                                                  {"none", std::nullopt}}));
+}
+
+absl::StatusOr<bool> ParseSwitch(Text text) {
+  return OneOf<bool>(text, {{"true", true}, {"false", false}});
+}
+
 const auto kOptions = std::to_array<Option>({
     {"data_dir", kPath, "DIR",
      "Holds the database and the socket (default: ~/.local/state/drover)",
-     [](Text t, Settings& s) { return Store(s.fixed.data_dir, NotEmpty(t)); }},
+     [](Text t, Settings& s) { return Store(s.fixed.data_dir, NotEmpty(t)); },
+     kMaster},
+    {"master", kText, "ADDR",
+     "A master to work for, as unix:PATH or HOST:PORT; may be repeated",
+     AddMaster, kWorker, true},
+    {"data_dir", kPath, "DIR",
+     "Locked, so that only one worker runs with it (default: none)",
+     [](Text t, Settings& s) { return Store(s.fixed.data_dir, NotEmpty(t)); },
+     kWorker},
     {"store", kText, "NAME",
      "sqlite (default), or memory, which keeps nothing across a restart",
      [](Text t, Settings& s) {
        return Store(s.fixed.store,
                     OneOf<StoreKind>(t, {{"sqlite", StoreKind::kSqlite},
                                          {"memory", StoreKind::kMemory}}));
-     }},
+     },
+     kMaster},
     {"listen", kText, "HOST:PORT",
-     "Serve gRPC over TCP too, to callers with the token",
+     "Serve gRPC over TCP too, to callers with a token or a certificate",
      [](Text t, Settings& s) {
        return Store(s.fixed.listen, Address::Parse(t));
-     }},
+     },
+     kMaster},
     {"allow_plaintext", kSwitch, "", "Let --listen be off loopback without TLS",
      [](Text t, Settings& s) {
-       return Store(s.fixed.allow_plaintext,
-                    OneOf<bool>(t, {{"true", true}, {"false", false}}));
-     }},
+       return Store(s.fixed.allow_plaintext, ParseSwitch(t));
+     },
+     kMaster},
     {"token_file", kPath, "FILE",
-     "The token for --listen (default: DATA_DIR/token, made if missing)",
+     "Tokens that may do all (default: DATA_DIR/token, made if missing)",
+     SetCredential<&Credentials::token_file>, kMaster},
+    {"read_token_file", kPath, "FILE", "Tokens that may only look",
+     SetTokenFile<Scope::kRead>, kMaster},
+    {"submit_token_file", kPath, "FILE",
+     "Tokens that may look, schedule, cancel and reschedule",
+     SetTokenFile<Scope::kSubmit>, kMaster},
+    {"worker_token_file", kPath, "FILE",
+     "Tokens that may only join as a worker", SetTokenFile<Scope::kWorker>,
+     kMaster},
+    {"token_file", kPath, "FILE",
+     "The token for masters over TCP (default: $DROVER_TOKEN)",
+     SetCredential<&Credentials::token_file>, kWorker},
+    {"tls", kSwitch, "",
+     "Use TLS to masters; every other --tls flag implies it",
      [](Text t, Settings& s) {
-       return Store(s.fixed.token_file, NotEmpty(t));
-     }},
+       return Store(s.fixed.credentials.tls, ParseSwitch(t));
+     },
+     kWorker},
+    {"tls_ca", kPath, "FILE", "Trust this authority (default: the system's)",
+     SetCredential<&Credentials::tls_ca>, kWorker},
+    {"tls_server_name", kText, "NAME",
+     "The name in the masters' certificates (default: their hosts)",
+     SetCredential<&Credentials::tls_server_name>, kWorker},
+    {"tls_cert", kPath, "FILE", "The certificate to present over TCP, as PEM",
+     SetCredential<&Credentials::tls_cert>},
+    {"tls_key", kPath, "FILE", "Its key", SetCredential<&Credentials::tls_key>},
+    {"tls_client_ca", kPath, "FILE",
+     "Require a client certificate that this authority has signed",
+     [](Text t, Settings& s) {
+       return Store(s.fixed.tls_client_ca, NotEmpty(t));
+     },
+     kMaster},
+    {"tls_client_scope", kText, "NAME",
+     "What that alone allows: admin (default), submit, read, worker or none",
+     SetClientScope, kMaster},
     {"metrics_listen", kText, "HOST:PORT",
      "Serve /metrics, /healthz and /readyz",
      [](Text t, Settings& s) {
@@ -108,18 +184,21 @@ const auto kOptions = std::to_array<Option>({
      }},
     {"name", kText, "NAME", "The worker's name (default: the host name)",
      SetName},
+    {"label", kText, "K=V",
+     "A label that jobs may require of their worker; may be repeated", SetLabel,
+     kBoth, true},
     {"stall_after", kDuration, "D",
      "STUCK after this long without progress (default: 5m; 0 is off)",
      [](Text t, Settings& s) {
        return Store(s.catalog.defaults.stall_after, ParseDuration(t));
      },
-     true},
+     kMaster, true},
     {"stuck_after", kDuration, "D",
      "STUCK after running this long (default: off)",
      [](Text t, Settings& s) {
        return Store(s.catalog.defaults.stuck_after, ParseDuration(t));
      },
-     true},
+     kMaster, true},
     {"kill_grace", kDuration, "D",
      "From SIGTERM to SIGKILL when a job is stopped (default: 5s)",
      [](Text t, Settings& s) {
@@ -131,10 +210,16 @@ const auto kOptions = std::to_array<Option>({
        return Store(s.fixed.drain_grace, ParseDuration(t));
      }},
     {"router", kText, "NAME", "least-loaded (default), round-robin or single",
-     SetRouter},
+     SetRouter, kMaster},
     {"lease", kDuration, "D",
-     "How long a worker may be away and keep its jobs (default: 60s)",
-     SetLease},
+     "How long a worker may be away and keep its jobs (default: 60s)", SetLease,
+     kMaster},
+    {"batch_size", kInteger, "N",
+     "The most jobs in one message to or from a worker (default: 4096)",
+     [](Text t, Settings& s) {
+       return Store(s.fixed.batch_size, ParseCount(t, 1, kMaxCreditAhead));
+     },
+     kMaster},
     {"log_format", kText, "NAME", "text (default) or json",
      [](Text t, Settings& s) {
        return Store(s.fixed.log_format,
@@ -153,18 +238,51 @@ const auto kOptions = std::to_array<Option>({
 
 }  // namespace
 
-Settings::Settings()
-    : fixed{.data_dir = DefaultDataDir(),
+Settings::Settings(Role role)
+    : fixed{.role = role,
+            .data_dir = role == Role::kMaster ? DefaultDataDir() : "",
             .name = HostName(),
             .router = SchedulerOptions().router,
-            .lease = SchedulerOptions().lease},
+            .lease = SchedulerOptions().lease,
+            .batch_size = SchedulerOptions().batch_size},
       slots(AvailableCpus()) {}
 
 std::string Option::flag() const {
   return "--" + absl::StrReplaceAll(key, {{"_", "-"}});
 }
 
-std::span<const Option> Options() { return kOptions; }
+std::vector<const Option*> Options(Role role) {
+  std::vector<const Option*> options;
+  for (const Option& option : kOptions) {
+    if (option.whom != (role == Role::kMaster ? kWorker : kMaster))
+      options.push_back(&option);
+  }
+  return options;
+}
+
+absl::Status AddMaster(const std::string& address, Settings& settings) {
+  constexpr size_t kMaxMasters = 64;
+  if (const auto parsed = client::Address::Parse(address); !parsed.ok())
+    return absl::InvalidArgumentError(
+        absl::StrCat("is wrong: ", parsed.status().message()));
+  settings.masters.insert(address);
+  if (settings.masters.size() <= kMaxMasters) return absl::OkStatus();
+  return absl::InvalidArgumentError("is past the limit of 64 masters");
+}
+
+absl::Status AddLabel(const std::string& key, const std::string& value,
+                      Settings& settings) {
+  settings.labels[key] = value;
+  if (ValidateName("", key).ok() &&
+      Printable(value, kMaxLabelValueBytes) == value &&
+      settings.labels.size() <= kMaxLabels) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      "must be one of 64 labels at most, with a printable key of 1 to 256 "
+      "bytes "
+      "and a printable value of 4 KiB at most");
+}
 
 absl::StatusOr<Duration> ParseDuration(const std::string& text) {
   absl::Duration duration;
@@ -188,11 +306,23 @@ absl::StatusOr<int> ParseCount(const std::string& text, int least, int most) {
 
 absl::Status CheckConsistent(const Settings& settings) {
   const FixedSettings& fixed = settings.fixed;
-  if (fixed.listen && !fixed.listen->IsLoopback() && !fixed.allow_plaintext) {
+  const bool tls = !fixed.credentials.tls_cert.empty();
+  if (fixed.role == Role::kWorker && settings.masters.empty())
+    return absl::InvalidArgumentError(
+        "a worker needs a master: give --master, or `masters` in the file");
+  if (tls == fixed.credentials.tls_key.empty())
+    return absl::InvalidArgumentError(
+        "--tls-cert and --tls-key must be given together");
+  if (!tls && !fixed.tls_client_ca.empty())
+    return absl::InvalidArgumentError(
+        "--tls-client-ca needs --tls-cert and --tls-key");
+  if (fixed.listen && !fixed.listen->IsLoopback() && !tls &&
+      !fixed.allow_plaintext) {
     return absl::InvalidArgumentError(absl::StrCat(
         fixed.listen->ToString(),
         " is not a loopback address, and the token would cross the network "
-        "unencrypted; pass --allow-plaintext if that network is safe"));
+        "unencrypted; give --tls-cert and --tls-key, or pass --allow-plaintext "
+        "if that network is safe"));
   }
   return absl::OkStatus();
 }

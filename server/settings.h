@@ -4,27 +4,39 @@
 #include <filesystem>
 #include <map>
 #include <optional>
-#include <span>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "drover/credentials.h"
 #include "server/address.h"
 #include "server/log/log.h"
 #include "server/model/catalog.h"
+#include "server/token_files.h"
 
 namespace drover {
 
 enum class StoreKind { kSqlite, kMemory };
 
+// A master has a pool of its own as well.
+enum class Role { kMaster, kWorker };
+
 // What a reload cannot change.
 struct FixedSettings {
+  Role role = Role::kMaster;
+  // A worker needs none.
   std::filesystem::path data_dir;
   StoreKind store = StoreKind::kSqlite;
   std::optional<Address> listen;
   bool allow_plaintext = false;
-  // Empty for the data folder's own.
-  std::filesystem::path token_file;
+  // A worker's own. A master has only its certificate and key here, and the
+  // file of its admin tokens, which is by default the data folder's own.
+  Credentials credentials;
+  // Of the other scopes.
+  TokenFiles token_files;
+  std::filesystem::path tls_client_ca;
+  std::optional<Scope> tls_client_scope = Scope::kAdmin;
   std::optional<Address> metrics_listen;
   std::optional<int> max_limbo;
   std::string name;
@@ -32,6 +44,7 @@ struct FixedSettings {
   Duration drain_grace = std::chrono::seconds(20);
   std::string router;
   Duration lease{0};
+  int batch_size = 0;
   LogFormat log_format = LogFormat::kText;
   LogLevel log_level = LogLevel::kInfo;
 
@@ -40,10 +53,12 @@ struct FixedSettings {
 
 struct Settings {
   // With every default, for this machine.
-  Settings();
+  explicit Settings(Role role = Role::kMaster);
 
   FixedSettings fixed;
   int slots = 0;
+  std::set<std::string> masters;
+  std::map<std::string, std::string> labels;
   std::vector<std::string> pass_env;
   Catalog catalog;
   std::map<std::string, TaskTemplate> templates;
@@ -52,6 +67,7 @@ struct Settings {
 // A setting that is both a flag and a key of the file.
 struct Option {
   enum class Type { kText, kPath, kDuration, kInteger, kSwitch };
+  enum class For { kBoth, kMaster, kWorker };
 
   const char* key;
   Type type;
@@ -59,14 +75,20 @@ struct Option {
   const char* help;
   // An error's message follows the option's name: "must be ...".
   absl::Status (*set)(const std::string& text, Settings& settings);
-  // The file has it under [defaults] instead.
-  bool is_policy = false;
+  For whom = For::kBoth;
+  // The file has it in another form: under [defaults], or as a list or a table.
+  bool is_flag_only = false;
 
   // "--data-dir".
   std::string flag() const;
 };
 
-std::span<const Option> Options();
+std::vector<const Option*> Options(Role role);
+
+// These add one, and their errors' messages follow a name.
+absl::Status AddMaster(const std::string& address, Settings& settings);
+absl::Status AddLabel(const std::string& key, const std::string& value,
+                      Settings& settings);
 
 // Their errors' messages follow a name, too.
 absl::StatusOr<Duration> ParseDuration(const std::string& text);

@@ -1,5 +1,5 @@
 drover_library(cli
-  SOURCES attached.cc bench.cc commands.cc connect.cc console.cc control.cc describe.cc inspect.cc
+  SOURCES attached.cc bench.cc commands.cc connect.cc console.cc control.cc describe.cc fleet.cc inspect.cc
           interrupt.cc item_template.cc job_spec.cc lines.cc map.cc run.cc submission.cc tally.cc
           text.cc top.cc top_view.cc values.cc wait.cc
   DEPS drover::client absl::time ${UNISTRING_LIBRARY})

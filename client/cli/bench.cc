@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "client/cli/commands.h"
 #include "client/cli/connect.h"
+#include "client/cli/values.h"
 
 namespace drover::cli {
 namespace {
@@ -52,7 +53,8 @@ absl::StatusOr<Measurements> RunLane(const client::Client& client,
     while (request.jobs_size() > size) request.mutable_jobs()->RemoveLast();
     while (request.jobs_size() < size) {
       v1::Task& task = *request.add_jobs()->mutable_task();
-      task.set_name("noop");
+      task.set_name(flags.sleep ? "sleep" : "noop");
+      if (flags.sleep) task.add_args(*flags.sleep);
       task.set_payload(payload);
     }
 
@@ -114,19 +116,23 @@ std::string Results(const BenchFlags& flags,
         percentile(0.99), percentile(1));
   }
   return absl::StrFormat(
-      "%d noop jobs of %d bytes, %d a batch, %d batches in flight\n"
+      "%d %s jobs of %d bytes, %d a batch, %d batches in flight\n"
       "%.0f jobs/s (%.2f s)\n"
       "round trip of a batch: p50 %.2f ms, p90 %.2f ms, p99 %.2f ms, max %.2f "
       "ms\n",
-      flags.jobs, flags.payload_bytes, flags.batch, flags.in_flight, rate,
-      elapsed.count(), percentile(0.5), percentile(0.9), percentile(0.99),
-      percentile(1));
+      flags.jobs, flags.sleep ? "sleep" : "noop", flags.payload_bytes,
+      flags.batch, flags.in_flight, rate, elapsed.count(), percentile(0.5),
+      percentile(0.9), percentile(0.99), percentile(1));
 }
 
 }  // namespace
 
 absl::StatusOr<int> Bench(const Invocation& invocation, Console& console) {
   const BenchFlags& flags = invocation.bench;
+  if (flags.sleep) {
+    if (const auto pause = ParseDuration("--sleep", *flags.sleep); !pause.ok())
+      return pause.status();
+  }
   const auto client = Connect(invocation, console, Patience::kBrief);
   if (!client.ok()) return client.status();
 

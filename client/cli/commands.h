@@ -24,6 +24,7 @@ using Command = absl::StatusOr<int>(const Invocation&, Console&);
 Command Submit, Run, Map, Wait;
 Command Show, List, Logs, Watch, Why, Workers, Resources, Top;
 Command Cancel, Reschedule, Release;
+Command Drain, Resize;
 Command Bench;
 
 // Reports `error`, and gives the exit status for it.

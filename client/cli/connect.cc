@@ -4,7 +4,6 @@
 #include <memory>
 
 #include "absl/strings/str_cat.h"
-#include "client/cli/lines.h"
 
 namespace drover::cli {
 namespace {
@@ -15,33 +14,12 @@ constexpr std::chrono::seconds kBriefPatience{30};
 // Every open call notices the same outage, and one notice is enough.
 constexpr std::chrono::seconds kBetweenNotices{5};
 
-absl::StatusOr<std::string> ReadToken(const std::string& path) {
-  std::string token;
-  const absl::Status status = ForEachLine(path, [&](const Line& line) {
-    if (!token.empty()) return LineError(line.number, "expected one line");
-    token = line.text;
-    return absl::OkStatus();
-  });
-  if (!status.ok()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--token-file: ", status.message()));
-  }
-  if (token.empty()) {
-    return absl::InvalidArgumentError("--token-file: " + path + " is empty");
-  }
-  return token;
-}
-
 }  // namespace
 
 absl::StatusOr<client::Client> Connect(const Invocation& invocation,
                                        Console& console, Patience patience) {
-  client::ClientOptions options{.address = invocation.server};
-  if (invocation.token_file) {
-    const auto token = ReadToken(*invocation.token_file);
-    if (!token.ok()) return token.status();
-    options.token = *token;
-  }
+  client::ClientOptions options{.address = invocation.server,
+                                .credentials = invocation.credentials};
   if (patience == Patience::kNone) {
     options.patience = std::chrono::seconds(0);
     return client::Client::Connect(std::move(options));

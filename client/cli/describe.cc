@@ -286,11 +286,20 @@ std::string JobListRow(const v1::Job& job) {
 std::string DescribeWorker(const v1::Worker& worker) {
   const auto busy = std::ranges::count_if(
       worker.slots(), [](const v1::Slot& slot) { return slot.job_id() != 0; });
-  return absl::StrFormat(
-      "%s: %s, %d of %d slots busy, %d in limbo (at most %d)",
-      Printable(worker.name()),
-      absl::AsciiStrToLower(v1::Worker::Health_Name(worker.health())), busy,
+  std::string line =
+      StrCat(Printable(worker.name()), ": ",
+             absl::AsciiStrToLower(v1::Worker::Health_Name(worker.health())));
+  if (worker.size() == 0 && worker.slots().empty() &&
+      !worker.has_watchdog_tick_time())
+    return line;
+  absl::StrAppendFormat(
+      &line, ", %d of %d slots busy, %d in limbo (at most %d)", busy,
       worker.slots_size(), worker.limbo_size(), worker.max_limbo());
+  const std::map<std::string, std::string> labels(worker.labels().begin(),
+                                                  worker.labels().end());
+  for (const auto& [key, value] : labels)
+    absl::StrAppend(&line, ", ", Printable(key), "=", Printable(value));
+  return line;
 }
 
 Lines SlotTable(const v1::Worker& worker) {

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "drover/credentials.h"
+
 namespace drover::cli {
 
 struct JobFlags {
@@ -48,11 +50,19 @@ struct BenchFlags {
   int batch = 1'000;
   int in_flight = 4;
   int payload_bytes = 100;
+  std::optional<std::string> sleep;
+};
+
+struct FleetFlags {
+  std::string worker;
+  std::optional<std::string> grace;
+  bool wait = false;
+  int32_t size = 0;
 };
 
 struct Invocation {
   std::string server;
-  std::optional<std::string> token_file;
+  Credentials credentials;
   bool json = false;
 
   // What follows "--".
@@ -61,6 +71,7 @@ struct Invocation {
   JobFlags job;
   FilterFlags filter;
   BenchFlags bench;
+  FleetFlags fleet;
 
   std::optional<std::string> file;     // submit
   bool detach = false;                 // map

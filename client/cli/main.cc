@@ -53,9 +53,9 @@ class Options {
   }
 
   template <typename Integer, typename Field>
-  void Number(const char* name, Field& field, Integer least, Integer most,
-              const char* help) const {
-    Add(name, "N", help, [=, &field](const std::string& text) {
+  CLI::Option* Number(const char* name, Field& field, Integer least,
+                      Integer most, const char* help) const {
+    return Add(name, "N", help, [=, &field](const std::string& text) {
       Integer value = 0;
       if (!absl::SimpleAtoi(text, &value) || value < least || value > most) {
         throw CLI::ValidationError(absl::StrCat(name, " takes a number from ",
@@ -100,9 +100,19 @@ void AddGlobalOptions(const Options& options, Invocation& to) {
   options.Text(
       "--server", "ADDR", to.server,
       "unix:PATH or HOST:PORT [$DROVER_SERVER, else the local socket]");
-  options.Text("--token-file", "FILE", to.token_file,
-               "The token for a TCP server [$DROVER_TOKEN]");
   options.Flag("--json", to.json, "Print the API's messages as JSON Lines");
+  const Options tcp =
+      options.Group("Over TCP (each also as $DROVER_TOKEN_FILE and so on)");
+  Credentials& credentials = to.credentials;
+  tcp.Text("--token-file", "FILE", credentials.token_file,
+           "The token [$DROVER_TOKEN]");
+  tcp.Flag("--tls", credentials.tls, "Use TLS; each flag below implies it");
+  tcp.Text("--tls-ca", "FILE", credentials.tls_ca,
+           "Trust this authority [the system's]");
+  tcp.Text("--tls-cert", "FILE", credentials.tls_cert, "A client certificate");
+  tcp.Text("--tls-key", "FILE", credentials.tls_key, "Its key");
+  tcp.Text("--tls-server-name", "NAME", credentials.tls_server_name,
+           "The name in the server's certificate");
 }
 
 void AddJobOptions(const Options& options, JobFlags& to) {
@@ -313,6 +323,27 @@ void Grammar::AddOperating() {
       .Text("NAME", "", to_.resource, "The resource")
       ->required();
 
+  const Options drain = Add(
+      "drain", Drain, "Have a worker finish its jobs and exit",
+      R"(The server's own worker cannot exit, and is resized to 0 slots instead.
+
+Example:
+  drover drain --wait --grace 10m scanner-3)");
+  drain.Text("WORKER", "", to_.fleet.worker, "Its name or instance")
+      ->required();
+  drain.Text("--grace", "D", to_.fleet.grace,
+             "Run elsewhere what still runs after D [no limit]");
+  drain.Flag("--wait", to_.fleet.wait, "Return when it runs nothing more");
+
+  const Options resize =
+      Add("resize", Resize, "Change a worker's number of slots",
+          "A surplus slot goes when its job ends.\n\nExample:\n  drover resize "
+          "scanner-3 8");
+  resize.Text("WORKER", "", to_.fleet.worker, "Its name or instance")
+      ->required();
+  resize.Number("SLOTS", to_.fleet.size, 0, 4096, "How many it shall have")
+      ->required();
+
   const Options bench =
       Add("bench", Bench, "Measure the server with jobs that do nothing",
           R"(The jobs are real, and stay in the server's store.
@@ -326,6 +357,7 @@ Examples:
   bench.Number("--in-flight", to.in_flight, 1, 1'024, "Batches at a time [4]");
   bench.Number("--payload-bytes", to.payload_bytes, 0, 1'000'000,
                "Of each job [100]");
+  bench.Text("--sleep", "D", to.sleep, "Have each job sleep for D");
 }
 
 int Grammar::Run(std::vector<std::string> arguments, Console& console) {

@@ -14,8 +14,12 @@ namespace drover {
 // A sender ends a batch once it has this many bytes. One more item still fits
 // the protocol's 3 MiB.
 inline constexpr size_t kFullBatchBytes = size_t{1} << 20;
+inline constexpr size_t kMaxMessageBytes = size_t{3} << 20;
+// Also bounds how much one worker's output adds to a commit.
+inline constexpr size_t kOutputCreditBytes = size_t{2} << 20;
 inline constexpr size_t kMaxOutputChunkBytes = size_t{256} << 10;
 inline constexpr size_t kMaxDiagnosisBytes = size_t{256} << 10;
+inline constexpr int32_t kMaxCreditRunning = 131'072;
 inline constexpr int32_t kMaxCreditAhead = 65'536;
 
 // One direction of a channel. Both calls are thread-safe, return without
@@ -30,6 +34,7 @@ class Inbox {
   virtual void Send(Message message) = 0;
 
   // Ends the channel, and tells the receiver why. Only the first call counts.
+  // INVALID_ARGUMENT means that the worker has broken the protocol.
   virtual void Close(absl::Status reason) = 0;
 };
 

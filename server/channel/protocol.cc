@@ -23,6 +23,13 @@ void Clamp(std::string& text, size_t max_bytes) {
   if (text.size() > max_bytes) text = Printable(text, max_bytes);
 }
 
+bool IsTime(const google::protobuf::Timestamp& time) {
+  return time.seconds() >= 0 &&
+         time.seconds() <=
+             google::protobuf::util::TimeUtil::kTimestampMaxSeconds &&
+         time.nanos() >= 0 && time.nanos() < std::nano::den;
+}
+
 absl::Status CheckOffer(const v1::Offer& offer) {
   DROVER_RETURN_IF_ERROR(Require(offer.tasks_size() <= kMaxTasks,
                                  "offer.tasks has over 1,024 entries"));
@@ -66,15 +73,30 @@ absl::Status CheckDiagnosis(v1::Diagnosis& diagnosis) {
       ValidateDuration("diagnosis.running_for", diagnosis.running_for()));
   DROVER_RETURN_IF_ERROR(
       ValidateDuration("diagnosis.quiet_for", diagnosis.quiet_for()));
-  const google::protobuf::Timestamp& time = diagnosis.create_time();
   DROVER_RETURN_IF_ERROR(
-      Require(time.seconds() >= 0 &&
-                  time.seconds() <=
-                      google::protobuf::util::TimeUtil::kTimestampMaxSeconds &&
-                  time.nanos() >= 0 && time.nanos() < std::nano::den,
+      Require(IsTime(diagnosis.create_time()),
               "diagnosis.create_time is not a time from 1970 to 9999"));
   return Require(diagnosis.ByteSizeLong() <= kMaxDiagnosisBytes,
                  "a diagnosis is over 256 KiB");
+}
+
+absl::Status CheckProgress(v1::Progress& progress) {
+  Clamp(*progress.mutable_note(), kMaxProgressNoteBytes);
+  return Require(progress.fraction() >= 0 && progress.fraction() <= 1,
+                 "progress.fraction must be from 0 to 1");
+}
+
+absl::Status CheckDescription(v1::Worker& worker) {
+  for (auto* slots : {worker.mutable_slots(), worker.mutable_limbo()}) {
+    for (v1::Slot& slot : *slots) {
+      DROVER_RETURN_IF_ERROR(
+          ValidateDuration("a slot's duration", slot.duration()));
+      if (slot.has_progress())
+        DROVER_RETURN_IF_ERROR(CheckProgress(*slot.mutable_progress()));
+    }
+  }
+  return Require(IsTime(worker.watchdog_tick_time()),
+                 "worker.watchdog_tick_time is not a time from 1970 to 9999");
 }
 
 absl::Status CheckReport(v1::Report& report) {
@@ -86,10 +108,7 @@ absl::Status CheckReport(v1::Report& report) {
     case v1::Report::STUCK:
       return CheckDiagnosis(*report.mutable_diagnosis());
     case v1::Report::PROGRESS:
-      Clamp(*report.mutable_progress()->mutable_note(), kMaxProgressNoteBytes);
-      return Require(report.progress().fraction() >= 0 &&
-                         report.progress().fraction() <= 1,
-                     "progress.fraction must be from 0 to 1");
+      return CheckProgress(*report.mutable_progress());
     case v1::Report::ENDED:
       return CheckResult(*report.mutable_result());
     default:
@@ -112,7 +131,8 @@ absl::Status CheckProtocol(v1::WorkerMessage& message, bool is_first) {
   DROVER_RETURN_IF_ERROR(CheckOffer(message.offer()));
   const v1::Credit& credit = message.credit();
   DROVER_RETURN_IF_ERROR(
-      Require(credit.running() >= 0, "credit.running is negative"));
+      Require(credit.running() >= 0 && credit.running() <= kMaxCreditRunning,
+              "credit.running must be from 0 to 131,072"));
   DROVER_RETURN_IF_ERROR(
       Require(credit.ahead() >= 0 && credit.ahead() <= kMaxCreditAhead,
               "credit.ahead must be from 0 to 65,536"));
@@ -123,8 +143,40 @@ absl::Status CheckProtocol(v1::WorkerMessage& message, bool is_first) {
   for (v1::Finding& finding : *message.mutable_findings()) {
     if (finding.has_diagnosis())
       DROVER_RETURN_IF_ERROR(CheckDiagnosis(*finding.mutable_diagnosis()));
+    if (finding.has_worker())
+      DROVER_RETURN_IF_ERROR(CheckDescription(*finding.mutable_worker()));
   }
   return absl::OkStatus();
+}
+
+absl::Status Arrears::Add(const v1::WorkerMessage& message, size_t bytes) {
+  DROVER_RETURN_IF_ERROR(
+      Require(bytes <= kMaxMessageBytes, "a message is over 3 MiB"));
+  if (message.sequence() == 0)
+    return Require(message.output().empty(), "output came without a sequence");
+  DROVER_RETURN_IF_ERROR(Require(message.sequence() > last_sequence_,
+                                 "sequence must rise from message to message"));
+  last_sequence_ = message.sequence();
+  Item& item = items_.emplace_back(Item{last_sequence_, bytes, 0});
+  for (const v1::Output& output : message.output())
+    item.output_bytes += output.data().size();
+  bytes_ += item.bytes;
+  output_bytes_ += item.output_bytes;
+  return Require(
+      output_bytes_ <= kOutputCreditBytes,
+      "more output is unacknowledged than welcome.output_credit_bytes");
+}
+
+void Arrears::Acknowledge(uint64_t sequence) {
+  for (; !items_.empty() && items_.front().sequence <= sequence;
+       items_.pop_front()) {
+    bytes_ -= items_.front().bytes;
+    output_bytes_ -= items_.front().output_bytes;
+  }
+}
+
+bool Arrears::full() const {
+  return bytes_ >= 16 * kMiB || items_.size() >= size_t{kMaxCreditAhead};
 }
 
 }  // namespace drover

@@ -1,6 +1,10 @@
 // Telling a worker that keeps to worker_channel.proto from one that does not.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+
 #include "absl/status/status.h"
 #include "drover/v1/worker_channel.pb.h"
 
@@ -9,5 +13,30 @@ namespace drover {
 // Says how the message breaks the protocol, if it does. Otherwise cuts its free
 // text to the limits, so that it can be stored and shown as it is.
 absl::Status CheckProtocol(v1::WorkerMessage& message, bool is_first);
+
+// What a worker has sent on one channel and has not had acknowledged. Not
+// thread-safe.
+class Arrears {
+ public:
+  // Says how the message, of that many bytes, breaks the rules on size,
+  // sequence or output credit, if it does.
+  absl::Status Add(const v1::WorkerMessage& message, size_t bytes);
+  void Acknowledge(uint64_t sequence);
+
+  // The master should read no more until it has acknowledged some.
+  bool full() const;
+
+ private:
+  struct Item {
+    uint64_t sequence;
+    size_t bytes;
+    size_t output_bytes;
+  };
+
+  std::deque<Item> items_;
+  uint64_t last_sequence_ = 0;
+  size_t bytes_ = 0;
+  size_t output_bytes_ = 0;
+};
 
 }  // namespace drover

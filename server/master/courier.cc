@@ -2,14 +2,11 @@
 
 #include <utility>
 
-#include "server/model/limits.h"
 #include "server/model/propagate.h"
 
 namespace drover {
 namespace {
 
-// Also bounds how much one worker's output adds to a commit.
-constexpr int64_t kOutputCreditBytes = 2 * kMiB;
 constexpr size_t kTicketBytes = 20;
 
 int64_t Milliseconds(Duration duration) {
@@ -30,14 +27,18 @@ absl::Status Courier::Deliver(LinkId link_id, const Letter& letter) {
   v1::MasterMessage message;
   size_t bytes = 0;
   const auto count = [&](size_t more) {
-    if ((bytes += more) < kFullBatchBytes) return;
+    bytes += more;
+    if (bytes < kFullBatchBytes &&
+        message.assignments_size() < options_.batch_size)
+      return;
     link->worker->Send(std::exchange(message, {}));
     bytes = 0;
   };
   if (letter.welcome) {
     message.mutable_welcome()->set_output_credit_bytes(kOutputCreditBytes);
-    message.mutable_welcome()->set_lease_ms(link->local ? 0
-                                                        : Milliseconds(lease_));
+    message.mutable_welcome()->set_lease_ms(
+        link->local ? 0 : Milliseconds(options_.lease));
+    message.mutable_welcome()->set_batch_size(options_.batch_size);
   }
   for (const Dispatch& dispatch : letter.dispatches) {
     v1::Assignment& assignment = *message.add_assignments();
@@ -53,7 +54,9 @@ absl::Status Courier::Deliver(LinkId link_id, const Letter& letter) {
     count(kTicketBytes);
   }
   message.set_acknowledged(letter.acknowledged);
-  if (bytes > 0 || message.has_welcome() || letter.acknowledged != 0)
+  if (letter.backlog) message.set_backlog(*letter.backlog);
+  if (bytes > 0 || message.has_welcome() || letter.acknowledged != 0 ||
+      letter.backlog)
     link->worker->Send(std::move(message));
   link->welcomed = true;
   if (letter.close) switchboard_.Close(link_id, *letter.close);

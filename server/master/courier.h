@@ -5,6 +5,7 @@
 
 #include "absl/status/status.h"
 #include "server/master/switchboard.h"
+#include "server/scheduler/scheduler.h"
 #include "server/store/job_reader.h"
 
 namespace drover {
@@ -13,8 +14,9 @@ namespace drover {
 // that no backlog's specs have to be in memory.
 class Courier {
  public:
-  Courier(Store& store, Switchboard& switchboard, Duration lease)
-      : store_(store), switchboard_(switchboard), lease_(lease) {}
+  Courier(Store& store, Switchboard& switchboard,
+          const SchedulerOptions& options)
+      : store_(store), switchboard_(switchboard), options_(options) {}
 
   // A letter for a link that has closed is dropped: the worker's next hello
   // sets things right.
@@ -25,7 +27,7 @@ class Courier {
 
   Store& store_;
   Switchboard& switchboard_;
-  const Duration lease_;
+  const SchedulerOptions& options_;
   std::optional<JobReader> reader_;
   v1::JobSpec spec_;
 };

@@ -108,8 +108,6 @@ bool Engine::Screen(Input& input) {
   const absl::Status kept =
       CheckProtocol(from->message, /*is_first=*/link->instance.empty());
   if (!kept.ok()) {
-    Log(LogLevel::kError, "worker dropped for breaking the protocol",
-        {{"why", std::string(kept.message())}});
     switchboard_.Close(link->id, kept);
     return false;
   }
@@ -217,7 +215,7 @@ absl::Status Engine::Release(std::vector<Stride>& strides,
   // Workers first, as they may be idle.
   absl::Status delivered;
   {
-    Courier courier(context_.store, switchboard_, options_.lease);
+    Courier courier(context_.store, switchboard_, options_);
     for (const Stride& stride : strides) {
       for (const auto& [link, letter] : stride.step.letters) {
         if (delivered.ok()) delivered = courier.Deliver(link, letter);

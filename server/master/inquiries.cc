@@ -4,7 +4,8 @@
 
 namespace drover {
 
-void Inquiries::Ask(LinkId link_id, JobId job, Listener listener) {
+void Inquiries::Ask(LinkId link_id, v1::Inspection inspection,
+                    Listener listener) {
   constexpr Duration kPatience = std::chrono::seconds(2);
   constexpr size_t kMaxOpen = 10'000;
   std::unique_lock lock(mutex_);
@@ -21,9 +22,8 @@ void Inquiries::Ask(LinkId link_id, JobId job, Listener listener) {
   lock.unlock();
 
   v1::MasterMessage message;
-  v1::Inspection& inspection = *message.add_inspections();
   inspection.set_id(nothing.id());
-  inspection.set_job_id(job.value());
+  *message.add_inspections() = std::move(inspection);
   link->worker->Send(std::move(message));
 }
 

@@ -21,8 +21,8 @@ class Inquiries {
   Inquiries(Switchboard& switchboard, Executor& alarms)
       : switchboard_(switchboard), alarms_(alarms) {}
 
-  // About a job, or with none about the worker.
-  void Ask(LinkId link, JobId job, Listener listener);
+  // Gives the inspection its id.
+  void Ask(LinkId link, v1::Inspection inspection, Listener listener);
   void Answer(LinkId link, v1::Finding finding);
   // Call it when all links are closed.
   void GiveUp();

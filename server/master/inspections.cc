@@ -8,6 +8,9 @@
 #include "absl/strings/str_cat.h"
 #include "server/master/reads.h"
 #include "server/model/history.h"
+#include "server/model/propagate.h"
+#include "server/model/text.h"
+#include "server/model/validation.h"
 
 namespace drover {
 namespace {
@@ -15,7 +18,64 @@ namespace {
 constexpr int64_t kWorkersPerPage = 100;
 constexpr size_t kMaxWorkerBytes = 3 * kMiB;
 
-// One page of workers, each replaced by its own account as that comes in.
+// Adds what only the worker knows to what the master knows of it.
+void TakeAccount(v1::Finding& finding, v1::Worker& known) {
+  if (!finding.has_worker()) return;
+  v1::Worker& told = *finding.mutable_worker();
+  known.mutable_slots()->Swap(told.mutable_slots());
+  known.mutable_limbo()->Swap(told.mutable_limbo());
+  known.set_size(told.size());
+  known.set_max_limbo(told.max_limbo());
+  known.set_slots_replaced(told.slots_replaced());
+  known.set_allocated_watchdog_tick_time(told.release_watchdog_tick_time());
+  if (told.health() == v1::Worker::DRAINING ||
+      told.health() == v1::Worker::DEGRADED)
+    known.set_health(told.health());
+}
+
+using Addressee = std::pair<LinkId, v1::Worker>;
+
+// The one connected worker with that name or instance.
+absl::StatusOr<Addressee> FindWorker(const Engine& engine,
+                                     const std::string& name) {
+  DROVER_RETURN_IF_ERROR(ValidateName("worker", name));
+  std::vector<Addressee> found;
+  DROVER_RETURN_IF_ERROR(engine.Look([&](const Scheduler& scheduler) {
+    found = scheduler.DescribeWorkers();
+  }));
+  std::erase_if(found, [&](const Addressee& each) {
+    return each.second.name() != name && each.second.instance() != name;
+  });
+  if (found.empty()) return absl::NotFoundError("there is no worker " + name);
+  std::erase_if(found, [](const Addressee& each) { return !each.first; });
+  if (found.empty())
+    return absl::FailedPreconditionError("worker " + name + " is disconnected");
+  if (found.size() == 1) return std::move(found.front());
+  std::string instances;
+  for (const auto& [link, worker] : found) instances += " " + worker.instance();
+  return absl::FailedPreconditionError(
+      absl::StrCat(found.size(), " workers are named ", name,
+                   "; give one of their instances:",
+                   Printable(instances, kMaxFailureMessageBytes)));
+}
+
+void SendOrder(Inquiries& inquiries, Addressee to, const v1::Inspection& order,
+               Done<v1::Worker> done) {
+  inquiries.Ask(
+      to.first, order,
+      [order, worker = std::move(to.second),
+       done = std::move(done)](v1::Finding finding) mutable {
+        TakeAccount(finding, worker);
+        const bool obeyed = order.has_resize_to()
+                                ? worker.size() == order.resize_to()
+                                : worker.health() == v1::Worker::DRAINING;
+        if (finding.has_worker() && obeyed) return done(std::move(worker));
+        done(absl::FailedPreconditionError("worker " + worker.name() +
+                                           " has not confirmed the order"));
+      });
+}
+
+// One page of workers, each completed by its own account as that comes in.
 struct RollCall {
   void CountOne() {
     if (--missing > 0) return;
@@ -53,8 +113,10 @@ void Explain(const Engine& engine, Inquiries& inquiries, v1::Job job,
       .Look(
           [&](const Scheduler& scheduler) { link = scheduler.LinkRunning(id); })
       .IgnoreError();
+  v1::Inspection inspection;
+  inspection.set_job_id(id.value());
   inquiries.Ask(
-      link, id,
+      link, std::move(inspection),
       [job = std::move(job),
        done = std::move(done)](v1::Finding finding) mutable {
         v1::ExplainJobResponse response;
@@ -89,13 +151,44 @@ void ListWorkers(const Engine& engine, Inquiries& inquiries,
   for (auto& [link, worker] : page) call->workers.push_back(std::move(worker));
   call->missing = page.size() + 1;
   for (size_t i = 0; i < page.size(); ++i) {
-    inquiries.Ask(page[i].first, JobId(), [call, i](v1::Finding finding) {
-      if (finding.has_worker())
-        call->workers[i] = std::move(*finding.mutable_worker());
+    inquiries.Ask(page[i].first, {}, [call, i](v1::Finding finding) {
+      TakeAccount(finding, call->workers[i]);
       call->CountOne();
     });
   }
   call->CountOne();
+}
+
+void DrainWorker(const Engine& engine, Inquiries& inquiries,
+                 Switchboard& switchboard,
+                 const v1::DrainWorkerRequest& request, Done<v1::Worker> done) {
+  absl::StatusOr<Addressee> found = FindWorker(engine, request.worker());
+  absl::Status valid = ValidateDuration("grace", request.grace());
+  valid.Update(found.status());
+  if (!valid.ok()) return done(valid);
+  v1::Inspection order;
+  if (const auto link = switchboard.Find(found->first);
+      link != nullptr && link->local) {
+    order.set_resize_to(0);
+  } else {
+    const Duration grace =
+        request.has_grace() ? FromProto(request.grace()) : kMaxDuration;
+    order.set_drain_grace_ms(
+        std::chrono::ceil<std::chrono::milliseconds>(grace).count());
+  }
+  SendOrder(inquiries, *std::move(found), order, std::move(done));
+}
+
+void ResizeWorker(const Engine& engine, Inquiries& inquiries,
+                  const v1::ResizeWorkerRequest& request,
+                  Done<v1::Worker> done) {
+  if (request.size() < 0 || request.size() > kMaxSlots)
+    return done(absl::InvalidArgumentError("size must be from 0 to 4,096"));
+  absl::StatusOr<Addressee> found = FindWorker(engine, request.worker());
+  if (!found.ok()) return done(found.status());
+  v1::Inspection order;
+  order.set_resize_to(request.size());
+  SendOrder(inquiries, *std::move(found), order, std::move(done));
 }
 
 }  // namespace drover

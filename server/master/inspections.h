@@ -1,4 +1,4 @@
-// The calls that ask workers what they are doing.
+// The calls that ask workers what they are doing, or give them an order.
 #pragma once
 
 #include "drover/v1/work_manager.pb.h"
@@ -13,5 +13,13 @@ void Explain(const Engine& engine, Inquiries& inquiries, v1::Job job,
 void ListWorkers(const Engine& engine, Inquiries& inquiries,
                  const v1::ListWorkersRequest& request,
                  Done<v1::ListWorkersResponse> done);
+
+void DrainWorker(const Engine& engine, Inquiries& inquiries,
+                 Switchboard& switchboard,
+                 const v1::DrainWorkerRequest& request, Done<v1::Worker> done);
+
+void ResizeWorker(const Engine& engine, Inquiries& inquiries,
+                  const v1::ResizeWorkerRequest& request,
+                  Done<v1::Worker> done);
 
 }  // namespace drover

@@ -96,6 +96,11 @@ std::shared_ptr<Endpoint> Master::LocalEndpoint() {
   return std::make_shared<InProcessEndpoint>(parts_->switchboard);
 }
 
+std::shared_ptr<MasterInbox> Master::Connect(
+    std::shared_ptr<WorkerInbox> worker) {
+  return parts_->switchboard->Open(std::move(worker), /*local=*/false);
+}
+
 void Master::Reconfigure(Catalog catalog) {
   parts_->engine.Reconfigure(
       std::make_shared<const Catalog>(std::move(catalog)));
@@ -201,6 +206,23 @@ void Master::ListWorkers(const v1::ListWorkersRequest& request,
                          Done<v1::ListWorkersResponse> done) {
   const absl::Status posted = parts_->readers.Post([this, &request, done] {
     drover::ListWorkers(parts_->engine, parts_->inquiries, request, done);
+  });
+  if (!posted.ok()) done(posted);
+}
+
+void Master::DrainWorker(const v1::DrainWorkerRequest& request,
+                         Done<v1::Worker> done) {
+  const absl::Status posted = parts_->readers.Post([this, &request, done] {
+    drover::DrainWorker(parts_->engine, parts_->inquiries, *parts_->switchboard,
+                        request, done);
+  });
+  if (!posted.ok()) done(posted);
+}
+
+void Master::ResizeWorker(const v1::ResizeWorkerRequest& request,
+                          Done<v1::Worker> done) {
+  const absl::Status posted = parts_->readers.Post([this, &request, done] {
+    drover::ResizeWorker(parts_->engine, parts_->inquiries, request, done);
   });
   if (!posted.ok()) done(posted);
 }

@@ -35,6 +35,8 @@ class Master {
 
   // For a worker in this process. It may outlive the master.
   std::shared_ptr<Endpoint> LocalEndpoint();
+  // Opens the channel of a worker elsewhere, as Endpoint::Open does.
+  std::shared_ptr<MasterInbox> Connect(std::shared_ptr<WorkerInbox> worker);
 
   void Reconfigure(Catalog catalog);
   MasterStatistics Statistics() const;
@@ -62,6 +64,10 @@ class Master {
                   Done<v1::ExplainJobResponse> done);
   void ListWorkers(const v1::ListWorkersRequest& request,
                    Done<v1::ListWorkersResponse> done);
+  void DrainWorker(const v1::DrainWorkerRequest& request,
+                   Done<v1::Worker> done);
+  void ResizeWorker(const v1::ResizeWorkerRequest& request,
+                    Done<v1::Worker> done);
   void ListQueues(const v1::ListQueuesRequest& request,
                   Done<v1::ListQueuesResponse> done);
   void ListFeeds(const v1::ListFeedsRequest& request,

@@ -5,6 +5,8 @@
 namespace drover {
 namespace {
 
+constexpr size_t kMaxLinks = 10'000;
+
 class LinkInbox final : public MasterInbox {
  public:
   LinkInbox(std::shared_ptr<Switchboard> switchboard, LinkId link, bool local)
@@ -15,8 +17,9 @@ class LinkInbox final : public MasterInbox {
   }
 
   // By way of the loop, so that what was sent before still counts.
-  void Close(absl::Status /*reason*/) override {
-    switchboard_->Post({input::LinkClosed{link_}});
+  void Close(absl::Status reason) override {
+    switchboard_->Post(
+        {input::LinkClosed{link_, absl::IsInvalidArgument(reason)}});
   }
 
  private:
@@ -34,10 +37,13 @@ std::shared_ptr<MasterInbox> Switchboard::Open(
   link->local = local;
   std::unique_lock lock(mutex_);
   link->id = ++last_link_;
-  const bool shut = shut_;
-  if (!shut) links_[link->id] = link;
+  absl::Status refusal;
+  if (!local && links_.size() >= kMaxLinks)
+    refusal = absl::ResourceExhaustedError("the limit is 10,000 workers");
+  if (shut_) refusal = ShuttingDown();
+  if (refusal.ok()) links_[link->id] = link;
   lock.unlock();
-  if (shut) link->worker->Close(ShuttingDown());
+  if (!refusal.ok()) link->worker->Close(refusal);
   return std::make_shared<LinkInbox>(shared_from_this(), link->id, local);
 }
 
@@ -53,7 +59,7 @@ void Switchboard::Close(LinkId id, const absl::Status& reason) {
   lock.unlock();
   if (link.empty()) return;
   link.mapped()->worker->Close(reason);
-  Post({input::LinkClosed{id}});
+  Post({input::LinkClosed{id, absl::IsInvalidArgument(reason)}});
 }
 
 void Switchboard::CloseAll(const absl::Status& reason) {

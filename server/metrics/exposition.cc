@@ -180,6 +180,12 @@ std::string Expose(const MetricsSnapshot& snapshot) {
   out.Gauge("drover_build_info", "Always 1.")
       .Add(1.0, {{"version", snapshot.version}});
   AddPool(snapshot.worker, out);
+  if (snapshot.masters) {
+    out.Gauge("drover_masters", "The masters that this worker works for.")
+        .Add(int64_t{snapshot.masters->connected}, {{"state", "connected"}})
+        .Add(int64_t{snapshot.masters->disconnected},
+             {{"state", "disconnected"}});
+  }
   if (snapshot.master) {
     AddMaster(*snapshot.master, out);
     out.Distribution("drover_rpc_seconds",

@@ -15,7 +15,8 @@ struct MetricsSnapshot {
   std::string version;
   // The pool of this process.
   v1::Worker worker;
-  // None in a process that is only a worker.
+  // Set in a process that is only a worker, as `master` is in any other.
+  std::optional<MasterCount> masters;
   std::optional<MasterStatistics> master;
   std::map<std::string_view, Histogram> call_times;
 };

@@ -3,6 +3,8 @@
 #include <civetweb.h>
 
 #include <array>
+#include <chrono>
+#include <future>
 #include <string_view>
 #include <utility>
 
@@ -42,11 +44,20 @@ int Serve(mg_connection* connection) {
   return code;
 }
 
+bool Knock(const std::string& host, int port) {
+  std::array<char, 256> error;
+  mg_connection* const connection =
+      mg_connect_client(host.c_str(), port, 0, error.data(), error.size());
+  if (connection != nullptr) mg_close_connection(connection);
+  return connection != nullptr;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(
     const std::string& address, Sources sources) {
   std::unique_ptr<MetricsServer> server(new MetricsServer(std::move(sources)));
+  server->host_ = address.substr(0, address.rfind(':'));
   std::array<const char*, 7> options = {
       "listening_ports",    address.c_str(), "num_threads", "4",
       "request_timeout_ms", "2000",          nullptr};
@@ -59,7 +70,16 @@ absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(
 }
 
 MetricsServer::~MetricsServer() {
-  if (http_ != nullptr) mg_stop(http_);
+  if (http_ == nullptr) return;
+  const int own_port = port();
+  // CivetWeb notices that it should stop when a caller comes, or after 2
+  // seconds.
+  const std::future<void> stopped =
+      std::async(std::launch::async, mg_stop, http_);
+  while (stopped.wait_for(std::chrono::milliseconds(2)) ==
+             std::future_status::timeout &&
+         Knock(host_, own_port)) {
+  }
 }
 
 int MetricsServer::port() const {

@@ -34,6 +34,7 @@ class MetricsServer {
   explicit MetricsServer(Sources sources) : sources_(std::move(sources)) {}
 
   Sources sources_;
+  std::string host_;
   mg_context* http_ = nullptr;
 };
 

@@ -48,6 +48,8 @@ inline constexpr size_t kMaxProgressNoteBytes = 1024;
 inline constexpr int64_t kKeptOutputHeadBytes = 8 * kMiB;
 inline constexpr int64_t kKeptOutputTailBytes = 8 * kMiB;
 
+inline constexpr int kMaxSlots = 4096;
+
 // An interrupted job runs again this many times.
 inline constexpr int kMaxInterruptions = 3;
 

@@ -82,6 +82,12 @@ struct Census {
   int64_t queues_paused = 0;
 };
 
+// The masters that a worker has, by the state of their channels.
+struct MasterCount {
+  int32_t connected = 0;
+  int32_t disconnected = 0;
+};
+
 struct MasterStatistics {
   Tally tally;
   Census census;

@@ -11,6 +11,8 @@
 
 namespace drover::process {
 
+class Lease;
+
 inline constexpr size_t kMaxStdinBytes = size_t{1} << 20;
 inline constexpr size_t kMaxOutputChunkBytes = size_t{64} << 10;
 inline constexpr size_t kMaxProgressLineBytes = 256;
@@ -27,6 +29,8 @@ struct Command {
   std::string cwd;
   // At most kMaxStdinBytes. Empty means /dev/null.
   std::string stdin_bytes;
+  // If set, the tree is killed when it runs out. It must outlive the run.
+  const Lease* lease = nullptr;
 };
 
 enum class Stream { kStdout, kStderr };
@@ -52,12 +56,13 @@ struct Callbacks {
 // How a command ended.
 struct Outcome {
   enum class Kind {
-    kExited,      // The main process exited with `exit_code`.
-    kSignalled,   // The main process was ended by `signal`.
-    kSpawnError,  // It never ran: a bad Command, a missing program or folder,
-                  // or no descriptors or processes left. See `error`.
-    kHelperLost,  // Its helper process was killed, and so was the tree. It
-                  // may have run. See `error`.
+    kExited,       // The main process exited with `exit_code`.
+    kSignalled,    // The main process was ended by `signal`.
+    kSpawnError,   // It never ran: a bad Command, a missing program or folder,
+                   // or no descriptors or processes left. See `error`.
+    kHelperLost,   // Its helper process was killed, and so was the tree. It
+                   // may have run. See `error`.
+    kLeaseRanOut,  // The tree was killed for that.
   };
 
   Kind kind = Kind::kSpawnError;

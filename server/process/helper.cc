@@ -18,6 +18,7 @@
 #include <utility>
 #include <vector>
 
+#include "server/process/lease.h"
 #include "server/process/progress_line.h"
 #include "server/process/protocol.h"
 
@@ -102,6 +103,7 @@ Descriptor MemoryFile(const char* name, std::string_view bytes) {
 struct Request {
   std::string payload;
   std::vector<Descriptor> descriptors;
+  const Lease* lease = nullptr;
 };
 
 // Returns 0 or an errno.
@@ -116,6 +118,7 @@ int Prepare(const Command& command, OutputPipes& pipes, Request& request) {
       !add(MemoryFile("stdin", command.stdin_bytes))) {
     return errno;
   }
+  request.lease = command.lease;
   request.payload = EncodeCommand(command);
   if (request.payload.size() > kMaxPayloadBytes) {
     if (!add(MemoryFile("command", request.payload))) return errno;
@@ -155,6 +158,7 @@ Outcome ToOutcome(const Command& command, const Ending& ending) {
   if (ending.failed_step != SpawnStep::kNone) {
     return SpawnError(command, ErrorText(ending.error));
   }
+  if (ending.lease_ran_out) return {.kind = Outcome::Kind::kLeaseRanOut};
   const int status = ending.wait_status;
   const bool exited = WIFEXITED(status);
   return {.kind = exited ? Outcome::Kind::kExited : Outcome::Kind::kSignalled,
@@ -186,11 +190,14 @@ class Helper::Attachment {
     fds.reserve(request.descriptors.size());
     for (const Descriptor& each : request.descriptors)
       fds.push_back(each.get());
+    const bool leased = request.lease != nullptr;
+    if (leased) fds.push_back(request.lease->descriptor());
     const std::lock_guard lock(execution_.mutex_);
     if (execution_.kill_at_) return ECANCELED;
     execution_.helper_socket_ = helper.socket_.get();
     execution_.helper_pid_ = helper.pid_;
-    return Send(helper.socket_.get(), {.type = Message::Type::kRun},
+    return Send(helper.socket_.get(),
+                {.type = Message::Type::kRun, .leased = leased},
                 request.payload, fds, MSG_DONTWAIT);
   }
 

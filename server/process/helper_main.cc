@@ -14,12 +14,14 @@
 #include <cerrno>
 #include <csignal>
 #include <cstring>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "server/process/descriptor.h"
+#include "server/process/lease.h"
 #include "server/process/progress_line.h"
 #include "server/process/protocol.h"
 #include "server/process/spawner.h"
@@ -87,8 +89,9 @@ uint64_t PeakBytes(const rusage& usage) {
 // Watches one command's tree until it is gone.
 class Supervision {
  public:
-  Supervision(Equipment& equipment, pid_t main_process)
-      : equipment_(equipment), main_process_(main_process) {}
+  // `lease` may be null.
+  Supervision(Equipment& equipment, pid_t main_process, const Lease* lease)
+      : equipment_(equipment), main_process_(main_process), lease_(lease) {}
 
   // Nothing if the server has gone.
   std::optional<Ending> Run() {
@@ -103,6 +106,11 @@ class Supervision {
       if (events[1].revents != 0) ReadProgress();
       if (events[2].revents != 0 && !Reap()) break;
       ForwardProgress(MSG_DONTWAIT);
+      if (lease_ != nullptr && lease_->ran_out()) {
+        lease_ = nullptr;
+        ending_.lease_ran_out = main_process_.has_value();
+        KillWithin(milliseconds(0));
+      }
       if (kill_at_ && Clock::now() >= *kill_at_) Kill();
       if (server_gone() && Clock::now() >= *give_up_at_) break;
     }
@@ -117,8 +125,10 @@ class Supervision {
   bool server_gone() const { return give_up_at_.has_value(); }
 
   int TimeoutMilliseconds() const {
-    if (!kill_at_) return -1;
-    const auto left = std::chrono::ceil<milliseconds>(*kill_at_ - Clock::now());
+    Clock::time_point wake = kill_at_.value_or(Clock::time_point::max());
+    if (lease_ != nullptr) wake = std::min(wake, lease_->end());
+    if (wake == Clock::time_point::max()) return -1;
+    const auto left = std::chrono::ceil<milliseconds>(wake - Clock::now());
     return static_cast<int>(std::clamp<int64_t>(left.count(), 0, INT32_MAX));
   }
 
@@ -192,6 +202,7 @@ class Supervision {
 
   Equipment& equipment_;
   std::optional<pid_t> main_process_;  // Until it is reaped.
+  const Lease* lease_;                 // Until it runs out.
   std::optional<Clock::time_point> kill_at_;
   std::optional<Clock::time_point> give_up_at_;
   milliseconds kill_repeat_ = kFirstKillRepeat;
@@ -211,7 +222,15 @@ std::optional<Ending> RunCommand(Equipment& equipment, Received& request) {
     return Ending{.failed_step = SpawnStep::kSetUp, .error = error};
   };
   std::vector<Descriptor>& descriptors = request.descriptors;
-  if (descriptors.size() < 2) return failure(EMFILE);
+  if (descriptors.size() < (request.message.leased ? 3 : 2))
+    return failure(EMFILE);
+  std::unique_ptr<Lease> lease;
+  if (request.message.leased) {
+    lease = Lease::Open(std::move(descriptors.back()));
+    if (lease == nullptr) return failure(errno);
+    if (lease->ran_out()) return Ending{.lease_ran_out = true};
+    descriptors.pop_back();
+  }
   std::string_view encoded(request.payload.data(), request.payload.size());
   std::string large;
   if (encoded.empty()) {
@@ -231,7 +250,7 @@ std::optional<Ending> RunCommand(Equipment& equipment, Received& request) {
       std::move(command),
       {input.get(), descriptors[0].get(), descriptors[1].get()});
   if (child < 0) return failure(errno);
-  return Supervision(equipment, child).Run();
+  return Supervision(equipment, child, lease.get()).Run();
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 namespace drover::process {
 namespace {
 
-constexpr size_t kMaxPassedDescriptors = 4;
+constexpr size_t kMaxPassedDescriptors = 5;
 
 // Each string of an encoded command starts with one of these and ends in NUL.
 constexpr char kFolderTag = 'd';

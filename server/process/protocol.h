@@ -29,6 +29,7 @@ struct Ending {
   int32_t wait_status = 0;
   int64_t cpu_microseconds = 0;
   uint64_t peak_memory_bytes = 0;
+  bool lease_ran_out = false;
 };
 
 struct Message {
@@ -38,7 +39,8 @@ struct Message {
     // First on every socket: `pid`, or the `error` that fork gave.
     kReady,
     // Server to helper, with stdout, stderr and perhaps stdin. The payload is
-    // an encoded command; if it is empty, a last descriptor holds that.
+    // an encoded command; if it is empty, the next descriptor holds that. With
+    // `leased`, the last is a Lease's.
     kRun,
     // Server to helper: `grace_milliseconds`. An idle helper ignores it.
     kStop,
@@ -52,6 +54,7 @@ struct Message {
   pid_t pid = 0;
   int32_t error = 0;
   int64_t grace_milliseconds = 0;
+  bool leased = false;
   Ending ending;
 };
 

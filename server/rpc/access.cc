@@ -1,87 +1,103 @@
 #include "server/rpc/access.h"
 
-#include <fcntl.h>
 #include <openssl/crypto.h>
-#include <sys/random.h>
-#include <unistd.h>
+#include <openssl/sha.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
-#include <fstream>
+#include <utility>
 
-#include "absl/cleanup/cleanup.h"
-#include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
-#include "server/model/propagate.h"
 
 namespace drover {
 namespace {
 
-constexpr size_t kRandomBytes = 32;
-constexpr size_t kMinTokenBytes = 16;
-constexpr size_t kMaxTokenBytes = 1024;
+constexpr auto kScopes = std::to_array<std::pair<std::string_view, Scope>>({
+    {"WaitForAll", Scope::kRead},
+    {"WaitForAny", Scope::kRead},
+    {"Watch", Scope::kRead},
+    {"GetJob", Scope::kRead},
+    {"BatchGetJobs", Scope::kRead},
+    {"ListJobs", Scope::kRead},
+    {"ReadOutput", Scope::kRead},
+    {"ExplainJob", Scope::kRead},
+    {"ListWorkers", Scope::kRead},
+    {"ListQueues", Scope::kRead},
+    {"ListResources", Scope::kRead},
+    {"ListFeeds", Scope::kRead},
+    {"Schedule", Scope::kSubmit},
+    {"Cancel", Scope::kSubmit},
+    {"Reschedule", Scope::kSubmit},
+    {"Connect", Scope::kWorker},
+});
 
-// By way of another name, so that a crash leaves no half of one.
-absl::Status CreateToken(const std::filesystem::path& file) {
-  std::string random(kRandomBytes, '\0');
-  if (getentropy(random.data(), random.size()) != 0)
-    return absl::ErrnoToStatus(errno, "getentropy");
-  const std::string line = absl::BytesToHexString(random) + "\n";
-  const std::string draft = file.native() + ".new";
-  const int descriptor =
-      open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-  if (descriptor < 0)
-    return absl::ErrnoToStatus(errno, absl::StrCat("cannot create ", draft));
-  const absl::Cleanup closer = [descriptor] { close(descriptor); };
-  if (write(descriptor, line.data(), line.size()) != std::ssize(line) ||
-      fsync(descriptor) != 0 || std::rename(draft.c_str(), file.c_str()) != 0) {
-    return absl::ErrnoToStatus(errno,
-                               absl::StrCat("cannot write ", file.native()));
-  }
-  return absl::OkStatus();
+Scope ScopeFor(std::string_view method) {
+  const auto entry = std::ranges::find_if(
+      kScopes, [method](const auto& each) { return each.first == method; });
+  return entry == kScopes.end() ? Scope::kAdmin : entry->second;
+}
+
+bool Includes(Scope held, Scope needed) {
+  return held == needed || held == Scope::kAdmin ||
+         (held == Scope::kSubmit && needed == Scope::kRead);
+}
+
+auto DigestOf(std::string_view token) {
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest;
+  SHA256(reinterpret_cast<const unsigned char*>(token.data()), token.size(),
+         digest.data());
+  return digest;
 }
 
 }  // namespace
 
-absl::StatusOr<std::string> LoadToken(const std::filesystem::path& file,
-                                      bool create) {
-  if (create && access(file.c_str(), F_OK) != 0)
-    DROVER_RETURN_IF_ERROR(CreateToken(file));
-  std::ifstream in(file);
-  if (!in)
-    return absl::ErrnoToStatus(
-        errno, absl::StrCat("cannot read the token in ", file.native()));
-  std::string text(2 * kMaxTokenBytes, '\0');
-  text.resize(in.read(text.data(), std::ssize(text)).gcount());
-  const std::string token(
-      absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xEF\xBB\xBF")));
-  if (token.size() < kMinTokenBytes || token.size() > kMaxTokenBytes ||
-      !std::ranges::all_of(token, absl::ascii_isgraph)) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        file.native(), " must hold one token of ", kMinTokenBytes, " to ",
-        kMaxTokenBytes, " ASCII characters, without spaces"));
-  }
-  return token;
+const char* ScopeName(Scope scope) {
+  constexpr std::array kNames = {"read", "submit", "worker", "admin"};
+  return kNames.at(static_cast<size_t>(scope));
 }
 
-absl::Status Admit(std::string_view peer, std::string_view authorization,
-                   std::string_view token) {
-  constexpr std::string_view kScheme = "bearer ";
-  if (peer.starts_with("unix:")) return absl::OkStatus();
-  if (absl::AsciiStrToLower(
-          std::string(authorization.substr(0, kScheme.size()))) != kScheme) {
+void Access::SetTokens(const std::vector<Token>& tokens) {
+  std::vector<std::pair<Digest, Scope>> digests;
+  digests.reserve(tokens.size());
+  for (const Token& token : tokens)
+    digests.emplace_back(DigestOf(token.text), token.scope);
+  const std::lock_guard lock(mutex_);
+  tokens_.swap(digests);
+}
+
+std::vector<Scope> Access::ScopesOf(std::string_view token) const {
+  const Digest given = DigestOf(token);
+  std::vector<Scope> scopes;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [digest, scope] : tokens_) {
+    if (CRYPTO_memcmp(digest.data(), given.data(), given.size()) == 0)
+      scopes.push_back(scope);
+  }
+  return scopes;
+}
+
+absl::Status Access::Admit(const Caller& caller,
+                           std::string_view method) const {
+  constexpr absl::string_view kScheme = "bearer ";
+  if (caller.local) return absl::OkStatus();
+  std::vector<Scope> scopes;
+  if (!caller.authorization && caller.certified && certificate_scope_) {
+    scopes.push_back(*certificate_scope_);
+  } else if (const std::string header(caller.authorization.value_or(""));
+             absl::StartsWithIgnoreCase(header, kScheme)) {
+    scopes = ScopesOf(std::string_view(header).substr(kScheme.size()));
+    if (scopes.empty()) return absl::UnauthenticatedError("the token is wrong");
+  } else {
     return absl::UnauthenticatedError(
         "a call over TCP needs the header \"authorization: Bearer TOKEN\"");
   }
-  const std::string_view given = authorization.substr(kScheme.size());
-  if (token.empty() || given.size() != token.size() ||
-      CRYPTO_memcmp(given.data(), token.data(), token.size()) != 0) {
-    return absl::UnauthenticatedError("the token is wrong");
-  }
-  return absl::OkStatus();
+  const Scope needed = ScopeFor(method);
+  if (std::ranges::any_of(
+          scopes, [needed](Scope held) { return Includes(held, needed); }))
+    return absl::OkStatus();
+  return absl::PermissionDeniedError(
+      absl::StrCat(std::string(method), " needs the scope ", ScopeName(needed),
+                   ", and the caller has ", ScopeName(scopes.front())));
 }
 
 }  // namespace drover

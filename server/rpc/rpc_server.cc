@@ -14,7 +14,9 @@
 #include "grpc/health/v1/health.pb.h"
 #include "server/log/log.h"
 #include "server/model/limits.h"
+#include "server/model/propagate.h"
 #include "server/rpc/work_manager_service.h"
+#include "server/rpc/worker_channel_service.h"
 
 namespace drover {
 namespace {
@@ -35,25 +37,30 @@ void LogFromGrpc(gpr_log_func_args* line) {
 
 }  // namespace
 
-RpcServer::RpcServer() = default;
-
-absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
-    Master& master, const RpcOptions& options) {
+void StartGrpc() {
   gpr_set_log_function(LogFromGrpc);
   // Never undone: gRPC takes up to ten seconds to shut itself down.
   grpc_init();
   // Protobuf would print a line of its own for each request that is not UTF-8.
   google::protobuf::SetLogHandler(nullptr);
+}
+
+RpcServer::RpcServer() = default;
+
+absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
+    Master& master, const Access& access, const RpcOptions& options) {
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   // Links the descriptor in.
   grpc::health::v1::HealthCheckRequest::descriptor();
 
   std::unique_ptr<RpcServer> server(new RpcServer);
-  server->service_ =
-      MakeWorkManagerService(master, options.token, server->times_);
+  server->work_manager_ =
+      MakeWorkManagerService(master, access, server->times_);
+  server->worker_channel_ = MakeWorkerChannelService(master, access);
   grpc::ServerBuilder builder;
-  builder.RegisterService(server->service_.get());
+  builder.RegisterService(server->work_manager_.get());
+  builder.RegisterService(server->worker_channel_.get());
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
   // By default two servers would share a port without a word.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
@@ -69,8 +76,9 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
       "unix:" + absl::StrReplaceAll(options.socket.native(), {{"%", "%25"}}),
       grpc::InsecureServerCredentials());
   if (!options.tcp_address.empty()) {
-    builder.AddListeningPort(options.tcp_address,
-                             grpc::InsecureServerCredentials(),
+    DROVER_ASSIGN_OR_RETURN(auto credentials,
+                            MakeServerCredentials(options.tls));
+    builder.AddListeningPort(options.tcp_address, std::move(credentials),
                              &server->tcp_port_);
   }
   server->server_ = builder.BuildAndStart();

@@ -7,7 +7,9 @@
 
 #include "absl/status/statusor.h"
 #include "server/master/master.h"
+#include "server/rpc/access.h"
 #include "server/rpc/call_times.h"
+#include "server/rpc/tls.h"
 
 namespace grpc {
 class Server;
@@ -19,16 +21,19 @@ namespace drover {
 struct RpcOptions {
   // Absolute. A socket that is there already is replaced.
   std::filesystem::path socket;
-  // HOST:PORT, or empty for none. Calls to it need `token`.
+  // HOST:PORT, or empty for none.
   std::string tcp_address;
-  std::string token;
+  ServerTls tls;
 };
+
+// Readies gRPC for this process, and makes its messages part of the log.
+void StartGrpc();
 
 class RpcServer {
  public:
-  // The master must outlive the server.
+  // The master and `access` must outlive the server.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(
-      Master& master, const RpcOptions& options);
+      Master& master, const Access& access, const RpcOptions& options);
   // Stop the master first: calls that are still open get a moment, and are then
   // cancelled.
   ~RpcServer();
@@ -44,7 +49,8 @@ class RpcServer {
 
   CallTimes times_;
   int tcp_port_ = 0;
-  std::unique_ptr<grpc::Service> service_;
+  std::unique_ptr<grpc::Service> work_manager_;
+  std::unique_ptr<grpc::Service> worker_channel_;
   std::unique_ptr<grpc::Server> server_;
 };
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "drover/v1/work_manager.grpc.pb.h"
-#include "server/rpc/access.h"
+#include "server/rpc/caller.h"
 #include "server/rpc/reactors.h"
 
 namespace drover {
@@ -15,8 +15,8 @@ using Reactor = grpc::ServerUnaryReactor;
 
 class WorkManagerService final : public v1::WorkManager::CallbackService {
  public:
-  WorkManagerService(Master& master, std::string token, CallTimes& times)
-      : master_(master), token_(std::move(token)), times_(times) {}
+  WorkManagerService(Master& master, const Access& access, CallTimes& times)
+      : master_(master), access_(access), times_(times) {}
 
   Reactor* Schedule(Call* call, const v1::ScheduleRequest* request,
                     v1::ScheduleResponse* response) override {
@@ -50,6 +50,15 @@ class WorkManagerService final : public v1::WorkManager::CallbackService {
   Reactor* ListWorkers(Call* call, const v1::ListWorkersRequest* request,
                        v1::ListWorkersResponse* response) override {
     return Unary("ListWorkers", &Master::ListWorkers, call, request, response);
+  }
+  Reactor* DrainWorker(Call* call, const v1::DrainWorkerRequest* request,
+                       v1::Worker* response) override {
+    return Unary("DrainWorker", &Master::DrainWorker, call, request, response);
+  }
+  Reactor* ResizeWorker(Call* call, const v1::ResizeWorkerRequest* request,
+                        v1::Worker* response) override {
+    return Unary("ResizeWorker", &Master::ResizeWorker, call, request,
+                 response);
   }
   Reactor* ListQueues(Call* call, const v1::ListQueuesRequest* request,
                       v1::ListQueuesResponse* response) override {
@@ -88,21 +97,14 @@ class WorkManagerService final : public v1::WorkManager::CallbackService {
   }
   grpc::ServerWriteReactor<v1::WatchResponse>* Watch(
       Call* call, const v1::WatchRequest* request) override {
-    return Streaming(&Master::Watch, call, request);
+    return Streaming("Watch", &Master::Watch, call, request);
   }
   grpc::ServerWriteReactor<v1::ReadOutputResponse>* ReadOutput(
       Call* call, const v1::ReadOutputRequest* request) override {
-    return Streaming(&Master::ReadOutput, call, request);
+    return Streaming("ReadOutput", &Master::ReadOutput, call, request);
   }
 
  private:
-  absl::Status Check(const Call& call) const {
-    const auto header = call.client_metadata().find("authorization");
-    const grpc::string_ref value =
-        header == call.client_metadata().end() ? "" : header->second;
-    return Admit(call.peer(), {value.data(), value.size()}, token_);
-  }
-
   template <typename Request, typename Response, typename Handle>
   Reactor* Unary(std::string_view name,
                  Handle (Master::*method)(const Request&, Done<Response>),
@@ -114,7 +116,8 @@ class WorkManagerService final : public v1::WorkManager::CallbackService {
       if (answer.ok()) *response = std::move(*answer);
       reactor->Finish(ToGrpc(answer.status()));
     };
-    if (absl::Status admitted = Check(*call); !admitted.ok()) {
+    if (absl::Status admitted = access_.Admit(CallerOf(*call), name);
+        !admitted.ok()) {
       done(std::move(admitted));
     } else if constexpr (std::is_void_v<Handle>) {
       (master_.*method)(*request, std::move(done));
@@ -126,25 +129,26 @@ class WorkManagerService final : public v1::WorkManager::CallbackService {
 
   template <typename Request, typename Message>
   StreamReactor<Message>* Streaming(
+      std::string_view name,
       std::shared_ptr<Stream<Message>> (Master::*method)(const Request&),
       Call* call, const Request* request) {
-    const absl::Status admitted = Check(*call);
+    const absl::Status admitted = access_.Admit(CallerOf(*call), name);
     return admitted.ok()
                ? new StreamReactor<Message>((master_.*method)(*request))
                : new StreamReactor<Message>(admitted);
   }
 
   Master& master_;
-  const std::string token_;
+  const Access& access_;
   CallTimes& times_;
 };
 
 }  // namespace
 
 std::unique_ptr<grpc::Service> MakeWorkManagerService(Master& master,
-                                                      std::string token,
+                                                      const Access& access,
                                                       CallTimes& times) {
-  return std::make_unique<WorkManagerService>(master, std::move(token), times);
+  return std::make_unique<WorkManagerService>(master, access, times);
 }
 
 }  // namespace drover

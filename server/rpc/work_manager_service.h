@@ -2,9 +2,9 @@
 #pragma once
 
 #include <memory>
-#include <string>
 
 #include "server/master/master.h"
+#include "server/rpc/access.h"
 #include "server/rpc/call_times.h"
 
 namespace grpc {
@@ -15,7 +15,7 @@ namespace drover {
 
 // See Admit for `token`.
 std::unique_ptr<grpc::Service> MakeWorkManagerService(Master& master,
-                                                      std::string token,
+                                                      const Access& access,
                                                       CallTimes& times);
 
 }  // namespace drover

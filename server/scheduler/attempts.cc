@@ -34,19 +34,23 @@ Duration Backoff(Duration first, int32_t failures, std::minstd_rand& random) {
 void Scheduler::Apply(input::FromWorker& from) {
   v1::WorkerMessage& message = from.message;
   Member* member =
-      message.has_hello() ? &Greet(from) : fleet_.FindLink(from.link);
+      message.has_hello() ? Greet(from) : fleet_.FindLink(from.link);
   // The channel has been closed, and this was already on its way.
   if (member == nullptr) return;
 
   member->last_heard = now_.steady;
   if (message.has_offer()) member->Take(message.offer());
-  if (message.has_offer() || message.has_hello())
-    ready_.Lift({Obstacle::Kind::kNoWorker});
+  if (message.has_offer()) ready_.Lift({Obstacle::Kind::kNoWorker});
   if (message.has_hello()) {
     for (const JobId id : member->HeldJobs()) WatchForOverdue(id, jobs_.at(id));
   }
   for (v1::Report& report : *message.mutable_reports()) Hear(*member, report);
-  if (message.has_credit()) member->Take(message.credit());
+  if (message.has_credit()) {
+    const bool had_slots = member->has_slots();
+    member->Take(message.credit());
+    if (!had_slots && member->has_slots())
+      ready_.Lift({Obstacle::Kind::kNoWorker});
+  }
   if (message.sequence() != 0)
     step_.letters[from.link].acknowledged = message.sequence();
   if (message.goodbye()) {
@@ -60,10 +64,11 @@ void Scheduler::Apply(input::LinkClosed& closed) {
   Member* member = fleet_.FindLink(closed.link);
   if (member == nullptr) return;
   fleet_.Connect(*member, LinkId());
+  member->expelled = closed.broke_protocol && !member->identity.local();
   if (member->identity.local()) member->last_heard = now_.steady;
 }
 
-Member& Scheduler::Greet(const input::FromWorker& from) {
+Member* Scheduler::Greet(const input::FromWorker& from) {
   const v1::Hello& hello = from.message.hello();
   Member* member = fleet_.FindInstance(hello.instance());
   if (member == nullptr) {
@@ -73,13 +78,18 @@ Member& Scheduler::Greet(const input::FromWorker& from) {
     identity.set_instance(hello.instance());
     identity.set_local(from.local);
     member = &fleet_.Add(identity, now_.steady);
+  } else if (member->expelled) {
+    step_.letters[from.link].close = absl::FailedPreconditionError(
+        "this worker broke the protocol, and is refused until its lease is "
+        "over");
+    return nullptr;
   } else if (member->link) {
     step_.letters[member->link].close =
         absl::AbortedError("the worker has opened another channel");
   }
   fleet_.Connect(*member, from.link);
   member->credit_running = member->credit_ahead = 0;
-  member->recalled = false;
+  member->recalled = member->shared = member->told_of_backlog = false;
   Letter& letter = step_.letters[from.link];
   letter.welcome = true;
 
@@ -103,7 +113,7 @@ Member& Scheduler::Greet(const input::FromWorker& from) {
     }
   }
   RecallPaused(*member);
-  return *member;
+  return member;
 }
 
 void Scheduler::Hear(Member& member, v1::Report& report) {
@@ -211,6 +221,8 @@ void Scheduler::Lose(JobId id, Job& job, bool drained, const std::string& why) {
   // A worker that leaves in good order has reported every start.
   if (!started && drained) return Return(id, job);
 
+  const bool counts =
+      !drained && !fleet_.at(job.worker).expelled && (started || job.doubted);
   auto result = std::make_unique<v1::Result>();
   const auto explain = [&](const char* consequence) {
     SetFailure(*result, v1::Failure::WORKER_LOST,
@@ -220,7 +232,6 @@ void Scheduler::Lose(JobId id, Job& job, bool drained, const std::string& why) {
   Detach(id, job, /*succeeded=*/false);
   if (SettleIfStopped(id, job, result)) return;
 
-  const bool counts = !drained && (started || job.doubted);
   if (job.state == v1::Job::STUCK) {
     explain(", and a stuck job is never retried");
   } else if (job.lane->profile->at_most_once) {
@@ -313,8 +324,9 @@ void Scheduler::ExpireLeases() {
     ++tally_.workers_lost;
     Dismiss(member, /*drained=*/false,
             absl::StrCat("worker ", member.identity.name(),
-                         " was not heard from for ",
-                         FormatDuration(options_.lease)));
+                         member.expelled ? " broke the protocol"
+                                         : " was not heard from for " +
+                                               FormatDuration(options_.lease)));
   }
 }
 

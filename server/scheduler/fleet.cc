@@ -13,7 +13,7 @@ constexpr int64_t kMaxBytesAhead = 16 * kMiB;
 }  // namespace
 
 bool Member::Serves(const Profile& profile) const {
-  if (!link ||
+  if (!link || !has_slots() ||
       !(profile.task.empty() ? runs_commands : tasks.contains(profile.task)))
     return false;
   return std::ranges::includes(labels, profile.worker_labels);
@@ -45,6 +45,7 @@ void Member::Take(const v1::Offer& offer) {
 void Member::Take(const v1::Credit& credit) {
   credit_running = credit.draining() ? 0 : credit.running();
   credit_ahead = credit.draining() ? 0 : credit.ahead();
+  shared = credit.shared() && !credit.draining();
   stated_health = credit.draining()   ? v1::Worker::DRAINING
                   : credit.degraded() ? v1::Worker::DEGRADED
                                       : v1::Worker::HEALTHY;
@@ -82,7 +83,7 @@ bool Fleet::HasNamed(const std::string& name) const {
 std::vector<std::string> Fleet::NamesOffering(const std::string& task) const {
   std::vector<std::string> names;
   for (const auto& [id, member] : members_) {
-    if (member.link && member.credit_running > 0 && member.tasks.contains(task))
+    if (member.link && member.has_slots() && member.tasks.contains(task))
       names.push_back(member.identity.name());
   }
   return names;

@@ -24,6 +24,7 @@ enum class Room { kNone, kAhead, kFreeSlot };
 struct Member {
   WorkerId id() const { return WorkerId(identity.id()); }
   bool Serves(const Profile& profile) const;
+  bool has_slots() const { return credit_running > 0 || shared; }
   Room room() const;
   v1::Worker::Health health() const {
     return link ? stated_health : v1::Worker::DISCONNECTED;
@@ -46,6 +47,12 @@ struct Member {
   v1::Worker::Health stated_health = v1::Worker::HEALTHY;
   int32_t credit_running = 0;
   int32_t credit_ahead = 0;
+  // Other masters are using some or all of its slots.
+  bool shared = false;
+  // What it was last told of this master's backlog.
+  bool told_of_backlog = false;
+  // It broke the protocol, and may not come back until its lease is over.
+  bool expelled = false;
   absl::flat_hash_set<JobId> held;
   int64_t held_bytes = 0;
   // When it last ended an attempt or was sent one for a free slot.

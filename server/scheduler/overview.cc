@@ -211,6 +211,7 @@ std::vector<std::pair<LinkId, v1::Worker>> Scheduler::DescribeWorkers() const {
     v1::Worker& worker =
         described.emplace_back(member.link, v1::Worker()).second;
     worker.set_name(member.identity.name());
+    worker.set_instance(member.identity.instance());
     worker.set_health(member.health());
     worker.mutable_tasks()->Add(member.tasks.begin(), member.tasks.end());
     worker.set_runs_commands(member.runs_commands);

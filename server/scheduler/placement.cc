@@ -52,7 +52,7 @@ std::optional<Obstacle> Scheduler::PlaceFirst(
     if (resources_.BlockerOn(profile, member.identity.name()) != nullptr)
       continue;
     const int suspicion = resources_.Suspicion(profile, member.identity.name());
-    if (suspicion > least_suspicion || member.credit_running == 0) continue;
+    if (suspicion > least_suspicion) continue;
     if (suspicion < std::exchange(least_suspicion, suspicion))
       candidates_.clear();
     Room room = member.room();
@@ -115,6 +115,18 @@ void Scheduler::RecallPaused(const Member& member) {
     const Job& job = jobs_.at(id);
     if (!job.started() && job.lane->queue->paused)
       step_.letters[member.link].recalls.push_back({id, job.ticket});
+  }
+}
+
+// It does not ask whether the worker could run what waits, as a free slot soon
+// shows that.
+void Scheduler::TellOfBacklog() {
+  const bool waiting = ready_.Next() != nullptr;
+  for (auto& [worker, member] : fleet_.members()) {
+    if (!member.link || member.identity.local()) continue;
+    const bool backlog = waiting && member.room() != Room::kFreeSlot;
+    if (std::exchange(member.told_of_backlog, backlog) != backlog)
+      step_.letters[member.link].backlog = backlog;
   }
 }
 

@@ -42,11 +42,8 @@ class RoundRobin final : public Router {
 
 class Single final : public Router {
   const Candidate* Choose(std::span<const Candidate> candidates) override {
-    // One with no slots at all is draining.
-    const auto first = std::ranges::find_if(
-        candidates, [](const auto& c) { return c.slots > 0; });
-    return first == candidates.end() || first->room == Room::kNone ? nullptr
-                                                                   : &*first;
+    return candidates.front().room == Room::kNone ? nullptr
+                                                  : &candidates.front();
   }
 };
 

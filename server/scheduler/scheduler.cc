@@ -99,6 +99,7 @@ Step Scheduler::Run(Instant now, std::span<Input> inputs) {
   ScheduleProbes();
   Place();
   RecallFromSlowWorkers();
+  TellOfBacklog();
   step_.wake_after = NextWake();
   propagated_ = 0;
   return std::exchange(step_, {});

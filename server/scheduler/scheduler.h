@@ -36,6 +36,8 @@ struct SchedulerOptions {
   Duration lease = std::chrono::seconds(60);
   // Must be one that MakeRouter knows.
   std::string router = kDefaultRouter;
+  // The most assignments, and reports, in one message of a channel.
+  int batch_size = 4096;
   int64_t max_unfinished_jobs = kMaxUnfinishedJobs;
   // For the jitter of retries.
   uint64_t seed = 0;
@@ -145,7 +147,8 @@ class Scheduler {
   // attempts.cc: what workers say, and what happens when they go.
   void Apply(input::FromWorker& from);
   void Apply(input::LinkClosed& closed);
-  Member& Greet(const input::FromWorker& from);
+  // Null if it is refused.
+  Member* Greet(const input::FromWorker& from);
   void Hear(Member& member, v1::Report& report);
   void Start(JobId id, Job& job);
   void Hang(JobId id, Job& job, const v1::Diagnosis& diagnosis);
@@ -172,6 +175,7 @@ class Scheduler {
   void RecallFromSlowWorkers();
   // Asks for the jobs of paused queues that it has not started.
   void RecallPaused(const Member& member);
+  void TellOfBacklog();
   static std::optional<SteadyTime> RecallTime(const Member& member);
   bool HasFreeSlot() const;
 

@@ -88,6 +88,7 @@ struct FromWorker {
 
 struct LinkClosed {
   LinkId link;
+  bool broke_protocol = false;
 };
 
 struct Reconfigure {
@@ -131,6 +132,7 @@ struct Letter {
   std::vector<Ticket> stops;
   std::vector<Ticket> recalls;
   uint64_t acknowledged = 0;
+  std::optional<bool> backlog;
   // Close the channel, with this reason.
   std::optional<absl::Status> close;
 };

@@ -1,4 +1,7 @@
-drover_library(worker
-  SOURCES attempt.cc builtin_handlers.cc caseload.cc catalog.cc dispatcher.cc examiner.cc
-          lookahead.cc mailbox.cc master_link.cc output_buffer.cc result.cc stuck_rule.cc worker.cc
+drover_library(worker_core
+  SOURCES attempt.cc builtin_handlers.cc caseload.cc catalog.cc departure.cc dispatcher.cc examiner.cc
+          lookahead.cc mailbox.cc master_link.cc output_buffer.cc result.cc shares.cc stuck_rule.cc
+          worker.cc
   DEPS drover::channel drover::pool drover::process drover::log)
+target_include_directories(drover_worker_core
+  PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)

@@ -56,7 +56,7 @@ class Attempt::HandlerContext final : public JobContext {
         context_(context),
         args_(ArgsOf(attempt.assignment_.task())) {}
 
-  JobId job_id() const override { return attempt_.job_id(); }
+  int64_t job_id() const override { return attempt_.job_id().value(); }
   int attempt() const override { return attempt_.assignment_.attempt(); }
   const std::vector<std::string>& args() const override { return args_; }
   std::string_view payload() const override {
@@ -89,6 +89,11 @@ void Attempt::Run(pool::Context& context) {
   thread_ = ThisThread();
   started_.store(true, std::memory_order_release);
   Announce(Urgency::kCanWait);
+  // A worker that wakes from a freeze gets here before its loop knows.
+  if (origin_->lease != nullptr && origin_->lease->ran_out()) {
+    stops_ |= kTooLate;
+    return SetLeaseLost(*result_);
+  }
   const pool::TimePoint start = services().Now();
   try {
     handler_ != nullptr ? RunHandler(context) : RunCommand(context);
@@ -98,7 +103,9 @@ void Attempt::Run(pool::Context& context) {
                DescribeException(std::current_exception()), *result_);
   }
   run_time_ = services().Now() - start;
-  if ((stops_.fetch_or(kTooLate) & kByTimeout) != 0) {
+  const uint8_t stops = stops_.fetch_or(kTooLate);
+  if ((stops & kByLease) != 0) SetLeaseLost(*result_);
+  if ((stops & kByTimeout) != 0) {
     const auto timeout = std::chrono::milliseconds(assignment_.timeout_ms());
     SetFailure(v1::Failure::TIMED_OUT,
                "timed out after " + FormatDuration(timeout), *result_);
@@ -111,12 +118,13 @@ void Attempt::RunHandler(pool::Context& context) {
 }
 
 void Attempt::RunCommand(pool::Context& context) {
-  const absl::StatusOr<process::Command> command =
+  absl::StatusOr<process::Command> command =
       origin_->catalog->CommandFor(assignment_, context.slot());
   if (!command.ok()) {
     return SetFailure(v1::Failure::SPAWN_ERROR,
                       std::string(command.status().message()), *result_);
   }
+  command->lease = origin_->lease.get();
   process::Callbacks callbacks;
   callbacks.on_output = [&](process::Stream stream, std::string_view bytes) {
     context.Heartbeat();
@@ -224,6 +232,8 @@ void Attempt::StopForMaster() {
 }
 
 void Attempt::Interrupt() { StopUnlessStopping(kByDrain); }
+
+void Attempt::LoseLease() { StopUnlessStopping(kByLease); }
 
 void Attempt::StopUnlessStopping(uint8_t why) {
   uint8_t none = 0;

@@ -13,7 +13,9 @@
 
 #include "drover/pool.h"
 #include "drover/v1/worker_channel.pb.h"
+#include "server/model/ids.h"
 #include "server/process/execution.h"
+#include "server/process/lease.h"
 #include "server/process/meter.h"
 #include "server/worker/catalog.h"
 #include "server/worker/mailbox.h"
@@ -42,6 +44,7 @@ struct Origin {
   std::shared_ptr<Services> services;
   std::shared_ptr<const Catalog> catalog;
   size_t master = 0;  // The dispatcher's number for it.
+  std::shared_ptr<const process::Lease> lease;  // Null if it gives none.
 };
 
 // A job id and a ticket.
@@ -70,10 +73,11 @@ class Attempt final : public pool::Task,
   size_t master() const { return origin_->master; }
   std::string Describe() const override { return DescribeWork(assignment_); }
 
-  // These three are for an attempt that could not be withdrawn.
+  // These four are for an attempt that could not be withdrawn.
   void StopForMaster();
-  // Does nothing to one that is already stopping.
+  // These two do nothing to one that is already stopping.
   void Interrupt();
+  void LoseLease();
   // SIGKILL at once, and its output is dropped.
   void Abandon();
 
@@ -124,7 +128,8 @@ class Attempt final : public pool::Task,
   static constexpr uint8_t kByMaster = 1;
   static constexpr uint8_t kByTimeout = 2;
   static constexpr uint8_t kByDrain = 4;
-  static constexpr uint8_t kTooLate = 8;
+  static constexpr uint8_t kByLease = 8;
+  static constexpr uint8_t kTooLate = 16;
 
   // On the slot.
   void Run(pool::Context& context) override;

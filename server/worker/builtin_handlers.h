@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-#include "server/worker/handler.h"
+#include "drover/handler.h"
 
 namespace drover::worker {
 

@@ -1,9 +1,11 @@
 #include "server/worker/caseload.h"
 
 #include <algorithm>
+#include <random>
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_format.h"
 #include "server/model/time.h"
 
 namespace drover::worker {
@@ -20,6 +22,11 @@ void SetKey(const AttemptKey& key, Message& message) {
   message.set_ticket(key.second);
 }
 
+std::string RandomInstance() {
+  std::random_device random;
+  return absl::StrFormat("%08x%08x", random(), random());
+}
+
 std::unique_ptr<v1::Report> NewReport(const AttemptKey& key,
                                       v1::Report::Kind kind) {
   auto report = std::make_unique<v1::Report>();
@@ -34,8 +41,10 @@ Caseload::Caseload(size_t number, std::string name,
                    std::shared_ptr<Endpoint> endpoint, Workshop& workshop)
     : number_(number),
       workshop_(workshop),
+      instance_(RandomInstance()),
       link_(std::move(name), std::move(endpoint),
-            {workshop.services, &workshop.services->mailbox}, *this) {
+            {workshop.services, &workshop.services->mailbox},
+            workshop.services->options.kill_grace, *this) {
   link_.SetOffer(workshop_.catalog->offer());
 }
 
@@ -48,7 +57,7 @@ Caseload::~Caseload() {
 v1::Hello Caseload::Hello() const {
   v1::Hello hello;
   hello.set_name(workshop_.services->options.name);
-  hello.set_instance(workshop_.instance);
+  hello.set_instance(instance_);
   for (const auto& [key, held] : cases_) SetKey(key, *hello.add_held());
   for (const AttemptKey& key : interrupted_) SetKey(key, *hello.add_held());
   return hello;
@@ -56,15 +65,53 @@ v1::Hello Caseload::Hello() const {
 
 v1::Credit Caseload::Credit() const {
   v1::Credit credit;
-  credit.set_draining(workshop_.draining);
-  if (workshop_.draining) return credit;
+  credit.set_draining(departure_.begun());
+  if (departure_.begun()) return credit;
   credit.set_degraded(!stuck_in_slots_.empty());
-  credit.set_running(workshop_.slots + in_limbo_);
-  credit.set_ahead(workshop_.lookahead.ahead());
+  credit.set_running(share_ + in_limbo_);
+  credit.set_ahead(lookahead_.ahead());
+  credit.set_shared(share_ < workshop_.slots);
   return credit;
 }
 
+Claim Caseload::MakeClaim(bool contended) const {
+  Claim claim{.demand = demand(),
+              .backlog = backlog_ && link_.connected() && !departure_.begun(),
+              .served = served_};
+  if (quick()) return claim;
+  claim.fixed =
+      !contended
+          ? demand()
+          : static_cast<int>(std::ranges::count_if(cases_, [](auto& each) {
+              return each.second.start_reported && !each.second.in_limbo;
+            }));
+  return claim;
+}
+
+void Caseload::TakeShare(pool::TimePoint now, int share) {
+  share_ = share;
+  const int waiting = demand() - share;
+  if (lookahead_.Update(now, share, waiting)) ReturnUnstarted(waiting);
+}
+
+pool::TimePoint Caseload::next_deadline() const {
+  return std::min({lookahead_.next_update(), departure_.next_deadline(),
+                   link_.next_deadline()});
+}
+
+void Caseload::Leave(pool::TimePoint grace_ends) {
+  departure_.Begin(grace_ends);
+  ReturnUnstarted();
+}
+
+void Caseload::LoseLease() {
+  ReturnUnstarted();
+  for (const auto& [key, held] : cases_) held.attempt->LoseLease();
+}
+
 void Caseload::Receive(v1::MasterMessage& message) {
+  if (message.has_welcome() || message.has_backlog())
+    backlog_ = message.backlog();
   if (!message.assignments().empty()) Accept(message);
   // All are withdrawn before any is stopped, as a stop frees a slot.
   for (const v1::Ticket& ticket : message.recalls()) Return(KeyOf(ticket));
@@ -78,7 +125,8 @@ void Caseload::Receive(v1::MasterMessage& message) {
 
 void Caseload::Accept(v1::MasterMessage& message) {
   const auto origin = std::make_shared<const Origin>(
-      Origin{workshop_.services, workshop_.catalog, number_});
+      Origin{workshop_.services, workshop_.catalog, number_, link_.lease()});
+  served_ = ++workshop_.batches_taken;
   const Catalog* previous = workshop_.previous_catalog.get();
   std::vector<std::shared_ptr<pool::Task>> tasks;
   tasks.reserve(message.assignments().size());
@@ -91,7 +139,7 @@ void Caseload::Accept(v1::MasterMessage& message) {
     const AttemptKey key = KeyOf(assignment);
     const auto [entry, is_new] = cases_.try_emplace(key);
     if (!is_new) continue;
-    if (workshop_.draining ||
+    if (departure_.begun() || !link_.in_lease() ||
         (previous != nullptr && !origin->catalog->Offers(assignment) &&
          previous->Offers(assignment))) {
       cases_.erase(entry);
@@ -119,7 +167,7 @@ bool Caseload::Return(const AttemptKey& key) {
   return true;
 }
 
-int Caseload::ReturnUnstarted(int count) {
+void Caseload::ReturnUnstarted(int count) {
   std::vector<std::pair<uint64_t, AttemptKey>> queued;
   for (const auto& [key, held] : cases_) {
     if (!held.attempt->started()) queued.emplace_back(held.arrival, key);
@@ -129,7 +177,6 @@ int Caseload::ReturnUnstarted(int count) {
   for (const auto& [arrival, key] : queued) {
     if (returned < count && Return(key)) ++returned;
   }
-  return returned;
 }
 
 void Caseload::InterruptAll() {
@@ -141,7 +188,7 @@ void Caseload::Inspect(const v1::Inspection& inspection) {
   finding.set_id(inspection.id());
   const uint64_t connection = link_.connection();
   if (inspection.job_id() == 0) {
-    *finding.mutable_worker() = workshop_.status();
+    *finding.mutable_worker() = workshop_.inspect(inspection);
     return link_.Add(std::move(finding), connection);
   }
   const auto found = std::ranges::find_if(cases_, [&](const auto& entry) {
@@ -151,12 +198,14 @@ void Caseload::Inspect(const v1::Inspection& inspection) {
   });
   if (found == cases_.end()) return link_.Add(std::move(finding), connection);
   const std::shared_ptr<Attempt>& attempt = found->second.attempt;
-  workshop_.examiner.Examine(
-      attempt, attempt->standing(),
-      [this, finding, connection](v1::Diagnosis diagnosis) mutable {
-        *finding.mutable_diagnosis() = std::move(diagnosis);
-        link_.Add(std::move(finding), connection);
-      });
+  workshop_.examiner.Examine(attempt, attempt->standing(),
+                             [this, life = std::weak_ptr(link_.life()), finding,
+                              connection](v1::Diagnosis diagnosis) mutable {
+                               if (life.expired()) return;
+                               *finding.mutable_diagnosis() =
+                                   std::move(diagnosis);
+                               link_.Add(std::move(finding), connection);
+                             });
 }
 
 void Caseload::Update(const AttemptKey& key) {
@@ -207,8 +256,10 @@ void Caseload::ReportVerdicts(Case& held) {
       held.examining = true;
       workshop_.examiner.Examine(
           held.attempt, verdict->standing,
-          [this, key, detached = verdict->detached](v1::Diagnosis diagnosis) {
-            ReportStuck(key, detached, std::move(diagnosis));
+          [this, life = std::weak_ptr(link_.life()), key,
+           detached = verdict->detached](v1::Diagnosis diagnosis) {
+            if (!life.expired())
+              ReportStuck(key, detached, std::move(diagnosis));
           });
     }
   }
@@ -246,7 +297,7 @@ void Caseload::Close(Cases::iterator found) {
   } else {
     interrupted_.push_back(found->first);
   }
-  workshop_.lookahead.RecordEnd(attempt.run_time());
+  lookahead_.RecordEnd(attempt.run_time());
   if (found->second.in_limbo) --in_limbo_;
   stuck_in_slots_.erase(found->first);
   cases_.erase(found);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <set>
 #include <string>
@@ -11,9 +12,11 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "server/worker/attempt.h"
+#include "server/worker/departure.h"
 #include "server/worker/examiner.h"
 #include "server/worker/lookahead.h"
 #include "server/worker/master_link.h"
+#include "server/worker/shares.h"
 
 namespace drover::worker {
 
@@ -21,15 +24,14 @@ namespace drover::worker {
 struct Workshop {
   std::shared_ptr<Services> services;
   pool::Pool& pool;
-  std::function<v1::Worker()> status;
-  std::string instance;
+  // Obeys the inspection's order, if it has one, and describes the worker.
+  std::function<v1::Worker(const v1::Inspection&)> inspect;
   Examiner examiner;
-  Lookahead lookahead;
   std::shared_ptr<const Catalog> catalog;
   // A master may send what this offered until it has heard of the change.
   std::shared_ptr<const Catalog> previous_catalog;
   int slots = 0;
-  bool draining = false;
+  uint64_t batches_taken = 0;
 };
 
 // The attempts that one master has given this worker, each from its assignment
@@ -50,15 +52,24 @@ class Caseload final : private MasterLink::Owner {
   // attempt in turn, and the ends that were waiting for it.
   void SendOutput();
 
-  // Returns up to `count` attempts that have not started, the newest first.
-  // Gives how many.
-  int ReturnUnstarted(int count);
+  // `contended`: the worker has more slow attempts than slots, so that only
+  // those that have started can be said to have one.
+  Claim MakeClaim(bool contended) const;
+  // Takes its share of the slots, and returns what has waited too long for it.
+  void TakeShare(pool::TimePoint now, int share);
+
+  // Returns what has not started and takes no more; see Departure.
+  void Leave(pool::TimePoint grace_ends);
+  Departure& departure() { return departure_; }
 
   // Stops every attempt so that it is not reported and runs again.
   void InterruptAll();
 
   // The attempts that have a slot or need one.
   int demand() const { return static_cast<int>(cases_.size()) - in_limbo_; }
+  // Its attempts end so fast that it is sent work ahead.
+  bool quick() const { return lookahead_.ahead() > 0; }
+  pool::TimePoint next_deadline() const;
   // Whether all that is left is stuck, with nothing more to be said of it.
   bool settled() const;
   MasterLink& link() { return link_; }
@@ -78,11 +89,14 @@ class Caseload final : private MasterLink::Owner {
   v1::Hello Hello() const override;
   v1::Credit Credit() const override;
   void Receive(v1::MasterMessage& message) override;
+  void LoseLease() override;
 
   void Accept(v1::MasterMessage& message);
   void Inspect(const v1::Inspection& inspection);
   // False if it has started, or is not held.
   bool Return(const AttemptKey& key);
+  // Up to `count`, the newest first.
+  void ReturnUnstarted(int count = std::numeric_limits<int>::max());
   void ReportStart(Case& held);
   void ReportVerdicts(Case& held);
   void ReportStuck(const AttemptKey& key, bool detached,
@@ -92,6 +106,14 @@ class Caseload final : private MasterLink::Owner {
 
   const size_t number_;
   Workshop& workshop_;
+  // Its own, so that a master that is reached by two names sees two workers and
+  // not one that keeps reconnecting.
+  const std::string instance_;
+  Lookahead lookahead_;
+  Departure departure_;
+  int share_ = 0;
+  bool backlog_ = false;
+  uint64_t served_ = 0;
   Cases cases_;
   uint64_t arrivals_ = 0;
   int in_limbo_ = 0;

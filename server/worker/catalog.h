@@ -13,8 +13,6 @@
 
 namespace drover::worker {
 
-using Handlers = std::map<std::string, Handler>;
-
 // Refuses a name that cannot go into a message or a log as it is. `what` says
 // whose name it is.
 absl::Status ValidateName(const std::string& what, const std::string& name);

@@ -1,11 +1,9 @@
 #include "server/worker/dispatcher.h"
 
 #include <algorithm>
-#include <limits>
-#include <random>
 #include <utility>
 
-#include "absl/strings/str_format.h"
+#include "server/log/log.h"
 #include "server/model/limits.h"
 #include "server/model/time.h"
 
@@ -18,15 +16,7 @@ using std::chrono::steady_clock;
 // While work flows, starts and the ends of attempts that have others queued
 // behind them are gathered for this long. A lone job's end is never delayed.
 constexpr auto kGatherTime = 1ms;
-// Beyond `kill_grace`, how long a drain waits for what it has stopped.
-constexpr auto kDrainDyingTime = 3s;
 constexpr auto kExitGrace = 1s;
-
-std::string RandomInstance() {
-  std::random_device random;
-  return absl::StrFormat("%08x%08x%08x%08x", random(), random(), random(),
-                         random());
-}
 
 void Describe(const pool::Activity& activity, v1::Slot& slot) {
   slot.set_number(static_cast<int32_t>(activity.slot));
@@ -56,8 +46,7 @@ Dispatcher::Dispatcher(WorkerOptions options,
       catalog_(std::move(catalog)),
       workshop_{.services = services_,
                 .pool = pool_,
-                .status = [this] { return Status(); },
-                .instance = RandomInstance(),
+                .inspect = std::bind_front(&Dispatcher::Inspect, this),
                 .examiner = Examiner(services_),
                 .catalog = catalog_,
                 .slots = services_->options.slots},
@@ -82,66 +71,86 @@ void Dispatcher::Run() {
     const Mailbox::Mail mail = services_->mailbox.Wait(deadline, gathering);
     for (const auto& call : mail.calls) call();
     for (const auto& attempt : mail.news) {
-      caseloads_[attempt->master()]->Update(attempt->key());
+      const auto caseload = caseloads_.find(attempt->master());
+      if (caseload != caseloads_.end())
+        caseload->second->Update(attempt->key());
     }
     const pool::TimePoint now = steady_clock::now();
     workshop_.examiner.GiveUpOverdue(now);
-    for (const auto& caseload : caseloads_) caseload->SendOutput();
-    ReturnWhatWaitsTooLong(now);
-    AdvanceDrain(now);
-    for (const auto& caseload : caseloads_) caseload->link().Flush(now);
+    for (const auto& [number, caseload] : caseloads_) {
+      caseload->link().CheckDeadlines(now);
+      caseload->SendOutput();
+    }
+    ShareOut(now);
+    MasterCount masters;
+    for (const auto& [number, caseload] : caseloads_) {
+      if (no_grace_ && stage_ == Stage::kDraining)
+        caseload->departure().Begin(now);
+      caseload->departure().Advance(now, services_->options, *caseload);
+      caseload->link().Flush(now);
+      ++(caseload->link().connected() ? masters.connected
+                                      : masters.disconnected);
+    }
+    masters_ = masters;
+    SeeOff();
     gathering = (!mail.calls.empty() || !mail.news.empty()) && Demand() > 0;
   }
 }
 
 int Dispatcher::Demand() const {
   int demand = 0;
-  for (const auto& caseload : caseloads_) demand += caseload->demand();
+  for (const auto& [number, caseload] : caseloads_)
+    demand += caseload->demand();
   return demand;
 }
 
-void Dispatcher::ReturnWhatWaitsTooLong(pool::TimePoint now) {
-  int waiting = Demand() - workshop_.slots;
-  if (!workshop_.lookahead.Update(now, workshop_.slots, waiting)) return;
-  for (const auto& caseload : caseloads_) {
-    waiting -= caseload->ReturnUnstarted(waiting);
+void Dispatcher::ShareOut(pool::TimePoint now) {
+  int slow = 0;
+  for (const auto& [number, caseload] : caseloads_) {
+    if (!caseload->quick()) slow += caseload->demand();
   }
+  claims_.clear();
+  for (const auto& [number, caseload] : caseloads_)
+    claims_.push_back(caseload->MakeClaim(slow > workshop_.slots));
+  ShareSlots(workshop_.slots, claims_);
+  auto claim = claims_.begin();
+  for (const auto& [number, caseload] : caseloads_)
+    caseload->TakeShare(now, claim++->share);
+}
+
+void Dispatcher::SeeOff() {
+  const size_t left = std::erase_if(caseloads_, [this](const auto& entry) {
+    if (!entry.second->departure().over()) return false;
+    if (stage_ == Stage::kDraining && !entry.second->link().parted())
+      all_parted_ = false;
+    return true;
+  });
+  // Another turn, in which the others get what these had.
+  if (left > 0) services_->mailbox.Post([] {});
+  if (stage_ != Stage::kDraining || !caseloads_.empty()) return;
+  stage_ = Stage::kDrained;
+  drain_result_.set_value(all_parted_);
+  if (services_->options.on_drained) services_->options.on_drained();
+}
+
+v1::Worker Dispatcher::Inspect(const v1::Inspection& inspection) {
+  if (inspection.has_drain_grace_ms()) {
+    Log(LogLevel::kInfo, "draining, as a master asks");
+    Drain(std::chrono::milliseconds(inspection.drain_grace_ms()));
+  }
+  if (inspection.has_resize_to()) {
+    const int slots = std::clamp(inspection.resize_to(), 0, kMaxSlots);
+    Log(LogLevel::kInfo, "resized, as a master asks", {{"slots", slots}});
+    Resize(slots);
+  }
+  return Status();
 }
 
 pool::TimePoint Dispatcher::NextDeadline() const {
-  pool::TimePoint next =
-      std::min({stage_ends_, workshop_.examiner.next_deadline(),
-                workshop_.lookahead.next_update()});
-  for (const auto& caseload : caseloads_) {
-    next = std::min(next, caseload->link().next_connect());
-  }
+  pool::TimePoint next = workshop_.examiner.next_deadline();
+  for (const auto& [number, caseload] : caseloads_)
+    next = std::min(next, caseload->next_deadline());
   return next;
-}
-
-void Dispatcher::AdvanceDrain(pool::TimePoint now) {
-  const WorkerOptions& options = services_->options;
-  const auto settled = [&] {
-    return now >= stage_ends_ ||
-           std::ranges::all_of(caseloads_, &Caseload::settled);
-  };
-  if (stage_ == Stage::kGrace && (no_grace_ || settled())) {
-    for (const auto& caseload : caseloads_) caseload->InterruptAll();
-    stage_ = Stage::kStopping;
-    stage_ends_ = now + options.kill_grace + kDrainDyingTime;
-  }
-  if (stage_ == Stage::kStopping && settled()) {
-    for (const auto& caseload : caseloads_) caseload->link().SayGoodbye();
-    stage_ = Stage::kParting;
-    stage_ends_ = now + options.goodbye_wait;
-  }
-  if (stage_ != Stage::kParting) return;
-  const bool parted = std::ranges::all_of(
-      caseloads_, [](const auto& each) { return each->link().parted(); });
-  if (parted || now >= stage_ends_) {
-    stage_ = Stage::kDrained;
-    stage_ends_ = pool::TimePoint::max();
-    drain_result_.set_value(parted);
-  }
 }
 
 void Dispatcher::AddMaster(std::string name,
@@ -149,9 +158,19 @@ void Dispatcher::AddMaster(std::string name,
   services_->mailbox.Post(
       [this, name = std::move(name), endpoint = std::move(endpoint)] {
         if (stage_ != Stage::kServing) return;
-        caseloads_.push_back(std::make_unique<Caseload>(caseloads_.size(), name,
-                                                        endpoint, workshop_));
+        const size_t number = masters_added_++;
+        caseloads_[number] =
+            std::make_unique<Caseload>(number, name, endpoint, workshop_);
       });
+}
+
+void Dispatcher::RemoveMaster(std::string name) {
+  services_->mailbox.Post([this, name = std::move(name)] {
+    for (const auto& [number, caseload] : caseloads_) {
+      if (caseload->link().name() == name)
+        caseload->Leave(pool::TimePoint::max());
+    }
+  });
 }
 
 absl::Status Dispatcher::Reconfigure(WorkerConfig config) {
@@ -162,7 +181,8 @@ absl::Status Dispatcher::Reconfigure(WorkerConfig config) {
   catalog_ = *std::move(catalog);
   services_->mailbox.Post([this, next = catalog_] {
     workshop_.previous_catalog = std::exchange(workshop_.catalog, next);
-    for (const auto& each : caseloads_) each->link().SetOffer(next->offer());
+    for (const auto& [number, each] : caseloads_)
+      each->link().SetOffer(next->offer());
   });
   return absl::OkStatus();
 }
@@ -180,13 +200,8 @@ std::shared_future<bool> Dispatcher::Drain(std::chrono::milliseconds grace) {
       steady_clock::now() +
       std::clamp<std::chrono::milliseconds>(grace, 0ms, kMaxDuration);
   services_->mailbox.Post([this, ends] {
-    if (stage_ > Stage::kGrace) return;
-    stage_ = Stage::kGrace;
-    stage_ends_ = std::min(stage_ends_, ends);
-    workshop_.draining = true;
-    for (const auto& caseload : caseloads_) {
-      caseload->ReturnUnstarted(std::numeric_limits<int>::max());
-    }
+    if (stage_ == Stage::kServing) stage_ = Stage::kDraining;
+    for (const auto& [number, caseload] : caseloads_) caseload->Leave(ends);
   });
   return drained_;
 }
@@ -209,6 +224,7 @@ v1::Worker Dispatcher::Status() const {
       Describe(thread, *worker.add_limbo());
     }
   }
+  worker.set_size(static_cast<int32_t>(snapshot.slots));
   worker.set_max_limbo(static_cast<int32_t>(snapshot.max_limbo));
   worker.set_slots_replaced(static_cast<int64_t>(snapshot.replaced));
   const pool::TimePoint tick = pool_.last_tick();

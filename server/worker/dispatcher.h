@@ -2,12 +2,14 @@
 
 #include <atomic>
 #include <future>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "server/model/statistics.h"
 #include "server/worker/caseload.h"
 
 namespace drover::worker {
@@ -22,36 +24,41 @@ class Dispatcher {
   ~Dispatcher();
 
   void AddMaster(std::string name, std::shared_ptr<Endpoint> endpoint);
+  void RemoveMaster(std::string name);
   absl::Status Reconfigure(WorkerConfig config);
   void Resize(int slots);
   // Begins the drain, or brings the end of its grace forward.
   std::shared_future<bool> Drain(std::chrono::milliseconds grace);
   void CutDrainShort();
   v1::Worker Status() const;
+  MasterCount CountMasters() const { return masters_; }
 
  private:
-  enum class Stage { kServing, kGrace, kStopping, kParting, kDrained };
-
   void Run();
   // How many attempts have a slot or need one.
   int Demand() const;
-  void ReturnWhatWaitsTooLong(pool::TimePoint now);
-  void AdvanceDrain(pool::TimePoint now);
+  void ShareOut(pool::TimePoint now);
+  // Forgets the masters that it has left, and ends a drain with the last.
+  void SeeOff();
+  v1::Worker Inspect(const v1::Inspection& inspection);
   pool::TimePoint NextDeadline() const;
 
   const std::shared_ptr<Services> services_;
   const std::shared_ptr<const Handlers> handlers_;
   pool::Pool pool_;
   std::atomic<bool> draining_{false};
+  std::atomic<MasterCount> masters_;
   mutable std::mutex mutex_;
   std::shared_ptr<const Catalog> catalog_;  // Guarded by mutex_.
 
   // The loop's own.
   Workshop workshop_;
-  std::vector<std::unique_ptr<Caseload>> caseloads_;
-  Stage stage_ = Stage::kServing;
-  pool::TimePoint stage_ends_ = pool::TimePoint::max();
+  std::map<size_t, std::unique_ptr<Caseload>> caseloads_;  // By their numbers.
+  size_t masters_added_ = 0;
+  std::vector<Claim> claims_;
+  enum class Stage { kServing, kDraining, kDrained } stage_ = Stage::kServing;
   bool no_grace_ = false;
+  bool all_parted_ = true;
   bool running_ = true;
   std::promise<bool> drain_result_;
 

@@ -6,12 +6,15 @@
 #include <vector>
 
 #include "server/log/log.h"
+#include "server/model/limits.h"
 
 namespace drover::worker {
 namespace {
 
 constexpr std::chrono::milliseconds kFirstBackoff{20};
-constexpr std::chrono::seconds kLongestBackoff{5};
+constexpr std::chrono::seconds kLongestBackoff{1};
+// For a master whose lease is not yet known.
+constexpr std::chrono::seconds kFirstPatience{20};
 // No report or chunk takes more, beside its payload, texts and diagnosis.
 constexpr size_t kItemBytes = 128;
 
@@ -32,38 +35,42 @@ size_t SizeBound(const v1::Report& report) {
 
 }  // namespace
 
-// One connection's inbox. It may outlive the link, which it names only in calls
-// that the dispatcher runs.
+// One connection's inbox. It may outlive the link.
 class MasterLink::Receiver final : public WorkerInbox {
  public:
   explicit Receiver(MasterLink& link)
-      : mailbox_(link.mailbox_), link_(&link), connection_(link.connection_) {}
+      : mailbox_(link.mailbox_),
+        link_(link.life_),
+        connection_(link.connection_) {}
 
   void Send(v1::MasterMessage message) override {
-    mailbox_->Post([link = link_, connection = connection_,
+    mailbox_->Post([life = link_, connection = connection_,
                     message = std::move(message)]() mutable {
-      link->Receive(connection, message);
+      if (const auto link = life.lock()) (*link)->Receive(connection, message);
     });
   }
 
   void Close(absl::Status reason) override {
     mailbox_->Post(
-        [link = link_, connection = connection_, reason = std::move(reason)] {
-          link->Closed(connection, reason);
+        [life = link_, connection = connection_, reason = std::move(reason)] {
+          if (const auto link = life.lock())
+            (*link)->Closed(connection, reason);
         });
   }
 
  private:
   const std::shared_ptr<Mailbox> mailbox_;
-  MasterLink* const link_;
+  const std::weak_ptr<MasterLink*> link_;
   const uint64_t connection_;
 };
 
 MasterLink::MasterLink(std::string name, std::shared_ptr<Endpoint> endpoint,
-                       std::shared_ptr<Mailbox> mailbox, Owner& owner)
+                       std::shared_ptr<Mailbox> mailbox,
+                       pool::Duration kill_grace, Owner& owner)
     : name_(std::move(name)),
       endpoint_(std::move(endpoint)),
       mailbox_(std::move(mailbox)),
+      kill_grace_(kill_grace),
       owner_(owner),
       backoff_(kFirstBackoff) {}
 
@@ -79,6 +86,7 @@ void MasterLink::SetOffer(const v1::Offer& offer) {
 void MasterLink::Add(std::unique_ptr<v1::Report> report) {
   if (goodbye_said_) return;
   const bool must_last = report->kind() != v1::Report::PROGRESS;
+  if (batch_size_ > 0 && batch_.reports_size() >= batch_size_) SendBatch();
   MakeRoom(SizeBound(*report));
   batch_must_last_ = batch_must_last_ || must_last;
   batch_.mutable_reports()->AddAllocated(report.release());
@@ -116,13 +124,47 @@ size_t MasterLink::output_room() const {
   return output_credit_ - std::min(output_credit_, output_in_flight_);
 }
 
+void MasterLink::CheckDeadlines(pool::TimePoint now) {
+  if (stop_at_ && now >= *stop_at_) {
+    stop_at_.reset();
+    Log(LogLevel::kError, "the lease has run out; stopping that master's jobs",
+        {{"master", name_}});
+    owner_.LoseLease();
+  }
+  if (now >= end_of_patience())
+    Closed(connection_, absl::UnavailableError("the master does not answer"));
+}
+
 void MasterLink::Flush(pool::TimePoint now) {
   SendBatch();
+  if (now >= next_heartbeat()) {
+    v1::WorkerMessage heartbeat;
+    heartbeat.set_sequence(++last_sequence_);
+    unacknowledged_.push_back({last_sequence_, asked_at_ = now});
+    Send(std::move(heartbeat));
+  }
   if (now >= next_connect()) Connect();
+}
+
+pool::TimePoint MasterLink::next_deadline() const {
+  return std::min({next_connect(), next_heartbeat(), end_of_patience(),
+                   stop_at_.value_or(pool::TimePoint::max())});
 }
 
 pool::TimePoint MasterLink::next_connect() const {
   return master_ || parted() ? pool::TimePoint::max() : connect_at_;
+}
+
+pool::TimePoint MasterLink::next_heartbeat() const {
+  return terms_ && connected_ && !goodbye_said_ ? asked_at_ + terms_->heartbeat
+                                                : pool::TimePoint::max();
+}
+
+pool::TimePoint MasterLink::end_of_patience() const {
+  // Only a master that gives a lease is asked for answers all the time.
+  if (!master_ || parted() || (connected_ && !terms_))
+    return pool::TimePoint::max();
+  return heard_at_ + (terms_ ? terms_->patience : kFirstPatience);
 }
 
 void MasterLink::SendBatch() {
@@ -130,8 +172,9 @@ void MasterLink::SendBatch() {
   message.Swap(&batch_);
   if (std::exchange(batch_must_last_, false)) {
     message.set_sequence(++last_sequence_);
-    unacknowledged_.push_back(
-        {last_sequence_, batch_output_bytes_, message.SerializeAsString()});
+    asked_at_ = std::chrono::steady_clock::now();
+    unacknowledged_.push_back({last_sequence_, asked_at_, batch_output_bytes_,
+                               message.SerializeAsString()});
   }
   batch_bytes_ = batch_output_bytes_ = 0;
   if (master_ && !goodbye_said_) Send(std::move(message));
@@ -168,6 +211,7 @@ void MasterLink::Connect() {
       }
     }
   }
+  greeted_at_ = asked_at_ = heard_at_ = std::chrono::steady_clock::now();
   master_ = endpoint_->Open(std::make_shared<Receiver>(*this));
   offer_sent_ = false;
   credit_sent_.reset();
@@ -176,28 +220,64 @@ void MasterLink::Connect() {
 }
 
 void MasterLink::Receive(uint64_t connection, v1::MasterMessage& message) {
+  // After a freeze, the mail is older than the end of the lease.
+  const pool::TimePoint now = std::chrono::steady_clock::now();
+  if (connection == connection_) heard_at_ = now;
+  CheckDeadlines(now);
   if (connection != connection_) return;
   if (message.has_welcome()) {
-    output_credit_ = static_cast<size_t>(
-        std::max<int64_t>(0, message.welcome().output_credit_bytes()));
-    backoff_ = kFirstBackoff;
+    TakeWelcome(message.welcome());
+    Renew(greeted_at_, now);
   }
   while (!unacknowledged_.empty() &&
          unacknowledged_.front().sequence <= message.acknowledged()) {
+    Renew(unacknowledged_.front().time, now);
     output_in_flight_ -= unacknowledged_.front().output_bytes;
     unacknowledged_.pop_front();
   }
   owner_.Receive(message);
 }
 
+void MasterLink::TakeWelcome(const v1::Welcome& welcome) {
+  output_credit_ =
+      static_cast<size_t>(std::max<int64_t>(0, welcome.output_credit_bytes()));
+  batch_size_ = welcome.batch_size();
+  backoff_ = kFirstBackoff;
+  connected_ = true;
+  last_complaint_ = absl::OkStatus();
+  if (welcome.lease_ms() <= 0) return;
+  terms_.emplace(
+      std::min<std::chrono::milliseconds>(
+          std::chrono::milliseconds(welcome.lease_ms()), kMaxDuration),
+      kill_grace_);
+  Log(LogLevel::kInfo, "connected", {{"master", name_}});
+}
+
+void MasterLink::Renew(pool::TimePoint sent, pool::TimePoint now) {
+  if (!terms_) return;
+  // What is sent again after a reconnect has its first time.
+  sent = std::max(sent, greeted_at_);
+  if (sent + terms_->stop_after <= now) return;
+  if (lease_ == nullptr) lease_ = process::Lease::Create();
+  // With no descriptor left for one, jobs are returned until there is.
+  if (lease_ == nullptr) return;
+  stop_at_ = sent + terms_->stop_after;
+  lease_->RenewUntil(sent + terms_->kill_after);
+}
+
 void MasterLink::Closed(uint64_t connection, const absl::Status& reason) {
   if (connection != connection_) return;
   ++connection_;
+  connected_ = false;
   std::exchange(master_, nullptr)->Close(reason);
+  std::erase_if(unacknowledged_,
+                [](const Sent& sent) { return sent.message.empty(); });
   if (parted()) return;
   connect_at_ = std::chrono::steady_clock::now() + Jittered(backoff_);
   backoff_ = std::min<pool::Duration>(2 * backoff_, kLongestBackoff);
-  Log(LogLevel::kWarn, "the channel to a master closed, and will be reopened",
+  if (terms_) backoff_ = std::min(backoff_, terms_->heartbeat);
+  if (std::exchange(last_complaint_, reason) == reason) return;
+  Log(LogLevel::kWarn, "no channel to a master; trying until there is",
       {{"master", name_}, {"why", std::string(reason.message())}});
 }
 

@@ -9,13 +9,15 @@
 
 #include "drover/pool/task.h"
 #include "server/channel/channel.h"
+#include "server/process/lease.h"
+#include "server/worker/lease_terms.h"
 #include "server/worker/mailbox.h"
 
 namespace drover::worker {
 
 // The channel to one master, across reconnects: it batches what is to be said,
-// keeps it until it is acknowledged, and counts output against its credit. For
-// the dispatcher's thread alone.
+// keeps it until it is acknowledged, counts output against its credit, and
+// renews the lease. For the dispatcher's thread alone.
 class MasterLink {
  public:
   // Its calls come on the dispatcher's thread.
@@ -26,13 +28,16 @@ class MasterLink {
     virtual v1::Credit Credit() const = 0;
     // The link has dealt with `welcome` and `acknowledged`.
     virtual void Receive(v1::MasterMessage& message) = 0;
+    // The master may soon give the attempts to others.
+    virtual void LoseLease() = 0;
 
    protected:
     ~Owner() = default;
   };
 
   MasterLink(std::string name, std::shared_ptr<Endpoint> endpoint,
-             std::shared_ptr<Mailbox> mailbox, Owner& owner);
+             std::shared_ptr<Mailbox> mailbox, pool::Duration kill_grace,
+             Owner& owner);
   MasterLink(const MasterLink&) = delete;
   MasterLink& operator=(const MasterLink&) = delete;
   ~MasterLink();
@@ -48,9 +53,22 @@ class MasterLink {
   // Whatever is added afterwards is dropped.
   void SayGoodbye();
 
+  // Gives up the lease, and a silent channel, if it is time to.
+  void CheckDeadlines(pool::TimePoint now);
   // Connects if it is time to, and sends the batch and any change of credit.
   void Flush(pool::TimePoint now);
-  pool::TimePoint next_connect() const;
+  // When those two must be called again.
+  pool::TimePoint next_deadline() const;
+
+  const std::string& name() const { return name_; }
+  // Welcomed, and not closed since.
+  bool connected() const { return connected_; }
+  // Null if the master gives none.
+  std::shared_ptr<const process::Lease> lease() const { return lease_; }
+  // Whether attempts may begin.
+  bool in_lease() const { return !terms_ || stop_at_.has_value(); }
+  // Calls that hold this weakly can tell when the link is gone.
+  const std::shared_ptr<MasterLink*>& life() const { return life_; }
 
   // How many bytes of output may be added now.
   size_t output_room() const;
@@ -63,13 +81,21 @@ class MasterLink {
 
   struct Sent {
     uint64_t sequence;
+    pool::TimePoint time;
     size_t output_bytes;
-    std::string message;  // Serialized: cheaper than a copy, and seldom read.
+    // Serialized: cheaper than a copy, and seldom read. Empty for a heartbeat.
+    std::string message;
   };
 
   void Connect();
   void Receive(uint64_t connection, v1::MasterMessage& message);
   void Closed(uint64_t connection, const absl::Status& reason);
+  void TakeWelcome(const v1::Welcome& welcome);
+  // The master has heard what was sent at that time.
+  void Renew(pool::TimePoint sent, pool::TimePoint now);
+  pool::TimePoint next_connect() const;
+  pool::TimePoint next_heartbeat() const;
+  pool::TimePoint end_of_patience() const;
   void MakeRoom(size_t bytes);
   void SendBatch();
   void Send(v1::WorkerMessage message);
@@ -77,17 +103,30 @@ class MasterLink {
   const std::string name_;
   const std::shared_ptr<Endpoint> endpoint_;
   const std::shared_ptr<Mailbox> mailbox_;
+  const pool::Duration kill_grace_;
   Owner& owner_;
+  const std::shared_ptr<MasterLink*> life_ =
+      std::make_shared<MasterLink*>(this);
 
   std::shared_ptr<MasterInbox> master_;  // Null between connections.
   uint64_t connection_ = 0;
   pool::TimePoint connect_at_;
   pool::Duration backoff_;
+  bool connected_ = false;
+  absl::Status last_complaint_;
   v1::Offer offer_;
   bool offer_sent_ = false;
   std::optional<v1::Credit> credit_sent_;
 
+  std::optional<LeaseTerms> terms_;
+  std::shared_ptr<process::Lease> lease_;
+  std::optional<pool::TimePoint> stop_at_;  // None while there is no lease.
+  pool::TimePoint greeted_at_;
+  pool::TimePoint asked_at_;  // When it last sent what must be answered.
+  pool::TimePoint heard_at_;
+
   v1::WorkerMessage batch_;
+  int batch_size_ = 0;  // 0 is no limit.
   size_t batch_bytes_ = 0;
   size_t batch_output_bytes_ = 0;
   bool batch_must_last_ = false;  // It holds more than progress and findings.

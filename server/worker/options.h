@@ -8,15 +8,14 @@
 #include <optional>
 #include <string>
 
+#include "drover/handler.h"
 #include "drover/pool.h"
+#include "server/model/limits.h"
 #include "server/model/task_template.h"
 #include "server/process/diagnosis.h"
 #include "server/process/launcher.h"
-#include "server/worker/handler.h"
 
 namespace drover {
-
-inline constexpr int kMaxSlots = 4096;
 
 // What can change while a worker runs.
 struct WorkerConfig {
@@ -44,10 +43,13 @@ struct WorkerOptions {
   std::chrono::milliseconds diagnosis_wait = std::chrono::seconds(1);
   WorkerConfig config;
   // Beside the built-in `noop`, `echo` and `sleep`, whose names are taken.
-  std::map<std::string, Handler> handlers;
+  Handlers handlers;
   // Null makes a worker of handlers alone: it offers no commands, and
   // `config.tasks` must be empty.
   std::shared_ptr<process::Launcher> launcher;
+
+  // Called once, when a drain has ended, whoever began it. It must not block.
+  std::function<void()> on_drained;
 
   // For tests: what attempts are timed by, and how a handler is examined.
   std::shared_ptr<const pool::Clock> clock;

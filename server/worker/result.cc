@@ -18,6 +18,10 @@ void SetFailure(v1::Failure::Reason reason, std::string_view message,
   failure.set_message(Printable(message, kMaxFailureMessageBytes));
 }
 
+void SetLeaseLost(v1::Result& result) {
+  SetFailure(v1::Failure::WORKER_LOST, "the worker's lease ran out", result);
+}
+
 void SetOutcome(const process::Outcome& outcome, v1::Result& result) {
   using Kind = process::Outcome::Kind;
   switch (outcome.kind) {
@@ -42,6 +46,8 @@ void SetOutcome(const process::Outcome& outcome, v1::Result& result) {
       result.set_signal(SIGKILL);
       SetFailure(v1::Failure::SIGNAL, outcome.error, result);
       break;
+    case Kind::kLeaseRanOut:
+      return SetLeaseLost(result);
     case Kind::kSpawnError:
       SetFailure(v1::Failure::SPAWN_ERROR, outcome.error, result);
       return;

@@ -15,6 +15,9 @@ namespace drover::worker {
 void SetFailure(v1::Failure::Reason reason, std::string_view message,
                 v1::Result& result);
 
+// The master counts such an end as an interruption, not as the job's failure.
+void SetLeaseLost(v1::Result& result);
+
 void SetOutcome(const process::Outcome& outcome, v1::Result& result);
 
 // From what a handler returned.

@@ -39,7 +39,7 @@ absl::Status Validate(const WorkerOptions& options) {
 
 absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(WorkerOptions options) {
   if (absl::Status s = Validate(options); !s.ok()) return s;
-  auto handlers = std::make_shared<worker::Handlers>(worker::BuiltinHandlers());
+  auto handlers = std::make_shared<Handlers>(worker::BuiltinHandlers());
   for (auto& [name, handler] : std::exchange(options.handlers, {})) {
     if (auto s = worker::ValidateName("handler", name); !s.ok()) return s;
     if (!handler) {
@@ -71,6 +71,10 @@ void Worker::AddMaster(std::string name, std::shared_ptr<Endpoint> endpoint) {
   dispatcher_->AddMaster(std::move(name), std::move(endpoint));
 }
 
+void Worker::RemoveMaster(std::string name) {
+  dispatcher_->RemoveMaster(std::move(name));
+}
+
 absl::Status Worker::Reconfigure(WorkerConfig config) {
   return dispatcher_->Reconfigure(std::move(config));
 }
@@ -88,5 +92,7 @@ bool Worker::Drain(std::chrono::milliseconds grace) {
 void Worker::CutDrainShort() { dispatcher_->CutDrainShort(); }
 
 v1::Worker Worker::Status() const { return dispatcher_->Status(); }
+
+MasterCount Worker::CountMasters() const { return dispatcher_->CountMasters(); }
 
 }  // namespace drover

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "drover/v1/worker.pb.h"
 #include "server/channel/channel.h"
+#include "server/model/statistics.h"
 #include "server/worker/options.h"
 
 namespace drover {
@@ -30,8 +31,12 @@ class Worker {
   ~Worker();
 
   // Connects, and connects again with a growing pause whenever the channel
-  // closes. Attempts go on meanwhile. `name` is for the log.
+  // closes. Attempts go on meanwhile, for as long as the master's lease.
   void AddMaster(std::string name, std::shared_ptr<Endpoint> endpoint);
+
+  // Takes no more from the master of that name, and says goodbye to it when its
+  // attempts have ended or are stuck.
+  void RemoveMaster(std::string name);
 
   // Applies to attempts that arrive from now on, and announces the new offer.
   // After an error the old configuration stays.
@@ -53,6 +58,7 @@ class Worker {
   // Waits for no attempt, master or loop. `watchdog_tick_time` is about a
   // second old at most, unless the watchdog is wedged.
   v1::Worker Status() const;
+  MasterCount CountMasters() const;
 
  private:
   explicit Worker(std::unique_ptr<worker::Dispatcher> dispatcher);

@@ -5,6 +5,7 @@ Run it with ./dev bench. docs/performance.md has the method.
 
 import argparse
 import contextlib
+import functools
 import json
 import socket
 import statistics
@@ -66,6 +67,30 @@ def drover_rate(store: str, jobs: int, batch: int, in_flight: int) -> float:
     with droverd("--store", store) as server:
         shape = [f"--jobs={jobs}", f"--batch={batch}", f"--in-flight={in_flight}"]
         return float(json.loads(server.cli("bench", "--json", *shape))["jobs_per_second"])
+
+
+def fleet_rate(workers: int, slots: int, flags: list[str], shape: list[str]) -> float:
+    """Through that many workers, over TCP, from a durable master that only schedules."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    with droverd("--slots", "0", "--listen", address, *flags) as server, contextlib.ExitStack() as fleet:
+        for _ in range(workers):
+            fleet.enter_context(running(
+                BUILD / "bin/droverd", "worker", "--master", address, "--slots", str(slots),
+                "--token-file", server.socket.with_name("token"), "--log-level", "error"))
+        wait_until(lambda: len(server.cli("workers", "--json").splitlines()) == 1 + workers, "the workers")
+        return float(json.loads(server.cli("bench", "--json", *shape))["jobs_per_second"])
+
+
+def noop_fleet_rate(workers: int, batched: bool) -> float:
+    flags, jobs = ([], 300_000) if batched else (["--batch-size", "1"], 50_000)
+    return fleet_rate(workers, 2, flags, [f"--jobs={jobs}", "--batch=1000", "--in-flight=8"])
+
+
+def sleeping_rate(workers: int) -> float:
+    """Some 3 seconds of 20 ms jobs."""
+    shape = [f"--jobs={600 * workers}", f"--batch={20 * workers}", "--in-flight=4", "--sleep=20ms"]
+    return fleet_rate(workers, 4, [], shape)
 
 
 def beanstalkd_rate(jobs: int, window: int = 100) -> float:
@@ -130,10 +155,15 @@ def main() -> None:
         "Drover, durable, 1 at a time": lambda: drover_rate("sqlite", 1_500, 1, 1),
         "Drover, in memory, 1,000 a call": lambda: drover_rate("memory", 400_000, 1_000, 8),
     }
+    for workers in [1] if options.quick else [1, 2, 3]:
+        for batched in True, False:
+            name = f"Drover, durable, {workers} remote, {'batched' if batched else 'batch size 1'}"
+            contenders[name] = functools.partial(noop_fleet_rate, workers, batched)
     rates: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(1 if options.quick else 3):
         for name, measure in contenders.items():
             rates[name].append(measure())
+    sleeping = {workers: sleeping_rate(workers) for workers in ([1, 32] if options.quick else [1, 2, 4, 8, 16, 32])}
     window = 5 if options.quick else 25
     costs = {
         "idle": watching_cost(0, "5m", window / 2),
@@ -142,13 +172,16 @@ def main() -> None:
     }
 
     if options.json:
-        print(json.dumps({"jobs_per_second": rates, "percent_of_a_core": costs}))
+        print(json.dumps({"jobs_per_second": rates, "sleeping_jobs_per_second": sleeping, "percent_of_a_core": costs}))
         return
     print(f"{'no-op jobs a second':48}{'median':>9}{'lowest':>9}{'highest':>9}{'ratio':>8}")
     for name, runs in rates.items():
         median = statistics.median(runs)
         ratio = median / statistics.median(rates[PEER])
         print(f"{name:48}{median:9,.0f}{min(runs):9,.0f}{max(runs):9,.0f}{ratio:7.1f}x")
+    print(f"\n{'20 ms jobs on workers of 4 slots':48}{'jobs/s':>9}{'of linear':>11}{'of ideal':>10}")
+    for workers, rate in sleeping.items():
+        print(f"{workers:<48}{rate:9,.0f}{rate / workers / sleeping[1]:11.0%}{rate / workers / 200:10.0%}")
     print()
     for name, percent in costs.items():
         print(f"{name:48}{percent:8.2f}% of a core")

@@ -30,6 +30,7 @@ with tempfile.TemporaryDirectory() as out:
     from drover.v1.job_pb2 import Failure, Job, JobSpec
     from drover.v1.work_manager_pb2 import Wait
     from drover.v1.work_manager_pb2_grpc import WorkManagerStub
+    from drover.v1 import worker_channel_pb2 as wire
     from drover.v1.worker_pb2 import Worker
     sys.path.remove(out)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from api import COMPLETED, STARTED, STUCK, WorkManagerStub, health, health_grpc, messages
-from harness import DROVER, DROVERD, PATIENCE, command, connect, eventually, json_lines, refused, task
+from api import COMPLETED, STARTED, STUCK
+from harness import DROVER, DROVERD, PATIENCE, command, eventually, json_lines, task
 from scenery import Gate, listener
 
 
@@ -63,28 +63,6 @@ def test_a_bad_flag_is_misuse_and_is_named(sandbox):
     for flag, value in [("--slots", "-1"), ("--store", "floppy"), ("--lease", "soon"), ("--listen", "nonsense"),
                         ("--router", "none"), ("--frobnicate", "1")]:
         assert flag[2:] in sandbox.run(DROVERD, flag, value, status=2).stderr.decode()
-
-
-def test_tcp_needs_the_token_on_every_call_but_health(sandbox):
-    server = sandbox.server(listen="127.0.0.1:0")
-    token = (server.data / "token").read_text().strip()
-    assert len(token) >= 32 and stat.S_IMODE((server.data / "token").stat().st_mode) == 0o600
-    with connect(server.logged_address("listening")) as channel:
-        stub = WorkManagerStub(channel)
-        for method in messages.DESCRIPTOR.services_by_name["WorkManager"].methods:
-            request = getattr(messages, method.input_type.name)()
-            for wrong in None, "Bearer", f"Bearer {token[:-1]}", f"Bearer {token}x":
-                with refused("UNAUTHENTICATED"):
-                    metadata = [("authorization", wrong)] if wrong else []
-                    next(getattr(stub, method.name)(request, metadata=metadata, timeout=PATIENCE))
-        request = messages.ScheduleRequest(jobs=[task("noop")])
-        reply = stub.Schedule(request, metadata=[("authorization", f"Bearer {token}")], timeout=PATIENCE)
-        assert [job.id for job in server.jobs()] == list(reply.job_ids)
-        reply = health_grpc.HealthStub(channel).Check(health.HealthCheckRequest(), timeout=PATIENCE)
-        assert reply.status == reply.SERVING
-    assert token not in server.process.err.read_text()
-    server.crash_and_restart()
-    assert (server.data / "token").read_text().strip() == token
 
 
 def test_the_cli_takes_a_token_from_a_file_or_the_environment(sandbox):

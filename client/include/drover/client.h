@@ -14,6 +14,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "drover/credentials.h"
 #include "drover/v1/work_manager.pb.h"
 
 namespace drover::client {
@@ -27,9 +28,8 @@ struct ClientOptions {
   // "unix:PATH" or "HOST:PORT". Empty means $DROVER_SERVER, else the socket in
   // DefaultDataDir().
   std::string address;
-  // Sent to a TCP address as a bearer token, in the clear. Empty means
-  // $DROVER_TOKEN.
-  std::string token;
+  // Their files are read once, by Connect.
+  Credentials credentials;
   // How long a call waits for a server that has gone away before it fails with
   // UNAVAILABLE. Not set: for ever.
   std::optional<std::chrono::milliseconds> patience;
@@ -73,7 +73,7 @@ class Session;
 //   - splits a set that is past the server's limits, and follows page tokens.
 class Client {
  public:
-  // INVALID_ARGUMENT: the address or the token is malformed.
+  // INVALID_ARGUMENT: the address or the credentials are malformed.
   // UNAVAILABLE: no server is there.
   static absl::StatusOr<Client> Connect(ClientOptions options = {});
 
@@ -133,6 +133,12 @@ class Client {
       const v1::JobFilter& filter, const std::stop_token& stop = {}) const;
 
   absl::StatusOr<v1::ListWorkersResponse> ListWorkers(
+      const std::stop_token& stop = {}) const;
+  absl::StatusOr<v1::Worker> DrainWorker(
+      const v1::DrainWorkerRequest& request,
+      const std::stop_token& stop = {}) const;
+  absl::StatusOr<v1::Worker> ResizeWorker(
+      const v1::ResizeWorkerRequest& request,
       const std::stop_token& stop = {}) const;
   absl::StatusOr<v1::ListQueuesResponse> ListQueues(
       const std::stop_token& stop = {}) const;

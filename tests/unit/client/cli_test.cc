@@ -9,7 +9,6 @@
 #include <random>
 
 #include "absl/strings/str_replace.h"
-#include "client/address.h"
 #include "client/cli/describe.h"
 #include "client/cli/item_template.h"
 #include "client/cli/job_spec.h"
@@ -18,6 +17,7 @@
 #include "client/cli/text.h"
 #include "client/cli/top_view.h"
 #include "client/cli/values.h"
+#include "client/connection/address.h"
 #include "client/parts.h"
 
 namespace drover::cli {

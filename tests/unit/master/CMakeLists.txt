@@ -1,1 +1,1 @@
-drover_test(master_test CORE SOURCES master_test.cc DEPS drover::master drover::worker)
+drover_test(master_test CORE SOURCES master_test.cc DEPS drover::master drover::worker_core)

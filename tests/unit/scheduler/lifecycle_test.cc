@@ -352,7 +352,9 @@ TEST_F(Waiting, JobSaysWhatForAndItsTimeSurvivesARestart) {
   Join("local", 1);
   EXPECT_EQ(Get(job).waiting_detail(),
             "a worker that has the task noop and is labelled gpu=yes");
-  Join("gpu", 0, 0, "tasks: 'noop' labels { key: 'gpu' value: 'yes' }");
+  Join("no slots", 0, 0, "tasks: 'noop' labels { key: 'gpu' value: 'yes' }");
+  EXPECT_EQ(Status(job), "ACCEPTED WORKER");
+  Join("gpu", 1, 0, "tasks: 'noop' labels { key: 'gpu' value: 'yes' }");
   EXPECT_EQ(Status(job), "ACCEPTED SLOT");
 }
 

@@ -68,9 +68,9 @@ TEST_F(WorkerTest, BuiltInTasksDoWhatTheySay) {
 TEST_F(WorkerTest, HandlersErrorsExceptionsAndOversizeResultsAreFailures) {
   options_.handlers["bad"] =
       [](JobContext& job) -> absl::StatusOr<std::string> {
-    if (job.job_id() == JobId(1)) return absl::NotFoundError("no \xff");
-    if (job.job_id() == JobId(2)) throw std::runtime_error("boom");
-    if (job.job_id() == JobId(3)) throw job.attempt();
+    if (job.job_id() == 1) return absl::NotFoundError("no \xff");
+    if (job.job_id() == 2) throw std::runtime_error("boom");
+    if (job.job_id() == 3) throw job.attempt();
     return std::string(kMaxResultBytes + 1, 'x');
   };
   Start();
@@ -332,7 +332,7 @@ TEST_F(WorkerTest, HungHandlerOutlivesItsWorker) {
     released->wait(false);
     while (!job.stop_token().stop_requested()) std::this_thread::yield();
     job.ReportProgress(0.5, job.args().at(0));
-    stopped->set_value(job.job_id() == JobId(1));
+    stopped->set_value(job.job_id() == 1);
     return std::string();
   };
   Start();

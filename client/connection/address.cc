@@ -1,4 +1,4 @@
-#include "client/address.h"
+#include "client/connection/address.h"
 
 #include <arpa/inet.h>
 #include <sys/un.h>

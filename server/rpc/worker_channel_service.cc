@@ -1,0 +1,182 @@
+#include "server/rpc/worker_channel_service.h"
+
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "drover/v1/worker_channel.grpc.pb.h"
+#include "server/channel/protocol.h"
+#include "server/log/log.h"
+#include "server/rpc/caller.h"
+#include "server/rpc/reactors.h"
+
+namespace drover {
+namespace {
+
+// Bytes and not messages, so that one that cannot be parsed can be told from
+// the end of the stream.
+using ByteReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
+
+// One worker's stream. It owns itself until gRPC is done with it, and the
+// master may hold it for longer.
+class ChannelReactor final : public ByteReactor, public WorkerInbox {
+ public:
+  static ChannelReactor* Start(Master& master, const absl::Status& admitted,
+                               std::string peer) {
+    const auto reactor = std::make_shared<ChannelReactor>();
+    reactor->self_ = reactor;
+    reactor->peer_ = std::move(peer);
+    if (admitted.ok()) {
+      reactor->master_ = master.Connect(reactor);
+      reactor->ReadOn();
+    } else {
+      reactor->Close(admitted);
+    }
+    return reactor.get();
+  }
+
+  void Send(v1::MasterMessage message) override {
+    std::unique_lock lock(mutex_);
+    if (end_) return;
+    if (outgoing_.size() >= kMaxUnwritten) {
+      lock.unlock();
+      return Close(
+          absl::InvalidArgumentError("the worker does not read its messages"));
+    }
+    outgoing_.push_back(std::move(message));
+    if (!std::exchange(writing_, true)) WriteOn(std::move(lock));
+  }
+
+  void Close(absl::Status reason) override {
+    std::unique_lock lock(mutex_);
+    if (end_) return;
+    if (absl::IsInvalidArgument(reason)) {
+      Log(LogLevel::kError, "worker dropped for breaking the protocol",
+          {{"worker", name_},
+           {"peer", peer_},
+           {"why", std::string(reason.message())}});
+    }
+    end_ = std::move(reason);
+    outgoing_.clear();
+    if (!std::exchange(writing_, true)) WriteOn(std::move(lock));
+  }
+
+ private:
+  // More than any credit can cause, even at one assignment a message.
+  static constexpr size_t kMaxUnwritten = size_t{4} * kMaxCreditRunning;
+
+  // For whoever has set writing_, which is never cleared after Finish. So the
+  // call is still there when the lock is gone.
+  void WriteOn(std::unique_lock<std::mutex> lock) {
+    if (end_) {
+      const absl::Status end = *end_;
+      lock.unlock();
+      return Finish(ToGrpc(end));
+    }
+    if (outgoing_.empty()) {
+      writing_ = false;
+      return;
+    }
+    const v1::MasterMessage message = std::move(outgoing_.front());
+    outgoing_.pop_front();
+    arrears_.Acknowledge(message.acknowledged());
+    lock.unlock();
+    const grpc::Slice bytes(message.SerializeAsString());
+    out_ = grpc::ByteBuffer(&bytes, 1);
+    StartWrite(&out_);
+  }
+
+  void ReadOn() {
+    std::unique_lock lock(mutex_);
+    if (end_ || reading_ || arrears_.full()) return;
+    reading_ = true;
+    lock.unlock();
+    StartRead(&in_);
+  }
+
+  absl::Status Take(v1::WorkerMessage& message) {
+    const size_t bytes = in_.Length();
+    if (!grpc::SerializationTraits<v1::WorkerMessage>::Deserialize(&in_,
+                                                                   &message)
+             .ok()) {
+      return absl::InvalidArgumentError(
+          "a message is no WorkerMessage, or has a string that is not UTF-8");
+    }
+    const std::lock_guard lock(mutex_);
+    if (name_.empty()) name_ = message.hello().name().substr(0, kMaxNameBytes);
+    return arrears_.Add(message, bytes);
+  }
+
+  void OnReadDone(bool ok) override {
+    v1::WorkerMessage message;
+    if (absl::Status taken =
+            ok ? Take(message) : absl::CancelledError("the worker hung up");
+        !taken.ok()) {
+      return Close(std::move(taken));
+    }
+    master_->Send(std::move(message));
+    {
+      const std::lock_guard lock(mutex_);
+      reading_ = false;
+    }
+    ReadOn();
+  }
+
+  void OnWriteDone(bool ok) override {
+    ok ? ReadOn() : OnCancel();
+    WriteOn(std::unique_lock(mutex_));
+  }
+
+  void OnCancel() override {
+    Close(absl::CancelledError("the worker hung up"));
+  }
+
+  void OnDone() override {
+    const auto self = std::move(self_);
+    const std::lock_guard lock(mutex_);
+    if (master_ != nullptr) std::exchange(master_, nullptr)->Close(*end_);
+  }
+
+  std::shared_ptr<ChannelReactor> self_;
+  std::shared_ptr<MasterInbox> master_;
+  std::string peer_;
+  grpc::ByteBuffer in_;
+  grpc::ByteBuffer out_;
+
+  std::mutex mutex_;
+  // All guarded by mutex_.
+  std::string name_;
+  std::deque<v1::MasterMessage> outgoing_;
+  Arrears arrears_;
+  bool reading_ = false;
+  bool writing_ = false;
+  std::optional<absl::Status> end_;
+};
+
+class WorkerChannelService final
+    : public v1::WorkerChannel::WithRawCallbackMethod_Connect<
+          v1::WorkerChannel::Service> {
+ public:
+  WorkerChannelService(Master& master, const Access& access)
+      : master_(master), access_(access) {}
+
+ private:
+  using WithRawCallbackMethod_Connect::Connect;
+  ByteReactor* Connect(grpc::CallbackServerContext* call) override {
+    return ChannelReactor::Start(
+        master_, access_.Admit(CallerOf(*call), "Connect"), call->peer());
+  }
+
+  Master& master_;
+  const Access& access_;
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::Service> MakeWorkerChannelService(Master& master,
+                                                        const Access& access) {
+  return std::make_unique<WorkerChannelService>(master, access);
+}
+
+}  // namespace drover

@@ -1,0 +1,112 @@
+// droverd, or a program like it: starts, obeys signals, and exits.
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+#include <string>
+#include <thread>
+#include <utility>
+
+#include "drover/worker.h"
+#include "server/daemon.h"
+#include "server/flags.h"
+#include "server/log/log.h"
+#include "server/model/text.h"
+
+namespace drover {
+namespace {
+
+// By which the main thread is told that a drain has ended.
+constexpr int kDrained = SIGUSR1;
+
+// Before any thread exists, so that all inherit the mask and only sigwait gets
+// these.
+sigset_t BlockSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : {SIGHUP, SIGINT, SIGTERM, kDrained})
+    sigaddset(&signals, number);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  // Both then come back as errors from write.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  return signals;
+}
+
+// 0 for a kDrained from another process, which means nothing.
+int NextSignal(const sigset_t& signals) {
+  siginfo_t info = {};
+  const int number = sigwaitinfo(&signals, &info);
+  return number == kDrained && info.si_pid != getpid() ? 0 : number;
+}
+
+void Reload(const Flags& flags, Daemon& daemon) {
+  const absl::StatusOr<Settings> settings = flags.LoadSettings();
+  const absl::Status status =
+      settings.ok() ? daemon.Reload(*settings) : settings.status();
+  if (status.ok()) {
+    Log(LogLevel::kInfo, "configuration reloaded");
+  } else {
+    Log(LogLevel::kError, "reload failed; keeping the old configuration",
+        {{"why", std::string(status.message())}});
+  }
+}
+
+int Serve(const Flags& flags, const Settings& settings, Handlers handlers) {
+  const sigset_t signals = BlockSignals();
+  ConfigureLog(settings.fixed.log_format, settings.fixed.log_level);
+  absl::StatusOr<std::unique_ptr<Daemon>> started =
+      Daemon::Start(settings, std::move(handlers),
+                    [main = pthread_self()] { pthread_kill(main, kDrained); });
+  if (!started.ok()) {
+    Log(LogLevel::kError, "cannot start",
+        {{"why", std::string(started.status().message())}});
+    return EXIT_FAILURE;
+  }
+  Daemon& daemon = **started;
+  std::jthread drain;
+  for (int number = 0; number != kDrained; number = NextSignal(signals)) {
+    if (number == SIGHUP && !drain.joinable()) Reload(flags, daemon);
+    if (number != SIGINT && number != SIGTERM) continue;
+    if (drain.joinable()) {
+      daemon.CutDrainShort();
+    } else {
+      drain = std::jthread([&daemon] { daemon.Drain(); });
+    }
+  }
+  return EXIT_SUCCESS;
+}
+
+int Run(const Flags& flags, Handlers handlers) {
+  const absl::StatusOr<Settings> settings = flags.LoadSettings();
+  if (!settings.ok()) {
+    std::cerr << "droverd: "
+              << Printable(std::string(settings.status().message())) << '\n';
+    return kExitMisuse;
+  }
+  if (flags.check) {
+    std::cout << "the configuration is good\n";
+    return EXIT_SUCCESS;
+  }
+  const int code = Serve(flags, *settings, std::move(handlers));
+  if (code == EXIT_SUCCESS) Log(LogLevel::kInfo, "stopped");
+  // A thread that is blocked on standard error holds its lock, which exit would
+  // wait for.
+  if (!FlushLog()) _exit(code);
+  return code;
+}
+
+}  // namespace
+
+int Main(int argc, char** argv, Handlers handlers) {
+  auto parsed = ParseFlags(argc, argv);
+  auto* flags = std::get_if<Flags>(&parsed);
+  if (flags == nullptr) return std::get<int>(parsed);
+  flags->allow_commands = handlers.empty();
+  return Run(*flags, std::move(handlers));
+}
+
+}  // namespace drover

@@ -1,0 +1,37 @@
+#include "server/worker/departure.h"
+
+#include <algorithm>
+
+#include "server/worker/caseload.h"
+
+namespace drover::worker {
+
+void Departure::Begin(pool::TimePoint grace_ends) {
+  if (stage_ > Stage::kGrace) return;
+  stage_ = Stage::kGrace;
+  stage_ends_ = std::min(stage_ends_, grace_ends);
+}
+
+void Departure::Advance(pool::TimePoint now, const WorkerOptions& options,
+                        Caseload& caseload) {
+  // Beyond `kill_grace`, how long it waits for what it has stopped.
+  constexpr std::chrono::seconds kTimeToDie{3};
+  const auto settled = [&] { return now >= stage_ends_ || caseload.settled(); };
+  if (stage_ == Stage::kGrace && settled()) {
+    caseload.InterruptAll();
+    stage_ = Stage::kStopping;
+    stage_ends_ = now + options.kill_grace + kTimeToDie;
+  }
+  if (stage_ == Stage::kStopping && settled()) {
+    caseload.link().SayGoodbye();
+    stage_ = Stage::kParting;
+    stage_ends_ = now + options.goodbye_wait;
+  }
+  if (stage_ == Stage::kParting &&
+      (caseload.link().parted() || now >= stage_ends_)) {
+    stage_ = Stage::kOver;
+    stage_ends_ = pool::TimePoint::max();
+  }
+}
+
+}  // namespace drover::worker

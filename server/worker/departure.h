@@ -1,0 +1,31 @@
+#pragma once
+
+#include "drover/pool/task.h"
+#include "server/worker/options.h"
+
+namespace drover::worker {
+
+class Caseload;
+
+// A worker's leaving of one master: running attempts get a grace, the rest are
+// stopped, and then it says goodbye. For the dispatcher's thread alone.
+class Departure {
+ public:
+  // Begins it, or brings the end of its grace forward.
+  void Begin(pool::TimePoint grace_ends);
+  void Advance(pool::TimePoint now, const WorkerOptions& options,
+               Caseload& caseload);
+
+  bool begun() const { return stage_ != Stage::kServing; }
+  // The goodbye has been acknowledged, or given up on.
+  bool over() const { return stage_ == Stage::kOver; }
+  pool::TimePoint next_deadline() const { return stage_ends_; }
+
+ private:
+  enum class Stage { kServing, kGrace, kStopping, kParting, kOver };
+
+  Stage stage_ = Stage::kServing;
+  pool::TimePoint stage_ends_ = pool::TimePoint::max();
+};
+
+}  // namespace drover::worker

@@ -1,0 +1,174 @@
+"""Who gets in over TCP: tokens, their scopes, TLS and client certificates."""
+
+import os
+import socket
+import ssl
+import stat
+
+import grpc
+
+from api import COMPLETED, WorkManagerStub, health, health_grpc, messages, wire
+from fleet import RemoteWorker, listed, master
+from harness import DROVER, DROVERD, PATIENCE, command, connect, eventually, task
+
+READING = {"WaitForAll", "WaitForAny", "Watch", "GetJob", "BatchGetJobs", "ListJobs", "ReadOutput", "ExplainJob",
+           "ListWorkers", "ListQueues", "ListResources", "ListFeeds"}
+METHODS = [method for file in (messages, wire) for service in file.DESCRIPTOR.services_by_name.values()
+           for method in service.methods]
+ALLOWED = {"read": READING, "submit": READING | {"Schedule", "Cancel", "Reschedule"}, "worker": {"Connect"},
+           "admin": {method.name for method in METHODS}}
+
+
+def verdict(channel, method, authorization):
+    """Makes the call with one empty message, which every kind of RPC can be given."""
+    call = channel.stream_stream(f"/{method.containing_service.full_name}/{method.name}")(
+        iter([b""]), metadata=[("authorization", authorization)] if authorization else [], timeout=PATIENCE)
+    try:
+        next(call, None)
+    except grpc.RpcError as error:
+        assert error.code().name not in ("UNIMPLEMENTED", "UNAVAILABLE", "DEADLINE_EXCEEDED"), method.name
+        if error.code().name in ("UNAUTHENTICATED", "PERMISSION_DENIED"):
+            return error.code().name
+    call.cancel()
+    return "admitted"
+
+
+def replace(path, text):
+    path.with_suffix(".new").write_bytes(text.encode())
+    os.replace(path.with_suffix(".new"), path)
+    return str(path)
+
+
+def certify(sandbox, name, authority=None, host="localhost"):
+    """Makes NAME.pem and NAME.key, signed by that authority or as one."""
+    signer = ["-CA", f"{authority}.pem", "-CAkey", f"{authority}.key", "-addext", "basicConstraints=CA:FALSE",
+              "-addext", f"subjectAltName=DNS:{host}"] if authority else []
+    sandbox.run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
+                "-subj", f"/CN={name}", "-days", "2", "-out", f"{name}.pem", "-keyout", f"{name}.key", *signer)
+    return {"tls_cert": str(sandbox.folder / f"{name}.pem"), "tls_key": str(sandbox.folder / f"{name}.key")}
+
+
+def test_every_rpc_needs_a_token_of_the_right_scope(sandbox):
+    tokens = {scope: f"the-{scope}-token-0123456789" for scope in ALLOWED}
+    files = {"token_file" if scope == "admin" else f"{scope}_token_file": replace(sandbox.folder / scope, token)
+             for scope, token in tokens.items()}
+    server = sandbox.server(listen="127.0.0.1:0", log_level="debug", **files)
+    with connect(server.logged_address("listening")) as channel:
+        for method in METHODS:
+            admin = tokens["admin"]
+            for wrong in None, "Bearer", admin, f"Bearer {admin[:-1]}", f"Bearer {admin}x":
+                assert verdict(channel, method, wrong) == "UNAUTHENTICATED", (method.name, wrong)
+            for scope, token in tokens.items():
+                expected = "admitted" if method.name in ALLOWED[scope] else "PERMISSION_DENIED"
+                assert verdict(channel, method, f"Bearer {token}") == expected, (method.name, scope)
+        reply = health_grpc.HealthStub(channel).Check(health.HealthCheckRequest(), timeout=PATIENCE)
+        assert reply.status == reply.SERVING
+    assert "0123456789" not in server.process.err.read_text()
+
+
+def test_the_first_start_makes_a_private_token_that_lasts(sandbox):
+    server = sandbox.server(listen="127.0.0.1:0")
+    token = (server.data / "token").read_text().strip()
+    assert len(token) >= 32 and stat.S_IMODE((server.data / "token").stat().st_mode) == 0o600
+    server.crash_and_restart()
+    with connect(server.logged_address("listening")) as channel:
+        request = messages.ScheduleRequest(jobs=[task("noop")])
+        assert WorkManagerStub(channel).Schedule(request, metadata=[("authorization", f"Bearer {token}")]).job_ids
+
+
+def test_tokens_are_rotated_and_revoked_without_a_restart(sandbox):
+    old, new, file = "old-token-0123456789", "new-token-0123456789", sandbox.folder / "tokens"
+    server = sandbox.server(listen="127.0.0.1:0", token_file=replace(file, old))
+    with connect(server.logged_address("listening")) as channel:
+        def admitted():
+            return [token for token in (old, new) if verdict(channel, METHODS[0], f"Bearer {token}") == "admitted"]
+        assert admitted() == [old]
+        replace(file, f"\ufeff# Saved on Windows\r\n{new}\r\n\r\n{old}\r\n")
+        eventually(lambda: admitted() == [old, new])
+        replace(file, new)
+        eventually(lambda: admitted() == [new])
+        replace(file, f"{new}\ntoo-short")
+        eventually(lambda: admitted() == [] and f"{file}:2" in server.process.err.read_text())
+    assert "too-short" not in server.process.err.read_text()
+
+
+def test_no_job_sees_a_token(sandbox):
+    server = master(sandbox, listen="127.0.0.1:0")
+    token = (server.data / "token").read_text().strip()
+    sandbox.env["DROVER_TOKEN"] = token
+    worker = RemoteWorker(sandbox, "w", [server], masters=[server.logged_address("listening")])
+    seen = server.cli("run", "--", "env").stdout.decode()
+    assert "DROVER_JOB_ID" in seen and token not in seen + worker.process.err.read_text()
+
+
+def test_a_worker_with_the_wrong_token_says_so_and_gets_in_when_it_is_mended(sandbox):
+    server = master(sandbox, listen="127.0.0.1:0")
+    file = sandbox.folder / "token"
+    worker = RemoteWorker(sandbox, "w", [], masters=[server.logged_address("listening")],
+                          token_file=replace(file, "wrong-token-0123456789"))
+    eventually(lambda: worker.has_logged("the token is wrong"))
+    replace(file, (server.data / "token").read_text())
+    eventually(lambda: listed(server, "w"))
+
+
+def test_tls_serves_clients_and_workers_and_renews_its_certificate(sandbox):
+    certify(sandbox, "ca"), certify(sandbox, "stranger")
+    server = master(sandbox, listen="127.0.0.1:0", **certify(sandbox, "server", "ca", "drover.test"))
+    address, token = server.logged_address("listening"), str(server.data / "token")
+
+    def cli(*flags, status):
+        return sandbox.run(DROVER, "--server", address, *flags, "list", status=status).stderr.decode()
+
+    trusting = "--tls-ca", "ca.pem", "--tls-server-name", "drover.test"
+    cli(*trusting, "--token-file", token, status=0)
+    cli(*trusting, status=77)
+    cli("--token-file", token, status=69)
+    assert "is not in peer certificate" in cli("--tls-ca", "ca.pem", "--token-file", token, status=69)
+    assert "handshake" in cli("--tls-ca", "stranger.pem", *trusting[2:], "--token-file", token, status=69).lower()
+    sandbox.run(DROVER, "list", env={"DROVER_SERVER": address, "DROVER_TOKEN_FILE": token, "DROVER_TLS_CA": "ca.pem",
+                                     "DROVER_TLS_SERVER_NAME": "drover.test"})
+    RemoteWorker(sandbox, "w", [server], masters=[address], token_file=token, tls_ca="ca.pem",
+                 tls_server_name="drover.test")
+
+    def subject():
+        context = ssl.create_default_context(cafile=sandbox.folder / "ca.pem")
+        context.set_alpn_protocols(["h2"])
+        try:
+            with socket.create_connection(tuple(address.split(":")), PATIENCE) as plain:
+                with context.wrap_socket(plain, server_hostname="drover.test") as secure:
+                    return secure.getpeercert()["subject"][0][0][1]
+        except OSError:  # It has read the new certificate and the old key.
+            return None
+
+    assert subject() == "server"
+    for key, path in certify(sandbox, "renewed", "ca", "drover.test").items():
+        os.replace(path, server.settings[key])
+    eventually(lambda: subject() == "renewed")
+    assert server.run(command("true")).state == COMPLETED
+
+
+def test_mutual_tls_admits_only_the_authoritys_certificates_to_their_scope(sandbox):
+    certify(sandbox, "ca"), certify(sandbox, "stranger"), certify(sandbox, "forged", "stranger")
+    server = master(sandbox, listen="127.0.0.1:0", tls_client_ca="ca.pem", tls_client_scope="worker",
+                    **certify(sandbox, "server", "ca"))
+    address = server.logged_address("listening")
+    RemoteWorker(sandbox, "w", [server], masters=[address], tls_ca="ca.pem", tls_server_name="localhost",
+                 **certify(sandbox, "client", "ca"))
+    assert server.run(command("true")).state == COMPLETED
+
+    token = "--token-file", server.data / "token"
+    for name, flags, status in ("client", (), 77), ("client", token, 0), ("forged", token, 69), (None, token, 69):
+        own = ("--tls-cert", f"{name}.pem", "--tls-key", f"{name}.key") if name else ()
+        sandbox.run(DROVER, "--server", address, "--tls-ca", "ca.pem", "--tls-server-name", "localhost", *own, *flags,
+                    "list", status=status)
+
+
+def test_bad_tls_files_are_named_at_the_start(sandbox):
+    certify(sandbox, "a"), certify(sandbox, "b")
+    for flags, phrase in [(["--tls-cert", "a.pem"], "--tls-key"),
+                          (["--tls-client-ca", "a.pem"], "needs --tls-cert"),
+                          (["--tls-cert", "gone.pem", "--tls-key", "a.key"], "cannot read gone.pem"),
+                          (["--tls-cert", "a.key", "--tls-key", "a.key"], "a.key holds no usable PEM certificate"),
+                          (["--tls-cert", "a.pem", "--tls-key", "b.key"], "b.key is not the unencrypted PEM key")]:
+        refusal = sandbox.run(DROVERD, "--listen", "127.0.0.1:0", *flags, status=None)
+        assert refusal.returncode in (1, 2) and phrase in refusal.stderr.decode()
