@@ -18,6 +18,7 @@ if(EXISTS "${CMAKE_CURRENT_LIST_DIR}/drover-grpc.cmake"
   find_dependency(absl CONFIG)
   find_dependency(OpenSSL)
   find_dependency(SQLite3)
+  find_dependency(PostgreSQL)
   find_dependency(spdlog CONFIG)
   include("${CMAKE_CURRENT_LIST_DIR}/drover-grpc.cmake")
 endif()

@@ -3,7 +3,6 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <random>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -13,6 +12,7 @@
 #include "server/host.h"
 #include "server/model/propagate.h"
 #include "server/store/memory_store.h"
+#include "server/store/postgres/postgres_store.h"
 #include "server/store/sqlite_store.h"
 
 namespace drover {
@@ -82,11 +82,16 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(
       umask(given);
     };
     DROVER_RETURN_IF_ERROR(daemon->StartMaster(settings));
-    DROVER_RETURN_IF_ERROR(daemon->StartRpc());
   }
   DROVER_RETURN_IF_ERROR(daemon->StartMetrics());
   // Last, so that a server that fails to start has run nothing.
-  daemon->worker_->AddMaster("local", daemon->master_->LocalEndpoint());
+  // A replica's worker outlasts its leaders, so it is leased like any other.
+  daemon->worker_->AddMaster(
+      "local", daemon->reign_ != nullptr
+                   ? daemon->reign_->master()->LocalEndpoint()
+                   : MakeDialer(*client::Address::Parse(
+                                    "unix:" + daemon->socket().native()),
+                                {}));
   Log(LogLevel::kInfo, "ready",
       {{"version", DROVER_VERSION},
        {"socket", daemon->data_dir_->socket().native()},
@@ -95,7 +100,9 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(
 }
 
 Daemon::~Daemon() {
-  if (master_ != nullptr) master_->Stop();
+  metrics_.reset();
+  replica_.reset();
+  reign_.reset();
 }
 
 absl::Status Daemon::StartWorker(const Settings& settings,
@@ -105,6 +112,7 @@ absl::Status Daemon::StartWorker(const Settings& settings,
   launcher.max_idle_helpers =
       std::max<size_t>(launcher.max_idle_helpers, settings.slots);
   options.name = settings_.name;
+  options.is_masters_own = settings_.role == Role::kMaster;
   options.slots = slots_ = settings.slots;
   options.max_limbo = settings_.max_limbo;
   options.kill_grace = std::chrono::ceil<milliseconds>(settings_.kill_grace);
@@ -116,18 +124,29 @@ absl::Status Daemon::StartWorker(const Settings& settings,
 }
 
 absl::Status Daemon::StartMaster(const Settings& settings) {
-  if (settings_.store == StoreKind::kMemory) {
-    store_ = MakeMemoryStore();
-  } else {
-    DROVER_ASSIGN_OR_RETURN(store_, OpenSqliteStore(data_dir_->database()));
+  if (settings_.store == StoreKind::kPostgres) {
+    DROVER_RETURN_IF_ERROR(postgres::Prepare(DatabaseOf(settings_)));
+    DROVER_RETURN_IF_ERROR(StartRpc());
+    replica_ = std::make_unique<Replica>(settings, AdvertisedAddress(),
+                                         *access_, reception_);
+    return absl::OkStatus();
   }
-  const SchedulerOptions options{.lease = settings_.lease,
-                                 .router = settings_.router,
-                                 .batch_size = settings_.batch_size,
-                                 .seed = std::random_device()()};
-  DROVER_ASSIGN_OR_RETURN(master_,
-                          Master::Start(*store_, options, settings.catalog));
-  return absl::OkStatus();
+  DROVER_ASSIGN_OR_RETURN(auto store,
+                          settings_.store == StoreKind::kMemory
+                              ? MakeMemoryStore()
+                              : OpenSqliteStore(data_dir_->database()));
+  DROVER_ASSIGN_OR_RETURN(reign_, Reign::Begin(std::move(store), settings));
+  reception_.Direct(reign_->master());
+  return StartRpc();
+}
+
+std::string Daemon::AdvertisedAddress() const {
+  if (!settings_.advertise.empty()) return settings_.advertise;
+  if (!settings_.listen) return "unix:" + socket().native();
+  const std::string& host = settings_.listen->host;
+  return Address{host == "0.0.0.0" || host == "::" ? HostName() : host,
+                 static_cast<uint16_t>(rpc_->tcp_port())}
+      .ToString();
 }
 
 absl::Status Daemon::StartRpc() {
@@ -135,7 +154,6 @@ absl::Status Daemon::StartRpc() {
   RpcOptions options{
       .socket = data_dir_->socket(),
       .tls = {own.tls_cert, own.tls_key, settings_.tls_client_ca}};
-  access_ = std::make_shared<Access>(settings_.tls_client_scope);
   TokenFiles files = settings_.token_files;
   files[Scope::kAdmin] =
       own.token_file.empty() ? data_dir_->token() : own.token_file;
@@ -145,7 +163,7 @@ absl::Status Daemon::StartRpc() {
       DROVER_RETURN_IF_ERROR(EnsureToken(data_dir_->token()));
     DROVER_ASSIGN_OR_RETURN(token_reader_, FollowTokens(files, access_));
   }
-  DROVER_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(*master_, *access_, options));
+  DROVER_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(reception_, options));
   if (settings_.listen) {
     const Address bound{settings_.listen->host,
                         static_cast<uint16_t>(rpc_->tcp_port())};
@@ -161,10 +179,11 @@ absl::Status Daemon::StartMetrics() {
   if (!settings_.metrics_listen) return absl::OkStatus();
   const auto snapshot = [this] {
     MetricsSnapshot taken{DROVER_VERSION, worker_->Status()};
-    if (master_ == nullptr) {
+    if (settings_.role == Role::kWorker) {
       taken.masters = worker_->CountMasters();
     } else {
-      taken.master = master_->Statistics();
+      if (const auto master = reception_.master())
+        taken.master = master->Statistics();
       taken.call_times = rpc_->call_times().Snapshot();
     }
     return taken;
@@ -216,14 +235,16 @@ absl::Status Daemon::Health() const {
 absl::Status Daemon::Readiness() const {
   if (draining_ || worker_->Status().health() == v1::Worker::DRAINING)
     return ShuttingDown();
-  return master_ == nullptr ? absl::OkStatus() : master_->Health();
+  if (const auto master = reception_.master()) return master->Health();
+  return replica_ == nullptr ? absl::OkStatus() : replica_->Health();
 }
 
 absl::Status Daemon::Reload(const Settings& settings) {
   DROVER_RETURN_IF_ERROR(CheckMasters(settings.masters));
   DROVER_RETURN_IF_ERROR(worker_->Reconfigure(WorkerConfigOf(settings)));
-  if (master_ != nullptr) master_->Reconfigure(settings.catalog);
-  if (master_ == nullptr) WarnOfRulesForMasters(settings.catalog);
+  if (reign_ != nullptr) reign_->Reconfigure(settings);
+  if (replica_ != nullptr) replica_->Reconfigure(settings);
+  if (settings_.role == Role::kWorker) WarnOfRulesForMasters(settings.catalog);
   WorkFor(settings.masters);
   if (settings.fixed != settings_) {
     Log(LogLevel::kWarn,
@@ -238,6 +259,7 @@ absl::Status Daemon::Reload(const Settings& settings) {
 void Daemon::Drain() {
   draining_ = true;
   if (rpc_ != nullptr) rpc_->ReportNotServing();
+  if (replica_ != nullptr) replica_->Yield();
   Log(LogLevel::kInfo, "draining",
       {{"grace", FormatDuration(settings_.drain_grace)}});
   if (!worker_->Drain(std::chrono::ceil<milliseconds>(settings_.drain_grace))) {

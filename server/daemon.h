@@ -9,8 +9,9 @@
 
 #include "absl/status/statusor.h"
 #include "server/data_dir.h"
-#include "server/master/master.h"
 #include "server/metrics/metrics_server.h"
+#include "server/reign.h"
+#include "server/replica.h"
 #include "server/rpc/rpc_server.h"
 #include "server/settings.h"
 #include "server/worker/worker.h"
@@ -46,6 +47,7 @@ class Daemon {
   absl::Status StartWorker(const Settings& settings, WorkerOptions options);
   absl::Status StartMaster(const Settings& settings);
   absl::Status StartRpc();
+  std::string AdvertisedAddress() const;
   absl::Status StartMetrics();
   absl::Status CheckMasters(const std::set<std::string>& masters) const;
   void WorkFor(const std::set<std::string>& masters);
@@ -59,9 +61,12 @@ class Daemon {
   std::set<std::string> masters_;
   std::unique_ptr<Worker> worker_;
   std::unique_ptr<DataDir> data_dir_;
-  std::unique_ptr<Store> store_;
-  std::unique_ptr<Master> master_;
-  std::shared_ptr<Access> access_;
+  const std::shared_ptr<Access> access_ =
+      std::make_shared<Access>(settings_.tls_client_scope);
+  Reception reception_{access_};
+  // A master has one of these two.
+  std::unique_ptr<Reign> reign_;
+  std::unique_ptr<Replica> replica_;
   std::unique_ptr<pool::Pool> token_reader_;
   std::unique_ptr<RpcServer> rpc_;
   std::unique_ptr<MetricsServer> metrics_;

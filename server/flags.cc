@@ -25,28 +25,31 @@ absl::StatusOr<Settings> Flags::LoadSettings() const {
 std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   Flags flags;
   const std::string program = std::filesystem::path(argv[0]).filename();
-  const bool is_worker = argc > 1 && std::string_view(argv[1]) == "worker";
-  if (is_worker) {
-    flags.role = Role::kWorker;
+  const std::string_view first = argc > 1 ? argv[1] : "";
+  if (first == "worker") flags.role = Role::kWorker;
+  flags.copy = first == "copy";
+  CLI::App app(
+      "Drover's server: runs jobs on a watched pool, and says which one hangs "
+      "and why.",
+      program);
+  if (flags.role == Role::kWorker || flags.copy) {
+    app.name(program + " " + argv[1]);
+    app.description(
+        flags.copy
+            ? "Copies the stopped SQLite store in --data-dir to the empty "
+              "PostgreSQL --store."
+            : "A Drover worker: runs its masters' jobs on a watched pool.");
     --argc;
     ++argv;
+  } else {
+    app.footer(absl::StrCat(
+        "With no flags it listens on a private socket, where `drover` finds "
+        "it.\n"
+        "SIGHUP reloads the configuration. SIGTERM and SIGINT drain and "
+        "exit.\n\n  ",
+        program, " worker --help    run jobs for other servers\n  ", program,
+        " copy --help      move a store to PostgreSQL"));
   }
-  CLI::App app(
-      is_worker ? "A Drover worker: runs its masters' jobs on a watched pool."
-                : "Drover's server: runs jobs on a watched pool, and says "
-                  "which one hangs "
-                  "and why.",
-      is_worker ? program + " worker" : program);
-  app.footer(absl::StrCat(
-      is_worker
-          ? ""
-          : absl::StrCat(
-                "With no flags it listens on a private socket, where `drover` "
-                "finds it.\n"
-                "`",
-                program,
-                " worker --help` is about running jobs for other servers.\n"),
-      "SIGHUP reloads the configuration. SIGTERM and SIGINT drain and exit."));
   app.set_version_flag("--version", "droverd " DROVER_VERSION);
   std::string config;
   app.add_option("--config", config,

@@ -23,6 +23,8 @@ struct Flags {
   // Empty for none.
   std::filesystem::path config;
   bool check = false;
+  // Copy the data folder's store to PostgreSQL, and exit.
+  bool copy = false;
   std::vector<std::pair<const Option*, std::string>> values;
 };
 

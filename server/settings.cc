@@ -16,6 +16,7 @@
 #include "server/model/text.h"
 #include "server/model/validation.h"
 #include "server/scheduler/scheduler.h"
+#include "server/store/postgres/connection.h"
 #include "server/worker/options.h"
 
 namespace drover {
@@ -29,8 +30,9 @@ constexpr int kMaxLimbo = 65'536;
 
 template <typename Field, typename Value>
 absl::Status Store(Field& field, absl::StatusOr<Value> value) {
-  if (value.ok()) field = *std::move(value);
-  return value.status();
+  if (!value.ok()) return value.status();
+  field = *std::move(value);
+  return absl::OkStatus();
 }
 
 template <typename Value>
@@ -67,6 +69,29 @@ absl::Status SetLease(Text text, Settings& s) {
   if (!parsed.ok() || s.fixed.lease >= std::chrono::milliseconds(500))
     return parsed;
   return absl::InvalidArgumentError("must be at least 500ms");
+}
+
+absl::Status SetStore(Text text, Settings& s) {
+  s.fixed.store_uri.clear();
+  if (text == "sqlite" || text == "memory") {
+    s.fixed.store = text == "sqlite" ? StoreKind::kSqlite : StoreKind::kMemory;
+  } else if ((text.starts_with("postgresql://") ||
+              text.starts_with("postgres://")) &&
+             postgres::IsValidUri(text)) {
+    s.fixed.store = StoreKind::kPostgres;
+    s.fixed.store_uri = text;
+  } else {
+    // It may hold a password, so it is not quoted.
+    return absl::InvalidArgumentError(
+        "must be sqlite, memory, or a well-formed postgresql:// URI");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SetAdvertise(Text text, Settings& s) {
+  s.fixed.advertise = text;
+  if (client::Address::Parse(text).ok()) return absl::OkStatus();
+  return absl::InvalidArgumentError("must be HOST:PORT or unix:PATH");
 }
 
 absl::Status SetLabel(Text text, Settings& s) {
@@ -112,12 +137,17 @@ const auto kOptions = std::to_array<Option>({
      [](Text t, Settings& s) { return Store(s.fixed.data_dir, NotEmpty(t)); },
      kWorker},
     {"store", kText, "NAME",
-     "sqlite (default), or memory, which keeps nothing across a restart",
+     "sqlite (default); memory, which keeps nothing; or postgresql://..., "
+     "shared by replicas",
+     SetStore, kMaster},
+    {"store_password_file", kPath, "FILE",
+     "PostgreSQL's password (default: as libpq finds it)",
      [](Text t, Settings& s) {
-       return Store(s.fixed.store,
-                    OneOf<StoreKind>(t, {{"sqlite", StoreKind::kSqlite},
-                                         {"memory", StoreKind::kMemory}}));
+       return Store(s.fixed.store_password_file, NotEmpty(t));
      },
+     kMaster},
+    {"advertise", kText, "HOST:PORT",
+     "How other replicas reach this one (default: from --listen)", SetAdvertise,
      kMaster},
     {"listen", kText, "HOST:PORT",
      "Serve gRPC over TCP too, to callers with a token or a certificate",
@@ -150,11 +180,12 @@ const auto kOptions = std::to_array<Option>({
        return Store(s.fixed.credentials.tls, ParseSwitch(t));
      },
      kWorker},
-    {"tls_ca", kPath, "FILE", "Trust this authority (default: the system's)",
-     SetCredential<&Credentials::tls_ca>, kWorker},
+    {"tls_ca", kPath, "FILE",
+     "The authority of the masters that it dials (default: the system's)",
+     SetCredential<&Credentials::tls_ca>},
     {"tls_server_name", kText, "NAME",
      "The name in the masters' certificates (default: their hosts)",
-     SetCredential<&Credentials::tls_server_name>, kWorker},
+     SetCredential<&Credentials::tls_server_name>},
     {"tls_cert", kPath, "FILE", "The certificate to present over TCP, as PEM",
      SetCredential<&Credentials::tls_cert>},
     {"tls_key", kPath, "FILE", "Its key", SetCredential<&Credentials::tls_key>},

@@ -17,7 +17,7 @@
 
 namespace drover {
 
-enum class StoreKind { kSqlite, kMemory };
+enum class StoreKind { kSqlite, kMemory, kPostgres };
 
 // A master has a pool of its own as well.
 enum class Role { kMaster, kWorker };
@@ -28,10 +28,14 @@ struct FixedSettings {
   // A worker needs none.
   std::filesystem::path data_dir;
   StoreKind store = StoreKind::kSqlite;
+  // These three are for kPostgres.
+  std::string store_uri;
+  std::filesystem::path store_password_file;
+  std::string advertise;
   std::optional<Address> listen;
   bool allow_plaintext = false;
-  // A worker's own. A master has only its certificate and key here, and the
-  // file of its admin tokens, which is by default the data folder's own.
+  // A worker's own. For a master, `token_file` has its admin tokens, and the
+  // rest is its certificate and how it checks other replicas'.
   Credentials credentials;
   // Of the other scopes.
   TokenFiles token_files;

@@ -191,6 +191,7 @@ void Engine::CommitLoop() {
       if (!stride.step.commit.empty()) commits.push_back(&stride.step.commit);
     }
     absl::Status status = Write(commits);
+    if (status.ok()) status = context_.store.CheckLeading();
     if (status.ok()) status = Release(strides, commits);
     if (!status.ok()) Rebuild(status, std::move(strides));
   }
@@ -215,7 +216,7 @@ absl::Status Engine::Release(std::vector<Stride>& strides,
   // Workers first, as they may be idle.
   absl::Status delivered;
   {
-    Courier courier(context_.store, switchboard_, options_);
+    Courier courier(context_.store, switchboard_, options_, head_.store_id);
     for (const Stride& stride : strides) {
       for (const auto& [link, letter] : stride.step.letters) {
         if (delivered.ok()) delivered = courier.Deliver(link, letter);

@@ -66,9 +66,11 @@ void SendOrder(Inquiries& inquiries, Addressee to, const v1::Inspection& order,
       [order, worker = std::move(to.second),
        done = std::move(done)](v1::Finding finding) mutable {
         TakeAccount(finding, worker);
-        const bool obeyed = order.has_resize_to()
-                                ? worker.size() == order.resize_to()
-                                : worker.health() == v1::Worker::DRAINING;
+        const bool obeyed =
+            order.has_resize_to()
+                ? worker.size() == order.resize_to()
+                : worker.health() == v1::Worker::DRAINING ||
+                      (worker.size() == 0 && worker.has_watchdog_tick_time());
         if (finding.has_worker() && obeyed) return done(std::move(worker));
         done(absl::FailedPreconditionError("worker " + worker.name() +
                                            " has not confirmed the order"));
@@ -160,22 +162,16 @@ void ListWorkers(const Engine& engine, Inquiries& inquiries,
 }
 
 void DrainWorker(const Engine& engine, Inquiries& inquiries,
-                 Switchboard& switchboard,
                  const v1::DrainWorkerRequest& request, Done<v1::Worker> done) {
   absl::StatusOr<Addressee> found = FindWorker(engine, request.worker());
   absl::Status valid = ValidateDuration("grace", request.grace());
   valid.Update(found.status());
   if (!valid.ok()) return done(valid);
   v1::Inspection order;
-  if (const auto link = switchboard.Find(found->first);
-      link != nullptr && link->local) {
-    order.set_resize_to(0);
-  } else {
-    const Duration grace =
-        request.has_grace() ? FromProto(request.grace()) : kMaxDuration;
-    order.set_drain_grace_ms(
-        std::chrono::ceil<std::chrono::milliseconds>(grace).count());
-  }
+  const Duration grace =
+      request.has_grace() ? FromProto(request.grace()) : kMaxDuration;
+  order.set_drain_grace_ms(
+      std::chrono::ceil<std::chrono::milliseconds>(grace).count());
   SendOrder(inquiries, *std::move(found), order, std::move(done));
 }
 

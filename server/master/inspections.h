@@ -15,7 +15,6 @@ void ListWorkers(const Engine& engine, Inquiries& inquiries,
                  Done<v1::ListWorkersResponse> done);
 
 void DrainWorker(const Engine& engine, Inquiries& inquiries,
-                 Switchboard& switchboard,
                  const v1::DrainWorkerRequest& request, Done<v1::Worker> done);
 
 void ResizeWorker(const Engine& engine, Inquiries& inquiries,

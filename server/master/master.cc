@@ -213,8 +213,7 @@ void Master::ListWorkers(const v1::ListWorkersRequest& request,
 void Master::DrainWorker(const v1::DrainWorkerRequest& request,
                          Done<v1::Worker> done) {
   const absl::Status posted = parts_->readers.Post([this, &request, done] {
-    drover::DrainWorker(parts_->engine, parts_->inquiries, *parts_->switchboard,
-                        request, done);
+    drover::DrainWorker(parts_->engine, parts_->inquiries, request, done);
   });
   if (!posted.ok()) done(posted);
 }

@@ -186,8 +186,12 @@ std::string Expose(const MetricsSnapshot& snapshot) {
         .Add(int64_t{snapshot.masters->disconnected},
              {{"state", "disconnected"}});
   }
-  if (snapshot.master) {
-    AddMaster(*snapshot.master, out);
+  if (snapshot.master) AddMaster(*snapshot.master, out);
+  if (!snapshot.masters) {
+    out.Gauge("drover_leader",
+              "1 if this process schedules, and 0 if it relays to another "
+              "replica.")
+        .Add(snapshot.master ? 1.0 : 0.0);
     out.Distribution("drover_rpc_seconds",
                      "How long unary calls took, waits included.");
     for (const auto& [method, times] : snapshot.call_times)

@@ -15,7 +15,7 @@ struct MetricsSnapshot {
   std::string version;
   // The pool of this process.
   v1::Worker worker;
-  // Set in a process that is only a worker, as `master` is in any other.
+  // Set in a process that is only a worker, and `master` in one that leads.
   std::optional<MasterCount> masters;
   std::optional<MasterStatistics> master;
   std::map<std::string_view, Histogram> call_times;

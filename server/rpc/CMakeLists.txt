@@ -2,5 +2,6 @@ drover_protos(health ROOT ${CMAKE_CURRENT_SOURCE_DIR} PROTOS grpc/health/v1/heal
               DEPS protobuf::libprotobuf)
 
 drover_library(rpc
-  SOURCES access.cc rpc_server.cc tls.cc work_manager_service.cc worker_channel_service.cc
+  SOURCES access.cc reception.cc relay.cc
+          rpc_server.cc tls.cc work_manager_service.cc worker_channel_service.cc
   DEPS drover::connection drover::health drover::master drover::stubs gRPC::grpc++_reflection OpenSSL::Crypto)

@@ -8,6 +8,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "server/model/propagate.h"
 
 namespace drover {
 namespace {
@@ -65,36 +66,56 @@ void Access::SetTokens(const std::vector<Token>& tokens) {
   tokens_.swap(digests);
 }
 
-std::vector<Scope> Access::ScopesOf(std::string_view token) const {
-  const Digest given = DigestOf(token);
-  std::vector<Scope> scopes;
+void Access::SetRelaySecret(const std::string& secret) {
   const std::lock_guard lock(mutex_);
-  for (const auto& [digest, scope] : tokens_) {
-    if (CRYPTO_memcmp(digest.data(), given.data(), given.size()) == 0)
-      scopes.push_back(scope);
-  }
-  return scopes;
+  relay_secret_ =
+      secret.empty() ? std::nullopt : std::optional(DigestOf(secret));
 }
 
-absl::Status Access::Admit(const Caller& caller,
-                           std::string_view method) const {
+absl::StatusOr<std::vector<Scope>> Access::ScopesOf(
+    const Caller& caller) const {
   constexpr absl::string_view kScheme = "bearer ";
-  if (caller.local) return absl::OkStatus();
-  std::vector<Scope> scopes;
-  if (!caller.authorization && caller.certified && certificate_scope_) {
-    scopes.push_back(*certificate_scope_);
-  } else if (const std::string header(caller.authorization.value_or(""));
-             absl::StartsWithIgnoreCase(header, kScheme)) {
-    scopes = ScopesOf(std::string_view(header).substr(kScheme.size()));
-    if (scopes.empty()) return absl::UnauthenticatedError("the token is wrong");
-  } else {
+  const auto same = [](const Digest& one, const Digest& other) {
+    return CRYPTO_memcmp(one.data(), other.data(), one.size()) == 0;
+  };
+  if (caller.relay_secret) {
+    const Digest given = DigestOf(*caller.relay_secret);
+    const std::lock_guard lock(mutex_);
+    for (const Scope scope :
+         {Scope::kRead, Scope::kSubmit, Scope::kWorker, Scope::kAdmin}) {
+      if (relay_secret_ && same(*relay_secret_, given) &&
+          caller.relayed_scope == ScopeName(scope))
+        return std::vector{scope};
+    }
+    return absl::UnavailableError("the lead has changed");
+  }
+  if (caller.local) return std::vector{Scope::kAdmin};
+  if (!caller.authorization && caller.certified && certificate_scope_)
+    return std::vector{*certificate_scope_};
+
+  const std::string header(caller.authorization.value_or(""));
+  if (!absl::StartsWithIgnoreCase(header, kScheme)) {
     return absl::UnauthenticatedError(
         "a call over TCP needs the header \"authorization: Bearer TOKEN\"");
   }
+  const Digest given =
+      DigestOf(std::string_view(header).substr(kScheme.size()));
+  std::vector<Scope> scopes;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [digest, scope] : tokens_) {
+    if (same(digest, given)) scopes.push_back(scope);
+  }
+  if (scopes.empty()) return absl::UnauthenticatedError("the token is wrong");
+  return scopes;
+}
+
+absl::StatusOr<Scope> Access::Admit(const Caller& caller,
+                                    std::string_view method) const {
+  DROVER_ASSIGN_OR_RETURN(const std::vector<Scope> scopes, ScopesOf(caller));
   const Scope needed = ScopeFor(method);
-  if (std::ranges::any_of(
-          scopes, [needed](Scope held) { return Includes(held, needed); }))
-    return absl::OkStatus();
+  for (const Scope held : scopes) {
+    if (Includes(held, needed)) return held;
+  }
   return absl::PermissionDeniedError(
       absl::StrCat(std::string(method), " needs the scope ", ScopeName(needed),
                    ", and the caller has ", ScopeName(scopes.front())));

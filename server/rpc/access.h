@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 
 namespace drover {
 
@@ -30,7 +30,15 @@ struct Caller {
   bool certified = false;
   // The call's header, if it has one.
   std::optional<std::string_view> authorization;
+  // From a replica that relays the call: the secret of the leader's term, and
+  // the scope with which it admitted the caller.
+  std::optional<std::string_view> relay_secret;
+  std::string_view relayed_scope;
 };
+
+inline constexpr char kRelaySecretHeader[] = "drover-relay";
+inline constexpr char kRelayedScopeHeader[] = "drover-relayed-scope";
+inline constexpr char kRelayedPeerHeader[] = "drover-relayed-peer";
 
 // Thread-safe.
 class Access {
@@ -42,19 +50,25 @@ class Access {
   // Replaces them all.
   void SetTokens(const std::vector<Token>& tokens);
 
-  // A method that it does not know needs `admin`.
-  absl::Status Admit(const Caller& caller, std::string_view method) const;
+  // Empty while this process does not lead.
+  void SetRelaySecret(const std::string& secret);
+
+  // Gives the caller's scope that allows the method. One that it does not know
+  // needs `admin`.
+  absl::StatusOr<Scope> Admit(const Caller& caller,
+                              std::string_view method) const;
 
  private:
   // Digests are compared, so that the time taken tells nothing of a token, not
   // even its length.
   using Digest = std::array<unsigned char, 32>;
 
-  std::vector<Scope> ScopesOf(std::string_view token) const;
+  absl::StatusOr<std::vector<Scope>> ScopesOf(const Caller& caller) const;
 
   const std::optional<Scope> certificate_scope_;
   mutable std::mutex mutex_;
   std::vector<std::pair<Digest, Scope>> tokens_;  // Guarded by mutex_.
+  std::optional<Digest> relay_secret_;            // Guarded by mutex_.
 };
 
 }  // namespace drover

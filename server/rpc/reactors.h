@@ -17,11 +17,38 @@ inline grpc::Status ToGrpc(const absl::Status& status) {
           std::string(status.message())};
 }
 
+// The answers to a relayed call, as messages.
+template <typename Message>
+class Parsed final : public Stream<Message> {
+ public:
+  explicit Parsed(std::shared_ptr<Stream<std::string>> bytes)
+      : bytes_(std::move(bytes)) {}
+
+  void Next(Done<std::optional<Message>> done) override {
+    const auto bytes = bytes_;
+    bytes->Next([done = std::move(done)](
+                    const absl::StatusOr<std::optional<std::string>>& next) {
+      if (!next.ok()) return done(next.status());
+      std::optional<Message> message;
+      if (*next && !message.emplace().ParseFromString(**next))
+        return done(
+            absl::UnavailableError("the leader's answer cannot be read"));
+      done(std::move(message));
+    });
+  }
+  void Cancel() override { bytes_->Cancel(); }
+
+ private:
+  const std::shared_ptr<Stream<std::string>> bytes_;
+};
+
 // A unary call that ends early if its client goes away.
 class CancellableReactor final : public grpc::ServerUnaryReactor {
  public:
   // Call it before the reactor is handed to gRPC.
   void Hold(std::shared_ptr<Pending> pending) { pending_ = std::move(pending); }
+  // What must outlive the call.
+  void Keep(std::shared_ptr<void> owner) { owner_ = std::move(owner); }
 
  private:
   void OnCancel() override {
@@ -29,6 +56,7 @@ class CancellableReactor final : public grpc::ServerUnaryReactor {
   }
   void OnDone() override { delete this; }
 
+  std::shared_ptr<void> owner_;
   std::shared_ptr<Pending> pending_;
 };
 
@@ -39,8 +67,10 @@ class StreamReactor final : public grpc::ServerWriteReactor<Message> {
   explicit StreamReactor(const absl::Status& refusal) {
     this->Finish(ToGrpc(refusal));
   }
-  explicit StreamReactor(std::shared_ptr<Stream<Message>> stream)
-      : stream_(std::move(stream)) {
+  // `owner` is what must outlive the stream.
+  explicit StreamReactor(std::shared_ptr<Stream<Message>> stream,
+                         std::shared_ptr<void> owner = nullptr)
+      : owner_(std::move(owner)), stream_(std::move(stream)) {
     Fetch();
   }
 
@@ -69,6 +99,7 @@ class StreamReactor final : public grpc::ServerWriteReactor<Message> {
     delete this;
   }
 
+  const std::shared_ptr<void> owner_;
   const std::shared_ptr<Stream<Message>> stream_;
   Message message_;
 };

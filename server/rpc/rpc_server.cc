@@ -48,16 +48,15 @@ void StartGrpc() {
 RpcServer::RpcServer() = default;
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
-    Master& master, const Access& access, const RpcOptions& options) {
+    const Reception& reception, const RpcOptions& options) {
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   // Links the descriptor in.
   grpc::health::v1::HealthCheckRequest::descriptor();
 
   std::unique_ptr<RpcServer> server(new RpcServer);
-  server->work_manager_ =
-      MakeWorkManagerService(master, access, server->times_);
-  server->worker_channel_ = MakeWorkerChannelService(master, access);
+  server->work_manager_ = MakeWorkManagerService(reception, server->times_);
+  server->worker_channel_ = MakeWorkerChannelService(reception);
   grpc::ServerBuilder builder;
   builder.RegisterService(server->work_manager_.get());
   builder.RegisterService(server->worker_channel_.get());

@@ -6,9 +6,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "server/master/master.h"
-#include "server/rpc/access.h"
 #include "server/rpc/call_times.h"
+#include "server/rpc/reception.h"
 #include "server/rpc/tls.h"
 
 namespace grpc {
@@ -31,9 +30,9 @@ void StartGrpc();
 
 class RpcServer {
  public:
-  // The master and `access` must outlive the server.
+  // `reception` must outlive the server.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(
-      Master& master, const Access& access, const RpcOptions& options);
+      const Reception& reception, const RpcOptions& options);
   // Stop the master first: calls that are still open get a moment, and are then
   // cancelled.
   ~RpcServer();

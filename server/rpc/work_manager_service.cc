@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "drover/v1/work_manager.grpc.pb.h"
-#include "server/rpc/caller.h"
 #include "server/rpc/reactors.h"
+#include "server/rpc/reception.h"
 
 namespace drover {
 namespace {
@@ -15,8 +15,8 @@ using Reactor = grpc::ServerUnaryReactor;
 
 class WorkManagerService final : public v1::WorkManager::CallbackService {
  public:
-  WorkManagerService(Master& master, const Access& access, CallTimes& times)
-      : master_(master), access_(access), times_(times) {}
+  WorkManagerService(const Reception& reception, CallTimes& times)
+      : reception_(reception), times_(times) {}
 
   Reactor* Schedule(Call* call, const v1::ScheduleRequest* request,
                     v1::ScheduleResponse* response) override {
@@ -116,13 +116,25 @@ class WorkManagerService final : public v1::WorkManager::CallbackService {
       if (answer.ok()) *response = std::move(*answer);
       reactor->Finish(ToGrpc(answer.status()));
     };
-    if (absl::Status admitted = access_.Admit(CallerOf(*call), name);
-        !admitted.ok()) {
-      done(std::move(admitted));
+    const auto referral = reception_.Receive(*call, "WorkManager", name);
+    if (!referral.ok()) {
+      done(referral.status());
+    } else if (const auto& relayed = referral->relayed) {
+      reactor->Hold(relayed);
+      relayed->Write(request->SerializeAsString(), /*is_last=*/true);
+      Parsed<Response>(relayed).Next(
+          [relayed, done](absl::StatusOr<std::optional<Response>> answer) {
+            if (!answer.ok()) return done(answer.status());
+            if (!*answer)
+              return done(absl::UnavailableError("the leader gave no answer"));
+            relayed->Next([](const auto& /*end*/) {});
+            done(**std::move(answer));
+          });
     } else if constexpr (std::is_void_v<Handle>) {
-      (master_.*method)(*request, std::move(done));
+      ((*referral->master).*method)(*request, std::move(done));
     } else {
-      reactor->Hold((master_.*method)(*request, std::move(done)));
+      reactor->Keep(referral->master);
+      reactor->Hold(((*referral->master).*method)(*request, std::move(done)));
     }
     return reactor;
   }
@@ -132,23 +144,24 @@ class WorkManagerService final : public v1::WorkManager::CallbackService {
       std::string_view name,
       std::shared_ptr<Stream<Message>> (Master::*method)(const Request&),
       Call* call, const Request* request) {
-    const absl::Status admitted = access_.Admit(CallerOf(*call), name);
-    return admitted.ok()
-               ? new StreamReactor<Message>((master_.*method)(*request))
-               : new StreamReactor<Message>(admitted);
+    const auto referral = reception_.Receive(*call, "WorkManager", name);
+    if (!referral.ok()) return new StreamReactor<Message>(referral.status());
+    if (const auto& master = referral->master)
+      return new StreamReactor<Message>(((*master).*method)(*request), master);
+    referral->relayed->Write(request->SerializeAsString(), /*is_last=*/true);
+    return new StreamReactor<Message>(
+        std::make_shared<Parsed<Message>>(referral->relayed));
   }
 
-  Master& master_;
-  const Access& access_;
+  const Reception& reception_;
   CallTimes& times_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeWorkManagerService(Master& master,
-                                                      const Access& access,
-                                                      CallTimes& times) {
-  return std::make_unique<WorkManagerService>(master, access, times);
+std::unique_ptr<grpc::Service> MakeWorkManagerService(
+    const Reception& reception, CallTimes& times) {
+  return std::make_unique<WorkManagerService>(reception, times);
 }
 
 }  // namespace drover

@@ -3,9 +3,8 @@
 
 #include <memory>
 
-#include "server/master/master.h"
-#include "server/rpc/access.h"
 #include "server/rpc/call_times.h"
+#include "server/rpc/reception.h"
 
 namespace grpc {
 class Service;
@@ -14,8 +13,7 @@ class Service;
 namespace drover {
 
 // See Admit for `token`.
-std::unique_ptr<grpc::Service> MakeWorkManagerService(Master& master,
-                                                      const Access& access,
-                                                      CallTimes& times);
+std::unique_ptr<grpc::Service> MakeWorkManagerService(
+    const Reception& reception, CallTimes& times);
 
 }  // namespace drover

@@ -8,7 +8,6 @@
 #include "drover/v1/worker_channel.grpc.pb.h"
 #include "server/channel/protocol.h"
 #include "server/log/log.h"
-#include "server/rpc/caller.h"
 #include "server/rpc/reactors.h"
 
 namespace drover {
@@ -18,20 +17,62 @@ namespace {
 // the end of the stream.
 using ByteReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
+// A worker's channel, carried on to the leader.
+class RelayedInbox final : public MasterInbox {
+ public:
+  static std::shared_ptr<MasterInbox> Open(
+      const std::shared_ptr<RelayedCall>& call,
+      const std::shared_ptr<WorkerInbox>& worker) {
+    Listen(call, worker);
+    return std::make_shared<RelayedInbox>(call);
+  }
+
+  explicit RelayedInbox(std::shared_ptr<RelayedCall> call)
+      : call_(std::move(call)) {}
+
+  void Send(v1::WorkerMessage message) override {
+    call_->Write(message.SerializeAsString(), /*is_last=*/false);
+  }
+
+  void Close(absl::Status reason) override {
+    // The leader must expel it too, and does so for bytes that are no message.
+    absl::IsInvalidArgument(reason) ? call_->Write("\xff", /*is_last=*/true)
+                                    : call_->Cancel();
+  }
+
+ private:
+  static void Listen(const std::shared_ptr<RelayedCall>& call,
+                     const std::shared_ptr<WorkerInbox>& worker) {
+    Parsed<v1::MasterMessage>(call).Next(
+        [call, worker](absl::StatusOr<std::optional<v1::MasterMessage>> next) {
+          if (!next.ok() || !*next) {
+            call->Cancel();
+            return worker->Close(next.status());
+          }
+          worker->Send(**std::move(next));
+          Listen(call, worker);
+        });
+  }
+
+  const std::shared_ptr<RelayedCall> call_;
+};
+
 // One worker's stream. It owns itself until gRPC is done with it, and the
 // master may hold it for longer.
 class ChannelReactor final : public ByteReactor, public WorkerInbox {
  public:
-  static ChannelReactor* Start(Master& master, const absl::Status& admitted,
-                               std::string peer) {
+  static ChannelReactor* Start(
+      const absl::StatusOr<Reception::Referral>& referral, std::string peer) {
     const auto reactor = std::make_shared<ChannelReactor>();
     reactor->self_ = reactor;
     reactor->peer_ = std::move(peer);
-    if (admitted.ok()) {
-      reactor->master_ = master.Connect(reactor);
+    if (referral.ok()) {
+      reactor->master_ = referral->master
+                             ? referral->master->Connect(reactor)
+                             : RelayedInbox::Open(referral->relayed, reactor);
       reactor->ReadOn();
     } else {
-      reactor->Close(admitted);
+      reactor->Close(referral.status());
     }
     return reactor.get();
   }
@@ -158,25 +199,25 @@ class WorkerChannelService final
     : public v1::WorkerChannel::WithRawCallbackMethod_Connect<
           v1::WorkerChannel::Service> {
  public:
-  WorkerChannelService(Master& master, const Access& access)
-      : master_(master), access_(access) {}
+  explicit WorkerChannelService(const Reception& reception)
+      : reception_(reception) {}
 
  private:
   using WithRawCallbackMethod_Connect::Connect;
   ByteReactor* Connect(grpc::CallbackServerContext* call) override {
     return ChannelReactor::Start(
-        master_, access_.Admit(CallerOf(*call), "Connect"), call->peer());
+        reception_.Receive(*call, "WorkerChannel", "Connect"),
+        Reception::PeerOf(*call));
   }
 
-  Master& master_;
-  const Access& access_;
+  const Reception& reception_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeWorkerChannelService(Master& master,
-                                                        const Access& access) {
-  return std::make_unique<WorkerChannelService>(master, access);
+std::unique_ptr<grpc::Service> MakeWorkerChannelService(
+    const Reception& reception) {
+  return std::make_unique<WorkerChannelService>(reception);
 }
 
 }  // namespace drover

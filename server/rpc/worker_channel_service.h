@@ -3,8 +3,7 @@
 
 #include <memory>
 
-#include "server/master/master.h"
-#include "server/rpc/access.h"
+#include "server/rpc/reception.h"
 
 namespace grpc {
 class Service;
@@ -12,8 +11,8 @@ class Service;
 
 namespace drover {
 
-// Both must outlive the service.
-std::unique_ptr<grpc::Service> MakeWorkerChannelService(Master& master,
-                                                        const Access& access);
+// `reception` must outlive the service.
+std::unique_ptr<grpc::Service> MakeWorkerChannelService(
+    const Reception& reception);
 
 }  // namespace drover

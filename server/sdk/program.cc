@@ -14,7 +14,9 @@
 #include "server/daemon.h"
 #include "server/flags.h"
 #include "server/log/log.h"
+#include "server/model/propagate.h"
 #include "server/model/text.h"
+#include "server/store/postgres/copy.h"
 
 namespace drover {
 namespace {
@@ -80,6 +82,24 @@ int Serve(const Flags& flags, const Settings& settings, Handlers handlers) {
   return EXIT_SUCCESS;
 }
 
+absl::StatusOr<int64_t> CopyStore(const FixedSettings& settings) {
+  if (settings.store != StoreKind::kPostgres)
+    return absl::InvalidArgumentError("copy needs --store postgresql://...");
+  DROVER_ASSIGN_OR_RETURN(const auto folder, DataDir::Claim(settings.data_dir));
+  return postgres::CopyFromSqlite(folder->database(), DatabaseOf(settings));
+}
+
+int Copy(const FixedSettings& settings) {
+  const absl::StatusOr<int64_t> rows = CopyStore(settings);
+  if (rows.ok()) {
+    std::cout << "copied " << *rows << " rows\n";
+    return EXIT_SUCCESS;
+  }
+  std::cerr << "droverd: " << Printable(std::string(rows.status().message()))
+            << '\n';
+  return absl::IsInvalidArgument(rows.status()) ? kExitMisuse : EXIT_FAILURE;
+}
+
 int Run(const Flags& flags, Handlers handlers) {
   const absl::StatusOr<Settings> settings = flags.LoadSettings();
   if (!settings.ok()) {
@@ -91,6 +111,7 @@ int Run(const Flags& flags, Handlers handlers) {
     std::cout << "the configuration is good\n";
     return EXIT_SUCCESS;
   }
+  if (flags.copy) return Copy(settings->fixed);
   const int code = Serve(flags, *settings, std::move(handlers));
   if (code == EXIT_SUCCESS) Log(LogLevel::kInfo, "stopped");
   // A thread that is blocked on standard error holds its lock, which exit would

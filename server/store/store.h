@@ -200,6 +200,10 @@ class Store {
   // Thread-safe. Sees every Write that has returned OK, and nothing that is not
   // durable.
   virtual absl::StatusOr<std::unique_ptr<Snapshot>> Read() = 0;
+
+  // OK while no other process can have begun to lead. Thread-safe, and never
+  // waits. Whatever tells a worker that it has been heard must pass this first.
+  virtual absl::Status CheckLeading() const { return absl::OkStatus(); }
 };
 
 }  // namespace drover

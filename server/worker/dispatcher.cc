@@ -81,6 +81,7 @@ void Dispatcher::Run() {
       caseload->link().CheckDeadlines(now);
       caseload->SendOutput();
     }
+    MergeReplicas();
     ShareOut(now);
     MasterCount masters;
     for (const auto& [number, caseload] : caseloads_) {
@@ -102,6 +103,26 @@ int Dispatcher::Demand() const {
   for (const auto& [number, caseload] : caseloads_)
     demand += caseload->demand();
   return demand;
+}
+
+void Dispatcher::MergeReplicas() {
+  std::erase_if(replica_sets_, [this](const auto& entry) {
+    const auto first = caseloads_.find(entry.second);
+    return first == caseloads_.end() || first->second->departure().begun() ||
+           first->second->link().replica_set() != entry.first;
+  });
+  for (const auto& [number, caseload] : caseloads_) {
+    MasterLink& link = caseload->link();
+    if (link.replica_set() == 0 || caseload->departure().begun()) continue;
+    const size_t first =
+        replica_sets_.try_emplace(link.replica_set(), number).first->second;
+    if (first == number) continue;
+    MasterLink& kept = caseloads_.at(first)->link();
+    for (const MasterLink::Route& route : link.routes()) kept.AddRoute(route);
+    // For the jobs that came with its welcome.
+    for (const MasterLink::Route& route : kept.routes()) link.AddRoute(route);
+    caseload->Leave(pool::TimePoint::max());
+  }
 }
 
 void Dispatcher::ShareOut(pool::TimePoint now) {
@@ -134,7 +155,9 @@ void Dispatcher::SeeOff() {
 }
 
 v1::Worker Dispatcher::Inspect(const v1::Inspection& inspection) {
-  if (inspection.has_drain_grace_ms()) {
+  if (inspection.has_drain_grace_ms() && services_->options.is_masters_own) {
+    Resize(0);
+  } else if (inspection.has_drain_grace_ms()) {
     Log(LogLevel::kInfo, "draining, as a master asks");
     Drain(std::chrono::milliseconds(inspection.drain_grace_ms()));
   }
@@ -167,7 +190,7 @@ void Dispatcher::AddMaster(std::string name,
 void Dispatcher::RemoveMaster(std::string name) {
   services_->mailbox.Post([this, name = std::move(name)] {
     for (const auto& [number, caseload] : caseloads_) {
-      if (caseload->link().name() == name)
+      if (!caseload->link().DropRoute(name))
         caseload->Leave(pool::TimePoint::max());
     }
   });

@@ -37,6 +37,9 @@ class Dispatcher {
   void Run();
   // How many attempts have a slot or need one.
   int Demand() const;
+  // Where two addresses lead to replicas of one master, keeps one channel,
+  // which may go by either.
+  void MergeReplicas();
   void ShareOut(pool::TimePoint now);
   // Forgets the masters that it has left, and ends a drain with the last.
   void SeeOff();
@@ -54,6 +57,7 @@ class Dispatcher {
   // The loop's own.
   Workshop workshop_;
   std::map<size_t, std::unique_ptr<Caseload>> caseloads_;  // By their numbers.
+  std::map<uint32_t, size_t> replica_sets_;  // The caseload that has each.
   size_t masters_added_ = 0;
   std::vector<Claim> claims_;
   enum class Stage { kServing, kDraining, kDrained } stage_ = Stage::kServing;

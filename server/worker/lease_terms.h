@@ -13,7 +13,7 @@ namespace drover::worker {
 struct LeaseTerms {
   LeaseTerms(pool::Duration lease, pool::Duration kill_grace)
       : heartbeat(lease / 16),
-        patience(std::max<pool::Duration>(lease / 3, std::chrono::seconds(1))),
+        patience(std::max<pool::Duration>(lease / 5, std::chrono::seconds(1))),
         kill_after(lease -
                    std::max(lease / 16,
                             std::min<pool::Duration>(

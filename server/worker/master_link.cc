@@ -67,8 +67,7 @@ class MasterLink::Receiver final : public WorkerInbox {
 MasterLink::MasterLink(std::string name, std::shared_ptr<Endpoint> endpoint,
                        std::shared_ptr<Mailbox> mailbox,
                        pool::Duration kill_grace, Owner& owner)
-    : name_(std::move(name)),
-      endpoint_(std::move(endpoint)),
+    : routes_{{std::move(name), std::move(endpoint)}},
       mailbox_(std::move(mailbox)),
       kill_grace_(kill_grace),
       owner_(owner),
@@ -76,6 +75,20 @@ MasterLink::MasterLink(std::string name, std::shared_ptr<Endpoint> endpoint,
 
 MasterLink::~MasterLink() {
   if (master_) master_->Close(absl::UnavailableError("the worker has stopped"));
+}
+
+void MasterLink::AddRoute(const Route& route) {
+  if (std::ranges::count(routes_, route.name, &Route::name) == 0)
+    routes_.push_back(route);
+}
+
+bool MasterLink::DropRoute(const std::string& dropped) {
+  if (routes_.size() == 1) return name() != dropped;
+  if (master_ && name() == dropped)
+    Closed(connection_, absl::CancelledError("that address has been removed"));
+  std::erase_if(routes_,
+                [&](const Route& route) { return route.name == dropped; });
+  return true;
 }
 
 void MasterLink::SetOffer(const v1::Offer& offer) {
@@ -128,7 +141,7 @@ void MasterLink::CheckDeadlines(pool::TimePoint now) {
   if (stop_at_ && now >= *stop_at_) {
     stop_at_.reset();
     Log(LogLevel::kError, "the lease has run out; stopping that master's jobs",
-        {{"master", name_}});
+        {{"master", name()}});
     owner_.LoseLease();
   }
   if (now >= end_of_patience())
@@ -212,7 +225,7 @@ void MasterLink::Connect() {
     }
   }
   greeted_at_ = asked_at_ = heard_at_ = std::chrono::steady_clock::now();
-  master_ = endpoint_->Open(std::make_shared<Receiver>(*this));
+  master_ = routes_.front().endpoint->Open(std::make_shared<Receiver>(*this));
   offer_sent_ = false;
   credit_sent_.reset();
   Send(std::move(first));
@@ -242,15 +255,16 @@ void MasterLink::TakeWelcome(const v1::Welcome& welcome) {
   output_credit_ =
       static_cast<size_t>(std::max<int64_t>(0, welcome.output_credit_bytes()));
   batch_size_ = welcome.batch_size();
+  replica_set_ = welcome.replica_set();
   backoff_ = kFirstBackoff;
   connected_ = true;
-  last_complaint_ = absl::OkStatus();
+  routes_.front().complaint = absl::OkStatus();
   if (welcome.lease_ms() <= 0) return;
   terms_.emplace(
       std::min<std::chrono::milliseconds>(
           std::chrono::milliseconds(welcome.lease_ms()), kMaxDuration),
       kill_grace_);
-  Log(LogLevel::kInfo, "connected", {{"master", name_}});
+  Log(LogLevel::kInfo, "connected", {{"master", name()}});
 }
 
 void MasterLink::Renew(pool::TimePoint sent, pool::TimePoint now) {
@@ -276,9 +290,11 @@ void MasterLink::Closed(uint64_t connection, const absl::Status& reason) {
   connect_at_ = std::chrono::steady_clock::now() + Jittered(backoff_);
   backoff_ = std::min<pool::Duration>(2 * backoff_, kLongestBackoff);
   if (terms_) backoff_ = std::min(backoff_, terms_->heartbeat);
-  if (std::exchange(last_complaint_, reason) == reason) return;
-  Log(LogLevel::kWarn, "no channel to a master; trying until there is",
-      {{"master", name_}, {"why", std::string(reason.message())}});
+  if (std::exchange(routes_.front().complaint, reason) != reason) {
+    Log(LogLevel::kWarn, "no channel to a master; trying until there is",
+        {{"master", name()}, {"why", std::string(reason.message())}});
+  }
+  std::ranges::rotate(routes_, routes_.begin() + 1);
 }
 
 }  // namespace drover::worker

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "drover/pool/task.h"
 #include "server/channel/channel.h"
@@ -60,7 +61,19 @@ class MasterLink {
   // When those two must be called again.
   pool::TimePoint next_deadline() const;
 
-  const std::string& name() const { return name_; }
+  // The ways to the master, which are tried in turn. There is always one.
+  struct Route {
+    std::string name;
+    std::shared_ptr<Endpoint> endpoint;
+    absl::Status complaint;  // As last logged.
+  };
+  const std::vector<Route>& routes() const { return routes_; }
+  void AddRoute(const Route& route);
+  // False if it is the only one, which is then kept.
+  bool DropRoute(const std::string& name);
+  // As of the last welcome; see worker_channel.proto.
+  uint32_t replica_set() const { return replica_set_; }
+
   // Welcomed, and not closed since.
   bool connected() const { return connected_; }
   // Null if the master gives none.
@@ -100,8 +113,10 @@ class MasterLink {
   void SendBatch();
   void Send(v1::WorkerMessage message);
 
-  const std::string name_;
-  const std::shared_ptr<Endpoint> endpoint_;
+  const std::string& name() const { return routes_.front().name; }
+
+  std::vector<Route> routes_;  // The first is in use.
+  uint32_t replica_set_ = 0;
   const std::shared_ptr<Mailbox> mailbox_;
   const pool::Duration kill_grace_;
   Owner& owner_;
@@ -113,7 +128,6 @@ class MasterLink {
   pool::TimePoint connect_at_;
   pool::Duration backoff_;
   bool connected_ = false;
-  absl::Status last_complaint_;
   v1::Offer offer_;
   bool offer_sent_ = false;
   std::optional<v1::Credit> credit_sent_;

@@ -48,6 +48,8 @@ struct WorkerOptions {
   // `config.tasks` must be empty.
   std::shared_ptr<process::Launcher> launcher;
 
+  // It cannot exit alone, so an order to drain resizes it to 0.
+  bool is_masters_own = false;
   // Called once, when a drain has ended, whoever began it. It must not block.
   std::function<void()> on_drained;
 

@@ -27,6 +27,15 @@ def listed(server, name):
                  if worker.name == name and worker.health != Worker.DISCONNECTED), None)
 
 
+def certify(sandbox, name, authority=None, host="localhost"):
+    """Makes NAME.pem and NAME.key, signed by that authority or as one."""
+    signer = ["-CA", f"{authority}.pem", "-CAkey", f"{authority}.key", "-addext", "basicConstraints=CA:FALSE",
+              "-addext", f"subjectAltName=DNS:{host}"] if authority else []
+    sandbox.run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
+                "-subj", f"/CN={name}", "-days", "2", "-out", f"{name}.pem", "-keyout", f"{name}.key", *signer)
+    return {"tls_cert": str(sandbox.folder / f"{name}.pem"), "tls_key": str(sandbox.folder / f"{name}.key")}
+
+
 class RemoteWorker:
     """One `droverd worker`. Unless it is killed, it must exit cleanly when the test ends."""
 

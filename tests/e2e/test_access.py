@@ -8,7 +8,7 @@ import stat
 import grpc
 
 from api import COMPLETED, WorkManagerStub, health, health_grpc, messages, wire
-from fleet import RemoteWorker, listed, master
+from fleet import RemoteWorker, certify, listed, master
 from harness import DROVER, DROVERD, PATIENCE, command, connect, eventually, task
 
 READING = {"WaitForAll", "WaitForAny", "Watch", "GetJob", "BatchGetJobs", "ListJobs", "ReadOutput", "ExplainJob",
@@ -37,15 +37,6 @@ def replace(path, text):
     path.with_suffix(".new").write_bytes(text.encode())
     os.replace(path.with_suffix(".new"), path)
     return str(path)
-
-
-def certify(sandbox, name, authority=None, host="localhost"):
-    """Makes NAME.pem and NAME.key, signed by that authority or as one."""
-    signer = ["-CA", f"{authority}.pem", "-CAkey", f"{authority}.key", "-addext", "basicConstraints=CA:FALSE",
-              "-addext", f"subjectAltName=DNS:{host}"] if authority else []
-    sandbox.run("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
-                "-subj", f"/CN={name}", "-days", "2", "-out", f"{name}.pem", "-keyout", f"{name}.key", *signer)
-    return {"tls_cert": str(sandbox.folder / f"{name}.pem"), "tls_key": str(sandbox.folder / f"{name}.key")}
 
 
 def test_every_rpc_needs_a_token_of_the_right_scope(sandbox):

@@ -12,6 +12,7 @@
 #include <iterator>
 #include <map>
 #include <numeric>
+#include <random>
 #include <stdexcept>
 #include <thread>
 
@@ -20,9 +21,11 @@
 #include "server/store/job_reader.h"
 #include "server/store/layout.h"
 #include "server/store/memory_store.h"
+#include "server/store/postgres/postgres_store.h"
 #include "server/store/sqlite_schema.h"
 #include "server/store/sqlite_store.h"
 #include "server/store/sweeper.h"
+#include "tests/unit/store/database.h"
 
 namespace drover {
 namespace {
@@ -177,13 +180,39 @@ class Conformance : public StoreTest,
  protected:
   void SetUp() override {
     StoreTest::SetUp();
-    Lead(GetParam() == "memory" ? MakeMemoryStore()
-                                : Must(OpenSqliteStore(file_)));
+    if (GetParam() == "memory") return Lead(MakeMemoryStore());
+    if (GetParam() == "sqlite") return Lead(Must(OpenSqliteStore(file_)));
+    database_ = postgres::NewSchema();
+    if (!database_) GTEST_SKIP() << postgres::kNoServer;
+    Must(postgres::Prepare(*database_));
+    ASSERT_TRUE(Must(election_.emplace(*database_).Stand("here")).is_self);
+    Lead(postgres::MakeStore(*database_, *election_));
   }
+
+  void TearDown() override {
+    // Whatever a test has done, the running count of bytes is right.
+    if (database_) {
+      EXPECT_EQ(Bytes(), postgres::Query(*database_, R"sql(
+        SELECT coalesce(sum(size), 0) FROM (SELECT length(log) AS size FROM drover_pages
+          UNION ALL SELECT 64 + length(specs) FROM drover_specs
+          UNION ALL SELECT 64 + length(spec) FROM drover_defaults
+          UNION ALL SELECT 64 + length(log) FROM drover_events
+          UNION ALL SELECT 64 + length(details) FROM drover_details
+          UNION ALL SELECT 64 + length(id || duplicates) FROM drover_requests
+          UNION ALL SELECT 64 + length(key || value) FROM drover_entries
+          UNION ALL SELECT 64 + length(data) FROM drover_output) AS sizes)sql")
+                             .Integer(0, 0));
+    }
+    StoreTest::TearDown();
+  }
+
+ private:
+  std::optional<postgres::Target> database_;
+  std::optional<postgres::Election> election_;
 };
 
 INSTANTIATE_TEST_SUITE_P(Stores, Conformance,
-                         testing::Values("memory", "sqlite"),
+                         testing::Values("memory", "sqlite", "postgres"),
                          [](const auto& test) { return test.param; });
 
 TEST_P(Conformance, MissingRowsReadAsEmptyAndUnknownJobsAsNotFound) {
@@ -511,6 +540,21 @@ TEST_P(Conformance, EntriesAreFoundByRangeAndByPrefixInUnsignedOrder) {
   EXPECT_EQ(keys("").size(), 6);
   EXPECT_THAT(Must(reader.snapshot().Entries(EntryKind::kMemo, "a\x02", "", 1)),
               ElementsAre(FieldsAre("a\xff", "")));
+}
+
+TEST_P(Conformance, LongKeysThatDifferOnlyAtTheirEndsStayApartAndInOrder) {
+  std::string stem(8000, '\0');
+  std::ranges::generate(stem, std::minstd_rand(1));
+  for (const char* end : {"b", "c", "a"})
+    commit_.memos.push_back({stem + end, end});
+  Write();
+  commit_.memos.push_back({stem + "b"});
+  Write();
+  std::string values;
+  for (const record::Memo& memo :
+       Must(MemosWithPrefix(Read().snapshot(), stem)))
+    values += memo.value();
+  EXPECT_EQ(values, "ac");
 }
 
 TEST_P(Conformance, RequestsThatMadeNoJobKeepTheirOwnAnswers) {

@@ -1,0 +1,34 @@
+#include "server/reign.h"
+
+#include <random>
+#include <utility>
+
+#include "server/model/propagate.h"
+
+namespace drover {
+
+absl::StatusOr<std::unique_ptr<Reign>> Reign::Begin(
+    std::unique_ptr<Store> store, const Settings& settings) {
+  std::unique_ptr<Reign> reign(new Reign);
+  reign->store_ = std::move(store);
+  const FixedSettings& fixed = settings.fixed;
+  const SchedulerOptions options{
+      .lease = fixed.lease,
+      .router = fixed.router,
+      .batch_size = fixed.batch_size,
+      .replicated = fixed.store == StoreKind::kPostgres,
+      .seed = std::random_device()()};
+  DROVER_ASSIGN_OR_RETURN(
+      reign->master_, Master::Start(*reign->store_, options, settings.catalog));
+  return reign;
+}
+
+Reign::~Reign() {
+  if (master_ != nullptr) master_->Stop();
+}
+
+void Reign::Reconfigure(const Settings& settings) {
+  master_->Reconfigure(settings.catalog);
+}
+
+}  // namespace drover

@@ -1,0 +1,31 @@
+// A master at work on a store: for a process's whole life or, in a replica, for
+// one term.
+#pragma once
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "server/master/master.h"
+#include "server/settings.h"
+
+namespace drover {
+
+// Not thread-safe.
+class Reign {
+ public:
+  static absl::StatusOr<std::unique_ptr<Reign>> Begin(
+      std::unique_ptr<Store> store, const Settings& settings);
+  // Stops the master, which calls that are still open may keep in memory.
+  ~Reign();
+
+  const std::shared_ptr<Master>& master() const { return master_; }
+  void Reconfigure(const Settings& settings);
+
+ private:
+  Reign() = default;
+
+  std::unique_ptr<Store> store_;
+  std::shared_ptr<Master> master_;
+};
+
+}  // namespace drover

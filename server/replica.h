@@ -1,0 +1,73 @@
+// One of the processes that share a PostgreSQL store: it leads when nobody else
+// does, and otherwise relays its calls to the one that does.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "server/reign.h"
+#include "server/rpc/reception.h"
+#include "server/settings.h"
+#include "server/store/postgres/election.h"
+
+namespace drover {
+
+postgres::Target DatabaseOf(const FixedSettings& settings);
+
+// Thread-safe.
+class Replica {
+ public:
+  // The database must have been prepared. `address` is how others reach this
+  // process. `access` and `reception` must outlive the replica.
+  Replica(Settings settings, std::string address, Access& access,
+          Reception& reception);
+  // Commits what has arrived, and leaves the lead free.
+  ~Replica();
+
+  // Its fixed settings stay as they were.
+  void Reconfigure(Settings settings);
+  // For a process that is about to exit: gives up the lead, and takes it again
+  // only if no other replica does.
+  void Yield();
+  // OK while it reaches the database.
+  absl::Status Health() const;
+
+ private:
+  using TimePoint = std::chrono::steady_clock::time_point;
+
+  void Run(const std::stop_token& stop);
+  // Each may block on the database.
+  absl::Status FindLeader();
+  absl::Status Lead(const postgres::Leader& self);
+  absl::Status Follow(const postgres::Leader& leader);
+  // Neither leads nor follows any more.
+  void StandDown(const absl::Status& why);
+
+  const std::string address_;
+  Access& access_;
+  Reception& reception_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable_any never_;
+  std::optional<Settings> reloaded_;   // Guarded by mutex_.
+  std::optional<TimePoint> yield_at_;  // Guarded by mutex_.
+  absl::Status health_;                // Guarded by mutex_.
+
+  // The thread's own.
+  Settings settings_;
+  postgres::Election election_;
+  std::unique_ptr<Reign> reign_;
+  std::shared_ptr<Relay> relay_;
+  std::string followed_secret_;
+  bool yielded_ = false;
+  TimePoint led_until_;  // When it last saw anybody lead.
+
+  std::jthread thread_;
+};
+
+}  // namespace drover

@@ -1,0 +1,57 @@
+// What happens to every call first: it is admitted, and learns who answers it.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "server/master/master.h"
+#include "server/rpc/access.h"
+#include "server/rpc/relay.h"
+
+namespace grpc {
+class CallbackServerContext;
+}
+
+namespace drover {
+
+// Thread-safe.
+class Reception {
+ public:
+  // One of the two is set. The master must be kept until the call is over.
+  struct Referral {
+    std::shared_ptr<Master> master;
+    // The same call, begun at the leader and awaiting its requests.
+    std::shared_ptr<RelayedCall> relayed;
+  };
+
+  explicit Reception(std::shared_ptr<const Access> access)
+      : access_(std::move(access)) {}
+
+  // From now on calls go to the master or, with none, through the relay. With
+  // neither they are refused with `why_not`.
+  void Direct(std::shared_ptr<Master> master,
+              std::shared_ptr<Relay> relay = nullptr,
+              absl::Status why_not = absl::OkStatus());
+  // Null unless it is in this process.
+  std::shared_ptr<Master> master() const;
+
+  absl::StatusOr<Referral> Receive(const grpc::CallbackServerContext& call,
+                                   std::string_view service,
+                                   std::string_view method) const;
+
+  // The address of whoever made the call, even if a replica has relayed it.
+  static std::string PeerOf(const grpc::CallbackServerContext& call);
+
+ private:
+  const std::shared_ptr<const Access> access_;
+  mutable std::mutex mutex_;
+  // All guarded by mutex_.
+  std::shared_ptr<Master> master_;
+  std::shared_ptr<Relay> relay_;
+  absl::Status why_not_ = absl::UnavailableError("the server is starting");
+};
+
+}  // namespace drover

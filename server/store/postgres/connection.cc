@@ -1,0 +1,222 @@
+#include "server/store/postgres/connection.h"
+
+#include <endian.h>
+#include <libpq-fe.h>
+#include <poll.h>
+
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "server/model/limits.h"
+#include "server/model/propagate.h"
+#include "server/model/text.h"
+
+namespace drover::postgres {
+namespace {
+
+// From the pg_type catalog.
+constexpr Oid kBytea = 17;
+constexpr Oid kBigint = 20;
+constexpr Oid kByteaArray = 1001;
+constexpr Oid kBigintArray = 1016;
+constexpr int kBinary = 1;
+
+void Append32(size_t number, std::string& out) {
+  const uint32_t wire = htobe32(static_cast<uint32_t>(number));
+  out.append(reinterpret_cast<const char*>(&wire), sizeof wire);
+}
+
+void Append64(int64_t number, std::string& out) {
+  const uint64_t wire = htobe64(static_cast<uint64_t>(number));
+  out.append(reinterpret_cast<const char*>(&wire), sizeof wire);
+}
+
+// One dimension, no NULLs, counted from 1.
+std::string ArrayHeader(Oid element, size_t count) {
+  std::string header;
+  for (const size_t field : std::array<size_t, 5>{1, 0, element, count, 1})
+    Append32(field, header);
+  return header;
+}
+
+std::string Described(const char* message) {
+  std::string text = message == nullptr ? "no reason given" : message;
+  absl::RemoveExtraAsciiWhitespace(&text);
+  return "PostgreSQL: " + Printable(text, kMaxFailureMessageBytes);
+}
+
+absl::Status ErrorOf(const PGresult* result) {
+  const char* field = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+  const std::string_view state = field == nullptr ? "" : field;
+  // Only the first line, as the detail may quote a row.
+  const std::string message = Described(
+      field == nullptr ? PQresultErrorMessage(result)
+                       : PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY));
+  if (state == "23502") return absl::AbortedError("another master leads");
+  if (state == "53100") return absl::ResourceExhaustedError(message);
+  if (state == "XX001" || state == "XX002") return absl::DataLossError(message);
+  return absl::UnavailableError(message);
+}
+
+}  // namespace
+
+bool IsValidUri(const std::string& uri) {
+  PQconninfoOption* const options = PQconninfoParse(uri.c_str(), nullptr);
+  PQconninfoFree(options);
+  return options != nullptr;
+}
+
+Parameter::Parameter(int64_t number) : type_(kBigint) {
+  Append64(number, bytes_);
+}
+
+Parameter::Parameter(std::string_view bytes) : type_(kBytea), bytes_(bytes) {}
+
+Parameter::Parameter(const std::vector<int64_t>& numbers)
+    : type_(kBigintArray), bytes_(ArrayHeader(kBigint, numbers.size())) {
+  for (const int64_t number : numbers) {
+    Append32(sizeof number, bytes_);
+    Append64(number, bytes_);
+  }
+}
+
+Parameter::Parameter(const std::vector<std::string_view>& blobs)
+    : type_(kByteaArray), bytes_(ArrayHeader(kBytea, blobs.size())) {
+  for (const std::string_view blob : blobs) {
+    Append32(blob.size(), bytes_);
+    bytes_ += blob;
+  }
+}
+
+Table::Table(pg_result* result) : result_(result, PQclear) {}
+
+int Table::size() const { return PQntuples(result_.get()); }
+
+int64_t Table::Integer(int row, int column) const {
+  uint64_t wire = 0;
+  if (PQgetlength(result_.get(), row, column) == sizeof wire)
+    std::memcpy(&wire, PQgetvalue(result_.get(), row, column), sizeof wire);
+  return static_cast<int64_t>(be64toh(wire));
+}
+
+std::string Table::Bytes(int row, int column) const {
+  return {PQgetvalue(result_.get(), row, column),
+          static_cast<size_t>(PQgetlength(result_.get(), row, column))};
+}
+
+absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(
+    const Target& target) {
+  // libpq's own message would quote it, with any password.
+  if (!IsValidUri(target.uri))
+    return absl::InvalidArgumentError("the PostgreSQL URI is malformed");
+  std::string password;
+  if (target.password) {
+    DROVER_ASSIGN_OR_RETURN(password, target.password());
+  }
+  // Later ones win, so the URI may change all but the password. Empty ones do
+  // not count.
+  const std::array keys = {"connect_timeout",
+                           "target_session_attrs",
+                           "fallback_application_name",
+                           "dbname",
+                           "password",
+                           static_cast<const char*>(nullptr)};
+  const std::array values = {"2",
+                             "read-write",
+                             "droverd",
+                             target.uri.c_str(),
+                             password.c_str(),
+                             static_cast<const char*>(nullptr)};
+  std::unique_ptr<Connection> opened(new Connection(
+      PQconnectdbParams(keys.data(), values.data(), /*expand_dbname=*/1)));
+  PGconn* const connection = opened->connection_;
+  if (PQstatus(connection) != CONNECTION_OK ||
+      PQsetnonblocking(connection, 1) != 0 ||
+      PQenterPipelineMode(connection) != 1) {
+    return opened->Broken();
+  }
+  PQsetNoticeProcessor(connection, [](void*, const char*) {}, nullptr);
+  return opened;
+}
+
+Connection::~Connection() { PQfinish(connection_); }
+
+absl::Status Connection::Broken() const {
+  return absl::UnavailableError(Described(PQerrorMessage(connection_)));
+}
+
+bool Connection::Send(const Statement& statement) {
+  std::vector<Oid> types;
+  std::vector<const char*> values;
+  std::vector<int> lengths;
+  for (const Parameter& parameter : statement.parameters) {
+    types.push_back(parameter.type_);
+    values.push_back(parameter.bytes_.data());
+    lengths.push_back(static_cast<int>(parameter.bytes_.size()));
+  }
+  const std::vector<int> formats(types.size(), kBinary);
+  return PQsendQueryParams(connection_, statement.sql.c_str(),
+                           static_cast<int>(types.size()), types.data(),
+                           values.data(), lengths.data(), formats.data(),
+                           kBinary) == 1;
+}
+
+absl::Status Connection::Await(Patience patience) {
+  constexpr int kSliceMilliseconds = 50;
+  while (PQisBusy(connection_) != 0) {
+    const int unsent = PQflush(connection_);
+    if (unsent < 0) return Broken();
+    // Flushing reads too.
+    if (PQisBusy(connection_) == 0) break;
+    DROVER_RETURN_IF_ERROR(patience());
+    pollfd event{PQsocket(connection_),
+                 static_cast<short>(unsent == 0 ? POLLIN : POLLIN | POLLOUT)};
+    poll(&event, 1, kSliceMilliseconds);
+    if (PQconsumeInput(connection_) == 0) return Broken();
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Table> Connection::Run(const std::vector<Statement>& statements,
+                                      Patience patience) {
+  DROVER_RETURN_IF_ERROR(patience());
+  for (const Statement& statement : statements) {
+    if (!Send(statement)) return Broken();
+  }
+  if (PQpipelineSync(connection_) != 1) return Broken();
+  Table last(nullptr);
+  while (true) {
+    DROVER_RETURN_IF_ERROR(Await(patience));
+    PGresult* const result = PQgetResult(connection_);
+    if (result == nullptr) {  // Between two statements.
+      if (PQstatus(connection_) != CONNECTION_OK) return Broken();
+      continue;
+    }
+    Table owner(result);
+    switch (PQresultStatus(result)) {
+      case PGRES_PIPELINE_SYNC:
+        return last;
+      case PGRES_TUPLES_OK:
+        last = std::move(owner);
+        break;
+      case PGRES_COMMAND_OK:
+        break;
+      default:
+        return ErrorOf(result);
+    }
+  }
+}
+
+absl::StatusOr<Table> Connection::Run(const std::vector<Statement>& statements,
+                                      std::chrono::milliseconds limit) {
+  return Run(statements, [deadline = std::chrono::steady_clock::now() + limit] {
+    return std::chrono::steady_clock::now() < deadline
+               ? absl::OkStatus()
+               : absl::UnavailableError("PostgreSQL does not answer");
+  });
+}
+
+}  // namespace drover::postgres

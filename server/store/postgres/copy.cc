@@ -1,0 +1,137 @@
+#include "server/store/postgres/copy.h"
+
+#include <array>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "server/model/propagate.h"
+#include "server/model/text.h"
+#include "server/store/postgres/schema.h"
+#include "server/store/sqlite_connection.h"
+#include "server/store/sqlite_store.h"
+
+namespace drover::postgres {
+namespace {
+
+constexpr std::chrono::minutes kCopyPatience{10};
+
+// Both databases have these, with the numbers before the blobs.
+struct Shape {
+  const char* table;
+  const char* query;
+  int numbers;
+  int blobs;
+  int64_t overhead = kRowBytes;
+};
+
+constexpr auto kShapes = std::to_array<Shape>({
+    {"drover_specs", "SELECT first_job, defaults, specs FROM specs", 2, 1},
+    {"drover_defaults", "SELECT first_job, spec FROM defaults", 1, 1},
+    {"drover_pages", "SELECT page, open, states, log FROM pages", 3, 1, 0},
+    {"drover_events", "SELECT last_change, log FROM events", 1, 1},
+    {"drover_details", "SELECT change, details FROM details", 1, 1},
+    {"drover_requests",
+     "SELECT first_job, count, time_us, id, duplicates FROM requests", 3, 2},
+    {"drover_entries", "SELECT kind, key, value FROM entries", 1, 2},
+    {"drover_output", "SELECT job, attempt, stream, start, data FROM output", 4,
+     1},
+});
+
+// Rows on their way into one table.
+class Load {
+ public:
+  explicit Load(const Shape& shape)
+      : shape_(shape), numbers_(shape.numbers), blobs_(shape.blobs) {}
+
+  void Add(SqliteConnection::Row row) {
+    int column = 0;
+    for (auto& numbers : numbers_) numbers.push_back(row.Integer(column++));
+    for (auto& blobs : blobs_)
+      bytes_ += std::ssize(blobs.emplace_back(row.Bytes(column++)));
+    bytes_ += shape_.overhead;
+  }
+
+  bool full() const { return bytes_ >= int64_t{4} << 20; }
+
+  absl::Status Send(Connection& connection) {
+    std::vector<Parameter> columns(numbers_.begin(), numbers_.end());
+    for (auto& blobs : blobs_) {
+      columns.emplace_back(
+          std::vector<std::string_view>(blobs.begin(), blobs.end()));
+      blobs.clear();
+    }
+    for (auto& numbers : numbers_) numbers.clear();
+    return connection
+        .Run({InsertInto(shape_.table, std::move(columns)),
+              {"UPDATE drover_head SET bytes = bytes + $1",
+               {std::exchange(bytes_, 0)}}},
+             kCopyPatience)
+        .status();
+  }
+
+ private:
+  const Shape& shape_;
+  std::vector<std::vector<int64_t>> numbers_;
+  std::vector<std::vector<std::string>> blobs_;
+  int64_t bytes_ = 0;
+};
+
+// Begins the transaction, in which no replica can begin to lead.
+absl::Status Claim(Connection& connection, const Head& head) {
+  std::vector<Statement> look = BeginWriting();
+  look.push_back(
+      {"SELECT last_job, (until > clock_timestamp())::int::bigint"
+       " FROM drover_head, drover_leader FOR UPDATE"});
+  DROVER_ASSIGN_OR_RETURN(const Table found,
+                          connection.Run(look, kCopyPatience));
+  if (found.Integer(0, 0) != 0)
+    return absl::FailedPreconditionError(
+        "the database already has Drover's jobs; copy into an empty one");
+  if (found.Integer(0, 1) != 0)
+    return absl::FailedPreconditionError(
+        "a droverd is using the database; stop it first");
+  return connection
+      .Run({{"DELETE FROM drover_entries"},
+            {"DELETE FROM drover_events"},
+            {"UPDATE drover_head SET store_id = $1, epoch = epoch + $2, "
+             "last_job = $3, last_change = $4,"
+             " horizon = $5, bytes = 0",
+             {int64_t{head.store_id}, head.epoch.value(), head.last_job.value(),
+              head.last_change.value(), head.horizon.value()}}},
+           kCopyPatience)
+      .status();
+}
+
+}  // namespace
+
+absl::StatusOr<int64_t> CopyFromSqlite(const std::filesystem::path& file,
+                                       const Target& target) {
+  if (std::error_code unreadable; !std::filesystem::exists(file, unreadable))
+    return absl::NotFoundError("there is no store at " +
+                               Printable(file.native()));
+  // Which checks it, and brings its schema up to date.
+  DROVER_ASSIGN_OR_RETURN(const auto store, OpenSqliteStore(file));
+  DROVER_ASSIGN_OR_RETURN(const auto snapshot, store->Read());
+  DROVER_ASSIGN_OR_RETURN(const auto from, SqliteConnection::Open(file));
+  DROVER_ASSIGN_OR_RETURN(const auto to, Connection::Open(target));
+  DROVER_RETURN_IF_ERROR(Migrate(*to, Migrations()));
+  DROVER_RETURN_IF_ERROR(Claim(*to, snapshot->head()));
+  int64_t rows = 0;
+  for (const Shape& shape : kShapes) {
+    Load load(shape);
+    absl::Status sent;
+    DROVER_RETURN_IF_ERROR(
+        from->Query(shape.query, {}, [&](SqliteConnection::Row row) {
+          ++rows;
+          load.Add(row);
+          if (load.full()) sent = load.Send(*to);
+          return sent.ok();
+        }));
+    DROVER_RETURN_IF_ERROR(sent.ok() ? load.Send(*to) : sent);
+  }
+  DROVER_RETURN_IF_ERROR(to->Run({{"COMMIT"}}, kCopyPatience).status());
+  return rows;
+}
+
+}  // namespace drover::postgres

@@ -1,0 +1,132 @@
+#include "server/store/postgres/election.h"
+
+#include <condition_variable>
+#include <random>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "server/log/log.h"
+#include "server/model/propagate.h"
+#include "server/store/postgres/schema.h"
+
+namespace drover::postgres {
+namespace {
+
+using namespace std::chrono_literals;
+using std::chrono::steady_clock;
+
+constexpr auto kRenewEvery = 500ms;
+constexpr auto kAnswerWithin = 2s;
+// Counted from before the database was asked. The rest of the term allows for
+// its clock being set forward.
+constexpr auto kCertainFor = Election::kTerm - 500ms;
+
+std::string RandomSecret() {
+  std::random_device random;
+  std::string secret;
+  for (int i = 0; i < 8; ++i) absl::StrAppendFormat(&secret, "%08x", random());
+  return secret;
+}
+
+}  // namespace
+
+absl::StatusOr<Table> Election::Ask(Statement statement, bool writes) {
+  if (connection_ == nullptr) {
+    DROVER_ASSIGN_OR_RETURN(connection_, Connection::Open(target_));
+  }
+  std::vector<Statement> statements =
+      writes ? BeginWriting() : std::vector<Statement>();
+  statements.push_back(std::move(statement));
+  if (writes) statements.push_back({"COMMIT"});
+  absl::StatusOr<Table> answer = connection_->Run(statements, kAnswerWithin);
+  if (!answer.ok()) connection_.reset();
+  return answer;
+}
+
+absl::StatusOr<Leader> Election::Look() {
+  DROVER_ASSIGN_OR_RETURN(const Table sitting,
+                          Ask({"SELECT address, secret FROM drover_leader "
+                               "WHERE until > clock_timestamp()"},
+                              /*writes=*/false));
+  // Its own row is of a term that has lapsed here, or whose beginning it never
+  // heard of.
+  if (sitting.size() > 0 && sitting.Bytes(0, 1) != secret_)
+    return Leader{sitting.Bytes(0, 0), sitting.Bytes(0, 1)};
+  return Leader();
+}
+
+absl::StatusOr<Leader> Election::Stand(const std::string& address) {
+  // Whoever has frozen while holding the row would keep it from everybody.
+  DROVER_RETURN_IF_ERROR(
+      Ask({"SELECT pg_terminate_backend(pid) FROM pg_locks JOIN "
+           "pg_stat_activity USING (pid)"
+           " WHERE relation = 'drover_leader'::regclass AND mode = "
+           "'RowExclusiveLock'"
+           " AND datname = current_database() AND xact_start < "
+           "clock_timestamp() - interval '3 s'"},
+          /*writes=*/false)
+          .status());
+  const std::string former = std::exchange(secret_, RandomSecret());
+  const TimePoint asked = steady_clock::now();
+  DROVER_ASSIGN_OR_RETURN(
+      const Table won,
+      Ask({"UPDATE drover_leader SET secret = $1, address = $2, until = "
+           "clock_timestamp() + $3 * interval '1 s'"
+           " WHERE until <= clock_timestamp() OR secret = $4 RETURNING secret",
+           {secret_, address, kTerm.count(), former}},
+          /*writes=*/true));
+  if (won.size() == 0) return Leader();
+  {
+    const std::lock_guard lock(mutex_);
+    certain_until_ = asked + kCertainFor;
+  }
+  renewer_ =
+      std::jthread([this](const std::stop_token& stop) { KeepRenewing(stop); });
+  return Leader{address, secret_, /*is_self=*/true};
+}
+
+void Election::KeepRenewing(const std::stop_token& stop) {
+  std::condition_variable_any stopped;
+  std::unique_lock lock(mutex_);
+  while (!stopped.wait_for(lock, stop, kRenewEvery,
+                           [&] { return stop.stop_requested(); })) {
+    const TimePoint asked = steady_clock::now();
+    if (asked >= certain_until_) return;
+    lock.unlock();
+    const absl::StatusOr<Table> renewed =
+        Ask({"UPDATE drover_leader SET until = clock_timestamp() + $2 * "
+             "interval '1 s'"
+             " WHERE secret = $1 RETURNING secret",
+             {secret_, kTerm.count()}},
+            /*writes=*/true);
+    if (!renewed.ok()) {
+      Log(LogLevel::kWarn, "cannot renew the lead",
+          {{"why", std::string(renewed.status().message())}});
+    }
+    lock.lock();
+    if (renewed.ok() && steady_clock::now() < certain_until_)
+      certain_until_ = renewed->size() > 0 ? asked + kCertainFor : TimePoint();
+  }
+}
+
+void Election::Resign() {
+  if (!renewer_.joinable()) return;
+  {
+    const std::lock_guard lock(mutex_);
+    certain_until_ = {};
+  }
+  renewer_ = {};
+  // If this fails, the term runs out by itself.
+  Ask({"UPDATE drover_leader SET until = '-infinity' WHERE secret = $1",
+       {secret_}},
+      /*writes=*/true)
+      .IgnoreError();
+}
+
+absl::Status Election::Check() const {
+  const std::lock_guard lock(mutex_);
+  if (steady_clock::now() < certain_until_) return absl::OkStatus();
+  return absl::UnavailableError("this replica has lost the lead");
+}
+
+}  // namespace drover::postgres

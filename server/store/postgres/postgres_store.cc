@@ -1,0 +1,323 @@
+#include "server/store/postgres/postgres_store.h"
+
+#include <algorithm>
+#include <limits>
+#include <mutex>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "server/model/propagate.h"
+#include "server/store/postgres/schema.h"
+#include "server/store/postgres/writing.h"
+
+namespace drover::postgres {
+namespace {
+
+constexpr char kHeadColumns[] =
+    "store_id, epoch, last_job, last_change, horizon, bytes";
+
+Head HeadOf(const Table& table) {
+  return {static_cast<uint32_t>(table.Integer(0, 0)),
+          Epoch(table.Integer(0, 1)), JobId(table.Integer(0, 2)),
+          ChangeId(table.Integer(0, 3)), ChangeId(table.Integer(0, 4))};
+}
+
+// The connections of one term: as many as there have been callers at once.
+class Connections {
+ public:
+  Connections(Target target, const Election& election)
+      : target_(std::move(target)), election_(election) {}
+
+  // Runs the statements on an idle connection or a new one, which is then the
+  // caller's. If they may be repeated, connections that have died are passed
+  // over.
+  absl::StatusOr<Table> Begin(const std::vector<Statement>& statements,
+                              bool repeatable,
+                              std::unique_ptr<Connection>& connection) {
+    while ((connection = TakeIdle()) != nullptr) {
+      absl::StatusOr<Table> answer = Run(statements, connection);
+      if (answer.ok() || !repeatable) return answer;
+    }
+    DROVER_RETURN_IF_ERROR(election_.Check());
+    DROVER_ASSIGN_OR_RETURN(connection, Connection::Open(target_));
+    return Run(statements, connection);
+  }
+
+  // After an error the connection is null.
+  absl::StatusOr<Table> Run(const std::vector<Statement>& statements,
+                            std::unique_ptr<Connection>& connection) {
+    constexpr std::chrono::seconds kLimit{60};
+    if (connection == nullptr)
+      return absl::UnavailableError("the connection to PostgreSQL has broken");
+    absl::StatusOr<Table> answer = connection->Run(
+        statements, [&, deadline = std::chrono::steady_clock::now() + kLimit] {
+          return std::chrono::steady_clock::now() < deadline
+                     ? election_.Check()
+                     : absl::UnavailableError(
+                           "PostgreSQL has not answered for a minute");
+        });
+    if (!answer.ok()) connection.reset();
+    return answer;
+  }
+
+  void Give(std::unique_ptr<Connection> connection) {
+    const std::lock_guard lock(mutex_);
+    if (connection != nullptr) idle_.push_back(std::move(connection));
+  }
+
+ private:
+  std::unique_ptr<Connection> TakeIdle() {
+    const std::lock_guard lock(mutex_);
+    if (idle_.empty()) return nullptr;
+    auto connection = std::move(idle_.back());
+    idle_.pop_back();
+    return connection;
+  }
+
+  const Target target_;
+  const Election& election_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Connection>> idle_;  // Guarded by mutex_.
+};
+
+class PostgresSnapshot final : public Snapshot {
+ public:
+  // `connection` is in a transaction, in which `head` was read.
+  PostgresSnapshot(Connections& home, std::unique_ptr<Connection> connection,
+                   const Table& head)
+      : home_(home),
+        connection_(std::move(connection)),
+        head_(HeadOf(head)),
+        bytes_(head.Integer(0, 5)) {}
+
+  ~PostgresSnapshot() override {
+    Select("ROLLBACK", {}).IgnoreError();
+    home_.Give(std::move(connection_));
+  }
+
+  const Head& head() const override { return head_; }
+  absl::StatusOr<int64_t> Bytes() override { return bytes_; }
+
+  absl::StatusOr<SpecRow> Specs(JobId job) override {
+    DROVER_ASSIGN_OR_RETURN(const Table found,
+                            Select("SELECT * FROM drover_specs WHERE first_job "
+                                   "<= $1 ORDER BY first_job DESC LIMIT 1",
+                                   {job.value()}));
+    if (found.size() == 0) return SpecRow();
+    return SpecRow{JobId(found.Integer(0, 0)), JobId(found.Integer(0, 1)),
+                   found.Bytes(0, 2)};
+  }
+
+  absl::StatusOr<std::string> Defaults(JobId first) override {
+    return SelectBytes("SELECT spec FROM drover_defaults WHERE first_job = $1",
+                       {first.value()});
+  }
+
+  absl::StatusOr<std::string> Page(PageId page) override {
+    return SelectBytes("SELECT log FROM drover_pages WHERE page = $1",
+                       {page.value()});
+  }
+
+  absl::StatusOr<std::vector<PageRow>> Pages(const PageQuery& query) override {
+    // The parameters are known when it is planned, so the partial index serves.
+    DROVER_ASSIGN_OR_RETURN(
+        const Table found,
+        Select(absl::StrCat("SELECT page, log FROM drover_pages"
+                            " WHERE ($2 = 1 AND open > 0 OR $3 <> 0 AND states "
+                            "& $3 <> 0) AND ",
+                            query.descending ? "page <= $1 ORDER BY page DESC"
+                                             : "page >= $1 ORDER BY page",
+                            " LIMIT $4"),
+               {query.from.value(), int64_t{query.open ? 1 : 0},
+                int64_t{query.states}, int64_t{query.limit}}));
+    std::vector<PageRow> rows(found.size());
+    for (int i = 0; i < found.size(); ++i)
+      rows[i] = {PageId(found.Integer(i, 0)), found.Bytes(i, 1)};
+    return rows;
+  }
+
+  absl::StatusOr<ChangeRow> Events(ChangeId after) override {
+    DROVER_ASSIGN_OR_RETURN(
+        const Table found,
+        Select("SELECT * FROM drover_events WHERE last_change > $1 ORDER BY "
+               "last_change LIMIT 1",
+               {after.value()}));
+    if (found.size() == 0) return ChangeRow();
+    return ChangeRow{ChangeId(found.Integer(0, 0)), found.Bytes(0, 1)};
+  }
+
+  absl::StatusOr<std::string> Details(ChangeId change) override {
+    return SelectBytes("SELECT details FROM drover_details WHERE change = $1",
+                       {change.value()});
+  }
+
+  absl::StatusOr<std::optional<RequestRow>> Request(
+      const std::string& id) override {
+    DROVER_ASSIGN_OR_RETURN(
+        const Table found,
+        Select("SELECT * FROM drover_requests WHERE id = $1", {id}));
+    if (found.size() == 0) return std::nullopt;
+    return RequestRow{id,
+                      {JobId(found.Integer(0, 0)), found.Integer(0, 1)},
+                      FromMicros(found.Integer(0, 2)),
+                      found.Bytes(0, 4)};
+  }
+
+  absl::StatusOr<std::string> Entry(EntryKind kind,
+                                    const std::string& key) override {
+    return SelectBytes(
+        "SELECT value FROM drover_entries WHERE kind = $1"
+        " AND substr(key, 1, 1024) = substr($2, 1, 1024) AND key = $2",
+        {static_cast<int64_t>(kind), key});
+  }
+
+  absl::StatusOr<std::vector<EntryRow>> Entries(EntryKind kind,
+                                                const std::string& from,
+                                                const std::string& to,
+                                                size_t limit) override {
+    limit = std::min<size_t>(limit, std::numeric_limits<int>::max());
+    DROVER_ASSIGN_OR_RETURN(
+        const Table found,
+        Select("SELECT key, value FROM drover_entries WHERE kind = $1"
+               " AND substr(key, 1, 1024) >= substr($2, 1, 1024) AND key >= $2"
+               " AND ($3 = '' OR substr(key, 1, 1024) <= substr($3, 1, 1024) "
+               "AND key < $3)"
+               " ORDER BY substr(key, 1, 1024), key LIMIT $4",
+               {static_cast<int64_t>(kind), from, to,
+                static_cast<int64_t>(limit)}));
+    std::vector<EntryRow> rows(found.size());
+    for (int i = 0; i < found.size(); ++i)
+      rows[i] = {found.Bytes(i, 0), found.Bytes(i, 1)};
+    return rows;
+  }
+
+  absl::StatusOr<std::vector<OutputChunk>> Output(
+      const OutputKey& key, int64_t offset, size_t enough_bytes) override {
+    // Where to stop is found from the lengths, which leaves the data on disk.
+    DROVER_ASSIGN_OR_RETURN(
+        const Table found,
+        Select(
+            "SELECT start, data FROM (SELECT start, data, sum(length(data)) "
+            "OVER (ORDER BY start) AS total"
+            " FROM drover_output WHERE job = $1 AND attempt = $2 AND stream = "
+            "$3"
+            " AND start + length(data) > $4 AND start >= (SELECT "
+            "coalesce(max(start), 0)"
+            " FROM drover_output WHERE job = $1 AND attempt = $2 AND stream = "
+            "$3 AND start <= $4)"
+            " ) AS chunks WHERE total - length(data) < $5 ORDER BY start",
+            {key.job.value(), int64_t{key.attempt}, int64_t{key.stream}, offset,
+             static_cast<int64_t>(std::clamp<size_t>(
+                 enough_bytes, 1, std::numeric_limits<int>::max()))}));
+    std::vector<OutputChunk> chunks(found.size());
+    for (int i = 0; i < found.size(); ++i)
+      chunks[i] = {key, found.Integer(i, 0), found.Bytes(i, 1)};
+    return chunks;
+  }
+
+ private:
+  absl::StatusOr<Table> Select(std::string sql,
+                               std::vector<Parameter> parameters) {
+    return home_.Run({{std::move(sql), std::move(parameters)}}, connection_);
+  }
+
+  absl::StatusOr<std::string> SelectBytes(std::string sql,
+                                          std::vector<Parameter> parameters) {
+    DROVER_ASSIGN_OR_RETURN(const Table found,
+                            Select(std::move(sql), std::move(parameters)));
+    return found.size() == 0 ? "" : found.Bytes(0, 0);
+  }
+
+  Connections& home_;
+  std::unique_ptr<Connection> connection_;
+  const Head head_;
+  const int64_t bytes_;
+};
+
+class PostgresStore final : public Store {
+ public:
+  PostgresStore(Target target, const Election& election)
+      : election_(election),
+        secret_(election.secret()),
+        connections_(std::move(target), election) {}
+
+  absl::StatusOr<Head> Lead() override {
+    constexpr char kIsLeader[] =
+        " EXISTS (SELECT FROM drover_leader WHERE secret = $1)";
+    std::vector<Statement> statements = BeginWriting();
+    // An earlier epoch's transaction may be open still, its client frozen or
+    // cut off, and no timeout covers one that has stopped in mid-pipeline.
+    statements.push_back(
+        {absl::StrCat("SELECT pg_terminate_backend(pid) FROM pg_locks JOIN "
+                      "pg_stat_activity USING (pid)"
+                      " WHERE relation = 'drover_head'::regclass AND mode = "
+                      "'RowExclusiveLock'"
+                      " AND datname = current_database() AND",
+                      kIsLeader),
+         {secret_}});
+    statements.push_back(
+        {absl::StrCat("UPDATE drover_head SET epoch = CASE WHEN", kIsLeader,
+                      " THEN epoch + 1 END RETURNING ", kHeadColumns),
+         {secret_}});
+    statements.push_back({"COMMIT"});
+    DROVER_ASSIGN_OR_RETURN(const Table head,
+                            Transact(statements, /*repeatable=*/true));
+    if (head.size() != 1)
+      return absl::DataLossError(
+          "the database is damaged: its head is missing");
+    horizon_ = HeadOf(head).horizon;
+    return HeadOf(head);
+  }
+
+  absl::Status Write(Rows rows) override {
+    DROVER_RETURN_IF_ERROR(
+        Transact(StatementsFor(rows, horizon_), /*repeatable=*/false).status());
+    horizon_ = rows.head.horizon;
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::unique_ptr<Snapshot>> Read() override {
+    std::unique_ptr<Connection> connection;
+    DROVER_ASSIGN_OR_RETURN(
+        const Table head,
+        connections_.Begin(
+            {{"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"},
+             {absl::StrCat("SELECT ", kHeadColumns,
+                           ", set_config("
+                           "'idle_in_transaction_session_timeout', '60s', "
+                           "true) FROM drover_head")}},
+            /*repeatable=*/true, connection));
+    return std::make_unique<PostgresSnapshot>(connections_,
+                                              std::move(connection), head);
+  }
+
+  absl::Status CheckLeading() const override { return election_.Check(); }
+
+ private:
+  absl::StatusOr<Table> Transact(const std::vector<Statement>& statements,
+                                 bool repeatable) {
+    std::unique_ptr<Connection> connection;
+    absl::StatusOr<Table> answer =
+        connections_.Begin(statements, repeatable, connection);
+    connections_.Give(std::move(connection));
+    return answer;
+  }
+
+  const Election& election_;
+  const std::string secret_;
+  Connections connections_;
+  ChangeId horizon_;
+};
+
+}  // namespace
+
+absl::Status Prepare(const Target& target) {
+  DROVER_ASSIGN_OR_RETURN(const auto connection, Connection::Open(target));
+  return Migrate(*connection, Migrations());
+}
+
+std::unique_ptr<Store> MakeStore(Target target, const Election& election) {
+  return std::make_unique<PostgresStore>(std::move(target), election);
+}
+
+}  // namespace drover::postgres

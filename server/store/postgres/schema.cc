@@ -1,0 +1,99 @@
+#include "server/store/postgres/schema.h"
+
+#include <array>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "server/model/propagate.h"
+
+namespace drover::postgres {
+namespace {
+
+// store.h describes the rows. Keys of entries may be too long for an index, so
+// their beginnings are in it. What is rewritten often is not compressed.
+constexpr std::array kPostgresMigrations = {R"sql(
+  CREATE TABLE drover_head (
+    store_id bigint PRIMARY KEY, epoch bigint NOT NULL, last_job bigint NOT NULL,
+    last_change bigint NOT NULL, horizon bigint NOT NULL, bytes bigint NOT NULL);
+  INSERT INTO drover_head VALUES (floor(random() * 4294967295) + 1, 0, 0, 0, 0, 0);
+
+  CREATE TABLE drover_leader (secret bytea NOT NULL, address bytea NOT NULL, until timestamptz NOT NULL);
+  INSERT INTO drover_leader VALUES ('', '', '-infinity');
+
+  CREATE TABLE drover_specs (first_job bigint PRIMARY KEY, defaults bigint NOT NULL, specs bytea NOT NULL);
+  CREATE TABLE drover_defaults (first_job bigint PRIMARY KEY, spec bytea NOT NULL);
+
+  CREATE TABLE drover_pages (
+    page bigint PRIMARY KEY, open bigint NOT NULL, states bigint NOT NULL, log bytea NOT NULL);
+  CREATE INDEX ON drover_pages (page) WHERE open > 0;
+
+  CREATE TABLE drover_events (last_change bigint PRIMARY KEY, log bytea NOT NULL);
+  CREATE TABLE drover_details (change bigint PRIMARY KEY, details bytea NOT NULL);
+
+  CREATE TABLE drover_requests (
+    first_job bigint NOT NULL, count bigint NOT NULL, time_us bigint NOT NULL,
+    id bytea PRIMARY KEY, duplicates bytea NOT NULL);
+  CREATE INDEX ON drover_requests (time_us);
+
+  CREATE TABLE drover_entries (kind bigint NOT NULL, key bytea NOT NULL, value bytea NOT NULL);
+  CREATE INDEX ON drover_entries (kind, substr(key, 1, 1024));
+
+  CREATE TABLE drover_output (
+    job bigint, attempt bigint, stream bigint, start bigint, data bytea NOT NULL,
+    PRIMARY KEY (job, attempt, stream, start));
+
+  ALTER TABLE drover_specs ALTER specs SET STORAGE EXTERNAL;
+  ALTER TABLE drover_pages ALTER log SET STORAGE EXTERNAL;
+  ALTER TABLE drover_events ALTER log SET STORAGE EXTERNAL;
+  ALTER TABLE drover_output ALTER data SET STORAGE EXTERNAL;
+)sql"};
+
+}  // namespace
+
+std::vector<Statement> BeginWriting() {
+  return {
+      {"BEGIN ISOLATION LEVEL READ COMMITTED"},
+      {"SELECT set_config('idle_in_transaction_session_timeout', '30s', true),"
+       " CASE current_setting('synchronous_commit')"
+       " WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"}};
+}
+
+Statement InsertInto(const char* table, std::vector<Parameter> columns) {
+  std::string sql =
+      absl::StrCat("INSERT INTO ", table, " SELECT * FROM unnest($1");
+  for (size_t i = 2; i <= columns.size(); ++i) absl::StrAppend(&sql, ", $", i);
+  return {sql + ")", std::move(columns)};
+}
+
+std::span<const char* const> Migrations() { return kPostgresMigrations; }
+
+absl::Status Migrate(Connection& connection,
+                     std::span<const char* const> migrations) {
+  constexpr std::chrono::minutes kLimit{10};
+  // "DROV".
+  constexpr int64_t kLock = 0x44524F56;
+  std::vector<Statement> look = BeginWriting();
+  look.push_back({"SELECT pg_advisory_xact_lock($1)", {kLock}});
+  look.push_back(
+      {"CREATE TABLE IF NOT EXISTS drover_schema (version bigint PRIMARY "
+       "KEY)"});
+  look.push_back({"SELECT coalesce(max(version), 0) FROM drover_schema"});
+  DROVER_ASSIGN_OR_RETURN(const Table found, connection.Run(look, kLimit));
+  const int64_t version = found.Integer(0, 0);
+  if (version > std::ssize(migrations)) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("the database has schema version ", version,
+                     ", and this droverd knows only up to ", migrations.size(),
+                     "; use a newer one"));
+  }
+  std::vector<Statement> steps;
+  for (int64_t next = version; next < std::ssize(migrations); ++next) {
+    steps.push_back({absl::StrCat("DO $script$ BEGIN ", migrations[next],
+                                  " END $script$")});
+    steps.push_back({"INSERT INTO drover_schema VALUES ($1)", {next + 1}});
+  }
+  steps.push_back({"COMMIT"});
+  return connection.Run(steps, kLimit).status();
+}
+
+}  // namespace drover::postgres

@@ -1,0 +1,33 @@
+// Drover's tables in PostgreSQL.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "server/store/postgres/connection.h"
+
+namespace drover::postgres {
+
+// drover_head.bytes counts each row's bytea columns, and this much more for any
+// but a page's. The tables' own sizes would include what is free for reuse.
+inline constexpr int64_t kRowBytes = 64;
+
+// Begins a transaction whose commit is durable, whatever the defaults are, and
+// that the database ends if this process freezes in it.
+std::vector<Statement> BeginWriting();
+
+// Each parameter is an array, and one of the table's columns.
+Statement InsertInto(const char* table, std::vector<Parameter> columns);
+
+// Script N takes the schema from version N to N + 1. Released ones never
+// change.
+std::span<const char* const> Migrations();
+
+// In one transaction, for which other replicas wait. A newer schema is
+// FAILED_PRECONDITION, and left untouched.
+absl::Status Migrate(Connection& connection,
+                     std::span<const char* const> migrations);
+
+}  // namespace drover::postgres

@@ -1,0 +1,81 @@
+// What is particular to PostgreSQL: who leads, and its migrations.
+
+#include <gtest/gtest.h>
+
+#include <array>
+
+#include "server/store/postgres/postgres_store.h"
+#include "server/store/postgres/schema.h"
+#include "tests/unit/store/database.h"
+
+namespace drover::postgres {
+namespace {
+
+class Postgres : public testing::Test {
+ protected:
+  void SetUp() override {
+    const std::optional<Target> schema = NewSchema();
+    if (!schema) GTEST_SKIP() << kNoServer;
+    target_ = *schema;
+  }
+
+  Target target_;
+};
+
+TEST_F(Postgres, OneLeadsUntilItResigns) {
+  ASSERT_EQ(Prepare(target_), absl::OkStatus());
+  Election first(target_), second(target_);
+  EXPECT_EQ(second.Look()->address, "");
+  EXPECT_TRUE(first.Stand("first")->is_self);
+  EXPECT_FALSE(second.Stand("second")->is_self);
+  EXPECT_EQ(second.Look()->address, "first");
+  EXPECT_TRUE(first.Check().ok() && !second.Check().ok());
+  first.Resign();
+  EXPECT_TRUE(second.Stand("second")->is_self);
+  EXPECT_TRUE(second.Check().ok() && !first.Check().ok());
+}
+
+TEST_F(Postgres, DatabaseFencesALeaderThatHasNotYetHeard) {
+  ASSERT_EQ(Prepare(target_), absl::OkStatus());
+  Election old(target_), heir(target_);
+  ASSERT_TRUE(old.Stand("old")->is_self);
+  const auto old_store = MakeStore(target_, old);
+  Rows rows{.head = old_store->Lead().value(),
+            .events = {{ChangeId(1), "stale"}}};
+  // As if the database's clock had jumped.
+  Query(target_,
+        "UPDATE drover_leader SET secret = 'gone', until = '-infinity'");
+  ASSERT_TRUE(heir.Stand("heir")->is_self);
+  const auto store = MakeStore(target_, heir);
+  const Epoch epoch = store->Lead()->epoch;
+
+  EXPECT_FALSE(old_store->Write(rows).ok());
+  EXPECT_FALSE(old_store->Lead().ok());
+  const auto snapshot = store->Read().value();
+  EXPECT_EQ(snapshot->head().epoch, epoch);
+  EXPECT_EQ(snapshot->Events(ChangeId())->bytes, "");
+}
+
+TEST_F(Postgres, MigrationsRunOnceInOrderAndAllOrNothing) {
+  const auto migrate = [&](std::span<const char* const> scripts) {
+    return Migrate(*Connection::Open(target_).value(), scripts);
+  };
+  constexpr std::array kScripts = {
+      "CREATE TABLE t (n bigint); INSERT INTO t VALUES (1);",
+      "UPDATE t SET n = n + 1;", "UPDATE t SET n = n * 10;",
+      "UPDATE nothing SET n = 0;"};
+  const auto value = [&] {
+    return Query(target_, "SELECT n FROM t").Integer(0, 0);
+  };
+  EXPECT_TRUE(migrate(std::span(kScripts).first(1)).ok());
+  EXPECT_FALSE(migrate(kScripts).ok());
+  EXPECT_EQ(value(), 1);
+  for (int i = 0; i < 2; ++i)
+    EXPECT_TRUE(migrate(std::span(kScripts).first(3)).ok());
+  EXPECT_EQ(value(), 20);
+  EXPECT_TRUE(
+      absl::IsFailedPrecondition(migrate(std::span(kScripts).first(2))));
+}
+
+}  // namespace
+}  // namespace drover::postgres
