@@ -11,6 +11,7 @@
 #include "server/model/spec.h"
 #include "server/model/validation.h"
 #include "tests/sim/fake_worker.h"
+#include "tests/sim/portrait.h"
 #include "tests/sim/referee.h"
 #include "tests/sim/stored_scheduler.h"
 #include "tests/sim/workload.h"
@@ -39,42 +40,6 @@ struct UnwrittenStep {
   std::vector<Input> inputs;
   Step step;
 };
-
-// What two schedulers over the same store must agree on.
-std::string Portrait(const Scheduler& scheduler, const Referee& referee) {
-  std::string text;
-  for (v1::Queue& queue : scheduler.DescribeQueues("", 100, WallTime())) {
-    queue.clear_oldest_waiting();
-    text += queue.ShortDebugString() + "\n";
-  }
-  // The store says that an attempt is a probe, but not of which resource.
-  const bool ambiguous =
-      std::ranges::any_of(referee.open_jobs(), [&](JobId id) {
-        const Referee::Job& job = referee.jobs().at(id);
-        return job.last.probe() && job.profile.resources.size() > 1;
-      });
-  for (v1::Resource& resource : scheduler.DescribeResources("", 100)) {
-    for (v1::Resource::Quarantine& quarantine :
-         *resource.mutable_quarantines()) {
-      if (!ambiguous) break;
-      quarantine.clear_stuck_probes();
-      quarantine.clear_next_probe_time();
-    }
-    text += resource.ShortDebugString() + "\n";
-  }
-  for (const auto& [id, job] : referee.jobs()) {
-    if (scheduler.Needs(id)) text += " " + std::to_string(id.value());
-    if (!job.last.blocked()) continue;
-    v1::Job described;
-    described.set_id(id.value());
-    described.set_state(job.last.state());
-    scheduler.Annotate(described);
-    text += described.waiting_detail() + "\n";
-  }
-  for (const auto& [link, worker] : scheduler.DescribeWorkers())
-    text += worker.name() + "\n";
-  return text;
-}
 
 class Simulation {
  public:
