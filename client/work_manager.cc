@@ -114,6 +114,14 @@ Scheduled<WorkItem> WorkManager::Tracker::Schedule(
     return {absl::InvalidArgumentError(
         "request_id must be empty: a WorkManager supplies its own")};
   }
+  const auto has_key = [](const v1::JobSpec& spec) {
+    return !spec.unique_key().empty();
+  };
+  if (has_key(batch.defaults()) || std::ranges::any_of(batch.jobs(), has_key)) {
+    return {absl::InvalidArgumentError(
+        "unique_key must be empty: a WorkManager follows only its own jobs; "
+        "use Client::Schedule")};
+  }
   (*batch.mutable_defaults()->mutable_labels())[label] = name_;
   // A spec copied from an earlier job has the label of that job's tracker.
   for (v1::JobSpec& job : *batch.mutable_jobs()) {

@@ -74,7 +74,7 @@ class WorkManager {
   WorkManager& operator=(const WorkManager&) = delete;
 
   // Both return once the work is on the server's disk. See Client::Schedule.
-  // A batch must have no `request_id`.
+  // A batch must have no `request_id` and no `unique_key`.
   absl::StatusOr<WorkItem> Schedule(v1::JobSpec spec,
                                     WorkListener listener = {},
                                     const std::stop_token& stop = {});

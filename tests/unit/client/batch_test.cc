@@ -1,0 +1,51 @@
+// Places in a batch that the library sends in parts.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "drover/client.h"
+#include "drover/work_manager.h"
+#include "tests/unit/client/live_server.h"
+
+namespace drover::client {
+namespace {
+
+TEST(SplitBatch, PlacesCountThroughAllOfItsParts) {
+  LiveServer server;
+  server.Start();
+  const Client client = Client::Connect({.address = "unix:" + server.socket(),
+                                         .patience = std::chrono::minutes(2),
+                                         .wait_for_server = true})
+                            .value();
+  ASSERT_TRUE(client.PauseQueue("default").value().paused());
+  v1::ScheduleRequest request;
+  request.mutable_defaults()->mutable_task()->set_name("noop");
+  for (int i = 0; i < 10'003; ++i) request.add_jobs();
+
+  request.mutable_jobs(0)->add_depends_on_index(10'000);
+  EXPECT_THAT(client.Schedule(request).status.ToString(),
+              testing::HasSubstr("too large for one Schedule"));
+  EXPECT_TRUE(absl::IsNotFound(client.GetJob(1).status()));
+
+  request.mutable_jobs(0)->Clear();
+  request.mutable_jobs(5)->set_unique_key("key");
+  request.mutable_jobs(10'000)->set_unique_key("key");
+  for (const int place : {7, 10'000, 10'002})
+    request.mutable_jobs(10'001)->add_depends_on_index(place);
+  std::vector<int> duplicates;
+  const auto [status, ids] = client.Schedule(request, {}, &duplicates);
+  ASSERT_TRUE(status.ok()) << status;
+  EXPECT_THAT(duplicates, testing::ElementsAre(10'000));
+  EXPECT_THAT(client.GetJob(ids[10'001]).value().spec().depends_on(),
+              testing::ElementsAre(ids[5], ids[7], ids[10'002]));
+
+  EXPECT_FALSE(client.ResumeQueue("default").value().paused());
+  EXPECT_TRUE(client.WaitForAll(ids).value().all_finished());
+
+  // It could not follow a holder that is not its own.
+  EXPECT_TRUE(
+      absl::IsInvalidArgument(WorkManager(client).Schedule(request).status));
+}
+
+}  // namespace
+}  // namespace drover::client
