@@ -1,6 +1,7 @@
 #include "client/cli/attached.h"
 
 #include <algorithm>
+#include <array>
 #include <condition_variable>
 #include <utility>
 
@@ -59,7 +60,7 @@ void OwnedJobs::CancelAll() {
   }
 }
 
-// A misspelt task or a quarantine would otherwise look like a hang.
+// A misspelt task, a pause or a quarantine would otherwise look like a hang.
 void OwnedJobs::ExplainIfHeldBack(client::JobId id,
                                   const std::stop_token& stop) const {
   std::mutex mutex;
@@ -68,8 +69,10 @@ void OwnedJobs::ExplainIfHeldBack(client::JobId id,
                                          [] { return false; });
   if (stop.stop_requested()) return;
   const auto job = client_.GetJob(id, stop);
-  if (!job.ok() || (job->waiting_for() != v1::Job::WORKER &&
-                    job->waiting_for() != v1::Job::RESOURCE)) {
+  constexpr std::array kSurprises = {v1::Job::WORKER, v1::Job::RESOURCE,
+                                     v1::Job::DEPENDENCY, v1::Job::PAUSED_QUEUE,
+                                     v1::Job::QUEUE_LIMIT};
+  if (!job.ok() || std::ranges::count(kSurprises, job->waiting_for()) == 0) {
     return;
   }
   const auto why = client_.ExplainJob(id, stop);

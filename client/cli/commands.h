@@ -22,8 +22,8 @@ inline constexpr int kExitSignal = 128;
 using Command = absl::StatusOr<int>(const Invocation&, Console&);
 
 Command Submit, Run, Map, Wait;
-Command Show, List, Logs, Watch, Why, Workers, Resources, Top;
-Command Cancel, Reschedule, Release;
+Command Show, List, Logs, Watch, Why, Workers, Queues, Feeds, Resources, Top;
+Command Cancel, Reschedule, Release, Pause, Resume;
 Command Drain, Resize;
 Command Bench;
 

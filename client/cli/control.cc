@@ -1,5 +1,5 @@
-// The subcommands that change what the server has: cancel, reschedule and
-// release.
+// The subcommands that change what the server has: cancel, reschedule,
+// release, pause and resume.
 
 #include "absl/strings/str_cat.h"
 #include "client/cli/commands.h"
@@ -38,7 +38,35 @@ absl::StatusOr<int> ChangeJobs(const Invocation& invocation, Console& console,
   return kExitSuccess;
 }
 
+absl::StatusOr<int> SetPaused(const Invocation& invocation, Console& console,
+                              bool paused) {
+  if (auto status = CheckUtf8("QUEUE", invocation.queue); !status.ok()) {
+    return status;
+  }
+  const auto client = Connect(invocation, console, Patience::kBrief);
+  if (!client.ok()) return client.status();
+  const auto queue = paused ? client->PauseQueue(invocation.queue)
+                            : client->ResumeQueue(invocation.queue);
+  if (!queue.ok()) return queue.status();
+  // Any name will do, so the counts are what shows a misspelt one.
+  console.Out(invocation.json ? JsonLine(*queue)
+                              : absl::StrCat(paused ? "paused " : "resumed ",
+                                             Printable(queue->name()), ": ",
+                                             queue->accepted(), " waiting, ",
+                                             queue->started() + queue->stuck(),
+                                             " running\n"));
+  return kExitSuccess;
+}
+
 }  // namespace
+
+absl::StatusOr<int> Pause(const Invocation& invocation, Console& console) {
+  return SetPaused(invocation, console, true);
+}
+
+absl::StatusOr<int> Resume(const Invocation& invocation, Console& console) {
+  return SetPaused(invocation, console, false);
+}
 
 absl::StatusOr<int> Cancel(const Invocation& invocation, Console& console) {
   return ChangeJobs(invocation, console, "cancelled",

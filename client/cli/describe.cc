@@ -74,6 +74,16 @@ std::string DescribePolicy(const v1::JobSpec& spec) {
   return absl::StrJoin(parts, ", ");
 }
 
+std::string DescribeDependencies(const v1::JobSpec& spec) {
+  constexpr int kMostShown = 20;
+  const auto& ids = spec.depends_on();
+  const int shown = std::min(ids.size(), kMostShown);
+  std::string text = absl::StrJoin(ids.begin(), ids.begin() + shown, ", ");
+  if (shown < ids.size())
+    StrAppend(&text, " and ", ids.size() - shown, " more");
+  return text;
+}
+
 std::string DescribeAttempt(const v1::Attempt& attempt) {
   std::string text =
       StrCat(FormatDate(attempt.start_time()), " on ", attempt.worker());
@@ -242,7 +252,7 @@ Lines DescribeJob(const v1::Job& job) {
   add("job", StrCat(job.id()));
   add("state", StrCat(v1::Job::State_Name(job.state()), " since ",
                       FormatDate(job.update_time())));
-  add("waiting", job.waiting_detail());
+  add("waits for", job.waiting_detail());
   add("progress", DescribeProgress(job.progress()));
   if (job.has_failure()) add("failure", DescribeFailure(job.failure()));
   add(job.state() == v1::Job::STUCK ? "stuck" : "was stuck",
@@ -251,6 +261,8 @@ Lines DescribeJob(const v1::Job& job) {
   add("folder", spec.command().cwd() + spec.command().raw_cwd());
   add("queue", spec.queue().empty() ? "default" : spec.queue());
   if (spec.priority() != 0) add("priority", StrCat(spec.priority()));
+  add("after", DescribeDependencies(spec));
+  add("unique key", spec.unique_key());
   add("labels", JoinLabels(spec.labels()));
   add("resources", absl::StrJoin(spec.resources(), ", "));
   add("worker labels", JoinLabels(spec.worker_labels()));
@@ -314,11 +326,33 @@ Lines SlotTable(const v1::Worker& worker) {
 }
 
 Lines QueueTable(const v1::ListQueuesResponse& queues) {
-  std::vector<Row> rows = {{"QUEUE", "STUCK", "RUNNING", "WAITING", "OLDEST"}};
+  std::vector<Row> rows = {
+      {"QUEUE", "STUCK", "RUNNING", "WAITING", "OLDEST", "LIMIT", "STATE"}};
   for (const v1::Queue& queue : queues.queues()) {
     rows.push_back({queue.name(), StrCat(queue.stuck()),
                     StrCat(queue.started()), StrCat(queue.accepted()),
-                    FormatDuration(queue.oldest_waiting())});
+                    FormatDuration(queue.oldest_waiting()),
+                    queue.limit() == 0 ? "-" : StrCat(queue.limit()),
+                    queue.paused() ? "PAUSED" : "ok"});
+  }
+  return Tabulate(std::move(rows));
+}
+
+Lines FeedTable(const v1::ListFeedsResponse& feeds) {
+  std::vector<Row> rows = {{"FEED", "FROM", "TASK", "LAST JOB", "STATE"}};
+  for (const v1::Feed& feed : feeds.feeds()) {
+    std::string state = "starting";
+    if (!feed.problem().empty()) {
+      state = "PROBLEM: " + feed.problem();
+    } else if (feed.kind() == v1::Feed::FOLDER) {
+      state = StrCat(feed.settling(), " settling, ", feed.unfinished(),
+                     " unfinished");
+    } else if (feed.has_next_run_time()) {
+      state = "next at " + FormatDate(feed.next_run_time());
+    }
+    rows.push_back({feed.name(), feed.source(), feed.task(),
+                    feed.last_job_id() == 0 ? "-" : StrCat(feed.last_job_id()),
+                    state});
   }
   return Tabulate(std::move(rows));
 }

@@ -42,6 +42,7 @@ std::string DescribeWorker(const v1::Worker& worker);
 // The slots, then limbo.
 Lines SlotTable(const v1::Worker& worker);
 Lines QueueTable(const v1::ListQueuesResponse& queues);
+Lines FeedTable(const v1::ListFeedsResponse& feeds);
 Lines ResourceTable(const v1::ListResourcesResponse& resources);
 std::string DescribeQuarantine(const v1::Resource::Quarantine& quarantine);
 

@@ -1,5 +1,5 @@
-// The subcommands that only read: show, list, logs, watch, why, workers and
-// resources.
+// The subcommands that only read: show, list, logs, watch, why, workers,
+// queues, feeds and resources.
 
 #include <unistd.h>
 
@@ -19,6 +19,13 @@ namespace {
 absl::StatusOr<int> SuccessIf(const absl::Status& status) {
   if (!status.ok()) return status;
   return kExitSuccess;
+}
+
+template <typename Messages>
+std::string JsonLines(const Messages& messages) {
+  std::string text;
+  for (const auto& message : messages) text += JsonLine(message);
+  return text;
 }
 
 }  // namespace
@@ -157,18 +164,33 @@ absl::StatusOr<int> Workers(const Invocation& invocation, Console& console) {
   return kExitSuccess;
 }
 
+absl::StatusOr<int> Queues(const Invocation& invocation, Console& console) {
+  const auto client = Connect(invocation, console, Patience::kBrief);
+  if (!client.ok()) return client.status();
+  const auto response = client->ListQueues();
+  if (!response.ok()) return response.status();
+  console.Out(invocation.json ? JsonLines(response->queues())
+                              : JoinLines(QueueTable(*response)));
+  return kExitSuccess;
+}
+
+absl::StatusOr<int> Feeds(const Invocation& invocation, Console& console) {
+  const auto client = Connect(invocation, console, Patience::kBrief);
+  if (!client.ok()) return client.status();
+  const auto response = client->ListFeeds();
+  if (!response.ok()) return response.status();
+  console.Out(invocation.json ? JsonLines(response->feeds())
+                              : JoinLines(FeedTable(*response)));
+  return kExitSuccess;
+}
+
 absl::StatusOr<int> Resources(const Invocation& invocation, Console& console) {
   const auto client = Connect(invocation, console, Patience::kBrief);
   if (!client.ok()) return client.status();
   const auto response = client->ListResources();
   if (!response.ok()) return response.status();
-  if (!invocation.json) {
-    console.Out(JoinLines(ResourceTable(*response)));
-    return kExitSuccess;
-  }
-  for (const v1::Resource& resource : response->resources()) {
-    console.Out(JsonLine(resource));
-  }
+  console.Out(invocation.json ? JsonLines(response->resources())
+                              : JoinLines(ResourceTable(*response)));
   return kExitSuccess;
 }
 

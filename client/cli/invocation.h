@@ -33,6 +33,8 @@ struct JobFlags {
   std::optional<std::string> delay;
   std::optional<std::string> run_at;
   std::optional<std::string> repeat_after;
+  std::vector<std::string> after;
+  std::optional<std::string> unique_key;
 };
 
 struct FilterFlags {
@@ -43,6 +45,16 @@ struct FilterFlags {
   bool empty() const {
     return states.empty() && queue.empty() && labels.empty();
   }
+};
+
+struct MapFlags {
+  bool null = false;
+  // 0 is no limit.
+  int64_t jobs = 0;
+  bool keep_order = false;
+  bool halt_on_failure = false;
+  bool dry_run = false;
+  bool detach = false;
 };
 
 struct BenchFlags {
@@ -70,11 +82,11 @@ struct Invocation {
   std::vector<std::string> ids;
   JobFlags job;
   FilterFlags filter;
+  MapFlags map;
   BenchFlags bench;
   FleetFlags fleet;
 
   std::optional<std::string> file;     // submit
-  bool detach = false;                 // map
   bool return_on_stuck = false;        // map, wait
   bool any = false;                    // wait
   std::optional<std::string> timeout;  // wait
@@ -85,6 +97,7 @@ struct Invocation {
   std::string cursor;                  // watch
   bool all = false;                    // cancel, reschedule
   std::string resource;                // release
+  std::string queue;                   // pause, resume
 };
 
 }  // namespace drover::cli

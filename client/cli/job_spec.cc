@@ -10,6 +10,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "client/cli/text.h"
 #include "client/cli/values.h"
 #include "google/protobuf/util/json_util.h"
@@ -102,11 +103,10 @@ absl::Status ParseTimeFlags(const JobFlags& flags, v1::JobSpec& spec) {
   if (flags.delay) {
     return absl::InvalidArgumentError("give --delay or --run-at, not both");
   }
-  if (!TimeUtil::FromString(*flags.run_at, spec.mutable_run_at())) {
-    return absl::InvalidArgumentError(
-        "--run-at takes a time such as 2030-01-31T18:00:00+01:00, not \"" +
-        *flags.run_at + "\"");
-  }
+  const auto time = ParseTime("--run-at", *flags.run_at, absl::LocalTimeZone());
+  if (!time.ok()) return time.status();
+  *spec.mutable_run_at() =
+      TimeUtil::MicrosecondsToTimestamp(absl::ToUnixMicros(*time));
   return status;
 }
 
@@ -128,6 +128,26 @@ absl::Status ParseOnStuck(const std::vector<std::string>& actions,
     }
   }
   return CheckUtf8("--on-stuck", spec.on_stuck_task());
+}
+
+// Each is a list, so that --after "$(drover map --detach ...)" works.
+absl::Status ParseAfter(const std::vector<std::string>& lists,
+                        v1::JobSpec& spec) {
+  for (const std::string& list : lists) {
+    const std::vector<std::string> texts =
+        absl::StrSplit(list, absl::ByAnyChar(", \t\r\n"), absl::SkipEmpty());
+    // As from a `submit` that failed; the job must not run without it.
+    if (texts.empty()) return absl::InvalidArgumentError("--after is empty");
+    for (const std::string& text : texts) {
+      const auto id = ParseId(text);
+      if (!id.ok()) {
+        return absl::InvalidArgumentError(
+            absl::StrCat("--after: ", id.status().message()));
+      }
+      spec.add_depends_on(*id);
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -155,6 +175,13 @@ absl::StatusOr<v1::JobSpec> ParseJobFlags(const JobFlags& flags,
   for (const std::string& resource : flags.resources) {
     status.Update(CheckUtf8("--resource", resource));
     spec.add_resources(resource);
+  }
+  status.Update(ParseAfter(flags.after, spec));
+  if (flags.unique_key) {
+    if (flags.unique_key->empty())
+      status.Update(absl::InvalidArgumentError("--unique-key is empty"));
+    status.Update(CheckUtf8("--unique-key", *flags.unique_key));
+    spec.set_unique_key(*flags.unique_key);
   }
   if (flags.priority) spec.set_priority(*flags.priority);
   if (flags.max_attempts) spec.set_max_attempts(*flags.max_attempts);
@@ -242,7 +269,7 @@ absl::StatusOr<v1::JobSpec> ParseJobLine(const Line& line) {
 }
 
 absl::Status BlameLine(const absl::Status& error,
-                       std::span<const int64_t> lines) {
+                       std::span<const int64_t> lines, const char* unit) {
   const std::string message(error.message());
   const std::string opening = "jobs[";
   const size_t open = message.find(opening);
@@ -258,7 +285,7 @@ absl::Status BlameLine(const absl::Status& error,
   const std::string rest = message.substr(close + 1);
   return {
       error.code(),
-      absl::StrCat("line ", lines[index], ": ", message.substr(0, open),
+      absl::StrCat(unit, " ", lines[index], ": ", message.substr(0, open),
                    rest.starts_with('.') ? rest.substr(1) : "the job" + rest)};
 }
 

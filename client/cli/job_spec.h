@@ -48,6 +48,7 @@ absl::StatusOr<v1::JobSpec> ParseJobLine(const Line& line);
 // Rewrites the server's "jobs[N]" in `error` as the line that the job came
 // from. `lines` has the number of each job's line.
 absl::Status BlameLine(const absl::Status& error,
-                       std::span<const int64_t> lines);
+                       std::span<const int64_t> lines,
+                       const char* unit = "line");
 
 }  // namespace drover::cli

@@ -27,14 +27,19 @@ absl::Status LineError(int64_t number, absl::string_view message) {
       absl::StrCat("line ", number, ": ", message));
 }
 
+const char* UnitOf(Separator separator) {
+  return separator == Separator::kNul ? "item" : "line";
+}
+
 absl::Status LineSplitter::Feed(std::string_view bytes,
                                 std::vector<Line>& lines) {
   while (true) {
-    const size_t newline = bytes.find('\n');
+    const size_t newline = bytes.find(static_cast<char>(separator_));
     partial_ += bytes.substr(0, newline);
     if (partial_.size() > kMaxLineBytes) {
-      return LineError(number_,
-                       absl::StrCat("longer than ", kMaxLineBytes, " bytes"));
+      return absl::InvalidArgumentError(absl::StrCat(UnitOf(separator_), " ",
+                                                     number_, ": longer than ",
+                                                     kMaxLineBytes, " bytes"));
     }
     if (newline == bytes.npos) return absl::OkStatus();
     bytes.remove_prefix(newline + 1);
@@ -43,7 +48,7 @@ absl::Status LineSplitter::Feed(std::string_view bytes,
 }
 
 absl::Status LineSplitter::Finish(std::vector<Line>& lines) {
-  return EndLine(lines);
+  return partial_.empty() ? absl::OkStatus() : EndLine(lines);
 }
 
 absl::Status LineSplitter::EndLine(std::vector<Line>& lines) {
@@ -51,14 +56,20 @@ absl::Status LineSplitter::EndLine(std::vector<Line>& lines) {
   Line line{.number = number_++};
   std::string& text = line.text;
   text.swap(partial_);
+  if (separator_ == Separator::kNul) {
+    lines.push_back(std::move(line));
+    return absl::OkStatus();
+  }
   if (text.find('\0') != text.npos) {
     const bool utf16 =
         text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff");
-    return LineError(line.number, utf16
-                                      ? "the input is UTF-16; save it as UTF-8"
-                                      : "contains a NUL byte");
+    return LineError(
+        line.number,
+        utf16 ? "the input is UTF-16; save it as UTF-8"
+              : "contains a NUL byte; for `find -print0`, use `map -0`");
   }
-  if (line.number == 1 && text.starts_with(kByteOrderMark)) {
+  // On any line, as files may have been joined.
+  if (text.starts_with(kByteOrderMark)) {
     text.erase(0, kByteOrderMark.size());
   }
   if (text.ends_with('\r')) text.pop_back();

@@ -28,11 +28,20 @@ struct Line {
 // INVALID_ARGUMENT, as "line N: MESSAGE".
 absl::Status LineError(int64_t number, absl::string_view message);
 
+enum class Separator : char { kNewline = '\n', kNul = '\0' };
+
+// "line" or "item".
+const char* UnitOf(Separator separator);
+
 // Cuts bytes into lines. Drops a UTF-8 byte-order mark, the CR of a CRLF, and
 // blank lines. Refuses UTF-16, a NUL byte and a line over kMaxLineBytes; the
-// lines before that one are still added to `lines`.
+// lines before that one are still added to `lines`. What a NUL ends is
+// taken exactly as it is.
 class LineSplitter {
  public:
+  explicit LineSplitter(Separator separator = Separator::kNewline)
+      : separator_(separator) {}
+
   absl::Status Feed(std::string_view bytes, std::vector<Line>& lines);
   // At the end of the input, whose last line needs no newline.
   absl::Status Finish(std::vector<Line>& lines);
@@ -40,6 +49,7 @@ class LineSplitter {
  private:
   absl::Status EndLine(std::vector<Line>& lines);
 
+  Separator separator_;
   int64_t number_ = 1;
   std::string partial_;
 };
@@ -47,7 +57,8 @@ class LineSplitter {
 // Reads lines from a descriptor, which it does not own, as they come.
 class LineReader {
  public:
-  explicit LineReader(int fd) : fd_(fd) {}
+  explicit LineReader(int fd, Separator separator = Separator::kNewline)
+      : fd_(fd), splitter_(separator) {}
 
   // Adds the lines of at most one buffer, waiting up to `timeout` for it.
   absl::Status Read(std::optional<std::chrono::milliseconds> timeout,

@@ -143,6 +143,10 @@ void AddJobOptions(const Options& options, JobFlags& to) {
             "Wait until TIME, such as 2030-01-31T18:00:00Z");
   when.Text("--repeat-after", "D", to.repeat_after,
             "Run again D after each run, until cancelled");
+  when.Repeated("--after", "ID", to.after,
+                "Wait until these jobs have completed; ID[,ID...]");
+  when.Text("--unique-key", "K", to.unique_key,
+            "Make no job while one with this key has not ended");
   when.Number("--max-attempts", to.max_attempts, 1, kMost,
               "How often it may fail [1]");
   when.Text("--retry-backoff", "D", to.retry_backoff,
@@ -173,6 +177,7 @@ class Grammar {
 
   Options Add(const char* name, Command& command, const char* summary,
               const char* footer, Words words = Words::kRefused);
+  void AddMap();
   void AddSubmitting();
   void AddInspecting();
   void AddOperating();
@@ -211,6 +216,38 @@ Options Grammar::Add(const char* name, Command& command, const char* summary,
   return Options(app);
 }
 
+void Grammar::AddMap() {
+  const Options map = Add(
+      "map", Map, "Run a job for each line of standard input, or each argument",
+      R"(For the item in/a.tif, {} is in/a.tif, {.} in/a, {/} a.tif, {//} in, {/.} a,
+and {#} its number. Without any of them, the item is the last argument.
+Ctrl-C cancels the jobs. Exits 0 if all completed, and 1 if not.
+
+Examples:
+  drover map -- gzip ::: *.log
+  find . -name '*.tif' -print0 | drover map -0 -j2 -- tesseract {} {.} pdf
+  ls *.txt | drover map -k --shell -- 'sort {} | head -1'
+  drover map --detach -- ping -c1 {} < hosts | drover wait -)",
+      Words::kTaken);
+  MapFlags& to = to_.map;
+  map.Flag("-0,--null", to.null, "Items end with a NUL, not a newline");
+  map.Flag("--dry-run", to.dry_run, "Print the commands and run nothing");
+  CLI::Option* detach =
+      map.Flag("--detach", to.detach, "Print the ids and return");
+  for (CLI::Option* attached :
+       {map.Number("-j,--jobs", to.jobs, 0, kMost,
+                   "Run at most N at once [0: as many as there are slots]"),
+        map.Flag("-k,--keep-order", to.keep_order,
+                 "Print output in the order of the input"),
+        map.Flag("--halt-on-failure", to.halt_on_failure,
+                 "Start no more jobs once one has failed"),
+        map.Flag("--return-on-stuck", to_.return_on_stuck,
+                 "Exit 3 when a job is stuck, and leave the jobs")}) {
+    attached->excludes(detach);
+  }
+  AddJobOptions(map, to_.job);
+}
+
 void Grammar::AddSubmitting() {
   const Options submit =
       Add("submit", Submit, "Schedule a job, and print its id", R"(Examples:
@@ -233,20 +270,7 @@ Examples:
       Words::kTaken);
   AddJobOptions(run, to_.job);
 
-  const Options map = Add(
-      "map", Map, "Run a job for each line of standard input",
-      R"({} stands for the line, which is otherwise the last argument. Ctrl-C cancels
-the jobs. Exits 0 if all completed, and 1 if not.
-
-Examples:
-  ls *.log | drover map -- gzip
-  ls *.txt | drover map --shell -- 'sort {} > {}.sorted'
-  drover map --detach -- ping -c1 {} < hosts | drover wait -)",
-      Words::kTaken);
-  map.Flag("--return-on-stuck", to_.return_on_stuck,
-           "Exit 3 when a job is stuck, and leave the jobs")
-      ->excludes(map.Flag("--detach", to_.detach, "Print the ids and return"));
-  AddJobOptions(map, to_.job);
+  AddMap();
 
   const Options wait =
       Add("wait", Wait, "Wait for jobs to finish",
@@ -300,6 +324,10 @@ Examples:
       "q quits. When not on a terminal, it prints one snapshot.");
   Add("workers", Workers, "Show what every slot is doing",
       "Example:\n  drover workers --json | jq .limbo");
+  Add("queues", Queues, "List queues, with their limits and pauses",
+      "One is listed while it has unfinished jobs, a limit or a pause.");
+  Add("feeds", Feeds, "List watched folders and cron schedules",
+      "Example, for the jobs of one:\n  drover list --label drover.feed=scans");
   Add("resources", Resources, "List resources and their quarantines",
       "Jobs name resources with --resource.");
 }
@@ -317,6 +345,14 @@ void Grammar::AddOperating() {
     AddFilterOptions(options, to_.filter);
     options.Group("Filter").Flag("--all", to_.all, "Every job");
   }
+
+  Add("pause", Pause, "Start no more of a queue's jobs; running ones go on",
+      "It lasts across restarts.\n\nExample:\n  drover pause default")
+      .Text("QUEUE", "", to_.queue, "The queue")
+      ->required();
+  Add("resume", Resume, "Undo a pause", "Example:\n  drover resume default")
+      .Text("QUEUE", "", to_.queue, "The queue")
+      ->required();
 
   Add("release", Release, "Lift a resource's quarantine",
       "Example:\n  drover release nfs:/mnt/scans")
@@ -361,10 +397,13 @@ Examples:
 }
 
 int Grammar::Run(std::vector<std::string> arguments, Console& console) {
-  if (const auto dashes = std::ranges::find(arguments, "--");
-      dashes != arguments.end()) {
-    to_.words.assign(dashes + 1, arguments.end());
-    arguments.erase(dashes, arguments.end());
+  // A task's items need no "--" before their ":::".
+  const auto words = std::ranges::find_if(arguments, [](const auto& word) {
+    return word == "--" || word == ":::";
+  });
+  if (words != arguments.end()) {
+    to_.words.assign(*words == "--" ? words + 1 : words, arguments.end());
+    arguments.erase(words, arguments.end());
   }
   const auto misuse = [&](const std::string& message) {
     const auto chosen = app_.get_subcommands();

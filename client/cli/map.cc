@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <condition_variable>
 #include <deque>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -13,7 +14,7 @@
 #include "client/cli/attached.h"
 #include "client/cli/commands.h"
 #include "client/cli/describe.h"
-#include "client/cli/item_template.h"
+#include "client/cli/map_input.h"
 #include "client/cli/submission.h"
 #include "client/cli/tally.h"
 #include "client/cli/text.h"
@@ -24,192 +25,271 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr size_t kJobsPerBatch = 1'000;
-// Attached, no more input is read while this many jobs are unfinished.
-constexpr int64_t kMaxUnfinished = 100'000;
+constexpr int64_t kJobsPerBatch = 1'000;
+// Attached, no more input is read while this many jobs are not yet reported.
+constexpr int64_t kMaxUnreported = 100'000;
 constexpr std::chrono::milliseconds kTick{100};
 
-struct Batch {
-  v1::ScheduleRequest request;
-  std::vector<Line> items;
+// A map's items, and the jobs that they become.
+struct Mapping {
+  Mapping(const Invocation& invocation, MapInput items)
+      : flags(invocation.job),
+        command(invocation.words, invocation.job.shell),
+        input(std::move(items)) {}
 
-  // Names the line in the server's error, given that `accepted` jobs went
-  // first.
-  absl::Status Blame(const absl::Status& error, size_t accepted) const {
-    std::vector<int64_t> numbers;
-    for (const Line& item : std::span(items).subspan(accepted)) {
-      numbers.push_back(item.number);
+  v1::JobSpec JobFor(const Item& item) const {
+    v1::JobSpec job = MakeJob(flags, command.Expand(item));
+    if (flags.unique_key) {
+      const std::string key = FillIn(*flags.unique_key, item);
+      job.set_unique_key(IsUtf8(key) ? key : Printable(key));
     }
-    return BlameLine(error, numbers);
+    return job;
   }
+
+  v1::ScheduleRequest RequestFor(const std::vector<Item>& items,
+                                 const Submission& submission) const {
+    v1::ScheduleRequest request = submission.NewRequest();
+    request.mutable_defaults()->clear_unique_key();
+    for (const Item& item : items) *request.add_jobs() = JobFor(item);
+    return request;
+  }
+
+  // Names the item in the server's error, given that `accepted` went first.
+  absl::Status Blame(const absl::Status& error, const std::vector<Item>& items,
+                     size_t accepted) const {
+    std::vector<int64_t> places;
+    for (const Item& item : std::span(items).subspan(accepted)) {
+      places.push_back(item.place);
+    }
+    return BlameLine(error, places, input.unit());
+  }
+
+  const JobFlags& flags;
+  const ItemTemplate command;
+  MapInput input;
 };
 
-// Turns the input into batches as it comes, so that no item waits for the next.
-class JobSource {
- public:
-  JobSource(const Invocation& invocation, const Submission& submission)
-      : flags_(invocation.job),
-        submission_(submission),
-        template_(invocation.words, invocation.job.shell) {}
-
-  // Waits up to a tick for input.
-  std::vector<Batch> Read() {
-    std::vector<Line> items;
-    status_ = reader_.Read(kTick, items);
-    std::vector<Batch> batches;
-    for (Line& item : items) {
-      if (batches.empty() || batches.back().items.size() == kJobsPerBatch) {
-        batches.push_back({submission_.NewRequest()});
+absl::StatusOr<int> MapDry(Mapping& mapping, bool json, Console& console) {
+  while (mapping.input.open()) {
+    std::string text;
+    for (const Item& item : mapping.input.Take(kJobsPerBatch, kTick)) {
+      if (json) {
+        text += JsonLine(mapping.JobFor(item));
+      } else if (mapping.flags.shell) {
+        text += mapping.command.ShowScript(item) + "\n";
+      } else {
+        text += DescribeWork(mapping.JobFor(item)) + "\n";
       }
-      Batch& batch = batches.back();
-      *batch.request.add_jobs() = MakeJob(flags_, template_.Expand(item));
-      batch.items.push_back(std::move(item));
     }
-    return batches;
+    if (!console.Out(text)) return kExitFailure;
   }
-
-  // Ends the input early.
-  void Fail(absl::Status error) { status_ = std::move(error); }
-
-  bool open() const { return status_.ok() && !reader_.at_end(); }
-  const absl::Status& status() const { return status_; }
-
- private:
-  const JobFlags& flags_;
-  const Submission& submission_;
-  const ItemTemplate template_;
-  LineReader reader_{STDIN_FILENO};
-  absl::Status status_;
-};
-
-absl::StatusOr<int> MapDetached(JobSource& source, const client::Client& client,
-                                bool json, Console& console) {
-  while (source.open()) {
-    for (const Batch& batch : source.Read()) {
-      const auto [status, ids] = client.Schedule(batch.request);
-      absl::Status printed = PrintAccepted(client, ids, json, console);
-      if (!status.ok()) return batch.Blame(status, ids.size());
-      if (!printed.ok()) return printed;
-      if (!console.write_status().ok()) return kExitFailure;
-    }
-  }
-  if (!source.status().ok()) return source.status();
+  if (!mapping.input.status().ok()) return mapping.input.status();
   return kExitSuccess;
+}
+
+absl::StatusOr<int> MapDetached(Mapping& mapping, const Submission& submission,
+                                bool json, Console& console) {
+  const client::Client& client = submission.client;
+  while (mapping.input.open()) {
+    const std::vector<Item> items = mapping.input.Take(kJobsPerBatch, kTick);
+    if (items.empty()) continue;
+    const auto [status, ids] = ScheduleAndPrint(
+        client, mapping.RequestFor(items, submission), json, console);
+    if (!status.ok()) return mapping.Blame(status, items, ids.size());
+    if (!console.write_status().ok()) return kExitFailure;
+  }
+  if (!mapping.input.status().ok()) return mapping.input.status();
+  return kExitSuccess;
+}
+
+// How many jobs may be waiting or running at once.
+absl::StatusOr<int64_t> ChooseWindow(const MapFlags& flags,
+                                     const client::Client& client,
+                                     Console& console) {
+  if (flags.jobs == 0 && !flags.halt_on_failure) return kMaxUnreported;
+  const auto workers = client.ListWorkers();
+  if (!workers.ok()) return workers.status();
+  int64_t slots = 0;
+  for (const v1::Worker& worker : workers->workers()) {
+    if (worker.health() != v1::Worker::DRAINING) slots += worker.size();
+  }
+  if (flags.jobs > slots) {
+    console.Say(absl::StrCat("-j ", flags.jobs, " is more than the server's ",
+                             slots, slots == 1 ? " slot" : " slots",
+                             ", so no more than ", slots, " can run at once"));
+  }
+  // A job that is queued when another fails would start before it could be
+  // cancelled.
+  const int64_t wanted = flags.jobs == 0 ? kMaxUnreported : flags.jobs;
+  return flags.halt_on_failure ? std::clamp<int64_t>(slots, 1, wanted) : wanted;
 }
 
 // The calling thread submits jobs and draws the bar. The listeners' thread
 // writes one job's output at a time, which keeps each whole.
 class AttachedMap {
  public:
-  AttachedMap(const Invocation& invocation, const client::Client& client,
-              Console& console)
+  AttachedMap(const Invocation& invocation, const Submission& submission,
+              Mapping& mapping, Console& console)
       : invocation_(invocation),
-        client_(client),
+        submission_(submission),
+        mapping_(mapping),
         console_(console),
-        owned_(client, console),
-        manager_(std::in_place, client) {}
+        owned_(submission.client, console),
+        manager_(std::in_place, submission.client) {}
 
-  absl::StatusOr<int> Run(JobSource& source);
+  absl::StatusOr<int> Run(int64_t window);
 
  private:
-  // A batch's items, for naming one in a report. Its ids come only with the
-  // answer to Schedule, which a listener may be ahead of; but each job's first
-  // event is its ACCEPTED, and those come in the order of the batch.
-  struct Items {
-    std::vector<Line> lines;
-    std::vector<client::JobId> ids;
-
-    std::string Name(client::JobId id) const;
+  struct Unreported {
+    Item item;
+    // Set once the job has finished.
+    std::optional<v1::Event> last;
   };
+  using Jobs = std::map<client::JobId, Unreported>;
 
-  absl::Status Submit(Batch batch);
-  void Hear(Items& items, const v1::Event& event);
-  bool DeliverOutput(const v1::Event& last);
+  void Submit(int64_t most);
+  void Halt(client::JobId failed);
+  void Hear(const v1::Event& event);
+  void Announce(const Item& item, const v1::Event& event);
+  Jobs::iterator ReportEnd(Jobs::iterator job, const std::stop_token& stop);
   // Whether to leave before the jobs have finished.
   bool Abandoned();
   absl::Status TrackingStatus();
+  void DrawBar();
+  void Leave();
 
   const Invocation& invocation_;
-  const client::Client& client_;
+  const Submission& submission_;
+  Mapping& mapping_;
   Console& console_;
   const Clock::time_point start_ = Clock::now();
   std::atomic<bool> output_lost_ = false;
   std::atomic<bool> got_stuck_ = false;
-  // Has every unfinished job, oldest first. For the calling thread alone.
-  std::deque<client::WorkItem> items_;
   std::stop_source leaving_;
 
+  // For the calling thread alone. `tracked_` has every unfinished job.
+  std::deque<client::WorkItem> tracked_;
+  Clock::time_point next_draw_ = start_ + kTick;
+  // For the listeners' thread alone, while there is one.
+  Jobs unreported_;
+
   std::mutex mutex_;
-  std::condition_variable all_finished_;
-  Tally tally_;  // Guarded by mutex_.
+  std::condition_variable news_;
+  // All guarded by mutex_.
+  Tally tally_;
+  int64_t reported_ = 0;
+  std::optional<client::JobId> first_failed_;
+  // Items whose jobs have had no event yet. A listener may be ahead of the
+  // answer to Schedule, but first events come in the order of submission.
+  std::deque<Item> unheard_;
 
   OwnedJobs owned_;
   std::optional<client::WorkManager> manager_;
 };
 
-std::string AttachedMap::Items::Name(client::JobId id) const {
-  constexpr size_t kItemColumns = 200;
-  const auto found = std::ranges::lower_bound(ids, id);
-  const Line& line = lines.at(found - ids.begin());
-  return absl::StrCat("line ", line.number, " (",
-                      Clip(Printable(line.text), kItemColumns), ")");
-}
-
-absl::Status AttachedMap::Submit(Batch batch) {
-  const auto items = std::make_shared<Items>(Items{batch.items});
-  absl::Status status;
+void AttachedMap::Submit(int64_t most) {
+  const std::vector<Item> items = mapping_.input.Take(most, kTick);
+  {
+    const std::lock_guard lock(mutex_);
+    if (items.empty() || first_failed_) return;
+    unheard_.insert(unheard_.end(), items.begin(), items.end());
+  }
   owned_.Adopt([&] {
-    const auto scheduled = manager_->Schedule(
-        std::move(batch.request),
-        [this, items](const v1::Event& event) { Hear(*items, event); });
-    if (!scheduled.status.ok()) {
-      status = batch.Blame(scheduled.status, scheduled.accepted.size());
+    const auto [status, accepted] =
+        manager_->Schedule(mapping_.RequestFor(items, submission_),
+                           [this](const v1::Event& event) { Hear(event); });
+    if (!status.ok()) {
+      mapping_.input.Close(mapping_.Blame(status, items, accepted.size()));
     }
     std::vector<client::JobId> ids;
-    for (const client::WorkItem& item : scheduled.accepted) {
+    for (const client::WorkItem& item : accepted) {
       ids.push_back(item.id());
-      items_.push_back(item);
+      tracked_.push_back(item);
     }
     const std::lock_guard lock(mutex_);
     tally_.Expect(std::ssize(ids));
     return ids;
   });
-  return status;
 }
 
-void AttachedMap::Hear(Items& items, const v1::Event& event) {
+// Jobs that are running finish, so that none leaves half its work.
+void AttachedMap::Halt(client::JobId failed) {
+  mapping_.input.Close();
+  console_.Say(absl::StrCat("halting, as job ", failed,
+                            " did not complete: no more jobs will start"));
+  const auto job = submission_.client.GetJob(failed);
+  absl::Status status = job.status();
+  if (status.ok()) {
+    v1::JobFilter waiting;
+    waiting.add_states(v1::Job::ACCEPTED);
+    *waiting.mutable_labels() = job->spec().labels();
+    status = submission_.client.Cancel(waiting).status();
+  }
+  if (!status.ok()) {
+    console_.Say(
+        absl::StrCat("cannot cancel the waiting jobs: ", status.message()));
+  }
+}
+
+void AttachedMap::Hear(const v1::Event& event) {
   const client::JobId id = event.job_id();
   const v1::Job::State state = event.state();
-  if (items.ids.empty() || id > items.ids.back()) items.ids.push_back(id);
+  const bool finished = client::IsFinished(state);
+  const auto [job, is_new] = unreported_.try_emplace(id);
+  {
+    const std::lock_guard lock(mutex_);
+    if (is_new) {
+      job->second.item = std::move(unheard_.front());
+      unheard_.pop_front();
+    }
+    if (invocation_.map.halt_on_failure && finished && !first_failed_ &&
+        state != v1::Job::COMPLETED) {
+      first_failed_ = id;
+    }
+  }
   if (owned_.cancelled() || leaving_.stop_requested()) return;
 
-  const bool finished = client::IsFinished(state);
+  const size_t before = unreported_.size();
+  if (state == v1::Job::STUCK) Announce(job->second.item, event);
   if (finished) {
     owned_.Forget(id);
-    if (!DeliverOutput(event)) output_lost_ = true;
-  }
-  if (finished || state == v1::Job::STUCK) {
-    if (invocation_.json) console_.Out(JsonLine(event));
-    if (state != v1::Job::COMPLETED) {
-      console_.Say(absl::StrCat(
-          items.Name(id), ": ",
-          DescribeTrouble(id, state, event.failure(), event.diagnosis())));
+    job->second.last = event;
+    if (!invocation_.map.keep_order) ReportEnd(job, leaving_.get_token());
+    while (!unreported_.empty() && unreported_.begin()->second.last &&
+           !leaving_.stop_requested() && !owned_.cancelled()) {
+      ReportEnd(unreported_.begin(), leaving_.get_token());
     }
   }
   const std::lock_guard lock(mutex_);
   tally_.Note(id, state);
+  reported_ += static_cast<int64_t>(before - unreported_.size());
   if (state == v1::Job::STUCK) got_stuck_ = true;
-  if (tally_.finished() == tally_.total()) all_finished_.notify_one();
+  if (finished || state == v1::Job::STUCK) news_.notify_one();
 }
 
-bool AttachedMap::DeliverOutput(const v1::Event& last) {
+void AttachedMap::Announce(const Item& item, const v1::Event& event) {
+  constexpr size_t kItemColumns = 200;
+  if (invocation_.json) console_.Out(JsonLine(event));
+  if (event.state() == v1::Job::COMPLETED) return;
+  console_.Say(
+      absl::StrCat(mapping_.input.unit(), " ", item.place, " (",
+                   Clip(Printable(item.text), kItemColumns), "): ",
+                   DescribeTrouble(event.job_id(), event.state(),
+                                   event.failure(), event.diagnosis())));
+}
+
+AttachedMap::Jobs::iterator AttachedMap::ReportEnd(
+    Jobs::iterator job, const std::stop_token& stop) {
+  const v1::Event& last = *job->second.last;
   OutputCopy output(last.job_id(), console_, invocation_.json);
   if (last.result().stdout_bytes() > 0 || last.result().stderr_bytes() > 0) {
-    const absl::Status status = output.Read(
-        client_, last.attempt(), /*follow=*/false, leaving_.get_token());
+    const absl::Status status =
+        output.Read(submission_.client, last.attempt(), /*follow=*/false, stop);
     if (!status.ok()) console_.Say(std::string(status.message()));
   }
-  return output.Finish(last);
+  if (!output.Finish(last)) output_lost_ = true;
+  Announce(job->second.item, last);
+  return unreported_.erase(job);
 }
 
 bool AttachedMap::Abandoned() {
@@ -223,54 +303,78 @@ absl::Status AttachedMap::TrackingStatus() {
   const auto finished = [](const client::WorkItem& item) {
     return client::IsFinished(item.state());
   };
-  if (std::ssize(items_) > 2 * kMaxUnfinished) std::erase_if(items_, finished);
-  while (!items_.empty() && finished(items_.front())) items_.pop_front();
-  if (items_.empty()) return absl::OkStatus();
-  const auto future = items_.front().future();
+  if (std::ssize(tracked_) > 2 * kMaxUnreported) {
+    std::erase_if(tracked_, finished);
+  }
+  while (!tracked_.empty() && finished(tracked_.front())) tracked_.pop_front();
+  if (tracked_.empty()) return absl::OkStatus();
+  const auto future = tracked_.front().future();
   return future.wait_for(Clock::duration::zero()) == std::future_status::ready
              ? future.get().status()
              : absl::OkStatus();
 }
 
-absl::StatusOr<int> AttachedMap::Run(JobSource& source) {
-  absl::Status tracking;
-  std::optional<int> input_exit;
-  for (Clock::time_point next_draw = start_ + kTick; !Abandoned();) {
-    tracking = TrackingStatus();
-    if (!tracking.ok()) break;
-    std::unique_lock lock(mutex_);
-    const int64_t unfinished = tally_.total() - tally_.finished();
-    if (!source.open() && unfinished == 0) break;
-    const bool read = source.open() && unfinished < kMaxUnfinished;
-    if (!read) all_finished_.wait_for(lock, kTick);
-    std::string bar;
-    if (console_.shows_progress() && tally_.total() > 0 &&
-        Clock::now() >= next_draw) {
-      next_draw = Clock::now() + kTick;
-      bar = tally_.Bar(Clock::now() - start_, source.open(),
-                       SizeOfTerminal(STDERR_FILENO).columns - 1);
-    }
-    lock.unlock();
-    // The bar would overwrite items that are being typed.
-    if (!bar.empty() && !owned_.cancelled() &&
-        !(source.open() && isatty(STDIN_FILENO) == 1)) {
-      console_.ShowProgress(std::move(bar));
-    }
-    if (!read) continue;
-    for (Batch& batch : source.Read()) {
-      if (absl::Status status = Submit(std::move(batch)); !status.ok()) {
-        source.Fail(std::move(status));
-        break;
-      }
-    }
-    // The jobs before a bad line still run, and that may take long.
-    if (!source.status().ok()) input_exit = Report(source.status(), console_);
+void AttachedMap::DrawBar() {
+  const bool growing = mapping_.input.open();
+  if (!console_.shows_progress() || Clock::now() < next_draw_) return;
+  next_draw_ = Clock::now() + kTick;
+  // The bar would overwrite items that are being typed.
+  if (owned_.cancelled() ||
+      (mapping_.input.reading() && isatty(STDIN_FILENO) == 1)) {
+    return;
   }
+  std::unique_lock lock(mutex_);
+  if (tally_.total() == 0) return;
+  std::string bar = tally_.Bar(Clock::now() - start_, growing,
+                               SizeOfTerminal(STDERR_FILENO).columns - 1);
+  lock.unlock();
+  console_.ShowProgress(std::move(bar));
+}
 
+void AttachedMap::Leave() {
   leaving_.request_stop();
   if (!console_.write_status().ok()) owned_.CancelAll();
   manager_.reset();
   console_.ShowProgress("");
+  // What -k has held back for a job that is now left behind.
+  for (auto job = unreported_.begin();
+       job != unreported_.end() && !owned_.cancelled();) {
+    job = job->second.last ? ReportEnd(job, {}) : std::next(job);
+  }
+}
+
+absl::StatusOr<int> AttachedMap::Run(int64_t window) {
+  MapInput& input = mapping_.input;
+  absl::Status tracking;
+  std::optional<int> input_exit;
+  for (bool halted = false; !Abandoned() && tracking.ok();
+       tracking = TrackingStatus()) {
+    DrawBar();
+    std::unique_lock lock(mutex_);
+    const int64_t unfinished = tally_.total() - tally_.finished();
+    if (!input.open() && unfinished == 0) break;
+    // A stuck job gives up its place, as it does its slot.
+    const int64_t room =
+        std::min({kJobsPerBatch, window - unfinished + tally_.stuck(),
+                  kMaxUnreported - tally_.total() + reported_});
+    const std::optional<client::JobId> failed = first_failed_;
+    if (failed && !std::exchange(halted, true)) {
+      lock.unlock();
+      Halt(*failed);
+    } else if (input.open() && room > 0) {
+      lock.unlock();
+      Submit(room);
+      // The jobs before a bad line still run, and that may take long.
+      if (!input.status().ok()) input_exit = Report(input.status(), console_);
+    } else if (input.open() && window < kMaxUnreported) {
+      news_.wait_for(lock, kTick);
+    } else {
+      news_.wait_for(lock, kTick,
+                     [this] { return tally_.finished() == tally_.total(); });
+    }
+  }
+
+  Leave();
   if (owned_.cancelled()) return kExitFailure;
   const std::lock_guard lock(mutex_);
   console_.Say(tally_.Summary(Clock::now() - start_));
@@ -283,15 +387,37 @@ absl::StatusOr<int> AttachedMap::Run(JobSource& source) {
 
 }  // namespace
 
-absl::StatusOr<int> Map(const Invocation& invocation, Console& console) {
+absl::StatusOr<int> Map(const Invocation& given, Console& console) {
+  Invocation invocation = given;
+  const MapFlags& flags = invocation.map;
+  if (const auto& key = invocation.job.unique_key;
+      key && !(HasPlaceholder(*key) && (flags.detach || flags.dry_run))) {
+    return absl::InvalidArgumentError(
+        "map takes --unique-key only with --detach, and with a placeholder in "
+        "it, as in --unique-key 'ocr {}'");
+  }
+  auto input =
+      MapInput::Open(invocation.words, STDIN_FILENO,
+                     flags.null ? Separator::kNul : Separator::kNewline);
+  if (!input.ok()) return input.status();
+  Mapping mapping(invocation, *std::move(input));
+  if (flags.dry_run) {
+    absl::Status status = CheckWords(invocation.job, invocation.words);
+    status.Update(
+        ParseJobFlags(invocation.job, Caller::OfThisProcess()).status());
+    if (!status.ok()) return status;
+    return MapDry(mapping, invocation.json, console);
+  }
+
   const auto submission =
       Submission::Begin(invocation, console, Patience::kEndless);
   if (!submission.ok()) return submission.status();
-  JobSource source(invocation, *submission);
-  if (invocation.detach) {
-    return MapDetached(source, submission->client, invocation.json, console);
+  if (flags.detach) {
+    return MapDetached(mapping, *submission, invocation.json, console);
   }
-  return AttachedMap(invocation, submission->client, console).Run(source);
+  const auto window = ChooseWindow(flags, submission->client, console);
+  if (!window.ok()) return window.status();
+  return AttachedMap(invocation, *submission, mapping, console).Run(*window);
 }
 
 }  // namespace drover::cli

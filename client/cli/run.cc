@@ -85,13 +85,21 @@ absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
 
   OwnedJobs owned(client, console);
   client::Scheduled<client::JobId> scheduled;
+  std::vector<int> duplicates;
   owned.Adopt([&] {
-    scheduled = client.Schedule(submission->RequestFor(invocation));
-    return scheduled.accepted;
+    scheduled =
+        client.Schedule(submission->RequestFor(invocation), {}, &duplicates);
+    // Another submitter's job is not this one's to cancel.
+    return duplicates.empty() ? scheduled.accepted
+                              : std::vector<client::JobId>();
   });
   if (!scheduled.status.ok()) return scheduled.status;
   if (owned.cancelled()) return kExitFailure;
   const client::JobId id = scheduled.accepted.front();
+  if (!duplicates.empty()) {
+    console.Say(absl::StrCat(
+        "job ", id, " has that unique key already; following it instead"));
+  }
 
   OutputCopy output(id, console, invocation.json);
   const auto last = Follow(client, id, output, owned, console);

@@ -48,17 +48,26 @@ v1::ScheduleRequest Submission::RequestFor(const Invocation& invocation) const {
   return request;
 }
 
-absl::Status PrintAccepted(const client::Client& client,
-                           std::span<const client::JobId> ids, bool json,
-                           Console& console) {
+client::Scheduled<client::JobId> ScheduleAndPrint(
+    const client::Client& client, const v1::ScheduleRequest& request, bool json,
+    Console& console) {
+  std::vector<int> duplicates;
+  auto scheduled = client.Schedule(request, {}, &duplicates);
+  const std::vector<client::JobId>& ids = scheduled.accepted;
+  for (const int place : duplicates) {
+    console.Say(
+        absl::StrCat("job ", ids[place],
+                     " has that unique key already, so no other was made"));
+  }
   if (json) {
-    return client.BatchGetJobs(
-        ids, [&](const v1::Job& job) { return console.Out(JsonLine(job)); });
+    scheduled.status.Update(client.BatchGetJobs(
+        ids, [&](const v1::Job& job) { return console.Out(JsonLine(job)); }));
+    return scheduled;
   }
   std::string text;
   for (const client::JobId id : ids) absl::StrAppend(&text, id, "\n");
   console.Out(text);
-  return absl::OkStatus();
+  return scheduled;
 }
 
 absl::StatusOr<int> Submit(const Invocation& invocation, Console& console) {
@@ -86,16 +95,16 @@ absl::StatusOr<int> Submit(const Invocation& invocation, Console& console) {
     if (!status.ok()) return status;
   }
 
-  const auto [status, ids] = client.Schedule(request);
-  absl::Status printed = PrintAccepted(client, ids, invocation.json, console);
+  const auto [status, ids] =
+      ScheduleAndPrint(client, request, invocation.json, console);
   if (!status.ok()) {
+    if (lines.size() <= ids.size()) return status;
     if (!ids.empty()) {
       console.Say(absl::StrCat("only the ", ids.size(), " jobs before line ",
                                lines[ids.size()], " were accepted"));
     }
     return BlameLine(status, std::span(lines).subspan(ids.size()));
   }
-  if (!printed.ok()) return printed;
   return kExitSuccess;
 }
 

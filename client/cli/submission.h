@@ -1,8 +1,6 @@
 // The first steps of `submit`, `run` and `map`.
 #pragma once
 
-#include <span>
-
 #include "client/cli/connect.h"
 #include "client/cli/job_spec.h"
 
@@ -23,9 +21,10 @@ struct Submission {
   v1::JobSpec defaults;
 };
 
-// Prints an id, or with `json` a job, a line.
-absl::Status PrintAccepted(const client::Client& client,
-                           std::span<const client::JobId> ids, bool json,
-                           Console& console);
+// Schedules the request, and prints an id, or with `json` a job, a line. An
+// error in printing is given only if there is no other.
+client::Scheduled<client::JobId> ScheduleAndPrint(
+    const client::Client& client, const v1::ScheduleRequest& request, bool json,
+    Console& console);
 
 }  // namespace drover::cli

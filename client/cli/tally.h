@@ -20,6 +20,7 @@ class Tally {
 
   int64_t total() const { return total_; }
   int64_t finished() const { return completed_ + failed_ + cancelled_; }
+  int64_t stuck() const { return std::ssize(stuck_); }
   bool all_completed() const { return completed_ == total_; }
 
   // "[#####-----] 50/100  2 failed  1 stuck  12s, 12s left", within `width`.

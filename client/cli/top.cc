@@ -35,8 +35,10 @@ absl::StatusOr<Snapshot> TakeSnapshot(const client::Client& client,
   if (!queues.ok()) return queues.status();
   auto resources = client.ListResources(stop);
   if (!resources.ok()) return resources.status();
+  auto feeds = client.ListFeeds(stop);
+  if (!feeds.ok()) return feeds.status();
   Snapshot snapshot{*std::move(workers), *std::move(queues),
-                    *std::move(resources)};
+                    *std::move(resources), *std::move(feeds)};
 
   std::vector<client::JobId> ids;
   for (const v1::Worker& worker : snapshot.workers.workers()) {
@@ -184,7 +186,7 @@ absl::StatusOr<int> Top(const Invocation& invocation, Console& console) {
   if (!snapshot.ok()) return snapshot.status();
   if (invocation.json) {
     console.Out(JsonLine(snapshot->workers) + JsonLine(snapshot->queues) +
-                JsonLine(snapshot->resources));
+                JsonLine(snapshot->resources) + JsonLine(snapshot->feeds));
   } else if (!console.out_is_terminal()) {
     console.Out(
         JoinLines(RenderTop(*snapshot, std::string::npos, std::string::npos)));

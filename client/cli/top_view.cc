@@ -51,7 +51,8 @@ Lines StuckJobs(const Snapshot& snapshot, size_t columns) {
   return lines;
 }
 
-Lines Quarantines(const Snapshot& snapshot, size_t columns) {
+// What keeps jobs from running, or from being submitted.
+Lines Obstacles(const Snapshot& snapshot, size_t columns) {
   Lines lines;
   for (const v1::Resource& resource : snapshot.resources.resources()) {
     for (const auto& quarantine : resource.quarantines()) {
@@ -61,6 +62,19 @@ Lines Quarantines(const Snapshot& snapshot, size_t columns) {
                               resource.waiting(), " waiting"),
                  columns, lines);
     }
+  }
+  for (const v1::Queue& queue : snapshot.queues.queues()) {
+    if (!queue.paused()) continue;
+    AddWrapped("",
+               absl::StrCat("queue ", Printable(queue.name()), " is PAUSED; ",
+                            queue.accepted(), " waiting"),
+               columns, lines);
+  }
+  for (const v1::Feed& feed : snapshot.feeds.feeds()) {
+    if (feed.problem().empty()) continue;
+    AddWrapped(
+        "", Printable(absl::StrCat("feed ", feed.name(), ": ", feed.problem())),
+        columns, lines);
   }
   return lines;
 }
@@ -104,7 +118,7 @@ std::vector<std::string> RenderTop(const Snapshot& snapshot, size_t columns,
   Lines screen = Totals(snapshot, columns);
   screen.resize(std::min(screen.size(), rows));
   std::vector<Lines> sections = {
-      StuckJobs(snapshot, columns), Quarantines(snapshot, columns),
+      StuckJobs(snapshot, columns), Obstacles(snapshot, columns),
       snapshot.queues.queues().empty() ? Lines() : QueueTable(snapshot.queues),
       Workers(snapshot, columns)};
   std::erase(sections, Lines());

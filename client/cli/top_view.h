@@ -13,6 +13,7 @@ struct Snapshot {
   v1::ListWorkersResponse workers;
   v1::ListQueuesResponse queues;
   v1::ListResourcesResponse resources;
+  v1::ListFeedsResponse feeds;
   // Some or all of the STUCK jobs, for their diagnoses.
   std::vector<v1::Job> stuck;
 };

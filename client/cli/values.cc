@@ -32,6 +32,33 @@ absl::StatusOr<std::chrono::nanoseconds> ParseDuration(
   return absl::ToChronoNanoseconds(duration);
 }
 
+absl::StatusOr<absl::Time> ParseTime(const std::string& flag,
+                                     const std::string& text,
+                                     const absl::TimeZone& zone) {
+  constexpr absl::civil_year_t kFirstYear = 1970;
+  constexpr absl::civil_year_t kLastYear = 9999;
+  for (const std::string format :
+       {"%Y-%m-%d%ET%H:%M:%E*S", "%Y-%m-%d %H:%M:%E*S", "%Y-%m-%d%ET%H:%M",
+        "%Y-%m-%d %H:%M"}) {
+    absl::Time time;
+    const bool has_offset =
+        absl::ParseTime(format + "%Ez", text, &time, nullptr);
+    if (!has_offset && !absl::ParseTime(format, text, &time, nullptr)) continue;
+    const absl::CivilSecond reading = absl::UTCTimeZone().At(time).cs;
+    if (reading.year() < kFirstYear || reading.year() > kLastYear) break;
+    if (has_offset) return time;
+    const absl::TimeZone::TimeInfo local = zone.At(reading);
+    if (local.kind == local.UNIQUE) return local.pre;
+    return Expected(
+        flag,
+        "an offset such as +01:00 with a time that the clocks skip or repeat",
+        text);
+  }
+  return Expected(flag,
+                  "a time such as \"2030-01-31 18:00\" or 2030-01-31T17:00:00Z",
+                  text);
+}
+
 absl::Status CheckUtf8(const std::string& flag, const std::string& text) {
   return IsUtf8(text) ? absl::OkStatus() : Expected(flag, "UTF-8 text", text);
 }

@@ -13,6 +13,7 @@
 #include "client/cli/item_template.h"
 #include "client/cli/job_spec.h"
 #include "client/cli/lines.h"
+#include "client/cli/map_input.h"
 #include "client/cli/tally.h"
 #include "client/cli/text.h"
 #include "client/cli/top_view.h"
@@ -136,7 +137,8 @@ TEST(Lines, BadInputIsRefusedWithItsLine) {
     std::vector<Line> lines;
     return Message(LineSplitter().Feed(input, lines));
   };
-  EXPECT_EQ(error({"a\n\nb\0\n", 6}), "line 3: contains a NUL byte");
+  EXPECT_THAT(error({"a\n\nb\0\n", 6}),
+              StartsWith("line 3: contains a NUL byte"));
   EXPECT_THAT(error({"\xff\xfez\0\n", 5}), HasSubstr("UTF-16"));
   EXPECT_THAT(error("a\n" + std::string(kMaxLineBytes + 1, 'x')),
               StartsWith("line 2: longer than"));
@@ -175,6 +177,74 @@ TEST(ItemTemplate, ItemIsDataUnderAnyQuotingOfARealShell) {
       EXPECT_EQ(OutputOf(command.Expand({1, item})), "<" + item + ">")
           << script;
     }
+  }
+}
+
+TEST(ItemTemplate, PlaceholdersTakePathsApartAsGnuParallelDoes) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"in/a.b.tif", "in/a.b|a.b.tif|in|a.b|7"},
+      {"a", "a|a|.|a|7"},
+      {"v1.2/é", "v1.2/é|é|v1.2|é|7"},
+      {"/a.", "/a|a.|/|a|7"},
+      {"a//b/", "a//b/||a||7"},
+      {"a/", "a/||.||7"},
+      {"/", "/||/||7"},
+      {"{#}.x", "{#}|{#}.x|.|{#}|7"},
+      {"", "||.||7"}};
+  for (const auto& [text, parts] : cases) {
+    EXPECT_EQ(FillIn("{.}|{/}|{//}|{/.}|{#}", {7, text}), parts);
+    EXPECT_EQ(OutputOf(ItemTemplate(
+                           {"printf %s {.}\\|\"{/}|\"'{//}|'{/.}\\|{#}"}, true)
+                           .Expand({7, text})),
+              parts);
+  }
+}
+
+TEST(ItemTemplate, OnlyANumberGetsIntoArithmetic) {
+  const ItemTemplate sum({"echo \"$(( ({} + 1) * {#} ))\" {}"}, true);
+  EXPECT_EQ(OutputOf(sum.Expand({2, "-4"})), "-6 -4\n");
+  EXPECT_EQ(OutputOf(sum.Expand({2, "PATH=1"})), "");
+}
+
+TEST(ItemTemplate, ShownScriptDoesWhatTheRealOneDoes) {
+  std::mt19937 random(2);
+  const ItemTemplate command({"printf '<%s>' {} \"a{/}\" 'b{.}'"}, true);
+  for (int i = 0; i < 20; ++i) {
+    const Item item{1, RandomBytes(random, "Q./ '\"`$\\*")};
+    EXPECT_EQ(OutputOf(ShellCommand(command.ShowScript(item))),
+              OutputOf(command.Expand(item)));
+  }
+}
+
+TEST(Lines, WhatANulEndsIsTakenExactly) {
+  LineSplitter splitter(Separator::kNul);
+  std::vector<Line> lines;
+  ASSERT_TRUE(splitter.Feed({"a\r\n\0\0 \0", 7}, lines).ok());
+  ASSERT_TRUE(splitter.Finish(lines).ok());
+  EXPECT_THAT(lines, ElementsAre(Line{1, "a\r\n"}, Line{2, ""}, Line{3, " "}));
+}
+
+TEST(MapInput, OnlyOneListOfArgumentsIsTaken) {
+  for (std::vector<std::string> words : std::vector<std::vector<std::string>>{
+           {"a", ":::", "b", ":::", "c"}, {"a", "::::", "file"}}) {
+    EXPECT_FALSE(MapInput::Open(words, -1, Separator::kNewline).ok());
+  }
+}
+
+TEST(Values, LocalTimeMustOccurExactlyOnce) {
+  absl::TimeZone berlin;
+  ASSERT_TRUE(absl::LoadTimeZone("Europe/Berlin", &berlin));
+  const absl::Time time =
+      absl::FromCivil(absl::CivilHour(2030, 1, 31, 17), absl::UTCTimeZone());
+  for (const char* text : {"2030-01-31 18:00", "2030-01-31T18:00:00",
+                           "2030-01-31T17:00Z", "2030-01-31 12:00:00-05:00"}) {
+    EXPECT_EQ(ParseTime("T", text, berlin).value_or(absl::Time()), time)
+        << text;
+  }
+  for (const char* text :
+       {"2030-03-31 02:30", "2030-10-27 02:30", "2030-02-30 12:00",
+        "30-01-31 18:00", "infinite-future"}) {
+    EXPECT_FALSE(ParseTime("T", text, berlin).ok()) << text;
   }
 }
 
@@ -235,6 +305,9 @@ TEST(JobSpec, BadFlagIsNamed) {
       {{.delay = "-1s"}, "--delay"},
       {{.stuck_after = "inf"}, "--stuck-after"},
       {{.run_at = "noon"}, "--run-at"},
+      {{.after = {"1,x"}}, "--after"},
+      {{.after = {""}}, "--after"},
+      {{.unique_key = ""}, "--unique-key"},
       {{.labels = {"x"}}, "--label"},
       {{.queue = "\xff"}, "--queue"},
       {{.env = {"UNSET"}}, "--env"},
