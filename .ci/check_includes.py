@@ -25,6 +25,7 @@ MAY_USE: dict[str, list[str]] = {
     "server/dialer": ["server/channel", "client/connection"],
     "server/master": ["server/scheduler", "server/store", "server/channel", "server/log"],
     "server/rpc": ["server/master", "client/connection"],
+    "server/feeds": ["server/master", "server/pool"],
     "server/metrics": ["server/model", "server/log"],
     "client/connection": ["stubs"],
     "client": ["client/connection"],

@@ -1,7 +1,5 @@
 #include "server/config_file.h"
 
-#include <toml++/toml.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <fstream>
@@ -10,136 +8,18 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
+#include "server/config_feeds.h"
+#include "server/config_values.h"
 #include "server/model/limits.h"
 #include "server/model/propagate.h"
 #include "server/model/validation.h"
 #include "server/worker/builtin_handlers.h"
 
 namespace drover {
+namespace config {
 namespace {
 
 namespace fs = std::filesystem;
-using Node = const toml::node&;
-
-constexpr size_t kMaxFileBytes = kMiB;
-
-// Reads one key's value. An error without a line is about that value, and
-// follows the key's name.
-using Reader = std::function<absl::Status(Node)>;
-using Keys = std::map<std::string, Reader>;
-
-absl::Status Wrong(const std::string& message) {
-  return absl::InvalidArgumentError(message);
-}
-
-// The code tells an error that has its line from one that still needs it.
-absl::Status At(const toml::source_region& where, const std::string& name,
-                const absl::Status& status) {
-  if (!absl::IsInvalidArgument(status)) return status;
-  return absl::FailedPreconditionError(absl::StrCat(
-      where.begin.line, ": ", name, name.empty() ? "" : " ", status.message()));
-}
-
-absl::StatusOr<std::string> TextOf(Node node, Option::Type type) {
-  switch (type) {
-    case Option::Type::kInteger:
-      if (node.is_integer()) return absl::StrCat(node.as_integer()->get());
-      return Wrong("must be a whole number, without quotes");
-    case Option::Type::kSwitch:
-      if (node.is_boolean()) return node.as_boolean()->get() ? "true" : "false";
-      return Wrong("must be true or false, without quotes");
-    case Option::Type::kDuration:
-      if (node.value_exact<int64_t>() == 0) return "0";
-      if (!node.is_string())
-        return Wrong(R"(must be a duration in quotes, such as "30s")");
-      return node.as_string()->get();
-    default:
-      if (!node.is_string()) return Wrong("must be text in quotes");
-      if (node.as_string()->get().find('\0') != std::string::npos)
-        return Wrong("has a NUL character");
-      return node.as_string()->get();
-  }
-}
-
-absl::StatusOr<std::string> NameOf(Node node) {
-  DROVER_ASSIGN_OR_RETURN(std::string name, TextOf(node, Option::Type::kText));
-  DROVER_RETURN_IF_ERROR(ValidateName("has a name that", name));
-  return name;
-}
-
-absl::StatusOr<std::vector<std::string>> ListOf(Node node, bool are_names) {
-  if (!node.is_array()) return Wrong(R"(must be a list, such as ["a", "b"])");
-  std::vector<std::string> list;
-  for (Node item : *node.as_array()) {
-    if (!item.is_string()) return Wrong("must have only text in quotes");
-    DROVER_ASSIGN_OR_RETURN(
-        list.emplace_back(),
-        are_names ? NameOf(item) : TextOf(item, Option::Type::kText));
-  }
-  return list;
-}
-
-template <typename Field>
-Reader DurationInto(Field& field) {
-  return [&field](Node node) -> absl::Status {
-    DROVER_ASSIGN_OR_RETURN(const std::string text,
-                            TextOf(node, Option::Type::kDuration));
-    DROVER_ASSIGN_OR_RETURN(field, ParseDuration(text));
-    return absl::OkStatus();
-  };
-}
-
-template <typename Field>
-Reader CountInto(Field& field, int least, int most) {
-  return [&field, least, most](Node node) -> absl::Status {
-    DROVER_ASSIGN_OR_RETURN(const std::string text,
-                            TextOf(node, Option::Type::kInteger));
-    DROVER_ASSIGN_OR_RETURN(field, ParseCount(text, least, most));
-    return absl::OkStatus();
-  };
-}
-
-Reader SwitchInto(bool& field) {
-  return [&field](Node node) {
-    field = node.value_or(false);
-    return TextOf(node, Option::Type::kSwitch).status();
-  };
-}
-
-Reader NamesInto(std::vector<std::string>& field, size_t most) {
-  return [&field, most](Node node) -> absl::Status {
-    DROVER_ASSIGN_OR_RETURN(field, ListOf(node, /*are_names=*/true));
-    return field.size() <= most
-               ? absl::OkStatus()
-               : Wrong(absl::StrCat("may have ", most, " entries at most"));
-  };
-}
-
-// Reads a table whose keys are the operator's own names.
-Reader EachNamed(std::function<absl::Status(const std::string&, Node)> read) {
-  return [read = std::move(read)](Node node) {
-    if (!node.is_table()) return Wrong("must be a table");
-    for (const auto& [key, value] : *node.as_table()) {
-      const std::string name(key.str());
-      DROVER_RETURN_IF_ERROR(
-          At(key.source(), "", ValidateName("this name", name)));
-      DROVER_RETURN_IF_ERROR(At(key.source(), name, read(name, value)));
-    }
-    return absl::OkStatus();
-  };
-}
-
-absl::Status ReadTable(Node table, const Keys& keys) {
-  return EachNamed([&](const std::string& key, Node value) {
-    if (keys.contains(key)) return keys.at(key)(value);
-    const auto append_key = [](std::string* out, const auto& entry) {
-      *out += entry.first;
-    };
-    return Wrong("is an unknown key; those known here are " +
-                 absl::StrJoin(keys, ", ", append_key));
-  })(table);
-}
 
 class ConfigReader {
  public:
@@ -156,9 +36,8 @@ class ConfigReader {
          [&](Node node) {
            return ReadTable(node, PolicyKeys(catalog.defaults));
          }},
-        {"queues", EachNamed([&](const auto& name, Node node) {
-           return ReadTable(node, PolicyKeys(catalog.queues[name]));
-         })},
+        {"queues", EachNamed(std::bind_front(&ConfigReader::ReadQueue, this))},
+        {"retention", std::bind_front(&ConfigReader::ReadRetention, this)},
         {"tasks", EachNamed(std::bind_front(&ConfigReader::ReadTask, this))},
         {"resources",
          EachNamed(std::bind_front(&ConfigReader::ReadResource, this))}};
@@ -175,12 +54,14 @@ class ConfigReader {
         keys[option->key] =
             std::bind_front(&ConfigReader::ReadOption, this, *option);
     }
+    // They name tasks, so they are read last.
+    keys["folders"] = keys["cron"] = [](Node) { return absl::OkStatus(); };
     DROVER_RETURN_IF_ERROR(ReadTable(root, keys));
     for (const Reference& reference : references_) {
       DROVER_RETURN_IF_ERROR(
           At(reference.where, "the task " + reference.task, Check(reference)));
     }
-    return absl::OkStatus();
+    return ReadFeeds(root, folder_, settings_);
   }
 
  private:
@@ -256,6 +137,24 @@ class ConfigReader {
     return absl::OkStatus();
   }
 
+  absl::Status ReadQueue(const std::string& name, Node table) {
+    Catalog& catalog = settings_.catalog;
+    Keys keys = PolicyKeys(catalog.queues[name]);
+    keys["limit"] = [&](Node node) {
+      return CountInto(catalog.queue_limits[name], 1,
+                       std::numeric_limits<int32_t>::max())(node);
+    };
+    return ReadTable(table, keys);
+  }
+
+  absl::Status ReadRetention(Node table) {
+    RetentionRules& rules = settings_.catalog.retention;
+    return ReadTable(table,
+                     {{"keep_for", DurationInto(rules.keep_for)},
+                      {"max_size", SizeInto(rules.max_bytes)},
+                      {"keep_at_least", DurationInto(rules.keep_at_least)}});
+  }
+
   absl::Status ReadTask(const std::string& name, Node table) {
     if (name == "detach" || name == "kill")
       return Wrong("cannot name a task: on_stuck means an action by it");
@@ -327,8 +226,12 @@ class ConfigReader {
 };
 
 }  // namespace
+}  // namespace config
 
-absl::Status ReadConfigFile(const fs::path& file, Settings& settings) {
+absl::Status ReadConfigFile(const std::filesystem::path& file,
+                            Settings& settings) {
+  using config::Wrong;
+  constexpr size_t kMaxFileBytes = kMiB;
   std::ifstream in(file, std::ios::binary);
   std::string text(kMaxFileBytes + 1, '\0');
   text.resize(in.read(text.data(), std::ssize(text)).gcount());
@@ -339,10 +242,12 @@ absl::Status ReadConfigFile(const fs::path& file, Settings& settings) {
                                absl::StrCat("cannot read ", file.native()));
   absl::Status status;
   try {
-    status = ConfigReader(fs::absolute(file).parent_path(), settings)
+    status = config::ConfigReader(std::filesystem::absolute(file).parent_path(),
+                                  settings)
                  .Read(toml::parse(text));
   } catch (const toml::parse_error& error) {
-    status = At(error.source(), "", Wrong(std::string(error.description())));
+    status =
+        config::At(error.source(), "", Wrong(std::string(error.description())));
   }
   return status.ok()
              ? status

@@ -32,10 +32,12 @@ WorkerConfig WorkerConfigOf(const Settings& settings) {
 
 // One file may serve both roles, but a rule that is only in a worker's does
 // nothing.
-void WarnOfRulesForMasters(const Catalog& catalog) {
+void WarnOfRulesForMasters(const Settings& settings) {
+  const Catalog& catalog = settings.catalog;
   const bool has_rules =
       catalog.defaults != PolicyChoices() || !catalog.queues.empty() ||
-      !catalog.resources.empty() ||
+      !catalog.resources.empty() || !settings.feeds.folders.empty() ||
+      !settings.feeds.crons.empty() ||
       std::ranges::any_of(catalog.tasks, [](const auto& entry) {
         const TaskRules& rules = entry.second;
         return rules.choices != PolicyChoices() || !rules.queue.empty() ||
@@ -43,7 +45,8 @@ void WarnOfRulesForMasters(const Catalog& catalog) {
       });
   if (!has_rules) return;
   Log(LogLevel::kWarn,
-      "policies, queues and resources count only in a master's configuration");
+      "policies, queues, resources and feeds count only in a master's "
+      "configuration");
 }
 
 }  // namespace
@@ -69,7 +72,7 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(
   if (fixed.role == Role::kWorker) {
     DROVER_RETURN_IF_ERROR(daemon->CheckMasters(settings.masters));
     DROVER_RETURN_IF_ERROR(daemon->StartMetrics());
-    WarnOfRulesForMasters(settings.catalog);
+    WarnOfRulesForMasters(settings);
     daemon->WorkFor(settings.masters);
     Log(LogLevel::kInfo, "ready",
         {{"version", DROVER_VERSION},
@@ -92,6 +95,7 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(
                    : MakeDialer(*client::Address::Parse(
                                     "unix:" + daemon->socket().native()),
                                 {}));
+  if (daemon->reign_ != nullptr) daemon->reign_->RunFeeds(settings);
   Log(LogLevel::kInfo, "ready",
       {{"version", DROVER_VERSION},
        {"socket", daemon->data_dir_->socket().native()},
@@ -244,7 +248,7 @@ absl::Status Daemon::Reload(const Settings& settings) {
   DROVER_RETURN_IF_ERROR(worker_->Reconfigure(WorkerConfigOf(settings)));
   if (reign_ != nullptr) reign_->Reconfigure(settings);
   if (replica_ != nullptr) replica_->Reconfigure(settings);
-  if (settings_.role == Role::kWorker) WarnOfRulesForMasters(settings.catalog);
+  if (settings_.role == Role::kWorker) WarnOfRulesForMasters(settings);
   WorkFor(settings.masters);
   if (settings.fixed != settings_) {
     Log(LogLevel::kWarn,

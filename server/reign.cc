@@ -24,11 +24,18 @@ absl::StatusOr<std::unique_ptr<Reign>> Reign::Begin(
 }
 
 Reign::~Reign() {
+  feeds_.reset();
   if (master_ != nullptr) master_->Stop();
+}
+
+void Reign::RunFeeds(const Settings& settings) {
+  if (feeds_ == nullptr) feeds_ = std::make_unique<feeds::Feeds>(*master_);
+  feeds_->Configure(settings.feeds);
 }
 
 void Reign::Reconfigure(const Settings& settings) {
   master_->Reconfigure(settings.catalog);
+  RunFeeds(settings);
 }
 
 }  // namespace drover

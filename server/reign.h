@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "server/feeds/feeds.h"
 #include "server/master/master.h"
 #include "server/settings.h"
 
@@ -19,6 +20,8 @@ class Reign {
   ~Reign();
 
   const std::shared_ptr<Master>& master() const { return master_; }
+  // Apart from Begin, as it makes files and submits jobs on other threads.
+  void RunFeeds(const Settings& settings);
   void Reconfigure(const Settings& settings);
 
  private:
@@ -26,6 +29,7 @@ class Reign {
 
   std::unique_ptr<Store> store_;
   std::shared_ptr<Master> master_;
+  std::unique_ptr<feeds::Feeds> feeds_;
 };
 
 }  // namespace drover

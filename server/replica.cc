@@ -124,6 +124,7 @@ absl::Status Replica::Lead(const postgres::Leader& self) {
                    settings_));
   access_.SetRelaySecret(self.secret);
   reception_.Direct(reign_->master());
+  reign_->RunFeeds(settings_);
   Log(LogLevel::kInfo, "leading", {{"address", address_}});
   return absl::OkStatus();
 }

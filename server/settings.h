@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "drover/credentials.h"
 #include "server/address.h"
+#include "server/feeds/options.h"
 #include "server/log/log.h"
 #include "server/model/catalog.h"
 #include "server/token_files.h"
@@ -66,6 +67,7 @@ struct Settings {
   std::vector<std::string> pass_env;
   Catalog catalog;
   std::map<std::string, TaskTemplate> templates;
+  feeds::FeedOptions feeds;
 };
 
 // A setting that is both a flag and a key of the file.

@@ -14,7 +14,7 @@ from scenery import Terminal
 SUBCOMMANDS = {
     "submit": ["--", "true"], "run": ["--", "true"], "map": ["--", "true"], "wait": [1], "show": [1], "list": [],
     "logs": [1], "watch": [], "why": [1], "top": [], "cancel": [1], "reschedule": [1], "workers": [],
-    "resources": [], "release": ["nfs"], "bench": []}
+    "queues": [], "feeds": [], "pause": ["q"], "resume": ["q"], "resources": [], "release": ["nfs"], "bench": []}
 
 
 def lines(items):
@@ -56,6 +56,54 @@ def test_a_job_from_submit_to_reschedule(server):
     assert server.cli("list", "--state", "failed").stdout == b""
     assert server.cli("reschedule", id).stdout == b"rescheduled 1 job\n"
     assert len(server.finished(id).attempts) == 2
+
+
+def test_a_paused_queue_shows_wherever_its_jobs_are_looked_at(sandbox):
+    server = sandbox.server("[queues.ocr]\nlimit = 2\n")
+    assert server.cli("pause", "ocr").stdout == b"paused ocr: 0 waiting, 0 running\n"
+    id = int(server.cli("submit", "--queue", "ocr", "--", "true").stdout)
+    for name in "show", "why":
+        assert b"the queue ocr to be resumed" in server.cli(name, id).stdout
+    assert b"queue ocr is PAUSED; 1 waiting" in server.cli("top").stdout
+    assert b"PAUSED" in server.cli("queues").stdout
+    assert [(q["name"], q["paused"], q["limit"]) for q in server.cli_json("queues")] == [("ocr", True, 2)]
+    server.cli("resume", "ocr")
+    server.cli("wait", id)
+
+
+def test_a_pipeline_fails_with_its_cause_and_is_revived_by_a_filter(sandbox, server, gate):
+    pages = server.cli("map", "--detach", "--label", "batch=7", "--", *gate.argv("cat"), ":::", "gate", "late").stdout
+    join = int(server.cli("submit", "--after", pages, "--", "true").stdout)
+    assert b"after 1, 2" in b" ".join(server.cli("show", join).stdout.split())
+    assert server.cli_json("why", join)[0]["job"]["waiting_for"] == "DEPENDENCY"
+    gate.open()
+    assert b"job 2" in server.cli("wait", 1, join, status=1).stderr
+    (sandbox.folder / "late").touch()
+    assert server.cli("reschedule", "--state", "failed", "--label", "batch=7").stdout == b"rescheduled 2 jobs\n"
+    server.cli("wait", join)
+    assert b"987" in server.cli("submit", "--after", 987, "--", "true", status=2).stderr
+
+
+def test_a_unique_key_gives_the_job_that_has_it(server, gate):
+    arguments = ["--unique-key", "ocr a", "--", *gate.argv("echo", "first")]
+    first = server.cli("submit", *arguments).stdout
+    again = server.cli("submit", *arguments)
+    assert again.stdout == first and b"unique key" in again.stderr
+    mapped = server.cli("map", "--detach", "--unique-key", "ocr {.}", "--", "true", ":::", "b.tif", "a.tif").stdout
+    assert mapped == b"2\n" + first
+    server.cli("map", "--unique-key", "ocr {.}", "--", "true", ":::", "a.tif", status=2)
+
+    quitter, follower = (server.cli_in_background("run", *arguments) for _ in range(2))
+    eventually(lambda: all("following" in process.err.read_text() for process in (quitter, follower)))
+    quitter.send_signal(signal.SIGINT)
+    quitter.wait(PATIENCE)
+    gate.open()
+    assert follower.wait(PATIENCE) == 0 and follower.out.read_text() == "first\n"
+
+
+def test_run_at_without_an_offset_is_in_the_callers_zone(server):
+    (job,) = server.cli_json("submit", "--run-at", "2090-01-31 18:00", "--", "true", env={"TZ": "Asia/Tokyo"})
+    assert (job["spec"]["run_at"], job["waiting_for"]) == ("2090-01-31T09:00:00Z", "TIME")
 
 
 def test_json_is_the_apis_messages_a_line_each(server):

@@ -56,6 +56,44 @@ TEST_F(SettingsTest, FileSavedOnWindowsReadsLikeAnyOther) {
   EXPECT_EQ(settings.catalog.RulesForResource("nfs:/a").limit, 4);
 }
 
+TEST_F(SettingsTest, QueueLimitsAndRetentionAreRead) {
+  for (const auto& [size, bytes] : {std::pair("4096", 4096),
+                                    {"'1.5 MiB'", 3 << 19},
+                                    {"'2gb'", 2'000'000'000}}) {
+    Settings settings;
+    ASSERT_EQ(
+        ReadConfigFile(
+            Write(
+                "drover.toml",
+                std::string(
+                    "queues.a.limit = 2\nqueues.b = {}\n[retention]\nkeep_for "
+                    "= '1h'\nkeep_at_least = 0\nmax_size = ") +
+                    size),
+            settings),
+        absl::OkStatus());
+    EXPECT_THAT(settings.catalog.queue_limits, ElementsAre(std::pair("a", 2)));
+    EXPECT_EQ(settings.catalog.retention.keep_for, 1h);
+    EXPECT_EQ(settings.catalog.retention.keep_at_least, 0s);
+    EXPECT_EQ(settings.catalog.retention.max_bytes, bytes);
+  }
+}
+
+TEST_F(SettingsTest, NamingWhereItemsGoIsEnoughToMoveThem) {
+  Settings settings;
+  ASSERT_EQ(
+      ReadConfigFile(Write("drover.toml",
+                           "[folders.a]\npath = 'in/'\ntask = 't'\ndone = "
+                           "'/srv/done'\noutput = 'out'\n[tasks.t]\ncommand = "
+                           "['cp', '{1}', '{2}']"),
+                     settings),
+      absl::OkStatus());
+  const feeds::FolderOptions& folder = settings.feeds.folders.at("a");
+  EXPECT_EQ(folder.path, folder_ / "in");
+  EXPECT_EQ(folder.on_success, feeds::Fate::kMove);
+  EXPECT_EQ(folder.on_failure, feeds::Fate::kKeep);
+  EXPECT_EQ(folder.arguments, 2);
+}
+
 TEST_F(SettingsTest, EachMistakeIsNamedWithItsLine) {
   const std::pair<const char*, const char*> mistakes[] = {
       {"\nslot = 2", ":2: slot is an unknown key"},
@@ -63,6 +101,30 @@ TEST_F(SettingsTest, EachMistakeIsNamedWithItsLine) {
       {"slots = -1", ":1: slots must be a whole number from 0"},
       {"listen = '7400'", ":1: listen must be HOST:PORT"},
       {"slots = 1\nslots = 2", ":2: "},
+      {"[retention]\nmax_size = '10G'",
+       ":2: max_size must be a number of bytes"},
+      {"[retention]\nmax_size = -1", ":2: max_size must be a number of bytes"},
+      {"[queues.a]\nlimit = 0", ":2: limit must be a whole number from 1"},
+      {"folders = 1", ":1: folders must be a table"},
+      {"\n[folders.a]\ntask = 'noop'", ":2: a needs a path"},
+      {"[folders.a]\npath = 'in'\ntask = 'ocr'",
+       ":3: task ocr is not under [tasks]"},
+      {"[folders.a]\nglob = '**/*.tif'", ":2: glob matches a name"},
+      {"[folders.a]\nglob = ['*.{a,b}']", ":2: glob has no {a,b}"},
+      {"[folders.a]\nsubfolders = true", ":2: subfolders must be one of"},
+      {"[folders.a]\npath = 'in'\ntask = 'noop'\ndone = './in/'",
+       ":4: done must be another folder"},
+      {"tasks.t.command = ['cp', '{1}', '{2}']\n[folders.a]\npath = 'in'\ntask "
+       "= 't'",
+       ":4: task t must take the item as {1}"},
+      {"[cron.a]\ntask = 'noop'", ":1: a needs a schedule"},
+      {"[cron.a]\nschedule = '0 25 * * *'", ":2: schedule has the hour \"25\""},
+      {"[cron.a]\n\ntime_zone = 'Berlin'", ":3: time_zone must be a zone"},
+      {"tasks.t.command = ['ls']\n[cron.a]\nschedule = '@daily'\ntask = "
+       "'t'\nargs = ['x']",
+       ":5: args does not fit"},
+      {"folders.a = {path = 'in', task = 'noop'}\n[cron.a]",
+       ":2: a is the name of a watched folder too"},
       {"tasks = 1", ":1: tasks must be a table"},
       {"[defaults]\nstall_after = 30",
        ":2: stall_after must be a duration in quotes"},

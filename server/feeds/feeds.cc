@@ -1,0 +1,180 @@
+#include "server/feeds/feeds.h"
+
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "server/feeds/cron_feed.h"
+#include "server/feeds/folder_feed.h"
+#include "server/log/log.h"
+#include "server/model/text.h"
+
+namespace drover::feeds {
+namespace {
+
+constexpr std::chrono::milliseconds kRoundPause{100};
+constexpr std::chrono::seconds kPauseAfterError{2};
+
+absl::Status AdvanceFeed(FolderFeed& feed, pool::Context& context) {
+  return feed.Advance(context);
+}
+
+absl::Status AdvanceFeed(CronFeed& feed, pool::Context& /*context*/) {
+  return feed.Advance(absl::Now());
+}
+
+template <typename Options>
+bool SameIn(const std::map<std::string, Options>& before,
+            const std::map<std::string, Options>& after,
+            const std::string& name) {
+  return before.contains(name) && after.contains(name) &&
+         before.at(name) == after.at(name);
+}
+
+}  // namespace
+
+// How each feed is doing, for the log and for ListFeeds. Thread-safe.
+class Feeds::Board {
+ public:
+  // Tells a feed from an earlier one of the same name.
+  using Token = const void*;
+
+  explicit Board(Master& master) : master_(master) {}
+
+  void Add(Token token, const v1::Feed& status) {
+    const std::lock_guard lock(mutex_);
+    rows_[status.name()] = {token, status};
+    Publish();
+  }
+
+  void Remove(const std::string& name) {
+    const std::lock_guard lock(mutex_);
+    rows_.erase(name);
+    Publish();
+  }
+
+  void Post(Token token, const v1::Feed& status) {
+    Change(token, status.name(), [&](v1::Feed& shown) { shown = status; });
+  }
+
+  void PostProblem(Token token, const std::string& name,
+                   const std::string& problem) {
+    Change(token, name, [&](v1::Feed& shown) { shown.set_problem(problem); });
+  }
+
+ private:
+  struct Row {
+    Token token = nullptr;
+    v1::Feed status;
+  };
+
+  template <typename Edit>
+  void Change(Token token, const std::string& name, const Edit& edit) {
+    const std::lock_guard lock(mutex_);
+    const auto row = rows_.find(name);
+    if (row == rows_.end() || row->second.token != token) return;
+    v1::Feed& status = row->second.status;
+    const v1::Feed before = status;
+    edit(status);
+    if (status.SerializeAsString() == before.SerializeAsString()) return;
+    Publish();
+    if (status.problem() == before.problem()) return;
+    if (status.problem().empty()) {
+      Log(LogLevel::kInfo, "a feed has recovered", {{"feed", name}});
+    } else {
+      Log(LogLevel::kWarn, "a feed has a problem",
+          {{"feed", name}, {"problem", status.problem()}});
+    }
+  }
+
+  void Publish() {
+    std::vector<v1::Feed> feeds;
+    feeds.reserve(rows_.size());
+    for (const auto& [name, row] : rows_) feeds.push_back(row.status);
+    master_.ReportFeeds(std::move(feeds));
+  }
+
+  Master& master_;
+  std::mutex mutex_;
+  std::map<std::string, Row> rows_;  // Guarded by mutex_.
+};
+
+Feeds::Feeds(Master& master)
+    : master_(master),
+      board_(std::make_shared<Board>(master)),
+      // A feed that hangs keeps its slot, as nothing else is waiting for it.
+      pool_({.slots = 0,
+             .max_limbo = 0,
+             .tick = kRoundPause,
+             .suspension_after = std::chrono::seconds(1)}) {}
+
+Feeds::~Feeds() {
+  Configure({});
+  // A round that begins later does nothing.
+  for (const auto& [name, turn] : turns_) {
+    const std::lock_guard last_round(*turn);
+  }
+}
+
+template <typename Feed, typename Options>
+void Feeds::Start(const std::string& name, const Options& options) {
+  auto feed = std::make_shared<Feed>(name, options, Desk(master_));
+  const Board::Token token = feed.get();
+  board_->Add(token, feed->status());
+  std::shared_ptr<std::mutex>& turn = turns_[name];
+  if (turn == nullptr) turn = std::make_shared<std::mutex>();
+
+  pool::TaskOptions task{.name = name, .repeat_after = kRoundPause};
+  if constexpr (std::is_same_v<Feed, FolderFeed>) {
+    task.stuck_policy = pool::SilentLongerThan(options.stall_after);
+    task.listener.on_change =
+        [board = board_, token, name,
+         problem = absl::StrCat(feed->status().source(),
+                                " hangs: its scan or move has made no "
+                                "progress for ",
+                                FormatDuration(options.stall_after))](
+            pool::Change change, const pool::Activity&) {
+          board->PostProblem(token, name,
+                             change == pool::Change::kMoving ? "" : problem);
+        };
+  }
+  auto round = [board = board_, feed, turn,
+                paused_until = SteadyTime()](pool::Context& context) mutable {
+    const std::lock_guard lock(*turn);
+    const std::stop_token stop = context.stop_token();
+    if (stop.stop_requested() || Instant::Now().steady < paused_until) return;
+    const absl::Status advanced = AdvanceFeed(*feed, context);
+    v1::Feed status = feed->status();
+    if (!advanced.ok()) {
+      status.set_problem(Printable(std::string(advanced.message())));
+      paused_until = Instant::Now().steady + kPauseAfterError;
+    }
+    board->Post(feed.get(), status);
+  };
+  running_.emplace(name, pool_.Submit(std::move(round), std::move(task)));
+}
+
+void Feeds::Configure(const FeedOptions& options) {
+  std::erase_if(running_, [&](const auto& feed) {
+    const auto& [name, future] = feed;
+    if (SameIn(options_.folders, options.folders, name) ||
+        SameIn(options_.crons, options.crons, name)) {
+      return false;
+    }
+    board_->Remove(name);
+    future.task().Cancel();
+    return true;
+  });
+  options_ = options;
+  pool_.Resize(options.folders.size() + (options.crons.empty() ? 0 : 1));
+  for (const auto& [name, folder] : options.folders) {
+    if (!running_.contains(name)) Start<FolderFeed>(name, folder);
+  }
+  for (const auto& [name, cron] : options.crons) {
+    if (!running_.contains(name)) Start<CronFeed>(name, cron);
+  }
+}
+
+}  // namespace drover::feeds

@@ -1,0 +1,80 @@
+// What a feed knows of each item of its folder: what it has seen there, and
+// what it has stored.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/feeds/desk.h"
+#include "server/feeds/feeds.pb.h"
+
+namespace drover::feeds {
+
+struct Entry {
+  struct Seen {
+    uint64_t version = 0;
+    uint64_t signature = 0;
+    WallTime change_time;
+    // It has had this signature at least since then.
+    SteadyTime since;
+  };
+
+  // This version is in the folder, and has not been dealt with.
+  bool is_new() const {
+    return seen && (!record || record->version() != seen->version);
+  }
+
+  // Not set if the last scan did not find it.
+  std::optional<Seen> seen;
+
+  // These two are stored. There is a job until its result has been acted on.
+  std::optional<wire::ItemRecord> record;
+  JobId job;
+
+  // How that job has finished, if it had before the last scan began.
+  std::optional<v1::Job::State> outcome;
+  // When to try again to act on it, and why that failed.
+  SteadyTime retry_time;
+  std::string problem;
+};
+
+// Not thread-safe.
+class Ledger {
+ public:
+  // By the item's name.
+  using Entries = std::map<std::string, Entry>;
+  using Item = Entries::value_type;
+
+  Ledger(std::string feed, Desk desk);
+
+  // Replaces what is stored with what the store has. It is needed first, and
+  // after any error.
+  absl::Status Load();
+
+  // Takes in a scan that ended at `now`, and forgets items that have been
+  // missing for long.
+  void Observe(const wire::Listing& listing, Instant now);
+
+  // Has the next Commit store the item's record and job, or delete them.
+  void Save(const Item& item);
+  absl::Status Commit();
+  // Commits a job for each item, with the item's record.
+  absl::Status Submit(v1::ScheduleRequest request,
+                      std::span<Item* const> items);
+
+  Entries& entries() { return entries_; }
+
+ private:
+  MemoWrite MemoOf(const Item& item) const;
+  void NoteAbsence(Item& item, bool may_forget, WallTime now);
+
+  const std::string feed_;
+  const std::string prefix_;
+  const Desk desk_;
+  Entries entries_;
+  std::vector<MemoWrite> unsaved_;
+};
+
+}  // namespace drover::feeds

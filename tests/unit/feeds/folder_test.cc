@@ -1,0 +1,245 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <map>
+#include <sstream>
+
+#include "server/feeds/disposal.h"
+#include "server/feeds/own_output.h"
+#include "server/feeds/scanner.h"
+
+namespace drover::feeds {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::Contains;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::Pair;
+using testing::UnorderedElementsAre;
+using Tree = std::map<std::string, std::string>;
+
+struct Crash {};
+
+class FolderTest : public testing::Test {
+ protected:
+  FolderTest() {
+    fs::create_directories(in_);
+    layout_.set_path(in_);
+    layout_.add_globs("*.tif");
+    layout_.set_subfolders_are_items(true);
+    layout_.add_destinations(in_ / "done");
+  }
+  ~FolderTest() override {
+    fs::remove_all(top_);
+    fs::remove_all(far_);
+  }
+
+  void Put(const fs::path& name, const std::string& text = "x") {
+    fs::create_directories((in_ / name).parent_path());
+    std::ofstream(in_ / name) << text;
+  }
+
+  static Tree TreeOf(const fs::path& folder) {
+    Tree tree;
+    if (!fs::exists(folder)) return tree;
+    for (const auto& file : fs::recursive_directory_iterator(folder)) {
+      if (!file.is_regular_file()) continue;
+      std::ostringstream text;
+      text << std::ifstream(file.path()).rdbuf();
+      tree[file.path().lexically_relative(folder)] = text.str();
+    }
+    return tree;
+  }
+
+  std::map<std::string, wire::Sighting> Items() {
+    const wire::Listing listing = Scanner(layout_, [] {}).Scan();
+    EXPECT_EQ(listing.problem(), "");
+    std::map<std::string, wire::Sighting> items;
+    for (const auto& item : listing.items()) items[item.name()] = item;
+    return items;
+  }
+
+  std::vector<std::string> Names() {
+    std::vector<std::string> names;
+    for (const auto& [name, item] : Items()) names.push_back(name);
+    return names;
+  }
+
+  wire::Order OrderFor(const std::string& name, const fs::path& destination,
+                       const std::string& error_text = "") {
+    wire::Order order;
+    *order.mutable_item() = Items().at(name);
+    order.set_destination(destination);
+    order.set_job_id(7);
+    order.set_error_text(error_text);
+    return order;
+  }
+
+  // `between` is called between the steps, with their count.
+  wire::Receipt::Outcome Obey(
+      const wire::Order& order,
+      const std::function<void(int)>& between = [](int) {}) {
+    int steps = 0;
+    Scanner scanner(layout_, [&] { between(++steps); });
+    const wire::Receipt receipt = Disposal(scanner).Obey(order);
+    EXPECT_EQ(receipt.problem(), "");
+    return receipt.outcome();
+  }
+
+  void Clear() {
+    for (const fs::path& folder : {in_, out_, far_}) fs::remove_all(folder);
+  }
+
+  const std::string name_ = "drover-folder-" + std::to_string(getpid());
+  const fs::path top_ = fs::temp_directory_path() / name_;
+  const fs::path in_ = top_ / "in";
+  const fs::path out_ = top_ / "out";
+  // On another file system.
+  const fs::path far_ = fs::path("/dev/shm") / name_;
+  wire::Layout layout_;
+};
+
+TEST_F(FolderTest, ItemsAreWhatMatchesAndIsNeitherHiddenNorOwn) {
+  for (const char* name : {"a.tif", "B.TIF", "c.txt", ".d.tif", "skip.tif",
+                           "done/e.tif", "book/1.tif", "book/more/2.tif",
+                           "notes/f.txt", "notes/out/h.tif", ".git/g.tif"}) {
+    Put(name);
+  }
+  fs::create_symlink(in_ / "a.tif", in_ / "link.tif");
+  fs::create_directory_symlink(in_, in_ / "loop");
+  ASSERT_EQ(mkfifo((in_ / "pipe.tif").c_str(), S_IRWXU), 0);
+  layout_.add_excludes("skip*");
+  layout_.set_output(in_ / "notes/out");
+  EXPECT_THAT(Names(), ElementsAre("a.tif", "book"));
+  layout_.set_subfolders_are_items(false);
+  layout_.set_ignore_case(true);
+  EXPECT_THAT(Names(), ElementsAre("B.TIF", "a.tif"));
+  layout_.set_recurse(true);
+  EXPECT_THAT(Names(),
+              ElementsAre("B.TIF", "a.tif", "book/1.tif", "book/more/2.tif"));
+}
+
+TEST_F(FolderTest, EveryFileOfASubfolderMustSettleButOnlyPagesMakeAVersion) {
+  Put("book/1.tif");
+  const wire::Sighting first = Items().at("book");
+  Put("book/.2.tif.part");
+  const wire::Sighting second = Items().at("book");
+  EXPECT_EQ(second.version(), first.version());
+  EXPECT_NE(second.signature(), first.signature());
+  fs::rename(in_ / "book/.2.tif.part", in_ / "book/2.tif");
+  EXPECT_NE(Items().at("book").version(), first.version());
+}
+
+TEST_F(FolderTest, AnotherFileOfTheSameSizeAndTimeIsAnotherVersion) {
+  Put("a.tif", "1");
+  Put("b", "2");
+  const uint64_t first = Items().at("a.tif").version();
+  fs::last_write_time(in_ / "b", fs::last_write_time(in_ / "a.tif"));
+  fs::rename(in_ / "b", in_ / "a.tif");
+  EXPECT_NE(Items().at("a.tif").version(), first);
+}
+
+TEST_F(FolderTest, TooDeepASubfolderIsReportedAndTheRestIsFound) {
+  fs::path deep = "book";
+  for (int i = 0; i < kMaxDepth; ++i) deep /= "d";
+  Put(deep / "1.tif");
+  Put("a.tif");
+  const wire::Listing listing = Scanner(layout_, [] {}).Scan();
+  EXPECT_THAT(listing.problem(), HasSubstr("more than 32 folders deep"));
+  ASSERT_EQ(listing.items_size(), 1);
+  EXPECT_EQ(listing.items(0).name(), "a.tif");
+}
+
+TEST_F(FolderTest, MoveOverwritesNeitherAnItemNorAnErrorText) {
+  for (const fs::path& to : {out_, far_}) {
+    for (const char* text : {"1", "2", "3"}) {
+      Put("a.tif", text);
+      EXPECT_EQ(Obey(OrderFor("a.tif", to, std::string("why ") + text)),
+                wire::Receipt::DONE);
+      if (*text == '2') fs::remove(to / "a.7.tif");
+    }
+    EXPECT_EQ(TreeOf(to), (Tree{{"a.tif", "1"},
+                                {"a.tif.error.txt", "why 1"},
+                                {"a.7.tif.error.txt", "why 2"},
+                                {"a.7-2.tif", "3"},
+                                {"a.7-2.tif.error.txt", "why 3"}}));
+    EXPECT_THAT(TreeOf(in_), IsEmpty());
+  }
+}
+
+TEST_F(FolderTest, LongestNameIsShortenedToMakeRoomForItsErrorText) {
+  const std::string name = std::string(251, 'n') + ".tif";
+  Put(name);
+  EXPECT_EQ(Obey(OrderFor(name, out_, "why")), wire::Receipt::DONE);
+  const std::string moved = std::string(239, 'n') + ".7.tif";
+  EXPECT_EQ(TreeOf(out_), (Tree{{moved, "x"}, {moved + ".error.txt", "why"}}));
+}
+
+TEST_F(FolderTest, DeletingASubfolderSparesWhatDoesNotMatch) {
+  for (const char* name : {"a/1.tif", "a/b/2.tif", "a/notes", "c/d/1.tif"})
+    Put(name);
+  for (const char* name : {"a", "c"}) {
+    EXPECT_EQ(Obey(OrderFor(name, "")), wire::Receipt::DONE);
+  }
+  EXPECT_THAT(TreeOf(in_), ElementsAre(Pair("a/notes", "x")));
+  EXPECT_FALSE(fs::exists(in_ / "c"));
+}
+
+TEST_F(FolderTest, FileThatTakesTheNameAtAnyStepStaysInTheFolder) {
+  for (const fs::path& to : {out_, far_, fs::path()}) {
+    for (int when = 1, steps = 1; when <= steps; ++when) {
+      Clear();
+      Put("a.tif", "old");
+      const wire::Order order = OrderFor("a.tif", to);
+      Put(".new", "new!");
+      Obey(order, [&](int step) {
+        steps = std::max(steps, step);
+        if (step == when) fs::rename(in_ / ".new", in_ / "a.tif");
+      });
+      EXPECT_THAT(TreeOf(in_), ElementsAre(Pair("a.tif", "new!")))
+          << to << " at step " << when;
+    }
+  }
+}
+
+TEST_F(FolderTest, OrderCutShortAtAnyStepIsFinishedByGivingItAgain) {
+  for (const fs::path& to : {out_, far_, fs::path()}) {
+    for (int when = 1;; ++when) {
+      Clear();
+      Put("book/1.tif", "1");
+      Put("book/2.tif", "2");
+      const wire::Order order = OrderFor("book", to, to.empty() ? "" : "why");
+      try {
+        Obey(order, [when](int step) {
+          if (step == when) throw Crash();
+        });
+        ASSERT_GT(when, 10);
+        break;
+      } catch (const Crash&) {
+        Obey(order);
+      }
+      EXPECT_TRUE(fs::is_empty(in_)) << to << " at step " << when;
+      if (to.empty()) continue;
+      EXPECT_EQ(TreeOf(to), (Tree{{"book/1.tif", "1"},
+                                  {"book/2.tif", "2"},
+                                  {"book.error.txt", "why"}}))
+          << to << " at step " << when;
+    }
+  }
+}
+
+TEST(OwnOutput, NumberedSiblingsAreNotEachOthersOutput) {
+  for (const char* output : {"in/a.pdf", "in/a.tif.txt", "in/a.ocr.pdf"}) {
+    EXPECT_THAT(SourceStemsOf(output), Contains(StemOf("in/a.tif")));
+  }
+  EXPECT_THAT(SourceStemsOf("a.2.tif"), UnorderedElementsAre("a.2.tif", "a.2"));
+  EXPECT_THAT(SourceStemsOf("v.x/a.002"), ElementsAre("v.x/a.002"));
+}
+
+}  // namespace
+}  // namespace drover::feeds
