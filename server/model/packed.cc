@@ -1,6 +1,7 @@
 #include "server/model/packed.h"
 
 #include <cstdint>
+#include <tuple>
 
 #include "absl/strings/str_cat.h"
 #include "google/protobuf/io/coded_stream.h"
@@ -16,7 +17,7 @@ std::string_view Pack(const google::protobuf::MessageLite& message,
   const size_t start = packed.size();
   packed.resize(start + CodedOutputStream::VarintSize32(size) + size);
   auto* const out = reinterpret_cast<uint8_t*>(&packed[start]);
-  message.SerializeWithCachedSizesToArray(
+  std::ignore = message.SerializeWithCachedSizesToArray(
       CodedOutputStream::WriteVarint32ToArray(size, out));
   return std::string_view(packed).substr(start);
 }

@@ -1,6 +1,7 @@
 #include "server/model/submission.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "server/model/packed.h"
@@ -116,7 +117,8 @@ std::shared_ptr<const Submission> WithoutDuplicates(
   const std::vector<JobId> ids = acceptance.Ids();
   v1::ScheduleRequest request;
   request.set_request_id(submission.request_id);
-  request.mutable_defaults()->ParseFromString(submission.defaults);
+  std::ignore =
+      request.mutable_defaults()->ParseFromString(submission.defaults);
   int32_t place = -1;
   for (const Submission::Chunk& chunk : submission.chunks) {
     const std::vector<std::string_view> specs = Unpack(chunk.specs).value();

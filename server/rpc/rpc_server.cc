@@ -1,7 +1,6 @@
 #include "server/rpc/rpc_server.h"
 
 #include <grpc/grpc.h>
-#include <grpc/support/log.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/impl/service_type.h>
@@ -9,12 +8,14 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
+#include <tuple>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "grpc/health/v1/health.pb.h"
-#include "server/log/log.h"
 #include "server/model/limits.h"
 #include "server/model/propagate.h"
+#include "server/rpc/library_log.h"
 #include "server/rpc/work_manager_service.h"
 #include "server/rpc/worker_channel_service.h"
 
@@ -29,20 +30,12 @@ constexpr int kKeepaliveMs = 60'000;
 // hanging up.
 constexpr std::chrono::milliseconds kLastWords{250};
 
-void LogFromGrpc(gpr_log_func_args* line) {
-  Log(line->severity == GPR_LOG_SEVERITY_ERROR ? LogLevel::kWarn
-                                               : LogLevel::kDebug,
-      "gRPC says", {{"text", line->message}});
-}
-
 }  // namespace
 
 void StartGrpc() {
-  gpr_set_log_function(LogFromGrpc);
+  RouteLibraryLogs();
   // Never undone: gRPC takes up to ten seconds to shut itself down.
   grpc_init();
-  // Protobuf would print a line of its own for each request that is not UTF-8.
-  google::protobuf::SetLogHandler(nullptr);
 }
 
 RpcServer::RpcServer() = default;
@@ -52,7 +45,7 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   // Links the descriptor in.
-  grpc::health::v1::HealthCheckRequest::descriptor();
+  std::ignore = grpc::health::v1::HealthCheckRequest::descriptor();
 
   std::unique_ptr<RpcServer> server(new RpcServer);
   server->work_manager_ = MakeWorkManagerService(reception, server->times_);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <random>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -213,7 +214,7 @@ void MasterLink::Connect() {
   std::vector<v1::WorkerMessage> again;
   for (const Sent& sent : unacknowledged_) {
     v1::WorkerMessage& message = again.emplace_back();
-    message.ParseFromString(sent.message);
+    std::ignore = message.ParseFromString(sent.message);
     message.clear_findings();
     for (const v1::Report& report : message.reports()) {
       if (report.kind() == v1::Report::ENDED ||
