@@ -85,6 +85,37 @@ tests:
               runbook: docs/alerts.md#droverworkerlost
       - {alertname: DroverWorkerLost, eval_time: 21m}
 
+  - name: a worker that never joins (a), and one whose master restarts (b)
+    interval: 1m
+    input_series:
+      - {series: 'drover_masters{instance="a",state="disconnected"}', values: 1x12}
+      - {series: 'drover_masters{instance="b",state="disconnected"}', values: 0x7 1x4}
+      - {series: 'drover_masters{instance="b",state="connected"}', values: 1x7 0x4}
+    alert_rule_test:
+      - {alertname: DroverWorkerDisconnected, eval_time: 9m}
+      - alertname: DroverWorkerDisconnected
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, state: disconnected}
+            exp_annotations:
+              summary: "The worker a cannot join a master."
+              runbook: docs/alerts.md#droverworkerdisconnected
+
+  - name: a watched folder is away for a while
+    interval: 1m
+    input_series:
+      - {series: 'drover_feeds_troubled{instance="a"}', values: 0 1x11 0}
+    alert_rule_test:
+      - {alertname: DroverFeedTroubled, eval_time: 10m}
+      - alertname: DroverFeedTroubled
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: "Watched folders or schedules in trouble at a: 1."
+              runbook: docs/alerts.md#droverfeedtroubled
+      - {alertname: DroverFeedTroubled, eval_time: 13m}
+
   - name: backlogs that grow (a), shrink (b), are not yet due (c) and move between queues (d)
     interval: 1m
     input_series:

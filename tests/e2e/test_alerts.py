@@ -6,6 +6,7 @@ import re
 import yaml
 
 from api import ROOT
+from fleet import RemoteWorker
 from harness import task
 
 MONITORING = ROOT / "helm/drover/monitoring"
@@ -45,10 +46,11 @@ def test_composes_prometheus_configuration_is_valid(sandbox):
     sandbox.run("promtool", "check", "config", "--syntax-only", ROOT / "docker/prometheus.yaml")
 
 
-def test_every_series_and_label_that_they_use_is_exported(server):
+def test_every_series_and_label_that_they_use_is_exported(sandbox, server):
+    worker = RemoteWorker(sandbox, "remote", [server])
     server.run(task("noop"))
     exported = [(sample.partition("{")[0], dict(re.findall(r'(\w+)="([^"]*)"', sample)))
-                for sample in server.metrics()]
+                for sample in server.metrics() | worker.metrics()]
     variables = [variable["query"] for variable in DASHBOARD["templating"]["list"]
                  if variable["type"] == "query"]
     for query in [rule["expr"] for rule in RULES] + PANEL_QUERIES + variables:

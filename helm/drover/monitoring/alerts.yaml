@@ -41,6 +41,22 @@ groups:
           summary: "{{ $labels.instance }} lost a worker in the last 15 minutes."
           runbook: docs/alerts.md#droverworkerlost
 
+      - alert: DroverWorkerDisconnected
+        expr: drover_masters{state="disconnected"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The worker {{ $labels.instance }} cannot join a master."
+          runbook: docs/alerts.md#droverworkerdisconnected
+
+      - alert: DroverFeedTroubled
+        expr: drover_feeds_troubled > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Watched folders or schedules in trouble at {{ $labels.instance }}: {{ $value }}."
+          runbook: docs/alerts.md#droverfeedtroubled
+
       # The second half leaves out jobs that are not yet due, and a burst that is soon worked off.
       - alert: DroverBacklogGrowing
         expr: |
