@@ -7,10 +7,10 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/drover)
 set(data_dir ${CMAKE_INSTALL_DATADIR}/drover)
 add_custom_target(drover_installables)
 
-# drover_export(SET NAME...) installs each drover::NAME, and the libraries of ours that it links, as
-# drover-SET.cmake. A library's public headers are those in the include/ folder beside it.
-function(drover_export set)
-  set(names ${ARGN})
+# drover_export(PART) installs drover::PART as drover-PART.cmake, with each library of ours that it links
+# and that no earlier part has. A library's public headers are those in the include/ folder beside it.
+function(drover_export part)
+  set(names ${part})
   while(names)
     list(POP_FRONT names name)
     get_target_property(exported drover_${name} EXPORT_NAME)
@@ -19,7 +19,7 @@ function(drover_export set)
     endif()
     set_target_properties(drover_${name} PROPERTIES EXPORT_NAME ${name})
     add_dependencies(drover_installables drover_${name})
-    install(TARGETS drover_${name} EXPORT drover-${set}
+    install(TARGETS drover_${name} EXPORT drover-${part}
       ARCHIVE COMPONENT development INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
     get_target_property(folder drover_${name} SOURCE_DIR)
     if(IS_DIRECTORY ${folder}/include)
@@ -30,10 +30,10 @@ function(drover_export set)
     list(TRANSFORM ours REPLACE "^drover::" "")
     list(APPEND names ${ours})
   endwhile()
-  install(EXPORT drover-${set} NAMESPACE drover:: DESTINATION ${package_dir} COMPONENT development)
+  install(EXPORT drover-${part} NAMESPACE drover:: DESTINATION ${package_dir} COMPONENT development)
 endfunction()
 
-drover_export(pool pool)
+drover_export(pool)
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/drover-config-version.cmake
   COMPATIBILITY SameMinorVersion)
 install(FILES cmake/drover-config.cmake ${PROJECT_BINARY_DIR}/drover-config-version.cmake
@@ -42,7 +42,8 @@ if(DROVER_POOL_ONLY)
   return()
 endif()
 
-drover_export(grpc client worker)
+drover_export(client)
+drover_export(worker)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/generated/drover TYPE INCLUDE COMPONENT development
   FILES_MATCHING PATTERN *.h)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/libdrover-dev RENAME copyright

@@ -24,7 +24,7 @@ set(CPACK_DEBIAN_DEVELOPMENT_DESCRIPTION
   "Headers, static libraries and the CMake package for drover::pool,
 drover::client and drover::worker.")
 # The pool needs none of these.
-set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_RECOMMENDS
-  "libgrpc++-dev, libprotobuf-dev, libspdlog-dev, libsqlite3-dev, libssl-dev, libunistring-dev, protobuf-compiler-grpc")
+file(STRINGS ${PROJECT_SOURCE_DIR}/packaging/debian/build-packages libraries REGEX "^(lib|pro).*(-dev|-grpc)$")
+list(JOIN libraries ", " CPACK_DEBIAN_DEVELOPMENT_PACKAGE_RECOMMENDS)
 
 include(CPack)

@@ -1,14 +1,20 @@
 # find_package(Drover [COMPONENTS pool client worker])
 #
-# Without COMPONENTS it gives all that is installed. With `pool` alone it looks for nothing but threads.
+# It looks only for the libraries that those components need. Without any, it gives all that are installed.
 
 include(CMakeFindDependencyMacro)
+
+set(_drover_wanted ${${CMAKE_FIND_PACKAGE_NAME}_FIND_COMPONENTS})
+if(NOT EXISTS "${CMAKE_CURRENT_LIST_DIR}/drover-worker.cmake")
+  set(_drover_wanted pool)
+elseif(NOT _drover_wanted)
+  set(_drover_wanted worker)
+endif()
 
 find_dependency(Threads)
 include("${CMAKE_CURRENT_LIST_DIR}/drover-pool.cmake")
 
-if(EXISTS "${CMAKE_CURRENT_LIST_DIR}/drover-grpc.cmake"
-   AND NOT "${${CMAKE_FIND_PACKAGE_NAME}_FIND_COMPONENTS}" STREQUAL "pool")
+if("client" IN_LIST _drover_wanted OR "worker" IN_LIST _drover_wanted)
   # From version 22 only Protobuf's own package knows what it links. Debian 12's has none.
   find_package(Protobuf CONFIG QUIET)
   if(NOT Protobuf_FOUND)
@@ -17,10 +23,17 @@ if(EXISTS "${CMAKE_CURRENT_LIST_DIR}/drover-grpc.cmake"
   find_dependency(gRPC CONFIG)
   find_dependency(absl CONFIG)
   find_dependency(OpenSSL)
+  include("${CMAKE_CURRENT_LIST_DIR}/drover-client.cmake")
+endif()
+
+if("worker" IN_LIST _drover_wanted)
   find_dependency(SQLite3)
   find_dependency(PostgreSQL)
   find_dependency(spdlog CONFIG)
-  include("${CMAKE_CURRENT_LIST_DIR}/drover-grpc.cmake")
+  find_dependency(CLI11 CONFIG)
+  find_dependency(tomlplusplus CONFIG)
+  find_dependency(prometheus-cpp CONFIG)
+  include("${CMAKE_CURRENT_LIST_DIR}/drover-worker.cmake")
 endif()
 
 foreach(_drover_part IN LISTS ${CMAKE_FIND_PACKAGE_NAME}_FIND_COMPONENTS)
@@ -32,3 +45,4 @@ foreach(_drover_part IN LISTS ${CMAKE_FIND_PACKAGE_NAME}_FIND_COMPONENTS)
   endif()
 endforeach()
 unset(_drover_part)
+unset(_drover_wanted)
