@@ -1,0 +1,153 @@
+{{/* What every pod's spec has. */}}
+{{- define "drover.pod" -}}
+automountServiceAccountToken: false
+enableServiceLinks: false
+{{- with .Values.serviceAccountName }}
+serviceAccountName: {{ quote . }}
+{{- end }}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+securityContext:
+  {{- toYaml .Values.podSecurityContext | nindent 2 }}
+{{- end }}
+
+{{/* What every container has. */}}
+{{- define "drover.container" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  {{- toYaml .Values.securityContext | nindent 2 }}
+{{- end }}
+
+{{/* (list $ SCOPE) gives the variables with which `drover` reaches the Service. */}}
+{{- define "drover.clientEnv" -}}
+{{- $top := first . -}}
+- {name: DROVER_SERVER, value: {{ include "drover.address" $top | quote }}}
+- {name: DROVER_TOKEN_FILE, value: /run/drover/{{ last . }}}
+{{- if $top.Values.tls.enabled }}
+- {name: DROVER_TLS_CA, value: {{ include "drover.caFile" $top }}}
+{{- with $top.Values.tls.serverName }}
+- {name: DROVER_TLS_SERVER_NAME, value: {{ quote . }}}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* (list $ ROLE) gives the volume for /run/drover, with only the secrets that the role needs. */}}
+{{- define "drover.secretsVolume" -}}
+{{- $top := first . -}}
+{{- $role := last . -}}
+{{- $scopes := dict "master" (list "admin" "submit" "read" "worker") "worker" (list "worker" "read") "test" (list "submit") -}}
+name: secrets
+projected:
+  defaultMode: 288 # 0440
+  sources:
+    - secret:
+        name: {{ include "drover.tokenSecret" $top | quote }}
+        items:
+          {{- range get $scopes $role }}
+          - {key: {{ . }}, path: {{ . }}}
+          {{- end }}
+    {{- if and $top.Values.tls.enabled (or (eq $role "master") (include "drover.caKey" $top)) }}
+    - secret:
+        name: {{ include "drover.tlsSecret" $top | quote }}
+        items:
+          {{- if eq $role "master" }}
+          - {key: tls.crt, path: tls.crt}
+          - {key: tls.key, path: tls.key}
+          {{- else }}
+          - {key: {{ include "drover.caKey" $top | quote }}, path: ca.crt}
+          {{- end }}
+    {{- end }}
+{{- end }}
+
+{{/*
+The pod template of a master or a worker. It takes a dict of: top ($), role, args (a list),
+env (YAML), ports (a list) and data (the source of the data folder's volume).
+*/}}
+{{- define "drover.serverTemplate" -}}
+{{- $values := .top.Values -}}
+{{- $own := get $values .role -}}
+{{- $scratch := dict "/tmp" "tmp" "/work" "work" -}}
+{{- range $own.extraVolumeMounts }}{{ $_ := unset $scratch (clean .mountPath) }}{{ end -}}
+metadata:
+  labels:
+    {{- $labels := include "drover.labels" .top | fromYaml }}
+    {{- merge (dict "app.kubernetes.io/component" .role) $labels $own.podLabels | toYaml | nindent 4 }}
+  annotations:
+    {{- merge (dict "checksum/config" (sha256sum $values.config)) $own.podAnnotations | toYaml | nindent 4 }}
+spec:
+  {{- include "drover.pod" .top | nindent 2 }}
+  terminationGracePeriodSeconds: {{ add $values.drainGraceSeconds $values.killGraceSeconds 15 }}
+  {{- range $key := list "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" }}
+  {{- with get $own $key }}
+  {{- dict $key . | toYaml | nindent 2 }}
+  {{- end }}
+  {{- end }}
+  containers:
+    - name: {{ .role }}
+      {{- include "drover.container" .top | nindent 6 }}
+      args:
+        {{- toYaml .args | nindent 8 }}
+        - --data-dir=/var/lib/drover
+        - --log-format={{ $values.logFormat }}
+        - --drain-grace={{ int $values.drainGraceSeconds }}s
+        - --kill-grace={{ int $values.killGraceSeconds }}s
+        {{- if not (kindIs "invalid" $own.slots) }}
+        - --slots={{ int $own.slots }}
+        {{- end }}
+        {{- range $own.extraArgs }}
+        - {{ quote . }}
+        {{- end }}
+      {{- with concat (fromYamlArray .env) $own.extraEnv }}
+      env:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      ports:
+        {{- append .ports (dict "name" "metrics" "containerPort" 9464) | toYaml | nindent 8 }}
+      # Ten minutes, for a master that has a large backlog to read.
+      startupProbe:
+        httpGet: {path: /healthz, port: metrics}
+        periodSeconds: 2
+        timeoutSeconds: 2
+        failureThreshold: 300
+      livenessProbe:
+        httpGet: {path: /healthz, port: metrics}
+        {{- toYaml $values.livenessProbe | nindent 8 }}
+      readinessProbe:
+        httpGet: {path: /readyz, port: metrics}
+        periodSeconds: 5
+        timeoutSeconds: 5
+      resources:
+        {{- toYaml $own.resources | nindent 8 }}
+      volumeMounts:
+        - {name: data, mountPath: /var/lib/drover}
+        - {name: secrets, mountPath: /run/drover, readOnly: true}
+        {{- if $values.config }}
+        - {name: config, mountPath: /etc/drover, readOnly: true}
+        {{- end }}
+        {{- range $path, $name := $scratch }}
+        - {name: scratch-{{ $name }}, mountPath: {{ $path }}}
+        {{- end }}
+        {{- with $own.extraVolumeMounts }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+  volumes:
+    - name: data
+      {{- toYaml .data | nindent 6 }}
+    - {{ include "drover.secretsVolume" (list .top .role) | indent 6 | trim }}
+    {{- if $values.config }}
+    - name: config
+      configMap: {name: {{ include "drover.name" .top }}}
+    {{- end }}
+    {{- range $scratch }}
+    - {name: scratch-{{ . }}, emptyDir: {}}
+    {{- end }}
+    {{- with $own.extraVolumes }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+{{- end }}

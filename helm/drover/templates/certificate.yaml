@@ -1,0 +1,30 @@
+{{- if and .Values.tls.enabled (not .Values.tls.existingSecret) }}
+{{- $name := include "drover.name" . }}
+{{- $host := include "drover.host" . }}
+{{- $hosts := list $name (trimSuffix ".svc" $host) $host (printf "%s.cluster.local" $host) "localhost" }}
+{{- $hosts = concat $hosts (list .Values.tls.serverName) .Values.tls.extraHosts | compact | uniq }}
+
+{{- /* The CA is made once. The certificate is made again when its names change. */}}
+{{- $old := lookup "v1" "Secret" .Release.Namespace (include "drover.tlsSecret" .) }}
+{{- $data := $old.data | default dict }}
+{{- if ne (dig "metadata" "annotations" "drover/hosts" "" $old) (join "," $hosts) }}
+{{- $ca := "" }}
+{{- if hasKey $data "ca.key" }}
+{{- $ca = buildCustomCert (get $data "ca.crt") (get $data "ca.key") }}
+{{- else }}
+{{- $ca = genCA (printf "%s CA" $name) 3650 }}
+{{- end }}
+{{- $issued := genSignedCert $name (list "127.0.0.1") $hosts 3650 $ca }}
+{{- $data = dict "ca.crt" (b64enc $ca.Cert) "ca.key" (b64enc $ca.Key) "tls.crt" (b64enc $issued.Cert) "tls.key" (b64enc $issued.Key) }}
+{{- end -}}
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/tls
+metadata:
+  {{- include "drover.metadata" (list . "-tls") | nindent 2 }}
+  annotations:
+    helm.sh/resource-policy: keep
+    drover/hosts: {{ join "," $hosts | quote }}
+data:
+  {{- toYaml $data | nindent 2 }}
+{{- end }}

@@ -1,0 +1,34 @@
+{{/* Values that would do harm, refused here because the schema cannot say why. */}}
+{{- with .Values }}
+{{- if gt (int .master.replicas) 1 }}
+{{- fail "master.replicas must be 0 or 1: SQLite has one writer, and a second master would corrupt or split the jobs. Scale worker.replicas instead." }}
+{{- end }}
+{{- if not (hasPrefix "ReadWriteOnce" .master.persistence.accessMode) }}
+{{- fail "master.persistence.accessMode must be ReadWriteOnce or ReadWriteOncePod: a network file system corrupts SQLite's write-ahead log." }}
+{{- end }}
+{{- range concat .master.extraArgs .worker.extraArgs }}
+{{- $flag := regexFind "^--(data-dir|store|listen|metrics-listen|drain-grace|kill-grace)(=|$)" . }}
+{{- if $flag }}
+{{- fail (printf "extraArgs may not have %s: the chart's volume, ports and grace period depend on it." (trimSuffix "=" $flag)) }}
+{{- end }}
+{{- end }}
+{{- if and .ingress.enabled (not .ingress.host) }}
+{{- fail "ingress.enabled needs ingress.host." }}
+{{- end }}
+{{- if and .tls.existingSecret (not .tls.enabled) }}
+{{- fail "tls.existingSecret is set, but tls.enabled is false." }}
+{{- end }}
+{{- with .worker.autoscaling }}
+{{- if .enabled }}
+{{- if gt (int .minReplicas) (int .maxReplicas) }}
+{{- fail "worker.autoscaling.minReplicas is above maxReplicas." }}
+{{- end }}
+{{- if not (or .targetCPUUtilization .extraMetrics) }}
+{{- fail "worker.autoscaling needs targetCPUUtilization or extraMetrics." }}
+{{- end }}
+{{- if and .targetCPUUtilization (not (dig "resources" "requests" "cpu" "" $.Values.worker)) }}
+{{- fail "worker.autoscaling.targetCPUUtilization needs worker.resources.requests.cpu." }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,71 @@
+{{- $worker := .Values.worker }}
+
+{{- $args := list "worker" (printf "--master=%s" (include "drover.address" .)) "--token-file=/run/drover/worker" }}
+{{- if .Values.tls.enabled }}
+{{- $args = append $args (printf "--tls-ca=%s" (include "drover.caFile" .)) }}
+{{- with .Values.tls.serverName }}
+{{- $args = append $args (printf "--tls-server-name=%s" .) }}
+{{- end }}
+{{- end }}
+{{- range $key, $value := $worker.labels }}
+{{- $args = append $args (printf "--label=%s=%v" $key $value) }}
+{{- end }}
+
+{{- $env := include "drover.clientEnv" (list . "read") -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "drover.metadata" (list . "-worker") | nindent 2 }}
+spec:
+  {{- if not $worker.autoscaling.enabled }}
+  replicas: {{ $worker.replicas }}
+  {{- end }}
+  selector:
+    matchLabels:
+      {{- include "drover.selector" . | nindent 6 }}
+      app.kubernetes.io/component: worker
+  template:
+    {{- include "drover.serverTemplate" (dict "top" . "role" "worker" "args" $args "env" $env "ports" list "data" (dict "emptyDir" dict)) | nindent 4 }}
+{{- with $worker.autoscaling }}
+{{- if .enabled }}
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  {{- include "drover.metadata" (list $ "-worker") | nindent 2 }}
+spec:
+  scaleTargetRef:
+    apiVersion: apps/v1
+    kind: Deployment
+    name: {{ include "drover.name" $ }}-worker
+  minReplicas: {{ .minReplicas }}
+  maxReplicas: {{ .maxReplicas }}
+  metrics:
+    {{- with .targetCPUUtilization }}
+    - type: Resource
+      resource:
+        name: cpu
+        target: {type: Utilization, averageUtilization: {{ . }}}
+    {{- end }}
+    {{- with .extraMetrics }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+  {{- with .behavior }}
+  behavior:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end }}
+{{- end }}
+{{- if $worker.disruptionBudget.enabled }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "drover.metadata" (list . "-worker") | nindent 2 }}
+spec:
+  maxUnavailable: {{ $worker.disruptionBudget.maxUnavailable }}
+  selector:
+    matchLabels:
+      {{- include "drover.selector" . | nindent 6 }}
+      app.kubernetes.io/component: worker
+{{- end }}

@@ -1,0 +1,178 @@
+"""Lints and renders the Helm chart. `./dev test-deploy` runs it in a cluster."""
+
+import base64
+import json
+import shutil
+
+import pytest
+import yaml
+
+from api import ROOT
+from harness import DROVERD
+
+pytestmark = pytest.mark.skipif(not shutil.which("helm"), reason="there is no helm in PATH")
+
+CHART = ROOT / "helm/drover"
+PLAINTEXT = {"tls": {"enabled": False}}
+PEER = {"namespaceSelector": {"matchLabels": {"team": "scans"}}}
+EVERYTHING = {
+    "config": '[tasks.hi]\r\ncommand = ["echo", "{1} {{ é }} \\\\"]\n',
+    "image": {"repository": "registry.example/drover", "tag": 7, "pullSecrets": ["pull"]},
+    "tls": {"extraHosts": ["jobs.example"], "serverName": "master.example"},
+    "master": {"extraArgs": ["--lease=30s"], "slots": None},
+    "worker": {
+        "labels": {"gpu": True, "site": "a: b"},
+        "autoscaling": {"enabled": True},
+        "disruptionBudget": {"enabled": True, "maxUnavailable": "25%"},
+        "podLabels": {"team": "scans", "app.kubernetes.io/component": "other"},
+        "tolerations": [{"operator": "Exists"}],
+        "extraVolumes": [{"name": "scans", "persistentVolumeClaim": {"claimName": "scans"}}],
+        "extraVolumeMounts": [{"name": "scans", "mountPath": "/work/"}]},
+    "ingress": {"enabled": True, "host": "jobs.example"},
+    "networkPolicy": {"enabled": True, "clients": [PEER]},
+    "serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}},
+    "prometheusRule": {"enabled": True},
+    "dashboard": {"enabled": True},
+}
+OWN_SECRETS = {"auth": {"existingSecret": "mine"}, "tls": {"existingSecret": "cert", "caKey": ""}}
+VARIANTS = pytest.mark.parametrize(
+    "values", [{}, PLAINTEXT, EVERYTHING, OWN_SECRETS], ids=["default", "plaintext", "everything", "own"])
+
+
+def render(sandbox, values, release="drover"):
+    """The objects, by "KIND/NAME"."""
+    text = sandbox.run("helm", "template", release, CHART, "-f", "-", input=json.dumps(values).encode()).stdout
+    objects = list(filter(None, yaml.safe_load_all(text)))
+    named = {f"{each['kind']}/{each['metadata']['name']}": each for each in objects}
+    assert len(named) == len(objects)
+    return named
+
+
+def pods(objects):
+    templates = [each["spec"].get("template", each) for each in objects.values()
+                 if each["kind"] in ("StatefulSet", "Deployment", "Pod")]
+    return {pod["metadata"]["labels"]["app.kubernetes.io/component"]: pod for pod in templates}
+
+
+def selected(objects, labels):
+    return {role for role, pod in pods(objects).items() if labels.items() <= pod["metadata"]["labels"].items()}
+
+
+def secret_files(pod):
+    """The (Secret, key) behind each file in /run/drover."""
+    (volume,) = [volume for volume in pod["spec"]["volumes"] if volume["name"] == "secrets"]
+    return {item["path"]: (source["secret"]["name"], item["key"])
+            for source in volume["projected"]["sources"] for item in source["secret"]["items"]}
+
+
+@VARIANTS
+def test_it_passes_lint(sandbox, values):
+    (sandbox.folder / "values.json").write_text(json.dumps(values))
+    sandbox.run("helm", "lint", "--strict", CHART, "-f", "values.json")
+
+
+def test_its_version_is_the_programs(sandbox):
+    version = sandbox.run(DROVERD, "--version").stdout.split()[1].decode()
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == version
+    for file in "compose.yaml", "ocr/Dockerfile":
+        assert f"drover:{version}\n" in (ROOT / "docker" / file).read_text()
+
+
+@pytest.mark.parametrize("values", [{}, PLAINTEXT, EVERYTHING], ids=["default", "plaintext", "everything"])
+def test_droverd_accepts_the_arguments_secrets_and_configuration(sandbox, values):
+    objects = render(sandbox, values)
+    config = objects.get("ConfigMap/drover", {"data": {"drover.toml": ""}})["data"]["drover.toml"]
+    assert config == values.get("config", "")
+    (sandbox.folder / "drover.toml").write_text(config)
+    for role in "master", "worker":
+        pod, folder = pods(objects)[role], sandbox.folder / role
+        folder.mkdir()
+        for path, (secret, key) in secret_files(pod).items():
+            (folder / path).write_bytes(base64.b64decode(objects[f"Secret/{secret}"]["data"][key]))
+        args = pod["spec"]["containers"][0]["args"]
+        assert {arg.partition("=/run/drover/")[2] for arg in args} - {""} <= secret_files(pod).keys()
+        sandbox.run(DROVERD, *(arg.replace("/run/drover", str(folder)) for arg in args),
+                    "--config", "drover.toml", "--check")
+
+
+@VARIANTS
+def test_pods_are_restricted_and_only_the_master_has_the_admin_token_or_the_key(sandbox, values):
+    found = pods(render(sandbox, values))
+    assert found.keys() == {"master", "worker", "test"}
+    for role, pod in found.items():
+        spec = pod["spec"]
+        (container,) = spec["containers"]
+        assert spec["securityContext"]["runAsNonRoot"] and spec["securityContext"]["runAsGroup"] > 0
+        assert spec["securityContext"]["seccompProfile"] == {"type": "RuntimeDefault"}
+        assert container["securityContext"] == {
+            "allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}
+        assert "command" not in container, "it would replace the image's init"
+        mounts = container["volumeMounts"]
+        assert sorted(mount["name"] for mount in mounts) == sorted(volume["name"] for volume in spec["volumes"])
+        assert len({mount["mountPath"].rstrip("/") for mount in mounts}) == len(mounts)
+        keys = {key for _, key in secret_files(pod).values()}
+        assert "ca.key" not in keys and (role == "master" or not keys & {"admin", "tls.key"})
+
+
+def test_the_grace_period_follows_the_drain(sandbox):
+    for role in "master", "worker":
+        spec = pods(render(sandbox, PLAINTEXT | {"drainGraceSeconds": 2_000_000, "killGraceSeconds": 7}))[role]["spec"]
+        assert {"--drain-grace=2000000s", "--kill-grace=7s"} <= set(spec["containers"][0]["args"])
+        assert spec["terminationGracePeriodSeconds"] == 2_000_022
+
+
+def test_the_optional_objects_point_at_the_right_things(sandbox):
+    objects = render(sandbox, EVERYTHING)
+    spec = {name: each.get("spec") for name, each in objects.items()}
+    assert selected(objects, spec["Service/drover"]["selector"]) == {"master"}
+    assert selected(objects, spec["PodDisruptionBudget/drover-worker"]["selector"]["matchLabels"]) == {"worker"}
+    assert spec["HorizontalPodAutoscaler/drover-worker"]["scaleTargetRef"]["name"] == "drover-worker"
+    assert "replicas" not in spec["Deployment/drover-worker"]
+
+    wanted = spec["ServiceMonitor/drover"]["selector"]["matchLabels"]
+    assert [name for name, each in objects.items()
+            if wanted.items() <= each["metadata"]["labels"].items()] == ["Service/drover-metrics"]
+    assert {"master", "worker"} <= selected(objects, spec["Service/drover-metrics"]["selector"])
+    assert spec["PrometheusRule/drover"] == yaml.safe_load((CHART / "monitoring/alerts.yaml").read_text())
+    assert objects["ConfigMap/drover-dashboard"]["data"]["drover.json"] == (
+        CHART / "monitoring/dashboard.json").read_text()
+
+    annotations = objects["Ingress/drover"]["metadata"]["annotations"]
+    assert annotations["nginx.ingress.kubernetes.io/backend-protocol"] == "GRPCS"
+    (rule,) = spec["NetworkPolicy/drover"]["ingress"]  # With no scrapers, the metrics are closed.
+    own, client = rule["from"]
+    assert selected(objects, own["podSelector"]["matchLabels"]) == {"master", "worker", "test"}
+    assert client == PEER
+
+
+def test_with_its_users_secrets_it_renders_the_same_every_time(sandbox):
+    objects = render(sandbox, OWN_SECRETS)
+    assert objects == render(sandbox, OWN_SECRETS)
+    assert {secret for secret, _ in secret_files(pods(objects)["master"]).values()} == {"mine", "cert"}
+
+
+def test_long_release_names_give_valid_and_distinct_names(sandbox):
+    first, second = (render(sandbox, PLAINTEXT, "a." + "x" * 50 + end) for end in "12")
+    assert not first.keys() & second.keys()
+    for each in first.values():
+        name = each["metadata"]["name"]
+        assert len(name) <= (52 if each["kind"] == "StatefulSet" else 63) and "." not in name
+
+
+@pytest.mark.parametrize("setting, phrase", [
+    ("master.replicas=2", "SQLite has one writer"),
+    ("master.persistence.accessMode=ReadWriteMany", "network file system"),
+    ("master.extraArgs={--store,memory}", "may not have --store"),
+    ("master.extraArgs={--data-dir=/tmp}", "may not have --data-dir"),
+    ("worker.extraArgs={--drain-grace=1h}", "may not have --drain-grace"),
+    ("ingress.enabled=true", "ingress.host"),
+    ("tls.enabled=false,tls.existingSecret=cert", "tls.enabled is false"),
+    ("worker.autoscaling.enabled=true,worker.autoscaling.minReplicas=11", "above maxReplicas"),
+    ("worker.autoscaling.enabled=true,worker.autoscaling.targetCPUUtilization=null", "extraMetrics"),
+    ("worker.autoscaling.enabled=true,worker.resources.requests.cpu=null", "requests.cpu"),
+    ("worker.replica=3", "replica"),
+    ("worker.slots=0", "slots"),
+    ("drainGraceSeconds=1m", "drainGraceSeconds"),
+])
+def test_harmful_and_mistaken_values_are_refused(sandbox, setting, phrase):
+    assert phrase in sandbox.run("helm", "template", CHART, "--set", setting, status=1).stderr.decode()
