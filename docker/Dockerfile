@@ -25,10 +25,11 @@ RUN cpack --config build/CPackConfig.cmake -D CPACK_COMPONENTS_ALL=programs -B /
 
 FROM $BASE
 COPY --from=build /packages/drover_*.deb /tmp/
+# Anyone may write to the data folder, so that --user works. What droverd puts there is private.
 RUN groupadd --gid 10001 drover \
  && useradd --uid 10001 --gid drover --home-dir /work drover \
  && install -d -o drover -g drover /work \
- && install -d -o drover -g drover -m 700 /var/lib/drover \
+ && install -d -o drover -g drover -m 1777 /var/lib/drover \
  && apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
       ca-certificates tini /tmp/drover_*.deb \

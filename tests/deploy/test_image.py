@@ -74,6 +74,11 @@ def test_it_runs_a_job_with_no_flags_and_not_as_root(start):
     assert start().exec("drover", "run", "--", "id", "-u").stdout == "10001\n"
 
 
+def test_it_runs_as_any_user(start):
+    container = start(options=["--user", "1234:1234"])
+    assert container.exec("drover", "run", "--", "id", "-u").stdout == "1234\n"
+
+
 def test_a_stop_drains_and_the_volume_keeps_the_jobs(volume, start):
     options = ["-v", f"{volume}:/var/lib/drover"]
     first = start(options=options)
