@@ -5,7 +5,7 @@ _drover_complete() {
   local program=${1/#\~/$HOME} current=$2 previous=$3 word help subcommands choices='' i
   help=$("$program" --help 2>/dev/null) || return
   subcommands=$(sed -n '/^Subcommands:/I,/^$/s/^  \([a-z][a-z-]*\).*/\1/p' <<<"$help")
-  if [[ ${program##*/} == droverd ]]; then subcommands=worker; fi
+  if [[ ${program##*/} == droverd ]]; then subcommands=$'worker\ncopy'; fi
 
   for ((i = 1; i < COMP_CWORD; i++)); do
     word=${COMP_WORDS[i]}

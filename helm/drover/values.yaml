@@ -39,8 +39,18 @@ tls:
   # More names for the chart's own certificate, beside the Service's and localhost.
   extraHosts: []
 
+postgresql:
+  # postgresql://USER@HOST/DATABASE, without the password. The jobs are then kept there and not on a
+  # volume, and the master may have replicas. Empty means SQLite.
+  uri: ""
+  # The Secret that has the password, and its key there.
+  existingSecret: ""
+  passwordKey: password
+  # For one upgrade, with master.replicas at 0: copy the jobs from the volume into the database.
+  copyFromVolume: false
+
 master:
-  # 1, or 0 to stop it. SQLite has one writer.
+  # 0 stops it. More than 1 needs postgresql.uri, and brings a disruption budget.
   replicas: 1
   # Jobs that run in the master's own pod.
   slots: 0

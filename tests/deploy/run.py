@@ -37,13 +37,16 @@ def main():
     parser.add_argument("--no-build", action="store_true", help="the engine has the image already")
     parser.add_argument("--context", help="the kube context in which to test the chart")
     parser.add_argument("--publish", metavar="COMMAND", help="gets the image, its last argument, to the cluster")
+    parser.add_argument("--postgresql", metavar="URI", default="",
+                        help="test replicas too, on this empty database, which pods must be able to reach; "
+                             "its password is $PGPASSWORD, and its tables are left behind")
     parser.add_argument("--chart-only", action="store_true", help="the cluster has the image; use no engine")
     parser.add_argument("-k", metavar="WORDS", default="", help="only the tests whose names match, as in pytest")
     options = parser.parse_args()
     if ":" not in options.image.rpartition("/")[2]:
         parser.error("--image needs a tag")
-    if (options.chart_only or options.publish) and not options.context:
-        parser.error("--chart-only and --publish need --context")
+    if (options.chart_only or options.publish or options.postgresql) and not options.context:
+        parser.error("--chart-only, --postgresql and --publish need --context")
 
     files = []
     if options.context:
@@ -52,6 +55,7 @@ def main():
                 parser.error(f"there is no {tool} in PATH")
         step("kubectl", "--context", options.context, "version")
         os.environ["DROVER_TEST_CONTEXT"] = options.context
+        os.environ["DROVER_TEST_POSTGRESQL"] = options.postgresql
         files.append("test_cluster.py")
     if not options.chart_only:
         engines = [options.engine] if options.engine else ["docker", "podman"]
@@ -68,7 +72,7 @@ def main():
         step(*shlex.split(options.publish), options.image)
 
     os.environ["DROVER_TEST_IMAGE"] = options.image
-    status = pytest.main(["-p", "no:cacheprovider", "-xv", "--tb=short", "-k", options.k,
+    status = pytest.main(["-p", "no:cacheprovider", "-xv", "-rs", "--tb=short", "-k", options.k,
                           *(str(HERE / file) for file in files)])
     if not options.context:
         print("test-deploy: the chart was not tested; name a kube context with --context", file=sys.stderr)

@@ -1,6 +1,5 @@
 """The chart, in a namespace of its own that enforces the "restricted" Pod Security Standard."""
 
-import collections
 import json
 import os
 import secrets
@@ -12,6 +11,7 @@ import pytest
 from rig import HANG, IMAGE, PATIENCE, ROOT, SIGNAL_SERVER, eventually, json_lines, run
 
 CONTEXT = os.environ["DROVER_TEST_CONTEXT"]
+POSTGRESQL = os.environ["DROVER_TEST_POSTGRESQL"]
 NAMESPACE = f"drover-test-{secrets.token_hex(4)}"
 KUBECTL = ["kubectl", "--context", CONTEXT, "--namespace", NAMESPACE]
 HELM = ["helm", "--kube-context", CONTEXT, "--namespace", NAMESPACE]
@@ -52,6 +52,14 @@ def job(id):
     return json_lines(inside(MASTER, "drover", "show", "--json", id))[0]
 
 
+def leader():
+    """The pod of the one master that leads, or None."""
+    scrape = "exec 3<>/dev/tcp/127.0.0.1/9464; printf 'GET /metrics HTTP/1.0\\r\\n\\r\\n' >&3; cat <&3"
+    leaders = [pod for pod in pods("master")
+               if "\ndrover_leader 1\n" in inside(pod, "bash", "-c", scrape, status=None).stdout]
+    return leaders[0] if len(leaders) == 1 else None
+
+
 def kept_secrets():
     return get("secret", "drover-tokens")["data"] | get("secret", "drover-tls")["data"]
 
@@ -85,13 +93,17 @@ def client():
 
 
 class Load:
-    """One `drover map` through the Service, fed until `finish`. Each job prints its item and its pod."""
+    """One `drover map` through the Service, fed until the `with` ends. Each job prints its item and its pod.
+
+    At the end every job must be stored as COMPLETED, and must have given its result exactly once.
+    """
 
     def __init__(self, pod):
         self.sent, self.results = 0, []
+        self._queue = f"load-{secrets.token_hex(4)}"
         self._enough = threading.Event()
         self._map = subprocess.Popen(
-            [*KUBECTL, "exec", "-i", pod, "--", "drover", "map", "--queue", "load", "--shell", "--",
+            [*KUBECTL, "exec", "-i", pod, "--", "drover", "map", "--queue", self._queue, "--shell", "--",
              "sleep 0.2; echo {} $(cat /etc/hostname)"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self._threads = [threading.Thread(target=target, daemon=True) for target in (self._feed, self._collect)]
         for thread in self._threads:
@@ -117,14 +129,23 @@ class Load:
 
         eventually(heard_from_all)
 
-    def finish(self):
+    def __enter__(self):
+        self.await_results_from(pods("worker"))
+        return self
+
+    def __exit__(self, error, *_):
         self._enough.set()
         try:
-            return self._map.wait(PATIENCE)
+            if error:
+                return
+            assert self._map.wait(PATIENCE) == 0
         finally:
             self._map.kill()
             for thread in self._threads:
                 thread.join()
+        assert sorted(int(item) for item, _ in self.results) == list(range(self.sent))
+        stored = json_lines(inside(MASTER, "drover", "list", "--json", "--queue", self._queue))
+        assert [each["state"] for each in stored] == ["COMPLETED"] * self.sent
 
 
 def test_helm_test_passes():
@@ -147,10 +168,7 @@ def test_the_service_needs_tls_and_a_token(client):
 
 def test_nothing_is_lost_when_pods_are_deleted_and_the_chart_is_upgraded(client):
     before = kept_secrets()
-    load = Load(client)
-    try:
-        load.await_results_from(pods("worker"))
-
+    with Load(client) as load:
         kubectl("delete", "pod", min(pods("worker")))
         eventually(lambda: len(pods("worker")) == 2)
         load.await_results_from(pods("worker"))
@@ -167,13 +185,7 @@ def test_nothing_is_lost_when_pods_are_deleted_and_the_chart_is_upgraded(client)
         deploy(config='[tasks.greet]\ncommand = ["echo", "hello", "{1}"]\n', worker={"replicas": 3})
         eventually(lambda: not old & {pod["metadata"]["uid"] for pod in get("pods")["items"]})
         load.await_results_from(pods("worker"))
-    finally:
-        exit_status = load.finish()
 
-    assert exit_status == 0
-    assert collections.Counter(int(item) for item, _ in load.results) == collections.Counter(range(load.sent))
-    stored = json_lines(inside(MASTER, "drover", "list", "--json", "--queue", "load"))
-    assert [each["state"] for each in stored] == ["COMPLETED"] * load.sent
     assert kept_secrets() == before
     assert inside(client, "drover", "run", "--task", "greet", "--", "you").stdout == "hello you\n"
 
@@ -211,3 +223,40 @@ def test_a_reinstall_finds_its_jobs_and_secrets_and_may_be_plaintext():
     assert job(id)["state"] == "ACCEPTED"
     assert kept_secrets() == before
     run(*HELM, "test", "drover")
+
+
+@pytest.mark.skipif(not POSTGRESQL, reason="replicas need a database: give --postgresql URI")
+class TestReplicas:
+    @pytest.fixture(scope="class", autouse=True)
+    def values(self):
+        """Moves the release from its volume to three replicas, with a job in waiting."""
+        id = inside(MASTER, "drover", "submit", "--delay", "24h", "--", "true").stdout.strip()
+        kubectl("create", "secret", "generic", "database", "--from-file=password=/dev/stdin",
+                input=os.environ.get("PGPASSWORD", "none"))
+        database = {"uri": POSTGRESQL, "existingSecret": "database"}
+        deploy(postgresql=database | {"copyFromVolume": True}, master={"replicas": 0})
+        values = {"postgresql": database, "master": {"replicas": 3}}
+        deploy(**values)
+        eventually(leader)
+        for replica in pods("master"):
+            assert json_lines(inside(replica, "drover", "show", "--json", id))[0]["state"] == "ACCEPTED"
+        return values
+
+    def test_nothing_is_lost_when_the_leader_is_deleted_frozen_and_upgraded(self, values, client):
+        def all_ready():
+            return len(pods("master")) == 3 and all(status(pod)["ready"] for pod in pods("master"))
+
+        with Load(client) as load:
+            kubectl("delete", "pod", eventually(leader))
+            load.await_results_from(pods("worker"))
+            eventually(all_ready)
+
+            frozen = eventually(leader)
+            inside(frozen, *SIGNAL_SERVER, "STOP")
+            eventually(lambda: status(frozen)["restartCount"] and all_ready())
+            load.await_results_from(pods("worker"))
+
+            deploy(**values, logFormat="text")
+            eventually(all_ready)
+            load.await_results_from(pods("worker"))
+        run(*HELM, "test", "drover")

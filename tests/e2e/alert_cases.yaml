@@ -168,12 +168,28 @@ tests:
               runbook: docs/alerts.md#droverstorefailing
       - {alertname: DroverStoreFailing, eval_time: 12m}
 
+  - name: a failover, and then the database goes away
+    interval: 1m
+    input_series:
+      - {series: 'drover_leader{job="drover",instance="a"}', values: 1 1 0 0 0 0 0 0}
+      - {series: 'drover_leader{job="drover",instance="b"}', values: 0 0 0 1 1 0 0 0}
+    alert_rule_test:
+      - {alertname: DroverNoLeader, eval_time: 2m}
+      - {alertname: DroverNoLeader, eval_time: 4m}
+      - alertname: DroverNoLeader
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: drover}
+            exp_annotations:
+              summary: "No replica of the scrape job drover leads."
+              runbook: docs/alerts.md#drovernoleader
+
   - name: a master goes (gone), and another comes back at a new address (moved)
     interval: 1m
     input_series:
-      - {series: 'drover_workers{job="gone",instance="a",health="healthy"}', values: 2x4 stale}
-      - {series: 'drover_workers{job="moved",instance="b",health="healthy"}', values: 2x4 stale}
-      - {series: 'drover_workers{job="moved",instance="c",health="healthy"}', values: _x7 2x10}
+      - {series: 'drover_leader{job="gone",instance="a"}', values: 1x4 stale}
+      - {series: 'drover_leader{job="moved",instance="b"}', values: 1x4 stale}
+      - {series: 'drover_leader{job="moved",instance="c"}', values: _x7 1x10}
     alert_rule_test:
       - {alertname: DroverMasterDown, eval_time: 9m}
       - alertname: DroverMasterDown

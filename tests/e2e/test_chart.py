@@ -35,8 +35,10 @@ EVERYTHING = {
     "dashboard": {"enabled": True},
 }
 OWN_SECRETS = {"auth": {"existingSecret": "mine"}, "tls": {"existingSecret": "cert", "caKey": ""}}
-VARIANTS = pytest.mark.parametrize(
-    "values", [{}, PLAINTEXT, EVERYTHING, OWN_SECRETS], ids=["default", "plaintext", "everything", "own"])
+DATABASE = {"uri": "postgresql://drover@db:5432/drover?sslmode=require", "existingSecret": "db"}
+REPLICAS = {"postgresql": DATABASE, "master": {"replicas": 3}}
+VARIANTS = pytest.mark.parametrize("values", [{}, PLAINTEXT, EVERYTHING, REPLICAS, OWN_SECRETS],
+                                   ids=["default", "plaintext", "everything", "replicas", "own"])
 
 
 def render(sandbox, values, release="drover"):
@@ -50,7 +52,7 @@ def render(sandbox, values, release="drover"):
 
 def pods(objects):
     templates = [each["spec"].get("template", each) for each in objects.values()
-                 if each["kind"] in ("StatefulSet", "Deployment", "Pod")]
+                 if each["kind"] in ("StatefulSet", "Deployment", "Job", "Pod")]
     return {pod["metadata"]["labels"]["app.kubernetes.io/component"]: pod for pod in templates}
 
 
@@ -78,9 +80,11 @@ def test_its_version_is_the_programs(sandbox):
         assert f"drover:{version}\n" in (ROOT / "docker" / file).read_text()
 
 
-@pytest.mark.parametrize("values", [{}, PLAINTEXT, EVERYTHING], ids=["default", "plaintext", "everything"])
+@pytest.mark.parametrize("values", [{}, PLAINTEXT, EVERYTHING, REPLICAS],
+                         ids=["default", "plaintext", "everything", "replicas"])
 def test_droverd_accepts_the_arguments_secrets_and_configuration(sandbox, values):
     objects = render(sandbox, values)
+    objects["Secret/db"] = {"kind": "Secret", "data": {"password": base64.b64encode(b"sesame")}}
     config = objects.get("ConfigMap/drover", {"data": {"drover.toml": ""}})["data"]["drover.toml"]
     assert config == values.get("config", "")
     (sandbox.folder / "drover.toml").write_text(config)
@@ -89,7 +93,7 @@ def test_droverd_accepts_the_arguments_secrets_and_configuration(sandbox, values
         folder.mkdir()
         for path, (secret, key) in secret_files(pod).items():
             (folder / path).write_bytes(base64.b64decode(objects[f"Secret/{secret}"]["data"][key]))
-        args = pod["spec"]["containers"][0]["args"]
+        args = [arg.replace("$(POD_IP)", "127.0.0.1") for arg in pod["spec"]["containers"][0]["args"]]
         assert {arg.partition("=/run/drover/")[2] for arg in args} - {""} <= secret_files(pod).keys()
         sandbox.run(DROVERD, *(arg.replace("/run/drover", str(folder)) for arg in args),
                     "--config", "drover.toml", "--check")
@@ -111,7 +115,7 @@ def test_pods_are_restricted_and_only_the_master_has_the_admin_token_or_the_key(
         assert sorted(mount["name"] for mount in mounts) == sorted(volume["name"] for volume in spec["volumes"])
         assert len({mount["mountPath"].rstrip("/") for mount in mounts}) == len(mounts)
         keys = {key for _, key in secret_files(pod).values()}
-        assert "ca.key" not in keys and (role == "master" or not keys & {"admin", "tls.key"})
+        assert "ca.key" not in keys and (role == "master" or not keys & {"admin", "tls.key", "password"})
 
 
 def test_the_grace_period_follows_the_drain(sandbox):
@@ -145,6 +149,21 @@ def test_the_optional_objects_point_at_the_right_things(sandbox):
     assert client == PEER
 
 
+def test_replicas_have_a_budget_and_no_volume(sandbox):
+    objects = render(sandbox, REPLICAS)
+    assert "PersistentVolumeClaim/drover-data" not in objects
+    assert not any("persistentVolumeClaim" in volume for volume in pods(objects)["master"]["spec"]["volumes"])
+    budget = objects["PodDisruptionBudget/drover-master"]["spec"]
+    assert selected(objects, budget["selector"]["matchLabels"]) == {"master"}
+    assert "PodDisruptionBudget/drover-master" not in render(sandbox, PLAINTEXT)
+
+
+def test_the_copy_has_the_old_volume_and_only_the_password(sandbox):
+    copy = pods(render(sandbox, {"postgresql": DATABASE | {"copyFromVolume": True}, "master": {"replicas": 0}}))["copy"]
+    assert copy["spec"]["volumes"][0]["persistentVolumeClaim"] == {"claimName": "drover-data"}
+    assert secret_files(copy) == {"postgresql-password": ("db", "password")}
+
+
 def test_with_its_users_secrets_it_renders_the_same_every_time(sandbox):
     objects = render(sandbox, OWN_SECRETS)
     assert objects == render(sandbox, OWN_SECRETS)
@@ -161,6 +180,11 @@ def test_long_release_names_give_valid_and_distinct_names(sandbox):
 
 @pytest.mark.parametrize("setting, phrase", [
     ("master.replicas=2", "SQLite has one writer"),
+    ("master.replicas=2,postgresql.uri=sqlite", "must begin with postgresql://"),
+    ("postgresql.existingSecret=db", "must begin with postgresql://"),
+    ("postgresql.uri=postgresql://me:sesame@db/drover", "may not have the password"),
+    ("postgresql.uri=postgresql://db/drover?password=sesame", "may not have the password"),
+    ("postgresql.uri=postgresql://db/drover,postgresql.copyFromVolume=true", "master.replicas=0"),
     ("master.persistence.accessMode=ReadWriteMany", "network file system"),
     ("master.extraArgs={--store,memory}", "may not have --store"),
     ("master.extraArgs={--data-dir=/tmp}", "may not have --data-dir"),

@@ -83,11 +83,19 @@ groups:
           summary: "{{ $labels.instance }} has failed to write to its store."
           runbook: docs/alerts.md#droverstorefailing
 
-      # Only masters export drover_workers. Not by instance, as a new pod has a new address.
+      - alert: DroverNoLeader
+        expr: max by (job, namespace) (drover_leader) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "No replica of the scrape job {{ $labels.job }} leads."
+          runbook: docs/alerts.md#drovernoleader
+
+      # Only masters export drover_leader. Not by instance, as a new pod has a new address.
       - alert: DroverMasterDown
         expr: |
-          group by (job, namespace) (last_over_time(drover_workers[6h]))
-          unless group by (job, namespace) (drover_workers)
+          group by (job, namespace) (last_over_time(drover_leader[6h]))
+          unless group by (job, namespace) (drover_leader)
         for: 5m
         labels: {severity: critical}
         annotations:

@@ -36,6 +36,10 @@ labels:
 {{ include "drover.host" . }}:{{ .Values.service.port }}
 {{- end }}
 
+{{- define "drover.claim" -}}
+{{ .Values.master.persistence.existingClaim | default (printf "%s-data" (include "drover.name" .)) }}
+{{- end }}
+
 {{- define "drover.tokenSecret" -}}
 {{ .Values.auth.existingSecret | default (printf "%s-tokens" (include "drover.name" .)) }}
 {{- end }}

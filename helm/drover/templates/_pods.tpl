@@ -41,28 +41,47 @@ securityContext:
 {{- define "drover.secretsVolume" -}}
 {{- $top := first . -}}
 {{- $role := last . -}}
+{{- $postgresql := $top.Values.postgresql -}}
 {{- $scopes := dict "master" (list "admin" "submit" "read" "worker") "worker" (list "worker" "read") "test" (list "submit") -}}
+{{- $files := dict -}}
+{{- if eq $role "master" }}{{ $files = dict "tls.crt" "tls.crt" "tls.key" "tls.key" }}{{ end -}}
+{{- if and (include "drover.caKey" $top) (or (ne $role "master") $postgresql.uri) -}}
+{{- $_ := set $files "ca.crt" (include "drover.caKey" $top) -}}
+{{- end -}}
 name: secrets
 projected:
   defaultMode: 288 # 0440
   sources:
+    {{- with get $scopes $role }}
     - secret:
         name: {{ include "drover.tokenSecret" $top | quote }}
         items:
-          {{- range get $scopes $role }}
+          {{- range . }}
           - {key: {{ . }}, path: {{ . }}}
           {{- end }}
-    {{- if and $top.Values.tls.enabled (or (eq $role "master") (include "drover.caKey" $top)) }}
+    {{- end }}
+    {{- if and $top.Values.tls.enabled $files (ne $role "copy") }}
     - secret:
         name: {{ include "drover.tlsSecret" $top | quote }}
         items:
-          {{- if eq $role "master" }}
-          - {key: tls.crt, path: tls.crt}
-          - {key: tls.key, path: tls.key}
-          {{- else }}
-          - {key: {{ include "drover.caKey" $top | quote }}, path: ca.crt}
+          {{- range $path, $key := $files }}
+          - {key: {{ quote $key }}, path: {{ $path }}}
           {{- end }}
     {{- end }}
+    {{- if and $postgresql.existingSecret (has $role (list "master" "copy")) }}
+    - secret:
+        name: {{ quote $postgresql.existingSecret }}
+        items:
+          - {key: {{ quote $postgresql.passwordKey }}, path: postgresql-password}
+    {{- end }}
+{{- end }}
+
+{{/* The flags that name the store. The password is a file, as `kubectl exec` would pass a variable on to jobs. */}}
+{{- define "drover.storeArgs" -}}
+- {{ printf "--store=%s" (.Values.postgresql.uri | default "sqlite") | quote }}
+{{- if .Values.postgresql.existingSecret }}
+- --store-password-file=/run/drover/postgresql-password
+{{- end }}
 {{- end }}
 
 {{/*
@@ -87,6 +106,16 @@ spec:
   {{- with get $own $key }}
   {{- dict $key . | toYaml | nindent 2 }}
   {{- end }}
+  {{- end }}
+  {{- if and (eq .role "master") $values.postgresql.uri (not $own.topologySpreadConstraints) }}
+  topologySpreadConstraints:
+    - topologyKey: kubernetes.io/hostname
+      maxSkew: 1
+      whenUnsatisfiable: ScheduleAnyway
+      labelSelector:
+        matchLabels:
+          {{- include "drover.selector" .top | nindent 10 }}
+          app.kubernetes.io/component: master
   {{- end }}
   containers:
     - name: {{ .role }}

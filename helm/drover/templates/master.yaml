@@ -1,7 +1,10 @@
 {{- $name := include "drover.name" . }}
 {{- $persistence := .Values.master.persistence }}
+{{- $replicated := .Values.postgresql.uri }}
+{{- $onVolume := and $persistence.enabled (not $replicated) }}
 
-{{- $args := list "--store=sqlite" "--listen=0.0.0.0:7400" "--token-file=/run/drover/admin" }}
+{{- $args := include "drover.storeArgs" . | fromYamlArray }}
+{{- $args = concat $args (list "--listen=0.0.0.0:7400" "--token-file=/run/drover/admin") }}
 {{- range list "submit" "read" "worker" }}
 {{- $args = append $args (printf "--%s-token-file=/run/drover/%s" . .) }}
 {{- end }}
@@ -11,10 +14,20 @@
 {{- $args = append $args "--allow-plaintext" }}
 {{- end }}
 
+{{- /* How replicas reach the one that leads. */}}
+{{- $env := "[]" }}
+{{- if $replicated }}
+{{- $env = "[{name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}]" }}
+{{- $args = append $args "--advertise=$(POD_IP):7400" }}
+{{- if .Values.tls.enabled }}
+{{- $args = append $args (printf "--tls-ca=%s" (include "drover.caFile" .)) }}
+{{- $args = append $args (printf "--tls-server-name=%s" (.Values.tls.serverName | default (include "drover.host" .))) }}
+{{- end }}
+{{- end }}
+
 {{- $data := dict "emptyDir" dict }}
-{{- if $persistence.enabled }}
-{{- $claim := $persistence.existingClaim | default (printf "%s-data" $name) }}
-{{- $data = dict "persistentVolumeClaim" (dict "claimName" $claim) }}
+{{- if $onVolume }}
+{{- $data = dict "persistentVolumeClaim" (dict "claimName" (include "drover.claim" .)) }}
 {{- end }}
 
 {{- $ports := list (dict "name" "grpc" "containerPort" 7400) -}}
@@ -33,8 +46,21 @@ spec:
       {{- include "drover.selector" . | nindent 6 }}
       app.kubernetes.io/component: master
   template:
-    {{- include "drover.serverTemplate" (dict "top" . "role" "master" "args" $args "env" "[]" "ports" $ports "data" $data) | nindent 4 }}
-{{- if and $persistence.enabled (not $persistence.existingClaim) }}
+    {{- include "drover.serverTemplate" (dict "top" . "role" "master" "args" $args "env" $env "ports" $ports "data" $data) | nindent 4 }}
+{{- if gt (int .Values.master.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "drover.metadata" (list . "-master") | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      {{- include "drover.selector" . | nindent 6 }}
+      app.kubernetes.io/component: master
+{{- end }}
+{{- if and $onVolume (not $persistence.existingClaim) }}
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim

@@ -1,13 +1,24 @@
 {{/* Values that would do harm, refused here because the schema cannot say why. */}}
 {{- with .Values }}
-{{- if gt (int .master.replicas) 1 }}
-{{- fail "master.replicas must be 0 or 1: SQLite has one writer, and a second master would corrupt or split the jobs. Scale worker.replicas instead." }}
+{{- if and (gt (int .master.replicas) 1) (not .postgresql.uri) }}
+{{- fail "master.replicas must be 0 or 1: SQLite has one writer, and a second master would corrupt or split the jobs. Set postgresql.uri for failover, or worker.replicas for more slots." }}
+{{- end }}
+{{- with .postgresql }}
+{{- if and (or .uri .existingSecret .copyFromVolume) (not (regexMatch "^postgres(ql)?://" .uri)) }}
+{{- fail "postgresql.uri must begin with postgresql://." }}
+{{- end }}
+{{- if regexMatch "://[^/@]*:[^/@]*@|[?&]password=" .uri }}
+{{- fail "postgresql.uri may not have the password, which would show in the pods' specs. Put it in postgresql.existingSecret." }}
+{{- end }}
+{{- if and .copyFromVolume (gt (int $.Values.master.replicas) 0) }}
+{{- fail "postgresql.copyFromVolume needs master.replicas=0: no master may use either store meanwhile." }}
+{{- end }}
 {{- end }}
 {{- if not (hasPrefix "ReadWriteOnce" .master.persistence.accessMode) }}
 {{- fail "master.persistence.accessMode must be ReadWriteOnce or ReadWriteOncePod: a network file system corrupts SQLite's write-ahead log." }}
 {{- end }}
 {{- range concat .master.extraArgs .worker.extraArgs }}
-{{- $flag := regexFind "^--(data-dir|store|listen|metrics-listen|drain-grace|kill-grace)(=|$)" . }}
+{{- $flag := regexFind "^--(data-dir|store|listen|advertise|metrics-listen|drain-grace|kill-grace)(=|$)" . }}
 {{- if $flag }}
 {{- fail (printf "extraArgs may not have %s: the chart's volume, ports and grace period depend on it." (trimSuffix "=" $flag)) }}
 {{- end }}
