@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -255,6 +256,11 @@ absl::StatusOr<v1::JobSpec> ParseJobLine(const Line& line) {
   if (!IsUtf8(line.text)) {
     return LineError(line.number,
                      "not UTF-8; put such bytes in a raw_ field, as base64");
+  }
+  if (!absl::StartsWith(absl::StripLeadingAsciiWhitespace(line.text), "{")) {
+    return LineError(line.number,
+                     "not a JSON object; give one job a line, with no array "
+                     "around them and no comments");
   }
   v1::JobSpec job;
   google::protobuf::util::JsonParseOptions options;

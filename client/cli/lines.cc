@@ -72,8 +72,13 @@ absl::Status LineSplitter::EndLine(std::vector<Line>& lines) {
   if (text.starts_with(kByteOrderMark)) {
     text.erase(0, kByteOrderMark.size());
   }
-  if (text.ends_with('\r')) text.pop_back();
-  if (text.find_first_not_of(" \t\r") != text.npos) {
+  while (text.ends_with('\r')) text.pop_back();
+  if (text.find('\r') != text.npos) {
+    return LineError(
+        line.number,
+        "contains a carriage return; lines must end with LF or CRLF");
+  }
+  if (text.find_first_not_of(" \t") != text.npos) {
     lines.push_back(std::move(line));
   }
   return absl::OkStatus();

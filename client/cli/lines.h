@@ -34,9 +34,9 @@ enum class Separator : char { kNewline = '\n', kNul = '\0' };
 const char* UnitOf(Separator separator);
 
 // Cuts bytes into lines. Drops a UTF-8 byte-order mark, the CR of a CRLF, and
-// blank lines. Refuses UTF-16, a NUL byte and a line over kMaxLineBytes; the
-// lines before that one are still added to `lines`. What a NUL ends is
-// taken exactly as it is.
+// blank lines. Refuses UTF-16, a NUL byte, any other CR and a line over
+// kMaxLineBytes; the lines before that one are still added to `lines`. What a
+// NUL ends is taken exactly as it is.
 class LineSplitter {
  public:
   explicit LineSplitter(Separator separator = Separator::kNewline)

@@ -88,6 +88,10 @@ absl::StatusOr<std::vector<std::string>> SplitFields(const std::string& text) {
       {"@midnight", "0 0 * * *"}, {"@weekly", "0 0 * * 0"},
       {"@monthly", "0 0 1 * *"},  {"@yearly", "0 0 1 1 *"},
       {"@annually", "0 0 1 1 *"}};
+  if (!std::ranges::all_of(text, absl::ascii_isascii)) {
+    return absl::InvalidArgumentError(
+        "has a character that is not ASCII, such as a no-break space");
+  }
   std::string line = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
   if (shorthands.contains(line)) line = shorthands.at(line);
   std::vector<std::string> fields =

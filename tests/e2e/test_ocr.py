@@ -92,9 +92,9 @@ def test_a_broken_document_publishes_nothing_and_lands_beside_its_error(sandbox,
     sandbox.server(config)
     eventually(lambda: not os.listdir(inbox))
     assert not os.listdir(sandbox.folder / "searchable")
-    for name in "cut.tif", "cut.pdf", "book":
+    for name, culprit in ("cut.tif", "cut.tif"), ("cut.pdf", "cut.pdf"), ("book", "2.png"):
         assert (sandbox.folder / "failed" / name).exists()
-        assert "standard error" in (sandbox.folder / f"failed/{name}.error.txt").read_text()
+        assert culprit in (sandbox.folder / f"failed/{name}.error.txt").read_text()
 
 
 def test_a_job_publishes_once_and_overwrites_no_other(sandbox):

@@ -139,6 +139,8 @@ TEST(Lines, BadInputIsRefusedWithItsLine) {
   };
   EXPECT_THAT(error({"a\n\nb\0\n", 6}),
               StartsWith("line 3: contains a NUL byte"));
+  EXPECT_THAT(error("a\r\r\nb\rc\n"),
+              StartsWith("line 2: contains a carriage return"));
   EXPECT_THAT(error({"\xff\xfez\0\n", 5}), HasSubstr("UTF-16"));
   EXPECT_THAT(error("a\n" + std::string(kMaxLineBytes + 1, 'x')),
               StartsWith("line 2: longer than"));
@@ -328,6 +330,8 @@ TEST(JobSpec, ErrorsNameTheLine) {
             "noop");
   EXPECT_THAT(Message(ParseJobLine({7, R"({"comand":{}})"}).status()),
               AllOf(StartsWith("line 7: "), HasSubstr("comand")));
+  EXPECT_THAT(Message(ParseJobLine({1, "["}).status()),
+              HasSubstr("one job a line"));
   const std::vector<int64_t> lines = {2, 5};
   const auto blame = [&](const char* message) {
     return Message(BlameLine(absl::InvalidArgumentError(message), lines));

@@ -146,6 +146,7 @@ TEST(CronSchedule, MistakesAreNamed) {
       {"", "MINUTE HOUR"},
       {"* * * *", "MINUTE HOUR"},
       {"@reboot", "@hourly"},
+      {"0\u00a02 * * *", "no-break space"},
       {"60 * * * *", "minute \"60\""},
       {"* 24 * * *", "hour \"24\""},
       {"* * 0 * *", "day \"0\""},
