@@ -70,7 +70,7 @@ std::string Printable(std::string_view bytes) {
 }
 
 std::string ShellWord(std::string_view bytes) {
-  const std::string word(bytes);
+  std::string word(bytes);
   if (Printable(word) != word) {
     return "$'" +
            Printable(

@@ -220,7 +220,8 @@ void Scanner::FindOwnFolders(const FileStatus& root) {
   own_folders_.clear();
   for (const std::string& folder : folders) {
     FileStatus status{};
-    if (stat(folder.c_str(), &status) != 0) continue;
+    if (stat(folder.c_str(), &status) != 0 || !S_ISDIR(status.st_mode))
+      continue;
     own_folders_.emplace(status.st_dev, status.st_ino);
     if (IsOwn(root)) {
       throw fs::filesystem_error(
@@ -234,14 +235,13 @@ void Scanner::ScanFolder(const std::string& prefix, int depth,
                          wire::Listing& listing) {
   const std::string folder = root_ / prefix;
   const auto take = [&](const std::string& name, const FileStatus& status) {
-    if (IsSkipped(name)) return;
-    if (!S_ISDIR(status.st_mode)) {
-      if (!Matches(layout_.globs(), name)) return;
-    } else if (IsOwn(status)) {
-      return;
-    } else if (layout_.recurse()) {
+    if (IsSkipped(name) || IsOwn(status)) return;
+    const bool is_folder = S_ISDIR(status.st_mode);
+    if (is_folder && layout_.recurse()) {
       return ScanFolder(absl::StrCat(prefix, name, "/"), depth + 1, listing);
-    } else if (!layout_.subfolders_are_items()) {
+    }
+    if (is_folder ? !layout_.subfolders_are_items()
+                  : !Matches(layout_.globs(), name)) {
       return;
     }
     if (listing.items_size() == kMaxItems) {

@@ -215,7 +215,7 @@ def test_a_namesake_that_came_before_the_job_began_is_not_its_output(sandbox, in
     put(inbox / "a.tif")
     eventually(server.jobs)
     put(inbox / "a.pdf")
-    eventually(lambda: feed(server).settling == 1)
+    eventually(lambda: feed(server).settling == 1 and time.time() > (inbox / "a.pdf").stat().st_ctime + 0.1)
     server.cli("resume", "default")
     assert names(settled(server, inbox), inbox) == ["a.pdf", "a.tif"]
 

@@ -117,7 +117,8 @@ TEST(CronSchedule, AgreesWithAWalkThroughEachMinute) {
       ASSERT_TRUE(zone.NextTransition(change, &transition));
       change = zone.At(transition.to).trans;
       const int minute = static_cast<int>(random() % 4 * 15);
-      const int hour = (transition.from - random() % 3600).hour();
+      const int hour =
+          (transition.from - static_cast<int>(random() % 3600)).hour();
       for (const bool hourly : {false, true}) {
         const auto schedule = CronSchedule::Parse(absl::StrCat(
             minute, " ", hourly ? "*" : absl::StrCat(hour), " * * *"));
