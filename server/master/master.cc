@@ -36,10 +36,18 @@ class InProcessEndpoint final : public Endpoint {
   const std::shared_ptr<Switchboard> switchboard_;
 };
 
+// `work` is given `done`, and must see to it that it is called.
+template <typename Response, typename Work>
+void WorkOn(Executor& executor, Done<Response> done, Work work) {
+  const auto shared = std::make_shared<Done<Response>>(std::move(done));
+  const absl::Status posted = executor.Post([shared, work] { work(*shared); });
+  if (!posted.ok()) (*shared)(posted);
+}
+
 template <typename Response, typename Function>
 void AnswerOn(Executor& executor, Done<Response> done, Function answer) {
-  const absl::Status posted = executor.Post([done, answer] { done(answer()); });
-  if (!posted.ok()) done(posted);
+  WorkOn(executor, std::move(done),
+         [answer](const auto& then) { then(answer()); });
 }
 
 }  // namespace
@@ -204,26 +212,23 @@ void Master::ExplainJob(const v1::ExplainJobRequest& request,
 
 void Master::ListWorkers(const v1::ListWorkersRequest& request,
                          Done<v1::ListWorkersResponse> done) {
-  const absl::Status posted = parts_->readers.Post([this, &request, done] {
-    drover::ListWorkers(parts_->engine, parts_->inquiries, request, done);
+  WorkOn(parts_->readers, std::move(done), [&](const auto& then) {
+    drover::ListWorkers(parts_->engine, parts_->inquiries, request, then);
   });
-  if (!posted.ok()) done(posted);
 }
 
 void Master::DrainWorker(const v1::DrainWorkerRequest& request,
                          Done<v1::Worker> done) {
-  const absl::Status posted = parts_->readers.Post([this, &request, done] {
-    drover::DrainWorker(parts_->engine, parts_->inquiries, request, done);
+  WorkOn(parts_->readers, std::move(done), [&](const auto& then) {
+    drover::DrainWorker(parts_->engine, parts_->inquiries, request, then);
   });
-  if (!posted.ok()) done(posted);
 }
 
 void Master::ResizeWorker(const v1::ResizeWorkerRequest& request,
                           Done<v1::Worker> done) {
-  const absl::Status posted = parts_->readers.Post([this, &request, done] {
-    drover::ResizeWorker(parts_->engine, parts_->inquiries, request, done);
+  WorkOn(parts_->readers, std::move(done), [&](const auto& then) {
+    drover::ResizeWorker(parts_->engine, parts_->inquiries, request, then);
   });
-  if (!posted.ok()) done(posted);
 }
 
 void Master::ListQueues(const v1::ListQueuesRequest& request,

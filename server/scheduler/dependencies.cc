@@ -5,7 +5,7 @@ namespace drover {
 void Dependencies::Add(JobId job, Waiter waiter) {
   for (const JobId dependency : waiter.dependencies)
     edges_.emplace(dependency, job);
-  waiters_.emplace(job, std::move(waiter));
+  waiters_[job] = std::move(waiter);
 }
 
 std::vector<JobId> Dependencies::Remove(JobId job) {

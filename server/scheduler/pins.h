@@ -21,7 +21,7 @@ class Pins {
       }
     }
     for (const JobId job : jobs) ++counts_[job];
-    if (!jobs.empty()) by_memo_.emplace(memo, std::move(jobs));
+    if (!jobs.empty()) by_memo_[memo] = std::move(jobs);
   }
 
   bool Has(JobId job) const { return counts_.contains(job); }

@@ -60,7 +60,7 @@ class JobReader {
   absl::StatusOr<size_t> SpecBytes(JobId job);
 
   // As clients see it, but for what only the scheduler knows.
-  absl::StatusOr<v1::Job> DescribeJob(JobId job);
+  absl::StatusOr<v1::Job> DescribeJob(JobId id);
   // Without its cursor.
   absl::Status DescribeEvent(record::Change& change, bool with_result,
                              v1::Event& event);

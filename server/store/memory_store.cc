@@ -67,7 +67,7 @@ class MemorySnapshot final : public Snapshot {
 
   absl::StatusOr<std::vector<PageRow>> Pages(const PageQuery& query) override {
     std::vector<PageRow> rows;
-    const auto collect = [&](auto next, auto end) {
+    const auto collect = [&](auto next, const auto& end) {
       for (; next != end && std::ssize(rows) < query.limit; ++next) {
         const auto& [id, page] = *next;
         if ((query.open && page.open > 0) ||

@@ -414,9 +414,9 @@ class Simulation {
         std::ranges::upper_bound(written_.events(), position_.value());
     while (position_ < reader.head().last_change) {
       for (const record::Change& event : Must(reader.EventsAfter(position_))) {
-        Require(
-            expected != written_.events().end() && *expected++ == event.id(),
-            "a watcher would get other events");
+        Require(expected != written_.events().end() && *expected == event.id(),
+                "a watcher would get other events");
+        ++expected;
       }
     }
     Require(expected == written_.events().end(), "a watcher would miss events");

@@ -1,0 +1,225 @@
+"""Each trial is run once a round, and gives figures by name. `scale` shortens it for a quick run."""
+
+import base64
+import contextlib
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import grpc  # type: ignore
+
+from servers import (BUILD, ROOT, Drover, beanstalkd, droverd, gearmand, output_of, peer, running, scratch,
+                     seconds_for, status_of, wait_until)
+
+sys.path.append(str(ROOT / "tests/e2e"))
+from postgres import Postgres, programs  # type: ignore
+
+Figures = dict[str, float]
+Trial = Callable[[float], Figures]
+CPUS = len(os.sched_getaffinity(0))
+
+
+def durable(scale: float) -> Figures:
+    with scratch() as folder, beanstalkd(folder) as (port, _):
+        (figure,) = peer("beanstalk-throughput", port, int(8_000 * scale))
+    figures = {"beanstalkd": figure}
+    with droverd() as server:
+        figures["batched"] = server.rate(int(500_000 * scale))
+    with droverd() as server:
+        figures["one a call"] = server.rate(int(30_000 * scale), 1, 64)
+    with droverd("--slots", 0) as server, server.workers(1, CPUS):
+        figures["remote"] = server.rate(int(400_000 * scale))
+    return figures
+
+
+def memory(scale: float) -> Figures:
+    jobs = int(1_000_000 * scale)
+    with gearmand() as port, running(BUILD / "tests/bin/bench_peers", "gearman-worker", port, 0):
+        (figure,) = peer("gearman-client", port, jobs)
+    with droverd("--store", "memory") as server:
+        return {"Gearman": figure, "in memory": server.rate(jobs)}
+
+
+def latency(scale: float) -> Figures:
+    jobs = int(2_000 * scale)
+    with scratch() as folder, beanstalkd(folder) as (port, _):
+        p50, p99 = peer("beanstalk-latency", port, jobs)
+    with droverd() as server:
+        ours = server.bench(jobs, 1, 1)["round_trip_ms"]
+    return {"beanstalkd p50": p50, "beanstalkd p99": p99, "p50": ours["p50"], "p99": ours["p99"]}
+
+
+def commands(scale: float) -> Figures:
+    count = int(5_000 * scale)
+    lines = "x\n" * count
+    xargs = count / seconds_for(lambda: output_of("xargs", "-P2", "-n1", "/bin/true", stdin=lines))
+    with droverd("--slots", 2) as server:
+        return {"xargs": xargs, "map": count / seconds_for(lambda: server.cli("map", "--", "/bin/true", stdin=lines))}
+
+
+def ocr(scale: float) -> Figures:
+    """The speed-up from one core to all."""
+    with scratch() as folder:
+        (folder / "text").write_text((ROOT / "LICENSE").read_text()[:int(2_400 * scale)])
+        quiet = ["sh", "-c", 'exec "$@" >/dev/null 2>&1', "sh"]
+        output_of(*quiet, "text2image", "--text", folder / "text", "--outputbase", folder / "page", "--font",
+                  "DejaVu Serif", "--fonts_dir", "/usr/share/fonts", "--fontconfig_tmpdir", folder,
+                  "--resolution", 200, "--xsize", 1700, "--ysize", int(2200 * scale), "--max_pages", 1)
+        lines = "stdout\n" * (2 * CPUS)
+        command = [*quiet, "env", "OMP_THREAD_LIMIT=1", "tesseract", str(folder / "page.tif")]
+
+        def by_xargs(slots: int) -> float:
+            return seconds_for(lambda: output_of("xargs", f"-P{slots}", "-n1", *command, stdin=lines))
+
+        def by_drover(slots: int) -> float:
+            with droverd("--slots", slots) as server:
+                return seconds_for(lambda: server.cli("map", "--", *command, stdin=lines))
+
+        return {"xargs speed-up": by_xargs(1) / by_xargs(CPUS), "speed-up": by_drover(1) / by_drover(CPUS)}
+
+
+def pools(scale: float) -> Figures:
+    watched, plain = map(float, output_of(BUILD / "tests/bin/bench_pools", int(2_000_000 * scale)).split())
+    return {"pool": watched, "plain pool": plain}
+
+
+def hold(server: Drover, jobs: int) -> None:
+    """Queues that many jobs, which stay queued."""
+    line = json.dumps({"queue": "held", "task": {"name": "noop", "payload": base64.b64encode(b"x" * 100).decode()}})
+    server.cli("pause", "held")
+    for _ in range(jobs // 50_000):
+        server.cli("submit", "--file", "-", stdin=(line + "\n") * 50_000)
+
+
+def backlog_of(jobs: int, rate_jobs: int) -> Figures:
+    with scratch() as folder:
+        with droverd(folder=folder) as server:
+            empty = status_of(server.pid, "RssAnon")
+            figures = {"fill": seconds_for(lambda: hold(server, jobs))}
+            figures["bytes a job"] = (status_of(server.pid, "RssAnon") - empty) * 1024 / jobs
+        start = time.monotonic()
+        with droverd(folder=folder) as server:
+            wait_until(lambda: f'"accepted":"{jobs}"' in server.cli("top", "--json"), "the backlog")
+            figures["restart"] = time.monotonic() - start
+            if rate_jobs:
+                figures["run"] = seconds_for(lambda: server.rate(jobs))
+                figures["with a backlog"] = server.rate(rate_jobs)
+    return figures
+
+
+def backlog(scale: float) -> Figures:
+    jobs, rate_jobs = 1_000_000 if scale == 1 else 200_000, int(500_000 * scale)
+    figures = backlog_of(jobs, rate_jobs)
+    with droverd() as server:
+        figures["without a backlog"] = server.rate(rate_jobs)
+    with scratch() as folder:
+        with beanstalkd(folder, sync="-F") as (port, pid):
+            peer("beanstalk-fill", port, jobs)
+            figures["beanstalkd bytes a job"] = status_of(pid, "RssAnon") * 1024 / jobs
+        start = time.monotonic()
+        with beanstalkd(folder) as (port, _):
+            peer("beanstalk-count", port, jobs)
+            figures["beanstalkd restart"] = time.monotonic() - start
+    return figures
+
+
+def tenth(_scale: float) -> Figures:
+    return {f"{name} at a tenth": figure for name, figure in backlog_of(100_000, 1_000).items()}
+
+
+def limit(_scale: float) -> Figures:
+    return {f"{name} at the limit": figure for name, figure in backlog_of(10_000_000, 0).items()}
+
+
+def waits(scale: float) -> Figures:
+    jobs = int(500_000 * scale)
+    with droverd() as server, grpc.insecure_channel(server.socket) as channel:
+        hold(server, 50_000)
+        figures = {"without waits": server.rate(jobs), "threads without waits": status_of(server.pid, "Threads")}
+
+        def naming(job: int) -> bytes:
+            """A request whose first field, `job_ids`, has one id below 16,384."""
+            return bytes([0x08, job & 0x7F | 0x80, job >> 7])
+
+        service = "/drover.v1.WorkManager/"
+        calls = [channel.unary_unary(service + "WaitForAll").future(naming(job)) for job in range(1, 10_001)]
+        streams = [channel.unary_stream(service + "Watch")(naming(job)) for job in range(1, 101)]
+        for stream in streams:
+            next(stream)
+        figures |= {"with waits": server.rate(jobs), "threads with waits": status_of(server.pid, "Threads")}
+        if any(call.done() for call in calls):
+            raise SystemExit("a wait has ended early")
+        server.cli("cancel", "--queue", "held")
+        for call in calls:
+            call.result()
+    return figures
+
+
+def fleet(scale: float) -> Figures:
+    figures = {}
+    for count in 1, 2, 3:
+        for name, size, jobs in ("batched", 4096, 300_000), ("unbatched", 1, 40_000):
+            with droverd("--slots", 0, "--batch-size", size) as server, server.workers(count, 2):
+                figures[f"{count} {name}"] = server.rate(int(jobs * scale))
+    return figures
+
+
+def sleepers(scale: float) -> Figures:
+    """Jobs a second for each worker."""
+    figures = {}
+    for count in 1, 4, 16, 32:
+        with droverd("--slots", 0) as server, server.workers(count, 4):
+            figures[f"{count} sleeping"] = server.rate(int(600 * scale) * count, 20 * count, 4, "--sleep=20ms") / count
+    return figures
+
+
+# A row for each job, and three synced writes of it, a thousand at a time.
+BARE_POSTGRES = """\\set first :first + 1000
+INSERT INTO jobs SELECT id, 1, repeat('x', 100)::bytea FROM generate_series(:first, :first + 999) AS id;
+UPDATE jobs SET state = 2 WHERE id BETWEEN :first AND :first + 999;
+UPDATE jobs SET state = 3 WHERE id BETWEEN :first AND :first + 999;
+"""
+
+
+def postgres(scale: float) -> Figures:
+    with contextlib.ExitStack() as stack:
+        database = Postgres(stack, parent="/var/tmp")
+        uri = database.uri(password=True)
+        database.query("CREATE TABLE jobs (id bigint PRIMARY KEY, state int, payload bytea)")
+        report = output_of(programs() / "pgbench", "-n", "-f-", "-Dfirst=0", f"-t{int(200 * scale)}", uri,
+                           stdin=BARE_POSTGRES)
+        figures = {"bare PostgreSQL": 1000 * float(re.findall(r"tps = ([\d.]+)", report)[0])}
+        with droverd("--store", uri) as server:
+            return figures | {"on PostgreSQL": server.rate(int(300_000 * scale))}
+
+
+def cpu_seconds(pid: int) -> float:
+    """Of every thread of the process and of its descendants."""
+    total = 0.0
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        total += int((thread / "schedstat").read_text().split()[0]) / 1e9
+        total += sum(cpu_seconds(int(child)) for child in (thread / "children").read_text().split())
+    return total
+
+
+def watching(scale: float) -> Figures:
+    """The server's and its helpers' percentage of one core, over quiet commands."""
+    figures = {}
+    for name, count, stall_after in ("idle", 0, "5m"), ("watching", 200, "5m"), ("watching closely", 200, "30s"):
+        with droverd("--slots", 200, "--stall-after", stall_after) as server:
+            server.cli("map", "--detach", "--", "sleep", stdin="3600\n" * count)
+            wait_until(lambda: len(server.cli("list", "--json", "--state", "started").splitlines()) == count,
+                       "the commands", pause=0.1)
+            before, seconds = cpu_seconds(server.pid), (15 if count else 5) * scale
+            time.sleep(seconds)
+            figures[name] = 100 * (cpu_seconds(server.pid) - before) / seconds
+    return figures
+
+
+QUICK: list[Trial] = [durable, memory, latency, commands, ocr, pools, backlog, waits]
+FULL: list[Trial] = [*QUICK, tenth, fleet, sleepers, postgres, watching]
+ALL: list[Trial] = [*FULL, limit]
