@@ -28,12 +28,15 @@ absl::StatusOr<Response> WaitForPart(const Session& session,
   absl::Status status = session.Retry(
       Session::Lifetime::kLong, stop,
       [&] {
-        if (deadline) {
-          const std::chrono::nanoseconds left = *deadline - Clock::now();
-          *request.mutable_timeout() = TimeUtil::NanosecondsToDuration(
-              std::max<int64_t>(left.count(), 0));
-        }
-        return session.transport().Call(request, response, stop);
+        if (!deadline) return session.transport().Call(request, response, stop);
+        // The server answers at the timeout, unless it is frozen.
+        constexpr std::chrono::seconds kTimeToAnswer{5};
+        const auto left =
+            std::max<std::chrono::nanoseconds>(*deadline - Clock::now(), {});
+        *request.mutable_timeout() =
+            TimeUtil::NanosecondsToDuration(left.count());
+        return session.transport().Call(request, response, stop,
+                                        left + kTimeToAnswer);
       },
       deadline);
   if (!status.ok()) return status;

@@ -116,16 +116,18 @@ bool Transport::AwaitConnection(std::chrono::milliseconds limit) const {
 
 template <typename Request, typename Response>
 absl::Status Transport::Call(const Request& request, Response& response,
-                             const std::stop_token& stop) const {
+                             const std::stop_token& stop, Limit limit) const {
   const auto method = std::get<UnaryMethod<Request, Response>>(kUnaryMethods);
   Context context(channel_->authorization, stop);
+  if (limit)
+    context.get()->set_deadline(std::chrono::system_clock::now() + *limit);
   return context.Translate(
       (*channel_->stub.*method)(context.get(), request, &response));
 }
 
 #define DROVER_UNARY(Request, Response)                                    \
   template absl::Status Transport::Call(const v1::Request&, v1::Response&, \
-                                        const std::stop_token&) const
+                                        const std::stop_token&, Limit) const
 DROVER_UNARY(ScheduleRequest, ScheduleResponse);
 DROVER_UNARY(WaitForAllRequest, WaitForAllResponse);
 DROVER_UNARY(WaitForAnyRequest, WaitForAnyResponse);

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <stop_token>
 #include <string>
 
@@ -19,6 +20,9 @@ class Transport {
   explicit Transport(const Connection& connection);
   ~Transport();
 
+  // After which a call gives DEADLINE_EXCEEDED.
+  using Limit = std::optional<std::chrono::nanoseconds>;
+
   // Whether the first attempt to connect succeeds.
   bool Probe() const;
   // Whether there is a connection, after at most `limit`.
@@ -27,7 +31,7 @@ class Transport {
   // Defined for the request and response of each unary RPC.
   template <typename Request, typename Response>
   absl::Status Call(const Request& request, Response& response,
-                    const std::stop_token& stop) const;
+                    const std::stop_token& stop, Limit limit = {}) const;
 
   absl::Status Stream(const v1::WatchRequest& request,
                       const Receiver<v1::WatchResponse>& receiver,

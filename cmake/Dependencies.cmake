@@ -22,6 +22,12 @@ find_package(prometheus-cpp CONFIG REQUIRED)
 find_library(CIVETWEB_LIBRARY civetweb REQUIRED)
 find_library(UNISTRING_LIBRARY unistring REQUIRED)
 
+# For the two programs, whose threads free what others have allocated. It saves a third of the server's CPU.
+find_library(JEMALLOC_LIBRARY jemalloc)
+if(JEMALLOC_LIBRARY AND NOT DROVER_SANITIZE)
+  set(DROVER_ALLOCATOR ${JEMALLOC_LIBRARY})
+endif()
+
 if(DROVER_TESTS)
   find_package(GTest CONFIG REQUIRED)
 endif()

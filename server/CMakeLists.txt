@@ -20,4 +20,4 @@ drover_library(daemon
 target_compile_definitions(drover_daemon PRIVATE DROVER_VERSION="${PROJECT_VERSION}")
 
 add_subdirectory(sdk)
-drover_program(droverd SOURCES main.cc DEPS drover::worker)
+drover_program(droverd SOURCES main.cc DEPS ${DROVER_ALLOCATOR} drover::worker)

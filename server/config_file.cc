@@ -91,7 +91,7 @@ class ConfigReader {
   absl::Status ReadOption(const Option& option, Node node) {
     DROVER_ASSIGN_OR_RETURN(const std::string text, TextOf(node, option.type));
     const bool is_path = option.type == Option::Type::kPath && !text.empty();
-    return option.set(is_path ? (folder_ / text).native() : text, settings_);
+    return option.Apply(is_path ? (folder_ / text).native() : text, settings_);
   }
 
   absl::Status ReadMasters(Node node) {

@@ -3,10 +3,12 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "client/connection/connection.h"
 #include "server/dialer/dialer.h"
 #include "server/host.h"
@@ -55,7 +57,7 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(
     const Settings& settings, Handlers handlers,
     std::function<void()> on_drained) {
   const FixedSettings& fixed = settings.fixed;
-  std::unique_ptr<Daemon> daemon(new Daemon(fixed));
+  std::unique_ptr<Daemon> daemon(new Daemon(settings));
   if (!fixed.data_dir.empty()) {
     DROVER_ASSIGN_OR_RETURN(daemon->data_dir_, DataDir::Claim(fixed.data_dir));
   }
@@ -251,8 +253,16 @@ absl::Status Daemon::Reload(const Settings& settings) {
   if (settings_.role == Role::kWorker) WarnOfRulesForMasters(settings);
   WorkFor(settings.masters);
   if (settings.fixed != settings_) {
+    std::map<std::string, std::string> changed;
+    std::ranges::set_symmetric_difference(
+        fixed_texts_, settings.fixed_texts,
+        std::inserter(changed, changed.end()));
+    const auto append_key = [](std::string* out, const auto& entry) {
+      *out += entry.first;
+    };
     Log(LogLevel::kWarn,
-        "some changed settings need a restart, and keep their old values");
+        "some changed settings need a restart, and keep their old values",
+        {{"keys", absl::StrJoin(changed, ", ", append_key)}});
   }
   // Otherwise what ResizeWorker has set stays.
   if (std::exchange(slots_, settings.slots) == settings.slots)

@@ -42,7 +42,8 @@ class Daemon {
   std::filesystem::path socket() const { return data_dir_->socket(); }
 
  private:
-  explicit Daemon(FixedSettings settings) : settings_(std::move(settings)) {}
+  explicit Daemon(const Settings& settings)
+      : settings_(settings.fixed), fixed_texts_(settings.fixed_texts) {}
 
   absl::Status StartWorker(const Settings& settings, WorkerOptions options);
   absl::Status StartMaster(const Settings& settings);
@@ -55,6 +56,7 @@ class Daemon {
   absl::Status Readiness() const;
 
   const FixedSettings settings_;
+  const std::map<std::string, std::string> fixed_texts_;
   std::atomic<bool> draining_ = false;
   // As last configured.
   int slots_ = 0;

@@ -13,7 +13,7 @@ absl::StatusOr<Settings> Flags::LoadSettings() const {
   settings.catalog.allow_commands = allow_commands;
   if (!config.empty()) DROVER_RETURN_IF_ERROR(ReadConfigFile(config, settings));
   for (const auto& [option, text] : values) {
-    if (const absl::Status set = option->set(text, settings); !set.ok()) {
+    if (const absl::Status set = option->Apply(text, settings); !set.ok()) {
       return absl::InvalidArgumentError(
           absl::StrCat(option->flag(), " ", set.message()));
     }

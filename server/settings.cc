@@ -278,6 +278,13 @@ Settings::Settings(Role role)
             .batch_size = SchedulerOptions().batch_size},
       slots(AvailableCpus()) {}
 
+absl::Status Option::Apply(const std::string& text, Settings& settings) const {
+  const FixedSettings before = settings.fixed;
+  absl::Status status = set(text, settings);
+  if (settings.fixed != before) settings.fixed_texts[key] = text;
+  return status;
+}
+
 std::string Option::flag() const {
   return "--" + absl::StrReplaceAll(key, {{"_", "-"}});
 }

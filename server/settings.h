@@ -62,6 +62,8 @@ struct Settings {
 
   FixedSettings fixed;
   int slots = 0;
+  // The text of each option that has changed `fixed`, by its key.
+  std::map<std::string, std::string> fixed_texts;
   std::set<std::string> masters;
   std::map<std::string, std::string> labels;
   std::vector<std::string> pass_env;
@@ -85,6 +87,8 @@ struct Option {
   // The file has it in another form: under [defaults], or as a list or a table.
   bool is_flag_only = false;
 
+  // Calls `set`, and keeps `fixed_texts`.
+  absl::Status Apply(const std::string& text, Settings& settings) const;
   // "--data-dir".
   std::string flag() const;
 };

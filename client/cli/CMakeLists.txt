@@ -1,8 +1,8 @@
 drover_library(cli
   SOURCES attached.cc bench.cc commands.cc connect.cc console.cc control.cc describe.cc fleet.cc
-          inspect.cc interrupt.cc item_template.cc job_spec.cc lines.cc map.cc map_input.cc run.cc
+          inspect.cc interrupt.cc item_template.cc job_json.cc job_spec.cc lines.cc map.cc map_input.cc run.cc
           submission.cc tally.cc text.cc top.cc top_view.cc values.cc wait.cc
   DEPS drover::client absl::time ${UNISTRING_LIBRARY})
 
-drover_program(drover SOURCES main.cc DEPS drover::cli CLI11::CLI11)
+drover_program(drover SOURCES main.cc DEPS ${DROVER_ALLOCATOR} drover::cli CLI11::CLI11)
 target_compile_definitions(drover PRIVATE DROVER_VERSION="${PROJECT_VERSION}")

@@ -3,8 +3,12 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <condition_variable>
 #include <future>
+#include <mutex>
+#include <thread>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "client/cli/commands.h"
@@ -21,7 +25,8 @@ using Milliseconds = std::chrono::duration<double, std::milli>;
 // What one or more lanes measured.
 struct Measurements {
   std::vector<JobId> ids;
-  // Of each batch, from Schedule to the answer of WaitForAll.
+  // Of each batch, from Schedule to the answer of WaitForAll or, with --watch,
+  // to its own.
   std::vector<Milliseconds> round_trips;
 };
 
@@ -38,6 +43,60 @@ absl::Status CheckCompleted(const std::vector<JobId>& ids,
   }
   return absl::OkStatus();
 }
+
+// Hears of every job that finishes from when it is made.
+class Onlooker {
+ public:
+  explicit Onlooker(const client::Client& client)
+      : thread_([this, &client](const std::stop_token& stop) {
+          Watch(client, stop);
+        }) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [this] { return begun_ || !status_.ok(); });
+  }
+
+  absl::Status AwaitCompleted(const std::vector<JobId>& ids) {
+    std::unique_lock lock(mutex_);
+    for (const JobId id : ids) {
+      changed_.wait(lock,
+                    [&] { return finished_.contains(id) || !status_.ok(); });
+      if (!status_.ok()) return status_;
+      if (!finished_[id])
+        return absl::InternalError(
+            absl::StrCat("job ", id, " did not complete"));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  void Watch(const client::Client& client, const std::stop_token& stop) {
+    v1::WatchRequest request;
+    for (const auto state :
+         {v1::Job::COMPLETED, v1::Job::FAILED, v1::Job::CANCELLED})
+      request.mutable_filter()->add_states(state);
+    const absl::Status ended = client.Watch(
+        request,
+        [this](const v1::WatchResponse& response) {
+          const std::lock_guard lock(mutex_);
+          for (const v1::Event& event : response.events())
+            finished_[event.job_id()] = event.state() == v1::Job::COMPLETED;
+          changed_.notify_one();
+          return begun_ = true;
+        },
+        stop);
+    const std::lock_guard lock(mutex_);
+    status_ = ended.ok() ? absl::InternalError("the watch has ended") : ended;
+    changed_.notify_one();
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  // All guarded by mutex_.
+  bool begun_ = false;
+  absl::flat_hash_map<JobId, bool> finished_;  // Whether each completed.
+  absl::Status status_;
+  std::jthread thread_;
+};
 
 // Keeps one batch in flight until no jobs are left. The request is built once.
 absl::StatusOr<Measurements> RunLane(const client::Client& client,
@@ -61,12 +120,13 @@ absl::StatusOr<Measurements> RunLane(const client::Client& client,
     const Clock::time_point start = Clock::now();
     const auto [status, ids] = client.Schedule(request);
     if (!status.ok()) return status;
-    const auto response = client.WaitForAll(ids);
-    if (!response.ok()) return response.status();
-    measured.round_trips.emplace_back(Clock::now() - start);
-    if (auto checked = CheckCompleted(ids, *response); !checked.ok()) {
-      return checked;
+    if (!flags.watch) {
+      const auto response = client.WaitForAll(ids);
+      if (!response.ok()) return response.status();
+      if (auto checked = CheckCompleted(ids, *response); !checked.ok())
+        return checked;
     }
+    measured.round_trips.emplace_back(Clock::now() - start);
     measured.ids.insert(measured.ids.end(), ids.begin(), ids.end());
   }
 }
@@ -136,6 +196,8 @@ absl::StatusOr<int> Bench(const Invocation& invocation, Console& console) {
   const auto client = Connect(invocation, console, Patience::kBrief);
   if (!client.ok()) return client.status();
 
+  std::optional<Onlooker> onlooker;
+  if (flags.watch) onlooker.emplace(*client);
   std::atomic<int64_t> left = flags.jobs;
   std::vector<std::future<absl::StatusOr<Measurements>>> lanes(flags.in_flight);
   const Clock::time_point start = Clock::now();
@@ -146,9 +208,6 @@ absl::StatusOr<int> Bench(const Invocation& invocation, Console& console) {
       return measured;
     });
   }
-  for (const auto& lane : lanes) lane.wait();
-  const Clock::duration elapsed = Clock::now() - start;
-
   Measurements all;
   for (auto& lane : lanes) {
     const absl::StatusOr<Measurements> measured = lane.get();
@@ -157,6 +216,11 @@ absl::StatusOr<int> Bench(const Invocation& invocation, Console& console) {
     std::ranges::copy(measured->round_trips,
                       std::back_inserter(all.round_trips));
   }
+  if (onlooker) {
+    if (auto completed = onlooker->AwaitCompleted(all.ids); !completed.ok())
+      return completed;
+  }
+  const Clock::duration elapsed = Clock::now() - start;
   absl::Status stored = CheckStored(*client, flags, std::move(all.ids));
   if (!stored.ok()) return stored;
   console.Out(

@@ -62,7 +62,8 @@ std::string DescribePolicy(const v1::JobSpec& spec) {
   add("timeout", spec.has_timeout(), spec.timeout());
   add("retry backoff", spec.has_retry_backoff(), spec.retry_backoff());
   add("delay", spec.has_delay(), spec.delay());
-  add("repeat after", spec.has_repeat_after(), spec.repeat_after());
+  add("repeat after", spec.repeat_after().ByteSizeLong() > 0,
+      spec.repeat_after());
   if (spec.has_run_at()) parts.push_back("run at " + FormatDate(spec.run_at()));
   if (spec.on_stuck() == v1::JobSpec::KILL) parts.emplace_back("kill if stuck");
   if (!spec.on_stuck_task().empty()) {

@@ -63,6 +63,7 @@ struct BenchFlags {
   int in_flight = 4;
   int payload_bytes = 100;
   std::optional<std::string> sleep;
+  bool watch = false;
 };
 
 struct FleetFlags {

@@ -12,9 +12,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "client/cli/job_json.h"
 #include "client/cli/text.h"
 #include "client/cli/values.h"
-#include "google/protobuf/util/json_util.h"
 #include "google/protobuf/util/time_util.h"
 
 namespace drover::cli {
@@ -262,16 +262,11 @@ absl::StatusOr<v1::JobSpec> ParseJobLine(const Line& line) {
                      "not a JSON object; give one job a line, with no array "
                      "around them and no comments");
   }
-  v1::JobSpec job;
-  google::protobuf::util::JsonParseOptions options;
-  options.case_insensitive_enum_parsing = true;
-  const auto status =
-      google::protobuf::util::JsonStringToMessage(line.text, &job, options);
-  if (status.ok()) return job;
-  // Further lines only point at the place.
-  const std::string message(status.message());
-  return LineError(line.number, "not a JobSpec in JSON: " +
-                                    message.substr(0, message.find('\n')));
+  const absl::StatusOr<v1::JobSpec> job = JobFromJson(line.text);
+  return job.ok()
+             ? job
+             : LineError(line.number, absl::StrCat("not a JobSpec in JSON: ",
+                                                   job.status().message()));
 }
 
 absl::Status BlameLine(const absl::Status& error,

@@ -14,6 +14,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "client/cli/commands.h"
+#include "client/connection/connection.h"
 
 namespace drover::cli {
 namespace {
@@ -393,6 +394,7 @@ Examples:
   bench.Number("--in-flight", to.in_flight, 1, 1'024, "Batches at a time [4]");
   bench.Number("--payload-bytes", to.payload_bytes, 0, 1'000'000,
                "Of each job [100]");
+  bench.Flag("--watch", to.watch, "See jobs finish by one Watch, not by waits");
   bench.Text("--sleep", "D", to.sleep, "Have each job sleep for D");
 }
 
@@ -453,6 +455,7 @@ void ReserveStandardStreams() {
 
 int main(int argc, char** argv) {
   drover::cli::ReserveStandardStreams();
+  drover::client::SkipLockOrderChecks();
   drover::cli::Console console;
   return drover::cli::Grammar().Run({argv + 1, argv + argc}, console);
 }

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/synchronization/mutex.h"
 #include "client/connection/secret_files.h"
 
 namespace drover::client {
@@ -75,6 +76,10 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> SecurityOf(
 }
 
 }  // namespace
+
+void SkipLockOrderChecks() {
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+}
 
 Credentials WithEnvironment(Credentials credentials) {
   const auto fill = [](auto& field, const char* name) {

@@ -18,6 +18,10 @@ namespace drover::client {
 // How long one attempt to connect may take.
 inline constexpr std::chrono::milliseconds kConnectTimeout{10'000};
 
+// Debian's Abseil checks the order of all locks, gRPC's too, under one lock of
+// the whole process. For a program to call, not a library.
+void SkipLockOrderChecks();
+
 // Fills in what is empty from the environment.
 Credentials WithEnvironment(Credentials credentials);
 

@@ -87,6 +87,26 @@ std::optional<size_t> FindShellScript(const std::vector<std::string>& command) {
   return script_follows ? std::optional(command.size()) : std::nullopt;
 }
 
+// Whether an argument would go into the code that follows -c, -e or --command,
+// for the common programs that run such code.
+bool PutsArgumentInCode(const std::vector<std::string>& command) {
+  constexpr std::array<std::string_view, 10> kRunners = {
+      "flock",  "su",   "runuser", "sg",   "script",
+      "python", "perl", "ruby",    "node", "nodejs"};
+  bool runner = false;
+  for (size_t i = 0; i < command.size(); ++i) {
+    const std::string& word = command[i];
+    if (runner && word.starts_with("--command=")) return HasPlaceholder(word);
+    if (runner && (word == "-c" || word == "-e" || word == "--command") &&
+        i + 1 < command.size())
+      return HasPlaceholder(command[i + 1]);
+    std::string program = std::filesystem::path(word).filename();
+    program.erase(program.find_last_not_of("0123456789.") + 1);
+    runner = runner || std::ranges::count(kRunners, program) > 0;
+  }
+  return false;
+}
+
 }  // namespace
 
 absl::Status TaskTemplate::Validate() const {
@@ -97,9 +117,10 @@ absl::Status TaskTemplate::Validate() const {
     return absl::InvalidArgumentError("an argument may not choose the program");
   }
   const std::optional<size_t> script = FindShellScript(command);
-  if (script &&
-      (*script == command.size() || HasPlaceholder(command[*script]) ||
-       command[*script].find(kAllArguments) != std::string::npos)) {
+  if (PutsArgumentInCode(command) ||
+      (script &&
+       (*script == command.size() || HasPlaceholder(command[*script]) ||
+        command[*script].find(kAllArguments) != std::string::npos))) {
     return absl::InvalidArgumentError(
         R"(a shell would parse the argument; pass it after the script, as in )"
         R"(["sh", "-c", 'gzip "$1"', "sh", "{1}"])");

@@ -151,6 +151,17 @@ int WordCount(const v1::JobSpec& spec, v1::JobSpec::WorkCase work) {
              : spec.task().args_size() + spec.task().raw_args_size();
 }
 
+// A mistake would otherwise show only once the job hangs.
+absl::Status ValidateHook(const std::string& task, const Catalog& catalog) {
+  if (task.empty()) return absl::OkStatus();
+  const TaskRules* rules = catalog.FindTask(task);
+  if (rules != nullptr && rules->arity.required <= 2) return absl::OkStatus();
+  return Invalid(absl::StrCat(
+      ".on_stuck_task is \"", task, "\", which ",
+      rules == nullptr ? "is not under [tasks] in the server's configuration"
+                       : "takes more than the 2 arguments that it would get"));
+}
+
 // Checks what a job and its defaults must provide between them. Messages begin
 // at the job's path.
 absl::Status ValidateWhole(const v1::JobSpec& spec, const v1::JobSpec& defaults,
@@ -175,6 +186,8 @@ absl::Status ValidateWhole(const v1::JobSpec& spec, const v1::JobSpec& defaults,
       return Within(".task.args: ", fits);
     }
   }
+  DROVER_RETURN_IF_ERROR(ValidateHook(
+      (spec.has_on_stuck_task() ? spec : defaults).on_stuck_task(), catalog));
   if ((spec.has_at_most_once() ? spec : defaults).at_most_once()) {
     if ((spec.max_attempts() != 0 ? spec : defaults).max_attempts() > 1) {
       return Invalid(

@@ -9,6 +9,10 @@ using namespace std::chrono_literals;
 
 // More than it costs to wake, look at a flag and sleep again.
 constexpr auto kCpuPerWake = 500us;
+// The same for wakes that come so often that the caches stay warm. Beyond that
+// they may take this part of a core.
+constexpr auto kCpuPerWarmWake = 100us;
+constexpr int kWarmWakesPart = 50;
 // Less than this is noise.
 constexpr auto kLeastCpu = 2ms;
 // More than it costs to start a small program such as sleep, whose loader
@@ -61,8 +65,11 @@ bool ThreadWorked(const ThreadCounts& before, const ThreadCounts& after,
   // write. A dead NFS mount also wakes its waiters, but seconds apart.
   const bool served = before.state == 'D' && after.state == 'D' &&
                       sleeps >= 2 && sleeps * 500ms >= elapsed;
+  const auto waking = std::min<std::chrono::nanoseconds>(
+      sleeps * kCpuPerWake,
+      sleeps * kCpuPerWarmWake + elapsed / kWarmWakesPart);
   return NeverSlept(before, after) || served || io.storage_bytes > 0 ||
-         after.cpu - before.cpu >= kLeastCpu + sleeps * kCpuPerWake ||
+         after.cpu - before.cpu >= kLeastCpu + waking ||
          MovedBytes(io, 0, has_timer_descriptors);
 }
 

@@ -201,8 +201,10 @@ class Inspector::Inquiry {
       if (!base.empty()) path = (base == "/" ? "" : base) + "/" + path;
     }
     const Mount* mount = Mounts().Holding(path);
-    // The wait is on a server and the name is not: a link must lead there.
-    if (WaitsOnServer() && mount != nullptr && !mount->remote() &&
+    // A link may lead to a server, also for one that waits behind another's
+    // lookup.
+    if ((WaitsOnServer() || report_.state == 'D') && mount != nullptr &&
+        !mount->remote() &&
         ReadLink(folder_ + "/ns/mnt") == ReadLink("/proc/thread-self/ns/mnt")) {
       mount = Mounts().ReachedBy(path);
     }

@@ -97,6 +97,18 @@ SpecialDescriptors Classify(const std::string& folder,
   return found;
 }
 
+// Nothing counts the bytes that send and recv move through a Unix socket. But a
+// thread that is blocked in one of those is woken only when some have moved.
+bool IsBlockedOnUnixSocket(const std::string& folder) {
+  const std::optional<SystemCall> call = ReadSystemCall(folder);
+  if (!call || !(call->shape.name.starts_with("recv") ||
+                 call->shape.name.starts_with("send")))
+    return false;
+  const std::set<uint64_t> sockets =
+      Classify(folder, AwaitedDescriptors(folder, *call)).sockets;
+  return !sockets.empty() && UnixPeer(*sockets.begin()).has_value();
+}
+
 bool CanReadProc() { return !ReadProcFile("/proc/self/statm").empty(); }
 
 }  // namespace
@@ -241,6 +253,10 @@ class TreeMeter::History {
         const auto counts = ReadThread(folder, cpu, thread.counts.io);
         if (!counts) continue;
         if (known) Judge(pid, process, thread, *counts);
+        if (known && !thread_worked_ && counts->sleeps > thread.counts.sleeps &&
+            !process.descriptors.sockets.empty()) {
+          thread_worked_ = IsBlockedOnUnixSocket(folder);
+        }
         thread = {.counts = *counts,
                   .starting = !known && !first_look_ && tid == pid &&
                               counts->state != 'S',
@@ -327,6 +343,7 @@ bool ThreadMeter::MadeProgress() {
   }
   const bool traffic_moved = history.traffic.Moved(history.sockets);
   return !before || traffic_moved ||
+         (after->sleeps > before->sleeps && IsBlockedOnUnixSocket(folder)) ||
          ThreadWorked(*before, *after, elapsed,
                       history.has_timer_descriptors) ||
          TreeWorked(

@@ -1,6 +1,8 @@
 #include "server/rpc/rpc_server.h"
 
 #include <grpc/grpc.h>
+#include <grpcpp/channel.h>
+#include <grpcpp/client_context.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/impl/service_type.h>
@@ -8,11 +10,14 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
+#include <condition_variable>
+#include <mutex>
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "grpc/health/v1/health.pb.h"
+#include "client/connection/connection.h"
+#include "grpc/health/v1/health.grpc.pb.h"
 #include "server/model/limits.h"
 #include "server/model/propagate.h"
 #include "server/rpc/library_log.h"
@@ -30,9 +35,27 @@ constexpr int kKeepaliveMs = 60'000;
 // hanging up.
 constexpr std::chrono::milliseconds kLastWords{250};
 
+// gRPC's callback threads nap for 100 ms after each second without an event,
+// and a call that comes then waits. This gives them an event in time.
+void KeepAwake(const std::stop_token& stop, grpc::Server& server) {
+  constexpr std::chrono::milliseconds kPeriod{900};
+  const auto stub =
+      grpc::health::v1::Health::NewStub(server.InProcessChannel({}));
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  for (std::condition_variable_any stopped; !stopped.wait_for(
+           lock, stop, kPeriod, [&] { return stop.stop_requested(); });) {
+    grpc::ClientContext context;
+    context.set_deadline(std::chrono::system_clock::now() + kPeriod);
+    grpc::health::v1::HealthCheckResponse answer;
+    std::ignore = stub->Check(&context, {}, &answer);
+  }
+}
+
 }  // namespace
 
 void StartGrpc() {
+  client::SkipLockOrderChecks();
   RouteLibraryLogs();
   // Never undone: gRPC takes up to ten seconds to shut itself down.
   grpc_init();
@@ -81,10 +104,12 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
   }
   server->server_->GetHealthCheckService()->SetServingStatus(
       "drover.v1.WorkManager", true);
+  server->waker_ = std::jthread(KeepAwake, std::ref(*server->server_));
   return server;
 }
 
 RpcServer::~RpcServer() {
+  waker_ = {};
   if (server_ != nullptr)
     server_->Shutdown(std::chrono::system_clock::now() + kLastWords);
 }

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <thread>
 
 #include "absl/status/statusor.h"
 #include "server/rpc/call_times.h"
@@ -51,6 +52,7 @@ class RpcServer {
   std::unique_ptr<grpc::Service> work_manager_;
   std::unique_ptr<grpc::Service> worker_channel_;
   std::unique_ptr<grpc::Server> server_;
+  std::jthread waker_;
 };
 
 }  // namespace drover

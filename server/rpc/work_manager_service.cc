@@ -13,10 +13,32 @@ namespace {
 using Call = grpc::CallbackServerContext;
 using Reactor = grpc::ServerUnaryReactor;
 
+// A batch's thousands of small parts are made and freed as one.
+class ScheduleAllocator final
+    : public grpc::MessageAllocator<v1::ScheduleRequest, v1::ScheduleResponse> {
+  class Holder final
+      : public grpc::MessageHolder<v1::ScheduleRequest, v1::ScheduleResponse> {
+   public:
+    Holder() {
+      set_request(v1::ScheduleRequest::default_instance().New(&arena_));
+      set_response(&response_);
+    }
+    void Release() override { delete this; }
+
+   private:
+    google::protobuf::Arena arena_;
+    v1::ScheduleResponse response_;
+  };
+
+  Holder* AllocateMessages() override { return new Holder; }
+};
+
 class WorkManagerService final : public v1::WorkManager::CallbackService {
  public:
   WorkManagerService(const Reception& reception, CallTimes& times)
-      : reception_(reception), times_(times) {}
+      : reception_(reception), times_(times) {
+    SetMessageAllocatorFor_Schedule(&allocator_);
+  }
 
   Reactor* Schedule(Call* call, const v1::ScheduleRequest* request,
                     v1::ScheduleResponse* response) override {
@@ -155,6 +177,7 @@ class WorkManagerService final : public v1::WorkManager::CallbackService {
 
   const Reception& reception_;
   CallTimes& times_;
+  ScheduleAllocator allocator_;
 };
 
 }  // namespace

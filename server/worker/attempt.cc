@@ -77,12 +77,11 @@ class Attempt::HandlerContext final : public JobContext {
 };
 
 Attempt::Attempt(std::shared_ptr<const Origin> origin,
-                 v1::Assignment&& assignment, Urgency end_urgency)
+                 v1::Assignment&& assignment)
     : origin_(std::move(origin)),
       assignment_(std::move(assignment)),
       handler_(origin_->catalog->FindHandler(assignment_)),
       output_(handler_ != nullptr ? nullptr : std::make_unique<OutputBuffer>()),
-      end_urgency_(end_urgency),
       result_(std::make_unique<v1::Result>()) {}
 
 void Attempt::Run(pool::Context& context) {
@@ -157,7 +156,7 @@ void Attempt::SetProgress(std::optional<double> fraction,
 
 void Attempt::OnEnd(const pool::Outcome& /*outcome*/) {
   ended_.store(true, std::memory_order_release);
-  Announce(end_urgency_);
+  Announce(services().mailbox.UrgencyOfAnEnd());
 }
 
 std::optional<bool> Attempt::IsStuck(const pool::Activity& activity) {

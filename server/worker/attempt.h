@@ -63,9 +63,7 @@ class Attempt final : public pool::Task,
     StuckRule::Standing standing;
   };
 
-  // `end_urgency`: whether its end should wake a dispatcher that is gathering.
-  Attempt(std::shared_ptr<const Origin> origin, v1::Assignment&& assignment,
-          Mailbox::Urgency end_urgency);
+  Attempt(std::shared_ptr<const Origin> origin, v1::Assignment&& assignment);
 
   AttemptKey key() const { return {job_id(), assignment_.ticket()}; }
   JobId job_id() const { return JobId(assignment_.job_id()); }
@@ -152,7 +150,6 @@ class Attempt final : public pool::Task,
   const v1::Assignment assignment_;
   const Handler* const handler_;
   const std::unique_ptr<OutputBuffer> output_;
-  const Mailbox::Urgency end_urgency_;
   Mailbox::Hook hook_;
   process::Execution execution_;
 

@@ -130,12 +130,7 @@ void Caseload::Accept(v1::MasterMessage& message) {
   const Catalog* previous = workshop_.previous_catalog.get();
   std::vector<std::shared_ptr<pool::Task>> tasks;
   tasks.reserve(message.assignments().size());
-  int behind = message.assignments_size();
   for (v1::Assignment& assignment : *message.mutable_assignments()) {
-    // With more work queued behind it, an attempt's end can wait for company.
-    const auto urgency = --behind < 2 * workshop_.slots
-                             ? Mailbox::Urgency::kUrgent
-                             : Mailbox::Urgency::kCanWait;
     const AttemptKey key = KeyOf(assignment);
     const auto [entry, is_new] = cases_.try_emplace(key);
     if (!is_new) continue;
@@ -146,9 +141,9 @@ void Caseload::Accept(v1::MasterMessage& message) {
       link_.Add(NewReport(key, v1::Report::RETURNED));
       continue;
     }
-    entry->second = {.attempt = std::make_shared<Attempt>(
-                         origin, std::move(assignment), urgency),
-                     .arrival = ++arrivals_};
+    entry->second = {
+        .attempt = std::make_shared<Attempt>(origin, std::move(assignment)),
+        .arrival = ++arrivals_};
     tasks.push_back(entry->second.attempt);
   }
   if (workshop_.pool.TrySubmit(tasks) == pool::Admission::kAccepted) return;

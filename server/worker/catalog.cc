@@ -1,5 +1,7 @@
 #include "server/worker/catalog.h"
 
+#include <array>
+#include <string_view>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -11,7 +13,7 @@ namespace {
 
 constexpr size_t kMaxActivityBytes = 200;
 
-using Environment = std::map<std::string, std::string>;
+using Environment = std::map<std::string_view, std::string_view>;
 using Words = google::protobuf::RepeatedPtrField<std::string>;
 
 const Words& Either(const Words& raw, const Words& text) {
@@ -26,7 +28,7 @@ absl::Status Apply(const v1::Command& from, process::Command& command,
   command.stdin_bytes = from.stdin();
   if (from.replace_env()) env.clear();
   for (const auto& [name, value] : from.env()) env[name] = value;
-  for (const std::string& entry : from.raw_env()) {
+  for (const std::string_view entry : from.raw_env()) {
     const size_t equals = entry.find('=');
     if (equals == std::string::npos) {
       return absl::InvalidArgumentError("a raw_env entry is not NAME=VALUE");
@@ -136,17 +138,22 @@ absl::StatusOr<process::Command> Catalog::CommandFor(
             : absl::StrCat("this worker has no task \"", task.name(), "\""));
   }
   process::Command command;
-  Environment env = config_.base_env;
+  Environment env(config_.base_env.begin(), config_.base_env.end());
   absl::Status applied =
       assignment.has_command()
           ? Apply(assignment.command(), command, env)
           : Apply(config_.tasks.at(task.name()), task, command, env);
   if (!applied.ok()) return applied;
-  env["DROVER_JOB_ID"] = absl::StrCat(assignment.job_id());
-  env["DROVER_ATTEMPT"] = absl::StrCat(assignment.attempt());
-  env["DROVER_SLOT"] = absl::StrCat(slot);
+  const std::array<std::pair<std::string_view, std::string>, 3> own = {
+      {{"DROVER_JOB_ID", absl::StrCat(assignment.job_id())},
+       {"DROVER_ATTEMPT", absl::StrCat(assignment.attempt())},
+       {"DROVER_SLOT", absl::StrCat(slot)}}};
+  for (const auto& [name, value] : own) env[name] = value;
+  command.env.reserve(env.size());
   for (const auto& [name, value] : env) {
-    command.env.push_back(absl::StrCat(name, "=", value));
+    std::string& entry = command.env.emplace_back();
+    entry.reserve(name.size() + 1 + value.size());
+    entry.append(name).append("=").append(value);
   }
   return command;
 }

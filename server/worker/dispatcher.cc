@@ -14,8 +14,10 @@ using namespace std::chrono_literals;
 using std::chrono::steady_clock;
 
 // While work flows, starts and the ends of attempts that have others queued
-// behind them are gathered for this long. A lone job's end is never delayed.
+// behind them are gathered, for longer if there is a queue, as each batch costs
+// a commit. A lone job's end is never delayed.
 constexpr auto kGatherTime = 1ms;
+constexpr auto kBusyGatherTime = 10ms;
 constexpr auto kExitGrace = 1s;
 
 void Describe(const pool::Activity& activity, v1::Slot& slot) {
@@ -62,13 +64,10 @@ Dispatcher::~Dispatcher() {
 }
 
 void Dispatcher::Run() {
-  bool gathering = false;
+  pool::TimePoint gather_until;
   while (running_) {
-    pool::TimePoint deadline = NextDeadline();
-    if (gathering) {
-      deadline = std::min(deadline, steady_clock::now() + kGatherTime);
-    }
-    const Mailbox::Mail mail = services_->mailbox.Wait(deadline, gathering);
+    const Mailbox::Mail mail =
+        services_->mailbox.Wait(NextDeadline(), gather_until);
     for (const auto& call : mail.calls) call();
     for (const auto& attempt : mail.news) {
       const auto caseload = caseloads_.find(attempt->master());
@@ -94,7 +93,13 @@ void Dispatcher::Run() {
     }
     masters_ = masters;
     SeeOff();
-    gathering = (!mail.calls.empty() || !mail.news.empty()) && Demand() > 0;
+    if (mail.news.empty() && (mail.calls.empty() || now < gather_until))
+      continue;
+    // Half of the queue may be used up before more must be asked for.
+    const int spare = (Demand() - 2 * workshop_.slots) / 2;
+    services_->mailbox.LetEndsWait(spare);
+    gather_until =
+        Demand() == 0 ? now : now + (spare > 0 ? kBusyGatherTime : kGatherTime);
   }
 }
 

@@ -36,7 +36,10 @@ void Mailbox::Announce(Attempt& attempt, Hook& hook, Urgency urgency) {
   }
 }
 
-Mailbox::Mail Mailbox::Wait(pool::TimePoint deadline, bool gathering) {
+Mailbox::Mail Mailbox::Wait(pool::TimePoint deadline,
+                            pool::TimePoint gather_until) {
+  const bool gathering = std::chrono::steady_clock::now() < gather_until;
+  if (gathering) deadline = std::min(deadline, gather_until);
   Mail mail;
   {
     std::unique_lock lock(mutex_);
@@ -47,8 +50,9 @@ Mailbox::Mail Mailbox::Wait(pool::TimePoint deadline, bool gathering) {
     reader_ = Reader::kAwake;
     mail.calls.swap(calls_);
   }
-  urgent_ = false;
-  mail.news = TakeNews();
+  if (urgent_.exchange(false) ||
+      std::chrono::steady_clock::now() >= gather_until)
+    mail.news = TakeNews();
   return mail;
 }
 

@@ -39,9 +39,19 @@ class Mailbox {
   // Says that `attempt` has changed. Lock-free unless it wakes the dispatcher.
   void Announce(Attempt& attempt, Hook& hook, Urgency urgency);
 
-  // Waits for mail or `deadline`. With `gathering`, news that can wait does not
-  // end the wait, so that it comes in batches.
-  Mail Wait(pool::TimePoint deadline, bool gathering);
+  // An attempt's end is urgent unless this many more may wait.
+  void LetEndsWait(int count) {
+    ends_that_can_wait_.store(count, std::memory_order_relaxed);
+  }
+  Urgency UrgencyOfAnEnd() {
+    return ends_that_can_wait_.fetch_sub(1, std::memory_order_relaxed) > 0
+               ? Urgency::kCanWait
+               : Urgency::kUrgent;
+  }
+
+  // Waits for mail or `deadline`. Before `gather_until`, news that can wait
+  // neither ends the wait nor is given, so that it comes in batches.
+  Mail Wait(pool::TimePoint deadline, pool::TimePoint gather_until);
 
   void Close();
 
@@ -52,6 +62,7 @@ class Mailbox {
 
   std::atomic<Hook*> newest_{nullptr};
   std::atomic<bool> urgent_{false};
+  std::atomic<int> ends_that_can_wait_{0};
   std::atomic<Reader> reader_{Reader::kAwake};
   std::atomic<bool> closed_{false};  // Set under mutex_.
   std::mutex mutex_;

@@ -21,6 +21,7 @@ ROWS = [
     Row("Durable jobs/s, batched : beanstalkd", "batched", "beanstalkd", at_least=30),
     Row("The same through a remote worker", "remote", "beanstalkd", at_least=15),
     Row("The same, one job a call, 64 in flight", "one a call", "beanstalkd", at_least=3),
+    Row("The same, with a wait for each job too", "one a call and a wait", "beanstalkd"),
     Row("In memory, jobs/s : Gearman", "in memory", "Gearman", at_least=0.7),
     Row("/bin/true a second, map : xargs", "map", "xargs", at_least=0.9),
     Row("One durable job, p50 ms : beanstalkd", "p50", "beanstalkd p50", at_most=3),

@@ -30,7 +30,9 @@ def durable(scale: float) -> Figures:
     with droverd() as server:
         figures["batched"] = server.rate(int(500_000 * scale))
     with droverd() as server:
-        figures["one a call"] = server.rate(int(30_000 * scale), 1, 64)
+        figures["one a call"] = server.rate(int(30_000 * scale), 1, 64, "--watch")
+    with droverd() as server:
+        figures["one a call and a wait"] = server.rate(int(15_000 * scale), 1, 64)
     with droverd("--slots", 0) as server, server.workers(1, CPUS):
         figures["remote"] = server.rate(int(400_000 * scale))
     return figures

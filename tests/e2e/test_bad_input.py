@@ -142,3 +142,14 @@ def test_control_characters_never_reach_a_terminal(server):
     for arguments in ["show", job.id], ["list"], ["why", job.id], ["watch", job.id], ["wait", job.id]:
         result = server.cli(*arguments, status=None)
         assert result.stdout and b"\x1b" not in result.stdout + result.stderr
+
+
+def test_json_lines_that_protobuf_would_misread_are_refused(server):
+    for line, phrase in [(b'{"command":{"argv":["echo",null,"b"]}}', b"null"),
+                         (b'{"command":{"argv":["echo"],"argv":["b"]}}', b"argv"),
+                         (b'{"task":{"name":"noop"},"timeout":"soon"}', b"timeout")]:
+        errors = server.cli("submit", "--file", "-", input=b"\n" + line, status=2).stderr
+        assert b"line 2" in errors and phrase in errors
+    assert not server.jobs()
+    server.cli("submit", "--file", "-", input=b'{"task":{"name":"noop"},"stallAfter":"1m500ms","priority":-7}')
+    assert server.job(1).spec.stall_after.ToMilliseconds() == 60_500 and server.job(1).spec.priority == -7

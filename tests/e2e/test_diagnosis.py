@@ -139,6 +139,12 @@ def test_a_dead_mount_costs_no_slot_and_its_jobs_finish_when_it_returns(server, 
     eventually(lambda: not server.worker().limbo)
 
 
+def test_a_dead_mount_behind_a_link_is_named_for_every_job_that_queues_on_it(server, sandbox, mount):
+    (sandbox.folder / "link").symlink_to(mount.path)
+    for id in server.schedule([command("cat", sandbox.folder / "link/data", stall_after=0.3)] * 3):
+        assert "link/data on a fuse mount" in first_report(server, id).summary
+
+
 @pytest.mark.parametrize("where", ["--grandchild", "--thread"])
 def test_a_dead_mount_is_found_deep_in_a_job(server, mount, where):
     id = server.submit(command(FIXTURE_JOB, where, "read", mount.path / "data", stall_after=0.3))

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import stat
 import time
 from pathlib import Path
@@ -151,3 +152,9 @@ def test_bench_counts_real_jobs(server):
     (figures,) = server.cli_json("bench", "--jobs", 500, "--batch", 100)
     assert figures["jobs"] == 500
     assert len(server.jobs(states=[COMPLETED])) >= 500
+
+
+def test_a_reload_names_the_settings_that_need_a_restart(server):
+    server.configure(lease="5m", slots=1, router="single")
+    server.process.send_signal(signal.SIGHUP)
+    assert eventually(lambda: [line["keys"] for line in server.log() if "keys" in line]) == ["lease, router"]

@@ -2,6 +2,8 @@
 
 import json
 import signal
+import socket
+import sys
 import time
 
 import pytest
@@ -26,6 +28,23 @@ def test_quiet_work_is_never_stuck(sandbox):
             connection.send(b"x")
             time.sleep(0.05)
     assert {mode: server.history(id) for mode, id in zip(jobs, ids)} == {mode: UNEVENTFUL for mode in jobs}
+
+
+def test_a_download_over_a_unix_socket_is_progress_until_it_stops(server, sandbox):
+    script = "import socket; s = socket.socket(socket.AF_UNIX); s.connect('peer')\nwhile s.recv(99): pass"
+    with socket.create_server(str(sandbox.folder / "peer"), family=socket.AF_UNIX) as peer:
+        id = server.submit(command(sys.executable, "-c", script, cwd=sandbox.folder, stall_after=1.5))
+        with peer.accept()[0] as connection:
+            for _ in range(60):
+                connection.send(b"x")
+                time.sleep(0.05)
+            assert not server.job(id).attempts[0].HasField("diagnosis")
+            server.until(id, STUCK)
+
+
+def test_a_misspelt_on_stuck_is_refused(server):
+    refusal = server.cli("submit", "--on-stuck", "kil", "--", "true", status=2)
+    assert b'"kil"' in refusal.stderr and not server.jobs()
 
 
 def test_waking_on_a_timer_is_no_progress(server):

@@ -19,6 +19,7 @@ inline constexpr std::array kQueues = {"default", "bulk", "urgent"};
 
 inline std::shared_ptr<const Catalog> RandomCatalog(Dice& dice) {
   auto catalog = std::make_shared<Catalog>();
+  catalog->tasks["page"];
   catalog->defaults.stall_after = dice.Millis(300, 2000);
   catalog->defaults.retry_backoff = dice.Millis(0, 1000);
   catalog->queues["bulk"].max_attempts = dice.Between(1, 3);

@@ -90,7 +90,8 @@ class Client {
                             const std::stop_token& stop = {},
                             std::vector<int>* duplicates = nullptr) const;
 
-  // DEADLINE_EXCEEDED: the timeout passed while the server was away.
+  // DEADLINE_EXCEEDED: the timeout passed while the server was away, or it has
+  // not answered 5 seconds after that.
   absl::StatusOr<v1::WaitForAllResponse> WaitForAll(
       std::span<const JobId> ids, const WaitOptions& options = {},
       const std::stop_token& stop = {}) const;

@@ -99,6 +99,12 @@ TEST(ActivityTest, TimerWakesAreNoWorkOverAnyInterval) {
   }
 }
 
+TEST(ActivityTest, ComputingInShortBurstsIsWorkAndAFastTimerIsNot) {
+  EXPECT_TRUE(ThreadWorked({'S'}, {'S', 400 * 400us, 400}, 1s, false));
+  EXPECT_FALSE(ThreadWorked({'S'}, {'S', 1000 * 60us, 1000}, 1s, false));
+  EXPECT_FALSE(ThreadWorked({'S'}, {'S', 10 * 400us, 10}, 1s, false));
+}
+
 TEST(ActivityTest, SlowMountIsWorkAndItsRetransmissionsAreNot) {
   EXPECT_TRUE(ThreadWorked({'D'}, {'D', 3ms, 100}, 10s, false));
   EXPECT_FALSE(ThreadWorked({'D'}, {'D', 1ms, 3}, 180s, false));

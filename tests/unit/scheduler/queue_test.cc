@@ -73,6 +73,7 @@ TEST_F(Queues, LimitCountsEveryAttemptThroughARestartAndCanBeRaised) {
 
 TEST_F(Queues, AlarmForAStuckJobGetsPastTheLimitThatTheJobFills) {
   catalog_.queue_limits["default"] = 1;
+  catalog_.tasks["page"];
   Reconfigure();
   Worker& worker = Join("local", 1);
   const JobId job = Submit("on_stuck_task: 'page'");
