@@ -141,7 +141,7 @@ absl::StatusOr<std::shared_ptr<RelayedCall>> Relay::Begin(
   const std::lock_guard lock(mutex_);
   if (channel_ == nullptr)
     return absl::UnavailableError("the lead has changed");
-  const auto call = *calls_.insert(std::make_shared<Call>(*this)).first;
+  auto call = *calls_.insert(std::make_shared<Call>(*this)).first;
   call->Start(method, origin);
   return call;
 }

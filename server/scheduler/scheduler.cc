@@ -8,6 +8,23 @@
 
 namespace drover {
 
+namespace {
+
+// A change is costly to move, so room is made beforehand: for each job's
+// acceptance or report, and for an assignment that may follow.
+size_t ChangesExpected(std::span<const Input> inputs) {
+  size_t count = 0;
+  for (const Input& each : inputs) {
+    if (const auto* submit = std::get_if<input::Submit>(&each))
+      count += 2 * submit->submission->jobs.size();
+    if (const auto* from = std::get_if<input::FromWorker>(&each))
+      count += size_t{3} * from->message.reports_size();
+  }
+  return count;
+}
+
+}  // namespace
+
 Scheduler::Scheduler(const SchedulerOptions& options,
                      std::shared_ptr<const Catalog> catalog,
                      const Inheritance& inheritance, Instant now, Tally& tally)
@@ -80,6 +97,7 @@ void Scheduler::Restore(const StoredJob& stored) {
 
 Step Scheduler::Run(Instant now, std::span<Input> inputs) {
   now_ = now;
+  step_.commit.changes.reserve(ChangesExpected(inputs));
   resources_.Advance(now.wall);
   for (const WorkerId id : std::exchange(doomed_, {})) {
     Dismiss(fleet_.at(id), /*drained=*/false,
