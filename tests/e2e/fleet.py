@@ -47,7 +47,7 @@ class RemoteWorker:
             "metrics_listen": "127.0.0.1:0", "kill_grace": "500ms", "drain_grace": "0s"} | settings
         self.configure(config)
         self.process = sandbox.spawn(*program, "worker", "--config", self.config)
-        sandbox.on_exit.callback(self._finish)
+        sandbox.on_exit_first.callback(self._finish)  # While its masters can hear its goodbye.
         for server in servers:
             eventually(lambda: self._joined(server))
 

@@ -118,6 +118,7 @@ class Sandbox:
     def __init__(self, folder):
         self.folder = folder
         self.on_exit = contextlib.ExitStack()
+        self.on_exit_first = contextlib.ExitStack()
         self._logs = []
         (folder / "tmp").mkdir()
         reports = f"log_path={folder}/sanitizer:print_stacktrace=1"
@@ -154,7 +155,8 @@ class Sandbox:
 
     def close(self):
         try:
-            self.on_exit.close()
+            with self.on_exit:
+                self.on_exit_first.close()
         finally:
             logs = [path.read_bytes() for path in [*self._logs, *self.folder.glob("sanitizer.*")]]
             for log in logs:  # pytest shows this if the test has failed.
