@@ -137,6 +137,8 @@ absl::Status Daemon::StartMaster(const Settings& settings) {
                                          *access_, reception_);
     return absl::OkStatus();
   }
+  if (settings_.store == StoreKind::kSqlite)
+    DROVER_RETURN_IF_ERROR(data_dir_->CheckNotCopied());
   DROVER_ASSIGN_OR_RETURN(auto store,
                           settings_.store == StoreKind::kMemory
                               ? MakeMemoryStore()
@@ -157,9 +159,7 @@ std::string Daemon::AdvertisedAddress() const {
 
 absl::Status Daemon::StartRpc() {
   const Credentials& own = settings_.credentials;
-  RpcOptions options{
-      .socket = data_dir_->socket(),
-      .tls = {own.tls_cert, own.tls_key, settings_.tls_client_ca}};
+  RpcOptions options{.socket = data_dir_->socket()};
   TokenFiles files = settings_.token_files;
   files[Scope::kAdmin] =
       own.token_file.empty() ? data_dir_->token() : own.token_file;
@@ -167,7 +167,13 @@ absl::Status Daemon::StartRpc() {
     options.tcp_address = settings_.listen->ToString();
     if (own.token_file.empty())
       DROVER_RETURN_IF_ERROR(EnsureToken(data_dir_->token()));
-    DROVER_ASSIGN_OR_RETURN(token_reader_, FollowTokens(files, access_));
+    if (!own.tls_cert.empty()) {
+      DROVER_ASSIGN_OR_RETURN(options.tls,
+                              ServerTls::Load({own.tls_cert, own.tls_key,
+                                               settings_.tls_client_ca}));
+    }
+    DROVER_ASSIGN_OR_RETURN(secret_reader_,
+                            FollowSecrets(files, access_, options.tls));
   }
   DROVER_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(reception_, options));
   if (settings_.listen) {
@@ -242,7 +248,13 @@ absl::Status Daemon::Readiness() const {
   if (draining_ || worker_->Status().health() == v1::Worker::DRAINING)
     return ShuttingDown();
   if (const auto master = reception_.master()) return master->Health();
-  return replica_ == nullptr ? absl::OkStatus() : replica_->Health();
+  if (replica_ != nullptr) return replica_->Health();
+  // Only once, so that a bad upgrade stops and a master's absence does not
+  // count.
+  if (worker_->CountMasters().connected > 0) has_joined_ = true;
+  return has_joined_
+             ? absl::OkStatus()
+             : absl::UnavailableError("the worker has not yet joined a master");
 }
 
 absl::Status Daemon::Reload(const Settings& settings) {

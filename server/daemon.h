@@ -58,6 +58,7 @@ class Daemon {
   const FixedSettings settings_;
   const std::map<std::string, std::string> fixed_texts_;
   std::atomic<bool> draining_ = false;
+  mutable std::atomic<bool> has_joined_ = false;
   // As last configured.
   int slots_ = 0;
   std::set<std::string> masters_;
@@ -69,7 +70,7 @@ class Daemon {
   // A master has one of these two.
   std::unique_ptr<Reign> reign_;
   std::unique_ptr<Replica> replica_;
-  std::unique_ptr<pool::Pool> token_reader_;
+  std::unique_ptr<pool::Pool> secret_reader_;
   std::unique_ptr<RpcServer> rpc_;
   std::unique_ptr<MetricsServer> metrics_;
 };

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <thread>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "drover/paths.h"
 #include "server/model/propagate.h"
@@ -15,6 +16,8 @@
 namespace drover {
 
 namespace fs = std::filesystem;
+
+constexpr char kCopiedSuffix[] = ".copied";
 
 absl::StatusOr<std::unique_ptr<DataDir>> DataDir::Claim(
     const fs::path& folder) {
@@ -63,6 +66,24 @@ absl::Status DataDir::Lock() {
       whole.l_pid > 0 ? absl::StrCat("pid ", whole.l_pid)
                       : "in another container",
       ")"));
+}
+
+absl::Status DataDir::MarkCopied() const {
+  const std::string mark = database().native() + kCopiedSuffix;
+  const int file = open(mark.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+  const absl::Cleanup closer = [file] { close(file); };
+  if (file >= 0 && fsync(file) == 0) return absl::OkStatus();
+  return absl::ErrnoToStatus(
+      errno, "the store has been copied, but cannot be marked with " + mark);
+}
+
+absl::Status DataDir::CheckNotCopied() const {
+  const std::string mark = database().native() + kCopiedSuffix;
+  if (access(mark.c_str(), F_OK) != 0) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "this store has already been copied to PostgreSQL, and its jobs would "
+      "run twice; to use it all the same, remove " +
+      mark);
 }
 
 DataDir::~DataDir() {

@@ -24,6 +24,10 @@ class DataDir {
   std::filesystem::path socket() const;
   std::filesystem::path token() const;
   std::filesystem::path database() const { return path_ / "drover.db"; }
+  // A store that has been copied elsewhere is not to be used, or its jobs would
+  // run twice.
+  absl::Status MarkCopied() const;
+  absl::Status CheckNotCopied() const;
   std::filesystem::path helpers_lock() const { return path_ / "helpers.lock"; }
 
  private:

@@ -12,12 +12,10 @@ absl::StatusOr<std::unique_ptr<Reign>> Reign::Begin(
   std::unique_ptr<Reign> reign(new Reign);
   reign->store_ = std::move(store);
   const FixedSettings& fixed = settings.fixed;
-  const SchedulerOptions options{
-      .lease = fixed.lease,
-      .router = fixed.router,
-      .batch_size = fixed.batch_size,
-      .replicated = fixed.store == StoreKind::kPostgres,
-      .seed = std::random_device()()};
+  const SchedulerOptions options{.lease = fixed.lease,
+                                 .router = fixed.router,
+                                 .batch_size = fixed.batch_size,
+                                 .seed = std::random_device()()};
   DROVER_ASSIGN_OR_RETURN(
       reign->master_, Master::Start(*reign->store_, options, settings.catalog));
   return reign;

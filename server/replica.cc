@@ -16,6 +16,10 @@ constexpr std::chrono::milliseconds kBetweenLooks{200};
 // After yielding, how long it leaves the lead to others.
 constexpr std::chrono::seconds kRightOfWay{1};
 
+absl::Status Vacancy() {
+  return absl::UnavailableError("no replica leads yet");
+}
+
 // A replica's own certificate serves it as a client too.
 Credentials RelayCredentials(const FixedSettings& settings) {
   Credentials credentials = settings.credentials;
@@ -80,14 +84,15 @@ void Replica::Run(const std::stop_token& stop) {
     if (reign_ != nullptr && (yields || !election_.Check().ok())) {
       Log(yields ? LogLevel::kInfo : LogLevel::kWarn,
           yields ? "giving up the lead" : "lost the lead");
-      StandDown(absl::UnavailableError("no replica leads yet"));
+      StandDown(Vacancy());
       led_until_ = std::chrono::steady_clock::now();
     }
     const absl::Status found =
         reign_ != nullptr ? absl::OkStatus() : FindLeader();
 
     lock.lock();
-    if (std::exchange(health_, found) != found && !found.ok())
+    if (std::exchange(health_, found) != found && !found.ok() &&
+        found != Vacancy())
       Log(LogLevel::kError, "can neither lead nor follow",
           {{"why", std::string(found.message())}});
     never_.wait_for(lock, stop, kBetweenLooks, [] { return false; });
@@ -99,11 +104,11 @@ absl::Status Replica::FindLeader() {
   absl::StatusOr<postgres::Leader> leader = election_.Look();
   const TimePoint now = std::chrono::steady_clock::now();
   if (leader.ok() && leader->secret.empty()) {
-    StandDown(absl::UnavailableError("no replica leads yet"));
-    if (yielded_ && now < led_until_ + kRightOfWay) return absl::OkStatus();
+    StandDown(Vacancy());
+    if (yielded_ && now < led_until_ + kRightOfWay) return Vacancy();
     leader = election_.Stand(address_);
   }
-  if (leader.ok() && leader->secret.empty()) return absl::OkStatus();
+  if (leader.ok() && leader->secret.empty()) return Vacancy();
   if (leader.ok()) led_until_ = now;
   const absl::Status status = !leader.ok()      ? leader.status()
                               : leader->is_self ? Lead(*leader)

@@ -34,7 +34,7 @@ class Replica {
   // For a process that is about to exit: gives up the lead, and takes it again
   // only if no other replica does.
   void Yield();
-  // OK while it reaches the database.
+  // OK while it leads, or reaches the database and the leader.
   absl::Status Health() const;
 
  private:
@@ -56,7 +56,8 @@ class Replica {
   std::condition_variable_any never_;
   std::optional<Settings> reloaded_;   // Guarded by mutex_.
   std::optional<TimePoint> yield_at_;  // Guarded by mutex_.
-  absl::Status health_;                // Guarded by mutex_.
+  absl::Status health_ =
+      absl::UnavailableError("the replica is starting");  // Guarded by mutex_.
 
   // The thread's own.
   Settings settings_;

@@ -83,7 +83,8 @@ absl::Status SetStore(Text text, Settings& s) {
   } else {
     // It may hold a password, so it is not quoted.
     return absl::InvalidArgumentError(
-        "must be sqlite, memory, or a well-formed postgresql:// URI");
+        "must be sqlite, memory, or a well-formed postgresql:// URI, with any "
+        "@ or / in its password percent-encoded");
   }
   return absl::OkStatus();
 }

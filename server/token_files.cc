@@ -54,8 +54,9 @@ absl::Status EnsureToken(const std::filesystem::path& file) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<pool::Pool>> FollowTokens(
-    const TokenFiles& files, const std::shared_ptr<Access>& access) {
+absl::StatusOr<std::unique_ptr<pool::Pool>> FollowSecrets(
+    const TokenFiles& files, const std::shared_ptr<Access>& access,
+    const std::shared_ptr<ServerTls>& tls) {
   constexpr std::chrono::seconds kPeriod{1};
   DROVER_RETURN_IF_ERROR(LoadTokens(files, *access));
   // A pool, so that a read that hangs cannot hold up the server's exit.
@@ -66,6 +67,15 @@ absl::StatusOr<std::unique_ptr<pool::Pool>> FollowTokens(
         const absl::Status status = LoadTokens(files, *access);
         if (std::exchange(last, status) == status || status.ok()) return;
         Log(LogLevel::kError, "a token file is bad, and admits nobody",
+            {{"why", std::string(status.message())}});
+      },
+      {.repeat_after = kPeriod});
+  if (tls == nullptr) return reader;
+  reader->Submit(
+      [tls, last = absl::OkStatus()]() mutable {
+        const absl::Status status = tls->Refresh();
+        if (std::exchange(last, status) == status || status.ok()) return;
+        Log(LogLevel::kError, "a TLS file is bad; keeping the old ones",
             {{"why", std::string(status.message())}});
       },
       {.repeat_after = kPeriod});

@@ -1,4 +1,4 @@
-// Keeps a server's tokens the same as its token files.
+// Keeps a server's tokens and certificates the same as their files.
 #pragma once
 
 #include <filesystem>
@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "drover/pool.h"
 #include "server/rpc/access.h"
+#include "server/rpc/tls.h"
 
 namespace drover {
 
@@ -18,7 +19,9 @@ absl::Status EnsureToken(const std::filesystem::path& file);
 
 // Gives `access` the files' tokens, now and then every second for as long as
 // the result lives. A file that goes bad later is logged, and admits nobody.
-absl::StatusOr<std::unique_ptr<pool::Pool>> FollowTokens(
-    const TokenFiles& files, const std::shared_ptr<Access>& access);
+// Refreshes `tls` as often, unless it is null.
+absl::StatusOr<std::unique_ptr<pool::Pool>> FollowSecrets(
+    const TokenFiles& files, const std::shared_ptr<Access>& access,
+    const std::shared_ptr<ServerTls>& tls);
 
 }  // namespace drover

@@ -39,8 +39,7 @@ absl::Status Courier::Deliver(LinkId link_id, const Letter& letter) {
     message.mutable_welcome()->set_lease_ms(
         link->local ? 0 : Milliseconds(options_.lease));
     message.mutable_welcome()->set_batch_size(options_.batch_size);
-    if (options_.replicated)
-      message.mutable_welcome()->set_replica_set(store_id_);
+    message.mutable_welcome()->set_replica_set(store_.replica_set());
   }
   for (const Dispatch& dispatch : letter.dispatches) {
     v1::Assignment& assignment = *message.add_assignments();

@@ -15,11 +15,8 @@ namespace drover {
 class Courier {
  public:
   Courier(Store& store, Switchboard& switchboard,
-          const SchedulerOptions& options, uint32_t store_id)
-      : store_(store),
-        switchboard_(switchboard),
-        options_(options),
-        store_id_(store_id) {}
+          const SchedulerOptions& options)
+      : store_(store), switchboard_(switchboard), options_(options) {}
 
   // A letter for a link that has closed is dropped: the worker's next hello
   // sets things right.
@@ -31,7 +28,6 @@ class Courier {
   Store& store_;
   Switchboard& switchboard_;
   const SchedulerOptions& options_;
-  const uint32_t store_id_;
   std::optional<JobReader> reader_;
   v1::JobSpec spec_;
 };

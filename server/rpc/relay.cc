@@ -132,6 +132,17 @@ absl::StatusOr<std::shared_ptr<Relay>> Relay::Open(
   DROVER_ASSIGN_OR_RETURN(const auto parsed, client::Address::Parse(address));
   DROVER_ASSIGN_OR_RETURN(auto connection,
                           client::Connection::Prepare(parsed, credentials));
+  const auto deadline =
+      std::chrono::system_clock::now() + std::chrono::seconds(1);
+  for (auto state = connection.channel->GetState(/*try_to_connect=*/true);
+       state != GRPC_CHANNEL_READY;
+       state = connection.channel->GetState(/*try_to_connect=*/true)) {
+    if (state == GRPC_CHANNEL_TRANSIENT_FAILURE ||
+        !connection.channel->WaitForStateChange(state, deadline)) {
+      return absl::UnavailableError("the leader at " + address +
+                                    " does not answer, or TLS with it fails");
+    }
+  }
   return std::shared_ptr<Relay>(
       new Relay(std::move(connection.channel), std::move(secret)));
 }
@@ -148,7 +159,7 @@ absl::StatusOr<std::shared_ptr<RelayedCall>> Relay::Begin(
 
 bool Relay::broken() const {
   const std::lock_guard lock(mutex_);
-  return channel_ == nullptr || channel_->GetState(/*try_to_connect=*/false) ==
+  return channel_ == nullptr || channel_->GetState(/*try_to_connect=*/true) ==
                                     GRPC_CHANNEL_TRANSIENT_FAILURE;
 }
 

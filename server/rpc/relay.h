@@ -36,7 +36,7 @@ class Relay {
     std::chrono::system_clock::time_point deadline;
   };
 
-  // Reads the credentials' files.
+  // Reads the credentials' files, and connects, waiting a second at most.
   static absl::StatusOr<std::shared_ptr<Relay>> Open(
       const std::string& address, std::string secret,
       const Credentials& credentials);

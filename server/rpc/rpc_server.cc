@@ -19,7 +19,6 @@
 #include "client/connection/connection.h"
 #include "grpc/health/v1/health.grpc.pb.h"
 #include "server/model/limits.h"
-#include "server/model/propagate.h"
 #include "server/rpc/library_log.h"
 #include "server/rpc/work_manager_service.h"
 #include "server/rpc/worker_channel_service.h"
@@ -91,9 +90,10 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
       "unix:" + absl::StrReplaceAll(options.socket.native(), {{"%", "%25"}}),
       grpc::InsecureServerCredentials());
   if (!options.tcp_address.empty()) {
-    DROVER_ASSIGN_OR_RETURN(auto credentials,
-                            MakeServerCredentials(options.tls));
-    builder.AddListeningPort(options.tcp_address, std::move(credentials),
+    server->tls_ = options.tls;
+    builder.AddListeningPort(options.tcp_address,
+                             options.tls ? options.tls->credentials()
+                                         : grpc::InsecureServerCredentials(),
                              &server->tcp_port_);
   }
   server->server_ = builder.BuildAndStart();

@@ -23,7 +23,8 @@ struct RpcOptions {
   std::filesystem::path socket;
   // HOST:PORT, or empty for none.
   std::string tcp_address;
-  ServerTls tls;
+  // Null for plaintext.
+  std::shared_ptr<ServerTls> tls;
 };
 
 // Readies gRPC for this process, and makes its messages part of the log.
@@ -47,6 +48,7 @@ class RpcServer {
  private:
   RpcServer();
 
+  std::shared_ptr<ServerTls> tls_;
   CallTimes times_;
   int tcp_port_ = 0;
   std::unique_ptr<grpc::Service> work_manager_;

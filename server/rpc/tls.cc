@@ -1,30 +1,91 @@
 #include "server/rpc/tls.h"
 
+#include <fcntl.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/security/tls_certificate_provider.h>
 #include <grpcpp/security/tls_credentials_options.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include <cerrno>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
 #include "client/connection/secret_files.h"
 #include "server/model/propagate.h"
 
 namespace drover {
+namespace {
 
-absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> MakeServerCredentials(
-    const ServerTls& tls) {
-  if (tls.certificate.empty()) return grpc::InsecureServerCredentials();
+std::string PathOf(int descriptor) {
+  return "/proc/self/fd/" + std::to_string(descriptor);
+}
+
+bool Fill(int descriptor, const std::string& text) {
+  return descriptor >= 0 &&
+         write(descriptor, text.data(), text.size()) == std::ssize(text);
+}
+
+bool Replace(int& kept, int fresh) {
+  const int copy = kept < 0 ? fcntl(fresh, F_DUPFD_CLOEXEC, 0)
+                            : dup3(fresh, kept, O_CLOEXEC);
+  if (copy >= 0) kept = copy;
+  return copy >= 0;
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<ServerTls>> ServerTls::Load(Files files) {
+  std::shared_ptr<ServerTls> tls(new ServerTls(std::move(files)));
+  DROVER_RETURN_IF_ERROR(tls->Refresh());
+  return tls;
+}
+
+ServerTls::~ServerTls() {
+  close(identity_);
+  close(authorities_);
+}
+
+absl::Status ServerTls::Refresh() {
+  DROVER_ASSIGN_OR_RETURN(const std::string certificate,
+                          ReadSecretFile(files_.certificate));
+  DROVER_ASSIGN_OR_RETURN(const std::string key, ReadSecretFile(files_.key));
+  DROVER_ASSIGN_OR_RETURN(const std::string client_ca,
+                          ReadSecretFile(files_.client_ca));
+  const std::string both = certificate + "\n" + key;
+  if (both + client_ca == texts_) return absl::OkStatus();
   DROVER_RETURN_IF_ERROR(
-      CheckTlsFiles(tls.certificate, tls.key, tls.client_ca));
+      CheckTlsFiles(files_.certificate, files_.key, files_.client_ca));
+
+  const int identity = memfd_create("identity", MFD_CLOEXEC);
+  const int authorities = memfd_create("authorities", MFD_CLOEXEC);
+  const absl::Cleanup closer = [=] {
+    close(identity);
+    close(authorities);
+  };
+  if (!Fill(identity, both) || !Fill(authorities, client_ca))
+    return absl::ErrnoToStatus(errno, "cannot copy the TLS files");
+  if (!CheckTlsFiles(PathOf(identity), PathOf(identity),
+                     files_.client_ca.empty() ? "" : PathOf(authorities))
+           .ok())
+    return absl::UnavailableError("the TLS files changed while they were read");
+  if (!Replace(identity_, identity) || !Replace(authorities_, authorities))
+    return absl::ErrnoToStatus(errno, "cannot copy the TLS files");
+  texts_ = both + client_ca;
+  return absl::OkStatus();
+}
+
+std::shared_ptr<grpc::ServerCredentials> ServerTls::credentials() const {
+  const bool mutual = !files_.client_ca.empty();
   grpc::experimental::TlsServerCredentialsOptions options(
       std::make_shared<grpc::experimental::FileWatcherCertificateProvider>(
-          tls.key, tls.certificate, tls.client_ca, /*refresh_interval_sec=*/1));
+          PathOf(identity_), PathOf(identity_),
+          mutual ? PathOf(authorities_) : "", /*refresh_interval_sec=*/1));
   options.watch_identity_key_cert_pairs();
-  if (tls.client_ca.empty()) {
-    options.set_cert_request_type(GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE);
-  } else {
-    options.watch_root_certs();
-    options.set_cert_request_type(
-        GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-  }
+  if (mutual) options.watch_root_certs();
+  options.set_cert_request_type(
+      mutual ? GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY
+             : GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE);
   return grpc::experimental::TlsServerCredentials(options);
 }
 

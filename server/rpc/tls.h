@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <string>
 
 #include "absl/status/statusor.h"
 
@@ -12,16 +13,38 @@ class ServerCredentials;
 
 namespace drover {
 
-// PEM files. With no `certificate` there is no TLS.
-struct ServerTls {
-  std::filesystem::path certificate;
-  std::filesystem::path key;
-  // If set, every client needs a certificate that one of these has signed.
-  std::filesystem::path client_ca;
-};
+// gRPC follows PEM files as they change, but aborts if it finds one empty, as
+// it may while one is written. So it follows copies in memory, which change at
+// once and only to what has been checked.
+class ServerTls {
+ public:
+  struct Files {
+    std::filesystem::path certificate;
+    std::filesystem::path key;
+    // If set, every client needs a certificate that one of these has signed.
+    std::filesystem::path client_ca;
+  };
 
-// Checks the files, and then reads them again every second.
-absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> MakeServerCredentials(
-    const ServerTls& tls);
+  static absl::StatusOr<std::shared_ptr<ServerTls>> Load(Files files);
+  ServerTls(const ServerTls&) = delete;
+  ServerTls& operator=(const ServerTls&) = delete;
+  ~ServerTls();
+
+  // Reads the files again. After an error the old ones stay in use. For one
+  // thread at a time.
+  absl::Status Refresh();
+
+  // This object must outlive the server that uses them.
+  std::shared_ptr<grpc::ServerCredentials> credentials() const;
+
+ private:
+  explicit ServerTls(Files files) : files_(std::move(files)) {}
+
+  const Files files_;
+  // Descriptors, which keep their numbers. The first has the key too.
+  int identity_ = -1;
+  int authorities_ = -1;
+  std::string texts_;
+};
 
 }  // namespace drover

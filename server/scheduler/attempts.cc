@@ -93,12 +93,14 @@ Member* Scheduler::Greet(const input::FromWorker& from) {
   Letter& letter = step_.letters[from.link];
   letter.welcome = true;
 
+  member->foreign.clear();
   absl::flat_hash_set<JobId> confirmed;
   for (const v1::Ticket& ticket : hello.held()) {
     const JobId id(ticket.job_id());
     const bool current =
         member->held.contains(id) && jobs_.at(id).ticket == ticket.ticket();
     if (current) confirmed.insert(id);
+    if (!current) member->foreign.emplace(id, ticket.ticket());
     if (!current || jobs_.at(id).stop != Change::NOT_STOPPED) {
       letter.stops.push_back({id, ticket.ticket()});
     }

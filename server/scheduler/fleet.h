@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -53,6 +54,9 @@ struct Member {
   bool told_of_backlog = false;
   // It broke the protocol, and may not come back until its lease is over.
   bool expelled = false;
+  // What its hello had that is not this master's: perhaps from a store that has
+  // been replaced, whose ids come round again. None of these may be sent to it.
+  absl::flat_hash_set<std::pair<JobId, uint32_t>> foreign;
   absl::flat_hash_set<JobId> held;
   int64_t held_bytes = 0;
   // When it last ended an attempt or was sent one for a free slot.

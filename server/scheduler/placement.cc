@@ -84,6 +84,7 @@ void Scheduler::Assign(JobId id, Job& job, Member& member) {
   job.worker = member.id();
   job.hold = Change::SENT;
   ++job.ticket;
+  while (member.foreign.contains({id, job.ticket})) ++job.ticket;
   ++job.attempt;
   job.probe =
       resources_.Acquire({id, *job.lane->profile, member.identity.name()});

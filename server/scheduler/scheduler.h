@@ -38,8 +38,6 @@ struct SchedulerOptions {
   std::string router = kDefaultRouter;
   // The most assignments, and reports, in one message of a channel.
   int batch_size = 4096;
-  // Other processes share the store, and may take over.
-  bool replicated = false;
   int64_t max_unfinished_jobs = kMaxUnfinishedJobs;
   // For the jitter of retries.
   uint64_t seed = 0;

@@ -86,7 +86,12 @@ absl::StatusOr<int64_t> CopyStore(const FixedSettings& settings) {
   if (settings.store != StoreKind::kPostgres)
     return absl::InvalidArgumentError("copy needs --store postgresql://...");
   DROVER_ASSIGN_OR_RETURN(const auto folder, DataDir::Claim(settings.data_dir));
-  return postgres::CopyFromSqlite(folder->database(), DatabaseOf(settings));
+  DROVER_RETURN_IF_ERROR(folder->CheckNotCopied());
+  DROVER_ASSIGN_OR_RETURN(
+      const int64_t rows,
+      postgres::CopyFromSqlite(folder->database(), DatabaseOf(settings)));
+  DROVER_RETURN_IF_ERROR(folder->MarkCopied());
+  return rows;
 }
 
 int Copy(const FixedSettings& settings) {

@@ -204,6 +204,10 @@ class Store {
   // OK while no other process can have begun to lead. Thread-safe, and never
   // waits. Whatever tells a worker that it has been heard must pass this first.
   virtual absl::Status CheckLeading() const { return absl::OkStatus(); }
+
+  // After Lead, for its thread: the same in every process that shares the
+  // store, or 0 if none can.
+  virtual uint32_t replica_set() const { return 0; }
 };
 
 }  // namespace drover

@@ -8,7 +8,9 @@ namespace drover::worker {
 class Caseload;
 
 // A worker's leaving of one master: running attempts get a grace, the rest are
-// stopped, and then it says goodbye. For the dispatcher's thread alone.
+// stopped, and then it says goodbye. A master that is away and is owed results
+// is waited for, within the grace and the lease. For the dispatcher's thread
+// alone.
 class Departure {
  public:
   // Begins it, or brings the end of its grace forward.
@@ -26,6 +28,7 @@ class Departure {
 
   Stage stage_ = Stage::kServing;
   pool::TimePoint stage_ends_ = pool::TimePoint::max();
+  pool::TimePoint grace_ends_ = pool::TimePoint::max();
 };
 
 }  // namespace drover::worker

@@ -124,9 +124,18 @@ void Dispatcher::MergeReplicas() {
     if (first == number) continue;
     MasterLink& kept = caseloads_.at(first)->link();
     for (const MasterLink::Route& route : link.routes()) kept.AddRoute(route);
-    // For the jobs that came with its welcome.
-    for (const MasterLink::Route& route : kept.routes()) link.AddRoute(route);
     caseload->Leave(pool::TimePoint::max());
+    Log(LogLevel::kInfo, "two masters are replicas of one",
+        {{"master", link.routes().front().name},
+         {"other", kept.routes().front().name}});
+  }
+  // One that is leaving may have lost its own way to the master.
+  for (const auto& [number, caseload] : caseloads_) {
+    const auto first = replica_sets_.find(caseload->link().replica_set());
+    if (first == replica_sets_.end() || first->second == number) continue;
+    for (const MasterLink::Route& route :
+         caseloads_.at(first->second)->link().routes())
+      caseload->link().AddRoute(route);
   }
 }
 

@@ -134,6 +134,10 @@ void MasterLink::MakeRoom(size_t bytes) {
   batch_bytes_ += bytes;
 }
 
+bool MasterLink::owes_reports() const {
+  return std::ranges::any_of(unacknowledged_, &Sent::has_reports);
+}
+
 size_t MasterLink::output_room() const {
   return output_credit_ - std::min(output_credit_, output_in_flight_);
 }
@@ -188,7 +192,8 @@ void MasterLink::SendBatch() {
     message.set_sequence(++last_sequence_);
     asked_at_ = std::chrono::steady_clock::now();
     unacknowledged_.push_back({last_sequence_, asked_at_, batch_output_bytes_,
-                               message.SerializeAsString()});
+                               message.SerializeAsString(),
+                               !message.reports().empty()});
   }
   batch_bytes_ = batch_output_bytes_ = 0;
   if (master_ && !goodbye_said_) Send(std::move(message));

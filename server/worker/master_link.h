@@ -70,7 +70,7 @@ class MasterLink {
   const std::vector<Route>& routes() const { return routes_; }
   void AddRoute(const Route& route);
   // False if it is the only one, which is then kept.
-  bool DropRoute(const std::string& name);
+  bool DropRoute(const std::string& dropped);
   // As of the last welcome; see worker_channel.proto.
   uint32_t replica_set() const { return replica_set_; }
 
@@ -86,6 +86,7 @@ class MasterLink {
   // How many bytes of output may be added now.
   size_t output_room() const;
   uint64_t connection() const { return connection_; }
+  bool owes_reports() const;
   // The goodbye has been acknowledged.
   bool parted() const { return goodbye_said_ && unacknowledged_.empty(); }
 
@@ -98,6 +99,7 @@ class MasterLink {
     size_t output_bytes;
     // Serialized: cheaper than a copy, and seldom read. Empty for a heartbeat.
     std::string message;
+    bool has_reports = false;
   };
 
   void Connect();

@@ -98,8 +98,9 @@ def test_a_worker_with_the_wrong_token_says_so_and_gets_in_when_it_is_mended(san
     worker = RemoteWorker(sandbox, "w", [], masters=[server.logged_address("listening")],
                           token_file=replace(file, "wrong-token-0123456789"))
     eventually(lambda: worker.has_logged("the token is wrong"))
+    assert worker.http("/readyz")[0] == 503
     replace(file, (server.data / "token").read_text())
-    eventually(lambda: listed(server, "w"))
+    eventually(lambda: listed(server, "w") and worker.http("/readyz")[0] == 200)
 
 
 def test_tls_serves_clients_and_workers_and_renews_its_certificate(sandbox):
@@ -124,13 +125,13 @@ def test_tls_serves_clients_and_workers_and_renews_its_certificate(sandbox):
     def subject():
         context = ssl.create_default_context(cafile=sandbox.folder / "ca.pem")
         context.set_alpn_protocols(["h2"])
-        try:
-            with socket.create_connection(tuple(address.split(":")), PATIENCE) as plain:
-                with context.wrap_socket(plain, server_hostname="drover.test") as secure:
-                    return secure.getpeercert()["subject"][0][0][1]
-        except OSError:  # It has read the new certificate and the old key.
-            return None
+        with socket.create_connection(tuple(address.split(":")), PATIENCE) as plain:
+            with context.wrap_socket(plain, server_hostname="drover.test") as secure:
+                return secure.getpeercert()["subject"][0][0][1]
 
+    assert subject() == "server"
+    (sandbox.folder / "server.pem").write_text("")
+    eventually(lambda: "keeping the old ones" in server.process.err.read_text())
     assert subject() == "server"
     for key, path in certify(sandbox, "renewed", "ca", "drover.test").items():
         os.replace(path, server.settings[key])

@@ -1,6 +1,9 @@
 """Workers that are killed, frozen or cut off, and masters that restart."""
 
 import signal
+import subprocess
+
+import pytest
 
 from api import COMPLETED, FAILED, STARTED, STUCK, Failure, Worker
 from fleet import LEASE, Ledger, Network, RemoteWorker, listed, master
@@ -112,6 +115,36 @@ def test_a_masters_restart_does_not_restart_remote_jobs(sandbox, gate):
     server.start()
     assert server.history(id)[1:] == [STARTED, COMPLETED]
     assert ledger.names("start") == ["job"] and server.output(id).endswith(b"\nlate\n")
+
+
+def test_a_new_store_does_not_take_an_old_jobs_result_for_its_own(sandbox, gate):
+    server, ledger = master(sandbox, store="memory"), Ledger(sandbox)
+    worker = RemoteWorker(sandbox, "w", [server])
+    id = server.submit(ledger.job("old", *gate.argv()))
+    server.printed_pids(id)
+    server.kill()
+    gate.open()
+    eventually(lambda: ledger.names("end") and worker.metrics()['drover_slots{state="busy"}'] == 0)
+    worker.process.send_signal(signal.SIGSTOP)
+    server.start()
+    assert server.submit(task("echo", "new")) == id
+    worker.process.send_signal(signal.SIGCONT)
+    assert server.finished(id).result.payload == b"new"
+
+
+def test_a_draining_worker_waits_for_a_master_that_it_owes_results(sandbox, gate):
+    server, ledger = master(sandbox), Ledger(sandbox)
+    worker = RemoteWorker(sandbox, "w", [server], drain_grace="10m")
+    id = server.submit(ledger.job("job", *gate.argv(), at_most_once=True))
+    server.printed_pids(id)
+    server.kill()
+    worker.process.terminate()
+    gate.open()
+    with pytest.raises(subprocess.TimeoutExpired):
+        worker.process.wait(6)  # Longer than it waits for a mere goodbye.
+    server.start()
+    worker.await_exit()
+    assert server.job(id).state == COMPLETED
 
 
 def test_a_job_may_run_for_longer_than_the_lease(sandbox):

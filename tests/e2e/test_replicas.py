@@ -187,6 +187,33 @@ def test_a_leader_hands_over_before_its_own_jobs_have_ended(cluster, gate):
     assert len(heir.finished(id).attempts) == 1 and heir.job(id).state == COMPLETED
 
 
+def test_a_follower_that_cannot_reach_the_leader_is_not_ready(cluster, sandbox):
+    cluster.replica("leader", advertise=f"unix:{sandbox.folder}/nowhere")
+    follower = cluster.replica("follower", start=False)
+    follower.process = sandbox.spawn(DROVERD, "--config", follower.config)
+    eventually(lambda: (answer := follower.http("/readyz"))[0] == 503 and "nowhere" in answer[1])
+
+
+def test_a_worker_that_is_pointed_at_the_surviving_replica_keeps_its_jobs(cluster, sandbox, gate):
+    old, heir, ledger = cluster.replica("old"), cluster.replica("heir"), Ledger(sandbox)
+    worker = RemoteWorker(sandbox, "w", [old])
+    id = old.until(old.submit(ledger.job("job", *gate.argv())), STARTED).id
+    old.stop()
+    worker.reload(masters=[heir.address])
+    eventually(lambda: worker.has_logged("configuration reloaded"))
+    gate.open()
+    assert heir.wait([id]) == [COMPLETED] and ledger.names("start") == ["job"]
+
+
+def test_a_copy_of_the_database_is_another_master(cluster, sandbox, postgres):
+    cluster.replica("first").stop()
+    eventually(lambda: postgres.query(f"SELECT count(*) FROM pg_stat_activity WHERE datname = '{cluster.database}'") == "0")
+    postgres.query(f"CREATE DATABASE clone TEMPLATE {cluster.database}")
+    masters = [cluster.replica("one"), cluster.replica("two", store=postgres.uri("clone"))]
+    RemoteWorker(sandbox, "w", masters)
+    assert [each.run(task("noop")).state for each in masters] == [COMPLETED] * 2
+
+
 def test_a_commit_whose_answer_is_lost_is_found_and_not_repeated(cluster):
     proxy = cluster.proxy()
     replica = cluster.replica("only", port=proxy.port, slots=1)
@@ -229,6 +256,8 @@ def test_the_password_is_in_no_log_and_no_job(cluster, sandbox, postgres):
 
     uri = postgres.uri(password=True)
     for store, status, phrase in [(uri.replace(PASSWORD, PASSWORD + "x"), 1, "password authentication failed"),
+                                  (uri.replace(PASSWORD, "a@" + PASSWORD), 2, "percent-encoded"),
+                                  (uri.replace(PASSWORD, PASSWORD + "/a"), 2, "percent-encoded"),
                                   (uri + "?nonsense=1", 2, "well-formed"), (uri + "x", 1, "does not exist")]:
         errors = sandbox.run(DROVERD, "--data-dir", "other", "--store", store, status=status).stderr.decode()
         assert phrase in errors and PASSWORD not in errors
@@ -256,7 +285,10 @@ def test_a_sqlite_store_is_copied_whole(cluster, sandbox, postgres):
     assert b"in use" in sandbox.run(*copy, status=1).stderr
     old.stop()
     assert sandbox.run(*copy).stdout.startswith(b"copied ")
-    assert b"already has" in sandbox.run(*copy, status=1).stderr
+    for again in copy, copy[:1] + copy[2:4]:
+        assert b"drover.db.copied" in sandbox.run(*again, status=1).stderr
+    (old.data / "drover.db.copied").unlink()
+    assert b"already has Drover's jobs" in sandbox.run(*copy, status=1).stderr
 
     new = cluster.replica("new", slots=1)
     assert new.jobs()[:len(jobs)] == jobs and new.output(loud) == output

@@ -4,6 +4,7 @@
 #include <libpq-fe.h>
 #include <poll.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <utility>
@@ -64,6 +65,14 @@ absl::Status ErrorOf(const PGresult* result) {
 }  // namespace
 
 bool IsValidUri(const std::string& uri) {
+  // With a bare @ or / in the password, libpq takes part of it for the host,
+  // the port or the database, and quotes that in its errors.
+  const size_t path = std::min(uri.find('/', uri.find("//") + 2), uri.size());
+  if (std::count(uri.begin(), uri.begin() + static_cast<ptrdiff_t>(path), '@') >
+          1 ||
+      uri.find('@', path) < uri.find('=', path)) {
+    return false;
+  }
   PQconninfoOption* const options = PQconninfoParse(uri.c_str(), nullptr);
   PQconninfoFree(options);
   return options != nullptr;

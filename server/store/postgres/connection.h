@@ -25,7 +25,7 @@ struct Target {
   std::function<absl::StatusOr<std::string>()> password;
 };
 
-// Whether libpq can read it.
+// Whether libpq can read it, and would not misread a password in it.
 bool IsValidUri(const std::string& uri);
 
 // A bigint, a bytea, or an array of either, as it goes over the wire.

@@ -257,7 +257,9 @@ class PostgresStore final : public Store {
          {secret_}});
     statements.push_back(
         {absl::StrCat("UPDATE drover_head SET epoch = CASE WHEN", kIsLeader,
-                      " THEN epoch + 1 END RETURNING ", kHeadColumns),
+                      " THEN epoch + 1 END RETURNING ", kHeadColumns,
+                      ", (SELECT oid::bigint * 65599 FROM pg_database WHERE "
+                      "datname = current_database()) + tableoid::bigint"),
          {secret_}});
     statements.push_back({"COMMIT"});
     DROVER_ASSIGN_OR_RETURN(const Table head,
@@ -266,6 +268,9 @@ class PostgresStore final : public Store {
       return absl::DataLossError(
           "the database is damaged: its head is missing");
     horizon_ = HeadOf(head).horizon;
+    // A copy of the tables has their store_id, and is another master's.
+    replica_set_ = std::max(
+        1U, HeadOf(head).store_id ^ static_cast<uint32_t>(head.Integer(0, 6)));
     return HeadOf(head);
   }
 
@@ -292,6 +297,7 @@ class PostgresStore final : public Store {
   }
 
   absl::Status CheckLeading() const override { return election_.Check(); }
+  uint32_t replica_set() const override { return replica_set_; }
 
  private:
   absl::StatusOr<Table> Transact(const std::vector<Statement>& statements,
@@ -307,6 +313,7 @@ class PostgresStore final : public Store {
   const std::string secret_;
   Connections connections_;
   ChangeId horizon_;
+  uint32_t replica_set_ = 0;
 };
 
 }  // namespace
