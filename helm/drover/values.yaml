@@ -1,7 +1,7 @@
 image:
   # Where you pushed the image that docker/Dockerfile builds, or one that is built on it.
   repository: drover
-  # Empty means the chart's appVersion.
+  # Empty means the chart's appVersion. Quote a number, or use --set-string: YAML reads 1.10 as 1.1.
   tag: ""
   pullPolicy: IfNotPresent
   # The names of Secrets.
@@ -36,7 +36,7 @@ tls:
   caKey: ca.crt
   # The name that workers expect in the certificate. Empty means SERVICE.NAMESPACE.svc.
   serverName: ""
-  # More names for the chart's own certificate, beside the Service's and localhost.
+  # More names or IP addresses for the chart's own certificate, beside the Service's and localhost.
   extraHosts: []
 
 postgresql:
@@ -47,6 +47,7 @@ postgresql:
   existingSecret: ""
   passwordKey: password
   # For one upgrade, with master.replicas at 0: copy the jobs from the volume into the database.
+  # From then on no master starts on that volume, and a second copy fails.
   copyFromVolume: false
 
 master:
@@ -80,7 +81,7 @@ worker:
   replicas: 2
   # Jobs that each worker runs at once. null means its CPU limit, or else its node's CPUs.
   slots: 2
-  # What jobs can ask for with --worker-label.
+  # What jobs can ask for with --worker-label. The values are strings, so quote "true" and "12".
   labels: {}
   resources:
     requests: {cpu: 250m, memory: 256Mi}
@@ -147,9 +148,10 @@ ingress:
 
 networkPolicy:
   enabled: false
-  # NetworkPolicy peers that may reach the API, beside the release's own pods.
+  # NetworkPolicy peers that may reach the API, beside the release's own pods. An Ingress needs
+  # its controller here, and a NodePort or LoadBalancer Service its callers.
   clients: []
-  # Peers that may reach the metrics.
+  # Peers that may reach the metrics. A ServiceMonitor needs its Prometheus here.
   scrapers: []
 
 # These two need the Prometheus Operator. Its selectors decide which labels they need.

@@ -2,26 +2,29 @@
 
 import base64
 import json
+import re
+import shlex
 import shutil
 
 import pytest
 import yaml
 
 from api import ROOT
-from harness import DROVERD
+from harness import DROVER, DROVERD, eventually
 
 pytestmark = pytest.mark.skipif(not shutil.which("helm"), reason="there is no helm in PATH")
 
 CHART = ROOT / "helm/drover"
 PLAINTEXT = {"tls": {"enabled": False}}
 PEER = {"namespaceSelector": {"matchLabels": {"team": "scans"}}}
+SCRAPER = {"namespaceSelector": {"matchLabels": {"team": "monitoring"}}}
 EVERYTHING = {
     "config": '[tasks.hi]\r\ncommand = ["echo", "{1} {{ é }} \\\\"]\n',
-    "image": {"repository": "registry.example/drover", "tag": 7, "pullSecrets": ["pull"]},
+    "image": {"repository": "registry.example/drover", "tag": "7", "pullSecrets": ["pull"]},
     "tls": {"extraHosts": ["jobs.example"], "serverName": "master.example"},
     "master": {"extraArgs": ["--lease=30s"], "slots": None},
     "worker": {
-        "labels": {"gpu": True, "site": "a: b"},
+        "labels": {"gpu": "true", "site": "a: b"},
         "autoscaling": {"enabled": True},
         "disruptionBudget": {"enabled": True, "maxUnavailable": "25%"},
         "podLabels": {"team": "scans", "app.kubernetes.io/component": "other"},
@@ -29,7 +32,7 @@ EVERYTHING = {
         "extraVolumes": [{"name": "scans", "persistentVolumeClaim": {"claimName": "scans"}}],
         "extraVolumeMounts": [{"name": "scans", "mountPath": "/work/"}]},
     "ingress": {"enabled": True, "host": "jobs.example"},
-    "networkPolicy": {"enabled": True, "clients": [PEER]},
+    "networkPolicy": {"enabled": True, "clients": [PEER], "scrapers": [SCRAPER]},
     "serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}},
     "prometheusRule": {"enabled": True},
     "dashboard": {"enabled": True},
@@ -143,10 +146,87 @@ def test_the_optional_objects_point_at_the_right_things(sandbox):
 
     annotations = objects["Ingress/drover"]["metadata"]["annotations"]
     assert annotations["nginx.ingress.kubernetes.io/backend-protocol"] == "GRPCS"
-    (rule,) = spec["NetworkPolicy/drover"]["ingress"]  # With no scrapers, the metrics are closed.
+    rule, metrics = spec["NetworkPolicy/drover"]["ingress"]
+    assert metrics == {"ports": [{"port": 9464}], "from": [SCRAPER]}
     own, client = rule["from"]
     assert selected(objects, own["podSelector"]["matchLabels"]) == {"master", "worker", "test"}
     assert client == PEER
+
+
+def test_with_no_scrapers_the_metrics_are_closed(sandbox):
+    (rule,) = render(sandbox, PLAINTEXT | {"networkPolicy": {"enabled": True}})["NetworkPolicy/drover"]["spec"]["ingress"]
+    assert rule["ports"] == [{"port": 7400}]
+
+
+def test_large_numbers_come_out_as_they_went_in(sandbox):
+    big = 20261226
+    worker = {"replicas": big, "slots": big, "labels": {"build": str(big)}, "resources": {"limits": {"memory": big}},
+              "disruptionBudget": {"enabled": True, "maxUnavailable": big}}
+    scaling = {"enabled": True, "minReplicas": big, "maxReplicas": big, "targetCPUUtilization": big}
+    values = PLAINTEXT | {"image": {"tag": str(big)}, "postgresql": DATABASE, "master": {"replicas": big}}
+    for more in {}, {"autoscaling": scaling}:
+        objects = render(sandbox, values | {"worker": worker | more})
+        assert not re.search(rf"2\.0261226|{big}\.0", json.dumps(objects))
+        (container,) = pods(objects)["worker"]["spec"]["containers"]
+        assert container["image"] == f"drover:{big}" and f"--label=build={big}" in container["args"]
+
+
+@pytest.mark.parametrize("written", ["20261226", "1.0", "010", "1234e56", "no"])
+def test_text_that_yaml_would_change_must_be_quoted(sandbox, written):
+    values = f"image: {{tag: {written}}}\nworker: {{labels: {{build: {written}}}}}"
+    errors = sandbox.run("helm", "template", CHART, "-f", "-", input=values.encode(), status=1).stderr.decode()
+    assert re.search("image.tag.*string", errors) and re.search("labels.build.*string", errors)
+
+
+def test_a_value_that_is_needed_may_not_be_null(sandbox):
+    for key in """logFormat drainGraceSeconds killGraceSeconds image.repository image.pullPolicy tls.enabled
+            postgresql.passwordKey master.replicas master.persistence.enabled master.persistence.accessMode
+            master.persistence.size worker.replicas worker.autoscaling.minReplicas worker.autoscaling.maxReplicas
+            worker.disruptionBudget.maxUnavailable service.type service.port serviceMonitor.interval""".split():
+        errors = sandbox.run("helm", "template", CHART, "--set", f"{key}=null", status=1).stderr.decode()
+        assert "schema" in errors and key.rpartition(".")[2] in errors
+
+
+def test_the_certificate_has_addresses_as_addresses(sandbox):
+    hosts = ["192.0.2.7", "2001:db8::7", "[2001:db8::8]", "127.0.0.1", "7.example"]
+    certificate = base64.b64decode(render(sandbox, {"tls": {"extraHosts": hosts}})["Secret/drover-tls"]["data"]["tls.crt"])
+    text = sandbox.run("openssl", "x509", "-noout", "-ext", "subjectAltName", input=certificate).stdout.decode()
+    assert re.findall(r"IP Address:([^,\s]+)", text) == [
+        "127.0.0.1", "192.0.2.7", "2001:DB8:0:0:0:0:0:7", "2001:DB8:0:0:0:0:0:8"]
+    assert re.findall(r"DNS:([^,\s]+)", text)[-2:] == ["localhost", "7.example"]
+
+
+@pytest.mark.parametrize("uri", ["postgresql://me@[2001:db8::7]:5432/d", "postgresql://db:5432/d?user=me@corp",
+                                 "postgresql://me@a:5432,b:5432/d?passfile=/run/password"])
+def test_a_uri_without_a_password_is_taken(sandbox, uri):
+    master = pods(render(sandbox, PLAINTEXT | {"postgresql": {"uri": uri}}))["master"]
+    assert f"--store={uri}" in master["spec"]["containers"][0]["args"]
+
+
+def test_brackets_cannot_make_one_advertised_address_fit_ipv4_too(sandbox):
+    """Which is why the chart is limited to IPv4."""
+    (sandbox.folder / "token").write_text("a-token-of-some-length")
+    host, port = sandbox.server(listen="127.0.0.1:0", token_file="token").logged_address("listening").split(":")
+    sandbox.run(DROVER, "--server", f"{host}:{port}", "--token-file", "token", "workers")
+    assert sandbox.run(DROVER, "--server", f"[{host}]:{port}", "--token-file", "token", "workers", status=None).returncode
+
+
+def test_the_manuals_worker_container_joins_and_its_drover_needs_no_flags(sandbox):
+    """Runs the entry point with the example's variables and arguments, but in no container."""
+    objects = render(sandbox, {})
+    for name, data in (objects["Secret/drover-tokens"]["data"] | objects["Secret/drover-tls"]["data"]).items():
+        (sandbox.folder / name).write_bytes(base64.b64decode(data))
+    master = sandbox.server(listen="127.0.0.1:0", tls_cert="tls.crt", tls_key="tls.key", token_file="admin",
+                            read_token_file="read", worker_token_file="worker")
+    example = re.search(r"docker run -d --name worker (.*?)\ndocker exec", (ROOT / "docs/deployment.md").read_text(), re.S)[1]
+    example = example.replace("MASTER:7400", master.logged_address("listening")).replace("/run/drover/", "")
+    env = dict(re.findall(r"-e (\w+)=(\S+)", example)) | {
+        "PATH": f"{DROVERD.parent}:{sandbox.env['PATH']}", "DROVER_METRICS_LISTEN": "127.0.0.1:0",
+        "DROVER_DATA_DIR": str(sandbox.folder / "second")}
+    (sandbox.folder / "empty.toml").touch()
+    sandbox.spawn(ROOT / "docker/entrypoint.sh", *shlex.split(re.split(r" drover:\S+ ", example)[1]),
+                  "--config=empty.toml", "--name=second", env=env)
+    eventually(lambda: b"second" in sandbox.run(DROVER, "workers", env=env).stdout)
 
 
 def test_replicas_have_a_budget_and_no_volume(sandbox):
@@ -161,6 +241,9 @@ def test_replicas_have_a_budget_and_no_volume(sandbox):
 def test_the_copy_has_the_old_volume_and_only_the_password(sandbox):
     copy = pods(render(sandbox, {"postgresql": DATABASE | {"copyFromVolume": True}, "master": {"replicas": 0}}))["copy"]
     assert copy["spec"]["volumes"][0]["persistentVolumeClaim"] == {"claimName": "drover-data"}
+    (container,) = copy["spec"]["containers"]
+    assert {"name": "data", "mountPath": "/var/lib/drover"} in container["volumeMounts"], "it must be writable"
+    assert "--data-dir=/var/lib/drover" in container["args"]
     assert secret_files(copy) == {"postgresql-password": ("db", "password")}
 
 
@@ -184,6 +267,15 @@ def test_long_release_names_give_valid_and_distinct_names(sandbox):
     ("postgresql.existingSecret=db", "must begin with postgresql://"),
     ("postgresql.uri=postgresql://me:sesame@db/drover", "may not have the password"),
     ("postgresql.uri=postgresql://db/drover?password=sesame", "may not have the password"),
+    ("postgresql.uri=postgresql://me:se/same@db/d", "may not have the password"),
+    ("postgresql.uri=postgresql://me:s/e?same@db/d", "may not have the password"),
+    ("postgresql.uri=postgresql://me@corp:sesame@db/d", "may not have the password"),
+    ("postgresql.uri=postgresql://db/d?sslpassword=x", "may not have the password"),
+    ("postgresql.uri=postgresql://db/d,postgresql.copyFromVolume=true,master.replicas=0,master.persistence.enabled=false",
+     "no volume to copy from"),
+    ("networkPolicy.enabled=true,ingress.enabled=true,ingress.host=jobs.example", "networkPolicy.clients"),
+    ("networkPolicy.enabled=true,service.type=LoadBalancer", "networkPolicy.clients"),
+    ("networkPolicy.enabled=true,serviceMonitor.enabled=true", "networkPolicy.scrapers"),
     ("postgresql.uri=postgresql://db/drover,postgresql.copyFromVolume=true", "master.replicas=0"),
     ("master.persistence.accessMode=ReadWriteMany", "network file system"),
     ("master.extraArgs={--store,memory}", "may not have --store"),

@@ -17,7 +17,7 @@ securityContext:
 
 {{/* What every container has. */}}
 {{- define "drover.container" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
@@ -147,6 +147,7 @@ spec:
       livenessProbe:
         httpGet: {path: /healthz, port: metrics}
         {{- toYaml $values.livenessProbe | nindent 8 }}
+      {{- /* A worker is ready once it has joined a master, so a rollout that cannot join keeps old workers. */}}
       readinessProbe:
         httpGet: {path: /readyz, port: metrics}
         periodSeconds: 5

@@ -14,7 +14,16 @@
 {{- else }}
 {{- $ca = genCA (printf "%s CA" $name) 3650 }}
 {{- end }}
-{{- $issued := genSignedCert $name (list "127.0.0.1") $hosts 3650 $ca }}
+{{- $addresses := list "127.0.0.1" }}
+{{- $names := list }}
+{{- range $hosts }}
+{{- if regexMatch "^[0-9.]+$|:" . }}
+{{- $addresses = append $addresses (trimAll "[]" .) }}
+{{- else }}
+{{- $names = append $names . }}
+{{- end }}
+{{- end }}
+{{- $issued := genSignedCert $name (uniq $addresses) $names 3650 $ca }}
 {{- $data = dict "ca.crt" (b64enc $ca.Cert) "ca.key" (b64enc $ca.Key) "tls.crt" (b64enc $issued.Cert) "tls.key" (b64enc $issued.Key) }}
 {{- end -}}
 apiVersion: v1

@@ -1,5 +1,6 @@
 {{- if .Values.postgresql.copyFromVolume }}
 {{- $master := .Values.master -}}
+{{- /* The volume is writable, for the lock and for drover.db.copied, which bars SQLite from then on. */ -}}
 # It fails and tries again for as long as the old master holds the data folder.
 apiVersion: batch/v1
 kind: Job

@@ -14,7 +14,7 @@
 {{- $args = append $args "--allow-plaintext" }}
 {{- end }}
 
-{{- /* How replicas reach the one that leads. */}}
+{{- /* How replicas reach the one that leads. IPv6 would need brackets, which gRPC refuses around IPv4. */}}
 {{- $env := "[]" }}
 {{- if $replicated }}
 {{- $env = "[{name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}]" }}
@@ -37,7 +37,7 @@ kind: StatefulSet
 metadata:
   {{- include "drover.metadata" (list . "-master") | nindent 2 }}
 spec:
-  replicas: {{ .Values.master.replicas }}
+  replicas: {{ int .Values.master.replicas }}
   serviceName: {{ $name }}-metrics
   # With OrderedReady, a pod that cannot start would block the upgrade that mends it.
   podManagementPolicy: Parallel

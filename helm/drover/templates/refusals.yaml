@@ -7,11 +7,17 @@
 {{- if and (or .uri .existingSecret .copyFromVolume) (not (regexMatch "^postgres(ql)?://" .uri)) }}
 {{- fail "postgresql.uri must begin with postgresql://." }}
 {{- end }}
-{{- if regexMatch "://[^/@]*:[^/@]*@|[?&]password=" .uri }}
+{{- /* A password may have any character in it, but an @ in a parameter's value ends none. */}}
+{{- $uri := .uri | default "" }}
+{{- $bare := regexReplaceAll "[?&][a-z_]+=[^&]*" $uri "" }}
+{{- if or (regexMatch "(?i)://[^/@]*:[^/@]*@|[?&][a-z_]*(password|secret)=" $uri) (regexMatch "://.*:.*@" $bare) }}
 {{- fail "postgresql.uri may not have the password, which would show in the pods' specs. Put it in postgresql.existingSecret." }}
 {{- end }}
 {{- if and .copyFromVolume (gt (int $.Values.master.replicas) 0) }}
 {{- fail "postgresql.copyFromVolume needs master.replicas=0: no master may use either store meanwhile." }}
+{{- end }}
+{{- if and .copyFromVolume (not $.Values.master.persistence.enabled) }}
+{{- fail "postgresql.copyFromVolume needs master.persistence.enabled: without it there is no volume to copy from." }}
 {{- end }}
 {{- end }}
 {{- if not (hasPrefix "ReadWriteOnce" .master.persistence.accessMode) }}
@@ -25,6 +31,14 @@
 {{- end }}
 {{- if and .ingress.enabled (not .ingress.host) }}
 {{- fail "ingress.enabled needs ingress.host." }}
+{{- end }}
+{{- if .networkPolicy.enabled }}
+{{- if and (or .ingress.enabled (ne .service.type "ClusterIP")) (not .networkPolicy.clients) }}
+{{- fail "networkPolicy.clients is empty, so the policy would shut out all who come through the Ingress, node port or load balancer." }}
+{{- end }}
+{{- if and .serviceMonitor.enabled (not .networkPolicy.scrapers) }}
+{{- fail "networkPolicy.scrapers is empty, so the policy would shut out the Prometheus that serviceMonitor.enabled is for." }}
+{{- end }}
 {{- end }}
 {{- if and .tls.existingSecret (not .tls.enabled) }}
 {{- fail "tls.existingSecret is set, but tls.enabled is false." }}

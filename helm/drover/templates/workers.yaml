@@ -8,7 +8,7 @@
 {{- end }}
 {{- end }}
 {{- range $key, $value := $worker.labels }}
-{{- $args = append $args (printf "--label=%s=%v" $key $value) }}
+{{- $args = append $args (printf "--label=%s=%s" $key $value) }}
 {{- end }}
 
 {{- $env := include "drover.clientEnv" (list . "read") -}}
@@ -18,7 +18,7 @@ metadata:
   {{- include "drover.metadata" (list . "-worker") | nindent 2 }}
 spec:
   {{- if not $worker.autoscaling.enabled }}
-  replicas: {{ $worker.replicas }}
+  replicas: {{ int $worker.replicas }}
   {{- end }}
   selector:
     matchLabels:
@@ -38,14 +38,14 @@ spec:
     apiVersion: apps/v1
     kind: Deployment
     name: {{ include "drover.name" $ }}-worker
-  minReplicas: {{ .minReplicas }}
-  maxReplicas: {{ .maxReplicas }}
+  minReplicas: {{ int .minReplicas }}
+  maxReplicas: {{ int .maxReplicas }}
   metrics:
     {{- with .targetCPUUtilization }}
     - type: Resource
       resource:
         name: cpu
-        target: {type: Utilization, averageUtilization: {{ . }}}
+        target: {type: Utilization, averageUtilization: {{ int . }}}
     {{- end }}
     {{- with .extraMetrics }}
     {{- toYaml . | nindent 4 }}
@@ -63,7 +63,7 @@ kind: PodDisruptionBudget
 metadata:
   {{- include "drover.metadata" (list . "-worker") | nindent 2 }}
 spec:
-  maxUnavailable: {{ $worker.disruptionBudget.maxUnavailable }}
+  maxUnavailable: {{ toYaml $worker.disruptionBudget.maxUnavailable }}
   selector:
     matchLabels:
       {{- include "drover.selector" . | nindent 6 }}
