@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <optional>
 #include <set>
 #include <string_view>
@@ -9,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "client/cli/job_spec.h"
 #include "client/cli/text.h"
 
@@ -63,61 +65,218 @@ std::optional<size_t> PlaceholderAt(std::string_view text) {
   return std::nullopt;
 }
 
-enum class Context { kBare, kSingleQuotes, kDoubleQuotes, kArithmetic };
+enum class Context {
+  kBare,
+  kSingleQuotes,
+  kDoubleQuotes,
+  kArithmetic,
+  kHereDocument
+};
 
-// Follows a script's quotes and substitutions.
-class Quoting {
+constexpr std::string_view kWordBreaks = " \t\n;&|()<>";
+
+bool StartsWithWord(std::string_view text, std::string_view word) {
+  return text.starts_with(word) &&
+         (text.size() == word.size() ||
+          kWordBreaks.find(text[word.size()]) != text.npos);
+}
+
+// Copies a script with a replacement for each placeholder, following its
+// quotes, substitutions, comments and here-documents.
+class ScriptRewriter {
  public:
-  // Moves past the token that `script` begins with, and returns its length.
-  size_t Step(std::string_view script) {
-    const char c = script.front();
-    const Open inside = open_.back();
-    if (inside.context == Context::kSingleQuotes) {
-      if (c == '\'') open_.pop_back();
-    } else if (c == '\\') {
-      return 2;
-    } else if (c == inside.closer) {
-      open_.pop_back();
-    } else if (script.starts_with("$(")) {
-      const bool sum = script.starts_with("$((");
-      open_.push_back({')', sum ? Context::kArithmetic : Context::kBare});
-      return 2;
-    } else if (c == '"' || c == '`') {
-      open_.push_back({c, c == '"' ? Context::kDoubleQuotes : Context::kBare});
-    } else if (inside.context != Context::kDoubleQuotes) {
-      if (c == '\'') open_.push_back({c, Context::kSingleQuotes});
-      if (c == '(') open_.push_back({')', inside.context});
-    }
-    return 1;
-  }
+  // Takes the placeholder's index.
+  using Replace = std::function<std::string(size_t, Context)>;
 
-  Context context() const { return open_.back().context; }
+  static std::string Rewrite(std::string_view script, const Replace& replace,
+                             Context context = Context::kBare) {
+    ScriptRewriter rewriter(script, replace, context);
+    while (!rewriter.rest_.empty()) rewriter.Step();
+    return std::move(rewriter.copy_);
+  }
 
  private:
   struct Open {
-    char closer;
-    Context context;
+    char closer = '\0';
+    Context context = Context::kBare;
+    // Whether it is $(...), ${...} or another part of a word.
+    bool in_word = true;
+    // How many `case` commands are open, in which a ) ends only a pattern.
+    int cases = 0;
   };
 
-  // Innermost last. Nothing closes the first, as a script has no NUL.
-  std::vector<Open> open_ = {{'\0', Context::kBare}};
-};
+  struct HereDocument {
+    std::string delimiter;
+    bool strips_tabs = false;
+    bool quoted = false;
+    // If it is set, a quoted one is copied as an unquoted one that ends so.
+    std::string new_delimiter;
+  };
 
-// The script with `replace(index, context)` for each placeholder.
-template <typename Replace>
-std::string RewriteScript(std::string_view rest, const Replace& replace) {
-  std::string script;
-  for (Quoting quoting; !rest.empty();) {
-    if (const auto index = PlaceholderAt(rest)) {
-      script += replace(*index, quoting.context());
-      rest.remove_prefix(kPlaceholders[*index].text.size());
+  ScriptRewriter(std::string_view script, const Replace& replace,
+                 Context context)
+      : rest_(script), replace_(replace), open_{{.context = context}} {}
+
+  std::string_view Take(size_t count) {
+    const std::string_view taken = rest_.substr(0, count);
+    rest_.remove_prefix(taken.size());
+    return taken;
+  }
+
+  void Copy(size_t count) { copy_ += Take(count); }
+
+  void Enter(size_t length, Open open) {
+    Copy(length);
+    open_.push_back(open);
+    at_word_ = at_command_ = open.closer != '}';
+  }
+
+  void Step() {
+    const char c = rest_.front();
+    const Open inside = open_.back();
+    const bool commands =
+        inside.context == Context::kBare && inside.closer != '}';
+    if (commands && StepBetweenWords()) return;
+    at_word_ = at_command_ = false;
+    if (const auto index = PlaceholderAt(rest_)) {
+      copy_ += replace_(*index, inside.context);
+      Take(kPlaceholders[*index].text.size());
+    } else if (c == inside.closer) {
+      Copy(1);
+      open_.pop_back();
+      at_word_ = at_command_ = !inside.in_word;
+    } else if (inside.context == Context::kSingleQuotes) {
+      Copy(1);
+    } else if (rest_.starts_with("$(")) {
+      const bool sum = rest_.starts_with("$((");
+      Enter(2, {')', sum ? Context::kArithmetic : Context::kBare});
+    } else if (rest_.starts_with("${") && !PlaceholderAt(rest_.substr(1))) {
+      Enter(2, {'}', inside.context});
+    } else if (c == '`') {
+      Enter(1, {c, Context::kBare});
+    } else if (c == '"' && inside.context != Context::kHereDocument) {
+      const bool sum = inside.context == Context::kArithmetic;
+      Enter(1, {c, sum ? Context::kArithmetic : Context::kDoubleQuotes});
+    } else if (c == '\'' && inside.context == Context::kBare) {
+      Enter(1, {c, Context::kSingleQuotes});
+    } else if (c == '(' && inside.context == Context::kArithmetic) {
+      Enter(1, {')', inside.context});
     } else {
-      const std::string_view token = rest.substr(0, quoting.Step(rest));
-      script += token;
-      rest.remove_prefix(token.size());
+      Copy(c == '\\' ? 2 : 1);
     }
   }
-  return script;
+
+  // False if what comes next is a part of a word, or closes what is open.
+  bool StepBetweenWords() {
+    const char c = rest_.front();
+    Open& inside = open_.back();
+    if (rest_.starts_with("\\\n") || rest_.starts_with("<<<")) {
+      Copy(c == '<' ? 3 : 2);
+    } else if (c == '#' && at_word_) {
+      Copy(rest_.find_first_of(inside.closer == '`' ? "\n`" : "\n"));
+    } else if (rest_.starts_with("<<")) {
+      AnnounceHereDocument();
+    } else if (c == '(') {
+      Enter(1, {')', Context::kBare, /*in_word=*/false});
+    } else if (kWordBreaks.find(c) != kWordBreaks.npos) {
+      if (c == inside.closer && inside.cases == 0) return false;
+      Copy(1);
+      at_word_ = true;
+      if (c != ' ' && c != '\t') at_command_ = c != '<' && c != '>';
+      if (c != '\n') return true;
+      for (const HereDocument& document : std::exchange(announced_, {})) {
+        CopyHereDocument(document);
+      }
+    } else {
+      return at_command_ && StepOverKeyword();
+    }
+    return true;
+  }
+
+  bool StepOverKeyword() {
+    int& cases = open_.back().cases;
+    if (StartsWithWord(rest_, "case")) ++cases;
+    if (StartsWithWord(rest_, "esac") && cases > 0) --cases;
+    for (const std::string_view word :
+         {"if", "then", "elif", "else", "while", "until", "do", "{", "!"}) {
+      if (!StartsWithWord(rest_, word)) continue;
+      Copy(word.size());
+      return true;
+    }
+    return false;
+  }
+
+  void AnnounceHereDocument() {
+    HereDocument document{.strips_tabs = rest_.starts_with("<<-")};
+    Copy(rest_.find_first_not_of(" \t", document.strips_tabs ? 3 : 2));
+    size_t end = 0;
+    for (char quote = '\0'; end < rest_.size(); ++end) {
+      const char c = rest_[end];
+      if (quote == '\0' && kWordBreaks.find(c) != kWordBreaks.npos) break;
+      if (quote == '\0' ? c == '\'' || c == '"' : c == quote) {
+        quote = quote == '\0' ? c : '\0';
+        document.quoted = true;
+      } else if (quote == '\0' && c == '\\' && end + 1 < rest_.size()) {
+        document.delimiter += rest_[++end];
+        document.quoted = true;
+      } else {
+        document.delimiter += c;
+      }
+    }
+    const std::string_view word = Take(end);
+    // No variable is expanded in a quoted one.
+    if (document.quoted && HasPlaceholder(rest_)) {
+      document.new_delimiter = "END";
+      while (rest_.find(document.new_delimiter) != rest_.npos) {
+        document.new_delimiter += '_';
+      }
+    }
+    copy_ += document.new_delimiter.empty() ? word : document.new_delimiter;
+    announced_.push_back(std::move(document));
+  }
+
+  void CopyHereDocument(const HereDocument& document) {
+    std::string body;
+    std::string_view last_line;
+    while (!rest_.empty() && last_line.empty()) {
+      std::string_view text = rest_.substr(0, rest_.find('\n'));
+      const std::string_view line = Take(text.size() + 1);
+      while (document.strips_tabs && text.starts_with('\t')) {
+        text.remove_prefix(1);
+      }
+      if (text == document.delimiter) {
+        last_line = line;
+      } else {
+        body += line;
+      }
+    }
+    const bool unquote = !document.new_delimiter.empty();
+    if (unquote) {
+      body = absl::StrReplaceAll(body,
+                                 {{"\\", "\\\\"}, {"$", "\\$"}, {"`", "\\`"}});
+    }
+    copy_ += Rewrite(body, replace_, Context::kHereDocument);
+    if (last_line.empty()) return;
+    copy_ += unquote ? document.new_delimiter + "\n" : std::string(last_line);
+  }
+
+  std::string_view rest_;
+  const Replace& replace_;
+  std::string copy_;
+  // Innermost last. Nothing closes the first, as a script has no NUL.
+  std::vector<Open> open_;
+  // Those whose bodies begin on the next line.
+  std::vector<HereDocument> announced_;
+  // Whether a word, and a command, would begin here.
+  bool at_word_ = true;
+  bool at_command_ = true;
+};
+
+// Whether a terminal can be given it as it is.
+bool IsPlainText(const std::string& script) {
+  const std::string line =
+      absl::StrReplaceAll(script, {{"\n", " "}, {"\t", " "}});
+  return Printable(line) == line;
 }
 
 // What expands, in that context, to exactly the variable's value.
@@ -164,7 +323,7 @@ ItemTemplate::ItemTemplate(std::vector<std::string> words, bool shell)
   if (!shell_) return;
 
   std::set<size_t> numbers;
-  const std::string body = RewriteScript(
+  const std::string body = ScriptRewriter::Rewrite(
       absl::StrJoin(words_, " "), [&](size_t index, Context context) {
         const char* variable = kPlaceholders[index].variable;
         if (std::ranges::find(arguments_, index) == arguments_.end()) {
@@ -192,15 +351,34 @@ std::vector<std::string> ItemTemplate::Expand(const Item& item) const {
 }
 
 std::string ItemTemplate::ShowScript(const Item& item) const {
-  return Printable(RewriteScript(
-      absl::StrJoin(words_, " "), [&item](size_t index, Context context) {
+  const std::string typed = absl::StrJoin(words_, " ");
+  bool faithful = true;
+  std::string shown =
+      ScriptRewriter::Rewrite(typed, [&](size_t index, Context context) {
         const std::string value = kPlaceholders[index].value(item);
         const std::string word = ShellWord(value);
+        // Nothing quotes in these two, and a line may end a here-document.
+        if (context == Context::kArithmetic) {
+          faithful &= word == value &&
+                      value.find_first_not_of("-0123456789") == value.npos;
+        } else if (context == Context::kHereDocument) {
+          faithful &= word == value && typed.find(value) == typed.npos &&
+                      !value.starts_with("END");
+        }
         const char* leave = "";
         if (word != value && context == Context::kSingleQuotes) leave = "'";
         if (word != value && context == Context::kDoubleQuotes) leave = "\"";
         return absl::StrCat(leave, word, leave);
-      }));
+      });
+  if (faithful && IsPlainText(shown)) return shown;
+
+  std::vector<std::string> argv = Expand(item);
+  for (std::string& word : argv) {
+    word = word == script_ && IsPlainText(word)
+               ? "'" + absl::StrReplaceAll(word, {{"'", "'\\''"}}) + "'"
+               : ShellWord(word);
+  }
+  return absl::StrJoin(argv, " ");
 }
 
 }  // namespace drover::cli

@@ -29,7 +29,8 @@ class ItemTemplate {
 
   // The argv, or a task's args, for one item.
   std::vector<std::string> Expand(const Item& item) const;
-  // Under a shell: the script as one would type it for this item. Printable.
+  // Under a shell: the script as one would type it for this item, or else
+  // the command that is run. Printable, but for the script's newlines and tabs.
   std::string ShowScript(const Item& item) const;
 
  private:

@@ -53,7 +53,7 @@ def test_dry_run_needs_no_server_and_prints_what_a_shell_would_run(sandbox):
         return sandbox.run(DROVER, "map", "--dry-run", *arguments, input=lines(NAMES)).stdout
 
     assert dry_run("--", "mv", "{}", "{.}.bak").startswith(b"mv 'two words.tif' 'two words.bak'\n")
-    for command in ["--", "printf", "%s\\n"], ["--shell", "--", "printf '%s\\n' \"{}\" | cat"]:
+    for command in ["--", "printf", "%s\\n"], ["--shell", "--", "printf '%s\\n' \"{}\" | cat"], ["--shell", "--", ": # it's\ncat <<E\n{}\nE"]:
         assert sandbox.run("sh", input=dry_run(*command)).stdout == lines(NAMES)
     assert [job["task"]["args"] for job in json_lines(dry_run("--json", "--task", "ocr"))] == [[name] for name in NAMES]
     sandbox.run(DROVER, "map", "--dry-run", "--timeout", "soon", "--", "echo", status=2)

@@ -182,6 +182,38 @@ TEST(ItemTemplate, ItemIsDataUnderAnyQuotingOfARealShell) {
   }
 }
 
+TEST(ItemTemplate, CommentsAndHereDocumentsHaveTheirOwnQuoting) {
+  const std::pair<const char*, const char*> cases[] = {
+      {": {} # it's \"so\nprintf %s {}", "@"},
+      {"#'\n(:)#\"\nprintf %s {}", "@"},
+      {"x='a #'; printf %s a#'{}' ${x%% #*}'{}' $(:)#'{}' \\ #'{}'",
+       "a#@a@#@ #@"},
+      {"printf %s \"$(: # it's )\nprintf %s {})`: # it's`{}\"", "@@"},
+      {"printf %s \"$(case a in a) printf %s {};; esac){}\"", "@@"},
+      {"cat <<E\nit's \"{}\" $(printf %s {})\nE\nprintf %s {}",
+       "it's \"@\" @\n@"},
+      {"cat <<-E; cat << 'F G' # '\n\t'{}\n\tE\n$x `\\{}\nF G\nprintf %s {}",
+       "'@\n$x `\\@\n@"},
+      {"cat <<\\E\n{}\nE", "@\n"},
+      {"printf %s $((1 << 2))\nprintf %s '{}'", "4@"}};
+  for (const auto& [script, pattern] : cases) {
+    const ItemTemplate command({script}, /*shell=*/true);
+    for (const char* text : {"plain", "E", "END", "a  'b\" $(echo no) \\ *"}) {
+      const std::string expected = absl::StrReplaceAll(pattern, {{"@", text}});
+      EXPECT_EQ(OutputOf(command.Expand({1, text})), expected) << script;
+      EXPECT_EQ(OutputOf(ShellCommand(command.ShowScript({1, text}))), expected)
+          << script;
+    }
+  }
+}
+
+TEST(ItemTemplate, ShownScriptKeepsItsLinesButSteersNoTerminal) {
+  EXPECT_EQ(ItemTemplate({"a {}\n\tb"}, true).ShowScript({1, "c\n"}),
+            "a $'c\\x0a'\n\tb");
+  EXPECT_EQ(ItemTemplate({"a\x1b {}"}, true).ShowScript({1, "c"}),
+            "/bin/sh -c $'drover_item=$1; a\\x1b \"$drover_item\"' sh c");
+}
+
 TEST(ItemTemplate, PlaceholdersTakePathsApartAsGnuParallelDoes) {
   const std::pair<const char*, const char*> cases[] = {
       {"in/a.b.tif", "in/a.b|a.b.tif|in|a.b|7"},
