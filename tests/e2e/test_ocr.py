@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from api import COMPLETED, ROOT
-from harness import eventually
+from harness import PATIENCE, eventually
 from test_demo import draw
 
 EXAMPLE = ROOT / "examples/ocr"
@@ -17,7 +17,7 @@ EXAMPLE = ROOT / "examples/ocr"
 def config(sandbox):
     shutil.copy(EXAMPLE / "ocr", sandbox.folder)
     (sandbox.folder / "inbox").mkdir()
-    return (EXAMPLE / "drover.toml").read_text() + 'settle_after = "300ms"\n'
+    return (EXAMPLE / "drover.toml").read_text().replace('SECONDS = "10"', 'SECONDS = "0"') + 'settle_after = "300ms"\n'
 
 
 def tiff(sandbox, path, *words):
@@ -42,6 +42,18 @@ def published(sandbox):
     return {pdf.name: words_by_page(sandbox, pdf) for pdf in (sandbox.folder / "searchable").glob("[!.]*")}
 
 
+def after_tesseract(sandbox, script):
+    (sandbox.folder / "bin").mkdir()
+    (sandbox.folder / "bin/tesseract").write_text(f'#!/bin/sh\n{shutil.which("tesseract")} "$@" || exit\n{script}')
+    (sandbox.folder / "bin/tesseract").chmod(0o755)
+    sandbox.env["PATH"] = f"{sandbox.folder / 'bin'}:{sandbox.env['PATH']}"
+
+
+def ocr(sandbox, document, **options):
+    (sandbox.folder / "searchable").mkdir(exist_ok=True)
+    return sandbox.run(EXAMPLE / "ocr", document, "searchable", env={"DROVER_JOB_ID": "1", "OCR_SETTLE_SECONDS": "0"}, **options)
+
+
 def test_each_document_gives_one_searchable_pdf_though_the_server_is_killed(sandbox, config):
     stage, inbox = sandbox.folder / "stage", sandbox.folder / "inbox"
     stage.mkdir()
@@ -58,12 +70,7 @@ def test_each_document_gives_one_searchable_pdf_though_the_server_is_killed(sand
         "-fax 'é' $(x).pdf": ["grape", "lemon", "mango"], os.fsdecode(b"caf\xe9.pdf"): ["peach"]}
 
     # The first tesseract to write the book stops there, with its PDF not yet published.
-    (sandbox.folder / "bin").mkdir()
-    (sandbox.folder / "bin/tesseract").write_text(f"""#!/bin/sh
-        {shutil.which("tesseract")} "$@" || exit
-        case "$*" in *"my book"*) if mkdir {sandbox.folder}/midway; then sleep 1000; fi;; esac""")
-    (sandbox.folder / "bin/tesseract").chmod(0o755)
-    sandbox.env["PATH"] = f"{sandbox.folder / 'bin'}:{sandbox.env['PATH']}"
+    after_tesseract(sandbox, f'case "$*" in *"my book"*) if mkdir {sandbox.folder}/midway; then sleep 1000; fi;; esac')
 
     server = sandbox.server(config, slots=1)
     shutil.copytree(stage, inbox, dirs_exist_ok=True)
@@ -97,9 +104,58 @@ def test_a_broken_document_publishes_nothing_and_lands_beside_its_error(sandbox,
         assert culprit in (sandbox.folder / f"failed/{name}.error.txt").read_text()
 
 
-def test_a_job_publishes_once_and_overwrites_no_other(sandbox):
-    (sandbox.folder / "searchable").mkdir()
-    for word, job in ("apple", 1), ("apple", 1), ("banana", 2), ("banana", 2):
+def test_a_page_that_is_damaged_or_of_another_format_is_not_passed_over(sandbox):
+    folder = sandbox.folder
+    scanned_pdf(sandbox, "stream.pdf", "melon")
+    tiff(sandbox, "strip.tif", "apple")
+    draw(sandbox, "apple", folder / "cut.jpg", "jpeg")
+    os.truncate(folder / "cut.jpg", (folder / "cut.jpg").stat().st_size * 3 // 4)
+    for path in folder / "stream.pdf", folder / "strip.tif":
+        with path.open("r+b") as file:
+            file.seek(path.stat().st_size // 2)
+            file.write(b"\xff" * 200)
+    for book in "odd", "linked":
+        draw(sandbox, "apple", folder / book / "1.png")
+    (folder / "odd/2.ppm").write_bytes(b"P6 1 1 255 abc")
+    (folder / "linked/2.png").symlink_to("1.png")
+    for culprit in "stream.pdf", "strip.tif", "cut.jpg", "odd/2.ppm", "linked/2.png":
+        assert culprit in ocr(sandbox, culprit.split("/")[0], status=1).stderr.decode()
+    assert not os.listdir(folder / "searchable")
+
+
+def test_a_file_is_read_by_its_content_whatever_its_name(sandbox):
+    tiff(sandbox, "fax.jpg", "apple", "banana")
+    ocr(sandbox, "fax.jpg")
+    assert published(sandbox) == {"fax.pdf": ["apple", "banana"]}
+
+
+def test_a_document_is_published_once_and_overwrites_no_other_whatever_its_job(sandbox):
+    for word in "apple", "apple", "banana", "banana":
         draw(sandbox, word, sandbox.folder / "scan.png")
-        sandbox.run(EXAMPLE / "ocr", "scan.png", "searchable", env={"DROVER_JOB_ID": str(job)})
-    assert published(sandbox) == {"scan.pdf": ["apple"], "scan.2.pdf": ["banana"]}
+        last = os.path.basename(ocr(sandbox, "scan.png").stdout.decode().strip())
+    assert published(sandbox) == {"scan.pdf": ["apple"], last: ["banana"]}
+
+
+def test_a_document_that_changes_while_it_is_read_is_not_published(sandbox):
+    book = sandbox.folder / "book"
+    draw(sandbox, "apple", book / "1.png")
+    after_tesseract(sandbox, f"cp {book}/1.png {book}/2.png")
+    assert b"changed while it was being read" in ocr(sandbox, book, status=1).stderr
+    assert not os.listdir(sandbox.folder / "searchable")
+
+
+def test_a_document_that_has_not_settled_is_waited_for(sandbox, gate):
+    book = sandbox.folder / "book"
+    draw(sandbox, "apple", book / "1.png")
+    for folder in "searchable", "bin":
+        (sandbox.folder / folder).mkdir()
+    # The hour passes when the gate opens.
+    (sandbox.folder / "bin/sleep").write_text(f"#!/bin/sh\nexec flock --shared {gate.path} true")
+    (sandbox.folder / "bin/sleep").chmod(0o755)
+    job = sandbox.spawn(EXAMPLE / "ocr", book, "searchable", env={
+        "OCR_SETTLE_SECONDS": "3600", "PATH": f"{sandbox.folder / 'bin'}:{sandbox.env['PATH']}"})
+    eventually(lambda: "to settle" in job.err.read_text())
+    draw(sandbox, "banana", book / "2.png")
+    gate.open()
+    assert job.wait(PATIENCE) == 0
+    assert published(sandbox) == {"book.pdf": ["apple", "banana"]}
