@@ -60,6 +60,14 @@ absl::StatusOr<v1::ScheduleResponse> Desk::Submit(
   });
 }
 
+absl::Status Desk::Cancel(std::span<const JobId> ids) const {
+  v1::CancelRequest request;
+  for (const JobId id : ids) request.add_job_ids(id.value());
+  return Await<v1::CancelResponse>(
+             [&](auto done) { master_.Cancel(request, std::move(done)); })
+      .status();
+}
+
 absl::Status Desk::AddStates(std::span<const JobId> ids,
                              std::map<JobId, v1::Job::State>& states) const {
   if (ids.empty()) return absl::OkStatus();

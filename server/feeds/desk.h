@@ -25,6 +25,8 @@ class Desk {
       const std::string& feed, v1::ScheduleRequest request,
       std::vector<MemoWrite> memos) const;
 
+  absl::Status Cancel(std::span<const JobId> ids) const;
+
   // Leaves out jobs that have been removed.
   absl::StatusOr<std::map<JobId, v1::Job::State>> StatesOf(
       std::span<const JobId> ids) const;

@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
@@ -153,6 +154,45 @@ void RemoveEmptyFolders(const fs::path& path) {
   rmdir(path.c_str());
 }
 
+// Makes the folders that `name` is in, and gives its path. Where a file has a
+// folder's name, a.2 stands in for a, or else a.3 and so on.
+fs::path MakeWayFor(const fs::path& name, fs::path folder) {
+  fs::create_directories(folder);
+  for (const fs::path& part : name.parent_path()) {
+    const fs::path wanted = folder / part;
+    folder = wanted;
+    for (int number = 2; Exists(folder) && !fs::is_directory(folder);
+         ++number) {
+      folder = Alternative(wanted, number, /*tries=*/1, /*spare=*/0);
+    }
+    fs::create_directory(folder);
+  }
+  return folder / name.filename();
+}
+
+// An error that is the watched folder's, not the destination's.
+class Unremovable : public std::system_error {
+  using std::system_error::system_error;
+};
+
+// Linux checks the right to remove a name before it finds that the name is not
+// an empty folder's, which an item's never is.
+void RequireRemovable(const fs::path& item) {
+  if (rmdir(item.c_str()) != 0 &&
+      (errno == EACCES || errno == EPERM || errno == EROFS)) {
+    throw Unremovable(errno, std::generic_category());
+  }
+}
+
+void Claim(const fs::path& source, const wire::Order& order) {
+  try {
+    if (RenameIfFree(source, ClaimOf(source, order))) return;
+  } catch (const fs::filesystem_error& error) {
+    throw Unremovable(error.code());
+  }
+  throw Unremovable(std::make_error_code(std::errc::file_exists));
+}
+
 }  // namespace
 
 bool Disposal::HasVersion(const Path& path, const wire::Order& order) {
@@ -164,8 +204,7 @@ bool Disposal::HasVersion(const Path& path, const wire::Order& order) {
 // first, and then looks at what it has got.
 
 Disposal::Outcome Disposal::Move(const Path& source, const wire::Order& order) {
-  const Path wanted = Path(order.destination()) / order.item().name();
-  fs::create_directories(wanted.parent_path());
+  const Path wanted = MakeWayFor(order.item().name(), order.destination());
   touched_folders_.insert(wanted.parent_path());
   try {
     const Path moved =
@@ -179,6 +218,7 @@ Disposal::Outcome Disposal::Move(const Path& source, const wire::Order& order) {
     if (!order.error_text().empty()) fs::remove(ErrorFileOf(moved));
     return wire::Receipt::CHANGED;
   } catch (const fs::filesystem_error& error) {
+    RequireRemovable(source);
     if (error.code() != std::errc::cross_device_link) throw;
   }
 
@@ -193,22 +233,22 @@ Disposal::Outcome Disposal::Move(const Path& source, const wire::Order& order) {
   if (!now || now->signature() != order.item().signature()) {
     return wire::Receipt::UNSETTLED;
   }
-  Place(copy, wanted, order.job_id(), order.error_text());
+  const Path placed = Place(copy, wanted, order.job_id(), order.error_text());
+  // If the item stays, each try would add a copy.
+  absl::Cleanup take_back = [&] {
+    std::error_code ignored;
+    if (!fs::exists(source, ignored)) return;
+    fs::remove_all(placed, ignored);
+    if (!order.error_text().empty()) fs::remove(ErrorFileOf(placed), ignored);
+  };
   if (!SyncPath(wanted.parent_path())) throw LastError(wanted.parent_path());
-  return Delete(source, order);
-}
-
-Disposal::Outcome Disposal::Delete(const Path& source,
-                                   const wire::Order& order) {
-  if (!RenameIfFree(source, ClaimOf(source, order))) {
-    throw fs::filesystem_error("", ClaimOf(source, order),
-                               std::make_error_code(std::errc::file_exists));
-  }
+  Claim(source, order);
+  std::move(take_back).Cancel();
   return DeleteClaimed(source, order);
 }
 
 Disposal::Outcome Disposal::DeleteClaimed(const Path& source,
-                                          const wire::Order& order) {
+                                          const wire::Order& order) try {
   const Path claim = ClaimOf(source, order);
   const Path doomed = HiddenName(source, order, ".deleted");
   if (Exists(claim)) {
@@ -228,6 +268,8 @@ Disposal::Outcome Disposal::DeleteClaimed(const Path& source,
     fs::remove_all(doomed);
   }
   return wire::Receipt::DONE;
+} catch (const fs::filesystem_error& error) {
+  throw Unremovable(error.code());
 }
 
 Disposal::Outcome Disposal::Attempt(const wire::Order& order) {
@@ -237,21 +279,30 @@ Disposal::Outcome Disposal::Attempt(const wire::Order& order) {
       Exists(HiddenName(source, order, ".deleted"))) {
     return DeleteClaimed(source, order);
   }
+  // First, so that a writer which has just left is caught by what it wrote.
+  const bool being_written = scanner_.BeingWritten(source);
   const auto item = scanner_.Look(source);
   if (!item) return wire::Receipt::GONE;
-  if (item->version() != order.item().version()) return wire::Receipt::CHANGED;
-  if (item->signature() != order.item().signature() ||
-      scanner_.BeingWritten(source)) {
+  if (item->version() != order.item().version() ||
+      item->stamp() != order.item().stamp()) {
+    return wire::Receipt::CHANGED;
+  }
+  if (being_written || item->signature() != order.item().signature()) {
     return wire::Receipt::UNSETTLED;
   }
-  return order.destination().empty() ? Delete(source, order)
-                                     : Move(source, order);
+  if (!order.destination().empty()) return Move(source, order);
+  Claim(source, order);
+  return DeleteClaimed(source, order);
 }
 
 wire::Receipt Disposal::Obey(const wire::Order& order) {
   wire::Receipt receipt;
   try {
     receipt.set_outcome(Attempt(order));
+  } catch (const Unremovable& error) {
+    receipt.set_problem(absl::StrCat("cannot remove ", order.item().name(),
+                                     " from ", scanner_.root().native(), ": ",
+                                     error.code().message()));
   } catch (const fs::filesystem_error& error) {
     receipt.set_problem(absl::StrCat(
         "cannot ", order.destination().empty() ? "delete " : "move ",

@@ -27,7 +27,6 @@ class Disposal {
   Outcome Attempt(const wire::Order& order);
   bool HasVersion(const Path& path, const wire::Order& order);
   Outcome Move(const Path& source, const wire::Order& order);
-  Outcome Delete(const Path& source, const wire::Order& order);
   Outcome DeleteClaimed(const Path& source, const wire::Order& order);
 
   Scanner& scanner_;

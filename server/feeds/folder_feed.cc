@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "server/feeds/own_output.h"
 #include "server/model/propagate.h"
 #include "server/model/spec.h"
@@ -32,8 +33,10 @@ wire::Layout LayoutOf(const FolderOptions& options) {
   layout.set_recurse(options.subfolders == Subfolders::kRecurse);
   layout.set_subfolders_are_items(options.subfolders == Subfolders::kItems);
   layout.set_output(options.output);
-  layout.add_destinations(options.done);
-  layout.add_destinations(options.failed);
+  if (options.on_success == Fate::kMove) layout.add_destinations(options.done);
+  if (options.on_failure == Fate::kMove) {
+    layout.add_destinations(options.failed);
+  }
   return layout;
 }
 
@@ -147,10 +150,12 @@ absl::Status FolderFeed::Scan(pool::Context& context) {
                                   ? std::min(kRetryPause, options_.rescan_after)
                                   : options_.rescan_after);
 
+  DROVER_RETURN_IF_ERROR(WithdrawOutdatedJobs(context));
+  const std::string& feed = status_.name();
+  DROVER_RETURN_IF_ERROR(StopLoops(feed, ledger_, desk_));
   std::set<const Entry*> undecided;
   if (options_.output.empty()) {
-    DROVER_ASSIGN_OR_RETURN(undecided,
-                            SetOwnOutputAside(status_.name(), ledger_, desk_));
+    DROVER_ASSIGN_OR_RETURN(undecided, SetNamesakesAside(feed, ledger_, desk_));
   }
   DROVER_RETURN_IF_ERROR(Conclude(context));
   DROVER_RETURN_IF_ERROR(SubmitNew(undecided, context));
@@ -167,6 +172,43 @@ bool FolderFeed::HasSettled(const Entry& entry) const {
 Fate FolderFeed::FateOf(v1::Job::State state) const {
   if (state == v1::Job::COMPLETED) return options_.on_success;
   return state == v1::Job::FAILED ? options_.on_failure : Fate::kKeep;
+}
+
+absl::Status FolderFeed::WithdrawOutdatedJobs(pool::Context& context) {
+  Batch touched;
+  for (Ledger::Item& item : ledger_.entries()) {
+    const Entry& entry = item.second;
+    if (entry.job && !entry.outcome && entry.seen &&
+        (entry.is_new() ||
+         entry.seen->signature != entry.record->signature())) {
+      touched.push_back(&item);
+    }
+  }
+  return InParts(touched, kItemsPerSchedule, [&](const auto items) {
+    context.Heartbeat();
+    return Withdraw(items);
+  });
+}
+
+absl::Status FolderFeed::Withdraw(std::span<Ledger::Item* const> items) {
+  std::vector<JobId> ids;
+  for (Ledger::Item* item : items) {
+    Entry& entry = item->second;
+    DROVER_ASSIGN_OR_RETURN(const v1::Job job, desk_.Get(entry.job));
+    if (job.state() != v1::Job::ACCEPTED) continue;
+    // What an earlier attempt did to the item must not earn it fresh attempts.
+    if (!job.attempts().empty() &&
+        entry.seen->change_time <= FromProto(job.update_time())) {
+      continue;
+    }
+    entry.record->clear_version();
+    ledger_.Save(*item);
+    ids.push_back(entry.job);
+  }
+  if (ids.empty()) return absl::OkStatus();
+  // First, or after a crash the job would seem to be one that a user cancelled.
+  DROVER_RETURN_IF_ERROR(ledger_.Commit());
+  return desk_.Cancel(ids);
 }
 
 absl::Status FolderFeed::Conclude(pool::Context& context) {
@@ -196,6 +238,8 @@ void FolderFeed::LeaveInPlace(Ledger::Item& item) {
       options_.on_success != Fate::kKeep || options_.on_failure != Fate::kKeep;
   if (could_go && entry.outcome != v1::Job::COMPLETED && !entry.is_new()) {
     entry.record->set_unsuccessful_job_id(entry.job.value());
+  } else if (FateOf(*entry.outcome) == Fate::kKeep && !entry.is_new()) {
+    entry.record->clear_stamp();
   }
   entry = {.seen = entry.seen, .record = std::move(entry.record)};
   ledger_.Save(item);
@@ -210,6 +254,7 @@ absl::Status FolderFeed::Dispose(std::span<Ledger::Item* const> items,
     order.set_job_id(entry.job.value());
     order.mutable_item()->set_name(name);
     order.mutable_item()->set_version(entry.record->version());
+    order.mutable_item()->set_stamp(entry.record->stamp());
     if (entry.seen) order.mutable_item()->set_signature(entry.seen->signature);
     if (FateOf(*entry.outcome) == Fate::kDelete) continue;
     const bool failed = entry.outcome == v1::Job::FAILED;
@@ -281,6 +326,9 @@ absl::Status FolderFeed::Submit(std::span<Ledger::Item* const> items,
     const int32_t rewrites = entry.record ? entry.record->rewrites() : 0;
     wire::ItemRecord& record = entry.record.emplace();
     record.set_version(entry.seen->version);
+    record.set_stamp(entry.seen->stamp);
+    record.set_signature(entry.seen->signature);
+    record.set_generation(entry.seen->generation.value_or(0));
     record.set_submit_time(ToMicros(now.wall));
     record.set_folder_inode(folder_inode_);
     record.set_rewrites(rewrites);
@@ -304,15 +352,28 @@ absl::Status FolderFeed::Submit(std::span<Ledger::Item* const> items,
 void FolderFeed::TakeStock(std::string problem) {
   int64_t settling = 0;
   int64_t unfinished = 0;
+  int64_t set_aside = 0;
+  std::string first_set_aside;
   for (const auto& [name, entry] : ledger_.entries()) {
     if (entry.job) ++unfinished;
     if (problem.empty()) problem = entry.problem;
-    if (!entry.is_new()) continue;
+    if (!entry.is_new()) {
+      if (entry.seen && entry.record->set_aside() && ++set_aside == 1) {
+        first_set_aside = name;
+      }
+      continue;
+    }
     ++settling;
     if (!HasSettled(entry)) {
       next_scan_ =
           std::min(next_scan_, entry.seen->since + options_.settle_after);
     }
+  }
+  if (problem.empty() && set_aside > 0) {
+    problem = absl::StrCat(
+        "taken for a job's own output, and not submitted until touched: ",
+        first_set_aside,
+        set_aside > 1 ? absl::StrCat(" and ", set_aside - 1, " more") : "");
   }
   status_.set_settling(settling);
   status_.set_unfinished(unfinished);

@@ -35,6 +35,8 @@ class FolderFeed {
 
   bool HasSettled(const Entry& entry) const;
   Fate FateOf(v1::Job::State state) const;
+  absl::Status WithdrawOutdatedJobs(pool::Context& context);
+  absl::Status Withdraw(std::span<Ledger::Item* const> items);
   absl::Status Conclude(pool::Context& context);
   absl::Status Dispose(std::span<Ledger::Item* const> items,
                        pool::Context& context);

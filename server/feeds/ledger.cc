@@ -64,8 +64,11 @@ void Ledger::Observe(const wire::Listing& listing, Instant now) {
       seen.reset();
     } else if (const wire::Sighting& it = *sighting->second;
                !seen || seen->signature != it.signature()) {
-      seen = {it.version(), it.signature(), FromMicros(it.change_time()),
-              now.steady};
+      seen = {.version = it.version(),
+              .stamp = it.stamp(),
+              .signature = it.signature(),
+              .change_time = FromMicros(it.change_time()),
+              .since = now.steady};
     }
     // One with a job is about to be dealt with, unless the folder is another.
     const bool awaited =

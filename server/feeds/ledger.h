@@ -15,15 +15,19 @@ namespace drover::feeds {
 struct Entry {
   struct Seen {
     uint64_t version = 0;
+    uint64_t stamp = 0;
     uint64_t signature = 0;
     WallTime change_time;
     // It has had this signature at least since then.
     SteadyTime since;
+    // As in a record. Not set until it has been worked out.
+    std::optional<int32_t> generation;
   };
 
   // This version is in the folder, and has not been dealt with.
   bool is_new() const {
-    return seen && (!record || record->version() != seen->version);
+    return seen && (!record || record->version() != seen->version ||
+                    (record->stamp() != 0 && record->stamp() != seen->stamp));
   }
 
   // Not set if the last scan did not find it.

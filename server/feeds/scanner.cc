@@ -165,10 +165,11 @@ std::optional<wire::Sighting> Scanner::Sight(const std::string& path,
                      file.st_mtim.tv_nsec, " ", file.st_ino);
     const int64_t changed =
         absl::ToUnixMicros(absl::TimeFromTimespec(file.st_ctim));
-    item.set_signature(item.signature() +
-                       StableHash(absl::StrCat(changed, " ", facts)));
+    const uint64_t stamp = StableHash(absl::StrCat(changed, " ", facts));
+    item.set_signature(item.signature() + stamp);
     if (!counts) return;
     found = true;
+    item.set_stamp(item.stamp() + stamp);
     item.set_version(item.version() + StableHash(facts));
     item.set_change_time(std::max(item.change_time(), changed));
   });

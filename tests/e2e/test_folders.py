@@ -2,15 +2,18 @@
 
 import json
 import os
+import re
 import signal
 import time
 from pathlib import Path
 
 import pytest
 
-from api import CANCELLED, COMPLETED, STARTED
-from harness import DROVERD, descendants, eventually, task
+from api import ACCEPTED, CANCELLED, COMPLETED, STARTED
+from harness import BUILD, DROVERD, descendants, eventually, task
 from scenery import Mount, small_disk
+
+SANITIZED = bool(re.search(r"^DROVER_SANITIZE:\w+=.", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE))
 
 
 @pytest.fixture
@@ -167,19 +170,68 @@ def test_only_the_version_that_was_processed_is_touched(sandbox, inbox, gate, fa
     assert tree(inbox) == ({"done/a": "new"} if fate == "move" else {})
 
 
+@pytest.mark.parametrize("fate", ["keep", "move", "delete"])
+def test_a_rewrite_that_keeps_the_size_and_time_is_processed_too(sandbox, inbox, gate, fate):
+    put(inbox / "a", "old")
+    os.utime(inbox / "a", (0, 0))
+    server = sandbox.server(table(script='cat "$1"; echo; flock --shared gate true', on_success=fate))
+    eventually(lambda: server.jobs(states=[STARTED]) and server.output(1))
+    with (inbox / "a").open("w") as file:
+        print("new", end="", file=file, flush=True)
+        os.utime(inbox / "a", (0, 0))
+    gate.open()
+    assert [server.output(job.id) for job in settled(server, inbox)] == [b"old\n", b"new\n"]
+    assert tree(inbox) == {"keep": {"a": "new"}, "move": {"done/a": "new"}, "delete": {}}[fate]
+
+
+@pytest.mark.parametrize("added, output", [("2.png", b"12"), ("2.part", b"1")])
+def test_a_waiting_job_is_withdrawn_when_its_item_is_touched(sandbox, inbox, added, output):
+    server = sandbox.server(table(script='cat "$1"/*.png', subfolders="items", glob="*.png"))
+    server.cli("pause", "default")
+    put(inbox / "book/1.png", "1")
+    eventually(server.jobs)
+    with (inbox / "book" / added).open("w") as file:
+        print("2", end="", file=file, flush=True)
+        assert not server.until(1, CANCELLED).attempts
+        server.crash_and_restart()
+        server.cli("resume", "default")
+    eventually(lambda: server.jobs(states=[COMPLETED]))
+    assert len(server.jobs()) == 2 and server.output(2) == output
+
+
+def test_a_job_that_changes_its_item_and_waits_for_a_retry_is_not_withdrawn(sandbox, inbox):
+    put(inbox / "a")
+    config = table(script='case $1 in */a) echo >>"$1"; exit 1;; esac')
+    server = sandbox.server(config.replace("cwd =", 'max_attempts = 2\nretry_backoff = "1h"\ncwd ='))
+    eventually(lambda: (jobs := server.jobs(states=[ACCEPTED])) and jobs[0].attempts)
+    put(inbox / "b")
+    eventually(lambda: server.jobs(states=[COMPLETED]))
+    assert server.job(1).state == ACCEPTED
+
+
+def test_done_and_failed_are_ordinary_names_unless_items_are_moved_there(sandbox, inbox):
+    put(inbox / "done/a")
+    put(inbox / "failed/b")
+    server = sandbox.server(table(subfolders="recurse", on_failure="move"))
+    assert names(settled(server, inbox), inbox) == ["done/a"]
+    reload(server, table(subfolders="recurse"))
+    assert names(settled(server, inbox), inbox) == ["done/a", "failed/b"]
+
+
 def test_kills_at_any_moment_lose_and_repeat_no_item(sandbox, inbox):
     config = '[folders.in]\npath = "inbox"\ntask = "noop"\ndone = "done"\nsettle_after = "1ms"\n'
     server = sandbox.server(config)
-    for round in range(8):
-        for number in range(300):
+    rounds, count = (4, 100) if SANITIZED else (8, 300)
+    for round in range(rounds):
+        for number in range(count):
             put(inbox / f"{round}-{number}")
         if round % 2:
             eventually((sandbox.folder / f"done/{round}-0").exists)
         else:
-            eventually(lambda: feed(server).last_job_id > 300 * round)
+            eventually(lambda: feed(server).last_job_id > count * round)
         server.crash_and_restart()
     eventually(lambda: not os.listdir(inbox))
-    expected = sorted(f"{round}-{number}" for round in range(8) for number in range(300))
+    expected = sorted(f"{round}-{number}" for round in range(rounds) for number in range(count))
     assert names(server.jobs(), inbox) == sorted(os.listdir(sandbox.folder / "done")) == expected
 
 
@@ -207,6 +259,23 @@ def test_a_jobs_own_output_does_not_feed_back(sandbox, inbox, script, keys, jobs
     server.crash_and_restart()
     assert len(settled(server, inbox)) == jobs
     assert tree(inbox).keys() == files
+
+
+@pytest.mark.parametrize("item, script, keys, run, last", [
+    ("book/1.pdf", 'echo >>"$1/joined.pdf"', {"subfolders": "items", "output": "out"}, ["book"] * 3, "book"),
+    ("a.pdf", 'cp "$1" "${1%.*}_ocr.pdf"', {}, ["a.pdf", "a_ocr.pdf", "a_ocr_ocr.pdf"], "a_ocr_ocr_ocr.pdf"),
+    ("a", 'cp "$1" "${1%/*}/x${1##*/}"; sleep 0.5', {"output": "out", "on_success": "delete"}, ["a", "xa", "xxa"], "xxxa")])
+def test_a_loop_is_stopped_and_reported_until_its_item_is_touched(sandbox, inbox, item, script, keys, run, last):
+    put(inbox / item)
+    server = sandbox.server(table(script="test -e stop && exit; " + script, **keys))
+    eventually(lambda: feed(server).problem and not feed(server).unfinished)
+    server.crash_and_restart()
+    assert eventually(lambda: feed(server).problem).endswith("not submitted until touched: " + last)
+    assert names(server.jobs(), inbox) == run
+
+    put(sandbox.folder / "stop")
+    (inbox / (item if last == "book" else last)).touch()
+    eventually(lambda: len(server.jobs(states=[COMPLETED])) == 4 and not feed(server).problem)
 
 
 def test_a_namesake_that_came_before_the_job_began_is_not_its_output(sandbox, inbox):
@@ -281,6 +350,7 @@ def test_a_scout_that_is_killed_is_replaced_and_one_that_is_not_needed_ends(sand
     eventually(lambda: not os.path.exists(f"/proc/{scout}"))
 
 
+@pytest.mark.skipif(SANITIZED, reason="too slow in a sanitized build, and smaller tests run the same code")
 def test_a_hundred_thousand_files(sandbox, inbox):
     count = 100_000
     for number in range(count):

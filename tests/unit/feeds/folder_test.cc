@@ -172,6 +172,57 @@ TEST_F(FolderTest, MoveOverwritesNeitherAnItemNorAnErrorText) {
   }
 }
 
+TEST_F(FolderTest, FileThatWasRewrittenUnderItsOldSizeAndTimeStays) {
+  for (const fs::path& to : {out_, far_, fs::path()}) {
+    Put("a.tif", "1");
+    wire::Order order = OrderFor("a.tif", to);
+    const auto time = fs::last_write_time(in_ / "a.tif");
+    while (Items().at("a.tif").change_time() == order.item().change_time()) {
+      Put("a.tif", "2");
+      fs::last_write_time(in_ / "a.tif", time);
+    }
+    order.mutable_item()->set_signature(Items().at("a.tif").signature());
+    EXPECT_EQ(Obey(order), wire::Receipt::CHANGED);
+    EXPECT_THAT(TreeOf(in_), ElementsAre(Pair("a.tif", "2")));
+  }
+}
+
+TEST_F(FolderTest, ItemThatCannotBeRemovedIsNotCopiedAndItsFolderIsBlamed) {
+  constexpr uid_t kNobody = 65534;
+  const uid_t user = geteuid();
+  Put("a.tif");
+  for (const fs::path& to : {out_, far_}) {
+    const wire::Order order = OrderFor("a.tif", to, "why");
+    fs::create_directories(to);
+    fs::permissions(to, fs::perms::all);
+    Scanner scanner(layout_, [] {});
+    ASSERT_EQ(chmod(in_.c_str(), 0555), 0);
+    if (user == 0 && seteuid(kNobody) != 0) {
+      GTEST_SKIP() << "root may remove anything, and cannot become nobody";
+    }
+    const wire::Receipt receipt = Disposal(scanner).Obey(order);
+    ASSERT_EQ(seteuid(user), 0);
+    fs::permissions(in_, fs::perms::owner_write, fs::perm_options::add);
+    EXPECT_EQ(receipt.problem(), "cannot remove a.tif from " + in_.native() +
+                                     ": Permission denied");
+    EXPECT_THAT(TreeOf(to), IsEmpty());
+  }
+}
+
+TEST_F(FolderTest, FolderWhoseNameAFileHasTakenGetsAnother) {
+  layout_.set_recurse(true);
+  for (const fs::path& to : {out_, far_}) {
+    Clear();
+    for (const char* name : {"a.tif", "a.tif/x.tif", "a.tif/b/y.tif"}) {
+      Put(name);
+      EXPECT_EQ(Obey(OrderFor(name, to)), wire::Receipt::DONE);
+    }
+    EXPECT_EQ(TreeOf(to), (Tree{{"a.tif", "x"},
+                                {"a.2.tif/x.tif", "x"},
+                                {"a.2.tif/b/y.tif", "x"}}));
+  }
+}
+
 TEST_F(FolderTest, LongestNameIsShortenedToMakeRoomForItsErrorText) {
   const std::string name = std::string(251, 'n') + ".tif";
   Put(name);
