@@ -71,7 +71,7 @@ absl::StatusOr<Address> Address::Parse(const std::string& text) {
   absl::string_view host = written;
   const bool bracketed =
       absl::ConsumePrefix(&host, "[") && absl::ConsumeSuffix(&host, "]");
-  if (host.empty() ||
+  if (host.empty() || (bracketed && !absl::StrContains(host, ':')) ||
       (!bracketed && written.find_first_of(":/[] ") != written.npos)) {
     return malformed;
   }

@@ -12,7 +12,7 @@ namespace drover::worker {
 // that work back. Pure logic.
 class Lookahead {
  public:
-  static constexpr std::chrono::milliseconds kWorkPerSlot{20};
+  static constexpr std::chrono::milliseconds kWorkPerSlot{50};
   static constexpr std::chrono::milliseconds kPatience{100};
   static constexpr int kMaxAhead = 16'384;
 

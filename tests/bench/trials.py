@@ -164,9 +164,9 @@ def waits(scale: float) -> Figures:
 def fleet(scale: float) -> Figures:
     figures = {}
     for count in 1, 2, 3:
-        for name, size, jobs in ("batched", 4096, 300_000), ("unbatched", 1, 40_000):
+        for name, size, jobs in ("batched", 4096, 600_000), ("unbatched", 1, 150_000):
             with droverd("--slots", 0, "--batch-size", size) as server, server.workers(count, 2):
-                figures[f"{count} {name}"] = server.rate(int(jobs * scale))
+                figures[f"{count} {name}"] = server.rate(int(jobs * scale), 1000, 8 * count)
     return figures
 
 

@@ -96,12 +96,13 @@ int AheadAfter(int jobs, Duration run_time, int slots) {
   return lookahead.ahead();
 }
 
-TEST(LookaheadTest, AsksForAbout20MsOfWorkASlot) {
+TEST(LookaheadTest, AsksForAbout50MsOfWorkASlot) {
   EXPECT_EQ(AheadAfter(0, 0s, 4), 0);
   EXPECT_EQ(AheadAfter(1, 1us, 4), 4);
   EXPECT_EQ(AheadAfter(10'000, 1us, 4), Lookahead::kMaxAhead);
-  EXPECT_EQ(AheadAfter(10'000, 1ms, 4), 64);
-  EXPECT_EQ(AheadAfter(10'000, 21ms, 4), 0);
+  EXPECT_EQ(AheadAfter(10'000, 1ms, 4), 128);
+  EXPECT_EQ(AheadAfter(10'000, 20ms, 4), 8);
+  EXPECT_EQ(AheadAfter(10'000, 51ms, 4), 0);
 }
 
 TEST(LookaheadTest, ReturnsWorkUnlessItIsMovingQuickly) {
