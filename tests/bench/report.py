@@ -26,6 +26,7 @@ ROWS = [
     Row("/bin/true a second, map : xargs", "map", "xargs", at_least=0.9),
     Row("One durable job, p50 ms : beanstalkd", "p50", "beanstalkd p50", at_most=3),
     Row("One durable job, p99 ms : beanstalkd", "p99", "beanstalkd p99"),
+    Row("The first 1,000 after a start, p50 ms", "fresh p50", "beanstalkd fresh p50"),
     Row("tesseract, speed-up on all cores : xargs", "speed-up", "xargs speed-up", at_least=0.95),
     Row("drover::pool tasks/s : a mutex pool", "pool", "plain pool", at_least=0.9),
     Row("Bytes of memory a queued job", "bytes a job", at_most=300),

@@ -49,10 +49,14 @@ def memory(scale: float) -> Figures:
 def latency(scale: float) -> Figures:
     jobs = int(2_000 * scale)
     with scratch() as folder, beanstalkd(folder) as (port, _):
+        first, _ = peer("beanstalk-latency", port, 1_000)
         p50, p99 = peer("beanstalk-latency", port, jobs)
     with droverd() as server:
+        # Until SQLite's log has grown to its size, each sync appends, which is slower.
+        fresh = server.bench(1_000, 1, 1)["round_trip_ms"]["p50"]
         ours = server.bench(jobs, 1, 1)["round_trip_ms"]
-    return {"beanstalkd p50": p50, "beanstalkd p99": p99, "p50": ours["p50"], "p99": ours["p99"]}
+    return {"beanstalkd fresh p50": first, "fresh p50": fresh,
+            "beanstalkd p50": p50, "beanstalkd p99": p99, "p50": ours["p50"], "p99": ours["p99"]}
 
 
 def commands(scale: float) -> Figures:

@@ -234,6 +234,7 @@ class TestReplicas:
         kubectl("create", "secret", "generic", "database", "--from-file=password=/dev/stdin",
                 input=os.environ.get("PGPASSWORD", "none"))
         database = {"uri": POSTGRESQL, "existingSecret": "database"}
+        deploy()  # Workers that are rolled out need a master to join.
         deploy(postgresql=database | {"copyFromVolume": True}, master={"replicas": 0})
         values = {"postgresql": database, "master": {"replicas": 3}}
         deploy(**values)
