@@ -99,7 +99,8 @@ def test_masters_share_a_workers_slots_fairly_and_never_exceed_them(sandbox, gat
     first, second = master(sandbox, "first"), master(sandbox, "second")
     RemoteWorker(sandbox, "w", [first, second], slots=4)
     ledger, later = Ledger(sandbox), Gate(sandbox, "later")
-    early = first.schedule([ledger.job(f"early{n}", *gate.argv()) for n in range(4)])
+    # Too slow for the worker to ask for work ahead.
+    early = first.schedule([ledger.job(f"early{n}", *gate.argv("sleep", "0.1")) for n in range(4)])
     eventually(lambda: len(ledger.names("start")) == 4)  # Alone, one master has them all.
     ids = {server: server.schedule([ledger.job(f"{name}{n}", *later.argv()) for n in range(10)])
            for name, server in (("a", first), ("b", second))}
