@@ -59,7 +59,7 @@ absl::Status Courier::Deliver(LinkId link_id, const Letter& letter) {
   if (bytes > 0 || message.has_welcome() || letter.acknowledged != 0 ||
       letter.backlog)
     link->worker->Send(std::move(message));
-  link->welcomed = true;
+  if (letter.welcome) link->MarkWelcomed();
   if (letter.close) switchboard_.Close(link_id, *letter.close);
   return absl::OkStatus();
 }

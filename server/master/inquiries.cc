@@ -10,7 +10,7 @@ void Inquiries::Ask(LinkId link_id, v1::Inspection inspection,
   constexpr size_t kMaxOpen = 10'000;
   std::unique_lock lock(mutex_);
   const std::shared_ptr<Link> link = switchboard_.Find(link_id);
-  if (link == nullptr || !link->welcomed || open_.size() >= kMaxOpen) {
+  if (link == nullptr || open_.size() >= kMaxOpen) {
     lock.unlock();
     return listener({});
   }
@@ -24,7 +24,7 @@ void Inquiries::Ask(LinkId link_id, v1::Inspection inspection,
   v1::MasterMessage message;
   inspection.set_id(nothing.id());
   *message.add_inspections() = std::move(inspection);
-  link->worker->Send(std::move(message));
+  link->SendOnceWelcomed(std::move(message));
 }
 
 void Inquiries::Answer(LinkId link, v1::Finding finding) {

@@ -30,6 +30,19 @@ class LinkInbox final : public MasterInbox {
 
 }  // namespace
 
+void Link::SendOnceWelcomed(v1::MasterMessage message) {
+  const std::lock_guard lock(mutex_);
+  if (welcomed_) return worker->Send(std::move(message));
+  kept_back_.push_back(std::move(message));
+}
+
+void Link::MarkWelcomed() {
+  const std::lock_guard lock(mutex_);
+  welcomed_ = true;
+  for (v1::MasterMessage& message : std::exchange(kept_back_, {}))
+    worker->Send(std::move(message));
+}
+
 std::shared_ptr<MasterInbox> Switchboard::Open(
     std::shared_ptr<WorkerInbox> worker, bool local) {
   auto link = std::make_shared<Link>();

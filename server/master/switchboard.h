@@ -1,7 +1,6 @@
 // The master's ends of its channels, and the queue of all that awaits its loop.
 #pragma once
 
-#include <atomic>
 #include <condition_variable>
 #include <memory>
 #include <mutex>
@@ -17,13 +16,21 @@
 namespace drover {
 
 struct Link {
+  // Nothing may go out before the welcome, and the scheduler knows of a worker
+  // before that is durable. So these keep a message back until then.
+  void SendOnceWelcomed(v1::MasterMessage message);
+  void MarkWelcomed();
+
   LinkId id;
   std::shared_ptr<WorkerInbox> worker;
   bool local = false;
-  // Nothing else may go out before the welcome.
-  std::atomic<bool> welcomed = false;
   // From its hello. For the loop alone.
   std::string instance;
+
+ private:
+  std::mutex mutex_;
+  bool welcomed_ = false;                     // Guarded by mutex_.
+  std::vector<v1::MasterMessage> kept_back_;  // Guarded by mutex_.
 };
 
 struct Arrival {
