@@ -31,4 +31,8 @@ if(DROVER_SANITIZE)
   add_link_options(-fsanitize=${DROVER_SANITIZE})
   # Under this macro Protobuf's headers lay a map out differently from its installed library.
   add_compile_options(-U__SANITIZE_THREAD__)
+  # Without the macro, libstdc++ must be told to keep shared_ptr to atomics that the sanitizer follows.
+  if(DROVER_SANITIZE STREQUAL thread)
+    add_compile_definitions(_GLIBCXX_TSAN=1)
+  endif()
 endif()
