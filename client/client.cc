@@ -1,12 +1,12 @@
 #include "drover/client.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <deque>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "client/connection/environment.h"
 #include "client/parts.h"
 #include "client/session.h"
 #include "drover/paths.h"
@@ -15,11 +15,6 @@ namespace drover::client {
 namespace {
 
 using Lifetime = Session::Lifetime;
-
-std::string OrEnvironment(const std::string& value, const char* name) {
-  const char* fallback = std::getenv(name);
-  return value.empty() && fallback != nullptr ? fallback : value;
-}
 
 // Over TCP it may be a name, a route or a certificate, and only a call says
 // which. It fails at once, as the connection has.
@@ -176,7 +171,8 @@ Client::Client(std::shared_ptr<Session> session)
     : session_(std::move(session)) {}
 
 absl::StatusOr<Client> Client::Connect(ClientOptions options) {
-  std::string text = OrEnvironment(options.address, "DROVER_SERVER");
+  std::string text = options.address;
+  if (text.empty()) text = Variable("DROVER_SERVER");
   if (text.empty()) {
     text = "unix:" + (DefaultDataDir() / kSocketFileName).string();
   }
@@ -206,8 +202,7 @@ bool Client::is_local() const {
 }
 
 Scheduled<JobId> Client::Schedule(const v1::ScheduleRequest& request,
-                                  const std::stop_token& stop,
-                                  std::vector<int>* duplicates) const {
+                                  const std::stop_token& stop) const {
   Scheduled<JobId> scheduled{.status = CheckPlaces(request)};
   if (!scheduled.status.ok()) return scheduled;
   for (int begin = 0, end = 0; begin < request.jobs_size(); begin = end) {
@@ -226,9 +221,8 @@ Scheduled<JobId> Client::Schedule(const v1::ScheduleRequest& request,
     scheduled.accepted.insert(scheduled.accepted.end(),
                               response->job_ids().begin(),
                               response->job_ids().end());
-    if (duplicates == nullptr) continue;
     for (const int place : response->duplicate_indexes())
-      duplicates->push_back(begin + place);
+      scheduled.duplicate_indexes.push_back(begin + place);
   }
   return scheduled;
 }

@@ -4,19 +4,15 @@
 #include <unistd.h>
 
 #include <array>
-#include <cstdlib>
+
+#include "client/connection/environment.h"
 
 namespace drover {
 namespace {
 
-std::filesystem::path FromEnvironment(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 // The root, for a user who has neither $HOME nor an account entry.
 std::filesystem::path Home() {
-  if (auto home = FromEnvironment("HOME"); !home.empty()) return home;
+  if (auto home = Variable("HOME"); !home.empty()) return home;
   passwd entry{};
   passwd* found = nullptr;
   std::array<char, 16384> buffer{};
@@ -27,8 +23,9 @@ std::filesystem::path Home() {
 }  // namespace
 
 std::filesystem::path DefaultDataDir() {
-  if (auto dir = FromEnvironment("DROVER_DATA_DIR"); !dir.empty()) return dir;
-  if (auto state = FromEnvironment("XDG_STATE_HOME"); state.is_absolute()) {
+  if (auto dir = Variable("DROVER_DATA_DIR"); !dir.empty()) return dir;
+  if (const std::filesystem::path state = Variable("XDG_STATE_HOME");
+      state.is_absolute()) {
     return state / "drover";
   }
   return Home() / ".local/state/drover";

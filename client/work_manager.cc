@@ -15,6 +15,8 @@
 
 namespace drover::client {
 
+constexpr char kWorkManagerLabel[] = "drover-work-manager";
+
 struct WorkItem::Shared {
   JobId id = 0;
   const void* owner = nullptr;
@@ -175,8 +177,7 @@ Scheduled<WorkItem> WorkManager::Tracker::Schedule(
 void WorkManager::Tracker::Run(const std::stop_token& stop) {
   v1::WatchRequest request;
   request.set_include_results(true);
-  (*request.mutable_filter()
-        ->mutable_labels())[std::string(kWorkManagerLabel)] = name_;
+  (*request.mutable_filter()->mutable_labels())[kWorkManagerLabel] = name_;
   while (true) {
     {
       std::unique_lock lock(mutex_);

@@ -35,7 +35,7 @@ endfunction()
 
 drover_export(pool)
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/drover-config-version.cmake
-  COMPATIBILITY SameMinorVersion)
+  COMPATIBILITY AnyNewerVersion)
 install(FILES cmake/drover-config.cmake ${PROJECT_BINARY_DIR}/drover-config-version.cmake
   DESTINATION ${package_dir} COMPONENT development)
 if(DROVER_POOL_ONLY)

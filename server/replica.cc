@@ -3,7 +3,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "client/connection/secret_files.h"
 #include "server/log/log.h"
 #include "server/model/propagate.h"
@@ -35,8 +34,7 @@ postgres::Target DatabaseOf(const FixedSettings& settings) {
       settings.store_uri,
       [file = settings.store_password_file]() -> absl::StatusOr<std::string> {
         DROVER_ASSIGN_OR_RETURN(const std::string text, ReadSecretFile(file));
-        const absl::string_view line = absl::StripPrefix(text, "\xEF\xBB\xBF");
-        return std::string(line.substr(0, line.find_first_of("\r\n")));
+        return text.substr(0, text.find_first_of("\r\n"));
       }};
 }
 

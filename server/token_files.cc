@@ -1,7 +1,6 @@
 #include "server/token_files.h"
 
 #include <fcntl.h>
-#include <sys/random.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -9,10 +8,10 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/escaping.h"
 #include "client/connection/secret_files.h"
 #include "server/log/log.h"
 #include "server/model/propagate.h"
+#include "server/model/random.h"
 
 namespace drover {
 namespace {
@@ -36,10 +35,7 @@ absl::Status LoadTokens(const TokenFiles& files, Access& access) {
 absl::Status EnsureToken(const std::filesystem::path& file) {
   constexpr size_t kRandomBytes = 32;
   if (access(file.c_str(), F_OK) == 0) return absl::OkStatus();
-  std::string random(kRandomBytes, '\0');
-  if (getentropy(random.data(), random.size()) != 0)
-    return absl::ErrnoToStatus(errno, "getentropy");
-  const std::string line = absl::BytesToHexString(random) + "\n";
+  const std::string line = RandomHex(kRandomBytes) + "\n";
   // By way of another name, so that a crash leaves no half of one.
   const std::string draft = file.native() + ".new";
   const int descriptor =

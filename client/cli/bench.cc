@@ -118,7 +118,7 @@ absl::StatusOr<Measurements> RunLane(const client::Client& client,
     }
 
     const Clock::time_point start = Clock::now();
-    const auto [status, ids] = client.Schedule(request);
+    const auto [status, ids, duplicates] = client.Schedule(request);
     if (!status.ok()) return status;
     if (!flags.watch) {
       const auto response = client.WaitForAll(ids);

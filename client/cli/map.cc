@@ -93,7 +93,7 @@ absl::StatusOr<int> MapDetached(Mapping& mapping, const Submission& submission,
   while (mapping.input.open()) {
     const std::vector<Item> items = mapping.input.Take(kJobsPerBatch, kTick);
     if (items.empty()) continue;
-    const auto [status, ids] = ScheduleAndPrint(
+    const auto [status, ids, duplicates] = ScheduleAndPrint(
         client, mapping.RequestFor(items, submission), json, console);
     if (!status.ok()) return mapping.Blame(status, items, ids.size());
     if (!console.write_status().ok()) return kExitFailure;
@@ -195,7 +195,7 @@ void AttachedMap::Submit(int64_t most) {
     unheard_.insert(unheard_.end(), items.begin(), items.end());
   }
   owned_.Adopt([&] {
-    const auto [status, accepted] =
+    const auto [status, accepted, duplicates] =
         manager_->Schedule(mapping_.RequestFor(items, submission_),
                            [this](const v1::Event& event) { Hear(event); });
     if (!status.ok()) {

@@ -85,18 +85,16 @@ absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
 
   OwnedJobs owned(client, console);
   client::Scheduled<client::JobId> scheduled;
-  std::vector<int> duplicates;
   owned.Adopt([&] {
-    scheduled =
-        client.Schedule(submission->RequestFor(invocation), {}, &duplicates);
+    scheduled = client.Schedule(submission->RequestFor(invocation));
     // Another submitter's job is not this one's to cancel.
-    return duplicates.empty() ? scheduled.accepted
-                              : std::vector<client::JobId>();
+    return scheduled.duplicate_indexes.empty() ? scheduled.accepted
+                                               : std::vector<client::JobId>();
   });
   if (!scheduled.status.ok()) return scheduled.status;
   if (owned.cancelled()) return kExitFailure;
   const client::JobId id = scheduled.accepted.front();
-  if (!duplicates.empty()) {
+  if (!scheduled.duplicate_indexes.empty()) {
     console.Say(absl::StrCat(
         "job ", id, " has that unique key already; following it instead"));
   }

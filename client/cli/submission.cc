@@ -51,10 +51,9 @@ v1::ScheduleRequest Submission::RequestFor(const Invocation& invocation) const {
 client::Scheduled<client::JobId> ScheduleAndPrint(
     const client::Client& client, const v1::ScheduleRequest& request, bool json,
     Console& console) {
-  std::vector<int> duplicates;
-  auto scheduled = client.Schedule(request, {}, &duplicates);
+  auto scheduled = client.Schedule(request);
   const std::vector<client::JobId>& ids = scheduled.accepted;
-  for (const int place : duplicates) {
+  for (const int place : scheduled.duplicate_indexes) {
     console.Say(
         absl::StrCat("job ", ids[place],
                      " has that unique key already, so no other was made"));
@@ -95,7 +94,7 @@ absl::StatusOr<int> Submit(const Invocation& invocation, Console& console) {
     if (!status.ok()) return status;
   }
 
-  const auto [status, ids] =
+  const auto [status, ids, duplicates] =
       ScheduleAndPrint(client, request, invocation.json, console);
   if (!status.ok()) {
     if (lines.size() <= ids.size()) return status;

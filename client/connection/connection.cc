@@ -4,19 +4,21 @@
 #include <grpcpp/security/credentials.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/synchronization/mutex.h"
+#include "client/connection/environment.h"
 #include "client/connection/secret_files.h"
 
 namespace drover::client {
 namespace {
 
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
+// A word that is not known counts as yes, or the token would go out in clear.
+bool SaysYes(const std::string& value) {
+  const std::string word = absl::AsciiStrToLower(value);
+  return !word.empty() && word != "0" && word != "false" && word != "no" &&
+         word != "off";
 }
 
 grpc::ChannelArguments Arguments(const Address& address) {
@@ -87,7 +89,7 @@ Credentials WithEnvironment(Credentials credentials) {
   };
   if (credentials.token_file.empty()) fill(credentials.token, "DROVER_TOKEN");
   fill(credentials.token_file, "DROVER_TOKEN_FILE");
-  credentials.tls = credentials.tls || Variable("DROVER_TLS") == "1";
+  credentials.tls = credentials.tls || SaysYes(Variable("DROVER_TLS"));
   fill(credentials.tls_ca, "DROVER_TLS_CA");
   fill(credentials.tls_cert, "DROVER_TLS_CERT");
   fill(credentials.tls_key, "DROVER_TLS_KEY");

@@ -25,7 +25,7 @@ absl::StatusOr<std::string> ReadSecretFile(const std::filesystem::path& file) {
   if (text.size() > kMaxBytes)
     return absl::InvalidArgumentError(file.native() +
                                       " is over the limit of 1 MiB");
-  if (in.eof()) return text;
+  if (in.eof()) return std::string(absl::StripPrefix(text, "\xEF\xBB\xBF"));
   return absl::InvalidArgumentError(
       absl::StrCat("cannot read ", file.native(), ": ",
                    std::generic_category().message(errno)));
@@ -39,8 +39,7 @@ absl::StatusOr<std::vector<std::string>> ReadTokens(
   if (!text.ok()) return text.status();
   std::vector<std::string> tokens;
   int number = 0;
-  for (absl::string_view line :
-       absl::StrSplit(absl::StripPrefix(*text, "\xEF\xBB\xBF"), '\n')) {
+  for (absl::string_view line : absl::StrSplit(*text, '\n')) {
     ++number;
     line = absl::StripAsciiWhitespace(line);
     if (line.empty() || line.front() == '#') continue;

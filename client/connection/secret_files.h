@@ -10,7 +10,7 @@
 
 namespace drover {
 
-// Of 1 MiB at most. No file gives no text.
+// Of 1 MiB at most, without its byte-order mark. No file gives no text.
 absl::StatusOr<std::string> ReadSecretFile(const std::filesystem::path& file);
 
 // One or more, a line each. Blank lines, and those that begin with #, are

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "server/feeds/feeds.pb.h"
+#include "server/feeds/record.pb.h"
 #include "server/model/propagate.h"
 
 namespace drover::feeds {
@@ -29,9 +29,9 @@ CronFeed::CronFeed(std::string name, CronOptions options, Desk desk)
 }
 
 MemoWrite CronFeed::MemoAt(absl::Time handled_until) const {
-  wire::CronRecord record;
+  record::Cron record;
   record.set_source(status_.source());
-  record.set_handled_until(absl::ToUnixMicros(handled_until));
+  record.set_handled_until_us(absl::ToUnixMicros(handled_until));
   return {.key = key_, .value = record.SerializeAsString()};
 }
 
@@ -43,14 +43,14 @@ void CronFeed::SetHandled(absl::Time until) {
 
 absl::Status CronFeed::Load(absl::Time now) {
   DROVER_ASSIGN_OR_RETURN(const auto memos, desk_.Read(key_));
-  wire::CronRecord record;
+  record::Cron record;
   if (memos.empty() || !record.ParseFromString(memos[0].value()) ||
       record.source() != status_.source()) {
     DROVER_RETURN_IF_ERROR(desk_.Write({MemoAt(now)}));
     SetHandled(now);
     return absl::OkStatus();
   }
-  const absl::Time stored = absl::FromUnixMicros(record.handled_until());
+  const absl::Time stored = absl::FromUnixMicros(record.handled_until_us());
   SetHandled(options_.catch_up ? stored : std::max(stored, *first_advance_));
   return absl::OkStatus();
 }

@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <set>
 
-#include "server/feeds/feeds.pb.h"
 #include "server/feeds/scanner.h"
+#include "server/feeds/scout.pb.h"
 
 namespace drover::feeds {
 

@@ -324,12 +324,12 @@ absl::Status FolderFeed::Submit(std::span<Ledger::Item* const> items,
       continue;
     }
     const int32_t rewrites = entry.record ? entry.record->rewrites() : 0;
-    wire::ItemRecord& record = entry.record.emplace();
+    record::FolderItem& record = entry.record.emplace();
     record.set_version(entry.seen->version);
     record.set_stamp(entry.seen->stamp);
     record.set_signature(entry.seen->signature);
     record.set_generation(entry.seen->generation.value_or(0));
-    record.set_submit_time(ToMicros(now.wall));
+    record.set_submit_time_us(ToMicros(now.wall));
     record.set_folder_inode(folder_inode_);
     record.set_rewrites(rewrites);
     submitted.push_back(items[i]);

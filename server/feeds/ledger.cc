@@ -39,9 +39,9 @@ absl::Status Ledger::Load() {
 void Ledger::NoteAbsence(Item& item, bool may_forget, WallTime now) {
   Entry& entry = item.second;
   if (!entry.record) return;
-  const int64_t since = entry.record->missing_since();
+  const int64_t since = entry.record->missing_since_us();
   if (entry.seen.has_value() != (since == 0)) {
-    entry.record->set_missing_since(entry.seen ? 0 : ToMicros(now));
+    entry.record->set_missing_since_us(entry.seen ? 0 : ToMicros(now));
     Save(item);
   } else if (!entry.seen && may_forget &&
              now - FromMicros(since) > kRememberMissingFor) {

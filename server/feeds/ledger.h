@@ -8,7 +8,8 @@
 #include <vector>
 
 #include "server/feeds/desk.h"
-#include "server/feeds/feeds.pb.h"
+#include "server/feeds/record.pb.h"
+#include "server/feeds/scout.pb.h"
 
 namespace drover::feeds {
 
@@ -34,7 +35,7 @@ struct Entry {
   std::optional<Seen> seen;
 
   // These two are stored. There is a job until its result has been acted on.
-  std::optional<wire::ItemRecord> record;
+  std::optional<record::FolderItem> record;
   JobId job;
 
   // How that job has finished, if it had before the last scan began.

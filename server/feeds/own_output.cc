@@ -73,9 +73,9 @@ class Parents {
         const auto found = by_stem_.find(name.substr(at, length));
         if (found == by_stem_.end()) continue;
         for (const Entry* parent : found->second) {
-          const wire::ItemRecord& record = *parent->record;
+          const record::FolderItem& record = *parent->record;
           if (parent == &item.second || record.generation() < generation ||
-              changed + kFileClockLag < FromMicros(record.submit_time())) {
+              changed + kFileClockLag < FromMicros(record.submit_time_us())) {
             continue;
           }
           DROVER_ASSIGN_OR_RETURN(const bool ran,
@@ -172,7 +172,7 @@ absl::StatusOr<std::set<const Entry*>> SetNamesakesAside(
       for (const Entry* source : found->second) {
         if (source == &entry || own ||
             changed + kFileClockLag <
-                FromMicros(source->record->submit_time())) {
+                FromMicros(source->record->submit_time_us())) {
           continue;
         }
         if (!source->outcome) {

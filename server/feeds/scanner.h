@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "server/feeds/feeds.pb.h"
+#include "server/feeds/scout.pb.h"
 
 namespace drover::feeds {
 

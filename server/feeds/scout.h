@@ -10,7 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "drover/pool/task.h"
-#include "server/feeds/feeds.pb.h"
+#include "server/feeds/scout.pb.h"
 
 namespace drover::feeds {
 

@@ -5,7 +5,7 @@
 #include <system_error>
 #include <utility>
 
-namespace drover::pool {
+namespace drover::pool::internal {
 namespace {
 
 // How long Shutdown waits for threads that are between tasks or in a listener.
@@ -236,7 +236,7 @@ void Core::Repeat(const std::shared_ptr<Task>& task) {
 }
 
 bool Core::Shutdown(Duration grace) {
-  const TimePoint deadline = internal::DeadlineIn(grace);
+  const TimePoint deadline = DeadlineIn(grace);
   Tasks dropped;
   std::vector<Sighting> seen;
   Lock lock(mutex_);
@@ -293,4 +293,4 @@ bool Core::Shutdown(Duration grace) {
   return nobody_left();
 }
 
-}  // namespace drover::pool
+}  // namespace drover::pool::internal

@@ -13,7 +13,7 @@
 #include "drover/pool.h"
 #include "server/pool/task_queue.h"
 
-namespace drover::pool {
+namespace drover::pool::internal {
 
 // A pool's state. Each of its threads holds a reference, so one that wakes
 // after the Pool is gone touches live memory. Public methods are as on Pool.
@@ -117,4 +117,4 @@ class Core : public std::enable_shared_from_this<Core> {
   std::thread watcher_;
 };
 
-}  // namespace drover::pool
+}  // namespace drover::pool::internal

@@ -31,7 +31,7 @@ Refused::Refused(Admission why)
 
 Pool::Pool(Options options)
     : shutdown_grace_(options.shutdown_grace),
-      core_(std::make_shared<Core>(Checked(std::move(options)))) {
+      core_(std::make_shared<internal::Core>(Checked(std::move(options)))) {
   core_->Start();
 }
 

@@ -3,7 +3,7 @@
 #include <bit>
 #include <utility>
 
-namespace drover::pool {
+namespace drover::pool::internal {
 
 TaskQueue::TaskQueue(std::size_t capacity) : ring_(std::bit_ceil(capacity)) {}
 
@@ -51,4 +51,4 @@ std::size_t TaskQueue::size() const {
   return tail_.load() - head;
 }
 
-}  // namespace drover::pool
+}  // namespace drover::pool::internal

@@ -9,7 +9,7 @@
 
 #include "drover/pool/task.h"
 
-namespace drover::pool {
+namespace drover::pool::internal {
 
 // A bounded first-in first-out ring with lock-free takers. Take and size may be
 // called from any thread; calls of the other methods must not overlap each
@@ -47,4 +47,4 @@ class TaskQueue {
   std::uint64_t withdrawals_at_sweep_ = 0;
 };
 
-}  // namespace drover::pool
+}  // namespace drover::pool::internal

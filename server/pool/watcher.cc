@@ -5,7 +5,7 @@
 
 #include "server/pool/core.h"
 
-namespace drover::pool {
+namespace drover::pool::internal {
 namespace {
 
 constexpr int kTicksPerDoze = 50;
@@ -191,4 +191,4 @@ Snapshot Core::Inspect() {
   return snapshot;
 }
 
-}  // namespace drover::pool
+}  // namespace drover::pool::internal

@@ -1,3 +1,4 @@
+#include <future>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -26,6 +27,26 @@ absl::StatusOr<Settings> SettingsOf(Role role, const NodeOptions& options) {
 
 }  // namespace
 
+struct Node::Running {
+  static absl::StatusOr<std::unique_ptr<Node>> Start(const Settings& settings,
+                                                     NodeOptions options) {
+    DROVER_RETURN_IF_ERROR(CheckConsistent(settings));
+    auto running = std::make_unique<Running>();
+    const auto promise = std::make_shared<std::promise<void>>();
+    running->drained = promise->get_future();
+    DROVER_ASSIGN_OR_RETURN(running->daemon,
+                            Daemon::Start(settings, std::move(options.handlers),
+                                          [promise] { promise->set_value(); }));
+    if (settings.fixed.role == Role::kMaster)
+      running->address = "unix:" + running->daemon->socket().native();
+    return std::unique_ptr<Node>(new Node(std::move(running)));
+  }
+
+  std::shared_future<void> drained;
+  std::unique_ptr<Daemon> daemon;
+  std::string address;
+};
+
 absl::StatusOr<std::unique_ptr<Node>> Node::StartWorker(
     const std::vector<std::string>& masters, NodeOptions options,
     const Credentials& credentials) {
@@ -37,7 +58,7 @@ absl::StatusOr<std::unique_ptr<Node>> Node::StartWorker(
           absl::StrCat("a master ", added.message()));
   }
   if (credentials != Credentials()) settings.fixed.credentials = credentials;
-  return Start(settings, std::move(options));
+  return Running::Start(settings, std::move(options));
 }
 
 absl::StatusOr<std::unique_ptr<Node>> Node::StartServer(
@@ -47,30 +68,20 @@ absl::StatusOr<std::unique_ptr<Node>> Node::StartServer(
   DROVER_ASSIGN_OR_RETURN(Settings settings,
                           SettingsOf(Role::kMaster, options));
   settings.fixed.data_dir = data_dir;
-  return Start(settings, std::move(options));
+  return Running::Start(settings, std::move(options));
 }
 
-absl::StatusOr<std::unique_ptr<Node>> Node::Start(const Settings& settings,
-                                                  NodeOptions options) {
-  DROVER_RETURN_IF_ERROR(CheckConsistent(settings));
-  std::unique_ptr<Node> node(new Node);
-  const auto drained = std::make_shared<std::promise<void>>();
-  node->drained_ = drained->get_future();
-  DROVER_ASSIGN_OR_RETURN(node->daemon_,
-                          Daemon::Start(settings, std::move(options.handlers),
-                                        [drained] { drained->set_value(); }));
-  if (settings.fixed.role == Role::kMaster)
-    node->address_ = "unix:" + node->daemon_->socket().native();
-  return node;
-}
-
-Node::Node() = default;
+Node::Node(std::unique_ptr<Running> running) : running_(std::move(running)) {}
 
 Node::~Node() {
-  daemon_.reset();
+  running_.reset();
   FlushLog();
 }
 
-void Node::Drain() { daemon_->Drain(); }
+const std::string& Node::address() const { return running_->address; }
+
+void Node::Drain() { running_->daemon->Drain(); }
+
+void Node::AwaitDrain() const { running_->drained.wait(); }
 
 }  // namespace drover

@@ -119,6 +119,9 @@ def test_tls_serves_clients_and_workers_and_renews_its_certificate(sandbox):
     assert "handshake" in cli("--tls-ca", "stranger.pem", *trusting[2:], "--token-file", token, status=69).lower()
     sandbox.run(DROVER, "list", env={"DROVER_SERVER": address, "DROVER_TOKEN_FILE": token, "DROVER_TLS_CA": "ca.pem",
                                      "DROVER_TLS_SERVER_NAME": "drover.test"})
+    for word, uses_tls in ("1", True), ("True", True), ("required", True), ("0", False), ("False", False):
+        said = sandbox.run(DROVER, "--server", address, "list", env={"DROVER_TLS": word}, status=69).stderr
+        assert (b"handshake" in said.lower()) == uses_tls, said
     RemoteWorker(sandbox, "w", [server], masters=[address], token_file=token, tls_ca="ca.pem",
                  tls_server_name="drover.test")
 

@@ -56,6 +56,9 @@ template <typename T>
 struct [[nodiscard]] Scheduled {
   absl::Status status;
   std::vector<T> accepted;
+  // The places in `accepted` at which no job was made, as that one had the
+  // `unique_key`.
+  std::vector<int> duplicate_indexes;
 };
 
 // Takes a stream's messages on the caller's thread. False ends the call, with
@@ -84,11 +87,9 @@ class Client {
   // Supplies a `request_id` if there is none. After CANCELLED or UNAVAILABLE
   // the part that was in flight may or may not have been accepted. "jobs[N]" in
   // an error counts from the first job that was not accepted. In a batch that
-  // goes in parts, `depends_on_index` may not name a job of a later part. The
-  // places at which another job had the `unique_key` are added to `duplicates`.
+  // goes in parts, `depends_on_index` may not name a job of a later part.
   Scheduled<JobId> Schedule(const v1::ScheduleRequest& request,
-                            const std::stop_token& stop = {},
-                            std::vector<int>* duplicates = nullptr) const;
+                            const std::stop_token& stop = {}) const;
 
   // DEADLINE_EXCEEDED: the timeout passed while the server was away, or it has
   // not answered 5 seconds after that.

@@ -7,16 +7,12 @@
 #include <memory>
 #include <span>
 #include <stop_token>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "drover/client.h"
 
 namespace drover::client {
-
-// The label by which a WorkManager follows its own jobs. Its value is random.
-inline constexpr std::string_view kWorkManagerLabel = "work-manager";
 
 // Hears each event of a job once and in order, from ACCEPTED to its end.
 //
@@ -62,7 +58,8 @@ struct WorkManagerOptions {
 };
 
 // Schedules jobs and follows them, with one thread and one stream however many
-// there are. Thread-safe.
+// there are. It finds them by the label "drover-work-manager", to which it
+// gives a random value. Thread-safe.
 class WorkManager {
  public:
   explicit WorkManager(Client client, WorkManagerOptions options = {});

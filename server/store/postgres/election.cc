@@ -1,12 +1,11 @@
 #include "server/store/postgres/election.h"
 
 #include <condition_variable>
-#include <random>
 #include <utility>
 
-#include "absl/strings/str_format.h"
 #include "server/log/log.h"
 #include "server/model/propagate.h"
+#include "server/model/random.h"
 #include "server/store/postgres/schema.h"
 
 namespace drover::postgres {
@@ -20,13 +19,7 @@ constexpr auto kAnswerWithin = 2s;
 // Counted from before the database was asked. The rest of the term allows for
 // its clock being set forward.
 constexpr auto kCertainFor = Election::kTerm - 500ms;
-
-std::string RandomSecret() {
-  std::random_device random;
-  std::string secret;
-  for (int i = 0; i < 8; ++i) absl::StrAppendFormat(&secret, "%08x", random());
-  return secret;
-}
+constexpr size_t kSecretBytes = 32;
 
 }  // namespace
 
@@ -66,7 +59,7 @@ absl::StatusOr<Leader> Election::Stand(const std::string& address) {
            "clock_timestamp() - interval '3 s'"},
           /*writes=*/false)
           .status());
-  const std::string former = std::exchange(secret_, RandomSecret());
+  const std::string former = std::exchange(secret_, RandomHex(kSecretBytes));
   const TimePoint asked = steady_clock::now();
   DROVER_ASSIGN_OR_RETURN(
       const Table won,

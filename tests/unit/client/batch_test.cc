@@ -32,8 +32,7 @@ TEST(SplitBatch, PlacesCountThroughAllOfItsParts) {
   request.mutable_jobs(10'000)->set_unique_key("key");
   for (const int place : {7, 10'000, 10'002})
     request.mutable_jobs(10'001)->add_depends_on_index(place);
-  std::vector<int> duplicates;
-  const auto [status, ids] = client.Schedule(request, {}, &duplicates);
+  const auto [status, ids, duplicates] = client.Schedule(request);
   ASSERT_TRUE(status.ok()) << status;
   EXPECT_THAT(duplicates, testing::ElementsAre(10'000));
   EXPECT_THAT(client.GetJob(ids[10'001]).value().spec().depends_on(),

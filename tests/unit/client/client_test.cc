@@ -101,7 +101,7 @@ class ClientTest : public testing::Test {
   }
 
   JobId Schedule(const v1::JobSpec& spec) {
-    const auto [status, ids] = client_->Schedule(Copies(1, spec));
+    const auto [status, ids, duplicates] = client_->Schedule(Copies(1, spec));
     EXPECT_TRUE(status.ok()) << status;
     return ids.at(0);
   }
@@ -168,7 +168,7 @@ TEST_F(ClientTest, ScheduleWhoseAnswerIsLostInACrashMakesNoDuplicate) {
   EXPECT_TRUE(Eventually([&] { return CountJobs() == 3; }));
   Interrupt(1);
 
-  const auto [status, ids] = scheduling.get();
+  const auto [status, ids, duplicates] = scheduling.get();
   EXPECT_TRUE(status.ok()) << status;
   EXPECT_THAT(ids, SizeIs(3));
   EXPECT_EQ(CountJobs(), 3);
@@ -227,7 +227,7 @@ TEST_F(ClientTest, FollowedOutputRepeatsNothingAfterACrash) {
 TEST_F(ClientTest, SetsPastTheLimitsAreSplit) {
   v1::ScheduleRequest request = Copies(100'001, {});
   *request.mutable_defaults() = Postponed();
-  const auto [status, ids] = client_->Schedule(request);
+  const auto [status, ids, duplicates] = client_->Schedule(request);
   ASSERT_TRUE(status.ok()) << status;
   ASSERT_EQ(ids.size(), 100'001);
   EXPECT_EQ(client_->WaitForAny(ids, {.timeout = seconds(0)}).value().reason(),
@@ -248,7 +248,7 @@ TEST_F(ClientTest, SetsPastTheLimitsAreSplit) {
 TEST_F(ClientTest, RefusedPartLeavesTheIdsOfEarlierParts) {
   v1::ScheduleRequest request = Copies(10'001, Postponed());
   request.add_jobs();
-  const auto [status, ids] = client_->Schedule(request);
+  const auto [status, ids, duplicates] = client_->Schedule(request);
   EXPECT_THAT(status.ToString(), HasSubstr("jobs[1]"));
   EXPECT_EQ(ids.size(), 10'000);
 }
@@ -277,7 +277,7 @@ TEST_F(ClientTest, ListenersHearEachEventOnceThroughACrashUnderLoad) {
   const auto submit = [&] {
     std::vector<WorkItem> items;
     for (int left = 5; left > 0; left -= crashed ? 1 : 0, ++batches) {
-      const auto [status, accepted] =
+      const auto [status, accepted, duplicates] =
           manager.Schedule(Copies(20, Task("noop")), diary.Listener());
       EXPECT_TRUE(status.ok()) << status;
       items.insert(items.end(), accepted.begin(), accepted.end());

@@ -16,7 +16,7 @@ struct Credentials {
   std::filesystem::path token_file;
 
   // Use TLS, trusting the system's authorities. Each field below implies it.
-  bool tls = false;  // $DROVER_TLS is 1.
+  bool tls = false;  // $DROVER_TLS, unless it is 0, false, no or off.
   // PEM files: the authorities to trust instead, and a certificate with its
   // key, for a server that asks for one.
   std::filesystem::path tls_ca;    // $DROVER_TLS_CA

@@ -2,9 +2,9 @@
 // running task; the thread of a stuck one is detached into limbo and another
 // takes its slot, so the pool keeps its strength.
 //
-//   drover::pool::Pool pool({.slots = 4, .stuck_policy =
-//   RunningLongerThan(5s)}); auto size = pool.Submit([path] { return
-//   std::filesystem::file_size(path); }); if (size.Wait(10s)) Use(size.Get());
+//   Pool pool({.slots = 4, .stuck_policy = RunningLongerThan(5s)});
+//   auto size = pool.Submit([path] { return file_size(path); });
+//   if (size.Wait(10s)) Use(size.Get());
 
 #pragma once
 
@@ -125,7 +125,7 @@ class Pool {
 
  private:
   const Duration shutdown_grace_;
-  const std::shared_ptr<Core> core_;
+  const std::shared_ptr<internal::Core> core_;
 };
 
 }  // namespace drover::pool

@@ -10,7 +10,6 @@
 #pragma once
 
 #include <filesystem>
-#include <future>
 #include <map>
 #include <memory>
 #include <optional>
@@ -41,9 +40,6 @@ struct NodeOptions {
   std::map<std::string, std::string> labels;
 };
 
-class Daemon;
-struct Settings;
-
 // A worker or a server inside a program that has other things to do. It handles
 // no signals, logs to standard error, and raises the process's limit on open
 // files. Thread-safe.
@@ -63,21 +59,19 @@ class Node {
   ~Node();
 
   // A server's, for drover::client and the CLI. Empty for a worker.
-  const std::string& address() const { return address_; }
+  const std::string& address() const;
 
   // Does what SIGTERM does to droverd, and blocks until it is done.
   void Drain();
   // Blocks until a drain has ended: that one, or one that `drover drain` began.
-  void AwaitDrain() const { drained_.wait(); }
+  void AwaitDrain() const;
 
  private:
-  Node();
-  static absl::StatusOr<std::unique_ptr<Node>> Start(const Settings& settings,
-                                                     NodeOptions options);
+  struct Running;
 
-  std::shared_future<void> drained_;
-  std::unique_ptr<Daemon> daemon_;
-  std::string address_;
+  explicit Node(std::unique_ptr<Running> running);
+
+  std::unique_ptr<Running> running_;
 };
 
 }  // namespace drover

@@ -20,9 +20,12 @@ namespace drover::pool {
 using Duration = std::chrono::steady_clock::duration;
 using TimePoint = std::chrono::steady_clock::time_point;
 
+namespace internal {
 class Core;
-class Task;
 class TaskQueue;
+}  // namespace internal
+
+class Task;
 
 // What one thread is doing. Time for which the process was suspended is left
 // out of both durations.
@@ -70,7 +73,7 @@ class Context {
   void Heartbeat();
 
  private:
-  friend class Core;
+  friend class internal::Core;
   Context(Task& task, std::size_t slot) : task_(task), slot_(slot) {}
 
   Task& task_;
@@ -137,8 +140,8 @@ class Task {
 
  private:
   friend class Context;
-  friend class Core;
-  friend class TaskQueue;
+  friend class internal::Core;
+  friend class internal::TaskQueue;
 
   // The state word: a Phase, these flags, and the number of the run. A verdict
   // is a compare-and-swap on it, so it reaches only the run it was made about.
