@@ -1,8 +1,12 @@
 #include "server/master/courier.h"
 
+#include <algorithm>
+#include <iterator>
 #include <utility>
 
+#include "server/model/packed.h"
 #include "server/model/propagate.h"
+#include "server/model/spec.h"
 
 namespace drover {
 namespace {
@@ -19,6 +23,21 @@ void Copy(const Ticket& ticket, v1::Ticket& out) {
 }
 
 }  // namespace
+
+Courier::Courier(Store& store, Switchboard& switchboard,
+                 const SchedulerOptions& options,
+                 std::span<Commit* const> commits)
+    : store_(store), switchboard_(switchboard), options_(options) {
+  for (const Commit* commit : commits) {
+    for (const AcceptedBatch& batch : commit->batches) {
+      JobId first = batch.first;
+      for (const Submission::Chunk& chunk : batch.submission->chunks) {
+        fresh_.push_back({first, batch.submission.get(), &chunk});
+        first = first + chunk.count;
+      }
+    }
+  }
+}
 
 absl::Status Courier::Deliver(LinkId link_id, const Letter& letter) {
   const std::shared_ptr<Link> link = switchboard_.Find(link_id);
@@ -66,10 +85,7 @@ absl::Status Courier::Deliver(LinkId link_id, const Letter& letter) {
 
 absl::Status Courier::Fill(const Dispatch& dispatch,
                            v1::Assignment& assignment) {
-  if (!reader_) {
-    DROVER_ASSIGN_OR_RETURN(reader_, JobReader::Open(store_));
-  }
-  DROVER_RETURN_IF_ERROR(reader_->ReadWork(dispatch.ticket.job, spec_));
+  DROVER_RETURN_IF_ERROR(ReadWork(dispatch.ticket.job));
   if (spec_.has_task()) assignment.set_allocated_task(spec_.release_task());
   if (spec_.has_command())
     assignment.set_allocated_command(spec_.release_command());
@@ -79,6 +95,27 @@ absl::Status Courier::Fill(const Dispatch& dispatch,
   assignment.set_stuck_after_ms(Milliseconds(dispatch.stuck_after));
   assignment.set_stall_after_ms(Milliseconds(dispatch.stall_after));
   assignment.set_timeout_ms(Milliseconds(dispatch.timeout));
+  return absl::OkStatus();
+}
+
+absl::Status Courier::ReadWork(JobId job) {
+  // Ids have no gaps, so every job after the round's first is the round's.
+  const auto after =
+      std::ranges::upper_bound(fresh_, job, {}, &FreshChunk::first);
+  if (after == fresh_.begin()) {
+    if (!reader_) {
+      DROVER_ASSIGN_OR_RETURN(reader_, JobReader::Open(store_));
+    }
+    return reader_->ReadWork(job, spec_);
+  }
+  FreshChunk& fresh = *std::prev(after);
+  if (fresh.each.empty()) {
+    DROVER_ASSIGN_OR_RETURN(fresh.each, Unpack(fresh.chunk->specs));
+  }
+  if (std::exchange(defaults_of_, fresh.submission) != fresh.submission)
+    DROVER_RETURN_IF_ERROR(ParseStored(fresh.submission->defaults, defaults_));
+  DROVER_RETURN_IF_ERROR(ParseStored(fresh.each[job - fresh.first], spec_));
+  ApplyWorkDefaults(defaults_, spec_);
   return absl::OkStatus();
 }
 

@@ -216,7 +216,7 @@ absl::Status Engine::Release(std::vector<Stride>& strides,
   // Workers first, as they may be idle.
   absl::Status delivered;
   {
-    Courier courier(context_.store, switchboard_, options_);
+    Courier courier(context_.store, switchboard_, options_, commits);
     for (const Stride& stride : strides) {
       for (const auto& [link, letter] : stride.step.letters) {
         if (delivered.ok()) delivered = courier.Deliver(link, letter);

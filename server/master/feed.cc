@@ -11,10 +11,13 @@ namespace {
 constexpr size_t kMaxSubscriptions = 100'000;
 constexpr size_t kMaxSubscribedIds = 10'000'000;
 
+int64_t BlockOf(JobId job) { return job.value() >> 6; }
+uint64_t BitOf(JobId job) { return uint64_t{1} << (job.value() & 63); }
+
 }  // namespace
 
 absl::Status Feed::Subscribe(std::shared_ptr<Subscriber> subscriber,
-                             std::vector<JobId> jobs) {
+                             std::span<const JobId> jobs) {
   const std::lock_guard lock(mutex_);
   if (closed_) return ShuttingDown();
   if (subscriptions_.size() >= kMaxSubscriptions ||
@@ -25,11 +28,16 @@ absl::Status Feed::Subscribe(std::shared_ptr<Subscriber> subscriber,
   }
   auto& subscription = subscriptions_[subscriber.get()];
   subscription =
-      std::make_unique<Subscription>(std::move(subscriber), std::move(jobs));
-  subscribed_ids_ += subscription->jobs.size();
-  if (subscription->jobs.empty()) to_everything_.insert(subscription.get());
-  for (const JobId job : subscription->jobs)
-    by_job_[job].push_back(subscription.get());
+      std::make_unique<Subscription>(std::move(subscriber), jobs.size());
+  subscribed_ids_ += jobs.size();
+  if (jobs.empty()) to_everything_.insert(subscription.get());
+  for (auto job = jobs.begin(); job != jobs.end();) {
+    const Block block = subscription->blocks.emplace_back(BlockOf(*job));
+    uint64_t bits = 0;
+    for (; job != jobs.end() && BlockOf(*job) == block; ++job)
+      bits |= BitOf(*job);
+    by_block_[block].push_back({subscription.get(), bits});
+  }
   return absl::OkStatus();
 }
 
@@ -39,14 +47,14 @@ void Feed::Unsubscribe(Subscriber* subscriber) {
   const auto entry = subscriptions_.extract(subscriber);
   if (entry.empty()) return;
   subscription = std::move(entry.mapped());
-  subscribed_ids_ -= subscription->jobs.size();
+  subscribed_ids_ -= subscription->jobs;
   to_everything_.erase(subscription.get());
-  for (const JobId job : subscription->jobs) {
-    const auto others = by_job_.find(job);
-    *std::ranges::find(others->second, subscription.get()) =
-        others->second.back();
+  for (const Block block : subscription->blocks) {
+    const auto others = by_block_.find(block);
+    *std::ranges::find(others->second, subscription.get(),
+                       &Interest::subscription) = others->second.back();
     others->second.pop_back();
-    if (others->second.empty()) by_job_.erase(others);
+    if (others->second.empty()) by_block_.erase(others);
   }
 }
 
@@ -65,9 +73,10 @@ void Feed::Publish(std::span<Commit* const> commits, ChangeId last) {
     return notices[subscription->notice - 1];
   };
   const auto tell = [&](JobId job, const record::Change* event) {
-    const auto interested = by_job_.find(job);
-    if (interested == by_job_.end()) return;
-    for (Subscription* subscription : interested->second) {
+    const auto interested = by_block_.find(BlockOf(job));
+    if (interested == by_block_.end()) return;
+    for (const auto& [subscription, jobs] : interested->second) {
+      if ((jobs & BitOf(job)) == 0) continue;
       Notice& notice = notice_for(subscription);
       if (event != nullptr) notice.events.push_back(event);
     }

@@ -32,11 +32,11 @@ class Subscriber {
 // Thread-safe, but for one publisher at a time.
 class Feed {
  public:
-  // To these jobs, which must be distinct, or with none to everything. The
-  // subscriber is notified of each commit that a snapshot taken after this call
-  // lacks, and perhaps of some that it has.
+  // To these jobs, which must be sorted and distinct, or with none to
+  // everything. The subscriber is notified of each commit that a snapshot taken
+  // after this call lacks, and perhaps of some that it has.
   absl::Status Subscribe(std::shared_ptr<Subscriber> subscriber,
-                         std::vector<JobId> jobs);
+                         std::span<const JobId> jobs);
   void Unsubscribe(Subscriber* subscriber);
 
   void Publish(std::span<Commit* const> commits, ChangeId last);
@@ -52,11 +52,21 @@ class Feed {
   void Close();
 
  private:
+  // Jobs are filed 64 consecutive ids at a time, as most come in runs.
+  using Block = int64_t;
+
   struct Subscription {
     std::shared_ptr<Subscriber> subscriber;
-    std::vector<JobId> jobs;
+    size_t jobs = 0;
+    std::vector<Block> blocks;
     // Its place among the notices of the Publish under way, plus one.
     size_t notice = 0;
+  };
+
+  struct Interest {
+    Subscription* subscription;
+    // A bit for each job of the block.
+    uint64_t jobs;
   };
 
   void AbortAll(const absl::Status& reason);
@@ -67,7 +77,7 @@ class Feed {
   bool closed_ = false;
   absl::flat_hash_map<Subscriber*, std::unique_ptr<Subscription>>
       subscriptions_;
-  absl::flat_hash_map<JobId, absl::InlinedVector<Subscription*, 1>> by_job_;
+  absl::flat_hash_map<Block, absl::InlinedVector<Interest, 1>> by_block_;
   absl::flat_hash_set<Subscription*> to_everything_;
   size_t subscribed_ids_ = 0;
 };

@@ -5,8 +5,8 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <utility>
-#include <vector>
 
 #include "server/master/call.h"
 #include "server/master/context.h"
@@ -59,8 +59,8 @@ class Follower : public Stream<Message>,
   // sent for kMessage, and otherwise if the stream has been idle for long.
   virtual absl::StatusOr<Pulled> Pull(Message& message) = 0;
 
-  absl::Status Subscribe(std::vector<JobId> jobs) {
-    return context_.feed.Subscribe(this->shared_from_this(), std::move(jobs));
+  absl::Status Subscribe(std::span<const JobId> jobs) {
+    return context_.feed.Subscribe(this->shared_from_this(), jobs);
   }
 
   News TakeNews() {

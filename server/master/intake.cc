@@ -4,7 +4,7 @@
 
 #include "server/model/packed.h"
 #include "server/model/propagate.h"
-#include "server/model/validation.h"
+#include "server/model/schedule_request.h"
 #include "server/store/lookups.h"
 
 namespace drover {
@@ -27,14 +27,15 @@ absl::StatusOr<v1::ScheduleResponse> ToResponse(
 
 }  // namespace
 
-void Intake::Schedule(const v1::ScheduleRequest& request, Submitter submitter,
+void Intake::Schedule(std::string_view request, Submitter submitter,
                       std::vector<MemoWrite> memos,
                       Done<v1::ScheduleResponse> done) {
-  const std::shared_ptr<const Catalog> catalog = engine_.catalog();
-  absl::Status valid = ValidateSchedule(request, *catalog, submitter);
-  valid.Update(ValidateMemos(memos, request.jobs_size()));
+  auto read = ReadSchedule(request, *engine_.catalog(), submitter);
+  if (!read.ok()) return done(read.status());
+  std::shared_ptr<const Submission> submission = *std::move(read);
+  absl::Status valid =
+      ValidateMemos(memos, static_cast<int>(submission->jobs.size()));
   if (!valid.ok()) return done(std::move(valid));
-  std::shared_ptr<const Submission> submission = Prepare(request, *catalog);
 
   std::unique_lock lock(mutex_);
   if (bytes_ + submission->bytes > kMaxUnansweredBytes) {
@@ -42,15 +43,15 @@ void Intake::Schedule(const v1::ScheduleRequest& request, Submitter submitter,
     return done(absl::UnavailableError(
         "the server is busy: 256 MiB of new jobs are waiting for the store"));
   }
-  if (!request.request_id().empty()) {
-    const auto [entry, is_first] = repeats_.try_emplace(request.request_id());
+  if (!submission->request_id.empty()) {
+    const auto [entry, is_first] = repeats_.try_emplace(submission->request_id);
     if (!is_first) return entry->second.push_back(std::move(done));
   }
   bytes_ += submission->bytes;
   lock.unlock();
 
   const Done<Acceptance> answer =
-      [this, id = request.request_id(), bytes = submission->bytes,
+      [this, id = submission->request_id, bytes = submission->bytes,
        done = std::move(done)](const absl::StatusOr<Acceptance>& jobs) {
         std::unique_lock held(mutex_);
         bytes_ -= bytes;

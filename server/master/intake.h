@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -21,7 +22,8 @@ class Intake {
   Intake(const Context& context, Engine& engine)
       : context_(context), engine_(engine) {}
 
-  void Schedule(const v1::ScheduleRequest& request, Submitter submitter,
+  // `request` is a serialized ScheduleRequest.
+  void Schedule(std::string_view request, Submitter submitter,
                 std::vector<MemoWrite> memos, Done<v1::ScheduleResponse> done);
 
  private:

@@ -128,7 +128,7 @@ absl::Status Master::Health() const {
   return parts_->engine.Look([](const Scheduler&) {});
 }
 
-void Master::Schedule(const v1::ScheduleRequest& request,
+void Master::Schedule(std::string_view request,
                       Done<v1::ScheduleResponse> done) {
   parts_->intake.Schedule(request, Submitter::kClient, {}, std::move(done));
 }
@@ -136,8 +136,8 @@ void Master::Schedule(const v1::ScheduleRequest& request,
 void Master::ScheduleWithMemos(const v1::ScheduleRequest& request,
                                std::vector<MemoWrite> memos,
                                Done<v1::ScheduleResponse> done) {
-  parts_->intake.Schedule(request, Submitter::kServer, std::move(memos),
-                          std::move(done));
+  parts_->intake.Schedule(request.SerializeAsString(), Submitter::kServer,
+                          std::move(memos), std::move(done));
 }
 
 void Master::WriteMemos(std::vector<MemoWrite> memos,

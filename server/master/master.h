@@ -43,8 +43,8 @@ class Master {
   // OK unless the store is failing.
   absl::Status Health() const;
 
-  void Schedule(const v1::ScheduleRequest& request,
-                Done<v1::ScheduleResponse> done);
+  // `request` is a serialized ScheduleRequest, which is read during the call.
+  void Schedule(std::string_view request, Done<v1::ScheduleResponse> done);
   // Null if `done` has been called already.
   std::shared_ptr<Pending> WaitForAll(const v1::WaitForAllRequest& request,
                                       Done<v1::WaitForAllResponse> done);

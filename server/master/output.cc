@@ -33,7 +33,7 @@ class OutputReader final : public Follower<Response> {
 
   absl::StatusOr<Pulled> Pull(Response& response) override {
     const bool first = !std::exchange(begun_, true);
-    if (first && follow_) DROVER_RETURN_IF_ERROR(Subscribe({job_}));
+    if (first && follow_) DROVER_RETURN_IF_ERROR(Subscribe({&job_, 1}));
     DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(context_.store));
     record::Change last;
     DROVER_RETURN_IF_ERROR(

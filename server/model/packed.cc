@@ -1,5 +1,6 @@
 #include "server/model/packed.h"
 
+#include <array>
 #include <cstdint>
 #include <tuple>
 
@@ -19,6 +20,17 @@ std::string_view Pack(const google::protobuf::MessageLite& message,
   auto* const out = reinterpret_cast<uint8_t*>(&packed[start]);
   std::ignore = message.SerializeWithCachedSizesToArray(
       CodedOutputStream::WriteVarint32ToArray(size, out));
+  return std::string_view(packed).substr(start);
+}
+
+std::string_view Pack(std::string_view message, std::string& packed) {
+  const size_t start = packed.size();
+  std::array<uint8_t, 5> length{};
+  const uint8_t* const end = CodedOutputStream::WriteVarint32ToArray(
+      static_cast<uint32_t>(message.size()), length.data());
+  packed.append(reinterpret_cast<const char*>(length.data()),
+                end - length.data());
+  packed += message;
   return std::string_view(packed).substr(start);
 }
 

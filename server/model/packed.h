@@ -15,6 +15,9 @@ namespace drover {
 std::string_view Pack(const google::protobuf::MessageLite& message,
                       std::string& packed);
 
+// The same, for one that is already serialized.
+std::string_view Pack(std::string_view message, std::string& packed);
+
 // Each message's bytes, as views of `packed`. DATA_LOSS if it is cut short.
 absl::StatusOr<std::vector<std::string_view>> Unpack(std::string_view packed);
 

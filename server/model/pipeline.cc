@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "server/model/limits.h"
-#include "server/model/spec.h"
 
 namespace drover {
 namespace {
@@ -19,15 +19,32 @@ struct PathStep {
   int tried = 0;
 };
 
-// For each place, the first one with the same key: the job that it stands for.
-std::vector<int> FirstsOfTheirKeys(const v1::ScheduleRequest& request) {
+struct Node {
+  enum class Mark : uint8_t { kUnseen, kOnPath, kClear };
+
+  // The first place with the same key: the job that it stands for.
+  int first = 0;
+  std::span<const int32_t> places;
+  Mark mark = Mark::kUnseen;
+};
+
+std::vector<Node> GraphOf(const Submission& submission) {
+  std::vector<Node> nodes(submission.jobs.size());
+  for (int i = 0; i < std::ssize(nodes); ++i) nodes[i].first = i;
   absl::flat_hash_map<std::string, int> by_key;
-  std::vector<int> firsts(request.jobs_size());
-  for (int i = 0; i < request.jobs_size(); ++i) {
-    const std::string& key = UniqueKeyOf(request.jobs(i), request.defaults());
-    firsts[i] = key.empty() ? i : by_key.try_emplace(key, i).first->second;
+  for (const Submission::Ties& ties : submission.ties) {
+    Node& node = nodes[ties.place];
+    node.places = ties.places;
+    if (!ties.unique_key.empty())
+      node.first =
+          by_key.try_emplace(ties.unique_key, ties.place).first->second;
   }
-  return firsts;
+  return nodes;
+}
+
+bool LooksAhead(const Submission::Ties& ties) {
+  return std::ranges::any_of(ties.places,
+                             [&](int place) { return place >= ties.place; });
 }
 
 absl::Status CycleError(const std::vector<PathStep>& path, int again) {
@@ -42,65 +59,56 @@ absl::Status CycleError(const std::vector<PathStep>& path, int again) {
                    path.end() - first > kMaxShown ? "... -> " : "", again));
 }
 
-absl::Status RefuseCycles(const v1::ScheduleRequest& request) {
-  enum class Mark : uint8_t { kUnseen, kOnPath, kClear };
-  const std::vector<int> firsts = FirstsOfTheirKeys(request);
-  std::vector<Mark> marks(firsts.size(), Mark::kUnseen);
-  std::vector<PathStep> path;
-  for (int start = 0; start < request.jobs_size(); ++start) {
-    if (marks[start] == Mark::kUnseen) path.push_back({start});
-    while (!path.empty()) {
-      PathStep& step = path.back();
-      const auto& places = request.jobs(step.place).depends_on_index();
-      if (step.tried == places.size()) {
-        marks[step.place] = Mark::kClear;
-        path.pop_back();
-        continue;
-      }
-      marks[step.place] = Mark::kOnPath;
-      const int next = firsts[places[step.tried++]];
-      if (marks[next] == Mark::kOnPath) return CycleError(path, next);
-      if (marks[next] == Mark::kUnseen) path.push_back({next});
+}  // namespace
+
+absl::Status ValidateDependencies(int place, int jobs, const v1::JobSpec& spec,
+                                  const v1::JobSpec& defaults, int64_t& total) {
+  const int count = defaults.depends_on_size() + spec.depends_on_size() +
+                    spec.depends_on_index_size();
+  if (count > kMaxDependenciesPerJob) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "jobs[", place, "] has ", count, " dependencies; the limit is ",
+        kMaxDependenciesPerJob, " a job"));
+  }
+  for (const int other : spec.depends_on_index()) {
+    if (other < 0 || other >= jobs) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("jobs[", place, "].depends_on_index has ", other,
+                       ", which is not a place in the batch"));
     }
+  }
+  if ((total += count) > kMaxDependenciesPerSchedule) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("jobs up to jobs[", place, "] have ", total,
+                     " dependencies; the limit is ",
+                     kMaxDependenciesPerSchedule, " a Schedule"));
   }
   return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::Status ValidateDependencies(const v1::ScheduleRequest& request) {
-  if (!request.defaults().depends_on_index().empty()) {
-    return absl::InvalidArgumentError(
-        "defaults.depends_on_index is set, which would make a job depend on "
-        "itself");
-  }
-  int64_t total = 0;
-  bool looks_ahead = false;
-  for (int i = 0; i < request.jobs_size(); ++i) {
-    const v1::JobSpec& spec = request.jobs(i);
-    const int count = request.defaults().depends_on_size() +
-                      spec.depends_on_size() + spec.depends_on_index_size();
-    if (count > kMaxDependenciesPerJob) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "jobs[", i, "] has ", count, " dependencies; the limit is ",
-          kMaxDependenciesPerJob, " a job"));
-    }
-    total += count;
-    for (const int place : spec.depends_on_index()) {
-      if (place < 0 || place >= request.jobs_size()) {
-        return absl::InvalidArgumentError(
-            absl::StrCat("jobs[", i, "].depends_on_index has ", place,
-                         ", which is not a place in the batch"));
+absl::Status RefuseCycles(const Submission& submission) {
+  using enum Node::Mark;
+  if (std::ranges::none_of(submission.ties, LooksAhead))
+    return absl::OkStatus();
+  std::vector<Node> nodes = GraphOf(submission);
+  std::vector<PathStep> path;
+  for (int start = 0; start < std::ssize(nodes); ++start) {
+    if (nodes[start].mark == kUnseen) path.push_back({start});
+    while (!path.empty()) {
+      PathStep& step = path.back();
+      Node& node = nodes[step.place];
+      if (step.tried == std::ssize(node.places)) {
+        node.mark = kClear;
+        path.pop_back();
+        continue;
       }
-      looks_ahead = looks_ahead || place >= i;
+      node.mark = kOnPath;
+      const int next = nodes[node.places[step.tried++]].first;
+      if (nodes[next].mark == kOnPath) return CycleError(path, next);
+      if (nodes[next].mark == kUnseen) path.push_back({next});
     }
   }
-  if (total > kMaxDependenciesPerSchedule) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("jobs have ", total, " dependencies; the limit is ",
-                     kMaxDependenciesPerSchedule, " a Schedule"));
-  }
-  return looks_ahead ? RefuseCycles(request) : absl::OkStatus();
+  return absl::OkStatus();
 }
 
 }  // namespace drover

@@ -14,90 +14,98 @@ namespace {
 constexpr int64_t kFullChunkJobs = 256;
 constexpr size_t kFullChunkBytes = size_t{32} << 10;
 
-void AddTies(const v1::JobSpec& spec, const v1::JobSpec& defaults,
-             Submission& submission) {
-  const std::string& key = UniqueKeyOf(spec, defaults);
+}  // namespace
+
+SubmissionBuilder::SubmissionBuilder(const v1::ScheduleRequest& head,
+                                     size_t jobs, const Catalog& catalog)
+    : defaults_(head.defaults()), catalog_(catalog) {
+  submission_.request_id = head.request_id();
+  submission_.defaults = defaults_.SerializeAsString();
+  submission_.bytes = sizeof(Submission) + submission_.defaults.size();
+  submission_.jobs.reserve(jobs);
+}
+
+void SubmissionBuilder::Add(const v1::JobSpec& spec,
+                            std::string_view serialized) {
+  const TaskRules* task = catalog_.FindTask(TaskNameOf(spec, defaults_));
+  if (task == nullptr) return Append(spec, serialized);
+  v1::JobSpec from_task;
+  if (defaults_.queue().empty()) from_task.set_queue(task->queue);
+  from_task.mutable_resources()->Add(task->resources.begin(),
+                                     task->resources.end());
+  v1::JobSpec completed = spec;
+  ApplyDefaults(from_task, completed);
+  Append(completed, completed.SerializeAsString());
+}
+
+void SubmissionBuilder::Append(const v1::JobSpec& spec,
+                               std::string_view serialized) {
+  std::vector<Submission::Chunk>& chunks = submission_.chunks;
+  if (chunks.empty() || chunks.back().count == kFullChunkJobs ||
+      chunks.back().specs.size() >= kFullChunkBytes) {
+    // A batch's jobs tend to be alike.
+    const size_t expected = chunks.empty() ? 0 : chunks.back().specs.size();
+    chunks.emplace_back().specs.reserve(std::min(expected, kFullChunkBytes));
+  }
+  size_t bytes = 0;
+  if (spec.depends_on_index().empty()) {
+    bytes = Pack(serialized, chunks.back().specs).size();
+  } else {
+    v1::JobSpec relative = spec;
+    for (int32_t& other : *relative.mutable_depends_on_index())
+      other -= static_cast<int32_t>(submission_.jobs.size());
+    bytes = Pack(relative, chunks.back().specs).size();
+  }
+  ++chunks.back().count;
+  AddTies(spec);
+
+  Profile profile = ProfileOf(spec, defaults_);
+  if (submission_.profiles.empty() || submission_.profiles.back() != profile) {
+    submission_.profiles.push_back(std::move(profile));
+    submission_.bytes += sizeof(Profile);
+  }
+  Submission::Job& job = submission_.jobs.emplace_back();
+  job.profile = submission_.profiles.size() - 1;
+  job.bytes = bytes + submission_.defaults.size();
+  const v1::JobSpec& start =
+      spec.start_case() == v1::JobSpec::START_NOT_SET ? defaults_ : spec;
+  if (start.has_delay()) job.delay = FromProto(start.delay());
+  if (start.has_run_at()) job.run_at = FromProto(start.run_at());
+  submission_.bytes += bytes + sizeof(job);
+}
+
+void SubmissionBuilder::AddTies(const v1::JobSpec& spec) {
+  const std::string& key = UniqueKeyOf(spec, defaults_);
   if (key.empty() && spec.depends_on().empty() &&
-      spec.depends_on_index().empty() && defaults.depends_on().empty()) {
+      spec.depends_on_index().empty() && defaults_.depends_on().empty()) {
     return;
   }
-  Submission::Ties& ties = submission.ties.emplace_back();
-  ties.place = static_cast<int32_t>(submission.jobs.size());
+  Submission::Ties& ties = submission_.ties.emplace_back();
+  ties.place = static_cast<int32_t>(submission_.jobs.size());
   ties.unique_key = key;
-  for (const v1::JobSpec* source : {&spec, &defaults}) {
+  for (const v1::JobSpec* source : {&spec, &defaults_}) {
     for (const int64_t id : source->depends_on()) ties.ids.emplace_back(id);
   }
   ties.places.assign(spec.depends_on_index().begin(),
                      spec.depends_on_index().end());
-  submission.dependencies.insert(submission.dependencies.end(),
-                                 ties.ids.begin(), ties.ids.end());
-  submission.bytes += sizeof(ties) + key.size() +
-                      2 * sizeof(JobId) * ties.ids.size() +
-                      sizeof(int32_t) * ties.places.size();
+  submission_.dependencies.insert(submission_.dependencies.end(),
+                                  ties.ids.begin(), ties.ids.end());
+  submission_.bytes += sizeof(ties) + key.size() +
+                       2 * sizeof(JobId) * ties.ids.size() +
+                       sizeof(int32_t) * ties.places.size();
 }
 
-// Returns the bytes that it added.
-size_t PackSpec(const v1::JobSpec& spec, int32_t place, std::string& packed) {
-  if (spec.depends_on_index().empty()) return Pack(spec, packed).size();
-  v1::JobSpec relative = spec;
-  for (int32_t& other : *relative.mutable_depends_on_index()) other -= place;
-  return Pack(relative, packed).size();
+std::shared_ptr<const Submission> SubmissionBuilder::Finish() && {
+  SortDistinct(submission_.dependencies);
+  return std::make_shared<const Submission>(std::move(submission_));
 }
-
-void Add(const v1::JobSpec& spec, const v1::JobSpec& defaults,
-         Submission& submission) {
-  if (submission.chunks.empty() ||
-      submission.chunks.back().count == kFullChunkJobs ||
-      submission.chunks.back().specs.size() >= kFullChunkBytes) {
-    submission.chunks.emplace_back();
-  }
-  Submission::Chunk& chunk = submission.chunks.back();
-  const size_t bytes =
-      PackSpec(spec, static_cast<int32_t>(submission.jobs.size()), chunk.specs);
-  ++chunk.count;
-  AddTies(spec, defaults, submission);
-
-  Profile profile = ProfileOf(spec, defaults);
-  if (submission.profiles.empty() || submission.profiles.back() != profile) {
-    submission.profiles.push_back(std::move(profile));
-    submission.bytes += sizeof(Profile);
-  }
-  Submission::Job& job = submission.jobs.emplace_back();
-  job.profile = submission.profiles.size() - 1;
-  job.bytes = bytes + submission.defaults.size();
-  const v1::JobSpec& start =
-      spec.start_case() == v1::JobSpec::START_NOT_SET ? defaults : spec;
-  if (start.has_delay()) job.delay = FromProto(start.delay());
-  if (start.has_run_at()) job.run_at = FromProto(start.run_at());
-  submission.bytes += bytes + sizeof(job);
-}
-
-}  // namespace
 
 std::shared_ptr<const Submission> Prepare(const v1::ScheduleRequest& request,
                                           const Catalog& catalog) {
-  auto submission = std::make_shared<Submission>();
-  const v1::JobSpec& defaults = request.defaults();
-  submission->request_id = request.request_id();
-  submission->defaults = defaults.SerializeAsString();
-  submission->bytes = sizeof(Submission) + submission->defaults.size();
-  submission->jobs.reserve(request.jobs_size());
-  for (const v1::JobSpec& spec : request.jobs()) {
-    const TaskRules* task = catalog.FindTask(TaskNameOf(spec, defaults));
-    if (task == nullptr) {
-      Add(spec, defaults, *submission);
-      continue;
-    }
-    v1::JobSpec from_task;
-    if (defaults.queue().empty()) from_task.set_queue(task->queue);
-    from_task.mutable_resources()->Add(task->resources.begin(),
-                                       task->resources.end());
-    v1::JobSpec completed = spec;
-    ApplyDefaults(from_task, completed);
-    Add(completed, defaults, *submission);
-  }
-  SortDistinct(submission->dependencies);
-  return submission;
+  SubmissionBuilder builder(request, request.jobs_size(), catalog);
+  for (const v1::JobSpec& spec : request.jobs())
+    builder.Add(spec, spec.SerializeAsString());
+  return std::move(builder).Finish();
 }
 
 std::vector<JobId> Acceptance::Ids() const {

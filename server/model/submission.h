@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "drover/v1/work_manager.pb.h"
@@ -64,6 +65,27 @@ struct Acceptance {
   // Those that were made.
   JobRange jobs;
   record::Duplicates duplicates;
+};
+
+// Makes a submission job by job, so that only one spec need be parsed at a
+// time. All that it is given must be valid.
+class SubmissionBuilder {
+ public:
+  // The jobs of `head` are not looked at. It and `catalog` must outlive this.
+  SubmissionBuilder(const v1::ScheduleRequest& head, size_t jobs,
+                    const Catalog& catalog);
+
+  // `serialized` is the same spec.
+  void Add(const v1::JobSpec& spec, std::string_view serialized);
+  std::shared_ptr<const Submission> Finish() &&;
+
+ private:
+  void Append(const v1::JobSpec& spec, std::string_view serialized);
+  void AddTies(const v1::JobSpec& spec);
+
+  const v1::JobSpec& defaults_;
+  const Catalog& catalog_;
+  Submission submission_;
 };
 
 // The request must be valid.

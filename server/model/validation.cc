@@ -8,7 +8,6 @@
 #include "absl/strings/str_cat.h"
 #include "google/protobuf/util/time_util.h"
 #include "server/model/limits.h"
-#include "server/model/pipeline.h"
 #include "server/model/propagate.h"
 #include "server/model/spec.h"
 #include "server/model/text.h"
@@ -203,45 +202,27 @@ absl::Status ValidateWhole(const v1::JobSpec& spec, const v1::JobSpec& defaults,
 
 }  // namespace
 
-absl::Status ValidateSchedule(const v1::ScheduleRequest& request,
-                              const Catalog& catalog, Submitter submitter) {
-  if (request.jobs().empty()) return Invalid("jobs is empty");
-  if (request.jobs_size() > kMaxJobsPerSchedule) {
-    return Invalid("jobs has ", request.jobs_size(), " entries; the limit is ",
-                   kMaxJobsPerSchedule, " a Schedule");
-  }
-  if (const size_t bytes = request.ByteSizeLong(); bytes > kMaxScheduleBytes) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("jobs come to ", bytes, " bytes; the limit is ",
-                     kMaxScheduleBytes / kMiB, " MiB a Schedule"));
-  }
-  if (request.request_id().size() > kMaxRequestIdBytes) {
+absl::Status ValidateScheduleHead(const v1::ScheduleRequest& head,
+                                  Submitter submitter) {
+  if (head.request_id().size() > kMaxRequestIdBytes) {
     return Invalid("request_id is longer than ", kMaxRequestIdBytes, " bytes");
   }
-  const v1::JobSpec& defaults = request.defaults();
-  if (const absl::Status valid = ValidateFields(defaults, submitter);
-      !valid.ok()) {
-    return Within("defaults.", valid);
+  if (!head.defaults().depends_on_index().empty()) {
+    return Invalid(
+        "defaults.depends_on_index is set, which would make a job depend on "
+        "itself");
   }
-  for (int i = 0; i < request.jobs_size(); ++i) {
-    const v1::JobSpec& spec = request.jobs(i);
-    const auto path = [i](const char* end) {
-      return absl::StrCat("jobs[", i, "]", end);
-    };
-    // ByteSizeLong, above, has cached the sizes.
-    const size_t bytes = spec.GetCachedSize() + defaults.GetCachedSize();
-    if (bytes > kMaxJobBytes) {
-      return Invalid(path(" is "), bytes, " bytes; the limit is ",
-                     kMaxJobBytes / kMiB, " MiB a job");
-    }
-    if (const absl::Status valid = ValidateFields(spec, submitter); !valid.ok())
-      return Within(path("."), valid);
-    if (const absl::Status valid = ValidateWhole(spec, defaults, catalog);
-        !valid.ok()) {
-      return Within(path(""), valid);
-    }
-  }
-  return ValidateDependencies(request);
+  const absl::Status valid = ValidateFields(head.defaults(), submitter);
+  return valid.ok() ? valid : Within("defaults.", valid);
+}
+
+absl::Status ValidateJob(int place, const v1::JobSpec& spec,
+                         const v1::JobSpec& defaults, const Catalog& catalog,
+                         Submitter submitter) {
+  if (const absl::Status valid = ValidateFields(spec, submitter); !valid.ok())
+    return Within(absl::StrCat("jobs[", place, "]."), valid);
+  const absl::Status valid = ValidateWhole(spec, defaults, catalog);
+  return valid.ok() ? valid : Within(absl::StrCat("jobs[", place, "]"), valid);
 }
 
 absl::Status ValidateDuration(std::string_view field,

@@ -17,9 +17,12 @@ namespace drover {
 // Only the server itself may use the reserved labels.
 enum class Submitter { kClient, kServer };
 
-absl::Status ValidateSchedule(const v1::ScheduleRequest& request,
-                              const Catalog& catalog,
-                              Submitter submitter = Submitter::kClient);
+// The parts of a ScheduleRequest: all but its jobs, and then each of those.
+absl::Status ValidateScheduleHead(const v1::ScheduleRequest& head,
+                                  Submitter submitter);
+absl::Status ValidateJob(int place, const v1::JobSpec& spec,
+                         const v1::JobSpec& defaults, const Catalog& catalog,
+                         Submitter submitter);
 
 absl::Status ValidateDuration(std::string_view field,
                               const google::protobuf::Duration& duration);

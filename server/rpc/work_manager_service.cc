@@ -1,5 +1,8 @@
 #include "server/rpc/work_manager_service.h"
 
+#include <string>
+#include <string_view>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 
@@ -13,36 +16,37 @@ namespace {
 using Call = grpc::CallbackServerContext;
 using Reactor = grpc::ServerUnaryReactor;
 
-// A batch's thousands of small parts are made and freed as one.
-class ScheduleAllocator final
-    : public grpc::MessageAllocator<v1::ScheduleRequest, v1::ScheduleResponse> {
-  class Holder final
-      : public grpc::MessageHolder<v1::ScheduleRequest, v1::ScheduleResponse> {
-   public:
-    Holder() {
-      set_request(v1::ScheduleRequest::default_instance().New(&arena_));
-      set_response(&response_);
-    }
-    void Release() override { delete this; }
+// Schedule's messages are left as bytes, as the master reads them faster.
+using Base = v1::WorkManager::WithRawCallbackMethod_Schedule<
+    v1::WorkManager::CallbackService>;
 
-   private:
-    google::protobuf::Arena arena_;
-    v1::ScheduleResponse response_;
-  };
+std::string BytesOf(std::string_view request) { return std::string(request); }
+std::string BytesOf(const google::protobuf::MessageLite& request) {
+  return request.SerializeAsString();
+}
 
-  Holder* AllocateMessages() override { return new Holder; }
-};
+template <typename Response>
+void Put(Response answer, Response& response) {
+  response = std::move(answer);
+}
+void Put(const v1::ScheduleResponse& answer, grpc::ByteBuffer& response) {
+  const grpc::Slice bytes(answer.SerializeAsString());
+  response = grpc::ByteBuffer(&bytes, 1);
+}
 
-class WorkManagerService final : public v1::WorkManager::CallbackService {
+class WorkManagerService final : public Base {
  public:
   WorkManagerService(const Reception& reception, CallTimes& times)
-      : reception_(reception), times_(times) {
-    SetMessageAllocatorFor_Schedule(&allocator_);
-  }
+      : reception_(reception), times_(times) {}
 
-  Reactor* Schedule(Call* call, const v1::ScheduleRequest* request,
-                    v1::ScheduleResponse* response) override {
-    return Unary("Schedule", &Master::Schedule, call, request, response);
+  Reactor* Schedule(Call* call, const grpc::ByteBuffer* request,
+                    grpc::ByteBuffer* response) override {
+    // If this fails, the request is empty and is refused as such.
+    grpc::Slice slice;
+    std::ignore = request->DumpToSingleSlice(&slice);
+    const std::string_view bytes(reinterpret_cast<const char*>(slice.begin()),
+                                 slice.size());
+    return Unary("Schedule", &Master::Schedule, call, &bytes, response);
   }
   Reactor* GetJob(Call* call, const v1::GetJobRequest* request,
                   v1::Job* response) override {
@@ -129,13 +133,13 @@ class WorkManagerService final : public v1::WorkManager::CallbackService {
  private:
   template <typename Request, typename Response, typename Handle>
   Reactor* Unary(std::string_view name,
-                 Handle (Master::*method)(const Request&, Done<Response>),
-                 Call* call, const Request* request, Response* response) {
+                 Handle (Master::*method)(Request, Done<Response>), Call* call,
+                 const auto* request, auto* response) {
     auto* reactor = new CancellableReactor;
     Done<Response> done = [=, this, start = Instant::Now().steady](
                               absl::StatusOr<Response> answer) {
       times_.Observe(name, Instant::Now().steady - start);
-      if (answer.ok()) *response = std::move(*answer);
+      if (answer.ok()) Put(*std::move(answer), *response);
       reactor->Finish(ToGrpc(answer.status()));
     };
     const auto referral = reception_.Receive(*call, "WorkManager", name);
@@ -143,7 +147,7 @@ class WorkManagerService final : public v1::WorkManager::CallbackService {
       done(referral.status());
     } else if (const auto& relayed = referral->relayed) {
       reactor->Hold(relayed);
-      relayed->Write(request->SerializeAsString(), /*is_last=*/true);
+      relayed->Write(BytesOf(*request), /*is_last=*/true);
       Parsed<Response>(relayed).Next(
           [relayed, done](absl::StatusOr<std::optional<Response>> answer) {
             if (!answer.ok()) return done(answer.status());
@@ -177,7 +181,6 @@ class WorkManagerService final : public v1::WorkManager::CallbackService {
 
   const Reception& reception_;
   CallTimes& times_;
-  ScheduleAllocator allocator_;
 };
 
 }  // namespace

@@ -1,8 +1,6 @@
 """Each trial is run once a round, and gives figures by name. `scale` shortens it for a quick run."""
 
-import base64
 import contextlib
-import json
 import os
 import re
 import sys
@@ -16,10 +14,12 @@ from servers import (BUILD, ROOT, Drover, beanstalkd, droverd, gearmand, output_
                      seconds_for, status_of, wait_until)
 
 sys.path.append(str(ROOT / "tests/e2e"))
+from api import JobSpec, WorkManagerStub, messages  # type: ignore
 from postgres import Postgres, programs  # type: ignore
 
 Figures = dict[str, float]
 Trial = Callable[[float], Figures]
+SERVICE = "/drover.v1.WorkManager/"
 CPUS = len(os.sched_getaffinity(0))
 
 
@@ -95,10 +95,12 @@ def pools(scale: float) -> Figures:
 
 def hold(server: Drover, jobs: int) -> None:
     """Queues that many jobs, which stay queued."""
-    line = json.dumps({"queue": "held", "task": {"name": "noop", "payload": base64.b64encode(b"x" * 100).decode()}})
+    job = JobSpec(queue="held", task={"name": "noop", "payload": b"x" * 100})
+    request = messages.ScheduleRequest(jobs=[job] * 10_000).SerializeToString()
     server.cli("pause", "held")
-    for _ in range(jobs // 50_000):
-        server.cli("submit", "--file", "-", stdin=(line + "\n") * 50_000)
+    with grpc.insecure_channel(server.socket) as channel:
+        for _ in range(jobs // 10_000):
+            channel.unary_unary(SERVICE + "Schedule")(request)
 
 
 def backlog_of(jobs: int, rate_jobs: int) -> Figures:
@@ -147,13 +149,9 @@ def waits(scale: float) -> Figures:
         hold(server, 50_000)
         figures = {"without waits": server.rate(jobs), "threads without waits": status_of(server.pid, "Threads")}
 
-        def naming(job: int) -> bytes:
-            """A request whose first field, `job_ids`, has one id below 16,384."""
-            return bytes([0x08, job & 0x7F | 0x80, job >> 7])
-
-        service = "/drover.v1.WorkManager/"
-        calls = [channel.unary_unary(service + "WaitForAll").future(naming(job)) for job in range(1, 10_001)]
-        streams = [channel.unary_stream(service + "Watch")(naming(job)) for job in range(1, 101)]
+        stub = WorkManagerStub(channel)
+        calls = [stub.WaitForAll.future(messages.WaitForAllRequest(job_ids=[job])) for job in range(1, 10_001)]
+        streams = [stub.Watch(messages.WatchRequest(job_ids=[job])) for job in range(1, 101)]
         for stream in streams:
             next(stream)
         figures |= {"with waits": server.rate(jobs), "threads with waits": status_of(server.pid, "Threads")}

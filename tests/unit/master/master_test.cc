@@ -116,9 +116,7 @@ class MasterTest : public testing::Test {
     worker_ = Worker::Start(std::move(options)).value();
     worker_->AddMaster("local", master_->LocalEndpoint());
     // Job 1. Once it has run, the worker has joined and the store is quiet.
-    ASSERT_TRUE(WaitFor(Call(&Master::Schedule, Jobs("noop", 1)).Get().value())
-                    .Get()
-                    .ok());
+    ASSERT_TRUE(WaitFor(Schedule(Jobs("noop", 1)).Get().value()).Get().ok());
   }
 
   void TearDown() override {
@@ -131,9 +129,9 @@ class MasterTest : public testing::Test {
     gate_open_.notify_all();
   }
 
-  template <typename Handle, typename Request, typename Response>
-  Answer<Response> Call(Handle (Master::*method)(const Request&,
-                                                 Done<Response>),
+  template <typename Handle, typename Taken, typename Request,
+            typename Response>
+  Answer<Response> Call(Handle (Master::*method)(Taken, Done<Response>),
                         const Request& request) {
     auto kept = std::make_shared<Request>(request);
     auto promise = std::make_shared<std::promise<absl::StatusOr<Response>>>();
@@ -156,11 +154,14 @@ class MasterTest : public testing::Test {
     return Call(&Master::WaitForAll, request);
   }
 
+  Answer<v1::ScheduleResponse> Schedule(const v1::ScheduleRequest& request) {
+    return Call(&Master::Schedule, request.SerializeAsString());
+  }
+
   // As a client does.
   v1::ScheduleResponse ScheduleWithRetries(const v1::ScheduleRequest& request) {
     while (true) {
-      if (auto answer = Call(&Master::Schedule, request).Get(); answer.ok())
-        return *answer;
+      if (auto answer = Schedule(request).Get(); answer.ok()) return *answer;
       std::this_thread::sleep_for(10ms);
     }
   }
@@ -180,7 +181,7 @@ class MasterTest : public testing::Test {
 
 TEST_F(MasterTest, NothingIsAnsweredShownOrRunBeforeItIsDurable) {
   store_.Set(kHeld);
-  auto scheduled = Call(&Master::Schedule, Jobs("count", 1));
+  auto scheduled = Schedule(Jobs("count", 1));
   store_.WaitUntilHolding();
   EXPECT_TRUE(absl::IsNotFound(GetJob(2).status()));
   EXPECT_FALSE(scheduled.ready());
@@ -193,9 +194,9 @@ TEST_F(MasterTest, NothingIsAnsweredShownOrRunBeforeItIsDurable) {
 
 TEST_F(MasterTest, RepeatThatOverlapsTheFirstRequestGetsTheSameAnswer) {
   store_.Set(kHeld);
-  auto first = Call(&Master::Schedule, Jobs("count", 2, "once"));
+  auto first = Schedule(Jobs("count", 2, "once"));
   store_.WaitUntilHolding();
-  auto second = Call(&Master::Schedule, Jobs("count", 2, "once"));
+  auto second = Schedule(Jobs("count", 2, "once"));
   store_.Set(kWorking);
   EXPECT_THAT(first.Get()->job_ids(), ElementsAre(2, 3));
   EXPECT_THAT(second.Get()->job_ids(), ElementsAre(2, 3));
@@ -203,14 +204,12 @@ TEST_F(MasterTest, RepeatThatOverlapsTheFirstRequestGetsTheSameAnswer) {
 }
 
 TEST_F(MasterTest, FullDiskRefusesNewWorkAndKeepsTheResultsOfRunningJobs) {
-  const v1::ScheduleResponse running =
-      Call(&Master::Schedule, Jobs("gate", 1)).Get().value();
+  const v1::ScheduleResponse running = Schedule(Jobs("gate", 1)).Get().value();
   auto wait = WaitFor(running);
   runs_.wait(0);
   store_.Set(kFull);
   OpenGate();
-  const absl::Status refusal =
-      Call(&Master::Schedule, Jobs("count", 1)).Get().status();
+  const absl::Status refusal = Schedule(Jobs("count", 1)).Get().status();
   EXPECT_TRUE(absl::IsResourceExhausted(refusal));
   EXPECT_THAT(std::string(refusal.message()), HasSubstr("the disk is full"));
   EXPECT_FALSE(wait.ready());
@@ -222,8 +221,8 @@ TEST_F(MasterTest, FullDiskRefusesNewWorkAndKeepsTheResultsOfRunningJobs) {
 
 TEST_F(MasterTest, RetryAfterACommitOfUnknownOutcomeMakesNoDuplicate) {
   store_.Set(kLosingAnswers);
-  EXPECT_TRUE(absl::IsUnavailable(
-      Call(&Master::Schedule, Jobs("count", 3, "once")).Get().status()));
+  EXPECT_TRUE(
+      absl::IsUnavailable(Schedule(Jobs("count", 3, "once")).Get().status()));
   store_.Set(kWorking);
   const v1::ScheduleResponse scheduled =
       ScheduleWithRetries(Jobs("count", 3, "once"));
@@ -332,8 +331,7 @@ TEST_F(MasterTest, FeedsAreListedAsLastReported) {
 }
 
 TEST_F(MasterTest, CancelledWaitEndsAndItsJobGoesOn) {
-  const v1::ScheduleResponse running =
-      Call(&Master::Schedule, Jobs("gate", 1)).Get().value();
+  const v1::ScheduleResponse running = Schedule(Jobs("gate", 1)).Get().value();
   auto wait = WaitFor(running);
   wait.pending->Cancel();
   EXPECT_TRUE(absl::IsCancelled(wait.Get().status()));
@@ -342,15 +340,13 @@ TEST_F(MasterTest, CancelledWaitEndsAndItsJobGoesOn) {
 }
 
 TEST_F(MasterTest, StopEndsOpenCallsAndRefusesLaterOnes) {
-  auto wait = WaitFor(
-      Call(&Master::Schedule, Jobs("nobody-has-this", 1)).Get().value());
+  auto wait = WaitFor(Schedule(Jobs("nobody-has-this", 1)).Get().value());
   const auto stream = master_->Watch({});
   ASSERT_TRUE(Next(*stream).ok());
   master_->Stop();
   EXPECT_TRUE(absl::IsUnavailable(wait.Get().status()));
   EXPECT_TRUE(absl::IsUnavailable(Next(*stream).status()));
-  EXPECT_TRUE(absl::IsUnavailable(
-      Call(&Master::Schedule, Jobs("noop", 1)).Get().status()));
+  EXPECT_TRUE(absl::IsUnavailable(Schedule(Jobs("noop", 1)).Get().status()));
   EXPECT_TRUE(absl::IsUnavailable(GetJob(1).status()));
 }
 

@@ -13,6 +13,7 @@
 #include "google/protobuf/util/message_differencer.h"
 #include "server/model/limits.h"
 #include "server/model/packed.h"
+#include "server/model/schedule_request.h"
 #include "server/model/spec.h"
 #include "server/model/submission.h"
 #include "server/model/task_template.h"
@@ -37,6 +38,11 @@ Message Parse(const std::string& text) {
   Message message;
   EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &message));
   return message;
+}
+
+absl::Status ValidateSchedule(const v1::ScheduleRequest& request,
+                              const Catalog& catalog) {
+  return ReadSchedule(request.SerializeAsString(), catalog).status();
 }
 
 std::string Complaint(

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "google/protobuf/text_format.h"
-#include "server/model/validation.h"
+#include "server/model/schedule_request.h"
 #include "tests/sim/stored_scheduler.h"
 
 namespace drover {
@@ -79,8 +79,8 @@ class Scene : public testing::Test {
     request.mutable_defaults()->mutable_task()->set_name("noop");
     for (const std::string& spec : specs)
       *request.add_jobs() = Parse<v1::JobSpec>(spec);
-    sim::Must(ValidateSchedule(request, catalog_));
-    return master_.MakeSubmit(CallId(1), Prepare(request, catalog_));
+    return master_.MakeSubmit(
+        CallId(1), ReadSchedule(request.SerializeAsString(), catalog_).value());
   }
 
   Reply TrySubmit(const std::string& spec, int count) {
