@@ -8,8 +8,8 @@
 
 #include "absl/strings/match.h"
 #include "server/channel/protocol.h"
+#include "server/model/schedule_request.h"
 #include "server/model/spec.h"
-#include "server/model/validation.h"
 #include "tests/sim/fake_worker.h"
 #include "tests/sim/portrait.h"
 #include "tests/sim/referee.h"
@@ -98,11 +98,10 @@ class Simulation {
     if (dice_.Percent(20)) request.mutable_defaults()->set_queue("bulk");
     if (dice_.Percent(40))
       AddDependencies(dice_, static_cast<int>(written_.jobs().size()), request);
-    const absl::Status valid = ValidateSchedule(request, *catalog_);
-    if (absl::StrContains(valid.message(), "cycle")) return;
-    Must(valid);
-    input::Submit call =
-        master_.MakeSubmit(++last_call_, Prepare(request, *catalog_));
+    const auto read = ReadSchedule(request.SerializeAsString(), *catalog_);
+    if (absl::StrContains(read.status().message(), "cycle")) return;
+    Must(read.status());
+    input::Submit call = master_.MakeSubmit(++last_call_, *read);
     if (dice_.Percent(20))
       call.memos = {{.key = dice_.Pick(kMemos), .value = "", .places = 1}};
     inputs_.emplace_back(std::move(call));

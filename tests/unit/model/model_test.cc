@@ -98,6 +98,41 @@ TEST(Validation, FindsACycleExactlyWhenTheJobsCannotBeOrdered) {
   }
 }
 
+TEST(Validation, ReadsDamagedRequestsAsProtobufDoes) {
+  const std::string whole =
+      Noops(
+          "jobs { queue: 'a' } request_id: 'r' jobs {} "
+          "jobs { task { name: 'echo' args: 'x' } depends_on_index: 0 }")
+          .SerializeAsString();
+  std::minstd_rand random(1);
+  int accepted = 0;
+  for (int round = 0; round < 2'000; ++round) {
+    std::string bytes = whole.substr(0, whole.size() - random() % 3);
+    bytes[random() % bytes.size()] = static_cast<char>(random() % 128);
+    const auto read = ReadSchedule(bytes, {});
+    v1::ScheduleRequest request;
+    if (!request.ParseFromString(bytes)) {
+      ASSERT_FALSE(read.ok()) << round;
+      continue;
+    }
+    ASSERT_EQ(read.status(), ValidateSchedule(request, {})) << round;
+    if (!read.ok()) continue;
+    ++accepted;
+    const auto expected = Prepare(request, {});
+    ASSERT_EQ((*read)->jobs.size(), expected->jobs.size()) << round;
+    ASSERT_EQ((*read)->profiles, expected->profiles) << round;
+    ASSERT_EQ((*read)->request_id, expected->request_id) << round;
+  }
+  EXPECT_GT(accepted, 100);
+}
+
+TEST(Validation, NamesTheJobWhoseStringIsNotUtf8) {
+  std::string bytes = Noops("jobs {} jobs { queue: 'Q' }").SerializeAsString();
+  bytes[bytes.find('Q')] = '\xe9';
+  EXPECT_THAT(ReadSchedule(bytes, {}).status().ToString(),
+              HasSubstr("INVALID_ARGUMENT: jobs[1] cannot be parsed"));
+}
+
 TEST(Validation, LimitsDependenciesAndKeys) {
   v1::ScheduleRequest request = Noops("jobs {}");
   request.mutable_defaults()->mutable_depends_on()->Resize(100'000, 1);
