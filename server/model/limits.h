@@ -15,6 +15,8 @@ inline constexpr size_t kMaxJobBytes = kMiB;
 inline constexpr size_t kMaxResultBytes = kMiB;
 inline constexpr int kMaxIdsPerCall = 100'000;
 inline constexpr int64_t kMaxUnfinishedJobs = 10'000'000;
+// Of memory for those jobs' distinct profiles and their unique keys.
+inline constexpr size_t kMaxDistinctBytes = 2048 * kMiB;
 
 inline constexpr int kMaxDependenciesPerJob = 100'000;
 inline constexpr int64_t kMaxDependenciesPerSchedule = 1'000'000;
@@ -24,6 +26,8 @@ inline constexpr int64_t kMaxAwaitedDependencies = 10'000'000;
 inline constexpr size_t kMaxRevivedDependants = 1'000'000;
 inline constexpr size_t kMaxUniqueKeyBytes = 4096;
 inline constexpr size_t kMaxPausedQueues = 10'000;
+// That have hangs counted against them, and are neither held nor configured.
+inline constexpr size_t kMaxSuspectResources = 10'000;
 
 inline constexpr size_t kMaxMemosPerCall = 100'000;
 inline constexpr size_t kMaxMemoKeyBytes = 8192;
@@ -36,6 +40,8 @@ inline constexpr std::chrono::hours kRequestIdLifetime{24};
 inline constexpr size_t kMaxNameBytes = 256;
 inline constexpr size_t kMaxLabelValueBytes = 4096;
 inline constexpr int kMaxLabels = 64;
+// Of all their keys and values, which each job of a batch may get a copy of.
+inline constexpr size_t kMaxWorkerLabelsBytes = 4096;
 inline constexpr int kMaxResourcesPerJob = 16;
 inline constexpr int kMaxAttempts = 1'000'000;
 inline constexpr std::chrono::hours kMaxDuration{24 * 365 * 100};

@@ -46,6 +46,16 @@ void Policy::Override(const PolicyChoices& choices) {
   retry_backoff = choices.retry_backoff.value_or(retry_backoff);
 }
 
+size_t Profile::Bytes() const {
+  constexpr size_t kEntryBytes = 96;
+  size_t bytes = sizeof(Profile) + queue.size() + task.size() +
+                 (choices.on_stuck_task ? choices.on_stuck_task->size() : 0);
+  for (const std::string& name : resources) bytes += kEntryBytes + name.size();
+  for (const auto& [key, value] : worker_labels)
+    bytes += kEntryBytes + key.size() + value.size();
+  return bytes;
+}
+
 Profile ProfileOf(const v1::JobSpec& spec, const v1::JobSpec& defaults) {
   Profile profile{.queue = kDefaultQueue, .task = TaskNameOf(spec, defaults)};
   Overlay(defaults, profile);

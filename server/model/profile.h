@@ -56,6 +56,9 @@ struct Profile {
   bool probe = false;
   PolicyChoices choices;
 
+  // Roughly the memory that it takes.
+  size_t Bytes() const;
+
   auto operator<=>(const Profile&) const = default;
 };
 

@@ -45,6 +45,11 @@ absl::Status Scheduler::CheckSubmit(input::Submit& submit) const {
         "the server has ", jobs_.size(), " unfinished jobs; the limit is ",
         options_.max_unfinished_jobs));
   }
+  DROVER_RETURN_IF_ERROR(CheckDistinct(
+      submission.profiles,
+      std::ranges::any_of(submission.ties, [](const Submission::Ties& ties) {
+        return !ties.unique_key.empty();
+      })));
   int64_t edges = 0;
   for (const Submission::Ties& ties : submission.ties)
     edges += std::ssize(ties.ids) + std::ssize(ties.places);
@@ -63,6 +68,20 @@ absl::Status Scheduler::CheckSubmit(input::Submit& submit) const {
     }
   }
   return absl::OkStatus();
+}
+
+absl::Status Scheduler::CheckDistinct(std::span<const Profile> profiles,
+                                      bool keyed) const {
+  const auto known = [this](const Profile& profile) {
+    return ready_.lanes().contains(profile);
+  };
+  if (ready_.bytes() + keys_.bytes() < options_.max_distinct_bytes ||
+      (!keyed && std::ranges::all_of(profiles, known)))
+    return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the unfinished jobs have too many distinct queues, "
+                   "resources, options and unique keys; the limit is ",
+                   options_.max_distinct_bytes / kMiB, " MiB of them"));
 }
 
 Acceptance Scheduler::FindDuplicates(const Submission& submission) const {
@@ -185,6 +204,9 @@ absl::StatusOr<std::vector<const StoredJob*>> Scheduler::ChooseRevived(
       const bool must = reschedule.all_or_nothing && group == &revival.jobs;
       if (absl::IsFailedPrecondition(revivable) && !must) continue;
       DROVER_RETURN_IF_ERROR(revivable);
+      if (!jobs_.contains(id))
+        DROVER_RETURN_IF_ERROR(
+            CheckDistinct({&stored.profile, 1}, !stored.unique_key.empty()));
       chosen.push_back(&stored);
       open += jobs_.contains(id) ? 0 : 1;
       revival.lookup.outcomes[id] = {Outcome::Kind::kUnfinished};

@@ -178,31 +178,25 @@ Duration Scheduler::OldestWait(const Lane& lane, WallTime now) const {
 
 std::vector<v1::Resource> Scheduler::DescribeResources(const std::string& after,
                                                        size_t limit) const {
-  std::map<std::string, int64_t> waiting;
-  for (const std::string& name : resources_.Names()) waiting[name];
-  for (const auto& [profile, lane] : ready_.lanes()) {
-    for (const std::string& name : profile.resources)
-      waiting[name] += std::ssize(lane.ready);
-  }
+  std::set<std::string> names = resources_.NamesAfter(after, limit);
+  for (std::string& name : ready_.ResourcesAfter(after, limit))
+    names.insert(std::move(name));
   std::vector<v1::Resource> described;
-  for (auto entry = waiting.upper_bound(after);
-       entry != waiting.end() && described.size() < limit; ++entry) {
-    described.emplace_back(resources_.Describe(entry->first))
-        .set_waiting(entry->second);
+  for (auto name = names.begin();
+       name != names.end() && described.size() < limit; ++name) {
+    described.emplace_back(resources_.Describe(*name))
+        .set_waiting(ready_.WaitingFor(*name).value_or(0));
   }
   return described;
 }
 
 std::optional<v1::Resource> Scheduler::DescribeResource(
     const std::string& name) const {
-  bool known = resources_.Names().contains(name);
+  const std::optional<int64_t> waiting = ready_.WaitingFor(name);
+  if (!waiting && !resources_.Knows(name)) return std::nullopt;
   v1::Resource resource = resources_.Describe(name);
-  for (const auto& [profile, lane] : ready_.lanes()) {
-    if (!std::ranges::binary_search(profile.resources, name)) continue;
-    known = true;
-    resource.set_waiting(resource.waiting() + std::ssize(lane.ready));
-  }
-  return known ? std::optional(std::move(resource)) : std::nullopt;
+  resource.set_waiting(waiting.value_or(0));
+  return resource;
 }
 
 std::vector<std::pair<LinkId, v1::Worker>> Scheduler::DescribeWorkers() const {

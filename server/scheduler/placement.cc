@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "absl/strings/str_cat.h"
 #include "server/scheduler/scheduler.h"
 
 namespace drover {
@@ -11,6 +12,14 @@ namespace {
 // A worker that ends nothing for this long has its queue taken back, if a slot
 // is free elsewhere.
 constexpr Duration kRecallAfter = std::chrono::milliseconds(20);
+
+// The same for two profiles only if the same workers serve both.
+std::string KeyOfNeed(const Profile& profile) {
+  std::string key = profile.task;
+  for (const auto& [name, value] : profile.worker_labels)
+    absl::StrAppend(&key, "\n", name, "\n", value.size(), " ", value);
+  return key;
+}
 
 }  // namespace
 
@@ -36,7 +45,8 @@ std::optional<Obstacle> Scheduler::PlaceFirst(
     Lane& lane, absl::flat_hash_set<WorkerId>& reserved) {
   const Profile& profile = *lane.profile;
   if (const std::string* resource = resources_.Blocker(profile)) {
-    return Obstacle{Obstacle::Kind::kResource, *resource};
+    return Obstacle{Obstacle::Kind::kResource, *resource,
+                    profile.probe ? "probe" : ""};
   }
   const JobId id = *lane.ready.begin();
   Job& job = jobs_.at(id);
@@ -61,7 +71,8 @@ std::optional<Obstacle> Scheduler::PlaceFirst(
     candidates_.push_back(
         {worker, room, std::ssize(member.held), member.credit_running});
   }
-  if (!served) return Obstacle{Obstacle::Kind::kNoWorker};
+  if (!served)
+    return Obstacle{Obstacle::Kind::kNoWorker, "", KeyOfNeed(profile)};
 
   const Router::Candidate* chosen =
       candidates_.empty() ? nullptr : router_->Choose(candidates_);
@@ -69,7 +80,13 @@ std::optional<Obstacle> Scheduler::PlaceFirst(
     for (const Router::Candidate& candidate : candidates_) {
       if (candidate.room == Room::kNone) reserved.insert(candidate.id);
     }
-    return Obstacle{Obstacle::Kind::kWorkersBusy};
+    std::string need =
+        absl::StrCat(needs_free_slot ? "f" : "-", profile.probe ? "p" : "-",
+                     KeyOfNeed(profile));
+    for (const std::string& name : profile.resources) {
+      if (resources_.IsQuarantined(name)) absl::StrAppend(&need, "\t", name);
+    }
+    return Obstacle{Obstacle::Kind::kWorkersBusy, "", std::move(need)};
   }
   ready_.EndTurn(lane);
   Assign(id, job, fleet_.at(chosen->id));

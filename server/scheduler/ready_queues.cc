@@ -1,5 +1,6 @@
 #include "server/scheduler/ready_queues.h"
 
+#include <limits>
 #include <utility>
 
 namespace drover {
@@ -7,6 +8,34 @@ namespace {
 
 Queue::Rank RankOf(const Lane& lane) {
   return {-int64_t{lane.profile->priority}, *lane.ready.begin()};
+}
+
+Bay::Position PositionOf(const Lane& lane) {
+  return {lane.queue->turn, RankOf(lane)};
+}
+
+// Null if the queue has none there.
+Lane* FirstOfQueue(const Bay& bay, Queue* queue) {
+  const auto first = bay.lanes.lower_bound(
+      {queue, {std::numeric_limits<int64_t>::min(), JobId()}});
+  return first != bay.lanes.end() && first->first.first == queue ? first->second
+                                                                 : nullptr;
+}
+
+Lane& FirstOf(Bay& bay) {
+  while (true) {
+    const auto [turn, queue] = *bay.queues.begin();
+    if (turn == queue->turn) return *FirstOfQueue(bay, queue);
+    bay.queues.erase(turn);
+    bay.queues.emplace(queue->turn, queue);
+    bay.turns[queue] = queue->turn;
+  }
+}
+
+// With a queue of its own, and its entries in the indexes.
+size_t BytesOfLane(const Profile& profile) {
+  return profile.Bytes() + sizeof(Lane) + sizeof(Queue) + profile.queue.size() +
+         256;
 }
 
 }  // namespace
@@ -30,11 +59,13 @@ Lane& ReadyQueues::Join(const Profile& profile) {
   if (added) {
     lane.profile = &entry->first;
     lane.policy = catalog_->PolicyFor(profile);
-    lane.serial = ++last_serial_;
+    bytes_ += BytesOfLane(profile);
+    for (const std::string& name : lane.profile->resources)
+      by_resource_.emplace(name, &lane);
     lane.queue = &queues_[profile.queue];
     if (lane.queue->lanes++ == 0) {
       lane.queue->tally = &tally_.EntryFor(profile.queue);
-      lane.queue->turn = lane.serial;
+      lane.queue->turn = ++last_turn_;
       lane.queue->paused = paused_.contains(profile.queue);
       lane.queue->limit = catalog_->LimitOfQueue(profile.queue);
     }
@@ -45,11 +76,9 @@ Lane& ReadyQueues::Join(const Profile& profile) {
 
 void ReadyQueues::Leave(Lane& lane) {
   if (--lane.members > 0) return;
-  if (lane.parked) {
-    const auto others = parked_.find(*lane.parked);
-    others->second.erase(lane.serial);
-    if (others->second.empty()) parked_.erase(others);
-  }
+  bytes_ -= BytesOfLane(*lane.profile);
+  for (const std::string& name : lane.profile->resources)
+    by_resource_.erase({name, &lane});
   if (--lane.queue->lanes == 0) queues_.erase(lane.profile->queue);
   lanes_.erase(lanes_.find(*lane.profile));
 }
@@ -59,15 +88,19 @@ void ReadyQueues::Add(Lane& lane, JobId job) {
     lane.ready.insert(lane.ready.end(), job);
     return;
   }
-  if (!lane.ready.empty() && !lane.parked) Unlist(lane);
+  if (lane.parked != nullptr) Unpark(lane);
+  if (!lane.ready.empty()) Unlist(lane);
   lane.ready.insert(job);
-  if (!lane.parked) List(lane);
+  List(lane);
 }
 
 void ReadyQueues::Remove(Lane& lane, JobId job) {
-  if (lane.parked || job != *lane.ready.begin()) {
+  if (job != *lane.ready.begin()) {
     lane.ready.erase(job);
-  } else if (lane.ready.size() == 1) {
+    return;
+  }
+  if (lane.parked != nullptr) Unpark(lane);
+  if (lane.ready.size() == 1) {
     Unlist(lane);
     lane.ready.clear();
   } else {
@@ -94,32 +127,89 @@ void ReadyQueues::CountHeld(Queue& queue, int32_t more) {
   if (queue.limit > 0) Seat(queue);
 }
 
-Lane* ReadyQueues::Next() const {
-  return turns_.empty() ? nullptr
-                        : turns_.begin()->second->runnable.begin()->second;
+Lane* ReadyQueues::Next() {
+  while (true) {
+    Lane* const listed = turns_.empty()
+                             ? nullptr
+                             : turns_.begin()->second->runnable.begin()->second;
+    if (open_bays_.empty() ||
+        (listed != nullptr && PositionOf(*listed) < open_bays_.begin()->first))
+      return listed;
+    if (Bay* bay = Unpark(FirstOf(*open_bays_.begin()->second))) Open(*bay);
+  }
 }
 
 void ReadyQueues::EndTurn(const Lane& lane) {
   Queue& queue = *lane.queue;
-  if (queue.turn == last_serial_) return;
+  if (queue.turn == last_turn_) return;
   turns_.erase(queue.turn);
-  queue.turn = ++last_serial_;
+  queue.turn = ++last_turn_;
   turns_.emplace(queue.turn, &queue);
 }
 
 void ReadyQueues::Park(Lane& lane, const Obstacle& obstacle) {
   Unlist(lane);
-  lane.parked = obstacle;
-  parked_[obstacle].emplace(lane.serial, &lane);
+  auto& [key, bay] = *bays_.try_emplace(obstacle).first;
+  bay.obstacle = &key;
+  Close(bay);
+  Queue* const queue = lane.queue;
+  bay.lanes.emplace(std::pair(queue, RankOf(lane)), &lane);
+  if (bay.turns.emplace(queue, queue->turn).second)
+    bay.queues.emplace(queue->turn, queue);
+  lane.parked = &bay;
 }
 
 void ReadyQueues::Lift(const Obstacle& obstacle) {
-  const auto lifted = parked_.extract(obstacle);
-  if (lifted.empty()) return;
-  for (const auto& [serial, lane] : lifted.mapped()) {
-    lane->parked.reset();
-    if (!lane->ready.empty()) List(*lane);
+  for (auto bay = bays_.lower_bound(obstacle);
+       bay != bays_.end() && bay->first.kind == obstacle.kind &&
+       bay->first.resource == obstacle.resource;
+       ++bay) {
+    if (!bay->second.open_from) Open(bay->second);
   }
+}
+
+std::vector<std::string> ReadyQueues::ResourcesAfter(const std::string& after,
+                                                     size_t limit) const {
+  std::vector<std::string> names;
+  while (names.size() < limit) {
+    const std::string least = (names.empty() ? after : names.back()) + '\0';
+    const auto next = by_resource_.lower_bound({least, nullptr});
+    if (next == by_resource_.end()) break;
+    names.emplace_back(next->first);
+  }
+  return names;
+}
+
+std::optional<int64_t> ReadyQueues::WaitingFor(
+    const std::string& resource) const {
+  std::optional<int64_t> count;
+  for (auto entry = by_resource_.lower_bound({resource, nullptr});
+       entry != by_resource_.end() && entry->first == resource; ++entry) {
+    count = count.value_or(0) + std::ssize(entry->second->ready);
+  }
+  return count;
+}
+
+Bay* ReadyQueues::Unpark(Lane& lane) {
+  Bay& bay = *std::exchange(lane.parked, nullptr);
+  List(lane);
+  bay.lanes.erase({lane.queue, RankOf(lane)});
+  if (FirstOfQueue(bay, lane.queue) == nullptr)
+    bay.queues.erase(bay.turns.extract(lane.queue).mapped());
+  if (!bay.lanes.empty()) return &bay;
+  Close(bay);
+  bays_.erase(bays_.find(*bay.obstacle));
+  return nullptr;
+}
+
+void ReadyQueues::Open(Bay& bay) {
+  Close(bay);
+  open_bays_.emplace(bay.open_from.emplace(PositionOf(FirstOf(bay))), &bay);
+}
+
+void ReadyQueues::Close(Bay& bay) {
+  if (bay.open_from) open_bays_.erase({*bay.open_from, &bay});
+  bay.open_from.reset();
 }
 
 void ReadyQueues::Seat(Queue& queue) {

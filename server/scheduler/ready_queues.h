@@ -8,6 +8,9 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
 #include "absl/container/btree_map.h"
 #include "absl/container/btree_set.h"
@@ -24,10 +27,14 @@ struct Obstacle {
 
   Kind kind = Kind::kWorkersBusy;
   std::string resource;
+  // All else about the lane that the refusal went by. What refuses one lane
+  // must refuse every lane that has the same obstacle.
+  std::string need;
 
   auto operator<=>(const Obstacle&) const = default;
 };
 
+struct Bay;
 struct Lane;
 
 struct Queue {
@@ -60,9 +67,25 @@ struct Lane {
   absl::btree_set<JobId> ready;
 
   // The rest is ReadyQueues' own.
-  uint64_t serial = 0;
   int64_t members = 0;
-  std::optional<Obstacle> parked;
+  // Only a lane that has ready jobs is parked.
+  Bay* parked = nullptr;
+};
+
+// The lanes that are parked for one obstacle. When that is lifted they leave
+// one by one as their turns come, so it costs little to find it there again.
+struct Bay {
+  // A queue's turn, and a rank in that queue.
+  using Position = std::pair<uint64_t, Queue::Rank>;
+
+  const Obstacle* obstacle = nullptr;
+  absl::btree_map<std::pair<Queue*, Queue::Rank>, Lane*> lanes;
+  // Their queues by turn, and the reverse. A turn here may be out of date, and
+  // is then too early.
+  absl::btree_map<uint64_t, Queue*> queues;
+  absl::btree_map<Queue*, uint64_t> turns;
+  // Set while the obstacle is lifted: no lane here comes before this.
+  std::optional<Position> open_from;
 };
 
 class ReadyQueues {
@@ -85,13 +108,22 @@ class ReadyQueues {
   void CountHeld(Queue& queue, int32_t more);
 
   // The lane whose first job is next, or null.
-  Lane* Next() const;
+  Lane* Next();
   // Sends the queue of the lane that Next returned to the back of the line.
   void EndTurn(const Lane& lane);
 
   // Next passes over a parked lane until its obstacle is lifted.
   void Park(Lane& lane, const Obstacle& obstacle);
+  // Lifts those of this kind and resource, whatever their need.
   void Lift(const Obstacle& obstacle);
+
+  // The resources that lanes name: the first `limit` after `after`.
+  std::vector<std::string> ResourcesAfter(const std::string& after,
+                                          size_t limit) const;
+  // How many ready jobs name it, or none if no lane does.
+  std::optional<int64_t> WaitingFor(const std::string& resource) const;
+  // Roughly the memory that the lanes take, apart from their jobs.
+  size_t bytes() const { return bytes_; }
 
   const std::map<Profile, Lane>& lanes() const { return lanes_; }
   const std::map<std::string, Queue>& queues() const { return queues_; }
@@ -102,6 +134,10 @@ class ReadyQueues {
   void Seat(Queue& queue);
   void List(Lane& lane);
   void Unlist(Lane& lane);
+  // Lists it again. Returns its bay, unless it was the last one there.
+  Bay* Unpark(Lane& lane);
+  void Open(Bay& bay);
+  void Close(Bay& bay);
 
   std::shared_ptr<const Catalog> catalog_;
   Tally& tally_;
@@ -110,9 +146,11 @@ class ReadyQueues {
   std::set<std::string> paused_;
   // The queues that have a runnable lane, and may start a job.
   absl::btree_map<uint64_t, Queue*> turns_;
-  std::map<Obstacle, std::map<uint64_t, Lane*>> parked_;
-  // For lanes and for turns.
-  uint64_t last_serial_ = 0;
+  std::map<Obstacle, Bay> bays_;
+  absl::btree_set<std::pair<Bay::Position, Bay*>> open_bays_;
+  absl::btree_set<std::pair<std::string_view, const Lane*>> by_resource_;
+  uint64_t last_turn_ = 0;
+  size_t bytes_ = 0;
 };
 
 }  // namespace drover

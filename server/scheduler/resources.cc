@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "server/model/limits.h"
 
 namespace drover {
 namespace {
@@ -53,7 +54,12 @@ bool Resources::State::WantsProbe(const std::string& scope) const {
 
 void Resources::Reconfigure(std::shared_ptr<const Catalog> catalog) {
   catalog_ = std::move(catalog);
-  for (const auto& [name, state] : states_) news_.opened.insert(name);
+  for (auto& [name, state] : states_) {
+    news_.opened.insert(name);
+    if (state.unheld == 0 || catalog_->resources.contains(name))
+      Touch(name, state);
+  }
+  attended_ = quarantined_;
 }
 
 void Resources::Restore(const record::Resource& record) {
@@ -66,13 +72,16 @@ void Resources::Restore(const record::Resource& record) {
                        .pause = Duration(stored.pause_us()),
                        .next_probe = FromMicros(stored.next_probe_us())};
     quarantined_.insert(record.name());
+    attended_.insert(record.name());
   }
+  if (!record.gates().empty()) Touch(record.name(), states_.at(record.name()));
 }
 
 void Resources::Restore(const Holder& holder, bool hung, bool probe) {
   for (const std::string& name : holder.profile.resources) {
     State& state = states_[name];
     ++state.running;
+    Touch(name, state);
     state.hung += hung ? 1 : 0;
     if (probe && state.IsShutTo(holder.worker))
       state.probes[holder.job] = {holder.worker, hung};
@@ -81,25 +90,28 @@ void Resources::Restore(const Holder& holder, bool hung, bool probe) {
 
 void Resources::Advance(WallTime now) {
   now_ = now;
-  for (const std::string& name : quarantined_) {
+  std::erase_if(attended_, [&](const std::string& name) {
     State& state = states_.at(name);
+    const bool has_task = !catalog_->RulesForResource(name).probe_task.empty();
     // The last worker that has the probe task may leave in any step.
-    if (state.WantsProbe(kEverywhere) &&
-        !catalog_->RulesForResource(name).probe_task.empty())
-      news_.opened.insert(name);
+    if (has_task && state.WantsProbe(kEverywhere)) news_.opened.insert(name);
+    bool pausing = false;
     for (auto& [scope, gate] : state.gates) {
-      if (gate.quarantine && !gate.quarantine->pause_over &&
-          gate.quarantine->next_probe <= now) {
+      if (!gate.quarantine || gate.quarantine->pause_over) continue;
+      if (gate.quarantine->next_probe > now) {
+        pausing = true;
+      } else {
         gate.quarantine->pause_over = true;
         news_.opened.insert(name);
       }
     }
-  }
+    return !has_task && !pausing;
+  });
 }
 
 std::optional<WallTime> Resources::NextProbeTime() const {
   std::optional<WallTime> next;
-  for (const std::string& name : quarantined_) {
+  for (const std::string& name : attended_) {
     for (const auto& [scope, gate] : states_.at(name).gates) {
       if (!gate.quarantine || gate.quarantine->pause_over) continue;
       next =
@@ -111,7 +123,7 @@ std::optional<WallTime> Resources::NextProbeTime() const {
 
 std::vector<std::string> Resources::WantingProbeTask() const {
   std::vector<std::string> names;
-  for (const std::string& name : quarantined_) {
+  for (const std::string& name : attended_) {
     const State& state = states_.at(name);
     const auto wants = [&](const auto& gate) {
       return state.WantsProbe(gate.first) &&
@@ -193,6 +205,7 @@ bool Resources::Acquire(const Holder& holder) {
   for (const std::string& name : holder.profile.resources) {
     State& state = states_[name];
     ++state.running;
+    Touch(name, state);
     if (state.IsShutTo(holder.worker)) {
       state.probes[holder.job] = {.worker = holder.worker};
       probe = true;
@@ -253,11 +266,15 @@ void Resources::Relinquish(const Holder& holder, bool hung, bool succeeded) {
 }
 
 void Resources::Release(const std::string& name) {
+  Pardon(name, "it was released");
+}
+
+void Resources::Pardon(const std::string& name, const std::string& why) {
   const auto state = states_.find(name);
   if (state == states_.end()) return;
   while (!state->second.gates.empty()) {
     const std::string scope = state->second.gates.begin()->first;
-    Clear(name, state->second, scope, "it was released");
+    Clear(name, state->second, scope, why);
   }
   Settle(name);
 }
@@ -330,9 +347,19 @@ void Resources::Announce(const std::string& name, const std::string& scope,
   unsaved_.insert(name);
 }
 
+void Resources::Touch(const std::string& name, State& state) {
+  unheld_.erase(std::exchange(state.unheld, 0));
+  if (state.running > 0 || state.gates.empty() ||
+      catalog_->resources.contains(name))
+    return;
+  state.unheld = ++last_unheld_;
+  unheld_.emplace(state.unheld, name);
+}
+
 void Resources::Settle(const std::string& name) {
   news_.opened.insert(name);
   State& state = states_.at(name);
+  Touch(name, state);
   // Probes that never return must not use up the next quarantine's.
   std::erase_if(state.probes, [&](const auto& entry) {
     if (state.IsShutTo(entry.second.worker)) return false;
@@ -343,13 +370,20 @@ void Resources::Settle(const std::string& name) {
         return !!gate.second.quarantine;
       })) {
     quarantined_.insert(name);
+    attended_.insert(name);
     return;
   }
   quarantined_.erase(name);
+  attended_.erase(name);
   if (state.running == 0 && state.gates.empty()) states_.erase(name);
 }
 
 Resources::News Resources::TakeNews() {
+  while (unheld_.size() > kMaxSuspectResources) {
+    Pardon(std::string(unheld_.begin()->second),
+           absl::StrCat("the limit is ", kMaxSuspectResources,
+                        " idle resources with hangs counted against them"));
+  }
   for (const std::string& name : std::exchange(unsaved_, {})) {
     record::Resource& record = news_.records.emplace_back();
     record.set_name(name);
@@ -368,10 +402,20 @@ Resources::News Resources::TakeNews() {
   return std::exchange(news_, {});
 }
 
-std::set<std::string> Resources::Names() const {
+bool Resources::Knows(const std::string& name) const {
+  return states_.contains(name) || catalog_->resources.contains(name);
+}
+
+std::set<std::string> Resources::NamesAfter(const std::string& after,
+                                            size_t limit) const {
   std::set<std::string> names;
-  for (const auto& [name, state] : states_) names.insert(name);
-  for (const auto& [name, rules] : catalog_->resources) names.insert(name);
+  const auto take = [&](const auto& table) {
+    auto entry = table.upper_bound(after);
+    for (size_t i = 0; i < limit && entry != table.end(); ++i, ++entry)
+      names.insert(entry->first);
+  };
+  take(states_);
+  take(catalog_->resources);
   return names;
 }
 

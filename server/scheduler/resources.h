@@ -81,8 +81,14 @@ class Resources {
 
   News TakeNews();
 
-  // Those that are configured, held or under suspicion.
-  std::set<std::string> Names() const;
+  // Whether it is configured, held or under suspicion.
+  bool Knows(const std::string& name) const;
+  // At least the first `limit` of those that come after `after`.
+  std::set<std::string> NamesAfter(const std::string& after,
+                                   size_t limit) const;
+  bool IsQuarantined(const std::string& name) const {
+    return quarantined_.contains(name);
+  }
   // Fills in all but `waiting`.
   v1::Resource Describe(const std::string& name) const;
   int64_t quarantined() const {
@@ -114,6 +120,8 @@ class Resources {
     // By worker, with "" for all of them together.
     std::map<std::string, Gate> gates;
     std::map<JobId, Probe> probes;
+    // Its key in `unheld_`, or 0.
+    uint64_t unheld = 0;
 
     const Quarantine* QuarantineAt(const std::string& scope) const;
     bool IsShutTo(const std::string& worker) const;
@@ -140,6 +148,9 @@ class Resources {
                const char* deed);
   void Announce(const std::string& name, const std::string& scope,
                 bool quarantined, const std::string& why);
+  // Puts it last in `unheld_` or takes it out, as it now belongs.
+  void Touch(const std::string& name, State& state);
+  void Pardon(const std::string& name, const std::string& why);
   // Call last: it may forget the resource.
   void Settle(const std::string& name);
 
@@ -148,6 +159,12 @@ class Resources {
   WallTime now_;
   std::map<std::string, State> states_;
   std::set<std::string> quarantined_;
+  // Has each of those that is in a pause or has a probe task. The others cost a
+  // step nothing.
+  std::set<std::string> attended_;
+  // Those under suspicion that are neither held nor configured, stalest first.
+  std::map<uint64_t, std::string> unheld_;
+  uint64_t last_unheld_ = 0;
   std::set<std::string> unsaved_;
   News news_;
 };

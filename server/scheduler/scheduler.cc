@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "absl/strings/str_cat.h"
+#include "server/model/shrink.h"
 #include "server/model/spec.h"
 
 namespace drover {
@@ -118,6 +119,7 @@ Step Scheduler::Run(Instant now, std::span<Input> inputs) {
   Place();
   RecallFromSlowWorkers();
   TellOfBacklog();
+  ShrinkIfSparse(jobs_);
   step_.wake_after = NextWake();
   propagated_ = 0;
   return std::exchange(step_, {});

@@ -39,6 +39,7 @@ struct SchedulerOptions {
   // The most assignments, and reports, in one message of a channel.
   int batch_size = 4096;
   int64_t max_unfinished_jobs = kMaxUnfinishedJobs;
+  size_t max_distinct_bytes = kMaxDistinctBytes;
   // For the jitter of retries.
   uint64_t seed = 0;
 };
@@ -112,6 +113,9 @@ class Scheduler {
   void Apply(input::WriteMemos& write);
   void Apply(input::Reschedule& reschedule);
   absl::Status CheckSubmit(input::Submit& submit) const;
+  // Refuses what would add a lane or a key, if they are at their limit.
+  absl::Status CheckDistinct(std::span<const Profile> profiles,
+                             bool keyed) const;
   Acceptance Accept(std::shared_ptr<const Submission> submission,
                     const Lookup& lookup);
   Acceptance FindDuplicates(const Submission& submission) const;

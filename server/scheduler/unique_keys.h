@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "server/model/ids.h"
+#include "server/model/shrink.h"
 
 namespace drover {
 
@@ -14,10 +15,17 @@ class UniqueKeys {
   void Take(JobId job, const std::string& key) {
     holders_.emplace(key, job);
     keys_.emplace(job, key);
+    bytes_ += BytesOf(key);
   }
 
   // The job must hold one.
-  void Release(JobId job) { holders_.erase(keys_.extract(job).mapped()); }
+  void Release(JobId job) {
+    const auto key = keys_.extract(job);
+    bytes_ -= BytesOf(key.mapped());
+    holders_.erase(key.mapped());
+    ShrinkIfSparse(holders_);
+    ShrinkIfSparse(keys_);
+  }
 
   // None if the key is free.
   JobId HolderOf(const std::string& key) const {
@@ -25,7 +33,15 @@ class UniqueKeys {
     return holder == holders_.end() ? JobId() : holder->second;
   }
 
+  // Roughly the memory that the keys take.
+  size_t bytes() const { return bytes_; }
+
  private:
+  static size_t BytesOf(const std::string& key) {
+    return 2 * (64 + key.size());
+  }
+
+  size_t bytes_ = 0;
   absl::flat_hash_map<std::string, JobId> holders_;
   absl::flat_hash_map<JobId, std::string> keys_;
 };
