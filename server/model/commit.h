@@ -67,6 +67,8 @@ struct Removal {
   // leave that list, and then these join it.
   std::vector<JobId> unlisted;
   std::vector<JobId> spared;
+  // These had gone before the oldest event that is kept.
+  std::vector<WorkerId> workers;
 };
 
 // Written whole or not at all.

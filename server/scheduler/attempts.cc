@@ -256,6 +256,7 @@ void Scheduler::Dismiss(Member& member, bool drained, const std::string& why) {
     step_.letters[member.link].close = absl::DeadlineExceededError(why);
   record::Worker& identity = step_.commit.workers.emplace_back(member.identity);
   identity.set_gone(true);
+  identity.set_last_change(last_change_.value());
   fleet_.Remove(member.id());
   forget_at_[identity.name()] = now_.steady + options_.lease;
 }

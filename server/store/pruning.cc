@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "server/model/packed.h"
 #include "server/model/propagate.h"
 #include "server/store/entries.h"
@@ -61,6 +62,9 @@ class Pruner {
       rows_.entries.push_back({EntryKind::kSparedJob, KeyOfJob(job)});
     for (const JobId job : removal.spared)
       rows_.entries.push_back({EntryKind::kSparedJob, KeyOfJob(job), ""});
+    for (const WorkerId worker : removal.workers)
+      rows_.entries.push_back(
+          {EntryKind::kWorker, absl::StrCat(worker.value())});
     return absl::OkStatus();
   }
 

@@ -18,6 +18,7 @@ namespace {
 constexpr size_t kEventsPerRound = 16'384;
 constexpr int64_t kBytesPerRound = 64 * kMiB;
 constexpr size_t kSparedPerRound = 2048;
+constexpr size_t kWorkersPerRound = 256;
 
 // Roughly the space that goes with an event.
 absl::StatusOr<int64_t> Weigh(JobReader& reader, record::Change& event) {
@@ -152,7 +153,9 @@ absl::StatusOr<std::optional<Removal>> Sweeper::Plan(
       FindClaimed(reader.snapshot(), jobs, removal.horizon));
   const auto is_claimed = [&](JobId job) { return claimed.contains(job); };
   std::erase_if(removal.unlisted, is_claimed);
-  if (removal.horizon == reader.head().horizon && removal.unlisted.empty())
+  DROVER_RETURN_IF_ERROR(FindDeparted(reader, removal));
+  if (removal.horizon == reader.head().horizon && removal.unlisted.empty() &&
+      removal.workers.empty())
     return std::nullopt;
 
   std::ranges::copy_if(jobs, std::back_inserter(removal.spared), is_claimed);
@@ -160,6 +163,29 @@ absl::StatusOr<std::optional<Removal>> Sweeper::Plan(
   DROVER_ASSIGN_OR_RETURN(removal.jobs,
                           FindExpired(reader, jobs, removal.horizon));
   return removal;
+}
+
+absl::Status Sweeper::FindDeparted(JobReader& reader, Removal& removal) {
+  DROVER_ASSIGN_OR_RETURN(const auto rows, reader.snapshot().Entries(
+                                               EntryKind::kWorker, next_worker_,
+                                               "", kWorkersPerRound));
+  next_worker_ = rows.size() < kWorkersPerRound ? "" : rows.back().key + '\0';
+  std::vector<record::Worker> departed;
+  for (const EntryRow& row : rows) {
+    record::Worker worker;
+    DROVER_RETURN_IF_ERROR(ParseStored(row.value, worker));
+    newest_worker_ = std::max(newest_worker_, WorkerId(worker.id()));
+    if (worker.gone()) departed.push_back(std::move(worker));
+  }
+  if (departed.empty()) return absl::OkStatus();
+  ChangeId position = removal.horizon;
+  DROVER_ASSIGN_OR_RETURN(const auto kept, reader.EventsAfter(position));
+  for (const record::Worker& worker : departed) {
+    if (WorkerId(worker.id()) < newest_worker_ &&
+        (kept.empty() || worker.last_change() < kept.front().id()))
+      removal.workers.emplace_back(worker.id());
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace drover

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -26,8 +27,14 @@ class Sweeper {
                                               WallTime now, Sieve sieve);
 
  private:
+  // Looks at the next few records of workers.
+  absl::Status FindDeparted(JobReader& reader, Removal& removal);
+
   // Where the list of spared jobs is looked at next.
   JobId next_spared_;
+  std::string next_worker_;
+  // The highest seen. Its record stays, so that no id is used twice.
+  WorkerId newest_worker_;
 };
 
 }  // namespace drover
