@@ -10,6 +10,7 @@
 
 #include "server/master/call.h"
 #include "server/master/context.h"
+#include "server/master/stream_share.h"
 
 namespace drover {
 
@@ -69,6 +70,7 @@ class Follower : public Stream<Message>,
   }
 
   const Context context_;
+  const StreamShare share_;
 
  private:
   // Proxies cut streams that are silent for much longer.

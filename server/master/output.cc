@@ -33,7 +33,8 @@ class OutputReader final : public Follower<Response> {
 
   absl::StatusOr<Pulled> Pull(Response& response) override {
     const bool first = !std::exchange(begun_, true);
-    if (first && follow_) DROVER_RETURN_IF_ERROR(Subscribe({&job_, 1}));
+    // Even one that does not follow counts among the open streams.
+    if (first) DROVER_RETURN_IF_ERROR(Subscribe({&job_, 1}));
     DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(context_.store));
     record::Change last;
     DROVER_RETURN_IF_ERROR(
@@ -77,9 +78,10 @@ class OutputReader final : public Follower<Response> {
   // Takes the chunks that follow `place` without a gap among them.
   absl::Status Read(Snapshot& snapshot, Place& place,
                     Response& response) const {
-    DROVER_ASSIGN_OR_RETURN(const auto chunks,
-                            snapshot.Output({job_, attempt_, place.stream},
-                                            place.offset, kFullReplyBytes));
+    const size_t room = share_.bytes();
+    DROVER_ASSIGN_OR_RETURN(
+        const auto chunks,
+        snapshot.Output({job_, attempt_, place.stream}, place.offset, room));
     if (chunks.empty()) return absl::OkStatus();
     response.set_attempt(attempt_);
     response.set_stream(place.stream);
@@ -88,9 +90,12 @@ class OutputReader final : public Follower<Response> {
     place.offset = response.offset();
     for (const OutputChunk& chunk : chunks) {
       if (chunk.offset > place.offset) break;
-      const int64_t end = chunk.offset + std::ssize(chunk.data);
+      const int64_t end =
+          std::min(chunk.offset + std::ssize(chunk.data),
+                   response.offset() + static_cast<int64_t>(room));
       if (end <= place.offset) continue;
-      response.mutable_data()->append(chunk.data, place.offset - chunk.offset);
+      response.mutable_data()->append(chunk.data, place.offset - chunk.offset,
+                                      end - place.offset);
       place.offset = end;
     }
     return absl::OkStatus();

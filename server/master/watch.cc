@@ -2,14 +2,13 @@
 
 #include <algorithm>
 #include <deque>
-#include <iterator>
+#include <string>
 #include <utility>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "server/master/follower.h"
 #include "server/master/tracked_jobs.h"
+#include "server/model/cursor.h"
+#include "server/model/packed.h"
 #include "server/model/propagate.h"
 #include "server/model/validation.h"
 #include "server/store/job_reader.h"
@@ -20,35 +19,7 @@ namespace {
 using record::Change;
 
 constexpr int kRowsPerPull = 16;
-
-// The store's id is in a cursor so that one from another store, such as a
-// memory store's before a restart, is not taken for a place in this one.
-std::string FormatCursor(const Head& head, ChangeId change) {
-  return absl::StrCat(absl::Hex(head.store_id), "-", absl::Hex(change.value()));
-}
-
-absl::Status CursorExpired() {
-  return absl::OutOfRangeError(
-      "cursor has expired: the events that follow it have been removed");
-}
-
-absl::StatusOr<ChangeId> ParseCursor(const Head& head,
-                                     const std::string& cursor) {
-  const std::pair<std::string, std::string> parts =
-      absl::StrSplit(cursor, absl::MaxSplits('-', 1));
-  uint32_t store_id = 0;
-  int64_t change = 0;
-  if (!absl::SimpleHexAtoi(parts.first, &store_id) ||
-      !absl::SimpleHexAtoi(parts.second, &change) || change < 0) {
-    return absl::InvalidArgumentError("cursor is not one that Watch gave");
-  }
-  if (store_id != head.store_id || ChangeId(change) > head.last_change) {
-    return absl::OutOfRangeError(
-        "cursor is from another store, or from before this one was restored");
-  }
-  if (ChangeId(change) < head.horizon) return CursorExpired();
-  return ChangeId(change);
-}
+constexpr size_t kFullParcelBytes = size_t{32} << 10;
 
 // Follows the store's event log. A watch of ids reads only the stretches that
 // concern its jobs.
@@ -73,11 +44,12 @@ class Watch final : public Follower<v1::WatchResponse> {
     if (first) DROVER_RETURN_IF_ERROR(Begin(reader));
     if (!by_ids()) read_until_ = reader.head().last_change;
 
+    const size_t room = share_.bytes();
     size_t bytes = 0;
-    for (int rows = 0;
-         !caught_up() && rows < kRowsPerPull && bytes < kFullReplyBytes;) {
+    for (int rows = 0; !caught_up() && rows < kRowsPerPull && bytes < room;) {
       if (unsent_.empty()) {
-        DROVER_RETURN_IF_ERROR(ReadRow(reader));
+        DROVER_RETURN_IF_ERROR(parcels_.empty() ? ReadRow(reader)
+                                                : OpenParcel());
         ++rows;
         continue;
       }
@@ -93,9 +65,14 @@ class Watch final : public Follower<v1::WatchResponse> {
       }
       unsent_.pop_front();
     }
+    if (unsent_.empty() && !parcels_.empty())
+      DROVER_RETURN_IF_ERROR(OpenParcel());
     response.set_cursor(FormatCursor(
         reader.head(),
         unsent_.empty() ? position_ : ChangeId(unsent_.front().id() - 1)));
+    if (!unsent_.empty()) parcels_.emplace_front();
+    for (const Change& event : unsent_) Pack(event, parcels_.front());
+    unsent_.clear();
     if (first || !response.events().empty()) return Pulled::kMessage;
     return !caught_up() || (by_ids() && jobs_->all_finished())
                ? Pulled::kPullAgain
@@ -103,7 +80,9 @@ class Watch final : public Follower<v1::WatchResponse> {
   }
 
   bool by_ids() const { return !jobs_->ids().empty(); }
-  bool caught_up() const { return unsent_.empty() && position_ >= read_until_; }
+  bool caught_up() const {
+    return unsent_.empty() && parcels_.empty() && position_ >= read_until_;
+  }
 
   absl::Status Begin(JobReader& reader) {
     position_ = reader.head().last_change;
@@ -116,14 +95,30 @@ class Watch final : public Follower<v1::WatchResponse> {
         return absl::OkStatus();
       });
     }
+    std::vector<std::pair<ChangeId, std::string>> past;
     for (const JobId job : jobs_->ids()) {
-      DROVER_ASSIGN_OR_RETURN(History history, reader.HistoryOf(job));
+      DROVER_ASSIGN_OR_RETURN(const History history, reader.HistoryOf(job));
       jobs_->Apply(history.back());
-      std::erase_if(history,
-                    [](const Change& change) { return change.hidden(); });
-      std::ranges::move(history, std::back_inserter(unsent_));
+      for (const Change& change : history) {
+        if (!change.hidden())
+          Pack(change, past.emplace_back(ChangeId(change.id()), "").second);
+      }
     }
-    std::ranges::sort(unsent_, {}, &Change::id);
+    std::ranges::sort(past);
+    for (const auto& [id, packed] : past) {
+      if (parcels_.empty() ||
+          parcels_.back().size() + packed.size() > kFullParcelBytes)
+        parcels_.emplace_back();
+      parcels_.back() += packed;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status OpenParcel() {
+    DROVER_ASSIGN_OR_RETURN(const auto events, Unpack(parcels_.front()));
+    for (const std::string_view bytes : events)
+      DROVER_RETURN_IF_ERROR(ParseStored(bytes, unsent_.emplace_back()));
+    parcels_.pop_front();
     return absl::OkStatus();
   }
 
@@ -163,8 +158,11 @@ class Watch final : public Follower<v1::WatchResponse> {
 
   const v1::WatchRequest request_;
   std::optional<TrackedJobs> jobs_;
-  // Events up to `position_` have been sent, or are in `unsent_`.
+  // Events up to `position_` have been sent, or are in `unsent_` and then
+  // `parcels_`. The next pull may never come, so until then all are packed,
+  // which is far smaller.
   std::deque<Change> unsent_;
+  std::deque<std::string> parcels_;
   ChangeId position_;
   // The last change that is known to be worth reading.
   ChangeId read_until_;
