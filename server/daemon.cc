@@ -70,6 +70,7 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(
       settings,
       {.handlers = std::move(handlers), .on_drained = std::move(on_drained)}));
   RaiseDescriptorLimit();
+  ReturnIdleMemory();
   StartGrpc();
   if (fixed.role == Role::kWorker) {
     DROVER_RETURN_IF_ERROR(daemon->CheckMasters(settings.masters));

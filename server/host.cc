@@ -14,6 +14,11 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 
+// Null without jemalloc.
+extern "C" [[gnu::weak]] int mallctl(const char* name, void* old_value,
+                                     size_t* old_size, void* value,
+                                     size_t size);
+
 namespace drover {
 namespace {
 
@@ -92,6 +97,14 @@ void RaiseDescriptorLimit() {
   getrlimit(RLIMIT_NOFILE, &limit);
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+void ReturnIdleMemory() {
+  if (mallctl == nullptr) return;
+  size_t threads = 1;
+  mallctl("max_background_threads", nullptr, nullptr, &threads, sizeof threads);
+  bool on = true;
+  mallctl("background_thread", nullptr, nullptr, &on, sizeof on);
 }
 
 }  // namespace drover

@@ -29,4 +29,8 @@ std::map<std::string, std::string> BaseEnvironment(
 // client one.
 void RaiseDescriptorLimit();
 
+// Where jemalloc is the allocator, gives it a thread that returns freed memory
+// to the system. Otherwise it does that only while it is busy.
+void ReturnIdleMemory();
+
 }  // namespace drover
