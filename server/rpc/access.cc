@@ -57,13 +57,63 @@ const char* ScopeName(Scope scope) {
   return kNames.at(static_cast<size_t>(scope));
 }
 
+Pass::~Pass() {
+  const std::lock_guard lock(access_.mutex_);
+  access_.passes_.erase(this);
+}
+
+absl::Status Pass::status() const {
+  const std::lock_guard lock(mutex_);
+  return status_;
+}
+
+void Pass::OnRevoked(std::function<void()> end) {
+  std::unique_lock lock(mutex_);
+  if (status_.ok()) {
+    end_ = std::move(end);
+    return;
+  }
+  lock.unlock();
+  end();
+}
+
+void Pass::CheckAgain() {
+  const absl::Status verdict =
+      access_.Admit({.authorization = authorization_}, method_).status();
+  if (verdict.ok()) return;
+  std::unique_lock lock(mutex_);
+  status_.Update(absl::IsUnauthenticated(verdict)
+                     ? absl::UnauthenticatedError("the token has been revoked")
+                     : verdict);
+  const auto end = std::exchange(end_, nullptr);
+  lock.unlock();
+  if (end) end();
+}
+
 void Access::SetTokens(const std::vector<Token>& tokens) {
   std::vector<std::pair<Digest, Scope>> digests;
   digests.reserve(tokens.size());
   for (const Token& token : tokens)
     digests.emplace_back(DigestOf(token.text), token.scope);
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
+  if (tokens_ == digests) return;
   tokens_.swap(digests);
+  const auto passes = passes_;
+  lock.unlock();
+  for (const auto& [key, weak] : passes) {
+    if (const auto pass = weak.lock()) pass->CheckAgain();
+  }
+}
+
+std::shared_ptr<Pass> Access::Issue(const Caller& caller,
+                                    std::string_view method) const {
+  // A relayed call is ended by the replica that admitted it.
+  if (caller.local || caller.relay_secret || !caller.authorization)
+    return nullptr;
+  auto pass = std::make_shared<Pass>(*this, *caller.authorization, method);
+  const std::lock_guard lock(mutex_);
+  passes_.emplace(pass.get(), pass);
+  return pass;
 }
 
 void Access::SetRelaySecret(const std::string& secret) {

@@ -2,6 +2,9 @@
 #pragma once
 
 #include <array>
+#include <functional>
+#include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -40,6 +43,35 @@ inline constexpr char kRelaySecretHeader[] = "drover-relay";
 inline constexpr char kRelayedScopeHeader[] = "drover-relayed-scope";
 inline constexpr char kRelayedPeerHeader[] = "drover-relayed-peer";
 
+class Access;
+
+// The right of a call with a token to stay open. Thread-safe.
+class Pass {
+ public:
+  Pass(const Access& access, std::string_view authorization,
+       std::string_view method)
+      : access_(access), authorization_(authorization), method_(method) {}
+  ~Pass();
+
+  // OK until it is revoked.
+  absl::Status status() const;
+  // `end` is called once when that happens, or now if it has. It must not
+  // block.
+  void OnRevoked(std::function<void()> end);
+
+ private:
+  friend class Access;
+
+  void CheckAgain();
+
+  const Access& access_;
+  const std::string authorization_;
+  const std::string method_;
+  mutable std::mutex mutex_;
+  absl::Status status_;        // Guarded by mutex_.
+  std::function<void()> end_;  // Guarded by mutex_.
+};
+
 // Thread-safe.
 class Access {
  public:
@@ -47,7 +79,7 @@ class Access {
   explicit Access(std::optional<Scope> certificate_scope)
       : certificate_scope_(certificate_scope) {}
 
-  // Replaces them all.
+  // Replaces them all, and revokes the passes that they do not allow.
   void SetTokens(const std::vector<Token>& tokens);
 
   // Empty while this process does not lead.
@@ -58,7 +90,14 @@ class Access {
   absl::StatusOr<Scope> Admit(const Caller& caller,
                               std::string_view method) const;
 
+  // Null if no token decides. Call it before Admit, so that no change of tokens
+  // falls between the two. It must not outlive this.
+  std::shared_ptr<Pass> Issue(const Caller& caller,
+                              std::string_view method) const;
+
  private:
+  friend class Pass;
+
   // Digests are compared, so that the time taken tells nothing of a token, not
   // even its length.
   using Digest = std::array<unsigned char, 32>;
@@ -69,6 +108,8 @@ class Access {
   mutable std::mutex mutex_;
   std::vector<std::pair<Digest, Scope>> tokens_;  // Guarded by mutex_.
   std::optional<Digest> relay_secret_;            // Guarded by mutex_.
+  // Guarded by mutex_.
+  mutable std::map<const Pass*, std::weak_ptr<Pass>> passes_;
 };
 
 }  // namespace drover

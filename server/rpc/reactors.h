@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "server/master/call.h"
+#include "server/rpc/access.h"
 
 namespace drover {
 
@@ -42,13 +43,40 @@ class Parsed final : public Stream<Message> {
   const std::shared_ptr<Stream<std::string>> bytes_;
 };
 
-// A unary call that ends early if its client goes away.
+// What a call holds until it is over. Any may be null.
+struct Belongings {
+  // A call that was cancelled for its token says so.
+  grpc::Status Explain(const absl::Status& end) const {
+    absl::Status status = end.ok() || pass == nullptr ? end : pass->status();
+    status.Update(end);
+    return ToGrpc(status);
+  }
+
+  void CancelIfRevoked(const std::shared_ptr<Pending>& pending) const {
+    if (pass == nullptr) return;
+    pass->OnRevoked([weak = std::weak_ptr(pending)] {
+      if (const auto call = weak.lock()) call->Cancel();
+    });
+  }
+
+  // What must outlive the call.
+  std::shared_ptr<void> owner;
+  std::shared_ptr<Pass> pass;
+  // Its request's part of the memory for requests.
+  std::shared_ptr<void> room;
+};
+
+// A unary call that ends early if its client goes away, or its token does.
 class CancellableReactor final : public grpc::ServerUnaryReactor {
  public:
-  // Call it before the reactor is handed to gRPC.
-  void Hold(std::shared_ptr<Pending> pending) { pending_ = std::move(pending); }
-  // What must outlive the call.
-  void Keep(std::shared_ptr<void> owner) { owner_ = std::move(owner); }
+  // Call these in this order, before the reactor is handed to gRPC.
+  void Keep(Belongings belongings) { belongings_ = std::move(belongings); }
+  void Hold(std::shared_ptr<Pending> pending) {
+    pending_ = std::move(pending);
+    belongings_.CancelIfRevoked(pending_);
+  }
+
+  void End(const absl::Status& status) { Finish(belongings_.Explain(status)); }
 
  private:
   void OnCancel() override {
@@ -56,7 +84,7 @@ class CancellableReactor final : public grpc::ServerUnaryReactor {
   }
   void OnDone() override { delete this; }
 
-  std::shared_ptr<void> owner_;
+  Belongings belongings_;
   std::shared_ptr<Pending> pending_;
 };
 
@@ -67,10 +95,9 @@ class StreamReactor final : public grpc::ServerWriteReactor<Message> {
   explicit StreamReactor(const absl::Status& refusal) {
     this->Finish(ToGrpc(refusal));
   }
-  // `owner` is what must outlive the stream.
-  explicit StreamReactor(std::shared_ptr<Stream<Message>> stream,
-                         std::shared_ptr<void> owner = nullptr)
-      : owner_(std::move(owner)), stream_(std::move(stream)) {
+  StreamReactor(std::shared_ptr<Stream<Message>> stream, Belongings belongings)
+      : belongings_(std::move(belongings)), stream_(std::move(stream)) {
+    belongings_.CancelIfRevoked(stream_);
     Fetch();
   }
 
@@ -80,7 +107,7 @@ class StreamReactor final : public grpc::ServerWriteReactor<Message> {
     const auto stream = stream_;
     stream->Next([this](absl::StatusOr<std::optional<Message>> next) {
       if (!next.ok() || !next->has_value())
-        return this->Finish(ToGrpc(next.status()));
+        return this->Finish(belongings_.Explain(next.status()));
       message_ = **std::move(next);
       this->StartWrite(&message_);
     });
@@ -99,7 +126,7 @@ class StreamReactor final : public grpc::ServerWriteReactor<Message> {
     delete this;
   }
 
-  const std::shared_ptr<void> owner_;
+  const Belongings belongings_;
   const std::shared_ptr<Stream<Message>> stream_;
   Message message_;
 };

@@ -51,11 +51,13 @@ std::shared_ptr<Master> Reception::master() const {
 
 absl::StatusOr<Reception::Referral> Reception::Receive(
     const grpc::CallbackServerContext& call, std::string_view service,
-    std::string_view method) const {
+    std::string_view method, bool open_ended) const {
   const Caller caller = CallerOf(call);
+  const std::shared_ptr<Pass> pass =
+      open_ended ? access_->Issue(caller, method) : nullptr;
   DROVER_ASSIGN_OR_RETURN(const Scope scope, access_->Admit(caller, method));
   std::unique_lock lock(mutex_);
-  if (master_ != nullptr) return Referral{.master = master_};
+  if (master_ != nullptr) return Referral{.master = master_, .pass = pass};
   if (relay_ == nullptr) return why_not_;
   const std::shared_ptr<Relay> relay = relay_;
   lock.unlock();
@@ -67,7 +69,7 @@ absl::StatusOr<Reception::Referral> Reception::Receive(
           absl::StrCat("/drover.v1.", std::string(service), "/",
                        std::string(method)),
           {.scope = scope, .peer = call.peer(), .deadline = call.deadline()}));
-  return Referral{.relayed = std::move(relayed)};
+  return Referral{.relayed = std::move(relayed), .pass = pass};
 }
 
 std::string Reception::PeerOf(const grpc::CallbackServerContext& call) {

@@ -20,11 +20,14 @@ namespace drover {
 // Thread-safe.
 class Reception {
  public:
-  // One of the two is set. The master must be kept until the call is over.
+  // One of the first two is set. The master must be kept until the call is
+  // over.
   struct Referral {
     std::shared_ptr<Master> master;
     // The same call, begun at the leader and awaiting its requests.
     std::shared_ptr<RelayedCall> relayed;
+    // For an open-ended call that a token has admitted.
+    std::shared_ptr<Pass> pass;
   };
 
   explicit Reception(std::shared_ptr<const Access> access)
@@ -40,7 +43,8 @@ class Reception {
 
   absl::StatusOr<Referral> Receive(const grpc::CallbackServerContext& call,
                                    std::string_view service,
-                                   std::string_view method) const;
+                                   std::string_view method,
+                                   bool open_ended) const;
 
   // The address of whoever made the call, even if a replica has relayed it.
   static std::string PeerOf(const grpc::CallbackServerContext& call);

@@ -1,5 +1,6 @@
 #include "server/rpc/work_manager_service.h"
 
+#include <atomic>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -7,6 +8,8 @@
 #include <utility>
 
 #include "drover/v1/work_manager.grpc.pb.h"
+#include "server/model/limits.h"
+#include "server/model/propagate.h"
 #include "server/rpc/reactors.h"
 #include "server/rpc/reception.h"
 
@@ -23,6 +26,16 @@ using Base = v1::WorkManager::WithRawCallbackMethod_Schedule<
 std::string BytesOf(std::string_view request) { return std::string(request); }
 std::string BytesOf(const google::protobuf::MessageLite& request) {
   return request.SerializeAsString();
+}
+
+// A small request weighs nothing, so that a flood of large ones can be ended.
+constexpr size_t kSmallRequestBytes = 1024;
+size_t WeightOf(std::string_view request) {
+  return request.size() > kSmallRequestBytes ? request.size() : 0;
+}
+size_t WeightOf(const google::protobuf::Message& request) {
+  return request.ByteSizeLong() > kSmallRequestBytes ? request.SpaceUsedLong()
+                                                     : 0;
 }
 
 template <typename Response>
@@ -140,9 +153,13 @@ class WorkManagerService final : public Base {
                               absl::StatusOr<Response> answer) {
       times_.Observe(name, Instant::Now().steady - start);
       if (answer.ok()) Put(*std::move(answer), *response);
-      reactor->Finish(ToGrpc(answer.status()));
+      reactor->End(answer.status());
     };
-    const auto referral = reception_.Receive(*call, "WorkManager", name);
+    Belongings belongings;
+    const auto referral =
+        Receive(*call, name, *request, /*open_ended=*/!std::is_void_v<Handle>,
+                belongings);
+    reactor->Keep(std::move(belongings));
     if (!referral.ok()) {
       done(referral.status());
     } else if (const auto& relayed = referral->relayed) {
@@ -159,7 +176,6 @@ class WorkManagerService final : public Base {
     } else if constexpr (std::is_void_v<Handle>) {
       ((*referral->master).*method)(*request, std::move(done));
     } else {
-      reactor->Keep(referral->master);
       reactor->Hold(((*referral->master).*method)(*request, std::move(done)));
     }
     return reactor;
@@ -170,17 +186,54 @@ class WorkManagerService final : public Base {
       std::string_view name,
       std::shared_ptr<Stream<Message>> (Master::*method)(const Request&),
       Call* call, const Request* request) {
-    const auto referral = reception_.Receive(*call, "WorkManager", name);
+    Belongings belongings;
+    const auto referral =
+        Receive(*call, name, *request, /*open_ended=*/true, belongings);
     if (!referral.ok()) return new StreamReactor<Message>(referral.status());
     if (const auto& master = referral->master)
-      return new StreamReactor<Message>(((*master).*method)(*request), master);
+      return new StreamReactor<Message>(((*master).*method)(*request),
+                                        std::move(belongings));
     referral->relayed->Write(request->SerializeAsString(), /*is_last=*/true);
     return new StreamReactor<Message>(
-        std::make_shared<Parsed<Message>>(referral->relayed));
+        std::make_shared<Parsed<Message>>(referral->relayed),
+        std::move(belongings));
+  }
+
+  template <typename Request>
+  absl::StatusOr<Reception::Referral> Receive(const Call& call,
+                                              std::string_view name,
+                                              const Request& request,
+                                              bool open_ended,
+                                              Belongings& belongings) {
+    DROVER_ASSIGN_OR_RETURN(
+        Reception::Referral referral,
+        reception_.Receive(call, "WorkManager", name, open_ended));
+    belongings.pass = referral.pass;
+    if (open_ended) belongings.owner = referral.master;
+    absl::StatusOr<std::shared_ptr<void>> room = MakeRoom(WeightOf(request));
+    if (room.ok()) {
+      belongings.room = *std::move(room);
+      return referral;
+    }
+    if (referral.relayed) referral.relayed->Cancel();
+    return room.status();
+  }
+
+  absl::StatusOr<std::shared_ptr<void>> MakeRoom(size_t bytes) {
+    constexpr size_t kMaxOpenBytes = 256 * kMiB;
+    if (bytes == 0) return nullptr;
+    const size_t before = open_bytes_.fetch_add(bytes);
+    std::shared_ptr<void> room(nullptr,
+                               [this, bytes](void*) { open_bytes_ -= bytes; });
+    if (before < kMaxOpenBytes) return room;
+    return absl::UnavailableError(
+        "the server is busy: 256 MiB of requests are waiting for their "
+        "answers");
   }
 
   const Reception& reception_;
   CallTimes& times_;
+  std::atomic<size_t> open_bytes_ = 0;
 };
 
 }  // namespace

@@ -71,6 +71,12 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
                              ? referral->master->Connect(reactor)
                              : RelayedInbox::Open(referral->relayed, reactor);
       reactor->ReadOn();
+      if ((reactor->pass_ = referral->pass)) {
+        reactor->pass_->OnRevoked(
+            [weak = std::weak_ptr(reactor), pass = reactor->pass_.get()] {
+              if (const auto open = weak.lock()) open->Close(pass->status());
+            });
+      }
     } else {
       reactor->Close(referral.status());
     }
@@ -175,12 +181,14 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
 
   void OnDone() override {
     const auto self = std::move(self_);
+    pass_.reset();
     const std::lock_guard lock(mutex_);
     if (master_ != nullptr) std::exchange(master_, nullptr)->Close(*end_);
   }
 
   std::shared_ptr<ChannelReactor> self_;
   std::shared_ptr<MasterInbox> master_;
+  std::shared_ptr<Pass> pass_;
   std::string peer_;
   grpc::ByteBuffer in_;
   grpc::ByteBuffer out_;
@@ -206,7 +214,8 @@ class WorkerChannelService final
   using WithRawCallbackMethod_Connect::Connect;
   ByteReactor* Connect(grpc::CallbackServerContext* call) override {
     return ChannelReactor::Start(
-        reception_.Receive(*call, "WorkerChannel", "Connect"),
+        reception_.Receive(*call, "WorkerChannel", "Connect",
+                           /*open_ended=*/true),
         Reception::PeerOf(*call));
   }
 
