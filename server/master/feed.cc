@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "server/master/call.h"
+#include "server/model/shrink.h"
 
 namespace drover {
 namespace {
@@ -32,11 +33,13 @@ absl::Status Feed::Subscribe(std::shared_ptr<Subscriber> subscriber,
   subscribed_ids_ += jobs.size();
   if (jobs.empty()) to_everything_.insert(subscription.get());
   for (auto job = jobs.begin(); job != jobs.end();) {
-    const Block block = subscription->blocks.emplace_back(BlockOf(*job));
+    const Block block = BlockOf(*job);
     uint64_t bits = 0;
     for (; job != jobs.end() && BlockOf(*job) == block; ++job)
       bits |= BitOf(*job);
-    by_block_[block].push_back({subscription.get(), bits});
+    auto& others = by_block_[block];
+    subscription->blocks.emplace_back(block, others.size());
+    others.push_back({subscription.get(), bits});
   }
   return absl::OkStatus();
 }
@@ -49,13 +52,16 @@ void Feed::Unsubscribe(Subscriber* subscriber) {
   subscription = std::move(entry.mapped());
   subscribed_ids_ -= subscription->jobs;
   to_everything_.erase(subscription.get());
-  for (const Block block : subscription->blocks) {
+  for (const auto& [block, place] : subscription->blocks) {
     const auto others = by_block_.find(block);
-    *std::ranges::find(others->second, subscription.get(),
-                       &Interest::subscription) = others->second.back();
+    auto& moved =
+        (others->second[place] = others->second.back()).subscription->blocks;
+    std::ranges::lower_bound(moved, std::pair(block, size_t{0}))->second =
+        place;
     others->second.pop_back();
     if (others->second.empty()) by_block_.erase(others);
   }
+  ShrinkIfSparse(by_block_);
 }
 
 void Feed::Publish(std::span<Commit* const> commits, ChangeId last) {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -58,7 +59,8 @@ class Feed {
   struct Subscription {
     std::shared_ptr<Subscriber> subscriber;
     size_t jobs = 0;
-    std::vector<Block> blocks;
+    // In order, each with this one's place in its list in `by_block_`.
+    std::vector<std::pair<Block, size_t>> blocks;
     // Its place among the notices of the Publish under way, plus one.
     size_t notice = 0;
   };

@@ -38,7 +38,7 @@ void Intake::Schedule(std::string_view request, Submitter submitter,
   if (!valid.ok()) return done(std::move(valid));
 
   std::unique_lock lock(mutex_);
-  if (bytes_ + submission->bytes > kMaxUnansweredBytes) {
+  if (bytes_ > 0 && bytes_ + submission->bytes > kMaxUnansweredBytes) {
     lock.unlock();
     return done(absl::UnavailableError(
         "the server is busy: 256 MiB of new jobs are waiting for the store"));

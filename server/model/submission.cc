@@ -62,7 +62,7 @@ void SubmissionBuilder::Append(const v1::JobSpec& spec,
   Profile profile = ProfileOf(spec, defaults_);
   if (submission_.profiles.empty() || submission_.profiles.back() != profile) {
     submission_.profiles.push_back(std::move(profile));
-    submission_.bytes += sizeof(Profile);
+    submission_.bytes += submission_.profiles.back().Bytes();
   }
   Submission::Job& job = submission_.jobs.emplace_back();
   job.profile = submission_.profiles.size() - 1;

@@ -125,6 +125,13 @@ absl::Status ValidateFields(const v1::JobSpec& spec, Submitter submitter) {
   }
   DROVER_RETURN_IF_ERROR(ValidateLabels("labels", spec.labels()));
   DROVER_RETURN_IF_ERROR(ValidateLabels("worker_labels", spec.worker_labels()));
+  size_t worker_labels_bytes = 0;
+  for (const auto& [key, value] : spec.worker_labels())
+    worker_labels_bytes += key.size() + value.size();
+  if (worker_labels_bytes > kMaxWorkerLabelsBytes) {
+    return Invalid("worker_labels come to ", worker_labels_bytes,
+                   " bytes; the limit is ", kMaxWorkerLabelsBytes);
+  }
   for (const auto& [key, value] : spec.labels()) {
     if (submitter == Submitter::kClient &&
         key.starts_with(kReservedLabelPrefix)) {
