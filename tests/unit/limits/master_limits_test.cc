@@ -1,0 +1,157 @@
+// The master's queues and tables are bounded, and say so.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <array>
+#include <future>
+#include <latch>
+#include <random>
+
+#include "server/channel/protocol.h"
+#include "server/master/executor.h"
+#include "server/master/feed.h"
+#include "server/master/master.h"
+#include "server/master/switchboard.h"
+#include "server/store/memory_store.h"
+
+namespace drover {
+namespace {
+
+using testing::HasSubstr;
+
+struct CountingSubscriber final : Subscriber {
+  void Notify(std::span<const record::Change* const> events) override {
+    count += events.size();
+  }
+  void Abort(const absl::Status& /*reason*/) override {}
+
+  size_t count = 0;
+};
+
+TEST(MasterLimits, OpenWaitsAndTheirIdsAreLimited) {
+  Feed feed;
+  const auto subscriber = std::make_shared<CountingSubscriber>();
+  EXPECT_THAT(
+      feed.Subscribe(subscriber, std::vector<JobId>(10'000'001)).ToString(),
+      HasSubstr("10 million job ids"));
+  ASSERT_TRUE(feed.Subscribe(subscriber, std::array{JobId(1)}).ok());
+  const auto another = [&] {
+    return feed.Subscribe(std::make_shared<CountingSubscriber>(),
+                          std::array{JobId(1)});
+  };
+  for (int i = 1; i < 100'000; ++i) ASSERT_TRUE(another().ok());
+  EXPECT_THAT(another().ToString(),
+              HasSubstr("the limit is 100,000 open waits"));
+  feed.Unsubscribe(subscriber.get());
+  EXPECT_TRUE(another().ok());
+}
+
+TEST(MasterLimits, SubscribersThatLeaveInAnyOrderLeaveTheOthersSubscribed) {
+  Feed feed;
+  Commit commit;
+  for (int job = 1; job <= 4; ++job)
+    commit.changes.emplace_back().set_job_id(int64_t{40} * job);
+  std::minstd_rand random(1);
+  std::vector<std::pair<std::shared_ptr<CountingSubscriber>, size_t>> all;
+  for (int i = 0; i < 60; ++i) {
+    std::vector<JobId> jobs;
+    for (int job = 1; job <= 4; ++job) {
+      if (random() % 2 == 0) jobs.emplace_back(40 * job);
+    }
+    all.emplace_back(std::make_shared<CountingSubscriber>(), jobs.size());
+    ASSERT_TRUE(feed.Subscribe(all.back().first, jobs).ok());
+  }
+  std::ranges::shuffle(all, random);
+  for (auto& [leaver, its_jobs] : all) {
+    feed.Unsubscribe(leaver.get());
+    its_jobs = 0;
+    feed.Publish(std::array{&commit}, ChangeId());
+    for (const auto& [subscriber, jobs] : all)
+      ASSERT_EQ(std::exchange(subscriber->count, 0), jobs);
+  }
+}
+
+TEST(MasterLimits, ReadsThatWaitForTheStoreAreLimited) {
+  Executor readers("idle", /*threads=*/0);
+  for (int i = 0; i < 100'000; ++i) ASSERT_TRUE(readers.Post([] {}).ok());
+  const absl::Status refusal = readers.Post([] {});
+  EXPECT_TRUE(absl::IsUnavailable(refusal));
+  EXPECT_THAT(refusal.ToString(), HasSubstr("100,000 calls"));
+}
+
+TEST(MasterLimits, WorkersAreLimited) {
+  struct LastWord final : WorkerInbox {
+    void Send(v1::MasterMessage /*message*/) override {}
+    void Close(absl::Status why) override { reason = std::move(why); }
+    absl::Status reason;
+  };
+  const auto switchboard = std::make_shared<Switchboard>();
+  const auto worker = std::make_shared<LastWord>();
+  for (int i = 0; i < 10'000; ++i) switchboard->Open(worker, /*local=*/false);
+  EXPECT_TRUE(worker->reason.ok());
+  switchboard->Open(worker, /*local=*/false);
+  EXPECT_THAT(worker->reason.ToString(),
+              HasSubstr("the limit is 10,000 workers"));
+}
+
+TEST(MasterLimits, WorkerIsNotReadWhileSixteenMebibytesAreUnacknowledged) {
+  Arrears arrears;
+  v1::WorkerMessage message;
+  for (int sequence = 1; sequence <= 16; ++sequence) {
+    EXPECT_FALSE(arrears.full());
+    message.set_sequence(sequence);
+    ASSERT_TRUE(arrears.Add(message, kMiB).ok());
+  }
+  EXPECT_TRUE(arrears.full());
+  arrears.Acknowledge(1);
+  EXPECT_FALSE(arrears.full());
+}
+
+// Writes nothing until it is opened.
+class ShutStore final : public Store {
+ public:
+  absl::StatusOr<Head> Lead() override { return store_->Lead(); }
+  absl::StatusOr<std::unique_ptr<Snapshot>> Read() override {
+    return store_->Read();
+  }
+  absl::Status Write(Rows rows) override {
+    opened.wait();
+    return store_->Write(std::move(rows));
+  }
+
+  std::latch opened{1};
+
+ private:
+  const std::unique_ptr<Store> store_ = MakeMemoryStore();
+};
+
+TEST(MasterLimits, NewJobsThatWaitForTheStoreAreLimited) {
+  ShutStore store;
+  const std::unique_ptr<Master> master = Master::Start(store, {}, {}).value();
+  v1::ScheduleRequest request;
+  request.mutable_defaults()->mutable_task()->set_name("noop");
+  for (int i = 0; i < 10; ++i)
+    request.add_jobs()->mutable_task()->set_payload(
+        std::string(1'000'000, 'p'));
+  const auto schedule = [&] {
+    const auto answer = std::make_shared<std::promise<absl::Status>>();
+    master->Schedule(request.SerializeAsString(), [answer](const auto& reply) {
+      answer->set_value(reply.status());
+    });
+    return answer->get_future();
+  };
+  std::array<std::future<absl::Status>, 26> fitting;
+  std::ranges::generate(fitting, schedule);
+  std::future<absl::Status> surplus = schedule();
+  store.opened.count_down();
+
+  const absl::Status refusal = surplus.get();
+  EXPECT_TRUE(absl::IsUnavailable(refusal));
+  EXPECT_THAT(refusal.ToString(), HasSubstr("256 MiB of new jobs"));
+  for (auto& answer : fitting) EXPECT_TRUE(answer.get().ok());
+  EXPECT_TRUE(schedule().get().ok());
+}
+
+}  // namespace
+}  // namespace drover

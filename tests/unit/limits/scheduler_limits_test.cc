@@ -1,0 +1,173 @@
+// What keeps the scheduler and its store small and quick, however many names
+// there are.
+
+#include <random>
+
+#include "absl/strings/str_cat.h"
+#include "server/store/entries.h"
+#include "tests/unit/scheduler/scene.h"
+
+namespace drover {
+namespace {
+
+using testing::HasSubstr;
+
+using SchedulerLimits = Scene;
+
+TEST(ManyLanes, LiftingAnObstacleWakesOnlyThoseWhoseTurnHasCome) {
+  constexpr int kLanes = 1000;
+  Tally tally;
+  ReadyQueues ready(std::make_shared<Catalog>(), tally);
+  const Obstacle obstacle{Obstacle::Kind::kResource, "db"};
+  for (int i = 1; i <= kLanes; ++i)
+    ready.Add(ready.Join({.queue = absl::StrCat(i % 7), .priority = i}),
+              JobId(i));
+  while (Lane* lane = ready.Next()) ready.Park(*lane, obstacle);
+
+  for (int left = kLanes; left > 0; --left) {
+    ready.Lift(obstacle);
+    Lane* lane = ready.Next();
+    ASSERT_NE(lane, nullptr);
+    ready.EndTurn(*lane);
+    ready.Remove(*lane, *lane->ready.begin());
+    ready.Leave(*lane);
+    int refusals = 0;
+    for (; ready.Next() != nullptr; ++refusals)
+      ready.Park(*ready.Next(), obstacle);
+    ASSERT_EQ(refusals, left > 1 ? 1 : 0);
+  }
+  EXPECT_EQ(ready.bytes(), 0);
+}
+
+TEST_F(SchedulerLimits,
+       JobsThatWaitForAResourceRunInTheOrderOfThoseThatWaitForASlot) {
+  catalog_.resources["db"].limit = 1;
+  Reconfigure();
+  const auto run = [this](const std::string& name, int slots,
+                          const char* resource) {
+    std::minstd_rand random(7);
+    const auto submit = [&] {
+      const std::string own = absl::StrCat("queue: 'q", random() % 4, "' ");
+      return Submit(absl::StrCat(
+          own, "priority: ", random() % 9, " resources: '", resource,
+          "' worker_labels { key: 'name' value: '", name, "' }"));
+    };
+    Worker& worker =
+        Join(name, slots, 0,
+             "tasks: 'noop' labels { key: 'name' value: '" + name + "' }");
+    const JobId first = submit();
+    for (int i = 0; i < 40; ++i) submit();
+    std::vector<int64_t> order;
+    while (!worker.held.empty()) {
+      if (order.size() < 30) submit();
+      order.push_back(Active(worker).at(0) - first);
+      Succeed(worker, first + order.back());
+    }
+    return order;
+  };
+  const std::vector<int64_t> order = run("narrow", 1, "free");
+  EXPECT_EQ(order.size(), 71);
+  EXPECT_EQ(run("wide", 8, "db"), order);
+}
+
+TEST_F(SchedulerLimits,
+       DistinctOptionsAndKeysAreLimitedAndPlainJobsStillGetIn) {
+  options_.max_distinct_bytes = kMiB;
+  Restart();
+  const JobId cancelled = Submit("queue: 'old'");
+  Cancel(cancelled);
+  Submit();
+  std::vector<std::string> specs;
+  specs.reserve(128);
+  for (int i = 0; i < 128; ++i)
+    specs.push_back(
+        absl::StrCat("unique_key: '", std::string(4090, 'k'), i, "'"));
+  const JobId keyed = Call(Batch(specs)).accepted.jobs.first;
+
+  for (const absl::Status& refusal : {TrySubmit("queue: 'new'", 1).status,
+                                      TrySubmit("unique_key: 'k'", 1).status,
+                                      Reschedule({cancelled}).status}) {
+    EXPECT_TRUE(absl::IsResourceExhausted(refusal));
+    EXPECT_THAT(refusal.ToString(), HasSubstr("the limit is 1 MiB"));
+  }
+  EXPECT_TRUE(TrySubmit("", 1).status.ok());
+  for (int i = 0; i < 8; ++i) Cancel(keyed + i);
+  EXPECT_TRUE(TrySubmit("queue: 'new'", 1).status.ok());
+}
+
+TEST_F(SchedulerLimits, RefusalOfAPauseNamesTheLimit) {
+  std::vector<Input> pauses;
+  for (size_t i = 0; i <= kMaxPausedQueues; ++i)
+    pauses.emplace_back(input::Pause{CallId(i + 1), std::to_string(i)});
+  EXPECT_THAT(Run(std::move(pauses)).replies.back().status.ToString(),
+              HasSubstr("the limit is 10000 paused queues"));
+}
+
+TEST(SuspectResources, StalestThatIsNeitherHeldNorConfiguredIsForgotten) {
+  const auto catalog = std::make_shared<Catalog>();
+  catalog->resources["configured"];
+  Resources resources(catalog, nullptr);
+  const std::string worker = "worker";
+  const auto hang = [&](const std::string& name, bool ends) {
+    const Profile profile{.resources = {name}};
+    const Resources::Holder holder{JobId(1), profile, worker};
+    resources.Acquire(holder);
+    resources.Hang(holder);
+    if (ends) resources.Relinquish(holder, /*hung=*/true, /*succeeded=*/false);
+  };
+  hang("held", /*ends=*/false);
+  for (const char* name :
+       {"configured", "configured", "again", "stale", "stale", "again"})
+    hang(name, /*ends=*/true);
+  for (size_t i = 2; i < kMaxSuspectResources; ++i)
+    hang(std::to_string(i), /*ends=*/true);
+  resources.TakeNews();
+  EXPECT_EQ(resources.quarantined(), 3);
+
+  hang("one more", /*ends=*/true);
+  const Resources::News news = resources.TakeNews();
+  ASSERT_EQ(news.events.size(), 1);
+  EXPECT_THAT(news.events[0].message(),
+              HasSubstr("stale is no longer quarantined: the limit is 10000"));
+  EXPECT_TRUE(news.records.back().gates().empty());
+  EXPECT_FALSE(resources.Knows("stale"));
+  EXPECT_TRUE(resources.Knows("held"));
+  EXPECT_EQ(resources.quarantined(), 2);
+}
+
+TEST_F(SchedulerLimits, RecordOfADepartedWorkerGoesWithItsEvents) {
+  catalog_.retention.keep_for = std::chrono::hours(1);
+  const auto visit = [this](const std::string& name) {
+    Worker& worker = Join(name, 1);
+    const JobId job = Submit();
+    Succeed(worker, job);
+    v1::WorkerMessage goodbye;
+    goodbye.set_goodbye(true);
+    Send(worker, goodbye);
+    return job;
+  };
+  const auto records = [this] {
+    return sim::Must(ReadInheritance(master_.Read().snapshot())).workers;
+  };
+  for (int i = 0; i < 11; ++i) visit("early");
+  Pass(std::chrono::minutes(40));
+  const JobId later = visit("later");
+  visit("last");
+  Sweep();
+  EXPECT_EQ(records().size(), 13);
+
+  Pass(std::chrono::minutes(40));
+  Sweep();
+  EXPECT_EQ(records().size(), 2);
+  EXPECT_EQ(Get(later).attempts(0).worker(), "later");
+
+  Pass(std::chrono::minutes(40));
+  Sweep();
+  EXPECT_EQ(records().size(), 1);
+  Restart();
+  Join("next", 1);
+  EXPECT_EQ(records().back().id(), 14);
+}
+
+}  // namespace
+}  // namespace drover
