@@ -35,8 +35,12 @@ absl::StatusOr<Response> WaitForPart(const Session& session,
             std::max<std::chrono::nanoseconds>(*deadline - Clock::now(), {});
         *request.mutable_timeout() =
             TimeUtil::NanosecondsToDuration(left.count());
-        return session.transport().Call(request, response, stop,
-                                        left + kTimeToAnswer);
+        const absl::Status called = session.transport().Call(
+            request, response, stop, left + kTimeToAnswer);
+        return absl::IsDeadlineExceeded(called)
+                   ? absl::DeadlineExceededError(
+                         "the timeout passed, and the server does not answer")
+                   : called;
       },
       deadline);
   if (!status.ok()) return status;

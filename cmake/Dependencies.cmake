@@ -10,6 +10,8 @@ find_package(Protobuf CONFIG QUIET)
 if(NOT Protobuf_FOUND)
   find_package(Protobuf MODULE REQUIRED)
 endif()
+# gRPC looks for c-ares in two ways, and would report the miss of the first.
+set(c-ares_FIND_QUIETLY ON)
 find_package(gRPC CONFIG REQUIRED)
 find_package(absl CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED)

@@ -23,8 +23,10 @@ namespace fs = std::filesystem;
 
 class ConfigReader {
  public:
-  ConfigReader(fs::path folder, Settings& settings)
-      : folder_(std::move(folder)), settings_(settings) {}
+  ConfigReader(const fs::path& file, Settings& settings)
+      : file_(file),
+        folder_(fs::absolute(file).parent_path()),
+        settings_(settings) {}
 
   absl::Status Read(const toml::table& root) {
     Catalog& catalog = settings_.catalog;
@@ -91,7 +93,11 @@ class ConfigReader {
   absl::Status ReadOption(const Option& option, Node node) {
     DROVER_ASSIGN_OR_RETURN(const std::string text, TextOf(node, option.type));
     const bool is_path = option.type == Option::Type::kPath && !text.empty();
-    return option.Apply(is_path ? (folder_ / text).native() : text, settings_);
+    DROVER_RETURN_IF_ERROR(
+        option.Apply(is_path ? (folder_ / text).native() : text, settings_));
+    settings_.places[option.key] =
+        absl::StrCat(file_.native(), ":", node.source().begin.line);
+    return absl::OkStatus();
   }
 
   absl::Status ReadMasters(Node node) {
@@ -220,6 +226,7 @@ class ConfigReader {
                       {"probe_after", read_pause}});
   }
 
+  const fs::path file_;
   const fs::path folder_;
   Settings& settings_;
   std::vector<Reference> references_;
@@ -242,9 +249,7 @@ absl::Status ReadConfigFile(const std::filesystem::path& file,
                                absl::StrCat("cannot read ", file.native()));
   absl::Status status;
   try {
-    status = config::ConfigReader(std::filesystem::absolute(file).parent_path(),
-                                  settings)
-                 .Read(toml::parse(text));
+    status = config::ConfigReader(file, settings).Read(toml::parse(text));
   } catch (const toml::parse_error& error) {
     status =
         config::At(error.source(), "", Wrong(std::string(error.description())));

@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/substitute.h"
 #include "absl/time/time.h"
 #include "client/connection/address.h"
 #include "drover/paths.h"
@@ -283,6 +284,7 @@ absl::Status Option::Apply(const std::string& text, Settings& settings) const {
   const FixedSettings before = settings.fixed;
   absl::Status status = set(text, settings);
   if (settings.fixed != before) settings.fixed_texts[key] = text;
+  settings.places.erase(key);
   return status;
 }
 
@@ -349,19 +351,31 @@ absl::Status CheckConsistent(const Settings& settings) {
   if (fixed.role == Role::kWorker && settings.masters.empty())
     return absl::InvalidArgumentError(
         "a worker needs a master: give --master, or `masters` in the file");
-  if (tls == fixed.credentials.tls_key.empty())
-    return absl::InvalidArgumentError(
-        "--tls-cert and --tls-key must be given together");
+  // In `message`, $0 and on are `keys`, spelt as the first of them was given.
+  const auto wrong = [&settings](const std::string& message,
+                                 std::array<const char*, 4> keys) {
+    const auto place = settings.places.find(keys[0]);
+    const bool in_file = place != settings.places.end();
+    const auto name = [&](size_t i) -> std::string {
+      if (keys[i] == nullptr) return "";
+      return in_file ? keys[i] : Option{.key = keys[i]}.flag();
+    };
+    return absl::InvalidArgumentError(absl::StrCat(
+        in_file ? place->second + ": " : "",
+        absl::Substitute(message, name(0), name(1), name(2), name(3))));
+  };
+  const bool has_key = !fixed.credentials.tls_key.empty();
+  if (tls && !has_key) return wrong("$0 needs $1", {"tls_cert", "tls_key"});
+  if (!tls && has_key) return wrong("$0 needs $1", {"tls_key", "tls_cert"});
   if (!tls && !fixed.tls_client_ca.empty())
-    return absl::InvalidArgumentError(
-        "--tls-client-ca needs --tls-cert and --tls-key");
+    return wrong("$0 needs $1 and $2",
+                 {"tls_client_ca", "tls_cert", "tls_key"});
   if (fixed.listen && !fixed.listen->IsLoopback() && !tls &&
       !fixed.allow_plaintext) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        fixed.listen->ToString(),
-        " is not a loopback address, and the token would cross the network "
-        "unencrypted; give --tls-cert and --tls-key, or pass --allow-plaintext "
-        "if that network is safe"));
+    return wrong(
+        "$0 is not a loopback address, and the token would cross the network "
+        "unencrypted; give $1 and $2, or $3 if that network is safe",
+        {"listen", "tls_cert", "tls_key", "allow_plaintext"});
   }
   return absl::OkStatus();
 }

@@ -64,6 +64,8 @@ struct Settings {
   int slots = 0;
   // The text of each option that has changed `fixed`, by its key.
   std::map<std::string, std::string> fixed_texts;
+  // "FILE:LINE" of each option whose value is the file's, by its key.
+  std::map<std::string, std::string> places;
   std::set<std::string> masters;
   std::map<std::string, std::string> labels;
   std::vector<std::string> pass_env;
@@ -87,7 +89,7 @@ struct Option {
   // The file has it in another form: under [defaults], or as a list or a table.
   bool is_flag_only = false;
 
-  // Calls `set`, and keeps `fixed_texts`.
+  // Calls `set`, and keeps `fixed_texts`. The value then has no place.
   absl::Status Apply(const std::string& text, Settings& settings) const;
   // "--data-dir".
   std::string flag() const;
@@ -104,7 +106,8 @@ absl::Status AddLabel(const std::string& key, const std::string& value,
 absl::StatusOr<Duration> ParseDuration(const std::string& text);
 absl::StatusOr<int> ParseCount(const std::string& text, int least, int most);
 
-// Checks what takes more than one setting to get wrong.
+// Checks what takes more than one setting to get wrong. An error about a value
+// from the file begins "FILE:LINE:".
 absl::Status CheckConsistent(const Settings& settings);
 
 }  // namespace drover

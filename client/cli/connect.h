@@ -8,7 +8,7 @@
 namespace drover::cli {
 
 // How long to wait for a server that goes away. One that is not there at the
-// start is never waited for.
+// start gets a second, if it is local, and no time otherwise.
 enum class Patience { kNone, kBrief, kEndless };
 
 // Outages are reported to `console`, which must outlive the client.

@@ -15,11 +15,8 @@ namespace {
 template <typename Change>
 absl::StatusOr<int> ChangeJobs(const Invocation& invocation, Console& console,
                                const char* done, const Change& change) {
-  const bool by_filter = invocation.all || !invocation.filter.empty();
-  if (by_filter != invocation.ids.empty()) {
-    return absl::InvalidArgumentError(
-        "give either ids, or a filter (--state, --queue, --label or --all)");
-  }
+  const absl::StatusOr<bool> by_filter = ChoosesByFilter(invocation);
+  if (!by_filter.ok()) return by_filter.status();
   const auto ids = ParseIds(invocation.ids);
   if (!ids.ok()) return ids.status();
   const auto filter = ParseFilter(invocation.filter);
@@ -28,7 +25,7 @@ absl::StatusOr<int> ChangeJobs(const Invocation& invocation, Console& console,
   if (!client.ok()) return client.status();
 
   const auto response =
-      by_filter ? change(*client, *filter) : change(*client, *ids);
+      *by_filter ? change(*client, *filter) : change(*client, *ids);
   if (!response.ok()) return response.status();
   console.Out(
       invocation.json

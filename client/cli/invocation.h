@@ -88,6 +88,7 @@ struct Invocation {
   FleetFlags fleet;
 
   std::optional<std::string> file;     // submit
+  bool send_stdin = false;             // submit, run
   bool return_on_stuck = false;        // map, wait
   bool any = false;                    // wait
   std::optional<std::string> timeout;  // wait
@@ -96,7 +97,7 @@ struct Invocation {
   bool follow = false;                 // logs
   int32_t attempt = 0;                 // logs
   std::string cursor;                  // watch
-  bool all = false;                    // cancel, reschedule
+  bool all = false;                    // cancel, reschedule, wait
   std::string resource;                // release
   std::string queue;                   // pause, resume
 };

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <cerrno>
+#include <cstdio>
 #include <system_error>
 #include <utility>
 
@@ -78,9 +79,7 @@ absl::Status LineSplitter::EndLine(std::vector<Line>& lines) {
         line.number,
         "contains a carriage return; lines must end with LF or CRLF");
   }
-  if (text.find_first_not_of(" \t") != text.npos) {
-    lines.push_back(std::move(line));
-  }
+  if (!text.empty()) lines.push_back(std::move(line));
   return absl::OkStatus();
 }
 
@@ -104,6 +103,17 @@ absl::Status LineReader::Read(std::optional<std::chrono::milliseconds> timeout,
   return InputError(errno, "cannot read the input");
 }
 
+absl::StatusOr<std::string> ReadStandardInput(size_t most_bytes) {
+  std::string bytes(most_bytes + 1, '\0');
+  bytes.resize(std::fread(bytes.data(), 1, bytes.size(), stdin));
+  if (std::ferror(stdin) != 0)
+    return InputError(errno, "cannot read the input");
+  if (bytes.size() <= most_bytes) return bytes;
+  return absl::InvalidArgumentError(
+      absl::StrCat("the input is over the limit of ", most_bytes,
+                   " bytes; give the job a file's name instead"));
+}
+
 absl::Status ForEachLine(const std::string& path,
                          const std::function<absl::Status(const Line&)>& take) {
   const int fd = path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
@@ -115,6 +125,7 @@ absl::Status ForEachLine(const std::string& path,
     std::vector<Line> lines;
     absl::Status status = reader.Read(std::nullopt, lines);
     for (const Line& line : lines) {
+      if (line.text.find_first_not_of(" \t") == std::string::npos) continue;
       if (absl::Status taken = take(line); !taken.ok()) return taken;
     }
     if (!status.ok()) return status;

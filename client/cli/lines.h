@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 
 namespace drover::cli {
 
@@ -34,7 +34,7 @@ enum class Separator : char { kNewline = '\n', kNul = '\0' };
 const char* UnitOf(Separator separator);
 
 // Cuts bytes into lines. Drops a UTF-8 byte-order mark, the CR of a CRLF, and
-// blank lines. Refuses UTF-16, a NUL byte, any other CR and a line over
+// empty lines. Refuses UTF-16, a NUL byte, any other CR and a line over
 // kMaxLineBytes; the lines before that one are still added to `lines`. What a
 // NUL ends is taken exactly as it is.
 class LineSplitter {
@@ -71,7 +71,11 @@ class LineReader {
   bool at_end_ = false;
 };
 
-// Reads a file, or standard input for "-", up to the first error.
+// All of it, exactly.
+absl::StatusOr<std::string> ReadStandardInput(size_t most_bytes);
+
+// Reads a file, or standard input for "-", up to the first error. Passes over
+// lines of only spaces and tabs.
 absl::Status ForEachLine(const std::string& path,
                          const std::function<absl::Status(const Line&)>& take);
 

@@ -200,7 +200,7 @@ Grammar::Grammar() {
   AddOperating();
   app_.footer(R"(Start a server with `droverd`, then:
   drover run -- echo hello
-  ls *.tif | drover map --stall-after 30s -- tesseract {} {} pdf
+  ls *.tif | drover map --stall-after 30s -- tesseract {} {.} pdf
   drover why 42
 
 `drover SUBCOMMAND --help` has the options and more examples.)");
@@ -258,7 +258,6 @@ void Grammar::AddSubmitting() {
           Words::kTaken);
   submit.Text("--file", "FILE", to_.file,
               "A JobSpec as JSON on each line; - is stdin");
-  AddJobOptions(submit, to_.job);
 
   const Options run = Add(
       "run", cli::Run, "Run a job, show its output, exit with its status",
@@ -269,22 +268,29 @@ Examples:
   drover run -- make -j4
   drover run --timeout 10m --shell -- 'pg_dump app | gzip > app.sql.gz')",
       Words::kTaken);
-  AddJobOptions(run, to_.job);
+  for (const Options& options : {submit, run}) {
+    options.Flag("--stdin", to_.send_stdin,
+                 "Give the job your standard input, under 1 MiB of it");
+    AddJobOptions(options, to_.job);
+  }
 
   AddMap();
 
   const Options wait =
-      Add("wait", Wait, "Wait for jobs to finish",
+      Add("wait", Wait, "Wait for jobs to finish, by id or by filter",
           R"(Exits 0 if all completed, and 1 if one failed or was cancelled.
 
 Examples:
   drover wait 41 42 43
+  drover wait --queue ocr
   drover wait --any --timeout 5m - < ids)");
-  wait.Ids(to_.ids)->required();
+  wait.Ids(to_.ids);
   wait.Flag("--any", to_.any, "Return when the first has finished");
   wait.Text("--timeout", "D", to_.timeout, "Exit 124 after D, such as 90s");
   wait.Flag("--return-on-stuck", to_.return_on_stuck,
             "Exit 3 when a job is stuck");
+  AddFilterOptions(wait, to_.filter);
+  wait.Group("Filter").Flag("--all", to_.all, "Every job");
 }
 
 void Grammar::AddInspecting() {
@@ -399,6 +405,11 @@ Examples:
 }
 
 int Grammar::Run(std::vector<std::string> arguments, Console& console) {
+  if (!arguments.empty() && arguments.front() == "help") {
+    arguments.resize(std::min<size_t>(arguments.size(), 2));
+    arguments.erase(arguments.begin());
+    arguments.emplace_back("--help");
+  }
   // A task's items need no "--" before their ":::".
   const auto words = std::ranges::find_if(arguments, [](const auto& word) {
     return word == "--" || word == ":::";

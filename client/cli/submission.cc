@@ -16,9 +16,11 @@ absl::StatusOr<Submission> Submission::Begin(const Invocation& invocation,
   if (!invocation.file) {
     absl::Status status = CheckWords(flags, invocation.words);
     if (!status.ok()) return status;
-  } else if (flags.task || flags.shell || !invocation.words.empty()) {
+  } else if (flags.task || flags.shell || invocation.send_stdin ||
+             !invocation.words.empty()) {
     return absl::InvalidArgumentError(
-        "--file names the work, so it takes no command, --task or --shell");
+        "--file names the work, so it takes no command, --task, --shell or "
+        "--stdin");
   }
   Caller caller = Caller::OfThisProcess();
   auto defaults = ParseJobFlags(flags, caller);
@@ -29,8 +31,12 @@ absl::StatusOr<Submission> Submission::Begin(const Invocation& invocation,
     absl::Status status = Inherit(flags, caller, *defaults);
     if (!status.ok()) return status;
   }
-  return Submission{*std::move(client), std::move(caller),
-                    *std::move(defaults)};
+  constexpr size_t kMaxJobBytes = size_t{1} << 20;
+  absl::StatusOr<std::string> input = std::string();
+  if (invocation.send_stdin) input = ReadStandardInput(kMaxJobBytes);
+  if (!input.ok()) return input.status();
+  return Submission{*std::move(client), std::move(caller), *std::move(defaults),
+                    *std::move(input)};
 }
 
 v1::ScheduleRequest Submission::NewRequest() const {
@@ -41,10 +47,16 @@ v1::ScheduleRequest Submission::NewRequest() const {
 
 v1::ScheduleRequest Submission::RequestFor(const Invocation& invocation) const {
   v1::ScheduleRequest request = NewRequest();
-  *request.add_jobs() = MakeJob(
-      invocation.job, invocation.job.shell
-                          ? ShellCommand(absl::StrJoin(invocation.words, " "))
-                          : invocation.words);
+  v1::JobSpec& job = *request.add_jobs();
+  job = MakeJob(invocation.job,
+                invocation.job.shell
+                    ? ShellCommand(absl::StrJoin(invocation.words, " "))
+                    : invocation.words);
+  if (job.has_task()) {
+    job.mutable_task()->set_payload(input);
+  } else {
+    job.mutable_command()->set_stdin(input);
+  }
   return request;
 }
 

@@ -19,6 +19,8 @@ struct Submission {
   client::Client client;
   Caller caller;
   v1::JobSpec defaults;
+  // What --stdin has read.
+  std::string input;
 };
 
 // Schedules the request, and prints an id, or with `json` a job, a line. An

@@ -98,6 +98,13 @@ absl::StatusOr<v1::JobFilter> ParseFilter(const FilterFlags& flags) {
   return filter;
 }
 
+absl::StatusOr<bool> ChoosesByFilter(const Invocation& invocation) {
+  const bool by_filter = invocation.all || !invocation.filter.empty();
+  if (by_filter == invocation.ids.empty()) return by_filter;
+  return absl::InvalidArgumentError(
+      "give either ids, or a filter (--state, --queue, --label or --all)");
+}
+
 absl::StatusOr<client::JobId> ParseId(const std::string& text) {
   client::JobId id = 0;
   if (absl::SimpleAtoi(text, &id) && id > 0) return id;

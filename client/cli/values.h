@@ -35,6 +35,9 @@ absl::Status ParseLabels(const std::string& flag,
 
 absl::StatusOr<v1::JobFilter> ParseFilter(const FilterFlags& flags);
 
+// Whether jobs are chosen by a filter. It must be that or ids, and not both.
+absl::StatusOr<bool> ChoosesByFilter(const Invocation& invocation);
+
 absl::StatusOr<client::JobId> ParseId(const std::string& text);
 // "-" stands for the ids on standard input, one a line.
 absl::StatusOr<std::vector<client::JobId>> ParseIds(

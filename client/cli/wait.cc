@@ -179,6 +179,32 @@ absl::Status PrintJobs(const client::Client& client, const Answer& answer,
   return absl::OkStatus();
 }
 
+// The ids that were given, or those of the jobs that meet the filter now.
+absl::StatusOr<std::vector<JobId>> ChosenIds(const Invocation& invocation,
+                                             Console& console) {
+  const absl::StatusOr<bool> by_filter = ChoosesByFilter(invocation);
+  if (!by_filter.ok()) return by_filter.status();
+  if (!*by_filter) return ParseIds(invocation.ids);
+  const auto filter = ParseFilter(invocation.filter);
+  if (!filter.ok()) return filter.status();
+  const auto client = Connect(invocation, console, Patience::kBrief);
+  if (!client.ok()) return client.status();
+
+  v1::ListJobsRequest request;
+  *request.mutable_filter() = *filter;
+  request.set_page_size(10'000);
+  // Jobs that arrive meanwhile cannot keep such a list from ending.
+  request.set_newest_first(true);
+  std::vector<JobId> ids;
+  absl::Status listed = client->ListJobs(request, [&ids](const v1::Job& job) {
+    ids.push_back(job.id());
+    return true;
+  });
+  if (!listed.ok()) return listed;
+  if (ids.empty()) console.Say("no job meets the filter");
+  return ids;
+}
+
 }  // namespace
 
 absl::StatusOr<int> Wait(const Invocation& invocation, Console& console) {
@@ -188,7 +214,7 @@ absl::StatusOr<int> Wait(const Invocation& invocation, Console& console) {
     if (!timeout.ok()) return timeout.status();
     options.timeout = *timeout;
   }
-  const auto ids = ParseIds(invocation.ids);
+  const auto ids = ChosenIds(invocation, console);
   if (!ids.ok()) return ids.status();
   const auto client = Connect(invocation, console, Patience::kEndless);
   if (!client.ok()) return client.status();

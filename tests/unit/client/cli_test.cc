@@ -127,8 +127,8 @@ TEST(Lines, WindowsListEqualsACleanOneHoweverItArrives) {
       ASSERT_TRUE(splitter.Feed(input.substr(i, step), lines).ok());
     }
     ASSERT_TRUE(splitter.Finish(lines).ok());
-    EXPECT_THAT(lines,
-                ElementsAre(Line{1, "one"}, Line{3, " two "}, Line{5, "\xff"}));
+    EXPECT_THAT(lines, ElementsAre(Line{1, "one"}, Line{3, " two "},
+                                   Line{4, " \t"}, Line{5, "\xff"}));
   }
 }
 
