@@ -1,7 +1,7 @@
 """Schedules many jobs, and prints each result as its job finishes.
 
 It goes on through proxies that cut idle streams and through restarts of the server, and neither
-schedules a job twice nor misses or repeats a result. docs/deployment.md says how to run it.
+schedules a job twice nor misses or repeats a result. docs/api.md says how to run it.
 """
 
 import argparse

@@ -73,7 +73,7 @@ def main():
 
     os.environ["DROVER_TEST_IMAGE"] = options.image
     status = pytest.main(["-p", "no:cacheprovider", "-xv", "-rs", "--tb=short", "-k", options.k,
-                          *(str(HERE / file) for file in files)])
+                          *(str(HERE / file) for file in ["test_examples.py", *files])])
     if not options.context:
         print("test-deploy: the chart was not tested; name a kube context with --context", file=sys.stderr)
     return status

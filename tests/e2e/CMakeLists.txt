@@ -16,7 +16,7 @@ foreach(file IN LISTS files)
   set_tests_properties(${name} PROPERTIES
     LABELS e2e TIMEOUT 900 ENVIRONMENT_MODIFICATION "${environment}")
   # These are about the files that come with the programs, so a sanitizer has nothing to add.
-  if(name MATCHES "^e2e_(alerts|chart|install)$")
+  if(name MATCHES "^e2e_(alerts|chart|install|manual)$")
     set_property(TEST ${name} APPEND PROPERTY LABELS packaging)
   endif()
 endforeach()

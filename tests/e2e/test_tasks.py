@@ -1,6 +1,5 @@
 """Named tasks and the configuration file."""
 
-import re
 import signal
 
 from api import COMPLETED, ROOT, STARTED, Failure, Job
@@ -64,11 +63,8 @@ def test_without_allow_commands_only_named_tasks_run(sandbox):
     assert server.cli("run", "--task", "say").stdout == b"yes\n"
 
 
-def test_check_passes_the_documented_examples_and_starts_nothing(sandbox):
-    example = re.search(r"```toml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.S)[1]
-    (sandbox.folder / "example.toml").write_text(example)
-    for file in "example.toml", ROOT / "examples/demo/drover.toml":
-        sandbox.run(DROVERD, "--config", file, "--check")
+def test_check_passes_a_good_file_and_starts_nothing(sandbox):
+    sandbox.run(DROVERD, "--config", ROOT / "examples/demo/drover.toml", "--check")
     assert not (sandbox.folder / ".local").exists()
 
 
