@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from api import STUCK
 from harness import DROVER, DROVERD, MIB, PATIENCE, command, eventually
 
 
@@ -63,6 +64,7 @@ def test_wait_takes_a_filter(server, gate):
 
 def test_a_wait_with_a_timeout_ends_though_the_server_is_frozen(server, gate):
     id = server.submit(gate.job(stall_after=0.1))
+    server.until(id, STUCK)
     early = server.cli_in_background("wait", "--timeout", "8s", id)
     eventually(lambda: "STUCK" in early.err.read_text() or early.poll() is not None)
     server.process.send_signal(signal.SIGSTOP)
