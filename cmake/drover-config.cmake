@@ -28,6 +28,7 @@ endif()
 
 if("worker" IN_LIST _drover_wanted)
   find_dependency(SQLite3)
+  find_dependency(ZLIB)
   find_dependency(PostgreSQL)
   find_dependency(spdlog CONFIG)
   find_dependency(CLI11 CONFIG)

@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "drover/paths.h"
 #include "server/model/propagate.h"
+#include "server/store/commit_mark.h"
 
 namespace drover {
 
@@ -30,11 +31,17 @@ absl::StatusOr<std::unique_ptr<DataDir>> DataDir::Claim(
         ", is over Linux's limit of ", sizeof(sockaddr_un::sun_path) - 1,
         " bytes; use a shorter --data-dir"));
   }
+  fs::path existing = path;
+  while (!fs::exists(existing, error) && existing.has_relative_path())
+    existing = existing.parent_path();
   fs::create_directories(path, error);
   if (error)
     return absl::ErrnoToStatus(
         error.value(),
         absl::StrCat("cannot make the data folder ", path.native()));
+  // Or a loss of power could take the folder, and the store with it.
+  for (fs::path made = path; made != existing; made = made.parent_path())
+    DROVER_RETURN_IF_ERROR(SyncFolder(made.parent_path()));
   // This fails on a volume that belongs to another user, which is no reason not
   // to use it.
   if (fs::is_empty(path, error))
@@ -72,7 +79,7 @@ absl::Status DataDir::MarkCopied() const {
   const std::string mark = database().native() + kCopiedSuffix;
   const int file = open(mark.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
   const absl::Cleanup closer = [file] { close(file); };
-  if (file >= 0 && fsync(file) == 0) return absl::OkStatus();
+  if (file >= 0 && fsync(file) == 0) return SyncFolder(path_);
   return absl::ErrnoToStatus(
       errno, "the store has been copied, but cannot be marked with " + mark);
 }

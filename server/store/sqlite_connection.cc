@@ -3,17 +3,38 @@
 #include <sqlite3.h>
 
 #include <cerrno>
+#include <span>
 #include <system_error>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "server/model/propagate.h"
 #include "server/model/text.h"
+#include "server/store/row_checksum.h"
 
 namespace drover {
 namespace {
 
 constexpr int kBusyTimeoutMs = 2000;
+
+std::string_view ViewOfBlob(const void* data, int size) {
+  return {static_cast<const char*>(data), static_cast<size_t>(size)};
+}
+
+void ChecksumFunction(sqlite3_context* context, int count,
+                      sqlite3_value** values) {
+  if (count == 0) return sqlite3_result_null(context);
+  RowChecksum sum(sqlite3_value_int64(values[0]));
+  for (sqlite3_value* value : std::span(values, count).subspan(1)) {
+    if (sqlite3_value_type(value) == SQLITE_INTEGER) {
+      sum.Add(sqlite3_value_int64(value));
+    } else {
+      const void* data = sqlite3_value_blob(value);
+      sum.Add(ViewOfBlob(data, sqlite3_value_bytes(value)));
+    }
+  }
+  sqlite3_result_int64(context, sum.value());
+}
 
 }  // namespace
 
@@ -29,15 +50,44 @@ std::string SqliteConnection::Row::Bytes(int column) const {
              : std::string(data, sqlite3_column_bytes(statement_, column));
 }
 
+bool SqliteConnection::Row::IsIntact() const {
+  RowChecksum sum;
+  const int last = sqlite3_column_count(statement_) - 1;
+  for (int column = 0; column < last; ++column) {
+    const int type = sqlite3_column_type(statement_, column);
+    if (type == SQLITE_INTEGER) {
+      sum.Add(Integer(column));
+    } else if (type == SQLITE_BLOB) {
+      const void* data = sqlite3_column_blob(statement_, column);
+      sum.Add(ViewOfBlob(data, sqlite3_column_bytes(statement_, column)));
+    } else {
+      return false;
+    }
+  }
+  return sum.value() == Integer(last);
+}
+
 absl::StatusOr<std::unique_ptr<SqliteConnection>> SqliteConnection::Open(
     const std::filesystem::path& file) {
+  return OpenNamed(std::filesystem::absolute(file).c_str());
+}
+
+absl::StatusOr<std::unique_ptr<SqliteConnection>>
+SqliteConnection::OpenInMemory() {
+  return OpenNamed(":memory:");
+}
+
+absl::StatusOr<std::unique_ptr<SqliteConnection>> SqliteConnection::OpenNamed(
+    const char* name) {
   std::unique_ptr<SqliteConnection> connection(
-      new SqliteConnection(Printable(file.native())));
+      new SqliteConnection(Printable(name)));
   constexpr int kFlags =
       SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
   DROVER_RETURN_IF_ERROR(connection->Check(
-      sqlite3_open_v2(std::filesystem::absolute(file).c_str(),
-                      &connection->database_, kFlags, nullptr)));
+      sqlite3_open_v2(name, &connection->database_, kFlags, nullptr)));
+  DROVER_RETURN_IF_ERROR(connection->Check(sqlite3_create_function(
+      connection->database_, "checksum", -1, SQLITE_UTF8, nullptr,
+      ChecksumFunction, nullptr, nullptr)));
   sqlite3_busy_timeout(connection->database_, kBusyTimeoutMs);
   return connection;
 }
@@ -49,7 +99,10 @@ SqliteConnection::~SqliteConnection() {
 
 absl::Status SqliteConnection::Check(int code) const {
   if (code == SQLITE_OK || code == SQLITE_DONE) return absl::OkStatus();
-  std::string message = absl::StrCat(file_, ": ", sqlite3_errmsg(database_));
+  if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB)
+    return Damaged(sqlite3_errmsg(database_));
+  std::string message =
+      absl::StrCat(file_, ": ", Printable(sqlite3_errmsg(database_)));
   const int cause = code == SQLITE_IOERR || code == SQLITE_CANTOPEN
                         ? sqlite3_system_errno(database_)
                         : 0;
@@ -58,9 +111,13 @@ absl::Status SqliteConnection::Check(int code) const {
                     ")");
   if (code == SQLITE_FULL || cause == ENOSPC || cause == EDQUOT)
     return absl::ResourceExhaustedError(message);
-  if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB)
-    return absl::DataLossError(message);
   return absl::UnavailableError(message);
+}
+
+absl::Status SqliteConnection::Damaged(const std::string& how) const {
+  constexpr size_t kMostBytes = 300;
+  return absl::DataLossError(
+      absl::StrCat(file_, " is damaged: ", Printable(how, kMostBytes)));
 }
 
 absl::Status SqliteConnection::RunScript(const std::string& sql) {
@@ -93,6 +150,62 @@ absl::Status SqliteConnection::Query(const char* sql, Parameters parameters,
   return Check(code);
 }
 
+absl::Status SqliteConnection::QueryRows(const char* sql, Parameters parameters,
+                                         absl::FunctionRef<bool(Row)> visit) {
+  bool intact = true;
+  DROVER_RETURN_IF_ERROR(Query(sql, parameters, [&](Row row) {
+    intact = row.IsIntact();
+    return intact && visit(row);
+  }));
+  return intact ? absl::OkStatus()
+                : Damaged("a row does not match its checksum");
+}
+
+absl::Status SqliteConnection::CheckTable(const std::string& table) {
+  sqlite3_stmt* statement = nullptr;
+  DROVER_RETURN_IF_ERROR(Check(sqlite3_prepare_v2(
+      database_, ("SELECT * FROM " + table).c_str(), -1, &statement, nullptr)));
+  const absl::Cleanup finalize = [statement] { sqlite3_finalize(statement); };
+  int code = SQLITE_OK;
+  while ((code = sqlite3_step(statement)) == SQLITE_ROW) {
+    if (!Row(statement).IsIntact())
+      return Damaged("a row of " + table + " does not match its checksum");
+  }
+  return Check(code);
+}
+
+absl::StatusOr<std::string> SqliteConnection::ReadFile(int64_t offset,
+                                                       size_t size) {
+  sqlite3_file* file = nullptr;
+  DROVER_RETURN_IF_ERROR(
+      Check(sqlite3_file_control(database_, "main", SQLITE_FCNTL_FILE_POINTER,
+                                 static_cast<void*>(&file))));
+  std::string bytes(size, '\0');
+  const int code =
+      file->pMethods->xRead(file, bytes.data(), static_cast<int>(size), offset);
+  if (code == SQLITE_OK || code == SQLITE_IOERR_SHORT_READ) return bytes;
+  return absl::UnavailableError(
+      absl::StrCat(file_, ": ", sqlite3_errstr(code)));
+}
+
+absl::StatusOr<bool> SqliteConnection::FoldLog(
+    std::chrono::milliseconds patience) {
+  sqlite3_busy_timeout(database_, static_cast<int>(patience.count()));
+  const int code = sqlite3_wal_checkpoint_v2(
+      database_, nullptr, SQLITE_CHECKPOINT_FULL, nullptr, nullptr);
+  sqlite3_busy_timeout(database_, kBusyTimeoutMs);
+  if (code == SQLITE_BUSY) return false;
+  DROVER_RETURN_IF_ERROR(Check(code));
+  return true;
+}
+
+void SqliteConnection::Interrupt() { sqlite3_interrupt(database_); }
+
+bool SqliteConnection::RollBack() {
+  // After some errors SQLite has already done so.
+  return sqlite3_get_autocommit(database_) != 0 || Run("ROLLBACK").ok();
+}
+
 absl::Status SqliteConnection::Run(const char* sql, Parameters parameters) {
   return Query(sql, parameters, [](Row) { return true; });
 }
@@ -122,9 +235,7 @@ absl::Status SqliteConnection::Transact(
   DROVER_RETURN_IF_ERROR(Run("BEGIN IMMEDIATE"));
   absl::Status status = body();
   if (status.ok()) status = Run("COMMIT");
-  // After some errors SQLite has already rolled back.
-  if (!status.ok() && sqlite3_get_autocommit(database_) == 0)
-    Run("ROLLBACK").IgnoreError();
+  if (!status.ok()) RollBack();
   return status;
 }
 

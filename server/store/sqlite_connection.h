@@ -1,6 +1,7 @@
 // SQLite's C interface, with ownership and absl::Status.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <initializer_list>
@@ -18,7 +19,8 @@ struct sqlite3_stmt;
 
 namespace drover {
 
-// For one thread at a time.
+// For one thread at a time. Its SQL has checksum(earlier, values...), which is
+// RowChecksum's.
 class SqliteConnection {
  public:
   // Strings are bound as blobs.
@@ -30,6 +32,8 @@ class SqliteConnection {
     explicit Row(sqlite3_stmt* statement) : statement_(statement) {}
     int64_t Integer(int column) const;
     std::string Bytes(int column) const;
+    // Whether the last column is the checksum of the others.
+    bool IsIntact() const;
 
    private:
     sqlite3_stmt* statement_;
@@ -37,6 +41,7 @@ class SqliteConnection {
 
   static absl::StatusOr<std::unique_ptr<SqliteConnection>> Open(
       const std::filesystem::path& file);
+  static absl::StatusOr<std::unique_ptr<SqliteConnection>> OpenInMemory();
   SqliteConnection(const SqliteConnection&) = delete;
   SqliteConnection& operator=(const SqliteConnection&) = delete;
   ~SqliteConnection();
@@ -50,6 +55,9 @@ class SqliteConnection {
   // Stops early if `visit` returns false.
   absl::Status Query(const char* sql, Parameters parameters,
                      absl::FunctionRef<bool(Row)> visit);
+  // The same for whole rows of a table: DATA_LOSS if one is not intact.
+  absl::Status QueryRows(const char* sql, Parameters parameters,
+                         absl::FunctionRef<bool(Row)> visit);
   // The first column of the first row; 0 or empty if there is none.
   absl::StatusOr<int64_t> QueryInteger(const char* sql,
                                        Parameters parameters = {});
@@ -59,10 +67,33 @@ class SqliteConnection {
   // Commits if `body` succeeds, and otherwise rolls back.
   absl::Status Transact(absl::FunctionRef<absl::Status()> body);
 
+  // Ends any transaction. False if it goes on.
+  bool RollBack();
+
+  // Folds all of the log into the file. False if readers of earlier commits
+  // were still in the way after `patience`.
+  absl::StatusOr<bool> FoldLog(std::chrono::milliseconds patience);
+
+  // DATA_LOSS unless every row of the table is intact.
+  absl::Status CheckTable(const std::string& table);
+
+  // Bytes of the file itself, whatever the log holds; zeros past its end.
+  // Closing a second descriptor of the file would drop the process's locks.
+  absl::StatusOr<std::string> ReadFile(int64_t offset, size_t size);
+
+  // Thread-safe. Fails the statement that is running, if one is.
+  void Interrupt();
+
+  absl::Status Damaged(const std::string& how) const;
+
+  // Printable.
+  const std::string& file() const { return file_; }
   sqlite3* handle() { return database_; }
 
  private:
   explicit SqliteConnection(std::string file) : file_(std::move(file)) {}
+  static absl::StatusOr<std::unique_ptr<SqliteConnection>> OpenNamed(
+      const char* name);
   absl::Status Check(int code) const;
 
   const std::string file_;

@@ -1,9 +1,10 @@
-// The SQLite store's tables, and bringing an older file up to date.
+// The SQLite store's tables: checking them, and bringing an older file up to
+// date.
 #pragma once
 
 #include <span>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "server/store/sqlite_connection.h"
 
 namespace drover {
@@ -12,8 +13,17 @@ namespace drover {
 // version 0. A script that has been released is never edited: add another.
 std::span<const char* const> SqliteMigrations();
 
-// Runs the scripts that the file lacks, all or nothing. Refuses, untouched, a
-// file that is not Drover's or is newer than the last script.
+// Refuses a file that is not Drover's or is newer than the last script.
+absl::StatusOr<size_t> SchemaVersion(SqliteConnection& connection,
+                                     std::span<const char* const> migrations);
+
+// Reads all of a file that has had these scripts. DATA_LOSS unless its tables
+// are as they make them, and every page, index and row is sound.
+absl::Status CheckIntact(SqliteConnection& connection,
+                         std::span<const char* const> migrations);
+
+// Runs the scripts that the file lacks, all or nothing. Refuses, untouched,
+// what SchemaVersion does.
 absl::Status Migrate(SqliteConnection& connection,
                      std::span<const char* const> migrations);
 

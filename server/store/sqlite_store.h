@@ -9,7 +9,13 @@
 
 namespace drover {
 
-// Creates or migrates the file, which must be on a local file system.
+// Creates or migrates the file, which must be on a local file system. It
+// reads all of the file first, and refuses one that is foreign, newer or
+// damaged, leaving it and its log as they are.
+//
+// A backup, or any store without its commit mark, is taken as restored: it
+// skips job ids, voids cursors, and pauses the queues in which at_most_once
+// jobs wait.
 absl::StatusOr<std::unique_ptr<Store>> OpenSqliteStore(
     const std::filesystem::path& file);
 

@@ -183,6 +183,24 @@ class Snapshot {
       const OutputKey& key, int64_t offset, size_t enough_bytes) = 0;
 };
 
+// The store as it was at one commit, as a file. Writes go on meanwhile, and if
+// it gets in their way its calls give ABORTED. For one thread at a time.
+class Backup {
+ public:
+  virtual ~Backup() = default;
+
+  virtual int64_t bytes() const = 0;
+  virtual JobId last_job() const = 0;
+
+  // Reads all of it, and gives DATA_LOSS if it is damaged.
+  virtual absl::Status Check() = 0;
+  // Empty at the end.
+  virtual absl::StatusOr<std::string> NextPiece() = 0;
+
+  // Thread-safe, and never waits. Makes those two give ABORTED soon.
+  virtual void Abandon() = 0;
+};
+
 // Errors are RESOURCE_EXHAUSTED for a full disk, DATA_LOSS for damage, and
 // otherwise UNAVAILABLE.
 class Store {
@@ -200,6 +218,13 @@ class Store {
   // Thread-safe. Sees every Write that has returned OK, and nothing that is not
   // durable.
   virtual absl::StatusOr<std::unique_ptr<Snapshot>> Read() = 0;
+
+  // Thread-safe. It has every Write that has returned OK. ABORTED while there
+  // is another.
+  virtual absl::StatusOr<std::shared_ptr<Backup>> BeginBackup() {
+    return absl::FailedPreconditionError(
+        "the server keeps its jobs in memory, so there is nothing to back up");
+  }
 
   // OK while no other process can have begun to lead. Thread-safe, and never
   // waits. Whatever tells a worker that it has been heard must pass this first.

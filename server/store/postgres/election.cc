@@ -1,6 +1,7 @@
 #include "server/store/postgres/election.h"
 
 #include <condition_variable>
+#include <system_error>
 #include <utility>
 
 #include "server/log/log.h"
@@ -73,8 +74,13 @@ absl::StatusOr<Leader> Election::Stand(const std::string& address) {
     const std::lock_guard lock(mutex_);
     certain_until_ = asked + kCertainFor;
   }
-  renewer_ =
-      std::jthread([this](const std::stop_token& stop) { KeepRenewing(stop); });
+  try {
+    renewer_ = std::jthread(
+        [this](const std::stop_token& stop) { KeepRenewing(stop); });
+  } catch (const std::system_error& error) {
+    Resign();
+    return absl::ErrnoToStatus(error.code().value(), "cannot start a thread");
+  }
   return Leader{address, secret_, /*is_self=*/true};
 }
 

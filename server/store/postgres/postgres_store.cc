@@ -296,6 +296,11 @@ class PostgresStore final : public Store {
                                               std::move(connection), head);
   }
 
+  absl::StatusOr<std::shared_ptr<Backup>> BeginBackup() override {
+    return absl::FailedPreconditionError(
+        "the server keeps its jobs in PostgreSQL; back them up with pg_dump");
+  }
+
   absl::Status CheckLeading() const override { return election_.Check(); }
   uint32_t replica_set() const override { return replica_set_; }
 

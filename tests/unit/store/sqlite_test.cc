@@ -5,6 +5,7 @@
 #include <fstream>
 #include <iterator>
 
+#include "server/store/row_checksum.h"
 #include "server/store/sqlite_schema.h"
 #include "server/store/sqlite_store.h"
 #include "tests/unit/store/store_fixture.h"
@@ -201,6 +202,102 @@ TEST_F(Sqlite, DamagedRowIsDataLoss) {
   Write();
   Must(Connect()->RunScript("UPDATE pages SET log = substr(log, 1, 5)"));
   EXPECT_TRUE(absl::IsDataLoss(Read().DescribeJob(JobId(1)).status()));
+}
+
+TEST_F(Sqlite, GarbledSpecIsNeverHandedOut) {
+  Open();
+  Accept(1);
+  Write();
+  Must(Connect()->RunScript(
+      "UPDATE specs SET specs = CAST(replace(specs, '1', '2') AS BLOB)"));
+  EXPECT_TRUE(absl::IsDataLoss(Read().SpecOf(JobId(1)).status()));
+}
+
+// The stored format: the values are zlib.crc32's, in Python.
+TEST(RowChecksum, IsTheCrcOfTheNumbersBesideThatOfTheBytes) {
+  RowChecksum first;
+  first.Add(7);
+  first.Add("1234");
+  RowChecksum whole(first.value());
+  whole.Add("");
+  whole.Add(1);
+  whole.Add("56789");
+  EXPECT_EQ(static_cast<uint64_t>(whole.value()), 0xa988dff7'cbf43926);
+}
+
+TEST_F(Sqlite, EveryKindOfWriteLeavesAStoreThatOpens) {
+  Open();
+  Accept(100, "first");
+  RunJobs(100, 100);
+  now_ += std::chrono::days(8);
+  Sweep();
+  const JobId job = Accept(1, "second");
+  commit_.pauses = {{"third", true}};
+  for (int64_t i = 0; i < 18; ++i) {
+    constexpr int64_t kBytes = 1'000'000;
+    commit_.output.push_back({{job, 1}, i * kBytes, std::string(kBytes, 'o')});
+  }
+  Write();
+  store_.reset();
+  Open();
+  EXPECT_EQ(head_.last_job, job);
+}
+
+TEST_F(Sqlite, AnyChangeToARowOrATableIsRefusedUntouched) {
+  Open();
+  Accept(1, "request");
+  commit_.pauses = {{"third", true}};
+  RunJobs(1, 10);
+  store_.reset();
+  const std::string sound = Contents();
+  for (const char* change :
+       {"UPDATE head SET last_job = 1", "UPDATE specs SET defaults = 0",
+        "UPDATE defaults SET spec = x''", "UPDATE pages SET open = 0",
+        "UPDATE events SET log = x'00'", "UPDATE details SET change = 99",
+        "UPDATE requests SET count = 2", "UPDATE entries SET key = 'third'",
+        "UPDATE output SET start = 1", "DROP INDEX open_pages",
+        "ALTER TABLE output RENAME start TO stark",
+        "PRAGMA user_version = 0"}) {
+    SCOPED_TRACE(change);
+    Must(Connect()->RunScript(change));
+    ExpectRefusal(absl::StatusCode::kDataLoss, "damaged");
+    std::ofstream(file_, std::ios::binary) << sound;
+  }
+  Open();
+}
+
+TEST_F(Sqlite, BackupIsOfOneCommitHoweverMuchFollows) {
+  Open();
+  Accept(3);
+  Write();
+  const Head before = head_;
+  std::shared_ptr<Backup> backup = Must(store_->BeginBackup());
+  EXPECT_TRUE(absl::IsAborted(store_->BeginBackup().status()));
+  // Enough for the log to be folded in twice, were it not for the backup.
+  for (int i = 0; i < 4; ++i) RunJobs(10, 1'000'000);
+  Must(backup->Check());
+  std::string copy;
+  while (std::ssize(copy) < backup->bytes()) copy += Must(backup->NextPiece());
+  EXPECT_EQ(Must(backup->NextPiece()), "");
+  backup.reset();
+  store_.reset();
+
+  std::ofstream(file_, std::ios::binary) << copy;
+  Open();
+  EXPECT_THAT(OpenJobs(), ElementsAre(1, 2, 3));
+  EXPECT_EQ(head_.last_change, before.last_change);
+  EXPECT_NE(head_.store_id, before.store_id);
+  EXPECT_EQ(head_.last_job, JobId(1'000'000'043));
+}
+
+TEST_F(Sqlite, AbandonedBackupEndsAndMakesWayForAnother) {
+  Open();
+  const auto backup = Must(store_->BeginBackup());
+  backup->Abandon();
+  EXPECT_TRUE(absl::IsAborted(backup->NextPiece().status()));
+  Accept(1);
+  Write();
+  EXPECT_EQ(Must(store_->BeginBackup())->last_job(), JobId(1));
 }
 
 }  // namespace

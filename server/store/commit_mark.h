@@ -1,0 +1,56 @@
+// A small file beside the SQLite store that says how far its commits had got.
+//
+// SQLite takes a log that is missing, cut short or garbled for one that ends
+// there, and opens the store without the commits that followed. Only a witness
+// outside the log can tell.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "server/model/ids.h"
+
+namespace drover {
+
+struct CommitMark {
+  uint32_t store_id = 0;
+  int64_t commits = 0;
+  JobId last_job;
+};
+
+// None if there is no file, or it was never written. DATA_LOSS if it is
+// garbled.
+absl::StatusOr<std::optional<CommitMark>> ReadCommitMark(
+    const std::filesystem::path& file);
+
+// For one thread at a time. A mark must be of a commit that is durable: it may
+// lag behind the store, but never run ahead.
+class CommitMarker {
+ public:
+  // Makes the file if need be, durably.
+  static absl::StatusOr<std::unique_ptr<CommitMarker>> Open(
+      const std::filesystem::path& file);
+  CommitMarker(const CommitMarker&) = delete;
+  CommitMarker& operator=(const CommitMarker&) = delete;
+  ~CommitMarker();
+
+  // Outlasts the process at once, and a loss of power when the kernel has
+  // written it back.
+  absl::Status Note(const CommitMark& mark);
+  absl::Status NoteDurably(const CommitMark& mark);
+
+ private:
+  CommitMarker(std::filesystem::path file, int descriptor)
+      : file_(std::move(file)), descriptor_(descriptor) {}
+
+  const std::filesystem::path file_;
+  const int descriptor_;
+};
+
+// Makes the names in a folder durable.
+absl::Status SyncFolder(const std::filesystem::path& folder);
+
+}  // namespace drover

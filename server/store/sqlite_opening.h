@@ -1,0 +1,24 @@
+// Deciding whether a SQLite file may be used, and making it ready.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "server/store/commit_mark.h"
+#include "server/store/sqlite_connection.h"
+#include "server/store/store.h"
+
+namespace drover {
+
+struct OpenedSqlite {
+  // In WAL mode, with the newest schema.
+  std::unique_ptr<SqliteConnection> writer;
+  std::unique_ptr<CommitMarker> marker;
+};
+
+// As OpenSqliteStore describes. `store` is of that file, and is only read.
+absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
+                                            Store& store);
+
+}  // namespace drover

@@ -1,0 +1,158 @@
+"""A store that has been damaged is refused and left as it is, or else has lost nothing.
+
+DROVER_DAMAGES says how many bytes are garbled, one at a time, and DROVER_SEED chooses them.
+"""
+
+import collections
+import contextlib
+import os
+import random
+import socket
+import sqlite3
+import sys
+
+import pytest
+
+from api import COMPLETED
+from harness import DROVERD, PATIENCE, eventually, shell, task
+
+DAMAGES = int(os.environ.get("DROVER_DAMAGES", 12))
+SEED = int(os.environ.get("DROVER_SEED", 1))
+PAGE = 4096
+DB, WAL, MARK = "drover.db", "drover.db-wal", "drover.db-mark"
+
+
+def flip(content, offset):
+    content[offset] ^= 0x10
+
+
+def cut(content, size):
+    del content[size:]
+
+
+def overwrite(content, offset, data):
+    content[offset:offset + len(data)] = data
+
+
+def middle_page(content):
+    return len(content) // PAGE // 2 * PAGE
+
+
+class Store:
+    """The files of a server that was killed: half of its jobs are in the database, and half only in the log."""
+
+    def __init__(self, server):
+        self.server = server
+        self._fill(b"early")
+        server.stop()
+        server.start()
+        self._fill(b"late")
+        self.jobs = self.read()
+        server.kill()
+        self.sound = self.files()
+
+    def _fill(self, word):
+        for _ in range(3):
+            ids = self.server.schedule([task("echo", payload=word * 300)] * 10 + [shell("seq 2000")])
+            assert set(self.server.wait(ids)) == {COMPLETED}
+        self.server.schedule([task("noop", payload=b"waiting " + word, delay=3600)], request_id=word)
+
+    def read(self):
+        return [(job, self.server.output(job.id) if job.spec.HasField("command") else b"") for job in self.server.jobs()]
+
+    def files(self):
+        """Without -shm, which SQLite makes anew from the log."""
+        return {name: path.read_bytes() for name in (DB, WAL, MARK) if (path := self.server.data / name).exists()}
+
+    def damage(self, name, how):
+        """`how` changes the contents in place. None removes the file."""
+        for each, content in self.sound.items():
+            (self.server.data / each).write_bytes(content)
+        if how is None:
+            return (self.server.data / name).unlink()
+        how(content := bytearray(self.sound[name]))
+        assert content != self.sound[name]
+        (self.server.data / name).write_bytes(content)
+
+    def refusal(self):
+        """Why a server will not start, having changed nothing; or None if it does start."""
+        def listens():
+            with socket.socket(socket.AF_UNIX) as probe:
+                return probe.connect_ex(str(self.server.data / "drover.sock")) == 0
+
+        before = self.files()
+        process = self.server.sandbox.spawn(DROVERD, "--config", self.server.config)
+        eventually(lambda: process.poll() is not None or listens())
+        process.kill()
+        if process.wait(PATIENCE) == -9:
+            return None
+        assert process.returncode == 1
+        assert self.files() == before, "the files were changed"
+        assert DB in process.err.read_text()
+        return process.err.read_text()
+
+
+@pytest.fixture
+def store(server):
+    return Store(server)
+
+
+def test_every_kind_of_damage_is_refused_untouched(store):
+    noise = random.Random(SEED).randbytes(PAGE)
+    for case, name, how, phrase in [
+            ("no database", DB, None, "missing"),
+            ("empty", DB, lambda c: cut(c, 0), "missing or damaged"),
+            ("cut in half", DB, lambda c: cut(c, middle_page(c)), "damaged"),
+            ("zeroed page", DB, lambda c: overwrite(c, c.index(b"\n1500\n") // PAGE * PAGE, bytes(PAGE)), "damaged"),
+            ("garbled page", DB, lambda c: overwrite(c, c.index(b"\n1500\n") // PAGE * PAGE, noise), "damaged"),
+            ("garbled output", DB, lambda c: flip(c, c.index(b"\n1500\n")), "checksum"),
+            ("garbled spec", DB, lambda c: flip(c, c.index(b"seq 2000")), "checksum"),
+            ("no log", WAL, None, "lacks its last"),
+            ("log cut in half", WAL, lambda c: cut(c, len(c) // 2), "lacks its last"),
+            ("garbled log header", WAL, lambda c: flip(c, 20), "lacks its last"),
+            ("garbled log", WAL, lambda c: flip(c, len(c) // 2), "lacks its last"),
+            ("garbled last commit", WAL, lambda c: flip(c, -1), "lacks its last 1 commit"),
+            ("garbled mark", MARK, lambda c: flip(c, 8), "damaged")]:
+        store.damage(name, how)
+        assert phrase in (store.refusal() or "it started"), case
+
+
+def test_a_garbled_byte_is_refused_or_harmless(store):
+    dice, outcomes = random.Random(SEED), collections.Counter()
+    for _ in range(DAMAGES):
+        name = dice.choice([DB, DB, DB, WAL])
+        # Half of them where a page describes itself.
+        offset = dice.randrange(len(store.sound[name]) // PAGE) * PAGE + dice.randrange(dice.choice([32, PAGE]))
+        store.damage(name, lambda content: flip(content, offset))
+        outcomes["refused" if (refused := store.refusal()) else "harmless"] += 1
+        if not refused:
+            store.server.start()
+            assert store.read() == store.jobs, (name, offset)
+            store.server.kill()
+    print(f"\nseed {SEED}: {dict(outcomes)}")
+    assert outcomes["refused"]
+
+
+def test_a_newer_store_is_refused_untouched_with_its_log(store):
+    upgrade_and_crash = ("import os, sqlite3, sys; database = sqlite3.connect(sys.argv[1]); "
+                         "database.execute('PRAGMA user_version = 99'); os._exit(0)")
+    store.server.sandbox.run(sys.executable, "-c", upgrade_and_crash, store.server.data / DB)
+    assert store.files()[WAL].startswith(store.sound[WAL])
+    assert "schema version 99" in store.refusal()
+
+
+def test_an_operator_can_go_on_without_a_lost_log(store):
+    store.damage(WAL, None)
+    assert f"remove {store.server.data / MARK} to go on" in store.refusal()
+    (store.server.data / MARK).unlink()
+    store.server.start()
+    assert store.read() == store.jobs[:len(store.jobs) // 2]
+    assert store.server.submit(task("noop")) > store.jobs[-1][0].id
+
+
+def test_sqlites_own_tools_do_no_harm(store):
+    with contextlib.closing(sqlite3.connect(store.server.data / DB)) as database:
+        database.execute("VACUUM")
+    store.server.start()
+    assert store.read() == store.jobs
+    assert store.server.submit(task("noop")) == store.jobs[-1][0].id + 1
