@@ -271,6 +271,22 @@ absl::Status Client::ReadOutput(
   });
 }
 
+absl::Status Client::Backup(const Receiver<v1::BackupResponse>& receiver,
+                            const std::stop_token& stop) const {
+  bool begun = false;
+  const Receiver<v1::BackupResponse> take = [&](const auto& piece) {
+    if (piece.data().empty()) return true;
+    begun = true;
+    return receiver(piece);
+  };
+  absl::Status sent;
+  const absl::Status tried = session_->Retry(Lifetime::kLong, stop, [&] {
+    sent = session_->transport().Stream(v1::BackupRequest(), take, stop);
+    return begun ? absl::OkStatus() : sent;
+  });
+  return begun ? sent : tried;
+}
+
 absl::StatusOr<v1::Job> Client::GetJob(JobId id,
                                        const std::stop_token& stop) const {
   v1::GetJobRequest request;

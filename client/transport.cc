@@ -163,4 +163,12 @@ absl::Status Transport::Stream(const v1::ReadOutputRequest& request,
                        receiver);
 }
 
+absl::Status Transport::Stream(const v1::BackupRequest& request,
+                               const Receiver<v1::BackupResponse>& receiver,
+                               const std::stop_token& stop) const {
+  Context context(channel_->authorization, stop);
+  return context.Drain(channel_->stub->Backup(context.get(), request),
+                       receiver);
+}
+
 }  // namespace drover::client

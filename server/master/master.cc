@@ -4,6 +4,7 @@
 #include <mutex>
 #include <utility>
 
+#include "server/master/backups.h"
 #include "server/master/engine.h"
 #include "server/master/inspections.h"
 #include "server/master/intake.h"
@@ -73,6 +74,7 @@ struct Master::Parts {
   Inquiries inquiries{*switchboard, alarms};
   Engine engine;
   Intake intake{context, engine};
+  Backups backups{store, alarms};
   Janitor janitor{store, engine, reschedules};
 };
 
@@ -91,6 +93,7 @@ Master::Master(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 Master::~Master() { Stop(); }
 
 void Master::Stop() {
+  parts_->backups.Stop();
   parts_->engine.Stop();
   parts_->orders.Stop();
   parts_->reschedules.Stop();
@@ -178,6 +181,11 @@ std::shared_ptr<Stream<v1::WatchResponse>> Master::Watch(
 std::shared_ptr<Stream<v1::ReadOutputResponse>> Master::ReadOutput(
     const v1::ReadOutputRequest& request) {
   return StartReadingOutput(parts_->context, request);
+}
+
+std::shared_ptr<Stream<v1::BackupResponse>> Master::Backup(
+    const v1::BackupRequest& /*request*/) {
+  return parts_->backups.Start();
 }
 
 void Master::GetJob(const v1::GetJobRequest& request, Done<v1::Job> done) {

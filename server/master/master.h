@@ -54,6 +54,8 @@ class Master {
       const v1::WatchRequest& request);
   std::shared_ptr<Stream<v1::ReadOutputResponse>> ReadOutput(
       const v1::ReadOutputRequest& request);
+  std::shared_ptr<Stream<v1::BackupResponse>> Backup(
+      const v1::BackupRequest& request);
 
   void GetJob(const v1::GetJobRequest& request, Done<v1::Job> done);
   void BatchGetJobs(const v1::BatchGetJobsRequest& request,

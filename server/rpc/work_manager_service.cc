@@ -142,6 +142,10 @@ class WorkManagerService final : public Base {
       Call* call, const v1::ReadOutputRequest* request) override {
     return Streaming("ReadOutput", &Master::ReadOutput, call, request);
   }
+  grpc::ServerWriteReactor<v1::BackupResponse>* Backup(
+      Call* call, const v1::BackupRequest* request) override {
+    return Streaming("Backup", &Master::Backup, call, request);
+  }
 
  private:
   template <typename Request, typename Response, typename Handle>

@@ -155,6 +155,11 @@ class Client {
   absl::StatusOr<v1::Resource> ReleaseResource(
       const std::string& name, const std::stop_token& stop = {}) const;
 
+  // A backup cannot be resumed: once a piece has come, a broken connection ends
+  // the call with UNAVAILABLE. Leaves out the empty messages.
+  absl::Status Backup(const Receiver<v1::BackupResponse>& receiver,
+                      const std::stop_token& stop = {}) const;
+
  private:
   explicit Client(std::shared_ptr<Session> session);
 
