@@ -1,6 +1,7 @@
 #include "server/reign.h"
 
 #include <random>
+#include <system_error>
 #include <utility>
 
 #include "server/model/propagate.h"
@@ -16,8 +17,14 @@ absl::StatusOr<std::unique_ptr<Reign>> Reign::Begin(
                                  .router = fixed.router,
                                  .batch_size = fixed.batch_size,
                                  .seed = std::random_device()()};
-  DROVER_ASSIGN_OR_RETURN(
-      reign->master_, Master::Start(*reign->store_, options, settings.catalog));
+  try {
+    DROVER_ASSIGN_OR_RETURN(
+        reign->master_,
+        Master::Start(*reign->store_, options, settings.catalog));
+    reign->feeds_ = std::make_unique<feeds::Feeds>(*reign->master_);
+  } catch (const std::system_error& error) {
+    return absl::ErrnoToStatus(error.code().value(), "cannot start a thread");
+  }
   return reign;
 }
 
@@ -27,7 +34,6 @@ Reign::~Reign() {
 }
 
 void Reign::RunFeeds(const Settings& settings) {
-  if (feeds_ == nullptr) feeds_ = std::make_unique<feeds::Feeds>(*master_);
   feeds_->Configure(settings.feeds);
 }
 

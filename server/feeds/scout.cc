@@ -14,6 +14,7 @@
 #include <clocale>
 #include <csignal>
 #include <string_view>
+#include <system_error>
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"
@@ -132,7 +133,13 @@ class Scout::Link {
   Link(int socket, pid_t pid) : socket_(socket), pid_(pid), input_(socket) {}
   ~Link() {
     close(socket_);
-    std::thread([pid = pid_] { waitpid(pid, nullptr, 0); }).detach();
+    try {
+      std::thread([pid = pid_] { waitpid(pid, nullptr, 0); }).detach();
+    } catch (const std::system_error&) {
+      // Not for ever, as it may be stuck on its folder.
+      for (int i = 0; i < 100 && waitpid(pid_, nullptr, WNOHANG) == 0; ++i)
+        std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
   }
 
   static absl::StatusOr<std::unique_ptr<Link>> Open(const std::string& folder) {

@@ -7,9 +7,15 @@
 namespace drover {
 
 Executor::Executor(const char* name, int threads) {
-  for (int i = 0; i < threads; ++i) {
-    pthread_setname_np(
-        threads_.emplace_back([this] { Serve(); }).native_handle(), name);
+  try {
+    for (int i = 0; i < threads; ++i) {
+      pthread_setname_np(
+          threads_.emplace_back([this] { Serve(); }).native_handle(), name);
+    }
+  } catch (...) {
+    // Or those that did start would be waited for for ever.
+    Stop();
+    throw;
   }
 }
 

@@ -73,13 +73,14 @@ MetricsServer::~MetricsServer() {
   if (http_ == nullptr) return;
   const int own_port = port();
   // CivetWeb notices that it should stop when a caller comes, or after 2
-  // seconds.
+  // seconds. With no thread to spare, that is waited for here.
   const std::future<void> stopped =
-      std::async(std::launch::async, mg_stop, http_);
+      std::async(std::launch::async | std::launch::deferred, mg_stop, http_);
   while (stopped.wait_for(std::chrono::milliseconds(2)) ==
              std::future_status::timeout &&
          Knock(host_, own_port)) {
   }
+  stopped.wait();
 }
 
 int MetricsServer::port() const {

@@ -71,6 +71,8 @@ struct Outcome {
   // Names the cause and the program or folder, in raw bytes (maybe not UTF-8):
   // "cannot run convert: No such file or directory".
   std::string error;
+  // It never ran, for want of descriptors, processes or memory.
+  bool shortage = false;
   // User and system time of the whole tree.
   std::chrono::microseconds cpu_time{0};
   // The peak resident size of the tree's largest process.

@@ -24,6 +24,11 @@ void Execution::Stop(std::chrono::milliseconds grace) {
        {}, MSG_DONTWAIT);
 }
 
+bool Execution::stopped() const {
+  const std::lock_guard lock(mutex_);
+  return kill_at_.has_value();
+}
+
 std::optional<pid_t> Execution::helper_pid() const {
   const std::lock_guard lock(mutex_);
   return helper_pid_;

@@ -26,6 +26,9 @@ class Execution {
   // before the spawn, which may hang, until the tree is gone.
   std::optional<pid_t> helper_pid() const;
 
+  // Whether Stop has been called.
+  bool stopped() const;
+
  private:
   friend class Helper;
 

@@ -149,6 +149,13 @@ Received Relay(int socket, OutputPipes& pipes, const Callbacks& callbacks) {
   }
 }
 
+Outcome SystemError(const Command& command, int error) {
+  Outcome outcome = SpawnError(command, ErrorText(error));
+  outcome.shortage =
+      error == EAGAIN || error == EMFILE || error == ENFILE || error == ENOMEM;
+  return outcome;
+}
+
 Outcome ToOutcome(const Command& command, const Ending& ending) {
   if (ending.failed_step == SpawnStep::kEnterFolder) {
     return SpawnError(command, "cannot enter the folder " +
@@ -156,7 +163,7 @@ Outcome ToOutcome(const Command& command, const Ending& ending) {
                                    ErrorText(ending.error));
   }
   if (ending.failed_step != SpawnStep::kNone) {
-    return SpawnError(command, ErrorText(ending.error));
+    return SystemError(command, ending.error);
   }
   if (ending.lease_ran_out) return {.kind = Outcome::Kind::kLeaseRanOut};
   const int status = ending.wait_status;
@@ -201,11 +208,6 @@ class Helper::Attachment {
                 request.payload, fds, MSG_DONTWAIT);
   }
 
-  bool stopped() const {
-    const std::lock_guard lock(execution_.mutex_);
-    return execution_.kill_at_.has_value();
-  }
-
  private:
   Execution& execution_;
 };
@@ -228,13 +230,13 @@ std::optional<Outcome> Helper::Run(const Command& command, Execution& execution,
     }
     alive_ = error != EPIPE && error != ECONNRESET;
     if (!alive_) return std::nullopt;
-    if (error != 0) return SpawnError(command, ErrorText(error));
+    if (error != 0) return SystemError(command, error);
     request = {};
 
     last = Relay(socket_.get(), pipes, callbacks);
     alive_ = last.error == 0;
     // With no kStop sent, the message that it left unread was the kRun.
-    if (last.error == ECONNRESET && !attachment.stopped()) return std::nullopt;
+    if (last.error == ECONNRESET && !execution.stopped()) return std::nullopt;
   }
   for (OutputPipe& pipe : pipes) pipe.Drain();
   if (alive_) return ToOutcome(command, last.message.ending);

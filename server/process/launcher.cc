@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <csignal>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -51,33 +52,59 @@ std::optional<std::string_view> FindFault(const Command& command) {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Launcher>> Launcher::Create(
-    LauncherOptions options) {
+    const LauncherOptions& options) {
   if (!options.lock_file.empty()) {
     absl::Status status = AwaitEarlierHelpers(options);
     if (!status.ok()) return status;
   }
-  auto zygote = ZygoteKeeper::Start(std::move(options.lock_file));
+  auto zygote = ZygoteKeeper::Start(options.lock_file);
   if (!zygote.ok()) return zygote.status();
-  return std::shared_ptr<Launcher>(
-      new Launcher(options.max_idle_helpers, *std::move(zygote)));
+  return std::shared_ptr<Launcher>(new Launcher(options, *std::move(zygote)));
 }
 
-Launcher::Launcher(size_t max_idle_helpers,
+Launcher::Launcher(const LauncherOptions& options,
                    std::unique_ptr<ZygoteKeeper> zygote)
-    : max_idle_helpers_(max_idle_helpers), zygote_(std::move(zygote)) {}
+    : max_idle_helpers_(options.max_idle_helpers),
+      shortage_wait_(options.shortage_wait),
+      zygote_(std::move(zygote)) {}
 
 Launcher::~Launcher() = default;
 
 Outcome Launcher::Run(const Command& command, Execution& execution,
                       const Callbacks& callbacks) {
   if (const auto fault = FindFault(command)) return SpawnError(command, *fault);
+  constexpr std::chrono::milliseconds kPause{50};
+  const auto deadline = std::chrono::steady_clock::now() + shortage_wait_;
+  while (true) {
+    Outcome outcome = TryToRun(command, execution, callbacks);
+    if (!outcome.shortage || std::chrono::steady_clock::now() >= deadline)
+      return outcome;
+    {
+      // Each holds a process and a descriptor, and commands that each wait
+      // with a helper could leave none of them room to start.
+      const std::lock_guard lock(mutex_);
+      idle_.clear();
+    }
+    std::this_thread::sleep_for(kPause);
+    if (execution.stopped())
+      return {.kind = Outcome::Kind::kSignalled, .signal = SIGTERM};
+  }
+}
+
+Outcome Launcher::TryToRun(const Command& command, Execution& execution,
+                           const Callbacks& callbacks) {
   // Every idle helper may have been killed; after those come new ones.
   constexpr size_t kNewHelperTries = 3;
   for (size_t i = 0;
        i < kNewHelperTries || i - kNewHelperTries < max_idle_helpers_; ++i) {
     absl::StatusOr<std::unique_ptr<Helper>> helper = TakeHelper();
     if (!helper.ok()) {
-      return SpawnError(command, std::string(helper.status().message()));
+      Outcome outcome =
+          SpawnError(command, std::string(helper.status().message()));
+      // Which is what those of errno become.
+      outcome.shortage = absl::IsResourceExhausted(helper.status()) ||
+                         absl::IsUnavailable(helper.status());
+      return outcome;
     }
     std::optional<Outcome> outcome =
         (*helper)->Run(command, execution, callbacks);

@@ -25,6 +25,9 @@ struct LauncherOptions {
   std::chrono::milliseconds lock_wait = std::chrono::seconds(5);
   // Helpers kept for reuse. Set it to at least the number of slots.
   size_t max_idle_helpers = 64;
+  // How long a command waits for descriptors, processes or memory before it
+  // fails. Without that, a moment's shortage would fail a whole backlog.
+  std::chrono::milliseconds shortage_wait = std::chrono::seconds(10);
 };
 
 // Runs commands, each under a long-lived helper process that holds none of
@@ -41,7 +44,7 @@ class Launcher {
   // start-up, before opening files that could hang; threads may already exist.
   // Commands inherit the limits, umask and working folder of this moment.
   static absl::StatusOr<std::shared_ptr<Launcher>> Create(
-      LauncherOptions options = {});
+      const LauncherOptions& options = {});
 
   // Ends the idle helpers and the zygote. No Run may be in progress, so a
   // thread that could be abandoned inside Run holds its own shared_ptr.
@@ -57,12 +60,16 @@ class Launcher {
               const Callbacks& callbacks = {});
 
  private:
-  Launcher(size_t max_idle_helpers, std::unique_ptr<ZygoteKeeper> zygote);
+  Launcher(const LauncherOptions& options,
+           std::unique_ptr<ZygoteKeeper> zygote);
 
+  Outcome TryToRun(const Command& command, Execution& execution,
+                   const Callbacks& callbacks);
   absl::StatusOr<std::unique_ptr<Helper>> TakeHelper();
   void KeepHelper(std::unique_ptr<Helper> helper);
 
   const size_t max_idle_helpers_;
+  const std::chrono::milliseconds shortage_wait_;
   const std::unique_ptr<ZygoteKeeper> zygote_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Helper>> idle_;  // Guarded by mutex_.

@@ -14,11 +14,10 @@
 #include <mutex>
 #include <tuple>
 
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
 #include "client/connection/connection.h"
 #include "grpc/health/v1/health.grpc.pb.h"
 #include "server/model/limits.h"
+#include "server/model/propagate.h"
 #include "server/rpc/library_log.h"
 #include "server/rpc/work_manager_service.h"
 #include "server/rpc/worker_channel_service.h"
@@ -51,6 +50,22 @@ void KeepAwake(const std::stop_token& stop, grpc::Server& server) {
   }
 }
 
+Listener::Taker AddTaker(grpc::ServerBuilder& builder,
+                         std::shared_ptr<grpc::ServerCredentials> credentials) {
+  using Acceptor = grpc::experimental::ExternalConnectionAcceptor;
+  const std::shared_ptr<Acceptor> acceptor =
+      builder.experimental().AddExternalConnectionAcceptor(
+          grpc::ServerBuilder::experimental_type::ExternalConnectionType::
+              FROM_FD,
+          std::move(credentials));
+  return [acceptor](int listening, int connection) {
+    Acceptor::NewConnectionParameters parameters;
+    parameters.listener_fd = listening;
+    parameters.fd = connection;
+    acceptor->HandleNewConnection(&parameters);
+  };
+}
+
 }  // namespace
 
 void StartGrpc() {
@@ -76,8 +91,6 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
   builder.RegisterService(server->work_manager_.get());
   builder.RegisterService(server->worker_channel_.get());
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
-  // By default two servers would share a port without a word.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   // Pings, both ways, find the peers that have vanished in mid-wait.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
@@ -85,31 +98,26 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
   builder.AddChannelArgument(
       GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
       kMinPingIntervalMs);
-  // gRPC decodes percent signs in an address.
-  builder.AddListeningPort(
-      "unix:" + absl::StrReplaceAll(options.socket.native(), {{"%", "%25"}}),
-      grpc::InsecureServerCredentials());
-  if (!options.tcp_address.empty()) {
-    server->tls_ = options.tls;
-    builder.AddListeningPort(options.tcp_address,
-                             options.tls ? options.tls->credentials()
-                                         : grpc::InsecureServerCredentials(),
-                             &server->tcp_port_);
-  }
+  server->tls_ = options.tls;
+  Listener::Taker local = AddTaker(builder, grpc::InsecureServerCredentials());
+  Listener::Taker tcp =
+      AddTaker(builder, options.tls ? options.tls->credentials()
+                                    : grpc::InsecureServerCredentials());
+  DROVER_ASSIGN_OR_RETURN(server->listener_,
+                          Listener::Bind(options.socket, options.tcp_address));
   server->server_ = builder.BuildAndStart();
-  if (server->server_ == nullptr) {
-    return absl::UnavailableError(absl::StrCat(
-        "cannot listen on ", options.socket.native(),
-        options.tcp_address.empty() ? "" : " and ", options.tcp_address));
-  }
+  if (server->server_ == nullptr)
+    return absl::UnavailableError("cannot start the gRPC server");
   server->server_->GetHealthCheckService()->SetServingStatus(
       "drover.v1.WorkManager", true);
+  server->listener_->Start(std::move(local), std::move(tcp));
   server->waker_ = std::jthread(KeepAwake, std::ref(*server->server_));
   return server;
 }
 
 RpcServer::~RpcServer() {
   waker_ = {};
+  listener_.reset();
   if (server_ != nullptr)
     server_->Shutdown(std::chrono::system_clock::now() + kLastWords);
 }

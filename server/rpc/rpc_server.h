@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/rpc/call_times.h"
+#include "server/rpc/listener.h"
 #include "server/rpc/reception.h"
 #include "server/rpc/tls.h"
 
@@ -42,7 +43,7 @@ class RpcServer {
   // Makes the health service answer NOT_SERVING. Calls are still served.
   void ReportNotServing();
 
-  int tcp_port() const { return tcp_port_; }
+  int tcp_port() const { return listener_->tcp_port(); }
   const CallTimes& call_times() const { return times_; }
 
  private:
@@ -50,10 +51,10 @@ class RpcServer {
 
   std::shared_ptr<ServerTls> tls_;
   CallTimes times_;
-  int tcp_port_ = 0;
   std::unique_ptr<grpc::Service> work_manager_;
   std::unique_ptr<grpc::Service> worker_channel_;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<Listener> listener_;
   std::jthread waker_;
 };
 

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <iostream>
 #include <string>
+#include <system_error>
 #include <thread>
 #include <utility>
 
@@ -59,10 +60,17 @@ void Reload(const Flags& flags, Daemon& daemon) {
 
 int Serve(const Flags& flags, const Settings& settings, Handlers handlers) {
   const sigset_t signals = BlockSignals();
-  ConfigureLog(settings.fixed.log_format, settings.fixed.log_level);
-  absl::StatusOr<std::unique_ptr<Daemon>> started =
-      Daemon::Start(settings, std::move(handlers),
-                    [main = pthread_self()] { pthread_kill(main, kDrained); });
+  absl::StatusOr<std::unique_ptr<Daemon>> started;
+  try {
+    ConfigureLog(settings.fixed.log_format, settings.fixed.log_level);
+    started = Daemon::Start(
+        settings, std::move(handlers),
+        [main = pthread_self()] { pthread_kill(main, kDrained); });
+  } catch (const std::system_error& error) {
+    // The log needs a thread too.
+    std::cerr << "droverd: cannot start a thread: " << error.what() << '\n';
+    _exit(EXIT_FAILURE);
+  }
   if (!started.ok()) {
     Log(LogLevel::kError, "cannot start",
         {{"why", std::string(started.status().message())}});
@@ -70,13 +78,18 @@ int Serve(const Flags& flags, const Settings& settings, Handlers handlers) {
   }
   Daemon& daemon = **started;
   std::jthread drain;
+  bool draining = false;
   for (int number = 0; number != kDrained; number = NextSignal(signals)) {
-    if (number == SIGHUP && !drain.joinable()) Reload(flags, daemon);
+    if (number == SIGHUP && !draining) Reload(flags, daemon);
     if (number != SIGINT && number != SIGTERM) continue;
-    if (drain.joinable()) {
+    if (std::exchange(draining, true)) {
       daemon.CutDrainShort();
-    } else {
+      continue;
+    }
+    try {
       drain = std::jthread([&daemon] { daemon.Drain(); });
+    } catch (const std::system_error&) {
+      daemon.Drain();
     }
   }
   return EXIT_SUCCESS;

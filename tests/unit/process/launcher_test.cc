@@ -360,6 +360,7 @@ TEST_F(LauncherTest, KilledZygoteIsReplacedAndFailsNoJob) {
 }
 
 TEST_F(LauncherTest, RunningOutOfDescriptorsFailsOnlyTheJobAtHand) {
+  launcher_ = NewLauncher({.shortage_wait = 100ms});
   // Sanitizers need descriptors to check a type for the first time.
   ASSERT_THAT(Run({.argv = {"true"}}), ExitedWith(0));
   rlimit usual = {};
@@ -369,12 +370,13 @@ TEST_F(LauncherTest, RunningOutOfDescriptorsFailsOnlyTheJobAtHand) {
   setrlimit(RLIMIT_NOFILE, &none);
   const Outcome outcome = launcher_->Run({.argv = {"true"}}, execution);
   setrlimit(RLIMIT_NOFILE, &usual);
-  EXPECT_EQ(outcome.error, "cannot run true: Too many open files");
+  EXPECT_THAT(outcome.error, testing::EndsWith(": Too many open files"));
   EXPECT_THAT(Run({.argv = {"true"}}), ExitedWith(0));
 }
 
 TEST_F(LauncherTest, RunningOutOfProcessesFailsOnlyTheJobAtHand) {
   if (geteuid() == 0) GTEST_SKIP() << "root is exempt from RLIMIT_NPROC";
+  launcher_ = NewLauncher({.shortage_wait = 0ms});
   const pid_t helper = NextHelper();
   rlimit usual = {};
   getrlimit(RLIMIT_NPROC, &usual);

@@ -1,0 +1,197 @@
+#include "server/rpc/listener.h"
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <chrono>
+#include <cstring>
+#include <limits>
+#include <system_error>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "server/log/log.h"
+#include "server/model/propagate.h"
+
+namespace drover {
+namespace {
+
+constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
+constexpr std::chrono::milliseconds kPauseInShortage{50};
+constexpr std::chrono::seconds kBetweenComplaints{10};
+// As long as gRPC waits for the answer to a ping.
+constexpr int kUnacknowledgedMs = 20'000;
+
+void SetOption(int descriptor, int level, int name, int value) {
+  setsockopt(descriptor, level, name, &value, sizeof(value));
+}
+
+// Gives the descriptor, or -1 and errno.
+int Listen(const sockaddr* address, socklen_t size) {
+  const int descriptor =
+      socket(address->sa_family, SOCK_STREAM | kSocketFlags, 0);
+  if (descriptor < 0) return -1;
+  if (address->sa_family == AF_INET6)
+    SetOption(descriptor, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  if (address->sa_family != AF_UNIX) {
+    // Connections inherit these.
+    SetOption(descriptor, SOL_SOCKET, SO_REUSEADDR, 1);
+    SetOption(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
+    SetOption(descriptor, IPPROTO_TCP, TCP_USER_TIMEOUT, kUnacknowledgedMs);
+  }
+  // The kernel cuts the backlog to its own limit.
+  if (bind(descriptor, address, size) == 0 &&
+      listen(descriptor, std::numeric_limits<int>::max()) == 0)
+    return descriptor;
+  const int cause = errno;
+  close(descriptor);
+  errno = cause;
+  return -1;
+}
+
+in_port_t& PortOf(sockaddr_storage& address) {
+  return address.ss_family == AF_INET6
+             ? reinterpret_cast<sockaddr_in6&>(address).sin6_port
+             : reinterpret_cast<sockaddr_in&>(address).sin_port;
+}
+
+// A new descriptor has the lowest free number, so all below it are in use.
+bool LeavesEnough(int descriptor, bool is_local) {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return static_cast<rlim_t>(descriptor) <
+         limit.rlim_cur - limit.rlim_cur / (is_local ? 8 : 4);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Listener>> Listener::Bind(
+    const std::filesystem::path& socket, const std::string& tcp_address) {
+  std::unique_ptr<Listener> listener(new Listener(socket));
+  DROVER_RETURN_IF_ERROR(listener->BindLocal());
+  if (!tcp_address.empty())
+    DROVER_RETURN_IF_ERROR(listener->BindTcp(tcp_address));
+  return listener;
+}
+
+Listener::~Listener() {
+  if (!descriptors_.empty()) unlink(socket_.c_str());
+  thread_.request_stop();
+  // Which wakes the thread.
+  for (const int descriptor : descriptors_) shutdown(descriptor, SHUT_RDWR);
+  thread_ = {};
+  for (const int descriptor : descriptors_) close(descriptor);
+}
+
+absl::Status Listener::BindLocal() {
+  const std::string subject = "cannot listen on " + socket_.native();
+  sockaddr_un address{.sun_family = AF_UNIX};
+  if (socket_.native().size() >= sizeof(address.sun_path))
+    return absl::ErrnoToStatus(ENAMETOOLONG, subject);
+  socket_.native().copy(address.sun_path, sizeof(address.sun_path) - 1);
+  if (struct stat old{};
+      lstat(socket_.c_str(), &old) == 0 && S_ISSOCK(old.st_mode))
+    unlink(socket_.c_str());
+  const int descriptor =
+      Listen(reinterpret_cast<const sockaddr*>(&address), sizeof(address));
+  if (descriptor < 0) return absl::ErrnoToStatus(errno, subject);
+  descriptors_.push_back(descriptor);
+  return absl::OkStatus();
+}
+
+absl::Status Listener::BindTcp(const std::string& address) {
+  const std::string subject = "cannot listen on " + address;
+  const size_t colon = address.rfind(':');
+  const std::string written = address.substr(0, colon);
+  const std::string host(
+      absl::StripSuffix(absl::StripPrefix(written, "["), "]"));
+  // Either wildcard means every address, of whichever families there are.
+  const bool wildcard = host == "0.0.0.0" || host == "::";
+  int last_error = 0;
+  for (const std::string& name : wildcard
+                                     ? std::vector<std::string>{"::", "0.0.0.0"}
+                                     : std::vector{host}) {
+    const addrinfo hints{.ai_socktype = SOCK_STREAM};
+    addrinfo* found = nullptr;
+    if (const int error = getaddrinfo(
+            name.c_str(), address.substr(colon + 1).c_str(), &hints, &found)) {
+      return absl::UnavailableError(
+          absl::StrCat(subject, ": ", gai_strerror(error)));
+    }
+    const absl::Cleanup free_found = [found] { freeaddrinfo(found); };
+    for (const addrinfo* one = found; one != nullptr; one = one->ai_next) {
+      sockaddr_storage bound{};
+      auto* const as_address = reinterpret_cast<sockaddr*>(&bound);
+      socklen_t size = one->ai_addrlen;
+      std::memcpy(&bound, one->ai_addr, size);
+      // For port 0, all take the one that the first was given.
+      if (tcp_port_ != 0) PortOf(bound) = htons(tcp_port_);
+      const int descriptor = Listen(as_address, size);
+      last_error = errno;
+      if (descriptor < 0) continue;
+      descriptors_.push_back(descriptor);
+      getsockname(descriptor, as_address, &size);
+      tcp_port_ = ntohs(PortOf(bound));
+    }
+    if (tcp_port_ != 0) return absl::OkStatus();
+  }
+  return absl::ErrnoToStatus(last_error, subject);
+}
+
+void Listener::Start(Taker local, Taker tcp) {
+  thread_ = std::jthread([this, local = std::move(local),
+                          tcp = std::move(tcp)](const std::stop_token& stop) {
+    Serve(stop, local, tcp);
+  });
+  pthread_setname_np(thread_.native_handle(), "drover-listen");
+}
+
+void Listener::Serve(const std::stop_token& stop, const Taker& local,
+                     const Taker& tcp) {
+  auto quiet_until = std::chrono::steady_clock::time_point::min();
+  const auto complain = [&](const std::string& why) {
+    const auto now = std::chrono::steady_clock::now();
+    if (now < quiet_until) return;
+    quiet_until = now + kBetweenComplaints;
+    Log(LogLevel::kWarn, "cannot take more connections", {{"why", why}});
+  };
+  std::vector<pollfd> events;
+  events.reserve(descriptors_.size());
+  for (const int descriptor : descriptors_)
+    events.push_back({.fd = descriptor, .events = POLLIN});
+  while (!stop.stop_requested()) {
+    if (poll(events.data(), events.size(), -1) < 0) {
+      std::this_thread::sleep_for(kPauseInShortage);
+      continue;
+    }
+    for (const pollfd& event : events) {
+      if (event.revents == 0 || stop.stop_requested()) continue;
+      const bool is_local = event.fd == descriptors_.front();
+      const int connection = accept4(event.fd, nullptr, nullptr, kSocketFlags);
+      const int cause = errno;
+      if (connection >= 0 && LeavesEnough(connection, is_local)) {
+        (is_local ? local : tcp)(event.fd, connection);
+      } else if (connection >= 0) {
+        close(connection);
+        complain("the remaining descriptors are kept for jobs");
+      } else if (cause == EMFILE || cause == ENFILE || cause == ENOBUFS ||
+                 cause == ENOMEM) {
+        complain(std::generic_category().message(cause));
+        std::this_thread::sleep_for(kPauseInShortage);
+      }
+    }
+  }
+}
+
+}  // namespace drover

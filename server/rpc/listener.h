@@ -1,0 +1,53 @@
+// Takes connections on behalf of gRPC, whose own listeners stop for good when
+// they once find no descriptor.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace drover {
+
+// It turns connections away before they have used up the descriptors that jobs
+// need: over TCP from three quarters of the limit, and on the socket from seven
+// eighths, so that an operator still gets in.
+class Listener {
+ public:
+  // Is given a new connection, which it then owns.
+  using Taker = std::function<void(int listening, int connection)>;
+
+  // `socket` is absolute, and one that is there already is replaced.
+  // `tcp_address` is HOST:PORT, or empty for none.
+  static absl::StatusOr<std::unique_ptr<Listener>> Bind(
+      const std::filesystem::path& socket, const std::string& tcp_address);
+  Listener(const Listener&) = delete;
+  Listener& operator=(const Listener&) = delete;
+  // Removes the socket. Afterwards no taker is called.
+  ~Listener();
+
+  // Until now, callers wait.
+  void Start(Taker local, Taker tcp);
+
+  int tcp_port() const { return tcp_port_; }
+
+ private:
+  explicit Listener(std::filesystem::path socket)
+      : socket_(std::move(socket)) {}
+
+  absl::Status BindLocal();
+  absl::Status BindTcp(const std::string& address);
+  void Serve(const std::stop_token& stop, const Taker& local, const Taker& tcp);
+
+  const std::filesystem::path socket_;
+  // The socket's first, then one for each of the TCP host's addresses.
+  std::vector<int> descriptors_;
+  int tcp_port_ = 0;
+  std::jthread thread_;
+};
+
+}  // namespace drover
