@@ -1,13 +1,11 @@
-"""Crashes, restarts, drains and a full disk."""
+"""What a crash, a restart, a drain or a full disk does to each kind of job. test_crashes.py strikes at random."""
 
-import collections
 import contextlib
 import random
 import signal
 import sqlite3
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
@@ -15,80 +13,6 @@ import pytest
 from api import ACCEPTED, CANCELLED, COMPLETED, FAILED, STARTED, STUCK, Failure, health, health_grpc
 from harness import DROVERD, FIXTURE_JOB, PATIENCE, alive, command, eventually, shell, task
 from scenery import Gate, small_disk
-
-# The lock is free only if no process of an earlier attempt is alive.
-LEDGER_JOB = '''
-    exec 9>"lock.$DROVER_JOB_ID"
-    note() { echo "$1 $DROVER_JOB_ID $DROVER_ATTEMPT" >>ledger; }
-    flock --nonblock 9; [ $? != 1 ] || note overlap
-    note start; sleep 0.02; echo "out $DROVER_ATTEMPT"; note end'''
-
-
-@pytest.mark.parametrize("seed", [1, 2])
-def test_kill_9_under_load_loses_nothing_and_takes_nothing_back(sandbox, server, seed):
-    batch = [shell(LEDGER_JOB, cwd=sandbox.folder, at_most_once=once) for once in (True, False, False)]
-    batch += [task("noop")] * 20
-    start = server.cursor()
-    acknowledged, seen = [], []
-
-    def submit():
-        ids = server.schedule(batch, request_id=f"batch {len(acknowledged)}")
-        acknowledged.append(ids)
-        server.wait(acknowledged[max(0, len(acknowledged) - 4)])  # Keeps the backlog short.
-
-    def watch():
-        for event in server.events(cursor=seen[-1].cursor if seen else start):
-            seen.append(event)
-
-    def ride_out(step):
-        """Repeats `step` until the server goes away."""
-        try:
-            while True:
-                step()
-        except grpc.RpcError as error:
-            assert error.code() == grpc.StatusCode.UNAVAILABLE, error
-
-    moments = random.Random(seed)
-    with ThreadPoolExecutor() as clients:
-        for round in range(8):
-            before = len(acknowledged)
-            load = [clients.submit(ride_out, step) for step in (submit, watch)]
-            try:
-                if round % 2:
-                    eventually(lambda: len(acknowledged) > before + 4)
-                time.sleep(moments.uniform(0, 0.3))
-            finally:
-                server.kill()
-            for client in load:
-                client.result()
-            # The next one dies while it starts up and recovers.
-            early = sandbox.spawn(DROVERD, "--config", server.config)
-            time.sleep(moments.uniform(0, 0.1))
-            early.kill()
-            assert early.wait() == -signal.SIGKILL
-            server.start()
-    submit()  # Repeats the request that the last kill may have cut off.
-
-    ids = [id for ids in acknowledged for id in ids]
-    server.wait(ids)
-    jobs = server.jobs()
-    assert [job.id for job in jobs] == ids
-    assert seen and server.events_since(start)[:len(seen)] == seen
-
-    ledger = [tuple(line.split()) for line in (sandbox.folder / "ledger").read_text().splitlines()]
-    assert len(set(ledger)) == len(ledger), "an attempt ran twice"
-    assert not [entry for entry in ledger if entry[0] == "overlap"]
-    starts = collections.Counter(int(id) for what, id, _ in ledger if what == "start")
-    assert any(len(job.attempts) > 1 or job.state == FAILED for job in jobs), "no kill hit a running job"
-    for job in jobs:
-        assert starts[job.id] <= (1 if job.spec.at_most_once else 4)
-        if job.state != COMPLETED:
-            assert job.failure.reason == Failure.WORKER_LOST
-            assert job.spec.at_most_once or len(job.attempts) == 4
-        elif job.spec.HasField("command"):
-            number = job.attempts[-1].number
-            assert ("end", str(job.id), str(number)) in ledger
-            assert server.output(job.id) == b"out %d\n" % number
 
 
 def test_the_cli_submits_each_job_once_through_crashes(server):

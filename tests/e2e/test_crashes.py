@@ -1,0 +1,147 @@
+"""kill -9 and loss of power at random moments under load.
+
+DROVER_KILLS and DROVER_POWER_CUTS say how many, and DROVER_SEED chooses the moments. `pytest -s` shows the figures.
+"""
+
+import collections
+import contextlib
+import os
+import random
+import select
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from api import ROOT, STUCK
+from audit import Load
+from fleet import LEASE, RemoteWorker
+from harness import DROVERD, PATIENCE, Server, descendants, eventually, process_table
+
+KILLS = int(os.environ.get("DROVER_KILLS", 8))
+POWER_CUTS = int(os.environ.get("DROVER_POWER_CUTS", 6))
+SEED = int(os.environ.get("DROVER_SEED", 1))
+
+
+def kill_and_see_no_orphan(victim):
+    family = descendants(victim.process.pid)
+    victim.kill()
+    eventually(lambda: all(state == "Z" for pid, (state, _) in process_table().items() if pid in family))
+
+
+def test_kill_9_under_load_breaks_no_promise(sandbox):
+    dice, kills = random.Random(SEED), collections.Counter()
+    server = sandbox.server(lease=LEASE, slots=3)
+    worker = RemoteWorker(sandbox, "w", [server])
+    load = Load(sandbox, server.address, SEED)
+    for round in range(KILLS):
+        load.await_more()
+        time.sleep(dice.uniform(0, 0.5))
+        if round % 4 in (1, 2):
+            kill_and_see_no_orphan(worker)
+            kills["worker"] += 1
+        if round % 4 != 1:
+            # Now and then the next server starts at once, and must itself keep clear of what is left.
+            server.kill() if dice.random() < 0.5 else kill_and_see_no_orphan(server)
+            kills["master"] += 1
+            if round % 4 == 3:
+                early = sandbox.spawn(DROVERD, "--config", server.config)
+                time.sleep(dice.uniform(0, 0.15))
+                early.kill()
+                assert early.wait() == -signal.SIGKILL
+                kills["starting master"] += 1
+            server.start()
+        if worker.process is None:
+            worker = RemoteWorker(sandbox, "w", [server])
+    load.finish(server)
+    figures = load.figures()
+    print(f"\nseed {SEED}, kills {dict(kills)}, {figures}")
+    assert (load.faults(), load.errors) == ({}, [])
+    assert figures["run again"] + figures["at_most_once interrupted"] + figures["stuck interrupted"], \
+        "no kill hit a running job"
+
+
+def test_the_audit_finds_each_kind_of_fault(sandbox, server):
+    load = Load(sandbox, server.address, SEED)
+    load.await_more()
+    load.finish(server)
+    assert load.faults() == {}
+    ids = {kind: id for id, kind in load.acknowledged.items()}
+    stuck = next(event for event in load.events if event.state == STUCK)
+    with (load.folder / "ledger").open("a") as ledger:
+        print(f"start {ids['once']} 1\nstart {stuck.job_id} 2\noverlap {ids['plain']} 1", file=ledger)
+    load.outputs[ids["plain"]] = b""
+    del load.jobs[ids["noop"]], load.acknowledged[ids["cancelled"]], load.events[0]
+    sandbox.spawn("env", "--chdir", load.folder, "sleep", "900")
+    eventually(load.processes)
+    assert set(load.faults()) == {
+        "lost", "accepted twice", "ended wrongly", "at_most_once job ran twice", "attempt ran twice",
+        "attempts overlapped", "stuck job retried", "orphan", "gap in the watch", "watch differs from the store"}
+
+
+class Machine:
+    """A server whose data folder is on tests/fixtures/disk.py."""
+
+    def __init__(self, sandbox):
+        self._sandbox = sandbox
+        self._image, self._mount = sandbox.folder / "image", sandbox.folder / "disk"
+        self._image.mkdir()
+        self._mount.mkdir()
+        self.server = Server(sandbox, data_dir=str(self._mount / "lib/drover"))
+        self.server.configure()
+
+    @contextlib.contextmanager
+    def _disk(self, *options):
+        argv = [sys.executable, ROOT / "tests/fixtures/disk.py", self._image, self._mount, *map(str, options)]
+        with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as disk:
+            if (greeting := disk.stdout.readline().decode().strip()) != "ready":
+                assert disk.wait() == 77
+                pytest.skip(greeting)
+            yield disk
+
+    def run_until_the_power_fails(self, seed, changes, *options):
+        """Gives the number of unsynced sectors and names that were lost."""
+        with self._disk("--seed", seed, "--cut-after", changes, *options) as disk:
+            process = self._sandbox.spawn(DROVERD, "--config", self.server.config)
+            try:
+                eventually(lambda: process.poll() is not None or select.select([disk.stdout], [], [], 0)[0])
+                assert select.select([disk.stdout], [], [], 0)[0], process.err.read_text()
+            finally:
+                process.kill()
+                process.wait(PATIENCE)
+            return int(disk.stdout.readline().split()[1])
+
+    def start_for_good(self):
+        self._sandbox.on_exit.enter_context(self._disk("--seed", 0, "--cut-after", 10**9))
+        self.server.start()
+
+
+def test_loss_of_power_under_load_breaks_no_promise(sandbox):
+    dice, machine, dropped = random.Random(SEED), Machine(sandbox), 0
+    load = Load(sandbox, machine.server.address, SEED, payload_bytes=100_000)
+    for round in range(POWER_CUTS):
+        # While it starts, while it commits, and while it folds the log into the file.
+        moment = ((dice.randint(1, 40),), (dice.randint(40, 3000),),
+                  (dice.randint(10, 2000), "--of", "drover.db"))[round % 3]
+        dropped += machine.run_until_the_power_fails(dice.getrandbits(32), *moment)
+    machine.start_for_good()
+    load.finish(machine.server)
+    print(f"\nseed {SEED}, {POWER_CUTS} cuts, {dropped} sectors and names dropped, {load.figures()}")
+    assert load.faults() == {}
+    assert dropped > 0
+    assert list(load.jobs) == list(range(1, len(load.jobs) + 1)), "a crash was taken for a restore"
+
+
+@pytest.mark.parametrize("syncs", ["honoured", "ignored"])
+def test_what_is_acknowledged_in_a_first_life_is_kept_only_by_syncs(sandbox, syncs):
+    machine = Machine(sandbox)
+    load = Load(sandbox, machine.server.address, SEED)
+    keeps_nothing_else = 1  # That seed's choice.
+    machine.run_until_the_power_fails(keeps_nothing_else, 300, *["--ignore-syncs"] * (syncs == "ignored"))
+    load.stop()
+    machine.start_for_good()
+    kept = {job.id for job in machine.server.jobs()}
+    assert load.acknowledged
+    assert (kept >= set(load.acknowledged)) == (syncs == "honoured")
