@@ -107,9 +107,11 @@ class Builder {
   void Add(const Change& change) {
     rows_.head.last_change = ChangeId(change.id());
     if (change.job_id() == 0 && change.hidden()) return;
+    // All else in a result is numbers.
+    const v1::Result& result = change.result();
     if (!change.has_diagnosis() &&
-        (!change.has_result() ||
-         change.result().ByteSizeLong() <= kMaxInlineDetailsBytes)) {
+        result.payload().size() + result.failure().message().size() <=
+            kMaxInlineDetailsBytes) {
       return Append(change);
     }
     Change brief = change;
@@ -147,7 +149,11 @@ class Builder {
   std::string& EventRowFor(const Change& change) {
     if (rows_.events.empty() ||
         rows_.events.back().bytes.size() >= kFullEventRowBytes) {
-      rows_.events.emplace_back();
+      // After one full row, more are likely.
+      const size_t room = rows_.events.empty()
+                              ? 0
+                              : kFullEventRowBytes + 2 * kMaxInlineDetailsBytes;
+      rows_.events.emplace_back().bytes.reserve(room);
     }
     rows_.events.back().id = ChangeId(change.id());
     return rows_.events.back().bytes;

@@ -9,6 +9,7 @@
 
 #include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
 
 namespace drover {
 namespace {
@@ -201,7 +202,9 @@ class MemoryStore final : public Store {
 
   void WritePage(const PageWrite& write) {
     Tables::Page& page = tables_.pages[write.page];
-    Set(page.log, write.replace ? write.log : page.log + write.log);
+    // StrCat leaves no spare capacity, which would be kept for good.
+    Set(page.log,
+        write.replace ? write.log : absl::StrCat(page.log, write.log));
     page.open += write.opened;
     page.states |= write.states;
     if (page.log.empty()) tables_.pages.erase(write.page);

@@ -21,9 +21,10 @@
 namespace drover {
 
 // The histories of kJobsPerPage consecutive jobs share a row. Part of the
-// stored format.
+// stored format. A row of quick jobs fits one of SQLite's pages, so a lone
+// job's commit rewrites no more than that.
 using PageId = Id<struct PageTag, int64_t>;
-inline constexpr int64_t kJobsPerPage = 64;
+inline constexpr int64_t kJobsPerPage = 32;
 inline PageId PageOf(JobId job) { return PageId(job.value() / kJobsPerPage); }
 
 inline uint32_t StateBit(v1::Job::State state) { return uint32_t{1} << state; }

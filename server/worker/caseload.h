@@ -47,6 +47,8 @@ class Caseload final : private MasterLink::Owner {
 
   // Reports whatever can be reported of the attempt, if it is held.
   void Update(const AttemptKey& key);
+  // Lets the cache misses of a batch of Updates overlap.
+  void Prefetch(const AttemptKey& key) const { cases_.prefetch(key); }
 
   // Adds to the batch the output that the credit allows, a chunk from each
   // attempt in turn, and the ends that were waiting for it.
