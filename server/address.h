@@ -20,8 +20,4 @@ struct Address {
   uint16_t port = 0;
 };
 
-// Says why the address cannot be listened on, if it cannot, and which process
-// has it.
-absl::Status CheckFree(const Address& address);
-
 }  // namespace drover

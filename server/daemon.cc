@@ -13,6 +13,7 @@
 #include "server/dialer/dialer.h"
 #include "server/host.h"
 #include "server/model/propagate.h"
+#include "server/port_check.h"
 #include "server/store/memory_store.h"
 #include "server/store/postgres/postgres_store.h"
 #include "server/store/sqlite_store.h"

@@ -7,6 +7,14 @@
 #include "server/model/propagate.h"
 
 namespace drover {
+namespace {
+
+bool NamesAStore(const Option& option) {
+  const std::string_view key = option.key;
+  return key == "data_dir" || key == "store" || key == "store_password_file";
+}
+
+}  // namespace
 
 absl::StatusOr<Settings> Flags::LoadSettings() const {
   Settings settings(role);
@@ -58,6 +66,7 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   app.add_flag("--check", flags.check, "Validate the configuration and exit");
   for (const Option* each : Options(flags.role)) {
     const Option& option = *each;
+    if (flags.copy && !NamesAStore(option)) continue;
     const auto keep = [&flags, &option](const std::string& text) {
       flags.values.emplace_back(&option, text);
     };

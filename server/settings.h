@@ -14,7 +14,7 @@
 #include "server/feeds/options.h"
 #include "server/log/log.h"
 #include "server/model/catalog.h"
-#include "server/token_files.h"
+#include "server/secrets.h"
 
 namespace drover {
 

@@ -19,7 +19,9 @@ std::string Printable(std::string_view bytes, size_t max_bytes) {
                    bytes.size());
     const bool control =
         character < 0x20 || (character >= 0x7f && character < 0xa0);
-    if (length > 0 && !control) {
+    const bool reorders = (character >= 0x2028 && character <= 0x202e) ||
+                          (character >= 0x2066 && character <= 0x2069);
+    if (length > 0 && !control && !reorders) {
       text += bytes.substr(0, length);
       bytes.remove_prefix(length);
     } else {

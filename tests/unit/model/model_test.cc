@@ -332,6 +332,10 @@ TEST(Printable, EscapesWhatATerminalOrProtobufWouldTripOn) {
   EXPECT_EQ(Printable("naïve 日本"), "naïve 日本");
   EXPECT_EQ(Printable("\x1b[2J\n\xff\xc2\x9b"), R"(\x1b[2J\x0a\xff\xc2\x9b)");
   EXPECT_EQ(Printable("\xed\xa0\x80"), R"(\xed\xa0\x80)");
+  // A line separator, and a mark that would turn the rest of a log line around.
+  EXPECT_EQ(
+      Printable(std::string{'\xe2', '\x80', '\xa8', '\xe2', '\x80', '\xae'}),
+      R"(\xe2\x80\xa8\xe2\x80\xae)");
   EXPECT_EQ(Printable("日本語", 9), "日本語");
   EXPECT_EQ(Printable("日本語", 8), "日...");
 }

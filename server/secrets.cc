@@ -1,4 +1,4 @@
-#include "server/token_files.h"
+#include "server/secrets.h"
 
 #include <fcntl.h>
 #include <unistd.h>
