@@ -1,4 +1,5 @@
 add_subdirectory(unit)
 add_subdirectory(sim)
 add_subdirectory(e2e)
+add_subdirectory(releases)
 add_subdirectory(bench)

@@ -15,8 +15,8 @@ foreach(file IN LISTS files)
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES
     LABELS e2e TIMEOUT 900 ENVIRONMENT_MODIFICATION "${environment}")
-  # These are about the files that come with the programs, so a sanitizer has nothing to add.
-  if(name MATCHES "^e2e_(alerts|chart|install|manual)$")
+  # These are about names and the files that come with the programs, so a sanitizer has nothing to add.
+  if(name MATCHES "^e2e_(alerts|chart|install|manual|released_names)$")
     set_property(TEST ${name} APPEND PROPERTY LABELS packaging)
   endif()
 endforeach()
