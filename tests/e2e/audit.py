@@ -68,7 +68,7 @@ class Load:
 
     def _call(self, method, **fields):
         request = getattr(messages, method + "Request")(**fields)
-        return self._persist(lambda: getattr(self._stub, method)(request, timeout=PATIENCE))
+        return self._persist(lambda: getattr(self._stub, method)(request, timeout=PATIENCE, wait_for_ready=True))
 
     def _submit(self):
         while not self._cursor and not self._stopped.wait(0.01):
@@ -82,7 +82,7 @@ class Load:
 
     def _watch(self):
         def resume():
-            for response in self._stub.Watch(messages.WatchRequest(cursor=self._cursor)):
+            for response in self._stub.Watch(messages.WatchRequest(cursor=self._cursor), wait_for_ready=True):
                 self._first_cursor = self._first_cursor or response.cursor
                 self.events += response.events
                 self._cursor = response.cursor

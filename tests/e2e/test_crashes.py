@@ -8,6 +8,7 @@ import contextlib
 import os
 import random
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -18,7 +19,7 @@ import pytest
 from api import ROOT, STUCK
 from audit import Load
 from fleet import LEASE, RemoteWorker
-from harness import DROVERD, PATIENCE, Server, descendants, eventually, process_table
+from harness import DROVERD, PATIENCE, Server, descendants, eventually, process_table, task
 
 KILLS = int(os.environ.get("DROVER_KILLS", 8))
 POWER_CUTS = int(os.environ.get("DROVER_POWER_CUTS", 6))
@@ -86,15 +87,15 @@ class Machine:
 
     def __init__(self, sandbox):
         self._sandbox = sandbox
-        self._image, self._mount = sandbox.folder / "image", sandbox.folder / "disk"
-        self._image.mkdir()
+        self.image, self._mount = sandbox.folder / "image", sandbox.folder / "disk"
+        self.image.mkdir()
         self._mount.mkdir()
         self.server = Server(sandbox, data_dir=str(self._mount / "lib/drover"))
         self.server.configure()
 
     @contextlib.contextmanager
     def _disk(self, *options):
-        argv = [sys.executable, ROOT / "tests/fixtures/disk.py", self._image, self._mount, *map(str, options)]
+        argv = [sys.executable, ROOT / "tests/fixtures/disk.py", self.image, self._mount, *map(str, options)]
         with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as disk:
             if (greeting := disk.stdout.readline().decode().strip()) != "ready":
                 assert disk.wait() == 77
@@ -132,6 +133,31 @@ def test_loss_of_power_under_load_breaks_no_promise(sandbox):
     assert load.faults() == {}
     assert dropped > 0
     assert list(load.jobs) == list(range(1, len(load.jobs) + 1)), "a crash was taken for a restore"
+
+
+@pytest.mark.parametrize("restoring", [False, True])
+def test_loss_of_power_in_a_first_start_or_a_restore_spoils_nothing(sandbox, restoring):
+    dice, machine = random.Random(SEED), Machine(sandbox)
+    later = Server(sandbox, data_dir=str(machine.image / "lib/drover"))
+    later.config = sandbox.folder / "later.toml"
+    later.configure()
+    later.start()
+    ids = later.schedule([task("noop", delay=3600)] * 3)
+    backup = b"".join(piece.data for piece in later.call("Backup"))
+    later.submit(task("noop"))
+    later.stop()
+    mark = (later.data / "drover.db-mark").read_bytes()
+    for changes in dice.sample(range(1, 51), min(50, POWER_CUTS // 2)):
+        shutil.rmtree(machine.image / "lib")
+        if restoring:
+            later.data.mkdir(parents=True)
+            (later.data / "drover.db").write_bytes(backup)
+            (later.data / "drover.db-mark").write_bytes(mark)
+        machine.run_until_the_power_fails(dice.getrandbits(32), changes)
+        later.start()
+        assert [job.id for job in later.jobs()] == (ids if restoring else []), changes
+        assert later.submit(task("noop")) in ((10**9 + 5, 2 * 10**9 + 5) if restoring else (1,)), changes
+        later.stop()
 
 
 @pytest.mark.parametrize("syncs", ["honoured", "ignored"])

@@ -1,0 +1,259 @@
+"""A server that runs out of disk, descriptors, threads or processes."""
+
+import contextlib
+import os
+import random
+import resource
+import signal
+import socket
+from pathlib import Path
+
+import grpc
+import pytest
+
+from api import COMPLETED, FAILED, STARTED, STUCK, Failure
+from fleet import RemoteWorker
+from harness import DROVER, DROVERD, command, descendants, eventually, shell, task
+from scenery import small_disk
+
+
+def has_logged(server, phrase):
+    return phrase in server.process.err.read_text()
+
+
+def fill_disk(sandbox, disk):
+    sandbox.run("dd", "if=/dev/zero", f"of={disk}/ballast", "bs=4k", "count=4k", status=1)
+
+
+def test_a_full_disk_still_answers_reads_and_keeps_remote_results(sandbox, gate):
+    disk = small_disk(sandbox, 8)
+    server = sandbox.server(data_dir=str(disk / "data"), slots=0)
+    RemoteWorker(sandbox, "w", [server])
+    done = server.run(shell("echo early")).id
+    running = server.submit(gate.job("seq", "100000"))
+    server.until(running, STARTED)
+    cursor = server.cursor()
+    fill_disk(sandbox, disk)
+    gate.open()
+    eventually(lambda: has_logged(server, "disk is full"))
+    refusal = server.cli("submit", "--task", "noop", "--label", "size=" + "x" * 200, "--", *["y" * 100_000] * 9, status=1)
+    assert b"disk is full" in refusal.stderr
+    assert server.job(done).state == COMPLETED and server.output(done) == b"early\n"
+
+    (disk / "ballast").unlink()
+    job = server.finished(running)
+    assert (job.state, len(job.attempts)) == (COMPLETED, 1)
+    assert server.output(running) == b"".join(b"%d\n" % n for n in range(1, 100_001))
+    assert [(event.job_id, event.state) for event in server.events_since(cursor)] == [(running, COMPLETED)]
+
+
+def test_a_crash_on_a_full_disk_loses_nothing(sandbox):
+    disk = small_disk(sandbox, 8)
+    server = sandbox.server(data_dir=str(disk / "data"))
+    ids = []
+    with pytest.raises(grpc.RpcError, match="disk is full"):
+        while True:
+            ids.append(server.submit(task("noop", payload=random.randbytes(200_000), delay=3600)))
+    server.kill()
+    fill_disk(sandbox, disk)
+    sandbox.run("mount", "-o", "remount,size=64m", disk)
+    server.start()
+    assert [job.id for job in server.jobs()] == ids
+    assert server.run(command("true")).id == ids[-1] + 1
+
+
+def test_a_first_start_on_a_full_disk_says_so_and_spoils_nothing(sandbox):
+    disk = small_disk(sandbox, 4)
+    fill_disk(sandbox, disk)
+    assert b"disk is full" in sandbox.run(DROVERD, "--data-dir", disk / "data", status=1).stderr
+    (disk / "ballast").unlink()
+    assert sandbox.server(data_dir=str(disk / "data")).run(command("true")).id == 1
+
+
+@contextlib.contextmanager
+def no_descriptors(server):
+    usual = resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE)
+    # Not 0, as poll() takes no more entries than the limit.
+    resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (4, usual[1]))
+    yield
+    resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, usual)
+
+
+def needs_no_sanitizer():
+    if b"__asan_init" in DROVERD.read_bytes():
+        pytest.skip("the sanitizers need descriptors and threads of their own")
+
+
+def test_with_no_descriptor_left_commands_and_callers_wait_and_the_rest_goes_on(sandbox, gate):
+    needs_no_sanitizer()
+    server = sandbox.server(listen="127.0.0.1:0")
+    running = server.submit(gate.job("sh", "-c", "echo fine"))
+    eventually(lambda: len(descendants(server.process.pid)) >= 3)
+    host, port = server.logged_address("listening").split(":")
+    with no_descriptors(server):
+        waiting = server.schedule([command("true")] * 2)
+        caller = server.cli_in_background("list")
+        socket.create_connection((host, port)).close()
+        eventually(lambda: has_logged(server, "Too many open files"))
+        tasks = server.schedule([task("echo", "a")] * 100)
+        reads = [server.begin("ListJobs") for _ in range(50)]
+        assert set(server.wait(tasks)) == {COMPLETED} and all(read.result().jobs for read in reads)
+        gate.open()
+        assert server.finished(running).state == COMPLETED and server.output(running) == b"fine\n"
+    assert server.wait(waiting) == [COMPLETED] * 2
+    assert caller.wait() == 0
+    sandbox.run(DROVER, "--server", f"{host}:{port}", "--token-file", server.data / "token", "list")
+    assert server.http("/readyz")[0] == 200 and not has_logged(server, "the store failed")
+
+
+def test_a_crowd_of_connections_leaves_descriptors_for_jobs_and_for_the_operator(sandbox):
+    server = sandbox.server(listen="127.0.0.1:0", wrapper=["prlimit", "--nofile=256"])
+    host, port = server.logged_address("listening").split(":")
+    with contextlib.ExitStack() as crowd:
+        for _ in range(300):
+            crowd.enter_context(socket.create_connection((host, port)))
+        eventually(lambda: has_logged(server, "kept for jobs"))
+        assert set(server.wait(server.schedule([command("true")] * 20))) == {COMPLETED}
+        assert server.cli("run", "--", "echo", "in").stdout == b"in\n"
+    eventually(lambda: sandbox.run(DROVER, "--server", f"{host}:{port}", "--token-file", server.data / "token",
+                                   "list", status=None).returncode == 0)
+
+
+class Quota:
+    """A pids cgroup, which counts threads too, and binds root as RLIMIT_NPROC does not."""
+
+    def __init__(self, sandbox):
+        needs_no_sanitizer()
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            _, controllers, own = line.split(":", 2)
+            self._path = Path("/sys/fs/cgroup", controllers, own[1:], sandbox.folder.name)
+            with contextlib.suppress(OSError):
+                if controllers in ("pids", ""):
+                    self._path.mkdir()
+                    sandbox.on_exit.callback(self._remove, self._path)
+                    if (self._path / "pids.max").exists():
+                        break
+        else:
+            pytest.skip("cannot make a pids cgroup")
+        self.wrapper = ["sh", "-c", 'echo $$ >"$0" && exec "$@"', self._path / "cgroup.procs"]
+
+    @staticmethod
+    def _remove(path):
+        eventually(lambda: not (path / "cgroup.procs").read_text())
+        path.rmdir()
+
+    def limit(self, count):
+        (self._path / "pids.max").write_text(str(count))
+
+    def used(self):
+        return int((self._path / "pids.current").read_text())
+
+    def refusals(self):
+        return int((self._path / "pids.events").read_text().split()[1])
+
+    def await_refusals(self, count=1):
+        before = self.refusals()
+        eventually(lambda: self.refusals() >= before + count)
+
+
+@pytest.fixture
+def quota(sandbox):
+    return Quota(sandbox)
+
+
+def test_with_no_process_left_a_backlog_waits_and_the_rest_goes_on(sandbox, quota):
+    server = sandbox.server(wrapper=quota.wrapper)
+    server.run(command("true"))  # So that one helper is there, and the others are not.
+    quota.limit(1)
+    backlog = server.schedule([command("true")] * 3)
+    quota.await_refusals(10)
+    assert server.run(task("echo", "a")).state == COMPLETED
+    backlog += server.schedule([command("true")] * 50)
+    server.cli("cancel", backlog[0])
+    server.wait(backlog[:1])
+    server.cli("backup", "copy.db")
+    assert server.http("/readyz")[0] == 200
+    quota.limit("max")
+    assert set(server.wait(backlog[1:])) == {COMPLETED}
+
+
+def test_a_lasting_want_of_processes_fails_only_the_job_at_hand(sandbox, quota):
+    server = sandbox.server(wrapper=quota.wrapper, slots=1)
+    quota.limit(1)
+    first, *rest = server.schedule([command("true")] * 20)
+    job = server.finished(first)
+    quota.limit("max")
+    assert (job.state, job.failure.reason) == (FAILED, Failure.SPAWN_ERROR)
+    assert "Resource temporarily unavailable" in job.failure.message
+    assert set(server.wait(rest)) == {COMPLETED}
+
+
+def test_room_for_one_command_serves_every_slot_in_turn(sandbox, quota):
+    server = sandbox.server(wrapper=quota.wrapper)
+    quota.limit(quota.used() + 3)
+    assert set(server.wait(server.schedule([command("sleep", "0.01")] * 20))) == {COMPLETED}
+    assert quota.refusals()
+
+
+def test_with_no_thread_left_a_hang_is_reported_and_its_slot_is_replaced_later(sandbox, quota, gate):
+    server = sandbox.server(wrapper=quota.wrapper, slots=1)
+    hung = server.submit(gate.job(stuck_after=1.5))
+    eventually(lambda: len(descendants(server.process.pid)) == 3)
+    quota.limit(1)
+    assert server.until(hung, STUCK).diagnosis.summary
+    next_job = server.submit(task("noop"))
+    quota.await_refusals()
+    assert (worker := server.worker()).health == worker.DEGRADED
+    quota.limit("max")
+    assert server.wait([next_job]) == [COMPLETED]
+    gate.open()
+    assert server.wait([hung]) == [COMPLETED]
+
+
+def test_a_zygote_that_dies_with_no_process_left_is_replaced_later(sandbox, quota):
+    server = sandbox.server(wrapper=quota.wrapper)
+    (zygote,) = descendants(server.process.pid)
+    quota.limit(1)
+    os.kill(zygote, signal.SIGKILL)
+    id = server.submit(command("true"))
+    quota.await_refusals(3)
+    quota.limit("max")
+    assert server.wait([id]) == [COMPLETED]
+
+
+def test_with_no_thread_left_a_server_reloads_and_stops_cleanly(sandbox, quota, gate):
+    (sandbox.folder / "in").mkdir()
+    feed = f'[tasks.t]\ncommand = ["true", "{{1}}"]\n[folders.f]\npath = "{sandbox.folder}/in"\ntask = "t"\n'
+    server = sandbox.server(feed, wrapper=quota.wrapper)
+    id = server.submit(gate.job())
+    eventually(lambda: len(descendants(server.process.pid)) == 4)
+    quota.limit(1)
+    server.configure(slots=8)
+    server.process.send_signal(signal.SIGHUP)
+    eventually(lambda: has_logged(server, "configuration reloaded"))
+    server.stop()
+    quota.limit("max")
+    gate.open()
+    server.start()
+    assert server.wait([id]) == [COMPLETED]
+
+
+def test_a_worker_with_no_thread_left_finds_its_master_again(sandbox, quota, gate):
+    server = sandbox.server(slots=0)
+    RemoteWorker(sandbox, "w", [server], program=(*quota.wrapper, DROVERD))
+    id = server.submit(gate.job())
+    server.until(id, STARTED)
+    quota.limit(1)
+    server.crash_and_restart()
+    quota.await_refusals(2)
+    quota.limit("max")
+    gate.open()
+    job = server.finished(id)
+    assert (job.state, len(job.attempts)) == (COMPLETED, 1)
+
+
+@pytest.mark.parametrize("count", [1, 2, 4, 8, 12, 16])
+def test_a_server_with_too_few_threads_to_start_says_so(sandbox, quota, count):
+    quota.limit(count)
+    refusal = sandbox.run(*quota.wrapper, DROVERD, "--data-dir", "data", "--slots", 1, status=1)
+    assert b"cannot start" in refusal.stderr
