@@ -25,7 +25,7 @@ Command Submit, Run, Map, Wait;
 Command Show, List, Logs, Watch, Why, Workers, Queues, Feeds, Resources, Top;
 Command Cancel, Reschedule, Release, Pause, Resume;
 Command Drain, Resize;
-Command Bench;
+Command Backup, Bench;
 
 // Reports `error`, and gives the exit status for it.
 int Report(const absl::Status& error, Console& console);

@@ -87,7 +87,8 @@ struct Invocation {
   BenchFlags bench;
   FleetFlags fleet;
 
-  std::optional<std::string> file;     // submit
+  std::optional<std::string> file;     // submit, backup
+  bool force = false;                  // backup
   bool send_stdin = false;             // submit, run
   bool return_on_stuck = false;        // map, wait
   bool any = false;                    // wait

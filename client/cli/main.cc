@@ -387,6 +387,18 @@ Example:
   resize.Number("SLOTS", to_.fleet.size, 0, 4096, "How many it shall have")
       ->required();
 
+  const Options backup = Add(
+      "backup", Backup, "Copy the server's store to a file, while it runs",
+      R"(The file has mode 0600, and appears whole or not at all. To restore it, stop
+the server, remove DATA_DIR/drover.db-wal, and copy it to DATA_DIR/drover.db.
+
+Examples:
+  drover backup jobs.db
+  drover backup - | gzip > jobs.db.gz)");
+  backup.Text("FILE", "", to_.file, "Where to write it; - is stdout")
+      ->required();
+  backup.Flag("--force", to_.force, "Replace FILE if it exists");
+
   const Options bench =
       Add("bench", Bench, "Measure the server with jobs that do nothing",
           R"(The jobs are real, and stay in the server's store.
