@@ -159,6 +159,7 @@ void UseCalls(const client::Client& c, client::WorkManager& manager,
   Have<StatusOr<v1::ListFeedsResponse>>(c.ListFeeds(stop...));
   Have<StatusOr<v1::ListResourcesResponse>>(c.ListResources(stop...));
   Have<StatusOr<v1::Resource>>(c.ReleaseResource("name", stop...));
+  Have<Status>(c.Backup(client::Receiver<v1::BackupResponse>(), stop...));
 
   const client::WorkListener listener = [](const v1::Event&) {};
   const std::vector<client::WorkItem> items;
