@@ -9,6 +9,7 @@
 #include <array>
 #include <cstdint>
 #include <fstream>
+#include <limits>
 #include <string_view>
 
 #include "absl/strings/match.h"
@@ -33,7 +34,8 @@ std::optional<int> QuotaAt(const fs::path& cgroup) {
     std::ifstream(cgroup / "cpu.cfs_period_us") >> period;
   }
   if (quota <= 0 || period <= 0) return std::nullopt;
-  return static_cast<int>((quota + period - 1) / period);
+  return static_cast<int>(std::min<int64_t>((quota - 1) / period + 1,
+                                            std::numeric_limits<int>::max()));
 }
 
 }  // namespace

@@ -93,16 +93,20 @@ bool PutsArgumentInCode(const std::vector<std::string>& command) {
   constexpr std::array<std::string_view, 10> kRunners = {
       "flock",  "su",   "runuser", "sg",   "script",
       "python", "perl", "ruby",    "node", "nodejs"};
-  bool runner = false;
+  // Of the last of those so far.
+  std::string runner;
   for (size_t i = 0; i < command.size(); ++i) {
     const std::string& word = command[i];
-    if (runner && word.starts_with("--command=")) return HasPlaceholder(word);
-    if (runner && (word == "-c" || word == "-e" || word == "--command") &&
-        i + 1 < command.size())
-      return HasPlaceholder(command[i + 1]);
+    const bool is_code =
+        !runner.empty() &&
+        (word.starts_with("--command=") || command[i - 1] == "-c" ||
+         command[i - 1] == "-e" || command[i - 1] == "--command");
+    if (is_code && HasPlaceholder(word)) return true;
+    // Python gives all that follows to the code. The others take more options.
+    if (is_code && runner == "python") return false;
     std::string program = std::filesystem::path(word).filename();
     program.erase(program.find_last_not_of("0123456789.") + 1);
-    runner = runner || std::ranges::count(kRunners, program) > 0;
+    if (!is_code && std::ranges::count(kRunners, program) > 0) runner = program;
   }
   return false;
 }

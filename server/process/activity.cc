@@ -58,7 +58,8 @@ bool NeverSlept(const ThreadCounts& before, const ThreadCounts& after) {
 bool ThreadWorked(const ThreadCounts& before, const ThreadCounts& after,
                   std::chrono::nanoseconds elapsed,
                   bool has_timer_descriptors) {
-  const int64_t sleeps = after.sleeps - before.sleeps;
+  const int64_t sleeps =
+      std::clamp<int64_t>(after.sleeps - before.sleeps, 0, int64_t{1} << 32);
   IoCounts io = after.io;
   io -= before.io;
   // A slow disk or mount that answers: a walk through folders, or one long

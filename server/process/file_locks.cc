@@ -19,7 +19,7 @@ std::optional<pid_t> FindLockHolder(std::string_view locks, pid_t waiter,
     const bool waits = std::erase(fields, "->") > 0;
     if (fields.size() < 6) continue;
     // A lock on an open file description shows -1, which is read as 0.
-    const auto pid = static_cast<pid_t>(ParseNumber(fields[4]));
+    const pid_t pid = ParsePid(fields[4]);
     const bool same_file =
         ParseNumber(fields[5].substr(fields[5].rfind(':') + 1)) == inode;
     if (!waits) {

@@ -33,8 +33,13 @@ nanoseconds ClockTick() {
   return nanoseconds(std::chrono::seconds(1)) / sysconf(_SC_CLK_TCK);
 }
 
+// No real counter comes near this, and sums of them do not overflow.
+int64_t Bounded(uint64_t counter) {
+  return static_cast<int64_t>(std::min(counter, uint64_t{1} << 57));
+}
+
 int64_t Count(std::string_view text, std::string_view label) {
-  return static_cast<int64_t>(LabelledNumber(text, label));
+  return Bounded(LabelledNumber(text, label));
 }
 
 // Of any process, exactly, and for less than a read of /proc costs.
@@ -50,7 +55,7 @@ std::optional<nanoseconds> ProcessCpu(pid_t pid) {
 
 // 0 on a kernel that does not keep it.
 nanoseconds ThreadCpu(const std::string& folder) {
-  return nanoseconds(ParseNumber(ReadProcFile(folder + "/schedstat")));
+  return nanoseconds(Bounded(ParseNumber(ReadProcFile(folder + "/schedstat"))));
 }
 
 // A zombie's or a privileged process's cannot be read, and stays at `last`.

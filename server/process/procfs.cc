@@ -74,6 +74,11 @@ uint64_t ParseNumber(std::string_view text, int base) {
   return number;
 }
 
+pid_t ParsePid(std::string_view text) {
+  const uint64_t number = ParseNumber(text);
+  return number <= INT_MAX ? static_cast<pid_t>(number) : 0;
+}
+
 uint64_t LabelledNumber(std::string_view text, std::string_view label) {
   for (size_t at = text.find(label); at != std::string_view::npos;
        at = text.find(label, at + 1)) {
@@ -103,7 +108,7 @@ std::optional<TaskStat> ParseStat(std::string_view text) {
   if (rest.size() < 20) return std::nullopt;
   return TaskStat{.name = std::string(text.substr(open + 1, close - open - 1)),
                   .state = rest[0][0],
-                  .parent = static_cast<pid_t>(field(4)),
+                  .parent = ParsePid(rest[1]),
                   .threads = field(20),
                   .page_faults = field(10) + field(11),
                   .reaped_cpu_ticks = field(16) + field(17),

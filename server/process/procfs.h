@@ -35,6 +35,9 @@ std::vector<std::string_view> Split(std::string_view text,
 // The number that `text` starts with, after any blanks and "0x"; else 0.
 uint64_t ParseNumber(std::string_view text, int base = 10);
 
+// The same for a process's id: 0 for what cannot be one, and never negative.
+pid_t ParsePid(std::string_view text);
+
 // The number on the line that starts with `label` ("rchar:"); else 0.
 uint64_t LabelledNumber(std::string_view text, std::string_view label);
 

@@ -70,7 +70,8 @@ class Netlink {
       if (size <= 0) return;
       for (std::string_view rest(buffer.data(), size); !rest.empty();) {
         const auto header = Load<nlmsghdr>(rest);
-        if (header.nlmsg_type != SOCK_DIAG_BY_FAMILY)
+        if (header.nlmsg_type != SOCK_DIAG_BY_FAMILY ||
+            header.nlmsg_len < sizeof header)
           return;  // Done, or an error.
         on_reply(Skip(rest.substr(0, header.nlmsg_len), sizeof header));
         rest = Skip(rest, header.nlmsg_len);

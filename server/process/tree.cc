@@ -47,7 +47,7 @@ std::vector<pid_t> ChildFinder::OfThread(pid_t pid, pid_t tid) {
   std::vector<pid_t> children;
   const std::string text = ReadProcFile(ThreadFolder(pid, tid) + "/children");
   for (const std::string_view child : Split(text)) {
-    children.push_back(static_cast<pid_t>(ParseNumber(child)));
+    children.push_back(ParsePid(child));
   }
   // These go to kill(), where 0 means the caller's own group.
   std::erase(children, 0);
