@@ -19,6 +19,9 @@ namespace {
 using record::Change;
 
 constexpr int kRowsPerPull = 16;
+// A message counts by the memory that it takes: this for an event's time and
+// strings.
+constexpr size_t kEventPartsBytes = 128;
 constexpr size_t kFullParcelBytes = size_t{32} << 10;
 
 // Follows the store's event log. A watch of ids reads only the stretches that
@@ -61,7 +64,7 @@ class Watch final : public Follower<v1::WatchResponse> {
             unsent_.front(), request_.include_results(), event));
         event.set_cursor(
             FormatCursor(reader.head(), ChangeId(unsent_.front().id())));
-        bytes += event.ByteSizeLong();
+        bytes += sizeof(event) + kEventPartsBytes + event.ByteSizeLong();
       }
       unsent_.pop_front();
     }
