@@ -1,11 +1,7 @@
 #include "server/config_values.h"
 
-#include <algorithm>
-#include <cmath>
 #include <utility>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "server/model/validation.h"
@@ -80,26 +76,11 @@ Reader NamesInto(std::vector<std::string>& field, size_t most) {
 }
 
 Reader SizeInto(int64_t& field) {
-  return [&field](Node node) {
-    constexpr double kLargest = 1e18;
-    const std::map<std::string, double> units = {
-        {"", 1},         {"b", 1},       {"kb", 1e3},     {"mb", 1e6},
-        {"gb", 1e9},     {"tb", 1e12},   {"kib", 0x1p10}, {"mib", 0x1p20},
-        {"gib", 0x1p30}, {"tib", 0x1p40}};
-    const std::string text = node.is_integer()
-                                 ? absl::StrCat(node.as_integer()->get())
-                                 : node.value_or(std::string());
-    const size_t digits =
-        std::min(text.find_first_not_of("0123456789."), text.size());
-    const auto unit = units.find(
-        absl::AsciiStrToLower(absl::StripAsciiWhitespace(text.substr(digits))));
-    double count = 0;
-    if (unit == units.end() ||
-        !absl::SimpleAtod(text.substr(0, digits), &count) ||
-        count * unit->second > kLargest) {
-      return Wrong(R"(must be a number of bytes, or a size such as "10GiB")");
-    }
-    field = static_cast<int64_t>(std::ceil(count * unit->second));
+  return [&field](Node node) -> absl::Status {
+    DROVER_ASSIGN_OR_RETURN(
+        field,
+        ParseSize(node.is_integer() ? absl::StrCat(node.as_integer()->get())
+                                    : node.value_or(std::string())));
     return absl::OkStatus();
   };
 }

@@ -325,26 +325,6 @@ absl::Status AddLabel(const std::string& key, const std::string& value,
       "and a printable value of 4 KiB at most");
 }
 
-absl::StatusOr<Duration> ParseDuration(const std::string& text) {
-  absl::Duration duration;
-  if (!absl::ParseDuration(text, &duration) ||
-      duration < absl::ZeroDuration() ||
-      duration > absl::FromChrono(kMaxDuration)) {
-    return absl::InvalidArgumentError(
-        "must be a duration from 0 to 100 years, such as 500ms or 1h30m");
-  }
-  return absl::ToChronoMicroseconds(
-      absl::Ceil(duration, absl::Microseconds(1)));
-}
-
-absl::StatusOr<int> ParseCount(const std::string& text, int least, int most) {
-  int count = 0;
-  if (absl::SimpleAtoi(text, &count) && count >= least && count <= most)
-    return count;
-  return absl::InvalidArgumentError(
-      absl::StrCat("must be a whole number from ", least, " to ", most));
-}
-
 absl::Status CheckConsistent(const Settings& settings) {
   const FixedSettings& fixed = settings.fixed;
   const bool tls = !fixed.credentials.tls_cert.empty();

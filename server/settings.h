@@ -14,6 +14,7 @@
 #include "server/feeds/options.h"
 #include "server/log/log.h"
 #include "server/model/catalog.h"
+#include "server/quantities.h"
 #include "server/secrets.h"
 
 namespace drover {
@@ -101,10 +102,6 @@ std::vector<const Option*> Options(Role role);
 absl::Status AddMaster(const std::string& address, Settings& settings);
 absl::Status AddLabel(const std::string& key, const std::string& value,
                       Settings& settings);
-
-// Their errors' messages follow a name, too.
-absl::StatusOr<Duration> ParseDuration(const std::string& text);
-absl::StatusOr<int> ParseCount(const std::string& text, int least, int most);
 
 // Checks what takes more than one setting to get wrong. An error about a value
 // from the file begins "FILE:LINE:".

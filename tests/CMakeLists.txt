@@ -1,5 +1,6 @@
 add_subdirectory(unit)
 add_subdirectory(sim)
+add_subdirectory(fuzz)
 add_subdirectory(e2e)
 add_subdirectory(releases)
 add_subdirectory(bench)

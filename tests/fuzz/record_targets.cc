@@ -1,0 +1,95 @@
+// Our own encodings.
+
+#include <algorithm>
+
+#include "client/cli/text.h"
+#include "google/protobuf/util/message_differencer.h"
+#include "server/model/cursor.h"
+#include "server/model/packed.h"
+#include "server/model/schedule_request.h"
+#include "server/process/protocol.h"
+#include "tests/fuzz/targets.h"
+
+namespace drover::fuzz {
+
+// As a row of the store, and as a command on its way to a helper.
+void PackedRecords(std::string_view input) {
+  const std::vector<std::string> pieces = Pieces(input, '\0');
+  std::string packed;
+  for (const std::string& piece : pieces) Pack(piece, packed);
+  DROVER_PROMISE(std::ranges::equal(Unpack(packed).value(), pieces));
+
+  const auto records = Unpack(input);
+  DROVER_PROMISE(records.ok() || absl::IsDataLoss(records.status()));
+  if (records.ok()) {
+    // Two rows joined are a third.
+    const std::string joined = std::string(input) + packed;
+    std::vector<std::string_view> both = *records;
+    both.insert(both.end(), pieces.begin(), pieces.end());
+    DROVER_PROMISE(Unpack(joined).value() == both);
+  }
+
+  for (const char* word : process::DecodeCommand(input).argv)
+    DROVER_PROMISE(input.find(word) != std::string_view::npos);
+  process::Command command;
+  command.cwd = pieces.back();
+  command.argv = command.env = pieces;
+  const std::string encoded = process::EncodeCommand(command);
+  const process::DecodedCommand decoded = process::DecodeCommand(encoded);
+  DROVER_PROMISE(decoded.cwd == command.cwd &&
+                 std::ranges::equal(decoded.argv, pieces, std::equal_to()) &&
+                 std::ranges::equal(decoded.env, pieces, std::equal_to()));
+}
+
+void Cursors(std::string_view input) {
+  const Head head{.store_id = 0xabc,
+                  .last_change = ChangeId(0xffff),
+                  .horizon = ChangeId(0x10)};
+  const std::string text(input);
+  const auto place = ParseCursor(head, text);
+  if (!place.ok()) {
+    DROVER_PROMISE(absl::IsInvalidArgument(place.status()) ||
+                   absl::IsOutOfRange(place.status()));
+    return;
+  }
+  DROVER_PROMISE(*place >= head.horizon && *place <= head.last_change);
+  DROVER_PROMISE(ParseCursor(head, FormatCursor(head, *place)).value() ==
+                 *place);
+  Head other = head;
+  ++other.store_id;
+  DROVER_PROMISE(absl::IsOutOfRange(ParseCursor(other, text).status()));
+}
+
+// What ReadSchedule accepts, it must read as Protobuf does; and what it stores
+// must be readable.
+void ScheduleRequests(std::string_view input) {
+  const auto read = ReadSchedule(input, Catalog());
+  v1::ScheduleRequest request;
+  const bool parsed = ParseStored(input, request).ok();
+  if (!read.ok()) {
+    DROVER_PROMISE(cli::IsUtf8(std::string(read.status().message())));
+    DROVER_PROMISE(!parsed ||
+                   !ReadSchedule(request.SerializeAsString(), Catalog()).ok());
+    return;
+  }
+  const Submission& submission = **read;
+  DROVER_PROMISE(parsed && std::ssize(submission.jobs) == request.jobs_size());
+  DROVER_PROMISE(submission.request_id == request.request_id());
+  int place = 0;
+  for (const Submission::Chunk& chunk : submission.chunks) {
+    const std::vector<std::string_view> specs = Unpack(chunk.specs).value();
+    for (const std::string_view bytes : specs) {
+      v1::JobSpec stored;
+      DROVER_PROMISE(ParseStored(bytes, stored).ok());
+      for (int32_t& other : *stored.mutable_depends_on_index()) other += place;
+      DROVER_PROMISE(google::protobuf::util::MessageDifferencer::Equals(
+          stored, request.jobs(place)));
+      DROVER_PROMISE(submission.profiles.at(submission.jobs[place].profile) ==
+                     ProfileOf(stored, request.defaults()));
+      ++place;
+    }
+  }
+  DROVER_PROMISE(place == request.jobs_size());
+}
+
+}  // namespace drover::fuzz
