@@ -31,7 +31,7 @@ class Worker:
         self.events: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self.running: dict[tuple[int, int], threading.Event] = {}
         self.unacknowledged: dict[int, tuple[float, Any]] = {}
-        self.sequence, self.lease, self.asked = 0, 4.0, 0.0
+        self.sequence, self.connection, self.lease, self.asked = 0, 0, 4.0, 0.0
         self.draining = self.leaving = False
         self.connect()
         self.renewed = self.greeted
@@ -39,9 +39,10 @@ class Worker:
     def connect(self) -> None:
         self.outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.greeted: float = time.monotonic()
+        self.connection += 1
         again = [message for _, message in self.unacknowledged.values()]
         held = {*self.running, *((r.job_id, r.ticket) for message in again for r in message.reports)}
-        hello = pb.Hello(name=f"python-{os.getpid()}", instance=self.instance,
+        hello = pb.Hello(name=f"python-{os.getpid()}", instance=self.instance, connection=self.connection,
                          held=[pb.Ticket(job_id=job, ticket=ticket) for job, ticket in held])
         for message in pb.WorkerMessage(hello=hello, offer=pb.Offer(tasks=TASKS), credit=self.credit()), *again:
             self.outbox.put(message)

@@ -20,6 +20,10 @@ void SetFailure(v1::Result& result, v1::Failure::Reason reason,
   result.mutable_failure()->set_message(message);
 }
 
+absl::Status Replaced() {
+  return absl::AbortedError("the worker has opened another channel");
+}
+
 Duration Backoff(Duration first, int32_t failures, std::minstd_rand& random) {
   Duration pause = first;
   for (int i = 1; i < std::min(failures, 64) && pause < kLongestBackoff; ++i)
@@ -77,15 +81,24 @@ Member* Scheduler::Greet(const input::FromWorker& from) {
     identity.set_name(hello.name());
     identity.set_instance(hello.instance());
     identity.set_local(from.local);
+    identity.set_connection(hello.connection());
     member = &fleet_.Add(identity, now_.steady);
   } else if (member->expelled) {
     step_.letters[from.link].close = absl::FailedPreconditionError(
         "this worker broke the protocol, and is refused until its lease is "
         "over");
     return nullptr;
+  } else if (hello.connection() < member->identity.connection()) {
+    // What it says that it holds is out of date. To believe that would give
+    // jobs that it is running to another worker too.
+    step_.letters[from.link].close = Replaced();
+    return nullptr;
   } else if (member->link) {
-    step_.letters[member->link].close =
-        absl::AbortedError("the worker has opened another channel");
+    step_.letters[member->link].close = Replaced();
+  }
+  if (hello.connection() > member->identity.connection()) {
+    member->identity.set_connection(hello.connection());
+    step_.commit.workers.push_back(member->identity);
   }
   fleet_.Connect(*member, from.link);
   member->credit_running = member->credit_ahead = 0;

@@ -216,6 +216,7 @@ void MasterLink::Send(v1::WorkerMessage message) {
 void MasterLink::Connect() {
   v1::WorkerMessage first;
   v1::Hello& hello = *first.mutable_hello() = owner_.Hello();
+  hello.set_connection(connection_);
   std::vector<v1::WorkerMessage> again;
   for (const Sent& sent : unacknowledged_) {
     v1::WorkerMessage& message = again.emplace_back();

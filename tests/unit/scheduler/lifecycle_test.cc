@@ -370,6 +370,27 @@ TEST_F(Waiting, BatchPastTheLimitIsRefusedWhole) {
   EXPECT_TRUE(absl::IsResourceExhausted(Reschedule({job}).status));
 }
 
+TEST_F(Waiting, HelloThatALaterOneOvertookIsRefusedEvenAfterARestart) {
+  const auto greet = [this](uint64_t connection) {
+    auto message = Parse<v1::WorkerMessage>(
+        "hello { name: 'far' instance: 'far' } offer { tasks: 'noop' } "
+        "credit { running: 1 }");
+    message.mutable_hello()->set_connection(connection);
+    const LinkId link(connection);
+    return Run({input::FromWorker{link, false, message}}).letters.at(link);
+  };
+  greet(1);
+  greet(3);
+  const JobId job = Submit("at_most_once: true");
+  for (const bool restarted : {false, true}) {
+    if (restarted) Restart();
+    EXPECT_TRUE(absl::IsAborted(greet(2).close.value_or(absl::OkStatus())));
+    EXPECT_EQ(master_.Load(job).last.ticket(), 1);
+    EXPECT_EQ(master_.Load(job).last.hold(), record::Change::SENT);
+  }
+  EXPECT_TRUE(greet(4).welcome);
+}
+
 TEST_F(Waiting, StuckJobCanBeRescheduledAtTheLimit) {
   options_.max_unfinished_jobs = 1;
   Restart();
