@@ -4,7 +4,6 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
@@ -12,22 +11,14 @@
 #include "server/scheduler/scheduler.h"
 #include "server/store/entries.h"
 #include "server/store/job_reader.h"
-#include "server/store/layout.h"
 #include "server/store/lookups.h"
 #include "server/store/memory_store.h"
 #include "server/store/sweeper.h"
+#include "tests/store_calls.h"
 
 namespace drover::sim {
 
-inline void Must(const absl::Status& status) {
-  if (!status.ok()) throw std::runtime_error(status.ToString());
-}
-
-template <typename Value>
-Value Must(absl::StatusOr<Value> value) {
-  Must(value.status());
-  return *std::move(value);
-}
+using drover::Must;
 
 // Both clocks, this long after a test began.
 inline Instant At(Duration elapsed) {
@@ -66,9 +57,7 @@ class StoredScheduler {
   }
 
   void Write(std::span<Commit* const> commits) {
-    Rows rows = Must(LayOut(commits, head_, *store_));
-    head_ = rows.head;
-    Must(store_->Write(std::move(rows)));
+    MustWrite(commits, head_, *store_);
   }
 
   StoredJob Load(JobId id) {

@@ -9,23 +9,12 @@
 #include <filesystem>
 #include <map>
 #include <numeric>
-#include <stdexcept>
 
 #include "server/store/job_reader.h"
-#include "server/store/layout.h"
 #include "server/store/sweeper.h"
+#include "tests/store_calls.h"
 
 namespace drover {
-
-inline void Must(const absl::Status& status) {
-  if (!status.ok()) throw std::runtime_error(status.ToString());
-}
-
-template <typename Value>
-Value Must(absl::StatusOr<Value> value) {
-  Must(value.status());
-  return *std::move(value);
-}
 
 inline std::string EveryByte() {
   std::string bytes(256, '\0');
@@ -89,9 +78,7 @@ class StoreTest : public testing::Test {
   }
 
   void Write() {
-    Rows rows = Must(LayOut(std::array{&commit_}, head_, *store_));
-    head_ = rows.head;
-    Must(store_->Write(std::move(rows)));
+    MustWrite(std::array{&commit_}, head_, *store_);
     commit_ = {};
   }
 

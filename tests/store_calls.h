@@ -1,0 +1,31 @@
+// Calls to a store, for tests in which its failure ends the test.
+#pragma once
+
+#include <span>
+#include <stdexcept>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "server/store/layout.h"
+
+namespace drover {
+
+inline void Must(const absl::Status& status) {
+  if (!status.ok()) throw std::runtime_error(status.ToString());
+}
+
+template <typename Value>
+Value Must(absl::StatusOr<Value> value) {
+  Must(value.status());
+  return *std::move(value);
+}
+
+// As one transaction. Advances `head`.
+inline void MustWrite(std::span<Commit* const> commits, Head& head,
+                      Store& store) {
+  Rows rows = Must(LayOut(commits, head, store));
+  head = rows.head;
+  Must(store.Write(std::move(rows)));
+}
+
+}  // namespace drover
