@@ -10,6 +10,19 @@ bool operator==(const Ticket& a, const Ticket& b) {
   return a.job == b.job && a.number == b.number;
 }
 
+bool operator==(const v1::Credit& a, const v1::Credit& b) {
+  return a.running() == b.running() && a.ahead() == b.ahead() &&
+         a.draining() == b.draining() && a.degraded() == b.degraded() &&
+         a.shared() == b.shared();
+}
+
+bool IsAbout(const v1::Report& report, const Ticket& ticket) {
+  return ticket == Ticket{JobId(report.job_id()), report.ticket()};
+}
+
+// No job of this store may come to have it as its result.
+constexpr char kStrayPayload[] = "stray";
+
 }  // namespace
 
 v1::WorkerMessage FakeWorker::Greeting() {
@@ -17,13 +30,18 @@ v1::WorkerMessage FakeWorker::Greeting() {
   for (const Sent& sent : std::exchange(unacknowledged_, {}))
     reports.insert(reports.end(), sent.reports.begin(), sent.reports.end());
   unsent_.insert(unsent_.begin(), reports.begin(), reports.end());
+  offer_stated_ = backlog_ = goodbye_ = false;
+  greeted_ = world_.now;
+  MislayAttempts();
 
-  v1::WorkerMessage message = Flush();
-  *message.mutable_offer() = traits_.offer;
+  v1::WorkerMessage message;
+  if (world_.dice.Percent(50)) message = Flush();
+  State(message);
   *message.mutable_credit() = Credit();
   v1::Hello& hello = *message.mutable_hello();
   hello.set_name(traits_.name);
   hello.set_instance(traits_.instance);
+  hello.set_connection(++connection_);
   const auto hold = [&](int64_t job, uint32_t number) {
     v1::Ticket& ticket = *hello.add_held();
     ticket.set_job_id(job);
@@ -33,7 +51,10 @@ v1::WorkerMessage FakeWorker::Greeting() {
     hold(attempt.order.ticket.job.value(), attempt.order.ticket.number);
   for (const Ticket& ticket : abandoned_)
     hold(ticket.job.value(), ticket.number);
-  for (const v1::Report& report : message.reports()) {
+  for (const Leftover& leftover : leftovers_)
+    hold(leftover.ticket.job.value(), leftover.ticket.number);
+  for (const v1::Report& report :
+       unacknowledged_.empty() ? unsent_ : unacknowledged_.front().reports) {
     if (report.kind() == v1::Report::ENDED ||
         report.kind() == v1::Report::RETURNED) {
       hold(report.job_id(), report.ticket());
@@ -42,16 +63,45 @@ v1::WorkerMessage FakeWorker::Greeting() {
   return message;
 }
 
+// Only those of whose start the master knows.
+void FakeWorker::MislayAttempts() {
+  attempts_.remove_if([this](const Attempt& attempt) {
+    const Ticket& ticket = attempt.order.ticket;
+    const auto is_about = [&](const v1::Report& report) {
+      return IsAbout(report, ticket);
+    };
+    if (!attempt.started || std::ranges::any_of(unsent_, is_about) ||
+        world_.healed || !world_.dice.Percent(4)) {
+      return false;
+    }
+    world_.jobs.at(ticket.job).running = false;
+    std::erase_if(world_.tickets,
+                  [&](const Ticket& other) { return other == ticket; });
+    if (world_.dice.Percent(50)) Say(ticket, v1::Report::RETURNED);
+    return true;
+  });
+}
+
 std::optional<v1::WorkerMessage> FakeWorker::News() {
   if (goodbye_) return std::nullopt;
   const bool leaving = drain_end_ && world_.now >= *drain_end_;
   const bool heartbeat =
       !traits_.local && world_.now >= last_sent_ + kLease / 5;
-  if (unsent_.empty() && !leaving && !heartbeat &&
-      Credit().SerializeAsString() == stated_credit_) {
+  if (unsent_.empty() && !leaving && !heartbeat && offer_stated_ &&
+      Credit() == stated_credit_) {
     return std::nullopt;
   }
   return Flush();
+}
+
+// Adds the offer and the credit, if they have changed.
+void FakeWorker::State(v1::WorkerMessage& message) {
+  if (!std::exchange(offer_stated_, true)) {
+    *message.mutable_offer() = traits_.offer;
+    message.mutable_offer()->set_has_watchdog(traits_.has_watchdog);
+  }
+  if (const v1::Credit credit = Credit(); credit != stated_credit_)
+    *message.mutable_credit() = stated_credit_ = credit;
 }
 
 v1::WorkerMessage FakeWorker::Flush() {
@@ -63,9 +113,7 @@ v1::WorkerMessage FakeWorker::Flush() {
     goodbye_ = true;
     message.set_goodbye(true);
   }
-  const std::string credit = Credit().SerializeAsString();
-  if (std::exchange(stated_credit_, credit) != credit)
-    *message.mutable_credit() = Credit();
+  State(message);
   message.mutable_reports()->Add(unsent_.begin(), unsent_.end());
   message.set_sequence(++sequence_);
   last_sent_ = world_.now;
@@ -75,17 +123,27 @@ v1::WorkerMessage FakeWorker::Flush() {
 }
 
 void FakeWorker::Receive(const Letter& letter) {
+  if (letter.welcome) lease_end_ = greeted_ + kLease;
   while (!unacknowledged_.empty() &&
          unacknowledged_.front().sequence <= letter.acknowledged) {
     lease_end_ = unacknowledged_.front().time + kLease;
     unacknowledged_.pop_front();
   }
   if (goodbye_) return;
-  for (const Dispatch& order : letter.dispatches) attempts_.push_back({order});
+  backlog_ = letter.backlog.value_or(backlog_);
+  for (const Dispatch& order : letter.dispatches) {
+    Require(!Has(order.ticket), "job ", order.ticket.job,
+            " is sent under a ticket that the worker already has");
+    attempts_.push_back({order});
+    world_.tickets.push_back(order.ticket);
+    if (world_.tickets.size() > 16) world_.tickets.pop_front();
+  }
   for (const Ticket& ticket : letter.stops) {
     GiveBack(ticket);
     for (Attempt& attempt : attempts_)
       attempt.stopping = attempt.stopping || attempt.order.ticket == ticket;
+    for (Leftover& leftover : leftovers_)
+      leftover.stopping = leftover.stopping || leftover.ticket == ticket;
   }
   for (const Ticket& ticket : letter.recalls) GiveBack(ticket);
 }
@@ -96,14 +154,52 @@ void FakeWorker::Work() {
     for (const Attempt& attempt : std::exchange(attempts_, {}))
       End(attempt, v1::Failure::WORKER_LOST);
   }
-  if (drain_end_) GiveBackAll();
+  // A worker need not keep what it is slow to start.
+  if (drain_end_ || world_.dice.Percent(1)) GiveBackAll();
   attempts_.remove_if(
       [this](Attempt& attempt) { return attempt.started && Advance(attempt); });
-  int32_t free =
-      traits_.slots + Count(&Attempt::in_limbo) - Count(&Attempt::started);
+  EndLeftovers();
+  if (traits_.shared) ShareSlots();
+  int32_t free = Credit().running() - Count(&Attempt::started);
   for (Attempt& attempt : attempts_) {
     if (!attempt.started && free-- > 0) Start(attempt);
   }
+}
+
+// The other master is greedy: this one gets a slot only by having a backlog.
+void FakeWorker::ShareSlots() {
+  if (backlog_) {
+    if (world_.dice.Percent(30)) lent_ = std::max(lent_ - 1, 0);
+  } else if (std::ssize(attempts_) < Credit().running() &&
+             world_.dice.Percent(15)) {
+    ++lent_;
+  }
+}
+
+void FakeWorker::EndLeftovers() {
+  std::erase_if(leftovers_, [this](const Leftover& leftover) {
+    if (!leftover.stopping || !world_.dice.Percent(4)) return false;
+    Say(leftover.ticket, v1::Report::ENDED)
+        .mutable_result()
+        ->set_payload(kStrayPayload);
+    return true;
+  });
+}
+
+void FakeWorker::Reload(v1::Offer offer) {
+  traits_.offer = std::move(offer);
+  offer_stated_ = false;
+}
+
+void FakeWorker::Inherit(Ticket ticket) { leftovers_.push_back({ticket}); }
+
+void FakeWorker::Babble() {
+  if (world_.tickets.empty() || drain_end_) return;
+  const Ticket ticket = world_.dice.Pick(world_.tickets);
+  if (Has(ticket)) return;
+  const auto kind = static_cast<v1::Report::Kind>(
+      world_.dice.Between(v1::Report::STARTED, v1::Report::RETURNED));
+  Say(ticket, kind).mutable_result()->set_payload(kStrayPayload);
 }
 
 void FakeWorker::Drain(Duration grace) {
@@ -148,6 +244,12 @@ bool FakeWorker::Advance(Attempt& attempt) {
     End(attempt, v1::Failure::SIGNAL);
     return true;
   }
+  const Duration timeout = attempt.order.timeout;
+  if (timeout > Duration(0) && world_.now - attempt.start >= timeout &&
+      !(hanging && attempt.unkillable)) {
+    End(attempt, v1::Failure::TIMED_OUT);
+    return true;
+  }
   if (!hanging && world_.now >= attempt.end) {
     const bool fails = !world_.healed && world_.dice.Percent(20);
     End(attempt,
@@ -155,7 +257,12 @@ bool FakeWorker::Advance(Attempt& attempt) {
     return true;
   }
   if (!hanging) attempt.last_progress = world_.now;
-  if (traits_.offer.has_watchdog()) Watch(attempt);
+  if (!hanging && world_.dice.Percent(2)) {
+    Say(attempt.order.ticket, v1::Report::PROGRESS)
+        .mutable_progress()
+        ->set_note(Signature(attempt.order.ticket.job, attempt.order.attempt));
+  }
+  if (traits_.has_watchdog) Watch(attempt);
   return false;
 }
 
@@ -178,6 +285,11 @@ void FakeWorker::Watch(Attempt& attempt) {
 void FakeWorker::End(const Attempt& attempt, v1::Failure::Reason reason) {
   const Ticket& ticket = attempt.order.ticket;
   world_.jobs.at(ticket.job).running = false;
+  // The end implies the start.
+  if (!unsent_.empty() && IsAbout(unsent_.back(), ticket) &&
+      unsent_.back().kind() == v1::Report::STARTED) {
+    unsent_.pop_back();
+  }
   v1::Report& report = Say(ticket, v1::Report::ENDED);
   report.set_stopped(attempt.stopping);
   v1::Result& result = *report.mutable_result();
@@ -199,6 +311,16 @@ void FakeWorker::GiveBackAll() {
     GiveBack(attempt.order.ticket);
 }
 
+bool FakeWorker::Has(const Ticket& ticket) const {
+  return std::ranges::any_of(attempts_,
+                             [&](const Attempt& attempt) {
+                               return attempt.order.ticket == ticket;
+                             }) ||
+         std::ranges::any_of(leftovers_, [&](const Leftover& leftover) {
+           return leftover.ticket == ticket;
+         });
+}
+
 v1::Report& FakeWorker::Say(const Ticket& ticket, v1::Report::Kind kind) {
   v1::Report& report = unsent_.emplace_back();
   report.set_job_id(ticket.job.value());
@@ -213,8 +335,12 @@ int32_t FakeWorker::Count(bool Attempt::* flag) const {
 
 v1::Credit FakeWorker::Credit() const {
   v1::Credit credit;
-  credit.set_running(traits_.slots + Count(&Attempt::in_limbo));
-  credit.set_ahead(traits_.ahead);
+  const int32_t limbo = Count(&Attempt::in_limbo);
+  const int32_t own = std::max(traits_.slots - lent_, 0);
+  credit.set_running(own + limbo);
+  credit.set_ahead(own > 0 ? traits_.ahead : 0);
+  credit.set_shared(own < traits_.slots);
+  credit.set_degraded(Count(&Attempt::stuck) > limbo);
   credit.set_draining(drain_end_.has_value());
   return credit;
 }

@@ -8,8 +8,7 @@
 namespace drover::sim {
 
 void PipelineRules::Accept(const AcceptedBatch& batch) {
-  for (int64_t i = 0; i < std::ssize(batch.submission->jobs); ++i)
-    jobs_[batch.first + i];
+  for (int64_t i = 0; i < std::ssize(batch.submission->jobs); ++i) jobs_.Add();
   for (const Submission::Ties& ties : batch.submission->ties) {
     Job& job = jobs_.at(batch.first + ties.place);
     job.key = ties.unique_key;
@@ -23,19 +22,19 @@ void PipelineRules::Follow(const record::Change& change, Sightings& sightings) {
   const JobId id(change.job_id());
   Job& job = jobs_.at(id);
   Require(!job.removed, "job ", id, " changes after its removal");
-  const bool was_open = job.last.revision() > 0 && IsOpen(job.last);
+  const bool was_open = job.open;
   if (!job.key.empty() && !was_open) {
     Require(holders_.emplace(job.key, id).second, "job ", id,
             " shares its key");
   }
   if (!job.key.empty() && !IsOpen(change)) holders_.erase(job.key);
 
-  if (!change.blocked() && (!was_open || job.last.blocked())) {
+  if (!change.blocked() && (!was_open || job.blocked)) {
     // A dependency that has been removed is met for a job that has run.
     const auto is_met = [&](JobId other) {
       const Job& dependency = jobs_.at(other);
       return dependency.removed ? change.attempt() > 0
-                                : dependency.last.state() == v1::Job::COMPLETED;
+                                : dependency.state == v1::Job::COMPLETED;
     };
     Require(std::ranges::all_of(job.dependencies, is_met), "job ", id,
             " is let go before its dependencies have completed");
@@ -50,17 +49,19 @@ void PipelineRules::Follow(const record::Change& change, Sightings& sightings) {
             "job ", id, " fails without a cause");
     const auto is_lost = [&](JobId other) {
       const Job& dependency = jobs_.at(other);
-      return dependency.removed || dependency.last.state() == v1::Job::FAILED ||
-             dependency.last.state() == v1::Job::CANCELLED;
+      return dependency.removed || dependency.state == v1::Job::FAILED ||
+             dependency.state == v1::Job::CANCELLED;
     };
     Require(std::ranges::any_of(job.dependencies, is_lost), "job ", id,
             " fails though no dependency has");
     ++sightings["DEPENDENCY_FAILED"];
   }
-  if (job.last.blocked() && job.last.state() == v1::Job::FAILED)
+  if (job.blocked && job.state == v1::Job::FAILED)
     ++sightings["revived dependant"];
 
-  job.last = change;
+  job.state = change.state();
+  job.open = IsOpen(change);
+  job.blocked = change.blocked();
   if (!change.hidden() && IsFinished(change.state()))
     job.finished = ChangeId(change.id());
   blocked_.erase(id);
@@ -71,20 +72,16 @@ void PipelineRules::Finish(const Step& step, Sightings& sightings) {
   for (const MemoWrite& memo : step.commit.memos) memos_[memo.key] = memo.jobs;
   for (const Removal& removal : step.commit.removals)
     Remove(removal, sightings);
+}
+
+void PipelineRules::CheckBlocked() const {
   for (const JobId id : blocked_) CheckBlocked(id, jobs_.at(id));
-  for (const Reply& reply : step.replies) {
-    for (const int64_t holder : reply.accepted.duplicates.holders()) {
-      Require(!jobs_.at(JobId(holder)).key.empty(), "job ", holder,
-              " has no key to hold");
-      ++sightings["duplicate"];
-    }
-  }
 }
 
 void PipelineRules::Remove(const Removal& removal, Sightings& sightings) {
   for (const JobId id : removal.jobs) {
     Job& job = jobs_.at(id);
-    Require(!IsOpen(job.last) && job.finished <= removal.horizon, "job ", id,
+    Require(!job.open && job.finished <= removal.horizon, "job ", id,
             " is removed too soon");
     Require(!IsWaitedFor(id, removal.horizon), "the removal of job ", id,
             " strands a dependant");
@@ -102,33 +99,31 @@ bool PipelineRules::IsWaitedFor(JobId id, ChangeId horizon) const {
   return std::ranges::any_of(blocked_, [&](JobId other) {
     const Job& job = jobs_.at(other);
     return job.dependencies.contains(id) &&
-           (IsOpen(job.last) || job.finished > horizon);
+           (job.open || job.finished > horizon);
   });
 }
 
 void PipelineRules::CheckBlocked(JobId id, const Job& job) const {
-  const int lost = CountDependencies(job, v1::Job::FAILED) +
-                   CountDependencies(job, v1::Job::CANCELLED);
-  if (job.last.state() == v1::Job::ACCEPTED) {
-    const int unfinished = CountDependencies(job, v1::Job::ACCEPTED) +
-                           CountDependencies(job, v1::Job::STARTED) +
-                           CountDependencies(job, v1::Job::STUCK);
-    Require(lost == 0 && unfinished > 0, "job ", id,
-            " waits for nothing that can complete");
-  } else if (job.last.state() == v1::Job::FAILED && job.key.empty()) {
-    // One with a key is left behind if another has taken that.
-    const auto is_removed = [this](JobId other) { return IsRemoved(other); };
-    Require(lost > 0 || std::ranges::any_of(job.dependencies, is_removed),
-            "job ", id, " is not revived with its dependency");
+  bool lost = false;
+  bool unfinished = false;
+  bool removed = false;
+  for (const JobId other : job.dependencies) {
+    const Job& dependency = jobs_.at(other);
+    if (dependency.removed) {
+      removed = true;
+    } else if (!IsFinished(dependency.state)) {
+      unfinished = true;
+    } else if (dependency.state != v1::Job::COMPLETED) {
+      lost = true;
+    }
   }
-}
-
-int PipelineRules::CountDependencies(const Job& job,
-                                     v1::Job::State state) const {
-  return static_cast<int>(
-      std::ranges::count_if(job.dependencies, [&](JobId other) {
-        return !IsRemoved(other) && jobs_.at(other).last.state() == state;
-      }));
+  if (job.state == v1::Job::ACCEPTED) {
+    Require(!lost && unfinished, "job ", id,
+            " waits for nothing that can complete");
+  } else if (job.state == v1::Job::FAILED && job.key.empty()) {
+    // One with a key is left behind if another has taken that.
+    Require(lost || removed, "job ", id, " is not revived with its dependency");
+  }
 }
 
 }  // namespace drover::sim

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "server/scheduler/step.h"
+#include "tests/sim/roll.h"
 #include "tests/sim/world.h"
 
 namespace drover::sim {
@@ -18,14 +19,19 @@ class PipelineRules {
   void Follow(const record::Change& change, Sightings& sightings);
   // After all of a step's changes.
   void Finish(const Step& step, Sightings& sightings);
+  // That each job that waits, or failed waiting, has cause to.
+  void CheckBlocked() const;
 
   bool IsRemoved(JobId id) const { return jobs_.at(id).removed; }
+  const std::string& KeyOf(JobId id) const { return jobs_.at(id).key; }
 
  private:
   struct Job {
     std::string key;
     std::set<JobId> dependencies;
-    record::Change last;
+    v1::Job::State state = v1::Job::STATE_UNSPECIFIED;
+    bool open = false;
+    bool blocked = false;
     // The change by which it last finished.
     ChangeId finished;
     bool removed = false;
@@ -34,9 +40,8 @@ class PipelineRules {
   void Remove(const Removal& removal, Sightings& sightings);
   bool IsWaitedFor(JobId id, ChangeId horizon) const;
   void CheckBlocked(JobId id, const Job& job) const;
-  int CountDependencies(const Job& job, v1::Job::State state) const;
 
-  std::map<JobId, Job> jobs_;
+  Roll<Job> jobs_;
   std::map<std::string, JobId> holders_;
   std::map<std::string, std::vector<JobId>> memos_;
   // The kept jobs whose last change says that they are blocked.

@@ -30,11 +30,14 @@ inline std::string Portrait(const Scheduler& scheduler,
       quarantine.clear_stuck_probes();
       quarantine.clear_next_probe_time();
     }
+    // Only in memory does a job stay due when the clock goes back.
+    if (referee.clock_was_set()) resource.clear_waiting();
     text += resource.ShortDebugString() + "\n";
   }
-  for (const auto& [id, job] : referee.jobs()) {
+  for (JobId id(1); referee.jobs().contains(id); ++id) {
+    const Referee::Job& job = referee.jobs().at(id);
     if (scheduler.Needs(id)) text += " " + std::to_string(id.value());
-    if (!job.last.blocked()) continue;
+    if (!job.last.blocked() || job.last.state() != v1::Job::ACCEPTED) continue;
     v1::Job described;
     described.set_id(id.value());
     described.set_state(job.last.state());

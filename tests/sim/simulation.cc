@@ -3,14 +3,15 @@
 #include <algorithm>
 #include <array>
 #include <deque>
+#include <functional>
 #include <optional>
 #include <vector>
 
 #include "absl/strings/match.h"
-#include "server/channel/protocol.h"
 #include "server/model/schedule_request.h"
 #include "server/model/spec.h"
-#include "tests/sim/fake_worker.h"
+#include "tests/sim/auditor.h"
+#include "tests/sim/network.h"
 #include "tests/sim/portrait.h"
 #include "tests/sim/referee.h"
 #include "tests/sim/stored_scheduler.h"
@@ -19,21 +20,23 @@
 namespace drover::sim {
 namespace {
 
-constexpr int kTicksOfTrouble = 400;
 constexpr Duration kTimeToFinish = std::chrono::hours(1);
 constexpr std::array kRouters = {"least-loaded", "round-robin", "single"};
 
-// A host, the worker that runs on it, and that worker's channel.
-struct Machine {
-  std::string name;
-  bool local = false;
-  std::optional<FakeWorker> worker;
-  LinkId link;
-  std::deque<v1::WorkerMessage> to_master;
-  std::deque<Letter> to_worker;
-  Duration down_until{0};
-  Duration cut_off_until{0};
+struct Size {
+  int machines = 0;
+  int ticks_of_trouble = 0;
+  // Jobs and the workers' faults come this many times as fast.
+  int pace = 1;
 };
+
+// Mostly small, as many short runs meet more beginnings than a few long ones.
+Size ChooseSize(Dice& dice, std::optional<int> workers) {
+  if (workers) return {*workers, 1000, std::max(*workers / 4, 1)};
+  if (dice.Percent(75)) return {dice.Between(1, 3), dice.Between(30, 130)};
+  if (dice.Percent(90)) return {dice.Between(1, 4), dice.Between(130, 400)};
+  return {dice.Between(5, 12), dice.Between(200, 400), 2};
+}
 
 struct UnwrittenStep {
   Instant time;
@@ -43,65 +46,117 @@ struct UnwrittenStep {
 
 class Simulation {
  public:
-  Simulation(uint64_t seed, std::ostream* trace)
-      : trace_(trace),
-        world_{.dice = Dice(seed)},
-        options_{.lease = kLease,
-                 .router = kRouters[seed % kRouters.size()],
-                 .max_unfinished_jobs = 60,
-                 .seed = seed},
-        catalog_(RandomCatalog(dice_)),
-        written_(options_.router == "single"),
-        ahead_(written_),
-        machines_(dice_.Between(1, 4)) {
-    for (size_t i = 0; i < machines_.size(); ++i)
-      machines_[i].name = "host" + std::to_string(i);
-    machines_.front().local = true;
+  explicit Simulation(const Scenario& scenario)
+      : trace_(scenario.trace),
+        world_{.dice = Dice(scenario.seed)},
+        size_(ChooseSize(dice_, scenario.workers)),
+        options_{
+            .lease = kLease,
+            .router = kRouters[scenario.seed % kRouters.size()],
+            .max_unfinished_jobs = int64_t{size_.pace} * dice_.Between(20, 60),
+            .max_distinct_bytes = dice_.Percent(10)
+                                      ? size_.pace * size_t{15'000}
+                                      : kMaxDistinctBytes,
+            .seed = scenario.seed},
+        catalog_(RandomCatalog(dice_, size_.pace)),
+        network_(size_.machines, world_, inputs_) {
     Restart(/*same_process=*/false);
   }
 
   Sightings Run() {
-    // Each run stresses some faults and lacks others, so that the rough ones do
-    // not mask the subtle.
-    std::vector<std::pair<Action, int>> odds;
-    for (const Action fault :
-         {&Simulation::Cancel, &Simulation::Reschedule, &Simulation::Release,
-          &Simulation::Reconfigure, &Simulation::CrashWorker,
-          &Simulation::DrainWorker, &Simulation::Partition,
-          &Simulation::BreakChannel, &Simulation::CrashMaster,
-          &Simulation::StallDisk, &Simulation::Pause, &Simulation::Sweep}) {
-      odds.emplace_back(fault, dice_.Percent(40) ? 0 : dice_.Between(1, 40));
-    }
-    odds.emplace_back(&Simulation::CrashOnPoison, dice_.Percent(25) ? 700 : 0);
-    odds.emplace_back(&Simulation::Submit, dice_.Between(40, 150));
-    odds.emplace_back(&Simulation::FlipResource, dice_.Between(5, 30));
-    for (int tick = 0; tick < kTicksOfTrouble; ++tick) {
-      for (const auto& [action, per_mille] : odds) {
-        if (dice_.Between(1, 1000) <= per_mille) (this->*action)();
+    const std::vector<Trouble> troubles = ChooseTroubles();
+    for (int tick = 0; tick < size_.ticks_of_trouble; ++tick) {
+      for (const Trouble& trouble : troubles) {
+        if (trouble.needs_master && outage_) continue;
+        for (int i = 0; i < trouble.tries; ++i) {
+          if (dice_.Between(1, 1000) <= trouble.per_mille) trouble.strike();
+        }
       }
       Tick(dice_.Millis(1, 400));
     }
     Heal();
-    AuditStore();
+    auditor_.Audit(master_.Read(), written_);
     RemoveEverything();
-    return written_.sightings();
+    for (const auto& [what, times] : written_.sightings()) seen_[what] += times;
+    return std::move(seen_);
   }
 
  private:
-  using Action = void (Simulation::*)();
+  struct Trouble {
+    std::function<void()> strike;
+    // Its chance in each of a tick's tries.
+    int per_mille = 0;
+    int tries = 1;
+    bool needs_master = true;
+  };
+
+  // The master is down, or cannot write.
+  struct Outage {
+    Duration end{0};
+    bool same_process = false;
+  };
+
+  // Each run stresses some faults and lacks others, so that the rough ones do
+  // not mask the subtle.
+  std::vector<Trouble> ChooseTroubles() {
+    std::vector<Trouble> troubles;
+    const auto perhaps = [this](int most) {
+      return dice_.Percent(40) ? 0 : dice_.Between(1, most);
+    };
+    const auto add = [&](auto fault, int per_mille, int tries = 1) {
+      troubles.push_back(
+          {[this, fault] { (this->*fault)(); }, per_mille, tries});
+    };
+    for (const auto fault :
+         {&Simulation::Cancel, &Simulation::Reschedule, &Simulation::Release,
+          &Simulation::Reconfigure, &Simulation::StallDisk, &Simulation::Pause,
+          &Simulation::Sweep, &Simulation::WriteMemo}) {
+      add(fault, perhaps(70));
+    }
+    add(&Simulation::CrashMaster, perhaps(20));
+    add(&Simulation::FailCommit, perhaps(20));
+    add(&Simulation::SetClock, dice_.Percent(15) ? 20 : 0);
+    add(&Simulation::CrashOnPoison,
+        size_.pace == 1 && dice_.Percent(15) ? 700 : 0);
+    add(&Simulation::Submit, dice_.Between(50, 200), size_.pace);
+    for (const auto fault :
+         {&Network::CrashWorker, &Network::DrainWorker, &Network::ResizeWorker,
+          &Network::ReloadWorker, &Network::ExpelWorker, &Network::Partition,
+          &Network::BreakChannel, &Network::SendStrayReport}) {
+      const bool mild =
+          fault == &Network::BreakChannel || fault == &Network::SendStrayReport;
+      troubles.push_back({[this, fault] { (network_.*fault)(); },
+                          perhaps(mild ? 150 : 30), size_.pace, false});
+    }
+    troubles.push_back(
+        {[this] { network_.FlipResource(); }, dice_.Between(5, 40), 1, false});
+    return troubles;
+  }
+
+  Instant Now() const {
+    Instant now = At(world_.now);
+    now.wall += world_.clock_error;
+    return now;
+  }
+
+  int last_job() const {
+    return static_cast<int>(written_.jobs().last().value());
+  }
 
   void Submit() {
     v1::ScheduleRequest request;
-    const v1::JobSpec common = RandomJob(dice_);
+    const v1::JobSpec common = RandomJob(dice_, Now().wall);
     for (int count = dice_.Between(1, 6); count > 0; --count)
-      *request.add_jobs() = dice_.Percent(50) ? common : RandomJob(dice_);
+      *request.add_jobs() =
+          dice_.Percent(50) ? common : RandomJob(dice_, Now().wall);
     if (dice_.Percent(20)) request.mutable_defaults()->set_queue("bulk");
-    if (dice_.Percent(40))
-      AddDependencies(dice_, static_cast<int>(written_.jobs().size()), request);
+    if (dice_.Percent(40)) AddDependencies(dice_, last_job(), request);
+    ++last_call_;
+    if (dice_.Percent(30))
+      request.set_request_id(std::to_string(last_call_.value()));
     const auto read = ReadSchedule(request.SerializeAsString(), *catalog_);
     if (absl::StrContains(read.status().message(), "cycle")) return;
-    Must(read.status());
-    input::Submit call = master_.MakeSubmit(++last_call_, *read);
+    input::Submit call = master_.MakeSubmit(last_call_, Must(read));
     if (dice_.Percent(20))
       call.memos = {{.key = dice_.Pick(kMemos), .value = "", .places = 1}};
     inputs_.emplace_back(std::move(call));
@@ -110,7 +165,7 @@ class Simulation {
   // Mostly open ones, as those are where the races are.
   std::vector<JobId> SomeJobs() {
     std::set<JobId> ids;
-    if (!written_.jobs().empty()) ids.insert(dice_.Pick(written_.jobs()).first);
+    if (last_job() > 0) ids.emplace(dice_.Between(1, last_job()));
     for (const JobId id : written_.open_jobs()) {
       const bool hung =
           written_.jobs().at(id).last.hold() == record::Change::HUNG;
@@ -127,10 +182,10 @@ class Simulation {
   void Reschedule() {
     if (rescheduling_) return;
     std::vector<JobId> ids = SomeJobs();
-    for (const auto& [id, job] : written_.jobs()) {
-      const bool recent = std::ssize(written_.jobs()) - id.value() < 20;
-      if (recent && IsFinished(job.last.state()) && !written_.IsRemoved(id) &&
-          dice_.Percent(15))
+    for (JobId id(std::max(last_job() - 20, 1)); written_.jobs().contains(id);
+         ++id) {
+      if (IsFinished(written_.jobs().at(id).last.state()) &&
+          !written_.IsRemoved(id) && dice_.Percent(15))
         ids.push_back(id);
     }
     SortDistinct(ids);
@@ -142,8 +197,7 @@ class Simulation {
   // It is stepped some time after it is planned.
   void Sweep() {
     if (rescheduling_) return;
-    sweep_ = master_.MakeSweep(++last_call_, catalog_->retention,
-                               At(world_.now).wall);
+    sweep_ = master_.MakeSweep(++last_call_, catalog_->retention, Now().wall);
     if (sweep_) rescheduling_ = last_call_;
   }
 
@@ -161,51 +215,35 @@ class Simulation {
     std::erase_if(inputs_, [](const Input& next) {
       return std::holds_alternative<input::Reconfigure>(next);
     });
-    catalog_ = RandomCatalog(dice_);
+    catalog_ = RandomCatalog(dice_, size_.pace);
     inputs_.insert(inputs_.begin(), input::Reconfigure{catalog_});
   }
 
-  void FlipResource() {
-    const char* name = dice_.Pick(kResources);
-    const auto named = [&](const Scope& scope) { return scope.first == name; };
-    if (std::erase_if(world_.dead, named) > 0) return;
-    world_.dead.emplace(name,
-                        dice_.Percent(50) ? "" : dice_.Pick(machines_).name);
+  // It names an open job, or is deleted.
+  void WriteMemo() {
+    MemoWrite memo{.key = dice_.Pick(kMemos)};
+    if (!ahead_.open_jobs().empty() && dice_.Percent(50)) {
+      memo.value = "";
+      memo.jobs = {dice_.Pick(ahead_.open_jobs())};
+    }
+    inputs_.emplace_back(input::WriteMemos{++last_call_, {std::move(memo)}});
   }
-
-  void CrashWorker() {
-    Machine& machine = dice_.Pick(machines_);
-    if (machine.local) return;
-    Kill(machine);
-    machine.down_until = world_.now + dice_.Millis(0, 15'000);
-  }
-
-  void DrainWorker() {
-    if (Machine& machine = dice_.Pick(machines_); machine.worker)
-      machine.worker->Drain(dice_.Millis(0, 3000));
-  }
-
-  void Partition() {
-    if (Machine& machine = dice_.Pick(machines_); !machine.local)
-      machine.cut_off_until = world_.now + dice_.Millis(100, 15'000);
-  }
-
-  void BreakChannel() { Disconnect(dice_.Pick(machines_)); }
 
   void StallDisk() { disk_busy_until_ = world_.now + dice_.Millis(100, 3000); }
 
-  // Some steps may reach the disk without anybody hearing of them.
+  void SetClock() { world_.clock_error += dice_.Millis(-20'000, 20'000); }
+
+  // Or another replica takes over, perhaps with other flags.
   void CrashMaster() {
-    Write(dice_.Between(0, static_cast<int>(unwritten_.size())),
-          /*tell=*/false);
-    const bool same_process = dice_.Percent(30);
-    for (Machine& machine : machines_) {
-      if (machine.local && !same_process) Kill(machine);
-      Disconnect(machine);
-    }
-    if (trace_ != nullptr) *trace_ << "restart\n";
-    Restart(same_process);
-    AuditStore();
+    if (size_.pace == 1 && dice_.Percent(20))
+      options_.router = dice_.Pick(kRouters);
+    ++seen_["crash"];
+    LoseMaster(/*same_process=*/false);
+  }
+
+  void FailCommit() {
+    ++seen_["failed commit"];
+    LoseMaster(/*same_process=*/true);
   }
 
   // A few jobs bring the master down whenever they run.
@@ -217,38 +255,37 @@ class Simulation {
     if (std::ranges::any_of(written_.open_jobs(), strikes)) CrashMaster();
   }
 
-  void Restart(bool same_process) {
-    inputs_.clear();
+  // Some steps may reach the disk without anybody hearing of them.
+  void LoseMaster(bool same_process) {
+    Write(dice_.Between(0, static_cast<int>(unwritten_.size())),
+          /*tell=*/false);
+    seen_["step lost"] += std::ssize(unwritten_);
     unwritten_.clear();
     sweep_.reset();
+    outage_ = {world_.now + dice_.Millis(0, dice_.Percent(10) ? 15'000 : 300),
+               same_process};
+    network_.LoseMaster(same_process, outage_->end);
+  }
+
+  void Restart(bool same_process) {
+    if (trace_ != nullptr)
+      *trace_ << "restart with " << options_.router << "\n";
+    outage_.reset();
+    inputs_.clear();
     rescheduling_ = CallId();
-    master_.Restart(options_, catalog_, At(world_.now), same_process);
-    written_.Restart(At(world_.now), catalog_, same_process);
+    master_.Restart(options_, catalog_, Now(), same_process);
+    written_.Restart(Now(), options_, catalog_, same_process);
+    auditor_.Audit(master_.Read(), written_);
     ahead_ = written_;
     wake_ = world_.now;
   }
 
-  void Kill(Machine& machine) {
-    if (machine.worker) machine.worker->Die();
-    machine.worker.reset();
-    Disconnect(machine);
-  }
-
-  // The master may not notice.
-  void Disconnect(Machine& machine) {
-    if (machine.link && (machine.local || dice_.Percent(70)))
-      inputs_.emplace_back(input::LinkClosed{machine.link});
-    machine.link = LinkId();
-    machine.to_master.clear();
-    machine.to_worker.clear();
-  }
-
   void Heal() {
-    world_.healed = true;
-    world_.dead.clear();
+    while (outage_) Tick(dice_.Millis(1, 1000));
+    network_.Heal();
     for (const char* queue : kQueues)
       inputs_.emplace_back(input::Pause{++last_call_, queue, false});
-    const Duration deadline = world_.now + kTimeToFinish;
+    const Duration deadline = world_.now + size_.pace * kTimeToFinish;
     while (!ahead_.open_jobs().empty() || !inputs_.empty() || sweep_) {
       std::vector<JobId> periodic;
       for (const JobId id : ahead_.open_jobs()) {
@@ -275,18 +312,14 @@ class Simulation {
       if (auto sweep = master_.MakeSweep(++last_call_, rules, WallTime::max()))
         inputs_.emplace_back(*std::move(sweep));
     } while (!inputs_.empty());
-    JobReader reader = master_.Read();
-    Snapshot& store = reader.snapshot();
-    Require(Must(store.Bytes()) == 0, "retention leaves rows behind");
-    for (const EntryKind kind : {EntryKind::kClaim, EntryKind::kSparedJob}) {
-      Require(Must(store.Entries(kind, "", "", 1)).empty(),
-              "retention leaves entries behind");
-    }
+    Auditor::RequireEmpty(master_.Read());
   }
 
   void Tick(Duration longest) {
-    world_.now = std::min(world_.now + longest, wake_);
-    for (Machine& machine : machines_) Operate(machine);
+    world_.now = std::min(world_.now + longest, outage_ ? outage_->end : wake_);
+    if (outage_ && world_.now >= outage_->end) Restart(outage_->same_process);
+    network_.Operate();
+    if (outage_) return;
     if (sweep_ && dice_.Percent(30)) {
       inputs_.emplace_back(*std::move(sweep_));
       sweep_.reset();
@@ -297,51 +330,22 @@ class Simulation {
       Write(dice_.Percent(80) ? unwritten_.size() : 1, /*tell=*/true);
   }
 
-  void Operate(Machine& machine) {
-    if (machine.worker && machine.worker->has_left()) Kill(machine);
-    if (!machine.worker) {
-      if (world_.now < machine.down_until) return;
-      FakeWorker::Traits traits = RandomWorker(dice_, machine.local);
-      traits.name = machine.name;
-      traits.instance = machine.name + "." + std::to_string(++last_instance_);
-      machine.worker.emplace(std::move(traits), world_);
-    }
-    FakeWorker& worker = *machine.worker;
-    const bool reachable = world_.now >= machine.cut_off_until;
-    // Before any acknowledgement can renew a lease that has run out.
-    worker.Work();
-    while (reachable && !machine.to_worker.empty() && dice_.Percent(85)) {
-      const Letter letter = std::move(machine.to_worker.front());
-      machine.to_worker.pop_front();
-      worker.Receive(letter);
-      if (letter.close) Disconnect(machine);
-    }
-    if (dice_.Percent(70)) worker.Work();
-    if (machine.link) {
-      if (auto news = worker.News())
-        machine.to_master.push_back(std::move(*news));
-    } else if (reachable && !worker.has_left()) {
-      machine.link = ++last_link_;
-      machine.to_master.push_back(worker.Greeting());
-    }
-    while (reachable && !machine.to_master.empty() && dice_.Percent(85)) {
-      v1::WorkerMessage& message = machine.to_master.front();
-      Must(CheckProtocol(message, message.has_hello()));
-      inputs_.emplace_back(
-          input::FromWorker{machine.link, machine.local, std::move(message)});
-      machine.to_master.pop_front();
-    }
-  }
-
   void StepMaster() {
-    last_step_ = At(world_.now);
+    last_step_ = Now();
     UnwrittenStep& next =
         unwritten_.emplace_back(UnwrittenStep{last_step_, inputs_});
+    const Scheduler& scheduler = master_.scheduler();
     next.step = master_.scheduler().Run(last_step_, inputs_);
     inputs_.clear();
     wake_ = world_.now + next.step.wake_after.value_or(kTimeToFinish);
     if (trace_ != nullptr) Trace(next);
+    ++seen_["step"];
+    auditor_.NoteMade(next.inputs);
     ahead_.Observe(next.time, next.inputs, next.step);
+    ahead_.CheckOutcome(next.step);
+    if (!ahead_.open_jobs().empty())
+      ahead_.CheckAccountOf(dice_.Pick(ahead_.open_jobs()), scheduler, seen_);
+    if (dice_.Percent(10)) ahead_.CheckCounts(scheduler);
   }
 
   void Write(size_t count, bool tell) {
@@ -349,6 +353,7 @@ class Simulation {
     for (size_t i = 0; i < count; ++i) {
       UnwrittenStep& next = unwritten_[i];
       written_.Observe(next.time, next.inputs, next.step);
+      auditor_.NoteWritten(next.inputs, next.step);
       commits.push_back(&next.step.commit);
     }
     master_.Write(commits);
@@ -360,17 +365,11 @@ class Simulation {
     for (; count > 0; --count, unwritten_.pop_front()) {
       const Step& step = unwritten_.front().step;
       for (const Reply& reply : step.replies) {
-        const JobRange& made = reply.accepted.jobs;
-        if (tell && made.count > 0)
-          acknowledged_ = made.first + (made.count - 1);
         if (reply.call != rescheduling_) continue;
         rescheduling_ = CallId();
         for (const JobId id : reply.affected) ++world_.jobs.at(id).reschedules;
       }
-      for (Machine& machine : machines_) {
-        if (tell && step.letters.contains(machine.link))
-          machine.to_worker.push_back(step.letters.at(machine.link));
-      }
+      if (tell) network_.Post(step.letters);
     }
     if (tell && !commits.empty() && unwritten_.empty() && dice_.Percent(5))
       CompareWithRebuild();
@@ -385,66 +384,44 @@ class Simulation {
             stored);
   }
 
-  void AuditStore() {
-    JobReader reader = master_.Read();
-    Require(reader.head().last_job >= acknowledged_, "acknowledged job ",
-            acknowledged_, " is lost");
-    std::vector<JobId> ids;
-    for (const auto& [id, job] : written_.jobs()) {
-      if (!written_.IsRemoved(id)) ids.push_back(id);
-    }
-    Must(reader.VisitLast(ids, [&](record::Change last) {
-      Must(reader.LoadDetails(last));
-      Must(reader.SpecOf(JobId(last.job_id())));
-      Require(
-          last.SerializeAsString() ==
-              written_.jobs().at(JobId(last.job_id())).last.SerializeAsString(),
-          "the store has another last change of job ", last.job_id());
-      return absl::OkStatus();
-    }));
-    std::set<JobId> open;
-    Must(reader.VisitOpen([&](const record::Change& last) {
-      open.emplace(last.job_id());
-      return absl::OkStatus();
-    }));
-    Require(open == written_.open_jobs(), "the store has other open jobs");
-    position_ = std::max(position_, reader.head().horizon);
-    auto expected =
-        std::ranges::upper_bound(written_.events(), position_.value());
-    while (position_ < reader.head().last_change) {
-      for (const record::Change& event : Must(reader.EventsAfter(position_))) {
-        Require(expected != written_.events().end() && *expected == event.id(),
-                "a watcher would get other events");
-        ++expected;
+  void Trace(const UnwrittenStep& next) {
+    std::ostream& out = *trace_;
+    out << "step at " << world_.now.count() / 1000 << " ms\n";
+    for (const Input& given : next.inputs) {
+      if (const auto* from = std::get_if<input::FromWorker>(&given)) {
+        out << "  link " << from->link << ": "
+            << from->message.ShortDebugString() << "\n";
+      } else if (const auto* closed = std::get_if<input::LinkClosed>(&given)) {
+        out << "  link " << closed->link
+            << (closed->broke_protocol ? " breaks the protocol\n"
+                                       : " closes\n");
       }
     }
-    Require(expected == written_.events().end(), "a watcher would miss events");
-  }
-
-  void Trace(const UnwrittenStep& next) {
-    *trace_ << "step at " << world_.now.count() / 1000 << " ms\n";
-    for (const Input& given : next.inputs) {
-      if (const auto* from = std::get_if<input::FromWorker>(&given))
-        *trace_ << "  link " << from->link << ": "
-                << from->message.ShortDebugString() << "\n";
-    }
+    for (const Reply& reply : next.step.replies)
+      out << "  call " << reply.call << ": " << reply.status << "\n";
+    for (const record::Worker& worker : next.step.commit.workers)
+      out << "  worker " << worker.ShortDebugString() << "\n";
     for (const record::Change& change : next.step.commit.changes)
-      *trace_ << "  " << change.ShortDebugString() << "\n";
+      out << "  " << change.ShortDebugString() << "\n";
   }
 
   std::ostream* const trace_;
   World world_;
   Dice& dice_ = world_.dice;
-  const SchedulerOptions options_;
+  const Size size_;
+  SchedulerOptions options_;
   std::shared_ptr<const Catalog> catalog_;
   StoredScheduler master_;
   // One has seen the steps that are on disk, and the other all of them.
   Referee written_;
   Referee ahead_;
-  std::vector<Machine> machines_;
+  Auditor auditor_;
+  Sightings seen_;
 
   std::vector<Input> inputs_;
+  Network network_;
   std::deque<UnwrittenStep> unwritten_;
+  std::optional<Outage> outage_;
   Instant last_step_;
   Duration wake_{0};
   Duration disk_busy_until_{0};
@@ -452,17 +429,12 @@ class Simulation {
   std::optional<input::Sweep> sweep_;
   // One Reschedule or Sweep at a time may be under way.
   CallId rescheduling_;
-  LinkId last_link_;
-  int last_instance_ = 0;
-  JobId acknowledged_;
-  // How far the events have been audited.
-  ChangeId position_;
 };
 
 }  // namespace
 
-Sightings Simulate(uint64_t seed, std::ostream* trace) {
-  return Simulation(seed, trace).Run();
+Sightings Simulate(const Scenario& scenario) {
+  return Simulation(scenario).Run();
 }
 
 }  // namespace drover::sim

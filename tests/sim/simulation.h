@@ -3,15 +3,23 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <ostream>
 
 #include "tests/sim/world.h"
 
 namespace drover::sim {
 
+struct Scenario {
+  uint64_t seed = 0;
+  // Otherwise the seed chooses a few.
+  std::optional<int> workers;
+  // Each step is written to this, unless it is null.
+  std::ostream* trace = nullptr;
+};
+
 // Injects faults for a while, heals them, and waits for every job to finish.
-// Throws at the first broken rule. Writes each step to `trace` unless that is
-// null.
-Sightings Simulate(uint64_t seed, std::ostream* trace);
+// Throws at the first broken rule.
+Sightings Simulate(const Scenario& scenario);
 
 }  // namespace drover::sim

@@ -1,5 +1,6 @@
 // DROVER_SIM_SEED=N     replays that seed alone, and prints every step.
 // DROVER_SIM_COUNT=N    runs that many seeds, from DROVER_SIM_SEED or from 1.
+// DROVER_SIM_WORKERS=N  gives each seed that many workers, and work for them.
 
 #include "tests/sim/simulation.h"
 
@@ -14,7 +15,15 @@
 namespace drover::sim {
 namespace {
 
-constexpr uint64_t kDefaultCount = 24;
+#ifdef NDEBUG
+constexpr uint64_t kDefaultCount = 600;
+#else
+// Unoptimised and under the sanitizers, a seed takes some 50 times as long.
+constexpr uint64_t kDefaultCount = 40;
+#endif
+constexpr int kMostFailures = 20;
+// In so many seeds, all that the test lists comes to pass.
+constexpr uint64_t kEnoughToSeeAll = 600;
 
 std::optional<uint64_t> Setting(const char* name) {
   const char* value = std::getenv(name);
@@ -23,25 +32,29 @@ std::optional<uint64_t> Setting(const char* name) {
 
 TEST(Simulation, RulesHoldThroughFaultsAndEveryJobFinishes) {
   const std::optional<uint64_t> first = Setting("DROVER_SIM_SEED");
-  const uint64_t count =
-      Setting("DROVER_SIM_COUNT").value_or(first ? 1 : kDefaultCount);
+  const std::optional<int> workers = Setting("DROVER_SIM_WORKERS");
+  const std::optional<uint64_t> asked = Setting("DROVER_SIM_COUNT");
+  const uint64_t count = asked.value_or(first || workers ? 1 : kDefaultCount);
+  std::ostream* const trace = first && !asked ? &std::cout : nullptr;
   Sightings seen;
+  int failures = 0;
   for (uint64_t i = 0; i < count; ++i) {
     const uint64_t seed = first.value_or(1) + i;
     // Printed first, so that it is there after a crash too.
     std::cout << "seed " << seed << '\n' << std::flush;
     try {
-      for (const auto& [what, times] :
-           Simulate(seed, count == 1 ? &std::cout : nullptr)) {
+      for (const auto& [what, times] : Simulate({seed, workers, trace})) {
         seen[what] += times;
       }
     } catch (const std::exception& broken) {
-      FAIL() << broken.what() << "\nReplay with DROVER_SIM_SEED=" << seed;
+      ADD_FAILURE() << broken.what()
+                    << "\nReplay with DROVER_SIM_SEED=" << seed;
+      ASSERT_LT(++failures, kMostFailures);
     }
   }
   for (const auto& [what, times] : seen)
     std::cout << what << ": " << times << '\n';
-  if (first || count < kDefaultCount) return;
+  if (first || workers || count < kEnoughToSeeAll) return;
   for (const char* what : {"STARTED to ACCEPTED",
                            "STUCK to STARTED",
                            "STUCK to COMPLETED",
@@ -66,13 +79,44 @@ TEST(Simulation, RulesHoldThroughFaultsAndEveryJobFinishes) {
                            "duplicate",
                            "recalled for a pause",
                            "removed",
-                           "spared"}) {
+                           "spared",
+                           "TIMED_OUT",
+                           "on_stuck_task",
+                           "progress",
+                           "crash",
+                           "failed commit",
+                           "step lost",
+                           "expelled attempt",
+                           "hello of the expelled",
+                           "overtaken hello",
+                           "second channel",
+                           "lost on the way",
+                           "mislaid",
+                           "report that must be ignored",
+                           "ticket skipped",
+                           "overdue by the master's clock",
+                           "backlog at a shared worker",
+                           "recalled from a slow worker",
+                           "least-loaded",
+                           "round-robin",
+                           "single",
+                           "refused at the limit",
+                           "refused for variety",
+                           "refused for a dependency",
+                           "waiting for DEPENDENCY",
+                           "waiting for EARLIER_ATTEMPT",
+                           "waiting for TIME",
+                           "waiting for PAUSED_QUEUE",
+                           "waiting for WORKER",
+                           "waiting for RESOURCE",
+                           "waiting for QUEUE_LIMIT",
+                           "waiting for SLOT"}) {
     EXPECT_GT(seen[what], 0) << "no run came to this: " << what;
   }
 }
 
 TEST(Simulation, SeedDecidesEverything) {
-  EXPECT_EQ(Simulate(7, nullptr), Simulate(7, nullptr));
+  EXPECT_EQ(Simulate({.seed = 7}), Simulate({.seed = 7}));
 }
 
 }  // namespace

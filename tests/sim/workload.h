@@ -7,8 +7,8 @@
 #include <string>
 
 #include "drover/v1/work_manager.pb.h"
+#include "drover/v1/worker_channel.pb.h"
 #include "server/model/catalog.h"
-#include "tests/sim/fake_worker.h"
 #include "tests/sim/world.h"
 
 namespace drover::sim {
@@ -17,26 +17,35 @@ inline constexpr std::array kResources = {"nfs", "db"};
 inline constexpr std::array kMemos = {"a", "b", "c"};
 inline constexpr std::array kQueues = {"default", "bulk", "urgent"};
 
-inline std::shared_ptr<const Catalog> RandomCatalog(Dice& dice) {
+// Limits are multiplied by `scale`.
+inline std::shared_ptr<const Catalog> RandomCatalog(Dice& dice, int scale) {
   auto catalog = std::make_shared<Catalog>();
   catalog->tasks["page"];
   catalog->defaults.stall_after = dice.Millis(300, 2000);
   catalog->defaults.retry_backoff = dice.Millis(0, 1000);
   catalog->queues["bulk"].max_attempts = dice.Between(1, 3);
   if (dice.Percent(30)) catalog->queues["urgent"].on_stuck = v1::JobSpec::KILL;
-  if (dice.Percent(30)) catalog->queue_limits["bulk"] = dice.Between(1, 3);
+  if (dice.Percent(30))
+    catalog->queue_limits["bulk"] = scale * dice.Between(1, 3);
   catalog->retention.keep_for = dice.Millis(1, 20'000);
+  if (dice.Percent(20)) {
+    catalog->retention = {.keep_for = Duration(0),
+                          .max_bytes = dice.Between(1, 20'000),
+                          .keep_at_least = dice.Millis(0, 3000)};
+  }
+  if (dice.Percent(20))
+    catalog->tasks["convert"].choices.timeout = dice.Millis(500, 5000);
   catalog->tasks["convert"].resources = {"nfs"};
   for (const char* name : kResources) {
     ResourceRules& rules = catalog->resources[name];
-    rules.limit = dice.Percent(40) ? dice.Between(1, 4) : 0;
+    rules.limit = dice.Percent(40) ? scale * dice.Between(1, 4) : 0;
     rules.probe_task = dice.Percent(40) ? "probe" : "";
     rules.probe_after = std::chrono::milliseconds(500);
   }
   return catalog;
 }
 
-inline v1::JobSpec RandomJob(Dice& dice) {
+inline v1::JobSpec RandomJob(Dice& dice, WallTime now) {
   v1::JobSpec spec;
   if (dice.Percent(30)) {
     spec.mutable_command()->add_argv("true");
@@ -50,6 +59,9 @@ inline v1::JobSpec RandomJob(Dice& dice) {
   if (dice.Percent(20))
     *spec.mutable_stuck_after() = ToProto(dice.Millis(1, 3000));
   if (dice.Percent(15)) *spec.mutable_delay() = ToProto(dice.Millis(0, 8000));
+  if (dice.Percent(5))
+    *spec.mutable_run_at() = ToProto(now + dice.Millis(-2000, 8000));
+  if (dice.Percent(10)) *spec.mutable_timeout() = ToProto(dice.Millis(1, 5000));
   if (dice.Percent(20)) spec.set_on_stuck(v1::JobSpec::KILL);
   if (dice.Percent(10)) spec.set_unique_key(std::to_string(dice.Between(1, 3)));
   if (dice.Percent(15)) spec.set_on_stuck_task("page");
@@ -78,20 +90,14 @@ inline void AddDependencies(Dice& dice, int last_job,
   }
 }
 
-// The local worker can run every job, so none waits for ever.
-inline FakeWorker::Traits RandomWorker(Dice& dice, bool local) {
-  FakeWorker::Traits traits{.local = local,
-                            .slots = dice.Between(1, 4),
-                            .ahead = dice.Percent(60) ? dice.Between(1, 6) : 0,
-                            .max_limbo = dice.Between(0, 10)};
+inline v1::Offer RandomOffer(Dice& dice, bool everything) {
+  v1::Offer offer;
   for (const char* task : {"noop", "convert", "probe", "page"}) {
-    if (local || dice.Percent(85)) traits.offer.add_tasks(task);
+    if (everything || dice.Percent(85)) offer.add_tasks(task);
   }
-  traits.offer.set_runs_commands(local || dice.Percent(70));
-  traits.offer.set_has_watchdog(local || dice.Percent(80));
-  if (local || dice.Percent(30))
-    (*traits.offer.mutable_labels())["gpu"] = "yes";
-  return traits;
+  offer.set_runs_commands(everything || dice.Percent(70));
+  if (everything || dice.Percent(30)) (*offer.mutable_labels())["gpu"] = "yes";
+  return offer;
 }
 
 }  // namespace drover::sim

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <iterator>
 #include <map>
 #include <random>
@@ -14,18 +15,23 @@
 
 #include "server/model/ids.h"
 #include "server/model/time.h"
+#include "server/scheduler/step.h"
 
 namespace drover::sim {
 
 inline constexpr Duration kLease = std::chrono::seconds(10);
 
-// Ends the simulation, by an exception, unless a rule holds.
 template <typename... Parts>
-void Require(bool holds, const Parts&... complaint) {
-  if (holds) return;
+[[noreturn, gnu::cold]] void Complain(const Parts&... complaint) {
   std::ostringstream message;
   (message << ... << complaint);
   throw std::runtime_error(message.str());
+}
+
+// Ends the simulation, by an exception, unless a rule holds.
+template <typename... Parts>
+void Require(bool holds, const Parts&... complaint) {
+  if (!holds) Complain(complaint...);
 }
 
 // Gives the same numbers with every standard library.
@@ -72,10 +78,14 @@ struct World {
 
   Dice dice;
   Duration now{0};
+  // How far the wall clock has been set.
+  Duration clock_error{0};
   // Nothing hangs or fails any more.
   bool healed = false;
   std::set<Scope> dead;
   std::map<JobId, Job> jobs;
+  // The latest that have reached any worker.
+  std::deque<Ticket> tickets;
 };
 
 // What an attempt returns, so that a result can be traced to it.

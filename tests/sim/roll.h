@@ -1,0 +1,28 @@
+// A value for each job there has been.
+#pragma once
+
+#include <cstdint>
+#include <iterator>
+#include <vector>
+
+#include "server/model/ids.h"
+
+namespace drover::sim {
+
+// Ids have no gaps, so this is a vector.
+template <typename Value>
+class Roll {
+ public:
+  // For the job after the last.
+  Value& Add() { return values_.emplace_back(); }
+
+  JobId last() const { return JobId(std::ssize(values_)); }
+  bool contains(JobId id) const { return id >= JobId(1) && id <= last(); }
+  Value& at(JobId id) { return values_.at(id.value() - 1); }
+  const Value& at(JobId id) const { return values_.at(id.value() - 1); }
+
+ private:
+  std::vector<Value> values_;
+};
+
+}  // namespace drover::sim
