@@ -12,16 +12,19 @@
 #include "server/log/log.h"
 #include "server/model/propagate.h"
 #include "server/model/random.h"
+#include "server/store/commit_mark.h"
 
 namespace drover {
 namespace {
 
 // The error is that of the first bad file. The others count all the same.
+// After RESOURCE_EXHAUSTED, which says nothing of the files, nothing changes.
 absl::Status LoadTokens(const TokenFiles& files, Access& access) {
   absl::Status status;
   std::vector<Token> tokens;
   for (const auto& [scope, file] : files) {
     const auto read = ReadTokens(file);
+    if (absl::IsResourceExhausted(read.status())) return read.status();
     status.Update(read.status());
     if (!read.ok()) continue;
     for (const std::string& text : *read) tokens.push_back({text, scope});
@@ -47,7 +50,7 @@ absl::Status EnsureToken(const std::filesystem::path& file) {
       fsync(descriptor) != 0 || std::rename(draft.c_str(), file.c_str()) != 0) {
     return absl::ErrnoToStatus(errno, "cannot write " + file.native());
   }
-  return absl::OkStatus();
+  return SyncFolder(file.parent_path());
 }
 
 absl::StatusOr<std::unique_ptr<pool::Pool>> FollowSecrets(
@@ -62,7 +65,10 @@ absl::StatusOr<std::unique_ptr<pool::Pool>> FollowSecrets(
       [files, access, last = absl::OkStatus()]() mutable {
         const absl::Status status = LoadTokens(files, *access);
         if (std::exchange(last, status) == status || status.ok()) return;
-        Log(LogLevel::kError, "a token file is bad, and admits nobody",
+        Log(LogLevel::kError,
+            absl::IsResourceExhausted(status)
+                ? "keeping the old tokens"
+                : "a token file is bad, and admits nobody",
             {{"why", std::string(status.message())}});
       },
       {.repeat_after = kPeriod});

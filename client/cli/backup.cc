@@ -34,6 +34,9 @@ absl::StatusOr<v1::BackupResponse> Download(
         return kept.ok();
       });
   if (!kept.ok()) return kept;
+  if (absl::IsUnavailable(sent) && bytes > 0)
+    return absl::UnavailableError(
+        absl::StrCat("the backup was cut off: ", sent.message()));
   if (!sent.ok()) return sent;
   if (bytes > 0 && bytes == summary.total_bytes()) return summary;
   return absl::DataLossError(absl::StrCat("the server sent ", bytes, " of ",

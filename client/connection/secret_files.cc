@@ -26,9 +26,12 @@ absl::StatusOr<std::string> ReadSecretFile(const std::filesystem::path& file) {
     return absl::InvalidArgumentError(file.native() +
                                       " is over the limit of 1 MiB");
   if (in.eof()) return std::string(absl::StripPrefix(text, "\xEF\xBB\xBF"));
-  return absl::InvalidArgumentError(
-      absl::StrCat("cannot read ", file.native(), ": ",
-                   std::generic_category().message(errno)));
+  const int cause = errno;
+  return absl::Status(cause == EMFILE || cause == ENFILE || cause == ENOMEM
+                          ? absl::StatusCode::kResourceExhausted
+                          : absl::StatusCode::kInvalidArgument,
+                      absl::StrCat("cannot read ", file.native(), ": ",
+                                   std::generic_category().message(cause)));
 }
 
 absl::StatusOr<std::vector<std::string>> ReadTokens(

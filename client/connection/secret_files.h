@@ -11,6 +11,7 @@
 namespace drover {
 
 // Of 1 MiB at most, without its byte-order mark. No file gives no text.
+// RESOURCE_EXHAUSTED is a want of descriptors or memory, and no fault of its.
 absl::StatusOr<std::string> ReadSecretFile(const std::filesystem::path& file);
 
 // One or more, a line each. Blank lines, and those that begin with #, are

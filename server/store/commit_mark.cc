@@ -83,6 +83,8 @@ absl::Status CommitMarker::NoteDurably(const CommitMark& mark) {
 absl::Status SyncFolder(const std::filesystem::path& folder) {
   const int descriptor =
       open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  // A folder that may be written need not be readable.
+  if (descriptor < 0 && errno == EACCES) return absl::OkStatus();
   if (descriptor < 0) return FileError("open", folder);
   const absl::Cleanup closer = [descriptor] { close(descriptor); };
   // Some file systems have no such thing.

@@ -48,12 +48,13 @@ class Load:
         def job(duration, status, **fields):
             return shell(SCRIPT, duration, status, cwd=self.folder, **fields)
 
+        size = self._dice.choice([100, self._payload_bytes])
         hang = {"stuck_after": 0.05, "max_attempts": 5, "retry_backoff": 0.001}
         return [("cancelled", task("noop", delay=3600)),
                 *[("once", job(self._dice.uniform(0, 0.05), 0, at_most_once=True)) for _ in range(2)],
                 *[("plain", job(self._dice.uniform(0, 0.05), 0)) for _ in range(2)],
                 ("hung", self._dice.choice([job(0.5, 1, **hang), job(900, 1, on_stuck="KILL", **hang)])),
-                *[("noop", task("noop", payload=self._dice.randbytes(self._payload_bytes))) for _ in range(10)]]
+                *[("noop", task("noop", payload=self._dice.randbytes(size))) for _ in range(10)]]
 
     def _persist(self, call):
         while not self._stopped.is_set():

@@ -102,11 +102,20 @@ class Machine:
                 pytest.skip(greeting)
             yield disk
 
-    def run_until_the_power_fails(self, seed, changes, *options):
-        """Gives the number of unsynced sectors and names that were lost."""
-        with self._disk("--seed", seed, "--cut-after", changes, *options) as disk:
+    def run_until_the_power_fails(self, seed, changes, of="", after=None, ignore_syncs=False):
+        """Counts changes from the start, or once `after` has returned. Gives how many sectors and names were lost."""
+        def arm():
+            disk.stdin.write(f"{changes} {of}\n".encode())
+            assert disk.stdout.readline() == b"armed\n"
+
+        with self._disk("--seed", seed, *["--ignore-syncs"] * ignore_syncs) as disk:
+            if not after:
+                arm()
             process = self._sandbox.spawn(DROVERD, "--config", self.server.config)
             try:
+                if after:
+                    after()
+                    arm()
                 eventually(lambda: process.poll() is not None or select.select([disk.stdout], [], [], 0)[0])
                 assert select.select([disk.stdout], [], [], 0)[0], process.err.read_text()
             finally:
@@ -115,18 +124,19 @@ class Machine:
             return int(disk.stdout.readline().split()[1])
 
     def start_for_good(self):
-        self._sandbox.on_exit.enter_context(self._disk("--seed", 0, "--cut-after", 10**9))
+        self._sandbox.on_exit.enter_context(self._disk("--seed", 0))
         self.server.start()
 
 
 def test_loss_of_power_under_load_breaks_no_promise(sandbox):
     dice, machine, dropped = random.Random(SEED), Machine(sandbox), 0
-    load = Load(sandbox, machine.server.address, SEED, payload_bytes=100_000)
+    load = Load(sandbox, machine.server.address, SEED, payload_bytes=200_000)
     for round in range(POWER_CUTS):
-        # While it starts, while it commits, and while it folds the log into the file.
-        moment = ((dice.randint(1, 40),), (dice.randint(40, 3000),),
-                  (dice.randint(10, 2000), "--of", "drover.db"))[round % 3]
-        dropped += machine.run_until_the_power_fails(dice.getrandbits(32), *moment)
+        starting = {"changes": dice.randint(1, 40)}
+        committing = {"changes": dice.randint(1, 2000), "after": load.await_more}
+        folding_the_log = {"changes": dice.randint(1, 2000), "of": "drover.db", "after": load.await_more}
+        moment = (starting, committing, folding_the_log, committing)[round % 4]
+        dropped += machine.run_until_the_power_fails(dice.getrandbits(32), **moment)
     machine.start_for_good()
     load.finish(machine.server)
     print(f"\nseed {SEED}, {POWER_CUTS} cuts, {dropped} sectors and names dropped, {load.figures()}")
@@ -163,10 +173,12 @@ def test_loss_of_power_in_a_first_start_or_a_restore_spoils_nothing(sandbox, res
 @pytest.mark.parametrize("syncs", ["honoured", "ignored"])
 def test_what_is_acknowledged_in_a_first_life_is_kept_only_by_syncs(sandbox, syncs):
     machine = Machine(sandbox)
+    machine.server.configure(listen="127.0.0.1:0")
     load = Load(sandbox, machine.server.address, SEED)
     keeps_nothing_else = 1  # That seed's choice.
-    machine.run_until_the_power_fails(keeps_nothing_else, 300, *["--ignore-syncs"] * (syncs == "ignored"))
+    machine.run_until_the_power_fails(keeps_nothing_else, 100, after=load.await_more, ignore_syncs=syncs == "ignored")
     load.stop()
+    assert (machine.image / "lib/drover/token").exists() == (syncs == "honoured")
     machine.start_for_good()
     kept = {job.id for job in machine.server.jobs()}
     assert load.acknowledged

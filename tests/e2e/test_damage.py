@@ -14,7 +14,7 @@ import sys
 import pytest
 
 from api import COMPLETED
-from harness import DROVERD, PATIENCE, eventually, shell, task
+from harness import DROVERD, PATIENCE, eventually, refused, shell, task
 
 DAMAGES = int(os.environ.get("DROVER_DAMAGES", 12))
 SEED = int(os.environ.get("DROVER_SEED", 1))
@@ -124,8 +124,8 @@ def test_a_garbled_byte_is_refused_or_harmless(store):
         # Half of them where a page describes itself.
         offset = dice.randrange(len(store.sound[name]) // PAGE) * PAGE + dice.randrange(dice.choice([32, PAGE]))
         store.damage(name, lambda content: flip(content, offset))
-        outcomes["refused" if (refused := store.refusal()) else "harmless"] += 1
-        if not refused:
+        outcomes["refused" if (why := store.refusal()) else "harmless"] += 1
+        if not why:
             store.server.start()
             assert store.read() == store.jobs, (name, offset)
             store.server.kill()
@@ -148,6 +148,22 @@ def test_an_operator_can_go_on_without_a_lost_log(store):
     store.server.start()
     assert store.read() == store.jobs[:len(store.jobs) // 2]
     assert store.server.submit(task("noop")) > store.jobs[-1][0].id
+
+
+def test_a_job_that_is_garbled_under_a_running_server_is_not_run(sandbox, server):
+    server.call("PauseQueue", name="default")
+    id = server.submit(shell("touch original", cwd=sandbox.folder))
+    server.stop()
+    server.start()
+    with (server.data / DB).open("r+b") as file:
+        file.seek(file.read().index(b"original"))
+        file.write(b"garbled!")
+    server.begin("ResumeQueue", name="default").exception()  # Its answer races with the failure.
+    eventually(lambda: "damaged" in server.http("/readyz")[1])
+    with refused("DATA_LOSS", "checksum"):
+        server.job(id)
+    server.kill()
+    assert not (sandbox.folder / "garbled!").exists()
 
 
 def test_sqlites_own_tools_do_no_harm(store):

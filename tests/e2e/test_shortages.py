@@ -90,18 +90,21 @@ def test_with_no_descriptor_left_commands_and_callers_wait_and_the_rest_goes_on(
     running = server.submit(gate.job("sh", "-c", "echo fine"))
     eventually(lambda: len(descendants(server.process.pid)) >= 3)
     host, port = server.logged_address("listening").split(":")
+    watch = sandbox.spawn(DROVER, "--server", f"{host}:{port}", "--token-file", server.data / "token", "watch", running)
+    eventually(watch.out.read_text)
     with no_descriptors(server):
+        eventually(lambda: has_logged(server, "keeping the old tokens"))
         waiting = server.schedule([command("true")] * 2)
         caller = server.cli_in_background("list")
         socket.create_connection((host, port)).close()
-        eventually(lambda: has_logged(server, "Too many open files"))
+        eventually(lambda: has_logged(server, "cannot take more connections"))
         tasks = server.schedule([task("echo", "a")] * 100)
         reads = [server.begin("ListJobs") for _ in range(50)]
         assert set(server.wait(tasks)) == {COMPLETED} and all(read.result().jobs for read in reads)
         gate.open()
         assert server.finished(running).state == COMPLETED and server.output(running) == b"fine\n"
     assert server.wait(waiting) == [COMPLETED] * 2
-    assert caller.wait() == 0
+    assert caller.wait() == watch.wait() == 0
     sandbox.run(DROVER, "--server", f"{host}:{port}", "--token-file", server.data / "token", "list")
     assert server.http("/readyz")[0] == 200 and not has_logged(server, "the store failed")
 
