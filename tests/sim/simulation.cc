@@ -28,11 +28,13 @@ struct Size {
   int ticks_of_trouble = 0;
   // Jobs and the workers' faults come this many times as fast.
   int pace = 1;
+  // For a run that is too long to be one of many.
+  bool every_fault = false;
 };
 
 // Mostly small, as many short runs meet more beginnings than a few long ones.
 Size ChooseSize(Dice& dice, std::optional<int> workers) {
-  if (workers) return {*workers, 1000, std::max(*workers / 4, 1)};
+  if (workers) return {*workers, 1000, std::max(*workers / 4, 1), true};
   if (dice.Percent(75)) return {dice.Between(1, 3), dice.Between(30, 130)};
   if (dice.Percent(90)) return {dice.Between(1, 4), dice.Between(130, 400)};
   return {dice.Between(5, 12), dice.Between(200, 400), 2};
@@ -101,7 +103,8 @@ class Simulation {
   std::vector<Trouble> ChooseTroubles() {
     std::vector<Trouble> troubles;
     const auto perhaps = [this](int most) {
-      return dice_.Percent(40) ? 0 : dice_.Between(1, most);
+      return !size_.every_fault && dice_.Percent(40) ? 0
+                                                     : dice_.Between(1, most);
     };
     const auto add = [&](auto fault, int per_mille, int tries = 1) {
       troubles.push_back(
