@@ -67,7 +67,8 @@ void Intake::Schedule(std::string_view request, Submitter submitter,
 
 void Intake::Submit(input::Submit submit, const Done<Acceptance>& done,
                     int tries_left) {
-  if (submit.submission->request_id.empty() &&
+  const std::string& request_id = submit.submission->request_id;
+  if ((request_id.empty() || !context_.store.MayHaveRequest(request_id)) &&
       submit.submission->dependencies.empty()) {
     return Hand(std::move(submit), done, tries_left);
   }

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "server/model/propagate.h"
+#include "server/store/request_filter.h"
 #include "server/store/sqlite_backup.h"
 #include "server/store/sqlite_opening.h"
 #include "server/store/sqlite_snapshot.h"
@@ -42,6 +43,12 @@ class SqliteStore final : public Store {
           return SQLITE_OK;
         },
         this);
+    DROVER_RETURN_IF_ERROR(
+        db_->Query("SELECT id, time_us FROM requests", {},
+                   [this](SqliteConnection::Row row) {
+                     requests_.Add(row.Bytes(0), FromMicros(row.Integer(1)));
+                     return true;
+                   }));
     return readers_.Reserve(kReservedReaders);
   }
 
@@ -62,6 +69,8 @@ class SqliteStore final : public Store {
   }
 
   absl::Status Write(Rows rows) override {
+    // First, as a write that fails may still have been made.
+    for (const RequestRow& row : rows.requests) requests_.Add(row.id, row.time);
     const std::lock_guard lock(mutex_);
     const auto write = [&] {
       DROVER_RETURN_IF_ERROR(
@@ -76,6 +85,10 @@ class SqliteStore final : public Store {
 
   absl::StatusOr<std::unique_ptr<Snapshot>> Read() override {
     return readers_.Read();
+  }
+
+  bool MayHaveRequest(std::string_view id) const override {
+    return requests_.MayHave(id);
   }
 
   absl::StatusOr<std::shared_ptr<Backup>> BeginBackup() override {
@@ -139,6 +152,7 @@ class SqliteStore final : public Store {
   int64_t commits_ = 0;                   // Guarded by mutex_.
   std::weak_ptr<SqliteBackup> backup_;    // Guarded by mutex_.
   SqliteReaders readers_;
+  RequestFilter requests_;
 };
 
 }  // namespace

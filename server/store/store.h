@@ -10,6 +10,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -219,6 +220,10 @@ class Store {
   // Thread-safe. Sees every Write that has returned OK, and nothing that is not
   // durable.
   virtual absl::StatusOr<std::unique_ptr<Snapshot>> Read() = 0;
+
+  // False only if a Read would find no such request that has not expired.
+  // Thread-safe, and never waits.
+  virtual bool MayHaveRequest(std::string_view /*id*/) const { return true; }
 
   // Thread-safe. It has every Write that has returned OK. ABORTED while there
   // is another.

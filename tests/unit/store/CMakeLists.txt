@@ -1,4 +1,5 @@
-drover_test(store_test CORE SOURCES postgres_test.cc sqlite_test.cc store_test.cc DEPS drover::postgres)
+drover_test(store_test CORE SOURCES postgres_test.cc request_filter_test.cc sqlite_test.cc store_test.cc
+  DEPS drover::postgres)
 
 add_test(NAME postgres_store_test
   COMMAND python3 -B ${PROJECT_SOURCE_DIR}/tests/e2e/postgres.py $<TARGET_FILE:store_test> --gtest_filter=*ostgres*)

@@ -1,0 +1,47 @@
+#include "server/store/request_filter.h"
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+#include "server/model/limits.h"
+
+namespace drover {
+namespace {
+
+// Three bits of one word.
+struct Fingerprint {
+  size_t word;
+  uint64_t bits;
+};
+
+Fingerprint FingerprintOf(std::string_view id, size_t words) {
+  const uint64_t hash = std::hash<std::string_view>()(id);
+  const auto bit = [hash](int shift) {
+    return uint64_t{1} << ((hash >> shift) & 63);
+  };
+  return {(hash >> 18) % words, bit(0) | bit(6) | bit(12)};
+}
+
+}  // namespace
+
+void RequestFilter::Add(std::string_view id, WallTime time) {
+  const auto [word, bits] = FingerprintOf(id, kWords);
+  const std::lock_guard lock(mutex_);
+  if (older_.newest + kRequestIdLifetime < time) {
+    std::ranges::fill(older_.words, 0);
+    older_.newest = {};
+    std::swap(older_, newer_);
+  }
+  newer_.words[word] |= bits;
+  newer_.newest = std::max(newer_.newest, time);
+}
+
+bool RequestFilter::MayHave(std::string_view id) const {
+  const auto [word, bits] = FingerprintOf(id, kWords);
+  const std::lock_guard lock(mutex_);
+  return (older_.words[word] & bits) == bits ||
+         (newer_.words[word] & bits) == bits;
+}
+
+}  // namespace drover

@@ -1,0 +1,53 @@
+#include "server/store/request_filter.h"
+
+#include <gtest/gtest.h>
+
+#include <deque>
+#include <random>
+#include <string>
+#include <utility>
+
+#include "server/model/limits.h"
+#include "server/store/sqlite_store.h"
+#include "tests/unit/store/store_fixture.h"
+
+namespace drover {
+namespace {
+
+TEST(RequestFilter, KeepsAnIdForItsLifetimeAndThenForgetsIt) {
+  RequestFilter filter;
+  std::minstd_rand random(1);
+  std::deque<std::pair<std::string, WallTime>> live;
+  WallTime now(std::chrono::years(50));
+  for (int i = 0; i < 500; ++i) {
+    // The clock is sometimes set back.
+    now += std::chrono::minutes(static_cast<int>(random() % 100) - 20);
+    const std::string id = std::to_string(i);
+    EXPECT_FALSE(filter.MayHave(id));
+    filter.Add(id, now);
+    live.emplace_back(id, now);
+    std::erase_if(live, [&](const auto& entry) {
+      return entry.second + kRequestIdLifetime < now;
+    });
+    for (const auto& [known, time] : live)
+      ASSERT_TRUE(filter.MayHave(known)) << known << " at " << i;
+  }
+  EXPECT_FALSE(filter.MayHave("0"));
+}
+
+using SqliteRequests = StoreTest;
+
+TEST_F(SqliteRequests, AreKnownWithoutAReadAndAfterARestart) {
+  Lead(Must(OpenSqliteStore(file_)));
+  EXPECT_FALSE(store_->MayHaveRequest("a"));
+  Accept(1, "a");
+  Write();
+  EXPECT_TRUE(store_->MayHaveRequest("a"));
+  store_.reset();
+  Lead(Must(OpenSqliteStore(file_)));
+  EXPECT_TRUE(store_->MayHaveRequest("a"));
+  EXPECT_FALSE(store_->MayHaveRequest("b"));
+}
+
+}  // namespace
+}  // namespace drover
