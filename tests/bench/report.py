@@ -37,7 +37,8 @@ ROWS = [
     Row("Threads with 10,000 waits : without", "threads with waits", "threads without waits", at_most=1),
     *(Row(f"Seconds to {verb} 1 million : 100,000", verb, f"{verb} at a tenth") for verb in ("fill", "run", "restart")),
     Row("Bytes a job at 1 million : 100,000", "bytes a job", "bytes a job at a tenth"),
-    *(Row(f"{name.capitalize()} at 10 million", f"{name} at the limit") for name in ("fill", "restart", "bytes a job")),
+    *(Row(f"{name.capitalize()} at 10 million", f"{name} at the limit")
+      for name in ("fill", "run", "restart", "bytes a job")),
     *(Row(f"Jobs/s on {count} remote, batched : not", f"{count} batched", f"{count} unbatched", at_least=3)
       for count in (1, 2, 3)),
     *(Row(f"20 ms jobs/s a worker, {count} workers : 1", f"{count} sleeping", "1 sleeping", at_least=0.9)

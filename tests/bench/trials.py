@@ -103,6 +103,14 @@ def hold(server: Drover, jobs: int) -> None:
             channel.unary_unary(SERVICE + "Schedule")(request)
 
 
+def work_off(server: Drover) -> None:
+    """Runs the jobs that `hold` has queued."""
+    server.cli("resume", "held")
+    with grpc.insecure_channel(server.socket) as channel:
+        stub = WorkManagerStub(channel)
+        wait_until(lambda: not stub.ListQueues(messages.ListQueuesRequest()).queues, "the backlog's end", pause=0.01)
+
+
 def backlog_of(jobs: int, rate_jobs: int) -> Figures:
     with scratch() as folder:
         with droverd(folder=folder) as server:
@@ -114,8 +122,11 @@ def backlog_of(jobs: int, rate_jobs: int) -> Figures:
             wait_until(lambda: f'"accepted":"{jobs}"' in server.cli("top", "--json"), "the backlog")
             figures["restart"] = time.monotonic() - start
             if rate_jobs:
-                figures["run"] = seconds_for(lambda: server.rate(jobs))
+                server.rate(jobs)
                 figures["with a backlog"] = server.rate(rate_jobs)
+            figures["run"] = seconds_for(lambda: work_off(server))
+            if server.cli("list", "--json", "--state", "failed"):
+                raise SystemExit("a job of the backlog has failed")
     return figures
 
 
@@ -136,7 +147,7 @@ def backlog(scale: float) -> Figures:
 
 
 def tenth(_scale: float) -> Figures:
-    return {f"{name} at a tenth": figure for name, figure in backlog_of(100_000, 1_000).items()}
+    return {f"{name} at a tenth": figure for name, figure in backlog_of(100_000, 0).items()}
 
 
 def limit(_scale: float) -> Figures:
