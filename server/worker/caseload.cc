@@ -1,11 +1,10 @@
 #include "server/worker/caseload.h"
 
 #include <algorithm>
-#include <random>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/str_format.h"
+#include "server/model/random.h"
 #include "server/model/time.h"
 
 namespace drover::worker {
@@ -22,10 +21,7 @@ void SetKey(const AttemptKey& key, Message& message) {
   message.set_ticket(key.second);
 }
 
-std::string RandomInstance() {
-  std::random_device random;
-  return absl::StrFormat("%08x%08x", random(), random());
-}
+constexpr size_t kInstanceBytes = 8;
 
 std::unique_ptr<v1::Report> NewReport(const AttemptKey& key,
                                       v1::Report::Kind kind) {
@@ -41,7 +37,7 @@ Caseload::Caseload(size_t number, std::string name,
                    std::shared_ptr<Endpoint> endpoint, Workshop& workshop)
     : number_(number),
       workshop_(workshop),
-      instance_(RandomInstance()),
+      instance_(RandomHex(kInstanceBytes)),
       link_(std::move(name), std::move(endpoint),
             {workshop.services, &workshop.services->mailbox},
             workshop.services->options.kill_grace, *this) {
