@@ -28,6 +28,8 @@ T Load(std::string_view bytes) {
 }
 
 std::string_view Skip(std::string_view bytes, size_t size) {
+  // NLMSG_ALIGN counts in 32 bits, so a size near their end would come to 0.
+  if (size >= bytes.size()) return {};
   return bytes.substr(std::min<size_t>(NLMSG_ALIGN(size), bytes.size()));
 }
 

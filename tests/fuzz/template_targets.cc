@@ -71,7 +71,7 @@ void TaskTemplates(std::string_view input) {
   const bool runner =
       takes_code.contains(std::filesystem::path(marked[0]).filename()) &&
       input.find("python") == std::string_view::npos;
-  bool after_dashes = false;
+  bool after_dashes = marked[0] == "--";
   for (size_t i = 1; i < marked.size(); ++i) {
     DROVER_PROMISE(literal[i] ==
                    absl::StrReplaceAll(marked[i], {{mark, kHostileWord}}));
