@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "google/protobuf/util/json_util.h"
+#include "server/model/failure.h"
 #include "server/model/spec.h"
 #include "server/scheduler/scheduler.h"
 
@@ -13,12 +14,6 @@ namespace drover {
 namespace {
 
 constexpr Duration kLongestBackoff = std::chrono::hours(1);
-
-void SetFailure(v1::Result& result, v1::Failure::Reason reason,
-                const std::string& message) {
-  result.mutable_failure()->set_reason(reason);
-  result.mutable_failure()->set_message(message);
-}
 
 absl::Status Replaced() {
   return absl::AbortedError("the worker has opened another channel");
@@ -215,8 +210,8 @@ void Scheduler::End(JobId id, Job& job, v1::Report& report) {
   v1::Result& result = *report.mutable_result();
   tally_.run_time.Observe(FromProto(result.run_time()));
   if (job.stop == Change::KILL && report.stopped()) {
-    SetFailure(result, v1::Failure::KILLED_STUCK,
-               "it got stuck, and was killed as on_stuck asks");
+    SetFailure(v1::Failure::KILLED_STUCK,
+               "it got stuck, and was killed as on_stuck asks", result);
   }
   if (result.failure().reason() == v1::Failure::WORKER_LOST)
     return Lose(id, job, /*drained=*/false,
@@ -245,8 +240,8 @@ void Scheduler::Lose(JobId id, Job& job, bool drained, const std::string& why) {
       !drained && !fleet_.at(job.worker).expelled && (started || job.doubted);
   auto result = std::make_unique<v1::Result>();
   const auto explain = [&](const char* consequence) {
-    SetFailure(*result, v1::Failure::WORKER_LOST,
-               absl::StrCat(why, consequence));
+    SetFailure(v1::Failure::WORKER_LOST, absl::StrCat(why, consequence),
+               *result);
   };
   explain("");
   Detach(id, job, /*succeeded=*/false);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "server/model/failure.h"
 #include "server/model/limits.h"
 #include "server/model/text.h"
 #include "server/model/time.h"

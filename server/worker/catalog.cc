@@ -6,7 +6,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "server/model/limits.h"
+#include "server/model/propagate.h"
 #include "server/model/text.h"
+#include "server/model/validation.h"
 
 namespace drover::worker {
 namespace {
@@ -54,15 +56,6 @@ absl::Status Apply(const TaskTemplate& from, const v1::Task& task,
 
 }  // namespace
 
-absl::Status ValidateName(const std::string& what, const std::string& name) {
-  if (!name.empty() && Printable(name, kMaxNameBytes) == name) {
-    return absl::OkStatus();
-  }
-  return absl::InvalidArgumentError(absl::StrCat(
-      what, " \"", Printable(name, kMaxNameBytes), "\": a name must be 1 to ",
-      kMaxNameBytes, " bytes of printable UTF-8"));
-}
-
 std::vector<std::string> ArgsOf(const v1::Task& task) {
   const Words& args = Either(task.raw_args(), task.args());
   return {args.begin(), args.end()};
@@ -86,7 +79,7 @@ absl::StatusOr<std::shared_ptr<const Catalog>> Catalog::Create(
     std::shared_ptr<const Handlers> handlers, WorkerConfig config,
     bool has_launcher) {
   for (const auto& [name, task] : config.tasks) {
-    if (absl::Status s = ValidateName("task", name); !s.ok()) return s;
+    DROVER_RETURN_IF_ERROR(ValidateName("a task's name", name));
     std::string problem(task.Validate().message());
     if (handlers->contains(name)) problem = "a handler has that name";
     if (!has_launcher) problem = "this worker has no process launcher";
@@ -96,7 +89,7 @@ absl::StatusOr<std::shared_ptr<const Catalog>> Catalog::Create(
     }
   }
   for (const auto& [key, value] : config.labels) {
-    if (absl::Status s = ValidateName("label", key); !s.ok()) return s;
+    DROVER_RETURN_IF_ERROR(ValidateName("a label's key", key));
     if (Printable(value, kMaxLabelValueBytes) != value) {
       return absl::InvalidArgumentError(
           absl::StrCat("label ", key, ": a value must be at most ",

@@ -13,10 +13,6 @@
 
 namespace drover::worker {
 
-// Refuses a name that cannot go into a message or a log as it is. `what` says
-// whose name it is.
-absl::Status ValidateName(const std::string& what, const std::string& name);
-
 // A task's `args` or `raw_args`.
 std::vector<std::string> ArgsOf(const v1::Task& task);
 

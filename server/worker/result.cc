@@ -5,18 +5,12 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "server/model/failure.h"
 #include "server/model/limits.h"
 #include "server/model/text.h"
 #include "server/model/time.h"
 
 namespace drover::worker {
-
-void SetFailure(v1::Failure::Reason reason, std::string_view message,
-                v1::Result& result) {
-  v1::Failure& failure = *result.mutable_failure();
-  failure.set_reason(reason);
-  failure.set_message(Printable(message, kMaxFailureMessageBytes));
-}
 
 void SetLeaseLost(v1::Result& result) {
   SetFailure(v1::Failure::WORKER_LOST, "the worker's lease ran out", result);

@@ -11,10 +11,6 @@
 
 namespace drover::worker {
 
-// `message` is raw bytes of any length.
-void SetFailure(v1::Failure::Reason reason, std::string_view message,
-                v1::Result& result);
-
 // The master counts such an end as an interruption, not as the job's failure.
 void SetLeaseLost(v1::Result& result);
 

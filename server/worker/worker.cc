@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "server/model/limits.h"
+#include "server/model/validation.h"
 #include "server/worker/builtin_handlers.h"
 #include "server/worker/dispatcher.h"
 
@@ -30,7 +31,7 @@ absl::Status Validate(const WorkerOptions& options) {
           absl::StrCat(name, " must be from 0 to 100 years"));
     }
   }
-  absl::Status status = worker::ValidateName("worker", options.name);
+  absl::Status status = ValidateName("the worker's name", options.name);
   status.Update(ValidateSlots(options.slots));
   return status;
 }
@@ -41,7 +42,7 @@ absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(WorkerOptions options) {
   if (absl::Status s = Validate(options); !s.ok()) return s;
   auto handlers = std::make_shared<Handlers>(worker::BuiltinHandlers());
   for (auto& [name, handler] : std::exchange(options.handlers, {})) {
-    if (auto s = worker::ValidateName("handler", name); !s.ok()) return s;
+    if (auto s = ValidateName("a handler's name", name); !s.ok()) return s;
     if (!handler) {
       return absl::InvalidArgumentError("handler " + name + " is empty");
     }

@@ -41,7 +41,8 @@ TEST_F(WorkerTest, BadOptionsAreRefusedByName) {
   const auto error = [](WorkerOptions options) {
     return std::string(Worker::Start(std::move(options)).status().message());
   };
-  EXPECT_THAT(error({.name = "\xff"}), HasSubstr("worker \"\\x"));
+  EXPECT_THAT(error({.name = "\xff"}),
+              HasSubstr(R"(worker's name has a control character: "\xff")"));
   EXPECT_THAT(error({.slots = -1}), HasSubstr("slots"));
   EXPECT_THAT(error({.kill_grace = -1s}), HasSubstr("kill_grace"));
   EXPECT_THAT(error({.handlers = {{"noop", options_.handlers["hang"]}}}),
