@@ -12,6 +12,8 @@ namespace drover {
 namespace {
 
 constexpr size_t kTicketBytes = 20;
+// Beside its work.
+constexpr size_t kAssignmentBytes = 64;
 
 int64_t Milliseconds(Duration duration) {
   return std::chrono::ceil<std::chrono::milliseconds>(duration).count();
@@ -63,7 +65,7 @@ absl::Status Courier::Deliver(LinkId link_id, const Letter& letter) {
   for (const Dispatch& dispatch : letter.dispatches) {
     v1::Assignment& assignment = *message.add_assignments();
     DROVER_RETURN_IF_ERROR(Fill(dispatch, assignment));
-    count(assignment.ByteSizeLong());
+    count(kAssignmentBytes + dispatch.bytes);
   }
   for (const Ticket& stop : letter.stops) {
     Copy(stop, *message.add_stops());

@@ -3,10 +3,13 @@
 
 #include <algorithm>
 #include <compare>
+#include <cstddef>
 #include <cstdint>
 #include <ostream>
 #include <utility>
 #include <vector>
+
+#include "absl/hash/hash.h"
 
 namespace drover {
 
@@ -60,6 +63,16 @@ struct JobRange {
   int64_t count = 0;
 
   bool operator==(const JobRange&) const = default;
+};
+
+// For tables of jobs, which are mostly visited in order of id. It keeps each
+// run of 16 ids together in an Abseil table, whose low 7 bits are no part of
+// the position, and so spares most of the cache misses.
+struct RunHash {
+  size_t operator()(JobId job) const {
+    const auto id = static_cast<uint64_t>(job.value());
+    return absl::Hash<uint64_t>()(id >> 4) ^ ((id & 15) * 0x81);
+  }
 };
 
 }  // namespace drover

@@ -109,7 +109,6 @@ Acceptance Scheduler::Accept(std::shared_ptr<const Submission> submission,
   if (!acceptance.duplicates.places().empty())
     submission = WithoutDuplicates(*submission, acceptance);
   const JobId first = acceptance.jobs.first;
-  for (int64_t i = 0; i < acceptance.jobs.count; ++i) jobs_.prefetch(first + i);
   auto ties = submission->ties.begin();
   Lane* lane = nullptr;
   uint32_t profile = 0;

@@ -43,11 +43,6 @@ void Scheduler::Apply(input::FromWorker& from) {
   if (message.has_hello()) {
     for (const JobId id : member->HeldJobs()) WatchForOverdue(id, jobs_.at(id));
   }
-  // So that the cache misses overlap.
-  for (const v1::Report& report : message.reports()) {
-    jobs_.prefetch(JobId(report.job_id()));
-    member->held.prefetch(JobId(report.job_id()));
-  }
   for (v1::Report& report : *message.mutable_reports()) Hear(*member, report);
   if (message.has_credit()) {
     const bool had_slots = member->has_slots();

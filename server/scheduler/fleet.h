@@ -57,7 +57,7 @@ struct Member {
   // What its hello had that is not this master's: perhaps from a store that has
   // been replaced, whose ids come round again. None of these may be sent to it.
   absl::flat_hash_set<std::pair<JobId, uint32_t>> foreign;
-  absl::flat_hash_set<JobId> held;
+  absl::flat_hash_set<JobId, RunHash> held;
   int64_t held_bytes = 0;
   // When it last ended an attempt or was sent one for a free slot.
   SteadyTime last_turnover;

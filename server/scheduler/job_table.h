@@ -49,7 +49,7 @@ struct Job {
 static_assert(sizeof(Job) <= 64);
 
 // Adding a job moves the others.
-using JobTable = absl::flat_hash_map<JobId, Job>;
+using JobTable = absl::flat_hash_map<JobId, Job, RunHash>;
 
 // Each copies the fields that the two have in common.
 void ToChange(const Job& job, record::Change& change);

@@ -109,6 +109,7 @@ void Scheduler::Assign(JobId id, Job& job, Member& member) {
   const Policy& policy = job.lane->policy;
   step_.letters[member.link].dispatches.push_back({{id, job.ticket},
                                                    job.attempt,
+                                                   job.bytes,
                                                    policy.stuck_after,
                                                    policy.stall_after,
                                                    policy.timeout});

@@ -120,6 +120,8 @@ struct Ticket {
 struct Dispatch {
   Ticket ticket;
   int32_t attempt = 0;
+  // Its work is no larger than this.
+  uint32_t bytes = 0;
   Duration stuck_after{0};
   Duration stall_after{0};
   Duration timeout{0};

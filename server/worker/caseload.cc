@@ -126,8 +126,6 @@ void Caseload::Accept(v1::MasterMessage& message) {
   const Catalog* previous = workshop_.previous_catalog.get();
   std::vector<std::shared_ptr<pool::Task>> tasks;
   tasks.reserve(message.assignments().size());
-  for (const v1::Assignment& assignment : message.assignments())
-    Prefetch(KeyOf(assignment));
   for (v1::Assignment& assignment : *message.mutable_assignments()) {
     const AttemptKey key = KeyOf(assignment);
     const auto [entry, is_new] = cases_.try_emplace(key);

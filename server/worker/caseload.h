@@ -47,8 +47,6 @@ class Caseload final : private MasterLink::Owner {
 
   // Reports whatever can be reported of the attempt, if it is held.
   void Update(const AttemptKey& key);
-  // Lets the cache misses of a batch of Updates overlap.
-  void Prefetch(const AttemptKey& key) const { cases_.prefetch(key); }
 
   // Adds to the batch the output that the credit allows, a chunk from each
   // attempt in turn, and the ends that were waiting for it.
@@ -86,7 +84,12 @@ class Caseload final : private MasterLink::Owner {
     bool in_limbo = false;
     bool awaits_credit = false;  // It is in writers_.
   };
-  using Cases = absl::flat_hash_map<AttemptKey, Case>;
+  struct KeyHash {
+    size_t operator()(const AttemptKey& key) const {
+      return RunHash()(key.first);
+    }
+  };
+  using Cases = absl::flat_hash_map<AttemptKey, Case, KeyHash>;
 
   v1::Hello Hello() const override;
   v1::Credit Credit() const override;

@@ -1,7 +1,6 @@
 #include "server/worker/dispatcher.h"
 
 #include <algorithm>
-#include <functional>
 #include <utility>
 
 #include "server/log/log.h"
@@ -70,15 +69,11 @@ void Dispatcher::Run() {
     const Mailbox::Mail mail =
         services_->mailbox.Wait(NextDeadline(), gather_until);
     for (const auto& call : mail.calls) call();
-    const auto for_each_news = [&](auto method) {
-      for (const auto& attempt : mail.news) {
-        const auto caseload = caseloads_.find(attempt->master());
-        if (caseload != caseloads_.end())
-          std::invoke(method, caseload->second, attempt->key());
-      }
-    };
-    for_each_news(&Caseload::Prefetch);
-    for_each_news(&Caseload::Update);
+    for (const auto& attempt : mail.news) {
+      const auto caseload = caseloads_.find(attempt->master());
+      if (caseload != caseloads_.end())
+        caseload->second->Update(attempt->key());
+    }
     const pool::TimePoint now = steady_clock::now();
     workshop_.examiner.GiveUpOverdue(now);
     for (const auto& [number, caseload] : caseloads_) {

@@ -79,7 +79,7 @@ class Drover:
             BUILD / "bin/drover", "--server", self.address, *self.token, "bench", "--json",
             f"--jobs={jobs}", f"--batch={batch}", f"--in-flight={in_flight}", *more))
 
-    def rate(self, jobs: int, batch: int = 1000, in_flight: int = 8, *more: str) -> float:
+    def rate(self, jobs: int, batch: int = 4000, in_flight: int = 6, *more: str) -> float:
         return float(self.bench(jobs, batch, in_flight, *more)["jobs_per_second"])
 
     @contextlib.contextmanager
