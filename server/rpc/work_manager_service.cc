@@ -156,7 +156,7 @@ class WorkManagerService final : public Base {
     Done<Response> done = [=, this, start = Instant::Now().steady](
                               absl::StatusOr<Response> answer) {
       times_.Observe(name, Instant::Now().steady - start);
-      if (answer.ok()) Put(*std::move(answer), *response);
+      if (answer.ok()) Put(std::move(*answer), *response);
       reactor->End(answer.status());
     };
     Belongings belongings;

@@ -71,7 +71,8 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
                              ? referral->master->Connect(reactor)
                              : RelayedInbox::Open(referral->relayed, reactor);
       reactor->ReadOn();
-      if ((reactor->pass_ = referral->pass)) {
+      reactor->pass_ = referral->pass;
+      if (reactor->pass_ != nullptr) {
         reactor->pass_->OnRevoked(
             [weak = std::weak_ptr(reactor), pass = reactor->pass_.get()] {
               if (const auto open = weak.lock()) open->Close(pass->status());

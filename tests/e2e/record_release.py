@@ -217,6 +217,7 @@ def main():
     for name, sources in ("api", ["proto"]), ("records", ["server", *records]):
         subprocess.run(["buf", "build", *sources, "--exclude-source-info", "-o", release.folder / f"{name}.binpb"],
                        cwd=ROOT, check=True)
+    shutil.copy(ROOT / "helm/drover/values.yaml", release.folder)
     for record in record_names, record_sqlite, record_postgres:
         with new_sandbox() as sandbox:
             record(sandbox, release)

@@ -11,6 +11,7 @@ import yaml
 
 from api import ROOT
 from harness import DROVER, DROVERD, eventually
+from releases import RELEASES
 
 pytestmark = pytest.mark.skipif(not shutil.which("helm"), reason="there is no helm in PATH")
 
@@ -51,6 +52,13 @@ def render(sandbox, values, release="drover"):
     named = {f"{each['kind']}/{each['metadata']['name']}": each for each in objects}
     assert len(named) == len(objects)
     return named
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=str)
+def test_the_values_of_every_release_are_still_taken(sandbox, release):
+    """The schema refuses a key that it does not know."""
+    values = yaml.safe_load((release.folder / "values.yaml").read_text())
+    assert "StatefulSet/drover-master" in render(sandbox, values)
 
 
 def pods(objects):

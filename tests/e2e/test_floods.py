@@ -5,6 +5,7 @@ DROVER_FULL_SIZE=1 runs the full sizes. Under AddressSanitizer they are tiny and
 
 import contextlib
 import os
+import signal
 import sys
 
 import grpc
@@ -70,11 +71,12 @@ def test_the_cap_stops_a_server_that_needs_more(sandbox, capped):
         pytest.skip("there is no cap under AddressSanitizer")
     if capped:
         cap(server)
-    # By where an allocation fails, gRPC ends that call or the process aborts.
     with pytest.raises(grpc.RpcError) if capped else contextlib.nullcontext():
         for _ in range(2 * SLACK // (8 * MIB)):
             server.schedule([task("noop", payload=bytes(MIB - 100))] * 8)
     process, server.process = server.process, None
+    if capped:
+        assert process.wait(PATIENCE) == -signal.SIGABRT
     process.kill()
 
 

@@ -1,0 +1,169 @@
+image:
+  # Where you pushed the image that docker/Dockerfile builds, or one that is built on it.
+  repository: drover
+  # Empty means the chart's appVersion. Quote a number, or use --set-string: YAML reads 1.10 as 1.1.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # The names of Secrets.
+  pullSecrets: []
+
+# Replaces the prefix of every object's name.
+fullnameOverride: ""
+
+# Tasks, queues and resources in TOML, for the master and the workers: --set-file config=drover.toml.
+# Empty means the image's own /etc/drover/drover.toml. A change restarts the pods.
+# Workers refuse a key that only a master has, such as lease: give its flag in master.extraArgs.
+config: ""
+
+logFormat: json
+# Running jobs get this long to finish when their pod is told to stop. The rest run again elsewhere.
+drainGraceSeconds: 20
+# From SIGTERM to SIGKILL for a job. A pod's grace period is the sum of the two, and 15 s more.
+killGraceSeconds: 5
+
+auth:
+  # A Secret with the keys admin, submit, read and worker. Empty means that the chart makes one and
+  # keeps it. Set this if you render without a cluster, as `helm template` and Argo CD do.
+  existingSecret: ""
+
+tls:
+  # false sends tokens and jobs across the cluster in plaintext.
+  enabled: true
+  # A kubernetes.io/tls Secret, such as cert-manager's. Empty means that the chart makes a CA and a
+  # certificate for ten years, and keeps them. Set this too if you render without a cluster.
+  existingSecret: ""
+  # The key in existingSecret that holds its CA. Empty means that a public CA signed it.
+  caKey: ca.crt
+  # The name that workers expect in the certificate. Empty means SERVICE.NAMESPACE.svc.
+  serverName: ""
+  # More names or IP addresses for the chart's own certificate, beside the Service's and localhost.
+  extraHosts: []
+
+postgresql:
+  # postgresql://USER@HOST/DATABASE, without the password. The jobs are then kept there and not on a
+  # volume, and the master may have replicas. Empty means SQLite.
+  uri: ""
+  # The Secret that has the password, and its key there.
+  existingSecret: ""
+  passwordKey: password
+  # For one upgrade, with master.replicas at 0: copy the jobs from the volume into the database.
+  # From then on no master starts on that volume, and a second copy fails.
+  copyFromVolume: false
+
+master:
+  # 0 stops it. More than 1 needs postgresql.uri, and brings a disruption budget.
+  replicas: 1
+  # Jobs that run in the master's own pod.
+  slots: 0
+  persistence:
+    # false keeps the jobs in an emptyDir, so they are lost with the pod.
+    enabled: true
+    existingClaim: ""
+    # Empty means the cluster's default. It must be a block device or a local disk, never NFS.
+    storageClass: ""
+    accessMode: ReadWriteOnce
+    size: 10Gi
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+  extraArgs: []
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  podAnnotations: {}
+  podLabels: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+  priorityClassName: ""
+
+worker:
+  replicas: 2
+  # Jobs that each worker runs at once. null means its CPU limit, or else its node's CPUs.
+  slots: 2
+  # What jobs can ask for with --worker-label. The values are strings, so quote "true" and "12".
+  labels: {}
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+  autoscaling:
+    enabled: false
+    minReplicas: 1
+    maxReplicas: 10
+    # In percent of the CPU request. null leaves only extraMetrics.
+    targetCPUUtilization: 75
+    extraMetrics: []
+    behavior: {}
+  disruptionBudget:
+    enabled: false
+    maxUnavailable: 1
+  extraArgs: []
+  extraEnv: []
+  # The data that your jobs work on. A mount at /work or /tmp takes the place of the emptyDir there.
+  extraVolumes: []
+  extraVolumeMounts: []
+  podAnnotations: {}
+  podLabels: {}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+  priorityClassName: ""
+
+# It asks /healthz, which a dead watchdog fails and a hung job does not.
+livenessProbe:
+  periodSeconds: 10
+  timeoutSeconds: 5
+  failureThreshold: 3
+  terminationGracePeriodSeconds: 10
+
+# These two meet the "restricted" Pod Security Standard.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+# An account of yours, for jobs that need a cloud identity. No API token is mounted either way.
+serviceAccountName: ""
+
+service:
+  type: ClusterIP
+  port: 7400
+  annotations: {}
+
+ingress:
+  enabled: false
+  className: ""
+  host: ""
+  # The certificate for host. Empty means the controller's default.
+  tlsSecret: ""
+  # Over the chart's own, which set up ingress-nginx for gRPC.
+  annotations: {}
+
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers that may reach the API, beside the release's own pods. An Ingress needs
+  # its controller here, and a NodePort or LoadBalancer Service its callers.
+  clients: []
+  # Peers that may reach the metrics. A ServiceMonitor needs its Prometheus here.
+  scrapers: []
+
+# These two need the Prometheus Operator. Its selectors decide which labels they need.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap with the dashboard, for Grafana's sidecar.
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
