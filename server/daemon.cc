@@ -126,7 +126,7 @@ absl::Status Daemon::StartWorker(const Settings& settings,
   options.kill_grace = std::chrono::ceil<milliseconds>(settings_.kill_grace);
   options.config = WorkerConfigOf(settings);
   DROVER_ASSIGN_OR_RETURN(options.launcher,
-                          process::Launcher::Create(std::move(launcher)));
+                          process::Launcher::Create(launcher));
   DROVER_ASSIGN_OR_RETURN(worker_, Worker::Start(std::move(options)));
   return absl::OkStatus();
 }

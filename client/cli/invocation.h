@@ -39,12 +39,10 @@ struct JobFlags {
 
 struct FilterFlags {
   std::vector<std::string> states;
-  std::string queue;
+  std::optional<std::string> queue;
   std::vector<std::string> labels;
 
-  bool empty() const {
-    return states.empty() && queue.empty() && labels.empty();
-  }
+  bool empty() const { return states.empty() && !queue && labels.empty(); }
 };
 
 struct MapFlags {

@@ -473,11 +473,14 @@ void ReserveStandardStreams() {
   }
 }
 
+// Even main is too late: gRPC opens descriptors as it is loaded.
+[[gnu::used, gnu::section(".preinit_array")]] void (*const kBeforeLibraries)() =
+    ReserveStandardStreams;
+
 }  // namespace
 }  // namespace drover::cli
 
 int main(int argc, char** argv) {
-  drover::cli::ReserveStandardStreams();
   drover::client::SkipLockOrderChecks();
   drover::cli::Console console;
   return drover::cli::Grammar().Run({argv + 1, argv + argc}, console);

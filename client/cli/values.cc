@@ -91,8 +91,10 @@ absl::StatusOr<v1::JobFilter> ParseFilter(const FilterFlags& flags) {
       filter.add_states(state);
     }
   }
-  filter.set_queue(flags.queue);
-  absl::Status status = CheckUtf8("--queue", flags.queue);
+  // As from a variable that is not set. It must not come to mean every queue.
+  if (flags.queue == "") return Expected("--queue", "a queue's name", "");
+  filter.set_queue(flags.queue.value_or(""));
+  absl::Status status = CheckUtf8("--queue", filter.queue());
   status.Update(ParseLabels("--label", flags.labels, *filter.mutable_labels()));
   if (!status.ok()) return status;
   return filter;

@@ -24,6 +24,7 @@ using client::JobId;
 using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kRedrawEvery{100};
+constexpr int kListingTries = 10;
 
 // Why the wait returned, and the jobs to speak of.
 struct Answer {
@@ -214,26 +215,34 @@ absl::StatusOr<int> Wait(const Invocation& invocation, Console& console) {
     if (!timeout.ok()) return timeout.status();
     options.timeout = *timeout;
   }
-  const auto ids = ChosenIds(invocation, console);
+  absl::StatusOr<std::vector<JobId>> ids = ChosenIds(invocation, console);
   if (!ids.ok()) return ids.status();
   const auto client = Connect(invocation, console, Patience::kEndless);
   if (!client.ok()) return client.status();
 
   Commentary commentary(*client, console);
-  auto waiting = std::async(std::launch::async, [&] {
-    return Await(*client, *ids, invocation.any, options);
-  });
-  {
+  const auto await_aloud = [&] {
+    auto waiting = std::async(std::launch::async, [&] {
+      return Await(*client, *ids, invocation.any, options);
+    });
     const std::jthread commentator(
         [&](const std::stop_token& stop) { commentary.Follow(*ids, stop); });
     while (console.shows_progress() &&
            waiting.wait_for(kRedrawEvery) != std::future_status::ready) {
       commentary.DrawBar();
     }
-    waiting.wait();
+    return waiting.get();
+  };
+  absl::StatusOr<Answer> answer = await_aloud();
+  // Retention may have removed a job since the filter found it.
+  for (int tries = 1; tries < kListingTries && invocation.ids.empty() &&
+                      absl::IsNotFound(answer.status());
+       ++tries) {
+    ids = ChosenIds(invocation, console);
+    if (!ids.ok()) return ids.status();
+    answer = await_aloud();
   }
   console.ShowProgress("");
-  const absl::StatusOr<Answer> answer = waiting.get();
   if (!answer.ok()) return answer.status();
   absl::Status status = commentary.ReportTroubles(answer->jobs);
   status.Update(PrintJobs(*client, *answer, invocation.json, console));

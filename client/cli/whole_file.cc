@@ -38,9 +38,13 @@ absl::StatusOr<std::unique_ptr<WholeFile>> WholeFile::Create(
   if (struct stat found{}; lstat(path.c_str(), &found) == 0) {
     if (!S_ISREG(found.st_mode))
       return absl::InvalidArgumentError(path + " is not a regular file");
-    if (access((path + "-wal").c_str(), F_OK) == 0) {
+    for (const std::string_view suffix : {"", "-wal", "-shm", "-mark"}) {
+      if (!path.ends_with(suffix)) continue;
+      const std::string log =
+          path.substr(0, path.size() - suffix.size()) + "-wal";
+      if (access(log.c_str(), F_OK) != 0) continue;
       return absl::InvalidArgumentError(
-          path + " is a database in use: it has a -wal file");
+          path + " belongs to a database in use: it has a -wal file");
     }
     if (!may_replace) return Exists(path);
   }

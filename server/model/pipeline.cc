@@ -77,7 +77,8 @@ absl::Status ValidateDependencies(int place, int jobs, const v1::JobSpec& spec,
                        ", which is not a place in the batch"));
     }
   }
-  if ((total += count) > kMaxDependenciesPerSchedule) {
+  total += count;
+  if (total > kMaxDependenciesPerSchedule) {
     return absl::ResourceExhaustedError(
         absl::StrCat("jobs up to jobs[", place, "] have ", total,
                      " dependencies; the limit is ",

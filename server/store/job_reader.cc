@@ -105,7 +105,8 @@ absl::Status JobReader::Unknown(JobId job) const {
   if (job <= JobId() || job > head().last_job) return UnknownJob(job);
   return absl::NotFoundError(
       absl::StrCat(UnknownJob(job).message(),
-                   " any more: it finished, and has been removed"));
+                   " any more: it has been removed since it finished, or was "
+                   "lost in a restore"));
 }
 
 absl::StatusOr<std::optional<JobId>> JobReader::Visit(

@@ -65,7 +65,7 @@ absl::Status SqliteBackup::CheckWanted() {
   if (holds_file_) holds_file_ = !db_->RollBack();
   return absl::AbortedError(
       "the backup has been given up, as the commits made meanwhile had come "
-      "to 1 GiB or filled the disk");
+      "to 1 GiB or nearly filled the disk");
 }
 
 absl::StatusOr<bool> IsStandalone(SqliteConnection& connection) {

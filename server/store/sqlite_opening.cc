@@ -79,11 +79,15 @@ absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
   constexpr uintmax_t kSmallestDatabaseBytes = 512;
   const std::string name = Printable(file.native());
   const std::string mark_file = file.native() + "-mark";
-  const std::string log_file = file.native() + "-wal";
+  // SQLite keeps it beside the target of a link.
+  std::error_code unreadable;
+  const std::string log_file =
+      std::filesystem::weakly_canonical(file, unreadable).native() + "-wal";
   DROVER_ASSIGN_OR_RETURN(const auto mark, ReadCommitMark(mark_file));
   const bool has_log = SizeOrZero(log_file) > 0;
   // SQLite would remove the log and begin a new store.
-  if ((mark || has_log) && SizeOrZero(file) < kSmallestDatabaseBytes) {
+  if (const uintmax_t size = SizeOrZero(file);
+      (mark || has_log || size > 0) && size < kSmallestDatabaseBytes) {
     return absl::DataLossError(absl::StrCat(
         name, " is missing or damaged; restore a backup, or remove ", name,
         "* to begin an empty store"));
@@ -125,6 +129,8 @@ absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
   }
 
   DROVER_RETURN_IF_ERROR(Migrate(*writer, SqliteMigrations()));
+  if (version == 0)
+    Log(LogLevel::kInfo, "began an empty store", {{"file", name}});
   if (!is_as_left && head.epoch) {
     DROVER_RETURN_IF_ERROR(BeginAfterRestore(*writer, store, head,
                                              mark ? mark->last_job : JobId()));

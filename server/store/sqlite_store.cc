@@ -4,9 +4,11 @@
 
 #include <chrono>
 #include <mutex>
+#include <system_error>
 #include <thread>
 #include <utility>
 
+#include "server/model/limits.h"
 #include "server/model/propagate.h"
 #include "server/store/request_filter.h"
 #include "server/store/sqlite_backup.h"
@@ -129,12 +131,22 @@ class SqliteStore final : public Store {
     return status;
   }
 
+  // A log that has filled the disk cannot be folded in, and so never shrinks.
+  bool HasRoomToFold(int log_pages) const {
+    constexpr uintmax_t kPageBytes = 4096;
+    constexpr uintmax_t kRoomForCommits = 64 * kMiB;
+    std::error_code unknown;
+    return std::filesystem::space(file_, unknown).available >=
+           log_pages * kPageBytes + kRoomForCommits;
+  }
+
   // After a commit, which is durable whatever comes of this.
   void TendLog(int log_pages) {
     if (log_pages < kCheckpointPages) return;
     if (const auto backup = BackupUnderWay()) {
-      if (log_pages >= kAbandonBackupPages) backup->Abandon();
-      return;
+      if (log_pages >= kAbandonBackupPages || !HasRoomToFold(log_pages))
+        backup->Abandon();
+      if (backup->holds_file()) return;
     }
     sqlite3_wal_checkpoint_v2(db_->handle(), nullptr,
                               log_pages >= kRestartPages

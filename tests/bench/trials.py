@@ -20,6 +20,8 @@ from postgres import Postgres, programs  # type: ignore
 Figures = dict[str, float]
 Trial = Callable[[float], Figures]
 SERVICE = "/drover.v1.WorkManager/"
+# Enough to grow SQLite's log and the heap to their working sizes.
+WARM_UP_JOBS = 100_000
 CPUS = len(os.sched_getaffinity(0))
 
 
@@ -103,15 +105,16 @@ def hold(server: Drover, jobs: int) -> None:
             channel.unary_unary(SERVICE + "Schedule")(request)
 
 
-def work_off(server: Drover) -> None:
+def work_off(server: Drover, jobs: int) -> None:
     """Runs the jobs that `hold` has queued."""
     server.cli("resume", "held")
     with grpc.insecure_channel(server.socket) as channel:
         stub = WorkManagerStub(channel)
-        wait_until(lambda: not stub.ListQueues(messages.ListQueuesRequest()).queues, "the backlog's end", pause=0.01)
+        stub.WaitForAll(messages.WaitForAllRequest(job_ids=range(jobs - 999, jobs + 1)))
+        wait_until(lambda: not stub.ListQueues(messages.ListQueuesRequest()).queues, "the backlog's end")
 
 
-def backlog_of(jobs: int, rate_jobs: int) -> Figures:
+def growth(jobs: int) -> Figures:
     with scratch() as folder:
         with droverd(folder=folder) as server:
             empty = status_of(server.pid, "RssAnon")
@@ -121,19 +124,21 @@ def backlog_of(jobs: int, rate_jobs: int) -> Figures:
         with droverd(folder=folder) as server:
             wait_until(lambda: f'"accepted":"{jobs}"' in server.cli("top", "--json"), "the backlog")
             figures["restart"] = time.monotonic() - start
-            if rate_jobs:
-                server.rate(jobs)
-                figures["with a backlog"] = server.rate(rate_jobs)
-            figures["run"] = seconds_for(lambda: work_off(server))
-            if server.cli("list", "--json", "--state", "failed"):
-                raise SystemExit("a job of the backlog has failed")
+            figures["run"] = seconds_for(lambda: work_off(server, jobs))
+            if server.cli("list", "--json", "--state", "accepted,started,stuck,failed,cancelled"):
+                raise SystemExit("a job of the backlog has not completed")
     return figures
 
 
 def backlog(scale: float) -> Figures:
     jobs, rate_jobs = 1_000_000 if scale == 1 else 200_000, int(500_000 * scale)
-    figures = backlog_of(jobs, rate_jobs)
+    figures = growth(jobs)
     with droverd() as server:
+        hold(server, jobs)
+        server.rate(jobs)
+        figures["with a backlog"] = server.rate(rate_jobs)
+    with droverd() as server:
+        server.rate(WARM_UP_JOBS)
         figures["without a backlog"] = server.rate(rate_jobs)
     with scratch() as folder:
         with beanstalkd(folder, sync="-F") as (port, pid):
@@ -147,17 +152,18 @@ def backlog(scale: float) -> Figures:
 
 
 def tenth(_scale: float) -> Figures:
-    return {f"{name} at a tenth": figure for name, figure in backlog_of(100_000, 0).items()}
+    return {f"{name} at a tenth": figure for name, figure in growth(100_000).items()}
 
 
 def limit(_scale: float) -> Figures:
-    return {f"{name} at the limit": figure for name, figure in backlog_of(10_000_000, 0).items()}
+    return {f"{name} at the limit": figure for name, figure in growth(10_000_000).items()}
 
 
 def waits(scale: float) -> Figures:
     jobs = int(500_000 * scale)
     with droverd() as server, grpc.insecure_channel(server.socket) as channel:
         hold(server, 50_000)
+        server.rate(WARM_UP_JOBS)
         figures = {"without waits": server.rate(jobs), "threads without waits": status_of(server.pid, "Threads")}
 
         stub = WorkManagerStub(channel)

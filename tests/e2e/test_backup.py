@@ -136,14 +136,14 @@ def test_a_backup_that_does_not_fit_leaves_no_file(sandbox, server):
     assert not names(disk)
 
 
-def test_a_backup_gives_way_to_commits_when_the_disk_fills(sandbox):
-    disk = small_disk(sandbox, 64)
+def test_a_backup_gives_way_to_commits_before_the_disk_fills(sandbox):
+    """If all 60 MiB were left in the log, there would be no room to fold them in."""
+    disk = small_disk(sandbox, 120)
     server = sandbox.server(data_dir=str(disk / "data"))
     fill(server, 20)
     stalled = server.call("Backup")
     next(stalled)
-    with refused("RESOURCE_EXHAUSTED", "full"):
-        fill(server, 64)
+    fill(server, 60)
     with refused("ABORTED", "given up"):
         list(stalled)
 
@@ -154,7 +154,8 @@ def test_a_backup_replaces_nothing_unasked(sandbox, server):
     assert b"--force" in server.cli("backup", copy, status=1).stderr
     assert copy.read_text() == "precious"
     assert b"not a regular file" in server.cli("backup", "--force", sandbox.folder, status=2).stderr
-    assert b"in use" in server.cli("backup", "--force", server.data / "drover.db", status=2).stderr
+    for suffix in "", "-wal", "-shm", "-mark":
+        assert b"in use" in server.cli("backup", "--force", server.data / f"drover.db{suffix}", status=2).stderr
     assert b"No such file" in server.cli("backup", "missing/copy.db", status=1).stderr
     server.cli("backup", "--force", copy)
     assert copy.read_bytes() == server.cli("backup", "-").stdout

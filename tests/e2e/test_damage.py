@@ -117,6 +117,23 @@ def test_every_kind_of_damage_is_refused_untouched(store):
         assert phrase in (store.refusal() or "it started"), case
 
 
+def test_a_stump_of_a_database_is_refused_even_alone(store):
+    store.damage(DB, lambda c: cut(c, 1))
+    for name in WAL, MARK:
+        (store.server.data / name).unlink()
+    assert "missing or damaged" in (store.refusal() or "it started")
+
+
+def test_the_log_of_a_linked_database_is_left_untouched(sandbox, store):
+    store.damage(WAL, lambda c: cut(c, len(c) // 2))
+    for name in DB, WAL:
+        (store.server.data / name).rename(sandbox.folder / name)
+    (store.server.data / DB).symlink_to(sandbox.folder / DB)
+    log = (sandbox.folder / WAL).read_bytes()
+    assert "lacks its last" in (store.refusal() or "it started")
+    assert (sandbox.folder / WAL).read_bytes() == log
+
+
 def test_a_garbled_byte_is_refused_or_harmless(store):
     dice, outcomes = random.Random(SEED), collections.Counter()
     for _ in range(DAMAGES):

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from api import STUCK
+from api import ACCEPTED, STUCK
 from harness import DROVER, DROVERD, MIB, PATIENCE, command, eventually
 
 
@@ -85,3 +85,16 @@ def test_check_gives_the_line_of_a_key_that_needs_another(sandbox, text, flags, 
     (sandbox.folder / "bad.toml").write_text(f"slots = 1\n{text}\n")
     refusal = sandbox.run(DROVERD, "--config", "bad.toml", "--check", *flags, status=2).stderr.decode()
     assert message in refusal and ("bad.toml" in refusal) == (not flags)
+
+
+def test_an_empty_queue_name_does_not_mean_every_queue(server):
+    id = server.submit(command("true", delay=3600))
+    for verb in "cancel", "reschedule", "wait", "list":
+        assert b"--queue" in server.cli(verb, "--queue", "", "--state", "accepted", status=2).stderr
+    assert server.job(id).state == ACCEPTED
+
+
+@pytest.mark.parametrize("words", ["map -- echo", "submit --file -", "wait -"])
+def test_a_closed_standard_input_is_an_error_and_no_hang(sandbox, server, words):
+    said = sandbox.run("sh", "-c", f'exec "$0" --server "$1" {words} <&-', DROVER, server.address, status=2)
+    assert b"cannot read the input" in said.stderr

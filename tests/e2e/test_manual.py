@@ -68,8 +68,7 @@ def follow(section, sandbox, request):
         stand_ins["@db/drover"] = f"@127.0.0.1:{database.port}/{database.new_database()}"
         (clone / "password").write_text(PASSWORD + "\n")
 
-    env = sandbox.env | {"PATH": f"{BUILD / 'bin'}:{sandbox.env['PATH']}", "SOURCE": str(ROOT),
-                         "OMP_THREAD_LIMIT": "1"}
+    env = sandbox.env | {"PATH": f"{BUILD / 'bin'}:{sandbox.env['PATH']}", "SOURCE": str(ROOT)}
     with Shell(home / "tmp", clone, env, stand_ins, PATIENCE) as shell:
         if not STARTS_A_SERVER.search(text):
             shell.run("droverd --slots 2 &", section.name)
@@ -111,6 +110,10 @@ def test_the_manual_has_every_setting_metric_and_rpc(sandbox, server):
     manual = "".join(page.path.read_text() for page in PAGES)
     helps = "".join(sandbox.run(DROVERD, *role, "--help").stdout.decode() for role in ([], ["worker"]))
     assert [flag for flag in flags_in(helps) - flags_in(manual) if f"`{flag[2:].replace('-', '_')}`" not in manual] == []
+
+    keys = {key for path in ROOT.glob("tests/releases/*/*.toml") if path.stem != "scripts"
+            for key in re.findall(r"^(\w+) =", path.read_text(), re.MULTILINE)}
+    assert "keep_for" in keys and [key for key in keys if not re.search(rf"`{key}[` ]|^{key} =", manual, re.MULTILINE)] == []
 
     server.cli("run", "--task", "noop")
     exported = set(re.findall(r"^# TYPE (drover_\w+)", server.http("/metrics")[1], re.MULTILINE))

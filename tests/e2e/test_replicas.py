@@ -23,16 +23,23 @@ def postgres():
         yield Postgres(stack)
 
 
+def ride_out_an_election(action):
+    def attempt():
+        try:
+            return [action()]
+        except grpc.RpcError as error:
+            if error.code().name != "UNAVAILABLE":
+                raise
+    return eventually(attempt)[0]
+
+
 class Replica(Server):
     def call(self, method, /, **fields):
-        """Rides out an election."""
-        def attempt():
-            try:
-                return [Server.call(self, method, **fields)]
-            except grpc.RpcError as error:
-                if error.code().name != "UNAVAILABLE":
-                    raise
-        return eventually(attempt)[0]
+        return ride_out_an_election(lambda: Server.call(self, method, **fields))
+
+    def output(self, *args, **fields):
+        """A stream fails only when it is read."""
+        return ride_out_an_election(lambda: Server.output(self, *args, **fields))
 
     def leads(self):
         return self.metrics()["drover_leader"] == 1

@@ -158,7 +158,11 @@ class Simulation {
     if (dice_.Percent(30))
       request.set_request_id(std::to_string(last_call_.value()));
     const auto read = ReadSchedule(request.SerializeAsString(), *catalog_);
-    if (absl::StrContains(read.status().message(), "cycle")) return;
+    // The places all point one way, so only a key can close a cycle.
+    const auto keyless = [](auto& job) { return job.unique_key().empty(); };
+    if (absl::StrContains(read.status().message(), "cycle") &&
+        !std::ranges::all_of(request.jobs(), keyless))
+      return;
     input::Submit call = master_.MakeSubmit(last_call_, Must(read));
     if (dice_.Percent(20))
       call.memos = {{.key = dice_.Pick(kMemos), .value = "", .places = 1}};

@@ -47,8 +47,8 @@ TEST(Simulation, RulesHoldThroughFaultsAndEveryJobFinishes) {
         seen[what] += times;
       }
     } catch (const std::exception& broken) {
-      ADD_FAILURE() << broken.what()
-                    << "\nReplay with DROVER_SIM_SEED=" << seed;
+      ADD_FAILURE() << broken.what() << "\nReplay with DROVER_SIM_SEED=" << seed
+                    << (workers ? " and the same DROVER_SIM_WORKERS" : "");
       ASSERT_LT(++failures, kMostFailures);
     }
   }
