@@ -62,8 +62,8 @@ bool HasExited(pid_t pid) {
   return !stat || stat->state == 'Z';
 }
 
-std::shared_ptr<Launcher> NewLauncher(LauncherOptions options) {
-  return Launcher::Create(std::move(options)).value();
+std::shared_ptr<Launcher> NewLauncher(const LauncherOptions& options) {
+  return Launcher::Create(options).value();
 }
 
 Job::Job(std::shared_ptr<Launcher> launcher, Command command) {

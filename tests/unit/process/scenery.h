@@ -32,7 +32,7 @@ bool Exists(pid_t pid);
 // Whether it has exited, though whoever adopted it may never reap it.
 bool HasExited(pid_t pid);
 
-std::shared_ptr<Launcher> NewLauncher(LauncherOptions options = {});
+std::shared_ptr<Launcher> NewLauncher(const LauncherOptions& options = {});
 
 // A command that runs on a thread of its own. It is killed on destruction.
 class Job {
