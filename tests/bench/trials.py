@@ -235,6 +235,7 @@ def watching(scale: float) -> Figures:
             server.cli("map", "--detach", "--", "sleep", stdin="3600\n" * count)
             wait_until(lambda: len(server.cli("list", "--json", "--state", "started").splitlines()) == count,
                        "the commands", pause=0.1)
+            time.sleep(3 * scale)  # Their start is no part of it.
             before, seconds = cpu_seconds(server.pid), (15 if count else 5) * scale
             time.sleep(seconds)
             figures[name] = 100 * (cpu_seconds(server.pid) - before) / seconds
