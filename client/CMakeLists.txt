@@ -2,9 +2,9 @@ drover_library(paths SOURCES paths.cc)
 target_include_directories(drover_paths PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 
 drover_library(client
-  SOURCES client.cc client_waits.cc parts.cc session.cc transport.cc work_manager.cc
-  DEPS drover::connection drover::paths drover::stubs absl::cleanup absl::flat_hash_map absl::statusor absl::str_format
-       absl::strings)
+  SOURCES attachment.cc client.cc client_waits.cc parts.cc session.cc transport.cc work_manager.cc
+  DEPS drover::connection drover::paths drover::stubs absl::btree absl::cleanup absl::flat_hash_map
+       absl::statusor absl::str_format absl::strings)
 
 add_subdirectory(connection)
 add_subdirectory(cli)

@@ -251,7 +251,9 @@ absl::Status Client::ReadOutput(
     v1::ReadOutputRequest request,
     const Receiver<v1::ReadOutputResponse>& receiver,
     const std::stop_token& stop) const {
+  bool call_again = false;
   const Receiver<v1::ReadOutputResponse> advance = [&](const auto& piece) {
+    call_again = piece.call_again();
     if (piece.data().empty() && piece.skipped_bytes() == 0) return true;
     if (request.attempt() != 0 && piece.attempt() != request.attempt()) {
       request.clear_stdout_offset();
@@ -267,7 +269,12 @@ absl::Status Client::ReadOutput(
     return receiver(piece);
   };
   return session_->Retry(Lifetime::kLong, stop, [&] {
-    return session_->transport().Stream(request, advance, stop);
+    absl::Status status;
+    do {
+      call_again = false;
+      status = session_->transport().Stream(request, advance, stop);
+    } while (status.ok() && call_again);
+    return status;
   });
 }
 

@@ -19,12 +19,13 @@ using UnaryMethod = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&,
 
 // Looked up by type, as no two RPCs share a request.
 constexpr std::tuple kUnaryMethods{
-    &Stub::Schedule,    &Stub::WaitForAll,   &Stub::WaitForAny,
-    &Stub::GetJob,      &Stub::BatchGetJobs, &Stub::ListJobs,
-    &Stub::ExplainJob,  &Stub::Cancel,       &Stub::Reschedule,
-    &Stub::ListWorkers, &Stub::ListQueues,   &Stub::PauseQueue,
-    &Stub::ResumeQueue, &Stub::ListFeeds,    &Stub::ListResources,
-    &Stub::DrainWorker, &Stub::ResizeWorker, &Stub::ReleaseResource};
+    &Stub::Schedule,        &Stub::WaitForAll,   &Stub::WaitForAny,
+    &Stub::GetJob,          &Stub::BatchGetJobs, &Stub::ListJobs,
+    &Stub::ExplainJob,      &Stub::Cancel,       &Stub::Reschedule,
+    &Stub::ListWorkers,     &Stub::ListQueues,   &Stub::PauseQueue,
+    &Stub::ResumeQueue,     &Stub::ListFeeds,    &Stub::ListResources,
+    &Stub::DrainWorker,     &Stub::ResizeWorker, &Stub::ReleaseResource,
+    &Stub::UpdateAttachment};
 
 // A server that shuts down cancels its calls, and a proxy resets its streams.
 bool IsBrokenConnection(const grpc::Status& status) {
@@ -146,6 +147,7 @@ DROVER_UNARY(ResumeQueueRequest, Queue);
 DROVER_UNARY(ListFeedsRequest, ListFeedsResponse);
 DROVER_UNARY(ListResourcesRequest, ListResourcesResponse);
 DROVER_UNARY(ReleaseResourceRequest, Resource);
+DROVER_UNARY(UpdateAttachmentRequest, UpdateAttachmentResponse);
 #undef DROVER_UNARY
 
 absl::Status Transport::Stream(const v1::WatchRequest& request,
@@ -160,6 +162,14 @@ absl::Status Transport::Stream(const v1::ReadOutputRequest& request,
                                const std::stop_token& stop) const {
   Context context(channel_->authorization, stop);
   return context.Drain(channel_->stub->ReadOutput(context.get(), request),
+                       receiver);
+}
+
+absl::Status Transport::Stream(const v1::AttachRequest& request,
+                               const Receiver<v1::AttachResponse>& receiver,
+                               const std::stop_token& stop) const {
+  Context context(channel_->authorization, stop);
+  return context.Drain(channel_->stub->Attach(context.get(), request),
                        receiver);
 }
 

@@ -39,6 +39,9 @@ class Transport {
   absl::Status Stream(const v1::ReadOutputRequest& request,
                       const Receiver<v1::ReadOutputResponse>& receiver,
                       const std::stop_token& stop) const;
+  absl::Status Stream(const v1::AttachRequest& request,
+                      const Receiver<v1::AttachResponse>& receiver,
+                      const std::stop_token& stop) const;
   absl::Status Stream(const v1::BackupRequest& request,
                       const Receiver<v1::BackupResponse>& receiver,
                       const std::stop_token& stop) const;

@@ -56,6 +56,9 @@ class WorkManager::Tracker {
   Tracker(Client client, WorkManagerOptions options)
       : client_(std::move(client)),
         options_(std::move(options)),
+        attachment_(options_.attachment != nullptr
+                        ? options_.attachment
+                        : std::make_shared<Attachment>(client_)),
         thread_([this](const std::stop_token& stop) { Run(stop); }) {}
 
   const Client& client() const { return client_; }
@@ -87,6 +90,7 @@ class WorkManager::Tracker {
 
   const Client client_;
   const WorkManagerOptions options_;
+  const std::shared_ptr<Attachment> attachment_;
   const std::string name_ = RandomName();
 
   std::mutex mutex_;
@@ -125,6 +129,7 @@ Scheduled<WorkItem> WorkManager::Tracker::Schedule(
         "use Client::Schedule")};
   }
   (*batch.mutable_defaults()->mutable_labels())[label] = name_;
+  batch.mutable_defaults()->mutable_attachment()->set_name(attachment_->name());
   // A spec copied from an earlier job has the label of that job's tracker.
   for (v1::JobSpec& job : *batch.mutable_jobs()) {
     if (!job.labels().empty()) job.mutable_labels()->erase(label);
@@ -155,6 +160,7 @@ Scheduled<WorkItem> WorkManager::Tracker::Schedule(
   };
 
   const Scheduled<JobId> ids = client_.Schedule(batch, stop);
+  attachment_->Keep(ids.accepted);
 
   Scheduled<WorkItem> items{ids.status};
   items.accepted.reserve(ids.accepted.size());
@@ -177,6 +183,7 @@ Scheduled<WorkItem> WorkManager::Tracker::Schedule(
 void WorkManager::Tracker::Run(const std::stop_token& stop) {
   v1::WatchRequest request;
   request.set_include_results(true);
+  request.set_attachment(attachment_->name());
   (*request.mutable_filter()->mutable_labels())[kWorkManagerLabel] = name_;
   while (true) {
     {
@@ -240,7 +247,10 @@ void WorkManager::Tracker::Deliver(const v1::WatchResponse& response,
     const v1::Job::State state = event.state();
     if (item->listener) Tell(*item->listener, event);
     item->state = state;
-    if (IsFinished(state)) item->Settle(event);
+    if (IsFinished(state)) {
+      item->Settle(event);
+      if (options_.attachment == nullptr) attachment_->Release(item->id);
+    }
     completion |= state == v1::Job::COMPLETED;
     trouble |= state == v1::Job::STUCK || state == v1::Job::FAILED ||
                state == v1::Job::CANCELLED;

@@ -286,6 +286,7 @@ absl::Status Daemon::Reload(const Settings& settings) {
 
 void Daemon::Drain() {
   draining_ = true;
+  if (worker_ != nullptr) worker_->NoteStopSignal();
   if (rpc_ != nullptr) rpc_->ReportNotServing();
   if (replica_ != nullptr) replica_->Yield();
   Log(LogLevel::kInfo, "draining",

@@ -18,6 +18,8 @@ inline constexpr size_t kMaxMessageBytes = size_t{3} << 20;
 // Also bounds how much one worker's output adds to a commit.
 inline constexpr size_t kOutputCreditBytes = size_t{2} << 20;
 inline constexpr size_t kMaxOutputChunkBytes = size_t{256} << 10;
+inline constexpr int kMaxMarksPerChunk = 16'384;
+inline constexpr int kMaxNamedLeftovers = 16;
 inline constexpr size_t kMaxDiagnosisBytes = size_t{256} << 10;
 inline constexpr int32_t kMaxCreditRunning = 131'072;
 inline constexpr int32_t kMaxCreditAhead = 65'536;

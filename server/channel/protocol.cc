@@ -1,5 +1,6 @@
 #include "server/channel/protocol.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "absl/strings/str_cat.h"
@@ -39,14 +40,31 @@ absl::Status CheckOffer(const v1::Offer& offer) {
   return ValidateLabels("offer.labels", offer.labels());
 }
 
+bool IsOffset(int64_t offset) {
+  return offset >= 0 && offset < std::numeric_limits<int64_t>::max() / 2;
+}
+
+absl::Status CheckMarks(
+    const google::protobuf::RepeatedPtrField<v1::OrderMark>& marks) {
+  return Require(
+      marks.size() <= kMaxMarksPerChunk &&
+          std::ranges::is_sorted(marks, {}, &v1::OrderMark::stderr_offset),
+      "marks must be rising, and 16,384 at most");
+}
+
+absl::Status CheckAnswer(const v1::OutputAnswer::Part& part) {
+  DROVER_RETURN_IF_ERROR(CheckMarks(part.marks()));
+  return Require(IsOffset(part.offset()),
+                 "an offset in a finding's output is out of range");
+}
+
 absl::Status CheckOutput(const v1::Output& output) {
   DROVER_RETURN_IF_ERROR(Require(output.stream() == v1::Output::STDOUT ||
                                      output.stream() == v1::Output::STDERR,
                                  "output.stream must be STDOUT or STDERR"));
   DROVER_RETURN_IF_ERROR(
-      Require(output.offset() >= 0 &&
-                  output.offset() < std::numeric_limits<int64_t>::max() / 2,
-              "output.offset is out of range"));
+      Require(IsOffset(output.offset()), "output.offset is out of range"));
+  DROVER_RETURN_IF_ERROR(CheckMarks(output.marks()));
   return Require(
       !output.data().empty() && output.data().size() <= kMaxOutputChunkBytes,
       "output.data must be from 1 byte to 256 KiB");
@@ -59,6 +77,11 @@ absl::Status CheckResult(v1::Result& result) {
       ValidateDuration("result.run_time", result.run_time()));
   DROVER_RETURN_IF_ERROR(
       ValidateDuration("result.cpu_time", result.cpu_time()));
+  DROVER_RETURN_IF_ERROR(
+      Require(result.killed_leftovers_size() <= kMaxNamedLeftovers + 1,
+              "result.killed_leftovers has over 17 entries"));
+  for (std::string& name : *result.mutable_killed_leftovers())
+    Clamp(name, kMaxNameBytes);
   if (!result.has_failure()) return absl::OkStatus();
   Clamp(*result.mutable_failure()->mutable_message(), kMaxFailureMessageBytes);
   const v1::Failure::Reason reason = result.failure().reason();
@@ -145,6 +168,8 @@ absl::Status CheckProtocol(v1::WorkerMessage& message, bool is_first) {
       DROVER_RETURN_IF_ERROR(CheckDiagnosis(*finding.mutable_diagnosis()));
     if (finding.has_worker())
       DROVER_RETURN_IF_ERROR(CheckDescription(*finding.mutable_worker()));
+    DROVER_RETURN_IF_ERROR(CheckAnswer(finding.output().stdout_part()));
+    DROVER_RETURN_IF_ERROR(CheckAnswer(finding.output().stderr_part()));
   }
   return absl::OkStatus();
 }

@@ -19,7 +19,20 @@ int64_t Milliseconds(Duration duration) {
   return std::chrono::ceil<std::chrono::milliseconds>(duration).count();
 }
 
-void Copy(const Ticket& ticket, v1::Ticket& out) {
+// Workers get text as bytes.
+void MoveTextToBytes(v1::JobSpec& spec) {
+  if (!spec.command().stdin_text().empty()) {
+    v1::Command& command = *spec.mutable_command();
+    command.set_allocated_stdin(command.release_stdin_text());
+  }
+  if (!spec.task().payload_text().empty()) {
+    v1::Task& task = *spec.mutable_task();
+    task.set_allocated_payload(task.release_payload_text());
+  }
+}
+
+template <typename Message>
+void Copy(const Ticket& ticket, Message& out) {
   out.set_job_id(ticket.job.value());
   out.set_ticket(ticket.number);
 }
@@ -75,6 +88,12 @@ absl::Status Courier::Deliver(LinkId link_id, const Letter& letter) {
     Copy(recall, *message.add_recalls());
     count(kTicketBytes);
   }
+  for (const auto& [ticket, suspended] : letter.suspensions) {
+    v1::ClientUpdate& update = *message.add_client_updates();
+    Copy(ticket, update);
+    update.set_suspended(suspended);
+    count(kTicketBytes);
+  }
   message.set_acknowledged(letter.acknowledged);
   if (letter.backlog) message.set_backlog(*letter.backlog);
   if (bytes > 0 || message.has_welcome() || letter.acknowledged != 0 ||
@@ -88,6 +107,13 @@ absl::Status Courier::Deliver(LinkId link_id, const Letter& letter) {
 absl::Status Courier::Fill(const Dispatch& dispatch,
                            v1::Assignment& assignment) {
   DROVER_RETURN_IF_ERROR(ReadWork(dispatch.ticket.job));
+  MoveTextToBytes(spec_);
+  // A client that only keeps its jobs is no concern of the worker's.
+  const v1::Attachment& attachment = spec_.attachment();
+  if (attachment.reads_output() || attachment.merge_stderr() ||
+      attachment.sends_input() || !attachment.input_socket().empty()) {
+    assignment.set_allocated_attachment(spec_.release_attachment());
+  }
   if (spec_.has_task()) assignment.set_allocated_task(spec_.release_task());
   if (spec_.has_command())
     assignment.set_allocated_command(spec_.release_command());
@@ -97,6 +123,8 @@ absl::Status Courier::Fill(const Dispatch& dispatch,
   assignment.set_stuck_after_ms(Milliseconds(dispatch.stuck_after));
   assignment.set_stall_after_ms(Milliseconds(dispatch.stall_after));
   assignment.set_timeout_ms(Milliseconds(dispatch.timeout));
+  assignment.set_keep_output_bytes(dispatch.keep_output_bytes);
+  assignment.set_input_in_doubt(dispatch.input_in_doubt);
   return absl::OkStatus();
 }
 

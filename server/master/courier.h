@@ -35,7 +35,7 @@ class Courier {
   };
 
   absl::Status Fill(const Dispatch& dispatch, v1::Assignment& assignment);
-  // Makes the `work` of spec_ that of the job.
+  // Makes the work and the attachment of spec_ those of the job.
   absl::Status ReadWork(JobId job);
 
   Store& store_;

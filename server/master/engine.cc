@@ -35,14 +35,23 @@ absl::Status ForClients(const absl::Status& cause) {
           absl::StrCat("the store cannot be written: ", cause.message())};
 }
 
+v1::ClientUpdate& AddClientUpdate(int64_t job, const Placement& placed,
+                                  v1::MasterMessage& message) {
+  v1::ClientUpdate& update = *message.add_client_updates();
+  update.set_job_id(job);
+  update.set_ticket(placed.ticket);
+  return update;
+}
+
 }  // namespace
 
 Engine::Engine(const Context& context, Switchboard& switchboard,
-               Inquiries& inquiries, SchedulerOptions options,
-               std::shared_ptr<const Catalog> catalog)
+               Inquiries& inquiries, Attachments& attachments,
+               SchedulerOptions options, std::shared_ptr<const Catalog> catalog)
     : context_(context),
       switchboard_(switchboard),
       inquiries_(inquiries),
+      attachments_(attachments),
       options_(std::move(options)),
       tally_(std::make_unique<Tally>()),
       catalog_(std::move(catalog)) {}
@@ -101,6 +110,8 @@ void Engine::Loop() {
 }
 
 bool Engine::Screen(Input& input) {
+  if (const auto* closed = std::get_if<input::LinkClosed>(&input))
+    inquiries_.GiveUp(closed->link);
   auto* from = std::get_if<input::FromWorker>(&input);
   if (from == nullptr) return true;
   const std::shared_ptr<Link> link = switchboard_.Find(from->link);
@@ -114,7 +125,39 @@ bool Engine::Screen(Input& input) {
   if (link->instance.empty()) link->instance = from->message.hello().instance();
   for (v1::Finding& finding : *from->message.mutable_findings())
     inquiries_.Answer(link->id, std::move(finding));
+  for (const v1::AttachmentNotice& notice : from->message.notices())
+    PassOn(*link, notice);
   return true;
+}
+
+void Engine::PassOn(Link& link, const v1::AttachmentNotice& notice) {
+  const std::optional<Placement> placed = PlacementOf(JobId(notice.job_id()));
+  if (!placed || placed->link != link.id ||
+      attachments_.Notify(placed->attachment, notice)) {
+    return;
+  }
+  v1::MasterMessage message;
+  AddClientUpdate(notice.job_id(), *placed, message).set_detached(true);
+  link.SendOnceWelcomed(std::move(message));
+}
+
+std::optional<Placement> Engine::PlacementOf(JobId job) const {
+  const std::lock_guard lock(scheduler_mutex_);
+  return scheduler_ == nullptr ? std::nullopt : scheduler_->PlacementOf(job);
+}
+
+void Engine::SendInput(const std::string& attachment,
+                       const v1::InputPiece& piece) {
+  const std::optional<Placement> placed = PlacementOf(JobId(piece.job_id()));
+  if (!placed || placed->attempt != piece.attempt() ||
+      placed->attachment != attachment || !placed->manages_streams) {
+    return;
+  }
+  const std::shared_ptr<Link> link = switchboard_.Find(placed->link);
+  if (link == nullptr) return;
+  v1::MasterMessage message;
+  *AddClientUpdate(piece.job_id(), *placed, message).mutable_input() = piece;
+  link->SendOnceWelcomed(std::move(message));
 }
 
 std::optional<SteadyTime> Engine::StepOnce(std::vector<Input>& inputs,
@@ -172,9 +215,13 @@ void Engine::TakeOutput(input::FromWorker& from,
     const OutputStream stream = chunk.stream() == v1::Output::STDOUT
                                     ? v1::ReadOutputResponse::STDOUT
                                     : v1::ReadOutputResponse::STDERR;
+    record::OrderMarks marks;
+    marks.mutable_marks()->Swap(chunk.mutable_marks());
     output.push_back({{job, *attempt, stream},
                       chunk.offset(),
-                      std::move(*chunk.mutable_data())});
+                      std::move(*chunk.mutable_data()),
+                      marks.SerializeAsString(),
+                      scheduler_->OutputLimitOf(job)});
   }
 }
 

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "server/master/attachments.h"
 #include "server/master/context.h"
 #include "server/master/inquiries.h"
 #include "server/master/switchboard.h"
@@ -26,7 +27,8 @@ namespace drover {
 class Engine {
  public:
   Engine(const Context& context, Switchboard& switchboard, Inquiries& inquiries,
-         SchedulerOptions options, std::shared_ptr<const Catalog> catalog);
+         Attachments& attachments, SchedulerOptions options,
+         std::shared_ptr<const Catalog> catalog);
   ~Engine() { Stop(); }
 
   absl::Status Start();
@@ -61,6 +63,12 @@ class Engine {
     return trouble_;
   }
 
+  // None unless a worker holds an attempt of the job.
+  std::optional<Placement> PlacementOf(JobId job) const;
+  // Passes the piece on if the attempt is running, and belongs to that
+  // attachment. The worker asks again for a piece that is lost.
+  void SendInput(const std::string& attachment, const v1::InputPiece& piece);
+
   void Reconfigure(std::shared_ptr<const Catalog> catalog);
   std::shared_ptr<const Catalog> catalog() const;
   MasterStatistics Statistics() const;
@@ -75,6 +83,7 @@ class Engine {
   void Loop();
   // Returns false if the input is not for the scheduler.
   bool Screen(Input& input);
+  void PassOn(Link& link, const v1::AttachmentNotice& notice);
   // Returns when to step again.
   std::optional<SteadyTime> StepOnce(std::vector<Input>& inputs, Stride stride);
   void TakeOutput(input::FromWorker& from, std::vector<OutputChunk>& output);
@@ -89,6 +98,7 @@ class Engine {
   const Context context_;
   Switchboard& switchboard_;
   Inquiries& inquiries_;
+  Attachments& attachments_;
   const SchedulerOptions options_;
   std::atomic<uint64_t> last_call_ = 0;
 

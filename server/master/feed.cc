@@ -64,6 +64,15 @@ void Feed::Unsubscribe(Subscriber* subscriber) {
   ShrinkIfSparse(by_block_);
 }
 
+bool Feed::IsAwaited(JobId job) {
+  const std::lock_guard lock(mutex_);
+  const auto block = by_block_.find(BlockOf(job));
+  return block != by_block_.end() &&
+         std::ranges::any_of(block->second, [job](const Interest& interest) {
+           return (interest.jobs & BitOf(job)) != 0;
+         });
+}
+
 void Feed::Publish(std::span<Commit* const> commits, ChangeId last) {
   struct Notice {
     Subscription* subscription;

@@ -40,6 +40,9 @@ class Feed {
                          std::span<const JobId> jobs);
   void Unsubscribe(Subscriber* subscriber);
 
+  // Whether a subscriber has named the job.
+  bool IsAwaited(JobId job);
+
   void Publish(std::span<Commit* const> commits, ChangeId last);
 
   // Subscribers have been notified of all changes up to this one.

@@ -6,7 +6,9 @@ namespace drover {
 
 void Inquiries::Ask(LinkId link_id, v1::Inspection inspection,
                     Listener listener) {
-  constexpr Duration kPatience = std::chrono::seconds(2);
+  const Duration patience =
+      std::chrono::seconds(2) +
+      std::chrono::milliseconds(inspection.read_output().wait_ms());
   constexpr size_t kMaxOpen = 10'000;
   std::unique_lock lock(mutex_);
   const std::shared_ptr<Link> link = switchboard_.Find(link_id);
@@ -18,7 +20,7 @@ void Inquiries::Ask(LinkId link_id, v1::Inspection inspection,
   nothing.set_id(++last_id_);
   open_[{link_id, last_id_}] = {
       std::move(listener),
-      alarms_.PostAfter(kPatience, [=, this] { Answer(link_id, nothing); })};
+      alarms_.PostAfter(patience, [=, this] { Answer(link_id, nothing); })};
   lock.unlock();
 
   v1::MasterMessage message;
@@ -34,6 +36,19 @@ void Inquiries::Answer(LinkId link, v1::Finding finding) {
   if (inquiry.empty()) return;
   alarms_.Cancel(inquiry.mapped().alarm);
   inquiry.mapped().listener(std::move(finding));
+}
+
+void Inquiries::GiveUp(LinkId link) {
+  while (true) {
+    v1::Finding nothing;
+    {
+      const std::lock_guard lock(mutex_);
+      const auto next = open_.lower_bound({link, 0});
+      if (next == open_.end() || next->first.first != link) return;
+      nothing.set_id(next->first.second);
+    }
+    Answer(link, std::move(nothing));
+  }
 }
 
 void Inquiries::GiveUp() {

@@ -14,8 +14,8 @@ namespace drover {
 // Thread-safe.
 class Inquiries {
  public:
-  // Gets an empty finding if the worker does not answer within 2 seconds. Must
-  // not block.
+  // Gets an empty finding if the worker does not answer within 2 seconds of
+  // when it should, or its link closes. Must not block.
   using Listener = std::function<void(v1::Finding)>;
 
   Inquiries(Switchboard& switchboard, Executor& alarms)
@@ -24,7 +24,8 @@ class Inquiries {
   // Gives the inspection its id.
   void Ask(LinkId link, v1::Inspection inspection, Listener listener);
   void Answer(LinkId link, v1::Finding finding);
-  // Call it when all links are closed.
+  // For a link that has closed, and for when all have.
+  void GiveUp(LinkId link);
   void GiveUp();
 
  private:

@@ -52,7 +52,10 @@ void Intake::Schedule(std::string_view request, Submitter submitter,
 
   const Done<Acceptance> answer =
       [this, id = submission->request_id, bytes = submission->bytes,
+       attachment = submission->profiles.front().attachment,
        done = std::move(done)](const absl::StatusOr<Acceptance>& jobs) {
+        if (jobs.ok() && !attachment.empty())
+          attachments_.Keep(attachment, jobs->Ids());
         std::unique_lock held(mutex_);
         bytes_ -= bytes;
         const auto repeats = repeats_.extract(id);

@@ -19,8 +19,8 @@ namespace drover {
 // Thread-safe.
 class Intake {
  public:
-  Intake(const Context& context, Engine& engine)
-      : context_(context), engine_(engine) {}
+  Intake(const Context& context, Engine& engine, Attachments& attachments)
+      : context_(context), engine_(engine), attachments_(attachments) {}
 
   // `request` is a serialized ScheduleRequest.
   void Schedule(std::string_view request, Submitter submitter,
@@ -37,6 +37,7 @@ class Intake {
 
   const Context context_;
   Engine& engine_;
+  Attachments& attachments_;
   std::mutex mutex_;
   // Of the submissions that are not yet answered.
   size_t bytes_ = 0;  // Guarded by mutex_.

@@ -1,7 +1,9 @@
 #include "server/master/janitor.h"
 
+#include <algorithm>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -36,20 +38,38 @@ absl::StatusOr<bool> Janitor::SweepOnce() {
           std::erase_if(jobs, [&](JobId job) { return scheduler.Needs(job); });
         })
         .IgnoreError();
+    std::ignore = TakeNeededByClients(jobs);
   };
   input::Sweep sweep;
   {
-    DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store_));
+    DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(context_.store));
     DROVER_ASSIGN_OR_RETURN(store_bytes_, reader.snapshot().Bytes());
+    if (attachments_.awaiting_clients()) return false;
     DROVER_ASSIGN_OR_RETURN(std::optional<Removal> removal,
                             sweeper_.Plan(reader, engine_.catalog()->retention,
                                           Instant::Now().wall, sieve));
     if (!removal) return false;
+    for (const JobId job : TakeNeededByClients(removal->jobs))
+      removal->spared.push_back(job);
+    attachments_.SpareUnreadAttempts(removal->old_attempts);
     sweep = {.as_of = reader.head().last_change,
              .removal = *std::move(removal)};
   }
   DROVER_RETURN_IF_ERROR(engine_.CallAndWait(std::move(sweep)).status());
   return true;
+}
+
+std::vector<JobId> Janitor::TakeNeededByClients(
+    std::vector<JobId>& jobs) const {
+  const std::vector<JobId> kept = attachments_.KeptAmong(jobs);
+  std::vector<JobId> needed;
+  std::erase_if(jobs, [&](JobId job) {
+    if (!std::ranges::binary_search(kept, job) && !context_.feed.IsAwaited(job))
+      return false;
+    needed.push_back(job);
+    return true;
+  });
+  return needed;
 }
 
 }  // namespace drover

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "server/master/engine.h"
@@ -15,8 +16,12 @@ class Janitor {
  public:
   // `executor` must be the one thread that reschedules: see input::Sweep. The
   // janitor works until that stops.
-  Janitor(Store& store, Engine& engine, Executor& executor)
-      : store_(store), engine_(engine), executor_(executor) {}
+  Janitor(const Context& context, Engine& engine,
+          const Attachments& attachments, Executor& executor)
+      : context_(context),
+        engine_(engine),
+        attachments_(attachments),
+        executor_(executor) {}
 
   void Start();
 
@@ -27,9 +32,12 @@ class Janitor {
   void Tick();
   // Returns whether there was anything to do.
   absl::StatusOr<bool> SweepOnce();
+  // Takes out of these sorted jobs those that a client needs, and returns them.
+  std::vector<JobId> TakeNeededByClients(std::vector<JobId>& jobs) const;
 
-  Store& store_;
+  const Context context_;
   Engine& engine_;
+  const Attachments& attachments_;
   Executor& executor_;
   Sweeper sweeper_;
   std::atomic<int64_t> store_bytes_ = 0;

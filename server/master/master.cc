@@ -1,6 +1,7 @@
 #include "server/master/master.h"
 
 #include <algorithm>
+#include <functional>
 #include <mutex>
 #include <utility>
 
@@ -56,8 +57,16 @@ void AnswerOn(Executor& executor, Done<Response> done, Function answer) {
 struct Master::Parts {
   Parts(Store& given_store, const SchedulerOptions& options, Catalog catalog)
       : store(given_store),
-        engine(context, *switchboard, inquiries, options,
+        engine(context, *switchboard, inquiries, attachments, options,
                std::make_shared<const Catalog>(std::move(catalog))) {}
+
+  void WriteMemos(std::vector<MemoWrite> memos, Done<std::monostate> done) {
+    engine.Call(input::WriteMemos{.memos = std::move(memos)},
+                [done = std::move(done)](const absl::StatusOr<Reply>& reply) {
+                  if (!reply.ok()) return done(reply.status());
+                  done(std::monostate());
+                });
+  }
 
   Store& store;
   Feed feed;
@@ -72,10 +81,11 @@ struct Master::Parts {
   std::mutex feeds_mutex;
   std::vector<v1::Feed> feeds;  // Guarded by feeds_mutex.
   Inquiries inquiries{*switchboard, alarms};
+  Attachments attachments{context, std::bind_front(&Parts::WriteMemos, this)};
   Engine engine;
-  Intake intake{context, engine};
+  Intake intake{context, engine, attachments};
   Backups backups{store, alarms};
-  Janitor janitor{store, engine, reschedules};
+  Janitor janitor{context, engine, attachments, reschedules};
 };
 
 absl::StatusOr<std::unique_ptr<Master>> Master::Start(
@@ -84,6 +94,7 @@ absl::StatusOr<std::unique_ptr<Master>> Master::Start(
   std::unique_ptr<Master> master(
       new Master(std::make_unique<Parts>(store, options, std::move(catalog))));
   DROVER_RETURN_IF_ERROR(master->parts_->engine.Start());
+  DROVER_RETURN_IF_ERROR(master->parts_->attachments.Start());
   master->parts_->janitor.Start();
   return master;
 }
@@ -94,6 +105,7 @@ Master::~Master() { Stop(); }
 
 void Master::Stop() {
   parts_->backups.Stop();
+  parts_->attachments.Stop();
   parts_->engine.Stop();
   parts_->orders.Stop();
   parts_->reschedules.Stop();
@@ -147,12 +159,7 @@ void Master::WriteMemos(std::vector<MemoWrite> memos,
                         Done<std::monostate> done) {
   if (absl::Status valid = ValidateMemos(memos, /*batch_size=*/0); !valid.ok())
     return done(std::move(valid));
-  parts_->engine.Call(
-      input::WriteMemos{.memos = std::move(memos)},
-      [done = std::move(done)](const absl::StatusOr<Reply>& reply) {
-        if (!reply.ok()) return done(reply.status());
-        done(std::monostate());
-      });
+  parts_->WriteMemos(std::move(memos), std::move(done));
 }
 
 absl::StatusOr<std::vector<record::Memo>> Master::ReadMemos(
@@ -175,12 +182,29 @@ std::shared_ptr<Pending> Master::WaitForAny(
 
 std::shared_ptr<Stream<v1::WatchResponse>> Master::Watch(
     const v1::WatchRequest& request) {
-  return StartWatch(parts_->context, request);
+  return StartWatch(parts_->context, parts_->attachments, request);
 }
 
 std::shared_ptr<Stream<v1::ReadOutputResponse>> Master::ReadOutput(
     const v1::ReadOutputRequest& request) {
-  return StartReadingOutput(parts_->context, request);
+  return StartReadingOutput(
+      {parts_->context, parts_->engine, parts_->inquiries, parts_->attachments},
+      request);
+}
+
+std::shared_ptr<Stream<v1::AttachResponse>> Master::Attach(
+    const v1::AttachRequest& request) {
+  return parts_->attachments.Attach(request);
+}
+
+void Master::UpdateAttachment(const v1::UpdateAttachmentRequest& request,
+                              Done<v1::UpdateAttachmentResponse> done) {
+  parts_->attachments.Update(
+      request, [this, &request, done = std::move(done)](auto response) {
+        if (response.ok() && request.has_input())
+          parts_->engine.SendInput(request.name(), request.input());
+        done(std::move(response));
+      });
 }
 
 std::shared_ptr<Stream<v1::BackupResponse>> Master::Backup(

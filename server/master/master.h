@@ -54,6 +54,10 @@ class Master {
       const v1::WatchRequest& request);
   std::shared_ptr<Stream<v1::ReadOutputResponse>> ReadOutput(
       const v1::ReadOutputRequest& request);
+  std::shared_ptr<Stream<v1::AttachResponse>> Attach(
+      const v1::AttachRequest& request);
+  void UpdateAttachment(const v1::UpdateAttachmentRequest& request,
+                        Done<v1::UpdateAttachmentResponse> done);
   std::shared_ptr<Stream<v1::BackupResponse>> Backup(
       const v1::BackupRequest& request);
 

@@ -4,12 +4,23 @@
 #include <memory>
 
 #include "drover/v1/work_manager.pb.h"
+#include "server/master/attachments.h"
 #include "server/master/call.h"
 #include "server/master/context.h"
+#include "server/master/engine.h"
+#include "server/master/inquiries.h"
 
 namespace drover {
 
+struct OutputSources {
+  Context context;
+  // These two find a running attempt's worker, and ask it.
+  const Engine& engine;
+  Inquiries& inquiries;
+  Attachments& attachments;
+};
+
 std::shared_ptr<Stream<v1::ReadOutputResponse>> StartReadingOutput(
-    const Context& context, const v1::ReadOutputRequest& request);
+    const OutputSources& sources, const v1::ReadOutputRequest& request);
 
 }  // namespace drover

@@ -28,8 +28,11 @@ constexpr size_t kFullParcelBytes = size_t{32} << 10;
 // concern its jobs.
 class Watch final : public Follower<v1::WatchResponse> {
  public:
-  Watch(const Context& context, v1::WatchRequest request)
-      : Follower(context), request_(std::move(request)) {}
+  Watch(const Context& context, const Attachments& attachments,
+        v1::WatchRequest request)
+      : Follower(context),
+        attachments_(attachments),
+        request_(std::move(request)) {}
 
  private:
   absl::StatusOr<Pulled> Pull(v1::WatchResponse& response) override {
@@ -83,6 +86,7 @@ class Watch final : public Follower<v1::WatchResponse> {
   }
 
   bool by_ids() const { return !jobs_->ids().empty(); }
+  bool attached() const { return !request_.attachment().empty(); }
   bool caught_up() const {
     return unsent_.empty() && parcels_.empty() && position_ >= read_until_;
   }
@@ -90,21 +94,32 @@ class Watch final : public Follower<v1::WatchResponse> {
   absl::Status Begin(JobReader& reader) {
     position_ = reader.head().last_change;
     if (!request_.cursor().empty()) {
-      DROVER_ASSIGN_OR_RETURN(position_,
-                              ParseCursor(reader.head(), request_.cursor()));
+      Head head = reader.head();
+      if (attached()) head.horizon = ChangeId();
+      DROVER_ASSIGN_OR_RETURN(position_, ParseCursor(head, request_.cursor()));
       return reader.VisitLast(jobs_->ids(), [this](const Change& last) {
         jobs_->Apply(last);
         read_until_ = std::max(read_until_, ChangeId(last.id()));
         return absl::OkStatus();
       });
     }
+    return QueuePast(reader, jobs_->ids(), ChangeId(), position_);
+  }
+
+  // Takes the events in (after, until] from the histories of these jobs.
+  absl::Status QueuePast(JobReader& reader, std::span<const JobId> jobs,
+                         ChangeId after, ChangeId until) {
     std::vector<std::pair<ChangeId, std::string>> past;
-    for (const JobId job : jobs_->ids()) {
-      DROVER_ASSIGN_OR_RETURN(const History history, reader.HistoryOf(job));
-      jobs_->Apply(history.back());
-      for (const Change& change : history) {
-        if (!change.hidden())
-          Pack(change, past.emplace_back(ChangeId(change.id()), "").second);
+    for (const JobId job : jobs) {
+      const absl::StatusOr<History> history = reader.HistoryOf(job);
+      // An attachment may keep ids that no job has.
+      if (absl::IsNotFound(history.status()) && !by_ids()) continue;
+      if (!history.ok()) return history.status();
+      for (const Change& change : *history) {
+        const ChangeId id(change.id());
+        if (id <= after || id > until) continue;
+        jobs_->Apply(change);
+        if (!change.hidden()) Pack(change, past.emplace_back(id, "").second);
       }
     }
     std::ranges::sort(past);
@@ -135,13 +150,24 @@ class Watch final : public Follower<v1::WatchResponse> {
   }
 
   absl::Status ReadRow(JobReader& reader) {
-    if (position_ < reader.head().horizon) return CursorExpired();
+    if (position_ < reader.head().horizon) return QueueRemovedEvents(reader);
     DROVER_ASSIGN_OR_RETURN(std::vector<Change> events,
                             reader.EventsAfter(position_));
     for (Change& event : events) {
       if (!by_ids() || jobs_->Apply(event)) unsent_.push_back(std::move(event));
     }
     return absl::OkStatus();
+  }
+
+  absl::Status QueueRemovedEvents(JobReader& reader) {
+    if (!attached()) return CursorExpired();
+    const Head& head = reader.head();
+    const absl::StatusOr<std::vector<JobId>> jobs =
+        by_ids() ? jobs_->ids()
+                 : attachments_.JobsOf(request_.attachment(), head.last_job);
+    if (!jobs.ok()) return CursorExpired();
+    return QueuePast(reader, *jobs, std::exchange(position_, head.horizon),
+                     head.horizon);
   }
 
   absl::StatusOr<bool> Wants(JobReader& reader, const Change& event) const {
@@ -151,6 +177,7 @@ class Watch final : public Follower<v1::WatchResponse> {
         ChangeId(event.id()) <= reader.head().horizon) {
       const absl::Status kept =
           reader.HistoryOf(JobId(event.job_id())).status();
+      if (absl::IsNotFound(kept) && attached()) return false;
       if (!kept.ok()) return absl::IsNotFound(kept) ? CursorExpired() : kept;
     }
     if (event.has_resource())
@@ -159,6 +186,7 @@ class Watch final : public Follower<v1::WatchResponse> {
     return reader.SpecMatches(filter, JobId(event.job_id()));
   }
 
+  const Attachments& attachments_;
   const v1::WatchRequest request_;
   std::optional<TrackedJobs> jobs_;
   // Events up to `position_` have been sent, or are in `unsent_` and then
@@ -174,8 +202,9 @@ class Watch final : public Follower<v1::WatchResponse> {
 }  // namespace
 
 std::shared_ptr<Stream<v1::WatchResponse>> StartWatch(
-    const Context& context, v1::WatchRequest request) {
-  return std::make_shared<Watch>(context, std::move(request));
+    const Context& context, const Attachments& attachments,
+    v1::WatchRequest request) {
+  return std::make_shared<Watch>(context, attachments, std::move(request));
 }
 
 }  // namespace drover

@@ -13,28 +13,13 @@
 #include "server/model/ids.h"
 #include "server/model/memo.h"
 #include "server/model/outcome.h"
+#include "server/model/output.h"
 #include "server/model/profile.h"
 #include "server/model/record.pb.h"
 #include "server/model/submission.h"
 #include "server/model/time.h"
 
 namespace drover {
-
-using OutputStream = v1::ReadOutputResponse::Stream;
-
-struct OutputKey {
-  JobId job;
-  int32_t attempt = 0;
-  OutputStream stream = v1::ReadOutputResponse::STDOUT;
-
-  auto operator<=>(const OutputKey&) const = default;
-};
-
-struct OutputChunk {
-  OutputKey key;
-  int64_t offset = 0;
-  std::string data;
-};
 
 struct AcceptedBatch {
   JobId first;

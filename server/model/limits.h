@@ -49,10 +49,17 @@ inline constexpr std::chrono::hours kMaxDuration{24 * 365 * 100};
 inline constexpr size_t kMaxFailureMessageBytes = 4096;
 inline constexpr size_t kMaxProgressNoteBytes = 1024;
 
-// Of each stream of each attempt, this much of the beginning is kept, and this
-// much of the end.
-inline constexpr int64_t kKeptOutputHeadBytes = 8 * kMiB;
-inline constexpr int64_t kKeptOutputTailBytes = 8 * kMiB;
+// Of each stream of each attempt.
+inline constexpr int64_t kDefaultKeptOutputBytes = 16 * kMiB;
+inline constexpr int64_t kMaxKeptOutputBytes = int64_t{1} << 40;
+// A worker's spool holds this much of the end of a stream.
+inline constexpr int64_t kMaxOutputTailBytes = 8 * kMiB;
+// How much an attached reader gets before it must acknowledge.
+inline constexpr int64_t kOutputBytesPerCall = 4 * kMiB;
+inline constexpr size_t kMaxInputPieceBytes = kMiB;
+
+inline constexpr size_t kMaxAttachments = 100'000;
+inline constexpr size_t kMaxRangesPerAttachment = 100'000;
 
 inline constexpr int kMaxSlots = 4096;
 

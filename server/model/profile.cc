@@ -32,6 +32,13 @@ void Overlay(const v1::JobSpec& spec, Profile& profile) {
     choices.on_stuck = spec.on_stuck();
   if (spec.has_on_stuck_task()) choices.on_stuck_task = spec.on_stuck_task();
   if (spec.max_attempts() != 0) choices.max_attempts = spec.max_attempts();
+  if (spec.has_keep_output_bytes())
+    choices.keep_output_bytes = spec.keep_output_bytes();
+}
+
+bool WritesToFile(const v1::Command& command) {
+  return !command.stdout_file().empty() || !command.raw_stdout_file().empty() ||
+         !command.stderr_file().empty() || !command.raw_stderr_file().empty();
 }
 
 }  // namespace
@@ -44,11 +51,13 @@ void Policy::Override(const PolicyChoices& choices) {
   on_stuck_task = choices.on_stuck_task.value_or(on_stuck_task);
   max_attempts = choices.max_attempts.value_or(max_attempts);
   retry_backoff = choices.retry_backoff.value_or(retry_backoff);
+  keep_output_bytes = choices.keep_output_bytes.value_or(keep_output_bytes);
 }
 
 size_t Profile::Bytes() const {
   constexpr size_t kEntryBytes = 96;
   size_t bytes = sizeof(Profile) + queue.size() + task.size() +
+                 attachment.size() +
                  (choices.on_stuck_task ? choices.on_stuck_task->size() : 0);
   for (const std::string& name : resources) bytes += kEntryBytes + name.size();
   for (const auto& [key, value] : worker_labels)
@@ -60,6 +69,18 @@ Profile ProfileOf(const v1::JobSpec& spec, const v1::JobSpec& defaults) {
   Profile profile{.queue = kDefaultQueue, .task = TaskNameOf(spec, defaults)};
   Overlay(defaults, profile);
   Overlay(spec, profile);
+  if (defaults.has_attachment()) {
+    const v1::Attachment& attachment = defaults.attachment();
+    profile.attachment = attachment.name();
+    profile.client_reads_output = attachment.reads_output();
+    profile.client_has_input =
+        attachment.sends_input() || !attachment.input_socket().empty();
+    profile.needs_managed_streams = attachment.sends_input();
+  }
+  if (profile.task.empty() &&
+      (WritesToFile(spec.command()) || WritesToFile(defaults.command()))) {
+    profile.needs_managed_streams = true;
+  }
   if (!spec.labels().empty() && spec.labels().contains(kProbeLabel)) {
     profile.probe = true;
     profile.resources = {spec.labels().at(kProbeLabel)};

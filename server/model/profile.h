@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "drover/v1/job.pb.h"
+#include "server/model/limits.h"
 #include "server/model/time.h"
 
 namespace drover {
@@ -23,6 +24,7 @@ struct PolicyChoices {
   std::optional<std::string> on_stuck_task;
   std::optional<int32_t> max_attempts;
   std::optional<Duration> retry_backoff;
+  std::optional<int64_t> keep_output_bytes;
 
   auto operator<=>(const PolicyChoices&) const = default;
 };
@@ -36,6 +38,7 @@ struct Policy {
   std::string on_stuck_task;
   int32_t max_attempts = 1;
   Duration retry_backoff = std::chrono::seconds(1);
+  int64_t keep_output_bytes = kDefaultKeptOutputBytes;
 
   void Override(const PolicyChoices& choices);
 };
@@ -55,6 +58,13 @@ struct Profile {
   // It is a probe task's run, and `resources` is just the one that it tests.
   bool probe = false;
   PolicyChoices choices;
+  // The name of its attachment, if it has one.
+  std::string attachment;
+  // Its attached client reads all of its output, and supplies its input.
+  bool client_reads_output = false;
+  bool client_has_input = false;
+  // Only a worker that `manages_streams` can run it.
+  bool needs_managed_streams = false;
 
   // Roughly the memory that it takes.
   size_t Bytes() const;

@@ -15,12 +15,31 @@ void ApplyCommandDefaults(const v1::Command& defaults, v1::Command& command) {
   if (command.argv().empty() && command.raw_argv().empty()) {
     *command.mutable_argv() = defaults.argv();
     *command.mutable_raw_argv() = defaults.raw_argv();
+    // It speaks of the program, so it comes only with the program.
+    if (!command.has_prefer_bash() && defaults.has_prefer_bash())
+      command.set_prefer_bash(defaults.prefer_bash());
   }
   if (command.cwd().empty() && command.raw_cwd().empty()) {
     command.set_cwd(defaults.cwd());
     command.set_raw_cwd(defaults.raw_cwd());
   }
-  if (command.stdin().empty()) command.set_stdin(defaults.stdin());
+  if (command.stdin().empty() && command.stdin_text().empty()) {
+    command.set_stdin(defaults.stdin());
+    command.set_stdin_text(defaults.stdin_text());
+  }
+  if (command.stdout_file().empty() && command.raw_stdout_file().empty()) {
+    command.set_stdout_file(defaults.stdout_file());
+    command.set_raw_stdout_file(defaults.raw_stdout_file());
+  }
+  if (command.stderr_file().empty() && command.raw_stderr_file().empty()) {
+    command.set_stderr_file(defaults.stderr_file());
+    command.set_raw_stderr_file(defaults.raw_stderr_file());
+  }
+  if (!command.has_umask() && defaults.has_umask())
+    command.set_umask(defaults.umask());
+  if (!command.has_nice() && defaults.has_nice())
+    command.set_nice(defaults.nice());
+  if (command.limits().empty()) *command.mutable_limits() = defaults.limits();
   if (!command.has_replace_env() && defaults.has_replace_env()) {
     command.set_replace_env(defaults.replace_env());
   }
@@ -43,8 +62,10 @@ void ApplyTaskDefaults(const v1::Task& defaults, v1::Task& task) {
     *task.mutable_args() = defaults.args();
     *task.mutable_raw_args() = defaults.raw_args();
   }
-  if (task.payload().empty() && !defaults.payload().empty())
-    task.set_payload(defaults.payload());
+  if (!task.payload().empty() || !task.payload_text().empty()) return;
+  if (!defaults.payload().empty()) task.set_payload(defaults.payload());
+  if (!defaults.payload_text().empty())
+    task.set_payload_text(defaults.payload_text());
 }
 
 }  // namespace
@@ -62,6 +83,8 @@ const std::string& TaskNameOf(const v1::JobSpec& spec,
 }
 
 void ApplyWorkDefaults(const v1::JobSpec& defaults, v1::JobSpec& spec) {
+  if (defaults.has_attachment())
+    *spec.mutable_attachment() = defaults.attachment();
   if (WorkOf(spec, defaults) != defaults.work_case()) return;
   if (defaults.has_command())
     ApplyCommandDefaults(defaults.command(), *spec.mutable_command());
@@ -105,6 +128,8 @@ void ApplyDefaults(const v1::JobSpec& defaults, v1::JobSpec& spec) {
   if (!spec.has_repeat_after() && defaults.has_repeat_after()) {
     *spec.mutable_repeat_after() = defaults.repeat_after();
   }
+  if (!spec.has_keep_output_bytes() && defaults.has_keep_output_bytes())
+    spec.set_keep_output_bytes(defaults.keep_output_bytes());
   if (spec.start_case() == v1::JobSpec::START_NOT_SET) {
     if (defaults.has_delay()) *spec.mutable_delay() = defaults.delay();
     if (defaults.has_run_at()) *spec.mutable_run_at() = defaults.run_at();
@@ -121,7 +146,8 @@ std::vector<JobId> DependenciesOf(JobId job, const v1::JobSpec& spec,
   return jobs;
 }
 
-void HideEnvironment(v1::JobSpec& spec) {
+void HideSecrets(v1::JobSpec& spec) {
+  spec.clear_attachment();
   if (!spec.has_command()) return;
   for (auto& [name, value] : *spec.mutable_command()->mutable_env())
     value.clear();

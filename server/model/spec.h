@@ -26,6 +26,7 @@ inline bool IsFinished(v1::Job::State state) {
 
 // Fills in what `spec` leaves unset, as ScheduleRequest.defaults describes.
 void ApplyDefaults(const v1::JobSpec& defaults, v1::JobSpec& spec);
+// Only what a worker needs: the work and the attachment.
 void ApplyWorkDefaults(const v1::JobSpec& defaults, v1::JobSpec& spec);
 
 // These answer for the two together, without the cost of ApplyDefaults.
@@ -44,7 +45,7 @@ inline const std::string& UniqueKeyOf(const v1::JobSpec& spec,
 std::vector<JobId> DependenciesOf(JobId job, const v1::JobSpec& spec,
                                   const v1::JobSpec& defaults);
 
-// Blanks the values of the environment.
-void HideEnvironment(v1::JobSpec& spec);
+// Blanks the values of the environment, and removes the attachment.
+void HideSecrets(v1::JobSpec& spec);
 
 }  // namespace drover

@@ -1,6 +1,7 @@
 #include "server/model/validation.h"
 
 #include <algorithm>
+#include <bitset>
 #include <sstream>
 #include <string>
 
@@ -39,13 +40,62 @@ absl::Status ValidateWords(std::string_view field, const Strings& words) {
   return absl::OkStatus();
 }
 
+// A path that can be given as text in `field`, or as bytes in its raw_ twin.
+absl::Status ValidatePath(std::string_view field, const std::string& text,
+                          const std::string& raw) {
+  if (!text.empty() && !raw.empty())
+    return Invalid("command.", field, " and raw_", field,
+                   " are both set; use one");
+  if (HasNul(text) || HasNul(raw))
+    return Invalid("command.", field, " has a NUL byte");
+  return absl::OkStatus();
+}
+
+absl::Status ValidateProcessSettings(const v1::Command& command) {
+  if (command.umask() > 0777)
+    return Invalid("command.umask is over 511, which is 777 in octal");
+  if (command.nice() < -20 || command.nice() > 19)
+    return Invalid("command.nice must be from -20 to 19");
+  std::bitset<v1::ProcessLimit::Kind_ARRAYSIZE> seen;
+  for (int i = 0; i < command.limits_size(); ++i) {
+    const v1::ProcessLimit& limit = command.limits(i);
+    if (limit.kind() == v1::ProcessLimit::KIND_UNSPECIFIED ||
+        !v1::ProcessLimit::Kind_IsValid(limit.kind())) {
+      return Invalid("command.limits[", i, "] has no kind");
+    }
+    if (seen.test(limit.kind()))
+      return Invalid("command.limits[", i, "] has the kind of an earlier one");
+    seen.set(limit.kind());
+    if (limit.has_hard() && (!limit.has_soft() || limit.soft() > limit.hard()))
+      return Invalid("command.limits[", i, "].soft is over its hard limit");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidateAttachment(const v1::Attachment& attachment) {
+  constexpr std::string_view kSocketPrefix = "drover-input-";
+  constexpr size_t kMaxSocketBytes = 100;
+  const std::string& socket = attachment.input_socket();
+  if (!socket.empty() &&
+      (!socket.starts_with(kSocketPrefix) || socket.size() > kMaxSocketBytes)) {
+    return Invalid("attachment.input_socket must begin with ", kSocketPrefix,
+                   " and have ", kMaxSocketBytes, " bytes at most");
+  }
+  return ValidateAttachmentName("attachment.name", attachment.name());
+}
+
 absl::Status ValidateCommand(const v1::Command& command) {
   if (!command.argv().empty() && !command.raw_argv().empty()) {
     return Invalid("command.argv and raw_argv are both set; use one");
   }
-  if (!command.cwd().empty() && !command.raw_cwd().empty()) {
-    return Invalid("command.cwd and raw_cwd are both set; use one");
-  }
+  if (!command.stdin().empty() && !command.stdin_text().empty())
+    return Invalid("command.stdin and stdin_text are both set; use one");
+  DROVER_RETURN_IF_ERROR(ValidatePath("cwd", command.cwd(), command.raw_cwd()));
+  DROVER_RETURN_IF_ERROR(ValidatePath("stdout_file", command.stdout_file(),
+                                      command.raw_stdout_file()));
+  DROVER_RETURN_IF_ERROR(ValidatePath("stderr_file", command.stderr_file(),
+                                      command.raw_stderr_file()));
+  DROVER_RETURN_IF_ERROR(ValidateProcessSettings(command));
   DROVER_RETURN_IF_ERROR(ValidateWords("command.argv", command.argv()));
   DROVER_RETURN_IF_ERROR(ValidateWords("command.raw_argv", command.raw_argv()));
   DROVER_RETURN_IF_ERROR(ValidateWords("command.raw_env", command.raw_env()));
@@ -53,9 +103,6 @@ absl::Status ValidateCommand(const v1::Command& command) {
       command.argv().empty() ? command.raw_argv() : command.argv();
   if (!argv.empty() && argv[0].empty())
     return Invalid("command.argv[0], the program, is empty");
-  if (HasNul(command.cwd()) || HasNul(command.raw_cwd())) {
-    return Invalid("command.cwd has a NUL byte");
-  }
   for (const auto& [name, value] : command.env()) {
     if (name.empty() || name.find('=') != std::string::npos || HasNul(name)) {
       return Invalid("command.env has the name \"", Printable(name, 64),
@@ -80,6 +127,8 @@ absl::Status ValidateTask(const v1::Task& task) {
   if (!task.args().empty() && !task.raw_args().empty()) {
     return Invalid("task.args and raw_args are both set; use one");
   }
+  if (!task.payload().empty() && !task.payload_text().empty())
+    return Invalid("task.payload and payload_text are both set; use one");
   DROVER_RETURN_IF_ERROR(ValidateWords("task.args", task.args()));
   return ValidateWords("task.raw_args", task.raw_args());
 }
@@ -144,6 +193,12 @@ absl::Status ValidateFields(const v1::JobSpec& spec, Submitter submitter) {
     return Invalid("on_stuck is ", spec.on_stuck(),
                    "; it must be DETACH or KILL");
   }
+  if (spec.keep_output_bytes() < 0 ||
+      spec.keep_output_bytes() > kMaxKeptOutputBytes) {
+    return Invalid("keep_output_bytes must be from 0 to 1 TiB");
+  }
+  if (spec.has_attachment())
+    DROVER_RETURN_IF_ERROR(ValidateAttachment(spec.attachment()));
   if (spec.max_attempts() < 0 || spec.max_attempts() > kMaxAttempts) {
     return Invalid("max_attempts is ", spec.max_attempts(),
                    "; it must be from 1 to ", kMaxAttempts);
@@ -175,6 +230,8 @@ absl::Status ValidateWhole(const v1::JobSpec& spec, const v1::JobSpec& defaults,
   const v1::JobSpec::WorkCase work = WorkOf(spec, defaults);
   if (work == v1::JobSpec::WORK_NOT_SET)
     return Invalid(" has no work: set its command or its task");
+  if (spec.has_attachment())
+    return Invalid(".attachment is set; it belongs in the batch's defaults");
   const int words =
       WordCount(WordCount(spec, work) > 0 ? spec : defaults, work);
   if (work == v1::JobSpec::kCommand) {
@@ -254,6 +311,15 @@ absl::Status ValidateName(std::string_view field, std::string_view name) {
                    "\"");
   }
   return absl::OkStatus();
+}
+
+absl::Status ValidateAttachmentName(std::string_view field,
+                                    std::string_view name) {
+  if (name.size() >= 16 && name.size() <= 128 &&
+      std::ranges::all_of(name, absl::ascii_isalnum)) {
+    return absl::OkStatus();
+  }
+  return Invalid(field, " must be 16 to 128 letters and digits");
 }
 
 absl::Status ValidateLabels(

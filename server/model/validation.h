@@ -30,6 +30,9 @@ absl::Status ValidateDuration(std::string_view field,
 // Of a queue, task, resource or worker: not empty, not too long, and printable.
 absl::Status ValidateName(std::string_view field, std::string_view name);
 
+absl::Status ValidateAttachmentName(std::string_view field,
+                                    std::string_view name);
+
 absl::Status ValidateLabels(
     std::string_view field,
     const google::protobuf::Map<std::string, std::string>& labels);

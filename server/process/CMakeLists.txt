@@ -1,7 +1,7 @@
 drover_library(process
   SOURCES
     # Running: the server's side, then the zygote's and the helpers'.
-    execution.cc helper.cc launcher.cc lease.cc zygote_keeper.cc
+    execution.cc helper.cc launcher.cc lease.cc leftovers.cc zygote_keeper.cc
     helper_main.cc progress_line.cc protocol.cc spawner.cc zygote_main.cc
     # Sampling and diagnosis.
     activity.cc diagnosis.cc file_locks.cc inspector.cc meter.cc mounts.cc peers.cc

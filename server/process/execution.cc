@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "server/process/protocol.h"
 
@@ -22,6 +23,26 @@ void Execution::Stop(std::chrono::milliseconds grace) {
   Send(helper_socket_,
        {.type = Message::Type::kStop, .grace_milliseconds = grace.count()}, {},
        {}, MSG_DONTWAIT);
+}
+
+void Execution::SetSuspended(bool suspended) {
+  const std::lock_guard lock(mutex_);
+  was_suspended_ = was_suspended_ || suspended;
+  if (std::exchange(suspended_, suspended) == suspended || helper_socket_ < 0)
+    return;
+  Send(helper_socket_,
+       {.type = suspended ? Message::Type::kSuspend : Message::Type::kContinue},
+       {}, {}, MSG_DONTWAIT);
+}
+
+bool Execution::suspended() const {
+  const std::lock_guard lock(mutex_);
+  return suspended_ && !kill_at_;
+}
+
+bool Execution::signalled() const {
+  const std::lock_guard lock(mutex_);
+  return kill_at_ || was_suspended_;
 }
 
 bool Execution::stopped() const {

@@ -22,6 +22,11 @@ class Execution {
   // kSignalled with SIGTERM. After Run, it does nothing.
   void Stop(std::chrono::milliseconds grace);
 
+  // Sends SIGSTOP or SIGCONT to the whole tree, now or as soon as there is one.
+  // After Stop, it does nothing.
+  void SetSuspended(bool suspended);
+  bool suspended() const;
+
   // The helper process, whose descendants are the command's tree. Set from
   // before the spawn, which may hang, until the tree is gone.
   std::optional<pid_t> helper_pid() const;
@@ -32,9 +37,14 @@ class Execution {
  private:
   friend class Helper;
 
+  // Whether it has ever been stopped or suspended.
+  bool signalled() const;
+
   mutable std::mutex mutex_;
   // Guarded by mutex_. Set once stopped.
   std::optional<std::chrono::steady_clock::time_point> kill_at_;
+  bool was_suspended_ = false;       // Guarded by mutex_.
+  bool suspended_ = false;           // Guarded by mutex_.
   int helper_socket_ = -1;           // Guarded by mutex_. Not owned.
   std::optional<pid_t> helper_pid_;  // Guarded by mutex_.
 };

@@ -29,7 +29,7 @@ class Helper {
   uint64_t generation() const { return generation_; }
 
  private:
-  class Attachment;
+  class Binding;
 
   const pid_t pid_;
   const Descriptor socket_;

@@ -86,6 +86,12 @@ uint64_t PeakBytes(const rusage& usage) {
   return std::min(peak, (usage.ru_minflt + usage.ru_majflt) * getpagesize());
 }
 
+// A helper blocks every signal, so one that is sent to it stays pending.
+bool IsPending(int signal) {
+  sigset_t pending;
+  return sigpending(&pending) == 0 && sigismember(&pending, signal) == 1;
+}
+
 // Watches one command's tree until it is gone.
 class Supervision {
  public:
@@ -96,9 +102,11 @@ class Supervision {
   // Nothing if the server has gone.
   std::optional<Ending> Run() {
     while (true) {
+      const bool has_news =
+          progress_.line() || leftovers_ == Leftovers::kUnreported;
       std::array<pollfd, 3> events = {
           pollfd{server_gone() ? -1 : equipment_.socket,
-                 static_cast<short>(POLLIN | (progress_.line() ? POLLOUT : 0))},
+                 static_cast<short>(POLLIN | (has_news ? POLLOUT : 0))},
           pollfd{equipment_.progress_reader.get(), POLLIN},
           pollfd{equipment_.child_signals.get(), POLLIN}};
       poll(events.data(), events.size(), TimeoutMilliseconds());
@@ -106,6 +114,7 @@ class Supervision {
       if (events[1].revents != 0) ReadProgress();
       if (events[2].revents != 0 && !Reap()) break;
       ForwardProgress(MSG_DONTWAIT);
+      ReportLeftovers();
       if (lease_ != nullptr && lease_->ran_out()) {
         lease_ = nullptr;
         ending_.lease_ran_out = main_process_.has_value();
@@ -118,10 +127,13 @@ class Supervision {
     ReadProgress();
     ForwardProgress(0);
     equipment_.spawner.ReportFailure(ending_);
+    ending_.got_sigterm = ending_.wait_status != 0 && IsPending(SIGTERM);
     return ending_;
   }
 
  private:
+  enum class Leftovers { kNone, kUnreported, kReported };
+
   bool server_gone() const { return give_up_at_.has_value(); }
 
   int TimeoutMilliseconds() const {
@@ -152,8 +164,11 @@ class Supervision {
       KillWithin(milliseconds(0));
     } else if (received.message.type == Message::Type::kStop) {
       const milliseconds grace(received.message.grace_milliseconds);
-      if (!kill_at_ && grace.count() > 0) TerminateDescendants();
+      if (!kill_at_ && grace.count() > 0) SignalDescendants({SIGTERM, SIGCONT});
       KillWithin(grace);
+    } else if (!kill_at_) {
+      const bool suspend = received.message.type == Message::Type::kSuspend;
+      SignalDescendants({suspend ? SIGSTOP : SIGCONT});
     }
   }
 
@@ -176,8 +191,8 @@ class Supervision {
         main_process_.reset();
       }
     }
-    // Leftovers die at once, unless a Stop has promised them its grace.
-    if (!main_process_ && !kill_at_) KillWithin(milliseconds(0));
+    if (!main_process_ && !kill_at_ && leftovers_ == Leftovers::kNone)
+      leftovers_ = Leftovers::kUnreported;
     return true;
   }
 
@@ -200,12 +215,21 @@ class Supervision {
     }
   }
 
+  void ReportLeftovers() {
+    if (leftovers_ == Leftovers::kUnreported &&
+        Send(equipment_.socket, {.type = Message::Type::kLeftovers}, {}, {},
+             MSG_DONTWAIT) != EAGAIN) {
+      leftovers_ = Leftovers::kReported;
+    }
+  }
+
   Equipment& equipment_;
   std::optional<pid_t> main_process_;  // Until it is reaped.
   const Lease* lease_;                 // Until it runs out.
   std::optional<Clock::time_point> kill_at_;
   std::optional<Clock::time_point> give_up_at_;
   milliseconds kill_repeat_ = kFirstKillRepeat;
+  Leftovers leftovers_ = Leftovers::kNone;
   LatestLine progress_;
   Ending ending_;
 };
@@ -247,7 +271,7 @@ std::optional<Ending> RunCommand(Equipment& equipment, Received& request) {
   const Descriptor& input =
       descriptors.size() > 2 ? descriptors[2] : equipment.null_device;
   const pid_t child = equipment.spawner.Start(
-      std::move(command),
+      std::move(command), request.message,
       {input.get(), descriptors[0].get(), descriptors[1].get()});
   if (child < 0) return failure(errno);
   return Supervision(equipment, child, lease.get()).Run();

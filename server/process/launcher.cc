@@ -45,6 +45,8 @@ std::optional<std::string_view> FindFault(const Command& command) {
   if (std::ranges::any_of(command.argv, has_nul)) return "argv holds a NUL";
   if (std::ranges::any_of(command.env, has_nul)) return "env holds a NUL";
   if (has_nul(command.cwd)) return "cwd holds a NUL";
+  if (has_nul(command.stdout_file) || has_nul(command.stderr_file))
+    return "an output file's name holds a NUL";
   if (command.stdin_bytes.size() > kMaxStdinBytes) return "stdin is over 1 MiB";
   return std::nullopt;
 }

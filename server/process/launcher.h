@@ -51,11 +51,10 @@ class Launcher {
   ~Launcher();
 
   // Runs `command` in a session of its own, with only descriptors 0, 1 and 2,
-  // default signal dispositions and no signal blocked. The command ends when
-  // its main process exits; what it leaves behind is then killed (during a
-  // Stop, once the grace is over). Blocks until the whole tree is really gone,
-  // which for an unkillable process may be never. Every failure is an Outcome,
-  // and affects no other command.
+  // default signal dispositions and no signal blocked. What its main process
+  // leaves behind may go on within the command's `leftover_limits`. Blocks
+  // until the whole tree is really gone, which for an unkillable process may be
+  // never. Every failure is an Outcome, and affects no other command.
   Outcome Run(const Command& command, Execution& execution,
               const Callbacks& callbacks = {});
 

@@ -13,6 +13,8 @@ constexpr size_t kMaxPassedDescriptors = 5;
 
 // Each string of an encoded command starts with one of these and ends in NUL.
 constexpr char kFolderTag = 'd';
+constexpr char kStdoutTag = '1';
+constexpr char kStderrTag = '2';
 constexpr char kArgumentTag = 'a';
 constexpr char kVariableTag = 'e';
 
@@ -82,6 +84,8 @@ std::string EncodeCommand(const Command& command) {
     encoded += '\0';
   };
   append(kFolderTag, command.cwd);
+  append(kStdoutTag, command.stdout_file);
+  append(kStderrTag, command.stderr_file);
   for (const std::string& argument : command.argv)
     append(kArgumentTag, argument);
   for (const std::string& variable : command.env)
@@ -95,6 +99,8 @@ DecodedCommand DecodeCommand(std::string_view encoded) {
        end = encoded.find('\0')) {
     const char* text = &encoded[0] + 1;
     if (encoded[0] == kFolderTag) command.cwd = text;
+    if (encoded[0] == kStdoutTag) command.stdout_file = text;
+    if (encoded[0] == kStderrTag) command.stderr_file = text;
     if (encoded[0] == kArgumentTag) command.argv.push_back(text);
     if (encoded[0] == kVariableTag) command.env.push_back(text);
     encoded.remove_prefix(end + 1);

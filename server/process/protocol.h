@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -21,7 +22,19 @@ namespace drover::process {
 inline constexpr size_t kMaxPayloadBytes = size_t{32} << 10;
 
 // Which step of a spawn failed.
-enum class SpawnStep : int32_t { kNone, kSetUp, kEnterFolder, kExecute };
+enum class SpawnStep : int32_t {
+  kNone,
+  kSetUp,
+  kEnterFolder,
+  kOpenStdout,
+  kOpenStderr,
+  kExecute,
+  // The program is there, and what should load it is not.
+  kFindInterpreter,
+};
+
+// How much of a program's beginning is read to find its interpreter.
+inline constexpr size_t kProgramStartBytes = 128;
 
 struct Ending {
   SpawnStep failed_step = SpawnStep::kNone;
@@ -30,6 +43,9 @@ struct Ending {
   int64_t cpu_microseconds = 0;
   uint64_t peak_memory_bytes = 0;
   bool lease_ran_out = false;
+  bool got_sigterm = false;
+  // With kFindInterpreter. It is padded with NULs.
+  std::array<char, kProgramStartBytes> program_start = {};
 };
 
 struct Message {
@@ -44,6 +60,12 @@ struct Message {
     kRun,
     // Server to helper: `grace_milliseconds`. An idle helper ignores it.
     kStop,
+    // Server to helper. An idle or stopping helper ignores them.
+    kSuspend,
+    kContinue,
+    // Helper to server: the main process has exited by itself, and others are
+    // left. They run until a kStop.
+    kLeftovers,
     // Helper to server: the payload is a line written to $DROVER_PROGRESS.
     kProgress,
     // Helper to server, once the tree is gone: `ending`.
@@ -55,6 +77,8 @@ struct Message {
   int32_t error = 0;
   int64_t grace_milliseconds = 0;
   bool leased = false;
+  bool prefer_bash = false;
+  ProcessSettings settings;
   Ending ending;
 };
 
@@ -74,12 +98,14 @@ struct Received {
 // Blocks for the next message.
 Received Receive(int socket, std::span<char> buffer = {});
 
-// A command's folder, argv and env, which must hold no NUL.
+// A command's folder, output files, argv and env, which must hold no NUL.
 std::string EncodeCommand(const Command& command);
 
 // Points into the bytes that it was decoded from.
 struct DecodedCommand {
   const char* cwd = "";
+  const char* stdout_file = "";
+  const char* stderr_file = "";
   std::vector<const char*> argv;
   std::vector<const char*> env;
 };

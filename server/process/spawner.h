@@ -23,7 +23,9 @@ class Spawner {
   // Returns the child, or -1 and errno. `stdio`, all above 2, become its
   // descriptors 0, 1 and 2. The child shares this process's memory until its
   // exec, so what `command` points to must not change until it is reaped.
-  pid_t Start(DecodedCommand command, std::array<int, 3> stdio);
+  // `request` is the kRun that the command came with.
+  pid_t Start(DecodedCommand command, const Message& request,
+              std::array<int, 3> stdio);
 
   // Once the child is reaped, notes in `ending` the step at which it failed.
   void ReportFailure(Ending& ending) const;
@@ -31,10 +33,21 @@ class Spawner {
   struct Plan;
 
  private:
+  // The files at which a program may be, and what to run it with.
+  struct Program {
+    void Set(std::vector<std::string> files,
+             std::vector<const char*> arguments);
+
+    std::vector<std::string> paths;
+    // Both end with a null. The second begins with a spare place.
+    std::vector<const char*> path_pointers;
+    std::vector<const char*> argv;
+  };
+
   Plan* plan_;  // Null if it could not be mapped.
   DecodedCommand command_;
-  std::vector<std::string> candidates_;
-  std::vector<const char*> candidate_pointers_;
+  Program bash_;
+  Program program_;
 };
 
 }  // namespace drover::process

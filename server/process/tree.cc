@@ -68,7 +68,7 @@ std::vector<pid_t> Descendants(pid_t root) {
   return found;
 }
 
-void TerminateDescendants() {
+void SignalDescendants(std::initializer_list<int> signals) {
   // Signalling a group also reaches a member that is being forked right now.
   // Only a command that has not yet made its session is in this process's.
   const pid_t own_group = getpgrp();
@@ -78,8 +78,7 @@ void TerminateDescendants() {
     if (group > 1) targets.insert(group == own_group ? pid : -group);
   }
   for (const pid_t target : targets) {
-    kill(target, SIGTERM);
-    kill(target, SIGCONT);
+    for (const int signal : signals) kill(target, signal);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <initializer_list>
 #include <map>
 #include <optional>
 #include <vector>
@@ -25,8 +26,9 @@ class ChildFinder {
 // Parents come before their children; `root` is not included.
 std::vector<pid_t> Descendants(pid_t root);
 
-// Sends SIGTERM, once each, and SIGCONT to every descendant of this process.
-void TerminateDescendants();
+// Sends the signals, in order and once each, to every descendant of this
+// process.
+void SignalDescendants(std::initializer_list<int> signals);
 
 // Sends SIGKILL to `roots` and their descendants, and returns them all. One
 // whose parent dies meanwhile can be missed, so repeat until none is left.

@@ -21,6 +21,8 @@ constexpr auto kScopes = std::to_array<std::pair<std::string_view, Scope>>({
     {"BatchGetJobs", Scope::kRead},
     {"ListJobs", Scope::kRead},
     {"ReadOutput", Scope::kRead},
+    {"Attach", Scope::kRead},
+    {"UpdateAttachment", Scope::kRead},
     {"ExplainJob", Scope::kRead},
     {"ListWorkers", Scope::kRead},
     {"ListQueues", Scope::kRead},

@@ -142,6 +142,16 @@ class WorkManagerService final : public Base {
       Call* call, const v1::ReadOutputRequest* request) override {
     return Streaming("ReadOutput", &Master::ReadOutput, call, request);
   }
+  grpc::ServerWriteReactor<v1::AttachResponse>* Attach(
+      Call* call, const v1::AttachRequest* request) override {
+    return Streaming("Attach", &Master::Attach, call, request);
+  }
+  Reactor* UpdateAttachment(Call* call,
+                            const v1::UpdateAttachmentRequest* request,
+                            v1::UpdateAttachmentResponse* response) override {
+    return Unary("UpdateAttachment", &Master::UpdateAttachment, call, request,
+                 response);
+  }
   grpc::ServerWriteReactor<v1::BackupResponse>* Backup(
       Call* call, const v1::BackupRequest* request) override {
     return Streaming("Backup", &Master::Backup, call, request);

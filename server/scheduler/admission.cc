@@ -34,6 +34,7 @@ void Scheduler::Apply(input::WriteMemos& write) {
 void Scheduler::Write(MemoWrite memo) {
   if (!memo.value) memo.jobs.clear();
   pins_.Set(memo.key, memo.jobs);
+  ReadAttachmentMemo(memo.key, memo.value.value_or(""));
   step_.commit.memos.push_back(std::move(memo));
 }
 
@@ -249,6 +250,12 @@ absl::Status Scheduler::CheckRevivable(
       stored.last.hold() != Change::NOT_HELD) {
     return absl::AbortedError(
         absl::StrCat("job ", id.value(), " has just finished"));
+  }
+  if (stored.last.input_in_doubt()) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "job ", id.value(),
+        " cannot run again: its standard input came from the client that ran "
+        "it, and cannot be replayed"));
   }
   if (stored.unique_key.empty()) return absl::OkStatus();
   JobId holder = keys_.HolderOf(stored.unique_key);

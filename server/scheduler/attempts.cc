@@ -15,6 +15,14 @@ namespace {
 
 constexpr Duration kLongestBackoff = std::chrono::hours(1);
 
+constexpr char kStuckIsFinal[] = ", and a stuck job is never retried";
+
+// Does nothing to a success.
+void AddToFailure(const char* consequence, v1::Result& result) {
+  if (result.has_failure())
+    *result.mutable_failure()->mutable_message() += consequence;
+}
+
 absl::Status Replaced() {
   return absl::AbortedError("the worker has opened another channel");
 }
@@ -41,7 +49,13 @@ void Scheduler::Apply(input::FromWorker& from) {
   if (message.has_offer()) member->Take(message.offer());
   if (message.has_offer()) ready_.Lift({Obstacle::Kind::kNoWorker});
   if (message.has_hello()) {
-    for (const JobId id : member->HeldJobs()) WatchForOverdue(id, jobs_.at(id));
+    std::set<std::string> attachments;
+    for (const JobId id : member->HeldJobs()) {
+      WatchForOverdue(id, jobs_.at(id));
+      attachments.insert(jobs_.at(id).lane->profile->attachment);
+    }
+    attachments.erase("");
+    for (const std::string& name : attachments) TellOfSuspension(*member, name);
   }
   for (v1::Report& report : *message.mutable_reports()) Hear(*member, report);
   if (message.has_credit()) {
@@ -212,10 +226,29 @@ void Scheduler::End(JobId id, Job& job, v1::Report& report) {
     return Lose(id, job, /*drained=*/false,
                 "its worker lost touch with the server");
   Detach(id, job, /*succeeded=*/!result.has_failure() && !report.stopped());
+  // The client has answered for all attempts so far, if this one started.
+  if (result.input_use() != v1::Result::INPUT_USE_UNSPECIFIED ||
+      result.has_exit_code()) {
+    job.input_in_doubt =
+        result.input_use() != v1::Result::INPUT_USE_UNSPECIFIED;
+  }
   std::unique_ptr<v1::Result> owned(report.release_result());
   if (SettleIfStopped(id, job, owned)) return;
-  Conclude(id, job, std::move(owned),
-           /*may_retry=*/job.state != v1::Job::STUCK);
+  // An attempt that its timeout ended is really gone, whatever it hung on.
+  const bool stuck = job.state == v1::Job::STUCK &&
+                     result.failure().reason() != v1::Failure::TIMED_OUT;
+  const bool spent = result.input_use() == v1::Result::SPENT;
+  const bool retries_left = job.failures + 1 < job.lane->policy.max_attempts;
+  const bool repeats = job.lane->profile->repeat_after > Duration(0);
+  if (result.has_failure() && retries_left && stuck) {
+    AddToFailure(kStuckIsFinal, result);
+  } else if (result.failure().reason() != v1::Failure::INPUT_LOST && spent &&
+             (repeats || (result.has_failure() && retries_left))) {
+    AddToFailure(
+        ", and it is not run again, as its standard input cannot be replayed",
+        result);
+  }
+  Conclude(id, job, std::move(owned), /*may_retry=*/!stuck && !spent);
 }
 
 void Scheduler::Return(JobId id, Job& job) {
@@ -239,11 +272,12 @@ void Scheduler::Lose(JobId id, Job& job, bool drained, const std::string& why) {
                *result);
   };
   explain("");
+  if (job.lane->profile->client_has_input) job.input_in_doubt = true;
   Detach(id, job, /*succeeded=*/false);
   if (SettleIfStopped(id, job, result)) return;
 
   if (job.state == v1::Job::STUCK) {
-    explain(", and a stuck job is never retried");
+    explain(kStuckIsFinal);
   } else if (job.lane->profile->at_most_once) {
     explain(", and the job is at_most_once");
   } else if (counts && ++job.interruptions > kMaxInterruptions) {
@@ -293,9 +327,8 @@ bool Scheduler::SettleIfStopped(JobId id, Job& job,
   job.stop = Change::NOT_STOPPED;
   if (stop != Change::CANCEL && stop != Change::SUPERSEDE) return false;
   const bool cancelled = stop == Change::CANCEL;
-  Record(id, job, cancelled ? v1::Job::CANCELLED : job.state,
-         /*is_event=*/cancelled)
-      .set_allocated_result(result.release());
+  RecordEnd(id, job, cancelled ? v1::Job::CANCELLED : job.state,
+            /*is_event=*/cancelled, std::move(result));
   return true;
 }
 
@@ -312,15 +345,23 @@ void Scheduler::Conclude(JobId id, Job& job, std::unique_ptr<v1::Result> result,
     state = v1::Job::ACCEPTED;
     job.since =
         now_.wall + Backoff(policy.retry_backoff, job.failures, random_);
-  } else if (period > Duration(0)) {
+  } else if (period > Duration(0) && result->input_use() != v1::Result::SPENT) {
     state = v1::Job::ACCEPTED;
     job.since = now_.wall + period;
     job.failures = 0;
     job.interruptions = 0;
     job.doubted = false;
   }
-  Record(id, job, state, /*is_event=*/true)
-      .set_allocated_result(result.release());
+  RecordEnd(id, job, state, /*is_event=*/true, std::move(result));
+}
+
+// `result` may be null.
+void Scheduler::RecordEnd(JobId id, Job& job, v1::Job::State state,
+                          bool is_event, std::unique_ptr<v1::Result> result) {
+  const int64_t keep = job.lane->policy.keep_output_bytes;
+  Change& change = Record(id, job, state, is_event);
+  if (keep != kDefaultKeptOutputBytes) change.set_keep_output_bytes(keep);
+  change.set_allocated_result(result.release());
 }
 
 std::optional<SteadyTime> Scheduler::LeaseEnd(const Member& member) const {

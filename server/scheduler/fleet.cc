@@ -16,6 +16,7 @@ bool Member::Serves(const Profile& profile) const {
   if (!link || !has_slots() ||
       !(profile.task.empty() ? runs_commands : tasks.contains(profile.task)))
     return false;
+  if (profile.needs_managed_streams && !manages_streams) return false;
   return std::ranges::includes(labels, profile.worker_labels);
 }
 
@@ -40,6 +41,7 @@ void Member::Take(const v1::Offer& offer) {
   labels = {offer.labels().begin(), offer.labels().end()};
   runs_commands = offer.runs_commands();
   has_watchdog = offer.has_watchdog() || identity.local();
+  manages_streams = offer.manages_streams();
 }
 
 void Member::Take(const v1::Credit& credit) {

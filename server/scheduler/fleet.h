@@ -44,6 +44,7 @@ struct Member {
   std::map<std::string, std::string> labels;
   bool runs_commands = false;
   bool has_watchdog = true;
+  bool manages_streams = false;
 
   v1::Worker::Health stated_health = v1::Worker::HEALTHY;
   int32_t credit_running = 0;

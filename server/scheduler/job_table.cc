@@ -18,6 +18,7 @@ void ToChange(const Job& job, record::Change& change) {
   change.set_alerted(job.alerted);
   change.set_probe(job.probe);
   change.set_blocked(job.blocked);
+  change.set_input_in_doubt(job.input_in_doubt);
   if (ToMicros(job.since) > change.time_us())
     change.set_due_us(ToMicros(job.since));
 }
@@ -36,7 +37,8 @@ Job FromChange(const record::Change& change) {
           .doubted = change.doubted(),
           .alerted = change.alerted(),
           .probe = change.probe(),
-          .blocked = change.blocked()};
+          .blocked = change.blocked(),
+          .input_in_doubt = change.input_in_doubt()};
 }
 
 }  // namespace drover

@@ -42,6 +42,7 @@ struct Job {
   bool alerted = false;
   bool probe = false;
   bool blocked = false;
+  bool input_in_doubt = false;
   // It holds a unique_key.
   bool keyed = false;
 };

@@ -20,6 +20,8 @@ std::string DescribeNeed(const Profile& profile) {
       profile.task.empty()
           ? "a worker that runs commands"
           : absl::StrCat("a worker that has the task ", profile.task);
+  if (profile.needs_managed_streams)
+    need += " and supports streamed input and output files";
   if (!profile.worker_labels.empty()) {
     absl::StrAppend(
         &need, " and is labelled ",
@@ -49,6 +51,26 @@ std::optional<int32_t> Scheduler::HeldAttempt(const std::string& instance,
   const bool holds = job.held() && job.ticket == ticket.number &&
                      fleet_.at(job.worker).identity.instance() == instance;
   return holds ? std::optional(job.attempt) : std::nullopt;
+}
+
+OutputLimit Scheduler::OutputLimitOf(JobId id) const {
+  const Job& job = jobs_.at(id);
+  OutputLimit limit = OutputLimit::Of(job.lane->policy.keep_output_bytes);
+  if (!job.lane->profile->client_reads_output) return limit;
+  // Only a spool can hold output back for the client. What is in it when the
+  // attempt ends may not have been read yet.
+  if (!fleet_.at(job.worker).manages_streams) return OutputLimit::None();
+  limit.tail_bytes = kMaxOutputTailBytes;
+  return limit;
+}
+
+std::optional<Placement> Scheduler::PlacementOf(JobId id) const {
+  const auto found = jobs_.find(id);
+  if (found == jobs_.end() || !found->second.held()) return std::nullopt;
+  const Job& job = found->second;
+  const Member& member = fleet_.at(job.worker);
+  return Placement{job.attempt, job.ticket, member.link, member.manages_streams,
+                   job.lane->profile->attachment};
 }
 
 LinkId Scheduler::LinkRunning(JobId id) const {
@@ -89,6 +111,10 @@ std::pair<v1::Job::WaitingFor, std::string> Scheduler::Hindrance(
   if (queue.paused) {
     return {v1::Job::PAUSED_QUEUE,
             absl::StrCat("the queue ", profile.queue, " to be resumed")};
+  }
+  if (suspended_.contains(profile.attachment)) {
+    return {v1::Job::SUSPENDED_CLIENT,
+            "its client, which is suspended, to be continued"};
   }
   const std::string* resource =
       job.held() ? nullptr : resources_.Blocker(profile);

@@ -15,7 +15,7 @@ constexpr Duration kRecallAfter = std::chrono::milliseconds(20);
 
 // The same for two profiles only if the same workers serve both.
 std::string KeyOfNeed(const Profile& profile) {
-  std::string key = profile.task;
+  std::string key = (profile.needs_managed_streams ? "s" : "-") + profile.task;
   for (const auto& [name, value] : profile.worker_labels)
     absl::StrAppend(&key, "\n", name, "\n", value.size(), " ", value);
   return key;
@@ -44,6 +44,8 @@ void Scheduler::Place() {
 std::optional<Obstacle> Scheduler::PlaceFirst(
     Lane& lane, absl::flat_hash_set<WorkerId>& reserved) {
   const Profile& profile = *lane.profile;
+  if (!suspended_.empty() && suspended_.contains(profile.attachment))
+    return Obstacle{Obstacle::Kind::kSuspendedClient, profile.attachment};
   if (const std::string* resource = resources_.Blocker(profile)) {
     return Obstacle{Obstacle::Kind::kResource, *resource,
                     profile.probe ? "probe" : ""};
@@ -112,7 +114,9 @@ void Scheduler::Assign(JobId id, Job& job, Member& member) {
                                                    job.bytes,
                                                    policy.stuck_after,
                                                    policy.stall_after,
-                                                   policy.timeout});
+                                                   policy.timeout,
+                                                   policy.keep_output_bytes,
+                                                   job.input_in_doubt});
 }
 
 std::optional<SteadyTime> Scheduler::RecallTime(const Member& member) {

@@ -23,9 +23,10 @@ namespace drover {
 
 // Why a lane's jobs cannot run just now.
 struct Obstacle {
-  enum class Kind { kResource, kNoWorker, kWorkersBusy };
+  enum class Kind { kResource, kNoWorker, kWorkersBusy, kSuspendedClient };
 
   Kind kind = Kind::kWorkersBusy;
+  // The name of the resource, or of the attachment.
   std::string resource;
   // All else about the lane that the refusal went by. What refuses one lane
   // must refuse every lane that has the same obstacle.

@@ -52,9 +52,11 @@ Scheduler::Scheduler(const SchedulerOptions& options,
   }
   for (const std::string& queue : inheritance.paused_queues)
     ready_.SetPaused(queue, true);
-  for (const record::Memo& memo : inheritance.memos)
+  for (const record::Memo& memo : inheritance.memos) {
     pins_.Set(memo.key(),
               std::vector<JobId>(memo.jobs().begin(), memo.jobs().end()));
+    ReadAttachmentMemo(memo.key(), memo.value());
+  }
   for (const record::Resource& resource : inheritance.resources) {
     resources_.Restore(resource);
     for (const record::Resource::Gate& gate : resource.gates()) {

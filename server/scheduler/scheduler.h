@@ -44,6 +44,17 @@ struct SchedulerOptions {
   uint64_t seed = 0;
 };
 
+// Where an attempt is.
+struct Placement {
+  int32_t attempt = 0;
+  uint32_t ticket = 0;
+  // None while the worker is disconnected.
+  LinkId link;
+  bool manages_streams = false;
+  // The name of the job's attachment, if it has one.
+  std::string attachment;
+};
+
 // The scheduler runs ahead of the disk: it takes each step's commit for
 // granted. If one fails, the scheduler is thrown away and another is made from
 // the store. Not thread-safe.
@@ -66,6 +77,10 @@ class Scheduler {
   // The attempt's number, if that worker holds that ticket.
   std::optional<int32_t> HeldAttempt(const std::string& instance,
                                      Ticket ticket) const;
+  // What the store is to keep of the output of the job's held attempt.
+  OutputLimit OutputLimitOf(JobId id) const;
+  // None unless a worker holds an attempt of the job.
+  std::optional<Placement> PlacementOf(JobId id) const;
   // The channel of the worker on which an attempt of the job is running, or
   // none.
   LinkId LinkRunning(JobId id) const;
@@ -129,6 +144,11 @@ class Scheduler {
       absl::flat_hash_map<std::string, JobId>& taken_keys) const;
   void Revive(const StoredJob& stored, const Lookup& lookup);
 
+  // suspension.cc: the jobs of attached clients that are suspended.
+  void ReadAttachmentMemo(const std::string& key, const std::string& value);
+  // Tells the worker whether its attempts of that attachment are suspended.
+  void TellOfSuspension(const Member& member, const std::string& attachment);
+
   // pipelines.cc: what jobs mean for those that depend on them.
   struct Verdict {
     int32_t unfinished = 0;
@@ -164,6 +184,8 @@ class Scheduler {
   bool SettleIfStopped(JobId id, Job& job, std::unique_ptr<v1::Result>& result);
   void Conclude(JobId id, Job& job, std::unique_ptr<v1::Result> result,
                 bool may_retry);
+  void RecordEnd(JobId id, Job& job, v1::Job::State state, bool is_event,
+                 std::unique_ptr<v1::Result> result);
   void ExpireLeases();
   void ForgetDeparted();
   std::optional<SteadyTime> LeaseEnd(const Member& member) const;
@@ -201,6 +223,8 @@ class Scheduler {
   Dependencies dependencies_;
   UniqueKeys keys_;
   Pins pins_;
+  // The names of the attachments that are suspended.
+  std::set<std::string> suspended_;
   Hindsight hindsight_;
   Resources resources_;
   // The resource of each probe job that is ready.

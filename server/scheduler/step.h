@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -82,7 +83,7 @@ struct FromWorker {
   // The worker lives and dies with the master's process, so its silence means
   // nothing.
   bool local = false;
-  // Its `output` and `findings` are not looked at.
+  // Its `output`, `findings` and `notices` are not looked at.
   v1::WorkerMessage message;
 };
 
@@ -125,6 +126,8 @@ struct Dispatch {
   Duration stuck_after{0};
   Duration stall_after{0};
   Duration timeout{0};
+  int64_t keep_output_bytes = 0;
+  bool input_in_doubt = false;
 };
 
 // What to tell one worker, in this order.
@@ -133,6 +136,8 @@ struct Letter {
   std::vector<Dispatch> dispatches;
   std::vector<Ticket> stops;
   std::vector<Ticket> recalls;
+  // Attempts, and whether each is now suspended.
+  std::vector<std::pair<Ticket, bool>> suspensions;
   uint64_t acknowledged = 0;
   std::optional<bool> backlog;
   // Close the channel, with this reason.

@@ -267,7 +267,7 @@ absl::StatusOr<v1::Job> JobReader::DescribeJob(JobId id) {
   Describe(
       history, [this](WorkerId worker) { return worker_names_[worker]; }, job);
   DROVER_ASSIGN_OR_RETURN(*job.mutable_spec(), SpecOf(id));
-  HideEnvironment(*job.mutable_spec());
+  HideSecrets(*job.mutable_spec());
   return job;
 }
 

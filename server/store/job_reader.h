@@ -50,7 +50,7 @@ class JobReader {
 
   // With its defaults and its queue filled in, and its dependencies as ids.
   absl::StatusOr<v1::JobSpec> SpecOf(JobId job);
-  // Makes only the `work` of `spec` right, which is cheaper.
+  // Makes only the work and the attachment of `spec` right, which is cheaper.
   absl::Status ReadWork(JobId job, v1::JobSpec& spec);
   // Whether its queue and labels meet the filter.
   absl::StatusOr<bool> SpecMatches(const v1::JobFilter& filter, JobId job);

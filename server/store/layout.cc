@@ -56,10 +56,7 @@ class Builder {
       DROVER_RETURN_IF_ERROR(
           Prune(store, overgrown_, removals_, pages_, rows_));
     for (auto& [page, write] : pages_) rows_.pages.push_back(std::move(write));
-    for (const auto& [key, end] : output_ends_) {
-      rows_.cuts.push_back(
-          {key, kKeptOutputHeadBytes, end - kKeptOutputTailBytes});
-    }
+    for (const auto& [key, cut] : cuts_) rows_.cuts.push_back(cut);
     return std::move(rows_);
   }
 
@@ -109,7 +106,7 @@ class Builder {
     if (change.job_id() == 0 && change.hidden()) return;
     // All else in a result is numbers.
     const v1::Result& result = change.result();
-    if (!change.has_diagnosis() &&
+    if (!change.has_diagnosis() && result.killed_leftovers().empty() &&
         result.payload().size() + result.failure().message().size() <=
             kMaxInlineDetailsBytes) {
       return Append(change);
@@ -161,17 +158,19 @@ class Builder {
 
   void Add(OutputChunk chunk) {
     const int64_t end = chunk.offset + std::ssize(chunk.data);
+    const auto [head, tail] = chunk.limit;
     // No row straddles the end of the head, as a cut takes only rows that begin
     // within it.
-    if (chunk.offset < kKeptOutputHeadBytes && end > kKeptOutputHeadBytes) {
-      const size_t in_head = kKeptOutputHeadBytes - chunk.offset;
-      rows_.output.push_back(
-          {chunk.key, chunk.offset, chunk.data.substr(0, in_head)});
+    if (chunk.offset < head && end > head) {
+      const size_t in_head = head - chunk.offset;
+      rows_.output.push_back({chunk.key, chunk.offset,
+                              chunk.data.substr(0, in_head), chunk.marks});
       chunk.data.erase(0, in_head);
-      chunk.offset = kKeptOutputHeadBytes;
+      chunk.offset = head;
     }
-    if (end > kKeptOutputHeadBytes + kKeptOutputTailBytes) {
-      output_ends_[chunk.key] = std::max(output_ends_[chunk.key], end);
+    if (end > head + tail) {
+      OutputCut& cut = cuts_[chunk.key];
+      cut = {chunk.key, head, std::max(cut.to, end - tail)};
     }
     rows_.output.push_back(std::move(chunk));
   }
@@ -182,7 +181,7 @@ class Builder {
   PageWrite* page_ = nullptr;
   std::set<PageId> overgrown_;
   std::vector<const Removal*> removals_;
-  std::map<OutputKey, int64_t> output_ends_;
+  std::map<OutputKey, OutputCut> cuts_;
 };
 
 }  // namespace

@@ -32,7 +32,7 @@ struct Tables {
   absl::flat_hash_map<std::string, RequestRow> requests;
   std::deque<std::pair<WallTime, std::string>> requests_by_age;
   std::map<EntryKind, std::map<std::string, std::string>> entries;
-  std::map<OutputKey, std::map<int64_t, std::string>> output;
+  std::map<OutputKey, std::map<int64_t, OutputChunk>> output;
 };
 
 template <typename Map>
@@ -132,9 +132,8 @@ class MemorySnapshot final : public Snapshot {
     std::vector<OutputChunk> chunks;
     for (size_t bytes = 0; next != stream.end() && bytes < enough_bytes;
          ++next) {
-      if (next->first + std::ssize(next->second) <= offset) continue;
-      chunks.push_back({key, next->first, next->second});
-      bytes += next->second.size();
+      if (next->first + std::ssize(next->second.data) <= offset) continue;
+      bytes += chunks.emplace_back(next->second).data.size();
     }
     return chunks;
   }
@@ -226,18 +225,28 @@ class MemoryStore final : public Store {
     }
   }
 
+  static int64_t BytesOf(const OutputChunk& chunk) {
+    return std::ssize(chunk.data) + std::ssize(chunk.marks);
+  }
+
+  void Put(OutputChunk chunk) {
+    OutputChunk& stored = tables_.output[chunk.key][chunk.offset];
+    tables_.bytes += BytesOf(chunk) - BytesOf(stored);
+    stored = std::move(chunk);
+  }
+
   void WriteOutput(Rows& rows) {
-    for (OutputChunk& chunk : rows.output) {
-      Set(tables_.output[chunk.key][chunk.offset], std::move(chunk.data));
-    }
+    for (OutputChunk& chunk : rows.output) Put(std::move(chunk));
     for (const OutputCut& cut : rows.cuts) {
       auto& stream = tables_.output[cut.key];
       auto next = stream.lower_bound(cut.from);
       while (next != stream.end() && next->first < cut.to) {
-        const auto chunk = stream.extract(next);
-        tables_.bytes -= std::ssize(chunk.mapped());
-        if (chunk.key() + std::ssize(chunk.mapped()) > cut.to) {
-          Set(stream[cut.to], chunk.mapped().substr(cut.to - chunk.key()));
+        OutputChunk chunk = std::move(stream.extract(next).mapped());
+        tables_.bytes -= BytesOf(chunk);
+        if (chunk.offset + std::ssize(chunk.data) > cut.to) {
+          chunk.data.erase(0, cut.to - chunk.offset);
+          chunk.offset = cut.to;
+          Put(std::move(chunk));
         }
         next = stream.lower_bound(cut.from);
       }
@@ -258,8 +267,8 @@ class MemoryStore final : public Store {
       auto next = tables_.output.lower_bound({first});
       while (next != tables_.output.end() &&
              next->first < OutputKey{last, end_attempt}) {
-        for (const auto& [offset, data] : next->second)
-          tables_.bytes -= std::ssize(data);
+        for (const auto& [offset, chunk] : next->second)
+          tables_.bytes -= BytesOf(chunk);
         next = tables_.output.erase(next);
       }
     }

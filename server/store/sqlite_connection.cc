@@ -52,10 +52,12 @@ std::string SqliteConnection::Row::Bytes(int column) const {
 
 bool SqliteConnection::Row::IsIntact() const {
   RowChecksum sum;
-  const int last = sqlite3_column_count(statement_) - 1;
-  for (int column = 0; column < last; ++column) {
+  std::optional<int64_t> stored;
+  for (int column = 0; column < sqlite3_column_count(statement_); ++column) {
     const int type = sqlite3_column_type(statement_, column);
-    if (type == SQLITE_INTEGER) {
+    if (std::string_view(sqlite3_column_name(statement_, column)) == "sum") {
+      stored = Integer(column);
+    } else if (type == SQLITE_INTEGER) {
       sum.Add(Integer(column));
     } else if (type == SQLITE_BLOB) {
       const void* data = sqlite3_column_blob(statement_, column);
@@ -64,7 +66,7 @@ bool SqliteConnection::Row::IsIntact() const {
       return false;
     }
   }
-  return sum.value() == Integer(last);
+  return sum.value() == stored;
 }
 
 absl::StatusOr<std::unique_ptr<SqliteConnection>> SqliteConnection::Open(

@@ -32,7 +32,7 @@ class SqliteConnection {
     explicit Row(sqlite3_stmt* statement) : statement_(statement) {}
     int64_t Integer(int column) const;
     std::string Bytes(int column) const;
-    // Whether the last column is the checksum of the others.
+    // Whether the column `sum` is the checksum of the others.
     bool IsIntact() const;
 
    private:

@@ -15,7 +15,7 @@ namespace {
 // "DROV".
 constexpr int64_t kApplicationId = 0x44524F56;
 
-// store.h describes the rows. Each ends with the checksum of its other columns.
+// store.h describes the rows. `sum` is the checksum of the other columns.
 constexpr std::array kMigrations = {R"sql(
   CREATE TABLE head (
     store_id INTEGER NOT NULL, epoch INTEGER NOT NULL, last_job INTEGER NOT NULL,
@@ -50,6 +50,9 @@ constexpr std::array kMigrations = {R"sql(
     job INTEGER NOT NULL, attempt INTEGER NOT NULL, stream INTEGER NOT NULL,
     start INTEGER NOT NULL, data BLOB NOT NULL, sum INTEGER NOT NULL,
     UNIQUE (job, attempt, stream, start));
+)sql",
+                                    R"sql(
+  ALTER TABLE output ADD COLUMN marks BLOB NOT NULL DEFAULT x'';
 )sql"};
 
 // Each table's and index's kind and SQL, by its name.

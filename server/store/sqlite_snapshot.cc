@@ -140,7 +140,7 @@ class SqliteSnapshot final : public Snapshot {
         " AND start + length(data) > ?4 ORDER BY start",
         {key.job.value(), key.attempt, int64_t{key.stream}, offset},
         [&](Row row) {
-          chunks.push_back({key, row.Integer(3), row.Bytes(4)});
+          chunks.push_back({key, row.Integer(3), row.Bytes(4), row.Bytes(6)});
           return (bytes += chunks.back().data.size()) < enough_bytes;
         }));
     return chunks;

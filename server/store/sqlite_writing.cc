@@ -76,11 +76,12 @@ absl::Status WriteChanges(SqliteConnection& db, const Rows& rows) {
 }
 
 absl::Status WriteOutput(SqliteConnection& db, const Rows& rows) {
-  for (const auto& [key, offset, data] : rows.output) {
+  for (const OutputChunk& chunk : rows.output) {
     DROVER_RETURN_IF_ERROR(db.Run(
-        "INSERT OR REPLACE INTO output"
-        " VALUES (?1, ?2, ?3, ?4, ?5, checksum(0, ?1, ?2, ?3, ?4, ?5))",
-        {key.job.value(), key.attempt, int64_t{key.stream}, offset, data}));
+        "INSERT OR REPLACE INTO output VALUES"
+        " (?1, ?2, ?3, ?4, ?5, checksum(0, ?1, ?2, ?3, ?4, ?5, ?6), ?6)",
+        {chunk.key.job.value(), chunk.key.attempt, int64_t{chunk.key.stream},
+         chunk.offset, chunk.data, chunk.marks}));
   }
   for (const auto& [key, from, to] : rows.cuts) {
     for (const char* sql :
@@ -88,7 +89,8 @@ absl::Status WriteOutput(SqliteConnection& db, const Rows& rows) {
           " AND start >= ?4 AND start < ?5 AND start + length(data) <= ?5",
           "UPDATE OR REPLACE output SET start = ?5,"
           " data = substr(data, ?5 - start + 1),"
-          " sum = checksum(0, ?1, ?2, ?3, ?5, substr(data, ?5 - start + 1))"
+          " sum = checksum(0, ?1, ?2, ?3, ?5, substr(data, ?5 - start + 1),"
+          " marks)"
           " WHERE job = ?1 AND attempt = ?2 AND stream = ?3"
           " AND start >= ?4 AND start < ?5"}) {
       DROVER_RETURN_IF_ERROR(db.Run(

@@ -23,7 +23,8 @@ constexpr size_t kWorkersPerRound = 256;
 // Roughly the space that goes with an event.
 absl::StatusOr<int64_t> Weigh(JobReader& reader, record::Change& event) {
   constexpr size_t kEventBytes = 80;
-  constexpr int64_t kKept = kKeptOutputHeadBytes + kKeptOutputTailBytes;
+  const int64_t kept = event.has_keep_output_bytes() ? event.keep_output_bytes()
+                                                     : kDefaultKeptOutputBytes;
   size_t bytes = kEventBytes;
   if (event.details_apart()) {
     DROVER_RETURN_IF_ERROR(reader.LoadDetails(event));
@@ -35,8 +36,8 @@ absl::StatusOr<int64_t> Weigh(JobReader& reader, record::Change& event) {
     bytes += spec;
   }
   return static_cast<int64_t>(bytes) +
-         std::clamp<int64_t>(event.result().stdout_bytes(), 0, kKept) +
-         std::clamp<int64_t>(event.result().stderr_bytes(), 0, kKept);
+         std::clamp<int64_t>(event.result().stdout_bytes(), 0, kept) +
+         std::clamp<int64_t>(event.result().stderr_bytes(), 0, kept);
 }
 
 // Moves the horizon over the events that are due. Returns the jobs that

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <condition_variable>
+#include <csignal>
 
 #include "server/model/failure.h"
 #include "server/model/limits.h"
@@ -18,6 +20,7 @@ using namespace std::chrono_literals;
 using Urgency = Mailbox::Urgency;
 
 constexpr auto kProgressInterval = 250ms;
+constexpr auto kNoticeInterval = 1s;
 // How long a tree may take to go after SIGKILL.
 constexpr auto kDyingTime = 2s;
 // So that looks at one attempt that all hang cannot use up the probes.
@@ -31,6 +34,15 @@ pool::Duration Limit(int64_t milliseconds) {
 pid_t ThisThread() {
   thread_local const pid_t tid = gettid();
   return tid;
+}
+
+std::unique_ptr<OutputSpool> MakeSpool(const v1::Assignment& assignment) {
+  return std::make_unique<OutputSpool>(
+      assignment.has_keep_output_bytes()
+          ? OutputLimit::Of(
+                std::max<int64_t>(assignment.keep_output_bytes(), 0))
+          : OutputLimit::None(),
+      assignment.attachment().reads_output());
 }
 
 // Takes a flag that is seldom set without writing to it.
@@ -82,8 +94,26 @@ Attempt::Attempt(std::shared_ptr<const Origin> origin,
     : origin_(std::move(origin)),
       assignment_(std::move(assignment)),
       handler_(origin_->catalog->FindHandler(assignment_)),
-      output_(handler_ != nullptr ? nullptr : std::make_unique<OutputBuffer>()),
+      output_(handler_ != nullptr ? nullptr : MakeSpool(assignment_)),
+      input_(MakeInput()),
       result_(std::make_unique<v1::Result>()) {}
+
+std::unique_ptr<ClientInput> Attempt::MakeInput() {
+  const v1::Attachment& attachment = assignment_.attachment();
+  if (handler_ != nullptr ||
+      (!attachment.sends_input() && attachment.input_socket().empty()) ||
+      !assignment_.command().stdin().empty() ||
+      !assignment_.task().payload().empty()) {
+    return nullptr;
+  }
+  const auto on_wanted = [this] {
+    notices_due_ = true;
+    Announce(Urgency::kUrgent);
+  };
+  const auto on_lost = [this] { StopUnlessStopping(kByLostInput); };
+  return std::make_unique<ClientInput>(
+      assignment_, ClientInput::Callbacks{on_wanted, on_lost});
+}
 
 void Attempt::Run(pool::Context& context) {
   thread_ = ThisThread();
@@ -102,10 +132,16 @@ void Attempt::Run(pool::Context& context) {
                                    : v1::Failure::SPAWN_ERROR,
                DescribeException(std::current_exception()), *result_);
   }
+  if (input_ != nullptr) input_->Finish(*result_);
+  if (output_ != nullptr) output_->FlushAll();
   run_time_ = services().Now() - start;
   const uint8_t stops = stops_.fetch_or(kTooLate);
   if ((stops & kByLease) != 0) SetLeaseLost(*result_);
-  if ((stops & kByTimeout) != 0) {
+  // A command that had ended in time is not late for what it left idle.
+  const bool ended_in_time =
+      !result_->killed_leftovers().empty() &&
+      result_->failure().reason() != v1::Failure::LEFTOVER_KILLED;
+  if ((stops & kByTimeout) != 0 && !ended_in_time) {
     const auto timeout = std::chrono::milliseconds(assignment_.timeout_ms());
     SetFailure(v1::Failure::TIMED_OUT,
                "timed out after " + FormatDuration(timeout), *result_);
@@ -113,6 +149,13 @@ void Attempt::Run(pool::Context& context) {
 }
 
 void Attempt::RunHandler(pool::Context& context) {
+  if (assignment_.attachment().sends_input()) {
+    result_->set_input_use(v1::Result::SPENT);
+    return SetFailure(v1::Failure::INPUT_LOST,
+                      "this task is a handler, which cannot take streamed "
+                      "input; its payload must be under 1 MiB",
+                      *result_);
+  }
   HandlerContext job(*this, context);
   SetReturned((*handler_)(job), *result_);
 }
@@ -125,22 +168,58 @@ void Attempt::RunCommand(pool::Context& context) {
                       std::string(command.status().message()), *result_);
   }
   command->lease = origin_->lease.get();
+  command->leftover_limits.total = services().options.leftover_limit;
+  if (input_ != nullptr) {
+    const absl::StatusOr<int> input = input_->Open();
+    // One that has been stopped goes on, and the launcher starts nothing.
+    if (!input.ok() && !absl::IsCancelled(input.status())) {
+      return SetFailure(v1::Failure::INPUT_LOST,
+                        std::string(input.status().message()), *result_);
+    }
+    command->stdin_descriptor = input.value_or(-1);
+  }
+  const process::Outcome outcome = Launch(*command, context);
+  if (DiedOfStopSignal(outcome)) Interrupt();
+  SetOutcome(outcome, *result_);
+  result_->set_stdout_bytes(output_->written(process::Stream::kStdout));
+  result_->set_stderr_bytes(output_->written(process::Stream::kStderr));
+}
+
+process::Outcome Attempt::Launch(const process::Command& command,
+                                 pool::Context& context) {
   process::Callbacks callbacks;
   callbacks.on_output = [&](process::Stream stream, std::string_view bytes) {
     context.Heartbeat();
-    const size_t buffered = output_->Write(stream, bytes);
-    Announce(buffered >= OutputBuffer::kCapacity / 2 ? Urgency::kUrgent
-                                                     : Urgency::kCanWait);
+    if (!output_->Write(stream, bytes)) return;
+    // A few first lines may well go together with the command's end.
+    constexpr size_t kFewLinesBytes = 4096;
+    Announce(bytes.size() > kFewLinesBytes ? Urgency::kUrgent
+                                           : Urgency::kCanWait);
   };
   callbacks.on_progress = [&](const process::ProgressReport& report) {
     context.Heartbeat();
     if (report.percent) return SetProgress(*report.percent / 100, report.note);
     if (!report.note.empty()) SetProgress(std::nullopt, report.note);
   };
-  SetOutcome(services().options.launcher->Run(*command, execution_, callbacks),
-             *result_);
-  result_->set_stdout_bytes(output_->written(process::Stream::kStdout));
-  result_->set_stderr_bytes(output_->written(process::Stream::kStderr));
+  return services().options.launcher->Run(command, execution_, callbacks);
+}
+
+// Some platforms stop a service by sending SIGTERM to each of its processes, in
+// no set order, so this process's signal may be a moment behind.
+bool Attempt::DiedOfStopSignal(const process::Outcome& outcome) const {
+  constexpr auto kSignalLag = 500ms;
+  constexpr int kShellStatus = 128 + SIGTERM;
+  if (stops_ != 0 ||
+      !(outcome.signal == SIGTERM || outcome.exit_code == kShellStatus ||
+        outcome.helper_got_sigterm)) {
+    return false;
+  }
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  const std::stop_token signalled = services().stop_signal.get_token();
+  std::condition_variable_any().wait_for(lock, signalled, kSignalLag,
+                                         [] { return false; });
+  return signalled.stop_requested();
 }
 
 void Attempt::SetProgress(std::optional<double> fraction,
@@ -178,11 +257,12 @@ std::optional<bool> Attempt::IsStuck(const pool::Activity& activity) {
     Announce(Urgency::kCanWait);
   }
 
-  StuckRule::Observation seen{
-      .running_for = now,
-      .silent_for = activity.silent_for,
-      .held_back = output_ != nullptr && output_->holding_back(),
-      .stopping = (stops_ & ~kTooLate) != 0};
+  if (output_ != nullptr) TendStreams(now);
+
+  StuckRule::Observation seen{.running_for = now,
+                              .silent_for = activity.silent_for,
+                              .hold = hold(),
+                              .stopping = (stops_ & ~kTooLate) != 0};
   const auto sample = watched_->sample.exchange(Watched::Sample::kNone);
   if (sample != Watched::Sample::kNone) {
     seen.made_progress = sample == Watched::Sample::kProgress;
@@ -197,7 +277,54 @@ std::optional<bool> Attempt::IsStuck(const pool::Activity& activity) {
   const pool::Duration timeout = Limit(assignment_.timeout_ms());
   if (timeout > 0s && now >= timeout) StopUnlessStopping(kByTimeout);
   if (Take(stop_undelivered_)) DeliverStop();
-  return ruling.standing.stuck();
+  if (output_ != nullptr && seen.stopping &&
+      ruling.standing.stopping_for > services().options.kill_grace) {
+    output_->MakeRoomToEnd();
+  }
+  return ruling.standing.stuck() || ruling.yields_slot;
+}
+
+void Attempt::TendStreams(pool::Duration now) {
+  if (output_->FlushIfDue(now)) Announce(Urgency::kCanWait);
+  if (now >= watched_->next_notices &&
+      (output_->needs_reader() || (input_ != nullptr && input_->wanted()))) {
+    watched_->next_notices = now + kNoticeInterval;
+    notices_due_ = true;
+    Announce(Urgency::kUrgent);
+  }
+}
+
+Hold Attempt::hold() const {
+  if (output_ == nullptr) return Hold::kNone;
+  if (execution_.suspended()) return Hold::kSuspension;
+  if (input_ != nullptr && input_->opening()) return Hold::kInput;
+  return output_->hold();
+}
+
+std::vector<v1::AttachmentNotice> Attempt::TakeNotices() {
+  std::vector<v1::AttachmentNotice> notices;
+  if (!Take(notices_due_)) return notices;
+  const auto add = [&](v1::AttachmentNotice::Kind kind) -> auto& {
+    v1::AttachmentNotice& notice = notices.emplace_back();
+    notice.set_job_id(assignment_.job_id());
+    notice.set_attempt(assignment_.attempt());
+    notice.set_kind(kind);
+    return notice;
+  };
+  if (output_->needs_reader()) add(v1::AttachmentNotice::OUTPUT_WAITING);
+  if (const auto offset = input_ != nullptr ? input_->wanted() : std::nullopt)
+    add(v1::AttachmentNotice::INPUT_WANTED).set_input_offset(*offset);
+  return notices;
+}
+
+void Attempt::TakeClientUpdate(v1::ClientUpdate& update) {
+  // A handler cannot be suspended, and has no streams.
+  if (output_ == nullptr) return;
+  if (update.has_suspended()) execution_.SetSuspended(update.suspended());
+  if (update.detached()) output_->DropReader();
+  if (input_ == nullptr) return;
+  if (update.detached()) input_->Detach();
+  if (update.has_input()) input_->Receive(std::move(*update.mutable_input()));
 }
 
 void Attempt::RequestSample() {
@@ -215,6 +342,8 @@ void Attempt::RequestSample() {
 }
 
 void Attempt::OnChange(pool::Change change, const pool::Activity& activity) {
+  // Its last words may be all that is left of it after a crash.
+  if (output_ != nullptr && standing().stuck()) output_->FlushAll();
   {
     const std::lock_guard lock(mutex_);
     verdicts_.push_back({change, activity.detached, standing_});
@@ -244,6 +373,7 @@ void Attempt::DeliverStop() {
   if (handler_ == nullptr) {
     execution_.Stop(services().options.kill_grace);
     output_->MakeRoomToStop();
+    if (input_ != nullptr) input_->Stop();
     return;
   }
   try {
@@ -257,6 +387,7 @@ void Attempt::Abandon() {
   if (handler_ != nullptr) return;  // The pool's shutdown triggers its token.
   execution_.Stop(0ms);
   output_->Discard();
+  if (input_ != nullptr) input_->Stop();
 }
 
 std::optional<Attempt::Verdict> Attempt::TakeVerdict() {

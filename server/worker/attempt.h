@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <utility>
 #include <vector>
@@ -18,9 +19,10 @@
 #include "server/process/lease.h"
 #include "server/process/meter.h"
 #include "server/worker/catalog.h"
+#include "server/worker/client_input.h"
 #include "server/worker/mailbox.h"
 #include "server/worker/options.h"
-#include "server/worker/output_buffer.h"
+#include "server/worker/output_spool.h"
 #include "server/worker/stuck_rule.h"
 
 namespace drover::worker {
@@ -37,6 +39,8 @@ struct Services {
   // For whatever may hang but is not a job: samples, diagnoses, and handlers'
   // stop callbacks.
   pool::Pool probes;
+  // Requested once the process has been signalled to stop.
+  std::stop_source stop_signal;
 };
 
 // Where a batch of attempts came from, and what they run under.
@@ -79,6 +83,8 @@ class Attempt final : public pool::Task,
   // SIGKILL at once, and its output is dropped.
   void Abandon();
 
+  void TakeClientUpdate(v1::ClientUpdate& update);
+
   bool started() const { return started_; }
   // Every verdict and all output come before this turns true.
   bool ended() const { return ended_; }
@@ -89,12 +95,14 @@ class Attempt final : public pool::Task,
   }
 
   // Null for a handler.
-  OutputBuffer* output() const { return output_.get(); }
+  OutputSpool* output() const { return output_.get(); }
   // The oldest that has not been taken.
   std::optional<Verdict> TakeVerdict();
   // True once each time that progress() should be reported.
   bool TakeProgressDue();
   std::optional<v1::Progress> progress() const;
+  // Those that are due to be sent to its attached client.
+  std::vector<v1::AttachmentNotice> TakeNotices();
   // As of the watchdog's last look.
   StuckRule::Standing standing() const;
   // Both require ended(). The result can be taken once.
@@ -116,6 +124,7 @@ class Attempt final : public pool::Task,
 
     StuckRule rule;
     pool::Duration next_progress_report{};
+    pool::Duration next_notices{};
     // The meters belong to the one sample that is under way.
     process::TreeMeter tree_meter;
     process::ThreadMeter thread_meter;
@@ -127,12 +136,16 @@ class Attempt final : public pool::Task,
   static constexpr uint8_t kByTimeout = 2;
   static constexpr uint8_t kByDrain = 4;
   static constexpr uint8_t kByLease = 8;
-  static constexpr uint8_t kTooLate = 16;
+  static constexpr uint8_t kByLostInput = 16;
+  static constexpr uint8_t kTooLate = 32;
 
   // On the slot.
   void Run(pool::Context& context) override;
   void RunHandler(pool::Context& context);
   void RunCommand(pool::Context& context);
+  process::Outcome Launch(const process::Command& command,
+                          pool::Context& context);
+  bool DiedOfStopSignal(const process::Outcome& outcome) const;
   void SetProgress(std::optional<double> fraction, std::string_view note);
   void OnEnd(const pool::Outcome& outcome) override;
 
@@ -140,7 +153,10 @@ class Attempt final : public pool::Task,
   std::optional<bool> IsStuck(const pool::Activity& activity) override;
   void OnChange(pool::Change change, const pool::Activity& activity) override;
   void RequestSample();
+  void TendStreams(pool::Duration now);
+  Hold hold() const;
 
+  std::unique_ptr<ClientInput> MakeInput();
   void StopUnlessStopping(uint8_t why);
   void DeliverStop();
   void Announce(Mailbox::Urgency urgency);
@@ -149,7 +165,9 @@ class Attempt final : public pool::Task,
   const std::shared_ptr<const Origin> origin_;
   const v1::Assignment assignment_;
   const Handler* const handler_;
-  const std::unique_ptr<OutputBuffer> output_;
+  const std::unique_ptr<OutputSpool> output_;
+  // Null unless its attached client supplies its input.
+  const std::unique_ptr<ClientInput> input_;
   Mailbox::Hook hook_;
   process::Execution execution_;
 
@@ -161,6 +179,7 @@ class Attempt final : public pool::Task,
   std::atomic<bool> has_verdicts_{false};
   std::atomic<bool> progress_changed_{false};
   std::atomic<bool> progress_due_{false};
+  std::atomic<bool> notices_due_{false};
   std::atomic<uint8_t> examinations_{0};
 
   // The slot's until ended_.

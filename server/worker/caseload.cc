@@ -92,7 +92,7 @@ void Caseload::TakeShare(pool::TimePoint now, int share) {
 
 pool::TimePoint Caseload::next_deadline() const {
   return std::min({lookahead_.next_update(), departure_.next_deadline(),
-                   link_.next_deadline()});
+                   link_.next_deadline(), output_queries_.next_deadline()});
 }
 
 void Caseload::Leave(pool::TimePoint grace_ends) {
@@ -113,10 +113,18 @@ void Caseload::Receive(v1::MasterMessage& message) {
   for (const v1::Ticket& ticket : message.recalls()) Return(KeyOf(ticket));
   for (const v1::Ticket& ticket : message.stops()) Return(KeyOf(ticket));
   for (const v1::Ticket& ticket : message.stops()) {
-    const auto found = cases_.find(KeyOf(ticket));
-    if (found != cases_.end()) found->second.attempt->StopForMaster();
+    if (Attempt* attempt = Find(KeyOf(ticket))) attempt->StopForMaster();
+  }
+  for (v1::ClientUpdate& update : *message.mutable_client_updates()) {
+    if (Attempt* attempt = Find(KeyOf(update)))
+      attempt->TakeClientUpdate(update);
   }
   for (const v1::Inspection& asked : message.inspections()) Inspect(asked);
+}
+
+Attempt* Caseload::Find(const AttemptKey& key) const {
+  const auto found = cases_.find(key);
+  return found == cases_.end() ? nullptr : found->second.attempt.get();
 }
 
 void Caseload::Accept(v1::MasterMessage& message) {
@@ -153,6 +161,7 @@ void Caseload::Accept(v1::MasterMessage& message) {
 bool Caseload::Return(const AttemptKey& key) {
   const auto found = cases_.find(key);
   if (found == cases_.end() || !found->second.attempt->Withdraw()) return false;
+  output_queries_.Forget(key);
   cases_.erase(found);
   link_.Add(NewReport(key, v1::Report::RETURNED));
   return true;
@@ -175,6 +184,11 @@ void Caseload::InterruptAll() {
 }
 
 void Caseload::Inspect(const v1::Inspection& inspection) {
+  if (inspection.has_read_output()) {
+    return output_queries_.Ask(
+        inspection,
+        Find({JobId(inspection.job_id()), inspection.read_output().ticket()}));
+  }
   v1::Finding finding;
   finding.set_id(inspection.id());
   const uint64_t connection = link_.connection();
@@ -209,12 +223,15 @@ void Caseload::Update(const AttemptKey& key) {
   if (!attempt.started()) return;
 
   if (!held.awaits_credit && attempt.output() != nullptr &&
-      !attempt.output()->empty()) {
+      attempt.output()->has_due()) {
     held.awaits_credit = true;
     writers_.push_back(key);
   }
   if (!ended || held.awaits_credit) ReportStart(held);
   ReportVerdicts(held);
+  output_queries_.Update(key);
+  for (v1::AttachmentNotice& notice : attempt.TakeNotices())
+    link_.Add(std::move(notice));
   if (!ended && attempt.TakeProgressDue()) {
     auto report = NewReport(key, v1::Report::PROGRESS);
     *report->mutable_progress() = *attempt.progress();
@@ -237,9 +254,12 @@ void Caseload::ReportVerdicts(Case& held) {
     if (verdict->change == pool::Change::kDetached) {
       EnterLimbo(held);
     } else if (verdict->change == pool::Change::kMoving) {
-      held.stuck = false;
       stuck_in_slots_.erase(key);
-      link_.Add(NewReport(key, v1::Report::MOVING));
+      if (std::exchange(held.stuck, false))
+        link_.Add(NewReport(key, v1::Report::MOVING));
+    } else if (!verdict->standing.stuck()) {
+      // It only yields its slot.
+      if (verdict->detached) EnterLimbo(held);
     } else if (verdict->standing.cause == v1::Diagnosis::UNSTOPPABLE &&
                held.attempt->interrupted()) {
       held.stuck = true;  // Unreported: a drain must not fail the job.
@@ -291,10 +311,12 @@ void Caseload::Close(Cases::iterator found) {
   lookahead_.RecordEnd(attempt.run_time());
   if (found->second.in_limbo) --in_limbo_;
   stuck_in_slots_.erase(found->first);
+  output_queries_.Forget(found->first);
   cases_.erase(found);
 }
 
-void Caseload::SendOutput() {
+void Caseload::SendOutput(pool::TimePoint now) {
+  output_queries_.AnswerOverdue(now);
   while (!writers_.empty() && link_.output_room() > 0) {
     const AttemptKey key = writers_.front();
     writers_.pop_front();

@@ -16,6 +16,7 @@
 #include "server/worker/examiner.h"
 #include "server/worker/lookahead.h"
 #include "server/worker/master_link.h"
+#include "server/worker/output_queries.h"
 #include "server/worker/shares.h"
 
 namespace drover::worker {
@@ -49,8 +50,9 @@ class Caseload final : private MasterLink::Owner {
   void Update(const AttemptKey& key);
 
   // Adds to the batch the output that the credit allows, a chunk from each
-  // attempt in turn, and the ends that were waiting for it.
-  void SendOutput();
+  // attempt in turn, the ends that were waiting for it, and the answers to
+  // readers that have waited long enough.
+  void SendOutput(pool::TimePoint now);
 
   // `contended`: the worker has more slow attempts than slots, so that only
   // those that have started can be said to have one.
@@ -96,6 +98,8 @@ class Caseload final : private MasterLink::Owner {
   void Receive(v1::MasterMessage& message) override;
   void LoseLease() override;
 
+  // Null if it is not held.
+  Attempt* Find(const AttemptKey& key) const;
   void Accept(v1::MasterMessage& message);
   void Inspect(const v1::Inspection& inspection);
   // False if it has started, or is not held.
@@ -126,6 +130,7 @@ class Caseload final : private MasterLink::Owner {
   std::deque<AttemptKey> writers_;  // They take turns at the output credit.
   std::vector<AttemptKey> interrupted_;  // Ended, and held until the goodbye.
   MasterLink link_;
+  OutputQueries output_queries_{link_};
 };
 
 }  // namespace drover::worker

@@ -22,11 +22,37 @@ const Words& Either(const Words& raw, const Words& text) {
   return raw.empty() ? text : raw;
 }
 
+const std::string& Either(const std::string& raw, const std::string& text) {
+  return raw.empty() ? text : raw;
+}
+
+process::ProcessSettings SettingsOf(const v1::Command& command) {
+  // The kinds are numbered as Linux numbers its resources, plus one.
+  static_assert(v1::ProcessLimit::CPU == RLIMIT_CPU + 1 &&
+                v1::ProcessLimit::NOFILE == RLIMIT_NOFILE + 1 &&
+                v1::ProcessLimit::RTTIME == RLIMIT_RTTIME + 1);
+  process::ProcessSettings settings;
+  if (command.has_umask()) settings.umask = command.umask();
+  if (command.has_nice()) settings.nice = command.nice();
+  for (const v1::ProcessLimit& limit : command.limits()) {
+    const auto resource = static_cast<size_t>(limit.kind() - 1);
+    if (resource >= settings.limits.size()) continue;
+    settings.limits.at(resource) = {
+        limit.has_soft() ? limit.soft() : RLIM_INFINITY,
+        limit.has_hard() ? limit.hard() : RLIM_INFINITY};
+  }
+  return settings;
+}
+
 absl::Status Apply(const v1::Command& from, process::Command& command,
                    Environment& env) {
   const Words& argv = Either(from.raw_argv(), from.argv());
   command.argv.assign(argv.begin(), argv.end());
-  command.cwd = from.raw_cwd().empty() ? from.cwd() : from.raw_cwd();
+  command.cwd = Either(from.raw_cwd(), from.cwd());
+  command.prefer_bash = from.prefer_bash();
+  command.stdout_file = Either(from.raw_stdout_file(), from.stdout_file());
+  command.stderr_file = Either(from.raw_stderr_file(), from.stderr_file());
+  command.settings = SettingsOf(from);
   command.stdin_bytes = from.stdin();
   if (from.replace_env()) env.clear();
   for (const auto& [name, value] : from.env()) env[name] = value;
@@ -107,6 +133,7 @@ Catalog::Catalog(std::shared_ptr<const Handlers> handlers, WorkerConfig config)
   for (const auto& [name, task] : config_.tasks) offer_.add_tasks(name);
   offer_.set_runs_commands(config_.allow_commands);
   offer_.set_has_watchdog(true);
+  offer_.set_manages_streams(true);
   offer_.mutable_labels()->insert(config_.labels.begin(), config_.labels.end());
 }
 
@@ -137,6 +164,7 @@ absl::StatusOr<process::Command> Catalog::CommandFor(
           ? Apply(assignment.command(), command, env)
           : Apply(config_.tasks.at(task.name()), task, command, env);
   if (!applied.ok()) return applied;
+  command.merge_stderr = assignment.attachment().merge_stderr();
   const std::array<std::pair<std::string_view, std::string>, 3> own = {
       {{"DROVER_JOB_ID", absl::StrCat(assignment.job_id())},
        {"DROVER_ATTEMPT", absl::StrCat(assignment.attempt())},

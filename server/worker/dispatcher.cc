@@ -29,7 +29,8 @@ void Describe(const pool::Activity& activity, v1::Slot& slot) {
   slot.set_activity(attempt.Describe());
   *slot.mutable_duration() =
       ToProto(std::chrono::round<Duration>(activity.running_for));
-  slot.set_stuck(activity.stuck);
+  // To the pool, one that has yielded its slot is stuck too.
+  slot.set_stuck(activity.stuck && attempt.standing().stuck());
   if (auto progress = attempt.progress()) {
     *slot.mutable_progress() = *std::move(progress);
   }
@@ -78,7 +79,7 @@ void Dispatcher::Run() {
     workshop_.examiner.GiveUpOverdue(now);
     for (const auto& [number, caseload] : caseloads_) {
       caseload->link().CheckDeadlines(now);
-      caseload->SendOutput();
+      caseload->SendOutput(now);
     }
     MergeReplicas();
     ShareOut(now);

@@ -29,6 +29,7 @@ class Dispatcher {
   void Resize(int slots);
   // Begins the drain, or brings the end of its grace forward.
   std::shared_future<bool> Drain(std::chrono::milliseconds grace);
+  void NoteStopSignal() { services_->stop_signal.request_stop(); }
   void CutDrainShort();
   v1::Worker Status() const;
   MasterCount CountMasters() const { return masters_; }

@@ -15,7 +15,7 @@ constexpr size_t kMaxSummaryBytes = 2048;
 static_assert(process::kMaxDiagnosedThreads *
                       (3 * kMaxPathBytes + 6 * kMaxWordBytes) +
                   process::kMaxDiagnosedProcesses * 2 * kMaxWordBytes +
-                  kMaxSummaryBytes + 2 * OutputBuffer::kTailBytes <
+                  kMaxSummaryBytes + 2 * OutputSpool::kLastBytes <
               kMaxDiagnosisBytes);
 
 Duration Rounded(pool::Duration duration) {
@@ -37,6 +37,26 @@ std::string Complaint(const StuckRule::Standing& standing) {
   }
 }
 
+// What its processes wait on says nothing of a command that is held up.
+std::string Explanation(const StuckRule::Standing& standing,
+                        const process::Diagnosis& found) {
+  switch (standing.hold) {
+    case Hold::kReader:
+      return "it is held up by the reader of its output, as its attached "
+             "client has not taken what it wrote";
+    case Hold::kInput:
+      return "it waits for its attached client to supply its standard input";
+    case Hold::kSuspension:
+      return "it is suspended with its attached client, and goes on when that "
+             "is continued";
+    case Hold::kServer:
+      return "it is held up by the server, which has not yet stored its output";
+    case Hold::kNone:
+      break;
+  }
+  return found.summary;
+}
+
 void Fill(const process::ThreadReport& from, v1::Diagnosis::Thread& to) {
   to.set_tid(from.tid);
   to.set_name(Printable(from.name, kMaxWordBytes));
@@ -55,10 +75,10 @@ v1::Diagnosis Compose(const Attempt& attempt,
                       const StuckRule::Standing& standing,
                       const process::Diagnosis& found) {
   v1::Diagnosis diagnosis;
-  diagnosis.set_summary(
-      Printable(absl::StrCat("job ", attempt.job_id().value(), " ",
-                             Complaint(standing), ": ", found.summary),
-                kMaxSummaryBytes));
+  diagnosis.set_summary(Printable(
+      absl::StrCat("job ", attempt.job_id().value(), " ", Complaint(standing),
+                   ": ", Explanation(standing, found)),
+      kMaxSummaryBytes));
   diagnosis.set_cause(standing.cause);
   *diagnosis.mutable_create_time() = ToProto(Instant::Now().wall);
   *diagnosis.mutable_running_for() = ToProto(Rounded(standing.running_for));
@@ -70,9 +90,9 @@ v1::Diagnosis Compose(const Attempt& attempt,
     to.set_name(Printable(from.name, kMaxWordBytes));
     for (const auto& thread : from.threads) Fill(thread, *to.add_threads());
   }
-  if (const OutputBuffer* output = attempt.output()) {
-    diagnosis.set_last_stdout(output->Tail(process::Stream::kStdout));
-    diagnosis.set_last_stderr(output->Tail(process::Stream::kStderr));
+  if (const OutputSpool* output = attempt.output()) {
+    diagnosis.set_last_stdout(output->LastBytes(process::Stream::kStdout));
+    diagnosis.set_last_stderr(output->LastBytes(process::Stream::kStderr));
   }
   return diagnosis;
 }

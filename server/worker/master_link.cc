@@ -109,16 +109,25 @@ void MasterLink::Add(std::unique_ptr<v1::Report> report) {
 void MasterLink::Add(v1::Output output) {
   if (goodbye_said_) return;
   const size_t bytes = output.data().size();
-  MakeRoom(kItemBytes + bytes);
+  MakeRoom(kItemBytes + output.ByteSizeLong());
   batch_must_last_ = true;
   batch_output_bytes_ += bytes;
   output_in_flight_ += bytes;
   *batch_.add_output() = std::move(output);
 }
 
+void MasterLink::Add(v1::AttachmentNotice notice) {
+  if (goodbye_said_) return;
+  MakeRoom(kItemBytes);
+  *batch_.add_notices() = std::move(notice);
+}
+
 void MasterLink::Add(v1::Finding finding, uint64_t connection) {
   if (goodbye_said_ || connection != connection_) return;
-  MakeRoom(finding.ByteSizeLong() + kItemBytes);
+  const size_t bytes = kItemBytes + finding.ByteSizeLong();
+  // One with output can be over 2 MiB.
+  if (batch_bytes_ + bytes > kFullBatchBytes) SendBatch();
+  batch_bytes_ += bytes;
   *batch_.add_findings() = std::move(finding);
 }
 
@@ -191,9 +200,13 @@ void MasterLink::SendBatch() {
   if (std::exchange(batch_must_last_, false)) {
     message.set_sequence(++last_sequence_);
     asked_at_ = std::chrono::steady_clock::now();
+    // Findings are not sent again, and may be large.
+    google::protobuf::RepeatedPtrField<v1::Finding> findings;
+    findings.Swap(message.mutable_findings());
     unacknowledged_.push_back({last_sequence_, asked_at_, batch_output_bytes_,
                                message.SerializeAsString(),
                                !message.reports().empty()});
+    findings.Swap(message.mutable_findings());
   }
   batch_bytes_ = batch_output_bytes_ = 0;
   if (master_ && !goodbye_said_) Send(std::move(message));
@@ -208,7 +221,8 @@ void MasterLink::Send(v1::WorkerMessage message) {
     credit_sent_ = *message.mutable_credit() = credit;
   }
   if (message.sequence() != 0 || message.has_offer() || message.has_credit() ||
-      !message.reports().empty() || !message.findings().empty()) {
+      !message.reports().empty() || !message.findings().empty() ||
+      !message.notices().empty()) {
     master_->Send(std::move(message));
   }
 }
@@ -221,7 +235,6 @@ void MasterLink::Connect() {
   for (const Sent& sent : unacknowledged_) {
     v1::WorkerMessage& message = again.emplace_back();
     std::ignore = message.ParseFromString(sent.message);
-    message.clear_findings();
     for (const v1::Report& report : message.reports()) {
       if (report.kind() == v1::Report::ENDED ||
           report.kind() == v1::Report::RETURNED) {

@@ -49,6 +49,7 @@ class MasterLink {
   // Each adds to the batch, having sent it first if it was full.
   void Add(std::unique_ptr<v1::Report> report);
   void Add(v1::Output output);
+  void Add(v1::AttachmentNotice notice);
   // Dropped unless `connection` is still the current one.
   void Add(v1::Finding finding, uint64_t connection);
   // Whatever is added afterwards is dropped.
@@ -145,7 +146,7 @@ class MasterLink {
   int batch_size_ = 0;  // 0 is no limit.
   size_t batch_bytes_ = 0;
   size_t batch_output_bytes_ = 0;
-  bool batch_must_last_ = false;  // It holds more than progress and findings.
+  bool batch_must_last_ = false;  // It holds more than passing news.
   uint64_t last_sequence_ = 0;
   std::deque<Sent> unacknowledged_;
   size_t output_credit_ = 0;

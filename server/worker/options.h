@@ -37,6 +37,8 @@ struct WorkerOptions {
   std::optional<int> max_limbo;
   // From SIGTERM to SIGKILL, and how long a handler has to obey its token.
   std::chrono::milliseconds kill_grace = std::chrono::seconds(5);
+  // How long a command's leftover processes may go on while they make progress.
+  std::chrono::milliseconds leftover_limit = process::LeftoverLimits().total;
   // How long a drain waits for its goodbye to be acknowledged.
   std::chrono::milliseconds goodbye_wait = std::chrono::seconds(5);
   // How long a report waits for a diagnosis before it goes without.

@@ -2,15 +2,39 @@
 
 #include <csignal>
 #include <cstring>
+#include <ranges>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "server/channel/channel.h"
 #include "server/model/failure.h"
 #include "server/model/limits.h"
 #include "server/model/text.h"
 #include "server/model/time.h"
 
 namespace drover::worker {
+
+namespace {
+
+void SetLeftovers(const process::Outcome& outcome, v1::Result& result) {
+  const auto& leftovers = outcome.killed_leftovers;
+  const int64_t unnamed = std::ssize(leftovers) - kMaxNamedLeftovers;
+  for (const auto& [pid, name] :
+       leftovers | std::views::take(kMaxNamedLeftovers))
+    result.add_killed_leftovers(
+        absl::StrCat(Printable(name), " (pid ", pid, ")"));
+  if (unnamed > 0) result.add_killed_leftovers(absl::StrCat(unnamed, " more"));
+  if (!outcome.leftovers_were_working || result.has_failure()) return;
+  SetFailure(v1::Failure::LEFTOVER_KILLED,
+             absl::StrCat("processes that it left behind were still working "
+                          "when they were killed: ",
+                          absl::StrJoin(result.killed_leftovers(), ", "),
+                          "; have the command wait for them"),
+             result);
+}
+
+}  // namespace
 
 void SetLeaseLost(v1::Result& result) {
   SetFailure(v1::Failure::WORKER_LOST, "the worker's lease ran out", result);
@@ -46,6 +70,7 @@ void SetOutcome(const process::Outcome& outcome, v1::Result& result) {
       SetFailure(v1::Failure::SPAWN_ERROR, outcome.error, result);
       return;
   }
+  SetLeftovers(outcome, result);
   *result.mutable_cpu_time() = ToProto(outcome.cpu_time);
   result.set_peak_memory_bytes(static_cast<int64_t>(outcome.peak_memory_bytes));
 }

@@ -1,6 +1,7 @@
 #include "server/worker/stuck_rule.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace drover::worker {
 namespace {
@@ -13,6 +14,7 @@ using Duration = StuckRule::Duration;
 constexpr Duration kConfirmationLead = 25ms;
 // A stall is declared without its sample if that has hung for this long.
 constexpr Duration kSamplePatience = 2s;
+constexpr Duration kYieldSlotAfter = 5s;
 
 // Progress is dated by the sample that saw it, so detection is late by one
 // interval and three ticks at most: within 100 ms or 5% of the threshold.
@@ -26,18 +28,22 @@ Duration SampleInterval(Duration threshold) {
 StuckRule::Ruling StuckRule::Judge(const Observation& seen) {
   const Duration now = seen.running_for;
   if (seen.made_progress) sampling_ = false;
-  if (seen.held_back) held_back_at_ = now;
-  progressed_at_ = seen.held_back || seen.made_progress.value_or(false)
+  const bool held = seen.hold != Hold::kNone;
+  const Duration since_last = now - std::exchange(judged_at_, now);
+  (held ? held_at_ : free_at_) = now;
+  if (held) held_for_ += since_last;
+  progressed_at_ = held || seen.made_progress.value_or(false)
                        ? now
                        : std::max(progressed_at_, now - seen.silent_for);
   if (seen.stopping && !stopped_at_) stopped_at_ = now;
 
   if (stopped_at_) {
     // Dying is not progress: what was stuck stays so until it has ended.
-    if (now - std::max(*stopped_at_, held_back_at_) > limits_.stop_within) {
+    if (now - std::max(*stopped_at_, held_at_) > limits_.stop_within) {
       cause_ = v1::Diagnosis::UNSTOPPABLE;
     }
-  } else if (limits_.stuck_after > 0s && now >= limits_.stuck_after) {
+  } else if (limits_.stuck_after > 0s &&
+             now - held_for_ >= limits_.stuck_after) {
     cause_ = v1::Diagnosis::OVERDUE;
   } else {
     cause_ = Stalled(now) ? v1::Diagnosis::STALLED
@@ -52,8 +58,12 @@ StuckRule::Ruling StuckRule::Judge(const Observation& seen) {
   return {.standing = {.cause = cause_,
                        .running_for = now,
                        .quiet_for = now - progressed_at_,
-                       .stopping_for = now - stopped_at_.value_or(now)},
-          .take_sample = take_sample};
+                       .stopping_for = now - stopped_at_.value_or(now),
+                       .hold = seen.hold},
+          .take_sample = take_sample,
+          .yields_slot =
+              held && seen.hold != Hold::kServer && !stopped_at_ &&
+              std::min(now - free_at_, seen.silent_for) >= kYieldSlotAfter};
 }
 
 bool StuckRule::Stalled(Duration now) const {

@@ -8,6 +8,18 @@
 
 namespace drover::worker {
 
+// What keeps a command from going on through no fault of its own.
+enum class Hold {
+  kNone,
+  // Its attached client has not read its output, has not yet supplied its
+  // input, or is suspended.
+  kReader,
+  kInput,
+  kSuspension,
+  // The master has not taken output that is to be kept.
+  kServer,
+};
+
 // Decides, tick by tick, whether one attempt is stuck, and when its progress
 // must be sampled to know that in time. Pure logic. Every time is the attempt's
 // running time, which leaves out suspensions of the worker.
@@ -23,8 +35,8 @@ class StuckRule {
 
   struct Observation {
     Duration running_for{};
-    Duration silent_for{};   // Since its last output or heartbeat.
-    bool held_back = false;  // It waits for the worker to take its output.
+    Duration silent_for{};  // Since its last output or heartbeat.
+    Hold hold = Hold::kNone;
     bool stopping = false;
     // The answer to the last request for a sample, given once.
     std::optional<bool> made_progress;
@@ -37,6 +49,7 @@ class StuckRule {
     Duration running_for{};
     Duration quiet_for{};
     Duration stopping_for{};
+    Hold hold = Hold::kNone;
 
     bool stuck() const { return cause != v1::Diagnosis::CAUSE_UNSPECIFIED; }
   };
@@ -44,6 +57,9 @@ class StuckRule {
   struct Ruling {
     Standing standing;
     bool take_sample = false;  // Never while one is unanswered.
+    // Its client has held it up for so long that another job should have its
+    // slot. That job may be the very reader that it waits for.
+    bool yields_slot = false;
   };
 
   explicit StuckRule(const Limits& limits) : limits_(limits) {}
@@ -57,7 +73,11 @@ class StuckRule {
   const Limits limits_;
   v1::Diagnosis::Cause cause_ = v1::Diagnosis::CAUSE_UNSPECIFIED;
   Duration progressed_at_{};
-  Duration held_back_at_{};
+  Duration judged_at_{};
+  // When it was last held up and last not, and for how long in all.
+  Duration held_at_{};
+  Duration free_at_{};
+  Duration held_for_{};
   Duration sampled_at_{};
   bool sampling_ = false;
   std::optional<Duration> stopped_at_;

@@ -24,6 +24,7 @@ absl::Status Validate(const WorkerOptions& options) {
   }
   for (const auto& [name, value] :
        {std::pair("kill_grace", options.kill_grace),
+        std::pair("leftover_limit", options.leftover_limit),
         std::pair("goodbye_wait", options.goodbye_wait),
         std::pair("diagnosis_wait", options.diagnosis_wait)}) {
     if (value.count() < 0 || value > kMaxDuration) {
@@ -89,6 +90,8 @@ absl::Status Worker::Resize(int slots) {
 bool Worker::Drain(std::chrono::milliseconds grace) {
   return dispatcher_->Drain(grace).get();
 }
+
+void Worker::NoteStopSignal() { dispatcher_->NoteStopSignal(); }
 
 void Worker::CutDrainShort() { dispatcher_->CutDrainShort(); }
 

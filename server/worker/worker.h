@@ -52,6 +52,10 @@ class Worker {
   // acknowledged the goodbye. The worker runs nothing afterwards.
   bool Drain(std::chrono::milliseconds grace);
 
+  // Says that this process has been signalled to stop, and so will drain. A
+  // command that dies of the same signal then counts as interrupted.
+  void NoteStopSignal();
+
   // Ends the grace of the drain that is under way, or of the one to come.
   void CutDrainShort();
 

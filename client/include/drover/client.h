@@ -106,7 +106,8 @@ class Client {
                      const Receiver<v1::WatchResponse>& receiver,
                      const std::stop_token& stop = {}) const;
 
-  // Leaves out the empty messages that keep an idle stream open.
+  // Leaves out the empty messages that keep an idle stream open, and calls
+  // again when the server asks for that.
   absl::Status ReadOutput(v1::ReadOutputRequest request,
                           const Receiver<v1::ReadOutputResponse>& receiver,
                           const std::stop_token& stop = {}) const;
@@ -161,6 +162,8 @@ class Client {
                       const std::stop_token& stop = {}) const;
 
  private:
+  friend class Attachment;
+
   explicit Client(std::shared_ptr<Session> session);
 
   std::shared_ptr<Session> session_;

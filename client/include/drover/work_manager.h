@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "drover/attachment.h"
 #include "drover/client.h"
 
 namespace drover::client {
@@ -55,10 +56,13 @@ struct WorkManagerOptions {
   // Gets what a listener threw, on the listeners' thread. Without it the
   // exception is dropped. Either way the listener hears later events.
   std::function<void(JobId, std::exception_ptr)> on_listener_error;
+  // Keeps the jobs until the caller releases them. Without it, the WorkManager
+  // has its own, which keeps each job until its last event has been heard.
+  std::shared_ptr<Attachment> attachment;
 };
 
-// Schedules jobs and follows them, with one thread and one stream however many
-// there are. It finds them by the label "drover-work-manager", to which it
+// Schedules jobs and follows them, with two threads and two streams however
+// many there are. It finds them by the label "drover-work-manager", to which it
 // gives a random value. Thread-safe.
 class WorkManager {
  public:

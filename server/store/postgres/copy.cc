@@ -34,8 +34,8 @@ constexpr auto kShapes = std::to_array<Shape>({
     {"drover_requests",
      "SELECT first_job, count, time_us, id, duplicates FROM requests", 3, 2},
     {"drover_entries", "SELECT kind, key, value FROM entries", 1, 2},
-    {"drover_output", "SELECT job, attempt, stream, start, data FROM output", 4,
-     1},
+    {"drover_output",
+     "SELECT job, attempt, stream, start, data, marks FROM output", 4, 2},
 });
 
 // Rows on their way into one table.

@@ -197,8 +197,8 @@ class PostgresSnapshot final : public Snapshot {
     DROVER_ASSIGN_OR_RETURN(
         const Table found,
         Select(
-            "SELECT start, data FROM (SELECT start, data, sum(length(data)) "
-            "OVER (ORDER BY start) AS total"
+            "SELECT start, data, marks FROM (SELECT start, data, marks,"
+            " sum(length(data)) OVER (ORDER BY start) AS total"
             " FROM drover_output WHERE job = $1 AND attempt = $2 AND stream = "
             "$3"
             " AND start + length(data) > $4 AND start >= (SELECT "
@@ -211,7 +211,8 @@ class PostgresSnapshot final : public Snapshot {
                  enough_bytes, 1, std::numeric_limits<int>::max()))}));
     std::vector<OutputChunk> chunks(found.size());
     for (int i = 0; i < found.size(); ++i)
-      chunks[i] = {key, found.Integer(i, 0), found.Bytes(i, 1)};
+      chunks[i] = {key, found.Integer(i, 0), found.Bytes(i, 1),
+                   found.Bytes(i, 2)};
     return chunks;
   }
 

@@ -46,6 +46,9 @@ constexpr std::array kPostgresMigrations = {R"sql(
   ALTER TABLE drover_pages ALTER log SET STORAGE EXTERNAL;
   ALTER TABLE drover_events ALTER log SET STORAGE EXTERNAL;
   ALTER TABLE drover_output ALTER data SET STORAGE EXTERNAL;
+)sql",
+                                            R"sql(
+  ALTER TABLE drover_output ADD COLUMN marks bytea NOT NULL DEFAULT '';
 )sql"};
 
 }  // namespace

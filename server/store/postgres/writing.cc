@@ -172,37 +172,40 @@ class Transaction {
 
   void AddOutput(const std::vector<OutputChunk>& chunks) {
     if (chunks.empty()) return;
-    std::map<std::pair<OutputKey, int64_t>, std::string_view> latest;
+    std::map<std::pair<OutputKey, int64_t>, const OutputChunk*> latest;
     for (const OutputChunk& chunk : chunks)
-      latest[{chunk.key, chunk.offset}] = chunk.data;
+      latest[{chunk.key, chunk.offset}] = &chunk;
     Numbers jobs, attempts, streams, starts;
-    Blobs data;
-    for (const auto& [place, bytes] : latest) {
-      jobs.push_back(place.first.job.value());
-      attempts.push_back(place.first.attempt);
-      streams.push_back(place.first.stream);
-      starts.push_back(place.second);
-      data.push_back(Counted(bytes));
+    Blobs data, marks;
+    for (const auto& [place, chunk] : latest) {
+      jobs.push_back(chunk->key.job.value());
+      attempts.push_back(chunk->key.attempt);
+      streams.push_back(chunk->key.stream);
+      starts.push_back(chunk->offset);
+      data.push_back(Counted(chunk->data));
+      marks.push_back(Counted(chunk->marks, /*overhead=*/0));
     }
     Delete(
         "drover_output WHERE (job, attempt, stream, start) IN (SELECT * FROM "
         "unnest($1, $2, $3, $4))",
-        "length(data)", {jobs, attempts, streams, starts});
-    Insert("drover_output", {jobs, attempts, streams, starts, data});
+        "length(data) + length(marks)", {jobs, attempts, streams, starts});
+    Insert("drover_output", {jobs, attempts, streams, starts, data, marks});
   }
 
   void AddCut(const OutputCut& cut) {
     statements_.push_back(
-        {"WITH gone AS (DELETE FROM drover_output WHERE job = $1 AND attempt = "
-         "$2 AND stream = $3"
-         " AND start >= $4 AND start < $5 RETURNING start, data),"
-         " kept AS (INSERT INTO drover_output SELECT $1, $2, $3, $5, "
-         "substr(data, ($5 - start + 1)::int)"
-         " FROM gone WHERE start + length(data) > $5 ON CONFLICT DO NOTHING "
-         "RETURNING data)"
-         " UPDATE drover_head SET bytes = bytes - (SELECT coalesce(sum($6 + "
-         "length(data)), 0) FROM gone)"
-         " + (SELECT coalesce(sum($6 + length(data)), 0) FROM kept)",
+        {"WITH gone AS (DELETE FROM drover_output"
+         " WHERE job = $1 AND attempt = $2 AND stream = $3"
+         " AND start >= $4 AND start < $5 RETURNING start, data, marks),"
+         " kept AS (INSERT INTO drover_output"
+         " SELECT $1, $2, $3, $5, substr(data, ($5 - start + 1)::int), marks"
+         " FROM gone WHERE start + length(data) > $5"
+         " ON CONFLICT DO NOTHING RETURNING data, marks)"
+         " UPDATE drover_head SET bytes = bytes"
+         " - (SELECT coalesce(sum($6 + length(data) + length(marks)), 0)"
+         " FROM gone)"
+         " + (SELECT coalesce(sum($6 + length(data) + length(marks)), 0)"
+         " FROM kept)",
          {cut.key.job.value(), int64_t{cut.key.attempt},
           int64_t{cut.key.stream}, cut.from, cut.to, kRowBytes}});
   }
@@ -232,7 +235,8 @@ class Transaction {
       Delete(
           "drover_output WHERE job BETWEEN $1 AND $2 AND (job < $2 OR attempt "
           "< $3)",
-          "length(data)", {first.value(), last.value(), int64_t{end_attempt}});
+          "length(data) + length(marks)",
+          {first.value(), last.value(), int64_t{end_attempt}});
     }
     if (rows.head.horizon != horizon)
       Delete("drover_events WHERE last_change <= $1", "length(log)",

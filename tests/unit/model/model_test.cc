@@ -305,7 +305,7 @@ TEST(Defaults, JobsOwnEnvironmentWinsInEitherForm) {
       spec);
   EXPECT_EQ(spec.command().env().at("A"), "own");
   EXPECT_THAT(spec.command().raw_env(), ElementsAre("B=own", "C=x=y"));
-  HideEnvironment(spec);
+  HideSecrets(spec);
   EXPECT_EQ(spec.command().env().at("A"), "");
   EXPECT_THAT(spec.command().raw_env(), ElementsAre("B=", "C="));
 }

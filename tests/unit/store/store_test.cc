@@ -325,10 +325,10 @@ TEST_P(Conformance, LongOutputKeepsItsHeadAndItsTail) {
     EXPECT_EQ(written.compare(chunk.offset, chunk.data.size(), chunk.data), 0);
     kept += chunk.data;
   }
-  EXPECT_TRUE(kept == written.substr(0, kKeptOutputHeadBytes) +
-                          written.substr(kEnd - kKeptOutputTailBytes));
+  EXPECT_TRUE(kept == written.substr(0, kMaxOutputTailBytes) +
+                          written.substr(kEnd - kMaxOutputTailBytes));
   EXPECT_EQ(Must(reader.snapshot().Output(key, 9'000'000, 1)).at(0).offset,
-            kEnd - kKeptOutputTailBytes);
+            kEnd - kMaxOutputTailBytes);
 }
 
 TEST_P(Conformance, RequestIdIsKeptForADayAndCanThenBeUsedAgain) {

@@ -79,7 +79,7 @@ TEST(StuckRuleTest, OnlyTheGraceAppliesToAStopAndBackPressureExtendsIt) {
     return rule
         .Judge({.running_for = now,
                 .silent_for = now,
-                .held_back = held_back,
+                .hold = held_back ? Hold::kServer : Hold::kNone,
                 .stopping = true})
         .standing;
   };

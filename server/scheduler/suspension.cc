@@ -1,0 +1,45 @@
+// The jobs of an attached client that is suspended, as by Ctrl-Z, stand still
+// with it.
+
+#include <tuple>
+
+#include "server/model/attachment.h"
+#include "server/scheduler/scheduler.h"
+
+namespace drover {
+
+// `value` is empty for a memo that is deleted.
+void Scheduler::ReadAttachmentMemo(const std::string& key,
+                                   const std::string& value) {
+  if (!key.starts_with(kAttachmentMemoPrefix)) return;
+  const std::string name = key.substr(kAttachmentMemoPrefix.size());
+  record::Attachment attachment;
+  std::ignore = attachment.ParseFromString(value);
+  if (attachment.suspended() == suspended_.contains(name)) return;
+  if (attachment.suspended()) {
+    suspended_.insert(name);
+  } else {
+    suspended_.erase(name);
+    ready_.Lift({Obstacle::Kind::kSuspendedClient, name});
+  }
+  for (const auto& [id, member] : fleet_.members())
+    TellOfSuspension(member, name);
+}
+
+void Scheduler::TellOfSuspension(const Member& member,
+                                 const std::string& attachment) {
+  // A worker that is away is told when it comes back.
+  if (!member.link) return;
+  const bool suspended = suspended_.contains(attachment);
+  for (const JobId id : member.HeldJobs()) {
+    const Job& job = jobs_.at(id);
+    if (job.lane->profile->attachment != attachment) continue;
+    Letter& letter = step_.letters[member.link];
+    // One that seems not to have started may have done so just now.
+    if (suspended && !job.started()) letter.recalls.push_back({id, job.ticket});
+    if (member.manages_streams)
+      letter.suspensions.push_back({{id, job.ticket}, suspended});
+  }
+}
+
+}  // namespace drover
