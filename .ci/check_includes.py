@@ -16,7 +16,8 @@ MAY_USE: dict[str, list[str]] = {
     "stubs": ["messages"],
     "server/pool": [],
     "server/process": [],
-    "server/model": ["messages"],
+    "client/base": [],
+    "server/model": ["messages", "client/base"],
     "server/log": ["server/model"],
     "server/scheduler": ["server/model"],
     "server/store": ["server/model", "server/log"],
@@ -27,7 +28,7 @@ MAY_USE: dict[str, list[str]] = {
     "server/rpc": ["server/master", "client/connection"],
     "server/feeds": ["server/master", "server/pool"],
     "server/metrics": ["server/model", "server/log"],
-    "client/connection": ["stubs"],
+    "client/connection": ["stubs", "client/base"],
     "client": ["client/connection"],
 }
 # These wire the parts together, and may use any. No part may use them.

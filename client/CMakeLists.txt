@@ -1,4 +1,4 @@
-drover_library(paths SOURCES paths.cc)
+drover_library(paths SOURCES paths.cc DEPS drover::base)
 target_include_directories(drover_paths PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 
 drover_library(client
@@ -6,5 +6,6 @@ drover_library(client
   DEPS drover::connection drover::paths drover::stubs absl::btree absl::cleanup absl::flat_hash_map
        absl::statusor absl::str_format absl::strings)
 
+add_subdirectory(base)
 add_subdirectory(connection)
 add_subdirectory(cli)

@@ -140,7 +140,10 @@ class FeedReader {
     };
     const auto read_zone = [&](Node node) -> absl::Status {
       DROVER_ASSIGN_OR_RETURN(const std::string zone, NameOf(node));
-      if (absl::LoadTimeZone(zone, &options.zone)) return absl::OkStatus();
+      if (absl::TimeZone rules; absl::LoadTimeZone(zone, &rules)) {
+        options.zone = {rules};
+        return absl::OkStatus();
+      }
       return Wrong(
           R"(must be a zone that this machine's tzdata has, such as "UTC" or )"
           R"("Europe/Berlin")");
@@ -157,6 +160,14 @@ class FeedReader {
                           {"catch_up", SwitchInto(options.catch_up)}}));
     if (options.schedule.text().empty()) return Wrong("needs a schedule");
     if (options.task.empty()) return Wrong("needs a task");
+    if (!table.as_table()->contains("time_zone")) {
+      const absl::StatusOr<NamedZone>& local = LocalZone();
+      if (!local.ok()) {
+        return Wrong(
+            absl::StrCat("needs a time_zone, as ", local.status().message()));
+      }
+      options.zone = *local;
+    }
     const absl::Status fits = ArityOf(options.task).Check(options.args.size());
     if (!fits.ok()) {
       return AtKey(table, options.args.empty() ? "task" : "args",
@@ -177,9 +188,6 @@ class FeedReader {
       DROVER_ASSIGN_OR_RETURN(const std::string text,
                               TextOf(node, Option::Type::kPath));
       if (text.empty()) return Wrong("is empty");
-      if (text.starts_with("~/")) {
-        return Wrong("cannot begin with ~; give the whole path");
-      }
       field = (folder_ / text / "").lexically_normal().parent_path();
       return absl::OkStatus();
     };

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "client/base/home.h"
 #include "server/config_feeds.h"
 #include "server/config_values.h"
 #include "server/model/limits.h"
@@ -171,6 +172,8 @@ class ConfigReader {
       if (IsBuiltIn(name)) return Wrong("cannot replace a built-in task");
       DROVER_ASSIGN_OR_RETURN(command.command,
                               ListOf(node, /*are_names=*/false));
+      if (!command.command.empty())
+        command.command[0] = ExpandHome(command.command[0]);
       const absl::Status valid = command.Validate();
       return {valid.code(), absl::StrCat("is refused: ", valid.message())};
     };

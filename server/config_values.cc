@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "server/model/validation.h"
 
@@ -29,7 +30,9 @@ absl::StatusOr<std::string> TextOf(Node node, Option::Type type) {
       if (node.is_boolean()) return node.as_boolean()->get() ? "true" : "false";
       return Wrong("must be true or false, without quotes");
     case Option::Type::kDuration:
-      if (node.value_exact<int64_t>() == 0) return "0";
+      if (node.is_integer()) return absl::StrCat(node.as_integer()->get());
+      if (node.is_floating_point())
+        return absl::StrFormat("%.9f", node.as_floating_point()->get());
       if (!node.is_string())
         return Wrong(R"(must be a duration in quotes, such as "30s")");
       return node.as_string()->get();
@@ -37,6 +40,8 @@ absl::StatusOr<std::string> TextOf(Node node, Option::Type type) {
       if (!node.is_string()) return Wrong("must be text in quotes");
       if (node.as_string()->get().find('\0') != std::string::npos)
         return Wrong("has a NUL character");
+      if (type == Option::Type::kPath)
+        return ParsePath(node.as_string()->get());
       return node.as_string()->get();
   }
 }

@@ -26,6 +26,7 @@ absl::Status Wrong(const std::string& message);
 absl::Status At(const toml::source_region& where, const std::string& name,
                 const absl::Status& status);
 
+// For kPath, a leading ~ is replaced.
 absl::StatusOr<std::string> TextOf(Node node, Option::Type type);
 absl::StatusOr<std::string> NameOf(Node node);
 absl::StatusOr<std::vector<std::string>> ListOf(Node node, bool are_names);

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "absl/strings/str_cat.h"
+#include "client/base/home.h"
 #include "server/config_file.h"
 #include "server/model/propagate.h"
 
@@ -14,6 +15,14 @@ bool NamesAStore(const Option& option) {
   return key == "data_dir" || key == "store" || key == "store_password_file";
 }
 
+absl::Status ApplyFlag(const Option& option, std::string text,
+                       Settings& settings) {
+  if (option.type == Option::Type::kPath) {
+    DROVER_ASSIGN_OR_RETURN(text, ParsePath(text));
+  }
+  return option.Apply(text, settings);
+}
+
 }  // namespace
 
 absl::StatusOr<Settings> Flags::LoadSettings() const {
@@ -21,7 +30,8 @@ absl::StatusOr<Settings> Flags::LoadSettings() const {
   settings.catalog.allow_commands = allow_commands;
   if (!config.empty()) DROVER_RETURN_IF_ERROR(ReadConfigFile(config, settings));
   for (const auto& [option, text] : values) {
-    if (const absl::Status set = option->Apply(text, settings); !set.ok()) {
+    if (const absl::Status set = ApplyFlag(*option, text, settings);
+        !set.ok()) {
       return absl::InvalidArgumentError(
           absl::StrCat(option->flag(), " ", set.message()));
     }
@@ -84,7 +94,7 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kExitMisuse;
   }
-  flags.config = config;
+  flags.config = ExpandHome(config);
   return flags;
 }
 

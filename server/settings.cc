@@ -4,11 +4,13 @@
 #include <initializer_list>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/substitute.h"
 #include "absl/time/time.h"
+#include "client/base/home.h"
 #include "client/connection/address.h"
 #include "drover/paths.h"
 #include "server/channel/channel.h"
@@ -41,7 +43,7 @@ absl::StatusOr<Value> OneOf(
     Text text, std::initializer_list<std::pair<const char*, Value>> choices) {
   std::string names;
   for (const auto& [name, value] : choices) {
-    if (text == name) return value;
+    if (absl::EqualsIgnoreCase(text, name)) return value;
     absl::StrAppend(&names, names.empty() ? "" : ", ", name);
   }
   return absl::InvalidArgumentError(absl::StrCat("must be one of ", names));
@@ -265,6 +267,7 @@ const auto kOptions = std::to_array<Option>({
                     OneOf<LogLevel>(t, {{"debug", LogLevel::kDebug},
                                         {"info", LogLevel::kInfo},
                                         {"warn", LogLevel::kWarn},
+                                        {"warning", LogLevel::kWarn},
                                         {"error", LogLevel::kError}}));
      }},
 });
@@ -299,6 +302,21 @@ std::vector<const Option*> Options(Role role) {
       options.push_back(&option);
   }
   return options;
+}
+
+absl::StatusOr<std::filesystem::path> ParsePath(const std::string& text) {
+  std::filesystem::path path = ExpandHome(text);
+  if (path.native().starts_with('~')) {
+    return absl::InvalidArgumentError(
+        "begins with ~ and no user's name; for a file of that name, begin with "
+        "./");
+  }
+  if (text.starts_with('$')) {
+    return absl::InvalidArgumentError(
+        "begins with $, but variables are not replaced; for the home folder, "
+        "begin with ~/");
+  }
+  return path;
 }
 
 absl::Status AddMaster(const std::string& address, Settings& settings) {

@@ -9,12 +9,12 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/base/quantities.h"
 #include "drover/credentials.h"
 #include "server/address.h"
 #include "server/feeds/options.h"
 #include "server/log/log.h"
 #include "server/model/catalog.h"
-#include "server/quantities.h"
 #include "server/secrets.h"
 
 namespace drover {
@@ -97,6 +97,10 @@ struct Option {
 };
 
 std::vector<const Option*> Options(Role role);
+
+// A path as an operator writes it, with a leading ~ replaced. An error's
+// message follows the setting's name.
+absl::StatusOr<std::filesystem::path> ParsePath(const std::string& text);
 
 // These add one, and their errors' messages follow a name.
 absl::Status AddMaster(const std::string& address, Settings& settings);

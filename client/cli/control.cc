@@ -6,6 +6,7 @@
 #include "client/cli/connect.h"
 #include "client/cli/describe.h"
 #include "client/cli/text.h"
+#include "client/cli/unknown_names.h"
 #include "client/cli/values.h"
 
 namespace drover::cli {
@@ -27,12 +28,35 @@ absl::StatusOr<int> ChangeJobs(const Invocation& invocation, Console& console,
   const auto response =
       *by_filter ? change(*client, *filter) : change(*client, *ids);
   if (!response.ok()) return response.status();
+  if (response->count() == 0) {
+    absl::Status status = CheckFilterNames(*client, *filter);
+    if (!status.ok()) return status;
+  }
   console.Out(
       invocation.json
           ? JsonLine(*response)
           : absl::StrCat(done, " ", response->count(),
                          response->count() == 1 ? " job\n" : " jobs\n"));
   return kExitSuccess;
+}
+
+// A queue may be paused before its first job, so that is only a warning.
+absl::Status CheckQueueName(const client::Client& client,
+                            const std::string& name, bool pausing,
+                            Console& console) {
+  const absl::StatusOr<bool> known = IsKnownQueue(client, name);
+  if (!known.ok() || *known) return known.status();
+  const auto owner = DescribeOtherOwner(client, name, pausing);
+  if (!owner.ok()) return owner.status();
+  if (!owner->empty()) {
+    return absl::NotFoundError(
+        *owner +
+        (pausing ? ". For a new queue of this name, add --force" : ""));
+  }
+  if (!pausing) return absl::NotFoundError("there is no queue " + name);
+  console.Say("there is no queue " + name +
+              " yet; the pause will hold its jobs when they come");
+  return absl::OkStatus();
 }
 
 absl::StatusOr<int> SetPaused(const Invocation& invocation, Console& console,
@@ -42,10 +66,14 @@ absl::StatusOr<int> SetPaused(const Invocation& invocation, Console& console,
   }
   const auto client = Connect(invocation, console, Patience::kBrief);
   if (!client.ok()) return client.status();
+  if (!invocation.force && !invocation.queue.empty()) {
+    absl::Status status =
+        CheckQueueName(*client, invocation.queue, paused, console);
+    if (!status.ok()) return status;
+  }
   const auto queue = paused ? client->PauseQueue(invocation.queue)
                             : client->ResumeQueue(invocation.queue);
   if (!queue.ok()) return queue.status();
-  // Any name will do, so the counts are what shows a misspelt one.
   console.Out(invocation.json ? JsonLine(*queue)
                               : absl::StrCat(paused ? "paused " : "resumed ",
                                              Printable(queue->name()), ": ",

@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/time.h"
+#include "client/base/local_zone.h"
 #include "client/cli/text.h"
 #include "google/protobuf/stubs/common.h"
 #include "google/protobuf/util/json_util.h"
@@ -21,7 +22,7 @@ using absl::StrCat;
 using google::protobuf::Timestamp;
 
 std::string FormatTime(const char* format, const Timestamp& time) {
-  static const absl::TimeZone zone = absl::LocalTimeZone();
+  static const absl::TimeZone zone = LocalZone().value_or(NamedZone()).rules;
   return absl::FormatTime(
       format,
       absl::FromUnixSeconds(time.seconds()) + absl::Nanoseconds(time.nanos()),

@@ -5,12 +5,14 @@
 
 #include <algorithm>
 #include <limits>
+#include <optional>
 
 #include "client/cli/attached.h"
 #include "client/cli/commands.h"
 #include "client/cli/connect.h"
 #include "client/cli/describe.h"
 #include "client/cli/text.h"
+#include "client/cli/unknown_names.h"
 #include "client/cli/values.h"
 
 namespace drover::cli {
@@ -60,14 +62,18 @@ absl::StatusOr<int> List(const Invocation& invocation, Console& console) {
   request.set_page_size(static_cast<int32_t>(std::min(limit, kPageSize)));
   request.set_newest_first(invocation.newest_first);
   int64_t listed = 0;
-  return SuccessIf(client->ListJobs(request, [&](const v1::Job& job) {
-    if (!invocation.json && listed == 0) {
-      console.Out(Clip(JobListHeading(), width) + "\n");
-    }
-    return console.Out(invocation.json ? JsonLine(job)
-                                       : Clip(JobListRow(job), width) + "\n") &&
-           ++listed < limit;
-  }));
+  const absl::Status status =
+      client->ListJobs(request, [&](const v1::Job& job) {
+        if (++listed == 1 && !invocation.json) {
+          console.Out(Clip(JobListHeading(), width) + "\n");
+        }
+        return console.Out(invocation.json
+                               ? JsonLine(job)
+                               : Clip(JobListRow(job), width) + "\n") &&
+               listed < limit;
+      });
+  if (!status.ok() || listed > 0) return SuccessIf(status);
+  return SuccessIf(WarnOfFilterNames(*client, *filter, console));
 }
 
 absl::StatusOr<int> Logs(const Invocation& invocation, Console& console) {
@@ -108,13 +114,19 @@ absl::StatusOr<int> Watch(const Invocation& invocation, Console& console) {
   if (!invocation.filter.empty()) *request.mutable_filter() = *filter;
   request.set_cursor(invocation.cursor);
   request.set_include_results(invocation.json);
-  return SuccessIf(client->Watch(request, [&](const auto& response) {
+  // The names are checked once the watch has begun, so that it misses nothing.
+  std::optional<absl::Status> named;
+  absl::Status status = client->Watch(request, [&](const auto& response) {
+    if (!named) named = WarnOfFilterNames(*client, *filter, console);
+    if (!named->ok()) return false;
     std::string text;
     for (const v1::Event& event : response.events()) {
       text += invocation.json ? JsonLine(event) : DescribeEvent(event) + "\n";
     }
     return console.Out(text);
-  }));
+  });
+  if (named) status.Update(*named);
+  return SuccessIf(status);
 }
 
 absl::StatusOr<int> Why(const Invocation& invocation, Console& console) {

@@ -86,7 +86,7 @@ struct Invocation {
   FleetFlags fleet;
 
   std::optional<std::string> file;     // submit, backup
-  bool force = false;                  // backup
+  bool force = false;                  // backup, pause
   bool send_stdin = false;             // submit, run
   bool return_on_stuck = false;        // map, wait
   bool any = false;                    // wait

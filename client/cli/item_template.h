@@ -2,9 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/base/command_template.h"
 
 namespace drover::cli {
 
@@ -20,25 +25,33 @@ struct Item {
 bool HasPlaceholder(std::string_view word);
 std::string FillIn(std::string_view text, const Item& item);
 
-// An item is always data. Under a shell it is passed as an argument that the
-// script refers to, so no quoting in the script can make it code.
+// An item is always data; see CommandTemplate.
 class ItemTemplate {
  public:
-  // Without a placeholder, the item is the last word.
-  ItemTemplate(std::vector<std::string> words, bool shell);
+  // What the words are.
+  enum class Form { kCommand, kScript, kTaskArguments };
 
-  // The argv, or a task's args, for one item.
-  std::vector<std::string> Expand(const Item& item) const;
-  // Under a shell: the script as one would type it for this item, or else
-  // the command that is run. Printable, but for the script's newlines and tabs.
+  // Without a placeholder, the item is the last word. Words that would run the
+  // item as code are INVALID_ARGUMENT.
+  static absl::StatusOr<ItemTemplate> Make(std::vector<std::string> words,
+                                           Form form);
+
+  // The argv, or a task's args, for one item. An item that is not safe in its
+  // place is INVALID_ARGUMENT.
+  absl::StatusOr<std::vector<std::string>> Expand(const Item& item) const;
+  // For kScript and an item that Expand takes: the script as one would type it
+  // for this item, or else the command that is run. Printable, but for the
+  // script's newlines and tabs.
   std::string ShowScript(const Item& item) const;
 
  private:
+  ItemTemplate(std::vector<std::string> words,
+               std::optional<CommandTemplate> command)
+      : words_(std::move(words)), command_(std::move(command)) {}
+
   std::vector<std::string> words_;
-  bool shell_;
-  // Under a shell: the script, and the placeholder of each of its arguments.
-  std::string script_;
-  std::vector<size_t> arguments_;
+  // Not set for a task, whose own template guards its arguments.
+  std::optional<CommandTemplate> command_;
 };
 
 }  // namespace drover::cli

@@ -8,11 +8,10 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "client/cli/job_json.h"
+#include "client/base/home.h"
 #include "client/cli/text.h"
 #include "client/cli/values.h"
 #include "google/protobuf/util/time_util.h"
@@ -104,7 +103,7 @@ absl::Status ParseTimeFlags(const JobFlags& flags, v1::JobSpec& spec) {
   if (flags.delay) {
     return absl::InvalidArgumentError("give --delay or --run-at, not both");
   }
-  const auto time = ParseTime("--run-at", *flags.run_at, absl::LocalTimeZone());
+  const auto time = ParseTime("--run-at", *flags.run_at, LocalZone());
   if (!time.ok()) return time.status();
   *spec.mutable_run_at() =
       TimeUtil::MicrosecondsToTimestamp(absl::ToUnixMicros(*time));
@@ -194,7 +193,7 @@ absl::StatusOr<v1::JobSpec> ParseJobFlags(const JobFlags& flags,
 absl::Status Inherit(const JobFlags& flags, const Caller& caller,
                      v1::JobSpec& defaults) {
   if (flags.task) return absl::OkStatus();
-  if (caller.cwd.empty() && !flags.cwd.value_or("").starts_with('/')) {
+  if (caller.cwd.empty() && !ExpandHome(flags.cwd.value_or("")).is_absolute()) {
     return absl::InvalidArgumentError(
         "the current folder no longer exists; name another with --cwd");
   }
@@ -217,9 +216,18 @@ absl::Status Inherit(const JobFlags& flags, const Caller& caller,
 void ResolveCwd(const Caller& caller, v1::Command& command) {
   // With both, the command is malformed, and the server says so.
   if (command.cwd().empty() == command.raw_cwd().empty()) return;
-  SetCwd(
-      std::filesystem::path(caller.cwd) / (command.cwd() + command.raw_cwd()),
-      command);
+  SetCwd(std::filesystem::path(caller.cwd) /
+             ExpandHome(command.cwd() + command.raw_cwd()),
+         command);
+}
+
+absl::Status CheckRemoteCwd(const v1::Command& command) {
+  if (!command.cwd().starts_with('~') && !command.raw_cwd().starts_with('~')) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      "the working folder begins with ~, but over TCP the worker's home is not "
+      "known; give the whole path");
 }
 
 absl::Status CheckWords(const JobFlags& flags,
@@ -229,11 +237,8 @@ absl::Status CheckWords(const JobFlags& flags,
       "nothing to run: give a command after --, or --task NAME");
 }
 
-std::vector<std::string> ShellCommand(std::string script,
-                                      std::vector<std::string> arguments) {
-  if (!arguments.empty()) arguments.insert(arguments.begin(), "sh");
-  arguments.insert(arguments.begin(), {"/bin/sh", "-c", std::move(script)});
-  return arguments;
+std::vector<std::string> ShellCommand(std::string script) {
+  return {"/bin/sh", "-c", std::move(script)};
 }
 
 v1::JobSpec MakeJob(const JobFlags& flags, std::vector<std::string> words) {
@@ -250,23 +255,6 @@ v1::JobSpec MakeJob(const JobFlags& flags, std::vector<std::string> words) {
   }
   for (std::string& word : words) field->Add(std::move(word));
   return job;
-}
-
-absl::StatusOr<v1::JobSpec> ParseJobLine(const Line& line) {
-  if (!IsUtf8(line.text)) {
-    return LineError(line.number,
-                     "not UTF-8; put such bytes in a raw_ field, as base64");
-  }
-  if (!absl::StartsWith(absl::StripLeadingAsciiWhitespace(line.text), "{")) {
-    return LineError(line.number,
-                     "not a JSON object; give one job a line, with no array "
-                     "around them and no comments");
-  }
-  const absl::StatusOr<v1::JobSpec> job = JobFromJson(line.text);
-  return job.ok()
-             ? job
-             : LineError(line.number, absl::StrCat("not a JobSpec in JSON: ",
-                                                   job.status().message()));
 }
 
 absl::Status BlameLine(const absl::Status& error,

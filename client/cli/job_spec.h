@@ -1,4 +1,4 @@
-// From a command line, or a line of JSON, to the API's JobSpec.
+// From a command line to the API's JobSpec.
 #pragma once
 
 #include <span>
@@ -7,7 +7,6 @@
 
 #include "absl/status/statusor.h"
 #include "client/cli/invocation.h"
-#include "client/cli/lines.h"
 #include "drover/v1/job.pb.h"
 
 namespace drover::cli {
@@ -31,19 +30,17 @@ absl::StatusOr<v1::JobSpec> ParseJobFlags(const JobFlags& flags,
 // without --clean-env, with the caller's environment less DROVER_TOKEN.
 absl::Status Inherit(const JobFlags& flags, const Caller& caller,
                      v1::JobSpec& defaults);
-// Makes a relative folder absolute.
+// Makes a folder that is relative, or begins with ~, absolute.
 void ResolveCwd(const Caller& caller, v1::Command& command);
+// For a server on another machine: refuses a folder that begins with ~.
+absl::Status CheckRemoteCwd(const v1::Command& command);
 
 // Refuses a command line that names no work.
 absl::Status CheckWords(const JobFlags& flags,
                         const std::vector<std::string>& words);
-// Runs `script` with `arguments` as $1, $2 and so on.
-std::vector<std::string> ShellCommand(std::string script,
-                                      std::vector<std::string> arguments = {});
+std::vector<std::string> ShellCommand(std::string script);
 // The job that runs `words`: the task's args, or else a command's argv.
 v1::JobSpec MakeJob(const JobFlags& flags, std::vector<std::string> words);
-
-absl::StatusOr<v1::JobSpec> ParseJobLine(const Line& line);
 
 // Rewrites the server's "jobs[N]" in `error` as the line that the job came
 // from. `lines` has the number of each job's line.

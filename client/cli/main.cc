@@ -13,6 +13,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "client/base/home.h"
 #include "client/cli/commands.h"
 #include "client/connection/connection.h"
 
@@ -43,6 +44,13 @@ class Options {
                     const char* help) const {
     return Add(name, type, help,
                [&field](const std::string& text) { field = text; });
+  }
+
+  // A shell leaves the ~ of --file=~/x as it is.
+  CLI::Option* Path(const char* name, const char* type,
+                    std::optional<std::string>& field, const char* help) const {
+    return Add(name, type, help,
+               [&field](const std::string& text) { field = ExpandHome(text); });
   }
 
   CLI::Option* Repeated(const char* name, const char* type,
@@ -125,7 +133,8 @@ void AddJobOptions(const Options& options, JobFlags& to) {
   what.Flag("--clean-env", to.clean_env, "Send no variables but --env");
   what.Text("--cwd", "DIR", to.cwd, "The working folder");
 
-  const Options hangs = options.Group("If it hangs (D is like 500ms or 1h30m)");
+  const Options hangs =
+      options.Group("If it hangs (D is like 500ms, 1h30m or 7d)");
   hangs.Text("--stall-after", "D", to.stall_after,
              "STUCK after D without progress [5m; 0 is off]");
   hangs.Text("--stuck-after", "D", to.stuck_after, "STUCK after running for D");
@@ -256,7 +265,7 @@ void Grammar::AddSubmitting() {
   drover submit --task sleep -- 2s
   echo '{"command":{"argv":["echo","hi"]}}' | drover submit --file -)",
           Words::kTaken);
-  submit.Text("--file", "FILE", to_.file,
+  submit.Path("--file", "FILE", to_.file,
               "A JobSpec as JSON on each line; - is stdin");
 
   const Options run = Add(
@@ -353,10 +362,12 @@ void Grammar::AddOperating() {
     options.Group("Filter").Flag("--all", to_.all, "Every job");
   }
 
-  Add("pause", Pause, "Start no more of a queue's jobs; running ones go on",
-      "It lasts across restarts.\n\nExample:\n  drover pause default")
-      .Text("QUEUE", "", to_.queue, "The queue")
-      ->required();
+  const Options pause =
+      Add("pause", Pause, "Start no more of a queue's jobs; running ones go on",
+          "It lasts across restarts.\n\nExample:\n  drover pause default");
+  pause.Text("QUEUE", "", to_.queue, "The queue")->required();
+  pause.Flag("--force", to_.force,
+             "Pause a new queue that is named like a feed or a worker");
   Add("resume", Resume, "Undo a pause", "Example:\n  drover resume default")
       .Text("QUEUE", "", to_.queue, "The queue")
       ->required();
@@ -395,7 +406,7 @@ the server, remove DATA_DIR/drover.db-wal, and copy it to DATA_DIR/drover.db.
 Examples:
   drover backup jobs.db
   drover backup - | gzip > jobs.db.gz)");
-  backup.Text("FILE", "", to_.file, "Where to write it; - is stdout")
+  backup.Path("FILE", "", to_.file, "Where to write it; - is stdout")
       ->required();
   backup.Flag("--force", to_.force, "Replace FILE if it exists");
 

@@ -32,13 +32,16 @@ constexpr std::chrono::milliseconds kTick{100};
 
 // A map's items, and the jobs that they become.
 struct Mapping {
-  Mapping(const Invocation& invocation, MapInput items)
-      : flags(invocation.job),
-        command(invocation.words, invocation.job.shell),
-        input(std::move(items)) {}
+  Mapping(const JobFlags& job_flags, ItemTemplate words, MapInput items)
+      : flags(job_flags), command(std::move(words)), input(std::move(items)) {
+    input.set_check(
+        [this](const Item& item) { return command.Expand(item).status(); });
+  }
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
 
   v1::JobSpec JobFor(const Item& item) const {
-    v1::JobSpec job = MakeJob(flags, command.Expand(item));
+    v1::JobSpec job = MakeJob(flags, command.Expand(item).value());
     if (flags.unique_key) {
       const std::string key = FillIn(*flags.unique_key, item);
       job.set_unique_key(IsUtf8(key) ? key : Printable(key));
@@ -69,12 +72,33 @@ struct Mapping {
   MapInput input;
 };
 
+// The job options, less the variables whose values are the caller's own.
+absl::StatusOr<v1::JobSpec> ShownOptions(JobFlags flags, bool json,
+                                         Console& console) {
+  const absl::Status valid =
+      ParseJobFlags(flags, Caller::OfThisProcess()).status();
+  if (!valid.ok()) return valid;
+  const size_t inherited = std::erase_if(
+      flags.env,
+      [](const std::string& entry) { return entry.find('=') == entry.npos; });
+  if (inherited > 0 && json) {
+    console.Say(
+        "the JSON leaves out the variables that --env NAME takes from your "
+        "environment");
+  }
+  return ParseJobFlags(flags, {});
+}
+
 absl::StatusOr<int> MapDry(Mapping& mapping, bool json, Console& console) {
+  const auto options = ShownOptions(mapping.flags, json, console);
+  if (!options.ok()) return options.status();
   while (mapping.input.open()) {
     std::string text;
     for (const Item& item : mapping.input.Take(kJobsPerBatch, kTick)) {
       if (json) {
-        text += JsonLine(mapping.JobFor(item));
+        v1::JobSpec job = *options;
+        job.MergeFrom(mapping.JobFor(item));
+        text += JsonLine(job);
       } else if (mapping.flags.shell) {
         text += mapping.command.ShowScript(item) + "\n";
       } else {
@@ -400,14 +424,16 @@ absl::StatusOr<int> Map(const Invocation& given, Console& console) {
       MapInput::Open(invocation.words, STDIN_FILENO,
                      flags.null ? Separator::kNul : Separator::kNewline);
   if (!input.ok()) return input.status();
-  Mapping mapping(invocation, *std::move(input));
-  if (flags.dry_run) {
-    absl::Status status = CheckWords(invocation.job, invocation.words);
-    status.Update(
-        ParseJobFlags(invocation.job, Caller::OfThisProcess()).status());
-    if (!status.ok()) return status;
-    return MapDry(mapping, invocation.json, console);
-  }
+  if (auto status = CheckWords(invocation.job, invocation.words); !status.ok())
+    return status;
+  using Form = ItemTemplate::Form;
+  auto command = ItemTemplate::Make(invocation.words,
+                                    invocation.job.task ? Form::kTaskArguments
+                                    : invocation.job.shell ? Form::kScript
+                                                           : Form::kCommand);
+  if (!command.ok()) return command.status();
+  Mapping mapping(invocation.job, *std::move(command), *std::move(input));
+  if (flags.dry_run) return MapDry(mapping, invocation.json, console);
 
   const auto submission =
       Submission::Begin(invocation, console, Patience::kEndless);

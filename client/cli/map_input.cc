@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+
 namespace drover::cli {
 
 absl::StatusOr<MapInput> MapInput::Open(std::vector<std::string>& words, int fd,
@@ -44,7 +46,14 @@ std::vector<Item> MapInput::Take(size_t most,
   std::vector<Item> items;
   for (; items.size() < most && !ready_.empty(); ready_.pop_front()) {
     Line& line = ready_.front();
-    items.push_back({++taken_, std::move(line.text), line.number});
+    Item item{++taken_, std::move(line.text), line.number};
+    if (const absl::Status status = check_ ? check_(item) : absl::OkStatus();
+        !status.ok()) {
+      Close({status.code(),
+             absl::StrCat(unit_, " ", item.place, ": ", status.message())});
+      break;
+    }
+    items.push_back(std::move(item));
   }
   return items;
 }

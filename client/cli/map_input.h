@@ -4,8 +4,10 @@
 
 #include <chrono>
 #include <deque>
+#include <functional>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -26,6 +28,11 @@ class MapInput {
   // item waits for the next.
   std::vector<Item> Take(size_t most, std::chrono::milliseconds timeout);
 
+  // An item that `check` refuses is a bad one, and closes the input.
+  void set_check(std::function<absl::Status(const Item&)> check) {
+    check_ = std::move(check);
+  }
+
   // Drops the items that are left.
   void Close(absl::Status why = absl::OkStatus());
 
@@ -41,6 +48,7 @@ class MapInput {
 
   std::optional<LineReader> reader_;
   std::deque<Line> ready_;
+  std::function<absl::Status(const Item&)> check_;
   absl::Status status_;
   const char* unit_ = "argument";
   int64_t taken_ = 0;

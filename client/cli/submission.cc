@@ -6,6 +6,8 @@
 #include "absl/strings/str_join.h"
 #include "client/cli/commands.h"
 #include "client/cli/describe.h"
+#include "client/cli/job_json.h"
+#include "client/cli/unknown_names.h"
 
 namespace drover::cli {
 
@@ -27,9 +29,15 @@ absl::StatusOr<Submission> Submission::Begin(const Invocation& invocation,
   if (!defaults.ok()) return defaults.status();
   auto client = Connect(invocation, console, patience);
   if (!client.ok()) return client.status();
-  if (client->is_local()) {
-    absl::Status status = Inherit(flags, caller, *defaults);
-    if (!status.ok()) return status;
+  const absl::Status placed = client->is_local()
+                                  ? Inherit(flags, caller, *defaults)
+                                  : CheckRemoteCwd(defaults->command());
+  if (!placed.ok()) return placed;
+  if (!invocation.file) {
+    v1::ScheduleRequest sample;
+    *sample.mutable_defaults() = *defaults;
+    *sample.add_jobs() = MakeJob(flags, {});
+    WarnOfMissingWorkers(*client, sample, console);
   }
   constexpr size_t kMaxJobBytes = size_t{1} << 20;
   absl::StatusOr<std::string> input = std::string();
@@ -93,17 +101,22 @@ absl::StatusOr<int> Submit(const Invocation& invocation, Console& console) {
   std::vector<int64_t> lines;
   if (invocation.file) {
     // Read whole, so that a mistake in any line's JSON submits nothing.
+    JobFileReader reader;
     absl::Status status = ForEachLine(*invocation.file, [&](const Line& line) {
-      auto job = ParseJobLine(line);
+      auto job = reader.Read(line);
       if (!job.ok()) return job.status();
       if (client.is_local() && job->has_command()) {
         ResolveCwd(submission->caller, *job->mutable_command());
+      } else if (const auto cwd = CheckRemoteCwd(job->command()); !cwd.ok()) {
+        return LineError(line.number, cwd.message());
       }
       *request.add_jobs() = *std::move(job);
       lines.push_back(line.number);
       return absl::OkStatus();
     });
+    status.Update(reader.Finish());
     if (!status.ok()) return status;
+    WarnOfMissingWorkers(client, request, console);
   }
 
   const auto [status, ids, duplicates] =

@@ -5,6 +5,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/time.h"
+#include "client/base/quantities.h"
 #include "client/cli/lines.h"
 #include "client/cli/text.h"
 
@@ -21,33 +22,34 @@ absl::Status Expected(const std::string& flag, const std::string& what,
 
 absl::StatusOr<std::chrono::nanoseconds> ParseDuration(
     const std::string& flag, const std::string& text) {
-  absl::Duration duration;
-  if (!absl::ParseDuration(text, &duration) ||
-      duration < absl::ZeroDuration()) {
-    return Expected(flag, "a duration such as 500ms, 90s or 1h30m", text);
-  }
-  if (duration > absl::Hours(24) * 365 * 100) {
-    return Expected(flag, "at most 100 years", text);
-  }
-  return absl::ToChronoNanoseconds(duration);
+  const auto duration = drover::ParseDuration(text);
+  if (duration.ok()) return std::chrono::nanoseconds(*duration);
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "%s %s, not \"%s\"", flag, duration.status().message(), text));
 }
 
 absl::StatusOr<absl::Time> ParseTime(const std::string& flag,
                                      const std::string& text,
-                                     const absl::TimeZone& zone) {
+                                     const absl::StatusOr<NamedZone>& zone) {
   constexpr absl::civil_year_t kFirstYear = 1970;
   constexpr absl::civil_year_t kLastYear = 9999;
   for (const std::string format :
        {"%Y-%m-%d%ET%H:%M:%E*S", "%Y-%m-%d %H:%M:%E*S", "%Y-%m-%d%ET%H:%M",
-        "%Y-%m-%d %H:%M"}) {
+        "%Y-%m-%d %H:%M", "%Y-%m-%d"}) {
     absl::Time time;
     const bool has_offset =
+        format != "%Y-%m-%d" &&
         absl::ParseTime(format + "%Ez", text, &time, nullptr);
     if (!has_offset && !absl::ParseTime(format, text, &time, nullptr)) continue;
     const absl::CivilSecond reading = absl::UTCTimeZone().At(time).cs;
     if (reading.year() < kFirstYear || reading.year() > kLastYear) break;
     if (has_offset) return time;
-    const absl::TimeZone::TimeInfo local = zone.At(reading);
+    if (!zone.ok()) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("%s needs an offset such as +01:00, as %s", flag,
+                          zone.status().message()));
+    }
+    const absl::TimeZone::TimeInfo local = zone->rules.At(reading);
     if (local.kind == local.UNIQUE) return local.pre;
     return Expected(
         flag,
@@ -97,6 +99,14 @@ absl::StatusOr<v1::JobFilter> ParseFilter(const FilterFlags& flags) {
   absl::Status status = CheckUtf8("--queue", filter.queue());
   status.Update(ParseLabels("--label", flags.labels, *filter.mutable_labels()));
   if (!status.ok()) return status;
+  for (const std::string& entry : flags.labels) {
+    const size_t equals = entry.find('=');
+    const std::string key = entry.substr(0, equals);
+    if (filter.labels().at(key) == entry.substr(equals + 1)) continue;
+    return absl::InvalidArgumentError(
+        "--label gives " + key +
+        " two values, and a job must meet every --label");
+  }
   return filter;
 }
 

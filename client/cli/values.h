@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "client/base/local_zone.h"
 #include "client/cli/invocation.h"
 #include "drover/client.h"
 
@@ -15,15 +16,16 @@ namespace drover::cli {
 
 using Labels = google::protobuf::Map<std::string, std::string>;
 
-// "500ms", "1h30m" or "0", up to a century.
+// As in quantities.h.
 absl::StatusOr<std::chrono::nanoseconds> ParseDuration(const std::string& flag,
                                                        const std::string& text);
 
-// RFC 3339, in which the seconds may be left out, and the offset for a time on
-// the clocks of `zone`. Such a time must occur exactly once.
+// RFC 3339, in which the seconds or the whole time of day may be left out, and
+// the offset for a time on the clocks of `zone`. Such a time must occur exactly
+// once.
 absl::StatusOr<absl::Time> ParseTime(const std::string& flag,
                                      const std::string& text,
-                                     const absl::TimeZone& zone);
+                                     const absl::StatusOr<NamedZone>& zone);
 
 // Protobuf strings must be UTF-8.
 absl::Status CheckUtf8(const std::string& flag, const std::string& text);

@@ -15,6 +15,7 @@
 #include "client/cli/connect.h"
 #include "client/cli/describe.h"
 #include "client/cli/tally.h"
+#include "client/cli/unknown_names.h"
 #include "client/cli/values.h"
 
 namespace drover::cli {
@@ -182,7 +183,7 @@ absl::Status PrintJobs(const client::Client& client, const Answer& answer,
 
 // The ids that were given, or those of the jobs that meet the filter now.
 absl::StatusOr<std::vector<JobId>> ChosenIds(const Invocation& invocation,
-                                             Console& console) {
+                                             bool is_first, Console& console) {
   const absl::StatusOr<bool> by_filter = ChoosesByFilter(invocation);
   if (!by_filter.ok()) return by_filter.status();
   if (!*by_filter) return ParseIds(invocation.ids);
@@ -202,7 +203,12 @@ absl::StatusOr<std::vector<JobId>> ChosenIds(const Invocation& invocation,
     return true;
   });
   if (!listed.ok()) return listed;
-  if (ids.empty()) console.Say("no job meets the filter");
+  if (!ids.empty()) return ids;
+  // Names that matched before were not misspelt.
+  absl::Status named =
+      is_first ? CheckFilterNames(*client, *filter) : absl::OkStatus();
+  if (!named.ok()) return named;
+  console.Say("no job meets the filter");
   return ids;
 }
 
@@ -215,7 +221,8 @@ absl::StatusOr<int> Wait(const Invocation& invocation, Console& console) {
     if (!timeout.ok()) return timeout.status();
     options.timeout = *timeout;
   }
-  absl::StatusOr<std::vector<JobId>> ids = ChosenIds(invocation, console);
+  absl::StatusOr<std::vector<JobId>> ids =
+      ChosenIds(invocation, /*is_first=*/true, console);
   if (!ids.ok()) return ids.status();
   const auto client = Connect(invocation, console, Patience::kEndless);
   if (!client.ok()) return client.status();
@@ -238,7 +245,7 @@ absl::StatusOr<int> Wait(const Invocation& invocation, Console& console) {
   for (int tries = 1; tries < kListingTries && invocation.ids.empty() &&
                       absl::IsNotFound(answer.status());
        ++tries) {
-    ids = ChosenIds(invocation, console);
+    ids = ChosenIds(invocation, /*is_first=*/false, console);
     if (!ids.ok()) return ids.status();
     answer = await_aloud();
   }

@@ -8,6 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
+#include "client/base/home.h"
 
 namespace drover::client {
 namespace {
@@ -48,8 +49,9 @@ absl::StatusOr<Address> Address::Parse(const std::string& text) {
   const absl::Status malformed = absl::InvalidArgumentError(absl::StrFormat(
       "the server's address must be unix:PATH or HOST:PORT, not \"%s\"", text));
 
-  if (absl::string_view path = text; absl::ConsumePrefix(&path, "unix:")) {
-    while (absl::StartsWith(path, "//")) path.remove_prefix(1);
+  if (absl::string_view rest = text; absl::ConsumePrefix(&rest, "unix:")) {
+    while (absl::StartsWith(rest, "//")) rest.remove_prefix(1);
+    const std::string path = ExpandHome(std::string(rest));
     if (path.empty()) return malformed;
     constexpr size_t kMaxPathBytes = sizeof(sockaddr_un::sun_path) - 1;
     if (path.size() > kMaxPathBytes) {

@@ -8,6 +8,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/synchronization/mutex.h"
+#include "client/base/home.h"
 #include "client/connection/environment.h"
 #include "client/connection/secret_files.h"
 
@@ -94,6 +95,10 @@ Credentials WithEnvironment(Credentials credentials) {
   fill(credentials.tls_cert, "DROVER_TLS_CERT");
   fill(credentials.tls_key, "DROVER_TLS_KEY");
   fill(credentials.tls_server_name, "DROVER_TLS_SERVER_NAME");
+  for (auto* file : {&credentials.token_file, &credentials.tls_ca,
+                     &credentials.tls_cert, &credentials.tls_key}) {
+    *file = ExpandHome(*file);
+  }
   return credentials;
 }
 

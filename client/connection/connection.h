@@ -22,7 +22,7 @@ inline constexpr std::chrono::milliseconds kConnectTimeout{10'000};
 // the whole process. For a program to call, not a library.
 void SkipLockOrderChecks();
 
-// Fills in what is empty from the environment.
+// Fills in what is empty from the environment, and replaces a path's leading ~.
 Credentials WithEnvironment(Credentials credentials);
 
 struct Connection {

@@ -24,7 +24,7 @@ CronFeed::CronFeed(std::string name, CronOptions options, Desk desk)
   status_.set_name(std::move(name));
   status_.set_kind(v1::Feed::CRON);
   status_.set_source(
-      absl::StrCat(options_.schedule.text(), " (", options_.zone.name(), ")"));
+      absl::StrCat(options_.schedule.text(), " (", options_.zone.name, ")"));
   status_.set_task(options_.task);
 }
 
@@ -37,7 +37,7 @@ MemoWrite CronFeed::MemoAt(absl::Time handled_until) const {
 
 void CronFeed::SetHandled(absl::Time until) {
   handled_until_ = until;
-  next_ = options_.schedule.Next(until, options_.zone);
+  next_ = options_.schedule.Next(until, options_.zone.rules);
   status_.mutable_next_run_time()->set_seconds(absl::ToUnixSeconds(next_));
 }
 

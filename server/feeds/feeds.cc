@@ -108,7 +108,8 @@ Feeds::Feeds(Master& master)
       pool_({.slots = 0,
              .max_limbo = 0,
              .tick = kRoundPause,
-             .suspension_after = std::chrono::seconds(1)}) {}
+             .suspension_after = std::chrono::seconds(1),
+             .name = "feeds"}) {}
 
 Feeds::~Feeds() {
   Configure({});

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "client/base/local_zone.h"
 #include "server/feeds/cron_schedule.h"
 #include "server/model/time.h"
 
@@ -50,7 +51,7 @@ struct FolderOptions {
 
 struct CronOptions {
   CronSchedule schedule;
-  absl::TimeZone zone = absl::LocalTimeZone();
+  NamedZone zone;
   std::string task;
   std::vector<std::string> args;
   bool catch_up = true;

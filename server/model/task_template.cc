@@ -1,13 +1,14 @@
 #include "server/model/task_template.h"
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
-#include <filesystem>
 #include <optional>
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
+#include "client/base/command_template.h"
+#include "client/base/marks.h"
+#include "server/model/propagate.h"
 
 namespace drover {
 namespace {
@@ -53,81 +54,35 @@ std::vector<Piece> SplitWord(std::string_view word) {
   return pieces;
 }
 
-bool HasPlaceholder(const std::string& word) {
-  return word == kAllArguments || SplitWord(word).size() > 1;
+std::string MarkOfArgument(size_t number) {
+  return Mark(absl::StrCat("{", number, "}"));
 }
 
-bool ShellOptionTakesValue(std::string_view word) {
-  if (word.starts_with("--"))
-    return word == "--rcfile" || word == "--init-file";
-  return (word.starts_with('-') || word.starts_with('+')) &&
-         word.find_first_of("oO") != std::string_view::npos;
-}
-
-// The place of the script in "... sh -c SCRIPT", also behind env, nice, ssh and
-// their like.
-std::optional<size_t> FindShellScript(const std::vector<std::string>& command) {
-  constexpr std::array<std::string_view, 7> kShells = {
-      "sh", "bash", "dash", "zsh", "ksh", "ash", "fish"};
-  bool shell = false;
-  bool script_follows = false;
-  for (size_t i = 0; i < command.size(); ++i) {
-    const std::string& word = command[i];
-    const bool option = word.starts_with('-') || word.starts_with('+');
-    const bool option_value = i > 0 && ShellOptionTakesValue(command[i - 1]);
-    if (script_follows && !option && !option_value) return i;
-    if (shell && option && !word.starts_with("--") &&
-        word.find('c') != std::string::npos) {
-      script_follows = true;
+// The command for a job that has `count` arguments.
+absl::StatusOr<CommandTemplate> MakeCommand(
+    const std::vector<std::string>& command, size_t count) {
+  std::vector<std::string> words;
+  for (const std::string& word : command) {
+    if (word == kAllArguments) {
+      for (size_t i = 1; i <= count; ++i) words.push_back(MarkOfArgument(i));
+      continue;
     }
-    shell = (shell && (option || option_value)) ||
-            std::ranges::count(
-                kShells, std::filesystem::path(word).filename().string()) > 0;
+    std::string& marked = words.emplace_back();
+    for (const Piece& piece : SplitWord(word)) {
+      marked += piece.text;
+      if (piece.argument != 0) marked += MarkOfArgument(piece.argument);
+    }
   }
-  return script_follows ? std::optional(command.size()) : std::nullopt;
-}
-
-// Whether an argument would go into the code that follows -c, -e or --command,
-// for the common programs that run such code.
-bool PutsArgumentInCode(const std::vector<std::string>& command) {
-  constexpr std::array<std::string_view, 10> kRunners = {
-      "flock",  "su",   "runuser", "sg",   "script",
-      "python", "perl", "ruby",    "node", "nodejs"};
-  // Of the last of those so far.
-  std::string runner;
-  for (size_t i = 0; i < command.size(); ++i) {
-    const std::string& word = command[i];
-    const bool is_code =
-        !runner.empty() &&
-        (word.starts_with("--command=") || command[i - 1] == "-c" ||
-         command[i - 1] == "-e" || command[i - 1] == "--command");
-    if (is_code && HasPlaceholder(word)) return true;
-    // Python gives all that follows to the code. The others take more options.
-    if (is_code && runner == "python") return false;
-    std::string program = std::filesystem::path(word).filename();
-    program.erase(program.find_last_not_of("0123456789.") + 1);
-    if (!is_code && std::ranges::count(kRunners, program) > 0) runner = program;
-  }
-  return false;
+  return CommandTemplate::Make(words, {.example = "{1}"});
 }
 
 }  // namespace
 
 absl::Status TaskTemplate::Validate() const {
+  // Enough for {args} to fill a wrapper's operands and reach its program.
+  constexpr size_t kMoreArguments = 3;
   if (command.empty() || command.front().empty()) {
     return absl::InvalidArgumentError("the command is empty");
-  }
-  if (HasPlaceholder(command.front())) {
-    return absl::InvalidArgumentError("an argument may not choose the program");
-  }
-  const std::optional<size_t> script = FindShellScript(command);
-  if (PutsArgumentInCode(command) ||
-      (script &&
-       (*script == command.size() || HasPlaceholder(command[*script]) ||
-        command[*script].find(kAllArguments) != std::string::npos))) {
-    return absl::InvalidArgumentError(
-        R"(a shell would parse the argument; pass it after the script, as in )"
-        R"(["sh", "-c", 'gzip "$1"', "sh", "{1}"])");
   }
   for (const std::string& word : command) {
     if (word.find('\0') != std::string::npos) {
@@ -135,10 +90,17 @@ absl::Status TaskTemplate::Validate() const {
     }
     if (word != kAllArguments &&
         word.find(kAllArguments) != std::string::npos) {
-      return absl::InvalidArgumentError("{args} must be a word of its own");
+      return absl::InvalidArgumentError(
+          R"({args} must be a word of its own; give it to a script as in )"
+          R"(["sh", "-c", 'gzip "$@"', "sh", "{args}"])");
     }
   }
-  return absl::OkStatus();
+  absl::Status status;
+  const size_t required = arity().required;
+  for (size_t more = 0; more <= kMoreArguments && status.ok(); ++more) {
+    status = MakeCommand(command, required + more).status();
+  }
+  return status;
 }
 
 absl::Status Arity::Check(size_t given) const {
@@ -163,27 +125,14 @@ absl::StatusOr<std::vector<std::string>> TaskTemplate::Expand(
     const std::vector<std::string>& args) const {
   if (absl::Status fits = arity().Check(args.size()); !fits.ok()) return fits;
 
-  std::vector<std::string> argv;
-  bool dashes_are_safe = options_in_args;
-  const auto append = [&](std::string& word, const std::string& argument) {
-    if (word.empty() && !dashes_are_safe && argument.starts_with('-'))
-      word = "./";
-    word += argument;
-  };
-  for (const std::string& word : command) {
-    if (word == kAllArguments) {
-      for (const std::string& argument : args)
-        append(argv.emplace_back(), argument);
-      continue;
-    }
-    argv.emplace_back();
-    for (const Piece& piece : SplitWord(word)) {
-      argv.back() += piece.text;
-      if (piece.argument != 0) append(argv.back(), args[piece.argument - 1]);
-    }
-    dashes_are_safe = dashes_are_safe || word == "--";
-  }
-  return argv;
+  DROVER_ASSIGN_OR_RETURN(const CommandTemplate made,
+                          MakeCommand(command, args.size()));
+  return made.Expand(
+      [&args](const std::string& placeholder) {
+        return args[std::stoul(placeholder.substr(1)) - 1];
+      },
+      options_in_args ? CommandTemplate::Dashes::kKeep
+                      : CommandTemplate::Dashes::kMakePath);
 }
 
 }  // namespace drover

@@ -20,9 +20,8 @@ struct Arity {
 };
 
 // In `command`, "{1}", "{2}", ... stand for one argument each, anywhere in a
-// word, and the word
-// "{args}" stands for all of them. "{{1}}" is the text "{1}". Other braces, as
-// in "${1}", are left as they are.
+// word, and the word "{args}" stands for all of them. "{{1}}" is the text
+// "{1}". Other braces, as in "${1}", are left as they are.
 //
 // An argument is data. It is never split or expanded, and one that would begin
 // a word with "-" is given as "./-...", so that a file called -rf is not taken
@@ -36,14 +35,14 @@ struct TaskTemplate {
   // Arguments may begin with "-": they are options or numbers, not files.
   bool options_in_args = false;
 
-  // Refuses a template that would let an argument choose the program or be
-  // parsed by a shell.
+  // Refuses a template that would let an argument choose the program or be run
+  // as code.
   absl::Status Validate() const;
 
   Arity arity() const;
 
-  // The argv for these arguments, or why they do not fit. The template must be
-  // valid.
+  // The argv for these arguments, or why they do not fit or are not safe. The
+  // template must be valid.
   absl::StatusOr<std::vector<std::string>> Expand(
       const std::vector<std::string>& args) const;
 };

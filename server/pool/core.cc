@@ -1,7 +1,10 @@
 #include "server/pool/core.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <stdexcept>
+#include <string>
 #include <system_error>
 #include <utility>
 
@@ -20,6 +23,13 @@ void CancelInBackground(const std::shared_ptr<Task>& task) {
   }
 }
 
+// Linux allows a thread's name 15 bytes.
+void NameThisThread(const std::string& pool, const std::string& role) {
+  constexpr std::size_t kPoolBytes = 9;
+  pthread_setname_np(pthread_self(),
+                     (pool.substr(0, kPoolBytes) + "-" + role).c_str());
+}
+
 }  // namespace
 
 // The queue has a second half, so that a periodic task always gets back in.
@@ -33,7 +43,10 @@ Core::Core(Options options)
 void Core::Start() {
   {
     const Lock lock(mutex_);
-    watcher_ = std::thread([self = shared_from_this()] { self->Watch(); });
+    watcher_ = std::thread([self = shared_from_this()] {
+      NameThisThread(self->options_.name, "watch");
+      self->Watch();
+    });
   }
   FillSlots();
 }
@@ -44,7 +57,11 @@ Admission Core::Submit(std::span<const std::shared_ptr<Task>> tasks) {
     if (task == nullptr || task->phase() != Task::Phase::kNew) {
       throw std::invalid_argument("a task is null or was submitted before");
     }
-    if (task->repeat_after_) ++periodic;
+    if (!task->repeat_after_) continue;
+    if (*task->repeat_after_ <= Duration::zero()) {
+      throw std::invalid_argument("repeat_after must be positive");
+    }
+    ++periodic;
   }
   Tasks swept;
   Lock lock(mutex_);
@@ -139,6 +156,8 @@ void Core::Remove(const Runner& runner) {
 }
 
 void Core::Work(Runner& runner) {
+  if (!options_.start_thread)
+    NameThisThread(options_.name, std::to_string(runner.slot));
   {
     const Lock lock(mutex_);
     runner.thread = std::this_thread::get_id();

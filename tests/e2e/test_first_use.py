@@ -57,7 +57,7 @@ def test_wait_takes_a_filter(server, gate):
     gate.open()
     assert (wait.wait(PATIENCE), wait.out.read_text()) == (0, f"{done} COMPLETED\n{held} COMPLETED\n")
     assert server.cli("wait", "--all", status=1).stdout.count(b"\n") == 3
-    assert b"no job meets" in server.cli("wait", "--queue", "misspelt").stderr
+    assert b"misspelt" in server.cli("wait", "--queue", "misspelt", status=2).stderr
     for misuse in [], [done, "--all"]:
         assert b"either ids, or a filter" in server.cli("wait", *misuse, status=2).stderr
 

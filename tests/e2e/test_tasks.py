@@ -79,7 +79,7 @@ def test_check_gives_the_line_of_a_mistake(sandbox):
             ('[tasks.t]\ncommand = ["true"]\nstal_after = "1s"', "stal_after"),
             ("[tasks.t]\ncommand = []", "command"),
             ('[tasks.t]\ncommand = ["{1}"]', "program"),
-            ('[tasks.t]\ncommand = ["sh", "-c", "gzip {1}"]', "script")]:
+            ('[tasks.t]\ncommand = ["python3", "-c", "print({1})"]', "as code")]:
         (sandbox.folder / "bad.toml").write_text(f"# A comment.\n\n{text}\n")
         line = 3 + text.count("\n")
         for check in ["--check"], []:

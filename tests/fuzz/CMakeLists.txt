@@ -9,9 +9,9 @@ set(wrapped LINKER:--wrap=open,--wrap=readlink,--wrap=recv,--wrap=send,--wrap=so
 if(DROVER_SANITIZE MATCHES fuzzer)
   # These are compiled alone, as their libraries would bring gRPC and minutes of compiling.
   set(loose
-    client/cli/item_template.cc client/cli/job_json.cc client/cli/job_spec.cc client/cli/lines.cc
-    client/cli/text.cc client/cli/values.cc client/connection/address.cc server/feeds/cron_schedule.cc
-    server/host.cc server/quantities.cc)
+    client/cli/item_template.cc client/cli/job_json.cc client/cli/job_spec.cc client/cli/json_tree.cc
+    client/cli/lines.cc client/cli/text.cc client/cli/values.cc client/connection/address.cc
+    server/feeds/cron_schedule.cc server/host.cc)
   list(TRANSFORM loose PREPEND ${PROJECT_SOURCE_DIR}/)
   drover_library(loose_parsers SOURCES ${loose} DEPS ${parsers})
   target_include_directories(drover_loose_parsers

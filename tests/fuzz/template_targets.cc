@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
 #include <functional>
-#include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -52,49 +50,50 @@ void TaskTemplates(std::string_view input) {
   const auto expand = [&](size_t count, const std::string& argument) {
     return task.Expand(std::vector(count, argument));
   };
-  DROVER_PROMISE(expand(arity.required + 1, "").ok() == arity.takes_more);
-  DROVER_PROMISE(arity.required == 0 || !expand(arity.required - 1, "").ok());
+  DROVER_PROMISE(expand(arity.required + 1, "1").ok() == arity.takes_more);
+  DROVER_PROMISE(arity.required == 0 || !expand(arity.required - 1, "1").ok());
 
-  // No valid template has a NUL, so one shows where the arguments go.
-  const std::string mark(1, '\0');
+  // A number is taken in any place, and this one shows where the arguments go.
+  const std::string mark = "90817263545362718";
+  if (input.find_first_of("89") != input.npos) return;
   const size_t count = arity.required + (arity.takes_more ? 1 : 0);
   const std::vector<std::string> marked = expand(count, mark).value();
-  const std::vector<std::string> literal = expand(count, kHostileWord).value();
+  const auto literal = expand(count, kHostileWord);
+  DROVER_PROMISE(marked[0].find(mark) == std::string::npos);
+  if (marked.size() > 2 && marked[1] == "-c" &&
+      (marked[0] == "sh" || marked[0] == "python")) {
+    DROVER_PROMISE(marked[2].find(mark) == std::string::npos);
+  }
+  if (!literal.ok()) return;
+  DROVER_PROMISE(literal->size() == marked.size());
+  for (size_t i = 0; i < marked.size(); ++i) {
+    DROVER_PROMISE((*literal)[i] ==
+                   absl::StrReplaceAll(marked[i], {{mark, kHostileWord}}));
+  }
+
   task.options_in_args = false;
   const std::vector<std::string> guarded = expand(count, kHostileWord).value();
-  DROVER_PROMISE(marked[0].find(mark) == std::string::npos);
-  DROVER_PROMISE(literal.size() == marked.size() &&
-                 guarded.size() == marked.size());
-
-  const std::set<std::string> takes_code = {"flock", "node", "perl", "ruby",
-                                            "su"};
-  const bool runner =
-      takes_code.contains(std::filesystem::path(marked[0]).filename()) &&
-      input.find("python") == std::string_view::npos;
-  bool after_dashes = marked[0] == "--";
-  for (size_t i = 1; i < marked.size(); ++i) {
-    DROVER_PROMISE(literal[i] ==
-                   absl::StrReplaceAll(marked[i], {{mark, kHostileWord}}));
+  bool after_dashes = false;
+  for (size_t i = 0; i < marked.size(); ++i) {
     DROVER_PROMISE(guarded[i] ==
                    (marked[i].starts_with(mark) && !after_dashes ? "./" : "") +
-                       literal[i]);
+                       (*literal)[i]);
     after_dashes = after_dashes || marked[i] == "--";
-    const bool is_code = runner
-                             ? marked[i - 1] == "-c" || marked[i - 1] == "-e"
-                             : i == 2 && marked[0] == "sh" && marked[1] == "-c";
-    DROVER_PROMISE(!is_code || marked[i].find(mark) == std::string::npos);
   }
 }
 
 // A script, and after a NUL an item. Nothing is run.
 void ItemTemplates(std::string_view input) {
+  using Form = cli::ItemTemplate::Form;
   const std::vector<std::string> pieces = Pieces(input, '\0');
   const std::string& script = pieces.front();
   const cli::Item item{.sequence = 7,
                        .text = pieces.size() > 1 ? pieces[1] : kHostileWord};
 
   const std::vector<std::string> words =
-      cli::ItemTemplate({script}, /*shell=*/false).Expand(item);
+      cli::ItemTemplate::Make({script}, Form::kTaskArguments)
+          ->Expand(item)
+          .value();
   DROVER_PROMISE(words.size() == (cli::HasPlaceholder(script) ? 1 : 2));
   DROVER_PROMISE(words.size() == 1 ||
                  (words[0] == script && words[1] == item.text));
@@ -102,14 +101,16 @@ void ItemTemplates(std::string_view input) {
   DROVER_PROMISE(item.text.starts_with(cli::FillIn("{.}", item)) &&
                  item.text.ends_with(cli::FillIn("{/}", item)));
 
-  const cli::ItemTemplate shell({script}, /*shell=*/true);
-  const std::vector<std::string> argv = shell.Expand(item);
+  const auto shell = cli::ItemTemplate::Make({script}, Form::kScript);
+  DROVER_PROMISE(shell.ok() || absl::IsInvalidArgument(shell.status()));
+  if (!shell.ok() || !shell->Expand(item).ok()) return;
+  const std::vector<std::string> argv = shell->Expand(item).value();
   DROVER_PROMISE(argv.size() >= 3 && argv.size() <= 10 && argv[1] == "-c");
   DROVER_PROMISE(argv[2] ==
-                 shell.Expand({.sequence = 1, .text = "another"})[2]);
+                 shell->Expand({.sequence = 1, .text = "2"}).value()[2]);
   DROVER_PROMISE(argv[2].find('\0') == std::string::npos);
   const std::string shown =
-      absl::StrReplaceAll(shell.ShowScript(item), {{"\n", " "}, {"\t", " "}});
+      absl::StrReplaceAll(shell->ShowScript(item), {{"\n", " "}, {"\t", " "}});
   DROVER_PROMISE(cli::Printable(shown) == shown);
 }
 

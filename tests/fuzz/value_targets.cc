@@ -6,7 +6,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "client/cli/job_spec.h"
+#include "client/base/quantities.h"
+#include "client/cli/job_json.h"
 #include "client/cli/lines.h"
 #include "client/cli/text.h"
 #include "client/cli/values.h"
@@ -14,7 +15,6 @@
 #include "server/model/limits.h"
 #include "server/model/text.h"
 #include "server/process/progress_line.h"
-#include "server/quantities.h"
 #include "tests/fuzz/targets.h"
 
 namespace drover::fuzz {
@@ -27,7 +27,7 @@ void Values(std::string_view input) {
   DROVER_PROMISE(duration.ok() == flag.ok());
   if (duration.ok()) {
     DROVER_PROMISE(*duration >= Duration(0) && *duration <= kMaxDuration);
-    DROVER_PROMISE(*duration >= *flag && *duration - *flag <= Duration(1));
+    DROVER_PROMISE(*duration == *flag);
     DROVER_PROMISE(FromProto(ToProto(*duration)) == *duration);
     const Duration shown = ParseDuration(FormatDuration(*duration)).value();
     DROVER_PROMISE(shown <= *duration &&
@@ -46,13 +46,13 @@ void Values(std::string_view input) {
   if (const auto count = ParseCount(text, 1, kMaxSlots); count.ok())
     DROVER_PROMISE(*count >= 1 && *count <= kMaxSlots);
 
-  const absl::TimeZone zone = absl::FixedTimeZone(3600);
+  const NamedZone zone{absl::FixedTimeZone(3600)};
   if (const auto time = cli::ParseTime("--flag", text, zone); time.ok()) {
     const absl::CivilYear year = absl::ToCivilYear(*time, absl::UTCTimeZone());
     DROVER_PROMISE(year.year() >= 1970 && year.year() <= 9999);
     DROVER_PROMISE(
-        cli::ParseTime("--flag", absl::FormatTime(*time, zone), zone).value() ==
-        *time);
+        cli::ParseTime("--flag", absl::FormatTime(*time, zone.rules), zone)
+            .value() == *time);
   }
   if (const auto address = client::Address::Parse(text); address.ok()) {
     const bool local = address->kind == client::Address::Kind::kUnix;
@@ -104,7 +104,7 @@ void InputLines(std::string_view input) {
                      std::string::npos);
       DROVER_PROMISE(line.text.find('\0') == std::string::npos);
       if (separator == cli::Separator::kNul) continue;
-      const auto job = cli::ParseJobLine(line);
+      const auto job = cli::JobFileReader().Read(line);
       // What is not UTF-8 would make the whole request unreadable.
       DROVER_PROMISE(
           job.ok()

@@ -11,6 +11,7 @@
 #include "absl/strings/str_replace.h"
 #include "client/cli/describe.h"
 #include "client/cli/item_template.h"
+#include "client/cli/job_json.h"
 #include "client/cli/job_spec.h"
 #include "client/cli/lines.h"
 #include "client/cli/map_input.h"
@@ -146,10 +147,20 @@ TEST(Lines, BadInputIsRefusedWithItsLine) {
               StartsWith("line 2: longer than"));
 }
 
+ItemTemplate Command(std::vector<std::string> words) {
+  return ItemTemplate::Make(std::move(words), ItemTemplate::Form::kCommand)
+      .value();
+}
+
+ItemTemplate Script(std::vector<std::string> words) {
+  return ItemTemplate::Make(std::move(words), ItemTemplate::Form::kScript)
+      .value();
+}
+
 TEST(ItemTemplate, ItemReplacesEachPlaceholderOrComesLast) {
-  EXPECT_THAT(ItemTemplate({"cp", "{}", "{}.{}"}, false).Expand({1, "a {}"}),
+  EXPECT_THAT(*Command({"cp", "{}", "{}.{}"}).Expand({1, "a {}"}),
               ElementsAre("cp", "a {}", "a {}.a {}"));
-  EXPECT_THAT(ItemTemplate({"gzip", ""}, false).Expand({1, "a"}),
+  EXPECT_THAT(*Command({"gzip", ""}).Expand({1, "a"}),
               ElementsAre("gzip", "", "a"));
 }
 
@@ -172,11 +183,11 @@ TEST(ItemTemplate, ItemIsDataUnderAnyQuotingOfARealShell) {
         "printf %s '<{}>'", "printf %s \\<{}\\>", "printf '<%s>' \"\"{}''",
         "printf %s \"<$(printf %s {})>\"", "printf %s \"<`printf %s {}`>\"",
         ": \"it's\" \\'; f() { printf '<%s>' {}; }; f other"}) {
-    const ItemTemplate command({script}, /*shell=*/true);
+    const ItemTemplate command = Script({script});
     for (int i = 0; i < 10; ++i) {
       const std::string item =
           i == 0 ? "$(echo no)  *" : RandomBytes(random, "Q '\"`$()\\*{}\xff");
-      EXPECT_EQ(OutputOf(command.Expand({1, item})), "<" + item + ">")
+      EXPECT_EQ(OutputOf(*command.Expand({1, item})), "<" + item + ">")
           << script;
     }
   }
@@ -197,10 +208,10 @@ TEST(ItemTemplate, CommentsAndHereDocumentsHaveTheirOwnQuoting) {
       {"cat <<\\E\n{}\nE", "@\n"},
       {"printf %s $((1 << 2))\nprintf %s '{}'", "4@"}};
   for (const auto& [script, pattern] : cases) {
-    const ItemTemplate command({script}, /*shell=*/true);
+    const ItemTemplate command = Script({script});
     for (const char* text : {"plain", "E", "END", "a  'b\" $(echo no) \\ *"}) {
       const std::string expected = absl::StrReplaceAll(pattern, {{"@", text}});
-      EXPECT_EQ(OutputOf(command.Expand({1, text})), expected) << script;
+      EXPECT_EQ(OutputOf(*command.Expand({1, text})), expected) << script;
       EXPECT_EQ(OutputOf(ShellCommand(command.ShowScript({1, text}))), expected)
           << script;
     }
@@ -208,10 +219,10 @@ TEST(ItemTemplate, CommentsAndHereDocumentsHaveTheirOwnQuoting) {
 }
 
 TEST(ItemTemplate, ShownScriptKeepsItsLinesButSteersNoTerminal) {
-  EXPECT_EQ(ItemTemplate({"a {}\n\tb"}, true).ShowScript({1, "c\n"}),
-            "a $'c\\x0a'\n\tb");
-  EXPECT_EQ(ItemTemplate({"a\x1b {}"}, true).ShowScript({1, "c"}),
-            "/bin/sh -c $'drover_item=$1; a\\x1b \"$drover_item\"' sh c");
+  EXPECT_EQ(Script({"a {}\n\tb"}).ShowScript({1, "c\n"}), "a $'c\\x0a'\n\tb");
+  EXPECT_EQ(
+      Script({"a\x1b {}"}).ShowScript({1, "c"}),
+      "/bin/sh -c $'drover_1=${1}; shift 1; a\\x1b \"${drover_1}\"' sh c");
 }
 
 TEST(ItemTemplate, PlaceholdersTakePathsApartAsGnuParallelDoes) {
@@ -227,26 +238,26 @@ TEST(ItemTemplate, PlaceholdersTakePathsApartAsGnuParallelDoes) {
       {"", "||.||7"}};
   for (const auto& [text, parts] : cases) {
     EXPECT_EQ(FillIn("{.}|{/}|{//}|{/.}|{#}", {7, text}), parts);
-    EXPECT_EQ(OutputOf(ItemTemplate(
-                           {"printf %s {.}\\|\"{/}|\"'{//}|'{/.}\\|{#}"}, true)
-                           .Expand({7, text})),
+    EXPECT_EQ(OutputOf(*Script({"printf %s {.}\\|\"{/}|\"'{//}|'{/.}\\|{#}"})
+                            .Expand({7, text})),
               parts);
   }
 }
 
 TEST(ItemTemplate, OnlyANumberGetsIntoArithmetic) {
-  const ItemTemplate sum({"echo \"$(( ({} + 1) * {#} ))\" {}"}, true);
-  EXPECT_EQ(OutputOf(sum.Expand({2, "-4"})), "-6 -4\n");
-  EXPECT_EQ(OutputOf(sum.Expand({2, "PATH=1"})), "");
+  const ItemTemplate sum = Script({"echo \"$(( ({} + 1) * {#} ))\" {}"});
+  EXPECT_EQ(OutputOf(*sum.Expand({2, "-4"})), "-6 -4\n");
+  EXPECT_THAT(Message(sum.Expand({2, "PATH=1"}).status()),
+              HasSubstr("whole number"));
 }
 
 TEST(ItemTemplate, ShownScriptDoesWhatTheRealOneDoes) {
   std::mt19937 random(2);
-  const ItemTemplate command({"printf '<%s>' {} \"a{/}\" 'b{.}'"}, true);
+  const ItemTemplate command = Script({"printf '<%s>' {} \"a{/}\" 'b{.}'"});
   for (int i = 0; i < 20; ++i) {
     const Item item{1, RandomBytes(random, "Q./ '\"`$\\*")};
     EXPECT_EQ(OutputOf(ShellCommand(command.ShowScript(item))),
-              OutputOf(command.Expand(item)));
+              OutputOf(*command.Expand(item)));
   }
 }
 
@@ -265,6 +276,24 @@ TEST(MapInput, OnlyOneListOfArgumentsIsTaken) {
   }
 }
 
+TEST(Values, DurationsAreReadAsPeopleWriteThem) {
+  using namespace std::chrono_literals;
+  const std::pair<const char*, std::chrono::nanoseconds> cases[] = {
+      {"0", 0s},        {"10", 10s},   {"0.25", 250ms},  {"+5s", 5s},
+      {"500ms", 500ms}, {"1ns", 1us},  {"1h30m", 90min}, {"1h 30m", 90min},
+      {"7d", 168h},     {"1.5d", 36h}, {"2w1d", 360h},   {"5min", 5min},
+      {" 2 days ", 48h}};
+  for (const auto& [text, duration] : cases) {
+    EXPECT_EQ(ParseDuration("D", text).value_or(-1s), duration) << text;
+  }
+  for (const char* text : {"", ".", "d", "-1", "1h30", "1 2", "1M", "1y",
+                           "1,5h", "1:30", "1e3", "inf", "36501d", "1h-5m"}) {
+    EXPECT_THAT(Message(ParseDuration("D", text).status()),
+                StartsWith("D must be a duration"))
+        << text;
+  }
+}
+
 TEST(Values, LocalTimeMustOccurExactlyOnce) {
   absl::TimeZone berlin;
   ASSERT_TRUE(absl::LoadTimeZone("Europe/Berlin", &berlin));
@@ -272,13 +301,14 @@ TEST(Values, LocalTimeMustOccurExactlyOnce) {
       absl::FromCivil(absl::CivilHour(2030, 1, 31, 17), absl::UTCTimeZone());
   for (const char* text : {"2030-01-31 18:00", "2030-01-31T18:00:00",
                            "2030-01-31T17:00Z", "2030-01-31 12:00:00-05:00"}) {
-    EXPECT_EQ(ParseTime("T", text, berlin).value_or(absl::Time()), time)
+    EXPECT_EQ(ParseTime("T", text, NamedZone{berlin}).value_or(absl::Time()),
+              time)
         << text;
   }
   for (const char* text :
        {"2030-03-31 02:30", "2030-10-27 02:30", "2030-02-30 12:00",
         "30-01-31 18:00", "infinite-future"}) {
-    EXPECT_FALSE(ParseTime("T", text, berlin).ok()) << text;
+    EXPECT_FALSE(ParseTime("T", text, NamedZone{berlin}).ok()) << text;
   }
 }
 
@@ -335,7 +365,7 @@ TEST(JobSpec, PolicyFlagsAreSetOnlyWhenGiven) {
 
 TEST(JobSpec, BadFlagIsNamed) {
   const std::vector<std::pair<JobFlags, std::string>> cases = {
-      {{.timeout = "5"}, "--timeout"},
+      {{.timeout = "5x"}, "--timeout"},
       {{.delay = "-1s"}, "--delay"},
       {{.stuck_after = "inf"}, "--stuck-after"},
       {{.run_at = "noon"}, "--run-at"},
@@ -358,11 +388,12 @@ TEST(JobSpec, BadFlagIsNamed) {
 }
 
 TEST(JobSpec, ErrorsNameTheLine) {
-  EXPECT_EQ(ParseJobLine({1, R"({"task":{"name":"noop"}})"})->task().name(),
-            "noop");
-  EXPECT_THAT(Message(ParseJobLine({7, R"({"comand":{}})"}).status()),
+  EXPECT_EQ(
+      JobFileReader().Read({1, R"({"task":{"name":"noop"}})"})->task().name(),
+      "noop");
+  EXPECT_THAT(Message(JobFileReader().Read({7, R"({"comand":{}})"}).status()),
               AllOf(StartsWith("line 7: "), HasSubstr("comand")));
-  EXPECT_THAT(Message(ParseJobLine({1, "["}).status()),
+  EXPECT_THAT(Message(JobFileReader().Read({1, "["}).status()),
               HasSubstr("one job a line"));
   const std::vector<int64_t> lines = {2, 5};
   const auto blame = [&](const char* message) {

@@ -196,7 +196,7 @@ class CronFeedTest : public testing::Test {
   }
 
   CronOptions options_{.schedule = CronSchedule::Parse("0 2 * * *").value(),
-                       .zone = absl::UTCTimeZone(),
+                       .zone = {absl::UTCTimeZone()},
                        .task = "noop"};
   std::unique_ptr<Store> store_ = MakeMemoryStore();
   std::unique_ptr<Master> master_;

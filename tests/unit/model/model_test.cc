@@ -410,28 +410,44 @@ TEST(TaskTemplate, WrongNumberOfArgumentsIsRefused) {
       "the task takes at least 1 argument, not 0");
 }
 
-TEST(TaskTemplate, ArgumentMayNotChooseTheProgramOrBeParsedByAShell) {
+TEST(TaskTemplate, ArgumentMayNotChooseTheProgramOrBeRunAsCode) {
   for (const Words& command :
        std::vector<Words>{{},
                           {"{1}"},
+                          {"/opt/{1}"},
                           {"{args}"},
                           {"x", "a{args}"},
-                          {"sh", "-c", "gzip {1}"},
+                          {"sh", "{1}"},
                           {"sh", "-c", "{args}"},
+                          {"sh", "-c", R"("$@")", "sh", "{args}"},
+                          {"env", "{args}"},
+                          {"timeout", "{args}"},
+                          {"ssh", "{args}"},
+                          {"ssh", "host", "gzip", "{1}"},
+                          {"python3", "{1}"},
                           {"flock", "lock", "-c", "gzip {1}"},
                           {"su", "--command=gzip {1}"},
-                          {"/usr/bin/python3.11", "-c", "open('{1}')"},
-                          {"/bin/bash", "-ec", "gzip '{1}'"},
-                          {"nice", "bash", "-o", "pipefail", "-c", "gzip {1}"},
-                          {"bash", "-O", "extglob", "-c", "gzip {1}"},
-                          {"bash", "+o", "history", "-c", "gzip {1}"},
-                          {"bash", "--rcfile", "rc", "-c", "gzip {1}"},
-                          {"sh", "-c", "--", "gzip {1}"}}) {
+                          {"/usr/bin/python3.11", "-c", "open('{1}')"}}) {
     EXPECT_FALSE(TaskTemplate{command}.Validate().ok())
         << testing::PrintToString(command);
   }
   EXPECT_THAT(Expand({{"sh", "-c", R"(gzip "${1}")", "sh", "{1}"}}, {"a;b"}),
               ElementsAre("sh", "-c", R"(gzip "${1}")", "sh", "a;b"));
+}
+
+TEST(TaskTemplate, ArgumentInAScriptIsPassedBesideIt) {
+  EXPECT_THAT(
+      Expand({{"nice", "bash", "-o", "pipefail", "-c", "gzip {1}"}}, {"-a;b"}),
+      ElementsAre("nice", "bash", "-o", "pipefail", "-c",
+                  R"(drover_1=${1}; shift 1; gzip "${drover_1}")", "bash",
+                  "./-a;b"));
+}
+
+TEST(TaskTemplate, ArgumentIsNeverAnOptionOfSsh) {
+  TaskTemplate task{{"ssh", "{1}", "uptime"}};
+  EXPECT_THAT(Expand(task, {"-V"}), ElementsAre("ssh", "./-V", "uptime"));
+  task.options_in_args = true;
+  EXPECT_FALSE(task.Expand({"-V"}).ok());
 }
 
 TEST(Time, DurationsReadAsInASentence) {

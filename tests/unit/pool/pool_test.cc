@@ -1,5 +1,9 @@
 // Submitting, waiting, repeating, resizing and shutting down.
 
+#include <pthread.h>
+
+#include <array>
+
 #include "tests/unit/pool/pool_fixture.h"
 
 namespace drover::pool {
@@ -156,6 +160,35 @@ TEST_F(PoolTest, PeriodicTasksAreBounded) {
   gate_.Open();
   first.Get();
   EXPECT_NO_THROW(pool_->Submit([] {}, {.repeat_after = 5s}));
+}
+
+TEST_F(PoolTest, PeriodMustBePositive) {
+  EXPECT_THROW(Start().Submit([] {}, {.repeat_after = 0s}),
+               std::invalid_argument);
+  EXPECT_THROW(pool_->Submit([] {}, {.repeat_after = -1s}),
+               std::invalid_argument);
+}
+
+TEST(Pool, ThreadsAreNamedAfterThePool) {
+  const auto thread_name = [] {
+    std::array<char, 16> name{};
+    pthread_getname_np(pthread_self(), name.data(), name.size());
+    return std::string(name.data());
+  };
+  std::atomic<bool> judged = false;
+  Pool pool({.stuck_policy =
+                 [&](const Activity&) {
+                   EXPECT_EQ(thread_name(), "thumbnail-watch");
+                   judged = true;
+                   return false;
+                 },
+             .name = "thumbnailers"});
+  EXPECT_EQ(pool.Submit([&] {
+                  EXPECT_TRUE(Eventually([&] { return judged.load(); }));
+                  return thread_name();
+                })
+                .Get(),
+            "thumbnail-0");
 }
 
 TEST_F(PoolTest, ResizesWhileRunning) {

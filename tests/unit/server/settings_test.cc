@@ -78,6 +78,21 @@ TEST_F(SettingsTest, QueueLimitsAndRetentionAreRead) {
   }
 }
 
+TEST_F(SettingsTest, DurationsMayBeDaysOrNumbersOfSeconds) {
+  Settings settings;
+  ASSERT_EQ(
+      ReadConfigFile(
+          Write("drover.toml",
+                "kill_grace = 1.5\nlog_level = "
+                "'WARNING'\n[retention]\nkeep_for = '7d'\nkeep_at_least = 90"),
+          settings),
+      absl::OkStatus());
+  EXPECT_EQ(settings.fixed.kill_grace, 1500ms);
+  EXPECT_EQ(settings.fixed.log_level, LogLevel::kWarn);
+  EXPECT_EQ(settings.catalog.retention.keep_for, 168h);
+  EXPECT_EQ(settings.catalog.retention.keep_at_least, 90s);
+}
+
 TEST_F(SettingsTest, NamingWhereItemsGoIsEnoughToMoveThem) {
   Settings settings;
   ASSERT_EQ(
@@ -126,7 +141,7 @@ TEST_F(SettingsTest, EachMistakeIsNamedWithItsLine) {
       {"folders.a = {path = 'in', task = 'noop'}\n[cron.a]",
        ":2: a is the name of a watched folder too"},
       {"tasks = 1", ":1: tasks must be a table"},
-      {"[defaults]\nstall_after = 30",
+      {"[defaults]\nstall_after = true",
        ":2: stall_after must be a duration in quotes"},
       {"[queues.a]\n\ntimeout = '-1s'", ":3: timeout must be a duration"},
       {"[queues.a]\non_stuck = 'pgae'",

@@ -16,6 +16,7 @@
 #include <optional>
 #include <span>
 #include <stdexcept>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -51,8 +52,11 @@ struct Options {
   // Measures run times and periods. Null: std::chrono::steady_clock.
   std::shared_ptr<const Clock> clock;
   // Runs its argument on a new detached thread, or throws; the pool tries again
-  // at its next tick. For stack sizes and thread names. Empty: std::thread.
+  // at its next tick. For stack sizes and the like. Empty: std::thread.
   std::function<void(std::function<void()>)> start_thread;
+  // Its threads are called NAME-SLOT and NAME-watch, apart from those that
+  // `start_thread` starts. Only the first 9 bytes are used.
+  std::string name = "pool";
 };
 
 enum class Admission { kAccepted, kQueueFull, kShutDown };
@@ -90,7 +94,8 @@ class Pool {
   ~Pool();
 
   // Queues `function`, which takes a Context& or nothing. It may outlive the
-  // pool, so it must own what it captures. Never blocks; throws Refused.
+  // pool, so it must own what it captures. Never blocks. Throws Refused, or
+  // std::invalid_argument if `repeat_after` is not positive.
   template <typename F>
   Future<internal::ResultOf<F>> Submit(F function, TaskOptions options = {}) {
     auto task = std::make_shared<internal::FunctionTask<F>>(std::move(function),

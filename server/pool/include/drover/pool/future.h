@@ -33,7 +33,8 @@ struct TaskOptions {
   std::string name;          // What Task::Describe gives.
   StuckPolicy stuck_policy;  // Empty: the pool's.
   Listener listener;
-  // Makes the task periodic. Its future is ready once it has been cancelled.
+  // Makes the task periodic, and must be positive. Its future is ready once it
+  // has been cancelled.
   std::optional<Duration> repeat_after;
 };
 

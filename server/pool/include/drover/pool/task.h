@@ -95,7 +95,8 @@ class Task {
 
   Task() = default;
   // A periodic task: queued again `repeat_after` after each run has ended,
-  // however it ended, until it is cancelled.
+  // however it ended, until it is cancelled. A pool refuses it unless that is
+  // positive.
   explicit Task(std::optional<Duration> repeat_after)
       : repeat_after_(repeat_after) {}
   Task(const Task&) = delete;

@@ -1,0 +1,4 @@
+drover_library(base
+  SOURCES command_syntax.cc command_template.cc home.cc local_zone.cc quantities.cc script_guard.cc
+          script_scanner.cc word_scanner.cc
+  DEPS absl::cleanup absl::statusor absl::strings absl::time)

@@ -1,0 +1,424 @@
+#include "client/base/script_guard.h"
+
+#include <algorithm>
+#include <initializer_list>
+#include <optional>
+#include <set>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "client/base/marks.h"
+#include "client/base/script_scanner.h"
+
+namespace drover {
+namespace {
+
+using Words = std::vector<std::string>;
+using Variables = std::set<std::string>;
+
+// The most scripts, counting each pass over one, that a command may need.
+constexpr int kMaxScans = 1000;
+
+constexpr char kRequireBash[] =
+    "([[ a ]]) 2>/dev/null || "
+    "{ echo 'drover: this script needs bash' >&2; exit 2; }; ";
+
+bool IsAnyOf(std::string_view word,
+             std::initializer_list<std::string_view> choices) {
+  return std::ranges::count(choices, word) > 0;
+}
+
+std::string SingleQuoted(const std::string& text) {
+  return "'" + absl::StrReplaceAll(text, {{"'", "'\\''"}}) + "'";
+}
+
+// The NAME of NAME=VALUE, NAME+=VALUE or NAME[INDEX]=VALUE.
+std::optional<std::string> AssignedVariable(const std::string& word) {
+  const auto end = std::ranges::find_if_not(
+      word, [](char c) { return absl::ascii_isalnum(c) || c == '_'; });
+  const std::string_view rest(end, word.end());
+  const bool assigns = rest.starts_with('=') || rest.starts_with("+=") ||
+                       (rest.starts_with('[') && rest.find('=') != rest.npos);
+  if (end == word.begin() || !assigns) return std::nullopt;
+  return std::string(word.begin(), end);
+}
+
+// What the scripts of one command share.
+struct Guarding {
+  // A value that is always a number needs no guard.
+  std::string WithoutCounter(const std::string& text) const {
+    if (rules.counter.empty()) return text;
+    return absl::StrReplaceAll(text, {{Mark(rules.counter), "1"}});
+  }
+
+  bool HasValue(const std::string& text) const {
+    return HasMark(WithoutCounter(text));
+  }
+
+  void Restrict(const std::string& text, bool Restrictions::* restriction) {
+    const Words pieces = SplitAtMarks(text);
+    for (size_t i = 1; i < pieces.size(); i += 2) {
+      result.restrictions[pieces[i]].*restriction = true;
+    }
+  }
+
+  void NoteAssignments(const Words& words, Variables& holding_values) const {
+    for (const std::string& word : words) {
+      const auto variable = AssignedVariable(word);
+      if (variable && HasValue(word)) holding_values.insert(*variable);
+    }
+  }
+
+  CommandSyntax ReadSyntax(Words words) {
+    for (std::string& word : words) word = WithoutCounter(word);
+    absl::StatusOr<CommandSyntax> syntax = ReadCommandSyntax(words, rules);
+    status.Update(syntax.status());
+    if (!syntax.ok()) return {};
+    for (const size_t i : syntax->operands) {
+      if (!words[i].starts_with(kMarkEdge)) continue;
+      Restrict(words[i], &Restrictions::no_leading_dash);
+    }
+    for (const size_t i : syntax->perl_files) {
+      Restrict(words[i], &Restrictions::no_pipe);
+    }
+    return *std::move(syntax);
+  }
+
+  const TemplateRules& rules;
+  GuardedCommand result;
+  absl::Status status;
+  int scans = 0;
+};
+
+// A script as it is to run, and the words to insert for it.
+struct GuardedScript {
+  std::string text;
+  size_t insert_after = 0;
+  Words inserted;
+};
+
+// Guards the code of one shell.
+class ScriptGuard final : public ScriptListener {
+ public:
+  // Gives nothing if the script stays as it is. `holding_values` are the
+  // variables that may have a value in them when the shell starts.
+  static std::optional<GuardedScript> Guard(const Words& command,
+                                            const CommandSyntax::Script& script,
+                                            const Variables& holding_values,
+                                            Guarding& guarding) {
+    const std::span words =
+        std::span(command).subspan(script.word, script.end - script.word);
+    if (holding_values.empty() && std::ranges::none_of(words, HasMark)) {
+      return std::nullopt;
+    }
+    ScriptGuard guard(words.subspan(1), holding_values, guarding);
+    // A variable may be used before the line that gives it a value.
+    std::string body;
+    size_t known = 0;
+    do {
+      known = guard.holding_values_.size();
+      body = guard.Scan(words.front());
+    } while (guard.holding_values_.size() > known);
+    if (!HasMark(words.front())) return std::nullopt;
+
+    const bool has_name = words.size() > 1;
+    GuardedScript guarded{.text = guard.needs_bash_ ? kRequireBash : "",
+                          .insert_after = script.word + (has_name ? 1 : 0)};
+    if (!has_name) {
+      guarded.inserted.push_back(script.shell.starts_with('$') ? "sh"
+                                                               : script.shell);
+    }
+    size_t count = 0;
+    for (const std::string& placeholder : guard.placeholders_) {
+      ++count;
+      absl::StrAppend(&guarded.text, "drover_", count, "=${", count, "}; ");
+      guarded.inserted.push_back(Mark(placeholder));
+    }
+    absl::StrAppend(&guarded.text, "shift ", count, "; ", body);
+    return guarded;
+  }
+
+  std::string Replace(const std::string& placeholder,
+                      Quoting quoting) override {
+    const size_t index =
+        std::ranges::find(placeholders_, placeholder) - placeholders_.begin();
+    if (index == placeholders_.size()) placeholders_.push_back(placeholder);
+    std::string expansion = absl::StrCat("${drover_", index + 1, "}");
+    switch (quoting) {
+      case Quoting::kNone:
+      case Quoting::kBraces:
+        return "\"" + expansion + "\"";
+      case Quoting::kSingle:
+        return "'\"" + expansion + "\"'";
+      case Quoting::kDollarSingle:
+        return "'\"" + expansion + "\"$'";
+      case Quoting::kArithmetic:
+        guarding_.Restrict(Mark(placeholder), &Restrictions::whole_number);
+        break;
+      case Quoting::kDouble:
+      case Quoting::kHereDocument:
+        break;
+    }
+    return expansion;
+  }
+
+  bool HoldsValue(const std::string& variable) const override {
+    if (holding_values_.contains(variable)) return true;
+    if (variable == "@" || variable == "*") {
+      return parameters_.size() > 1 &&
+             std::any_of(parameters_.begin() + 1, parameters_.end(), HasMark);
+    }
+    size_t number = 0;
+    if (!absl::SimpleAtoi(variable, &number)) return false;
+    if (number > 0 && holding_values_.contains("@")) return true;
+    return number < parameters_.size() && HasMark(parameters_[number]);
+  }
+
+  void OnCommand(ScriptCommand& command) override {
+    Words texts;
+    for (const ScriptWord& word : command.words) texts.push_back(word.text);
+    guarding_.NoteAssignments(texts, holding_values_);
+    std::span<ScriptWord> words = command.words;
+    for (; !words.empty(); words = words.subspan(1)) {
+      const std::string& source = words.front().source;
+      const auto variable = AssignedVariable(source);
+      if (variable && source[variable->size()] == '[') NoteEvaluation();
+      const bool is_prefix = IsAnyOf(source, {"builtin", "command", "time"}) &&
+                             words.size() > 1 &&
+                             !words[1].text.starts_with('-');
+      if (!variable && !is_prefix) break;
+    }
+    if (words.empty()) return;
+
+    const std::string name = words.front().text;
+    const std::span arguments = words.subspan(1);
+    if (name == "eval") return GuardEval(name, arguments);
+    if (name == "trap" && arguments.size() > 1) {
+      return GuardEval(name,
+                       arguments.subspan(arguments[0].text == "--" ? 1 : 0, 1));
+    }
+    FollowValues(name, arguments, command);
+    RestrictArithmetic(name, arguments);
+    if (EvaluatesArguments(name, arguments)) NoteEvaluation();
+    command.runs_input = GuardProgram(words);
+  }
+
+ private:
+  ScriptGuard(std::span<const std::string> parameters, Variables holding_values,
+              Guarding& guarding)
+      : guarding_(guarding), holding_values_(std::move(holding_values)) {
+    for (const std::string& parameter : parameters) {
+      parameters_.push_back(guarding.WithoutCounter(parameter));
+    }
+  }
+
+  std::string Scan(const std::string& script) {
+    for (const char* sign :
+         {"=(", "]=", "mapfile", "read -a", "read -ra", "readarray"}) {
+      has_arrays_ |= absl::StrContains(script, sign);
+    }
+    ScannedScript scanned{.too_deep = true};
+    if (++guarding_.scans <= kMaxScans) scanned = ScanScript(script, *this);
+    if (scanned.too_deep) {
+      guarding_.status.Update(absl::InvalidArgumentError(
+          "the script is nested too deeply to check; move it to a file"));
+    }
+    if (scanned.runs_value_from_input) {
+      guarding_.status.Update(RunAsCodeError("a program that reads its input",
+                                             R"(sh -c 'gzip "$1"' sh {})",
+                                             guarding_.rules));
+    }
+    needs_bash_ |= scanned.needs_bash;
+    // Bash evaluates what is assigned to these variables.
+    for (const char* assignment :
+         {"BASH_ENV=", "HISTCMD=", "OPTIND=", "PS4=", "RANDOM=", "SECONDS="}) {
+      scanned.evaluates_text |= absl::StrContains(script, assignment);
+    }
+    if (scanned.evaluates_text) NoteEvaluation();
+    return std::move(scanned.copy);
+  }
+
+  // Which text reaches the evaluation is not followed, so any value may.
+  void NoteEvaluation() {
+    guarding_.Restrict(Mark(kAnyPlaceholder), &Restrictions::no_substitution);
+  }
+
+  bool HasValue(std::span<const ScriptWord> words) const {
+    return std::ranges::any_of(words, [this](const ScriptWord& word) {
+      return guarding_.HasValue(word.text);
+    });
+  }
+
+  // Notes where a builtin puts the values that it is given.
+  void FollowValues(const std::string& name,
+                    std::span<const ScriptWord> arguments,
+                    ScriptCommand& command) {
+    const bool has_value = HasValue(arguments);
+    if (IsAnyOf(name, {"for", "select"}) && !arguments.empty() &&
+        (has_value || (arguments.size() == 1 && HoldsValue("@")))) {
+      holding_values_.insert(arguments[0].text);
+    } else if (name == "set" && has_value) {
+      holding_values_.insert({"@", "*"});
+    } else if (name == "printf" && has_value && arguments.size() > 1 &&
+               arguments[0].text == "-v") {
+      holding_values_.insert(arguments[1].text);
+    } else if (IsAnyOf(name, {"mapfile", "read"}) && command.reads_value) {
+      for (const ScriptWord& word : arguments)
+        holding_values_.insert(word.text);
+    }
+    command.prints_value = has_value && IsAnyOf(name, {"echo", "printf"});
+  }
+
+  void RestrictArithmetic(const std::string& name,
+                          std::span<const ScriptWord> arguments) {
+    const auto restrict = [this](const ScriptWord& operand) {
+      const std::string direct =
+          absl::StrReplaceAll(operand.text, {{Mark(kAnyPlaceholder), ""}});
+      if (!operand.expands) {
+        guarding_.Restrict(direct, &Restrictions::whole_number);
+      }
+      if (operand.expands || std::ranges::any_of(direct, absl::ascii_isalpha)) {
+        NoteEvaluation();
+      }
+    };
+    if (name == "let") std::ranges::for_each(arguments, restrict);
+    for (size_t i = 1; name == "[[" && i + 1 < arguments.size(); ++i) {
+      if (IsAnyOf(arguments[i].source,
+                  {"-eq", "-ge", "-gt", "-le", "-lt", "-ne"})) {
+        restrict(arguments[i - 1]);
+        restrict(arguments[i + 1]);
+      }
+    }
+  }
+
+  // Whether a builtin of bash may take text that is only known at run time for
+  // a variable's name, whose subscript it evaluates, or for an expression.
+  bool EvaluatesArguments(const std::string& name,
+                          std::span<const ScriptWord> arguments) const {
+    const bool declares =
+        IsAnyOf(name, {"declare", "local", "readonly", "typeset"});
+    const bool takes_names =
+        declares || IsAnyOf(name, {"export", "getopts", "mapfile", "read",
+                                   "readarray", "unset", "wait"});
+    const bool tests = IsAnyOf(name, {"[", "[[", "test"});
+    bool follows_value = false;
+    for (const ScriptWord& word : arguments) {
+      const std::string head = word.text.substr(0, word.text.find('='));
+      const bool is_open =
+          HasMark(head) || head.find_first_of("$[") != head.npos;
+      const bool may_be_option =
+          head.starts_with("-v") || head.starts_with(kMarkEdge);
+      const bool may_be_array =
+          has_arrays_ && (word.expands || HasMark(word.text));
+      if ((takes_names && is_open) ||
+          (declares && (head.starts_with('-') || may_be_array)) ||
+          (name == "printf" && &word == arguments.data() && may_be_option) ||
+          (tests && (head == "-v" || (word.splits && name != "[[") ||
+                     (follows_value && is_open)))) {
+        return true;
+      }
+      follows_value = word.text.starts_with(kMarkEdge);
+    }
+    return false;
+  }
+
+  // Rewrites words that this shell joins and parses again.
+  void GuardEval(const std::string& name, std::span<ScriptWord> words) {
+    std::string code;
+    for (const ScriptWord& word : words) code += word.text + " ";
+    if (std::ranges::any_of(words, &ScriptWord::expands)) {
+      if (!HasValue(words)) return;
+      return guarding_.status.Update(RunAsCodeError(
+          name, "f={}; " + name + R"( 'gzip "$f"')", guarding_.rules));
+    }
+    const std::string guarded = Scan(code);
+    if (!HasMark(code)) return;
+    guarding_.result.has_nested_code = true;
+    for (ScriptWord& word : words) word.source.clear();
+    words.front().source = SingleQuoted(guarded);
+  }
+
+  // Gives whether the program runs its input as code.
+  bool GuardProgram(std::span<ScriptWord> words) {
+    // Each argument, and the word that it comes from if that gives it exactly.
+    Words arguments;
+    std::vector<ScriptWord*> origins;
+    for (ScriptWord& word : words) {
+      if (IsAnyOf(word.source, {"\"$@\"", "\"${@}\"", "$@"}) &&
+          !holding_values_.contains("@")) {
+        for (size_t i = 1; i < parameters_.size(); ++i) {
+          arguments.push_back(parameters_[i]);
+          origins.push_back(nullptr);
+        }
+      } else {
+        arguments.push_back(word.text);
+        origins.push_back(&word);
+      }
+    }
+    const CommandSyntax syntax = guarding_.ReadSyntax(arguments);
+    for (const CommandSyntax::Script& script : syntax.scripts) {
+      ScriptWord* const origin = origins[script.word];
+      const bool is_named_by_parameter =
+          script.word + 1 < script.end && origins[script.word + 1] == nullptr;
+      const std::string& text = arguments[script.word];
+      if (origin == nullptr || origin->expands ||
+          (is_named_by_parameter && HasMark(text))) {
+        if (!guarding_.HasValue(text)) continue;
+        guarding_.status.Update(RunAsCodeError(
+            script.shell, R"(sh -c 'gzip "$1"' sh {})", guarding_.rules));
+      } else if (const auto guarded =
+                     Guard(arguments, script, holding_values_, guarding_)) {
+        guarding_.result.has_nested_code = true;
+        origin->source = SingleQuoted(guarded->text);
+        for (const std::string& word : guarded->inserted) {
+          origins[guarded->insert_after]->source +=
+              " " + (HasMark(word)
+                         ? Replace(SplitAtMarks(word)[1], Quoting::kNone)
+                         : word);
+        }
+      }
+    }
+    return syntax.runs_input;
+  }
+
+  Guarding& guarding_;
+  // $0, $1 and so on, as marked text.
+  Words parameters_;
+  Variables holding_values_;
+  // That of $drover_1, of $drover_2 and so on.
+  Words placeholders_;
+  bool needs_bash_ = false;
+  // Bash parses the text that `declare` assigns to an array.
+  bool has_arrays_ = false;
+};
+
+}  // namespace
+
+absl::StatusOr<GuardedCommand> GuardCommand(
+    const std::vector<std::string>& words, const TemplateRules& rules) {
+  Guarding guarding{.rules = rules, .result = {.words = words}};
+  Variables holding_values;
+  guarding.NoteAssignments(words, holding_values);
+  const auto scripts = guarding.ReadSyntax(words).scripts;
+  Words& result = guarding.result.words;
+  // From the last, so that the indexes of the others stay right.
+  for (auto script = scripts.rbegin(); script != scripts.rend(); ++script) {
+    const auto guarded =
+        ScriptGuard::Guard(words, *script, holding_values, guarding);
+    if (!guarded) continue;
+    result[script->word] = guarded->text;
+    result.insert(
+        result.begin() + static_cast<std::ptrdiff_t>(guarded->insert_after) + 1,
+        guarded->inserted.begin(), guarded->inserted.end());
+  }
+  if (!guarding.status.ok()) return guarding.status;
+  return std::move(guarding.result);
+}
+
+}  // namespace drover
