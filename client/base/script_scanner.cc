@@ -36,7 +36,7 @@ class CommandScanner final : public WordScanner {
       } else if (AtWord()) {
         AddWord(list);
       } else if (list.in_test) {
-        list.command_begins_in_dash = c != '<' && c != '>';
+        list.command_begins_in_dash |= c != '<' && c != '>';
         Copy(1);
       } else if (c == '<' || c == '>' || rest_.starts_with("&>")) {
         ScanRedirection(list);
@@ -61,7 +61,7 @@ class CommandScanner final : public WordScanner {
     int open_cases = 0;
     bool in_pattern = false;
     bool in_test = false;
-    // Whether a shell that lacks [[ and &> would begin a command here.
+    // Whether a shell that lacks [[ and &> would have begun another command.
     bool command_begins_in_dash = false;
     bool has_value = false;
   };
@@ -81,8 +81,7 @@ class CommandScanner final : public WordScanner {
     const std::string source = word.source;
     std::vector<ScriptWord>& words = list.command.words;
     list.has_value |= HasMark(word.text);
-    found_.needs_bash |=
-        std::exchange(list.command_begins_in_dash, false) && HasMark(word.text);
+    found_.needs_bash |= list.command_begins_in_dash && HasMark(word.text);
     const bool is_descriptor =
         std::ranges::all_of(source, absl::ascii_isdigit) &&
         (rest_.starts_with('<') || rest_.starts_with('>'));

@@ -98,7 +98,7 @@ class ValueQuoter final : public ScriptListener {
   std::string Replace(const std::string& placeholder,
                       Quoting quoting) override {
     const std::string value = FillIn(placeholder, item_);
-    const std::string word = ShellWord(value);
+    std::string word = ShellWord(value);
     if (quoting == Quoting::kHereDocument) {
       // A line may end a here-document.
       faithful_ &=
