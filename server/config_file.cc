@@ -115,6 +115,14 @@ class ConfigReader {
             {"timeout", DurationInto(choices.timeout)},
             {"retry_backoff", DurationInto(choices.retry_backoff)},
             {"max_attempts", CountInto(choices.max_attempts, 1, kMaxAttempts)},
+            {"keep_output",
+             [&choices](Node node) -> absl::Status {
+               int64_t& bytes = choices.keep_output_bytes.emplace();
+               DROVER_RETURN_IF_ERROR(SizeInto(bytes)(node));
+               return bytes <= kMaxKeptOutputBytes
+                          ? absl::OkStatus()
+                          : Wrong("must be 1TiB at most");
+             }},
             {"on_stuck", [this, &choices](Node node) {
                return ReadOnStuck(node, choices);
              }}};

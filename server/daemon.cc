@@ -124,6 +124,8 @@ absl::Status Daemon::StartWorker(const Settings& settings,
   options.slots = slots_ = settings.slots;
   options.max_limbo = settings_.max_limbo;
   options.kill_grace = std::chrono::ceil<milliseconds>(settings_.kill_grace);
+  options.leftover_limit =
+      std::chrono::ceil<milliseconds>(settings_.leftover_limit);
   options.config = WorkerConfigOf(settings);
   DROVER_ASSIGN_OR_RETURN(options.launcher,
                           process::Launcher::Create(launcher));

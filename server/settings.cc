@@ -239,6 +239,11 @@ const auto kOptions = std::to_array<Option>({
      [](Text t, Settings& s) {
        return Store(s.fixed.kill_grace, ParseDuration(t));
      }},
+    {"leftover_limit", kDuration, "D",
+     "How long a command's leftover processes may work on (default: 5m)",
+     [](Text t, Settings& s) {
+       return Store(s.fixed.leftover_limit, ParseDuration(t));
+     }},
     {"drain_grace", kDuration, "D",
      "Time for running jobs to finish at shutdown (default: 20s)",
      [](Text t, Settings& s) {

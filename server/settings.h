@@ -47,6 +47,7 @@ struct FixedSettings {
   std::optional<int> max_limbo;
   std::string name;
   Duration kill_grace = std::chrono::seconds(5);
+  Duration leftover_limit = std::chrono::minutes(5);
   Duration drain_grace = std::chrono::seconds(20);
   std::string router;
   Duration lease{0};

@@ -9,12 +9,20 @@
 
 namespace drover::cli {
 
-OwnedJobs::OwnedJobs(client::Client client, Console& console)
+OwnedJobs::OwnedJobs(client::Client client, Console& console,
+                     client::Attachment::NoticeListener on_notice)
     : client_(std::move(client)),
       console_(console),
-      interrupt_([this] { CancelAll(); },
-                 "drover: the server has not confirmed the cancellation; jobs "
-                 "may still run\n") {
+      attachment_(std::make_shared<client::Attachment>(
+          client_, std::span<const client::JobId>(), std::move(on_notice))),
+      interrupt_(
+          [this] {
+            CancelAll();
+            attachment_->Detach();
+          },
+          "drover: the server has not confirmed the cancellation; jobs may "
+          "still run\n",
+          [this](bool suspended) { SetSuspended(suspended); }) {
   std::signal(SIGPIPE, SIG_IGN);
 }
 
@@ -38,6 +46,19 @@ void OwnedJobs::Adopt(
 void OwnedJobs::Forget(client::JobId id) {
   const std::lock_guard lock(mutex_);
   if (unfinished_.erase(id) == 0) finished_early_.insert(id);
+}
+
+bool OwnedJobs::IsUnfinished(client::JobId id) {
+  const std::lock_guard lock(mutex_);
+  return unfinished_.contains(id);
+}
+
+void OwnedJobs::SetSuspended(bool suspended) {
+  const absl::Status status = attachment_->SetSuspended(suspended);
+  if (suspended && !status.ok()) {
+    console_.Say(absl::StrCat("cannot suspend, so jobs may still run: ",
+                              status.message()));
+  }
 }
 
 void OwnedJobs::CancelAll() {
@@ -69,9 +90,9 @@ void OwnedJobs::ExplainIfHeldBack(client::JobId id,
                                          [] { return false; });
   if (stop.stop_requested()) return;
   const auto job = client_.GetJob(id, stop);
-  constexpr std::array kSurprises = {v1::Job::WORKER, v1::Job::RESOURCE,
-                                     v1::Job::DEPENDENCY, v1::Job::PAUSED_QUEUE,
-                                     v1::Job::QUEUE_LIMIT};
+  constexpr std::array kSurprises = {
+      v1::Job::WORKER,       v1::Job::RESOURCE,    v1::Job::DEPENDENCY,
+      v1::Job::PAUSED_QUEUE, v1::Job::QUEUE_LIMIT, v1::Job::ENCRYPTION_KEY};
   if (!job.ok() || std::ranges::count(kSurprises, job->waiting_for()) == 0) {
     return;
   }
@@ -79,14 +100,13 @@ void OwnedJobs::ExplainIfHeldBack(client::JobId id,
   if (why.ok()) console_.Say(why->summary());
 }
 
-absl::Status OutputCopy::Read(const client::Client& client, int32_t attempt,
-                              bool follow, const std::stop_token& stop) {
-  v1::ReadOutputRequest request;
+absl::Status OutputCopy::Read(const client::Client& client,
+                              v1::ReadOutputRequest request,
+                              const std::stop_token& stop) {
   request.set_job_id(id_);
-  request.set_attempt(attempt);
-  request.set_follow(follow);
   return client.ReadOutput(
-      request, [this](const auto& piece) { return Take(piece); }, stop);
+      std::move(request), [this](const auto& piece) { return Take(piece); },
+      stop);
 }
 
 bool OutputCopy::Take(const v1::ReadOutputResponse& piece) {

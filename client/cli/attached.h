@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <set>
 #include <stop_token>
@@ -12,27 +13,38 @@
 
 #include "client/cli/console.h"
 #include "client/cli/interrupt.h"
+#include "drover/attachment.h"
 #include "drover/client.h"
 
 namespace drover::cli {
 
-// Jobs that are cancelled if the process is interrupted. Thread-safe.
+// Jobs that are cancelled if the process is interrupted, and suspended while it
+// is. Thread-safe.
 class OwnedJobs {
  public:
   // Also makes a closed pipe an error to handle, not the end of the process.
-  OwnedJobs(client::Client client, Console& console);
+  // `on_notice` is not called before Adopt is, nor after this is destroyed.
+  OwnedJobs(client::Client client, Console& console,
+            client::Attachment::NoticeListener on_notice);
+
+  // The jobs must be scheduled with its name.
+  const std::shared_ptr<client::Attachment>& attachment() const {
+    return attachment_;
+  }
 
   // Owns the jobs that `schedule` returns. An interrupt waits for that call, so
   // that no job is left behind; after one, the call is not made.
   void Adopt(const std::function<std::vector<client::JobId>()>& schedule);
   // Takes back a job that has finished, even before Adopt has returned.
   void Forget(client::JobId id);
+  bool IsUnfinished(client::JobId id);
 
   // Cancels every job, says so, and adopts no more.
   void CancelAll();
   bool cancelled() const { return cancelled_; }
 
  private:
+  void SetSuspended(bool suspended);
   void ExplainIfHeldBack(client::JobId id, const std::stop_token& stop) const;
 
   const client::Client client_;
@@ -43,7 +55,8 @@ class OwnedJobs {
   std::mutex mutex_;
   std::set<client::JobId> unfinished_;      // Guarded by mutex_.
   std::set<client::JobId> finished_early_;  // Guarded by mutex_.
-  std::jthread explainer_;                  // Guarded by adoption_mutex_.
+  const std::shared_ptr<client::Attachment> attachment_;
+  std::jthread explainer_;  // Guarded by adoption_mutex_.
   InterruptHandler interrupt_;
 };
 
@@ -55,16 +68,18 @@ class OutputCopy {
   OutputCopy(client::JobId id, Console& console, bool json)
       : id_(id), console_(console), json_(json) {}
 
-  // Ends early, with an OK status, if the console cannot be written.
-  absl::Status Read(const client::Client& client, int32_t attempt, bool follow,
+  // Ends early, with an OK status, if the console cannot be written. The
+  // request needs no job id.
+  absl::Status Read(const client::Client& client, v1::ReadOutputRequest request,
                     const std::stop_token& stop = {});
+  // False if the console cannot be written.
+  bool Take(const v1::ReadOutputResponse& piece);
 
   // Writes a handler's result. Then, if any byte that the job wrote has not
   // been delivered, says so and returns false.
   bool Finish(const v1::Event& last);
 
  private:
-  bool Take(const v1::ReadOutputResponse& piece);
   bool WriteStdout(const std::string& bytes);
 
   const client::JobId id_;

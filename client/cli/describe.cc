@@ -73,6 +73,9 @@ std::string DescribePolicy(const v1::JobSpec& spec) {
   if (spec.max_attempts() > 1) {
     parts.push_back(StrCat("up to ", spec.max_attempts(), " attempts"));
   }
+  if (spec.has_keep_output_bytes())
+    parts.push_back(
+        StrCat("keep ", spec.keep_output_bytes(), " bytes of output"));
   if (spec.at_most_once()) parts.emplace_back("at most once");
   return absl::StrJoin(parts, ", ");
 }
@@ -94,6 +97,10 @@ std::string DescribeAttempt(const v1::Attempt& attempt) {
     StrAppend(&text, ", ", usage);
   }
   if (attempt.has_diagnosis()) text += ", got stuck";
+  if (!attempt.result().killed_leftovers().empty()) {
+    StrAppend(&text, ", killed what it left behind: ",
+              absl::StrJoin(attempt.result().killed_leftovers(), ", "));
+  }
   if (attempt.result().has_failure()) {
     StrAppend(&text, ": ", DescribeFailure(attempt.result().failure()));
   }
@@ -222,6 +229,16 @@ std::string DescribeTrouble(int64_t id, v1::Job::State state,
                     : summary);
 }
 
+std::optional<std::string> DescribeIdleLeftovers(int64_t id,
+                                                 const v1::Result& result) {
+  if (result.killed_leftovers().empty() ||
+      result.failure().reason() == v1::Failure::LEFTOVER_KILLED) {
+    return std::nullopt;
+  }
+  return StrCat("job ", id, " left processes behind, which were killed: ",
+                absl::StrJoin(result.killed_leftovers(), ", "));
+}
+
 Lines DescribeEvidence(const v1::Diagnosis& diagnosis) {
   Lines lines;
   std::map<int32_t, std::string> indents;
@@ -264,8 +281,17 @@ Lines DescribeJob(const v1::Job& job) {
   if (job.has_failure()) add("failure", DescribeFailure(job.failure()));
   add(job.state() == v1::Job::STUCK ? "stuck" : "was stuck",
       job.diagnosis().summary());
+  if (job.state() == v1::Job::STUCK) {
+    add("retry",
+        "a stuck job is never retried, unless its timeout ends it; `drover "
+        "reschedule` runs it again");
+  }
+  const v1::Command& command = spec.command();
   add("runs", DescribeWork(spec));
-  add("folder", spec.command().cwd() + spec.command().raw_cwd());
+  if (command.prefer_bash()) add("shell", "bash, if the worker has it");
+  add("folder", command.cwd() + command.raw_cwd());
+  add("stdout to", command.stdout_file() + command.raw_stdout_file());
+  add("stderr to", command.stderr_file() + command.raw_stderr_file());
   add("queue", spec.queue().empty() ? "default" : spec.queue());
   if (spec.priority() != 0) add("priority", StrCat(spec.priority()));
   add("after", DescribeDependencies(spec));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,11 @@ std::string DescribeEvent(const v1::Event& event);
 std::string DescribeTrouble(int64_t id, v1::Job::State state,
                             const v1::Failure& failure,
                             const v1::Diagnosis& diagnosis);
+
+// A sentence, if leftover processes were killed and the failure does not say
+// so.
+std::optional<std::string> DescribeIdleLeftovers(int64_t id,
+                                                 const v1::Result& result);
 
 // The rest give lines.
 using Lines = std::vector<std::string>;

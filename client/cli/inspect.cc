@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <limits>
 #include <optional>
+#include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "client/cli/attached.h"
 #include "client/cli/commands.h"
 #include "client/cli/connect.h"
@@ -28,6 +30,29 @@ std::string JsonLines(const Messages& messages) {
   std::string text;
   for (const auto& message : messages) text += JsonLine(message);
   return text;
+}
+
+// Tells of output that the server never got. An `attempt` of 0 is the latest.
+void SayWhatLogLacks(const v1::Job& job, int32_t attempt, Console& console) {
+  const v1::Command& command = job.spec().command();
+  for (const auto& [stream, file] :
+       {std::pair("stdout", command.stdout_file() + command.raw_stdout_file()),
+        std::pair("stderr",
+                  command.stderr_file() + command.raw_stderr_file())}) {
+    if (file.empty()) continue;
+    console.Say(absl::StrCat("the ", stream, " of job ", job.id(),
+                             " goes to the file ", file, " on its worker"));
+  }
+  if (attempt == 0 && !job.attempts().empty())
+    attempt = job.attempts().rbegin()->number();
+  for (const v1::Attempt& each : job.attempts()) {
+    if (each.number() == attempt &&
+        each.result().failure().reason() == v1::Failure::WORKER_LOST) {
+      console.Say(absl::StrCat("attempt ", attempt,
+                               " was lost with its worker, so the end of its "
+                               "output may be missing"));
+    }
+  }
 }
 
 }  // namespace
@@ -83,17 +108,21 @@ absl::StatusOr<int> Logs(const Invocation& invocation, Console& console) {
       Connect(invocation, console,
               invocation.follow ? Patience::kEndless : Patience::kBrief);
   if (!client.ok()) return client.status();
-  if (!invocation.json) {
-    return SuccessIf(OutputCopy(*id, console, /*json=*/false)
-                         .Read(*client, invocation.attempt, invocation.follow));
-  }
   v1::ReadOutputRequest request;
   request.set_job_id(*id);
   request.set_attempt(invocation.attempt);
   request.set_follow(invocation.follow);
-  return SuccessIf(client->ReadOutput(request, [&](const auto& piece) {
-    return console.Out(JsonLine(piece));
-  }));
+  if (invocation.json) {
+    return SuccessIf(client->ReadOutput(request, [&](const auto& piece) {
+      return console.Out(JsonLine(piece));
+    }));
+  }
+  const absl::Status read =
+      OutputCopy(*id, console, /*json=*/false).Read(*client, request);
+  // Retention may have removed the job just now.
+  if (const auto job = client->GetJob(*id); read.ok() && job.ok())
+    SayWhatLogLacks(*job, invocation.attempt, console);
+  return SuccessIf(read);
 }
 
 absl::StatusOr<int> Watch(const Invocation& invocation, Console& console) {

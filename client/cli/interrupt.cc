@@ -1,7 +1,9 @@
 #include "client/cli/interrupt.h"
 
 #include <semaphore.h>
+#include <sys/prctl.h>
 
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <chrono>
@@ -23,10 +25,20 @@ constexpr milliseconds kPoll{50};
 
 sem_t wake;
 std::atomic<int> received = 0;
+std::atomic<bool> suspension_wanted = false;
+std::atomic<bool> leaving = false;
+// By signal. A script starts its background commands so, to keep the terminal's
+// keys from them.
+std::array<std::atomic<bool>, NSIG> was_ignored;
 
-void OnSignal(int signal) {
+void OnSignal(int signal, siginfo_t* origin, void* /*context*/) {
+  if (was_ignored[signal] && origin->si_code == SI_KERNEL) return;
   const int saved = errno;
-  received = signal;
+  if (signal == SIGTSTP || signal == SIGCONT) {
+    suspension_wanted = signal == SIGTSTP;
+  } else {
+    received = signal;
+  }
   sem_post(&wake);
   errno = saved;
 }
@@ -43,32 +55,59 @@ bool FinishesInTime(const std::future<void>& work) {
   return true;
 }
 
+// Has the signal do what it does to a process that does not handle it.
+void RaiseUnhandled(int signal) {
+  const struct sigaction unhandled{};
+  struct sigaction handled{};
+  sigaction(signal, &unhandled, &handled);
+  std::raise(signal);
+  sigaction(signal, &handled, nullptr);
+}
+
+[[noreturn]] void DieOf(int signal) {
+  // A core dump of this process would say nothing of the job.
+  prctl(PR_SET_DUMPABLE, 0);
+  if (signal == SIGINT || signal == SIGQUIT) RaiseUnhandled(signal);
+  std::_Exit(kExitSignal + signal);
+}
+
 }  // namespace
 
 InterruptHandler::InterruptHandler(std::function<void()> clean_up,
-                                   const char* if_given_up) {
+                                   const char* if_given_up,
+                                   std::function<void(bool)> set_suspended) {
   sem_init(&wake, 0, 0);
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+  leaving = false;
+  std::vector<int> signals = {SIGINT, SIGQUIT, SIGTERM, SIGHUP};
+  if (set_suspended) signals.insert(signals.end(), {SIGTSTP, SIGCONT});
+  for (const int signal : signals) {
     struct sigaction action{};
     sigaction(signal, nullptr, &action);
-    if (signal == SIGHUP && action.sa_handler == SIG_IGN) continue;  // nohup
+    was_ignored.at(signal) = action.sa_handler == SIG_IGN;
+    if (signal == SIGHUP && was_ignored.at(signal)) continue;  // nohup
     previous_.emplace_back(signal, action);
-    action.sa_handler = OnSignal;
-    action.sa_flags = SA_RESTART;
+    action.sa_sigaction = OnSignal;
+    action.sa_flags = SA_RESTART | SA_SIGINFO;
     sigaction(signal, &action, nullptr);
   }
-  thread_ = std::thread([clean_up = std::move(clean_up), if_given_up] {
-    while (sem_wait(&wake) != 0) {
+  thread_ = std::thread([clean_up = std::move(clean_up), if_given_up,
+                         set_suspended = std::move(set_suspended)] {
+    while (received == 0 && !leaving) {
+      if (sem_wait(&wake) != 0 || received != 0 || !suspension_wanted) continue;
+      set_suspended(true);
+      if (suspension_wanted.exchange(false)) RaiseUnhandled(SIGTSTP);
+      set_suspended(false);
     }
     const int signal = received;
     if (signal == 0) return;
     const std::future<void> work = std::async(std::launch::async, clean_up);
     if (!FinishesInTime(work)) std::fputs(if_given_up, stderr);
-    std::_Exit(kExitSignal + signal);
+    DieOf(signal);
   });
 }
 
 InterruptHandler::~InterruptHandler() {
+  leaving = true;
   sem_post(&wake);
   thread_.join();
   for (const auto& [signal, action] : previous_) {

@@ -1,4 +1,4 @@
-// Cleaning up after Ctrl-C.
+// The signals of a terminal, for a command whose work goes on in the server.
 #pragma once
 
 #include <csignal>
@@ -9,15 +9,20 @@
 
 namespace drover::cli {
 
-// While one exists, SIGINT, SIGTERM and SIGHUP run `clean_up` on another thread
-// and then end the process, with 128 + the signal. That works wherever the
-// other threads are blocked. A clean-up is given up after 10 seconds, or on a
-// further signal. Only one may exist at a time.
+// While one exists, SIGINT, SIGQUIT, SIGTERM and SIGHUP run `clean_up` on
+// another thread and then end the process. That works wherever the other
+// threads are blocked. A clean-up is given up after 10 seconds, or on a further
+// signal. Only one may exist at a time.
+//
+// The process dies of SIGINT and SIGQUIT themselves, as only that ends a
+// shell's loop. For the others it exits with 128 + the signal.
 class InterruptHandler {
  public:
-  // `if_given_up` is written to standard error.
-  InterruptHandler(std::function<void()> clean_up, const char* if_given_up);
-  // Never returns once a signal has come.
+  // `if_given_up` is written to standard error. If there is a `set_suspended`,
+  // it is called before SIGTSTP stops the process and after it is continued.
+  InterruptHandler(std::function<void()> clean_up, const char* if_given_up,
+                   std::function<void(bool)> set_suspended = {});
+  // Never returns once a signal to end has come.
   ~InterruptHandler();
 
   InterruptHandler(const InterruptHandler&) = delete;

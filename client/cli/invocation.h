@@ -16,6 +16,9 @@ struct JobFlags {
   std::vector<std::string> env;
   bool clean_env = false;
   std::optional<std::string> cwd;
+  std::optional<std::string> stdout_file;
+  std::optional<std::string> stderr_file;
+  std::optional<std::string> keep_output;
 
   std::string queue;
   std::optional<int32_t> priority;

@@ -1,7 +1,5 @@
 #include "client/cli/job_spec.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <filesystem>
 #include <map>
@@ -12,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "client/base/home.h"
+#include "client/base/quantities.h"
 #include "client/cli/text.h"
 #include "client/cli/values.h"
 #include "google/protobuf/util/time_util.h"
@@ -56,6 +55,11 @@ absl::Status ParseCommandFlags(const JobFlags& flags, const Caller& caller,
       return absl::InvalidArgumentError(
           "--shell, --cwd, --env and --clean-env are for commands, not --task");
     }
+    if (flags.stdout_file || flags.stderr_file) {
+      return absl::InvalidArgumentError(
+          "--stdout and --stderr are for commands, not --task; use "
+          "--keep-output, or redirect the output of `drover run`");
+    }
     return CheckUtf8("--task", *flags.task);
   }
   const Variables own = ToVariables(caller.environment);
@@ -78,6 +82,12 @@ absl::Status ParseCommandFlags(const JobFlags& flags, const Caller& caller,
     if (flags.cwd->empty()) return absl::InvalidArgumentError("--cwd is empty");
     SetCwd(*flags.cwd, *spec.mutable_command());
   }
+  if (flags.stdout_file == "" || flags.stderr_file == "")
+    return absl::InvalidArgumentError(
+        "--stdout and --stderr take a file's name");
+  if (flags.stdout_file || flags.stderr_file)
+    SetOutputFiles(flags.stdout_file, flags.stderr_file,
+                   *spec.mutable_command());
   return absl::OkStatus();
 }
 
@@ -152,15 +162,6 @@ absl::Status ParseAfter(const std::vector<std::string>& lists,
 
 }  // namespace
 
-Caller Caller::OfThisProcess() {
-  std::error_code removed;
-  Caller caller{.cwd = std::filesystem::current_path(removed)};
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    caller.environment.emplace_back(*entry);
-  }
-  return caller;
-}
-
 absl::StatusOr<v1::JobSpec> ParseJobFlags(const JobFlags& flags,
                                           const Caller& caller) {
   v1::JobSpec spec;
@@ -183,6 +184,14 @@ absl::StatusOr<v1::JobSpec> ParseJobFlags(const JobFlags& flags,
     status.Update(CheckUtf8("--unique-key", *flags.unique_key));
     spec.set_unique_key(*flags.unique_key);
   }
+  if (flags.keep_output) {
+    const absl::StatusOr<int64_t> bytes = ParseSize(*flags.keep_output);
+    if (!bytes.ok()) {
+      status.Update(absl::InvalidArgumentError(
+          absl::StrCat("--keep-output ", bytes.status().message())));
+    }
+    spec.set_keep_output_bytes(bytes.value_or(0));
+  }
   if (flags.priority) spec.set_priority(*flags.priority);
   if (flags.max_attempts) spec.set_max_attempts(*flags.max_attempts);
   if (flags.at_most_once) spec.set_at_most_once(true);
@@ -200,6 +209,7 @@ absl::Status Inherit(const JobFlags& flags, const Caller& caller,
   v1::Command& command = *defaults.mutable_command();
   if (!flags.cwd) SetCwd(caller.cwd, command);
   ResolveCwd(caller, command);
+  command.MergeFrom(caller.settings);
   if (flags.clean_env) return absl::OkStatus();
 
   Variables variables = ToVariables(caller.environment);
@@ -232,9 +242,41 @@ absl::Status CheckRemoteCwd(const v1::Command& command) {
 
 absl::Status CheckWords(const JobFlags& flags,
                         const std::vector<std::string>& words) {
-  if (flags.task || !words.empty()) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      "nothing to run: give a command after --, or --task NAME");
+  if (!flags.task && words.empty()) {
+    return absl::InvalidArgumentError(
+        "nothing to run: give a command after --, or --task NAME");
+  }
+  absl::Status status;
+  for (const std::string& word : words)
+    status.Update(RefuseOwnDescriptor(word));
+  for (const auto& path : {flags.cwd, flags.stdout_file, flags.stderr_file})
+    status.Update(RefuseOwnDescriptor(path.value_or("")));
+  for (const std::string& entry : flags.env)
+    status.Update(RefuseOwnDescriptor(entry));
+  return status;
+}
+
+absl::Status RefuseOwnDescriptor(std::string_view word) {
+  const std::optional<std::string> path = FindOwnDescriptor(word);
+  if (!path) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      *path,
+      " is one of your shell's descriptors, which the job cannot reach; put "
+      "the redirection inside the job, as in --shell -- 'diff <(sort a) b', or "
+      "use a file"));
+}
+
+void SetOutputFiles(const std::optional<std::string>& stdout_file,
+                    const std::optional<std::string>& stderr_file,
+                    v1::Command& command) {
+  if (stdout_file) {
+    *(IsUtf8(*stdout_file) ? command.mutable_stdout_file()
+                           : command.mutable_raw_stdout_file()) = *stdout_file;
+  }
+  if (stderr_file) {
+    *(IsUtf8(*stderr_file) ? command.mutable_stderr_file()
+                           : command.mutable_raw_stderr_file()) = *stderr_file;
+  }
 }
 
 std::vector<std::string> ShellCommand(std::string script) {
@@ -251,10 +293,16 @@ v1::JobSpec MakeJob(const JobFlags& flags, std::vector<std::string> words) {
     field = utf8 ? task.mutable_args() : task.mutable_raw_args();
   } else {
     v1::Command& command = *job.mutable_command();
+    if (flags.shell) command.set_prefer_bash(true);
     field = utf8 ? command.mutable_argv() : command.mutable_raw_argv();
   }
   for (std::string& word : words) field->Add(std::move(word));
   return job;
+}
+
+void SetInput(std::string bytes, v1::JobSpec& job) {
+  *(job.has_task() ? job.mutable_task()->mutable_payload()
+                   : job.mutable_command()->mutable_stdin()) = std::move(bytes);
 }
 
 absl::Status BlameLine(const absl::Status& error,

@@ -103,17 +103,6 @@ absl::Status LineReader::Read(std::optional<std::chrono::milliseconds> timeout,
   return InputError(errno, "cannot read the input");
 }
 
-absl::StatusOr<std::string> ReadStandardInput(size_t most_bytes) {
-  std::string bytes(most_bytes + 1, '\0');
-  bytes.resize(std::fread(bytes.data(), 1, bytes.size(), stdin));
-  if (std::ferror(stdin) != 0)
-    return InputError(errno, "cannot read the input");
-  if (bytes.size() <= most_bytes) return bytes;
-  return absl::InvalidArgumentError(
-      absl::StrCat("the input is over the limit of ", most_bytes,
-                   " bytes; give the job a file's name instead"));
-}
-
 absl::Status ForEachLine(const std::string& path,
                          const std::function<absl::Status(const Line&)>& take) {
   const int fd = path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)

@@ -71,9 +71,6 @@ class LineReader {
   bool at_end_ = false;
 };
 
-// All of it, exactly.
-absl::StatusOr<std::string> ReadStandardInput(size_t most_bytes);
-
 // Reads a file, or standard input for "-", up to the first error. Passes over
 // lines of only spaces and tabs.
 absl::Status ForEachLine(const std::string& path,

@@ -128,10 +128,18 @@ void AddJobOptions(const Options& options, JobFlags& to) {
   const Options what = options.Group("What to run");
   what.Text("--task", "NAME", to.task,
             "A named task; the words after -- are its args");
-  what.Flag("--shell", to.shell, "Run the words as a script, with /bin/sh");
+  what.Flag("--shell", to.shell,
+            "Run the words as a script, with bash or else sh");
   what.Repeated("--env", "K[=V]", to.env, "Set a variable, or pass yours on");
   what.Flag("--clean-env", to.clean_env, "Send no variables but --env");
   what.Text("--cwd", "DIR", to.cwd, "The working folder");
+
+  const Options output = options.Group("Output");
+  output.Path("--stdout", "FILE", to.stdout_file,
+              "Have the worker write it whole to FILE");
+  output.Path("--stderr", "FILE", to.stderr_file, "The same");
+  output.Text("--keep-output", "SIZE", to.keep_output,
+              "How much of each stream the server keeps [16MiB]");
 
   const Options hangs =
       options.Group("If it hangs (D is like 500ms, 1h30m or 7d)");
@@ -270,18 +278,19 @@ void Grammar::AddSubmitting() {
 
   const Options run = Add(
       "run", cli::Run, "Run a job, show its output, exit with its status",
-      R"(Ctrl-C cancels the job. Exits with the command's status: 128 + a signal,
-127 if it cannot start, 124 after --timeout.
+      R"(The job gets piped or redirected input. Ctrl-C cancels it, and Ctrl-Z suspends
+it. Exits with the command's status: 128 + a signal, 127 if it cannot start,
+124 after --timeout.
 
 Examples:
   drover run -- make -j4
   drover run --timeout 10m --shell -- 'pg_dump app | gzip > app.sql.gz')",
       Words::kTaken);
-  for (const Options& options : {submit, run}) {
-    options.Flag("--stdin", to_.send_stdin,
-                 "Give the job your standard input, under 1 MiB of it");
-    AddJobOptions(options, to_.job);
-  }
+  submit.Flag("--stdin", to_.send_stdin,
+              "Give the job your standard input, under 1 MiB of it");
+  run.Flag("--stdin", to_.send_stdin,
+           "Send your standard input, even to another machine");
+  for (const Options& options : {submit, run}) AddJobOptions(options, to_.job);
 
   AddMap();
 

@@ -15,6 +15,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/describe.h"
 #include "client/cli/map_input.h"
+#include "client/cli/map_output.h"
 #include "client/cli/submission.h"
 #include "client/cli/tally.h"
 #include "client/cli/text.h"
@@ -34,8 +35,11 @@ constexpr std::chrono::milliseconds kTick{100};
 struct Mapping {
   Mapping(const JobFlags& job_flags, ItemTemplate words, MapInput items)
       : flags(job_flags), command(std::move(words)), input(std::move(items)) {
-    input.set_check(
-        [this](const Item& item) { return command.Expand(item).status(); });
+    input.set_check([this](const Item& item) {
+      absl::Status status = RefuseOwnDescriptor(item.text);
+      status.Update(command.Expand(item).status());
+      return status;
+    });
   }
   Mapping(const Mapping&) = delete;
   Mapping& operator=(const Mapping&) = delete;
@@ -45,6 +49,13 @@ struct Mapping {
     if (flags.unique_key) {
       const std::string key = FillIn(*flags.unique_key, item);
       job.set_unique_key(IsUtf8(key) ? key : Printable(key));
+    }
+    const auto fill_in = [&item](const std::optional<std::string>& name) {
+      return name ? std::optional(FillIn(*name, item)) : std::nullopt;
+    };
+    if (flags.stdout_file || flags.stderr_file) {
+      SetOutputFiles(fill_in(flags.stdout_file), fill_in(flags.stderr_file),
+                     *job.mutable_command());
     }
     return job;
   }
@@ -86,6 +97,8 @@ absl::StatusOr<v1::JobSpec> ShownOptions(JobFlags flags, bool json,
         "the JSON leaves out the variables that --env NAME takes from your "
         "environment");
   }
+  // Each job has its own.
+  flags.stdout_file = flags.stderr_file = std::nullopt;
   return ParseJobFlags(flags, {});
 }
 
@@ -158,8 +171,13 @@ class AttachedMap {
         submission_(submission),
         mapping_(mapping),
         console_(console),
-        owned_(submission.client, console),
-        manager_(std::in_place, submission.client) {}
+        output_(submission.client, console, invocation.json,
+                invocation.map.keep_order),
+        owned_(submission.client, console,
+               [this](const auto& notice) { output_.Hear(notice, owned_); }),
+        manager_(
+            std::in_place, submission.client,
+            client::WorkManagerOptions{.attachment = owned_.attachment()}) {}
 
   absl::StatusOr<int> Run(int64_t window);
 
@@ -207,6 +225,7 @@ class AttachedMap {
   // answer to Schedule, but first events come in the order of submission.
   std::deque<Item> unheard_;
 
+  MapOutput output_;
   OwnedJobs owned_;
   std::optional<client::WorkManager> manager_;
 };
@@ -218,10 +237,11 @@ void AttachedMap::Submit(int64_t most) {
     if (items.empty() || first_failed_) return;
     unheard_.insert(unheard_.end(), items.begin(), items.end());
   }
+  v1::ScheduleRequest request = mapping_.RequestFor(items, submission_);
+  request.mutable_defaults()->mutable_attachment()->set_reads_output(true);
   owned_.Adopt([&] {
-    const auto [status, accepted, duplicates] =
-        manager_->Schedule(mapping_.RequestFor(items, submission_),
-                           [this](const v1::Event& event) { Hear(event); });
+    const auto [status, accepted, duplicates] = manager_->Schedule(
+        std::move(request), [this](const v1::Event& event) { Hear(event); });
     if (!status.ok()) {
       mapping_.input.Close(mapping_.Blame(status, items, accepted.size()));
     }
@@ -284,6 +304,7 @@ void AttachedMap::Hear(const v1::Event& event) {
       ReportEnd(unreported_.begin(), leaving_.get_token());
     }
   }
+  if (!unreported_.empty()) output_.SetNext(unreported_.begin()->first);
   const std::lock_guard lock(mutex_);
   tally_.Note(id, state);
   reported_ += static_cast<int64_t>(before - unreported_.size());
@@ -294,25 +315,25 @@ void AttachedMap::Hear(const v1::Event& event) {
 void AttachedMap::Announce(const Item& item, const v1::Event& event) {
   constexpr size_t kItemColumns = 200;
   if (invocation_.json) console_.Out(JsonLine(event));
+  const auto say = [&](const std::string& message) {
+    console_.Say(absl::StrCat(mapping_.input.unit(), " ", item.place, " (",
+                              Clip(Printable(item.text), kItemColumns),
+                              "): ", message));
+  };
+  if (const auto leftovers =
+          DescribeIdleLeftovers(event.job_id(), event.result()))
+    say(*leftovers);
   if (event.state() == v1::Job::COMPLETED) return;
-  console_.Say(
-      absl::StrCat(mapping_.input.unit(), " ", item.place, " (",
-                   Clip(Printable(item.text), kItemColumns), "): ",
-                   DescribeTrouble(event.job_id(), event.state(),
-                                   event.failure(), event.diagnosis())));
+  say(DescribeTrouble(event.job_id(), event.state(), event.failure(),
+                      event.diagnosis()));
 }
 
 AttachedMap::Jobs::iterator AttachedMap::ReportEnd(
     Jobs::iterator job, const std::stop_token& stop) {
   const v1::Event& last = *job->second.last;
-  OutputCopy output(last.job_id(), console_, invocation_.json);
-  if (last.result().stdout_bytes() > 0 || last.result().stderr_bytes() > 0) {
-    const absl::Status status =
-        output.Read(submission_.client, last.attempt(), /*follow=*/false, stop);
-    if (!status.ok()) console_.Say(std::string(status.message()));
-  }
-  if (!output.Finish(last)) output_lost_ = true;
+  if (!output_.Print(last, stop)) output_lost_ = true;
   Announce(job->second.item, last);
+  owned_.attachment()->Release(job->first);
   return unreported_.erase(job);
 }
 
@@ -359,6 +380,7 @@ void AttachedMap::Leave() {
   leaving_.request_stop();
   if (!console_.write_status().ok()) owned_.CancelAll();
   manager_.reset();
+  output_.GiveUpUnfinished(owned_);
   console_.ShowProgress("");
   // What -k has held back for a job that is now left behind.
   for (auto job = unreported_.begin();
@@ -420,6 +442,14 @@ absl::StatusOr<int> Map(const Invocation& given, Console& console) {
         "map takes --unique-key only with --detach, and with a placeholder in "
         "it, as in --unique-key 'ocr {}'");
   }
+  for (const auto& file :
+       {invocation.job.stdout_file, invocation.job.stderr_file}) {
+    if (file && !HasPlaceholder(*file) && *file != "/dev/null") {
+      return absl::InvalidArgumentError(
+          "every job would overwrite " + *file +
+          "; put a placeholder in the name, as in --stdout '{/.}.out'");
+    }
+  }
   auto input =
       MapInput::Open(invocation.words, STDIN_FILENO,
                      flags.null ? Separator::kNul : Separator::kNewline);
@@ -438,6 +468,7 @@ absl::StatusOr<int> Map(const Invocation& given, Console& console) {
   const auto submission =
       Submission::Begin(invocation, console, Patience::kEndless);
   if (!submission.ok()) return submission.status();
+  WarnOfUnsentInput(invocation, console);
   if (flags.detach) {
     return MapDetached(mapping, *submission, invocation.json, console);
   }

@@ -1,11 +1,15 @@
 // drover run
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <thread>
 
 #include "absl/strings/str_cat.h"
 #include "client/cli/attached.h"
 #include "client/cli/commands.h"
 #include "client/cli/describe.h"
+#include "client/cli/run_input.h"
 #include "client/cli/submission.h"
 
 namespace drover::cli {
@@ -16,9 +20,29 @@ int ExitStatus(const v1::Event& last) {
   const v1::Failure::Reason reason = last.failure().reason();
   if (reason == v1::Failure::TIMED_OUT) return kExitTimeout;
   if (reason == v1::Failure::SPAWN_ERROR) return kExitCannotStart;
+  if (reason == v1::Failure::INPUT_LOST) return kExitFailure;
   const v1::Result& result = last.result();
   if (result.signal() != 0) return kExitSignal + result.signal();
   return result.exit_code() != 0 ? result.exit_code() : kExitFailure;
+}
+
+// Whether the job's two streams will end up in one file, pipe or terminal. The
+// store keeps them apart for a caller that discards both.
+bool StreamsGoToOnePlace(const Invocation& invocation) {
+  if (invocation.job.stdout_file || invocation.job.stderr_file) return false;
+  struct stat out{};
+  struct stat err{};
+  return fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &err) == 0 &&
+         out.st_dev == err.st_dev && out.st_ino == err.st_ino &&
+         (!S_ISCHR(out.st_mode) || isatty(STDOUT_FILENO) == 1);
+}
+
+// An exit code speaks for itself, as it would without Drover, unless the server
+// has added something to it.
+bool NeedsExplaining(const v1::Event& last) {
+  return last.state() != v1::Job::COMPLETED &&
+         last.failure().message() !=
+             absl::StrCat("exited with status ", last.result().exit_code());
 }
 
 void ReportWhileRunning(const v1::Event& event, v1::Job::State before,
@@ -48,7 +72,11 @@ absl::StatusOr<v1::Event> Follow(const client::Client& client, client::JobId id,
     if (event.attempt() > 0 && !reader.joinable()) {
       reader = std::jthread(
           [&, attempt = event.attempt()](const std::stop_token& stop) {
-            read = output.Read(client, attempt, /*follow=*/true, stop);
+            v1::ReadOutputRequest request;
+            request.set_attempt(attempt);
+            request.set_follow(true);
+            request.set_attachment(owned.attachment()->name());
+            read = output.Read(client, request, stop);
             if (!console.write_status().ok()) stop_watching.request_stop();
           });
     }
@@ -59,6 +87,7 @@ absl::StatusOr<v1::Event> Follow(const client::Client& client, client::JobId id,
   v1::WatchRequest request;
   request.add_job_ids(id);
   request.set_include_results(true);
+  request.set_attachment(owned.attachment()->name());
   absl::Status watched = client.Watch(
       request,
       [&](const v1::WatchResponse& response) {
@@ -83,10 +112,25 @@ absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
   if (!submission.ok()) return submission.status();
   const client::Client& client = submission->client;
 
-  OwnedJobs owned(client, console);
+  RunInput input(console);
+  OwnedJobs owned(client, console,
+                  [&input](const auto& notice) { input.Hear(notice); });
+  v1::ScheduleRequest request = submission->RequestFor(invocation);
+  v1::Attachment& attachment =
+      *request.mutable_defaults()->mutable_attachment();
+  attachment.set_name(owned.attachment()->name());
+  attachment.set_reads_output(true);
+  attachment.set_merge_stderr(StreamsGoToOnePlace(invocation));
+  const absl::Status prepared = invocation.send_stdin
+                                    ? input.Send(request)
+                                    : input.Share(client.is_local(), request);
+  if (!prepared.ok()) return prepared;
+  const std::jthread input_server = input.Serve(*owned.attachment());
+
   client::Scheduled<client::JobId> scheduled;
   owned.Adopt([&] {
-    scheduled = client.Schedule(submission->RequestFor(invocation));
+    scheduled = client.Schedule(request);
+    owned.attachment()->Keep(scheduled.accepted);
     // Another submitter's job is not this one's to cancel.
     return scheduled.duplicate_indexes.empty() ? scheduled.accepted
                                                : std::vector<client::JobId>();
@@ -106,11 +150,14 @@ absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
   if (!last.ok()) return last.status();
 
   const bool whole = output.Finish(*last);
-  // An exit code speaks for itself, as it would without Drover.
-  if (last->state() != v1::Job::COMPLETED &&
-      last->failure().reason() != v1::Failure::EXIT_CODE) {
-    console.Say(DescribeTrouble(id, last->state(), last->failure(), {}));
+  if (last->attempt() > 0 &&
+      last->failure().reason() != v1::Failure::INPUT_LOST) {
+    input.Finish();
   }
+  if (const auto leftovers = DescribeIdleLeftovers(id, last->result()))
+    console.Say(*leftovers);
+  if (NeedsExplaining(*last))
+    console.Say(DescribeTrouble(id, last->state(), last->failure(), {}));
   if (invocation.json) {
     const auto job = client.GetJob(id);
     if (!job.ok()) return job.status();

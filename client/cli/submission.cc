@@ -1,5 +1,6 @@
 #include "client/cli/submission.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -7,9 +8,35 @@
 #include "client/cli/commands.h"
 #include "client/cli/describe.h"
 #include "client/cli/job_json.h"
+#include "client/cli/standard_input.h"
 #include "client/cli/unknown_names.h"
 
 namespace drover::cli {
+namespace {
+
+// Stores all of standard input with the job.
+absl::Status AddStandardInput(v1::JobSpec& job) {
+  constexpr size_t kMaxBytes = size_t{1} << 20;
+  absl::StatusOr<InputBytes> input = ReadSomeInput(kMaxBytes, std::nullopt);
+  if (!input.ok()) return absl::InvalidArgumentError(input.status().message());
+  if (!input->ended) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the input is over the limit of ", kMaxBytes,
+        " bytes; give the job a file's name instead, or use `drover run`"));
+  }
+  SetInput(std::move(input->bytes), job);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void WarnOfUnsentInput(const Invocation& invocation, Console& console) {
+  const auto path = std::ranges::find_if(invocation.words, NamesStandardInput);
+  if (path == invocation.words.end()) return;
+  console.Say(*path +
+              " is the job's own input, which is empty; yours reaches a "
+              "job only by `run`, or by `submit --stdin`");
+}
 
 absl::StatusOr<Submission> Submission::Begin(const Invocation& invocation,
                                              Console& console,
@@ -39,12 +66,13 @@ absl::StatusOr<Submission> Submission::Begin(const Invocation& invocation,
     *sample.add_jobs() = MakeJob(flags, {});
     WarnOfMissingWorkers(*client, sample, console);
   }
-  constexpr size_t kMaxJobBytes = size_t{1} << 20;
-  absl::StatusOr<std::string> input = std::string();
-  if (invocation.send_stdin) input = ReadStandardInput(kMaxJobBytes);
-  if (!input.ok()) return input.status();
-  return Submission{*std::move(client), std::move(caller), *std::move(defaults),
-                    *std::move(input)};
+  for (const std::string& wrapper : FindIneffectiveWrappers()) {
+    console.Say(absl::StrCat("what ", wrapper,
+                             " has set does not reach the job; put ", wrapper,
+                             " in the job's command"));
+  }
+  return Submission{*std::move(client), std::move(caller),
+                    *std::move(defaults)};
 }
 
 v1::ScheduleRequest Submission::NewRequest() const {
@@ -60,11 +88,6 @@ v1::ScheduleRequest Submission::RequestFor(const Invocation& invocation) const {
                 invocation.job.shell
                     ? ShellCommand(absl::StrJoin(invocation.words, " "))
                     : invocation.words);
-  if (job.has_task()) {
-    job.mutable_task()->set_payload(input);
-  } else {
-    job.mutable_command()->set_stdin(input);
-  }
   return request;
 }
 
@@ -98,6 +121,12 @@ absl::StatusOr<int> Submit(const Invocation& invocation, Console& console) {
   v1::ScheduleRequest request = invocation.file
                                     ? submission->NewRequest()
                                     : submission->RequestFor(invocation);
+  if (invocation.send_stdin) {
+    absl::Status status = AddStandardInput(*request.mutable_jobs(0));
+    if (!status.ok()) return status;
+  } else {
+    WarnOfUnsentInput(invocation, console);
+  }
   std::vector<int64_t> lines;
   if (invocation.file) {
     // Read whole, so that a mistake in any line's JSON submits nothing.

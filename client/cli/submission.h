@@ -19,9 +19,10 @@ struct Submission {
   client::Client client;
   Caller caller;
   v1::JobSpec defaults;
-  // What --stdin has read.
-  std::string input;
 };
+
+// For jobs that get no input: says so if a word is a path to it.
+void WarnOfUnsentInput(const Invocation& invocation, Console& console);
 
 // Schedules the request, and prints an id, or with `json` a job, a line. An
 // error in printing is given only if there is no other.

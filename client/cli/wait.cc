@@ -6,6 +6,7 @@
 #include <future>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <thread>
 #include <utility>
@@ -17,6 +18,7 @@
 #include "client/cli/tally.h"
 #include "client/cli/unknown_names.h"
 #include "client/cli/values.h"
+#include "drover/attachment.h"
 
 namespace drover::cli {
 namespace {
@@ -227,8 +229,11 @@ absl::StatusOr<int> Wait(const Invocation& invocation, Console& console) {
   const auto client = Connect(invocation, console, Patience::kEndless);
   if (!client.ok()) return client.status();
 
+  // Keeps the jobs until their results have been printed.
+  std::optional<client::Attachment> attachment;
   Commentary commentary(*client, console);
   const auto await_aloud = [&] {
+    attachment.emplace(*client, *ids);
     auto waiting = std::async(std::launch::async, [&] {
       return Await(*client, *ids, invocation.any, options);
     });

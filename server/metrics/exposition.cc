@@ -88,12 +88,13 @@ void AddPool(const v1::Worker& worker, Families& out) {
       .Add(worker.slots_size() - busy, {{"state", "idle"}})
       .Add(busy, {{"state", "busy"}});
   out.Gauge("drover_limbo_threads",
-            "Replaced threads that wait for their stuck jobs to end.")
+            "Replaced threads that wait for their jobs to end.")
       .Add(int64_t{worker.limbo_size()});
   out.Gauge("drover_limbo_capacity", "How many threads limbo can take.")
       .Add(int64_t{worker.max_limbo()});
   out.Counter("drover_slots_replaced_total",
-              "Threads replaced because their jobs got stuck.")
+              "Threads replaced because their jobs got stuck, or were held up "
+              "by their clients.")
       .Add(worker.slots_replaced());
   out.Gauge("drover_oldest_running_seconds",
             "The age of the oldest running attempt, stuck or not.")

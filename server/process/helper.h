@@ -6,8 +6,8 @@
 #include <optional>
 #include <string_view>
 
+#include "client/base/descriptor.h"
 #include "server/process/command.h"
-#include "server/process/descriptor.h"
 #include "server/process/execution.h"
 
 namespace drover::process {

@@ -20,7 +20,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "server/process/descriptor.h"
+#include "client/base/descriptor.h"
 #include "server/process/lease.h"
 #include "server/process/progress_line.h"
 #include "server/process/protocol.h"

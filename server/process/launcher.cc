@@ -10,7 +10,7 @@
 #include <thread>
 #include <utility>
 
-#include "server/process/descriptor.h"
+#include "client/base/descriptor.h"
 #include "server/process/helper.h"
 #include "server/process/zygote_keeper.h"
 

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <memory>
 
-#include "server/process/descriptor.h"
+#include "client/base/descriptor.h"
 
 namespace drover::process {
 

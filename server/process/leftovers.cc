@@ -28,7 +28,6 @@ bool LeftoverWatch::Check() {
 
   const bool had_output = std::exchange(had_output_, false);
   const bool worked = meter_.MadeProgress(execution_) || had_output;
-  has_worked_ = has_worked_ || worked;
   total_ += elapsed;
   idle_ = worked ? Clock::duration() : idle_ + elapsed;
   ListProcesses();
@@ -52,7 +51,9 @@ void LeftoverWatch::ListProcesses() {
 void LeftoverWatch::Report(Outcome& outcome) const {
   if (!execution_.stopped() || processes_.empty()) return;
   outcome.killed_leftovers = processes_;
-  outcome.leftovers_were_working = has_worked_ && idle_ < limits_.idle;
+  // A timeout may stop them early, when merely starting was their last work.
+  outcome.leftovers_were_working =
+      idle_ < std::min<Clock::duration>(limits_.idle, total_ / 2);
 }
 
 }  // namespace drover::process

@@ -36,7 +36,6 @@ class LeftoverWatch {
   Clock::duration total_{};
   Clock::duration idle_{};
   bool had_output_ = false;
-  bool has_worked_ = false;
   // As of the last check before they were told to stop.
   std::vector<Outcome::Leftover> processes_;
 };

@@ -10,7 +10,7 @@
 #include <climits>
 
 #include "absl/strings/str_cat.h"
-#include "server/process/descriptor.h"
+#include "client/base/descriptor.h"
 
 namespace drover::process {
 

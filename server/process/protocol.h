@@ -10,8 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "client/base/descriptor.h"
 #include "server/process/command.h"
-#include "server/process/descriptor.h"
 
 // What the server, the zygote and the helpers say to each other over
 // SOCK_SEQPACKET sockets. All three are the same executable, so a message is a

@@ -13,7 +13,7 @@
 #include <cstring>
 #include <string_view>
 
-#include "server/process/descriptor.h"
+#include "client/base/descriptor.h"
 
 namespace drover::process {
 namespace {

@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "server/process/descriptor.h"
+#include "client/base/descriptor.h"
 #include "server/process/procfs.h"
 
 namespace drover::process {

@@ -11,7 +11,7 @@
 #include <thread>
 
 #include "absl/status/statusor.h"
-#include "server/process/descriptor.h"
+#include "client/base/descriptor.h"
 #include "server/process/helper.h"
 
 namespace drover::process {

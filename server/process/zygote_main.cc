@@ -21,7 +21,7 @@
 #include <utility>
 #include <vector>
 
-#include "server/process/descriptor.h"
+#include "client/base/descriptor.h"
 #include "server/process/helper_main.h"
 #include "server/process/protocol.h"
 #include "server/process/tree.h"

@@ -4,8 +4,7 @@
 #include <mutex>
 
 #include "absl/strings/str_join.h"
-#include "absl/time/time.h"
-#include "server/model/limits.h"
+#include "client/base/quantities.h"
 
 namespace drover::worker {
 namespace {
@@ -20,11 +19,9 @@ absl::StatusOr<std::string> Echo(JobContext& job) {
 // A quiet wait: it sends no heartbeat, so it stalls as a hang would.
 absl::StatusOr<std::string> Sleep(JobContext& job) {
   const std::string text = job.args().empty() ? "" : job.args().front();
-  absl::Duration duration;
-  const bool parsed = absl::ParseDuration(text, &duration) ||
-                      absl::ParseDuration(text + "s", &duration);
-  if (!parsed || duration < absl::ZeroDuration() ||
-      duration > absl::FromChrono(kMaxDuration)) {
+  const absl::StatusOr<std::chrono::microseconds> duration =
+      ParseDuration(text);
+  if (!duration.ok()) {
     return absl::InvalidArgumentError(
         "sleep takes a duration such as 20ms or 1.5, up to 100 years, not \"" +
         text + "\"");
@@ -32,8 +29,8 @@ absl::StatusOr<std::string> Sleep(JobContext& job) {
   const std::stop_token stop = job.stop_token();
   std::mutex mutex;
   std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(
-      lock, stop, absl::ToChronoNanoseconds(duration), [] { return false; });
+  std::condition_variable_any().wait_for(lock, stop, *duration,
+                                         [] { return false; });
   if (stop.stop_requested()) return absl::CancelledError("sleep was stopped");
   return std::string();
 }

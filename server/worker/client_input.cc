@@ -22,8 +22,6 @@
 namespace drover::worker {
 namespace {
 
-using process::Descriptor;
-
 constexpr char kClientGone[] =
     "its standard input came from a client that has gone";
 constexpr char kInputSpent[] =

@@ -11,8 +11,8 @@
 #include <thread>
 
 #include "absl/status/statusor.h"
+#include "client/base/descriptor.h"
 #include "drover/v1/worker_channel.pb.h"
-#include "server/process/descriptor.h"
 
 namespace drover::worker {
 
@@ -77,17 +77,17 @@ class ClientInput {
   std::atomic<bool> opening_{false};
 
   // What the command reads.
-  process::Descriptor input_;
+  Descriptor input_;
   // To a client that has handed over its descriptor.
-  process::Descriptor socket_;
+  Descriptor socket_;
   bool unreadable_ = false;
 
   // The feeding thread's, while there is one.
-  process::Descriptor pipe_writer_;
+  Descriptor pipe_writer_;
   v1::Result::InputUse use_ = v1::Result::INPUT_USE_UNSPECIFIED;
   std::string problem_;
   // Wakes that thread from a write.
-  process::Descriptor wake_;
+  Descriptor wake_;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;

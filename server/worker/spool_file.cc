@@ -46,9 +46,9 @@ void SpoolFile::Reserve(int64_t bytes) {
     if (memory == MAP_FAILED) throw std::bad_alloc();
     mapping_ = static_cast<char*>(memory);
     std::error_code missing;
-    file_ = process::Descriptor(
-        open(std::filesystem::temp_directory_path(missing).c_str(),
-             O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
+    file_ =
+        Descriptor(open(std::filesystem::temp_directory_path(missing).c_str(),
+                        O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
   }
   if (!file_.valid() || bytes <= file_bytes_) return;
   const int64_t more = RoundedUp(bytes) - file_bytes_;
@@ -57,7 +57,7 @@ void SpoolFile::Reserve(int64_t bytes) {
            file_.get(), file_bytes_) != MAP_FAILED) {
     file_bytes_ += more;
   } else {
-    file_ = process::Descriptor();
+    file_ = Descriptor();
   }
 }
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "client/base/descriptor.h"
 #include "server/model/limits.h"
-#include "server/process/descriptor.h"
 
 namespace drover::worker {
 
@@ -51,7 +51,7 @@ class SpoolFile {
   std::string small_;
   char* mapping_ = nullptr;
   // None once the file cannot grow.
-  process::Descriptor file_;
+  Descriptor file_;
   int64_t file_bytes_ = 0;
 };
 

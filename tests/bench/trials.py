@@ -69,6 +69,22 @@ def commands(scale: float) -> Figures:
         return {"xargs": xargs, "map": count / seconds_for(lambda: server.cli("map", "--", "/bin/true", stdin=lines))}
 
 
+def piping(scale: float) -> Figures:
+    """MiB a second from one program to another, by way of a `cat`."""
+    mebibytes = int(2048 * scale)
+
+    def rate(*middle: str | Path) -> float:
+        def pipe() -> None:
+            script = f'head -c {mebibytes}M /dev/zero | "$@" | wc -c'
+            if int(output_of("sh", "-c", script, "sh", *middle)) != mebibytes << 20:
+                raise SystemExit("bytes were lost on the way")
+        return mebibytes / seconds_for(pipe)
+
+    with droverd() as server:
+        return {"bare pipe": rate("cat"),
+                "run": rate(BUILD / "bin/drover", "--server", server.socket, "run", "--", "cat")}
+
+
 def ocr(scale: float) -> Figures:
     """The speed-up from one core to all."""
     with scratch() as folder:
@@ -242,6 +258,6 @@ def watching(scale: float) -> Figures:
     return figures
 
 
-QUICK: list[Trial] = [durable, memory, latency, commands, ocr, pools, backlog, waits]
+QUICK: list[Trial] = [durable, memory, latency, commands, piping, ocr, pools, backlog, waits]
 FULL: list[Trial] = [*QUICK, tenth, fleet, sleepers, postgres, watching]
 ALL: list[Trial] = [*FULL, limit]

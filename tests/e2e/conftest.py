@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "scenery")
+pytest.register_assert_rewrite("harness", "routes", "scenery")
 
 from harness import Sandbox
+from routes import shell_by
 from scenery import Gate
 
 # A shell starts background jobs with SIGINT ignored, and the programs under test would inherit that.
@@ -27,6 +28,11 @@ def sandbox():
 @pytest.fixture
 def server(sandbox):
     return sandbox.server()
+
+
+@pytest.fixture
+def bash(sandbox):
+    return shell_by(sandbox)
 
 
 @pytest.fixture

@@ -28,6 +28,11 @@ def cpu_seconds(pid):
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
+def bytes_written(pid):
+    """By write calls of any kind."""
+    return int(re.search(r"^wchar: (\d+)", Path(f"/proc/{pid}/io").read_text(), re.MULTILINE)[1])
+
+
 def sanitized(pid):
     return "libasan" in Path(f"/proc/{pid}/maps").read_text()
 

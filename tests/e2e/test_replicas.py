@@ -78,7 +78,7 @@ def test_replicas_that_start_together_migrate_once_and_elect_one(cluster):
     replicas = [cluster.replica(f"r{n}", start=False, slots=1) for n in range(4)]
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         list(pool.map(Replica.start, replicas))
-    assert cluster.query("SELECT count(*) FROM drover_schema") == "1"
+    assert cluster.query("SELECT count(*) FROM drover_schema") == "2"
     assert sum(replica.leads() for replica in replicas) == 1
     assert [replica.run(task("noop")).id for replica in replicas] == [1, 2, 3, 4]
     assert all(replica.http("/readyz")[0] == 200 for replica in replicas)

@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include "server/process/descriptor.h"
+#include "client/base/descriptor.h"
 #include "server/process/launcher.h"
 
 // The real processes, sockets and mounts that the tests are played on.

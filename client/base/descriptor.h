@@ -4,7 +4,7 @@
 
 #include <utility>
 
-namespace drover::process {
+namespace drover {
 
 // Owns a file descriptor. A negative number is no descriptor.
 class Descriptor {
@@ -27,4 +27,4 @@ class Descriptor {
   int fd_ = -1;
 };
 
-}  // namespace drover::process
+}  // namespace drover
