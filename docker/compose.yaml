@@ -44,6 +44,7 @@ services:
       - --worker-token-file=/run/tokens/worker
       - --read-token-file=/run/tokens/read
     ports: ["127.0.0.1:7400:7400"]
+    # `data` has the store and encryption.key, without which its jobs' environments cannot be read.
     volumes: ["data:/var/lib/drover", "tokens:/run/tokens:ro", "work:/work"]
 
   worker:

@@ -134,11 +134,17 @@ absl::Status Daemon::StartWorker(const Settings& settings,
 }
 
 absl::Status Daemon::StartMaster(const Settings& settings) {
+  DROVER_ASSIGN_OR_RETURN(key_file_, KeyFile::Open(settings_, *data_dir_));
+  // A migration stores under these, so they come before the store.
+  const Keyring keys = key_file_->keys();
+  secret_reader_ = MakeSecretReader();
+  secret_reader_->Submit([file = key_file_] { file->Refresh(); },
+                         {.repeat_after = kSecretsPeriod});
   if (settings_.store == StoreKind::kPostgres) {
-    DROVER_RETURN_IF_ERROR(postgres::Prepare(DatabaseOf(settings_)));
+    DROVER_RETURN_IF_ERROR(postgres::Prepare(DatabaseOf(settings_), keys));
     DROVER_RETURN_IF_ERROR(StartRpc());
     replica_ = std::make_unique<Replica>(settings, AdvertisedAddress(),
-                                         *access_, reception_);
+                                         *access_, reception_, *key_file_);
     return absl::OkStatus();
   }
   if (settings_.store == StoreKind::kSqlite)
@@ -146,8 +152,9 @@ absl::Status Daemon::StartMaster(const Settings& settings) {
   DROVER_ASSIGN_OR_RETURN(auto store,
                           settings_.store == StoreKind::kMemory
                               ? MakeMemoryStore()
-                              : OpenSqliteStore(data_dir_->database()));
-  DROVER_ASSIGN_OR_RETURN(reign_, Reign::Begin(std::move(store), settings));
+                              : OpenSqliteStore(data_dir_->database(), keys));
+  DROVER_ASSIGN_OR_RETURN(reign_,
+                          Reign::Begin(std::move(store), settings, *key_file_));
   reception_.Direct(reign_->master());
   return StartRpc();
 }
@@ -176,8 +183,8 @@ absl::Status Daemon::StartRpc() {
                               ServerTls::Load({own.tls_cert, own.tls_key,
                                                settings_.tls_client_ca}));
     }
-    DROVER_ASSIGN_OR_RETURN(secret_reader_,
-                            FollowSecrets(files, access_, options.tls));
+    DROVER_RETURN_IF_ERROR(
+        FollowSecrets(*secret_reader_, files, access_, options.tls));
   }
   DROVER_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(reception_, options));
   if (settings_.listen) {

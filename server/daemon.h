@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/data_dir.h"
+#include "server/key_file.h"
 #include "server/metrics/metrics_server.h"
 #include "server/reign.h"
 #include "server/replica.h"
@@ -67,6 +68,7 @@ class Daemon {
   const std::shared_ptr<Access> access_ =
       std::make_shared<Access>(settings_.tls_client_scope);
   Reception reception_{access_};
+  std::shared_ptr<KeyFile> key_file_;
   // A master has one of these two.
   std::unique_ptr<Reign> reign_;
   std::unique_ptr<Replica> replica_;

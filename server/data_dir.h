@@ -23,6 +23,9 @@ class DataDir {
   const std::filesystem::path& path() const { return path_; }
   std::filesystem::path socket() const;
   std::filesystem::path token() const;
+  std::filesystem::path encryption_key() const {
+    return path_ / "encryption.key";
+  }
   std::filesystem::path database() const { return path_ / "drover.db"; }
   // A store that has been copied elsewhere is not to be used, or its jobs would
   // run twice.

@@ -12,7 +12,8 @@ namespace {
 
 bool NamesAStore(const Option& option) {
   const std::string_view key = option.key;
-  return key == "data_dir" || key == "store" || key == "store_password_file";
+  return key == "data_dir" || key == "store" || key == "store_password_file" ||
+         key == "encryption_key_file";
 }
 
 absl::Status ApplyFlag(const Option& option, std::string text,

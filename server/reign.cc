@@ -9,7 +9,7 @@
 namespace drover {
 
 absl::StatusOr<std::unique_ptr<Reign>> Reign::Begin(
-    std::unique_ptr<Store> store, const Settings& settings) {
+    std::unique_ptr<Store> store, const Settings& settings, KeyFile& key_file) {
   std::unique_ptr<Reign> reign(new Reign);
   reign->store_ = std::move(store);
   const FixedSettings& fixed = settings.fixed;
@@ -17,10 +17,13 @@ absl::StatusOr<std::unique_ptr<Reign>> Reign::Begin(
                                  .router = fixed.router,
                                  .batch_size = fixed.batch_size,
                                  .seed = std::random_device()()};
+  Catalog catalog = settings.catalog;
+  catalog.keys = key_file.keys();
   try {
     DROVER_ASSIGN_OR_RETURN(
         reign->master_,
-        Master::Start(*reign->store_, options, settings.catalog));
+        Master::Start(*reign->store_, options, std::move(catalog)));
+    key_file.Supply(reign->master_);
     reign->feeds_ = std::make_unique<feeds::Feeds>(*reign->master_);
   } catch (const std::system_error& error) {
     return absl::ErrnoToStatus(error.code().value(), "cannot start a thread");

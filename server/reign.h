@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/feeds/feeds.h"
+#include "server/key_file.h"
 #include "server/master/master.h"
 #include "server/settings.h"
 
@@ -15,7 +16,8 @@ namespace drover {
 class Reign {
  public:
   static absl::StatusOr<std::unique_ptr<Reign>> Begin(
-      std::unique_ptr<Store> store, const Settings& settings);
+      std::unique_ptr<Store> store, const Settings& settings,
+      KeyFile& key_file);
   // Stops the master, which calls that are still open may keep in memory.
   ~Reign();
 

@@ -39,10 +39,11 @@ postgres::Target DatabaseOf(const FixedSettings& settings) {
 }
 
 Replica::Replica(Settings settings, std::string address, Access& access,
-                 Reception& reception)
+                 Reception& reception, KeyFile& key_file)
     : address_(std::move(address)),
       access_(access),
       reception_(reception),
+      key_file_(key_file),
       settings_(std::move(settings)),
       election_(DatabaseOf(settings_.fixed)),
       thread_([this](const std::stop_token& stop) { Run(stop); }) {}
@@ -104,7 +105,7 @@ absl::Status Replica::FindLeader() {
   if (leader.ok() && leader->secret.empty()) {
     StandDown(Vacancy());
     if (yielded_ && now < led_until_ + kRightOfWay) return Vacancy();
-    leader = election_.Stand(address_);
+    leader = election_.Stand(address_, key_file_.keys().current());
   }
   if (leader.ok() && leader->secret.empty()) return Vacancy();
   if (leader.ok()) led_until_ = now;
@@ -124,7 +125,7 @@ absl::Status Replica::Lead(const postgres::Leader& self) {
   DROVER_ASSIGN_OR_RETURN(
       reign_,
       Reign::Begin(postgres::MakeStore(DatabaseOf(settings_.fixed), election_),
-                   settings_));
+                   settings_, key_file_));
   access_.SetRelaySecret(self.secret);
   reception_.Direct(reign_->master());
   reign_->RunFeeds(settings_);
@@ -142,7 +143,16 @@ absl::Status Replica::Follow(const postgres::Leader& leader) {
   reception_.Direct(nullptr, relay);
   if (const auto former = std::exchange(relay_, relay)) former->Close();
   followed_secret_ = leader.secret;
-  if (!same) Log(LogLevel::kInfo, "following", {{"leader", leader.address}});
+  if (same) return absl::OkStatus();
+  Log(LogLevel::kInfo, "following", {{"leader", leader.address}});
+  if (const Keyring keys = key_file_.keys();
+      leader.key && !keys.Has(leader.key)) {
+    Log(LogLevel::kError,
+        "this replica lacks the leader's encryption key, so if it comes to "
+        "lead, the jobs that have an environment will wait; give every "
+        "replica the same key file",
+        {{"key", FormatKeyId(leader.key)}, {"file", keys.file()}});
+  }
   return absl::OkStatus();
 }
 

@@ -23,9 +23,9 @@ postgres::Target DatabaseOf(const FixedSettings& settings);
 class Replica {
  public:
   // The database must have been prepared. `address` is how others reach this
-  // process. `access` and `reception` must outlive the replica.
+  // process. `access`, `reception` and `key_file` must outlive the replica.
   Replica(Settings settings, std::string address, Access& access,
-          Reception& reception);
+          Reception& reception, KeyFile& key_file);
   // Commits what has arrived, and leaves the lead free.
   ~Replica();
 
@@ -51,6 +51,7 @@ class Replica {
   const std::string address_;
   Access& access_;
   Reception& reception_;
+  KeyFile& key_file_;
 
   mutable std::mutex mutex_;
   std::condition_variable_any never_;

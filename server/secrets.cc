@@ -1,6 +1,7 @@
 #include "server/secrets.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -35,33 +36,42 @@ absl::Status LoadTokens(const TokenFiles& files, Access& access) {
 
 }  // namespace
 
-absl::Status EnsureToken(const std::filesystem::path& file) {
-  constexpr size_t kRandomBytes = 32;
-  if (access(file.c_str(), F_OK) == 0) return absl::OkStatus();
-  const std::string line = RandomHex(kRandomBytes) + "\n";
+absl::StatusOr<bool> EnsureSecretFile(const std::filesystem::path& file,
+                                      const std::string& text) {
+  // A link whose target is away, as on a mount that is late, is not replaced.
+  if (struct stat status; lstat(file.c_str(), &status) == 0 || errno != ENOENT)
+    return false;
   // By way of another name, so that a crash leaves no half of one.
   const std::string draft = file.native() + ".new";
+  unlink(draft.c_str());
   const int descriptor =
-      open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+      open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
   if (descriptor < 0)
     return absl::ErrnoToStatus(errno, "cannot create " + draft);
   const absl::Cleanup closer = [descriptor] { close(descriptor); };
-  if (write(descriptor, line.data(), line.size()) != std::ssize(line) ||
+  if (write(descriptor, text.data(), text.size()) != std::ssize(text) ||
       fsync(descriptor) != 0 || std::rename(draft.c_str(), file.c_str()) != 0) {
     return absl::ErrnoToStatus(errno, "cannot write " + file.native());
   }
-  return SyncFolder(file.parent_path());
+  DROVER_RETURN_IF_ERROR(SyncFolder(file.parent_path()));
+  return true;
 }
 
-absl::StatusOr<std::unique_ptr<pool::Pool>> FollowSecrets(
-    const TokenFiles& files, const std::shared_ptr<Access>& access,
-    const std::shared_ptr<ServerTls>& tls) {
-  constexpr std::chrono::seconds kPeriod{1};
+absl::Status EnsureToken(const std::filesystem::path& file) {
+  constexpr size_t kRandomBytes = 32;
+  return EnsureSecretFile(file, RandomHex(kRandomBytes) + "\n").status();
+}
+
+std::unique_ptr<pool::Pool> MakeSecretReader() {
+  return std::make_unique<pool::Pool>(pool::Options{
+      .tick = kSecretsPeriod, .suspension_after = 2 * kSecretsPeriod});
+}
+
+absl::Status FollowSecrets(pool::Pool& reader, const TokenFiles& files,
+                           const std::shared_ptr<Access>& access,
+                           const std::shared_ptr<ServerTls>& tls) {
   DROVER_RETURN_IF_ERROR(LoadTokens(files, *access));
-  // A pool, so that a read that hangs cannot hold up the server's exit.
-  auto reader = std::make_unique<pool::Pool>(
-      pool::Options{.tick = kPeriod, .suspension_after = 2 * kPeriod});
-  reader->Submit(
+  reader.Submit(
       [files, access, last = absl::OkStatus()]() mutable {
         const absl::Status status = LoadTokens(files, *access);
         if (std::exchange(last, status) == status || status.ok()) return;
@@ -71,17 +81,17 @@ absl::StatusOr<std::unique_ptr<pool::Pool>> FollowSecrets(
                 : "a token file is bad, and admits nobody",
             {{"why", std::string(status.message())}});
       },
-      {.repeat_after = kPeriod});
-  if (tls == nullptr) return reader;
-  reader->Submit(
+      {.repeat_after = kSecretsPeriod});
+  if (tls == nullptr) return absl::OkStatus();
+  reader.Submit(
       [tls, last = absl::OkStatus()]() mutable {
         const absl::Status status = tls->Refresh();
         if (std::exchange(last, status) == status || status.ok()) return;
         Log(LogLevel::kError, "a TLS file is bad; keeping the old ones",
             {{"why", std::string(status.message())}});
       },
-      {.repeat_after = kPeriod});
-  return reader;
+      {.repeat_after = kSecretsPeriod});
+  return absl::OkStatus();
 }
 
 }  // namespace drover

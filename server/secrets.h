@@ -1,9 +1,11 @@
 // Keeps a server's tokens and certificates the same as their files.
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "drover/pool.h"
@@ -14,14 +16,26 @@ namespace drover {
 
 using TokenFiles = std::map<Scope, std::filesystem::path>;
 
-// Makes a file with one random token, for its owner alone, unless it is there.
+// Makes a file with that text, whole, durable and for its owner alone, unless
+// something has that name. Returns whether it has made it.
+absl::StatusOr<bool> EnsureSecretFile(const std::filesystem::path& file,
+                                      const std::string& text);
+
+// The same, with one random token.
 absl::Status EnsureToken(const std::filesystem::path& file);
 
+// How often the files of secrets are read again.
+inline constexpr std::chrono::seconds kSecretsPeriod{1};
+
+// Where they are read: a pool, so that a read that hangs cannot hold up the
+// server's exit.
+std::unique_ptr<pool::Pool> MakeSecretReader();
+
 // Gives `access` the files' tokens, now and then every second for as long as
-// the result lives. A file that goes bad later is logged, and admits nobody.
+// `reader` lives. A file that goes bad later is logged, and admits nobody.
 // Refreshes `tls` as often, unless it is null.
-absl::StatusOr<std::unique_ptr<pool::Pool>> FollowSecrets(
-    const TokenFiles& files, const std::shared_ptr<Access>& access,
-    const std::shared_ptr<ServerTls>& tls);
+absl::Status FollowSecrets(pool::Pool& reader, const TokenFiles& files,
+                           const std::shared_ptr<Access>& access,
+                           const std::shared_ptr<ServerTls>& tls);
 
 }  // namespace drover

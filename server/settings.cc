@@ -150,6 +150,13 @@ const auto kOptions = std::to_array<Option>({
        return Store(s.fixed.store_password_file, NotEmpty(t));
      },
      kMaster},
+    {"encryption_key_file", kPath, "FILE",
+     "Keys for jobs' environments (default: DATA_DIR/encryption.key, made if "
+     "missing)",
+     [](Text t, Settings& s) {
+       return Store(s.fixed.encryption_key_file, NotEmpty(t));
+     },
+     kMaster},
     {"advertise", kText, "HOST:PORT",
      "How other replicas reach this one (default: from --listen)", SetAdvertise,
      kMaster},

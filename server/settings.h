@@ -34,6 +34,8 @@ struct FixedSettings {
   std::string store_uri;
   std::filesystem::path store_password_file;
   std::string advertise;
+  // Empty for the data folder's own.
+  std::filesystem::path encryption_key_file;
   std::optional<Address> listen;
   bool allow_plaintext = false;
   // A worker's own. For a master, `token_file` has its admin tokens, and the

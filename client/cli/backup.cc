@@ -14,6 +14,13 @@
 namespace drover::cli {
 namespace {
 
+void RemindOfKey(Console& console) {
+  console.Say(
+      "keep a copy of the server's key file too, apart from the backup: "
+      "encryption.key in its data folder, or its encryption_key_file. Without "
+      "it, restored jobs that have an environment cannot run");
+}
+
 // Gives the last piece, without its data.
 absl::StatusOr<v1::BackupResponse> Download(
     const Invocation& invocation, Console& console,
@@ -57,6 +64,7 @@ absl::StatusOr<int> BackUpToOutput(const Invocation& invocation,
   // Execute reports that.
   if (!written) return kExitFailure;
   if (!summary.ok()) return summary.status();
+  RemindOfKey(console);
   return kExitSuccess;
 }
 
@@ -78,6 +86,7 @@ absl::StatusOr<int> Backup(const Invocation& invocation, Console& console) {
                   : absl::StrCat("wrote ", ShellWord(path), ": ",
                                  summary->total_bytes(), " bytes, up to job ",
                                  summary->last_job_id(), "\n"));
+  RemindOfKey(console);
   return kExitSuccess;
 }
 

@@ -26,6 +26,12 @@ auth:
   # keeps it. Set this if you render without a cluster, as `helm template` and Argo CD do.
   existingSecret: ""
 
+encryption:
+  # A Secret whose encryption.key has the keys for jobs' environments, as `openssl rand -hex 32` makes
+  # them. Empty means that the chart makes one and keeps it. With auth.existingSecret it makes none: a
+  # master on SQLite then keeps a key on its volume, and replicas on PostgreSQL need this.
+  existingSecret: ""
+
 tls:
   # false sends tokens and jobs across the cluster in plaintext.
   enabled: true

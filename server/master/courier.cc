@@ -4,6 +4,7 @@
 #include <iterator>
 #include <utility>
 
+#include "server/model/environment.h"
 #include "server/model/packed.h"
 #include "server/model/propagate.h"
 #include "server/model/spec.h"
@@ -14,6 +15,7 @@ namespace {
 constexpr size_t kTicketBytes = 20;
 // Beside its work.
 constexpr size_t kAssignmentBytes = 64;
+constexpr size_t kMaxDecryptedBytes = 8 * kMiB;
 
 int64_t Milliseconds(Duration duration) {
   return std::chrono::ceil<std::chrono::milliseconds>(duration).count();
@@ -40,14 +42,14 @@ void Copy(const Ticket& ticket, Message& out) {
 }  // namespace
 
 Courier::Courier(Store& store, Switchboard& switchboard,
-                 const SchedulerOptions& options,
+                 const SchedulerOptions& options, const Keyring& keys,
                  std::span<Commit* const> commits)
-    : store_(store), switchboard_(switchboard), options_(options) {
+    : store_(store), switchboard_(switchboard), options_(options), keys_(keys) {
   for (const Commit* commit : commits) {
     for (const AcceptedBatch& batch : commit->batches) {
       JobId first = batch.first;
       for (const Submission::Chunk& chunk : batch.submission->chunks) {
-        fresh_.push_back({first, batch.submission.get(), &chunk});
+        fresh_.push_back({first, &batch, &chunk});
         first = first + chunk.count;
       }
     }
@@ -76,8 +78,14 @@ absl::Status Courier::Deliver(LinkId link_id, const Letter& letter) {
     message.mutable_welcome()->set_replica_set(store_.replica_set());
   }
   for (const Dispatch& dispatch : letter.dispatches) {
-    v1::Assignment& assignment = *message.add_assignments();
-    DROVER_RETURN_IF_ERROR(Fill(dispatch, assignment));
+    DROVER_ASSIGN_OR_RETURN(const BatchDefaults defaults,
+                            ReadOwnSpec(dispatch.ticket.job));
+    if (const absl::Status completed = Complete(defaults); !completed.ok()) {
+      switchboard_.Post({input::Undecryptable{
+          dispatch.ticket, std::string(completed.message())}});
+      continue;
+    }
+    Fill(dispatch, *message.add_assignments());
     count(kAssignmentBytes + dispatch.bytes);
   }
   for (const Ticket& stop : letter.stops) {
@@ -104,9 +112,7 @@ absl::Status Courier::Deliver(LinkId link_id, const Letter& letter) {
   return absl::OkStatus();
 }
 
-absl::Status Courier::Fill(const Dispatch& dispatch,
-                           v1::Assignment& assignment) {
-  DROVER_RETURN_IF_ERROR(ReadWork(dispatch.ticket.job));
+void Courier::Fill(const Dispatch& dispatch, v1::Assignment& assignment) {
   MoveTextToBytes(spec_);
   // A client that only keeps its jobs is no concern of the worker's.
   const v1::Attachment& attachment = spec_.attachment();
@@ -125,10 +131,9 @@ absl::Status Courier::Fill(const Dispatch& dispatch,
   assignment.set_timeout_ms(Milliseconds(dispatch.timeout));
   assignment.set_keep_output_bytes(dispatch.keep_output_bytes);
   assignment.set_input_in_doubt(dispatch.input_in_doubt);
-  return absl::OkStatus();
 }
 
-absl::Status Courier::ReadWork(JobId job) {
+absl::StatusOr<BatchDefaults> Courier::ReadOwnSpec(JobId job) {
   // Ids have no gaps, so every job after the round's first is the round's.
   const auto after =
       std::ranges::upper_bound(fresh_, job, {}, &FreshChunk::first);
@@ -136,16 +141,40 @@ absl::Status Courier::ReadWork(JobId job) {
     if (!reader_) {
       DROVER_ASSIGN_OR_RETURN(reader_, JobReader::Open(store_));
     }
-    return reader_->ReadWork(job, spec_);
+    return reader_->ReadOwnSpec(job, spec_);
   }
   FreshChunk& fresh = *std::prev(after);
   if (fresh.each.empty()) {
     DROVER_ASSIGN_OR_RETURN(fresh.each, Unpack(fresh.chunk->specs));
   }
-  if (std::exchange(defaults_of_, fresh.submission) != fresh.submission)
-    DROVER_RETURN_IF_ERROR(ParseStored(fresh.submission->defaults, defaults_));
+  if (std::exchange(defaults_of_, fresh.batch) != fresh.batch) {
+    DROVER_RETURN_IF_ERROR(
+        ParseStored(fresh.batch->submission->defaults, defaults_));
+  }
   DROVER_RETURN_IF_ERROR(ParseStored(fresh.each[job - fresh.first], spec_));
-  ApplyWorkDefaults(defaults_, spec_);
+  return BatchDefaults{fresh.batch->first, &defaults_};
+}
+
+absl::Status Courier::Complete(const BatchDefaults& defaults) {
+  if (HasEnvironment(spec_))
+    DROVER_RETURN_IF_ERROR(DecryptEnvironment(keys_, spec_));
+  // A task takes nothing from a command in the defaults.
+  if (!HasEnvironment(*defaults.spec) || spec_.has_task()) {
+    ApplyWorkDefaults(*defaults.spec, spec_);
+    return absl::OkStatus();
+  }
+  auto decrypted = decrypted_.find(defaults.first);
+  if (decrypted == decrypted_.end()) {
+    v1::JobSpec clear = *defaults.spec;
+    DROVER_RETURN_IF_ERROR(DecryptEnvironment(keys_, clear));
+    if (decrypted_bytes_ > kMaxDecryptedBytes) {
+      decrypted_.clear();
+      decrypted_bytes_ = 0;
+    }
+    decrypted_bytes_ += sizeof(clear) + clear.ByteSizeLong();
+    decrypted = decrypted_.emplace(defaults.first, std::move(clear)).first;
+  }
+  ApplyWorkDefaults(decrypted->second, spec_);
   return absl::OkStatus();
 }
 

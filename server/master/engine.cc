@@ -72,10 +72,23 @@ void Engine::Stop() {
   switchboard_.CloseAll(ShuttingDown());
 }
 
-void Engine::Reconfigure(std::shared_ptr<const Catalog> catalog) {
+void Engine::Reconfigure(Catalog catalog) {
   const std::lock_guard lock(mutex_);
-  catalog_ = catalog;
-  switchboard_.Post({input::Reconfigure{std::move(catalog)}});
+  catalog.keys = catalog_->keys;
+  Adopt(std::move(catalog));
+}
+
+void Engine::SetKeys(const Keyring& keys) {
+  const std::lock_guard lock(mutex_);
+  if (keys == catalog_->keys) return;
+  Catalog catalog = *catalog_;
+  catalog.keys = keys;
+  Adopt(std::move(catalog));
+}
+
+void Engine::Adopt(Catalog catalog) {
+  catalog_ = std::make_shared<const Catalog>(std::move(catalog));
+  switchboard_.Post({input::Reconfigure{catalog_}});
 }
 
 std::shared_ptr<const Catalog> Engine::catalog() const {
@@ -263,7 +276,9 @@ absl::Status Engine::Release(std::vector<Stride>& strides,
   // Workers first, as they may be idle.
   absl::Status delivered;
   {
-    Courier courier(context_.store, switchboard_, options_, commits);
+    const std::shared_ptr<const Catalog> latest = catalog();
+    Courier courier(context_.store, switchboard_, options_, latest->keys,
+                    commits);
     for (const Stride& stride : strides) {
       for (const auto& [link, letter] : stride.step.letters) {
         if (delivered.ok()) delivered = courier.Deliver(link, letter);

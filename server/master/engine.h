@@ -69,7 +69,9 @@ class Engine {
   // attachment. The worker asks again for a piece that is lost.
   void SendInput(const std::string& attachment, const v1::InputPiece& piece);
 
-  void Reconfigure(std::shared_ptr<const Catalog> catalog);
+  // Master describes these two.
+  void Reconfigure(Catalog catalog);
+  void SetKeys(const Keyring& keys);
   std::shared_ptr<const Catalog> catalog() const;
   MasterStatistics Statistics() const;
 
@@ -79,6 +81,9 @@ class Engine {
     Step step;
     absl::flat_hash_map<CallId, Done<Reply>> callers;
   };
+
+  // Needs mutex_.
+  void Adopt(Catalog catalog);
 
   void Loop();
   // Returns false if the input is not for the scheduler.

@@ -125,9 +125,10 @@ std::shared_ptr<MasterInbox> Master::Connect(
 }
 
 void Master::Reconfigure(Catalog catalog) {
-  parts_->engine.Reconfigure(
-      std::make_shared<const Catalog>(std::move(catalog)));
+  parts_->engine.Reconfigure(std::move(catalog));
 }
+
+void Master::SetKeys(const Keyring& keys) { parts_->engine.SetKeys(keys); }
 
 MasterStatistics Master::Statistics() const {
   MasterStatistics statistics = parts_->engine.Statistics();

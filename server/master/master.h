@@ -38,7 +38,11 @@ class Master {
   // Opens the channel of a worker elsewhere, as Endpoint::Open does.
   std::shared_ptr<MasterInbox> Connect(std::shared_ptr<WorkerInbox> worker);
 
+  // Takes all of the catalog but its keys.
   void Reconfigure(Catalog catalog);
+  // They must have every key that the master has had, as a job may have been
+  // assigned under one and not yet be sent.
+  void SetKeys(const Keyring& keys);
   MasterStatistics Statistics() const;
   // OK unless the store is failing.
   absl::Status Health() const;

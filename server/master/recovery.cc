@@ -1,7 +1,10 @@
 #include "server/master/recovery.h"
 
+#include <cstdint>
+#include <map>
 #include <utility>
 
+#include "server/log/log.h"
 #include "server/model/propagate.h"
 #include "server/store/entries.h"
 #include "server/store/job_reader.h"
@@ -9,7 +12,7 @@
 namespace drover {
 
 absl::StatusOr<Recovered> Recover(Store& store, const SchedulerOptions& options,
-                                  std::shared_ptr<const Catalog> catalog,
+                                  const std::shared_ptr<const Catalog>& catalog,
                                   bool same_process, Tally& tally) {
   DROVER_ASSIGN_OR_RETURN(const Head head, store.Lead());
   DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store));
@@ -17,14 +20,24 @@ absl::StatusOr<Recovered> Recover(Store& store, const SchedulerOptions& options,
                           ReadInheritance(reader.snapshot()));
   inheritance.head = head;
   inheritance.same_process = same_process;
-  auto scheduler = std::make_unique<Scheduler>(
-      options, std::move(catalog), inheritance, Instant::Now(), tally);
+  auto scheduler = std::make_unique<Scheduler>(options, catalog, inheritance,
+                                               Instant::Now(), tally);
+  std::map<KeyId, int64_t> missing_keys;
   DROVER_RETURN_IF_ERROR(
       reader.VisitOpen([&](const record::Change& last) -> absl::Status {
         DROVER_ASSIGN_OR_RETURN(const StoredJob job, reader.ForScheduler(last));
         scheduler->Restore(job);
+        if (catalog->LacksKeyFor(job.profile)) ++missing_keys[job.profile.key];
         return absl::OkStatus();
       }));
+  for (const auto& [key, jobs] : missing_keys) {
+    Log(LogLevel::kError,
+        "jobs wait for the key that their environments are encrypted with; "
+        "append it to the key file",
+        {{"jobs", jobs},
+         {"key", FormatKeyId(key)},
+         {"file", catalog->keys.file()}});
+  }
   return Recovered{inheritance.head, std::move(scheduler)};
 }
 

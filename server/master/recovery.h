@@ -16,7 +16,7 @@ struct Recovered {
 
 // Begins a new epoch. See Inheritance for `same_process`.
 absl::StatusOr<Recovered> Recover(Store& store, const SchedulerOptions& options,
-                                  std::shared_ptr<const Catalog> catalog,
+                                  const std::shared_ptr<const Catalog>& catalog,
                                   bool same_process, Tally& tally);
 
 }  // namespace drover

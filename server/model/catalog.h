@@ -1,4 +1,4 @@
-// What the operator has said about tasks, queues and resources.
+// What the operator has said about tasks, queues and resources, and the keys.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "server/model/keyring.h"
 #include "server/model/profile.h"
 #include "server/model/task_template.h"
 #include "server/model/time.h"
@@ -50,10 +51,17 @@ struct Catalog {
   std::map<std::string, TaskRules> tasks;
   std::map<std::string, ResourceRules> resources;
   RetentionRules retention;
+  // For jobs' environments.
+  Keyring keys;
 
   // The job's choices win over its task's, those over its queue's, and those
   // over the server's.
   Policy PolicyFor(const Profile& profile) const;
+
+  // Whether such a job's environment is under a key that is not here.
+  bool LacksKeyFor(const Profile& profile) const {
+    return profile.key && !keys.Has(profile.key);
+  }
 
   int32_t LimitOfQueue(const std::string& name) const;
   // Null if there are none.

@@ -81,6 +81,10 @@ Profile ProfileOf(const v1::JobSpec& spec, const v1::JobSpec& defaults) {
       (WritesToFile(spec.command()) || WritesToFile(defaults.command()))) {
     profile.needs_managed_streams = true;
   }
+  if (profile.task.empty()) {
+    const std::string& own = spec.command().encrypted_env();
+    profile.key = KeyOf(own.empty() ? defaults.command().encrypted_env() : own);
+  }
   if (!spec.labels().empty() && spec.labels().contains(kProbeLabel)) {
     profile.probe = true;
     profile.resources = {spec.labels().at(kProbeLabel)};

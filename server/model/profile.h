@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "drover/v1/job.pb.h"
+#include "server/model/keyring.h"
 #include "server/model/limits.h"
 #include "server/model/time.h"
 
@@ -65,6 +66,9 @@ struct Profile {
   bool client_has_input = false;
   // Only a worker that `manages_streams` can run it.
   bool needs_managed_streams = false;
+  // What its environment is encrypted with, if it has one. A batch's jobs and
+  // its defaults are always under one key.
+  KeyId key;
 
   // Roughly the memory that it takes.
   size_t Bytes() const;

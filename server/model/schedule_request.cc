@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/wire_format_lite.h"
+#include "server/model/environment.h"
 #include "server/model/limits.h"
 #include "server/model/pipeline.h"
 #include "server/model/propagate.h"
@@ -84,6 +85,10 @@ absl::StatusOr<std::shared_ptr<const Submission>> ReadSchedule(
 
   const v1::JobSpec& defaults = parts.head.defaults();
   const size_t defaults_bytes = defaults.ByteSizeLong();
+  if (HasEnvironment(defaults)) {
+    DROVER_RETURN_IF_ERROR(
+        EncryptEnvironment(catalog.keys, *parts.head.mutable_defaults()));
+  }
   const auto jobs = static_cast<int>(parts.jobs.size());
   SubmissionBuilder builder(parts.head, jobs, catalog);
   v1::JobSpec spec;
@@ -98,7 +103,12 @@ absl::StatusOr<std::shared_ptr<const Submission>> ReadSchedule(
     DROVER_RETURN_IF_ERROR(ValidateJob(i, spec, defaults, catalog, submitter));
     DROVER_RETURN_IF_ERROR(
         ValidateDependencies(i, jobs, spec, defaults, dependencies));
-    builder.Add(spec, job);
+    if (HasEnvironment(spec) || HasOverriddenWork(job)) {
+      DROVER_RETURN_IF_ERROR(EncryptEnvironment(catalog.keys, spec));
+      builder.Add(spec, spec.SerializeAsString());
+    } else {
+      builder.Add(spec, job);
+    }
   }
   std::shared_ptr<const Submission> submission = std::move(builder).Finish();
   DROVER_RETURN_IF_ERROR(RefuseCycles(*submission));

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "server/model/environment.h"
+
 namespace drover {
 namespace {
 
@@ -148,12 +150,7 @@ std::vector<JobId> DependenciesOf(JobId job, const v1::JobSpec& spec,
 
 void HideSecrets(v1::JobSpec& spec) {
   spec.clear_attachment();
-  if (!spec.has_command()) return;
-  for (auto& [name, value] : *spec.mutable_command()->mutable_env())
-    value.clear();
-  for (std::string& entry : *spec.mutable_command()->mutable_raw_env()) {
-    entry.resize(entry.find('=') + 1);
-  }
+  if (spec.has_command()) RemoveEnvironmentValues(*spec.mutable_command());
 }
 
 }  // namespace drover

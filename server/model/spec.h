@@ -45,7 +45,7 @@ inline const std::string& UniqueKeyOf(const v1::JobSpec& spec,
 std::vector<JobId> DependenciesOf(JobId job, const v1::JobSpec& spec,
                                   const v1::JobSpec& defaults);
 
-// Blanks the values of the environment, and removes the attachment.
+// Removes the environment's values, clear or encrypted, and the attachment.
 void HideSecrets(v1::JobSpec& spec);
 
 }  // namespace drover

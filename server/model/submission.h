@@ -68,7 +68,7 @@ struct Acceptance {
 };
 
 // Makes a submission job by job, so that only one spec need be parsed at a
-// time. All that it is given must be valid.
+// time. All that it is given must be valid, with any environment encrypted.
 class SubmissionBuilder {
  public:
   // The jobs of `head` are not looked at. It and `catalog` must outlive this.
@@ -88,7 +88,7 @@ class SubmissionBuilder {
   Submission submission_;
 };
 
-// The request must be valid.
+// The request must be valid, with any environment encrypted.
 std::shared_ptr<const Submission> Prepare(const v1::ScheduleRequest& request,
                                           const Catalog& catalog);
 

@@ -88,6 +88,8 @@ absl::Status ValidateCommand(const v1::Command& command) {
   if (!command.argv().empty() && !command.raw_argv().empty()) {
     return Invalid("command.argv and raw_argv are both set; use one");
   }
+  if (!command.encrypted_env().empty())
+    return Invalid("command.encrypted_env is the store's own; use env");
   if (!command.stdin().empty() && !command.stdin_text().empty())
     return Invalid("command.stdin and stdin_text are both set; use one");
   DROVER_RETURN_IF_ERROR(ValidatePath("cwd", command.cwd(), command.raw_cwd()));

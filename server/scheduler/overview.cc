@@ -95,6 +95,10 @@ std::string Scheduler::DescribeAwaited(JobId id) const {
 
 std::pair<v1::Job::WaitingFor, std::string> Scheduler::Hindrance(
     JobId id, const Job& job) const {
+  const Profile& profile = *job.lane->profile;
+  // First, as the other waits end by themselves or were asked for.
+  if (!job.held() && catalog_->LacksKeyFor(profile))
+    return {v1::Job::ENCRYPTION_KEY, DescribeMissingKey(profile.key)};
   if (job.blocked) return {v1::Job::DEPENDENCY, DescribeAwaited(id)};
   if (job.stop == Change::SUPERSEDE) {
     return {v1::Job::EARLIER_ATTEMPT,
@@ -106,7 +110,6 @@ std::pair<v1::Job::WaitingFor, std::string> Scheduler::Hindrance(
                              absl::FromUnixMicros(ToMicros(job.since)),
                              absl::UTCTimeZone())};
   }
-  const Profile& profile = *job.lane->profile;
   const Queue& queue = *job.lane->queue;
   if (queue.paused) {
     return {v1::Job::PAUSED_QUEUE,

@@ -44,6 +44,8 @@ void Scheduler::Place() {
 std::optional<Obstacle> Scheduler::PlaceFirst(
     Lane& lane, absl::flat_hash_set<WorkerId>& reserved) {
   const Profile& profile = *lane.profile;
+  if (catalog_->LacksKeyFor(profile))
+    return Obstacle{Obstacle::Kind::kMissingKey, "", FormatKeyId(profile.key)};
   if (!suspended_.empty() && suspended_.contains(profile.attachment))
     return Obstacle{Obstacle::Kind::kSuspendedClient, profile.attachment};
   if (const std::string* resource = resources_.Blocker(profile)) {

@@ -23,7 +23,13 @@ namespace drover {
 
 // Why a lane's jobs cannot run just now.
 struct Obstacle {
-  enum class Kind { kResource, kNoWorker, kWorkersBusy, kSuspendedClient };
+  enum class Kind {
+    kResource,
+    kNoWorker,
+    kWorkersBusy,
+    kSuspendedClient,
+    kMissingKey
+  };
 
   Kind kind = Kind::kWorkersBusy;
   // The name of the resource, or of the attachment.

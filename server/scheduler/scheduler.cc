@@ -192,6 +192,7 @@ void Scheduler::Apply(input::Reconfigure& reconfigure) {
   catalog_ = std::move(reconfigure.catalog);
   ready_.Reconfigure(catalog_);
   resources_.Reconfigure(catalog_);
+  ready_.Lift({Obstacle::Kind::kMissingKey});
 }
 
 void Scheduler::TellToStop(JobId id, Job& job, Change::Stop why) {

@@ -149,6 +149,10 @@ class Scheduler {
   // Tells the worker whether its attempts of that attachment are suspended.
   void TellOfSuspension(const Member& member, const std::string& attachment);
 
+  // encryption.cc: jobs whose environments cannot be decrypted.
+  void Apply(input::Undecryptable& undecryptable);
+  std::string DescribeMissingKey(KeyId key) const;
+
   // pipelines.cc: what jobs mean for those that depend on them.
   struct Verdict {
     int32_t unfinished = 0;

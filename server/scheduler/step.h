@@ -24,6 +24,11 @@ namespace drover {
 using CallId = Id<struct CallTag, uint64_t>;
 using LinkId = Id<struct LinkTag, uint64_t>;
 
+struct Ticket {
+  JobId job;
+  uint32_t number = 0;
+};
+
 namespace input {
 
 // The scheduler forgets finished jobs, so a call that concerns any brings what
@@ -92,16 +97,23 @@ struct LinkClosed {
   bool broke_protocol = false;
 };
 
+// A dispatch was not sent, as the job's stored environment is damaged. The
+// attempt fails.
+struct Undecryptable {
+  Ticket ticket;
+  std::string why;
+};
+
 struct Reconfigure {
   std::shared_ptr<const Catalog> catalog;
 };
 
 }  // namespace input
 
-using Input =
-    std::variant<input::Submit, input::WriteMemos, input::Pause, input::Cancel,
-                 input::Reschedule, input::Sweep, input::Release,
-                 input::FromWorker, input::LinkClosed, input::Reconfigure>;
+using Input = std::variant<input::Submit, input::WriteMemos, input::Pause,
+                           input::Cancel, input::Reschedule, input::Sweep,
+                           input::Release, input::FromWorker, input::LinkClosed,
+                           input::Undecryptable, input::Reconfigure>;
 
 struct Reply {
   CallId call;
@@ -110,11 +122,6 @@ struct Reply {
   Acceptance accepted;
   // For Cancel and Reschedule: the jobs that it changed, sorted.
   std::vector<JobId> affected;
-};
-
-struct Ticket {
-  JobId job;
-  uint32_t number = 0;
 };
 
 // An assignment without its work, which the scheduler does not have.

@@ -11,9 +11,11 @@
 #include <thread>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "drover/worker.h"
 #include "server/daemon.h"
 #include "server/flags.h"
+#include "server/key_file.h"
 #include "server/log/log.h"
 #include "server/model/propagate.h"
 #include "server/model/text.h"
@@ -95,27 +97,35 @@ int Serve(const Flags& flags, const Settings& settings, Handlers handlers) {
   return EXIT_SUCCESS;
 }
 
-absl::StatusOr<int64_t> CopyStore(const FixedSettings& settings) {
+// Gives what to tell the user.
+absl::StatusOr<std::string> CopyStore(const FixedSettings& settings) {
   if (settings.store != StoreKind::kPostgres)
     return absl::InvalidArgumentError("copy needs --store postgresql://...");
   DROVER_ASSIGN_OR_RETURN(const auto folder, DataDir::Claim(settings.data_dir));
   DROVER_RETURN_IF_ERROR(folder->CheckNotCopied());
+  DROVER_ASSIGN_OR_RETURN(const auto key_file,
+                          KeyFile::Open(settings, *folder));
+  const Keyring keys = key_file->keys();
   DROVER_ASSIGN_OR_RETURN(
       const int64_t rows,
-      postgres::CopyFromSqlite(folder->database(), DatabaseOf(settings)));
+      postgres::CopyFromSqlite(folder->database(), DatabaseOf(settings), keys));
   DROVER_RETURN_IF_ERROR(folder->MarkCopied());
-  return rows;
+  return absl::StrCat(
+      "copied ", rows, " rows\n",
+      "jobs' environments are encrypted: give every replica a copy of ",
+      keys.file(), " as its --encryption-key-file, or those jobs will wait\n");
 }
 
 int Copy(const FixedSettings& settings) {
-  const absl::StatusOr<int64_t> rows = CopyStore(settings);
-  if (rows.ok()) {
-    std::cout << "copied " << *rows << " rows\n";
+  const absl::StatusOr<std::string> report = CopyStore(settings);
+  FlushLog();
+  if (report.ok()) {
+    std::cout << *report;
     return EXIT_SUCCESS;
   }
-  std::cerr << "droverd: " << Printable(std::string(rows.status().message()))
+  std::cerr << "droverd: " << Printable(std::string(report.status().message()))
             << '\n';
-  return absl::IsInvalidArgument(rows.status()) ? kExitMisuse : EXIT_FAILURE;
+  return absl::IsInvalidArgument(report.status()) ? kExitMisuse : EXIT_FAILURE;
 }
 
 int Run(const Flags& flags, Handlers handlers) {

@@ -210,10 +210,10 @@ absl::StatusOr<v1::JobSpec> JobReader::SpecOf(JobId job) {
   return spec;
 }
 
-absl::Status JobReader::ReadWork(JobId job, v1::JobSpec& spec) {
+absl::StatusOr<BatchDefaults> JobReader::ReadOwnSpec(JobId job,
+                                                     v1::JobSpec& spec) {
   DROVER_ASSIGN_OR_RETURN(const Specs* specs, ParseSpec(job, spec));
-  ApplyWorkDefaults(*specs->defaults, spec);
-  return absl::OkStatus();
+  return BatchDefaults{specs->row.defaults, specs->defaults.get()};
 }
 
 absl::StatusOr<bool> JobReader::SpecMatches(const v1::JobFilter& filter,

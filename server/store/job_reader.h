@@ -23,6 +23,13 @@ bool IsOpen(const record::Change& change);
 // The histories in a page's log.
 absl::StatusOr<std::map<JobId, History>> SplitPage(std::string_view log);
 
+// The defaults of a job's batch.
+struct BatchDefaults {
+  // The batch's first job. It may be none if the defaults are empty.
+  JobId first;
+  const v1::JobSpec* spec = nullptr;
+};
+
 // Reads one snapshot, and caches a little of it. An unknown job is NOT_FOUND.
 // Changes come without their large details until LoadDetails is called.
 class JobReader {
@@ -48,10 +55,11 @@ class JobReader {
   absl::Status VisitKnown(std::span<const JobId> jobs, Visitor visit);
   absl::Status LoadDetails(record::Change& change);
 
-  // With its defaults and its queue filled in, and its dependencies as ids.
+  // With its defaults and its queue filled in, and its dependencies as ids. Of
+  // its environment it has only the names.
   absl::StatusOr<v1::JobSpec> SpecOf(JobId job);
-  // Makes only the work and the attachment of `spec` right, which is cheaper.
-  absl::Status ReadWork(JobId job, v1::JobSpec& spec);
+  // The spec as it is stored. The defaults are good until the next call.
+  absl::StatusOr<BatchDefaults> ReadOwnSpec(JobId job, v1::JobSpec& spec);
   // Whether its queue and labels meet the filter.
   absl::StatusOr<bool> SpecMatches(const v1::JobFilter& filter, JobId job);
   absl::StatusOr<StoredJob> ForScheduler(const record::Change& last);

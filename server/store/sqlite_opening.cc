@@ -15,6 +15,7 @@
 #include "server/model/text.h"
 #include "server/store/job_reader.h"
 #include "server/store/sqlite_backup.h"
+#include "server/store/sqlite_encrypting.h"
 #include "server/store/sqlite_schema.h"
 #include "server/store/sqlite_snapshot.h"
 #include "server/store/sqlite_writing.h"
@@ -29,6 +30,15 @@ uintmax_t SizeOrZero(const std::filesystem::path& file) {
   std::error_code missing;
   const uintmax_t size = std::filesystem::file_size(file, missing);
   return missing ? 0 : size;
+}
+
+absl::Status SetUpWriter(SqliteConnection& writer) {
+  // EXTRA is FULL once there is a log. Debian's build zeroes freed pages, which
+  // would double what a page's rewrite costs.
+  return writer.RunScript(
+      "PRAGMA synchronous = EXTRA; PRAGMA secure_delete = OFF;"
+      " PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384;"
+      " PRAGMA journal_size_limit = 67108864");
 }
 
 // Those with an unfinished at_most_once job.
@@ -75,7 +85,7 @@ absl::Status BeginAfterRestore(SqliteConnection& writer, Store& store,
 }  // namespace
 
 absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
-                                            Store& store) {
+                                            const Keyring& keys, Store& store) {
   constexpr uintmax_t kSmallestDatabaseBytes = 512;
   const std::string name = Printable(file.native());
   const std::string mark_file = file.native() + "-mark";
@@ -105,12 +115,7 @@ absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
   // Closing a file that is refused must not fold a crash's log into it.
   sqlite3_db_config(writer->handle(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
                     has_log ? 1 : 0, nullptr);
-  // EXTRA is FULL once there is a log. Debian's build zeroes freed pages, which
-  // would double what a page's rewrite costs.
-  DROVER_RETURN_IF_ERROR(writer->RunScript(
-      "PRAGMA synchronous = EXTRA; PRAGMA secure_delete = OFF;"
-      " PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384;"
-      " PRAGMA journal_size_limit = 67108864"));
+  DROVER_RETURN_IF_ERROR(SetUpWriter(*writer));
   DROVER_ASSIGN_OR_RETURN(const size_t version,
                           SchemaVersion(*writer, SqliteMigrations()));
   SqliteHead head;
@@ -128,6 +133,12 @@ absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
         name, "-mark to go on without them"));
   }
 
+  if (version == kSqliteVersionInTheClear) {
+    writer.reset();
+    DROVER_RETURN_IF_ERROR(EncryptSqliteFile(file, keys));
+    DROVER_ASSIGN_OR_RETURN(writer, SqliteConnection::Open(file));
+    DROVER_RETURN_IF_ERROR(SetUpWriter(*writer));
+  }
   DROVER_RETURN_IF_ERROR(Migrate(*writer, SqliteMigrations()));
   if (version == 0)
     Log(LogLevel::kInfo, "began an empty store", {{"file", name}});

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "server/model/keyring.h"
 #include "server/store/commit_mark.h"
 #include "server/store/sqlite_connection.h"
 #include "server/store/store.h"
@@ -19,6 +20,6 @@ struct OpenedSqlite {
 
 // As OpenSqliteStore describes. `store` is of that file, and is only read.
 absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
-                                            Store& store);
+                                            const Keyring& keys, Store& store);
 
 }  // namespace drover

@@ -34,8 +34,9 @@ class SqliteStore final : public Store {
   explicit SqliteStore(const std::filesystem::path& file)
       : file_(file), readers_(file) {}
 
-  absl::Status Open() {
-    DROVER_ASSIGN_OR_RETURN(OpenedSqlite opened, OpenForWriting(file_, *this));
+  absl::Status Open(const Keyring& keys) {
+    DROVER_ASSIGN_OR_RETURN(OpenedSqlite opened,
+                            OpenForWriting(file_, keys, *this));
     db_ = std::move(opened.writer);
     marker_ = std::move(opened.marker);
     sqlite3_wal_hook(
@@ -170,9 +171,9 @@ class SqliteStore final : public Store {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Store>> OpenSqliteStore(
-    const std::filesystem::path& file) {
+    const std::filesystem::path& file, const Keyring& keys) {
   auto store = std::make_unique<SqliteStore>(file);
-  DROVER_RETURN_IF_ERROR(store->Open());
+  DROVER_RETURN_IF_ERROR(store->Open(keys));
   return store;
 }
 

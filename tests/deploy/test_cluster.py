@@ -61,7 +61,8 @@ def leader():
 
 
 def kept_secrets():
-    return get("secret", "drover-tokens")["data"] | get("secret", "drover-tls")["data"]
+    return {key: value for name in ("tokens", "tls", "encryption")
+            for key, value in get("secret", f"drover-{name}")["data"].items()}
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -192,9 +192,9 @@ def record_sqlite(sandbox, release):
 def record_postgres(sandbox, release):
     postgres = Postgres(sandbox.on_exit)
     database = postgres.new_database()
-    server = StoreServer(sandbox, **postgres_settings(sandbox, postgres, database))
+    server = StoreServer(sandbox, **postgres_settings(sandbox, postgres, database), **release.key_settings())
     write_json(release.folder / "postgres.json", fill(server, release))
-    postgres.query("UPDATE drover_leader SET secret = '', address = '', until = '-infinity'", database)
+    postgres.query("UPDATE drover_leader SET secret = '', address = '', term_end = '-infinity'", database)
     dump = postgres_tool(sandbox, postgres, database, "pg_dump", "--no-owner")
     # Without what only some versions of psql understand.
     lines = (line for line in dump.splitlines(True) if not re.match(r"--|\n|\\(un)?restrict |SET \w+_timeout", line))

@@ -26,6 +26,11 @@ class Release:
         parse = tomllib.loads if name.endswith(".toml") else json.loads
         return parse((self.folder / name).read_text())
 
+    def key_settings(self):
+        """Its dump is under the same key as its data folder, if it encrypts."""
+        key = self.folder / "data/encryption.key"
+        return {"encryption_key_file": str(key)} if key.exists() else {}
+
     @functools.cached_property
     def _pool(self):
         files = {file.name: file for name in ("api.binpb", "records.binpb")

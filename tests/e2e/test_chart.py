@@ -126,7 +126,7 @@ def test_pods_are_restricted_and_only_the_master_has_the_admin_token_or_the_key(
         assert sorted(mount["name"] for mount in mounts) == sorted(volume["name"] for volume in spec["volumes"])
         assert len({mount["mountPath"].rstrip("/") for mount in mounts}) == len(mounts)
         keys = {key for _, key in secret_files(pod).values()}
-        assert "ca.key" not in keys and (role == "master" or not keys & {"admin", "tls.key", "password"})
+        assert "ca.key" not in keys and (role == "master" or not keys & {"admin", "tls.key", "password", "encryption.key"})
 
 
 def test_the_grace_period_follows_the_drain(sandbox):
@@ -246,13 +246,33 @@ def test_replicas_have_a_budget_and_no_volume(sandbox):
     assert "PodDisruptionBudget/drover-master" not in render(sandbox, PLAINTEXT)
 
 
-def test_the_copy_has_the_old_volume_and_only_the_password(sandbox):
+def test_the_copy_has_the_old_volume_and_only_the_password_and_the_key(sandbox):
     copy = pods(render(sandbox, {"postgresql": DATABASE | {"copyFromVolume": True}, "master": {"replicas": 0}}))["copy"]
     assert copy["spec"]["volumes"][0]["persistentVolumeClaim"] == {"claimName": "drover-data"}
     (container,) = copy["spec"]["containers"]
     assert {"name": "data", "mountPath": "/var/lib/drover"} in container["volumeMounts"], "it must be writable"
     assert "--data-dir=/var/lib/drover" in container["args"]
-    assert secret_files(copy) == {"postgresql-password": ("db", "password")}
+    assert secret_files(copy) == {"postgresql-password": ("db", "password"),
+                                  "encryption.key": ("drover-encryption", "encryption.key")}
+    assert "--encryption-key-file=/run/drover/encryption.key" in container["args"]
+
+
+def test_it_makes_a_key_that_droverd_takes_and_keeps_it(sandbox):
+    objects = render(sandbox, REPLICAS)
+    secret = objects["Secret/drover-encryption"]
+    assert secret["metadata"]["annotations"] == {"helm.sh/resource-policy": "keep"}
+    assert secret["data"] != render(sandbox, REPLICAS)["Secret/drover-encryption"]["data"]
+    assert "--encryption-key-file=/run/drover/encryption.key" in pods(objects)["master"]["spec"]["containers"][0]["args"]
+    (sandbox.folder / "key").write_bytes(base64.b64decode(secret["data"]["encryption.key"]))
+    sandbox.server(encryption_key_file="key").cli("run", "--", "true")
+
+
+def test_it_takes_its_users_key_and_values_that_say_nothing_of_one(sandbox):
+    objects = render(sandbox, REPLICAS | OWN_SECRETS | {"encryption": {"existingSecret": "keys"}})
+    assert "Secret/drover-encryption" not in objects
+    assert secret_files(pods(objects)["master"])["encryption.key"] == ("keys", "encryption.key")
+    # As after `helm upgrade --reuse-values`.
+    assert "Secret/drover-encryption" in render(sandbox, PLAINTEXT | {"encryption": None})
 
 
 def test_with_its_users_secrets_it_renders_the_same_every_time(sandbox):
@@ -285,6 +305,7 @@ def test_long_release_names_give_valid_and_distinct_names(sandbox):
     ("networkPolicy.enabled=true,service.type=LoadBalancer", "networkPolicy.clients"),
     ("networkPolicy.enabled=true,serviceMonitor.enabled=true", "networkPolicy.scrapers"),
     ("postgresql.uri=postgresql://db/drover,postgresql.copyFromVolume=true", "master.replicas=0"),
+    ("postgresql.uri=postgresql://db/drover,auth.existingSecret=mine", "encryption.existingSecret"),
     ("master.persistence.accessMode=ReadWriteMany", "network file system"),
     ("master.extraArgs={--store,memory}", "may not have --store"),
     ("master.extraArgs={--data-dir=/tmp}", "may not have --data-dir"),

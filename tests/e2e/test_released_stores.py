@@ -37,7 +37,7 @@ class PostgresCopy:
     def __init__(self, sandbox, release):
         self._postgres = Postgres(sandbox.on_exit)
         self._database = self._postgres.new_database()
-        self.settings = postgres_settings(sandbox, self._postgres, self._database)
+        self.settings = postgres_settings(sandbox, self._postgres, self._database) | release.key_settings()
         postgres_tool(sandbox, self._postgres, self._database, "psql", "-X1v", "ON_ERROR_STOP=1",
                       "-f", release.folder / "postgres.sql")
 

@@ -5,6 +5,7 @@
 #include "client/cli/text.h"
 #include "google/protobuf/util/message_differencer.h"
 #include "server/model/cursor.h"
+#include "server/model/environment.h"
 #include "server/model/packed.h"
 #include "server/model/schedule_request.h"
 #include "server/process/protocol.h"
@@ -63,29 +64,34 @@ void Cursors(std::string_view input) {
 // What ReadSchedule accepts, it must read as Protobuf does; and what it stores
 // must be readable.
 void ScheduleRequests(std::string_view input) {
-  const auto read = ReadSchedule(input, Catalog());
+  const Catalog catalog{
+      .keys = Keyring::Parse(std::string(64, 'a'), "keys").value()};
+  const auto read = ReadSchedule(input, catalog);
   v1::ScheduleRequest request;
   const bool parsed = ParseStored(input, request).ok();
   if (!read.ok()) {
     DROVER_PROMISE(cli::IsUtf8(std::string(read.status().message())));
     DROVER_PROMISE(!parsed ||
-                   !ReadSchedule(request.SerializeAsString(), Catalog()).ok());
+                   !ReadSchedule(request.SerializeAsString(), catalog).ok());
     return;
   }
   const Submission& submission = **read;
   DROVER_PROMISE(parsed && std::ssize(submission.jobs) == request.jobs_size());
   DROVER_PROMISE(submission.request_id == request.request_id());
+  v1::JobSpec defaults;
+  DROVER_PROMISE(ParseStored(submission.defaults, defaults).ok());
   int place = 0;
   for (const Submission::Chunk& chunk : submission.chunks) {
     const std::vector<std::string_view> specs = Unpack(chunk.specs).value();
     for (const std::string_view bytes : specs) {
       v1::JobSpec stored;
       DROVER_PROMISE(ParseStored(bytes, stored).ok());
+      DROVER_PROMISE(submission.profiles.at(submission.jobs[place].profile) ==
+                     ProfileOf(stored, defaults));
+      DROVER_PROMISE(DecryptEnvironment(catalog.keys, stored).ok());
       for (int32_t& other : *stored.mutable_depends_on_index()) other += place;
       DROVER_PROMISE(google::protobuf::util::MessageDifferencer::Equals(
           stored, request.jobs(place)));
-      DROVER_PROMISE(submission.profiles.at(submission.jobs[place].profile) ==
-                     ProfileOf(stored, request.defaults()));
       ++place;
     }
   }

@@ -175,6 +175,7 @@ class Referee {
   bool IsHindered(const Profile& profile) const;
   bool HasQuarantine(const std::string& resource) const;
   bool CanRunProbeTask(const Scope& scope) const;
+  bool LacksKey(const Profile& profile) const;
   bool IsAtLimit(const std::string& resource) const;
   bool IsShut(const std::string& queue) const;
 

@@ -10,6 +10,7 @@ namespace drover::sim {
 // Leaves quarantines aside.
 v1::Job::WaitingFor Referee::ReasonToWait(const Job& job) const {
   const Profile& profile = job.profile;
+  if (!IsHeld(job.last) && LacksKey(profile)) return v1::Job::ENCRYPTION_KEY;
   if (job.last.blocked()) return v1::Job::DEPENDENCY;
   if (job.last.stop() == Change::SUPERSEDE) return v1::Job::EARLIER_ATTEMPT;
   if (!IsHeld(job.last) && job.early) return v1::Job::TIME;

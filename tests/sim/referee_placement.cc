@@ -17,6 +17,7 @@ void Referee::CheckAssignment(Job& job, const Change& change,
   Require(Serves(worker, profile), "job ", id, " is sent to an unfit worker");
   Require(!IsShut(profile.queue), "job ", id,
           " is sent while its queue is paused or at its limit");
+  Require(!LacksKey(profile), "job ", id, " is sent without its key");
   const bool may_queue =
       !profile.at_most_once && profile.resources.empty() && !job.last.doubted();
   Require(
@@ -99,7 +100,8 @@ void Referee::CheckTurn(JobId id, const Job& job, const Worker& worker) {
             ? std::pair(profile.priority, id) >
                   std::pair(job.profile.priority, other)
             : rival.last.id() < own_turn && turns_[profile.queue] < own_turn;
-    if (!first || rival.early || IsShut(profile.queue) || IsHindered(profile))
+    if (!first || rival.early || IsShut(profile.queue) || IsHindered(profile) ||
+        LacksKey(profile))
       continue;
     Require(options_.router == "single" ? OldestServing(profile) != &worker
                                         : !Serves(worker, profile),
@@ -183,7 +185,7 @@ void Referee::CheckNothingIdles(Duration wake) const {
               "the scheduler would sleep past job ", id);
       continue;
     }
-    if (idle.empty() || IsShut(profile.queue)) continue;
+    if (idle.empty() || IsShut(profile.queue) || LacksKey(profile)) continue;
     // Whether a probe is due is the scheduler's to say. So is where it goes,
     // when it is a task or when the router wants a certain worker.
     const bool choosy = single || profile.probe;
@@ -254,6 +256,10 @@ bool Referee::CanRunProbeTask(const Scope& scope) const {
                        ? !quarantines_.contains({scope.first, host})
                        : scope.second == host);
          });
+}
+
+bool Referee::LacksKey(const Profile& profile) const {
+  return profile.key && !catalog_->keys.Has(profile.key);
 }
 
 bool Referee::IsShut(const std::string& queue) const {

@@ -218,11 +218,13 @@ class Simulation {
                    input::Release{++last_call_, dice_.Pick(kResources)});
   }
 
-  void Reconfigure() {
+  void Reconfigure() { UseCatalog(RandomCatalog(dice_, size_.pace)); }
+
+  void UseCatalog(std::shared_ptr<const Catalog> catalog) {
     std::erase_if(inputs_, [](const Input& next) {
       return std::holds_alternative<input::Reconfigure>(next);
     });
-    catalog_ = RandomCatalog(dice_, size_.pace);
+    catalog_ = std::move(catalog);
     inputs_.insert(inputs_.begin(), input::Reconfigure{catalog_});
   }
 
@@ -290,6 +292,9 @@ class Simulation {
   void Heal() {
     while (outage_) Tick(dice_.Millis(1, 1000));
     network_.Heal();
+    auto with_every_key = std::make_shared<Catalog>(*catalog_);
+    with_every_key->keys = KeysWithDigits(kEveryKey);
+    UseCatalog(std::move(with_every_key));
     for (const char* queue : kQueues)
       inputs_.emplace_back(input::Pause{++last_call_, queue, false});
     const Duration deadline = world_.now + size_.pace * kTimeToFinish;

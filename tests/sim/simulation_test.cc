@@ -103,6 +103,7 @@ TEST(Simulation, RulesHoldThroughFaultsAndEveryJobFinishes) {
                            "refused at the limit",
                            "refused for variety",
                            "refused for a dependency",
+                           "waiting for ENCRYPTION_KEY",
                            "waiting for DEPENDENCY",
                            "waiting for EARLIER_ATTEMPT",
                            "waiting for TIME",

@@ -17,9 +17,20 @@ inline constexpr std::array kResources = {"nfs", "db"};
 inline constexpr std::array kMemos = {"a", "b", "c"};
 inline constexpr std::array kQueues = {"default", "bulk", "urgent"};
 
+// The keys' digits are `digits`, and the first of them encrypts.
+inline Keyring KeysWithDigits(const std::string& digits) {
+  std::string text;
+  for (const char digit : digits) text += std::string(64, digit) + "\n";
+  return Keyring::Parse(text, "keys").value();
+}
+
+inline constexpr char kEveryKey[] = "ab";
+inline constexpr std::array kKeyFiles = {kEveryKey, "ba", "a", "b"};
+
 // Limits are multiplied by `scale`.
 inline std::shared_ptr<const Catalog> RandomCatalog(Dice& dice, int scale) {
   auto catalog = std::make_shared<Catalog>();
+  catalog->keys = KeysWithDigits(dice.Pick(kKeyFiles));
   catalog->tasks["page"];
   catalog->defaults.stall_after = dice.Millis(300, 2000);
   catalog->defaults.retry_backoff = dice.Millis(0, 1000);
@@ -49,6 +60,7 @@ inline v1::JobSpec RandomJob(Dice& dice, WallTime now) {
   v1::JobSpec spec;
   if (dice.Percent(30)) {
     spec.mutable_command()->add_argv("true");
+    if (dice.Percent(40)) spec.mutable_command()->add_raw_env("A=1");
   } else {
     spec.mutable_task()->set_name(dice.Percent(25) ? "convert" : "noop");
   }

@@ -44,6 +44,15 @@ labels:
 {{ .Values.auth.existingSecret | default (printf "%s-tokens" (include "drover.name" .)) }}
 {{- end }}
 
+{{/*
+The Secret with the key for jobs' environments, or nothing if the master keeps a key on its volume.
+Whoever brings their own tokens may render without a cluster, where a key made here would change every time.
+*/}}
+{{- define "drover.keySecret" -}}
+{{- $made := ternary "" (printf "%s-encryption" (include "drover.name" .)) (not (empty .Values.auth.existingSecret)) -}}
+{{ (.Values.encryption).existingSecret | default $made }}
+{{- end }}
+
 {{- define "drover.tlsSecret" -}}
 {{ .Values.tls.existingSecret | default (printf "%s-tls" (include "drover.name" .)) }}
 {{- end }}

@@ -68,6 +68,12 @@ projected:
           - {key: {{ quote $key }}, path: {{ $path }}}
           {{- end }}
     {{- end }}
+    {{- if and (include "drover.keySecret" $top) (has $role (list "master" "copy")) }}
+    - secret:
+        name: {{ include "drover.keySecret" $top | quote }}
+        items:
+          - {key: encryption.key, path: encryption.key}
+    {{- end }}
     {{- if and $postgresql.existingSecret (has $role (list "master" "copy")) }}
     - secret:
         name: {{ quote $postgresql.existingSecret }}
@@ -76,11 +82,14 @@ projected:
     {{- end }}
 {{- end }}
 
-{{/* The flags that name the store. The password is a file, as `kubectl exec` would pass a variable on to jobs. */}}
+{{/* The flags that name the store and its key. The password is a file, as `kubectl exec` would pass a variable on to jobs. */}}
 {{- define "drover.storeArgs" -}}
 - {{ printf "--store=%s" (.Values.postgresql.uri | default "sqlite") | quote }}
 {{- if .Values.postgresql.existingSecret }}
 - --store-password-file=/run/drover/postgresql-password
+{{- end }}
+{{- if include "drover.keySecret" . }}
+- --encryption-key-file=/run/drover/encryption.key
 {{- end }}
 {{- end }}
 

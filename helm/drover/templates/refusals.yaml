@@ -20,6 +20,9 @@
 {{- fail "postgresql.copyFromVolume needs master.persistence.enabled: without it there is no volume to copy from." }}
 {{- end }}
 {{- end }}
+{{- if and .postgresql.uri (not (include "drover.keySecret" $)) }}
+{{- fail "postgresql.uri with auth.existingSecret needs encryption.existingSecret: the replicas must share the key for jobs' environments. Give that Secret an encryption.key: the master's /var/lib/drover/encryption.key if it has one, or else the output of `openssl rand -hex 32`." }}
+{{- end }}
 {{- if not (hasPrefix "ReadWriteOnce" .master.persistence.accessMode) }}
 {{- fail "master.persistence.accessMode must be ReadWriteOnce or ReadWriteOncePod: a network file system corrupts SQLite's write-ahead log." }}
 {{- end }}

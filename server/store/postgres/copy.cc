@@ -7,6 +7,7 @@
 
 #include "server/model/propagate.h"
 #include "server/model/text.h"
+#include "server/store/postgres/postgres_store.h"
 #include "server/store/postgres/schema.h"
 #include "server/store/sqlite_connection.h"
 #include "server/store/sqlite_store.h"
@@ -77,17 +78,34 @@ class Load {
   int64_t bytes_ = 0;
 };
 
+absl::Status HasJobsAlready() {
+  return absl::FailedPreconditionError(
+      "the database already has Drover's jobs; copy into an empty one");
+}
+
+// For before the tables are migrated, which would put the jobs of a database
+// that was named by mistake under this store's key.
+absl::Status CheckHasNoJobs(Connection& connection) {
+  DROVER_ASSIGN_OR_RETURN(
+      const Table tables,
+      connection.Run({{"SELECT WHERE to_regclass('drover_head') IS NOT NULL"}},
+                     kCopyPatience));
+  if (tables.size() == 0) return absl::OkStatus();
+  DROVER_ASSIGN_OR_RETURN(
+      const Table head,
+      connection.Run({{"SELECT last_job FROM drover_head"}}, kCopyPatience));
+  return head.Integer(0, 0) == 0 ? absl::OkStatus() : HasJobsAlready();
+}
+
 // Begins the transaction, in which no replica can begin to lead.
 absl::Status Claim(Connection& connection, const Head& head) {
   std::vector<Statement> look = BeginWriting();
   look.push_back(
-      {"SELECT last_job, (until > clock_timestamp())::int::bigint"
+      {"SELECT last_job, (term_end > clock_timestamp())::int::bigint"
        " FROM drover_head, drover_leader FOR UPDATE"});
   DROVER_ASSIGN_OR_RETURN(const Table found,
                           connection.Run(look, kCopyPatience));
-  if (found.Integer(0, 0) != 0)
-    return absl::FailedPreconditionError(
-        "the database already has Drover's jobs; copy into an empty one");
+  if (found.Integer(0, 0) != 0) return HasJobsAlready();
   if (found.Integer(0, 1) != 0)
     return absl::FailedPreconditionError(
         "a droverd is using the database; stop it first");
@@ -106,16 +124,18 @@ absl::Status Claim(Connection& connection, const Head& head) {
 }  // namespace
 
 absl::StatusOr<int64_t> CopyFromSqlite(const std::filesystem::path& file,
-                                       const Target& target) {
+                                       const Target& target,
+                                       const Keyring& keys) {
   if (std::error_code unreadable; !std::filesystem::exists(file, unreadable))
     return absl::NotFoundError("there is no store at " +
                                Printable(file.native()));
   // Which checks it, and brings its schema up to date.
-  DROVER_ASSIGN_OR_RETURN(const auto store, OpenSqliteStore(file));
+  DROVER_ASSIGN_OR_RETURN(const auto store, OpenSqliteStore(file, keys));
   DROVER_ASSIGN_OR_RETURN(const auto snapshot, store->Read());
   DROVER_ASSIGN_OR_RETURN(const auto from, SqliteConnection::Open(file));
   DROVER_ASSIGN_OR_RETURN(const auto to, Connection::Open(target));
-  DROVER_RETURN_IF_ERROR(Migrate(*to, Migrations()));
+  DROVER_RETURN_IF_ERROR(CheckHasNoJobs(*to));
+  DROVER_RETURN_IF_ERROR(Prepare(target, keys));
   DROVER_RETURN_IF_ERROR(Claim(*to, snapshot->head()));
   int64_t rows = 0;
   for (const Shape& shape : kShapes) {

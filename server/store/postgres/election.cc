@@ -38,18 +38,21 @@ absl::StatusOr<Table> Election::Ask(Statement statement, bool writes) {
 }
 
 absl::StatusOr<Leader> Election::Look() {
-  DROVER_ASSIGN_OR_RETURN(const Table sitting,
-                          Ask({"SELECT address, secret FROM drover_leader "
-                               "WHERE until > clock_timestamp()"},
-                              /*writes=*/false));
+  DROVER_ASSIGN_OR_RETURN(
+      const Table sitting,
+      Ask({"SELECT address, secret, key_id FROM drover_leader "
+           "WHERE term_end > clock_timestamp()"},
+          /*writes=*/false));
   // Its own row is of a term that has lapsed here, or whose beginning it never
   // heard of.
-  if (sitting.size() > 0 && sitting.Bytes(0, 1) != secret_)
-    return Leader{sitting.Bytes(0, 0), sitting.Bytes(0, 1)};
+  if (sitting.size() > 0 && sitting.Bytes(0, 1) != secret_) {
+    return Leader{sitting.Bytes(0, 0), sitting.Bytes(0, 1),
+                  KeyId(static_cast<uint64_t>(sitting.Integer(0, 2)))};
+  }
   return Leader();
 }
 
-absl::StatusOr<Leader> Election::Stand(const std::string& address) {
+absl::StatusOr<Leader> Election::Stand(const std::string& address, KeyId key) {
   // Whoever has frozen while holding the row would keep it from everybody.
   DROVER_RETURN_IF_ERROR(
       Ask({"SELECT pg_terminate_backend(pid) FROM pg_locks JOIN "
@@ -64,10 +67,12 @@ absl::StatusOr<Leader> Election::Stand(const std::string& address) {
   const TimePoint asked = steady_clock::now();
   DROVER_ASSIGN_OR_RETURN(
       const Table won,
-      Ask({"UPDATE drover_leader SET secret = $1, address = $2, until = "
-           "clock_timestamp() + $3 * interval '1 s'"
-           " WHERE until <= clock_timestamp() OR secret = $4 RETURNING secret",
-           {secret_, address, kTerm.count(), former}},
+      Ask({"UPDATE drover_leader SET secret = $1, address = $2, key_id = $5,"
+           " term_end = clock_timestamp() + $3 * interval '1 s'"
+           " WHERE term_end <= clock_timestamp() OR secret = $4"
+           " RETURNING secret",
+           {secret_, address, kTerm.count(), former,
+            static_cast<int64_t>(key.value())}},
           /*writes=*/true));
   if (won.size() == 0) return Leader();
   {
@@ -81,7 +86,7 @@ absl::StatusOr<Leader> Election::Stand(const std::string& address) {
     Resign();
     return absl::ErrnoToStatus(error.code().value(), "cannot start a thread");
   }
-  return Leader{address, secret_, /*is_self=*/true};
+  return Leader{address, secret_, key, /*is_self=*/true};
 }
 
 void Election::KeepRenewing(const std::stop_token& stop) {
@@ -93,7 +98,7 @@ void Election::KeepRenewing(const std::stop_token& stop) {
     if (asked >= certain_until_) return;
     lock.unlock();
     const absl::StatusOr<Table> renewed =
-        Ask({"UPDATE drover_leader SET until = clock_timestamp() + $2 * "
+        Ask({"UPDATE drover_leader SET term_end = clock_timestamp() + $2 * "
              "interval '1 s'"
              " WHERE secret = $1 RETURNING secret",
              {secret_, kTerm.count()}},
@@ -116,7 +121,7 @@ void Election::Resign() {
   }
   renewer_ = {};
   // If this fails, the term runs out by itself.
-  Ask({"UPDATE drover_leader SET until = '-infinity' WHERE secret = $1",
+  Ask({"UPDATE drover_leader SET term_end = '-infinity' WHERE secret = $1",
        {secret_}},
       /*writes=*/true)
       .IgnoreError();

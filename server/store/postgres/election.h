@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "absl/status/statusor.h"
+#include "server/model/keyring.h"
 #include "server/store/postgres/connection.h"
 
 namespace drover::postgres {
@@ -18,6 +19,8 @@ struct Leader {
   std::string address;
   // New with each term. By it the leader knows the calls that replicas relay.
   std::string secret;
+  // What it encrypted environments with when its term began.
+  KeyId key;
   bool is_self = false;
 };
 
@@ -32,9 +35,9 @@ class Election {
   // Says who leads. These three are for one thread, which must resign between
   // two terms.
   absl::StatusOr<Leader> Look();
-  // If nobody leads, this process begins a term with that address, and renews
-  // it until that fails or it resigns.
-  absl::StatusOr<Leader> Stand(const std::string& address);
+  // If nobody leads, this process begins a term with that address and key,
+  // and renews it until that fails or it resigns.
+  absl::StatusOr<Leader> Stand(const std::string& address, KeyId key);
   // So that another can lead at once.
   void Resign();
 

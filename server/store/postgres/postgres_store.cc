@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "server/model/propagate.h"
+#include "server/store/postgres/encrypting.h"
 #include "server/store/postgres/schema.h"
 #include "server/store/postgres/writing.h"
 
@@ -324,9 +325,13 @@ class PostgresStore final : public Store {
 
 }  // namespace
 
-absl::Status Prepare(const Target& target) {
+absl::Status Prepare(const Target& target, const Keyring& keys) {
   DROVER_ASSIGN_OR_RETURN(const auto connection, Connection::Open(target));
-  return Migrate(*connection, Migrations());
+  return Migrate(*connection, Migrations(), [&](int64_t version) {
+    return version == kVersionInTheClear
+               ? EncryptEnvironments(*connection, keys)
+               : absl::OkStatus();
+  });
 }
 
 std::unique_ptr<Store> MakeStore(Target target, const Election& election) {

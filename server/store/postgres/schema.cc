@@ -11,6 +11,10 @@ namespace {
 
 // store.h describes the rows. Keys of entries may be too long for an index, so
 // their beginnings are in it. What is rewritten often is not compressed.
+//
+// A replica checks the version only when it starts, and one of version 1 would
+// run jobs without their environments' values. So the second script renames a
+// column that such a replica needs to lead, and waits for its term to end.
 constexpr std::array kPostgresMigrations = {R"sql(
   CREATE TABLE drover_head (
     store_id bigint PRIMARY KEY, epoch bigint NOT NULL, last_job bigint NOT NULL,
@@ -48,6 +52,11 @@ constexpr std::array kPostgresMigrations = {R"sql(
   ALTER TABLE drover_output ALTER data SET STORAGE EXTERNAL;
 )sql",
                                             R"sql(
+  ALTER TABLE drover_leader RENAME until TO term_end;
+  PERFORM pg_sleep(5) FROM drover_leader WHERE term_end > clock_timestamp();
+  LOCK TABLE drover_head;
+
+  ALTER TABLE drover_leader ADD COLUMN key_id bigint NOT NULL DEFAULT 0;
   ALTER TABLE drover_output ADD COLUMN marks bytea NOT NULL DEFAULT '';
 )sql"};
 
@@ -71,7 +80,8 @@ Statement InsertInto(const char* table, std::vector<Parameter> columns) {
 std::span<const char* const> Migrations() { return kPostgresMigrations; }
 
 absl::Status Migrate(Connection& connection,
-                     std::span<const char* const> migrations) {
+                     std::span<const char* const> migrations,
+                     RewriteRows rewrite) {
   constexpr std::chrono::minutes kLimit{10};
   // "DROV".
   constexpr int64_t kLock = 0x44524F56;
@@ -95,8 +105,9 @@ absl::Status Migrate(Connection& connection,
                                   " END $script$")});
     steps.push_back({"INSERT INTO drover_schema VALUES ($1)", {next + 1}});
   }
-  steps.push_back({"COMMIT"});
-  return connection.Run(steps, kLimit).status();
+  DROVER_RETURN_IF_ERROR(connection.Run(steps, kLimit).status());
+  DROVER_RETURN_IF_ERROR(rewrite(version));
+  return connection.Run({{"COMMIT"}}, kLimit).status();
 }
 
 }  // namespace drover::postgres

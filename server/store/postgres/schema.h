@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "server/store/postgres/connection.h"
 
@@ -25,9 +26,13 @@ Statement InsertInto(const char* table, std::vector<Parameter> columns);
 // change.
 std::span<const char* const> Migrations();
 
+// Does what SQL cannot, after the scripts. It is given the version before them.
+using RewriteRows = absl::FunctionRef<absl::Status(int64_t version)>;
+
 // In one transaction, for which other replicas wait. A newer schema is
 // FAILED_PRECONDITION, and left untouched.
 absl::Status Migrate(Connection& connection,
-                     std::span<const char* const> migrations);
+                     std::span<const char* const> migrations,
+                     RewriteRows rewrite);
 
 }  // namespace drover::postgres

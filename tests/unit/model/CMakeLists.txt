@@ -1,1 +1,1 @@
-drover_test(model_test SOURCES model_test.cc DEPS drover::model)
+drover_test(model_test SOURCES environment_test.cc model_test.cc DEPS drover::model)

@@ -23,29 +23,30 @@ class Postgres : public testing::Test {
 };
 
 TEST_F(Postgres, OneLeadsUntilItResigns) {
-  ASSERT_EQ(Prepare(target_), absl::OkStatus());
+  ASSERT_EQ(Prepare(target_, Keyring()), absl::OkStatus());
   Election first(target_), second(target_);
   EXPECT_EQ(second.Look()->address, "");
-  EXPECT_TRUE(first.Stand("first")->is_self);
-  EXPECT_FALSE(second.Stand("second")->is_self);
+  EXPECT_TRUE(first.Stand("first", KeyId(7))->is_self);
+  EXPECT_FALSE(second.Stand("second", KeyId(7))->is_self);
   EXPECT_EQ(second.Look()->address, "first");
+  EXPECT_EQ(second.Look()->key, KeyId(7));
   EXPECT_TRUE(first.Check().ok() && !second.Check().ok());
   first.Resign();
-  EXPECT_TRUE(second.Stand("second")->is_self);
+  EXPECT_TRUE(second.Stand("second", KeyId(7))->is_self);
   EXPECT_TRUE(second.Check().ok() && !first.Check().ok());
 }
 
 TEST_F(Postgres, DatabaseFencesALeaderThatHasNotYetHeard) {
-  ASSERT_EQ(Prepare(target_), absl::OkStatus());
+  ASSERT_EQ(Prepare(target_, Keyring()), absl::OkStatus());
   Election old(target_), heir(target_);
-  ASSERT_TRUE(old.Stand("old")->is_self);
+  ASSERT_TRUE(old.Stand("old", KeyId(7))->is_self);
   const auto old_store = MakeStore(target_, old);
   Rows rows{.head = old_store->Lead().value(),
             .events = {{ChangeId(1), "stale"}}};
   // As if the database's clock had jumped.
   Query(target_,
-        "UPDATE drover_leader SET secret = 'gone', until = '-infinity'");
-  ASSERT_TRUE(heir.Stand("heir")->is_self);
+        "UPDATE drover_leader SET secret = 'gone', term_end = '-infinity'");
+  ASSERT_TRUE(heir.Stand("heir", KeyId(7))->is_self);
   const auto store = MakeStore(target_, heir);
   const Epoch epoch = store->Lead()->epoch;
 
@@ -58,7 +59,8 @@ TEST_F(Postgres, DatabaseFencesALeaderThatHasNotYetHeard) {
 
 TEST_F(Postgres, MigrationsRunOnceInOrderAndAllOrNothing) {
   const auto migrate = [&](std::span<const char* const> scripts) {
-    return Migrate(*Connection::Open(target_).value(), scripts);
+    return Migrate(*Connection::Open(target_).value(), scripts,
+                   [](int64_t) { return absl::OkStatus(); });
   };
   constexpr std::array kScripts = {
       "CREATE TABLE t (n bigint); INSERT INTO t VALUES (1);",

@@ -38,13 +38,13 @@ TEST(RequestFilter, KeepsAnIdForItsLifetimeAndThenForgetsIt) {
 using SqliteRequests = StoreTest;
 
 TEST_F(SqliteRequests, AreKnownWithoutAReadAndAfterARestart) {
-  Lead(Must(OpenSqliteStore(file_)));
+  Lead(Must(OpenSqliteStore(file_, Keyring())));
   EXPECT_FALSE(store_->MayHaveRequest("a"));
   Accept(1, "a");
   Write();
   EXPECT_TRUE(store_->MayHaveRequest("a"));
   store_.reset();
-  Lead(Must(OpenSqliteStore(file_)));
+  Lead(Must(OpenSqliteStore(file_, Keyring())));
   EXPECT_TRUE(store_->MayHaveRequest("a"));
   EXPECT_FALSE(store_->MayHaveRequest("b"));
 }

@@ -54,7 +54,7 @@ class SyncCounter {
 
 class Sqlite : public StoreTest {
  protected:
-  void Open() { Lead(Must(OpenSqliteStore(file_))); }
+  void Open() { Lead(Must(OpenSqliteStore(file_, Keyring()))); }
   std::unique_ptr<SqliteConnection> Connect() {
     return Must(SqliteConnection::Open(file_));
   }
@@ -66,7 +66,7 @@ class Sqlite : public StoreTest {
 
   void ExpectRefusal(absl::StatusCode code, const std::string& words) {
     const std::string before = Contents();
-    const absl::Status status = OpenSqliteStore(file_).status();
+    const absl::Status status = OpenSqliteStore(file_, Keyring()).status();
     EXPECT_EQ(status.code(), code) << status;
     EXPECT_THAT(status.ToString(), HasSubstr(words));
     EXPECT_THAT(status.ToString(), HasSubstr("drover.db"));
@@ -119,7 +119,7 @@ TEST_F(Sqlite, EveryWriteSyncsTheLog) {
 
 TEST_F(Sqlite, SnapshotIsUnmovedByAnotherLeadersWrites) {
   Open();
-  const auto other = Must(OpenSqliteStore(file_));
+  const auto other = Must(OpenSqliteStore(file_, Keyring()));
   JobReader early = Read();
   const Head head = Must(other->Lead());
   Must(other->Write({.head = head, .pages = {{PageId(1), "log"}}}));

@@ -26,11 +26,13 @@ class Conformance : public StoreTest,
   void SetUp() override {
     StoreTest::SetUp();
     if (GetParam() == "memory") return Lead(MakeMemoryStore());
-    if (GetParam() == "sqlite") return Lead(Must(OpenSqliteStore(file_)));
+    if (GetParam() == "sqlite")
+      return Lead(Must(OpenSqliteStore(file_, Keyring())));
     database_ = postgres::NewSchema();
     if (!database_) GTEST_SKIP() << postgres::kNoServer;
-    Must(postgres::Prepare(*database_));
-    ASSERT_TRUE(Must(election_.emplace(*database_).Stand("here")).is_self);
+    Must(postgres::Prepare(*database_, Keyring()));
+    ASSERT_TRUE(
+        Must(election_.emplace(*database_).Stand("here", KeyId(7))).is_self);
     Lead(postgres::MakeStore(*database_, *election_));
   }
 
@@ -144,7 +146,8 @@ TEST_P(Conformance, SpecsComeBackWithTheirOwnBatchsDefaults) {
     EXPECT_EQ(spec.queue(), id % 3 == 0 ? "third" : "default");
   }
   v1::JobSpec work;
-  Must(reader.ReadWork(plain, work));
+  EXPECT_EQ(Must(reader.ReadOwnSpec(JobId(600), work)).first, JobId(1));
+  EXPECT_FALSE(Must(reader.ReadOwnSpec(plain, work)).spec->has_task());
   EXPECT_THAT(work.command().raw_argv(), ElementsAre("\xff"));
   EXPECT_EQ(work.command().env().at("TOKEN"), "secret");
   EXPECT_EQ(Must(reader.DescribeJob(plain)).spec().command().env().at("TOKEN"),

@@ -1,0 +1,67 @@
+#include "server/store/postgres/encrypting.h"
+
+#include <chrono>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/substitute.h"
+#include "server/log/log.h"
+#include "server/model/environment.h"
+#include "server/model/propagate.h"
+
+namespace drover::postgres {
+namespace {
+
+using EncryptRow = absl::StatusOr<std::string> (*)(const Keyring&,
+                                                   std::string_view);
+
+absl::Status EncryptColumn(Connection& connection, const char* table,
+                           const char* column, EncryptRow encrypt,
+                           const Keyring& keys) {
+  constexpr std::chrono::minutes kPatience{10};
+  // A row is little over 1 MiB at most.
+  constexpr int64_t kRowsAtOnce = 128;
+  const std::string select = absl::Substitute(
+      "SELECT first_job, $1 FROM $0 WHERE first_job > $$1"
+      " ORDER BY first_job LIMIT $$2",
+      table, column);
+  const std::string update = absl::Substitute(
+      "UPDATE $0 SET $1 = $$2 WHERE first_job = $$1", table, column);
+  int64_t after = 0;
+  int64_t growth = 0;
+  while (true) {
+    DROVER_ASSIGN_OR_RETURN(
+        const Table rows,
+        connection.Run({{select, {after, kRowsAtOnce}}}, kPatience));
+    if (rows.size() == 0) break;
+    std::vector<Statement> updates;
+    for (int row = 0; row < rows.size(); ++row) {
+      after = rows.Integer(row, 0);
+      const std::string clear = rows.Bytes(row, 1);
+      DROVER_ASSIGN_OR_RETURN(const std::string encrypted,
+                              encrypt(keys, clear));
+      if (encrypted == clear) continue;
+      growth += std::ssize(encrypted) - std::ssize(clear);
+      updates.push_back({update, {after, encrypted}});
+    }
+    DROVER_RETURN_IF_ERROR(connection.Run(updates, kPatience).status());
+  }
+  return connection
+      .Run({{"UPDATE drover_head SET bytes = bytes + $1", {growth}}}, kPatience)
+      .status();
+}
+
+}  // namespace
+
+absl::Status EncryptEnvironments(Connection& connection, const Keyring& keys) {
+  Log(LogLevel::kInfo, "encrypting the environments in the store",
+      {{"key_file", keys.file()}});
+  DROVER_RETURN_IF_ERROR(EncryptColumn(connection, "drover_specs", "specs",
+                                       EncryptStoredSpecs, keys));
+  return EncryptColumn(connection, "drover_defaults", "spec", EncryptStoredSpec,
+                       keys);
+}
+
+}  // namespace drover::postgres

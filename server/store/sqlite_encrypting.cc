@@ -1,0 +1,173 @@
+#include "server/store/sqlite_encrypting.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <string>
+#include <system_error>
+#include <tuple>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "server/log/log.h"
+#include "server/model/environment.h"
+#include "server/model/limits.h"
+#include "server/model/propagate.h"
+#include "server/model/text.h"
+#include "server/store/commit_mark.h"
+#include "server/store/sqlite_backup.h"
+#include "server/store/sqlite_connection.h"
+#include "server/store/sqlite_schema.h"
+
+namespace drover {
+namespace {
+
+struct OldFile {
+  // Of the pages that are in use.
+  int64_t bytes = 0;
+  bool is_backup = false;
+};
+
+// Closing the connection folds in any log that a crash has left.
+absl::StatusOr<OldFile> Examine(const std::filesystem::path& file) {
+  DROVER_ASSIGN_OR_RETURN(const auto db, SqliteConnection::Open(file));
+  OldFile old;
+  DROVER_ASSIGN_OR_RETURN(
+      old.bytes,
+      db->QueryInteger("SELECT (page_count - freelist_count) * page_size FROM "
+                       "pragma_page_count, pragma_freelist_count, "
+                       "pragma_page_size"));
+  DROVER_ASSIGN_OR_RETURN(old.is_backup, IsStandalone(*db));
+  return old;
+}
+
+// Runs `copy` on each row of the query, until it fails.
+absl::Status CopyEach(
+    SqliteConnection& db, const char* query,
+    absl::FunctionRef<absl::Status(SqliteConnection::Row)> copy) {
+  absl::Status copied;
+  const absl::Status read = db.Query(query, {}, [&](SqliteConnection::Row row) {
+    copied = copy(row);
+    return copied.ok();
+  });
+  return copied.ok() ? read : copied;
+}
+
+absl::Status CopyRows(SqliteConnection& db, const Keyring& keys) {
+  DROVER_RETURN_IF_ERROR(db.RunScript("BEGIN; DELETE FROM main.head"));
+  for (const char* table : {"head", "pages", "events", "details", "requests",
+                            "entries", "output"}) {
+    DROVER_RETURN_IF_ERROR(db.RunScript(absl::StrCat(
+        "INSERT INTO main.", table, " SELECT * FROM old.", table)));
+  }
+  DROVER_RETURN_IF_ERROR(CopyEach(
+      db, "SELECT first_job, defaults, specs FROM old.specs",
+      [&](SqliteConnection::Row row) -> absl::Status {
+        DROVER_ASSIGN_OR_RETURN(const std::string specs,
+                                EncryptStoredSpecs(keys, row.Bytes(2)));
+        return db.Run(
+            "INSERT INTO main.specs VALUES"
+            " (?1, ?2, ?3, checksum(0, ?1, ?2, ?3))",
+            {row.Integer(0), row.Integer(1), specs});
+      }));
+  DROVER_RETURN_IF_ERROR(CopyEach(
+      db, "SELECT first_job, spec FROM old.defaults",
+      [&](SqliteConnection::Row row) -> absl::Status {
+        DROVER_ASSIGN_OR_RETURN(const std::string spec,
+                                EncryptStoredSpec(keys, row.Bytes(1)));
+        return db.Run(
+            "INSERT INTO main.defaults VALUES (?1, ?2, checksum(0, ?1, ?2))",
+            {row.Integer(0), spec});
+      }));
+  return db.RunScript("COMMIT");
+}
+
+// A draft that is not finished is thrown away, so it needs no journal.
+absl::Status FillDraft(const std::filesystem::path& draft,
+                       const std::filesystem::path& file, const OldFile& old,
+                       const Keyring& keys) {
+  DROVER_ASSIGN_OR_RETURN(const auto db, SqliteConnection::Open(draft));
+  DROVER_RETURN_IF_ERROR(
+      db->RunScript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF"));
+  DROVER_RETURN_IF_ERROR(
+      Migrate(*db, SqliteMigrations().first(kSqliteVersionInTheClear)));
+  DROVER_RETURN_IF_ERROR(
+      db->Run("ATTACH CAST(? AS TEXT) AS old", {file.native()}));
+  DROVER_RETURN_IF_ERROR(CopyRows(*db, keys));
+  DROVER_RETURN_IF_ERROR(db->RunScript("DETACH old"));
+  DROVER_RETURN_IF_ERROR(Migrate(*db, SqliteMigrations()));
+  return old.is_backup ? absl::OkStatus()
+                       : db->RunScript("PRAGMA journal_mode = WAL");
+}
+
+absl::Status ReplaceFile(const std::filesystem::path& file, const OldFile& old,
+                         const Keyring& keys) {
+  const std::string draft = file.native() + "-migrating";
+  const auto failure = [&](const char* verb) {
+    const int cause = errno;
+    return absl::ErrnoToStatus(
+        cause, absl::StrCat("cannot ", verb, " ", Printable(draft)));
+  };
+  const auto remove_draft = [&] {
+    for (const char* suffix : {"-wal", "-shm", ""})
+      unlink((draft + suffix).c_str());
+  };
+  remove_draft();
+  if (std::error_code unknown; std::filesystem::space(file, unknown).available <
+                               static_cast<uintmax_t>(old.bytes)) {
+    return absl::ResourceExhaustedError("the disk is too full");
+  }
+
+  const int descriptor =
+      open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  if (descriptor < 0) return failure("create");
+  const absl::Cleanup tidy = [&] {
+    close(descriptor);
+    remove_draft();
+  };
+  DROVER_RETURN_IF_ERROR(FillDraft(draft, file, old, keys));
+  if (struct stat status; stat(file.c_str(), &status) == 0) {
+    // Only root can give a file away, and some file systems have no modes.
+    std::ignore = fchown(descriptor, status.st_uid, status.st_gid);
+    std::ignore = fchmod(descriptor, status.st_mode & ACCESSPERMS);
+  }
+  if (fsync(descriptor) != 0) return failure("sync");
+
+  // SQLite would lay the old file's log over the new file. The last connection
+  // to close has removed it, unless it could not be folded in.
+  if (access((file.native() + "-wal").c_str(), F_OK) == 0 && !old.is_backup) {
+    return absl::FailedPreconditionError(
+        "its log cannot be folded in: another program has the store open, or "
+        "the disk is full");
+  }
+  DROVER_RETURN_IF_ERROR(SyncFolder(file.parent_path()));
+  if (std::rename(draft.c_str(), file.c_str()) != 0) return failure("rename");
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status EncryptSqliteFile(const std::filesystem::path& file,
+                               const Keyring& keys) {
+  const std::string name = Printable(file.native());
+  // A link stays one, and its target is replaced.
+  std::error_code error;
+  const std::filesystem::path target = std::filesystem::canonical(file, error);
+  if (error) return absl::ErrnoToStatus(error.value(), "cannot find " + name);
+  DROVER_ASSIGN_OR_RETURN(const OldFile old, Examine(target));
+  const int64_t mebibytes = old.bytes / static_cast<int64_t>(kMiB) + 1;
+  Log(LogLevel::kInfo, "encrypting the environments in the store",
+      {{"file", name}, {"mebibytes", mebibytes}, {"key_file", keys.file()}});
+  const absl::Status replaced = ReplaceFile(target, old, keys);
+  if (replaced.ok()) return SyncFolder(target.parent_path());
+  return {replaced.code(),
+          absl::StrCat("cannot encrypt the environments in ", name,
+                       ", which takes room for a copy of about ", mebibytes,
+                       " MiB beside it: ", replaced.message(),
+                       "; the store is as it was")};
+}
+
+}  // namespace drover
