@@ -365,9 +365,11 @@ void Referee::CheckEnding(Job& job, const Change& change) {
 }
 
 bool Referee::MustRunAgain(Job& job, const Change& change) {
-  if (job.last.state() == v1::Job::STUCK || job.profile.at_most_once)
-    return false;
-  if (change.result().failure().reason() != v1::Failure::WORKER_LOST)
+  const v1::Failure::Reason reason = change.result().failure().reason();
+  const bool only_stuck =
+      job.last.state() == v1::Job::STUCK && reason != v1::Failure::TIMED_OUT;
+  if (only_stuck || job.profile.at_most_once) return false;
+  if (reason != v1::Failure::WORKER_LOST)
     return ++job.failures < catalog_->PolicyFor(job.profile).max_attempts;
   const Worker& worker = workers_.at(change.worker());
   const auto news = news_.find(JobId(change.job_id()));
