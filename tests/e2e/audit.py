@@ -13,12 +13,13 @@ import grpc
 from api import ACCEPTED, CANCELLED, COMPLETED, FAILED, STARTED, STUCK, Failure, WorkManagerStub, messages
 from harness import PATIENCE, eventually, process_table, seconds, shell, task
 
-# The lock is free only if nothing of an earlier attempt is alive, not even the daemon that each leaves behind.
+# The lock is free only if nothing of an earlier attempt is alive, not even the daemon that each starts.
 SCRIPT = '''
     exec 9>"lock.$DROVER_JOB_ID"
     note() { echo "$1 $DROVER_JOB_ID $DROVER_ATTEMPT" >>ledger; }
     flock --nonblock 9; [ $? != 1 ] || note overlap
-    note start; (setsid sleep 900 &); sleep "$1"; echo "out $DROVER_ATTEMPT"; note end; exit "$2"'''
+    note start; daemon=$(setsid sleep 900 >/dev/null & echo $!)
+    sleep "$1"; echo "out $DROVER_ATTEMPT"; kill "$daemon"; note end; exit "$2"'''
 STEPS = {None: {ACCEPTED}, ACCEPTED: {STARTED, FAILED, CANCELLED}, STARTED: {ACCEPTED, STUCK, COMPLETED, FAILED},
          STUCK: {FAILED}}
 

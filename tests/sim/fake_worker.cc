@@ -99,6 +99,7 @@ void FakeWorker::State(v1::WorkerMessage& message) {
   if (!std::exchange(offer_stated_, true)) {
     *message.mutable_offer() = traits_.offer;
     message.mutable_offer()->set_has_watchdog(traits_.has_watchdog);
+    message.mutable_offer()->set_manages_streams(traits_.manages_streams);
   }
   if (const v1::Credit credit = Credit(); credit != stated_credit_)
     *message.mutable_credit() = stated_credit_ = credit;
@@ -295,6 +296,10 @@ void FakeWorker::End(const Attempt& attempt, v1::Failure::Reason reason) {
   v1::Result& result = *report.mutable_result();
   if (reason != v1::Failure::REASON_UNSPECIFIED)
     result.mutable_failure()->set_reason(reason);
+  if (world_.jobs.at(ticket.job).has_input) {
+    result.set_input_use(static_cast<v1::Result::InputUse>(
+        world_.dice.Between(0, v1::Result::InputUse_MAX)));
+  }
   result.set_payload(Signature(ticket.job, attempt.order.attempt) +
                      std::string(world_.dice.Percent(10) ? 1000 : 0, '\0'));
 }

@@ -24,6 +24,7 @@ class FakeWorker {
     int32_t ahead = 0;
     int32_t max_limbo = 0;
     bool has_watchdog = true;
+    bool manages_streams = true;
     // It has another master, which takes what slots it can get.
     bool shared = false;
     v1::Offer offer;

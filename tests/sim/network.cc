@@ -37,6 +37,7 @@ void Network::Boot(Machine& machine) {
           .ahead = dice_.Percent(60) ? dice_.Between(1, 6) : 0,
           .max_limbo = dice_.Between(0, 10),
           .has_watchdog = machine.local || dice_.Percent(80),
+          .manages_streams = first || dice_.Percent(70),
           .shared = !machine.local && dice_.Percent(30),
           .offer = RandomOffer(dice_, first)},
       world_);

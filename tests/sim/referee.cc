@@ -130,6 +130,11 @@ void Referee::TakeIn(const Input& next, const Step& step) {
   } else if (const auto* pause = std::get_if<input::Pause>(&next)) {
     paused_.erase(pause->queue);
     if (pause->paused) paused_.insert(pause->queue);
+  } else if (const auto* write = std::get_if<input::WriteMemos>(&next)) {
+    for (const MemoWrite& memo : write->memos) {
+      suspended_.erase(memo.key);
+      if (memo.value) suspended_.insert(memo.key);
+    }
   } else if (const auto* other = std::get_if<input::Reconfigure>(&next)) {
     catalog_ = other->catalog;
   }
@@ -218,6 +223,8 @@ void Referee::Follow(const Change& change, const Step& step) {
     if (job.last.hold() != Change::HUNG && change.hold() == Change::HUNG)
       CheckHang(job, change);
     if (!IsHeld(change)) CheckEnding(job, change);
+    if (change.result().input_use() != v1::Result::INPUT_USE_UNSPECIFIED)
+      job.input_in_doubt = true;
     CountStrikes(job, change);
   } else if (IsHeld(change)) {
     CheckAssignment(job, change, step);
@@ -276,7 +283,7 @@ void Referee::CheckTransition(const Job& job, const Change& change) const {
   switch (change.hidden() ? v1::Job::STATE_UNSPECIFIED : change.state()) {
     case v1::Job::ACCEPTED:
       legal = last.revision() == 0 || ends ||
-              (rescheduled_.contains(id) &&
+              (rescheduled_.contains(id) && !job.input_in_doubt &&
                (IsFinished(from) || from == v1::Job::STUCK));
       break;
     case v1::Job::STARTED:
@@ -346,8 +353,10 @@ void Referee::CheckEnding(Job& job, const Change& change) {
     ++sightings_[v1::Failure::Reason_Name(change.result().failure().reason())];
   const Duration pause(
       std::max<int64_t>(change.due_us() - change.time_us(), 0));
-  const Duration period = job.profile.repeat_after;
-  if (failed && MustRunAgain(job, change)) {
+  const bool spent = change.result().input_use() == v1::Result::SPENT;
+  const Duration period = spent ? Duration(0) : job.profile.repeat_after;
+  if (spent) ++sightings_["input spent"];
+  if (failed && !spent && MustRunAgain(job, change)) {
     const Duration longest = catalog_->PolicyFor(job.profile).retry_backoff *
                              (1 << job.failures) / 2;
     Require(state == v1::Job::ACCEPTED && pause <= longest, "job ", id,

@@ -39,6 +39,8 @@ class Referee {
     LinkId sent_on;
     LinkId recalled_on;
     LinkId stopped_on;
+    // What its worker was last told.
+    bool suspended = false;
   };
 
   struct Job {
@@ -56,6 +58,8 @@ class Referee {
     // Also those before it was known to have started.
     int32_t losses = 0;
     bool cancel_asked = false;
+    // An attempt has read its client's input.
+    bool input_in_doubt = false;
     Attempt attempt;
   };
 
@@ -176,6 +180,9 @@ class Referee {
   bool HasQuarantine(const std::string& resource) const;
   bool CanRunProbeTask(const Scope& scope) const;
   bool LacksKey(const Profile& profile) const;
+  bool IsSuspended(const Profile& profile) const;
+  // Whether something other than workers and resources keeps such a job back.
+  bool MustWait(const Profile& profile) const;
   bool IsAtLimit(const std::string& resource) const;
   bool IsShut(const std::string& queue) const;
 
@@ -202,6 +209,8 @@ class Referee {
   std::map<Scope, Strikes> strikes_;
   std::map<Scope, Quarantine> quarantines_;
   std::set<std::string> paused_;
+  // The keys of the memos of the attachments that are suspended.
+  std::set<std::string> suspended_;
   // How many attempts each queue has, and the change that last gave it one.
   std::map<std::string, int32_t> queue_holders_;
   std::map<std::string, int64_t> turns_;

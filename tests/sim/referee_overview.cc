@@ -15,6 +15,7 @@ v1::Job::WaitingFor Referee::ReasonToWait(const Job& job) const {
   if (job.last.stop() == Change::SUPERSEDE) return v1::Job::EARLIER_ATTEMPT;
   if (!IsHeld(job.last) && job.early) return v1::Job::TIME;
   if (paused_.contains(profile.queue)) return v1::Job::PAUSED_QUEUE;
+  if (IsSuspended(profile)) return v1::Job::SUSPENDED_CLIENT;
   if (IsHeld(job.last)) return v1::Job::SLOT;
   const auto is_full = [this](const std::string& name) {
     return IsAtLimit(name);

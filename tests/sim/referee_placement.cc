@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "server/model/attachment.h"
 #include "tests/sim/referee.h"
 
 namespace drover::sim {
@@ -18,6 +19,8 @@ void Referee::CheckAssignment(Job& job, const Change& change,
   Require(!IsShut(profile.queue), "job ", id,
           " is sent while its queue is paused or at its limit");
   Require(!LacksKey(profile), "job ", id, " is sent without its key");
+  Require(!IsSuspended(profile), "job ", id,
+          " is sent while its client is suspended");
   const bool may_queue =
       !profile.at_most_once && profile.resources.empty() && !job.last.doubted();
   Require(
@@ -57,7 +60,8 @@ void Referee::CheckDispatch(const Job& job, const Change& change,
            order.attempt == change.attempt() &&
            order.stuck_after == policy.stuck_after &&
            order.stall_after == policy.stall_after &&
-           order.timeout == policy.timeout;
+           order.timeout == policy.timeout &&
+           (order.input_in_doubt || !job.input_in_doubt);
   };
   Require(
       step.letters.contains(worker.link) &&
@@ -100,8 +104,7 @@ void Referee::CheckTurn(JobId id, const Job& job, const Worker& worker) {
             ? std::pair(profile.priority, id) >
                   std::pair(job.profile.priority, other)
             : rival.last.id() < own_turn && turns_[profile.queue] < own_turn;
-    if (!first || rival.early || IsShut(profile.queue) || IsHindered(profile) ||
-        LacksKey(profile))
+    if (!first || rival.early || MustWait(profile) || IsHindered(profile))
       continue;
     Require(options_.router == "single" ? OldestServing(profile) != &worker
                                         : !Serves(worker, profile),
@@ -185,7 +188,7 @@ void Referee::CheckNothingIdles(Duration wake) const {
               "the scheduler would sleep past job ", id);
       continue;
     }
-    if (idle.empty() || IsShut(profile.queue) || LacksKey(profile)) continue;
+    if (idle.empty() || MustWait(profile)) continue;
     // Whether a probe is due is the scheduler's to say. So is where it goes,
     // when it is a task or when the router wants a certain worker.
     const bool choosy = single || profile.probe;
@@ -222,6 +225,7 @@ bool Referee::Serves(const Worker& worker, const Profile& profile) {
          (profile.task.empty()
               ? worker.offer.runs_commands()
               : std::ranges::count(worker.offer.tasks(), profile.task) > 0) &&
+         (worker.offer.manages_streams() || !profile.needs_managed_streams) &&
          std::ranges::all_of(profile.worker_labels, has_label);
 }
 
@@ -260,6 +264,15 @@ bool Referee::CanRunProbeTask(const Scope& scope) const {
 
 bool Referee::LacksKey(const Profile& profile) const {
   return profile.key && !catalog_->keys.Has(profile.key);
+}
+
+bool Referee::IsSuspended(const Profile& profile) const {
+  return suspended_.contains(std::string(kAttachmentMemoPrefix) +
+                             profile.attachment);
+}
+
+bool Referee::MustWait(const Profile& profile) const {
+  return IsShut(profile.queue) || LacksKey(profile) || IsSuspended(profile);
 }
 
 bool Referee::IsShut(const std::string& queue) const {

@@ -204,9 +204,14 @@ void Referee::ReadLetters(const Step& step) {
       Job* job = holder(ticket);
       if (job == nullptr) continue;
       job->attempt.recalled_on = link;
-      ++sightings_[paused_.contains(job->profile.queue)
-                       ? "recalled for a pause"
+      ++sightings_[paused_.contains(job->profile.queue) ? "recalled for a pause"
+                   : IsSuspended(job->profile)
+                       ? "recalled for a suspended client"
                        : "recalled from a slow worker"];
+    }
+    for (const auto& [ticket, suspended] : letter.suspensions) {
+      if (Job* job = holder(ticket)) job->attempt.suspended = suspended;
+      if (suspended) ++sightings_["suspended attempt"];
     }
   }
   Require(sequences_.empty(), "a message is not acknowledged");
@@ -264,7 +269,12 @@ void Referee::CheckHeld(JobId id, const Job& job, bool slot_free,
   Require(job.last.stop() == Change::NOT_STOPPED ||
               attempt.stopped_on == worker.link,
           "the worker of job ", id, " is not told to stop it");
+  Require(attempt.suspended ==
+              (IsSuspended(job.profile) && worker.offer.manages_streams()),
+          "job ", id, " is not suspended and continued with its client");
   if (job.last.hold() == Change::SENT && attempt.recalled_on != worker.link) {
+    Require(!IsSuspended(job.profile), "job ", id,
+            " is not taken back though its client is suspended");
     Require(!paused_.contains(job.profile.queue), "job ", id,
             " is not taken back though its queue is paused");
     const bool queued = attempt.sent_ahead && attempt.sent_on == worker.link &&

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "server/model/attachment.h"
 #include "server/model/schedule_request.h"
 #include "server/model/spec.h"
 #include "tests/sim/auditor.h"
@@ -113,7 +114,7 @@ class Simulation {
     for (const auto fault :
          {&Simulation::Cancel, &Simulation::Reschedule, &Simulation::Release,
           &Simulation::Reconfigure, &Simulation::StallDisk, &Simulation::Pause,
-          &Simulation::Sweep, &Simulation::WriteMemo}) {
+          &Simulation::Sweep, &Simulation::WriteMemo, &Simulation::Suspend}) {
       add(fault, perhaps(70));
     }
     add(&Simulation::CrashMaster, perhaps(20));
@@ -153,6 +154,12 @@ class Simulation {
       *request.add_jobs() =
           dice_.Percent(50) ? common : RandomJob(dice_, Now().wall);
     if (dice_.Percent(20)) request.mutable_defaults()->set_queue("bulk");
+    if (dice_.Percent(20)) {
+      v1::Attachment& attachment =
+          *request.mutable_defaults()->mutable_attachment();
+      attachment.set_name(dice_.Pick(kAttachments));
+      attachment.set_sends_input(dice_.Percent(50));
+    }
     if (dice_.Percent(40)) AddDependencies(dice_, last_job(), request);
     ++last_call_;
     if (dice_.Percent(30))
@@ -211,6 +218,18 @@ class Simulation {
   void Pause() {
     inputs_.emplace_back(
         input::Pause{++last_call_, dice_.Pick(kQueues), dice_.Percent(35)});
+  }
+
+  void Suspend() { SetSuspended(dice_.Pick(kAttachments), dice_.Percent(40)); }
+
+  void SetSuspended(const std::string& attachment, bool suspended) {
+    MemoWrite memo{.key = std::string(kAttachmentMemoPrefix) + attachment};
+    if (suspended) {
+      record::Attachment value;
+      value.set_suspended(true);
+      memo.value = value.SerializeAsString();
+    }
+    inputs_.emplace_back(input::WriteMemos{++last_call_, {std::move(memo)}});
   }
 
   void Release() {
@@ -297,6 +316,7 @@ class Simulation {
     UseCatalog(std::move(with_every_key));
     for (const char* queue : kQueues)
       inputs_.emplace_back(input::Pause{++last_call_, queue, false});
+    for (const char* attachment : kAttachments) SetSuspended(attachment, false);
     const Duration deadline = world_.now + size_.pace * kTimeToFinish;
     while (!ahead_.open_jobs().empty() || !inputs_.empty() || sweep_) {
       std::vector<JobId> periodic;
@@ -372,7 +392,8 @@ class Simulation {
     for (JobId id(std::ssize(world_.jobs) + 1); written_.jobs().contains(id);
          ++id) {
       const Profile& profile = written_.jobs().at(id).profile;
-      world_.jobs[id] = {profile.resources, profile.at_most_once};
+      world_.jobs[id] = {profile.resources, profile.at_most_once,
+                         profile.client_has_input};
     }
     for (; count > 0; --count, unwritten_.pop_front()) {
       const Step& step = unwritten_.front().step;

@@ -16,6 +16,8 @@ namespace drover::sim {
 inline constexpr std::array kResources = {"nfs", "db"};
 inline constexpr std::array kMemos = {"a", "b", "c"};
 inline constexpr std::array kQueues = {"default", "bulk", "urgent"};
+inline constexpr std::array kAttachments = {"firstAttachedClient",
+                                            "secondAttachedClient"};
 
 // The keys' digits are `digits`, and the first of them encrypts.
 inline Keyring KeysWithDigits(const std::string& digits) {

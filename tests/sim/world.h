@@ -66,6 +66,7 @@ struct World {
   struct Job {
     std::vector<std::string> resources;
     bool at_most_once = false;
+    bool has_input = false;
     int reschedules = 0;
     // The numbers of the attempts that really began.
     std::set<int32_t> attempts;

@@ -38,6 +38,36 @@ TEST_F(Attempts, ReportFromAnEarlierAttemptOrAnotherWorkerChangesNothing) {
   EXPECT_EQ(Status(job), "STARTED");
 }
 
+TEST_F(Attempts, TimeoutIsRetriedThoughTheJobWasStuckFirst) {
+  Worker& worker = Join("local", 1);
+  const JobId job = Submit("max_attempts: 3 retry_backoff {}");
+  Hang(worker, job);
+  Report(worker, job, "kind: ENDED result { failure { reason: TIMED_OUT } }");
+  EXPECT_EQ(worker.held.at(job).attempt, 2);
+  Hang(worker, job);
+  Fail(worker, job);
+  EXPECT_EQ(Status(job), "FAILED EXIT_CODE");
+  EXPECT_THAT(Get(job).failure().message(),
+              testing::EndsWith("a stuck job is never retried"));
+}
+
+TEST_F(Attempts, JobWhoseInputIsSpentNeverRunsAgain) {
+  Worker& worker = Join("local", 1);
+  const JobId job = Submit("max_attempts: 3 retry_backoff {}");
+  Report(worker, job,
+         "kind: ENDED result { failure { reason: EXIT_CODE } "
+         "input_use: REPLAYABLE }");
+  EXPECT_TRUE(worker.held.at(job).input_in_doubt);
+  Report(worker, job,
+         "kind: ENDED result { failure { reason: EXIT_CODE } "
+         "input_use: SPENT }");
+  EXPECT_EQ(Status(job), "FAILED EXIT_CODE");
+  EXPECT_THAT(Get(job).failure().message(),
+              testing::EndsWith("cannot be replayed"));
+  Restart();
+  EXPECT_TRUE(absl::IsFailedPrecondition(Reschedule({job}).status));
+}
+
 TEST_F(Attempts, ProgressIsShownWhileItRuns) {
   Worker& worker = Join("local", 1);
   const JobId job = Submit();
