@@ -125,7 +125,7 @@ def test_an_interrupted_backup_leaves_no_file(sandbox, server):
     client = server.cli_in_background("backup", "copy.db")
     eventually(lambda: names(sandbox.folder) and len(os.listdir(f"/proc/{client.pid}/task")) > 1)
     client.send_signal(signal.SIGINT)
-    assert client.wait(PATIENCE) == 130
+    assert client.wait(PATIENCE) == -signal.SIGINT
     assert not names(sandbox.folder)
 
 

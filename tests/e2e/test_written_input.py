@@ -7,7 +7,7 @@ import random
 import pytest
 
 from api import COMPLETED
-from harness import DROVER, DROVERD, elapsed, eventually, json_lines, task
+from harness import DROVER, DROVERD, elapsed, eventually, json_lines, refused, spec, task
 
 NOOP = '"task":{"name":"noop"}'
 
@@ -67,6 +67,20 @@ def test_text_where_base64_belongs_is_refused_with_the_field_for_text(server):
             assert "line 2: " in errors and f'write "{twin}": "{text[:3]}' in errors, text
     assert not server.jobs()
     submit(server, '{"command":{"argv":["cat"],"stdin_text":"test"}}', '{"task":{"name":"echo","payload_text":"é"}}')
+    assert server.wait([1, 2]) == [COMPLETED, COMPLETED]
+    assert (server.output(1), server.job(2).result.payload) == (b"test", "é".encode())
+
+
+def test_the_api_takes_text_in_jobs_and_defaults_but_not_beside_bytes(server):
+    first, second = server.schedule([spec(command={"argv": ["cat"]}),
+                                     spec(command={"argv": ["cat"], "stdin": b"\xff"})],
+                                    defaults=spec(command={"stdin_text": "é\n"}))
+    server.wait([first, second])
+    assert (server.output(first), server.output(second)) == ("é\n".encode(), b"\xff")
+    with refused("INVALID_ARGUMENT", "stdin_text are both set"):
+        server.submit(spec(command={"argv": ["cat"], "stdin": b"a", "stdin_text": "b"}))
+    with refused("INVALID_ARGUMENT", "payload_text are both set"):
+        server.submit(spec(task={"name": "echo", "payload": b"a", "payload_text": "b"}))
 
 
 def test_real_base64_is_decoded(server):
