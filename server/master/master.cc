@@ -141,7 +141,8 @@ MasterStatistics Master::Statistics() const {
 }
 
 absl::Status Master::Health() const {
-  return parts_->engine.Look([](const Scheduler&) {});
+  DROVER_RETURN_IF_ERROR(parts_->engine.Look([](const Scheduler&) {}));
+  return parts_->store.Health();
 }
 
 void Master::Schedule(std::string_view request,
@@ -211,6 +212,15 @@ void Master::UpdateAttachment(const v1::UpdateAttachmentRequest& request,
 std::shared_ptr<Stream<v1::BackupResponse>> Master::Backup(
     const v1::BackupRequest& /*request*/) {
   return parts_->backups.Start();
+}
+
+void Master::GetServerStatus(const v1::GetServerStatusRequest& /*request*/,
+                             Done<v1::ServerStatus> done) {
+  v1::ServerStatus status;
+  status.set_store_problem(std::string(Health().message()));
+  status.set_store_bytes(parts_->janitor.store_bytes());
+  status.set_max_store_bytes(parts_->engine.catalog()->retention.max_bytes);
+  done(std::move(status));
 }
 
 void Master::GetJob(const v1::GetJobRequest& request, Done<v1::Job> done) {

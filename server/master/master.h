@@ -65,6 +65,8 @@ class Master {
   std::shared_ptr<Stream<v1::BackupResponse>> Backup(
       const v1::BackupRequest& request);
 
+  void GetServerStatus(const v1::GetServerStatusRequest& request,
+                       Done<v1::ServerStatus> done);
   void GetJob(const v1::GetJobRequest& request, Done<v1::Job> done);
   void BatchGetJobs(const v1::BatchGetJobsRequest& request,
                     Done<v1::BatchGetJobsResponse> done);

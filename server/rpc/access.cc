@@ -28,6 +28,7 @@ constexpr auto kScopes = std::to_array<std::pair<std::string_view, Scope>>({
     {"ListQueues", Scope::kRead},
     {"ListResources", Scope::kRead},
     {"ListFeeds", Scope::kRead},
+    {"GetServerStatus", Scope::kRead},
     {"Schedule", Scope::kSubmit},
     {"Cancel", Scope::kSubmit},
     {"Reschedule", Scope::kSubmit},

@@ -61,6 +61,12 @@ class WorkManagerService final : public Base {
                                  slice.size());
     return Unary("Schedule", &Master::Schedule, call, &bytes, response);
   }
+  Reactor* GetServerStatus(Call* call,
+                           const v1::GetServerStatusRequest* request,
+                           v1::ServerStatus* response) override {
+    return Unary("GetServerStatus", &Master::GetServerStatus, call, request,
+                 response);
+  }
   Reactor* GetJob(Call* call, const v1::GetJobRequest* request,
                   v1::Job* response) override {
     return Unary("GetJob", &Master::GetJob, call, request, response);

@@ -236,6 +236,10 @@ class Store {
   // waits. Whatever tells a worker that it has been heard must pass this first.
   virtual absl::Status CheckLeading() const { return absl::OkStatus(); }
 
+  // A failure that no Write reports, such as that of a checkpoint. Thread-safe,
+  // and never waits.
+  virtual absl::Status Health() const { return absl::OkStatus(); }
+
   // After Lead, for its thread: the same in every process that shares the
   // store, or 0 if none can.
   virtual uint32_t replica_set() const { return 0; }

@@ -12,7 +12,8 @@ from fleet import RemoteWorker, certify, listed, master
 from harness import DROVER, DROVERD, PATIENCE, command, connect, eventually, task
 
 READING = {"WaitForAll", "WaitForAny", "Watch", "GetJob", "BatchGetJobs", "ListJobs", "ReadOutput", "ExplainJob",
-           "ListWorkers", "ListQueues", "ListResources", "ListFeeds", "Attach", "UpdateAttachment"}
+           "ListWorkers", "ListQueues", "ListResources", "ListFeeds", "Attach", "UpdateAttachment",
+           "GetServerStatus"}
 METHODS = [method for file in (messages, wire) for service in file.DESCRIPTOR.services_by_name.values()
            for method in service.methods]
 ALLOWED = {"read": READING, "submit": READING | {"Schedule", "Cancel", "Reschedule"}, "worker": {"Connect"},
