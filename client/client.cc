@@ -335,8 +335,14 @@ absl::StatusOr<v1::ExplainJobResponse> Client::ExplainJob(
 
 absl::StatusOr<v1::CancelResponse> Client::Cancel(
     std::span<const JobId> ids, const std::stop_token& stop) const {
+  return CancelWithSignal(ids, /*signal=*/0, stop);
+}
+
+absl::StatusOr<v1::CancelResponse> Client::CancelWithSignal(
+    std::span<const JobId> ids, int signal, const std::stop_token& stop) const {
   return ChangeInParts<v1::CancelRequest, v1::CancelResponse>(
-      ids, [&](const auto& request) {
+      ids, [&](v1::CancelRequest request) {
+        request.set_signal(signal);
         return session_->Call<v1::CancelResponse>(request, stop);
       });
 }
@@ -397,6 +403,11 @@ absl::StatusOr<v1::Queue> Client::ResumeQueue(
   v1::ResumeQueueRequest request;
   request.set_name(name);
   return session_->Call<v1::Queue>(request, stop);
+}
+
+absl::StatusOr<v1::ServerStatus> Client::GetServerStatus(
+    const std::stop_token& stop) const {
+  return session_->Call<v1::ServerStatus>(v1::GetServerStatusRequest(), stop);
 }
 
 absl::StatusOr<v1::ListFeedsResponse> Client::ListFeeds(

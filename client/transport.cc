@@ -19,13 +19,13 @@ using UnaryMethod = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&,
 
 // Looked up by type, as no two RPCs share a request.
 constexpr std::tuple kUnaryMethods{
-    &Stub::Schedule,        &Stub::WaitForAll,   &Stub::WaitForAny,
-    &Stub::GetJob,          &Stub::BatchGetJobs, &Stub::ListJobs,
-    &Stub::ExplainJob,      &Stub::Cancel,       &Stub::Reschedule,
-    &Stub::ListWorkers,     &Stub::ListQueues,   &Stub::PauseQueue,
-    &Stub::ResumeQueue,     &Stub::ListFeeds,    &Stub::ListResources,
-    &Stub::DrainWorker,     &Stub::ResizeWorker, &Stub::ReleaseResource,
-    &Stub::UpdateAttachment};
+    &Stub::Schedule,         &Stub::WaitForAll,     &Stub::WaitForAny,
+    &Stub::GetJob,           &Stub::BatchGetJobs,   &Stub::ListJobs,
+    &Stub::ExplainJob,       &Stub::Cancel,         &Stub::Reschedule,
+    &Stub::ListWorkers,      &Stub::ListQueues,     &Stub::PauseQueue,
+    &Stub::ResumeQueue,      &Stub::ListFeeds,      &Stub::ListResources,
+    &Stub::DrainWorker,      &Stub::ResizeWorker,   &Stub::ReleaseResource,
+    &Stub::UpdateAttachment, &Stub::GetServerStatus};
 
 // A server that shuts down cancels its calls, and a proxy resets its streams.
 bool IsBrokenConnection(const grpc::Status& status) {
@@ -144,6 +144,7 @@ DROVER_UNARY(ResizeWorkerRequest, Worker);
 DROVER_UNARY(ListQueuesRequest, ListQueuesResponse);
 DROVER_UNARY(PauseQueueRequest, Queue);
 DROVER_UNARY(ResumeQueueRequest, Queue);
+DROVER_UNARY(GetServerStatusRequest, ServerStatus);
 DROVER_UNARY(ListFeedsRequest, ListFeedsResponse);
 DROVER_UNARY(ListResourcesRequest, ListResourcesResponse);
 DROVER_UNARY(ReleaseResourceRequest, Resource);

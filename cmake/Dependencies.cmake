@@ -24,6 +24,7 @@ find_package(tomlplusplus CONFIG REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_library(CIVETWEB_LIBRARY civetweb REQUIRED)
 find_library(UNISTRING_LIBRARY unistring REQUIRED)
+find_path(XXHASH_HEADERS xxhash.h REQUIRED)
 
 # For the two programs, whose threads free what others have allocated. It saves a third of the server's CPU.
 find_library(JEMALLOC_LIBRARY jemalloc)

@@ -22,12 +22,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// Stays relative if the working folder has been removed.
+fs::path FolderOf(const fs::path& file) {
+  std::error_code removed;
+  return (fs::current_path(removed) / file).parent_path();
+}
+
 class ConfigReader {
  public:
   ConfigReader(const fs::path& file, Settings& settings)
-      : file_(file),
-        folder_(fs::absolute(file).parent_path()),
-        settings_(settings) {}
+      : file_(file), folder_(FolderOf(file)), settings_(settings) {}
 
   absl::Status Read(const toml::table& root) {
     Catalog& catalog = settings_.catalog;

@@ -3,12 +3,14 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <future>
 #include <iterator>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "client/base/starting.h"
 #include "client/connection/connection.h"
 #include "server/dialer/dialer.h"
 #include "server/host.h"
@@ -25,6 +27,8 @@ using std::chrono::milliseconds;
 
 // The watchdog ticks about once a second even when idle.
 constexpr Duration kWatchdogPatience = std::chrono::seconds(10);
+// After `droverd &`, the CLI waits twice this long for the socket.
+constexpr Duration kQuickStart = milliseconds(500);
 
 WorkerConfig WorkerConfigOf(const Settings& settings) {
   return {.allow_commands = settings.catalog.allow_commands,
@@ -90,7 +94,6 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(
     };
     DROVER_RETURN_IF_ERROR(daemon->StartMaster(settings));
   }
-  DROVER_RETURN_IF_ERROR(daemon->StartMetrics());
   // Last, so that a server that fails to start has run nothing.
   // A replica's worker outlasts its leaders, so it is leased like any other.
   daemon->worker_->AddMaster(
@@ -107,9 +110,14 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(
   return daemon;
 }
 
-Daemon::~Daemon() {
+Daemon::~Daemon() { StopMaster(); }
+
+void Daemon::StopMaster() {
+  // The threads that ask how the master is must be gone before it is.
   metrics_.reset();
+  if (rpc_ != nullptr) rpc_->StopUpdatingHealth();
   replica_.reset();
+  reception_.Direct(nullptr, nullptr, ShuttingDown());
   reign_.reset();
 }
 
@@ -140,13 +148,47 @@ absl::Status Daemon::StartMaster(const Settings& settings) {
   secret_reader_ = MakeSecretReader();
   secret_reader_->Submit([file = key_file_] { file->Refresh(); },
                          {.repeat_after = kSecretsPeriod});
-  if (settings_.store == StoreKind::kPostgres) {
-    DROVER_RETURN_IF_ERROR(postgres::Prepare(DatabaseOf(settings_), keys));
-    DROVER_RETURN_IF_ERROR(StartRpc());
+  // If this fails for want of the folder, the listener says so.
+  secret_reader_->Submit(
+      [folder = std::weak_ptr(data_dir_)] {
+        if (const auto held = folder.lock()) held->MendLock().IgnoreError();
+      },
+      {.repeat_after = kSecretsPeriod});
+
+  // A start that is quick is over before anybody can call. During one that is
+  // slow, callers are told that the server is starting.
+  std::future<absl::Status> listening_early;
+  {
+    // The end of this scope breaks the promise, which ends the wait.
+    std::promise<void> opening;
+    listening_early = std::async(std::launch::async, [this, opened = opening.get_future()] {
+      if (opened.wait_for(kQuickStart) == std::future_status::ready)
+        return absl::OkStatus();
+      Log(LogLevel::kInfo, "starting: the store is still being opened");
+      return Listen();
+    });
+    DROVER_RETURN_IF_ERROR(OpenStore(settings, keys));
+  }
+  DROVER_RETURN_IF_ERROR(listening_early.get());
+  if (reign_ != nullptr) reception_.Direct(reign_->master());
+  if (rpc_ == nullptr) DROVER_RETURN_IF_ERROR(Listen());
+  if (reign_ == nullptr) {
     replica_ = std::make_unique<Replica>(settings, AdvertisedAddress(),
                                          *access_, reception_, *key_file_);
-    return absl::OkStatus();
   }
+  started_ = true;
+  rpc_->UpdateHealth();
+  return absl::OkStatus();
+}
+
+absl::Status Daemon::Listen() {
+  DROVER_RETURN_IF_ERROR(StartRpc());
+  return StartMetrics();
+}
+
+absl::Status Daemon::OpenStore(const Settings& settings, const Keyring& keys) {
+  if (settings_.store == StoreKind::kPostgres)
+    return postgres::Prepare(DatabaseOf(settings_), keys);
   if (settings_.store == StoreKind::kSqlite)
     DROVER_RETURN_IF_ERROR(data_dir_->CheckNotCopied());
   DROVER_ASSIGN_OR_RETURN(auto store,
@@ -155,8 +197,7 @@ absl::Status Daemon::StartMaster(const Settings& settings) {
                               : OpenSqliteStore(data_dir_->database(), keys));
   DROVER_ASSIGN_OR_RETURN(reign_,
                           Reign::Begin(std::move(store), settings, *key_file_));
-  reception_.Direct(reign_->master());
-  return StartRpc();
+  return absl::OkStatus();
 }
 
 std::string Daemon::AdvertisedAddress() const {
@@ -170,7 +211,8 @@ std::string Daemon::AdvertisedAddress() const {
 
 absl::Status Daemon::StartRpc() {
   const Credentials& own = settings_.credentials;
-  RpcOptions options{.socket = data_dir_->socket()};
+  RpcOptions options{.socket = data_dir_->socket(),
+                     .is_ready = [this] { return Readiness().ok(); }};
   TokenFiles files = settings_.token_files;
   files[Scope::kAdmin] =
       own.token_file.empty() ? data_dir_->token() : own.token_file;
@@ -207,6 +249,8 @@ absl::Status Daemon::StartMetrics() {
     } else {
       if (const auto master = reception_.master())
         taken.master = master->Statistics();
+      taken.store_healthy = StoreStatus().ok();
+      taken.commit_failures = Reign::commit_failures();
       taken.call_times = rpc_->call_times().Snapshot();
     }
     return taken;
@@ -255,11 +299,20 @@ absl::Status Daemon::Health() const {
                                              FormatDuration(silence)));
 }
 
+absl::Status Daemon::StoreStatus() const {
+  if (const auto master = reception_.master()) return master->Health();
+  return started_ && replica_ != nullptr ? replica_->Health()
+                                         : absl::OkStatus();
+}
+
 absl::Status Daemon::Readiness() const {
   if (draining_ || worker_->Status().health() == v1::Worker::DRAINING)
     return ShuttingDown();
-  if (const auto master = reception_.master()) return master->Health();
-  if (replica_ != nullptr) return replica_->Health();
+  if (settings_.role == Role::kMaster) {
+    return started_ || reception_.master() != nullptr
+               ? StoreStatus()
+               : absl::UnavailableError(client::kServerIsStarting);
+  }
   // Only once, so that a bad upgrade stops and a master's absence does not
   // count.
   if (worker_->CountMasters().connected > 0) has_joined_ = true;
@@ -296,7 +349,7 @@ absl::Status Daemon::Reload(const Settings& settings) {
 void Daemon::Drain() {
   draining_ = true;
   if (worker_ != nullptr) worker_->NoteStopSignal();
-  if (rpc_ != nullptr) rpc_->ReportNotServing();
+  if (rpc_ != nullptr) rpc_->UpdateHealth();
   if (replica_ != nullptr) replica_->Yield();
   Log(LogLevel::kInfo, "draining",
       {{"grace", FormatDuration(settings_.drain_grace)}});

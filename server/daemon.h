@@ -39,6 +39,10 @@ class Daemon {
   void Drain();
   void CutDrainShort() { worker_->CutDrainShort(); }
 
+  // Stops the master and closes its store, which takes for ever if that hangs.
+  // Only the destructor may follow.
+  void StopMaster();
+
   // A master's.
   std::filesystem::path socket() const { return data_dir_->socket(); }
 
@@ -48,23 +52,29 @@ class Daemon {
 
   absl::Status StartWorker(const Settings& settings, WorkerOptions options);
   absl::Status StartMaster(const Settings& settings);
+  // Migrates the store if need be and, unless it is shared, starts its master.
+  absl::Status OpenStore(const Settings& settings, const Keyring& keys);
+  absl::Status Listen();
   absl::Status StartRpc();
   std::string AdvertisedAddress() const;
   absl::Status StartMetrics();
   absl::Status CheckMasters(const std::set<std::string>& masters) const;
   void WorkFor(const std::set<std::string>& masters);
   absl::Status Health() const;
+  absl::Status StoreStatus() const;
   absl::Status Readiness() const;
 
   const FixedSettings settings_;
   const std::map<std::string, std::string> fixed_texts_;
+  // Until this is set, other threads may not read reign_ or replica_.
+  std::atomic<bool> started_ = false;
   std::atomic<bool> draining_ = false;
   mutable std::atomic<bool> has_joined_ = false;
   // As last configured.
   int slots_ = 0;
   std::set<std::string> masters_;
   std::unique_ptr<Worker> worker_;
-  std::unique_ptr<DataDir> data_dir_;
+  std::shared_ptr<DataDir> data_dir_;
   const std::shared_ptr<Access> access_ =
       std::make_shared<Access>(settings_.tls_client_scope);
   Reception reception_{access_};

@@ -54,7 +54,7 @@ absl::Status DataDir::Lock() {
   // A server that has just been killed takes a moment to let go.
   constexpr auto kPause = std::chrono::milliseconds(20);
   constexpr int kTries = 25;
-  const fs::path file = path_ / "droverd.lock";
+  const fs::path file = lock_file();
   lock_ = open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
   if (lock_ < 0)
     return absl::ErrnoToStatus(errno,
@@ -73,6 +73,13 @@ absl::Status DataDir::Lock() {
       whole.l_pid > 0 ? absl::StrCat("pid ", whole.l_pid)
                       : "in another container",
       ")"));
+}
+
+absl::Status DataDir::MendLock() {
+  if (access(lock_file().c_str(), F_OK) == 0 || errno != ENOENT)
+    return absl::OkStatus();
+  if (lock_ >= 0) close(lock_);
+  return Lock();
 }
 
 absl::Status DataDir::MarkCopied() const {

@@ -19,6 +19,10 @@ class DataDir {
   DataDir& operator=(const DataDir&) = delete;
   ~DataDir();
 
+  // If the lock's file has been removed, makes and locks it again, so that no
+  // second server can start. For one thread at a time.
+  absl::Status MendLock();
+
   // All absolute.
   const std::filesystem::path& path() const { return path_; }
   std::filesystem::path socket() const;
@@ -35,6 +39,7 @@ class DataDir {
 
  private:
   explicit DataDir(std::filesystem::path path) : path_(std::move(path)) {}
+  std::filesystem::path lock_file() const { return path_ / "droverd.lock"; }
   absl::Status Lock();
 
   const std::filesystem::path path_;

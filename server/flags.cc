@@ -16,10 +16,25 @@ bool NamesAStore(const Option& option) {
          key == "encryption_key_file";
 }
 
+// `folder` has no links in it, so a leading ".." is its parent, whether or not
+// it still exists. An empty path stays empty.
+std::filesystem::path PathFrom(std::filesystem::path folder,
+                               const std::filesystem::path& path) {
+  if (folder.empty() || path.empty() || path.is_absolute()) return path;
+  auto part = path.begin();
+  for (; part != path.end() && (*part == ".." || *part == "."); ++part) {
+    if (*part == "..") folder = folder.parent_path();
+  }
+  for (; part != path.end(); ++part) folder /= *part;
+  return folder;
+}
+
 absl::Status ApplyFlag(const Option& option, std::string text,
+                       const std::filesystem::path& start_folder,
                        Settings& settings) {
   if (option.type == Option::Type::kPath) {
     DROVER_ASSIGN_OR_RETURN(text, ParsePath(text));
+    text = PathFrom(start_folder, text);
   }
   return option.Apply(text, settings);
 }
@@ -31,7 +46,8 @@ absl::StatusOr<Settings> Flags::LoadSettings() const {
   settings.catalog.allow_commands = allow_commands;
   if (!config.empty()) DROVER_RETURN_IF_ERROR(ReadConfigFile(config, settings));
   for (const auto& [option, text] : values) {
-    if (const absl::Status set = ApplyFlag(*option, text, settings);
+    if (const absl::Status set =
+            ApplyFlag(*option, text, start_folder, settings);
         !set.ok()) {
       return absl::InvalidArgumentError(
           absl::StrCat(option->flag(), " ", set.message()));
@@ -95,7 +111,9 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kExitMisuse;
   }
-  flags.config = ExpandHome(config);
+  std::error_code removed;
+  flags.start_folder = std::filesystem::current_path(removed);
+  flags.config = PathFrom(flags.start_folder, ExpandHome(config));
   return flags;
 }
 

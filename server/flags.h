@@ -20,6 +20,9 @@ struct Flags {
   Role role = Role::kMaster;
   // Unless the file says otherwise.
   bool allow_commands = true;
+  // Where the process started. Relative paths in flags count from here, even
+  // after it has been removed or made anew.
+  std::filesystem::path start_folder;
   // Empty for none.
   std::filesystem::path config;
   bool check = false;

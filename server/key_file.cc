@@ -18,8 +18,10 @@
 namespace drover {
 namespace {
 
-absl::StatusOr<Keyring> ReadKeys(const std::filesystem::path& file) {
-  DROVER_ASSIGN_OR_RETURN(const std::string text, ReadSecretFile(file));
+// Puts the file's content in `text`.
+absl::StatusOr<Keyring> ReadKeys(const std::filesystem::path& file,
+                                 std::string& text) {
+  DROVER_ASSIGN_OR_RETURN(text, ReadSecretFile(file));
   return Keyring::Parse(text, Printable(file.native()));
 }
 
@@ -72,7 +74,8 @@ absl::StatusOr<std::shared_ptr<KeyFile>> KeyFile::Open(
           {{"file", file.native()}});
     }
   }
-  const absl::StatusOr<Keyring> keys = ReadKeys(file);
+  std::string text;
+  const absl::StatusOr<Keyring> keys = ReadKeys(file, text);
   if (!keys.ok()) {
     return absl::FailedPreconditionError(absl::StrCat(
         keys.status().message(), "; put back a copy of the key file, or ",
@@ -82,7 +85,8 @@ absl::StatusOr<std::shared_ptr<KeyFile>> KeyFile::Open(
         "key"));
   }
   SyncKeys(file);
-  return std::make_shared<KeyFile>(file, *keys);
+  return std::make_shared<KeyFile>(file, *keys,
+                                   is_own ? std::optional(text) : std::nullopt);
 }
 
 Keyring KeyFile::keys() const {
@@ -98,7 +102,13 @@ void KeyFile::Supply(const std::shared_ptr<Master>& master) {
 
 void KeyFile::Refresh() {
   if (file_.empty()) return;
-  const absl::StatusOr<Keyring> read = ReadKeys(file_);
+  if (own_text_ && EnsureSecretFile(file_, *own_text_).value_or(false)) {
+    Log(LogLevel::kWarn, "the key file was removed, and has been put back",
+        {{"file", file_.native()}});
+  }
+  std::string text;
+  const absl::StatusOr<Keyring> read = ReadKeys(file_, text);
+  if (read.ok() && own_text_) own_text_ = std::move(text);
   // A want of descriptors says nothing of the file.
   if (absl::IsResourceExhausted(read.status()) || read == last_read_) return;
   last_read_ = read;

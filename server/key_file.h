@@ -4,6 +4,8 @@
 #include <filesystem>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "server/data_dir.h"
@@ -22,9 +24,14 @@ class KeyFile {
   static absl::StatusOr<std::shared_ptr<KeyFile>> Open(
       const FixedSettings& settings, const DataDir& folder);
 
-  // `file` is empty if the keys are in none.
-  KeyFile(std::filesystem::path file, const Keyring& keys)
-      : file_(std::move(file)), last_read_(keys), keys_(keys) {}
+  // `file` is empty if the keys are in none. `own_text` is what it holds, if it
+  // is the data folder's own.
+  KeyFile(std::filesystem::path file, const Keyring& keys,
+          std::optional<std::string> own_text = std::nullopt)
+      : file_(std::move(file)),
+        last_read_(keys),
+        own_text_(std::move(own_text)),
+        keys_(keys) {}
 
   Keyring keys() const;
 
@@ -34,13 +41,15 @@ class KeyFile {
 
   // Reads the file again, and may hang on it. For one thread at a time. While
   // the file is missing or bad no key encrypts, as what was stored under it
-  // could not be read after a restart.
+  // could not be read after a restart. The data folder's own file is put back
+  // if it has been removed.
   void Refresh();
 
  private:
   const std::filesystem::path file_;
   // Refresh's own.
   absl::StatusOr<Keyring> last_read_;
+  std::optional<std::string> own_text_;
 
   mutable std::mutex mutex_;
   Keyring keys_;                  // Guarded by mutex_.

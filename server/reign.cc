@@ -1,12 +1,30 @@
 #include "server/reign.h"
 
+#include <atomic>
+#include <exception>
 #include <random>
 #include <system_error>
 #include <utility>
 
+#include "server/log/log.h"
 #include "server/model/propagate.h"
+#include "server/process/diagnosis.h"
 
 namespace drover {
+namespace {
+
+std::atomic<int64_t> failed_commits = 0;
+
+HealthOptions HealthOptionsOfProcess() {
+  return {
+      .describe_thread =
+          [](pid_t thread) { return process::DiagnoseThread(thread).summary; },
+      .on_failure = [] { ++failed_commits; }};
+}
+
+}  // namespace
+
+int64_t Reign::commit_failures() { return failed_commits; }
 
 absl::StatusOr<std::unique_ptr<Reign>> Reign::Begin(
     std::unique_ptr<Store> store, const Settings& settings, KeyFile& key_file) {
@@ -22,7 +40,8 @@ absl::StatusOr<std::unique_ptr<Reign>> Reign::Begin(
   try {
     DROVER_ASSIGN_OR_RETURN(
         reign->master_,
-        Master::Start(*reign->store_, options, std::move(catalog)));
+        Master::Start(*reign->store_, options, std::move(catalog),
+                      HealthOptionsOfProcess()));
     key_file.Supply(reign->master_);
     reign->feeds_ = std::make_unique<feeds::Feeds>(*reign->master_);
   } catch (const std::system_error& error) {
@@ -37,7 +56,13 @@ Reign::~Reign() {
 }
 
 void Reign::RunFeeds(const Settings& settings) {
-  feeds_->Configure(settings.feeds);
+  try {
+    feeds_->Configure(settings.feeds);
+  } catch (const std::exception& error) {
+    Log(LogLevel::kError,
+        "cannot start the watched folders and schedules; a reload tries again",
+        {{"why", error.what()}});
+  }
 }
 
 void Reign::Reconfigure(const Settings& settings) {

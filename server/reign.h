@@ -21,8 +21,13 @@ class Reign {
   // Stops the master, which calls that are still open may keep in memory.
   ~Reign();
 
+  // How many commits have failed in this process, under any master.
+  // Thread-safe.
+  static int64_t commit_failures();
+
   const std::shared_ptr<Master>& master() const { return master_; }
   // Apart from Begin, as it makes files and submits jobs on other threads.
+  // Neither of these throws.
   void RunFeeds(const Settings& settings);
   void Reconfigure(const Settings& settings);
 

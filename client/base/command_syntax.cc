@@ -112,6 +112,8 @@ class SyntaxReader {
       case Kind::kFilter:
         return ReadInterpreter(call);
       case Kind::kTool:
+        // Some of its subcommands are wrappers.
+        if (call.name == "git") SearchArguments(call.at, call.end);
         ReadAllOptions(call);
         return;
       case Kind::kContainer:
@@ -334,6 +336,8 @@ class SyntaxReader {
   }
 
   void ReadShortOptions(Call& call, const std::string& word) {
+    if (call.name == "zip" && word == "-TT")
+      return CheckCode(call, TakeWord(call));
     for (size_t i = 1; i < word.size(); ++i) {
       if (word[i] == kMarkEdge) return RefuseAsOption(call);
       const std::string option = {'-', word[i]};
@@ -360,6 +364,10 @@ class SyntaxReader {
       // Perl's -M and -m add to the code that an operand names.
       call.has_code |= option != "-M" && option != "-m";
       CheckCode(call, value);
+    } else if (option == "-c" && call.name == "git") {
+      // Many of its settings are commands.
+      if (absl::StrContains(value, '=') && !value.starts_with("user."))
+        CheckCode(call, value);
     } else if (option == "-o" && IsListed("ssh autossh scp sftp", call.name)) {
       const std::string setting =
           absl::AsciiStrToLower(value.substr(0, value.find_first_of("= ")));
@@ -403,6 +411,7 @@ class SyntaxReader {
   }
 
   void CheckFile(const Call& call, const std::string& word) {
+    if (word.starts_with("<(")) return CheckCode(call, word);
     if (!HasMark(word) || rules_.may_name_file_to_run || !call.is_certain) {
       return;
     }

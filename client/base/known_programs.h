@@ -1,5 +1,5 @@
 // The programs that run code or other programs, and how each takes its
-// arguments. docs/cli.md lists them for users.
+// arguments.
 #pragma once
 
 #include <array>
@@ -194,7 +194,16 @@ inline constexpr auto kKnownPrograms = [] {
       {.names = "tar",
        .kind = kTool,
        .data_options = "-C -f -T -X",
-       .code_options = "-I --to-command --use-compress-program"},
+       .code_options =
+           "-F -I --checkpoint-action --info-script --new-volume-script "
+           "--rmt-command --rsh-command --to-command --use-compress-program"},
+      {.names = "split", .kind = kTool, .code_options = "--filter"},
+      {.names = "zip", .kind = kTool, .code_options = "--unzip-command"},
+      {.names = "sort", .kind = kTool, .code_options = "--compress-program"},
+      {.names = "git",
+       .kind = kTool,
+       .data_options = "-c -C -m",
+       .code_options = "--exec --extcmd --receive-pack --upload-pack"},
 
       {.names = "docker podman nerdctl",
        .kind = kContainer,

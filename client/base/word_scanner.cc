@@ -97,7 +97,7 @@ ScriptWord WordScanner::ScanWord() {
   while (!rest_.empty()) {
     const std::string_view so_far = std::string_view(copy_).substr(begin);
     if (rest_.starts_with("<(") || rest_.starts_with(">(")) {
-      Copy(2);
+      word.text += Copy(2);
       const bool has_value = ScanCommands(/*in_parentheses=*/true);
       AddExpansion(word, "", has_value, Quoting::kDouble);
       Copy(1);

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <future>
 #include <memory>
 #include <mutex>
 #include <set>
@@ -13,6 +14,8 @@
 
 #include "client/cli/console.h"
 #include "client/cli/interrupt.h"
+#include "client/cli/invocation.h"
+#include "client/cli/resumed_output.h"
 #include "drover/attachment.h"
 #include "drover/client.h"
 
@@ -26,6 +29,7 @@ class OwnedJobs {
   // `on_notice` is not called before Adopt is, nor after this is destroyed.
   OwnedJobs(client::Client client, Console& console,
             client::Attachment::NoticeListener on_notice);
+  ~OwnedJobs();
 
   // The jobs must be scheduled with its name.
   const std::shared_ptr<client::Attachment>& attachment() const {
@@ -39,11 +43,13 @@ class OwnedJobs {
   void Forget(client::JobId id);
   bool IsUnfinished(client::JobId id);
 
-  // Cancels every job, says so, and adopts no more.
-  void CancelAll();
+  // Cancels every job, says so, and adopts no more. Gives those that had not
+  // finished. Commands get `signal` in place of SIGTERM, unless it is 0.
+  std::vector<client::JobId> CancelAll(int signal = 0);
   bool cancelled() const { return cancelled_; }
 
  private:
+  void Interrupt(int signal);
   void SetSuspended(bool suspended);
   void ExplainIfHeldBack(client::JobId id, const std::stop_token& stop) const;
 
@@ -57,8 +63,14 @@ class OwnedJobs {
   std::set<client::JobId> finished_early_;  // Guarded by mutex_.
   const std::shared_ptr<client::Attachment> attachment_;
   std::jthread explainer_;  // Guarded by adoption_mutex_.
+  // Set when the owner has written all that it is going to.
+  std::promise<void> owner_done_;
   InterruptHandler interrupt_;
 };
+
+// Whether this process's standard output and error are one file, pipe or
+// terminal, so that a job's two streams should be one as well.
+bool StreamsGoToOnePlace(const JobFlags& flags);
 
 // Passes one job's output on, unchanged.
 class OutputCopy {
@@ -67,6 +79,13 @@ class OutputCopy {
   // standard error.
   OutputCopy(client::JobId id, Console& console, bool json)
       : id_(id), console_(console), json_(json) {}
+
+  // Has an attempt's standard output go on where that of the one before it left
+  // off, if `was_interrupted` says so of that one.
+  void ResumeAfterInterruptions(
+      std::function<bool(int32_t attempt)> was_interrupted) {
+    was_interrupted_ = std::move(was_interrupted);
+  }
 
   // Ends early, with an OK status, if the console cannot be written. The
   // request needs no job id.
@@ -80,7 +99,8 @@ class OutputCopy {
   bool Finish(const v1::Event& last);
 
  private:
-  bool WriteStdout(const std::string& bytes);
+  bool WriteStdout(std::string_view bytes);
+  void BeginAttempt(int32_t attempt);
 
   const client::JobId id_;
   Console& console_;
@@ -90,6 +110,8 @@ class OutputCopy {
   // The attempt being read, and how much of it has been written or skipped.
   int32_t attempt_ = 0;
   int64_t passed_ = 0;
+  std::function<bool(int32_t)> was_interrupted_;
+  ResumedOutput resumed_;
 };
 
 }  // namespace drover::cli

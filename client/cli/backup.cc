@@ -76,7 +76,8 @@ absl::StatusOr<int> Backup(const Invocation& invocation, Console& console) {
   const auto created = WholeFile::Create(path, invocation.force);
   if (!created.ok()) return created.status();
   WholeFile& file = **created;
-  const InterruptHandler interrupts([&file] { file.Discard(); }, "");
+  const InterruptHandler interrupts([&file](int /*signal*/) { file.Discard(); },
+                                    "");
   const auto summary = Download(
       invocation, console, [&](const auto& data) { return file.Append(data); });
   if (!summary.ok()) return summary.status();

@@ -1,5 +1,7 @@
 #include "client/cli/commands.h"
 
+#include <csignal>
+
 namespace drover::cli {
 
 int Report(const absl::Status& error, Console& console) {
@@ -30,6 +32,8 @@ int Report(const absl::Status& error, Console& console) {
 int Execute(Command& command, const Invocation& invocation, Console& console) {
   const absl::StatusOr<int> outcome = command(invocation, console);
   console.ShowProgress("");
+  // As for any command that dies of a closed pipe.
+  if (console.reader_has_left()) return kExitSignal + SIGPIPE;
   const int status =
       outcome.ok() ? *outcome : Report(outcome.status(), console);
   const absl::Status written = console.write_status();

@@ -6,7 +6,9 @@
 #include <string>
 #include <thread>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "client/base/starting.h"
 #include "client/connection/connection.h"
 
 namespace drover::cli {
@@ -55,6 +57,8 @@ absl::StatusOr<client::Client> Connect(const Invocation& invocation,
   options.on_outage = [&console, quiet_until](const absl::Status& cause) {
     const Clock::time_point now = Clock::now();
     if (now < quiet_until->exchange(now + kBetweenNotices)) return;
+    if (absl::StrContains(cause.message(), client::kServerIsStarting))
+      return console.Say("the server is starting; waiting for it");
     console.Say(absl::StrCat("lost the server (", cause.message(),
                              "); waiting for it to come back"));
   };

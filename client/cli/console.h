@@ -1,6 +1,7 @@
 // Standard output and error, shared with a progress bar.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <mutex>
 #include <string>
@@ -31,6 +32,8 @@ class Console {
 
   // The first failure of Out or Err.
   absl::Status write_status();
+  // Whether that was a pipe whose reader has gone, as `head` does.
+  bool reader_has_left() const { return reader_has_left_; }
 
   bool out_is_terminal() const { return out_is_terminal_; }
   bool shows_progress() const { return shows_progress_; }
@@ -46,6 +49,8 @@ class Console {
 
   const bool out_is_terminal_;
   const bool shows_progress_;
+
+  std::atomic<bool> reader_has_left_ = false;
 
   std::mutex mutex_;
   absl::Status write_status_;  // Guarded by mutex_.

@@ -260,6 +260,9 @@ Lines DescribeEvidence(const v1::Diagnosis& diagnosis) {
                            thread.name(), ") ", DescribeThread(thread))));
     }
   }
+  if (diagnosis.truncated())
+    lines.emplace_back(
+        "(cut to size: there are more processes, threads or text than this)");
   AddLastOutput("stdout", diagnosis.last_stdout(), lines);
   AddLastOutput("stderr", diagnosis.last_stderr(), lines);
   return lines;

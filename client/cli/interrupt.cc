@@ -73,7 +73,7 @@ void RaiseUnhandled(int signal) {
 
 }  // namespace
 
-InterruptHandler::InterruptHandler(std::function<void()> clean_up,
+InterruptHandler::InterruptHandler(std::function<void(int signal)> clean_up,
                                    const char* if_given_up,
                                    std::function<void(bool)> set_suspended) {
   sem_init(&wake, 0, 0);
@@ -100,7 +100,8 @@ InterruptHandler::InterruptHandler(std::function<void()> clean_up,
     }
     const int signal = received;
     if (signal == 0) return;
-    const std::future<void> work = std::async(std::launch::async, clean_up);
+    const std::future<void> work =
+        std::async(std::launch::async, clean_up, signal);
     if (!FinishesInTime(work)) std::fputs(if_given_up, stderr);
     DieOf(signal);
   });

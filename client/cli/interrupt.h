@@ -20,7 +20,8 @@ class InterruptHandler {
  public:
   // `if_given_up` is written to standard error. If there is a `set_suspended`,
   // it is called before SIGTSTP stops the process and after it is continued.
-  InterruptHandler(std::function<void()> clean_up, const char* if_given_up,
+  InterruptHandler(std::function<void(int signal)> clean_up,
+                   const char* if_given_up,
                    std::function<void(bool)> set_suspended = {});
   // Never returns once a signal to end has come.
   ~InterruptHandler();

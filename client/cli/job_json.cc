@@ -319,6 +319,23 @@ absl::StatusOr<v1::JobSpec> JobFileReader::Read(const Line& line) {
   const absl::Status status =
       object.ok() ? filler.Fill(*object, "", job) : object.status();
   if (!status.ok()) return LineError(line.number, status.message());
+  // In a regular expression or a Windows path, these are not meant as JSON's.
+  for (const auto& [escape, code] : {std::pair("\\b", '\b'), {"\\f", '\f'}}) {
+    const auto has_it = [code = code](const std::string& word) {
+      return absl::StrContains(word, code);
+    };
+    if (absl::StrContains(line.text, escape) &&
+        (std::ranges::any_of(job.command().argv(), has_it) ||
+         std::ranges::any_of(job.task().args(), has_it))) {
+      return LineError(
+          line.number,
+          absl::StrCat(
+              escape,
+              " in an argument is a control character in JSON; write \\",
+              escape, " for a backslash, or \\u000", absl::Hex(code),
+              " for that character"));
+    }
+  }
   if (const auto& doubt = filler.base64_doubt; doubt && doubt->ok()) {
     ++like_base64_;
   } else if (doubt) {

@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <condition_variable>
 #include <deque>
+#include <filesystem>
 #include <map>
 #include <mutex>
 #include <optional>
+#include <unordered_map>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -38,11 +40,30 @@ struct Mapping {
     input.set_check([this](const Item& item) {
       absl::Status status = RefuseOwnDescriptor(item.text);
       status.Update(command.Expand(item).status());
+      status.Update(ClaimOutputFiles(item));
       return status;
     });
   }
   Mapping(const Mapping&) = delete;
   Mapping& operator=(const Mapping&) = delete;
+
+  // Fails if an earlier item's job writes to one of this one's files.
+  absl::Status ClaimOutputFiles(const Item& item) {
+    for (const auto* name : {&flags.stdout_file, &flags.stderr_file}) {
+      if (!*name || **name == "/dev/null") continue;
+      const std::filesystem::path file = FillIn(**name, item);
+      const int64_t writer =
+          writers
+              .try_emplace(std::hash<std::string>()(file.lexically_normal()),
+                           item.place)
+              .first->second;
+      if (writer == item.place) continue;
+      return absl::InvalidArgumentError(
+          absl::StrCat("its job would overwrite ", file.native(),
+                       ", which is the output of ", input.unit(), " ", writer));
+    }
+    return absl::OkStatus();
+  }
 
   v1::JobSpec JobFor(const Item& item) const {
     v1::JobSpec job = MakeJob(flags, command.Expand(item).value());
@@ -81,6 +102,8 @@ struct Mapping {
   const JobFlags& flags;
   const ItemTemplate command;
   MapInput input;
+  // The place of the item that writes each file, by the hash of its name.
+  std::unordered_map<size_t, int64_t> writers;
 };
 
 // The job options, less the variables whose values are the caller's own.
@@ -238,7 +261,10 @@ void AttachedMap::Submit(int64_t most) {
     unheard_.insert(unheard_.end(), items.begin(), items.end());
   }
   v1::ScheduleRequest request = mapping_.RequestFor(items, submission_);
-  request.mutable_defaults()->mutable_attachment()->set_reads_output(true);
+  v1::Attachment& attachment =
+      *request.mutable_defaults()->mutable_attachment();
+  attachment.set_reads_output(true);
+  attachment.set_merge_stderr(StreamsGoToOnePlace(invocation_.job));
   owned_.Adopt([&] {
     const auto [status, accepted, duplicates] = manager_->Schedule(
         std::move(request), [this](const v1::Event& event) { Hear(event); });

@@ -1,8 +1,8 @@
 // drover run
 
-#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <thread>
 
 #include "absl/strings/str_cat.h"
@@ -26,15 +26,17 @@ int ExitStatus(const v1::Event& last) {
   return result.exit_code() != 0 ? result.exit_code() : kExitFailure;
 }
 
-// Whether the job's two streams will end up in one file, pipe or terminal. The
-// store keeps them apart for a caller that discards both.
-bool StreamsGoToOnePlace(const Invocation& invocation) {
-  if (invocation.job.stdout_file || invocation.job.stderr_file) return false;
-  struct stat out{};
-  struct stat err{};
-  return fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &err) == 0 &&
-         out.st_dev == err.st_dev && out.st_ino == err.st_ino &&
-         (!S_ISCHR(out.st_mode) || isatty(STDOUT_FILENO) == 1);
+// An attempt that cannot be found is taken for one that was, as that is
+// checked.
+bool WasInterrupted(const client::Client& client, client::JobId id,
+                    int32_t number) {
+  const absl::StatusOr<v1::Job> job = client.GetJob(id);
+  return !job.ok() ||
+         std::ranges::none_of(job->attempts(), [&](const auto& attempt) {
+           return attempt.number() == number &&
+                  attempt.result().failure().reason() !=
+                      v1::Failure::WORKER_LOST;
+         });
 }
 
 // An exit code speaks for itself, as it would without Drover, unless the server
@@ -120,7 +122,7 @@ absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
       *request.mutable_defaults()->mutable_attachment();
   attachment.set_name(owned.attachment()->name());
   attachment.set_reads_output(true);
-  attachment.set_merge_stderr(StreamsGoToOnePlace(invocation));
+  attachment.set_merge_stderr(StreamsGoToOnePlace(invocation.job));
   const absl::Status prepared = invocation.send_stdin
                                     ? input.Send(request)
                                     : input.Share(client.is_local(), request);
@@ -144,6 +146,10 @@ absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
   }
 
   OutputCopy output(id, console, invocation.json);
+  // A person can see that it has started again.
+  if (isatty(STDOUT_FILENO) != 1 && !invocation.json)
+    output.ResumeAfterInterruptions(
+        std::bind_front(WasInterrupted, client, id));
   const auto last = Follow(client, id, output, owned, console);
   if (!console.write_status().ok()) owned.CancelAll();
   if (owned.cancelled()) return kExitFailure;

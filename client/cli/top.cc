@@ -6,6 +6,7 @@
 
 #include <condition_variable>
 #include <csignal>
+#include <future>
 #include <mutex>
 #include <thread>
 
@@ -27,8 +28,8 @@ constexpr size_t kMaxDiagnoses = 100;
 constexpr char kControlC = 3;
 constexpr char kControlZ = 26;
 
-absl::StatusOr<Snapshot> TakeSnapshot(const client::Client& client,
-                                      const std::stop_token& stop) {
+absl::StatusOr<Snapshot> ListEverything(const client::Client& client,
+                                        const std::stop_token& stop) {
   auto workers = client.ListWorkers(stop);
   if (!workers.ok()) return workers.status();
   auto queues = client.ListQueues(stop);
@@ -58,6 +59,34 @@ absl::StatusOr<Snapshot> TakeSnapshot(const client::Client& client,
       },
       stop);
   if (!status.ok()) return status;
+  return snapshot;
+}
+
+// While the store hangs the lists may hang with it, so they get only so long.
+absl::StatusOr<Snapshot> ListInTime(const client::Client& client,
+                                    const std::stop_token& stop) {
+  // A worker that does not answer holds them up for 2 seconds.
+  constexpr std::chrono::seconds kTimeToList{3};
+  std::stop_source listing;
+  const std::stop_callback pass_on(stop, [&] { listing.request_stop(); });
+  auto listed = std::async(std::launch::async, [&] {
+    return ListEverything(client, listing.get_token());
+  });
+  while (listed.wait_for(kTimeToList) == std::future_status::timeout) {
+    const auto server = client.GetServerStatus(stop);
+    if (server.ok() && !server->store_problem().empty()) listing.request_stop();
+  }
+  return listed.get();
+}
+
+absl::StatusOr<Snapshot> TakeSnapshot(const client::Client& client,
+                                      const std::stop_token& stop) {
+  absl::StatusOr<Snapshot> snapshot = ListInTime(client, stop);
+  auto server = client.GetServerStatus(stop);
+  if (!server.ok()) return server.status();
+  if (!snapshot.ok() && !server->store_problem().empty())
+    snapshot = Snapshot{.only_server = true};
+  if (snapshot.ok()) snapshot->server = *std::move(server);
   return snapshot;
 }
 
@@ -162,7 +191,8 @@ class Poller {
 int ShowLive(const client::Client& client, Snapshot first, Console& console) {
   Poller poller(client, std::move(first));
   Screen screen(console);
-  const InterruptHandler interrupt([&screen] { screen.Leave(); }, "");
+  const InterruptHandler interrupt(
+      [&screen](int /*signal*/) { screen.Leave(); }, "");
   while (console.write_status().ok()) {
     const TerminalSize size = SizeOfTerminal(STDOUT_FILENO);
     screen.Draw(poller.Render(size), size);
@@ -185,8 +215,11 @@ absl::StatusOr<int> Top(const Invocation& invocation, Console& console) {
   auto snapshot = TakeSnapshot(*client, {});
   if (!snapshot.ok()) return snapshot.status();
   if (invocation.json) {
+    if (snapshot->only_server)
+      return absl::UnavailableError(snapshot->server.store_problem());
     console.Out(JsonLine(snapshot->workers) + JsonLine(snapshot->queues) +
-                JsonLine(snapshot->resources) + JsonLine(snapshot->feeds));
+                JsonLine(snapshot->resources) + JsonLine(snapshot->feeds) +
+                JsonLine(snapshot->server));
   } else if (!console.out_is_terminal()) {
     console.Out(
         JoinLines(RenderTop(*snapshot, std::string::npos, std::string::npos)));

@@ -18,6 +18,17 @@ void AddWrapped(const std::string& indent, const std::string& text,
   }
 }
 
+Lines StoreProblems(const v1::ServerStatus& server, size_t columns) {
+  Lines lines;
+  if (!server.store_problem().empty())
+    AddWrapped("", "STORE UNHEALTHY: " + Printable(server.store_problem()),
+               columns, lines);
+  if (!server.refusal().empty())
+    AddWrapped("", "NEW JOBS ARE REFUSED: " + Printable(server.refusal()),
+               columns, lines);
+  return lines;
+}
+
 Lines Totals(const Snapshot& snapshot, size_t columns) {
   int64_t stuck = 0;
   int64_t waiting = 0;
@@ -115,7 +126,9 @@ std::vector<size_t> Share(const std::vector<Lines>& sections, size_t rows) {
 
 std::vector<std::string> RenderTop(const Snapshot& snapshot, size_t columns,
                                    size_t rows) {
-  Lines screen = Totals(snapshot, columns);
+  Lines screen = StoreProblems(snapshot.server, columns);
+  if (!snapshot.only_server)
+    std::ranges::move(Totals(snapshot, columns), std::back_inserter(screen));
   screen.resize(std::min(screen.size(), rows));
   std::vector<Lines> sections = {
       StuckJobs(snapshot, columns), Obstacles(snapshot, columns),

@@ -16,11 +16,15 @@ struct Snapshot {
   v1::ListFeedsResponse feeds;
   // Some or all of the STUCK jobs, for their diagnoses.
   std::vector<v1::Job> stuck;
+  v1::ServerStatus server;
+  // Only `server` could be had, as the store hangs or fails.
+  bool only_server = false;
 };
 
 // At most `rows` printable lines of at most `columns`; either may be npos.
-// Totals, stuck jobs, quarantines, queues and workers, in that order. When rows
-// are short these share them, and each says how many lines it has left out.
+// The store's problems, totals, stuck jobs, quarantines, queues and workers, in
+// that order. When rows are short the last four share them, and each says how
+// many lines it has left out.
 std::vector<std::string> RenderTop(const Snapshot& snapshot, size_t columns,
                                    size_t rows);
 

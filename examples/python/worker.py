@@ -89,6 +89,8 @@ class Worker:
     def work(self, job: Any, stop: threading.Event) -> None:
         try:
             result = job_pb2.Result(payload=TASKS[job.task.name](job.task, stop))
+            if len(result.payload) > 1 << 20:  # The master would fail the job too, but gRPC carries only 64 MiB.
+                raise ValueError(f"the result of {len(result.payload)} bytes is over the limit of 1 MiB")
         except Exception as error:
             result = job_pb2.Result(failure={"reason": "HANDLER_ERROR", "message": ascii(error)})
         self.events.put(lambda: self.send(reports=[pb.Report(

@@ -1,11 +1,13 @@
 #include "server/channel/protocol.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "absl/strings/str_cat.h"
 #include "google/protobuf/util/time_util.h"
 #include "server/channel/channel.h"
+#include "server/model/failure.h"
 #include "server/model/limits.h"
 #include "server/model/propagate.h"
 #include "server/model/text.h"
@@ -70,43 +72,67 @@ absl::Status CheckOutput(const v1::Output& output) {
       "output.data must be from 1 byte to 256 KiB");
 }
 
-absl::Status CheckResult(v1::Result& result) {
-  DROVER_RETURN_IF_ERROR(Require(result.payload().size() <= kMaxResultBytes,
-                                 "result.payload is over 1 MiB"));
+void LimitResult(v1::Result& result) {
+  if (const size_t bytes = result.payload().size(); bytes > kMaxResultBytes) {
+    std::string().swap(*result.mutable_payload());
+    if (!result.has_failure()) FailForSize(bytes, result);
+  }
+  auto& leftovers = *result.mutable_killed_leftovers();
+  while (leftovers.size() > kMaxNamedLeftovers + 1) leftovers.RemoveLast();
+  for (std::string& name : leftovers) Clamp(name, kMaxNameBytes);
+  if (result.has_failure())
+    Clamp(*result.mutable_failure()->mutable_message(),
+          kMaxFailureMessageBytes);
+}
+
+void KeepEnd(std::string& bytes, size_t max_bytes) {
+  if (bytes.size() > max_bytes) bytes = bytes.substr(bytes.size() - max_bytes);
+}
+
+void LimitDiagnosis(v1::Diagnosis& diagnosis) {
+  if (diagnosis.summary().size() > kMaxFailureMessageBytes)
+    diagnosis.set_truncated(true);
+  Clamp(*diagnosis.mutable_summary(), kMaxFailureMessageBytes);
+  if (diagnosis.ByteSizeLong() <= kMaxDiagnosisBytes) return;
+  diagnosis.set_truncated(true);
+  diagnosis.DiscardUnknownFields();
+  KeepEnd(*diagnosis.mutable_last_stdout(), kMaxDiagnosisBytes / 8);
+  KeepEnd(*diagnosis.mutable_last_stderr(), kMaxDiagnosisBytes / 8);
+  auto& processes = *diagnosis.mutable_processes();
+  while (!processes.empty() && diagnosis.ByteSizeLong() > kMaxDiagnosisBytes) {
+    const int kept = processes.size() / 2;
+    processes.DeleteSubrange(kept, processes.size() - kept);
+  }
+}
+
+void LimitProgress(v1::Progress& progress) {
+  Clamp(*progress.mutable_note(), kMaxProgressNoteBytes);
+  if (std::isnan(progress.fraction())) {
+    progress.clear_fraction();
+  } else if (progress.fraction() < 0 || progress.fraction() > 1) {
+    progress.set_fraction(std::clamp(progress.fraction(), 0.0, 1.0));
+  }
+}
+
+absl::Status CheckResult(const v1::Result& result) {
   DROVER_RETURN_IF_ERROR(
       ValidateDuration("result.run_time", result.run_time()));
   DROVER_RETURN_IF_ERROR(
       ValidateDuration("result.cpu_time", result.cpu_time()));
-  DROVER_RETURN_IF_ERROR(
-      Require(result.killed_leftovers_size() <= kMaxNamedLeftovers + 1,
-              "result.killed_leftovers has over 17 entries"));
-  for (std::string& name : *result.mutable_killed_leftovers())
-    Clamp(name, kMaxNameBytes);
   if (!result.has_failure()) return absl::OkStatus();
-  Clamp(*result.mutable_failure()->mutable_message(), kMaxFailureMessageBytes);
   const v1::Failure::Reason reason = result.failure().reason();
   return Require(reason != v1::Failure::REASON_UNSPECIFIED &&
                      v1::Failure::Reason_IsValid(reason),
                  "result.failure has no reason");
 }
 
-absl::Status CheckDiagnosis(v1::Diagnosis& diagnosis) {
-  Clamp(*diagnosis.mutable_summary(), kMaxFailureMessageBytes);
+absl::Status CheckDiagnosis(const v1::Diagnosis& diagnosis) {
   DROVER_RETURN_IF_ERROR(
       ValidateDuration("diagnosis.running_for", diagnosis.running_for()));
   DROVER_RETURN_IF_ERROR(
       ValidateDuration("diagnosis.quiet_for", diagnosis.quiet_for()));
-  DROVER_RETURN_IF_ERROR(
-      Require(IsTime(diagnosis.create_time()),
-              "diagnosis.create_time is not a time from 1970 to 9999"));
-  return Require(diagnosis.ByteSizeLong() <= kMaxDiagnosisBytes,
-                 "a diagnosis is over 256 KiB");
-}
-
-absl::Status CheckProgress(v1::Progress& progress) {
-  Clamp(*progress.mutable_note(), kMaxProgressNoteBytes);
-  return Require(progress.fraction() >= 0 && progress.fraction() <= 1,
-                 "progress.fraction must be from 0 to 1");
+  return Require(IsTime(diagnosis.create_time()),
+                 "diagnosis.create_time is not a time from 1970 to 9999");
 }
 
 absl::Status CheckDescription(v1::Worker& worker) {
@@ -114,26 +140,24 @@ absl::Status CheckDescription(v1::Worker& worker) {
     for (v1::Slot& slot : *slots) {
       DROVER_RETURN_IF_ERROR(
           ValidateDuration("a slot's duration", slot.duration()));
-      if (slot.has_progress())
-        DROVER_RETURN_IF_ERROR(CheckProgress(*slot.mutable_progress()));
+      if (slot.has_progress()) LimitProgress(*slot.mutable_progress());
     }
   }
   return Require(IsTime(worker.watchdog_tick_time()),
                  "worker.watchdog_tick_time is not a time from 1970 to 9999");
 }
 
-absl::Status CheckReport(v1::Report& report) {
+absl::Status CheckReport(const v1::Report& report) {
   switch (report.kind()) {
     case v1::Report::STARTED:
     case v1::Report::MOVING:
+    case v1::Report::PROGRESS:
     case v1::Report::RETURNED:
       return absl::OkStatus();
     case v1::Report::STUCK:
-      return CheckDiagnosis(*report.mutable_diagnosis());
-    case v1::Report::PROGRESS:
-      return CheckProgress(*report.mutable_progress());
+      return CheckDiagnosis(report.diagnosis());
     case v1::Report::ENDED:
-      return CheckResult(*report.mutable_result());
+      return CheckResult(report.result());
     default:
       return absl::InvalidArgumentError(
           absl::StrCat("a report has the kind ", report.kind()));
@@ -142,7 +166,19 @@ absl::Status CheckReport(v1::Report& report) {
 
 }  // namespace
 
+void ApplyJobLimits(v1::WorkerMessage& message) {
+  for (v1::Report& report : *message.mutable_reports()) {
+    if (report.has_result()) LimitResult(*report.mutable_result());
+    if (report.has_diagnosis()) LimitDiagnosis(*report.mutable_diagnosis());
+    if (report.has_progress()) LimitProgress(*report.mutable_progress());
+  }
+  for (v1::Finding& finding : *message.mutable_findings()) {
+    if (finding.has_diagnosis()) LimitDiagnosis(*finding.mutable_diagnosis());
+  }
+}
+
 absl::Status CheckProtocol(v1::WorkerMessage& message, bool is_first) {
+  ApplyJobLimits(message);
   DROVER_RETURN_IF_ERROR(
       Require(message.has_hello() == is_first,
               "hello must be in the first message, and only there"));
@@ -161,11 +197,10 @@ absl::Status CheckProtocol(v1::WorkerMessage& message, bool is_first) {
               "credit.ahead must be from 0 to 65,536"));
   for (const v1::Output& output : message.output())
     DROVER_RETURN_IF_ERROR(CheckOutput(output));
-  for (v1::Report& report : *message.mutable_reports())
+  for (const v1::Report& report : message.reports())
     DROVER_RETURN_IF_ERROR(CheckReport(report));
   for (v1::Finding& finding : *message.mutable_findings()) {
-    if (finding.has_diagnosis())
-      DROVER_RETURN_IF_ERROR(CheckDiagnosis(*finding.mutable_diagnosis()));
+    DROVER_RETURN_IF_ERROR(CheckDiagnosis(finding.diagnosis()));
     if (finding.has_worker())
       DROVER_RETURN_IF_ERROR(CheckDescription(*finding.mutable_worker()));
     DROVER_RETURN_IF_ERROR(CheckAnswer(finding.output().stdout_part()));

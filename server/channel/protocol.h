@@ -10,8 +10,13 @@
 
 namespace drover {
 
-// Says how the message breaks the protocol, if it does. Otherwise cuts its free
-// text to the limits, so that it can be stored and shown as it is.
+// Brings what the message says of each job within the limits, so that one job
+// cannot cost a worker its channel. Text and diagnoses are cut, and a result
+// that is too large becomes a failure.
+void ApplyJobLimits(v1::WorkerMessage& message);
+
+// Applies those limits, and says how the message breaks the protocol, if it
+// does. Otherwise it can be stored and shown as it is.
 absl::Status CheckProtocol(v1::WorkerMessage& message, bool is_first);
 
 // What a worker has sent on one channel and has not had acknowledged. Not

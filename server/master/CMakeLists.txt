@@ -1,5 +1,5 @@
 drover_library(master
   SOURCES attachments.cc backups.cc chronicle.cc courier.cc engine.cc executor.cc feed.cc inquiries.cc
           inspections.cc intake.cc janitor.cc master.cc orders.cc output.cc output_merger.cc reads.cc
-          recovery.cc switchboard.cc waits.cc watch.cc
+          recovery.cc store_health.cc switchboard.cc waits.cc watch.cc
   DEPS drover::channel drover::log drover::scheduler drover::store absl::inlined_vector Threads::Threads)

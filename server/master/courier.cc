@@ -89,7 +89,9 @@ absl::Status Courier::Deliver(LinkId link_id, const Letter& letter) {
     count(kAssignmentBytes + dispatch.bytes);
   }
   for (const Ticket& stop : letter.stops) {
-    Copy(stop, *message.add_stops());
+    v1::Ticket& sent = *message.add_stops();
+    Copy(stop, sent);
+    sent.set_signal(stop.signal);
     count(kTicketBytes);
   }
   for (const Ticket& recall : letter.recalls) {

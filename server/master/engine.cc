@@ -29,6 +29,18 @@ CallId CallOf(const Input& input) {
       input);
 }
 
+size_t RoughBytes(std::span<Commit* const> commits) {
+  constexpr size_t kBytesPerChange = 100;
+  size_t bytes = 0;
+  for (const Commit* commit : commits) {
+    bytes += kBytesPerChange * commit->changes.size();
+    for (const AcceptedBatch& batch : commit->batches)
+      bytes += batch.submission->bytes;
+    for (const OutputChunk& chunk : commit->output) bytes += chunk.data.size();
+  }
+  return bytes;
+}
+
 absl::Status ForClients(const absl::Status& cause) {
   return {absl::IsResourceExhausted(cause) ? cause.code()
                                            : absl::StatusCode::kUnavailable,
@@ -47,11 +59,13 @@ v1::ClientUpdate& AddClientUpdate(int64_t job, const Placement& placed,
 
 Engine::Engine(const Context& context, Switchboard& switchboard,
                Inquiries& inquiries, Attachments& attachments,
-               SchedulerOptions options, std::shared_ptr<const Catalog> catalog)
+               StoreHealth& health, SchedulerOptions options,
+               std::shared_ptr<const Catalog> catalog)
     : context_(context),
       switchboard_(switchboard),
       inquiries_(inquiries),
       attachments_(attachments),
+      health_(health),
       options_(std::move(options)),
       tally_(std::make_unique<Tally>()),
       catalog_(std::move(catalog)) {}
@@ -97,8 +111,11 @@ std::shared_ptr<const Catalog> Engine::catalog() const {
 }
 
 MasterStatistics Engine::Statistics() const {
-  const std::scoped_lock lock(scheduler_mutex_, mutex_);
+  std::unique_lock lock(mutex_);
   MasterStatistics statistics = statistics_;
+  lock.unlock();
+  // Neither of these grows with the number of jobs or queues.
+  const std::lock_guard scheduler_lock(scheduler_mutex_);
   statistics.tally = *tally_;
   if (scheduler_ != nullptr)
     statistics.census = scheduler_->TakeCensus(Instant::Now().wall);
@@ -250,9 +267,11 @@ void Engine::CommitLoop() {
     for (Stride& stride : strides) {
       if (!stride.step.commit.empty()) commits.push_back(&stride.step.commit);
     }
+    health_.BeginCommit(RoughBytes(commits));
     absl::Status status = Write(commits);
     if (status.ok()) status = context_.store.CheckLeading();
     if (status.ok()) status = Release(strides, commits);
+    health_.EndCommit();
     if (!status.ok()) Rebuild(status, std::move(strides));
   }
 }
@@ -306,12 +325,12 @@ void Engine::Rebuild(const absl::Status& cause, std::vector<Stride> lost) {
   Log(LogLevel::kError, "the store failed",
       {{"why", std::string(cause.message())}});
   const absl::Status trouble = ForClients(cause);
+  health_.NoteFailure(trouble);
   std::unique_ptr<Scheduler> discarded;
   {
     const std::scoped_lock lock(scheduler_mutex_, mutex_);
     discarded = std::move(scheduler_);
     trouble_ = trouble;
-    ++statistics_.commit_failures;
     std::ranges::move(strides_, std::back_inserter(lost));
     strides_.clear();
   }
@@ -343,6 +362,8 @@ absl::Status Engine::Install(bool same_process) {
   tally_ = std::move(tally);
   scheduler_ = std::move(recovered.scheduler);
   trouble_ = absl::OkStatus();
+  epoch_ = head_.epoch;
+  health_.NoteRecovery();
   // It may have changed meanwhile; and this makes the first step.
   const std::lock_guard catalog_lock(mutex_);
   switchboard_.Post({input::Reconfigure{catalog_}});

@@ -18,6 +18,7 @@
 #include "server/master/attachments.h"
 #include "server/master/context.h"
 #include "server/master/inquiries.h"
+#include "server/master/store_health.h"
 #include "server/master/switchboard.h"
 #include "server/scheduler/scheduler.h"
 
@@ -27,8 +28,8 @@ namespace drover {
 class Engine {
  public:
   Engine(const Context& context, Switchboard& switchboard, Inquiries& inquiries,
-         Attachments& attachments, SchedulerOptions options,
-         std::shared_ptr<const Catalog> catalog);
+         Attachments& attachments, StoreHealth& health,
+         SchedulerOptions options, std::shared_ptr<const Catalog> catalog);
   ~Engine() { Stop(); }
 
   absl::Status Start();
@@ -36,9 +37,11 @@ class Engine {
   void Stop();
 
   // `input` is one that has a `call`. The reply comes when its effects are
-  // durable.
+  // durable. While the store hangs it is refused, and says what hangs.
   template <typename CallInput>
   void Call(CallInput input, Done<Reply> done) {
+    if (absl::Status hang = health_.CheckHang(); !hang.ok())
+      return done(std::move(hang));
     input.call = CallId(++last_call_);
     switchboard_.Post({std::move(input), std::move(done)});
   }
@@ -62,6 +65,9 @@ class Engine {
     if (scheduler_ != nullptr) look(std::as_const(*scheduler_));
     return trouble_;
   }
+
+  // The store's epoch when a scheduler was last made from it.
+  Epoch epoch() const { return epoch_; }
 
   // None unless a worker holds an attempt of the job.
   std::optional<Placement> PlacementOf(JobId job) const;
@@ -104,8 +110,10 @@ class Engine {
   Switchboard& switchboard_;
   Inquiries& inquiries_;
   Attachments& attachments_;
+  StoreHealth& health_;
   const SchedulerOptions options_;
   std::atomic<uint64_t> last_call_ = 0;
+  std::atomic<Epoch> epoch_;
 
   mutable std::mutex scheduler_mutex_;
   std::unique_ptr<Tally> tally_;  // Guarded by scheduler_mutex_.

@@ -71,6 +71,7 @@ void Intake::Schedule(std::string_view request, Submitter submitter,
 void Intake::Submit(input::Submit submit, const Done<Acceptance>& done,
                     int tries_left) {
   const std::string& request_id = submit.submission->request_id;
+  if (!request_id.empty()) submit.request_checked_in = engine_.epoch();
   if ((request_id.empty() || !context_.store.MayHaveRequest(request_id)) &&
       submit.submission->dependencies.empty()) {
     return Hand(std::move(submit), done, tries_left);

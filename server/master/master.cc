@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "server/master/backups.h"
+#include "server/master/call_gate.h"
 #include "server/master/engine.h"
 #include "server/master/inspections.h"
 #include "server/master/intake.h"
@@ -55,9 +56,11 @@ void AnswerOn(Executor& executor, Done<Response> done, Function answer) {
 }  // namespace
 
 struct Master::Parts {
-  Parts(Store& given_store, const SchedulerOptions& options, Catalog catalog)
+  Parts(Store& given_store, const SchedulerOptions& options, Catalog catalog,
+        HealthOptions health_options)
       : store(given_store),
-        engine(context, *switchboard, inquiries, attachments, options,
+        health(store, std::move(health_options)),
+        engine(context, *switchboard, inquiries, attachments, health, options,
                std::make_shared<const Catalog>(std::move(catalog))) {}
 
   void WriteMemos(std::vector<MemoWrite> memos, Done<std::monostate> done) {
@@ -69,6 +72,10 @@ struct Master::Parts {
   }
 
   Store& store;
+  // A call must be inside to touch the store on its caller's thread. The other
+  // threads that touch it are joined by Stop.
+  CallGate gate;
+  StoreHealth health;
   Feed feed;
   Executor readers{"drover-read", kReaders};
   Executor alarms{"drover-alarm", 1};
@@ -89,10 +96,11 @@ struct Master::Parts {
 };
 
 absl::StatusOr<std::unique_ptr<Master>> Master::Start(
-    Store& store, const SchedulerOptions& options, Catalog catalog) {
+    Store& store, const SchedulerOptions& options, Catalog catalog,
+    HealthOptions health) {
   DROVER_RETURN_IF_ERROR(MakeRouter(options.router).status());
-  std::unique_ptr<Master> master(
-      new Master(std::make_unique<Parts>(store, options, std::move(catalog))));
+  std::unique_ptr<Master> master(new Master(std::make_unique<Parts>(
+      store, options, std::move(catalog), std::move(health))));
   DROVER_RETURN_IF_ERROR(master->parts_->engine.Start());
   DROVER_RETURN_IF_ERROR(master->parts_->attachments.Start());
   master->parts_->janitor.Start();
@@ -104,6 +112,7 @@ Master::Master(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 Master::~Master() { Stop(); }
 
 void Master::Stop() {
+  parts_->gate.Close();
   parts_->backups.Stop();
   parts_->attachments.Stop();
   parts_->engine.Stop();
@@ -113,6 +122,7 @@ void Master::Stop() {
   parts_->feed.Close();
   parts_->inquiries.GiveUp();
   parts_->alarms.Stop();
+  parts_->health.Stop();
 }
 
 std::shared_ptr<Endpoint> Master::LocalEndpoint() {
@@ -141,18 +151,22 @@ MasterStatistics Master::Statistics() const {
 }
 
 absl::Status Master::Health() const {
-  DROVER_RETURN_IF_ERROR(parts_->engine.Look([](const Scheduler&) {}));
-  return parts_->store.Health();
+  const CallGate::Entry entry = parts_->gate.Enter();
+  return entry ? parts_->health.Check() : ShuttingDown();
 }
 
 void Master::Schedule(std::string_view request,
                       Done<v1::ScheduleResponse> done) {
+  const CallGate::Entry entry = parts_->gate.Enter();
+  if (!entry) return done(ShuttingDown());
   parts_->intake.Schedule(request, Submitter::kClient, {}, std::move(done));
 }
 
 void Master::ScheduleWithMemos(const v1::ScheduleRequest& request,
                                std::vector<MemoWrite> memos,
                                Done<v1::ScheduleResponse> done) {
+  const CallGate::Entry entry = parts_->gate.Enter();
+  if (!entry) return done(ShuttingDown());
   parts_->intake.Schedule(request.SerializeAsString(), Submitter::kServer,
                           std::move(memos), std::move(done));
 }
@@ -166,8 +180,10 @@ void Master::WriteMemos(std::vector<MemoWrite> memos,
 
 absl::StatusOr<std::vector<record::Memo>> Master::ReadMemos(
     const std::string& prefix) {
+  const CallGate::Entry entry = parts_->gate.Enter();
+  if (!entry) return ShuttingDown();
   // Until a new epoch has begun, a commit of unknown outcome may yet appear.
-  DROVER_RETURN_IF_ERROR(Health());
+  DROVER_RETURN_IF_ERROR(parts_->engine.Look([](const Scheduler&) {}));
   DROVER_ASSIGN_OR_RETURN(const auto snapshot, parts_->store.Read());
   return MemosWithPrefix(*snapshot, prefix);
 }
@@ -216,6 +232,8 @@ std::shared_ptr<Stream<v1::BackupResponse>> Master::Backup(
 
 void Master::GetServerStatus(const v1::GetServerStatusRequest& /*request*/,
                              Done<v1::ServerStatus> done) {
+  const CallGate::Entry entry = parts_->gate.Enter();
+  if (!entry) return done(ShuttingDown());
   v1::ServerStatus status;
   status.set_store_problem(std::string(Health().message()));
   status.set_store_bytes(parts_->janitor.store_bytes());

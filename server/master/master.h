@@ -11,6 +11,7 @@
 #include "drover/v1/work_manager.pb.h"
 #include "server/channel/channel.h"
 #include "server/master/call.h"
+#include "server/master/store_health.h"
 #include "server/model/catalog.h"
 #include "server/model/memo.h"
 #include "server/model/statistics.h"
@@ -24,9 +25,11 @@ namespace drover {
 // `done` is called.
 class Master {
  public:
-  // Recovers what the store holds. The store must outlive the master.
+  // Recovers what the store holds. The store must be kept until Stop has
+  // returned.
   static absl::StatusOr<std::unique_ptr<Master>> Start(
-      Store& store, const SchedulerOptions& options, Catalog catalog);
+      Store& store, const SchedulerOptions& options, Catalog catalog,
+      HealthOptions health = {});
   ~Master();
 
   // Commits what has arrived, closes the channels, and ends every call, now and
@@ -44,7 +47,7 @@ class Master {
   // assigned under one and not yet be sent.
   void SetKeys(const Keyring& keys);
   MasterStatistics Statistics() const;
-  // OK unless the store is failing.
+  // OK unless the store hangs or fails. It never waits for the store.
   absl::Status Health() const;
 
   // `request` is a serialized ScheduleRequest, which is read during the call.
@@ -102,7 +105,7 @@ class Master {
                          std::vector<MemoWrite> memos,
                          Done<v1::ScheduleResponse> done);
   void WriteMemos(std::vector<MemoWrite> memos, Done<std::monostate> done);
-  // In order of key. Blocks on the store, and must not overlap Stop.
+  // In order of key. Blocks on the store.
   absl::StatusOr<std::vector<record::Memo>> ReadMemos(
       const std::string& prefix);
   // What ListFeeds answers from now on. Their strings must be UTF-8.

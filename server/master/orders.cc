@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <limits>
 #include <optional>
 #include <utility>
@@ -108,6 +109,8 @@ absl::StatusOr<v1::CancelResponse> CancelJobs(
     Store& store, Engine& engine, const v1::CancelRequest& request) {
   constexpr std::array kStates = {v1::Job::ACCEPTED, v1::Job::STARTED,
                                   v1::Job::STUCK};
+  if (request.signal() < 0 || request.signal() > SIGQUIT)
+    return absl::InvalidArgumentError("signal must be 1, 2 or 3");
   // From the newest down, jobs that arrive meanwhile are left alone, no job
   // that is about to be cancelled starts in the slot of one that just was, and
   // none fails for a dependency that went first.
@@ -118,7 +121,8 @@ absl::StatusOr<v1::CancelResponse> CancelJobs(
       [&](std::vector<JobId> jobs) -> absl::StatusOr<Reply> {
         if (!request.has_filter())
           DROVER_RETURN_IF_ERROR(CheckKnown(store, jobs));
-        return engine.CallAndWait(input::Cancel{.jobs = std::move(jobs)});
+        return engine.CallAndWait(
+            input::Cancel{.jobs = std::move(jobs), .signal = request.signal()});
       });
 }
 

@@ -157,9 +157,6 @@ void AddMaster(MasterStatistics master, Families& out) {
       .Add(master.store_bytes);
   out.Counter("drover_jobs_removed_total", "Old jobs removed from the store.")
       .Add(tally.removed);
-  out.Counter("drover_commit_failures_total",
-              "Writes to the store that failed.")
-      .Add(master.commit_failures);
   out.Distribution("drover_queue_wait_seconds",
                    "From when a job was due until it started.")
       .Add(tally.queue_wait);
@@ -193,6 +190,12 @@ std::string Expose(const MetricsSnapshot& snapshot) {
               "1 if this process schedules, and 0 if it relays to another "
               "replica.")
         .Add(snapshot.master ? 1.0 : 0.0);
+    out.Gauge("drover_store_healthy",
+              "0 while the store hangs, fails or cannot be reached.")
+        .Add(snapshot.store_healthy ? 1.0 : 0.0);
+    out.Counter("drover_commit_failures_total",
+                "Writes to the store that failed.")
+        .Add(snapshot.commit_failures);
     out.Distribution("drover_rpc_seconds",
                      "How long unary calls took, waits included.");
     for (const auto& [method, times] : snapshot.call_times)

@@ -19,6 +19,10 @@ struct MetricsSnapshot {
   std::optional<MasterCount> masters;
   std::optional<MasterStatistics> master;
   std::map<std::string_view, Histogram> call_times;
+  // These are there whether or not it leads, so that an outage of the store
+  // cannot take them away.
+  bool store_healthy = true;
+  int64_t commit_failures = 0;
 };
 
 std::string Expose(const MetricsSnapshot& snapshot);

@@ -1,6 +1,8 @@
 // How the master and the worker alike say that an attempt has failed.
 #pragma once
 
+#include <cstddef>
+#include <string>
 #include <string_view>
 
 #include "drover/v1/job.pb.h"
@@ -15,6 +17,14 @@ inline void SetFailure(v1::Failure::Reason reason, std::string_view message,
   v1::Failure& failure = *result.mutable_failure();
   failure.set_reason(reason);
   failure.set_message(Printable(message, kMaxFailureMessageBytes));
+}
+
+inline void FailForSize(size_t payload_bytes, v1::Result& result) {
+  SetFailure(v1::Failure::HANDLER_ERROR,
+             "the handler's result of " + std::to_string(payload_bytes) +
+                 " bytes is over the limit of " +
+                 std::to_string(kMaxResultBytes),
+             result);
 }
 
 }  // namespace drover

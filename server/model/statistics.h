@@ -95,7 +95,6 @@ struct MasterStatistics {
   Histogram commit_time{kCallSecondsBounds};
   Histogram commit_changes{kSizeBounds};
   Histogram dispatch_size{kSizeBounds};
-  int64_t commit_failures = 0;
   int64_t store_bytes = 0;
 };
 

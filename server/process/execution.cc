@@ -9,7 +9,7 @@
 
 namespace drover::process {
 
-void Execution::Stop(std::chrono::milliseconds grace) {
+void Execution::Stop(std::chrono::milliseconds grace, int signal) {
   // Keeps the deadline within the clock's range.
   constexpr std::chrono::milliseconds kLongestGrace = std::chrono::years(1);
   grace = std::clamp(grace, std::chrono::milliseconds(0), kLongestGrace);
@@ -21,8 +21,10 @@ void Execution::Stop(std::chrono::milliseconds grace) {
   kill_at_ = kill_at;
   if (helper_socket_ < 0) return;
   Send(helper_socket_,
-       {.type = Message::Type::kStop, .grace_milliseconds = grace.count()}, {},
-       {}, MSG_DONTWAIT);
+       {.type = Message::Type::kStop,
+        .grace_milliseconds = grace.count(),
+        .signal = signal},
+       {}, {}, MSG_DONTWAIT);
 }
 
 void Execution::SetSuspended(bool suspended) {

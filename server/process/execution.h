@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <chrono>
+#include <csignal>
 #include <mutex>
 #include <optional>
 
@@ -16,11 +17,12 @@ namespace drover::process {
 // system, and may be called before, during and after Run.
 class Execution {
  public:
-  // Sends SIGTERM and SIGCONT to the whole tree, and SIGKILL to what is left
+  // Sends `signal` and SIGCONT to the whole tree, and SIGKILL to what is left
   // after `grace`; with no grace, SIGKILL at once. A later call can only bring
   // the SIGKILL forward. Before Run, it makes Run start nothing and answer
   // kSignalled with SIGTERM. After Run, it does nothing.
-  void Stop(std::chrono::milliseconds grace);
+  // What outlives the main process after another signal gets SIGTERM too.
+  void Stop(std::chrono::milliseconds grace, int signal = SIGTERM);
 
   // Sends SIGSTOP or SIGCONT to the whole tree, now or as soon as there is one.
   // After Stop, it does nothing.

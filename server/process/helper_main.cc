@@ -164,7 +164,12 @@ class Supervision {
       KillWithin(milliseconds(0));
     } else if (received.message.type == Message::Type::kStop) {
       const milliseconds grace(received.message.grace_milliseconds);
-      if (!kill_at_ && grace.count() > 0) SignalDescendants({SIGTERM, SIGCONT});
+      if (!kill_at_ && grace.count() > 0) {
+        const int signal =
+            main_process_ ? static_cast<int>(received.message.signal) : SIGTERM;
+        SignalDescendants({signal, SIGCONT});
+        owes_sigterm_ = signal != SIGTERM;
+      }
       KillWithin(grace);
     } else if (!kill_at_) {
       const bool suspend = received.message.type == Message::Type::kSuspend;
@@ -191,6 +196,9 @@ class Supervision {
         main_process_.reset();
       }
     }
+    // A script's background commands ignore the terminal's signals.
+    if (!main_process_ && std::exchange(owes_sigterm_, false))
+      SignalDescendants({SIGTERM});
     if (!main_process_ && !kill_at_ && leftovers_ == Leftovers::kNone)
       leftovers_ = Leftovers::kUnreported;
     return true;
@@ -230,6 +238,7 @@ class Supervision {
   std::optional<Clock::time_point> give_up_at_;
   milliseconds kill_repeat_ = kFirstKillRepeat;
   Leftovers leftovers_ = Leftovers::kNone;
+  bool owes_sigterm_ = false;
   LatestLine progress_;
   Ending ending_;
 };

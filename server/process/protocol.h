@@ -58,7 +58,8 @@ struct Message {
     // an encoded command; if it is empty, the next descriptor holds that. With
     // `leased`, the last is a Lease's.
     kRun,
-    // Server to helper: `grace_milliseconds`. An idle helper ignores it.
+    // Server to helper: `grace_milliseconds` and `signal`. An idle helper
+    // ignores it.
     kStop,
     // Server to helper. An idle or stopping helper ignores them.
     kSuspend,
@@ -76,6 +77,7 @@ struct Message {
   pid_t pid = 0;
   int32_t error = 0;
   int64_t grace_milliseconds = 0;
+  int64_t signal = 0;
   bool leased = false;
   bool prefer_bash = false;
   ProcessSettings settings;

@@ -1,5 +1,6 @@
 #include "server/rpc/listener.h"
 
+#include <fcntl.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -29,6 +30,7 @@ namespace {
 
 constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
 constexpr std::chrono::milliseconds kPauseInShortage{50};
+constexpr std::chrono::milliseconds kBetweenMends{500};
 constexpr std::chrono::seconds kBetweenComplaints{10};
 // As long as gRPC waits for the answer to a ping.
 constexpr int kUnacknowledgedMs = 20'000;
@@ -44,7 +46,10 @@ int Listen(const sockaddr* address, socklen_t size) {
   if (descriptor < 0) return -1;
   if (address->sa_family == AF_INET6)
     SetOption(descriptor, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-  if (address->sa_family != AF_UNIX) {
+  if (address->sa_family == AF_UNIX) {
+    // The file gets this mode, whatever the umask is by now.
+    fchmod(descriptor, S_IRWXU);
+  } else {
     // Connections inherit these.
     SetOption(descriptor, SOL_SOCKET, SO_REUSEADDR, 1);
     SetOption(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
@@ -86,27 +91,50 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Bind(
 }
 
 Listener::~Listener() {
-  if (!descriptors_.empty()) unlink(socket_.c_str());
   thread_.request_stop();
   // Which wakes the thread.
   for (const int descriptor : descriptors_) shutdown(descriptor, SHUT_RDWR);
   thread_ = {};
+  // The file may be another server's, if the data folder has been replaced.
+  if (struct stat file{}; !descriptors_.empty() &&
+                          lstat(socket_.c_str(), &file) == 0 &&
+                          file.st_ino == socket_inode_)
+    unlink(socket_.c_str());
   for (const int descriptor : descriptors_) close(descriptor);
 }
 
 absl::Status Listener::BindLocal() {
+  if (struct stat old{};
+      lstat(socket_.c_str(), &old) == 0 && S_ISSOCK(old.st_mode))
+    unlink(socket_.c_str());
+  DROVER_ASSIGN_OR_RETURN(const int descriptor, MakeSocketFile());
+  descriptors_.push_back(descriptor);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<int> Listener::MakeSocketFile() {
   const std::string subject = "cannot listen on " + socket_.native();
   sockaddr_un address{.sun_family = AF_UNIX};
   if (socket_.native().size() >= sizeof(address.sun_path))
     return absl::ErrnoToStatus(ENAMETOOLONG, subject);
   socket_.native().copy(address.sun_path, sizeof(address.sun_path) - 1);
-  if (struct stat old{};
-      lstat(socket_.c_str(), &old) == 0 && S_ISSOCK(old.st_mode))
-    unlink(socket_.c_str());
   const int descriptor =
       Listen(reinterpret_cast<const sockaddr*>(&address), sizeof(address));
   if (descriptor < 0) return absl::ErrnoToStatus(errno, subject);
-  descriptors_.push_back(descriptor);
+  if (struct stat file{}; lstat(socket_.c_str(), &file) == 0)
+    socket_inode_ = file.st_ino;
+  return descriptor;
+}
+
+absl::Status Listener::MendSocketFile() {
+  if (struct stat file{}; lstat(socket_.c_str(), &file) == 0 || errno != ENOENT)
+    return absl::OkStatus();
+  DROVER_ASSIGN_OR_RETURN(const int descriptor, MakeSocketFile());
+  // The number stays the same, so nothing else need know.
+  dup3(descriptor, descriptors_.front(), O_CLOEXEC);
+  close(descriptor);
+  Log(LogLevel::kWarn, "the socket was removed, and has been made again",
+      {{"socket", socket_.native()}});
   return absl::OkStatus();
 }
 
@@ -170,8 +198,14 @@ void Listener::Serve(const std::stop_token& stop, const Taker& local,
   events.reserve(descriptors_.size());
   for (const int descriptor : descriptors_)
     events.push_back({.fd = descriptor, .events = POLLIN});
+  auto mend_at = std::chrono::steady_clock::now() + kBetweenMends;
   while (!stop.stop_requested()) {
-    if (poll(events.data(), events.size(), -1) < 0) {
+    if (const auto now = std::chrono::steady_clock::now(); now >= mend_at) {
+      mend_at = now + kBetweenMends;
+      if (const absl::Status mended = MendSocketFile(); !mended.ok())
+        complain(std::string(mended.message()));
+    }
+    if (poll(events.data(), events.size(), kBetweenMends.count()) < 0) {
       std::this_thread::sleep_for(kPauseInShortage);
       continue;
     }

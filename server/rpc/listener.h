@@ -2,6 +2,8 @@
 // they once find no descriptor.
 #pragma once
 
+#include <sys/types.h>
+
 #include <filesystem>
 #include <functional>
 #include <memory>
@@ -15,7 +17,8 @@ namespace drover {
 
 // It turns connections away before they have used up the descriptors that jobs
 // need: over TCP from three quarters of the limit, and on the socket from seven
-// eighths, so that an operator still gets in.
+// eighths, so that an operator still gets in. If the socket's file is removed,
+// it makes it again within a second.
 class Listener {
  public:
   // Is given a new connection, which it then owns.
@@ -40,12 +43,18 @@ class Listener {
       : socket_(std::move(socket)) {}
 
   absl::Status BindLocal();
+  // Gives the descriptor of a new socket, whose file must not be there.
+  absl::StatusOr<int> MakeSocketFile();
+  // Does nothing unless the socket's file is missing.
+  absl::Status MendSocketFile();
   absl::Status BindTcp(const std::string& address);
   void Serve(const std::stop_token& stop, const Taker& local, const Taker& tcp);
 
   const std::filesystem::path socket_;
   // The socket's first, then one for each of the TCP host's addresses.
   std::vector<int> descriptors_;
+  // The inode of the socket's file.
+  ino_t socket_inode_ = 0;
   int tcp_port_ = 0;
   std::jthread thread_;
 };

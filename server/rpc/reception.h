@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "client/base/starting.h"
 #include "server/master/master.h"
 #include "server/rpc/access.h"
 #include "server/rpc/relay.h"
@@ -55,7 +56,7 @@ class Reception {
   // All guarded by mutex_.
   std::shared_ptr<Master> master_;
   std::shared_ptr<Relay> relay_;
-  absl::Status why_not_ = absl::UnavailableError("the server is starting");
+  absl::Status why_not_ = absl::UnavailableError(client::kServerIsStarting);
 };
 
 }  // namespace drover

@@ -13,6 +13,7 @@
 #include <condition_variable>
 #include <mutex>
 #include <tuple>
+#include <utility>
 
 #include "client/connection/connection.h"
 #include "grpc/health/v1/health.grpc.pb.h"
@@ -34,8 +35,10 @@ constexpr int kKeepaliveMs = 60'000;
 constexpr std::chrono::milliseconds kLastWords{250};
 
 // gRPC's callback threads nap for 100 ms after each second without an event,
-// and a call that comes then waits. This gives them an event in time.
-void KeepAwake(const std::stop_token& stop, grpc::Server& server) {
+// and a call that comes then waits. This gives them an event in time, and calls
+// `on_each` as often.
+void KeepAwake(const std::stop_token& stop, grpc::Server& server,
+               const std::function<void()>& on_each) {
   constexpr std::chrono::milliseconds kPeriod{900};
   const auto stub =
       grpc::health::v1::Health::NewStub(server.InProcessChannel({}));
@@ -43,6 +46,7 @@ void KeepAwake(const std::stop_token& stop, grpc::Server& server) {
   std::unique_lock lock(mutex);
   for (std::condition_variable_any stopped; !stopped.wait_for(
            lock, stop, kPeriod, [&] { return stop.stop_requested(); });) {
+    on_each();
     grpc::ClientContext context;
     context.set_deadline(std::chrono::system_clock::now() + kPeriod);
     grpc::health::v1::HealthCheckResponse answer;
@@ -110,8 +114,12 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
     return absl::UnavailableError("cannot start the gRPC server");
   server->server_->GetHealthCheckService()->SetServingStatus(
       "drover.v1.WorkManager", true);
+  server->is_ready_ = options.is_ready;
+  server->UpdateHealth();
   server->listener_->Start(std::move(local), std::move(tcp));
-  server->waker_ = std::jthread(KeepAwake, std::ref(*server->server_));
+  server->waker_ =
+      std::jthread(KeepAwake, std::ref(*server->server_),
+                   [self = server.get()] { self->UpdateHealth(); });
   return server;
 }
 
@@ -122,8 +130,11 @@ RpcServer::~RpcServer() {
     server_->Shutdown(std::chrono::system_clock::now() + kLastWords);
 }
 
-void RpcServer::ReportNotServing() {
-  server_->GetHealthCheckService()->SetServingStatus(false);
+void RpcServer::UpdateHealth() {
+  const std::lock_guard lock(health_mutex_);
+  const bool ready = is_ready_();
+  if (std::exchange(serving_, ready) != ready)
+    server_->GetHealthCheckService()->SetServingStatus(ready);
 }
 
 }  // namespace drover

@@ -2,7 +2,10 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <string>
 #include <thread>
 
@@ -26,6 +29,9 @@ struct RpcOptions {
   std::string tcp_address;
   // Null for plaintext.
   std::shared_ptr<ServerTls> tls;
+  // Whether the health service is to answer SERVING. It is asked about once a
+  // second, and must not block.
+  std::function<bool()> is_ready;
 };
 
 // Readies gRPC for this process, and makes its messages part of the log.
@@ -40,8 +46,10 @@ class RpcServer {
   // cancelled.
   ~RpcServer();
 
-  // Makes the health service answer NOT_SERVING. Calls are still served.
-  void ReportNotServing();
+  // Asks `is_ready` now. Calls are served whatever it says.
+  void UpdateHealth();
+  // Afterwards `is_ready` is asked only by UpdateHealth.
+  void StopUpdatingHealth() { waker_ = {}; }
 
   int tcp_port() const { return listener_->tcp_port(); }
   const CallTimes& call_times() const { return times_; }
@@ -50,6 +58,9 @@ class RpcServer {
   RpcServer();
 
   std::shared_ptr<ServerTls> tls_;
+  std::function<bool()> is_ready_;
+  std::mutex health_mutex_;
+  std::optional<bool> serving_;  // Guarded by health_mutex_.
   CallTimes times_;
   std::unique_ptr<grpc::Service> work_manager_;
   std::unique_ptr<grpc::Service> worker_channel_;

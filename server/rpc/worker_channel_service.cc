@@ -144,12 +144,16 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
   }
 
   absl::Status Take(v1::WorkerMessage& message) {
-    const size_t bytes = in_.Length();
+    size_t bytes = in_.Length();
     if (!grpc::SerializationTraits<v1::WorkerMessage>::Deserialize(&in_,
                                                                    &message)
              .ok()) {
       return absl::InvalidArgumentError(
           "a message is no WorkerMessage, or has a string that is not UTF-8");
+    }
+    if (bytes > kMaxMessageBytes) {
+      ApplyJobLimits(message);
+      bytes = message.ByteSizeLong();
     }
     const std::lock_guard lock(mutex_);
     if (name_.empty()) name_ = message.hello().name().substr(0, kMaxNameBytes);

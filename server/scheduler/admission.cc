@@ -40,6 +40,10 @@ void Scheduler::Write(MemoWrite memo) {
 
 absl::Status Scheduler::CheckSubmit(input::Submit& submit) const {
   const Submission& submission = *submit.submission;
+  // An earlier epoch's last commit may have had this request, and have appeared
+  // only after the store was asked.
+  if (submit.request_checked_in.value_or(epoch_) != epoch_)
+    return absl::UnavailableError("the server has reloaded its store");
   if (std::ssize(jobs_) + std::ssize(submission.jobs) >
       options_.max_unfinished_jobs) {
     return absl::ResourceExhaustedError(absl::StrCat(
@@ -125,7 +129,7 @@ Acceptance Scheduler::Accept(std::shared_ptr<const Submission> submission,
     job.lane = lane;
     job.bytes = given.bytes;
     job.since = std::max(now_.wall + given.delay, given.run_at);
-    ++lane->queue->jobs[job.state];
+    lane->queue->Count(job.state, 1);
     if (ties == submission->ties.end() || first + ties->place != id) {
       Record(id, job, v1::Job::ACCEPTED, /*is_event=*/true);
       continue;

@@ -51,12 +51,14 @@ void Scheduler::Apply(input::FromWorker& from) {
   if (message.has_hello()) {
     std::set<std::string> attachments;
     for (const JobId id : member->HeldJobs()) {
-      WatchForOverdue(id, jobs_.at(id));
+      ResumeBackstop(id, jobs_.at(id));
       attachments.insert(jobs_.at(id).lane->profile->attachment);
     }
     attachments.erase("");
     for (const std::string& name : attachments) TellOfSuspension(*member, name);
   }
+  for (const v1::Output& output : message.output())
+    NoteProgress(*member, {JobId(output.job_id()), output.ticket()});
   for (v1::Report& report : *message.mutable_reports()) Hear(*member, report);
   if (message.has_credit()) {
     const bool had_slots = member->has_slots();
@@ -162,15 +164,11 @@ void Scheduler::Hear(Member& member, v1::Report& report) {
       if (job.hold != Change::HUNG) Hang(id, job, report.diagnosis());
       break;
     case v1::Report::MOVING:
-      // What is being stopped stays STUCK, whatever its death throes look like.
-      if (job.hold != Change::HUNG || job.stop != Change::NOT_STOPPED) break;
-      job.hold = Change::RUNNING;
-      job.probe = false;
-      resources_.Move(HolderOf(id, job));
-      Record(id, job, v1::Job::STARTED, /*is_event=*/true);
+      Move(id, job);
       break;
     case v1::Report::PROGRESS:
       progress_[id] = std::move(*report.mutable_progress());
+      NoteProgress(member, {id, job.ticket});
       break;
     case v1::Report::ENDED:
       member.last_turnover = now_.steady;
@@ -187,7 +185,17 @@ void Scheduler::Start(JobId id, Job& job) {
   job.hold = Change::RUNNING;
   job.since = now_.wall;
   Record(id, job, v1::Job::STARTED, /*is_event=*/true);
-  WatchForOverdue(id, job);
+  SetBackstop(id, job);
+}
+
+void Scheduler::Move(JobId id, Job& job) {
+  // What is being stopped stays STUCK, whatever it does on its way out.
+  if (job.hold != Change::HUNG || job.stop != Change::NOT_STOPPED) return;
+  job.hold = Change::RUNNING;
+  job.probe = false;
+  resources_.Move(HolderOf(id, job));
+  Record(id, job, v1::Job::STARTED, /*is_event=*/true);
+  SetBackstop(id, job);
 }
 
 void Scheduler::Hang(JobId id, Job& job, const v1::Diagnosis& diagnosis) {
@@ -221,6 +229,10 @@ void Scheduler::End(JobId id, Job& job, v1::Report& report) {
   if (job.stop == Change::KILL && report.stopped()) {
     SetFailure(v1::Failure::KILLED_STUCK,
                "it got stuck, and was killed as on_stuck asks", result);
+  } else if (job.stop == Change::TIMEOUT && report.stopped()) {
+    SetFailure(v1::Failure::TIMED_OUT,
+               "timed out after " + FormatDuration(job.lane->policy.timeout),
+               result);
   }
   if (result.failure().reason() == v1::Failure::WORKER_LOST)
     return Lose(id, job, /*drained=*/false,
@@ -312,8 +324,7 @@ void Scheduler::Detach(JobId id, Job& job, bool succeeded) {
   resources_.Relinquish({id, *job.lane->profile, member.identity.name()},
                         job.hold == Change::HUNG, succeeded);
   if (!progress_.empty()) progress_.erase(id);
-  if (const auto watched = overdue_at_.extract(id))
-    overdue_.erase({watched.mapped(), id});
+  backstop_.Remove(id);
   job.hold = Change::NOT_HELD;
   job.alerted = false;
   job.probe = false;
@@ -389,34 +400,6 @@ void Scheduler::ForgetDeparted() {
     if (!fleet_.HasNamed(name)) resources_.ForgetWorker(name);
     return true;
   });
-}
-
-void Scheduler::WatchForOverdue(JobId id, const Job& job) {
-  const Duration limit = job.lane->policy.stuck_after;
-  if (limit == Duration(0) || job.hold != Change::RUNNING ||
-      fleet_.at(job.worker).has_watchdog)
-    return;
-  const SteadyTime time = now_.steady + limit - (now_.wall - job.since);
-  if (overdue_at_.emplace(id, time).second) overdue_.emplace(time, id);
-}
-
-void Scheduler::DeclareOverdue() {
-  while (!overdue_.empty() && overdue_.begin()->first <= now_.steady) {
-    const JobId id = overdue_.extract(overdue_.begin()).value().second;
-    overdue_at_.erase(id);
-    Job& job = jobs_.at(id);
-    if (job.hold != Change::RUNNING) continue;
-    v1::Diagnosis diagnosis;
-    diagnosis.set_cause(v1::Diagnosis::OVERDUE);
-    *diagnosis.mutable_create_time() = ToProto(now_.wall);
-    *diagnosis.mutable_running_for() = ToProto(now_.wall - job.since);
-    diagnosis.set_summary(absl::StrCat("job ", id.value(), " has run for ",
-                                       FormatDuration(now_.wall - job.since),
-                                       " on worker ",
-                                       fleet_.at(job.worker).identity.name(),
-                                       ", which has no watchdog to say why"));
-    Hang(id, job, diagnosis);
-  }
 }
 
 Resources::Holder Scheduler::HolderOf(JobId id, const Job& job) const {

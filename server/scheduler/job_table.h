@@ -24,8 +24,8 @@ struct Job {
   }
 
   Lane* lane = nullptr;
-  // When it is or was due; once it has started, when that was. Fixed while
-  // `place` is kTimer.
+  // When it is or was due; once it has started, when that was. Fixed unless
+  // `place` is kNowhere.
   WallTime since;
   uint32_t bytes = 0;
   uint32_t revision = 0;

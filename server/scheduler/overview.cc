@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <limits>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -182,27 +181,16 @@ v1::Queue Scheduler::DescribeQueue(const std::string& name,
   described.set_name(name);
   described.set_paused(ready_.paused().contains(name));
   described.set_limit(catalog_->LimitOfQueue(name));
+  Duration oldest{0};
   if (const auto queue = ready_.queues().find(name);
       queue != ready_.queues().end()) {
     described.set_accepted(queue->second.jobs[v1::Job::ACCEPTED]);
     described.set_started(queue->second.jobs[v1::Job::STARTED]);
     described.set_stuck(queue->second.jobs[v1::Job::STUCK]);
-  }
-  // Lanes sort by their queue first.
-  Duration oldest{0};
-  for (auto lane = ready_.lanes().lower_bound(
-           {name, "", std::numeric_limits<int32_t>::min()});
-       lane != ready_.lanes().end() && lane->first.queue == name; ++lane) {
-    oldest = std::max(oldest, OldestWait(lane->second, now));
+    oldest = ready_.OldestWait(now, &queue->second);
   }
   *described.mutable_oldest_waiting() = ToProto(oldest);
   return described;
-}
-
-// Goes by the lane's lowest id: the oldest, unless that one has been put back.
-Duration Scheduler::OldestWait(const Lane& lane, WallTime now) const {
-  return lane.ready.empty() ? Duration(0)
-                            : now - jobs_.at(*lane.ready.begin()).since;
 }
 
 std::vector<v1::Resource> Scheduler::DescribeResources(const std::string& after,
@@ -244,16 +232,10 @@ std::vector<std::pair<LinkId, v1::Worker>> Scheduler::DescribeWorkers() const {
 }
 
 Census Scheduler::TakeCensus(WallTime now) const {
-  Census census{.resources_quarantined = resources_.quarantined(),
+  Census census{.unfinished = ready_.unfinished(),
+                .oldest_waiting = ready_.OldestWait(now),
+                .resources_quarantined = resources_.quarantined(),
                 .queues_paused = std::ssize(ready_.paused())};
-  for (const auto& [name, queue] : ready_.queues()) {
-    CountByState& counts = census.unfinished[queue.tally->first];
-    std::ranges::transform(counts, queue.jobs, counts.begin(), std::plus());
-  }
-  for (const auto& [profile, lane] : ready_.lanes()) {
-    census.oldest_waiting =
-        std::max(census.oldest_waiting, OldestWait(lane, now));
-  }
   for (const auto& [id, member] : fleet_.members())
     ++census.workers[member.health()];
   return census;

@@ -65,6 +65,7 @@ Lane& ReadyQueues::Join(const Profile& profile) {
     lane.queue = &queues_[profile.queue];
     if (lane.queue->lanes++ == 0) {
       lane.queue->tally = &tally_.EntryFor(profile.queue);
+      lane.queue->reported = &unfinished_[lane.queue->tally->first];
       lane.queue->turn = ++last_turn_;
       lane.queue->paused = paused_.contains(profile.queue);
       lane.queue->limit = catalog_->LimitOfQueue(profile.queue);
@@ -83,7 +84,25 @@ void ReadyQueues::Leave(Lane& lane) {
   lanes_.erase(lanes_.find(*lane.profile));
 }
 
-void ReadyQueues::Add(Lane& lane, JobId job) {
+void ReadyQueues::CountDue(const Queue& queue, WallTime due, int64_t more) {
+  using Tenths = std::chrono::duration<int64_t, std::deci>;
+  const WallTime rounded = std::chrono::floor<Tenths>(due);
+  for (const Queue* of : {&queue, static_cast<const Queue*>(nullptr)}) {
+    const auto entry = by_due_.try_emplace({of, rounded}).first;
+    entry->second += more;
+    if (entry->second == 0) by_due_.erase(entry);
+  }
+}
+
+Duration ReadyQueues::OldestWait(WallTime now, const Queue* queue) const {
+  const auto oldest = by_due_.lower_bound({queue, WallTime::min()});
+  if (oldest == by_due_.end() || oldest->first.first != queue)
+    return Duration(0);
+  return std::max(now - oldest->first.second, Duration(0));
+}
+
+void ReadyQueues::Add(Lane& lane, JobId job, WallTime due) {
+  CountDue(*lane.queue, due, 1);
   if (!lane.ready.empty() && job > *lane.ready.begin()) {
     lane.ready.insert(lane.ready.end(), job);
     return;
@@ -94,7 +113,8 @@ void ReadyQueues::Add(Lane& lane, JobId job) {
   List(lane);
 }
 
-void ReadyQueues::Remove(Lane& lane, JobId job) {
+void ReadyQueues::Remove(Lane& lane, JobId job, WallTime due) {
+  CountDue(*lane.queue, due, -1);
   if (job != *lane.ready.begin()) {
     lane.ready.erase(job);
     return;

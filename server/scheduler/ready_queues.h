@@ -50,8 +50,15 @@ struct Queue {
 
   bool at_limit() const { return limit > 0 && held >= limit; }
 
+  void Count(v1::Job::State state, int64_t more) {
+    jobs[state] += more;
+    (*reported)[state] += more;
+  }
+
   // Of the jobs in the job table.
   CountByState jobs{};
+  // The same, of all the queues that share its entry in the tally.
+  CountByState* reported = nullptr;
   std::pair<const std::string, CountByState>* tally = nullptr;
 
   // The rest is ReadyQueues' own.
@@ -106,8 +113,12 @@ class ReadyQueues {
   static void Join(Lane& lane) { ++lane.members; }
   void Leave(Lane& lane);
 
-  void Add(Lane& lane, JobId job);
-  void Remove(Lane& lane, JobId job);
+  // `due` is when the job became ready, and must be the same for both.
+  void Add(Lane& lane, JobId job, WallTime due);
+  void Remove(Lane& lane, JobId job, WallTime due);
+  // The longest wait of a ready job, of all or of one queue. It may be up to
+  // 100 ms too long.
+  Duration OldestWait(WallTime now, const Queue* queue = nullptr) const;
 
   // Next passes over a queue that is paused or at its limit. A queue need have
   // no jobs to be paused.
@@ -134,11 +145,16 @@ class ReadyQueues {
 
   const std::map<Profile, Lane>& lanes() const { return lanes_; }
   const std::map<std::string, Queue>& queues() const { return queues_; }
+  // The unfinished jobs, by the names in Tally::finished.
+  const std::map<std::string, CountByState>& unfinished() const {
+    return unfinished_;
+  }
   const std::set<std::string>& paused() const { return paused_; }
 
  private:
   // Puts the queue in `turns_` or takes it out, as it now belongs.
   void Seat(Queue& queue);
+  void CountDue(const Queue& queue, WallTime due, int64_t more);
   void List(Lane& lane);
   void Unlist(Lane& lane);
   // Lists it again. Returns its bay, unless it was the last one there.
@@ -150,6 +166,10 @@ class ReadyQueues {
   Tally& tally_;
   std::map<Profile, Lane> lanes_;
   std::map<std::string, Queue> queues_;
+  std::map<std::string, CountByState> unfinished_;
+  // How many ready jobs fell due in each tenth of a second: of each queue, and
+  // under null of all.
+  absl::btree_map<std::pair<const Queue*, WallTime>, int64_t> by_due_;
   std::set<std::string> paused_;
   // The queues that have a runnable lane, and may start a job.
   absl::btree_map<uint64_t, Queue*> turns_;

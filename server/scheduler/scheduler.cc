@@ -30,6 +30,7 @@ Scheduler::Scheduler(const SchedulerOptions& options,
                      std::shared_ptr<const Catalog> catalog,
                      const Inheritance& inheritance, Instant now, Tally& tally)
     : options_(options),
+      epoch_(inheritance.head.epoch),
       catalog_(std::move(catalog)),
       tally_(tally),
       router_(MakeRouter(options.router).value()),
@@ -73,7 +74,7 @@ Job& Scheduler::Adopt(const StoredJob& stored) {
   if (job.keyed) keys_.Take(id, stored.unique_key);
   job.bytes = stored.bytes;
   job.lane = &ready_.Join(stored.profile);
-  ++job.lane->queue->jobs[job.state];
+  job.lane->queue->Count(job.state, 1);
   return job;
 }
 
@@ -114,7 +115,7 @@ Step Scheduler::Run(Instant now, std::span<Input> inputs) {
   ExpireLeases();
   Propagate();
   ForgetDeparted();
-  DeclareOverdue();
+  ApplyBackstop();
   FireTimers();
   HearResources();
   ScheduleProbes();
@@ -153,7 +154,7 @@ void Scheduler::Apply(input::Cancel& cancel) {
     } else if (!job.held() || job.stop == Change::SUPERSEDE) {
       Record(id, job, v1::Job::CANCELLED, /*is_event=*/true);
     } else if (job.stop != Change::CANCEL) {
-      TellToStop(id, job, Change::CANCEL);
+      TellToStop(id, job, Change::CANCEL, cancel.signal);
       Record(id, job, job.state, /*is_event=*/false);
     }
   }
@@ -195,11 +196,13 @@ void Scheduler::Apply(input::Reconfigure& reconfigure) {
   ready_.Lift({Obstacle::Kind::kMissingKey});
 }
 
-void Scheduler::TellToStop(JobId id, Job& job, Change::Stop why) {
+void Scheduler::TellToStop(JobId id, Job& job, Change::Stop why,
+                           int32_t signal) {
   job.stop = why;
+  SetBackstop(id, job);
   // A worker that is away is told when it comes back.
   if (const LinkId link = fleet_.at(job.worker).link) {
-    step_.letters[link].stops.push_back({id, job.ticket});
+    step_.letters[link].stops.push_back({id, job.ticket, signal});
   }
 }
 
@@ -253,8 +256,8 @@ std::optional<Duration> Scheduler::NextWake() const {
   if (wait != Duration::max())
     wait = std::min<Duration>(wait, std::chrono::seconds(10));
 
-  if (!overdue_.empty())
-    wait = std::min(wait, overdue_.begin()->first - now_.steady);
+  if (const auto due = backstop_.next_due())
+    wait = std::min(wait, *due - now_.steady);
   for (const auto& [name, time] : forget_at_)
     wait = std::min(wait, time - now_.steady);
   const bool slot_free = HasFreeSlot();
@@ -287,7 +290,7 @@ record::Change& Scheduler::Record(JobId id, Job& job, v1::Job::State state,
   if (is_event && IsFinished(state)) ++queue.tally->second[state];
 
   Unfile(id, job);
-  --queue.jobs[job.state];
+  queue.Count(job.state, -1);
   job.state = state;
   ++job.revision;
   ToChange(job, change);
@@ -296,7 +299,7 @@ record::Change& Scheduler::Record(JobId id, Job& job, v1::Job::State state,
     ready_.Leave(*job.lane);
     jobs_.erase(id);
   } else {
-    ++queue.jobs[state];
+    queue.Count(state, 1);
     File(id, job);
   }
   return change;
@@ -310,7 +313,7 @@ void Scheduler::File(JobId id, Job& job) {
     return;
   }
   job.place = Job::Place::kReady;
-  ready_.Add(*job.lane, id);
+  ready_.Add(*job.lane, id, job.since);
   if (job.lane->profile->probe)
     waiting_probes_.insert(job.lane->profile->resources.front());
 }
@@ -319,7 +322,7 @@ void Scheduler::Unfile(JobId id, Job& job) {
   const Job::Place place = std::exchange(job.place, Job::Place::kNowhere);
   if (place == Job::Place::kTimer) timers_.erase({job.since, id});
   if (place != Job::Place::kReady) return;
-  ready_.Remove(*job.lane, id);
+  ready_.Remove(*job.lane, id, job.since);
   if (job.lane->profile->probe) {
     waiting_probes_.erase(
         waiting_probes_.find(job.lane->profile->resources.front()));

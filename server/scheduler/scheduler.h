@@ -18,6 +18,7 @@
 #include "drover/v1/work_manager.pb.h"
 #include "server/model/limits.h"
 #include "server/model/statistics.h"
+#include "server/scheduler/attempt_timers.h"
 #include "server/scheduler/dependencies.h"
 #include "server/scheduler/fleet.h"
 #include "server/scheduler/hindsight.h"
@@ -109,7 +110,7 @@ class Scheduler {
   void Apply(input::Release& release);
   void Apply(input::Reconfigure& reconfigure);
   Job& Adopt(const StoredJob& stored);
-  void TellToStop(JobId id, Job& job, Change::Stop why);
+  void TellToStop(JobId id, Job& job, Change::Stop why, int32_t signal = 0);
   void FireTimers();
   void HearResources();
   void ScheduleProbes();
@@ -179,6 +180,8 @@ class Scheduler {
   Member* Greet(const input::FromWorker& from);
   void Hear(Member& member, v1::Report& report);
   void Start(JobId id, Job& job);
+  // Makes a stuck attempt STARTED again.
+  void Move(JobId id, Job& job);
   void Hang(JobId id, Job& job, const v1::Diagnosis& diagnosis);
   void End(JobId id, Job& job, v1::Report& report);
   void Return(JobId id, Job& job);
@@ -193,9 +196,16 @@ class Scheduler {
   void ExpireLeases();
   void ForgetDeparted();
   std::optional<SteadyTime> LeaseEnd(const Member& member) const;
-  void DeclareOverdue();
-  void WatchForOverdue(JobId id, const Job& job);
   Resources::Holder HolderOf(JobId id, const Job& job) const;
+
+  // backstop.cc: timeouts and stuck rules that a worker does not apply.
+  // Sets the attempt's timer, if it needs one. Call it when its hold or its
+  // stop has changed.
+  void SetBackstop(JobId id, const Job& job);
+  // The same, for a worker that has just connected.
+  void ResumeBackstop(JobId id, const Job& job);
+  void NoteProgress(const Member& worker, Ticket ticket);
+  void ApplyBackstop();
 
   // placement.cc: which job goes to which worker.
   void Place();
@@ -213,9 +223,9 @@ class Scheduler {
   std::pair<v1::Job::WaitingFor, std::string> Hindrance(JobId id,
                                                         const Job& job) const;
   std::string DescribeAwaited(JobId id) const;
-  Duration OldestWait(const Lane& lane, WallTime now) const;
 
   const SchedulerOptions options_;
+  const Epoch epoch_;
   std::shared_ptr<const Catalog> catalog_;
   Tally& tally_;
   std::unique_ptr<Router> router_;
@@ -234,9 +244,7 @@ class Scheduler {
   // The resource of each probe job that is ready.
   std::multiset<std::string> waiting_probes_;
   Fleet fleet_;
-  // Attempts on workers with no watchdog: when each becomes overdue.
-  std::map<JobId, SteadyTime> overdue_at_;
-  std::set<std::pair<SteadyTime, JobId>> overdue_;
+  AttemptTimers backstop_;
   absl::flat_hash_map<JobId, v1::Progress> progress_;
   // Workers that died with the previous master's process.
   std::vector<WorkerId> doomed_;

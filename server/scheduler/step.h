@@ -27,6 +27,8 @@ using LinkId = Id<struct LinkTag, uint64_t>;
 struct Ticket {
   JobId job;
   uint32_t number = 0;
+  // In a stop: the signal to send in place of SIGTERM, or 0.
+  int32_t signal = 0;
 };
 
 namespace input {
@@ -42,6 +44,8 @@ struct Submit {
   std::vector<MemoWrite> memos;
   // Of the submission's dependencies.
   Lookup lookup;
+  // The epoch that had begun before the store was asked for the request id.
+  std::optional<Epoch> request_checked_in;
 };
 
 struct WriteMemos {
@@ -60,6 +64,8 @@ struct Pause {
 struct Cancel {
   CallId call;
   std::vector<JobId> jobs;
+  // As in CancelRequest.
+  int32_t signal = 0;
 };
 
 // For these two, no other of either may have been stepped since the store was
@@ -88,7 +94,8 @@ struct FromWorker {
   // The worker lives and dies with the master's process, so its silence means
   // nothing.
   bool local = false;
-  // Its `output`, `findings` and `notices` are not looked at.
+  // Its `findings`, its `notices` and the data of its `output` are not looked
+  // at.
   v1::WorkerMessage message;
 };
 

@@ -5,6 +5,8 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <exception>
+#include <future>
 #include <iostream>
 #include <string>
 #include <system_error>
@@ -48,10 +50,35 @@ int NextSignal(const sigset_t& signals) {
   return number == kDrained && info.si_pid != getpid() ? 0 : number;
 }
 
+// The store is safe from a crash at any moment, so one that hangs is simply
+// left.
+void StopMasterOrExit(Daemon& daemon) {
+  constexpr std::chrono::seconds kTimeToStop{10};
+  std::promise<void> stopped;
+  std::jthread timer;
+  try {
+    timer = std::jthread([kTimeToStop, done = stopped.get_future()] {
+      if (done.wait_for(kTimeToStop) == std::future_status::ready) return;
+      Log(LogLevel::kError,
+          "the store has not closed in 10s; exiting without it");
+      FlushLog();
+      _exit(EXIT_FAILURE);
+    });
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
+    // With no thread to spare, it waits for as long as it takes.
+  }
+  daemon.StopMaster();
+  stopped.set_value();
+}
+
 void Reload(const Flags& flags, Daemon& daemon) {
-  const absl::StatusOr<Settings> settings = flags.LoadSettings();
-  const absl::Status status =
-      settings.ok() ? daemon.Reload(*settings) : settings.status();
+  absl::Status status;
+  try {
+    const absl::StatusOr<Settings> settings = flags.LoadSettings();
+    status = settings.ok() ? daemon.Reload(*settings) : settings.status();
+  } catch (const std::exception& error) {
+    status = absl::InternalError(error.what());
+  }
   if (status.ok()) {
     Log(LogLevel::kInfo, "configuration reloaded");
   } else {
@@ -94,6 +121,8 @@ int Serve(const Flags& flags, const Settings& settings, Handlers handlers) {
       daemon.Drain();
     }
   }
+  drain = {};
+  StopMasterOrExit(daemon);
   return EXIT_SUCCESS;
 }
 

@@ -352,12 +352,12 @@ void Attempt::OnChange(pool::Change change, const pool::Activity& activity) {
   Announce(Urgency::kUrgent);
 }
 
-void Attempt::StopForMaster() {
+void Attempt::StopForMaster(int signal) {
   uint8_t stops = stops_;
   do {
     if ((stops & kTooLate) != 0) return;
   } while (!stops_.compare_exchange_weak(stops, stops | kByMaster));
-  if (stops == 0) DeliverStop();
+  if (stops == 0) DeliverStop(signal);
 }
 
 void Attempt::Interrupt() { StopUnlessStopping(kByDrain); }
@@ -369,9 +369,10 @@ void Attempt::StopUnlessStopping(uint8_t why) {
   if (stops_.compare_exchange_strong(none, why)) DeliverStop();
 }
 
-void Attempt::DeliverStop() {
+void Attempt::DeliverStop(int signal) {
   if (handler_ == nullptr) {
-    execution_.Stop(services().options.kill_grace);
+    execution_.Stop(services().options.kill_grace,
+                    signal != 0 ? signal : SIGTERM);
     output_->MakeRoomToStop();
     if (input_ != nullptr) input_->Stop();
     return;

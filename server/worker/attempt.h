@@ -76,7 +76,8 @@ class Attempt final : public pool::Task,
   std::string Describe() const override { return DescribeWork(assignment_); }
 
   // These four are for an attempt that could not be withdrawn.
-  void StopForMaster();
+  // `signal` is what a command gets in place of SIGTERM, or 0.
+  void StopForMaster(int signal);
   // These two do nothing to one that is already stopping.
   void Interrupt();
   void LoseLease();
@@ -158,7 +159,7 @@ class Attempt final : public pool::Task,
 
   std::unique_ptr<ClientInput> MakeInput();
   void StopUnlessStopping(uint8_t why);
-  void DeliverStop();
+  void DeliverStop(int signal = 0);
   void Announce(Mailbox::Urgency urgency);
   Services& services() const { return *origin_->services; }
 

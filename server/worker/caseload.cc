@@ -113,7 +113,8 @@ void Caseload::Receive(v1::MasterMessage& message) {
   for (const v1::Ticket& ticket : message.recalls()) Return(KeyOf(ticket));
   for (const v1::Ticket& ticket : message.stops()) Return(KeyOf(ticket));
   for (const v1::Ticket& ticket : message.stops()) {
-    if (Attempt* attempt = Find(KeyOf(ticket))) attempt->StopForMaster();
+    if (Attempt* attempt = Find(KeyOf(ticket)))
+      attempt->StopForMaster(ticket.signal());
   }
   for (v1::ClientUpdate& update : *message.mutable_client_updates()) {
     if (Attempt* attempt = Find(KeyOf(update)))

@@ -80,6 +80,7 @@ v1::Diagnosis Compose(const Attempt& attempt,
                    ": ", Explanation(standing, found)),
       kMaxSummaryBytes));
   diagnosis.set_cause(standing.cause);
+  diagnosis.set_truncated(found.truncated);
   *diagnosis.mutable_create_time() = ToProto(Instant::Now().wall);
   *diagnosis.mutable_running_for() = ToProto(Rounded(standing.running_for));
   *diagnosis.mutable_quiet_for() = ToProto(Rounded(standing.quiet_for));

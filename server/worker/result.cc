@@ -83,10 +83,7 @@ void SetReturned(absl::StatusOr<std::string> returned, v1::Result& result) {
                                         : std::string(status.message()),
                result);
   } else if (returned->size() > kMaxResultBytes) {
-    SetFailure(v1::Failure::HANDLER_ERROR,
-               absl::StrCat("the handler's result of ", returned->size(),
-                            " bytes is over the limit of ", kMaxResultBytes),
-               result);
+    FailForSize(returned->size(), result);
   } else if (!returned->empty()) {
     result.set_payload(*std::move(returned));
   }

@@ -168,6 +168,20 @@ tests:
               runbook: docs/alerts.md#droverstorefailing
       - {alertname: DroverStoreFailing, eval_time: 12m}
 
+  - name: a failover, and then the store hangs
+    interval: 10s
+    input_series:
+      - {series: 'drover_store_healthy{instance="a"}', values: 1x5 0 1x10 0x20}
+    alert_rule_test:
+      - {alertname: DroverStoreUnhealthy, eval_time: 2m}
+      - alertname: DroverStoreUnhealthy
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations:
+              summary: "The store of a hangs, fails or cannot be reached."
+              runbook: docs/alerts.md#droverstoreunhealthy
+
   - name: a failover, and then the database goes away
     interval: 1m
     input_series:

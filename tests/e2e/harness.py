@@ -184,12 +184,23 @@ class Server:
         self.config.write_text(keys + config)
 
     def start(self):
+        self.launch()
+        eventually(self._has_a_worker)
+
+    def launch(self):
+        """Returns once it listens, when it may still be starting."""
         self.process = self.sandbox.spawn(*self.wrapper, DROVERD, "--config", self.config)
         self.sandbox.on_exit.callback(self._finish, self.process)
         eventually(self._listens)
         self.channel = connect(self.address)
         self.sandbox.on_exit.callback(self.channel.close)
-        eventually(lambda: self.call("ListWorkers").workers)
+
+    def _has_a_worker(self):
+        try:
+            return self.call("ListWorkers").workers
+        except grpc.RpcError as error:
+            if error.details() != "the server is starting":
+                raise
 
     def _listens(self):
         assert self.process.poll() is None, self.process.err.read_text()

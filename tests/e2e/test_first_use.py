@@ -33,9 +33,8 @@ def test_a_line_of_spaces_is_an_item_but_no_id_and_no_job(server):
     assert server.cli("wait", "-", input=b" \n%s\n" % id).stdout == id + b" COMPLETED\n"
 
 
-def test_a_job_gets_standard_input_only_if_asked(server):
+def test_standard_input_can_be_sent_with_the_job(server):
     data = bytes(range(256)) * 1000
-    assert server.cli("run", "--", "cat", input=data).stdout == b""
     for work in ["--", "cat"], ["--shell", "--", "cat"], ["--task", "echo"]:
         assert server.cli("run", "--stdin", *work, input=data).stdout == data
     id = int(server.cli("submit", "--stdin", "--", "cat", input=data).stdout)
@@ -43,7 +42,7 @@ def test_a_job_gets_standard_input_only_if_asked(server):
 
     count = len(server.jobs())
     for size, phrase in (MIB + 1, b"the input is over"), (MIB, b"limit"):
-        assert phrase in server.cli("run", "--stdin", "--", "cat", input=bytes(size), status=2).stderr
+        assert phrase in server.cli("submit", "--stdin", "--", "cat", input=bytes(size), status=2).stderr
     assert b"--stdin" in server.cli("submit", "--stdin", "--file", "-", status=2).stderr
     assert len(server.jobs()) == count
 

@@ -124,13 +124,14 @@ def test_a_command_that_would_run_the_item_is_refused_with_a_safe_form(sandbox):
         "ruby -e 'p {}'", "node --eval={}", "node -pe", "php -r", "fish -c 'ls {}'", "awk '/{}/' f", "awk -F , -v a=1",
         "sed 's/a/{}/' f", "sed f -e {}", "docker run --rm image", "docker exec box", "find . -exec {} ;",
         "tar -xf a --to-command={}", "sh -c", "sh -{} x", "sh -c 'eval \"$1\"' sh {}", "sh -c '\"$@\"' sh {}",
-        "sh -c 'ssh host \"$@\"' sh ls {}", "env A={} sh -c '$A'"]
+        "sh -c 'ssh host \"$@\"' sh ls {}", "env A={} sh -c '$A'", "tar cf a '--checkpoint-action=exec=ls {}' f",
+        "split --filter='cat >{}' f", "git -c 'alias.x=!ls {}' x", "zip z f -T -TT 'ls {}'"]
     scripts = [
         "{}", "true && A=1 2>&1 {}", "eval {}", "f={}; eval \"gzip $f\"", "sh -c \"cd $PWD; gzip {}\"", "ssh host ls {}",
         "echo {} | sh", "printf 'ls %s' {} | tr a b |\nbash -s", "sh <<E\nls {}\nE", "cat <<E | ssh host\nls {}\nE",
         "bash <<< {}", "t={}.tmp; trap \"rm $t\" EXIT", "echo $(python3 -c 'print({})')", "echo `timeout 5 {}`",
         "while :; do $b; b=$(basename {}); done", "echo {} | xargs -I % sh -c 'ls %'", "for f in {}; do $f; done",
-        "echo {} | xargs ssh host ls", "!({})"]
+        "echo {} | xargs ssh host ls", "!({})", "source <(echo ls {})", "python3 <(printf 'print(%s)' {})"]
     for words in [*map(shlex.split, commands), *(["bash", "-c", script] for script in scripts)]:
         jobs, errors = plan(sandbox, words, ["a"], status=None)
         assert not jobs and ("as in: " in errors or "as its value" in errors), words
@@ -138,6 +139,7 @@ def test_a_command_that_would_run_the_item_is_refused_with_a_safe_form(sandbox):
 
 def test_everyday_commands_are_left_as_they_are(sandbox):
     for command in [
+            "git switch -c {}", "git -C {} commit -m {}", "sort -o {}.out {}", "zip -r {}.zip {}",
             "timeout 5 gzip {}", "timeout {} sleep 1", "env A=1 convert {} x", "env A={} true", "nice -n {} gzip {}",
             "sh -c 'gzip \"$1\"' sh {}", "sh -c 'ulimit -v 9; exec \"$@\"' sh gzip {}", "ssh {} uptime", "sudo -u {} id",
             "ssh -p {} -o User={} host echo {#}", "flock {} gzip {}", "sh {}", "./{}", "timeout 5 ./{}", "python3 {}",

@@ -110,6 +110,22 @@ def test_the_terminals_keys_cancel_the_job_and_end_the_client_by_their_signal(sa
     assert bash.server.wait([1]) == [CANCELLED]
 
 
+def test_ctrl_c_reaches_the_job_which_cleans_up_before_run_ends(sandbox, bash):
+    script = "trap 'sleep .2; echo interrupted; touch cleaned; exit 1' INT; sleep 600 & echo $!; wait"
+    run = bash.piped("run", "--", "sh", "-c", script)
+    background = int(run.stdout.readline())
+    run.send_signal(signal.SIGINT)
+    assert run.wait(PATIENCE) == -signal.SIGINT
+    assert (sandbox.folder / "cleaned").exists() and not alive(background)
+    assert run.stdout.read() == b"interrupted\n" and bash.server.job(1).state == CANCELLED
+
+
+def test_a_reader_that_leaves_ends_the_client_without_a_word(bash):
+    result = bash.run("drover run -- yes | head -1", status=128 + signal.SIGPIPE)
+    assert (result.stdout, result.stderr) == (b"y\n", b"")
+    assert bash.server.wait([1]) == [CANCELLED]
+
+
 def interactive(sandbox, bash):
     terminal = Terminal(sandbox, "env " + " ".join(f"{k}={v}" for k, v in bash.env.items()) + " PS1='ready> ' bash --norc", 120, 30)
     terminal.showing("ready>")

@@ -119,6 +119,31 @@ def await_retention(server):
     eventually(lambda: marker not in [job.id for job in server.jobs()])
 
 
+def test_output_goes_on_where_a_restart_interrupted_it(bash):
+    run = bash.piped("run", "--", "seq", COUNT)
+    await_hold(bash.server, 1)
+    bash.server.stop()
+    bash.server.start()
+    out, err = rest_of(run)
+    assert digest(out) == digest(NUMBERS) and b"will run again" in err
+
+
+@pytest.mark.parametrize("again", ["2nd try", "2"])
+def test_output_that_differs_after_a_restart_is_not_called_whole(bash, again):
+    run = bash.piped("run", "--", "sh", "-c", f"test $DROVER_ATTEMPT = 1 && echo first && sleep 600; echo {again}")
+    assert run.stdout.readline() == b"first\n"
+    bash.server.stop()
+    bash.server.start()
+    out, err = run.communicate(timeout=PATIENCE)
+    assert (run.returncode, out.decode()) == (1, again + "\n") and b"is not that of one run" in err
+
+
+def test_two_items_may_not_write_one_file(sandbox, bash):
+    said = bash.run("drover map --stdout {/}.out -- echo ::: x/a y/a", status=2).stderr
+    assert b"would overwrite a.out, which is the output of argument 1" in said
+    assert (sandbox.folder / "a.out").read_text() == "x/a\n"
+
+
 @pytest.mark.parametrize("restart", [False, True])
 def test_retention_spares_what_a_frozen_map_has_yet_to_print(sandbox, gate, restart):
     bash = shell_by(sandbox, config=TIGHT)
@@ -258,7 +283,7 @@ def test_the_streams_keep_the_order_in_which_they_arrived(sandbox, bash):
     seen = 'until drover logs $DROVER_JOB_ID 2>&1 | grep -q $1; do sleep .01; done'
     script = f'say() {{ echo $1 >&$2; {seen}; }}; say one 1; say two 2; say three 1; say four 1; say five 2; exit 3'
     lines = ["one", "two", "three", "four", "five"]
-    assert bash.out(f"drover map -- sh -c {shlex.quote(script)} ::: x 2>&1", status=1).split()[:5] == lines
+    bash.run(f"drover submit -- sh -c {shlex.quote(script)} | drover wait -", status=1)
     assert bash.server.job(1).state == FAILED
     assert bash.out("drover logs 1 2>&1").split() == lines
 
@@ -268,5 +293,6 @@ def test_run_keeps_the_exact_order_when_both_streams_go_to_one_place(sandbox, ro
     bash = shell_by(sandbox, route)
     script = shlex.quote("for i in $(seq 2000); do echo $i >&$((i % 2 + 1)); done")
     assert bash.run(f"drover run -- bash -c {script} 2>&1").stdout == numbers(2000)
+    assert bash.run(f"drover map -- bash -c {script} ::: x 2>&1").stdout.startswith(numbers(2000))
     apart = bash.run(f"drover run -- bash -c {script}")
     assert apart.stdout.split() == numbers(2000).split()[1::2] and apart.stderr.split() == numbers(2000).split()[::2]

@@ -170,16 +170,18 @@ def test_no_key_is_made_in_place_of_a_named_file_or_a_links_target(sandbox):
     assert (sandbox.folder / "encryption.key").is_symlink() and not (sandbox.folder / "away").exists()
 
 
-def test_nothing_is_stored_under_a_key_whose_file_has_gone(sandbox, server):
+def test_nothing_is_stored_under_a_key_whose_file_has_gone(sandbox):
+    (key := sandbox.folder / "encryption.key").write_text("5" * 64)
+    server = sandbox.server(encryption_key_file=str(key))
     server.call("PauseQueue", name="later")
     earlier = server.submit(telling(queue="later"))
-    (server.data / "encryption.key").rename(sandbox.folder / "aside")
+    key.rename(sandbox.folder / "aside")
     eventually(lambda: has_logged(server, "the key file is bad"))
     with refused("FAILED_PRECONDITION", "encryption.key"):
         server.submit(telling())
     server.call("ResumeQueue", name="later")
     assert server.finished(earlier).state == server.run(shell("true")).state == COMPLETED
-    (sandbox.folder / "aside").rename(server.data / "encryption.key")
+    (sandbox.folder / "aside").rename(key)
     eventually(lambda: has_logged(server, "read the encryption keys"))
     assert server.run(telling()).state == COMPLETED
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from api import CANCELLED, COMPLETED, ROOT, STARTED, STUCK, Diagnosis, Failure, wire
+from api import CANCELLED, COMPLETED, FAILED, ROOT, STARTED, STUCK, Diagnosis, Failure, wire
 from fleet import listed, master
 from harness import MIB, PATIENCE, eventually, refused, task
 
@@ -45,6 +45,17 @@ def test_the_master_reports_overdue_jobs_of_a_worker_with_no_watchdog(sandbox):
     assert server.finished(killed).result.failure.reason == Failure.KILLED_STUCK
 
 
+def test_the_master_applies_the_timeout_and_the_stall_rule_for_it(sandbox):
+    server = master(sandbox)
+    python_worker(sandbox, server)
+    late, quiet = server.schedule([task("nap", 3600, timeout=0.2, max_attempts=2, retry_backoff=0.001),
+                                   task("nap", 3600, stall_after=0.2)])
+    job = server.finished(late)
+    assert [attempt.result.failure.reason for attempt in job.attempts] == [Failure.TIMED_OUT] * 2
+    assert server.until(quiet, STUCK).diagnosis.cause == Diagnosis.STALLED
+    assert b"has sent no output or progress" in server.cli("why", quiet).stdout
+
+
 class RawWorker:
     """Says exactly what it is told to."""
 
@@ -61,6 +72,28 @@ class RawWorker:
 
     def assignment(self):
         return next(job for message in self.inbox for job in message.assignments)
+
+
+def report(job, kind, **fields):
+    return {"job_id": job.job_id, "ticket": job.ticket, "kind": kind, **fields}
+
+
+def test_what_is_too_large_harms_only_its_job(sandbox):
+    server = master(sandbox)
+    worker = RawWorker(sandbox, server, "one")
+    results = [{"payload": b"x" * (MIB + 1)}, {"payload": b"x" * 20 * MIB},
+               {"failure": {"reason": "HANDLER_ERROR", "message": "x" * 5 * MIB}}, {"payload": b"x" * MIB}]
+    ids = server.schedule([task("noop")] * len(results))
+    for result in results:
+        worker.say(dict(reports=[report(worker.assignment(), "ENDED", result=result)]))
+    assert server.wait(ids) == [FAILED, FAILED, FAILED, COMPLETED]
+    assert f"result of {20 * MIB} bytes is over the limit" in server.job(ids[1]).failure.message
+
+    id = server.submit(task("noop"))
+    diagnosis = {"summary": "it hangs", "processes": [{"name": "x" * 1000}] * 5000}
+    worker.say(dict(reports=[report(worker.assignment(), "STUCK", diagnosis=diagnosis)]))
+    assert server.until(id, STUCK).diagnosis.truncated
+    assert b"cut to size" in server.cli("why", id).stdout and listed(server, "raw")
 
 
 def chunks(count):
@@ -98,7 +131,7 @@ def test_workers_that_break_the_protocol_use_up_none_of_a_jobs_chances(sandbox):
     for number in range(5):
         worker = RawWorker(sandbox, server, f"bad{number}")
         job = worker.assignment()
-        worker.say(dict(reports=[{"job_id": job.job_id, "ticket": job.ticket, "kind": "STARTED"}], sequence=1))
+        worker.say(dict(reports=[report(job, "STARTED")], sequence=1))
         next(message for message in worker.inbox if message.acknowledged)
         worker.say(b"\xff")
         eventually(lambda: "raw" not in [each.name for each in server.call("ListWorkers").workers])

@@ -23,6 +23,8 @@ def job_of(server, line, **options):
 def test_a_mistake_in_json_is_named_with_its_line_and_cause(server):
     for line, phrase in [
             (r'{"command":{"argv":["sed","s/\./_/g"]}}', r"\. in column 30 is not an escape in JSON; write \\"),
+            (r'{"command":{"argv":["sed","s/\bfoo\b/X/"]}}', r"\b in an argument is a control character"),
+            (r'{"task":{"name":"noop","args":["C:\files"]}}', r"write \\f for a backslash, or \u000c"),
             (r'{"command":{"argv":["C:\var"]}}', r"\v in column"),
             (r'{"command":{"argv":["C:\users"]}}', r"\u in column"),
             (r'{"command":{"argv":["\ud83d"]}}', "escape"),
@@ -55,8 +57,10 @@ def test_a_mistake_in_json_is_named_with_its_line_and_cause(server):
 
 
 def test_every_escape_of_json_is_read(server):
-    words = ["echo", 's/\\./_/g "/\b\f\n\r\t', "é😀", "\\\\u"]
-    assert job_of(server, json.dumps({"command": {"argv": words}})).spec.command.argv == words
+    words = ["echo", 's/\\./_/g "/\n\r\t', "é😀", "\\\\u", "\\b"]
+    command = job_of(server, json.dumps({"command": {"argv": words, "stdin_text": "\b\f"}})).spec.command
+    assert (command.argv, command.stdin_text) == (words, "\b\f")
+    assert job_of(server, r'{"command":{"argv":["echo","\u0008"]}}').spec.command.argv[1] == "\b"
 
 
 def test_text_where_base64_belongs_is_refused_with_the_field_for_text(server):

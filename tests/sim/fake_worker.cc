@@ -141,8 +141,12 @@ void FakeWorker::Receive(const Letter& letter) {
   }
   for (const Ticket& ticket : letter.stops) {
     GiveBack(ticket);
-    for (Attempt& attempt : attempts_)
-      attempt.stopping = attempt.stopping || attempt.order.ticket == ticket;
+    for (Attempt& attempt : attempts_) {
+      if (!(attempt.order.ticket == ticket)) continue;
+      // One that is unkillable then takes its time.
+      if (!std::exchange(attempt.stopping, true) && !traits_.has_watchdog)
+        attempt.hang_end = world_.now + world_.dice.Millis(0, 20'000);
+    }
     for (Leftover& leftover : leftovers_)
       leftover.stopping = leftover.stopping || leftover.ticket == ticket;
   }
@@ -245,7 +249,8 @@ bool FakeWorker::Advance(Attempt& attempt) {
     End(attempt, v1::Failure::SIGNAL);
     return true;
   }
-  const Duration timeout = attempt.order.timeout;
+  const Duration timeout =
+      traits_.has_watchdog ? attempt.order.timeout : Duration(0);
   if (timeout > Duration(0) && world_.now - attempt.start >= timeout &&
       !(hanging && attempt.unkillable)) {
     End(attempt, v1::Failure::TIMED_OUT);

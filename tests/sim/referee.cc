@@ -254,7 +254,10 @@ void Referee::Update(Job& job, const Change& change) {
     ++sightings_[v1::Job::State_Name(job.last.state()) + " to " +
                  v1::Job::State_Name(change.state())];
   }
-  if (job.last.hold() == Change::SENT) job.attempt.started = now_.steady;
+  if (job.last.hold() == Change::SENT)
+    job.attempt.started = job.attempt.progressed = now_.steady;
+  if (job.last.stop() == Change::NOT_STOPPED || job.last.hold() == Change::SENT)
+    job.attempt.stopping_since = now_.steady;
   job.last = change;
   job.changed = now_.steady;
   job.due = FromMicros(std::max(change.due_us(), change.time_us()));
@@ -283,7 +286,7 @@ void Referee::CheckTransition(const Job& job, const Change& change) const {
   switch (change.hidden() ? v1::Job::STATE_UNSPECIFIED : change.state()) {
     case v1::Job::ACCEPTED:
       legal = last.revision() == 0 || ends ||
-              (rescheduled_.contains(id) && !job.input_in_doubt &&
+              (rescheduled_.contains(id) && (!job.input_in_doubt || IsHeld(last)) &&
                (IsFinished(from) || from == v1::Job::STUCK));
       break;
     case v1::Job::STARTED:

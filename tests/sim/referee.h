@@ -35,6 +35,10 @@ class Referee {
     // The number of the step.
     int64_t sent_in = 0;
     SteadyTime started;
+    // When it last showed progress, and was first told to stop. The master may
+    // count from later, after a reconnect.
+    SteadyTime progressed;
+    SteadyTime stopping_since;
     // The channels on which it was sent, last recalled and last told to stop.
     LinkId sent_on;
     LinkId recalled_on;
@@ -93,6 +97,7 @@ class Referee {
     record::Worker identity;
     LinkId link;
     uint64_t connection = 0;
+    SteadyTime greeted;
     SteadyTime last_heard;
     // When it last ended an attempt or was sent one for a free slot.
     SteadyTime last_turnover;
@@ -112,6 +117,7 @@ class Referee {
     bool alive = false;
     bool stuck = false;
     bool moving = false;
+    bool progress = false;
     // The last of STUCK and MOVING.
     v1::Report::Kind verdict = v1::Report::KIND_UNSPECIFIED;
     // It has ended, was returned, or was missing from a hello.
@@ -161,8 +167,10 @@ class Referee {
   bool MustGo(const Worker& worker) const;
   void CheckLeases(Duration wake) const;
   void CheckHeld(JobId id, const Job& job, bool slot_free, Duration wake) const;
-  // How long an attempt may run before the master calls it stuck, if it must.
-  std::optional<Duration> OverdueAfter(const Job& job) const;
+  // Whether so long may have passed since the attempt started. Zero never does.
+  bool MayHaveRunFor(const Job& job, Duration limit) const;
+  bool MayBeCalledStuck(const Job& job, v1::Diagnosis::Cause cause) const;
+  void CheckBackstop(JobId id, const Job& job, Duration wake) const;
 
   // referee_placement.cc: which job goes where, and when.
   void CheckAssignment(Job& job, const Change& change, const Step& step);

@@ -82,6 +82,11 @@ void Referee::CheckCounts(const Scheduler& scheduler) const {
     }
   }
   const Census census = scheduler.TakeCensus(now_.wall);
+  for (const auto& [name, counts] : census.unfinished) queues.try_emplace(name);
+  const bool any_due = std::ranges::any_of(
+      waiting_, [this](JobId id) { return !jobs_.at(id).early; });
+  Require(any_due || census.oldest_waiting == Duration(0),
+          "a job that does not wait is counted as the oldest that does");
   Require(census.unfinished == queues, "the queues' jobs are miscounted");
   Require(census.queues_paused == std::ssize(paused_),
           "the paused queues are miscounted");

@@ -8,6 +8,7 @@ namespace drover::sim {
 namespace {
 
 constexpr Duration kRecallWithin = std::chrono::milliseconds(20);
+constexpr Duration kTimeToStop = std::chrono::seconds(10);
 
 const Letter& LetterTo(LinkId link, const Step& step) {
   Require(step.letters.contains(link), "link ", link, " gets no answer");
@@ -68,6 +69,7 @@ Referee::Worker* Referee::Greet(const input::FromWorker& from,
   }
   Connect(worker, from.link);
   worker.connection = hello.connection();
+  worker.greeted = now_.steady;
   worker.tickets.clear();
   for (const v1::Ticket& ticket : hello.held())
     worker.tickets.emplace(ticket.job_id(), ticket.ticket());
@@ -101,6 +103,10 @@ void Referee::Hear(Worker& worker, const v1::Report& report) {
   news.alive = news.alive || kind != v1::Report::RETURNED;
   news.stuck = news.stuck || kind == v1::Report::STUCK;
   news.moving = news.moving || kind == v1::Report::MOVING;
+  if (kind == v1::Report::PROGRESS) {
+    news.progress = true;
+    jobs_.at(id).attempt.progressed = now_.steady;
+  }
   news.over = kind == v1::Report::ENDED || kind == v1::Report::RETURNED;
   if (kind == v1::Report::STUCK || kind == v1::Report::MOVING)
     news.verdict = kind;
@@ -133,29 +139,38 @@ void Referee::Connect(Worker& worker, LinkId link) {
 void Referee::CheckCause(const Job& job, const Change& change) {
   const JobId id(change.job_id());
   const Change::Hold from = job.last.hold();
+  const bool has_watchdog = workers_.at(change.worker()).offer.has_watchdog();
+  if (change.stop() == Change::TIMEOUT && job.last.stop() != Change::TIMEOUT) {
+    ++sightings_["timed out by the master's clock"];
+    Require(job.last.stop() == Change::NOT_STOPPED &&
+                MayHaveRunFor(job, catalog_->PolicyFor(job.profile).timeout),
+            "job ", id, " is stopped before its timeout");
+  }
   if (change.hold() == from) return;
   const News news = news_.contains(id) ? news_.at(id) : News();
   bool caused = false;
   if (change.hold() == Change::RUNNING) {
-    caused = from == Change::SENT ? news.alive : news.moving;
+    caused = from == Change::SENT
+                 ? news.alive
+                 : news.moving || (news.progress && !has_watchdog);
   } else if (change.hold() == Change::HUNG && news.stuck) {
     caused = true;
   } else if (change.hold() == Change::HUNG) {
-    ++sightings_["overdue by the master's clock"];
-    const std::optional<Duration> limit = OverdueAfter(job);
-    // Across a restart there is only the wall clock to go by.
-    caused = limit && (now_.steady >= job.attempt.started + *limit ||
-                       (clock_was_set_ && restarted_ >= job.attempt.started));
+    const v1::Diagnosis::Cause cause = change.diagnosis().cause();
+    ++sightings_[v1::Diagnosis::Cause_Name(cause) + " by the master's clock"];
+    caused = MayBeCalledStuck(job, cause);
   } else if (change.hold() == Change::NOT_HELD) {
     caused = news.over || MustGo(workers_.at(change.worker()));
   }
   Require(caused, "job ", id, " goes from ", Change::Hold_Name(from), " to ",
           Change::Hold_Name(change.hold()), " without a word from its worker");
   if (IsHeld(change) || !news.ended) return;
-  const bool killed = job.last.stop() == Change::KILL && news.stopped;
-  Require(change.has_result() &&
-              change.result().failure().reason() ==
-                  (killed ? v1::Failure::KILLED_STUCK : news.reason),
+  v1::Failure::Reason reason = news.reason;
+  if (news.stopped && job.last.stop() == Change::KILL)
+    reason = v1::Failure::KILLED_STUCK;
+  if (news.stopped && job.last.stop() == Change::TIMEOUT)
+    reason = v1::Failure::TIMED_OUT;
+  Require(change.has_result() && change.result().failure().reason() == reason,
           "job ", id, " does not end as its worker says");
 }
 
@@ -283,18 +298,51 @@ void Referee::CheckHeld(JobId id, const Job& job, bool slot_free,
                 wake <= worker.last_turnover + kRecallWithin - now_.steady,
             "job ", id, " is left behind slow ones though a slot is free");
   }
-  if (job.last.hold() != Change::RUNNING || worker.offer.has_watchdog() ||
-      (clock_was_set_ && restarted_ >= attempt.started)) {
-    return;
-  }
-  const std::optional<Duration> limit = OverdueAfter(job);
-  Require(!limit || wake <= job.changed + *limit - now_.steady, "job ", id,
-          " is not called stuck in time");
+  if (job.last.hold() != Change::SENT && !worker.offer.has_watchdog())
+    CheckBackstop(id, job, wake);
 }
 
-std::optional<Duration> Referee::OverdueAfter(const Job& job) const {
-  if (workers_.at(job.last.worker()).offer.has_watchdog()) return std::nullopt;
-  return job.profile.choices.stuck_after;
+// It goes by the job's own choices, which no reload changes.
+void Referee::CheckBackstop(JobId id, const Job& job, Duration wake) const {
+  const Attempt& attempt = job.attempt;
+  const SteadyTime greeted = workers_.at(job.last.worker()).greeted;
+  const auto require_wake = [&](SteadyTime since,
+                                std::optional<Duration> limit) {
+    Require(!limit || wake <= since + *limit - now_.steady,
+            "the master would sleep past a limit of job ", id);
+  };
+  const bool running = job.last.hold() == Change::RUNNING;
+  if (job.last.stop() != Change::NOT_STOPPED) {
+    if (running)
+      require_wake(std::max(attempt.stopping_since, greeted), kTimeToStop);
+    return;
+  }
+  const PolicyChoices& own = job.profile.choices;
+  if (running)
+    require_wake(std::max(attempt.progressed, greeted), own.stall_after);
+  // Across a restart there is only the wall clock to go by.
+  if (clock_was_set_ && restarted_ >= attempt.started) return;
+  require_wake(job.changed, own.timeout);
+  if (running) require_wake(job.changed, own.stuck_after);
+}
+
+bool Referee::MayHaveRunFor(const Job& job, Duration limit) const {
+  return limit > Duration(0) &&
+         (now_.steady >= job.attempt.started + limit ||
+          (clock_was_set_ && restarted_ >= job.attempt.started));
+}
+
+bool Referee::MayBeCalledStuck(const Job& job,
+                               v1::Diagnosis::Cause cause) const {
+  if (cause == v1::Diagnosis::UNSTOPPABLE) {
+    return job.last.stop() != Change::NOT_STOPPED &&
+           now_.steady >= job.attempt.stopping_since + kTimeToStop;
+  }
+  if (workers_.at(job.last.worker()).offer.has_watchdog()) return false;
+  const Policy policy = catalog_->PolicyFor(job.profile);
+  return cause == v1::Diagnosis::OVERDUE
+             ? MayHaveRunFor(job, policy.stuck_after)
+             : now_.steady >= job.attempt.progressed + policy.stall_after;
 }
 
 }  // namespace drover::sim

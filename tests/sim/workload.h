@@ -72,6 +72,8 @@ inline v1::JobSpec RandomJob(Dice& dice, WallTime now) {
   if (dice.Percent(10)) (*spec.mutable_worker_labels())["gpu"] = "yes";
   if (dice.Percent(20))
     *spec.mutable_stuck_after() = ToProto(dice.Millis(1, 3000));
+  if (dice.Percent(20))
+    *spec.mutable_stall_after() = ToProto(dice.Millis(300, 20'000));
   if (dice.Percent(15)) *spec.mutable_delay() = ToProto(dice.Millis(0, 8000));
   if (dice.Percent(5))
     *spec.mutable_run_at() = ToProto(now + dice.Millis(-2000, 8000));

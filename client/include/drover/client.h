@@ -127,6 +127,10 @@ class Client {
       std::span<const JobId> ids, const std::stop_token& stop = {}) const;
   absl::StatusOr<v1::CancelResponse> Cancel(
       const v1::JobFilter& filter, const std::stop_token& stop = {}) const;
+  // Running commands get SIGHUP, SIGINT or SIGQUIT in place of SIGTERM.
+  absl::StatusOr<v1::CancelResponse> CancelWithSignal(
+      std::span<const JobId> ids, int signal,
+      const std::stop_token& stop = {}) const;
 
   // Never sent twice, as that could run a job twice. After UNAVAILABLE it may
   // or may not have taken effect.
@@ -149,6 +153,8 @@ class Client {
                                        const std::stop_token& stop = {}) const;
   absl::StatusOr<v1::Queue> ResumeQueue(const std::string& name,
                                         const std::stop_token& stop = {}) const;
+  absl::StatusOr<v1::ServerStatus> GetServerStatus(
+      const std::stop_token& stop = {}) const;
   absl::StatusOr<v1::ListFeedsResponse> ListFeeds(
       const std::stop_token& stop = {}) const;
   absl::StatusOr<v1::ListResourcesResponse> ListResources(

@@ -83,6 +83,14 @@ groups:
           summary: "{{ $labels.instance }} has failed to write to its store."
           runbook: docs/alerts.md#droverstorefailing
 
+      - alert: DroverStoreUnhealthy
+        expr: drover_store_healthy == 0
+        for: 15s # Longer than a failover takes.
+        labels: {severity: critical}
+        annotations:
+          summary: "The store of {{ $labels.instance }} hangs, fails or cannot be reached."
+          runbook: docs/alerts.md#droverstoreunhealthy
+
       - alert: DroverNoLeader
         expr: max by (job, namespace) (drover_leader) == 0
         for: 1m

@@ -51,8 +51,6 @@ TEST(Protocol, BreachIsNamed) {
        "output.offset"},
       {"reports {}", "kind 0"},
       {"reports { kind: 99 }", "kind 99"},
-      {"reports { kind: PROGRESS progress { fraction: 1.5 } }", "fraction"},
-      {"reports { kind: PROGRESS progress { fraction: nan } }", "fraction"},
       {"reports { kind: ENDED result { failure {} } }", "no reason"},
       {"reports { kind: ENDED result { run_time { seconds: -1 } } }",
        "result.run_time"},
@@ -67,25 +65,54 @@ TEST(Protocol, BreachIsNamed) {
     EXPECT_THAT(Verdict(Parse(text)), HasSubstr(complaint)) << text;
 }
 
-TEST(Protocol, DataMayReachItsLimitAndNotPassIt) {
-  v1::WorkerMessage message = Parse(
-      "output { stream: STDOUT } reports { kind: ENDED } reports { kind: STUCK "
-      "}");
+TEST(Protocol, OutputMayReachItsLimitAndNotPassIt) {
+  v1::WorkerMessage message = Parse("output { stream: STDOUT }");
   std::string& output = *message.mutable_output(0)->mutable_data();
-  std::string& payload =
-      *message.mutable_reports(0)->mutable_result()->mutable_payload();
   output.resize(kMaxOutputChunkBytes);
-  payload.resize(kMaxResultBytes);
   EXPECT_EQ(Verdict(message), "OK");
-  message.mutable_reports(1)
-      ->mutable_diagnosis()
-      ->mutable_last_stdout()
-      ->resize(kMaxDiagnosisBytes);
-  EXPECT_THAT(Verdict(message), HasSubstr("a diagnosis is over"));
-  payload += 'x';
-  EXPECT_THAT(Verdict(message), HasSubstr("result.payload is over"));
   output += 'x';
   EXPECT_THAT(Verdict(message), HasSubstr("output.data"));
+}
+
+TEST(Protocol, ResultOverItsLimitFailsOnlyItsJob) {
+  v1::WorkerMessage message =
+      Parse("reports { kind: ENDED } reports { kind: ENDED }");
+  for (int extra = 0; extra < 2; ++extra) {
+    message.mutable_reports(extra)->mutable_result()->set_payload(
+        std::string(kMaxResultBytes + extra, 'x'));
+  }
+  ASSERT_EQ(CheckProtocol(message, /*is_first=*/false), absl::OkStatus());
+  EXPECT_FALSE(message.reports(0).result().has_failure());
+  EXPECT_EQ(message.reports(0).result().payload().size(), kMaxResultBytes);
+  EXPECT_THAT(message.reports(1).result().failure().message(),
+              HasSubstr("1048577 bytes"));
+  EXPECT_EQ(message.reports(1).result().payload(), "");
+}
+
+TEST(Protocol, DiagnosisOverItsLimitIsCutAndMarked) {
+  v1::WorkerMessage message =
+      Parse("reports { kind: STUCK diagnosis { summary: 'it hangs' } }");
+  v1::Diagnosis& diagnosis = *message.mutable_reports(0)->mutable_diagnosis();
+  ApplyJobLimits(message);
+  EXPECT_FALSE(diagnosis.truncated());
+  diagnosis.set_last_stdout(std::string(kMaxDiagnosisBytes, 'x') + "end");
+  for (int i = 0; i < 1000; ++i)
+    diagnosis.add_processes()->set_name(std::string(1000, 'x'));
+  ASSERT_EQ(CheckProtocol(message, /*is_first=*/false), absl::OkStatus());
+  EXPECT_TRUE(diagnosis.truncated());
+  EXPECT_LE(diagnosis.ByteSizeLong(), kMaxDiagnosisBytes);
+  EXPECT_EQ(diagnosis.summary(), "it hangs");
+  EXPECT_TRUE(diagnosis.last_stdout().ends_with("end"));
+  EXPECT_GT(diagnosis.processes_size(), 0);
+}
+
+TEST(Protocol, FractionIsBroughtWithinItsRange) {
+  v1::WorkerMessage message = Parse(
+      "reports { kind: PROGRESS progress { fraction: 1.5 } }"
+      "reports { kind: PROGRESS progress { fraction: nan } }");
+  ASSERT_EQ(CheckProtocol(message, /*is_first=*/false), absl::OkStatus());
+  EXPECT_EQ(message.reports(0).progress().fraction(), 1);
+  EXPECT_EQ(message.reports(1).progress().fraction(), 0);
 }
 
 TEST(Protocol, LongTextIsCutRatherThanRefused) {

@@ -21,7 +21,7 @@ TEST(ManyLanes, LiftingAnObstacleWakesOnlyThoseWhoseTurnHasCome) {
   const Obstacle obstacle{Obstacle::Kind::kResource, "db"};
   for (int i = 1; i <= kLanes; ++i)
     ready.Add(ready.Join({.queue = absl::StrCat(i % 7), .priority = i}),
-              JobId(i));
+              JobId(i), WallTime());
   while (Lane* lane = ready.Next()) ready.Park(*lane, obstacle);
 
   for (int left = kLanes; left > 0; --left) {
@@ -29,7 +29,7 @@ TEST(ManyLanes, LiftingAnObstacleWakesOnlyThoseWhoseTurnHasCome) {
     Lane* lane = ready.Next();
     ASSERT_NE(lane, nullptr);
     ready.EndTurn(*lane);
-    ready.Remove(*lane, *lane->ready.begin());
+    ready.Remove(*lane, *lane->ready.begin(), WallTime());
     ready.Leave(*lane);
     int refusals = 0;
     for (; ready.Next() != nullptr; ++refusals)

@@ -68,6 +68,29 @@ TEST_F(Attempts, JobWhoseInputIsSpentNeverRunsAgain) {
   EXPECT_TRUE(absl::IsFailedPrecondition(Reschedule({job}).status));
 }
 
+TEST_F(Attempts, RequestIdThatWasCheckedBeforeARebuildMustBeCheckedAgain) {
+  input::Submit submit = Batch({""});
+  submit.request_checked_in = master_.Read().head().epoch;
+  EXPECT_TRUE(Call(submit).status.ok());
+  Restart();
+  EXPECT_TRUE(absl::IsUnavailable(Call(submit).status));
+}
+
+TEST_F(Attempts, OldestWaitIsThatOfTheJobThatHasBeenDueLongest) {
+  const auto oldest = [this] {
+    return master_.scheduler().TakeCensus(sim::At(now_).wall).oldest_waiting;
+  };
+  const JobId delayed = Submit("delay { seconds: 3 }");
+  const JobId first = Submit();
+  Pass(5s);
+  Submit("queue: 'other'");
+  EXPECT_EQ(oldest(), 5s);
+  Cancel(first);
+  EXPECT_EQ(oldest(), 2s);
+  Cancel(delayed);
+  EXPECT_EQ(oldest(), 0s);
+}
+
 TEST_F(Attempts, ProgressIsShownWhileItRuns) {
   Worker& worker = Join("local", 1);
   const JobId job = Submit();
@@ -159,19 +182,6 @@ TEST_F(Stuck, TaskIsScheduledOnceAnAttemptWithTheReport) {
   Hang(worker, job);
   Hang(worker, job + 1);
   EXPECT_EQ(master_.Read().head().last_job, job + 1);
-}
-
-TEST_F(Stuck, MasterWatchesForAWorkerThatHasNoWatchdog) {
-  Worker& worker = Join("remote", 1, 0, "tasks: 'noop'");
-  const JobId job = Submit("stuck_after { seconds: 5 }");
-  Start(worker, job);
-  Pass(2s);
-  Restart();
-  Connect(worker);
-  Pass(3s - 1ms);
-  EXPECT_EQ(Status(job), "STARTED");
-  Pass(1ms);
-  EXPECT_EQ(Get(job).diagnosis().cause(), v1::Diagnosis::OVERDUE);
 }
 
 using Stopping = Scene;

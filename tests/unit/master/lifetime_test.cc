@@ -1,0 +1,141 @@
+// A master that stops, or whose store hangs or fails, in the middle of calls.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <functional>
+#include <future>
+#include <latch>
+#include <thread>
+
+#include "server/master/master.h"
+#include "server/store/memory_store.h"
+
+namespace drover {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Runs a function of the test's before each Write, and in each MayHaveRequest.
+class HookedStore final : public Store {
+ public:
+  absl::StatusOr<Head> Lead() override { return store_->Lead(); }
+  absl::StatusOr<std::unique_ptr<Snapshot>> Read() override {
+    return store_->Read();
+  }
+  absl::Status Write(Rows rows) override {
+    const absl::Status status = before_write();
+    return status.ok() ? store_->Write(std::move(rows)) : status;
+  }
+  bool MayHaveRequest(std::string_view /*id*/) const override {
+    return may_have_request();
+  }
+
+  std::function<absl::Status()> before_write = [] { return absl::OkStatus(); };
+  std::function<bool()> may_have_request = [] { return true; };
+
+ private:
+  const std::unique_ptr<Store> store_ = MakeMemoryStore();
+};
+
+std::future<absl::Status> ScheduleOne(Master& master,
+                                      const std::string& request_id = "") {
+  v1::ScheduleRequest request;
+  request.set_request_id(request_id);
+  request.add_jobs()->mutable_task()->set_name("noop");
+  auto promise = std::make_shared<std::promise<absl::Status>>();
+  auto answer = promise->get_future();
+  master.Schedule(request.SerializeAsString(), [promise](const auto& got) {
+    promise->set_value(got.status());
+  });
+  return answer;
+}
+
+void AwaitCondition(const std::function<bool()>& condition) {
+  while (!condition()) std::this_thread::sleep_for(1ms);
+}
+
+TEST(Lifetime, StopWaitsForACallThatIsUsingTheStore) {
+  HookedStore store;
+  std::latch entered(1);
+  std::latch may_leave(1);
+  std::atomic<int> uses = 0;
+  store.may_have_request = [&] {
+    entered.count_down();
+    may_leave.wait();
+    ++uses;
+    return false;
+  };
+  const auto master = Master::Start(store, {}, {}).value();
+  const std::jthread caller(
+      [&] { ScheduleOne(*master, "id").get().IgnoreError(); });
+  entered.wait();
+  auto uses_when_stopped = std::async(std::launch::async, [&] {
+    master->Stop();
+    return uses.load();
+  });
+  AwaitCondition([&] { return !master->Health().ok(); });
+  may_leave.count_down();
+  EXPECT_EQ(uses_when_stopped.get(), 1);
+  EXPECT_EQ(ScheduleOne(*master, "late").get(), ShuttingDown());
+  EXPECT_EQ(uses, 1);
+}
+
+TEST(Lifetime, RequestThatWasCheckedBeforeARebuildIsNotAcceptedAfterIt) {
+  HookedStore store;
+  std::atomic<bool> fails = true;
+  store.before_write = [&] {
+    return fails.exchange(false) ? absl::UnavailableError("lost")
+                                 : absl::OkStatus();
+  };
+  std::unique_ptr<Master> master;
+  store.may_have_request = [&] {
+    EXPECT_FALSE(ScheduleOne(*master).get().ok());
+    AwaitCondition([&] { return master->Health().ok(); });
+    return false;
+  };
+  master = Master::Start(store, {}, {}).value();
+  EXPECT_EQ(ScheduleOne(*master, "id").get().message(),
+            "the server has reloaded its store");
+}
+
+TEST(Health, HangIsNamedAndRefusesCallsUntilItEnds) {
+  HookedStore store;
+  std::latch may_write(1);
+  store.before_write = [&] {
+    may_write.wait();
+    return absl::OkStatus();
+  };
+  const auto master =
+      Master::Start(store, {}, {},
+                    {.hang_after = 10ms,
+                     .describe_thread = [](pid_t) { return "it waits"; }})
+          .value();
+  auto held = ScheduleOne(*master);
+  AwaitCondition([&] { return !master->Health().ok(); });
+  EXPECT_THAT(std::string(ScheduleOne(*master).get().message()),
+              testing::MatchesRegex(
+                  "a write to the store has not returned for .*: it waits"));
+  may_write.count_down();
+  EXPECT_TRUE(held.get().ok());
+  AwaitCondition([&] { return master->Health().ok(); });
+}
+
+TEST(Health, StoreThatKeepsFailingIsUnhealthyBetweenFailuresToo) {
+  const HookedStore store;
+  int failures = 0;
+  StoreHealth health(store, {.on_failure = [&] { ++failures; }});
+  const absl::Status cause = absl::UnavailableError("EIO");
+  health.NoteFailure(cause);
+  EXPECT_EQ(health.Check(), cause);
+  health.NoteRecovery();
+  EXPECT_EQ(health.Check(), absl::OkStatus());
+  health.NoteFailure(cause);
+  health.NoteRecovery();
+  EXPECT_EQ(health.Check(), cause);
+  EXPECT_EQ(failures, 2);
+}
+
+}  // namespace
+}  // namespace drover
