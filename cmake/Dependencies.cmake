@@ -1,4 +1,4 @@
-# Every library comes from the distribution; `./dev setup` installs them on Debian.
+# `./dev setup` installs these on Debian.
 
 find_package(Threads REQUIRED)
 if(DROVER_POOL_ONLY)
@@ -12,7 +12,7 @@ if(NOT Protobuf_FOUND)
 endif()
 # gRPC looks for c-ares in two ways, and would report the miss of the first.
 set(c-ares_FIND_QUIETLY ON)
-find_package(gRPC CONFIG REQUIRED)
+find_package(gRPC 1.51 CONFIG REQUIRED) # The oldest that is tested. 1.48 lacks a header that we need.
 find_package(absl CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(SQLite3 REQUIRED)

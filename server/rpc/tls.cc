@@ -33,6 +33,26 @@ bool Replace(int& kept, int fresh) {
   return copy >= 0;
 }
 
+// Newer versions of gRPC take a provider for each kind of certificate, and have
+// deprecated the only way that older ones offer. This is a template so that the
+// other way is not compiled.
+template <typename Options = grpc::experimental::TlsServerCredentialsOptions>
+Options OptionsThatFollow(
+    const std::shared_ptr<grpc::experimental::CertificateProviderInterface>&
+        files,
+    bool mutual) {
+  if constexpr (requires { Options::Create(files); }) {
+    Options options = *Options::Create(files);  // It fails only for null.
+    if (mutual) options.set_root_certificate_provider(files);
+    return options;
+  } else {
+    Options options(files);
+    options.watch_identity_key_cert_pairs();
+    if (mutual) options.watch_root_certs();
+    return options;
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<ServerTls>> ServerTls::Load(Files files) {
@@ -77,12 +97,11 @@ absl::Status ServerTls::Refresh() {
 
 std::shared_ptr<grpc::ServerCredentials> ServerTls::credentials() const {
   const bool mutual = !files_.client_ca.empty();
-  grpc::experimental::TlsServerCredentialsOptions options(
+  grpc::experimental::TlsServerCredentialsOptions options = OptionsThatFollow(
       std::make_shared<grpc::experimental::FileWatcherCertificateProvider>(
           PathOf(identity_), PathOf(identity_),
-          mutual ? PathOf(authorities_) : "", /*refresh_interval_sec=*/1));
-  options.watch_identity_key_cert_pairs();
-  if (mutual) options.watch_root_certs();
+          mutual ? PathOf(authorities_) : "", /*refresh_interval_sec=*/1),
+      mutual);
   options.set_cert_request_type(
       mutual ? GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY
              : GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE);

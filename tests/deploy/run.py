@@ -7,11 +7,14 @@ cluster, in a new namespace that is deleted afterwards. No other context is ever
 """
 
 import argparse
+import hashlib
 import os
 import shlex
 import shutil
 import subprocess
 import sys
+import tarfile
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -29,12 +32,36 @@ def step(*argv):
         sys.exit("test-deploy: that failed")
 
 
+def import_micromamba(engine, program):
+    """Makes an image of this machine's micromamba, which spares pulling one, and gives its name."""
+    program = Path(program).resolve()
+    image = f"localhost/drover-micromamba:{hashlib.sha256(program.read_bytes()).hexdigest()[:12]}"
+    if not succeeds(engine, "image", "inspect", image):
+        with tempfile.NamedTemporaryFile(suffix=".tar") as file:
+            with tarfile.open(file.name, "w") as archive:
+                archive.add(program, "bin/micromamba")
+            step(engine, "import", file.name, image)
+    return image
+
+
+def build(engine, image):
+    # Podman's own format has no place for a health check.
+    flags = ["--format=docker"] if engine == "podman" else []
+    if micromamba := shutil.which("micromamba"):
+        flags += ["--build-arg", f"MICROMAMBA={import_micromamba(engine, micromamba)}"]
+    if authorities := os.environ.get("SSL_CERT_FILE"):
+        flags += ["--secret", f"id=ca,src={authorities}"]
+    step(engine, "build", *flags, "--build-arg", "WERROR=ON", "--network=host", "-f", "docker/Dockerfile",
+         "-t", image, ".")
+
+
 def main():
     parser = argparse.ArgumentParser(prog="./dev test-deploy", description=__doc__,
                                      formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--image", default="drover:test", metavar="NAME:TAG", help="default: drover:test")
     parser.add_argument("--engine", choices=["docker", "podman"], help="default: the first that works")
     parser.add_argument("--no-build", action="store_true", help="the engine has the image already")
+    parser.add_argument("--build-only", action="store_true", help="build the image, and test nothing")
     parser.add_argument("--context", help="the kube context in which to test the chart")
     parser.add_argument("--publish", metavar="COMMAND", help="gets the image, its last argument, to the cluster")
     parser.add_argument("--postgresql", metavar="URI", default="",
@@ -47,6 +74,8 @@ def main():
         parser.error("--image needs a tag")
     if (options.chart_only or options.publish or options.postgresql) and not options.context:
         parser.error("--chart-only, --postgresql and --publish need --context")
+    if options.build_only and (options.no_build or options.context):
+        parser.error("--build-only goes with neither --no-build nor --context")
 
     files = []
     if options.context:
@@ -63,9 +92,9 @@ def main():
         if not engine:
             parser.error(f"there is no working {' or '.join(engines)} here")
         if not options.no_build:
-            # Podman's own format has no place for a health check.
-            step(engine, "build", *(["--format=docker"] if engine == "podman" else []), "--network=host",
-                 "-f", "docker/Dockerfile", "-t", options.image, ".")
+            build(engine, options.image)
+        if options.build_only:
+            return 0
         os.environ["DROVER_TEST_ENGINE"] = engine
         files.insert(0, "test_image.py")
     if options.publish:
