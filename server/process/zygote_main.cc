@@ -1,7 +1,9 @@
 #include "server/process/zygote_main.h"
 
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <poll.h>
+#include <sys/auxv.h>
 #include <sys/file.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -58,6 +60,16 @@ void BlockAndResetSignals() {
     syscall(SYS_rt_sigaction, signal, &default_action, nullptr,
             sizeof(uint64_t));
   }
+}
+
+// What setcap gave the executable is for the server. Commands do not inherit
+// it, and may not open the $DROVER_PROGRESS of a helper that has more
+// capabilities than they do.
+void DropFileCapabilities() {
+  if (getauxval(AT_SECURE) == 0 || geteuid() == 0) return;
+  __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+  const std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> none = {};
+  syscall(SYS_capset, &header, none.data());
 }
 
 class Zygote {
@@ -188,6 +200,7 @@ __attribute__((constructor(101))) void BecomeZygoteIfAsked(int argc,
                                                            char** argv) {
   if (argc != 2 || std::strcmp(argv[0], kZygoteName) != 0) return;
   prctl(PR_SET_NAME, kZygoteName);
+  DropFileCapabilities();
   BlockAndResetSignals();
   // Both take kLockDescriptor, the lowest that is free. Helpers inherit the
   // lock.

@@ -1,14 +1,16 @@
 """Drover away from its checkout: installed, packaged, and as a dependency of another project."""
 
+import json
 import os
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 
 from api import ROOT
-from harness import BUILD, eventually
+from harness import BUILD, DROVER, DROVERD, eventually
 
 OUTSIDE = ROOT / "tests/e2e/outside"
 NO_GRPC = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("gRPC", "Protobuf", "absl")]
@@ -92,6 +94,39 @@ def test_the_debian_package_runs_a_job_by_its_units_command(sandbox):
     drover, env = root / "usr/bin/drover", {"DROVER_DATA_DIR": f"{root}/var/lib/drover"}
     start(sandbox, drover, root / "usr/bin" / program, *args, env=env)
     assert sandbox.run(drover, "run", "--", "echo", "hi", env=env).stdout == b"hi\n"
+
+
+def test_an_older_grpc_is_refused_by_its_version(sandbox):
+    old = sandbox.folder / "old/lib/cmake/grpc"
+    old.mkdir(parents=True)
+    (old / "gRPCConfig.cmake").touch()
+    (old / "gRPCConfigVersion.cmake").write_text("""set(PACKAGE_VERSION 1.48.4)
+        if(NOT PACKAGE_VERSION VERSION_LESS PACKAGE_FIND_VERSION)
+          set(PACKAGE_VERSION_COMPATIBLE TRUE)
+        endif()""")
+    errors = sandbox.run("cmake", "-S", ROOT, "-B", "out", f"-DCMAKE_FIND_ROOT_PATH={sandbox.folder}/old",
+                         "-DCMAKE_FIND_ROOT_PATH_MODE_PACKAGE=ONLY", f"-DgRPC_DIR={old}", status=1).stderr.decode()
+    assert '"1.51"' in errors and "1.48.4" in errors
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="setcap needs root")
+def test_with_a_file_capability_the_server_keeps_it_and_jobs_still_report_progress(sandbox):
+    shutil.copy(DROVERD, sandbox.folder)
+    shutil.chown(sandbox.folder, "nobody")
+    sandbox.run("/sbin/setcap", "cap_lease+ep", "droverd")
+    env = {"DROVER_DATA_DIR": str(sandbox.folder / "data")}
+    server = sandbox.spawn("setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups", "./droverd", env=env)
+    eventually(lambda: sandbox.run(DROVER, "workers", status=None, env=env).returncode == 0)
+    if "CapEff:\t0000000010000000" not in Path(f"/proc/{server.pid}/status").read_text():
+        pytest.skip("file capabilities have no effect here, as under nosuid or no_new_privs")
+    sandbox.run(DROVER, "submit", "--shell", "--", 'echo "40% page 4" >"$DROVER_PROGRESS" && sleep 600', env=env)
+
+    def reported():
+        job = json.loads(sandbox.run(DROVER, "show", "--json", 1, env=env).stdout)
+        assert job["state"] != "FAILED", sandbox.run(DROVER, "logs", 1, env=env).stderr
+        return job.get("progress", {}).get("note")
+
+    assert eventually(reported) == "page 4"
 
 
 @pytest.mark.parametrize("line, expected", [
