@@ -44,6 +44,15 @@ tls:
   serverName: ""
   # More names or IP addresses for the chart's own certificate, beside the Service's and localhost.
   extraHosts: []
+  mutual:
+    # true lets in only callers that have a client certificate.
+    enabled: false
+    # What a certificate allows without a token: none, read, submit, worker or admin. Jobs can read
+    # their worker's certificate, so they may do the same.
+    scope: none
+    # A Secret with the workers' tls.crt and tls.key, and in ca.crt the CAs of all client certificates.
+    # Empty means that the chart's own CA signs one. Needed with tls.existingSecret.
+    existingSecret: ""
 
 postgresql:
   # postgresql://USER@HOST/DATABASE, without the password. The jobs are then kept there and not on a
@@ -68,6 +77,7 @@ master:
     # Empty means the cluster's default. It must be a block device or a local disk, never NFS.
     storageClass: ""
     accessMode: ReadWriteOnce
+    # Unless you set max_size, the store's cap follows the size of the volume.
     size: 10Gi
   resources:
     requests: {cpu: 100m, memory: 256Mi}
@@ -141,6 +151,20 @@ serviceAccountName: ""
 service:
   type: ClusterIP
   port: 7400
+  # SingleStack, PreferDualStack or RequireDualStack. Empty means the cluster's first family, IPv4 or IPv6.
+  ipFamilyPolicy: ""
+  annotations: {}
+
+# A route for a Gateway of the Gateway API: a GRPCRoute or, with tls.mutual.enabled, a TLSRoute for a
+# listener in Passthrough mode.
+gateway:
+  enabled: false
+  # The Gateways, such as [{name: public, namespace: gateways, sectionName: https}].
+  parentRefs: []
+  host: ""
+  # With tls.existingSecret, a ConfigMap whose ca.crt lets the Gateway check that certificate.
+  # Not needed if tls.caKey is empty.
+  caConfigMap: ""
   annotations: {}
 
 ingress:
@@ -149,13 +173,13 @@ ingress:
   host: ""
   # The certificate for host. Empty means the controller's default.
   tlsSecret: ""
-  # Over the chart's own, which set up ingress-nginx for gRPC.
+  # Over the chart's own, which set up ingress-nginx for gRPC. Another controller needs its own here.
   annotations: {}
 
 networkPolicy:
   enabled: false
-  # NetworkPolicy peers that may reach the API, beside the release's own pods. An Ingress needs
-  # its controller here, and a NodePort or LoadBalancer Service its callers.
+  # NetworkPolicy peers that may reach the API, beside the release's own pods. A Gateway or an
+  # Ingress needs its proxies here, and a NodePort or LoadBalancer Service its callers.
   clients: []
   # Peers that may reach the metrics. A ServiceMonitor needs its Prometheus here.
   scrapers: []

@@ -1,5 +1,6 @@
 """The chart, in a namespace of its own that enforces the "restricted" Pod Security Standard."""
 
+import contextlib
 import json
 import os
 import secrets
@@ -79,8 +80,8 @@ def release():
         kubectl("delete", "namespace", NAMESPACE, f"--timeout={PATIENCE}s")
 
 
-@pytest.fixture
-def client():
+@contextlib.contextmanager
+def client_pod():
     """A pod that reaches the Service as `helm test`'s does, and outlives the others."""
     pod = json.loads(kubectl("create", "--dry-run=client", "-o", "json", "-f", "-",
                              input=run(*HELM, "get", "hooks", "drover").stdout).stdout)
@@ -91,6 +92,12 @@ def client():
     eventually(lambda: status("client")["ready"])
     yield "client"
     kubectl("delete", "pod", "client")
+
+
+@pytest.fixture
+def client():
+    with client_pod() as pod:
+        yield pod
 
 
 class Load:
@@ -169,6 +176,8 @@ def test_the_service_needs_tls_and_a_token(client):
 
 def test_nothing_is_lost_when_pods_are_deleted_and_the_chart_is_upgraded(client):
     before = kept_secrets()
+    inside(MASTER, "drover", "pause", "held")
+    held = inside(MASTER, "drover", "submit", "--queue", "held", "--env", "WORD=sesame", "--", "printenv", "WORD").stdout.strip()
     with Load(client) as load:
         kubectl("delete", "pod", min(pods("worker")))
         eventually(lambda: len(pods("worker")) == 2)
@@ -189,6 +198,10 @@ def test_nothing_is_lost_when_pods_are_deleted_and_the_chart_is_upgraded(client)
 
     assert kept_secrets() == before
     assert inside(client, "drover", "run", "--task", "greet", "--", "you").stdout == "hello you\n"
+    # Its environment was encrypted before the upgrade.
+    inside(MASTER, "drover", "resume", "held")
+    inside(MASTER, "drover", "wait", held)
+    assert inside(MASTER, "drover", "logs", held).stdout == "sesame\n"
 
 
 def test_a_hung_job_passes_the_probes_and_a_frozen_worker_does_not():
@@ -215,6 +228,40 @@ def test_a_new_host_name_gets_a_certificate_from_the_same_ca_without_a_restart(c
     assert pods("master")[MASTER]["metadata"]["uid"] == master
 
 
+def test_mutual_tls_needs_a_certificate_and_a_token_and_an_upgrade_keeps_the_certificate():
+    values = {"tls": {"mutual": {"enabled": True}}}
+    deploy(**values)
+    with client_pod() as client:
+        assert inside(client, "drover", "run", "--", "hostname").stdout.strip() in pods("worker")
+        inside(client, "env", "-u", "DROVER_TOKEN_FILE", "drover", "workers", status=77)
+        without_certificate = ["env", "-u", "DROVER_TLS_CERT", "-u", "DROVER_TLS_KEY", "drover", "workers"]
+        assert inside(client, *without_certificate, status=None).returncode != 0
+    before = get("secret", "drover-client-tls")["data"]
+    deploy(**values, service={"ipFamilyPolicy": "PreferDualStack"})
+    assert get("secret", "drover-client-tls")["data"] == before
+
+
+def test_a_pod_that_is_not_ready_can_be_evicted_though_its_budget_is_spent():
+    deploy(worker={"disruptionBudget": {"enabled": True, "maxUnavailable": 0}})
+
+    def evict(pod):
+        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+        return kubectl("create", "--raw", f"/api/v1/namespaces/{NAMESPACE}/pods/{pod}/eviction", "-f", "-",
+                       input=json.dumps(body), status=None)
+
+    assert "disruption budget" in evict(min(pods("worker"))).stderr
+    # A new worker has no master to join.
+    kubectl("scale", "statefulset/drover-master", "--replicas=0")
+    eventually(lambda: MASTER not in kubectl("get", "pods").stdout)
+    old = pods("worker")
+    kubectl("delete", "pod", min(old))
+    (new,) = eventually(lambda: [name for name, pod in pods("worker").items()
+                                 if name not in old and pod["status"]["phase"] == "Running"])
+    assert evict(new).returncode == 0
+    kubectl("scale", "statefulset/drover-master", "--replicas=1")
+    eventually(lambda: pods("master") and status(MASTER)["ready"])
+
+
 def test_a_reinstall_finds_its_jobs_and_secrets_and_may_be_plaintext():
     id = inside(MASTER, "drover", "submit", "--delay", "24h", "--", "true").stdout.strip()
     before = kept_secrets()
@@ -237,7 +284,7 @@ class TestReplicas:
         database = {"uri": POSTGRESQL, "existingSecret": "database"}
         deploy()  # Workers that are rolled out need a master to join.
         deploy(postgresql=database | {"copyFromVolume": True}, master={"replicas": 0})
-        values = {"postgresql": database, "master": {"replicas": 3}}
+        values = {"postgresql": database, "master": {"replicas": 3}, "tls": {"mutual": {"enabled": True}}}
         deploy(**values)
         eventually(leader)
         for replica in pods("master"):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import secrets
 
 import pytest
@@ -72,6 +73,23 @@ def start(cleanup):
 
 def test_it_runs_a_job_with_no_flags_and_not_as_root(start):
     assert start().exec("drover", "run", "--", "id", "-u").stdout == "10001\n"
+
+
+def test_its_grpc_is_newer_than_debians_and_shares_one_openssl_that_trusts_the_systems_authorities(start):
+    container = start()
+    maps = container.exec("sh", "-c", 'cat $(grep -ls "(droverd) . 1 " /proc/[0-9]*/stat | sed s/stat/maps/)').stdout
+    (minor,) = set(re.findall(r"/libgrpc\+\+\.so\.1\.(\d+)", maps))
+    assert int(minor) >= 83
+    assert set(re.findall(r"(\S+)/lib(?:ssl|crypto)\.so", maps)) == {"/opt/grpc/lib"}
+    container.exec("cmp", "/opt/grpc/ssl/cert.pem", "/etc/ssl/certs/ca-certificates.crt")
+
+
+def test_in_a_pod_with_an_ipv6_address_it_answers_probes_and_calls_there(start):
+    if not run(ENGINE, "run", "--rm", "--network", "none", IMAGE, "cat", "/proc/net/if_inet6", status=None).stdout:
+        pytest.skip("this engine's containers have no IPv6")
+    container = start("--listen=0.0.0.0:7400", "--allow-plaintext", options=["-e", "DROVER_POD_IP=::1"])
+    container.exec("env", "DROVER_METRICS_LISTEN=[::1]:9464", "drover-healthcheck")
+    container.exec("drover", "--server", "[::1]:7400", "--token-file", "/var/lib/drover/token", "run", "--", "true")
 
 
 def test_it_runs_as_any_user(start):

@@ -5,12 +5,14 @@ import json
 import re
 import shlex
 import shutil
+import socket
 
 import pytest
 import yaml
 
 from api import ROOT
 from harness import DROVER, DROVERD, eventually
+from postgres import Postgres
 from releases import RELEASES
 
 pytestmark = pytest.mark.skipif(not shutil.which("helm"), reason="there is no helm in PATH")
@@ -19,6 +21,7 @@ CHART = ROOT / "helm/drover"
 PLAINTEXT = {"tls": {"enabled": False}}
 PEER = {"namespaceSelector": {"matchLabels": {"team": "scans"}}}
 SCRAPER = {"namespaceSelector": {"matchLabels": {"team": "monitoring"}}}
+GATEWAY = {"enabled": True, "host": "gate.example", "parentRefs": [{"name": "public", "namespace": "gateways"}]}
 EVERYTHING = {
     "config": '[tasks.hi]\r\ncommand = ["echo", "{1} {{ é }} \\\\"]\n',
     "image": {"repository": "registry.example/drover", "tag": "7", "pullSecrets": ["pull"]},
@@ -32,6 +35,8 @@ EVERYTHING = {
         "tolerations": [{"operator": "Exists"}],
         "extraVolumes": [{"name": "scans", "persistentVolumeClaim": {"claimName": "scans"}}],
         "extraVolumeMounts": [{"name": "scans", "mountPath": "/work/"}]},
+    "service": {"ipFamilyPolicy": "PreferDualStack"},
+    "gateway": GATEWAY,
     "ingress": {"enabled": True, "host": "jobs.example"},
     "networkPolicy": {"enabled": True, "clients": [PEER], "scrapers": [SCRAPER]},
     "serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}},
@@ -41,13 +46,14 @@ EVERYTHING = {
 OWN_SECRETS = {"auth": {"existingSecret": "mine"}, "tls": {"existingSecret": "cert", "caKey": ""}}
 DATABASE = {"uri": "postgresql://drover@db:5432/drover?sslmode=require", "existingSecret": "db"}
 REPLICAS = {"postgresql": DATABASE, "master": {"replicas": 3}}
-VARIANTS = pytest.mark.parametrize("values", [{}, PLAINTEXT, EVERYTHING, REPLICAS, OWN_SECRETS],
-                                   ids=["default", "plaintext", "everything", "replicas", "own"])
+MUTUAL = {"tls": {"mutual": {"enabled": True}}}
+VARIANTS = pytest.mark.parametrize("values", [{}, PLAINTEXT, EVERYTHING, REPLICAS, OWN_SECRETS, MUTUAL],
+                                   ids=["default", "plaintext", "everything", "replicas", "own", "mutual"])
 
 
-def render(sandbox, values, release="drover"):
+def render(sandbox, values, release="drover", flags=()):
     """The objects, by "KIND/NAME"."""
-    text = sandbox.run("helm", "template", release, CHART, "-f", "-", input=json.dumps(values).encode()).stdout
+    text = sandbox.run("helm", "template", release, CHART, *flags, "-f", "-", input=json.dumps(values).encode()).stdout
     objects = list(filter(None, yaml.safe_load_all(text)))
     named = {f"{each['kind']}/{each['metadata']['name']}": each for each in objects}
     assert len(named) == len(objects)
@@ -78,6 +84,32 @@ def secret_files(pod):
             for source in volume["projected"]["sources"] for item in source["secret"]["items"]}
 
 
+def mount_secrets(sandbox, objects, role):
+    """Writes the pod's /run/drover into a new folder, and gives that."""
+    folder = sandbox.folder / role
+    folder.mkdir()
+    for path, (secret, key) in secret_files(pods(objects)[role]).items():
+        (folder / path).write_bytes(base64.b64decode(objects[f"Secret/{secret}"]["data"][key]))
+    return folder
+
+
+def free_port(host):
+    with socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+        return probe.getsockname()[1]
+
+
+def start_pod(sandbox, objects, role, changes, name=None, **env):
+    """Gives the pod's arguments, with these changes, to the image's entry point, but in no container."""
+    args = shlex.join(pods(objects)[role]["spec"]["containers"][0]["args"])
+    places = {"/run/drover": sandbox.folder / role, "/var/lib/drover": sandbox.folder / f"{name or role}-data"}
+    for old, new in (changes | places).items():
+        args = args.replace(old, str(new))
+    (sandbox.folder / "empty.toml").touch()
+    return sandbox.spawn(ROOT / "docker/entrypoint.sh", *shlex.split(args), "--config=empty.toml",
+                         f"--name={name or role}", env=env | {
+                             "PATH": f"{DROVERD.parent}:{sandbox.env['PATH']}", "DROVER_METRICS_LISTEN": "127.0.0.1:0"})
+
+
 @VARIANTS
 def test_it_passes_lint(sandbox, values):
     (sandbox.folder / "values.json").write_text(json.dumps(values))
@@ -91,8 +123,8 @@ def test_its_version_is_the_programs(sandbox):
         assert f"drover:{version}\n" in (ROOT / "docker" / file).read_text()
 
 
-@pytest.mark.parametrize("values", [{}, PLAINTEXT, EVERYTHING, REPLICAS],
-                         ids=["default", "plaintext", "everything", "replicas"])
+@pytest.mark.parametrize("values", [{}, PLAINTEXT, EVERYTHING, REPLICAS, REPLICAS | MUTUAL],
+                         ids=["default", "plaintext", "everything", "replicas", "mutual"])
 def test_droverd_accepts_the_arguments_secrets_and_configuration(sandbox, values):
     objects = render(sandbox, values)
     objects["Secret/db"] = {"kind": "Secret", "data": {"password": base64.b64encode(b"sesame")}}
@@ -100,11 +132,8 @@ def test_droverd_accepts_the_arguments_secrets_and_configuration(sandbox, values
     assert config == values.get("config", "")
     (sandbox.folder / "drover.toml").write_text(config)
     for role in "master", "worker":
-        pod, folder = pods(objects)[role], sandbox.folder / role
-        folder.mkdir()
-        for path, (secret, key) in secret_files(pod).items():
-            (folder / path).write_bytes(base64.b64decode(objects[f"Secret/{secret}"]["data"][key]))
-        args = [arg.replace("$(POD_IP)", "127.0.0.1") for arg in pod["spec"]["containers"][0]["args"]]
+        pod, folder = pods(objects)[role], mount_secrets(sandbox, objects, role)
+        args = [arg.replace("$(DROVER_POD_IP)", "127.0.0.1") for arg in pod["spec"]["containers"][0]["args"]]
         assert {arg.partition("=/run/drover/")[2] for arg in args} - {""} <= secret_files(pod).keys()
         sandbox.run(DROVERD, *(arg.replace("/run/drover", str(folder)) for arg in args),
                     "--config", "drover.toml", "--check")
@@ -125,7 +154,7 @@ def test_pods_are_restricted_and_only_the_master_has_the_admin_token_or_the_key(
         mounts = container["volumeMounts"]
         assert sorted(mount["name"] for mount in mounts) == sorted(volume["name"] for volume in spec["volumes"])
         assert len({mount["mountPath"].rstrip("/") for mount in mounts}) == len(mounts)
-        keys = {key for _, key in secret_files(pod).values()}
+        keys = {key for path, (_, key) in secret_files(pod).items() if path != "client.key"}
         assert "ca.key" not in keys and (role == "master" or not keys & {"admin", "tls.key", "password", "encryption.key"})
 
 
@@ -143,6 +172,7 @@ def test_the_optional_objects_point_at_the_right_things(sandbox):
     assert selected(objects, spec["PodDisruptionBudget/drover-worker"]["selector"]["matchLabels"]) == {"worker"}
     assert spec["HorizontalPodAutoscaler/drover-worker"]["scaleTargetRef"]["name"] == "drover-worker"
     assert "replicas" not in spec["Deployment/drover-worker"]
+    assert spec["Service/drover"]["ipFamilyPolicy"] == "PreferDualStack"
 
     wanted = spec["ServiceMonitor/drover"]["selector"]["matchLabels"]
     assert [name for name, each in objects.items()
@@ -200,7 +230,7 @@ def test_the_certificate_has_addresses_as_addresses(sandbox):
     certificate = base64.b64decode(render(sandbox, {"tls": {"extraHosts": hosts}})["Secret/drover-tls"]["data"]["tls.crt"])
     text = sandbox.run("openssl", "x509", "-noout", "-ext", "subjectAltName", input=certificate).stdout.decode()
     assert re.findall(r"IP Address:([^,\s]+)", text) == [
-        "127.0.0.1", "192.0.2.7", "2001:DB8:0:0:0:0:0:7", "2001:DB8:0:0:0:0:0:8"]
+        "127.0.0.1", "0:0:0:0:0:0:0:1", "192.0.2.7", "2001:DB8:0:0:0:0:0:7", "2001:DB8:0:0:0:0:0:8"]
     assert re.findall(r"DNS:([^,\s]+)", text)[-2:] == ["localhost", "7.example"]
 
 
@@ -211,12 +241,99 @@ def test_a_uri_without_a_password_is_taken(sandbox, uri):
     assert f"--store={uri}" in master["spec"]["containers"][0]["args"]
 
 
-def test_brackets_cannot_make_one_advertised_address_fit_ipv4_too(sandbox):
-    """Which is why the chart is limited to IPv4."""
-    (sandbox.folder / "token").write_text("a-token-of-some-length")
-    host, port = sandbox.server(listen="127.0.0.1:0", token_file="token").logged_address("listening").split(":")
-    sandbox.run(DROVER, "--server", f"{host}:{port}", "--token-file", "token", "workers")
-    assert sandbox.run(DROVER, "--server", f"[{host}]:{port}", "--token-file", "token", "workers", status=None).returncode
+def test_a_gateway_gets_a_route_and_the_means_to_check_the_masters_certificate(sandbox):
+    objects = render(sandbox, {"gateway": GATEWAY, "service": {"port": 443}})
+    assert objects["GRPCRoute/drover"]["spec"] == {
+        "parentRefs": GATEWAY["parentRefs"], "hostnames": ["gate.example"],
+        "rules": [{"backendRefs": [{"name": "drover", "port": 443}]}]}
+    policy = objects["BackendTLSPolicy/drover"]["spec"]
+    assert policy["targetRefs"] == [{"group": "", "kind": "Service", "name": "drover"}]
+    (ca,) = policy["validation"]["caCertificateRefs"]
+    (sandbox.folder / "ca.crt").write_text(objects[f"{ca['kind']}/{ca['name']}"]["data"]["ca.crt"])
+    sandbox.run("openssl", "verify", "-CAfile", "ca.crt", "-verify_hostname", policy["validation"]["hostname"],
+                mount_secrets(sandbox, objects, "master") / "tls.crt")
+
+    public = render(sandbox, OWN_SECRETS | {"gateway": GATEWAY})["BackendTLSPolicy/drover"]["spec"]["validation"]
+    assert public == {"hostname": "drover.default.svc", "wellKnownCACertificates": "System"}
+    own = render(sandbox, {"tls": {"existingSecret": "cert"}, "gateway": GATEWAY | {"caConfigMap": "ours"}})
+    assert own["BackendTLSPolicy/drover"]["spec"]["validation"]["caCertificateRefs"][0]["name"] == "ours"
+    assert "BackendTLSPolicy/drover" not in render(sandbox, PLAINTEXT | {"gateway": GATEWAY})
+
+
+def test_with_mutual_tls_a_gateway_passes_the_connection_through(sandbox):
+    objects = render(sandbox, MUTUAL | {"gateway": GATEWAY})
+    assert objects["TLSRoute/drover"]["apiVersion"] == "gateway.networking.k8s.io/v1"
+    assert not objects.keys() & {"GRPCRoute/drover", "BackendTLSPolicy/drover"}
+    sandbox.run("openssl", "verify", "-CAfile", mount_secrets(sandbox, objects, "test") / "ca.crt",
+                "-verify_hostname", "gate.example", mount_secrets(sandbox, objects, "master") / "tls.crt")
+    older = render(sandbox, MUTUAL | {"gateway": GATEWAY},
+                   flags=["--api-versions", "gateway.networking.k8s.io/v1alpha2/TLSRoute"])
+    assert older["TLSRoute/drover"]["apiVersion"] == "gateway.networking.k8s.io/v1alpha2"
+
+
+@pytest.mark.parametrize("scope, may_read", [({}, False), ({"scope": "read"}, True)], ids=["default", "read"])
+def test_with_mutual_tls_a_caller_needs_a_certificate_which_allows_only_its_scope(sandbox, scope, may_read):
+    objects, address = render(sandbox, {"tls": {"mutual": {"enabled": True} | scope}}), f"127.0.0.1:{free_port('127.0.0.1')}"
+    for role in "master", "worker", "test":
+        mount_secrets(sandbox, objects, role)
+    start_pod(sandbox, objects, "master", {"0.0.0.0:7400": address})
+    start_pod(sandbox, objects, "worker", {"drover.default.svc:7400": address})
+    env = {each["name"]: each["value"].replace("/run/drover", "test")
+           for each in pods(objects)["test"]["spec"]["containers"][0]["env"]} | {"DROVER_SERVER": address}
+
+    def status(*args, without=()):
+        return sandbox.run(DROVER, *args, status=None, env={key: env[key] for key in env.keys() - without}).returncode
+
+    eventually(lambda: status("workers") == 0)
+    assert status("run", "--task", "noop") == 0
+    assert status("workers", without=["DROVER_TLS_CERT", "DROVER_TLS_KEY"]) != 0
+    assert status("workers", without=["DROVER_TOKEN_FILE"]) == (0 if may_read else 77)
+    assert status("submit", "--task", "noop", without=["DROVER_TOKEN_FILE"]) == 77
+
+
+def test_replicas_reach_each_other_at_ipv6_addresses_with_mutual_tls(sandbox):
+    try:
+        ports = {"first": free_port("::1"), "second": free_port("::1")}
+    except OSError:
+        pytest.skip("this machine has no IPv6")
+    objects = render(sandbox, MUTUAL | {"postgresql": {"uri": "postgresql://db"}})
+    mount_secrets(sandbox, objects, "master")
+    mount_secrets(sandbox, objects, "test")
+    store = Postgres(sandbox.on_exit).uri(password=True)
+    for name, port in ports.items():
+        start_pod(sandbox, objects, "master", name=name, DROVER_POD_IP="::1", changes={
+            "postgresql://db": store, "0.0.0.0:7400": f"[::1]:{port}", "$(DROVER_POD_IP):7400": f"::1:{port}"})
+    # One of the two must relay.
+    for port in ports.values():
+        eventually(lambda: sandbox.run(
+            DROVER, "--server", f"[::1]:{port}", "--tls-ca=test/ca.crt", "--tls-cert=test/client.crt",
+            "--tls-key=test/client.key", "--token-file=test/submit", "submit", "--task", "noop",
+            status=None).returncode == 0)
+
+
+def test_pods_that_are_not_ready_never_block_a_drain(sandbox):
+    values = PLAINTEXT | REPLICAS | {"worker": {"disruptionBudget": {"enabled": True}}}
+    # Before 1.27 the API server does not know the field.
+    for version, policy in ("1.27.0-eks-1", "AlwaysAllow"), ("1.26.9", None):
+        objects = render(sandbox, values, flags=["--kube-version", version])
+        for role in "master", "worker":
+            assert objects[f"PodDisruptionBudget/drover-{role}"]["spec"].get("unhealthyPodEvictionPolicy") == policy
+
+
+@pytest.mark.parametrize("values, role, kept", [
+    ({}, "master", set()), ({}, "worker", set()), (REPLICAS, "master", set()), (EVERYTHING, "worker", set()),
+    ({"master": {"persistence": {"enabled": False}}}, "master", {"data"}),
+    ({"worker": {"extraVolumes": [{"name": "mine", "emptyDir": {}}]}}, "worker", {"mine"})])
+def test_the_cluster_autoscaler_may_drop_the_charts_empty_dirs_unless_they_hold_the_jobs(sandbox, values, role, kept):
+    pod = pods(render(sandbox, PLAINTEXT | values))[role]
+    named = pod["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"]
+    assert set(named.split(",")) == {volume["name"] for volume in pod["spec"]["volumes"] if "emptyDir" in volume} - kept
+
+
+def test_values_from_before_the_gateway_and_mutual_tls_are_taken(sandbox):
+    """As after `helm upgrade --reuse-values`."""
+    older = {"gateway": None, "tls": {"mutual": None}, "service": {"ipFamilyPolicy": None}}
+    assert render(sandbox, older).keys() == render(sandbox, {}).keys()
 
 
 def test_the_manuals_worker_container_joins_and_its_drover_needs_no_flags(sandbox):
@@ -311,6 +428,16 @@ def test_long_release_names_give_valid_and_distinct_names(sandbox):
     ("master.extraArgs={--data-dir=/tmp}", "may not have --data-dir"),
     ("worker.extraArgs={--drain-grace=1h}", "may not have --drain-grace"),
     ("ingress.enabled=true", "ingress.host"),
+    ("gateway.enabled=true,gateway.host=a.example", "gateway.parentRefs"),
+    ("gateway.enabled=true,gateway.host=a.example,gateway.parentRefs[0].name=a,tls.existingSecret=cert",
+     "gateway.caConfigMap"),
+    ("gateway.enabled=true,gateway.host=a.example,gateway.parentRefs[0].name=a,networkPolicy.enabled=true",
+     "networkPolicy.clients"),
+    ("tls.mutual.enabled=true,tls.enabled=false", "tls.enabled is false"),
+    ("tls.mutual.enabled=true,tls.existingSecret=cert", "needs tls.mutual.existingSecret"),
+    ("tls.mutual.enabled=true,tls.mutual.existingSecret=mine,postgresql.uri=postgresql://db", "needs tls.existingSecret"),
+    ("tls.mutual.enabled=true,ingress.enabled=true,ingress.host=a.example", "An Ingress ends TLS"),
+    ("tls.mutual.scope=root", "scope"),
     ("tls.enabled=false,tls.existingSecret=cert", "tls.enabled is false"),
     ("worker.autoscaling.enabled=true,worker.autoscaling.minReplicas=11", "above maxReplicas"),
     ("worker.autoscaling.enabled=true,worker.autoscaling.targetCPUUtilization=null", "extraMetrics"),

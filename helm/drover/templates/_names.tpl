@@ -65,3 +65,22 @@ Whoever brings their own tokens may render without a cluster, where a key made h
 {{- define "drover.caFile" -}}
 {{ if include "drover.caKey" . }}/run/drover/ca.crt{{ else }}/etc/ssl/certs/ca-certificates.crt{{ end }}
 {{- end }}
+
+{{/* The name that callers inside the cluster expect in the master's certificate. */}}
+{{- define "drover.serverName" -}}
+{{ .Values.tls.serverName | default (include "drover.host" .) }}
+{{- end }}
+
+{{/* The Secret with the client certificate, or nothing without mutual TLS. */}}
+{{- define "drover.clientSecret" -}}
+{{- if (.Values.tls.mutual).enabled -}}
+{{ .Values.tls.mutual.existingSecret | default (printf "%s-client-tls" (include "drover.name" .)) }}
+{{- end -}}
+{{- end }}
+
+{{/* The kind of the route for a Gateway, or nothing. A Gateway that ended TLS would hide the caller's certificate. */}}
+{{- define "drover.routeKind" -}}
+{{- if (.Values.gateway).enabled -}}
+{{ if include "drover.clientSecret" . }}TLSRoute{{ else }}GRPCRoute{{ end }}
+{{- end -}}
+{{- end }}

@@ -35,6 +35,30 @@ securityContext:
 - {name: DROVER_TLS_SERVER_NAME, value: {{ quote . }}}
 {{- end }}
 {{- end }}
+{{- if include "drover.clientSecret" $top }}
+- {name: DROVER_TLS_CERT, value: /run/drover/client.crt}
+- {name: DROVER_TLS_KEY, value: /run/drover/client.key}
+{{- end }}
+{{- end }}
+
+{{/* (list $ ROLE MAX_UNAVAILABLE) gives a disruption budget. */}}
+{{- define "drover.budget" -}}
+{{- $top := first . -}}
+{{- $role := index . 1 -}}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  {{- include "drover.metadata" (list $top (printf "-%s" $role)) | nindent 2 }}
+spec:
+  maxUnavailable: {{ toYaml (last .) }}
+  {{- /* Otherwise pods that are not ready, as while the database is down, block the drain of their nodes. */}}
+  {{- if semverCompare ">=1.27.0-0" $top.Capabilities.KubeVersion.Version }}
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  {{- end }}
+  selector:
+    matchLabels:
+      {{- include "drover.selector" $top | nindent 6 }}
+      app.kubernetes.io/component: {{ $role }}
 {{- end }}
 
 {{/* (list $ ROLE) gives the volume for /run/drover, with only the secrets that the role needs. */}}
@@ -68,6 +92,17 @@ projected:
           - {key: {{ quote $key }}, path: {{ $path }}}
           {{- end }}
     {{- end }}
+    {{- if and (include "drover.clientSecret" $top) (ne $role "copy") }}
+    - secret:
+        name: {{ include "drover.clientSecret" $top | quote }}
+        items:
+          {{- if eq $role "master" }}
+          - {key: ca.crt, path: client-ca.crt}
+          {{- else }}
+          - {key: tls.crt, path: client.crt}
+          - {key: tls.key, path: client.key}
+          {{- end }}
+    {{- end }}
     {{- if and (include "drover.keySecret" $top) (has $role (list "master" "copy")) }}
     - secret:
         name: {{ include "drover.keySecret" $top | quote }}
@@ -94,20 +129,27 @@ projected:
 {{- end }}
 
 {{/*
-The pod template of a master or a worker. It takes a dict of: top ($), role, args (a list),
-env (YAML), ports (a list) and data (the source of the data folder's volume).
+The pod template of a master or a worker. It takes a dict of: top ($), role, args, env and
+ports (lists), and data (the source of the data folder's volume).
 */}}
 {{- define "drover.serverTemplate" -}}
 {{- $values := .top.Values -}}
 {{- $own := get $values .role -}}
 {{- $scratch := dict "/tmp" "tmp" "/work" "work" -}}
 {{- range $own.extraVolumeMounts }}{{ $_ := unset $scratch (clean .mountPath) }}{{ end -}}
+
+{{- /* The cluster autoscaler keeps a node for any emptyDir that is not named here. One with the store in it is not. */ -}}
+{{- $disposable := list -}}
+{{- if and (hasKey .data "emptyDir") (or (eq .role "worker") $values.postgresql.uri) }}{{ $disposable = list "data" }}{{ end -}}
+{{- range $scratch }}{{ $disposable = append $disposable (printf "scratch-%s" .) }}{{ end -}}
+{{- $annotations := dict "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" (join "," $disposable) -}}
+{{- range $key, $value := $own.podAnnotations }}{{ $_ := set $annotations $key $value }}{{ end -}}
 metadata:
   labels:
     {{- $labels := include "drover.labels" .top | fromYaml }}
     {{- merge (dict "app.kubernetes.io/component" .role) $labels $own.podLabels | toYaml | nindent 4 }}
   annotations:
-    {{- merge (dict "checksum/config" (sha256sum $values.config)) $own.podAnnotations | toYaml | nindent 4 }}
+    {{- set $annotations "checksum/config" (sha256sum $values.config) | toYaml | nindent 4 }}
 spec:
   {{- include "drover.pod" .top | nindent 2 }}
   terminationGracePeriodSeconds: {{ add $values.drainGraceSeconds $values.killGraceSeconds 15 }}
@@ -141,10 +183,12 @@ spec:
         {{- range $own.extraArgs }}
         - {{ quote . }}
         {{- end }}
-      {{- with concat (fromYamlArray .env) $own.extraEnv }}
       env:
+        {{- /* If it is an IPv6 address, the image's entry point adapts the flags that have addresses. */}}
+        - {name: DROVER_POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+        {{- with concat .env $own.extraEnv }}
         {{- toYaml . | nindent 8 }}
-      {{- end }}
+        {{- end }}
       ports:
         {{- append .ports (dict "name" "metrics" "containerPort" 9464) | toYaml | nindent 8 }}
       # Ten minutes, for a master that has a large backlog to read.

@@ -2,6 +2,9 @@
 {{- $name := include "drover.name" . }}
 {{- $host := include "drover.host" . }}
 {{- $hosts := list $name (trimSuffix ".svc" $host) $host (printf "%s.cluster.local" $host) "localhost" }}
+{{- if eq (include "drover.routeKind" .) "TLSRoute" }}
+{{- $hosts = append $hosts .Values.gateway.host }}
+{{- end }}
 {{- $hosts = concat $hosts (list .Values.tls.serverName) .Values.tls.extraHosts | compact | uniq }}
 
 {{- /* The CA is made once. The certificate is made again when its names change. */}}
@@ -14,7 +17,7 @@
 {{- else }}
 {{- $ca = genCA (printf "%s CA" $name) 3650 }}
 {{- end }}
-{{- $addresses := list "127.0.0.1" }}
+{{- $addresses := list "127.0.0.1" "::1" }}
 {{- $names := list }}
 {{- range $hosts }}
 {{- if regexMatch "^[0-9.]+$|:" . }}
@@ -36,4 +39,32 @@ metadata:
     drover/hosts: {{ join "," $hosts | quote }}
 data:
   {{- toYaml $data | nindent 2 }}
+
+{{- if and (include "drover.clientSecret" .) (not .Values.tls.mutual.existingSecret) }}
+{{- /* It is kept for as long as its CA is. It has no host name, so it cannot pass for a master's. */}}
+{{- $client := (lookup "v1" "Secret" .Release.Namespace (include "drover.clientSecret" .)).data | default dict }}
+{{- if ne (get $client "ca.crt") (get $data "ca.crt") }}
+{{- $issued := genSignedCert (printf "%s client" $name) nil nil 3650 (buildCustomCert (get $data "ca.crt") (get $data "ca.key")) }}
+{{- $client = dict "ca.crt" (get $data "ca.crt") "tls.crt" (b64enc $issued.Cert) "tls.key" (b64enc $issued.Key) }}
+{{- end }}
+---
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/tls
+metadata:
+  {{- include "drover.metadata" (list . "-client-tls") | nindent 2 }}
+data:
+  {{- toYaml $client | nindent 2 }}
+{{- end }}
+
+{{- if eq (include "drover.routeKind" .) "GRPCRoute" }}
+---
+# For the BackendTLSPolicy, as not every Gateway can take a CA from a Secret.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "drover.metadata" (list . "-ca") | nindent 2 }}
+data:
+  ca.crt: {{ get $data "ca.crt" | b64dec | quote }}
+{{- end }}
 {{- end }}

@@ -13,15 +13,17 @@
 {{- else }}
 {{- $args = append $args "--allow-plaintext" }}
 {{- end }}
+{{- if include "drover.clientSecret" . }}
+{{- $args = append $args "--tls-client-ca=/run/drover/client-ca.crt" }}
+{{- $args = append $args (printf "--tls-client-scope=%s" (.Values.tls.mutual.scope | default "none")) }}
+{{- end }}
 
-{{- /* How replicas reach the one that leads. IPv6 would need brackets, which gRPC refuses around IPv4. */}}
-{{- $env := "[]" }}
+{{- /* How replicas reach the one that leads. */}}
 {{- if $replicated }}
-{{- $env = "[{name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}]" }}
-{{- $args = append $args "--advertise=$(POD_IP):7400" }}
+{{- $args = append $args "--advertise=$(DROVER_POD_IP):7400" }}
 {{- if .Values.tls.enabled }}
 {{- $args = append $args (printf "--tls-ca=%s" (include "drover.caFile" .)) }}
-{{- $args = append $args (printf "--tls-server-name=%s" (.Values.tls.serverName | default (include "drover.host" .))) }}
+{{- $args = append $args (printf "--tls-server-name=%s" (include "drover.serverName" .)) }}
 {{- end }}
 {{- end }}
 
@@ -46,19 +48,10 @@ spec:
       {{- include "drover.selector" . | nindent 6 }}
       app.kubernetes.io/component: master
   template:
-    {{- include "drover.serverTemplate" (dict "top" . "role" "master" "args" $args "env" $env "ports" $ports "data" $data) | nindent 4 }}
+    {{- include "drover.serverTemplate" (dict "top" . "role" "master" "args" $args "env" list "ports" $ports "data" $data) | nindent 4 }}
 {{- if gt (int .Values.master.replicas) 1 }}
 ---
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  {{- include "drover.metadata" (list . "-master") | nindent 2 }}
-spec:
-  maxUnavailable: 1
-  selector:
-    matchLabels:
-      {{- include "drover.selector" . | nindent 6 }}
-      app.kubernetes.io/component: master
+{{ include "drover.budget" (list . "master" 1) }}
 {{- end }}
 {{- if and $onVolume (not $persistence.existingClaim) }}
 ---

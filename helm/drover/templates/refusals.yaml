@@ -35,9 +35,30 @@
 {{- if and .ingress.enabled (not .ingress.host) }}
 {{- fail "ingress.enabled needs ingress.host." }}
 {{- end }}
+{{- $route := include "drover.routeKind" $ }}
+{{- if and $route (not (and (.gateway).host (.gateway).parentRefs)) }}
+{{- fail "gateway.enabled needs gateway.host and gateway.parentRefs." }}
+{{- end }}
+{{- if and (eq $route "GRPCRoute") .tls.existingSecret .tls.caKey (not (.gateway).caConfigMap) }}
+{{- fail "gateway.enabled with tls.existingSecret needs gateway.caConfigMap, from which the Gateway checks that certificate. If a public CA signed it, set tls.caKey to \"\"." }}
+{{- end }}
+{{- if (.tls.mutual).enabled }}
+{{- if not .tls.enabled }}
+{{- fail "tls.mutual.enabled is set, but tls.enabled is false." }}
+{{- end }}
+{{- if and .tls.existingSecret (not .tls.mutual.existingSecret) }}
+{{- fail "tls.mutual.enabled with tls.existingSecret needs tls.mutual.existingSecret: the chart has no CA with which to sign the workers' certificate." }}
+{{- end }}
+{{- if and .postgresql.uri .tls.mutual.existingSecret (not .tls.existingSecret) }}
+{{- fail "postgresql.uri with tls.mutual.existingSecret needs tls.existingSecret: replicas present the master's certificate to each other, so one of your CAs must have signed it." }}
+{{- end }}
+{{- if .ingress.enabled }}
+{{- fail "An Ingress ends TLS, so with tls.mutual.enabled the master would refuse it. Use gateway.enabled or service.type." }}
+{{- end }}
+{{- end }}
 {{- if .networkPolicy.enabled }}
-{{- if and (or .ingress.enabled (ne .service.type "ClusterIP")) (not .networkPolicy.clients) }}
-{{- fail "networkPolicy.clients is empty, so the policy would shut out all who come through the Ingress, node port or load balancer." }}
+{{- if and (or $route .ingress.enabled (ne .service.type "ClusterIP")) (not .networkPolicy.clients) }}
+{{- fail "networkPolicy.clients is empty, so the policy would shut out all who come through the Gateway, Ingress, node port or load balancer." }}
 {{- end }}
 {{- if and .serviceMonitor.enabled (not .networkPolicy.scrapers) }}
 {{- fail "networkPolicy.scrapers is empty, so the policy would shut out the Prometheus that serviceMonitor.enabled is for." }}

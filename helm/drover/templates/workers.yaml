@@ -7,11 +7,14 @@
 {{- $args = append $args (printf "--tls-server-name=%s" .) }}
 {{- end }}
 {{- end }}
+{{- if include "drover.clientSecret" . }}
+{{- $args = concat $args (list "--tls-cert=/run/drover/client.crt" "--tls-key=/run/drover/client.key") }}
+{{- end }}
 {{- range $key, $value := $worker.labels }}
 {{- $args = append $args (printf "--label=%s=%s" $key $value) }}
 {{- end }}
 
-{{- $env := include "drover.clientEnv" (list . "read") -}}
+{{- $env := include "drover.clientEnv" (list . "read") | fromYamlArray -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -58,14 +61,5 @@ spec:
 {{- end }}
 {{- if $worker.disruptionBudget.enabled }}
 ---
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  {{- include "drover.metadata" (list . "-worker") | nindent 2 }}
-spec:
-  maxUnavailable: {{ toYaml $worker.disruptionBudget.maxUnavailable }}
-  selector:
-    matchLabels:
-      {{- include "drover.selector" . | nindent 6 }}
-      app.kubernetes.io/component: worker
+{{ include "drover.budget" (list . "worker" $worker.disruptionBudget.maxUnavailable) }}
 {{- end }}
