@@ -14,7 +14,7 @@ set(CPACK_DEBIAN_PROGRAMS_DESCRIPTION
   "The server droverd and its command line, drover. They run jobs on a watched
 pool, and say which job is stuck and why.")
 set(CPACK_DEBIAN_PROGRAMS_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PROGRAMS_PACKAGE_DEPENDS "passwd, tzdata")
+set(CPACK_DEBIAN_PROGRAMS_PACKAGE_DEPENDS "init-system-helpers, passwd, tzdata")
 set(CPACK_DEBIAN_PROGRAMS_PACKAGE_CONTROL_EXTRA postinst prerm postrm)
 list(TRANSFORM CPACK_DEBIAN_PROGRAMS_PACKAGE_CONTROL_EXTRA PREPEND ${PROJECT_SOURCE_DIR}/packaging/debian/)
 
