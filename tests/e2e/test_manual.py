@@ -62,6 +62,7 @@ def follow(section, sandbox, request):
         "/home/you": home,
         r"(?<![\w.~/])(?=/(?:mnt|srv|var|etc/drover)/)": home / "root",
         r"(?:0\.0\.0\.0|127\.0\.0\.1|scheduler):7400": f"127.0.0.1:{grpc_port}",
+        r"127\.0\.0\.1:7401": f"127.0.0.1:{free_port(sandbox)}",
         r"(?:0\.0\.0\.0|127\.0\.0\.1):9464": f"127.0.0.1:{free_port(sandbox)}"}
     if "@db/drover" in text:
         database = request.getfixturevalue("postgres")

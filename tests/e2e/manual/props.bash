@@ -35,6 +35,14 @@ certificates() {
       -addext basicConstraints=CA:FALSE -CA ca.pem -CAkey ca.key -keyout server.key -out server.pem
 }
 
+# nginx_with FILE starts an nginx that has this file in its `http` block, and waits until it listens.
+nginx_with() {
+  echo "daemon off; master_process off; pid nginx.pid; events {} http { access_log off; include $1;
+    $(printf '%s_temp_path .; ' client_body proxy fastcgi uwsgi scgi) }" >nginx.conf
+  nginx -p "$PWD" -c nginx.conf -e stderr &
+  eventually test -s nginx.pid
+}
+
 # tokens FILE...
 tokens() {
   local file
