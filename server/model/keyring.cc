@@ -1,6 +1,7 @@
 #include "server/model/keyring.h"
 
 #include <endian.h>
+#include <openssl/crypto.h>
 #include <openssl/err.h>
 #include <openssl/evp.h>
 #include <openssl/rand.h>
@@ -12,7 +13,6 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "server/model/random.h"
@@ -109,7 +109,9 @@ absl::StatusOr<Keyring> Keyring::Parse(std::string_view text,
           absl::StrCat(file, ":", number, ": an encryption key must be ",
                        2 * sizeof(Key), " hexadecimal digits"));
     }
-    const std::string key = absl::HexStringToBytes(line);
+    std::string key(sizeof(Key), '\0');
+    OPENSSL_hexstr2buf_ex(MutableOctets(key), key.size(), nullptr,
+                          std::string(line).c_str(), '\0');
     const KeyId id = HashKey(key);
     std::memcpy(keyring.keys_[id].data(), key.data(), sizeof(Key));
     if (!keyring.current_) keyring.current_ = id;
