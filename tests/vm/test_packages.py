@@ -120,7 +120,7 @@ def test_an_upgrade_restarts_what_runs_and_a_purge_keeps_the_jobs(debian):
     assert json.loads(debian.output(f"{DROVER} run --json -- true"))["attempts"][0]["worker"] == "second"
 
     debian.run("dpkg --remove drover")
-    debian.run("! ls -d " + " ".join(f"/proc/{pid}" for pid in after) + " | grep .")
+    debian.run("; ".join(f"test ! -e /proc/{pid}" for pid in after))
     assert debian.output("find /etc/systemd/system -name 'droverd*'; cat /etc/drover/drover.toml") == "slots = 0"
     debian.run("dpkg --purge drover; test ! -e /etc/drover")
     debian.install()
