@@ -35,7 +35,7 @@ RUN --mount=type=cache,target=/var/cache/drover-ccache \
     export CCACHE_DIR=/var/cache/drover-ccache \
  && cmake -B build -G Ninja -DDROVER_TESTS=OFF -DDROVER_WERROR=$WERROR -DCMAKE_UNITY_BUILD=ON \
       -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_PREFIX_PATH=/opt/grpc -DCMAKE_INSTALL_PREFIX=/usr \
-      -DCMAKE_EXE_LINKER_FLAGS='-L/opt/grpc/lib -Wl,--disable-new-dtags' \
+      -DCMAKE_EXE_LINKER_FLAGS='-L/opt/grpc/lib -Wl,-rpath,/opt/grpc/lib,--disable-new-dtags' \
  && cmake --build build --parallel "${JOBS:-$(nproc)}" --target droverd drover -- -k 0
 # Only now what needs no compiling.
 COPY LICENSE ./
