@@ -22,7 +22,7 @@ find_package(spdlog CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(tomlplusplus CONFIG REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
-find_library(CIVETWEB_LIBRARY civetweb REQUIRED)
+find_library(MICROHTTPD_LIBRARY microhttpd REQUIRED)
 find_library(UNISTRING_LIBRARY unistring REQUIRED)
 find_path(XXHASH_HEADERS xxhash.h REQUIRED)
 

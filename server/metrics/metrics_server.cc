@@ -1,13 +1,12 @@
 #include "server/metrics/metrics_server.h"
 
-#include <civetweb.h>
+#include <microhttpd.h>
+#include <netdb.h>
 
-#include <array>
-#include <chrono>
-#include <future>
 #include <string_view>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 
 namespace drover {
@@ -16,6 +15,12 @@ namespace {
 constexpr int kOk = 200;
 constexpr int kNotFound = 404;
 constexpr int kUnavailable = 503;
+
+// Several, so that a slow scrape does not hold up a probe.
+constexpr unsigned kThreads = 4;
+// More connections wait to be accepted.
+constexpr unsigned kMaxConnections = 32;
+constexpr unsigned kIdleSeconds = 2;
 
 std::pair<int, std::string> Answer(std::string_view path,
                                    const MetricsServer::Sources& sources) {
@@ -29,27 +34,37 @@ std::pair<int, std::string> Answer(std::string_view path,
              : std::pair(kUnavailable, absl::StrCat(status.message(), "\n"));
 }
 
-int Serve(mg_connection* connection) {
-  const mg_request_info& request = *mg_get_request_info(connection);
-  const auto [code, body] =
-      Answer(request.local_uri == nullptr ? "" : request.local_uri,
-             *static_cast<const MetricsServer::Sources*>(request.user_data));
-  std::string reply = absl::StrCat(
-      "HTTP/1.1 ", code, " ", mg_get_response_code_text(connection, code),
-      "\r\nContent-Type: text/plain; version=0.0.4; "
-      "charset=utf-8\r\nContent-Length: ",
-      body.size(), "\r\nConnection: close\r\n\r\n");
-  if (std::string_view(request.request_method) != "HEAD") reply += body;
-  mg_write(connection, reply.data(), reply.size());
-  return code;
+MHD_Result Serve(void* sources, MHD_Connection* connection, const char* path,
+                 const char* /*method*/, const char* /*version*/,
+                 const char* /*upload*/, size_t* /*upload_size*/,
+                 void** /*request_state*/) {
+  auto [code, body] =
+      Answer(path, *static_cast<const MetricsServer::Sources*>(sources));
+  MHD_Response* const response = MHD_create_response_from_buffer(
+      body.size(), body.data(), MHD_RESPMEM_MUST_COPY);
+  if (response == nullptr) return MHD_NO;
+  const absl::Cleanup release = [response] { MHD_destroy_response(response); };
+  MHD_add_response_header(response, "Content-Type",
+                          "text/plain; version=0.0.4; charset=utf-8");
+  MHD_add_response_header(response, "Connection", "close");
+  return MHD_queue_response(connection, code, response);
 }
 
-bool Knock(const std::string& host, int port) {
-  std::array<char, 256> error;
-  mg_connection* const connection =
-      mg_connect_client(host.c_str(), port, 0, error.data(), error.size());
-  if (connection != nullptr) mg_close_connection(connection);
-  return connection != nullptr;
+// Null if it cannot listen there.
+MHD_Daemon* Listen(const std::string& host, const std::string& port, int family,
+                   MetricsServer::Sources* sources) {
+  const addrinfo hints{.ai_family = family, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (getaddrinfo(host.c_str(), port.c_str(), &hints, &found) != 0)
+    return nullptr;
+  const absl::Cleanup free_found = [found] { freeaddrinfo(found); };
+  unsigned flags = MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC;
+  if (family == AF_INET6) flags |= MHD_USE_DUAL_STACK;
+  return MHD_start_daemon(
+      flags, /*port=*/0, nullptr, nullptr, Serve, sources, MHD_OPTION_SOCK_ADDR,
+      found->ai_addr, MHD_OPTION_THREAD_POOL_SIZE, kThreads,
+      MHD_OPTION_CONNECTION_LIMIT, kMaxConnections,
+      MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds, MHD_OPTION_END);
 }
 
 }  // namespace
@@ -57,36 +72,25 @@ bool Knock(const std::string& host, int port) {
 absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(
     const std::string& address, Sources sources) {
   std::unique_ptr<MetricsServer> server(new MetricsServer(std::move(sources)));
-  server->host_ = address.substr(0, address.rfind(':'));
-  std::array<const char*, 7> options = {
-      "listening_ports",    address.c_str(), "num_threads", "4",
-      "request_timeout_ms", "2000",          nullptr};
-  const mg_callbacks callbacks{.begin_request = Serve};
-  server->http_ = mg_start(&callbacks, &server->sources_, options.data());
-  if (server->http_ == nullptr)
-    return absl::UnavailableError(
-        absl::StrCat("cannot serve metrics on ", address));
-  return server;
+  const size_t colon = address.rfind(':');
+  const std::string host = address.starts_with('[')
+                               ? address.substr(1, colon - 2)
+                               : address.substr(0, colon);
+  for (const int family : {AF_INET, AF_INET6}) {
+    server->http_ =
+        Listen(host, address.substr(colon + 1), family, &server->sources_);
+    if (server->http_ != nullptr) return server;
+  }
+  return absl::UnavailableError(
+      absl::StrCat("cannot serve metrics on ", address));
 }
 
 MetricsServer::~MetricsServer() {
-  if (http_ == nullptr) return;
-  const int own_port = port();
-  // CivetWeb notices that it should stop when a caller comes, or after 2
-  // seconds. With no thread to spare, that is waited for here.
-  const std::future<void> stopped =
-      std::async(std::launch::async | std::launch::deferred, mg_stop, http_);
-  while (stopped.wait_for(std::chrono::milliseconds(2)) ==
-             std::future_status::timeout &&
-         Knock(host_, own_port)) {
-  }
-  stopped.wait();
+  if (http_ != nullptr) MHD_stop_daemon(http_);
 }
 
 int MetricsServer::port() const {
-  mg_server_port port{};
-  mg_get_server_ports(http_, 1, &port);
-  return port.port;
+  return MHD_get_daemon_info(http_, MHD_DAEMON_INFO_BIND_PORT)->port;
 }
 
 }  // namespace drover

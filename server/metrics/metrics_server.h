@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "server/metrics/exposition.h"
 
-struct mg_context;
+struct MHD_Daemon;
 
 namespace drover {
 
@@ -34,8 +34,7 @@ class MetricsServer {
   explicit MetricsServer(Sources sources) : sources_(std::move(sources)) {}
 
   Sources sources_;
-  std::string host_;
-  mg_context* http_ = nullptr;
+  MHD_Daemon* http_ = nullptr;
 };
 
 }  // namespace drover

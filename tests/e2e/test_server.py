@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import socket
 import stat
 import time
 from pathlib import Path
@@ -53,6 +54,17 @@ def test_a_second_server_on_the_same_port_says_who_has_it(sandbox, flag, message
     assert int(address.split(":")[1]) in tcp_ports(server.process.pid)
     refusal = sandbox.run(DROVERD, "--data-dir", "other", flag, address, status=1).stderr.decode()
     assert address in refusal and str(server.process.pid) in refusal
+
+
+def test_probes_are_answered_over_ipv6(sandbox):
+    if not Path("/proc/net/if_inet6").exists() or " lo\n" not in Path("/proc/net/if_inet6").read_text():
+        pytest.skip("this machine has no IPv6")
+    server = sandbox.server(metrics_listen="[::1]:0")
+    (address,) = eventually(lambda: [line["address"] for line in server.log() if line["message"] == "serving metrics"])
+    port = int(address.removeprefix("[::1]:"))
+    with socket.create_connection(("::1", port)) as probe:
+        probe.sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
+        assert probe.makefile("rb").read().endswith(b"\r\n\r\nok\n")
 
 
 def test_a_port_that_another_program_has_is_refused(sandbox):
