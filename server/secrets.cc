@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <utility>
+#include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "client/connection/secret_files.h"
@@ -18,20 +19,50 @@
 namespace drover {
 namespace {
 
-// The error is that of the first bad file. The others count all the same.
-// After RESOURCE_EXHAUSTED, which says nothing of the files, nothing changes.
-absl::Status LoadTokens(const TokenFiles& files, Access& access) {
-  absl::Status status;
-  std::vector<Token> tokens;
-  for (const auto& [scope, file] : files) {
-    const auto read = ReadTokens(file);
-    if (absl::IsResourceExhausted(read.status())) return read.status();
-    status.Update(read.status());
-    if (!read.ok()) continue;
-    for (const std::string& text : *read) tokens.push_back({text, scope});
+// One scope's tokens, which outlast a short fault of their file.
+class TokenFile {
+ public:
+  TokenFile(Scope scope, std::filesystem::path file)
+      : scope_(scope), file_(std::move(file)) {}
+
+  absl::Status Load() {
+    DROVER_ASSIGN_OR_RETURN(texts_, ReadTokens(file_));
+    return absl::OkStatus();
   }
-  access.SetTokens(tokens);
-  return status;
+
+  void Refresh() {
+    const absl::Status status = Load();
+    const auto now = std::chrono::steady_clock::now();
+    // A want of descriptors or memory says nothing of the file.
+    if (status.ok() || absl::IsResourceExhausted(status)) good_at_ = now;
+    const bool is_new = std::exchange(last_, status) != status;
+    if (status.ok()) return;
+    const bool expired = now - good_at_ > kBadTokenFileGrace;
+    if (!is_new && !(expired && !texts_.empty())) return;
+    if (expired) texts_.clear();
+    Log(LogLevel::kError,
+        texts_.empty() ? "a token file is bad, and admits nobody"
+                       : "keeping the old tokens for now",
+        {{"why", std::string(status.message())}});
+  }
+
+  void AppendTo(std::vector<Token>& tokens) const {
+    for (const std::string& text : texts_) tokens.push_back({text, scope_});
+  }
+
+ private:
+  Scope scope_;
+  std::filesystem::path file_;
+  std::vector<std::string> texts_;
+  absl::Status last_;
+  std::chrono::steady_clock::time_point good_at_ =
+      std::chrono::steady_clock::now();
+};
+
+std::vector<Token> TokensOf(const std::vector<TokenFile>& files) {
+  std::vector<Token> tokens;
+  for (const TokenFile& file : files) file.AppendTo(tokens);
+  return tokens;
 }
 
 }  // namespace
@@ -70,16 +101,14 @@ std::unique_ptr<pool::Pool> MakeSecretReader() {
 absl::Status FollowSecrets(pool::Pool& reader, const TokenFiles& files,
                            const std::shared_ptr<Access>& access,
                            const std::shared_ptr<ServerTls>& tls) {
-  DROVER_RETURN_IF_ERROR(LoadTokens(files, *access));
+  std::vector<TokenFile> followed;
+  for (const auto& [scope, file] : files)
+    DROVER_RETURN_IF_ERROR(followed.emplace_back(scope, file).Load());
+  access->SetTokens(TokensOf(followed));
   reader.Submit(
-      [files, access, last = absl::OkStatus()]() mutable {
-        const absl::Status status = LoadTokens(files, *access);
-        if (std::exchange(last, status) == status || status.ok()) return;
-        Log(LogLevel::kError,
-            absl::IsResourceExhausted(status)
-                ? "keeping the old tokens"
-                : "a token file is bad, and admits nobody",
-            {{"why", std::string(status.message())}});
+      [followed, access]() mutable {
+        for (TokenFile& file : followed) file.Refresh();
+        access->SetTokens(TokensOf(followed));
       },
       {.repeat_after = kSecretsPeriod});
   if (tls == nullptr) return absl::OkStatus();

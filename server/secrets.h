@@ -27,13 +27,17 @@ absl::Status EnsureToken(const std::filesystem::path& file);
 // How often the files of secrets are read again.
 inline constexpr std::chrono::seconds kSecretsPeriod{1};
 
+// How long the tokens of a file that is missing or bad stay good, so that
+// replacing the file, or a fault of its mount, ends no call.
+inline constexpr std::chrono::seconds kBadTokenFileGrace{10};
+
 // Where they are read: a pool, so that a read that hangs cannot hold up the
 // server's exit.
 std::unique_ptr<pool::Pool> MakeSecretReader();
 
 // Gives `access` the files' tokens, now and then every second for as long as
-// `reader` lives. A file that goes bad later is logged, and admits nobody.
-// Refreshes `tls` as often, unless it is null.
+// `reader` lives. A file that goes bad later is logged, and after the
+// grace admits nobody. Refreshes `tls` as often, unless it is null.
 absl::Status FollowSecrets(pool::Pool& reader, const TokenFiles& files,
                            const std::shared_ptr<Access>& access,
                            const std::shared_ptr<ServerTls>& tls);

@@ -207,7 +207,7 @@ const auto kOptions = std::to_array<Option>({
      },
      kMaster},
     {"tls_client_scope", kText, "NAME",
-     "What that alone allows: admin (default), submit, read, worker or none",
+     "What that alone allows: none (default), read, submit, worker or admin",
      SetClientScope, kMaster},
     {"metrics_listen", kText, "HOST:PORT",
      "Serve /metrics, /healthz and /readyz",

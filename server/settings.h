@@ -44,7 +44,7 @@ struct FixedSettings {
   // Of the other scopes.
   TokenFiles token_files;
   std::filesystem::path tls_client_ca;
-  std::optional<Scope> tls_client_scope = Scope::kAdmin;
+  std::optional<Scope> tls_client_scope;
   std::optional<Address> metrics_listen;
   std::optional<int> max_limbo;
   std::string name;

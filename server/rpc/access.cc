@@ -143,8 +143,12 @@ absl::StatusOr<std::vector<Scope>> Access::ScopesOf(
     return absl::UnavailableError("the lead has changed");
   }
   if (caller.local) return std::vector{Scope::kAdmin};
-  if (!caller.authorization && caller.certified && certificate_scope_)
-    return std::vector{*certificate_scope_};
+  if (!caller.authorization && caller.certified) {
+    if (certificate_scope_) return std::vector{*certificate_scope_};
+    return absl::UnauthenticatedError(
+        "a client certificate alone allows nothing here; send a token, or set "
+        "the server's tls_client_scope");
+  }
 
   const std::string header(caller.authorization.value_or(""));
   if (!absl::StartsWithIgnoreCase(header, kScheme)) {

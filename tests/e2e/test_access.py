@@ -9,7 +9,7 @@ import grpc
 
 from api import COMPLETED, WorkManagerStub, health, health_grpc, messages, wire
 from fleet import RemoteWorker, certify, listed, master
-from harness import DROVER, DROVERD, PATIENCE, command, connect, eventually, task
+from harness import DROVER, DROVERD, PATIENCE, command, connect, eventually, refused, task
 
 READING = {"WaitForAll", "WaitForAny", "Watch", "GetJob", "BatchGetJobs", "ListJobs", "ReadOutput", "ExplainJob",
            "ListWorkers", "ListQueues", "ListResources", "ListFeeds", "Attach", "UpdateAttachment",
@@ -79,9 +79,29 @@ def test_tokens_are_rotated_and_revoked_without_a_restart(sandbox):
         eventually(lambda: admitted() == [old, new])
         replace(file, new)
         eventually(lambda: admitted() == [new])
-        replace(file, f"{new}\ntoo-short")
-        eventually(lambda: admitted() == [] and f"{file}:2" in server.process.err.read_text())
-    assert "too-short" not in server.process.err.read_text()
+
+
+def test_a_short_fault_of_a_token_file_ends_no_stream_and_a_long_one_does(sandbox):
+    token, file = "the-token-0123456789", sandbox.folder / "tokens"
+    server = sandbox.server(listen="127.0.0.1:0", token_file=replace(file, token))
+    with connect(server.logged_address("listening")) as channel:
+        watch = WorkManagerStub(channel).Watch(
+            messages.WatchRequest(), metadata=[("authorization", f"Bearer {token}")], timeout=PATIENCE)
+        next(watch)
+        file.unlink()
+        eventually(lambda: "cannot read" in server.process.err.read_text())
+        assert verdict(channel, METHODS[0], f"Bearer {token}") == "admitted"
+        replace(file, f"{token}\nanother-{token}")
+        eventually(lambda: verdict(channel, METHODS[0], f"Bearer another-{token}") == "admitted")
+        id = server.submit(task("noop"))
+        assert next(event for response in watch for event in response.events).job_id == id
+
+        replace(file, f"{token}\ntoo-short")
+        with refused("UNAUTHENTICATED", "revoked"):
+            list(watch)
+        assert verdict(channel, METHODS[0], f"Bearer {token}") == "UNAUTHENTICATED"
+    eventually(lambda: "admits nobody" in server.process.err.read_text())
+    assert f"{file}:2" in server.process.err.read_text() and "too-short" not in server.process.err.read_text()
 
 
 def test_no_job_sees_a_token(sandbox):
@@ -157,6 +177,28 @@ def test_mutual_tls_admits_only_the_authoritys_certificates_to_their_scope(sandb
         own = ("--tls-cert", f"{name}.pem", "--tls-key", f"{name}.key") if name else ()
         sandbox.run(DROVER, "--server", address, "--tls-ca", "ca.pem", "--tls-server-name", "localhost", *own, *flags,
                     "list", status=status)
+
+
+def test_a_client_certificate_alone_allows_nothing_by_default(sandbox):
+    certify(sandbox, "ca"), certify(sandbox, "client", "ca")
+    server = master(sandbox, listen="127.0.0.1:0", tls_client_ca="ca.pem", **certify(sandbox, "server", "ca"))
+    port = server.logged_address("listening").split(":")[1]
+    cli = DROVER, "--server", f"localhost:{port}", "--tls-ca", "ca.pem", "--tls-cert", "client.pem", "--tls-key", "client.key"
+    assert b"tls_client_scope" in sandbox.run(*cli, "list", status=77).stderr
+    sandbox.run(*cli, "--token-file", server.data / "token", "list")
+
+
+def test_openssls_variables_name_the_authorities_to_trust(sandbox):
+    certify(sandbox, "ca"), certify(sandbox, "stranger")
+    server = master(sandbox, listen="127.0.0.1:0", **certify(sandbox, "server", "ca"))
+    port = server.logged_address("listening").split(":")[1]
+    cli = DROVER, "--server", f"localhost:{port}", "--tls", "--token-file", server.data / "token", "list"
+    sandbox.run("sh", "-c", "mkdir trusted && cp ca.pem trusted && openssl rehash trusted")
+    for env, status in [({}, 69), ({"SSL_CERT_FILE": "ca.pem"}, 0), ({"SSL_CERT_FILE": "stranger.pem"}, 69),
+                        ({"SSL_CERT_FILE": "stranger.pem", "SSL_CERT_DIR": "gone:trusted"}, 0),
+                        ({"SSL_CERT_FILE": "ca.pem", "DROVER_TLS_CA": "stranger.pem"}, 69)]:
+        sandbox.run(*cli, env=env, status=status)
+    assert b"SSL_CERT_FILE: cannot read gone.pem" in sandbox.run(*cli, env={"SSL_CERT_FILE": "gone.pem"}, status=None).stderr
 
 
 def test_bad_tls_files_are_named_at_the_start(sandbox):
