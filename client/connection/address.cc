@@ -79,7 +79,8 @@ absl::StatusOr<Address> Address::Parse(const std::string& text) {
   }
   return Address{
       IsLoopback(host) ? Kind::kLoopback : Kind::kRemote, text,
-      absl::StrFormat("dns:///%s:%d", PercentEncode(written, ":._-"), port)};
+      absl::StrFormat("dns:///%s:%d", PercentEncode(written, ":._-"), port),
+      std::string(host), port};
 }
 
 }  // namespace drover::client

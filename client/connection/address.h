@@ -17,6 +17,9 @@ struct Address {
   std::string text;
   // The same as a gRPC target URI.
   std::string target;
+  // Of HOST:PORT. The host has no brackets.
+  std::string host;
+  int port = 0;
 };
 
 }  // namespace drover::client

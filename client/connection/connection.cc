@@ -1,19 +1,35 @@
 #include "client/connection/connection.h"
 
+#include <grpcpp/channel.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
 #include <algorithm>
+#include <mutex>
+#include <optional>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
 #include "client/base/home.h"
+#include "client/connection/authorities.h"
 #include "client/connection/environment.h"
 #include "client/connection/secret_files.h"
 
 namespace drover::client {
 namespace {
+
+using std::chrono::milliseconds;
+using std::chrono::steady_clock;
+
+// How long an address has to answer before the next is tried as well. One that
+// has been tried before may well answer at once and refuse again.
+constexpr milliseconds kHeadStart{250};
+constexpr milliseconds kHeadStartOnTried{1000};
+// How soon a stop, or an answer from another address, is noticed.
+constexpr milliseconds kPollEvery{25};
 
 // A word that is not known counts as yes, or the token would go out in clear.
 bool SaysYes(const std::string& value) {
@@ -22,7 +38,10 @@ bool SaysYes(const std::string& value) {
          word != "off";
 }
 
-grpc::ChannelArguments Arguments(const Address& address) {
+grpc::ChannelArguments Arguments(const Resolver& resolver,
+                                 const std::string& tls_server_name) {
+  const Address& address = resolver.address();
+  const bool is_unix = address.kind == Address::Kind::kUnix;
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
@@ -32,17 +51,23 @@ grpc::ChannelArguments Arguments(const Address& address) {
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
   // A shared pool would make a new client inherit another's back-off.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  // Finds a silently dead peer. The server permits a ping every 10 seconds.
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 12'000);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000);
+  // Finds a silently dead peer, sooner where another replica may take over.
+  // The server permits a ping every 5 seconds, and while no thread is in a
+  // call, gRPC looks for the answer only that often.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, is_unix ? 12'000 : 6'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, is_unix ? 10'000 : 7'000);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   // The caller does the retrying.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
-  if (address.kind != Address::Kind::kRemote) {
-    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  }
-  if (address.kind == Address::Kind::kUnix) {
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, resolver.uses_proxy() ? 1 : 0);
+  if (is_unix) {
     arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, "localhost");
+  } else if (!tls_server_name.empty()) {
+    arguments.SetSslTargetNameOverride(tls_server_name);
+  } else if (address.host.find(':') == std::string::npos) {
+    // The certificate is checked against the name, and not against its address.
+    arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY,
+                        absl::StrCat(address.host, ":", address.port));
   }
   return arguments;
 }
@@ -67,13 +92,15 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> SecurityOf(
   }
   absl::Status status =
       CheckTlsFiles(given.tls_cert, given.tls_key, given.tls_ca);
-  const auto read = [&status](const std::filesystem::path& file) {
-    absl::StatusOr<std::string> text = ReadSecretFile(file);
+  const auto take = [&status](absl::StatusOr<std::string> text) {
     status.Update(text.status());
     return std::move(text).value_or("");
   };
   const grpc::SslCredentialsOptions options{
-      read(given.tls_ca), read(given.tls_key), read(given.tls_cert)};
+      take(given.tls_ca.empty() ? AuthoritiesFromEnvironment()
+                                : ReadSecretFile(given.tls_ca)),
+      take(ReadSecretFile(given.tls_key)),
+      take(ReadSecretFile(given.tls_cert))};
   if (!status.ok()) return status;
   return grpc::SslCredentials(options);
 }
@@ -102,20 +129,166 @@ Credentials WithEnvironment(Credentials credentials) {
   return credentials;
 }
 
+class Connection::State {
+ public:
+  State(std::shared_ptr<Resolver> resolver,
+        std::shared_ptr<grpc::ChannelCredentials> security,
+        const std::string& tls_server_name, std::string authorization)
+      : resolver_(std::move(resolver)),
+        security_(std::move(security)),
+        arguments_(Arguments(*resolver_, tls_server_name)),
+        authorization_(std::move(authorization)) {}
+
+  const Resolver& resolver() const { return *resolver_; }
+  const std::string& authorization() const { return authorization_; }
+
+  // Null unless it is still connected.
+  std::shared_ptr<grpc::Channel> Chosen() {
+    const std::lock_guard lock(mutex_);
+    if (has_chosen_ && attempts_.front().Look() == GRPC_CHANNEL_READY)
+      return attempts_.front().channel;
+    has_chosen_ = false;
+    return nullptr;
+  }
+
+  // None while an attempt is open. Waits kPollEvery at most.
+  std::optional<Choice> Advance() {
+    const auto candidates = resolver_->Candidates(kPollEvery);
+    const std::lock_guard lock(mutex_);
+    if (has_chosen_) return Choice{attempts_.front().channel, true};
+    if (candidates.empty()) return std::nullopt;
+    std::erase_if(attempts_, [&](const Attempt& attempt) {
+      return std::ranges::count(candidates, attempt.target,
+                                &Resolver::Candidate::target) == 0;
+    });
+    for (Attempt& attempt : attempts_) {
+      if (attempt.Look() == GRPC_CHANNEL_READY) return Keep(attempt);
+    }
+    const bool all_failed = std::ranges::all_of(attempts_, &Attempt::failed);
+    const auto next = std::ranges::find_if(candidates, [&](const auto& each) {
+      return std::ranges::count(attempts_, each.target, &Attempt::target) == 0;
+    });
+    if (next == candidates.end()) {
+      if (!all_failed) return std::nullopt;
+      return Choice{attempts_.front().channel, false};
+    }
+    const milliseconds head_start =
+        next->tried ? kHeadStartOnTried : kHeadStart;
+    if (all_failed ||
+        steady_clock::now() >= attempts_.back().began + head_start)
+      Begin(next->target);
+    return std::nullopt;
+  }
+
+  // Waits kPollEvery at most. gRPC connects only while some thread waits on it.
+  void AwaitChange() {
+    std::unique_lock lock(mutex_);
+    if (attempts_.empty()) return;
+    const Attempt last = attempts_.back();
+    lock.unlock();
+    if (last.state == GRPC_CHANNEL_READY) return;
+    last.channel->WaitForStateChange(
+        last.state, std::chrono::system_clock::now() + kPollEvery);
+  }
+
+  void Abandon(const std::shared_ptr<grpc::Channel>& channel) {
+    const std::lock_guard lock(mutex_);
+    if (!has_chosen_ || attempts_.front().channel != channel) return;
+    has_chosen_ = false;
+    attempts_.clear();
+  }
+
+ private:
+  struct Attempt {
+    grpc_connectivity_state Look() {
+      state = channel->GetState(/*try_to_connect=*/true);
+      if (state == GRPC_CHANNEL_TRANSIENT_FAILURE) failed = true;
+      if (state == GRPC_CHANNEL_READY) failed = false;
+      return state;
+    }
+
+    std::string target;
+    std::shared_ptr<grpc::Channel> channel;
+    TimePoint began = steady_clock::now();
+    grpc_connectivity_state state = GRPC_CHANNEL_IDLE;
+    // gRPC goes on trying all the same.
+    bool failed = false;
+  };
+
+  // Both need mutex_.
+  void Begin(const std::string& target) {
+    resolver_->NoteTried(target);
+    attempts_.push_back(
+        {target, grpc::CreateCustomChannel(target, security_, arguments_)});
+    attempts_.back().channel->GetState(/*try_to_connect=*/true);
+  }
+
+  Choice Keep(Attempt winner) {
+    resolver_->NoteTried(winner.target);
+    attempts_.clear();
+    has_chosen_ = true;
+    return {attempts_.emplace_back(std::move(winner)).channel, true};
+  }
+
+  const std::shared_ptr<Resolver> resolver_;
+  const std::shared_ptr<grpc::ChannelCredentials> security_;
+  const grpc::ChannelArguments arguments_;
+  const std::string authorization_;
+  std::mutex mutex_;
+  std::vector<Attempt> attempts_;  // Guarded by mutex_.
+  // Guarded by mutex_. Then there is only one attempt, and it has connected.
+  bool has_chosen_ = false;
+};
+
 absl::StatusOr<Connection> Connection::Prepare(const Address& address,
                                                const Credentials& credentials) {
-  const Credentials used =
-      address.kind == Address::Kind::kUnix ? Credentials() : credentials;
+  return Prepare(std::make_shared<Resolver>(address), credentials);
+}
+
+absl::StatusOr<Connection> Connection::Prepare(
+    std::shared_ptr<Resolver> resolver, const Credentials& credentials) {
+  const Credentials used = resolver->address().kind == Address::Kind::kUnix
+                               ? Credentials()
+                               : credentials;
   const auto token = TokenOf(used);
   if (!token.ok()) return token.status();
   const auto security = SecurityOf(used);
   if (!security.ok()) return security.status();
-  grpc::ChannelArguments arguments = Arguments(address);
-  if (!used.tls_server_name.empty())
-    arguments.SetSslTargetNameOverride(used.tls_server_name);
-  return Connection{
-      grpc::CreateCustomChannel(address.target, *security, arguments),
-      token->empty() ? "" : "Bearer " + *token};
+  return Connection(std::make_shared<State>(
+      std::move(resolver), *security, used.tls_server_name,
+      token->empty() ? "" : "Bearer " + *token));
+}
+
+absl::StatusOr<Connection::Choice> Connection::Choose(
+    const std::stop_token& stop, TimePoint deadline) const {
+  if (auto channel = state_->Chosen()) return Choice{std::move(channel), true};
+  while (true) {
+    if (auto choice = state_->Advance()) return *std::move(choice);
+    if (stop.stop_requested()) return absl::CancelledError("stop requested");
+    if (steady_clock::now() >= deadline)
+      return absl::DeadlineExceededError("there is no connection yet");
+    state_->AwaitChange();
+  }
+}
+
+bool Connection::AwaitConnected(TimePoint deadline) const {
+  while (true) {
+    const auto choice = Choose({}, deadline);
+    if (choice.ok() && choice->connected) return true;
+    if (steady_clock::now() >= deadline) return false;
+    state_->AwaitChange();
+  }
+}
+
+void Connection::Abandon(const std::shared_ptr<grpc::Channel>& channel) const {
+  if (state_->resolver().address().kind != Address::Kind::kUnix)
+    state_->Abandon(channel);
+}
+
+size_t Connection::address_count() const { return state_->resolver().size(); }
+
+const std::string& Connection::authorization() const {
+  return state_->authorization();
 }
 
 }  // namespace drover::client

@@ -7,6 +7,7 @@
 #include <condition_variable>
 #include <future>
 #include <mutex>
+#include <stop_token>
 #include <system_error>
 #include <thread>
 #include <utility>
@@ -35,23 +36,26 @@ class Dial final : public MasterInbox {
   void Close(absl::Status /*reason*/) override {
     const std::lock_guard lock(mutex_);
     closed_ = true;
+    stop_connecting_.request_stop();
     if (context_ != nullptr) context_->TryCancel();
     changed_.notify_one();
   }
 
   // Blocks until the stream has ended, and says why it has.
-  absl::Status Run(const client::Address& address,
+  absl::Status Run(const std::shared_ptr<client::Resolver>& resolver,
                    const Credentials& credentials, WorkerInbox& worker) {
-    const auto connection = client::Connection::Prepare(address, credentials);
+    const auto connection = client::Connection::Prepare(resolver, credentials);
     prepared_ = true;
     // Not with its code, which would blame the protocol.
     if (!connection.ok())
       return absl::UnavailableError(connection.status().message());
+    const auto choice = connection->Choose(stop_connecting_.get_token());
+    if (!choice.ok()) return choice.status();
     grpc::ClientContext context;
-    if (!connection->authorization.empty())
-      context.AddMetadata("authorization", connection->authorization);
+    if (!connection->authorization().empty())
+      context.AddMetadata("authorization", connection->authorization());
     if (!Attach(&context)) return absl::CancelledError();
-    const auto stub = v1::WorkerChannel::NewStub(connection->channel);
+    const auto stub = v1::WorkerChannel::NewStub(choice->channel);
     const std::unique_ptr<Duplex> stream = stub->Connect(&context);
     Relay(*stream, context, worker);
     const grpc::Status status = stream->Finish();
@@ -101,6 +105,7 @@ class Dial final : public MasterInbox {
   }
 
   std::atomic<bool> prepared_ = false;
+  std::stop_source stop_connecting_;
   std::mutex mutex_;
   std::condition_variable changed_;
   // All guarded by mutex_.
@@ -112,7 +117,8 @@ class Dial final : public MasterInbox {
 class Dialer final : public Endpoint {
  public:
   Dialer(client::Address address, Credentials credentials)
-      : address_(std::move(address)), credentials_(std::move(credentials)) {}
+      : resolver_(std::make_shared<client::Resolver>(std::move(address))),
+        credentials_(std::move(credentials)) {}
 
   ~Dialer() override {
     if (ended_.valid()) ended_.wait_for(std::chrono::seconds(1));
@@ -128,8 +134,8 @@ class Dialer final : public Endpoint {
       return dial;
     }
     std::packaged_task<void()> task(
-        [dial, worker, address = address_, credentials = credentials_] {
-          worker->Close(dial->Run(address, credentials, *worker));
+        [dial, worker, resolver = resolver_, credentials = credentials_] {
+          worker->Close(dial->Run(resolver, credentials, *worker));
         });
     ended_ = task.get_future();
     try {
@@ -142,7 +148,7 @@ class Dialer final : public Endpoint {
   }
 
  private:
-  const client::Address address_;
+  const std::shared_ptr<client::Resolver> resolver_;
   const Credentials credentials_;
   // For the one thread that calls Open.
   std::shared_ptr<Dial> last_;

@@ -9,8 +9,9 @@
 
 namespace drover {
 
-// Each Open resolves the address and reads the credentials' files anew, so a
-// master may move and secrets may change. Destroying it waits a second at most.
+// Each Open begins with another of the name's addresses, and reads the
+// credentials' files anew, so a master may move and secrets may change.
+// Destroying it waits a second at most.
 std::shared_ptr<Endpoint> MakeDialer(client::Address address,
                                      Credentials credentials);
 

@@ -130,21 +130,20 @@ absl::StatusOr<std::shared_ptr<Relay>> Relay::Open(
     const std::string& address, std::string secret,
     const Credentials& credentials) {
   DROVER_ASSIGN_OR_RETURN(const auto parsed, client::Address::Parse(address));
-  DROVER_ASSIGN_OR_RETURN(auto connection,
-                          client::Connection::Prepare(parsed, credentials));
-  const auto deadline =
-      std::chrono::system_clock::now() + std::chrono::seconds(1);
-  for (auto state = connection.channel->GetState(/*try_to_connect=*/true);
-       state != GRPC_CHANNEL_READY;
-       state = connection.channel->GetState(/*try_to_connect=*/true)) {
-    if (state == GRPC_CHANNEL_TRANSIENT_FAILURE ||
-        !connection.channel->WaitForStateChange(state, deadline)) {
-      return absl::UnavailableError("the leader at " + address +
-                                    " does not answer, or TLS with it fails");
-    }
+  // Replicas reach each other directly, whatever proxy their jobs may need.
+  DROVER_ASSIGN_OR_RETURN(
+      const auto connection,
+      client::Connection::Prepare(std::make_shared<client::Resolver>(
+                                      parsed, client::Resolver::Proxy::kNever),
+                                  credentials));
+  auto choice = connection.Choose(
+      {}, std::chrono::steady_clock::now() + std::chrono::seconds(1));
+  if (!choice.ok() || !choice->connected) {
+    return absl::UnavailableError("the leader at " + address +
+                                  " does not answer, or TLS with it fails");
   }
   return std::shared_ptr<Relay>(
-      new Relay(std::move(connection.channel), std::move(secret)));
+      new Relay(std::move(choice->channel), std::move(secret)));
 }
 
 absl::StatusOr<std::shared_ptr<RelayedCall>> Relay::Begin(
