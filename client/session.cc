@@ -51,10 +51,12 @@ absl::Status Session::Retry(Lifetime lifetime, const std::stop_token& stop,
   bool in_outage = false;
   Deadline give_up;
   milliseconds pause = kFirstPause;
-  while (true) {
+  for (size_t tries = 1;; ++tries) {
     const Clock::time_point began = Clock::now();
     absl::Status status = attempt();
     if (!absl::IsUnavailable(status)) return status;
+    // It is no outage until every replica has refused.
+    if (tries < transport_.address_count()) continue;
 
     if (!in_outage ||
         (lifetime == Lifetime::kLong && Clock::now() - began > kRecovered)) {

@@ -3,8 +3,10 @@
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 
+#include <mutex>
 #include <tuple>
 
+#include "absl/functional/function_ref.h"
 #include "absl/strings/match.h"
 #include "drover/v1/work_manager.grpc.pb.h"
 
@@ -86,44 +88,60 @@ class Context {
 }  // namespace
 
 struct Transport::Channel {
-  std::shared_ptr<grpc::Channel> channel;
-  std::unique_ptr<Stub> stub;
-  std::string authorization;
+  // Makes one RPC, on the channel that the connection chooses.
+  absl::Status Try(const std::stop_token& stop, Limit limit,
+                   absl::FunctionRef<absl::Status(Stub&, Context&)> rpc) {
+    Context context(connection.authorization(), stop);
+    if (limit)
+      context.get()->set_deadline(std::chrono::system_clock::now() + *limit);
+    const auto choice = connection.Choose(
+        stop, limit ? std::chrono::steady_clock::now() + *limit
+                    : Connection::TimePoint::max());
+    if (!choice.ok()) return choice.status();
+    absl::Status status = rpc(*StubFor(choice->channel), context);
+    if (absl::IsUnavailable(status)) connection.Abandon(choice->channel);
+    return status;
+  }
+
+  std::shared_ptr<Stub> StubFor(const std::shared_ptr<grpc::Channel>& chosen) {
+    const std::lock_guard lock(mutex);
+    if (chosen.get() != stub_channel) stub = v1::WorkManager::NewStub(chosen);
+    stub_channel = chosen.get();
+    return stub;
+  }
+
+  const Connection connection;
+  std::mutex mutex;
+  std::shared_ptr<Stub> stub;                   // Guarded by mutex.
+  const grpc::Channel* stub_channel = nullptr;  // Guarded by mutex.
 };
 
 Transport::Transport(const Connection& connection)
-    : channel_(new Channel{connection.channel,
-                           v1::WorkManager::NewStub(connection.channel),
-                           connection.authorization}) {}
+    : channel_(new Channel{connection}) {}
 
 Transport::~Transport() = default;
 
 bool Transport::Probe() const {
-  const auto deadline = std::chrono::system_clock::now() + kConnectTimeout;
-  while (true) {
-    const auto state = channel_->channel->GetState(/*try_to_connect=*/true);
-    if (state == GRPC_CHANNEL_READY) return true;
-    if (state == GRPC_CHANNEL_TRANSIENT_FAILURE ||
-        !channel_->channel->WaitForStateChange(state, deadline)) {
-      return false;
-    }
-  }
+  const auto choice = channel_->connection.Choose({});
+  return choice.ok() && choice->connected;
 }
 
 bool Transport::AwaitConnection(std::chrono::milliseconds limit) const {
-  return channel_->channel->WaitForConnected(std::chrono::system_clock::now() +
+  return channel_->connection.AwaitConnected(std::chrono::steady_clock::now() +
                                              limit);
+}
+
+size_t Transport::address_count() const {
+  return channel_->connection.address_count();
 }
 
 template <typename Request, typename Response>
 absl::Status Transport::Call(const Request& request, Response& response,
                              const std::stop_token& stop, Limit limit) const {
   const auto method = std::get<UnaryMethod<Request, Response>>(kUnaryMethods);
-  Context context(channel_->authorization, stop);
-  if (limit)
-    context.get()->set_deadline(std::chrono::system_clock::now() + *limit);
-  return context.Translate(
-      (*channel_->stub.*method)(context.get(), request, &response));
+  return channel_->Try(stop, limit, [&](Stub& stub, Context& context) {
+    return context.Translate((stub.*method)(context.get(), request, &response));
+  });
 }
 
 #define DROVER_UNARY(Request, Response)                                    \
@@ -154,32 +172,33 @@ DROVER_UNARY(UpdateAttachmentRequest, UpdateAttachmentResponse);
 absl::Status Transport::Stream(const v1::WatchRequest& request,
                                const Receiver<v1::WatchResponse>& receiver,
                                const std::stop_token& stop) const {
-  Context context(channel_->authorization, stop);
-  return context.Drain(channel_->stub->Watch(context.get(), request), receiver);
+  return channel_->Try(stop, {}, [&](Stub& stub, Context& context) {
+    return context.Drain(stub.Watch(context.get(), request), receiver);
+  });
 }
 
 absl::Status Transport::Stream(const v1::ReadOutputRequest& request,
                                const Receiver<v1::ReadOutputResponse>& receiver,
                                const std::stop_token& stop) const {
-  Context context(channel_->authorization, stop);
-  return context.Drain(channel_->stub->ReadOutput(context.get(), request),
-                       receiver);
+  return channel_->Try(stop, {}, [&](Stub& stub, Context& context) {
+    return context.Drain(stub.ReadOutput(context.get(), request), receiver);
+  });
 }
 
 absl::Status Transport::Stream(const v1::AttachRequest& request,
                                const Receiver<v1::AttachResponse>& receiver,
                                const std::stop_token& stop) const {
-  Context context(channel_->authorization, stop);
-  return context.Drain(channel_->stub->Attach(context.get(), request),
-                       receiver);
+  return channel_->Try(stop, {}, [&](Stub& stub, Context& context) {
+    return context.Drain(stub.Attach(context.get(), request), receiver);
+  });
 }
 
 absl::Status Transport::Stream(const v1::BackupRequest& request,
                                const Receiver<v1::BackupResponse>& receiver,
                                const std::stop_token& stop) const {
-  Context context(channel_->authorization, stop);
-  return context.Drain(channel_->stub->Backup(context.get(), request),
-                       receiver);
+  return channel_->Try(stop, {}, [&](Stub& stub, Context& context) {
+    return context.Drain(stub.Backup(context.get(), request), receiver);
+  });
 }
 
 }  // namespace drover::client

@@ -23,10 +23,12 @@ class Transport {
   // After which a call gives DEADLINE_EXCEEDED.
   using Limit = std::optional<std::chrono::nanoseconds>;
 
-  // Whether the first attempt to connect succeeds.
+  // Whether the first attempt to connect succeeds, at any address.
   bool Probe() const;
   // Whether there is a connection, after at most `limit`.
   bool AwaitConnection(std::chrono::milliseconds limit) const;
+  // How many the server's name has. After UNAVAILABLE, the next is tried.
+  size_t address_count() const;
 
   // Defined for the request and response of each unary RPC.
   template <typename Request, typename Response>
