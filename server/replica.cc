@@ -1,5 +1,6 @@
 #include "server/replica.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -12,8 +13,14 @@ namespace drover {
 namespace {
 
 constexpr std::chrono::milliseconds kBetweenLooks{200};
-// After yielding, how long it leaves the lead to others.
 constexpr std::chrono::seconds kRightOfWay{1};
+// How long a leader's store may be failing before it gives up the lead. That
+// doubles with each term that ends so, in case a commit is only slow.
+constexpr std::chrono::seconds kFirstFailureGrace{3};
+constexpr int kMaxGraceDoublings = 4;
+constexpr std::chrono::minutes kFailedTermsCountFor{5};
+// For committing what has arrived, when it gives up the lead of its own accord.
+constexpr std::chrono::seconds kLastCommitsWithin{3};
 
 absl::Status Vacancy() {
   return absl::UnavailableError("no replica leads yet");
@@ -67,6 +74,8 @@ absl::Status Replica::Health() const {
 }
 
 void Replica::Run(const std::stop_token& stop) {
+  const std::stop_callback end_term(
+      stop, [this] { election_.EndTermWithin(kLastCommitsWithin); });
   while (!stop.stop_requested()) {
     std::unique_lock lock(mutex_);
     std::optional<Settings> reloaded = std::exchange(reloaded_, std::nullopt);
@@ -83,11 +92,13 @@ void Replica::Run(const std::stop_token& stop) {
     if (reign_ != nullptr && (yields || !election_.Check().ok())) {
       Log(yields ? LogLevel::kInfo : LogLevel::kWarn,
           yields ? "giving up the lead" : "lost the lead");
+      if (!yields) NoteFailedTerm();
       StandDown(Vacancy());
       led_until_ = std::chrono::steady_clock::now();
     }
     const absl::Status found =
-        reign_ != nullptr ? absl::OkStatus() : FindLeader();
+        reign_ != nullptr ? CheckWrites() : FindLeader(stop);
+    if (stop.stop_requested()) break;
 
     lock.lock();
     if (std::exchange(health_, found) != found && !found.ok() &&
@@ -99,19 +110,57 @@ void Replica::Run(const std::stop_token& stop) {
   StandDown(ShuttingDown());
 }
 
-absl::Status Replica::FindLeader() {
-  absl::StatusOr<postgres::Leader> leader = election_.Look();
+absl::Status Replica::CheckWrites() {
+  const absl::Status health = reign_->master()->Health();
+  const TimePoint now = std::chrono::steady_clock::now();
+  if (health.ok()) healthy_at_ = now;
+  if (now > failed_at_ + kFailedTermsCountFor) failed_terms_ = 0;
+  const int doublings = std::min(failed_terms_, kMaxGraceDoublings);
+  if (now - healthy_at_ < kFirstFailureGrace * (1 << doublings))
+    return absl::OkStatus();
+  Log(LogLevel::kError, "giving up the lead, as this replica cannot write",
+      {{"why", std::string(health.message())}});
+  NoteFailedTerm();
+  election_.EndTermWithin(std::chrono::seconds(0));
+  StandDown(absl::UnavailableError(health.message()));
+  return Vacancy();
+}
+
+void Replica::NoteFailedTerm() {
+  failed_at_ = std::chrono::steady_clock::now();
+  failed_last_term_ = true;
+  ++failed_terms_;
+}
+
+// A replica that has not failed goes first, and the one that has just failed
+// goes last.
+std::chrono::seconds Replica::RightOfWay() const {
+  if (failed_last_term_) return 2 * kRightOfWay;
+  const bool has_failed =
+      failed_terms_ > 0 &&
+      std::chrono::steady_clock::now() < failed_at_ + kFailedTermsCountFor;
+  return has_failed || yielded_ ? kRightOfWay : std::chrono::seconds(0);
+}
+
+absl::Status Replica::FindLeader(const std::stop_token& stop) {
+  absl::StatusOr<postgres::Leader> leader = election_.Look(stop);
   const TimePoint now = std::chrono::steady_clock::now();
   if (leader.ok() && leader->secret.empty()) {
     StandDown(Vacancy());
-    if (yielded_ && now < led_until_ + kRightOfWay) return Vacancy();
-    leader = election_.Stand(address_, key_file_.keys().current());
+    if (!vacant_since_) vacant_since_ = now;
+    if (now < *vacant_since_ + RightOfWay()) return Vacancy();
+    leader = election_.Stand(address_, key_file_.keys().current(), stop);
   }
   if (leader.ok() && leader->secret.empty()) return Vacancy();
-  if (leader.ok()) led_until_ = now;
+  if (leader.ok()) {
+    led_until_ = now;
+    vacant_since_.reset();
+    failed_last_term_ = false;
+  }
   const absl::Status status = !leader.ok()      ? leader.status()
                               : leader->is_self ? Lead(*leader)
                                                 : Follow(*leader);
+  if (!status.ok() && leader.ok() && leader->is_self) NoteFailedTerm();
   // One failed look is no reason to end the calls that the leader still
   // answers.
   if (!status.ok() && (leader.ok() || relay_ == nullptr ||
@@ -126,6 +175,7 @@ absl::Status Replica::Lead(const postgres::Leader& self) {
       reign_,
       Reign::Begin(postgres::MakeStore(DatabaseOf(settings_.fixed), election_),
                    settings_, key_file_));
+  healthy_at_ = std::chrono::steady_clock::now();
   access_.SetRelaySecret(self.secret);
   reception_.Direct(reign_->master());
   reign_->RunFeeds(settings_);
@@ -161,6 +211,7 @@ void Replica::StandDown(const absl::Status& why) {
   access_.SetRelaySecret("");
   if (const auto relay = std::exchange(relay_, nullptr)) relay->Close();
   followed_secret_.clear();
+  election_.EndTermWithin(kLastCommitsWithin);
   reign_.reset();
   election_.Resign();
 }

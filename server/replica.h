@@ -1,5 +1,5 @@
 // One of the processes that share a PostgreSQL store: it leads when nobody else
-// does, and otherwise relays its calls to the one that does.
+// does and it can write, and otherwise relays its calls to the one that does.
 #pragma once
 
 #include <chrono>
@@ -26,7 +26,7 @@ class Replica {
   // process. `access`, `reception` and `key_file` must outlive the replica.
   Replica(Settings settings, std::string address, Access& access,
           Reception& reception, KeyFile& key_file);
-  // Commits what has arrived, and leaves the lead free.
+  // Commits what has arrived, unless that hangs, and leaves the lead free.
   ~Replica();
 
   // Its fixed settings stay as they were.
@@ -41,11 +41,16 @@ class Replica {
   using TimePoint = std::chrono::steady_clock::time_point;
 
   void Run(const std::stop_token& stop);
+  // For a leader. An error once its store has been failing for too long.
+  absl::Status CheckWrites();
+  void NoteFailedTerm();
+  // How long it leaves a vacant lead to others.
+  std::chrono::seconds RightOfWay() const;
   // Each may block on the database.
-  absl::Status FindLeader();
+  absl::Status FindLeader(const std::stop_token& stop);
   absl::Status Lead(const postgres::Leader& self);
   absl::Status Follow(const postgres::Leader& leader);
-  // Neither leads nor follows any more.
+  // Neither leads nor follows any more. It waits for no hung connection.
   void StandDown(const absl::Status& why);
 
   const std::string address_;
@@ -67,7 +72,13 @@ class Replica {
   std::shared_ptr<Relay> relay_;
   std::string followed_secret_;
   bool yielded_ = false;
-  TimePoint led_until_;  // When it last saw anybody lead.
+  TimePoint led_until_;   // When it last saw anybody lead.
+  TimePoint healthy_at_;  // When its own store last was.
+  std::optional<TimePoint> vacant_since_;
+  // The terms that ended because it could not write, lately.
+  int failed_terms_ = 0;
+  TimePoint failed_at_;
+  bool failed_last_term_ = false;
 
   std::jthread thread_;
 };

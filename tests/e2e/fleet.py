@@ -36,6 +36,16 @@ def certify(sandbox, name, authority=None, host="localhost"):
     return {"tls_cert": str(sandbox.folder / f"{name}.pem"), "tls_key": str(sandbox.folder / f"{name}.key")}
 
 
+def with_hosts(sandbox, name, *addresses):
+    """The start of a command line, under which that name has those addresses."""
+    (sandbox.folder / "hosts").write_text("".join(f"{address} {name}\n" for address in addresses))
+    wrapper = ("env", "RESOLV_MULTI=on", "unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"',
+               sandbox.folder / "hosts")
+    if (trial := sandbox.run(*wrapper, "true", status=None)).returncode != 0:
+        pytest.skip(f"cannot replace /etc/hosts in a mount namespace: {trial.stderr.decode()}")
+    return wrapper
+
+
 class RemoteWorker:
     """One `droverd worker`. Unless it is killed, it must exit cleanly when the test ends."""
 

@@ -6,7 +6,12 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <cstdlib>
 #include <cstring>
+#include <future>
+#include <system_error>
+#include <thread>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -14,6 +19,7 @@
 #include "server/model/limits.h"
 #include "server/model/propagate.h"
 #include "server/model/text.h"
+#include "server/model/time.h"
 
 namespace drover::postgres {
 namespace {
@@ -24,6 +30,67 @@ constexpr Oid kBigint = 20;
 constexpr Oid kByteaArray = 1001;
 constexpr Oid kBigintArray = 1016;
 constexpr int kBinary = 1;
+
+// How soon the end of patience is noticed.
+constexpr std::chrono::milliseconds kAskPatienceEvery{50};
+
+// libpq's keywords and their values. Later ones win, and empty ones do not
+// count.
+using Keywords = std::vector<std::pair<const char*, const char*>>;
+
+// With the last four, the kernel ends a connection to a host that has gone, and
+// a firewall does not forget an idle one.
+constexpr auto kDefaultKeywords = std::to_array<Keywords::value_type>({
+    {"connect_timeout", "2"},
+    {"target_session_attrs", "read-write"},
+    {"fallback_application_name", "droverd"},
+    {"keepalives_idle", "5"},
+    {"keepalives_interval", "1"},
+    {"keepalives_count", "5"},
+    {"tcp_user_timeout", "10000"},
+});
+
+PGconn* ConnectWith(const Keywords& keywords) {
+  std::vector<const char*> keys, values;
+  for (const auto& [key, value] : keywords) {
+    keys.push_back(key);
+    values.push_back(value);
+  }
+  keys.push_back(nullptr);
+  values.push_back(nullptr);
+  return PQconnectdbParams(keys.data(), values.data(), /*expand_dbname=*/1);
+}
+
+// Those that neither the URI, a service file nor a variable sets. A keyword
+// would override the last two.
+Keywords DefaultsLeftBy(const std::string& uri) {
+  // libpq merges the three, and then refuses this value before it connects.
+  PGconn* const refused =
+      ConnectWith({{"dbname", uri.c_str()}, {"channel_binding", "invalid"}});
+  PQconninfoOption* const options = PQconninfo(refused);
+  Keywords left(kDefaultKeywords.begin(), kDefaultKeywords.end());
+  for (const auto* option = options;
+       option != nullptr && option->keyword != nullptr; ++option) {
+    if (option->val == nullptr || *option->val == '\0') continue;
+    const bool is_libpqs_own =
+        option->compiled != nullptr &&
+        std::strcmp(option->val, option->compiled) == 0 &&
+        (option->envvar == nullptr || std::getenv(option->envvar) == nullptr);
+    if (is_libpqs_own) continue;
+    std::erase_if(left, [option](const auto& keyword) {
+      return std::strcmp(keyword.first, option->keyword) == 0;
+    });
+  }
+  PQconninfoFree(options);
+  PQfinish(refused);
+  return left;
+}
+
+void NoteCancelledWait(void* unreplicated, const PGresult* notice) {
+  const char* source = PQresultErrorField(notice, PG_DIAG_SOURCE_FUNCTION);
+  if (source != nullptr && std::string_view(source) == "SyncRepWaitForLSN")
+    *static_cast<bool*>(unreplicated) = true;
+}
 
 void Append32(size_t number, std::string& out) {
   const uint32_t wire = htobe32(static_cast<uint32_t>(number));
@@ -125,30 +192,54 @@ absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(
   if (target.password) {
     DROVER_ASSIGN_OR_RETURN(password, target.password());
   }
-  // Later ones win, so the URI may change all but the password. Empty ones do
-  // not count.
-  const std::array keys = {"connect_timeout",
-                           "target_session_attrs",
-                           "fallback_application_name",
-                           "dbname",
-                           "password",
-                           static_cast<const char*>(nullptr)};
-  const std::array values = {"2",
-                             "read-write",
-                             "droverd",
-                             target.uri.c_str(),
-                             password.c_str(),
-                             static_cast<const char*>(nullptr)};
-  std::unique_ptr<Connection> opened(new Connection(
-      PQconnectdbParams(keys.data(), values.data(), /*expand_dbname=*/1)));
+  Keywords keywords = DefaultsLeftBy(target.uri);
+  keywords.emplace_back("dbname", target.uri.c_str());
+  keywords.emplace_back("password", password.c_str());
+  std::unique_ptr<Connection> opened(new Connection(ConnectWith(keywords)));
   PGconn* const connection = opened->connection_;
   if (PQstatus(connection) != CONNECTION_OK ||
       PQsetnonblocking(connection, 1) != 0 ||
       PQenterPipelineMode(connection) != 1) {
     return opened->Broken();
   }
-  PQsetNoticeProcessor(connection, [](void*, const char*) {}, nullptr);
+  PQsetNoticeReceiver(connection, NoteCancelledWait, &opened->unreplicated_);
   return opened;
+}
+
+// Only libpq's blocking call goes on to the next host after a timeout, and it
+// cannot be interrupted. So it gets a thread, which may be left to end alone.
+absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(
+    const Target& target, Patience patience) {
+  constexpr int kMaxAtOnce = 32;
+  static std::atomic<int> opening = 0;
+  DROVER_RETURN_IF_ERROR(patience());
+  if (opening >= kMaxAtOnce) {
+    return absl::UnavailableError(
+        absl::StrCat(kMaxAtOnce, " attempts to connect to PostgreSQL hang"));
+  }
+  std::packaged_task<absl::StatusOr<std::unique_ptr<Connection>>()> task(
+      [target] {
+        ++opening;
+        auto opened = Open(target);
+        --opening;
+        return opened;
+      });
+  auto result = task.get_future();
+  try {
+    std::thread(std::move(task)).detach();
+  } catch (const std::system_error& error) {
+    return absl::UnavailableError(
+        absl::StrCat("cannot start a thread: ", error.what()));
+  }
+  while (result.wait_for(kAskPatienceEvery) != std::future_status::ready)
+    DROVER_RETURN_IF_ERROR(patience());
+  return result.get();
+}
+
+bool Connection::WasClosed() const {
+  // The server says nothing unasked, except why it hangs up.
+  pollfd event{PQsocket(connection_), POLLIN};
+  return poll(&event, 1, 0) > 0;
 }
 
 Connection::~Connection() { PQfinish(connection_); }
@@ -174,7 +265,6 @@ bool Connection::Send(const Statement& statement) {
 }
 
 absl::Status Connection::Await(Patience patience) {
-  constexpr int kSliceMilliseconds = 50;
   while (PQisBusy(connection_) != 0) {
     const int unsent = PQflush(connection_);
     if (unsent < 0) return Broken();
@@ -183,19 +273,30 @@ absl::Status Connection::Await(Patience patience) {
     DROVER_RETURN_IF_ERROR(patience());
     pollfd event{PQsocket(connection_),
                  static_cast<short>(unsent == 0 ? POLLIN : POLLIN | POLLOUT)};
-    poll(&event, 1, kSliceMilliseconds);
+    poll(&event, 1, static_cast<int>(kAskPatienceEvery.count()));
     if (PQconsumeInput(connection_) == 0) return Broken();
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<Table> Connection::Run(const std::vector<Statement>& statements,
-                                      Patience patience) {
+absl::StatusOr<Table> Connection::Run(
+    const std::vector<Statement>& statements, Patience patience,
+    std::optional<std::chrono::milliseconds> first_within) {
   DROVER_RETURN_IF_ERROR(patience());
   for (const Statement& statement : statements) {
     if (!Send(statement)) return Broken();
+    if (first_within && &statement == &statements.front() &&
+        PQsendFlushRequest(connection_) != 1) {
+      return Broken();
+    }
   }
   if (PQpipelineSync(connection_) != 1) return Broken();
+  if (first_within) {
+    DROVER_RETURN_IF_ERROR(Await([&, limit = TimeLimit(*first_within)] {
+      const absl::Status status = patience();
+      return status.ok() ? limit() : status;
+    }));
+  }
   Table last(nullptr);
   while (true) {
     DROVER_RETURN_IF_ERROR(Await(patience));
@@ -207,7 +308,9 @@ absl::StatusOr<Table> Connection::Run(const std::vector<Statement>& statements,
     Table owner(result);
     switch (PQresultStatus(result)) {
       case PGRES_PIPELINE_SYNC:
-        return last;
+        if (!unreplicated_) return last;
+        return absl::UnavailableError(
+            "PostgreSQL: the wait for the synchronous standby was cancelled");
       case PGRES_TUPLES_OK:
         last = std::move(owner);
         break;
@@ -221,11 +324,14 @@ absl::StatusOr<Table> Connection::Run(const std::vector<Statement>& statements,
 
 absl::StatusOr<Table> Connection::Run(const std::vector<Statement>& statements,
                                       std::chrono::milliseconds limit) {
-  return Run(statements, [deadline = std::chrono::steady_clock::now() + limit] {
-    return std::chrono::steady_clock::now() < deadline
-               ? absl::OkStatus()
-               : absl::UnavailableError("PostgreSQL does not answer");
-  });
+  return Run(statements, TimeLimit(limit));
+}
+
+absl::Status TimeLimit::operator()() const {
+  if (std::chrono::steady_clock::now() - began_ < limit_)
+    return absl::OkStatus();
+  return absl::UnavailableError(absl::StrCat(
+      "PostgreSQL does not answer within ", FormatDuration(limit_)));
 }
 
 }  // namespace drover::postgres

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -71,17 +72,27 @@ class Connection {
   // Gives an error once the wait should be given up.
   using Patience = absl::FunctionRef<absl::Status()>;
 
+  // Takes as long as libpq's timeouts allow, unless `patience` ends first.
   static absl::StatusOr<std::unique_ptr<Connection>> Open(const Target& target);
+  static absl::StatusOr<std::unique_ptr<Connection>> Open(const Target& target,
+                                                          Patience patience);
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
   ~Connection();
 
   // Sends all in one go, and gives the rows of the last one that returns any.
-  // Errors are as a Store's; a NULL where none may be is ABORTED.
-  absl::StatusOr<Table> Run(const std::vector<Statement>& statements,
-                            Patience patience);
+  // Errors are as a Store's; a NULL where none may be is ABORTED. With
+  // `first_within`, the first statement must be answered that soon, which tells
+  // a dead connection from slow work.
+  absl::StatusOr<Table> Run(
+      const std::vector<Statement>& statements, Patience patience,
+      std::optional<std::chrono::milliseconds> first_within = std::nullopt);
   absl::StatusOr<Table> Run(const std::vector<Statement>& statements,
                             std::chrono::milliseconds limit);
+
+  // Between transactions: whether the other end has hung up, as an idle timeout
+  // does. It never waits.
+  bool WasClosed() const;
 
  private:
   explicit Connection(pg_conn* connection) : connection_(connection) {}
@@ -92,6 +103,22 @@ class Connection {
   absl::Status Broken() const;
 
   pg_conn* const connection_;
+  // The wait for a synchronous standby was cancelled, which COMMIT reports only
+  // by a warning.
+  bool unreplicated_ = false;
+};
+
+// UNAVAILABLE once `limit` has passed since it was made.
+class TimeLimit {
+ public:
+  explicit TimeLimit(std::chrono::milliseconds limit) : limit_(limit) {}
+
+  absl::Status operator()() const;
+
+ private:
+  std::chrono::milliseconds limit_;
+  std::chrono::steady_clock::time_point began_ =
+      std::chrono::steady_clock::now();
 };
 
 }  // namespace drover::postgres

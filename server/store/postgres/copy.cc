@@ -85,21 +85,22 @@ absl::Status HasJobsAlready() {
 
 // For before the tables are migrated, which would put the jobs of a database
 // that was named by mistake under this store's key.
-absl::Status CheckHasNoJobs(Connection& connection) {
+absl::Status CheckHasNoJobs(const Target& target) {
+  DROVER_ASSIGN_OR_RETURN(const auto connection, Connection::Open(target));
   DROVER_ASSIGN_OR_RETURN(
       const Table tables,
-      connection.Run({{"SELECT WHERE to_regclass('drover_head') IS NOT NULL"}},
-                     kCopyPatience));
+      connection->Run({{"SELECT WHERE to_regclass('drover_head') IS NOT NULL"}},
+                      kCopyPatience));
   if (tables.size() == 0) return absl::OkStatus();
   DROVER_ASSIGN_OR_RETURN(
       const Table head,
-      connection.Run({{"SELECT last_job FROM drover_head"}}, kCopyPatience));
+      connection->Run({{"SELECT last_job FROM drover_head"}}, kCopyPatience));
   return head.Integer(0, 0) == 0 ? absl::OkStatus() : HasJobsAlready();
 }
 
 // Begins the transaction, in which no replica can begin to lead.
 absl::Status Claim(Connection& connection, const Head& head) {
-  std::vector<Statement> look = BeginWriting();
+  std::vector<Statement> look = BeginWriting(kCopyPatience);
   look.push_back(
       {"SELECT last_job, (term_end > clock_timestamp())::int::bigint"
        " FROM drover_head, drover_leader FOR UPDATE"});
@@ -133,9 +134,9 @@ absl::StatusOr<int64_t> CopyFromSqlite(const std::filesystem::path& file,
   DROVER_ASSIGN_OR_RETURN(const auto store, OpenSqliteStore(file, keys));
   DROVER_ASSIGN_OR_RETURN(const auto snapshot, store->Read());
   DROVER_ASSIGN_OR_RETURN(const auto from, SqliteConnection::Open(file));
-  DROVER_ASSIGN_OR_RETURN(const auto to, Connection::Open(target));
-  DROVER_RETURN_IF_ERROR(CheckHasNoJobs(*to));
+  DROVER_RETURN_IF_ERROR(CheckHasNoJobs(target));
   DROVER_RETURN_IF_ERROR(Prepare(target, keys));
+  DROVER_ASSIGN_OR_RETURN(const auto to, Connection::Open(target));
   DROVER_RETURN_IF_ERROR(Claim(*to, snapshot->head()));
   int64_t rows = 0;
   for (const Shape& shape : kShapes) {

@@ -1,5 +1,6 @@
 #include "server/store/postgres/election.h"
 
+#include <algorithm>
 #include <condition_variable>
 #include <system_error>
 #include <utility>
@@ -17,32 +18,47 @@ using std::chrono::steady_clock;
 
 constexpr auto kRenewEvery = 500ms;
 constexpr auto kAnswerWithin = 2s;
+constexpr auto kResignWithin = 1s;
 // Counted from before the database was asked. The rest of the term allows for
 // its clock being set forward.
 constexpr auto kCertainFor = Election::kTerm - 500ms;
 constexpr size_t kSecretBytes = 32;
 
+auto Until(const std::stop_token& stop) {
+  return [&stop] {
+    return stop.stop_requested()
+               ? absl::CancelledError("the replica is stopping")
+               : absl::OkStatus();
+  };
+}
+
 }  // namespace
 
-absl::StatusOr<Table> Election::Ask(Statement statement, bool writes) {
-  if (connection_ == nullptr) {
-    DROVER_ASSIGN_OR_RETURN(connection_, Connection::Open(target_));
+absl::StatusOr<Table> Election::Ask(Statement statement, bool writes,
+                                    Connection::Patience patience) {
+  if (connection_ == nullptr || connection_->WasClosed()) {
+    connection_.reset();
+    DROVER_ASSIGN_OR_RETURN(connection_, Connection::Open(target_, patience));
   }
   std::vector<Statement> statements =
-      writes ? BeginWriting() : std::vector<Statement>();
+      writes ? BeginWriting(kAnswerWithin) : BeginReading(kAnswerWithin);
   statements.push_back(std::move(statement));
-  if (writes) statements.push_back({"COMMIT"});
-  absl::StatusOr<Table> answer = connection_->Run(statements, kAnswerWithin);
+  statements.push_back({"COMMIT"});
+  absl::StatusOr<Table> answer =
+      connection_->Run(statements, [&, limit = TimeLimit(kAnswerWithin)] {
+        const absl::Status status = limit();
+        return status.ok() ? patience() : status;
+      });
   if (!answer.ok()) connection_.reset();
   return answer;
 }
 
-absl::StatusOr<Leader> Election::Look() {
+absl::StatusOr<Leader> Election::Look(const std::stop_token& stop) {
   DROVER_ASSIGN_OR_RETURN(
       const Table sitting,
       Ask({"SELECT address, secret, key_id FROM drover_leader "
            "WHERE term_end > clock_timestamp()"},
-          /*writes=*/false));
+          /*writes=*/false, Until(stop)));
   // Its own row is of a term that has lapsed here, or whose beginning it never
   // heard of.
   if (sitting.size() > 0 && sitting.Bytes(0, 1) != secret_) {
@@ -52,7 +68,8 @@ absl::StatusOr<Leader> Election::Look() {
   return Leader();
 }
 
-absl::StatusOr<Leader> Election::Stand(const std::string& address, KeyId key) {
+absl::StatusOr<Leader> Election::Stand(const std::string& address, KeyId key,
+                                       const std::stop_token& stop) {
   // Whoever has frozen while holding the row would keep it from everybody.
   DROVER_RETURN_IF_ERROR(
       Ask({"SELECT pg_terminate_backend(pid) FROM pg_locks JOIN "
@@ -61,7 +78,7 @@ absl::StatusOr<Leader> Election::Stand(const std::string& address, KeyId key) {
            "'RowExclusiveLock'"
            " AND datname = current_database() AND xact_start < "
            "clock_timestamp() - interval '3 s'"},
-          /*writes=*/false)
+          /*writes=*/false, Until(stop))
           .status());
   const std::string former = std::exchange(secret_, RandomHex(kSecretBytes));
   const TimePoint asked = steady_clock::now();
@@ -73,15 +90,16 @@ absl::StatusOr<Leader> Election::Stand(const std::string& address, KeyId key) {
            " RETURNING secret",
            {secret_, address, kTerm.count(), former,
             static_cast<int64_t>(key.value())}},
-          /*writes=*/true));
+          /*writes=*/true, Until(stop)));
   if (won.size() == 0) return Leader();
   {
     const std::lock_guard lock(mutex_);
     certain_until_ = asked + kCertainFor;
+    ends_by_ = TimePoint::max();
   }
   try {
     renewer_ = std::jthread(
-        [this](const std::stop_token& stop) { KeepRenewing(stop); });
+        [this](const std::stop_token& resigned) { KeepRenewing(resigned); });
   } catch (const std::system_error& error) {
     Resign();
     return absl::ErrnoToStatus(error.code().value(), "cannot start a thread");
@@ -95,15 +113,15 @@ void Election::KeepRenewing(const std::stop_token& stop) {
   while (!stopped.wait_for(lock, stop, kRenewEvery,
                            [&] { return stop.stop_requested(); })) {
     const TimePoint asked = steady_clock::now();
-    if (asked >= certain_until_) return;
+    if (asked >= std::min(certain_until_, ends_by_)) return;
     lock.unlock();
     const absl::StatusOr<Table> renewed =
         Ask({"UPDATE drover_leader SET term_end = clock_timestamp() + $2 * "
              "interval '1 s'"
              " WHERE secret = $1 RETURNING secret",
              {secret_, kTerm.count()}},
-            /*writes=*/true);
-    if (!renewed.ok()) {
+            /*writes=*/true, [this] { return Check(); });
+    if (!renewed.ok() && !stop.stop_requested()) {
       Log(LogLevel::kWarn, "cannot renew the lead",
           {{"why", std::string(renewed.status().message())}});
     }
@@ -115,21 +133,27 @@ void Election::KeepRenewing(const std::stop_token& stop) {
 
 void Election::Resign() {
   if (!renewer_.joinable()) return;
-  {
-    const std::lock_guard lock(mutex_);
-    certain_until_ = {};
-  }
+  renewer_.request_stop();
+  EndTermWithin(0ms);
   renewer_ = {};
-  // If this fails, the term runs out by itself.
-  Ask({"UPDATE drover_leader SET term_end = '-infinity' WHERE secret = $1",
+  // If this fails, the term runs out by itself. Without the secret, a renewal
+  // that is still on its way does nothing.
+  Ask({"UPDATE drover_leader SET term_end = '-infinity', secret = ''"
+       " WHERE secret = $1",
        {secret_}},
-      /*writes=*/true)
+      /*writes=*/true, TimeLimit(kResignWithin))
       .IgnoreError();
+}
+
+void Election::EndTermWithin(std::chrono::milliseconds limit) {
+  const std::lock_guard lock(mutex_);
+  ends_by_ = std::min(ends_by_, steady_clock::now() + limit);
 }
 
 absl::Status Election::Check() const {
   const std::lock_guard lock(mutex_);
-  if (steady_clock::now() < certain_until_) return absl::OkStatus();
+  if (steady_clock::now() < std::min(certain_until_, ends_by_))
+    return absl::OkStatus();
   return absl::UnavailableError("this replica has lost the lead");
 }
 

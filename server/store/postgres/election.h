@@ -5,6 +5,7 @@
 #include <chrono>
 #include <memory>
 #include <mutex>
+#include <stop_token>
 #include <string>
 #include <thread>
 
@@ -34,12 +35,17 @@ class Election {
 
   // Says who leads. These three are for one thread, which must resign between
   // two terms.
-  absl::StatusOr<Leader> Look();
+  absl::StatusOr<Leader> Look(const std::stop_token& stop = {});
   // If nobody leads, this process begins a term with that address and key,
   // and renews it until that fails or it resigns.
-  absl::StatusOr<Leader> Stand(const std::string& address, KeyId key);
-  // So that another can lead at once.
+  absl::StatusOr<Leader> Stand(const std::string& address, KeyId key,
+                               const std::stop_token& stop = {});
+  // So that another can lead at once. It waits a second at most.
   void Resign();
+
+  // Makes Check fail that soon at the latest, and with it whatever the term's
+  // store waits for. Thread-safe, and never waits.
+  void EndTermWithin(std::chrono::milliseconds limit);
 
   // OK while it is certain that nobody else has begun to lead. Once it has
   // failed, it does so until the next term. Thread-safe, and never waits.
@@ -50,7 +56,8 @@ class Election {
  private:
   using TimePoint = std::chrono::steady_clock::time_point;
 
-  absl::StatusOr<Table> Ask(Statement statement, bool writes);
+  absl::StatusOr<Table> Ask(Statement statement, bool writes,
+                            Connection::Patience patience);
   void KeepRenewing(const std::stop_token& stop);
 
   const Target target_;
@@ -59,6 +66,7 @@ class Election {
   std::string secret_;
   mutable std::mutex mutex_;
   TimePoint certain_until_;  // Guarded by mutex_.
+  TimePoint ends_by_;        // Guarded by mutex_.
   std::jthread renewer_;
 };
 

@@ -1,12 +1,16 @@
 #include "server/store/postgres/postgres_store.h"
 
 #include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
 #include <limits>
 #include <mutex>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "server/model/propagate.h"
+#include "server/store/postgres/connection_pool.h"
 #include "server/store/postgres/encrypting.h"
 #include "server/store/postgres/schema.h"
 #include "server/store/postgres/writing.h"
@@ -23,68 +27,39 @@ Head HeadOf(const Table& table) {
           ChangeId(table.Integer(0, 3)), ChangeId(table.Integer(0, 4))};
 }
 
-// The connections of one term: as many as there have been callers at once.
-class Connections {
+// Tells a store that keeps refusing commits, though it recovers after each.
+// Thread-safe.
+class RecentFailures {
  public:
-  Connections(Target target, const Election& election)
-      : target_(std::move(target)), election_(election) {}
-
-  // Runs the statements on an idle connection or a new one, which is then the
-  // caller's. If they may be repeated, connections that have died are passed
-  // over.
-  absl::StatusOr<Table> Begin(const std::vector<Statement>& statements,
-                              bool repeatable,
-                              std::unique_ptr<Connection>& connection) {
-    while ((connection = TakeIdle()) != nullptr) {
-      absl::StatusOr<Table> answer = Run(statements, connection);
-      if (answer.ok() || !repeatable) return answer;
-    }
-    DROVER_RETURN_IF_ERROR(election_.Check());
-    DROVER_ASSIGN_OR_RETURN(connection, Connection::Open(target_));
-    return Run(statements, connection);
-  }
-
-  // After an error the connection is null.
-  absl::StatusOr<Table> Run(const std::vector<Statement>& statements,
-                            std::unique_ptr<Connection>& connection) {
-    constexpr std::chrono::seconds kLimit{60};
-    if (connection == nullptr)
-      return absl::UnavailableError("the connection to PostgreSQL has broken");
-    absl::StatusOr<Table> answer = connection->Run(
-        statements, [&, deadline = std::chrono::steady_clock::now() + kLimit] {
-          return std::chrono::steady_clock::now() < deadline
-                     ? election_.Check()
-                     : absl::UnavailableError(
-                           "PostgreSQL has not answered for a minute");
-        });
-    if (!answer.ok()) connection.reset();
-    return answer;
-  }
-
-  void Give(std::unique_ptr<Connection> connection) {
+  void Add(absl::Status failure) {
     const std::lock_guard lock(mutex_);
-    if (connection != nullptr) idle_.push_back(std::move(connection));
+    std::shift_left(forgotten_at_.begin(), forgotten_at_.end(), 1);
+    forgotten_at_.back() = std::chrono::steady_clock::now() + kRemembered;
+    last_ = std::move(failure);
+  }
+
+  absl::Status Health() const {
+    const std::lock_guard lock(mutex_);
+    if (std::chrono::steady_clock::now() >= forgotten_at_.front())
+      return absl::OkStatus();
+    return absl::UnavailableError(
+        absl::StrCat("commits keep failing: ", last_.message()));
   }
 
  private:
-  std::unique_ptr<Connection> TakeIdle() {
-    const std::lock_guard lock(mutex_);
-    if (idle_.empty()) return nullptr;
-    auto connection = std::move(idle_.back());
-    idle_.pop_back();
-    return connection;
-  }
+  static constexpr size_t kTooMany = 3;
+  static constexpr std::chrono::seconds kRemembered{30};
 
-  const Target target_;
-  const Election& election_;
-  std::mutex mutex_;
-  std::vector<std::unique_ptr<Connection>> idle_;  // Guarded by mutex_.
+  mutable std::mutex mutex_;
+  // Both guarded by mutex_.
+  std::array<std::chrono::steady_clock::time_point, kTooMany> forgotten_at_{};
+  absl::Status last_;
 };
 
 class PostgresSnapshot final : public Snapshot {
  public:
   // `connection` is in a transaction, in which `head` was read.
-  PostgresSnapshot(Connections& home, std::unique_ptr<Connection> connection,
+  PostgresSnapshot(ConnectionPool& home, std::unique_ptr<Connection> connection,
                    const Table& head)
       : home_(home),
         connection_(std::move(connection)),
@@ -130,7 +105,8 @@ class PostgresSnapshot final : public Snapshot {
                                              : "page >= $1 ORDER BY page",
                             " LIMIT $4"),
                {query.from.value(), int64_t{query.open ? 1 : 0},
-                int64_t{query.states}, int64_t{query.limit}}));
+                int64_t{query.states}, int64_t{query.limit}},
+               kLongLimit));
     std::vector<PageRow> rows(found.size());
     for (int i = 0; i < found.size(); ++i)
       rows[i] = {PageId(found.Integer(i, 0)), found.Bytes(i, 1)};
@@ -179,13 +155,14 @@ class PostgresSnapshot final : public Snapshot {
     limit = std::min<size_t>(limit, std::numeric_limits<int>::max());
     DROVER_ASSIGN_OR_RETURN(
         const Table found,
-        Select("SELECT key, value FROM drover_entries WHERE kind = $1"
-               " AND substr(key, 1, 1024) >= substr($2, 1, 1024) AND key >= $2"
-               " AND ($3 = '' OR substr(key, 1, 1024) <= substr($3, 1, 1024) "
-               "AND key < $3)"
-               " ORDER BY substr(key, 1, 1024), key LIMIT $4",
-               {static_cast<int64_t>(kind), from, to,
-                static_cast<int64_t>(limit)}));
+        Select(
+            "SELECT key, value FROM drover_entries WHERE kind = $1"
+            " AND substr(key, 1, 1024) >= substr($2, 1, 1024) AND key >= $2"
+            " AND ($3 = '' OR substr(key, 1, 1024) <= substr($3, 1, 1024) "
+            "AND key < $3)"
+            " ORDER BY substr(key, 1, 1024), key LIMIT $4",
+            {static_cast<int64_t>(kind), from, to, static_cast<int64_t>(limit)},
+            kLongLimit));
     std::vector<EntryRow> rows(found.size());
     for (int i = 0; i < found.size(); ++i)
       rows[i] = {found.Bytes(i, 0), found.Bytes(i, 1)};
@@ -209,7 +186,8 @@ class PostgresSnapshot final : public Snapshot {
             " ) AS chunks WHERE total - length(data) < $5 ORDER BY start",
             {key.job.value(), int64_t{key.attempt}, int64_t{key.stream}, offset,
              static_cast<int64_t>(std::clamp<size_t>(
-                 enough_bytes, 1, std::numeric_limits<int>::max()))}));
+                 enough_bytes, 1, std::numeric_limits<int>::max()))},
+            kLongLimit));
     std::vector<OutputChunk> chunks(found.size());
     for (int i = 0; i < found.size(); ++i)
       chunks[i] = {key, found.Integer(i, 0), found.Bytes(i, 1),
@@ -219,8 +197,10 @@ class PostgresSnapshot final : public Snapshot {
 
  private:
   absl::StatusOr<Table> Select(std::string sql,
-                               std::vector<Parameter> parameters) {
-    return home_.Run({{std::move(sql), std::move(parameters)}}, connection_);
+                               std::vector<Parameter> parameters,
+                               std::chrono::seconds limit = kBriefLimit) {
+    return home_.Run({{std::move(sql), std::move(parameters)}}, limit,
+                     connection_);
   }
 
   absl::StatusOr<std::string> SelectBytes(std::string sql,
@@ -230,7 +210,7 @@ class PostgresSnapshot final : public Snapshot {
     return found.size() == 0 ? "" : found.Bytes(0, 0);
   }
 
-  Connections& home_;
+  ConnectionPool& home_;
   std::unique_ptr<Connection> connection_;
   const Head head_;
   const int64_t bytes_;
@@ -246,7 +226,7 @@ class PostgresStore final : public Store {
   absl::StatusOr<Head> Lead() override {
     constexpr char kIsLeader[] =
         " EXISTS (SELECT FROM drover_leader WHERE secret = $1)";
-    std::vector<Statement> statements = BeginWriting();
+    std::vector<Statement> statements = BeginWriting(kBriefLimit);
     // An earlier epoch's transaction may be open still, its client frozen or
     // cut off, and no timeout covers one that has stopped in mid-pipeline.
     statements.push_back(
@@ -264,12 +244,13 @@ class PostgresStore final : public Store {
                       "datname = current_database()) + tableoid::bigint"),
          {secret_}});
     statements.push_back({"COMMIT"});
-    DROVER_ASSIGN_OR_RETURN(const Table head,
-                            Transact(statements, /*repeatable=*/true));
+    DROVER_ASSIGN_OR_RETURN(const Table head, Transact(statements, kBriefLimit,
+                                                       /*repeatable=*/true));
     if (head.size() != 1)
       return absl::DataLossError(
           "the database is damaged: its head is missing");
-    horizon_ = HeadOf(head).horizon;
+    head_ = HeadOf(head);
+    durable_until_ = kAllDurable;
     // A copy of the tables has their store_id, and is another master's.
     replica_set_ = std::max(
         1U, HeadOf(head).store_id ^ static_cast<uint32_t>(head.Integer(0, 6)));
@@ -277,23 +258,29 @@ class PostgresStore final : public Store {
   }
 
   absl::Status Write(Rows rows) override {
-    DROVER_RETURN_IF_ERROR(
-        Transact(StatementsFor(rows, horizon_), /*repeatable=*/false).status());
-    horizon_ = rows.head.horizon;
-    return absl::OkStatus();
+    absl::Status status = Transact(StatementsFor(rows, head_.horizon),
+                                   kLongLimit, /*repeatable=*/false)
+                              .status();
+    if (status.ok()) {
+      head_ = rows.head;
+    } else {
+      durable_until_ = head_.last_change.value();
+      failures_.Add(status);
+    }
+    return status;
   }
 
   absl::StatusOr<std::unique_ptr<Snapshot>> Read() override {
+    std::vector<Statement> statements = BeginReading(kLongLimit);
+    statements.push_back(
+        {absl::StrCat("SELECT ", kHeadColumns, " FROM drover_head")});
     std::unique_ptr<Connection> connection;
     DROVER_ASSIGN_OR_RETURN(
-        const Table head,
-        connections_.Begin(
-            {{"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"},
-             {absl::StrCat("SELECT ", kHeadColumns,
-                           ", set_config("
-                           "'idle_in_transaction_session_timeout', '60s', "
-                           "true) FROM drover_head")}},
-            /*repeatable=*/true, connection));
+        const Table head, connections_.Begin(statements, kBriefLimit,
+                                             /*repeatable=*/true, connection));
+    if (HeadOf(head).last_change.value() > durable_until_)
+      return absl::UnavailableError(
+          "the last commit is not known to be durable");
     return std::make_unique<PostgresSnapshot>(connections_,
                                               std::move(connection), head);
   }
@@ -304,22 +291,29 @@ class PostgresStore final : public Store {
   }
 
   absl::Status CheckLeading() const override { return election_.Check(); }
+  absl::Status Health() const override { return failures_.Health(); }
   uint32_t replica_set() const override { return replica_set_; }
 
  private:
+  static constexpr int64_t kAllDurable = std::numeric_limits<int64_t>::max();
+
   absl::StatusOr<Table> Transact(const std::vector<Statement>& statements,
-                                 bool repeatable) {
+                                 std::chrono::seconds limit, bool repeatable) {
     std::unique_ptr<Connection> connection;
     absl::StatusOr<Table> answer =
-        connections_.Begin(statements, repeatable, connection);
+        connections_.Begin(statements, limit, repeatable, connection);
     connections_.Give(std::move(connection));
     return answer;
   }
 
   const Election& election_;
   const std::string secret_;
-  Connections connections_;
-  ChangeId horizon_;
+  ConnectionPool connections_;
+  RecentFailures failures_;
+  // After a failed Write and until the next Lead: the last change that is known
+  // to be durable. That Write may be visible, and yet not be on the standby.
+  std::atomic<int64_t> durable_until_ = kAllDurable;
+  Head head_;
   uint32_t replica_set_ = 0;
 };
 

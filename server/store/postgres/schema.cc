@@ -1,9 +1,11 @@
 #include "server/store/postgres/schema.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/substitute.h"
 #include "server/model/propagate.h"
 
 namespace drover::postgres {
@@ -58,16 +60,41 @@ constexpr std::array kPostgresMigrations = {R"sql(
 
   ALTER TABLE drover_leader ADD COLUMN key_id bigint NOT NULL DEFAULT 0;
   ALTER TABLE drover_output ADD COLUMN marks bytea NOT NULL DEFAULT '';
+
+  -- They have no primary key, without which a publication forbids changes.
+  ALTER TABLE drover_leader REPLICA IDENTITY FULL;
+  ALTER TABLE drover_entries REPLICA IDENTITY FULL;
 )sql"};
+
+// It lasts for the transaction, so a pooler's other clients are not affected.
+// PostgreSQL has transaction_timeout from version 17.
+std::string SelectTimeouts(std::chrono::seconds statement,
+                           std::chrono::seconds lock,
+                           std::chrono::seconds idle) {
+  return absl::Substitute(
+      "SELECT set_config('statement_timeout', '$0s', true),"
+      " set_config('lock_timeout', '$1s', true),"
+      " set_config('idle_in_transaction_session_timeout', '$2s', true),"
+      " CASE WHEN current_setting('transaction_timeout', true) <> '0'"
+      " THEN set_config('transaction_timeout', '0', true) END",
+      statement.count(), lock.count(), idle.count());
+}
 
 }  // namespace
 
-std::vector<Statement> BeginWriting() {
-  return {
-      {"BEGIN ISOLATION LEVEL READ COMMITTED"},
-      {"SELECT set_config('idle_in_transaction_session_timeout', '30s', true),"
-       " CASE current_setting('synchronous_commit')"
-       " WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END"}};
+std::vector<Statement> BeginWriting(std::chrono::seconds limit) {
+  // Only remote_apply is stronger than on. Connection needs to hear a warning.
+  return {{"BEGIN ISOLATION LEVEL READ COMMITTED"},
+          {SelectTimeouts(limit, limit, std::chrono::seconds(30)) +
+           ", set_config('client_min_messages', 'warning', true),"
+           " CASE WHEN current_setting('synchronous_commit') <> 'remote_apply'"
+           " THEN set_config('synchronous_commit', 'on', true) END"}};
+}
+
+std::vector<Statement> BeginReading(std::chrono::seconds limit) {
+  return {{"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"},
+          {SelectTimeouts(limit, std::min(limit, kBriefLimit),
+                          std::chrono::seconds(60))}};
 }
 
 Statement InsertInto(const char* table, std::vector<Parameter> columns) {
@@ -85,7 +112,7 @@ absl::Status Migrate(Connection& connection,
   constexpr std::chrono::minutes kLimit{10};
   // "DROV".
   constexpr int64_t kLock = 0x44524F56;
-  std::vector<Statement> look = BeginWriting();
+  std::vector<Statement> look = BeginWriting(kLimit);
   look.push_back({"SELECT pg_advisory_xact_lock($1)", {kLock}});
   look.push_back(
       {"CREATE TABLE IF NOT EXISTS drover_schema (version bigint PRIMARY "

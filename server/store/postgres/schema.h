@@ -1,6 +1,7 @@
 // Drover's tables in PostgreSQL.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -15,9 +16,19 @@ namespace drover::postgres {
 // but a page's. The tables' own sizes would include what is free for reuse.
 inline constexpr int64_t kRowBytes = 64;
 
-// Begins a transaction whose commit is durable, whatever the defaults are, and
-// that the database ends if this process freezes in it.
-std::vector<Statement> BeginWriting();
+// How long the store waits for a statement that concerns a row or two, and for
+// a commit or a scan.
+inline constexpr std::chrono::seconds kBriefLimit{5};
+inline constexpr std::chrono::seconds kLongLimit{60};
+
+// These begin a transaction that the database's defaults do not affect. The
+// database ends it if a statement takes over `limit`, by when its caller has
+// given up, or if this process freezes in it.
+//
+// Its commit is durable, also on a synchronous standby.
+std::vector<Statement> BeginWriting(std::chrono::seconds limit);
+// It sees one snapshot.
+std::vector<Statement> BeginReading(std::chrono::seconds limit);
 
 // Each parameter is an array, and one of the table's columns.
 Statement InsertInto(const char* table, std::vector<Parameter> columns);

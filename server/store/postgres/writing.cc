@@ -243,7 +243,7 @@ class Transaction {
              {rows.head.horizon.value()});
   }
 
-  std::vector<Statement> statements_ = BeginWriting();
+  std::vector<Statement> statements_ = BeginWriting(kLongLimit);
   int64_t added_ = 0;
 };
 

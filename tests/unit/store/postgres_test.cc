@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <future>
 
 #include "server/store/postgres/postgres_store.h"
 #include "server/store/postgres/schema.h"
@@ -55,6 +56,36 @@ TEST_F(Postgres, DatabaseFencesALeaderThatHasNotYetHeard) {
   const auto snapshot = store->Read().value();
   EXPECT_EQ(snapshot->head().epoch, epoch);
   EXPECT_EQ(snapshot->Events(ChangeId())->bytes, "");
+}
+
+TEST_F(Postgres, ACommitThatHangsEndsWithTheTerm) {
+  ASSERT_EQ(Prepare(target_, Keyring()), absl::OkStatus());
+  Election election(target_);
+  ASSERT_TRUE(election.Stand("only", KeyId(7))->is_self);
+  const auto store = MakeStore(target_, election);
+  const Rows rows{.head = store->Lead().value()};
+  const auto holder = Connection::Open(target_).value();
+  ASSERT_TRUE(holder->Run({{"BEGIN"}, {"LOCK drover_head"}}, kLongLimit).ok());
+
+  auto written = std::async([&] { return store->Write(rows); });
+  election.EndTermWithin(std::chrono::milliseconds(200));
+  EXPECT_EQ(written.get().message(), "this replica has lost the lead");
+}
+
+TEST_F(Postgres, ACommitWhoseOutcomeIsUnknownIsNotReadBeforeTheNextEpoch) {
+  ASSERT_EQ(Prepare(target_, Keyring()), absl::OkStatus());
+  Election election(target_);
+  ASSERT_TRUE(election.Stand("only", KeyId(7))->is_self);
+  const auto store = MakeStore(target_, election);
+  const Rows rows{.head = store->Lead().value(),
+                  .events = {{ChangeId(1), "once"}, {ChangeId(1), "twice"}}};
+  ASSERT_FALSE(store->Write(rows).ok());
+  EXPECT_TRUE(store->Read().ok());
+  // As if it had been committed on the primary alone.
+  Query(target_, "UPDATE drover_head SET last_change = 1");
+  EXPECT_TRUE(absl::IsUnavailable(store->Read().status()));
+  ASSERT_TRUE(store->Lead().ok());
+  EXPECT_EQ(store->Read().value()->head().last_change, ChangeId(1));
 }
 
 TEST_F(Postgres, MigrationsRunOnceInOrderAndAllOrNothing) {

@@ -1,0 +1,70 @@
+#include "server/store/postgres/connection_pool.h"
+
+#include <string>
+
+#include "server/log/log.h"
+#include "server/model/propagate.h"
+
+namespace drover::postgres {
+namespace {
+
+// A connection that does not answer BEGIN in this time counts as dead.
+constexpr std::chrono::seconds kBeginWithin{3};
+
+}  // namespace
+
+absl::StatusOr<Table> ConnectionPool::Begin(
+    const std::vector<Statement>& statements, std::chrono::seconds limit,
+    bool repeatable, std::unique_ptr<Connection>& connection) {
+  connection = TakeIdle();
+  if (connection != nullptr) {
+    absl::StatusOr<Table> answer =
+        Run(statements, limit, connection, kBeginWithin);
+    if (answer.ok() || !repeatable || !election_.Check().ok()) return answer;
+    Log(LogLevel::kWarn, "a connection to PostgreSQL failed; opening another",
+        {{"why", std::string(answer.status().message())}});
+  }
+  DROVER_ASSIGN_OR_RETURN(connection, Connection::Open(target_, [this] {
+                            return election_.Check();
+                          }));
+  return Run(statements, limit, connection);
+}
+
+absl::StatusOr<Table> ConnectionPool::Run(
+    const std::vector<Statement>& statements, std::chrono::seconds limit,
+    std::unique_ptr<Connection>& connection,
+    std::optional<std::chrono::milliseconds> first_within) {
+  if (connection == nullptr)
+    return absl::UnavailableError("the connection to PostgreSQL has broken");
+  absl::StatusOr<Table> answer = connection->Run(
+      statements,
+      [this, in_time = TimeLimit(limit)] {
+        const absl::Status status = in_time();
+        return status.ok() ? election_.Check() : status;
+      },
+      first_within);
+  if (answer.ok()) return answer;
+  connection.reset();
+  // What has killed this one has probably killed them too, and each would take
+  // as long to find out.
+  const std::lock_guard lock(mutex_);
+  idle_.clear();
+  return answer;
+}
+
+void ConnectionPool::Give(std::unique_ptr<Connection> connection) {
+  const std::lock_guard lock(mutex_);
+  if (connection != nullptr) idle_.push_back(std::move(connection));
+}
+
+std::unique_ptr<Connection> ConnectionPool::TakeIdle() {
+  const std::lock_guard lock(mutex_);
+  while (!idle_.empty()) {
+    auto connection = std::move(idle_.back());
+    idle_.pop_back();
+    if (!connection->WasClosed()) return connection;
+  }
+  return nullptr;
+}
+
+}  // namespace drover::postgres
