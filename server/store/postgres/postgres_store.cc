@@ -264,7 +264,8 @@ class PostgresStore final : public Store {
     if (status.ok()) {
       head_ = rows.head;
     } else {
-      durable_until_ = head_.last_change.value();
+      // One that is ABORTED has certainly written nothing.
+      if (!absl::IsAborted(status)) durable_until_ = head_.last_change.value();
       failures_.Add(status);
     }
     return status;
