@@ -20,6 +20,9 @@ using PageSet = std::bitset<kJobsPerPage>;
 
 constexpr size_t kMaxCachedSpecBytes = 8 * kMiB;
 constexpr int kPagesPerQuery = 64;
+// Both bound one Find. No index serves a query by state.
+constexpr int64_t kPagesPerScanByState = 4096;
+constexpr size_t kSpecBytesPerScan = 16 * kMiB;
 
 size_t PlaceInPage(int64_t job) {
   return static_cast<size_t>(job) % kJobsPerPage;
@@ -64,6 +67,7 @@ PageQuery QueryFor(const v1::JobFilter& filter, const JobReader::Scan& scan) {
     query.open = query.open || !IsFinished(state);
     query.states |= IsFinished(state) ? StateBit(state) : 0;
   }
+  if (query.states != 0) query.reach = kPagesPerScanByState;
   return query;
 }
 
@@ -171,6 +175,7 @@ absl::StatusOr<const JobReader::Specs*> JobReader::LoadSpecs(JobId job) {
                               snapshot_->Defaults(loaded.row.defaults));
       DROVER_RETURN_IF_ERROR(ParseStored(bytes, *defaults));
       loaded.defaults_bytes = bytes.size();
+      spec_bytes_read_ += bytes.size();
     }
     loaded.defaults = std::move(defaults);
   }
@@ -180,6 +185,7 @@ absl::StatusOr<const JobReader::Specs*> JobReader::LoadSpecs(JobId job) {
   }
   specs_bytes_ +=
       sizeof(Specs) + loaded.row.specs.size() + loaded.defaults_bytes;
+  spec_bytes_read_ += loaded.row.specs.size();
   const JobId first = loaded.row.first;
   Specs& specs = specs_[first] = std::move(loaded);
   DROVER_ASSIGN_OR_RETURN(specs.each, Unpack(specs.row.specs));
@@ -284,8 +290,9 @@ absl::Status JobReader::DescribeEvent(Change& change, bool with_result,
 
 absl::StatusOr<std::vector<JobId>> JobReader::Find(const v1::JobFilter& filter,
                                                    size_t limit, Scan& scan) {
-  DROVER_ASSIGN_OR_RETURN(const auto pages,
-                          snapshot_->Pages(QueryFor(filter, scan)));
+  const PageQuery query = QueryFor(filter, scan);
+  DROVER_ASSIGN_OR_RETURN(const auto pages, snapshot_->Pages(query));
+  const size_t enough_read = spec_bytes_read_ + kSpecBytesPerScan;
   std::vector<JobId> found;
   for (const PageRow& page : pages) {
     DROVER_ASSIGN_OR_RETURN(std::vector<Change> changes, LastChanges(page.log));
@@ -294,6 +301,7 @@ absl::StatusOr<std::vector<JobId>> JobReader::Find(const v1::JobFilter& filter,
       const JobId job(last.job_id());
       if (scan.descending ? job > scan.next : job < scan.next) continue;
       scan.next = job;
+      if (spec_bytes_read_ >= enough_read) return found;
       bool matches = MatchesState(filter, last.state());
       if (matches) {
         DROVER_ASSIGN_OR_RETURN(matches, SpecMatches(filter, job));
@@ -303,8 +311,24 @@ absl::StatusOr<std::vector<JobId>> JobReader::Find(const v1::JobFilter& filter,
       scan.next = scan.descending ? job - 1 : job + 1;
     }
   }
-  if (std::ssize(pages) < kPagesPerQuery) scan.next = JobId();
+  if (std::ssize(pages) < kPagesPerQuery) {
+    DROVER_ASSIGN_OR_RETURN(scan.next, FirstBeyond(query));
+  }
   return found;
+}
+
+absl::StatusOr<JobId> JobReader::FirstBeyond(const PageQuery& query) {
+  const PageId from = query.last() + (query.descending ? -1 : 1);
+  if (from < PageId() || (!query.descending && from > PageOf(head().last_job)))
+    return JobId();
+  DROVER_ASSIGN_OR_RETURN(
+      const auto pages, snapshot_->Pages({.from = from,
+                                          .descending = query.descending,
+                                          .states = StateBit(v1::Job::ACCEPTED),
+                                          .limit = 1}));
+  if (pages.empty()) return JobId();
+  return JobId(pages.front().page.value() * kJobsPerPage +
+               (query.descending ? kJobsPerPage - 1 : 0));
 }
 
 absl::Status JobReader::VisitOpen(Visitor visit) {

@@ -99,6 +99,8 @@ class JobReader {
   // next call.
   absl::StatusOr<const Specs*> ParseSpec(JobId job, v1::JobSpec& spec);
   absl::StatusOr<const Specs*> LoadSpecs(JobId job);
+  // The first job of the first page beyond the query's reach, if there is one.
+  absl::StatusOr<JobId> FirstBeyond(const PageQuery& query);
   absl::Status LoadWorkerName(WorkerId worker);
   // Returns the first job that is unknown, if any.
   absl::StatusOr<std::optional<JobId>> Visit(std::span<const JobId> jobs,
@@ -110,6 +112,7 @@ class JobReader {
   std::map<JobId, History> histories_;
   std::map<JobId, Specs> specs_;
   size_t specs_bytes_ = 0;
+  size_t spec_bytes_read_ = 0;
   std::map<WorkerId, std::string> worker_names_;
 };
 

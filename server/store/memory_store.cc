@@ -80,9 +80,9 @@ class MemorySnapshot final : public Snapshot {
     const auto& pages = tables_.pages;
     if (query.descending) {
       collect(std::make_reverse_iterator(pages.upper_bound(query.from)),
-              pages.rend());
+              std::make_reverse_iterator(pages.lower_bound(query.last())));
     } else {
-      collect(pages.lower_bound(query.from), pages.end());
+      collect(pages.lower_bound(query.from), pages.upper_bound(query.last()));
     }
     return rows;
   }

@@ -65,13 +65,14 @@ class SqliteSnapshot final : public Snapshot {
           {query.from.value()}, collect));
     } else {
       DROVER_RETURN_IF_ERROR(db_->QueryRows(
-          query.descending ? "SELECT * FROM pages"
-                             " WHERE page <= ? AND (? * open > 0 OR states & "
-                             "?) ORDER BY page DESC"
-                           : "SELECT * FROM pages"
-                             " WHERE page >= ? AND (? * open > 0 OR states & "
-                             "?) ORDER BY page",
-          {query.from.value(), query.open ? 1 : 0, query.states}, collect));
+          query.descending
+              ? "SELECT * FROM pages WHERE page <= ? AND page >= ?"
+                " AND (? * open > 0 OR states & ?) ORDER BY page DESC"
+              : "SELECT * FROM pages WHERE page >= ? AND page <= ?"
+                " AND (? * open > 0 OR states & ?) ORDER BY page",
+          {query.from.value(), query.last().value(), query.open ? 1 : 0,
+           query.states},
+          collect));
     }
     return rows;
   }

@@ -69,6 +69,10 @@ struct PageQuery {
   bool open = false;
   uint32_t states = 0;
   int limit = 0;
+  // With `states`: how many ids beyond `from` it looks at.
+  int64_t reach = int64_t{1} << 60;
+
+  PageId last() const { return descending ? from - reach : from + reach; }
 };
 
 // Packed events under the id of the last, or one change's details under its id.

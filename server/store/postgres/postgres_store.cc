@@ -101,11 +101,13 @@ class PostgresSnapshot final : public Snapshot {
         Select(absl::StrCat("SELECT page, log FROM drover_pages"
                             " WHERE ($2 = 1 AND open > 0 OR $3 <> 0 AND states "
                             "& $3 <> 0) AND ",
-                            query.descending ? "page <= $1 ORDER BY page DESC"
-                                             : "page >= $1 ORDER BY page",
+                            query.descending
+                                ? "page <= $1 AND page >= $5 ORDER BY page DESC"
+                                : "page >= $1 AND page <= $5 ORDER BY page",
                             " LIMIT $4"),
                {query.from.value(), int64_t{query.open ? 1 : 0},
-                int64_t{query.states}, int64_t{query.limit}},
+                int64_t{query.states}, int64_t{query.limit},
+                query.last().value()},
                kLongLimit));
     std::vector<PageRow> rows(found.size());
     for (int i = 0; i < found.size(); ++i)

@@ -190,6 +190,43 @@ TEST_P(Conformance, PagingFindsEachMatchOnceInEitherDirection) {
   }
 }
 
+TEST_P(Conformance, FindByStateGoesOnlySoFarAndStepsOverGaps) {
+  const std::vector<int64_t> ids = {5, 131'072, 131'104, 300'000,
+                                    5'000'000'000};
+  head_.last_job = JobId(ids.back());
+  for (const int64_t id : ids) {
+    Record(JobId(id), v1::Job::ACCEPTED);
+    Record(JobId(id), v1::Job::FAILED);
+  }
+  Write();
+  v1::JobFilter filter;
+  filter.add_states(v1::Job::FAILED);
+  EXPECT_EQ(FindAll(filter, /*descending=*/false), ids);
+  EXPECT_EQ(FindAll(filter, /*descending=*/true),
+            std::vector(ids.rbegin(), ids.rend()));
+
+  filter.set_states(0, v1::Job::CANCELLED);
+  int calls = 0;
+  for (JobReader::Scan scan{JobId(1)}; scan.next; ++calls)
+    EXPECT_THAT(Must(Read().Find(filter, 1, scan)), IsEmpty());
+  EXPECT_EQ(calls, 4);
+}
+
+TEST_P(Conformance, FindReadsOnlySoManyBytesOfSpecs) {
+  v1::ScheduleRequest request;
+  for (int i = 0; i < 20; ++i)
+    request.add_jobs()->mutable_task()->set_payload(
+        std::string(1'000'000, 'p'));
+  request.mutable_jobs(19)->set_queue("last");
+  Accept(request);
+  Write();
+  v1::JobFilter filter;
+  filter.set_queue("last");
+  JobReader::Scan scan{JobId(1)};
+  EXPECT_THAT(Must(Read().Find(filter, 9, scan)), IsEmpty());
+  EXPECT_THAT(Must(Read().Find(filter, 9, scan)), ElementsAre(JobId(20)));
+}
+
 TEST_P(Conformance, JobIsOpenWhileUnfinishedOrHeldAndAgainWhenRevived) {
   const JobId job = Accept(1);
   Record(job, v1::Job::CANCELLED).set_hold(Change::HUNG);
