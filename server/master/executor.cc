@@ -65,19 +65,21 @@ void Executor::Stop() {
 void Executor::Serve() {
   std::unique_lock lock(mutex_);
   while (!stopped_ || !tasks_.empty()) {
-    std::function<void()> task;
-    if (!tasks_.empty()) {
-      task = std::move(tasks_.front());
-      tasks_.pop_front();
-    } else if (alarms_.empty()) {
-      changed_.wait(lock);
-    } else if (const SteadyTime due = alarms_.begin()->first.first;
-               due > Instant::Now().steady) {
-      changed_.wait_until(lock, due);
-    } else {
-      task = std::move(alarms_.extract(alarms_.begin()).mapped());
+    // An alarm that is due takes its turn, so that neither kind starves.
+    if (!stopped_ && !alarms_.empty() &&
+        alarms_.begin()->first.first <= Instant::Now().steady) {
+      tasks_.push_back(std::move(alarms_.extract(alarms_.begin()).mapped()));
     }
-    if (!task) continue;
+    if (tasks_.empty()) {
+      if (alarms_.empty()) {
+        changed_.wait(lock);
+      } else {
+        changed_.wait_until(lock, SteadyTime(alarms_.begin()->first.first));
+      }
+      continue;
+    }
+    std::function<void()> task = std::move(tasks_.front());
+    tasks_.pop_front();
     lock.unlock();
     std::exchange(task, nullptr)();
     lock.lock();
