@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "server/master/call.h"
+#include "server/model/propagate.h"
 #include "server/model/shrink.h"
 
 namespace drover {
@@ -17,21 +18,39 @@ uint64_t BitOf(JobId job) { return uint64_t{1} << (job.value() & 63); }
 
 }  // namespace
 
-absl::Status Feed::Subscribe(std::shared_ptr<Subscriber> subscriber,
-                             std::span<const JobId> jobs) {
-  const std::lock_guard lock(mutex_);
+absl::StatusOr<Feed::Subscription*> Feed::Admit(
+    std::shared_ptr<Subscriber> subscriber, size_t jobs) {
   if (closed_) return ShuttingDown();
   if (subscriptions_.size() >= kMaxSubscriptions ||
-      subscribed_ids_ + jobs.size() > kMaxSubscribedIds) {
+      subscribed_ids_ + jobs > kMaxSubscribedIds) {
     return absl::ResourceExhaustedError(
         "the limit is 100,000 open waits and streams, with 10 million job ids "
         "among them");
   }
   auto& subscription = subscriptions_[subscriber.get()];
-  subscription =
-      std::make_unique<Subscription>(std::move(subscriber), jobs.size());
-  subscribed_ids_ += jobs.size();
-  if (jobs.empty()) to_everything_.insert(subscription.get());
+  subscription = std::make_unique<Subscription>(std::move(subscriber), jobs);
+  subscribed_ids_ += jobs;
+  return subscription.get();
+}
+
+absl::Status Feed::Subscribe(std::shared_ptr<Subscriber> subscriber,
+                             const Topic& topic,
+                             FilterMatcher::Listener listener) {
+  const std::lock_guard lock(mutex_);
+  DROVER_ASSIGN_OR_RETURN(Subscription * subscription,
+                          Admit(std::move(subscriber), /*jobs=*/0));
+  subscription->listener =
+      std::make_shared<const FilterMatcher::Listener>(std::move(listener));
+  matcher_.Add(topic, subscription->listener);
+  return absl::OkStatus();
+}
+
+absl::Status Feed::Subscribe(std::shared_ptr<Subscriber> subscriber,
+                             std::span<const JobId> jobs) {
+  const std::lock_guard lock(mutex_);
+  DROVER_ASSIGN_OR_RETURN(Subscription * subscription,
+                          Admit(std::move(subscriber), jobs.size()));
+  if (jobs.empty()) to_everything_.insert(subscription);
   for (auto job = jobs.begin(); job != jobs.end();) {
     const Block block = BlockOf(*job);
     uint64_t bits = 0;
@@ -39,7 +58,7 @@ absl::Status Feed::Subscribe(std::shared_ptr<Subscriber> subscriber,
       bits |= BitOf(*job);
     auto& others = by_block_[block];
     subscription->blocks.emplace_back(block, others.size());
-    others.push_back({subscription.get(), bits});
+    others.push_back({subscription, bits});
   }
   return absl::OkStatus();
 }
@@ -52,6 +71,7 @@ void Feed::Unsubscribe(Subscriber* subscriber) {
   subscription = std::move(entry.mapped());
   subscribed_ids_ -= subscription->jobs;
   to_everything_.erase(subscription.get());
+  if (subscription->listener) matcher_.Remove(subscription->listener);
   for (const auto& [block, place] : subscription->blocks) {
     const auto others = by_block_.find(block);
     auto& moved =
@@ -79,6 +99,7 @@ void Feed::Publish(std::span<Commit* const> commits, ChangeId last) {
     std::shared_ptr<Subscriber> subscriber;
     std::vector<const record::Change*> events;
   };
+  matcher_.Publish(commits);
   std::vector<Notice> notices;
   const auto notice_for = [&](Subscription* subscription) -> Notice& {
     if (subscription->notice == 0) {

@@ -12,6 +12,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
+#include "server/master/filter_matcher.h"
 #include "server/model/commit.h"
 
 namespace drover {
@@ -33,11 +34,18 @@ class Subscriber {
 // Thread-safe, but for one publisher at a time.
 class Feed {
  public:
+  // `readers` must have stopped before this is destroyed.
+  Feed(Store& store, Executor& readers) : matcher_(store, readers) {}
+
   // To these jobs, which must be sorted and distinct, or with none to
   // everything. The subscriber is notified of each commit that a snapshot taken
   // after this call lacks, and perhaps of some that it has.
   absl::Status Subscribe(std::shared_ptr<Subscriber> subscriber,
                          std::span<const JobId> jobs);
+  // The same for the events of a topic, of which `listener` is told in place of
+  // the subscriber.
+  absl::Status Subscribe(std::shared_ptr<Subscriber> subscriber,
+                         const Topic& topic, FilterMatcher::Listener listener);
   void Unsubscribe(Subscriber* subscriber);
 
   // Whether a subscriber has named the job.
@@ -47,6 +55,8 @@ class Feed {
 
   // Subscribers have been notified of all changes up to this one.
   ChangeId published() const { return published_; }
+  // The same for the listeners to topics.
+  ChangeId matched() const { return matcher_.matched(); }
 
   // Takes `last` as published. If that skips any change, aborts every
   // subscriber.
@@ -66,6 +76,7 @@ class Feed {
     std::vector<std::pair<Block, size_t>> blocks;
     // Its place among the notices of the Publish under way, plus one.
     size_t notice = 0;
+    std::shared_ptr<const FilterMatcher::Listener> listener;
   };
 
   struct Interest {
@@ -74,8 +85,12 @@ class Feed {
     uint64_t jobs;
   };
 
+  // Needs mutex_.
+  absl::StatusOr<Subscription*> Admit(std::shared_ptr<Subscriber> subscriber,
+                                      size_t jobs);
   void AbortAll(const absl::Status& reason);
 
+  FilterMatcher matcher_;
   std::atomic<ChangeId> published_;
   std::mutex mutex_;
   // All guarded by mutex_.

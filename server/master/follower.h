@@ -38,22 +38,12 @@ class Follower : public Stream<Message>,
   }
 
   void Notify(std::span<const record::Change* const> events) final {
-    std::unique_lock lock(mutex_);
-    notified_ = true;
-    if (!events.empty()) {
-      if (!news_.first) news_.first = ChangeId(events.front()->id());
-      news_.last = ChangeId(events.back()->id());
-    }
-    Rouse(std::move(lock));
+    Hear(events.empty() ? ChangeSpan()
+                        : ChangeSpan{ChangeId(events.front()->id()),
+                                     ChangeId(events.back()->id())});
   }
 
  protected:
-  // The span of the events of its jobs that it has been notified of, if any.
-  struct News {
-    ChangeId first;
-    ChangeId last;
-  };
-
   enum class Pulled { kMessage, kPullAgain, kCaughtUp, kEnd };
 
   // Does a bounded piece of work, on a reader, one call at a time. `message` is
@@ -64,7 +54,14 @@ class Follower : public Stream<Message>,
     return context_.feed.Subscribe(this->shared_from_this(), jobs);
   }
 
-  News TakeNews() {
+  absl::Status Subscribe(const Topic& topic) {
+    const auto self = this->shared_from_this();
+    return context_.feed.Subscribe(
+        self, topic, [self](ChangeSpan news) { self->Hear(news); });
+  }
+
+  // The span of the events of its jobs or its topic that it has been told of.
+  ChangeSpan TakeNews() {
     const std::lock_guard lock(mutex_);
     return std::exchange(news_, {});
   }
@@ -75,6 +72,13 @@ class Follower : public Stream<Message>,
  private:
   // Proxies cut streams that are silent for much longer.
   static constexpr Duration kHeartbeat = std::chrono::seconds(15);
+
+  void Hear(ChangeSpan news) {
+    std::unique_lock lock(mutex_);
+    notified_ = true;
+    news_.Extend(news);
+    Rouse(std::move(lock));
+  }
 
   void Rouse(std::unique_lock<std::mutex> lock) {
     if (std::exchange(asleep_, false)) Resume(std::move(lock));
@@ -134,7 +138,7 @@ class Follower : public Stream<Message>,
   bool asleep_ = false;
   // Since the last Work was posted.
   bool notified_ = false;
-  News news_;
+  ChangeSpan news_;
   std::optional<Executor::Alarm> alarm_;
   bool heartbeat_due_ = false;
 };

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <limits>
+#include <functional>
 #include <optional>
 #include <utility>
 
@@ -16,7 +16,10 @@
 namespace drover {
 namespace {
 
-using Order = absl::FunctionRef<absl::StatusOr<Reply>(std::vector<JobId>)>;
+// If a filter has selected the jobs, it is also given the last change before
+// the call began.
+using Order = std::function<absl::StatusOr<Reply>(std::vector<JobId>,
+                                                  std::optional<ChangeId>)>;
 
 absl::StatusOr<Head> HeadOf(Store& store) {
   DROVER_ASSIGN_OR_RETURN(const auto snapshot, store.Read());
@@ -47,38 +50,66 @@ absl::StatusOr<std::vector<JobId>> FindSome(
 // Gives the order for the jobs that the request selects: by ids all at once, by
 // filter in parts.
 template <typename Response, typename Request>
-absl::StatusOr<Response> ForSelected(Store& store, const Request& request,
-                                     std::span<const v1::Job::State> states,
-                                     JobReader::Scan scan, Order order) {
-  if (request.job_ids().empty() != request.has_filter()) {
-    return absl::InvalidArgumentError(
-        "exactly one of job_ids and filter must be set");
+class Selection {
+ public:
+  enum class Direction { kOldestFirst, kNewestFirst };
+
+  Selection(Store& store, const Request& request,
+            std::span<const v1::Job::State> states, Direction direction,
+            Order order)
+      : store_(store),
+        request_(request),
+        states_(states),
+        order_(std::move(order)),
+        scan_{.descending = direction == Direction::kNewestFirst} {}
+
+  // Takes a turn.
+  absl::StatusOr<std::optional<Response>> operator()() {
+    if (request_.job_ids().empty() != request_.has_filter()) {
+      return absl::InvalidArgumentError(
+          "exactly one of job_ids and filter must be set");
+    }
+    DROVER_ASSIGN_OR_RETURN(
+        std::vector<JobId> jobs,
+        request_.has_filter() ? FindNext() : DistinctIds(request_.job_ids()));
+    if (!jobs.empty()) DROVER_RETURN_IF_ERROR(Give(std::move(jobs)));
+    if (scan_.next) return std::optional<Response>();
+    std::ranges::sort(*response_.mutable_job_ids());
+    return std::optional(std::move(response_));
   }
-  Response response;
-  const auto give = [&](std::vector<JobId> jobs) -> absl::Status {
-    if (jobs.empty()) return absl::OkStatus();
-    DROVER_ASSIGN_OR_RETURN(const Reply reply, order(std::move(jobs)));
-    response.set_count(response.count() + std::ssize(reply.affected));
+
+ private:
+  absl::StatusOr<std::vector<JobId>> FindNext() {
+    if (!began_) {
+      DROVER_RETURN_IF_ERROR(ValidateFilter(request_.filter()));
+      DROVER_ASSIGN_OR_RETURN(const Head head, HeadOf(store_));
+      began_ = head.last_change;
+      last_job_ = head.last_job;
+      scan_.next = scan_.descending ? last_job_ : JobId(1);
+    }
+    return FindSome(store_, request_.filter(), states_, last_job_, scan_);
+  }
+
+  absl::Status Give(std::vector<JobId> jobs) {
+    DROVER_ASSIGN_OR_RETURN(const Reply reply, order_(std::move(jobs), began_));
+    response_.set_count(response_.count() + std::ssize(reply.affected));
     for (const JobId job : reply.affected) {
-      if (response.job_ids_size() < kMaxIdsPerCall)
-        response.add_job_ids(job.value());
+      if (response_.job_ids_size() < kMaxIdsPerCall)
+        response_.add_job_ids(job.value());
     }
     return absl::OkStatus();
-  };
-  DROVER_ASSIGN_OR_RETURN(std::vector<JobId> ids,
-                          DistinctIds(request.job_ids()));
-  DROVER_RETURN_IF_ERROR(give(std::move(ids)));
-  DROVER_RETURN_IF_ERROR(ValidateFilter(request.filter()));
-  DROVER_ASSIGN_OR_RETURN(const Head head, HeadOf(store));
-  while (request.has_filter() && scan.next) {
-    DROVER_ASSIGN_OR_RETURN(
-        std::vector<JobId> found,
-        FindSome(store, request.filter(), states, head.last_job, scan));
-    DROVER_RETURN_IF_ERROR(give(std::move(found)));
   }
-  std::ranges::sort(*response.mutable_job_ids());
-  return response;
-}
+
+  Store& store_;
+  const Request& request_;
+  std::span<const v1::Job::State> states_;
+  Order order_;
+  JobReader::Scan scan_;
+  // These two are from a filter's first turn.
+  std::optional<ChangeId> began_;
+  JobId last_job_;
+  Response response_;
+};
 
 absl::Status CheckKnown(Store& store, std::span<const JobId> jobs) {
   DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store));
@@ -105,20 +136,20 @@ absl::StatusOr<Revival> ReadRevival(Store& store, std::vector<JobId> jobs,
 
 }  // namespace
 
-absl::StatusOr<v1::CancelResponse> CancelJobs(
-    Store& store, Engine& engine, const v1::CancelRequest& request) {
-  constexpr std::array kStates = {v1::Job::ACCEPTED, v1::Job::STARTED,
-                                  v1::Job::STUCK};
-  if (request.signal() < 0 || request.signal() > SIGQUIT)
-    return absl::InvalidArgumentError("signal must be 1, 2 or 3");
+Turn<v1::CancelResponse> CancelJobs(Store& store, Engine& engine,
+                                    const v1::CancelRequest& request) {
+  using Selected = Selection<v1::CancelResponse, v1::CancelRequest>;
+  static constexpr std::array kStates = {v1::Job::ACCEPTED, v1::Job::STARTED,
+                                         v1::Job::STUCK};
   // From the newest down, jobs that arrive meanwhile are left alone, no job
   // that is about to be cancelled starts in the slot of one that just was, and
   // none fails for a dependency that went first.
-  const JobReader::Scan scan{.next = JobId(std::numeric_limits<int64_t>::max()),
-                             .descending = true};
-  return ForSelected<v1::CancelResponse>(
-      store, request, kStates, scan,
-      [&](std::vector<JobId> jobs) -> absl::StatusOr<Reply> {
+  return Selected(
+      store, request, kStates, Selected::Direction::kNewestFirst,
+      [&](std::vector<JobId> jobs,
+          std::optional<ChangeId> /*began*/) -> absl::StatusOr<Reply> {
+        if (request.signal() < 0 || request.signal() > SIGQUIT)
+          return absl::InvalidArgumentError("signal must be 1, 2 or 3");
         if (!request.has_filter())
           DROVER_RETURN_IF_ERROR(CheckKnown(store, jobs));
         return engine.CallAndWait(
@@ -126,21 +157,18 @@ absl::StatusOr<v1::CancelResponse> CancelJobs(
       });
 }
 
-absl::StatusOr<v1::RescheduleResponse> RescheduleJobs(
+Turn<v1::RescheduleResponse> RescheduleJobs(
     Store& store, Engine& engine, const v1::RescheduleRequest& request) {
-  constexpr std::array kStates = {v1::Job::STUCK, v1::Job::COMPLETED,
-                                  v1::Job::FAILED, v1::Job::CANCELLED};
+  using Selected = Selection<v1::RescheduleResponse, v1::RescheduleRequest>;
+  static constexpr std::array kStates = {v1::Job::STUCK, v1::Job::COMPLETED,
+                                         v1::Job::FAILED, v1::Job::CANCELLED};
   // A filter goes from the oldest up, so that a job waits for the new runs of
   // its dependencies. It must not come upon one that it has revived, or a new
   // one.
-  std::optional<ChangeId> began;
-  if (request.has_filter()) {
-    DROVER_ASSIGN_OR_RETURN(const Head head, HeadOf(store));
-    began = head.last_change;
-  }
-  return ForSelected<v1::RescheduleResponse>(
-      store, request, kStates, {.next = JobId(1)},
-      [&](const std::vector<JobId>& jobs) -> absl::StatusOr<Reply> {
+  return Selected(
+      store, request, kStates, Selected::Direction::kOldestFirst,
+      [&](const std::vector<JobId>& jobs,
+          std::optional<ChangeId> began) -> absl::StatusOr<Reply> {
         // A round is aborted only because a job has finished meanwhile.
         while (true) {
           input::Reschedule input{.all_or_nothing = !request.has_filter()};

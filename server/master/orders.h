@@ -4,14 +4,16 @@
 
 #include "drover/v1/work_manager.pb.h"
 #include "server/master/engine.h"
+#include "server/master/turns.h"
 
 namespace drover {
 
-absl::StatusOr<v1::CancelResponse> CancelJobs(Store& store, Engine& engine,
-                                              const v1::CancelRequest& request);
-
-// One at a time: see input::Reschedule.
-absl::StatusOr<v1::RescheduleResponse> RescheduleJobs(
+// These two take one turn for ids, and for a filter one for every few thousand
+// jobs. The request must outlive the turns.
+Turn<v1::CancelResponse> CancelJobs(Store& store, Engine& engine,
+                                    const v1::CancelRequest& request);
+// One turn at a time among all calls: see input::Reschedule.
+Turn<v1::RescheduleResponse> RescheduleJobs(
     Store& store, Engine& engine, const v1::RescheduleRequest& request);
 
 absl::StatusOr<v1::Queue> SetPaused(Engine& engine, const std::string& queue,

@@ -37,6 +37,27 @@ absl::Status DescribeSome(JobReader& reader, const Engine& engine,
   return absl::OkStatus();
 }
 
+absl::Status DescribeBriefly(JobReader& reader, std::span<const JobId> ids,
+                             Jobs& jobs) {
+  std::vector<JobId> sorted(ids.begin(), ids.end());
+  std::ranges::sort(sorted);
+  const auto place_of = [&](JobId job) {
+    return std::ranges::lower_bound(sorted, job) - sorted.begin();
+  };
+  std::vector<v1::Job::State> states(ids.size());
+  DROVER_RETURN_IF_ERROR(
+      reader.VisitLast(sorted, [&](const record::Change& last) {
+        states[place_of(JobId(last.job_id()))] = last.state();
+        return absl::OkStatus();
+      }));
+  for (const JobId id : ids) {
+    v1::Job& job = *jobs.Add();
+    job.set_id(id.value());
+    job.set_state(states[place_of(id)]);
+  }
+  return absl::OkStatus();
+}
+
 // Moves as many as fit, and returns the token for the rest.
 template <typename Item>
 std::string FillPage(std::vector<Item>& items,
@@ -111,8 +132,10 @@ absl::StatusOr<v1::ListJobsResponse> Read(Store& store, const Engine& engine,
   DROVER_ASSIGN_OR_RETURN(const std::vector<JobId> ids,
                           reader.Find(request.filter(), limit, scan));
   v1::ListJobsResponse response;
-  DROVER_RETURN_IF_ERROR(
-      DescribeSome(reader, engine, ids, *response.mutable_jobs()));
+  Jobs& jobs = *response.mutable_jobs();
+  DROVER_RETURN_IF_ERROR(request.brief()
+                             ? DescribeBriefly(reader, ids, jobs)
+                             : DescribeSome(reader, engine, ids, jobs));
   if (response.jobs_size() < std::ssize(ids))
     scan.next = ids[response.jobs_size()];
   if (scan.next) response.set_next_page_token(absl::StrCat(scan.next.value()));

@@ -58,6 +58,8 @@ class Wait final : public Pending,
 
  private:
   absl::Status Load() {
+    if (const std::lock_guard lock(mutex_); !answer_)
+      return absl::CancelledError();
     const bool waits = terms_.timeout != Duration(0) && !jobs_.ids().empty();
     if (waits)
       DROVER_RETURN_IF_ERROR(
@@ -79,7 +81,9 @@ class Wait final : public Pending,
     loaded_ = true;
     expired_ = !waits;
     if (waits && terms_.timeout) {
-      alarm_ = context_.alarms.PostAfter(*terms_.timeout,
+      const auto spent =
+          std::chrono::floor<Duration>(Instant::Now().steady - began_);
+      alarm_ = context_.alarms.PostAfter(*terms_.timeout - spent,
                                          [self = shared_from_this()] {
                                            std::unique_lock held(self->mutex_);
                                            self->expired_ = true;
@@ -92,12 +96,10 @@ class Wait final : public Pending,
 
   void Decide(std::unique_lock<std::mutex> lock) {
     if (!loaded_) return;
-    const bool failed = terms_.on_failure && jobs_.unsuccessful() > 0;
-    if (terms_.any ? !failed && (jobs_.finished() > 0 || jobs_.ids().empty())
-                   : jobs_.all_finished()) {
-      End(std::move(lock), v1::Wait::FINISHED);
-    } else if (failed) {
+    if (terms_.on_failure && jobs_.unsuccessful() > 0) {
       End(std::move(lock), v1::Wait::FAILURE);
+    } else if (jobs_.all_finished() || (terms_.any && jobs_.finished() > 0)) {
+      End(std::move(lock), v1::Wait::FINISHED);
     } else if (terms_.on_stuck && jobs_.count(v1::Job::STUCK) > 0) {
       End(std::move(lock), v1::Wait::STUCK);
     } else if (expired_) {
@@ -119,6 +121,7 @@ class Wait final : public Pending,
 
   const Context context_;
   const Terms terms_;
+  const SteadyTime began_ = Instant::Now().steady;
   std::mutex mutex_;
   // All guarded by mutex_, but for the jobs' ids.
   TrackedJobs jobs_;

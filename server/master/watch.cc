@@ -24,14 +24,15 @@ constexpr int kRowsPerPull = 16;
 constexpr size_t kEventPartsBytes = 128;
 constexpr size_t kFullParcelBytes = size_t{32} << 10;
 
-// Follows the store's event log. A watch of ids reads only the stretches that
-// concern its jobs.
+// Follows the store's event log. A watch with ids or a filter sleeps through
+// the stretches that do not concern it, and then skips them.
 class Watch final : public Follower<v1::WatchResponse> {
  public:
   Watch(const Context& context, const Attachments& attachments,
-        v1::WatchRequest request)
+        EventSummaries& summaries, v1::WatchRequest request)
       : Follower(context),
         attachments_(attachments),
+        summaries_(summaries),
         request_(std::move(request)) {}
 
  private:
@@ -41,14 +42,18 @@ class Watch final : public Follower<v1::WatchResponse> {
       DROVER_RETURN_IF_ERROR(ValidateFilter(request_.filter()));
       DROVER_ASSIGN_OR_RETURN(std::vector<JobId> ids,
                               DistinctIds(request_.job_ids()));
-      DROVER_RETURN_IF_ERROR(Subscribe(jobs_.emplace(std::move(ids)).ids()));
-    } else if (by_ids()) {
+      jobs_.emplace(std::move(ids));
+      if (!by_ids() && has_filter()) topic_ = Topic::Of(request_.filter());
+      DROVER_RETURN_IF_ERROR(topic_ ? Subscribe(*topic_)
+                                    : Subscribe(jobs_->ids()));
+    } else if (by_ids() || topic_) {
       SkipToNews();
-      if (caught_up() && jobs_->all_finished()) return Pulled::kEnd;
+      if (caught_up() && jobs_are_done()) return Pulled::kEnd;
     }
     DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(context_.store));
     if (first) DROVER_RETURN_IF_ERROR(Begin(reader));
-    if (!by_ids()) read_until_ = reader.head().last_change;
+    if (!by_ids() && (first || !topic_))
+      read_until_ = reader.head().last_change;
 
     const size_t room = share_.bytes();
     size_t bytes = 0;
@@ -80,19 +85,22 @@ class Watch final : public Follower<v1::WatchResponse> {
     for (const Change& event : unsent_) Pack(event, parcels_.front());
     unsent_.clear();
     if (first || !response.events().empty()) return Pulled::kMessage;
-    return !caught_up() || (by_ids() && jobs_->all_finished())
-               ? Pulled::kPullAgain
-               : Pulled::kCaughtUp;
+    return !caught_up() || jobs_are_done() ? Pulled::kPullAgain
+                                           : Pulled::kCaughtUp;
   }
 
   bool by_ids() const { return !jobs_->ids().empty(); }
+  bool jobs_are_done() const { return by_ids() && jobs_->all_finished(); }
+  bool has_filter() const {
+    return !request_.filter().states().empty() || NeedsSpec(request_.filter());
+  }
   bool attached() const { return !request_.attachment().empty(); }
   bool caught_up() const {
     return unsent_.empty() && parcels_.empty() && position_ >= read_until_;
   }
 
   absl::Status Begin(JobReader& reader) {
-    position_ = reader.head().last_change;
+    position_ = began_at_ = reader.head().last_change;
     if (!request_.cursor().empty()) {
       Head head = reader.head();
       if (attached()) head.horizon = ChangeId();
@@ -142,8 +150,9 @@ class Watch final : public Follower<v1::WatchResponse> {
 
   void SkipToNews() {
     // In this order: whatever is published has been notified.
-    const ChangeId published = context_.feed.published();
-    const News news = TakeNews();
+    const ChangeId published =
+        topic_ ? context_.feed.matched() : context_.feed.published();
+    const ChangeSpan news = TakeNews();
     if (caught_up())
       position_ = std::max(position_, news.first ? news.first - 1 : published);
     read_until_ = std::max(read_until_, news.last);
@@ -151,6 +160,12 @@ class Watch final : public Follower<v1::WatchResponse> {
 
   absl::Status ReadRow(JobReader& reader) {
     if (position_ < reader.head().horizon) return QueueRemovedEvents(reader);
+    if (topic_ && position_ < began_at_) {
+      DROVER_ASSIGN_OR_RETURN(const ChangeId skipped_to,
+                              summaries_.Skip(reader, *topic_, position_));
+      if (std::exchange(position_, skipped_to) != skipped_to)
+        return absl::OkStatus();
+    }
     DROVER_ASSIGN_OR_RETURN(std::vector<Change> events,
                             reader.EventsAfter(position_));
     for (Change& event : events) {
@@ -180,15 +195,19 @@ class Watch final : public Follower<v1::WatchResponse> {
       if (absl::IsNotFound(kept) && attached()) return false;
       if (!kept.ok()) return absl::IsNotFound(kept) ? CursorExpired() : kept;
     }
-    if (event.has_resource())
-      return filter.states().empty() && !NeedsSpec(filter);
+    if (event.has_resource()) return !has_filter();
     if (!MatchesState(filter, event.state())) return false;
     return reader.SpecMatches(filter, JobId(event.job_id()));
   }
 
   const Attachments& attachments_;
+  EventSummaries& summaries_;
   const v1::WatchRequest request_;
   std::optional<TrackedJobs> jobs_;
+  // Only for a filter without ids.
+  std::optional<Topic> topic_;
+  // The feed tells of the changes after this one.
+  ChangeId began_at_;
   // Events up to `position_` have been sent, or are in `unsent_` and then
   // `parcels_`. The next pull may never come, so until then all are packed,
   // which is far smaller.
@@ -203,8 +222,9 @@ class Watch final : public Follower<v1::WatchResponse> {
 
 std::shared_ptr<Stream<v1::WatchResponse>> StartWatch(
     const Context& context, const Attachments& attachments,
-    v1::WatchRequest request) {
-  return std::make_shared<Watch>(context, attachments, std::move(request));
+    EventSummaries& summaries, v1::WatchRequest request) {
+  return std::make_shared<Watch>(context, attachments, summaries,
+                                 std::move(request));
 }
 
 }  // namespace drover

@@ -7,11 +7,12 @@
 #include "server/master/attachments.h"
 #include "server/master/call.h"
 #include "server/master/context.h"
+#include "server/master/event_summaries.h"
 
 namespace drover {
 
 std::shared_ptr<Stream<v1::WatchResponse>> StartWatch(
     const Context& context, const Attachments& attachments,
-    v1::WatchRequest request);
+    EventSummaries& summaries, v1::WatchRequest request);
 
 }  // namespace drover

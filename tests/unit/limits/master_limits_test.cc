@@ -30,7 +30,9 @@ struct CountingSubscriber final : Subscriber {
 };
 
 TEST(MasterLimits, OpenWaitsAndTheirIdsAreLimited) {
-  Feed feed;
+  const auto store = MakeMemoryStore();
+  Executor readers("idle", /*threads=*/0);
+  Feed feed(*store, readers);
   const auto subscriber = std::make_shared<CountingSubscriber>();
   EXPECT_THAT(
       feed.Subscribe(subscriber, std::vector<JobId>(10'000'001)).ToString(),
@@ -48,7 +50,9 @@ TEST(MasterLimits, OpenWaitsAndTheirIdsAreLimited) {
 }
 
 TEST(MasterLimits, SubscribersThatLeaveInAnyOrderLeaveTheOthersSubscribed) {
-  Feed feed;
+  const auto store = MakeMemoryStore();
+  Executor readers("idle", /*threads=*/0);
+  Feed feed(*store, readers);
   Commit commit;
   for (int job = 1; job <= 4; ++job)
     commit.changes.emplace_back().set_job_id(int64_t{40} * job);
