@@ -14,6 +14,7 @@
 #include "server/master/orders.h"
 #include "server/master/output.h"
 #include "server/master/reads.h"
+#include "server/master/turns.h"
 #include "server/master/waits.h"
 #include "server/master/watch.h"
 #include "server/model/propagate.h"
@@ -76,8 +77,9 @@ struct Master::Parts {
   // threads that touch it are joined by Stop.
   CallGate gate;
   StoreHealth health;
-  Feed feed;
   Executor readers{"drover-read", kReaders};
+  Feed feed{store, readers};
+  EventSummaries event_summaries;
   Executor alarms{"drover-alarm", 1};
   // These wait for commits, so they have threads of their own.
   Executor orders{"drover-order", kOrderlies};
@@ -200,7 +202,8 @@ std::shared_ptr<Pending> Master::WaitForAny(
 
 std::shared_ptr<Stream<v1::WatchResponse>> Master::Watch(
     const v1::WatchRequest& request) {
-  return StartWatch(parts_->context, parts_->attachments, request);
+  return StartWatch(parts_->context, parts_->attachments,
+                    parts_->event_summaries, request);
 }
 
 std::shared_ptr<Stream<v1::ReadOutputResponse>> Master::ReadOutput(
@@ -247,16 +250,21 @@ void Master::GetJob(const v1::GetJobRequest& request, Done<v1::Job> done) {
   });
 }
 
-void Master::BatchGetJobs(const v1::BatchGetJobsRequest& request,
-                          Done<v1::BatchGetJobsResponse> done) {
-  AnswerOn(parts_->readers, std::move(done),
-           [&] { return Read(parts_->store, parts_->engine, request); });
+std::shared_ptr<Pending> Master::BatchGetJobs(
+    const v1::BatchGetJobsRequest& request,
+    Done<v1::BatchGetJobsResponse> done) {
+  return TakeTurns<v1::BatchGetJobsResponse>(
+      parts_->readers,
+      [&] { return Read(parts_->store, parts_->engine, request); },
+      std::move(done));
 }
 
-void Master::ListJobs(const v1::ListJobsRequest& request,
-                      Done<v1::ListJobsResponse> done) {
-  AnswerOn(parts_->readers, std::move(done),
-           [&] { return Read(parts_->store, parts_->engine, request); });
+std::shared_ptr<Pending> Master::ListJobs(const v1::ListJobsRequest& request,
+                                          Done<v1::ListJobsResponse> done) {
+  return TakeTurns<v1::ListJobsResponse>(
+      parts_->readers,
+      [&] { return Read(parts_->store, parts_->engine, request); },
+      std::move(done));
 }
 
 void Master::ExplainJob(const v1::ExplainJobRequest& request,
@@ -317,17 +325,21 @@ void Master::ListResources(const v1::ListResourcesRequest& request,
            [&] { return Read(parts_->engine, request); });
 }
 
-void Master::Cancel(const v1::CancelRequest& request,
-                    Done<v1::CancelResponse> done) {
-  AnswerOn(parts_->orders, std::move(done),
-           [&] { return CancelJobs(parts_->store, parts_->engine, request); });
+std::shared_ptr<Pending> Master::Cancel(const v1::CancelRequest& request,
+                                        Done<v1::CancelResponse> done) {
+  const bool by_filter = request.has_filter();
+  const auto pending = TakeTurns(
+      parts_->orders, CancelJobs(parts_->store, parts_->engine, request),
+      std::move(done));
+  // An interrupted client may be gone before its jobs' cancel has had its turn.
+  return by_filter ? pending : nullptr;
 }
 
-void Master::Reschedule(const v1::RescheduleRequest& request,
-                        Done<v1::RescheduleResponse> done) {
-  AnswerOn(parts_->reschedules, std::move(done), [&] {
-    return RescheduleJobs(parts_->store, parts_->engine, request);
-  });
+std::shared_ptr<Pending> Master::Reschedule(
+    const v1::RescheduleRequest& request, Done<v1::RescheduleResponse> done) {
+  return TakeTurns(parts_->reschedules,
+                   RescheduleJobs(parts_->store, parts_->engine, request),
+                   std::move(done));
 }
 
 void Master::PauseQueue(const v1::PauseQueueRequest& request,

@@ -71,10 +71,10 @@ class Master {
   void GetServerStatus(const v1::GetServerStatusRequest& request,
                        Done<v1::ServerStatus> done);
   void GetJob(const v1::GetJobRequest& request, Done<v1::Job> done);
-  void BatchGetJobs(const v1::BatchGetJobsRequest& request,
-                    Done<v1::BatchGetJobsResponse> done);
-  void ListJobs(const v1::ListJobsRequest& request,
-                Done<v1::ListJobsResponse> done);
+  std::shared_ptr<Pending> BatchGetJobs(const v1::BatchGetJobsRequest& request,
+                                        Done<v1::BatchGetJobsResponse> done);
+  std::shared_ptr<Pending> ListJobs(const v1::ListJobsRequest& request,
+                                    Done<v1::ListJobsResponse> done);
   void ExplainJob(const v1::ExplainJobRequest& request,
                   Done<v1::ExplainJobResponse> done);
   void ListWorkers(const v1::ListWorkersRequest& request,
@@ -90,9 +90,11 @@ class Master {
   void ListResources(const v1::ListResourcesRequest& request,
                      Done<v1::ListResourcesResponse> done);
 
-  void Cancel(const v1::CancelRequest& request, Done<v1::CancelResponse> done);
-  void Reschedule(const v1::RescheduleRequest& request,
-                  Done<v1::RescheduleResponse> done);
+  // Null for ids, as that is carried out even if its client goes.
+  std::shared_ptr<Pending> Cancel(const v1::CancelRequest& request,
+                                  Done<v1::CancelResponse> done);
+  std::shared_ptr<Pending> Reschedule(const v1::RescheduleRequest& request,
+                                      Done<v1::RescheduleResponse> done);
   void ReleaseResource(const v1::ReleaseResourceRequest& request,
                        Done<v1::Resource> done);
   void PauseQueue(const v1::PauseQueueRequest& request, Done<v1::Queue> done);
