@@ -4,7 +4,7 @@ target_include_directories(drover_paths PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT
 drover_library(client
   SOURCES attachment.cc client.cc client_waits.cc parts.cc session.cc transport.cc work_manager.cc
   DEPS drover::connection drover::paths drover::stubs absl::btree absl::cleanup absl::flat_hash_map
-       absl::statusor absl::str_format absl::strings)
+       absl::int128 absl::statusor absl::str_format absl::strings)
 
 add_subdirectory(base)
 add_subdirectory(connection)

@@ -84,13 +84,9 @@ absl::StatusOr<v1::ScheduleResponse> SchedulePart(
             : &copies.emplace_back(Renumbered(spec, accepted)));
   }
   if (whole.has_defaults()) *part.mutable_defaults() = whole.defaults();
-  if (whole.request_id().empty()) {
-    part.set_request_id(session.NextRequestId());
-  } else {
-    part.set_request_id(begin == 0
-                            ? whole.request_id()
-                            : absl::StrCat(whole.request_id(), "+", begin));
-  }
+  part.set_request_id(whole.request_id().empty()
+                          ? session.NextRequestId()
+                          : RequestIdOfPart(whole.request_id(), begin));
   return session.Call<v1::ScheduleResponse>(part, stop);
 }
 

@@ -47,15 +47,15 @@ absl::StatusOr<Response> WaitForPart(const Session& session,
   return response;
 }
 
-// A part whose last job failed says FINISHED, but to the whole it is a failure.
-void RestateForWhole(v1::WaitForAllResponse& part, const WaitOptions& options) {
-  const auto failed = [](const v1::JobStatus& job) {
-    return job.state() == v1::Job::FAILED || job.state() == v1::Job::CANCELLED;
-  };
-  if (options.return_on_failure && std::ranges::any_of(part.jobs(), failed))
-    part.set_reason(v1::Wait::FAILURE);
+// Of two parts' reasons, the one that holds for both together.
+v1::Wait::Reason Combine(v1::Wait::Reason one, v1::Wait::Reason other,
+                         v1::Wait::Reason neutral) {
+  for (const v1::Wait::Reason reason : {v1::Wait::FAILURE, v1::Wait::FINISHED,
+                                        v1::Wait::STUCK, v1::Wait::TIMEOUT}) {
+    if (reason != neutral && (reason == one || reason == other)) return reason;
+  }
+  return neutral;
 }
-void RestateForWhole(v1::WaitForAnyResponse&, const WaitOptions&) {}
 
 // Waits on all parts of `ids` at once. A part that returns for any reason but
 // `neutral` ends the whole wait, and the other parts are then only looked at.
@@ -81,7 +81,6 @@ absl::StatusOr<Response> Wait(const Session& session,
   for (const auto part : parts) {
     answers.push_back(std::async(std::launch::async, [&, part] {
       auto answer = wait(part, deadline, decided.get_token());
-      if (answer.ok()) RestateForWhole(*answer, options);
       if (!answer.ok() || answer->reason() != neutral) decided.request_stop();
       return answer;
     }));
@@ -96,11 +95,7 @@ absl::StatusOr<Response> Wait(const Session& session,
     }
     if (!answer.ok()) return answer;
     all.MergeFrom(*answer);
-    // A mere look ends in TIMEOUT, which therefore yields to a real reason.
-    if (answer->reason() != neutral &&
-        (reason == neutral || reason == v1::Wait::TIMEOUT)) {
-      reason = answer->reason();
-    }
+    reason = Combine(reason, answer->reason(), neutral);
   }
   all.set_reason(reason);
   return all;
@@ -116,7 +111,6 @@ absl::StatusOr<v1::WaitForAllResponse> Client::WaitForAll(
   if (response.ok()) {
     response->set_all_finished(std::ranges::all_of(response->jobs(), IsFinished,
                                                    &v1::JobStatus::state));
-    if (response->all_finished()) response->set_reason(v1::Wait::FINISHED);
   }
   return response;
 }

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "absl/numeric/int128.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "google/protobuf/io/coded_stream.h"
 
 namespace drover::client {
@@ -14,10 +17,26 @@ size_t FieldBytes(const v1::JobSpec& spec) {
          bytes;
 }
 
+// FNV-1a, in hexadecimal. Abseil's hashes differ from one process to the next.
+std::string StableHash(const std::string& bytes) {
+  constexpr absl::uint128 kPrime = absl::MakeUint128(0x1000000, 0x13b);
+  absl::uint128 hash =
+      absl::MakeUint128(0x6c62272e07bb0142, 0x62b821756295c58d);
+  for (const unsigned char byte : bytes) hash = (hash ^ byte) * kPrime;
+  return absl::StrFormat("%032x", hash);
+}
+
 }  // namespace
 
+std::string RequestIdOfPart(const std::string& whole, int begin) {
+  if (begin == 0) return whole;
+  const std::string suffix = absl::StrCat("+", begin);
+  const bool fits = whole.size() + suffix.size() <= kMaxRequestIdBytes;
+  return (fits ? whole : StableHash(whole)) + suffix;
+}
+
 int EndOfPart(const v1::ScheduleRequest& request, int begin) {
-  constexpr size_t kRequestIdBytes = 3 + 128;
+  constexpr size_t kRequestIdBytes = 3 + kMaxRequestIdBytes;
   size_t bytes = kRequestIdBytes + FieldBytes(request.defaults());
   int end = begin;
   while (end < request.jobs_size() && end - begin < kMaxJobsPerSchedule) {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "drover/client.h"
@@ -12,11 +13,16 @@ namespace drover::client {
 inline constexpr int kMaxJobsPerSchedule = 10'000;
 inline constexpr size_t kMaxScheduleBytes = size_t{32} << 20;
 inline constexpr size_t kMaxIdsPerCall = 100'000;
+inline constexpr size_t kMaxRequestIdBytes = 128;
 
 // The end of the longest run of jobs from `begin` that fits one Schedule, with
 // the defaults and a request id. A job too large to fit goes alone, for the
 // server to refuse.
 int EndOfPart(const v1::ScheduleRequest& request, int begin);
+
+// The request id for the part from `begin` on. It is the same in every process,
+// and fits the limit if `whole` does.
+std::string RequestIdOfPart(const std::string& whole, int begin);
 
 // Views of `ids`, in order, that each fit one call.
 std::vector<std::span<const JobId>> SplitIds(std::span<const JobId> ids);

@@ -45,7 +45,8 @@ struct WaitOptions {
   std::optional<std::chrono::nanoseconds> timeout;
   // Return as soon as a job is STUCK.
   bool return_on_stuck = false;
-  // Return as soon as a job is FAILED or CANCELLED.
+  // Return as soon as a job is FAILED or CANCELLED. The reason is then FAILURE,
+  // even if all have finished.
   bool return_on_failure = false;
 };
 

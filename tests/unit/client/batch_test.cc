@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "client/parts.h"
 #include "drover/client.h"
 #include "drover/work_manager.h"
 #include "tests/unit/client/live_server.h"
@@ -44,6 +45,36 @@ TEST(SplitBatch, PlacesCountThroughAllOfItsParts) {
   // It could not follow a holder that is not its own.
   EXPECT_TRUE(
       absl::IsInvalidArgument(WorkManager(client).Schedule(request).status));
+}
+
+TEST(SplitBatch, LongestRequestIdServesForAllOfItsParts) {
+  LiveServer server;
+  server.Start();
+  const Client client = Client::Connect({.address = "unix:" + server.socket(),
+                                         .patience = std::chrono::minutes(2),
+                                         .wait_for_server = true})
+                            .value();
+  ASSERT_TRUE(client.PauseQueue("default").value().paused());
+  v1::ScheduleRequest request;
+  request.mutable_defaults()->mutable_task()->set_name("noop");
+  for (int i = 0; i < 10'001; ++i) request.add_jobs();
+  const auto last_id = [&](char last_byte) {
+    request.set_request_id(std::string(127, 'x') + last_byte);
+    const auto [status, ids, duplicates] = client.Schedule(request);
+    EXPECT_TRUE(status.ok()) << status;
+    return ids.at(10'000);
+  };
+  EXPECT_EQ(last_id('a'), 10'001);
+  EXPECT_EQ(last_id('b'), 20'002);
+  EXPECT_EQ(last_id('a'), 10'001);
+}
+
+// A batch may be sent again by another build of the program.
+TEST(SplitBatch, RequestIdsOfPartsAreFixed) {
+  const std::string longest_kept(122, 'x');
+  EXPECT_EQ(RequestIdOfPart(longest_kept, 10'000), longest_kept + "+10000");
+  EXPECT_EQ(RequestIdOfPart(longest_kept, 100'000),
+            "86a68bfdedbca6ad9aa5a2cb1ddc6355+100000");
 }
 
 }  // namespace

@@ -243,6 +243,23 @@ TEST_F(ClientTest, SetsPastTheLimitsAreSplit) {
 
   EXPECT_EQ(client_->Cancel(ids).value().count(), 100'000);
   EXPECT_TRUE(client_->WaitForAll(ids).value().all_finished());
+  EXPECT_EQ(client_->WaitForAll(ids, {.return_on_failure = true})->reason(),
+            v1::Wait::FAILURE);
+}
+
+TEST_F(ClientTest, ServerAndWorkManagerAgreeWhenTheLastJobFails) {
+  WorkManager manager(*client_);
+  const std::vector items = {manager.Schedule(Script("exit 1")).value()};
+  const std::vector ids = {items[0].id()};
+  for (const bool on_failure : {true, false}) {
+    const WaitOptions options{.return_on_failure = on_failure};
+    const auto reason = on_failure ? v1::Wait::FAILURE : v1::Wait::FINISHED;
+    EXPECT_EQ(manager.WaitForAll(items, options).value().reason, reason);
+    EXPECT_EQ(manager.WaitForAny(items, options).value().reason, reason);
+    EXPECT_EQ(client_->WaitForAll(ids, options).value().reason(), reason);
+    EXPECT_EQ(client_->WaitForAny(ids, options).value().reason(), reason);
+    EXPECT_TRUE(client_->WaitForAll(ids, options).value().all_finished());
+  }
 }
 
 TEST_F(ClientTest, RefusedPartLeavesTheIdsOfEarlierParts) {
