@@ -10,9 +10,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/time/time.h"
 #include "client/base/local_zone.h"
+#include "client/cli/json_writer.h"
 #include "client/cli/text.h"
-#include "google/protobuf/stubs/common.h"
-#include "google/protobuf/util/json_util.h"
 
 namespace drover::cli {
 namespace {
@@ -138,17 +137,8 @@ Row SlotRow(const v1::Slot& slot, std::string place) {
 }  // namespace
 
 std::string JsonLine(const google::protobuf::Message& message) {
-  google::protobuf::util::JsonPrintOptions options;
-#if GOOGLE_PROTOBUF_VERSION < 5026000
-  options.always_print_primitive_fields = true;
-#else
-  options.always_print_fields_with_no_presence = true;
-#endif
-  options.preserve_proto_field_names = true;
   std::string json;
-  const auto status =
-      google::protobuf::util::MessageToJsonString(message, &json, options);
-  if (status.ok()) return json + "\n";
+  if (AppendJson(message, json)) return std::move(json) + "\n";
   // Only a time or a duration that is out of range has no JSON form.
   return "{\"error\":\"the server's reply has no JSON form\"}\n";
 }

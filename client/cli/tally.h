@@ -15,6 +15,11 @@ namespace drover::cli {
 class Tally {
  public:
   void Expect(int64_t jobs) { total_ += jobs; }
+  // For jobs that had completed before the counting began.
+  void AddCompleted(int64_t jobs) {
+    total_ += jobs;
+    completed_ += jobs;
+  }
   // Notes a job's new state. Each job must finish once at most.
   void Note(int64_t id, v1::Job::State state);
 

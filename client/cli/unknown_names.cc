@@ -17,21 +17,6 @@ namespace {
 constexpr char kDefaultQueue[] = "default";
 constexpr char kLabelOfFeed[] = "drover.feed";
 
-absl::StatusOr<bool> AnyJobMeets(const client::Client& client,
-                                 v1::JobFilter filter) {
-  v1::ListJobsRequest request;
-  *request.mutable_filter() = std::move(filter);
-  request.set_page_size(1);
-  request.set_newest_first(true);
-  bool found = false;
-  const absl::Status status = client.ListJobs(request, [&](const v1::Job&) {
-    found = true;
-    return false;
-  });
-  if (!status.ok()) return status;
-  return found;
-}
-
 template <typename Messages>
 auto FindNamed(const Messages& messages, const std::string& name) {
   const auto found = std::ranges::find_if(
@@ -96,6 +81,26 @@ std::set<Needs> NeedsOf(const v1::ScheduleRequest& request) {
 }
 
 }  // namespace
+
+absl::StatusOr<bool> AnyJobMeets(const client::Client& client,
+                                 v1::JobFilter filter,
+                                 const std::stop_token& stop) {
+  v1::ListJobsRequest request;
+  *request.mutable_filter() = std::move(filter);
+  request.set_page_size(1);
+  request.set_newest_first(true);
+  request.set_brief(true);
+  bool found = false;
+  const absl::Status status = client.ListJobs(
+      request,
+      [&](const v1::Job&) {
+        found = true;
+        return false;
+      },
+      stop);
+  if (!status.ok()) return status;
+  return found;
+}
 
 absl::Status CheckFilterNames(const client::Client& client,
                               const v1::JobFilter& filter) {

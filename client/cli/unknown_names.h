@@ -1,6 +1,7 @@
 // Reporting the names on a command line that match nothing on the server.
 #pragma once
 
+#include <stop_token>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -8,6 +9,10 @@
 #include "drover/client.h"
 
 namespace drover::cli {
+
+absl::StatusOr<bool> AnyJobMeets(const client::Client& client,
+                                 v1::JobFilter filter,
+                                 const std::stop_token& stop = {});
 
 // For a filter that has selected no job. It is OK if only the states are to
 // blame, or the queue or feed is merely idle. It is INVALID_ARGUMENT if the
