@@ -45,6 +45,11 @@ ROWS = [
     *(Row(f"20 ms jobs/s a worker, {count} workers : 1", f"{count} sleeping", "1 sleeping", at_least=0.9)
       for count in (4, 16, 32)),
     Row("Jobs/s on PostgreSQL : bare batches", "on PostgreSQL", "bare PostgreSQL", at_least=0.5),
+    Row("Server CPU a job, µs, beside 1,000 idle clients : alone", "batched beside idle clients", "batched alone",
+        at_most=1.2),
+    Row("The same, one job a call", "single beside idle clients", "single alone", at_most=1.2),
+    Row("Seconds for list --json : list", "list as JSON", "list", at_most=3),
+    Row("Seconds for wait --all --timeout 1s, 1 million jobs", "wait with a timeout", at_most=1.5),
     Row("% of a core, idle", "idle"),
     Row("% of a core, watching 200 commands", "watching", at_most=2),
     Row("The same with stall_after 30s", "watching closely", at_most=2),

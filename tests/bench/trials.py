@@ -3,10 +3,12 @@
 import contextlib
 import os
 import re
+import subprocess
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import grpc  # type: ignore
 
@@ -243,6 +245,64 @@ def cpu_seconds(pid: int) -> float:
     return total
 
 
+def idle_clients(scale: float) -> Figures:
+    """Microseconds of the server's CPU a job, beside 1,000 clients whose own jobs are not moving."""
+    def cost(jobs: int, *how: int) -> float:
+        before = cpu_seconds(server.pid)
+        server.rate(jobs, *how)
+        return 1e6 * (cpu_seconds(server.pid) - before) / jobs
+
+    def costs() -> Figures:
+        return {"batched": cost(int(700_000 * scale)), "single": cost(int(15_000 * scale), 1, 64)}
+
+    def streams_of(client: int) -> list[Any]:
+        """Those of `map` and WorkManager, of `run`, or of `watch` with a filter."""
+        stub, name = stubs[client % len(stubs)], f"idleclient{client:08}"
+        labels, kind = {"client": name}, client % 5
+        (job,) = stub.Schedule(messages.ScheduleRequest(
+            jobs=[JobSpec(queue="held", labels=labels, task={"name": "noop"})],
+            defaults={"attachment": {"name": name}} if kind < 3 else {})).job_ids
+        watch = [{"filter": {"labels": labels}}, {"filter": {"labels": labels, "queue": "default"}},
+                 {"job_ids": [job]}, {"filter": {"queue": name}}, {"filter": {"states": ["FAILED", "STUCK"]}}][kind]
+        streams = [stub.Watch(messages.WatchRequest(**watch))]
+        streams += [stub.Attach(messages.AttachRequest(name=name))] if kind < 3 else []
+        for stream in streams:
+            next(stream)
+        if kind == 2:
+            streams.append(stub.ReadOutput(messages.ReadOutputRequest(job_id=job, follow=True)))
+        return streams
+
+    with droverd() as server, contextlib.ExitStack() as stack:
+        server.cli("pause", "--force", "held")
+        server.rate(WARM_UP_JOBS)
+        before = costs()
+        stubs = [WorkManagerStub(stack.enter_context(grpc.insecure_channel(
+            server.socket, [("grpc.use_local_subchannel_pool", 1)]))) for _ in range(20)]
+        streams = [stream for client in range(1_000) for stream in streams_of(client)]
+        figures = {f"{name} beside idle clients": figure for name, figure in costs().items()}
+        if not all(stream.is_active() for stream in streams):
+            raise SystemExit("a stream has ended early")
+        stack.close()
+        # The mean of before and after, as the store grows and the machine drifts.
+        return figures | {f"{name} alone": (figure + before[name]) / 2 for name, figure in costs().items()}
+
+
+def listing(scale: float) -> Figures:
+    """Seconds, over finished jobs and one that waits."""
+    with droverd() as server:
+        server.rate(int(200_000 * scale))
+        figures = {"list": seconds_for(lambda: server.cli("list")),
+                   "list as JSON": seconds_for(lambda: server.cli("list", "--json"))}
+        server.rate(int(800_000 * scale))
+        server.cli("submit", "--delay", "1h", "--", "true")
+        start = time.monotonic()
+        wait = subprocess.run([BUILD / "bin/drover", "--server", server.socket, "wait", "--all", "--timeout", "1s"],
+                              capture_output=True, check=False)
+        if wait.returncode != 124:
+            raise SystemExit("the wait has not timed out")
+        return figures | {"wait with a timeout": time.monotonic() - start}
+
+
 def watching(scale: float) -> Figures:
     """The server's and its helpers' percentage of one core, over quiet commands."""
     figures = {}
@@ -259,5 +319,5 @@ def watching(scale: float) -> Figures:
 
 
 QUICK: list[Trial] = [durable, memory, latency, commands, piping, ocr, pools, backlog, waits]
-FULL: list[Trial] = [*QUICK, tenth, fleet, sleepers, postgres, watching]
+FULL: list[Trial] = [*QUICK, tenth, fleet, sleepers, postgres, watching, idle_clients, listing]
 ALL: list[Trial] = [*FULL, limit]
