@@ -168,9 +168,12 @@ class ConfigReader {
 
   absl::Status ReadRetention(Node table) {
     RetentionRules& rules = settings_.catalog.retention;
+    const auto read_cap = [&rules](Node node) {
+      return SizeInto(rules.max_bytes.emplace())(node);
+    };
     return ReadTable(table,
                      {{"keep_for", DurationInto(rules.keep_for)},
-                      {"max_size", SizeInto(rules.max_bytes)},
+                      {"max_size", read_cap},
                       {"keep_at_least", DurationInto(rules.keep_at_least)}});
   }
 

@@ -18,7 +18,10 @@ void Janitor::Start() {
 
 void Janitor::Tick() {
   constexpr Duration kIdlePause = std::chrono::seconds(1);
-  const absl::StatusOr<bool> swept = SweepOnce();
+  // The store gives back the space of one round before the next frees more.
+  const bool maintaining = context_.store.Maintain();
+  engine_.disk_gate().Review();
+  const absl::StatusOr<bool> swept = SweepOnce(/*only_measure=*/maintaining);
   // The engine reports a store that is away or cannot be written.
   const bool damaged = !swept.ok() && !absl::IsUnavailable(swept.status()) &&
                        !absl::IsAborted(swept.status());
@@ -27,11 +30,12 @@ void Janitor::Tick() {
         {{"why", std::string(swept.status().message())}});
   }
   failing_ = damaged;
-  executor_.PostAfter(swept.value_or(false) ? Duration(0) : kIdlePause,
-                      [this] { Tick(); });
+  executor_.PostAfter(
+      maintaining || swept.value_or(false) ? Duration(0) : kIdlePause,
+      [this] { Tick(); });
 }
 
-absl::StatusOr<bool> Janitor::SweepOnce() {
+absl::StatusOr<bool> Janitor::SweepOnce(bool only_measure) {
   const auto sieve = [this](std::vector<JobId>& jobs) {
     engine_
         .Look([&](const Scheduler& scheduler) {
@@ -44,10 +48,11 @@ absl::StatusOr<bool> Janitor::SweepOnce() {
   {
     DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(context_.store));
     DROVER_ASSIGN_OR_RETURN(store_bytes_, reader.snapshot().Bytes());
-    if (attachments_.awaiting_clients()) return false;
-    DROVER_ASSIGN_OR_RETURN(std::optional<Removal> removal,
-                            sweeper_.Plan(reader, engine_.catalog()->retention,
-                                          Instant::Now().wall, sieve));
+    if (only_measure || attachments_.awaiting_clients()) return false;
+    DROVER_ASSIGN_OR_RETURN(
+        std::optional<Removal> removal,
+        sweeper_.Plan(reader, engine_.catalog()->retention, Instant::Now().wall,
+                      sieve, context_.store.room()));
     if (!removal) return false;
     for (const JobId job : TakeNeededByClients(removal->jobs))
       removal->spared.push_back(job);

@@ -1,4 +1,5 @@
-// Retention: removing old jobs, events and output in the background.
+// Retention: removing old jobs, events and output in the background, and
+// giving the store its turns for maintenance.
 #pragma once
 
 #include <atomic>
@@ -31,7 +32,7 @@ class Janitor {
  private:
   void Tick();
   // Returns whether there was anything to do.
-  absl::StatusOr<bool> SweepOnce();
+  absl::StatusOr<bool> SweepOnce(bool only_measure);
   // Takes out of these sorted jobs those that a client needs, and returns them.
   std::vector<JobId> TakeNeededByClients(std::vector<JobId>& jobs) const;
 

@@ -1,6 +1,15 @@
 #include "server/model/catalog.h"
 
+#include <algorithm>
+
 namespace drover {
+
+int64_t RetentionRules::CapOnDiskOf(int64_t disk_bytes) const {
+  constexpr int64_t kLargestDefault = int64_t{10} << 30;
+  return max_bytes.value_or(disk_bytes > 0
+                                ? std::min(disk_bytes / 2, kLargestDefault)
+                                : kLargestDefault);
+}
 
 Policy Catalog::PolicyFor(const Profile& profile) const {
   Policy policy;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -37,9 +38,13 @@ struct RetentionRules {
   // At this age. 0 is never.
   Duration keep_for = std::chrono::days(7);
   // And sooner while the store holds more than this. 0 is no cap.
-  int64_t max_bytes = int64_t{10} << 30;
+  std::optional<int64_t> max_bytes;
   // The cap removes nothing younger, so that clients get to read their results.
   Duration keep_at_least = std::chrono::minutes(1);
+
+  // `max_bytes` if that is set, and otherwise half of the disk, up to 10 GiB.
+  // `disk_bytes` is 0 if it is not known.
+  int64_t CapOnDiskOf(int64_t disk_bytes) const;
 };
 
 struct Catalog {

@@ -2,6 +2,7 @@
 
 #include <sqlite3.h>
 
+#include <array>
 #include <cerrno>
 #include <span>
 #include <system_error>
@@ -50,10 +51,20 @@ std::string SqliteConnection::Row::Bytes(int column) const {
              : std::string(data, sqlite3_column_bytes(statement_, column));
 }
 
-bool SqliteConnection::Row::IsIntact() const {
+int64_t SqliteConnection::Row::BlobBytes() const {
+  int64_t bytes = 0;
+  for (int column = 0; column < sqlite3_column_count(statement_); ++column) {
+    if (sqlite3_column_type(statement_, column) == SQLITE_BLOB)
+      bytes += sqlite3_column_bytes(statement_, column);
+  }
+  return bytes;
+}
+
+bool SqliteConnection::Row::IsIntact(int first_column) const {
   RowChecksum sum;
   std::optional<int64_t> stored;
-  for (int column = 0; column < sqlite3_column_count(statement_); ++column) {
+  for (int column = first_column; column < sqlite3_column_count(statement_);
+       ++column) {
     const int type = sqlite3_column_type(statement_, column);
     if (std::string_view(sqlite3_column_name(statement_, column)) == "sum") {
       stored = Integer(column);
@@ -191,14 +202,44 @@ absl::StatusOr<std::string> SqliteConnection::ReadFile(int64_t offset,
 }
 
 absl::StatusOr<bool> SqliteConnection::FoldLog(
-    std::chrono::milliseconds patience) {
+    Checkpoint kind, std::chrono::milliseconds patience) {
+  constexpr std::array kModes = {
+      SQLITE_CHECKPOINT_PASSIVE, SQLITE_CHECKPOINT_FULL,
+      SQLITE_CHECKPOINT_RESTART, SQLITE_CHECKPOINT_TRUNCATE};
+  int pages = 0;
+  int folded = 0;
   sqlite3_busy_timeout(database_, static_cast<int>(patience.count()));
   const int code = sqlite3_wal_checkpoint_v2(
-      database_, nullptr, SQLITE_CHECKPOINT_FULL, nullptr, nullptr);
+      database_, nullptr, kModes[static_cast<size_t>(kind)], &pages, &folded);
+  const absl::Status status =
+      code == SQLITE_BUSY ? absl::OkStatus() : Check(code);
   sqlite3_busy_timeout(database_, kBusyTimeoutMs);
-  if (code == SQLITE_BUSY) return false;
-  DROVER_RETURN_IF_ERROR(Check(code));
-  return true;
+  if (status.ok()) return code == SQLITE_OK && folded == pages;
+  ForgetCheckpoints();
+  return status;
+}
+
+// A checkpoint that a reader cuts short copies pages without a sync, and no
+// later one copies those again. When a sync fails, Linux drops the unsynced
+// pages and lets the next sync succeed, after which SQLite would discard the
+// log with the only copy. So the next checkpoint must begin at the log's start,
+// as it does after a restart. SQLite has no call for that. Its count of copied
+// frames, nBackfill, is part of the documented format of the -shm file.
+void SqliteConnection::ForgetCheckpoints() {
+  constexpr int kRegionBytes = 32768;
+  constexpr size_t kBackfillOffset = 96;
+  sqlite3_file* file = nullptr;
+  volatile void* region = nullptr;
+  if (sqlite3_file_control(database_, "main", SQLITE_FCNTL_FILE_POINTER,
+                           static_cast<void*>(&file)) != SQLITE_OK ||
+      file->pMethods->xShmMap(file, 0, kRegionBytes, /*extend=*/0, &region) !=
+          SQLITE_OK ||
+      region == nullptr) {
+    return;
+  }
+  static_cast<volatile uint32_t*>(region)[kBackfillOffset / sizeof(uint32_t)] =
+      0;
+  file->pMethods->xShmBarrier(file);
 }
 
 void SqliteConnection::Interrupt() { sqlite3_interrupt(database_); }

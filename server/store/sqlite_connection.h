@@ -27,13 +27,18 @@ class SqliteConnection {
   using Parameters =
       std::initializer_list<std::variant<int64_t, std::string_view>>;
 
+  // As sqlite3_wal_checkpoint_v2 describes them.
+  enum class Checkpoint { kPassive, kFull, kRestart, kTruncate };
+
   class Row {
    public:
     explicit Row(sqlite3_stmt* statement) : statement_(statement) {}
     int64_t Integer(int column) const;
     std::string Bytes(int column) const;
-    // Whether the column `sum` is the checksum of the others.
-    bool IsIntact() const;
+    // Of all its blobs.
+    int64_t BlobBytes() const;
+    // Whether the column `sum` is the checksum of the others from this one on.
+    bool IsIntact(int first_column = 0) const;
 
    private:
     sqlite3_stmt* statement_;
@@ -71,8 +76,10 @@ class SqliteConnection {
   bool RollBack();
 
   // Folds all of the log into the file. False if readers of earlier commits
-  // were still in the way after `patience`.
-  absl::StatusOr<bool> FoldLog(std::chrono::milliseconds patience);
+  // were still in the way after `patience`. After an error nothing is lost, and
+  // it can be tried again.
+  absl::StatusOr<bool> FoldLog(Checkpoint kind,
+                               std::chrono::milliseconds patience);
 
   // DATA_LOSS unless every row of the table is intact.
   absl::Status CheckTable(const std::string& table);
@@ -95,6 +102,7 @@ class SqliteConnection {
   static absl::StatusOr<std::unique_ptr<SqliteConnection>> OpenNamed(
       const char* name);
   absl::Status Check(int code) const;
+  void ForgetCheckpoints();
 
   const std::string file_;
   sqlite3* database_ = nullptr;

@@ -1,16 +1,10 @@
 #include "server/store/sqlite_encrypting.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#include <cerrno>
-#include <cstdio>
 #include <string>
 #include <system_error>
-#include <tuple>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "server/log/log.h"
 #include "server/model/environment.h"
@@ -20,6 +14,7 @@
 #include "server/store/commit_mark.h"
 #include "server/store/sqlite_backup.h"
 #include "server/store/sqlite_connection.h"
+#include "server/store/sqlite_draft.h"
 #include "server/store/sqlite_schema.h"
 
 namespace drover {
@@ -85,13 +80,9 @@ absl::Status CopyRows(SqliteConnection& db, const Keyring& keys) {
   return db.RunScript("COMMIT");
 }
 
-// A draft that is not finished is thrown away, so it needs no journal.
-absl::Status FillDraft(const std::filesystem::path& draft,
-                       const std::filesystem::path& file, const OldFile& old,
-                       const Keyring& keys) {
-  DROVER_ASSIGN_OR_RETURN(const auto db, SqliteConnection::Open(draft));
-  DROVER_RETURN_IF_ERROR(
-      db->RunScript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF"));
+absl::Status FillDraft(SqliteDraft& draft, const std::filesystem::path& file,
+                       const OldFile& old, const Keyring& keys) {
+  DROVER_ASSIGN_OR_RETURN(const auto db, draft.Connect());
   DROVER_RETURN_IF_ERROR(
       Migrate(*db, SqliteMigrations().first(kSqliteVersionInTheClear)));
   DROVER_RETURN_IF_ERROR(
@@ -105,36 +96,13 @@ absl::Status FillDraft(const std::filesystem::path& draft,
 
 absl::Status ReplaceFile(const std::filesystem::path& file, const OldFile& old,
                          const Keyring& keys) {
-  const std::string draft = file.native() + "-migrating";
-  const auto failure = [&](const char* verb) {
-    const int cause = errno;
-    return absl::ErrnoToStatus(
-        cause, absl::StrCat("cannot ", verb, " ", Printable(draft)));
-  };
-  const auto remove_draft = [&] {
-    for (const char* suffix : {"-wal", "-shm", ""})
-      unlink((draft + suffix).c_str());
-  };
-  remove_draft();
+  DROVER_ASSIGN_OR_RETURN(const auto draft,
+                          SqliteDraft::Create(file, "-migrating"));
   if (std::error_code unknown; std::filesystem::space(file, unknown).available <
                                static_cast<uintmax_t>(old.bytes)) {
     return absl::ResourceExhaustedError("the disk is too full");
   }
-
-  const int descriptor =
-      open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-  if (descriptor < 0) return failure("create");
-  const absl::Cleanup tidy = [&] {
-    close(descriptor);
-    remove_draft();
-  };
-  DROVER_RETURN_IF_ERROR(FillDraft(draft, file, old, keys));
-  if (struct stat status; stat(file.c_str(), &status) == 0) {
-    // Only root can give a file away, and some file systems have no modes.
-    std::ignore = fchown(descriptor, status.st_uid, status.st_gid);
-    std::ignore = fchmod(descriptor, status.st_mode & ACCESSPERMS);
-  }
-  if (fsync(descriptor) != 0) return failure("sync");
+  DROVER_RETURN_IF_ERROR(FillDraft(*draft, file, old, keys));
 
   // SQLite would lay the old file's log over the new file. The last connection
   // to close has removed it, unless it could not be folded in.
@@ -143,9 +111,7 @@ absl::Status ReplaceFile(const std::filesystem::path& file, const OldFile& old,
         "its log cannot be folded in: another program has the store open, or "
         "the disk is full");
   }
-  DROVER_RETURN_IF_ERROR(SyncFolder(file.parent_path()));
-  if (std::rename(draft.c_str(), file.c_str()) != 0) return failure("rename");
-  return absl::OkStatus();
+  return draft->Publish();
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <sqlite3.h>
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <random>
 #include <set>
@@ -14,7 +15,9 @@
 #include "server/model/propagate.h"
 #include "server/model/text.h"
 #include "server/store/job_reader.h"
+#include "server/store/network_mount.h"
 #include "server/store/sqlite_backup.h"
+#include "server/store/sqlite_draft.h"
 #include "server/store/sqlite_encrypting.h"
 #include "server/store/sqlite_schema.h"
 #include "server/store/sqlite_snapshot.h"
@@ -37,8 +40,7 @@ absl::Status SetUpWriter(SqliteConnection& writer) {
   // would double what a page's rewrite costs.
   return writer.RunScript(
       "PRAGMA synchronous = EXTRA; PRAGMA secure_delete = OFF;"
-      " PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384;"
-      " PRAGMA journal_size_limit = 67108864");
+      " PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384");
 }
 
 // Those with an unfinished at_most_once job.
@@ -82,26 +84,77 @@ absl::Status BeginAfterRestore(SqliteConnection& writer, Store& store,
   return absl::OkStatus();
 }
 
+absl::Status CheckIsLocal(const std::filesystem::path& target) {
+  // The file may be a mount of its own.
+  for (const auto& path : {target.parent_path(), target}) {
+    if (const auto type = NetworkFileSystemOf(path)) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          Printable(path.native()), " is on a network file system (", *type,
+          "), where SQLite can lose or garble jobs; move the data folder to a "
+          "local disk and name it with --data-dir, or keep the jobs in "
+          "PostgreSQL with --store"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// The file appears whole, so one that is empty is never just a new one.
+absl::Status CreateStore(const std::filesystem::path& target) {
+  DROVER_ASSIGN_OR_RETURN(const auto draft,
+                          SqliteDraft::Create(target, "-new"));
+  {
+    DROVER_ASSIGN_OR_RETURN(const auto db, draft->Connect());
+    DROVER_RETURN_IF_ERROR(Migrate(*db, SqliteMigrations()));
+    DROVER_RETURN_IF_ERROR(db->RunScript("PRAGMA journal_mode = WAL"));
+  }
+  DROVER_RETURN_IF_ERROR(draft->Publish());
+  return SyncFolder(target.parent_path());
+}
+
+absl::Status Emptied(const std::string& name) {
+  return absl::DataLossError(
+      absl::StrCat(name, " is missing or damaged; restore a backup, or remove ",
+                   name, "* to begin an empty store"));
+}
+
 }  // namespace
+
+std::filesystem::path FollowLinks(const std::filesystem::path& file) {
+  constexpr int kMaxLinks = 40;
+  std::error_code error;
+  std::filesystem::path path = std::filesystem::absolute(file, error);
+  // canonical() would not follow one whose target is yet to be made.
+  for (int i = 0; i < kMaxLinks && std::filesystem::is_symlink(path, error);
+       ++i)
+    path = path.parent_path() / std::filesystem::read_symlink(path, error);
+  return path;
+}
 
 absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
                                             const Keyring& keys, Store& store) {
   constexpr uintmax_t kSmallestDatabaseBytes = 512;
   const std::string name = Printable(file.native());
+  const std::filesystem::path target = FollowLinks(file);
+  DROVER_RETURN_IF_ERROR(CheckIsLocal(target));
   const std::string mark_file = file.native() + "-mark";
-  // SQLite keeps it beside the target of a link.
-  std::error_code unreadable;
-  const std::string log_file =
-      std::filesystem::weakly_canonical(file, unreadable).native() + "-wal";
+  const std::string log_file = target.native() + "-wal";
   DROVER_ASSIGN_OR_RETURN(const auto mark, ReadCommitMark(mark_file));
   const bool has_log = SizeOrZero(log_file) > 0;
-  // SQLite would remove the log and begin a new store.
-  if (const uintmax_t size = SizeOrZero(file);
-      (mark || has_log || size > 0) && size < kSmallestDatabaseBytes) {
-    return absl::DataLossError(absl::StrCat(
-        name, " is missing or damaged; restore a backup, or remove ", name,
-        "* to begin an empty store"));
+  std::error_code unreadable;
+  const bool has_file = std::filesystem::exists(target, unreadable);
+  if (unreadable)
+    return absl::ErrnoToStatus(unreadable.value(), "cannot find " + name);
+  if (!has_file &&
+      std::ranges::none_of(
+          std::array{mark_file, log_file, target.native() + "-shm"},
+          [&](const std::string& other) {
+            return std::filesystem::exists(other, unreadable);
+          })) {
+    DROVER_RETURN_IF_ERROR(CreateStore(target));
+    Log(LogLevel::kInfo, "began an empty store", {{"file", name}});
   }
+  // SQLite would remove the log and begin a new store.
+  if (SizeOrZero(file) < kSmallestDatabaseBytes) return Emptied(name);
 
   DROVER_ASSIGN_OR_RETURN(auto writer, SqliteConnection::Open(file));
   DROVER_ASSIGN_OR_RETURN(const bool is_backup, IsStandalone(*writer));
@@ -118,13 +171,15 @@ absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
   DROVER_RETURN_IF_ERROR(SetUpWriter(*writer));
   DROVER_ASSIGN_OR_RETURN(const size_t version,
                           SchemaVersion(*writer, SqliteMigrations()));
-  SqliteHead head;
-  if (version > 0) {
-    DROVER_RETURN_IF_ERROR(
-        CheckIntact(*writer, SqliteMigrations().first(version)));
-    DROVER_ASSIGN_OR_RETURN(head, ReadHead(*writer));
-  }
+  if (version == 0) return Emptied(name);
+  const auto migrations = SqliteMigrations().first(version);
+  DROVER_RETURN_IF_ERROR(CheckDefinitions(*writer, migrations));
+  DROVER_ASSIGN_OR_RETURN(SqliteHead head, ReadHead(*writer));
   const bool is_as_left = !is_backup && mark && mark->store_id == head.store_id;
+  // A migration would give damaged rows new checksums, and a restore is the
+  // time to learn that the backup is bad. Both happen once.
+  if (!is_as_left || version < SqliteMigrations().size())
+    DROVER_RETURN_IF_ERROR(CheckIntact(*writer, migrations));
   if (is_as_left && head.commits < mark->commits) {
     return absl::DataLossError(absl::StrCat(
         name, " is damaged: it lacks its last ", mark->commits - head.commits,
@@ -140,8 +195,6 @@ absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
     DROVER_RETURN_IF_ERROR(SetUpWriter(*writer));
   }
   DROVER_RETURN_IF_ERROR(Migrate(*writer, SqliteMigrations()));
-  if (version == 0)
-    Log(LogLevel::kInfo, "began an empty store", {{"file", name}});
   if (!is_as_left && head.epoch) {
     DROVER_RETURN_IF_ERROR(BeginAfterRestore(*writer, store, head,
                                              mark ? mark->last_job : JobId()));

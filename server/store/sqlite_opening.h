@@ -18,6 +18,10 @@ struct OpenedSqlite {
   std::unique_ptr<CommitMarker> marker;
 };
 
+// The absolute path at which the file is, or would be made. SQLite keeps its
+// log beside that.
+std::filesystem::path FollowLinks(const std::filesystem::path& file);
+
 // As OpenSqliteStore describes. `store` is of that file, and is only read.
 absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
                                             const Keyring& keys, Store& store);

@@ -69,6 +69,13 @@ absl::StatusOr<Definitions> DefinitionsOf(SqliteConnection& connection) {
   return definitions;
 }
 
+absl::StatusOr<Definitions> DefinitionsAfter(
+    std::span<const char* const> migrations) {
+  DROVER_ASSIGN_OR_RETURN(const auto model, SqliteConnection::OpenInMemory());
+  DROVER_RETURN_IF_ERROR(Migrate(*model, migrations));
+  return DefinitionsOf(*model);
+}
+
 }  // namespace
 
 std::span<const char* const> SqliteMigrations() { return kMigrations; }
@@ -98,16 +105,23 @@ absl::StatusOr<size_t> SchemaVersion(SqliteConnection& connection,
   return static_cast<size_t>(version);
 }
 
-absl::Status CheckIntact(SqliteConnection& connection,
-                         std::span<const char* const> migrations) {
-  DROVER_ASSIGN_OR_RETURN(const auto model, SqliteConnection::OpenInMemory());
-  DROVER_RETURN_IF_ERROR(Migrate(*model, migrations));
-  DROVER_ASSIGN_OR_RETURN(const Definitions expected, DefinitionsOf(*model));
+absl::Status CheckDefinitions(SqliteConnection& connection,
+                              std::span<const char* const> migrations) {
+  DROVER_ASSIGN_OR_RETURN(const Definitions expected,
+                          DefinitionsAfter(migrations));
   DROVER_ASSIGN_OR_RETURN(Definitions found, DefinitionsOf(connection));
   for (const auto& [name, definition] : expected) {
     if (found[name] != definition)
       return connection.Damaged(name + " is not defined as it should be");
   }
+  return absl::OkStatus();
+}
+
+absl::Status CheckIntact(SqliteConnection& connection,
+                         std::span<const char* const> migrations) {
+  DROVER_RETURN_IF_ERROR(CheckDefinitions(connection, migrations));
+  DROVER_ASSIGN_OR_RETURN(const Definitions expected,
+                          DefinitionsAfter(migrations));
   DROVER_ASSIGN_OR_RETURN(const std::string verdict,
                           connection.QueryBytes("PRAGMA integrity_check(1)"));
   if (verdict != "ok") {

@@ -17,8 +17,12 @@ std::span<const char* const> SqliteMigrations();
 absl::StatusOr<size_t> SchemaVersion(SqliteConnection& connection,
                                      std::span<const char* const> migrations);
 
-// Reads all of a file that has had these scripts. DATA_LOSS unless its tables
-// are as they make them, and every page, index and row is sound.
+// DATA_LOSS unless the file's tables are defined as these scripts make them.
+absl::Status CheckDefinitions(SqliteConnection& connection,
+                              std::span<const char* const> migrations);
+
+// The same, and reads all of the file to see that every page, index and row is
+// sound.
 absl::Status CheckIntact(SqliteConnection& connection,
                          std::span<const char* const> migrations);
 

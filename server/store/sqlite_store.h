@@ -10,10 +10,11 @@
 
 namespace drover {
 
-// Creates or migrates the file, which must be on a local file system. It
-// reads all of the file first, and refuses one that is foreign, newer or
-// damaged, leaving it and its log as they are. `keys` are for a migration that
-// finds environments in the clear.
+// Creates or migrates the file. It refuses one that is on a network file
+// system, emptied, foreign, newer or short of commits, leaving it and its log
+// as they are. Only before a migration or after a restore does it read every
+// row; other damage is found by reads, by backups and by Maintain. `keys` are
+// for a migration that finds environments in the clear.
 //
 // A backup, or any store without its commit mark, is taken as restored: it
 // skips job ids, voids cursors, and pauses the queues in which at_most_once

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -207,6 +208,15 @@ class Backup {
   virtual void Abandon() = 0;
 };
 
+// The disk that a store is on. The defaults are for a store that cannot tell.
+struct DiskSpace {
+  int64_t disk_bytes = 0;
+  // What the store can still write, with what is left of its reserve.
+  int64_t free_bytes = std::numeric_limits<int64_t>::max();
+  // How much it tries to keep from other programs, for when the disk is full.
+  int64_t reserve_bytes = 0;
+};
+
 // Errors are RESOURCE_EXHAUSTED for a full disk, DATA_LOSS for damage, and
 // otherwise UNAVAILABLE.
 class Store {
@@ -243,6 +253,14 @@ class Store {
   // A failure that no Write reports, such as that of a checkpoint. Thread-safe,
   // and never waits.
   virtual absl::Status Health() const { return absl::OkStatus(); }
+
+  // As of the last Write or Maintain. Thread-safe, and never waits.
+  virtual DiskSpace room() const { return {}; }
+
+  // A short step of the store's own work, such as giving free space back or
+  // looking for damage. Call it about once a second, and again at once while it
+  // returns true. For one thread, which holds no snapshot.
+  virtual bool Maintain() { return false; }
 
   // After Lead, for its thread: the same in every process that shares the
   // store, or 0 if none can.

@@ -45,12 +45,16 @@ absl::StatusOr<int64_t> Weigh(JobReader& reader, record::Change& event) {
 absl::StatusOr<std::vector<JobId>> AdvanceHorizon(JobReader& reader,
                                                   const RetentionRules& rules,
                                                   WallTime now,
+                                                  const DiskSpace& room,
                                                   Removal& removal) {
   DROVER_ASSIGN_OR_RETURN(const int64_t stored, reader.snapshot().Bytes());
-  const int64_t excess = rules.max_bytes > 0 ? stored - rules.max_bytes : 0;
+  const int64_t cap = rules.CapOnDiskOf(room.disk_bytes);
+  const int64_t excess = cap > 0 ? stored - cap : 0;
+  // To remove small rows is to write their pages once more, into the log.
+  const int64_t most = std::min(kBytesPerRound, room.free_bytes / 4);
   std::vector<JobId> finished;
   int64_t bytes = 0;
-  for (size_t count = 0; count < kEventsPerRound && bytes < kBytesPerRound;) {
+  for (size_t count = 0; count < kEventsPerRound && bytes <= most;) {
     ChangeId next = removal.horizon;
     DROVER_ASSIGN_OR_RETURN(auto events, reader.EventsAfter(next));
     if (events.empty()) break;
@@ -132,10 +136,11 @@ absl::StatusOr<std::vector<JobId>> FindExpired(JobReader& reader,
 }  // namespace
 
 absl::StatusOr<std::optional<Removal>> Sweeper::Plan(
-    JobReader& reader, const RetentionRules& rules, WallTime now, Sieve sieve) {
+    JobReader& reader, const RetentionRules& rules, WallTime now, Sieve sieve,
+    const DiskSpace& room) {
   Removal removal{.horizon = reader.head().horizon};
   DROVER_ASSIGN_OR_RETURN(std::vector<JobId> jobs,
-                          AdvanceHorizon(reader, rules, now, removal));
+                          AdvanceHorizon(reader, rules, now, room, removal));
 
   DROVER_ASSIGN_OR_RETURN(
       const auto rows,

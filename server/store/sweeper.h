@@ -24,7 +24,8 @@ class Sweeper {
   // the scheduler needs: `sieve` only saves work.
   absl::StatusOr<std::optional<Removal>> Plan(JobReader& reader,
                                               const RetentionRules& rules,
-                                              WallTime now, Sieve sieve);
+                                              WallTime now, Sieve sieve,
+                                              const DiskSpace& room = {});
 
  private:
   // Looks at the next few records of workers.

@@ -1,4 +1,4 @@
-"""A store that has been damaged is refused and left as it is, or else has lost nothing.
+"""A store that has been damaged is refused and left as it is, is reported, or else has lost nothing.
 
 DROVER_DAMAGES says how many bytes are garbled, one at a time, and DROVER_SEED chooses them.
 """
@@ -7,14 +7,14 @@ import collections
 import contextlib
 import os
 import random
-import socket
 import sqlite3
+import subprocess
 import sys
 
 import pytest
 
-from api import COMPLETED
-from harness import DROVERD, PATIENCE, eventually, refused, shell, task
+from api import COMPLETED, ROOT
+from harness import DROVERD, PATIENCE, connect, eventually, refused, shell, task
 
 DAMAGES = int(os.environ.get("DROVER_DAMAGES", 12))
 SEED = int(os.environ.get("DROVER_SEED", 1))
@@ -76,13 +76,9 @@ class Store:
 
     def refusal(self):
         """Why a server will not start, having changed nothing; or None if it does start."""
-        def listens():
-            with socket.socket(socket.AF_UNIX) as probe:
-                return probe.connect_ex(str(self.server.data / "drover.sock")) == 0
-
         before = self.files()
         process = self.server.sandbox.spawn(DROVERD, "--config", self.server.config)
-        eventually(lambda: process.poll() is not None or listens())
+        eventually(lambda: process.poll() is not None or '"ready"' in process.err.read_text())
         process.kill()
         if process.wait(PATIENCE) == -9:
             return None
@@ -97,16 +93,10 @@ def store(server):
     return Store(server)
 
 
-def test_every_kind_of_damage_is_refused_untouched(store):
-    noise = random.Random(SEED).randbytes(PAGE)
+def test_damage_to_a_whole_file_or_to_the_log_is_refused_untouched(store):
     for case, name, how, phrase in [
             ("no database", DB, None, "missing"),
             ("empty", DB, lambda c: cut(c, 0), "missing or damaged"),
-            ("cut in half", DB, lambda c: cut(c, middle_page(c)), "damaged"),
-            ("zeroed page", DB, lambda c: overwrite(c, c.index(b"\n1500\n") // PAGE * PAGE, bytes(PAGE)), "damaged"),
-            ("garbled page", DB, lambda c: overwrite(c, c.index(b"\n1500\n") // PAGE * PAGE, noise), "damaged"),
-            ("garbled output", DB, lambda c: flip(c, c.index(b"\n1500\n")), "checksum"),
-            ("garbled spec", DB, lambda c: flip(c, c.index(b"seq 2000")), "checksum"),
             ("no log", WAL, None, "lacks its last"),
             ("log cut in half", WAL, lambda c: cut(c, len(c) // 2), "lacks its last"),
             ("garbled log header", WAL, lambda c: flip(c, 20), "lacks its last"),
@@ -117,9 +107,25 @@ def test_every_kind_of_damage_is_refused_untouched(store):
         assert phrase in (store.refusal() or "it started"), case
 
 
-def test_a_stump_of_a_database_is_refused_even_alone(store):
-    store.damage(DB, lambda c: cut(c, 1))
-    for name in WAL, MARK:
+def test_damage_to_finished_jobs_is_found_in_the_background_by_reads_and_by_a_backup(store):
+    noise, server = random.Random(SEED).randbytes(PAGE), store.server
+    for case, how in [
+            ("zeroed page", lambda c: overwrite(c, c.index(b"\n1500\n") // PAGE * PAGE, bytes(PAGE))),
+            ("garbled page", lambda c: overwrite(c, c.index(b"\n1500\n") // PAGE * PAGE, noise)),
+            ("garbled output", lambda c: flip(c, c.index(b"\n1500\n")))]:
+        store.damage(DB, how)
+        server.start()
+        eventually(lambda: "drover.db is damaged" in server.call("GetServerStatus").store_problem)
+        with refused("DATA_LOSS", "damaged"):
+            store.read()
+        assert b"damaged" in server.cli("backup", "-", status=1).stderr, case
+        server.kill()
+
+
+@pytest.mark.parametrize("size", [0, 1])
+def test_a_stump_of_a_database_is_refused_even_alone(store, size):
+    store.damage(DB, lambda c: cut(c, size))
+    for name in WAL, MARK, "drover.db-shm":
         (store.server.data / name).unlink()
     assert "missing or damaged" in (store.refusal() or "it started")
 
@@ -134,20 +140,46 @@ def test_the_log_of_a_linked_database_is_left_untouched(sandbox, store):
     assert (sandbox.folder / WAL).read_bytes() == log
 
 
-def test_a_garbled_byte_is_refused_or_harmless(store):
-    dice, outcomes = random.Random(SEED), collections.Counter()
+def test_a_garbled_byte_is_found_or_harmless(store):
+    dice, outcomes, server = random.Random(SEED), collections.Counter(), store.server
     for _ in range(DAMAGES):
         name = dice.choice([DB, DB, DB, WAL])
         # Half of them where a page describes itself.
         offset = dice.randrange(len(store.sound[name]) // PAGE) * PAGE + dice.randrange(dice.choice([32, PAGE]))
         store.damage(name, lambda content: flip(content, offset))
-        outcomes["refused" if (why := store.refusal()) else "harmless"] += 1
-        if not why:
-            store.server.start()
-            assert store.read() == store.jobs, (name, offset)
-            store.server.kill()
+        process = server.sandbox.spawn(DROVERD, "--config", server.config)
+        eventually(lambda: process.poll() is not None or '"ready"' in process.err.read_text())
+        if process.poll() is not None:
+            assert process.returncode == 1 and DB in process.err.read_text(), (name, offset)
+            outcomes["refused"] += 1
+            continue
+        if (backup := server.cli("backup", "-", status=None)).returncode != 0:
+            assert b"damaged" in backup.stderr, (name, offset)
+            outcomes["found by a backup"] += 1
+        else:
+            with connect(server.address) as server.channel:
+                assert store.read() == store.jobs, (name, offset)
+            outcomes["harmless"] += 1
+        process.kill()
+        process.wait(PATIENCE)
     print(f"\nseed {SEED}: {dict(outcomes)}")
-    assert outcomes["refused"]
+    assert outcomes["harmless"] < DAMAGES
+
+
+def test_a_store_on_a_network_file_system_is_refused(sandbox):
+    image, share = sandbox.folder / "image", sandbox.folder / "share"
+    image.mkdir()
+    share.mkdir()
+    argv = [sys.executable, ROOT / "tests/fixtures/disk.py", image, share, "--seed=0", "--type=fuse.sshfs"]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as disk:
+        if (greeting := disk.stdout.readline().strip()) != "ready":
+            pytest.skip(greeting)
+        (sandbox.folder / "linked").mkdir()
+        (sandbox.folder / "linked" / DB).symlink_to(share / DB)
+        for folder in share, "linked":
+            said = sandbox.run(DROVERD, "--data-dir", folder, status=1).stderr
+            assert b"network file system (fuse.sshfs)" in said and b"--data-dir" in said
+        assert not list(share.glob("drover.*"))
 
 
 def test_a_newer_store_is_refused_untouched_with_its_log(store):

@@ -1,6 +1,7 @@
 """What a crash, a restart, a drain or a full disk does to each kind of job. test_crashes.py strikes at random."""
 
 import contextlib
+import os
 import random
 import signal
 import sqlite3
@@ -54,6 +55,23 @@ def test_every_answer_follows_a_sync_and_one_sync_serves_many(sandbox):
         call.result()
     assert syncs() - before < 200
     server.kill()  # LeakSanitizer cannot check a traced process as it exits.
+
+
+def test_a_checkpoint_that_keeps_failing_shows_and_loses_no_commit(sandbox, server):
+    server.stop()
+    server.wrapper = ["strace", "--daemonize", "--follow-forks", "--seccomp-bpf", "--output", os.devnull, "--trace-path",
+                      server.data / "drover.db", "--trace=fsync,fdatasync", "--inject=fsync,fdatasync:error=EIO"]
+    if (trial := sandbox.run(*server.wrapper, "true", status=None)).returncode != 0:
+        pytest.skip(f"cannot trace a process: {trial.stderr.decode()}")
+    server.start()
+    payloads = [random.randbytes(900_000) for _ in range(25)]
+    ids = [server.submit(task("noop", payload=payload, delay=3600)) for payload in payloads]
+    assert "a checkpoint has failed" in server.call("GetServerStatus").store_problem
+    eventually(lambda: "Input/output error" in server.http("/readyz")[1])
+    server.wrapper = []
+    server.crash_and_restart()
+    assert [server.job(id).spec.task.payload for id in ids] == payloads
+    assert not server.call("GetServerStatus").store_problem
 
 
 def test_finished_and_waiting_jobs_read_the_same_after_a_crash(server):

@@ -1,9 +1,13 @@
 """Old jobs, events and output are removed."""
 
+import shutil
+import signal
+
 import pytest
 
 from api import COMPLETED, FAILED
 from harness import MIB, command, eventually, refused, shell, task
+from releases import RELEASES
 
 BRIEFLY = '[retention]\nkeep_for = "1s"\n'
 
@@ -78,3 +82,20 @@ def test_the_cap_removes_the_oldest_and_their_space_is_reused(sandbox):
     assert len(server.output(kept(server)[-1])) == MIB
     server.stop()
     assert (server.data / "drover.db").stat().st_size < 3 * cap
+
+
+@pytest.mark.parametrize("release", [None, *RELEASES], ids=str)
+def test_freed_space_goes_back_to_the_file_system(sandbox, release):
+    if release:
+        shutil.copytree(release.folder / "data", sandbox.folder / "data")
+    server = sandbox.server()
+    server.wait(server.schedule([shell(f"head -c {MIB} /dev/zero", queue="new")] * 20))
+
+    def taken():
+        return sum(path.stat().st_blocks * 512 for path in server.data.glob("drover.db*"))
+
+    assert taken() > 20 * MIB
+    server.configure(BRIEFLY)
+    server.process.send_signal(signal.SIGHUP)
+    eventually(lambda: taken() < 2 * MIB)
+    assert len(server.cli("backup", "-").stdout) < MIB / 2

@@ -11,9 +11,9 @@ from pathlib import Path
 import grpc
 import pytest
 
-from api import COMPLETED, FAILED, STARTED, STUCK, Failure
+from api import CANCELLED, COMPLETED, FAILED, STARTED, STUCK, Failure
 from fleet import RemoteWorker
-from harness import DROVER, DROVERD, command, descendants, eventually, shell, task
+from harness import DROVER, DROVERD, MIB, command, descendants, eventually, refused, shell, task
 from scenery import small_disk
 
 
@@ -22,29 +22,117 @@ def has_logged(server, phrase):
 
 
 def fill_disk(sandbox, disk):
-    sandbox.run("dd", "if=/dev/zero", f"of={disk}/ballast", "bs=4k", "count=4k", status=1)
+    """Again and again, if need be: it appends."""
+    sandbox.run("dd", "if=/dev/zero", f"of={disk}/ballast", "bs=4k", "count=32k", "oflag=append", "conv=notrunc", status=1)
 
 
-def test_a_full_disk_still_answers_reads_and_keeps_remote_results(sandbox, gate):
-    disk = small_disk(sandbox, 8)
-    server = sandbox.server(data_dir=str(disk / "data"), slots=0)
-    RemoteWorker(sandbox, "w", [server])
-    done = server.run(shell("echo early")).id
-    running = server.submit(gate.job("seq", "100000"))
+def await_full(server, full=True):
+    eventually(lambda: ("disk is full" in server.call("GetServerStatus").refusal) == full)
+
+
+def fill_until_refused(server, disk):
+    """The server gives up the room of its log when the disk first fills."""
+    def is_full():
+        fill_disk(server.sandbox, disk)
+        return server.call("GetServerStatus").refusal and not (server.data / "drover.db-wal").stat().st_size >> 19
+    eventually(is_full)
+
+
+def has_never_failed(server):
+    return server.http("/readyz")[0] == 200 and not has_logged(server, "the store failed")
+
+
+def test_the_default_cap_is_half_of_a_small_disk(sandbox):
+    disk = small_disk(sandbox, 32)
+    server = sandbox.server('[retention]\nkeep_at_least = "0s"\n', data_dir=str(disk / "data"), slots=1)
+    assert server.call("GetServerStatus").max_store_bytes == 16 * MIB
+    for _ in range(12):
+        server.wait(server.schedule([shell(f"head -c {MIB} /dev/zero")] * 3)[-1:])
+        eventually(lambda: len(server.jobs()) < 16)
+    assert len(server.jobs()) > 8 and has_never_failed(server)
+
+
+def test_on_a_disk_that_another_keeps_full_a_server_reads_cancels_backs_up_restarts_and_removes(sandbox):
+    disk = small_disk(sandbox, 32)
+    server = sandbox.server(data_dir=str(disk / "data"))
+    done = server.run(shell(f"head -c {8 * MIB} /dev/zero")).id
+    running = server.submit(command("sleep", "3600"))
     server.until(running, STARTED)
-    cursor = server.cursor()
-    fill_disk(sandbox, disk)
-    gate.open()
-    eventually(lambda: has_logged(server, "disk is full"))
-    refusal = server.cli("submit", "--task", "noop", "--label", "size=" + "x" * 200, "--", *["y" * 100_000] * 9, status=1)
-    assert b"disk is full" in refusal.stderr
-    assert server.job(done).state == COMPLETED and server.output(done) == b"early\n"
+    waiting = server.schedule([task("noop", delay=3600)] * 2000, request_id="early")
+    fill_until_refused(server, disk)
+    with refused("RESOURCE_EXHAUSTED", "disk is full", "free some space"):
+        server.submit(task("noop"))
+    assert server.schedule([task("noop", delay=3600)] * 2000, request_id="early") == waiting
+    assert len(server.output(done)) == 8 * MIB
+    for id in running, *waiting[:40]:
+        server.call("Cancel", job_ids=[id])
+        fill_disk(sandbox, disk)
+    assert server.wait([running]) == [CANCELLED]
+    server.cli("backup", "copy.db")
+    assert has_never_failed(server)
+
+    for end in server.kill, server.stop, server.kill:
+        end()
+        fill_disk(sandbox, disk)
+        server.start()
+    assert server.call("Cancel", filter={"queue": "default"}).count == 1960
+    await_full(server)
+
+    server.configure('[retention]\nmax_size = "2MiB"\nkeep_at_least = "0s"\n')
+    server.process.send_signal(signal.SIGHUP)
+    await_full(server, False)
+    assert server.run(task("noop")).state == COMPLETED and has_never_failed(server)
+
+
+@pytest.mark.parametrize("worker", ["local", "remote"])
+def test_results_that_fill_the_disk_wait_at_their_worker_and_none_is_lost(sandbox, worker):
+    disk = small_disk(sandbox, 32)
+    sandbox.run("fallocate", "-l", "16M", disk / "ballast")
+    server = sandbox.server("[retention]\nmax_size = 0\n", data_dir=str(disk / "data"), lease="5s",
+                            slots=2 if worker == "local" else 0)
+    if worker == "remote":
+        RemoteWorker(sandbox, "w", [server], slots=2)
+    *ids, spare = server.schedule([shell("seq 150000")] * 20 + [task("noop", delay=3600)])
+    await_full(server)
+    if worker == "remote":  # Each connection renews the lease, and these outlast one.
+        eventually(lambda: sum(path.read_text().count("connected") for path in sandbox.folder.glob("err.*")) > 6)
+    assert server.call("Cancel", job_ids=[spare]).count == 1
+    assert len(server.jobs(states=[COMPLETED])) < len(ids)
+    server.cli("backup", "copy.db")
 
     (disk / "ballast").unlink()
-    job = server.finished(running)
-    assert (job.state, len(job.attempts)) == (COMPLETED, 1)
-    assert server.output(running) == b"".join(b"%d\n" % n for n in range(1, 100_001))
-    assert [(event.job_id, event.state) for event in server.events_since(cursor)] == [(running, COMPLETED)]
+    assert set(server.wait(ids)) == {COMPLETED}
+    expected = b"".join(b"%d\n" % n for n in range(1, 150_001))
+    assert all(server.output(id) == expected and len(server.job(id).attempts) == 1 for id in ids)
+    assert has_never_failed(server)
+
+
+def test_a_store_that_has_filled_its_disk_gets_out_by_retention(sandbox):
+    disk = small_disk(sandbox, 16)
+    server = sandbox.server("[retention]\nmax_size = 0\n", data_dir=str(disk / "data"), slots=2)
+    server.schedule([shell("echo $1 >>ran; head -c 500000 /dev/zero", n, cwd=sandbox.folder) for n in range(50)])
+    await_full(server)
+    server.configure('[retention]\nkeep_for = "1s"\n')
+    server.process.send_signal(signal.SIGHUP)
+    eventually(lambda: not server.jobs())
+    assert sorted(map(int, (sandbox.folder / "ran").read_text().split())) == list(range(50))
+    await_full(server, False)
+    assert has_never_failed(server)
+
+
+def test_a_long_cancel_on_a_full_disk_leaves_room_to_remove_what_it_has_cancelled(sandbox):
+    disk = small_disk(sandbox, 64)
+    server = sandbox.server(data_dir=str(disk / "data"))
+    for _ in range(10):
+        server.schedule([task("noop", payload=b"x" * 200, delay=3600)] * 10_000)
+    fill_until_refused(server, disk)
+    with refused("RESOURCE_EXHAUSTED", "no more jobs can be cancelled"):
+        server.call("Cancel", filter={"queue": "default"})
+    server.configure('[retention]\nkeep_for = "1s"\n')
+    server.process.send_signal(signal.SIGHUP)
+    eventually(lambda: not server.begin("Cancel", filter={"queue": "default"}).exception())
+    await_full(server, False)
+    assert has_never_failed(server)
 
 
 def test_a_crash_on_a_full_disk_loses_nothing(sandbox):
@@ -56,15 +144,18 @@ def test_a_crash_on_a_full_disk_loses_nothing(sandbox):
             ids.append(server.submit(task("noop", payload=random.randbytes(200_000), delay=3600)))
     server.kill()
     fill_disk(sandbox, disk)
-    sandbox.run("mount", "-o", "remount,size=64m", disk)
     server.start()
     assert [job.id for job in server.jobs()] == ids
+    sandbox.run("mount", "-o", "remount,size=64m", disk)
+    await_full(server, False)
     assert server.run(command("true")).id == ids[-1] + 1
 
 
 def test_a_first_start_on_a_full_disk_says_so_and_spoils_nothing(sandbox):
     disk = small_disk(sandbox, 4)
     fill_disk(sandbox, disk)
+    assert b"No space left" in sandbox.run(DROVERD, "--data-dir", disk / "data", status=1).stderr
+    os.truncate(disk / "ballast", 4 * MIB - 16384)  # Room for the key, and for some of the store.
     assert b"disk is full" in sandbox.run(DROVERD, "--data-dir", disk / "data", status=1).stderr
     (disk / "ballast").unlink()
     assert sandbox.server(data_dir=str(disk / "data")).run(command("true")).id == 1

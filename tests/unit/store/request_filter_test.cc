@@ -39,6 +39,7 @@ using SqliteRequests = StoreTest;
 
 TEST_F(SqliteRequests, AreKnownWithoutAReadAndAfterARestart) {
   Lead(Must(OpenSqliteStore(file_, Keyring())));
+  Maintain();
   EXPECT_FALSE(store_->MayHaveRequest("a"));
   Accept(1, "a");
   Write();
@@ -46,7 +47,26 @@ TEST_F(SqliteRequests, AreKnownWithoutAReadAndAfterARestart) {
   store_.reset();
   Lead(Must(OpenSqliteStore(file_, Keyring())));
   EXPECT_TRUE(store_->MayHaveRequest("a"));
+  Maintain();
+  EXPECT_TRUE(store_->MayHaveRequest("a"));
   EXPECT_FALSE(store_->MayHaveRequest("b"));
+}
+
+TEST_F(SqliteRequests, AreLoadedInStepsAfterAStartAndNeverDeniedMeanwhile) {
+  constexpr int kRequests = 25'000;
+  Lead(Must(OpenSqliteStore(file_, Keyring())));
+  Rows rows{.head = head_};
+  for (int i = 1; i <= kRequests; ++i)
+    rows.requests.push_back({std::to_string(i), {JobId(i), 1}, now_, ""});
+  Must(store_->Write(std::move(rows)));
+  store_.reset();
+  Lead(Must(OpenSqliteStore(file_, Keyring())));
+  EXPECT_TRUE(store_->Maintain());
+  EXPECT_TRUE(store_->MayHaveRequest(std::to_string(kRequests)));
+  Maintain();
+  for (int i = 1; i <= kRequests; ++i)
+    ASSERT_TRUE(store_->MayHaveRequest(std::to_string(i))) << i;
+  EXPECT_FALSE(store_->MayHaveRequest("new"));
 }
 
 }  // namespace

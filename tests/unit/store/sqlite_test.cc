@@ -3,10 +3,15 @@
 #include <sqlite3.h>
 
 #include <fstream>
+#include <functional>
 #include <iterator>
+#include <map>
+#include <utility>
 
+#include "server/model/limits.h"
 #include "server/store/row_checksum.h"
 #include "server/store/sqlite_schema.h"
+#include "server/store/sqlite_scrubber.h"
 #include "server/store/sqlite_store.h"
 #include "tests/unit/store/store_fixture.h"
 
@@ -16,40 +21,75 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-// While it lives, SQLite's real file system has the syncs of its logs counted.
-class SyncCounter {
+// While it lives, SQLite's real file system is watched, and can fail.
+class WatchedDisk {
  public:
-  SyncCounter() {
-    real = sqlite3_vfs_find(nullptr);
-    counting_ = *real;
-    counting_.zName = "counting";
-    counting_.xOpen = Open;
-    sqlite3_vfs_register(&counting_, /*makeDflt=*/1);
+  WatchedDisk() {
+    real_vfs = sqlite3_vfs_find(nullptr);
+    watching_ = *real_vfs;
+    watching_.zName = "watching";
+    watching_.xOpen = Open;
+    sqlite3_vfs_register(&watching_, /*makeDflt=*/1);
   }
-  ~SyncCounter() {
-    sqlite3_vfs_unregister(&counting_);
-    sqlite3_vfs_register(real, /*makeDflt=*/1);
+  ~WatchedDisk() {
+    sqlite3_vfs_unregister(&watching_);
+    sqlite3_vfs_register(real_vfs, /*makeDflt=*/1);
+    unsynced.clear();
   }
 
   static inline int log_syncs = 0;
+  static inline int64_t bytes_read = 0;
+  // A sync of the database then drops its unsynced writes, as Linux does.
+  static inline bool fails_syncs = false;
+  // What each of those has replaced, by offset.
+  static inline std::map<int64_t, std::string> unsynced;
 
  private:
   static int Open(sqlite3_vfs* /*vfs*/, const char* name, sqlite3_file* file,
                   int flags, int* out_flags) {
-    const int code = real->xOpen(real, name, file, flags, out_flags);
-    if (code != SQLITE_OK || (flags & SQLITE_OPEN_WAL) == 0) return code;
-    static const auto kSync = file->pMethods->xSync;
-    static sqlite3_io_methods methods = *file->pMethods;
-    methods.xSync = [](sqlite3_file* log, int how) {
-      ++log_syncs;
-      return kSync(log, how);
-    };
-    file->pMethods = &methods;
+    const int code = real_vfs->xOpen(real_vfs, name, file, flags, out_flags);
+    if (code != SQLITE_OK) return code;
+    if ((flags & SQLITE_OPEN_WAL) != 0) WatchLog(file);
+    if ((flags & SQLITE_OPEN_MAIN_DB) != 0) WatchDatabase(file);
     return code;
   }
 
-  static inline sqlite3_vfs* real = nullptr;
-  sqlite3_vfs counting_{};
+  static void WatchLog(sqlite3_file* file) {
+    static const sqlite3_io_methods kReal = *file->pMethods;
+    static sqlite3_io_methods methods = kReal;
+    methods.xSync = [](sqlite3_file* log, int how) {
+      ++log_syncs;
+      return kReal.xSync(log, how);
+    };
+    file->pMethods = &methods;
+  }
+
+  static void WatchDatabase(sqlite3_file* file) {
+    static const sqlite3_io_methods kReal = *file->pMethods;
+    static sqlite3_io_methods methods = kReal;
+    methods.xRead = [](sqlite3_file* db, void* data, int size,
+                       sqlite3_int64 offset) {
+      bytes_read += size;
+      return kReal.xRead(db, data, size, offset);
+    };
+    methods.xWrite = [](sqlite3_file* db, const void* data, int size,
+                        sqlite3_int64 offset) {
+      const auto [old, is_first] = unsynced.try_emplace(offset, size, '\0');
+      if (is_first) kReal.xRead(db, old->second.data(), size, offset);
+      return kReal.xWrite(db, data, size, offset);
+    };
+    methods.xSync = [](sqlite3_file* db, int how) {
+      const auto replaced = std::exchange(unsynced, {});
+      if (!fails_syncs) return kReal.xSync(db, how);
+      for (const auto& [offset, old] : replaced)
+        kReal.xWrite(db, old.data(), static_cast<int>(old.size()), offset);
+      return SQLITE_IOERR_FSYNC;
+    };
+    file->pMethods = &methods;
+  }
+
+  static inline sqlite3_vfs* real_vfs = nullptr;
+  sqlite3_vfs watching_{};
 };
 
 class Sqlite : public StoreTest {
@@ -72,6 +112,10 @@ class Sqlite : public StoreTest {
     EXPECT_THAT(status.ToString(), HasSubstr("drover.db"));
     EXPECT_TRUE(Contents() == before) << "the file was changed";
   }
+};
+
+class WatchedSqlite : public Sqlite {
+  WatchedDisk disk_;
 };
 
 TEST_F(Sqlite, ReopeningFindsEverything) {
@@ -102,15 +146,14 @@ TEST_F(Sqlite, SpaceOfRemovedJobsIsReused) {
   EXPECT_LT(sizes.back(), sizes.front() * 11 / 10);
 }
 
-TEST_F(Sqlite, EveryWriteSyncsTheLog) {
-  const SyncCounter counter;
+TEST_F(WatchedSqlite, EveryWriteSyncsTheLog) {
   for (int life = 0; life < 2; ++life) {
     Open();
     for (int i = 0; i < 3; ++i) {
-      const int before = SyncCounter::log_syncs;
+      const int before = WatchedDisk::log_syncs;
       Accept(1);
       Write();
-      EXPECT_GT(SyncCounter::log_syncs, before);
+      EXPECT_GT(WatchedDisk::log_syncs, before);
     }
     EXPECT_EQ(Must(Connect()->QueryBytes("PRAGMA journal_mode")), "wal");
     store_.reset();
@@ -243,19 +286,12 @@ TEST_F(Sqlite, EveryKindOfWriteLeavesAStoreThatOpens) {
   EXPECT_EQ(head_.last_job, job);
 }
 
-TEST_F(Sqlite, AnyChangeToARowOrATableIsRefusedUntouched) {
+TEST_F(Sqlite, AnyChangeToTheHeadOrToATableIsRefusedUntouched) {
   Open();
-  Accept(1, "request");
-  commit_.pauses = {{"third", true}};
-  RunJobs(1, 10);
   store_.reset();
   const std::string sound = Contents();
   for (const char* change :
-       {"UPDATE head SET last_job = 1", "UPDATE specs SET defaults = 0",
-        "UPDATE defaults SET spec = x''", "UPDATE pages SET open = 0",
-        "UPDATE events SET log = x'00'", "UPDATE details SET change = 99",
-        "UPDATE requests SET count = 2", "UPDATE entries SET key = 'third'",
-        "UPDATE output SET start = 1", "DROP INDEX open_pages",
+       {"UPDATE head SET last_job = 1", "DROP INDEX open_pages",
         "ALTER TABLE output RENAME start TO stark",
         "PRAGMA user_version = 0"}) {
     SCOPED_TRACE(change);
@@ -264,6 +300,185 @@ TEST_F(Sqlite, AnyChangeToARowOrATableIsRefusedUntouched) {
     std::ofstream(file_, std::ios::binary) << sound;
   }
   Open();
+}
+
+TEST_F(Sqlite, AnyChangeToARowIsFoundInTheBackgroundByABackupAndAtARestore) {
+  Open();
+  Accept(1, "request");
+  commit_.pauses = {{"third", true}};
+  RunJobs(1, 10);
+  Maintain();
+  EXPECT_EQ(store_->Health(), absl::OkStatus());
+  store_.reset();
+  const std::string sound = Contents();
+  const auto mark = file_.native() + "-mark";
+  for (const char* change :
+       {"UPDATE specs SET defaults = 0", "UPDATE defaults SET spec = x''",
+        "UPDATE pages SET open = 0", "UPDATE events SET log = x'00'",
+        "UPDATE details SET change = 99", "UPDATE requests SET count = 2",
+        "UPDATE entries SET key = 'third'", "UPDATE output SET start = 1"}) {
+    SCOPED_TRACE(change);
+    Must(Connect()->RunScript(change));
+    store_ = Must(OpenSqliteStore(file_, Keyring()));
+    Maintain();
+    EXPECT_TRUE(absl::IsDataLoss(store_->Health()));
+    EXPECT_TRUE(absl::IsDataLoss(Must(store_->BeginBackup())->Check()));
+    store_.reset();
+    std::filesystem::rename(mark, mark + ".aside");
+    ExpectRefusal(absl::StatusCode::kDataLoss, "damaged");
+    std::filesystem::rename(mark + ".aside", mark);
+    std::ofstream(file_, std::ios::binary) << sound;
+  }
+}
+
+TEST_F(Sqlite, ScrubFindsARowThatItsIndexLacks) {
+  Open();
+  Accept(1, "request");
+  RunJobs(1, 10);
+  store_.reset();
+  const std::string sound = Contents();
+  for (const std::string index : {"open_pages", "sqlite_autoindex_requests_1",
+                                  "sqlite_autoindex_output_1"}) {
+    const int64_t page = Must(Connect()->QueryInteger(
+        "SELECT rootpage FROM sqlite_schema WHERE name = CAST(? AS TEXT)",
+        {index}));
+    // The low byte of the page's number of cells.
+    std::string damaged = sound;
+    damaged.at((page - 1) * 4096 + 4) = 0;
+    std::ofstream(file_, std::ios::binary) << damaged;
+    EXPECT_TRUE(absl::IsDataLoss(SqliteScrubber().Step(*Connect(), kMiB)))
+        << index;
+    std::ofstream(file_, std::ios::binary) << sound;
+  }
+}
+
+TEST_F(WatchedSqlite, ScrubGoesInBoundedStepsAndStaysAtDamageUntilThatIsGone) {
+  Open();
+  RunJobs(100, 50'000);
+  const auto db = Connect();
+  Must(db->RunScript("UPDATE output SET start = 1 WHERE job = 99"));
+  store_.reset();
+  Must(db->RunScript("PRAGMA wal_checkpoint(TRUNCATE)"));
+  SqliteScrubber scrubber;
+  int steps = 0;
+  for (absl::Status status; status.ok(); ++steps) {
+    ASSERT_FALSE(scrubber.finished());
+    WatchedDisk::bytes_read = 0;
+    status = scrubber.Step(*db, kMiB / 2);
+    EXPECT_LT(WatchedDisk::bytes_read, kMiB);
+  }
+  EXPECT_GE(steps, 9);
+  EXPECT_TRUE(absl::IsDataLoss(scrubber.Step(*db, kMiB)));
+  Must(db->RunScript("DELETE FROM output WHERE job = 99"));
+  Must(scrubber.Step(*db, kMiB));
+  EXPECT_TRUE(scrubber.finished());
+}
+
+TEST_F(WatchedSqlite, OpeningReadsNoFinishedJob) {
+  Open();
+  for (int i = 0; i < 20; ++i) {
+    RunJobs(100, 2000);
+    Rows rows{.head = head_};
+    for (int j = 0; j < 500; ++j) {
+      rows.requests.push_back(
+          {std::to_string(i * 500 + j), {JobId(1), 1}, now_, ""});
+    }
+    Must(store_->Write(std::move(rows)));
+  }
+  store_.reset();
+  WatchedDisk::bytes_read = 0;
+  Open();
+  EXPECT_THAT(OpenJobs(), testing::IsEmpty());
+  EXPECT_LT(WatchedDisk::bytes_read, 200'000);
+}
+
+TEST_F(WatchedSqlite,
+       CheckpointWhoseSyncFailsLosesNothingAndShowsUntilOneSucceeds) {
+  Open();
+  WatchedDisk::unsynced.clear();
+  RunJobs(10, 100'000);
+  {
+    // This reader cuts a checkpoint short, which then syncs nothing.
+    const JobReader early = Read();
+    while (WatchedDisk::unsynced.empty()) RunJobs(2, 1'000'000);
+  }
+  WatchedDisk::fails_syncs = true;
+  RunJobs(1, 10);
+  EXPECT_THAT(store_->Health().ToString(), HasSubstr("checkpoint has failed"));
+  const JobId last = RunJobs(1, 10);
+  Maintain();
+  EXPECT_FALSE(store_->Health().ok());
+
+  WatchedDisk::fails_syncs = false;
+  while (!store_->Health().ok()) Maintain();
+  store_.reset();
+  EXPECT_EQ(CheckIntact(*Connect(), SqliteMigrations()), absl::OkStatus());
+  Open();
+  for (JobId job(1); job <= last; ++job) EXPECT_TRUE(HasOutput(job, 1));
+}
+
+TEST_F(Sqlite, FreedSpaceGoesBackAndABackupHasNoneOfIt) {
+  Open();
+  RunJobs(200, 50'000);
+  now_ += std::chrono::days(8);
+  const JobId kept = RunJobs(10, 50'000);
+  Sweep();
+  Maintain();
+  EXPECT_LT(std::filesystem::file_size(file_), 2 * kMiB);
+  EXPECT_EQ(std::filesystem::file_size(file_.native() + "-wal"), 0);
+  EXPECT_TRUE(HasOutput(kept, 1));
+  const int64_t live = Bytes();
+  const auto backup = Must(store_->BeginBackup());
+  EXPECT_LE(backup->bytes(), live);
+  Must(backup->Check());
+}
+
+TEST_F(Sqlite, EmptiedFileIsRefusedEvenAlone) {
+  std::ofstream(file_).close();
+  ExpectRefusal(absl::StatusCode::kDataLoss, "restore a backup, or remove");
+  Must(Connect()->RunScript("VACUUM"));
+  ASSERT_NE(Contents(), "");
+  ExpectRefusal(absl::StatusCode::kDataLoss, "restore a backup, or remove");
+}
+
+TEST_F(Sqlite, MissingFileIsRefusedBesideAnyOfItsOthers) {
+  for (const char* suffix : {"-wal", "-shm", "-mark"}) {
+    std::ofstream(file_.native() + suffix).close();
+    ExpectRefusal(absl::StatusCode::kDataLoss, "missing");
+    EXPECT_FALSE(std::filesystem::exists(file_));
+    std::filesystem::remove(file_.native() + suffix);
+  }
+}
+
+TEST_F(Sqlite, FileThatGoesUnderAnOpenStoreShowsAndTakesNoMoreCommits) {
+  namespace fs = std::filesystem;
+  const std::map<std::string, std::function<void()>> accidents = {
+      {".db has been removed", [&] { fs::remove(file_); }},
+      {"-wal has been removed", [&] { fs::remove(file_.native() + "-wal"); }},
+      {"has been emptied", [&] { fs::resize_file(file_, 0); }},
+      {"has been replaced", [&] {
+         fs::copy_file(file_, file_.native() + ".copy");
+         fs::rename(file_.native() + ".copy", file_);
+       }}};
+  for (const auto& [words, happen] : accidents) {
+    Open();
+    happen();
+    Maintain();
+    EXPECT_THAT(store_->Health().ToString(), HasSubstr(words));
+    EXPECT_TRUE(absl::IsDataLoss(store_->Write({.head = head_}))) << words;
+    store_.reset();
+    fs::remove_all(file_.parent_path());
+    fs::create_directory(file_.parent_path());
+  }
+}
+
+TEST(RetentionRules, DefaultCapIsHalfOfTheDiskUpToTenGibibytes) {
+  constexpr int64_t kGiB = 1024 * kMiB;
+  EXPECT_EQ(RetentionRules().CapOnDiskOf(10 * kGiB), 5 * kGiB);
+  EXPECT_EQ(RetentionRules().CapOnDiskOf(1000 * kGiB), 10 * kGiB);
+  EXPECT_EQ(RetentionRules().CapOnDiskOf(0), 10 * kGiB);
+  EXPECT_EQ(RetentionRules{.max_bytes = 0}.CapOnDiskOf(kGiB), 0);
+  EXPECT_EQ(RetentionRules{.max_bytes = 9 * kGiB}.CapOnDiskOf(kGiB), 9 * kGiB);
 }
 
 TEST_F(Sqlite, BackupIsOfOneCommitHoweverMuchFollows) {

@@ -96,6 +96,11 @@ class StoreTest : public testing::Test {
     }
   }
 
+  void Maintain() {
+    while (store_->Maintain()) {
+    }
+  }
+
   // Each has some output, and details that are apart.
   JobId RunJobs(int count, size_t output_bytes) {
     const JobId first = Accept(count);
