@@ -128,6 +128,7 @@ void Engine::Loop() {
     std::vector<Input> inputs;
     Stride stride;
     for (Arrival& arrival : *arrivals) {
+      if (!disk_gate_.Admit(arrival, stride.room)) continue;
       if (arrival.done)
         stride.callers[CallOf(arrival.input)] = std::move(arrival.done);
       if (Screen(arrival.input)) inputs.push_back(std::move(arrival.input));

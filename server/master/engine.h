@@ -17,6 +17,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "server/master/attachments.h"
 #include "server/master/context.h"
+#include "server/master/disk_gate.h"
 #include "server/master/inquiries.h"
 #include "server/master/store_health.h"
 #include "server/master/switchboard.h"
@@ -81,11 +82,14 @@ class Engine {
   std::shared_ptr<const Catalog> catalog() const;
   MasterStatistics Statistics() const;
 
+  DiskGate& disk_gate() { return disk_gate_; }
+
  private:
   // A step, and those who wait for its replies.
   struct Stride {
     Step step;
     absl::flat_hash_map<CallId, Done<Reply>> callers;
+    DiskGate::Claim room;
   };
 
   // Needs mutex_.
@@ -114,6 +118,7 @@ class Engine {
   const SchedulerOptions options_;
   std::atomic<uint64_t> last_call_ = 0;
   std::atomic<Epoch> epoch_;
+  DiskGate disk_gate_{context_.store, switchboard_};
 
   mutable std::mutex scheduler_mutex_;
   std::unique_ptr<Tally> tally_;  // Guarded by scheduler_mutex_.

@@ -240,7 +240,10 @@ void Master::GetServerStatus(const v1::GetServerStatusRequest& /*request*/,
   v1::ServerStatus status;
   status.set_store_problem(std::string(Health().message()));
   status.set_store_bytes(parts_->janitor.store_bytes());
-  status.set_max_store_bytes(parts_->engine.catalog()->retention.max_bytes);
+  status.set_max_store_bytes(parts_->engine.catalog()->retention.CapOnDiskOf(
+      parts_->store.room().disk_bytes));
+  status.set_refusal(
+      std::string(parts_->engine.disk_gate().Refusal().message()));
   done(std::move(status));
 }
 

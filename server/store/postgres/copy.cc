@@ -10,6 +10,7 @@
 #include "server/store/postgres/postgres_store.h"
 #include "server/store/postgres/schema.h"
 #include "server/store/sqlite_connection.h"
+#include "server/store/sqlite_schema.h"
 #include "server/store/sqlite_store.h"
 
 namespace drover::postgres {
@@ -130,10 +131,11 @@ absl::StatusOr<int64_t> CopyFromSqlite(const std::filesystem::path& file,
   if (std::error_code unreadable; !std::filesystem::exists(file, unreadable))
     return absl::NotFoundError("there is no store at " +
                                Printable(file.native()));
-  // Which checks it, and brings its schema up to date.
+  // Which brings its schema up to date.
   DROVER_ASSIGN_OR_RETURN(const auto store, OpenSqliteStore(file, keys));
   DROVER_ASSIGN_OR_RETURN(const auto snapshot, store->Read());
   DROVER_ASSIGN_OR_RETURN(const auto from, SqliteConnection::Open(file));
+  DROVER_RETURN_IF_ERROR(CheckIntact(*from, SqliteMigrations()));
   DROVER_RETURN_IF_ERROR(CheckHasNoJobs(target));
   DROVER_RETURN_IF_ERROR(Prepare(target, keys));
   DROVER_ASSIGN_OR_RETURN(const auto to, Connection::Open(target));
