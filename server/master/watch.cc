@@ -48,7 +48,10 @@ class Watch final : public Follower<v1::WatchResponse> {
                                     : Subscribe(jobs_->ids()));
     } else if (by_ids() || topic_) {
       SkipToNews();
-      if (caught_up() && jobs_are_done()) return Pulled::kEnd;
+      if (caught_up()) {
+        response.set_cursor(FormatCursor(first_head_, position_));
+        return jobs_are_done() ? Pulled::kEnd : Pulled::kCaughtUp;
+      }
     }
     DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(context_.store));
     if (first) DROVER_RETURN_IF_ERROR(Begin(reader));
@@ -100,7 +103,8 @@ class Watch final : public Follower<v1::WatchResponse> {
   }
 
   absl::Status Begin(JobReader& reader) {
-    position_ = began_at_ = reader.head().last_change;
+    first_head_ = reader.head();
+    position_ = first_head_.last_change;
     if (!request_.cursor().empty()) {
       Head head = reader.head();
       if (attached()) head.horizon = ChangeId();
@@ -160,7 +164,7 @@ class Watch final : public Follower<v1::WatchResponse> {
 
   absl::Status ReadRow(JobReader& reader) {
     if (position_ < reader.head().horizon) return QueueRemovedEvents(reader);
-    if (topic_ && position_ < began_at_) {
+    if (topic_ && position_ < first_head_.last_change) {
       DROVER_ASSIGN_OR_RETURN(const ChangeId skipped_to,
                               summaries_.Skip(reader, *topic_, position_));
       if (std::exchange(position_, skipped_to) != skipped_to)
@@ -206,8 +210,8 @@ class Watch final : public Follower<v1::WatchResponse> {
   std::optional<TrackedJobs> jobs_;
   // Only for a filter without ids.
   std::optional<Topic> topic_;
-  // The feed tells of the changes after this one.
-  ChangeId began_at_;
+  // Of the first pull. The feed tells of the changes since.
+  Head first_head_;
   // Events up to `position_` have been sent, or are in `unsent_` and then
   // `parcels_`. The next pull may never come, so until then all are packed,
   // which is far smaller.

@@ -259,7 +259,6 @@ TEST_F(CostTest, IdleWatchesAndWaitsReadNothingForOtherJobs) {
   constexpr int kEachKind = 200;
   constexpr int kCommits = 100;
   const int64_t held = Schedule("queue: 'held'", kEachKind);
-  const SteadyTime start = Instant::Now().steady;
   std::vector<OpenWatch> watches;
   std::vector<OpenCall<v1::WaitForAllResponse>> waits;
   for (int i = 0; i < kEachKind; ++i) {
@@ -280,11 +279,8 @@ TEST_F(CostTest, IdleWatchesAndWaitsReadNothingForOtherJobs) {
   const int64_t wanted = Schedule(Label("run", 0));
   EXPECT_EQ(watches.front().Events(1).front().job_id(), wanted);
 
-  // Each watch takes one as it falls asleep, and one for each heartbeat.
-  const int64_t each =
-      1 + (Instant::Now().steady - start) / std::chrono::seconds(15);
-  EXPECT_LT(meter_.snapshots - before,
-            each * std::ssize(watches) + int64_t{5} * kCommits);
+  // Fewer than one for each watch.
+  EXPECT_LT(meter_.snapshots - before, 5 * kCommits);
   EXPECT_TRUE(std::ranges::none_of(waits, &decltype(waits)::value_type::ended));
 }
 
