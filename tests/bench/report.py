@@ -37,6 +37,8 @@ ROWS = [
     Row("Jobs/s with 10,000 waits : without", "with waits", "without waits", at_least=0.8),
     Row("Threads with 10,000 waits : without", "threads with waits", "threads without waits", at_most=1),
     *(Row(f"Seconds to {verb} 1 million : 100,000", verb, f"{verb} at a tenth") for verb in ("fill", "run", "restart")),
+    Row("Start, s: 1 million finished, 2 GiB : a tenth", "start", "start with a tenth", at_most=2),
+    Row("The same after a crash", "start after a crash", "start after a crash with a tenth", at_most=2),
     Row("Bytes a job at 1 million : 100,000", "bytes a job", "bytes a job at a tenth"),
     *(Row(f"{name.capitalize()} at 10 million", f"{name} at the limit")
       for name in ("fill", "run", "restart", "bytes a job")),

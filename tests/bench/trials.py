@@ -14,6 +14,7 @@ import grpc  # type: ignore
 
 from servers import (BUILD, ROOT, Drover, beanstalkd, droverd, gearmand, output_of, peer, running, scratch,
                      seconds_for, status_of, wait_until)
+from start_up import start_up
 
 sys.path.append(str(ROOT / "tests/e2e"))
 from api import JobSpec, WorkManagerStub, messages  # type: ignore
@@ -319,5 +320,5 @@ def watching(scale: float) -> Figures:
 
 
 QUICK: list[Trial] = [durable, memory, latency, commands, piping, ocr, pools, backlog, waits]
-FULL: list[Trial] = [*QUICK, tenth, fleet, sleepers, postgres, watching, idle_clients, listing]
+FULL: list[Trial] = [*QUICK, tenth, start_up, fleet, sleepers, postgres, watching, idle_clients, listing]
 ALL: list[Trial] = [*FULL, limit]
