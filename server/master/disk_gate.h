@@ -58,10 +58,9 @@ class DiskGate {
   // Why every new job is refused, if it is.
   absl::Status Refusal() const;
 
+ private:
   // Whether this worker's reports are being passed over.
   bool IsHolding(LinkId link) const;
-
- private:
   // What may be written if that many quarters of the reserve are to stay free.
   int64_t Available(int quarters) const;
   bool Take(int64_t bytes, int quarters, Claim& claim);

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <string>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -39,6 +40,7 @@ SqliteCommitter::SqliteCommitter(std::filesystem::path file)
 SqliteCommitter::~SqliteCommitter() {
   db_.reset();
   if (descriptor_ >= 0) close(descriptor_);
+  if (index_descriptor_ >= 0) close(index_descriptor_);
   // Or starts that fail, and programs that fill the disk, would wear it down.
   if (reserve_.has_file()) reserve_.Refill();
 }
@@ -61,6 +63,7 @@ absl::Status SqliteCommitter::Adopt(std::unique_ptr<SqliteConnection> writer) {
         return SQLITE_OK;
       },
       this);
+  AllocateIndex();
   Measure();
   return absl::OkStatus();
 }
@@ -94,6 +97,22 @@ absl::Status SqliteCommitter::TryCommit(
     DROVER_RETURN_IF_ERROR(body(*db_));
     return AllocateFile();
   });
+}
+
+// SQLite maps the log's index, and allocates it by writing one byte in 4,096.
+// With smaller blocks, as ext4 has on a small disk, that leaves holes, and a
+// write to one on a full disk is a SIGBUS.
+void SqliteCommitter::AllocateIndex() {
+  constexpr int64_t kSqliteStride = 4096;
+  if (struct stat status;
+      fstat(descriptor_, &status) != 0 || status.st_blksize >= kSqliteStride) {
+    return;
+  }
+  index_descriptor_ =
+      open((file_.native() + "-shm").c_str(), O_RDWR | O_CLOEXEC);
+  // The index takes 1/512 of the log, which this lets be 16 times its limit.
+  std::ignore =
+      fallocate(index_descriptor_, FALLOC_FL_KEEP_SIZE, 0, log_limit_ / 32);
 }
 
 absl::Status SqliteCommitter::AllocateFile() {

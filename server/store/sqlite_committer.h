@@ -61,6 +61,7 @@ class SqliteCommitter {
 
   absl::Status TryCommit(
       absl::FunctionRef<absl::Status(SqliteConnection&)> body);
+  void AllocateIndex();
   absl::Status AllocateFile();
   // Returns whether all of the log has been folded in.
   bool Fold(Checkpoint kind, std::chrono::milliseconds patience);
@@ -76,8 +77,10 @@ class SqliteCommitter {
   DiskReserve reserve_;
   // The size that the log should stay under.
   const int64_t log_limit_;
-  // Of the file. Closing it drops the process's locks, so it is closed last.
+  // Of the file and of the log's index. Closing one drops the process's locks
+  // on that file, so they are closed last.
   int descriptor_ = -1;
+  int index_descriptor_ = -1;
   std::unique_ptr<SqliteConnection> db_;
   int64_t page_bytes_ = 0;
   // What the log holds, and the most that its file may take.

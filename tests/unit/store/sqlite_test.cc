@@ -410,7 +410,8 @@ TEST_F(WatchedSqlite,
   EXPECT_FALSE(store_->Health().ok());
 
   WatchedDisk::fails_syncs = false;
-  while (!store_->Health().ok()) Maintain();
+  while (absl::IsUnavailable(store_->Health())) Maintain();
+  EXPECT_EQ(store_->Health(), absl::OkStatus());
   store_.reset();
   EXPECT_EQ(CheckIntact(*Connect(), SqliteMigrations()), absl::OkStatus());
   Open();
