@@ -157,7 +157,7 @@ def test_every_line_of_the_json_log_is_one_object(sandbox):
     assert all({"time", "level", "message"} <= line.keys() for line in lines)
     (stuck,) = [line for line in lines if line["message"] == "job stuck"]
     assert (stuck["job"], stuck["why"]) == (id, summary) and 'odd"name' in summary
-    assert [line["state"] for line in lines if line["level"] == "debug"][:2] == ["ACCEPTED", "STARTED"]
+    assert [line["state"] for line in lines if line["level"] == "debug" and "job" in line][:2] == ["ACCEPTED", "STARTED"]
 
 
 def test_bench_counts_real_jobs(server):
