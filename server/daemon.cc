@@ -161,12 +161,13 @@ absl::Status Daemon::StartMaster(const Settings& settings) {
   {
     // The end of this scope breaks the promise, which ends the wait.
     std::promise<void> opening;
-    listening_early = std::async(std::launch::async, [this, opened = opening.get_future()] {
-      if (opened.wait_for(kQuickStart) == std::future_status::ready)
-        return absl::OkStatus();
-      Log(LogLevel::kInfo, "starting: the store is still being opened");
-      return Listen();
-    });
+    listening_early =
+        std::async(std::launch::async, [this, opened = opening.get_future()] {
+          if (opened.wait_for(kQuickStart) == std::future_status::ready)
+            return absl::OkStatus();
+          Log(LogLevel::kInfo, "starting: the store is still being opened");
+          return Listen();
+        });
     DROVER_RETURN_IF_ERROR(OpenStore(settings, keys));
   }
   DROVER_RETURN_IF_ERROR(listening_early.get());
@@ -247,8 +248,11 @@ absl::Status Daemon::StartMetrics() {
     if (settings_.role == Role::kWorker) {
       taken.masters = worker_->CountMasters();
     } else {
-      if (const auto master = reception_.master())
+      if (const auto master = reception_.master()) {
         taken.master = master->Statistics();
+        const auto status = master->Status();
+        taken.store_full = status.ok() && !status->refusal().empty();
+      }
       taken.store_healthy = StoreStatus().ok();
       taken.commit_failures = Reign::commit_failures();
       taken.call_times = rpc_->call_times().Snapshot();
@@ -309,9 +313,12 @@ absl::Status Daemon::Readiness() const {
   if (draining_ || worker_->Status().health() == v1::Worker::DRAINING)
     return ShuttingDown();
   if (settings_.role == Role::kMaster) {
-    return started_ || reception_.master() != nullptr
-               ? StoreStatus()
-               : absl::UnavailableError(client::kServerIsStarting);
+    if (!started_ && reception_.master() == nullptr)
+      return absl::UnavailableError(client::kServerIsStarting);
+    // Damage that keeps no commit from being made is no reason to turn clients
+    // away.
+    const absl::Status store = StoreStatus();
+    return absl::IsDataLoss(store) ? absl::OkStatus() : store;
   }
   // Only once, so that a bad upgrade stops and a master's absence does not
   // count.
@@ -351,6 +358,7 @@ void Daemon::Drain() {
   if (worker_ != nullptr) worker_->NoteStopSignal();
   if (rpc_ != nullptr) rpc_->UpdateHealth();
   if (replica_ != nullptr) replica_->Yield();
+  if (reign_ != nullptr) reign_->master()->PrepareToStop();
   Log(LogLevel::kInfo, "draining",
       {{"grace", FormatDuration(settings_.drain_grace)}});
   if (!worker_->Drain(std::chrono::ceil<milliseconds>(settings_.drain_grace))) {

@@ -1,5 +1,6 @@
 #include "server/master/disk_gate.h"
 
+#include <algorithm>
 #include <string>
 #include <variant>
 #include <vector>
@@ -33,6 +34,14 @@ int64_t BytesToWrite(const v1::WorkerMessage& message) {
                        report.result().failure().message().size();
   }
   return BytesToWrite(message.output_size() + message.reports_size(), bytes);
+}
+
+// A job that is not known to have started would be run again when its worker
+// leaves, even if it is at_most_once.
+void ReduceToStart(v1::Report& report) {
+  report.set_kind(v1::Report::STARTED);
+  report.clear_result();
+  report.clear_diagnosis();
 }
 
 absl::Status DiskIsFull(const char* consequence) {
@@ -92,6 +101,7 @@ void DiskGate::Admit(input::FromWorker& from, Claim& claim) {
   // An acknowledgement covers all earlier messages, so after one has been
   // passed over, every later one of that link must be.
   if (!IsHolding(from.link)) {
+    if (stopping_ && from.local) return AdmitWhatFits(message, claim);
     const int64_t bytes = message.sequence() == 0 ? 0 : BytesToWrite(message);
     if (bytes == 0 || Take(bytes, kLeftByResults, claim) ||
         switchboard_.Find(from.link) == nullptr) {
@@ -101,11 +111,56 @@ void DiskGate::Admit(input::FromWorker& from, Claim& claim) {
     held_[from.link] = bytes;
   }
   message.clear_output();
-  message.clear_reports();
+  auto& reports = *message.mutable_reports();
+  reports.erase(std::remove_if(reports.begin(), reports.end(),
+                               [](const v1::Report& report) {
+                                 return report.kind() == v1::Report::RETURNED;
+                               }),
+                reports.end());
+  for (v1::Report& report : reports) {
+    if (report.kind() != v1::Report::PROGRESS) ReduceToStart(report);
+  }
   // A worker that is leaving will not send its results again in any case.
   if (!message.goodbye()) message.clear_sequence();
   // It counts on the reports. A hello's comes before them, and is required.
   if (!message.has_hello()) message.clear_credit();
+}
+
+void DiskGate::AdmitWhatFits(v1::WorkerMessage& message, Claim& claim) {
+  google::protobuf::RepeatedPtrField<v1::Output> output;
+  output.Swap(message.mutable_output());
+  for (v1::Output& chunk : output) {
+    if (!given_up_.contains(chunk.job_id()) &&
+        Take(BytesToWrite(1, chunk.data().size()), kLeftByResults, claim)) {
+      *message.add_output() = std::move(chunk);
+    } else {
+      given_up_.insert(chunk.job_id());
+    }
+  }
+  for (v1::Report& report : *message.mutable_reports()) {
+    if (report.kind() != v1::Report::ENDED ||
+        (!given_up_.contains(report.job_id()) &&
+         Take(BytesToWrite(1, report.ByteSizeLong()), kLeftByCancels, claim))) {
+      continue;
+    }
+    ReduceToStart(report);
+    Log(LogLevel::kError,
+        "the disk has no room for a job's output or result, so the job counts "
+        "as interrupted",
+        {{"job", report.job_id()}});
+  }
+}
+
+void DiskGate::PrepareToStop() {
+  stopping_ = true;
+  std::unique_lock lock(mutex_);
+  const auto held = held_;
+  lock.unlock();
+  // It connects again, and sends all that is unacknowledged.
+  for (const auto& [id, bytes] : held) {
+    if (const auto link = switchboard_.Find(id); link != nullptr && link->local)
+      switchboard_.Close(id, DiskIsFull("only the results that fit are kept"));
+  }
 }
 
 bool DiskGate::IsHolding(LinkId link) const {

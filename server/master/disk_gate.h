@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "server/master/switchboard.h"
 #include "server/store/store.h"
@@ -55,6 +56,10 @@ class DiskGate {
   // room again. For one thread, about once a second.
   void Review();
 
+  // The built-in worker's results do not outlive the process. From now on each
+  // of them that fits is written, and a job whose output does not is given up.
+  void PrepareToStop();
+
   // Why every new job is refused, if it is.
   absl::Status Refusal() const;
 
@@ -65,12 +70,16 @@ class DiskGate {
   int64_t Available(int quarters) const;
   bool Take(int64_t bytes, int quarters, Claim& claim);
   void Admit(input::FromWorker& from, Claim& claim);
+  void AdmitWhatFits(v1::WorkerMessage& message, Claim& claim);
 
   const Store& store_;
   Switchboard& switchboard_;
   std::atomic<int64_t> claimed_ = 0;
   // They come before new jobs.
   std::atomic<bool> results_wait_ = false;
+  std::atomic<bool> stopping_ = false;
+  // The loop's own: the jobs of which some output has been dropped.
+  absl::flat_hash_set<int64_t> given_up_;
   // Review's own.
   bool was_full_ = false;
 

@@ -127,6 +127,8 @@ void Master::Stop() {
   parts_->health.Stop();
 }
 
+void Master::PrepareToStop() { parts_->engine.disk_gate().PrepareToStop(); }
+
 std::shared_ptr<Endpoint> Master::LocalEndpoint() {
   return std::make_shared<InProcessEndpoint>(parts_->switchboard);
 }
@@ -235,8 +237,12 @@ std::shared_ptr<Stream<v1::BackupResponse>> Master::Backup(
 
 void Master::GetServerStatus(const v1::GetServerStatusRequest& /*request*/,
                              Done<v1::ServerStatus> done) {
+  std::exchange(done, nullptr)(Status());
+}
+
+absl::StatusOr<v1::ServerStatus> Master::Status() const {
   const CallGate::Entry entry = parts_->gate.Enter();
-  if (!entry) return done(ShuttingDown());
+  if (!entry) return ShuttingDown();
   v1::ServerStatus status;
   status.set_store_problem(std::string(Health().message()));
   status.set_store_bytes(parts_->janitor.store_bytes());
@@ -244,7 +250,7 @@ void Master::GetServerStatus(const v1::GetServerStatusRequest& /*request*/,
       parts_->store.room().disk_bytes));
   status.set_refusal(
       std::string(parts_->engine.disk_gate().Refusal().message()));
-  done(std::move(status));
+  return status;
 }
 
 void Master::GetJob(const v1::GetJobRequest& request, Done<v1::Job> done) {

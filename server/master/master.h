@@ -36,6 +36,9 @@ class Master {
   // later, with UNAVAILABLE. Afterwards the store is not touched.
   void Stop();
 
+  // Call it before the built-in worker drains.
+  void PrepareToStop();
+
   // For a worker in this process. It may outlive the master.
   std::shared_ptr<Endpoint> LocalEndpoint();
   // Opens the channel of a worker elsewhere, as Endpoint::Open does.
@@ -47,8 +50,12 @@ class Master {
   // assigned under one and not yet be sent.
   void SetKeys(const Keyring& keys);
   MasterStatistics Statistics() const;
-  // OK unless the store hangs or fails. It never waits for the store.
+  // OK unless the store hangs or fails. DATA_LOSS is for damage that stops no
+  // commit. It never waits for the store.
   absl::Status Health() const;
+
+  // What GetServerStatus answers.
+  absl::StatusOr<v1::ServerStatus> Status() const;
 
   // `request` is a serialized ScheduleRequest, which is read during the call.
   void Schedule(std::string_view request, Done<v1::ScheduleResponse> done);

@@ -84,7 +84,7 @@ void StoreHealth::Tick() {
     }
   }
   const absl::Status problem = store_.Health();
-  if (std::exchange(logged_problem_, problem) != problem) {
+  if (std::exchange(logged_problem_, problem).code() != problem.code()) {
     if (problem.ok()) {
       Log(LogLevel::kInfo, "the store is healthy again");
     } else {

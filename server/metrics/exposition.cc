@@ -193,6 +193,9 @@ std::string Expose(const MetricsSnapshot& snapshot) {
     out.Gauge("drover_store_healthy",
               "0 while the store hangs, fails or cannot be reached.")
         .Add(snapshot.store_healthy ? 1.0 : 0.0);
+    out.Gauge("drover_store_full",
+              "1 while new jobs are refused as the store's disk is full.")
+        .Add(snapshot.store_full ? 1.0 : 0.0);
     out.Counter("drover_commit_failures_total",
                 "Writes to the store that failed.")
         .Add(snapshot.commit_failures);

@@ -23,6 +23,7 @@ struct MetricsSnapshot {
   // cannot take them away.
   bool store_healthy = true;
   int64_t commit_failures = 0;
+  bool store_full = false;
 };
 
 std::string Expose(const MetricsSnapshot& snapshot);

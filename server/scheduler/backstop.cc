@@ -10,7 +10,7 @@ namespace {
 
 // How long an attempt may take to stop, on a worker with no watchdog.
 constexpr Duration kTimeToStop = std::chrono::seconds(10);
-// How long the master leaves a timeout or a stop to a worker's own watchdog.
+// How long the master leaves a timeout to a worker's own watchdog.
 constexpr Duration kTimeForWatchdog = std::chrono::minutes(1);
 
 // Each is SteadyTime::max() if it does not apply.
@@ -40,12 +40,12 @@ Deadlines DeadlinesOf(const Job& job, const Member& worker,
                   job.lane->profile->choices.timeout.value_or(Duration(0)))
             : EndOfLimit(times.started, policy.timeout);
   }
-  if (job.hold != record::Change::RUNNING) return deadlines;
+  // Only a worker's watchdog knows how long its kill_grace is.
+  if (job.hold != record::Change::RUNNING || worker.has_watchdog)
+    return deadlines;
   if (times.told_to_stop) {
-    deadlines.unstoppable =
-        *times.told_to_stop +
-        (worker.has_watchdog ? kTimeForWatchdog : kTimeToStop);
-  } else if (!worker.has_watchdog) {
+    deadlines.unstoppable = *times.told_to_stop + kTimeToStop;
+  } else {
     deadlines.overdue = EndOfLimit(times.started, policy.stuck_after);
     deadlines.stalled = EndOfLimit(times.last_progress, policy.stall_after);
   }
@@ -77,10 +77,9 @@ std::optional<v1::Diagnosis> Diagnose(JobId id, const Member& worker,
   *diagnosis.mutable_create_time() = ToProto(now.wall);
   *diagnosis.mutable_running_for() =
       ToProto(std::max(now.steady - times.started, Duration(0)));
-  diagnosis.set_summary(absl::StrCat(
-      "job ", id.value(), " ", complaint, " on worker ", worker.identity.name(),
-      worker.has_watchdog ? ", which has not said why"
-                          : ", which has no watchdog to say why"));
+  diagnosis.set_summary(absl::StrCat("job ", id.value(), " ", complaint,
+                                     " on worker ", worker.identity.name(),
+                                     ", which has no watchdog to say why"));
   return diagnosis;
 }
 
@@ -90,7 +89,7 @@ void Scheduler::SetBackstop(JobId id, const Job& job) {
   const Member& worker = fleet_.at(job.worker);
   const bool stopping = job.stop != Change::NOT_STOPPED;
   if (worker.identity.local() || !job.started() ||
-      (worker.has_watchdog && !stopping && !job.lane->profile->choices.timeout))
+      (worker.has_watchdog && !job.lane->profile->choices.timeout))
     return;
   AttemptTimers::Times& times =
       backstop_.Add(id, {.started = now_.steady - (now_.wall - job.since),

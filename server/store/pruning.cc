@@ -117,9 +117,11 @@ class Pruner {
     output.back().end_attempt = kEveryAttempt;
 
     if (!history.back().blocked()) return absl::OkStatus();
-    DROVER_ASSIGN_OR_RETURN(const StoredJob stored,
-                            reader_.ForScheduler(history.back()));
-    for (const JobId dependency : stored.dependencies)
+    const absl::StatusOr<StoredJob> stored =
+        reader_.ForScheduler(history.back());
+    if (absl::IsDataLoss(stored.status())) return absl::OkStatus();
+    DROVER_RETURN_IF_ERROR(stored.status());
+    for (const JobId dependency : stored->dependencies)
       rows_.entries.push_back({EntryKind::kClaim, KeyOfClaim(dependency, job)});
     return absl::OkStatus();
   }
@@ -129,13 +131,32 @@ class Pruner {
     JobId end;
     for (const JobId job : jobs) {
       if (job < end) continue;
-      DROVER_ASSIGN_OR_RETURN(const SpecRow row, reader_.snapshot().Specs(job));
-      DROVER_ASSIGN_OR_RETURN(const auto specs, Unpack(row.specs));
-      end = row.first + std::ssize(specs);
-      DROVER_ASSIGN_OR_RETURN(const bool used, HasJobBetween(row.first, end));
-      if (!used) rows_.removed_specs.push_back({row.first, row.defaults});
+      absl::StatusOr<SpecRow> row = reader_.snapshot().Specs(job);
+      if (absl::IsDataLoss(row.status())) {
+        row = SpecRow{.first = EdgeOfDamage(job, -1)};
+        end = EdgeOfDamage(job, 1) + 1;
+      } else {
+        DROVER_RETURN_IF_ERROR(row.status());
+        DROVER_ASSIGN_OR_RETURN(const auto specs, Unpack(row->specs));
+        end = row->first + std::ssize(specs);
+      }
+      DROVER_ASSIGN_OR_RETURN(const bool used, HasJobBetween(row->first, end));
+      if (!used) rows_.removed_specs.push_back({row->first, row->defaults});
     }
     return absl::OkStatus();
+  }
+
+  // A damaged row of specs cannot say which jobs it holds. This gives the
+  // furthest job in that direction whose lookup meets the damage too.
+  JobId EdgeOfDamage(JobId job, int direction) {
+    constexpr int kMostSpecsInRow = 256;
+    for (int i = 1;
+         i < kMostSpecsInRow &&
+         absl::IsDataLoss(reader_.snapshot().Specs(job + direction).status());
+         ++i) {
+      job = job + direction;
+    }
+    return job;
   }
 
   absl::StatusOr<bool> HasJobBetween(JobId first, JobId end) {

@@ -121,7 +121,8 @@ class SqliteStore final : public Store {
   absl::Status Health() const override {
     // On an idle server no Write would show that the disk hangs.
     constexpr Duration kPatience = std::chrono::seconds(10);
-    DROVER_RETURN_IF_ERROR(committer_.Health());
+    if (const absl::Status writes = committer_.Health(); !writes.ok())
+      return absl::UnavailableError(writes.message());
     const std::lock_guard lock(health_mutex_);
     if (maintaining_since_) {
       const Duration taken = Instant::Now().steady - *maintaining_since_;

@@ -26,14 +26,16 @@ absl::StatusOr<int64_t> Weigh(JobReader& reader, record::Change& event) {
   const int64_t kept = event.has_keep_output_bytes() ? event.keep_output_bytes()
                                                      : kDefaultKeptOutputBytes;
   size_t bytes = kEventBytes;
+  // A damaged row weighs nothing, and goes with its job like any other.
   if (event.details_apart()) {
-    DROVER_RETURN_IF_ERROR(reader.LoadDetails(event));
+    const absl::Status loaded = reader.LoadDetails(event);
+    if (!absl::IsDataLoss(loaded)) DROVER_RETURN_IF_ERROR(loaded);
     bytes += event.ByteSizeLong();
   }
   if (IsFinished(event.state())) {
-    DROVER_ASSIGN_OR_RETURN(const size_t spec,
-                            reader.SpecBytes(JobId(event.job_id())));
-    bytes += spec;
+    const absl::StatusOr<size_t> spec = reader.SpecBytes(JobId(event.job_id()));
+    if (!absl::IsDataLoss(spec.status())) DROVER_RETURN_IF_ERROR(spec.status());
+    bytes += spec.value_or(0);
   }
   return static_cast<int64_t>(bytes) +
          std::clamp<int64_t>(event.result().stdout_bytes(), 0, kept) +

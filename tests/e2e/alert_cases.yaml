@@ -182,6 +182,20 @@ tests:
               summary: "The store of a hangs, fails or cannot be reached."
               runbook: docs/alerts.md#droverstoreunhealthy
 
+  - name: the disk fills
+    interval: 1m
+    input_series:
+      - {series: 'drover_store_full{instance="a"}', values: 0x4 1x5}
+    alert_rule_test:
+      - {alertname: DroverStoreFull, eval_time: 4m}
+      - alertname: DroverStoreFull
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations:
+              summary: "a refuses new jobs, as its disk is full."
+              runbook: docs/alerts.md#droverstorefull
+
   - name: a failover, and then the database goes away
     interval: 1m
     input_series:

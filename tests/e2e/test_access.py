@@ -205,7 +205,7 @@ def test_bad_tls_files_are_named_at_the_start(sandbox):
     certify(sandbox, "a"), certify(sandbox, "b")
     for flags, phrase in [(["--tls-cert", "a.pem"], "--tls-key"),
                           (["--tls-client-ca", "a.pem"], "needs --tls-cert"),
-                          (["--tls-cert", "gone.pem", "--tls-key", "a.key"], "cannot read gone.pem"),
+                          (["--tls-cert", "gone.pem", "--tls-key", "a.key"], "gone.pem: No such file"),
                           (["--tls-cert", "a.key", "--tls-key", "a.key"], "a.key holds no usable PEM certificate"),
                           (["--tls-cert", "a.pem", "--tls-key", "b.key"], "b.key is not the unencrypted PEM key")]:
         refusal = sandbox.run(DROVERD, "--listen", "127.0.0.1:0", *flags, status=None)

@@ -7,6 +7,7 @@ import collections
 import contextlib
 import os
 import random
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -120,6 +121,21 @@ def test_damage_to_finished_jobs_is_found_in_the_background_by_reads_and_by_a_ba
             store.read()
         assert b"damaged" in server.cli("backup", "-", status=1).stderr, case
         server.kill()
+
+
+def test_retention_removes_damaged_jobs_and_the_server_stays_ready(server):
+    for job in shell("true NEEDLE"), task("echo", payload=b"NEEDLE" * 100), shell("echo NEED''LE"):
+        server.run(job)
+    server.stop()
+    (server.data / DB).write_bytes((server.data / DB).read_bytes().replace(b"NEEDLE", b"NOODLE"))
+    server.start()
+    eventually(lambda: "damaged" in server.call("GetServerStatus").store_problem)
+    assert server.http("/readyz")[0] == 200 and server.metrics()["drover_store_healthy"] == 0
+    server.configure('[retention]\nkeep_for = "1s"\n')
+    server.process.send_signal(signal.SIGHUP)
+    eventually(lambda: not server.call("GetServerStatus").store_problem)
+    assert not server.jobs()
+    server.cli("backup", "copy.db")
 
 
 @pytest.mark.parametrize("size", [0, 1])

@@ -107,6 +107,24 @@ def test_results_that_fill_the_disk_wait_at_their_worker_and_none_is_lost(sandbo
     assert has_never_failed(server)
 
 
+def test_a_stop_on_a_full_disk_keeps_the_results_that_fit_and_runs_nothing_twice_that_must_not(sandbox, gate):
+    disk = small_disk(sandbox, 32)
+    server = sandbox.server(data_dir=str(disk / "data"), drain_grace="1m")
+    script = f"flock -s {gate.path} true; echo $DROVER_JOB_ID >>ran; head -c $1 /dev/zero"
+    big, small = server.schedule([shell(script, size, cwd=sandbox.folder, at_most_once=True) for size in (6 * MIB, 0)])
+    server.until(big, STARTED), server.until(small, STARTED)
+    fill_until_refused(server, disk)
+    assert server.metrics()["drover_store_full"] == 1
+    gate.open()
+    eventually(lambda: (sandbox.folder / "ran").exists() and len((sandbox.folder / "ran").read_text().split()) == 2)
+    server.stop()
+    assert any("counts as interrupted" in log.read_text() for log in sandbox.folder.glob("err.*"))
+    (disk / "ballast").unlink()
+    server.start()
+    assert server.wait([big, small]) == [FAILED, COMPLETED]
+    assert sorted((sandbox.folder / "ran").read_text().split()) == ["1", "2"]
+
+
 def test_a_store_that_has_filled_its_disk_gets_out_by_retention(sandbox):
     disk = small_disk(sandbox, 16)
     server = sandbox.server("[retention]\nmax_size = 0\n", data_dir=str(disk / "data"), slots=2)

@@ -91,6 +91,13 @@ groups:
           summary: "The store of {{ $labels.instance }} hangs, fails or cannot be reached."
           runbook: docs/alerts.md#droverstoreunhealthy
 
+      - alert: DroverStoreFull
+        expr: drover_store_full == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} refuses new jobs, as its disk is full."
+          runbook: docs/alerts.md#droverstorefull
+
       - alert: DroverNoLeader
         expr: max by (job, namespace) (drover_leader) == 0
         for: 1m

@@ -92,11 +92,11 @@ TEST_F(Backstop, WatchdogThatDoesNothingGetsAMinute) {
   Start(worker, job);
   Pass(65s - 1ms);
   EXPECT_THAT(worker.stops, IsEmpty());
-  Pass(1min);
-  EXPECT_THAT(worker.stops, ElementsAre(job));
-  EXPECT_EQ(Status(job), "STARTED");
   Pass(1ms);
-  EXPECT_EQ(Status(job), "STUCK");
+  EXPECT_THAT(worker.stops, ElementsAre(job));
+  // Its kill_grace may be this long.
+  Pass(30min);
+  EXPECT_EQ(Status(job), "STARTED");
 }
 
 TEST_F(Backstop, TimeoutFromAReloadDoesNotReachAWatchdogsAttempt) {
