@@ -58,7 +58,12 @@ int64_t DiskGate::Available(int quarters) const {
 }
 
 bool DiskGate::Take(int64_t bytes, int quarters, Claim& claim) {
-  if (claimed_ + bytes > Available(quarters) ||
+  // While a commit is being written, its claim and its bytes both count. That
+  // must not turn away a cancel of a few jobs.
+  constexpr int64_t kSmallBytes = 16'384;
+  const bool is_small_cancel =
+      quarters == kLeftByCancels && bytes <= kSmallBytes;
+  if ((is_small_cancel ? 0 : claimed_.load()) + bytes > Available(quarters) ||
       (quarters == kLeftByNewJobs && results_wait_)) {
     return false;
   }

@@ -131,18 +131,26 @@ class Pruner {
     JobId end;
     for (const JobId job : jobs) {
       if (job < end) continue;
-      absl::StatusOr<SpecRow> row = reader_.snapshot().Specs(job);
+      const absl::StatusOr<SpecRow> row = reader_.snapshot().Specs(job);
       if (absl::IsDataLoss(row.status())) {
-        row = SpecRow{.first = EdgeOfDamage(job, -1)};
         end = EdgeOfDamage(job, 1) + 1;
-      } else {
-        DROVER_RETURN_IF_ERROR(row.status());
-        DROVER_ASSIGN_OR_RETURN(const auto specs, Unpack(row->specs));
-        end = row->first + std::ssize(specs);
+        DROVER_RETURN_IF_ERROR(RemoveDamagedSpecs(EdgeOfDamage(job, -1), end));
+        continue;
       }
+      DROVER_RETURN_IF_ERROR(row.status());
+      DROVER_ASSIGN_OR_RETURN(const auto specs, Unpack(row->specs));
+      end = row->first + std::ssize(specs);
       DROVER_ASSIGN_OR_RETURN(const bool used, HasJobBetween(row->first, end));
       if (!used) rows_.removed_specs.push_back({row->first, row->defaults});
     }
+    return absl::OkStatus();
+  }
+
+  // Any of these jobs may be the first of a row.
+  absl::Status RemoveDamagedSpecs(JobId first, JobId end) {
+    DROVER_ASSIGN_OR_RETURN(const bool used, HasJobBetween(first, end));
+    for (JobId job = first; !used && job < end; ++job)
+      rows_.removed_specs.push_back({job});
     return absl::OkStatus();
   }
 

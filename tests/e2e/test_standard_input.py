@@ -120,7 +120,7 @@ def test_a_restart_reruns_a_job_only_if_it_has_not_read_from_its_pipe(sandbox, b
         assert (run.returncode, out) == (1, b"") and b"cannot be replayed" in err
         assert bash.server.job(1).failure.reason == Failure.INPUT_LOST
     else:
-        assert (run.returncode, out) == (0, b"began\n")
+        assert (run.returncode, out, len(bash.server.job(1).attempts)) == (0, b"", 2)
 
 
 def test_a_job_never_takes_a_dead_clients_input_for_an_empty_or_a_whole_one(sandbox, bash):
