@@ -3,6 +3,7 @@
 #include <grpcpp/channel.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
+#include <openssl/crypto.h>
 
 #include <algorithm>
 #include <mutex>
@@ -30,6 +31,11 @@ constexpr milliseconds kHeadStart{250};
 constexpr milliseconds kHeadStartOnTried{1000};
 // How soon a stop, or an answer from another address, is noticed.
 constexpr milliseconds kPollEvery{25};
+
+// gRPC's threads outlive main, and one may be in a handshake while the process
+// exits. It would crash if OpenSSL had cleaned up under it.
+[[maybe_unused]] const int kOpenSslStays =
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
 
 // A word that is not known counts as yes, or the token would go out in clear.
 bool SaysYes(const std::string& value) {
