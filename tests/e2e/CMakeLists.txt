@@ -19,4 +19,8 @@ foreach(file IN LISTS files)
   if(name MATCHES "^e2e_(alerts|chart|install|manual|released_names)$")
     set_property(TEST ${name} APPEND PROPERTY LABELS packaging)
   endif()
+  # These are where threads and lifetimes meet, so .ci/run repeats them under ASan. `./dev sanitize` adds the rest.
+  if(NOT name MATCHES "^e2e_(access|api|backup|commands|crashes|health|lifetimes|map|server|standard_input|waits|worker.*)$")
+    set_property(TEST ${name} APPEND PROPERTY LABELS slow-sanitized)
+  endif()
 endforeach()

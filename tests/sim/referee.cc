@@ -285,9 +285,10 @@ void Referee::CheckTransition(const Job& job, const Change& change) const {
   bool legal = false;
   switch (change.hidden() ? v1::Job::STATE_UNSPECIFIED : change.state()) {
     case v1::Job::ACCEPTED:
-      legal = last.revision() == 0 || ends ||
-              (rescheduled_.contains(id) && (!job.input_in_doubt || IsHeld(last)) &&
-               (IsFinished(from) || from == v1::Job::STUCK));
+      legal =
+          last.revision() == 0 || ends ||
+          (rescheduled_.contains(id) && (!job.input_in_doubt || IsHeld(last)) &&
+           (IsFinished(from) || from == v1::Job::STUCK));
       break;
     case v1::Job::STARTED:
       legal = last.hold() == Change::SENT ||

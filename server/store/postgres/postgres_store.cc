@@ -98,17 +98,17 @@ class PostgresSnapshot final : public Snapshot {
     // The parameters are known when it is planned, so the partial index serves.
     DROVER_ASSIGN_OR_RETURN(
         const Table found,
-        Select(absl::StrCat("SELECT page, log FROM drover_pages"
-                            " WHERE ($2 = 1 AND open > 0 OR $3 <> 0 AND states "
-                            "& $3 <> 0) AND ",
-                            query.descending
-                                ? "page <= $1 AND page >= $5 ORDER BY page DESC"
-                                : "page >= $1 AND page <= $5 ORDER BY page",
-                            " LIMIT $4"),
-               {query.from.value(), int64_t{query.open ? 1 : 0},
-                int64_t{query.states}, int64_t{query.limit},
-                query.last().value()},
-               kLongLimit));
+        Select(
+            absl::StrCat("SELECT page, log FROM drover_pages"
+                         " WHERE ($2 = 1 AND open > 0 OR $3 <> 0 AND states "
+                         "& $3 <> 0) AND ",
+                         query.descending
+                             ? "page <= $1 AND page >= $5 ORDER BY page DESC"
+                             : "page >= $1 AND page <= $5 ORDER BY page",
+                         " LIMIT $4"),
+            {query.from.value(), int64_t{query.open ? 1 : 0},
+             int64_t{query.states}, int64_t{query.limit}, query.last().value()},
+            kLongLimit));
     std::vector<PageRow> rows(found.size());
     for (int i = 0; i < found.size(); ++i)
       rows[i] = {PageId(found.Integer(i, 0)), found.Bytes(i, 1)};
