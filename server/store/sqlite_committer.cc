@@ -74,12 +74,14 @@ absl::Status SqliteCommitter::Commit(
   if (log_bytes_ >= kMaxLogBytes) DROVER_RETURN_IF_ERROR(checkpoint_);
   absl::Status status = TryCommit(body);
   // Emptying the log ends a backup, so most of the reserve goes first.
-  int64_t more = log_limit_ / 32;
+  int64_t more = log_limit_ / 16;
   for (bool emptied = false; absl::IsResourceExhausted(status);) {
     if (!emptied && reserve_.held_bytes() <= log_limit_ / 8) {
       EmptyLog();
       emptied = true;
-    } else if (!reserve_.Release(more *= 2)) {
+    } else if (reserve_.Release(more)) {
+      more *= 2;
+    } else {
       // The tries have left their pages in the log's file.
       EmptyLog();
       break;
