@@ -24,7 +24,7 @@ ROWS = [
     Row("The same, with a wait for each job too", "one a call and a wait", "beanstalkd"),
     Row("In memory, jobs/s : Gearman", "in memory", "Gearman", at_least=0.7),
     Row("/bin/true a second, map : xargs", "map", "xargs", at_least=0.9),
-    Row("MiB/s through run -- cat : a bare cat", "run", "bare pipe", at_least=0.25),
+    Row("MiB/s through run -- cat : a bare cat", "piped", "bare pipe", at_least=0.25),
     Row("One durable job, p50 ms : beanstalkd", "p50", "beanstalkd p50", at_most=3),
     Row("One durable job, p99 ms : beanstalkd", "p99", "beanstalkd p99"),
     Row("The first 1,000 after a start, p50 ms", "fresh p50", "beanstalkd fresh p50"),

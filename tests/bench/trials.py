@@ -85,7 +85,7 @@ def piping(scale: float) -> Figures:
 
     with droverd() as server:
         return {"bare pipe": rate("cat"),
-                "run": rate(BUILD / "bin/drover", "--server", server.socket, "run", "--", "cat")}
+                "piped": rate(BUILD / "bin/drover", "--server", server.socket, "run", "--", "cat")}
 
 
 def ocr(scale: float) -> Figures:
