@@ -1,9 +1,13 @@
 drover_library(cli
-  SOURCES attached.cc backup.cc bench.cc caller.cc commands.cc connect.cc console.cc control.cc cutoff.cc
-          describe.cc fleet.cc inspect.cc interrupt.cc item_template.cc job_json.cc job_spec.cc json_tree.cc
-          json_writer.cc lines.cc map.cc map_input.cc map_output.cc resumed_output.cc run.cc run_input.cc
-          shared_input.cc standard_input.cc streamed_input.cc submission.cc tally.cc text.cc top.cc top_view.cc
-          unknown_names.cc values.cc wait.cc whole_file.cc
+  SOURCES commands/attached.cc commands/backup.cc commands/bench.cc commands/call_deadline.cc commands/commands.cc
+          commands/connect.cc commands/control.cc commands/inspect.cc commands/interrupt.cc commands/map.cc
+          commands/run.cc commands/submission.cc commands/top.cc commands/unknown_names.cc commands/wait.cc
+          commands/worker_control.cc
+          input/caller.cc input/item_template.cc input/job_json.cc input/job_spec.cc input/json_tree.cc input/lines.cc
+          input/map_input.cc input/run_input.cc input/shared_input.cc input/standard_input.cc input/streamed_input.cc
+          input/values.cc
+          output/console.cc output/describe.cc output/job_counts.cc output/json_writer.cc output/map_output.cc
+          output/resumed_output.cc output/text.cc output/top_view.cc output/whole_file.cc
   DEPS drover::client absl::time ${UNISTRING_LIBRARY})
 target_include_directories(drover_cli SYSTEM PRIVATE ${XXHASH_HEADERS})
 

@@ -14,7 +14,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "client/base/home.h"
-#include "client/cli/commands.h"
+#include "client/cli/commands/commands.h"
 #include "client/connection/connection.h"
 
 namespace drover::cli {

@@ -8,9 +8,9 @@
 #include "google/protobuf/util/time_util.h"
 #include "server/channel/channel.h"
 #include "server/model/failure.h"
-#include "server/model/limits.h"
-#include "server/model/propagate.h"
-#include "server/model/text.h"
+#include "client/base/limits.h"
+#include "client/base/status_macros.h"
+#include "client/base/text.h"
 #include "server/model/validation.h"
 
 namespace drover {

@@ -6,10 +6,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "server/feeds/cron_feed.h"
-#include "server/feeds/folder_feed.h"
+#include "server/feeds/cron/cron_feed.h"
+#include "server/feeds/folder/folder_feed.h"
 #include "server/log/log.h"
-#include "server/model/text.h"
+#include "client/base/text.h"
 
 namespace drover::feeds {
 namespace {

@@ -12,7 +12,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "server/model/text.h"
+#include "client/base/text.h"
 
 namespace drover {
 namespace {

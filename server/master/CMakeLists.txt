@@ -1,7 +1,10 @@
 drover_library(master
-  SOURCES attachments.cc backups.cc chronicle.cc courier.cc disk_gate.cc engine.cc event_summaries.cc
-          executor.cc feed.cc filter_matcher.cc inquiries.cc inspections.cc intake.cc janitor.cc master.cc
-          orders.cc output.cc output_merger.cc reads.cc recovery.cc store_health.cc switchboard.cc topic.cc
-          waits.cc watch.cc
+  SOURCES master.cc
+          calls/backup_calls.cc calls/control_calls.cc calls/event_summaries.cc calls/output_calls.cc
+          calls/output_merger.cc calls/read_calls.cc calls/schedule_calls.cc calls/wait_calls.cc calls/watch_calls.cc
+          calls/worker_calls.cc
+          core/assignment_sender.cc core/attachments.cc core/commit_bus.cc core/compiled_filter.cc
+          core/disk_space_guard.cc core/event_logger.cc core/executor.cc core/filter_matcher.cc core/recovery.cc
+          core/retention.cc core/scheduler_loop.cc core/store_health.cc core/switchboard.cc core/worker_requests.cc
   DEPS drover::channel drover::log drover::scheduler drover::store absl::btree absl::inlined_vector
        Threads::Threads)

@@ -5,19 +5,19 @@
 #include <mutex>
 #include <utility>
 
-#include "server/master/backups.h"
-#include "server/master/call_gate.h"
-#include "server/master/engine.h"
-#include "server/master/inspections.h"
-#include "server/master/intake.h"
-#include "server/master/janitor.h"
-#include "server/master/orders.h"
-#include "server/master/output.h"
-#include "server/master/reads.h"
-#include "server/master/turns.h"
-#include "server/master/waits.h"
-#include "server/master/watch.h"
-#include "server/model/propagate.h"
+#include "server/master/calls/backup_calls.h"
+#include "server/master/calls/active_calls.h"
+#include "server/master/core/scheduler_loop.h"
+#include "server/master/calls/worker_calls.h"
+#include "server/master/calls/schedule_calls.h"
+#include "server/master/core/retention.h"
+#include "server/master/calls/control_calls.h"
+#include "server/master/calls/output_calls.h"
+#include "server/master/calls/read_calls.h"
+#include "server/master/calls/sliced_call.h"
+#include "server/master/calls/wait_calls.h"
+#include "server/master/calls/watch_calls.h"
+#include "client/base/status_macros.h"
 #include "server/store/entries.h"
 
 namespace drover {

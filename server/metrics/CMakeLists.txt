@@ -1,3 +1,3 @@
 drover_library(metrics
-  SOURCES exposition.cc metrics_server.cc
-  DEPS drover::model prometheus-cpp::core ${MICROHTTPD_LIBRARY})
+  SOURCES exposition.cc
+  DEPS drover::model prometheus-cpp::core)

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "server/model/keyring.h"
-#include "server/model/profile.h"
+#include "server/model/job_class.h"
 #include "server/model/task_template.h"
-#include "server/model/time.h"
+#include "client/base/time.h"
 
 namespace drover {
 

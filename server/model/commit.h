@@ -11,13 +11,13 @@
 
 #include "drover/v1/work_manager.pb.h"
 #include "server/model/ids.h"
-#include "server/model/memo.h"
-#include "server/model/outcome.h"
+#include "server/model/saved_state.h"
+#include "server/model/dependency_outcome.h"
 #include "server/model/output.h"
-#include "server/model/profile.h"
+#include "server/model/job_class.h"
 #include "server/model/record.pb.h"
 #include "server/model/submission.h"
-#include "server/model/time.h"
+#include "client/base/time.h"
 
 namespace drover {
 

@@ -6,7 +6,7 @@
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/wire_format_lite.h"
 #include "server/model/packed.h"
-#include "server/model/propagate.h"
+#include "client/base/status_macros.h"
 
 namespace drover {
 

@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "drover/v1/job.pb.h"
-#include "server/model/limits.h"
-#include "server/model/text.h"
+#include "client/base/limits.h"
+#include "client/base/text.h"
 
 namespace drover {
 

@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "server/model/limits.h"
+#include "client/base/limits.h"
 #include "server/model/spec.h"
-#include "server/model/text.h"
-#include "server/model/time.h"
+#include "client/base/text.h"
+#include "client/base/time.h"
 
 namespace drover {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "drover/v1/work_manager.pb.h"
 #include "server/model/ids.h"
-#include "server/model/limits.h"
+#include "client/base/limits.h"
 
 namespace drover {
 

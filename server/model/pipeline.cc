@@ -8,7 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
-#include "server/model/limits.h"
+#include "client/base/limits.h"
 
 namespace drover {
 namespace {

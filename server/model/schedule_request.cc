@@ -9,9 +9,9 @@
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/wire_format_lite.h"
 #include "server/model/environment.h"
-#include "server/model/limits.h"
+#include "client/base/limits.h"
 #include "server/model/pipeline.h"
-#include "server/model/propagate.h"
+#include "client/base/status_macros.h"
 
 namespace drover {
 namespace {

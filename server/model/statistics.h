@@ -12,7 +12,7 @@
 
 #include "drover/v1/job.pb.h"
 #include "drover/v1/worker.pb.h"
-#include "server/model/time.h"
+#include "client/base/time.h"
 
 namespace drover {
 

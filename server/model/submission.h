@@ -10,9 +10,9 @@
 #include "drover/v1/work_manager.pb.h"
 #include "server/model/catalog.h"
 #include "server/model/ids.h"
-#include "server/model/profile.h"
+#include "server/model/job_class.h"
 #include "server/model/record.pb.h"
-#include "server/model/time.h"
+#include "client/base/time.h"
 
 namespace drover {
 

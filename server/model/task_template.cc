@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/base/command_template.h"
 #include "client/base/marks.h"
-#include "server/model/propagate.h"
+#include "client/base/status_macros.h"
 
 namespace drover {
 namespace {

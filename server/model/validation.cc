@@ -8,10 +8,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "google/protobuf/util/time_util.h"
-#include "server/model/limits.h"
-#include "server/model/propagate.h"
+#include "client/base/limits.h"
+#include "client/base/status_macros.h"
 #include "server/model/spec.h"
-#include "server/model/text.h"
+#include "client/base/text.h"
 
 namespace drover {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "server/model/propagate.h"
+#include "client/base/status_macros.h"
 
 namespace drover {
 namespace {

@@ -23,7 +23,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "server/log/log.h"
-#include "server/model/propagate.h"
+#include "client/base/status_macros.h"
 
 namespace drover {
 namespace {

@@ -8,7 +8,7 @@
 #include <string>
 #include <utility>
 
-#include "server/master/call.h"
+#include "server/master/core/call.h"
 #include "server/rpc/access.h"
 
 namespace drover {

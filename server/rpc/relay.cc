@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "client/connection/connection.h"
-#include "server/model/propagate.h"
+#include "client/base/status_macros.h"
 
 namespace drover {
 

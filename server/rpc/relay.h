@@ -10,7 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "drover/credentials.h"
-#include "server/master/call.h"
+#include "server/master/core/call.h"
 #include "server/rpc/access.h"
 
 namespace grpc {

@@ -17,8 +17,8 @@
 
 #include "client/connection/connection.h"
 #include "grpc/health/v1/health.grpc.pb.h"
-#include "server/model/limits.h"
-#include "server/model/propagate.h"
+#include "client/base/limits.h"
+#include "client/base/status_macros.h"
 #include "server/rpc/library_log.h"
 #include "server/rpc/work_manager_service.h"
 #include "server/rpc/worker_channel_service.h"

@@ -12,7 +12,7 @@
 #include "absl/status/statusor.h"
 #include "server/rpc/call_times.h"
 #include "server/rpc/listener.h"
-#include "server/rpc/reception.h"
+#include "server/rpc/call_router.h"
 #include "server/rpc/tls.h"
 
 namespace grpc {

@@ -12,7 +12,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "client/connection/secret_files.h"
-#include "server/model/propagate.h"
+#include "client/base/status_macros.h"
 
 namespace drover {
 namespace {

@@ -8,10 +8,10 @@
 #include <utility>
 
 #include "drover/v1/work_manager.grpc.pb.h"
-#include "server/model/limits.h"
-#include "server/model/propagate.h"
+#include "client/base/limits.h"
+#include "client/base/status_macros.h"
 #include "server/rpc/reactors.h"
-#include "server/rpc/reception.h"
+#include "server/rpc/call_router.h"
 
 namespace drover {
 namespace {

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "server/rpc/call_times.h"
-#include "server/rpc/reception.h"
+#include "server/rpc/call_router.h"
 
 namespace grpc {
 class Service;

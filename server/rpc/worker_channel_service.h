@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "server/rpc/reception.h"
+#include "server/rpc/call_router.h"
 
 namespace grpc {
 class Service;

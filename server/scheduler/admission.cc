@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "absl/strings/str_cat.h"
-#include "server/model/propagate.h"
+#include "client/base/status_macros.h"
 #include "server/model/spec.h"
 #include "server/model/validation.h"
 #include "server/scheduler/scheduler.h"

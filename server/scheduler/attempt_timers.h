@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "server/model/ids.h"
-#include "server/model/time.h"
+#include "client/base/time.h"
 
 namespace drover {
 

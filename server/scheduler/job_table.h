@@ -7,7 +7,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "server/model/ids.h"
 #include "server/model/record.pb.h"
-#include "server/model/time.h"
+#include "client/base/time.h"
 
 namespace drover {
 

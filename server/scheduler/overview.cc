@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/time.h"
-#include "server/model/text.h"
+#include "client/base/text.h"
 #include "server/scheduler/scheduler.h"
 
 namespace drover {

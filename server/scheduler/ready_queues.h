@@ -16,7 +16,7 @@
 #include "absl/container/btree_set.h"
 #include "server/model/catalog.h"
 #include "server/model/ids.h"
-#include "server/model/profile.h"
+#include "server/model/job_class.h"
 #include "server/model/statistics.h"
 
 namespace drover {

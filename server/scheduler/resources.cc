@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "server/model/limits.h"
+#include "client/base/limits.h"
 
 namespace drover {
 namespace {

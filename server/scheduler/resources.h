@@ -14,7 +14,7 @@
 #include "drover/v1/resource.pb.h"
 #include "server/model/catalog.h"
 #include "server/model/ids.h"
-#include "server/model/profile.h"
+#include "server/model/job_class.h"
 #include "server/model/record.pb.h"
 
 namespace drover {

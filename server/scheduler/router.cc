@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "server/model/text.h"
+#include "client/base/text.h"
 
 namespace drover {
 namespace {

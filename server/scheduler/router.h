@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "server/model/ids.h"
-#include "server/scheduler/fleet.h"
+#include "server/scheduler/worker_table.h"
 
 namespace drover {
 

@@ -15,7 +15,7 @@
 #include "server/model/catalog.h"
 #include "server/model/commit.h"
 #include "server/model/ids.h"
-#include "server/model/time.h"
+#include "client/base/time.h"
 
 namespace drover {
 

@@ -3,9 +3,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "drover/worker.h"
-#include "server/config_file.h"
-#include "server/daemon.h"
-#include "server/model/propagate.h"
+#include "server/config/config_file.h"
+#include "server/daemon/daemon.h"
+#include "client/base/status_macros.h"
 
 namespace drover {
 namespace {

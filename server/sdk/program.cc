@@ -15,12 +15,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "drover/worker.h"
-#include "server/daemon.h"
-#include "server/flags.h"
-#include "server/key_file.h"
+#include "server/daemon/daemon.h"
+#include "server/config/flags.h"
+#include "server/daemon/key_file.h"
 #include "server/log/log.h"
-#include "server/model/propagate.h"
-#include "server/model/text.h"
+#include "client/base/status_macros.h"
+#include "client/base/text.h"
 #include "server/store/postgres/copy.h"
 
 namespace drover {

@@ -1,8 +1,9 @@
 drover_library(store
-  SOURCES commit_mark.cc disk_reserve.cc entries.cc job_reader.cc layout.cc lookups.cc memory_store.cc
-          network_mount.cc pruning.cc request_filter.cc row_checksum.cc sqlite_backup.cc sqlite_committer.cc
-          sqlite_connection.cc sqlite_draft.cc sqlite_encrypting.cc sqlite_opening.cc sqlite_schema.cc
-          sqlite_scrubber.cc sqlite_snapshot.cc sqlite_store.cc sqlite_writing.cc sweeper.cc
+  SOURCES entries.cc job_reader.cc layout.cc lookups.cc pruning.cc request_filter.cc sweeper.cc
+          memory/memory_store.cc
+          sqlite/backup.cc sqlite/commit_mark.cc sqlite/committer.cc sqlite/connection.cc sqlite/disk_reserve.cc
+          sqlite/draft.cc sqlite/encrypting.cc sqlite/network_mount.cc sqlite/opening.cc sqlite/row_checksum.cc
+          sqlite/schema.cc sqlite/scrubber.cc sqlite/snapshot.cc sqlite/sqlite_store.cc sqlite/writing.cc
   DEPS drover::log drover::model absl::cleanup SQLite::SQLite3 ZLIB::ZLIB)
 
 add_subdirectory(postgres)

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "server/model/packed.h"
-#include "server/model/propagate.h"
+#include "client/base/status_macros.h"
 
 namespace drover {
 namespace {

@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "server/model/limits.h"
+#include "client/base/limits.h"
 #include "server/model/packed.h"
-#include "server/model/propagate.h"
+#include "client/base/status_macros.h"
 #include "server/model/spec.h"
 #include "server/store/entries.h"
 #include "server/store/job_reader.h"

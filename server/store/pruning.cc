@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "server/model/packed.h"
-#include "server/model/propagate.h"
+#include "client/base/status_macros.h"
 #include "server/store/entries.h"
 #include "server/store/job_reader.h"
 

@@ -4,7 +4,7 @@
 #include <functional>
 #include <utility>
 
-#include "server/model/limits.h"
+#include "client/base/limits.h"
 
 namespace drover {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "server/model/time.h"
+#include "client/base/time.h"
 
 namespace drover {
 

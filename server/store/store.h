@@ -18,7 +18,7 @@
 #include "absl/status/statusor.h"
 #include "server/model/commit.h"
 #include "server/model/ids.h"
-#include "server/model/time.h"
+#include "client/base/time.h"
 
 namespace drover {
 

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
-#include "server/model/limits.h"
+#include "client/base/limits.h"
 #include "server/model/packed.h"
-#include "server/model/propagate.h"
+#include "client/base/status_macros.h"
 #include "server/model/spec.h"
 #include "server/store/entries.h"
 

@@ -8,9 +8,9 @@
 #include <csignal>
 
 #include "server/model/failure.h"
-#include "server/model/limits.h"
-#include "server/model/text.h"
-#include "server/model/time.h"
+#include "client/base/limits.h"
+#include "client/base/text.h"
+#include "client/base/time.h"
 #include "server/worker/result.h"
 
 namespace drover::worker {

@@ -17,7 +17,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "server/model/failure.h"
-#include "server/model/propagate.h"
+#include "client/base/status_macros.h"
 
 namespace drover::worker {
 namespace {

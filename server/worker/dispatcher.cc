@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "server/log/log.h"
-#include "server/model/limits.h"
-#include "server/model/time.h"
+#include "client/base/limits.h"
+#include "client/base/time.h"
 
 namespace drover::worker {
 namespace {

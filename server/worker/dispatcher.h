@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "server/model/statistics.h"
-#include "server/worker/caseload.h"
+#include "server/worker/master_session.h"
 
 namespace drover::worker {
 

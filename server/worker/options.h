@@ -10,10 +10,10 @@
 
 #include "drover/handler.h"
 #include "drover/pool.h"
-#include "server/model/limits.h"
+#include "client/base/limits.h"
 #include "server/model/task_template.h"
-#include "server/process/diagnosis.h"
-#include "server/process/launcher.h"
+#include "server/process/diagnose/diagnosis.h"
+#include "server/process/launch/launcher.h"
 
 namespace drover {
 

@@ -5,7 +5,7 @@
 
 #include "drover/v1/worker_channel.pb.h"
 #include "server/worker/attempt.h"
-#include "server/worker/master_link.h"
+#include "server/worker/master_connection.h"
 
 namespace drover::worker {
 

@@ -9,9 +9,9 @@
 #include "absl/strings/str_join.h"
 #include "server/channel/channel.h"
 #include "server/model/failure.h"
-#include "server/model/limits.h"
-#include "server/model/text.h"
-#include "server/model/time.h"
+#include "client/base/limits.h"
+#include "client/base/text.h"
+#include "client/base/time.h"
 
 namespace drover::worker {
 

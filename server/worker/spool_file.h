@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "client/base/descriptor.h"
-#include "server/model/limits.h"
+#include "client/base/limits.h"
 
 namespace drover::worker {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "server/model/limits.h"
+#include "client/base/limits.h"
 #include "server/model/validation.h"
 #include "server/worker/builtin_handlers.h"
 #include "server/worker/dispatcher.h"

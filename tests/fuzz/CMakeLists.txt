@@ -9,9 +9,9 @@ set(wrapped LINKER:--wrap=open,--wrap=readlink,--wrap=recv,--wrap=send,--wrap=so
 if(DROVER_SANITIZE MATCHES fuzzer)
   # These are compiled alone, as their libraries would bring gRPC and minutes of compiling.
   set(loose
-    client/cli/item_template.cc client/cli/job_json.cc client/cli/job_spec.cc client/cli/json_tree.cc
-    client/cli/lines.cc client/cli/text.cc client/cli/values.cc client/connection/address.cc
-    server/feeds/cron_schedule.cc server/host.cc)
+    client/cli/input/item_template.cc client/cli/input/job_json.cc client/cli/input/job_spec.cc client/cli/input/json_tree.cc
+    client/cli/input/lines.cc client/cli/output/text.cc client/cli/input/values.cc client/connection/address.cc
+    server/feeds/cron/cron_schedule.cc server/config/host.cc)
   list(TRANSFORM loose PREPEND ${PROJECT_SOURCE_DIR}/)
   drover_library(loose_parsers SOURCES ${loose} DEPS ${parsers})
   target_include_directories(drover_loose_parsers
@@ -22,7 +22,7 @@ if(DROVER_SANITIZE MATCHES fuzzer)
     target_compile_options(${generated} PRIVATE -O0 -fno-sanitize=fuzzer-no-link,undefined)
   endforeach()
 else()
-  drover_test(corpus_test SOURCES corpus_test.cc ${sources} DEPS ${parsers} drover::cli drover::daemon)
+  drover_test(corpus_test SOURCES corpus_test.cc ${sources} DEPS ${parsers} drover::cli drover::config)
   target_link_options(corpus_test PRIVATE ${wrapped})
   target_compile_definitions(corpus_test PRIVATE DROVER_CORPUS="${CMAKE_CURRENT_SOURCE_DIR}/corpus")
 endif()

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "client/cli/text.h"
+#include "client/cli/output/text.h"
 #include "google/protobuf/util/message_differencer.h"
 #include "server/model/cursor.h"
 #include "server/model/environment.h"

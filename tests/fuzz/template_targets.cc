@@ -10,9 +10,9 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "client/cli/item_template.h"
-#include "client/cli/text.h"
-#include "server/feeds/cron_schedule.h"
+#include "client/cli/input/item_template.h"
+#include "client/cli/output/text.h"
+#include "server/feeds/cron/cron_schedule.h"
 #include "server/model/task_template.h"
 #include "tests/fuzz/targets.h"
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "server/scheduler/step.h"
-#include "tests/sim/roll.h"
+#include "tests/sim/per_job.h"
 #include "tests/sim/world.h"
 
 namespace drover::sim {

@@ -11,10 +11,10 @@
 #include "server/model/attachment.h"
 #include "server/model/schedule_request.h"
 #include "server/model/spec.h"
-#include "tests/sim/auditor.h"
+#include "tests/sim/store_checker.h"
 #include "tests/sim/network.h"
-#include "tests/sim/portrait.h"
-#include "tests/sim/referee.h"
+#include "tests/sim/scheduler_dump.h"
+#include "tests/sim/rule_checker.h"
 #include "tests/sim/stored_scheduler.h"
 #include "tests/sim/workload.h"
 

@@ -12,7 +12,7 @@
 #include "server/store/entries.h"
 #include "server/store/job_reader.h"
 #include "server/store/lookups.h"
-#include "server/store/memory_store.h"
+#include "server/store/memory/memory_store.h"
 #include "server/store/sweeper.h"
 #include "tests/store_calls.h"
 

@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "server/model/ids.h"
-#include "server/model/time.h"
+#include "client/base/time.h"
 #include "server/scheduler/step.h"
 
 namespace drover::sim {

@@ -16,10 +16,10 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "server/model/limits.h"
-#include "server/model/propagate.h"
-#include "server/model/text.h"
-#include "server/model/time.h"
+#include "client/base/limits.h"
+#include "client/base/status_macros.h"
+#include "client/base/text.h"
+#include "client/base/time.h"
 
 namespace drover::postgres {
 namespace {

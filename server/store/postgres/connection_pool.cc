@@ -3,7 +3,7 @@
 #include <string>
 
 #include "server/log/log.h"
-#include "server/model/propagate.h"
+#include "client/base/status_macros.h"
 
 namespace drover::postgres {
 namespace {

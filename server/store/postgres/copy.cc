@@ -5,13 +5,13 @@
 #include <utility>
 #include <vector>
 
-#include "server/model/propagate.h"
-#include "server/model/text.h"
+#include "client/base/status_macros.h"
+#include "client/base/text.h"
 #include "server/store/postgres/postgres_store.h"
 #include "server/store/postgres/schema.h"
-#include "server/store/sqlite_connection.h"
-#include "server/store/sqlite_schema.h"
-#include "server/store/sqlite_store.h"
+#include "server/store/sqlite/connection.h"
+#include "server/store/sqlite/schema.h"
+#include "server/store/sqlite/sqlite_store.h"
 
 namespace drover::postgres {
 namespace {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "server/log/log.h"
-#include "server/model/propagate.h"
+#include "client/base/status_macros.h"
 #include "server/model/random.h"
 #include "server/store/postgres/schema.h"
 

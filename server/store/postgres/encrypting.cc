@@ -9,7 +9,7 @@
 #include "absl/strings/substitute.h"
 #include "server/log/log.h"
 #include "server/model/environment.h"
-#include "server/model/propagate.h"
+#include "client/base/status_macros.h"
 
 namespace drover::postgres {
 namespace {

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "server/model/propagate.h"
+#include "client/base/status_macros.h"
 #include "server/store/postgres/connection_pool.h"
 #include "server/store/postgres/encrypting.h"
 #include "server/store/postgres/schema.h"

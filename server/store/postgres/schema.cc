@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
-#include "server/model/propagate.h"
+#include "client/base/status_macros.h"
 
 namespace drover::postgres {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "google/protobuf/text_format.h"
 #include "server/channel/channel.h"
-#include "server/model/limits.h"
+#include "client/base/limits.h"
 
 namespace drover {
 namespace {

@@ -1,6 +1,6 @@
 // The CLI's JSON is what Protobuf's own printer gives.
 
-#include "client/cli/json_writer.h"
+#include "client/cli/output/json_writer.h"
 
 #include <gtest/gtest.h>
 

@@ -5,8 +5,8 @@
 #include <random>
 
 #include "absl/strings/str_cat.h"
-#include "server/feeds/cron_feed.h"
-#include "server/store/memory_store.h"
+#include "server/feeds/cron/cron_feed.h"
+#include "server/store/memory/memory_store.h"
 
 namespace drover::feeds {
 namespace {

@@ -7,9 +7,9 @@
 #include <map>
 #include <sstream>
 
-#include "server/feeds/disposal.h"
-#include "server/feeds/own_output.h"
-#include "server/feeds/scanner.h"
+#include "server/feeds/folder/file_mover.h"
+#include "server/feeds/folder/own_output.h"
+#include "server/feeds/folder/scanner.h"
 
 namespace drover::feeds {
 namespace {

@@ -9,11 +9,11 @@
 #include <random>
 
 #include "server/channel/protocol.h"
-#include "server/master/executor.h"
-#include "server/master/feed.h"
+#include "server/master/core/executor.h"
+#include "server/master/core/commit_bus.h"
 #include "server/master/master.h"
-#include "server/master/switchboard.h"
-#include "server/store/memory_store.h"
+#include "server/master/core/switchboard.h"
+#include "server/store/memory/memory_store.h"
 
 namespace drover {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "server/store/entries.h"
-#include "tests/unit/scheduler/scene.h"
+#include "tests/unit/scheduler/scheduler_fixture.h"
 
 namespace drover {
 namespace {

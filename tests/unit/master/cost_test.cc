@@ -16,7 +16,7 @@
 #include "google/protobuf/text_format.h"
 #include "server/master/master.h"
 #include "server/model/history.h"
-#include "server/store/memory_store.h"
+#include "server/store/memory/memory_store.h"
 
 namespace drover {
 namespace {

@@ -10,7 +10,7 @@
 #include <thread>
 
 #include "server/master/master.h"
-#include "server/store/memory_store.h"
+#include "server/store/memory/memory_store.h"
 
 namespace drover {
 namespace {

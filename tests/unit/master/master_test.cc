@@ -13,7 +13,7 @@
 #include <thread>
 #include <vector>
 
-#include "server/store/memory_store.h"
+#include "server/store/memory/memory_store.h"
 #include "server/worker/worker.h"
 
 namespace drover {

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "server/master/output_merger.h"
+#include "server/master/calls/output_merger.h"
 #include "server/model/attachment.h"
 #include "server/worker/output_spool.h"
 

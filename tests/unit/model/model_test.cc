@@ -11,13 +11,13 @@
 #include "google/protobuf/stubs/common.h"
 #include "google/protobuf/text_format.h"
 #include "google/protobuf/util/message_differencer.h"
-#include "server/model/limits.h"
+#include "client/base/limits.h"
 #include "server/model/packed.h"
 #include "server/model/schedule_request.h"
 #include "server/model/spec.h"
 #include "server/model/submission.h"
 #include "server/model/task_template.h"
-#include "server/model/text.h"
+#include "client/base/text.h"
 #include "server/model/validation.h"
 
 namespace drover {

@@ -12,12 +12,12 @@
 #include <csignal>
 #include <filesystem>
 
-#include "server/process/diagnosis.h"
-#include "server/process/meter.h"
-#include "server/process/procfs.h"
-#include "server/process/socket_diag.h"
-#include "server/process/tree.h"
-#include "tests/unit/process/scenery.h"
+#include "server/process/diagnose/diagnosis.h"
+#include "server/process/progress/meter.h"
+#include "server/process/diagnose/procfs.h"
+#include "server/process/diagnose/socket_diag.h"
+#include "server/process/diagnose/tree.h"
+#include "tests/unit/process/process_fixture.h"
 
 namespace drover::process {
 namespace {

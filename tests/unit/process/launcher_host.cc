@@ -9,7 +9,7 @@
 #include <thread>
 #include <tuple>
 
-#include "server/process/launcher.h"
+#include "server/process/launch/launcher.h"
 
 int main(int argc, char** argv) {
   namespace process = drover::process;

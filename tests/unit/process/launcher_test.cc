@@ -1,4 +1,4 @@
-#include "server/process/launcher.h"
+#include "server/process/launch/launcher.h"
 
 #include <fcntl.h>
 #include <gmock/gmock.h>
@@ -13,9 +13,9 @@
 #include <list>
 #include <random>
 
-#include "server/process/procfs.h"
-#include "server/process/tree.h"
-#include "tests/unit/process/scenery.h"
+#include "server/process/diagnose/procfs.h"
+#include "server/process/diagnose/tree.h"
+#include "tests/unit/process/process_fixture.h"
 
 namespace drover::process {
 namespace {

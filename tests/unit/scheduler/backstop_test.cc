@@ -1,6 +1,6 @@
 // Workers that apply no timeout, stall rule or cancel.
 
-#include "tests/unit/scheduler/scene.h"
+#include "tests/unit/scheduler/scheduler_fixture.h"
 
 namespace drover {
 namespace {

@@ -1,6 +1,6 @@
 // One job's life, and the workers that it passes through.
 
-#include "tests/unit/scheduler/scene.h"
+#include "tests/unit/scheduler/scheduler_fixture.h"
 
 namespace drover {
 namespace {

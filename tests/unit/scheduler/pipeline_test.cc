@@ -1,6 +1,6 @@
 // Jobs that depend on others.
 
-#include "tests/unit/scheduler/scene.h"
+#include "tests/unit/scheduler/scheduler_fixture.h"
 
 namespace drover {
 namespace {

@@ -1,6 +1,6 @@
 // Which job runs next and where: order, routers, credit and resources.
 
-#include "tests/unit/scheduler/scene.h"
+#include "tests/unit/scheduler/scheduler_fixture.h"
 
 namespace drover {
 namespace {

@@ -1,6 +1,6 @@
 // Pausing queues, and their limits.
 
-#include "tests/unit/scheduler/scene.h"
+#include "tests/unit/scheduler/scheduler_fixture.h"
 
 namespace drover {
 namespace {

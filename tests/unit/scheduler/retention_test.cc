@@ -1,6 +1,6 @@
 // Which old jobs are removed, and which are still needed.
 
-#include "tests/unit/scheduler/scene.h"
+#include "tests/unit/scheduler/scheduler_fixture.h"
 
 namespace drover {
 namespace {

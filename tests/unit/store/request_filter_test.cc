@@ -7,8 +7,8 @@
 #include <string>
 #include <utility>
 
-#include "server/model/limits.h"
-#include "server/store/sqlite_store.h"
+#include "client/base/limits.h"
+#include "server/store/sqlite/sqlite_store.h"
 #include "tests/unit/store/store_fixture.h"
 
 namespace drover {

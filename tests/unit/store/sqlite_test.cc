@@ -8,11 +8,11 @@
 #include <map>
 #include <utility>
 
-#include "server/model/limits.h"
-#include "server/store/row_checksum.h"
-#include "server/store/sqlite_schema.h"
-#include "server/store/sqlite_scrubber.h"
-#include "server/store/sqlite_store.h"
+#include "client/base/limits.h"
+#include "server/store/sqlite/row_checksum.h"
+#include "server/store/sqlite/schema.h"
+#include "server/store/sqlite/scrubber.h"
+#include "server/store/sqlite/sqlite_store.h"
 #include "tests/unit/store/store_fixture.h"
 
 namespace drover {

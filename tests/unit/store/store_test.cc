@@ -4,11 +4,11 @@
 #include <random>
 #include <thread>
 
-#include "server/model/limits.h"
+#include "client/base/limits.h"
 #include "server/store/entries.h"
-#include "server/store/memory_store.h"
+#include "server/store/memory/memory_store.h"
 #include "server/store/postgres/postgres_store.h"
-#include "server/store/sqlite_store.h"
+#include "server/store/sqlite/sqlite_store.h"
 #include "tests/unit/store/database.h"
 #include "tests/unit/store/store_fixture.h"
 

@@ -1,3 +1,3 @@
 drover_test(worker_test CORE
-  SOURCES command_test.cc handler_test.cc rules_test.cc shares_test.cc
+  SOURCES command_test.cc handler_test.cc rules_test.cc slot_shares_test.cc
   DEPS drover::worker_core)

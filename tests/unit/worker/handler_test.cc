@@ -3,7 +3,7 @@
 #include <future>
 #include <stdexcept>
 
-#include "server/model/limits.h"
+#include "client/base/limits.h"
 #include "tests/unit/worker/worker_fixture.h"
 
 namespace drover {

@@ -1,0 +1,231 @@
+// drover bench
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <condition_variable>
+#include <future>
+#include <mutex>
+#include <thread>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/commands/connect.h"
+#include "client/cli/input/values.h"
+
+namespace drover::cli {
+namespace {
+
+using client::JobId;
+using Clock = std::chrono::steady_clock;
+using Milliseconds = std::chrono::duration<double, std::milli>;
+
+// What one or more lanes measured.
+struct Measurements {
+  std::vector<JobId> ids;
+  // Of each batch, from Schedule to the answer of WaitForAll or, with --watch,
+  // to its own.
+  std::vector<Milliseconds> round_trips;
+};
+
+absl::Status CheckCompleted(const std::vector<JobId>& ids,
+                            const v1::WaitForAllResponse& response) {
+  if (!std::ranges::equal(ids, response.jobs(), {}, {}, &v1::JobStatus::id)) {
+    return absl::InternalError("a wait answered for other jobs than its own");
+  }
+  for (const v1::JobStatus& job : response.jobs()) {
+    if (job.state() != v1::Job::COMPLETED) {
+      return absl::InternalError(absl::StrCat(
+          "job ", job.id(), " ended ", v1::Job::State_Name(job.state())));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Hears of every job that finishes from when it is made.
+class Onlooker {
+ public:
+  explicit Onlooker(const client::Client& client)
+      : thread_([this, &client](const std::stop_token& stop) {
+          Watch(client, stop);
+        }) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [this] { return begun_ || !status_.ok(); });
+  }
+
+  absl::Status AwaitCompleted(const std::vector<JobId>& ids) {
+    std::unique_lock lock(mutex_);
+    for (const JobId id : ids) {
+      changed_.wait(lock,
+                    [&] { return finished_.contains(id) || !status_.ok(); });
+      if (!status_.ok()) return status_;
+      if (!finished_[id])
+        return absl::InternalError(
+            absl::StrCat("job ", id, " did not complete"));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  void Watch(const client::Client& client, const std::stop_token& stop) {
+    v1::WatchRequest request;
+    for (const auto state :
+         {v1::Job::COMPLETED, v1::Job::FAILED, v1::Job::CANCELLED})
+      request.mutable_filter()->add_states(state);
+    const absl::Status ended = client.Watch(
+        request,
+        [this](const v1::WatchResponse& response) {
+          const std::lock_guard lock(mutex_);
+          for (const v1::Event& event : response.events())
+            finished_[event.job_id()] = event.state() == v1::Job::COMPLETED;
+          changed_.notify_one();
+          return begun_ = true;
+        },
+        stop);
+    const std::lock_guard lock(mutex_);
+    status_ = ended.ok() ? absl::InternalError("the watch has ended") : ended;
+    changed_.notify_one();
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  // All guarded by mutex_.
+  bool begun_ = false;
+  absl::flat_hash_map<JobId, bool> finished_;  // Whether each completed.
+  absl::Status status_;
+  std::jthread thread_;
+};
+
+// Keeps one batch in flight until no jobs are left. The request is built once.
+absl::StatusOr<Measurements> RunLane(const client::Client& client,
+                                     const BenchFlags& flags,
+                                     std::atomic<int64_t>& left) {
+  v1::ScheduleRequest request;
+  const std::string payload(flags.payload_bytes, 'x');
+  Measurements measured;
+  while (true) {
+    const int64_t size =
+        std::min<int64_t>(left.fetch_sub(flags.batch), flags.batch);
+    if (size <= 0) return measured;
+    while (request.jobs_size() > size) request.mutable_jobs()->RemoveLast();
+    while (request.jobs_size() < size) {
+      v1::Task& task = *request.add_jobs()->mutable_task();
+      task.set_name(flags.sleep ? "sleep" : "noop");
+      if (flags.sleep) task.add_args(*flags.sleep);
+      task.set_payload(payload);
+    }
+
+    const Clock::time_point start = Clock::now();
+    const auto [status, ids, duplicates] = client.Schedule(request);
+    if (!status.ok()) return status;
+    if (!flags.watch) {
+      const auto response = client.WaitForAll(ids);
+      if (!response.ok()) return response.status();
+      if (auto checked = CheckCompleted(ids, *response); !checked.ok())
+        return checked;
+    }
+    measured.round_trips.emplace_back(Clock::now() - start);
+    measured.ids.insert(measured.ids.end(), ids.begin(), ids.end());
+  }
+}
+
+// Every job had its own id, and a sample of them is stored as it was sent.
+absl::Status CheckStored(const client::Client& client, const BenchFlags& flags,
+                         std::vector<JobId> ids) {
+  constexpr size_t kSampleSize = 100;
+  std::ranges::sort(ids);
+  if (std::ssize(ids) != flags.jobs ||
+      std::ranges::adjacent_find(ids) != ids.end()) {
+    return absl::InternalError("the jobs did not each get an id of their own");
+  }
+  // The newest, as the server may already have removed older ones.
+  const auto sample = std::span(ids).last(std::min(ids.size(), kSampleSize));
+  const std::string payload(flags.payload_bytes, 'x');
+  absl::Status stored;
+  const absl::Status read = client.BatchGetJobs(sample, [&](const auto& job) {
+    if (job.state() != v1::Job::COMPLETED || job.attempts().empty() ||
+        job.spec().task().payload() != payload) {
+      stored = absl::InternalError(
+          absl::StrCat("job ", job.id(), " is not stored as it ran"));
+    }
+    return stored.ok();
+  });
+  return read.ok() ? stored : read;
+}
+
+std::string Results(const BenchFlags& flags,
+                    std::chrono::duration<double> elapsed,
+                    std::vector<Milliseconds> round_trips, bool json) {
+  std::ranges::sort(round_trips);
+  const auto percentile = [&round_trips](double share) {
+    const auto rank = static_cast<size_t>(
+        std::ceil(share * static_cast<double>(round_trips.size())));
+    return round_trips[rank - 1].count();
+  };
+  const double rate = static_cast<double>(flags.jobs) / elapsed.count();
+  if (json) {
+    return absl::StrFormat(
+        R"({"jobs":%d,"batch":%d,"in_flight":%d,"payload_bytes":%d,)"
+        R"("seconds":%.6f,"jobs_per_second":%.0f,"round_trip_ms":)"
+        R"({"p50":%.3f,"p90":%.3f,"p99":%.3f,"max":%.3f}})"
+        "\n",
+        flags.jobs, flags.batch, flags.in_flight, flags.payload_bytes,
+        elapsed.count(), rate, percentile(0.5), percentile(0.9),
+        percentile(0.99), percentile(1));
+  }
+  return absl::StrFormat(
+      "%d %s jobs of %d bytes, %d a batch, %d batches in flight\n"
+      "%.0f jobs/s (%.2f s)\n"
+      "round trip of a batch: p50 %.2f ms, p90 %.2f ms, p99 %.2f ms, max %.2f "
+      "ms\n",
+      flags.jobs, flags.sleep ? "sleep" : "noop", flags.payload_bytes,
+      flags.batch, flags.in_flight, rate, elapsed.count(), percentile(0.5),
+      percentile(0.9), percentile(0.99), percentile(1));
+}
+
+}  // namespace
+
+absl::StatusOr<int> Bench(const Invocation& invocation, Console& console) {
+  const BenchFlags& flags = invocation.bench;
+  if (flags.sleep) {
+    if (const auto pause = ParseDuration("--sleep", *flags.sleep); !pause.ok())
+      return pause.status();
+  }
+  const auto client = Connect(invocation, console, Patience::kBrief);
+  if (!client.ok()) return client.status();
+
+  std::optional<Onlooker> onlooker;
+  if (flags.watch) onlooker.emplace(*client);
+  std::atomic<int64_t> left = flags.jobs;
+  std::vector<std::future<absl::StatusOr<Measurements>>> lanes(flags.in_flight);
+  const Clock::time_point start = Clock::now();
+  for (auto& lane : lanes) {
+    lane = std::async(std::launch::async, [&] {
+      auto measured = RunLane(*client, flags, left);
+      if (!measured.ok()) left = 0;
+      return measured;
+    });
+  }
+  Measurements all;
+  for (auto& lane : lanes) {
+    const absl::StatusOr<Measurements> measured = lane.get();
+    if (!measured.ok()) return measured.status();
+    std::ranges::copy(measured->ids, std::back_inserter(all.ids));
+    std::ranges::copy(measured->round_trips,
+                      std::back_inserter(all.round_trips));
+  }
+  if (onlooker) {
+    if (auto completed = onlooker->AwaitCompleted(all.ids); !completed.ok())
+      return completed;
+  }
+  const Clock::duration elapsed = Clock::now() - start;
+  absl::Status stored = CheckStored(*client, flags, std::move(all.ids));
+  if (!stored.ok()) return stored;
+  console.Out(
+      Results(flags, elapsed, std::move(all.round_trips), invocation.json));
+  return kExitSuccess;
+}
+
+}  // namespace drover::cli

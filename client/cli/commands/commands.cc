@@ -1,0 +1,45 @@
+#include "client/cli/commands/commands.h"
+
+#include <csignal>
+
+namespace drover::cli {
+
+int Report(const absl::Status& error, Console& console) {
+  console.Say(std::string(error.message()));
+  switch (error.code()) {
+    case absl::StatusCode::kInvalidArgument:
+    case absl::StatusCode::kNotFound:
+      return kExitMisuse;
+    case absl::StatusCode::kUnavailable:
+      console.Say(
+          "start a server with `droverd`, or name one with --server or "
+          "DROVER_SERVER");
+      return kExitNoServer;
+    case absl::StatusCode::kUnauthenticated:
+      console.Say(
+          "give the server's token (DATA_DIR/token) with --token-file or "
+          "DROVER_TOKEN");
+      return kExitNotAllowed;
+    case absl::StatusCode::kPermissionDenied:
+      return kExitNotAllowed;
+    case absl::StatusCode::kDeadlineExceeded:
+      return kExitTimeout;
+    default:
+      return kExitFailure;
+  }
+}
+
+int Execute(Command& command, const Invocation& invocation, Console& console) {
+  const absl::StatusOr<int> outcome = command(invocation, console);
+  console.ShowProgress("");
+  // As for any command that dies of a closed pipe.
+  if (console.reader_has_left()) return kExitSignal + SIGPIPE;
+  const int status =
+      outcome.ok() ? *outcome : Report(outcome.status(), console);
+  const absl::Status written = console.write_status();
+  if (written.ok()) return status;
+  Report(written, console);
+  return status == kExitSuccess ? kExitFailure : status;
+}
+
+}  // namespace drover::cli

@@ -1,0 +1,68 @@
+#include "client/cli/commands/connect.h"
+
+#include <atomic>
+#include <cstdlib>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "client/base/starting.h"
+#include "client/connection/connection.h"
+
+namespace drover::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::seconds kBriefPatience{30};
+// Every open call notices the same outage, and one notice is enough.
+constexpr std::chrono::seconds kBetweenNotices{5};
+
+bool NamesUnixSocket(std::string address) {
+  const char* const inherited = std::getenv("DROVER_SERVER");
+  if (address.empty() && inherited != nullptr) address = inherited;
+  return address.empty() || address.starts_with("unix:");
+}
+
+// After `droverd &`, the next command can be here before the socket is.
+absl::StatusOr<client::Client> ConnectOnceStarted(
+    const client::ClientOptions& options) {
+  constexpr std::chrono::milliseconds kPause{100};
+  int pauses = NamesUnixSocket(options.address) ? 10 : 0;
+  while (true) {
+    const Clock::time_point began = Clock::now();
+    auto client = client::Client::Connect(options);
+    const bool is_frozen = Clock::now() - began > client::kConnectTimeout / 2;
+    if (!absl::IsUnavailable(client.status()) || is_frozen || pauses-- == 0) {
+      return client;
+    }
+    std::this_thread::sleep_for(kPause);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<client::Client> Connect(const Invocation& invocation,
+                                       Console& console, Patience patience) {
+  client::ClientOptions options{.address = invocation.server,
+                                .credentials = invocation.credentials};
+  if (patience == Patience::kNone) {
+    options.patience = std::chrono::seconds(0);
+    return ConnectOnceStarted(options);
+  }
+  if (patience == Patience::kBrief) options.patience = kBriefPatience;
+  const auto quiet_until = std::make_shared<std::atomic<Clock::time_point>>();
+  options.on_outage = [&console, quiet_until](const absl::Status& cause) {
+    const Clock::time_point now = Clock::now();
+    if (now < quiet_until->exchange(now + kBetweenNotices)) return;
+    if (absl::StrContains(cause.message(), client::kServerIsStarting))
+      return console.Say("the server is starting; waiting for it");
+    console.Say(absl::StrCat("lost the server (", cause.message(),
+                             "); waiting for it to come back"));
+  };
+  return ConnectOnceStarted(options);
+}
+
+}  // namespace drover::cli

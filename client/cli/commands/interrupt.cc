@@ -1,0 +1,119 @@
+#include "client/cli/commands/interrupt.h"
+
+#include <semaphore.h>
+#include <sys/prctl.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <future>
+
+#include "client/cli/commands/commands.h"
+
+namespace drover::cli {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr milliseconds kGrace{10'000};
+// Signals this soon after the first are its echoes: timeout(1) sends two.
+constexpr milliseconds kEcho{500};
+constexpr milliseconds kPoll{50};
+
+sem_t wake;
+std::atomic<int> received = 0;
+std::atomic<bool> suspension_wanted = false;
+std::atomic<bool> leaving = false;
+// By signal. A script starts its background commands so, to keep the terminal's
+// keys from them.
+std::array<std::atomic<bool>, NSIG> was_ignored;
+
+void OnSignal(int signal, siginfo_t* origin, void* /*context*/) {
+  if (was_ignored[signal] && origin->si_code == SI_KERNEL) return;
+  const int saved = errno;
+  if (signal == SIGTSTP || signal == SIGCONT) {
+    suspension_wanted = signal == SIGTSTP;
+  } else {
+    received = signal;
+  }
+  sem_post(&wake);
+  errno = saved;
+}
+
+bool FinishesInTime(const std::future<void>& work) {
+  const auto deadline = std::chrono::steady_clock::now() + kGrace;
+  work.wait_for(kEcho);
+  received = 0;
+  while (work.wait_for(kPoll) != std::future_status::ready) {
+    if (received != 0 || std::chrono::steady_clock::now() >= deadline) {
+      return false;
+    }
+  }
+  return true;
+}
+
+// Has the signal do what it does to a process that does not handle it.
+void RaiseUnhandled(int signal) {
+  const struct sigaction unhandled{};
+  struct sigaction handled{};
+  sigaction(signal, &unhandled, &handled);
+  std::raise(signal);
+  sigaction(signal, &handled, nullptr);
+}
+
+[[noreturn]] void DieOf(int signal) {
+  // A core dump of this process would say nothing of the job.
+  prctl(PR_SET_DUMPABLE, 0);
+  if (signal == SIGINT || signal == SIGQUIT) RaiseUnhandled(signal);
+  std::_Exit(kExitSignal + signal);
+}
+
+}  // namespace
+
+InterruptHandler::InterruptHandler(std::function<void(int signal)> clean_up,
+                                   const char* if_given_up,
+                                   std::function<void(bool)> set_suspended) {
+  sem_init(&wake, 0, 0);
+  leaving = false;
+  std::vector<int> signals = {SIGINT, SIGQUIT, SIGTERM, SIGHUP};
+  if (set_suspended) signals.insert(signals.end(), {SIGTSTP, SIGCONT});
+  for (const int signal : signals) {
+    struct sigaction action{};
+    sigaction(signal, nullptr, &action);
+    was_ignored.at(signal) = action.sa_handler == SIG_IGN;
+    if (signal == SIGHUP && was_ignored.at(signal)) continue;  // nohup
+    previous_.emplace_back(signal, action);
+    action.sa_sigaction = OnSignal;
+    action.sa_flags = SA_RESTART | SA_SIGINFO;
+    sigaction(signal, &action, nullptr);
+  }
+  thread_ = std::thread([clean_up = std::move(clean_up), if_given_up,
+                         set_suspended = std::move(set_suspended)] {
+    while (received == 0 && !leaving) {
+      if (sem_wait(&wake) != 0 || received != 0 || !suspension_wanted) continue;
+      set_suspended(true);
+      if (suspension_wanted.exchange(false)) RaiseUnhandled(SIGTSTP);
+      set_suspended(false);
+    }
+    const int signal = received;
+    if (signal == 0) return;
+    const std::future<void> work =
+        std::async(std::launch::async, clean_up, signal);
+    if (!FinishesInTime(work)) std::fputs(if_given_up, stderr);
+    DieOf(signal);
+  });
+}
+
+InterruptHandler::~InterruptHandler() {
+  leaving = true;
+  sem_post(&wake);
+  thread_.join();
+  for (const auto& [signal, action] : previous_) {
+    sigaction(signal, &action, nullptr);
+  }
+}
+
+}  // namespace drover::cli

@@ -1,0 +1,176 @@
+// drover run
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "absl/strings/str_cat.h"
+#include "client/cli/commands/attached.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/output/describe.h"
+#include "client/cli/input/run_input.h"
+#include "client/cli/commands/submission.h"
+
+namespace drover::cli {
+namespace {
+
+int ExitStatus(const v1::Event& last) {
+  if (last.state() == v1::Job::COMPLETED) return kExitSuccess;
+  const v1::Failure::Reason reason = last.failure().reason();
+  if (reason == v1::Failure::TIMED_OUT) return kExitTimeout;
+  if (reason == v1::Failure::SPAWN_ERROR) return kExitCannotStart;
+  if (reason == v1::Failure::INPUT_LOST) return kExitFailure;
+  const v1::Result& result = last.result();
+  if (result.signal() != 0) return kExitSignal + result.signal();
+  return result.exit_code() != 0 ? result.exit_code() : kExitFailure;
+}
+
+// An attempt that cannot be found is taken for one that was, as that is
+// checked.
+bool WasInterrupted(const client::Client& client, client::JobId id,
+                    int32_t number) {
+  const absl::StatusOr<v1::Job> job = client.GetJob(id);
+  return !job.ok() ||
+         std::ranges::none_of(job->attempts(), [&](const auto& attempt) {
+           return attempt.number() == number &&
+                  attempt.result().failure().reason() !=
+                      v1::Failure::WORKER_LOST;
+         });
+}
+
+// An exit code speaks for itself, as it would without Drover, unless the server
+// has added something to it.
+bool NeedsExplaining(const v1::Event& last) {
+  return last.state() != v1::Job::COMPLETED &&
+         last.failure().message() !=
+             absl::StrCat("exited with status ", last.result().exit_code());
+}
+
+void ReportWhileRunning(const v1::Event& event, v1::Job::State before,
+                        Console& console) {
+  const client::JobId id = event.job_id();
+  if (event.state() == v1::Job::STUCK) {
+    console.Say(DescribeTrouble(id, event.state(), {}, event.diagnosis()));
+  } else if (event.state() == v1::Job::STARTED && before == v1::Job::STUCK) {
+    console.Say(absl::StrCat("job ", id, " is moving again"));
+  } else if (event.state() == v1::Job::ACCEPTED && event.has_failure()) {
+    console.Say(absl::StrCat(
+        "job ", id, " will run again: ", DescribeFailure(event.failure())));
+  }
+}
+
+// Copies the job's output until it has finished, and gives its last event.
+absl::StatusOr<v1::Event> Follow(const client::Client& client, client::JobId id,
+                                 OutputCopy& output, OwnedJobs& owned,
+                                 Console& console) {
+  v1::Event last;
+  absl::Status read;
+  std::stop_source stop_watching;
+  std::jthread reader;
+  const auto hear = [&](const v1::Event& event) {
+    // Naming the attempt keeps a quick retry from hiding the first one's
+    // output.
+    if (event.attempt() > 0 && !reader.joinable()) {
+      reader = std::jthread(
+          [&, attempt = event.attempt()](const std::stop_token& stop) {
+            v1::ReadOutputRequest request;
+            request.set_attempt(attempt);
+            request.set_follow(true);
+            request.set_attachment(owned.attachment()->name());
+            read = output.Read(client, request, stop);
+            if (!console.write_status().ok()) stop_watching.request_stop();
+          });
+    }
+    if (!owned.cancelled()) ReportWhileRunning(event, last.state(), console);
+    last = event;
+  };
+
+  v1::WatchRequest request;
+  request.add_job_ids(id);
+  request.set_include_results(true);
+  request.set_attachment(owned.attachment()->name());
+  absl::Status watched = client.Watch(
+      request,
+      [&](const v1::WatchResponse& response) {
+        for (const v1::Event& event : response.events()) hear(event);
+        return true;
+      },
+      stop_watching.get_token());
+  if (!watched.ok()) return watched;
+  if (reader.joinable()) reader.join();
+  if (!read.ok()) {
+    return absl::DataLossError(
+        absl::StrCat("the output is incomplete: ", read.message()));
+  }
+  return last;
+}
+
+}  // namespace
+
+absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
+  const auto submission =
+      Submission::Begin(invocation, console, Patience::kEndless);
+  if (!submission.ok()) return submission.status();
+  const client::Client& client = submission->client;
+
+  RunInput input(console);
+  OwnedJobs owned(client, console,
+                  [&input](const auto& notice) { input.Hear(notice); });
+  v1::ScheduleRequest request = submission->RequestFor(invocation);
+  v1::Attachment& attachment =
+      *request.mutable_defaults()->mutable_attachment();
+  attachment.set_name(owned.attachment()->name());
+  attachment.set_reads_output(true);
+  attachment.set_merge_stderr(StreamsGoToOnePlace(invocation.job));
+  const absl::Status prepared = invocation.send_stdin
+                                    ? input.Send(request)
+                                    : input.Share(client.is_local(), request);
+  if (!prepared.ok()) return prepared;
+  const std::jthread input_server = input.Serve(*owned.attachment());
+
+  client::Scheduled<client::JobId> scheduled;
+  owned.Adopt([&] {
+    scheduled = client.Schedule(request);
+    owned.attachment()->Keep(scheduled.accepted);
+    // Another submitter's job is not this one's to cancel.
+    return scheduled.duplicate_indexes.empty() ? scheduled.accepted
+                                               : std::vector<client::JobId>();
+  });
+  if (!scheduled.status.ok()) return scheduled.status;
+  if (owned.cancelled()) return kExitFailure;
+  const client::JobId id = scheduled.accepted.front();
+  if (!scheduled.duplicate_indexes.empty()) {
+    console.Say(absl::StrCat(
+        "job ", id, " has that unique key already; following it instead"));
+  }
+
+  OutputCopy output(id, console, invocation.json);
+  // A person can see that it has started again.
+  if (isatty(STDOUT_FILENO) != 1 && !invocation.json)
+    output.ResumeAfterInterruptions(
+        std::bind_front(WasInterrupted, client, id));
+  const auto last = Follow(client, id, output, owned, console);
+  if (!console.write_status().ok()) owned.CancelAll();
+  if (owned.cancelled()) return kExitFailure;
+  if (!last.ok()) return last.status();
+
+  const bool whole = output.Finish(*last);
+  if (last->attempt() > 0 &&
+      last->failure().reason() != v1::Failure::INPUT_LOST) {
+    input.Finish();
+  }
+  if (const auto leftovers = DescribeIdleLeftovers(id, last->result()))
+    console.Say(*leftovers);
+  if (NeedsExplaining(*last))
+    console.Say(DescribeTrouble(id, last->state(), last->failure(), {}));
+  if (invocation.json) {
+    const auto job = client.GetJob(id);
+    if (!job.ok()) return job.status();
+    console.Out(JsonLine(*job));
+  }
+  const int status = ExitStatus(*last);
+  return status == kExitSuccess && !whole ? kExitFailure : status;
+}
+
+}  // namespace drover::cli

@@ -1,0 +1,232 @@
+// drover top
+
+#include <poll.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include <condition_variable>
+#include <csignal>
+#include <future>
+#include <mutex>
+#include <thread>
+
+#include "absl/strings/str_cat.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/commands/connect.h"
+#include "client/cli/output/describe.h"
+#include "client/cli/commands/interrupt.h"
+#include "client/cli/output/text.h"
+#include "client/cli/output/top_view.h"
+
+namespace drover::cli {
+namespace {
+
+constexpr std::chrono::seconds kRefresh{1};
+// How soon a new snapshot or a resize is drawn.
+constexpr int kRedrawMilliseconds = 100;
+constexpr size_t kMaxDiagnoses = 100;
+constexpr char kControlC = 3;
+constexpr char kControlZ = 26;
+
+absl::StatusOr<Snapshot> ListEverything(const client::Client& client,
+                                        const std::stop_token& stop) {
+  auto workers = client.ListWorkers(stop);
+  if (!workers.ok()) return workers.status();
+  auto queues = client.ListQueues(stop);
+  if (!queues.ok()) return queues.status();
+  auto resources = client.ListResources(stop);
+  if (!resources.ok()) return resources.status();
+  auto feeds = client.ListFeeds(stop);
+  if (!feeds.ok()) return feeds.status();
+  Snapshot snapshot{*std::move(workers), *std::move(queues),
+                    *std::move(resources), *std::move(feeds)};
+
+  std::vector<client::JobId> ids;
+  for (const v1::Worker& worker : snapshot.workers.workers()) {
+    for (const auto* slots : {&worker.slots(), &worker.limbo()}) {
+      for (const v1::Slot& slot : *slots) {
+        if (slot.stuck() && ids.size() < kMaxDiagnoses) {
+          ids.push_back(slot.job_id());
+        }
+      }
+    }
+  }
+  absl::Status status = client.BatchGetJobs(
+      ids,
+      [&snapshot](const v1::Job& job) {
+        if (job.has_diagnosis()) snapshot.stuck.push_back(job);
+        return true;
+      },
+      stop);
+  if (!status.ok()) return status;
+  return snapshot;
+}
+
+// While the store hangs the lists may hang with it, so they get only so long.
+absl::StatusOr<Snapshot> ListInTime(const client::Client& client,
+                                    const std::stop_token& stop) {
+  // A worker that does not answer holds them up for 2 seconds.
+  constexpr std::chrono::seconds kTimeToList{3};
+  std::stop_source listing;
+  const std::stop_callback pass_on(stop, [&] { listing.request_stop(); });
+  auto listed = std::async(std::launch::async, [&] {
+    return ListEverything(client, listing.get_token());
+  });
+  while (listed.wait_for(kTimeToList) == std::future_status::timeout) {
+    const auto server = client.GetServerStatus(stop);
+    if (server.ok() && !server->store_problem().empty()) listing.request_stop();
+  }
+  return listed.get();
+}
+
+absl::StatusOr<Snapshot> TakeSnapshot(const client::Client& client,
+                                      const std::stop_token& stop) {
+  absl::StatusOr<Snapshot> snapshot = ListInTime(client, stop);
+  auto server = client.GetServerStatus(stop);
+  if (!server.ok()) return server.status();
+  if (!snapshot.ok() && !server->store_problem().empty())
+    snapshot = Snapshot{.only_server = true};
+  if (snapshot.ok()) snapshot->server = *std::move(server);
+  return snapshot;
+}
+
+// The terminal's alternate screen, with keys read as they are pressed.
+// Thread-safe.
+class Screen {
+ public:
+  explicit Screen(Console& console) : console_(console) { Enter(); }
+  ~Screen() { Leave(); }
+
+  Screen(const Screen&) = delete;
+  Screen& operator=(const Screen&) = delete;
+
+  void Enter() {
+    const std::lock_guard lock(mutex_);
+    entered_ = true;
+    frame_.clear();
+    if (termios modes{}; tcgetattr(STDIN_FILENO, &modes) == 0) {
+      modes_ = modes;
+      modes.c_lflag &= ~static_cast<tcflag_t>(ICANON | ECHO | ISIG);
+      modes.c_cc[VMIN] = 1;
+      modes.c_cc[VTIME] = 0;
+      tcsetattr(STDIN_FILENO, TCSANOW, &modes);
+    }
+    console_.Out("\x1b[?1049h\x1b[?25l");
+  }
+
+  void Leave() {
+    const std::lock_guard lock(mutex_);
+    if (!std::exchange(entered_, false)) return;
+    console_.Out("\x1b[?25h\x1b[?1049l\r");
+    if (modes_) tcsetattr(STDIN_FILENO, TCSANOW, &*modes_);
+  }
+
+  void Draw(const Lines& lines, TerminalSize size) {
+    std::string frame;
+    for (size_t row = 0; row < size.rows; ++row) {
+      absl::StrAppend(&frame, "\x1b[", row + 1, ";1H\x1b[K",
+                      row < lines.size() ? lines[row] : "");
+    }
+    const std::lock_guard lock(mutex_);
+    if (!entered_ || (frame == frame_ && size.columns == columns_)) return;
+    console_.Out(frame);
+    frame_ = std::move(frame);
+    columns_ = size.columns;
+  }
+
+  // Waits briefly. 0 if no key was pressed.
+  char ReadKey() const {
+    pollfd keys{.fd = has_keyboard_ ? STDIN_FILENO : -1, .events = POLLIN};
+    if (poll(&keys, 1, kRedrawMilliseconds) <= 0) return 0;
+    char key = 0;
+    return read(STDIN_FILENO, &key, 1) == 1 ? key : 'q';
+  }
+
+ private:
+  Console& console_;
+  const bool has_keyboard_ = isatty(STDIN_FILENO) == 1;
+  std::mutex mutex_;
+  bool entered_ = false;          // Guarded by mutex_.
+  std::optional<termios> modes_;  // Guarded by mutex_.
+  std::string frame_;             // Guarded by mutex_.
+  size_t columns_ = 0;            // Guarded by mutex_.
+};
+
+// Keeps a snapshot fresh on its own thread, so that keys and resizes work
+// whatever the server does.
+class Poller {
+ public:
+  Poller(const client::Client& client, Snapshot first)
+      : snapshot_(std::move(first)),
+        thread_([this, &client](const std::stop_token& stop) {
+          std::unique_lock lock(mutex_);
+          while (!std::condition_variable_any().wait_for(
+              lock, stop, kRefresh, [&] { return stop.stop_requested(); })) {
+            lock.unlock();
+            absl::StatusOr<Snapshot> fresh = TakeSnapshot(client, stop);
+            lock.lock();
+            status_ = fresh.status();
+            if (fresh.ok()) snapshot_ = *std::move(fresh);
+          }
+        }) {}
+
+  Lines Render(TerminalSize size) {
+    const std::lock_guard lock(mutex_);
+    Lines lines = RenderTop(snapshot_, size.columns, size.rows - 1);
+    const std::string title =
+        status_.ok() ? "drover top (q quits)"
+                     : absl::StrCat("OUT OF DATE: ", status_.message());
+    lines.insert(lines.begin(),
+                 "\x1b[1m" + Clip(Printable(title), size.columns) + "\x1b[m");
+    return lines;
+  }
+
+ private:
+  std::mutex mutex_;
+  Snapshot snapshot_;    // Guarded by mutex_.
+  absl::Status status_;  // Guarded by mutex_.
+  std::jthread thread_;
+};
+
+int ShowLive(const client::Client& client, Snapshot first, Console& console) {
+  Poller poller(client, std::move(first));
+  Screen screen(console);
+  const InterruptHandler interrupt(
+      [&screen](int /*signal*/) { screen.Leave(); }, "");
+  while (console.write_status().ok()) {
+    const TerminalSize size = SizeOfTerminal(STDOUT_FILENO);
+    screen.Draw(poller.Render(size), size);
+    const char key = screen.ReadKey();
+    if (key == 'q' || key == 'Q' || key == kControlC) break;
+    if (key == kControlZ) {
+      screen.Leave();
+      std::raise(SIGTSTP);
+      screen.Enter();
+    }
+  }
+  return kExitSuccess;
+}
+
+}  // namespace
+
+absl::StatusOr<int> Top(const Invocation& invocation, Console& console) {
+  const auto client = Connect(invocation, console, Patience::kNone);
+  if (!client.ok()) return client.status();
+  auto snapshot = TakeSnapshot(*client, {});
+  if (!snapshot.ok()) return snapshot.status();
+  if (invocation.json) {
+    if (snapshot->only_server)
+      return absl::UnavailableError(snapshot->server.store_problem());
+    console.Out(JsonLine(snapshot->workers) + JsonLine(snapshot->queues) +
+                JsonLine(snapshot->resources) + JsonLine(snapshot->feeds) +
+                JsonLine(snapshot->server));
+  } else if (!console.out_is_terminal()) {
+    console.Out(
+        JoinLines(RenderTop(*snapshot, std::string::npos, std::string::npos)));
+  } else {
+    return ShowLive(*client, *std::move(snapshot), console);
+  }
+  return kExitSuccess;
+}
+
+}  // namespace drover::cli

@@ -1,0 +1,204 @@
+#include "client/cli/commands/unknown_names.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "client/cli/output/text.h"
+
+namespace drover::cli {
+namespace {
+
+constexpr char kDefaultQueue[] = "default";
+constexpr char kLabelOfFeed[] = "drover.feed";
+
+template <typename Messages>
+auto FindNamed(const Messages& messages, const std::string& name) {
+  const auto found = std::ranges::find_if(
+      messages, [&](const auto& message) { return message.name() == name; });
+  return found == messages.end() ? nullptr : &*found;
+}
+
+absl::Status CheckLabel(const client::Client& client, const std::string& key,
+                        const std::string& value) {
+  if (key == kLabelOfFeed) {
+    const auto feeds = client.ListFeeds();
+    if (!feeds.ok() || FindNamed(feeds->feeds(), value) != nullptr) {
+      return feeds.status();
+    }
+  }
+  v1::JobFilter filter;
+  (*filter.mutable_labels())[key] = value;
+  const absl::StatusOr<bool> known = AnyJobMeets(client, filter);
+  if (!known.ok() || *known) return known.status();
+  const std::string label = absl::StrCat(key, "=", value);
+  if (key.find_last_of("!<>~") == key.size() - 1 || value.starts_with('=') ||
+      value.find_first_of(",*") != value.npos) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "no job has the label ", label,
+        "; --label takes one exact KEY=VALUE, and has no !=, list or pattern"));
+  }
+  return absl::NotFoundError("no job has the label " + label);
+}
+
+// What a job asks of its worker.
+struct Needs {
+  // Empty for a command.
+  std::string task;
+  std::map<std::string, std::string> labels;
+
+  bool operator<(const Needs& other) const {
+    return std::tie(task, labels) < std::tie(other.task, other.labels);
+  }
+
+  bool AreMetBy(const v1::Worker& worker) const {
+    return (task.empty() || std::ranges::count(worker.tasks(), task) > 0) &&
+           std::ranges::all_of(labels, [&](const auto& label) {
+             const auto found = worker.labels().find(label.first);
+             return found != worker.labels().end() &&
+                    found->second == label.second;
+           });
+  }
+};
+
+std::set<Needs> NeedsOf(const v1::ScheduleRequest& request) {
+  const v1::JobSpec& defaults = request.defaults();
+  std::set<Needs> all;
+  for (const v1::JobSpec& job : request.jobs()) {
+    Needs needs{job.task().name(),
+                {job.worker_labels().begin(), job.worker_labels().end()}};
+    needs.labels.insert(defaults.worker_labels().begin(),
+                        defaults.worker_labels().end());
+    all.insert(std::move(needs));
+  }
+  all.erase(Needs());
+  return all;
+}
+
+}  // namespace
+
+absl::StatusOr<bool> AnyJobMeets(const client::Client& client,
+                                 v1::JobFilter filter,
+                                 const std::stop_token& stop) {
+  v1::ListJobsRequest request;
+  *request.mutable_filter() = std::move(filter);
+  request.set_page_size(1);
+  request.set_newest_first(true);
+  request.set_brief(true);
+  bool found = false;
+  const absl::Status status = client.ListJobs(
+      request,
+      [&](const v1::Job&) {
+        found = true;
+        return false;
+      },
+      stop);
+  if (!status.ok()) return status;
+  return found;
+}
+
+absl::Status CheckFilterNames(const client::Client& client,
+                              const v1::JobFilter& filter) {
+  if (const std::string& queue = filter.queue(); !queue.empty()) {
+    const absl::StatusOr<bool> known = IsKnownQueue(client, queue);
+    if (!known.ok()) return known.status();
+    const std::string message = "no job is in the queue " + queue;
+    if (!*known && queue.find_first_of(",*") != queue.npos) {
+      return absl::InvalidArgumentError(
+          message + "; --queue takes one name, and has no list or pattern");
+    }
+    if (!*known) return absl::NotFoundError(message);
+  }
+  for (const auto& [key, value] : filter.labels()) {
+    absl::Status status = CheckLabel(client, key, value);
+    if (!status.ok()) return status;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WarnOfFilterNames(const client::Client& client,
+                               const v1::JobFilter& filter, Console& console) {
+  absl::Status status = CheckFilterNames(client, filter);
+  if (!absl::IsNotFound(status)) return status;
+  console.Say(std::string(status.message()));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> IsKnownQueue(const client::Client& client,
+                                  const std::string& name) {
+  if (name == kDefaultQueue) return true;
+  const auto queues = client.ListQueues();
+  if (!queues.ok()) return queues.status();
+  if (FindNamed(queues->queues(), name) != nullptr) return true;
+  v1::JobFilter filter;
+  filter.set_queue(name);
+  return AnyJobMeets(client, filter);
+}
+
+absl::StatusOr<std::string> DescribeOtherOwner(const client::Client& client,
+                                               const std::string& name,
+                                               bool pausing) {
+  const auto feeds = client.ListFeeds();
+  if (!feeds.ok()) return feeds.status();
+  if (const v1::Feed* feed = FindNamed(feeds->feeds(), name)) {
+    const auto job = client.GetJob(feed->last_job_id());
+    std::string queue = job.ok() ? job->spec().queue() : "";
+    if (!queue.empty()) queue = ", which is " + queue;
+    return absl::StrCat(name, " is a feed, not a queue; ",
+                        pausing ? "pause" : "resume", " the queue of its task ",
+                        feed->task(), queue);
+  }
+  const auto workers = client.ListWorkers();
+  if (!workers.ok()) return workers.status();
+  if (FindNamed(workers->workers(), name) == nullptr) return "";
+  return absl::StrCat(name, " is a worker, not a queue; use `drover resize ",
+                      ShellWord(name), pausing ? " 0`" : " SLOTS`");
+}
+
+void WarnOfMissingWorkers(const client::Client& client,
+                          const v1::ScheduleRequest& request,
+                          Console& console) {
+  constexpr int kMaxWarnings = 10;
+  constexpr size_t kListColumns = 200;
+  const std::set<Needs> all = NeedsOf(request);
+  if (all.empty()) return;
+  // The call that schedules the jobs meets the same errors, and reports them.
+  const auto response = client.ListWorkers();
+  if (!response.ok()) return;
+  const auto& workers = response->workers();
+  std::set<std::string> tasks;
+  for (const v1::Worker& worker : workers) {
+    tasks.insert(worker.tasks().begin(), worker.tasks().end());
+  }
+  int warnings = 0;
+  for (const Needs& needs : all) {
+    if (std::ranges::any_of(workers, [&](const auto& worker) {
+          return needs.AreMetBy(worker);
+        })) {
+      continue;
+    }
+    if (++warnings > kMaxWarnings) {
+      return console.Say("more jobs need what no worker has");
+    }
+    const bool lacks_task = !needs.task.empty() && !tasks.contains(needs.task);
+    std::string what = needs.task.empty() ? "" : "the task " + needs.task;
+    if (!lacks_task) {
+      absl::StrAppend(
+          &what, what.empty() ? "" : " and ", "the labels ",
+          absl::StrJoin(needs.labels, " ", absl::PairFormatter("=")));
+    }
+    const std::string known = Printable(absl::StrJoin(tasks, ", "));
+    console.Say(absl::StrCat(
+        "no worker has ", what, ", so such jobs wait until one does",
+        lacks_task && !tasks.empty()
+            ? "; the known tasks are " + Clip(known, kListColumns)
+            : ""));
+  }
+}
+
+}  // namespace drover::cli

@@ -1,0 +1,485 @@
+// drover wait
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <functional>
+#include <future>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <thread>
+#include <utility>
+
+#include "absl/functional/function_ref.h"
+#include "absl/strings/str_cat.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/commands/connect.h"
+#include "client/cli/commands/call_deadline.h"
+#include "client/cli/output/describe.h"
+#include "client/cli/output/job_counts.h"
+#include "client/cli/commands/unknown_names.h"
+#include "client/cli/input/values.h"
+#include "client/parts.h"
+#include "drover/attachment.h"
+
+namespace drover::cli {
+namespace {
+
+using client::Clock;
+using client::Deadline;
+using client::JobId;
+using Statuses = std::vector<v1::JobStatus>;
+
+constexpr std::chrono::milliseconds kRedrawEvery{100};
+// However short the timeout, a look at the jobs may take this long.
+constexpr std::chrono::seconds kTimeToLook{1};
+
+// Why the wait returned, and the jobs to speak of.
+struct Answer {
+  v1::Wait::Reason reason = v1::Wait::TIMEOUT;
+  Statuses jobs;
+};
+
+bool HasFinished(const v1::JobStatus& job) {
+  return client::IsFinished(job.state());
+}
+
+template <typename Predicate>
+std::vector<JobId> IdsOf(std::span<const v1::JobStatus> jobs,
+                         const Predicate& wanted) {
+  std::vector<JobId> ids;
+  for (const v1::JobStatus& job : jobs) {
+    if (wanted(job)) ids.push_back(job.id());
+  }
+  return ids;
+}
+
+std::vector<JobId> IdsOf(std::span<const v1::JobStatus> jobs) {
+  return IdsOf(jobs, [](const v1::JobStatus&) { return true; });
+}
+
+// Makes the call for the jobs, in order and in as many parts as it takes to
+// leave out those that retention has removed.
+absl::Status CallAroundRemoved(
+    std::span<const JobId> ids,
+    absl::FunctionRef<absl::Status(std::span<const JobId>)> call,
+    absl::FunctionRef<void(JobId)> removed) {
+  absl::Status status = call(ids);
+  if (!absl::IsNotFound(status)) return status;
+  if (ids.size() == 1) {
+    removed(ids.front());
+    return absl::OkStatus();
+  }
+  status = CallAroundRemoved(ids.first(ids.size() / 2), call, removed);
+  if (!status.ok()) return status;
+  return CallAroundRemoved(ids.subspan(ids.size() / 2), call, removed);
+}
+
+// Reads the jobs, which must be in order of id. Of one that has been removed,
+// `take` is given only the id and the state.
+absl::Status ReadJobs(const client::Client& client,
+                      std::span<const v1::JobStatus> jobs,
+                      const client::Receiver<v1::Job>& take,
+                      const std::stop_token& stop) {
+  JobId last = 0;
+  bool wanted = true;
+  const client::Receiver<v1::Job> take_once = [&](const v1::Job& job) {
+    if (wanted && job.id() > last) wanted = take(job);
+    last = std::max(last, job.id());
+    return wanted;
+  };
+  return CallAroundRemoved(
+      IdsOf(jobs),
+      [&](std::span<const JobId> part) {
+        return client.BatchGetJobs(part, take_once, stop);
+      },
+      [&](JobId id) {
+        v1::Job job;
+        job.set_id(id);
+        job.set_state(std::ranges::lower_bound(jobs, id, {}, &v1::JobStatus::id)
+                          ->state());
+        take_once(job);
+      });
+}
+
+absl::StatusOr<Answer> Await(const client::Client& client,
+                             const std::vector<JobId>& ids, bool any,
+                             const client::WaitOptions& options) {
+  if (!any) {
+    const auto response = client.WaitForAll(ids, options);
+    if (!response.ok()) return response.status();
+    return Answer{response->reason(),
+                  {response->jobs().begin(), response->jobs().end()}};
+  }
+  const auto response = client.WaitForAny(ids, options);
+  if (!response.ok()) return response.status();
+  const auto& jobs = response->reason() == v1::Wait::STUCK
+                         ? response->stuck()
+                         : response->finished();
+  return Answer{response->reason(), {jobs.begin(), jobs.end()}};
+}
+
+// Tells of stuck jobs and counts finished ones, beside the wait itself.
+// Thread-safe.
+class Commentary {
+ public:
+  Commentary(const client::Client& client, Console& console)
+      : client_(client), console_(console) {}
+
+  // Returns when the jobs have finished, or on `stop` or an error. The bar
+  // also counts that many others as `completed`.
+  void Follow(const std::vector<JobId>& ids, int64_t completed,
+              const std::stop_token& stop);
+  // Tells of the jobs that are STUCK or FAILED.
+  absl::Status ReportTroubles(std::span<const v1::JobStatus> jobs,
+                              const std::stop_token& stop);
+  void DrawBar();
+
+ private:
+  void ReportStuck(JobId id, const v1::Diagnosis& diagnosis);
+
+  const client::Client& client_;
+  Console& console_;
+  const Clock::time_point start_ = Clock::now();
+  std::mutex mutex_;
+  Tally tally_;  // Guarded by mutex_.
+  // The time of the last diagnosis that was reported for each job.
+  std::map<JobId, std::string> reported_;  // Guarded by mutex_.
+};
+
+void Commentary::Follow(const std::vector<JobId>& ids, int64_t completed,
+                        const std::stop_token& stop) {
+  // From a cursor taken before the first look, a watch misses nothing and
+  // replays no hang that is long over.
+  v1::WatchRequest request;
+  const auto take_cursor = [&request](const v1::WatchResponse& response) {
+    request.set_cursor(response.cursor());
+    return false;
+  };
+  if (!client_.Watch({}, take_cursor, stop).ok()) return;
+  const auto look =
+      client_.WaitForAll(ids, {.timeout = std::chrono::seconds(0)}, stop);
+  if (!look.ok()) return;
+
+  std::set<JobId> unfinished;
+  std::vector<v1::JobStatus> stuck;
+  std::unique_lock lock(mutex_);
+  tally_ = Tally();
+  tally_.Expect(look->jobs_size());
+  tally_.AddCompleted(completed);
+  for (const v1::JobStatus& job : look->jobs()) {
+    tally_.Note(job.id(), job.state());
+    if (!client::IsFinished(job.state()))
+      unfinished.insert(unfinished.end(), job.id());
+    if (job.state() == v1::Job::STUCK) stuck.push_back(job);
+  }
+  lock.unlock();
+  if (unfinished.empty() || !ReportTroubles(stuck, stop).ok()) return;
+
+  request.mutable_job_ids()->Add(unfinished.begin(), unfinished.end());
+  if (!console_.shows_progress()) {
+    request.mutable_filter()->add_states(v1::Job::STUCK);
+  }
+  const auto hear = [&](const v1::WatchResponse& response) {
+    for (const v1::Event& event : response.events()) {
+      const JobId id = event.job_id();
+      if (!unfinished.contains(id)) continue;
+      if (client::IsFinished(event.state())) unfinished.erase(id);
+      if (event.state() == v1::Job::STUCK) ReportStuck(id, event.diagnosis());
+      const std::lock_guard relock(mutex_);
+      tally_.Note(id, event.state());
+    }
+    return true;
+  };
+  // The wait meets the same errors, and reports them.
+  client_.Watch(request, hear, stop).IgnoreError();
+}
+
+absl::Status Commentary::ReportTroubles(std::span<const v1::JobStatus> jobs,
+                                        const std::stop_token& stop) {
+  Statuses troubled;
+  for (const v1::JobStatus& job : jobs) {
+    if (job.state() == v1::Job::STUCK || job.state() == v1::Job::FAILED) {
+      troubled.push_back(job);
+    }
+  }
+  return ReadJobs(
+      client_, troubled,
+      [&](const v1::Job& job) {
+        if (!job.has_spec()) {
+          console_.Say(absl::StrCat("job ", job.id(), " was ",
+                                    v1::Job::State_Name(job.state()),
+                                    ", and has been removed since"));
+          return true;
+        }
+        if (job.state() == v1::Job::STUCK ||
+            job.failure().reason() == v1::Failure::KILLED_STUCK) {
+          ReportStuck(job.id(), job.diagnosis());
+        }
+        if (job.state() == v1::Job::FAILED) {
+          console_.Say(
+              DescribeTrouble(job.id(), job.state(), job.failure(), {}));
+        }
+        return true;
+      },
+      stop);
+}
+
+void Commentary::ReportStuck(JobId id, const v1::Diagnosis& diagnosis) {
+  const std::string time = diagnosis.create_time().SerializeAsString();
+  {
+    const std::lock_guard lock(mutex_);
+    const auto [entry, first] = reported_.emplace(id, time);
+    if (!first && std::exchange(entry->second, time) == time) return;
+  }
+  console_.Say(DescribeTrouble(id, v1::Job::STUCK, {}, diagnosis));
+}
+
+void Commentary::DrawBar() {
+  std::unique_lock lock(mutex_);
+  if (tally_.total() == 0) return;
+  std::string bar = tally_.Bar(Clock::now() - start_, /*growing=*/false,
+                               SizeOfTerminal(STDERR_FILENO).columns - 1);
+  lock.unlock();
+  console_.ShowProgress(std::move(bar));
+}
+
+absl::Status PrintJobs(const client::Client& client, const Statuses& jobs,
+                       bool json, Console& console,
+                       const std::stop_token& stop) {
+  if (json) {
+    return ReadJobs(
+        client, jobs,
+        [&](const v1::Job& job) { return console.Out(JsonLine(job)); }, stop);
+  }
+  std::string text;
+  for (const v1::JobStatus& job : jobs) {
+    absl::StrAppend(&text, job.id(), " ", v1::Job::State_Name(job.state()),
+                    "\n");
+  }
+  console.Out(text);
+  return absl::OkStatus();
+}
+
+// Whether a wait for the filter's jobs is known to have nothing left to wait
+// for. This needs only one job, or none.
+bool IsOver(const client::Client& client, v1::JobFilter filter, bool any) {
+  const v1::JobFilter asked = filter;
+  filter.clear_states();
+  for (int state = v1::Job::ACCEPTED; state <= v1::Job::State_MAX; ++state) {
+    if (client::IsFinished(static_cast<v1::Job::State>(state)) == any &&
+        (asked.states().empty() ||
+         std::ranges::count(asked.states(), state) > 0)) {
+      filter.add_states(static_cast<v1::Job::State>(state));
+    }
+  }
+  if (filter.states().empty()) return !any;
+  const Cutoff cutoff(Clock::now() + kTimeToLook);
+  const auto found = AnyJobMeets(client, std::move(filter), cutoff.token());
+  return found.ok() && *found == any;
+}
+
+// The jobs that meet the filter now, in order of id.
+absl::StatusOr<Statuses> ListChosen(const Invocation& invocation,
+                                    Deadline deadline, Console& console) {
+  const auto filter = ParseFilter(invocation.filter);
+  if (!filter.ok()) return filter.status();
+  const auto client = Connect(invocation, console, Patience::kBrief);
+  if (!client.ok()) return client.status();
+
+  v1::ListJobsRequest request;
+  *request.mutable_filter() = *filter;
+  request.set_page_size(10'000);
+  request.set_brief(true);
+  // Jobs that arrive meanwhile cannot keep such a list from ending.
+  request.set_newest_first(true);
+  if (deadline) deadline = std::max(*deadline, Clock::now() + kTimeToLook);
+  // A wait whose jobs have finished has not timed out, however many they are.
+  const Cutoff cutoff(
+      deadline, [&] { return !IsOver(*client, *filter, invocation.any); });
+  Statuses jobs;
+  const absl::Status listed = client->ListJobs(
+      request,
+      [&jobs](const v1::Job& job) {
+        jobs.emplace_back().set_id(job.id());
+        jobs.back().set_state(job.state());
+        return true;
+      },
+      cutoff.token());
+  if (absl::IsCancelled(listed)) {
+    return absl::DeadlineExceededError(
+        "timed out before all of the jobs were listed; they go on");
+  }
+  if (!listed.ok()) return listed;
+  std::ranges::reverse(jobs);
+  if (!jobs.empty()) return jobs;
+  absl::Status named = CheckFilterNames(*client, *filter);
+  if (!named.ok()) return named;
+  console.Say("no job meets the filter");
+  return jobs;
+}
+
+// One wait, from the choice of its jobs to its exit status.
+class Waiter {
+ public:
+  // `jobs` are in order of id. They have states if a filter has chosen them.
+  Waiter(const Invocation& invocation, const client::Client& client,
+         Statuses jobs, Deadline deadline, Console& console)
+      : invocation_(invocation),
+        client_(client),
+        console_(console),
+        deadline_(deadline),
+        jobs_(std::move(jobs)),
+        awaited_(IdsOf(jobs_,
+                       [](const v1::JobStatus& job) {
+                         return job.state() != v1::Job::COMPLETED;
+                       })),
+        attachment_(client, invocation.json ? IdsOf(jobs_) : awaited_),
+        commentary_(client, console) {}
+
+  absl::StatusOr<int> Run();
+
+ private:
+  absl::StatusOr<Answer> Decide();
+  absl::StatusOr<Answer> AwaitAloud();
+  // False if none of the awaited jobs has been removed.
+  absl::StatusOr<bool> ForgetRemoved();
+
+  const Invocation& invocation_;
+  const client::Client& client_;
+  Console& console_;
+  const Deadline deadline_;
+  Statuses jobs_;
+  std::vector<JobId> awaited_;
+  // A job was removed before its end had been seen.
+  bool missed_an_end_ = false;
+  // Keeps the jobs until their results have been printed.
+  const client::Attachment attachment_;
+  Commentary commentary_;
+};
+
+absl::StatusOr<Answer> Waiter::AwaitAloud() {
+  client::WaitOptions options{.return_on_stuck = invocation_.return_on_stuck};
+  if (deadline_) options.timeout = *deadline_ - Clock::now();
+  // The commentary takes a look of its own, which would only make this late.
+  if (options.timeout && *options.timeout <= kTimeToLook)
+    return Await(client_, awaited_, invocation_.any, options);
+  auto waiting = std::async(std::launch::async, [&] {
+    return Await(client_, awaited_, invocation_.any, options);
+  });
+  const std::jthread commentator([&](const std::stop_token& stop) {
+    commentary_.Follow(
+        awaited_,
+        std::ranges::count(jobs_, v1::Job::COMPLETED, &v1::JobStatus::state),
+        stop);
+  });
+  while (console_.shows_progress() &&
+         waiting.wait_for(kRedrawEvery) != std::future_status::ready) {
+    commentary_.DrawBar();
+  }
+  return waiting.get();
+}
+
+absl::StatusOr<bool> Waiter::ForgetRemoved() {
+  std::set<JobId> removed;
+  const absl::Status looked = CallAroundRemoved(
+      awaited_,
+      [&](std::span<const JobId> part) {
+        return client_.WaitForAll(part, {.timeout = std::chrono::seconds(0)})
+            .status();
+      },
+      [&](JobId id) { removed.insert(id); });
+  if (!looked.ok()) return looked;
+  std::erase_if(awaited_, [&](JobId id) { return removed.contains(id); });
+  std::erase_if(jobs_, [&](const v1::JobStatus& job) {
+    if (HasFinished(job) || !removed.contains(job.id())) return false;
+    console_.Say(absl::StrCat("job ", job.id(),
+                              " has finished and been removed, so it is not "
+                              "known whether it completed"));
+    missed_an_end_ = true;
+    return true;
+  });
+  return !removed.empty();
+}
+
+absl::StatusOr<Answer> Waiter::Decide() {
+  while (true) {
+    if (invocation_.any &&
+        (missed_an_end_ || std::ranges::any_of(jobs_, HasFinished))) {
+      std::erase_if(jobs_, std::not_fn(HasFinished));
+      return Answer{v1::Wait::FINISHED, std::move(jobs_)};
+    }
+    absl::StatusOr<Answer> answer = AwaitAloud();
+    if (answer.ok() && !invocation_.any) {
+      auto job = jobs_.begin();
+      for (const v1::JobStatus& latest : answer->jobs) {
+        job = std::ranges::find(job, jobs_.end(), latest.id(),
+                                &v1::JobStatus::id);
+        if (job != jobs_.end()) job->set_state(latest.state());
+      }
+      answer->jobs = std::move(jobs_);
+    }
+    // Retention may have removed a job since the filter found it.
+    if (!absl::IsNotFound(answer.status()) || !invocation_.ids.empty())
+      return answer;
+    const absl::StatusOr<bool> forgot = ForgetRemoved();
+    if (!forgot.ok()) return forgot.status();
+    if (!*forgot) return answer;
+  }
+}
+
+absl::StatusOr<int> Waiter::Run() {
+  const absl::StatusOr<Answer> answer = Decide();
+  console_.ShowProgress("");
+  if (!answer.ok()) return answer.status();
+  const bool timed_out = answer->reason == v1::Wait::TIMEOUT;
+  const Cutoff cutoff(timed_out ? Deadline(Clock::now() + kTimeToLook)
+                                : std::nullopt);
+  absl::Status status =
+      commentary_.ReportTroubles(answer->jobs, cutoff.token());
+  status.Update(PrintJobs(client_, answer->jobs, invocation_.json, console_,
+                          cutoff.token()));
+  if (absl::IsCancelled(status)) {
+    return absl::DeadlineExceededError(
+        "timed out, with no time to describe all of the jobs; they go on");
+  }
+  if (!status.ok()) return status;
+
+  if (timed_out)
+    return absl::DeadlineExceededError("timed out; the jobs go on");
+  if (answer->reason == v1::Wait::STUCK) return kExitStuck;
+  const bool all_completed =
+      std::ranges::all_of(answer->jobs, [](const v1::JobStatus& job) {
+        return job.state() == v1::Job::COMPLETED;
+      });
+  return all_completed && !missed_an_end_ ? kExitSuccess : kExitFailure;
+}
+
+}  // namespace
+
+absl::StatusOr<int> Wait(const Invocation& invocation, Console& console) {
+  std::optional<std::chrono::nanoseconds> timeout;
+  if (invocation.timeout) {
+    const auto parsed = ParseDuration("--timeout", *invocation.timeout);
+    if (!parsed.ok()) return parsed.status();
+    timeout = *parsed;
+  }
+  const absl::StatusOr<bool> by_filter = ChoosesByFilter(invocation);
+  if (!by_filter.ok()) return by_filter.status();
+  const absl::StatusOr<std::vector<JobId>> ids = ParseIds(invocation.ids);
+  if (!ids.ok()) return ids.status();
+  const Deadline deadline = client::DeadlineAfter(timeout);
+
+  absl::StatusOr<Statuses> jobs =
+      *by_filter ? ListChosen(invocation, deadline, console) : Statuses();
+  if (!jobs.ok()) return jobs.status();
+  for (const JobId id : client::DistinctIds(*ids))
+    jobs->emplace_back().set_id(id);
+  const auto client = Connect(invocation, console, Patience::kEndless);
+  if (!client.ok()) return client.status();
+  return Waiter(invocation, *client, *std::move(jobs), deadline, console).Run();
+}
+
+}  // namespace drover::cli

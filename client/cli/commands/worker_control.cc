@@ -1,0 +1,84 @@
+// The subcommands that give a worker an order: drain and resize.
+
+#include <algorithm>
+#include <thread>
+
+#include "absl/strings/str_cat.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/commands/connect.h"
+#include "client/cli/output/describe.h"
+#include "client/cli/output/text.h"
+#include "client/cli/input/values.h"
+#include "google/protobuf/util/time_util.h"
+
+namespace drover::cli {
+namespace {
+
+// Until the worker has left or, if it is the server's own, has no slot left.
+absl::Status AwaitDrained(const client::Client& client,
+                          const v1::Worker& drained) {
+  constexpr std::chrono::milliseconds kBetweenLooks{100};
+  const bool leaves = drained.health() == v1::Worker::DRAINING;
+  const auto still_works = [&](const v1::Worker& worker) {
+    return worker.instance() == drained.instance() &&
+           (leaves || !worker.has_watchdog_tick_time() ||
+            !worker.slots().empty());
+  };
+  while (true) {
+    const auto response = client.ListWorkers();
+    if (!response.ok() ||
+        std::ranges::none_of(response->workers(), still_works))
+      return response.status();
+    std::this_thread::sleep_for(kBetweenLooks);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<int> Drain(const Invocation& invocation, Console& console) {
+  const FleetFlags& flags = invocation.fleet;
+  if (auto status = CheckUtf8("drain", flags.worker); !status.ok())
+    return status;
+  v1::DrainWorkerRequest request;
+  request.set_worker(flags.worker);
+  if (flags.grace) {
+    const auto grace = ParseDuration("--grace", *flags.grace);
+    if (!grace.ok()) return grace.status();
+    *request.mutable_grace() =
+        google::protobuf::util::TimeUtil::NanosecondsToDuration(grace->count());
+  }
+  const auto client = Connect(invocation, console, Patience::kBrief);
+  if (!client.ok()) return client.status();
+  const auto worker = client->DrainWorker(request);
+  if (!worker.ok()) return worker.status();
+  if (flags.wait) {
+    if (auto status = AwaitDrained(*client, *worker); !status.ok())
+      return status;
+  }
+  console.Out(invocation.json
+                  ? JsonLine(*worker)
+                  : absl::StrCat(flags.wait ? "drained " : "draining ",
+                                 Printable(worker->name()), "\n"));
+  return kExitSuccess;
+}
+
+absl::StatusOr<int> Resize(const Invocation& invocation, Console& console) {
+  const FleetFlags& flags = invocation.fleet;
+  if (auto status = CheckUtf8("resize", flags.worker); !status.ok())
+    return status;
+  v1::ResizeWorkerRequest request;
+  request.set_worker(flags.worker);
+  request.set_size(flags.size);
+  const auto client = Connect(invocation, console, Patience::kBrief);
+  if (!client.ok()) return client.status();
+  const auto worker = client->ResizeWorker(request);
+  if (!worker.ok()) return worker.status();
+  console.Out(invocation.json
+                  ? JsonLine(*worker)
+                  : absl::StrCat(Printable(worker->name()), " has ",
+                                 worker->size(),
+                                 worker->size() == 1 ? " slot\n" : " slots\n"));
+  return kExitSuccess;
+}
+
+}  // namespace drover::cli

@@ -1,0 +1,111 @@
+#include "client/cli/input/caller.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <filesystem>
+#include <system_error>
+
+namespace drover::cli {
+namespace {
+
+constexpr std::array<std::string_view, 2> kDescriptorFolders = {
+    "/dev/fd/", "/proc/self/fd/"};
+
+v1::Command SettingsOfThisProcess() {
+  v1::Command settings;
+  settings.set_umask(umask(0777));
+  umask(settings.umask());
+  settings.set_nice(getpriority(PRIO_PROCESS, 0));
+  // The kinds are numbered as Linux numbers its resources, plus one.
+  for (int kind = 1; kind <= v1::ProcessLimit::Kind_MAX; ++kind) {
+    rlimit own{};
+    if (getrlimit(static_cast<__rlimit_resource>(kind - 1), &own) != 0)
+      continue;
+    v1::ProcessLimit& limit = *settings.add_limits();
+    limit.set_kind(static_cast<v1::ProcessLimit::Kind>(kind));
+    if (own.rlim_cur != RLIM_INFINITY) limit.set_soft(own.rlim_cur);
+    if (own.rlim_max != RLIM_INFINITY) limit.set_hard(own.rlim_max);
+  }
+  return settings;
+}
+
+// gRPC's own descriptors are anonymous, or are closed by an exec.
+bool WasInherited(int fd) {
+  struct stat file{};
+  return fcntl(fd, F_GETFD) == 0 && fstat(fd, &file) == 0 &&
+         (S_ISFIFO(file.st_mode) || S_ISREG(file.st_mode) ||
+          S_ISCHR(file.st_mode) || S_ISDIR(file.st_mode));
+}
+
+long IoPriorityOf(pid_t pid) {
+  constexpr int kOfOneProcess = 1;
+  return syscall(SYS_ioprio_get, kOfOneProcess, pid);
+}
+
+}  // namespace
+
+Caller Caller::OfThisProcess() {
+  std::error_code removed;
+  Caller caller{.cwd = std::filesystem::current_path(removed),
+                .settings = SettingsOfThisProcess()};
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    caller.environment.emplace_back(*entry);
+  }
+  return caller;
+}
+
+std::optional<std::string> FindOwnDescriptor(std::string_view word) {
+  for (const std::string_view folder : kDescriptorFolders) {
+    for (size_t at = word.find(folder); at != word.npos;
+         at = word.find(folder, at + 1)) {
+      int fd = 0;
+      const char* end = std::from_chars(&word[at] + folder.size(),
+                                        word.data() + word.size(), fd)
+                            .ptr;
+      if (fd > STDERR_FILENO && WasInherited(fd))
+        return std::string(&word[at], end);
+    }
+  }
+  return std::nullopt;
+}
+
+bool NamesStandardInput(std::string_view word) {
+  word.remove_prefix(word.find('=') + 1);
+  return word == "/dev/stdin" || word == "/dev/fd/0" ||
+         word == "/proc/self/fd/0";
+}
+
+// A wrapper replaces itself with this program, so the parent still shows how
+// things were before.
+std::vector<std::string> FindIneffectiveWrappers() {
+  std::vector<std::string> wrappers;
+  const pid_t parent = getppid();
+  cpu_set_t own;
+  cpu_set_t before;
+  if (sched_getaffinity(0, sizeof own, &own) == 0 &&
+      sched_getaffinity(parent, sizeof before, &before) == 0 &&
+      CPU_COUNT(&own) < CPU_COUNT(&before)) {
+    wrappers.emplace_back("taskset");
+  }
+  // Without a class of its own, a process's I/O priority follows its niceness.
+  if (const long priority = IoPriorityOf(parent);
+      priority >= 0 && priority != IoPriorityOf(0) &&
+      getpriority(PRIO_PROCESS, parent) == getpriority(PRIO_PROCESS, 0)) {
+    wrappers.emplace_back("ionice");
+  }
+  if (const int policy = sched_getscheduler(parent);
+      policy >= 0 && policy != sched_getscheduler(0)) {
+    wrappers.emplace_back("chrt");
+  }
+  return wrappers;
+}
+
+}  // namespace drover::cli

@@ -1,0 +1,352 @@
+#include "client/cli/input/job_json.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "client/base/local_zone.h"
+#include "client/cli/input/json_tree.h"
+#include "client/cli/output/text.h"
+#include "client/cli/input/values.h"
+#include "google/protobuf/util/time_util.h"
+
+namespace drover::cli {
+namespace {
+
+namespace pb = google::protobuf;
+using Field = pb::FieldDescriptor;
+
+absl::Status Mistake(const std::string& path, const std::string& message) {
+  return absl::InvalidArgumentError(path + " " + message);
+}
+
+std::string Excerpt(const std::string& text) {
+  constexpr size_t kColumns = 40;
+  return "\"" + Clip(Printable(text), kColumns) + "\"";
+}
+
+// A string, or a number or a boolean as it would be written in one.
+std::string AsText(const pb::Value& value) {
+  if (value.has_bool_value()) return value.bool_value() ? "true" : "false";
+  if (!value.has_number_value()) return value.string_value();
+  const double number = value.number_value();
+  return number == std::trunc(number) ? absl::StrFormat("%.0f", number)
+                                      : absl::StrFormat("%.9f", number);
+}
+
+// Takes both alphabets, and any amount of padding.
+std::optional<std::string> DecodeBase64(const std::string& text) {
+  const std::string digits =
+      absl::StrReplaceAll(text.substr(0, text.find_last_not_of('=') + 1),
+                          {{"+", "-"}, {"/", "_"}, {"\n", ""}, {"\r", ""}});
+  std::string bytes;
+  if (absl::WebSafeBase64Unescape(digits, &bytes) &&
+      absl::WebSafeBase64Escape(bytes) == digits) {
+    return bytes;
+  }
+  return std::nullopt;
+}
+
+// Whether valid base64, such as "test", is more likely a word or a number.
+// Encoded bytes nearly always mix the two cases or end in padding, and small
+// numbers begin with A.
+bool LooksLikeText(const std::string& base64, const std::string& bytes) {
+  const auto is_control = [](char c) {
+    return absl::ascii_iscntrl(c) && !absl::ascii_isspace(c);
+  };
+  if (base64.ends_with('=') ||
+      (IsUtf8(bytes) && std::ranges::none_of(bytes, is_control))) {
+    return false;
+  }
+  if (std::ranges::none_of(base64, absl::ascii_islower)) {
+    return !base64.starts_with('A') && !base64.starts_with('/') &&
+           !absl::StrContains(base64, "AA");
+  }
+  return std::none_of(base64.begin() + 1, base64.end(), absl::ascii_isupper);
+}
+
+const Field* FindField(const pb::Descriptor& type, const std::string& name) {
+  const Field* field = type.FindFieldByName(name);
+  return field != nullptr ? field : type.FindFieldByCamelcaseName(name);
+}
+
+absl::Status UnknownField(const pb::Descriptor& type, const std::string& path,
+                          const std::string& name) {
+  std::vector<std::string> known;
+  for (int i = 0; i < type.field_count(); ++i) {
+    const Field& field = *type.field(i);
+    known.emplace_back(field.name());
+    if (field.real_containing_oneof() != nullptr &&
+        field.message_type() != nullptr &&
+        FindField(*field.message_type(), name) != nullptr) {
+      return Mistake(path, "belongs inside \"" + known.back() + "\"");
+    }
+  }
+  return Mistake(path, "is an unknown field; those known here are " +
+                           absl::StrJoin(known, ", "));
+}
+
+// Fills in a message from its JSON. `path` is always what errors call the
+// value, such as "command.argv[1]".
+class MessageFiller {
+ public:
+  absl::Status Fill(const pb::Struct& object, const std::string& prefix,
+                    pb::Message& message) {
+    std::set<const Field*> seen;
+    for (const auto& [name, value] : object.fields()) {
+      const std::string path = prefix + name;
+      const Field* field = FindField(*message.GetDescriptor(), name);
+      if (field == nullptr) {
+        return UnknownField(*message.GetDescriptor(), path, name);
+      }
+      if (!seen.insert(field).second) return Mistake(path, "is given twice");
+      if (value.has_null_value()) continue;
+      if (const auto* choice = field->real_containing_oneof();
+          choice != nullptr &&
+          message.GetReflection()->HasOneof(message, choice)) {
+        return absl::InvalidArgumentError(
+            absl::StrCat("give ", choice->field(0)->name(), " or ",
+                         choice->field(1)->name(), ", not both"));
+      }
+      absl::Status status =
+          field->is_map()        ? FillMap(value, path, field, message)
+          : field->is_repeated() ? FillList(value, path, field, message)
+                                 : Store(value, path, field, message);
+      if (!status.ok()) return status;
+    }
+    return absl::OkStatus();
+  }
+
+  // Not set unless the job has an input or a payload in base64. It is an error
+  // if that looks like text.
+  std::optional<absl::Status> base64_doubt;
+
+ private:
+  absl::Status FillMap(const pb::Value& value, const std::string& path,
+                       const Field* field, pb::Message& message) {
+    if (!value.has_struct_value()) {
+      return Mistake(path, R"(must be an object, such as {"a": "b"})");
+    }
+    absl::Status status;
+    for (const auto& [key, item] : value.struct_value().fields()) {
+      pb::Message& entry =
+          *message.GetReflection()->AddMessage(&message, field);
+      const pb::Descriptor& type = *field->message_type();
+      entry.GetReflection()->SetString(&entry, type.map_key(), key);
+      status.Update(
+          Store(item, absl::StrCat(path, ".", key), type.map_value(), entry));
+    }
+    return status;
+  }
+
+  absl::Status FillList(const pb::Value& value, const std::string& path,
+                        const Field* field, pb::Message& message) {
+    if (!value.has_list_value()) {
+      if (!absl::StrContains(value.string_value(), ' ')) {
+        return Store(value, path, field, message);
+      }
+      return Mistake(path, R"(must be a list, such as ["a", "b"])");
+    }
+    absl::Status status;
+    int index = 0;
+    for (const pb::Value& item : value.list_value().values()) {
+      status.Update(
+          Store(item, absl::StrCat(path, "[", index++, "]"), field, message));
+    }
+    return status;
+  }
+
+  // Sets a singular field, or adds to a repeated one.
+  absl::Status Store(const pb::Value& value, const std::string& path,
+                     const Field* field, pb::Message& message) {
+    using R = pb::Reflection;
+    const R& reflection = *message.GetReflection();
+    const auto store = [&](auto parsed, auto set, auto add) {
+      if (!parsed.ok()) return parsed.status();
+      (reflection.*(field->is_repeated() ? add : set))(&message, field,
+                                                       *std::move(parsed));
+      return absl::OkStatus();
+    };
+    if (value.has_null_value()) return Mistake(path, "is null");
+    switch (field->cpp_type()) {
+      case Field::CPPTYPE_MESSAGE:
+        return ReadMessage(value, path,
+                           field->is_repeated()
+                               ? *reflection.AddMessage(&message, field)
+                               : *reflection.MutableMessage(&message, field));
+      case Field::CPPTYPE_STRING: {
+        absl::StatusOr<std::string> text = ReadString(value, path, *field);
+        if (!text.ok()) return text.status();
+        if (field->is_repeated()) {
+          reflection.AddString(&message, field, *std::move(text));
+        } else {
+          reflection.SetString(&message, field, *std::move(text));
+        }
+        return absl::OkStatus();
+      }
+      case Field::CPPTYPE_INT32:
+        return store(ReadInteger<int32_t>(value, path), &R::SetInt32,
+                     &R::AddInt32);
+      case Field::CPPTYPE_INT64:
+        return store(ReadInteger<int64_t>(value, path), &R::SetInt64,
+                     &R::AddInt64);
+      case Field::CPPTYPE_UINT32:
+        return store(ReadInteger<uint32_t>(value, path), &R::SetUInt32,
+                     &R::AddUInt32);
+      case Field::CPPTYPE_UINT64:
+        return store(ReadInteger<uint64_t>(value, path), &R::SetUInt64,
+                     &R::AddUInt64);
+      case Field::CPPTYPE_BOOL:
+        return store(ReadBool(value, path), &R::SetBool, &R::AddBool);
+      case Field::CPPTYPE_ENUM:
+        return store(ReadEnum(value, path, *field->enum_type()), &R::SetEnum,
+                     &R::AddEnum);
+      default:
+        return Mistake(path, "cannot be given in a file");
+    }
+  }
+
+  absl::Status ReadMessage(const pb::Value& value, const std::string& path,
+                           pb::Message& message) {
+    using pb::util::TimeUtil;
+    if (value.has_struct_value()) {
+      return Fill(value.struct_value(), path + ".", message);
+    }
+    if (message.GetDescriptor() == pb::Duration::descriptor()) {
+      const auto duration = ParseDuration(path, AsText(value));
+      if (!duration.ok()) return duration.status();
+      message.CopyFrom(TimeUtil::NanosecondsToDuration(duration->count()));
+      return absl::OkStatus();
+    }
+    if (message.GetDescriptor() == pb::Timestamp::descriptor()) {
+      const auto time = ParseTime(path, AsText(value), LocalZone());
+      if (!time.ok()) return time.status();
+      message.CopyFrom(
+          TimeUtil::MicrosecondsToTimestamp(absl::ToUnixMicros(*time)));
+      return absl::OkStatus();
+    }
+    if (path == "command") {
+      return Mistake(path,
+                     R"(must be an object, such as {"argv": ["ls", "-l"]})");
+    }
+    return Mistake(path, path == "task"
+                             ? R"(must be an object, such as {"name": "noop"})"
+                             : "must be an object");
+  }
+
+  absl::StatusOr<std::string> ReadString(const pb::Value& value,
+                                         const std::string& path,
+                                         const Field& field) {
+    if (!value.has_string_value())
+      return Mistake(path, "must be text in quotes");
+    const std::string& text = value.string_value();
+    if (field.type() != Field::TYPE_BYTES || text.empty()) return text;
+    std::optional<std::string> bytes = DecodeBase64(text);
+    const Field* twin = field.containing_type()->FindFieldByName(
+        absl::StrCat(field.name(), "_text"));
+    if (twin == nullptr) {
+      if (bytes) return *std::move(bytes);
+      return Mistake(path, "must be base64, not " + Excerpt(text));
+    }
+    const auto advice = [&] {
+      return absl::StrCat("; for text, write \"", twin->name(),
+                          "\": ", Excerpt(text));
+    };
+    if (!bytes) return Mistake(path, "must be base64" + advice());
+    base64_doubt = absl::OkStatus();
+    if (LooksLikeText(text, *bytes)) {
+      base64_doubt =
+          Mistake(path, "is read as base64, but looks like text" + advice() +
+                            ". If it is base64, end it with =");
+    }
+    return *std::move(bytes);
+  }
+
+  template <typename Integer>
+  static absl::StatusOr<Integer> ReadInteger(const pb::Value& value,
+                                             const std::string& path) {
+    using Limits = std::numeric_limits<Integer>;
+    if (std::abs(value.number_value()) >= 0x1p53) {
+      return Mistake(path,
+                     "is too large to be exact in JSON; put it in quotes");
+    }
+    Integer number = 0;
+    if (absl::SimpleAtoi(AsText(value), &number)) return number;
+    return Mistake(path, absl::StrCat("must be a whole number from ",
+                                      Limits::min(), " to ", Limits::max()));
+  }
+
+  static absl::StatusOr<bool> ReadBool(const pb::Value& value,
+                                       const std::string& path) {
+    bool truth = false;
+    if (absl::SimpleAtob(AsText(value), &truth)) return truth;
+    return Mistake(path, "must be true or false");
+  }
+
+  static absl::StatusOr<const pb::EnumValueDescriptor*> ReadEnum(
+      const pb::Value& value, const std::string& path,
+      const pb::EnumDescriptor& type) {
+    const std::string text = absl::AsciiStrToUpper(AsText(value));
+    std::vector<std::string> names;
+    for (int i = 0; i < type.value_count(); ++i) {
+      const pb::EnumValueDescriptor* each = type.value(i);
+      if (text == each->name() || text == absl::StrCat(each->number()))
+        return each;
+      if (each->number() != 0) names.emplace_back(each->name());
+    }
+    return Mistake(path, "must be one of " + absl::StrJoin(names, ", "));
+  }
+};
+
+}  // namespace
+
+absl::StatusOr<v1::JobSpec> JobFileReader::Read(const Line& line) {
+  const absl::StatusOr<pb::Struct> object = ParseJsonObject(line.text);
+  v1::JobSpec job;
+  MessageFiller filler;
+  const absl::Status status =
+      object.ok() ? filler.Fill(*object, "", job) : object.status();
+  if (!status.ok()) return LineError(line.number, status.message());
+  // In a regular expression or a Windows path, these are not meant as JSON's.
+  for (const auto& [escape, code] : {std::pair("\\b", '\b'), {"\\f", '\f'}}) {
+    const auto has_it = [code = code](const std::string& word) {
+      return absl::StrContains(word, code);
+    };
+    if (absl::StrContains(line.text, escape) &&
+        (std::ranges::any_of(job.command().argv(), has_it) ||
+         std::ranges::any_of(job.task().args(), has_it))) {
+      return LineError(
+          line.number,
+          absl::StrCat(
+              escape,
+              " in an argument is a control character in JSON; write \\",
+              escape, " for a backslash, or \\u000", absl::Hex(code),
+              " for that character"));
+    }
+  }
+  if (const auto& doubt = filler.base64_doubt; doubt && doubt->ok()) {
+    ++like_base64_;
+  } else if (doubt) {
+    ++like_text_;
+    first_like_text_.Update(LineError(line.number, doubt->message()));
+  }
+  return job;
+}
+
+absl::Status JobFileReader::Finish() const {
+  return like_text_ < like_base64_ ? absl::OkStatus() : first_like_text_;
+}
+
+}  // namespace drover::cli

@@ -1,0 +1,102 @@
+#include "client/cli/input/run_input.h"
+
+#include <utility>
+
+#include "client/cli/input/job_spec.h"
+
+namespace drover::cli {
+
+absl::Status RunInput::Send(v1::ScheduleRequest& request) {
+  constexpr size_t kMaxJobBytes = size_t{1} << 20;
+  // For the fields that are added to the request later.
+  constexpr size_t kSpareBytes = 256;
+  v1::JobSpec& job = *request.mutable_jobs(0);
+  // A task may be a handler, which needs its payload whole.
+  std::optional<std::chrono::milliseconds> limit;
+  if (job.has_command()) limit = std::chrono::milliseconds(100);
+  absl::StatusOr<InputBytes> input = ReadSomeInput(kMaxJobBytes, limit);
+  if (!input.ok()) return absl::InvalidArgumentError(input.status().message());
+  if (input->ended &&
+      request.ByteSizeLong() + input->bytes.size() + kSpareBytes <=
+          kMaxJobBytes) {
+    SetInput(std::move(input->bytes), job);
+    return absl::OkStatus();
+  }
+  streamed_.emplace(*std::move(input));
+  request.mutable_defaults()->mutable_attachment()->set_sends_input(true);
+  return absl::OkStatus();
+}
+
+absl::Status RunInput::Share(bool server_is_local,
+                             v1::ScheduleRequest& request) {
+  const InputState state = LookAtStandardInput();
+  unsent_ = state != InputState::kNone;
+  if (!server_is_local && state == InputState::kReady) SayNotSent();
+  if (!server_is_local || !unsent_) return absl::OkStatus();
+  v1::Attachment& attachment =
+      *request.mutable_defaults()->mutable_attachment();
+  auto shared = SharedInput::Offer(attachment.name());
+  if (!shared.ok()) return shared.status();
+  shared_ = *std::move(shared);
+  attachment.set_input_socket(shared_->socket_name());
+  return absl::OkStatus();
+}
+
+std::jthread RunInput::Serve(client::Attachment& attachment) {
+  if (shared_ == nullptr && !streamed_) return {};
+  return std::jthread([this, &attachment](const std::stop_token& stop) {
+    while (const auto notice = AwaitNotice(stop)) {
+      v1::InputPiece piece = Answer(*notice);
+      piece.set_job_id(notice->job_id());
+      piece.set_attempt(notice->attempt());
+      attachment.SendInput(piece, stop).IgnoreError();
+    }
+  });
+}
+
+void RunInput::Hear(const v1::AttachmentNotice& notice) {
+  if (notice.kind() != v1::AttachmentNotice::INPUT_WANTED) return;
+  const std::lock_guard lock(mutex_);
+  notice_ = notice;
+  noticed_.notify_one();
+}
+
+std::optional<v1::AttachmentNotice> RunInput::AwaitNotice(
+    const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  noticed_.wait(lock, stop, [this] { return notice_.has_value(); });
+  if (stop.stop_requested()) return std::nullopt;
+  return std::exchange(notice_, std::nullopt);
+}
+
+v1::InputPiece RunInput::Answer(const v1::AttachmentNotice& notice) {
+  const bool is_first =
+      std::exchange(attempt_, notice.attempt()) != notice.attempt();
+  if (streamed_) return streamed_->PieceAt(notice.input_offset(), is_first);
+  // The worker could not reach the socket.
+  v1::InputPiece piece;
+  if (shared_->Use() == v1::Result::INPUT_USE_UNSPECIFIED) {
+    if (LookAtStandardInput() == InputState::kReady) SayNotSent();
+    unreached_ = true;
+    piece.set_end(true);
+  } else {
+    piece.set_problem(
+        "an earlier attempt has read from its standard input, which cannot be "
+        "replayed on another machine, so it is not run again");
+  }
+  return piece;
+}
+
+void RunInput::Finish() {
+  const bool arrived = shared_ != nullptr && shared_->taken() && !unreached_;
+  if (!arrived && LookAtStandardInput() != InputState::kNone) SayNotSent();
+}
+
+void RunInput::SayNotSent() {
+  if (!unsent_.exchange(false)) return;
+  console_.Say(
+      "standard input is not sent, as the job cannot share it from where it "
+      "runs; use --stdin to send it, or </dev/null to say that there is none");
+}
+
+}  // namespace drover::cli

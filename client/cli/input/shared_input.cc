@@ -1,0 +1,159 @@
+#include "client/cli/input/shared_input.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/inotify.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstddef>
+#include <cstring>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "client/cli/input/standard_input.h"
+#include "client/session.h"
+
+namespace drover::cli {
+namespace {
+
+// Anyone on the machine can connect, and the oldest that has not shown the
+// secret makes room.
+constexpr size_t kMaxConnections = 16;
+
+int BytesWaiting() {
+  int bytes = 0;
+  ioctl(STDIN_FILENO, FIONREAD, &bytes);
+  return bytes;
+}
+
+bool SendAnswer(int connection, v1::Result::InputUse use, bool with_input) {
+  char byte = static_cast<char>(use);
+  iovec part{&byte, 1};
+  msghdr message{.msg_iov = &part, .msg_iovlen = 1};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  if (with_input) {
+    const int input = STDIN_FILENO;
+    message.msg_control = control.data();
+    message.msg_controllen = control.size();
+    cmsghdr* rights = CMSG_FIRSTHDR(&message);
+    rights->cmsg_len = CMSG_LEN(sizeof input);
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    std::memcpy(CMSG_DATA(rights), &input, sizeof input);
+  }
+  return sendmsg(connection, &message, MSG_NOSIGNAL) == 1;
+}
+
+}  // namespace
+
+SharedInput::SharedInput(std::string secret)
+    : secret_(std::move(secret)),
+      socket_name_("drover-input-" + client::RandomName()),
+      start_(PositionOfStandardInput()),
+      listener_(
+          socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)),
+      stop_(eventfd(0, EFD_CLOEXEC)) {}
+
+absl::StatusOr<std::unique_ptr<SharedInput>> SharedInput::Offer(
+    std::string secret) {
+  std::unique_ptr<SharedInput> input(new SharedInput(std::move(secret)));
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const size_t length = input->socket_name_.copy(&address.sun_path[1],
+                                                 sizeof address.sun_path - 1);
+  if (!input->stop_.valid() ||
+      bind(input->listener_.get(), reinterpret_cast<const sockaddr*>(&address),
+           offsetof(sockaddr_un, sun_path) + 1 + length) != 0 ||
+      listen(input->listener_.get(), SOMAXCONN) != 0) {
+    return absl::ErrnoToStatus(errno, "cannot offer standard input to the job");
+  }
+  input->thread_ = std::thread(&SharedInput::Serve, input.get());
+  return input;
+}
+
+SharedInput::~SharedInput() {
+  if (!thread_.joinable()) return;
+  eventfd_write(stop_.get(), 1);
+  thread_.join();
+}
+
+void SharedInput::Serve() {
+  struct Connection {
+    Descriptor socket;
+    bool greeted = false;
+  };
+  std::vector<Connection> connections;
+  while (true) {
+    std::vector<pollfd> events = {{stop_.get(), POLLIN},
+                                  {listener_.get(), POLLIN}};
+    for (const Connection& each : connections)
+      events.push_back({each.socket.get(), POLLIN});
+    if (poll(events.data(), events.size(), -1) <= 0) continue;
+    if (events[0].revents != 0) return;
+    for (size_t i = 0; i < connections.size(); ++i) {
+      Connection& each = connections[i];
+      if (events[i + 2].revents != 0 &&
+          !Answer(each.socket.get(), std::exchange(each.greeted, true))) {
+        each.socket = Descriptor();
+      }
+    }
+    if (events[1].revents != 0) {
+      const auto stranger =
+          std::ranges::find(connections, false, &Connection::greeted);
+      if (connections.size() >= kMaxConnections &&
+          stranger != connections.end())
+        connections.erase(stranger);
+      connections.push_back({Descriptor(accept4(
+          listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK))});
+    }
+    std::erase_if(connections,
+                  [](const Connection& each) { return !each.socket.valid(); });
+  }
+}
+
+bool SharedInput::Answer(int connection, bool greeted) {
+  std::array<char, 256> message;
+  const ssize_t size = recv(connection, message.data(), message.size(), 0);
+  if (size <= 0) return false;
+  if (greeted) return SendAnswer(connection, Use(), /*with_input=*/false);
+  if (std::string_view(message.data(), size) != secret_) return false;
+  const v1::Result::InputUse use = Prepare();
+  return SendAnswer(connection, use, /*with_input=*/use != v1::Result::SPENT);
+}
+
+v1::Result::InputUse SharedInput::Prepare() {
+  const v1::Result::InputUse use = Use();
+  const std::lock_guard lock(mutex_);
+  if (start_) {
+    lseek(STDIN_FILENO, *start_, SEEK_SET);
+  } else if (!taken_) {
+    bytes_waiting_ = BytesWaiting();
+    reads_ = Descriptor(inotify_init1(IN_CLOEXEC | IN_NONBLOCK));
+    // What cannot be watched counts as read.
+    was_read_ = inotify_add_watch(reads_.get(), "/proc/self/fd/0",
+                                  IN_ACCESS | IN_ONESHOT) < 0;
+  }
+  taken_ = true;
+  return use;
+}
+
+v1::Result::InputUse SharedInput::Use() {
+  const std::lock_guard lock(mutex_);
+  if (taken_ && !was_read_) {
+    pollfd read{.fd = reads_.get(), .events = POLLIN};
+    // Older kernels do not tell inotify of a splice.
+    was_read_ = start_
+                    ? PositionOfStandardInput() != start_
+                    : poll(&read, 1, 0) != 0 || BytesWaiting() < bytes_waiting_;
+  }
+  if (!was_read_) return v1::Result::INPUT_USE_UNSPECIFIED;
+  return start_ ? v1::Result::REPLAYABLE : v1::Result::SPENT;
+}
+
+}  // namespace drover::cli

@@ -1,0 +1,57 @@
+#include "client/cli/input/streamed_input.h"
+
+#include <unistd.h>
+
+#include <utility>
+
+namespace drover::cli {
+namespace {
+
+constexpr size_t kPieceBytes = size_t{1} << 20;
+
+std::optional<off_t> StartBefore(const InputBytes& beginning) {
+  const std::optional<off_t> position = PositionOfStandardInput();
+  if (!position) return std::nullopt;
+  return *position - std::ssize(beginning.bytes);
+}
+
+}  // namespace
+
+StreamedInput::StreamedInput(InputBytes beginning)
+    : start_(StartBefore(beginning)), kept_(std::move(beginning)) {}
+
+v1::InputPiece StreamedInput::PieceAt(int64_t offset, bool is_first) {
+  v1::InputPiece piece;
+  piece.set_offset(offset);
+  if (offset < kept_from_ || offset > kept_from_ + std::ssize(kept_.bytes)) {
+    if (!start_ || lseek(STDIN_FILENO, *start_ + offset, SEEK_SET) < 0) {
+      piece.set_problem(
+          "an earlier attempt has read from its standard input, which cannot "
+          "be replayed, so it is not run again");
+      return piece;
+    }
+    kept_ = {};
+    kept_from_ = offset;
+  }
+  if (offset == kept_from_ + std::ssize(kept_.bytes) && !kept_.ended) {
+    absl::StatusOr<InputBytes> more = ReadSomeInput(
+        kPieceBytes, std::chrono::milliseconds(is_first ? 0 : 250),
+        /*until_idle=*/true);
+    if (!more.ok()) {
+      piece.set_problem(std::string(more.status().message()));
+      return piece;
+    }
+    if (kept_.bytes.size() + more->bytes.size() > kPieceBytes) {
+      kept_.bytes.clear();
+      kept_from_ = offset;
+    }
+    kept_.bytes += more->bytes;
+    kept_.ended = more->ended;
+  }
+  piece.set_data(kept_.bytes.substr(offset - kept_from_));
+  piece.set_end(kept_.ended);
+  piece.set_spent(!start_ && kept_from_ > 0);
+  return piece;
+}
+
+}  // namespace drover::cli

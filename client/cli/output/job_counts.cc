@@ -1,0 +1,71 @@
+#include "client/cli/output/job_counts.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "client/cli/output/describe.h"
+#include "client/cli/output/text.h"
+
+namespace drover::cli {
+namespace {
+
+void AddCount(const char* separator, int64_t count, const char* name,
+              std::string& text) {
+  if (count > 0) absl::StrAppend(&text, separator, count, " ", name);
+}
+
+}  // namespace
+
+void Tally::Note(int64_t id, v1::Job::State state) {
+  if (state == v1::Job::STUCK) {
+    stuck_.insert(id);
+  } else {
+    stuck_.erase(id);
+  }
+  if (state == v1::Job::COMPLETED) ++completed_;
+  if (state == v1::Job::FAILED) ++failed_;
+  if (state == v1::Job::CANCELLED) ++cancelled_;
+}
+
+std::string Tally::Bar(std::chrono::nanoseconds elapsed, bool growing,
+                       size_t width) const {
+  using std::chrono::seconds;
+  constexpr size_t kFewestCells = 5;
+  constexpr size_t kMostCells = 30;
+  constexpr size_t kFrame = sizeof("[] ") - 1;
+  const double done =
+      std::min(1.0, static_cast<double>(finished()) /
+                        static_cast<double>(std::max<int64_t>(total_, 1)));
+
+  std::string text = absl::StrCat(finished(), "/", total_, growing ? "+" : "");
+  AddCount("  ", std::ssize(stuck_), "stuck", text);
+  AddCount("  ", failed_, "failed", text);
+  AddCount("  ", cancelled_, "cancelled", text);
+  const auto spent = std::chrono::floor<seconds>(elapsed);
+  absl::StrAppend(&text, "  ", FormatDuration(spent));
+  // A stuck job makes any estimate a guess.
+  if (!growing && stuck_.empty() && done > 0 && spent > seconds(1)) {
+    const auto left = std::chrono::ceil<seconds>(spent * ((1 - done) / done));
+    if (left < std::chrono::years(1)) {
+      absl::StrAppend(&text, ", ", FormatDuration(left), " left");
+    }
+  }
+  if (width < text.size() + kFrame + kFewestCells) return Clip(text, width);
+  const size_t cells = std::min(kMostCells, width - text.size() - kFrame);
+  const auto full = static_cast<size_t>(done * static_cast<double>(cells));
+  return absl::StrCat("[", std::string(full, '#'),
+                      std::string(cells - full, '-'), "] ", text);
+}
+
+std::string Tally::Summary(std::chrono::nanoseconds elapsed) const {
+  std::string text =
+      absl::StrCat(total_, total_ == 1 ? " job in " : " jobs in ",
+                   FormatDuration(elapsed), ": ", completed_, " completed");
+  AddCount(", ", failed_, "failed", text);
+  AddCount(", ", cancelled_, "cancelled", text);
+  AddCount(", ", std::ssize(stuck_), "stuck", text);
+  AddCount(", ", total_ - finished() - std::ssize(stuck_), "unfinished", text);
+  return text;
+}
+
+}  // namespace drover::cli

@@ -1,0 +1,218 @@
+#include "client/cli/output/map_output.h"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <system_error>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "client/base/descriptor.h"
+#include "google/protobuf/util/delimited_message_util.h"
+
+namespace drover::cli {
+namespace {
+
+// Pieces of output in a temporary file that has no name.
+class PieceFile {
+ public:
+  // False if there is no room. Nothing may be added after that.
+  bool Append(const v1::ReadOutputResponse& piece) {
+    if (piece.attempt() != std::exchange(attempt_, piece.attempt())) {
+      std::error_code missing;
+      file_ =
+          Descriptor(open(std::filesystem::temp_directory_path(missing).c_str(),
+                          O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
+      count_ = 0;
+    }
+    if (!HasRoom() ||
+        !google::protobuf::util::SerializeDelimitedToFileDescriptor(
+            piece, file_.get())) {
+      return false;
+    }
+    ++count_;
+    return true;
+  }
+
+  // What cannot be read back is missing, and `output` says so in the end.
+  void Replay(OutputCopy& output) {
+    if (count_ == 0 || lseek(file_.get(), 0, SEEK_SET) != 0) return;
+    constexpr int kBlockBytes = 1 << 20;
+    google::protobuf::io::FileInputStream in(file_.get(), kBlockBytes);
+    for (; count_ > 0; --count_) {
+      v1::ReadOutputResponse piece;
+      if (!google::protobuf::util::ParseDelimitedFromZeroCopyStream(&piece, &in,
+                                                                    nullptr) ||
+          !output.Take(piece)) {
+        break;
+      }
+    }
+    count_ = 0;
+    file_ = Descriptor();
+  }
+
+  // Only the latest attempt's pieces are kept.
+  int32_t attempt() const { return attempt_; }
+
+ private:
+  // Others need the disk too: a tenth of it is left, or 1 GiB if that is less.
+  bool HasRoom() const {
+    struct statvfs disk{};
+    if (fstatvfs(file_.get(), &disk) != 0) return false;
+    const uint64_t reserve = std::min<uint64_t>(
+        disk.f_blocks * disk.f_frsize / 10, uint64_t{1} << 30);
+    return disk.f_bavail * disk.f_frsize >= reserve;
+  }
+
+  Descriptor file_;
+  int32_t attempt_ = 0;
+  int64_t count_ = 0;
+};
+
+}  // namespace
+
+// Reads one job, on a thread of its own, until it has finished.
+class MapOutput::EarlyReader {
+ public:
+  EarlyReader(MapOutput& owner, const v1::AttachmentNotice& notice,
+              const std::string& attachment)
+      : owner_(owner), output_(notice.job_id(), owner.console_, owner.json_) {
+    request_.set_job_id(notice.job_id());
+    request_.set_attempt(notice.attempt());
+    request_.set_follow(true);
+    request_.set_attachment(attachment);
+    thread_ = std::jthread([this](const std::stop_token& stop) { Read(stop); });
+  }
+
+  void Join(const std::stop_token& stop) {
+    const std::stop_callback forward(stop, [this] { thread_.request_stop(); });
+    thread_.join();
+  }
+
+  // The rest is for after Join.
+  bool has_attempt(int32_t attempt) const {
+    return printing_ || file_.attempt() == attempt;
+  }
+  const absl::Status& status() const { return status_; }
+  OutputCopy& PrintRest() {
+    file_.Replay(output_);
+    return output_;
+  }
+
+ private:
+  void Read(const std::stop_token& stop) {
+    const auto take = [&](const v1::ReadOutputResponse& piece) {
+      if (!printing_) {
+        if (file_.Append(piece)) return true;
+        printing_ = owner_.TakeConsole(request_.job_id(), stop);
+        if (!printing_) return false;
+        file_.Replay(output_);
+      }
+      return output_.Take(piece);
+    };
+    status_ = owner_.client_.ReadOutput(request_, take, stop);
+    if (printing_) owner_.ReleaseConsole();
+  }
+
+  MapOutput& owner_;
+  v1::ReadOutputRequest request_;
+  PieceFile file_;
+  OutputCopy output_;
+  // The file was full, and the output has gone straight to the console.
+  bool printing_ = false;
+  absl::Status status_;
+  std::jthread thread_;
+};
+
+MapOutput::MapOutput(client::Client client, Console& console, bool json,
+                     bool keep_order)
+    : client_(std::move(client)),
+      console_(console),
+      json_(json),
+      keep_order_(keep_order) {
+  // Each long output that waits to be printed holds a file open.
+  rlimit files{};
+  if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+}
+
+MapOutput::~MapOutput() = default;
+
+void MapOutput::Hear(const v1::AttachmentNotice& notice, OwnedJobs& owned) {
+  if (notice.kind() != v1::AttachmentNotice::OUTPUT_WAITING) return;
+  const std::lock_guard lock(mutex_);
+  const client::JobId id = notice.job_id();
+  if (given_up_ || !owned.IsUnfinished(id) || readers_.contains(id)) return;
+  readers_[id] =
+      std::make_unique<EarlyReader>(*this, notice, owned.attachment()->name());
+}
+
+void MapOutput::GiveUpUnfinished(OwnedJobs& owned) {
+  // They end when this is destroyed, after the lock is released.
+  std::vector<std::unique_ptr<EarlyReader>> unwanted;
+  const std::lock_guard lock(mutex_);
+  given_up_ = true;
+  for (auto& [id, reader] : readers_) {
+    if (owned.IsUnfinished(id)) unwanted.push_back(std::move(reader));
+  }
+  std::erase_if(readers_, [](const auto& entry) { return !entry.second; });
+}
+
+void MapOutput::SetNext(client::JobId id) {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(next_, id) != id && !readers_.empty())
+    changed_.notify_all();
+}
+
+bool MapOutput::TakeConsole(std::optional<client::JobId> in_order,
+                            const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  const bool taken = changed_.wait(lock, stop, [&] {
+    return !console_taken_ && (!keep_order_ || !in_order || *in_order <= next_);
+  });
+  if (taken) console_taken_ = true;
+  return taken;
+}
+
+void MapOutput::ReleaseConsole() {
+  const std::lock_guard lock(mutex_);
+  console_taken_ = false;
+  changed_.notify_all();
+}
+
+bool MapOutput::Print(const v1::Event& last, const std::stop_token& stop) {
+  SetNext(last.job_id());
+  std::unique_ptr<EarlyReader> reader;
+  {
+    const std::lock_guard lock(mutex_);
+    if (auto entry = readers_.extract(last.job_id()))
+      reader = std::move(entry.mapped());
+  }
+  if (reader != nullptr) reader->Join(stop);
+  if (!TakeConsole(std::nullopt, stop)) return false;
+
+  OutputCopy stored(last.job_id(), console_, json_);
+  OutputCopy* output = &stored;
+  absl::Status status;
+  if (reader != nullptr && reader->has_attempt(last.attempt())) {
+    output = &reader->PrintRest();
+    status = reader->status();
+  } else if (last.result().stdout_bytes() + last.result().stderr_bytes() > 0) {
+    v1::ReadOutputRequest request;
+    request.set_attempt(last.attempt());
+    status = stored.Read(client_, request, stop);
+  }
+  if (!status.ok()) console_.Say(std::string(status.message()));
+  const bool whole = output->Finish(last);
+  ReleaseConsole();
+  return whole;
+}
+
+}  // namespace drover::cli

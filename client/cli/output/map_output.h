@@ -1,0 +1,62 @@
+// The output of `drover map`: each job's in one piece.
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+
+#include "client/cli/commands/attached.h"
+#include "client/cli/output/console.h"
+#include "drover/client.h"
+
+namespace drover::cli {
+
+// Most jobs' output is read from the store when they have finished. A job that
+// writes more than its worker can hold is read while it runs, into a temporary
+// file. If the disk has no room for that, the job waits for its turn and is
+// then printed as it runs. Thread-safe.
+class MapOutput {
+ public:
+  // With `json`, standard output is kept for JSON.
+  MapOutput(client::Client client, Console& console, bool json,
+            bool keep_order);
+  ~MapOutput();
+
+  // Begins to read a job that the notice names, unless `owned` has forgotten
+  // it, as it must have before Print.
+  void Hear(const v1::AttachmentNotice& notice, OwnedJobs& owned);
+  // With `keep_order`: every job before this one has been printed.
+  void SetNext(client::JobId id);
+
+  // Prints a finished job's output. If any byte is missing, says so and returns
+  // false.
+  bool Print(const v1::Event& last, const std::stop_token& stop);
+  // Stops reading the jobs that will never be printed, and begins no more.
+  void GiveUpUnfinished(OwnedJobs& owned);
+
+ private:
+  class EarlyReader;
+
+  // False if it was stopped first.
+  bool TakeConsole(std::optional<client::JobId> in_order,
+                   const std::stop_token& stop);
+  void ReleaseConsole();
+
+  const client::Client client_;
+  Console& console_;
+  const bool json_;
+  const bool keep_order_;
+
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  // All guarded by mutex_.
+  bool console_taken_ = false;
+  bool given_up_ = false;
+  client::JobId next_ = 0;
+  std::map<client::JobId, std::unique_ptr<EarlyReader>> readers_;
+};
+
+}  // namespace drover::cli

@@ -1,0 +1,140 @@
+#include "client/cli/output/text.h"
+
+#include <unistr.h>
+#include <uniwidth.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+
+namespace drover::cli {
+namespace {
+
+struct Character {
+  size_t bytes = 1;
+  size_t columns = 1;
+  bool printable = false;
+};
+
+const uint8_t* Bytes(std::string_view text) {
+  return reinterpret_cast<const uint8_t*>(text.data());
+}
+
+Character First(std::string_view text) {
+  ucs4_t c = 0;
+  const int length = u8_mbtoucr(&c, Bytes(text), text.size());
+  if (length <= 0) return {};
+  const bool control = c < 0x20 || (c >= 0x7f && c < 0xa0);
+  const bool reorders =
+      (c >= 0x2028 && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
+  return {.bytes = static_cast<size_t>(length),
+          .columns = static_cast<size_t>(std::max(uc_width(c, "UTF-8"), 0)),
+          .printable = !control && !reorders};
+}
+
+// The longest beginning of `text` that fits.
+std::string_view Prefix(std::string_view text, size_t width) {
+  size_t end = 0;
+  while (end < text.size()) {
+    const Character next = First(text.substr(end));
+    if (next.columns > width) break;
+    width -= next.columns;
+    end += next.bytes;
+  }
+  return text.substr(0, end);
+}
+
+}  // namespace
+
+bool IsUtf8(std::string_view bytes) {
+  return u8_check(Bytes(bytes), bytes.size()) == nullptr;
+}
+
+std::string Printable(std::string_view bytes) {
+  std::string text;
+  while (!bytes.empty()) {
+    const Character next = First(bytes);
+    for (const char byte : bytes.substr(0, next.bytes)) {
+      if (next.printable) {
+        text += byte;
+      } else {
+        absl::StrAppendFormat(&text, "\\x%02x", static_cast<uint8_t>(byte));
+      }
+    }
+    bytes.remove_prefix(next.bytes);
+  }
+  return text;
+}
+
+std::string ShellWord(std::string_view bytes) {
+  std::string word(bytes);
+  if (Printable(word) != word) {
+    return "$'" +
+           Printable(
+               absl::StrReplaceAll(word, {{"\\", "\\\\"}, {"'", "\\'"}})) +
+           "'";
+  }
+  const bool plain = std::ranges::all_of(word, [](char c) {
+    return absl::ascii_isalnum(c) || !absl::ascii_isascii(c) ||
+           std::string_view("%+,-./:=@_").find(c) != std::string_view::npos;
+  });
+  if (plain && !word.empty()) return word;
+  return "'" + absl::StrReplaceAll(word, {{"'", "'\\''"}}) + "'";
+}
+
+size_t Width(std::string_view text) {
+  return u8_width(Bytes(text), text.size(), "UTF-8");
+}
+
+std::string Clip(std::string_view text, size_t width) {
+  const std::string ellipsis = "...";
+  const std::string_view fitting = Prefix(text, width);
+  if (fitting.size() == text.size() || width <= ellipsis.size()) {
+    return std::string(fitting);
+  }
+  return std::string(Prefix(text, width - ellipsis.size())) + ellipsis;
+}
+
+std::vector<std::string> Wrap(std::string_view text, size_t width) {
+  std::vector<std::string> lines;
+  while (!text.empty()) {
+    size_t end = std::max(Prefix(text, width).size(), First(text).bytes);
+    const size_t space = text.rfind(' ', end);
+    if (end < text.size() && space != text.npos && space > 0) end = space;
+    lines.emplace_back(text.substr(0, end));
+    text.remove_prefix(std::min(text.find_first_not_of(' ', end), text.size()));
+  }
+  return lines;
+}
+
+std::vector<std::string> Tabulate(std::vector<Row> rows) {
+  std::vector<size_t> widths;
+  for (Row& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t i = 0; i < row.size(); ++i) {
+      row[i] = Printable(row[i]);
+      widths[i] = std::max(widths[i], Width(row[i]));
+    }
+  }
+  std::vector<std::string> lines;
+  for (const Row& row : rows) {
+    std::string& line = lines.emplace_back();
+    for (size_t i = 0; i < row.size(); ++i) {
+      line += row[i];
+      if (i + 1 < row.size()) line.append(widths[i] - Width(row[i]) + 2, ' ');
+    }
+    absl::StripTrailingAsciiWhitespace(&line);
+  }
+  return lines;
+}
+
+std::string JoinLines(const std::vector<std::string>& lines) {
+  std::string text;
+  for (const std::string& line : lines) (text += line) += '\n';
+  return text;
+}
+
+}  // namespace drover::cli

@@ -1,0 +1,153 @@
+#include "client/cli/output/top_view.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "client/cli/output/describe.h"
+#include "client/cli/output/text.h"
+
+namespace drover::cli {
+namespace {
+
+void AddWrapped(const std::string& indent, const std::string& text,
+                size_t columns, Lines& lines) {
+  for (const std::string& line :
+       Wrap(text, columns - std::min(columns, indent.size()))) {
+    lines.push_back(indent + line);
+  }
+}
+
+Lines StoreProblems(const v1::ServerStatus& server, size_t columns) {
+  Lines lines;
+  if (!server.store_problem().empty())
+    AddWrapped("", "STORE UNHEALTHY: " + Printable(server.store_problem()),
+               columns, lines);
+  if (!server.refusal().empty())
+    AddWrapped("", "NEW JOBS ARE REFUSED: " + Printable(server.refusal()),
+               columns, lines);
+  return lines;
+}
+
+Lines Totals(const Snapshot& snapshot, size_t columns) {
+  int64_t stuck = 0;
+  int64_t waiting = 0;
+  for (const v1::Queue& queue : snapshot.queues.queues()) {
+    stuck += queue.stuck();
+    waiting += queue.accepted();
+  }
+  int64_t slots = 0;
+  int64_t busy = 0;
+  int64_t limbo = 0;
+  for (const v1::Worker& worker : snapshot.workers.workers()) {
+    slots += worker.slots_size();
+    limbo += worker.limbo_size();
+    busy += std::ranges::count_if(worker.slots(), [](const v1::Slot& slot) {
+      return slot.job_id() != 0;
+    });
+  }
+  return Wrap(
+      absl::StrFormat("%d stuck, %d/%d slots busy, %d in limbo, %d waiting",
+                      stuck, busy, slots, limbo, waiting),
+      columns);
+}
+
+Lines StuckJobs(const Snapshot& snapshot, size_t columns) {
+  Lines lines;
+  for (const v1::Job& job : snapshot.stuck) {
+    lines.push_back(
+        absl::StrCat("STUCK ", job.id(), "  ", DescribeWork(job.spec())));
+    AddWrapped("  ", Printable(job.diagnosis().summary()), columns, lines);
+  }
+  return lines;
+}
+
+// What keeps jobs from running, or from being submitted.
+Lines Obstacles(const Snapshot& snapshot, size_t columns) {
+  Lines lines;
+  for (const v1::Resource& resource : snapshot.resources.resources()) {
+    for (const auto& quarantine : resource.quarantines()) {
+      AddWrapped("",
+                 absl::StrCat(Printable(resource.name()), " is ",
+                              DescribeQuarantine(quarantine), "; ",
+                              resource.waiting(), " waiting"),
+                 columns, lines);
+    }
+  }
+  for (const v1::Queue& queue : snapshot.queues.queues()) {
+    if (!queue.paused()) continue;
+    AddWrapped("",
+               absl::StrCat("queue ", Printable(queue.name()), " is PAUSED; ",
+                            queue.accepted(), " waiting"),
+               columns, lines);
+  }
+  for (const v1::Feed& feed : snapshot.feeds.feeds()) {
+    if (feed.problem().empty()) continue;
+    AddWrapped(
+        "", Printable(absl::StrCat("feed ", feed.name(), ": ", feed.problem())),
+        columns, lines);
+  }
+  return lines;
+}
+
+Lines Workers(const Snapshot& snapshot, size_t columns) {
+  Lines lines;
+  for (const v1::Worker& worker : snapshot.workers.workers()) {
+    AddWrapped("", DescribeWorker(worker), columns, lines);
+    std::ranges::move(SlotTable(worker), std::back_inserter(lines));
+  }
+  return lines;
+}
+
+// Deals rows to the sections in turns. The first has two a turn, and a section
+// that would get less than three lines gets none.
+std::vector<size_t> Share(const std::vector<Lines>& sections, size_t rows) {
+  constexpr size_t kFewestLines = 3;
+  std::vector<size_t> shares(sections.size());
+  for (bool dealt = true; dealt;) {
+    dealt = false;
+    for (size_t i = 0; i < sections.size(); ++i) {
+      const bool first_turn = shares[i] == 0;
+      const size_t turn = first_turn ? kFewestLines : 1;
+      size_t lines =
+          std::min(i == 0 ? 2 * turn : turn, sections[i].size() - shares[i]);
+      const size_t gap = first_turn ? 1 : 0;
+      if (i == 0 && rows > gap) lines = std::min(lines, rows - gap);
+      if (lines == 0 || lines + gap > rows) continue;
+      shares[i] += lines;
+      rows -= lines + gap;
+      dealt = true;
+    }
+  }
+  return shares;
+}
+
+}  // namespace
+
+std::vector<std::string> RenderTop(const Snapshot& snapshot, size_t columns,
+                                   size_t rows) {
+  Lines screen = StoreProblems(snapshot.server, columns);
+  if (!snapshot.only_server)
+    std::ranges::move(Totals(snapshot, columns), std::back_inserter(screen));
+  screen.resize(std::min(screen.size(), rows));
+  std::vector<Lines> sections = {
+      StuckJobs(snapshot, columns), Obstacles(snapshot, columns),
+      snapshot.queues.queues().empty() ? Lines() : QueueTable(snapshot.queues),
+      Workers(snapshot, columns)};
+  std::erase(sections, Lines());
+
+  const std::vector<size_t> shares = Share(sections, rows - screen.size());
+  for (size_t i = 0; i < sections.size(); ++i) {
+    if (shares[i] == 0) continue;
+    screen.emplace_back();
+    std::copy_n(sections[i].begin(), shares[i], std::back_inserter(screen));
+    if (shares[i] < sections[i].size() && shares[i] > 1) {
+      screen.back() =
+          absl::StrCat("(", sections[i].size() - shares[i] + 1, " more lines)");
+    }
+  }
+  for (std::string& line : screen) line = Clip(line, columns);
+  return screen;
+}
+
+}  // namespace drover::cli

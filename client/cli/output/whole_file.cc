@@ -1,0 +1,90 @@
+#include "client/cli/output/whole_file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <system_error>
+
+namespace drover::cli {
+namespace {
+
+// Not by errno's own code, which could pass for the server's answer.
+absl::Status CannotWrite(const std::string& path) {
+  const std::string cause = std::generic_category().message(errno);
+  return absl::FailedPreconditionError("cannot write " + path + ": " + cause);
+}
+
+absl::Status Exists(const std::string& path) {
+  return absl::AlreadyExistsError(path + " exists; --force replaces it");
+}
+
+bool RenameIfFree(const char* from, const char* to) {
+  if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE) == 0)
+    return true;
+  // As on NFS.
+  return (errno == EINVAL || errno == ENOSYS) && link(from, to) == 0;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<WholeFile>> WholeFile::Create(
+    const std::string& path, bool may_replace) {
+  if (path.empty()) return absl::InvalidArgumentError("FILE is empty");
+  if (struct stat found{}; lstat(path.c_str(), &found) == 0) {
+    if (!S_ISREG(found.st_mode))
+      return absl::InvalidArgumentError(path + " is not a regular file");
+    for (const std::string_view suffix : {"", "-wal", "-shm", "-mark"}) {
+      if (!path.ends_with(suffix)) continue;
+      const std::string log =
+          path.substr(0, path.size() - suffix.size()) + "-wal";
+      if (access(log.c_str(), F_OK) != 0) continue;
+      return absl::InvalidArgumentError(
+          path + " belongs to a database in use: it has a -wal file");
+    }
+    if (!may_replace) return Exists(path);
+  }
+  std::string draft = path + ".partial-XXXXXX";
+  const int descriptor = mkostemp(draft.data(), O_CLOEXEC);
+  if (descriptor < 0) return CannotWrite(path);
+  return std::unique_ptr<WholeFile>(
+      new WholeFile(path, std::move(draft), descriptor, may_replace));
+}
+
+WholeFile::~WholeFile() {
+  close(descriptor_);
+  Discard();
+}
+
+absl::Status WholeFile::Append(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR) return CannotWrite(path_);
+    if (written > 0) bytes.remove_prefix(written);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WholeFile::Publish() {
+  if (fsync(descriptor_) != 0) return CannotWrite(path_);
+  if (may_replace_ ? std::rename(draft_.c_str(), path_.c_str()) != 0
+                   : !RenameIfFree(draft_.c_str(), path_.c_str())) {
+    return errno == EEXIST ? Exists(path_) : CannotWrite(path_);
+  }
+  const auto parent = std::filesystem::path(path_).parent_path() / ".";
+  const int folder = open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  // A folder that may be written need not be readable.
+  const bool synced = folder < 0 ? syncfs(descriptor_) == 0
+                                 : fsync(folder) == 0 || errno == EINVAL;
+  absl::Status status = synced ? absl::OkStatus() : CannotWrite(path_);
+  if (folder >= 0) close(folder);
+  return status;
+}
+
+void WholeFile::Discard() const { unlink(draft_.c_str()); }
+
+}  // namespace drover::cli

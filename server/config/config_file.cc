@@ -1,0 +1,280 @@
+#include "server/config/config_file.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <fstream>
+#include <functional>
+#include <limits>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "client/base/home.h"
+#include "server/config/config_feeds.h"
+#include "server/config/config_values.h"
+#include "client/base/limits.h"
+#include "client/base/status_macros.h"
+#include "server/model/validation.h"
+#include "server/worker/builtin_handlers.h"
+
+namespace drover {
+namespace config {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Stays relative if the working folder has been removed.
+fs::path FolderOf(const fs::path& file) {
+  std::error_code removed;
+  return (fs::current_path(removed) / file).parent_path();
+}
+
+class ConfigReader {
+ public:
+  ConfigReader(const fs::path& file, Settings& settings)
+      : file_(file), folder_(FolderOf(file)), settings_(settings) {}
+
+  absl::Status Read(const toml::table& root) {
+    Catalog& catalog = settings_.catalog;
+    Keys keys = {
+        {"allow_commands", SwitchInto(catalog.allow_commands)},
+        {"pass_env",
+         NamesInto(settings_.pass_env, std::numeric_limits<size_t>::max())},
+        {"defaults",
+         [&](Node node) {
+           return ReadTable(node, PolicyKeys(catalog.defaults));
+         }},
+        {"queues", EachNamed(std::bind_front(&ConfigReader::ReadQueue, this))},
+        {"retention", std::bind_front(&ConfigReader::ReadRetention, this)},
+        {"tasks", EachNamed(std::bind_front(&ConfigReader::ReadTask, this))},
+        {"resources",
+         EachNamed(std::bind_front(&ConfigReader::ReadResource, this))}};
+    keys["labels"] =
+        EachNamed([&](const std::string& key, Node node) -> absl::Status {
+          DROVER_ASSIGN_OR_RETURN(const std::string value,
+                                  TextOf(node, Option::Type::kText));
+          return AddLabel(key, value, settings_);
+        });
+    if (settings_.fixed.role == Role::kWorker)
+      keys["masters"] = std::bind_front(&ConfigReader::ReadMasters, this);
+    for (const Option* option : Options(settings_.fixed.role)) {
+      if (!option->is_flag_only)
+        keys[option->key] =
+            std::bind_front(&ConfigReader::ReadOption, this, *option);
+    }
+    // They name tasks, so they are read last.
+    keys["folders"] = keys["cron"] = [](Node) { return absl::OkStatus(); };
+    DROVER_RETURN_IF_ERROR(ReadTable(root, keys));
+    for (const Reference& reference : references_) {
+      DROVER_RETURN_IF_ERROR(
+          At(reference.where, "the task " + reference.task, Check(reference)));
+    }
+    return ReadFeeds(root, folder_, settings_);
+  }
+
+ private:
+  // A task that the server is to schedule by itself, with this many arguments
+  // to give.
+  struct Reference {
+    toml::source_region where;
+    std::string task;
+    size_t arguments = 0;
+  };
+
+  static bool IsBuiltIn(const std::string& task) {
+    return worker::BuiltinHandlers().contains(task);
+  }
+
+  absl::Status Check(const Reference& reference) const {
+    const TaskRules* rules = settings_.catalog.FindTask(reference.task);
+    if (rules == nullptr)
+      return IsBuiltIn(reference.task) ? absl::OkStatus()
+                                       : Wrong("is not under [tasks]");
+    if (rules->arity.required <= reference.arguments) return absl::OkStatus();
+    return Wrong(absl::StrCat("takes ", rules->arity.required,
+                              " arguments, and here it gets ",
+                              reference.arguments));
+  }
+
+  absl::Status ReadOption(const Option& option, Node node) {
+    DROVER_ASSIGN_OR_RETURN(const std::string text, TextOf(node, option.type));
+    const bool is_path = option.type == Option::Type::kPath && !text.empty();
+    DROVER_RETURN_IF_ERROR(
+        option.Apply(is_path ? (folder_ / text).native() : text, settings_));
+    settings_.places[option.key] =
+        absl::StrCat(file_.native(), ":", node.source().begin.line);
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadMasters(Node node) {
+    DROVER_ASSIGN_OR_RETURN(const auto addresses,
+                            ListOf(node, /*are_names=*/true));
+    for (const std::string& address : addresses)
+      DROVER_RETURN_IF_ERROR(AddMaster(address, settings_));
+    return absl::OkStatus();
+  }
+
+  Keys PolicyKeys(PolicyChoices& choices) {
+    return {{"stall_after", DurationInto(choices.stall_after)},
+            {"stuck_after", DurationInto(choices.stuck_after)},
+            {"timeout", DurationInto(choices.timeout)},
+            {"retry_backoff", DurationInto(choices.retry_backoff)},
+            {"max_attempts", CountInto(choices.max_attempts, 1, kMaxAttempts)},
+            {"keep_output",
+             [&choices](Node node) -> absl::Status {
+               int64_t& bytes = choices.keep_output_bytes.emplace();
+               DROVER_RETURN_IF_ERROR(SizeInto(bytes)(node));
+               return bytes <= kMaxKeptOutputBytes
+                          ? absl::OkStatus()
+                          : Wrong("must be 1TiB at most");
+             }},
+            {"on_stuck", [this, &choices](Node node) {
+               return ReadOnStuck(node, choices);
+             }}};
+  }
+
+  absl::Status ReadOnStuck(Node node, PolicyChoices& choices) {
+    std::vector<std::string> words(1);
+    if (node.is_array()) {
+      DROVER_ASSIGN_OR_RETURN(words, ListOf(node, /*are_names=*/true));
+    } else {
+      DROVER_ASSIGN_OR_RETURN(words[0], NameOf(node));
+    }
+    for (const std::string& word : words) {
+      const bool is_action = word == "detach" || word == "kill";
+      if (is_action ? choices.on_stuck.has_value()
+                    : choices.on_stuck_task.has_value()) {
+        return Wrong("may have one action, detach or kill, and one task");
+      }
+      if (is_action) {
+        choices.on_stuck =
+            word == "kill" ? v1::JobSpec::KILL : v1::JobSpec::DETACH;
+      } else {
+        choices.on_stuck_task = word;
+        references_.push_back({node.source(), word, 2});
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadQueue(const std::string& name, Node table) {
+    Catalog& catalog = settings_.catalog;
+    Keys keys = PolicyKeys(catalog.queues[name]);
+    keys["limit"] = [&](Node node) {
+      return CountInto(catalog.queue_limits[name], 1,
+                       std::numeric_limits<int32_t>::max())(node);
+    };
+    return ReadTable(table, keys);
+  }
+
+  absl::Status ReadRetention(Node table) {
+    RetentionRules& rules = settings_.catalog.retention;
+    const auto read_cap = [&rules](Node node) {
+      return SizeInto(rules.max_bytes.emplace())(node);
+    };
+    return ReadTable(table,
+                     {{"keep_for", DurationInto(rules.keep_for)},
+                      {"max_size", read_cap},
+                      {"keep_at_least", DurationInto(rules.keep_at_least)}});
+  }
+
+  absl::Status ReadTask(const std::string& name, Node table) {
+    if (name == "detach" || name == "kill")
+      return Wrong("cannot name a task: on_stuck means an action by it");
+    TaskRules& rules = settings_.catalog.tasks[name];
+    TaskTemplate command;
+    Keys keys = PolicyKeys(rules.choices);
+    keys["command"] = [&](Node node) -> absl::Status {
+      if (IsBuiltIn(name)) return Wrong("cannot replace a built-in task");
+      DROVER_ASSIGN_OR_RETURN(command.command,
+                              ListOf(node, /*are_names=*/false));
+      if (!command.command.empty())
+        command.command[0] = ExpandHome(command.command[0]);
+      const absl::Status valid = command.Validate();
+      return {valid.code(), absl::StrCat("is refused: ", valid.message())};
+    };
+    keys["env"] =
+        EachNamed([&](const std::string& variable, Node node) -> absl::Status {
+          if (variable.find('=') != std::string::npos)
+            return Wrong("cannot name a variable");
+          DROVER_ASSIGN_OR_RETURN(command.env[variable],
+                                  TextOf(node, Option::Type::kText));
+          return absl::OkStatus();
+        });
+    keys["cwd"] = [&](Node node) -> absl::Status {
+      DROVER_ASSIGN_OR_RETURN(const std::string cwd,
+                              TextOf(node, Option::Type::kPath));
+      command.cwd = folder_ / cwd;
+      return absl::OkStatus();
+    };
+    keys["queue"] = [&](Node node) -> absl::Status {
+      DROVER_ASSIGN_OR_RETURN(rules.queue, NameOf(node));
+      return absl::OkStatus();
+    };
+    keys["resources"] = NamesInto(rules.resources, kMaxResourcesPerJob);
+    keys["options_in_args"] = SwitchInto(command.options_in_args);
+    DROVER_RETURN_IF_ERROR(ReadTable(table, keys));
+
+    if (command.command.empty()) {
+      const bool plain = command.env.empty() && command.cwd.empty() &&
+                         !command.options_in_args;
+      return plain ? absl::OkStatus()
+                   : Wrong("has env, cwd or options_in_args, but no command");
+    }
+    rules.arity = command.arity();
+    settings_.templates[name] = std::move(command);
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadResource(const std::string& name, Node table) {
+    ResourceRules& rules = settings_.catalog.resources[name];
+    const auto read_probe = [&](Node node) -> absl::Status {
+      DROVER_ASSIGN_OR_RETURN(rules.probe_task, NameOf(node));
+      references_.push_back({node.source(), rules.probe_task, 1});
+      return absl::OkStatus();
+    };
+    const auto read_pause = [&](Node node) {
+      DROVER_RETURN_IF_ERROR(DurationInto(rules.probe_after)(node));
+      return rules.probe_after > Duration(0) ? absl::OkStatus()
+                                             : Wrong("must be more than 0");
+    };
+    return ReadTable(table,
+                     {{"limit", CountInto(rules.limit, 1,
+                                          std::numeric_limits<int32_t>::max())},
+                      {"probe", read_probe},
+                      {"probe_after", read_pause}});
+  }
+
+  const fs::path file_;
+  const fs::path folder_;
+  Settings& settings_;
+  std::vector<Reference> references_;
+};
+
+}  // namespace
+}  // namespace config
+
+absl::Status ReadConfigFile(const std::filesystem::path& file,
+                            Settings& settings) {
+  using config::Wrong;
+  constexpr size_t kMaxFileBytes = kMiB;
+  std::ifstream in(file, std::ios::binary);
+  std::string text(kMaxFileBytes + 1, '\0');
+  text.resize(in.read(text.data(), std::ssize(text)).gcount());
+  if (text.size() > kMaxFileBytes)
+    return Wrong(absl::StrCat(file.native(), " is over the limit of 1 MiB"));
+  if (!in.eof())
+    return absl::ErrnoToStatus(errno,
+                               absl::StrCat("cannot read ", file.native()));
+  absl::Status status;
+  try {
+    status = config::ConfigReader(file, settings).Read(toml::parse(text));
+  } catch (const toml::parse_error& error) {
+    status =
+        config::At(error.source(), "", Wrong(std::string(error.description())));
+  }
+  return status.ok()
+             ? status
+             : Wrong(absl::StrCat(file.native(), ":", status.message()));
+}
+
+}  // namespace drover

@@ -1,0 +1,117 @@
+#include "server/config/config_values.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "server/model/validation.h"
+
+namespace drover::config {
+
+absl::Status Wrong(const std::string& message) {
+  return absl::InvalidArgumentError(message);
+}
+
+// The code tells an error that has its line from one that still needs it.
+absl::Status At(const toml::source_region& where, const std::string& name,
+                const absl::Status& status) {
+  if (!absl::IsInvalidArgument(status)) return status;
+  return absl::FailedPreconditionError(absl::StrCat(
+      where.begin.line, ": ", name, name.empty() ? "" : " ", status.message()));
+}
+
+absl::StatusOr<std::string> TextOf(Node node, Option::Type type) {
+  switch (type) {
+    case Option::Type::kInteger:
+      if (node.is_integer()) return absl::StrCat(node.as_integer()->get());
+      return Wrong("must be a whole number, without quotes");
+    case Option::Type::kSwitch:
+      if (node.is_boolean()) return node.as_boolean()->get() ? "true" : "false";
+      return Wrong("must be true or false, without quotes");
+    case Option::Type::kDuration:
+      if (node.is_integer()) return absl::StrCat(node.as_integer()->get());
+      if (node.is_floating_point())
+        return absl::StrFormat("%.9f", node.as_floating_point()->get());
+      if (!node.is_string())
+        return Wrong(R"(must be a duration in quotes, such as "30s")");
+      return node.as_string()->get();
+    default:
+      if (!node.is_string()) return Wrong("must be text in quotes");
+      if (node.as_string()->get().find('\0') != std::string::npos)
+        return Wrong("has a NUL character");
+      if (type == Option::Type::kPath)
+        return ParsePath(node.as_string()->get());
+      return node.as_string()->get();
+  }
+}
+
+absl::StatusOr<std::string> NameOf(Node node) {
+  DROVER_ASSIGN_OR_RETURN(std::string name, TextOf(node, Option::Type::kText));
+  DROVER_RETURN_IF_ERROR(ValidateName("has a name that", name));
+  return name;
+}
+
+absl::StatusOr<std::vector<std::string>> ListOf(Node node, bool are_names) {
+  if (!node.is_array()) return Wrong(R"(must be a list, such as ["a", "b"])");
+  std::vector<std::string> list;
+  for (Node item : *node.as_array()) {
+    if (!item.is_string()) return Wrong("must have only text in quotes");
+    DROVER_ASSIGN_OR_RETURN(
+        list.emplace_back(),
+        are_names ? NameOf(item) : TextOf(item, Option::Type::kText));
+  }
+  return list;
+}
+
+Reader SwitchInto(bool& field) {
+  return [&field](Node node) {
+    field = node.value_or(false);
+    return TextOf(node, Option::Type::kSwitch).status();
+  };
+}
+
+Reader NamesInto(std::vector<std::string>& field, size_t most) {
+  return [&field, most](Node node) -> absl::Status {
+    DROVER_ASSIGN_OR_RETURN(field, ListOf(node, /*are_names=*/true));
+    return field.size() <= most
+               ? absl::OkStatus()
+               : Wrong(absl::StrCat("may have ", most, " entries at most"));
+  };
+}
+
+Reader SizeInto(int64_t& field) {
+  return [&field](Node node) -> absl::Status {
+    DROVER_ASSIGN_OR_RETURN(
+        field,
+        ParseSize(node.is_integer() ? absl::StrCat(node.as_integer()->get())
+                                    : node.value_or(std::string())));
+    return absl::OkStatus();
+  };
+}
+
+Reader EachNamed(std::function<absl::Status(const std::string&, Node)> read) {
+  return [read = std::move(read)](Node node) {
+    if (!node.is_table()) return Wrong("must be a table");
+    for (const auto& [key, value] : *node.as_table()) {
+      const std::string name(key.str());
+      DROVER_RETURN_IF_ERROR(
+          At(key.source(), "", ValidateName("this name", name)));
+      DROVER_RETURN_IF_ERROR(At(key.source(), name, read(name, value)));
+    }
+    return absl::OkStatus();
+  };
+}
+
+absl::Status ReadTable(Node table, const Keys& keys) {
+  return EachNamed([&](const std::string& key, Node value) {
+    if (keys.contains(key)) return keys.at(key)(value);
+    const auto append_key = [](std::string* out, const auto& entry) {
+      *out += entry.first;
+    };
+    return Wrong("is an unknown key; those known here are " +
+                 absl::StrJoin(keys, ", ", append_key));
+  })(table);
+}
+
+}  // namespace drover::config

@@ -1,0 +1,393 @@
+#include "server/config/settings.h"
+
+#include <array>
+#include <initializer_list>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/substitute.h"
+#include "absl/time/time.h"
+#include "client/base/home.h"
+#include "client/connection/address.h"
+#include "drover/paths.h"
+#include "server/channel/channel.h"
+#include "server/config/host.h"
+#include "client/base/limits.h"
+#include "client/base/text.h"
+#include "server/model/validation.h"
+#include "server/scheduler/scheduler.h"
+#include "server/store/postgres/connection.h"
+#include "server/worker/options.h"
+
+namespace drover {
+namespace {
+
+using Text = const std::string&;
+using enum Option::Type;
+using enum Option::For;
+
+constexpr int kMaxLimbo = 65'536;
+
+template <typename Field, typename Value>
+absl::Status Store(Field& field, absl::StatusOr<Value> value) {
+  if (!value.ok()) return value.status();
+  field = *std::move(value);
+  return absl::OkStatus();
+}
+
+template <typename Value>
+absl::StatusOr<Value> OneOf(
+    Text text, std::initializer_list<std::pair<const char*, Value>> choices) {
+  std::string names;
+  for (const auto& [name, value] : choices) {
+    if (absl::EqualsIgnoreCase(text, name)) return value;
+    absl::StrAppend(&names, names.empty() ? "" : ", ", name);
+  }
+  return absl::InvalidArgumentError(absl::StrCat("must be one of ", names));
+}
+
+absl::StatusOr<std::string> NotEmpty(Text text) {
+  if (text.empty()) return absl::InvalidArgumentError("is empty");
+  return text;
+}
+
+absl::Status SetName(Text text, Settings& s) {
+  s.fixed.name = text;
+  if (ValidateName("", text).ok()) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("must be 1 to ", kMaxNameBytes, " bytes of printable text"));
+}
+
+absl::Status SetRouter(Text text, Settings& s) {
+  s.fixed.router = text;
+  const absl::Status known = MakeRouter(text).status();
+  return {known.code(), absl::StrCat("is wrong: ", known.message())};
+}
+
+absl::Status SetLease(Text text, Settings& s) {
+  const absl::Status parsed = Store(s.fixed.lease, ParseDuration(text));
+  if (!parsed.ok() || s.fixed.lease >= std::chrono::milliseconds(500))
+    return parsed;
+  return absl::InvalidArgumentError("must be at least 500ms");
+}
+
+absl::Status SetStore(Text text, Settings& s) {
+  s.fixed.store_uri.clear();
+  if (text == "sqlite" || text == "memory") {
+    s.fixed.store = text == "sqlite" ? StoreKind::kSqlite : StoreKind::kMemory;
+  } else if ((text.starts_with("postgresql://") ||
+              text.starts_with("postgres://")) &&
+             postgres::IsValidUri(text)) {
+    s.fixed.store = StoreKind::kPostgres;
+    s.fixed.store_uri = text;
+  } else {
+    // It may hold a password, so it is not quoted.
+    return absl::InvalidArgumentError(
+        "must be sqlite, memory, or a well-formed postgresql:// URI, with any "
+        "@ or / in its password percent-encoded");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SetAdvertise(Text text, Settings& s) {
+  s.fixed.advertise = text;
+  if (client::Address::Parse(text).ok()) return absl::OkStatus();
+  return absl::InvalidArgumentError("must be HOST:PORT or unix:PATH");
+}
+
+absl::Status SetLabel(Text text, Settings& s) {
+  const size_t equals = text.find('=');
+  if (equals == std::string::npos)
+    return absl::InvalidArgumentError("must be KEY=VALUE");
+  return AddLabel(text.substr(0, equals), text.substr(equals + 1), s);
+}
+
+template <Scope kScope>
+absl::Status SetTokenFile(Text text, Settings& s) {
+  return Store(s.fixed.token_files[kScope], NotEmpty(text));
+}
+
+template <auto kField>
+absl::Status SetCredential(Text text, Settings& s) {
+  return Store(s.fixed.credentials.*kField, NotEmpty(text));
+}
+
+absl::Status SetClientScope(Text text, Settings& s) {
+  return Store(s.fixed.tls_client_scope,
+               OneOf<std::optional<Scope>>(text, {{"admin", Scope::kAdmin},
+                                                  {"submit", Scope::kSubmit},
+                                                  {"read", Scope::kRead},
+                                                  {"worker", Scope::kWorker},
+                                                  {"none", std::nullopt}}));
+}
+
+absl::StatusOr<bool> ParseSwitch(Text text) {
+  return OneOf<bool>(text, {{"true", true}, {"false", false}});
+}
+
+const auto kOptions = std::to_array<Option>({
+    {"data_dir", kPath, "DIR",
+     "Holds the database and the socket (default: ~/.local/state/drover)",
+     [](Text t, Settings& s) { return Store(s.fixed.data_dir, NotEmpty(t)); },
+     kMaster},
+    {"master", kText, "ADDR",
+     "A master to work for, as unix:PATH or HOST:PORT; may be repeated",
+     AddMaster, kWorker, true},
+    {"data_dir", kPath, "DIR",
+     "Locked, so that only one worker runs with it (default: none)",
+     [](Text t, Settings& s) { return Store(s.fixed.data_dir, NotEmpty(t)); },
+     kWorker},
+    {"store", kText, "NAME",
+     "sqlite (default); memory, which keeps nothing; or postgresql://..., "
+     "shared by replicas",
+     SetStore, kMaster},
+    {"store_password_file", kPath, "FILE",
+     "PostgreSQL's password (default: as libpq finds it)",
+     [](Text t, Settings& s) {
+       return Store(s.fixed.store_password_file, NotEmpty(t));
+     },
+     kMaster},
+    {"encryption_key_file", kPath, "FILE",
+     "Keys for jobs' environments (default: DATA_DIR/encryption.key, made if "
+     "missing)",
+     [](Text t, Settings& s) {
+       return Store(s.fixed.encryption_key_file, NotEmpty(t));
+     },
+     kMaster},
+    {"advertise", kText, "HOST:PORT",
+     "How other replicas reach this one (default: from --listen)", SetAdvertise,
+     kMaster},
+    {"listen", kText, "HOST:PORT",
+     "Serve gRPC over TCP too, to callers with a token or a certificate",
+     [](Text t, Settings& s) {
+       return Store(s.fixed.listen, Address::Parse(t));
+     },
+     kMaster},
+    {"allow_plaintext", kSwitch, "", "Let --listen be off loopback without TLS",
+     [](Text t, Settings& s) {
+       return Store(s.fixed.allow_plaintext, ParseSwitch(t));
+     },
+     kMaster},
+    {"token_file", kPath, "FILE",
+     "Tokens that may do all (default: DATA_DIR/token, made if missing)",
+     SetCredential<&Credentials::token_file>, kMaster},
+    {"read_token_file", kPath, "FILE", "Tokens that may only look",
+     SetTokenFile<Scope::kRead>, kMaster},
+    {"submit_token_file", kPath, "FILE",
+     "Tokens that may look, schedule, cancel and reschedule",
+     SetTokenFile<Scope::kSubmit>, kMaster},
+    {"worker_token_file", kPath, "FILE",
+     "Tokens that may only join as a worker", SetTokenFile<Scope::kWorker>,
+     kMaster},
+    {"token_file", kPath, "FILE",
+     "The token for masters over TCP (default: $DROVER_TOKEN)",
+     SetCredential<&Credentials::token_file>, kWorker},
+    {"tls", kSwitch, "",
+     "Use TLS to masters; every other --tls flag implies it",
+     [](Text t, Settings& s) {
+       return Store(s.fixed.credentials.tls, ParseSwitch(t));
+     },
+     kWorker},
+    {"tls_ca", kPath, "FILE",
+     "The authority of the masters that it dials (default: the system's)",
+     SetCredential<&Credentials::tls_ca>},
+    {"tls_server_name", kText, "NAME",
+     "The name in the masters' certificates (default: their hosts)",
+     SetCredential<&Credentials::tls_server_name>},
+    {"tls_cert", kPath, "FILE", "The certificate to present over TCP, as PEM",
+     SetCredential<&Credentials::tls_cert>},
+    {"tls_key", kPath, "FILE", "Its key", SetCredential<&Credentials::tls_key>},
+    {"tls_client_ca", kPath, "FILE",
+     "Require a client certificate that this authority has signed",
+     [](Text t, Settings& s) {
+       return Store(s.fixed.tls_client_ca, NotEmpty(t));
+     },
+     kMaster},
+    {"tls_client_scope", kText, "NAME",
+     "What that alone allows: none (default), read, submit, worker or admin",
+     SetClientScope, kMaster},
+    {"metrics_listen", kText, "HOST:PORT",
+     "Serve /metrics, /healthz and /readyz",
+     [](Text t, Settings& s) {
+       return Store(s.fixed.metrics_listen, Address::Parse(t));
+     }},
+    {"slots", kInteger, "N",
+     "Jobs to run at once (default: the CPUs available)",
+     [](Text t, Settings& s) {
+       return Store(s.slots, ParseCount(t, 0, kMaxSlots));
+     }},
+    {"max_limbo", kInteger, "N",
+     "Stuck threads that may be replaced (default: 64 or 4 x slots)",
+     [](Text t, Settings& s) {
+       return Store(s.fixed.max_limbo, ParseCount(t, 0, kMaxLimbo));
+     }},
+    {"name", kText, "NAME", "The worker's name (default: the host name)",
+     SetName},
+    {"label", kText, "K=V",
+     "A label that jobs may require of their worker; may be repeated", SetLabel,
+     kBoth, true},
+    {"stall_after", kDuration, "D",
+     "STUCK after this long without progress (default: 5m; 0 is off)",
+     [](Text t, Settings& s) {
+       return Store(s.catalog.defaults.stall_after, ParseDuration(t));
+     },
+     kMaster, true},
+    {"stuck_after", kDuration, "D",
+     "STUCK after running this long (default: off)",
+     [](Text t, Settings& s) {
+       return Store(s.catalog.defaults.stuck_after, ParseDuration(t));
+     },
+     kMaster, true},
+    {"kill_grace", kDuration, "D",
+     "From SIGTERM to SIGKILL when a job is stopped (default: 5s)",
+     [](Text t, Settings& s) {
+       return Store(s.fixed.kill_grace, ParseDuration(t));
+     }},
+    {"leftover_limit", kDuration, "D",
+     "How long a command's leftover processes may work on (default: 5m)",
+     [](Text t, Settings& s) {
+       return Store(s.fixed.leftover_limit, ParseDuration(t));
+     }},
+    {"drain_grace", kDuration, "D",
+     "Time for running jobs to finish at shutdown (default: 20s)",
+     [](Text t, Settings& s) {
+       return Store(s.fixed.drain_grace, ParseDuration(t));
+     }},
+    {"router", kText, "NAME", "least-loaded (default), round-robin or single",
+     SetRouter, kMaster},
+    {"lease", kDuration, "D",
+     "How long a worker may be away and keep its jobs (default: 60s)", SetLease,
+     kMaster},
+    {"batch_size", kInteger, "N",
+     "The most jobs in one message to or from a worker (default: 4096)",
+     [](Text t, Settings& s) {
+       return Store(s.fixed.batch_size, ParseCount(t, 1, kMaxCreditAhead));
+     },
+     kMaster},
+    {"log_format", kText, "NAME", "text (default) or json",
+     [](Text t, Settings& s) {
+       return Store(s.fixed.log_format,
+                    OneOf<LogFormat>(t, {{"text", LogFormat::kText},
+                                         {"json", LogFormat::kJson}}));
+     }},
+    {"log_level", kText, "NAME", "debug, info (default), warn or error",
+     [](Text t, Settings& s) {
+       return Store(s.fixed.log_level,
+                    OneOf<LogLevel>(t, {{"debug", LogLevel::kDebug},
+                                        {"info", LogLevel::kInfo},
+                                        {"warn", LogLevel::kWarn},
+                                        {"warning", LogLevel::kWarn},
+                                        {"error", LogLevel::kError}}));
+     }},
+});
+
+}  // namespace
+
+Settings::Settings(Role role)
+    : fixed{.role = role,
+            .data_dir = role == Role::kMaster ? DefaultDataDir() : "",
+            .name = HostName(),
+            .router = SchedulerOptions().router,
+            .lease = SchedulerOptions().lease,
+            .batch_size = SchedulerOptions().batch_size},
+      slots(AvailableCpus()) {}
+
+absl::Status Option::Apply(const std::string& text, Settings& settings) const {
+  const FixedSettings before = settings.fixed;
+  absl::Status status = set(text, settings);
+  if (settings.fixed != before) settings.fixed_texts[key] = text;
+  settings.places.erase(key);
+  return status;
+}
+
+std::string Option::flag() const {
+  return "--" + absl::StrReplaceAll(key, {{"_", "-"}});
+}
+
+std::vector<const Option*> Options(Role role) {
+  std::vector<const Option*> options;
+  for (const Option& option : kOptions) {
+    if (option.whom != (role == Role::kMaster ? kWorker : kMaster))
+      options.push_back(&option);
+  }
+  return options;
+}
+
+absl::StatusOr<std::filesystem::path> ParsePath(const std::string& text) {
+  std::filesystem::path path = ExpandHome(text);
+  if (path.native().starts_with('~')) {
+    return absl::InvalidArgumentError(
+        "begins with ~ and no user's name; for a file of that name, begin with "
+        "./");
+  }
+  if (text.starts_with('$')) {
+    return absl::InvalidArgumentError(
+        "begins with $, but variables are not replaced; for the home folder, "
+        "begin with ~/");
+  }
+  return path;
+}
+
+absl::Status AddMaster(const std::string& address, Settings& settings) {
+  constexpr size_t kMaxMasters = 64;
+  if (const auto parsed = client::Address::Parse(address); !parsed.ok())
+    return absl::InvalidArgumentError(
+        absl::StrCat("is wrong: ", parsed.status().message()));
+  settings.masters.insert(address);
+  if (settings.masters.size() <= kMaxMasters) return absl::OkStatus();
+  return absl::InvalidArgumentError("is past the limit of 64 masters");
+}
+
+absl::Status AddLabel(const std::string& key, const std::string& value,
+                      Settings& settings) {
+  settings.labels[key] = value;
+  if (ValidateName("", key).ok() &&
+      Printable(value, kMaxLabelValueBytes) == value &&
+      settings.labels.size() <= kMaxLabels) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      "must be one of 64 labels at most, with a printable key of 1 to 256 "
+      "bytes "
+      "and a printable value of 4 KiB at most");
+}
+
+absl::Status CheckConsistent(const Settings& settings) {
+  const FixedSettings& fixed = settings.fixed;
+  const bool tls = !fixed.credentials.tls_cert.empty();
+  if (fixed.role == Role::kWorker && settings.masters.empty())
+    return absl::InvalidArgumentError(
+        "a worker needs a master: give --master, or `masters` in the file");
+  // In `message`, $0 and on are `keys`, spelt as the first of them was given.
+  const auto wrong = [&settings](const std::string& message,
+                                 std::array<const char*, 4> keys) {
+    const auto place = settings.places.find(keys[0]);
+    const bool in_file = place != settings.places.end();
+    const auto name = [&](size_t i) -> std::string {
+      if (keys[i] == nullptr) return "";
+      return in_file ? keys[i] : Option{.key = keys[i]}.flag();
+    };
+    return absl::InvalidArgumentError(absl::StrCat(
+        in_file ? place->second + ": " : "",
+        absl::Substitute(message, name(0), name(1), name(2), name(3))));
+  };
+  const bool has_key = !fixed.credentials.tls_key.empty();
+  if (tls && !has_key) return wrong("$0 needs $1", {"tls_cert", "tls_key"});
+  if (!tls && has_key) return wrong("$0 needs $1", {"tls_key", "tls_cert"});
+  if (!tls && !fixed.tls_client_ca.empty())
+    return wrong("$0 needs $1 and $2",
+                 {"tls_client_ca", "tls_cert", "tls_key"});
+  if (fixed.listen && !fixed.listen->IsLoopback() && !tls &&
+      !fixed.allow_plaintext) {
+    return wrong(
+        "$0 is not a loopback address, and the token would cross the network "
+        "unencrypted; give $1 and $2, or $3 if that network is safe",
+        {"listen", "tls_cert", "tls_key", "allow_plaintext"});
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace drover

@@ -1,0 +1,370 @@
+#include "server/daemon/daemon.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <future>
+#include <iterator>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "client/base/starting.h"
+#include "client/connection/connection.h"
+#include "server/rpc/dialer.h"
+#include "server/config/host.h"
+#include "client/base/status_macros.h"
+#include "server/daemon/port_check.h"
+#include "server/store/memory/memory_store.h"
+#include "server/store/postgres/postgres_store.h"
+#include "server/store/sqlite/sqlite_store.h"
+
+namespace drover {
+namespace {
+
+using std::chrono::milliseconds;
+
+// The watchdog ticks about once a second even when idle.
+constexpr Duration kWatchdogPatience = std::chrono::seconds(10);
+// After `droverd &`, the CLI waits twice this long for the socket.
+constexpr Duration kQuickStart = milliseconds(500);
+
+WorkerConfig WorkerConfigOf(const Settings& settings) {
+  return {.allow_commands = settings.catalog.allow_commands,
+          .base_env = BaseEnvironment(settings.pass_env),
+          .tasks = settings.templates,
+          .labels = settings.labels};
+}
+
+// One file may serve both roles, but a rule that is only in a worker's does
+// nothing.
+void WarnOfRulesForMasters(const Settings& settings) {
+  const Catalog& catalog = settings.catalog;
+  const bool has_rules =
+      catalog.defaults != PolicyChoices() || !catalog.queues.empty() ||
+      !catalog.resources.empty() || !settings.feeds.folders.empty() ||
+      !settings.feeds.crons.empty() ||
+      std::ranges::any_of(catalog.tasks, [](const auto& entry) {
+        const TaskRules& rules = entry.second;
+        return rules.choices != PolicyChoices() || !rules.queue.empty() ||
+               !rules.resources.empty();
+      });
+  if (!has_rules) return;
+  Log(LogLevel::kWarn,
+      "policies, queues, resources and feeds count only in a master's "
+      "configuration");
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(
+    const Settings& settings, Handlers handlers,
+    std::function<void()> on_drained) {
+  const FixedSettings& fixed = settings.fixed;
+  std::unique_ptr<Daemon> daemon(new Daemon(settings));
+  if (!fixed.data_dir.empty()) {
+    DROVER_ASSIGN_OR_RETURN(daemon->data_dir_, DataDir::Claim(fixed.data_dir));
+  }
+  if (fixed.listen) DROVER_RETURN_IF_ERROR(CheckFree(*fixed.listen));
+  if (fixed.metrics_listen)
+    DROVER_RETURN_IF_ERROR(CheckFree(*fixed.metrics_listen));
+  // First, so that commands inherit the umask and the limits that the server
+  // was given.
+  DROVER_RETURN_IF_ERROR(daemon->StartWorker(
+      settings,
+      {.handlers = std::move(handlers), .on_drained = std::move(on_drained)}));
+  RaiseDescriptorLimit();
+  ReturnIdleMemory();
+  StartGrpc();
+  if (fixed.role == Role::kWorker) {
+    DROVER_RETURN_IF_ERROR(daemon->CheckMasters(settings.masters));
+    DROVER_RETURN_IF_ERROR(daemon->StartMetrics());
+    WarnOfRulesForMasters(settings);
+    daemon->WorkFor(settings.masters);
+    Log(LogLevel::kInfo, "ready",
+        {{"version", DROVER_VERSION},
+         {"worker", fixed.name},
+         {"slots", settings.slots}});
+    return daemon;
+  }
+  {
+    const absl::Cleanup restore = [given = umask(S_IRWXG | S_IRWXO)] {
+      umask(given);
+    };
+    DROVER_RETURN_IF_ERROR(daemon->StartMaster(settings));
+  }
+  // Last, so that a server that fails to start has run nothing.
+  // A replica's worker outlasts its leaders, so it is leased like any other.
+  daemon->worker_->AddMaster(
+      "local", daemon->reign_ != nullptr
+                   ? daemon->reign_->master()->LocalEndpoint()
+                   : MakeDialer(*client::Address::Parse(
+                                    "unix:" + daemon->socket().native()),
+                                {}));
+  if (daemon->reign_ != nullptr) daemon->reign_->RunFeeds(settings);
+  Log(LogLevel::kInfo, "ready",
+      {{"version", DROVER_VERSION},
+       {"socket", daemon->data_dir_->socket().native()},
+       {"slots", settings.slots}});
+  return daemon;
+}
+
+Daemon::~Daemon() { StopMaster(); }
+
+void Daemon::StopMaster() {
+  // The threads that ask how the master is must be gone before it is.
+  metrics_.reset();
+  if (rpc_ != nullptr) rpc_->StopUpdatingHealth();
+  replica_.reset();
+  reception_.Direct(nullptr, nullptr, ShuttingDown());
+  reign_.reset();
+}
+
+absl::Status Daemon::StartWorker(const Settings& settings,
+                                 WorkerOptions options) {
+  process::LauncherOptions launcher;
+  if (data_dir_ != nullptr) launcher.lock_file = data_dir_->helpers_lock();
+  launcher.max_idle_helpers =
+      std::max<size_t>(launcher.max_idle_helpers, settings.slots);
+  options.name = settings_.name;
+  options.is_masters_own = settings_.role == Role::kMaster;
+  options.slots = slots_ = settings.slots;
+  options.max_limbo = settings_.max_limbo;
+  options.kill_grace = std::chrono::ceil<milliseconds>(settings_.kill_grace);
+  options.leftover_limit =
+      std::chrono::ceil<milliseconds>(settings_.leftover_limit);
+  options.config = WorkerConfigOf(settings);
+  DROVER_ASSIGN_OR_RETURN(options.launcher,
+                          process::Launcher::Create(launcher));
+  DROVER_ASSIGN_OR_RETURN(worker_, Worker::Start(std::move(options)));
+  return absl::OkStatus();
+}
+
+absl::Status Daemon::StartMaster(const Settings& settings) {
+  DROVER_ASSIGN_OR_RETURN(key_file_, KeyFile::Open(settings_, *data_dir_));
+  // A migration stores under these, so they come before the store.
+  const Keyring keys = key_file_->keys();
+  secret_reader_ = MakeSecretReader();
+  secret_reader_->Submit([file = key_file_] { file->Refresh(); },
+                         {.repeat_after = kSecretsPeriod});
+  // If this fails for want of the folder, the listener says so.
+  secret_reader_->Submit(
+      [folder = std::weak_ptr(data_dir_)] {
+        if (const auto held = folder.lock()) held->MendLock().IgnoreError();
+      },
+      {.repeat_after = kSecretsPeriod});
+
+  // A start that is quick is over before anybody can call. During one that is
+  // slow, callers are told that the server is starting.
+  std::future<absl::Status> listening_early;
+  {
+    // The end of this scope breaks the promise, which ends the wait.
+    std::promise<void> opening;
+    listening_early =
+        std::async(std::launch::async, [this, opened = opening.get_future()] {
+          if (opened.wait_for(kQuickStart) == std::future_status::ready)
+            return absl::OkStatus();
+          Log(LogLevel::kInfo, "starting: the store is still being opened");
+          return Listen();
+        });
+    DROVER_RETURN_IF_ERROR(OpenStore(settings, keys));
+  }
+  DROVER_RETURN_IF_ERROR(listening_early.get());
+  if (reign_ != nullptr) reception_.Direct(reign_->master());
+  if (rpc_ == nullptr) DROVER_RETURN_IF_ERROR(Listen());
+  if (reign_ == nullptr) {
+    replica_ = std::make_unique<Replica>(settings, AdvertisedAddress(),
+                                         *access_, reception_, *key_file_);
+  }
+  started_ = true;
+  rpc_->UpdateHealth();
+  return absl::OkStatus();
+}
+
+absl::Status Daemon::Listen() {
+  DROVER_RETURN_IF_ERROR(StartRpc());
+  return StartMetrics();
+}
+
+absl::Status Daemon::OpenStore(const Settings& settings, const Keyring& keys) {
+  if (settings_.store == StoreKind::kPostgres)
+    return postgres::Prepare(DatabaseOf(settings_), keys);
+  if (settings_.store == StoreKind::kSqlite)
+    DROVER_RETURN_IF_ERROR(data_dir_->CheckNotCopied());
+  DROVER_ASSIGN_OR_RETURN(auto store,
+                          settings_.store == StoreKind::kMemory
+                              ? MakeMemoryStore()
+                              : OpenSqliteStore(data_dir_->database(), keys));
+  DROVER_ASSIGN_OR_RETURN(reign_,
+                          Reign::Begin(std::move(store), settings, *key_file_));
+  return absl::OkStatus();
+}
+
+std::string Daemon::AdvertisedAddress() const {
+  if (!settings_.advertise.empty()) return settings_.advertise;
+  if (!settings_.listen) return "unix:" + socket().native();
+  const std::string& host = settings_.listen->host;
+  return Address{host == "0.0.0.0" || host == "::" ? HostName() : host,
+                 static_cast<uint16_t>(rpc_->tcp_port())}
+      .ToString();
+}
+
+absl::Status Daemon::StartRpc() {
+  const Credentials& own = settings_.credentials;
+  RpcOptions options{.socket = data_dir_->socket(),
+                     .is_ready = [this] { return Readiness().ok(); }};
+  TokenFiles files = settings_.token_files;
+  files[Scope::kAdmin] =
+      own.token_file.empty() ? data_dir_->token() : own.token_file;
+  if (settings_.listen) {
+    options.tcp_address = settings_.listen->ToString();
+    if (own.token_file.empty())
+      DROVER_RETURN_IF_ERROR(EnsureToken(data_dir_->token()));
+    if (!own.tls_cert.empty()) {
+      DROVER_ASSIGN_OR_RETURN(options.tls,
+                              ServerTls::Load({own.tls_cert, own.tls_key,
+                                               settings_.tls_client_ca}));
+    }
+    DROVER_RETURN_IF_ERROR(
+        FollowSecrets(*secret_reader_, files, access_, options.tls));
+  }
+  DROVER_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(reception_, options));
+  if (settings_.listen) {
+    const Address bound{settings_.listen->host,
+                        static_cast<uint16_t>(rpc_->tcp_port())};
+    Log(LogLevel::kInfo, "listening",
+        {{"address", bound.ToString()},
+         {"tls", own.tls_cert.empty() ? "off" : "on"},
+         {"token_file", files[Scope::kAdmin].native()}});
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Daemon::StartMetrics() {
+  if (!settings_.metrics_listen) return absl::OkStatus();
+  const auto snapshot = [this] {
+    MetricsSnapshot taken{DROVER_VERSION, worker_->Status()};
+    if (settings_.role == Role::kWorker) {
+      taken.masters = worker_->CountMasters();
+    } else {
+      if (const auto master = reception_.master()) {
+        taken.master = master->Statistics();
+        const auto status = master->Status();
+        taken.store_full = status.ok() && !status->refusal().empty();
+      }
+      taken.store_healthy = StoreStatus().ok();
+      taken.commit_failures = Reign::commit_failures();
+      taken.call_times = rpc_->call_times().Snapshot();
+    }
+    return taken;
+  };
+  DROVER_ASSIGN_OR_RETURN(
+      metrics_,
+      MetricsServer::Start(settings_.metrics_listen->ToString(),
+                           {.metrics = snapshot,
+                            .health = [this] { return Health(); },
+                            .readiness = [this] { return Readiness(); }}));
+  const Address bound{settings_.metrics_listen->host,
+                      static_cast<uint16_t>(metrics_->port())};
+  Log(LogLevel::kInfo, "serving metrics", {{"address", bound.ToString()}});
+  return absl::OkStatus();
+}
+
+absl::Status Daemon::CheckMasters(const std::set<std::string>& masters) const {
+  const Credentials credentials =
+      client::WithEnvironment(settings_.credentials);
+  for (const std::string& master : masters) {
+    DROVER_ASSIGN_OR_RETURN(const auto address, client::Address::Parse(master));
+    DROVER_RETURN_IF_ERROR(
+        client::Connection::Prepare(address, credentials).status());
+  }
+  return absl::OkStatus();
+}
+
+void Daemon::WorkFor(const std::set<std::string>& masters) {
+  for (const std::string& master : masters_) {
+    if (!masters.contains(master)) worker_->RemoveMaster(master);
+  }
+  for (const std::string& master : masters) {
+    if (masters_.contains(master)) continue;
+    worker_->AddMaster(
+        master, MakeDialer(*client::Address::Parse(master),
+                           client::WithEnvironment(settings_.credentials)));
+  }
+  masters_ = masters;
+}
+
+absl::Status Daemon::Health() const {
+  const Duration silence =
+      Instant::Now().wall - FromProto(worker_->Status().watchdog_tick_time());
+  if (silence < kWatchdogPatience || draining_) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrCat("the watchdog has not ticked for ",
+                                             FormatDuration(silence)));
+}
+
+absl::Status Daemon::StoreStatus() const {
+  if (const auto master = reception_.master()) return master->Health();
+  return started_ && replica_ != nullptr ? replica_->Health()
+                                         : absl::OkStatus();
+}
+
+absl::Status Daemon::Readiness() const {
+  if (draining_ || worker_->Status().health() == v1::Worker::DRAINING)
+    return ShuttingDown();
+  if (settings_.role == Role::kMaster) {
+    if (!started_ && reception_.master() == nullptr)
+      return absl::UnavailableError(client::kServerIsStarting);
+    // Damage that keeps no commit from being made is no reason to turn clients
+    // away.
+    const absl::Status store = StoreStatus();
+    return absl::IsDataLoss(store) ? absl::OkStatus() : store;
+  }
+  // Only once, so that a bad upgrade stops and a master's absence does not
+  // count.
+  if (worker_->CountMasters().connected > 0) has_joined_ = true;
+  return has_joined_
+             ? absl::OkStatus()
+             : absl::UnavailableError("the worker has not yet joined a master");
+}
+
+absl::Status Daemon::Reload(const Settings& settings) {
+  DROVER_RETURN_IF_ERROR(CheckMasters(settings.masters));
+  DROVER_RETURN_IF_ERROR(worker_->Reconfigure(WorkerConfigOf(settings)));
+  if (reign_ != nullptr) reign_->Reconfigure(settings);
+  if (replica_ != nullptr) replica_->Reconfigure(settings);
+  if (settings_.role == Role::kWorker) WarnOfRulesForMasters(settings);
+  WorkFor(settings.masters);
+  if (settings.fixed != settings_) {
+    std::map<std::string, std::string> changed;
+    std::ranges::set_symmetric_difference(
+        fixed_texts_, settings.fixed_texts,
+        std::inserter(changed, changed.end()));
+    const auto append_key = [](std::string* out, const auto& entry) {
+      *out += entry.first;
+    };
+    Log(LogLevel::kWarn,
+        "some changed settings need a restart, and keep their old values",
+        {{"keys", absl::StrJoin(changed, ", ", append_key)}});
+  }
+  // Otherwise what ResizeWorker has set stays.
+  if (std::exchange(slots_, settings.slots) == settings.slots)
+    return absl::OkStatus();
+  return worker_->Resize(settings.slots);
+}
+
+void Daemon::Drain() {
+  draining_ = true;
+  if (worker_ != nullptr) worker_->NoteStopSignal();
+  if (rpc_ != nullptr) rpc_->UpdateHealth();
+  if (replica_ != nullptr) replica_->Yield();
+  if (reign_ != nullptr) reign_->master()->PrepareToStop();
+  Log(LogLevel::kInfo, "draining",
+      {{"grace", FormatDuration(settings_.drain_grace)}});
+  if (!worker_->Drain(std::chrono::ceil<milliseconds>(settings_.drain_grace))) {
+    Log(LogLevel::kWarn,
+        "a master has not recorded the drain, and will count it as a crash");
+  }
+}
+
+}  // namespace drover

@@ -1,0 +1,111 @@
+#include "server/daemon/data_dir.h"
+
+#include <fcntl.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <chrono>
+#include <thread>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "drover/paths.h"
+#include "client/base/status_macros.h"
+#include "server/store/sqlite/commit_mark.h"
+
+namespace drover {
+
+namespace fs = std::filesystem;
+
+constexpr char kCopiedSuffix[] = ".copied";
+
+absl::StatusOr<std::unique_ptr<DataDir>> DataDir::Claim(
+    const fs::path& folder) {
+  std::error_code error;
+  std::unique_ptr<DataDir> claimed(new DataDir(fs::absolute(folder, error)));
+  const fs::path& path = claimed->path();
+  if (claimed->socket().native().size() >= sizeof(sockaddr_un::sun_path)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the socket's path, ", claimed->socket().native(),
+        ", is over Linux's limit of ", sizeof(sockaddr_un::sun_path) - 1,
+        " bytes; use a shorter --data-dir"));
+  }
+  fs::path existing = path;
+  while (!fs::exists(existing, error) && existing.has_relative_path())
+    existing = existing.parent_path();
+  fs::create_directories(path, error);
+  if (error)
+    return absl::ErrnoToStatus(
+        error.value(),
+        absl::StrCat("cannot make the data folder ", path.native()));
+  // Or a loss of power could take the folder, and the store with it.
+  for (fs::path made = path; made != existing; made = made.parent_path())
+    DROVER_RETURN_IF_ERROR(SyncFolder(made.parent_path()));
+  // This fails on a volume that belongs to another user, which is no reason not
+  // to use it.
+  if (fs::is_empty(path, error))
+    fs::permissions(path, fs::perms::owner_all, error);
+  DROVER_RETURN_IF_ERROR(claimed->Lock());
+  return claimed;
+}
+
+absl::Status DataDir::Lock() {
+  // A server that has just been killed takes a moment to let go.
+  constexpr auto kPause = std::chrono::milliseconds(20);
+  constexpr int kTries = 25;
+  const fs::path file = lock_file();
+  lock_ = open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+  if (lock_ < 0)
+    return absl::ErrnoToStatus(errno,
+                               absl::StrCat("cannot open ", file.native()));
+  struct flock whole{.l_type = F_WRLCK, .l_whence = SEEK_SET};
+  for (int i = 0; i < kTries; ++i) {
+    if (fcntl(lock_, F_SETLK, &whole) == 0) return absl::OkStatus();
+    if (errno != EAGAIN && errno != EACCES)
+      return absl::ErrnoToStatus(errno,
+                                 absl::StrCat("cannot lock ", file.native()));
+    std::this_thread::sleep_for(kPause);
+  }
+  fcntl(lock_, F_GETLK, &whole);
+  return absl::UnavailableError(absl::StrCat(
+      "the data folder ", path_.native(), " is in use by another droverd (",
+      whole.l_pid > 0 ? absl::StrCat("pid ", whole.l_pid)
+                      : "in another container",
+      ")"));
+}
+
+absl::Status DataDir::MendLock() {
+  if (access(lock_file().c_str(), F_OK) == 0 || errno != ENOENT)
+    return absl::OkStatus();
+  if (lock_ >= 0) close(lock_);
+  return Lock();
+}
+
+absl::Status DataDir::MarkCopied() const {
+  const std::string mark = database().native() + kCopiedSuffix;
+  const int file = open(mark.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+  const absl::Cleanup closer = [file] { close(file); };
+  if (file >= 0 && fsync(file) == 0) return SyncFolder(path_);
+  return absl::ErrnoToStatus(
+      errno, "the store has been copied, but cannot be marked with " + mark);
+}
+
+absl::Status DataDir::CheckNotCopied() const {
+  const std::string mark = database().native() + kCopiedSuffix;
+  if (access(mark.c_str(), F_OK) != 0) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "this store has already been copied to PostgreSQL, and its jobs would "
+      "run twice; to use it all the same, remove " +
+      mark);
+}
+
+DataDir::~DataDir() {
+  if (lock_ >= 0) close(lock_);
+}
+
+fs::path DataDir::socket() const { return path_ / kSocketFileName; }
+
+fs::path DataDir::token() const { return path_ / kTokenFileName; }
+
+}  // namespace drover

@@ -1,0 +1,219 @@
+#include "server/daemon/failover_controller.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "client/connection/secret_files.h"
+#include "server/log/log.h"
+#include "client/base/status_macros.h"
+#include "server/store/postgres/postgres_store.h"
+
+namespace drover {
+namespace {
+
+constexpr std::chrono::milliseconds kBetweenLooks{200};
+constexpr std::chrono::seconds kRightOfWay{1};
+// How long a leader's store may be failing before it gives up the lead. That
+// doubles with each term that ends so, in case a commit is only slow.
+constexpr std::chrono::seconds kFirstFailureGrace{3};
+constexpr int kMaxGraceDoublings = 4;
+constexpr std::chrono::minutes kFailedTermsCountFor{5};
+// For committing what has arrived, when it gives up the lead of its own accord.
+constexpr std::chrono::seconds kLastCommitsWithin{3};
+
+absl::Status Vacancy() {
+  return absl::UnavailableError("no replica leads yet");
+}
+
+// A replica's own certificate serves it as a client too.
+Credentials RelayCredentials(const FixedSettings& settings) {
+  Credentials credentials = settings.credentials;
+  credentials.token_file.clear();
+  if (credentials.tls_ca.empty()) credentials.tls_ca = settings.tls_client_ca;
+  return credentials;
+}
+
+}  // namespace
+
+postgres::Target DatabaseOf(const FixedSettings& settings) {
+  return {
+      settings.store_uri,
+      [file = settings.store_password_file]() -> absl::StatusOr<std::string> {
+        DROVER_ASSIGN_OR_RETURN(const std::string text, ReadSecretFile(file));
+        return text.substr(0, text.find_first_of("\r\n"));
+      }};
+}
+
+Replica::Replica(Settings settings, std::string address, Access& access,
+                 Reception& reception, KeyFile& key_file)
+    : address_(std::move(address)),
+      access_(access),
+      reception_(reception),
+      key_file_(key_file),
+      settings_(std::move(settings)),
+      election_(DatabaseOf(settings_.fixed)),
+      thread_([this](const std::stop_token& stop) { Run(stop); }) {}
+
+Replica::~Replica() = default;
+
+void Replica::Reconfigure(Settings settings) {
+  const std::lock_guard lock(mutex_);
+  reloaded_ = std::move(settings);
+}
+
+void Replica::Yield() {
+  const std::lock_guard lock(mutex_);
+  // A drain with nothing to wait for is over by then.
+  if (!yield_at_) yield_at_ = std::chrono::steady_clock::now() + kBetweenLooks;
+}
+
+absl::Status Replica::Health() const {
+  const std::lock_guard lock(mutex_);
+  return health_;
+}
+
+void Replica::Run(const std::stop_token& stop) {
+  const std::stop_callback end_term(
+      stop, [this] { election_.EndTermWithin(kLastCommitsWithin); });
+  while (!stop.stop_requested()) {
+    std::unique_lock lock(mutex_);
+    std::optional<Settings> reloaded = std::exchange(reloaded_, std::nullopt);
+    const bool yields = !yielded_ && yield_at_ &&
+                        std::chrono::steady_clock::now() >= *yield_at_;
+    lock.unlock();
+
+    if (reloaded) {
+      reloaded->fixed = settings_.fixed;
+      settings_ = *std::move(reloaded);
+      if (reign_ != nullptr) reign_->Reconfigure(settings_);
+    }
+    yielded_ = yielded_ || yields;
+    if (reign_ != nullptr && (yields || !election_.Check().ok())) {
+      Log(yields ? LogLevel::kInfo : LogLevel::kWarn,
+          yields ? "giving up the lead" : "lost the lead");
+      if (!yields) NoteFailedTerm();
+      StandDown(Vacancy());
+      led_until_ = std::chrono::steady_clock::now();
+    }
+    const absl::Status found =
+        reign_ != nullptr ? CheckWrites() : FindLeader(stop);
+    if (stop.stop_requested()) break;
+
+    lock.lock();
+    if (std::exchange(health_, found) != found && !found.ok() &&
+        found != Vacancy())
+      Log(LogLevel::kError, "can neither lead nor follow",
+          {{"why", std::string(found.message())}});
+    never_.wait_for(lock, stop, kBetweenLooks, [] { return false; });
+  }
+  StandDown(ShuttingDown());
+}
+
+absl::Status Replica::CheckWrites() {
+  const absl::Status health = reign_->master()->Health();
+  const TimePoint now = std::chrono::steady_clock::now();
+  if (health.ok()) healthy_at_ = now;
+  if (now > failed_at_ + kFailedTermsCountFor) failed_terms_ = 0;
+  const int doublings = std::min(failed_terms_, kMaxGraceDoublings);
+  if (now - healthy_at_ < kFirstFailureGrace * (1 << doublings))
+    return absl::OkStatus();
+  Log(LogLevel::kError, "giving up the lead, as this replica cannot write",
+      {{"why", std::string(health.message())}});
+  NoteFailedTerm();
+  election_.EndTermWithin(std::chrono::seconds(0));
+  StandDown(absl::UnavailableError(health.message()));
+  return Vacancy();
+}
+
+void Replica::NoteFailedTerm() {
+  failed_at_ = std::chrono::steady_clock::now();
+  failed_last_term_ = true;
+  ++failed_terms_;
+}
+
+// A replica that has not failed goes first, and the one that has just failed
+// goes last.
+std::chrono::seconds Replica::RightOfWay() const {
+  if (failed_last_term_) return 2 * kRightOfWay;
+  const bool has_failed =
+      failed_terms_ > 0 &&
+      std::chrono::steady_clock::now() < failed_at_ + kFailedTermsCountFor;
+  return has_failed || yielded_ ? kRightOfWay : std::chrono::seconds(0);
+}
+
+absl::Status Replica::FindLeader(const std::stop_token& stop) {
+  absl::StatusOr<postgres::Leader> leader = election_.Look(stop);
+  const TimePoint now = std::chrono::steady_clock::now();
+  if (leader.ok() && leader->secret.empty()) {
+    StandDown(Vacancy());
+    if (!vacant_since_) vacant_since_ = now;
+    if (now < *vacant_since_ + RightOfWay()) return Vacancy();
+    leader = election_.Stand(address_, key_file_.keys().current(), stop);
+  }
+  if (leader.ok() && leader->secret.empty()) return Vacancy();
+  if (leader.ok()) {
+    led_until_ = now;
+    vacant_since_.reset();
+    failed_last_term_ = false;
+  }
+  const absl::Status status = !leader.ok()      ? leader.status()
+                              : leader->is_self ? Lead(*leader)
+                                                : Follow(*leader);
+  if (!status.ok() && leader.ok() && leader->is_self) NoteFailedTerm();
+  // One failed look is no reason to end the calls that the leader still
+  // answers.
+  if (!status.ok() && (leader.ok() || relay_ == nullptr ||
+                       now > led_until_ + postgres::Election::kTerm))
+    StandDown(absl::UnavailableError(
+        absl::StrCat("this replica finds no leader: ", status.message())));
+  return status;
+}
+
+absl::Status Replica::Lead(const postgres::Leader& self) {
+  DROVER_ASSIGN_OR_RETURN(
+      reign_,
+      Reign::Begin(postgres::MakeStore(DatabaseOf(settings_.fixed), election_),
+                   settings_, key_file_));
+  healthy_at_ = std::chrono::steady_clock::now();
+  access_.SetRelaySecret(self.secret);
+  reception_.Direct(reign_->master());
+  reign_->RunFeeds(settings_);
+  Log(LogLevel::kInfo, "leading", {{"address", address_}});
+  return absl::OkStatus();
+}
+
+absl::Status Replica::Follow(const postgres::Leader& leader) {
+  const bool same = leader.secret == followed_secret_;
+  // A new channel reads the certificates anew.
+  if (same && !relay_->broken()) return absl::OkStatus();
+  DROVER_ASSIGN_OR_RETURN(auto relay,
+                          Relay::Open(leader.address, leader.secret,
+                                      RelayCredentials(settings_.fixed)));
+  reception_.Direct(nullptr, relay);
+  if (const auto former = std::exchange(relay_, relay)) former->Close();
+  followed_secret_ = leader.secret;
+  if (same) return absl::OkStatus();
+  Log(LogLevel::kInfo, "following", {{"leader", leader.address}});
+  if (const Keyring keys = key_file_.keys();
+      leader.key && !keys.Has(leader.key)) {
+    Log(LogLevel::kError,
+        "this replica lacks the leader's encryption key, so if it comes to "
+        "lead, the jobs that have an environment will wait; give every "
+        "replica the same key file",
+        {{"key", FormatKeyId(leader.key)}, {"file", keys.file()}});
+  }
+  return absl::OkStatus();
+}
+
+void Replica::StandDown(const absl::Status& why) {
+  reception_.Direct(nullptr, nullptr, why);
+  access_.SetRelaySecret("");
+  if (const auto relay = std::exchange(relay_, nullptr)) relay->Close();
+  followed_secret_.clear();
+  election_.EndTermWithin(kLastCommitsWithin);
+  reign_.reset();
+  election_.Resign();
+}
+
+}  // namespace drover

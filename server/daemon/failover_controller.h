@@ -1,0 +1,86 @@
+// One of the processes that share a PostgreSQL store: it leads when nobody else
+// does and it can write, and otherwise relays its calls to the one that does.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "server/daemon/master_instance.h"
+#include "server/rpc/call_router.h"
+#include "server/config/settings.h"
+#include "server/store/postgres/election.h"
+
+namespace drover {
+
+postgres::Target DatabaseOf(const FixedSettings& settings);
+
+// Thread-safe.
+class Replica {
+ public:
+  // The database must have been prepared. `address` is how others reach this
+  // process. `access`, `reception` and `key_file` must outlive the replica.
+  Replica(Settings settings, std::string address, Access& access,
+          Reception& reception, KeyFile& key_file);
+  // Commits what has arrived, unless that hangs, and leaves the lead free.
+  ~Replica();
+
+  // Its fixed settings stay as they were.
+  void Reconfigure(Settings settings);
+  // For a process that is about to exit: gives up the lead, and takes it again
+  // only if no other replica does.
+  void Yield();
+  // OK while it leads, or reaches the database and the leader.
+  absl::Status Health() const;
+
+ private:
+  using TimePoint = std::chrono::steady_clock::time_point;
+
+  void Run(const std::stop_token& stop);
+  // For a leader. An error once its store has been failing for too long.
+  absl::Status CheckWrites();
+  void NoteFailedTerm();
+  // How long it leaves a vacant lead to others.
+  std::chrono::seconds RightOfWay() const;
+  // Each may block on the database.
+  absl::Status FindLeader(const std::stop_token& stop);
+  absl::Status Lead(const postgres::Leader& self);
+  absl::Status Follow(const postgres::Leader& leader);
+  // Neither leads nor follows any more. It waits for no hung connection.
+  void StandDown(const absl::Status& why);
+
+  const std::string address_;
+  Access& access_;
+  Reception& reception_;
+  KeyFile& key_file_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable_any never_;
+  std::optional<Settings> reloaded_;   // Guarded by mutex_.
+  std::optional<TimePoint> yield_at_;  // Guarded by mutex_.
+  absl::Status health_ =
+      absl::UnavailableError("the replica is starting");  // Guarded by mutex_.
+
+  // The thread's own.
+  Settings settings_;
+  postgres::Election election_;
+  std::unique_ptr<Reign> reign_;
+  std::shared_ptr<Relay> relay_;
+  std::string followed_secret_;
+  bool yielded_ = false;
+  TimePoint led_until_;   // When it last saw anybody lead.
+  TimePoint healthy_at_;  // When its own store last was.
+  std::optional<TimePoint> vacant_since_;
+  // The terms that ended because it could not write, lately.
+  int failed_terms_ = 0;
+  TimePoint failed_at_;
+  bool failed_last_term_ = false;
+
+  std::jthread thread_;
+};
+
+}  // namespace drover

@@ -1,0 +1,96 @@
+#include "server/daemon/port_check.h"
+
+#include <netdb.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <filesystem>
+#include <fstream>
+#include <set>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+
+namespace drover {
+namespace {
+
+namespace fs = std::filesystem;
+
+// As they appear among a process's descriptors: "socket:[INODE]".
+std::set<std::string> SocketsListeningOn(uint16_t port) {
+  constexpr size_t kLocal = 1;
+  constexpr size_t kState = 3;
+  constexpr size_t kInode = 9;
+  constexpr char kListening[] = "0A";
+  std::set<std::string> sockets;
+  for (const char* table : {"/proc/net/tcp", "/proc/net/tcp6"}) {
+    std::ifstream in(table);
+    for (std::string line; std::getline(in, line);) {
+      const std::vector<std::string> fields =
+          absl::StrSplit(line, ' ', absl::SkipEmpty());
+      if (fields.size() > kInode && fields[kState] == kListening &&
+          fields[kLocal].ends_with(absl::StrFormat(":%04X", port))) {
+        sockets.insert(absl::StrCat("socket:[", fields[kInode], "]"));
+      }
+    }
+  }
+  return sockets;
+}
+
+std::string DescribeHolder(uint16_t port) {
+  const std::set<std::string> sockets = SocketsListeningOn(port);
+  std::error_code error;
+  for (fs::directory_iterator process("/proc", error), end; process != end;
+       process.increment(error)) {
+    for (fs::directory_iterator open(process->path() / "fd", error);
+         open != end; open.increment(error)) {
+      if (!sockets.contains(fs::read_symlink(open->path(), error))) continue;
+      std::string name;
+      std::getline(std::ifstream(process->path() / "comm"), name);
+      return absl::StrCat(name, " (pid ", process->path().filename().native(),
+                          ")");
+    }
+  }
+  return "a process that this user cannot see";
+}
+
+}  // namespace
+
+absl::Status CheckFree(const Address& address) {
+  const std::string subject =
+      absl::StrCat("cannot listen on ", address.ToString());
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int error =
+          getaddrinfo(address.host.c_str(), absl::StrCat(address.port).c_str(),
+                      &hints, &found)) {
+    return absl::UnavailableError(
+        absl::StrCat(subject, ": ", gai_strerror(error)));
+  }
+  const absl::Cleanup free_found = [found] { freeaddrinfo(found); };
+  // gRPC is content with any one of a name's addresses, so a port could be half
+  // taken.
+  int last_error = 0;
+  bool usable = false;
+  for (const addrinfo* one = found; one != nullptr; one = one->ai_next) {
+    const int descriptor =
+        socket(one->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    const int on = 1;
+    setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+    last_error =
+        bind(descriptor, one->ai_addr, one->ai_addrlen) == 0 ? 0 : errno;
+    close(descriptor);
+    if (last_error == EADDRINUSE) {
+      return absl::UnavailableError(absl::StrCat(
+          subject, ": the port is in use by ", DescribeHolder(address.port)));
+    }
+    usable = usable || last_error == 0;
+  }
+  return usable ? absl::OkStatus() : absl::ErrnoToStatus(last_error, subject);
+}
+
+}  // namespace drover

@@ -1,0 +1,126 @@
+#include "server/daemon/secrets.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <utility>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "client/connection/secret_files.h"
+#include "server/log/log.h"
+#include "client/base/status_macros.h"
+#include "server/model/random.h"
+#include "server/store/sqlite/commit_mark.h"
+
+namespace drover {
+namespace {
+
+// One scope's tokens, which outlast a short fault of their file.
+class TokenFile {
+ public:
+  TokenFile(Scope scope, std::filesystem::path file)
+      : scope_(scope), file_(std::move(file)) {}
+
+  absl::Status Load() {
+    DROVER_ASSIGN_OR_RETURN(texts_, ReadTokens(file_));
+    return absl::OkStatus();
+  }
+
+  void Refresh() {
+    const absl::Status status = Load();
+    const auto now = std::chrono::steady_clock::now();
+    // A want of descriptors or memory says nothing of the file.
+    if (status.ok() || absl::IsResourceExhausted(status)) good_at_ = now;
+    const bool is_new = std::exchange(last_, status) != status;
+    if (status.ok()) return;
+    const bool expired = now - good_at_ > kBadTokenFileGrace;
+    if (!is_new && !(expired && !texts_.empty())) return;
+    if (expired) texts_.clear();
+    Log(LogLevel::kError,
+        texts_.empty() ? "a token file is bad, and admits nobody"
+                       : "keeping the old tokens for now",
+        {{"why", std::string(status.message())}});
+  }
+
+  void AppendTo(std::vector<Token>& tokens) const {
+    for (const std::string& text : texts_) tokens.push_back({text, scope_});
+  }
+
+ private:
+  Scope scope_;
+  std::filesystem::path file_;
+  std::vector<std::string> texts_;
+  absl::Status last_;
+  std::chrono::steady_clock::time_point good_at_ =
+      std::chrono::steady_clock::now();
+};
+
+std::vector<Token> TokensOf(const std::vector<TokenFile>& files) {
+  std::vector<Token> tokens;
+  for (const TokenFile& file : files) file.AppendTo(tokens);
+  return tokens;
+}
+
+}  // namespace
+
+absl::StatusOr<bool> EnsureSecretFile(const std::filesystem::path& file,
+                                      const std::string& text) {
+  // A link whose target is away, as on a mount that is late, is not replaced.
+  if (struct stat status; lstat(file.c_str(), &status) == 0 || errno != ENOENT)
+    return false;
+  // By way of another name, so that a crash leaves no half of one.
+  const std::string draft = file.native() + ".new";
+  unlink(draft.c_str());
+  const int descriptor =
+      open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  if (descriptor < 0)
+    return absl::ErrnoToStatus(errno, "cannot create " + draft);
+  const absl::Cleanup closer = [descriptor] { close(descriptor); };
+  if (write(descriptor, text.data(), text.size()) != std::ssize(text) ||
+      fsync(descriptor) != 0 || std::rename(draft.c_str(), file.c_str()) != 0) {
+    return absl::ErrnoToStatus(errno, "cannot write " + file.native());
+  }
+  DROVER_RETURN_IF_ERROR(SyncFolder(file.parent_path()));
+  return true;
+}
+
+absl::Status EnsureToken(const std::filesystem::path& file) {
+  constexpr size_t kRandomBytes = 32;
+  return EnsureSecretFile(file, RandomHex(kRandomBytes) + "\n").status();
+}
+
+std::unique_ptr<pool::Pool> MakeSecretReader() {
+  return std::make_unique<pool::Pool>(pool::Options{
+      .tick = kSecretsPeriod, .suspension_after = 2 * kSecretsPeriod});
+}
+
+absl::Status FollowSecrets(pool::Pool& reader, const TokenFiles& files,
+                           const std::shared_ptr<Access>& access,
+                           const std::shared_ptr<ServerTls>& tls) {
+  std::vector<TokenFile> followed;
+  for (const auto& [scope, file] : files)
+    DROVER_RETURN_IF_ERROR(followed.emplace_back(scope, file).Load());
+  access->SetTokens(TokensOf(followed));
+  reader.Submit(
+      [followed, access]() mutable {
+        for (TokenFile& file : followed) file.Refresh();
+        access->SetTokens(TokensOf(followed));
+      },
+      {.repeat_after = kSecretsPeriod});
+  if (tls == nullptr) return absl::OkStatus();
+  reader.Submit(
+      [tls, last = absl::OkStatus()]() mutable {
+        const absl::Status status = tls->Refresh();
+        if (std::exchange(last, status) == status || status.ok()) return;
+        Log(LogLevel::kError, "a TLS file is bad; keeping the old ones",
+            {{"why", std::string(status.message())}});
+      },
+      {.repeat_after = kSecretsPeriod});
+  return absl::OkStatus();
+}
+
+}  // namespace drover

@@ -1,1 +1,0 @@
-drover_library(dialer SOURCES dialer.cc DEPS drover::channel drover::connection drover::stubs)

@@ -1,0 +1,148 @@
+#include "server/feeds/blocking_master_client.h"
+
+#include <algorithm>
+#include <future>
+#include <memory>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "server/feeds/options.h"
+#include "client/base/limits.h"
+#include "client/base/status_macros.h"
+
+namespace drover::feeds {
+namespace {
+
+// Of each stream.
+constexpr int64_t kErrorTextBytes = int64_t{64} << 10;
+constexpr size_t kMemosPerWrite = 10'000;
+
+// Makes the call, which takes a Done<T>, and waits for its answer.
+template <typename T, typename Call>
+absl::StatusOr<T> Await(const Call& call) {
+  const auto answer = std::make_shared<std::promise<absl::StatusOr<T>>>();
+  auto future = answer->get_future();
+  call([answer](absl::StatusOr<T> value) {
+    answer->set_value(std::move(value));
+  });
+  return future.get();
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<record::Memo>> Desk::Read(
+    const std::string& prefix) const {
+  return master_.ReadMemos(prefix);
+}
+
+absl::Status Desk::Write(std::vector<MemoWrite> memos) const {
+  for (std::span rest(memos); !rest.empty();) {
+    const auto part = rest.first(std::min(rest.size(), kMemosPerWrite));
+    rest = rest.subspan(part.size());
+    DROVER_RETURN_IF_ERROR(Await<std::monostate>([&](auto done) {
+                             master_.WriteMemos(
+                                 {std::make_move_iterator(part.begin()),
+                                  std::make_move_iterator(part.end())},
+                                 std::move(done));
+                           }).status());
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::ScheduleResponse> Desk::Submit(
+    const std::string& feed, v1::ScheduleRequest request,
+    std::vector<MemoWrite> memos) const {
+  (*request.mutable_defaults()->mutable_labels())[kFeedLabel] = feed;
+  return Await<v1::ScheduleResponse>([&](auto done) {
+    master_.ScheduleWithMemos(request, std::move(memos), std::move(done));
+  });
+}
+
+absl::Status Desk::Cancel(std::span<const JobId> ids) const {
+  v1::CancelRequest request;
+  for (const JobId id : ids) request.add_job_ids(id.value());
+  return Await<v1::CancelResponse>(
+             [&](auto done) { master_.Cancel(request, std::move(done)); })
+      .status();
+}
+
+absl::Status Desk::AddStates(std::span<const JobId> ids,
+                             std::map<JobId, v1::Job::State>& states) const {
+  if (ids.empty()) return absl::OkStatus();
+  if (std::ssize(ids) <= kMaxIdsPerCall) {
+    v1::WaitForAllRequest request;
+    request.mutable_timeout();
+    for (const JobId id : ids) request.add_job_ids(id.value());
+    const auto response = Await<v1::WaitForAllResponse>(
+        [&](auto done) { master_.WaitForAll(request, std::move(done)); });
+    if (response.ok()) {
+      for (const v1::JobStatus& job : response->jobs()) {
+        states.emplace_hint(states.end(), job.id(), job.state());
+      }
+    }
+    if (!absl::IsNotFound(response.status())) return response.status();
+    if (ids.size() == 1) return absl::OkStatus();
+  }
+  DROVER_RETURN_IF_ERROR(AddStates(ids.first(ids.size() / 2), states));
+  return AddStates(ids.subspan(ids.size() / 2), states);
+}
+
+absl::StatusOr<std::map<JobId, v1::Job::State>> Desk::StatesOf(
+    std::span<const JobId> ids) const {
+  std::map<JobId, v1::Job::State> states;
+  DROVER_RETURN_IF_ERROR(AddStates(ids, states));
+  return states;
+}
+
+absl::StatusOr<v1::Job> Desk::Get(JobId id) const {
+  v1::GetJobRequest request;
+  request.set_id(id.value());
+  return Await<v1::Job>(
+      [&](auto done) { master_.GetJob(request, std::move(done)); });
+}
+
+absl::StatusOr<std::string> Desk::ErrorText(JobId id) const {
+  using Piece = v1::ReadOutputResponse;
+  DROVER_ASSIGN_OR_RETURN(const v1::Job job, Get(id));
+  std::string text = absl::StrCat(
+      "job ", id.value(), " (task ", job.spec().task().name(), ") failed at ",
+      absl::FormatTime("%Y-%m-%dT%H:%M:%SZ",
+                       absl::FromUnixSeconds(job.update_time().seconds()),
+                       absl::UTCTimeZone()),
+      ": ", job.failure().message(), " (",
+      v1::Failure::Reason_Name(job.failure().reason()), ")\n");
+  if (job.has_diagnosis()) {
+    absl::StrAppend(&text, "when it was stuck: ", job.diagnosis().summary(),
+                    "\n");
+  }
+  const v1::Result& result = job.result();
+  if (result.stdout_bytes() + result.stderr_bytes() == 0) return text;
+
+  v1::ReadOutputRequest request;
+  request.set_job_id(id.value());
+  request.set_stdout_offset(
+      std::max<int64_t>(result.stdout_bytes() - kErrorTextBytes, 0));
+  request.set_stderr_offset(
+      std::max<int64_t>(result.stderr_bytes() - kErrorTextBytes, 0));
+  const auto stream = master_.ReadOutput(request);
+  const absl::Cleanup cancel = [&stream] { stream->Cancel(); };
+  std::map<Piece::Stream, std::string> ends;
+  while (true) {
+    DROVER_ASSIGN_OR_RETURN(const std::optional<Piece> piece,
+                            Await<std::optional<Piece>>([&](auto done) {
+                              stream->Next(std::move(done));
+                            }));
+    if (!piece) break;
+    if (!piece->data().empty()) ends[piece->stream()] += piece->data();
+  }
+  for (const auto& [which, end] : ends) {
+    absl::StrAppend(&text, "\nthe end of its standard ",
+                    which == Piece::STDOUT ? "output:\n" : "error:\n", end,
+                    end.ends_with('\n') ? "" : "\n");
+  }
+  return text;
+}
+
+}  // namespace drover::feeds

@@ -1,0 +1,89 @@
+#include "server/feeds/cron/cron_feed.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "server/feeds/record.pb.h"
+#include "client/base/status_macros.h"
+
+namespace drover::feeds {
+namespace {
+
+// Without catch_up, a run that is later than this is left out.
+constexpr absl::Duration kMostLateness = absl::Minutes(1);
+// A clock that goes back by more than this was wrong, and is not waited for.
+constexpr absl::Duration kMostSetback = absl::Hours(3);
+
+}  // namespace
+
+CronFeed::CronFeed(std::string name, CronOptions options, Desk desk)
+    : options_(std::move(options)),
+      desk_(desk),
+      key_(absl::StrCat("cron\n", name, "\n")) {
+  status_.set_name(std::move(name));
+  status_.set_kind(v1::Feed::CRON);
+  status_.set_source(
+      absl::StrCat(options_.schedule.text(), " (", options_.zone.name, ")"));
+  status_.set_task(options_.task);
+}
+
+MemoWrite CronFeed::MemoAt(absl::Time handled_until) const {
+  record::Cron record;
+  record.set_source(status_.source());
+  record.set_handled_until_us(absl::ToUnixMicros(handled_until));
+  return {.key = key_, .value = record.SerializeAsString()};
+}
+
+void CronFeed::SetHandled(absl::Time until) {
+  handled_until_ = until;
+  next_ = options_.schedule.Next(until, options_.zone.rules);
+  status_.mutable_next_run_time()->set_seconds(absl::ToUnixSeconds(next_));
+}
+
+absl::Status CronFeed::Load(absl::Time now) {
+  DROVER_ASSIGN_OR_RETURN(const auto memos, desk_.Read(key_));
+  record::Cron record;
+  if (memos.empty() || !record.ParseFromString(memos[0].value()) ||
+      record.source() != status_.source()) {
+    DROVER_RETURN_IF_ERROR(desk_.Write({MemoAt(now)}));
+    SetHandled(now);
+    return absl::OkStatus();
+  }
+  const absl::Time stored = absl::FromUnixMicros(record.handled_until_us());
+  SetHandled(options_.catch_up ? stored : std::max(stored, *first_advance_));
+  return absl::OkStatus();
+}
+
+absl::Status CronFeed::Fire(absl::Time now) {
+  v1::ScheduleRequest request;
+  v1::JobSpec& job = *request.add_jobs();
+  job.mutable_task()->set_name(options_.task);
+  job.mutable_task()->mutable_args()->Add(options_.args.begin(),
+                                          options_.args.end());
+  job.set_unique_key("drover.cron/" + status_.name());
+  handled_until_.reset();
+  DROVER_ASSIGN_OR_RETURN(
+      const v1::ScheduleResponse response,
+      desk_.Submit(status_.name(), std::move(request), {MemoAt(now)}));
+  SetHandled(now);
+  status_.set_last_job_id(response.job_ids(0));
+  status_.set_problem(response.duplicate_indexes().empty()
+                          ? ""
+                          : absl::StrCat("a run was skipped, as job ",
+                                         response.job_ids(0),
+                                         " had not ended"));
+  return absl::OkStatus();
+}
+
+absl::Status CronFeed::Advance(absl::Time now) {
+  if (!first_advance_) first_advance_ = now;
+  if (!handled_until_) DROVER_RETURN_IF_ERROR(Load(now));
+  if (*handled_until_ - now > kMostSetback) SetHandled(now);
+  if (!options_.catch_up && now - next_ > kMostLateness) {
+    SetHandled(now - kMostLateness);
+  }
+  return now < next_ ? absl::OkStatus() : Fire(now);
+}
+
+}  // namespace drover::feeds

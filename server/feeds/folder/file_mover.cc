@@ -1,0 +1,321 @@
+#include "server/feeds/folder/file_mover.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <climits>
+#include <cstdio>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+
+namespace drover::feeds {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kErrorSuffix = ".error.txt";
+constexpr mode_t kNewFileMode = 0666;
+
+// A hidden name beside `path` that is this version's alone.
+fs::path HiddenName(const fs::path& path, const wire::Order& order,
+                    const char* suffix) {
+  return path.parent_path() /
+         absl::StrCat(".drover-", absl::Hex(order.item().version()), suffix);
+}
+
+fs::path ClaimOf(const fs::path& source, const wire::Order& order) {
+  return HiddenName(source, order, ".claimed");
+}
+
+// a.tif, then a.JOB.tif, a.JOB-2.tif and so on. `spare` bytes may be added.
+fs::path Alternative(const fs::path& wanted, int64_t job, int tries,
+                     size_t spare) {
+  constexpr size_t kLongestExtension = 16;
+  std::string stem = wanted.filename();
+  if (tries == 0 && stem.size() + spare <= NAME_MAX) return wanted;
+  std::string extension = wanted.extension();
+  if (extension.size() > kLongestExtension) extension.clear();
+  stem.resize(stem.size() - extension.size());
+  const std::string end = absl::StrCat(
+      ".", job, tries > 1 ? absl::StrCat("-", tries) : "", extension);
+  size_t room = NAME_MAX - spare - end.size();
+  // Not within a character of UTF-8.
+  while (room > 0 && room < stem.size() && (stem[room] & 0xc0) == 0x80) --room;
+  return wanted.parent_path() / (stem.substr(0, room) + end);
+}
+
+bool Exists(const fs::path& path) {
+  return fs::exists(fs::symlink_status(path));
+}
+
+// False if `to` exists.
+bool RenameIfFree(const fs::path& from, const fs::path& to) {
+  if (renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(),
+                RENAME_NOREPLACE) == 0) {
+    return true;
+  }
+  if (errno == EEXIST) return false;
+  if (errno != EINVAL && errno != ENOSYS) throw LastError(from);
+  // NFS lacks that flag. Take the name first, and replace only what took it.
+  const int taken = fs::is_directory(from)
+                        ? mkdir(to.c_str(), S_IRWXU)
+                        : mknod(to.c_str(), S_IFREG | S_IRUSR, 0);
+  if (taken != 0 && errno == EEXIST) return false;
+  if (taken != 0) throw LastError(to);
+  std::error_code error;
+  fs::rename(from, to, error);
+  if (!error) return true;
+  fs::remove(to);
+  throw fs::filesystem_error("", from, error);
+}
+
+// False if the file exists with another text. It has the same one if an earlier
+// try was cut short.
+bool WriteIfFree(const fs::path& path, const std::string& text) {
+  int fd =
+      open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kNewFileMode);
+  const absl::Cleanup close_file = [&fd] {
+    if (fd >= 0) close(fd);
+  };
+  if (fd < 0 && errno == EEXIST) {
+    fd = open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+    std::string found(text.size() + 1, '\0');
+    return fd >= 0 &&
+           read(fd, found.data(), found.size()) == std::ssize(text) &&
+           found.starts_with(text);
+  }
+  if (fd < 0) throw LastError(path);
+  errno = ENOSPC;  // What a short write means.
+  if (write(fd, text.data(), text.size()) == std::ssize(text) &&
+      fsync(fd) == 0) {
+    return true;
+  }
+  const std::error_code error(errno, std::generic_category());
+  unlink(path.c_str());
+  throw fs::filesystem_error("", path, error);
+}
+
+fs::path ErrorFileOf(const fs::path& item) {
+  return item.native() + std::string(kErrorSuffix);
+}
+
+// Renames `from` to `wanted` or to a free name like it, and gives that name.
+// The error text comes first, so that the item is never there without it.
+fs::path Place(const fs::path& from, const fs::path& wanted, int64_t job,
+               const std::string& error_text = "") {
+  const size_t spare = error_text.empty() ? 0 : kErrorSuffix.size();
+  for (int tries = 0;; ++tries) {
+    fs::path to = Alternative(wanted, job, tries, spare);
+    if (Exists(to)) continue;
+    if (spare > 0 && !WriteIfFree(ErrorFileOf(to), error_text)) continue;
+    absl::Cleanup remove_text = [&] {
+      if (spare > 0) unlink(ErrorFileOf(to).c_str());
+    };
+    if (RenameIfFree(from, to)) {
+      std::move(remove_text).Cancel();
+      return to;
+    }
+  }
+}
+
+bool SyncPath(const fs::path& path) {
+  const int fd = open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  if (fd < 0) return false;
+  const bool synced = fsync(fd) == 0 || errno == EINVAL;
+  return close(fd) == 0 && synced;
+}
+
+void CopyDurably(const fs::path& from, const fs::path& to) {
+  const fs::file_status status = fs::symlink_status(from);
+  if (fs::is_symlink(status)) return fs::copy_symlink(from, to);
+  if (fs::is_directory(status)) {
+    fs::create_directory(to, from);
+    for (const fs::path& inner : fs::directory_iterator(from)) {
+      CopyDurably(inner, to / inner.filename());
+    }
+  } else {
+    fs::copy_file(from, to);
+  }
+  fs::last_write_time(to, fs::last_write_time(from));
+  if (!SyncPath(to)) throw LastError(to);
+}
+
+void RemoveEmptyFolders(const fs::path& path) {
+  if (!fs::is_directory(fs::symlink_status(path))) return;
+  for (const fs::path& inner : fs::directory_iterator(path)) {
+    RemoveEmptyFolders(inner);
+  }
+  rmdir(path.c_str());
+}
+
+// Makes the folders that `name` is in, and gives its path. Where a file has a
+// folder's name, a.2 stands in for a, or else a.3 and so on.
+fs::path MakeWayFor(const fs::path& name, fs::path folder) {
+  fs::create_directories(folder);
+  for (const fs::path& part : name.parent_path()) {
+    const fs::path wanted = folder / part;
+    folder = wanted;
+    for (int number = 2; Exists(folder) && !fs::is_directory(folder);
+         ++number) {
+      folder = Alternative(wanted, number, /*tries=*/1, /*spare=*/0);
+    }
+    fs::create_directory(folder);
+  }
+  return folder / name.filename();
+}
+
+// An error that is the watched folder's, not the destination's.
+class Unremovable : public std::system_error {
+  using std::system_error::system_error;
+};
+
+// Linux checks the right to remove a name before it finds that the name is not
+// an empty folder's, which an item's never is.
+void RequireRemovable(const fs::path& item) {
+  if (rmdir(item.c_str()) != 0 &&
+      (errno == EACCES || errno == EPERM || errno == EROFS)) {
+    throw Unremovable(errno, std::generic_category());
+  }
+}
+
+void Claim(const fs::path& source, const wire::Order& order) {
+  try {
+    if (RenameIfFree(source, ClaimOf(source, order))) return;
+  } catch (const fs::filesystem_error& error) {
+    throw Unremovable(error.code());
+  }
+  throw Unremovable(std::make_error_code(std::errc::file_exists));
+}
+
+}  // namespace
+
+bool Disposal::HasVersion(const Path& path, const wire::Order& order) {
+  const auto item = scanner_.Look(path);
+  return item && item->version() == order.item().version();
+}
+
+// A name may be given to another file at any moment, so each of these renames
+// first, and then looks at what it has got.
+
+Disposal::Outcome Disposal::Move(const Path& source, const wire::Order& order) {
+  const Path wanted = MakeWayFor(order.item().name(), order.destination());
+  touched_folders_.insert(wanted.parent_path());
+  try {
+    const Path moved =
+        Place(source, wanted, order.job_id(), order.error_text());
+    // Whoever waits for it there may have taken it already.
+    const auto item = scanner_.Look(moved);
+    if (!item || item->version() == order.item().version()) {
+      return wire::Receipt::DONE;
+    }
+    Place(moved, source, order.job_id());
+    if (!order.error_text().empty()) fs::remove(ErrorFileOf(moved));
+    return wire::Receipt::CHANGED;
+  } catch (const fs::filesystem_error& error) {
+    RequireRemovable(source);
+    if (error.code() != std::errc::cross_device_link) throw;
+  }
+
+  const Path copy = HiddenName(wanted, order, ".part");
+  fs::remove_all(copy);
+  const absl::Cleanup remove_copy = [&copy] {
+    std::error_code ignored;
+    fs::remove_all(copy, ignored);
+  };
+  CopyDurably(source, copy);
+  const auto now = scanner_.Look(source);
+  if (!now || now->signature() != order.item().signature()) {
+    return wire::Receipt::UNSETTLED;
+  }
+  const Path placed = Place(copy, wanted, order.job_id(), order.error_text());
+  // If the item stays, each try would add a copy.
+  absl::Cleanup take_back = [&] {
+    std::error_code ignored;
+    if (!fs::exists(source, ignored)) return;
+    fs::remove_all(placed, ignored);
+    if (!order.error_text().empty()) fs::remove(ErrorFileOf(placed), ignored);
+  };
+  if (!SyncPath(wanted.parent_path())) throw LastError(wanted.parent_path());
+  Claim(source, order);
+  std::move(take_back).Cancel();
+  return DeleteClaimed(source, order);
+}
+
+Disposal::Outcome Disposal::DeleteClaimed(const Path& source,
+                                          const wire::Order& order) try {
+  const Path claim = ClaimOf(source, order);
+  const Path doomed = HiddenName(source, order, ".deleted");
+  if (Exists(claim)) {
+    if (!HasVersion(claim, order)) {
+      Place(claim, source, order.job_id());
+      return wire::Receipt::CHANGED;
+    }
+    // A folder that has lost some of its files no longer has its version.
+    fs::rename(claim, doomed);
+  }
+  if (order.destination().empty()) {
+    for (const Path& file : scanner_.FilesOf(doomed)) fs::remove(file);
+    RemoveEmptyFolders(doomed);
+    // What the globs do not match was never the feed's to delete.
+    if (Exists(doomed)) Place(doomed, source, order.job_id());
+  } else {
+    fs::remove_all(doomed);
+  }
+  return wire::Receipt::DONE;
+} catch (const fs::filesystem_error& error) {
+  throw Unremovable(error.code());
+}
+
+Disposal::Outcome Disposal::Attempt(const wire::Order& order) {
+  const Path source = scanner_.root() / order.item().name();
+  touched_folders_.insert(source.parent_path());
+  if (Exists(ClaimOf(source, order)) ||
+      Exists(HiddenName(source, order, ".deleted"))) {
+    return DeleteClaimed(source, order);
+  }
+  // First, so that a writer which has just left is caught by what it wrote.
+  const bool being_written = scanner_.BeingWritten(source);
+  const auto item = scanner_.Look(source);
+  if (!item) return wire::Receipt::GONE;
+  if (item->version() != order.item().version() ||
+      item->stamp() != order.item().stamp()) {
+    return wire::Receipt::CHANGED;
+  }
+  if (being_written || item->signature() != order.item().signature()) {
+    return wire::Receipt::UNSETTLED;
+  }
+  if (!order.destination().empty()) return Move(source, order);
+  Claim(source, order);
+  return DeleteClaimed(source, order);
+}
+
+wire::Receipt Disposal::Obey(const wire::Order& order) {
+  wire::Receipt receipt;
+  try {
+    receipt.set_outcome(Attempt(order));
+  } catch (const Unremovable& error) {
+    receipt.set_problem(absl::StrCat("cannot remove ", order.item().name(),
+                                     " from ", scanner_.root().native(), ": ",
+                                     error.code().message()));
+  } catch (const fs::filesystem_error& error) {
+    receipt.set_problem(absl::StrCat(
+        "cannot ", order.destination().empty() ? "delete " : "move ",
+        order.item().name(), order.destination().empty() ? "" : " to ",
+        order.destination(), ": ", error.code().message()));
+  }
+  return receipt;
+}
+
+void Disposal::Sync() {
+  for (const Path& folder : std::exchange(touched_folders_, {})) {
+    SyncPath(folder);
+  }
+}
+
+}  // namespace drover::feeds

@@ -1,0 +1,193 @@
+#include "server/feeds/folder/own_output.h"
+
+#include <map>
+#include <optional>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/ascii.h"
+#include "server/log/log.h"
+#include "client/base/status_macros.h"
+
+namespace drover::feeds {
+namespace {
+
+// The kernel stamps files by a clock that may be a tick behind.
+constexpr std::chrono::milliseconds kFileClockLag{10};
+// How often a loop may go round.
+constexpr int kMostRounds = 3;
+
+// When jobs ran. It asks about each only once.
+class Runs {
+ public:
+  explicit Runs(const Desk& desk) : desk_(desk) {}
+
+  absl::StatusOr<bool> RanAt(JobId id, WallTime time) {
+    if (!spans_.contains(id)) {
+      DROVER_ASSIGN_OR_RETURN(const v1::Job job, desk_.Get(id));
+      Span& span = spans_[id];
+      if (job.attempts().empty()) return false;
+      span.start = FromProto(job.attempts(0).start_time()) - kFileClockLag;
+      if (job.state() != v1::Job::STARTED && job.state() != v1::Job::STUCK) {
+        span.end = FromProto(job.update_time());
+      }
+    }
+    const Span& span = spans_[id];
+    return time >= span.start && time <= span.end;
+  }
+
+ private:
+  struct Span {
+    WallTime start = WallTime::max();
+    WallTime end = WallTime::max();
+  };
+
+  const Desk& desk_;
+  std::map<JobId, Span> spans_;
+};
+
+std::string LastPartOf(const std::string& name) {
+  return name.substr(name.rfind('/') + 1);
+}
+
+// The items that have jobs, by their stems without folders.
+class Parents {
+ public:
+  explicit Parents(Ledger& ledger) {
+    for (const auto& [name, entry] : ledger.entries()) {
+      if (!entry.job) continue;
+      const std::string stem = StemOf(LastPartOf(name));
+      lengths_.insert(stem.size());
+      by_stem_[stem].push_back(&entry);
+    }
+  }
+
+  // One more than that of any item which this one is named after, and whose job
+  // ran as it changed.
+  absl::StatusOr<int32_t> GenerationOf(const Ledger::Item& item,
+                                       Runs& runs) const {
+    const std::string name = LastPartOf(item.first);
+    const WallTime changed = item.second.seen->change_time;
+    int32_t generation = 0;
+    for (const size_t length : lengths_) {
+      for (size_t at = 0; at + length <= name.size(); ++at) {
+        const auto found = by_stem_.find(name.substr(at, length));
+        if (found == by_stem_.end()) continue;
+        for (const Entry* parent : found->second) {
+          const record::FolderItem& record = *parent->record;
+          if (parent == &item.second || record.generation() < generation ||
+              changed + kFileClockLag < FromMicros(record.submit_time_us())) {
+            continue;
+          }
+          DROVER_ASSIGN_OR_RETURN(const bool ran,
+                                  runs.RanAt(parent->job, changed));
+          if (ran) generation = record.generation() + 1;
+        }
+      }
+    }
+    return generation;
+  }
+
+ private:
+  std::set<size_t> lengths_;
+  absl::flat_hash_map<std::string, std::vector<const Entry*>> by_stem_;
+};
+
+void SetAside(const std::string& feed, const char* why, Ledger::Item& item,
+              Ledger& ledger) {
+  Entry& entry = item.second;
+  Log(LogLevel::kWarn,
+      "taken for a job's own output, and left alone; touch it to have it run",
+      {{"feed", feed}, {"item", item.first}, {"why", why}});
+  entry.record.emplace().set_version(entry.seen->version);
+  entry.record->set_set_aside(true);
+  entry.job = {};
+  entry.outcome.reset();
+  ledger.Save(item);
+}
+
+}  // namespace
+
+std::string StemOf(const std::string& name) {
+  const size_t dot = name.find_last_of("./");
+  const bool has_extension = dot != name.npos && name[dot] == '.' &&
+                             absl::ascii_isalpha(name[dot + 1]);
+  return has_extension ? name.substr(0, dot) : name;
+}
+
+std::vector<std::string> SourceStemsOf(const std::string& name) {
+  std::vector<std::string> stems = {name};
+  while (StemOf(stems.back()) != stems.back()) {
+    stems.push_back(StemOf(stems.back()));
+  }
+  return stems;
+}
+
+absl::Status StopLoops(const std::string& feed, Ledger& ledger,
+                       const Desk& desk) {
+  Runs runs(desk);
+  std::optional<Parents> parents;
+  for (Ledger::Item& item : ledger.entries()) {
+    Entry& entry = item.second;
+    if (!entry.is_new() || entry.seen->generation) continue;
+    if (!parents) parents.emplace(ledger);
+    DROVER_ASSIGN_OR_RETURN(entry.seen->generation,
+                            parents->GenerationOf(item, runs));
+  }
+  for (Ledger::Item& item : ledger.entries()) {
+    Entry& entry = item.second;
+    if (entry.outcome && !entry.is_new()) entry.record->clear_rewrites();
+    if (!entry.is_new() || (entry.job && !entry.outcome)) continue;
+    if (entry.outcome) {
+      DROVER_ASSIGN_OR_RETURN(const bool own,
+                              runs.RanAt(entry.job, entry.seen->change_time));
+      entry.record->set_rewrites(own ? entry.record->rewrites() + 1 : 0);
+    }
+    if (entry.outcome && entry.record->rewrites() >= kMostRounds) {
+      SetAside(feed, "it changes whenever its job runs", item, ledger);
+    } else if (entry.seen->generation >= kMostRounds) {
+      SetAside(feed, "it seems to be the output of the output of an output",
+               item, ledger);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::set<const Entry*>> SetNamesakesAside(
+    const std::string& feed, Ledger& ledger, const Desk& desk) {
+  Runs runs(desk);
+  absl::flat_hash_map<std::string, std::vector<const Entry*>> sources;
+  for (const auto& [name, entry] : ledger.entries()) {
+    if (entry.job) sources[StemOf(name)].push_back(&entry);
+  }
+  std::set<const Entry*> undecided;
+  std::vector<Ledger::Item*> outputs;
+  for (Ledger::Item& item : ledger.entries()) {
+    const Entry& entry = item.second;
+    if (!entry.is_new() || (entry.job && !entry.outcome)) continue;
+    const WallTime changed = entry.seen->change_time;
+    bool own = false;
+    for (const std::string& stem : SourceStemsOf(item.first)) {
+      const auto found = sources.find(stem);
+      if (found == sources.end()) continue;
+      for (const Entry* source : found->second) {
+        if (source == &entry || own ||
+            changed + kFileClockLag <
+                FromMicros(source->record->submit_time_us())) {
+          continue;
+        }
+        if (!source->outcome) {
+          undecided.insert(&entry);
+          continue;
+        }
+        DROVER_ASSIGN_OR_RETURN(own, runs.RanAt(source->job, changed));
+      }
+    }
+    if (own) outputs.push_back(&item);
+  }
+  for (Ledger::Item* item : outputs) {
+    SetAside(feed, "it changed while the job of a namesake ran", *item, ledger);
+  }
+  return undecided;
+}
+
+}  // namespace drover::feeds

@@ -1,0 +1,299 @@
+#include "server/feeds/folder/scanner.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <linux/magic.h>
+#include <sys/inotify.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <memory>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+
+namespace drover::feeds {
+namespace {
+
+namespace fs = std::filesystem;
+
+// FNV-1a. Versions are stored, so the hash may never change.
+uint64_t StableHash(const std::string& bytes) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const unsigned char byte : bytes) hash = (hash ^ byte) * 0x100000001b3;
+  return hash;
+}
+
+bool IsMissing(int error) { return error == ENOENT || error == ENOTDIR; }
+
+std::optional<struct stat> StatusOf(const fs::path& path) {
+  struct stat status{};
+  if (lstat(path.c_str(), &status) == 0) return status;
+  if (IsMissing(errno)) return std::nullopt;
+  throw LastError(path);
+}
+
+// A lease is refused while a file has a writer. Network file systems refuse one
+// for other reasons too.
+bool HasWriter(const fs::path& file) {
+  constexpr int64_t kZfsMagic = 0x2fc12fc1;
+  constexpr auto kLocal = std::to_array<int64_t>(
+      {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, TMPFS_MAGIC,
+       F2FS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, kZfsMagic});
+  const int fd =
+      open(file.c_str(), O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+  if (fd < 0) return false;
+  const absl::Cleanup close_file = [fd] { close(fd); };
+  struct statfs system{};
+  return fstatfs(fd, &system) == 0 &&
+         std::ranges::count(kLocal, system.f_type) > 0 &&
+         fcntl(fd, F_SETLEASE, F_RDLCK) != 0 && errno == EAGAIN;
+}
+
+}  // namespace
+
+fs::filesystem_error LastError(const fs::path& path) {
+  const std::error_code code(errno, std::generic_category());
+  return {"", path, code};
+}
+
+std::string Describe(const fs::filesystem_error& error) {
+  return absl::StrCat(error.path1().native(), ": ", error.code().message());
+}
+
+Scanner::Scanner(wire::Layout layout, std::function<void()> heartbeat)
+    : layout_(std::move(layout)),
+      root_(layout_.path()),
+      heartbeat_(std::move(heartbeat)),
+      inotify_(inotify_init1(IN_NONBLOCK | IN_CLOEXEC)) {}
+
+Scanner::~Scanner() {
+  if (inotify_ >= 0) close(inotify_);
+}
+
+bool Scanner::Matches(
+    const google::protobuf::RepeatedPtrField<std::string>& globs,
+    const std::string& name) const {
+  return std::ranges::any_of(globs, [&](const std::string& glob) {
+    return fnmatch(glob.c_str(), name.c_str(),
+                   layout_.ignore_case() ? FNM_CASEFOLD : 0) == 0;
+  });
+}
+
+bool Scanner::IsSkipped(const std::string& name) const {
+  return name.starts_with('.') || Matches(layout_.excludes(), name);
+}
+
+bool Scanner::IsOwn(const FileStatus& folder) const {
+  return own_folders_.contains({folder.st_dev, folder.st_ino});
+}
+
+void Scanner::ForEachEntry(
+    const std::string& folder, int depth,
+    const std::function<void(const std::string&, const FileStatus&)>& take) {
+  if (depth > kMaxDepth) {
+    throw fs::filesystem_error(
+        "", absl::StrCat(folder, " is more than ", kMaxDepth, " folders deep"),
+        std::make_error_code(std::errc::filename_too_long));
+  }
+  if (scanning_) {
+    // If this fails, the next rescan finds the changes.
+    watches_.insert(inotify_add_watch(
+        inotify_, folder.c_str(),
+        IN_CREATE | IN_MODIFY | IN_ATTRIB | IN_CLOSE_WRITE | IN_MOVE |
+            IN_DELETE | IN_DELETE_SELF | IN_MOVE_SELF | IN_ONLYDIR));
+  }
+  DIR* const entries = opendir(folder.c_str());
+  if (entries == nullptr) {
+    if (depth > 0 && IsMissing(errno)) return;
+    throw LastError(folder);
+  }
+  const absl::Cleanup close_folder = [entries] { closedir(entries); };
+  while (true) {
+    heartbeat_();
+    errno = 0;
+    const dirent* entry = readdir(entries);
+    if (entry == nullptr && errno != 0) throw LastError(folder);
+    if (entry == nullptr) return;
+    const std::string name = entry->d_name;
+    if (name == "." || name == "..") continue;
+    FileStatus status{};
+    if (fstatat(dirfd(entries), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) ==
+        0) {
+      take(name, status);
+    } else if (!IsMissing(errno)) {
+      throw LastError(folder);
+    }
+  }
+}
+
+void Scanner::VisitFolder(const std::string& item, const std::string& inside,
+                          bool counts, int depth, const Visitor& visit) {
+  ForEachEntry(item + inside, depth,
+               [&](const std::string& name, const FileStatus& status) {
+                 if (IsOwn(status)) return;
+                 const bool wanted = counts && !IsSkipped(name);
+                 const std::string path = absl::StrCat(inside, "/", name);
+                 visit(path, status,
+                       wanted && S_ISREG(status.st_mode) &&
+                           Matches(layout_.globs(), name));
+                 if (S_ISDIR(status.st_mode)) {
+                   VisitFolder(item, path, wanted, depth + 1, visit);
+                 }
+               });
+}
+
+void Scanner::VisitItem(const std::string& path, const FileStatus& status,
+                        const Visitor& visit) {
+  if (S_ISREG(status.st_mode)) visit("", status, true);
+  if (S_ISDIR(status.st_mode)) VisitFolder(path, "", true, 1, visit);
+}
+
+std::optional<wire::Sighting> Scanner::Sight(const std::string& path,
+                                             const FileStatus& status) {
+  wire::Sighting item;
+  bool found = false;
+  // Sums, as a folder lists its files in any order.
+  VisitItem(path, status, [&](const auto& name, const auto& file, bool counts) {
+    const std::string facts =
+        absl::StrCat(name, " ", file.st_size, " ", file.st_mtim.tv_sec, " ",
+                     file.st_mtim.tv_nsec, " ", file.st_ino);
+    const int64_t changed =
+        absl::ToUnixMicros(absl::TimeFromTimespec(file.st_ctim));
+    const uint64_t stamp = StableHash(absl::StrCat(changed, " ", facts));
+    item.set_signature(item.signature() + stamp);
+    if (!counts) return;
+    found = true;
+    item.set_stamp(item.stamp() + stamp);
+    item.set_version(item.version() + StableHash(facts));
+    item.set_change_time(std::max(item.change_time(), changed));
+  });
+  if (!found) return std::nullopt;
+  return item;
+}
+
+std::optional<wire::Sighting> Scanner::Look(const fs::path& path) {
+  heartbeat_();
+  const auto status = StatusOf(path);
+  return status ? Sight(path, *status) : std::nullopt;
+}
+
+std::vector<fs::path> Scanner::FilesOf(const fs::path& path) {
+  heartbeat_();
+  std::vector<fs::path> files;
+  if (const auto status = StatusOf(path)) {
+    VisitItem(path, *status, [&](const auto& name, const auto&, bool counts) {
+      if (counts) files.emplace_back(path.native() + name);
+    });
+  }
+  return files;
+}
+
+bool Scanner::BeingWritten(const fs::path& path) {
+  heartbeat_();
+  bool written = false;
+  try {
+    if (const auto status = StatusOf(path)) {
+      VisitItem(path, *status, [&](const auto& name, const auto& file, bool) {
+        written = written ||
+                  (S_ISREG(file.st_mode) && HasWriter(path.native() + name));
+      });
+    }
+  } catch (const fs::filesystem_error&) {
+    // The next scan reports it, and the item waits until then.
+    return true;
+  }
+  return written;
+}
+
+void Scanner::FindOwnFolders(const FileStatus& root) {
+  std::vector<std::string> folders(layout_.destinations().begin(),
+                                   layout_.destinations().end());
+  if (!layout_.output().empty()) {
+    fs::create_directories(layout_.output());
+    folders.push_back(layout_.output());
+  }
+  own_folders_.clear();
+  for (const std::string& folder : folders) {
+    FileStatus status{};
+    if (stat(folder.c_str(), &status) != 0 || !S_ISDIR(status.st_mode))
+      continue;
+    own_folders_.emplace(status.st_dev, status.st_ino);
+    if (IsOwn(root)) {
+      throw fs::filesystem_error(
+          "", folder + " is the watched folder itself",
+          std::make_error_code(std::errc::invalid_argument));
+    }
+  }
+}
+
+void Scanner::ScanFolder(const std::string& prefix, int depth,
+                         wire::Listing& listing) {
+  const std::string folder = root_ / prefix;
+  const auto take = [&](const std::string& name, const FileStatus& status) {
+    if (IsSkipped(name) || IsOwn(status)) return;
+    const bool is_folder = S_ISDIR(status.st_mode);
+    if (is_folder && layout_.recurse()) {
+      return ScanFolder(absl::StrCat(prefix, name, "/"), depth + 1, listing);
+    }
+    if (is_folder ? !layout_.subfolders_are_items()
+                  : !Matches(layout_.globs(), name)) {
+      return;
+    }
+    if (listing.items_size() == kMaxItems) {
+      listing.set_problem(absl::StrCat("there are more than ", kMaxItems,
+                                       " items, and the rest must wait"));
+    } else if (auto item = Sight(folder + name, status)) {
+      item->set_name(prefix + name);
+      *listing.add_items() = *std::move(item);
+    }
+  };
+  ForEachEntry(folder, depth, [&](const auto& name, const auto& status) {
+    try {
+      take(name, status);
+    } catch (const fs::filesystem_error& error) {
+      listing.set_problem("cannot read " + Describe(error));
+    }
+  });
+}
+
+wire::Listing Scanner::Scan() {
+  Stirred();
+  stirred_ = false;
+  const std::set<int> earlier = std::exchange(watches_, {});
+  scanning_ = true;
+  wire::Listing listing;
+  try {
+    FileStatus status{};
+    if (stat(root_.c_str(), &status) != 0) throw LastError(root_);
+    listing.set_folder_inode(status.st_ino);
+    FindOwnFolders(status);
+    ScanFolder("", 0, listing);
+  } catch (const fs::filesystem_error& error) {
+    listing.set_problem("cannot use " + Describe(error));
+  }
+  scanning_ = false;
+  for (const int watch : earlier) {
+    if (!watches_.contains(watch)) inotify_rm_watch(inotify_, watch);
+  }
+  return listing;
+}
+
+bool Scanner::Stirred() {
+  // Bounded, as a busy folder makes events as fast as they are read.
+  constexpr int kMostReads = 64;
+  std::array<char, size_t{64} << 10> events;
+  for (int reads = 0;
+       reads < kMostReads && read(inotify_, events.data(), events.size()) > 0;
+       ++reads) {
+    stirred_ = true;
+  }
+  return stirred_;
+}
+
+}  // namespace drover::feeds

@@ -1,0 +1,96 @@
+#include "server/http/metrics_server.h"
+
+#include <microhttpd.h>
+#include <netdb.h>
+
+#include <string_view>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+
+namespace drover {
+namespace {
+
+constexpr int kOk = 200;
+constexpr int kNotFound = 404;
+constexpr int kUnavailable = 503;
+
+// Several, so that a slow scrape does not hold up a probe.
+constexpr unsigned kThreads = 4;
+// More connections wait to be accepted.
+constexpr unsigned kMaxConnections = 32;
+constexpr unsigned kIdleSeconds = 2;
+
+std::pair<int, std::string> Answer(std::string_view path,
+                                   const MetricsServer::Sources& sources) {
+  if (path == "/metrics") return {kOk, Expose(sources.metrics())};
+  if (path != "/healthz" && path != "/readyz")
+    return {kNotFound, "try /metrics, /healthz or /readyz\n"};
+  const absl::Status status =
+      path == "/healthz" ? sources.health() : sources.readiness();
+  return status.ok()
+             ? std::pair(kOk, std::string("ok\n"))
+             : std::pair(kUnavailable, absl::StrCat(status.message(), "\n"));
+}
+
+MHD_Result Serve(void* sources, MHD_Connection* connection, const char* path,
+                 const char* /*method*/, const char* /*version*/,
+                 const char* /*upload*/, size_t* /*upload_size*/,
+                 void** /*request_state*/) {
+  auto [code, body] =
+      Answer(path, *static_cast<const MetricsServer::Sources*>(sources));
+  MHD_Response* const response = MHD_create_response_from_buffer(
+      body.size(), body.data(), MHD_RESPMEM_MUST_COPY);
+  if (response == nullptr) return MHD_NO;
+  const absl::Cleanup release = [response] { MHD_destroy_response(response); };
+  MHD_add_response_header(response, "Content-Type",
+                          "text/plain; version=0.0.4; charset=utf-8");
+  MHD_add_response_header(response, "Connection", "close");
+  return MHD_queue_response(connection, code, response);
+}
+
+// Null if it cannot listen there.
+MHD_Daemon* Listen(const std::string& host, const std::string& port, int family,
+                   MetricsServer::Sources* sources) {
+  const addrinfo hints{.ai_family = family, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (getaddrinfo(host.c_str(), port.c_str(), &hints, &found) != 0)
+    return nullptr;
+  const absl::Cleanup free_found = [found] { freeaddrinfo(found); };
+  unsigned flags = MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC;
+  if (family == AF_INET6) flags |= MHD_USE_DUAL_STACK;
+  return MHD_start_daemon(
+      flags, /*port=*/0, nullptr, nullptr, Serve, sources, MHD_OPTION_SOCK_ADDR,
+      found->ai_addr, MHD_OPTION_THREAD_POOL_SIZE, kThreads,
+      MHD_OPTION_CONNECTION_LIMIT, kMaxConnections,
+      MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds, MHD_OPTION_END);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(
+    const std::string& address, Sources sources) {
+  std::unique_ptr<MetricsServer> server(new MetricsServer(std::move(sources)));
+  const size_t colon = address.rfind(':');
+  const std::string host = address.starts_with('[')
+                               ? address.substr(1, colon - 2)
+                               : address.substr(0, colon);
+  for (const int family : {AF_INET, AF_INET6}) {
+    server->http_ =
+        Listen(host, address.substr(colon + 1), family, &server->sources_);
+    if (server->http_ != nullptr) return server;
+  }
+  return absl::UnavailableError(
+      absl::StrCat("cannot serve metrics on ", address));
+}
+
+MetricsServer::~MetricsServer() {
+  if (http_ != nullptr) MHD_stop_daemon(http_);
+}
+
+int MetricsServer::port() const {
+  return MHD_get_daemon_info(http_, MHD_DAEMON_INFO_BIND_PORT)->port;
+}
+
+}  // namespace drover

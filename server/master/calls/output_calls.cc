@@ -1,0 +1,324 @@
+#include "server/master/calls/output_calls.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <limits>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "server/master/core/store_stream.h"
+#include "server/master/calls/output_merger.h"
+#include "server/model/packed.h"
+#include "client/base/status_macros.h"
+#include "server/model/spec.h"
+#include "server/store/job_reader.h"
+
+namespace drover {
+namespace {
+
+using Response = v1::ReadOutputResponse;
+
+constexpr std::array kOutputStreams = {Response::STDOUT, Response::STDERR};
+// How long a worker may hold a follower's question while the job is quiet.
+constexpr std::chrono::milliseconds kQuietWait = std::chrono::seconds(15);
+// How soon a follower tries a worker again that could not be asked.
+constexpr Duration kAskAgainAfter = std::chrono::milliseconds(250);
+
+// Reads a running attempt from its worker's spool, which has all of its recent
+// output, and everything else from the store.
+class OutputReader final : public Follower<Response> {
+ public:
+  OutputReader(const OutputSources& sources, v1::ReadOutputRequest request)
+      : Follower(sources.context),
+        sources_(sources),
+        request_(std::move(request)),
+        job_(request_.job_id()),
+        attempt_(request_.attempt()),
+        merger_(request_.stdout_offset(), request_.stderr_offset()) {}
+
+ private:
+  absl::StatusOr<Pulled> Pull(Response& response) override {
+    if (!std::exchange(begun_, true)) DROVER_RETURN_IF_ERROR(Begin());
+    if (over_) return Pulled::kEnd;
+    if (!request_.attachment().empty() && sent_bytes_ >= kOutputBytesPerCall) {
+      over_ = true;
+      response.set_call_again(true);
+      return Pulled::kMessage;
+    }
+    if (NextPiece(response)) return Pulled::kMessage;
+    if (last_fetch_) return Pulled::kEnd;
+
+    if (asking_) {
+      std::optional<v1::Finding> finding = TakeFinding();
+      if (!finding) return Pulled::kCaughtUp;
+      asking_ = false;
+      if (finding->has_output())
+        return PullFromWorker(*finding->mutable_output(), response);
+      worker_is_silent_ = true;
+      return PullFromStore(response);
+    }
+    const std::optional<Placement> placed = sources_.engine.PlacementOf(job_);
+    if (!placed || placed->attempt != attempt_ || !placed->link ||
+        !placed->manages_streams || worker_is_silent_) {
+      return PullFromStore(response);
+    }
+    Ask(*placed);
+    return Pulled::kCaughtUp;
+  }
+
+  absl::Status Begin() {
+    if (attempt_ < 0 || request_.stdout_offset() < 0 ||
+        request_.stderr_offset() < 0) {
+      return absl::InvalidArgumentError(
+          "attempt, stdout_offset and stderr_offset may not be negative");
+    }
+    // Even one that does not follow counts among the open streams.
+    DROVER_RETURN_IF_ERROR(Subscribe({&job_, 1}));
+    DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(context_.store));
+    DROVER_ASSIGN_OR_RETURN(const record::Change last, LastChange(reader));
+    const int32_t started =
+        last.attempt() - (last.hold() == record::Change::SENT ? 1 : 0);
+    if (attempt_ == 0) attempt_ = std::max(started, 1);
+    first_attempt_ = attempt_;
+    sources_.attachments.NoteReading(request_.attachment(), job_, attempt_);
+    const bool may_come = request_.follow() && !IsFinished(last.state()) &&
+                          attempt_ == started + 1;
+    if (attempt_ <= std::max(last.attempt(), 1) || may_come)
+      return absl::OkStatus();
+    return absl::NotFoundError(
+        absl::StrCat("job ", job_.value(), " has no attempt ", attempt_));
+  }
+
+  absl::StatusOr<record::Change> LastChange(JobReader& reader) const {
+    record::Change last;
+    DROVER_RETURN_IF_ERROR(
+        reader.VisitLast({&job_, 1}, [&](const record::Change& change) {
+          last = change;
+          return absl::OkStatus();
+        }));
+    return last;
+  }
+
+  bool NextPiece(Response& response) {
+    if (!merger_.Next(share_.bytes(), response)) return false;
+    response.set_attempt(attempt_);
+    sent_bytes_ += std::ssize(response.data());
+    return true;
+  }
+
+  // How many more bytes of the stream may be fetched.
+  size_t RoomFor(OutputStream stream) const {
+    const size_t share = share_.bytes();
+    return share - std::min(share, merger_.buffered(stream));
+  }
+
+  void Ask(const Placement& placed) {
+    v1::Inspection inspection;
+    inspection.set_job_id(job_.value());
+    v1::OutputQuery& query = *inspection.mutable_read_output();
+    query.set_ticket(placed.ticket);
+    if (request_.follow())
+      query.set_wait_ms(static_cast<int32_t>(kQuietWait.count()));
+    const bool acknowledges = !placed.attachment.empty() &&
+                              placed.attachment == request_.attachment() &&
+                              attempt_ == first_attempt_;
+    const auto fill = [&](OutputStream stream, int64_t received,
+                          v1::OutputQuery::Part& part) {
+      part.set_offset(merger_.end(stream));
+      part.set_max_bytes(static_cast<int32_t>(RoomFor(stream)));
+      if (acknowledges) part.set_acknowledged(received);
+    };
+    fill(Response::STDOUT, request_.stdout_offset(),
+         *query.mutable_stdout_part());
+    fill(Response::STDERR, request_.stderr_offset(),
+         *query.mutable_stderr_part());
+    asking_ = true;
+    sources_.inquiries.Ask(
+        placed.link, std::move(inspection),
+        [this, alive = weak_from_this()](v1::Finding finding) {
+          const auto self = alive.lock();
+          if (self == nullptr) return;
+          {
+            const std::lock_guard lock(finding_mutex_);
+            finding_ = std::move(finding);
+          }
+          Notify({});
+        });
+  }
+
+  std::optional<v1::Finding> TakeFinding() {
+    const std::lock_guard lock(finding_mutex_);
+    return std::exchange(finding_, std::nullopt);
+  }
+
+  absl::StatusOr<Pulled> PullFromWorker(v1::OutputAnswer& answer,
+                                        Response& response) {
+    // A reader that does not follow gets what had been written when it came.
+    if (!request_.follow() && !written_) {
+      written_ = {answer.stdout_part().written(),
+                  answer.stderr_part().written()};
+    }
+    merger_.ExpectMarkedOutput(false);
+    bool awaits_commit = false;
+    for (size_t i = 0; i < kOutputStreams.size(); ++i) {
+      const OutputStream stream = kOutputStreams.at(i);
+      v1::OutputAnswer::Part& part = i == 0 ? *answer.mutable_stdout_part()
+                                            : *answer.mutable_stderr_part();
+      DROVER_ASSIGN_OR_RETURN(const bool added, AddPart(stream, part));
+      awaits_commit = awaits_commit || !added;
+      merger_.SetMore(
+          stream,
+          merger_.end(stream) < (written_ ? written_->at(i) : part.written()));
+    }
+    last_fetch_ = written_ && !merger_.has_more();
+    if (NextPiece(response)) return Pulled::kMessage;
+    if (last_fetch_) return Pulled::kEnd;
+    if (!awaits_commit) return Pulled::kPullAgain;
+    WakeSoon();
+    return Pulled::kCaughtUp;
+  }
+
+  // Where the spool has dropped bytes, those of them that are kept come first.
+  // False if some of those are still on their way to the store.
+  absl::StatusOr<bool> AddPart(OutputStream stream,
+                               v1::OutputAnswer::Part& part) {
+    const int64_t wanted = merger_.end(stream);
+    if (part.offset() > wanted && part.sent() > wanted && RoomFor(stream) > 0) {
+      DROVER_ASSIGN_OR_RETURN(const auto snapshot, context_.store.Read());
+      DROVER_ASSIGN_OR_RETURN(const bool found,
+                              AddStored(*snapshot, stream, part.offset()));
+      if (!found || merger_.end(stream) > wanted) return found;
+    }
+    merger_.Add(stream, part.offset(), std::move(*part.mutable_data()),
+                part.marks());
+    return true;
+  }
+
+  // Adds the next stored bytes that lie before `until`. Returns whether the
+  // store has any that have not been added before, even beyond that.
+  absl::StatusOr<bool> AddStored(Snapshot& snapshot, OutputStream stream,
+                                 int64_t until) {
+    DROVER_ASSIGN_OR_RETURN(
+        std::vector<OutputChunk> chunks,
+        snapshot.Output({job_, attempt_, stream}, merger_.end(stream),
+                        std::max<size_t>(RoomFor(stream), 1)));
+    record::OrderMarks marks;
+    for (OutputChunk& chunk : chunks) {
+      const int64_t from = std::max(chunk.offset, merger_.end(stream));
+      const int64_t to =
+          std::min({until, chunk.offset + std::ssize(chunk.data),
+                    from + static_cast<int64_t>(RoomFor(stream))});
+      if (to <= from) continue;
+      DROVER_RETURN_IF_ERROR(ParseStored(chunk.marks, marks));
+      if (to - from < std::ssize(chunk.data))
+        chunk.data = chunk.data.substr(from - chunk.offset, to - from);
+      merger_.Add(stream, from, std::move(chunk.data), marks.marks());
+    }
+    return !chunks.empty();
+  }
+
+  absl::StatusOr<Pulled> PullFromStore(Response& response) {
+    DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(context_.store));
+    DROVER_ASSIGN_OR_RETURN(const record::Change last, LastChange(reader));
+    const bool running =
+        last.attempt() == attempt_ && last.hold() != record::Change::NOT_HELD;
+    merger_.ExpectMarkedOutput(running && request_.follow());
+    for (const OutputStream stream : kOutputStreams) {
+      DROVER_ASSIGN_OR_RETURN(const bool found,
+                              AddStored(reader.snapshot(), stream,
+                                        std::numeric_limits<int64_t>::max()));
+      merger_.SetMore(stream, found && RoomFor(stream) == 0);
+    }
+    if (NextPiece(response)) return Pulled::kMessage;
+    if (!running) {
+      DROVER_ASSIGN_OR_RETURN(const bool cut, MarkCutAtEnd(reader, response));
+      if (cut) return Pulled::kMessage;
+    }
+    if (!request_.follow()) return Pulled::kEnd;
+
+    const bool was_silent = std::exchange(worker_is_silent_, false);
+    if (last.attempt() > attempt_) {
+      ++attempt_;
+      sources_.attachments.NoteReading(request_.attachment(), job_, attempt_);
+      merger_ = OutputMerger(0, 0);
+      cuts_checked_ = 0;
+      return Pulled::kPullAgain;
+    }
+    if (IsFinished(last.state())) return Pulled::kEnd;
+    // No commit tells of a worker that comes back, or that can be asked again.
+    const std::optional<Placement> placed = sources_.engine.PlacementOf(job_);
+    if (was_silent || (placed && (!placed->link || placed->manages_streams)))
+      WakeSoon();
+    return Pulled::kCaughtUp;
+  }
+
+  // Makes the piece that tells of a stream whose end is not kept, if there is
+  // one more such stream.
+  absl::StatusOr<bool> MarkCutAtEnd(JobReader& reader, Response& response) {
+    DROVER_ASSIGN_OR_RETURN(History history, reader.HistoryOf(job_));
+    const auto end = std::ranges::find_if(history, [&](const auto& change) {
+      return change.attempt() == attempt_ &&
+             change.hold() == record::Change::NOT_HELD &&
+             (change.has_result() || change.details_apart());
+    });
+    if (end == history.end()) return false;
+    DROVER_RETURN_IF_ERROR(reader.LoadDetails(*end));
+    while (cuts_checked_ < kOutputStreams.size()) {
+      const OutputStream stream = kOutputStreams.at(cuts_checked_++);
+      const int64_t written = stream == Response::STDOUT
+                                  ? end->result().stdout_bytes()
+                                  : end->result().stderr_bytes();
+      if (written <= merger_.end(stream)) continue;
+      response.set_attempt(attempt_);
+      response.set_stream(stream);
+      response.set_offset(written);
+      response.set_skipped_bytes(written - merger_.end(stream));
+      return true;
+    }
+    return false;
+  }
+
+  void WakeSoon() {
+    if (waking_.exchange(true)) return;
+    context_.alarms.PostAfter(kAskAgainAfter, [this, alive = weak_from_this()] {
+      const auto self = alive.lock();
+      if (self == nullptr) return;
+      waking_ = false;
+      Notify({});
+    });
+  }
+
+  const OutputSources sources_;
+  const v1::ReadOutputRequest request_;
+  const JobId job_;
+  bool begun_ = false;
+  bool over_ = false;
+  // The request's offsets are of the first attempt.
+  int32_t first_attempt_ = 0;
+  int32_t attempt_;
+  OutputMerger merger_;
+  int64_t sent_bytes_ = 0;
+  size_t cuts_checked_ = 0;
+
+  bool asking_ = false;
+  // The last question got no output, so the store is read to its end first.
+  bool worker_is_silent_ = false;
+  std::optional<std::array<int64_t, 2>> written_;
+  // Nothing is wanted beyond what the merger has.
+  bool last_fetch_ = false;
+  std::atomic<bool> waking_ = false;
+  std::mutex finding_mutex_;
+  std::optional<v1::Finding> finding_;  // Guarded by finding_mutex_.
+};
+
+}  // namespace
+
+std::shared_ptr<Stream<Response>> StartReadingOutput(
+    const OutputSources& sources, const v1::ReadOutputRequest& request) {
+  return std::make_shared<OutputReader>(sources, request);
+}
+
+}  // namespace drover

@@ -1,0 +1,26 @@
+// ReadOutput.
+#pragma once
+
+#include <memory>
+
+#include "drover/v1/work_manager.pb.h"
+#include "server/master/core/attachments.h"
+#include "server/master/core/call.h"
+#include "server/master/core/call_context.h"
+#include "server/master/core/scheduler_loop.h"
+#include "server/master/core/worker_requests.h"
+
+namespace drover {
+
+struct OutputSources {
+  Context context;
+  // These two find a running attempt's worker, and ask it.
+  const Engine& engine;
+  Inquiries& inquiries;
+  Attachments& attachments;
+};
+
+std::shared_ptr<Stream<v1::ReadOutputResponse>> StartReadingOutput(
+    const OutputSources& sources, const v1::ReadOutputRequest& request);
+
+}  // namespace drover

@@ -1,0 +1,185 @@
+#include "server/master/calls/read_calls.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "client/base/status_macros.h"
+#include "server/model/validation.h"
+#include "server/store/job_reader.h"
+
+namespace drover {
+namespace {
+
+using Jobs = google::protobuf::RepeatedPtrField<v1::Job>;
+
+constexpr int kDefaultPageSize = 100;
+constexpr int kMaxPageSize = 10'000;
+constexpr size_t kNamesPerPage = 1000;
+
+// Describes the first of `ids`, as many as fit in a reply.
+absl::Status DescribeSome(JobReader& reader, const Engine& engine,
+                          std::span<const JobId> ids, Jobs& jobs) {
+  size_t bytes = 0;
+  for (size_t i = 0; i < ids.size() && bytes < kFullReplyBytes; ++i) {
+    DROVER_ASSIGN_OR_RETURN(*jobs.Add(), reader.DescribeJob(ids[i]));
+    bytes += jobs.rbegin()->ByteSizeLong() +
+             (jobs.rbegin()->state() == v1::Job::ACCEPTED ? kMaxNameBytes : 0);
+  }
+  // While the store cannot be written, jobs can still be read, only without
+  // this.
+  engine
+      .Look([&](const Scheduler& scheduler) {
+        for (v1::Job& job : jobs) scheduler.Annotate(job);
+      })
+      .IgnoreError();
+  return absl::OkStatus();
+}
+
+absl::Status DescribeBriefly(JobReader& reader, std::span<const JobId> ids,
+                             Jobs& jobs) {
+  std::vector<JobId> sorted(ids.begin(), ids.end());
+  std::ranges::sort(sorted);
+  const auto place_of = [&](JobId job) {
+    return std::ranges::lower_bound(sorted, job) - sorted.begin();
+  };
+  std::vector<v1::Job::State> states(ids.size());
+  DROVER_RETURN_IF_ERROR(
+      reader.VisitLast(sorted, [&](const record::Change& last) {
+        states[place_of(JobId(last.job_id()))] = last.state();
+        return absl::OkStatus();
+      }));
+  for (const JobId id : ids) {
+    v1::Job& job = *jobs.Add();
+    job.set_id(id.value());
+    job.set_state(states[place_of(id)]);
+  }
+  return absl::OkStatus();
+}
+
+// Moves as many as fit, and returns the token for the rest.
+template <typename Item>
+std::string FillPage(std::vector<Item>& items,
+                     google::protobuf::RepeatedPtrField<Item>& page) {
+  size_t bytes = 0;
+  for (Item& item : items) {
+    if (bytes >= kFullReplyBytes || page.size() == kNamesPerPage)
+      return page.rbegin()->name();
+    bytes += item.ByteSizeLong();
+    page.Add(std::move(item));
+  }
+  return "";
+}
+
+}  // namespace
+
+absl::StatusOr<int64_t> ParsePageToken(const std::string& token,
+                                       int64_t otherwise) {
+  int64_t number = otherwise;
+  if (token.empty() || (absl::SimpleAtoi(token, &number) && number > 0))
+    return number;
+  return absl::InvalidArgumentError(
+      "page_token is not one that this call gave");
+}
+
+absl::StatusOr<v1::Job> ReadJob(Store& store, const Engine& engine, JobId id) {
+  DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store));
+  Jobs jobs;
+  DROVER_RETURN_IF_ERROR(DescribeSome(reader, engine, {&id, 1}, jobs));
+  return std::move(jobs[0]);
+}
+
+absl::StatusOr<v1::BatchGetJobsResponse> Read(
+    Store& store, const Engine& engine,
+    const v1::BatchGetJobsRequest& request) {
+  DROVER_ASSIGN_OR_RETURN(const std::vector<JobId> distinct,
+                          DistinctIds(request.job_ids()));
+  DROVER_ASSIGN_OR_RETURN(int64_t place,
+                          ParsePageToken(request.page_token(), 0));
+  DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store));
+  if (place == 0) {
+    DROVER_RETURN_IF_ERROR(reader.VisitLast(
+        distinct, [](const record::Change&) { return absl::OkStatus(); }));
+  }
+  place = std::min<int64_t>(place, request.job_ids_size());
+  const std::vector<JobId> ids(request.job_ids().begin() + place,
+                               request.job_ids().end());
+  v1::BatchGetJobsResponse response;
+  DROVER_RETURN_IF_ERROR(
+      DescribeSome(reader, engine, ids, *response.mutable_jobs()));
+  if (response.jobs_size() < std::ssize(ids))
+    response.set_next_page_token(absl::StrCat(place + response.jobs_size()));
+  return response;
+}
+
+absl::StatusOr<v1::ListJobsResponse> Read(Store& store, const Engine& engine,
+                                          const v1::ListJobsRequest& request) {
+  DROVER_RETURN_IF_ERROR(ValidateFilter(request.filter()));
+  if (request.page_size() < 0)
+    return absl::InvalidArgumentError("page_size is negative");
+  const int limit = request.page_size() == 0
+                        ? kDefaultPageSize
+                        : std::min(request.page_size(), kMaxPageSize);
+  DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store));
+  DROVER_ASSIGN_OR_RETURN(
+      const int64_t first,
+      ParsePageToken(request.page_token(), request.newest_first()
+                                               ? reader.head().last_job.value()
+                                               : 1));
+  JobReader::Scan scan{.next = JobId(first),
+                       .descending = request.newest_first()};
+  DROVER_ASSIGN_OR_RETURN(const std::vector<JobId> ids,
+                          reader.Find(request.filter(), limit, scan));
+  v1::ListJobsResponse response;
+  Jobs& jobs = *response.mutable_jobs();
+  DROVER_RETURN_IF_ERROR(request.brief()
+                             ? DescribeBriefly(reader, ids, jobs)
+                             : DescribeSome(reader, engine, ids, jobs));
+  if (response.jobs_size() < std::ssize(ids))
+    scan.next = ids[response.jobs_size()];
+  if (scan.next) response.set_next_page_token(absl::StrCat(scan.next.value()));
+  return response;
+}
+
+absl::StatusOr<v1::ListQueuesResponse> Read(
+    const Engine& engine, const v1::ListQueuesRequest& request) {
+  std::vector<v1::Queue> queues;
+  DROVER_RETURN_IF_ERROR(engine.Look([&](const Scheduler& scheduler) {
+    queues = scheduler.DescribeQueues(request.page_token(), kNamesPerPage + 1,
+                                      Instant::Now().wall);
+  }));
+  v1::ListQueuesResponse response;
+  response.set_next_page_token(FillPage(queues, *response.mutable_queues()));
+  return response;
+}
+
+absl::StatusOr<v1::ListResourcesResponse> Read(
+    const Engine& engine, const v1::ListResourcesRequest& request) {
+  std::vector<v1::Resource> resources;
+  DROVER_RETURN_IF_ERROR(engine.Look([&](const Scheduler& scheduler) {
+    resources =
+        scheduler.DescribeResources(request.page_token(), kNamesPerPage + 1);
+  }));
+  v1::ListResourcesResponse response;
+  response.set_next_page_token(
+      FillPage(resources, *response.mutable_resources()));
+  return response;
+}
+
+absl::StatusOr<v1::ListFeedsResponse> Read(
+    const std::vector<v1::Feed>& feeds, const v1::ListFeedsRequest& request) {
+  DROVER_ASSIGN_OR_RETURN(int64_t next,
+                          ParsePageToken(request.page_token(), 0));
+  v1::ListFeedsResponse response;
+  for (size_t bytes = 0; next < std::ssize(feeds) && bytes < kFullReplyBytes;
+       ++next) {
+    *response.add_feeds() = feeds[next];
+    bytes += feeds[next].ByteSizeLong();
+  }
+  if (next < std::ssize(feeds))
+    response.set_next_page_token(absl::StrCat(next));
+  return response;
+}
+
+}  // namespace drover

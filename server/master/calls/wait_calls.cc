@@ -1,0 +1,197 @@
+#include "server/master/calls/wait_calls.h"
+
+#include <mutex>
+#include <type_traits>
+#include <utility>
+
+#include "server/master/calls/tracked_jobs.h"
+#include "client/base/status_macros.h"
+#include "server/model/spec.h"
+#include "server/model/validation.h"
+#include "server/store/job_reader.h"
+
+namespace drover {
+namespace {
+
+struct Terms {
+  bool any = false;
+  bool on_stuck = false;
+  bool on_failure = false;
+  std::optional<Duration> timeout;
+};
+
+class Wait final : public Pending,
+                   public Subscriber,
+                   public std::enable_shared_from_this<Wait> {
+ public:
+  using Answer = std::function<void(const absl::StatusOr<v1::Wait::Reason>&,
+                                    const TrackedJobs&)>;
+
+  Wait(const Context& context, std::vector<JobId> ids, const Terms& terms,
+       Answer answer)
+      : context_(context),
+        terms_(terms),
+        jobs_(std::move(ids)),
+        answer_(std::move(answer)) {}
+
+  void Start() {
+    const absl::Status posted =
+        context_.readers.Post([self = shared_from_this()] {
+          if (const absl::Status loaded = self->Load(); !loaded.ok())
+            self->Abort(loaded);
+        });
+    if (!posted.ok()) Abort(posted);
+  }
+
+  void Cancel() override { Abort(absl::CancelledError()); }
+
+  void Abort(const absl::Status& reason) override {
+    End(std::unique_lock(mutex_), reason);
+  }
+
+  void Notify(std::span<const record::Change* const> events) override {
+    std::unique_lock lock(mutex_);
+    if (!answer_) return;
+    for (const record::Change* event : events) jobs_.Apply(*event);
+    Decide(std::move(lock));
+  }
+
+ private:
+  absl::Status Load() {
+    if (const std::lock_guard lock(mutex_); !answer_)
+      return absl::CancelledError();
+    const bool waits = terms_.timeout != Duration(0) && !jobs_.ids().empty();
+    if (waits)
+      DROVER_RETURN_IF_ERROR(
+          context_.feed.Subscribe(shared_from_this(), jobs_.ids()));
+    // Read apart, so that the committer does not wait for this lock meanwhile.
+    TrackedJobs stored(jobs_.ids());
+    {
+      DROVER_ASSIGN_OR_RETURN(JobReader reader,
+                              JobReader::Open(context_.store));
+      DROVER_RETURN_IF_ERROR(
+          reader.VisitLast(jobs_.ids(), [&](const record::Change& last) {
+            stored.Apply(last);
+            return absl::OkStatus();
+          }));
+    }
+    std::unique_lock lock(mutex_);
+    if (!answer_) return absl::CancelledError();
+    jobs_.Merge(stored);
+    loaded_ = true;
+    expired_ = !waits;
+    if (waits && terms_.timeout) {
+      const auto spent =
+          std::chrono::floor<Duration>(Instant::Now().steady - began_);
+      alarm_ = context_.alarms.PostAfter(*terms_.timeout - spent,
+                                         [self = shared_from_this()] {
+                                           std::unique_lock held(self->mutex_);
+                                           self->expired_ = true;
+                                           self->Decide(std::move(held));
+                                         });
+    }
+    Decide(std::move(lock));
+    return absl::OkStatus();
+  }
+
+  void Decide(std::unique_lock<std::mutex> lock) {
+    if (!loaded_) return;
+    if (terms_.on_failure && jobs_.unsuccessful() > 0) {
+      End(std::move(lock), v1::Wait::FAILURE);
+    } else if (jobs_.all_finished() || (terms_.any && jobs_.finished() > 0)) {
+      End(std::move(lock), v1::Wait::FINISHED);
+    } else if (terms_.on_stuck && jobs_.count(v1::Job::STUCK) > 0) {
+      End(std::move(lock), v1::Wait::STUCK);
+    } else if (expired_) {
+      End(std::move(lock), v1::Wait::TIMEOUT);
+    }
+  }
+
+  void End(std::unique_lock<std::mutex> lock,
+           const absl::StatusOr<v1::Wait::Reason>& reason) {
+    const auto self = shared_from_this();
+    // With the answer taken, nothing changes jobs_ any more.
+    const Answer answer = std::exchange(answer_, nullptr);
+    const auto alarm = std::exchange(alarm_, std::nullopt);
+    lock.unlock();
+    if (alarm) context_.alarms.Cancel(*alarm);
+    if (answer) answer(reason, jobs_);
+    context_.feed.Unsubscribe(this);
+  }
+
+  const Context context_;
+  const Terms terms_;
+  const SteadyTime began_ = Instant::Now().steady;
+  std::mutex mutex_;
+  // All guarded by mutex_, but for the jobs' ids.
+  TrackedJobs jobs_;
+  Answer answer_;
+  bool loaded_ = false;
+  bool expired_ = false;
+  std::optional<Executor::Alarm> alarm_;
+};
+
+void Describe(const TrackedJobs& jobs, size_t place, v1::JobStatus& status) {
+  status.set_id(jobs.ids()[place].value());
+  status.set_state(jobs.statuses()[place].state);
+  status.set_failure_reason(jobs.statuses()[place].reason);
+}
+
+void Describe(const TrackedJobs& jobs, v1::WaitForAllResponse& response) {
+  response.set_all_finished(jobs.all_finished());
+  for (size_t i = 0; i < jobs.ids().size(); ++i)
+    Describe(jobs, i, *response.add_jobs());
+}
+
+void Describe(const TrackedJobs& jobs, v1::WaitForAnyResponse& response) {
+  for (size_t i = 0; i < jobs.ids().size(); ++i) {
+    const v1::Job::State state = jobs.statuses()[i].state;
+    if (IsFinished(state)) Describe(jobs, i, *response.add_finished());
+    if (state == v1::Job::STUCK) Describe(jobs, i, *response.add_stuck());
+  }
+}
+
+template <typename Request, typename Response>
+std::shared_ptr<Pending> Start(const Context& context, const Request& request,
+                               Done<Response> done) {
+  absl::StatusOr<std::vector<JobId>> ids = DistinctIds(request.job_ids());
+  absl::Status valid = ids.status();
+  valid.Update(ValidateDuration("timeout", request.timeout()));
+  if (!valid.ok()) {
+    done(valid);
+    return nullptr;
+  }
+  Terms terms{.any = std::is_same_v<Request, v1::WaitForAnyRequest>,
+              .on_stuck = request.return_on_stuck(),
+              .on_failure = request.return_on_failure()};
+  if (request.has_timeout()) terms.timeout = FromProto(request.timeout());
+  auto answer = [done = std::move(done)](
+                    const absl::StatusOr<v1::Wait::Reason>& reason,
+                    const TrackedJobs& jobs) {
+    if (!reason.ok()) return done(reason.status());
+    Response response;
+    response.set_reason(*reason);
+    Describe(jobs, response);
+    done(std::move(response));
+  };
+  auto wait = std::make_shared<Wait>(context, *std::move(ids), terms,
+                                     std::move(answer));
+  wait->Start();
+  return wait;
+}
+
+}  // namespace
+
+std::shared_ptr<Pending> StartWait(const Context& context,
+                                   const v1::WaitForAllRequest& request,
+                                   Done<v1::WaitForAllResponse> done) {
+  return Start(context, request, std::move(done));
+}
+
+std::shared_ptr<Pending> StartWait(const Context& context,
+                                   const v1::WaitForAnyRequest& request,
+                                   Done<v1::WaitForAnyResponse> done) {
+  return Start(context, request, std::move(done));
+}
+
+}  // namespace drover

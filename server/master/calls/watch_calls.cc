@@ -1,0 +1,234 @@
+#include "server/master/calls/watch_calls.h"
+
+#include <algorithm>
+#include <deque>
+#include <string>
+#include <utility>
+
+#include "server/master/core/store_stream.h"
+#include "server/master/calls/tracked_jobs.h"
+#include "server/model/cursor.h"
+#include "server/model/packed.h"
+#include "client/base/status_macros.h"
+#include "server/model/validation.h"
+#include "server/store/job_reader.h"
+
+namespace drover {
+namespace {
+
+using record::Change;
+
+constexpr int kRowsPerPull = 16;
+// A message counts by the memory that it takes: this for an event's time and
+// strings.
+constexpr size_t kEventPartsBytes = 128;
+constexpr size_t kFullParcelBytes = size_t{32} << 10;
+
+// Follows the store's event log. A watch with ids or a filter sleeps through
+// the stretches that do not concern it, and then skips them.
+class Watch final : public Follower<v1::WatchResponse> {
+ public:
+  Watch(const Context& context, const Attachments& attachments,
+        EventSummaries& summaries, v1::WatchRequest request)
+      : Follower(context),
+        attachments_(attachments),
+        summaries_(summaries),
+        request_(std::move(request)) {}
+
+ private:
+  absl::StatusOr<Pulled> Pull(v1::WatchResponse& response) override {
+    const bool first = !jobs_;
+    if (first) {
+      DROVER_RETURN_IF_ERROR(ValidateFilter(request_.filter()));
+      DROVER_ASSIGN_OR_RETURN(std::vector<JobId> ids,
+                              DistinctIds(request_.job_ids()));
+      jobs_.emplace(std::move(ids));
+      if (!by_ids() && has_filter()) topic_ = Topic::Of(request_.filter());
+      DROVER_RETURN_IF_ERROR(topic_ ? Subscribe(*topic_)
+                                    : Subscribe(jobs_->ids()));
+    } else if (by_ids() || topic_) {
+      SkipToNews();
+      if (caught_up()) {
+        response.set_cursor(FormatCursor(first_head_, position_));
+        return jobs_are_done() ? Pulled::kEnd : Pulled::kCaughtUp;
+      }
+    }
+    DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(context_.store));
+    if (first) DROVER_RETURN_IF_ERROR(Begin(reader));
+    if (!by_ids() && (first || !topic_))
+      read_until_ = reader.head().last_change;
+
+    const size_t room = share_.bytes();
+    size_t bytes = 0;
+    for (int rows = 0; !caught_up() && rows < kRowsPerPull && bytes < room;) {
+      if (unsent_.empty()) {
+        DROVER_RETURN_IF_ERROR(parcels_.empty() ? ReadRow(reader)
+                                                : OpenParcel());
+        ++rows;
+        continue;
+      }
+      DROVER_ASSIGN_OR_RETURN(const bool wanted,
+                              Wants(reader, unsent_.front()));
+      if (wanted) {
+        v1::Event& event = *response.add_events();
+        DROVER_RETURN_IF_ERROR(reader.DescribeEvent(
+            unsent_.front(), request_.include_results(), event));
+        event.set_cursor(
+            FormatCursor(reader.head(), ChangeId(unsent_.front().id())));
+        bytes += sizeof(event) + kEventPartsBytes + event.ByteSizeLong();
+      }
+      unsent_.pop_front();
+    }
+    if (unsent_.empty() && !parcels_.empty())
+      DROVER_RETURN_IF_ERROR(OpenParcel());
+    response.set_cursor(FormatCursor(
+        reader.head(),
+        unsent_.empty() ? position_ : ChangeId(unsent_.front().id() - 1)));
+    if (!unsent_.empty()) parcels_.emplace_front();
+    for (const Change& event : unsent_) Pack(event, parcels_.front());
+    unsent_.clear();
+    if (first || !response.events().empty()) return Pulled::kMessage;
+    return !caught_up() || jobs_are_done() ? Pulled::kPullAgain
+                                           : Pulled::kCaughtUp;
+  }
+
+  bool by_ids() const { return !jobs_->ids().empty(); }
+  bool jobs_are_done() const { return by_ids() && jobs_->all_finished(); }
+  bool has_filter() const {
+    return !request_.filter().states().empty() || NeedsSpec(request_.filter());
+  }
+  bool attached() const { return !request_.attachment().empty(); }
+  bool caught_up() const {
+    return unsent_.empty() && parcels_.empty() && position_ >= read_until_;
+  }
+
+  absl::Status Begin(JobReader& reader) {
+    first_head_ = reader.head();
+    position_ = first_head_.last_change;
+    if (!request_.cursor().empty()) {
+      Head head = reader.head();
+      if (attached()) head.horizon = ChangeId();
+      DROVER_ASSIGN_OR_RETURN(position_, ParseCursor(head, request_.cursor()));
+      return reader.VisitLast(jobs_->ids(), [this](const Change& last) {
+        jobs_->Apply(last);
+        read_until_ = std::max(read_until_, ChangeId(last.id()));
+        return absl::OkStatus();
+      });
+    }
+    return QueuePast(reader, jobs_->ids(), ChangeId(), position_);
+  }
+
+  // Takes the events in (after, until] from the histories of these jobs.
+  absl::Status QueuePast(JobReader& reader, std::span<const JobId> jobs,
+                         ChangeId after, ChangeId until) {
+    std::vector<std::pair<ChangeId, std::string>> past;
+    for (const JobId job : jobs) {
+      const absl::StatusOr<History> history = reader.HistoryOf(job);
+      // An attachment may keep ids that no job has.
+      if (absl::IsNotFound(history.status()) && !by_ids()) continue;
+      if (!history.ok()) return history.status();
+      for (const Change& change : *history) {
+        const ChangeId id(change.id());
+        if (id <= after || id > until) continue;
+        jobs_->Apply(change);
+        if (!change.hidden()) Pack(change, past.emplace_back(id, "").second);
+      }
+    }
+    std::ranges::sort(past);
+    for (const auto& [id, packed] : past) {
+      if (parcels_.empty() ||
+          parcels_.back().size() + packed.size() > kFullParcelBytes)
+        parcels_.emplace_back();
+      parcels_.back() += packed;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status OpenParcel() {
+    DROVER_ASSIGN_OR_RETURN(const auto events, Unpack(parcels_.front()));
+    for (const std::string_view bytes : events)
+      DROVER_RETURN_IF_ERROR(ParseStored(bytes, unsent_.emplace_back()));
+    parcels_.pop_front();
+    return absl::OkStatus();
+  }
+
+  void SkipToNews() {
+    // In this order: whatever is published has been notified.
+    const ChangeId published =
+        topic_ ? context_.feed.matched() : context_.feed.published();
+    const ChangeSpan news = TakeNews();
+    if (caught_up())
+      position_ = std::max(position_, news.first ? news.first - 1 : published);
+    read_until_ = std::max(read_until_, news.last);
+  }
+
+  absl::Status ReadRow(JobReader& reader) {
+    if (position_ < reader.head().horizon) return QueueRemovedEvents(reader);
+    if (topic_ && position_ < first_head_.last_change) {
+      DROVER_ASSIGN_OR_RETURN(const ChangeId skipped_to,
+                              summaries_.Skip(reader, *topic_, position_));
+      if (std::exchange(position_, skipped_to) != skipped_to)
+        return absl::OkStatus();
+    }
+    DROVER_ASSIGN_OR_RETURN(std::vector<Change> events,
+                            reader.EventsAfter(position_));
+    for (Change& event : events) {
+      if (!by_ids() || jobs_->Apply(event)) unsent_.push_back(std::move(event));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status QueueRemovedEvents(JobReader& reader) {
+    if (!attached()) return CursorExpired();
+    const Head& head = reader.head();
+    const absl::StatusOr<std::vector<JobId>> jobs =
+        by_ids() ? jobs_->ids()
+                 : attachments_.JobsOf(request_.attachment(), head.last_job);
+    if (!jobs.ok()) return CursorExpired();
+    return QueuePast(reader, *jobs, std::exchange(position_, head.horizon),
+                     head.horizon);
+  }
+
+  absl::StatusOr<bool> Wants(JobReader& reader, const Change& event) const {
+    const v1::JobFilter& filter = request_.filter();
+    // Its job may have been removed since the event was read.
+    if (!event.has_resource() &&
+        ChangeId(event.id()) <= reader.head().horizon) {
+      const absl::Status kept =
+          reader.HistoryOf(JobId(event.job_id())).status();
+      if (absl::IsNotFound(kept) && attached()) return false;
+      if (!kept.ok()) return absl::IsNotFound(kept) ? CursorExpired() : kept;
+    }
+    if (event.has_resource()) return !has_filter();
+    if (!MatchesState(filter, event.state())) return false;
+    return reader.SpecMatches(filter, JobId(event.job_id()));
+  }
+
+  const Attachments& attachments_;
+  EventSummaries& summaries_;
+  const v1::WatchRequest request_;
+  std::optional<TrackedJobs> jobs_;
+  // Only for a filter without ids.
+  std::optional<Topic> topic_;
+  // Of the first pull. The feed tells of the changes since.
+  Head first_head_;
+  // Events up to `position_` have been sent, or are in `unsent_` and then
+  // `parcels_`. The next pull may never come, so until then all are packed,
+  // which is far smaller.
+  std::deque<Change> unsent_;
+  std::deque<std::string> parcels_;
+  ChangeId position_;
+  // The last change that is known to be worth reading.
+  ChangeId read_until_;
+};
+
+}  // namespace
+
+std::shared_ptr<Stream<v1::WatchResponse>> StartWatch(
+    const Context& context, const Attachments& attachments,
+    EventSummaries& summaries, v1::WatchRequest request) {
+  return std::make_shared<Watch>(context, attachments, summaries,
+                                 std::move(request));
+}
+
+}  // namespace drover

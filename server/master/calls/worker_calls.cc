@@ -1,0 +1,190 @@
+#include "server/master/calls/worker_calls.h"
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "server/master/calls/read_calls.h"
+#include "server/model/history.h"
+#include "client/base/status_macros.h"
+#include "client/base/text.h"
+#include "server/model/validation.h"
+
+namespace drover {
+namespace {
+
+constexpr int64_t kWorkersPerPage = 100;
+constexpr size_t kMaxWorkerBytes = 3 * kMiB;
+
+// Adds what only the worker knows to what the master knows of it.
+void TakeAccount(v1::Finding& finding, v1::Worker& known) {
+  if (!finding.has_worker()) return;
+  v1::Worker& told = *finding.mutable_worker();
+  known.mutable_slots()->Swap(told.mutable_slots());
+  known.mutable_limbo()->Swap(told.mutable_limbo());
+  known.set_size(told.size());
+  known.set_max_limbo(told.max_limbo());
+  known.set_slots_replaced(told.slots_replaced());
+  known.set_allocated_watchdog_tick_time(told.release_watchdog_tick_time());
+  if (told.health() == v1::Worker::DRAINING ||
+      told.health() == v1::Worker::DEGRADED)
+    known.set_health(told.health());
+}
+
+using Addressee = std::pair<LinkId, v1::Worker>;
+
+// The one connected worker with that name or instance.
+absl::StatusOr<Addressee> FindWorker(const Engine& engine,
+                                     const std::string& name) {
+  DROVER_RETURN_IF_ERROR(ValidateName("worker", name));
+  std::vector<Addressee> found;
+  DROVER_RETURN_IF_ERROR(engine.Look([&](const Scheduler& scheduler) {
+    found = scheduler.DescribeWorkers();
+  }));
+  std::erase_if(found, [&](const Addressee& each) {
+    return each.second.name() != name && each.second.instance() != name;
+  });
+  if (found.empty()) return absl::NotFoundError("there is no worker " + name);
+  std::erase_if(found, [](const Addressee& each) { return !each.first; });
+  if (found.empty())
+    return absl::FailedPreconditionError("worker " + name + " is disconnected");
+  if (found.size() == 1) return std::move(found.front());
+  std::string instances;
+  for (const auto& [link, worker] : found) instances += " " + worker.instance();
+  return absl::FailedPreconditionError(
+      absl::StrCat(found.size(), " workers are named ", name,
+                   "; give one of their instances:",
+                   Printable(instances, kMaxFailureMessageBytes)));
+}
+
+void SendOrder(Inquiries& inquiries, Addressee to, const v1::Inspection& order,
+               Done<v1::Worker> done) {
+  inquiries.Ask(
+      to.first, order,
+      [order, worker = std::move(to.second),
+       done = std::move(done)](v1::Finding finding) mutable {
+        TakeAccount(finding, worker);
+        const bool obeyed =
+            order.has_resize_to()
+                ? worker.size() == order.resize_to()
+                : worker.health() == v1::Worker::DRAINING ||
+                      (worker.size() == 0 && worker.has_watchdog_tick_time());
+        if (finding.has_worker() && obeyed) return done(std::move(worker));
+        done(absl::FailedPreconditionError("worker " + worker.name() +
+                                           " has not confirmed the order"));
+      });
+}
+
+// One page of workers, each completed by its own account as that comes in.
+struct RollCall {
+  void CountOne() {
+    if (--missing > 0) return;
+    v1::ListWorkersResponse response;
+    size_t bytes = 0;
+    for (size_t i = 0; i < workers.size() && bytes < kFullReplyBytes; ++i) {
+      v1::Worker& worker = *response.add_workers() = std::move(workers[i]);
+      // Only a limbo of over ten thousand threads comes to this.
+      while (worker.ByteSizeLong() > kMaxWorkerBytes &&
+             !worker.limbo().empty()) {
+        worker.mutable_limbo()->DeleteSubrange(worker.limbo_size() / 2,
+                                               (worker.limbo_size() + 1) / 2);
+      }
+      bytes += worker.ByteSizeLong();
+    }
+    const int64_t next = first + response.workers_size();
+    if (next < total) response.set_next_page_token(absl::StrCat(next));
+    done(std::move(response));
+  }
+
+  std::vector<v1::Worker> workers;
+  int64_t first = 0;
+  int64_t total = 0;
+  std::atomic<size_t> missing = 0;
+  Done<v1::ListWorkersResponse> done;
+};
+
+}  // namespace
+
+void Explain(const Engine& engine, Inquiries& inquiries, v1::Job job,
+             Done<v1::ExplainJobResponse> done) {
+  const JobId id(job.id());
+  LinkId link;
+  engine
+      .Look(
+          [&](const Scheduler& scheduler) { link = scheduler.LinkRunning(id); })
+      .IgnoreError();
+  v1::Inspection inspection;
+  inspection.set_job_id(id.value());
+  inquiries.Ask(
+      link, std::move(inspection),
+      [job = std::move(job),
+       done = std::move(done)](v1::Finding finding) mutable {
+        v1::ExplainJobResponse response;
+        const bool running =
+            job.state() == v1::Job::STARTED || job.state() == v1::Job::STUCK;
+        response.set_summary(running && finding.has_diagnosis()
+                                 ? finding.diagnosis().summary()
+                                 : Summarize(job));
+        response.set_allocated_fresh_diagnosis(finding.release_diagnosis());
+        *response.mutable_job() = std::move(job);
+        done(std::move(response));
+      });
+}
+
+void ListWorkers(const Engine& engine, Inquiries& inquiries,
+                 const v1::ListWorkersRequest& request,
+                 Done<v1::ListWorkersResponse> done) {
+  const absl::StatusOr<int64_t> first = ParsePageToken(request.page_token(), 0);
+  std::vector<std::pair<LinkId, v1::Worker>> known;
+  absl::Status status = first.status();
+  status.Update(engine.Look([&](const Scheduler& scheduler) {
+    known = scheduler.DescribeWorkers();
+  }));
+  if (!status.ok()) return done(status);
+
+  auto call = std::make_shared<RollCall>();
+  call->total = std::ssize(known);
+  call->first = std::min(*first, call->total);
+  call->done = std::move(done);
+  const auto page = std::span(known).subspan(
+      call->first, std::min(kWorkersPerPage, call->total - call->first));
+  for (auto& [link, worker] : page) call->workers.push_back(std::move(worker));
+  call->missing = page.size() + 1;
+  for (size_t i = 0; i < page.size(); ++i) {
+    inquiries.Ask(page[i].first, {}, [call, i](v1::Finding finding) {
+      TakeAccount(finding, call->workers[i]);
+      call->CountOne();
+    });
+  }
+  call->CountOne();
+}
+
+void DrainWorker(const Engine& engine, Inquiries& inquiries,
+                 const v1::DrainWorkerRequest& request, Done<v1::Worker> done) {
+  absl::StatusOr<Addressee> found = FindWorker(engine, request.worker());
+  absl::Status valid = ValidateDuration("grace", request.grace());
+  valid.Update(found.status());
+  if (!valid.ok()) return done(valid);
+  v1::Inspection order;
+  const Duration grace =
+      request.has_grace() ? FromProto(request.grace()) : kMaxDuration;
+  order.set_drain_grace_ms(
+      std::chrono::ceil<std::chrono::milliseconds>(grace).count());
+  SendOrder(inquiries, *std::move(found), order, std::move(done));
+}
+
+void ResizeWorker(const Engine& engine, Inquiries& inquiries,
+                  const v1::ResizeWorkerRequest& request,
+                  Done<v1::Worker> done) {
+  if (request.size() < 0 || request.size() > kMaxSlots)
+    return done(absl::InvalidArgumentError("size must be from 0 to 4,096"));
+  absl::StatusOr<Addressee> found = FindWorker(engine, request.worker());
+  if (!found.ok()) return done(found.status());
+  v1::Inspection order;
+  order.set_resize_to(request.size());
+  SendOrder(inquiries, *std::move(found), order, std::move(done));
+}
+
+}  // namespace drover

@@ -1,0 +1,183 @@
+#include "server/master/core/assignment_sender.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "server/model/environment.h"
+#include "server/model/packed.h"
+#include "client/base/status_macros.h"
+#include "server/model/spec.h"
+
+namespace drover {
+namespace {
+
+constexpr size_t kTicketBytes = 20;
+// Beside its work.
+constexpr size_t kAssignmentBytes = 64;
+constexpr size_t kMaxDecryptedBytes = 8 * kMiB;
+
+int64_t Milliseconds(Duration duration) {
+  return std::chrono::ceil<std::chrono::milliseconds>(duration).count();
+}
+
+// Workers get text as bytes.
+void MoveTextToBytes(v1::JobSpec& spec) {
+  if (!spec.command().stdin_text().empty()) {
+    v1::Command& command = *spec.mutable_command();
+    command.set_allocated_stdin(command.release_stdin_text());
+  }
+  if (!spec.task().payload_text().empty()) {
+    v1::Task& task = *spec.mutable_task();
+    task.set_allocated_payload(task.release_payload_text());
+  }
+}
+
+template <typename Message>
+void Copy(const Ticket& ticket, Message& out) {
+  out.set_job_id(ticket.job.value());
+  out.set_ticket(ticket.number);
+}
+
+}  // namespace
+
+Courier::Courier(Store& store, Switchboard& switchboard,
+                 const SchedulerOptions& options, const Keyring& keys,
+                 std::span<Commit* const> commits)
+    : store_(store), switchboard_(switchboard), options_(options), keys_(keys) {
+  for (const Commit* commit : commits) {
+    for (const AcceptedBatch& batch : commit->batches) {
+      JobId first = batch.first;
+      for (const Submission::Chunk& chunk : batch.submission->chunks) {
+        fresh_.push_back({first, &batch, &chunk});
+        first = first + chunk.count;
+      }
+    }
+  }
+}
+
+absl::Status Courier::Deliver(LinkId link_id, const Letter& letter) {
+  const std::shared_ptr<Link> link = switchboard_.Find(link_id);
+  if (link == nullptr) return absl::OkStatus();
+
+  v1::MasterMessage message;
+  size_t bytes = 0;
+  const auto count = [&](size_t more) {
+    bytes += more;
+    if (bytes < kFullBatchBytes &&
+        message.assignments_size() < options_.batch_size)
+      return;
+    link->worker->Send(std::exchange(message, {}));
+    bytes = 0;
+  };
+  if (letter.welcome) {
+    message.mutable_welcome()->set_output_credit_bytes(kOutputCreditBytes);
+    message.mutable_welcome()->set_lease_ms(
+        link->local ? 0 : Milliseconds(options_.lease));
+    message.mutable_welcome()->set_batch_size(options_.batch_size);
+    message.mutable_welcome()->set_replica_set(store_.replica_set());
+  }
+  for (const Dispatch& dispatch : letter.dispatches) {
+    DROVER_ASSIGN_OR_RETURN(const BatchDefaults defaults,
+                            ReadOwnSpec(dispatch.ticket.job));
+    if (const absl::Status completed = Complete(defaults); !completed.ok()) {
+      switchboard_.Post({input::Undecryptable{
+          dispatch.ticket, std::string(completed.message())}});
+      continue;
+    }
+    Fill(dispatch, *message.add_assignments());
+    count(kAssignmentBytes + dispatch.bytes);
+  }
+  for (const Ticket& stop : letter.stops) {
+    v1::Ticket& sent = *message.add_stops();
+    Copy(stop, sent);
+    sent.set_signal(stop.signal);
+    count(kTicketBytes);
+  }
+  for (const Ticket& recall : letter.recalls) {
+    Copy(recall, *message.add_recalls());
+    count(kTicketBytes);
+  }
+  for (const auto& [ticket, suspended] : letter.suspensions) {
+    v1::ClientUpdate& update = *message.add_client_updates();
+    Copy(ticket, update);
+    update.set_suspended(suspended);
+    count(kTicketBytes);
+  }
+  message.set_acknowledged(letter.acknowledged);
+  if (letter.backlog) message.set_backlog(*letter.backlog);
+  if (bytes > 0 || message.has_welcome() || letter.acknowledged != 0 ||
+      letter.backlog)
+    link->worker->Send(std::move(message));
+  if (letter.welcome) link->MarkWelcomed();
+  if (letter.close) switchboard_.Close(link_id, *letter.close);
+  return absl::OkStatus();
+}
+
+void Courier::Fill(const Dispatch& dispatch, v1::Assignment& assignment) {
+  MoveTextToBytes(spec_);
+  // A client that only keeps its jobs is no concern of the worker's.
+  const v1::Attachment& attachment = spec_.attachment();
+  if (attachment.reads_output() || attachment.merge_stderr() ||
+      attachment.sends_input() || !attachment.input_socket().empty()) {
+    assignment.set_allocated_attachment(spec_.release_attachment());
+  }
+  if (spec_.has_task()) assignment.set_allocated_task(spec_.release_task());
+  if (spec_.has_command())
+    assignment.set_allocated_command(spec_.release_command());
+  assignment.set_job_id(dispatch.ticket.job.value());
+  assignment.set_ticket(dispatch.ticket.number);
+  assignment.set_attempt(dispatch.attempt);
+  assignment.set_stuck_after_ms(Milliseconds(dispatch.stuck_after));
+  assignment.set_stall_after_ms(Milliseconds(dispatch.stall_after));
+  assignment.set_timeout_ms(Milliseconds(dispatch.timeout));
+  assignment.set_keep_output_bytes(dispatch.keep_output_bytes);
+  assignment.set_input_in_doubt(dispatch.input_in_doubt);
+}
+
+absl::StatusOr<BatchDefaults> Courier::ReadOwnSpec(JobId job) {
+  // Ids have no gaps, so every job after the round's first is the round's.
+  const auto after =
+      std::ranges::upper_bound(fresh_, job, {}, &FreshChunk::first);
+  if (after == fresh_.begin()) {
+    if (!reader_) {
+      DROVER_ASSIGN_OR_RETURN(reader_, JobReader::Open(store_));
+    }
+    return reader_->ReadOwnSpec(job, spec_);
+  }
+  FreshChunk& fresh = *std::prev(after);
+  if (fresh.each.empty()) {
+    DROVER_ASSIGN_OR_RETURN(fresh.each, Unpack(fresh.chunk->specs));
+  }
+  if (std::exchange(defaults_of_, fresh.batch) != fresh.batch) {
+    DROVER_RETURN_IF_ERROR(
+        ParseStored(fresh.batch->submission->defaults, defaults_));
+  }
+  DROVER_RETURN_IF_ERROR(ParseStored(fresh.each[job - fresh.first], spec_));
+  return BatchDefaults{fresh.batch->first, &defaults_};
+}
+
+absl::Status Courier::Complete(const BatchDefaults& defaults) {
+  if (HasEnvironment(spec_))
+    DROVER_RETURN_IF_ERROR(DecryptEnvironment(keys_, spec_));
+  // A task takes nothing from a command in the defaults.
+  if (!HasEnvironment(*defaults.spec) || spec_.has_task()) {
+    ApplyWorkDefaults(*defaults.spec, spec_);
+    return absl::OkStatus();
+  }
+  auto decrypted = decrypted_.find(defaults.first);
+  if (decrypted == decrypted_.end()) {
+    v1::JobSpec clear = *defaults.spec;
+    DROVER_RETURN_IF_ERROR(DecryptEnvironment(keys_, clear));
+    if (decrypted_bytes_ > kMaxDecryptedBytes) {
+      decrypted_.clear();
+      decrypted_bytes_ = 0;
+    }
+    decrypted_bytes_ += sizeof(clear) + clear.ByteSizeLong();
+    decrypted = decrypted_.emplace(defaults.first, std::move(clear)).first;
+  }
+  ApplyWorkDefaults(decrypted->second, spec_);
+  return absl::OkStatus();
+}
+
+}  // namespace drover

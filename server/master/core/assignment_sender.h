@@ -1,0 +1,63 @@
+// From the scheduler's letters to messages on channels.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "server/master/core/switchboard.h"
+#include "server/scheduler/scheduler.h"
+#include "server/store/job_reader.h"
+
+namespace drover {
+
+// For one round of durable steps. It takes the work of the round's own jobs
+// from its commits, and that of older ones from the store, so that no backlog's
+// specs have to be in memory. Only here are environments decrypted.
+class Courier {
+ public:
+  Courier(Store& store, Switchboard& switchboard,
+          const SchedulerOptions& options, const Keyring& keys,
+          std::span<Commit* const> commits);
+
+  // A letter for a link that has closed is dropped: the worker's next hello
+  // sets things right.
+  absl::Status Deliver(LinkId link, const Letter& letter);
+
+ private:
+  // A chunk of the round's specs. `each` is filled in when first needed.
+  struct FreshChunk {
+    JobId first;
+    const AcceptedBatch* batch;
+    const Submission::Chunk* chunk;
+    std::vector<std::string_view> each;
+  };
+
+  // Makes spec_ the job's own spec, as it is stored.
+  absl::StatusOr<BatchDefaults> ReadOwnSpec(JobId job);
+  // Decrypts spec_, and completes its work and its attachment.
+  absl::Status Complete(const BatchDefaults& defaults);
+  // Moves from spec_.
+  void Fill(const Dispatch& dispatch, v1::Assignment& assignment);
+
+  Store& store_;
+  Switchboard& switchboard_;
+  const SchedulerOptions& options_;
+  const Keyring& keys_;
+  // In order of id.
+  std::vector<FreshChunk> fresh_;
+  const AcceptedBatch* defaults_of_ = nullptr;
+  v1::JobSpec defaults_;
+  // The defaults that have an environment, decrypted, by their batch's first
+  // job. Batches take turns, so more than the last is kept.
+  std::map<JobId, v1::JobSpec> decrypted_;
+  size_t decrypted_bytes_ = 0;
+  std::optional<JobReader> reader_;
+  v1::JobSpec spec_;
+};
+
+}  // namespace drover

@@ -1,0 +1,344 @@
+#include "server/master/core/attachments.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "server/master/core/store_stream.h"
+#include "server/model/packed.h"
+#include "client/base/status_macros.h"
+#include "server/model/validation.h"
+#include "server/store/entries.h"
+
+namespace drover {
+namespace {
+
+using std::chrono::seconds;
+using IdRanges = google::protobuf::RepeatedPtrField<v1::JobIdRange>;
+
+constexpr Duration kAttachmentTick = seconds(1);
+// A client tries to reconnect at least every 2 seconds.
+constexpr Duration kTimeToComeBack = seconds(10);
+constexpr Duration kDefaultLinger = seconds(60);
+// A client answers every 15 seconds. If its stream breaks after it has been
+// silent for this long, it did not close the stream: it is frozen or cut off.
+constexpr Duration kSilentAfter = seconds(45);
+constexpr Duration kLongestLinger = std::chrono::hours(24);
+
+absl::Status ValidateRanges(const char* field, const IdRanges& ranges) {
+  int64_t jobs = 0;
+  for (const v1::JobIdRange& range : ranges) {
+    if (range.first() < 1 || range.last() < range.first()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          field, " has a range from ", range.first(), " to ", range.last()));
+    }
+    jobs += std::min(range.last() - range.first() + 1, kMaxUnfinishedJobs + 1);
+  }
+  if (jobs <= kMaxUnfinishedJobs) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat(field, " has over ", kMaxUnfinishedJobs, " jobs"));
+}
+
+absl::Status CheckRoom(const JobIdRanges& kept) {
+  if (kept.ranges().size() <= kMaxRangesPerAttachment) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the limit is ", kMaxRangesPerAttachment,
+                   " separate ranges of ids for an attachment"));
+}
+
+}  // namespace
+
+class Attachments::NoticeStream final : public Follower<v1::AttachResponse> {
+ public:
+  using Follower::Follower;
+
+  // A later notice of the same job and kind replaces one that is unsent.
+  void Push(const v1::AttachmentNotice& notice) {
+    {
+      const std::lock_guard lock(mutex_);
+      unsent_[{notice.job_id(), notice.kind()}] = notice;
+    }
+    Notify({});
+  }
+
+ private:
+  static constexpr int kNoticesPerMessage = 10'000;
+
+  absl::StatusOr<Pulled> Pull(v1::AttachResponse& response) override {
+    if (!std::exchange(begun_, true)) return Pulled::kMessage;
+    const std::lock_guard lock(mutex_);
+    while (!unsent_.empty() && response.notices_size() < kNoticesPerMessage)
+      *response.add_notices() = unsent_.extract(unsent_.begin()).mapped();
+    return response.notices().empty() ? Pulled::kCaughtUp : Pulled::kMessage;
+  }
+
+  bool begun_ = false;
+  std::mutex mutex_;
+  // Guarded by mutex_.
+  std::map<std::pair<int64_t, int>, v1::AttachmentNotice> unsent_;
+};
+
+absl::Status Attachments::Start() {
+  DROVER_ASSIGN_OR_RETURN(const auto snapshot, context_.store.Read());
+  DROVER_ASSIGN_OR_RETURN(
+      const std::vector<record::Memo> memos,
+      MemosWithPrefix(*snapshot, std::string(kAttachmentMemoPrefix)));
+  const SteadyTime now = Instant::Now().steady;
+  const std::lock_guard lock(mutex_);
+  awaiting_until_ = snapshot->head().last_job ? now + kTimeToComeBack : now;
+  for (const record::Memo& memo : memos) {
+    record::Attachment stored;
+    DROVER_RETURN_IF_ERROR(ParseStored(memo.value(), stored));
+    entries_[memo.key().substr(kAttachmentMemoPrefix.size())] = {
+        .kept = JobIdRanges(stored),
+        .suspended = stored.suspended(),
+        .linger = kDefaultLinger,
+        .ends_at = now + (stored.suspended() ? kLongestLinger : kDefaultLinger),
+        .has_memo = true};
+  }
+  context_.alarms.PostAfter(kAttachmentTick, [this] { Tick(); });
+  return absl::OkStatus();
+}
+
+void Attachments::Stop() {
+  std::vector<std::shared_ptr<NoticeStream>> streams;
+  {
+    const std::lock_guard lock(mutex_);
+    stopped_ = true;
+    for (const auto& [name, entry] : entries_) {
+      if (auto stream = entry.stream.lock())
+        streams.push_back(std::move(stream));
+    }
+  }
+  for (const auto& stream : streams) stream->Abort(ShuttingDown());
+}
+
+absl::StatusOr<Attachments::Entry*> Attachments::Hear(const std::string& name) {
+  if (stopped_) return ShuttingDown();
+  if (entries_.size() >= kMaxAttachments && !entries_.contains(name)) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the limit is ", kMaxAttachments, " attachments"));
+  }
+  const SteadyTime now = Instant::Now().steady;
+  const auto [found, is_new] = entries_.try_emplace(name);
+  Entry& entry = found->second;
+  if (is_new) entry = {.linger = kDefaultLinger, .created_at = now};
+  entry.heard_at = now;
+  if (entry.stream.expired()) entry.ends_at = now + entry.linger;
+  return &entry;
+}
+
+Attachments::Entries::iterator Attachments::End(Entries::iterator entry) {
+  if (entry->second.has_memo) {
+    changed_.insert(entry->first);
+  } else {
+    changed_.erase(entry->first);
+  }
+  return entries_.erase(entry);
+}
+
+std::shared_ptr<Stream<v1::AttachResponse>> Attachments::Attach(
+    const v1::AttachRequest& request) {
+  auto stream = std::make_shared<NoticeStream>(context_);
+  if (const absl::Status status = Connect(request, stream); !status.ok())
+    stream->Abort(status);
+  return stream;
+}
+
+absl::Status Attachments::Connect(const v1::AttachRequest& request,
+                                  const std::shared_ptr<NoticeStream>& stream) {
+  DROVER_RETURN_IF_ERROR(ValidateAttachmentName("name", request.name()));
+  DROVER_RETURN_IF_ERROR(ValidateRanges("keep", request.keep()));
+  DROVER_RETURN_IF_ERROR(ValidateDuration("linger", request.linger()));
+  std::unique_lock lock(mutex_);
+  DROVER_ASSIGN_OR_RETURN(Entry * entry, Hear(request.name()));
+  JobIdRanges kept = entry->kept;
+  for (const v1::JobIdRange& range : request.keep())
+    kept.Add(JobId(range.first()), JobId(range.last()));
+  DROVER_RETURN_IF_ERROR(CheckRoom(kept));
+  entry->kept = std::move(kept);
+  if (request.has_linger())
+    entry->linger = std::min(FromProto(request.linger()), kLongestLinger);
+  entry->ends_at.reset();
+  changed_.insert(request.name());
+  const auto replaced = std::exchange(entry->stream, stream).lock();
+  lock.unlock();
+  // It may be the client's present stream, if this call was long on its way.
+  if (replaced != nullptr)
+    replaced->Abort(absl::UnavailableError("another call has attached"));
+  return absl::OkStatus();
+}
+
+void Attachments::Update(const v1::UpdateAttachmentRequest& request,
+                         const Done<v1::UpdateAttachmentResponse>& done) {
+  if (absl::Status status = Apply(request); !status.ok())
+    return done(std::move(status));
+  if (!request.has_suspended()) return done(v1::UpdateAttachmentResponse());
+  WriteMemos([done](const absl::StatusOr<std::monostate>& written) {
+    if (!written.ok()) return done(written.status());
+    done(v1::UpdateAttachmentResponse());
+  });
+}
+
+absl::Status Attachments::Apply(const v1::UpdateAttachmentRequest& request) {
+  DROVER_RETURN_IF_ERROR(ValidateAttachmentName("name", request.name()));
+  DROVER_RETURN_IF_ERROR(ValidateRanges("release", request.release()));
+  if (request.input().data().size() > kMaxInputPieceBytes ||
+      request.input().problem().size() > kMaxFailureMessageBytes) {
+    return absl::InvalidArgumentError(
+        "input.data is over 1 MiB, or input.problem is over 4 KiB");
+  }
+  const std::lock_guard lock(mutex_);
+  DROVER_ASSIGN_OR_RETURN(Entry * entry, Hear(request.name()));
+  if (request.detach()) {
+    End(entries_.find(request.name()));
+    return absl::OkStatus();
+  }
+  for (const v1::JobIdRange& range : request.release()) {
+    const JobId first(range.first());
+    const JobId last(range.last());
+    // To split a range at the limit would pass it, so those jobs stay.
+    if (!CheckRoom(entry->kept).ok() && entry->kept.Contains(first - 1) &&
+        entry->kept.Contains(last + 1)) {
+      continue;
+    }
+    entry->kept.Remove(first, last);
+    entry->reading.erase(entry->reading.lower_bound(first),
+                         entry->reading.upper_bound(last));
+  }
+  if (request.has_suspended()) entry->suspended = request.suspended();
+  if (request.has_suspended() || !request.release().empty())
+    changed_.insert(request.name());
+  return absl::OkStatus();
+}
+
+void Attachments::Keep(const std::string& name, std::span<const JobId> jobs) {
+  const std::lock_guard lock(mutex_);
+  const absl::StatusOr<Entry*> entry = Hear(name);
+  // The client learns of it from its call to Attach.
+  if (!entry.ok()) return;
+  for (auto first = jobs.begin(); first != jobs.end();) {
+    auto last = first;
+    while (last + 1 != jobs.end() && last[1] == *last + 1) ++last;
+    (*entry)->kept.Add(*first, *last);
+    first = last + 1;
+  }
+  changed_.insert(name);
+}
+
+void Attachments::NoteReading(const std::string& name, JobId job,
+                              int32_t attempt) {
+  const std::lock_guard lock(mutex_);
+  const auto entry = entries_.find(name);
+  if (entry != entries_.end() && entry->second.kept.Contains(job))
+    entry->second.reading[job] = attempt;
+}
+
+bool Attachments::Notify(const std::string& name,
+                         const v1::AttachmentNotice& notice) {
+  std::unique_lock lock(mutex_);
+  const auto entry = entries_.find(name);
+  if (entry == entries_.end()) return Instant::Now().steady < awaiting_until_;
+  const std::shared_ptr<NoticeStream> stream = entry->second.stream.lock();
+  lock.unlock();
+  if (stream != nullptr) stream->Push(notice);
+  return true;
+}
+
+bool Attachments::awaiting_clients() const {
+  const std::lock_guard lock(mutex_);
+  return Instant::Now().steady < awaiting_until_;
+}
+
+std::vector<JobId> Attachments::KeptAmong(std::span<const JobId> jobs) const {
+  std::vector<JobId> kept;
+  if (jobs.empty()) return kept;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [name, entry] : entries_) {
+    const auto& ranges = entry.kept.ranges();
+    auto range = ranges.upper_bound(jobs.front());
+    if (range != ranges.begin()) --range;
+    for (; range != ranges.end() && range->first <= jobs.back(); ++range) {
+      kept.insert(kept.end(), std::ranges::lower_bound(jobs, range->first),
+                  std::ranges::upper_bound(jobs, range->second));
+    }
+  }
+  SortDistinct(kept);
+  return kept;
+}
+
+void Attachments::SpareUnreadAttempts(
+    std::map<JobId, int32_t>& old_attempts) const {
+  if (old_attempts.empty()) return;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [name, entry] : entries_) {
+    for (const auto& [job, attempt] : entry.reading) {
+      const auto old = old_attempts.find(job);
+      if (old != old_attempts.end())
+        old->second = std::min(old->second, attempt);
+    }
+  }
+}
+
+absl::StatusOr<std::vector<JobId>> Attachments::JobsOf(const std::string& name,
+                                                       JobId last) const {
+  const std::lock_guard lock(mutex_);
+  const auto entry = entries_.find(name);
+  if (entry == entries_.end())
+    return absl::NotFoundError("the attachment has ended");
+  return entry->second.kept.Ids(last);
+}
+
+void Attachments::Tick() {
+  const SteadyTime now = Instant::Now().steady;
+  std::unique_lock lock(mutex_);
+  if (stopped_) return;
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    Entry& entry = next->second;
+    if (!entry.ends_at && entry.stream.expired()) {
+      const bool silent = now - entry.heard_at >= kSilentAfter;
+      entry.ends_at = now + (silent ? kLongestLinger : entry.linger);
+    }
+    next = entry.ends_at && now >= *entry.ends_at ? End(next) : std::next(next);
+  }
+  const bool changed = !changed_.empty();
+  lock.unlock();
+  if (changed) WriteMemos([](const auto& /*written*/) {});
+  context_.alarms.PostAfter(kAttachmentTick, [this] { Tick(); });
+}
+
+void Attachments::WriteMemos(const Done<std::monostate>& done) {
+  const std::lock_guard in_order(write_mutex_);
+  const SteadyTime now = Instant::Now().steady;
+  std::vector<MemoWrite> memos;
+  std::vector<std::string> names;
+  std::unique_lock lock(mutex_);
+  for (const std::string& name : changed_) {
+    MemoWrite memo{.key = std::string(kAttachmentMemoPrefix) + name};
+    if (const auto found = entries_.find(name); found != entries_.end()) {
+      Entry& entry = found->second;
+      const bool is_new = now - entry.created_at < kAttachmentTick;
+      if (is_new && !entry.suspended && !entry.has_memo) continue;
+      entry.has_memo = true;
+      record::Attachment stored;
+      entry.kept.Store(stored);
+      stored.set_suspended(entry.suspended);
+      memo.value = stored.SerializeAsString();
+    }
+    memos.push_back(std::move(memo));
+    names.push_back(name);
+  }
+  for (const std::string& name : names) changed_.erase(name);
+  lock.unlock();
+  write_memos_(std::move(memos),
+               [this, names = std::move(names),
+                done](const absl::StatusOr<std::monostate>& written) {
+                 if (!written.ok()) {
+                   const std::lock_guard relock(mutex_);
+                   changed_.insert(names.begin(), names.end());
+                 }
+                 done(written);
+               });
+}
+
+}  // namespace drover

@@ -1,0 +1,160 @@
+#include "server/master/core/commit_bus.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "server/master/core/call.h"
+#include "client/base/status_macros.h"
+#include "server/model/shrink.h"
+
+namespace drover {
+namespace {
+
+constexpr size_t kMaxSubscriptions = 100'000;
+constexpr size_t kMaxSubscribedIds = 10'000'000;
+
+int64_t BlockOf(JobId job) { return job.value() >> 6; }
+uint64_t BitOf(JobId job) { return uint64_t{1} << (job.value() & 63); }
+
+}  // namespace
+
+absl::StatusOr<Feed::Subscription*> Feed::Admit(
+    std::shared_ptr<Subscriber> subscriber, size_t jobs) {
+  if (closed_) return ShuttingDown();
+  if (subscriptions_.size() >= kMaxSubscriptions ||
+      subscribed_ids_ + jobs > kMaxSubscribedIds) {
+    return absl::ResourceExhaustedError(
+        "the limit is 100,000 open waits and streams, with 10 million job ids "
+        "among them");
+  }
+  auto& subscription = subscriptions_[subscriber.get()];
+  subscription = std::make_unique<Subscription>(std::move(subscriber), jobs);
+  subscribed_ids_ += jobs;
+  return subscription.get();
+}
+
+absl::Status Feed::Subscribe(std::shared_ptr<Subscriber> subscriber,
+                             const Topic& topic,
+                             FilterMatcher::Listener listener) {
+  const std::lock_guard lock(mutex_);
+  DROVER_ASSIGN_OR_RETURN(Subscription * subscription,
+                          Admit(std::move(subscriber), /*jobs=*/0));
+  subscription->listener =
+      std::make_shared<const FilterMatcher::Listener>(std::move(listener));
+  matcher_.Add(topic, subscription->listener);
+  return absl::OkStatus();
+}
+
+absl::Status Feed::Subscribe(std::shared_ptr<Subscriber> subscriber,
+                             std::span<const JobId> jobs) {
+  const std::lock_guard lock(mutex_);
+  DROVER_ASSIGN_OR_RETURN(Subscription * subscription,
+                          Admit(std::move(subscriber), jobs.size()));
+  if (jobs.empty()) to_everything_.insert(subscription);
+  for (auto job = jobs.begin(); job != jobs.end();) {
+    const Block block = BlockOf(*job);
+    uint64_t bits = 0;
+    for (; job != jobs.end() && BlockOf(*job) == block; ++job)
+      bits |= BitOf(*job);
+    auto& others = by_block_[block];
+    subscription->blocks.emplace_back(block, others.size());
+    others.push_back({subscription, bits});
+  }
+  return absl::OkStatus();
+}
+
+void Feed::Unsubscribe(Subscriber* subscriber) {
+  std::unique_ptr<Subscription> subscription;
+  const std::lock_guard lock(mutex_);
+  const auto entry = subscriptions_.extract(subscriber);
+  if (entry.empty()) return;
+  subscription = std::move(entry.mapped());
+  subscribed_ids_ -= subscription->jobs;
+  to_everything_.erase(subscription.get());
+  if (subscription->listener) matcher_.Remove(subscription->listener);
+  for (const auto& [block, place] : subscription->blocks) {
+    const auto others = by_block_.find(block);
+    auto& moved =
+        (others->second[place] = others->second.back()).subscription->blocks;
+    std::ranges::lower_bound(moved, std::pair(block, size_t{0}))->second =
+        place;
+    others->second.pop_back();
+    if (others->second.empty()) by_block_.erase(others);
+  }
+  ShrinkIfSparse(by_block_);
+}
+
+bool Feed::IsAwaited(JobId job) {
+  const std::lock_guard lock(mutex_);
+  const auto block = by_block_.find(BlockOf(job));
+  return block != by_block_.end() &&
+         std::ranges::any_of(block->second, [job](const Interest& interest) {
+           return (interest.jobs & BitOf(job)) != 0;
+         });
+}
+
+void Feed::Publish(std::span<Commit* const> commits, ChangeId last) {
+  struct Notice {
+    Subscription* subscription;
+    std::shared_ptr<Subscriber> subscriber;
+    std::vector<const record::Change*> events;
+  };
+  matcher_.Publish(commits);
+  std::vector<Notice> notices;
+  const auto notice_for = [&](Subscription* subscription) -> Notice& {
+    if (subscription->notice == 0) {
+      notices.push_back({subscription, subscription->subscriber});
+      subscription->notice = notices.size();
+    }
+    return notices[subscription->notice - 1];
+  };
+  const auto tell = [&](JobId job, const record::Change* event) {
+    const auto interested = by_block_.find(BlockOf(job));
+    if (interested == by_block_.end()) return;
+    for (const auto& [subscription, jobs] : interested->second) {
+      if ((jobs & BitOf(job)) == 0) continue;
+      Notice& notice = notice_for(subscription);
+      if (event != nullptr) notice.events.push_back(event);
+    }
+  };
+  {
+    const std::lock_guard lock(mutex_);
+    if (last != published()) std::ranges::for_each(to_everything_, notice_for);
+    for (const Commit* commit : commits) {
+      for (const record::Change& change : commit->changes) {
+        if (!change.hidden()) tell(JobId(change.job_id()), &change);
+      }
+      for (const OutputChunk& chunk : commit->output)
+        tell(chunk.key.job, nullptr);
+    }
+    for (const Notice& notice : notices) notice.subscription->notice = 0;
+  }
+  for (const Notice& notice : notices) notice.subscriber->Notify(notice.events);
+  published_ = last;
+}
+
+void Feed::SkipTo(ChangeId last) {
+  if (last != published())
+    AbortAll(absl::UnavailableError("the server has reloaded its store"));
+  published_ = last;
+}
+
+void Feed::Close() {
+  {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+  }
+  AbortAll(ShuttingDown());
+}
+
+void Feed::AbortAll(const absl::Status& reason) {
+  std::vector<std::shared_ptr<Subscriber>> subscribers;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [key, subscription] : subscriptions_)
+      subscribers.push_back(subscription->subscriber);
+  }
+  for (const auto& subscriber : subscribers) subscriber->Abort(reason);
+}
+
+}  // namespace drover

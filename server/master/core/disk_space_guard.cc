@@ -1,0 +1,211 @@
+#include "server/master/core/disk_space_guard.h"
+
+#include <algorithm>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "server/log/log.h"
+
+namespace drover {
+namespace {
+
+// How many quarters of the reserve's size each must leave free.
+constexpr int kLeftByNewJobs = 5;
+constexpr int kLeftByResults = 2;
+constexpr int kLeftByCancels = 1;
+
+// Roughly what one change of a job adds to its page and to the events.
+constexpr int64_t kChangeBytes = 128;
+
+// All is written twice: to the log, and from there to the file.
+int64_t BytesToWrite(size_t changes, size_t bytes) {
+  return 2 * static_cast<int64_t>(changes * kChangeBytes + bytes);
+}
+
+int64_t BytesToWrite(const v1::WorkerMessage& message) {
+  size_t bytes = 0;
+  for (const v1::Output& chunk : message.output()) bytes += chunk.data().size();
+  for (const v1::Report& report : message.reports()) {
+    bytes += report.has_diagnosis()
+                 ? report.ByteSizeLong()
+                 : report.result().payload().size() +
+                       report.result().failure().message().size();
+  }
+  return BytesToWrite(message.output_size() + message.reports_size(), bytes);
+}
+
+// A job that is not known to have started would be run again when its worker
+// leaves, even if it is at_most_once.
+void ReduceToStart(v1::Report& report) {
+  report.set_kind(v1::Report::STARTED);
+  report.clear_result();
+  report.clear_diagnosis();
+}
+
+absl::Status DiskIsFull(const char* consequence) {
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the store's disk is full, so ", consequence,
+                   "; free some space, or lower retention.max_size"));
+}
+
+}  // namespace
+
+int64_t DiskGate::Available(int quarters) const {
+  const DiskSpace room = store_.room();
+  return room.free_bytes - room.reserve_bytes * quarters / 4;
+}
+
+bool DiskGate::Take(int64_t bytes, int quarters, Claim& claim) {
+  // While a commit is being written, its claim and its bytes both count. That
+  // must not turn away a cancel of a few jobs.
+  constexpr int64_t kSmallBytes = 16'384;
+  const bool is_small_cancel =
+      quarters == kLeftByCancels && bytes <= kSmallBytes;
+  if ((is_small_cancel ? 0 : claimed_.load()) + bytes > Available(quarters) ||
+      (quarters == kLeftByNewJobs && results_wait_)) {
+    return false;
+  }
+  claim.gate_ = this;
+  claim.bytes_ += bytes;
+  claimed_ += bytes;
+  return true;
+}
+
+bool DiskGate::Admit(Arrival& arrival, Claim& claim) {
+  const char* refused = nullptr;
+  if (auto* from = std::get_if<input::FromWorker>(&arrival.input)) {
+    Admit(*from, claim);
+  } else if (const auto* submit = std::get_if<input::Submit>(&arrival.input)) {
+    const Submission& batch = *submit->submission;
+    if (!Take(BytesToWrite(batch.jobs.size(), batch.bytes), kLeftByNewJobs,
+              claim))
+      refused = "new jobs are refused";
+  } else if (const auto* cancel = std::get_if<input::Cancel>(&arrival.input)) {
+    if (!Take(BytesToWrite(cancel->jobs.size(), 0), kLeftByCancels, claim))
+      refused = "no more jobs can be cancelled until old ones are removed";
+  } else if (const auto* again =
+                 std::get_if<input::Reschedule>(&arrival.input)) {
+    const Revival& revival = again->revival;
+    if (!Take(BytesToWrite(revival.jobs.size() + revival.dependants.size(), 0),
+              kLeftByNewJobs, claim)) {
+      refused = "no job is run again";
+    }
+  } else if (const auto* closed =
+                 std::get_if<input::LinkClosed>(&arrival.input)) {
+    const std::lock_guard lock(mutex_);
+    held_.erase(closed->link);
+  }
+  if (refused != nullptr) arrival.done(DiskIsFull(refused));
+  return refused == nullptr;
+}
+
+void DiskGate::Admit(input::FromWorker& from, Claim& claim) {
+  v1::WorkerMessage& message = from.message;
+  // An acknowledgement covers all earlier messages, so after one has been
+  // passed over, every later one of that link must be.
+  if (!IsHolding(from.link)) {
+    if (stopping_ && from.local) return AdmitWhatFits(message, claim);
+    const int64_t bytes = message.sequence() == 0 ? 0 : BytesToWrite(message);
+    if (bytes == 0 || Take(bytes, kLeftByResults, claim) ||
+        switchboard_.Find(from.link) == nullptr) {
+      return;
+    }
+    const std::lock_guard lock(mutex_);
+    held_[from.link] = bytes;
+  }
+  message.clear_output();
+  auto& reports = *message.mutable_reports();
+  reports.erase(std::remove_if(reports.begin(), reports.end(),
+                               [](const v1::Report& report) {
+                                 return report.kind() == v1::Report::RETURNED;
+                               }),
+                reports.end());
+  for (v1::Report& report : reports) {
+    if (report.kind() != v1::Report::PROGRESS) ReduceToStart(report);
+  }
+  // A worker that is leaving will not send its results again in any case.
+  if (!message.goodbye()) message.clear_sequence();
+  // It counts on the reports. A hello's comes before them, and is required.
+  if (!message.has_hello()) message.clear_credit();
+}
+
+void DiskGate::AdmitWhatFits(v1::WorkerMessage& message, Claim& claim) {
+  google::protobuf::RepeatedPtrField<v1::Output> output;
+  output.Swap(message.mutable_output());
+  for (v1::Output& chunk : output) {
+    if (!given_up_.contains(chunk.job_id()) &&
+        Take(BytesToWrite(1, chunk.data().size()), kLeftByResults, claim)) {
+      *message.add_output() = std::move(chunk);
+    } else {
+      given_up_.insert(chunk.job_id());
+    }
+  }
+  for (v1::Report& report : *message.mutable_reports()) {
+    if (report.kind() != v1::Report::ENDED ||
+        (!given_up_.contains(report.job_id()) &&
+         Take(BytesToWrite(1, report.ByteSizeLong()), kLeftByCancels, claim))) {
+      continue;
+    }
+    ReduceToStart(report);
+    Log(LogLevel::kError,
+        "the disk has no room for a job's output or result, so the job counts "
+        "as interrupted",
+        {{"job", report.job_id()}});
+  }
+}
+
+void DiskGate::PrepareToStop() {
+  stopping_ = true;
+  std::unique_lock lock(mutex_);
+  const auto held = held_;
+  lock.unlock();
+  // It connects again, and sends all that is unacknowledged.
+  for (const auto& [id, bytes] : held) {
+    if (const auto link = switchboard_.Find(id); link != nullptr && link->local)
+      switchboard_.Close(id, DiskIsFull("only the results that fit are kept"));
+  }
+}
+
+bool DiskGate::IsHolding(LinkId link) const {
+  const std::lock_guard lock(mutex_);
+  return held_.contains(link);
+}
+
+void DiskGate::Review() {
+  std::vector<LinkId> resumed;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [link, bytes] : held_) {
+      if (bytes <= Available(kLeftByResults)) resumed.push_back(link);
+    }
+    results_wait_ = resumed.size() < held_.size();
+  }
+  // Each stays held until the loop has seen it closed.
+  for (const LinkId link : resumed) {
+    switchboard_.Close(
+        link, absl::UnavailableError("the store's disk has room again for the "
+                                     "results that it did not take"));
+  }
+
+  const absl::Status refusal = Refusal();
+  if (std::exchange(was_full_, !refusal.ok()) == !refusal.ok()) return;
+  if (refusal.ok())
+    return Log(LogLevel::kInfo, "the store's disk has room again");
+  Log(LogLevel::kError, "no room for new jobs",
+      {{"why", std::string(refusal.message())}});
+}
+
+absl::Status DiskGate::Refusal() const {
+  // That is about the least which a job takes.
+  constexpr size_t kSmallJobBytes = 4096;
+  if (!results_wait_ &&
+      BytesToWrite(1, kSmallJobBytes) <= Available(kLeftByNewJobs)) {
+    return absl::OkStatus();
+  }
+  return DiskIsFull(
+      "new jobs are refused, and results may have to wait at their workers");
+}
+
+}  // namespace drover

@@ -1,0 +1,80 @@
+#include "server/master/core/retention.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "server/log/log.h"
+#include "client/base/status_macros.h"
+
+namespace drover {
+
+void Janitor::Start() {
+  executor_.PostAfter(Duration(0), [this] { Tick(); });
+}
+
+void Janitor::Tick() {
+  constexpr Duration kIdlePause = std::chrono::seconds(1);
+  // The store gives back the space of one round before the next frees more.
+  const bool maintaining = context_.store.Maintain();
+  engine_.disk_gate().Review();
+  const absl::StatusOr<bool> swept = SweepOnce(/*only_measure=*/maintaining);
+  // The engine reports a store that is away or cannot be written.
+  const bool damaged = !swept.ok() && !absl::IsUnavailable(swept.status()) &&
+                       !absl::IsAborted(swept.status());
+  if (damaged && !failing_) {
+    Log(LogLevel::kError, "old jobs cannot be removed",
+        {{"why", std::string(swept.status().message())}});
+  }
+  failing_ = damaged;
+  executor_.PostAfter(
+      maintaining || swept.value_or(false) ? Duration(0) : kIdlePause,
+      [this] { Tick(); });
+}
+
+absl::StatusOr<bool> Janitor::SweepOnce(bool only_measure) {
+  const auto sieve = [this](std::vector<JobId>& jobs) {
+    engine_
+        .Look([&](const Scheduler& scheduler) {
+          std::erase_if(jobs, [&](JobId job) { return scheduler.Needs(job); });
+        })
+        .IgnoreError();
+    std::ignore = TakeNeededByClients(jobs);
+  };
+  input::Sweep sweep;
+  {
+    DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(context_.store));
+    DROVER_ASSIGN_OR_RETURN(store_bytes_, reader.snapshot().Bytes());
+    if (only_measure || attachments_.awaiting_clients()) return false;
+    DROVER_ASSIGN_OR_RETURN(
+        std::optional<Removal> removal,
+        sweeper_.Plan(reader, engine_.catalog()->retention, Instant::Now().wall,
+                      sieve, context_.store.room()));
+    if (!removal) return false;
+    for (const JobId job : TakeNeededByClients(removal->jobs))
+      removal->spared.push_back(job);
+    attachments_.SpareUnreadAttempts(removal->old_attempts);
+    sweep = {.as_of = reader.head().last_change,
+             .removal = *std::move(removal)};
+  }
+  DROVER_RETURN_IF_ERROR(engine_.CallAndWait(std::move(sweep)).status());
+  return true;
+}
+
+std::vector<JobId> Janitor::TakeNeededByClients(
+    std::vector<JobId>& jobs) const {
+  const std::vector<JobId> kept = attachments_.KeptAmong(jobs);
+  std::vector<JobId> needed;
+  std::erase_if(jobs, [&](JobId job) {
+    if (!std::ranges::binary_search(kept, job) && !context_.feed.IsAwaited(job))
+      return false;
+    needed.push_back(job);
+    return true;
+  });
+  return needed;
+}
+
+}  // namespace drover

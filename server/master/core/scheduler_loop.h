@@ -1,0 +1,145 @@
+// The scheduler at work: one thread steps it, and another makes the steps
+// durable, as many at once as have piled up, and only then lets their effects
+// out.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <thread>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "server/master/core/attachments.h"
+#include "server/master/core/call_context.h"
+#include "server/master/core/disk_space_guard.h"
+#include "server/master/core/worker_requests.h"
+#include "server/master/core/store_health.h"
+#include "server/master/core/switchboard.h"
+#include "server/scheduler/scheduler.h"
+
+namespace drover {
+
+// Thread-safe.
+class Engine {
+ public:
+  Engine(const Context& context, Switchboard& switchboard, Inquiries& inquiries,
+         Attachments& attachments, StoreHealth& health,
+         SchedulerOptions options, std::shared_ptr<const Catalog> catalog);
+  ~Engine() { Stop(); }
+
+  absl::Status Start();
+  // Finishes what has arrived, and closes the channels.
+  void Stop();
+
+  // `input` is one that has a `call`. The reply comes when its effects are
+  // durable. While the store hangs it is refused, and says what hangs.
+  template <typename CallInput>
+  void Call(CallInput input, Done<Reply> done) {
+    if (absl::Status hang = health_.CheckHang(); !hang.ok())
+      return done(std::move(hang));
+    input.call = CallId(++last_call_);
+    switchboard_.Post({std::move(input), std::move(done)});
+  }
+
+  // The same, for a thread that may block.
+  template <typename CallInput>
+  absl::StatusOr<Reply> CallAndWait(CallInput input) {
+    auto promise = std::make_shared<std::promise<absl::StatusOr<Reply>>>();
+    auto reply = promise->get_future();
+    Call(std::move(input), [promise](absl::StatusOr<Reply> got) {
+      promise->set_value(std::move(got));
+    });
+    return reply.get();
+  }
+
+  // Calls `look` with the scheduler, between two steps, so it must be quick. An
+  // error while the store is failing.
+  template <typename Function>
+  absl::Status Look(Function look) const {
+    const std::lock_guard lock(scheduler_mutex_);
+    if (scheduler_ != nullptr) look(std::as_const(*scheduler_));
+    return trouble_;
+  }
+
+  // The store's epoch when a scheduler was last made from it.
+  Epoch epoch() const { return epoch_; }
+
+  // None unless a worker holds an attempt of the job.
+  std::optional<Placement> PlacementOf(JobId job) const;
+  // Passes the piece on if the attempt is running, and belongs to that
+  // attachment. The worker asks again for a piece that is lost.
+  void SendInput(const std::string& attachment, const v1::InputPiece& piece);
+
+  // Master describes these two.
+  void Reconfigure(Catalog catalog);
+  void SetKeys(const Keyring& keys);
+  std::shared_ptr<const Catalog> catalog() const;
+  MasterStatistics Statistics() const;
+
+  DiskGate& disk_gate() { return disk_gate_; }
+
+ private:
+  // A step, and those who wait for its replies.
+  struct Stride {
+    Step step;
+    absl::flat_hash_map<CallId, Done<Reply>> callers;
+    DiskGate::Claim room;
+  };
+
+  // Needs mutex_.
+  void Adopt(Catalog catalog);
+
+  void Loop();
+  // Returns false if the input is not for the scheduler.
+  bool Screen(Input& input);
+  void PassOn(Link& link, const v1::AttachmentNotice& notice);
+  // Returns when to step again.
+  std::optional<SteadyTime> StepOnce(std::vector<Input>& inputs, Stride stride);
+  void TakeOutput(input::FromWorker& from, std::vector<OutputChunk>& output);
+
+  void CommitLoop();
+  absl::Status Write(std::span<Commit* const> commits);
+  absl::Status Release(std::vector<Stride>& strides,
+                       std::span<Commit* const> commits);
+  void Rebuild(const absl::Status& cause, std::vector<Stride> lost);
+  absl::Status Install(bool same_process);
+
+  const Context context_;
+  Switchboard& switchboard_;
+  Inquiries& inquiries_;
+  Attachments& attachments_;
+  StoreHealth& health_;
+  const SchedulerOptions options_;
+  std::atomic<uint64_t> last_call_ = 0;
+  std::atomic<Epoch> epoch_;
+  DiskGate disk_gate_{context_.store, switchboard_};
+
+  mutable std::mutex scheduler_mutex_;
+  std::unique_ptr<Tally> tally_;  // Guarded by scheduler_mutex_.
+  std::unique_ptr<Scheduler>
+      scheduler_;  // Guarded by scheduler_mutex_. Null unless trouble_ is OK.
+  absl::Status trouble_;  // Guarded by scheduler_mutex_.
+
+  // Taken after scheduler_mutex_, if both are.
+  mutable std::mutex mutex_;
+  std::condition_variable strode_;
+  std::vector<Stride> strides_;  // Guarded by mutex_.
+  bool loop_ended_ = false;      // Guarded by mutex_.
+  MasterStatistics
+      statistics_;  // Guarded by mutex_. The committer's part only.
+  std::shared_ptr<const Catalog> catalog_;  // Guarded by mutex_.
+
+  // The committer's own.
+  Head head_;
+
+  std::jthread loop_;
+  std::jthread committer_;
+};
+
+}  // namespace drover

@@ -1,0 +1,44 @@
+// Questions to workers that await their answers.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <mutex>
+
+#include "server/master/core/executor.h"
+#include "server/master/core/switchboard.h"
+
+namespace drover {
+
+// Thread-safe.
+class Inquiries {
+ public:
+  // Gets an empty finding if the worker does not answer within 2 seconds of
+  // when it should, or its link closes. Must not block.
+  using Listener = std::function<void(v1::Finding)>;
+
+  Inquiries(Switchboard& switchboard, Executor& alarms)
+      : switchboard_(switchboard), alarms_(alarms) {}
+
+  // Gives the inspection its id.
+  void Ask(LinkId link, v1::Inspection inspection, Listener listener);
+  void Answer(LinkId link, v1::Finding finding);
+  // For a link that has closed, and for when all have.
+  void GiveUp(LinkId link);
+  void GiveUp();
+
+ private:
+  struct Inquiry {
+    Listener listener;
+    Executor::Alarm alarm;
+  };
+
+  Switchboard& switchboard_;
+  Executor& alarms_;
+  std::mutex mutex_;
+  std::map<std::pair<LinkId, uint64_t>, Inquiry> open_;  // Guarded by mutex_.
+  uint64_t last_id_ = 0;                                 // Guarded by mutex_.
+};
+
+}  // namespace drover

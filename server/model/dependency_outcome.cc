@@ -1,0 +1,49 @@
+#include "server/model/dependency_outcome.h"
+
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "client/base/text.h"
+
+namespace drover {
+namespace {
+
+// Every dependant gets a copy, which should fit in its page.
+constexpr size_t kMaxCauseBytes = 160;
+
+Outcome Unsuccessful(JobId cause, const std::string& predicate) {
+  auto failure = std::make_shared<v1::Failure>();
+  failure->set_reason(v1::Failure::DEPENDENCY_FAILED);
+  failure->set_message(absl::StrCat("job ", cause.value(),
+                                    ", on which it depends, ", predicate));
+  failure->set_cause_job_id(cause.value());
+  return {Outcome::Kind::kUnsuccessful, std::move(failure)};
+}
+
+}  // namespace
+
+Outcome OutcomeOf(const record::Change& last) {
+  const JobId job(last.job_id());
+  if (last.state() == v1::Job::COMPLETED) return {Outcome::Kind::kCompleted};
+  if (last.state() == v1::Job::CANCELLED) return CancelledOutcome(job);
+  if (last.state() != v1::Job::FAILED) return {Outcome::Kind::kUnfinished};
+  const v1::Failure& failure = last.result().failure();
+  if (last.blocked()) {
+    return {Outcome::Kind::kUnsuccessful,
+            std::make_shared<v1::Failure>(failure)};
+  }
+  return Unsuccessful(
+      job, absl::StrCat("failed (", v1::Failure::Reason_Name(failure.reason()),
+                        "): ", Printable(failure.message(), kMaxCauseBytes)));
+}
+
+Outcome CancelledOutcome(JobId job) {
+  return Unsuccessful(job, "was cancelled");
+}
+
+Outcome RemovedOutcome(JobId job) {
+  return Unsuccessful(job, "is no longer kept");
+}
+
+}  // namespace drover

@@ -1,0 +1,409 @@
+#include "server/process/diagnose/inspector.h"
+
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <climits>
+#include <cstring>
+#include <thread>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "server/process/diagnose/file_locks.h"
+#include "server/process/diagnose/procfs.h"
+#include "server/process/diagnose/system_call.h"
+
+namespace drover::process {
+namespace {
+
+using enum Suspicion;
+using Kind = CallShape::Kind;
+
+// What a wait channel tells by itself. Their names vary by kernel, so each is
+// known by a part.
+struct Channel {
+  std::string_view part;
+  Suspicion suspicion;
+  const char* phrase;
+};
+
+constexpr const char* kFuseWait = "is waiting for a FUSE file system";
+constexpr const char* kNfsWait = "is waiting for an NFS server";
+constexpr const char* kFifoWait =
+    "is opening a FIFO whose other end is not open";
+constexpr const char* kChildWait = "is waiting for a child process";
+constexpr const char* kEventWait = "is waiting for an event";
+constexpr Channel kChannels[] = {
+    {"request_wait_answer", kWaitsOnStorage, kFuseWait},
+    {"fuse_", kWaitsOnStorage, kFuseWait},
+    {"rpc_", kWaitsOnStorage, kNfsWait},
+    {"nfs", kWaitsOnStorage, kNfsWait},
+    {"wait_for_partner", kWaitsOnFile, kFifoWait},
+    {"fifo_open", kWaitsOnFile, kFifoWait},
+    {"wait_woken", kWaitsOnPeer, "is waiting on a socket or a terminal"},
+    {"sk_wait", kWaitsOnPeer, "is waiting on a socket"},
+    {"futex", kWaitsOnCondition, "is in a futex wait"},
+    {"nanosleep", kSleeping, "is sleeping"},
+    {"pipe_", kWaitsOnPipe, "is waiting on a pipe"},
+    {"poll", kIdle, kEventWait},
+    {"do_select", kIdle, kEventWait},
+    {"do_wait", kWaitsForRelative, kChildWait},
+    {"kernel_clone", kWaitsForRelative, kChildWait},
+};
+
+const Channel* FindChannel(std::string_view name) {
+  const auto* found =
+      std::ranges::find_if(kChannels, [name](const Channel& channel) {
+        return name.find(channel.part) != std::string_view::npos;
+      });
+  return found == std::end(kChannels) ? nullptr : found;
+}
+
+std::string ShortPath(std::string path) {
+  if (path.size() > kMaxDiagnosedPathBytes) {
+    path.replace(kMaxDiagnosedPathBytes - 3, std::string::npos, "...");
+  }
+  return path;
+}
+
+// "an nfs4", "a cifs": as the name is spoken.
+std::string WithArticle(const std::string& type) {
+  const bool vowel =
+      type.find_first_of("aeioxn") == 0 || type.starts_with("smb");
+  return (vowel ? "an " : "a ") + type;
+}
+
+}  // namespace
+
+// The inspection of one thread.
+class Inspector::Inquiry {
+ public:
+  Inquiry(Inspector& inspector, pid_t pid, pid_t tid)
+      : inspector_(inspector), pid_(pid), folder_(ThreadFolder(pid, tid)) {
+    report_.tid = tid;
+  }
+
+  std::optional<Finding> Run() && {
+    if (!Observe()) return std::nullopt;
+    if (report_.state == 'Z' || report_.state == 'X') {
+      Conclude(kEnded, "has exited");
+    } else if (report_.state == 'T') {
+      Conclude(kStopped, "is stopped by a signal such as SIGSTOP");
+    } else if (report_.state == 't') {
+      Conclude(kStopped, "is stopped by a debugger");
+    } else if (report_.state == 'R') {
+      Conclude(kRunning, "is running on the CPU, busy or in a loop");
+    } else if (call_) {
+      ExplainCall();
+    } else {
+      ExplainWithoutCall();
+      report_.phrase += " (/proc does not show its system call)";
+    }
+    return Finding{std::move(report_), suspicion_};
+  }
+
+ private:
+  // Returns false if the thread has gone.
+  bool Observe() {
+    for (int tries = 1;; ++tries) {
+      const std::optional<TaskStat> stat = ReadStat(folder_);
+      if (!stat) return false;
+      report_.name = stat->name;
+      report_.state = stat->state;
+      call_ = ReadSystemCall(folder_);
+      if (call_ && stat->state != 'R') break;
+      // It may have woken between the two reads.
+      if (stat->state != 'R' && tries == 1) continue;
+      if (stat->state != 'R' || tries > 3 || inspector_.patience_-- <= 0) break;
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    if (report_.state == 'R') return true;
+    report_.wait_channel = ReadProcFile(folder_ + "/wchan");
+    if (report_.wait_channel == "0") report_.wait_channel.clear();
+    channel_ = FindChannel(report_.wait_channel);
+    if (call_ && call_->number >= 0) {
+      report_.system_call = call_->shape.name.empty()
+                                ? std::to_string(call_->number)
+                                : std::string(call_->shape.name);
+    }
+    return true;
+  }
+
+  void Conclude(Suspicion suspicion, std::string phrase) {
+    suspicion_ = suspicion;
+    report_.phrase = std::move(phrase);
+  }
+
+  void ExplainCall() {
+    switch (call_->shape.kind) {
+      case Kind::kFile:
+      case Kind::kSend:
+        return call_->shape.path_argument >= 0 ? ExplainPath()
+                                               : ExplainDescriptor();
+      case Kind::kConnect:
+        return ExplainConnect();
+      case Kind::kLock:
+        return ExplainLock();
+      case Kind::kPoll:
+      case Kind::kSelect:
+      case Kind::kEpoll:
+        return ExplainPoll();
+      case Kind::kFutex:
+        return ExplainFutex();
+      case Kind::kSleep:
+        return Conclude(kSleeping, "is sleeping");
+      case Kind::kChild:
+        return Conclude(kWaitsForRelative, kChildWait);
+      case Kind::kSignal:
+        return Conclude(kIdle, "is waiting for a signal");
+      case Kind::kUnknown:
+        return ExplainWithoutCall();
+    }
+  }
+
+  void ExplainWithoutCall() {
+    if (!call_ && (channel_ == nullptr) &&
+        FindLockHolder(ReadProcFile("/proc/locks"), pid_, 0)) {
+      return ExplainLock();
+    }
+    if (channel_ != nullptr)
+      return Conclude(channel_->suspicion, channel_->phrase);
+    const bool deep = report_.state == 'D';
+    std::string phrase = deep ? "is in an uninterruptible wait" : "is waiting";
+    if (call_ && call_->number < 0)
+      phrase += " for a page of memory or of a mapped file";
+    if (!report_.system_call.empty())
+      phrase += " in system call " + report_.system_call;
+    if (!report_.wait_channel.empty()) phrase += " at " + report_.wait_channel;
+    Conclude(deep ? kWaitsOnStorage : kUnexplained, phrase);
+  }
+
+  void ExplainPath() {
+    const CallShape& shape = call_->shape;
+    std::string path =
+        ReadMemory(folder_, call_->arguments[shape.path_argument], PATH_MAX);
+    const size_t end = path.find('\0');
+    const bool no_name = end == 0 || call_->arguments[shape.path_argument] == 0;
+    const int fd =
+        shape.fd_argument < 0 ? AT_FDCWD : Argument(shape.fd_argument);
+    if (no_name && fd != AT_FDCWD) return ExplainOpenFile(fd);
+    if (end == std::string::npos) return ExplainFile("", nullptr);
+    path.resize(end);
+    if (!path.starts_with('/')) {
+      const std::string base =
+          fd == AT_FDCWD ? ReadLink(folder_ + "/cwd") : Link(fd);
+      if (path.starts_with("./")) path.erase(0, 2);
+      if (!base.empty()) path = (base == "/" ? "" : base) + "/" + path;
+    }
+    const Mount* mount = Mounts().Holding(path);
+    // A link may lead to a server, also for one that waits behind another's
+    // lookup.
+    if ((WaitsOnServer() || report_.state == 'D') && mount != nullptr &&
+        !mount->remote() &&
+        ReadLink(folder_ + "/ns/mnt") == ReadLink("/proc/thread-self/ns/mnt")) {
+      mount = Mounts().ReachedBy(path);
+    }
+    ExplainFile(path, mount);
+  }
+
+  void ExplainDescriptor() {
+    if (call_->shape.fd_argument < 0) return ExplainFile("", nullptr);
+    const int fd = Argument(call_->shape.fd_argument);
+    const std::string link = Link(fd);
+    if (link.empty() || link.starts_with('/')) return ExplainOpenFile(fd);
+    if (std::optional<Peer> peer = FindPeer(link)) {
+      if (peer->state == Peer::State::kConnected &&
+          call_->shape.kind == Kind::kSend) {
+        peer->state = Peer::State::kBacklogged;
+      }
+      return ExplainPeer(*peer, kWaitsOnPeer);
+    }
+    if (LinkedInode(link, "pipe"))
+      return Conclude(kWaitsOnPipe, Doing("a pipe"));
+    if (LinkedInode(link, "socket"))
+      return Conclude(kWaitsOnPipe, Doing("a socket"));
+    Conclude(kIdle, kEventWait);
+  }
+
+  void ExplainOpenFile(int fd) {
+    ExplainFile(Link(fd), Mounts().WithId(LabelledNumber(Info(fd), "mnt_id:")));
+  }
+
+  void ExplainFile(const std::string& path, const Mount* mount) {
+    NoteFile(path, mount);
+    const bool remote = mount != nullptr && mount->remote();
+    const bool storage = remote || report_.state == 'D' || WaitsOnServer();
+    std::string phrase = Doing(path.empty() ? "a file" : report_.path);
+    if (channel_ != nullptr && channel_->suspicion == kWaitsOnFile) {
+      return Conclude(kWaitsOnFile,
+                      phrase + ", a FIFO whose other end is not open");
+    }
+    if (WaitsOnServer() && !remote) {
+      absl::StrAppend(&phrase, " and ", channel_->phrase);
+    } else if (storage && mount != nullptr) {
+      absl::StrAppend(&phrase, " on ", WithArticle(report_.file_system),
+                      " mount");
+    }
+    Conclude(storage ? kWaitsOnStorage : kWaitsOnFile, phrase);
+  }
+
+  void ExplainLock() {
+    uint64_t inode = 0;
+    if (call_) {
+      const std::string info = Info(Argument(0));
+      inode = LabelledNumber(info, "ino:");
+      NoteFile(Link(Argument(0)),
+               Mounts().WithId(LabelledNumber(info, "mnt_id:")));
+    }
+    std::string phrase = "is waiting for a lock on " +
+                         (report_.path.empty() ? "a file" : report_.path);
+    report_.lock_holder =
+        FindLockHolder(ReadProcFile("/proc/locks"), pid_, inode).value_or(0);
+    if (report_.lock_holder != 0) {
+      const auto holder = ReadStat(ProcessFolder(report_.lock_holder));
+      absl::StrAppend(
+          &phrase, ", held by ",
+          holder ? holder->name : "an heir of a process that has exited",
+          " (pid ", report_.lock_holder, ")");
+    } else if (WaitsOnServer() && !report_.file_system.empty()) {
+      absl::StrAppend(&phrase, " on ", WithArticle(report_.file_system),
+                      " mount");
+    }
+    Conclude(kWaitsOnFileLock, phrase);
+  }
+
+  void ExplainConnect() {
+    const size_t size =
+        std::min<size_t>(call_->arguments[2], sizeof(sockaddr_storage));
+    const std::string address =
+        FormatAddress(ReadMemory(folder_, call_->arguments[1], size));
+    if (address.empty()) return ExplainDescriptor();
+    ExplainPeer({Peer::State::kConnecting, address}, kWaitsOnPeer);
+  }
+
+  void ExplainPoll() {
+    const std::vector<int> fds = AwaitedDescriptors(folder_, *call_);
+    std::optional<Peer> likeliest;
+    std::string file;
+    for (const int fd : fds) {
+      const std::string link = Link(fd);
+      if (link.starts_with('/')) file = link;
+      const std::optional<Peer> peer = FindPeer(link);
+      if (peer && (!likeliest || peer->state > likeliest->state))
+        likeliest = peer;
+    }
+    if (likeliest) return ExplainPeer(*likeliest, kPollsPeer);
+    if (!file.empty()) {
+      NoteFile(file, Mounts().Holding(file));
+      return Conclude(kUnexplained, "is waiting on " + report_.path);
+    }
+    if (call_->shape.kind != Kind::kEpoll && fds.empty()) {
+      return Conclude(kSleeping, "is sleeping");
+    }
+    Conclude(kIdle, kEventWait);
+  }
+
+  void ExplainPeer(const Peer& peer, Suspicion suspicion) {
+    if (peer.state == Peer::State::kListening) {
+      return Conclude(kUnexplained,
+                      "is waiting for a client on " + peer.address);
+    }
+    report_.peer = peer.address;
+    if (peer.state == Peer::State::kConnecting) {
+      return Conclude(suspicion, "is connecting to " + peer.address);
+    }
+    const bool sending = peer.state == Peer::State::kBacklogged;
+    Conclude(suspicion, "is waiting for " + peer.address +
+                            (sending ? " to receive" : " to send"));
+  }
+
+  void ExplainFutex() {
+    if (call_->arguments[3] != 0) {
+      return Conclude(kIdle, "is in a futex wait with a timeout");
+    }
+    // pthread_join waits on the thread's id, and a contended mutex on 2.
+    const int expected = Argument(2);
+    if ((Argument(1) & FUTEX_PRIVATE_FLAG) == 0 && IsOwnThread(expected)) {
+      return Conclude(kWaitsForRelative, absl::StrCat("is waiting for thread ",
+                                                      expected, " to end"));
+    }
+    pthread_mutex_t mutex = {};
+    ReadMemory(folder_, call_->arguments[0], sizeof mutex)
+        .copy(reinterpret_cast<char*>(&mutex), sizeof mutex);
+    const pid_t owner = mutex.__data.__owner;
+    if (expected == 2 && IsOwnThread(owner)) {
+      return Conclude(
+          kWaitsOnMutex,
+          absl::StrCat(
+              "is waiting for a mutex that thread ", owner,
+              " holds (a futex wait with no timeout), perhaps in a deadlock"));
+    }
+    Conclude(
+        kWaitsOnCondition,
+        "is waiting for a lock or a condition (a futex wait with no timeout)");
+  }
+
+  void NoteFile(const std::string& path, const Mount* mount) {
+    report_.path = ShortPath(path);
+    if (mount == nullptr) return;
+    report_.mount_point = ShortPath(mount->point);
+    report_.file_system = ShortPath(mount->type);
+  }
+
+  std::string Doing(const std::string& object) const {
+    return "is " + std::string(call_->shape.verb) + " " + object;
+  }
+
+  bool WaitsOnServer() const {
+    return channel_ != nullptr && channel_->suspicion == kWaitsOnStorage;
+  }
+
+  bool IsOwnThread(pid_t tid) const {
+    return tid > 0 && access(ThreadFolder(pid_, tid).c_str(), F_OK) == 0;
+  }
+
+  int Argument(int index) const {
+    return static_cast<int>(call_->arguments[index]);
+  }
+  std::string Link(int fd) const {
+    return ReadLink(absl::StrCat(folder_, "/fd/", fd));
+  }
+  std::string Info(int fd) const {
+    return ReadProcFile(absl::StrCat(folder_, "/fdinfo/", fd));
+  }
+
+  const MountTable& Mounts() {
+    const std::string key = ReadLink(folder_ + "/ns/mnt");
+    if (!inspector_.mounts_.contains(key)) {
+      inspector_.mounts_.emplace(key, ReadProcFile(folder_ + "/mountinfo"));
+    }
+    return inspector_.mounts_.at(key);
+  }
+
+  std::optional<Peer> FindPeer(const std::string& link) {
+    const std::optional<uint64_t> inode = LinkedInode(link, "socket");
+    if (!inode) return std::nullopt;
+    const std::string key = ReadLink(folder_ + "/ns/net");
+    return inspector_.peers_.try_emplace(key, folder_)
+        .first->second.Find(*inode);
+  }
+
+  Inspector& inspector_;
+  const pid_t pid_;
+  const std::string folder_;
+  std::optional<SystemCall> call_;
+  const Channel* channel_ = nullptr;
+  ThreadReport report_;
+  Suspicion suspicion_ = kUnexplained;
+};
+
+std::optional<Finding> Inspector::Inspect(pid_t pid, pid_t tid) {
+  return Inquiry(*this, pid, tid).Run();
+}
+
+}  // namespace drover::process

@@ -1,0 +1,113 @@
+#include "server/process/diagnose/peers.h"
+
+#include <arpa/inet.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/un.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "server/process/diagnose/procfs.h"
+#include "server/process/diagnose/socket_diag.h"
+
+namespace drover::process {
+namespace {
+
+std::string FormatIp(int family, const void* address, uint64_t port) {
+  std::array<char, INET6_ADDRSTRLEN> buffer = {};
+  inet_ntop(family, address, buffer.data(), buffer.size());
+  const std::string text = buffer.data();
+  constexpr std::string_view kMappedPrefix = "::ffff:";
+  if (text.starts_with(kMappedPrefix) && text.find('.') != std::string::npos) {
+    return absl::StrCat(text.substr(kMappedPrefix.size()), ":", port);
+  }
+  return family == AF_INET ? absl::StrCat(text, ":", port)
+                           : absl::StrCat("[", text, "]:", port);
+}
+
+// From "0100007F:1F90": 32-bit words as the machine holds them, and a port.
+// Empty if there is no port.
+std::string FormatTableAddress(std::string_view text) {
+  constexpr size_t kWordDigits = 8;
+  const std::vector<std::string_view> parts = Split(text, ":");
+  if (parts.size() != 2 || ParseNumber(parts[1], 16) == 0) return "";
+  std::array<uint32_t, 4> words = {};
+  const size_t count = std::min(parts[0].size() / kWordDigits, words.size());
+  for (size_t i = 0; i < count; ++i) {
+    words[i] = ParseNumber(parts[0].substr(i * kWordDigits, kWordDigits), 16);
+  }
+  return FormatIp(count == 1 ? AF_INET : AF_INET6, words.data(),
+                  ParseNumber(parts[1], 16));
+}
+
+}  // namespace
+
+PeerTable::PeerTable(const std::string& folder) {
+  for (const char* table : {"/net/tcp", "/net/tcp6", "/net/udp", "/net/udp6"}) {
+    AddInternetSockets(ReadProcFile(folder + table));
+  }
+  AddUnixSockets(ReadProcFile(folder + "/net/unix"));
+}
+
+void PeerTable::AddInternetSockets(std::string_view table) {
+  for (const std::string_view line : Split(table, "\n")) {
+    // sl local remote state tx:rx timer retransmits uid timeout inode
+    const std::vector<std::string_view> fields = Split(line);
+    if (fields.size() < 10 || ParseNumber(fields[9]) == 0) continue;
+    Peer peer = {.address = FormatTableAddress(fields[2])};
+    if (peer.address.empty()) {
+      peer = {Peer::State::kListening, FormatTableAddress(fields[1])};
+    } else if (ParseNumber(fields[3], 16) == TCP_SYN_SENT) {
+      peer.state = Peer::State::kConnecting;
+    } else if (ParseNumber(fields[4], 16) > 0) {
+      peer.state = Peer::State::kBacklogged;
+    }
+    if (!peer.address.empty()) peers_[ParseNumber(fields[9])] = peer;
+  }
+}
+
+void PeerTable::AddUnixSockets(std::string_view table) {
+  constexpr uint64_t kAcceptsConnections = 0x10000;
+  for (const std::string_view line : Split(table, "\n")) {
+    // slot references protocol flags type state inode path
+    const std::vector<std::string_view> fields = Split(line);
+    if (fields.size() < 8 || ParseNumber(fields[6]) == 0) continue;
+    const bool listening =
+        (ParseNumber(fields[3], 16) & kAcceptsConnections) != 0;
+    peers_[ParseNumber(fields[6])] = {
+        listening ? Peer::State::kListening : Peer::State::kConnected,
+        "unix:" + std::string(line.substr(fields[7].data() - line.data()))};
+  }
+}
+
+std::optional<Peer> PeerTable::Find(uint64_t inode) const {
+  auto found = peers_.find(inode);
+  // Of a Unix connection, only the server's end has the name.
+  if (found == peers_.end()) found = peers_.find(UnixPeer(inode).value_or(0));
+  if (found == peers_.end()) return std::nullopt;
+  return found->second;
+}
+
+std::string FormatAddress(std::string_view sockaddr_bytes) {
+  sockaddr_storage storage = {};
+  sockaddr_bytes.copy(reinterpret_cast<char*>(&storage), sizeof storage - 1);
+  if (storage.ss_family == AF_INET) {
+    const auto* address = reinterpret_cast<const sockaddr_in*>(&storage);
+    return FormatIp(AF_INET, &address->sin_addr, ntohs(address->sin_port));
+  }
+  if (storage.ss_family == AF_INET6) {
+    const auto* address = reinterpret_cast<const sockaddr_in6*>(&storage);
+    return FormatIp(AF_INET6, &address->sin6_addr, ntohs(address->sin6_port));
+  }
+  if (storage.ss_family != AF_UNIX) return "";
+  const char* path =
+      reinterpret_cast<const char*>(&storage) + offsetof(sockaddr_un, sun_path);
+  return path[0] == '\0' ? absl::StrCat("unix:@", path + 1)
+                         : absl::StrCat("unix:", path);
+}
+
+}  // namespace drover::process

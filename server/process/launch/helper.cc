@@ -1,0 +1,337 @@
+#include "server/process/launch/helper.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <memory>
+#include <string>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "server/process/launch/lease.h"
+#include "server/process/launch/leftovers.h"
+#include "server/process/launch/progress_line.h"
+#include "server/process/protocol.h"
+
+namespace drover::process {
+namespace {
+
+std::string ErrorText(int error) {
+  return std::generic_category().message(error);
+}
+
+// Keeps a name of any length from swelling an error message.
+std::string Shortened(const std::string& name) {
+  constexpr size_t kMaxBytes = 512;
+  return name.size() <= kMaxBytes ? name : name.substr(0, kMaxBytes) + "...";
+}
+
+// The read end of a command's stdout or stderr. Each command has new pipes: it
+// may have passed one to a process outside its tree.
+class OutputPipe {
+ public:
+  OutputPipe(Stream stream, const Callbacks& callbacks)
+      : stream_(stream), callbacks_(callbacks) {}
+
+  // Returns the write end; else none, and errno.
+  Descriptor Open() {
+    std::array<int, 2> ends;
+    if (pipe2(ends.data(), O_CLOEXEC) != 0) return {};
+    reader_ = Descriptor(ends[0]);
+    fcntl(ends[0], F_SETFL, O_NONBLOCK);
+    return Descriptor(ends[1]);
+  }
+
+  // Negative after the end of the stream.
+  int fd() const { return reader_.get(); }
+
+  // Returns the size of the chunk, which is 0 if there was none.
+  size_t DeliverChunk() {
+    if (!buffer_) {
+      buffer_ = std::make_unique_for_overwrite<char[]>(kMaxOutputChunkBytes);
+    }
+    const ssize_t size = read(fd(), buffer_.get(), kMaxOutputChunkBytes);
+    if (size == 0) reader_ = Descriptor();
+    if (size <= 0) return 0;
+    // A user's pipes may hold 64 MiB in all, so only one that fills is grown.
+    if (size >= kUsualPipeBytes && !std::exchange(grown_, true))
+      fcntl(fd(), F_SETPIPE_SZ, static_cast<int>(kMaxOutputChunkBytes));
+    if (callbacks_.on_output) {
+      callbacks_.on_output(stream_, std::string_view(buffer_.get(), size));
+    }
+    return size;
+  }
+
+  // Delivers what is there now, without waiting for the end of the stream.
+  void Drain() {
+    int left = 0;
+    if (!reader_.valid() || ioctl(fd(), FIONREAD, &left) != 0) return;
+    for (size_t size = 1; left > 0 && size > 0;
+         left -= static_cast<int>(size)) {
+      size = DeliverChunk();
+    }
+  }
+
+ private:
+  static constexpr ssize_t kUsualPipeBytes = ssize_t{64} << 10;
+
+  const Stream stream_;
+  const Callbacks& callbacks_;
+  Descriptor reader_;
+  std::unique_ptr<char[]> buffer_;
+  bool grown_ = false;
+};
+
+using OutputPipes = std::array<OutputPipe, 2>;
+
+// A file in memory, positioned at its start; else none, and errno.
+Descriptor MemoryFile(const char* name, std::string_view bytes) {
+  Descriptor file(memfd_create(name, MFD_CLOEXEC));
+  for (size_t done = 0; file.valid() && done < bytes.size();) {
+    const ssize_t size = pwrite(file.get(), &bytes[done], bytes.size() - done,
+                                static_cast<off_t>(done));
+    if (size < 0) return {};
+    done += size;
+  }
+  return file;
+}
+
+// The contents of a kRun message.
+struct Request {
+  std::string payload;
+  std::vector<Descriptor> descriptors;
+};
+
+// Returns 0 or an errno.
+int Prepare(const Command& command, OutputPipes& pipes, Request& request) {
+  const auto add = [&request](Descriptor descriptor) {
+    if (!descriptor.valid()) return false;
+    request.descriptors.push_back(std::move(descriptor));
+    return true;
+  };
+  const auto copy = [](int fd) {
+    return Descriptor(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+  };
+  if (!add(pipes[0].Open()) ||
+      !add(command.merge_stderr ? copy(request.descriptors[0].get())
+                                : pipes[1].Open())) {
+    return errno;
+  }
+  if (command.stdin_descriptor >= 0) {
+    if (!add(copy(command.stdin_descriptor))) return errno;
+  } else if (!command.stdin_bytes.empty() &&
+             !add(MemoryFile("stdin", command.stdin_bytes))) {
+    return errno;
+  }
+  request.payload = EncodeCommand(command);
+  if (request.payload.size() > kMaxPayloadBytes) {
+    if (!add(MemoryFile("command", request.payload))) return errno;
+    request.payload.clear();
+  }
+  return 0;
+}
+
+// Delivers output and progress until kEnded or an error, and returns that.
+// Makes `leftovers` if the main process leaves any.
+Received Relay(int socket, const Command& command, Execution& execution,
+               OutputPipes& pipes, const Callbacks& callbacks,
+               std::optional<LeftoverWatch>& leftovers) {
+  const auto report_progress = [&](const ProgressReport& report) {
+    if (callbacks.on_progress) callbacks.on_progress(report);
+  };
+  while (true) {
+    int timeout = -1;
+    if (leftovers && leftovers->Check()) {
+      timeout = static_cast<int>(LeftoverWatch::kInterval.count());
+      // This wait has a limit of its own, and is no stall.
+      report_progress({});
+    }
+    std::array<pollfd, 3> events = {pollfd{pipes[0].fd(), POLLIN},
+                                    pollfd{pipes[1].fd(), POLLIN},
+                                    pollfd{socket, POLLIN}};
+    if (poll(events.data(), events.size(), timeout) <= 0) continue;
+    size_t delivered = 0;
+    if (events[0].revents != 0) delivered += pipes[0].DeliverChunk();
+    if (events[1].revents != 0) delivered += pipes[1].DeliverChunk();
+    if (leftovers && delivered > 0) leftovers->NoteOutput();
+    if (events[2].revents == 0) continue;
+    std::array<char, kMaxProgressLineBytes> line;
+    const Received received = Receive(socket, line);
+    if (received.error != 0 || received.message.type == Message::Type::kEnded) {
+      return {.error = received.error, .message = received.message};
+    }
+    if (received.message.type == Message::Type::kLeftovers) {
+      // What the main process wrote is not their work.
+      for (OutputPipe& pipe : pipes) pipe.Drain();
+      leftovers.emplace(execution, command.leftover_limits);
+      continue;
+    }
+    if (leftovers) leftovers->NoteOutput();
+    report_progress(ParseProgressLine({line.data(), received.payload.size()}));
+  }
+}
+
+// Says why a program that exists could not be found. `start` is its beginning.
+std::string DescribeMissingInterpreter(std::string_view start) {
+  if (!start.starts_with("#!")) {
+    return "it exists, but its loader does not; it may have been built for "
+           "another system";
+  }
+  const std::string_view line = start.substr(0, start.find('\n'));
+  const size_t from = std::min(line.find_first_not_of(" \t", 2), line.size());
+  const std::string_view interpreter =
+      line.substr(from, line.find_first_of(" \t", from) - from);
+  if (interpreter.ends_with('\r')) {
+    return "its #! line ends with a carriage return, as the file has Windows "
+           "(CRLF) line ends; convert it, for example with dos2unix";
+  }
+  return "its #! line names the interpreter " + std::string(interpreter) +
+         ", which cannot be found";
+}
+
+Outcome SystemError(const Command& command, int error) {
+  Outcome outcome = SpawnError(command, ErrorText(error));
+  outcome.shortage =
+      error == EAGAIN || error == EMFILE || error == ENFILE || error == ENOMEM;
+  return outcome;
+}
+
+Outcome ToOutcome(const Command& command, const Ending& ending) {
+  const auto path_error = [&](const char* what, const std::string& path) {
+    return SpawnError(command,
+                      what + Shortened(path) + ": " + ErrorText(ending.error));
+  };
+  switch (ending.failed_step) {
+    case SpawnStep::kNone:
+      break;
+    case SpawnStep::kEnterFolder:
+      return path_error("cannot enter the folder ", command.cwd);
+    case SpawnStep::kOpenStdout:
+      return path_error("cannot write its output to ", command.stdout_file);
+    case SpawnStep::kOpenStderr:
+      return path_error("cannot write its errors to ", command.stderr_file);
+    case SpawnStep::kFindInterpreter: {
+      const std::string_view start(ending.program_start.data(),
+                                   ending.program_start.size());
+      return SpawnError(command, DescribeMissingInterpreter(
+                                     start.substr(0, start.find('\0'))));
+    }
+    case SpawnStep::kSetUp:
+    case SpawnStep::kExecute:
+      return SystemError(command, ending.error);
+  }
+  if (ending.lease_ran_out) return {.kind = Outcome::Kind::kLeaseRanOut};
+  const int status = ending.wait_status;
+  const bool exited = WIFEXITED(status);
+  return {.kind = exited ? Outcome::Kind::kExited : Outcome::Kind::kSignalled,
+          .exit_code = exited ? WEXITSTATUS(status) : 0,
+          .signal = exited ? 0 : WTERMSIG(status),
+          .cpu_time = std::chrono::microseconds(ending.cpu_microseconds),
+          .peak_memory_bytes = ending.peak_memory_bytes,
+          .helper_got_sigterm = ending.got_sigterm};
+}
+
+}  // namespace
+
+// Points an execution at a helper for a while. Under the execution's lock, a
+// kStop follows its own command's kRun and precedes the next command's.
+class Helper::Binding {
+ public:
+  explicit Binding(Execution& execution) : execution_(execution) {}
+  Binding(const Binding&) = delete;
+  Binding& operator=(const Binding&) = delete;
+
+  ~Binding() {
+    const std::lock_guard lock(execution_.mutex_);
+    execution_.helper_socket_ = -1;
+    execution_.helper_pid_.reset();
+  }
+
+  // Returns 0 or an errno: ECANCELED if the execution is already stopped.
+  int Start(const Helper& helper, const Command& command,
+            const Request& request) {
+    std::vector<int> fds;
+    fds.reserve(request.descriptors.size());
+    for (const Descriptor& each : request.descriptors)
+      fds.push_back(each.get());
+    const bool leased = command.lease != nullptr;
+    if (leased) fds.push_back(command.lease->descriptor());
+    const std::lock_guard lock(execution_.mutex_);
+    if (execution_.kill_at_) return ECANCELED;
+    execution_.helper_socket_ = helper.socket_.get();
+    execution_.helper_pid_ = helper.pid_;
+    const int error = Send(helper.socket_.get(),
+                           {.type = Message::Type::kRun,
+                            .leased = leased,
+                            .prefer_bash = command.prefer_bash,
+                            .settings = command.settings},
+                           request.payload, fds, MSG_DONTWAIT);
+    if (error == 0 && execution_.suspended_) {
+      Send(helper.socket_.get(), {.type = Message::Type::kSuspend}, {}, {},
+           MSG_DONTWAIT);
+    }
+    return error;
+  }
+
+ private:
+  Execution& execution_;
+};
+
+Helper::Helper(pid_t pid, Descriptor socket, uint64_t generation)
+    : pid_(pid), socket_(std::move(socket)), generation_(generation) {}
+
+std::optional<Outcome> Helper::Run(const Command& command, Execution& execution,
+                                   const Callbacks& callbacks) {
+  OutputPipes pipes = {OutputPipe(Stream::kStdout, callbacks),
+                       OutputPipe(Stream::kStderr, callbacks)};
+  Received last;
+  std::optional<LeftoverWatch> leftovers;
+  {
+    Binding binding(execution);
+    Request request;
+    int error = Prepare(command, pipes, request);
+    if (error == 0) error = binding.Start(*this, command, request);
+    if (error == ECANCELED) {
+      return Outcome{.kind = Outcome::Kind::kSignalled, .signal = SIGTERM};
+    }
+    alive_ = error != EPIPE && error != ECONNRESET;
+    if (!alive_) return std::nullopt;
+    if (error != 0) return SystemError(command, error);
+    request = {};
+
+    last =
+        Relay(socket_.get(), command, execution, pipes, callbacks, leftovers);
+    alive_ = last.error == 0;
+    // With nothing else sent, the message that it left unread was the kRun.
+    if (last.error == ECONNRESET && !execution.signalled()) return std::nullopt;
+  }
+  for (OutputPipe& pipe : pipes) pipe.Drain();
+  if (alive_) {
+    Outcome outcome = ToOutcome(command, last.message.ending);
+    if (leftovers) leftovers->Report(outcome);
+    return outcome;
+  }
+  return Outcome{.kind = Outcome::Kind::kHelperLost,
+                 .error = "the helper process (pid " + std::to_string(pid_) +
+                          ") of " + Shortened(command.argv[0]) + " was killed"};
+}
+
+Outcome SpawnError(const Command& command, std::string_view cause) {
+  const bool named = !command.argv.empty() && !command.argv[0].empty();
+  return {.kind = Outcome::Kind::kSpawnError,
+          .error = "cannot run " +
+                   (named ? Shortened(command.argv[0]) : "the command") + ": " +
+                   std::string(cause)};
+}
+
+}  // namespace drover::process

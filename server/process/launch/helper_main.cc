@@ -1,0 +1,311 @@
+#include "server/process/launch/helper_main.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "client/base/descriptor.h"
+#include "server/process/launch/lease.h"
+#include "server/process/launch/progress_line.h"
+#include "server/process/protocol.h"
+#include "server/process/launch/spawner.h"
+#include "server/process/diagnose/tree.h"
+
+namespace drover::process {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using std::chrono::milliseconds;
+
+constexpr std::string_view kProgressPrefix = "DROVER_PROGRESS=";
+constexpr milliseconds kFirstKillRepeat{5};
+constexpr milliseconds kLongestKillRepeat{1000};
+
+// What a helper keeps from one command to the next.
+struct Equipment {
+  int socket = -1;
+  Descriptor null_device;
+  Descriptor child_signals;
+  // The helper holds both ends, so a script's open and write never wait or
+  // fail.
+  Descriptor progress_reader;
+  Descriptor progress_writer;
+  std::string progress_variable;
+  Spawner spawner;
+};
+
+// Returns 0 or an errno.
+int Equip(Equipment& equipment) {
+  if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) return errno;
+  equipment.null_device = Descriptor(dup(STDIN_FILENO));
+  if (!equipment.null_device.valid()) return errno;
+  sigset_t child_signal;
+  sigemptyset(&child_signal);
+  sigaddset(&child_signal, SIGCHLD);
+  equipment.child_signals =
+      Descriptor(signalfd(-1, &child_signal, SFD_NONBLOCK));
+  if (!equipment.child_signals.valid()) return errno;
+  std::array<int, 2> ends;
+  if (pipe2(ends.data(), O_NONBLOCK) != 0) return errno;
+  equipment.progress_reader = Descriptor(ends[0]);
+  equipment.progress_writer = Descriptor(ends[1]);
+  equipment.progress_variable = absl::StrCat(
+      std::string(kProgressPrefix), "/proc/", getpid(), "/fd/", ends[1]);
+  return 0;
+}
+
+int64_t Microseconds(timeval time) {
+  return time.tv_sec * 1'000'000 + time.tv_usec;
+}
+
+// The kernel counts the helper's memory, which a command has until its exec,
+// in the command's peak. A peak that the helper's explains is therefore
+// replaced by the pages that the command faulted in.
+uint64_t PeakBytes(const rusage& usage) {
+  constexpr int64_t kCountingSlackKib = 512;
+  rusage own = {};
+  getrusage(RUSAGE_SELF, &own);
+  const int64_t peak = usage.ru_maxrss * 1024;
+  if (usage.ru_maxrss > own.ru_maxrss + kCountingSlackKib) return peak;
+  return std::min(peak, (usage.ru_minflt + usage.ru_majflt) * getpagesize());
+}
+
+// A helper blocks every signal, so one that is sent to it stays pending.
+bool IsPending(int signal) {
+  sigset_t pending;
+  return sigpending(&pending) == 0 && sigismember(&pending, signal) == 1;
+}
+
+// Watches one command's tree until it is gone.
+class Supervision {
+ public:
+  // `lease` may be null.
+  Supervision(Equipment& equipment, pid_t main_process, const Lease* lease)
+      : equipment_(equipment), main_process_(main_process), lease_(lease) {}
+
+  // Nothing if the server has gone.
+  std::optional<Ending> Run() {
+    while (true) {
+      const bool has_news =
+          progress_.line() || leftovers_ == Leftovers::kUnreported;
+      std::array<pollfd, 3> events = {
+          pollfd{server_gone() ? -1 : equipment_.socket,
+                 static_cast<short>(POLLIN | (has_news ? POLLOUT : 0))},
+          pollfd{equipment_.progress_reader.get(), POLLIN},
+          pollfd{equipment_.child_signals.get(), POLLIN}};
+      poll(events.data(), events.size(), TimeoutMilliseconds());
+      if ((events[0].revents & ~POLLOUT) != 0) HearServer();
+      if (events[1].revents != 0) ReadProgress();
+      if (events[2].revents != 0 && !Reap()) break;
+      ForwardProgress(MSG_DONTWAIT);
+      ReportLeftovers();
+      if (lease_ != nullptr && lease_->ran_out()) {
+        lease_ = nullptr;
+        ending_.lease_ran_out = main_process_.has_value();
+        KillWithin(milliseconds(0));
+      }
+      if (kill_at_ && Clock::now() >= *kill_at_) Kill();
+      if (server_gone() && Clock::now() >= *give_up_at_) break;
+    }
+    if (server_gone()) return std::nullopt;
+    ReadProgress();
+    ForwardProgress(0);
+    equipment_.spawner.ReportFailure(ending_);
+    ending_.got_sigterm = ending_.wait_status != 0 && IsPending(SIGTERM);
+    return ending_;
+  }
+
+ private:
+  enum class Leftovers { kNone, kUnreported, kReported };
+
+  bool server_gone() const { return give_up_at_.has_value(); }
+
+  int TimeoutMilliseconds() const {
+    Clock::time_point wake = kill_at_.value_or(Clock::time_point::max());
+    if (lease_ != nullptr) wake = std::min(wake, lease_->end());
+    if (wake == Clock::time_point::max()) return -1;
+    const auto left = std::chrono::ceil<milliseconds>(wake - Clock::now());
+    return static_cast<int>(std::clamp<int64_t>(left.count(), 0, INT32_MAX));
+  }
+
+  void KillWithin(milliseconds grace) {
+    const Clock::time_point deadline = Clock::now() + grace;
+    kill_at_ = std::min(kill_at_.value_or(deadline), deadline);
+  }
+
+  void Kill() {
+    KillTrees(ChildFinder().OfProcess(getpid()));
+    // The walk needs descriptors; this does not.
+    if (main_process_) kill(*main_process_, SIGKILL);
+    kill_at_ = Clock::now() + kill_repeat_;
+    kill_repeat_ = std::min(kill_repeat_ * 2, kLongestKillRepeat);
+  }
+
+  void HearServer() {
+    const Received received = Receive(equipment_.socket);
+    if (received.error != 0) {
+      give_up_at_ = Clock::now() + kLastWait;
+      KillWithin(milliseconds(0));
+    } else if (received.message.type == Message::Type::kStop) {
+      const milliseconds grace(received.message.grace_milliseconds);
+      if (!kill_at_ && grace.count() > 0) {
+        const int signal =
+            main_process_ ? static_cast<int>(received.message.signal) : SIGTERM;
+        SignalDescendants({signal, SIGCONT});
+        owes_sigterm_ = signal != SIGTERM;
+      }
+      KillWithin(grace);
+    } else if (!kill_at_) {
+      const bool suspend = received.message.type == Message::Type::kSuspend;
+      SignalDescendants({suspend ? SIGSTOP : SIGCONT});
+    }
+  }
+
+  // Returns whether any of the tree is left.
+  bool Reap() {
+    signalfd_siginfo signal;
+    std::ignore = read(equipment_.child_signals.get(), &signal, sizeof signal);
+    while (true) {
+      int status = 0;
+      rusage usage = {};
+      const pid_t pid = wait4(-1, &status, WNOHANG | __WALL, &usage);
+      if (pid < 0) return false;
+      if (pid == 0) break;
+      ending_.cpu_microseconds +=
+          Microseconds(usage.ru_utime) + Microseconds(usage.ru_stime);
+      ending_.peak_memory_bytes =
+          std::max(ending_.peak_memory_bytes, PeakBytes(usage));
+      if (pid == main_process_) {
+        ending_.wait_status = status;
+        main_process_.reset();
+      }
+    }
+    // A script's background commands ignore the terminal's signals.
+    if (!main_process_ && std::exchange(owes_sigterm_, false))
+      SignalDescendants({SIGTERM});
+    if (!main_process_ && !kill_at_ && leftovers_ == Leftovers::kNone)
+      leftovers_ = Leftovers::kUnreported;
+    return true;
+  }
+
+  // Reads one pipeful at most, so that a flood cannot starve a Stop.
+  void ReadProgress() {
+    std::array<char, 4096> chunk;
+    for (int i = 0; i < 16; ++i) {
+      const ssize_t size =
+          read(equipment_.progress_reader.get(), chunk.data(), chunk.size());
+      if (size <= 0) return;
+      progress_.Append({chunk.data(), static_cast<size_t>(size)});
+    }
+  }
+
+  void ForwardProgress(int flags) {
+    if (progress_.line() &&
+        Send(equipment_.socket, {.type = Message::Type::kProgress},
+             *progress_.line(), {}, flags) != EAGAIN) {
+      progress_.ClearLine();
+    }
+  }
+
+  void ReportLeftovers() {
+    if (leftovers_ == Leftovers::kUnreported &&
+        Send(equipment_.socket, {.type = Message::Type::kLeftovers}, {}, {},
+             MSG_DONTWAIT) != EAGAIN) {
+      leftovers_ = Leftovers::kReported;
+    }
+  }
+
+  Equipment& equipment_;
+  std::optional<pid_t> main_process_;  // Until it is reaped.
+  const Lease* lease_;                 // Until it runs out.
+  std::optional<Clock::time_point> kill_at_;
+  std::optional<Clock::time_point> give_up_at_;
+  milliseconds kill_repeat_ = kFirstKillRepeat;
+  Leftovers leftovers_ = Leftovers::kNone;
+  bool owes_sigterm_ = false;
+  LatestLine progress_;
+  Ending ending_;
+};
+
+std::string ReadWhole(const Descriptor& file) {
+  std::string bytes(std::max<off_t>(lseek(file.get(), 0, SEEK_END), 0), '\0');
+  const ssize_t size = pread(file.get(), bytes.data(), bytes.size(), 0);
+  return std::cmp_equal(size, bytes.size()) ? bytes : "";
+}
+
+// Nothing if the server has gone.
+std::optional<Ending> RunCommand(Equipment& equipment, Received& request) {
+  const auto failure = [](int error) {
+    return Ending{.failed_step = SpawnStep::kSetUp, .error = error};
+  };
+  std::vector<Descriptor>& descriptors = request.descriptors;
+  if (descriptors.size() < (request.message.leased ? 3 : 2))
+    return failure(EMFILE);
+  std::unique_ptr<Lease> lease;
+  if (request.message.leased) {
+    lease = Lease::Open(std::move(descriptors.back()));
+    if (lease == nullptr) return failure(errno);
+    if (lease->ran_out()) return Ending{.lease_ran_out = true};
+    descriptors.pop_back();
+  }
+  std::string_view encoded(request.payload.data(), request.payload.size());
+  std::string large;
+  if (encoded.empty()) {
+    encoded = large = ReadWhole(descriptors.back());
+    descriptors.pop_back();
+  }
+  DecodedCommand command = DecodeCommand(encoded);
+  if (command.argv.empty()) return failure(EIO);
+  std::erase_if(command.env, [](std::string_view variable) {
+    return variable.starts_with(kProgressPrefix);
+  });
+  command.env.push_back(equipment.progress_variable.c_str());
+
+  const Descriptor& input =
+      descriptors.size() > 2 ? descriptors[2] : equipment.null_device;
+  const pid_t child = equipment.spawner.Start(
+      std::move(command), request.message,
+      {input.get(), descriptors[0].get(), descriptors[1].get()});
+  if (child < 0) return failure(errno);
+  return Supervision(equipment, child, lease.get()).Run();
+}
+
+}  // namespace
+
+void HelperMain(int socket) {
+  Equipment equipment{.socket = socket};
+  const int error = Equip(equipment);
+  Send(socket,
+       {.type = Message::Type::kReady, .pid = getpid(), .error = error});
+  if (error != 0) return;
+
+  std::array<char, kMaxPayloadBytes> buffer;
+  while (true) {
+    // It holds the output pipes open until after kEnded is sent, which spares
+    // the server a wake-up for their closing.
+    Received request = Receive(socket, buffer);
+    if (request.error != 0) return;
+    if (request.message.type != Message::Type::kRun) continue;
+    const std::optional<Ending> ending = RunCommand(equipment, request);
+    if (!ending) return;
+    Send(socket, {.type = Message::Type::kEnded, .ending = *ending});
+  }
+}
+
+}  // namespace drover::process

@@ -1,0 +1,138 @@
+#include "server/process/launch/launcher.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <optional>
+#include <thread>
+#include <utility>
+
+#include "client/base/descriptor.h"
+#include "server/process/launch/helper.h"
+#include "server/process/launch/zygote_keeper.h"
+
+namespace drover::process {
+namespace {
+
+// Helpers share a lock on the file, so it can be had alone once all have gone.
+absl::Status AwaitEarlierHelpers(const LauncherOptions& options) {
+  const Descriptor file(
+      open(options.lock_file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+  if (!file.valid()) {
+    const int error = errno;
+    return absl::ErrnoToStatus(error, "cannot open " + options.lock_file);
+  }
+  const auto deadline = std::chrono::steady_clock::now() + options.lock_wait;
+  while (flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
+         std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+  // Closing is not enough if another thread has just forked.
+  flock(file.get(), LOCK_UN);
+  return absl::OkStatus();
+}
+
+// What is wrong with a command, if anything.
+std::optional<std::string_view> FindFault(const Command& command) {
+  const auto has_nul = [](const std::string& text) {
+    return text.find('\0') != std::string::npos;
+  };
+  if (command.argv.empty()) return "argv is empty";
+  if (command.argv[0].empty()) return "the program's name is empty";
+  if (std::ranges::any_of(command.argv, has_nul)) return "argv holds a NUL";
+  if (std::ranges::any_of(command.env, has_nul)) return "env holds a NUL";
+  if (has_nul(command.cwd)) return "cwd holds a NUL";
+  if (has_nul(command.stdout_file) || has_nul(command.stderr_file))
+    return "an output file's name holds a NUL";
+  if (command.stdin_bytes.size() > kMaxStdinBytes) return "stdin is over 1 MiB";
+  return std::nullopt;
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Launcher>> Launcher::Create(
+    const LauncherOptions& options) {
+  if (!options.lock_file.empty()) {
+    absl::Status status = AwaitEarlierHelpers(options);
+    if (!status.ok()) return status;
+  }
+  auto zygote = ZygoteKeeper::Start(options.lock_file);
+  if (!zygote.ok()) return zygote.status();
+  return std::shared_ptr<Launcher>(new Launcher(options, *std::move(zygote)));
+}
+
+Launcher::Launcher(const LauncherOptions& options,
+                   std::unique_ptr<ZygoteKeeper> zygote)
+    : max_idle_helpers_(options.max_idle_helpers),
+      shortage_wait_(options.shortage_wait),
+      zygote_(std::move(zygote)) {}
+
+Launcher::~Launcher() = default;
+
+Outcome Launcher::Run(const Command& command, Execution& execution,
+                      const Callbacks& callbacks) {
+  if (const auto fault = FindFault(command)) return SpawnError(command, *fault);
+  constexpr std::chrono::milliseconds kPause{50};
+  const auto deadline = std::chrono::steady_clock::now() + shortage_wait_;
+  while (true) {
+    Outcome outcome = TryToRun(command, execution, callbacks);
+    if (!outcome.shortage || std::chrono::steady_clock::now() >= deadline)
+      return outcome;
+    {
+      // Each holds a process and a descriptor, and commands that each wait
+      // with a helper could leave none of them room to start.
+      const std::lock_guard lock(mutex_);
+      idle_.clear();
+    }
+    std::this_thread::sleep_for(kPause);
+    if (execution.stopped())
+      return {.kind = Outcome::Kind::kSignalled, .signal = SIGTERM};
+  }
+}
+
+Outcome Launcher::TryToRun(const Command& command, Execution& execution,
+                           const Callbacks& callbacks) {
+  // Every idle helper may have been killed; after those come new ones.
+  constexpr size_t kNewHelperTries = 3;
+  for (size_t i = 0;
+       i < kNewHelperTries || i - kNewHelperTries < max_idle_helpers_; ++i) {
+    absl::StatusOr<std::unique_ptr<Helper>> helper = TakeHelper();
+    if (!helper.ok()) {
+      Outcome outcome =
+          SpawnError(command, std::string(helper.status().message()));
+      // Which is what those of errno become.
+      outcome.shortage = absl::IsResourceExhausted(helper.status()) ||
+                         absl::IsUnavailable(helper.status());
+      return outcome;
+    }
+    std::optional<Outcome> outcome =
+        (*helper)->Run(command, execution, callbacks);
+    KeepHelper(*std::move(helper));
+    if (outcome) return *std::move(outcome);
+  }
+  return SpawnError(command, "helper processes keep dying");
+}
+
+absl::StatusOr<std::unique_ptr<Helper>> Launcher::TakeHelper() {
+  {
+    const std::lock_guard lock(mutex_);
+    while (!idle_.empty()) {
+      std::unique_ptr<Helper> helper = std::move(idle_.back());
+      idle_.pop_back();
+      if (helper->generation() == zygote_->generation()) return helper;
+    }
+  }
+  return zygote_->NewHelper();
+}
+
+void Launcher::KeepHelper(std::unique_ptr<Helper> helper) {
+  const std::lock_guard lock(mutex_);
+  if (helper->alive() && idle_.size() < max_idle_helpers_) {
+    idle_.push_back(std::move(helper));
+  }
+}
+
+}  // namespace drover::process

@@ -1,0 +1,26 @@
+#include "server/process/launch/lease.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <utility>
+
+namespace drover::process {
+
+std::unique_ptr<Lease> Lease::Create() {
+  Descriptor file(memfd_create("lease", MFD_CLOEXEC));
+  if (!file.valid() || ftruncate(file.get(), sizeof(Word)) != 0) return nullptr;
+  return Open(std::move(file));
+}
+
+std::unique_ptr<Lease> Lease::Open(Descriptor file) {
+  void* const memory = mmap(nullptr, sizeof(Word), PROT_READ | PROT_WRITE,
+                            MAP_SHARED, file.get(), 0);
+  if (memory == MAP_FAILED) return nullptr;
+  return std::unique_ptr<Lease>(
+      new Lease(std::move(file), static_cast<Word*>(memory)));
+}
+
+Lease::~Lease() { munmap(end_, sizeof(Word)); }
+
+}  // namespace drover::process

@@ -1,0 +1,313 @@
+#include "server/process/launch/spawner.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <cstdint>
+#include <cstring>
+#include <string_view>
+#include <utility>
+
+// The C library's clone() under the name that sanitizers leave alone: they
+// take every clone for a fork, and would corrupt the memory that this shares.
+extern "C" int __clone(int (*body)(void*), void* stack, int flags,
+                       void* argument, ...);
+
+namespace drover::process {
+
+// All that the child reads and writes.
+struct Spawner::Plan {
+  struct Limit {
+    int resource;
+    rlimit value;
+  };
+
+  alignas(16) char stack[16 << 10];
+  int stdio[3];
+  pid_t helper;
+  const char* name;
+  const char* cwd;
+  const char* stdout_file;
+  const char* stderr_file;
+  // Negative for no change.
+  int umask;
+  bool sets_nice;
+  int nice;
+  int limit_count;
+  Limit limits[RLIM_NLIMITS];
+  // These are tried first.
+  const char* const* bash_paths;
+  const char* const* bash_argv;
+  const char* const* paths;
+  // It has a spare place before it.
+  const char** argv;
+  const char* const* env;
+  SpawnStep failed_step;
+  int error;
+  char program_start[kProgramStartBytes];
+};
+
+namespace {
+
+constexpr std::string_view kDefaultPath = "/usr/local/bin:/usr/bin:/bin";
+// A helper's descriptors are all below this.
+constexpr int kDescriptorCeiling = 32;
+constexpr uint64_t kNoSignals = 0;
+
+// The child runs beside the helper, in its memory and with its thread-local
+// storage. So it may not call the C library, which would set the helper's
+// errno, nor a sanitizer's runtime.
+#define DROVER_BARE \
+  __attribute__((no_sanitize("address", "thread", "undefined")))
+
+// Returns the result, or the negated errno.
+template <typename A = long, typename B = long, typename C = long>
+DROVER_BARE long BareCall(long number, A a = 0, B b = 0, C c = 0, long d = 0) {
+#if defined(__x86_64__)
+  register long r10 asm("r10") = d;
+  asm volatile("syscall"
+               : "+a"(number)
+               : "D"((long)a), "S"((long)b), "d"((long)c), "r"(r10)
+               : "rcx", "r11", "memory");
+  return number;
+#elif defined(__aarch64__)
+  register long x8 asm("x8") = number;
+  register long x0 asm("x0") = (long)a;
+  register long x1 asm("x1") = (long)b;
+  register long x2 asm("x2") = (long)c;
+  register long x3 asm("x3") = d;
+  asm volatile("svc 0"
+               : "+r"(x0)
+               : "r"(x8), "r"(x1), "r"(x2), "r"(x3)
+               : "memory");
+  return x0;
+#else
+#error "Drover runs on x86-64 and arm64"
+#endif
+}
+
+DROVER_BARE int Fail(Spawner::Plan* plan, SpawnStep step, long result) {
+  plan->failed_step = step;
+  plan->error = static_cast<int>(-result);
+  return 127;
+}
+
+// Opens the file as descriptor `fd`, as `> FILE` does. If that is the file of
+// standard output, the two share a position, so that neither overwrites the
+// other.
+DROVER_BARE long Redirect(const char* path, int fd) {
+  long file = BareCall(SYS_openat, AT_FDCWD, path,
+                       O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+  if (file < 0) return file;
+  struct stat own;
+  struct stat out;
+  if (fd != STDOUT_FILENO && BareCall(SYS_fstat, file, &own) == 0 &&
+      BareCall(SYS_fstat, STDOUT_FILENO, &out) == 0 &&
+      // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult)
+      own.st_dev == out.st_dev && own.st_ino == out.st_ino) {
+    file = STDOUT_FILENO;
+  }
+  return BareCall(SYS_dup3, file, fd);
+}
+
+DROVER_BARE void SetLimit(int resource, rlimit* wanted) {
+  if (BareCall(SYS_prlimit64, 0, resource, wanted) == 0) return;
+  const rlim_t soft = wanted->rlim_cur;
+  BareCall(SYS_prlimit64, 0, resource, 0, reinterpret_cast<long>(wanted));
+  wanted->rlim_cur = soft < wanted->rlim_max ? soft : wanted->rlim_max;
+  BareCall(SYS_prlimit64, 0, resource, wanted);
+}
+
+// Reads the file's beginning into the plan. Returns its size, or the negated
+// errno.
+DROVER_BARE long ReadStart(Spawner::Plan* plan, const char* path) {
+  const long file =
+      BareCall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (file < 0) return file;
+  const long size =
+      BareCall(SYS_read, file, plan->program_start, sizeof plan->program_start);
+  BareCall(SYS_close, file);
+  return size;
+}
+
+// As in a shell, a text file with no #! line is a script for /bin/sh.
+DROVER_BARE void ExecuteAsScript(Spawner::Plan* plan, const char* path) {
+  const long size = ReadStart(plan, path);
+  if (size < 0) return;
+  for (long i = 0; i < size; ++i) {
+    if (plan->program_start[i] == '\0') return;
+  }
+  plan->argv[-1] = "/bin/sh";
+  plan->argv[0] = path;
+  BareCall(SYS_execve, plan->argv[-1], plan->argv - 1, plan->env);
+}
+
+DROVER_BARE int Execute(Spawner::Plan* plan) {
+  for (const char* const* path = plan->bash_paths; *path != nullptr; ++path)
+    BareCall(SYS_execve, *path, plan->bash_argv, plan->env);
+  // As execvp does: a denied candidate is reported only if no later one works.
+  long error = -ENOENT;
+  for (const char* const* path = plan->paths; *path != nullptr; ++path) {
+    const long result = BareCall(SYS_execve, *path, plan->argv, plan->env);
+    if (result == -ENOENT || result == -ENOTDIR) continue;
+    if (result == -ENOEXEC) ExecuteAsScript(plan, *path);
+    error = result;
+    if (result != -EACCES) break;
+  }
+  for (const char* const* path = plan->paths;
+       error == -ENOENT && *path != nullptr; ++path) {
+    if (ReadStart(plan, *path) >= 0)
+      return Fail(plan, SpawnStep::kFindInterpreter, error);
+  }
+  return Fail(plan, SpawnStep::kExecute, error);
+}
+
+DROVER_BARE int BecomeCommand(void* argument) {
+  auto* plan = static_cast<Spawner::Plan*>(argument);
+  BareCall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
+  if (BareCall(SYS_getppid) != plan->helper) return 127;
+  BareCall(SYS_prctl, PR_SET_NAME, plan->name);
+  BareCall(SYS_setsid);
+  for (int fd = 0; fd < 3; ++fd) {
+    const long result = BareCall(SYS_dup3, plan->stdio[fd], fd);
+    if (result < 0) return Fail(plan, SpawnStep::kSetUp, result);
+  }
+  // Now, not at the exec: a spawn that hangs must not hold the helper's socket
+  // and lock.
+  if (BareCall(SYS_close_range, 3, ~0U) < 0) {
+    for (int fd = 3; fd < kDescriptorCeiling; ++fd) BareCall(SYS_close, fd);
+  }
+  BareCall(SYS_rt_sigprocmask, SIG_SETMASK, &kNoSignals, 0, sizeof kNoSignals);
+  if (plan->cwd[0] != '\0') {
+    const long result = BareCall(SYS_chdir, plan->cwd);
+    if (result < 0) return Fail(plan, SpawnStep::kEnterFolder, result);
+  }
+  if (plan->umask >= 0) BareCall(SYS_umask, plan->umask);
+  if (plan->stdout_file[0] != '\0') {
+    const long result = Redirect(plan->stdout_file, STDOUT_FILENO);
+    if (result < 0) return Fail(plan, SpawnStep::kOpenStdout, result);
+  }
+  if (plan->stderr_file[0] != '\0') {
+    const long result = Redirect(plan->stderr_file, STDERR_FILENO);
+    if (result < 0) return Fail(plan, SpawnStep::kOpenStderr, result);
+  }
+  for (int i = 0; i < plan->limit_count; ++i)
+    SetLimit(plan->limits[i].resource, &plan->limits[i].value);
+  // If it may not, the niceness that it has is the nearest.
+  if (plan->sets_nice) BareCall(SYS_setpriority, PRIO_PROCESS, 0, plan->nice);
+  return Execute(plan);
+}
+
+void PlanSettings(const ProcessSettings& settings, Spawner::Plan& plan) {
+  plan.umask = settings.umask ? static_cast<int>(*settings.umask) : -1;
+  plan.sets_nice = settings.nice.has_value();
+  plan.nice = settings.nice.value_or(0);
+  plan.limit_count = 0;
+  for (int resource = 0; resource < RLIM_NLIMITS; ++resource) {
+    if (const std::optional<rlimit>& limit = settings.limits.at(resource))
+      plan.limits[plan.limit_count++] = {resource, *limit};
+  }
+}
+
+// The files to try, in order.
+std::vector<std::string> Candidates(std::string_view program,
+                                    const DecodedCommand& command) {
+  if (program.find('/') != std::string_view::npos)
+    return {std::string(program)};
+  std::string_view path = kDefaultPath;
+  for (const char* variable : command.env) {
+    if (std::strncmp(variable, "PATH=", 5) == 0) path = variable + 5;
+  }
+  std::vector<std::string> candidates;
+  for (size_t end = 0; end != std::string_view::npos;
+       path.remove_prefix(end + 1)) {
+    end = path.find(':');
+    const std::string folder(path.substr(0, end));
+    candidates.push_back((folder.empty() ? "." : folder) + '/' +
+                         std::string(program));
+  }
+  return candidates;
+}
+
+}  // namespace
+
+void Spawner::Program::Set(std::vector<std::string> files,
+                           std::vector<const char*> arguments) {
+  paths = std::move(files);
+  path_pointers.clear();
+  for (const std::string& path : paths) path_pointers.push_back(path.c_str());
+  path_pointers.push_back(nullptr);
+  argv = std::move(arguments);
+  argv.insert(argv.begin(), nullptr);
+  argv.push_back(nullptr);
+}
+
+Spawner::Spawner() {
+  // Shared, so that a child with memory of its own can report a failure too.
+  void* memory = mmap(nullptr, sizeof(Plan), PROT_READ | PROT_WRITE,
+                      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  plan_ = memory == MAP_FAILED ? nullptr : static_cast<Plan*>(memory);
+}
+
+Spawner::~Spawner() {
+  if (plan_ != nullptr) munmap(plan_, sizeof(Plan));
+}
+
+pid_t Spawner::Start(DecodedCommand command, const Message& request,
+                     std::array<int, 3> stdio) {
+  if (plan_ == nullptr) {
+    errno = ENOMEM;
+    return -1;
+  }
+  command_ = std::move(command);
+  program_.Set(Candidates(command_.argv[0], command_), command_.argv);
+  bash_.Set({}, {});
+  if (request.prefer_bash) {
+    std::vector<std::string> files = Candidates("bash", command_);
+    files.emplace_back("/bin/bash");
+    // Without --norc, bash reads ~/.bashrc if its input is a socket.
+    std::vector<const char*> argv = {"bash", "--norc"};
+    argv.insert(argv.end(), command_.argv.begin() + 1, command_.argv.end());
+    bash_.Set(std::move(files), std::move(argv));
+  }
+  command_.env.push_back(nullptr);
+
+  std::memcpy(plan_->stdio, stdio.data(), sizeof plan_->stdio);
+  std::memset(plan_->program_start, 0, sizeof plan_->program_start);
+  PlanSettings(request.settings, *plan_);
+  plan_->helper = getpid();
+  plan_->name = std::strrchr(program_.path_pointers[0], '/') + 1;
+  plan_->cwd = command_.cwd;
+  plan_->stdout_file = command_.stdout_file;
+  plan_->stderr_file = command_.stderr_file;
+  plan_->bash_paths = bash_.path_pointers.data();
+  plan_->bash_argv = &bash_.argv[1];
+  plan_->paths = program_.path_pointers.data();
+  plan_->argv = &program_.argv[1];
+  plan_->env = command_.env.data();
+  plan_->failed_step = SpawnStep::kNone;
+
+  void* stack_top = plan_->stack + sizeof plan_->stack;
+  pid_t child = __clone(BecomeCommand, stack_top, CLONE_VM | SIGCHLD, plan_);
+  if (child < 0 && errno == EINVAL) {  // Emulators can share only with threads.
+    child = __clone(BecomeCommand, stack_top, SIGCHLD, plan_);
+  }
+  return child;
+}
+
+void Spawner::ReportFailure(Ending& ending) const {
+  ending.failed_step = plan_->failed_step;
+  ending.error = plan_->error;
+  std::ranges::copy(plan_->program_start, ending.program_start.begin());
+}
+
+}  // namespace drover::process

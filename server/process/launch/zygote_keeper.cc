@@ -1,0 +1,204 @@
+#include "server/process/launch/zygote_keeper.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <csignal>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "server/process/protocol.h"
+#include "server/process/launch/zygote_main.h"
+
+namespace drover::process {
+namespace {
+
+constexpr std::chrono::milliseconds kStartTimeout = std::chrono::seconds(30);
+constexpr std::chrono::milliseconds kRespawnPause{100};
+
+struct SocketPair {
+  Descriptor ours;
+  Descriptor theirs;
+};
+
+absl::StatusOr<SocketPair> NewSocketPair() {
+  std::array<int, 2> ends;
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    return absl::ErrnoToStatus(errno, "cannot make a socket");
+  }
+  return SocketPair{Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
+// A new process's kReady. Its `error` is EPIPE if the process died first.
+Message AwaitReady(const Descriptor& socket) {
+  pollfd event = {socket.get(), POLLIN};
+  if (TEMP_FAILURE_RETRY(poll(&event, 1, kStartTimeout.count())) == 0) {
+    return {.error = ETIMEDOUT};
+  }
+  const Received received = Receive(socket.get());
+  return received.error == 0 ? received.message : Message{.error = EPIPE};
+}
+
+// Only what the executable needs to load: a command can read its helper's
+// environment, and the server's may hold secrets.
+std::vector<char*> ZygoteEnvironment() {
+  std::vector<char*> kept;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view variable = *entry;
+    const std::string_view name = variable.substr(0, variable.find('='));
+    if (name.starts_with("LD_") || name.ends_with("SAN_OPTIONS")) {
+      kept.push_back(*entry);
+    }
+  }
+  kept.push_back(nullptr);
+  return kept;
+}
+
+// Returns 0 or an errno.
+int SpawnZygote(const Descriptor& socket, std::string lock_file, pid_t& pid) {
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, socket.get(), kZygoteSocket);
+  posix_spawn_file_actions_addclosefrom_np(&actions, kZygoteSocket + 1);
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_RDWR, 0);
+  }
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+  std::string name = kZygoteName;
+  const std::array<char*, 3> argv = {name.data(), lock_file.data(), nullptr};
+  const int error = posix_spawn(&pid, "/proc/self/exe", &actions, &attributes,
+                                argv.data(), ZygoteEnvironment().data());
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  return error;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<ZygoteKeeper>> ZygoteKeeper::Start(
+    std::string lock_file) {
+  std::unique_ptr<ZygoteKeeper> keeper(new ZygoteKeeper(std::move(lock_file)));
+  try {
+    keeper->thread_ = std::thread(&ZygoteKeeper::Keep, keeper.get());
+  } catch (const std::system_error& error) {
+    return absl::ErrnoToStatus(error.code().value(), "cannot start a thread");
+  }
+  const ZygoteOrError zygote = keeper->AwaitZygote(0);
+  if (!zygote.ok()) return zygote.status();
+  return keeper;
+}
+
+ZygoteKeeper::ZygoteKeeper(std::string lock_file)
+    : lock_file_(std::move(lock_file)) {}
+
+ZygoteKeeper::~ZygoteKeeper() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+    if (zygote_) shutdown(zygote_->socket.get(), SHUT_RDWR);
+  }
+  changed_.notify_all();
+  if (thread_.joinable()) thread_.join();
+}
+
+void ZygoteKeeper::Keep() {
+  // The program's signals are not for this thread.
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, nullptr);
+
+  std::unique_lock lock(mutex_);
+  while (!stopping_) {
+    lock.unlock();
+    const ZygoteOrError spawned = Spawn();
+    lock.lock();
+    spawn_status_ = spawned.status();
+    zygote_ = spawned.value_or(nullptr);
+    changed_.notify_all();
+    if (zygote_) {
+      const pid_t pid = zygote_->pid;
+      if (stopping_) shutdown(zygote_->socket.get(), SHUT_RDWR);
+      lock.unlock();
+      int status = 0;
+      while (TEMP_FAILURE_RETRY(waitpid(pid, &status, WUNTRACED)) == pid &&
+             WIFSTOPPED(status)) {
+        kill(pid, SIGCONT);
+      }
+      lock.lock();
+      zygote_.reset();
+      ++generation_;
+    }
+    changed_.wait_for(lock, kRespawnPause, [this] { return stopping_; });
+  }
+}
+
+ZygoteKeeper::ZygoteOrError ZygoteKeeper::Spawn() const {
+  absl::StatusOr<SocketPair> sockets = NewSocketPair();
+  if (!sockets.ok()) return sockets.status();
+  pid_t pid = 0;
+  int error = SpawnZygote(sockets->theirs, lock_file_, pid);
+  if (error == 0) {
+    sockets->theirs = Descriptor();
+    error = AwaitReady(sockets->ours).error;
+    if (error != 0) {
+      kill(pid, SIGKILL);
+      TEMP_FAILURE_RETRY(waitpid(pid, nullptr, 0));
+    }
+  }
+  if (error != 0) {
+    return absl::ErrnoToStatus(error,
+                               "cannot start the zygote from /proc/self/exe");
+  }
+  return std::make_shared<const Zygote>(
+      Zygote{pid, std::move(sockets->ours), generation_});
+}
+
+ZygoteKeeper::ZygoteOrError ZygoteKeeper::AwaitZygote(uint64_t generation) {
+  std::unique_lock lock(mutex_);
+  const bool settled = changed_.wait_for(lock, kStartTimeout, [&] {
+    return !spawn_status_.ok() ||
+           (zygote_ && zygote_->generation >= generation);
+  });
+  if (!settled) return absl::DeadlineExceededError("the zygote did not start");
+  if (!spawn_status_.ok()) return spawn_status_;
+  return zygote_;
+}
+
+absl::StatusOr<std::unique_ptr<Helper>> ZygoteKeeper::NewHelper() {
+  constexpr int kTries = 3;
+  uint64_t wanted_generation = 0;
+  int error = EPIPE;
+  for (int i = 0; i < kTries && (error == EPIPE || error == ECONNRESET); ++i) {
+    const ZygoteOrError zygote = AwaitZygote(wanted_generation);
+    if (!zygote.ok()) return zygote.status();
+    absl::StatusOr<SocketPair> sockets = NewSocketPair();
+    if (!sockets.ok()) return sockets.status();
+    error = Send((*zygote)->socket.get(), {.type = Message::Type::kFork}, {},
+                 std::array{sockets->theirs.get()});
+    if (error != 0) {
+      wanted_generation = (*zygote)->generation + 1;
+      continue;
+    }
+    sockets->theirs = Descriptor();
+    const Message ready = AwaitReady(sockets->ours);
+    error = ready.error;
+    if (error == 0) {
+      return std::make_unique<Helper>(ready.pid, std::move(sockets->ours),
+                                      (*zygote)->generation);
+    }
+  }
+  return absl::ErrnoToStatus(error, "cannot start a helper process");
+}
+
+}  // namespace drover::process

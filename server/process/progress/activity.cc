@@ -1,0 +1,101 @@
+#include "server/process/progress/activity.h"
+
+#include <algorithm>
+
+namespace drover::process {
+namespace {
+
+using namespace std::chrono_literals;
+
+// More than it costs to wake, look at a flag and sleep again.
+constexpr auto kCpuPerWake = 500us;
+// The same for wakes that come so often that the caches stay warm. Beyond that
+// they may take this part of a core.
+constexpr auto kCpuPerWarmWake = 100us;
+constexpr int kWarmWakesPart = 50;
+// Less than this is noise.
+constexpr auto kLeastCpu = 2ms;
+// More than it costs to start a small program such as sleep, whose loader
+// reads the headers of its libraries, and less than the faults that it takes.
+constexpr auto kCpuPerStart = 5ms;
+constexpr int64_t kBytesReadPerStart = 16 << 10;
+constexpr int64_t kPageFaultsPerStart = 64;
+
+// Whether these bytes could all be the 8-byte counters of timer descriptors.
+bool OnlyTimerTicks(const IoCounts& io) {
+  constexpr int64_t kTickBytes = 8;
+  return io.bytes_read % kTickBytes == 0 &&
+         io.bytes_written % kTickBytes == 0 &&
+         io.bytes_read + io.bytes_written <= io.calls * kTickBytes;
+}
+
+bool MovedBytes(const IoCounts& io, int64_t free_bytes_read,
+                bool has_timer_descriptors) {
+  if (has_timer_descriptors && OnlyTimerTicks(io)) return false;
+  return io.bytes_written > 0 || io.bytes_read > free_bytes_read;
+}
+
+}  // namespace
+
+IoCounts& IoCounts::operator+=(const IoCounts& other) {
+  bytes_read += other.bytes_read;
+  bytes_written += other.bytes_written;
+  calls += other.calls;
+  storage_bytes += other.storage_bytes;
+  return *this;
+}
+
+IoCounts& IoCounts::operator-=(const IoCounts& other) {
+  return *this += {-other.bytes_read, -other.bytes_written, -other.calls,
+                   -other.storage_bytes};
+}
+
+bool NeverSlept(const ThreadCounts& before, const ThreadCounts& after) {
+  return before.state == 'R' && after.state == 'R' &&
+         before.sleeps == after.sleeps;
+}
+
+bool ThreadWorked(const ThreadCounts& before, const ThreadCounts& after,
+                  std::chrono::nanoseconds elapsed,
+                  bool has_timer_descriptors) {
+  const int64_t sleeps =
+      std::clamp<int64_t>(after.sleeps - before.sleeps, 0, int64_t{1} << 32);
+  IoCounts io = after.io;
+  io -= before.io;
+  // A slow disk or mount that answers: a walk through folders, or one long
+  // write. A dead NFS mount also wakes its waiters, but seconds apart.
+  const bool served = before.state == 'D' && after.state == 'D' &&
+                      sleeps >= 2 && sleeps * 500ms >= elapsed;
+  const auto waking = std::min<std::chrono::nanoseconds>(
+      sleeps * kCpuPerWake,
+      sleeps * kCpuPerWarmWake + elapsed / kWarmWakesPart);
+  return NeverSlept(before, after) || served || io.storage_bytes > 0 ||
+         after.cpu - before.cpu >= kLeastCpu + waking ||
+         MovedBytes(io, 0, has_timer_descriptors);
+}
+
+bool TreeWorked(const TreeActivity& activity) {
+  // A program that came and went unseen woke its parent and took page faults.
+  const int64_t starts =
+      activity.processes_seen_starting +
+      std::clamp<int64_t>(
+          activity.followed_sleeps, 0,
+          std::max<int64_t>(activity.page_faults + kPageFaultsPerStart - 1, 0) /
+              kPageFaultsPerStart);
+  const auto passing_cpu = activity.passing_cpu - activity.rounding;
+  const bool programs_computed =
+      passing_cpu >= kLeastCpu + starts * kCpuPerStart;
+  // Work can also come in pieces as small as a wake or a start, if they are
+  // many.
+  const bool programs_busy =
+      passing_cpu >= std::max<std::chrono::nanoseconds>(2 * kCpuPerStart,
+                                                        activity.elapsed / 20);
+  const bool threads_busy =
+      activity.followed_cpu >=
+      std::max<std::chrono::nanoseconds>(2 * kLeastCpu, activity.elapsed / 4);
+  return programs_computed || programs_busy || threads_busy ||
+         MovedBytes(activity.passing_io, starts * kBytesReadPerStart,
+                    activity.has_timer_descriptors);
+}
+
+}  // namespace drover::process

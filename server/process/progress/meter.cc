@@ -1,0 +1,358 @@
+#include "server/process/progress/meter.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <chrono>
+#include <ctime>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "server/process/progress/activity.h"
+#include "server/process/diagnose/procfs.h"
+#include "server/process/diagnose/socket_diag.h"
+#include "server/process/diagnose/system_call.h"
+#include "server/process/diagnose/tree.h"
+
+namespace drover::process {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using std::chrono::nanoseconds;
+
+// How many of a process's descriptors are searched for sockets.
+constexpr size_t kMaxDescriptors = 1024;
+// Quick looks are added up over this long, as each alone may show too little.
+constexpr auto kLongestWindow = std::chrono::seconds(1);
+
+nanoseconds ClockTick() {
+  return nanoseconds(std::chrono::seconds(1)) / sysconf(_SC_CLK_TCK);
+}
+
+// No real counter comes near this, and sums of them do not overflow.
+int64_t Bounded(uint64_t counter) {
+  return static_cast<int64_t>(std::min(counter, uint64_t{1} << 57));
+}
+
+int64_t Count(std::string_view text, std::string_view label) {
+  return Bounded(LabelledNumber(text, label));
+}
+
+// Of any process, exactly, and for less than a read of /proc costs.
+std::optional<nanoseconds> ProcessCpu(pid_t pid) {
+  clockid_t clock = 0;
+  timespec time = {};
+  if (clock_getcpuclockid(pid, &clock) != 0 ||
+      clock_gettime(clock, &time) != 0) {
+    return std::nullopt;
+  }
+  return std::chrono::seconds(time.tv_sec) + nanoseconds(time.tv_nsec);
+}
+
+// 0 on a kernel that does not keep it.
+nanoseconds ThreadCpu(const std::string& folder) {
+  return nanoseconds(Bounded(ParseNumber(ReadProcFile(folder + "/schedstat"))));
+}
+
+// A zombie's or a privileged process's cannot be read, and stays at `last`.
+IoCounts ReadIo(const std::string& folder, const IoCounts& last) {
+  const std::string text = ReadProcFile(folder + "/io");
+  if (text.empty()) return last;
+  return {.bytes_read = Count(text, "rchar:"),
+          .bytes_written = Count(text, "wchar:"),
+          .calls = Count(text, "syscr:") + Count(text, "syscw:"),
+          .storage_bytes =
+              Count(text, "read_bytes:") + Count(text, "write_bytes:")};
+}
+
+std::optional<ThreadCounts> ReadThread(const std::string& folder,
+                                       nanoseconds cpu,
+                                       const IoCounts& last_io) {
+  constexpr std::string_view kStateLabel = "\nState:\t";
+  const std::string status = ReadProcFile(folder + "/status");
+  const size_t label = status.find(kStateLabel);
+  if (label == std::string::npos) return std::nullopt;
+  return ThreadCounts{.state = status[label + kStateLabel.size()],
+                      .cpu = cpu,
+                      .sleeps = Count(status, "voluntary_ctxt_switches:"),
+                      .io = ReadIo(folder, last_io)};
+}
+
+// The descriptors whose use /proc/PID/io misses or overstates.
+struct SpecialDescriptors {
+  std::set<uint64_t> sockets;
+  bool timers = false;
+};
+
+SpecialDescriptors Classify(const std::string& folder,
+                            const std::vector<int>& fds) {
+  SpecialDescriptors found;
+  for (const int fd : fds) {
+    const std::string link = ReadLink(folder + "/fd/" + std::to_string(fd));
+    if (const auto inode = LinkedInode(link, "socket"))
+      found.sockets.insert(*inode);
+    if (link == "anon_inode:[eventfd]" || link == "anon_inode:[timerfd]") {
+      found.timers = true;
+    }
+  }
+  return found;
+}
+
+// Nothing counts the bytes that send and recv move through a Unix socket. But a
+// thread that is blocked in one of those is woken only when some have moved.
+bool IsBlockedOnUnixSocket(const std::string& folder) {
+  const std::optional<SystemCall> call = ReadSystemCall(folder);
+  if (!call || !(call->shape.name.starts_with("recv") ||
+                 call->shape.name.starts_with("send")))
+    return false;
+  const std::set<uint64_t> sockets =
+      Classify(folder, AwaitedDescriptors(folder, *call)).sockets;
+  return !sockets.empty() && UnixPeer(*sockets.begin()).has_value();
+}
+
+bool CanReadProc() { return !ReadProcFile("/proc/self/statm").empty(); }
+
+}  // namespace
+
+// A process that has not run since the last look costs two system calls, and a
+// thread that has not, one read.
+class TreeMeter::History {
+ public:
+  bool Look(pid_t helper) {
+    const Clock::time_point now = Clock::now();
+    first_look_ = helper != std::exchange(helper_, helper);
+    if (first_look_) processes_.clear();
+    elapsed_ = now - std::exchange(last_look_, now);
+    window_.elapsed += elapsed_;
+    thread_worked_ = false;
+
+    std::set<uint64_t> sockets;
+    for (const auto& [pid, process] : WalkTree()) {
+      sockets.insert(process.descriptors.sockets.begin(),
+                     process.descriptors.sockets.end());
+      window_.has_timer_descriptors |= process.descriptors.timers;
+    }
+    const bool traffic_moved = traffic_.Moved(sockets);
+    const bool worked =
+        first_look_ || thread_worked_ || traffic_moved || TreeWorked(window_);
+    if (worked || window_.elapsed >= kLongestWindow) window_ = {};
+    return worked;
+  }
+
+ private:
+  struct Thread {
+    ThreadCounts counts;
+    // Its program may still have been loading: what it does next is passing.
+    bool starting = false;
+    std::vector<pid_t> children;
+  };
+
+  struct Process {
+    uint64_t start_ticks = 0;
+    nanoseconds cpu{0};
+    // These include its ended threads and the children that it has reaped.
+    nanoseconds reaped_cpu{0};
+    int64_t page_faults = 0;
+    IoCounts io;
+    bool runnable = false;
+    SpecialDescriptors descriptors;
+    std::map<pid_t, Thread> threads;
+  };
+
+  // Brings `processes_` up to date. Parents are read before their children, so
+  // a child that is reaped meanwhile is not counted twice.
+  const std::map<pid_t, Process>& WalkTree() {
+    std::map<pid_t, Process> before = std::exchange(processes_, {});
+    ChildFinder finder;
+    std::vector<pid_t> queue = {helper_};
+    while (!queue.empty() || !before.empty()) {
+      // What is left of `before` has died or has been given to another parent.
+      if (queue.empty()) queue.push_back(before.begin()->first);
+      const pid_t pid = queue.back();
+      queue.pop_back();
+      if (processes_.contains(pid)) continue;
+      auto known = before.extract(pid);
+      Process process = known ? std::move(known.mapped()) : Process();
+      Account(process, -1);
+      if (!Update(pid, process, finder)) continue;
+      Account(process, +1);
+      for (const auto& [tid, thread] : process.threads) {
+        queue.insert(queue.end(), thread.children.begin(),
+                     thread.children.end());
+      }
+      processes_.emplace(pid, std::move(process));
+    }
+    return processes_;
+  }
+
+  // A process's totals are taken out and its new ones put in. Those of one that
+  // has gone come back as part of its reaper's.
+  void Account(const Process& process, int sign) {
+    window_.passing_cpu += sign * (process.cpu + process.reaped_cpu);
+    window_.page_faults += sign * process.page_faults;
+    if (sign > 0) {
+      window_.passing_io += process.io;
+    } else {
+      window_.passing_io -= process.io;
+    }
+  }
+
+  // Returns false if the process has gone.
+  bool Update(pid_t pid, Process& process, ChildFinder& finder) {
+    const std::optional<nanoseconds> cpu = ProcessCpu(pid);
+    if (!cpu) return false;
+    const bool known = !process.threads.empty();
+    if (known && *cpu == process.cpu && !process.runnable) {
+      // The helper adopts orphans without running.
+      if (pid == helper_)
+        process.threads[pid].children = finder.OfThread(pid, pid);
+      return true;
+    }
+
+    const std::string folder = ProcessFolder(pid);
+    const std::optional<TaskStat> stat = ReadStat(folder);
+    if (!stat) {
+      if (!CanReadProc()) thread_worked_ = true;
+      return false;
+    }
+    if (known ? stat->start_ticks != process.start_ticks
+              : pid != helper_ && !processes_.contains(stat->parent)) {
+      return false;  // A stranger has been given its pid.
+    }
+    const nanoseconds reaped_cpu =
+        static_cast<int64_t>(stat->reaped_cpu_ticks) * ClockTick();
+    // User and system time are each rounded down to a tick.
+    if (reaped_cpu != process.reaped_cpu) window_.rounding = 2 * ClockTick();
+    if (!known) ++window_.processes_seen_starting;
+    process.start_ticks = stat->start_ticks;
+    process.cpu = *cpu;
+    process.reaped_cpu = reaped_cpu;
+    process.page_faults = static_cast<int64_t>(stat->page_faults);
+    process.io = ReadIo(folder, process.io);
+    if (pid != helper_) {
+      process.descriptors =
+          Classify(folder, ListNumbered(folder + "/fd", kMaxDescriptors));
+    }
+    UpdateThreads(
+        pid,
+        stat->threads == 1 ? std::vector{pid} : ListNumbered(folder + "/task"),
+        process, finder);
+    return true;
+  }
+
+  void UpdateThreads(pid_t pid, const std::vector<pid_t>& tids,
+                     Process& process, ChildFinder& finder) {
+    std::map<pid_t, Thread> before = std::exchange(process.threads, {});
+    process.runnable = false;
+    for (const pid_t tid : tids) {
+      const std::string folder = ThreadFolder(pid, tid);
+      const nanoseconds cpu = ThreadCpu(folder);
+      auto known = before.extract(tid);
+      Thread thread = known ? std::move(known.mapped()) : Thread();
+      if (cpu.count() == 0 || cpu != thread.counts.cpu ||
+          thread.counts.state == 'R') {
+        const auto counts = ReadThread(folder, cpu, thread.counts.io);
+        if (!counts) continue;
+        if (known) Judge(pid, process, thread, *counts);
+        if (known && !thread_worked_ && counts->sleeps > thread.counts.sleeps &&
+            !process.descriptors.sockets.empty()) {
+          thread_worked_ = IsBlockedOnUnixSocket(folder);
+        }
+        thread = {.counts = *counts,
+                  .starting = !known && !first_look_ && tid == pid &&
+                              counts->state != 'S',
+                  .children = finder.OfThread(pid, tid)};
+      }
+      process.runnable |= thread.counts.state == 'R';
+      process.threads.emplace(tid, std::move(thread));
+    }
+  }
+
+  void Judge(pid_t pid, const Process& process, const Thread& thread,
+             const ThreadCounts& after) {
+    const ThreadCounts& before = thread.counts;
+    if (thread.starting) {
+      ++window_.processes_seen_starting;
+      thread_worked_ |= NeverSlept(before, after);
+      return;
+    }
+    window_.followed_sleeps += after.sleeps - before.sleeps;
+    window_.passing_cpu -= after.cpu - before.cpu;
+    window_.passing_io -= after.io;
+    window_.passing_io += before.io;
+    if (pid == helper_) return;
+    window_.followed_cpu += after.cpu - before.cpu;
+    thread_worked_ |=
+        ThreadWorked(before, after, elapsed_, process.descriptors.timers);
+  }
+
+  pid_t helper_ = 0;
+  Clock::time_point last_look_;
+  std::map<pid_t, Process> processes_;  // With the helper, which reaps orphans.
+  TcpTraffic traffic_;
+  TreeActivity window_;
+
+  // Of the look in progress.
+  bool first_look_ = false;
+  nanoseconds elapsed_{0};
+  bool thread_worked_ = false;
+};
+
+TreeMeter::TreeMeter() = default;
+TreeMeter::TreeMeter(TreeMeter&&) noexcept = default;
+TreeMeter& TreeMeter::operator=(TreeMeter&&) noexcept = default;
+TreeMeter::~TreeMeter() = default;
+
+bool TreeMeter::MadeProgress(const Execution& execution) {
+  const std::optional<pid_t> helper = execution.helper_pid();
+  if (!helper) return false;
+  if (!history_) history_ = std::make_unique<History>();
+  return history_->Look(*helper);
+}
+
+struct ThreadMeter::History {
+  Clock::time_point last_look;
+  std::optional<ThreadCounts> counts;
+  // The process's sockets are everyone's: a thread's are those that it was last
+  // seen waiting on.
+  std::set<uint64_t> sockets;
+  bool has_timer_descriptors = false;
+  TcpTraffic traffic;
+};
+
+ThreadMeter::ThreadMeter(pid_t tid) : tid_(tid) {}
+ThreadMeter::ThreadMeter(ThreadMeter&&) noexcept = default;
+ThreadMeter& ThreadMeter::operator=(ThreadMeter&&) noexcept = default;
+ThreadMeter::~ThreadMeter() = default;
+
+bool ThreadMeter::MadeProgress() {
+  if (!history_) history_ = std::make_unique<History>();
+  History& history = *history_;
+  const std::string folder = ThreadFolder(getpid(), tid_);
+  const auto after = ReadThread(folder, ThreadCpu(folder), {});
+  if (!after) return !CanReadProc();
+  const Clock::time_point now = Clock::now();
+  const nanoseconds elapsed = now - std::exchange(history.last_look, now);
+  const std::optional<ThreadCounts> before =
+      std::exchange(history.counts, after);
+
+  if (const auto call = ReadSystemCall(folder)) {
+    SpecialDescriptors awaited =
+        Classify(folder, AwaitedDescriptors(folder, *call));
+    history.has_timer_descriptors |= awaited.timers;
+    if (!awaited.sockets.empty()) history.sockets = std::move(awaited.sockets);
+  }
+  const bool traffic_moved = history.traffic.Moved(history.sockets);
+  return !before || traffic_moved ||
+         (after->sleeps > before->sleeps && IsBlockedOnUnixSocket(folder)) ||
+         ThreadWorked(*before, *after, elapsed,
+                      history.has_timer_descriptors) ||
+         TreeWorked(
+             {.elapsed = elapsed, .followed_cpu = after->cpu - before->cpu});
+}
+
+}  // namespace drover::process

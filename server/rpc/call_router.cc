@@ -1,0 +1,81 @@
+#include "server/rpc/call_router.h"
+
+#include <grpc/grpc_security_constants.h>
+#include <grpcpp/security/auth_context.h>
+#include <grpcpp/server_context.h>
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "client/base/status_macros.h"
+
+namespace drover {
+namespace {
+
+std::optional<std::string_view> HeaderOf(
+    const grpc::CallbackServerContext& call, const char* name) {
+  const auto header = call.client_metadata().find(name);
+  if (header == call.client_metadata().end()) return std::nullopt;
+  return std::string_view(header->second.data(), header->second.size());
+}
+
+Caller CallerOf(const grpc::CallbackServerContext& call) {
+  Caller caller{
+      .local = call.peer().starts_with("unix:"),
+      .authorization = HeaderOf(call, "authorization"),
+      .relay_secret = HeaderOf(call, kRelaySecretHeader),
+      .relayed_scope = HeaderOf(call, kRelayedScopeHeader).value_or("")};
+  if (caller.local || caller.authorization) return caller;
+  // A certificate is asked for only by a listener that verifies it.
+  const auto context = call.auth_context();
+  caller.certified =
+      context != nullptr &&
+      !context->FindPropertyValues(GRPC_X509_PEM_CERT_PROPERTY_NAME).empty();
+  return caller;
+}
+
+}  // namespace
+
+void Reception::Direct(std::shared_ptr<Master> master,
+                       std::shared_ptr<Relay> relay, absl::Status why_not) {
+  const std::lock_guard lock(mutex_);
+  master_.swap(master);
+  relay_.swap(relay);
+  why_not_ = std::move(why_not);
+}
+
+std::shared_ptr<Master> Reception::master() const {
+  const std::lock_guard lock(mutex_);
+  return master_;
+}
+
+absl::StatusOr<Reception::Referral> Reception::Receive(
+    const grpc::CallbackServerContext& call, std::string_view service,
+    std::string_view method, bool open_ended) const {
+  const Caller caller = CallerOf(call);
+  const std::shared_ptr<Pass> pass =
+      open_ended ? access_->Issue(caller, method) : nullptr;
+  DROVER_ASSIGN_OR_RETURN(const Scope scope, access_->Admit(caller, method));
+  std::unique_lock lock(mutex_);
+  if (master_ != nullptr) return Referral{.master = master_, .pass = pass};
+  if (relay_ == nullptr) return why_not_;
+  const std::shared_ptr<Relay> relay = relay_;
+  lock.unlock();
+  if (caller.relay_secret)
+    return absl::UnavailableError("the lead has changed");
+  DROVER_ASSIGN_OR_RETURN(
+      auto relayed,
+      relay->Begin(
+          absl::StrCat("/drover.v1.", std::string(service), "/",
+                       std::string(method)),
+          {.scope = scope, .peer = call.peer(), .deadline = call.deadline()}));
+  return Referral{.relayed = std::move(relayed), .pass = pass};
+}
+
+std::string Reception::PeerOf(const grpc::CallbackServerContext& call) {
+  const auto relayed = HeaderOf(call, kRelayedPeerHeader);
+  return relayed && HeaderOf(call, kRelaySecretHeader) ? std::string(*relayed)
+                                                       : call.peer();
+}
+
+}  // namespace drover

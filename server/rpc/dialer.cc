@@ -1,0 +1,165 @@
+#include "server/rpc/dialer.h"
+
+#include <grpcpp/channel.h>
+#include <grpcpp/client_context.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <future>
+#include <mutex>
+#include <stop_token>
+#include <system_error>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "client/connection/connection.h"
+#include "drover/v1/worker_channel.grpc.pb.h"
+
+namespace drover {
+namespace {
+
+using Duplex = grpc::ClientReaderWriter<v1::WorkerMessage, v1::MasterMessage>;
+
+// One stream, with a thread for each direction.
+class Dial final : public MasterInbox {
+ public:
+  void Send(v1::WorkerMessage message) override {
+    {
+      const std::lock_guard lock(mutex_);
+      if (closed_) return;
+      outgoing_.push_back(std::move(message));
+    }
+    changed_.notify_one();
+  }
+
+  void Close(absl::Status /*reason*/) override {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+    stop_connecting_.request_stop();
+    if (context_ != nullptr) context_->TryCancel();
+    changed_.notify_one();
+  }
+
+  // Blocks until the stream has ended, and says why it has.
+  absl::Status Run(const std::shared_ptr<client::Resolver>& resolver,
+                   const Credentials& credentials, WorkerInbox& worker) {
+    const auto connection = client::Connection::Prepare(resolver, credentials);
+    prepared_ = true;
+    // Not with its code, which would blame the protocol.
+    if (!connection.ok())
+      return absl::UnavailableError(connection.status().message());
+    const auto choice = connection->Choose(stop_connecting_.get_token());
+    if (!choice.ok()) return choice.status();
+    grpc::ClientContext context;
+    if (!connection->authorization().empty())
+      context.AddMetadata("authorization", connection->authorization());
+    if (!Attach(&context)) return absl::CancelledError();
+    const auto stub = v1::WorkerChannel::NewStub(choice->channel);
+    const std::unique_ptr<Duplex> stream = stub->Connect(&context);
+    Relay(*stream, context, worker);
+    const grpc::Status status = stream->Finish();
+    Attach(nullptr);
+    if (status.ok()) return absl::UnavailableError("the master hung up");
+    return {static_cast<absl::StatusCode>(status.error_code()),
+            status.error_message()};
+  }
+
+  bool prepared() const { return prepared_; }
+
+ private:
+  // False if it is closed.
+  bool Attach(grpc::ClientContext* context) {
+    const std::lock_guard lock(mutex_);
+    context_ = closed_ ? nullptr : context;
+    return !closed_;
+  }
+
+  void Relay(Duplex& stream, grpc::ClientContext& context,
+             WorkerInbox& worker) {
+    std::jthread writer;
+    try {
+      writer = std::jthread([&] { WriteAll(stream); });
+    } catch (const std::system_error&) {
+      context.TryCancel();
+    }
+    for (v1::MasterMessage message; stream.Read(&message);)
+      worker.Send(std::exchange(message, {}));
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+    changed_.notify_one();
+  }
+
+  void WriteAll(Duplex& stream) {
+    while (true) {
+      std::unique_lock lock(mutex_);
+      changed_.wait(lock, [this] { return closed_ || !outgoing_.empty(); });
+      if (closed_) return;
+      const std::vector<v1::WorkerMessage> messages =
+          std::exchange(outgoing_, {});
+      lock.unlock();
+      for (const v1::WorkerMessage& message : messages) {
+        if (!stream.Write(message)) return;
+      }
+    }
+  }
+
+  std::atomic<bool> prepared_ = false;
+  std::stop_source stop_connecting_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  // All guarded by mutex_.
+  std::vector<v1::WorkerMessage> outgoing_;
+  grpc::ClientContext* context_ = nullptr;
+  bool closed_ = false;
+};
+
+class Dialer final : public Endpoint {
+ public:
+  Dialer(client::Address address, Credentials credentials)
+      : resolver_(std::make_shared<client::Resolver>(std::move(address))),
+        credentials_(std::move(credentials)) {}
+
+  ~Dialer() override {
+    if (ended_.valid()) ended_.wait_for(std::chrono::seconds(1));
+  }
+
+  std::shared_ptr<MasterInbox> Open(
+      std::shared_ptr<WorkerInbox> worker) override {
+    auto dial = std::make_shared<Dial>();
+    // Or threads would pile up on a dead mount.
+    if (last_ != nullptr && !last_->prepared()) {
+      worker->Close(
+          absl::UnavailableError("reading the token or a certificate hangs"));
+      return dial;
+    }
+    std::packaged_task<void()> task(
+        [dial, worker, resolver = resolver_, credentials = credentials_] {
+          worker->Close(dial->Run(resolver, credentials, *worker));
+        });
+    ended_ = task.get_future();
+    try {
+      std::thread(std::move(task)).detach();
+      last_ = dial;
+    } catch (const std::system_error& error) {
+      worker->Close(absl::ResourceExhaustedError(error.what()));
+    }
+    return dial;
+  }
+
+ private:
+  const std::shared_ptr<client::Resolver> resolver_;
+  const Credentials credentials_;
+  // For the one thread that calls Open.
+  std::shared_ptr<Dial> last_;
+  std::future<void> ended_;
+};
+
+}  // namespace
+
+std::shared_ptr<Endpoint> MakeDialer(client::Address address,
+                                     Credentials credentials) {
+  return std::make_shared<Dialer>(std::move(address), std::move(credentials));
+}
+
+}  // namespace drover

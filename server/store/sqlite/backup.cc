@@ -1,0 +1,78 @@
+#include "server/store/sqlite/backup.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "client/base/limits.h"
+#include "client/base/status_macros.h"
+#include "server/store/sqlite/schema.h"
+#include "server/store/sqlite/snapshot.h"
+
+namespace drover {
+namespace {
+
+constexpr int64_t kBackupPieceBytes = kMiB / 2;
+
+// Two bytes of SQLite's header say whether the file goes with a log.
+constexpr int64_t kJournalModeOffset = 18;
+constexpr std::string_view kWithoutLog = "\1\1";
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<SqliteBackup>> SqliteBackup::Begin(
+    std::unique_ptr<SqliteConnection> connection) {
+  DROVER_RETURN_IF_ERROR(connection->Run("BEGIN"));
+  DROVER_ASSIGN_OR_RETURN(const SqliteHead head, ReadHead(*connection));
+  DROVER_ASSIGN_OR_RETURN(
+      const int64_t bytes,
+      connection->QueryInteger("SELECT page_count * page_size FROM "
+                               "pragma_page_count, pragma_page_size"));
+  return std::shared_ptr<SqliteBackup>(
+      new SqliteBackup(std::move(connection), bytes, head.last_job));
+}
+
+absl::Status SqliteBackup::Check() {
+  const std::lock_guard lock(mutex_);
+  DROVER_RETURN_IF_ERROR(CheckWanted());
+  absl::Status intact = CheckIntact(*db_, SqliteMigrations());
+  DROVER_RETURN_IF_ERROR(CheckWanted());
+  return intact;
+}
+
+absl::StatusOr<std::string> SqliteBackup::NextPiece() {
+  const std::lock_guard lock(mutex_);
+  DROVER_RETURN_IF_ERROR(CheckWanted());
+  DROVER_ASSIGN_OR_RETURN(
+      std::string piece,
+      db_->ReadFile(offset_, std::min(kBackupPieceBytes, bytes_ - offset_)));
+  if (offset_ == 0)
+    piece.replace(kJournalModeOffset, kWithoutLog.size(), kWithoutLog);
+  offset_ += std::ssize(piece);
+  return piece;
+}
+
+void SqliteBackup::Abandon() {
+  abandoned_ = true;
+  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
+    CheckWanted().IgnoreError();
+  } else {
+    db_->Interrupt();
+  }
+}
+
+absl::Status SqliteBackup::CheckWanted() {
+  if (!abandoned_) return absl::OkStatus();
+  if (holds_file_) holds_file_ = !db_->RollBack();
+  return absl::AbortedError(
+      "the backup has been given up, as the commits made meanwhile had come "
+      "to 1 GiB or nearly filled the disk");
+}
+
+absl::StatusOr<bool> IsStandalone(SqliteConnection& connection) {
+  DROVER_ASSIGN_OR_RETURN(
+      const std::string mode,
+      connection.ReadFile(kJournalModeOffset, kWithoutLog.size()));
+  return mode == kWithoutLog;
+}
+
+}  // namespace drover

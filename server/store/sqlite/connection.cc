@@ -1,0 +1,285 @@
+#include "server/store/sqlite/connection.h"
+
+#include <sqlite3.h>
+
+#include <array>
+#include <cerrno>
+#include <span>
+#include <system_error>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "client/base/status_macros.h"
+#include "client/base/text.h"
+#include "server/store/sqlite/row_checksum.h"
+
+namespace drover {
+namespace {
+
+constexpr int kBusyTimeoutMs = 2000;
+
+std::string_view ViewOfBlob(const void* data, int size) {
+  return {static_cast<const char*>(data), static_cast<size_t>(size)};
+}
+
+void ChecksumFunction(sqlite3_context* context, int count,
+                      sqlite3_value** values) {
+  if (count == 0) return sqlite3_result_null(context);
+  RowChecksum sum(sqlite3_value_int64(values[0]));
+  for (sqlite3_value* value : std::span(values, count).subspan(1)) {
+    if (sqlite3_value_type(value) == SQLITE_INTEGER) {
+      sum.Add(sqlite3_value_int64(value));
+    } else {
+      const void* data = sqlite3_value_blob(value);
+      sum.Add(ViewOfBlob(data, sqlite3_value_bytes(value)));
+    }
+  }
+  sqlite3_result_int64(context, sum.value());
+}
+
+}  // namespace
+
+int64_t SqliteConnection::Row::Integer(int column) const {
+  return sqlite3_column_int64(statement_, column);
+}
+
+std::string SqliteConnection::Row::Bytes(int column) const {
+  const auto* data =
+      static_cast<const char*>(sqlite3_column_blob(statement_, column));
+  return data == nullptr
+             ? ""
+             : std::string(data, sqlite3_column_bytes(statement_, column));
+}
+
+int64_t SqliteConnection::Row::BlobBytes() const {
+  int64_t bytes = 0;
+  for (int column = 0; column < sqlite3_column_count(statement_); ++column) {
+    if (sqlite3_column_type(statement_, column) == SQLITE_BLOB)
+      bytes += sqlite3_column_bytes(statement_, column);
+  }
+  return bytes;
+}
+
+bool SqliteConnection::Row::IsIntact(int first_column) const {
+  RowChecksum sum;
+  std::optional<int64_t> stored;
+  for (int column = first_column; column < sqlite3_column_count(statement_);
+       ++column) {
+    const int type = sqlite3_column_type(statement_, column);
+    if (std::string_view(sqlite3_column_name(statement_, column)) == "sum") {
+      stored = Integer(column);
+    } else if (type == SQLITE_INTEGER) {
+      sum.Add(Integer(column));
+    } else if (type == SQLITE_BLOB) {
+      const void* data = sqlite3_column_blob(statement_, column);
+      sum.Add(ViewOfBlob(data, sqlite3_column_bytes(statement_, column)));
+    } else {
+      return false;
+    }
+  }
+  return sum.value() == stored;
+}
+
+absl::StatusOr<std::unique_ptr<SqliteConnection>> SqliteConnection::Open(
+    const std::filesystem::path& file) {
+  return OpenNamed(std::filesystem::absolute(file).c_str());
+}
+
+absl::StatusOr<std::unique_ptr<SqliteConnection>>
+SqliteConnection::OpenInMemory() {
+  return OpenNamed(":memory:");
+}
+
+absl::StatusOr<std::unique_ptr<SqliteConnection>> SqliteConnection::OpenNamed(
+    const char* name) {
+  std::unique_ptr<SqliteConnection> connection(
+      new SqliteConnection(Printable(name)));
+  constexpr int kFlags =
+      SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
+  DROVER_RETURN_IF_ERROR(connection->Check(
+      sqlite3_open_v2(name, &connection->database_, kFlags, nullptr)));
+  DROVER_RETURN_IF_ERROR(connection->Check(sqlite3_create_function(
+      connection->database_, "checksum", -1, SQLITE_UTF8, nullptr,
+      ChecksumFunction, nullptr, nullptr)));
+  sqlite3_busy_timeout(connection->database_, kBusyTimeoutMs);
+  return connection;
+}
+
+SqliteConnection::~SqliteConnection() {
+  for (const auto& [sql, statement] : statements_) sqlite3_finalize(statement);
+  sqlite3_close(database_);
+}
+
+absl::Status SqliteConnection::Check(int code) const {
+  if (code == SQLITE_OK || code == SQLITE_DONE) return absl::OkStatus();
+  if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB)
+    return Damaged(sqlite3_errmsg(database_));
+  std::string message =
+      absl::StrCat(file_, ": ", Printable(sqlite3_errmsg(database_)));
+  const int cause = code == SQLITE_IOERR || code == SQLITE_CANTOPEN
+                        ? sqlite3_system_errno(database_)
+                        : 0;
+  if (cause != 0)
+    absl::StrAppend(&message, " (", std::generic_category().message(cause),
+                    ")");
+  if (code == SQLITE_FULL || cause == ENOSPC || cause == EDQUOT)
+    return absl::ResourceExhaustedError(message);
+  return absl::UnavailableError(message);
+}
+
+absl::Status SqliteConnection::Damaged(const std::string& how) const {
+  constexpr size_t kMostBytes = 300;
+  return absl::DataLossError(
+      absl::StrCat(file_, " is damaged: ", Printable(how, kMostBytes)));
+}
+
+absl::Status SqliteConnection::RunScript(const std::string& sql) {
+  return Check(sqlite3_exec(database_, sql.c_str(), nullptr, nullptr, nullptr));
+}
+
+absl::Status SqliteConnection::Query(const char* sql, Parameters parameters,
+                                     absl::FunctionRef<bool(Row)> visit) {
+  sqlite3_stmt*& prepared = statements_[sql];
+  if (prepared == nullptr) {
+    DROVER_RETURN_IF_ERROR(Check(sqlite3_prepare_v3(
+        database_, sql, -1, SQLITE_PREPARE_PERSISTENT, &prepared, nullptr)));
+  }
+  sqlite3_stmt* const statement = prepared;
+  const absl::Cleanup reset = [statement] { sqlite3_reset(statement); };
+  int index = 0;
+  for (const auto& parameter : parameters) {
+    const auto* bytes = std::get_if<std::string_view>(&parameter);
+    DROVER_RETURN_IF_ERROR(
+        Check(bytes == nullptr
+                  ? sqlite3_bind_int64(statement, ++index,
+                                       std::get<int64_t>(parameter))
+                  : sqlite3_bind_blob64(statement, ++index, bytes->data(),
+                                        bytes->size(), SQLITE_STATIC)));
+  }
+  int code = SQLITE_OK;
+  while ((code = sqlite3_step(statement)) == SQLITE_ROW) {
+    if (!visit(Row(statement))) return absl::OkStatus();
+  }
+  return Check(code);
+}
+
+absl::Status SqliteConnection::QueryRows(const char* sql, Parameters parameters,
+                                         absl::FunctionRef<bool(Row)> visit) {
+  bool intact = true;
+  DROVER_RETURN_IF_ERROR(Query(sql, parameters, [&](Row row) {
+    intact = row.IsIntact();
+    return intact && visit(row);
+  }));
+  return intact ? absl::OkStatus()
+                : Damaged("a row does not match its checksum");
+}
+
+absl::Status SqliteConnection::CheckTable(const std::string& table) {
+  sqlite3_stmt* statement = nullptr;
+  DROVER_RETURN_IF_ERROR(Check(sqlite3_prepare_v2(
+      database_, ("SELECT * FROM " + table).c_str(), -1, &statement, nullptr)));
+  const absl::Cleanup finalize = [statement] { sqlite3_finalize(statement); };
+  int code = SQLITE_OK;
+  while ((code = sqlite3_step(statement)) == SQLITE_ROW) {
+    if (!Row(statement).IsIntact())
+      return Damaged("a row of " + table + " does not match its checksum");
+  }
+  return Check(code);
+}
+
+absl::StatusOr<std::string> SqliteConnection::ReadFile(int64_t offset,
+                                                       size_t size) {
+  sqlite3_file* file = nullptr;
+  DROVER_RETURN_IF_ERROR(
+      Check(sqlite3_file_control(database_, "main", SQLITE_FCNTL_FILE_POINTER,
+                                 static_cast<void*>(&file))));
+  std::string bytes(size, '\0');
+  const int code =
+      file->pMethods->xRead(file, bytes.data(), static_cast<int>(size), offset);
+  if (code == SQLITE_OK || code == SQLITE_IOERR_SHORT_READ) return bytes;
+  return absl::UnavailableError(
+      absl::StrCat(file_, ": ", sqlite3_errstr(code)));
+}
+
+absl::StatusOr<bool> SqliteConnection::FoldLog(
+    Checkpoint kind, std::chrono::milliseconds patience) {
+  constexpr std::array kModes = {
+      SQLITE_CHECKPOINT_PASSIVE, SQLITE_CHECKPOINT_FULL,
+      SQLITE_CHECKPOINT_RESTART, SQLITE_CHECKPOINT_TRUNCATE};
+  int pages = 0;
+  int folded = 0;
+  sqlite3_busy_timeout(database_, static_cast<int>(patience.count()));
+  const int code = sqlite3_wal_checkpoint_v2(
+      database_, nullptr, kModes[static_cast<size_t>(kind)], &pages, &folded);
+  const absl::Status status =
+      code == SQLITE_BUSY ? absl::OkStatus() : Check(code);
+  sqlite3_busy_timeout(database_, kBusyTimeoutMs);
+  if (status.ok()) return code == SQLITE_OK && folded == pages;
+  ForgetCheckpoints();
+  return status;
+}
+
+// A checkpoint that a reader cuts short copies pages without a sync, and no
+// later one copies those again. When a sync fails, Linux drops the unsynced
+// pages and lets the next sync succeed, after which SQLite would discard the
+// log with the only copy. So the next checkpoint must begin at the log's start,
+// as it does after a restart. SQLite has no call for that. Its count of copied
+// frames, nBackfill, is part of the documented format of the -shm file.
+void SqliteConnection::ForgetCheckpoints() {
+  constexpr int kRegionBytes = 32768;
+  constexpr size_t kBackfillOffset = 96;
+  sqlite3_file* file = nullptr;
+  volatile void* region = nullptr;
+  if (sqlite3_file_control(database_, "main", SQLITE_FCNTL_FILE_POINTER,
+                           static_cast<void*>(&file)) != SQLITE_OK ||
+      file->pMethods->xShmMap(file, 0, kRegionBytes, /*extend=*/0, &region) !=
+          SQLITE_OK ||
+      region == nullptr) {
+    return;
+  }
+  static_cast<volatile uint32_t*>(region)[kBackfillOffset / sizeof(uint32_t)] =
+      0;
+  file->pMethods->xShmBarrier(file);
+}
+
+void SqliteConnection::Interrupt() { sqlite3_interrupt(database_); }
+
+bool SqliteConnection::RollBack() {
+  // After some errors SQLite has already done so.
+  return sqlite3_get_autocommit(database_) != 0 || Run("ROLLBACK").ok();
+}
+
+absl::Status SqliteConnection::Run(const char* sql, Parameters parameters) {
+  return Query(sql, parameters, [](Row) { return true; });
+}
+
+absl::StatusOr<int64_t> SqliteConnection::QueryInteger(const char* sql,
+                                                       Parameters parameters) {
+  int64_t value = 0;
+  DROVER_RETURN_IF_ERROR(Query(sql, parameters, [&](Row row) {
+    value = row.Integer(0);
+    return false;
+  }));
+  return value;
+}
+
+absl::StatusOr<std::string> SqliteConnection::QueryBytes(
+    const char* sql, Parameters parameters) {
+  std::string value;
+  DROVER_RETURN_IF_ERROR(Query(sql, parameters, [&](Row row) {
+    value = row.Bytes(0);
+    return false;
+  }));
+  return value;
+}
+
+absl::Status SqliteConnection::Transact(
+    absl::FunctionRef<absl::Status()> body) {
+  DROVER_RETURN_IF_ERROR(Run("BEGIN IMMEDIATE"));
+  absl::Status status = body();
+  if (status.ok()) status = Run("COMMIT");
+  if (!status.ok()) RollBack();
+  return status;
+}
+
+}  // namespace drover

@@ -1,0 +1,139 @@
+#include "server/store/sqlite/encrypting.h"
+
+#include <unistd.h>
+
+#include <string>
+#include <system_error>
+
+#include "absl/strings/str_cat.h"
+#include "server/log/log.h"
+#include "server/model/environment.h"
+#include "client/base/limits.h"
+#include "client/base/status_macros.h"
+#include "client/base/text.h"
+#include "server/store/sqlite/commit_mark.h"
+#include "server/store/sqlite/backup.h"
+#include "server/store/sqlite/connection.h"
+#include "server/store/sqlite/draft.h"
+#include "server/store/sqlite/schema.h"
+
+namespace drover {
+namespace {
+
+struct OldFile {
+  // Of the pages that are in use.
+  int64_t bytes = 0;
+  bool is_backup = false;
+};
+
+// Closing the connection folds in any log that a crash has left.
+absl::StatusOr<OldFile> Examine(const std::filesystem::path& file) {
+  DROVER_ASSIGN_OR_RETURN(const auto db, SqliteConnection::Open(file));
+  OldFile old;
+  DROVER_ASSIGN_OR_RETURN(
+      old.bytes,
+      db->QueryInteger("SELECT (page_count - freelist_count) * page_size FROM "
+                       "pragma_page_count, pragma_freelist_count, "
+                       "pragma_page_size"));
+  DROVER_ASSIGN_OR_RETURN(old.is_backup, IsStandalone(*db));
+  return old;
+}
+
+// Runs `copy` on each row of the query, until it fails.
+absl::Status CopyEach(
+    SqliteConnection& db, const char* query,
+    absl::FunctionRef<absl::Status(SqliteConnection::Row)> copy) {
+  absl::Status copied;
+  const absl::Status read = db.Query(query, {}, [&](SqliteConnection::Row row) {
+    copied = copy(row);
+    return copied.ok();
+  });
+  return copied.ok() ? read : copied;
+}
+
+absl::Status CopyRows(SqliteConnection& db, const Keyring& keys) {
+  DROVER_RETURN_IF_ERROR(db.RunScript("BEGIN; DELETE FROM main.head"));
+  for (const char* table : {"head", "pages", "events", "details", "requests",
+                            "entries", "output"}) {
+    DROVER_RETURN_IF_ERROR(db.RunScript(absl::StrCat(
+        "INSERT INTO main.", table, " SELECT * FROM old.", table)));
+  }
+  DROVER_RETURN_IF_ERROR(CopyEach(
+      db, "SELECT first_job, defaults, specs FROM old.specs",
+      [&](SqliteConnection::Row row) -> absl::Status {
+        DROVER_ASSIGN_OR_RETURN(const std::string specs,
+                                EncryptStoredSpecs(keys, row.Bytes(2)));
+        return db.Run(
+            "INSERT INTO main.specs VALUES"
+            " (?1, ?2, ?3, checksum(0, ?1, ?2, ?3))",
+            {row.Integer(0), row.Integer(1), specs});
+      }));
+  DROVER_RETURN_IF_ERROR(CopyEach(
+      db, "SELECT first_job, spec FROM old.defaults",
+      [&](SqliteConnection::Row row) -> absl::Status {
+        DROVER_ASSIGN_OR_RETURN(const std::string spec,
+                                EncryptStoredSpec(keys, row.Bytes(1)));
+        return db.Run(
+            "INSERT INTO main.defaults VALUES (?1, ?2, checksum(0, ?1, ?2))",
+            {row.Integer(0), spec});
+      }));
+  return db.RunScript("COMMIT");
+}
+
+absl::Status FillDraft(SqliteDraft& draft, const std::filesystem::path& file,
+                       const OldFile& old, const Keyring& keys) {
+  DROVER_ASSIGN_OR_RETURN(const auto db, draft.Connect());
+  DROVER_RETURN_IF_ERROR(
+      Migrate(*db, SqliteMigrations().first(kSqliteVersionInTheClear)));
+  DROVER_RETURN_IF_ERROR(
+      db->Run("ATTACH CAST(? AS TEXT) AS old", {file.native()}));
+  DROVER_RETURN_IF_ERROR(CopyRows(*db, keys));
+  DROVER_RETURN_IF_ERROR(db->RunScript("DETACH old"));
+  DROVER_RETURN_IF_ERROR(Migrate(*db, SqliteMigrations()));
+  return old.is_backup ? absl::OkStatus()
+                       : db->RunScript("PRAGMA journal_mode = WAL");
+}
+
+absl::Status ReplaceFile(const std::filesystem::path& file, const OldFile& old,
+                         const Keyring& keys) {
+  DROVER_ASSIGN_OR_RETURN(const auto draft,
+                          SqliteDraft::Create(file, "-migrating"));
+  if (std::error_code unknown; std::filesystem::space(file, unknown).available <
+                               static_cast<uintmax_t>(old.bytes)) {
+    return absl::ResourceExhaustedError("the disk is too full");
+  }
+  DROVER_RETURN_IF_ERROR(FillDraft(*draft, file, old, keys));
+
+  // SQLite would lay the old file's log over the new file. The last connection
+  // to close has removed it, unless it could not be folded in.
+  if (access((file.native() + "-wal").c_str(), F_OK) == 0 && !old.is_backup) {
+    return absl::FailedPreconditionError(
+        "its log cannot be folded in: another program has the store open, or "
+        "the disk is full");
+  }
+  return draft->Publish();
+}
+
+}  // namespace
+
+absl::Status EncryptSqliteFile(const std::filesystem::path& file,
+                               const Keyring& keys) {
+  const std::string name = Printable(file.native());
+  // A link stays one, and its target is replaced.
+  std::error_code error;
+  const std::filesystem::path target = std::filesystem::canonical(file, error);
+  if (error) return absl::ErrnoToStatus(error.value(), "cannot find " + name);
+  DROVER_ASSIGN_OR_RETURN(const OldFile old, Examine(target));
+  const int64_t mebibytes = old.bytes / static_cast<int64_t>(kMiB) + 1;
+  Log(LogLevel::kInfo, "encrypting the environments in the store",
+      {{"file", name}, {"mebibytes", mebibytes}, {"key_file", keys.file()}});
+  const absl::Status replaced = ReplaceFile(target, old, keys);
+  if (replaced.ok()) return SyncFolder(target.parent_path());
+  return {replaced.code(),
+          absl::StrCat("cannot encrypt the environments in ", name,
+                       ", which takes room for a copy of about ", mebibytes,
+                       " MiB beside it: ", replaced.message(),
+                       "; the store is as it was")};
+}
+
+}  // namespace drover

@@ -1,0 +1,65 @@
+#include "server/store/sqlite/network_mount.h"
+
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <sstream>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+
+namespace drover {
+namespace {
+
+// Not 9p or virtiofs, by which a sandbox or a virtual machine sees a disk of
+// its own host.
+constexpr auto kNetworkTypes =
+    std::to_array<std::string_view>({"nfs",
+                                     "nfs4",
+                                     "cifs",
+                                     "smb3",
+                                     "ceph",
+                                     "afs",
+                                     "coda",
+                                     "lustre",
+                                     "gpfs",
+                                     "beegfs",
+                                     "panfs",
+                                     "pvfs2",
+                                     "wekafs",
+                                     "fuse.sshfs",
+                                     "fuse.glusterfs",
+                                     "fuse.ceph-fuse",
+                                     "fuse.juicefs",
+                                     "fuse.rclone",
+                                     "fuse.s3fs",
+                                     "fuse.gcsfuse",
+                                     "fuse.gvfsd-fuse"});
+
+}  // namespace
+
+// statfs() would not tell one FUSE file system from another.
+std::optional<std::string> NetworkFileSystemOf(
+    const std::filesystem::path& path) {
+  struct stat status;
+  if (stat(path.c_str(), &status) != 0) return std::nullopt;
+  const std::string device =
+      absl::StrCat(major(status.st_dev), ":", minor(status.st_dev));
+  std::ifstream mounts("/proc/self/mountinfo");
+  for (std::string line; std::getline(mounts, line);) {
+    // The third field is the device, and the type follows a lone dash.
+    std::istringstream fields(line);
+    std::string field;
+    if (!(fields >> field >> field >> field) || field != device) continue;
+    while (fields >> field && field != "-") {
+    }
+    if (fields >> field && std::ranges::count(kNetworkTypes, field) > 0)
+      return field;
+  }
+  return std::nullopt;
+}
+
+}  // namespace drover

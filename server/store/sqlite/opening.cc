@@ -1,0 +1,220 @@
+#include "server/store/sqlite/opening.h"
+
+#include <sqlite3.h>
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <random>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "server/log/log.h"
+#include "client/base/status_macros.h"
+#include "client/base/text.h"
+#include "server/store/job_reader.h"
+#include "server/store/sqlite/network_mount.h"
+#include "server/store/sqlite/backup.h"
+#include "server/store/sqlite/draft.h"
+#include "server/store/sqlite/encrypting.h"
+#include "server/store/sqlite/schema.h"
+#include "server/store/sqlite/snapshot.h"
+#include "server/store/sqlite/writing.h"
+
+namespace drover {
+namespace {
+
+// More ids than are likely to have been given out since a backup.
+constexpr int64_t kIdsSkippedByRestore = 1'000'000'000;
+
+uintmax_t SizeOrZero(const std::filesystem::path& file) {
+  std::error_code missing;
+  const uintmax_t size = std::filesystem::file_size(file, missing);
+  return missing ? 0 : size;
+}
+
+absl::Status SetUpWriter(SqliteConnection& writer) {
+  // EXTRA is FULL once there is a log. Debian's build zeroes freed pages, which
+  // would double what a page's rewrite costs.
+  return writer.RunScript(
+      "PRAGMA synchronous = EXTRA; PRAGMA secure_delete = OFF;"
+      " PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384");
+}
+
+// Those with an unfinished at_most_once job.
+absl::StatusOr<std::set<std::string>> QueuesThatMustNotRepeat(Store& store) {
+  DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store));
+  std::set<std::string> queues;
+  DROVER_RETURN_IF_ERROR(
+      reader.VisitOpen([&](const record::Change& last) -> absl::Status {
+        DROVER_ASSIGN_OR_RETURN(const StoredJob job, reader.ForScheduler(last));
+        if (job.profile.at_most_once && last.state() == v1::Job::ACCEPTED)
+          queues.insert(job.profile.queue);
+        return absl::OkStatus();
+      }));
+  return queues;
+}
+
+// The store has gone back in time, and others remember what it does not. So it
+// gives out no id again, takes no cursor for its own, and leaves to the
+// operator the jobs that may have run since.
+absl::Status BeginAfterRestore(SqliteConnection& writer, Store& store,
+                               SqliteHead head, JobId last_job_seen) {
+  DROVER_ASSIGN_OR_RETURN(const auto queues, QueuesThatMustNotRepeat(store));
+  head.store_id ^= std::max<uint32_t>(1, std::random_device()());
+  head.last_job = std::max(head.last_job, last_job_seen) + kIdsSkippedByRestore;
+  Rows rows{.head = head};
+  for (const std::string& queue : queues)
+    rows.entries.push_back({EntryKind::kPausedQueue, queue, ""});
+  const auto write = [&] {
+    DROVER_RETURN_IF_ERROR(WriteHead(writer, head, head.epoch));
+    return WriteRows(writer, rows);
+  };
+  DROVER_RETURN_IF_ERROR(writer.Transact(write));
+  Log(LogLevel::kWarn, "the store has been restored; old cursors are void",
+      {{"next_job", head.last_job.value() + 1}});
+  for (const std::string& queue : queues) {
+    Log(LogLevel::kWarn,
+        "paused a queue, as its at_most_once jobs may have run since the "
+        "backup; cancel those that have, and resume it",
+        {{"queue", queue}});
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckIsLocal(const std::filesystem::path& target) {
+  // The file may be a mount of its own.
+  for (const auto& path : {target.parent_path(), target}) {
+    if (const auto type = NetworkFileSystemOf(path)) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          Printable(path.native()), " is on a network file system (", *type,
+          "), where SQLite can lose or garble jobs; move the data folder to a "
+          "local disk and name it with --data-dir, or keep the jobs in "
+          "PostgreSQL with --store"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// The file appears whole, so one that is empty is never just a new one.
+absl::Status CreateStore(const std::filesystem::path& target) {
+  DROVER_ASSIGN_OR_RETURN(const auto draft,
+                          SqliteDraft::Create(target, "-new"));
+  {
+    DROVER_ASSIGN_OR_RETURN(const auto db, draft->Connect());
+    DROVER_RETURN_IF_ERROR(Migrate(*db, SqliteMigrations()));
+    DROVER_RETURN_IF_ERROR(db->RunScript("PRAGMA journal_mode = WAL"));
+  }
+  DROVER_RETURN_IF_ERROR(draft->Publish());
+  return SyncFolder(target.parent_path());
+}
+
+absl::Status Emptied(const std::string& name) {
+  return absl::DataLossError(
+      absl::StrCat(name, " is missing or damaged; restore a backup, or remove ",
+                   name, "* to begin an empty store"));
+}
+
+}  // namespace
+
+std::filesystem::path FollowLinks(const std::filesystem::path& file) {
+  constexpr int kMaxLinks = 40;
+  std::error_code error;
+  std::filesystem::path path = std::filesystem::absolute(file, error);
+  // canonical() would not follow one whose target is yet to be made.
+  for (int i = 0; i < kMaxLinks && std::filesystem::is_symlink(path, error);
+       ++i)
+    path = path.parent_path() / std::filesystem::read_symlink(path, error);
+  return path;
+}
+
+absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
+                                            const Keyring& keys, Store& store) {
+  constexpr uintmax_t kSmallestDatabaseBytes = 512;
+  const std::string name = Printable(file.native());
+  const std::filesystem::path target = FollowLinks(file);
+  DROVER_RETURN_IF_ERROR(CheckIsLocal(target));
+  const std::string mark_file = file.native() + "-mark";
+  const std::string log_file = target.native() + "-wal";
+  DROVER_ASSIGN_OR_RETURN(const auto mark, ReadCommitMark(mark_file));
+  const bool has_log = SizeOrZero(log_file) > 0;
+  std::error_code unreadable;
+  const bool has_file = std::filesystem::exists(target, unreadable);
+  if (unreadable)
+    return absl::ErrnoToStatus(unreadable.value(), "cannot find " + name);
+  if (!has_file &&
+      std::ranges::none_of(
+          std::array{mark_file, log_file, target.native() + "-shm"},
+          [&](const std::string& other) {
+            return std::filesystem::exists(other, unreadable);
+          })) {
+    DROVER_RETURN_IF_ERROR(CreateStore(target));
+    Log(LogLevel::kInfo, "began an empty store", {{"file", name}});
+  }
+  // SQLite would remove the log and begin a new store.
+  if (SizeOrZero(file) < kSmallestDatabaseBytes) return Emptied(name);
+
+  DROVER_ASSIGN_OR_RETURN(auto writer, SqliteConnection::Open(file));
+  DROVER_ASSIGN_OR_RETURN(const bool is_backup, IsStandalone(*writer));
+  // SQLite would lay its pages over the backup's.
+  if (is_backup && has_log) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(name, " is a backup, and ", name,
+                     "-wal is left from the store that it replaced; remove "
+                     "the latter"));
+  }
+  // Closing a file that is refused must not fold a crash's log into it.
+  sqlite3_db_config(writer->handle(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
+                    has_log ? 1 : 0, nullptr);
+  DROVER_RETURN_IF_ERROR(SetUpWriter(*writer));
+  DROVER_ASSIGN_OR_RETURN(const size_t version,
+                          SchemaVersion(*writer, SqliteMigrations()));
+  if (version == 0) return Emptied(name);
+  const auto migrations = SqliteMigrations().first(version);
+  DROVER_RETURN_IF_ERROR(CheckDefinitions(*writer, migrations));
+  DROVER_ASSIGN_OR_RETURN(SqliteHead head, ReadHead(*writer));
+  const bool is_as_left = !is_backup && mark && mark->store_id == head.store_id;
+  // A migration would give damaged rows new checksums, and a restore is the
+  // time to learn that the backup is bad. Both happen once.
+  if (!is_as_left || version < SqliteMigrations().size())
+    DROVER_RETURN_IF_ERROR(CheckIntact(*writer, migrations));
+  if (is_as_left && head.commits < mark->commits) {
+    return absl::DataLossError(absl::StrCat(
+        name, " is damaged: it lacks its last ", mark->commits - head.commits,
+        " commits, so its -wal file is lost or garbled, or it is an old copy; "
+        "restore a backup, or remove ",
+        name, "-mark to go on without them"));
+  }
+
+  if (version == kSqliteVersionInTheClear) {
+    writer.reset();
+    DROVER_RETURN_IF_ERROR(EncryptSqliteFile(file, keys));
+    DROVER_ASSIGN_OR_RETURN(writer, SqliteConnection::Open(file));
+    DROVER_RETURN_IF_ERROR(SetUpWriter(*writer));
+  }
+  DROVER_RETURN_IF_ERROR(Migrate(*writer, SqliteMigrations()));
+  if (!is_as_left && head.epoch) {
+    DROVER_RETURN_IF_ERROR(BeginAfterRestore(*writer, store, head,
+                                             mark ? mark->last_job : JobId()));
+  }
+  DROVER_ASSIGN_OR_RETURN(const std::string mode,
+                          writer->QueryBytes("PRAGMA journal_mode = WAL"));
+  if (mode != "wal") {
+    return absl::FailedPreconditionError(absl::StrCat(
+        name, " cannot use a write-ahead log; put it on a local file system"));
+  }
+  sqlite3_db_config(writer->handle(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0,
+                    nullptr);
+  DROVER_ASSIGN_OR_RETURN(auto marker, CommitMarker::Open(mark_file));
+  // Otherwise the head may be one that a killed server had not yet synced.
+  if (!is_as_left) {
+    DROVER_ASSIGN_OR_RETURN(head, ReadHead(*writer));
+    DROVER_RETURN_IF_ERROR(
+        marker->NoteDurably({head.store_id, head.commits, head.last_job}));
+  }
+  return OpenedSqlite{std::move(writer), std::move(marker)};
+}
+
+}  // namespace drover

@@ -1,0 +1,29 @@
+// Deciding whether a SQLite file may be used, and making it ready.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "server/model/keyring.h"
+#include "server/store/sqlite/commit_mark.h"
+#include "server/store/sqlite/connection.h"
+#include "server/store/store.h"
+
+namespace drover {
+
+struct OpenedSqlite {
+  // In WAL mode, with the newest schema.
+  std::unique_ptr<SqliteConnection> writer;
+  std::unique_ptr<CommitMarker> marker;
+};
+
+// The absolute path at which the file is, or would be made. SQLite keeps its
+// log beside that.
+std::filesystem::path FollowLinks(const std::filesystem::path& file);
+
+// As OpenSqliteStore describes. `store` is of that file, and is only read.
+absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
+                                            const Keyring& keys, Store& store);
+
+}  // namespace drover

@@ -1,0 +1,87 @@
+#include "server/store/sqlite/scrubber.h"
+
+#include <array>
+#include <limits>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "client/base/status_macros.h"
+
+namespace drover {
+namespace {
+
+// Each query gives the rows after the key (?1, ?2): their keys, whether lookups
+// find them, and from this column on the rows themselves. Every snapshot checks
+// the table `head`.
+constexpr int kFirstColumnOfRow = 3;
+constexpr auto kScrubQueries = std::to_array<
+    std::pair<const char*, const char*>>({
+    {"specs",
+     "SELECT rowid, ?2, EXISTS (SELECT 1 FROM specs WHERE rowid = r.rowid), *"
+     " FROM specs AS r WHERE rowid > ?1 ORDER BY rowid"},
+    {"defaults",
+     "SELECT rowid, ?2, EXISTS (SELECT 1 FROM defaults WHERE rowid = r.rowid),"
+     " * FROM defaults AS r WHERE rowid > ?1 ORDER BY rowid"},
+    {"pages",
+     "SELECT rowid, ?2, EXISTS (SELECT 1 FROM pages WHERE rowid = r.rowid)"
+     " AND (open <= 0 OR EXISTS (SELECT 1 FROM pages INDEXED BY open_pages"
+     "  WHERE page = r.page AND open > 0)), *"
+     " FROM pages AS r WHERE rowid > ?1 ORDER BY rowid"},
+    {"events",
+     "SELECT rowid, ?2, EXISTS (SELECT 1 FROM events WHERE rowid = r.rowid), *"
+     " FROM events AS r WHERE rowid > ?1 ORDER BY rowid"},
+    {"details",
+     "SELECT rowid, ?2, EXISTS (SELECT 1 FROM details WHERE rowid = r.rowid), *"
+     " FROM details AS r WHERE rowid > ?1 ORDER BY rowid"},
+    {"requests",
+     "SELECT rowid, ?2, sum IS (SELECT sum FROM requests WHERE id = r.id), *"
+     " FROM requests AS r WHERE rowid > ?1 ORDER BY rowid"},
+    {"entries",
+     "SELECT kind, key, EXISTS (SELECT 1 FROM entries"
+     "  WHERE kind = r.kind AND key = r.key), *"
+     " FROM entries AS r WHERE (kind, key) > (?1, ?2) ORDER BY kind, key"},
+    {"output",
+     "SELECT rowid, ?2, sum IS (SELECT sum FROM output WHERE job = r.job"
+     "  AND attempt = r.attempt AND stream = r.stream AND start = r.start), *"
+     " FROM output AS r WHERE rowid > ?1 ORDER BY rowid"},
+});
+
+}  // namespace
+
+SqliteScrubber::SqliteScrubber() {
+  for (const auto& [table, query] : kScrubQueries)
+    unfinished_.push_back({table, query, std::numeric_limits<int64_t>::min()});
+}
+
+// The tables share each step, so one that grows fast holds up no other.
+absl::Status SqliteScrubber::Step(SqliteConnection& db, int64_t bytes) {
+  absl::Status status;
+  for (Scan& scan : unfinished_)
+    status.Update(Advance(db, scan, bytes / std::ssize(unfinished_)));
+  std::erase_if(unfinished_, [](const Scan& scan) { return scan.finished; });
+  return status;
+}
+
+absl::Status SqliteScrubber::Advance(SqliteConnection& db, Scan& scan,
+                                     int64_t bytes) {
+  // What the lookups of a row cost, as if it were read.
+  constexpr int64_t kLookupBytes = 1024;
+  const char* fault = nullptr;
+  const std::string after = scan.bytes;
+  DROVER_RETURN_IF_ERROR(db.Query(
+      scan.query, {scan.number, after}, [&](SqliteConnection::Row row) {
+        if (row.Integer(2) == 0) fault = "cannot be found by its key";
+        if (!row.IsIntact(kFirstColumnOfRow))
+          fault = "does not match its checksum";
+        if (fault != nullptr) return false;
+        scan.number = row.Integer(0);
+        scan.bytes = row.Bytes(1);
+        return (bytes -= kLookupBytes + row.BlobBytes()) > 0;
+      }));
+  if (fault != nullptr)
+    return db.Damaged(absl::StrCat("a row of ", scan.table, " ", fault));
+  scan.finished = bytes > 0;
+  return absl::OkStatus();
+}
+
+}  // namespace drover

@@ -1,0 +1,42 @@
+// Reading the SQLite store. Every row is held against its checksum.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "server/store/sqlite/connection.h"
+#include "server/store/store.h"
+
+namespace drover {
+
+struct SqliteHead : Head {
+  // How many transactions the store has had.
+  int64_t commits = 0;
+};
+
+absl::StatusOr<SqliteHead> ReadHead(SqliteConnection& connection);
+
+// Keeps as many connections as there have been readers at once. Thread-safe,
+// and must outlive its snapshots.
+class SqliteReaders {
+ public:
+  explicit SqliteReaders(std::filesystem::path file) : file_(std::move(file)) {}
+
+  // Opens this many now, so that reads go on when descriptors have run out.
+  absl::Status Reserve(size_t count);
+
+  absl::StatusOr<std::unique_ptr<Snapshot>> Read();
+  // For a snapshot that has ended.
+  void Give(std::unique_ptr<SqliteConnection> connection);
+
+ private:
+  absl::StatusOr<std::unique_ptr<SqliteConnection>> Take();
+
+  const std::filesystem::path file_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<SqliteConnection>> idle_;  // Guarded by mutex_.
+};
+
+}  // namespace drover

@@ -1,0 +1,205 @@
+#include "server/store/sqlite/sqlite_store.h"
+
+#include <atomic>
+#include <chrono>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "client/base/limits.h"
+#include "client/base/status_macros.h"
+#include "server/store/request_filter.h"
+#include "server/store/sqlite/committer.h"
+#include "server/store/sqlite/opening.h"
+#include "server/store/sqlite/scrubber.h"
+#include "server/store/sqlite/snapshot.h"
+#include "server/store/sqlite/writing.h"
+
+namespace drover {
+namespace {
+
+// More than a master has threads that read.
+constexpr size_t kReservedReaders = 10;
+
+constexpr int64_t kScrubBytesPerSecond = 4 * kMiB;
+constexpr Duration kPauseBetweenScrubs = std::chrono::hours(24);
+
+class SqliteStore final : public Store {
+ public:
+  explicit SqliteStore(const std::filesystem::path& file)
+      : file_(file), committer_(FollowLinks(file)), readers_(file) {}
+
+  absl::Status Open(const Keyring& keys) {
+    DROVER_ASSIGN_OR_RETURN(OpenedSqlite opened,
+                            OpenForWriting(file_, keys, *this));
+    marker_ = std::move(opened.marker);
+    // These make the log and its index, before the reserve takes its room back.
+    DROVER_ASSIGN_OR_RETURN(background_, SqliteConnection::Open(file_));
+    DROVER_RETURN_IF_ERROR(ReadHead(*background_).status());
+    DROVER_RETURN_IF_ERROR(committer_.Adopt(std::move(opened.writer)));
+    return readers_.Reserve(kReservedReaders);
+  }
+
+  absl::StatusOr<Head> Lead() override {
+    const std::lock_guard lock(mutex_);
+    SqliteHead head;
+    DROVER_RETURN_IF_ERROR(
+        committer_.Commit([&](SqliteConnection& db) -> absl::Status {
+          DROVER_ASSIGN_OR_RETURN(head, ReadHead(db));
+          ++head.epoch;
+          ++head.commits;
+          return WriteHead(db, head, head.epoch - 1);
+        }));
+    commits_ = head.commits;
+    // The commit stands whatever comes of this, and a mark may lag.
+    marker_->NoteDurably({head.store_id, commits_, head.last_job})
+        .IgnoreError();
+    return head;
+  }
+
+  absl::Status Write(Rows rows) override {
+    // First, as a write that fails may still have been made.
+    for (const RequestRow& row : rows.requests) requests_.Add(row.id, row.time);
+    const std::lock_guard lock(mutex_);
+    const auto write = [&](SqliteConnection& db) {
+      DROVER_RETURN_IF_ERROR(
+          WriteHead(db, {rows.head, commits_ + 1}, rows.head.epoch));
+      return WriteRows(db, rows);
+    };
+    DROVER_RETURN_IF_ERROR(committer_.Commit(write));
+    marker_->Note({rows.head.store_id, ++commits_, rows.head.last_job})
+        .IgnoreError();
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::unique_ptr<Snapshot>> Read() override {
+    return readers_.Read();
+  }
+
+  bool MayHaveRequest(std::string_view id) const override {
+    return !requests_loaded_ || requests_.MayHave(id);
+  }
+
+  absl::StatusOr<std::shared_ptr<Backup>> BeginBackup() override {
+    // Commits are held only briefly at a time.
+    constexpr int kTries = 50;
+    constexpr std::chrono::milliseconds kPause{100};
+    constexpr std::chrono::milliseconds kTurnForCommits{1};
+    DROVER_RETURN_IF_ERROR(committer_.CheckFiles());
+    DROVER_ASSIGN_OR_RETURN(auto reader, SqliteConnection::Open(file_));
+    for (int tries = 0; tries < kTries;) {
+      std::unique_lock lock(mutex_);
+      const bool compacting = committer_.Compact();
+      if (!compacting) {
+        DROVER_ASSIGN_OR_RETURN(auto backup, committer_.BeginBackup(reader));
+        if (backup != nullptr) return backup;
+        ++tries;
+      }
+      lock.unlock();
+      std::this_thread::sleep_for(compacting ? kTurnForCommits : kPause);
+    }
+    return absl::AbortedError(
+        "a long read of the store keeps a backup from beginning");
+  }
+
+  bool Maintain() override {
+    NoteMaintenance(Instant::Now().steady);
+    const absl::Cleanup done = [this] { NoteMaintenance(std::nullopt); };
+    std::unique_lock lock(mutex_);
+    const bool shrinking = committer_.Maintain();
+    lock.unlock();
+    Scrub();
+    const bool loading = LoadRequests();
+    return shrinking || loading;
+  }
+
+  DiskSpace room() const override { return committer_.room(); }
+
+  absl::Status Health() const override {
+    // On an idle server no Write would show that the disk hangs.
+    constexpr Duration kPatience = std::chrono::seconds(10);
+    if (const absl::Status writes = committer_.Health(); !writes.ok())
+      return absl::UnavailableError(writes.message());
+    const std::lock_guard lock(health_mutex_);
+    if (maintaining_since_) {
+      const Duration taken = Instant::Now().steady - *maintaining_since_;
+      if (taken >= kPatience) {
+        return absl::UnavailableError(
+            absl::StrCat("the store's maintenance has waited for the disk for ",
+                         FormatDuration(taken)));
+      }
+    }
+    return scrubbed_;
+  }
+
+ private:
+  void NoteMaintenance(std::optional<SteadyTime> since) {
+    const std::lock_guard lock(health_mutex_);
+    maintaining_since_ = since;
+  }
+
+  // Damage is reported for as long as it is there.
+  void Scrub() {
+    const SteadyTime now = Instant::Now().steady;
+    if (now < scrub_at_) return;
+    if (scrubber_.finished()) scrubber_ = {};
+    absl::Status status = scrubber_.Step(*background_, kScrubBytesPerSecond);
+    scrub_at_ = now + (scrubber_.finished() ? kPauseBetweenScrubs
+                                            : std::chrono::seconds(1));
+    const std::lock_guard lock(health_mutex_);
+    scrubbed_ = std::move(status);
+  }
+
+  // Returns whether to go on at once. Write adds the newer ones itself.
+  bool LoadRequests() {
+    constexpr int64_t kRowsPerStep = 20'000;
+    if (requests_loaded_) return false;
+    int64_t rows = 0;
+    const absl::Status read = background_->Query(
+        "SELECT serial, id, time_us FROM requests WHERE serial > ?"
+        " ORDER BY serial LIMIT ?",
+        {last_request_loaded_, kRowsPerStep}, [&](SqliteConnection::Row row) {
+          last_request_loaded_ = row.Integer(0);
+          requests_.Add(row.Bytes(1), FromMicros(row.Integer(2)));
+          ++rows;
+          return true;
+        });
+    requests_loaded_ = read.ok() && rows < kRowsPerStep;
+    return read.ok() && !requests_loaded_;
+  }
+
+  const std::filesystem::path file_;
+  // SQLite is safe only if one connection both writes and folds the log in.
+  std::mutex mutex_;
+  // Used under mutex_. Closed last, so that it is the one that removes the log.
+  SqliteCommitter committer_;
+  std::unique_ptr<CommitMarker> marker_;  // Used under mutex_.
+  int64_t commits_ = 0;                   // Guarded by mutex_.
+  SqliteReaders readers_;
+  RequestFilter requests_;
+  std::atomic<bool> requests_loaded_ = false;
+
+  // Maintain's own.
+  std::unique_ptr<SqliteConnection> background_;
+  SqliteScrubber scrubber_;
+  SteadyTime scrub_at_;
+  int64_t last_request_loaded_ = 0;
+
+  mutable std::mutex health_mutex_;
+  absl::Status scrubbed_;                        // Guarded by health_mutex_.
+  std::optional<SteadyTime> maintaining_since_;  // Guarded by health_mutex_.
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Store>> OpenSqliteStore(
+    const std::filesystem::path& file, const Keyring& keys) {
+  auto store = std::make_unique<SqliteStore>(file);
+  DROVER_RETURN_IF_ERROR(store->Open(keys));
+  return store;
+}
+
+}  // namespace drover

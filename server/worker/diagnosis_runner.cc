@@ -1,0 +1,142 @@
+#include "server/worker/diagnosis_runner.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "client/base/text.h"
+#include "client/base/time.h"
+
+namespace drover::worker {
+namespace {
+
+constexpr size_t kMaxWordBytes = 128;
+constexpr size_t kMaxPathBytes = 1024;
+constexpr size_t kMaxSummaryBytes = 2048;
+static_assert(process::kMaxDiagnosedThreads *
+                      (3 * kMaxPathBytes + 6 * kMaxWordBytes) +
+                  process::kMaxDiagnosedProcesses * 2 * kMaxWordBytes +
+                  kMaxSummaryBytes + 2 * OutputSpool::kLastBytes <
+              kMaxDiagnosisBytes);
+
+Duration Rounded(pool::Duration duration) {
+  return std::chrono::round<Duration>(duration);
+}
+
+std::string Complaint(const StuckRule::Standing& standing) {
+  switch (standing.cause) {
+    case v1::Diagnosis::STALLED:
+      return "has made no progress for " +
+             FormatDuration(Rounded(standing.quiet_for));
+    case v1::Diagnosis::UNSTOPPABLE:
+      return "was told to stop " +
+             FormatDuration(Rounded(standing.stopping_for)) +
+             " ago and has not ended";
+    default:
+      return "has been running for " +
+             FormatDuration(Rounded(standing.running_for));
+  }
+}
+
+// What its processes wait on says nothing of a command that is held up.
+std::string Explanation(const StuckRule::Standing& standing,
+                        const process::Diagnosis& found) {
+  switch (standing.hold) {
+    case Hold::kReader:
+      return "it is held up by the reader of its output, as its attached "
+             "client has not taken what it wrote";
+    case Hold::kInput:
+      return "it waits for its attached client to supply its standard input";
+    case Hold::kSuspension:
+      return "it is suspended with its attached client, and goes on when that "
+             "is continued";
+    case Hold::kServer:
+      return "it is held up by the server, which has not yet stored its output";
+    case Hold::kNone:
+      break;
+  }
+  return found.summary;
+}
+
+void Fill(const process::ThreadReport& from, v1::Diagnosis::Thread& to) {
+  to.set_tid(from.tid);
+  to.set_name(Printable(from.name, kMaxWordBytes));
+  to.set_state(Printable({&from.state, 1}));
+  to.set_system_call(Printable(from.system_call, kMaxWordBytes));
+  to.set_wait_channel(Printable(from.wait_channel, kMaxWordBytes));
+  to.set_path(Printable(from.path, kMaxPathBytes));
+  to.set_mount_point(Printable(from.mount_point, kMaxPathBytes));
+  to.set_filesystem(Printable(from.file_system, kMaxWordBytes));
+  to.set_peer(Printable(from.peer, kMaxWordBytes));
+  to.set_lock_holder_pid(from.lock_holder);
+  to.set_activity(Printable(from.phrase, kMaxPathBytes));
+}
+
+v1::Diagnosis Compose(const Attempt& attempt,
+                      const StuckRule::Standing& standing,
+                      const process::Diagnosis& found) {
+  v1::Diagnosis diagnosis;
+  diagnosis.set_summary(Printable(
+      absl::StrCat("job ", attempt.job_id().value(), " ", Complaint(standing),
+                   ": ", Explanation(standing, found)),
+      kMaxSummaryBytes));
+  diagnosis.set_cause(standing.cause);
+  diagnosis.set_truncated(found.truncated);
+  *diagnosis.mutable_create_time() = ToProto(Instant::Now().wall);
+  *diagnosis.mutable_running_for() = ToProto(Rounded(standing.running_for));
+  *diagnosis.mutable_quiet_for() = ToProto(Rounded(standing.quiet_for));
+  for (const process::ProcessReport& from : found.processes) {
+    v1::Diagnosis::Process& to = *diagnosis.add_processes();
+    to.set_pid(from.pid);
+    to.set_parent_pid(from.parent);
+    to.set_name(Printable(from.name, kMaxWordBytes));
+    for (const auto& thread : from.threads) Fill(thread, *to.add_threads());
+  }
+  if (const OutputSpool* output = attempt.output()) {
+    diagnosis.set_last_stdout(output->LastBytes(process::Stream::kStdout));
+    diagnosis.set_last_stderr(output->LastBytes(process::Stream::kStderr));
+  }
+  return diagnosis;
+}
+
+}  // namespace
+
+void Examiner::Examine(const std::shared_ptr<Attempt>& attempt,
+                       const StuckRule::Standing& standing, Callback done) {
+  const uint64_t id = ++last_id_;
+  const auto deadline =
+      std::chrono::steady_clock::now() + services_->options.diagnosis_wait;
+  requests_[id] = {attempt, standing, deadline, std::move(done)};
+  try {
+    // `this` is used only by the posted call, which the dispatcher runs or
+    // drops.
+    services_->probes.Submit([this, id, attempt, services = services_] {
+      services->mailbox.Post(
+          [this, id, found = attempt->Examine()] { Answer(id, found); });
+    });
+  } catch (const pool::Refused&) {  // NOLINT(bugprone-empty-catch)
+    // The deadline answers.
+  }
+}
+
+void Examiner::GiveUpOverdue(pool::TimePoint now) {
+  while (next_deadline() <= now) {
+    const auto& [id, request] = *requests_.begin();
+    Answer(id, {.summary = "it is running " + request.attempt->Describe() +
+                           ", and the look at what it waits on has not "
+                           "returned"});
+  }
+}
+
+pool::TimePoint Examiner::next_deadline() const {
+  return requests_.empty() ? pool::TimePoint::max()
+                           : requests_.begin()->second.deadline;
+}
+
+void Examiner::Answer(uint64_t id, const process::Diagnosis& found) {
+  const auto node = requests_.extract(id);
+  if (node.empty()) return;
+  const Request& request = node.mapped();
+  request.done(Compose(*request.attempt, request.standing, found));
+}
+
+}  // namespace drover::worker

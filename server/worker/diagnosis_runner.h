@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+
+#include "drover/v1/diagnosis.pb.h"
+#include "server/process/diagnose/diagnosis.h"
+#include "server/worker/attempt.h"
+
+namespace drover::worker {
+
+// Has attempts examined on the probes, and answers for each within the worker's
+// `diagnosis_wait` even if the look hangs. For the dispatcher's thread alone.
+class Examiner {
+ public:
+  using Callback = std::function<void(v1::Diagnosis)>;
+
+  explicit Examiner(std::shared_ptr<Services> services)
+      : services_(std::move(services)) {}
+
+  // Calls `done` once, on this thread, after this call has returned. The
+  // attempt must have started.
+  void Examine(const std::shared_ptr<Attempt>& attempt,
+               const StuckRule::Standing& standing, Callback done);
+
+  // Answers with what is known for the looks that are overdue.
+  void GiveUpOverdue(pool::TimePoint now);
+  pool::TimePoint next_deadline() const;
+
+ private:
+  struct Request {
+    std::shared_ptr<Attempt> attempt;
+    StuckRule::Standing standing;
+    pool::TimePoint deadline;
+    Callback done;
+  };
+
+  void Answer(uint64_t id, const process::Diagnosis& found);
+
+  const std::shared_ptr<Services> services_;
+  std::map<uint64_t, Request> requests_;  // In order of deadline too.
+  uint64_t last_id_ = 0;
+};
+
+}  // namespace drover::worker

@@ -1,0 +1,320 @@
+#include "server/worker/master_connection.h"
+
+#include <algorithm>
+#include <random>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "server/log/log.h"
+#include "client/base/limits.h"
+
+namespace drover::worker {
+namespace {
+
+constexpr std::chrono::milliseconds kFirstBackoff{20};
+constexpr std::chrono::seconds kLongestBackoff{1};
+// For a master whose lease is not yet known.
+constexpr std::chrono::seconds kFirstPatience{20};
+// No report or chunk takes more, beside its payload, texts and diagnosis.
+constexpr size_t kItemBytes = 128;
+
+// From half of `pause` to all of it, so that workers do not come back together.
+pool::Duration Jittered(pool::Duration pause) {
+  std::random_device random;
+  return pool::Duration(std::uniform_int_distribution<pool::Duration::rep>(
+      pause.count() / 2, pause.count())(random));
+}
+
+size_t SizeBound(const v1::Report& report) {
+  if (report.has_diagnosis() || report.has_progress()) {
+    return kItemBytes + report.ByteSizeLong();
+  }
+  return kItemBytes + report.result().payload().size() +
+         report.result().failure().message().size();
+}
+
+}  // namespace
+
+// One connection's inbox. It may outlive the link.
+class MasterLink::Receiver final : public WorkerInbox {
+ public:
+  explicit Receiver(MasterLink& link)
+      : mailbox_(link.mailbox_),
+        link_(link.life_),
+        connection_(link.connection_) {}
+
+  void Send(v1::MasterMessage message) override {
+    mailbox_->Post([life = link_, connection = connection_,
+                    message = std::move(message)]() mutable {
+      if (const auto link = life.lock()) (*link)->Receive(connection, message);
+    });
+  }
+
+  void Close(absl::Status reason) override {
+    mailbox_->Post(
+        [life = link_, connection = connection_, reason = std::move(reason)] {
+          if (const auto link = life.lock())
+            (*link)->Closed(connection, reason);
+        });
+  }
+
+ private:
+  const std::shared_ptr<Mailbox> mailbox_;
+  const std::weak_ptr<MasterLink*> link_;
+  const uint64_t connection_;
+};
+
+MasterLink::MasterLink(std::string name, std::shared_ptr<Endpoint> endpoint,
+                       std::shared_ptr<Mailbox> mailbox,
+                       pool::Duration kill_grace, Owner& owner)
+    : routes_{{std::move(name), std::move(endpoint)}},
+      mailbox_(std::move(mailbox)),
+      kill_grace_(kill_grace),
+      owner_(owner),
+      backoff_(kFirstBackoff) {}
+
+MasterLink::~MasterLink() {
+  if (master_) master_->Close(absl::UnavailableError("the worker has stopped"));
+}
+
+void MasterLink::AddRoute(const Route& route) {
+  if (std::ranges::count(routes_, route.name, &Route::name) == 0)
+    routes_.push_back(route);
+}
+
+bool MasterLink::DropRoute(const std::string& dropped) {
+  if (routes_.size() == 1) return name() != dropped;
+  if (master_ && name() == dropped)
+    Closed(connection_, absl::CancelledError("that address has been removed"));
+  std::erase_if(routes_,
+                [&](const Route& route) { return route.name == dropped; });
+  return true;
+}
+
+void MasterLink::SetOffer(const v1::Offer& offer) {
+  offer_ = offer;
+  offer_sent_ = false;
+}
+
+void MasterLink::Add(std::unique_ptr<v1::Report> report) {
+  if (goodbye_said_) return;
+  const bool must_last = report->kind() != v1::Report::PROGRESS;
+  if (batch_size_ > 0 && batch_.reports_size() >= batch_size_) SendBatch();
+  MakeRoom(SizeBound(*report));
+  batch_must_last_ = batch_must_last_ || must_last;
+  batch_.mutable_reports()->AddAllocated(report.release());
+}
+
+void MasterLink::Add(v1::Output output) {
+  if (goodbye_said_) return;
+  const size_t bytes = output.data().size();
+  MakeRoom(kItemBytes + output.ByteSizeLong());
+  batch_must_last_ = true;
+  batch_output_bytes_ += bytes;
+  output_in_flight_ += bytes;
+  *batch_.add_output() = std::move(output);
+}
+
+void MasterLink::Add(v1::AttachmentNotice notice) {
+  if (goodbye_said_) return;
+  MakeRoom(kItemBytes);
+  *batch_.add_notices() = std::move(notice);
+}
+
+void MasterLink::Add(v1::Finding finding, uint64_t connection) {
+  if (goodbye_said_ || connection != connection_) return;
+  const size_t bytes = kItemBytes + finding.ByteSizeLong();
+  // One with output can be over 2 MiB.
+  if (batch_bytes_ + bytes > kFullBatchBytes) SendBatch();
+  batch_bytes_ += bytes;
+  *batch_.add_findings() = std::move(finding);
+}
+
+void MasterLink::SayGoodbye() {
+  batch_.set_goodbye(true);
+  batch_must_last_ = true;
+  SendBatch();
+  goodbye_said_ = true;
+}
+
+void MasterLink::MakeRoom(size_t bytes) {
+  if (batch_bytes_ >= kFullBatchBytes) SendBatch();
+  batch_bytes_ += bytes;
+}
+
+bool MasterLink::owes_reports() const {
+  return std::ranges::any_of(unacknowledged_, &Sent::has_reports);
+}
+
+size_t MasterLink::output_room() const {
+  return output_credit_ - std::min(output_credit_, output_in_flight_);
+}
+
+void MasterLink::CheckDeadlines(pool::TimePoint now) {
+  if (stop_at_ && now >= *stop_at_) {
+    stop_at_.reset();
+    Log(LogLevel::kError, "the lease has run out; stopping that master's jobs",
+        {{"master", name()}});
+    owner_.LoseLease();
+  }
+  if (now >= end_of_patience())
+    Closed(connection_, absl::UnavailableError("the master does not answer"));
+}
+
+void MasterLink::Flush(pool::TimePoint now) {
+  SendBatch();
+  if (now >= next_heartbeat()) {
+    v1::WorkerMessage heartbeat;
+    heartbeat.set_sequence(++last_sequence_);
+    unacknowledged_.push_back({last_sequence_, asked_at_ = now});
+    Send(std::move(heartbeat));
+  }
+  if (now >= next_connect()) Connect();
+}
+
+pool::TimePoint MasterLink::next_deadline() const {
+  return std::min({next_connect(), next_heartbeat(), end_of_patience(),
+                   stop_at_.value_or(pool::TimePoint::max())});
+}
+
+pool::TimePoint MasterLink::next_connect() const {
+  return master_ || parted() ? pool::TimePoint::max() : connect_at_;
+}
+
+pool::TimePoint MasterLink::next_heartbeat() const {
+  return terms_ && connected_ && !goodbye_said_ ? asked_at_ + terms_->heartbeat
+                                                : pool::TimePoint::max();
+}
+
+pool::TimePoint MasterLink::end_of_patience() const {
+  // Only a master that gives a lease is asked for answers all the time.
+  if (!master_ || parted() || (connected_ && !terms_))
+    return pool::TimePoint::max();
+  return heard_at_ + (terms_ ? terms_->patience : kFirstPatience);
+}
+
+void MasterLink::SendBatch() {
+  v1::WorkerMessage message;
+  message.Swap(&batch_);
+  if (std::exchange(batch_must_last_, false)) {
+    message.set_sequence(++last_sequence_);
+    asked_at_ = std::chrono::steady_clock::now();
+    // Findings are not sent again, and may be large.
+    google::protobuf::RepeatedPtrField<v1::Finding> findings;
+    findings.Swap(message.mutable_findings());
+    unacknowledged_.push_back({last_sequence_, asked_at_, batch_output_bytes_,
+                               message.SerializeAsString(),
+                               !message.reports().empty()});
+    findings.Swap(message.mutable_findings());
+  }
+  batch_bytes_ = batch_output_bytes_ = 0;
+  if (master_ && !goodbye_said_) Send(std::move(message));
+}
+
+// Adds the offer and the credit if they have changed; sends nothing empty.
+void MasterLink::Send(v1::WorkerMessage message) {
+  if (!std::exchange(offer_sent_, true)) *message.mutable_offer() = offer_;
+  const v1::Credit credit = owner_.Credit();
+  if (!credit_sent_ ||
+      credit_sent_->SerializeAsString() != credit.SerializeAsString()) {
+    credit_sent_ = *message.mutable_credit() = credit;
+  }
+  if (message.sequence() != 0 || message.has_offer() || message.has_credit() ||
+      !message.reports().empty() || !message.findings().empty() ||
+      !message.notices().empty()) {
+    master_->Send(std::move(message));
+  }
+}
+
+void MasterLink::Connect() {
+  v1::WorkerMessage first;
+  v1::Hello& hello = *first.mutable_hello() = owner_.Hello();
+  hello.set_connection(connection_);
+  std::vector<v1::WorkerMessage> again;
+  for (const Sent& sent : unacknowledged_) {
+    v1::WorkerMessage& message = again.emplace_back();
+    std::ignore = message.ParseFromString(sent.message);
+    for (const v1::Report& report : message.reports()) {
+      if (report.kind() == v1::Report::ENDED ||
+          report.kind() == v1::Report::RETURNED) {
+        v1::Ticket& held = *hello.add_held();
+        held.set_job_id(report.job_id());
+        held.set_ticket(report.ticket());
+      }
+    }
+  }
+  greeted_at_ = asked_at_ = heard_at_ = std::chrono::steady_clock::now();
+  master_ = routes_.front().endpoint->Open(std::make_shared<Receiver>(*this));
+  offer_sent_ = false;
+  credit_sent_.reset();
+  Send(std::move(first));
+  for (v1::WorkerMessage& message : again) Send(std::move(message));
+}
+
+void MasterLink::Receive(uint64_t connection, v1::MasterMessage& message) {
+  // After a freeze, the mail is older than the end of the lease.
+  const pool::TimePoint now = std::chrono::steady_clock::now();
+  if (connection == connection_) heard_at_ = now;
+  CheckDeadlines(now);
+  if (connection != connection_) return;
+  if (message.has_welcome()) {
+    TakeWelcome(message.welcome());
+    Renew(greeted_at_, now);
+  }
+  while (!unacknowledged_.empty() &&
+         unacknowledged_.front().sequence <= message.acknowledged()) {
+    Renew(unacknowledged_.front().time, now);
+    output_in_flight_ -= unacknowledged_.front().output_bytes;
+    unacknowledged_.pop_front();
+  }
+  owner_.Receive(message);
+}
+
+void MasterLink::TakeWelcome(const v1::Welcome& welcome) {
+  output_credit_ =
+      static_cast<size_t>(std::max<int64_t>(0, welcome.output_credit_bytes()));
+  batch_size_ = welcome.batch_size();
+  replica_set_ = welcome.replica_set();
+  backoff_ = kFirstBackoff;
+  connected_ = true;
+  routes_.front().complaint = absl::OkStatus();
+  if (welcome.lease_ms() <= 0) return;
+  terms_.emplace(
+      std::min<std::chrono::milliseconds>(
+          std::chrono::milliseconds(welcome.lease_ms()), kMaxDuration),
+      kill_grace_);
+  Log(LogLevel::kInfo, "connected", {{"master", name()}});
+}
+
+void MasterLink::Renew(pool::TimePoint sent, pool::TimePoint now) {
+  if (!terms_) return;
+  // What is sent again after a reconnect has its first time.
+  sent = std::max(sent, greeted_at_);
+  if (sent + terms_->stop_after <= now) return;
+  if (lease_ == nullptr) lease_ = process::Lease::Create();
+  // With no descriptor left for one, jobs are returned until there is.
+  if (lease_ == nullptr) return;
+  stop_at_ = sent + terms_->stop_after;
+  lease_->RenewUntil(sent + terms_->kill_after);
+}
+
+void MasterLink::Closed(uint64_t connection, const absl::Status& reason) {
+  if (connection != connection_) return;
+  ++connection_;
+  connected_ = false;
+  std::exchange(master_, nullptr)->Close(reason);
+  std::erase_if(unacknowledged_,
+                [](const Sent& sent) { return sent.message.empty(); });
+  if (parted()) return;
+  connect_at_ = std::chrono::steady_clock::now() + Jittered(backoff_);
+  backoff_ = std::min<pool::Duration>(2 * backoff_, kLongestBackoff);
+  if (terms_) backoff_ = std::min(backoff_, terms_->heartbeat);
+  if (std::exchange(routes_.front().complaint, reason) != reason) {
+    Log(LogLevel::kWarn, "no channel to a master; trying until there is",
+        {{"master", name()}, {"why", std::string(reason.message())}});
+  }
+  std::ranges::rotate(routes_, routes_.begin() + 1);
+}
+
+}  // namespace drover::worker

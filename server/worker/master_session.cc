@@ -1,0 +1,341 @@
+#include "server/worker/master_session.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "server/model/random.h"
+#include "client/base/time.h"
+
+namespace drover::worker {
+namespace {
+
+template <typename Message>
+AttemptKey KeyOf(const Message& message) {
+  return {JobId(message.job_id()), message.ticket()};
+}
+
+template <typename Message>
+void SetKey(const AttemptKey& key, Message& message) {
+  message.set_job_id(key.first.value());
+  message.set_ticket(key.second);
+}
+
+constexpr size_t kInstanceBytes = 8;
+
+std::unique_ptr<v1::Report> NewReport(const AttemptKey& key,
+                                      v1::Report::Kind kind) {
+  auto report = std::make_unique<v1::Report>();
+  SetKey(key, *report);
+  report->set_kind(kind);
+  return report;
+}
+
+}  // namespace
+
+Caseload::Caseload(size_t number, std::string name,
+                   std::shared_ptr<Endpoint> endpoint, Workshop& workshop)
+    : number_(number),
+      workshop_(workshop),
+      instance_(RandomHex(kInstanceBytes)),
+      link_(std::move(name), std::move(endpoint),
+            {workshop.services, &workshop.services->mailbox},
+            workshop.services->options.kill_grace, *this) {
+  link_.SetOffer(workshop_.catalog->offer());
+}
+
+Caseload::~Caseload() {
+  // Withdrawn first, or they would start in the slots that the others leave.
+  for (const auto& [key, held] : cases_) held.attempt->Withdraw();
+  for (const auto& [key, held] : cases_) held.attempt->Abandon();
+}
+
+v1::Hello Caseload::Hello() const {
+  v1::Hello hello;
+  hello.set_name(workshop_.services->options.name);
+  hello.set_instance(instance_);
+  for (const auto& [key, held] : cases_) SetKey(key, *hello.add_held());
+  for (const AttemptKey& key : interrupted_) SetKey(key, *hello.add_held());
+  return hello;
+}
+
+v1::Credit Caseload::Credit() const {
+  v1::Credit credit;
+  credit.set_draining(departure_.begun());
+  if (departure_.begun()) return credit;
+  credit.set_degraded(!stuck_in_slots_.empty());
+  credit.set_running(share_ + in_limbo_);
+  credit.set_ahead(lookahead_.ahead());
+  credit.set_shared(share_ < workshop_.slots);
+  return credit;
+}
+
+Claim Caseload::MakeClaim(bool contended) const {
+  Claim claim{.demand = demand(),
+              .backlog = backlog_ && link_.connected() && !departure_.begun(),
+              .served = served_};
+  if (quick()) return claim;
+  claim.fixed =
+      !contended
+          ? demand()
+          : static_cast<int>(std::ranges::count_if(cases_, [](auto& each) {
+              return each.second.start_reported && !each.second.in_limbo;
+            }));
+  return claim;
+}
+
+void Caseload::TakeShare(pool::TimePoint now, int share) {
+  share_ = share;
+  const int waiting = demand() - share;
+  if (lookahead_.Update(now, share, waiting)) ReturnUnstarted(waiting);
+}
+
+pool::TimePoint Caseload::next_deadline() const {
+  return std::min({lookahead_.next_update(), departure_.next_deadline(),
+                   link_.next_deadline(), output_queries_.next_deadline()});
+}
+
+void Caseload::Leave(pool::TimePoint grace_ends) {
+  departure_.Begin(grace_ends);
+  ReturnUnstarted();
+}
+
+void Caseload::LoseLease() {
+  ReturnUnstarted();
+  for (const auto& [key, held] : cases_) held.attempt->LoseLease();
+}
+
+void Caseload::Receive(v1::MasterMessage& message) {
+  if (message.has_welcome() || message.has_backlog())
+    backlog_ = message.backlog();
+  if (!message.assignments().empty()) Accept(message);
+  // All are withdrawn before any is stopped, as a stop frees a slot.
+  for (const v1::Ticket& ticket : message.recalls()) Return(KeyOf(ticket));
+  for (const v1::Ticket& ticket : message.stops()) Return(KeyOf(ticket));
+  for (const v1::Ticket& ticket : message.stops()) {
+    if (Attempt* attempt = Find(KeyOf(ticket)))
+      attempt->StopForMaster(ticket.signal());
+  }
+  for (v1::ClientUpdate& update : *message.mutable_client_updates()) {
+    if (Attempt* attempt = Find(KeyOf(update)))
+      attempt->TakeClientUpdate(update);
+  }
+  for (const v1::Inspection& asked : message.inspections()) Inspect(asked);
+}
+
+Attempt* Caseload::Find(const AttemptKey& key) const {
+  const auto found = cases_.find(key);
+  return found == cases_.end() ? nullptr : found->second.attempt.get();
+}
+
+void Caseload::Accept(v1::MasterMessage& message) {
+  const auto origin = std::make_shared<const Origin>(
+      Origin{workshop_.services, workshop_.catalog, number_, link_.lease()});
+  served_ = ++workshop_.batches_taken;
+  const Catalog* previous = workshop_.previous_catalog.get();
+  std::vector<std::shared_ptr<pool::Task>> tasks;
+  tasks.reserve(message.assignments().size());
+  for (v1::Assignment& assignment : *message.mutable_assignments()) {
+    const AttemptKey key = KeyOf(assignment);
+    const auto [entry, is_new] = cases_.try_emplace(key);
+    if (!is_new) continue;
+    if (departure_.begun() || !link_.in_lease() ||
+        (previous != nullptr && !origin->catalog->Offers(assignment) &&
+         previous->Offers(assignment))) {
+      cases_.erase(entry);
+      link_.Add(NewReport(key, v1::Report::RETURNED));
+      continue;
+    }
+    entry->second = {
+        .attempt = std::make_shared<Attempt>(origin, std::move(assignment)),
+        .arrival = ++arrivals_};
+    tasks.push_back(entry->second.attempt);
+  }
+  if (workshop_.pool.TrySubmit(tasks) == pool::Admission::kAccepted) return;
+  for (const auto& task : tasks) {
+    const AttemptKey key = static_cast<const Attempt&>(*task).key();
+    cases_.erase(key);
+    link_.Add(NewReport(key, v1::Report::RETURNED));
+  }
+}
+
+bool Caseload::Return(const AttemptKey& key) {
+  const auto found = cases_.find(key);
+  if (found == cases_.end() || !found->second.attempt->Withdraw()) return false;
+  output_queries_.Forget(key);
+  cases_.erase(found);
+  link_.Add(NewReport(key, v1::Report::RETURNED));
+  return true;
+}
+
+void Caseload::ReturnUnstarted(int count) {
+  std::vector<std::pair<uint64_t, AttemptKey>> queued;
+  for (const auto& [key, held] : cases_) {
+    if (!held.attempt->started()) queued.emplace_back(held.arrival, key);
+  }
+  std::ranges::sort(queued, std::greater());
+  int returned = 0;
+  for (const auto& [arrival, key] : queued) {
+    if (returned < count && Return(key)) ++returned;
+  }
+}
+
+void Caseload::InterruptAll() {
+  for (const auto& [key, held] : cases_) held.attempt->Interrupt();
+}
+
+void Caseload::Inspect(const v1::Inspection& inspection) {
+  if (inspection.has_read_output()) {
+    return output_queries_.Ask(
+        inspection,
+        Find({JobId(inspection.job_id()), inspection.read_output().ticket()}));
+  }
+  v1::Finding finding;
+  finding.set_id(inspection.id());
+  const uint64_t connection = link_.connection();
+  if (inspection.job_id() == 0) {
+    *finding.mutable_worker() = workshop_.inspect(inspection);
+    return link_.Add(std::move(finding), connection);
+  }
+  const auto found = std::ranges::find_if(cases_, [&](const auto& entry) {
+    const Attempt& attempt = *entry.second.attempt;
+    return entry.first.first == JobId(inspection.job_id()) &&
+           attempt.started() && !attempt.ended();
+  });
+  if (found == cases_.end()) return link_.Add(std::move(finding), connection);
+  const std::shared_ptr<Attempt>& attempt = found->second.attempt;
+  workshop_.examiner.Examine(attempt, attempt->standing(),
+                             [this, life = std::weak_ptr(link_.life()), finding,
+                              connection](v1::Diagnosis diagnosis) mutable {
+                               if (life.expired()) return;
+                               *finding.mutable_diagnosis() =
+                                   std::move(diagnosis);
+                               link_.Add(std::move(finding), connection);
+                             });
+}
+
+void Caseload::Update(const AttemptKey& key) {
+  const auto found = cases_.find(key);
+  if (found == cases_.end()) return;
+  Case& held = found->second;
+  Attempt& attempt = *held.attempt;
+  // Read first: once it has ended, nothing below can grow.
+  const bool ended = attempt.ended();
+  if (!attempt.started()) return;
+
+  if (!held.awaits_credit && attempt.output() != nullptr &&
+      attempt.output()->has_due()) {
+    held.awaits_credit = true;
+    writers_.push_back(key);
+  }
+  if (!ended || held.awaits_credit) ReportStart(held);
+  ReportVerdicts(held);
+  output_queries_.Update(key);
+  for (v1::AttachmentNotice& notice : attempt.TakeNotices())
+    link_.Add(std::move(notice));
+  if (!ended && attempt.TakeProgressDue()) {
+    auto report = NewReport(key, v1::Report::PROGRESS);
+    *report->mutable_progress() = *attempt.progress();
+    link_.Add(std::move(report));
+  }
+  if (ended && !held.awaits_credit && !held.examining) Close(found);
+}
+
+void Caseload::ReportStart(Case& held) {
+  if (std::exchange(held.start_reported, true)) return;
+  link_.Add(NewReport(held.attempt->key(), v1::Report::STARTED));
+}
+
+void Caseload::ReportVerdicts(Case& held) {
+  while (!held.examining) {
+    const std::optional<Attempt::Verdict> verdict = held.attempt->TakeVerdict();
+    if (!verdict) return;
+    ReportStart(held);
+    const AttemptKey key = held.attempt->key();
+    if (verdict->change == pool::Change::kDetached) {
+      EnterLimbo(held);
+    } else if (verdict->change == pool::Change::kMoving) {
+      stuck_in_slots_.erase(key);
+      if (std::exchange(held.stuck, false))
+        link_.Add(NewReport(key, v1::Report::MOVING));
+    } else if (!verdict->standing.stuck()) {
+      // It only yields its slot.
+      if (verdict->detached) EnterLimbo(held);
+    } else if (verdict->standing.cause == v1::Diagnosis::UNSTOPPABLE &&
+               held.attempt->interrupted()) {
+      held.stuck = true;  // Unreported: a drain must not fail the job.
+    } else {
+      held.examining = true;
+      workshop_.examiner.Examine(
+          held.attempt, verdict->standing,
+          [this, life = std::weak_ptr(link_.life()), key,
+           detached = verdict->detached](v1::Diagnosis diagnosis) {
+            if (!life.expired())
+              ReportStuck(key, detached, std::move(diagnosis));
+          });
+    }
+  }
+}
+
+// The credit grows with the report and not before, so that a master knows of a
+// hang before it fills the slot again.
+void Caseload::ReportStuck(const AttemptKey& key, bool detached,
+                           v1::Diagnosis diagnosis) {
+  auto report = NewReport(key, v1::Report::STUCK);
+  *report->mutable_diagnosis() = std::move(diagnosis);
+  link_.Add(std::move(report));
+  Case& held = cases_.at(key);
+  held.examining = false;
+  held.stuck = true;
+  if (!held.in_limbo) stuck_in_slots_.insert(key);
+  if (detached) EnterLimbo(held);
+  Update(key);
+}
+
+void Caseload::EnterLimbo(Case& held) {
+  if (!std::exchange(held.in_limbo, true)) ++in_limbo_;
+  stuck_in_slots_.erase(held.attempt->key());
+}
+
+void Caseload::Close(Cases::iterator found) {
+  Attempt& attempt = *found->second.attempt;
+  if (!attempt.interrupted()) {
+    auto report = NewReport(found->first, v1::Report::ENDED);
+    report->set_allocated_result(attempt.TakeResult().release());
+    *report->mutable_result()->mutable_run_time() =
+        ToProto(std::chrono::ceil<Duration>(attempt.run_time()));
+    report->set_stopped(attempt.stopped_by_master());
+    link_.Add(std::move(report));
+  } else {
+    interrupted_.push_back(found->first);
+  }
+  lookahead_.RecordEnd(attempt.run_time());
+  if (found->second.in_limbo) --in_limbo_;
+  stuck_in_slots_.erase(found->first);
+  output_queries_.Forget(found->first);
+  cases_.erase(found);
+}
+
+void Caseload::SendOutput(pool::TimePoint now) {
+  output_queries_.AnswerOverdue(now);
+  while (!writers_.empty() && link_.output_room() > 0) {
+    const AttemptKey key = writers_.front();
+    writers_.pop_front();
+    Case& held = cases_.at(key);
+    if (auto chunk = held.attempt->output()->Take(link_.output_room())) {
+      SetKey(key, *chunk);
+      link_.Add(*std::move(chunk));
+    }
+    held.awaits_credit = false;
+    Update(key);
+  }
+}
+
+bool Caseload::settled() const {
+  return std::ranges::all_of(cases_, [](const auto& entry) {
+    const Case& held = entry.second;
+    return held.stuck && !held.examining && !held.attempt->ended();
+  });
+}
+
+}  // namespace drover::worker

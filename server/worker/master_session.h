@@ -1,0 +1,136 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "server/worker/attempt.h"
+#include "server/worker/session_drain.h"
+#include "server/worker/diagnosis_runner.h"
+#include "server/worker/lookahead.h"
+#include "server/worker/master_connection.h"
+#include "server/worker/output_queries.h"
+#include "server/worker/slot_shares.h"
+
+namespace drover::worker {
+
+// What the caseloads of one worker share. For the dispatcher's thread alone.
+struct Workshop {
+  std::shared_ptr<Services> services;
+  pool::Pool& pool;
+  // Obeys the inspection's order, if it has one, and describes the worker.
+  std::function<v1::Worker(const v1::Inspection&)> inspect;
+  Examiner examiner;
+  std::shared_ptr<const Catalog> catalog;
+  // A master may send what this offered until it has heard of the change.
+  std::shared_ptr<const Catalog> previous_catalog;
+  int slots = 0;
+  uint64_t batches_taken = 0;
+};
+
+// The attempts that one master has given this worker, each from its assignment
+// to its last report. It obeys the master's messages and turns attempts' news
+// into reports, in the protocol's order. For the dispatcher's thread alone.
+class Caseload final : private MasterLink::Owner {
+ public:
+  // `number` is what its attempts give as their master().
+  Caseload(size_t number, std::string name, std::shared_ptr<Endpoint> endpoint,
+           Workshop& workshop);
+  // Abandons its attempts and closes the channel.
+  ~Caseload();
+
+  // Reports whatever can be reported of the attempt, if it is held.
+  void Update(const AttemptKey& key);
+
+  // Adds to the batch the output that the credit allows, a chunk from each
+  // attempt in turn, the ends that were waiting for it, and the answers to
+  // readers that have waited long enough.
+  void SendOutput(pool::TimePoint now);
+
+  // `contended`: the worker has more slow attempts than slots, so that only
+  // those that have started can be said to have one.
+  Claim MakeClaim(bool contended) const;
+  // Takes its share of the slots, and returns what has waited too long for it.
+  void TakeShare(pool::TimePoint now, int share);
+
+  // Returns what has not started and takes no more; see Departure.
+  void Leave(pool::TimePoint grace_ends);
+  Departure& departure() { return departure_; }
+
+  // Stops every attempt so that it is not reported and runs again.
+  void InterruptAll();
+
+  // The attempts that have a slot or need one.
+  int demand() const { return static_cast<int>(cases_.size()) - in_limbo_; }
+  // Its attempts end so fast that it is sent work ahead.
+  bool quick() const { return lookahead_.ahead() > 0; }
+  pool::TimePoint next_deadline() const;
+  // Whether all that is left is stuck, with nothing more to be said of it.
+  bool settled() const;
+  MasterLink& link() { return link_; }
+
+ private:
+  struct Case {
+    std::shared_ptr<Attempt> attempt;
+    uint64_t arrival = 0;
+    bool start_reported = false;
+    bool examining = false;  // Its STUCK and all later reports are held back.
+    bool stuck = false;
+    bool in_limbo = false;
+    bool awaits_credit = false;  // It is in writers_.
+  };
+  struct KeyHash {
+    size_t operator()(const AttemptKey& key) const {
+      return RunHash()(key.first);
+    }
+  };
+  using Cases = absl::flat_hash_map<AttemptKey, Case, KeyHash>;
+
+  v1::Hello Hello() const override;
+  v1::Credit Credit() const override;
+  void Receive(v1::MasterMessage& message) override;
+  void LoseLease() override;
+
+  // Null if it is not held.
+  Attempt* Find(const AttemptKey& key) const;
+  void Accept(v1::MasterMessage& message);
+  void Inspect(const v1::Inspection& inspection);
+  // False if it has started, or is not held.
+  bool Return(const AttemptKey& key);
+  // Up to `count`, the newest first.
+  void ReturnUnstarted(int count = std::numeric_limits<int>::max());
+  void ReportStart(Case& held);
+  void ReportVerdicts(Case& held);
+  void ReportStuck(const AttemptKey& key, bool detached,
+                   v1::Diagnosis diagnosis);
+  void EnterLimbo(Case& held);
+  void Close(Cases::iterator found);
+
+  const size_t number_;
+  Workshop& workshop_;
+  // Its own, so that a master that is reached by two names sees two workers and
+  // not one that keeps reconnecting.
+  const std::string instance_;
+  Lookahead lookahead_;
+  Departure departure_;
+  int share_ = 0;
+  bool backlog_ = false;
+  uint64_t served_ = 0;
+  Cases cases_;
+  uint64_t arrivals_ = 0;
+  int in_limbo_ = 0;
+  std::set<AttemptKey> stuck_in_slots_;  // Limbo had no room for them.
+  std::deque<AttemptKey> writers_;  // They take turns at the output credit.
+  std::vector<AttemptKey> interrupted_;  // Ended, and held until the goodbye.
+  MasterLink link_;
+  OutputQueries output_queries_{link_};
+};
+
+}  // namespace drover::worker

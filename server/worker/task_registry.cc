@@ -1,0 +1,182 @@
+#include "server/worker/task_registry.h"
+
+#include <array>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "client/base/limits.h"
+#include "client/base/status_macros.h"
+#include "client/base/text.h"
+#include "server/model/validation.h"
+
+namespace drover::worker {
+namespace {
+
+constexpr size_t kMaxActivityBytes = 200;
+
+using Environment = std::map<std::string_view, std::string_view>;
+using Words = google::protobuf::RepeatedPtrField<std::string>;
+
+const Words& Either(const Words& raw, const Words& text) {
+  return raw.empty() ? text : raw;
+}
+
+const std::string& Either(const std::string& raw, const std::string& text) {
+  return raw.empty() ? text : raw;
+}
+
+process::ProcessSettings SettingsOf(const v1::Command& command) {
+  // The kinds are numbered as Linux numbers its resources, plus one.
+  static_assert(v1::ProcessLimit::CPU == RLIMIT_CPU + 1 &&
+                v1::ProcessLimit::NOFILE == RLIMIT_NOFILE + 1 &&
+                v1::ProcessLimit::RTTIME == RLIMIT_RTTIME + 1);
+  process::ProcessSettings settings;
+  if (command.has_umask()) settings.umask = command.umask();
+  if (command.has_nice()) settings.nice = command.nice();
+  for (const v1::ProcessLimit& limit : command.limits()) {
+    const auto resource = static_cast<size_t>(limit.kind() - 1);
+    if (resource >= settings.limits.size()) continue;
+    settings.limits.at(resource) = {
+        limit.has_soft() ? limit.soft() : RLIM_INFINITY,
+        limit.has_hard() ? limit.hard() : RLIM_INFINITY};
+  }
+  return settings;
+}
+
+absl::Status Apply(const v1::Command& from, process::Command& command,
+                   Environment& env) {
+  const Words& argv = Either(from.raw_argv(), from.argv());
+  command.argv.assign(argv.begin(), argv.end());
+  command.cwd = Either(from.raw_cwd(), from.cwd());
+  command.prefer_bash = from.prefer_bash();
+  command.stdout_file = Either(from.raw_stdout_file(), from.stdout_file());
+  command.stderr_file = Either(from.raw_stderr_file(), from.stderr_file());
+  command.settings = SettingsOf(from);
+  command.stdin_bytes = from.stdin();
+  if (from.replace_env()) env.clear();
+  for (const auto& [name, value] : from.env()) env[name] = value;
+  for (const std::string_view entry : from.raw_env()) {
+    const size_t equals = entry.find('=');
+    if (equals == std::string::npos) {
+      return absl::InvalidArgumentError("a raw_env entry is not NAME=VALUE");
+    }
+    env[entry.substr(0, equals)] = entry.substr(equals + 1);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Apply(const TaskTemplate& from, const v1::Task& task,
+                   process::Command& command, Environment& env) {
+  absl::StatusOr<std::vector<std::string>> argv = from.Expand(ArgsOf(task));
+  if (!argv.ok()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("task ", task.name(), ": ", argv.status().message()));
+  }
+  command.argv = *std::move(argv);
+  command.cwd = from.cwd;
+  command.stdin_bytes = task.payload();
+  for (const auto& [name, value] : from.env) env[name] = value;
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::vector<std::string> ArgsOf(const v1::Task& task) {
+  const Words& args = Either(task.raw_args(), task.args());
+  return {args.begin(), args.end()};
+}
+
+std::string DescribeWork(const v1::Assignment& assignment) {
+  const v1::Command& command = assignment.command();
+  const v1::Task& task = assignment.task();
+  std::string line = task.name();
+  for (const std::string& word :
+       assignment.has_task() ? Either(task.raw_args(), task.args())
+                             : Either(command.raw_argv(), command.argv())) {
+    if (line.size() > kMaxActivityBytes) break;
+    if (!line.empty()) line += ' ';
+    line.append(word, 0, 2 * kMaxActivityBytes);
+  }
+  return Printable(line, kMaxActivityBytes);
+}
+
+absl::StatusOr<std::shared_ptr<const Catalog>> Catalog::Create(
+    std::shared_ptr<const Handlers> handlers, WorkerConfig config,
+    bool has_launcher) {
+  for (const auto& [name, task] : config.tasks) {
+    DROVER_RETURN_IF_ERROR(ValidateName("a task's name", name));
+    std::string problem(task.Validate().message());
+    if (handlers->contains(name)) problem = "a handler has that name";
+    if (!has_launcher) problem = "this worker has no process launcher";
+    if (!problem.empty()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("task ", name, ": ", problem));
+    }
+  }
+  for (const auto& [key, value] : config.labels) {
+    DROVER_RETURN_IF_ERROR(ValidateName("a label's key", key));
+    if (Printable(value, kMaxLabelValueBytes) != value) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("label ", key, ": a value must be at most ",
+                       kMaxLabelValueBytes, " bytes of printable UTF-8"));
+    }
+  }
+  config.allow_commands = config.allow_commands && has_launcher;
+  return std::make_shared<const Catalog>(std::move(handlers),
+                                         std::move(config));
+}
+
+Catalog::Catalog(std::shared_ptr<const Handlers> handlers, WorkerConfig config)
+    : handlers_(std::move(handlers)), config_(std::move(config)) {
+  for (const auto& [name, handler] : *handlers_) offer_.add_tasks(name);
+  for (const auto& [name, task] : config_.tasks) offer_.add_tasks(name);
+  offer_.set_runs_commands(config_.allow_commands);
+  offer_.set_has_watchdog(true);
+  offer_.set_manages_streams(true);
+  offer_.mutable_labels()->insert(config_.labels.begin(), config_.labels.end());
+}
+
+bool Catalog::Offers(const v1::Assignment& assignment) const {
+  if (assignment.has_command()) return config_.allow_commands;
+  const std::string& name = assignment.task().name();
+  return handlers_->contains(name) || config_.tasks.contains(name);
+}
+
+const Handler* Catalog::FindHandler(const v1::Assignment& assignment) const {
+  const auto found = handlers_->find(assignment.task().name());
+  return found == handlers_->end() ? nullptr : &found->second;
+}
+
+absl::StatusOr<process::Command> Catalog::CommandFor(
+    const v1::Assignment& assignment, size_t slot) const {
+  const v1::Task& task = assignment.task();
+  if (!Offers(assignment)) {
+    return absl::FailedPreconditionError(
+        assignment.has_command()
+            ? "this worker does not run commands (allow_commands)"
+            : absl::StrCat("this worker has no task \"", task.name(), "\""));
+  }
+  process::Command command;
+  Environment env(config_.base_env.begin(), config_.base_env.end());
+  absl::Status applied =
+      assignment.has_command()
+          ? Apply(assignment.command(), command, env)
+          : Apply(config_.tasks.at(task.name()), task, command, env);
+  if (!applied.ok()) return applied;
+  command.merge_stderr = assignment.attachment().merge_stderr();
+  const std::array<std::pair<std::string_view, std::string>, 3> own = {
+      {{"DROVER_JOB_ID", absl::StrCat(assignment.job_id())},
+       {"DROVER_ATTEMPT", absl::StrCat(assignment.attempt())},
+       {"DROVER_SLOT", absl::StrCat(slot)}}};
+  for (const auto& [name, value] : own) env[name] = value;
+  command.env.reserve(env.size());
+  for (const auto& [name, value] : env) {
+    std::string& entry = command.env.emplace_back();
+    entry.reserve(name.size() + 1 + value.size());
+    entry.append(name).append("=").append(value);
+  }
+  return command;
+}
+
+}  // namespace drover::worker

@@ -1,0 +1,405 @@
+#include "tests/sim/rule_checker.h"
+
+#include <algorithm>
+#include <variant>
+
+#include "server/model/spec.h"
+
+namespace drover::sim {
+namespace {
+
+// What the scheduler may reckon for a job's profile and key.
+constexpr size_t kMostBytesAJob = 2048;
+
+}  // namespace
+
+void Referee::Restart(Instant now, const SchedulerOptions& options,
+                      std::shared_ptr<const Catalog> catalog,
+                      bool same_process) {
+  options_ = options;
+  catalog_ = std::move(catalog);
+  SetClocks(now);
+  restarted_ = now.steady;
+  last_chosen_ = 0;
+  turns_.clear();
+  for (auto& [id, worker] : workers_) {
+    Connect(worker, LinkId());
+    worker.last_heard = now.steady;
+    worker.expelled = false;
+    worker.died_with_master = worker.identity.local() && !same_process;
+  }
+  for (const JobId id : waiting_) {
+    Job& job = jobs_.at(id);
+    job.early = job.due > now.wall;
+  }
+}
+
+void Referee::SetClocks(Instant now) {
+  if (latest_wall_ != WallTime() &&
+      now.wall - now_.wall != now.steady - now_.steady) {
+    clock_was_set_ = true;
+  }
+  now_ = now;
+  latest_wall_ = std::max(latest_wall_, now.wall);
+}
+
+void Referee::Observe(Instant now, std::span<const Input> inputs,
+                      const Step& step) {
+  SetClocks(now);
+  ++steps_;
+  rescheduled_.clear();
+  news_.clear();
+  sequences_.clear();
+  batches_.clear();
+  most_open_ = std::ssize(open_);
+  assignments_ = alerts_owed_ = 0;
+  for (const JobId id : waiting_) {
+    Job& job = jobs_.at(id);
+    job.early = job.early && job.due > now.wall;
+  }
+
+  for (const Input& next : inputs) TakeIn(next, step);
+  EndLeases(step);
+  for (const AcceptedBatch& batch : step.commit.batches) Accept(batch);
+  for (const Input& next : inputs) {
+    const auto* cancel = std::get_if<input::Cancel>(&next);
+    if (cancel == nullptr) continue;
+    for (const JobId id : cancel->jobs) jobs_.at(id).cancel_asked = true;
+  }
+  for (const Change& change : step.commit.changes) Follow(change, step);
+  Require(alerts_owed_ == 0, "the on_stuck_tasks are out by ", alerts_owed_);
+  for (const Input& next : inputs) {
+    if (const auto* submit = std::get_if<input::Submit>(&next))
+      CheckAnswer(*submit, step);
+    if (const auto* cancel = std::get_if<input::Cancel>(&next))
+      CheckCancelled(*cancel);
+  }
+  pipelines_.Finish(step, sightings_);
+  ReadLetters(step);
+  SeeOff(step);
+}
+
+void Referee::CheckOutcome(const Step& step) const {
+  const Duration wake = step.wake_after.value_or(Duration::max());
+  Require(wake > Duration(0), "the scheduler asks to be woken at once");
+  if (!step.commit.changes.empty()) pipelines_.CheckBlocked();
+  CheckNewsHeeded();
+  CheckLeases(wake);
+  const bool slot_free = std::ranges::any_of(
+      workers_, [](const auto& entry) { return entry.second.has_free_slot(); });
+  for (const JobId id : open_) {
+    if (const Job& job = jobs_.at(id); IsHeld(job.last))
+      CheckHeld(id, job, slot_free, wake);
+  }
+  CheckQuarantines();
+  CheckNothingIdles(wake);
+}
+
+const Reply& Referee::ReplyTo(CallId call, const Step& step) {
+  Require(std::ranges::count(step.replies, call, &Reply::call) == 1, "call ",
+          call, " does not get exactly one reply");
+  return *std::ranges::find(step.replies, call, &Reply::call);
+}
+
+void Referee::TakeIn(const Input& next, const Step& step) {
+  std::visit(
+      [&](const auto& which) {
+        if constexpr (requires { which.call; }) ReplyTo(which.call, step);
+      },
+      next);
+  if (const auto* from = std::get_if<input::FromWorker>(&next)) {
+    Hear(*from, step);
+  } else if (const auto* closed = std::get_if<input::LinkClosed>(&next)) {
+    HearClosed(*closed);
+  } else if (const auto* submit = std::get_if<input::Submit>(&next)) {
+    const JobRange& made = ReplyTo(submit->call, step).accepted.jobs;
+    if (made.count > 0)
+      batches_[made.first] = std::ssize(submit->submission->jobs);
+  } else if (const auto* again = std::get_if<input::Reschedule>(&next)) {
+    // The reply leaves out a job that fails again at once.
+    if (!ReplyTo(again->call, step).status.ok()) return;
+    for (const auto* group :
+         {&again->revival.jobs, &again->revival.dependants}) {
+      for (const StoredJob& job : *group)
+        rescheduled_.emplace(job.last.job_id());
+    }
+  } else if (const auto* release = std::get_if<input::Release>(&next)) {
+    std::erase_if(strikes_, [&](const auto& entry) {
+      return entry.first.first == release->resource;
+    });
+  } else if (const auto* pause = std::get_if<input::Pause>(&next)) {
+    paused_.erase(pause->queue);
+    if (pause->paused) paused_.insert(pause->queue);
+  } else if (const auto* write = std::get_if<input::WriteMemos>(&next)) {
+    for (const MemoWrite& memo : write->memos) {
+      suspended_.erase(memo.key);
+      if (memo.value) suspended_.insert(memo.key);
+    }
+  } else if (const auto* other = std::get_if<input::Reconfigure>(&next)) {
+    catalog_ = other->catalog;
+  }
+}
+
+void Referee::Accept(const AcceptedBatch& batch) {
+  Require(batch.first == jobs_.last() + 1, "job ids have a gap");
+  for (const Submission::Job& given : batch.submission->jobs) {
+    Job& job = jobs_.Add();
+    job.profile = batch.submission->profiles[given.profile];
+    job.not_before = std::max(now_.wall + given.delay, given.run_at);
+    if (batches_.contains(batch.first)) continue;
+    Require(job.profile.queue == kOwnQueue, "nobody asked for job ",
+            jobs_.last());
+    if (job.profile.probe) continue;
+    --alerts_owed_;
+    ++sightings_["on_stuck_task"];
+  }
+  pipelines_.Accept(batch);
+}
+
+void Referee::CheckAnswer(const input::Submit& submit, const Step& step) {
+  const Reply& reply = ReplyTo(submit.call, step);
+  const Submission& submission = *submit.submission;
+  if (absl::IsResourceExhausted(reply.status)) {
+    ++sightings_["refused at the limit"];
+    const bool full =
+        most_open_ + std::ssize(submission.jobs) > options_.max_unfinished_jobs;
+    const bool varied = static_cast<size_t>(most_open_) * kMostBytesAJob >=
+                        options_.max_distinct_bytes;
+    if (!full) ++sightings_["refused for variety"];
+    return Require(full || varied, "a batch is refused though there is room");
+  }
+  if (!reply.status.ok()) {
+    ++sightings_["refused for a dependency"];
+    const auto is_removed = [this](JobId id) { return IsRemoved(id); };
+    return Require(std::ranges::any_of(submission.dependencies, is_removed),
+                   "a batch is refused: ", reply.status);
+  }
+  const std::vector<JobId> ids = reply.accepted.Ids();
+  Require(ids.size() == submission.jobs.size() &&
+              std::ranges::all_of(
+                  ids, [this](JobId id) { return jobs_.contains(id); }),
+          "a batch is accepted in part");
+  for (const Submission::Ties& ties : submission.ties) {
+    Require(pipelines_.KeyOf(ids[ties.place]) == ties.unique_key, "job ",
+            ids[ties.place], " stands in for a job with another key");
+  }
+  sightings_["duplicate"] += reply.accepted.duplicates.places_size();
+}
+
+void Referee::CheckCancelled(const input::Cancel& cancel) const {
+  for (const JobId id : cancel.jobs) {
+    const Change& last = jobs_.at(id).last;
+    Require(IsFinished(last.state()) || last.stop() == Change::CANCEL ||
+                rescheduled_.contains(id),
+            "job ", id, " outlives its cancellation");
+  }
+}
+
+void Referee::Follow(const Change& change, const Step& step) {
+  Require(change.id() == ++last_change_, "change ids have a gap");
+  if (!change.hidden()) events_.push_back(change.id());
+  if (change.has_resource()) {
+    const Scope scope(change.resource().name(), change.resource().worker());
+    Require(change.resource().quarantined()
+                ? quarantines_.emplace(scope, Quarantine{now_.wall}).second
+                : quarantines_.erase(scope) == 1,
+            "a resource's event changes nothing");
+    ++sightings_[scope.second.empty() ? "quarantine"
+                                      : "quarantine on a worker"];
+    return;
+  }
+  const JobId id(change.job_id());
+  // It marks a removal.
+  if (!id) return;
+  if (change.revision() == 1 && batches_.contains(id)) {
+    Require(std::ssize(open_) + batches_.at(id) <= options_.max_unfinished_jobs,
+            "job ", id, " is accepted past the limit");
+  }
+  Job& job = jobs_.at(id);
+  CheckTransition(job, change);
+  pipelines_.Follow(change, sightings_);
+  if (IsHeld(job.last)) {
+    CheckCause(job, change);
+    if (job.last.hold() != Change::HUNG && change.hold() == Change::HUNG)
+      CheckHang(job, change);
+    if (!IsHeld(change)) CheckEnding(job, change);
+    if (change.result().input_use() != v1::Result::INPUT_USE_UNSPECIFIED)
+      job.input_in_doubt = true;
+    CountStrikes(job, change);
+  } else if (IsHeld(change)) {
+    CheckAssignment(job, change, step);
+  }
+  Update(job, change);
+}
+
+void Referee::Update(Job& job, const Change& change) {
+  const JobId id(change.job_id());
+  if (IsHeld(change) != IsHeld(job.last)) {
+    const int taken = IsHeld(change) ? 1 : -1;
+    workers_.at(change.worker()).held += taken;
+    for (const std::string& name : job.profile.resources)
+      holders_[name] += taken;
+    queue_holders_[job.profile.queue] += taken;
+  }
+  if (change.state() == v1::Job::ACCEPTED && !change.hidden() &&
+      !change.has_result()) {
+    job.failures = job.interruptions = job.losses = 0;
+    // One that failed for a dependency still keeps to its delay.
+    if (change.revision() > 1 &&
+        !(job.last.blocked() && job.last.state() == v1::Job::FAILED)) {
+      job.not_before = WallTime();
+    }
+  }
+  if (!change.hidden()) {
+    ++sightings_[v1::Job::State_Name(job.last.state()) + " to " +
+                 v1::Job::State_Name(change.state())];
+  }
+  if (job.last.hold() == Change::SENT)
+    job.attempt.started = job.attempt.progressed = now_.steady;
+  if (job.last.stop() == Change::NOT_STOPPED || job.last.hold() == Change::SENT)
+    job.attempt.stopping_since = now_.steady;
+  job.last = change;
+  job.changed = now_.steady;
+  job.due = FromMicros(std::max(change.due_us(), change.time_us()));
+  job.early = job.due > now_.wall;
+
+  const bool finished = IsFinished(change.state());
+  if (finished && !IsHeld(change)) {
+    open_.erase(id);
+  } else {
+    open_.insert(id);
+  }
+  if (finished || IsHeld(change) || change.blocked()) {
+    waiting_.erase(id);
+  } else {
+    waiting_.insert(id);
+  }
+  most_open_ = std::max<int64_t>(most_open_, std::ssize(open_));
+}
+
+void Referee::CheckTransition(const Job& job, const Change& change) const {
+  const JobId id(change.job_id());
+  const Change& last = job.last;
+  const v1::Job::State from = last.state();
+  const bool ends = IsHeld(last) && !IsHeld(change) && change.has_result();
+  bool legal = false;
+  switch (change.hidden() ? v1::Job::STATE_UNSPECIFIED : change.state()) {
+    case v1::Job::ACCEPTED:
+      legal =
+          last.revision() == 0 || ends ||
+          (rescheduled_.contains(id) && (!job.input_in_doubt || IsHeld(last)) &&
+           (IsFinished(from) || from == v1::Job::STUCK));
+      break;
+    case v1::Job::STARTED:
+      legal = last.hold() == Change::SENT ||
+              (from == v1::Job::STUCK && last.stop() == Change::NOT_STOPPED);
+      break;
+    case v1::Job::STUCK:
+      legal = from == v1::Job::STARTED && change.has_diagnosis();
+      break;
+    case v1::Job::COMPLETED:
+      legal = ends;
+      break;
+    case v1::Job::FAILED:
+      legal = ends || (from == v1::Job::ACCEPTED && last.blocked());
+      break;
+    case v1::Job::CANCELLED:
+      legal = job.cancel_asked && !IsFinished(from) &&
+              (!IsHeld(change) || change.stop() == Change::SUPERSEDE);
+      break;
+    default:
+      legal = change.state() == from;
+  }
+  Require(legal && change.revision() == last.revision() + 1, "job ", id,
+          " may not go from ", v1::Job::State_Name(from), " to ",
+          v1::Job::State_Name(change.state()));
+  Require(!IsHeld(last) || (change.ticket() == last.ticket() &&
+                            change.worker() == last.worker()),
+          "job ", id, " is assigned while an attempt lives");
+  Require(change.stop() != Change::KILL || change.state() == v1::Job::STUCK,
+          "job ", id, " is killed without being recorded STUCK");
+  const std::string& payload = change.result().payload();
+  Require(payload.empty() || payload.starts_with(Signature(id, last.attempt())),
+          "job ", id, " has the result of another attempt");
+}
+
+void Referee::CheckHang(Job& job, const Change& change) {
+  const JobId id(change.job_id());
+  const Policy policy = catalog_->PolicyFor(job.profile);
+  Change::Stop stop = job.last.stop();
+  if (stop == Change::NOT_STOPPED && policy.on_stuck == v1::JobSpec::KILL)
+    stop = Change::KILL;
+  Require(change.stop() == stop, "job ", id,
+          " is not treated as on_stuck says");
+  if (!std::exchange(job.attempt.has_hung, true) &&
+      !policy.on_stuck_task.empty()) {
+    ++alerts_owed_;
+  }
+}
+
+void Referee::CheckEnding(Job& job, const Change& change) {
+  const JobId id(change.job_id());
+  const v1::Job::State state = change.state();
+  if (job.last.stop() == Change::SUPERSEDE) {
+    ++sightings_["superseded attempt"];
+    return Require(change.hidden(), "a superseded attempt changes job ", id);
+  }
+  if (job.last.stop() == Change::CANCEL)
+    return Require(state == v1::Job::CANCELLED, "job ", id,
+                   " is not cancelled");
+  if (!change.has_result()) {
+    Require(job.last.hold() == Change::SENT, "job ", id, " has no result");
+    job.losses += change.attempt() == job.last.attempt() ? 1 : 0;
+    return;
+  }
+  const bool failed = change.result().has_failure();
+  if (failed)
+    ++sightings_[v1::Failure::Reason_Name(change.result().failure().reason())];
+  const Duration pause(
+      std::max<int64_t>(change.due_us() - change.time_us(), 0));
+  const bool spent = change.result().input_use() == v1::Result::SPENT;
+  const Duration period = spent ? Duration(0) : job.profile.repeat_after;
+  if (spent) ++sightings_["input spent"];
+  if (failed && !spent && MustRunAgain(job, change)) {
+    const Duration longest = catalog_->PolicyFor(job.profile).retry_backoff *
+                             (1 << job.failures) / 2;
+    Require(state == v1::Job::ACCEPTED && pause <= longest, "job ", id,
+            " is not run again in time");
+  } else if (period > Duration(0)) {
+    Require(state == v1::Job::ACCEPTED && pause == period, "periodic job ", id,
+            " is not put back for its period");
+    job.failures = job.interruptions = job.losses = 0;
+    ++sightings_["repeat"];
+  } else {
+    Require(state == (failed ? v1::Job::FAILED : v1::Job::COMPLETED), "job ",
+            id, " was ", v1::Job::State_Name(job.last.state()),
+            " and must finish, but is ", v1::Job::State_Name(state));
+  }
+}
+
+bool Referee::MustRunAgain(Job& job, const Change& change) {
+  const v1::Failure::Reason reason = change.result().failure().reason();
+  const bool only_stuck =
+      job.last.state() == v1::Job::STUCK && reason != v1::Failure::TIMED_OUT;
+  if (only_stuck || job.profile.at_most_once) return false;
+  if (reason != v1::Failure::WORKER_LOST)
+    return ++job.failures < catalog_->PolicyFor(job.profile).max_attempts;
+  const Worker& worker = workers_.at(change.worker());
+  const auto news = news_.find(JobId(change.job_id()));
+  const bool reported = news != news_.end() && news->second.over;
+  if (!reported && (worker.said_goodbye || worker.expelled)) {
+    ++sightings_[worker.expelled ? "expelled attempt" : "drained attempt"];
+    Require(change.due_us() == 0 &&
+                change.interruptions() == job.last.interruptions(),
+            "job ", change.job_id(), " pays for its worker's leaving");
+    return true;
+  }
+  ++job.losses;
+  if (job.last.hold() != Change::SENT) ++job.interruptions;
+  const bool at_once =
+      change.state() == v1::Job::ACCEPTED && change.due_us() == 0;
+  if (!at_once) ++sightings_["interrupted too often"];
+  return job.interruptions <= 3 && (job.losses <= 3 || at_once);
+}
+
+}  // namespace drover::sim

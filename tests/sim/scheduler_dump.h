@@ -1,0 +1,52 @@
+// A scheduler's state as text, to be compared.
+#pragma once
+
+#include <algorithm>
+#include <string>
+
+#include "server/scheduler/scheduler.h"
+#include "tests/sim/rule_checker.h"
+
+namespace drover::sim {
+
+// What two schedulers over the same store must agree on.
+inline std::string Portrait(const Scheduler& scheduler,
+                            const Referee& referee) {
+  std::string text;
+  for (v1::Queue& queue : scheduler.DescribeQueues("", 100, WallTime())) {
+    queue.clear_oldest_waiting();
+    text += queue.ShortDebugString() + "\n";
+  }
+  // The store says that an attempt is a probe, but not of which resource.
+  const bool ambiguous =
+      std::ranges::any_of(referee.open_jobs(), [&](JobId id) {
+        const Referee::Job& job = referee.jobs().at(id);
+        return job.last.probe() && job.profile.resources.size() > 1;
+      });
+  for (v1::Resource& resource : scheduler.DescribeResources("", 100)) {
+    for (v1::Resource::Quarantine& quarantine :
+         *resource.mutable_quarantines()) {
+      if (!ambiguous) break;
+      quarantine.clear_stuck_probes();
+      quarantine.clear_next_probe_time();
+    }
+    // Only in memory does a job stay due when the clock goes back.
+    if (referee.clock_was_set()) resource.clear_waiting();
+    text += resource.ShortDebugString() + "\n";
+  }
+  for (JobId id(1); referee.jobs().contains(id); ++id) {
+    const Referee::Job& job = referee.jobs().at(id);
+    if (scheduler.Needs(id)) text += " " + std::to_string(id.value());
+    if (!job.last.blocked() || job.last.state() != v1::Job::ACCEPTED) continue;
+    v1::Job described;
+    described.set_id(id.value());
+    described.set_state(job.last.state());
+    scheduler.Annotate(described);
+    text += described.waiting_detail() + "\n";
+  }
+  for (const auto& [link, worker] : scheduler.DescribeWorkers())
+    text += worker.name() + "\n";
+  return text;
+}
+
+}  // namespace drover::sim

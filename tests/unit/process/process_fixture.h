@@ -1,0 +1,130 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <future>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "client/base/descriptor.h"
+#include "server/process/launch/launcher.h"
+
+// The real processes, sockets and mounts that the tests are played on.
+
+namespace drover::process {
+
+// Polls until `condition` holds. False after a minute.
+bool Eventually(const std::function<bool()>& condition);
+
+// The path of a program that is built beside the tests.
+std::string BuiltProgram(const std::string& name);
+
+Command Shell(const std::string& script);
+// fixture_job with these arguments.
+Command Fixture(std::vector<std::string> arguments);
+
+// Whether the process exists, even as a zombie.
+bool Exists(pid_t pid);
+// Whether it has exited, though whoever adopted it may never reap it.
+bool HasExited(pid_t pid);
+
+std::shared_ptr<Launcher> NewLauncher(const LauncherOptions& options = {});
+
+// A command that runs on a thread of its own. It is killed on destruction.
+class Job {
+ public:
+  Job(std::shared_ptr<Launcher> launcher, Command command);
+  ~Job();
+
+  Execution& execution() { return execution_; }
+  bool ended() const;
+  const Outcome& Wait() const { return outcome_.get(); }
+  std::string out() const;
+  std::string err() const;
+  std::vector<ProgressReport> reports() const;
+  // Waits for the first line of stdout, and reads it as a number.
+  pid_t PrintedPid() const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::string out_;                      // Guarded by mutex_.
+  std::string err_;                      // Guarded by mutex_.
+  std::vector<ProgressReport> reports_;  // Guarded by mutex_.
+  Execution execution_;
+  std::shared_future<Outcome> outcome_;
+};
+
+// A thread of this process. It is joined on destruction.
+class HandlerThread {
+ public:
+  explicit HandlerThread(std::function<void(const std::stop_token&)> body);
+  pid_t tid() const { return tid_; }
+
+ private:
+  pid_t tid_ = 0;
+  std::jthread thread_;
+};
+
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  ~TemporaryFolder();
+  std::string operator/(const std::string& name) const {
+    return path_ + "/" + name;
+  }
+
+ private:
+  std::string path_;
+};
+
+// A TCP port on 127.0.0.1 that takes connections and says nothing.
+class Listener {
+ public:
+  explicit Listener(int backlog = 8);
+  std::string port() const { return std::to_string(port_); }
+  std::string address() const { return "127.0.0.1:" + port(); }
+  Descriptor Accept() const;
+  Descriptor Connect() const;
+
+ private:
+  Descriptor socket_;
+  uint16_t port_ = 0;
+};
+
+// A child of this process, with a socket as its stdin and stdout. On
+// destruction it gets the end of its input, and is waited for.
+class Child {
+ public:
+  explicit Child(std::vector<std::string> argv);
+  ~Child();
+  pid_t pid() const { return pid_; }
+  void WriteLine(const std::string& line) const;
+  // Empty at the end of its output.
+  std::string ReadLine() const;
+
+ private:
+  pid_t pid_ = 0;
+  Descriptor socket_;
+};
+
+// A mount by fixture_mount, which documents the commands.
+class FuseMount {
+ public:
+  FuseMount();
+  // Why there is no mount; empty if there is one.
+  const std::string& refusal() const { return refusal_; }
+  std::string point() const { return folder_ / "a mount"; }
+  std::string Tell(const std::string& command) const;
+  pid_t daemon() const { return daemon_->pid(); }
+
+ private:
+  TemporaryFolder folder_;
+  std::unique_ptr<Child> daemon_;
+  std::string refusal_;
+};
+
+}  // namespace drover::process
