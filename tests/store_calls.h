@@ -21,7 +21,7 @@ Value Must(absl::StatusOr<Value> value) {
 }
 
 // As one transaction. Advances `head`.
-inline void MustWrite(std::span<Commit* const> commits, Head& head,
+inline void MustWrite(std::span<Commit* const> commits, StoreHead& head,
                       Store& store) {
   Rows rows = Must(LayOut(commits, head, store));
   head = rows.head;

@@ -29,9 +29,9 @@ inline constexpr size_t kMaxPausedQueues = 10'000;
 // That have hangs counted against them, and are neither held nor configured.
 inline constexpr size_t kMaxSuspectResources = 10'000;
 
-inline constexpr size_t kMaxMemosPerCall = 100'000;
-inline constexpr size_t kMaxMemoKeyBytes = 8192;
-inline constexpr size_t kMaxMemoValueBytes = kMiB;
+inline constexpr size_t kMaxSavedStatesPerCall = 100'000;
+inline constexpr size_t kMaxSavedStateKeyBytes = 8192;
+inline constexpr size_t kMaxSavedStateValueBytes = kMiB;
 
 inline constexpr size_t kMaxRequestIdBytes = 128;
 inline constexpr std::chrono::hours kRequestIdLifetime{24};

@@ -5,12 +5,12 @@
 #include <limits>
 
 #include "absl/strings/str_cat.h"
-#include "google/protobuf/util/time_util.h"
-#include "server/channel/channel.h"
-#include "server/model/failure.h"
 #include "client/base/limits.h"
 #include "client/base/status_macros.h"
 #include "client/base/text.h"
+#include "google/protobuf/util/time_util.h"
+#include "server/channel/channel.h"
+#include "server/model/failure.h"
 #include "server/model/validation.h"
 
 namespace drover {
@@ -209,7 +209,8 @@ absl::Status CheckProtocol(v1::WorkerMessage& message, bool is_first) {
   return absl::OkStatus();
 }
 
-absl::Status Arrears::Add(const v1::WorkerMessage& message, size_t bytes) {
+absl::Status UnacknowledgedMessages::Add(const v1::WorkerMessage& message,
+                                         size_t bytes) {
   DROVER_RETURN_IF_ERROR(
       Require(bytes <= kMaxMessageBytes, "a message is over 3 MiB"));
   if (message.sequence() == 0)
@@ -227,7 +228,7 @@ absl::Status Arrears::Add(const v1::WorkerMessage& message, size_t bytes) {
       "more output is unacknowledged than welcome.output_credit_bytes");
 }
 
-void Arrears::Acknowledge(uint64_t sequence) {
+void UnacknowledgedMessages::Acknowledge(uint64_t sequence) {
   for (; !items_.empty() && items_.front().sequence <= sequence;
        items_.pop_front()) {
     bytes_ -= items_.front().bytes;
@@ -235,7 +236,7 @@ void Arrears::Acknowledge(uint64_t sequence) {
   }
 }
 
-bool Arrears::full() const {
+bool UnacknowledgedMessages::full() const {
   return bytes_ >= 16 * kMiB || items_.size() >= size_t{kMaxCreditAhead};
 }
 

@@ -21,7 +21,7 @@ absl::Status CheckProtocol(v1::WorkerMessage& message, bool is_first);
 
 // What a worker has sent on one channel and has not had acknowledged. Not
 // thread-safe.
-class Arrears {
+class UnacknowledgedMessages {
  public:
   // Says how the message, of that many bytes, breaks the rules on size,
   // sequence or output credit, if it does.

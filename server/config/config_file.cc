@@ -9,10 +9,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/base/home.h"
-#include "server/config/config_feeds.h"
-#include "server/config/config_values.h"
 #include "client/base/limits.h"
 #include "client/base/status_macros.h"
+#include "server/config/config_feeds.h"
+#include "server/config/config_values.h"
 #include "server/model/validation.h"
 #include "server/worker/builtin_handlers.h"
 

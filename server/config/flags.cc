@@ -4,8 +4,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/base/home.h"
-#include "server/config/config_file.h"
 #include "client/base/status_macros.h"
+#include "server/config/config_file.h"
 
 namespace drover {
 namespace {

@@ -10,7 +10,7 @@
 
 namespace drover {
 
-absl::StatusOr<Address> Address::Parse(const std::string& text) {
+absl::StatusOr<ListenAddress> ListenAddress::Parse(const std::string& text) {
   const size_t colon = text.rfind(':');
   const std::string host = text.substr(0, colon);
   const bool bracketed = host.starts_with('[') && host.ends_with(']');
@@ -22,16 +22,16 @@ absl::StatusOr<Address> Address::Parse(const std::string& text) {
     return absl::InvalidArgumentError(
         "must be HOST:PORT, such as 127.0.0.1:7400 or [::]:7400");
   }
-  return Address{bracketed ? host.substr(1, host.size() - 2) : host,
-                 static_cast<uint16_t>(port)};
+  return ListenAddress{bracketed ? host.substr(1, host.size() - 2) : host,
+                       static_cast<uint16_t>(port)};
 }
 
-std::string Address::ToString() const {
+std::string ListenAddress::ToString() const {
   return absl::StrContains(host, ':') ? absl::StrCat("[", host, "]:", port)
                                       : absl::StrCat(host, ":", port);
 }
 
-bool Address::IsLoopback() const {
+bool ListenAddress::IsLoopback() const {
   in_addr v4{};
   in6_addr v6{};
   if (inet_pton(AF_INET, host.c_str(), &v4) == 1)

@@ -8,13 +8,13 @@
 
 namespace drover {
 
-struct Address {
+struct ListenAddress {
   // "HOST:PORT", with an IPv6 address in brackets.
-  static absl::StatusOr<Address> Parse(const std::string& text);
+  static absl::StatusOr<ListenAddress> Parse(const std::string& text);
 
   std::string ToString() const;
   bool IsLoopback() const;
-  bool operator==(const Address&) const = default;
+  bool operator==(const ListenAddress&) const = default;
 
   std::string host;
   uint16_t port = 0;

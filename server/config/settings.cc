@@ -11,12 +11,12 @@
 #include "absl/strings/substitute.h"
 #include "absl/time/time.h"
 #include "client/base/home.h"
+#include "client/base/limits.h"
+#include "client/base/text.h"
 #include "client/connection/address.h"
 #include "drover/paths.h"
 #include "server/channel/channel.h"
 #include "server/config/host.h"
-#include "client/base/limits.h"
-#include "client/base/text.h"
 #include "server/model/validation.h"
 #include "server/scheduler/scheduler.h"
 #include "server/store/postgres/connection.h"
@@ -163,7 +163,7 @@ const auto kOptions = std::to_array<Option>({
     {"listen", kText, "HOST:PORT",
      "Serve gRPC over TCP too, to callers with a token or a certificate",
      [](Text t, Settings& s) {
-       return Store(s.fixed.listen, Address::Parse(t));
+       return Store(s.fixed.listen, ListenAddress::Parse(t));
      },
      kMaster},
     {"allow_plaintext", kSwitch, "", "Let --listen be off loopback without TLS",
@@ -212,7 +212,7 @@ const auto kOptions = std::to_array<Option>({
     {"metrics_listen", kText, "HOST:PORT",
      "Serve /metrics, /healthz and /readyz",
      [](Text t, Settings& s) {
-       return Store(s.fixed.metrics_listen, Address::Parse(t));
+       return Store(s.fixed.metrics_listen, ListenAddress::Parse(t));
      }},
     {"slots", kInteger, "N",
      "Jobs to run at once (default: the CPUs available)",

@@ -12,10 +12,10 @@
 #include "client/base/quantities.h"
 #include "drover/credentials.h"
 #include "server/config/listen_address.h"
+#include "server/daemon/secrets.h"
 #include "server/feeds/options.h"
 #include "server/log/log.h"
 #include "server/model/catalog.h"
-#include "server/daemon/secrets.h"
 
 namespace drover {
 
@@ -36,7 +36,7 @@ struct FixedSettings {
   std::string advertise;
   // Empty for the data folder's own.
   std::filesystem::path encryption_key_file;
-  std::optional<Address> listen;
+  std::optional<ListenAddress> listen;
   bool allow_plaintext = false;
   // A worker's own. For a master, `token_file` has its admin tokens, and the
   // rest is its certificate and how it checks other replicas'.
@@ -45,7 +45,7 @@ struct FixedSettings {
   TokenFiles token_files;
   std::filesystem::path tls_client_ca;
   std::optional<Scope> tls_client_scope;
-  std::optional<Address> metrics_listen;
+  std::optional<ListenAddress> metrics_listen;
   std::optional<int> max_limbo;
   std::string name;
   Duration kill_grace = std::chrono::seconds(5);

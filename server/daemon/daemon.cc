@@ -11,11 +11,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/base/starting.h"
-#include "client/connection/connection.h"
-#include "server/rpc/dialer.h"
-#include "server/config/host.h"
 #include "client/base/status_macros.h"
+#include "client/connection/connection.h"
+#include "server/config/host.h"
 #include "server/daemon/port_check.h"
+#include "server/rpc/dialer.h"
 #include "server/store/memory/memory_store.h"
 #include "server/store/postgres/postgres_store.h"
 #include "server/store/sqlite/sqlite_store.h"
@@ -97,12 +97,12 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(
   // Last, so that a server that fails to start has run nothing.
   // A replica's worker outlasts its leaders, so it is leased like any other.
   daemon->worker_->AddMaster(
-      "local", daemon->reign_ != nullptr
-                   ? daemon->reign_->master()->LocalEndpoint()
+      "local", daemon->instance_ != nullptr
+                   ? daemon->instance_->master()->LocalEndpoint()
                    : MakeDialer(*client::Address::Parse(
                                     "unix:" + daemon->socket().native()),
                                 {}));
-  if (daemon->reign_ != nullptr) daemon->reign_->RunFeeds(settings);
+  if (daemon->instance_ != nullptr) daemon->instance_->RunFeeds(settings);
   Log(LogLevel::kInfo, "ready",
       {{"version", DROVER_VERSION},
        {"socket", daemon->data_dir_->socket().native()},
@@ -116,9 +116,9 @@ void Daemon::StopMaster() {
   // The threads that ask how the master is must be gone before it is.
   metrics_.reset();
   if (rpc_ != nullptr) rpc_->StopUpdatingHealth();
-  replica_.reset();
-  reception_.Direct(nullptr, nullptr, ShuttingDown());
-  reign_.reset();
+  failover_.reset();
+  call_router_.Direct(nullptr, nullptr, ShuttingDown());
+  instance_.reset();
 }
 
 absl::Status Daemon::StartWorker(const Settings& settings,
@@ -171,11 +171,11 @@ absl::Status Daemon::StartMaster(const Settings& settings) {
     DROVER_RETURN_IF_ERROR(OpenStore(settings, keys));
   }
   DROVER_RETURN_IF_ERROR(listening_early.get());
-  if (reign_ != nullptr) reception_.Direct(reign_->master());
+  if (instance_ != nullptr) call_router_.Direct(instance_->master());
   if (rpc_ == nullptr) DROVER_RETURN_IF_ERROR(Listen());
-  if (reign_ == nullptr) {
-    replica_ = std::make_unique<Replica>(settings, AdvertisedAddress(),
-                                         *access_, reception_, *key_file_);
+  if (instance_ == nullptr) {
+    failover_ = std::make_unique<FailoverController>(
+        settings, AdvertisedAddress(), *access_, call_router_, *key_file_);
   }
   started_ = true;
   rpc_->UpdateHealth();
@@ -196,8 +196,8 @@ absl::Status Daemon::OpenStore(const Settings& settings, const Keyring& keys) {
                           settings_.store == StoreKind::kMemory
                               ? MakeMemoryStore()
                               : OpenSqliteStore(data_dir_->database(), keys));
-  DROVER_ASSIGN_OR_RETURN(reign_,
-                          Reign::Begin(std::move(store), settings, *key_file_));
+  DROVER_ASSIGN_OR_RETURN(
+      instance_, MasterInstance::Begin(std::move(store), settings, *key_file_));
   return absl::OkStatus();
 }
 
@@ -205,8 +205,8 @@ std::string Daemon::AdvertisedAddress() const {
   if (!settings_.advertise.empty()) return settings_.advertise;
   if (!settings_.listen) return "unix:" + socket().native();
   const std::string& host = settings_.listen->host;
-  return Address{host == "0.0.0.0" || host == "::" ? HostName() : host,
-                 static_cast<uint16_t>(rpc_->tcp_port())}
+  return ListenAddress{host == "0.0.0.0" || host == "::" ? HostName() : host,
+                       static_cast<uint16_t>(rpc_->tcp_port())}
       .ToString();
 }
 
@@ -229,10 +229,10 @@ absl::Status Daemon::StartRpc() {
     DROVER_RETURN_IF_ERROR(
         FollowSecrets(*secret_reader_, files, access_, options.tls));
   }
-  DROVER_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(reception_, options));
+  DROVER_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(call_router_, options));
   if (settings_.listen) {
-    const Address bound{settings_.listen->host,
-                        static_cast<uint16_t>(rpc_->tcp_port())};
+    const ListenAddress bound{settings_.listen->host,
+                              static_cast<uint16_t>(rpc_->tcp_port())};
     Log(LogLevel::kInfo, "listening",
         {{"address", bound.ToString()},
          {"tls", own.tls_cert.empty() ? "off" : "on"},
@@ -248,13 +248,13 @@ absl::Status Daemon::StartMetrics() {
     if (settings_.role == Role::kWorker) {
       taken.masters = worker_->CountMasters();
     } else {
-      if (const auto master = reception_.master()) {
+      if (const auto master = call_router_.master()) {
         taken.master = master->Statistics();
         const auto status = master->Status();
         taken.store_full = status.ok() && !status->refusal().empty();
       }
       taken.store_healthy = StoreStatus().ok();
-      taken.commit_failures = Reign::commit_failures();
+      taken.commit_failures = MasterInstance::commit_failures();
       taken.call_times = rpc_->call_times().Snapshot();
     }
     return taken;
@@ -265,8 +265,8 @@ absl::Status Daemon::StartMetrics() {
                            {.metrics = snapshot,
                             .health = [this] { return Health(); },
                             .readiness = [this] { return Readiness(); }}));
-  const Address bound{settings_.metrics_listen->host,
-                      static_cast<uint16_t>(metrics_->port())};
+  const ListenAddress bound{settings_.metrics_listen->host,
+                            static_cast<uint16_t>(metrics_->port())};
   Log(LogLevel::kInfo, "serving metrics", {{"address", bound.ToString()}});
   return absl::OkStatus();
 }
@@ -304,16 +304,16 @@ absl::Status Daemon::Health() const {
 }
 
 absl::Status Daemon::StoreStatus() const {
-  if (const auto master = reception_.master()) return master->Health();
-  return started_ && replica_ != nullptr ? replica_->Health()
-                                         : absl::OkStatus();
+  if (const auto master = call_router_.master()) return master->Health();
+  return started_ && failover_ != nullptr ? failover_->Health()
+                                          : absl::OkStatus();
 }
 
 absl::Status Daemon::Readiness() const {
   if (draining_ || worker_->Status().health() == v1::Worker::DRAINING)
     return ShuttingDown();
   if (settings_.role == Role::kMaster) {
-    if (!started_ && reception_.master() == nullptr)
+    if (!started_ && call_router_.master() == nullptr)
       return absl::UnavailableError(client::kServerIsStarting);
     // Damage that keeps no commit from being made is no reason to turn clients
     // away.
@@ -331,8 +331,8 @@ absl::Status Daemon::Readiness() const {
 absl::Status Daemon::Reload(const Settings& settings) {
   DROVER_RETURN_IF_ERROR(CheckMasters(settings.masters));
   DROVER_RETURN_IF_ERROR(worker_->Reconfigure(WorkerConfigOf(settings)));
-  if (reign_ != nullptr) reign_->Reconfigure(settings);
-  if (replica_ != nullptr) replica_->Reconfigure(settings);
+  if (instance_ != nullptr) instance_->Reconfigure(settings);
+  if (failover_ != nullptr) failover_->Reconfigure(settings);
   if (settings_.role == Role::kWorker) WarnOfRulesForMasters(settings);
   WorkFor(settings.masters);
   if (settings.fixed != settings_) {
@@ -357,8 +357,8 @@ void Daemon::Drain() {
   draining_ = true;
   if (worker_ != nullptr) worker_->NoteStopSignal();
   if (rpc_ != nullptr) rpc_->UpdateHealth();
-  if (replica_ != nullptr) replica_->Yield();
-  if (reign_ != nullptr) reign_->master()->PrepareToStop();
+  if (failover_ != nullptr) failover_->Yield();
+  if (instance_ != nullptr) instance_->master()->PrepareToStop();
   Log(LogLevel::kInfo, "draining",
       {{"grace", FormatDuration(settings_.drain_grace)}});
   if (!worker_->Drain(std::chrono::ceil<milliseconds>(settings_.drain_grace))) {

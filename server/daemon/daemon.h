@@ -8,13 +8,13 @@
 #include <set>
 
 #include "absl/status/statusor.h"
-#include "server/daemon/data_dir.h"
-#include "server/daemon/key_file.h"
-#include "server/http/metrics_server.h"
-#include "server/daemon/master_instance.h"
-#include "server/daemon/failover_controller.h"
-#include "server/rpc/rpc_server.h"
 #include "server/config/settings.h"
+#include "server/daemon/data_dir.h"
+#include "server/daemon/failover_controller.h"
+#include "server/daemon/key_file.h"
+#include "server/daemon/master_instance.h"
+#include "server/http/metrics_server.h"
+#include "server/rpc/rpc_server.h"
 #include "server/worker/worker.h"
 
 namespace drover {
@@ -66,7 +66,7 @@ class Daemon {
 
   const FixedSettings settings_;
   const std::map<std::string, std::string> fixed_texts_;
-  // Until this is set, other threads may not read reign_ or replica_.
+  // Until this is set, other threads may not read instance_ or failover_.
   std::atomic<bool> started_ = false;
   std::atomic<bool> draining_ = false;
   mutable std::atomic<bool> has_joined_ = false;
@@ -77,11 +77,11 @@ class Daemon {
   std::shared_ptr<DataDir> data_dir_;
   const std::shared_ptr<Access> access_ =
       std::make_shared<Access>(settings_.tls_client_scope);
-  Reception reception_{access_};
+  CallRouter call_router_{access_};
   std::shared_ptr<KeyFile> key_file_;
   // A master has one of these two.
-  std::unique_ptr<Reign> reign_;
-  std::unique_ptr<Replica> replica_;
+  std::unique_ptr<MasterInstance> instance_;
+  std::unique_ptr<FailoverController> failover_;
   std::unique_ptr<pool::Pool> secret_reader_;
   std::unique_ptr<RpcServer> rpc_;
   std::unique_ptr<MetricsServer> metrics_;

@@ -10,8 +10,8 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
-#include "drover/paths.h"
 #include "client/base/status_macros.h"
+#include "drover/paths.h"
 #include "server/store/sqlite/commit_mark.h"
 
 namespace drover {

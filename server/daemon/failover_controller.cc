@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "client/base/status_macros.h"
 #include "client/connection/secret_files.h"
 #include "server/log/log.h"
-#include "client/base/status_macros.h"
 #include "server/store/postgres/postgres_store.h"
 
 namespace drover {
@@ -45,35 +45,36 @@ postgres::Target DatabaseOf(const FixedSettings& settings) {
       }};
 }
 
-Replica::Replica(Settings settings, std::string address, Access& access,
-                 Reception& reception, KeyFile& key_file)
+FailoverController::FailoverController(Settings settings, std::string address,
+                                       Access& access, CallRouter& call_router,
+                                       KeyFile& key_file)
     : address_(std::move(address)),
       access_(access),
-      reception_(reception),
+      call_router_(call_router),
       key_file_(key_file),
       settings_(std::move(settings)),
       election_(DatabaseOf(settings_.fixed)),
       thread_([this](const std::stop_token& stop) { Run(stop); }) {}
 
-Replica::~Replica() = default;
+FailoverController::~FailoverController() = default;
 
-void Replica::Reconfigure(Settings settings) {
+void FailoverController::Reconfigure(Settings settings) {
   const std::lock_guard lock(mutex_);
   reloaded_ = std::move(settings);
 }
 
-void Replica::Yield() {
+void FailoverController::Yield() {
   const std::lock_guard lock(mutex_);
   // A drain with nothing to wait for is over by then.
   if (!yield_at_) yield_at_ = std::chrono::steady_clock::now() + kBetweenLooks;
 }
 
-absl::Status Replica::Health() const {
+absl::Status FailoverController::Health() const {
   const std::lock_guard lock(mutex_);
   return health_;
 }
 
-void Replica::Run(const std::stop_token& stop) {
+void FailoverController::Run(const std::stop_token& stop) {
   const std::stop_callback end_term(
       stop, [this] { election_.EndTermWithin(kLastCommitsWithin); });
   while (!stop.stop_requested()) {
@@ -86,10 +87,10 @@ void Replica::Run(const std::stop_token& stop) {
     if (reloaded) {
       reloaded->fixed = settings_.fixed;
       settings_ = *std::move(reloaded);
-      if (reign_ != nullptr) reign_->Reconfigure(settings_);
+      if (instance_ != nullptr) instance_->Reconfigure(settings_);
     }
     yielded_ = yielded_ || yields;
-    if (reign_ != nullptr && (yields || !election_.Check().ok())) {
+    if (instance_ != nullptr && (yields || !election_.Check().ok())) {
       Log(yields ? LogLevel::kInfo : LogLevel::kWarn,
           yields ? "giving up the lead" : "lost the lead");
       if (!yields) NoteFailedTerm();
@@ -97,7 +98,7 @@ void Replica::Run(const std::stop_token& stop) {
       led_until_ = std::chrono::steady_clock::now();
     }
     const absl::Status found =
-        reign_ != nullptr ? CheckWrites() : FindLeader(stop);
+        instance_ != nullptr ? CheckWrites() : FindLeader(stop);
     if (stop.stop_requested()) break;
 
     lock.lock();
@@ -110,8 +111,8 @@ void Replica::Run(const std::stop_token& stop) {
   StandDown(ShuttingDown());
 }
 
-absl::Status Replica::CheckWrites() {
-  const absl::Status health = reign_->master()->Health();
+absl::Status FailoverController::CheckWrites() {
+  const absl::Status health = instance_->master()->Health();
   const TimePoint now = std::chrono::steady_clock::now();
   if (health.ok()) healthy_at_ = now;
   if (now > failed_at_ + kFailedTermsCountFor) failed_terms_ = 0;
@@ -126,7 +127,7 @@ absl::Status Replica::CheckWrites() {
   return Vacancy();
 }
 
-void Replica::NoteFailedTerm() {
+void FailoverController::NoteFailedTerm() {
   failed_at_ = std::chrono::steady_clock::now();
   failed_last_term_ = true;
   ++failed_terms_;
@@ -134,7 +135,7 @@ void Replica::NoteFailedTerm() {
 
 // A replica that has not failed goes first, and the one that has just failed
 // goes last.
-std::chrono::seconds Replica::RightOfWay() const {
+std::chrono::seconds FailoverController::RightOfWay() const {
   if (failed_last_term_) return 2 * kRightOfWay;
   const bool has_failed =
       failed_terms_ > 0 &&
@@ -142,7 +143,7 @@ std::chrono::seconds Replica::RightOfWay() const {
   return has_failed || yielded_ ? kRightOfWay : std::chrono::seconds(0);
 }
 
-absl::Status Replica::FindLeader(const std::stop_token& stop) {
+absl::Status FailoverController::FindLeader(const std::stop_token& stop) {
   absl::StatusOr<postgres::Leader> leader = election_.Look(stop);
   const TimePoint now = std::chrono::steady_clock::now();
   if (leader.ok() && leader->secret.empty()) {
@@ -170,27 +171,28 @@ absl::Status Replica::FindLeader(const std::stop_token& stop) {
   return status;
 }
 
-absl::Status Replica::Lead(const postgres::Leader& self) {
+absl::Status FailoverController::Lead(const postgres::Leader& self) {
   DROVER_ASSIGN_OR_RETURN(
-      reign_,
-      Reign::Begin(postgres::MakeStore(DatabaseOf(settings_.fixed), election_),
-                   settings_, key_file_));
+      instance_,
+      MasterInstance::Begin(
+          postgres::MakeStore(DatabaseOf(settings_.fixed), election_),
+          settings_, key_file_));
   healthy_at_ = std::chrono::steady_clock::now();
   access_.SetRelaySecret(self.secret);
-  reception_.Direct(reign_->master());
-  reign_->RunFeeds(settings_);
+  call_router_.Direct(instance_->master());
+  instance_->RunFeeds(settings_);
   Log(LogLevel::kInfo, "leading", {{"address", address_}});
   return absl::OkStatus();
 }
 
-absl::Status Replica::Follow(const postgres::Leader& leader) {
+absl::Status FailoverController::Follow(const postgres::Leader& leader) {
   const bool same = leader.secret == followed_secret_;
   // A new channel reads the certificates anew.
   if (same && !relay_->broken()) return absl::OkStatus();
   DROVER_ASSIGN_OR_RETURN(auto relay,
                           Relay::Open(leader.address, leader.secret,
                                       RelayCredentials(settings_.fixed)));
-  reception_.Direct(nullptr, relay);
+  call_router_.Direct(nullptr, relay);
   if (const auto former = std::exchange(relay_, relay)) former->Close();
   followed_secret_ = leader.secret;
   if (same) return absl::OkStatus();
@@ -206,13 +208,13 @@ absl::Status Replica::Follow(const postgres::Leader& leader) {
   return absl::OkStatus();
 }
 
-void Replica::StandDown(const absl::Status& why) {
-  reception_.Direct(nullptr, nullptr, why);
+void FailoverController::StandDown(const absl::Status& why) {
+  call_router_.Direct(nullptr, nullptr, why);
   access_.SetRelaySecret("");
   if (const auto relay = std::exchange(relay_, nullptr)) relay->Close();
   followed_secret_.clear();
   election_.EndTermWithin(kLastCommitsWithin);
-  reign_.reset();
+  instance_.reset();
   election_.Resign();
 }
 

@@ -10,9 +10,9 @@
 #include <string>
 #include <thread>
 
+#include "server/config/settings.h"
 #include "server/daemon/master_instance.h"
 #include "server/rpc/call_router.h"
-#include "server/config/settings.h"
 #include "server/store/postgres/election.h"
 
 namespace drover {
@@ -20,14 +20,14 @@ namespace drover {
 postgres::Target DatabaseOf(const FixedSettings& settings);
 
 // Thread-safe.
-class Replica {
+class FailoverController {
  public:
   // The database must have been prepared. `address` is how others reach this
-  // process. `access`, `reception` and `key_file` must outlive the replica.
-  Replica(Settings settings, std::string address, Access& access,
-          Reception& reception, KeyFile& key_file);
+  // process. `access`, `call_router` and `key_file` must outlive the replica.
+  FailoverController(Settings settings, std::string address, Access& access,
+                     CallRouter& call_router, KeyFile& key_file);
   // Commits what has arrived, unless that hangs, and leaves the lead free.
-  ~Replica();
+  ~FailoverController();
 
   // Its fixed settings stay as they were.
   void Reconfigure(Settings settings);
@@ -55,7 +55,7 @@ class Replica {
 
   const std::string address_;
   Access& access_;
-  Reception& reception_;
+  CallRouter& call_router_;
   KeyFile& key_file_;
 
   mutable std::mutex mutex_;
@@ -68,7 +68,7 @@ class Replica {
   // The thread's own.
   Settings settings_;
   postgres::Election election_;
-  std::unique_ptr<Reign> reign_;
+  std::unique_ptr<MasterInstance> instance_;
   std::shared_ptr<Relay> relay_;
   std::string followed_secret_;
   bool yielded_ = false;

@@ -8,11 +8,11 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "client/connection/secret_files.h"
-#include "server/log/log.h"
 #include "client/base/status_macros.h"
 #include "client/base/text.h"
+#include "client/connection/secret_files.h"
 #include "server/daemon/secrets.h"
+#include "server/log/log.h"
 #include "server/store/sqlite/commit_mark.h"
 
 namespace drover {

@@ -8,10 +8,10 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "server/config/settings.h"
 #include "server/daemon/data_dir.h"
 #include "server/master/master.h"
 #include "server/model/keyring.h"
-#include "server/config/settings.h"
 
 namespace drover {
 

@@ -6,8 +6,8 @@
 #include <system_error>
 #include <utility>
 
-#include "server/log/log.h"
 #include "client/base/status_macros.h"
+#include "server/log/log.h"
 #include "server/process/diagnose/diagnosis.h"
 
 namespace drover {
@@ -24,12 +24,12 @@ HealthOptions HealthOptionsOfProcess() {
 
 }  // namespace
 
-int64_t Reign::commit_failures() { return failed_commits; }
+int64_t MasterInstance::commit_failures() { return failed_commits; }
 
-absl::StatusOr<std::unique_ptr<Reign>> Reign::Begin(
+absl::StatusOr<std::unique_ptr<MasterInstance>> MasterInstance::Begin(
     std::unique_ptr<Store> store, const Settings& settings, KeyFile& key_file) {
-  std::unique_ptr<Reign> reign(new Reign);
-  reign->store_ = std::move(store);
+  std::unique_ptr<MasterInstance> instance(new MasterInstance);
+  instance->store_ = std::move(store);
   const FixedSettings& fixed = settings.fixed;
   const SchedulerOptions options{.lease = fixed.lease,
                                  .router = fixed.router,
@@ -39,23 +39,23 @@ absl::StatusOr<std::unique_ptr<Reign>> Reign::Begin(
   catalog.keys = key_file.keys();
   try {
     DROVER_ASSIGN_OR_RETURN(
-        reign->master_,
-        Master::Start(*reign->store_, options, std::move(catalog),
+        instance->master_,
+        Master::Start(*instance->store_, options, std::move(catalog),
                       HealthOptionsOfProcess()));
-    key_file.Supply(reign->master_);
-    reign->feeds_ = std::make_unique<feeds::Feeds>(*reign->master_);
+    key_file.Supply(instance->master_);
+    instance->feeds_ = std::make_unique<feeds::Feeds>(*instance->master_);
   } catch (const std::system_error& error) {
     return absl::ErrnoToStatus(error.code().value(), "cannot start a thread");
   }
-  return reign;
+  return instance;
 }
 
-Reign::~Reign() {
+MasterInstance::~MasterInstance() {
   feeds_.reset();
   if (master_ != nullptr) master_->Stop();
 }
 
-void Reign::RunFeeds(const Settings& settings) {
+void MasterInstance::RunFeeds(const Settings& settings) {
   try {
     feeds_->Configure(settings.feeds);
   } catch (const std::exception& error) {
@@ -65,7 +65,7 @@ void Reign::RunFeeds(const Settings& settings) {
   }
 }
 
-void Reign::Reconfigure(const Settings& settings) {
+void MasterInstance::Reconfigure(const Settings& settings) {
   master_->Reconfigure(settings.catalog);
   RunFeeds(settings);
 }

@@ -5,21 +5,21 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "server/feeds/feeds.h"
-#include "server/daemon/key_file.h"
-#include "server/master/master.h"
 #include "server/config/settings.h"
+#include "server/daemon/key_file.h"
+#include "server/feeds/feeds.h"
+#include "server/master/master.h"
 
 namespace drover {
 
 // Not thread-safe.
-class Reign {
+class MasterInstance {
  public:
-  static absl::StatusOr<std::unique_ptr<Reign>> Begin(
+  static absl::StatusOr<std::unique_ptr<MasterInstance>> Begin(
       std::unique_ptr<Store> store, const Settings& settings,
       KeyFile& key_file);
   // Stops the master, which calls that are still open may keep in memory.
-  ~Reign();
+  ~MasterInstance();
 
   // How many commits have failed in this process, under any master.
   // Thread-safe.
@@ -32,7 +32,7 @@ class Reign {
   void Reconfigure(const Settings& settings);
 
  private:
-  Reign() = default;
+  MasterInstance() = default;
 
   std::unique_ptr<Store> store_;
   std::shared_ptr<Master> master_;

@@ -60,7 +60,7 @@ std::string DescribeHolder(uint16_t port) {
 
 }  // namespace
 
-absl::Status CheckFree(const Address& address) {
+absl::Status CheckFree(const ListenAddress& address) {
   const std::string subject =
       absl::StrCat("cannot listen on ", address.ToString());
   const addrinfo hints{.ai_socktype = SOCK_STREAM};

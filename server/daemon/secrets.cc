@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "client/base/status_macros.h"
 #include "client/connection/secret_files.h"
 #include "server/log/log.h"
-#include "client/base/status_macros.h"
 #include "server/model/random.h"
 #include "server/store/sqlite/commit_mark.h"
 

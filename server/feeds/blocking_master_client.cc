@@ -8,16 +8,16 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
-#include "server/feeds/options.h"
 #include "client/base/limits.h"
 #include "client/base/status_macros.h"
+#include "server/feeds/options.h"
 
 namespace drover::feeds {
 namespace {
 
 // Of each stream.
 constexpr int64_t kErrorTextBytes = int64_t{64} << 10;
-constexpr size_t kMemosPerWrite = 10'000;
+constexpr size_t kSavedStatesPerWrite = 10'000;
 
 // Makes the call, which takes a Done<T>, and waits for its answer.
 template <typename T, typename Call>
@@ -32,17 +32,18 @@ absl::StatusOr<T> Await(const Call& call) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<record::Memo>> Desk::Read(
+absl::StatusOr<std::vector<SavedState>> BlockingMasterClient::Read(
     const std::string& prefix) const {
-  return master_.ReadMemos(prefix);
+  return master_.ReadSavedStates(prefix);
 }
 
-absl::Status Desk::Write(std::vector<MemoWrite> memos) const {
-  for (std::span rest(memos); !rest.empty();) {
-    const auto part = rest.first(std::min(rest.size(), kMemosPerWrite));
+absl::Status BlockingMasterClient::Write(
+    std::vector<SavedStateWrite> saved_states) const {
+  for (std::span rest(saved_states); !rest.empty();) {
+    const auto part = rest.first(std::min(rest.size(), kSavedStatesPerWrite));
     rest = rest.subspan(part.size());
     DROVER_RETURN_IF_ERROR(Await<std::monostate>([&](auto done) {
-                             master_.WriteMemos(
+                             master_.WriteSavedStates(
                                  {std::make_move_iterator(part.begin()),
                                   std::make_move_iterator(part.end())},
                                  std::move(done));
@@ -51,16 +52,17 @@ absl::Status Desk::Write(std::vector<MemoWrite> memos) const {
   return absl::OkStatus();
 }
 
-absl::StatusOr<v1::ScheduleResponse> Desk::Submit(
+absl::StatusOr<v1::ScheduleResponse> BlockingMasterClient::Submit(
     const std::string& feed, v1::ScheduleRequest request,
-    std::vector<MemoWrite> memos) const {
+    std::vector<SavedStateWrite> saved_states) const {
   (*request.mutable_defaults()->mutable_labels())[kFeedLabel] = feed;
   return Await<v1::ScheduleResponse>([&](auto done) {
-    master_.ScheduleWithMemos(request, std::move(memos), std::move(done));
+    master_.ScheduleWithSavedStates(request, std::move(saved_states),
+                                    std::move(done));
   });
 }
 
-absl::Status Desk::Cancel(std::span<const JobId> ids) const {
+absl::Status BlockingMasterClient::Cancel(std::span<const JobId> ids) const {
   v1::CancelRequest request;
   for (const JobId id : ids) request.add_job_ids(id.value());
   return Await<v1::CancelResponse>(
@@ -68,8 +70,8 @@ absl::Status Desk::Cancel(std::span<const JobId> ids) const {
       .status();
 }
 
-absl::Status Desk::AddStates(std::span<const JobId> ids,
-                             std::map<JobId, v1::Job::State>& states) const {
+absl::Status BlockingMasterClient::AddStates(
+    std::span<const JobId> ids, std::map<JobId, v1::Job::State>& states) const {
   if (ids.empty()) return absl::OkStatus();
   if (std::ssize(ids) <= kMaxIdsPerCall) {
     v1::WaitForAllRequest request;
@@ -89,21 +91,21 @@ absl::Status Desk::AddStates(std::span<const JobId> ids,
   return AddStates(ids.subspan(ids.size() / 2), states);
 }
 
-absl::StatusOr<std::map<JobId, v1::Job::State>> Desk::StatesOf(
+absl::StatusOr<std::map<JobId, v1::Job::State>> BlockingMasterClient::StatesOf(
     std::span<const JobId> ids) const {
   std::map<JobId, v1::Job::State> states;
   DROVER_RETURN_IF_ERROR(AddStates(ids, states));
   return states;
 }
 
-absl::StatusOr<v1::Job> Desk::Get(JobId id) const {
+absl::StatusOr<v1::Job> BlockingMasterClient::Get(JobId id) const {
   v1::GetJobRequest request;
   request.set_id(id.value());
   return Await<v1::Job>(
       [&](auto done) { master_.GetJob(request, std::move(done)); });
 }
 
-absl::StatusOr<std::string> Desk::ErrorText(JobId id) const {
+absl::StatusOr<std::string> BlockingMasterClient::ErrorText(JobId id) const {
   using Piece = v1::ReadOutputResponse;
   DROVER_ASSIGN_OR_RETURN(const v1::Job job, Get(id));
   std::string text = absl::StrCat(

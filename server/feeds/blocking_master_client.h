@@ -13,17 +13,16 @@ namespace drover::feeds {
 
 // Thread-safe. The master must not have been stopped. After an error a write
 // may or may not have been committed, and only Read tells which.
-class Desk {
+class BlockingMasterClient {
  public:
-  explicit Desk(Master& master) : master_(master) {}
+  explicit BlockingMasterClient(Master& master) : master_(master) {}
 
-  absl::StatusOr<std::vector<record::Memo>> Read(
-      const std::string& prefix) const;
-  absl::Status Write(std::vector<MemoWrite> memos) const;
+  absl::StatusOr<std::vector<SavedState>> Read(const std::string& prefix) const;
+  absl::Status Write(std::vector<SavedStateWrite> saved_states) const;
   // Labels the jobs as the feed's, and commits them with the memos.
   absl::StatusOr<v1::ScheduleResponse> Submit(
       const std::string& feed, v1::ScheduleRequest request,
-      std::vector<MemoWrite> memos) const;
+      std::vector<SavedStateWrite> saved_states) const;
 
   absl::Status Cancel(std::span<const JobId> ids) const;
 

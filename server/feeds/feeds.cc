@@ -6,10 +6,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "client/base/text.h"
 #include "server/feeds/cron/cron_feed.h"
 #include "server/feeds/folder/folder_feed.h"
 #include "server/log/log.h"
-#include "client/base/text.h"
 
 namespace drover::feeds {
 namespace {
@@ -121,7 +121,8 @@ Feeds::~Feeds() {
 
 template <typename Feed, typename Options>
 void Feeds::Start(const std::string& name, const Options& options) {
-  auto feed = std::make_shared<Feed>(name, options, Desk(master_));
+  auto feed =
+      std::make_shared<Feed>(name, options, BlockingMasterClient(master_));
   const Board::Token token = feed.get();
   board_->Add(token, feed->status());
   std::shared_ptr<std::mutex>& turn = turns_[name];

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "client/base/local_zone.h"
-#include "server/feeds/cron/cron_schedule.h"
 #include "client/base/time.h"
+#include "server/feeds/cron/cron_schedule.h"
 
 namespace drover::feeds {
 

@@ -5,19 +5,19 @@
 #include <mutex>
 #include <utility>
 
-#include "server/master/calls/backup_calls.h"
+#include "client/base/status_macros.h"
 #include "server/master/calls/active_calls.h"
-#include "server/master/core/scheduler_loop.h"
-#include "server/master/calls/worker_calls.h"
-#include "server/master/calls/schedule_calls.h"
-#include "server/master/core/retention.h"
+#include "server/master/calls/backup_calls.h"
 #include "server/master/calls/control_calls.h"
 #include "server/master/calls/output_calls.h"
 #include "server/master/calls/read_calls.h"
+#include "server/master/calls/schedule_calls.h"
 #include "server/master/calls/sliced_call.h"
 #include "server/master/calls/wait_calls.h"
 #include "server/master/calls/watch_calls.h"
-#include "client/base/status_macros.h"
+#include "server/master/calls/worker_calls.h"
+#include "server/master/core/retention.h"
+#include "server/master/core/scheduler_loop.h"
 #include "server/store/entries.h"
 
 namespace drover {
@@ -61,40 +61,42 @@ struct Master::Parts {
         HealthOptions health_options)
       : store(given_store),
         health(store, std::move(health_options)),
-        engine(context, *switchboard, inquiries, attachments, health, options,
-               std::make_shared<const Catalog>(std::move(catalog))) {}
+        loop(context, *switchboard, worker_requests, attachments, health,
+             options, std::make_shared<const Catalog>(std::move(catalog))) {}
 
-  void WriteMemos(std::vector<MemoWrite> memos, Done<std::monostate> done) {
-    engine.Call(input::WriteMemos{.memos = std::move(memos)},
-                [done = std::move(done)](const absl::StatusOr<Reply>& reply) {
-                  if (!reply.ok()) return done(reply.status());
-                  done(std::monostate());
-                });
+  void WriteSavedStates(std::vector<SavedStateWrite> saved_states,
+                        Done<std::monostate> done) {
+    loop.Call(input::WriteSavedStates{.saved_states = std::move(saved_states)},
+              [done = std::move(done)](const absl::StatusOr<Reply>& reply) {
+                if (!reply.ok()) return done(reply.status());
+                done(std::monostate());
+              });
   }
 
   Store& store;
   // A call must be inside to touch the store on its caller's thread. The other
   // threads that touch it are joined by Stop.
-  CallGate gate;
+  ActiveCalls gate;
   StoreHealth health;
   Executor readers{"drover-read", kReaders};
-  Feed feed{store, readers};
+  CommitBus commit_bus{store, readers};
   EventSummaries event_summaries;
   Executor alarms{"drover-alarm", 1};
   // These wait for commits, so they have threads of their own.
   Executor orders{"drover-order", kOrderlies};
   Executor reschedules{"drover-order", 1};
-  const Context context{store, feed, readers, alarms};
+  const CallContext context{store, commit_bus, readers, alarms};
   const std::shared_ptr<Switchboard> switchboard =
       std::make_shared<Switchboard>();
   std::mutex feeds_mutex;
   std::vector<v1::Feed> feeds;  // Guarded by feeds_mutex.
-  Inquiries inquiries{*switchboard, alarms};
-  Attachments attachments{context, std::bind_front(&Parts::WriteMemos, this)};
-  Engine engine;
-  Intake intake{context, engine, attachments};
-  Backups backups{store, alarms};
-  Janitor janitor{context, engine, attachments, reschedules};
+  WorkerRequests worker_requests{*switchboard, alarms};
+  Attachments attachments{context,
+                          std::bind_front(&Parts::WriteSavedStates, this)};
+  SchedulerLoop loop;
+  ScheduleCalls intake{context, loop, attachments};
+  BackupCalls backups{store, alarms};
+  Retention retention{context, loop, attachments, reschedules};
 };
 
 absl::StatusOr<std::unique_ptr<Master>> Master::Start(
@@ -103,9 +105,9 @@ absl::StatusOr<std::unique_ptr<Master>> Master::Start(
   DROVER_RETURN_IF_ERROR(MakeRouter(options.router).status());
   std::unique_ptr<Master> master(new Master(std::make_unique<Parts>(
       store, options, std::move(catalog), std::move(health))));
-  DROVER_RETURN_IF_ERROR(master->parts_->engine.Start());
+  DROVER_RETURN_IF_ERROR(master->parts_->loop.Start());
   DROVER_RETURN_IF_ERROR(master->parts_->attachments.Start());
-  master->parts_->janitor.Start();
+  master->parts_->retention.Start();
   return master;
 }
 
@@ -117,17 +119,17 @@ void Master::Stop() {
   parts_->gate.Close();
   parts_->backups.Stop();
   parts_->attachments.Stop();
-  parts_->engine.Stop();
+  parts_->loop.Stop();
   parts_->orders.Stop();
   parts_->reschedules.Stop();
   parts_->readers.Stop();
-  parts_->feed.Close();
-  parts_->inquiries.GiveUp();
+  parts_->commit_bus.Close();
+  parts_->worker_requests.GiveUp();
   parts_->alarms.Stop();
   parts_->health.Stop();
 }
 
-void Master::PrepareToStop() { parts_->engine.disk_gate().PrepareToStop(); }
+void Master::PrepareToStop() { parts_->loop.disk_guard().PrepareToStop(); }
 
 std::shared_ptr<Endpoint> Master::LocalEndpoint() {
   return std::make_shared<InProcessEndpoint>(parts_->switchboard);
@@ -139,65 +141,66 @@ std::shared_ptr<MasterInbox> Master::Connect(
 }
 
 void Master::Reconfigure(Catalog catalog) {
-  parts_->engine.Reconfigure(std::move(catalog));
+  parts_->loop.Reconfigure(std::move(catalog));
 }
 
-void Master::SetKeys(const Keyring& keys) { parts_->engine.SetKeys(keys); }
+void Master::SetKeys(const Keyring& keys) { parts_->loop.SetKeys(keys); }
 
 MasterStatistics Master::Statistics() const {
-  MasterStatistics statistics = parts_->engine.Statistics();
+  MasterStatistics statistics = parts_->loop.Statistics();
   const std::lock_guard lock(parts_->feeds_mutex);
   statistics.feeds_troubled = std::ranges::count_if(
       parts_->feeds,
-      [](const v1::Feed& feed) { return !feed.problem().empty(); });
-  statistics.store_bytes = parts_->janitor.store_bytes();
+      [](const v1::Feed& commit_bus) { return !commit_bus.problem().empty(); });
+  statistics.store_bytes = parts_->retention.store_bytes();
   return statistics;
 }
 
 absl::Status Master::Health() const {
-  const CallGate::Entry entry = parts_->gate.Enter();
+  const ActiveCalls::Entry entry = parts_->gate.Enter();
   return entry ? parts_->health.Check() : ShuttingDown();
 }
 
 void Master::Schedule(std::string_view request,
                       Done<v1::ScheduleResponse> done) {
-  const CallGate::Entry entry = parts_->gate.Enter();
+  const ActiveCalls::Entry entry = parts_->gate.Enter();
   if (!entry) return done(ShuttingDown());
   parts_->intake.Schedule(request, Submitter::kClient, {}, std::move(done));
 }
 
-void Master::ScheduleWithMemos(const v1::ScheduleRequest& request,
-                               std::vector<MemoWrite> memos,
-                               Done<v1::ScheduleResponse> done) {
-  const CallGate::Entry entry = parts_->gate.Enter();
+void Master::ScheduleWithSavedStates(const v1::ScheduleRequest& request,
+                                     std::vector<SavedStateWrite> saved_states,
+                                     Done<v1::ScheduleResponse> done) {
+  const ActiveCalls::Entry entry = parts_->gate.Enter();
   if (!entry) return done(ShuttingDown());
   parts_->intake.Schedule(request.SerializeAsString(), Submitter::kServer,
-                          std::move(memos), std::move(done));
+                          std::move(saved_states), std::move(done));
 }
 
-void Master::WriteMemos(std::vector<MemoWrite> memos,
-                        Done<std::monostate> done) {
-  if (absl::Status valid = ValidateMemos(memos, /*batch_size=*/0); !valid.ok())
+void Master::WriteSavedStates(std::vector<SavedStateWrite> saved_states,
+                              Done<std::monostate> done) {
+  if (absl::Status valid = ValidateSavedStates(saved_states, /*batch_size=*/0);
+      !valid.ok())
     return done(std::move(valid));
-  parts_->WriteMemos(std::move(memos), std::move(done));
+  parts_->WriteSavedStates(std::move(saved_states), std::move(done));
 }
 
-absl::StatusOr<std::vector<record::Memo>> Master::ReadMemos(
+absl::StatusOr<std::vector<SavedState>> Master::ReadSavedStates(
     const std::string& prefix) {
-  const CallGate::Entry entry = parts_->gate.Enter();
+  const ActiveCalls::Entry entry = parts_->gate.Enter();
   if (!entry) return ShuttingDown();
   // Until a new epoch has begun, a commit of unknown outcome may yet appear.
-  DROVER_RETURN_IF_ERROR(parts_->engine.Look([](const Scheduler&) {}));
+  DROVER_RETURN_IF_ERROR(parts_->loop.Look([](const Scheduler&) {}));
   DROVER_ASSIGN_OR_RETURN(const auto snapshot, parts_->store.Read());
-  return MemosWithPrefix(*snapshot, prefix);
+  return SavedStatesWithPrefix(*snapshot, prefix);
 }
 
-std::shared_ptr<Pending> Master::WaitForAll(
+std::shared_ptr<PendingCall> Master::WaitForAll(
     const v1::WaitForAllRequest& request, Done<v1::WaitForAllResponse> done) {
   return StartWait(parts_->context, request, std::move(done));
 }
 
-std::shared_ptr<Pending> Master::WaitForAny(
+std::shared_ptr<PendingCall> Master::WaitForAny(
     const v1::WaitForAnyRequest& request, Done<v1::WaitForAnyResponse> done) {
   return StartWait(parts_->context, request, std::move(done));
 }
@@ -210,9 +213,9 @@ std::shared_ptr<Stream<v1::WatchResponse>> Master::Watch(
 
 std::shared_ptr<Stream<v1::ReadOutputResponse>> Master::ReadOutput(
     const v1::ReadOutputRequest& request) {
-  return StartReadingOutput(
-      {parts_->context, parts_->engine, parts_->inquiries, parts_->attachments},
-      request);
+  return StartReadingOutput({parts_->context, parts_->loop,
+                             parts_->worker_requests, parts_->attachments},
+                            request);
 }
 
 std::shared_ptr<Stream<v1::AttachResponse>> Master::Attach(
@@ -225,7 +228,7 @@ void Master::UpdateAttachment(const v1::UpdateAttachmentRequest& request,
   parts_->attachments.Update(
       request, [this, &request, done = std::move(done)](auto response) {
         if (response.ok() && request.has_input())
-          parts_->engine.SendInput(request.name(), request.input());
+          parts_->loop.SendInput(request.name(), request.input());
         done(std::move(response));
       });
 }
@@ -241,38 +244,38 @@ void Master::GetServerStatus(const v1::GetServerStatusRequest& /*request*/,
 }
 
 absl::StatusOr<v1::ServerStatus> Master::Status() const {
-  const CallGate::Entry entry = parts_->gate.Enter();
+  const ActiveCalls::Entry entry = parts_->gate.Enter();
   if (!entry) return ShuttingDown();
   v1::ServerStatus status;
   status.set_store_problem(std::string(Health().message()));
-  status.set_store_bytes(parts_->janitor.store_bytes());
-  status.set_max_store_bytes(parts_->engine.catalog()->retention.CapOnDiskOf(
+  status.set_store_bytes(parts_->retention.store_bytes());
+  status.set_max_store_bytes(parts_->loop.catalog()->retention.CapOnDiskOf(
       parts_->store.room().disk_bytes));
   status.set_refusal(
-      std::string(parts_->engine.disk_gate().Refusal().message()));
+      std::string(parts_->loop.disk_guard().Refusal().message()));
   return status;
 }
 
 void Master::GetJob(const v1::GetJobRequest& request, Done<v1::Job> done) {
   AnswerOn(parts_->readers, std::move(done), [&] {
-    return ReadJob(parts_->store, parts_->engine, JobId(request.id()));
+    return ReadJob(parts_->store, parts_->loop, JobId(request.id()));
   });
 }
 
-std::shared_ptr<Pending> Master::BatchGetJobs(
+std::shared_ptr<PendingCall> Master::BatchGetJobs(
     const v1::BatchGetJobsRequest& request,
     Done<v1::BatchGetJobsResponse> done) {
-  return TakeTurns<v1::BatchGetJobsResponse>(
+  return RunInSlices<v1::BatchGetJobsResponse>(
       parts_->readers,
-      [&] { return Read(parts_->store, parts_->engine, request); },
+      [&] { return Read(parts_->store, parts_->loop, request); },
       std::move(done));
 }
 
-std::shared_ptr<Pending> Master::ListJobs(const v1::ListJobsRequest& request,
-                                          Done<v1::ListJobsResponse> done) {
-  return TakeTurns<v1::ListJobsResponse>(
+std::shared_ptr<PendingCall> Master::ListJobs(
+    const v1::ListJobsRequest& request, Done<v1::ListJobsResponse> done) {
+  return RunInSlices<v1::ListJobsResponse>(
       parts_->readers,
-      [&] { return Read(parts_->store, parts_->engine, request); },
+      [&] { return Read(parts_->store, parts_->loop, request); },
       std::move(done));
 }
 
@@ -281,38 +284,38 @@ void Master::ExplainJob(const v1::ExplainJobRequest& request,
   Done<v1::Job> explain =
       [this, done = std::move(done)](absl::StatusOr<v1::Job> job) {
         if (!job.ok()) return done(job.status());
-        Explain(parts_->engine, parts_->inquiries, *std::move(job), done);
+        Explain(parts_->loop, parts_->worker_requests, *std::move(job), done);
       };
   AnswerOn(parts_->readers, std::move(explain), [&] {
-    return ReadJob(parts_->store, parts_->engine, JobId(request.id()));
+    return ReadJob(parts_->store, parts_->loop, JobId(request.id()));
   });
 }
 
 void Master::ListWorkers(const v1::ListWorkersRequest& request,
                          Done<v1::ListWorkersResponse> done) {
   WorkOn(parts_->readers, std::move(done), [&](const auto& then) {
-    drover::ListWorkers(parts_->engine, parts_->inquiries, request, then);
+    drover::ListWorkers(parts_->loop, parts_->worker_requests, request, then);
   });
 }
 
 void Master::DrainWorker(const v1::DrainWorkerRequest& request,
                          Done<v1::Worker> done) {
   WorkOn(parts_->readers, std::move(done), [&](const auto& then) {
-    drover::DrainWorker(parts_->engine, parts_->inquiries, request, then);
+    drover::DrainWorker(parts_->loop, parts_->worker_requests, request, then);
   });
 }
 
 void Master::ResizeWorker(const v1::ResizeWorkerRequest& request,
                           Done<v1::Worker> done) {
   WorkOn(parts_->readers, std::move(done), [&](const auto& then) {
-    drover::ResizeWorker(parts_->engine, parts_->inquiries, request, then);
+    drover::ResizeWorker(parts_->loop, parts_->worker_requests, request, then);
   });
 }
 
 void Master::ListQueues(const v1::ListQueuesRequest& request,
                         Done<v1::ListQueuesResponse> done) {
   AnswerOn(parts_->readers, std::move(done),
-           [&] { return Read(parts_->engine, request); });
+           [&] { return Read(parts_->loop, request); });
 }
 
 void Master::ReportFeeds(std::vector<v1::Feed> feeds) {
@@ -331,42 +334,42 @@ void Master::ListFeeds(const v1::ListFeedsRequest& request,
 void Master::ListResources(const v1::ListResourcesRequest& request,
                            Done<v1::ListResourcesResponse> done) {
   AnswerOn(parts_->readers, std::move(done),
-           [&] { return Read(parts_->engine, request); });
+           [&] { return Read(parts_->loop, request); });
 }
 
-std::shared_ptr<Pending> Master::Cancel(const v1::CancelRequest& request,
-                                        Done<v1::CancelResponse> done) {
+std::shared_ptr<PendingCall> Master::Cancel(const v1::CancelRequest& request,
+                                            Done<v1::CancelResponse> done) {
   const bool by_filter = request.has_filter();
-  const auto pending = TakeTurns(
-      parts_->orders, CancelJobs(parts_->store, parts_->engine, request),
+  const auto pending = RunInSlices(
+      parts_->orders, CancelJobs(parts_->store, parts_->loop, request),
       std::move(done));
   // An interrupted client may be gone before its jobs' cancel has had its turn.
   return by_filter ? pending : nullptr;
 }
 
-std::shared_ptr<Pending> Master::Reschedule(
+std::shared_ptr<PendingCall> Master::Reschedule(
     const v1::RescheduleRequest& request, Done<v1::RescheduleResponse> done) {
-  return TakeTurns(parts_->reschedules,
-                   RescheduleJobs(parts_->store, parts_->engine, request),
-                   std::move(done));
+  return RunInSlices(parts_->reschedules,
+                     RescheduleJobs(parts_->store, parts_->loop, request),
+                     std::move(done));
 }
 
 void Master::PauseQueue(const v1::PauseQueueRequest& request,
                         Done<v1::Queue> done) {
   AnswerOn(parts_->orders, std::move(done),
-           [&] { return SetPaused(parts_->engine, request.name(), true); });
+           [&] { return SetPaused(parts_->loop, request.name(), true); });
 }
 
 void Master::ResumeQueue(const v1::ResumeQueueRequest& request,
                          Done<v1::Queue> done) {
   AnswerOn(parts_->orders, std::move(done),
-           [&] { return SetPaused(parts_->engine, request.name(), false); });
+           [&] { return SetPaused(parts_->loop, request.name(), false); });
 }
 
 void Master::ReleaseResource(const v1::ReleaseResourceRequest& request,
                              Done<v1::Resource> done) {
   AnswerOn(parts_->orders, std::move(done),
-           [&] { return drover::ReleaseResource(parts_->engine, request); });
+           [&] { return drover::ReleaseResource(parts_->loop, request); });
 }
 
 }  // namespace drover

@@ -20,7 +20,7 @@
 
 namespace drover {
 
-// Thread-safe, and no call blocks but Start, Stop and ReadMemos.
+// Thread-safe, and no call blocks but Start, Stop and ReadSavedStates.
 // work_manager.proto describes the calls. A request must stay alive until its
 // `done` is called.
 class Master {
@@ -60,10 +60,10 @@ class Master {
   // `request` is a serialized ScheduleRequest, which is read during the call.
   void Schedule(std::string_view request, Done<v1::ScheduleResponse> done);
   // Null if `done` has been called already.
-  std::shared_ptr<Pending> WaitForAll(const v1::WaitForAllRequest& request,
-                                      Done<v1::WaitForAllResponse> done);
-  std::shared_ptr<Pending> WaitForAny(const v1::WaitForAnyRequest& request,
-                                      Done<v1::WaitForAnyResponse> done);
+  std::shared_ptr<PendingCall> WaitForAll(const v1::WaitForAllRequest& request,
+                                          Done<v1::WaitForAllResponse> done);
+  std::shared_ptr<PendingCall> WaitForAny(const v1::WaitForAnyRequest& request,
+                                          Done<v1::WaitForAnyResponse> done);
   std::shared_ptr<Stream<v1::WatchResponse>> Watch(
       const v1::WatchRequest& request);
   std::shared_ptr<Stream<v1::ReadOutputResponse>> ReadOutput(
@@ -78,10 +78,11 @@ class Master {
   void GetServerStatus(const v1::GetServerStatusRequest& request,
                        Done<v1::ServerStatus> done);
   void GetJob(const v1::GetJobRequest& request, Done<v1::Job> done);
-  std::shared_ptr<Pending> BatchGetJobs(const v1::BatchGetJobsRequest& request,
-                                        Done<v1::BatchGetJobsResponse> done);
-  std::shared_ptr<Pending> ListJobs(const v1::ListJobsRequest& request,
-                                    Done<v1::ListJobsResponse> done);
+  std::shared_ptr<PendingCall> BatchGetJobs(
+      const v1::BatchGetJobsRequest& request,
+      Done<v1::BatchGetJobsResponse> done);
+  std::shared_ptr<PendingCall> ListJobs(const v1::ListJobsRequest& request,
+                                        Done<v1::ListJobsResponse> done);
   void ExplainJob(const v1::ExplainJobRequest& request,
                   Done<v1::ExplainJobResponse> done);
   void ListWorkers(const v1::ListWorkersRequest& request,
@@ -98,10 +99,10 @@ class Master {
                      Done<v1::ListResourcesResponse> done);
 
   // Null for ids, as that is carried out even if its client goes.
-  std::shared_ptr<Pending> Cancel(const v1::CancelRequest& request,
-                                  Done<v1::CancelResponse> done);
-  std::shared_ptr<Pending> Reschedule(const v1::RescheduleRequest& request,
-                                      Done<v1::RescheduleResponse> done);
+  std::shared_ptr<PendingCall> Cancel(const v1::CancelRequest& request,
+                                      Done<v1::CancelResponse> done);
+  std::shared_ptr<PendingCall> Reschedule(const v1::RescheduleRequest& request,
+                                          Done<v1::RescheduleResponse> done);
   void ReleaseResource(const v1::ReleaseResourceRequest& request,
                        Done<v1::Resource> done);
   void PauseQueue(const v1::PauseQueueRequest& request, Done<v1::Queue> done);
@@ -109,13 +110,15 @@ class Master {
 
   // For the server's own submitters, which may use the reserved labels. The
   // memos are written in order, in the commit that accepts the jobs. After
-  // UNAVAILABLE or RESOURCE_EXHAUSTED, ReadMemos tells whether that took place.
-  void ScheduleWithMemos(const v1::ScheduleRequest& request,
-                         std::vector<MemoWrite> memos,
-                         Done<v1::ScheduleResponse> done);
-  void WriteMemos(std::vector<MemoWrite> memos, Done<std::monostate> done);
+  // UNAVAILABLE or RESOURCE_EXHAUSTED, ReadSavedStates tells whether that took
+  // place.
+  void ScheduleWithSavedStates(const v1::ScheduleRequest& request,
+                               std::vector<SavedStateWrite> saved_states,
+                               Done<v1::ScheduleResponse> done);
+  void WriteSavedStates(std::vector<SavedStateWrite> saved_states,
+                        Done<std::monostate> done);
   // In order of key. Blocks on the store.
-  absl::StatusOr<std::vector<record::Memo>> ReadMemos(
+  absl::StatusOr<std::vector<SavedState>> ReadSavedStates(
       const std::string& prefix);
   // What ListFeeds answers from now on. Their strings must be UTF-8.
   void ReportFeeds(std::vector<v1::Feed> feeds);

@@ -117,51 +117,51 @@ void AddCounts(const std::string& queue, const CountByState& counts,
 }
 
 void AddMaster(MasterStatistics master, Families& out) {
-  Tally& tally = master.tally;
-  Census& census = master.census;
+  JobCounters& counters = master.counters;
+  SchedulerGauges& gauges = master.gauges;
   // So that the series are there, at zero, before the first job and after the
   // last.
-  tally.EntryFor(kDefaultQueue);
+  counters.EntryFor(kDefaultQueue);
   out.Gauge("drover_jobs", "Unfinished jobs.");
-  for (const auto& [queue, counts] : tally.finished)
-    AddCounts(queue, census.unfinished[queue], /*finished=*/false, out);
+  for (const auto& [queue, counts] : counters.finished)
+    AddCounts(queue, gauges.unfinished[queue], /*finished=*/false, out);
   out.Counter("drover_jobs_finished_total", "Jobs that have finished.");
-  for (const auto& [queue, counts] : tally.finished)
+  for (const auto& [queue, counts] : counters.finished)
     AddCounts(queue, counts, /*finished=*/true, out);
   out.Counter("drover_jobs_stuck_total", "Times that a job was declared stuck.")
-      .Add(tally.stuck);
+      .Add(counters.stuck);
   out.Gauge("drover_oldest_waiting_seconds",
             "How long the longest-waiting job that is due has been so.")
-      .Add(census.oldest_waiting);
+      .Add(gauges.oldest_waiting);
   out.Gauge("drover_workers", "The workers that this master knows.");
   for (int health = v1::Worker::HEALTHY; health < v1::Worker::Health_ARRAYSIZE;
        ++health) {
     out.Add(
-        census.workers[health],
+        gauges.workers[health],
         {{"health", absl::AsciiStrToLower(v1::Worker::Health_Name(health))}});
   }
   out.Counter("drover_workers_lost_total", "Workers whose leases ran out.")
-      .Add(tally.workers_lost);
+      .Add(counters.workers_lost);
   out.Gauge("drover_resources_quarantined",
             "Resources under quarantine, on any worker.")
-      .Add(census.resources_quarantined);
+      .Add(gauges.resources_quarantined);
   out.Gauge("drover_feeds_troubled",
             "Watched folders and schedules that have a problem.")
       .Add(master.feeds_troubled);
   out.Counter("drover_quarantines_total", "Quarantines that have begun.")
-      .Add(tally.quarantines);
+      .Add(counters.quarantines);
   out.Gauge("drover_queues_paused", "Queues that are paused.")
-      .Add(census.queues_paused);
+      .Add(gauges.queues_paused);
   out.Gauge("drover_store_bytes",
             "How much the store holds, without the space that it will reuse.")
       .Add(master.store_bytes);
   out.Counter("drover_jobs_removed_total", "Old jobs removed from the store.")
-      .Add(tally.removed);
+      .Add(counters.removed);
   out.Distribution("drover_queue_wait_seconds",
                    "From when a job was due until it started.")
-      .Add(tally.queue_wait);
+      .Add(counters.queue_wait);
   out.Distribution("drover_run_seconds", "How long attempts ran.")
-      .Add(tally.run_time);
+      .Add(counters.run_time);
   out.Distribution("drover_commit_seconds",
                    "How long writes to the store took.")
       .Add(master.commit_time);

@@ -14,7 +14,7 @@ namespace drover {
 
 // The key of an attachment's memo is this and its name. The value is a
 // record::Attachment.
-inline constexpr std::string_view kAttachmentMemoPrefix = "attachment/";
+inline constexpr std::string_view kAttachmentSavedStatePrefix = "attachment/";
 
 // A set of jobs whose size in memory follows the number of its ranges. Each
 // range includes both of its ends.

@@ -11,16 +11,16 @@ int64_t RetentionRules::CapOnDiskOf(int64_t disk_bytes) const {
                                 : kLargestDefault);
 }
 
-Policy Catalog::PolicyFor(const Profile& profile) const {
+Policy Catalog::PolicyFor(const JobClass& job_class) const {
   Policy policy;
   policy.Override(defaults);
-  if (const auto queue = queues.find(profile.queue); queue != queues.end()) {
+  if (const auto queue = queues.find(job_class.queue); queue != queues.end()) {
     policy.Override(queue->second);
   }
-  if (const TaskRules* task = FindTask(profile.task))
+  if (const TaskRules* task = FindTask(job_class.task))
     policy.Override(task->choices);
-  policy.Override(profile.choices);
-  if (profile.at_most_once) policy.max_attempts = 1;
+  policy.Override(job_class.choices);
+  if (job_class.at_most_once) policy.max_attempts = 1;
   return policy;
 }
 

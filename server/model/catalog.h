@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "server/model/keyring.h"
-#include "server/model/job_class.h"
-#include "server/model/task_template.h"
 #include "client/base/time.h"
+#include "server/model/job_class.h"
+#include "server/model/keyring.h"
+#include "server/model/task_template.h"
 
 namespace drover {
 
@@ -61,11 +61,11 @@ struct Catalog {
 
   // The job's choices win over its task's, those over its queue's, and those
   // over the server's.
-  Policy PolicyFor(const Profile& profile) const;
+  Policy PolicyFor(const JobClass& job_class) const;
 
   // Whether such a job's environment is under a key that is not here.
-  bool LacksKeyFor(const Profile& profile) const {
-    return profile.key && !keys.Has(profile.key);
+  bool LacksKeyFor(const JobClass& job_class) const {
+    return job_class.key && !keys.Has(job_class.key);
   }
 
   int32_t LimitOfQueue(const std::string& name) const;

@@ -9,15 +9,15 @@
 #include <utility>
 #include <vector>
 
-#include "drover/v1/work_manager.pb.h"
-#include "server/model/ids.h"
-#include "server/model/saved_state.h"
-#include "server/model/dependency_outcome.h"
-#include "server/model/output.h"
-#include "server/model/job_class.h"
-#include "server/model/record.pb.h"
-#include "server/model/submission.h"
 #include "client/base/time.h"
+#include "drover/v1/work_manager.pb.h"
+#include "server/model/dependency_outcome.h"
+#include "server/model/ids.h"
+#include "server/model/job_class.h"
+#include "server/model/output.h"
+#include "server/model/record.pb.h"
+#include "server/model/saved_state.h"
+#include "server/model/submission.h"
 
 namespace drover {
 
@@ -29,8 +29,13 @@ struct AcceptedBatch {
   record::Duplicates duplicates;
 };
 
-// Puts or deletes a record::Claim.
-struct ClaimWrite {
+// Records that a job finished while it waited for a dependency, so that
+// rescheduling the dependency can find it. The message keeps its released name,
+// as it is part of the stored format.
+using DependencyLink = record::Claim;
+
+// Puts or deletes a DependencyLink.
+struct DependencyLinkWrite {
   JobId dependency;
   JobId dependant;
   // None deletes it.
@@ -51,7 +56,7 @@ struct Removal {
   // A job that is old but still needed is listed, to be looked at again. These
   // leave that list, and then these join it.
   std::vector<JobId> unlisted;
-  std::vector<JobId> spared;
+  std::vector<JobId> retained;
   // These had gone before the oldest event that is kept.
   std::vector<WorkerId> workers;
 };
@@ -68,21 +73,21 @@ struct Commit {
   // In order: each queue's name, and whether it is now paused.
   std::vector<std::pair<std::string, bool>> pauses;
   // In order, and with every place turned into a job.
-  std::vector<MemoWrite> memos;
+  std::vector<SavedStateWrite> saved_states;
   // In order.
-  std::vector<ClaimWrite> claims;
+  std::vector<DependencyLinkWrite> dependency_links;
   // These come with a change, as claims do.
   std::vector<Removal> removals;
 
   bool empty() const {
     return batches.empty() && changes.empty() && workers.empty() &&
            resources.empty() && output.empty() && pauses.empty() &&
-           memos.empty();
+           saved_states.empty();
   }
 };
 
 // Where a store's numbering stands.
-struct Head {
+struct StoreHead {
   // Random, and fixed when the store is made.
   uint32_t store_id = 0;
   Epoch epoch;
@@ -93,12 +98,12 @@ struct Head {
 };
 
 // What a store holds besides its jobs.
-struct Inheritance {
-  Head head;
+struct RecoveredState {
+  StoreHead head;
   std::vector<record::Worker> workers;
   std::vector<record::Resource> resources;
   std::vector<std::string> paused_queues;
-  std::vector<record::Memo> memos;
+  std::vector<SavedState> saved_states;
   // Whether the local workers among `workers` are of this process, and so may
   // come back.
   bool same_process = false;
@@ -107,7 +112,7 @@ struct Inheritance {
 // As much of a stored job as the scheduler needs.
 struct StoredJob {
   record::Change last;
-  Profile profile;
+  JobClass job_class;
   uint32_t bytes = 0;
   std::string unique_key;
   // Sorted and distinct.
@@ -115,13 +120,13 @@ struct StoredJob {
 };
 
 // What a Reschedule needs from the store.
-struct Revival {
+struct RescheduleSet {
   // Those that were asked for, in order of id.
   std::vector<StoredJob> jobs;
   // The others that failed because of those, directly or not.
   std::vector<StoredJob> dependants;
   // The dependencies of both.
-  Lookup lookup;
+  OutcomeLookup lookup;
 };
 
 }  // namespace drover

@@ -9,7 +9,7 @@
 
 namespace drover {
 
-std::string FormatCursor(const Head& head, ChangeId change) {
+std::string FormatCursor(const StoreHead& head, ChangeId change) {
   return absl::StrCat(absl::Hex(head.store_id), "-", absl::Hex(change.value()));
 }
 
@@ -18,7 +18,7 @@ absl::Status CursorExpired() {
       "cursor has expired: the events that follow it have been removed");
 }
 
-absl::StatusOr<ChangeId> ParseCursor(const Head& head,
+absl::StatusOr<ChangeId> ParseCursor(const StoreHead& head,
                                      const std::string& cursor) {
   const std::pair<std::string, std::string> parts =
       absl::StrSplit(cursor, absl::MaxSplits('-', 1));

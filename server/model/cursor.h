@@ -10,11 +10,11 @@ namespace drover {
 
 // The store's id is in a cursor so that one from another store, such as a
 // memory store's before a restart, is not taken for a place in this one.
-std::string FormatCursor(const Head& head, ChangeId change);
+std::string FormatCursor(const StoreHead& head, ChangeId change);
 
 // INVALID_ARGUMENT if it is no cursor, and OUT_OF_RANGE if it is no place from
 // which this store can go on.
-absl::StatusOr<ChangeId> ParseCursor(const Head& head,
+absl::StatusOr<ChangeId> ParseCursor(const StoreHead& head,
                                      const std::string& cursor);
 
 absl::Status CursorExpired();

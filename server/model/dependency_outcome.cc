@@ -12,25 +12,27 @@ namespace {
 // Every dependant gets a copy, which should fit in its page.
 constexpr size_t kMaxCauseBytes = 160;
 
-Outcome Unsuccessful(JobId cause, const std::string& predicate) {
+DependencyOutcome Unsuccessful(JobId cause, const std::string& predicate) {
   auto failure = std::make_shared<v1::Failure>();
   failure->set_reason(v1::Failure::DEPENDENCY_FAILED);
   failure->set_message(absl::StrCat("job ", cause.value(),
                                     ", on which it depends, ", predicate));
   failure->set_cause_job_id(cause.value());
-  return {Outcome::Kind::kUnsuccessful, std::move(failure)};
+  return {DependencyOutcome::Kind::kUnsuccessful, std::move(failure)};
 }
 
 }  // namespace
 
-Outcome OutcomeOf(const record::Change& last) {
+DependencyOutcome OutcomeOf(const record::Change& last) {
   const JobId job(last.job_id());
-  if (last.state() == v1::Job::COMPLETED) return {Outcome::Kind::kCompleted};
+  if (last.state() == v1::Job::COMPLETED)
+    return {DependencyOutcome::Kind::kCompleted};
   if (last.state() == v1::Job::CANCELLED) return CancelledOutcome(job);
-  if (last.state() != v1::Job::FAILED) return {Outcome::Kind::kUnfinished};
+  if (last.state() != v1::Job::FAILED)
+    return {DependencyOutcome::Kind::kUnfinished};
   const v1::Failure& failure = last.result().failure();
   if (last.blocked()) {
-    return {Outcome::Kind::kUnsuccessful,
+    return {DependencyOutcome::Kind::kUnsuccessful,
             std::make_shared<v1::Failure>(failure)};
   }
   return Unsuccessful(
@@ -38,11 +40,11 @@ Outcome OutcomeOf(const record::Change& last) {
                         "): ", Printable(failure.message(), kMaxCauseBytes)));
 }
 
-Outcome CancelledOutcome(JobId job) {
+DependencyOutcome CancelledOutcome(JobId job) {
   return Unsuccessful(job, "was cancelled");
 }
 
-Outcome RemovedOutcome(JobId job) {
+DependencyOutcome RemovedOutcome(JobId job) {
   return Unsuccessful(job, "is no longer kept");
 }
 

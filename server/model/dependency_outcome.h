@@ -9,7 +9,7 @@
 
 namespace drover {
 
-struct Outcome {
+struct DependencyOutcome {
   enum class Kind { kMissing, kUnfinished, kCompleted, kUnsuccessful };
 
   Kind kind = Kind::kMissing;
@@ -18,15 +18,15 @@ struct Outcome {
 };
 
 // From a job's last change. A FAILED one's details must have been loaded.
-Outcome OutcomeOf(const record::Change& last);
-Outcome CancelledOutcome(JobId job);
+DependencyOutcome OutcomeOf(const record::Change& last);
+DependencyOutcome CancelledOutcome(JobId job);
 // For a dependant that cannot tell whether the job had completed.
-Outcome RemovedOutcome(JobId job);
+DependencyOutcome RemovedOutcome(JobId job);
 
 // What a store said of some jobs at one time.
-struct Lookup {
+struct OutcomeLookup {
   ChangeId as_of;
-  absl::flat_hash_map<JobId, Outcome> outcomes;
+  absl::flat_hash_map<JobId, DependencyOutcome> outcomes;
 };
 
 }  // namespace drover

@@ -3,10 +3,10 @@
 #include <cstdint>
 #include <utility>
 
+#include "client/base/status_macros.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/wire_format_lite.h"
 #include "server/model/packed.h"
-#include "client/base/status_macros.h"
 
 namespace drover {
 

@@ -5,9 +5,9 @@
 #include <string>
 #include <string_view>
 
-#include "drover/v1/job.pb.h"
 #include "client/base/limits.h"
 #include "client/base/text.h"
+#include "drover/v1/job.pb.h"
 
 namespace drover {
 

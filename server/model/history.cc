@@ -6,9 +6,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/base/limits.h"
-#include "server/model/spec.h"
 #include "client/base/text.h"
 #include "client/base/time.h"
+#include "server/model/spec.h"
 
 namespace drover {
 namespace {

@@ -7,20 +7,20 @@
 namespace drover {
 namespace {
 
-void Overlay(const v1::JobSpec& spec, Profile& profile) {
-  if (!spec.queue().empty()) profile.queue = spec.queue();
-  if (spec.has_priority()) profile.priority = spec.priority();
-  if (spec.has_at_most_once()) profile.at_most_once = spec.at_most_once();
+void Overlay(const v1::JobSpec& spec, JobClass& job_class) {
+  if (!spec.queue().empty()) job_class.queue = spec.queue();
+  if (spec.has_priority()) job_class.priority = spec.priority();
+  if (spec.has_at_most_once()) job_class.at_most_once = spec.at_most_once();
   if (spec.has_repeat_after())
-    profile.repeat_after = FromProto(spec.repeat_after());
-  profile.resources.insert(profile.resources.end(), spec.resources().begin(),
-                           spec.resources().end());
+    job_class.repeat_after = FromProto(spec.repeat_after());
+  job_class.resources.insert(job_class.resources.end(),
+                             spec.resources().begin(), spec.resources().end());
   if (!spec.worker_labels().empty()) {
     for (const auto& [key, value] : spec.worker_labels())
-      profile.worker_labels[key] = value;
+      job_class.worker_labels[key] = value;
   }
 
-  PolicyChoices& choices = profile.choices;
+  PolicyChoices& choices = job_class.choices;
   if (spec.has_stuck_after())
     choices.stuck_after = FromProto(spec.stuck_after());
   if (spec.has_stall_after())
@@ -54,9 +54,9 @@ void Policy::Override(const PolicyChoices& choices) {
   keep_output_bytes = choices.keep_output_bytes.value_or(keep_output_bytes);
 }
 
-size_t Profile::Bytes() const {
+size_t JobClass::Bytes() const {
   constexpr size_t kEntryBytes = 96;
-  size_t bytes = sizeof(Profile) + queue.size() + task.size() +
+  size_t bytes = sizeof(JobClass) + queue.size() + task.size() +
                  attachment.size() +
                  (choices.on_stuck_task ? choices.on_stuck_task->size() : 0);
   for (const std::string& name : resources) bytes += kEntryBytes + name.size();
@@ -65,34 +65,36 @@ size_t Profile::Bytes() const {
   return bytes;
 }
 
-Profile ProfileOf(const v1::JobSpec& spec, const v1::JobSpec& defaults) {
-  Profile profile{.queue = kDefaultQueue, .task = TaskNameOf(spec, defaults)};
-  Overlay(defaults, profile);
-  Overlay(spec, profile);
+JobClass JobClassOf(const v1::JobSpec& spec, const v1::JobSpec& defaults) {
+  JobClass job_class{.queue = kDefaultQueue,
+                     .task = TaskNameOf(spec, defaults)};
+  Overlay(defaults, job_class);
+  Overlay(spec, job_class);
   if (defaults.has_attachment()) {
     const v1::Attachment& attachment = defaults.attachment();
-    profile.attachment = attachment.name();
-    profile.client_reads_output = attachment.reads_output();
-    profile.client_has_input =
+    job_class.attachment = attachment.name();
+    job_class.client_reads_output = attachment.reads_output();
+    job_class.client_has_input =
         attachment.sends_input() || !attachment.input_socket().empty();
-    profile.needs_managed_streams = attachment.sends_input();
+    job_class.needs_managed_streams = attachment.sends_input();
   }
-  if (profile.task.empty() &&
+  if (job_class.task.empty() &&
       (WritesToFile(spec.command()) || WritesToFile(defaults.command()))) {
-    profile.needs_managed_streams = true;
+    job_class.needs_managed_streams = true;
   }
-  if (profile.task.empty()) {
+  if (job_class.task.empty()) {
     const std::string& own = spec.command().encrypted_env();
-    profile.key = KeyOf(own.empty() ? defaults.command().encrypted_env() : own);
+    job_class.key =
+        KeyOf(own.empty() ? defaults.command().encrypted_env() : own);
   }
   if (!spec.labels().empty() && spec.labels().contains(kProbeLabel)) {
-    profile.probe = true;
-    profile.resources = {spec.labels().at(kProbeLabel)};
+    job_class.probe = true;
+    job_class.resources = {spec.labels().at(kProbeLabel)};
   }
-  std::ranges::sort(profile.resources);
-  profile.resources.erase(std::ranges::unique(profile.resources).begin(),
-                          profile.resources.end());
-  return profile;
+  std::ranges::sort(job_class.resources);
+  job_class.resources.erase(std::ranges::unique(job_class.resources).begin(),
+                            job_class.resources.end());
+  return job_class;
 }
 
 }  // namespace drover

@@ -8,10 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "drover/v1/job.pb.h"
-#include "server/model/keyring.h"
 #include "client/base/limits.h"
 #include "client/base/time.h"
+#include "drover/v1/job.pb.h"
+#include "server/model/keyring.h"
 
 namespace drover {
 
@@ -46,7 +46,7 @@ struct Policy {
 
 // Jobs that differ only in their arguments, payloads and labels share one
 // profile, which is what keeps a queued job small in memory.
-struct Profile {
+struct JobClass {
   std::string queue;
   // Empty for a command.
   std::string task;
@@ -73,9 +73,9 @@ struct Profile {
   // Roughly the memory that it takes.
   size_t Bytes() const;
 
-  auto operator<=>(const Profile&) const = default;
+  auto operator<=>(const JobClass&) const = default;
 };
 
-Profile ProfileOf(const v1::JobSpec& spec, const v1::JobSpec& defaults);
+JobClass JobClassOf(const v1::JobSpec& spec, const v1::JobSpec& defaults);
 
 }  // namespace drover

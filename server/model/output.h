@@ -7,9 +7,9 @@
 #include <limits>
 #include <string>
 
+#include "client/base/limits.h"
 #include "drover/v1/work_manager.pb.h"
 #include "server/model/ids.h"
-#include "client/base/limits.h"
 
 namespace drover {
 

@@ -5,22 +5,27 @@
 
 namespace drover {
 
-absl::Status ValidateMemos(std::span<const MemoWrite> memos, int batch_size) {
-  if (memos.size() > kMaxMemosPerCall) {
+absl::Status ValidateSavedStates(std::span<const SavedStateWrite> saved_states,
+                                 int batch_size) {
+  if (saved_states.size() > kMaxSavedStatesPerCall) {
     return absl::InvalidArgumentError(
-        absl::StrCat("the limit is ", kMaxMemosPerCall, " memos a call"));
+        absl::StrCat("the limit is ", kMaxSavedStatesPerCall, " memos a call"));
   }
-  for (const MemoWrite& memo : memos) {
-    if (memo.key.empty() || memo.key.size() > kMaxMemoKeyBytes) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "a memo's key must have from 1 to ", kMaxMemoKeyBytes, " bytes"));
+  for (const SavedStateWrite& saved_state : saved_states) {
+    if (saved_state.key.empty() ||
+        saved_state.key.size() > kMaxSavedStateKeyBytes) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("a memo's key must have from 1 to ",
+                       kMaxSavedStateKeyBytes, " bytes"));
     }
-    if (memo.value && memo.value->size() > kMaxMemoValueBytes) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "a memo's value is longer than ", kMaxMemoValueBytes, " bytes"));
+    if (saved_state.value &&
+        saved_state.value->size() > kMaxSavedStateValueBytes) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("a memo's value is longer than ",
+                       kMaxSavedStateValueBytes, " bytes"));
     }
-    if (memo.first_place < 0 || memo.places < 0 ||
-        memo.places > batch_size - memo.first_place) {
+    if (saved_state.first_place < 0 || saved_state.places < 0 ||
+        saved_state.places > batch_size - saved_state.first_place) {
       return absl::InvalidArgumentError(
           "a memo names places that its batch does not have");
     }

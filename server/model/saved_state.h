@@ -8,11 +8,16 @@
 
 #include "absl/status/status.h"
 #include "server/model/ids.h"
+#include "server/model/record.pb.h"
 
 namespace drover {
 
-// Puts or deletes one record::Memo.
-struct MemoWrite {
+// A key and a value that a feed or an attachment keeps in the store. The
+// message keeps its released name, as it is part of the stored format.
+using SavedState = record::Memo;
+
+// Puts or deletes one SavedState.
+struct SavedStateWrite {
   std::string key;
   // None deletes the memo.
   std::optional<std::string> value;
@@ -23,6 +28,7 @@ struct MemoWrite {
   int places = 0;
 };
 
-absl::Status ValidateMemos(std::span<const MemoWrite> memos, int batch_size);
+absl::Status ValidateSavedStates(std::span<const SavedStateWrite> saved_states,
+                                 int batch_size);
 
 }  // namespace drover

@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "client/base/limits.h"
+#include "client/base/status_macros.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/wire_format_lite.h"
 #include "server/model/environment.h"
-#include "client/base/limits.h"
 #include "server/model/pipeline.h"
-#include "client/base/status_macros.h"
 
 namespace drover {
 namespace {

@@ -10,9 +10,9 @@
 #include <string>
 #include <vector>
 
+#include "client/base/time.h"
 #include "drover/v1/job.pb.h"
 #include "drover/v1/worker.pb.h"
-#include "client/base/time.h"
 
 namespace drover {
 
@@ -51,7 +51,7 @@ inline constexpr std::array kSizeBounds = {1.,    4.,    16.,    64.,   256.,
 using CountByState = std::array<int64_t, v1::Job::State_ARRAYSIZE>;
 
 // What has happened to jobs since the process started.
-struct Tally {
+struct JobCounters {
   // Clients choose queue names, so only this many get series of their own.
   static constexpr size_t kMaxQueues = 100;
   static constexpr char kOtherQueues[] = "(other)";
@@ -73,8 +73,8 @@ struct Tally {
 };
 
 // How things stand now.
-struct Census {
-  // By the names in Tally::finished.
+struct SchedulerGauges {
+  // By the names in JobCounters::finished.
   std::map<std::string, CountByState> unfinished;
   Duration oldest_waiting{0};
   std::array<int64_t, v1::Worker::Health_ARRAYSIZE> workers{};
@@ -89,8 +89,8 @@ struct MasterCount {
 };
 
 struct MasterStatistics {
-  Tally tally;
-  Census census;
+  JobCounters counters;
+  SchedulerGauges gauges;
   int64_t feeds_troubled = 0;
   Histogram commit_time{kCallSecondsBounds};
   Histogram commit_changes{kSizeBounds};

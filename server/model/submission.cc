@@ -59,13 +59,14 @@ void SubmissionBuilder::Append(const v1::JobSpec& spec,
   ++chunks.back().count;
   AddTies(spec);
 
-  Profile profile = ProfileOf(spec, defaults_);
-  if (submission_.profiles.empty() || submission_.profiles.back() != profile) {
-    submission_.profiles.push_back(std::move(profile));
-    submission_.bytes += submission_.profiles.back().Bytes();
+  JobClass job_class = JobClassOf(spec, defaults_);
+  if (submission_.job_classes.empty() ||
+      submission_.job_classes.back() != job_class) {
+    submission_.job_classes.push_back(std::move(job_class));
+    submission_.bytes += submission_.job_classes.back().Bytes();
   }
   Submission::Job& job = submission_.jobs.emplace_back();
-  job.profile = submission_.profiles.size() - 1;
+  job.job_class = submission_.job_classes.size() - 1;
   job.bytes = bytes + submission_.defaults.size();
   const v1::JobSpec& start =
       spec.start_case() == v1::JobSpec::START_NOT_SET ? defaults_ : spec;

@@ -7,12 +7,12 @@
 #include <string_view>
 #include <vector>
 
+#include "client/base/time.h"
 #include "drover/v1/work_manager.pb.h"
 #include "server/model/catalog.h"
 #include "server/model/ids.h"
 #include "server/model/job_class.h"
 #include "server/model/record.pb.h"
-#include "client/base/time.h"
 
 namespace drover {
 
@@ -20,8 +20,8 @@ namespace drover {
 // not on the master's.
 struct Submission {
   struct Job {
-    // An index into `profiles`.
-    uint32_t profile = 0;
+    // An index into `job_classes`.
+    uint32_t job_class = 0;
     // The size of its spec, with the defaults.
     uint32_t bytes = 0;
     Duration delay{0};
@@ -44,7 +44,7 @@ struct Submission {
   };
 
   std::string request_id;
-  std::vector<Profile> profiles;
+  std::vector<JobClass> job_classes;
   std::vector<Job> jobs;
   // In order of place.
   std::vector<Ties> ties;

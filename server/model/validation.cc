@@ -7,11 +7,11 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "google/protobuf/util/time_util.h"
 #include "client/base/limits.h"
 #include "client/base/status_macros.h"
-#include "server/model/spec.h"
 #include "client/base/text.h"
+#include "google/protobuf/util/time_util.h"
+#include "server/model/spec.h"
 
 namespace drover {
 namespace {

@@ -86,7 +86,7 @@ struct Callbacks {
 };
 
 // How a command ended.
-struct Outcome {
+struct CommandResult {
   enum class Kind {
     kExited,       // The main process exited with `exit_code`.
     kSignalled,    // The main process was ended by `signal`.

@@ -36,20 +36,20 @@ Caller CallerOf(const grpc::CallbackServerContext& call) {
 
 }  // namespace
 
-void Reception::Direct(std::shared_ptr<Master> master,
-                       std::shared_ptr<Relay> relay, absl::Status why_not) {
+void CallRouter::Direct(std::shared_ptr<Master> master,
+                        std::shared_ptr<Relay> relay, absl::Status why_not) {
   const std::lock_guard lock(mutex_);
   master_.swap(master);
   relay_.swap(relay);
   why_not_ = std::move(why_not);
 }
 
-std::shared_ptr<Master> Reception::master() const {
+std::shared_ptr<Master> CallRouter::master() const {
   const std::lock_guard lock(mutex_);
   return master_;
 }
 
-absl::StatusOr<Reception::Referral> Reception::Receive(
+absl::StatusOr<CallRouter::Route> CallRouter::Receive(
     const grpc::CallbackServerContext& call, std::string_view service,
     std::string_view method, bool open_ended) const {
   const Caller caller = CallerOf(call);
@@ -57,7 +57,7 @@ absl::StatusOr<Reception::Referral> Reception::Receive(
       open_ended ? access_->Issue(caller, method) : nullptr;
   DROVER_ASSIGN_OR_RETURN(const Scope scope, access_->Admit(caller, method));
   std::unique_lock lock(mutex_);
-  if (master_ != nullptr) return Referral{.master = master_, .pass = pass};
+  if (master_ != nullptr) return Route{.master = master_, .pass = pass};
   if (relay_ == nullptr) return why_not_;
   const std::shared_ptr<Relay> relay = relay_;
   lock.unlock();
@@ -69,10 +69,10 @@ absl::StatusOr<Reception::Referral> Reception::Receive(
           absl::StrCat("/drover.v1.", std::string(service), "/",
                        std::string(method)),
           {.scope = scope, .peer = call.peer(), .deadline = call.deadline()}));
-  return Referral{.relayed = std::move(relayed), .pass = pass};
+  return Route{.relayed = std::move(relayed), .pass = pass};
 }
 
-std::string Reception::PeerOf(const grpc::CallbackServerContext& call) {
+std::string CallRouter::PeerOf(const grpc::CallbackServerContext& call) {
   const auto relayed = HeaderOf(call, kRelayedPeerHeader);
   return relayed && HeaderOf(call, kRelaySecretHeader) ? std::string(*relayed)
                                                        : call.peer();

@@ -19,11 +19,11 @@ class CallbackServerContext;
 namespace drover {
 
 // Thread-safe.
-class Reception {
+class CallRouter {
  public:
   // One of the first two is set. The master must be kept until the call is
   // over.
-  struct Referral {
+  struct Route {
     std::shared_ptr<Master> master;
     // The same call, begun at the leader and awaiting its requests.
     std::shared_ptr<RelayedCall> relayed;
@@ -31,7 +31,7 @@ class Reception {
     std::shared_ptr<Pass> pass;
   };
 
-  explicit Reception(std::shared_ptr<const Access> access)
+  explicit CallRouter(std::shared_ptr<const Access> access)
       : access_(std::move(access)) {}
 
   // From now on calls go to the master or, with none, through the relay. With
@@ -42,10 +42,9 @@ class Reception {
   // Null unless it is in this process.
   std::shared_ptr<Master> master() const;
 
-  absl::StatusOr<Referral> Receive(const grpc::CallbackServerContext& call,
-                                   std::string_view service,
-                                   std::string_view method,
-                                   bool open_ended) const;
+  absl::StatusOr<Route> Receive(const grpc::CallbackServerContext& call,
+                                std::string_view service,
+                                std::string_view method, bool open_ended) const;
 
   // The address of whoever made the call, even if a replica has relayed it.
   static std::string PeerOf(const grpc::CallbackServerContext& call);

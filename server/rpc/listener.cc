@@ -22,8 +22,8 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "server/log/log.h"
 #include "client/base/status_macros.h"
+#include "server/log/log.h"
 
 namespace drover {
 namespace {

@@ -44,7 +44,7 @@ class Parsed final : public Stream<Message> {
 };
 
 // What a call holds until it is over. Any may be null.
-struct Belongings {
+struct CallResources {
   // A call that was cancelled for its token says so.
   grpc::Status Explain(const absl::Status& end) const {
     absl::Status status = end.ok() || pass == nullptr ? end : pass->status();
@@ -52,7 +52,7 @@ struct Belongings {
     return ToGrpc(status);
   }
 
-  void CancelIfRevoked(const std::shared_ptr<Pending>& pending) const {
+  void CancelIfRevoked(const std::shared_ptr<PendingCall>& pending) const {
     if (pass == nullptr) return;
     pass->OnRevoked([weak = std::weak_ptr(pending)] {
       if (const auto call = weak.lock()) call->Cancel();
@@ -70,8 +70,8 @@ struct Belongings {
 class CancellableReactor final : public grpc::ServerUnaryReactor {
  public:
   // Call these in this order, before the reactor is handed to gRPC.
-  void Keep(Belongings belongings) { belongings_ = std::move(belongings); }
-  void Hold(std::shared_ptr<Pending> pending) {
+  void Keep(CallResources belongings) { belongings_ = std::move(belongings); }
+  void Hold(std::shared_ptr<PendingCall> pending) {
     pending_ = std::move(pending);
     belongings_.CancelIfRevoked(pending_);
   }
@@ -84,8 +84,8 @@ class CancellableReactor final : public grpc::ServerUnaryReactor {
   }
   void OnDone() override { delete this; }
 
-  Belongings belongings_;
-  std::shared_ptr<Pending> pending_;
+  CallResources belongings_;
+  std::shared_ptr<PendingCall> pending_;
 };
 
 // Asks the stream for a message only when the last has been written.
@@ -95,7 +95,8 @@ class StreamReactor final : public grpc::ServerWriteReactor<Message> {
   explicit StreamReactor(const absl::Status& refusal) {
     this->Finish(ToGrpc(refusal));
   }
-  StreamReactor(std::shared_ptr<Stream<Message>> stream, Belongings belongings)
+  StreamReactor(std::shared_ptr<Stream<Message>> stream,
+                CallResources belongings)
       : belongings_(std::move(belongings)), stream_(std::move(stream)) {
     belongings_.CancelIfRevoked(stream_);
     Fetch();
@@ -126,7 +127,7 @@ class StreamReactor final : public grpc::ServerWriteReactor<Message> {
     delete this;
   }
 
-  const Belongings belongings_;
+  const CallResources belongings_;
   const std::shared_ptr<Stream<Message>> stream_;
   Message message_;
 };

@@ -9,8 +9,8 @@
 #include <optional>
 #include <utility>
 
-#include "client/connection/connection.h"
 #include "client/base/status_macros.h"
+#include "client/connection/connection.h"
 
 namespace drover {
 

@@ -15,10 +15,10 @@
 #include <tuple>
 #include <utility>
 
-#include "client/connection/connection.h"
-#include "grpc/health/v1/health.grpc.pb.h"
 #include "client/base/limits.h"
 #include "client/base/status_macros.h"
+#include "client/connection/connection.h"
+#include "grpc/health/v1/health.grpc.pb.h"
 #include "server/rpc/library_log.h"
 #include "server/rpc/work_manager_service.h"
 #include "server/rpc/worker_channel_service.h"
@@ -82,15 +82,15 @@ void StartGrpc() {
 RpcServer::RpcServer() = default;
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
-    const Reception& reception, const RpcOptions& options) {
+    const CallRouter& call_router, const RpcOptions& options) {
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   // Links the descriptor in.
   std::ignore = grpc::health::v1::HealthCheckRequest::descriptor();
 
   std::unique_ptr<RpcServer> server(new RpcServer);
-  server->work_manager_ = MakeWorkManagerService(reception, server->times_);
-  server->worker_channel_ = MakeWorkerChannelService(reception);
+  server->work_manager_ = MakeWorkManagerService(call_router, server->times_);
+  server->worker_channel_ = MakeWorkerChannelService(call_router);
   grpc::ServerBuilder builder;
   builder.RegisterService(server->work_manager_.get());
   builder.RegisterService(server->worker_channel_.get());

@@ -10,9 +10,9 @@
 #include <thread>
 
 #include "absl/status/statusor.h"
+#include "server/rpc/call_router.h"
 #include "server/rpc/call_times.h"
 #include "server/rpc/listener.h"
-#include "server/rpc/call_router.h"
 #include "server/rpc/tls.h"
 
 namespace grpc {
@@ -39,9 +39,9 @@ void StartGrpc();
 
 class RpcServer {
  public:
-  // `reception` must outlive the server.
+  // `call_router` must outlive the server.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(
-      const Reception& reception, const RpcOptions& options);
+      const CallRouter& call_router, const RpcOptions& options);
   // Stop the master first: calls that are still open get a moment, and are then
   // cancelled.
   ~RpcServer();

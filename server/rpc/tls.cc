@@ -11,8 +11,8 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "client/connection/secret_files.h"
 #include "client/base/status_macros.h"
+#include "client/connection/secret_files.h"
 
 namespace drover {
 namespace {

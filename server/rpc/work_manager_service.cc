@@ -7,11 +7,11 @@
 #include <type_traits>
 #include <utility>
 
-#include "drover/v1/work_manager.grpc.pb.h"
 #include "client/base/limits.h"
 #include "client/base/status_macros.h"
-#include "server/rpc/reactors.h"
+#include "drover/v1/work_manager.grpc.pb.h"
 #include "server/rpc/call_router.h"
+#include "server/rpc/reactors.h"
 
 namespace drover {
 namespace {
@@ -49,8 +49,8 @@ void Put(const v1::ScheduleResponse& answer, grpc::ByteBuffer& response) {
 
 class WorkManagerService final : public Base {
  public:
-  WorkManagerService(const Reception& reception, CallTimes& times)
-      : reception_(reception), times_(times) {}
+  WorkManagerService(const CallRouter& call_router, CallTimes& times)
+      : call_router_(call_router), times_(times) {}
 
   Reactor* Schedule(Call* call, const grpc::ByteBuffer* request,
                     grpc::ByteBuffer* response) override {
@@ -175,14 +175,14 @@ class WorkManagerService final : public Base {
       if (answer.ok()) Put(std::move(*answer), *response);
       reactor->End(answer.status());
     };
-    Belongings belongings;
-    const auto referral =
+    CallResources belongings;
+    const auto route =
         Receive(*call, name, *request, /*open_ended=*/!std::is_void_v<Handle>,
                 belongings);
     reactor->Keep(std::move(belongings));
-    if (!referral.ok()) {
-      done(referral.status());
-    } else if (const auto& relayed = referral->relayed) {
+    if (!route.ok()) {
+      done(route.status());
+    } else if (const auto& relayed = route->relayed) {
       reactor->Hold(relayed);
       relayed->Write(BytesOf(*request), /*is_last=*/true);
       Parsed<Response>(relayed).Next(
@@ -194,9 +194,9 @@ class WorkManagerService final : public Base {
             done(**std::move(answer));
           });
     } else if constexpr (std::is_void_v<Handle>) {
-      ((*referral->master).*method)(*request, std::move(done));
+      ((*route->master).*method)(*request, std::move(done));
     } else {
-      reactor->Hold(((*referral->master).*method)(*request, std::move(done)));
+      reactor->Hold(((*route->master).*method)(*request, std::move(done)));
     }
     return reactor;
   }
@@ -206,36 +206,36 @@ class WorkManagerService final : public Base {
       std::string_view name,
       std::shared_ptr<Stream<Message>> (Master::*method)(const Request&),
       Call* call, const Request* request) {
-    Belongings belongings;
-    const auto referral =
+    CallResources belongings;
+    const auto route =
         Receive(*call, name, *request, /*open_ended=*/true, belongings);
-    if (!referral.ok()) return new StreamReactor<Message>(referral.status());
-    if (const auto& master = referral->master)
+    if (!route.ok()) return new StreamReactor<Message>(route.status());
+    if (const auto& master = route->master)
       return new StreamReactor<Message>(((*master).*method)(*request),
                                         std::move(belongings));
-    referral->relayed->Write(request->SerializeAsString(), /*is_last=*/true);
+    route->relayed->Write(request->SerializeAsString(), /*is_last=*/true);
     return new StreamReactor<Message>(
-        std::make_shared<Parsed<Message>>(referral->relayed),
+        std::make_shared<Parsed<Message>>(route->relayed),
         std::move(belongings));
   }
 
   template <typename Request>
-  absl::StatusOr<Reception::Referral> Receive(const Call& call,
-                                              std::string_view name,
-                                              const Request& request,
-                                              bool open_ended,
-                                              Belongings& belongings) {
+  absl::StatusOr<CallRouter::Route> Receive(const Call& call,
+                                            std::string_view name,
+                                            const Request& request,
+                                            bool open_ended,
+                                            CallResources& belongings) {
     DROVER_ASSIGN_OR_RETURN(
-        Reception::Referral referral,
-        reception_.Receive(call, "WorkManager", name, open_ended));
-    belongings.pass = referral.pass;
-    if (open_ended) belongings.owner = referral.master;
+        CallRouter::Route route,
+        call_router_.Receive(call, "WorkManager", name, open_ended));
+    belongings.pass = route.pass;
+    if (open_ended) belongings.owner = route.master;
     absl::StatusOr<std::shared_ptr<void>> room = MakeRoom(WeightOf(request));
     if (room.ok()) {
       belongings.room = *std::move(room);
-      return referral;
+      return route;
     }
-    if (referral.relayed) referral.relayed->Cancel();
+    if (route.relayed) route.relayed->Cancel();
     return room.status();
   }
 
@@ -251,7 +251,7 @@ class WorkManagerService final : public Base {
         "answers");
   }
 
-  const Reception& reception_;
+  const CallRouter& call_router_;
   CallTimes& times_;
   std::atomic<size_t> open_bytes_ = 0;
 };
@@ -259,8 +259,8 @@ class WorkManagerService final : public Base {
 }  // namespace
 
 std::unique_ptr<grpc::Service> MakeWorkManagerService(
-    const Reception& reception, CallTimes& times) {
-  return std::make_unique<WorkManagerService>(reception, times);
+    const CallRouter& call_router, CallTimes& times) {
+  return std::make_unique<WorkManagerService>(call_router, times);
 }
 
 }  // namespace drover

@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "server/rpc/call_times.h"
 #include "server/rpc/call_router.h"
+#include "server/rpc/call_times.h"
 
 namespace grpc {
 class Service;
@@ -14,6 +14,6 @@ namespace drover {
 
 // See Admit for `token`.
 std::unique_ptr<grpc::Service> MakeWorkManagerService(
-    const Reception& reception, CallTimes& times);
+    const CallRouter& call_router, CallTimes& times);
 
 }  // namespace drover

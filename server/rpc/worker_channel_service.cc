@@ -61,17 +61,17 @@ class RelayedInbox final : public MasterInbox {
 // master may hold it for longer.
 class ChannelReactor final : public ByteReactor, public WorkerInbox {
  public:
-  static ChannelReactor* Start(
-      const absl::StatusOr<Reception::Referral>& referral, std::string peer) {
+  static ChannelReactor* Start(const absl::StatusOr<CallRouter::Route>& route,
+                               std::string peer) {
     const auto reactor = std::make_shared<ChannelReactor>();
     reactor->self_ = reactor;
     reactor->peer_ = std::move(peer);
-    if (referral.ok()) {
-      reactor->master_ = referral->master
-                             ? referral->master->Connect(reactor)
-                             : RelayedInbox::Open(referral->relayed, reactor);
+    if (route.ok()) {
+      reactor->master_ = route->master
+                             ? route->master->Connect(reactor)
+                             : RelayedInbox::Open(route->relayed, reactor);
       reactor->ReadOn();
-      reactor->pass_ = referral->pass;
+      reactor->pass_ = route->pass;
       if (reactor->pass_ != nullptr) {
         reactor->pass_->OnRevoked(
             [weak = std::weak_ptr(reactor), pass = reactor->pass_.get()] {
@@ -79,7 +79,7 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
             });
       }
     } else {
-      reactor->Close(referral.status());
+      reactor->Close(route.status());
     }
     return reactor.get();
   }
@@ -128,7 +128,7 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
     }
     const v1::MasterMessage message = std::move(outgoing_.front());
     outgoing_.pop_front();
-    arrears_.Acknowledge(message.acknowledged());
+    unacknowledged_.Acknowledge(message.acknowledged());
     lock.unlock();
     const grpc::Slice bytes(message.SerializeAsString());
     out_ = grpc::ByteBuffer(&bytes, 1);
@@ -137,7 +137,7 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
 
   void ReadOn() {
     std::unique_lock lock(mutex_);
-    if (end_ || reading_ || arrears_.full()) return;
+    if (end_ || reading_ || unacknowledged_.full()) return;
     reading_ = true;
     lock.unlock();
     StartRead(&in_);
@@ -157,7 +157,7 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
     }
     const std::lock_guard lock(mutex_);
     if (name_.empty()) name_ = message.hello().name().substr(0, kMaxNameBytes);
-    return arrears_.Add(message, bytes);
+    return unacknowledged_.Add(message, bytes);
   }
 
   void OnReadDone(bool ok) override {
@@ -202,7 +202,7 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
   // All guarded by mutex_.
   std::string name_;
   std::deque<v1::MasterMessage> outgoing_;
-  Arrears arrears_;
+  UnacknowledgedMessages unacknowledged_;
   bool reading_ = false;
   bool writing_ = false;
   std::optional<absl::Status> end_;
@@ -212,26 +212,26 @@ class WorkerChannelService final
     : public v1::WorkerChannel::WithRawCallbackMethod_Connect<
           v1::WorkerChannel::Service> {
  public:
-  explicit WorkerChannelService(const Reception& reception)
-      : reception_(reception) {}
+  explicit WorkerChannelService(const CallRouter& call_router)
+      : call_router_(call_router) {}
 
  private:
   using WithRawCallbackMethod_Connect::Connect;
   ByteReactor* Connect(grpc::CallbackServerContext* call) override {
     return ChannelReactor::Start(
-        reception_.Receive(*call, "WorkerChannel", "Connect",
-                           /*open_ended=*/true),
-        Reception::PeerOf(*call));
+        call_router_.Receive(*call, "WorkerChannel", "Connect",
+                             /*open_ended=*/true),
+        CallRouter::PeerOf(*call));
   }
 
-  const Reception& reception_;
+  const CallRouter& call_router_;
 };
 
 }  // namespace
 
 std::unique_ptr<grpc::Service> MakeWorkerChannelService(
-    const Reception& reception) {
-  return std::make_unique<WorkerChannelService>(reception);
+    const CallRouter& call_router) {
+  return std::make_unique<WorkerChannelService>(call_router);
 }
 
 }  // namespace drover

@@ -11,8 +11,8 @@ class Service;
 
 namespace drover {
 
-// `reception` must outlive the service.
+// `call_router` must outlive the service.
 std::unique_ptr<grpc::Service> MakeWorkerChannelService(
-    const Reception& reception);
+    const CallRouter& call_router);
 
 }  // namespace drover

@@ -15,27 +15,29 @@ void Scheduler::Apply(input::Submit& submit) {
   Reply reply{submit.call, CheckSubmit(submit)};
   if (reply.status.ok())
     reply.accepted = Accept(std::move(submit.submission), submit.lookup);
-  if (reply.status.ok() && !submit.memos.empty()) {
+  if (reply.status.ok() && !submit.saved_states.empty()) {
     const std::vector<JobId> ids = reply.accepted.Ids();
-    for (MemoWrite& memo : submit.memos) {
-      const auto first = ids.begin() + memo.first_place;
-      memo.jobs.insert(memo.jobs.end(), first, first + memo.places);
-      Write(std::move(memo));
+    for (SavedStateWrite& saved_state : submit.saved_states) {
+      const auto first = ids.begin() + saved_state.first_place;
+      saved_state.jobs.insert(saved_state.jobs.end(), first,
+                              first + saved_state.places);
+      Write(std::move(saved_state));
     }
   }
   step_.replies.push_back(std::move(reply));
 }
 
-void Scheduler::Apply(input::WriteMemos& write) {
-  for (MemoWrite& memo : write.memos) Write(std::move(memo));
+void Scheduler::Apply(input::WriteSavedStates& write) {
+  for (SavedStateWrite& saved_state : write.saved_states)
+    Write(std::move(saved_state));
   step_.replies.push_back({.call = write.call});
 }
 
-void Scheduler::Write(MemoWrite memo) {
-  if (!memo.value) memo.jobs.clear();
-  pins_.Set(memo.key, memo.jobs);
-  ReadAttachmentMemo(memo.key, memo.value.value_or(""));
-  step_.commit.memos.push_back(std::move(memo));
+void Scheduler::Write(SavedStateWrite saved_state) {
+  if (!saved_state.value) saved_state.jobs.clear();
+  pins_.Set(saved_state.key, saved_state.jobs);
+  ReadAttachmentSavedState(saved_state.key, saved_state.value.value_or(""));
+  step_.commit.saved_states.push_back(std::move(saved_state));
 }
 
 absl::Status Scheduler::CheckSubmit(input::Submit& submit) const {
@@ -51,7 +53,7 @@ absl::Status Scheduler::CheckSubmit(input::Submit& submit) const {
         options_.max_unfinished_jobs));
   }
   DROVER_RETURN_IF_ERROR(CheckDistinct(
-      submission.profiles,
+      submission.job_classes,
       std::ranges::any_of(submission.ties, [](const Submission::Ties& ties) {
         return !ties.unique_key.empty();
       })));
@@ -66,7 +68,8 @@ absl::Status Scheduler::CheckSubmit(input::Submit& submit) const {
   DROVER_RETURN_IF_ERROR(CatchUp(submit.lookup));
   for (const Submission::Ties& ties : submission.ties) {
     for (const JobId id : ties.ids) {
-      if (submit.lookup.outcomes.at(id).kind != Outcome::Kind::kMissing)
+      if (submit.lookup.outcomes.at(id).kind !=
+          DependencyOutcome::Kind::kMissing)
         continue;
       return absl::NotFoundError(absl::StrCat(
           "jobs[", ties.place, "].depends_on: ", UnknownJob(id).message()));
@@ -75,13 +78,13 @@ absl::Status Scheduler::CheckSubmit(input::Submit& submit) const {
   return absl::OkStatus();
 }
 
-absl::Status Scheduler::CheckDistinct(std::span<const Profile> profiles,
+absl::Status Scheduler::CheckDistinct(std::span<const JobClass> job_classes,
                                       bool keyed) const {
-  const auto known = [this](const Profile& profile) {
-    return ready_.lanes().contains(profile);
+  const auto known = [this](const JobClass& job_class) {
+    return ready_.lanes().contains(job_class);
   };
   if (ready_.bytes() + keys_.bytes() < options_.max_distinct_bytes ||
-      (!keyed && std::ranges::all_of(profiles, known)))
+      (!keyed && std::ranges::all_of(job_classes, known)))
     return absl::OkStatus();
   return absl::ResourceExhaustedError(
       absl::StrCat("the unfinished jobs have too many distinct queues, "
@@ -109,20 +112,20 @@ Acceptance Scheduler::FindDuplicates(const Submission& submission) const {
 }
 
 Acceptance Scheduler::Accept(std::shared_ptr<const Submission> submission,
-                             const Lookup& lookup) {
+                             const OutcomeLookup& lookup) {
   Acceptance acceptance = FindDuplicates(*submission);
   if (!acceptance.duplicates.places().empty())
     submission = WithoutDuplicates(*submission, acceptance);
   const JobId first = acceptance.jobs.first;
   auto ties = submission->ties.begin();
   Lane* lane = nullptr;
-  uint32_t profile = 0;
+  uint32_t job_class = 0;
   for (const Submission::Job& given : submission->jobs) {
-    if (lane != nullptr && given.profile == profile) {
+    if (lane != nullptr && given.job_class == job_class) {
       ReadyQueues::Join(*lane);
     } else {
-      profile = given.profile;
-      lane = &ready_.Join(submission->profiles[profile]);
+      job_class = given.job_class;
+      lane = &ready_.Join(submission->job_classes[job_class]);
     }
     const JobId id = ++last_job_;
     Job& job = jobs_[id];
@@ -180,8 +183,8 @@ void Scheduler::Apply(input::Reschedule& reschedule) {
     if (!IsUnfinished(id)) dependencies_.Reopen(id);
   }
   for (const StoredJob* stored : *chosen)
-    Revive(*stored, reschedule.revival.lookup);
-  hindsight_.NoteUndoing(last_change_);
+    Revive(*stored, reschedule.reschedule_set.lookup);
+  recent_outcomes_.NoteUndoing(last_change_);
   // Some may fail again at once, for another of their dependencies.
   Propagate();
   for (const StoredJob* stored : *chosen) {
@@ -194,27 +197,30 @@ void Scheduler::Apply(input::Reschedule& reschedule) {
 // Also marks them as unfinished in the lookup.
 absl::StatusOr<std::vector<const StoredJob*>> Scheduler::ChooseRevived(
     input::Reschedule& reschedule) const {
-  Revival& revival = reschedule.revival;
-  DROVER_RETURN_IF_ERROR(CatchUp(revival.lookup));
-  const auto claimed = hindsight_.ClaimedSince(revival.lookup.as_of);
+  RescheduleSet& reschedule_set = reschedule.reschedule_set;
+  DROVER_RETURN_IF_ERROR(CatchUp(reschedule_set.lookup));
+  const auto claimed =
+      recent_outcomes_.ClaimedSince(reschedule_set.lookup.as_of);
   std::vector<const StoredJob*> chosen;
   absl::flat_hash_map<std::string, JobId> taken_keys;
   int64_t open = std::ssize(jobs_);
-  for (const auto* group : {&revival.jobs, &revival.dependants}) {
+  for (const auto* group : {&reschedule_set.jobs, &reschedule_set.dependants}) {
     for (const StoredJob& stored : *group) {
       const JobId id(stored.last.job_id());
       if (!claimed || claimed->contains(id))
         return absl::AbortedError("a dependant has just finished");
       const absl::Status revivable = CheckRevivable(stored, taken_keys);
-      const bool must = reschedule.all_or_nothing && group == &revival.jobs;
+      const bool must =
+          reschedule.all_or_nothing && group == &reschedule_set.jobs;
       if (absl::IsFailedPrecondition(revivable) && !must) continue;
       DROVER_RETURN_IF_ERROR(revivable);
       if (!jobs_.contains(id))
         DROVER_RETURN_IF_ERROR(
-            CheckDistinct({&stored.profile, 1}, !stored.unique_key.empty()));
+            CheckDistinct({&stored.job_class, 1}, !stored.unique_key.empty()));
       chosen.push_back(&stored);
       open += jobs_.contains(id) ? 0 : 1;
-      revival.lookup.outcomes[id] = {Outcome::Kind::kUnfinished};
+      reschedule_set.lookup.outcomes[id] = {
+          DependencyOutcome::Kind::kUnfinished};
     }
   }
   if (open >
@@ -222,11 +228,11 @@ absl::StatusOr<std::vector<const StoredJob*>> Scheduler::ChooseRevived(
     return absl::ResourceExhaustedError(absl::StrCat(
         "the limit is ", options_.max_unfinished_jobs, " unfinished jobs"));
   }
-  for (const StoredJob& stored : revival.jobs) {
+  for (const StoredJob& stored : reschedule_set.jobs) {
     if (!reschedule.all_or_nothing ||
         jobs_.contains(JobId(stored.last.job_id())))
       continue;
-    const Verdict verdict = Judge(stored.dependencies, revival.lookup,
+    const Verdict verdict = Judge(stored.dependencies, reschedule_set.lookup,
                                   /*has_run=*/stored.last.attempt() > 0);
     if (!verdict.blocker) continue;
     return absl::FailedPreconditionError(
@@ -271,12 +277,12 @@ absl::Status Scheduler::CheckRevivable(
                    " has its unique_key"));
 }
 
-void Scheduler::Revive(const StoredJob& stored, const Lookup& lookup) {
+void Scheduler::Revive(const StoredJob& stored, const OutcomeLookup& lookup) {
   const JobId id(stored.last.job_id());
   Job& job = jobs_.contains(id) ? jobs_.at(id) : Adopt(stored);
   if (job.blocked) {
     for (const JobId dependency : stored.dependencies)
-      step_.commit.claims.push_back({dependency, id});
+      step_.commit.dependency_links.push_back({dependency, id});
   }
   // One that failed for a dependency still keeps to its delay.
   const bool keeps_time = job.blocked && job.state == v1::Job::FAILED;

@@ -6,8 +6,8 @@
 #include <set>
 #include <utility>
 
-#include "server/model/ids.h"
 #include "client/base/time.h"
+#include "server/model/ids.h"
 
 namespace drover {
 

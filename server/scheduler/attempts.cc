@@ -41,7 +41,7 @@ Duration Backoff(Duration first, int32_t failures, std::minstd_rand& random) {
 void Scheduler::Apply(input::FromWorker& from) {
   v1::WorkerMessage& message = from.message;
   Member* member =
-      message.has_hello() ? Greet(from) : fleet_.FindLink(from.link);
+      message.has_hello() ? Greet(from) : fleet_.FindByChannel(from.channel);
   // The channel has been closed, and this was already on its way.
   if (member == nullptr) return;
 
@@ -52,7 +52,7 @@ void Scheduler::Apply(input::FromWorker& from) {
     std::set<std::string> attachments;
     for (const JobId id : member->HeldJobs()) {
       ResumeBackstop(id, jobs_.at(id));
-      attachments.insert(jobs_.at(id).lane->profile->attachment);
+      attachments.insert(jobs_.at(id).lane->job_class->attachment);
     }
     attachments.erase("");
     for (const std::string& name : attachments) TellOfSuspension(*member, name);
@@ -67,18 +67,18 @@ void Scheduler::Apply(input::FromWorker& from) {
       ready_.Lift({Obstacle::Kind::kNoWorker});
   }
   if (message.sequence() != 0)
-    step_.letters[from.link].acknowledged = message.sequence();
+    step_.worker_updates[from.channel].acknowledged = message.sequence();
   if (message.goodbye()) {
     // The worker closes the channel, once it has the acknowledgement.
-    fleet_.Connect(*member, LinkId());
+    fleet_.Connect(*member, ChannelId());
     Dismiss(*member, /*drained=*/true, "its worker was shut down");
   }
 }
 
-void Scheduler::Apply(input::LinkClosed& closed) {
-  Member* member = fleet_.FindLink(closed.link);
+void Scheduler::Apply(input::ChannelClosed& closed) {
+  Member* member = fleet_.FindByChannel(closed.channel);
   if (member == nullptr) return;
-  fleet_.Connect(*member, LinkId());
+  fleet_.Connect(*member, ChannelId());
   member->expelled = closed.broke_protocol && !member->identity.local();
   if (member->identity.local()) member->last_heard = now_.steady;
 }
@@ -95,27 +95,27 @@ Member* Scheduler::Greet(const input::FromWorker& from) {
     identity.set_connection(hello.connection());
     member = &fleet_.Add(identity, now_.steady);
   } else if (member->expelled) {
-    step_.letters[from.link].close = absl::FailedPreconditionError(
+    step_.worker_updates[from.channel].close = absl::FailedPreconditionError(
         "this worker broke the protocol, and is refused until its lease is "
         "over");
     return nullptr;
   } else if (hello.connection() < member->identity.connection()) {
     // What it says that it holds is out of date. To believe that would give
     // jobs that it is running to another worker too.
-    step_.letters[from.link].close = Replaced();
+    step_.worker_updates[from.channel].close = Replaced();
     return nullptr;
-  } else if (member->link) {
-    step_.letters[member->link].close = Replaced();
+  } else if (member->channel) {
+    step_.worker_updates[member->channel].close = Replaced();
   }
   if (hello.connection() > member->identity.connection()) {
     member->identity.set_connection(hello.connection());
     step_.commit.workers.push_back(member->identity);
   }
-  fleet_.Connect(*member, from.link);
+  fleet_.Connect(*member, from.channel);
   member->credit_running = member->credit_ahead = 0;
   member->recalled = member->shared = member->told_of_backlog = false;
-  Letter& letter = step_.letters[from.link];
-  letter.welcome = true;
+  WorkerUpdate& update = step_.worker_updates[from.channel];
+  update.welcome = true;
 
   member->foreign.clear();
   absl::flat_hash_set<JobId> confirmed;
@@ -126,7 +126,7 @@ Member* Scheduler::Greet(const input::FromWorker& from) {
     if (current) confirmed.insert(id);
     if (!current) member->foreign.emplace(id, ticket.ticket());
     if (!current || jobs_.at(id).stop != Change::NOT_STOPPED) {
-      letter.stops.push_back({id, ticket.ticket()});
+      update.stops.push_back({id, ticket.ticket()});
     }
   }
   for (const JobId id : member->HeldJobs()) {
@@ -181,7 +181,7 @@ void Scheduler::Hear(Member& member, v1::Report& report) {
 }
 
 void Scheduler::Start(JobId id, Job& job) {
-  tally_.queue_wait.Observe(std::max(now_.wall - job.since, Duration(0)));
+  counters_.queue_wait.Observe(std::max(now_.wall - job.since, Duration(0)));
   job.hold = Change::RUNNING;
   job.since = now_.wall;
   Record(id, job, v1::Job::STARTED, /*is_event=*/true);
@@ -203,7 +203,7 @@ void Scheduler::Hang(JobId id, Job& job, const v1::Diagnosis& diagnosis) {
   const bool alert =
       !std::exchange(job.alerted, true) && !policy.on_stuck_task.empty();
   job.hold = Change::HUNG;
-  ++tally_.stuck;
+  ++counters_.stuck;
   resources_.Hang(HolderOf(id, job));
   if (policy.on_stuck == v1::JobSpec::KILL && job.stop == Change::NOT_STOPPED) {
     TellToStop(id, job, Change::KILL);
@@ -225,7 +225,7 @@ void Scheduler::Hang(JobId id, Job& job, const v1::Diagnosis& diagnosis) {
 
 void Scheduler::End(JobId id, Job& job, v1::Report& report) {
   v1::Result& result = *report.mutable_result();
-  tally_.run_time.Observe(FromProto(result.run_time()));
+  counters_.run_time.Observe(FromProto(result.run_time()));
   if (job.stop == Change::KILL && report.stopped()) {
     SetFailure(v1::Failure::KILLED_STUCK,
                "it got stuck, and was killed as on_stuck asks", result);
@@ -251,7 +251,7 @@ void Scheduler::End(JobId id, Job& job, v1::Report& report) {
                      result.failure().reason() != v1::Failure::TIMED_OUT;
   const bool spent = result.input_use() == v1::Result::SPENT;
   const bool retries_left = job.failures + 1 < job.lane->policy.max_attempts;
-  const bool repeats = job.lane->profile->repeat_after > Duration(0);
+  const bool repeats = job.lane->job_class->repeat_after > Duration(0);
   if (result.has_failure() && retries_left && stuck) {
     AddToFailure(kStuckIsFinal, result);
   } else if (result.failure().reason() != v1::Failure::INPUT_LOST && spent &&
@@ -284,13 +284,13 @@ void Scheduler::Lose(JobId id, Job& job, bool drained, const std::string& why) {
                *result);
   };
   explain("");
-  if (job.lane->profile->client_has_input) job.input_in_doubt = true;
+  if (job.lane->job_class->client_has_input) job.input_in_doubt = true;
   Detach(id, job, /*succeeded=*/false);
   if (SettleIfStopped(id, job, result)) return;
 
   if (job.state == v1::Job::STUCK) {
     explain(kStuckIsFinal);
-  } else if (job.lane->profile->at_most_once) {
+  } else if (job.lane->job_class->at_most_once) {
     explain(", and the job is at_most_once");
   } else if (counts && ++job.interruptions > kMaxInterruptions) {
     explain(", and the job has been interrupted too often");
@@ -306,8 +306,9 @@ void Scheduler::Lose(JobId id, Job& job, bool drained, const std::string& why) {
 
 void Scheduler::Dismiss(Member& member, bool drained, const std::string& why) {
   for (const JobId id : member.HeldJobs()) Lose(id, jobs_.at(id), drained, why);
-  if (member.link)
-    step_.letters[member.link].close = absl::DeadlineExceededError(why);
+  if (member.channel)
+    step_.worker_updates[member.channel].close =
+        absl::DeadlineExceededError(why);
   record::Worker& identity = step_.commit.workers.emplace_back(member.identity);
   identity.set_gone(true);
   identity.set_last_change(last_change_.value());
@@ -321,7 +322,7 @@ void Scheduler::Detach(JobId id, Job& job, bool succeeded) {
   member.held.erase(id);
   member.held_bytes -= job.bytes;
   ready_.CountHeld(*job.lane->queue, -1);
-  resources_.Relinquish({id, *job.lane->profile, member.identity.name()},
+  resources_.Relinquish({id, *job.lane->job_class, member.identity.name()},
                         job.hold == Change::HUNG, succeeded);
   if (!progress_.empty()) progress_.erase(id);
   backstop_.Remove(id);
@@ -348,7 +349,7 @@ bool Scheduler::SettleIfStopped(JobId id, Job& job,
 void Scheduler::Conclude(JobId id, Job& job, std::unique_ptr<v1::Result> result,
                          bool may_retry) {
   const Policy& policy = job.lane->policy;
-  const Duration period = job.lane->profile->repeat_after;
+  const Duration period = job.lane->job_class->repeat_after;
   v1::Job::State state =
       result->has_failure() ? v1::Job::FAILED : v1::Job::COMPLETED;
   if (result->has_failure() && may_retry &&
@@ -376,7 +377,7 @@ void Scheduler::RecordEnd(JobId id, Job& job, v1::Job::State state,
 }
 
 std::optional<SteadyTime> Scheduler::LeaseEnd(const Member& member) const {
-  if (member.identity.local() && member.link) return std::nullopt;
+  if (member.identity.local() && member.channel) return std::nullopt;
   return member.last_heard + options_.lease;
 }
 
@@ -384,7 +385,7 @@ void Scheduler::ExpireLeases() {
   for (auto next = fleet_.members().begin(); next != fleet_.members().end();) {
     Member& member = (next++)->second;
     if (LeaseEnd(member).value_or(SteadyTime::max()) > now_.steady) continue;
-    ++tally_.workers_lost;
+    ++counters_.workers_lost;
     Dismiss(member, /*drained=*/false,
             absl::StrCat("worker ", member.identity.name(),
                          member.expelled ? " broke the protocol"
@@ -403,7 +404,7 @@ void Scheduler::ForgetDeparted() {
 }
 
 Resources::Holder Scheduler::HolderOf(JobId id, const Job& job) const {
-  return {id, *job.lane->profile, fleet_.at(job.worker).identity.name()};
+  return {id, *job.lane->job_class, fleet_.at(job.worker).identity.name()};
 }
 
 }  // namespace drover

@@ -37,7 +37,7 @@ Deadlines DeadlinesOf(const Job& job, const Member& worker,
         worker.has_watchdog
             ? EndOfLimit(
                   times.started + kTimeForWatchdog,
-                  job.lane->profile->choices.timeout.value_or(Duration(0)))
+                  job.lane->job_class->choices.timeout.value_or(Duration(0)))
             : EndOfLimit(times.started, policy.timeout);
   }
   // Only a worker's watchdog knows how long its kill_grace is.
@@ -89,7 +89,7 @@ void Scheduler::SetBackstop(JobId id, const Job& job) {
   const Member& worker = fleet_.at(job.worker);
   const bool stopping = job.stop != Change::NOT_STOPPED;
   if (worker.identity.local() || !job.started() ||
-      (worker.has_watchdog && !job.lane->profile->choices.timeout))
+      (worker.has_watchdog && !job.lane->job_class->choices.timeout))
     return;
   AttemptTimers::Times& times =
       backstop_.Add(id, {.started = now_.steady - (now_.wall - job.since),
@@ -122,7 +122,7 @@ void Scheduler::ApplyBackstop() {
     Job& job = jobs_.at(*id);
     const Member& worker = fleet_.at(job.worker);
     // Its next hello sets the timer again.
-    if (!worker.link) continue;
+    if (!worker.channel) continue;
     const AttemptTimers::Times times = *backstop_.Find(*id);
     const Deadlines deadlines = DeadlinesOf(job, worker, times);
     if (now_.steady >= deadlines.timeout) {

@@ -5,9 +5,9 @@
 #include <cstdint>
 
 #include "absl/container/flat_hash_map.h"
+#include "client/base/time.h"
 #include "server/model/ids.h"
 #include "server/model/record.pb.h"
-#include "client/base/time.h"
 
 namespace drover {
 

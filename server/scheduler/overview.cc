@@ -14,17 +14,17 @@ namespace {
 
 constexpr char kFreeSlot[] = "a free slot";
 
-std::string DescribeNeed(const Profile& profile) {
+std::string DescribeNeed(const JobClass& job_class) {
   std::string need =
-      profile.task.empty()
+      job_class.task.empty()
           ? "a worker that runs commands"
-          : absl::StrCat("a worker that has the task ", profile.task);
-  if (profile.needs_managed_streams)
+          : absl::StrCat("a worker that has the task ", job_class.task);
+  if (job_class.needs_managed_streams)
     need += " and supports streamed input and output files";
-  if (!profile.worker_labels.empty()) {
+  if (!job_class.worker_labels.empty()) {
     absl::StrAppend(
         &need, " and is labelled ",
-        absl::StrJoin(profile.worker_labels, ", ", absl::PairFormatter("=")));
+        absl::StrJoin(job_class.worker_labels, ", ", absl::PairFormatter("=")));
   }
   return Printable(need, kMaxLabelValueBytes);
 }
@@ -55,7 +55,7 @@ std::optional<int32_t> Scheduler::HeldAttempt(const std::string& instance,
 OutputLimit Scheduler::OutputLimitOf(JobId id) const {
   const Job& job = jobs_.at(id);
   OutputLimit limit = OutputLimit::Of(job.lane->policy.keep_output_bytes);
-  if (!job.lane->profile->client_reads_output) return limit;
+  if (!job.lane->job_class->client_reads_output) return limit;
   // Only a spool can hold output back for the client. What is in it when the
   // attempt ends may not have been read yet.
   if (!fleet_.at(job.worker).manages_streams) return OutputLimit::None();
@@ -63,19 +63,20 @@ OutputLimit Scheduler::OutputLimitOf(JobId id) const {
   return limit;
 }
 
-std::optional<Placement> Scheduler::PlacementOf(JobId id) const {
+std::optional<AttemptLocation> Scheduler::LocationOf(JobId id) const {
   const auto found = jobs_.find(id);
   if (found == jobs_.end() || !found->second.held()) return std::nullopt;
   const Job& job = found->second;
   const Member& member = fleet_.at(job.worker);
-  return Placement{job.attempt, job.ticket, member.link, member.manages_streams,
-                   job.lane->profile->attachment};
+  return AttemptLocation{job.attempt, job.ticket, member.channel,
+                         member.manages_streams,
+                         job.lane->job_class->attachment};
 }
 
-LinkId Scheduler::LinkRunning(JobId id) const {
+ChannelId Scheduler::ChannelRunning(JobId id) const {
   const auto found = jobs_.find(id);
   if (found == jobs_.end() || !found->second.started()) return {};
-  return fleet_.at(found->second.worker).link;
+  return fleet_.at(found->second.worker).channel;
 }
 
 bool Scheduler::Needs(JobId id) const {
@@ -94,10 +95,10 @@ std::string Scheduler::DescribeAwaited(JobId id) const {
 
 std::pair<v1::Job::WaitingFor, std::string> Scheduler::Hindrance(
     JobId id, const Job& job) const {
-  const Profile& profile = *job.lane->profile;
+  const JobClass& job_class = *job.lane->job_class;
   // First, as the other waits end by themselves or were asked for.
-  if (!job.held() && catalog_->LacksKeyFor(profile))
-    return {v1::Job::ENCRYPTION_KEY, DescribeMissingKey(profile.key)};
+  if (!job.held() && catalog_->LacksKeyFor(job_class))
+    return {v1::Job::ENCRYPTION_KEY, DescribeMissingKey(job_class.key)};
   if (job.blocked) return {v1::Job::DEPENDENCY, DescribeAwaited(id)};
   if (job.stop == Change::SUPERSEDE) {
     return {v1::Job::EARLIER_ATTEMPT,
@@ -112,29 +113,29 @@ std::pair<v1::Job::WaitingFor, std::string> Scheduler::Hindrance(
   const Queue& queue = *job.lane->queue;
   if (queue.paused) {
     return {v1::Job::PAUSED_QUEUE,
-            absl::StrCat("the queue ", profile.queue, " to be resumed")};
+            absl::StrCat("the queue ", job_class.queue, " to be resumed")};
   }
-  if (suspended_.contains(profile.attachment)) {
+  if (suspended_.contains(job_class.attachment)) {
     return {v1::Job::SUSPENDED_CLIENT,
             "its client, which is suspended, to be continued"};
   }
   const std::string* resource =
-      job.held() ? nullptr : resources_.Blocker(profile);
+      job.held() ? nullptr : resources_.Blocker(job_class);
   if (!job.held() && resource == nullptr) {
     bool served = false;
     for (const auto& [worker, member] : fleet_.members()) {
-      if (!member.Serves(profile)) continue;
+      if (!member.Serves(job_class)) continue;
       served = true;
-      resource = resources_.BlockerOn(profile, member.identity.name());
+      resource = resources_.BlockerOn(job_class, member.identity.name());
       if (resource == nullptr) break;
     }
-    if (!served) return {v1::Job::WORKER, DescribeNeed(profile)};
+    if (!served) return {v1::Job::WORKER, DescribeNeed(job_class)};
   }
   if (resource != nullptr)
     return {v1::Job::RESOURCE, DescribeBlock(resources_.Describe(*resource))};
   if (!job.held() && queue.at_limit()) {
     return {v1::Job::QUEUE_LIMIT,
-            absl::StrCat("the queue ", profile.queue,
+            absl::StrCat("the queue ", job_class.queue,
                          ", which is at its limit of ", queue.limit)};
   }
   return {v1::Job::SLOT, kFreeSlot};
@@ -216,11 +217,12 @@ std::optional<v1::Resource> Scheduler::DescribeResource(
   return resource;
 }
 
-std::vector<std::pair<LinkId, v1::Worker>> Scheduler::DescribeWorkers() const {
-  std::vector<std::pair<LinkId, v1::Worker>> described;
+std::vector<std::pair<ChannelId, v1::Worker>> Scheduler::DescribeWorkers()
+    const {
+  std::vector<std::pair<ChannelId, v1::Worker>> described;
   for (const auto& [id, member] : fleet_.members()) {
     v1::Worker& worker =
-        described.emplace_back(member.link, v1::Worker()).second;
+        described.emplace_back(member.channel, v1::Worker()).second;
     worker.set_name(member.identity.name());
     worker.set_instance(member.identity.instance());
     worker.set_health(member.health());
@@ -231,14 +233,14 @@ std::vector<std::pair<LinkId, v1::Worker>> Scheduler::DescribeWorkers() const {
   return described;
 }
 
-Census Scheduler::TakeCensus(WallTime now) const {
-  Census census{.unfinished = ready_.unfinished(),
-                .oldest_waiting = ready_.OldestWait(now),
-                .resources_quarantined = resources_.quarantined(),
-                .queues_paused = std::ssize(ready_.paused())};
+SchedulerGauges Scheduler::ReadGauges(WallTime now) const {
+  SchedulerGauges gauges{.unfinished = ready_.unfinished(),
+                         .oldest_waiting = ready_.OldestWait(now),
+                         .resources_quarantined = resources_.quarantined(),
+                         .queues_paused = std::ssize(ready_.paused())};
   for (const auto& [id, member] : fleet_.members())
-    ++census.workers[member.health()];
-  return census;
+    ++gauges.workers[member.health()];
+  return gauges;
 }
 
 }  // namespace drover

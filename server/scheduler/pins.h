@@ -14,20 +14,20 @@ namespace drover {
 class Pins {
  public:
   // In place of those that the memo named before.
-  void Set(const std::string& memo, std::vector<JobId> jobs) {
-    if (const auto before = by_memo_.extract(memo)) {
+  void Set(const std::string& saved_state, std::vector<JobId> jobs) {
+    if (const auto before = by_saved_state_.extract(saved_state)) {
       for (const JobId job : before.mapped()) {
         if (--counts_.at(job) == 0) counts_.erase(job);
       }
     }
     for (const JobId job : jobs) ++counts_[job];
-    if (!jobs.empty()) by_memo_[memo] = std::move(jobs);
+    if (!jobs.empty()) by_saved_state_[saved_state] = std::move(jobs);
   }
 
   bool Has(JobId job) const { return counts_.contains(job); }
 
  private:
-  absl::flat_hash_map<std::string, std::vector<JobId>> by_memo_;
+  absl::flat_hash_map<std::string, std::vector<JobId>> by_saved_state_;
   absl::flat_hash_map<JobId, int32_t> counts_;
 };
 

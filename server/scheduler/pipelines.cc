@@ -12,13 +12,13 @@ bool Scheduler::IsUnfinished(JobId id) const {
   return found != jobs_.end() && !IsFinished(found->second.state);
 }
 
-absl::Status Scheduler::CatchUp(Lookup& lookup) const {
+absl::Status Scheduler::CatchUp(OutcomeLookup& lookup) const {
   if (lookup.outcomes.empty()) return absl::OkStatus();
-  bool current = hindsight_.CatchUp(lookup);
+  bool current = recent_outcomes_.CatchUp(lookup);
   for (auto& [id, outcome] : lookup.outcomes) {
     if (IsUnfinished(id)) {
-      outcome = {Outcome::Kind::kUnfinished};
-    } else if (outcome.kind == Outcome::Kind::kUnfinished) {
+      outcome = {DependencyOutcome::Kind::kUnfinished};
+    } else if (outcome.kind == DependencyOutcome::Kind::kUnfinished) {
       current = false;
     }
   }
@@ -27,10 +27,11 @@ absl::Status Scheduler::CatchUp(Lookup& lookup) const {
 }
 
 Scheduler::Verdict Scheduler::Judge(std::span<const JobId> dependencies,
-                                    const Lookup& lookup, bool has_run) const {
+                                    const OutcomeLookup& lookup,
+                                    bool has_run) const {
   Verdict verdict;
   for (const JobId id : dependencies) {
-    Outcome outcome{Outcome::Kind::kUnfinished};
+    DependencyOutcome outcome{DependencyOutcome::Kind::kUnfinished};
     if (const auto known = lookup.outcomes.find(id);
         known != lookup.outcomes.end()) {
       outcome = known->second;
@@ -38,12 +39,13 @@ Scheduler::Verdict Scheduler::Judge(std::span<const JobId> dependencies,
       // The holder of a duplicate's key, whose process is still there.
       outcome = CancelledOutcome(id);
     }
-    if (outcome.kind == Outcome::Kind::kMissing && !has_run)
+    if (outcome.kind == DependencyOutcome::Kind::kMissing && !has_run)
       outcome = RemovedOutcome(id);
-    if (outcome.kind == Outcome::Kind::kUnfinished) ++verdict.unfinished;
+    if (outcome.kind == DependencyOutcome::Kind::kUnfinished)
+      ++verdict.unfinished;
     // The last one, so that rescheduling them one by one in order revives the
     // job only once.
-    if (outcome.kind == Outcome::Kind::kUnsuccessful) {
+    if (outcome.kind == DependencyOutcome::Kind::kUnsuccessful) {
       verdict.blocker = id;
       verdict.failure = std::move(outcome.failure);
     }
@@ -52,7 +54,7 @@ Scheduler::Verdict Scheduler::Judge(std::span<const JobId> dependencies,
 }
 
 void Scheduler::Admit(JobId id, Job& job, std::vector<JobId> dependencies,
-                      const Lookup& lookup) {
+                      const OutcomeLookup& lookup) {
   const Verdict verdict =
       Judge(dependencies, lookup, /*has_run=*/job.attempt > 0);
   job.blocked = verdict.unfinished > 0 || verdict.blocker;
@@ -70,9 +72,9 @@ void Scheduler::Abandon(JobId id, JobId blocker, const v1::Failure* failure) {
   if (failure != nullptr)
     *change.mutable_result()->mutable_failure() = *failure;
   for (const JobId dependency : dependencies_.Remove(id)) {
-    step_.commit.claims.push_back(
+    step_.commit.dependency_links.push_back(
         {dependency, id, last_change_, dependency == blocker});
-    hindsight_.NoteClaim(last_change_, dependency);
+    recent_outcomes_.NoteClaim(last_change_, dependency);
   }
 }
 
@@ -83,9 +85,9 @@ void Scheduler::Propagate() {
     const Change& change = step_.commit.changes[propagated_++];
     if (change.hidden() || !IsFinished(change.state())) continue;
     const JobId id(change.job_id());
-    const Outcome outcome = OutcomeOf(change);
-    hindsight_.NoteOutcome(ChangeId(change.id()), id, outcome);
-    if (outcome.kind == Outcome::Kind::kUnsuccessful) {
+    const DependencyOutcome outcome = OutcomeOf(change);
+    recent_outcomes_.NoteOutcome(ChangeId(change.id()), id, outcome);
+    if (outcome.kind == DependencyOutcome::Kind::kUnsuccessful) {
       for (const JobId dependant : dependencies_.DependantsOf(id))
         Abandon(dependant, id, outcome.failure.get());
       continue;

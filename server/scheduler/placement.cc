@@ -14,9 +14,10 @@ namespace {
 constexpr Duration kRecallAfter = std::chrono::milliseconds(20);
 
 // The same for two profiles only if the same workers serve both.
-std::string KeyOfNeed(const Profile& profile) {
-  std::string key = (profile.needs_managed_streams ? "s" : "-") + profile.task;
-  for (const auto& [name, value] : profile.worker_labels)
+std::string KeyOfNeed(const JobClass& job_class) {
+  std::string key =
+      (job_class.needs_managed_streams ? "s" : "-") + job_class.task;
+  for (const auto& [name, value] : job_class.worker_labels)
     absl::StrAppend(&key, "\n", name, "\n", value.size(), " ", value);
   return key;
 }
@@ -43,29 +44,31 @@ void Scheduler::Place() {
 
 std::optional<Obstacle> Scheduler::PlaceFirst(
     Lane& lane, absl::flat_hash_set<WorkerId>& reserved) {
-  const Profile& profile = *lane.profile;
-  if (catalog_->LacksKeyFor(profile))
-    return Obstacle{Obstacle::Kind::kMissingKey, "", FormatKeyId(profile.key)};
-  if (!suspended_.empty() && suspended_.contains(profile.attachment))
-    return Obstacle{Obstacle::Kind::kSuspendedClient, profile.attachment};
-  if (const std::string* resource = resources_.Blocker(profile)) {
+  const JobClass& job_class = *lane.job_class;
+  if (catalog_->LacksKeyFor(job_class))
+    return Obstacle{Obstacle::Kind::kMissingKey, "",
+                    FormatKeyId(job_class.key)};
+  if (!suspended_.empty() && suspended_.contains(job_class.attachment))
+    return Obstacle{Obstacle::Kind::kSuspendedClient, job_class.attachment};
+  if (const std::string* resource = resources_.Blocker(job_class)) {
     return Obstacle{Obstacle::Kind::kResource, *resource,
-                    profile.probe ? "probe" : ""};
+                    job_class.probe ? "probe" : ""};
   }
   const JobId id = *lane.ready.begin();
   Job& job = jobs_.at(id);
   const bool needs_free_slot =
-      profile.at_most_once || !profile.resources.empty() || job.doubted;
+      job_class.at_most_once || !job_class.resources.empty() || job.doubted;
 
   bool served = false;
   int least_suspicion = std::numeric_limits<int>::max();
   candidates_.clear();
   for (const auto& [worker, member] : fleet_.members()) {
-    if (!member.Serves(profile)) continue;
+    if (!member.Serves(job_class)) continue;
     served = true;
-    if (resources_.BlockerOn(profile, member.identity.name()) != nullptr)
+    if (resources_.BlockerOn(job_class, member.identity.name()) != nullptr)
       continue;
-    const int suspicion = resources_.Suspicion(profile, member.identity.name());
+    const int suspicion =
+        resources_.Suspicion(job_class, member.identity.name());
     if (suspicion > least_suspicion) continue;
     if (suspicion < std::exchange(least_suspicion, suspicion))
       candidates_.clear();
@@ -76,7 +79,7 @@ std::optional<Obstacle> Scheduler::PlaceFirst(
         {worker, room, std::ssize(member.held), member.credit_running});
   }
   if (!served)
-    return Obstacle{Obstacle::Kind::kNoWorker, "", KeyOfNeed(profile)};
+    return Obstacle{Obstacle::Kind::kNoWorker, "", KeyOfNeed(job_class)};
 
   const Router::Candidate* chosen =
       candidates_.empty() ? nullptr : router_->Choose(candidates_);
@@ -85,9 +88,9 @@ std::optional<Obstacle> Scheduler::PlaceFirst(
       if (candidate.room == Room::kNone) reserved.insert(candidate.id);
     }
     std::string need =
-        absl::StrCat(needs_free_slot ? "f" : "-", profile.probe ? "p" : "-",
-                     KeyOfNeed(profile));
-    for (const std::string& name : profile.resources) {
+        absl::StrCat(needs_free_slot ? "f" : "-", job_class.probe ? "p" : "-",
+                     KeyOfNeed(job_class));
+    for (const std::string& name : job_class.resources) {
       if (resources_.IsQuarantined(name)) absl::StrAppend(&need, "\t", name);
     }
     return Obstacle{Obstacle::Kind::kWorkersBusy, "", std::move(need)};
@@ -108,22 +111,23 @@ void Scheduler::Assign(JobId id, Job& job, Member& member) {
   while (member.foreign.contains({id, job.ticket})) ++job.ticket;
   ++job.attempt;
   job.probe =
-      resources_.Acquire({id, *job.lane->profile, member.identity.name()});
+      resources_.Acquire({id, *job.lane->job_class, member.identity.name()});
   Record(id, job, v1::Job::ACCEPTED, /*is_event=*/false);
   const Policy& policy = job.lane->policy;
-  step_.letters[member.link].dispatches.push_back({{id, job.ticket},
-                                                   job.attempt,
-                                                   job.bytes,
-                                                   policy.stuck_after,
-                                                   policy.stall_after,
-                                                   policy.timeout,
-                                                   policy.keep_output_bytes,
-                                                   job.input_in_doubt});
+  step_.worker_updates[member.channel].dispatches.push_back(
+      {{id, job.ticket},
+       job.attempt,
+       job.bytes,
+       policy.stuck_after,
+       policy.stall_after,
+       policy.timeout,
+       policy.keep_output_bytes,
+       job.input_in_doubt});
 }
 
 std::optional<SteadyTime> Scheduler::RecallTime(const Member& member) {
   const bool has_queue = std::ssize(member.held) > member.credit_running;
-  if (!member.link || !has_queue || member.recalled) return std::nullopt;
+  if (!member.channel || !has_queue || member.recalled) return std::nullopt;
   return member.last_turnover + kRecallAfter;
 }
 
@@ -135,11 +139,11 @@ bool Scheduler::HasFreeSlot() const {
 
 void Scheduler::RecallPaused(const Member& member) {
   // A worker that is away is asked when it comes back.
-  if (!member.link) return;
+  if (!member.channel) return;
   for (const JobId id : member.HeldJobs()) {
     const Job& job = jobs_.at(id);
     if (!job.started() && job.lane->queue->paused)
-      step_.letters[member.link].recalls.push_back({id, job.ticket});
+      step_.worker_updates[member.channel].recalls.push_back({id, job.ticket});
   }
 }
 
@@ -148,10 +152,10 @@ void Scheduler::RecallPaused(const Member& member) {
 void Scheduler::TellOfBacklog() {
   const bool waiting = ready_.Next() != nullptr;
   for (auto& [worker, member] : fleet_.members()) {
-    if (!member.link || member.identity.local()) continue;
+    if (!member.channel || member.identity.local()) continue;
     const bool backlog = waiting && member.room() != Room::kFreeSlot;
     if (std::exchange(member.told_of_backlog, backlog) != backlog)
-      step_.letters[member.link].backlog = backlog;
+      step_.worker_updates[member.channel].backlog = backlog;
   }
 }
 
@@ -163,7 +167,8 @@ void Scheduler::RecallFromSlowWorkers() {
     for (const JobId id : member.HeldJobs()) {
       const Job& job = jobs_.at(id);
       if (!job.started())
-        step_.letters[member.link].recalls.push_back({id, job.ticket});
+        step_.worker_updates[member.channel].recalls.push_back(
+            {id, job.ticket});
     }
   }
 }

@@ -7,7 +7,7 @@ namespace drover {
 namespace {
 
 Queue::Rank RankOf(const Lane& lane) {
-  return {-int64_t{lane.profile->priority}, *lane.ready.begin()};
+  return {-int64_t{lane.job_class->priority}, *lane.ready.begin()};
 }
 
 Bay::Position PositionOf(const Lane& lane) {
@@ -33,42 +33,43 @@ Lane& FirstOf(Bay& bay) {
 }
 
 // With a queue of its own, and its entries in the indexes.
-size_t BytesOfLane(const Profile& profile) {
-  return profile.Bytes() + sizeof(Lane) + sizeof(Queue) + profile.queue.size() +
-         256;
+size_t BytesOfLane(const JobClass& job_class) {
+  return job_class.Bytes() + sizeof(Lane) + sizeof(Queue) +
+         job_class.queue.size() + 256;
 }
 
 }  // namespace
 
-ReadyQueues::ReadyQueues(std::shared_ptr<const Catalog> catalog, Tally& tally)
-    : catalog_(std::move(catalog)), tally_(tally) {}
+ReadyQueues::ReadyQueues(std::shared_ptr<const Catalog> catalog,
+                         JobCounters& counters)
+    : catalog_(std::move(catalog)), counters_(counters) {}
 
 void ReadyQueues::Reconfigure(std::shared_ptr<const Catalog> catalog) {
   catalog_ = std::move(catalog);
-  for (auto& [profile, lane] : lanes_)
-    lane.policy = catalog_->PolicyFor(profile);
+  for (auto& [job_class, lane] : lanes_)
+    lane.policy = catalog_->PolicyFor(job_class);
   for (auto& [name, queue] : queues_) {
     queue.limit = catalog_->LimitOfQueue(name);
     Seat(queue);
   }
 }
 
-Lane& ReadyQueues::Join(const Profile& profile) {
-  const auto [entry, added] = lanes_.try_emplace(profile);
+Lane& ReadyQueues::Join(const JobClass& job_class) {
+  const auto [entry, added] = lanes_.try_emplace(job_class);
   Lane& lane = entry->second;
   if (added) {
-    lane.profile = &entry->first;
-    lane.policy = catalog_->PolicyFor(profile);
-    bytes_ += BytesOfLane(profile);
-    for (const std::string& name : lane.profile->resources)
+    lane.job_class = &entry->first;
+    lane.policy = catalog_->PolicyFor(job_class);
+    bytes_ += BytesOfLane(job_class);
+    for (const std::string& name : lane.job_class->resources)
       by_resource_.emplace(name, &lane);
-    lane.queue = &queues_[profile.queue];
+    lane.queue = &queues_[job_class.queue];
     if (lane.queue->lanes++ == 0) {
-      lane.queue->tally = &tally_.EntryFor(profile.queue);
-      lane.queue->reported = &unfinished_[lane.queue->tally->first];
+      lane.queue->counters = &counters_.EntryFor(job_class.queue);
+      lane.queue->reported = &unfinished_[lane.queue->counters->first];
       lane.queue->turn = ++last_turn_;
-      lane.queue->paused = paused_.contains(profile.queue);
-      lane.queue->limit = catalog_->LimitOfQueue(profile.queue);
+      lane.queue->paused = paused_.contains(job_class.queue);
+      lane.queue->limit = catalog_->LimitOfQueue(job_class.queue);
     }
   }
   Join(lane);
@@ -77,11 +78,11 @@ Lane& ReadyQueues::Join(const Profile& profile) {
 
 void ReadyQueues::Leave(Lane& lane) {
   if (--lane.members > 0) return;
-  bytes_ -= BytesOfLane(*lane.profile);
-  for (const std::string& name : lane.profile->resources)
+  bytes_ -= BytesOfLane(*lane.job_class);
+  for (const std::string& name : lane.job_class->resources)
     by_resource_.erase({name, &lane});
-  if (--lane.queue->lanes == 0) queues_.erase(lane.profile->queue);
-  lanes_.erase(lanes_.find(*lane.profile));
+  if (--lane.queue->lanes == 0) queues_.erase(lane.job_class->queue);
+  lanes_.erase(lanes_.find(*lane.job_class));
 }
 
 void ReadyQueues::CountDue(const Queue& queue, WallTime due, int64_t more) {

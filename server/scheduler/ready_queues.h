@@ -59,7 +59,7 @@ struct Queue {
   CountByState jobs{};
   // The same, of all the queues that share its entry in the tally.
   CountByState* reported = nullptr;
-  std::pair<const std::string, CountByState>* tally = nullptr;
+  std::pair<const std::string, CountByState>* counters = nullptr;
 
   // The rest is ReadyQueues' own.
   bool paused = false;
@@ -75,7 +75,7 @@ struct Queue {
 // All the jobs of one profile. If the first of them cannot run, none can, so a
 // lane is set aside whole and a blocked backlog costs nothing to pass over.
 struct Lane {
-  const Profile* profile = nullptr;
+  const JobClass* job_class = nullptr;
   Policy policy;
   Queue* queue = nullptr;
   absl::btree_set<JobId> ready;
@@ -104,12 +104,12 @@ struct Bay {
 
 class ReadyQueues {
  public:
-  ReadyQueues(std::shared_ptr<const Catalog> catalog, Tally& tally);
+  ReadyQueues(std::shared_ptr<const Catalog> catalog, JobCounters& counters);
 
   void Reconfigure(std::shared_ptr<const Catalog> catalog);
 
   // A lane lives from the first Join to the last Leave.
-  Lane& Join(const Profile& profile);
+  Lane& Join(const JobClass& job_class);
   static void Join(Lane& lane) { ++lane.members; }
   void Leave(Lane& lane);
 
@@ -143,9 +143,9 @@ class ReadyQueues {
   // Roughly the memory that the lanes take, apart from their jobs.
   size_t bytes() const { return bytes_; }
 
-  const std::map<Profile, Lane>& lanes() const { return lanes_; }
+  const std::map<JobClass, Lane>& lanes() const { return lanes_; }
   const std::map<std::string, Queue>& queues() const { return queues_; }
-  // The unfinished jobs, by the names in Tally::finished.
+  // The unfinished jobs, by the names in JobCounters::finished.
   const std::map<std::string, CountByState>& unfinished() const {
     return unfinished_;
   }
@@ -163,8 +163,8 @@ class ReadyQueues {
   void Close(Bay& bay);
 
   std::shared_ptr<const Catalog> catalog_;
-  Tally& tally_;
-  std::map<Profile, Lane> lanes_;
+  JobCounters& counters_;
+  std::map<JobClass, Lane> lanes_;
   std::map<std::string, Queue> queues_;
   std::map<std::string, CountByState> unfinished_;
   // How many ready jobs fell due in each tenth of a second: of each queue, and

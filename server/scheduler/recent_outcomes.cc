@@ -9,21 +9,22 @@ constexpr size_t kRemembered = 32'768;
 
 }  // namespace
 
-void Hindsight::NoteOutcome(ChangeId change, JobId job, Outcome outcome) {
+void RecentOutcomes::NoteOutcome(ChangeId change, JobId job,
+                                 DependencyOutcome outcome) {
   outcomes_.push_back({change, job, std::move(outcome)});
   if (outcomes_.size() <= kRemembered) return;
   outcomes_from_ = outcomes_.front().change;
   outcomes_.pop_front();
 }
 
-void Hindsight::NoteClaim(ChangeId change, JobId dependency) {
+void RecentOutcomes::NoteClaim(ChangeId change, JobId dependency) {
   claims_.emplace_back(change, dependency);
   if (claims_.size() <= kRemembered) return;
   claims_from_ = claims_.front().first;
   claims_.pop_front();
 }
 
-bool Hindsight::CatchUp(Lookup& lookup) const {
+bool RecentOutcomes::CatchUp(OutcomeLookup& lookup) const {
   for (auto next = std::ranges::upper_bound(outcomes_, lookup.as_of, {},
                                             &Ending::change);
        next != outcomes_.end(); ++next) {
@@ -33,7 +34,7 @@ bool Hindsight::CatchUp(Lookup& lookup) const {
   return lookup.as_of >= outcomes_from_ || lookup.as_of >= last_undoing_;
 }
 
-std::optional<absl::flat_hash_set<JobId>> Hindsight::ClaimedSince(
+std::optional<absl::flat_hash_set<JobId>> RecentOutcomes::ClaimedSince(
     ChangeId as_of) const {
   if (as_of < claims_from_) return std::nullopt;
   absl::flat_hash_set<JobId> claimed;

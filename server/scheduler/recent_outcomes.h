@@ -6,28 +6,28 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
-#include "server/model/ids.h"
 #include "server/model/dependency_outcome.h"
+#include "server/model/ids.h"
 
 namespace drover {
 
 // The scheduler forgets a job as it finishes, before the store has heard of it.
 // Without this, a job that depends on many that keep finishing would be looked
 // up again and again. Only so much is kept: a read can be too old.
-class Hindsight {
+class RecentOutcomes {
  public:
-  explicit Hindsight(ChangeId start)
+  explicit RecentOutcomes(ChangeId start)
       : outcomes_from_(start), claims_from_(start), last_undoing_(start) {}
 
   // Each in order of change.
-  void NoteOutcome(ChangeId change, JobId job, Outcome outcome);
+  void NoteOutcome(ChangeId change, JobId job, DependencyOutcome outcome);
   void NoteClaim(ChangeId change, JobId dependency);
   // Some finished job was rescheduled or removed.
   void NoteUndoing(ChangeId change) { last_undoing_ = change; }
 
   // Applies the outcomes noted since. If it returns true, what the lookup calls
   // finished is right for every job that the scheduler does not have.
-  bool CatchUp(Lookup& lookup) const;
+  bool CatchUp(OutcomeLookup& lookup) const;
   // The jobs that have been claimed since; none if that is too long ago.
   std::optional<absl::flat_hash_set<JobId>> ClaimedSince(ChangeId as_of) const;
 
@@ -35,7 +35,7 @@ class Hindsight {
   struct Ending {
     ChangeId change;
     JobId job;
-    Outcome outcome;
+    DependencyOutcome outcome;
   };
 
   std::deque<Ending> outcomes_;

@@ -78,7 +78,7 @@ void Resources::Restore(const record::Resource& record) {
 }
 
 void Resources::Restore(const Holder& holder, bool hung, bool probe) {
-  for (const std::string& name : holder.profile.resources) {
+  for (const std::string& name : holder.job_class.resources) {
     State& state = states_[name];
     ++state.running;
     Touch(name, state);
@@ -153,42 +153,43 @@ bool Resources::IsProbedByTaskAnywhere(const std::string& name,
 }
 
 bool Resources::Admits(const std::string& name, const State& state,
-                       const std::string& scope, const Profile& profile) const {
+                       const std::string& scope,
+                       const JobClass& job_class) const {
   if (state.QuarantineAt(scope) == nullptr) return true;
   return state.WantsProbe(scope) &&
-         (profile.probe || !IsProbedByTask(name, state, scope));
+         (job_class.probe || !IsProbedByTask(name, state, scope));
 }
 
-const std::string* Resources::Blocker(const Profile& profile) const {
-  for (const std::string& name : profile.resources) {
+const std::string* Resources::Blocker(const JobClass& job_class) const {
+  for (const std::string& name : job_class.resources) {
     const auto state = states_.find(name);
     if (state == states_.end()) continue;
     // Stuck jobs may fill the limit, and the probe task must still get through.
     const int32_t limit =
-        profile.probe ? 0 : catalog_->RulesForResource(name).limit;
+        job_class.probe ? 0 : catalog_->RulesForResource(name).limit;
     if (limit > 0 && state->second.running >= limit) return &name;
-    if (!Admits(name, state->second, kEverywhere, profile)) return &name;
+    if (!Admits(name, state->second, kEverywhere, job_class)) return &name;
   }
   return nullptr;
 }
 
-const std::string* Resources::BlockerOn(const Profile& profile,
+const std::string* Resources::BlockerOn(const JobClass& job_class,
                                         const std::string& worker) const {
-  for (const std::string& name : profile.resources) {
+  for (const std::string& name : job_class.resources) {
     if (!quarantined_.contains(name)) continue;
     const State& state = states_.at(name);
     // A probe task is of use only where there is a quarantine.
-    const bool pointless = profile.probe && !state.IsShutTo(worker) &&
+    const bool pointless = job_class.probe && !state.IsShutTo(worker) &&
                            IsProbedByTaskAnywhere(name, state);
-    if (pointless || !Admits(name, state, worker, profile)) return &name;
+    if (pointless || !Admits(name, state, worker, job_class)) return &name;
   }
   return nullptr;
 }
 
-int Resources::Suspicion(const Profile& profile,
+int Resources::Suspicion(const JobClass& job_class,
                          const std::string& worker) const {
   int strikes = 0;
-  for (const std::string& name : profile.resources) {
+  for (const std::string& name : job_class.resources) {
     if (!quarantined_.contains(name)) continue;
     const State& state = states_.at(name);
     const auto gate = state.gates.find(worker);
@@ -202,7 +203,7 @@ int Resources::Suspicion(const Profile& profile,
 
 bool Resources::Acquire(const Holder& holder) {
   bool probe = false;
-  for (const std::string& name : holder.profile.resources) {
+  for (const std::string& name : holder.job_class.resources) {
     State& state = states_[name];
     ++state.running;
     Touch(name, state);
@@ -216,13 +217,13 @@ bool Resources::Acquire(const Holder& holder) {
 
 bool Resources::IsProbe(const Holder& holder) const {
   return std::ranges::any_of(
-      holder.profile.resources, [&](const std::string& name) {
+      holder.job_class.resources, [&](const std::string& name) {
         return states_.at(name).probes.contains(holder.job);
       });
 }
 
 void Resources::Hang(const Holder& holder) {
-  for (const std::string& name : holder.profile.resources) {
+  for (const std::string& name : holder.job_class.resources) {
     State& state = states_.at(name);
     ++state.hung;
     // A hang where it is known to be dead says nothing of other workers.
@@ -241,7 +242,7 @@ void Resources::Hang(const Holder& holder) {
 }
 
 void Resources::Move(const Holder& holder) {
-  for (const std::string& name : holder.profile.resources) {
+  for (const std::string& name : holder.job_class.resources) {
     State& state = states_.at(name);
     --state.hung;
     state.probes.erase(holder.job);
@@ -251,7 +252,7 @@ void Resources::Move(const Holder& holder) {
 }
 
 void Resources::Relinquish(const Holder& holder, bool hung, bool succeeded) {
-  for (const std::string& name : holder.profile.resources) {
+  for (const std::string& name : holder.job_class.resources) {
     State& state = states_.at(name);
     --state.running;
     state.hung -= hung ? 1 : 0;

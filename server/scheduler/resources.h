@@ -24,7 +24,7 @@ class Resources {
   // An attempt, as far as resources care.
   struct Holder {
     JobId job;
-    const Profile& profile;
+    const JobClass& job_class;
     const std::string& worker;
   };
 
@@ -59,14 +59,14 @@ class Resources {
   std::vector<std::string> WantingProbeTask() const;
 
   // A resource that keeps such a job off every worker, or null.
-  const std::string* Blocker(const Profile& profile) const;
+  const std::string* Blocker(const JobClass& job_class) const;
   // A resource that keeps it off this worker, or null.
-  const std::string* BlockerOn(const Profile& profile,
+  const std::string* BlockerOn(const JobClass& job_class,
                                const std::string& worker) const;
   // When the job would be a probe, how badly its resources have fared on this
   // worker; else 0. Probing where it is lowest finds out whether only some
   // machines are affected.
-  int Suspicion(const Profile& profile, const std::string& worker) const;
+  int Suspicion(const JobClass& job_class, const std::string& worker) const;
 
   // Returns whether the attempt is a probe.
   bool Acquire(const Holder& holder);
@@ -137,7 +137,7 @@ class Resources {
   bool IsProbedByTaskAnywhere(const std::string& name,
                               const State& state) const;
   bool Admits(const std::string& name, const State& state,
-              const std::string& scope, const Profile& profile) const;
+              const std::string& scope, const JobClass& job_class) const;
   // Begins the quarantines that the strikes call for.
   void Judge(const std::string& name, State& state, JobId job);
   void PauseAgain(const std::string& name, State& state,

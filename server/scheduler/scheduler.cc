@@ -28,37 +28,38 @@ size_t ChangesExpected(std::span<const Input> inputs) {
 
 Scheduler::Scheduler(const SchedulerOptions& options,
                      std::shared_ptr<const Catalog> catalog,
-                     const Inheritance& inheritance, Instant now, Tally& tally)
+                     const RecoveredState& recovered_state, Instant now,
+                     JobCounters& counters)
     : options_(options),
-      epoch_(inheritance.head.epoch),
+      epoch_(recovered_state.head.epoch),
       catalog_(std::move(catalog)),
-      tally_(tally),
+      counters_(counters),
       router_(MakeRouter(options.router).value()),
       random_(options.seed),
-      ready_(catalog_, tally),
-      hindsight_(inheritance.head.last_change),
+      ready_(catalog_, counters),
+      recent_outcomes_(recovered_state.head.last_change),
       resources_(catalog_,
                  [this](const std::string& task) {
                    return fleet_.NamesOffering(task);
                  }),
-      last_job_(inheritance.head.last_job),
-      last_change_(inheritance.head.last_change),
+      last_job_(recovered_state.head.last_job),
+      last_change_(recovered_state.head.last_change),
       now_(now) {
-  for (const record::Worker& worker : inheritance.workers) {
+  for (const record::Worker& worker : recovered_state.workers) {
     last_worker_ = std::max(last_worker_, WorkerId(worker.id()));
     if (worker.gone()) continue;
     fleet_.Add(worker, now.steady);
-    if (worker.local() && !inheritance.same_process)
+    if (worker.local() && !recovered_state.same_process)
       doomed_.emplace_back(worker.id());
   }
-  for (const std::string& queue : inheritance.paused_queues)
+  for (const std::string& queue : recovered_state.paused_queues)
     ready_.SetPaused(queue, true);
-  for (const record::Memo& memo : inheritance.memos) {
-    pins_.Set(memo.key(),
-              std::vector<JobId>(memo.jobs().begin(), memo.jobs().end()));
-    ReadAttachmentMemo(memo.key(), memo.value());
+  for (const SavedState& saved_state : recovered_state.saved_states) {
+    pins_.Set(saved_state.key(), std::vector<JobId>(saved_state.jobs().begin(),
+                                                    saved_state.jobs().end()));
+    ReadAttachmentSavedState(saved_state.key(), saved_state.value());
   }
-  for (const record::Resource& resource : inheritance.resources) {
+  for (const record::Resource& resource : recovered_state.resources) {
     resources_.Restore(resource);
     for (const record::Resource::Gate& gate : resource.gates()) {
       if (!gate.worker().empty())
@@ -73,7 +74,7 @@ Job& Scheduler::Adopt(const StoredJob& stored) {
   job.keyed = !stored.unique_key.empty();
   if (job.keyed) keys_.Take(id, stored.unique_key);
   job.bytes = stored.bytes;
-  job.lane = &ready_.Join(stored.profile);
+  job.lane = &ready_.Join(stored.job_class);
   job.lane->queue->Count(job.state, 1);
   return job;
 }
@@ -163,25 +164,26 @@ void Scheduler::Apply(input::Cancel& cancel) {
 
 void Scheduler::Apply(input::Sweep& sweep) {
   Reply& reply = step_.replies.emplace_back(Reply{.call = sweep.call});
-  const auto claimed = hindsight_.ClaimedSince(sweep.as_of);
+  const auto claimed = recent_outcomes_.ClaimedSince(sweep.as_of);
   if (!claimed) {
     reply.status = absl::AbortedError("too much has changed meanwhile");
     return;
   }
   // A lookup can tell by this whether it was made before.
   NewChange().set_hidden(true);
-  hindsight_.NoteUndoing(last_change_);
+  recent_outcomes_.NoteUndoing(last_change_);
   Removal& removal =
       step_.commit.removals.emplace_back(std::move(sweep.removal));
   for (const JobId id : std::exchange(removal.jobs, {})) {
     if (Needs(id) || claimed->contains(id)) {
-      removal.spared.push_back(id);
+      removal.retained.push_back(id);
     } else {
       removal.jobs.push_back(id);
-      hindsight_.NoteOutcome(last_change_, id, {Outcome::Kind::kMissing});
+      recent_outcomes_.NoteOutcome(last_change_, id,
+                                   {DependencyOutcome::Kind::kMissing});
     }
   }
-  tally_.removed += std::ssize(removal.jobs);
+  counters_.removed += std::ssize(removal.jobs);
 }
 
 void Scheduler::Apply(input::Release& release) {
@@ -201,8 +203,8 @@ void Scheduler::TellToStop(JobId id, Job& job, Change::Stop why,
   job.stop = why;
   SetBackstop(id, job);
   // A worker that is away is told when it comes back.
-  if (const LinkId link = fleet_.at(job.worker).link) {
-    step_.letters[link].stops.push_back({id, job.ticket, signal});
+  if (const ChannelId channel = fleet_.at(job.worker).channel) {
+    step_.worker_updates[channel].stops.push_back({id, job.ticket, signal});
   }
 }
 
@@ -218,7 +220,7 @@ void Scheduler::FireTimers() {
 void Scheduler::HearResources() {
   Resources::News news = resources_.TakeNews();
   for (v1::ResourceEvent& event : news.events) {
-    tally_.quarantines += event.quarantined() ? 1 : 0;
+    counters_.quarantines += event.quarantined() ? 1 : 0;
     *NewChange().mutable_resource() = std::move(event);
   }
   step_.commit.resources = std::move(news.records);
@@ -287,7 +289,7 @@ record::Change& Scheduler::Record(JobId id, Job& job, v1::Job::State state,
   change.set_hidden(!is_event);
   change.set_revived(IsFinished(job.state) && !job.held() &&
                      !IsFinished(state));
-  if (is_event && IsFinished(state)) ++queue.tally->second[state];
+  if (is_event && IsFinished(state)) ++queue.counters->second[state];
 
   Unfile(id, job);
   queue.Count(job.state, -1);
@@ -314,8 +316,8 @@ void Scheduler::File(JobId id, Job& job) {
   }
   job.place = Job::Place::kReady;
   ready_.Add(*job.lane, id, job.since);
-  if (job.lane->profile->probe)
-    waiting_probes_.insert(job.lane->profile->resources.front());
+  if (job.lane->job_class->probe)
+    waiting_probes_.insert(job.lane->job_class->resources.front());
 }
 
 void Scheduler::Unfile(JobId id, Job& job) {
@@ -323,9 +325,9 @@ void Scheduler::Unfile(JobId id, Job& job) {
   if (place == Job::Place::kTimer) timers_.erase({job.since, id});
   if (place != Job::Place::kReady) return;
   ready_.Remove(*job.lane, id, job.since);
-  if (job.lane->profile->probe) {
+  if (job.lane->job_class->probe) {
     waiting_probes_.erase(
-        waiting_probes_.find(job.lane->profile->resources.front()));
+        waiting_probes_.find(job.lane->job_class->resources.front()));
   }
 }
 

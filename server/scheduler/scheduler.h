@@ -15,20 +15,20 @@
 
 #include "absl/container/btree_set.h"
 #include "absl/container/flat_hash_map.h"
-#include "drover/v1/work_manager.pb.h"
 #include "client/base/limits.h"
+#include "drover/v1/work_manager.pb.h"
 #include "server/model/statistics.h"
 #include "server/scheduler/attempt_timers.h"
 #include "server/scheduler/dependencies.h"
-#include "server/scheduler/worker_table.h"
-#include "server/scheduler/recent_outcomes.h"
 #include "server/scheduler/job_table.h"
 #include "server/scheduler/pins.h"
 #include "server/scheduler/ready_queues.h"
+#include "server/scheduler/recent_outcomes.h"
 #include "server/scheduler/resources.h"
 #include "server/scheduler/router.h"
 #include "server/scheduler/step.h"
 #include "server/scheduler/unique_keys.h"
+#include "server/scheduler/worker_table.h"
 
 namespace drover {
 
@@ -46,11 +46,11 @@ struct SchedulerOptions {
 };
 
 // Where an attempt is.
-struct Placement {
+struct AttemptLocation {
   int32_t attempt = 0;
   uint32_t ticket = 0;
   // None while the worker is disconnected.
-  LinkId link;
+  ChannelId channel;
   bool manages_streams = false;
   // The name of the job's attachment, if it has one.
   std::string attachment;
@@ -61,10 +61,11 @@ struct Placement {
 // the store. Not thread-safe.
 class Scheduler {
  public:
-  // `tally` must outlive the scheduler.
+  // `counters` must outlive the scheduler.
   Scheduler(const SchedulerOptions& options,
             std::shared_ptr<const Catalog> catalog,
-            const Inheritance& inheritance, Instant now, Tally& tally);
+            const RecoveredState& recovered_state, Instant now,
+            JobCounters& counters);
 
   // Before the first step, takes back each job that is unfinished or still held
   // by a worker.
@@ -81,10 +82,10 @@ class Scheduler {
   // What the store is to keep of the output of the job's held attempt.
   OutputLimit OutputLimitOf(JobId id) const;
   // None unless a worker holds an attempt of the job.
-  std::optional<Placement> PlacementOf(JobId id) const;
+  std::optional<AttemptLocation> LocationOf(JobId id) const;
   // The channel of the worker on which an attempt of the job is running, or
   // none.
-  LinkId LinkRunning(JobId id) const;
+  ChannelId ChannelRunning(JobId id) const;
   // Adds to a stored job what it waits for, and its progress.
   void Annotate(v1::Job& job) const;
   // By name, from the first after `after`.
@@ -95,10 +96,10 @@ class Scheduler {
                                               size_t limit) const;
   std::optional<v1::Resource> DescribeResource(const std::string& name) const;
   // What is known without asking them, and the channels by which to ask.
-  std::vector<std::pair<LinkId, v1::Worker>> DescribeWorkers() const;
+  std::vector<std::pair<ChannelId, v1::Worker>> DescribeWorkers() const;
   // Whether it is open, a waiting job depends on it, or a memo names it.
   bool Needs(JobId id) const;
-  Census TakeCensus(WallTime now) const;
+  SchedulerGauges ReadGauges(WallTime now) const;
 
  private:
   using Change = record::Change;
@@ -126,27 +127,28 @@ class Scheduler {
 
   // admission.cc: how jobs come to be ACCEPTED.
   void Apply(input::Submit& submit);
-  void Apply(input::WriteMemos& write);
+  void Apply(input::WriteSavedStates& write);
   void Apply(input::Reschedule& reschedule);
   absl::Status CheckSubmit(input::Submit& submit) const;
   // Refuses what would add a lane or a key, if they are at their limit.
-  absl::Status CheckDistinct(std::span<const Profile> profiles,
+  absl::Status CheckDistinct(std::span<const JobClass> job_classes,
                              bool keyed) const;
   Acceptance Accept(std::shared_ptr<const Submission> submission,
-                    const Lookup& lookup);
+                    const OutcomeLookup& lookup);
   Acceptance FindDuplicates(const Submission& submission) const;
   void ScheduleOwn(const std::string& task, std::span<const std::string> args,
                    v1::JobSpec spec);
-  void Write(MemoWrite memo);
+  void Write(SavedStateWrite saved_state);
   absl::StatusOr<std::vector<const StoredJob*>> ChooseRevived(
       input::Reschedule& reschedule) const;
   absl::Status CheckRevivable(
       const StoredJob& stored,
       absl::flat_hash_map<std::string, JobId>& taken_keys) const;
-  void Revive(const StoredJob& stored, const Lookup& lookup);
+  void Revive(const StoredJob& stored, const OutcomeLookup& lookup);
 
   // suspension.cc: the jobs of attached clients that are suspended.
-  void ReadAttachmentMemo(const std::string& key, const std::string& value);
+  void ReadAttachmentSavedState(const std::string& key,
+                                const std::string& value);
   // Tells the worker whether its attempts of that attachment are suspended.
   void TellOfSuspension(const Member& member, const std::string& attachment);
 
@@ -161,12 +163,12 @@ class Scheduler {
     JobId blocker;
     std::shared_ptr<const v1::Failure> failure;
   };
-  absl::Status CatchUp(Lookup& lookup) const;
-  Verdict Judge(std::span<const JobId> dependencies, const Lookup& lookup,
-                bool has_run) const;
+  absl::Status CatchUp(OutcomeLookup& lookup) const;
+  Verdict Judge(std::span<const JobId> dependencies,
+                const OutcomeLookup& lookup, bool has_run) const;
   // Records it as ACCEPTED, and then perhaps as FAILED.
   void Admit(JobId id, Job& job, std::vector<JobId> dependencies,
-             const Lookup& lookup);
+             const OutcomeLookup& lookup);
   // Finishes a blocked job: FAILED for the blocker, or with none CANCELLED.
   void Abandon(JobId id, JobId blocker, const v1::Failure* failure);
   // Follows up the jobs that have finished since it was last called.
@@ -175,7 +177,7 @@ class Scheduler {
 
   // attempts.cc: what workers say, and what happens when they go.
   void Apply(input::FromWorker& from);
-  void Apply(input::LinkClosed& closed);
+  void Apply(input::ChannelClosed& closed);
   // Null if it is refused.
   Member* Greet(const input::FromWorker& from);
   void Hear(Member& member, v1::Report& report);
@@ -227,7 +229,7 @@ class Scheduler {
   const SchedulerOptions options_;
   const Epoch epoch_;
   std::shared_ptr<const Catalog> catalog_;
-  Tally& tally_;
+  JobCounters& counters_;
   std::unique_ptr<Router> router_;
   std::minstd_rand random_;
 
@@ -239,11 +241,11 @@ class Scheduler {
   Pins pins_;
   // The names of the attachments that are suspended.
   std::set<std::string> suspended_;
-  Hindsight hindsight_;
+  RecentOutcomes recent_outcomes_;
   Resources resources_;
   // The resource of each probe job that is ready.
   std::multiset<std::string> waiting_probes_;
-  Fleet fleet_;
+  WorkerTable fleet_;
   AttemptTimers backstop_;
   absl::flat_hash_map<JobId, v1::Progress> progress_;
   // Workers that died with the previous master's process.

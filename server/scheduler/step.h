@@ -11,18 +11,18 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "client/base/time.h"
 #include "drover/v1/worker_channel.pb.h"
 #include "server/model/catalog.h"
 #include "server/model/commit.h"
 #include "server/model/ids.h"
-#include "client/base/time.h"
 
 namespace drover {
 
 // Both are the master's to choose. A call gets exactly one Reply; a link is one
 // open channel.
 using CallId = Id<struct CallTag, uint64_t>;
-using LinkId = Id<struct LinkTag, uint64_t>;
+using ChannelId = Id<struct ChannelTag, uint64_t>;
 
 struct Ticket {
   JobId job;
@@ -41,16 +41,16 @@ struct Submit {
   CallId call;
   std::shared_ptr<const Submission> submission;
   // Written if the batch is accepted.
-  std::vector<MemoWrite> memos;
+  std::vector<SavedStateWrite> saved_states;
   // Of the submission's dependencies.
-  Lookup lookup;
+  OutcomeLookup lookup;
   // The epoch that had begun before the store was asked for the request id.
   std::optional<Epoch> request_checked_in;
 };
 
-struct WriteMemos {
+struct WriteSavedStates {
   CallId call;
-  std::vector<MemoWrite> memos;
+  std::vector<SavedStateWrite> saved_states;
 };
 
 // Or resumes.
@@ -72,7 +72,7 @@ struct Cancel {
 // read.
 struct Reschedule {
   CallId call;
-  Revival revival;
+  RescheduleSet reschedule_set;
   // Refuse them all if one cannot run again, rather than pass over it.
   bool all_or_nothing = false;
 };
@@ -90,7 +90,7 @@ struct Release {
 };
 
 struct FromWorker {
-  LinkId link;
+  ChannelId channel;
   // The worker lives and dies with the master's process, so its silence means
   // nothing.
   bool local = false;
@@ -99,8 +99,8 @@ struct FromWorker {
   v1::WorkerMessage message;
 };
 
-struct LinkClosed {
-  LinkId link;
+struct ChannelClosed {
+  ChannelId channel;
   bool broke_protocol = false;
 };
 
@@ -117,10 +117,11 @@ struct Reconfigure {
 
 }  // namespace input
 
-using Input = std::variant<input::Submit, input::WriteMemos, input::Pause,
-                           input::Cancel, input::Reschedule, input::Sweep,
-                           input::Release, input::FromWorker, input::LinkClosed,
-                           input::Undecryptable, input::Reconfigure>;
+using Input =
+    std::variant<input::Submit, input::WriteSavedStates, input::Pause,
+                 input::Cancel, input::Reschedule, input::Sweep, input::Release,
+                 input::FromWorker, input::ChannelClosed, input::Undecryptable,
+                 input::Reconfigure>;
 
 struct Reply {
   CallId call;
@@ -145,7 +146,7 @@ struct Dispatch {
 };
 
 // What to tell one worker, in this order.
-struct Letter {
+struct WorkerUpdate {
   bool welcome = false;
   std::vector<Dispatch> dispatches;
   std::vector<Ticket> stops;
@@ -158,12 +159,12 @@ struct Letter {
   std::optional<absl::Status> close;
 };
 
-// Nothing in `replies` or `letters` may go out before `commit`, and every
-// earlier one, is durable.
+// Nothing in `replies` or `worker_updates` may go out before `commit`, and
+// every earlier one, is durable.
 struct Step {
   Commit commit;
   std::vector<Reply> replies;
-  std::map<LinkId, Letter> letters;
+  std::map<ChannelId, WorkerUpdate> worker_updates;
   // Step again after this long, even with no input.
   std::optional<Duration> wake_after;
 };

@@ -9,10 +9,10 @@
 namespace drover {
 
 // `value` is empty for a memo that is deleted.
-void Scheduler::ReadAttachmentMemo(const std::string& key,
-                                   const std::string& value) {
-  if (!key.starts_with(kAttachmentMemoPrefix)) return;
-  const std::string name = key.substr(kAttachmentMemoPrefix.size());
+void Scheduler::ReadAttachmentSavedState(const std::string& key,
+                                         const std::string& value) {
+  if (!key.starts_with(kAttachmentSavedStatePrefix)) return;
+  const std::string name = key.substr(kAttachmentSavedStatePrefix.size());
   record::Attachment attachment;
   std::ignore = attachment.ParseFromString(value);
   if (attachment.suspended() == suspended_.contains(name)) return;
@@ -29,16 +29,16 @@ void Scheduler::ReadAttachmentMemo(const std::string& key,
 void Scheduler::TellOfSuspension(const Member& member,
                                  const std::string& attachment) {
   // A worker that is away is told when it comes back.
-  if (!member.link) return;
+  if (!member.channel) return;
   const bool suspended = suspended_.contains(attachment);
   for (const JobId id : member.HeldJobs()) {
     const Job& job = jobs_.at(id);
-    if (job.lane->profile->attachment != attachment) continue;
-    Letter& letter = step_.letters[member.link];
+    if (job.lane->job_class->attachment != attachment) continue;
+    WorkerUpdate& update = step_.worker_updates[member.channel];
     // One that seems not to have started may have done so just now.
-    if (suspended && !job.started()) letter.recalls.push_back({id, job.ticket});
+    if (suspended && !job.started()) update.recalls.push_back({id, job.ticket});
     if (member.manages_streams)
-      letter.suspensions.push_back({{id, job.ticket}, suspended});
+      update.suspensions.push_back({{id, job.ticket}, suspended});
   }
 }
 

@@ -12,17 +12,18 @@ constexpr int64_t kMaxBytesAhead = 16 * kMiB;
 
 }  // namespace
 
-bool Member::Serves(const Profile& profile) const {
-  if (!link || !has_slots() ||
-      !(profile.task.empty() ? runs_commands : tasks.contains(profile.task)))
+bool Member::Serves(const JobClass& job_class) const {
+  if (!channel || !has_slots() ||
+      !(job_class.task.empty() ? runs_commands
+                               : tasks.contains(job_class.task)))
     return false;
-  if (profile.needs_managed_streams && !manages_streams) return false;
-  return std::ranges::includes(labels, profile.worker_labels);
+  if (job_class.needs_managed_streams && !manages_streams) return false;
+  return std::ranges::includes(labels, job_class.worker_labels);
 }
 
 Room Member::room() const {
   const auto count = static_cast<int64_t>(held.size());
-  if (!link) return Room::kNone;
+  if (!channel) return Room::kNone;
   if (count < credit_running) return Room::kFreeSlot;
   const bool ahead = !recalled &&
                      count < int64_t{credit_running} + credit_ahead &&
@@ -53,45 +54,46 @@ void Member::Take(const v1::Credit& credit) {
                                       : v1::Worker::HEALTHY;
 }
 
-Member& Fleet::Add(const record::Worker& identity, SteadyTime now) {
+Member& WorkerTable::Add(const record::Worker& identity, SteadyTime now) {
   Member& member = members_[WorkerId(identity.id())];
   member.identity = identity;
   member.last_heard = now;
   return member;
 }
 
-void Fleet::Remove(WorkerId id) {
-  Connect(at(id), LinkId());
+void WorkerTable::Remove(WorkerId id) {
+  Connect(at(id), ChannelId());
   members_.erase(id);
 }
 
-void Fleet::Connect(Member& member, LinkId link) {
-  by_link_.erase(member.link);
-  member.link = link;
-  if (link) by_link_[link] = &member;
+void WorkerTable::Connect(Member& member, ChannelId channel) {
+  by_channel_.erase(member.channel);
+  member.channel = channel;
+  if (channel) by_channel_[channel] = &member;
 }
 
-Member* Fleet::FindLink(LinkId link) {
-  const auto member = by_link_.find(link);
-  return member == by_link_.end() ? nullptr : member->second;
+Member* WorkerTable::FindByChannel(ChannelId channel) {
+  const auto member = by_channel_.find(channel);
+  return member == by_channel_.end() ? nullptr : member->second;
 }
 
-bool Fleet::HasNamed(const std::string& name) const {
+bool WorkerTable::HasNamed(const std::string& name) const {
   return std::ranges::any_of(members_, [&](const auto& entry) {
     return entry.second.identity.name() == name;
   });
 }
 
-std::vector<std::string> Fleet::NamesOffering(const std::string& task) const {
+std::vector<std::string> WorkerTable::NamesOffering(
+    const std::string& task) const {
   std::vector<std::string> names;
   for (const auto& [id, member] : members_) {
-    if (member.link && member.has_slots() && member.tasks.contains(task))
+    if (member.channel && member.has_slots() && member.tasks.contains(task))
       names.push_back(member.identity.name());
   }
   return names;
 }
 
-Member* Fleet::FindInstance(const std::string& instance) {
+Member* WorkerTable::FindInstance(const std::string& instance) {
   for (auto& [id, member] : members_) {
     if (member.identity.instance() == instance) return &member;
   }

@@ -24,11 +24,11 @@ enum class Room { kNone, kAhead, kFreeSlot };
 // One life of a worker's process. It outlives its channel by a lease.
 struct Member {
   WorkerId id() const { return WorkerId(identity.id()); }
-  bool Serves(const Profile& profile) const;
+  bool Serves(const JobClass& job_class) const;
   bool has_slots() const { return credit_running > 0 || shared; }
   Room room() const;
   v1::Worker::Health health() const {
-    return link ? stated_health : v1::Worker::DISCONNECTED;
+    return channel ? stated_health : v1::Worker::DISCONNECTED;
   }
   // In order of id.
   std::vector<JobId> HeldJobs() const;
@@ -37,7 +37,7 @@ struct Member {
 
   record::Worker identity;
   // None while it is disconnected.
-  LinkId link;
+  ChannelId channel;
   SteadyTime last_heard;
 
   std::set<std::string> tasks;
@@ -67,17 +67,17 @@ struct Member {
   bool recalled = false;
 };
 
-class Fleet {
+class WorkerTable {
  public:
   Member& Add(const record::Worker& identity, SteadyTime now);
   void Remove(WorkerId id);
   // With no link, disconnects it.
-  void Connect(Member& member, LinkId link);
+  void Connect(Member& member, ChannelId channel);
 
   Member& at(WorkerId id) { return members_.at(id); }
   const Member& at(WorkerId id) const { return members_.at(id); }
   // Null if there is none.
-  Member* FindLink(LinkId link);
+  Member* FindByChannel(ChannelId channel);
   Member* FindInstance(const std::string& instance);
   bool HasNamed(const std::string& name) const;
   // Of those that are connected and have slots.
@@ -89,7 +89,7 @@ class Fleet {
 
  private:
   std::map<WorkerId, Member> members_;
-  absl::flat_hash_map<LinkId, Member*> by_link_;
+  absl::flat_hash_map<ChannelId, Member*> by_channel_;
 };
 
 }  // namespace drover

@@ -2,10 +2,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "client/base/status_macros.h"
 #include "drover/worker.h"
 #include "server/config/config_file.h"
 #include "server/daemon/daemon.h"
-#include "client/base/status_macros.h"
 
 namespace drover {
 namespace {

@@ -14,13 +14,13 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "drover/worker.h"
-#include "server/daemon/daemon.h"
-#include "server/config/flags.h"
-#include "server/daemon/key_file.h"
-#include "server/log/log.h"
 #include "client/base/status_macros.h"
 #include "client/base/text.h"
+#include "drover/worker.h"
+#include "server/config/flags.h"
+#include "server/daemon/daemon.h"
+#include "server/daemon/key_file.h"
+#include "server/log/log.h"
 #include "server/store/postgres/copy.h"
 
 namespace drover {

@@ -5,8 +5,8 @@
 #include <limits>
 #include <utility>
 
-#include "server/model/packed.h"
 #include "client/base/status_macros.h"
+#include "server/model/packed.h"
 
 namespace drover {
 namespace {
@@ -28,7 +28,7 @@ std::string KeyOfJob(JobId job) {
   return {reinterpret_cast<const char*>(&big_endian), sizeof(big_endian)};
 }
 
-std::string KeyOfClaim(JobId dependency, JobId dependant) {
+std::string KeyOfDependencyLink(JobId dependency, JobId dependant) {
   return KeyOfJob(dependency) + KeyOfJob(dependant);
 }
 
@@ -50,31 +50,32 @@ absl::StatusOr<std::vector<EntryRow>> EntriesWithPrefix(
                           std::numeric_limits<size_t>::max());
 }
 
-absl::StatusOr<std::vector<record::Memo>> MemosWithPrefix(
+absl::StatusOr<std::vector<SavedState>> SavedStatesWithPrefix(
     Snapshot& snapshot, const std::string& prefix) {
   DROVER_ASSIGN_OR_RETURN(
-      auto rows, EntriesWithPrefix(snapshot, EntryKind::kMemo, prefix));
-  std::vector<record::Memo> memos;
+      auto rows, EntriesWithPrefix(snapshot, EntryKind::kSavedState, prefix));
+  std::vector<SavedState> saved_states;
   for (EntryRow& row : rows) {
-    DROVER_RETURN_IF_ERROR(ParseStored(row.value, memos.emplace_back()));
-    memos.back().set_key(std::move(row.key));
+    DROVER_RETURN_IF_ERROR(ParseStored(row.value, saved_states.emplace_back()));
+    saved_states.back().set_key(std::move(row.key));
   }
-  return memos;
+  return saved_states;
 }
 
-absl::StatusOr<Inheritance> ReadInheritance(Snapshot& snapshot) {
-  Inheritance inheritance{.head = snapshot.head()};
+absl::StatusOr<RecoveredState> ReadRecoveredState(Snapshot& snapshot) {
+  RecoveredState recovered_state{.head = snapshot.head()};
   DROVER_RETURN_IF_ERROR(
-      ReadRecords(snapshot, EntryKind::kWorker, inheritance.workers));
+      ReadRecords(snapshot, EntryKind::kWorker, recovered_state.workers));
   DROVER_RETURN_IF_ERROR(
-      ReadRecords(snapshot, EntryKind::kResource, inheritance.resources));
-  DROVER_ASSIGN_OR_RETURN(inheritance.memos, MemosWithPrefix(snapshot, ""));
+      ReadRecords(snapshot, EntryKind::kResource, recovered_state.resources));
+  DROVER_ASSIGN_OR_RETURN(recovered_state.saved_states,
+                          SavedStatesWithPrefix(snapshot, ""));
   DROVER_ASSIGN_OR_RETURN(
       const auto paused,
       EntriesWithPrefix(snapshot, EntryKind::kPausedQueue, ""));
   for (const EntryRow& row : paused)
-    inheritance.paused_queues.push_back(row.key);
-  return inheritance;
+    recovered_state.paused_queues.push_back(row.key);
+  return recovered_state;
 }
 
 }  // namespace drover

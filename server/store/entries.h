@@ -12,7 +12,7 @@ namespace drover {
 
 // Keys that sort as their ids do.
 std::string KeyOfJob(JobId job);
-std::string KeyOfClaim(JobId dependency, JobId dependant);
+std::string KeyOfDependencyLink(JobId dependency, JobId dependant);
 // From the beginning of either.
 JobId JobOfKey(std::string_view key);
 JobId DependantOfKey(std::string_view claim_key);
@@ -20,10 +20,10 @@ JobId DependantOfKey(std::string_view claim_key);
 // Both in order of key.
 absl::StatusOr<std::vector<EntryRow>> EntriesWithPrefix(
     Snapshot& snapshot, EntryKind kind, const std::string& prefix);
-absl::StatusOr<std::vector<record::Memo>> MemosWithPrefix(
+absl::StatusOr<std::vector<SavedState>> SavedStatesWithPrefix(
     Snapshot& snapshot, const std::string& prefix);
 
 // Fills in all but `same_process`.
-absl::StatusOr<Inheritance> ReadInheritance(Snapshot& snapshot);
+absl::StatusOr<RecoveredState> ReadRecoveredState(Snapshot& snapshot);
 
 }  // namespace drover

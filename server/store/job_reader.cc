@@ -7,8 +7,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/base/limits.h"
-#include "server/model/packed.h"
 #include "client/base/status_macros.h"
+#include "server/model/packed.h"
 #include "server/model/spec.h"
 #include "server/model/validation.h"
 
@@ -241,7 +241,7 @@ absl::StatusOr<StoredJob> JobReader::ForScheduler(const Change& last) {
   DROVER_ASSIGN_OR_RETURN(const Specs* specs, ParseSpec(job, spec));
   const size_t bytes =
       specs->each[job - specs->row.first].size() + specs->defaults_bytes;
-  return StoredJob{last, ProfileOf(spec, *specs->defaults),
+  return StoredJob{last, JobClassOf(spec, *specs->defaults),
                    static_cast<uint32_t>(bytes),
                    UniqueKeyOf(spec, *specs->defaults),
                    DependenciesOf(job, spec, *specs->defaults)};

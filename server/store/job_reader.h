@@ -44,7 +44,7 @@ class JobReader {
 
   static absl::StatusOr<JobReader> Open(Store& store);
 
-  const Head& head() const { return snapshot_->head(); }
+  const StoreHead& head() const { return snapshot_->head(); }
   Snapshot& snapshot() { return *snapshot_; }
 
   absl::StatusOr<History> HistoryOf(JobId job);

@@ -7,8 +7,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/base/limits.h"
-#include "server/model/packed.h"
 #include "client/base/status_macros.h"
+#include "server/model/packed.h"
 #include "server/model/spec.h"
 #include "server/store/entries.h"
 #include "server/store/job_reader.h"
@@ -26,7 +26,7 @@ constexpr uint32_t kTrimEveryChanges = 64;
 
 class Builder {
  public:
-  explicit Builder(const Head& head) { rows_.head = head; }
+  explicit Builder(const StoreHead& head) { rows_.head = head; }
 
   void Add(Commit& commit) {
     for (const AcceptedBatch& batch : commit.batches) Add(batch);
@@ -45,8 +45,10 @@ class Builder {
       rows_.entries.push_back({EntryKind::kPausedQueue, queue});
       if (paused) rows_.entries.back().value = "";
     }
-    for (const MemoWrite& memo : commit.memos) Add(memo);
-    for (const ClaimWrite& claim : commit.claims) Add(claim);
+    for (const SavedStateWrite& saved_state : commit.saved_states)
+      Add(saved_state);
+    for (const DependencyLinkWrite& dependency_link : commit.dependency_links)
+      Add(dependency_link);
     for (const Removal& removal : commit.removals)
       removals_.push_back(&removal);
   }
@@ -82,23 +84,24 @@ class Builder {
     rows_.requests_expire = batch.time - kRequestIdLifetime;
   }
 
-  void Add(const MemoWrite& write) {
-    rows_.entries.push_back({EntryKind::kMemo, write.key});
+  void Add(const SavedStateWrite& write) {
+    rows_.entries.push_back({EntryKind::kSavedState, write.key});
     if (!write.value) return;
-    record::Memo memo;
-    memo.set_value(*write.value);
-    for (const JobId job : write.jobs) memo.add_jobs(job.value());
-    rows_.entries.back().value = memo.SerializeAsString();
+    SavedState saved_state;
+    saved_state.set_value(*write.value);
+    for (const JobId job : write.jobs) saved_state.add_jobs(job.value());
+    rows_.entries.back().value = saved_state.SerializeAsString();
   }
 
-  void Add(const ClaimWrite& write) {
+  void Add(const DependencyLinkWrite& write) {
     rows_.entries.push_back(
-        {EntryKind::kClaim, KeyOfClaim(write.dependency, write.dependant)});
+        {EntryKind::kDependencyLink,
+         KeyOfDependencyLink(write.dependency, write.dependant)});
     if (!write.change) return;
-    record::Claim claim;
-    claim.set_change(write.change.value());
-    claim.set_decisive(write.decisive);
-    rows_.entries.back().value = claim.SerializeAsString();
+    DependencyLink dependency_link;
+    dependency_link.set_change(write.change.value());
+    dependency_link.set_decisive(write.decisive);
+    rows_.entries.back().value = dependency_link.SerializeAsString();
   }
 
   void Add(const Change& change) {
@@ -186,8 +189,8 @@ class Builder {
 
 }  // namespace
 
-absl::StatusOr<Rows> LayOut(std::span<Commit* const> commits, const Head& head,
-                            Store& store) {
+absl::StatusOr<Rows> LayOut(std::span<Commit* const> commits,
+                            const StoreHead& head, Store& store) {
   Builder builder(head);
   for (Commit* commit : commits) builder.Add(*commit);
   return std::move(builder).Finish(store);

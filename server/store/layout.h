@@ -12,7 +12,7 @@ namespace drover {
 // Lays out consecutive commits as one write, which follows `head`. Moves from
 // their output. Reads the store only to remove jobs, and when a job's history
 // has grown long enough to be trimmed.
-absl::StatusOr<Rows> LayOut(std::span<Commit* const> commits, const Head& head,
-                            Store& store);
+absl::StatusOr<Rows> LayOut(std::span<Commit* const> commits,
+                            const StoreHead& head, Store& store);
 
 }  // namespace drover

@@ -6,8 +6,8 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "client/base/limits.h"
-#include "server/model/packed.h"
 #include "client/base/status_macros.h"
+#include "server/model/packed.h"
 #include "server/store/entries.h"
 
 namespace drover {
@@ -17,12 +17,13 @@ namespace {
 absl::StatusOr<std::vector<JobId>> FailedFor(Snapshot& snapshot, JobId job) {
   DROVER_ASSIGN_OR_RETURN(
       const auto rows,
-      EntriesWithPrefix(snapshot, EntryKind::kClaim, KeyOfJob(job)));
+      EntriesWithPrefix(snapshot, EntryKind::kDependencyLink, KeyOfJob(job)));
   std::vector<JobId> dependants;
-  record::Claim claim;
+  DependencyLink dependency_link;
   for (const EntryRow& row : rows) {
-    DROVER_RETURN_IF_ERROR(ParseStored(row.value, claim));
-    if (claim.decisive()) dependants.push_back(DependantOfKey(row.key));
+    DROVER_RETURN_IF_ERROR(ParseStored(row.value, dependency_link));
+    if (dependency_link.decisive())
+      dependants.push_back(DependantOfKey(row.key));
   }
   return dependants;
 }
@@ -68,8 +69,9 @@ absl::StatusOr<std::vector<StoredJob>> LoadJobs(JobReader& reader,
 
 }  // namespace
 
-absl::StatusOr<Lookup> LookUp(JobReader& reader, std::span<const JobId> jobs) {
-  Lookup lookup{.as_of = reader.head().last_change};
+absl::StatusOr<OutcomeLookup> LookUp(JobReader& reader,
+                                     std::span<const JobId> jobs) {
+  OutcomeLookup lookup{.as_of = reader.head().last_change};
   lookup.outcomes.reserve(jobs.size());
   for (const JobId job : jobs) lookup.outcomes.try_emplace(job);
   const auto note = [&](record::Change last) -> absl::Status {
@@ -82,23 +84,24 @@ absl::StatusOr<Lookup> LookUp(JobReader& reader, std::span<const JobId> jobs) {
   return lookup;
 }
 
-absl::StatusOr<Revival> PlanRevival(JobReader& reader,
-                                    std::span<const JobId> jobs) {
-  Revival revival;
-  DROVER_ASSIGN_OR_RETURN(revival.jobs, LoadJobs(reader, jobs));
+absl::StatusOr<RescheduleSet> PlanReschedule(JobReader& reader,
+                                             std::span<const JobId> jobs) {
+  RescheduleSet reschedule_set;
+  DROVER_ASSIGN_OR_RETURN(reschedule_set.jobs, LoadJobs(reader, jobs));
   DROVER_ASSIGN_OR_RETURN(const std::vector<JobId> dependants,
-                          AllFailedFor(reader.snapshot(), revival.jobs));
-  DROVER_ASSIGN_OR_RETURN(revival.dependants, LoadJobs(reader, dependants));
+                          AllFailedFor(reader.snapshot(), reschedule_set.jobs));
+  DROVER_ASSIGN_OR_RETURN(reschedule_set.dependants,
+                          LoadJobs(reader, dependants));
   std::vector<JobId> dependencies;
-  for (const auto* group : {&revival.jobs, &revival.dependants}) {
+  for (const auto* group : {&reschedule_set.jobs, &reschedule_set.dependants}) {
     for (const StoredJob& job : *group) {
       dependencies.insert(dependencies.end(), job.dependencies.begin(),
                           job.dependencies.end());
     }
   }
   SortDistinct(dependencies);
-  DROVER_ASSIGN_OR_RETURN(revival.lookup, LookUp(reader, dependencies));
-  return revival;
+  DROVER_ASSIGN_OR_RETURN(reschedule_set.lookup, LookUp(reader, dependencies));
+  return reschedule_set;
 }
 
 }  // namespace drover

@@ -11,9 +11,10 @@
 namespace drover {
 
 // For both, `jobs` must be sorted and distinct.
-absl::StatusOr<Lookup> LookUp(JobReader& reader, std::span<const JobId> jobs);
+absl::StatusOr<OutcomeLookup> LookUp(JobReader& reader,
+                                     std::span<const JobId> jobs);
 // NOT_FOUND if one is unknown.
-absl::StatusOr<Revival> PlanRevival(JobReader& reader,
-                                    std::span<const JobId> jobs);
+absl::StatusOr<RescheduleSet> PlanReschedule(JobReader& reader,
+                                             std::span<const JobId> jobs);
 
 }  // namespace drover

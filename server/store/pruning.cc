@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "server/model/packed.h"
 #include "client/base/status_macros.h"
+#include "server/model/packed.h"
 #include "server/store/entries.h"
 #include "server/store/job_reader.h"
 
@@ -59,9 +59,9 @@ class Pruner {
     for (const auto& [job, attempt] : removal.old_attempts)
       rows_.removed_output.push_back({job, job, attempt});
     for (const JobId job : removal.unlisted)
-      rows_.entries.push_back({EntryKind::kSparedJob, KeyOfJob(job)});
-    for (const JobId job : removal.spared)
-      rows_.entries.push_back({EntryKind::kSparedJob, KeyOfJob(job), ""});
+      rows_.entries.push_back({EntryKind::kRetainedJob, KeyOfJob(job)});
+    for (const JobId job : removal.retained)
+      rows_.entries.push_back({EntryKind::kRetainedJob, KeyOfJob(job), ""});
     for (const WorkerId worker : removal.workers)
       rows_.entries.push_back(
           {EntryKind::kWorker, absl::StrCat(worker.value())});
@@ -122,7 +122,8 @@ class Pruner {
     if (absl::IsDataLoss(stored.status())) return absl::OkStatus();
     DROVER_RETURN_IF_ERROR(stored.status());
     for (const JobId dependency : stored->dependencies)
-      rows_.entries.push_back({EntryKind::kClaim, KeyOfClaim(dependency, job)});
+      rows_.entries.push_back(
+          {EntryKind::kDependencyLink, KeyOfDependencyLink(dependency, job)});
     return absl::OkStatus();
   }
 

@@ -16,9 +16,9 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "client/base/time.h"
 #include "server/model/commit.h"
 #include "server/model/ids.h"
-#include "client/base/time.h"
 
 namespace drover {
 
@@ -95,9 +95,9 @@ enum class EntryKind {
   kWorker = 1,
   kResource = 2,
   kPausedQueue = 3,
-  kMemo = 4,
-  kClaim = 5,
-  kSparedJob = 6
+  kSavedState = 4,
+  kDependencyLink = 5,
+  kRetainedJob = 6
 };
 
 struct EntryRow {
@@ -130,7 +130,7 @@ struct OutputRemoval {
 struct Rows {
   // As it will be. Its epoch must be the store's current one. The rows of
   // events up to its horizon are removed.
-  Head head;
+  StoreHead head;
   std::vector<SpecRow> specs;
   std::vector<DefaultsRow> defaults;
   std::vector<PageWrite> pages;
@@ -160,7 +160,7 @@ class Snapshot {
  public:
   virtual ~Snapshot() = default;
 
-  virtual const Head& head() const = 0;
+  virtual const StoreHead& head() const = 0;
 
   // Roughly the space that its rows take, without any that is free for reuse.
   virtual absl::StatusOr<int64_t> Bytes() = 0;
@@ -225,7 +225,7 @@ class Store {
 
   // Begins a new epoch, which ends the last. Lead and Write are for one thread
   // at a time.
-  virtual absl::StatusOr<Head> Lead() = 0;
+  virtual absl::StatusOr<StoreHead> Lead() = 0;
 
   // Durable when it returns OK. After an error, all or none of it may have been
   // written. ABORTED if its epoch has ended.

@@ -6,8 +6,8 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "client/base/limits.h"
-#include "server/model/packed.h"
 #include "client/base/status_macros.h"
+#include "server/model/packed.h"
 #include "server/model/spec.h"
 #include "server/store/entries.h"
 
@@ -17,7 +17,7 @@ namespace {
 // A round holds up the commits behind it.
 constexpr size_t kEventsPerRound = 16'384;
 constexpr int64_t kBytesPerRound = 64 * kMiB;
-constexpr size_t kSparedPerRound = 2048;
+constexpr size_t kRetainedPerRound = 2048;
 constexpr size_t kWorkersPerRound = 256;
 
 // Roughly the space that goes with an event.
@@ -91,17 +91,17 @@ absl::StatusOr<absl::flat_hash_set<JobId>> FindClaimed(
   constexpr size_t kClaimsPerQuery = 64;
   absl::flat_hash_set<JobId> claimed;
   std::string from;
-  record::Claim claim;
+  DependencyLink dependency_link;
   for (const JobId job : jobs) {
     const std::string end = KeyOfJob(job + 1);
     while (from < end && !claimed.contains(job)) {
       DROVER_ASSIGN_OR_RETURN(
           const auto rows,
-          snapshot.Entries(EntryKind::kClaim, std::max(from, KeyOfJob(job)), "",
-                           kClaimsPerQuery));
+          snapshot.Entries(EntryKind::kDependencyLink,
+                           std::max(from, KeyOfJob(job)), "", kClaimsPerQuery));
       for (const EntryRow& row : rows) {
-        DROVER_RETURN_IF_ERROR(ParseStored(row.value, claim));
-        if (ChangeId(claim.change()) > horizon)
+        DROVER_RETURN_IF_ERROR(ParseStored(row.value, dependency_link));
+        if (ChangeId(dependency_link.change()) > horizon)
           claimed.insert(JobOfKey(row.key));
       }
       if (rows.size() < kClaimsPerQuery) return claimed;
@@ -145,11 +145,11 @@ absl::StatusOr<std::optional<Removal>> Sweeper::Plan(
                           AdvanceHorizon(reader, rules, now, room, removal));
 
   DROVER_ASSIGN_OR_RETURN(
-      const auto rows,
-      reader.snapshot().Entries(EntryKind::kSparedJob, KeyOfJob(next_spared_),
-                                "", kSparedPerRound));
-  next_spared_ =
-      rows.size() < kSparedPerRound ? JobId() : JobOfKey(rows.back().key) + 1;
+      const auto rows, reader.snapshot().Entries(EntryKind::kRetainedJob,
+                                                 KeyOfJob(next_retained_), "",
+                                                 kRetainedPerRound));
+  next_retained_ =
+      rows.size() < kRetainedPerRound ? JobId() : JobOfKey(rows.back().key) + 1;
   for (const EntryRow& row : rows)
     removal.unlisted.push_back(JobOfKey(row.key));
   sieve(removal.unlisted);
@@ -166,7 +166,7 @@ absl::StatusOr<std::optional<Removal>> Sweeper::Plan(
       removal.workers.empty())
     return std::nullopt;
 
-  std::ranges::copy_if(jobs, std::back_inserter(removal.spared), is_claimed);
+  std::ranges::copy_if(jobs, std::back_inserter(removal.retained), is_claimed);
   std::erase_if(jobs, is_claimed);
   DROVER_ASSIGN_OR_RETURN(removal.jobs,
                           FindExpired(reader, jobs, removal.horizon));

@@ -32,7 +32,7 @@ class Sweeper {
   absl::Status FindDeparted(JobReader& reader, Removal& removal);
 
   // Where the list of spared jobs is looked at next.
-  JobId next_spared_;
+  JobId next_retained_;
   std::string next_worker_;
   // The highest seen. Its record stays, so that no id is used twice.
   WorkerId newest_worker_;

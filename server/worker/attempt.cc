@@ -7,10 +7,10 @@
 #include <condition_variable>
 #include <csignal>
 
-#include "server/model/failure.h"
 #include "client/base/limits.h"
 #include "client/base/text.h"
 #include "client/base/time.h"
+#include "server/model/failure.h"
 #include "server/worker/result.h"
 
 namespace drover::worker {
@@ -93,7 +93,7 @@ Attempt::Attempt(std::shared_ptr<const Origin> origin,
                  v1::Assignment&& assignment)
     : origin_(std::move(origin)),
       assignment_(std::move(assignment)),
-      handler_(origin_->catalog->FindHandler(assignment_)),
+      handler_(origin_->registry->FindHandler(assignment_)),
       output_(handler_ != nullptr ? nullptr : MakeSpool(assignment_)),
       input_(MakeInput()),
       result_(std::make_unique<v1::Result>()) {}
@@ -162,7 +162,7 @@ void Attempt::RunHandler(pool::Context& context) {
 
 void Attempt::RunCommand(pool::Context& context) {
   absl::StatusOr<process::Command> command =
-      origin_->catalog->CommandFor(assignment_, context.slot());
+      origin_->registry->CommandFor(assignment_, context.slot());
   if (!command.ok()) {
     return SetFailure(v1::Failure::SPAWN_ERROR,
                       std::string(command.status().message()), *result_);
@@ -178,15 +178,15 @@ void Attempt::RunCommand(pool::Context& context) {
     }
     command->stdin_descriptor = input.value_or(-1);
   }
-  const process::Outcome outcome = Launch(*command, context);
+  const process::CommandResult outcome = Launch(*command, context);
   if (DiedOfStopSignal(outcome)) Interrupt();
   SetOutcome(outcome, *result_);
   result_->set_stdout_bytes(output_->written(process::Stream::kStdout));
   result_->set_stderr_bytes(output_->written(process::Stream::kStderr));
 }
 
-process::Outcome Attempt::Launch(const process::Command& command,
-                                 pool::Context& context) {
+process::CommandResult Attempt::Launch(const process::Command& command,
+                                       pool::Context& context) {
   process::Callbacks callbacks;
   callbacks.on_output = [&](process::Stream stream, std::string_view bytes) {
     context.Heartbeat();
@@ -206,7 +206,7 @@ process::Outcome Attempt::Launch(const process::Command& command,
 
 // Some platforms stop a service by sending SIGTERM to each of its processes, in
 // no set order, so this process's signal may be a moment behind.
-bool Attempt::DiedOfStopSignal(const process::Outcome& outcome) const {
+bool Attempt::DiedOfStopSignal(const process::CommandResult& outcome) const {
   constexpr auto kSignalLag = 500ms;
   constexpr int kShellStatus = 128 + SIGTERM;
   if (stops_ != 0 ||

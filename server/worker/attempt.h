@@ -18,12 +18,12 @@
 #include "server/process/execution.h"
 #include "server/process/launch/lease.h"
 #include "server/process/progress/meter.h"
-#include "server/worker/task_registry.h"
 #include "server/worker/client_input.h"
 #include "server/worker/mailbox.h"
 #include "server/worker/options.h"
 #include "server/worker/output_spool.h"
 #include "server/worker/stuck_rule.h"
+#include "server/worker/task_registry.h"
 
 namespace drover::worker {
 
@@ -46,7 +46,7 @@ struct Services {
 // Where a batch of attempts came from, and what they run under.
 struct Origin {
   std::shared_ptr<Services> services;
-  std::shared_ptr<const Catalog> catalog;
+  std::shared_ptr<const TaskRegistry> registry;
   size_t master = 0;  // The dispatcher's number for it.
   std::shared_ptr<const process::Lease> lease;  // Null if it gives none.
 };
@@ -144,9 +144,9 @@ class Attempt final : public pool::Task,
   void Run(pool::Context& context) override;
   void RunHandler(pool::Context& context);
   void RunCommand(pool::Context& context);
-  process::Outcome Launch(const process::Command& command,
-                          pool::Context& context);
-  bool DiedOfStopSignal(const process::Outcome& outcome) const;
+  process::CommandResult Launch(const process::Command& command,
+                                pool::Context& context);
+  bool DiedOfStopSignal(const process::CommandResult& outcome) const;
   void SetProgress(std::optional<double> fraction, std::string_view note);
   void OnEnd(const pool::Outcome& outcome) override;
 

@@ -16,8 +16,8 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "server/model/failure.h"
 #include "client/base/status_macros.h"
+#include "server/model/failure.h"
 
 namespace drover::worker {
 namespace {

@@ -100,8 +100,9 @@ v1::Diagnosis Compose(const Attempt& attempt,
 
 }  // namespace
 
-void Examiner::Examine(const std::shared_ptr<Attempt>& attempt,
-                       const StuckRule::Standing& standing, Callback done) {
+void DiagnosisRunner::Examine(const std::shared_ptr<Attempt>& attempt,
+                              const StuckRule::Standing& standing,
+                              Callback done) {
   const uint64_t id = ++last_id_;
   const auto deadline =
       std::chrono::steady_clock::now() + services_->options.diagnosis_wait;
@@ -118,7 +119,7 @@ void Examiner::Examine(const std::shared_ptr<Attempt>& attempt,
   }
 }
 
-void Examiner::GiveUpOverdue(pool::TimePoint now) {
+void DiagnosisRunner::GiveUpOverdue(pool::TimePoint now) {
   while (next_deadline() <= now) {
     const auto& [id, request] = *requests_.begin();
     Answer(id, {.summary = "it is running " + request.attempt->Describe() +
@@ -127,12 +128,12 @@ void Examiner::GiveUpOverdue(pool::TimePoint now) {
   }
 }
 
-pool::TimePoint Examiner::next_deadline() const {
+pool::TimePoint DiagnosisRunner::next_deadline() const {
   return requests_.empty() ? pool::TimePoint::max()
                            : requests_.begin()->second.deadline;
 }
 
-void Examiner::Answer(uint64_t id, const process::Diagnosis& found) {
+void DiagnosisRunner::Answer(uint64_t id, const process::Diagnosis& found) {
   const auto node = requests_.extract(id);
   if (node.empty()) return;
   const Request& request = node.mapped();

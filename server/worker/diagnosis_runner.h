@@ -13,11 +13,11 @@ namespace drover::worker {
 
 // Has attempts examined on the probes, and answers for each within the worker's
 // `diagnosis_wait` even if the look hangs. For the dispatcher's thread alone.
-class Examiner {
+class DiagnosisRunner {
  public:
   using Callback = std::function<void(v1::Diagnosis)>;
 
-  explicit Examiner(std::shared_ptr<Services> services)
+  explicit DiagnosisRunner(std::shared_ptr<Services> services)
       : services_(std::move(services)) {}
 
   // Calls `done` once, on this thread, after this call has returned. The

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/log/log.h"
 #include "client/base/limits.h"
 #include "client/base/time.h"
+#include "server/log/log.h"
 
 namespace drover::worker {
 namespace {
@@ -40,18 +40,18 @@ void Describe(const pool::Activity& activity, v1::Slot& slot) {
 
 Dispatcher::Dispatcher(WorkerOptions options,
                        std::shared_ptr<const Handlers> handlers,
-                       std::shared_ptr<const Catalog> catalog)
+                       std::shared_ptr<const TaskRegistry> registry)
     : services_(std::make_shared<Services>(std::move(options))),
       handlers_(std::move(handlers)),
       pool_({.slots = static_cast<size_t>(services_->options.slots),
              .max_limbo = services_->options.max_limbo,
              .clock = services_->options.clock}),
-      catalog_(std::move(catalog)),
+      registry_(std::move(registry)),
       workshop_{.services = services_,
                 .pool = pool_,
                 .inspect = std::bind_front(&Dispatcher::Inspect, this),
-                .examiner = Examiner(services_),
-                .catalog = catalog_,
+                .examiner = DiagnosisRunner(services_),
+                .registry = registry_,
                 .slots = services_->options.slots},
       thread_([this] { Run(); }) {}
 
@@ -118,13 +118,14 @@ void Dispatcher::MergeReplicas() {
            first->second->link().replica_set() != entry.first;
   });
   for (const auto& [number, caseload] : caseloads_) {
-    MasterLink& link = caseload->link();
+    MasterConnection& link = caseload->link();
     if (link.replica_set() == 0 || caseload->departure().begun()) continue;
     const size_t first =
         replica_sets_.try_emplace(link.replica_set(), number).first->second;
     if (first == number) continue;
-    MasterLink& kept = caseloads_.at(first)->link();
-    for (const MasterLink::Route& route : link.routes()) kept.AddRoute(route);
+    MasterConnection& kept = caseloads_.at(first)->link();
+    for (const MasterConnection::Route& route : link.routes())
+      kept.AddRoute(route);
     caseload->Leave(pool::TimePoint::max());
     Log(LogLevel::kInfo, "two masters are replicas of one",
         {{"master", link.routes().front().name},
@@ -134,7 +135,7 @@ void Dispatcher::MergeReplicas() {
   for (const auto& [number, caseload] : caseloads_) {
     const auto first = replica_sets_.find(caseload->link().replica_set());
     if (first == replica_sets_.end() || first->second == number) continue;
-    for (const MasterLink::Route& route :
+    for (const MasterConnection::Route& route :
          caseloads_.at(first->second)->link().routes())
       caseload->link().AddRoute(route);
   }
@@ -147,11 +148,11 @@ void Dispatcher::ShareOut(pool::TimePoint now) {
   }
   claims_.clear();
   for (const auto& [number, caseload] : caseloads_)
-    claims_.push_back(caseload->MakeClaim(slow > workshop_.slots));
+    claims_.push_back(caseload->DescribeDemand(slow > workshop_.slots));
   ShareSlots(workshop_.slots, claims_);
-  auto claim = claims_.begin();
+  auto wanted = claims_.begin();
   for (const auto& [number, caseload] : caseloads_)
-    caseload->TakeShare(now, claim++->share);
+    caseload->TakeShare(now, wanted++->share);
 }
 
 void Dispatcher::SeeOff() {
@@ -198,7 +199,7 @@ void Dispatcher::AddMaster(std::string name,
         if (stage_ != Stage::kServing) return;
         const size_t number = masters_added_++;
         caseloads_[number] =
-            std::make_unique<Caseload>(number, name, endpoint, workshop_);
+            std::make_unique<MasterSession>(number, name, endpoint, workshop_);
       });
 }
 
@@ -212,13 +213,13 @@ void Dispatcher::RemoveMaster(std::string name) {
 }
 
 absl::Status Dispatcher::Reconfigure(WorkerConfig config) {
-  auto catalog = Catalog::Create(handlers_, std::move(config),
-                                 services_->options.launcher != nullptr);
-  if (!catalog.ok()) return catalog.status();
+  auto registry = TaskRegistry::Create(handlers_, std::move(config),
+                                       services_->options.launcher != nullptr);
+  if (!registry.ok()) return registry.status();
   const std::lock_guard lock(mutex_);
-  catalog_ = *std::move(catalog);
-  services_->mailbox.Post([this, next = catalog_] {
-    workshop_.previous_catalog = std::exchange(workshop_.catalog, next);
+  registry_ = *std::move(registry);
+  services_->mailbox.Post([this, next = registry_] {
+    workshop_.previous_registry = std::exchange(workshop_.registry, next);
     for (const auto& [number, each] : caseloads_)
       each->link().SetOffer(next->offer());
   });
@@ -271,7 +272,7 @@ v1::Worker Dispatcher::Status() const {
               std::chrono::round<Duration>(services_->Now() - tick));
 
   const std::lock_guard lock(mutex_);
-  const v1::Offer& offer = catalog_->offer();
+  const v1::Offer& offer = registry_->offer();
   *worker.mutable_tasks() = offer.tasks();
   worker.set_runs_commands(offer.runs_commands());
   *worker.mutable_labels() = offer.labels();

@@ -20,7 +20,7 @@ namespace drover::worker {
 class Dispatcher {
  public:
   Dispatcher(WorkerOptions options, std::shared_ptr<const Handlers> handlers,
-             std::shared_ptr<const Catalog> catalog);
+             std::shared_ptr<const TaskRegistry> registry);
   ~Dispatcher();
 
   void AddMaster(std::string name, std::shared_ptr<Endpoint> endpoint);
@@ -53,14 +53,15 @@ class Dispatcher {
   std::atomic<bool> draining_{false};
   std::atomic<MasterCount> masters_;
   mutable std::mutex mutex_;
-  std::shared_ptr<const Catalog> catalog_;  // Guarded by mutex_.
+  std::shared_ptr<const TaskRegistry> registry_;  // Guarded by mutex_.
 
   // The loop's own.
-  Workshop workshop_;
-  std::map<size_t, std::unique_ptr<Caseload>> caseloads_;  // By their numbers.
+  WorkerContext workshop_;
+  std::map<size_t, std::unique_ptr<MasterSession>>
+      caseloads_;                            // By their numbers.
   std::map<uint32_t, size_t> replica_sets_;  // The caseload that has each.
   size_t masters_added_ = 0;
-  std::vector<Claim> claims_;
+  std::vector<SlotDemand> claims_;
   enum class Stage { kServing, kDraining, kDrained } stage_ = Stage::kServing;
   bool no_grace_ = false;
   bool all_parted_ = true;

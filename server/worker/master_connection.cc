@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "server/log/log.h"
 #include "client/base/limits.h"
+#include "server/log/log.h"
 
 namespace drover::worker {
 namespace {
@@ -37,9 +37,9 @@ size_t SizeBound(const v1::Report& report) {
 }  // namespace
 
 // One connection's inbox. It may outlive the link.
-class MasterLink::Receiver final : public WorkerInbox {
+class MasterConnection::Receiver final : public WorkerInbox {
  public:
-  explicit Receiver(MasterLink& link)
+  explicit Receiver(MasterConnection& link)
       : mailbox_(link.mailbox_),
         link_(link.life_),
         connection_(link.connection_) {}
@@ -61,29 +61,30 @@ class MasterLink::Receiver final : public WorkerInbox {
 
  private:
   const std::shared_ptr<Mailbox> mailbox_;
-  const std::weak_ptr<MasterLink*> link_;
+  const std::weak_ptr<MasterConnection*> link_;
   const uint64_t connection_;
 };
 
-MasterLink::MasterLink(std::string name, std::shared_ptr<Endpoint> endpoint,
-                       std::shared_ptr<Mailbox> mailbox,
-                       pool::Duration kill_grace, Owner& owner)
+MasterConnection::MasterConnection(std::string name,
+                                   std::shared_ptr<Endpoint> endpoint,
+                                   std::shared_ptr<Mailbox> mailbox,
+                                   pool::Duration kill_grace, Owner& owner)
     : routes_{{std::move(name), std::move(endpoint)}},
       mailbox_(std::move(mailbox)),
       kill_grace_(kill_grace),
       owner_(owner),
       backoff_(kFirstBackoff) {}
 
-MasterLink::~MasterLink() {
+MasterConnection::~MasterConnection() {
   if (master_) master_->Close(absl::UnavailableError("the worker has stopped"));
 }
 
-void MasterLink::AddRoute(const Route& route) {
+void MasterConnection::AddRoute(const Route& route) {
   if (std::ranges::count(routes_, route.name, &Route::name) == 0)
     routes_.push_back(route);
 }
 
-bool MasterLink::DropRoute(const std::string& dropped) {
+bool MasterConnection::DropRoute(const std::string& dropped) {
   if (routes_.size() == 1) return name() != dropped;
   if (master_ && name() == dropped)
     Closed(connection_, absl::CancelledError("that address has been removed"));
@@ -92,12 +93,12 @@ bool MasterLink::DropRoute(const std::string& dropped) {
   return true;
 }
 
-void MasterLink::SetOffer(const v1::Offer& offer) {
+void MasterConnection::SetOffer(const v1::Offer& offer) {
   offer_ = offer;
   offer_sent_ = false;
 }
 
-void MasterLink::Add(std::unique_ptr<v1::Report> report) {
+void MasterConnection::Add(std::unique_ptr<v1::Report> report) {
   if (goodbye_said_) return;
   const bool must_last = report->kind() != v1::Report::PROGRESS;
   if (batch_size_ > 0 && batch_.reports_size() >= batch_size_) SendBatch();
@@ -106,7 +107,7 @@ void MasterLink::Add(std::unique_ptr<v1::Report> report) {
   batch_.mutable_reports()->AddAllocated(report.release());
 }
 
-void MasterLink::Add(v1::Output output) {
+void MasterConnection::Add(v1::Output output) {
   if (goodbye_said_) return;
   const size_t bytes = output.data().size();
   MakeRoom(kItemBytes + output.ByteSizeLong());
@@ -116,13 +117,13 @@ void MasterLink::Add(v1::Output output) {
   *batch_.add_output() = std::move(output);
 }
 
-void MasterLink::Add(v1::AttachmentNotice notice) {
+void MasterConnection::Add(v1::AttachmentNotice notice) {
   if (goodbye_said_) return;
   MakeRoom(kItemBytes);
   *batch_.add_notices() = std::move(notice);
 }
 
-void MasterLink::Add(v1::Finding finding, uint64_t connection) {
+void MasterConnection::Add(v1::Finding finding, uint64_t connection) {
   if (goodbye_said_ || connection != connection_) return;
   const size_t bytes = kItemBytes + finding.ByteSizeLong();
   // One with output can be over 2 MiB.
@@ -131,27 +132,27 @@ void MasterLink::Add(v1::Finding finding, uint64_t connection) {
   *batch_.add_findings() = std::move(finding);
 }
 
-void MasterLink::SayGoodbye() {
+void MasterConnection::SayGoodbye() {
   batch_.set_goodbye(true);
   batch_must_last_ = true;
   SendBatch();
   goodbye_said_ = true;
 }
 
-void MasterLink::MakeRoom(size_t bytes) {
+void MasterConnection::MakeRoom(size_t bytes) {
   if (batch_bytes_ >= kFullBatchBytes) SendBatch();
   batch_bytes_ += bytes;
 }
 
-bool MasterLink::owes_reports() const {
+bool MasterConnection::owes_reports() const {
   return std::ranges::any_of(unacknowledged_, &Sent::has_reports);
 }
 
-size_t MasterLink::output_room() const {
+size_t MasterConnection::output_room() const {
   return output_credit_ - std::min(output_credit_, output_in_flight_);
 }
 
-void MasterLink::CheckDeadlines(pool::TimePoint now) {
+void MasterConnection::CheckDeadlines(pool::TimePoint now) {
   if (stop_at_ && now >= *stop_at_) {
     stop_at_.reset();
     Log(LogLevel::kError, "the lease has run out; stopping that master's jobs",
@@ -162,7 +163,7 @@ void MasterLink::CheckDeadlines(pool::TimePoint now) {
     Closed(connection_, absl::UnavailableError("the master does not answer"));
 }
 
-void MasterLink::Flush(pool::TimePoint now) {
+void MasterConnection::Flush(pool::TimePoint now) {
   SendBatch();
   if (now >= next_heartbeat()) {
     v1::WorkerMessage heartbeat;
@@ -173,28 +174,28 @@ void MasterLink::Flush(pool::TimePoint now) {
   if (now >= next_connect()) Connect();
 }
 
-pool::TimePoint MasterLink::next_deadline() const {
+pool::TimePoint MasterConnection::next_deadline() const {
   return std::min({next_connect(), next_heartbeat(), end_of_patience(),
                    stop_at_.value_or(pool::TimePoint::max())});
 }
 
-pool::TimePoint MasterLink::next_connect() const {
+pool::TimePoint MasterConnection::next_connect() const {
   return master_ || parted() ? pool::TimePoint::max() : connect_at_;
 }
 
-pool::TimePoint MasterLink::next_heartbeat() const {
+pool::TimePoint MasterConnection::next_heartbeat() const {
   return terms_ && connected_ && !goodbye_said_ ? asked_at_ + terms_->heartbeat
                                                 : pool::TimePoint::max();
 }
 
-pool::TimePoint MasterLink::end_of_patience() const {
+pool::TimePoint MasterConnection::end_of_patience() const {
   // Only a master that gives a lease is asked for answers all the time.
   if (!master_ || parted() || (connected_ && !terms_))
     return pool::TimePoint::max();
   return heard_at_ + (terms_ ? terms_->patience : kFirstPatience);
 }
 
-void MasterLink::SendBatch() {
+void MasterConnection::SendBatch() {
   v1::WorkerMessage message;
   message.Swap(&batch_);
   if (std::exchange(batch_must_last_, false)) {
@@ -213,7 +214,7 @@ void MasterLink::SendBatch() {
 }
 
 // Adds the offer and the credit if they have changed; sends nothing empty.
-void MasterLink::Send(v1::WorkerMessage message) {
+void MasterConnection::Send(v1::WorkerMessage message) {
   if (!std::exchange(offer_sent_, true)) *message.mutable_offer() = offer_;
   const v1::Credit credit = owner_.Credit();
   if (!credit_sent_ ||
@@ -227,7 +228,7 @@ void MasterLink::Send(v1::WorkerMessage message) {
   }
 }
 
-void MasterLink::Connect() {
+void MasterConnection::Connect() {
   v1::WorkerMessage first;
   v1::Hello& hello = *first.mutable_hello() = owner_.Hello();
   hello.set_connection(connection_);
@@ -252,7 +253,8 @@ void MasterLink::Connect() {
   for (v1::WorkerMessage& message : again) Send(std::move(message));
 }
 
-void MasterLink::Receive(uint64_t connection, v1::MasterMessage& message) {
+void MasterConnection::Receive(uint64_t connection,
+                               v1::MasterMessage& message) {
   // After a freeze, the mail is older than the end of the lease.
   const pool::TimePoint now = std::chrono::steady_clock::now();
   if (connection == connection_) heard_at_ = now;
@@ -271,7 +273,7 @@ void MasterLink::Receive(uint64_t connection, v1::MasterMessage& message) {
   owner_.Receive(message);
 }
 
-void MasterLink::TakeWelcome(const v1::Welcome& welcome) {
+void MasterConnection::TakeWelcome(const v1::Welcome& welcome) {
   output_credit_ =
       static_cast<size_t>(std::max<int64_t>(0, welcome.output_credit_bytes()));
   batch_size_ = welcome.batch_size();
@@ -287,7 +289,7 @@ void MasterLink::TakeWelcome(const v1::Welcome& welcome) {
   Log(LogLevel::kInfo, "connected", {{"master", name()}});
 }
 
-void MasterLink::Renew(pool::TimePoint sent, pool::TimePoint now) {
+void MasterConnection::Renew(pool::TimePoint sent, pool::TimePoint now) {
   if (!terms_) return;
   // What is sent again after a reconnect has its first time.
   sent = std::max(sent, greeted_at_);
@@ -299,7 +301,7 @@ void MasterLink::Renew(pool::TimePoint sent, pool::TimePoint now) {
   lease_->RenewUntil(sent + terms_->kill_after);
 }
 
-void MasterLink::Closed(uint64_t connection, const absl::Status& reason) {
+void MasterConnection::Closed(uint64_t connection, const absl::Status& reason) {
   if (connection != connection_) return;
   ++connection_;
   connected_ = false;

@@ -19,7 +19,7 @@ namespace drover::worker {
 // The channel to one master, across reconnects: it batches what is to be said,
 // keeps it until it is acknowledged, counts output against its credit, and
 // renews the lease. For the dispatcher's thread alone.
-class MasterLink {
+class MasterConnection {
  public:
   // Its calls come on the dispatcher's thread.
   class Owner {
@@ -36,12 +36,12 @@ class MasterLink {
     ~Owner() = default;
   };
 
-  MasterLink(std::string name, std::shared_ptr<Endpoint> endpoint,
-             std::shared_ptr<Mailbox> mailbox, pool::Duration kill_grace,
-             Owner& owner);
-  MasterLink(const MasterLink&) = delete;
-  MasterLink& operator=(const MasterLink&) = delete;
-  ~MasterLink();
+  MasterConnection(std::string name, std::shared_ptr<Endpoint> endpoint,
+                   std::shared_ptr<Mailbox> mailbox, pool::Duration kill_grace,
+                   Owner& owner);
+  MasterConnection(const MasterConnection&) = delete;
+  MasterConnection& operator=(const MasterConnection&) = delete;
+  ~MasterConnection();
 
   // Must be called before the first Flush.
   void SetOffer(const v1::Offer& offer);
@@ -82,7 +82,7 @@ class MasterLink {
   // Whether attempts may begin.
   bool in_lease() const { return !terms_ || stop_at_.has_value(); }
   // Calls that hold this weakly can tell when the link is gone.
-  const std::shared_ptr<MasterLink*>& life() const { return life_; }
+  const std::shared_ptr<MasterConnection*>& life() const { return life_; }
 
   // How many bytes of output may be added now.
   size_t output_room() const;
@@ -123,8 +123,8 @@ class MasterLink {
   const std::shared_ptr<Mailbox> mailbox_;
   const pool::Duration kill_grace_;
   Owner& owner_;
-  const std::shared_ptr<MasterLink*> life_ =
-      std::make_shared<MasterLink*>(this);
+  const std::shared_ptr<MasterConnection*> life_ =
+      std::make_shared<MasterConnection*>(this);
 
   std::shared_ptr<MasterInbox> master_;  // Null between connections.
   uint64_t connection_ = 0;

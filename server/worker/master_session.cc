@@ -4,8 +4,8 @@
 #include <utility>
 #include <vector>
 
-#include "server/model/random.h"
 #include "client/base/time.h"
+#include "server/model/random.h"
 
 namespace drover::worker {
 namespace {
@@ -33,24 +33,25 @@ std::unique_ptr<v1::Report> NewReport(const AttemptKey& key,
 
 }  // namespace
 
-Caseload::Caseload(size_t number, std::string name,
-                   std::shared_ptr<Endpoint> endpoint, Workshop& workshop)
+MasterSession::MasterSession(size_t number, std::string name,
+                             std::shared_ptr<Endpoint> endpoint,
+                             WorkerContext& workshop)
     : number_(number),
       workshop_(workshop),
       instance_(RandomHex(kInstanceBytes)),
       link_(std::move(name), std::move(endpoint),
             {workshop.services, &workshop.services->mailbox},
             workshop.services->options.kill_grace, *this) {
-  link_.SetOffer(workshop_.catalog->offer());
+  link_.SetOffer(workshop_.registry->offer());
 }
 
-Caseload::~Caseload() {
+MasterSession::~MasterSession() {
   // Withdrawn first, or they would start in the slots that the others leave.
   for (const auto& [key, held] : cases_) held.attempt->Withdraw();
   for (const auto& [key, held] : cases_) held.attempt->Abandon();
 }
 
-v1::Hello Caseload::Hello() const {
+v1::Hello MasterSession::Hello() const {
   v1::Hello hello;
   hello.set_name(workshop_.services->options.name);
   hello.set_instance(instance_);
@@ -59,7 +60,7 @@ v1::Hello Caseload::Hello() const {
   return hello;
 }
 
-v1::Credit Caseload::Credit() const {
+v1::Credit MasterSession::Credit() const {
   v1::Credit credit;
   credit.set_draining(departure_.begun());
   if (departure_.begun()) return credit;
@@ -70,42 +71,43 @@ v1::Credit Caseload::Credit() const {
   return credit;
 }
 
-Claim Caseload::MakeClaim(bool contended) const {
-  Claim claim{.demand = demand(),
-              .backlog = backlog_ && link_.connected() && !departure_.begun(),
-              .served = served_};
-  if (quick()) return claim;
-  claim.fixed =
+SlotDemand MasterSession::DescribeDemand(bool contended) const {
+  SlotDemand wanted{
+      .demand = demand(),
+      .backlog = backlog_ && link_.connected() && !departure_.begun(),
+      .served = served_};
+  if (quick()) return wanted;
+  wanted.fixed =
       !contended
           ? demand()
           : static_cast<int>(std::ranges::count_if(cases_, [](auto& each) {
               return each.second.start_reported && !each.second.in_limbo;
             }));
-  return claim;
+  return wanted;
 }
 
-void Caseload::TakeShare(pool::TimePoint now, int share) {
+void MasterSession::TakeShare(pool::TimePoint now, int share) {
   share_ = share;
   const int waiting = demand() - share;
   if (lookahead_.Update(now, share, waiting)) ReturnUnstarted(waiting);
 }
 
-pool::TimePoint Caseload::next_deadline() const {
+pool::TimePoint MasterSession::next_deadline() const {
   return std::min({lookahead_.next_update(), departure_.next_deadline(),
                    link_.next_deadline(), output_queries_.next_deadline()});
 }
 
-void Caseload::Leave(pool::TimePoint grace_ends) {
+void MasterSession::Leave(pool::TimePoint grace_ends) {
   departure_.Begin(grace_ends);
   ReturnUnstarted();
 }
 
-void Caseload::LoseLease() {
+void MasterSession::LoseLease() {
   ReturnUnstarted();
   for (const auto& [key, held] : cases_) held.attempt->LoseLease();
 }
 
-void Caseload::Receive(v1::MasterMessage& message) {
+void MasterSession::Receive(v1::MasterMessage& message) {
   if (message.has_welcome() || message.has_backlog())
     backlog_ = message.backlog();
   if (!message.assignments().empty()) Accept(message);
@@ -123,16 +125,16 @@ void Caseload::Receive(v1::MasterMessage& message) {
   for (const v1::Inspection& asked : message.inspections()) Inspect(asked);
 }
 
-Attempt* Caseload::Find(const AttemptKey& key) const {
+Attempt* MasterSession::Find(const AttemptKey& key) const {
   const auto found = cases_.find(key);
   return found == cases_.end() ? nullptr : found->second.attempt.get();
 }
 
-void Caseload::Accept(v1::MasterMessage& message) {
+void MasterSession::Accept(v1::MasterMessage& message) {
   const auto origin = std::make_shared<const Origin>(
-      Origin{workshop_.services, workshop_.catalog, number_, link_.lease()});
+      Origin{workshop_.services, workshop_.registry, number_, link_.lease()});
   served_ = ++workshop_.batches_taken;
-  const Catalog* previous = workshop_.previous_catalog.get();
+  const TaskRegistry* previous = workshop_.previous_registry.get();
   std::vector<std::shared_ptr<pool::Task>> tasks;
   tasks.reserve(message.assignments().size());
   for (v1::Assignment& assignment : *message.mutable_assignments()) {
@@ -140,7 +142,7 @@ void Caseload::Accept(v1::MasterMessage& message) {
     const auto [entry, is_new] = cases_.try_emplace(key);
     if (!is_new) continue;
     if (departure_.begun() || !link_.in_lease() ||
-        (previous != nullptr && !origin->catalog->Offers(assignment) &&
+        (previous != nullptr && !origin->registry->Offers(assignment) &&
          previous->Offers(assignment))) {
       cases_.erase(entry);
       link_.Add(NewReport(key, v1::Report::RETURNED));
@@ -159,7 +161,7 @@ void Caseload::Accept(v1::MasterMessage& message) {
   }
 }
 
-bool Caseload::Return(const AttemptKey& key) {
+bool MasterSession::Return(const AttemptKey& key) {
   const auto found = cases_.find(key);
   if (found == cases_.end() || !found->second.attempt->Withdraw()) return false;
   output_queries_.Forget(key);
@@ -168,7 +170,7 @@ bool Caseload::Return(const AttemptKey& key) {
   return true;
 }
 
-void Caseload::ReturnUnstarted(int count) {
+void MasterSession::ReturnUnstarted(int count) {
   std::vector<std::pair<uint64_t, AttemptKey>> queued;
   for (const auto& [key, held] : cases_) {
     if (!held.attempt->started()) queued.emplace_back(held.arrival, key);
@@ -180,11 +182,11 @@ void Caseload::ReturnUnstarted(int count) {
   }
 }
 
-void Caseload::InterruptAll() {
+void MasterSession::InterruptAll() {
   for (const auto& [key, held] : cases_) held.attempt->Interrupt();
 }
 
-void Caseload::Inspect(const v1::Inspection& inspection) {
+void MasterSession::Inspect(const v1::Inspection& inspection) {
   if (inspection.has_read_output()) {
     return output_queries_.Ask(
         inspection,
@@ -214,7 +216,7 @@ void Caseload::Inspect(const v1::Inspection& inspection) {
                              });
 }
 
-void Caseload::Update(const AttemptKey& key) {
+void MasterSession::Update(const AttemptKey& key) {
   const auto found = cases_.find(key);
   if (found == cases_.end()) return;
   Case& held = found->second;
@@ -241,12 +243,12 @@ void Caseload::Update(const AttemptKey& key) {
   if (ended && !held.awaits_credit && !held.examining) Close(found);
 }
 
-void Caseload::ReportStart(Case& held) {
+void MasterSession::ReportStart(Case& held) {
   if (std::exchange(held.start_reported, true)) return;
   link_.Add(NewReport(held.attempt->key(), v1::Report::STARTED));
 }
 
-void Caseload::ReportVerdicts(Case& held) {
+void MasterSession::ReportVerdicts(Case& held) {
   while (!held.examining) {
     const std::optional<Attempt::Verdict> verdict = held.attempt->TakeVerdict();
     if (!verdict) return;
@@ -279,8 +281,8 @@ void Caseload::ReportVerdicts(Case& held) {
 
 // The credit grows with the report and not before, so that a master knows of a
 // hang before it fills the slot again.
-void Caseload::ReportStuck(const AttemptKey& key, bool detached,
-                           v1::Diagnosis diagnosis) {
+void MasterSession::ReportStuck(const AttemptKey& key, bool detached,
+                                v1::Diagnosis diagnosis) {
   auto report = NewReport(key, v1::Report::STUCK);
   *report->mutable_diagnosis() = std::move(diagnosis);
   link_.Add(std::move(report));
@@ -292,12 +294,12 @@ void Caseload::ReportStuck(const AttemptKey& key, bool detached,
   Update(key);
 }
 
-void Caseload::EnterLimbo(Case& held) {
+void MasterSession::EnterLimbo(Case& held) {
   if (!std::exchange(held.in_limbo, true)) ++in_limbo_;
   stuck_in_slots_.erase(held.attempt->key());
 }
 
-void Caseload::Close(Cases::iterator found) {
+void MasterSession::Close(Cases::iterator found) {
   Attempt& attempt = *found->second.attempt;
   if (!attempt.interrupted()) {
     auto report = NewReport(found->first, v1::Report::ENDED);
@@ -316,7 +318,7 @@ void Caseload::Close(Cases::iterator found) {
   cases_.erase(found);
 }
 
-void Caseload::SendOutput(pool::TimePoint now) {
+void MasterSession::SendOutput(pool::TimePoint now) {
   output_queries_.AnswerOverdue(now);
   while (!writers_.empty() && link_.output_room() > 0) {
     const AttemptKey key = writers_.front();
@@ -331,7 +333,7 @@ void Caseload::SendOutput(pool::TimePoint now) {
   }
 }
 
-bool Caseload::settled() const {
+bool MasterSession::settled() const {
   return std::ranges::all_of(cases_, [](const auto& entry) {
     const Case& held = entry.second;
     return held.stuck && !held.examining && !held.attempt->ended();

@@ -12,25 +12,25 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "server/worker/attempt.h"
-#include "server/worker/session_drain.h"
 #include "server/worker/diagnosis_runner.h"
 #include "server/worker/lookahead.h"
 #include "server/worker/master_connection.h"
 #include "server/worker/output_queries.h"
+#include "server/worker/session_drain.h"
 #include "server/worker/slot_shares.h"
 
 namespace drover::worker {
 
 // What the caseloads of one worker share. For the dispatcher's thread alone.
-struct Workshop {
+struct WorkerContext {
   std::shared_ptr<Services> services;
   pool::Pool& pool;
   // Obeys the inspection's order, if it has one, and describes the worker.
   std::function<v1::Worker(const v1::Inspection&)> inspect;
-  Examiner examiner;
-  std::shared_ptr<const Catalog> catalog;
+  DiagnosisRunner examiner;
+  std::shared_ptr<const TaskRegistry> registry;
   // A master may send what this offered until it has heard of the change.
-  std::shared_ptr<const Catalog> previous_catalog;
+  std::shared_ptr<const TaskRegistry> previous_registry;
   int slots = 0;
   uint64_t batches_taken = 0;
 };
@@ -38,13 +38,13 @@ struct Workshop {
 // The attempts that one master has given this worker, each from its assignment
 // to its last report. It obeys the master's messages and turns attempts' news
 // into reports, in the protocol's order. For the dispatcher's thread alone.
-class Caseload final : private MasterLink::Owner {
+class MasterSession final : private MasterConnection::Owner {
  public:
   // `number` is what its attempts give as their master().
-  Caseload(size_t number, std::string name, std::shared_ptr<Endpoint> endpoint,
-           Workshop& workshop);
+  MasterSession(size_t number, std::string name,
+                std::shared_ptr<Endpoint> endpoint, WorkerContext& workshop);
   // Abandons its attempts and closes the channel.
-  ~Caseload();
+  ~MasterSession();
 
   // Reports whatever can be reported of the attempt, if it is held.
   void Update(const AttemptKey& key);
@@ -56,13 +56,13 @@ class Caseload final : private MasterLink::Owner {
 
   // `contended`: the worker has more slow attempts than slots, so that only
   // those that have started can be said to have one.
-  Claim MakeClaim(bool contended) const;
+  SlotDemand DescribeDemand(bool contended) const;
   // Takes its share of the slots, and returns what has waited too long for it.
   void TakeShare(pool::TimePoint now, int share);
 
-  // Returns what has not started and takes no more; see Departure.
+  // Returns what has not started and takes no more; see SessionDrain.
   void Leave(pool::TimePoint grace_ends);
-  Departure& departure() { return departure_; }
+  SessionDrain& departure() { return departure_; }
 
   // Stops every attempt so that it is not reported and runs again.
   void InterruptAll();
@@ -74,7 +74,7 @@ class Caseload final : private MasterLink::Owner {
   pool::TimePoint next_deadline() const;
   // Whether all that is left is stuck, with nothing more to be said of it.
   bool settled() const;
-  MasterLink& link() { return link_; }
+  MasterConnection& link() { return link_; }
 
  private:
   struct Case {
@@ -114,12 +114,12 @@ class Caseload final : private MasterLink::Owner {
   void Close(Cases::iterator found);
 
   const size_t number_;
-  Workshop& workshop_;
+  WorkerContext& workshop_;
   // Its own, so that a master that is reached by two names sees two workers and
   // not one that keeps reconnecting.
   const std::string instance_;
   Lookahead lookahead_;
-  Departure departure_;
+  SessionDrain departure_;
   int share_ = 0;
   bool backlog_ = false;
   uint64_t served_ = 0;
@@ -129,7 +129,7 @@ class Caseload final : private MasterLink::Owner {
   std::set<AttemptKey> stuck_in_slots_;  // Limbo had no room for them.
   std::deque<AttemptKey> writers_;  // They take turns at the output credit.
   std::vector<AttemptKey> interrupted_;  // Ended, and held until the goodbye.
-  MasterLink link_;
+  MasterConnection link_;
   OutputQueries output_queries_{link_};
 };
 

@@ -8,9 +8,9 @@
 #include <optional>
 #include <string>
 
+#include "client/base/limits.h"
 #include "drover/handler.h"
 #include "drover/pool.h"
-#include "client/base/limits.h"
 #include "server/model/task_template.h"
 #include "server/process/diagnose/diagnosis.h"
 #include "server/process/launch/launcher.h"

@@ -14,7 +14,7 @@ namespace drover::worker {
 // alone.
 class OutputQueries {
  public:
-  explicit OutputQueries(MasterLink& link) : link_(link) {}
+  explicit OutputQueries(MasterConnection& link) : link_(link) {}
 
   // `attempt` is null if it is not held here. It must live until it is
   // forgotten.
@@ -40,7 +40,7 @@ class OutputQueries {
   // False if it may wait, and must.
   bool Answer(const Query& query, bool may_wait);
 
-  MasterLink& link_;
+  MasterConnection& link_;
   std::multimap<AttemptKey, Query> waiting_;
   // No later than that of any query.
   pool::TimePoint next_deadline_ = pool::TimePoint::max();

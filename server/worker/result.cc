@@ -7,17 +7,17 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "server/channel/channel.h"
-#include "server/model/failure.h"
 #include "client/base/limits.h"
 #include "client/base/text.h"
 #include "client/base/time.h"
+#include "server/channel/channel.h"
+#include "server/model/failure.h"
 
 namespace drover::worker {
 
 namespace {
 
-void SetLeftovers(const process::Outcome& outcome, v1::Result& result) {
+void SetLeftovers(const process::CommandResult& outcome, v1::Result& result) {
   const auto& leftovers = outcome.killed_leftovers;
   const int64_t unnamed = std::ssize(leftovers) - kMaxNamedLeftovers;
   for (const auto& [pid, name] :
@@ -40,8 +40,8 @@ void SetLeaseLost(v1::Result& result) {
   SetFailure(v1::Failure::WORKER_LOST, "the worker's lease ran out", result);
 }
 
-void SetOutcome(const process::Outcome& outcome, v1::Result& result) {
-  using Kind = process::Outcome::Kind;
+void SetOutcome(const process::CommandResult& outcome, v1::Result& result) {
+  using Kind = process::CommandResult::Kind;
   switch (outcome.kind) {
     case Kind::kExited:
       result.set_exit_code(outcome.exit_code);

@@ -14,7 +14,7 @@ namespace drover::worker {
 // The master counts such an end as an interruption, not as the job's failure.
 void SetLeaseLost(v1::Result& result);
 
-void SetOutcome(const process::Outcome& outcome, v1::Result& result);
+void SetOutcome(const process::CommandResult& outcome, v1::Result& result);
 
 // From what a handler returned.
 void SetReturned(absl::StatusOr<std::string> returned, v1::Result& result);

@@ -6,15 +6,15 @@
 
 namespace drover::worker {
 
-void Departure::Begin(pool::TimePoint grace_ends) {
+void SessionDrain::Begin(pool::TimePoint grace_ends) {
   grace_ends_ = std::min(grace_ends_, grace_ends);
   if (stage_ > Stage::kGrace) return;
   stage_ = Stage::kGrace;
   stage_ends_ = std::min(stage_ends_, grace_ends);
 }
 
-void Departure::Advance(pool::TimePoint now, const WorkerOptions& options,
-                        Caseload& caseload) {
+void SessionDrain::Advance(pool::TimePoint now, const WorkerOptions& options,
+                           MasterSession& caseload) {
   // Beyond `kill_grace`, how long it waits for what it has stopped.
   constexpr std::chrono::seconds kTimeToDie{3};
   constexpr std::chrono::milliseconds kBetweenLooks{100};

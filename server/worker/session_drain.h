@@ -5,18 +5,18 @@
 
 namespace drover::worker {
 
-class Caseload;
+class MasterSession;
 
 // A worker's leaving of one master: running attempts get a grace, the rest are
 // stopped, and then it says goodbye. A master that is away and is owed results
 // is waited for, within the grace and the lease. For the dispatcher's thread
 // alone.
-class Departure {
+class SessionDrain {
  public:
   // Begins it, or brings the end of its grace forward.
   void Begin(pool::TimePoint grace_ends);
   void Advance(pool::TimePoint now, const WorkerOptions& options,
-               Caseload& caseload);
+               MasterSession& caseload);
 
   bool begun() const { return stage_ != Stage::kServing; }
   // The goodbye has been acknowledged, or given up on.

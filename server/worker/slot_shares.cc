@@ -5,26 +5,27 @@
 
 namespace drover::worker {
 
-void ShareSlots(int slots, std::span<Claim> claims) {
-  if (claims.size() == 1) {
-    claims.front().share = slots;
+void ShareSlots(int slots, std::span<SlotDemand> demands) {
+  if (demands.size() == 1) {
+    demands.front().share = slots;
     return;
   }
   int left = slots;
-  for (Claim& claim : claims) left -= claim.share = std::min(claim.fixed, left);
+  for (SlotDemand& wanted : demands)
+    left -= wanted.share = std::min(wanted.fixed, left);
   for (; left > 0; --left) {
-    Claim* poorest = nullptr;
-    for (Claim& claim : claims) {
-      if (!claim.backlog && claim.share >= claim.demand) continue;
-      if (poorest == nullptr || std::tie(claim.share, claim.served) <
+    SlotDemand* poorest = nullptr;
+    for (SlotDemand& wanted : demands) {
+      if (!wanted.backlog && wanted.share >= wanted.demand) continue;
+      if (poorest == nullptr || std::tie(wanted.share, wanted.served) <
                                     std::tie(poorest->share, poorest->served)) {
-        poorest = &claim;
+        poorest = &wanted;
       }
     }
     if (poorest == nullptr) break;
     ++poorest->share;
   }
-  for (Claim& claim : claims) claim.share += left;
+  for (SlotDemand& wanted : demands) wanted.share += left;
 }
 
 }  // namespace drover::worker

@@ -6,7 +6,7 @@
 namespace drover::worker {
 
 // What one master has and wants of a worker's slots.
-struct Claim {
+struct SlotDemand {
   // Slots that its attempts are in, and will not soon leave.
   int fixed = 0;
   // Its attempts that have a slot or need one.
@@ -23,6 +23,6 @@ struct Claim {
 // Gives each slot that is not fixed to the master that has the fewest and wants
 // more, and among equals to the one served longest ago. Slots that none wants
 // are offered to all, as whoever is first to have work should get them.
-void ShareSlots(int slots, std::span<Claim> claims);
+void ShareSlots(int slots, std::span<SlotDemand> demands);
 
 }  // namespace drover::worker

@@ -101,7 +101,7 @@ std::string DescribeWork(const v1::Assignment& assignment) {
   return Printable(line, kMaxActivityBytes);
 }
 
-absl::StatusOr<std::shared_ptr<const Catalog>> Catalog::Create(
+absl::StatusOr<std::shared_ptr<const TaskRegistry>> TaskRegistry::Create(
     std::shared_ptr<const Handlers> handlers, WorkerConfig config,
     bool has_launcher) {
   for (const auto& [name, task] : config.tasks) {
@@ -123,11 +123,12 @@ absl::StatusOr<std::shared_ptr<const Catalog>> Catalog::Create(
     }
   }
   config.allow_commands = config.allow_commands && has_launcher;
-  return std::make_shared<const Catalog>(std::move(handlers),
-                                         std::move(config));
+  return std::make_shared<const TaskRegistry>(std::move(handlers),
+                                              std::move(config));
 }
 
-Catalog::Catalog(std::shared_ptr<const Handlers> handlers, WorkerConfig config)
+TaskRegistry::TaskRegistry(std::shared_ptr<const Handlers> handlers,
+                           WorkerConfig config)
     : handlers_(std::move(handlers)), config_(std::move(config)) {
   for (const auto& [name, handler] : *handlers_) offer_.add_tasks(name);
   for (const auto& [name, task] : config_.tasks) offer_.add_tasks(name);
@@ -137,18 +138,19 @@ Catalog::Catalog(std::shared_ptr<const Handlers> handlers, WorkerConfig config)
   offer_.mutable_labels()->insert(config_.labels.begin(), config_.labels.end());
 }
 
-bool Catalog::Offers(const v1::Assignment& assignment) const {
+bool TaskRegistry::Offers(const v1::Assignment& assignment) const {
   if (assignment.has_command()) return config_.allow_commands;
   const std::string& name = assignment.task().name();
   return handlers_->contains(name) || config_.tasks.contains(name);
 }
 
-const Handler* Catalog::FindHandler(const v1::Assignment& assignment) const {
+const Handler* TaskRegistry::FindHandler(
+    const v1::Assignment& assignment) const {
   const auto found = handlers_->find(assignment.task().name());
   return found == handlers_->end() ? nullptr : &found->second;
 }
 
-absl::StatusOr<process::Command> Catalog::CommandFor(
+absl::StatusOr<process::Command> TaskRegistry::CommandFor(
     const v1::Assignment& assignment, size_t slot) const {
   const v1::Task& task = assignment.task();
   if (!Offers(assignment)) {

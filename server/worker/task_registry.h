@@ -20,14 +20,14 @@ std::vector<std::string> ArgsOf(const v1::Task& task);
 std::string DescribeWork(const v1::Assignment& assignment);
 
 // What a worker can run under one configuration. Immutable.
-class Catalog {
+class TaskRegistry {
  public:
-  static absl::StatusOr<std::shared_ptr<const Catalog>> Create(
+  static absl::StatusOr<std::shared_ptr<const TaskRegistry>> Create(
       std::shared_ptr<const Handlers> handlers, WorkerConfig config,
       bool has_launcher);
 
   // Does not validate.
-  Catalog(std::shared_ptr<const Handlers> handlers, WorkerConfig config);
+  TaskRegistry(std::shared_ptr<const Handlers> handlers, WorkerConfig config);
 
   const v1::Offer& offer() const { return offer_; }
   bool Offers(const v1::Assignment& assignment) const;

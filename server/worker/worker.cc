@@ -51,13 +51,13 @@ absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(WorkerOptions options) {
       return absl::InvalidArgumentError("handler " + name + " is built in");
     }
   }
-  auto catalog = worker::Catalog::Create(
+  auto registry = worker::TaskRegistry::Create(
       handlers, std::exchange(options.config, {}), options.launcher != nullptr);
-  if (!catalog.ok()) return catalog.status();
+  if (!registry.ok()) return registry.status();
   try {
     return std::unique_ptr<Worker>(
         new Worker(std::make_unique<worker::Dispatcher>(
-            std::move(options), std::move(handlers), *std::move(catalog))));
+            std::move(options), std::move(handlers), *std::move(registry))));
   } catch (const std::system_error& error) {
     return absl::ResourceExhaustedError(
         absl::StrCat("cannot start the worker's threads: ", error.what()));

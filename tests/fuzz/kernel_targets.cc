@@ -12,11 +12,11 @@
 #include "server/config/host.h"
 #include "server/process/diagnose/file_locks.h"
 #include "server/process/diagnose/inspector.h"
-#include "server/process/progress/meter.h"
 #include "server/process/diagnose/procfs.h"
 #include "server/process/diagnose/socket_diag.h"
 #include "server/process/diagnose/system_call.h"
 #include "server/process/diagnose/tree.h"
+#include "server/process/progress/meter.h"
 #include "tests/fuzz/fake_kernel.h"
 #include "tests/fuzz/targets.h"
 

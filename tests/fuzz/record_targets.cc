@@ -43,9 +43,9 @@ void PackedRecords(std::string_view input) {
 }
 
 void Cursors(std::string_view input) {
-  const Head head{.store_id = 0xabc,
-                  .last_change = ChangeId(0xffff),
-                  .horizon = ChangeId(0x10)};
+  const StoreHead head{.store_id = 0xabc,
+                       .last_change = ChangeId(0xffff),
+                       .horizon = ChangeId(0x10)};
   const std::string text(input);
   const auto place = ParseCursor(head, text);
   if (!place.ok()) {
@@ -56,7 +56,7 @@ void Cursors(std::string_view input) {
   DROVER_PROMISE(*place >= head.horizon && *place <= head.last_change);
   DROVER_PROMISE(ParseCursor(head, FormatCursor(head, *place)).value() ==
                  *place);
-  Head other = head;
+  StoreHead other = head;
   ++other.store_id;
   DROVER_PROMISE(absl::IsOutOfRange(ParseCursor(other, text).status()));
 }
@@ -86,8 +86,9 @@ void ScheduleRequests(std::string_view input) {
     for (const std::string_view bytes : specs) {
       v1::JobSpec stored;
       DROVER_PROMISE(ParseStored(bytes, stored).ok());
-      DROVER_PROMISE(submission.profiles.at(submission.jobs[place].profile) ==
-                     ProfileOf(stored, defaults));
+      DROVER_PROMISE(
+          submission.job_classes.at(submission.jobs[place].job_class) ==
+          JobClassOf(stored, defaults));
       DROVER_PROMISE(DecryptEnvironment(catalog.keys, stored).ok());
       for (int32_t& other : *stored.mutable_depends_on_index()) other += place;
       DROVER_PROMISE(google::protobuf::util::MessageDifferencer::Equals(

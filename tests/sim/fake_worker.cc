@@ -35,7 +35,7 @@ v1::WorkerMessage FakeWorker::Greeting() {
   MislayAttempts();
 
   v1::WorkerMessage message;
-  if (world_.dice.Percent(50)) message = Flush();
+  if (world_.random.Percent(50)) message = Flush();
   State(message);
   *message.mutable_credit() = Credit();
   v1::Hello& hello = *message.mutable_hello();
@@ -71,13 +71,13 @@ void FakeWorker::MislayAttempts() {
       return IsAbout(report, ticket);
     };
     if (!attempt.started || std::ranges::any_of(unsent_, is_about) ||
-        world_.healed || !world_.dice.Percent(4)) {
+        world_.healed || !world_.random.Percent(4)) {
       return false;
     }
     world_.jobs.at(ticket.job).running = false;
     std::erase_if(world_.tickets,
                   [&](const Ticket& other) { return other == ticket; });
-    if (world_.dice.Percent(50)) Say(ticket, v1::Report::RETURNED);
+    if (world_.random.Percent(50)) Say(ticket, v1::Report::RETURNED);
     return true;
   });
 }
@@ -123,34 +123,34 @@ v1::WorkerMessage FakeWorker::Flush() {
   return message;
 }
 
-void FakeWorker::Receive(const Letter& letter) {
-  if (letter.welcome) lease_end_ = greeted_ + kLease;
+void FakeWorker::Receive(const WorkerUpdate& update) {
+  if (update.welcome) lease_end_ = greeted_ + kLease;
   while (!unacknowledged_.empty() &&
-         unacknowledged_.front().sequence <= letter.acknowledged) {
+         unacknowledged_.front().sequence <= update.acknowledged) {
     lease_end_ = unacknowledged_.front().time + kLease;
     unacknowledged_.pop_front();
   }
   if (goodbye_) return;
-  backlog_ = letter.backlog.value_or(backlog_);
-  for (const Dispatch& order : letter.dispatches) {
+  backlog_ = update.backlog.value_or(backlog_);
+  for (const Dispatch& order : update.dispatches) {
     Require(!Has(order.ticket), "job ", order.ticket.job,
             " is sent under a ticket that the worker already has");
     attempts_.push_back({order});
     world_.tickets.push_back(order.ticket);
     if (world_.tickets.size() > 16) world_.tickets.pop_front();
   }
-  for (const Ticket& ticket : letter.stops) {
+  for (const Ticket& ticket : update.stops) {
     GiveBack(ticket);
     for (Attempt& attempt : attempts_) {
       if (!(attempt.order.ticket == ticket)) continue;
       // One that is unkillable then takes its time.
       if (!std::exchange(attempt.stopping, true) && !traits_.has_watchdog)
-        attempt.hang_end = world_.now + world_.dice.Millis(0, 20'000);
+        attempt.hang_end = world_.now + world_.random.Millis(0, 20'000);
     }
     for (Leftover& leftover : leftovers_)
       leftover.stopping = leftover.stopping || leftover.ticket == ticket;
   }
-  for (const Ticket& ticket : letter.recalls) GiveBack(ticket);
+  for (const Ticket& ticket : update.recalls) GiveBack(ticket);
 }
 
 void FakeWorker::Work() {
@@ -160,7 +160,7 @@ void FakeWorker::Work() {
       End(attempt, v1::Failure::WORKER_LOST);
   }
   // A worker need not keep what it is slow to start.
-  if (drain_end_ || world_.dice.Percent(1)) GiveBackAll();
+  if (drain_end_ || world_.random.Percent(1)) GiveBackAll();
   attempts_.remove_if(
       [this](Attempt& attempt) { return attempt.started && Advance(attempt); });
   EndLeftovers();
@@ -174,16 +174,16 @@ void FakeWorker::Work() {
 // The other master is greedy: this one gets a slot only by having a backlog.
 void FakeWorker::ShareSlots() {
   if (backlog_) {
-    if (world_.dice.Percent(30)) lent_ = std::max(lent_ - 1, 0);
+    if (world_.random.Percent(30)) lent_ = std::max(lent_ - 1, 0);
   } else if (std::ssize(attempts_) < Credit().running() &&
-             world_.dice.Percent(15)) {
+             world_.random.Percent(15)) {
     ++lent_;
   }
 }
 
 void FakeWorker::EndLeftovers() {
   std::erase_if(leftovers_, [this](const Leftover& leftover) {
-    if (!leftover.stopping || !world_.dice.Percent(4)) return false;
+    if (!leftover.stopping || !world_.random.Percent(4)) return false;
     Say(leftover.ticket, v1::Report::ENDED)
         .mutable_result()
         ->set_payload(kStrayPayload);
@@ -200,10 +200,10 @@ void FakeWorker::Inherit(Ticket ticket) { leftovers_.push_back({ticket}); }
 
 void FakeWorker::Babble() {
   if (world_.tickets.empty() || drain_end_) return;
-  const Ticket ticket = world_.dice.Pick(world_.tickets);
+  const Ticket ticket = world_.random.Pick(world_.tickets);
   if (Has(ticket)) return;
   const auto kind = static_cast<v1::Report::Kind>(
-      world_.dice.Between(v1::Report::STARTED, v1::Report::RETURNED));
+      world_.random.Between(v1::Report::STARTED, v1::Report::RETURNED));
   Say(ticket, kind).mutable_result()->set_payload(kStrayPayload);
 }
 
@@ -227,13 +227,13 @@ void FakeWorker::Start(Attempt& attempt) {
   Require(!job.at_most_once || std::ssize(job.attempts) <= job.reschedules + 1,
           "job ", id, " is at_most_once, and runs twice");
 
-  Dice& dice = world_.dice;
+  Random& random = world_.random;
   attempt.started = true;
   attempt.start = attempt.last_progress = attempt.hang_end = world_.now;
-  if (dice.Percent(15)) attempt.hang_end += dice.Millis(500, 15'000);
+  if (random.Percent(15)) attempt.hang_end += random.Millis(500, 15'000);
   attempt.end = attempt.hang_end;
-  if (dice.Percent(60)) attempt.end += dice.Millis(0, 2500);
-  attempt.unkillable = dice.Percent(40);
+  if (random.Percent(60)) attempt.end += random.Millis(0, 2500);
+  attempt.unkillable = random.Percent(40);
   Say(attempt.order.ticket, v1::Report::STARTED);
 }
 
@@ -257,13 +257,13 @@ bool FakeWorker::Advance(Attempt& attempt) {
     return true;
   }
   if (!hanging && world_.now >= attempt.end) {
-    const bool fails = !world_.healed && world_.dice.Percent(20);
+    const bool fails = !world_.healed && world_.random.Percent(20);
     End(attempt,
         fails ? v1::Failure::EXIT_CODE : v1::Failure::REASON_UNSPECIFIED);
     return true;
   }
   if (!hanging) attempt.last_progress = world_.now;
-  if (!hanging && world_.dice.Percent(2)) {
+  if (!hanging && world_.random.Percent(2)) {
     Say(attempt.order.ticket, v1::Report::PROGRESS)
         .mutable_progress()
         ->set_note(Signature(attempt.order.ticket.job, attempt.order.attempt));
@@ -303,10 +303,10 @@ void FakeWorker::End(const Attempt& attempt, v1::Failure::Reason reason) {
     result.mutable_failure()->set_reason(reason);
   if (world_.jobs.at(ticket.job).has_input) {
     result.set_input_use(static_cast<v1::Result::InputUse>(
-        world_.dice.Between(0, v1::Result::InputUse_MAX)));
+        world_.random.Between(0, v1::Result::InputUse_MAX)));
   }
   result.set_payload(Signature(ticket.job, attempt.order.attempt) +
-                     std::string(world_.dice.Percent(10) ? 1000 : 0, '\0'));
+                     std::string(world_.random.Percent(10) ? 1000 : 0, '\0'));
 }
 
 void FakeWorker::GiveBack(const Ticket& ticket) {

@@ -42,7 +42,7 @@ class FakeWorker {
   v1::WorkerMessage Greeting();
   // The next message on the same channel, if there is anything to say.
   std::optional<v1::WorkerMessage> News();
-  void Receive(const Letter& letter);
+  void Receive(const WorkerUpdate& update);
 
   // Catches up with the world's clock.
   void Work();

@@ -12,7 +12,7 @@ Network::Network(int machines, World& world, std::vector<Input>& inputs)
     : world_(world), inputs_(inputs), machines_(machines) {
   for (size_t i = 0; i < machines_.size(); ++i)
     machines_[i].name = "host" + std::to_string(i);
-  machines_.front().local = dice_.Percent(65);
+  machines_.front().local = random_.Percent(65);
 }
 
 void Network::Operate() {
@@ -20,8 +20,9 @@ void Network::Operate() {
   std::erase_if(stragglers_, [this](Straggler& late) {
     if (world_.now < std::max(late.arrival, master_back_at_)) return false;
     for (v1::WorkerMessage& message : late.messages)
-      Deliver(late.link, /*local=*/false, std::move(message));
-    if (dice_.Percent(70)) inputs_.emplace_back(input::LinkClosed{late.link});
+      Deliver(late.channel, /*local=*/false, std::move(message));
+    if (random_.Percent(70))
+      inputs_.emplace_back(input::ChannelClosed{late.channel});
     return true;
   });
 }
@@ -33,18 +34,19 @@ void Network::Boot(Machine& machine) {
           .name = machine.name,
           .instance = machine.name + "." + std::to_string(++last_instance_),
           .local = machine.local,
-          .slots = dice_.Between(1, 4),
-          .ahead = dice_.Percent(60) ? dice_.Between(1, 6) : 0,
-          .max_limbo = dice_.Between(0, 10),
-          .has_watchdog = machine.local || dice_.Percent(80),
-          .manages_streams = first || dice_.Percent(70),
-          .shared = !machine.local && dice_.Percent(30),
-          .offer = RandomOffer(dice_, first)},
+          .slots = random_.Between(1, 4),
+          .ahead = random_.Percent(60) ? random_.Between(1, 6) : 0,
+          .max_limbo = random_.Between(0, 10),
+          .has_watchdog = machine.local || random_.Percent(80),
+          .manages_streams = first || random_.Percent(70),
+          .shared = !machine.local && random_.Percent(30),
+          .offer = RandomOffer(random_, first)},
       world_);
-  if (machine.local || !dice_.Percent(25)) return;
+  if (machine.local || !random_.Percent(25)) return;
   const JobId last(std::ssize(world_.jobs));
-  for (int count = dice_.Between(1, 4); count > 0; --count)
-    worker.Inherit({last + count, static_cast<uint32_t>(dice_.Between(1, 2))});
+  for (int count = random_.Between(1, 4); count > 0; --count)
+    worker.Inherit(
+        {last + count, static_cast<uint32_t>(random_.Between(1, 2))});
 }
 
 void Network::Operate(Machine& machine) {
@@ -58,36 +60,39 @@ void Network::Operate(Machine& machine) {
       world_.now >= std::max(machine.cut_off_until, master_back_at_);
   // Before any acknowledgement can renew a lease that has run out.
   worker.Work();
-  while (reachable && !machine.to_worker.empty() && dice_.Percent(85)) {
-    const Letter letter = std::move(machine.to_worker.front());
+  while (reachable && !machine.to_worker.empty() && random_.Percent(85)) {
+    const WorkerUpdate update = std::move(machine.to_worker.front());
     machine.to_worker.pop_front();
-    worker.Receive(letter);
-    if (letter.close) Disconnect(machine);
+    worker.Receive(update);
+    if (update.close) Disconnect(machine);
   }
-  if (dice_.Percent(70)) worker.Work();
-  if (machine.link) {
+  if (random_.Percent(70)) worker.Work();
+  if (machine.channel) {
     if (auto news = worker.News())
       machine.to_master.push_back(std::move(*news));
   } else if (reachable && !worker.has_left()) {
-    machine.link = ++last_link_;
+    machine.channel = ++last_channel_;
     machine.to_master.push_back(worker.Greeting());
   }
-  while (reachable && !machine.to_master.empty() && dice_.Percent(85)) {
-    Deliver(machine.link, machine.local, std::move(machine.to_master.front()));
+  while (reachable && !machine.to_master.empty() && random_.Percent(85)) {
+    Deliver(machine.channel, machine.local,
+            std::move(machine.to_master.front()));
     machine.to_master.pop_front();
   }
 }
 
-void Network::Deliver(LinkId link, bool local, v1::WorkerMessage message) {
+void Network::Deliver(ChannelId channel, bool local,
+                      v1::WorkerMessage message) {
   Must(CheckProtocol(message, message.has_hello()));
-  inputs_.emplace_back(input::FromWorker{link, local, std::move(message)});
+  inputs_.emplace_back(input::FromWorker{channel, local, std::move(message)});
 }
 
-void Network::Post(const std::map<LinkId, Letter>& letters) {
-  if (letters.empty()) return;
+void Network::Post(const std::map<ChannelId, WorkerUpdate>& worker_updates) {
+  if (worker_updates.empty()) return;
   for (Machine& machine : machines_) {
-    if (const auto letter = letters.find(machine.link); letter != letters.end())
-      machine.to_worker.push_back(letter->second);
+    if (const auto update = worker_updates.find(machine.channel);
+        update != worker_updates.end())
+      machine.to_worker.push_back(update->second);
   }
 }
 
@@ -108,10 +113,10 @@ void Network::Heal() {
   world_.dead.clear();
   for (Machine& machine : machines_) {
     if (machine.worker && machine.worker->traits().slots == 0)
-      machine.worker->Resize(dice_.Between(1, 4));
+      machine.worker->Resize(random_.Between(1, 4));
   }
   if (auto& first = machines_.front().worker)
-    first->Reload(RandomOffer(dice_, /*everything=*/true));
+    first->Reload(RandomOffer(random_, /*everything=*/true));
 }
 
 void Network::Kill(Machine& machine) {
@@ -122,66 +127,66 @@ void Network::Kill(Machine& machine) {
 
 // The master may notice late, or never.
 void Network::Disconnect(Machine& machine) {
-  if (!machine.link) return;
-  if (!machine.local && !machine.to_master.empty() && dice_.Percent(60)) {
-    stragglers_.push_back({world_.now + dice_.Millis(0, 5000), machine.link,
-                           std::move(machine.to_master)});
-  } else if (machine.local || dice_.Percent(70)) {
-    inputs_.emplace_back(input::LinkClosed{machine.link});
+  if (!machine.channel) return;
+  if (!machine.local && !machine.to_master.empty() && random_.Percent(60)) {
+    stragglers_.push_back({world_.now + random_.Millis(0, 5000),
+                           machine.channel, std::move(machine.to_master)});
+  } else if (machine.local || random_.Percent(70)) {
+    inputs_.emplace_back(input::ChannelClosed{machine.channel});
   }
-  machine.link = LinkId();
+  machine.channel = ChannelId();
   machine.to_master.clear();
   machine.to_worker.clear();
 }
 
 void Network::CrashWorker() {
-  Machine& machine = dice_.Pick(machines_);
+  Machine& machine = random_.Pick(machines_);
   if (machine.local) return;
   Kill(machine);
-  machine.down_until = world_.now + dice_.Millis(0, 15'000);
+  machine.down_until = world_.now + random_.Millis(0, 15'000);
 }
 
 void Network::DrainWorker() {
-  if (auto& worker = dice_.Pick(machines_).worker)
-    worker->Drain(dice_.Millis(0, 3000));
+  if (auto& worker = random_.Pick(machines_).worker)
+    worker->Drain(random_.Millis(0, 3000));
 }
 
 void Network::ResizeWorker() {
-  if (auto& worker = dice_.Pick(machines_).worker)
-    worker->Resize(dice_.Between(0, 5));
+  if (auto& worker = random_.Pick(machines_).worker)
+    worker->Resize(random_.Between(0, 5));
 }
 
 void Network::ReloadWorker() {
-  if (auto& worker = dice_.Pick(machines_).worker)
-    worker->Reload(RandomOffer(dice_, dice_.Percent(30)));
+  if (auto& worker = random_.Pick(machines_).worker)
+    worker->Reload(RandomOffer(random_, random_.Percent(30)));
 }
 
 void Network::ExpelWorker() {
-  Machine& machine = dice_.Pick(machines_);
-  if (!machine.link) return;
+  Machine& machine = random_.Pick(machines_);
+  if (!machine.channel) return;
   inputs_.emplace_back(
-      input::LinkClosed{machine.link, /*broke_protocol=*/true});
+      input::ChannelClosed{machine.channel, /*broke_protocol=*/true});
   machine.to_master.clear();
   Disconnect(machine);
 }
 
 void Network::SendStrayReport() {
-  if (auto& worker = dice_.Pick(machines_).worker) worker->Babble();
+  if (auto& worker = random_.Pick(machines_).worker) worker->Babble();
 }
 
 void Network::Partition() {
-  if (Machine& machine = dice_.Pick(machines_); !machine.local)
-    machine.cut_off_until = world_.now + dice_.Millis(100, 15'000);
+  if (Machine& machine = random_.Pick(machines_); !machine.local)
+    machine.cut_off_until = world_.now + random_.Millis(100, 15'000);
 }
 
-void Network::BreakChannel() { Disconnect(dice_.Pick(machines_)); }
+void Network::BreakChannel() { Disconnect(random_.Pick(machines_)); }
 
 void Network::FlipResource() {
-  const char* name = dice_.Pick(kResources);
+  const char* name = random_.Pick(kResources);
   const auto named = [&](const Scope& scope) { return scope.first == name; };
   if (std::erase_if(world_.dead, named) > 0) return;
   world_.dead.emplace(name,
-                      dice_.Percent(50) ? "" : dice_.Pick(machines_).name);
+                      random_.Percent(50) ? "" : random_.Pick(machines_).name);
 }
 
 }  // namespace drover::sim

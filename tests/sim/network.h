@@ -23,7 +23,7 @@ class Network {
   // Lets every worker work, and moves some of the messages.
   void Operate();
   // Sends these on their way.
-  void Post(const std::map<LinkId, Letter>& letters);
+  void Post(const std::map<ChannelId, WorkerUpdate>& worker_updates);
   // Every channel breaks, and none opens before `back_at`.
   void LoseMaster(bool same_process, Duration back_at);
   void Heal();
@@ -45,9 +45,9 @@ class Network {
     std::string name;
     bool local = false;
     std::optional<FakeWorker> worker;
-    LinkId link;
+    ChannelId channel;
     std::deque<v1::WorkerMessage> to_master;
-    std::deque<Letter> to_worker;
+    std::deque<WorkerUpdate> to_worker;
     Duration down_until{0};
     Duration cut_off_until{0};
   };
@@ -55,23 +55,23 @@ class Network {
   // What was still on its way when a worker gave up a channel.
   struct Straggler {
     Duration arrival{0};
-    LinkId link;
+    ChannelId channel;
     std::deque<v1::WorkerMessage> messages;
   };
 
   void Boot(Machine& machine);
   void Operate(Machine& machine);
-  void Deliver(LinkId link, bool local, v1::WorkerMessage message);
+  void Deliver(ChannelId channel, bool local, v1::WorkerMessage message);
   void Kill(Machine& machine);
   void Disconnect(Machine& machine);
 
   World& world_;
-  Dice& dice_ = world_.dice;
+  Random& random_ = world_.random;
   std::vector<Input>& inputs_;
   std::vector<Machine> machines_;
   std::vector<Straggler> stragglers_;
   Duration master_back_at_{0};
-  LinkId last_link_;
+  ChannelId last_channel_;
   int last_instance_ = 0;
 };
 

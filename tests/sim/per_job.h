@@ -11,7 +11,7 @@ namespace drover::sim {
 
 // Ids have no gaps, so this is a vector.
 template <typename Value>
-class Roll {
+class PerJob {
  public:
   // For the job after the last.
   Value& Add() { return values_.emplace_back(); }

@@ -18,7 +18,7 @@ void PipelineRules::Accept(const AcceptedBatch& batch) {
   }
 }
 
-void PipelineRules::Follow(const record::Change& change, Sightings& sightings) {
+void PipelineRules::Follow(const record::Change& change, Coverage& coverage) {
   const JobId id(change.job_id());
   Job& job = jobs_.at(id);
   Require(!job.removed, "job ", id, " changes after its removal");
@@ -38,7 +38,7 @@ void PipelineRules::Follow(const record::Change& change, Sightings& sightings) {
     };
     Require(std::ranges::all_of(job.dependencies, is_met), "job ", id,
             " is let go before its dependencies have completed");
-    if (was_open) ++sightings["dependencies met"];
+    if (was_open) ++coverage["dependencies met"];
   }
   Require(!change.blocked() || change.hold() == record::Change::NOT_HELD,
           "job ", id, " is sent while it is blocked");
@@ -54,10 +54,10 @@ void PipelineRules::Follow(const record::Change& change, Sightings& sightings) {
     };
     Require(std::ranges::any_of(job.dependencies, is_lost), "job ", id,
             " fails though no dependency has");
-    ++sightings["DEPENDENCY_FAILED"];
+    ++coverage["DEPENDENCY_FAILED"];
   }
   if (job.blocked && job.state == v1::Job::FAILED)
-    ++sightings["revived dependant"];
+    ++coverage["revived dependant"];
 
   job.state = change.state();
   job.open = IsOpen(change);
@@ -68,31 +68,31 @@ void PipelineRules::Follow(const record::Change& change, Sightings& sightings) {
   if (change.blocked()) blocked_.insert(id);
 }
 
-void PipelineRules::Finish(const Step& step, Sightings& sightings) {
-  for (const MemoWrite& memo : step.commit.memos) memos_[memo.key] = memo.jobs;
-  for (const Removal& removal : step.commit.removals)
-    Remove(removal, sightings);
+void PipelineRules::Finish(const Step& step, Coverage& coverage) {
+  for (const SavedStateWrite& saved_state : step.commit.saved_states)
+    saved_states_[saved_state.key] = saved_state.jobs;
+  for (const Removal& removal : step.commit.removals) Remove(removal, coverage);
 }
 
 void PipelineRules::CheckBlocked() const {
   for (const JobId id : blocked_) CheckBlocked(id, jobs_.at(id));
 }
 
-void PipelineRules::Remove(const Removal& removal, Sightings& sightings) {
+void PipelineRules::Remove(const Removal& removal, Coverage& coverage) {
   for (const JobId id : removal.jobs) {
     Job& job = jobs_.at(id);
     Require(!job.open && job.finished <= removal.horizon, "job ", id,
             " is removed too soon");
     Require(!IsWaitedFor(id, removal.horizon), "the removal of job ", id,
             " strands a dependant");
-    for (const auto& [key, jobs] : memos_)
+    for (const auto& [key, jobs] : saved_states_)
       Require(std::ranges::count(jobs, id) == 0, "job ", id,
               " is removed from under a memo");
     job.removed = true;
     blocked_.erase(id);
-    ++sightings["removed"];
+    ++coverage["removed"];
   }
-  sightings["spared"] += std::ssize(removal.spared);
+  coverage["spared"] += std::ssize(removal.retained);
 }
 
 bool PipelineRules::IsWaitedFor(JobId id, ChangeId horizon) const {

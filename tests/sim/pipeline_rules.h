@@ -12,13 +12,13 @@
 
 namespace drover::sim {
 
-// A part of the Referee, and like it a value.
+// A part of the RuleChecker, and like it a value.
 class PipelineRules {
  public:
   void Accept(const AcceptedBatch& batch);
-  void Follow(const record::Change& change, Sightings& sightings);
+  void Follow(const record::Change& change, Coverage& coverage);
   // After all of a step's changes.
-  void Finish(const Step& step, Sightings& sightings);
+  void Finish(const Step& step, Coverage& coverage);
   // That each job that waits, or failed waiting, has cause to.
   void CheckBlocked() const;
 
@@ -37,13 +37,13 @@ class PipelineRules {
     bool removed = false;
   };
 
-  void Remove(const Removal& removal, Sightings& sightings);
+  void Remove(const Removal& removal, Coverage& coverage);
   bool IsWaitedFor(JobId id, ChangeId horizon) const;
   void CheckBlocked(JobId id, const Job& job) const;
 
-  Roll<Job> jobs_;
+  PerJob<Job> jobs_;
   std::map<std::string, JobId> holders_;
-  std::map<std::string, std::vector<JobId>> memos_;
+  std::map<std::string, std::vector<JobId>> saved_states_;
   // The kept jobs whose last change says that they are blocked.
   std::set<JobId> blocked_;
 };

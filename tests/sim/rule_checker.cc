@@ -13,9 +13,9 @@ constexpr size_t kMostBytesAJob = 2048;
 
 }  // namespace
 
-void Referee::Restart(Instant now, const SchedulerOptions& options,
-                      std::shared_ptr<const Catalog> catalog,
-                      bool same_process) {
+void RuleChecker::Restart(Instant now, const SchedulerOptions& options,
+                          std::shared_ptr<const Catalog> catalog,
+                          bool same_process) {
   options_ = options;
   catalog_ = std::move(catalog);
   SetClocks(now);
@@ -23,7 +23,7 @@ void Referee::Restart(Instant now, const SchedulerOptions& options,
   last_chosen_ = 0;
   turns_.clear();
   for (auto& [id, worker] : workers_) {
-    Connect(worker, LinkId());
+    Connect(worker, ChannelId());
     worker.last_heard = now.steady;
     worker.expelled = false;
     worker.died_with_master = worker.identity.local() && !same_process;
@@ -34,7 +34,7 @@ void Referee::Restart(Instant now, const SchedulerOptions& options,
   }
 }
 
-void Referee::SetClocks(Instant now) {
+void RuleChecker::SetClocks(Instant now) {
   if (latest_wall_ != WallTime() &&
       now.wall - now_.wall != now.steady - now_.steady) {
     clock_was_set_ = true;
@@ -43,8 +43,8 @@ void Referee::SetClocks(Instant now) {
   latest_wall_ = std::max(latest_wall_, now.wall);
 }
 
-void Referee::Observe(Instant now, std::span<const Input> inputs,
-                      const Step& step) {
+void RuleChecker::Observe(Instant now, std::span<const Input> inputs,
+                          const Step& step) {
   SetClocks(now);
   ++steps_;
   rescheduled_.clear();
@@ -74,12 +74,12 @@ void Referee::Observe(Instant now, std::span<const Input> inputs,
     if (const auto* cancel = std::get_if<input::Cancel>(&next))
       CheckCancelled(*cancel);
   }
-  pipelines_.Finish(step, sightings_);
-  ReadLetters(step);
+  pipelines_.Finish(step, coverage_);
+  ReadWorkerUpdates(step);
   SeeOff(step);
 }
 
-void Referee::CheckOutcome(const Step& step) const {
+void RuleChecker::CheckOutcome(const Step& step) const {
   const Duration wake = step.wake_after.value_or(Duration::max());
   Require(wake > Duration(0), "the scheduler asks to be woken at once");
   if (!step.commit.changes.empty()) pipelines_.CheckBlocked();
@@ -95,13 +95,13 @@ void Referee::CheckOutcome(const Step& step) const {
   CheckNothingIdles(wake);
 }
 
-const Reply& Referee::ReplyTo(CallId call, const Step& step) {
+const Reply& RuleChecker::ReplyTo(CallId call, const Step& step) {
   Require(std::ranges::count(step.replies, call, &Reply::call) == 1, "call ",
           call, " does not get exactly one reply");
   return *std::ranges::find(step.replies, call, &Reply::call);
 }
 
-void Referee::TakeIn(const Input& next, const Step& step) {
+void RuleChecker::TakeIn(const Input& next, const Step& step) {
   std::visit(
       [&](const auto& which) {
         if constexpr (requires { which.call; }) ReplyTo(which.call, step);
@@ -109,7 +109,7 @@ void Referee::TakeIn(const Input& next, const Step& step) {
       next);
   if (const auto* from = std::get_if<input::FromWorker>(&next)) {
     Hear(*from, step);
-  } else if (const auto* closed = std::get_if<input::LinkClosed>(&next)) {
+  } else if (const auto* closed = std::get_if<input::ChannelClosed>(&next)) {
     HearClosed(*closed);
   } else if (const auto* submit = std::get_if<input::Submit>(&next)) {
     const JobRange& made = ReplyTo(submit->call, step).accepted.jobs;
@@ -119,7 +119,7 @@ void Referee::TakeIn(const Input& next, const Step& step) {
     // The reply leaves out a job that fails again at once.
     if (!ReplyTo(again->call, step).status.ok()) return;
     for (const auto* group :
-         {&again->revival.jobs, &again->revival.dependants}) {
+         {&again->reschedule_set.jobs, &again->reschedule_set.dependants}) {
       for (const StoredJob& job : *group)
         rescheduled_.emplace(job.last.job_id());
     }
@@ -130,46 +130,46 @@ void Referee::TakeIn(const Input& next, const Step& step) {
   } else if (const auto* pause = std::get_if<input::Pause>(&next)) {
     paused_.erase(pause->queue);
     if (pause->paused) paused_.insert(pause->queue);
-  } else if (const auto* write = std::get_if<input::WriteMemos>(&next)) {
-    for (const MemoWrite& memo : write->memos) {
-      suspended_.erase(memo.key);
-      if (memo.value) suspended_.insert(memo.key);
+  } else if (const auto* write = std::get_if<input::WriteSavedStates>(&next)) {
+    for (const SavedStateWrite& saved_state : write->saved_states) {
+      suspended_.erase(saved_state.key);
+      if (saved_state.value) suspended_.insert(saved_state.key);
     }
   } else if (const auto* other = std::get_if<input::Reconfigure>(&next)) {
     catalog_ = other->catalog;
   }
 }
 
-void Referee::Accept(const AcceptedBatch& batch) {
+void RuleChecker::Accept(const AcceptedBatch& batch) {
   Require(batch.first == jobs_.last() + 1, "job ids have a gap");
   for (const Submission::Job& given : batch.submission->jobs) {
     Job& job = jobs_.Add();
-    job.profile = batch.submission->profiles[given.profile];
+    job.job_class = batch.submission->job_classes[given.job_class];
     job.not_before = std::max(now_.wall + given.delay, given.run_at);
     if (batches_.contains(batch.first)) continue;
-    Require(job.profile.queue == kOwnQueue, "nobody asked for job ",
+    Require(job.job_class.queue == kOwnQueue, "nobody asked for job ",
             jobs_.last());
-    if (job.profile.probe) continue;
+    if (job.job_class.probe) continue;
     --alerts_owed_;
-    ++sightings_["on_stuck_task"];
+    ++coverage_["on_stuck_task"];
   }
   pipelines_.Accept(batch);
 }
 
-void Referee::CheckAnswer(const input::Submit& submit, const Step& step) {
+void RuleChecker::CheckAnswer(const input::Submit& submit, const Step& step) {
   const Reply& reply = ReplyTo(submit.call, step);
   const Submission& submission = *submit.submission;
   if (absl::IsResourceExhausted(reply.status)) {
-    ++sightings_["refused at the limit"];
+    ++coverage_["refused at the limit"];
     const bool full =
         most_open_ + std::ssize(submission.jobs) > options_.max_unfinished_jobs;
     const bool varied = static_cast<size_t>(most_open_) * kMostBytesAJob >=
                         options_.max_distinct_bytes;
-    if (!full) ++sightings_["refused for variety"];
+    if (!full) ++coverage_["refused for variety"];
     return Require(full || varied, "a batch is refused though there is room");
   }
   if (!reply.status.ok()) {
-    ++sightings_["refused for a dependency"];
+    ++coverage_["refused for a dependency"];
     const auto is_removed = [this](JobId id) { return IsRemoved(id); };
     return Require(std::ranges::any_of(submission.dependencies, is_removed),
                    "a batch is refused: ", reply.status);
@@ -183,10 +183,10 @@ void Referee::CheckAnswer(const input::Submit& submit, const Step& step) {
     Require(pipelines_.KeyOf(ids[ties.place]) == ties.unique_key, "job ",
             ids[ties.place], " stands in for a job with another key");
   }
-  sightings_["duplicate"] += reply.accepted.duplicates.places_size();
+  coverage_["duplicate"] += reply.accepted.duplicates.places_size();
 }
 
-void Referee::CheckCancelled(const input::Cancel& cancel) const {
+void RuleChecker::CheckCancelled(const input::Cancel& cancel) const {
   for (const JobId id : cancel.jobs) {
     const Change& last = jobs_.at(id).last;
     Require(IsFinished(last.state()) || last.stop() == Change::CANCEL ||
@@ -195,7 +195,7 @@ void Referee::CheckCancelled(const input::Cancel& cancel) const {
   }
 }
 
-void Referee::Follow(const Change& change, const Step& step) {
+void RuleChecker::Follow(const Change& change, const Step& step) {
   Require(change.id() == ++last_change_, "change ids have a gap");
   if (!change.hidden()) events_.push_back(change.id());
   if (change.has_resource()) {
@@ -204,8 +204,7 @@ void Referee::Follow(const Change& change, const Step& step) {
                 ? quarantines_.emplace(scope, Quarantine{now_.wall}).second
                 : quarantines_.erase(scope) == 1,
             "a resource's event changes nothing");
-    ++sightings_[scope.second.empty() ? "quarantine"
-                                      : "quarantine on a worker"];
+    ++coverage_[scope.second.empty() ? "quarantine" : "quarantine on a worker"];
     return;
   }
   const JobId id(change.job_id());
@@ -217,7 +216,7 @@ void Referee::Follow(const Change& change, const Step& step) {
   }
   Job& job = jobs_.at(id);
   CheckTransition(job, change);
-  pipelines_.Follow(change, sightings_);
+  pipelines_.Follow(change, coverage_);
   if (IsHeld(job.last)) {
     CheckCause(job, change);
     if (job.last.hold() != Change::HUNG && change.hold() == Change::HUNG)
@@ -232,14 +231,14 @@ void Referee::Follow(const Change& change, const Step& step) {
   Update(job, change);
 }
 
-void Referee::Update(Job& job, const Change& change) {
+void RuleChecker::Update(Job& job, const Change& change) {
   const JobId id(change.job_id());
   if (IsHeld(change) != IsHeld(job.last)) {
     const int taken = IsHeld(change) ? 1 : -1;
     workers_.at(change.worker()).held += taken;
-    for (const std::string& name : job.profile.resources)
+    for (const std::string& name : job.job_class.resources)
       holders_[name] += taken;
-    queue_holders_[job.profile.queue] += taken;
+    queue_holders_[job.job_class.queue] += taken;
   }
   if (change.state() == v1::Job::ACCEPTED && !change.hidden() &&
       !change.has_result()) {
@@ -251,8 +250,8 @@ void Referee::Update(Job& job, const Change& change) {
     }
   }
   if (!change.hidden()) {
-    ++sightings_[v1::Job::State_Name(job.last.state()) + " to " +
-                 v1::Job::State_Name(change.state())];
+    ++coverage_[v1::Job::State_Name(job.last.state()) + " to " +
+                v1::Job::State_Name(change.state())];
   }
   if (job.last.hold() == Change::SENT)
     job.attempt.started = job.attempt.progressed = now_.steady;
@@ -277,7 +276,7 @@ void Referee::Update(Job& job, const Change& change) {
   most_open_ = std::max<int64_t>(most_open_, std::ssize(open_));
 }
 
-void Referee::CheckTransition(const Job& job, const Change& change) const {
+void RuleChecker::CheckTransition(const Job& job, const Change& change) const {
   const JobId id(change.job_id());
   const Change& last = job.last;
   const v1::Job::State from = last.state();
@@ -323,9 +322,9 @@ void Referee::CheckTransition(const Job& job, const Change& change) const {
           "job ", id, " has the result of another attempt");
 }
 
-void Referee::CheckHang(Job& job, const Change& change) {
+void RuleChecker::CheckHang(Job& job, const Change& change) {
   const JobId id(change.job_id());
-  const Policy policy = catalog_->PolicyFor(job.profile);
+  const Policy policy = catalog_->PolicyFor(job.job_class);
   Change::Stop stop = job.last.stop();
   if (stop == Change::NOT_STOPPED && policy.on_stuck == v1::JobSpec::KILL)
     stop = Change::KILL;
@@ -337,11 +336,11 @@ void Referee::CheckHang(Job& job, const Change& change) {
   }
 }
 
-void Referee::CheckEnding(Job& job, const Change& change) {
+void RuleChecker::CheckEnding(Job& job, const Change& change) {
   const JobId id(change.job_id());
   const v1::Job::State state = change.state();
   if (job.last.stop() == Change::SUPERSEDE) {
-    ++sightings_["superseded attempt"];
+    ++coverage_["superseded attempt"];
     return Require(change.hidden(), "a superseded attempt changes job ", id);
   }
   if (job.last.stop() == Change::CANCEL)
@@ -354,14 +353,14 @@ void Referee::CheckEnding(Job& job, const Change& change) {
   }
   const bool failed = change.result().has_failure();
   if (failed)
-    ++sightings_[v1::Failure::Reason_Name(change.result().failure().reason())];
+    ++coverage_[v1::Failure::Reason_Name(change.result().failure().reason())];
   const Duration pause(
       std::max<int64_t>(change.due_us() - change.time_us(), 0));
   const bool spent = change.result().input_use() == v1::Result::SPENT;
-  const Duration period = spent ? Duration(0) : job.profile.repeat_after;
-  if (spent) ++sightings_["input spent"];
+  const Duration period = spent ? Duration(0) : job.job_class.repeat_after;
+  if (spent) ++coverage_["input spent"];
   if (failed && !spent && MustRunAgain(job, change)) {
-    const Duration longest = catalog_->PolicyFor(job.profile).retry_backoff *
+    const Duration longest = catalog_->PolicyFor(job.job_class).retry_backoff *
                              (1 << job.failures) / 2;
     Require(state == v1::Job::ACCEPTED && pause <= longest, "job ", id,
             " is not run again in time");
@@ -369,7 +368,7 @@ void Referee::CheckEnding(Job& job, const Change& change) {
     Require(state == v1::Job::ACCEPTED && pause == period, "periodic job ", id,
             " is not put back for its period");
     job.failures = job.interruptions = job.losses = 0;
-    ++sightings_["repeat"];
+    ++coverage_["repeat"];
   } else {
     Require(state == (failed ? v1::Job::FAILED : v1::Job::COMPLETED), "job ",
             id, " was ", v1::Job::State_Name(job.last.state()),
@@ -377,18 +376,18 @@ void Referee::CheckEnding(Job& job, const Change& change) {
   }
 }
 
-bool Referee::MustRunAgain(Job& job, const Change& change) {
+bool RuleChecker::MustRunAgain(Job& job, const Change& change) {
   const v1::Failure::Reason reason = change.result().failure().reason();
   const bool only_stuck =
       job.last.state() == v1::Job::STUCK && reason != v1::Failure::TIMED_OUT;
-  if (only_stuck || job.profile.at_most_once) return false;
+  if (only_stuck || job.job_class.at_most_once) return false;
   if (reason != v1::Failure::WORKER_LOST)
-    return ++job.failures < catalog_->PolicyFor(job.profile).max_attempts;
+    return ++job.failures < catalog_->PolicyFor(job.job_class).max_attempts;
   const Worker& worker = workers_.at(change.worker());
   const auto news = news_.find(JobId(change.job_id()));
   const bool reported = news != news_.end() && news->second.over;
   if (!reported && (worker.said_goodbye || worker.expelled)) {
-    ++sightings_[worker.expelled ? "expelled attempt" : "drained attempt"];
+    ++coverage_[worker.expelled ? "expelled attempt" : "drained attempt"];
     Require(change.due_us() == 0 &&
                 change.interruptions() == job.last.interruptions(),
             "job ", change.job_id(), " pays for its worker's leaving");
@@ -398,7 +397,7 @@ bool Referee::MustRunAgain(Job& job, const Change& change) {
   if (job.last.hold() != Change::SENT) ++job.interruptions;
   const bool at_once =
       change.state() == v1::Job::ACCEPTED && change.due_us() == 0;
-  if (!at_once) ++sightings_["interrupted too often"];
+  if (!at_once) ++coverage_["interrupted too often"];
   return job.interruptions <= 3 && (job.losses <= 3 || at_once);
 }
 

@@ -13,8 +13,8 @@
 
 #include "server/scheduler/scheduler.h"
 #include "server/scheduler/step.h"
-#include "tests/sim/pipeline_rules.h"
 #include "tests/sim/per_job.h"
+#include "tests/sim/pipeline_rules.h"
 #include "tests/sim/world.h"
 
 namespace drover::sim {
@@ -26,7 +26,7 @@ inline bool IsHeld(const record::Change& change) {
 // Knows nothing of the scheduler's insides. It is a value, so one that has seen
 // only written steps can take the place of one that has seen more. Each check
 // throws if a rule is broken.
-class Referee {
+class RuleChecker {
  public:
   // What has happened to an assignment.
   struct Attempt {
@@ -40,15 +40,15 @@ class Referee {
     SteadyTime progressed;
     SteadyTime stopping_since;
     // The channels on which it was sent, last recalled and last told to stop.
-    LinkId sent_on;
-    LinkId recalled_on;
-    LinkId stopped_on;
+    ChannelId sent_on;
+    ChannelId recalled_on;
+    ChannelId stopped_on;
     // What its worker was last told.
     bool suspended = false;
   };
 
   struct Job {
-    Profile profile;
+    JobClass job_class;
     record::Change last;
     SteadyTime changed;
     // Its `delay` or `run_at`, until it is rescheduled.
@@ -76,26 +76,26 @@ class Referee {
   void CheckOutcome(const Step& step) const;
   // These check what the scheduler tells clients, after that step.
   void CheckAccountOf(JobId id, const Scheduler& scheduler,
-                      Sightings& seen) const;
+                      Coverage& seen) const;
   void CheckCounts(const Scheduler& scheduler) const;
 
-  const Roll<Job>& jobs() const { return jobs_; }
+  const PerJob<Job>& jobs() const { return jobs_; }
   const std::set<JobId>& open_jobs() const { return open_; }
   bool IsRemoved(JobId id) const { return pipelines_.IsRemoved(id); }
   bool clock_was_set() const { return clock_was_set_; }
   // Their ids, rising.
   const std::vector<int64_t>& events() const { return events_; }
-  const Sightings& sightings() const { return sightings_; }
+  const Coverage& coverage() const { return coverage_; }
 
  private:
   using Change = record::Change;
 
   struct Worker {
     int32_t slots() const { return credit.draining() ? 0 : credit.running(); }
-    bool has_free_slot() const { return link && held < slots(); }
+    bool has_free_slot() const { return channel && held < slots(); }
 
     record::Worker identity;
-    LinkId link;
+    ChannelId channel;
     uint64_t connection = 0;
     SteadyTime greeted;
     SteadyTime last_heard;
@@ -157,11 +157,11 @@ class Referee {
   void Hear(const input::FromWorker& from, const Step& step);
   Worker* Greet(const input::FromWorker& from, const Step& step);
   void Hear(Worker& worker, const v1::Report& report);
-  void HearClosed(const input::LinkClosed& closed);
-  void Connect(Worker& worker, LinkId link);
+  void HearClosed(const input::ChannelClosed& closed);
+  void Connect(Worker& worker, ChannelId channel);
   void CheckCause(const Job& job, const Change& change);
   void CheckNewsHeeded() const;
-  void ReadLetters(const Step& step);
+  void ReadWorkerUpdates(const Step& step);
   void EndLeases(const Step& step);
   void SeeOff(const Step& step);
   bool MustGo(const Worker& worker) const;
@@ -178,19 +178,20 @@ class Referee {
                      const Step& step) const;
   void CheckRouter(const Job& job, const Worker& chosen);
   void CheckTurn(JobId id, const Job& job, const Worker& worker);
-  void CheckResources(JobId id, const Profile& profile, const Worker& worker);
+  void CheckResources(JobId id, const JobClass& job_class,
+                      const Worker& worker);
   void CountStrikes(const Job& job, const Change& change);
   void CheckQuarantines() const;
   void CheckNothingIdles(Duration wake) const;
-  static bool Serves(const Worker& worker, const Profile& profile);
-  const Worker* OldestServing(const Profile& profile) const;
-  bool IsHindered(const Profile& profile) const;
+  static bool Serves(const Worker& worker, const JobClass& job_class);
+  const Worker* OldestServing(const JobClass& job_class) const;
+  bool IsHindered(const JobClass& job_class) const;
   bool HasQuarantine(const std::string& resource) const;
   bool CanRunProbeTask(const Scope& scope) const;
-  bool LacksKey(const Profile& profile) const;
-  bool IsSuspended(const Profile& profile) const;
+  bool LacksKey(const JobClass& job_class) const;
+  bool IsSuspended(const JobClass& job_class) const;
   // Whether something other than workers and resources keeps such a job back.
-  bool MustWait(const Profile& profile) const;
+  bool MustWait(const JobClass& job_class) const;
   bool IsAtLimit(const std::string& resource) const;
   bool IsShut(const std::string& queue) const;
 
@@ -206,12 +207,12 @@ class Referee {
   int64_t steps_ = 0;
   int64_t last_change_ = 0;
   std::vector<int64_t> events_;
-  Roll<Job> jobs_;
+  PerJob<Job> jobs_;
   std::set<JobId> open_;
   // Those of them that no worker holds and no dependency blocks.
   std::set<JobId> waiting_;
   std::map<uint32_t, Worker> workers_;
-  std::map<LinkId, uint32_t> links_;
+  std::map<ChannelId, uint32_t> channels_;
   uint32_t last_chosen_ = 0;
   std::map<std::string, int32_t> holders_;
   std::map<Scope, Strikes> strikes_;
@@ -223,12 +224,12 @@ class Referee {
   std::map<std::string, int32_t> queue_holders_;
   std::map<std::string, int64_t> turns_;
   PipelineRules pipelines_;
-  Sightings sightings_;
+  Coverage coverage_;
 
   // Of the step at hand.
   std::set<JobId> rescheduled_;
   std::map<JobId, News> news_;
-  std::map<LinkId, uint64_t> sequences_;
+  std::map<ChannelId, uint64_t> sequences_;
   // The first job of each batch that a client sent, and the batch's size.
   std::map<JobId, int64_t> batches_;
   int64_t most_open_ = 0;

@@ -8,26 +8,26 @@
 namespace drover::sim {
 
 // Leaves quarantines aside.
-v1::Job::WaitingFor Referee::ReasonToWait(const Job& job) const {
-  const Profile& profile = job.profile;
-  if (!IsHeld(job.last) && LacksKey(profile)) return v1::Job::ENCRYPTION_KEY;
+v1::Job::WaitingFor RuleChecker::ReasonToWait(const Job& job) const {
+  const JobClass& job_class = job.job_class;
+  if (!IsHeld(job.last) && LacksKey(job_class)) return v1::Job::ENCRYPTION_KEY;
   if (job.last.blocked()) return v1::Job::DEPENDENCY;
   if (job.last.stop() == Change::SUPERSEDE) return v1::Job::EARLIER_ATTEMPT;
   if (!IsHeld(job.last) && job.early) return v1::Job::TIME;
-  if (paused_.contains(profile.queue)) return v1::Job::PAUSED_QUEUE;
-  if (IsSuspended(profile)) return v1::Job::SUSPENDED_CLIENT;
+  if (paused_.contains(job_class.queue)) return v1::Job::PAUSED_QUEUE;
+  if (IsSuspended(job_class)) return v1::Job::SUSPENDED_CLIENT;
   if (IsHeld(job.last)) return v1::Job::SLOT;
   const auto is_full = [this](const std::string& name) {
     return IsAtLimit(name);
   };
-  if (!profile.probe && std::ranges::any_of(profile.resources, is_full))
+  if (!job_class.probe && std::ranges::any_of(job_class.resources, is_full))
     return v1::Job::RESOURCE;
-  if (OldestServing(profile) == nullptr) return v1::Job::WORKER;
-  return IsShut(profile.queue) ? v1::Job::QUEUE_LIMIT : v1::Job::SLOT;
+  if (OldestServing(job_class) == nullptr) return v1::Job::WORKER;
+  return IsShut(job_class.queue) ? v1::Job::QUEUE_LIMIT : v1::Job::SLOT;
 }
 
-void Referee::CheckAccountOf(JobId id, const Scheduler& scheduler,
-                             Sightings& seen) const {
+void RuleChecker::CheckAccountOf(JobId id, const Scheduler& scheduler,
+                                 Coverage& seen) const {
   const Job& job = jobs_.at(id);
   const Change& last = job.last;
   v1::Job told;
@@ -37,7 +37,7 @@ void Referee::CheckAccountOf(JobId id, const Scheduler& scheduler,
   if (last.state() == v1::Job::ACCEPTED) {
     const v1::Job::WaitingFor reason = ReasonToWait(job);
     const bool quarantine_may_come_first =
-        !IsHeld(last) && IsHindered(job.profile) &&
+        !IsHeld(last) && IsHindered(job.job_class) &&
         (reason == v1::Job::WORKER || reason == v1::Job::QUEUE_LIMIT ||
          reason == v1::Job::SLOT);
     const std::string& name = v1::Job::WaitingFor_Name(told.waiting_for());
@@ -55,8 +55,8 @@ void Referee::CheckAccountOf(JobId id, const Scheduler& scheduler,
 
   // The master goes by these to take output, and to ask for a diagnosis.
   const bool started = IsHeld(last) && last.hold() != Change::SENT;
-  Require(scheduler.LinkRunning(id) ==
-              (started ? workers_.at(last.worker()).link : LinkId()),
+  Require(scheduler.ChannelRunning(id) ==
+              (started ? workers_.at(last.worker()).channel : ChannelId()),
           "job ", id, " is looked for on a wrong channel");
   if (!IsHeld(last)) return;
   const std::string& instance = workers_.at(last.worker()).identity.instance();
@@ -67,28 +67,28 @@ void Referee::CheckAccountOf(JobId id, const Scheduler& scheduler,
       "the output of job ", id, " would go to a wrong attempt");
 }
 
-void Referee::CheckCounts(const Scheduler& scheduler) const {
+void RuleChecker::CheckCounts(const Scheduler& scheduler) const {
   std::map<std::string, CountByState> queues;
   // Running, stuck and waiting.
   std::map<std::string, std::array<int64_t, 3>> resources;
   for (const JobId id : open_) {
     const Job& job = jobs_.at(id);
-    ++queues[job.profile.queue][job.last.state()];
-    for (const std::string& name : job.profile.resources) {
+    ++queues[job.job_class.queue][job.last.state()];
+    for (const std::string& name : job.job_class.resources) {
       auto& [running, stuck, waiting] = resources[name];
       running += IsHeld(job.last) ? 1 : 0;
       stuck += job.last.hold() == Change::HUNG ? 1 : 0;
       waiting += waiting_.contains(id) && !job.early ? 1 : 0;
     }
   }
-  const Census census = scheduler.TakeCensus(now_.wall);
-  for (const auto& [name, counts] : census.unfinished) queues.try_emplace(name);
+  const SchedulerGauges gauges = scheduler.ReadGauges(now_.wall);
+  for (const auto& [name, counts] : gauges.unfinished) queues.try_emplace(name);
   const bool any_due = std::ranges::any_of(
       waiting_, [this](JobId id) { return !jobs_.at(id).early; });
-  Require(any_due || census.oldest_waiting == Duration(0),
+  Require(any_due || gauges.oldest_waiting == Duration(0),
           "a job that does not wait is counted as the oldest that does");
-  Require(census.unfinished == queues, "the queues' jobs are miscounted");
-  Require(census.queues_paused == std::ssize(paused_),
+  Require(gauges.unfinished == queues, "the queues' jobs are miscounted");
+  Require(gauges.queues_paused == std::ssize(paused_),
           "the paused queues are miscounted");
   for (const auto& [name, counts] : resources) {
     const v1::Resource told =
@@ -99,15 +99,15 @@ void Referee::CheckCounts(const Scheduler& scheduler) const {
             "the resource ", name, " is described wrongly");
   }
 
-  decltype(census.workers) healths{};
+  decltype(gauges.workers) healths{};
   for (const auto& [number, worker] : workers_) {
     v1::Worker::Health health = v1::Worker::HEALTHY;
     if (worker.credit.degraded()) health = v1::Worker::DEGRADED;
     if (worker.credit.draining()) health = v1::Worker::DRAINING;
-    if (!worker.link) health = v1::Worker::DISCONNECTED;
+    if (!worker.channel) health = v1::Worker::DISCONNECTED;
     ++healths.at(health);
   }
-  Require(census.workers == healths, "the workers are miscounted");
+  Require(gauges.workers == healths, "the workers are miscounted");
 }
 
 }  // namespace drover::sim

@@ -10,36 +10,37 @@ namespace {
 constexpr Duration kRecallWithin = std::chrono::milliseconds(20);
 constexpr Duration kTimeToStop = std::chrono::seconds(10);
 
-const Letter& LetterTo(LinkId link, const Step& step) {
-  Require(step.letters.contains(link), "link ", link, " gets no answer");
-  return step.letters.at(link);
+const WorkerUpdate& UpdateFor(ChannelId channel, const Step& step) {
+  Require(step.worker_updates.contains(channel), "link ", channel,
+          " gets no answer");
+  return step.worker_updates.at(channel);
 }
 
 }  // namespace
 
-void Referee::Hear(const input::FromWorker& from, const Step& step) {
+void RuleChecker::Hear(const input::FromWorker& from, const Step& step) {
   const v1::WorkerMessage& message = from.message;
   Worker* worker = nullptr;
   if (message.has_hello()) {
     worker = Greet(from, step);
-  } else if (links_.contains(from.link)) {
-    worker = &workers_.at(links_.at(from.link));
+  } else if (channels_.contains(from.channel)) {
+    worker = &workers_.at(channels_.at(from.channel));
   }
   if (worker == nullptr) return;
   worker->last_heard = now_.steady;
   if (message.has_offer()) worker->offer = message.offer();
   if (message.has_credit()) worker->credit = message.credit();
   for (const v1::Report& report : message.reports()) Hear(*worker, report);
-  if (message.sequence() != 0) sequences_[from.link] = message.sequence();
+  if (message.sequence() != 0) sequences_[from.channel] = message.sequence();
   if (!message.goodbye()) return;
   worker->said_goodbye = true;
-  Connect(*worker, LinkId());
+  Connect(*worker, ChannelId());
 }
 
-Referee::Worker* Referee::Greet(const input::FromWorker& from,
-                                const Step& step) {
+RuleChecker::Worker* RuleChecker::Greet(const input::FromWorker& from,
+                                        const Step& step) {
   const v1::Hello& hello = from.message.hello();
-  const Letter& letter = LetterTo(from.link, step);
+  const WorkerUpdate& update = UpdateFor(from.channel, step);
   auto found = std::ranges::find_if(workers_, [&](const auto& entry) {
     return !entry.second.said_goodbye &&
            entry.second.identity.instance() == hello.instance();
@@ -56,18 +57,18 @@ Referee::Worker* Referee::Greet(const input::FromWorker& from,
   }
   Worker& worker = found->second;
   if (worker.expelled || hello.connection() < worker.connection) {
-    ++sightings_[worker.expelled ? "hello of the expelled" : "overtaken hello"];
-    Require(letter.close && !letter.welcome, hello.instance(),
+    ++coverage_[worker.expelled ? "hello of the expelled" : "overtaken hello"];
+    Require(update.close && !update.welcome, hello.instance(),
             " is let in on a channel that must be refused");
     return nullptr;
   }
-  Require(letter.welcome, hello.instance(), " is not welcomed");
-  if (worker.link) {
-    ++sightings_["second channel"];
-    Require(LetterTo(worker.link, step).close.has_value(), hello.instance(),
+  Require(update.welcome, hello.instance(), " is not welcomed");
+  if (worker.channel) {
+    ++coverage_["second channel"];
+    Require(UpdateFor(worker.channel, step).close.has_value(), hello.instance(),
             " has two channels");
   }
-  Connect(worker, from.link);
+  Connect(worker, from.channel);
   worker.connection = hello.connection();
   worker.greeted = now_.steady;
   worker.tickets.clear();
@@ -80,22 +81,22 @@ Referee::Worker* Referee::Greet(const input::FromWorker& from,
     if (!IsHeld(last) || last.worker() != worker.identity.id()) continue;
     if (foreign.erase({id.value(), last.ticket()}) > 0) continue;
     news_[id].over = true;
-    ++sightings_[last.hold() == Change::SENT ? "lost on the way" : "mislaid"];
+    ++coverage_[last.hold() == Change::SENT ? "lost on the way" : "mislaid"];
   }
-  for (const Ticket& ticket : letter.stops)
+  for (const Ticket& ticket : update.stops)
     foreign.erase({ticket.job.value(), ticket.number});
   Require(foreign.empty(), hello.instance(),
           " is left to run what the master does not know");
   return &worker;
 }
 
-void Referee::Hear(Worker& worker, const v1::Report& report) {
+void RuleChecker::Hear(Worker& worker, const v1::Report& report) {
   const JobId id(report.job_id());
   const Change* last = jobs_.contains(id) ? &jobs_.at(id).last : nullptr;
   if (last == nullptr || !IsHeld(*last) ||
       last->worker() != worker.identity.id() ||
       last->ticket() != report.ticket() || news_[id].over) {
-    ++sightings_["report that must be ignored"];
+    ++coverage_["report that must be ignored"];
     return;
   }
   News& news = news_[id];
@@ -117,10 +118,10 @@ void Referee::Hear(Worker& worker, const v1::Report& report) {
   worker.last_turnover = now_.steady;
 }
 
-void Referee::HearClosed(const input::LinkClosed& closed) {
-  if (!links_.contains(closed.link)) return;
-  Worker& worker = workers_.at(links_.at(closed.link));
-  Connect(worker, LinkId());
+void RuleChecker::HearClosed(const input::ChannelClosed& closed) {
+  if (!channels_.contains(closed.channel)) return;
+  Worker& worker = workers_.at(channels_.at(closed.channel));
+  Connect(worker, ChannelId());
   if (worker.identity.local()) {
     worker.last_heard = now_.steady;
   } else {
@@ -128,22 +129,22 @@ void Referee::HearClosed(const input::LinkClosed& closed) {
   }
 }
 
-void Referee::Connect(Worker& worker, LinkId link) {
-  links_.erase(worker.link);
-  worker.link = link;
+void RuleChecker::Connect(Worker& worker, ChannelId channel) {
+  channels_.erase(worker.channel);
+  worker.channel = channel;
   worker.told_of_backlog = false;
-  if (link) links_[link] = worker.identity.id();
+  if (channel) channels_[channel] = worker.identity.id();
 }
 
 // Only an attempt's own worker, or the clock, can move it on.
-void Referee::CheckCause(const Job& job, const Change& change) {
+void RuleChecker::CheckCause(const Job& job, const Change& change) {
   const JobId id(change.job_id());
   const Change::Hold from = job.last.hold();
   const bool has_watchdog = workers_.at(change.worker()).offer.has_watchdog();
   if (change.stop() == Change::TIMEOUT && job.last.stop() != Change::TIMEOUT) {
-    ++sightings_["timed out by the master's clock"];
+    ++coverage_["timed out by the master's clock"];
     Require(job.last.stop() == Change::NOT_STOPPED &&
-                MayHaveRunFor(job, catalog_->PolicyFor(job.profile).timeout),
+                MayHaveRunFor(job, catalog_->PolicyFor(job.job_class).timeout),
             "job ", id, " is stopped before its timeout");
   }
   if (change.hold() == from) return;
@@ -157,7 +158,7 @@ void Referee::CheckCause(const Job& job, const Change& change) {
     caused = true;
   } else if (change.hold() == Change::HUNG) {
     const v1::Diagnosis::Cause cause = change.diagnosis().cause();
-    ++sightings_[v1::Diagnosis::Cause_Name(cause) + " by the master's clock"];
+    ++coverage_[v1::Diagnosis::Cause_Name(cause) + " by the master's clock"];
     caused = MayBeCalledStuck(job, cause);
   } else if (change.hold() == Change::NOT_HELD) {
     caused = news.over || MustGo(workers_.at(change.worker()));
@@ -174,7 +175,7 @@ void Referee::CheckCause(const Job& job, const Change& change) {
           "job ", id, " does not end as its worker says");
 }
 
-void Referee::CheckNewsHeeded() const {
+void RuleChecker::CheckNewsHeeded() const {
   for (const auto& [id, news] : news_) {
     const Change& last = jobs_.at(id).last;
     if (jobs_.at(id).attempt.sent_in == steps_ || !IsHeld(last)) continue;
@@ -188,18 +189,18 @@ void Referee::CheckNewsHeeded() const {
   }
 }
 
-void Referee::ReadLetters(const Step& step) {
+void RuleChecker::ReadWorkerUpdates(const Step& step) {
   int64_t dispatches = 0;
-  for (const auto& [link, letter] : step.letters) {
-    dispatches += std::ssize(letter.dispatches);
-    const auto sequence = sequences_.extract(link);
-    Require(letter.acknowledged == (sequence ? sequence.mapped() : 0), "link ",
-            link, " gets a wrong acknowledgement");
-    if (!links_.contains(link)) continue;
-    Worker& worker = workers_.at(links_.at(link));
-    worker.told_of_backlog = letter.backlog.value_or(worker.told_of_backlog);
-    if (letter.backlog && worker.slots() == 0 && worker.credit.shared())
-      ++sightings_["backlog at a shared worker"];
+  for (const auto& [channel, update] : step.worker_updates) {
+    dispatches += std::ssize(update.dispatches);
+    const auto sequence = sequences_.extract(channel);
+    Require(update.acknowledged == (sequence ? sequence.mapped() : 0), "link ",
+            channel, " gets a wrong acknowledgement");
+    if (!channels_.contains(channel)) continue;
+    Worker& worker = workers_.at(channels_.at(channel));
+    worker.told_of_backlog = update.backlog.value_or(worker.told_of_backlog);
+    if (update.backlog && worker.slots() == 0 && worker.credit.shared())
+      ++coverage_["backlog at a shared worker"];
     const auto holder = [&](const Ticket& ticket) -> Job* {
       if (!jobs_.contains(ticket.job)) return nullptr;
       Job& job = jobs_.at(ticket.job);
@@ -208,48 +209,49 @@ void Referee::ReadLetters(const Step& step) {
                            job.last.worker() == worker.identity.id();
       return current ? &job : nullptr;
     };
-    for (const Ticket& ticket : letter.stops) {
+    for (const Ticket& ticket : update.stops) {
       Job* job = holder(ticket);
       if (job == nullptr) continue;
       Require(job->last.stop() != Change::NOT_STOPPED, "job ", ticket.job,
               " is stopped for no reason");
-      job->attempt.stopped_on = link;
+      job->attempt.stopped_on = channel;
     }
-    for (const Ticket& ticket : letter.recalls) {
+    for (const Ticket& ticket : update.recalls) {
       Job* job = holder(ticket);
       if (job == nullptr) continue;
-      job->attempt.recalled_on = link;
-      ++sightings_[paused_.contains(job->profile.queue) ? "recalled for a pause"
-                   : IsSuspended(job->profile)
-                       ? "recalled for a suspended client"
-                       : "recalled from a slow worker"];
+      job->attempt.recalled_on = channel;
+      ++coverage_[paused_.contains(job->job_class.queue)
+                      ? "recalled for a pause"
+                  : IsSuspended(job->job_class)
+                      ? "recalled for a suspended client"
+                      : "recalled from a slow worker"];
     }
-    for (const auto& [ticket, suspended] : letter.suspensions) {
+    for (const auto& [ticket, suspended] : update.suspensions) {
       if (Job* job = holder(ticket)) job->attempt.suspended = suspended;
-      if (suspended) ++sightings_["suspended attempt"];
+      if (suspended) ++coverage_["suspended attempt"];
     }
   }
   Require(sequences_.empty(), "a message is not acknowledged");
   Require(dispatches == assignments_, "a job is sent and not assigned");
 }
 
-bool Referee::MustGo(const Worker& worker) const {
-  const bool leased = !worker.identity.local() || !worker.link;
+bool RuleChecker::MustGo(const Worker& worker) const {
+  const bool leased = !worker.identity.local() || !worker.channel;
   return worker.said_goodbye || worker.died_with_master ||
          (leased && now_.steady >= worker.last_heard + kLease);
 }
 
-void Referee::EndLeases(const Step& step) {
+void RuleChecker::EndLeases(const Step& step) {
   for (auto& [id, worker] : workers_) {
-    if (!worker.link || !MustGo(worker)) continue;
-    Require(step.letters.contains(worker.link) &&
-                step.letters.at(worker.link).close,
+    if (!worker.channel || !MustGo(worker)) continue;
+    Require(step.worker_updates.contains(worker.channel) &&
+                step.worker_updates.at(worker.channel).close,
             worker.identity.instance(), " keeps its channel past its lease");
-    Connect(worker, LinkId());
+    Connect(worker, ChannelId());
   }
 }
 
-void Referee::SeeOff(const Step& step) {
+void RuleChecker::SeeOff(const Step& step) {
   for (const record::Worker& identity : step.commit.workers) {
     if (!identity.gone()) continue;
     const Worker& worker = workers_.at(identity.id());
@@ -262,11 +264,11 @@ void Referee::SeeOff(const Step& step) {
   }
 }
 
-void Referee::CheckLeases(Duration wake) const {
+void RuleChecker::CheckLeases(Duration wake) const {
   for (const auto& [id, worker] : workers_) {
     const std::string& instance = worker.identity.instance();
     Require(!MustGo(worker), instance, " outlives its lease");
-    Require((worker.identity.local() && worker.link) ||
+    Require((worker.identity.local() && worker.channel) ||
                 wake <= worker.last_heard + kLease - now_.steady,
             "the scheduler would sleep past the lease of ", instance);
     Require(!worker.told_of_backlog ||
@@ -276,23 +278,25 @@ void Referee::CheckLeases(Duration wake) const {
 }
 
 // A worker that is away is told everything when it comes back.
-void Referee::CheckHeld(JobId id, const Job& job, bool slot_free,
-                        Duration wake) const {
+void RuleChecker::CheckHeld(JobId id, const Job& job, bool slot_free,
+                            Duration wake) const {
   const Worker& worker = workers_.at(job.last.worker());
   const Attempt& attempt = job.attempt;
-  if (!worker.link) return;
+  if (!worker.channel) return;
   Require(job.last.stop() == Change::NOT_STOPPED ||
-              attempt.stopped_on == worker.link,
+              attempt.stopped_on == worker.channel,
           "the worker of job ", id, " is not told to stop it");
   Require(attempt.suspended ==
-              (IsSuspended(job.profile) && worker.offer.manages_streams()),
+              (IsSuspended(job.job_class) && worker.offer.manages_streams()),
           "job ", id, " is not suspended and continued with its client");
-  if (job.last.hold() == Change::SENT && attempt.recalled_on != worker.link) {
-    Require(!IsSuspended(job.profile), "job ", id,
+  if (job.last.hold() == Change::SENT &&
+      attempt.recalled_on != worker.channel) {
+    Require(!IsSuspended(job.job_class), "job ", id,
             " is not taken back though its client is suspended");
-    Require(!paused_.contains(job.profile.queue), "job ", id,
+    Require(!paused_.contains(job.job_class.queue), "job ", id,
             " is not taken back though its queue is paused");
-    const bool queued = attempt.sent_ahead && attempt.sent_on == worker.link &&
+    const bool queued = attempt.sent_ahead &&
+                        attempt.sent_on == worker.channel &&
                         worker.held > worker.slots();
     Require(!queued || !slot_free ||
                 wake <= worker.last_turnover + kRecallWithin - now_.steady,
@@ -303,7 +307,7 @@ void Referee::CheckHeld(JobId id, const Job& job, bool slot_free,
 }
 
 // It goes by the job's own choices, which no reload changes.
-void Referee::CheckBackstop(JobId id, const Job& job, Duration wake) const {
+void RuleChecker::CheckBackstop(JobId id, const Job& job, Duration wake) const {
   const Attempt& attempt = job.attempt;
   const SteadyTime greeted = workers_.at(job.last.worker()).greeted;
   const auto require_wake = [&](SteadyTime since,
@@ -317,7 +321,7 @@ void Referee::CheckBackstop(JobId id, const Job& job, Duration wake) const {
       require_wake(std::max(attempt.stopping_since, greeted), kTimeToStop);
     return;
   }
-  const PolicyChoices& own = job.profile.choices;
+  const PolicyChoices& own = job.job_class.choices;
   if (running)
     require_wake(std::max(attempt.progressed, greeted), own.stall_after);
   // Across a restart there is only the wall clock to go by.
@@ -326,20 +330,20 @@ void Referee::CheckBackstop(JobId id, const Job& job, Duration wake) const {
   if (running) require_wake(job.changed, own.stuck_after);
 }
 
-bool Referee::MayHaveRunFor(const Job& job, Duration limit) const {
+bool RuleChecker::MayHaveRunFor(const Job& job, Duration limit) const {
   return limit > Duration(0) &&
          (now_.steady >= job.attempt.started + limit ||
           (clock_was_set_ && restarted_ >= job.attempt.started));
 }
 
-bool Referee::MayBeCalledStuck(const Job& job,
-                               v1::Diagnosis::Cause cause) const {
+bool RuleChecker::MayBeCalledStuck(const Job& job,
+                                   v1::Diagnosis::Cause cause) const {
   if (cause == v1::Diagnosis::UNSTOPPABLE) {
     return job.last.stop() != Change::NOT_STOPPED &&
            now_.steady >= job.attempt.stopping_since + kTimeToStop;
   }
   if (workers_.at(job.last.worker()).offer.has_watchdog()) return false;
-  const Policy policy = catalog_->PolicyFor(job.profile);
+  const Policy policy = catalog_->PolicyFor(job.job_class);
   return cause == v1::Diagnosis::OVERDUE
              ? MayHaveRunFor(job, policy.stuck_after)
              : now_.steady >= job.attempt.progressed + policy.stall_after;

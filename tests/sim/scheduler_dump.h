@@ -10,8 +10,8 @@
 namespace drover::sim {
 
 // What two schedulers over the same store must agree on.
-inline std::string Portrait(const Scheduler& scheduler,
-                            const Referee& referee) {
+inline std::string DumpScheduler(const Scheduler& scheduler,
+                                 const RuleChecker& checker) {
   std::string text;
   for (v1::Queue& queue : scheduler.DescribeQueues("", 100, WallTime())) {
     queue.clear_oldest_waiting();
@@ -19,9 +19,9 @@ inline std::string Portrait(const Scheduler& scheduler,
   }
   // The store says that an attempt is a probe, but not of which resource.
   const bool ambiguous =
-      std::ranges::any_of(referee.open_jobs(), [&](JobId id) {
-        const Referee::Job& job = referee.jobs().at(id);
-        return job.last.probe() && job.profile.resources.size() > 1;
+      std::ranges::any_of(checker.open_jobs(), [&](JobId id) {
+        const RuleChecker::Job& job = checker.jobs().at(id);
+        return job.last.probe() && job.job_class.resources.size() > 1;
       });
   for (v1::Resource& resource : scheduler.DescribeResources("", 100)) {
     for (v1::Resource::Quarantine& quarantine :
@@ -31,11 +31,11 @@ inline std::string Portrait(const Scheduler& scheduler,
       quarantine.clear_next_probe_time();
     }
     // Only in memory does a job stay due when the clock goes back.
-    if (referee.clock_was_set()) resource.clear_waiting();
+    if (checker.clock_was_set()) resource.clear_waiting();
     text += resource.ShortDebugString() + "\n";
   }
-  for (JobId id(1); referee.jobs().contains(id); ++id) {
-    const Referee::Job& job = referee.jobs().at(id);
+  for (JobId id(1); checker.jobs().contains(id); ++id) {
+    const RuleChecker::Job& job = checker.jobs().at(id);
     if (scheduler.Needs(id)) text += " " + std::to_string(id.value());
     if (!job.last.blocked() || job.last.state() != v1::Job::ACCEPTED) continue;
     v1::Job described;
@@ -44,7 +44,7 @@ inline std::string Portrait(const Scheduler& scheduler,
     scheduler.Annotate(described);
     text += described.waiting_detail() + "\n";
   }
-  for (const auto& [link, worker] : scheduler.DescribeWorkers())
+  for (const auto& [channel, worker] : scheduler.DescribeWorkers())
     text += worker.name() + "\n";
   return text;
 }

@@ -11,10 +11,10 @@
 #include "server/model/attachment.h"
 #include "server/model/schedule_request.h"
 #include "server/model/spec.h"
-#include "tests/sim/store_checker.h"
 #include "tests/sim/network.h"
-#include "tests/sim/scheduler_dump.h"
 #include "tests/sim/rule_checker.h"
+#include "tests/sim/scheduler_dump.h"
+#include "tests/sim/store_checker.h"
 #include "tests/sim/stored_scheduler.h"
 #include "tests/sim/workload.h"
 
@@ -34,11 +34,13 @@ struct Size {
 };
 
 // Mostly small, as many short runs meet more beginnings than a few long ones.
-Size ChooseSize(Dice& dice, std::optional<int> workers) {
+Size ChooseSize(Random& random, std::optional<int> workers) {
   if (workers) return {*workers, 1000, std::max(*workers / 4, 1), true};
-  if (dice.Percent(75)) return {dice.Between(1, 3), dice.Between(30, 130)};
-  if (dice.Percent(90)) return {dice.Between(1, 4), dice.Between(130, 400)};
-  return {dice.Between(5, 12), dice.Between(200, 400), 2};
+  if (random.Percent(75))
+    return {random.Between(1, 3), random.Between(30, 130)};
+  if (random.Percent(90))
+    return {random.Between(1, 4), random.Between(130, 400)};
+  return {random.Between(5, 12), random.Between(200, 400), 2};
 }
 
 struct UnwrittenStep {
@@ -51,36 +53,36 @@ class Simulation {
  public:
   explicit Simulation(const Scenario& scenario)
       : trace_(scenario.trace),
-        world_{.dice = Dice(scenario.seed)},
-        size_(ChooseSize(dice_, scenario.workers)),
-        options_{
-            .lease = kLease,
-            .router = kRouters[scenario.seed % kRouters.size()],
-            .max_unfinished_jobs = int64_t{size_.pace} * dice_.Between(20, 60),
-            .max_distinct_bytes = dice_.Percent(10)
-                                      ? size_.pace * size_t{15'000}
-                                      : kMaxDistinctBytes,
-            .seed = scenario.seed},
-        catalog_(RandomCatalog(dice_, size_.pace)),
+        world_{.random = Random(scenario.seed)},
+        size_(ChooseSize(random_, scenario.workers)),
+        options_{.lease = kLease,
+                 .router = kRouters[scenario.seed % kRouters.size()],
+                 .max_unfinished_jobs =
+                     int64_t{size_.pace} * random_.Between(20, 60),
+                 .max_distinct_bytes = random_.Percent(10)
+                                           ? size_.pace * size_t{15'000}
+                                           : kMaxDistinctBytes,
+                 .seed = scenario.seed},
+        catalog_(RandomCatalog(random_, size_.pace)),
         network_(size_.machines, world_, inputs_) {
     Restart(/*same_process=*/false);
   }
 
-  Sightings Run() {
+  Coverage Run() {
     const std::vector<Trouble> troubles = ChooseTroubles();
     for (int tick = 0; tick < size_.ticks_of_trouble; ++tick) {
       for (const Trouble& trouble : troubles) {
         if (trouble.needs_master && outage_) continue;
         for (int i = 0; i < trouble.tries; ++i) {
-          if (dice_.Between(1, 1000) <= trouble.per_mille) trouble.strike();
+          if (random_.Between(1, 1000) <= trouble.per_mille) trouble.strike();
         }
       }
-      Tick(dice_.Millis(1, 400));
+      Tick(random_.Millis(1, 400));
     }
     Heal();
-    auditor_.Audit(master_.Read(), written_);
+    store_checker_.Audit(master_.Read(), written_);
     RemoveEverything();
-    for (const auto& [what, times] : written_.sightings()) seen_[what] += times;
+    for (const auto& [what, times] : written_.coverage()) seen_[what] += times;
     return std::move(seen_);
   }
 
@@ -104,8 +106,9 @@ class Simulation {
   std::vector<Trouble> ChooseTroubles() {
     std::vector<Trouble> troubles;
     const auto perhaps = [this](int most) {
-      return !size_.every_fault && dice_.Percent(40) ? 0
-                                                     : dice_.Between(1, most);
+      return !size_.every_fault && random_.Percent(40)
+                 ? 0
+                 : random_.Between(1, most);
     };
     const auto add = [&](auto fault, int per_mille, int tries = 1) {
       troubles.push_back(
@@ -114,15 +117,16 @@ class Simulation {
     for (const auto fault :
          {&Simulation::Cancel, &Simulation::Reschedule, &Simulation::Release,
           &Simulation::Reconfigure, &Simulation::StallDisk, &Simulation::Pause,
-          &Simulation::Sweep, &Simulation::WriteMemo, &Simulation::Suspend}) {
+          &Simulation::Sweep, &Simulation::WriteSavedState,
+          &Simulation::Suspend}) {
       add(fault, perhaps(70));
     }
     add(&Simulation::CrashMaster, perhaps(20));
     add(&Simulation::FailCommit, perhaps(20));
-    add(&Simulation::SetClock, dice_.Percent(15) ? 20 : 0);
+    add(&Simulation::SetClock, random_.Percent(15) ? 20 : 0);
     add(&Simulation::CrashOnPoison,
-        size_.pace == 1 && dice_.Percent(15) ? 700 : 0);
-    add(&Simulation::Submit, dice_.Between(50, 200), size_.pace);
+        size_.pace == 1 && random_.Percent(15) ? 700 : 0);
+    add(&Simulation::Submit, random_.Between(50, 200), size_.pace);
     for (const auto fault :
          {&Network::CrashWorker, &Network::DrainWorker, &Network::ResizeWorker,
           &Network::ReloadWorker, &Network::ExpelWorker, &Network::Partition,
@@ -132,8 +136,8 @@ class Simulation {
       troubles.push_back({[this, fault] { (network_.*fault)(); },
                           perhaps(mild ? 150 : 30), size_.pace, false});
     }
-    troubles.push_back(
-        {[this] { network_.FlipResource(); }, dice_.Between(5, 40), 1, false});
+    troubles.push_back({[this] { network_.FlipResource(); },
+                        random_.Between(5, 40), 1, false});
     return troubles;
   }
 
@@ -149,20 +153,20 @@ class Simulation {
 
   void Submit() {
     v1::ScheduleRequest request;
-    const v1::JobSpec common = RandomJob(dice_, Now().wall);
-    for (int count = dice_.Between(1, 6); count > 0; --count)
+    const v1::JobSpec common = RandomJob(random_, Now().wall);
+    for (int count = random_.Between(1, 6); count > 0; --count)
       *request.add_jobs() =
-          dice_.Percent(50) ? common : RandomJob(dice_, Now().wall);
-    if (dice_.Percent(20)) request.mutable_defaults()->set_queue("bulk");
-    if (dice_.Percent(20)) {
+          random_.Percent(50) ? common : RandomJob(random_, Now().wall);
+    if (random_.Percent(20)) request.mutable_defaults()->set_queue("bulk");
+    if (random_.Percent(20)) {
       v1::Attachment& attachment =
           *request.mutable_defaults()->mutable_attachment();
-      attachment.set_name(dice_.Pick(kAttachments));
-      attachment.set_sends_input(dice_.Percent(50));
+      attachment.set_name(random_.Pick(kAttachments));
+      attachment.set_sends_input(random_.Percent(50));
     }
-    if (dice_.Percent(40)) AddDependencies(dice_, last_job(), request);
+    if (random_.Percent(40)) AddDependencies(random_, last_job(), request);
     ++last_call_;
-    if (dice_.Percent(30))
+    if (random_.Percent(30))
       request.set_request_id(std::to_string(last_call_.value()));
     const auto read = ReadSchedule(request.SerializeAsString(), *catalog_);
     // The places all point one way, so only a key can close a cycle.
@@ -171,19 +175,20 @@ class Simulation {
         !std::ranges::all_of(request.jobs(), keyless))
       return;
     input::Submit call = master_.MakeSubmit(last_call_, Must(read));
-    if (dice_.Percent(20))
-      call.memos = {{.key = dice_.Pick(kMemos), .value = "", .places = 1}};
+    if (random_.Percent(20))
+      call.saved_states = {
+          {.key = random_.Pick(kSavedStates), .value = "", .places = 1}};
     inputs_.emplace_back(std::move(call));
   }
 
   // Mostly open ones, as those are where the races are.
   std::vector<JobId> SomeJobs() {
     std::set<JobId> ids;
-    if (last_job() > 0) ids.emplace(dice_.Between(1, last_job()));
+    if (last_job() > 0) ids.emplace(random_.Between(1, last_job()));
     for (const JobId id : written_.open_jobs()) {
       const bool hung =
           written_.jobs().at(id).last.hold() == record::Change::HUNG;
-      if (dice_.Percent(hung ? 30 : 5)) ids.insert(id);
+      if (random_.Percent(hung ? 30 : 5)) ids.insert(id);
     }
     std::erase_if(ids, [this](JobId id) { return written_.IsRemoved(id); });
     return {ids.begin(), ids.end()};
@@ -199,13 +204,13 @@ class Simulation {
     for (JobId id(std::max(last_job() - 20, 1)); written_.jobs().contains(id);
          ++id) {
       if (IsFinished(written_.jobs().at(id).last.state()) &&
-          !written_.IsRemoved(id) && dice_.Percent(15))
+          !written_.IsRemoved(id) && random_.Percent(15))
         ids.push_back(id);
     }
     SortDistinct(ids);
     rescheduling_ = ++last_call_;
     inputs_.emplace_back(
-        master_.MakeReschedule(rescheduling_, ids, dice_.Percent(20)));
+        master_.MakeReschedule(rescheduling_, ids, random_.Percent(20)));
   }
 
   // It is stepped some time after it is planned.
@@ -217,27 +222,31 @@ class Simulation {
 
   void Pause() {
     inputs_.emplace_back(
-        input::Pause{++last_call_, dice_.Pick(kQueues), dice_.Percent(35)});
+        input::Pause{++last_call_, random_.Pick(kQueues), random_.Percent(35)});
   }
 
-  void Suspend() { SetSuspended(dice_.Pick(kAttachments), dice_.Percent(40)); }
+  void Suspend() {
+    SetSuspended(random_.Pick(kAttachments), random_.Percent(40));
+  }
 
   void SetSuspended(const std::string& attachment, bool suspended) {
-    MemoWrite memo{.key = std::string(kAttachmentMemoPrefix) + attachment};
+    SavedStateWrite saved_state{
+        .key = std::string(kAttachmentSavedStatePrefix) + attachment};
     if (suspended) {
       record::Attachment value;
       value.set_suspended(true);
-      memo.value = value.SerializeAsString();
+      saved_state.value = value.SerializeAsString();
     }
-    inputs_.emplace_back(input::WriteMemos{++last_call_, {std::move(memo)}});
+    inputs_.emplace_back(
+        input::WriteSavedStates{++last_call_, {std::move(saved_state)}});
   }
 
   void Release() {
     inputs_.insert(inputs_.begin(),
-                   input::Release{++last_call_, dice_.Pick(kResources)});
+                   input::Release{++last_call_, random_.Pick(kResources)});
   }
 
-  void Reconfigure() { UseCatalog(RandomCatalog(dice_, size_.pace)); }
+  void Reconfigure() { UseCatalog(RandomCatalog(random_, size_.pace)); }
 
   void UseCatalog(std::shared_ptr<const Catalog> catalog) {
     std::erase_if(inputs_, [](const Input& next) {
@@ -248,23 +257,26 @@ class Simulation {
   }
 
   // It names an open job, or is deleted.
-  void WriteMemo() {
-    MemoWrite memo{.key = dice_.Pick(kMemos)};
-    if (!ahead_.open_jobs().empty() && dice_.Percent(50)) {
-      memo.value = "";
-      memo.jobs = {dice_.Pick(ahead_.open_jobs())};
+  void WriteSavedState() {
+    SavedStateWrite saved_state{.key = random_.Pick(kSavedStates)};
+    if (!ahead_.open_jobs().empty() && random_.Percent(50)) {
+      saved_state.value = "";
+      saved_state.jobs = {random_.Pick(ahead_.open_jobs())};
     }
-    inputs_.emplace_back(input::WriteMemos{++last_call_, {std::move(memo)}});
+    inputs_.emplace_back(
+        input::WriteSavedStates{++last_call_, {std::move(saved_state)}});
   }
 
-  void StallDisk() { disk_busy_until_ = world_.now + dice_.Millis(100, 3000); }
+  void StallDisk() {
+    disk_busy_until_ = world_.now + random_.Millis(100, 3000);
+  }
 
-  void SetClock() { world_.clock_error += dice_.Millis(-20'000, 20'000); }
+  void SetClock() { world_.clock_error += random_.Millis(-20'000, 20'000); }
 
   // Or another replica takes over, perhaps with other flags.
   void CrashMaster() {
-    if (size_.pace == 1 && dice_.Percent(20))
-      options_.router = dice_.Pick(kRouters);
+    if (size_.pace == 1 && random_.Percent(20))
+      options_.router = random_.Pick(kRouters);
     ++seen_["crash"];
     LoseMaster(/*same_process=*/false);
   }
@@ -285,13 +297,14 @@ class Simulation {
 
   // Some steps may reach the disk without anybody hearing of them.
   void LoseMaster(bool same_process) {
-    Write(dice_.Between(0, static_cast<int>(unwritten_.size())),
+    Write(random_.Between(0, static_cast<int>(unwritten_.size())),
           /*tell=*/false);
     seen_["step lost"] += std::ssize(unwritten_);
     unwritten_.clear();
     sweep_.reset();
-    outage_ = {world_.now + dice_.Millis(0, dice_.Percent(10) ? 15'000 : 300),
-               same_process};
+    outage_ = {
+        world_.now + random_.Millis(0, random_.Percent(10) ? 15'000 : 300),
+        same_process};
     network_.LoseMaster(same_process, outage_->end);
   }
 
@@ -303,13 +316,13 @@ class Simulation {
     rescheduling_ = CallId();
     master_.Restart(options_, catalog_, Now(), same_process);
     written_.Restart(Now(), options_, catalog_, same_process);
-    auditor_.Audit(master_.Read(), written_);
+    store_checker_.Audit(master_.Read(), written_);
     ahead_ = written_;
     wake_ = world_.now;
   }
 
   void Heal() {
-    while (outage_) Tick(dice_.Millis(1, 1000));
+    while (outage_) Tick(random_.Millis(1, 1000));
     network_.Heal();
     auto with_every_key = std::make_shared<Catalog>(*catalog_);
     with_every_key->keys = KeysWithDigits(kEveryKey);
@@ -322,19 +335,19 @@ class Simulation {
       std::vector<JobId> periodic;
       for (const JobId id : ahead_.open_jobs()) {
         Require(world_.now < deadline, "job ", id, " never finishes");
-        if (ahead_.jobs().at(id).profile.repeat_after > Duration(0))
+        if (ahead_.jobs().at(id).job_class.repeat_after > Duration(0))
           periodic.push_back(id);
       }
       if (!periodic.empty())
         inputs_.emplace_back(input::Cancel{++last_call_, std::move(periodic)});
-      Tick(dice_.Millis(1, 1000));
+      Tick(random_.Millis(1, 1000));
     }
     Write(unwritten_.size(), /*tell=*/true);
   }
 
   void RemoveEverything() {
-    input::WriteMemos forget{++last_call_};
-    for (const char* key : kMemos) forget.memos.push_back({key});
+    input::WriteSavedStates forget{++last_call_};
+    for (const char* key : kSavedStates) forget.saved_states.push_back({key});
     inputs_.emplace_back(std::move(forget));
     const RetentionRules rules{.keep_for = Duration(1)};
     do {
@@ -344,7 +357,7 @@ class Simulation {
       if (auto sweep = master_.MakeSweep(++last_call_, rules, WallTime::max()))
         inputs_.emplace_back(*std::move(sweep));
     } while (!inputs_.empty());
-    Auditor::RequireEmpty(master_.Read());
+    StoreChecker::RequireEmpty(master_.Read());
   }
 
   void Tick(Duration longest) {
@@ -352,14 +365,14 @@ class Simulation {
     if (outage_ && world_.now >= outage_->end) Restart(outage_->same_process);
     network_.Operate();
     if (outage_) return;
-    if (sweep_ && dice_.Percent(30)) {
+    if (sweep_ && random_.Percent(30)) {
       inputs_.emplace_back(*std::move(sweep_));
       sweep_.reset();
     }
     if (!inputs_.empty() || world_.now >= wake_) StepMaster();
     if (world_.now >= disk_busy_until_ && !unwritten_.empty() &&
-        dice_.Percent(70))
-      Write(dice_.Percent(80) ? unwritten_.size() : 1, /*tell=*/true);
+        random_.Percent(70))
+      Write(random_.Percent(80) ? unwritten_.size() : 1, /*tell=*/true);
   }
 
   void StepMaster() {
@@ -372,12 +385,12 @@ class Simulation {
     wake_ = world_.now + next.step.wake_after.value_or(kTimeToFinish);
     if (trace_ != nullptr) Trace(next);
     ++seen_["step"];
-    auditor_.NoteMade(next.inputs);
+    store_checker_.NoteMade(next.inputs);
     ahead_.Observe(next.time, next.inputs, next.step);
     ahead_.CheckOutcome(next.step);
     if (!ahead_.open_jobs().empty())
-      ahead_.CheckAccountOf(dice_.Pick(ahead_.open_jobs()), scheduler, seen_);
-    if (dice_.Percent(10)) ahead_.CheckCounts(scheduler);
+      ahead_.CheckAccountOf(random_.Pick(ahead_.open_jobs()), scheduler, seen_);
+    if (random_.Percent(10)) ahead_.CheckCounts(scheduler);
   }
 
   void Write(size_t count, bool tell) {
@@ -385,15 +398,15 @@ class Simulation {
     for (size_t i = 0; i < count; ++i) {
       UnwrittenStep& next = unwritten_[i];
       written_.Observe(next.time, next.inputs, next.step);
-      auditor_.NoteWritten(next.inputs, next.step);
+      store_checker_.NoteWritten(next.inputs, next.step);
       commits.push_back(&next.step.commit);
     }
     master_.Write(commits);
     for (JobId id(std::ssize(world_.jobs) + 1); written_.jobs().contains(id);
          ++id) {
-      const Profile& profile = written_.jobs().at(id).profile;
-      world_.jobs[id] = {profile.resources, profile.at_most_once,
-                         profile.client_has_input};
+      const JobClass& job_class = written_.jobs().at(id).job_class;
+      world_.jobs[id] = {job_class.resources, job_class.at_most_once,
+                         job_class.client_has_input};
     }
     for (; count > 0; --count, unwritten_.pop_front()) {
       const Step& step = unwritten_.front().step;
@@ -402,17 +415,17 @@ class Simulation {
         rescheduling_ = CallId();
         for (const JobId id : reply.affected) ++world_.jobs.at(id).reschedules;
       }
-      if (tell) network_.Post(step.letters);
+      if (tell) network_.Post(step.worker_updates);
     }
-    if (tell && !commits.empty() && unwritten_.empty() && dice_.Percent(5))
+    if (tell && !commits.empty() && unwritten_.empty() && random_.Percent(5))
       CompareWithRebuild();
   }
 
   void CompareWithRebuild() {
     const auto rebuilt =
         master_.Rebuild(options_, catalog_, last_step_, /*same_process=*/true);
-    const std::string live = Portrait(master_.scheduler(), written_);
-    const std::string stored = Portrait(*rebuilt, written_);
+    const std::string live = DumpScheduler(master_.scheduler(), written_);
+    const std::string stored = DumpScheduler(*rebuilt, written_);
     Require(live == stored, "memory has\n", live, "but the store has\n",
             stored);
   }
@@ -422,10 +435,11 @@ class Simulation {
     out << "step at " << world_.now.count() / 1000 << " ms\n";
     for (const Input& given : next.inputs) {
       if (const auto* from = std::get_if<input::FromWorker>(&given)) {
-        out << "  link " << from->link << ": "
+        out << "  link " << from->channel << ": "
             << from->message.ShortDebugString() << "\n";
-      } else if (const auto* closed = std::get_if<input::LinkClosed>(&given)) {
-        out << "  link " << closed->link
+      } else if (const auto* closed =
+                     std::get_if<input::ChannelClosed>(&given)) {
+        out << "  link " << closed->channel
             << (closed->broke_protocol ? " breaks the protocol\n"
                                        : " closes\n");
       }
@@ -440,16 +454,16 @@ class Simulation {
 
   std::ostream* const trace_;
   World world_;
-  Dice& dice_ = world_.dice;
+  Random& random_ = world_.random;
   const Size size_;
   SchedulerOptions options_;
   std::shared_ptr<const Catalog> catalog_;
   StoredScheduler master_;
   // One has seen the steps that are on disk, and the other all of them.
-  Referee written_;
-  Referee ahead_;
-  Auditor auditor_;
-  Sightings seen_;
+  RuleChecker written_;
+  RuleChecker ahead_;
+  StoreChecker store_checker_;
+  Coverage seen_;
 
   std::vector<Input> inputs_;
   Network network_;
@@ -466,7 +480,7 @@ class Simulation {
 
 }  // namespace
 
-Sightings Simulate(const Scenario& scenario) {
+Coverage Simulate(const Scenario& scenario) {
   return Simulation(scenario).Run();
 }
 

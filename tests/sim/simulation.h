@@ -20,6 +20,6 @@ struct Scenario {
 
 // Injects faults for a while, heals them, and waits for every job to finish.
 // Throws at the first broken rule.
-Sightings Simulate(const Scenario& scenario);
+Coverage Simulate(const Scenario& scenario);
 
 }  // namespace drover::sim

@@ -36,7 +36,7 @@ TEST(Simulation, RulesHoldThroughFaultsAndEveryJobFinishes) {
   const std::optional<uint64_t> asked = Setting("DROVER_SIM_COUNT");
   const uint64_t count = asked.value_or(first || workers ? 1 : kDefaultCount);
   std::ostream* const trace = first && !asked ? &std::cout : nullptr;
-  Sightings seen;
+  Coverage seen;
   int failures = 0;
   for (uint64_t i = 0; i < count; ++i) {
     const uint64_t seed = first.value_or(1) + i;

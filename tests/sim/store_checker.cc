@@ -9,7 +9,7 @@
 
 namespace drover::sim {
 
-void Auditor::NoteMade(std::span<const Input> inputs) {
+void StoreChecker::NoteMade(std::span<const Input> inputs) {
   for (const Input& next : inputs) {
     const auto* submit = std::get_if<input::Submit>(&next);
     if (submit != nullptr && !submit->submission->request_id.empty())
@@ -17,7 +17,8 @@ void Auditor::NoteMade(std::span<const Input> inputs) {
   }
 }
 
-void Auditor::NoteWritten(std::span<const Input> inputs, const Step& step) {
+void StoreChecker::NoteWritten(std::span<const Input> inputs,
+                               const Step& step) {
   for (const Input& next : inputs) {
     const auto* submit = std::get_if<input::Submit>(&next);
     if (submit == nullptr || submit->submission->request_id.empty()) continue;
@@ -28,13 +29,13 @@ void Auditor::NoteWritten(std::span<const Input> inputs, const Step& step) {
   }
 }
 
-void Auditor::Audit(JobReader reader, const Referee& written) {
+void StoreChecker::Audit(JobReader reader, const RuleChecker& written) {
   AuditJobs(reader, written);
   AuditEvents(reader, written);
   AuditRequests(reader);
 }
 
-void Auditor::AuditJobs(JobReader& reader, const Referee& written) {
+void StoreChecker::AuditJobs(JobReader& reader, const RuleChecker& written) {
   Require(reader.head().last_job == written.jobs().last(),
           "the store's last job is ", reader.head().last_job, " and not ",
           written.jobs().last());
@@ -59,7 +60,7 @@ void Auditor::AuditJobs(JobReader& reader, const Referee& written) {
   Require(open == written.open_jobs(), "the store has other open jobs");
 }
 
-void Auditor::AuditEvents(JobReader& reader, const Referee& written) {
+void StoreChecker::AuditEvents(JobReader& reader, const RuleChecker& written) {
   position_ = std::max(position_, reader.head().horizon);
   auto expected = std::ranges::upper_bound(written.events(), position_.value());
   while (position_ < reader.head().last_change) {
@@ -72,7 +73,7 @@ void Auditor::AuditEvents(JobReader& reader, const Referee& written) {
   Require(expected == written.events().end(), "a watcher would miss events");
 }
 
-void Auditor::AuditRequests(JobReader& reader) {
+void StoreChecker::AuditRequests(JobReader& reader) {
   for (const auto& [id, answer] : answers_) {
     const std::optional<RequestRow> row = Must(reader.snapshot().Request(id));
     Require(row && answer
@@ -83,10 +84,11 @@ void Auditor::AuditRequests(JobReader& reader) {
   }
 }
 
-void Auditor::RequireEmpty(JobReader reader) {
+void StoreChecker::RequireEmpty(JobReader reader) {
   Snapshot& store = reader.snapshot();
   Require(Must(store.Bytes()) == 0, "retention leaves rows behind");
-  for (const EntryKind kind : {EntryKind::kClaim, EntryKind::kSparedJob}) {
+  for (const EntryKind kind :
+       {EntryKind::kDependencyLink, EntryKind::kRetainedJob}) {
     Require(Must(store.Entries(kind, "", "", 1)).empty(),
             "retention leaves entries behind");
   }

@@ -12,20 +12,20 @@
 
 namespace drover::sim {
 
-class Auditor {
+class StoreChecker {
  public:
   // For each step, as it is made and if it is written.
   void NoteMade(std::span<const Input> inputs);
   void NoteWritten(std::span<const Input> inputs, const Step& step);
 
   // `written` has seen just the steps that are written.
-  void Audit(JobReader reader, const Referee& written);
+  void Audit(JobReader reader, const RuleChecker& written);
   // When retention has had its way with everything.
   static void RequireEmpty(JobReader reader);
 
  private:
-  static void AuditJobs(JobReader& reader, const Referee& written);
-  void AuditEvents(JobReader& reader, const Referee& written);
+  static void AuditJobs(JobReader& reader, const RuleChecker& written);
+  void AuditEvents(JobReader& reader, const RuleChecker& written);
   void AuditRequests(JobReader& reader);
 
   // By request id, the answer that a repeat must get. None if it must be taken

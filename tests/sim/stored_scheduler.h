@@ -45,10 +45,11 @@ class StoredScheduler {
                                      std::shared_ptr<const Catalog> catalog,
                                      Instant now, bool same_process) {
     JobReader reader = Read();
-    Inheritance inheritance = Must(ReadInheritance(reader.snapshot()));
-    inheritance.same_process = same_process;
+    RecoveredState recovered_state =
+        Must(ReadRecoveredState(reader.snapshot()));
+    recovered_state.same_process = same_process;
     auto rebuilt = std::make_unique<Scheduler>(options, std::move(catalog),
-                                               inheritance, now, tally_);
+                                               recovered_state, now, counters_);
     Must(reader.VisitOpen([&](const record::Change& last) {
       rebuilt->Restore(Must(reader.ForScheduler(last)));
       return absl::OkStatus();
@@ -69,7 +70,7 @@ class StoredScheduler {
   input::Submit MakeSubmit(CallId call,
                            std::shared_ptr<const Submission> submission) {
     JobReader reader = Read();
-    Lookup lookup = Must(LookUp(reader, submission->dependencies));
+    OutcomeLookup lookup = Must(LookUp(reader, submission->dependencies));
     return {.call = call,
             .submission = std::move(submission),
             .lookup = std::move(lookup)};
@@ -78,7 +79,7 @@ class StoredScheduler {
   input::Reschedule MakeReschedule(CallId call, std::span<const JobId> jobs,
                                    bool all_or_nothing) {
     JobReader reader = Read();
-    return {call, Must(PlanRevival(reader, jobs)), all_or_nothing};
+    return {call, Must(PlanReschedule(reader, jobs)), all_or_nothing};
   }
 
   std::optional<input::Sweep> MakeSweep(CallId call,
@@ -95,8 +96,8 @@ class StoredScheduler {
 
  private:
   std::unique_ptr<Store> store_ = MakeMemoryStore();
-  Head head_;
-  Tally tally_;
+  StoreHead head_;
+  JobCounters counters_;
   Sweeper sweeper_;
   std::unique_ptr<Scheduler> scheduler_;
 };

@@ -14,7 +14,7 @@
 namespace drover::sim {
 
 inline constexpr std::array kResources = {"nfs", "db"};
-inline constexpr std::array kMemos = {"a", "b", "c"};
+inline constexpr std::array kSavedStates = {"a", "b", "c"};
 inline constexpr std::array kQueues = {"default", "bulk", "urgent"};
 inline constexpr std::array kAttachments = {"firstAttachedClient",
                                             "secondAttachedClient"};
@@ -30,89 +30,94 @@ inline constexpr char kEveryKey[] = "ab";
 inline constexpr std::array kKeyFiles = {kEveryKey, "ba", "a", "b"};
 
 // Limits are multiplied by `scale`.
-inline std::shared_ptr<const Catalog> RandomCatalog(Dice& dice, int scale) {
+inline std::shared_ptr<const Catalog> RandomCatalog(Random& random, int scale) {
   auto catalog = std::make_shared<Catalog>();
-  catalog->keys = KeysWithDigits(dice.Pick(kKeyFiles));
+  catalog->keys = KeysWithDigits(random.Pick(kKeyFiles));
   catalog->tasks["page"];
-  catalog->defaults.stall_after = dice.Millis(300, 2000);
-  catalog->defaults.retry_backoff = dice.Millis(0, 1000);
-  catalog->queues["bulk"].max_attempts = dice.Between(1, 3);
-  if (dice.Percent(30)) catalog->queues["urgent"].on_stuck = v1::JobSpec::KILL;
-  if (dice.Percent(30))
-    catalog->queue_limits["bulk"] = scale * dice.Between(1, 3);
-  catalog->retention.keep_for = dice.Millis(1, 20'000);
-  if (dice.Percent(20)) {
+  catalog->defaults.stall_after = random.Millis(300, 2000);
+  catalog->defaults.retry_backoff = random.Millis(0, 1000);
+  catalog->queues["bulk"].max_attempts = random.Between(1, 3);
+  if (random.Percent(30))
+    catalog->queues["urgent"].on_stuck = v1::JobSpec::KILL;
+  if (random.Percent(30))
+    catalog->queue_limits["bulk"] = scale * random.Between(1, 3);
+  catalog->retention.keep_for = random.Millis(1, 20'000);
+  if (random.Percent(20)) {
     catalog->retention = {.keep_for = Duration(0),
-                          .max_bytes = dice.Between(1, 20'000),
-                          .keep_at_least = dice.Millis(0, 3000)};
+                          .max_bytes = random.Between(1, 20'000),
+                          .keep_at_least = random.Millis(0, 3000)};
   }
-  if (dice.Percent(20))
-    catalog->tasks["convert"].choices.timeout = dice.Millis(500, 5000);
+  if (random.Percent(20))
+    catalog->tasks["convert"].choices.timeout = random.Millis(500, 5000);
   catalog->tasks["convert"].resources = {"nfs"};
   for (const char* name : kResources) {
     ResourceRules& rules = catalog->resources[name];
-    rules.limit = dice.Percent(40) ? scale * dice.Between(1, 4) : 0;
-    rules.probe_task = dice.Percent(40) ? "probe" : "";
+    rules.limit = random.Percent(40) ? scale * random.Between(1, 4) : 0;
+    rules.probe_task = random.Percent(40) ? "probe" : "";
     rules.probe_after = std::chrono::milliseconds(500);
   }
   return catalog;
 }
 
-inline v1::JobSpec RandomJob(Dice& dice, WallTime now) {
+inline v1::JobSpec RandomJob(Random& random, WallTime now) {
   v1::JobSpec spec;
-  if (dice.Percent(30)) {
+  if (random.Percent(30)) {
     spec.mutable_command()->add_argv("true");
-    if (dice.Percent(40)) spec.mutable_command()->add_raw_env("A=1");
+    if (random.Percent(40)) spec.mutable_command()->add_raw_env("A=1");
   } else {
-    spec.mutable_task()->set_name(dice.Percent(25) ? "convert" : "noop");
+    spec.mutable_task()->set_name(random.Percent(25) ? "convert" : "noop");
   }
-  if (dice.Percent(80)) spec.set_queue(dice.Pick(kQueues));
-  if (dice.Percent(20)) spec.set_priority(dice.Between(-1, 1));
-  if (dice.Percent(35)) spec.add_resources(dice.Pick(kResources));
-  if (dice.Percent(10)) (*spec.mutable_worker_labels())["gpu"] = "yes";
-  if (dice.Percent(20))
-    *spec.mutable_stuck_after() = ToProto(dice.Millis(1, 3000));
-  if (dice.Percent(20))
-    *spec.mutable_stall_after() = ToProto(dice.Millis(300, 20'000));
-  if (dice.Percent(15)) *spec.mutable_delay() = ToProto(dice.Millis(0, 8000));
-  if (dice.Percent(5))
-    *spec.mutable_run_at() = ToProto(now + dice.Millis(-2000, 8000));
-  if (dice.Percent(10)) *spec.mutable_timeout() = ToProto(dice.Millis(1, 5000));
-  if (dice.Percent(20)) spec.set_on_stuck(v1::JobSpec::KILL);
-  if (dice.Percent(10)) spec.set_unique_key(std::to_string(dice.Between(1, 3)));
-  if (dice.Percent(15)) spec.set_on_stuck_task("page");
-  if (dice.Percent(15)) {
+  if (random.Percent(80)) spec.set_queue(random.Pick(kQueues));
+  if (random.Percent(20)) spec.set_priority(random.Between(-1, 1));
+  if (random.Percent(35)) spec.add_resources(random.Pick(kResources));
+  if (random.Percent(10)) (*spec.mutable_worker_labels())["gpu"] = "yes";
+  if (random.Percent(20))
+    *spec.mutable_stuck_after() = ToProto(random.Millis(1, 3000));
+  if (random.Percent(20))
+    *spec.mutable_stall_after() = ToProto(random.Millis(300, 20'000));
+  if (random.Percent(15))
+    *spec.mutable_delay() = ToProto(random.Millis(0, 8000));
+  if (random.Percent(5))
+    *spec.mutable_run_at() = ToProto(now + random.Millis(-2000, 8000));
+  if (random.Percent(10))
+    *spec.mutable_timeout() = ToProto(random.Millis(1, 5000));
+  if (random.Percent(20)) spec.set_on_stuck(v1::JobSpec::KILL);
+  if (random.Percent(10))
+    spec.set_unique_key(std::to_string(random.Between(1, 3)));
+  if (random.Percent(15)) spec.set_on_stuck_task("page");
+  if (random.Percent(15)) {
     spec.set_at_most_once(true);
     return spec;
   }
-  if (dice.Percent(30)) spec.set_max_attempts(dice.Between(1, 4));
-  if (dice.Percent(6))
-    *spec.mutable_repeat_after() = ToProto(dice.Millis(1, 4000));
+  if (random.Percent(30)) spec.set_max_attempts(random.Between(1, 4));
+  if (random.Percent(6))
+    *spec.mutable_repeat_after() = ToProto(random.Millis(1, 4000));
   return spec;
 }
 
 // On recent jobs, and on places in an order that makes no cycle but by keys.
-inline void AddDependencies(Dice& dice, int last_job,
+inline void AddDependencies(Random& random, int last_job,
                             v1::ScheduleRequest& request) {
-  const bool forwards = dice.Percent(30);
+  const bool forwards = random.Percent(30);
   for (int i = 0; i < request.jobs_size(); ++i) {
     v1::JobSpec& spec = *request.mutable_jobs(i);
-    while (last_job > 0 && dice.Percent(35))
-      spec.add_depends_on(dice.Between(std::max(1, last_job - 15), last_job));
+    while (last_job > 0 && random.Percent(35))
+      spec.add_depends_on(random.Between(std::max(1, last_job - 15), last_job));
     for (int other = 0; other < request.jobs_size(); ++other) {
-      if ((forwards ? other > i : other < i) && dice.Percent(30))
+      if ((forwards ? other > i : other < i) && random.Percent(30))
         spec.add_depends_on_index(other);
     }
   }
 }
 
-inline v1::Offer RandomOffer(Dice& dice, bool everything) {
+inline v1::Offer RandomOffer(Random& random, bool everything) {
   v1::Offer offer;
   for (const char* task : {"noop", "convert", "probe", "page"}) {
-    if (everything || dice.Percent(85)) offer.add_tasks(task);
+    if (everything || random.Percent(85)) offer.add_tasks(task);
   }
-  offer.set_runs_commands(everything || dice.Percent(70));
-  if (everything || dice.Percent(30)) (*offer.mutable_labels())["gpu"] = "yes";
+  offer.set_runs_commands(everything || random.Percent(70));
+  if (everything || random.Percent(30))
+    (*offer.mutable_labels())["gpu"] = "yes";
   return offer;
 }
 

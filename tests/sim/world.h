@@ -13,8 +13,8 @@
 #include <utility>
 #include <vector>
 
-#include "server/model/ids.h"
 #include "client/base/time.h"
+#include "server/model/ids.h"
 #include "server/scheduler/step.h"
 
 namespace drover::sim {
@@ -35,9 +35,9 @@ void Require(bool holds, const Parts&... complaint) {
 }
 
 // Gives the same numbers with every standard library.
-class Dice {
+class Random {
  public:
-  explicit Dice(uint64_t seed) : engine_(seed) {}
+  explicit Random(uint64_t seed) : engine_(seed) {}
 
   int Between(int least, int most) {
     return least + static_cast<int>(engine_() % (most - least + 1));
@@ -60,7 +60,7 @@ class Dice {
 using Scope = std::pair<std::string, std::string>;
 
 // How often each noteworthy thing has happened, by name.
-using Sightings = std::map<std::string, int64_t>;
+using Coverage = std::map<std::string, int64_t>;
 
 struct World {
   struct Job {
@@ -77,7 +77,7 @@ struct World {
     return dead.contains({resource, ""}) || dead.contains({resource, worker});
   }
 
-  Dice dice;
+  Random random;
   Duration now{0};
   // How far the wall clock has been set.
   Duration clock_error{0};

@@ -12,9 +12,9 @@
 #include <thread>
 #include <vector>
 
-#include "client/cli/output/console.h"
 #include "client/cli/commands/interrupt.h"
 #include "client/cli/input/invocation.h"
+#include "client/cli/output/console.h"
 #include "client/cli/output/resumed_output.h"
 #include "drover/attachment.h"
 #include "drover/client.h"

@@ -6,8 +6,8 @@
 #include "absl/strings/str_cat.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/connect.h"
-#include "client/cli/output/describe.h"
 #include "client/cli/commands/interrupt.h"
+#include "client/cli/output/describe.h"
 #include "client/cli/output/text.h"
 #include "client/cli/output/whole_file.h"
 

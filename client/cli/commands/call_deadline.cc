@@ -6,7 +6,8 @@
 
 namespace drover::cli {
 
-Cutoff::Cutoff(client::Deadline deadline, std::function<bool()> confirm) {
+CallDeadline::CallDeadline(client::Deadline deadline,
+                           std::function<bool()> confirm) {
   if (!deadline) return;
   timer_ = std::jthread([this, at = *deadline, confirm = std::move(confirm)](
                             const std::stop_token& destroyed) {

@@ -9,12 +9,12 @@
 
 namespace drover::cli {
 
-class Cutoff {
+class CallDeadline {
  public:
   // Without a deadline it does nothing. If there is a `confirm`, that is called
   // at the deadline, on another thread, and may spare the calls.
-  explicit Cutoff(client::Deadline deadline,
-                  std::function<bool()> confirm = {});
+  explicit CallDeadline(client::Deadline deadline,
+                        std::function<bool()> confirm = {});
 
   std::stop_token token() const { return source_.get_token(); }
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "absl/status/statusor.h"
-#include "client/cli/output/console.h"
 #include "client/cli/input/invocation.h"
+#include "client/cli/output/console.h"
 
 namespace drover::cli {
 

@@ -1,8 +1,8 @@
 // Reaching the server that a command line names.
 #pragma once
 
-#include "client/cli/output/console.h"
 #include "client/cli/input/invocation.h"
+#include "client/cli/output/console.h"
 #include "drover/client.h"
 
 namespace drover::cli {

@@ -12,10 +12,10 @@
 #include "client/cli/commands/attached.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/connect.h"
-#include "client/cli/output/describe.h"
-#include "client/cli/output/text.h"
 #include "client/cli/commands/unknown_names.h"
 #include "client/cli/input/values.h"
+#include "client/cli/output/describe.h"
+#include "client/cli/output/text.h"
 
 namespace drover::cli {
 namespace {

@@ -15,11 +15,11 @@
 #include "absl/strings/str_cat.h"
 #include "client/cli/commands/attached.h"
 #include "client/cli/commands/commands.h"
-#include "client/cli/output/describe.h"
-#include "client/cli/input/map_input.h"
-#include "client/cli/output/map_output.h"
 #include "client/cli/commands/submission.h"
+#include "client/cli/input/map_input.h"
+#include "client/cli/output/describe.h"
 #include "client/cli/output/job_counts.h"
+#include "client/cli/output/map_output.h"
 #include "client/cli/output/text.h"
 #include "drover/work_manager.h"
 
@@ -241,7 +241,7 @@ class AttachedMap {
   std::mutex mutex_;
   std::condition_variable news_;
   // All guarded by mutex_.
-  Tally tally_;
+  JobCounts counts_;
   int64_t reported_ = 0;
   std::optional<client::JobId> first_failed_;
   // Items whose jobs have had no event yet. A listener may be ahead of the
@@ -277,7 +277,7 @@ void AttachedMap::Submit(int64_t most) {
       tracked_.push_back(item);
     }
     const std::lock_guard lock(mutex_);
-    tally_.Expect(std::ssize(ids));
+    counts_.Expect(std::ssize(ids));
     return ids;
   });
 }
@@ -332,7 +332,7 @@ void AttachedMap::Hear(const v1::Event& event) {
   }
   if (!unreported_.empty()) output_.SetNext(unreported_.begin()->first);
   const std::lock_guard lock(mutex_);
-  tally_.Note(id, state);
+  counts_.Note(id, state);
   reported_ += static_cast<int64_t>(before - unreported_.size());
   if (state == v1::Job::STUCK) got_stuck_ = true;
   if (finished || state == v1::Job::STUCK) news_.notify_one();
@@ -395,9 +395,9 @@ void AttachedMap::DrawBar() {
     return;
   }
   std::unique_lock lock(mutex_);
-  if (tally_.total() == 0) return;
-  std::string bar = tally_.Bar(Clock::now() - start_, growing,
-                               SizeOfTerminal(STDERR_FILENO).columns - 1);
+  if (counts_.total() == 0) return;
+  std::string bar = counts_.Bar(Clock::now() - start_, growing,
+                                SizeOfTerminal(STDERR_FILENO).columns - 1);
   lock.unlock();
   console_.ShowProgress(std::move(bar));
 }
@@ -423,12 +423,12 @@ absl::StatusOr<int> AttachedMap::Run(int64_t window) {
        tracking = TrackingStatus()) {
     DrawBar();
     std::unique_lock lock(mutex_);
-    const int64_t unfinished = tally_.total() - tally_.finished();
+    const int64_t unfinished = counts_.total() - counts_.finished();
     if (!input.open() && unfinished == 0) break;
     // A stuck job gives up its place, as it does its slot.
     const int64_t room =
-        std::min({kJobsPerBatch, window - unfinished + tally_.stuck(),
-                  kMaxUnreported - tally_.total() + reported_});
+        std::min({kJobsPerBatch, window - unfinished + counts_.stuck(),
+                  kMaxUnreported - counts_.total() + reported_});
     const std::optional<client::JobId> failed = first_failed_;
     if (failed && !std::exchange(halted, true)) {
       lock.unlock();
@@ -442,19 +442,19 @@ absl::StatusOr<int> AttachedMap::Run(int64_t window) {
       news_.wait_for(lock, kTick);
     } else {
       news_.wait_for(lock, kTick,
-                     [this] { return tally_.finished() == tally_.total(); });
+                     [this] { return counts_.finished() == counts_.total(); });
     }
   }
 
   Leave();
   if (owned_.cancelled()) return kExitFailure;
   const std::lock_guard lock(mutex_);
-  console_.Say(tally_.Summary(Clock::now() - start_));
+  console_.Say(counts_.Summary(Clock::now() - start_));
   if (!tracking.ok()) return tracking;
   if (input_exit) return *input_exit;
   if (invocation_.return_on_stuck && got_stuck_) return kExitStuck;
   if (output_lost_) console_.Say("some of the output is incomplete");
-  return tally_.all_completed() && !output_lost_ ? kExitSuccess : kExitFailure;
+  return counts_.all_completed() && !output_lost_ ? kExitSuccess : kExitFailure;
 }
 
 }  // namespace

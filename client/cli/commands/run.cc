@@ -8,9 +8,9 @@
 #include "absl/strings/str_cat.h"
 #include "client/cli/commands/attached.h"
 #include "client/cli/commands/commands.h"
-#include "client/cli/output/describe.h"
-#include "client/cli/input/run_input.h"
 #include "client/cli/commands/submission.h"
+#include "client/cli/input/run_input.h"
+#include "client/cli/output/describe.h"
 
 namespace drover::cli {
 namespace {

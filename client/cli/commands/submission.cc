@@ -6,10 +6,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/commands/commands.h"
-#include "client/cli/output/describe.h"
+#include "client/cli/commands/unknown_names.h"
 #include "client/cli/input/job_json.h"
 #include "client/cli/input/standard_input.h"
-#include "client/cli/commands/unknown_names.h"
+#include "client/cli/output/describe.h"
 
 namespace drover::cli {
 namespace {

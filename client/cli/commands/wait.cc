@@ -14,13 +14,13 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
+#include "client/cli/commands/call_deadline.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/connect.h"
-#include "client/cli/commands/call_deadline.h"
-#include "client/cli/output/describe.h"
-#include "client/cli/output/job_counts.h"
 #include "client/cli/commands/unknown_names.h"
 #include "client/cli/input/values.h"
+#include "client/cli/output/describe.h"
+#include "client/cli/output/job_counts.h"
 #include "client/parts.h"
 #include "drover/attachment.h"
 
@@ -144,7 +144,7 @@ class Commentary {
   Console& console_;
   const Clock::time_point start_ = Clock::now();
   std::mutex mutex_;
-  Tally tally_;  // Guarded by mutex_.
+  JobCounts counts_;  // Guarded by mutex_.
   // The time of the last diagnosis that was reported for each job.
   std::map<JobId, std::string> reported_;  // Guarded by mutex_.
 };
@@ -166,11 +166,11 @@ void Commentary::Follow(const std::vector<JobId>& ids, int64_t completed,
   std::set<JobId> unfinished;
   std::vector<v1::JobStatus> stuck;
   std::unique_lock lock(mutex_);
-  tally_ = Tally();
-  tally_.Expect(look->jobs_size());
-  tally_.AddCompleted(completed);
+  counts_ = JobCounts();
+  counts_.Expect(look->jobs_size());
+  counts_.AddCompleted(completed);
   for (const v1::JobStatus& job : look->jobs()) {
-    tally_.Note(job.id(), job.state());
+    counts_.Note(job.id(), job.state());
     if (!client::IsFinished(job.state()))
       unfinished.insert(unfinished.end(), job.id());
     if (job.state() == v1::Job::STUCK) stuck.push_back(job);
@@ -189,7 +189,7 @@ void Commentary::Follow(const std::vector<JobId>& ids, int64_t completed,
       if (client::IsFinished(event.state())) unfinished.erase(id);
       if (event.state() == v1::Job::STUCK) ReportStuck(id, event.diagnosis());
       const std::lock_guard relock(mutex_);
-      tally_.Note(id, event.state());
+      counts_.Note(id, event.state());
     }
     return true;
   };
@@ -239,9 +239,9 @@ void Commentary::ReportStuck(JobId id, const v1::Diagnosis& diagnosis) {
 
 void Commentary::DrawBar() {
   std::unique_lock lock(mutex_);
-  if (tally_.total() == 0) return;
-  std::string bar = tally_.Bar(Clock::now() - start_, /*growing=*/false,
-                               SizeOfTerminal(STDERR_FILENO).columns - 1);
+  if (counts_.total() == 0) return;
+  std::string bar = counts_.Bar(Clock::now() - start_, /*growing=*/false,
+                                SizeOfTerminal(STDERR_FILENO).columns - 1);
   lock.unlock();
   console_.ShowProgress(std::move(bar));
 }
@@ -276,7 +276,7 @@ bool IsOver(const client::Client& client, v1::JobFilter filter, bool any) {
     }
   }
   if (filter.states().empty()) return !any;
-  const Cutoff cutoff(Clock::now() + kTimeToLook);
+  const CallDeadline cutoff(Clock::now() + kTimeToLook);
   const auto found = AnyJobMeets(client, std::move(filter), cutoff.token());
   return found.ok() && *found == any;
 }
@@ -297,7 +297,7 @@ absl::StatusOr<Statuses> ListChosen(const Invocation& invocation,
   request.set_newest_first(true);
   if (deadline) deadline = std::max(*deadline, Clock::now() + kTimeToLook);
   // A wait whose jobs have finished has not timed out, however many they are.
-  const Cutoff cutoff(
+  const CallDeadline cutoff(
       deadline, [&] { return !IsOver(*client, *filter, invocation.any); });
   Statuses jobs;
   const absl::Status listed = client->ListJobs(
@@ -435,8 +435,8 @@ absl::StatusOr<int> Waiter::Run() {
   console_.ShowProgress("");
   if (!answer.ok()) return answer.status();
   const bool timed_out = answer->reason == v1::Wait::TIMEOUT;
-  const Cutoff cutoff(timed_out ? Deadline(Clock::now() + kTimeToLook)
-                                : std::nullopt);
+  const CallDeadline cutoff(timed_out ? Deadline(Clock::now() + kTimeToLook)
+                                      : std::nullopt);
   absl::Status status =
       commentary_.ReportTroubles(answer->jobs, cutoff.token());
   status.Update(PrintJobs(client_, answer->jobs, invocation_.json, console_,

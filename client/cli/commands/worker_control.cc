@@ -6,9 +6,9 @@
 #include "absl/strings/str_cat.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/connect.h"
+#include "client/cli/input/values.h"
 #include "client/cli/output/describe.h"
 #include "client/cli/output/text.h"
-#include "client/cli/input/values.h"
 #include "google/protobuf/util/time_util.h"
 
 namespace drover::cli {

@@ -18,8 +18,8 @@
 #include "absl/strings/str_replace.h"
 #include "client/base/local_zone.h"
 #include "client/cli/input/json_tree.h"
-#include "client/cli/output/text.h"
 #include "client/cli/input/values.h"
+#include "client/cli/output/text.h"
 #include "google/protobuf/util/time_util.h"
 
 namespace drover::cli {

@@ -11,8 +11,8 @@
 #include "absl/strings/str_split.h"
 #include "client/base/home.h"
 #include "client/base/quantities.h"
-#include "client/cli/output/text.h"
 #include "client/cli/input/values.h"
+#include "client/cli/output/text.h"
 #include "google/protobuf/util/time_util.h"
 
 namespace drover::cli {

@@ -10,9 +10,9 @@
 #include <thread>
 
 #include "absl/status/status.h"
-#include "client/cli/output/console.h"
 #include "client/cli/input/shared_input.h"
 #include "client/cli/input/streamed_input.h"
+#include "client/cli/output/console.h"
 #include "drover/attachment.h"
 
 namespace drover::cli {

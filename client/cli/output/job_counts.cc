@@ -16,7 +16,7 @@ void AddCount(const char* separator, int64_t count, const char* name,
 
 }  // namespace
 
-void Tally::Note(int64_t id, v1::Job::State state) {
+void JobCounts::Note(int64_t id, v1::Job::State state) {
   if (state == v1::Job::STUCK) {
     stuck_.insert(id);
   } else {
@@ -27,8 +27,8 @@ void Tally::Note(int64_t id, v1::Job::State state) {
   if (state == v1::Job::CANCELLED) ++cancelled_;
 }
 
-std::string Tally::Bar(std::chrono::nanoseconds elapsed, bool growing,
-                       size_t width) const {
+std::string JobCounts::Bar(std::chrono::nanoseconds elapsed, bool growing,
+                           size_t width) const {
   using std::chrono::seconds;
   constexpr size_t kFewestCells = 5;
   constexpr size_t kMostCells = 30;
@@ -57,7 +57,7 @@ std::string Tally::Bar(std::chrono::nanoseconds elapsed, bool growing,
                       std::string(cells - full, '-'), "] ", text);
 }
 
-std::string Tally::Summary(std::chrono::nanoseconds elapsed) const {
+std::string JobCounts::Summary(std::chrono::nanoseconds elapsed) const {
   std::string text =
       absl::StrCat(total_, total_ == 1 ? " job in " : " jobs in ",
                    FormatDuration(elapsed), ": ", completed_, " completed");

@@ -12,7 +12,7 @@
 namespace drover::cli {
 
 // Not thread-safe.
-class Tally {
+class JobCounts {
  public:
   void Expect(int64_t jobs) { total_ += jobs; }
   // For jobs that had completed before the counting began.

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "server/feeds/record.pb.h"
 #include "client/base/status_macros.h"
+#include "server/feeds/record.pb.h"
 
 namespace drover::feeds {
 namespace {
@@ -17,7 +17,8 @@ constexpr absl::Duration kMostSetback = absl::Hours(3);
 
 }  // namespace
 
-CronFeed::CronFeed(std::string name, CronOptions options, Desk desk)
+CronFeed::CronFeed(std::string name, CronOptions options,
+                   BlockingMasterClient desk)
     : options_(std::move(options)),
       desk_(desk),
       key_(absl::StrCat("cron\n", name, "\n")) {
@@ -28,7 +29,7 @@ CronFeed::CronFeed(std::string name, CronOptions options, Desk desk)
   status_.set_task(options_.task);
 }
 
-MemoWrite CronFeed::MemoAt(absl::Time handled_until) const {
+SavedStateWrite CronFeed::SavedStateAt(absl::Time handled_until) const {
   record::Cron record;
   record.set_source(status_.source());
   record.set_handled_until_us(absl::ToUnixMicros(handled_until));
@@ -42,11 +43,12 @@ void CronFeed::SetHandled(absl::Time until) {
 }
 
 absl::Status CronFeed::Load(absl::Time now) {
-  DROVER_ASSIGN_OR_RETURN(const auto memos, desk_.Read(key_));
+  DROVER_ASSIGN_OR_RETURN(const auto saved_states, desk_.Read(key_));
   record::Cron record;
-  if (memos.empty() || !record.ParseFromString(memos[0].value()) ||
+  if (saved_states.empty() ||
+      !record.ParseFromString(saved_states[0].value()) ||
       record.source() != status_.source()) {
-    DROVER_RETURN_IF_ERROR(desk_.Write({MemoAt(now)}));
+    DROVER_RETURN_IF_ERROR(desk_.Write({SavedStateAt(now)}));
     SetHandled(now);
     return absl::OkStatus();
   }
@@ -65,7 +67,7 @@ absl::Status CronFeed::Fire(absl::Time now) {
   handled_until_.reset();
   DROVER_ASSIGN_OR_RETURN(
       const v1::ScheduleResponse response,
-      desk_.Submit(status_.name(), std::move(request), {MemoAt(now)}));
+      desk_.Submit(status_.name(), std::move(request), {SavedStateAt(now)}));
   SetHandled(now);
   status_.set_last_job_id(response.job_ids(0));
   status_.set_problem(response.duplicate_indexes().empty()

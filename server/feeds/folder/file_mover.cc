@@ -195,7 +195,7 @@ void Claim(const fs::path& source, const wire::Order& order) {
 
 }  // namespace
 
-bool Disposal::HasVersion(const Path& path, const wire::Order& order) {
+bool FileMover::HasVersion(const Path& path, const wire::Order& order) {
   const auto item = scanner_.Look(path);
   return item && item->version() == order.item().version();
 }
@@ -203,7 +203,8 @@ bool Disposal::HasVersion(const Path& path, const wire::Order& order) {
 // A name may be given to another file at any moment, so each of these renames
 // first, and then looks at what it has got.
 
-Disposal::Outcome Disposal::Move(const Path& source, const wire::Order& order) {
+FileMover::Outcome FileMover::Move(const Path& source,
+                                   const wire::Order& order) {
   const Path wanted = MakeWayFor(order.item().name(), order.destination());
   touched_folders_.insert(wanted.parent_path());
   try {
@@ -247,8 +248,8 @@ Disposal::Outcome Disposal::Move(const Path& source, const wire::Order& order) {
   return DeleteClaimed(source, order);
 }
 
-Disposal::Outcome Disposal::DeleteClaimed(const Path& source,
-                                          const wire::Order& order) try {
+FileMover::Outcome FileMover::DeleteClaimed(const Path& source,
+                                            const wire::Order& order) try {
   const Path claim = ClaimOf(source, order);
   const Path doomed = HiddenName(source, order, ".deleted");
   if (Exists(claim)) {
@@ -272,7 +273,7 @@ Disposal::Outcome Disposal::DeleteClaimed(const Path& source,
   throw Unremovable(error.code());
 }
 
-Disposal::Outcome Disposal::Attempt(const wire::Order& order) {
+FileMover::Outcome FileMover::Attempt(const wire::Order& order) {
   const Path source = scanner_.root() / order.item().name();
   touched_folders_.insert(source.parent_path());
   if (Exists(ClaimOf(source, order)) ||
@@ -295,7 +296,7 @@ Disposal::Outcome Disposal::Attempt(const wire::Order& order) {
   return DeleteClaimed(source, order);
 }
 
-wire::Receipt Disposal::Obey(const wire::Order& order) {
+wire::Receipt FileMover::Obey(const wire::Order& order) {
   wire::Receipt receipt;
   try {
     receipt.set_outcome(Attempt(order));
@@ -312,7 +313,7 @@ wire::Receipt Disposal::Obey(const wire::Order& order) {
   return receipt;
 }
 
-void Disposal::Sync() {
+void FileMover::Sync() {
   for (const Path& folder : std::exchange(touched_folders_, {})) {
     SyncPath(folder);
   }

@@ -4,17 +4,17 @@
 #include <filesystem>
 #include <set>
 
-#include "server/feeds/folder/scanner.h"
 #include "server/feeds/folder/folder_process.pb.h"
+#include "server/feeds/folder/scanner.h"
 
 namespace drover::feeds {
 
 // Touches only the version that an order names, and overwrites nothing. An
 // order that was cut short, at any point, is finished by giving it again.
 // Not thread-safe.
-class Disposal {
+class FileMover {
  public:
-  explicit Disposal(Scanner& scanner) : scanner_(scanner) {}
+  explicit FileMover(Scanner& scanner) : scanner_(scanner) {}
 
   wire::Receipt Obey(const wire::Order& order);
   // Makes what has been done so far survive a power cut, where that can be.

@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "server/feeds/folder/own_output.h"
 #include "client/base/status_macros.h"
-#include "server/model/spec.h"
 #include "client/base/text.h"
+#include "server/feeds/folder/own_output.h"
+#include "server/model/spec.h"
 
 namespace drover::feeds {
 namespace {
@@ -41,7 +41,7 @@ wire::Layout LayoutOf(const FolderOptions& options) {
 }
 
 template <typename Take>
-absl::Status InParts(std::span<Ledger::Item* const> items, size_t most,
+absl::Status InParts(std::span<FolderState::Item* const> items, size_t most,
                      const Take& take) {
   while (!items.empty()) {
     const size_t count = std::min(most, items.size());
@@ -53,7 +53,8 @@ absl::Status InParts(std::span<Ledger::Item* const> items, size_t most,
 
 }  // namespace
 
-FolderFeed::FolderFeed(std::string name, FolderOptions options, Desk desk)
+FolderFeed::FolderFeed(std::string name, FolderOptions options,
+                       BlockingMasterClient desk)
     : options_(std::move(options)),
       desk_(desk),
       ledger_(name, desk),
@@ -114,7 +115,7 @@ absl::Status FolderFeed::FollowRescheduledJobs() {
   next_look_for_rescheduled_ = SteadyNow() + options_.rescan_after;
   Batch items;
   std::vector<JobId> ids;
-  for (Ledger::Item& item : ledger_.entries()) {
+  for (FolderState::Item& item : ledger_.entries()) {
     const auto& record = item.second.record;
     if (!record || record->unsuccessful_job_id() == 0) continue;
     items.push_back(&item);
@@ -176,7 +177,7 @@ Fate FolderFeed::FateOf(v1::Job::State state) const {
 
 absl::Status FolderFeed::WithdrawOutdatedJobs(pool::Context& context) {
   Batch touched;
-  for (Ledger::Item& item : ledger_.entries()) {
+  for (FolderState::Item& item : ledger_.entries()) {
     const Entry& entry = item.second;
     if (entry.job && !entry.outcome && entry.seen &&
         (entry.is_new() ||
@@ -190,9 +191,9 @@ absl::Status FolderFeed::WithdrawOutdatedJobs(pool::Context& context) {
   });
 }
 
-absl::Status FolderFeed::Withdraw(std::span<Ledger::Item* const> items) {
+absl::Status FolderFeed::Withdraw(std::span<FolderState::Item* const> items) {
   std::vector<JobId> ids;
-  for (Ledger::Item* item : items) {
+  for (FolderState::Item* item : items) {
     Entry& entry = item->second;
     DROVER_ASSIGN_OR_RETURN(const v1::Job job, desk_.Get(entry.job));
     if (job.state() != v1::Job::ACCEPTED) continue;
@@ -213,7 +214,7 @@ absl::Status FolderFeed::Withdraw(std::span<Ledger::Item* const> items) {
 
 absl::Status FolderFeed::Conclude(pool::Context& context) {
   Batch due;
-  for (Ledger::Item& item : ledger_.entries()) {
+  for (FolderState::Item& item : ledger_.entries()) {
     Entry& entry = item.second;
     if (!entry.outcome) continue;
     if (FateOf(*entry.outcome) == Fate::kKeep) {
@@ -232,7 +233,7 @@ absl::Status FolderFeed::Conclude(pool::Context& context) {
                  [&](const auto items) { return Dispose(items, context); });
 }
 
-void FolderFeed::LeaveInPlace(Ledger::Item& item) {
+void FolderFeed::LeaveInPlace(FolderState::Item& item) {
   Entry& entry = item.second;
   const bool could_go =
       options_.on_success != Fate::kKeep || options_.on_failure != Fate::kKeep;
@@ -245,10 +246,10 @@ void FolderFeed::LeaveInPlace(Ledger::Item& item) {
   ledger_.Save(item);
 }
 
-absl::Status FolderFeed::Dispose(std::span<Ledger::Item* const> items,
+absl::Status FolderFeed::Dispose(std::span<FolderState::Item* const> items,
                                  pool::Context& context) {
   wire::Request request;
-  for (const Ledger::Item* item : items) {
+  for (const FolderState::Item* item : items) {
     const auto& [name, entry] = *item;
     wire::Order& order = *request.add_orders();
     order.set_job_id(entry.job.value());
@@ -273,7 +274,7 @@ absl::Status FolderFeed::Dispose(std::span<Ledger::Item* const> items,
   return ledger_.Commit();
 }
 
-void FolderFeed::Record(Ledger::Item& item, const wire::Receipt& receipt) {
+void FolderFeed::Record(FolderState::Item& item, const wire::Receipt& receipt) {
   Entry& entry = item.second;
   const wire::Receipt::Outcome outcome = receipt.outcome();
   if (outcome == wire::Receipt::CHANGED) return LeaveInPlace(item);
@@ -293,7 +294,7 @@ void FolderFeed::Record(Ledger::Item& item, const wire::Receipt& receipt) {
 absl::Status FolderFeed::SubmitNew(const std::set<const Entry*>& undecided,
                                    pool::Context& context) {
   Batch due;
-  for (Ledger::Item& item : ledger_.entries()) {
+  for (FolderState::Item& item : ledger_.entries()) {
     const Entry& entry = item.second;
     if (entry.is_new() && !entry.job && HasSettled(entry) &&
         !undecided.contains(&entry)) {
@@ -307,10 +308,10 @@ absl::Status FolderFeed::SubmitNew(const std::set<const Entry*>& undecided,
                  [&](const auto items) { return Submit(items, context); });
 }
 
-absl::Status FolderFeed::Submit(std::span<Ledger::Item* const> items,
+absl::Status FolderFeed::Submit(std::span<FolderState::Item* const> items,
                                 pool::Context& context) {
   wire::Request question;
-  for (const Ledger::Item* item : items) question.add_names(item->first);
+  for (const FolderState::Item* item : items) question.add_names(item->first);
   DROVER_ASSIGN_OR_RETURN(const wire::Reply reply,
                           scout_.Ask(question, context));
 

@@ -8,16 +8,17 @@
 
 #include "drover/pool/task.h"
 #include "server/feeds/blocking_master_client.h"
+#include "server/feeds/folder/folder_process.h"
 #include "server/feeds/folder/folder_state.h"
 #include "server/feeds/options.h"
-#include "server/feeds/folder/folder_process.h"
 
 namespace drover::feeds {
 
 // Not thread-safe.
 class FolderFeed {
  public:
-  FolderFeed(std::string name, FolderOptions options, Desk desk);
+  FolderFeed(std::string name, FolderOptions options,
+             BlockingMasterClient desk);
 
   // Does what is due, which may hang until the task is asked to stop. After an
   // error it can be called again.
@@ -26,7 +27,7 @@ class FolderFeed {
   const v1::Feed& status() const { return status_; }
 
  private:
-  using Batch = std::vector<Ledger::Item*>;
+  using Batch = std::vector<FolderState::Item*>;
 
   absl::Status Step(pool::Context& context);
   absl::Status FollowJobs();
@@ -36,22 +37,22 @@ class FolderFeed {
   bool HasSettled(const Entry& entry) const;
   Fate FateOf(v1::Job::State state) const;
   absl::Status WithdrawOutdatedJobs(pool::Context& context);
-  absl::Status Withdraw(std::span<Ledger::Item* const> items);
+  absl::Status Withdraw(std::span<FolderState::Item* const> items);
   absl::Status Conclude(pool::Context& context);
-  absl::Status Dispose(std::span<Ledger::Item* const> items,
+  absl::Status Dispose(std::span<FolderState::Item* const> items,
                        pool::Context& context);
-  void Record(Ledger::Item& item, const wire::Receipt& receipt);
-  void LeaveInPlace(Ledger::Item& item);
+  void Record(FolderState::Item& item, const wire::Receipt& receipt);
+  void LeaveInPlace(FolderState::Item& item);
   absl::Status SubmitNew(const std::set<const Entry*>& undecided,
                          pool::Context& context);
-  absl::Status Submit(std::span<Ledger::Item* const> items,
+  absl::Status Submit(std::span<FolderState::Item* const> items,
                       pool::Context& context);
   void TakeStock(std::string problem);
 
   const FolderOptions options_;
-  const Desk desk_;
-  Ledger ledger_;
-  Scout scout_;
+  const BlockingMasterClient desk_;
+  FolderState ledger_;
+  FolderProcess scout_;
   v1::Feed status_;
   bool loaded_ = false;
 

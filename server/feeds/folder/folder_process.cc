@@ -18,11 +18,11 @@
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"
+#include "client/base/status_macros.h"
 #include "google/protobuf/io/zero_copy_stream_impl.h"
 #include "google/protobuf/util/delimited_message_util.h"
 #include "server/feeds/folder/file_mover.h"
 #include "server/feeds/folder/scanner.h"
-#include "client/base/status_macros.h"
 
 namespace drover::feeds {
 namespace {
@@ -88,7 +88,7 @@ wire::Reply Serve(const wire::Request& request, Scanner& scanner) {
   for (const std::string& name : request.names()) {
     reply.add_being_written(scanner.BeingWritten(scanner.root() / name));
   }
-  Disposal disposal(scanner);
+  FileMover disposal(scanner);
   for (const wire::Order& order : request.orders()) {
     *reply.add_receipts() = disposal.Obey(order);
   }
@@ -128,7 +128,7 @@ __attribute__((constructor(200))) void BecomeScoutIfAsked(int argc,
 
 }  // namespace
 
-class Scout::Link {
+class FolderProcess::Link {
  public:
   Link(int socket, pid_t pid) : socket_(socket), pid_(pid), input_(socket) {}
   ~Link() {
@@ -174,12 +174,13 @@ class Scout::Link {
   FileInputStream input_;
 };
 
-Scout::Scout(wire::Layout layout) : layout_(std::move(layout)) {}
+FolderProcess::FolderProcess(wire::Layout layout)
+    : layout_(std::move(layout)) {}
 
-Scout::~Scout() = default;
+FolderProcess::~FolderProcess() = default;
 
-absl::StatusOr<wire::Reply> Scout::Ask(const wire::Request& request,
-                                       pool::Context& context) {
+absl::StatusOr<wire::Reply> FolderProcess::Ask(const wire::Request& request,
+                                               pool::Context& context) {
   std::unique_ptr<Link> link = std::move(link_);
   if (link == nullptr) {
     DROVER_ASSIGN_OR_RETURN(link, Link::Open(layout_.path()));

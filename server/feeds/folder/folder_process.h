@@ -15,11 +15,11 @@
 namespace drover::feeds {
 
 // A scout is this same program, taken over before `main`. Not thread-safe.
-class Scout {
+class FolderProcess {
  public:
-  explicit Scout(wire::Layout layout);
+  explicit FolderProcess(wire::Layout layout);
   // Does not wait. The scout ends by itself, as it does if the server dies.
-  ~Scout();
+  ~FolderProcess();
 
   // Starts the process if there is none. Waits, passing its heartbeats on,
   // until it answers or dies or the task is asked to stop.

@@ -15,28 +15,28 @@ constexpr std::chrono::days kRememberMissingFor{7};
 
 }  // namespace
 
-Ledger::Ledger(std::string feed, Desk desk)
+FolderState::FolderState(std::string feed, BlockingMasterClient desk)
     : feed_(std::move(feed)),
       prefix_(absl::StrCat("folder\n", feed_, "\n")),
       desk_(desk) {}
 
-absl::Status Ledger::Load() {
-  DROVER_ASSIGN_OR_RETURN(const auto memos, desk_.Read(prefix_));
+absl::Status FolderState::Load() {
+  DROVER_ASSIGN_OR_RETURN(const auto saved_states, desk_.Read(prefix_));
   unsaved_.clear();
   for (auto& [name, entry] : entries_) entry = {.seen = entry.seen};
-  for (const record::Memo& memo : memos) {
-    const std::string name = memo.key().substr(prefix_.size());
+  for (const SavedState& saved_state : saved_states) {
+    const std::string name = saved_state.key().substr(prefix_.size());
     Entry& entry = entries_[name];
-    if (!entry.record.emplace().ParseFromString(memo.value())) {
+    if (!entry.record.emplace().ParseFromString(saved_state.value())) {
       return absl::DataLossError("the store's record of " + name +
                                  " is damaged");
     }
-    if (!memo.jobs().empty()) entry.job = JobId(memo.jobs(0));
+    if (!saved_state.jobs().empty()) entry.job = JobId(saved_state.jobs(0));
   }
   return absl::OkStatus();
 }
 
-void Ledger::NoteAbsence(Item& item, bool may_forget, WallTime now) {
+void FolderState::NoteAbsence(Item& item, bool may_forget, WallTime now) {
   Entry& entry = item.second;
   if (!entry.record) return;
   const int64_t since = entry.record->missing_since_us();
@@ -50,7 +50,7 @@ void Ledger::NoteAbsence(Item& item, bool may_forget, WallTime now) {
   }
 }
 
-void Ledger::Observe(const wire::Listing& listing, Instant now) {
+void FolderState::Observe(const wire::Listing& listing, Instant now) {
   absl::flat_hash_map<const Entry*, const wire::Sighting*> found;
   found.reserve(listing.items_size());
   for (const wire::Sighting& item : listing.items()) {
@@ -83,33 +83,35 @@ void Ledger::Observe(const wire::Listing& listing, Instant now) {
   });
 }
 
-MemoWrite Ledger::MemoOf(const Item& item) const {
+SavedStateWrite FolderState::SavedStateOf(const Item& item) const {
   const auto& [name, entry] = item;
-  MemoWrite memo{.key = prefix_ + name};
-  if (entry.record) memo.value = entry.record->SerializeAsString();
-  if (entry.job) memo.jobs = {entry.job};
-  return memo;
+  SavedStateWrite saved_state{.key = prefix_ + name};
+  if (entry.record) saved_state.value = entry.record->SerializeAsString();
+  if (entry.job) saved_state.jobs = {entry.job};
+  return saved_state;
 }
 
-void Ledger::Save(const Item& item) { unsaved_.push_back(MemoOf(item)); }
+void FolderState::Save(const Item& item) {
+  unsaved_.push_back(SavedStateOf(item));
+}
 
-absl::Status Ledger::Commit() {
+absl::Status FolderState::Commit() {
   return desk_.Write(std::exchange(unsaved_, {}));
 }
 
-absl::Status Ledger::Submit(v1::ScheduleRequest request,
-                            std::span<Item* const> items) {
+absl::Status FolderState::Submit(v1::ScheduleRequest request,
+                                 std::span<Item* const> items) {
   DROVER_RETURN_IF_ERROR(Commit());
-  std::vector<MemoWrite> memos;
+  std::vector<SavedStateWrite> saved_states;
   for (const Item* item : items) {
-    MemoWrite memo = MemoOf(*item);
-    memo.first_place = static_cast<int>(memos.size());
-    memo.places = 1;
-    memos.push_back(std::move(memo));
+    SavedStateWrite saved_state = SavedStateOf(*item);
+    saved_state.first_place = static_cast<int>(saved_states.size());
+    saved_state.places = 1;
+    saved_states.push_back(std::move(saved_state));
   }
   DROVER_ASSIGN_OR_RETURN(
       const v1::ScheduleResponse response,
-      desk_.Submit(feed_, std::move(request), std::move(memos)));
+      desk_.Submit(feed_, std::move(request), std::move(saved_states)));
   for (int i = 0; i < response.job_ids_size(); ++i) {
     items[i]->second.job = JobId(response.job_ids(i));
   }

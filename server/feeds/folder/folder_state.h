@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "server/feeds/blocking_master_client.h"
-#include "server/feeds/record.pb.h"
 #include "server/feeds/folder/folder_process.pb.h"
+#include "server/feeds/record.pb.h"
 
 namespace drover::feeds {
 
@@ -46,13 +46,13 @@ struct Entry {
 };
 
 // Not thread-safe.
-class Ledger {
+class FolderState {
  public:
   // By the item's name.
   using Entries = std::map<std::string, Entry>;
   using Item = Entries::value_type;
 
-  Ledger(std::string feed, Desk desk);
+  FolderState(std::string feed, BlockingMasterClient desk);
 
   // Replaces what is stored with what the store has. It is needed first, and
   // after any error.
@@ -72,14 +72,14 @@ class Ledger {
   Entries& entries() { return entries_; }
 
  private:
-  MemoWrite MemoOf(const Item& item) const;
+  SavedStateWrite SavedStateOf(const Item& item) const;
   void NoteAbsence(Item& item, bool may_forget, WallTime now);
 
   const std::string feed_;
   const std::string prefix_;
-  const Desk desk_;
+  const BlockingMasterClient desk_;
   Entries entries_;
-  std::vector<MemoWrite> unsaved_;
+  std::vector<SavedStateWrite> unsaved_;
 };
 
 }  // namespace drover::feeds

@@ -5,8 +5,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/ascii.h"
-#include "server/log/log.h"
 #include "client/base/status_macros.h"
+#include "server/log/log.h"
 
 namespace drover::feeds {
 namespace {
@@ -19,7 +19,7 @@ constexpr int kMostRounds = 3;
 // When jobs ran. It asks about each only once.
 class Runs {
  public:
-  explicit Runs(const Desk& desk) : desk_(desk) {}
+  explicit Runs(const BlockingMasterClient& desk) : desk_(desk) {}
 
   absl::StatusOr<bool> RanAt(JobId id, WallTime time) {
     if (!spans_.contains(id)) {
@@ -41,7 +41,7 @@ class Runs {
     WallTime end = WallTime::max();
   };
 
-  const Desk& desk_;
+  const BlockingMasterClient& desk_;
   std::map<JobId, Span> spans_;
 };
 
@@ -52,7 +52,7 @@ std::string LastPartOf(const std::string& name) {
 // The items that have jobs, by their stems without folders.
 class Parents {
  public:
-  explicit Parents(Ledger& ledger) {
+  explicit Parents(FolderState& ledger) {
     for (const auto& [name, entry] : ledger.entries()) {
       if (!entry.job) continue;
       const std::string stem = StemOf(LastPartOf(name));
@@ -63,7 +63,7 @@ class Parents {
 
   // One more than that of any item which this one is named after, and whose job
   // ran as it changed.
-  absl::StatusOr<int32_t> GenerationOf(const Ledger::Item& item,
+  absl::StatusOr<int32_t> GenerationOf(const FolderState::Item& item,
                                        Runs& runs) const {
     const std::string name = LastPartOf(item.first);
     const WallTime changed = item.second.seen->change_time;
@@ -92,8 +92,8 @@ class Parents {
   absl::flat_hash_map<std::string, std::vector<const Entry*>> by_stem_;
 };
 
-void SetAside(const std::string& feed, const char* why, Ledger::Item& item,
-              Ledger& ledger) {
+void SetAside(const std::string& feed, const char* why, FolderState::Item& item,
+              FolderState& ledger) {
   Entry& entry = item.second;
   Log(LogLevel::kWarn,
       "taken for a job's own output, and left alone; touch it to have it run",
@@ -122,18 +122,18 @@ std::vector<std::string> SourceStemsOf(const std::string& name) {
   return stems;
 }
 
-absl::Status StopLoops(const std::string& feed, Ledger& ledger,
-                       const Desk& desk) {
+absl::Status StopLoops(const std::string& feed, FolderState& ledger,
+                       const BlockingMasterClient& desk) {
   Runs runs(desk);
   std::optional<Parents> parents;
-  for (Ledger::Item& item : ledger.entries()) {
+  for (FolderState::Item& item : ledger.entries()) {
     Entry& entry = item.second;
     if (!entry.is_new() || entry.seen->generation) continue;
     if (!parents) parents.emplace(ledger);
     DROVER_ASSIGN_OR_RETURN(entry.seen->generation,
                             parents->GenerationOf(item, runs));
   }
-  for (Ledger::Item& item : ledger.entries()) {
+  for (FolderState::Item& item : ledger.entries()) {
     Entry& entry = item.second;
     if (entry.outcome && !entry.is_new()) entry.record->clear_rewrites();
     if (!entry.is_new() || (entry.job && !entry.outcome)) continue;
@@ -153,15 +153,16 @@ absl::Status StopLoops(const std::string& feed, Ledger& ledger,
 }
 
 absl::StatusOr<std::set<const Entry*>> SetNamesakesAside(
-    const std::string& feed, Ledger& ledger, const Desk& desk) {
+    const std::string& feed, FolderState& ledger,
+    const BlockingMasterClient& desk) {
   Runs runs(desk);
   absl::flat_hash_map<std::string, std::vector<const Entry*>> sources;
   for (const auto& [name, entry] : ledger.entries()) {
     if (entry.job) sources[StemOf(name)].push_back(&entry);
   }
   std::set<const Entry*> undecided;
-  std::vector<Ledger::Item*> outputs;
-  for (Ledger::Item& item : ledger.entries()) {
+  std::vector<FolderState::Item*> outputs;
+  for (FolderState::Item& item : ledger.entries()) {
     const Entry& entry = item.second;
     if (!entry.is_new() || (entry.job && !entry.outcome)) continue;
     const WallTime changed = entry.seen->change_time;
@@ -184,7 +185,7 @@ absl::StatusOr<std::set<const Entry*>> SetNamesakesAside(
     }
     if (own) outputs.push_back(&item);
   }
-  for (Ledger::Item* item : outputs) {
+  for (FolderState::Item* item : outputs) {
     SetAside(feed, "it changed while the job of a namesake ran", *item, ledger);
   }
   return undecided;

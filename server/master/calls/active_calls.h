@@ -8,10 +8,10 @@
 namespace drover {
 
 // Thread-safe. A thread that is inside may enter again.
-class CallGate {
+class ActiveCalls {
  private:
   struct Leave {
-    void operator()(CallGate* gate) const {
+    void operator()(ActiveCalls* gate) const {
       const std::lock_guard lock(gate->mutex_);
       if (--gate->inside_ == 0) gate->emptied_.notify_all();
     }
@@ -19,7 +19,7 @@ class CallGate {
 
  public:
   // Its holder is inside. It is null if the gate is closed.
-  using Entry = std::unique_ptr<CallGate, Leave>;
+  using Entry = std::unique_ptr<ActiveCalls, Leave>;
 
   Entry Enter() {
     const std::lock_guard lock(mutex_);

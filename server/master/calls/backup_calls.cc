@@ -4,19 +4,20 @@
 #include <string>
 #include <utility>
 
-#include "server/log/log.h"
 #include "client/base/status_macros.h"
+#include "server/log/log.h"
 
 namespace drover {
 
 // Reads a piece only when one is asked for.
-class Backups::Transfer final : public Stream<v1::BackupResponse>,
-                                public std::enable_shared_from_this<Transfer> {
+class BackupCalls::Transfer final
+    : public Stream<v1::BackupResponse>,
+      public std::enable_shared_from_this<Transfer> {
  public:
   using Piece = std::optional<v1::BackupResponse>;
 
   // Unless `refusal` is OK, it only says that.
-  Transfer(Backups& owner, absl::Status refusal) : owner_(owner) {
+  Transfer(BackupCalls& owner, absl::Status refusal) : owner_(owner) {
     if (!refusal.ok()) end_ = std::move(refusal);
   }
 
@@ -114,7 +115,7 @@ class Backups::Transfer final : public Stream<v1::BackupResponse>,
     done(std::move(answer));
   }
 
-  Backups& owner_;
+  BackupCalls& owner_;
   std::mutex mutex_;
   // All guarded by mutex_.
   std::shared_ptr<Backup> backup_;
@@ -126,7 +127,7 @@ class Backups::Transfer final : public Stream<v1::BackupResponse>,
   bool working_ = false;
 };
 
-std::shared_ptr<Stream<v1::BackupResponse>> Backups::Start() {
+std::shared_ptr<Stream<v1::BackupResponse>> BackupCalls::Start() {
   const std::lock_guard lock(mutex_);
   if (stopped_) return std::make_shared<Transfer>(*this, ShuttingDown());
   if (const auto latest = latest_.lock(); latest && !latest->ended()) {
@@ -138,7 +139,7 @@ std::shared_ptr<Stream<v1::BackupResponse>> Backups::Start() {
   return transfer;
 }
 
-void Backups::Stop() {
+void BackupCalls::Stop() {
   std::unique_lock lock(mutex_);
   stopped_ = true;
   const auto latest = latest_.lock();

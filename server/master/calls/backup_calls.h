@@ -12,9 +12,10 @@
 namespace drover {
 
 // Thread-safe, and must outlive its streams.
-class Backups {
+class BackupCalls {
  public:
-  Backups(Store& store, Executor& alarms) : store_(store), alarms_(alarms) {}
+  BackupCalls(Store& store, Executor& alarms)
+      : store_(store), alarms_(alarms) {}
 
   std::shared_ptr<Stream<v1::BackupResponse>> Start();
 

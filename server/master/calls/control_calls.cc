@@ -21,7 +21,7 @@ namespace {
 using Order = std::function<absl::StatusOr<Reply>(std::vector<JobId>,
                                                   std::optional<ChangeId>)>;
 
-absl::StatusOr<Head> HeadOf(Store& store) {
+absl::StatusOr<StoreHead> HeadOf(Store& store) {
   DROVER_ASSIGN_OR_RETURN(const auto snapshot, store.Read());
   return snapshot->head();
 }
@@ -82,7 +82,7 @@ class Selection {
   absl::StatusOr<std::vector<JobId>> FindNext() {
     if (!began_) {
       DROVER_RETURN_IF_ERROR(ValidateFilter(request_.filter()));
-      DROVER_ASSIGN_OR_RETURN(const Head head, HeadOf(store_));
+      DROVER_ASSIGN_OR_RETURN(const StoreHead head, HeadOf(store_));
       began_ = head.last_change;
       last_job_ = head.last_job;
       scan_.next = scan_.descending ? last_job_ : JobId(1);
@@ -118,8 +118,9 @@ absl::Status CheckKnown(Store& store, std::span<const JobId> jobs) {
 }
 
 // Leaves out the jobs that have changed after `unchanged_since`, if given.
-absl::StatusOr<Revival> ReadRevival(Store& store, std::vector<JobId> jobs,
-                                    std::optional<ChangeId> unchanged_since) {
+absl::StatusOr<RescheduleSet> ReadRescheduleSet(
+    Store& store, std::vector<JobId> jobs,
+    std::optional<ChangeId> unchanged_since) {
   DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store));
   if (unchanged_since) {
     const std::vector<JobId> found = std::exchange(jobs, {});
@@ -131,13 +132,13 @@ absl::StatusOr<Revival> ReadRevival(Store& store, std::vector<JobId> jobs,
         }));
     std::ranges::sort(jobs);
   }
-  return PlanRevival(reader, jobs);
+  return PlanReschedule(reader, jobs);
 }
 
 }  // namespace
 
-Turn<v1::CancelResponse> CancelJobs(Store& store, Engine& engine,
-                                    const v1::CancelRequest& request) {
+Slice<v1::CancelResponse> CancelJobs(Store& store, SchedulerLoop& loop,
+                                     const v1::CancelRequest& request) {
   using Selected = Selection<v1::CancelResponse, v1::CancelRequest>;
   static constexpr std::array kStates = {v1::Job::ACCEPTED, v1::Job::STARTED,
                                          v1::Job::STUCK};
@@ -152,13 +153,13 @@ Turn<v1::CancelResponse> CancelJobs(Store& store, Engine& engine,
           return absl::InvalidArgumentError("signal must be 1, 2 or 3");
         if (!request.has_filter())
           DROVER_RETURN_IF_ERROR(CheckKnown(store, jobs));
-        return engine.CallAndWait(
+        return loop.CallAndWait(
             input::Cancel{.jobs = std::move(jobs), .signal = request.signal()});
       });
 }
 
-Turn<v1::RescheduleResponse> RescheduleJobs(
-    Store& store, Engine& engine, const v1::RescheduleRequest& request) {
+Slice<v1::RescheduleResponse> RescheduleJobs(
+    Store& store, SchedulerLoop& loop, const v1::RescheduleRequest& request) {
   using Selected = Selection<v1::RescheduleResponse, v1::RescheduleRequest>;
   static constexpr std::array kStates = {v1::Job::STUCK, v1::Job::COMPLETED,
                                          v1::Job::FAILED, v1::Job::CANCELLED};
@@ -172,41 +173,41 @@ Turn<v1::RescheduleResponse> RescheduleJobs(
         // A round is aborted only because a job has finished meanwhile.
         while (true) {
           input::Reschedule input{.all_or_nothing = !request.has_filter()};
-          DROVER_ASSIGN_OR_RETURN(input.revival,
-                                  ReadRevival(store, jobs, began));
-          absl::StatusOr<Reply> reply = engine.CallAndWait(std::move(input));
+          DROVER_ASSIGN_OR_RETURN(input.reschedule_set,
+                                  ReadRescheduleSet(store, jobs, began));
+          absl::StatusOr<Reply> reply = loop.CallAndWait(std::move(input));
           if (!absl::IsAborted(reply.status())) return reply;
         }
       });
 }
 
-absl::StatusOr<v1::Queue> SetPaused(Engine& engine, const std::string& queue,
-                                    bool paused) {
+absl::StatusOr<v1::Queue> SetPaused(SchedulerLoop& loop,
+                                    const std::string& queue, bool paused) {
   DROVER_RETURN_IF_ERROR(ValidateName("name", queue));
   DROVER_RETURN_IF_ERROR(
-      engine.CallAndWait(input::Pause{.queue = queue, .paused = paused})
+      loop.CallAndWait(input::Pause{.queue = queue, .paused = paused})
           .status());
   v1::Queue described;
-  DROVER_RETURN_IF_ERROR(engine.Look([&](const Scheduler& scheduler) {
+  DROVER_RETURN_IF_ERROR(loop.Look([&](const Scheduler& scheduler) {
     described = scheduler.DescribeQueue(queue, Instant::Now().wall);
   }));
   return described;
 }
 
 absl::StatusOr<v1::Resource> ReleaseResource(
-    Engine& engine, const v1::ReleaseResourceRequest& request) {
+    SchedulerLoop& loop, const v1::ReleaseResourceRequest& request) {
   DROVER_RETURN_IF_ERROR(ValidateName("name", request.name()));
   std::optional<v1::Resource> resource;
   const auto describe = [&](const Scheduler& scheduler) {
     resource = scheduler.DescribeResource(request.name());
   };
-  DROVER_RETURN_IF_ERROR(engine.Look(describe));
+  DROVER_RETURN_IF_ERROR(loop.Look(describe));
   if (!resource)
     return absl::NotFoundError(
         absl::StrCat("there is no resource ", request.name()));
   DROVER_RETURN_IF_ERROR(
-      engine.CallAndWait(input::Release{.resource = request.name()}).status());
-  DROVER_RETURN_IF_ERROR(engine.Look(describe));
+      loop.CallAndWait(input::Release{.resource = request.name()}).status());
+  DROVER_RETURN_IF_ERROR(loop.Look(describe));
   if (!resource) resource.emplace().set_name(request.name());
   return *resource;
 }

@@ -14,7 +14,7 @@ constexpr size_t kMaxSummaryBytes = 16 * kMiB;
 }  // namespace
 
 absl::StatusOr<ChangeId> EventSummaries::Skip(JobReader& reader,
-                                              const Topic& topic,
+                                              const CompiledFilter& topic,
                                               ChangeId position) {
   {
     const std::lock_guard lock(mutex_);
@@ -37,14 +37,14 @@ absl::StatusOr<ChangeId> EventSummaries::Skip(JobReader& reader,
   };
   for (const record::Change& event : events) {
     if (event.has_resource()) continue;
-    DROVER_ASSIGN_OR_RETURN(const std::span<const Term> terms,
+    DROVER_ASSIGN_OR_RETURN(const std::span<const FilterTerm> terms,
                             job_terms.Of(JobId(event.job_id()), snapshot));
     summary.states |= StateBit(event.state());
     summary.terms.insert(summary.terms.end(), terms.begin(), terms.end());
   }
   std::ranges::sort(summary.terms);
-  summary.terms = std::vector<Term>(summary.terms.begin(),
-                                    std::ranges::unique(summary.terms).begin());
+  summary.terms = std::vector<FilterTerm>(
+      summary.terms.begin(), std::ranges::unique(summary.terms).begin());
   if (!topic.MayMatch(summary.states, summary.terms)) position = last;
 
   const std::lock_guard lock(mutex_);
@@ -52,7 +52,7 @@ absl::StatusOr<ChangeId> EventSummaries::Skip(JobReader& reader,
     summaries_.clear();
     bytes_ = 0;
   }
-  bytes_ += 3 * sizeof(Summary) + summary.terms.size() * sizeof(Term);
+  bytes_ += 3 * sizeof(Summary) + summary.terms.size() * sizeof(FilterTerm);
   summaries_[last] = std::move(summary);
   return position;
 }

@@ -20,7 +20,7 @@ class EventSummaries {
  public:
   // A position, not before `position`, up to which no event is of the topic. It
   // reads one row at most.
-  absl::StatusOr<ChangeId> Skip(JobReader& reader, const Topic& topic,
+  absl::StatusOr<ChangeId> Skip(JobReader& reader, const CompiledFilter& topic,
                                 ChangeId position);
 
  private:
@@ -29,7 +29,7 @@ class EventSummaries {
     ChangeId after;
     uint32_t states = 0;
     // Sorted and distinct.
-    std::vector<Term> terms;
+    std::vector<FilterTerm> terms;
   };
 
   std::mutex mutex_;

@@ -9,10 +9,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "server/master/core/store_stream.h"
-#include "server/master/calls/output_merger.h"
-#include "server/model/packed.h"
 #include "client/base/status_macros.h"
+#include "server/master/calls/output_merger.h"
+#include "server/master/core/store_stream.h"
+#include "server/model/packed.h"
 #include "server/model/spec.h"
 #include "server/store/job_reader.h"
 
@@ -29,10 +29,10 @@ constexpr Duration kAskAgainAfter = std::chrono::milliseconds(250);
 
 // Reads a running attempt from its worker's spool, which has all of its recent
 // output, and everything else from the store.
-class OutputReader final : public Follower<Response> {
+class OutputReader final : public StoreStream<Response> {
  public:
   OutputReader(const OutputSources& sources, v1::ReadOutputRequest request)
-      : Follower(sources.context),
+      : StoreStream(sources.context),
         sources_(sources),
         request_(std::move(request)),
         job_(request_.job_id()),
@@ -60,8 +60,9 @@ class OutputReader final : public Follower<Response> {
       worker_is_silent_ = true;
       return PullFromStore(response);
     }
-    const std::optional<Placement> placed = sources_.engine.PlacementOf(job_);
-    if (!placed || placed->attempt != attempt_ || !placed->link ||
+    const std::optional<AttemptLocation> placed =
+        sources_.loop.LocationOf(job_);
+    if (!placed || placed->attempt != attempt_ || !placed->channel ||
         !placed->manages_streams || worker_is_silent_) {
       return PullFromStore(response);
     }
@@ -115,7 +116,7 @@ class OutputReader final : public Follower<Response> {
     return share - std::min(share, merger_.buffered(stream));
   }
 
-  void Ask(const Placement& placed) {
+  void Ask(const AttemptLocation& placed) {
     v1::Inspection inspection;
     inspection.set_job_id(job_.value());
     v1::OutputQuery& query = *inspection.mutable_read_output();
@@ -136,8 +137,8 @@ class OutputReader final : public Follower<Response> {
     fill(Response::STDERR, request_.stderr_offset(),
          *query.mutable_stderr_part());
     asking_ = true;
-    sources_.inquiries.Ask(
-        placed.link, std::move(inspection),
+    sources_.worker_requests.Ask(
+        placed.channel, std::move(inspection),
         [this, alive = weak_from_this()](v1::Finding finding) {
           const auto self = alive.lock();
           if (self == nullptr) return;
@@ -249,8 +250,9 @@ class OutputReader final : public Follower<Response> {
     }
     if (IsFinished(last.state())) return Pulled::kEnd;
     // No commit tells of a worker that comes back, or that can be asked again.
-    const std::optional<Placement> placed = sources_.engine.PlacementOf(job_);
-    if (was_silent || (placed && (!placed->link || placed->manages_streams)))
+    const std::optional<AttemptLocation> placed =
+        sources_.loop.LocationOf(job_);
+    if (was_silent || (placed && (!placed->channel || placed->manages_streams)))
       WakeSoon();
     return Pulled::kCaughtUp;
   }

@@ -13,10 +13,10 @@
 namespace drover {
 
 struct OutputSources {
-  Context context;
+  CallContext context;
   // These two find a running attempt's worker, and ask it.
-  const Engine& engine;
-  Inquiries& inquiries;
+  const SchedulerLoop& loop;
+  WorkerRequests& worker_requests;
   Attachments& attachments;
 };
 

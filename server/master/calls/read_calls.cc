@@ -19,7 +19,7 @@ constexpr int kMaxPageSize = 10'000;
 constexpr size_t kNamesPerPage = 1000;
 
 // Describes the first of `ids`, as many as fit in a reply.
-absl::Status DescribeSome(JobReader& reader, const Engine& engine,
+absl::Status DescribeSome(JobReader& reader, const SchedulerLoop& loop,
                           std::span<const JobId> ids, Jobs& jobs) {
   size_t bytes = 0;
   for (size_t i = 0; i < ids.size() && bytes < kFullReplyBytes; ++i) {
@@ -29,8 +29,7 @@ absl::Status DescribeSome(JobReader& reader, const Engine& engine,
   }
   // While the store cannot be written, jobs can still be read, only without
   // this.
-  engine
-      .Look([&](const Scheduler& scheduler) {
+  loop.Look([&](const Scheduler& scheduler) {
         for (v1::Job& job : jobs) scheduler.Annotate(job);
       })
       .IgnoreError();
@@ -83,15 +82,16 @@ absl::StatusOr<int64_t> ParsePageToken(const std::string& token,
       "page_token is not one that this call gave");
 }
 
-absl::StatusOr<v1::Job> ReadJob(Store& store, const Engine& engine, JobId id) {
+absl::StatusOr<v1::Job> ReadJob(Store& store, const SchedulerLoop& loop,
+                                JobId id) {
   DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store));
   Jobs jobs;
-  DROVER_RETURN_IF_ERROR(DescribeSome(reader, engine, {&id, 1}, jobs));
+  DROVER_RETURN_IF_ERROR(DescribeSome(reader, loop, {&id, 1}, jobs));
   return std::move(jobs[0]);
 }
 
 absl::StatusOr<v1::BatchGetJobsResponse> Read(
-    Store& store, const Engine& engine,
+    Store& store, const SchedulerLoop& loop,
     const v1::BatchGetJobsRequest& request) {
   DROVER_ASSIGN_OR_RETURN(const std::vector<JobId> distinct,
                           DistinctIds(request.job_ids()));
@@ -107,13 +107,14 @@ absl::StatusOr<v1::BatchGetJobsResponse> Read(
                                request.job_ids().end());
   v1::BatchGetJobsResponse response;
   DROVER_RETURN_IF_ERROR(
-      DescribeSome(reader, engine, ids, *response.mutable_jobs()));
+      DescribeSome(reader, loop, ids, *response.mutable_jobs()));
   if (response.jobs_size() < std::ssize(ids))
     response.set_next_page_token(absl::StrCat(place + response.jobs_size()));
   return response;
 }
 
-absl::StatusOr<v1::ListJobsResponse> Read(Store& store, const Engine& engine,
+absl::StatusOr<v1::ListJobsResponse> Read(Store& store,
+                                          const SchedulerLoop& loop,
                                           const v1::ListJobsRequest& request) {
   DROVER_RETURN_IF_ERROR(ValidateFilter(request.filter()));
   if (request.page_size() < 0)
@@ -135,7 +136,7 @@ absl::StatusOr<v1::ListJobsResponse> Read(Store& store, const Engine& engine,
   Jobs& jobs = *response.mutable_jobs();
   DROVER_RETURN_IF_ERROR(request.brief()
                              ? DescribeBriefly(reader, ids, jobs)
-                             : DescribeSome(reader, engine, ids, jobs));
+                             : DescribeSome(reader, loop, ids, jobs));
   if (response.jobs_size() < std::ssize(ids))
     scan.next = ids[response.jobs_size()];
   if (scan.next) response.set_next_page_token(absl::StrCat(scan.next.value()));
@@ -143,9 +144,9 @@ absl::StatusOr<v1::ListJobsResponse> Read(Store& store, const Engine& engine,
 }
 
 absl::StatusOr<v1::ListQueuesResponse> Read(
-    const Engine& engine, const v1::ListQueuesRequest& request) {
+    const SchedulerLoop& loop, const v1::ListQueuesRequest& request) {
   std::vector<v1::Queue> queues;
-  DROVER_RETURN_IF_ERROR(engine.Look([&](const Scheduler& scheduler) {
+  DROVER_RETURN_IF_ERROR(loop.Look([&](const Scheduler& scheduler) {
     queues = scheduler.DescribeQueues(request.page_token(), kNamesPerPage + 1,
                                       Instant::Now().wall);
   }));
@@ -155,9 +156,9 @@ absl::StatusOr<v1::ListQueuesResponse> Read(
 }
 
 absl::StatusOr<v1::ListResourcesResponse> Read(
-    const Engine& engine, const v1::ListResourcesRequest& request) {
+    const SchedulerLoop& loop, const v1::ListResourcesRequest& request) {
   std::vector<v1::Resource> resources;
-  DROVER_RETURN_IF_ERROR(engine.Look([&](const Scheduler& scheduler) {
+  DROVER_RETURN_IF_ERROR(loop.Look([&](const Scheduler& scheduler) {
     resources =
         scheduler.DescribeResources(request.page_token(), kNamesPerPage + 1);
   }));

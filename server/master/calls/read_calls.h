@@ -9,15 +9,18 @@
 
 namespace drover {
 
-absl::StatusOr<v1::Job> ReadJob(Store& store, const Engine& engine, JobId id);
+absl::StatusOr<v1::Job> ReadJob(Store& store, const SchedulerLoop& loop,
+                                JobId id);
 absl::StatusOr<v1::BatchGetJobsResponse> Read(
-    Store& store, const Engine& engine, const v1::BatchGetJobsRequest& request);
-absl::StatusOr<v1::ListJobsResponse> Read(Store& store, const Engine& engine,
+    Store& store, const SchedulerLoop& loop,
+    const v1::BatchGetJobsRequest& request);
+absl::StatusOr<v1::ListJobsResponse> Read(Store& store,
+                                          const SchedulerLoop& loop,
                                           const v1::ListJobsRequest& request);
 absl::StatusOr<v1::ListQueuesResponse> Read(
-    const Engine& engine, const v1::ListQueuesRequest& request);
+    const SchedulerLoop& loop, const v1::ListQueuesRequest& request);
 absl::StatusOr<v1::ListResourcesResponse> Read(
-    const Engine& engine, const v1::ListResourcesRequest& request);
+    const SchedulerLoop& loop, const v1::ListResourcesRequest& request);
 
 absl::StatusOr<v1::ListFeedsResponse> Read(const std::vector<v1::Feed>& feeds,
                                            const v1::ListFeedsRequest& request);

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "server/model/packed.h"
 #include "client/base/status_macros.h"
+#include "server/model/packed.h"
 #include "server/model/schedule_request.h"
 #include "server/store/lookups.h"
 
@@ -27,14 +27,14 @@ absl::StatusOr<v1::ScheduleResponse> ToResponse(
 
 }  // namespace
 
-void Intake::Schedule(std::string_view request, Submitter submitter,
-                      std::vector<MemoWrite> memos,
-                      Done<v1::ScheduleResponse> done) {
-  auto read = ReadSchedule(request, *engine_.catalog(), submitter);
+void ScheduleCalls::Schedule(std::string_view request, Submitter submitter,
+                             std::vector<SavedStateWrite> saved_states,
+                             Done<v1::ScheduleResponse> done) {
+  auto read = ReadSchedule(request, *loop_.catalog(), submitter);
   if (!read.ok()) return done(read.status());
   std::shared_ptr<const Submission> submission = *std::move(read);
-  absl::Status valid =
-      ValidateMemos(memos, static_cast<int>(submission->jobs.size()));
+  absl::Status valid = ValidateSavedStates(
+      saved_states, static_cast<int>(submission->jobs.size()));
   if (!valid.ok()) return done(std::move(valid));
 
   std::unique_lock lock(mutex_);
@@ -52,7 +52,7 @@ void Intake::Schedule(std::string_view request, Submitter submitter,
 
   const Done<Acceptance> answer =
       [this, id = submission->request_id, bytes = submission->bytes,
-       attachment = submission->profiles.front().attachment,
+       attachment = submission->job_classes.front().attachment,
        done = std::move(done)](const absl::StatusOr<Acceptance>& jobs) {
         if (jobs.ok() && !attachment.empty())
           attachments_.Keep(attachment, jobs->Ids());
@@ -64,14 +64,15 @@ void Intake::Schedule(std::string_view request, Submitter submitter,
         if (repeats.empty()) return;
         for (const auto& repeat : repeats.mapped()) repeat(ToResponse(jobs));
       };
-  Submit({.submission = std::move(submission), .memos = std::move(memos)},
+  Submit({.submission = std::move(submission),
+          .saved_states = std::move(saved_states)},
          answer, kLookupTries);
 }
 
-void Intake::Submit(input::Submit submit, const Done<Acceptance>& done,
-                    int tries_left) {
+void ScheduleCalls::Submit(input::Submit submit, const Done<Acceptance>& done,
+                           int tries_left) {
   const std::string& request_id = submit.submission->request_id;
-  if (!request_id.empty()) submit.request_checked_in = engine_.epoch();
+  if (!request_id.empty()) submit.request_checked_in = loop_.epoch();
   if ((request_id.empty() || !context_.store.MayHaveRequest(request_id)) &&
       submit.submission->dependencies.empty()) {
     return Hand(std::move(submit), done, tries_left);
@@ -87,7 +88,7 @@ void Intake::Submit(input::Submit submit, const Done<Acceptance>& done,
   if (!posted.ok()) done(posted);
 }
 
-absl::StatusOr<std::optional<Acceptance>> Intake::Consult(
+absl::StatusOr<std::optional<Acceptance>> ScheduleCalls::Consult(
     input::Submit& submit) {
   const Submission& submission = *submit.submission;
   DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(context_.store));
@@ -106,13 +107,14 @@ absl::StatusOr<std::optional<Acceptance>> Intake::Consult(
   return std::nullopt;
 }
 
-void Intake::Hand(input::Submit submit, const Done<Acceptance>& done,
-                  int tries_left) {
+void ScheduleCalls::Hand(input::Submit submit, const Done<Acceptance>& done,
+                         int tries_left) {
   input::Submit again;
   if (!submit.submission->dependencies.empty())
-    again = {.submission = submit.submission, .memos = submit.memos};
-  engine_.Call(std::move(submit), [this, again = std::move(again), done,
-                                   tries_left](absl::StatusOr<Reply> reply) {
+    again = {.submission = submit.submission,
+             .saved_states = submit.saved_states};
+  loop_.Call(std::move(submit), [this, again = std::move(again), done,
+                                 tries_left](absl::StatusOr<Reply> reply) {
     if (reply.ok()) return done(std::move(reply->accepted));
     if (!absl::IsAborted(reply.status())) return done(reply.status());
     if (tries_left > 1) return Submit(again, done, tries_left - 1);

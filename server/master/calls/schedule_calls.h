@@ -17,14 +17,16 @@
 namespace drover {
 
 // Thread-safe.
-class Intake {
+class ScheduleCalls {
  public:
-  Intake(const Context& context, Engine& engine, Attachments& attachments)
-      : context_(context), engine_(engine), attachments_(attachments) {}
+  ScheduleCalls(const CallContext& context, SchedulerLoop& loop,
+                Attachments& attachments)
+      : context_(context), loop_(loop), attachments_(attachments) {}
 
   // `request` is a serialized ScheduleRequest.
   void Schedule(std::string_view request, Submitter submitter,
-                std::vector<MemoWrite> memos, Done<v1::ScheduleResponse> done);
+                std::vector<SavedStateWrite> saved_states,
+                Done<v1::ScheduleResponse> done);
 
  private:
   // Submits, after reading the store if the submission calls for that.
@@ -35,8 +37,8 @@ class Intake {
   absl::StatusOr<std::optional<Acceptance>> Consult(input::Submit& submit);
   void Hand(input::Submit submit, const Done<Acceptance>& done, int tries_left);
 
-  const Context context_;
-  Engine& engine_;
+  const CallContext context_;
+  SchedulerLoop& loop_;
   Attachments& attachments_;
   std::mutex mutex_;
   // Of the submissions that are not yet answered.

@@ -14,17 +14,18 @@ namespace drover {
 
 // Does the next part of a call. It gives nothing while there is more to do.
 template <typename Response>
-using Turn = std::function<absl::StatusOr<std::optional<Response>>()>;
+using Slice = std::function<absl::StatusOr<std::optional<Response>>()>;
 
 // Runs each turn from the back of the executor's queue. Once the call is
 // cancelled, the turn that is under way is its last.
 template <typename Response>
-std::shared_ptr<Pending> TakeTurns(Executor& executor, Turn<Response> turn,
-                                   Done<Response> done) {
-  class Turns final : public Pending,
+std::shared_ptr<PendingCall> RunInSlices(Executor& executor,
+                                         Slice<Response> turn,
+                                         Done<Response> done) {
+  class Turns final : public PendingCall,
                       public std::enable_shared_from_this<Turns> {
    public:
-    Turns(Executor& on, Turn<Response> each, Done<Response> then)
+    Turns(Executor& on, Slice<Response> each, Done<Response> then)
         : executor_(on), turn_(std::move(each)), done_(std::move(then)) {}
 
     void Cancel() override { cancelled_ = true; }
@@ -49,7 +50,7 @@ std::shared_ptr<Pending> TakeTurns(Executor& executor, Turn<Response> turn,
     }
 
     Executor& executor_;
-    const Turn<Response> turn_;
+    const Slice<Response> turn_;
     Done<Response> done_;
     std::atomic<bool> cancelled_ = false;
   };

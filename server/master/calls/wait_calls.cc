@@ -4,8 +4,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "server/master/calls/tracked_jobs.h"
 #include "client/base/status_macros.h"
+#include "server/master/calls/tracked_jobs.h"
 #include "server/model/spec.h"
 #include "server/model/validation.h"
 #include "server/store/job_reader.h"
@@ -20,14 +20,14 @@ struct Terms {
   std::optional<Duration> timeout;
 };
 
-class Wait final : public Pending,
+class Wait final : public PendingCall,
                    public Subscriber,
                    public std::enable_shared_from_this<Wait> {
  public:
   using Answer = std::function<void(const absl::StatusOr<v1::Wait::Reason>&,
                                     const TrackedJobs&)>;
 
-  Wait(const Context& context, std::vector<JobId> ids, const Terms& terms,
+  Wait(const CallContext& context, std::vector<JobId> ids, const Terms& terms,
        Answer answer)
       : context_(context),
         terms_(terms),
@@ -63,7 +63,7 @@ class Wait final : public Pending,
     const bool waits = terms_.timeout != Duration(0) && !jobs_.ids().empty();
     if (waits)
       DROVER_RETURN_IF_ERROR(
-          context_.feed.Subscribe(shared_from_this(), jobs_.ids()));
+          context_.commit_bus.Subscribe(shared_from_this(), jobs_.ids()));
     // Read apart, so that the committer does not wait for this lock meanwhile.
     TrackedJobs stored(jobs_.ids());
     {
@@ -116,10 +116,10 @@ class Wait final : public Pending,
     lock.unlock();
     if (alarm) context_.alarms.Cancel(*alarm);
     if (answer) answer(reason, jobs_);
-    context_.feed.Unsubscribe(this);
+    context_.commit_bus.Unsubscribe(this);
   }
 
-  const Context context_;
+  const CallContext context_;
   const Terms terms_;
   const SteadyTime began_ = Instant::Now().steady;
   std::mutex mutex_;
@@ -152,8 +152,9 @@ void Describe(const TrackedJobs& jobs, v1::WaitForAnyResponse& response) {
 }
 
 template <typename Request, typename Response>
-std::shared_ptr<Pending> Start(const Context& context, const Request& request,
-                               Done<Response> done) {
+std::shared_ptr<PendingCall> Start(const CallContext& context,
+                                   const Request& request,
+                                   Done<Response> done) {
   absl::StatusOr<std::vector<JobId>> ids = DistinctIds(request.job_ids());
   absl::Status valid = ids.status();
   valid.Update(ValidateDuration("timeout", request.timeout()));
@@ -182,15 +183,15 @@ std::shared_ptr<Pending> Start(const Context& context, const Request& request,
 
 }  // namespace
 
-std::shared_ptr<Pending> StartWait(const Context& context,
-                                   const v1::WaitForAllRequest& request,
-                                   Done<v1::WaitForAllResponse> done) {
+std::shared_ptr<PendingCall> StartWait(const CallContext& context,
+                                       const v1::WaitForAllRequest& request,
+                                       Done<v1::WaitForAllResponse> done) {
   return Start(context, request, std::move(done));
 }
 
-std::shared_ptr<Pending> StartWait(const Context& context,
-                                   const v1::WaitForAnyRequest& request,
-                                   Done<v1::WaitForAnyResponse> done) {
+std::shared_ptr<PendingCall> StartWait(const CallContext& context,
+                                       const v1::WaitForAnyRequest& request,
+                                       Done<v1::WaitForAnyResponse> done) {
   return Start(context, request, std::move(done));
 }
 

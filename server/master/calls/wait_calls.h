@@ -10,11 +10,11 @@
 namespace drover {
 
 // Null if `done` has been called already.
-std::shared_ptr<Pending> StartWait(const Context& context,
-                                   const v1::WaitForAllRequest& request,
-                                   Done<v1::WaitForAllResponse> done);
-std::shared_ptr<Pending> StartWait(const Context& context,
-                                   const v1::WaitForAnyRequest& request,
-                                   Done<v1::WaitForAnyResponse> done);
+std::shared_ptr<PendingCall> StartWait(const CallContext& context,
+                                       const v1::WaitForAllRequest& request,
+                                       Done<v1::WaitForAllResponse> done);
+std::shared_ptr<PendingCall> StartWait(const CallContext& context,
+                                       const v1::WaitForAnyRequest& request,
+                                       Done<v1::WaitForAnyResponse> done);
 
 }  // namespace drover

@@ -5,11 +5,11 @@
 #include <string>
 #include <utility>
 
-#include "server/master/core/store_stream.h"
+#include "client/base/status_macros.h"
 #include "server/master/calls/tracked_jobs.h"
+#include "server/master/core/store_stream.h"
 #include "server/model/cursor.h"
 #include "server/model/packed.h"
-#include "client/base/status_macros.h"
 #include "server/model/validation.h"
 #include "server/store/job_reader.h"
 
@@ -26,11 +26,11 @@ constexpr size_t kFullParcelBytes = size_t{32} << 10;
 
 // Follows the store's event log. A watch with ids or a filter sleeps through
 // the stretches that do not concern it, and then skips them.
-class Watch final : public Follower<v1::WatchResponse> {
+class Watch final : public StoreStream<v1::WatchResponse> {
  public:
-  Watch(const Context& context, const Attachments& attachments,
+  Watch(const CallContext& context, const Attachments& attachments,
         EventSummaries& summaries, v1::WatchRequest request)
-      : Follower(context),
+      : StoreStream(context),
         attachments_(attachments),
         summaries_(summaries),
         request_(std::move(request)) {}
@@ -43,7 +43,8 @@ class Watch final : public Follower<v1::WatchResponse> {
       DROVER_ASSIGN_OR_RETURN(std::vector<JobId> ids,
                               DistinctIds(request_.job_ids()));
       jobs_.emplace(std::move(ids));
-      if (!by_ids() && has_filter()) topic_ = Topic::Of(request_.filter());
+      if (!by_ids() && has_filter())
+        topic_ = CompiledFilter::Of(request_.filter());
       DROVER_RETURN_IF_ERROR(topic_ ? Subscribe(*topic_)
                                     : Subscribe(jobs_->ids()));
     } else if (by_ids() || topic_) {
@@ -106,7 +107,7 @@ class Watch final : public Follower<v1::WatchResponse> {
     first_head_ = reader.head();
     position_ = first_head_.last_change;
     if (!request_.cursor().empty()) {
-      Head head = reader.head();
+      StoreHead head = reader.head();
       if (attached()) head.horizon = ChangeId();
       DROVER_ASSIGN_OR_RETURN(position_, ParseCursor(head, request_.cursor()));
       return reader.VisitLast(jobs_->ids(), [this](const Change& last) {
@@ -154,8 +155,8 @@ class Watch final : public Follower<v1::WatchResponse> {
 
   void SkipToNews() {
     // In this order: whatever is published has been notified.
-    const ChangeId published =
-        topic_ ? context_.feed.matched() : context_.feed.published();
+    const ChangeId published = topic_ ? context_.commit_bus.matched()
+                                      : context_.commit_bus.published();
     const ChangeSpan news = TakeNews();
     if (caught_up())
       position_ = std::max(position_, news.first ? news.first - 1 : published);
@@ -180,7 +181,7 @@ class Watch final : public Follower<v1::WatchResponse> {
 
   absl::Status QueueRemovedEvents(JobReader& reader) {
     if (!attached()) return CursorExpired();
-    const Head& head = reader.head();
+    const StoreHead& head = reader.head();
     const absl::StatusOr<std::vector<JobId>> jobs =
         by_ids() ? jobs_->ids()
                  : attachments_.JobsOf(request_.attachment(), head.last_job);
@@ -209,9 +210,9 @@ class Watch final : public Follower<v1::WatchResponse> {
   const v1::WatchRequest request_;
   std::optional<TrackedJobs> jobs_;
   // Only for a filter without ids.
-  std::optional<Topic> topic_;
+  std::optional<CompiledFilter> topic_;
   // Of the first pull. The feed tells of the changes since.
-  Head first_head_;
+  StoreHead first_head_;
   // Events up to `position_` have been sent, or are in `unsent_` and then
   // `parcels_`. The next pull may never come, so until then all are packed,
   // which is far smaller.
@@ -225,7 +226,7 @@ class Watch final : public Follower<v1::WatchResponse> {
 }  // namespace
 
 std::shared_ptr<Stream<v1::WatchResponse>> StartWatch(
-    const Context& context, const Attachments& attachments,
+    const CallContext& context, const Attachments& attachments,
     EventSummaries& summaries, v1::WatchRequest request) {
   return std::make_shared<Watch>(context, attachments, summaries,
                                  std::move(request));

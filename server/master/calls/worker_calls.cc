@@ -6,10 +6,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "server/master/calls/read_calls.h"
-#include "server/model/history.h"
 #include "client/base/status_macros.h"
 #include "client/base/text.h"
+#include "server/master/calls/read_calls.h"
+#include "server/model/history.h"
 #include "server/model/validation.h"
 
 namespace drover {
@@ -33,14 +33,14 @@ void TakeAccount(v1::Finding& finding, v1::Worker& known) {
     known.set_health(told.health());
 }
 
-using Addressee = std::pair<LinkId, v1::Worker>;
+using Addressee = std::pair<ChannelId, v1::Worker>;
 
 // The one connected worker with that name or instance.
-absl::StatusOr<Addressee> FindWorker(const Engine& engine,
+absl::StatusOr<Addressee> FindWorker(const SchedulerLoop& loop,
                                      const std::string& name) {
   DROVER_RETURN_IF_ERROR(ValidateName("worker", name));
   std::vector<Addressee> found;
-  DROVER_RETURN_IF_ERROR(engine.Look([&](const Scheduler& scheduler) {
+  DROVER_RETURN_IF_ERROR(loop.Look([&](const Scheduler& scheduler) {
     found = scheduler.DescribeWorkers();
   }));
   std::erase_if(found, [&](const Addressee& each) {
@@ -52,16 +52,17 @@ absl::StatusOr<Addressee> FindWorker(const Engine& engine,
     return absl::FailedPreconditionError("worker " + name + " is disconnected");
   if (found.size() == 1) return std::move(found.front());
   std::string instances;
-  for (const auto& [link, worker] : found) instances += " " + worker.instance();
+  for (const auto& [channel, worker] : found)
+    instances += " " + worker.instance();
   return absl::FailedPreconditionError(
       absl::StrCat(found.size(), " workers are named ", name,
                    "; give one of their instances:",
                    Printable(instances, kMaxFailureMessageBytes)));
 }
 
-void SendOrder(Inquiries& inquiries, Addressee to, const v1::Inspection& order,
-               Done<v1::Worker> done) {
-  inquiries.Ask(
+void SendOrder(WorkerRequests& worker_requests, Addressee to,
+               const v1::Inspection& order, Done<v1::Worker> done) {
+  worker_requests.Ask(
       to.first, order,
       [order, worker = std::move(to.second),
        done = std::move(done)](v1::Finding finding) mutable {
@@ -107,18 +108,18 @@ struct RollCall {
 
 }  // namespace
 
-void Explain(const Engine& engine, Inquiries& inquiries, v1::Job job,
-             Done<v1::ExplainJobResponse> done) {
+void Explain(const SchedulerLoop& loop, WorkerRequests& worker_requests,
+             v1::Job job, Done<v1::ExplainJobResponse> done) {
   const JobId id(job.id());
-  LinkId link;
-  engine
-      .Look(
-          [&](const Scheduler& scheduler) { link = scheduler.LinkRunning(id); })
+  ChannelId channel;
+  loop.Look([&](const Scheduler& scheduler) {
+        channel = scheduler.ChannelRunning(id);
+      })
       .IgnoreError();
   v1::Inspection inspection;
   inspection.set_job_id(id.value());
-  inquiries.Ask(
-      link, std::move(inspection),
+  worker_requests.Ask(
+      channel, std::move(inspection),
       [job = std::move(job),
        done = std::move(done)](v1::Finding finding) mutable {
         v1::ExplainJobResponse response;
@@ -133,13 +134,13 @@ void Explain(const Engine& engine, Inquiries& inquiries, v1::Job job,
       });
 }
 
-void ListWorkers(const Engine& engine, Inquiries& inquiries,
+void ListWorkers(const SchedulerLoop& loop, WorkerRequests& worker_requests,
                  const v1::ListWorkersRequest& request,
                  Done<v1::ListWorkersResponse> done) {
   const absl::StatusOr<int64_t> first = ParsePageToken(request.page_token(), 0);
-  std::vector<std::pair<LinkId, v1::Worker>> known;
+  std::vector<std::pair<ChannelId, v1::Worker>> known;
   absl::Status status = first.status();
-  status.Update(engine.Look([&](const Scheduler& scheduler) {
+  status.Update(loop.Look([&](const Scheduler& scheduler) {
     known = scheduler.DescribeWorkers();
   }));
   if (!status.ok()) return done(status);
@@ -150,10 +151,11 @@ void ListWorkers(const Engine& engine, Inquiries& inquiries,
   call->done = std::move(done);
   const auto page = std::span(known).subspan(
       call->first, std::min(kWorkersPerPage, call->total - call->first));
-  for (auto& [link, worker] : page) call->workers.push_back(std::move(worker));
+  for (auto& [channel, worker] : page)
+    call->workers.push_back(std::move(worker));
   call->missing = page.size() + 1;
   for (size_t i = 0; i < page.size(); ++i) {
-    inquiries.Ask(page[i].first, {}, [call, i](v1::Finding finding) {
+    worker_requests.Ask(page[i].first, {}, [call, i](v1::Finding finding) {
       TakeAccount(finding, call->workers[i]);
       call->CountOne();
     });
@@ -161,9 +163,9 @@ void ListWorkers(const Engine& engine, Inquiries& inquiries,
   call->CountOne();
 }
 
-void DrainWorker(const Engine& engine, Inquiries& inquiries,
+void DrainWorker(const SchedulerLoop& loop, WorkerRequests& worker_requests,
                  const v1::DrainWorkerRequest& request, Done<v1::Worker> done) {
-  absl::StatusOr<Addressee> found = FindWorker(engine, request.worker());
+  absl::StatusOr<Addressee> found = FindWorker(loop, request.worker());
   absl::Status valid = ValidateDuration("grace", request.grace());
   valid.Update(found.status());
   if (!valid.ok()) return done(valid);
@@ -172,19 +174,19 @@ void DrainWorker(const Engine& engine, Inquiries& inquiries,
       request.has_grace() ? FromProto(request.grace()) : kMaxDuration;
   order.set_drain_grace_ms(
       std::chrono::ceil<std::chrono::milliseconds>(grace).count());
-  SendOrder(inquiries, *std::move(found), order, std::move(done));
+  SendOrder(worker_requests, *std::move(found), order, std::move(done));
 }
 
-void ResizeWorker(const Engine& engine, Inquiries& inquiries,
+void ResizeWorker(const SchedulerLoop& loop, WorkerRequests& worker_requests,
                   const v1::ResizeWorkerRequest& request,
                   Done<v1::Worker> done) {
   if (request.size() < 0 || request.size() > kMaxSlots)
     return done(absl::InvalidArgumentError("size must be from 0 to 4,096"));
-  absl::StatusOr<Addressee> found = FindWorker(engine, request.worker());
+  absl::StatusOr<Addressee> found = FindWorker(loop, request.worker());
   if (!found.ok()) return done(found.status());
   v1::Inspection order;
   order.set_resize_to(request.size());
-  SendOrder(inquiries, *std::move(found), order, std::move(done));
+  SendOrder(worker_requests, *std::move(found), order, std::move(done));
 }
 
 }  // namespace drover

@@ -7,17 +7,17 @@
 
 namespace drover {
 
-void Explain(const Engine& engine, Inquiries& inquiries, v1::Job job,
-             Done<v1::ExplainJobResponse> done);
+void Explain(const SchedulerLoop& loop, WorkerRequests& worker_requests,
+             v1::Job job, Done<v1::ExplainJobResponse> done);
 
-void ListWorkers(const Engine& engine, Inquiries& inquiries,
+void ListWorkers(const SchedulerLoop& loop, WorkerRequests& worker_requests,
                  const v1::ListWorkersRequest& request,
                  Done<v1::ListWorkersResponse> done);
 
-void DrainWorker(const Engine& engine, Inquiries& inquiries,
+void DrainWorker(const SchedulerLoop& loop, WorkerRequests& worker_requests,
                  const v1::DrainWorkerRequest& request, Done<v1::Worker> done);
 
-void ResizeWorker(const Engine& engine, Inquiries& inquiries,
+void ResizeWorker(const SchedulerLoop& loop, WorkerRequests& worker_requests,
                   const v1::ResizeWorkerRequest& request,
                   Done<v1::Worker> done);
 

@@ -4,9 +4,9 @@
 #include <iterator>
 #include <utility>
 
+#include "client/base/status_macros.h"
 #include "server/model/environment.h"
 #include "server/model/packed.h"
-#include "client/base/status_macros.h"
 #include "server/model/spec.h"
 
 namespace drover {
@@ -41,9 +41,10 @@ void Copy(const Ticket& ticket, Message& out) {
 
 }  // namespace
 
-Courier::Courier(Store& store, Switchboard& switchboard,
-                 const SchedulerOptions& options, const Keyring& keys,
-                 std::span<Commit* const> commits)
+AssignmentSender::AssignmentSender(Store& store, Switchboard& switchboard,
+                                   const SchedulerOptions& options,
+                                   const Keyring& keys,
+                                   std::span<Commit* const> commits)
     : store_(store), switchboard_(switchboard), options_(options), keys_(keys) {
   for (const Commit* commit : commits) {
     for (const AcceptedBatch& batch : commit->batches) {
@@ -56,9 +57,10 @@ Courier::Courier(Store& store, Switchboard& switchboard,
   }
 }
 
-absl::Status Courier::Deliver(LinkId link_id, const Letter& letter) {
-  const std::shared_ptr<Link> link = switchboard_.Find(link_id);
-  if (link == nullptr) return absl::OkStatus();
+absl::Status AssignmentSender::Deliver(ChannelId channel_id,
+                                       const WorkerUpdate& update) {
+  const std::shared_ptr<OpenChannel> channel = switchboard_.Find(channel_id);
+  if (channel == nullptr) return absl::OkStatus();
 
   v1::MasterMessage message;
   size_t bytes = 0;
@@ -67,17 +69,17 @@ absl::Status Courier::Deliver(LinkId link_id, const Letter& letter) {
     if (bytes < kFullBatchBytes &&
         message.assignments_size() < options_.batch_size)
       return;
-    link->worker->Send(std::exchange(message, {}));
+    channel->worker->Send(std::exchange(message, {}));
     bytes = 0;
   };
-  if (letter.welcome) {
+  if (update.welcome) {
     message.mutable_welcome()->set_output_credit_bytes(kOutputCreditBytes);
     message.mutable_welcome()->set_lease_ms(
-        link->local ? 0 : Milliseconds(options_.lease));
+        channel->local ? 0 : Milliseconds(options_.lease));
     message.mutable_welcome()->set_batch_size(options_.batch_size);
     message.mutable_welcome()->set_replica_set(store_.replica_set());
   }
-  for (const Dispatch& dispatch : letter.dispatches) {
+  for (const Dispatch& dispatch : update.dispatches) {
     DROVER_ASSIGN_OR_RETURN(const BatchDefaults defaults,
                             ReadOwnSpec(dispatch.ticket.job));
     if (const absl::Status completed = Complete(defaults); !completed.ok()) {
@@ -88,33 +90,34 @@ absl::Status Courier::Deliver(LinkId link_id, const Letter& letter) {
     Fill(dispatch, *message.add_assignments());
     count(kAssignmentBytes + dispatch.bytes);
   }
-  for (const Ticket& stop : letter.stops) {
+  for (const Ticket& stop : update.stops) {
     v1::Ticket& sent = *message.add_stops();
     Copy(stop, sent);
     sent.set_signal(stop.signal);
     count(kTicketBytes);
   }
-  for (const Ticket& recall : letter.recalls) {
+  for (const Ticket& recall : update.recalls) {
     Copy(recall, *message.add_recalls());
     count(kTicketBytes);
   }
-  for (const auto& [ticket, suspended] : letter.suspensions) {
-    v1::ClientUpdate& update = *message.add_client_updates();
-    Copy(ticket, update);
-    update.set_suspended(suspended);
+  for (const auto& [ticket, suspended] : update.suspensions) {
+    v1::ClientUpdate& change = *message.add_client_updates();
+    Copy(ticket, change);
+    change.set_suspended(suspended);
     count(kTicketBytes);
   }
-  message.set_acknowledged(letter.acknowledged);
-  if (letter.backlog) message.set_backlog(*letter.backlog);
-  if (bytes > 0 || message.has_welcome() || letter.acknowledged != 0 ||
-      letter.backlog)
-    link->worker->Send(std::move(message));
-  if (letter.welcome) link->MarkWelcomed();
-  if (letter.close) switchboard_.Close(link_id, *letter.close);
+  message.set_acknowledged(update.acknowledged);
+  if (update.backlog) message.set_backlog(*update.backlog);
+  if (bytes > 0 || message.has_welcome() || update.acknowledged != 0 ||
+      update.backlog)
+    channel->worker->Send(std::move(message));
+  if (update.welcome) channel->MarkWelcomed();
+  if (update.close) switchboard_.Close(channel_id, *update.close);
   return absl::OkStatus();
 }
 
-void Courier::Fill(const Dispatch& dispatch, v1::Assignment& assignment) {
+void AssignmentSender::Fill(const Dispatch& dispatch,
+                            v1::Assignment& assignment) {
   MoveTextToBytes(spec_);
   // A client that only keeps its jobs is no concern of the worker's.
   const v1::Attachment& attachment = spec_.attachment();
@@ -135,7 +138,7 @@ void Courier::Fill(const Dispatch& dispatch, v1::Assignment& assignment) {
   assignment.set_input_in_doubt(dispatch.input_in_doubt);
 }
 
-absl::StatusOr<BatchDefaults> Courier::ReadOwnSpec(JobId job) {
+absl::StatusOr<BatchDefaults> AssignmentSender::ReadOwnSpec(JobId job) {
   // Ids have no gaps, so every job after the round's first is the round's.
   const auto after =
       std::ranges::upper_bound(fresh_, job, {}, &FreshChunk::first);
@@ -157,7 +160,7 @@ absl::StatusOr<BatchDefaults> Courier::ReadOwnSpec(JobId job) {
   return BatchDefaults{fresh.batch->first, &defaults_};
 }
 
-absl::Status Courier::Complete(const BatchDefaults& defaults) {
+absl::Status AssignmentSender::Complete(const BatchDefaults& defaults) {
   if (HasEnvironment(spec_))
     DROVER_RETURN_IF_ERROR(DecryptEnvironment(keys_, spec_));
   // A task takes nothing from a command in the defaults.

@@ -18,15 +18,15 @@ namespace drover {
 // For one round of durable steps. It takes the work of the round's own jobs
 // from its commits, and that of older ones from the store, so that no backlog's
 // specs have to be in memory. Only here are environments decrypted.
-class Courier {
+class AssignmentSender {
  public:
-  Courier(Store& store, Switchboard& switchboard,
-          const SchedulerOptions& options, const Keyring& keys,
-          std::span<Commit* const> commits);
+  AssignmentSender(Store& store, Switchboard& switchboard,
+                   const SchedulerOptions& options, const Keyring& keys,
+                   std::span<Commit* const> commits);
 
   // A letter for a link that has closed is dropped: the worker's next hello
   // sets things right.
-  absl::Status Deliver(LinkId link, const Letter& letter);
+  absl::Status Deliver(ChannelId channel, const WorkerUpdate& update);
 
  private:
   // A chunk of the round's specs. `each` is filled in when first needed.

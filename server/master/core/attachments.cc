@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "client/base/status_macros.h"
 #include "server/master/core/store_stream.h"
 #include "server/model/packed.h"
-#include "client/base/status_macros.h"
 #include "server/model/validation.h"
 #include "server/store/entries.h"
 
@@ -48,9 +48,9 @@ absl::Status CheckRoom(const JobIdRanges& kept) {
 
 }  // namespace
 
-class Attachments::NoticeStream final : public Follower<v1::AttachResponse> {
+class Attachments::NoticeStream final : public StoreStream<v1::AttachResponse> {
  public:
-  using Follower::Follower;
+  using StoreStream::StoreStream;
 
   // A later notice of the same job and kind replaces one that is unsent.
   void Push(const v1::AttachmentNotice& notice) {
@@ -81,20 +81,21 @@ class Attachments::NoticeStream final : public Follower<v1::AttachResponse> {
 absl::Status Attachments::Start() {
   DROVER_ASSIGN_OR_RETURN(const auto snapshot, context_.store.Read());
   DROVER_ASSIGN_OR_RETURN(
-      const std::vector<record::Memo> memos,
-      MemosWithPrefix(*snapshot, std::string(kAttachmentMemoPrefix)));
+      const std::vector<SavedState> saved_states,
+      SavedStatesWithPrefix(*snapshot,
+                            std::string(kAttachmentSavedStatePrefix)));
   const SteadyTime now = Instant::Now().steady;
   const std::lock_guard lock(mutex_);
   awaiting_until_ = snapshot->head().last_job ? now + kTimeToComeBack : now;
-  for (const record::Memo& memo : memos) {
+  for (const SavedState& saved_state : saved_states) {
     record::Attachment stored;
-    DROVER_RETURN_IF_ERROR(ParseStored(memo.value(), stored));
-    entries_[memo.key().substr(kAttachmentMemoPrefix.size())] = {
+    DROVER_RETURN_IF_ERROR(ParseStored(saved_state.value(), stored));
+    entries_[saved_state.key().substr(kAttachmentSavedStatePrefix.size())] = {
         .kept = JobIdRanges(stored),
         .suspended = stored.suspended(),
         .linger = kDefaultLinger,
         .ends_at = now + (stored.suspended() ? kLongestLinger : kDefaultLinger),
-        .has_memo = true};
+        .has_saved_state = true};
   }
   context_.alarms.PostAfter(kAttachmentTick, [this] { Tick(); });
   return absl::OkStatus();
@@ -129,7 +130,7 @@ absl::StatusOr<Attachments::Entry*> Attachments::Hear(const std::string& name) {
 }
 
 Attachments::Entries::iterator Attachments::End(Entries::iterator entry) {
-  if (entry->second.has_memo) {
+  if (entry->second.has_saved_state) {
     changed_.insert(entry->first);
   } else {
     changed_.erase(entry->first);
@@ -174,7 +175,7 @@ void Attachments::Update(const v1::UpdateAttachmentRequest& request,
   if (absl::Status status = Apply(request); !status.ok())
     return done(std::move(status));
   if (!request.has_suspended()) return done(v1::UpdateAttachmentResponse());
-  WriteMemos([done](const absl::StatusOr<std::monostate>& written) {
+  WriteSavedStates([done](const absl::StatusOr<std::monostate>& written) {
     if (!written.ok()) return done(written.status());
     done(v1::UpdateAttachmentResponse());
   });
@@ -303,42 +304,43 @@ void Attachments::Tick() {
   }
   const bool changed = !changed_.empty();
   lock.unlock();
-  if (changed) WriteMemos([](const auto& /*written*/) {});
+  if (changed) WriteSavedStates([](const auto& /*written*/) {});
   context_.alarms.PostAfter(kAttachmentTick, [this] { Tick(); });
 }
 
-void Attachments::WriteMemos(const Done<std::monostate>& done) {
+void Attachments::WriteSavedStates(const Done<std::monostate>& done) {
   const std::lock_guard in_order(write_mutex_);
   const SteadyTime now = Instant::Now().steady;
-  std::vector<MemoWrite> memos;
+  std::vector<SavedStateWrite> saved_states;
   std::vector<std::string> names;
   std::unique_lock lock(mutex_);
   for (const std::string& name : changed_) {
-    MemoWrite memo{.key = std::string(kAttachmentMemoPrefix) + name};
+    SavedStateWrite saved_state{
+        .key = std::string(kAttachmentSavedStatePrefix) + name};
     if (const auto found = entries_.find(name); found != entries_.end()) {
       Entry& entry = found->second;
       const bool is_new = now - entry.created_at < kAttachmentTick;
-      if (is_new && !entry.suspended && !entry.has_memo) continue;
-      entry.has_memo = true;
+      if (is_new && !entry.suspended && !entry.has_saved_state) continue;
+      entry.has_saved_state = true;
       record::Attachment stored;
       entry.kept.Store(stored);
       stored.set_suspended(entry.suspended);
-      memo.value = stored.SerializeAsString();
+      saved_state.value = stored.SerializeAsString();
     }
-    memos.push_back(std::move(memo));
+    saved_states.push_back(std::move(saved_state));
     names.push_back(name);
   }
   for (const std::string& name : names) changed_.erase(name);
   lock.unlock();
-  write_memos_(std::move(memos),
-               [this, names = std::move(names),
-                done](const absl::StatusOr<std::monostate>& written) {
-                 if (!written.ok()) {
-                   const std::lock_guard relock(mutex_);
-                   changed_.insert(names.begin(), names.end());
-                 }
-                 done(written);
-               });
+  write_saved_states_(std::move(saved_states),
+                      [this, names = std::move(names),
+                       done](const absl::StatusOr<std::monostate>& written) {
+                        if (!written.ok()) {
+                          const std::lock_guard relock(mutex_);
+                          changed_.insert(names.begin(), names.end());
+                        }
+                        done(written);
+                      });
 }
 
 }  // namespace drover

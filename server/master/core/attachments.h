@@ -26,11 +26,11 @@ namespace drover {
 // start in which to come back. Thread-safe.
 class Attachments {
  public:
-  using MemoWriter =
-      std::function<void(std::vector<MemoWrite>, Done<std::monostate>)>;
+  using SavedStateWriter =
+      std::function<void(std::vector<SavedStateWrite>, Done<std::monostate>)>;
 
-  Attachments(const Context& context, MemoWriter write_memos)
-      : context_(context), write_memos_(std::move(write_memos)) {}
+  Attachments(const CallContext& context, SavedStateWriter write_saved_states)
+      : context_(context), write_saved_states_(std::move(write_saved_states)) {}
 
   // Restores the attachments that the store has, and then looks after them
   // until the context's alarms stop. Blocks on the store.
@@ -75,7 +75,7 @@ class Attachments {
     std::optional<SteadyTime> ends_at;
     SteadyTime created_at;
     SteadyTime heard_at;
-    bool has_memo = false;
+    bool has_saved_state = false;
   };
   using Entries = std::map<std::string, Entry>;
 
@@ -88,10 +88,10 @@ class Attachments {
   absl::Status Apply(const v1::UpdateAttachmentRequest& request);
   void Tick();
   // Writes the memos that are out of date, but for those of new attachments.
-  void WriteMemos(const Done<std::monostate>& done);
+  void WriteSavedStates(const Done<std::monostate>& done);
 
-  const Context context_;
-  const MemoWriter write_memos_;
+  const CallContext context_;
+  const SavedStateWriter write_saved_states_;
   // Held while memos are chosen and handed over, which keeps them in order.
   std::mutex write_mutex_;
 

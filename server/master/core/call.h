@@ -14,9 +14,9 @@ template <typename T>
 using Done = std::function<void(absl::StatusOr<T>)>;
 
 // A call that may take for ever. Thread-safe.
-class Pending {
+class PendingCall {
  public:
-  virtual ~Pending() = default;
+  virtual ~PendingCall() = default;
 
   // Ends it with CANCELLED, unless it has ended already.
   virtual void Cancel() = 0;
@@ -25,7 +25,7 @@ class Pending {
 // Messages are made only when asked for, so a slow reader costs nothing. Cancel
 // it when done.
 template <typename Message>
-class Stream : public Pending {
+class Stream : public PendingCall {
  public:
   // Gives the next message, or none at the end. One at a time.
   virtual void Next(Done<std::optional<Message>> done) = 0;

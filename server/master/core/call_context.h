@@ -3,9 +3,9 @@
 
 #include <cstddef>
 
-#include "server/master/core/executor.h"
-#include "server/master/core/commit_bus.h"
 #include "client/base/limits.h"
+#include "server/master/core/commit_bus.h"
+#include "server/master/core/executor.h"
 #include "server/store/store.h"
 
 namespace drover {
@@ -13,9 +13,9 @@ namespace drover {
 // A reply takes no more once it has this much, and no one item is over 3 MiB.
 inline constexpr size_t kFullReplyBytes = 3 * kMiB / 4;
 
-struct Context {
+struct CallContext {
   Store& store;
-  Feed& feed;
+  CommitBus& commit_bus;
   // May block on the store.
   Executor& readers;
   // May not block.

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/master/core/call.h"
 #include "client/base/status_macros.h"
+#include "server/master/core/call.h"
 #include "server/model/shrink.h"
 
 namespace drover {
@@ -18,7 +18,7 @@ uint64_t BitOf(JobId job) { return uint64_t{1} << (job.value() & 63); }
 
 }  // namespace
 
-absl::StatusOr<Feed::Subscription*> Feed::Admit(
+absl::StatusOr<CommitBus::Subscription*> CommitBus::Admit(
     std::shared_ptr<Subscriber> subscriber, size_t jobs) {
   if (closed_) return ShuttingDown();
   if (subscriptions_.size() >= kMaxSubscriptions ||
@@ -33,9 +33,9 @@ absl::StatusOr<Feed::Subscription*> Feed::Admit(
   return subscription.get();
 }
 
-absl::Status Feed::Subscribe(std::shared_ptr<Subscriber> subscriber,
-                             const Topic& topic,
-                             FilterMatcher::Listener listener) {
+absl::Status CommitBus::Subscribe(std::shared_ptr<Subscriber> subscriber,
+                                  const CompiledFilter& topic,
+                                  FilterMatcher::Listener listener) {
   const std::lock_guard lock(mutex_);
   DROVER_ASSIGN_OR_RETURN(Subscription * subscription,
                           Admit(std::move(subscriber), /*jobs=*/0));
@@ -45,8 +45,8 @@ absl::Status Feed::Subscribe(std::shared_ptr<Subscriber> subscriber,
   return absl::OkStatus();
 }
 
-absl::Status Feed::Subscribe(std::shared_ptr<Subscriber> subscriber,
-                             std::span<const JobId> jobs) {
+absl::Status CommitBus::Subscribe(std::shared_ptr<Subscriber> subscriber,
+                                  std::span<const JobId> jobs) {
   const std::lock_guard lock(mutex_);
   DROVER_ASSIGN_OR_RETURN(Subscription * subscription,
                           Admit(std::move(subscriber), jobs.size()));
@@ -63,7 +63,7 @@ absl::Status Feed::Subscribe(std::shared_ptr<Subscriber> subscriber,
   return absl::OkStatus();
 }
 
-void Feed::Unsubscribe(Subscriber* subscriber) {
+void CommitBus::Unsubscribe(Subscriber* subscriber) {
   std::unique_ptr<Subscription> subscription;
   const std::lock_guard lock(mutex_);
   const auto entry = subscriptions_.extract(subscriber);
@@ -84,7 +84,7 @@ void Feed::Unsubscribe(Subscriber* subscriber) {
   ShrinkIfSparse(by_block_);
 }
 
-bool Feed::IsAwaited(JobId job) {
+bool CommitBus::IsAwaited(JobId job) {
   const std::lock_guard lock(mutex_);
   const auto block = by_block_.find(BlockOf(job));
   return block != by_block_.end() &&
@@ -93,7 +93,7 @@ bool Feed::IsAwaited(JobId job) {
          });
 }
 
-void Feed::Publish(std::span<Commit* const> commits, ChangeId last) {
+void CommitBus::Publish(std::span<Commit* const> commits, ChangeId last) {
   struct Notice {
     Subscription* subscription;
     std::shared_ptr<Subscriber> subscriber;
@@ -133,13 +133,13 @@ void Feed::Publish(std::span<Commit* const> commits, ChangeId last) {
   published_ = last;
 }
 
-void Feed::SkipTo(ChangeId last) {
+void CommitBus::SkipTo(ChangeId last) {
   if (last != published())
     AbortAll(absl::UnavailableError("the server has reloaded its store"));
   published_ = last;
 }
 
-void Feed::Close() {
+void CommitBus::Close() {
   {
     const std::lock_guard lock(mutex_);
     closed_ = true;
@@ -147,7 +147,7 @@ void Feed::Close() {
   AbortAll(ShuttingDown());
 }
 
-void Feed::AbortAll(const absl::Status& reason) {
+void CommitBus::AbortAll(const absl::Status& reason) {
   std::vector<std::shared_ptr<Subscriber>> subscribers;
   {
     const std::lock_guard lock(mutex_);

@@ -32,10 +32,10 @@ class Subscriber {
 };
 
 // Thread-safe, but for one publisher at a time.
-class Feed {
+class CommitBus {
  public:
   // `readers` must have stopped before this is destroyed.
-  Feed(Store& store, Executor& readers) : matcher_(store, readers) {}
+  CommitBus(Store& store, Executor& readers) : matcher_(store, readers) {}
 
   // To these jobs, which must be sorted and distinct, or with none to
   // everything. The subscriber is notified of each commit that a snapshot taken
@@ -45,7 +45,8 @@ class Feed {
   // The same for the events of a topic, of which `listener` is told in place of
   // the subscriber.
   absl::Status Subscribe(std::shared_ptr<Subscriber> subscriber,
-                         const Topic& topic, FilterMatcher::Listener listener);
+                         const CompiledFilter& topic,
+                         FilterMatcher::Listener listener);
   void Unsubscribe(Subscriber* subscriber);
 
   // Whether a subscriber has named the job.

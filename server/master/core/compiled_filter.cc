@@ -5,10 +5,10 @@
 #include <string>
 
 #include "absl/hash/hash.h"
+#include "client/base/status_macros.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/wire_format_lite.h"
 #include "server/model/packed.h"
-#include "client/base/status_macros.h"
 #include "server/model/spec.h"
 #include "server/model/validation.h"
 
@@ -17,10 +17,12 @@ namespace {
 
 constexpr size_t kMaxCachedTermBytes = 16 * kMiB;
 
-Term TermOfQueue(std::string_view queue) { return Term(absl::HashOf(queue)); }
+FilterTerm TermOfQueue(std::string_view queue) {
+  return FilterTerm(absl::HashOf(queue));
+}
 
-Term TermOfLabel(std::string_view key, std::string_view value) {
-  return Term(absl::HashOf(key, value));
+FilterTerm TermOfLabel(std::string_view key, std::string_view value) {
+  return FilterTerm(absl::HashOf(key, value));
 }
 
 // Gives `visit` the number and the bytes of each field that is a string or a
@@ -77,13 +79,13 @@ struct QueueAndLabels {
   bool operator==(const QueueAndLabels&) const = default;
 
   std::string_view queue;
-  std::vector<Term> labels;
+  std::vector<FilterTerm> labels;
 };
 
 }  // namespace
 
-Topic Topic::Of(const v1::JobFilter& filter) {
-  Topic topic{.states = filter.states().empty() ? ~uint32_t{0} : 0};
+CompiledFilter CompiledFilter::Of(const v1::JobFilter& filter) {
+  CompiledFilter topic{.states = filter.states().empty() ? ~uint32_t{0} : 0};
   for (const int state : filter.states())
     topic.states |= StateBit(static_cast<v1::Job::State>(state));
   if (!filter.queue().empty())
@@ -94,10 +96,10 @@ Topic Topic::Of(const v1::JobFilter& filter) {
   return topic;
 }
 
-bool Topic::MayMatch(uint32_t event_states,
-                     std::span<const Term> job_terms) const {
+bool CompiledFilter::MayMatch(uint32_t event_states,
+                              std::span<const FilterTerm> job_terms) const {
   return (states & event_states) != 0 &&
-         std::ranges::all_of(terms, [&](Term term) {
+         std::ranges::all_of(terms, [&](FilterTerm term) {
            return std::ranges::binary_search(job_terms, term);
          });
 }
@@ -112,8 +114,8 @@ absl::Status JobTerms::Add(const AcceptedBatch& batch) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::span<const Term>> JobTerms::Of(JobId job,
-                                                   SnapshotSource snapshot) {
+absl::StatusOr<std::span<const FilterTerm>> JobTerms::Of(
+    JobId job, SnapshotSource snapshot) {
   if (!Seek(job)) {
     DROVER_ASSIGN_OR_RETURN(Snapshot * stored, snapshot());
     DROVER_ASSIGN_OR_RETURN(const SpecRow row, stored->Specs(job));
@@ -125,7 +127,7 @@ absl::StatusOr<std::span<const Term>> JobTerms::Of(JobId job,
     if (!Seek(job)) return UnknownJob(job);
   }
   const auto [begin, count] = row_->each[job - first_];
-  return std::span<const Term>(row_->terms).subspan(begin, count);
+  return std::span<const FilterTerm>(row_->terms).subspan(begin, count);
 }
 
 bool JobTerms::Seek(JobId job) {
@@ -171,7 +173,7 @@ absl::Status JobTerms::AddRow(JobId first, std::string_view specs,
     rows_.clear();
     bytes_ = 0;
   }
-  bytes_ += 2 * sizeof(Row) + row.terms.capacity() * sizeof(Term) +
+  bytes_ += 2 * sizeof(Row) + row.terms.capacity() * sizeof(FilterTerm) +
             row.each.capacity() * sizeof(row.each.front());
   rows_[first] = std::move(row);
   row_ = nullptr;

@@ -18,23 +18,24 @@
 namespace drover {
 
 // The hash of a queue's name, or of a label's key and value.
-using Term = Id<struct TermTag, uint64_t>;
+using FilterTerm = Id<struct TermTag, uint64_t>;
 
 // What a filter asks for.
-struct Topic {
+struct CompiledFilter {
   // The filter must be valid.
-  static Topic Of(const v1::JobFilter& filter);
+  static CompiledFilter Of(const v1::JobFilter& filter);
 
   // False only if no event meets the filter that has one of these states, and
   // whose job has some of these sorted terms.
-  bool MayMatch(uint32_t event_states, std::span<const Term> job_terms) const;
+  bool MayMatch(uint32_t event_states,
+                std::span<const FilterTerm> job_terms) const;
 
-  auto operator<=>(const Topic&) const = default;
+  auto operator<=>(const CompiledFilter&) const = default;
 
   // A StateBit for each.
   uint32_t states = 0;
   // Sorted.
-  std::vector<Term> terms;
+  std::vector<FilterTerm> terms;
 };
 
 // Finds jobs' terms without parsing their specs, and caches 16 MiB of them.
@@ -47,12 +48,13 @@ class JobTerms {
 
   // Sorted, and good until the next call. They may include a label of the
   // batch's defaults that the job overrides.
-  absl::StatusOr<std::span<const Term>> Of(JobId job, SnapshotSource snapshot);
+  absl::StatusOr<std::span<const FilterTerm>> Of(JobId job,
+                                                 SnapshotSource snapshot);
 
  private:
   // Of one row of specs.
   struct Row {
-    std::vector<Term> terms;
+    std::vector<FilterTerm> terms;
     // For each job, where its terms begin and how many there are.
     std::vector<std::pair<uint32_t, uint32_t>> each;
   };

@@ -52,68 +52,72 @@ absl::Status DiskIsFull(const char* consequence) {
 
 }  // namespace
 
-int64_t DiskGate::Available(int quarters) const {
+int64_t DiskSpaceGuard::Available(int quarters) const {
   const DiskSpace room = store_.room();
   return room.free_bytes - room.reserve_bytes * quarters / 4;
 }
 
-bool DiskGate::Take(int64_t bytes, int quarters, Claim& claim) {
+bool DiskSpaceGuard::Take(int64_t bytes, int quarters,
+                          Reservation& reservation) {
   // While a commit is being written, its claim and its bytes both count. That
   // must not turn away a cancel of a few jobs.
   constexpr int64_t kSmallBytes = 16'384;
   const bool is_small_cancel =
       quarters == kLeftByCancels && bytes <= kSmallBytes;
-  if ((is_small_cancel ? 0 : claimed_.load()) + bytes > Available(quarters) ||
+  if ((is_small_cancel ? 0 : reserved_.load()) + bytes > Available(quarters) ||
       (quarters == kLeftByNewJobs && results_wait_)) {
     return false;
   }
-  claim.gate_ = this;
-  claim.bytes_ += bytes;
-  claimed_ += bytes;
+  reservation.gate_ = this;
+  reservation.bytes_ += bytes;
+  reserved_ += bytes;
   return true;
 }
 
-bool DiskGate::Admit(Arrival& arrival, Claim& claim) {
+bool DiskSpaceGuard::Admit(Arrival& arrival, Reservation& reservation) {
   const char* refused = nullptr;
   if (auto* from = std::get_if<input::FromWorker>(&arrival.input)) {
-    Admit(*from, claim);
+    Admit(*from, reservation);
   } else if (const auto* submit = std::get_if<input::Submit>(&arrival.input)) {
     const Submission& batch = *submit->submission;
     if (!Take(BytesToWrite(batch.jobs.size(), batch.bytes), kLeftByNewJobs,
-              claim))
+              reservation))
       refused = "new jobs are refused";
   } else if (const auto* cancel = std::get_if<input::Cancel>(&arrival.input)) {
-    if (!Take(BytesToWrite(cancel->jobs.size(), 0), kLeftByCancels, claim))
+    if (!Take(BytesToWrite(cancel->jobs.size(), 0), kLeftByCancels,
+              reservation))
       refused = "no more jobs can be cancelled until old ones are removed";
   } else if (const auto* again =
                  std::get_if<input::Reschedule>(&arrival.input)) {
-    const Revival& revival = again->revival;
-    if (!Take(BytesToWrite(revival.jobs.size() + revival.dependants.size(), 0),
-              kLeftByNewJobs, claim)) {
+    const RescheduleSet& reschedule_set = again->reschedule_set;
+    if (!Take(BytesToWrite(
+                  reschedule_set.jobs.size() + reschedule_set.dependants.size(),
+                  0),
+              kLeftByNewJobs, reservation)) {
       refused = "no job is run again";
     }
   } else if (const auto* closed =
-                 std::get_if<input::LinkClosed>(&arrival.input)) {
+                 std::get_if<input::ChannelClosed>(&arrival.input)) {
     const std::lock_guard lock(mutex_);
-    held_.erase(closed->link);
+    held_.erase(closed->channel);
   }
   if (refused != nullptr) arrival.done(DiskIsFull(refused));
   return refused == nullptr;
 }
 
-void DiskGate::Admit(input::FromWorker& from, Claim& claim) {
+void DiskSpaceGuard::Admit(input::FromWorker& from, Reservation& reservation) {
   v1::WorkerMessage& message = from.message;
   // An acknowledgement covers all earlier messages, so after one has been
   // passed over, every later one of that link must be.
-  if (!IsHolding(from.link)) {
-    if (stopping_ && from.local) return AdmitWhatFits(message, claim);
+  if (!IsHolding(from.channel)) {
+    if (stopping_ && from.local) return AdmitWhatFits(message, reservation);
     const int64_t bytes = message.sequence() == 0 ? 0 : BytesToWrite(message);
-    if (bytes == 0 || Take(bytes, kLeftByResults, claim) ||
-        switchboard_.Find(from.link) == nullptr) {
+    if (bytes == 0 || Take(bytes, kLeftByResults, reservation) ||
+        switchboard_.Find(from.channel) == nullptr) {
       return;
     }
     const std::lock_guard lock(mutex_);
-    held_[from.link] = bytes;
+    held_[from.channel] = bytes;
   }
   message.clear_output();
   auto& reports = *message.mutable_reports();
@@ -131,12 +135,14 @@ void DiskGate::Admit(input::FromWorker& from, Claim& claim) {
   if (!message.has_hello()) message.clear_credit();
 }
 
-void DiskGate::AdmitWhatFits(v1::WorkerMessage& message, Claim& claim) {
+void DiskSpaceGuard::AdmitWhatFits(v1::WorkerMessage& message,
+                                   Reservation& reservation) {
   google::protobuf::RepeatedPtrField<v1::Output> output;
   output.Swap(message.mutable_output());
   for (v1::Output& chunk : output) {
     if (!given_up_.contains(chunk.job_id()) &&
-        Take(BytesToWrite(1, chunk.data().size()), kLeftByResults, claim)) {
+        Take(BytesToWrite(1, chunk.data().size()), kLeftByResults,
+             reservation)) {
       *message.add_output() = std::move(chunk);
     } else {
       given_up_.insert(chunk.job_id());
@@ -145,7 +151,8 @@ void DiskGate::AdmitWhatFits(v1::WorkerMessage& message, Claim& claim) {
   for (v1::Report& report : *message.mutable_reports()) {
     if (report.kind() != v1::Report::ENDED ||
         (!given_up_.contains(report.job_id()) &&
-         Take(BytesToWrite(1, report.ByteSizeLong()), kLeftByCancels, claim))) {
+         Take(BytesToWrite(1, report.ByteSizeLong()), kLeftByCancels,
+              reservation))) {
       continue;
     }
     ReduceToStart(report);
@@ -156,37 +163,38 @@ void DiskGate::AdmitWhatFits(v1::WorkerMessage& message, Claim& claim) {
   }
 }
 
-void DiskGate::PrepareToStop() {
+void DiskSpaceGuard::PrepareToStop() {
   stopping_ = true;
   std::unique_lock lock(mutex_);
   const auto held = held_;
   lock.unlock();
   // It connects again, and sends all that is unacknowledged.
   for (const auto& [id, bytes] : held) {
-    if (const auto link = switchboard_.Find(id); link != nullptr && link->local)
+    if (const auto channel = switchboard_.Find(id);
+        channel != nullptr && channel->local)
       switchboard_.Close(id, DiskIsFull("only the results that fit are kept"));
   }
 }
 
-bool DiskGate::IsHolding(LinkId link) const {
+bool DiskSpaceGuard::IsHolding(ChannelId channel) const {
   const std::lock_guard lock(mutex_);
-  return held_.contains(link);
+  return held_.contains(channel);
 }
 
-void DiskGate::Review() {
-  std::vector<LinkId> resumed;
+void DiskSpaceGuard::Review() {
+  std::vector<ChannelId> resumed;
   {
     const std::lock_guard lock(mutex_);
-    for (const auto& [link, bytes] : held_) {
-      if (bytes <= Available(kLeftByResults)) resumed.push_back(link);
+    for (const auto& [channel, bytes] : held_) {
+      if (bytes <= Available(kLeftByResults)) resumed.push_back(channel);
     }
     results_wait_ = resumed.size() < held_.size();
   }
   // Each stays held until the loop has seen it closed.
-  for (const LinkId link : resumed) {
-    switchboard_.Close(
-        link, absl::UnavailableError("the store's disk has room again for the "
-                                     "results that it did not take"));
+  for (const ChannelId channel : resumed) {
+    switchboard_.Close(channel, absl::UnavailableError(
+                                    "the store's disk has room again for the "
+                                    "results that it did not take"));
   }
 
   const absl::Status refusal = Refusal();
@@ -197,7 +205,7 @@ void DiskGate::Review() {
       {{"why", std::string(refusal.message())}});
 }
 
-absl::Status DiskGate::Refusal() const {
+absl::Status DiskSpaceGuard::Refusal() const {
   // That is about the least which a job takes.
   constexpr size_t kSmallJobBytes = 4096;
   if (!results_wait_ &&

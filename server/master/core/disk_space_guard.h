@@ -20,36 +20,36 @@
 namespace drover {
 
 // Thread-safe.
-class DiskGate {
+class DiskSpaceGuard {
  public:
   // The room for what has been let through, until that is written or dropped.
-  class Claim {
+  class Reservation {
    public:
-    Claim() = default;
-    Claim(Claim&& other) noexcept { *this = std::move(other); }
-    Claim& operator=(Claim&& other) noexcept {
+    Reservation() = default;
+    Reservation(Reservation&& other) noexcept { *this = std::move(other); }
+    Reservation& operator=(Reservation&& other) noexcept {
       std::swap(gate_, other.gate_);
       std::swap(bytes_, other.bytes_);
       return *this;
     }
-    ~Claim() {
-      if (gate_ != nullptr) gate_->claimed_ -= bytes_;
+    ~Reservation() {
+      if (gate_ != nullptr) gate_->reserved_ -= bytes_;
     }
 
    private:
-    friend class DiskGate;
+    friend class DiskSpaceGuard;
 
-    DiskGate* gate_ = nullptr;
+    DiskSpaceGuard* gate_ = nullptr;
     int64_t bytes_ = 0;
   };
 
-  DiskGate(const Store& store, Switchboard& switchboard)
+  DiskSpaceGuard(const Store& store, Switchboard& switchboard)
       : store_(store), switchboard_(switchboard) {}
 
   // For the engine's loop, with every arrival in order. Returns false if it has
   // answered a call with RESOURCE_EXHAUSTED. It may take the results out of a
   // worker's message, which then is not acknowledged.
-  bool Admit(Arrival& arrival, Claim& claim);
+  bool Admit(Arrival& arrival, Reservation& reservation);
 
   // Has the workers whose results would now fit connect again, upon which they
   // send all that is unacknowledged. Logs when the disk fills and when there is
@@ -65,16 +65,16 @@ class DiskGate {
 
  private:
   // Whether this worker's reports are being passed over.
-  bool IsHolding(LinkId link) const;
+  bool IsHolding(ChannelId channel) const;
   // What may be written if that many quarters of the reserve are to stay free.
   int64_t Available(int quarters) const;
-  bool Take(int64_t bytes, int quarters, Claim& claim);
-  void Admit(input::FromWorker& from, Claim& claim);
-  void AdmitWhatFits(v1::WorkerMessage& message, Claim& claim);
+  bool Take(int64_t bytes, int quarters, Reservation& reservation);
+  void Admit(input::FromWorker& from, Reservation& reservation);
+  void AdmitWhatFits(v1::WorkerMessage& message, Reservation& reservation);
 
   const Store& store_;
   Switchboard& switchboard_;
-  std::atomic<int64_t> claimed_ = 0;
+  std::atomic<int64_t> reserved_ = 0;
   // They come before new jobs.
   std::atomic<bool> results_wait_ = false;
   std::atomic<bool> stopping_ = false;
@@ -85,7 +85,7 @@ class DiskGate {
 
   mutable std::mutex mutex_;
   // The room that each held link's first message needs. Guarded by mutex_.
-  absl::flat_hash_map<LinkId, int64_t> held_;
+  absl::flat_hash_map<ChannelId, int64_t> held_;
 };
 
 }  // namespace drover

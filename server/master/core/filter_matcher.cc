@@ -12,7 +12,7 @@ constexpr size_t kMaxUnmatchedBytes = 64 * kMiB;
 
 }  // namespace
 
-void FilterMatcher::Add(const Topic& topic,
+void FilterMatcher::Add(const CompiledFilter& topic,
                         std::shared_ptr<const Listener> listener) {
   const std::lock_guard lock(mutex_);
   const auto [audience, is_new] = audiences_.try_emplace(topic);
@@ -21,10 +21,11 @@ void FilterMatcher::Add(const Topic& topic,
   listeners.push_back(std::move(listener));
   if (!is_new) return;
   // Many topics may share a term, such as their queue, that most jobs have too.
-  const auto rarest = std::ranges::min_element(topic.terms, {}, [&](Term term) {
-    const auto others = by_key_.find(term);
-    return others == by_key_.end() ? 0 : others->second.size();
-  });
+  const auto rarest =
+      std::ranges::min_element(topic.terms, {}, [&](FilterTerm term) {
+        const auto others = by_key_.find(term);
+        return others == by_key_.end() ? 0 : others->second.size();
+      });
   if (rarest != topic.terms.end()) audience->second.key = *rarest;
   by_key_[audience->second.key].push_back(audience);
 }
@@ -98,7 +99,7 @@ void FilterMatcher::MatchNext() {
   const Digest digest = std::move(unmatched_.front());
   unmatched_.pop_front();
   unmatched_bytes_ -= digest.bytes;
-  const bool with_terms = by_key_.size() > by_key_.count(Term());
+  const bool with_terms = by_key_.size() > by_key_.count(FilterTerm());
   lock.unlock();
 
   // A watch meets the same errors when it reads, and reports them.
@@ -126,7 +127,7 @@ absl::StatusOr<FilterMatcher::Runs> FilterMatcher::FindRuns(
   }
   Runs runs;
   for (const Digest::Event& event : digest.events) {
-    std::span<const Term> terms;
+    std::span<const FilterTerm> terms;
     if (with_terms) {
       DROVER_ASSIGN_OR_RETURN(terms, job_terms_.Of(event.job, open));
     }
@@ -148,8 +149,8 @@ void FilterMatcher::Tell(const Runs* runs, ChangeSpan span) {
     if (!audience.news.first) concerned.push_back(&audience);
     audience.news.Extend(news);
   };
-  const auto match = [&](Term key, const Run& run,
-                         std::span<const Term> terms) {
+  const auto match = [&](FilterTerm key, const Run& run,
+                         std::span<const FilterTerm> terms) {
     const auto candidates = by_key_.find(key);
     if (candidates == by_key_.end()) return;
     for (const auto& audience : candidates->second) {
@@ -162,12 +163,12 @@ void FilterMatcher::Tell(const Runs* runs, ChangeSpan span) {
   if (runs == nullptr) {
     for (auto& [topic, audience] : audiences_) note(audience, span);
   } else {
-    std::span<const Term> rest = runs->terms;
+    std::span<const FilterTerm> rest = runs->terms;
     for (const Run& run : runs->each) {
-      const std::span<const Term> terms = rest.first(run.terms);
+      const std::span<const FilterTerm> terms = rest.first(run.terms);
       rest = rest.subspan(run.terms);
-      match(Term(), run, terms);
-      for (const Term term : terms) match(term, run, terms);
+      match(FilterTerm(), run, terms);
+      for (const FilterTerm term : terms) match(term, run, terms);
     }
   }
   std::vector<std::pair<std::shared_ptr<const Listener>, ChangeSpan>> notices;

@@ -13,8 +13,8 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "server/master/core/executor.h"
 #include "server/master/core/compiled_filter.h"
+#include "server/master/core/executor.h"
 #include "server/model/commit.h"
 #include "server/store/store.h"
 
@@ -45,7 +45,8 @@ class FilterMatcher {
 
   // The listener hears of each commit that a snapshot taken after this call
   // lacks.
-  void Add(const Topic& topic, std::shared_ptr<const Listener> listener);
+  void Add(const CompiledFilter& topic,
+           std::shared_ptr<const Listener> listener);
   void Remove(const std::shared_ptr<const Listener>& listener);
 
   void Publish(std::span<Commit* const> commits);
@@ -79,18 +80,18 @@ class FilterMatcher {
   struct Runs {
     std::vector<Run> each;
     // Those of each run in turn.
-    std::vector<Term> terms;
+    std::vector<FilterTerm> terms;
   };
 
   // The listeners to one topic.
   struct Audience {
     std::vector<std::shared_ptr<const Listener>> listeners;
     // The one of its terms that it is found by. None if it has none.
-    Term key;
+    FilterTerm key;
     // From the commit that is being matched.
     ChangeSpan news;
   };
-  using Audiences = std::map<Topic, Audience>;
+  using Audiences = std::map<CompiledFilter, Audience>;
 
   struct Seat {
     Audiences::iterator audience;
@@ -113,7 +114,7 @@ class FilterMatcher {
   // All guarded by mutex_.
   Audiences audiences_;
   absl::flat_hash_map<const Listener*, Seat> seats_;
-  absl::flat_hash_map<Term, std::vector<Audiences::iterator>> by_key_;
+  absl::flat_hash_map<FilterTerm, std::vector<Audiences::iterator>> by_key_;
   std::deque<Digest> unmatched_;
   size_t unmatched_bytes_ = 0;
   // A MatchNext is posted or running.

@@ -4,8 +4,8 @@
 #include <map>
 #include <utility>
 
-#include "server/log/log.h"
 #include "client/base/status_macros.h"
+#include "server/log/log.h"
 #include "server/store/entries.h"
 #include "server/store/job_reader.h"
 
@@ -13,21 +13,22 @@ namespace drover {
 
 absl::StatusOr<Recovered> Recover(Store& store, const SchedulerOptions& options,
                                   const std::shared_ptr<const Catalog>& catalog,
-                                  bool same_process, Tally& tally) {
-  DROVER_ASSIGN_OR_RETURN(const Head head, store.Lead());
+                                  bool same_process, JobCounters& counters) {
+  DROVER_ASSIGN_OR_RETURN(const StoreHead head, store.Lead());
   DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store));
-  DROVER_ASSIGN_OR_RETURN(Inheritance inheritance,
-                          ReadInheritance(reader.snapshot()));
-  inheritance.head = head;
-  inheritance.same_process = same_process;
-  auto scheduler = std::make_unique<Scheduler>(options, catalog, inheritance,
-                                               Instant::Now(), tally);
+  DROVER_ASSIGN_OR_RETURN(RecoveredState recovered_state,
+                          ReadRecoveredState(reader.snapshot()));
+  recovered_state.head = head;
+  recovered_state.same_process = same_process;
+  auto scheduler = std::make_unique<Scheduler>(
+      options, catalog, recovered_state, Instant::Now(), counters);
   std::map<KeyId, int64_t> missing_keys;
   DROVER_RETURN_IF_ERROR(
       reader.VisitOpen([&](const record::Change& last) -> absl::Status {
         DROVER_ASSIGN_OR_RETURN(const StoredJob job, reader.ForScheduler(last));
         scheduler->Restore(job);
-        if (catalog->LacksKeyFor(job.profile)) ++missing_keys[job.profile.key];
+        if (catalog->LacksKeyFor(job.job_class))
+          ++missing_keys[job.job_class.key];
         return absl::OkStatus();
       }));
   for (const auto& [key, jobs] : missing_keys) {
@@ -38,7 +39,7 @@ absl::StatusOr<Recovered> Recover(Store& store, const SchedulerOptions& options,
          {"key", FormatKeyId(key)},
          {"file", catalog->keys.file()}});
   }
-  return Recovered{inheritance.head, std::move(scheduler)};
+  return Recovered{recovered_state.head, std::move(scheduler)};
 }
 
 }  // namespace drover

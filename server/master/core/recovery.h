@@ -10,13 +10,13 @@
 namespace drover {
 
 struct Recovered {
-  Head head;
+  StoreHead head;
   std::unique_ptr<Scheduler> scheduler;
 };
 
-// Begins a new epoch. See Inheritance for `same_process`.
+// Begins a new epoch. See RecoveredState for `same_process`.
 absl::StatusOr<Recovered> Recover(Store& store, const SchedulerOptions& options,
                                   const std::shared_ptr<const Catalog>& catalog,
-                                  bool same_process, Tally& tally);
+                                  bool same_process, JobCounters& counters);
 
 }  // namespace drover

@@ -7,20 +7,20 @@
 #include <utility>
 #include <vector>
 
-#include "server/log/log.h"
 #include "client/base/status_macros.h"
+#include "server/log/log.h"
 
 namespace drover {
 
-void Janitor::Start() {
+void Retention::Start() {
   executor_.PostAfter(Duration(0), [this] { Tick(); });
 }
 
-void Janitor::Tick() {
+void Retention::Tick() {
   constexpr Duration kIdlePause = std::chrono::seconds(1);
   // The store gives back the space of one round before the next frees more.
   const bool maintaining = context_.store.Maintain();
-  engine_.disk_gate().Review();
+  loop_.disk_guard().Review();
   const absl::StatusOr<bool> swept = SweepOnce(/*only_measure=*/maintaining);
   // The engine reports a store that is away or cannot be written.
   const bool damaged = !swept.ok() && !absl::IsUnavailable(swept.status()) &&
@@ -35,9 +35,9 @@ void Janitor::Tick() {
       [this] { Tick(); });
 }
 
-absl::StatusOr<bool> Janitor::SweepOnce(bool only_measure) {
+absl::StatusOr<bool> Retention::SweepOnce(bool only_measure) {
   const auto sieve = [this](std::vector<JobId>& jobs) {
-    engine_
+    loop_
         .Look([&](const Scheduler& scheduler) {
           std::erase_if(jobs, [&](JobId job) { return scheduler.Needs(job); });
         })
@@ -51,25 +51,26 @@ absl::StatusOr<bool> Janitor::SweepOnce(bool only_measure) {
     if (only_measure || attachments_.awaiting_clients()) return false;
     DROVER_ASSIGN_OR_RETURN(
         std::optional<Removal> removal,
-        sweeper_.Plan(reader, engine_.catalog()->retention, Instant::Now().wall,
+        sweeper_.Plan(reader, loop_.catalog()->retention, Instant::Now().wall,
                       sieve, context_.store.room()));
     if (!removal) return false;
     for (const JobId job : TakeNeededByClients(removal->jobs))
-      removal->spared.push_back(job);
+      removal->retained.push_back(job);
     attachments_.SpareUnreadAttempts(removal->old_attempts);
     sweep = {.as_of = reader.head().last_change,
              .removal = *std::move(removal)};
   }
-  DROVER_RETURN_IF_ERROR(engine_.CallAndWait(std::move(sweep)).status());
+  DROVER_RETURN_IF_ERROR(loop_.CallAndWait(std::move(sweep)).status());
   return true;
 }
 
-std::vector<JobId> Janitor::TakeNeededByClients(
+std::vector<JobId> Retention::TakeNeededByClients(
     std::vector<JobId>& jobs) const {
   const std::vector<JobId> kept = attachments_.KeptAmong(jobs);
   std::vector<JobId> needed;
   std::erase_if(jobs, [&](JobId job) {
-    if (!std::ranges::binary_search(kept, job) && !context_.feed.IsAwaited(job))
+    if (!std::ranges::binary_search(kept, job) &&
+        !context_.commit_bus.IsAwaited(job))
       return false;
     needed.push_back(job);
     return true;

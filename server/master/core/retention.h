@@ -7,20 +7,20 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/master/core/scheduler_loop.h"
 #include "server/master/core/executor.h"
+#include "server/master/core/scheduler_loop.h"
 #include "server/store/sweeper.h"
 
 namespace drover {
 
-class Janitor {
+class Retention {
  public:
   // `executor` must be the one thread that reschedules: see input::Sweep. The
   // janitor works until that stops.
-  Janitor(const Context& context, Engine& engine,
-          const Attachments& attachments, Executor& executor)
+  Retention(const CallContext& context, SchedulerLoop& loop,
+            const Attachments& attachments, Executor& executor)
       : context_(context),
-        engine_(engine),
+        loop_(loop),
         attachments_(attachments),
         executor_(executor) {}
 
@@ -36,8 +36,8 @@ class Janitor {
   // Takes out of these sorted jobs those that a client needs, and returns them.
   std::vector<JobId> TakeNeededByClients(std::vector<JobId>& jobs) const;
 
-  const Context context_;
-  Engine& engine_;
+  const CallContext context_;
+  SchedulerLoop& loop_;
   const Attachments& attachments_;
   Executor& executor_;
   Sweeper sweeper_;

@@ -6,12 +6,12 @@
 #include <iterator>
 
 #include "absl/strings/str_cat.h"
+#include "client/base/status_macros.h"
 #include "server/channel/protocol.h"
 #include "server/log/log.h"
-#include "server/master/core/event_logger.h"
 #include "server/master/core/assignment_sender.h"
+#include "server/master/core/event_logger.h"
 #include "server/master/core/recovery.h"
-#include "client/base/status_macros.h"
 #include "server/store/layout.h"
 
 namespace drover {
@@ -47,7 +47,7 @@ absl::Status ForClients(const absl::Status& cause) {
           absl::StrCat("the store cannot be written: ", cause.message())};
 }
 
-v1::ClientUpdate& AddClientUpdate(int64_t job, const Placement& placed,
+v1::ClientUpdate& AddClientUpdate(int64_t job, const AttemptLocation& placed,
                                   v1::MasterMessage& message) {
   v1::ClientUpdate& update = *message.add_client_updates();
   update.set_job_id(job);
@@ -57,42 +57,44 @@ v1::ClientUpdate& AddClientUpdate(int64_t job, const Placement& placed,
 
 }  // namespace
 
-Engine::Engine(const Context& context, Switchboard& switchboard,
-               Inquiries& inquiries, Attachments& attachments,
-               StoreHealth& health, SchedulerOptions options,
-               std::shared_ptr<const Catalog> catalog)
+SchedulerLoop::SchedulerLoop(const CallContext& context,
+                             Switchboard& switchboard,
+                             WorkerRequests& worker_requests,
+                             Attachments& attachments, StoreHealth& health,
+                             SchedulerOptions options,
+                             std::shared_ptr<const Catalog> catalog)
     : context_(context),
       switchboard_(switchboard),
-      inquiries_(inquiries),
+      worker_requests_(worker_requests),
       attachments_(attachments),
       health_(health),
       options_(std::move(options)),
-      tally_(std::make_unique<Tally>()),
+      counters_(std::make_unique<JobCounters>()),
       catalog_(std::move(catalog)) {}
 
-absl::Status Engine::Start() {
+absl::Status SchedulerLoop::Start() {
   DROVER_RETURN_IF_ERROR(Install(/*same_process=*/false));
-  loop_ = std::jthread([this] { Loop(); });
+  loop_thread_ = std::jthread([this] { Loop(); });
   committer_ = std::jthread([this] { CommitLoop(); });
-  pthread_setname_np(loop_.native_handle(), "drover-loop");
+  pthread_setname_np(loop_thread_.native_handle(), "drover-loop");
   pthread_setname_np(committer_.native_handle(), "drover-commit");
   return absl::OkStatus();
 }
 
-void Engine::Stop() {
+void SchedulerLoop::Stop() {
   switchboard_.Shut();
-  if (loop_.joinable()) loop_.join();
+  if (loop_thread_.joinable()) loop_thread_.join();
   if (committer_.joinable()) committer_.join();
   switchboard_.CloseAll(ShuttingDown());
 }
 
-void Engine::Reconfigure(Catalog catalog) {
+void SchedulerLoop::Reconfigure(Catalog catalog) {
   const std::lock_guard lock(mutex_);
   catalog.keys = catalog_->keys;
   Adopt(std::move(catalog));
 }
 
-void Engine::SetKeys(const Keyring& keys) {
+void SchedulerLoop::SetKeys(const Keyring& keys) {
   const std::lock_guard lock(mutex_);
   if (keys == catalog_->keys) return;
   Catalog catalog = *catalog_;
@@ -100,35 +102,35 @@ void Engine::SetKeys(const Keyring& keys) {
   Adopt(std::move(catalog));
 }
 
-void Engine::Adopt(Catalog catalog) {
+void SchedulerLoop::Adopt(Catalog catalog) {
   catalog_ = std::make_shared<const Catalog>(std::move(catalog));
   switchboard_.Post({input::Reconfigure{catalog_}});
 }
 
-std::shared_ptr<const Catalog> Engine::catalog() const {
+std::shared_ptr<const Catalog> SchedulerLoop::catalog() const {
   const std::lock_guard lock(mutex_);
   return catalog_;
 }
 
-MasterStatistics Engine::Statistics() const {
+MasterStatistics SchedulerLoop::Statistics() const {
   std::unique_lock lock(mutex_);
   MasterStatistics statistics = statistics_;
   lock.unlock();
   // Neither of these grows with the number of jobs or queues.
   const std::lock_guard scheduler_lock(scheduler_mutex_);
-  statistics.tally = *tally_;
+  statistics.counters = *counters_;
   if (scheduler_ != nullptr)
-    statistics.census = scheduler_->TakeCensus(Instant::Now().wall);
+    statistics.gauges = scheduler_->ReadGauges(Instant::Now().wall);
   return statistics;
 }
 
-void Engine::Loop() {
+void SchedulerLoop::Loop() {
   std::optional<SteadyTime> wake;
   while (auto arrivals = switchboard_.Take(wake)) {
     std::vector<Input> inputs;
-    Stride stride;
+    StepResult stride;
     for (Arrival& arrival : *arrivals) {
-      if (!disk_gate_.Admit(arrival, stride.room)) continue;
+      if (!disk_guard_.Admit(arrival, stride.room)) continue;
       if (arrival.done)
         stride.callers[CallOf(arrival.input)] = std::move(arrival.done);
       if (Screen(arrival.input)) inputs.push_back(std::move(arrival.input));
@@ -140,59 +142,64 @@ void Engine::Loop() {
   strode_.notify_one();
 }
 
-bool Engine::Screen(Input& input) {
-  if (const auto* closed = std::get_if<input::LinkClosed>(&input))
-    inquiries_.GiveUp(closed->link);
+bool SchedulerLoop::Screen(Input& input) {
+  if (const auto* closed = std::get_if<input::ChannelClosed>(&input))
+    worker_requests_.GiveUp(closed->channel);
   auto* from = std::get_if<input::FromWorker>(&input);
   if (from == nullptr) return true;
-  const std::shared_ptr<Link> link = switchboard_.Find(from->link);
-  if (link == nullptr) return false;
+  const std::shared_ptr<OpenChannel> channel = switchboard_.Find(from->channel);
+  if (channel == nullptr) return false;
   const absl::Status kept =
-      CheckProtocol(from->message, /*is_first=*/link->instance.empty());
+      CheckProtocol(from->message, /*is_first=*/channel->instance.empty());
   if (!kept.ok()) {
-    switchboard_.Close(link->id, kept);
+    switchboard_.Close(channel->id, kept);
     return false;
   }
-  if (link->instance.empty()) link->instance = from->message.hello().instance();
+  if (channel->instance.empty())
+    channel->instance = from->message.hello().instance();
   for (v1::Finding& finding : *from->message.mutable_findings())
-    inquiries_.Answer(link->id, std::move(finding));
+    worker_requests_.Answer(channel->id, std::move(finding));
   for (const v1::AttachmentNotice& notice : from->message.notices())
-    PassOn(*link, notice);
+    PassOn(*channel, notice);
   return true;
 }
 
-void Engine::PassOn(Link& link, const v1::AttachmentNotice& notice) {
-  const std::optional<Placement> placed = PlacementOf(JobId(notice.job_id()));
-  if (!placed || placed->link != link.id ||
+void SchedulerLoop::PassOn(OpenChannel& channel,
+                           const v1::AttachmentNotice& notice) {
+  const std::optional<AttemptLocation> placed =
+      LocationOf(JobId(notice.job_id()));
+  if (!placed || placed->channel != channel.id ||
       attachments_.Notify(placed->attachment, notice)) {
     return;
   }
   v1::MasterMessage message;
   AddClientUpdate(notice.job_id(), *placed, message).set_detached(true);
-  link.SendOnceWelcomed(std::move(message));
+  channel.SendOnceWelcomed(std::move(message));
 }
 
-std::optional<Placement> Engine::PlacementOf(JobId job) const {
+std::optional<AttemptLocation> SchedulerLoop::LocationOf(JobId job) const {
   const std::lock_guard lock(scheduler_mutex_);
-  return scheduler_ == nullptr ? std::nullopt : scheduler_->PlacementOf(job);
+  return scheduler_ == nullptr ? std::nullopt : scheduler_->LocationOf(job);
 }
 
-void Engine::SendInput(const std::string& attachment,
-                       const v1::InputPiece& piece) {
-  const std::optional<Placement> placed = PlacementOf(JobId(piece.job_id()));
+void SchedulerLoop::SendInput(const std::string& attachment,
+                              const v1::InputPiece& piece) {
+  const std::optional<AttemptLocation> placed =
+      LocationOf(JobId(piece.job_id()));
   if (!placed || placed->attempt != piece.attempt() ||
       placed->attachment != attachment || !placed->manages_streams) {
     return;
   }
-  const std::shared_ptr<Link> link = switchboard_.Find(placed->link);
-  if (link == nullptr) return;
+  const std::shared_ptr<OpenChannel> channel =
+      switchboard_.Find(placed->channel);
+  if (channel == nullptr) return;
   v1::MasterMessage message;
   *AddClientUpdate(piece.job_id(), *placed, message).mutable_input() = piece;
-  link->SendOnceWelcomed(std::move(message));
+  channel->SendOnceWelcomed(std::move(message));
 }
 
-std::optional<SteadyTime> Engine::StepOnce(std::vector<Input>& inputs,
-                                           Stride stride) {
+std::optional<SteadyTime> SchedulerLoop::StepOnce(std::vector<Input>& inputs,
+                                                  StepResult stride) {
   std::unique_lock lock(scheduler_mutex_);
   if (scheduler_ == nullptr) {
     const absl::Status trouble = trouble_;
@@ -203,28 +210,28 @@ std::optional<SteadyTime> Engine::StepOnce(std::vector<Input>& inputs,
   }
 
   std::vector<OutputChunk> output;
-  std::vector<LinkId> closed;
+  std::vector<ChannelId> closed;
   for (Input& input : inputs) {
     if (auto* from = std::get_if<input::FromWorker>(&input))
       TakeOutput(*from, output);
-    if (auto* gone = std::get_if<input::LinkClosed>(&input))
-      closed.push_back(gone->link);
+    if (auto* gone = std::get_if<input::ChannelClosed>(&input))
+      closed.push_back(gone->channel);
   }
   // A rebuild may have closed a link since it was screened, and a new scheduler
   // must not greet it.
   std::erase_if(inputs, [this](const Input& input) {
     const auto* from = std::get_if<input::FromWorker>(&input);
-    return from != nullptr && switchboard_.Find(from->link) == nullptr;
+    return from != nullptr && switchboard_.Find(from->channel) == nullptr;
   });
   const Instant now = Instant::Now();
   stride.step = scheduler_->Run(now, inputs);
   stride.step.commit.output = std::move(output);
-  for (const LinkId link : closed)
-    switchboard_.Close(link, absl::CancelledError("the worker hung up"));
+  for (const ChannelId channel : closed)
+    switchboard_.Close(channel, absl::CancelledError("the worker hung up"));
 
   const std::optional<Duration> wake_after = stride.step.wake_after;
   if (!stride.step.commit.empty() || !stride.step.replies.empty() ||
-      !stride.step.letters.empty()) {
+      !stride.step.worker_updates.empty()) {
     const std::lock_guard strides_lock(mutex_);
     strides_.push_back(std::move(stride));
   }
@@ -233,15 +240,15 @@ std::optional<SteadyTime> Engine::StepOnce(std::vector<Input>& inputs,
   return wake_after ? std::optional(now.steady + *wake_after) : std::nullopt;
 }
 
-void Engine::TakeOutput(input::FromWorker& from,
-                        std::vector<OutputChunk>& output) {
-  const std::shared_ptr<Link> link =
-      from.message.output().empty() ? nullptr : switchboard_.Find(from.link);
-  if (link == nullptr) return;
+void SchedulerLoop::TakeOutput(input::FromWorker& from,
+                               std::vector<OutputChunk>& output) {
+  const std::shared_ptr<OpenChannel> channel =
+      from.message.output().empty() ? nullptr : switchboard_.Find(from.channel);
+  if (channel == nullptr) return;
   for (v1::Output& chunk : *from.message.mutable_output()) {
     const JobId job(chunk.job_id());
     const std::optional<int32_t> attempt =
-        scheduler_->HeldAttempt(link->instance, {job, chunk.ticket()});
+        scheduler_->HeldAttempt(channel->instance, {job, chunk.ticket()});
     if (!attempt) continue;
     const OutputStream stream = chunk.stream() == v1::Output::STDOUT
                                     ? v1::ReadOutputResponse::STDOUT
@@ -256,16 +263,16 @@ void Engine::TakeOutput(input::FromWorker& from,
   }
 }
 
-void Engine::CommitLoop() {
+void SchedulerLoop::CommitLoop() {
   while (true) {
     std::unique_lock lock(mutex_);
     strode_.wait(lock, [this] { return !strides_.empty() || loop_ended_; });
     if (strides_.empty()) return;
-    std::vector<Stride> strides = std::exchange(strides_, {});
+    std::vector<StepResult> strides = std::exchange(strides_, {});
     lock.unlock();
 
     std::vector<Commit*> commits;
-    for (Stride& stride : strides) {
+    for (StepResult& stride : strides) {
       if (!stride.step.commit.empty()) commits.push_back(&stride.step.commit);
     }
     health_.BeginCommit(RoughBytes(commits));
@@ -277,11 +284,11 @@ void Engine::CommitLoop() {
   }
 }
 
-absl::Status Engine::Write(std::span<Commit* const> commits) {
+absl::Status SchedulerLoop::Write(std::span<Commit* const> commits) {
   if (commits.empty()) return absl::OkStatus();
   const SteadyTime start = Instant::Now().steady;
   DROVER_ASSIGN_OR_RETURN(Rows rows, LayOut(commits, head_, context_.store));
-  const Head head = rows.head;
+  const StoreHead head = rows.head;
   DROVER_RETURN_IF_ERROR(context_.store.Write(std::move(rows)));
   const std::lock_guard lock(mutex_);
   statistics_.commit_time.Observe(Instant::Now().steady - start);
@@ -291,25 +298,25 @@ absl::Status Engine::Write(std::span<Commit* const> commits) {
   return absl::OkStatus();
 }
 
-absl::Status Engine::Release(std::vector<Stride>& strides,
-                             std::span<Commit* const> commits) {
+absl::Status SchedulerLoop::Release(std::vector<StepResult>& strides,
+                                    std::span<Commit* const> commits) {
   // Workers first, as they may be idle.
   absl::Status delivered;
   {
     const std::shared_ptr<const Catalog> latest = catalog();
-    Courier courier(context_.store, switchboard_, options_, latest->keys,
-                    commits);
-    for (const Stride& stride : strides) {
-      for (const auto& [link, letter] : stride.step.letters) {
-        if (delivered.ok()) delivered = courier.Deliver(link, letter);
-        if (letter.dispatches.empty()) continue;
+    AssignmentSender sender(context_.store, switchboard_, options_,
+                            latest->keys, commits);
+    for (const StepResult& stride : strides) {
+      for (const auto& [channel, update] : stride.step.worker_updates) {
+        if (delivered.ok()) delivered = sender.Deliver(channel, update);
+        if (update.dispatches.empty()) continue;
         const std::lock_guard lock(mutex_);
         statistics_.dispatch_size.Observe(
-            static_cast<double>(letter.dispatches.size()));
+            static_cast<double>(update.dispatches.size()));
       }
     }
   }
-  for (Stride& stride : strides) {
+  for (StepResult& stride : strides) {
     for (Reply& reply : stride.step.replies) {
       const auto caller = stride.callers.extract(reply.call);
       caller.mapped()(reply.status.ok()
@@ -318,11 +325,12 @@ absl::Status Engine::Release(std::vector<Stride>& strides,
     }
     LogCommit(stride.step.commit);
   }
-  if (!commits.empty()) context_.feed.Publish(commits, head_.last_change);
+  if (!commits.empty()) context_.commit_bus.Publish(commits, head_.last_change);
   return delivered;
 }
 
-void Engine::Rebuild(const absl::Status& cause, std::vector<Stride> lost) {
+void SchedulerLoop::Rebuild(const absl::Status& cause,
+                            std::vector<StepResult> lost) {
   Log(LogLevel::kError, "the store failed",
       {{"why", std::string(cause.message())}});
   const absl::Status trouble = ForClients(cause);
@@ -337,7 +345,7 @@ void Engine::Rebuild(const absl::Status& cause, std::vector<Stride> lost) {
   }
   discarded.reset();
   switchboard_.CloseAll(trouble);
-  for (const Stride& stride : lost) {
+  for (const StepResult& stride : lost) {
     for (const auto& [call, done] : stride.callers) done(trouble);
   }
   for (Duration pause = kFirstRebuildPause;;
@@ -350,17 +358,17 @@ void Engine::Rebuild(const absl::Status& cause, std::vector<Stride> lost) {
   Log(LogLevel::kInfo, "recovered from the store");
 }
 
-absl::Status Engine::Install(bool same_process) {
+absl::Status SchedulerLoop::Install(bool same_process) {
   std::unique_lock lock(scheduler_mutex_);
-  auto tally = std::make_unique<Tally>(*tally_);
+  auto counters = std::make_unique<JobCounters>(*counters_);
   lock.unlock();
   DROVER_ASSIGN_OR_RETURN(
       Recovered recovered,
-      Recover(context_.store, options_, catalog(), same_process, *tally));
+      Recover(context_.store, options_, catalog(), same_process, *counters));
   head_ = recovered.head;
-  context_.feed.SkipTo(head_.last_change);
+  context_.commit_bus.SkipTo(head_.last_change);
   lock.lock();
-  tally_ = std::move(tally);
+  counters_ = std::move(counters);
   scheduler_ = std::move(recovered.scheduler);
   trouble_ = absl::OkStatus();
   epoch_ = head_.epoch;

@@ -18,20 +18,21 @@
 #include "server/master/core/attachments.h"
 #include "server/master/core/call_context.h"
 #include "server/master/core/disk_space_guard.h"
-#include "server/master/core/worker_requests.h"
 #include "server/master/core/store_health.h"
 #include "server/master/core/switchboard.h"
+#include "server/master/core/worker_requests.h"
 #include "server/scheduler/scheduler.h"
 
 namespace drover {
 
 // Thread-safe.
-class Engine {
+class SchedulerLoop {
  public:
-  Engine(const Context& context, Switchboard& switchboard, Inquiries& inquiries,
-         Attachments& attachments, StoreHealth& health,
-         SchedulerOptions options, std::shared_ptr<const Catalog> catalog);
-  ~Engine() { Stop(); }
+  SchedulerLoop(const CallContext& context, Switchboard& switchboard,
+                WorkerRequests& worker_requests, Attachments& attachments,
+                StoreHealth& health, SchedulerOptions options,
+                std::shared_ptr<const Catalog> catalog);
+  ~SchedulerLoop() { Stop(); }
 
   absl::Status Start();
   // Finishes what has arrived, and closes the channels.
@@ -71,7 +72,7 @@ class Engine {
   Epoch epoch() const { return epoch_; }
 
   // None unless a worker holds an attempt of the job.
-  std::optional<Placement> PlacementOf(JobId job) const;
+  std::optional<AttemptLocation> LocationOf(JobId job) const;
   // Passes the piece on if the attempt is running, and belongs to that
   // attachment. The worker asks again for a piece that is lost.
   void SendInput(const std::string& attachment, const v1::InputPiece& piece);
@@ -82,14 +83,14 @@ class Engine {
   std::shared_ptr<const Catalog> catalog() const;
   MasterStatistics Statistics() const;
 
-  DiskGate& disk_gate() { return disk_gate_; }
+  DiskSpaceGuard& disk_guard() { return disk_guard_; }
 
  private:
   // A step, and those who wait for its replies.
-  struct Stride {
+  struct StepResult {
     Step step;
     absl::flat_hash_map<CallId, Done<Reply>> callers;
-    DiskGate::Claim room;
+    DiskSpaceGuard::Reservation room;
   };
 
   // Needs mutex_.
@@ -98,30 +99,31 @@ class Engine {
   void Loop();
   // Returns false if the input is not for the scheduler.
   bool Screen(Input& input);
-  void PassOn(Link& link, const v1::AttachmentNotice& notice);
+  void PassOn(OpenChannel& channel, const v1::AttachmentNotice& notice);
   // Returns when to step again.
-  std::optional<SteadyTime> StepOnce(std::vector<Input>& inputs, Stride stride);
+  std::optional<SteadyTime> StepOnce(std::vector<Input>& inputs,
+                                     StepResult stride);
   void TakeOutput(input::FromWorker& from, std::vector<OutputChunk>& output);
 
   void CommitLoop();
   absl::Status Write(std::span<Commit* const> commits);
-  absl::Status Release(std::vector<Stride>& strides,
+  absl::Status Release(std::vector<StepResult>& strides,
                        std::span<Commit* const> commits);
-  void Rebuild(const absl::Status& cause, std::vector<Stride> lost);
+  void Rebuild(const absl::Status& cause, std::vector<StepResult> lost);
   absl::Status Install(bool same_process);
 
-  const Context context_;
+  const CallContext context_;
   Switchboard& switchboard_;
-  Inquiries& inquiries_;
+  WorkerRequests& worker_requests_;
   Attachments& attachments_;
   StoreHealth& health_;
   const SchedulerOptions options_;
   std::atomic<uint64_t> last_call_ = 0;
   std::atomic<Epoch> epoch_;
-  DiskGate disk_gate_{context_.store, switchboard_};
+  DiskSpaceGuard disk_guard_{context_.store, switchboard_};
 
   mutable std::mutex scheduler_mutex_;
-  std::unique_ptr<Tally> tally_;  // Guarded by scheduler_mutex_.
+  std::unique_ptr<JobCounters> counters_;  // Guarded by scheduler_mutex_.
   std::unique_ptr<Scheduler>
       scheduler_;  // Guarded by scheduler_mutex_. Null unless trouble_ is OK.
   absl::Status trouble_;  // Guarded by scheduler_mutex_.
@@ -129,16 +131,16 @@ class Engine {
   // Taken after scheduler_mutex_, if both are.
   mutable std::mutex mutex_;
   std::condition_variable strode_;
-  std::vector<Stride> strides_;  // Guarded by mutex_.
-  bool loop_ended_ = false;      // Guarded by mutex_.
+  std::vector<StepResult> strides_;  // Guarded by mutex_.
+  bool loop_ended_ = false;          // Guarded by mutex_.
   MasterStatistics
       statistics_;  // Guarded by mutex_. The committer's part only.
   std::shared_ptr<const Catalog> catalog_;  // Guarded by mutex_.
 
   // The committer's own.
-  Head head_;
+  StoreHead head_;
 
-  std::jthread loop_;
+  std::jthread loop_thread_;
   std::jthread committer_;
 };
 

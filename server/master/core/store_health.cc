@@ -6,9 +6,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "server/log/log.h"
 #include "client/base/limits.h"
 #include "client/base/text.h"
+#include "server/log/log.h"
 
 namespace drover {
 namespace {

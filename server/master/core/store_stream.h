@@ -15,11 +15,11 @@
 namespace drover {
 
 template <typename Message>
-class Follower : public Stream<Message>,
-                 public Subscriber,
-                 public std::enable_shared_from_this<Follower<Message>> {
+class StoreStream : public Stream<Message>,
+                    public Subscriber,
+                    public std::enable_shared_from_this<StoreStream<Message>> {
  public:
-  explicit Follower(const Context& context) : context_(context) {}
+  explicit StoreStream(const CallContext& context) : context_(context) {}
 
   void Next(Done<std::optional<Message>> done) final {
     std::unique_lock lock(mutex_);
@@ -34,7 +34,7 @@ class Follower : public Stream<Message>,
     std::unique_lock lock(mutex_);
     end_.Update(reason);
     Rouse(std::move(lock));
-    context_.feed.Unsubscribe(this);
+    context_.commit_bus.Unsubscribe(this);
   }
 
   void Notify(std::span<const record::Change* const> events) final {
@@ -51,12 +51,12 @@ class Follower : public Stream<Message>,
   virtual absl::StatusOr<Pulled> Pull(Message& message) = 0;
 
   absl::Status Subscribe(std::span<const JobId> jobs) {
-    return context_.feed.Subscribe(this->shared_from_this(), jobs);
+    return context_.commit_bus.Subscribe(this->shared_from_this(), jobs);
   }
 
-  absl::Status Subscribe(const Topic& topic) {
+  absl::Status Subscribe(const CompiledFilter& topic) {
     const auto self = this->shared_from_this();
-    return context_.feed.Subscribe(
+    return context_.commit_bus.Subscribe(
         self, topic, [self](ChangeSpan news) { self->Hear(news); });
   }
 
@@ -66,7 +66,7 @@ class Follower : public Stream<Message>,
     return std::exchange(news_, {});
   }
 
-  const Context context_;
+  const CallContext context_;
   const StreamShare share_;
 
  private:
@@ -100,7 +100,7 @@ class Follower : public Stream<Message>,
     if (!end_.ok()) {
       Answer(std::move(lock), absl::Status(end_));
       // It may have subscribed just after it was aborted.
-      context_.feed.Unsubscribe(this);
+      context_.commit_bus.Unsubscribe(this);
     } else if (*pulled == Pulled::kEnd) {
       Answer(std::move(lock), std::optional<Message>());
     } else if (*pulled == Pulled::kMessage || heartbeat_due_) {

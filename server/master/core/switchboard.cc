@@ -7,36 +7,40 @@ namespace {
 
 constexpr size_t kMaxLinks = 10'000;
 
-class LinkInbox final : public MasterInbox {
+class ChannelInbox final : public MasterInbox {
  public:
-  LinkInbox(std::shared_ptr<Switchboard> switchboard, LinkId link, bool local)
-      : switchboard_(std::move(switchboard)), link_(link), local_(local) {}
+  ChannelInbox(std::shared_ptr<Switchboard> switchboard, ChannelId channel,
+               bool local)
+      : switchboard_(std::move(switchboard)),
+        channel_(channel),
+        local_(local) {}
 
   void Send(v1::WorkerMessage message) override {
-    switchboard_->Post({input::FromWorker{link_, local_, std::move(message)}});
+    switchboard_->Post(
+        {input::FromWorker{channel_, local_, std::move(message)}});
   }
 
   // By way of the loop, so that what was sent before still counts.
   void Close(absl::Status reason) override {
     switchboard_->Post(
-        {input::LinkClosed{link_, absl::IsInvalidArgument(reason)}});
+        {input::ChannelClosed{channel_, absl::IsInvalidArgument(reason)}});
   }
 
  private:
   const std::shared_ptr<Switchboard> switchboard_;
-  const LinkId link_;
+  const ChannelId channel_;
   const bool local_;
 };
 
 }  // namespace
 
-void Link::SendOnceWelcomed(v1::MasterMessage message) {
+void OpenChannel::SendOnceWelcomed(v1::MasterMessage message) {
   const std::lock_guard lock(mutex_);
   if (welcomed_) return worker->Send(std::move(message));
   kept_back_.push_back(std::move(message));
 }
 
-void Link::MarkWelcomed() {
+void OpenChannel::MarkWelcomed() {
   const std::lock_guard lock(mutex_);
   welcomed_ = true;
   for (v1::MasterMessage& message : std::exchange(kept_back_, {}))
@@ -45,41 +49,41 @@ void Link::MarkWelcomed() {
 
 std::shared_ptr<MasterInbox> Switchboard::Open(
     std::shared_ptr<WorkerInbox> worker, bool local) {
-  auto link = std::make_shared<Link>();
-  link->worker = std::move(worker);
-  link->local = local;
+  auto channel = std::make_shared<OpenChannel>();
+  channel->worker = std::move(worker);
+  channel->local = local;
   std::unique_lock lock(mutex_);
-  link->id = ++last_link_;
+  channel->id = ++last_channel_;
   absl::Status refusal;
-  if (!local && links_.size() >= kMaxLinks)
+  if (!local && channels_.size() >= kMaxLinks)
     refusal = absl::ResourceExhaustedError("the limit is 10,000 workers");
   if (shut_) refusal = ShuttingDown();
-  if (refusal.ok()) links_[link->id] = link;
+  if (refusal.ok()) channels_[channel->id] = channel;
   lock.unlock();
-  if (!refusal.ok()) link->worker->Close(refusal);
-  return std::make_shared<LinkInbox>(shared_from_this(), link->id, local);
+  if (!refusal.ok()) channel->worker->Close(refusal);
+  return std::make_shared<ChannelInbox>(shared_from_this(), channel->id, local);
 }
 
-std::shared_ptr<Link> Switchboard::Find(LinkId id) {
+std::shared_ptr<OpenChannel> Switchboard::Find(ChannelId id) {
   const std::lock_guard lock(mutex_);
-  const auto link = links_.find(id);
-  return link == links_.end() ? nullptr : link->second;
+  const auto channel = channels_.find(id);
+  return channel == channels_.end() ? nullptr : channel->second;
 }
 
-void Switchboard::Close(LinkId id, const absl::Status& reason) {
+void Switchboard::Close(ChannelId id, const absl::Status& reason) {
   std::unique_lock lock(mutex_);
-  const auto link = links_.extract(id);
+  const auto channel = channels_.extract(id);
   lock.unlock();
-  if (link.empty()) return;
-  link.mapped()->worker->Close(reason);
-  Post({input::LinkClosed{id, absl::IsInvalidArgument(reason)}});
+  if (channel.empty()) return;
+  channel.mapped()->worker->Close(reason);
+  Post({input::ChannelClosed{id, absl::IsInvalidArgument(reason)}});
 }
 
 void Switchboard::CloseAll(const absl::Status& reason) {
   std::unique_lock lock(mutex_);
-  const auto links = links_;
+  const auto links = channels_;
   lock.unlock();
-  for (const auto& [id, link] : links) Close(id, reason);
+  for (const auto& [id, channel] : links) Close(id, reason);
 }
 
 void Switchboard::Post(Arrival arrival) {

@@ -15,13 +15,13 @@
 
 namespace drover {
 
-struct Link {
+struct OpenChannel {
   // Nothing may go out before the welcome, and the scheduler knows of a worker
   // before that is durable. So these keep a message back until then.
   void SendOnceWelcomed(v1::MasterMessage message);
   void MarkWelcomed();
 
-  LinkId id;
+  ChannelId id;
   std::shared_ptr<WorkerInbox> worker;
   bool local = false;
   // From its hello. For the loop alone.
@@ -46,9 +46,9 @@ class Switchboard : public std::enable_shared_from_this<Switchboard> {
                                     bool local);
 
   // Null once it is closed.
-  std::shared_ptr<Link> Find(LinkId id);
+  std::shared_ptr<OpenChannel> Find(ChannelId id);
   // Tells the worker why, and the loop that it is closed.
-  void Close(LinkId id, const absl::Status& reason);
+  void Close(ChannelId id, const absl::Status& reason);
   void CloseAll(const absl::Status& reason);
 
   // After Shut, a call is answered with UNAVAILABLE and other inputs are
@@ -64,8 +64,8 @@ class Switchboard : public std::enable_shared_from_this<Switchboard> {
   std::condition_variable arrived_;
   // All guarded by mutex_.
   std::vector<Arrival> arrivals_;
-  absl::flat_hash_map<LinkId, std::shared_ptr<Link>> links_;
-  LinkId last_link_;
+  absl::flat_hash_map<ChannelId, std::shared_ptr<OpenChannel>> channels_;
+  ChannelId last_channel_;
   bool shut_ = false;
 };
 

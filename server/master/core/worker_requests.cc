@@ -4,54 +4,54 @@
 
 namespace drover {
 
-void Inquiries::Ask(LinkId link_id, v1::Inspection inspection,
-                    Listener listener) {
+void WorkerRequests::Ask(ChannelId channel_id, v1::Inspection inspection,
+                         Listener listener) {
   const Duration patience =
       std::chrono::seconds(2) +
       std::chrono::milliseconds(inspection.read_output().wait_ms());
   constexpr size_t kMaxOpen = 10'000;
   std::unique_lock lock(mutex_);
-  const std::shared_ptr<Link> link = switchboard_.Find(link_id);
-  if (link == nullptr || open_.size() >= kMaxOpen) {
+  const std::shared_ptr<OpenChannel> channel = switchboard_.Find(channel_id);
+  if (channel == nullptr || open_.size() >= kMaxOpen) {
     lock.unlock();
     return listener({});
   }
   v1::Finding nothing;
   nothing.set_id(++last_id_);
-  open_[{link_id, last_id_}] = {
+  open_[{channel_id, last_id_}] = {
       std::move(listener),
-      alarms_.PostAfter(patience, [=, this] { Answer(link_id, nothing); })};
+      alarms_.PostAfter(patience, [=, this] { Answer(channel_id, nothing); })};
   lock.unlock();
 
   v1::MasterMessage message;
   inspection.set_id(nothing.id());
   *message.add_inspections() = std::move(inspection);
-  link->SendOnceWelcomed(std::move(message));
+  channel->SendOnceWelcomed(std::move(message));
 }
 
-void Inquiries::Answer(LinkId link, v1::Finding finding) {
+void WorkerRequests::Answer(ChannelId channel, v1::Finding finding) {
   std::unique_lock lock(mutex_);
-  const auto inquiry = open_.extract({link, finding.id()});
+  const auto inquiry = open_.extract({channel, finding.id()});
   lock.unlock();
   if (inquiry.empty()) return;
   alarms_.Cancel(inquiry.mapped().alarm);
   inquiry.mapped().listener(std::move(finding));
 }
 
-void Inquiries::GiveUp(LinkId link) {
+void WorkerRequests::GiveUp(ChannelId channel) {
   while (true) {
     v1::Finding nothing;
     {
       const std::lock_guard lock(mutex_);
-      const auto next = open_.lower_bound({link, 0});
-      if (next == open_.end() || next->first.first != link) return;
+      const auto next = open_.lower_bound({channel, 0});
+      if (next == open_.end() || next->first.first != channel) return;
       nothing.set_id(next->first.second);
     }
-    Answer(link, std::move(nothing));
+    Answer(channel, std::move(nothing));
   }
 }
 
-void Inquiries::GiveUp() {
+void WorkerRequests::GiveUp() {
   std::unique_lock lock(mutex_);
   const auto abandoned = std::exchange(open_, {});
   lock.unlock();

@@ -12,24 +12,24 @@
 namespace drover {
 
 // Thread-safe.
-class Inquiries {
+class WorkerRequests {
  public:
   // Gets an empty finding if the worker does not answer within 2 seconds of
   // when it should, or its link closes. Must not block.
   using Listener = std::function<void(v1::Finding)>;
 
-  Inquiries(Switchboard& switchboard, Executor& alarms)
+  WorkerRequests(Switchboard& switchboard, Executor& alarms)
       : switchboard_(switchboard), alarms_(alarms) {}
 
   // Gives the inspection its id.
-  void Ask(LinkId link, v1::Inspection inspection, Listener listener);
-  void Answer(LinkId link, v1::Finding finding);
+  void Ask(ChannelId channel, v1::Inspection inspection, Listener listener);
+  void Answer(ChannelId channel, v1::Finding finding);
   // For a link that has closed, and for when all have.
-  void GiveUp(LinkId link);
+  void GiveUp(ChannelId channel);
   void GiveUp();
 
  private:
-  struct Inquiry {
+  struct WorkerRequest {
     Listener listener;
     Executor::Alarm alarm;
   };
@@ -37,8 +37,9 @@ class Inquiries {
   Switchboard& switchboard_;
   Executor& alarms_;
   std::mutex mutex_;
-  std::map<std::pair<LinkId, uint64_t>, Inquiry> open_;  // Guarded by mutex_.
-  uint64_t last_id_ = 0;                                 // Guarded by mutex_.
+  std::map<std::pair<ChannelId, uint64_t>, WorkerRequest>
+      open_;              // Guarded by mutex_.
+  uint64_t last_id_ = 0;  // Guarded by mutex_.
 };
 
 }  // namespace drover

@@ -199,14 +199,14 @@ std::string DescribeMissingInterpreter(std::string_view start) {
          ", which cannot be found";
 }
 
-Outcome SystemError(const Command& command, int error) {
-  Outcome outcome = SpawnError(command, ErrorText(error));
+CommandResult SystemError(const Command& command, int error) {
+  CommandResult outcome = SpawnError(command, ErrorText(error));
   outcome.shortage =
       error == EAGAIN || error == EMFILE || error == ENFILE || error == ENOMEM;
   return outcome;
 }
 
-Outcome ToOutcome(const Command& command, const Ending& ending) {
+CommandResult ToOutcome(const Command& command, const Ending& ending) {
   const auto path_error = [&](const char* what, const std::string& path) {
     return SpawnError(command,
                       what + Shortened(path) + ": " + ErrorText(ending.error));
@@ -230,10 +230,11 @@ Outcome ToOutcome(const Command& command, const Ending& ending) {
     case SpawnStep::kExecute:
       return SystemError(command, ending.error);
   }
-  if (ending.lease_ran_out) return {.kind = Outcome::Kind::kLeaseRanOut};
+  if (ending.lease_ran_out) return {.kind = CommandResult::Kind::kLeaseRanOut};
   const int status = ending.wait_status;
   const bool exited = WIFEXITED(status);
-  return {.kind = exited ? Outcome::Kind::kExited : Outcome::Kind::kSignalled,
+  return {.kind = exited ? CommandResult::Kind::kExited
+                         : CommandResult::Kind::kSignalled,
           .exit_code = exited ? WEXITSTATUS(status) : 0,
           .signal = exited ? 0 : WTERMSIG(status),
           .cpu_time = std::chrono::microseconds(ending.cpu_microseconds),
@@ -290,8 +291,9 @@ class Helper::Binding {
 Helper::Helper(pid_t pid, Descriptor socket, uint64_t generation)
     : pid_(pid), socket_(std::move(socket)), generation_(generation) {}
 
-std::optional<Outcome> Helper::Run(const Command& command, Execution& execution,
-                                   const Callbacks& callbacks) {
+std::optional<CommandResult> Helper::Run(const Command& command,
+                                         Execution& execution,
+                                         const Callbacks& callbacks) {
   OutputPipes pipes = {OutputPipe(Stream::kStdout, callbacks),
                        OutputPipe(Stream::kStderr, callbacks)};
   Received last;
@@ -302,7 +304,8 @@ std::optional<Outcome> Helper::Run(const Command& command, Execution& execution,
     int error = Prepare(command, pipes, request);
     if (error == 0) error = binding.Start(*this, command, request);
     if (error == ECANCELED) {
-      return Outcome{.kind = Outcome::Kind::kSignalled, .signal = SIGTERM};
+      return CommandResult{.kind = CommandResult::Kind::kSignalled,
+                           .signal = SIGTERM};
     }
     alive_ = error != EPIPE && error != ECONNRESET;
     if (!alive_) return std::nullopt;
@@ -317,18 +320,19 @@ std::optional<Outcome> Helper::Run(const Command& command, Execution& execution,
   }
   for (OutputPipe& pipe : pipes) pipe.Drain();
   if (alive_) {
-    Outcome outcome = ToOutcome(command, last.message.ending);
+    CommandResult outcome = ToOutcome(command, last.message.ending);
     if (leftovers) leftovers->Report(outcome);
     return outcome;
   }
-  return Outcome{.kind = Outcome::Kind::kHelperLost,
-                 .error = "the helper process (pid " + std::to_string(pid_) +
-                          ") of " + Shortened(command.argv[0]) + " was killed"};
+  return CommandResult{.kind = CommandResult::Kind::kHelperLost,
+                       .error = "the helper process (pid " +
+                                std::to_string(pid_) + ") of " +
+                                Shortened(command.argv[0]) + " was killed"};
 }
 
-Outcome SpawnError(const Command& command, std::string_view cause) {
+CommandResult SpawnError(const Command& command, std::string_view cause) {
   const bool named = !command.argv.empty() && !command.argv[0].empty();
-  return {.kind = Outcome::Kind::kSpawnError,
+  return {.kind = CommandResult::Kind::kSpawnError,
           .error = "cannot run " +
                    (named ? Shortened(command.argv[0]) : "the command") + ": " +
                    std::string(cause)};

@@ -20,8 +20,8 @@ class Helper {
 
   // As Launcher::Run, for a valid command. Nothing, if the helper turns out to
   // have died before it took the command, which another may then run.
-  std::optional<Outcome> Run(const Command& command, Execution& execution,
-                             const Callbacks& callbacks);
+  std::optional<CommandResult> Run(const Command& command, Execution& execution,
+                                   const Callbacks& callbacks);
 
   // False once the process is known to be dead.
   bool alive() const { return alive_; }
@@ -38,6 +38,6 @@ class Helper {
 };
 
 // The outcome "cannot run PROGRAM: CAUSE".
-Outcome SpawnError(const Command& command, std::string_view cause);
+CommandResult SpawnError(const Command& command, std::string_view cause);
 
 }  // namespace drover::process

@@ -21,11 +21,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/base/descriptor.h"
+#include "server/process/diagnose/tree.h"
 #include "server/process/launch/lease.h"
 #include "server/process/launch/progress_line.h"
-#include "server/process/protocol.h"
 #include "server/process/launch/spawner.h"
-#include "server/process/diagnose/tree.h"
+#include "server/process/protocol.h"
 
 namespace drover::process {
 namespace {

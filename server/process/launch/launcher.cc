@@ -72,13 +72,13 @@ Launcher::Launcher(const LauncherOptions& options,
 
 Launcher::~Launcher() = default;
 
-Outcome Launcher::Run(const Command& command, Execution& execution,
-                      const Callbacks& callbacks) {
+CommandResult Launcher::Run(const Command& command, Execution& execution,
+                            const Callbacks& callbacks) {
   if (const auto fault = FindFault(command)) return SpawnError(command, *fault);
   constexpr std::chrono::milliseconds kPause{50};
   const auto deadline = std::chrono::steady_clock::now() + shortage_wait_;
   while (true) {
-    Outcome outcome = TryToRun(command, execution, callbacks);
+    CommandResult outcome = TryToRun(command, execution, callbacks);
     if (!outcome.shortage || std::chrono::steady_clock::now() >= deadline)
       return outcome;
     {
@@ -89,26 +89,26 @@ Outcome Launcher::Run(const Command& command, Execution& execution,
     }
     std::this_thread::sleep_for(kPause);
     if (execution.stopped())
-      return {.kind = Outcome::Kind::kSignalled, .signal = SIGTERM};
+      return {.kind = CommandResult::Kind::kSignalled, .signal = SIGTERM};
   }
 }
 
-Outcome Launcher::TryToRun(const Command& command, Execution& execution,
-                           const Callbacks& callbacks) {
+CommandResult Launcher::TryToRun(const Command& command, Execution& execution,
+                                 const Callbacks& callbacks) {
   // Every idle helper may have been killed; after those come new ones.
   constexpr size_t kNewHelperTries = 3;
   for (size_t i = 0;
        i < kNewHelperTries || i - kNewHelperTries < max_idle_helpers_; ++i) {
     absl::StatusOr<std::unique_ptr<Helper>> helper = TakeHelper();
     if (!helper.ok()) {
-      Outcome outcome =
+      CommandResult outcome =
           SpawnError(command, std::string(helper.status().message()));
       // Which is what those of errno become.
       outcome.shortage = absl::IsResourceExhausted(helper.status()) ||
                          absl::IsUnavailable(helper.status());
       return outcome;
     }
-    std::optional<Outcome> outcome =
+    std::optional<CommandResult> outcome =
         (*helper)->Run(command, execution, callbacks);
     KeepHelper(*std::move(helper));
     if (outcome) return *std::move(outcome);

@@ -54,16 +54,16 @@ class Launcher {
   // default signal dispositions and no signal blocked. What its main process
   // leaves behind may go on within the command's `leftover_limits`. Blocks
   // until the whole tree is really gone, which for an unkillable process may be
-  // never. Every failure is an Outcome, and affects no other command.
-  Outcome Run(const Command& command, Execution& execution,
-              const Callbacks& callbacks = {});
+  // never. Every failure is an CommandResult, and affects no other command.
+  CommandResult Run(const Command& command, Execution& execution,
+                    const Callbacks& callbacks = {});
 
  private:
   Launcher(const LauncherOptions& options,
            std::unique_ptr<ZygoteKeeper> zygote);
 
-  Outcome TryToRun(const Command& command, Execution& execution,
-                   const Callbacks& callbacks);
+  CommandResult TryToRun(const Command& command, Execution& execution,
+                         const Callbacks& callbacks);
   absl::StatusOr<std::unique_ptr<Helper>> TakeHelper();
   void KeepHelper(std::unique_ptr<Helper> helper);
 

@@ -48,7 +48,7 @@ void LeftoverWatch::ListProcesses() {
   }
 }
 
-void LeftoverWatch::Report(Outcome& outcome) const {
+void LeftoverWatch::Report(CommandResult& outcome) const {
   if (!execution_.stopped() || processes_.empty()) return;
   outcome.killed_leftovers = processes_;
   // A timeout may stop them early, when merely starting was their last work.

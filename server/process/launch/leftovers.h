@@ -22,7 +22,7 @@ class LeftoverWatch {
   // Call it at least every kInterval. False once they have been told to stop.
   bool Check();
   // Once the tree is gone: adds those that did not end by themselves.
-  void Report(Outcome& outcome) const;
+  void Report(CommandResult& outcome) const;
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -37,7 +37,7 @@ class LeftoverWatch {
   Clock::duration idle_{};
   bool had_output_ = false;
   // As of the last check before they were told to stop.
-  std::vector<Outcome::Leftover> processes_;
+  std::vector<CommandResult::Leftover> processes_;
 };
 
 }  // namespace drover::process

@@ -16,8 +16,8 @@
 #include <utility>
 #include <vector>
 
-#include "server/process/protocol.h"
 #include "server/process/launch/zygote_main.h"
+#include "server/process/protocol.h"
 
 namespace drover::process {
 namespace {

@@ -24,9 +24,9 @@
 #include <vector>
 
 #include "client/base/descriptor.h"
+#include "server/process/diagnose/tree.h"
 #include "server/process/launch/helper_main.h"
 #include "server/process/protocol.h"
-#include "server/process/diagnose/tree.h"
 
 namespace drover::process {
 

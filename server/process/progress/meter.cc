@@ -12,11 +12,11 @@
 #include <utility>
 #include <vector>
 
-#include "server/process/progress/activity.h"
 #include "server/process/diagnose/procfs.h"
 #include "server/process/diagnose/socket_diag.h"
 #include "server/process/diagnose/system_call.h"
 #include "server/process/diagnose/tree.h"
+#include "server/process/progress/activity.h"
 
 namespace drover::process {
 namespace {

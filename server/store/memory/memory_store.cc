@@ -21,7 +21,7 @@ struct Tables {
     uint32_t states = 0;
   };
 
-  Head head;
+  StoreHead head;
   // Of the strings in all but the requests and the entries.
   int64_t bytes = 0;
   absl::btree_map<JobId, SpecRow> specs;
@@ -48,7 +48,7 @@ class MemorySnapshot final : public Snapshot {
   MemorySnapshot(std::shared_mutex& mutex, const Tables& tables)
       : lock_(mutex), tables_(tables) {}
 
-  const Head& head() const override { return tables_.head; }
+  const StoreHead& head() const override { return tables_.head; }
 
   absl::StatusOr<int64_t> Bytes() override { return tables_.bytes; }
 
@@ -147,7 +147,7 @@ class MemoryStore final : public Store {
  public:
   MemoryStore() { tables_.head.store_id = std::random_device()(); }
 
-  absl::StatusOr<Head> Lead() override {
+  absl::StatusOr<StoreHead> Lead() override {
     const std::unique_lock lock(mutex_);
     ++tables_.head.epoch;
     return tables_.head;

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "server/log/log.h"
 #include "client/base/status_macros.h"
+#include "server/log/log.h"
 
 namespace drover::postgres {
 namespace {

@@ -100,7 +100,7 @@ absl::Status CheckHasNoJobs(const Target& target) {
 }
 
 // Begins the transaction, in which no replica can begin to lead.
-absl::Status Claim(Connection& connection, const Head& head) {
+absl::Status Claim(Connection& connection, const StoreHead& head) {
   std::vector<Statement> look = BeginWriting(kCopyPatience);
   look.push_back(
       {"SELECT last_job, (term_end > clock_timestamp())::int::bigint"

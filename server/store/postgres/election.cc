@@ -5,8 +5,8 @@
 #include <system_error>
 #include <utility>
 
-#include "server/log/log.h"
 #include "client/base/status_macros.h"
+#include "server/log/log.h"
 #include "server/model/random.h"
 #include "server/store/postgres/schema.h"
 

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "absl/strings/substitute.h"
+#include "client/base/status_macros.h"
 #include "server/log/log.h"
 #include "server/model/environment.h"
-#include "client/base/status_macros.h"
 
 namespace drover::postgres {
 namespace {

@@ -21,7 +21,7 @@ namespace {
 constexpr char kHeadColumns[] =
     "store_id, epoch, last_job, last_change, horizon, bytes";
 
-Head HeadOf(const Table& table) {
+StoreHead HeadOf(const Table& table) {
   return {static_cast<uint32_t>(table.Integer(0, 0)),
           Epoch(table.Integer(0, 1)), JobId(table.Integer(0, 2)),
           ChangeId(table.Integer(0, 3)), ChangeId(table.Integer(0, 4))};
@@ -71,7 +71,7 @@ class PostgresSnapshot final : public Snapshot {
     home_.Give(std::move(connection_));
   }
 
-  const Head& head() const override { return head_; }
+  const StoreHead& head() const override { return head_; }
   absl::StatusOr<int64_t> Bytes() override { return bytes_; }
 
   absl::StatusOr<SpecRow> Specs(JobId job) override {
@@ -214,7 +214,7 @@ class PostgresSnapshot final : public Snapshot {
 
   ConnectionPool& home_;
   std::unique_ptr<Connection> connection_;
-  const Head head_;
+  const StoreHead head_;
   const int64_t bytes_;
 };
 
@@ -225,7 +225,7 @@ class PostgresStore final : public Store {
         secret_(election.secret()),
         connections_(std::move(target), election) {}
 
-  absl::StatusOr<Head> Lead() override {
+  absl::StatusOr<StoreHead> Lead() override {
     constexpr char kIsLeader[] =
         " EXISTS (SELECT FROM drover_leader WHERE secret = $1)";
     std::vector<Statement> statements = BeginWriting(kBriefLimit);
@@ -316,7 +316,7 @@ class PostgresStore final : public Store {
   // After a failed Write and until the next Lead: the last change that is known
   // to be durable. That Write may be visible, and yet not be on the standby.
   std::atomic<int64_t> durable_until_ = kAllDurable;
-  Head head_;
+  StoreHead head_;
   uint32_t replica_set_ = 0;
 };
 

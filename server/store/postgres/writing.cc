@@ -27,7 +27,7 @@ class Transaction {
     for (const OutputCut& cut : rows.cuts) AddCut(cut);
     AddRemovals(rows, horizon);
     // A stale epoch becomes NULL, which is an error and so ends the pipeline.
-    const Head& head = rows.head;
+    const StoreHead& head = rows.head;
     statements_[fence] = {
         "UPDATE drover_head SET epoch = CASE epoch WHEN $1 THEN epoch END,"
         " last_job = $2, last_change = $3, horizon = $4, bytes = bytes + $5",

@@ -15,9 +15,9 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "client/base/time.h"
-#include "server/store/sqlite/disk_reserve.h"
 #include "server/store/sqlite/backup.h"
 #include "server/store/sqlite/connection.h"
+#include "server/store/sqlite/disk_reserve.h"
 
 namespace drover {
 

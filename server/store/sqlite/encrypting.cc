@@ -6,13 +6,13 @@
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
-#include "server/log/log.h"
-#include "server/model/environment.h"
 #include "client/base/limits.h"
 #include "client/base/status_macros.h"
 #include "client/base/text.h"
-#include "server/store/sqlite/commit_mark.h"
+#include "server/log/log.h"
+#include "server/model/environment.h"
 #include "server/store/sqlite/backup.h"
+#include "server/store/sqlite/commit_mark.h"
 #include "server/store/sqlite/connection.h"
 #include "server/store/sqlite/draft.h"
 #include "server/store/sqlite/schema.h"

@@ -11,14 +11,14 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "server/log/log.h"
 #include "client/base/status_macros.h"
 #include "client/base/text.h"
+#include "server/log/log.h"
 #include "server/store/job_reader.h"
-#include "server/store/sqlite/network_mount.h"
 #include "server/store/sqlite/backup.h"
 #include "server/store/sqlite/draft.h"
 #include "server/store/sqlite/encrypting.h"
+#include "server/store/sqlite/network_mount.h"
 #include "server/store/sqlite/schema.h"
 #include "server/store/sqlite/snapshot.h"
 #include "server/store/sqlite/writing.h"
@@ -50,8 +50,8 @@ absl::StatusOr<std::set<std::string>> QueuesThatMustNotRepeat(Store& store) {
   DROVER_RETURN_IF_ERROR(
       reader.VisitOpen([&](const record::Change& last) -> absl::Status {
         DROVER_ASSIGN_OR_RETURN(const StoredJob job, reader.ForScheduler(last));
-        if (job.profile.at_most_once && last.state() == v1::Job::ACCEPTED)
-          queues.insert(job.profile.queue);
+        if (job.job_class.at_most_once && last.state() == v1::Job::ACCEPTED)
+          queues.insert(job.job_class.queue);
         return absl::OkStatus();
       }));
   return queues;

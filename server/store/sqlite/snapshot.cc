@@ -13,15 +13,15 @@ class SqliteSnapshot final : public Snapshot {
 
  public:
   // `connection` is in a transaction, in which `head` was read.
-  SqliteSnapshot(std::unique_ptr<SqliteConnection> connection, const Head& head,
-                 SqliteReaders& home)
+  SqliteSnapshot(std::unique_ptr<SqliteConnection> connection,
+                 const StoreHead& head, SqliteReaders& home)
       : db_(std::move(connection)), head_(head), home_(home) {}
 
   ~SqliteSnapshot() override {
     if (db_->RollBack()) home_.Give(std::move(db_));
   }
 
-  const Head& head() const override { return head_; }
+  const StoreHead& head() const override { return head_; }
 
   absl::StatusOr<int64_t> Bytes() override {
     return db_->QueryInteger(
@@ -160,7 +160,7 @@ class SqliteSnapshot final : public Snapshot {
   }
 
   std::unique_ptr<SqliteConnection> db_;
-  const Head head_;
+  const StoreHead head_;
   SqliteReaders& home_;
 };
 

@@ -11,7 +11,7 @@
 
 namespace drover {
 
-struct SqliteHead : Head {
+struct SqliteHead : StoreHead {
   // How many transactions the store has had.
   int64_t commits = 0;
 };

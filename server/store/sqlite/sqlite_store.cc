@@ -43,7 +43,7 @@ class SqliteStore final : public Store {
     return readers_.Reserve(kReservedReaders);
   }
 
-  absl::StatusOr<Head> Lead() override {
+  absl::StatusOr<StoreHead> Lead() override {
     const std::lock_guard lock(mutex_);
     SqliteHead head;
     DROVER_RETURN_IF_ERROR(

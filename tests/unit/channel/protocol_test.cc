@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
+#include "client/base/limits.h"
 #include "google/protobuf/text_format.h"
 #include "server/channel/channel.h"
-#include "client/base/limits.h"
 
 namespace drover {
 namespace {

@@ -9,16 +9,16 @@
 #include <random>
 
 #include "absl/strings/str_replace.h"
-#include "client/cli/output/describe.h"
 #include "client/cli/input/item_template.h"
 #include "client/cli/input/job_json.h"
 #include "client/cli/input/job_spec.h"
 #include "client/cli/input/lines.h"
 #include "client/cli/input/map_input.h"
+#include "client/cli/input/values.h"
+#include "client/cli/output/describe.h"
 #include "client/cli/output/job_counts.h"
 #include "client/cli/output/text.h"
 #include "client/cli/output/top_view.h"
-#include "client/cli/input/values.h"
 #include "client/connection/address.h"
 #include "client/parts.h"
 
@@ -447,22 +447,22 @@ TEST(Describe, TextFromJobsIsEscaped) {
   for (const std::string& line : lines) EXPECT_EQ(Printable(line), line);
 }
 
-TEST(Tally, CountsAStuckJobOnlyWhileItIsStuck) {
-  Tally tally;
-  tally.Expect(4);
-  tally.Note(1, v1::Job::STUCK);
-  tally.Note(2, v1::Job::STUCK);
-  tally.Note(1, v1::Job::COMPLETED);
-  tally.Note(3, v1::Job::FAILED);
-  EXPECT_EQ(tally.Bar(seconds(4), false, 39),
+TEST(JobCounts, CountsAStuckJobOnlyWhileItIsStuck) {
+  JobCounts counts;
+  counts.Expect(4);
+  counts.Note(1, v1::Job::STUCK);
+  counts.Note(2, v1::Job::STUCK);
+  counts.Note(1, v1::Job::COMPLETED);
+  counts.Note(3, v1::Job::FAILED);
+  EXPECT_EQ(counts.Bar(seconds(4), false, 39),
             "[#####-----] 2/4  1 stuck  1 failed  4s");
-  EXPECT_EQ(tally.Summary(seconds(4)),
+  EXPECT_EQ(counts.Summary(seconds(4)),
             "4 jobs in 4s: 1 completed, 1 failed, 1 stuck, 1 unfinished");
-  tally.Note(2, v1::Job::STARTED);
-  EXPECT_THAT(tally.Bar(seconds(4), false, 80), HasSubstr("4s, 4s left"));
-  EXPECT_THAT(tally.Bar(seconds(4), true, 80), Not(HasSubstr("left")));
+  counts.Note(2, v1::Job::STARTED);
+  EXPECT_THAT(counts.Bar(seconds(4), false, 80), HasSubstr("4s, 4s left"));
+  EXPECT_THAT(counts.Bar(seconds(4), true, 80), Not(HasSubstr("left")));
   for (size_t width = 0; width < 60; ++width) {
-    EXPECT_LE(tally.Bar(seconds(4), false, width).size(), width);
+    EXPECT_LE(counts.Bar(seconds(4), false, width).size(), width);
   }
 }
 

@@ -173,16 +173,16 @@ class CronFeedTest : public testing::Test {
   void Restart() {
     master_.reset();
     master_ = Master::Start(*store_, {}, {}).value();
-    feed_.emplace("nightly", options_, Desk(*master_));
+    feed_.emplace("nightly", options_, BlockingMasterClient(*master_));
   }
 
   // Whether a job was submitted.
   bool FiresAt(const std::string& time) {
     EXPECT_EQ(feed_->Advance(TimeAt("2024-" + time + ":00Z")),
               absl::OkStatus());
-    if (!Desk(*master_).Get(last_ + 1).ok()) return false;
+    if (!BlockingMasterClient(*master_).Get(last_ + 1).ok()) return false;
     ++last_;
-    EXPECT_FALSE(Desk(*master_).Get(last_ + 1).ok());
+    EXPECT_FALSE(BlockingMasterClient(*master_).Get(last_ + 1).ok());
     return true;
   }
 

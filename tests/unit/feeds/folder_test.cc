@@ -86,7 +86,7 @@ class FolderTest : public testing::Test {
       const std::function<void(int)>& between = [](int) {}) {
     int steps = 0;
     Scanner scanner(layout_, [&] { between(++steps); });
-    const wire::Receipt receipt = Disposal(scanner).Obey(order);
+    const wire::Receipt receipt = FileMover(scanner).Obey(order);
     EXPECT_EQ(receipt.problem(), "");
     return receipt.outcome();
   }
@@ -200,7 +200,7 @@ TEST_F(FolderTest, ItemThatCannotBeRemovedIsNotCopiedAndItsFolderIsBlamed) {
     if (user == 0 && seteuid(kNobody) != 0) {
       GTEST_SKIP() << "root may remove anything, and cannot become nobody";
     }
-    const wire::Receipt receipt = Disposal(scanner).Obey(order);
+    const wire::Receipt receipt = FileMover(scanner).Obey(order);
     ASSERT_EQ(seteuid(user), 0);
     fs::permissions(in_, fs::perms::owner_write, fs::perm_options::add);
     EXPECT_EQ(receipt.problem(), "cannot remove a.tif from " + in_.native() +

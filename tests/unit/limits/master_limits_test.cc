@@ -9,10 +9,10 @@
 #include <random>
 
 #include "server/channel/protocol.h"
-#include "server/master/core/executor.h"
 #include "server/master/core/commit_bus.h"
-#include "server/master/master.h"
+#include "server/master/core/executor.h"
 #include "server/master/core/switchboard.h"
+#include "server/master/master.h"
 #include "server/store/memory/memory_store.h"
 
 namespace drover {
@@ -32,27 +32,27 @@ struct CountingSubscriber final : Subscriber {
 TEST(MasterLimits, OpenWaitsAndTheirIdsAreLimited) {
   const auto store = MakeMemoryStore();
   Executor readers("idle", /*threads=*/0);
-  Feed feed(*store, readers);
+  CommitBus commit_bus(*store, readers);
   const auto subscriber = std::make_shared<CountingSubscriber>();
-  EXPECT_THAT(
-      feed.Subscribe(subscriber, std::vector<JobId>(10'000'001)).ToString(),
-      HasSubstr("10 million job ids"));
-  ASSERT_TRUE(feed.Subscribe(subscriber, std::array{JobId(1)}).ok());
+  EXPECT_THAT(commit_bus.Subscribe(subscriber, std::vector<JobId>(10'000'001))
+                  .ToString(),
+              HasSubstr("10 million job ids"));
+  ASSERT_TRUE(commit_bus.Subscribe(subscriber, std::array{JobId(1)}).ok());
   const auto another = [&] {
-    return feed.Subscribe(std::make_shared<CountingSubscriber>(),
-                          std::array{JobId(1)});
+    return commit_bus.Subscribe(std::make_shared<CountingSubscriber>(),
+                                std::array{JobId(1)});
   };
   for (int i = 1; i < 100'000; ++i) ASSERT_TRUE(another().ok());
   EXPECT_THAT(another().ToString(),
               HasSubstr("the limit is 100,000 open waits"));
-  feed.Unsubscribe(subscriber.get());
+  commit_bus.Unsubscribe(subscriber.get());
   EXPECT_TRUE(another().ok());
 }
 
 TEST(MasterLimits, SubscribersThatLeaveInAnyOrderLeaveTheOthersSubscribed) {
   const auto store = MakeMemoryStore();
   Executor readers("idle", /*threads=*/0);
-  Feed feed(*store, readers);
+  CommitBus commit_bus(*store, readers);
   Commit commit;
   for (int job = 1; job <= 4; ++job)
     commit.changes.emplace_back().set_job_id(int64_t{40} * job);
@@ -64,13 +64,13 @@ TEST(MasterLimits, SubscribersThatLeaveInAnyOrderLeaveTheOthersSubscribed) {
       if (random() % 2 == 0) jobs.emplace_back(40 * job);
     }
     all.emplace_back(std::make_shared<CountingSubscriber>(), jobs.size());
-    ASSERT_TRUE(feed.Subscribe(all.back().first, jobs).ok());
+    ASSERT_TRUE(commit_bus.Subscribe(all.back().first, jobs).ok());
   }
   std::ranges::shuffle(all, random);
   for (auto& [leaver, its_jobs] : all) {
-    feed.Unsubscribe(leaver.get());
+    commit_bus.Unsubscribe(leaver.get());
     its_jobs = 0;
-    feed.Publish(std::array{&commit}, ChangeId());
+    commit_bus.Publish(std::array{&commit}, ChangeId());
     for (const auto& [subscriber, jobs] : all)
       ASSERT_EQ(std::exchange(subscriber->count, 0), jobs);
   }
@@ -100,7 +100,7 @@ TEST(MasterLimits, WorkersAreLimited) {
 }
 
 TEST(MasterLimits, WorkerIsNotReadWhileSixteenMebibytesAreUnacknowledged) {
-  Arrears arrears;
+  UnacknowledgedMessages arrears;
   v1::WorkerMessage message;
   for (int sequence = 1; sequence <= 16; ++sequence) {
     EXPECT_FALSE(arrears.full());
@@ -115,7 +115,7 @@ TEST(MasterLimits, WorkerIsNotReadWhileSixteenMebibytesAreUnacknowledged) {
 // Writes nothing until it is opened.
 class ShutStore final : public Store {
  public:
-  absl::StatusOr<Head> Lead() override { return store_->Lead(); }
+  absl::StatusOr<StoreHead> Lead() override { return store_->Lead(); }
   absl::StatusOr<std::unique_ptr<Snapshot>> Read() override {
     return store_->Read();
   }

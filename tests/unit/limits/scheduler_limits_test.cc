@@ -16,8 +16,8 @@ using SchedulerLimits = Scene;
 
 TEST(ManyLanes, LiftingAnObstacleWakesOnlyThoseWhoseTurnHasCome) {
   constexpr int kLanes = 1000;
-  Tally tally;
-  ReadyQueues ready(std::make_shared<Catalog>(), tally);
+  JobCounters counters;
+  ReadyQueues ready(std::make_shared<Catalog>(), counters);
   const Obstacle obstacle{Obstacle::Kind::kResource, "db"};
   for (int i = 1; i <= kLanes; ++i)
     ready.Add(ready.Join({.queue = absl::StrCat(i % 7), .priority = i}),
@@ -109,8 +109,8 @@ TEST(SuspectResources, StalestThatIsNeitherHeldNorConfiguredIsForgotten) {
   Resources resources(catalog, nullptr);
   const std::string worker = "worker";
   const auto hang = [&](const std::string& name, bool ends) {
-    const Profile profile{.resources = {name}};
-    const Resources::Holder holder{JobId(1), profile, worker};
+    const JobClass job_class{.resources = {name}};
+    const Resources::Holder holder{JobId(1), job_class, worker};
     resources.Acquire(holder);
     resources.Hang(holder);
     if (ends) resources.Relinquish(holder, /*hung=*/true, /*succeeded=*/false);
@@ -147,7 +147,7 @@ TEST_F(SchedulerLimits, RecordOfADepartedWorkerGoesWithItsEvents) {
     return job;
   };
   const auto records = [this] {
-    return sim::Must(ReadInheritance(master_.Read().snapshot())).workers;
+    return sim::Must(ReadRecoveredState(master_.Read().snapshot())).workers;
   };
   for (int i = 0; i < 11; ++i) visit("early");
   Pass(std::chrono::minutes(40));

@@ -65,7 +65,7 @@ class MeteredSnapshot final : public Snapshot {
   MeteredSnapshot(Store& store, ReadMeter& meter)
       : store_(store), meter_(meter), real_(store.Read().value()) {}
 
-  const Head& head() const override { return real_->head(); }
+  const StoreHead& head() const override { return real_->head(); }
   absl::StatusOr<int64_t> Bytes() override { return real_->Bytes(); }
   absl::StatusOr<SpecRow> Specs(JobId job) override {
     return real_->Specs(job);
@@ -118,7 +118,7 @@ class MeteredStore final : public Store {
  public:
   explicit MeteredStore(ReadMeter& meter) : meter_(meter) {}
 
-  absl::StatusOr<Head> Lead() override { return real_->Lead(); }
+  absl::StatusOr<StoreHead> Lead() override { return real_->Lead(); }
   absl::Status Write(Rows rows) override {
     return real_->Write(std::move(rows));
   }
@@ -146,7 +146,7 @@ struct OpenCall {
   }
 
   std::future<absl::StatusOr<Response>> answer;
-  std::shared_ptr<Pending> pending;
+  std::shared_ptr<PendingCall> pending;
 };
 
 // A watch whose client always waits for the next message.

@@ -20,7 +20,7 @@ using namespace std::chrono_literals;
 // Runs a function of the test's before each Write, and in each MayHaveRequest.
 class HookedStore final : public Store {
  public:
-  absl::StatusOr<Head> Lead() override { return store_->Lead(); }
+  absl::StatusOr<StoreHead> Lead() override { return store_->Lead(); }
   absl::StatusOr<std::unique_ptr<Snapshot>> Read() override {
     return store_->Read();
   }

@@ -38,7 +38,7 @@ class UnreliableStore final : public Store {
     changed_.wait(lock, [this] { return holding_; });
   }
 
-  absl::StatusOr<Head> Lead() override { return store_->Lead(); }
+  absl::StatusOr<StoreHead> Lead() override { return store_->Lead(); }
   absl::StatusOr<std::unique_ptr<Snapshot>> Read() override {
     return store_->Read();
   }
@@ -77,7 +77,7 @@ struct Answer {
   absl::StatusOr<Response> Get() { return future.get(); }
 
   std::future<absl::StatusOr<Response>> future;
-  std::shared_ptr<Pending> pending;
+  std::shared_ptr<PendingCall> pending;
 };
 
 template <typename Message>
@@ -270,11 +270,11 @@ TEST_F(MasterTest, ConcurrentWatchesAndWaitsSeeEveryJobThroughOnceAndInOrder) {
   }
 }
 
-TEST_F(MasterTest, MemosAreCommittedWithTheirBatchOrNotAtAll) {
+TEST_F(MasterTest, SavedStatesAreCommittedWithTheirBatchOrNotAtAll) {
   const v1::ScheduleRequest request = Jobs("noop", 3);
   const auto schedule = [&](const std::string& key) {
     auto promise = std::make_shared<std::promise<absl::Status>>();
-    master_->ScheduleWithMemos(
+    master_->ScheduleWithSavedStates(
         request, {{.key = key, .value = "v", .first_place = 1, .places = 2}},
         [promise](const auto& answer) { promise->set_value(answer.status()); });
     return promise->get_future().get();
@@ -283,29 +283,30 @@ TEST_F(MasterTest, MemosAreCommittedWithTheirBatchOrNotAtAll) {
   EXPECT_FALSE(schedule("feed/lost").ok());
   store_.Set(kWorking);
   while (!schedule("feed/kept").ok()) std::this_thread::sleep_for(10ms);
-  const std::vector<record::Memo> memos = master_->ReadMemos("feed/").value();
-  ASSERT_EQ(memos.size(), 1);
-  EXPECT_EQ(memos[0].key(), "feed/kept");
-  EXPECT_THAT(memos[0].jobs(), ElementsAre(3, 4));
+  const std::vector<SavedState> saved_states =
+      master_->ReadSavedStates("feed/").value();
+  ASSERT_EQ(saved_states.size(), 1);
+  EXPECT_EQ(saved_states[0].key(), "feed/kept");
+  EXPECT_THAT(saved_states[0].jobs(), ElementsAre(3, 4));
 }
 
-TEST_F(MasterTest, HundredThousandMemosAreWrittenReadAndDeleted) {
+TEST_F(MasterTest, HundredThousandSavedStatesAreWrittenReadAndDeleted) {
   const auto write = [&](const std::optional<std::string>& value, int count) {
-    std::vector<MemoWrite> memos;
-    memos.reserve(count);
+    std::vector<SavedStateWrite> saved_states;
+    saved_states.reserve(count);
     for (int i = 0; i < count; ++i)
-      memos.push_back({"a/" + std::to_string(i), value});
+      saved_states.push_back({"a/" + std::to_string(i), value});
     auto promise = std::make_shared<std::promise<absl::Status>>();
-    master_->WriteMemos(std::move(memos), [promise](const auto& answer) {
-      promise->set_value(answer.status());
-    });
+    master_->WriteSavedStates(
+        std::move(saved_states),
+        [promise](const auto& answer) { promise->set_value(answer.status()); });
     return promise->get_future().get();
   };
   EXPECT_TRUE(absl::IsInvalidArgument(write("v", 100'001)));
   ASSERT_TRUE(write("v", 100'000).ok());
   ASSERT_TRUE(write(std::nullopt, 10).ok());
-  EXPECT_EQ(master_->ReadMemos("a/").value().size(), 99'990);
-  EXPECT_TRUE(master_->ReadMemos("b").value().empty());
+  EXPECT_EQ(master_->ReadSavedStates("a/").value().size(), 99'990);
+  EXPECT_TRUE(master_->ReadSavedStates("b").value().empty());
 }
 
 TEST_F(MasterTest, WatcherThatFallsBehindTheRemovalIsToldSo) {

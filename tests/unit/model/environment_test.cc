@@ -91,7 +91,7 @@ TEST(Environment, IsStoredOnlyEncryptedAndOnlyItsCommandsNeedTheKey) {
   const std::string& specs = submission->chunks.at(0).specs;
   EXPECT_THAT(submission->defaults + specs, Not(HasSubstr("secret")));
   const auto key_of = [&](int place) {
-    return submission->profiles.at(submission->jobs.at(place).profile).key;
+    return submission->job_classes.at(submission->jobs.at(place).job_class).key;
   };
   EXPECT_EQ(key_of(0), KeysOf("a").current());
   EXPECT_EQ(key_of(1), key_of(0));

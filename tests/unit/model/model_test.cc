@@ -8,16 +8,16 @@
 #include <vector>
 
 #include "absl/strings/escaping.h"
+#include "client/base/limits.h"
+#include "client/base/text.h"
 #include "google/protobuf/stubs/common.h"
 #include "google/protobuf/text_format.h"
 #include "google/protobuf/util/message_differencer.h"
-#include "client/base/limits.h"
 #include "server/model/packed.h"
 #include "server/model/schedule_request.h"
 #include "server/model/spec.h"
 #include "server/model/submission.h"
 #include "server/model/task_template.h"
-#include "client/base/text.h"
 #include "server/model/validation.h"
 
 namespace drover {
@@ -120,7 +120,7 @@ TEST(Validation, ReadsDamagedRequestsAsProtobufDoes) {
     ++accepted;
     const auto expected = Prepare(request, {});
     ASSERT_EQ((*read)->jobs.size(), expected->jobs.size()) << round;
-    ASSERT_EQ((*read)->profiles, expected->profiles) << round;
+    ASSERT_EQ((*read)->job_classes, expected->job_classes) << round;
     ASSERT_EQ((*read)->request_id, expected->request_id) << round;
   }
   EXPECT_GT(accepted, 100);
@@ -282,7 +282,7 @@ TEST(Defaults, ShortcutsAgreeWithApplyingThem) {
     v1::ScheduleRequest joined;
     v1::JobSpec& whole = *joined.add_jobs() = spec;
     ApplyDefaults(defaults, whole);
-    ASSERT_TRUE(ProfileOf(spec, defaults) == ProfileOf(whole, {}));
+    ASSERT_TRUE(JobClassOf(spec, defaults) == JobClassOf(whole, {}));
     ASSERT_EQ(WorkOf(spec, defaults), whole.work_case());
     ASSERT_EQ(TaskNameOf(spec, defaults), whole.task().name());
     ASSERT_EQ(ValidateSchedule(apart, {}), ValidateSchedule(joined, {}));
@@ -320,9 +320,9 @@ TEST(Defaults, JobWinsOverTaskOverQueueOverServer) {
                         .choices = {.stuck_after = 3s, .stall_after = 3s}};
   const auto request = Parse<v1::ScheduleRequest>(
       "jobs { task { name: 't' } stuck_after {} resources: 'db' }");
-  const Profile profile = Prepare(request, catalog)->profiles.at(0);
-  EXPECT_THAT(profile.resources, ElementsAre("db", "nfs"));
-  const Policy policy = catalog.PolicyFor(profile);
+  const JobClass job_class = Prepare(request, catalog)->job_classes.at(0);
+  EXPECT_THAT(job_class.resources, ElementsAre("db", "nfs"));
+  const Policy policy = catalog.PolicyFor(job_class);
   EXPECT_THAT((std::array{policy.stuck_after, policy.stall_after,
                           policy.timeout, policy.retry_backoff}),
               ElementsAre(0s, 3s, 2s, 1s));

@@ -13,10 +13,10 @@
 #include <filesystem>
 
 #include "server/process/diagnose/diagnosis.h"
-#include "server/process/progress/meter.h"
 #include "server/process/diagnose/procfs.h"
 #include "server/process/diagnose/socket_diag.h"
 #include "server/process/diagnose/tree.h"
+#include "server/process/progress/meter.h"
 #include "tests/unit/process/process_fixture.h"
 
 namespace drover::process {

@@ -21,7 +21,7 @@ namespace drover::process {
 namespace {
 
 using namespace std::chrono_literals;
-using enum Outcome::Kind;
+using enum CommandResult::Kind;
 using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
@@ -45,7 +45,7 @@ pid_t ParentOf(pid_t pid) {
 
 class LauncherTest : public ::testing::Test {
  protected:
-  Outcome Run(Command command) {
+  CommandResult Run(Command command) {
     return Job(launcher_, std::move(command)).Wait();
   }
 
@@ -56,7 +56,7 @@ class LauncherTest : public ::testing::Test {
   }
 
   std::string SpawnErrorOf(Command command) {
-    const Outcome outcome = Run(std::move(command));
+    const CommandResult outcome = Run(std::move(command));
     EXPECT_EQ(outcome.kind, kSpawnError);
     return outcome.error;
   }
@@ -175,10 +175,10 @@ TEST_F(LauncherTest, CommandInheritsNoDescriptorSignalSettingOrSession) {
 TEST_F(LauncherTest, UsageCoversTheTreeAndNotTheHelper) {
   const std::string fixture = BuiltProgram("fixture_job");
   // The child is an orphan, and ends when it has used a second of CPU.
-  const Outcome busy =
+  const CommandResult busy =
       Run(Shell("(ulimit -t 1; " + fixture + " spin &) | cat"));
   EXPECT_GE(busy.cpu_time, 500ms);
-  const Outcome large = Run(Fixture({"--grandchild", "allocate", "64"}));
+  const CommandResult large = Run(Fixture({"--grandchild", "allocate", "64"}));
   EXPECT_THAT(large.peak_memory_bytes,
               AllOf(::testing::Ge(60 << 20), ::testing::Lt(80 << 20)));
 
@@ -186,7 +186,7 @@ TEST_F(LauncherTest, UsageCoversTheTreeAndNotTheHelper) {
       1024 *
       LabelledNumber(ReadProcFile(ProcessFolder(NextHelper()) + "/status"),
                      "VmRSS:");
-  const Outcome small = Run({.argv = {"true"}});
+  const CommandResult small = Run({.argv = {"true"}});
   EXPECT_GT(small.peak_memory_bytes, 0);
   EXPECT_LT(small.peak_memory_bytes, helper_bytes * 3 / 4);
 }
@@ -368,7 +368,7 @@ TEST_F(LauncherTest, RunningOutOfDescriptorsFailsOnlyTheJobAtHand) {
   const rlimit none = {3, usual.rlim_max};
   Execution execution;
   setrlimit(RLIMIT_NOFILE, &none);
-  const Outcome outcome = launcher_->Run({.argv = {"true"}}, execution);
+  const CommandResult outcome = launcher_->Run({.argv = {"true"}}, execution);
   setrlimit(RLIMIT_NOFILE, &usual);
   EXPECT_THAT(outcome.error, testing::EndsWith(": Too many open files"));
   EXPECT_THAT(Run({.argv = {"true"}}), ExitedWith(0));

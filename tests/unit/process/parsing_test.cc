@@ -5,12 +5,12 @@
 #include <random>
 #include <string>
 
-#include "server/process/progress/activity.h"
 #include "server/process/diagnose/file_locks.h"
 #include "server/process/diagnose/mounts.h"
 #include "server/process/diagnose/peers.h"
 #include "server/process/diagnose/procfs.h"
 #include "server/process/launch/progress_line.h"
+#include "server/process/progress/activity.h"
 
 namespace drover::process {
 namespace {

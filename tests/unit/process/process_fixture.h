@@ -42,7 +42,7 @@ class Job {
 
   Execution& execution() { return execution_; }
   bool ended() const;
-  const Outcome& Wait() const { return outcome_.get(); }
+  const CommandResult& Wait() const { return outcome_.get(); }
   std::string out() const;
   std::string err() const;
   std::vector<ProgressReport> reports() const;
@@ -55,7 +55,7 @@ class Job {
   std::string err_;                      // Guarded by mutex_.
   std::vector<ProgressReport> reports_;  // Guarded by mutex_.
   Execution execution_;
-  std::shared_future<Outcome> outcome_;
+  std::shared_future<CommandResult> outcome_;
 };
 
 // A thread of this process. It is joined on destruction.

@@ -78,7 +78,7 @@ TEST_F(Attempts, RequestIdThatWasCheckedBeforeARebuildMustBeCheckedAgain) {
 
 TEST_F(Attempts, OldestWaitIsThatOfTheJobThatHasBeenDueLongest) {
   const auto oldest = [this] {
-    return master_.scheduler().TakeCensus(sim::At(now_).wall).oldest_waiting;
+    return master_.scheduler().ReadGauges(sim::At(now_).wall).oldest_waiting;
   };
   const JobId delayed = Submit("delay { seconds: 3 }");
   const JobId first = Submit();
@@ -416,8 +416,9 @@ TEST_F(Waiting, HelloThatALaterOneOvertookIsRefusedEvenAfterARestart) {
         "hello { name: 'far' instance: 'far' } offer { tasks: 'noop' } "
         "credit { running: 1 }");
     message.mutable_hello()->set_connection(connection);
-    const LinkId link(connection);
-    return Run({input::FromWorker{link, false, message}}).letters.at(link);
+    const ChannelId channel(connection);
+    return Run({input::FromWorker{channel, false, message}})
+        .worker_updates.at(channel);
   };
   greet(1);
   greet(3);

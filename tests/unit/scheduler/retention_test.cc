@@ -74,16 +74,17 @@ TEST_F(Retention, ChainThatKeepsFailingDoesNotKeepItsWholePast) {
             "job 3 cannot run: job 2, on which it depends, is no longer kept");
 }
 
-TEST_F(Retention, MemoKeepsItsJobsThroughARestart) {
+TEST_F(Retention, SavedStateKeepsItsJobsThroughARestart) {
   input::Submit submit = Batch({"", ""});
-  submit.memos = {{.key = "file", .value = "", .first_place = 1, .places = 1}};
+  submit.saved_states = {
+      {.key = "file", .value = "", .first_place = 1, .places = 1}};
   const JobId job = Call(submit).accepted.jobs.first;
   Call(input::Cancel{CallId(1), {job, job + 1}});
   Restart();
   Age(8);
   EXPECT_EQ(Status(job), "gone");
   EXPECT_EQ(Status(job + 1), "CANCELLED");
-  Call(input::WriteMemos{CallId(1), {{.key = "file", .value = "done"}}});
+  Call(input::WriteSavedStates{CallId(1), {{.key = "file", .value = "done"}}});
   Sweep();
   EXPECT_EQ(Status(job + 1), "gone");
 }

@@ -30,7 +30,7 @@ class Scene : public testing::Test {
     int32_t slots = 0;
     int32_t ahead = 0;
     std::string offer;
-    LinkId link;
+    ChannelId channel;
     // What it has been told and has not yet answered with its last report.
     std::map<JobId, Dispatch> held;
     Jobs stops;
@@ -131,7 +131,7 @@ class Scene : public testing::Test {
   }
 
   void Connect(Worker& worker) {
-    worker.link = ++last_link_;
+    worker.channel = ++last_channel_;
     v1::WorkerMessage message;
     *message.mutable_offer() = Parse<v1::Offer>(worker.offer);
     message.mutable_hello()->set_name(worker.name);
@@ -144,13 +144,15 @@ class Scene : public testing::Test {
     Send(worker, std::move(message));
   }
 
-  void Disconnect(Worker& worker) { Run({input::LinkClosed{worker.link}}); }
+  void Disconnect(Worker& worker) {
+    Run({input::ChannelClosed{worker.channel}});
+  }
 
   void Send(Worker& worker, v1::WorkerMessage message = {}) {
     message.mutable_credit()->set_running(
         worker.slots + static_cast<int32_t>(worker.limbo.size()));
     message.mutable_credit()->set_ahead(worker.ahead);
-    Run({input::FromWorker{worker.link, worker.name == "local",
+    Run({input::FromWorker{worker.channel, worker.name == "local",
                            std::move(message)}});
   }
 
@@ -222,14 +224,14 @@ class Scene : public testing::Test {
     wake_.reset();
     if (step.wake_after) wake_ = now_ + *step.wake_after;
     for (auto& [instance, worker] : workers_) {
-      if (!step.letters.contains(worker.link)) continue;
-      const Letter& letter = step.letters.at(worker.link);
-      for (const Dispatch& order : letter.dispatches)
+      if (!step.worker_updates.contains(worker.channel)) continue;
+      const WorkerUpdate& update = step.worker_updates.at(worker.channel);
+      for (const Dispatch& order : update.dispatches)
         worker.held[order.ticket.job] = order;
-      for (const Ticket& stop : letter.stops) worker.stops.push_back(stop.job);
-      for (const Ticket& recall : letter.recalls)
+      for (const Ticket& stop : update.stops) worker.stops.push_back(stop.job);
+      for (const Ticket& recall : update.recalls)
         worker.recalls.push_back(recall.job);
-      worker.closed = letter.close;
+      worker.closed = update.close;
     }
     return step;
   }
@@ -242,7 +244,7 @@ class Scene : public testing::Test {
 
  private:
   std::map<std::string, Worker> workers_;
-  LinkId last_link_;
+  ChannelId last_channel_;
 };
 
 }  // namespace drover

@@ -123,7 +123,7 @@ TEST_F(Sqlite, ReopeningFindsEverything) {
   Accept(3);
   Record(JobId(2), v1::Job::COMPLETED);
   Write();
-  const Head before = head_;
+  const StoreHead before = head_;
   store_.reset();
   Open();
   EXPECT_EQ(head_.store_id, before.store_id);
@@ -164,7 +164,7 @@ TEST_F(Sqlite, SnapshotIsUnmovedByAnotherLeadersWrites) {
   Open();
   const auto other = Must(OpenSqliteStore(file_, Keyring()));
   JobReader early = Read();
-  const Head head = Must(other->Lead());
+  const StoreHead head = Must(other->Lead());
   Must(other->Write({.head = head, .pages = {{PageId(1), "log"}}}));
   EXPECT_EQ(Must(early.snapshot().Page(PageId(1))), "");
   EXPECT_TRUE(absl::IsAborted(store_->Write({.head = head_})));
@@ -486,7 +486,7 @@ TEST_F(Sqlite, BackupIsOfOneCommitHoweverMuchFollows) {
   Open();
   Accept(3);
   Write();
-  const Head before = head_;
+  const StoreHead before = head_;
   std::shared_ptr<Backup> backup = Must(store_->BeginBackup());
   EXPECT_TRUE(absl::IsAborted(store_->BeginBackup().status()));
   // Enough for the log to be folded in twice, were it not for the backup.

@@ -141,7 +141,7 @@ class StoreTest : public testing::Test {
 
   std::filesystem::path file_;
   std::unique_ptr<Store> store_;
-  Head head_;
+  StoreHead head_;
   Commit commit_;
   WallTime now_{std::chrono::hours(500'000)};
 

@@ -90,7 +90,7 @@ TEST_P(Conformance, AppendedLogsKeepEveryByte) {
 }
 
 TEST_P(Conformance, NewEpochFencesTheOld) {
-  const Head next = Must(store_->Lead());
+  const StoreHead next = Must(store_->Lead());
   EXPECT_GT(next.epoch, head_.epoch);
   Accept(1);
   EXPECT_TRUE(absl::IsAborted(
@@ -409,36 +409,37 @@ TEST_P(Conformance, EntriesAreReplacedAndRemovedInOrder) {
 TEST_P(Conformance, EntriesAreFoundByRangeAndByPrefixInUnsignedOrder) {
   Rows rows{.head = head_};
   for (const char* key : {"b", "a\xff\xff", "a", "a\x01", "a\xff", "\xff"})
-    rows.entries.push_back({EntryKind::kMemo, key, ""});
+    rows.entries.push_back({EntryKind::kSavedState, key, ""});
   Must(store_->Write(std::move(rows)));
   JobReader reader = Read();
   const auto keys = [&](const std::string& prefix) {
     std::vector<std::string> found;
-    for (const record::Memo& memo :
-         Must(MemosWithPrefix(reader.snapshot(), prefix)))
-      found.push_back(memo.key());
+    for (const SavedState& saved_state :
+         Must(SavedStatesWithPrefix(reader.snapshot(), prefix)))
+      found.push_back(saved_state.key());
     return found;
   };
   EXPECT_THAT(keys("a"), ElementsAre("a", "a\x01", "a\xff", "a\xff\xff"));
   EXPECT_THAT(keys("a\xff"), ElementsAre("a\xff", "a\xff\xff"));
   EXPECT_THAT(keys("\xff"), ElementsAre("\xff"));
   EXPECT_EQ(keys("").size(), 6);
-  EXPECT_THAT(Must(reader.snapshot().Entries(EntryKind::kMemo, "a\x02", "", 1)),
-              ElementsAre(FieldsAre("a\xff", "")));
+  EXPECT_THAT(
+      Must(reader.snapshot().Entries(EntryKind::kSavedState, "a\x02", "", 1)),
+      ElementsAre(FieldsAre("a\xff", "")));
 }
 
 TEST_P(Conformance, LongKeysThatDifferOnlyAtTheirEndsStayApartAndInOrder) {
   std::string stem(8000, '\0');
   std::ranges::generate(stem, std::minstd_rand(1));
   for (const char* end : {"b", "c", "a"})
-    commit_.memos.push_back({stem + end, end});
+    commit_.saved_states.push_back({stem + end, end});
   Write();
-  commit_.memos.push_back({stem + "b"});
+  commit_.saved_states.push_back({stem + "b"});
   Write();
   std::string values;
-  for (const record::Memo& memo :
-       Must(MemosWithPrefix(Read().snapshot(), stem)))
-    values += memo.value();
+  for (const SavedState& saved_state :
+       Must(SavedStatesWithPrefix(Read().snapshot(), stem)))
+    values += saved_state.value();
   EXPECT_EQ(values, "ac");
 }
 

@@ -9,10 +9,10 @@
 namespace drover::worker {
 namespace {
 
-std::vector<int> SharesOf(int slots, std::vector<Claim> claims) {
-  ShareSlots(slots, claims);
-  std::vector<int> shares(claims.size());
-  std::ranges::transform(claims, shares.begin(), &Claim::share);
+std::vector<int> SharesOf(int slots, std::vector<SlotDemand> demands) {
+  ShareSlots(slots, demands);
+  std::vector<int> shares(demands.size());
+  std::ranges::transform(demands, shares.begin(), &SlotDemand::share);
   return shares;
 }
 
@@ -39,21 +39,21 @@ TEST(Shares, WantedSlotsAreAllGivenOutOnceAndEvenly) {
   };
   for (int round = 0; round < 2000; ++round) {
     const int slots = below(20);
-    std::vector<Claim> claims(1 + below(5));
+    std::vector<SlotDemand> demands(1 + below(5));
     int free = slots;
-    for (Claim& claim : claims) {
-      free -= claim.fixed = below(free + 1);
-      claim.demand = claim.fixed + below(3);
-      claim.backlog = &claim == claims.data() || below(2) == 0;
+    for (SlotDemand& wanted : demands) {
+      free -= wanted.fixed = below(free + 1);
+      wanted.demand = wanted.fixed + below(3);
+      wanted.backlog = &wanted == demands.data() || below(2) == 0;
     }
-    ShareSlots(slots, claims);
+    ShareSlots(slots, demands);
     int total = 0;
-    for (const Claim& claim : claims) {
-      total += claim.share;
-      ASSERT_GE(claim.share, claim.fixed) << round;
-      ASSERT_TRUE(claim.backlog || claim.share <= claim.demand) << round;
-      ASSERT_TRUE(claim.share == claim.fixed ||
-                  claim.share <= claims[0].share + 1)
+    for (const SlotDemand& wanted : demands) {
+      total += wanted.share;
+      ASSERT_GE(wanted.share, wanted.fixed) << round;
+      ASSERT_TRUE(wanted.backlog || wanted.share <= wanted.demand) << round;
+      ASSERT_TRUE(wanted.share == wanted.fixed ||
+                  wanted.share <= demands[0].share + 1)
           << round;
     }
     ASSERT_EQ(total, slots) << round;
