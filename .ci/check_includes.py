@@ -1,40 +1,63 @@
-"""Checks that each part of Drover includes only the parts that it may use.
+"""Checks that each folder includes only the folders that it may use, and that no files include each other.
 
 usage: check_includes.py FILE...     (from the repository's root, with relative paths)
 """
 
+import graphlib
 import os
 import re
 import sys
 from pathlib import Path
 from typing import Iterator
 
-# A part may also use all that the parts listed for it may use. "messages" and "stubs" are the two
-# halves of proto/; gRPC itself counts as "stubs" and Protobuf as "messages".
+# What each part may include. A part is a folder, without the subfolders that are listed too. It may also
+# use all that its listed parts may use. "messages" and "stubs" are the two halves of proto/: Protobuf
+# counts as "messages", and gRPC as "stubs".
 MAY_USE: dict[str, list[str]] = {
     "messages": [],
     "stubs": ["messages"],
-    "server/pool": [],
-    "client/base": [],
+    "client/base/mutex.h": [],
+    "client/base": ["client/base/mutex.h", "messages"],
+    "client/connection": ["client/base", "stubs"],
+    "client": ["client/connection"],
+    "client/cli/output": ["client"],
+    "client/cli/input": ["client/cli/output"],
+    "client/cli/commands": ["client/cli/input"],
+    "client/cli": ["client/cli/commands"],
+    "server/pool": ["client/base/mutex.h"],
     "server/process": ["client/base"],
-    "server/model": ["messages", "client/base"],
-    "server/log": ["server/model"],
+    "server/process/diagnose": ["server/process"],
+    "server/process/progress": ["server/process/diagnose"],
+    "server/process/launch": ["server/process/progress"],
+    "server/model": ["client/base"],
+    "server/log": ["client/base"],
     "server/scheduler": ["server/model"],
     "server/store": ["server/model", "server/log"],
+    "server/store/memory": ["server/store"],
+    "server/store/sqlite": ["server/store"],
+    "server/store/postgres": ["server/store/sqlite"],  # It imports SQLite stores.
     "server/channel": ["server/model", "server/log"],
-    "server/worker": ["server/pool", "server/process", "server/channel", "server/log"],
-    "server/dialer": ["server/channel", "client/connection"],
-    "server/master": ["server/scheduler", "server/store", "server/channel", "server/log"],
+    "server/worker": ["server/channel", "server/pool", "server/process/launch"],
+    "server/master/core": ["server/channel", "server/scheduler", "server/store"],
+    "server/master/calls": ["server/master/core"],
+    "server/master": ["server/master/calls"],
+    "server/feeds/cron/cron_schedule.h": ["client/base"],
+    "server/feeds": ["server/feeds/cron/cron_schedule.h", "server/master", "server/pool"],
+    "server/feeds/cron": ["server/feeds"],
+    "server/feeds/folder": ["server/feeds"],
+    "server/feeds/feeds.h": ["server/feeds/cron", "server/feeds/folder"],
     "server/rpc": ["server/master", "client/connection"],
-    "server/feeds": ["server/master", "server/pool"],
-    "server/metrics": ["server/model", "server/log"],
-    "client/connection": ["stubs", "client/base"],
-    "client": ["client/connection"],
+    "server/metrics": ["server/model"],
+    "server/http": ["server/metrics", "server/log"],
+    "server/config": ["client", "server/feeds/cron", "server/store/postgres", "server/worker"],
+    "server/daemon": ["server/config", "server/feeds/feeds.h", "server/http", "server/rpc", "server/store/memory"],
+    "server/sdk": ["server/daemon"],
+    "server/daemon/main.cc": ["server/sdk"],
 }
-# These wire the parts together, and may use any. No part may use them.
-UNRESTRICTED = {"server", "server/sdk", "tests", "examples"}
-# The pool is installable alone.
-STANDARD_LIBRARY_ONLY = {"server/pool"}
+# These may use any part, and no part may use them.
+UNRESTRICTED = ("tests", "examples")
+# The pool can be built and installed alone.
+STANDARD_LIBRARY_ONLY = {"server/pool", "client/base/mutex.h"}
 
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
 SYSTEM_HEADER = re.compile(r"(sys/|linux/)?\w+(\.h)?")
@@ -42,40 +65,47 @@ PUBLIC_FOLDERS = [*Path().glob("*/include"), *Path().glob("*/*/include")]
 
 
 def part_of_file(path: Path) -> str:
-    folder = "/".join(path.parts[:2])
-    in_server_folder = path.parts[0] == "server" and len(path.parts) > 2
-    return folder if in_server_folder or folder in MAY_USE else path.parts[0]
+    """The longest name in MAY_USE that covers the file, or else its folder."""
+    names = map(str, [path, path.with_suffix(".h"), *path.parents])
+    return next((name for name in names if name in MAY_USE), str(path.parent))
+
+
+def find_header(name: str, includer: Path) -> Path | None:
+    """The project's file that an include names, or None for another project's header."""
+    source = re.sub(r"\.pb\.h$", ".proto", name)
+    candidates = (folder / source for folder in [includer.parent, Path(), *PUBLIC_FOLDERS])
+    return next((Path(os.path.normpath(path)) for path in candidates if path.is_file()), None)
 
 
 def part_of_header(name: str, includer: Path) -> str | None:
-    """The part that `name` belongs to, or None for another project's header."""
     if name.endswith(".grpc.pb.h") or re.match(r"grpc(pp|\+\+)?/", name):
         return "stubs"
     if name.startswith(("drover/v1/", "google/protobuf/")):
         return "messages"
-    source = re.sub(r"\.pb\.h$", ".proto", name)
-    for folder in [includer.parent, Path(), *PUBLIC_FOLDERS]:
-        if (folder / source).is_file():
-            return part_of_file(Path(os.path.normpath(folder / source)))
-    return None
+    header = find_header(name, includer)
+    return header and part_of_file(header)
 
 
 def usable_from(part: str) -> set[str]:
     return {part}.union(*map(usable_from, MAY_USE[part]))
 
 
-def mistakes(path: Path) -> Iterator[str]:
-    part = part_of_file(path)
-    if part in UNRESTRICTED:
+def includes(path: Path) -> Iterator[tuple[int, str, str]]:
+    """The line number, opening bracket and name of each include."""
+    for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), 1):
+        if include := INCLUDE.match(line):
+            yield number, include[1], include[2]
+
+
+def layer_mistakes(path: Path) -> Iterator[str]:
+    if path.parts[0] in UNRESTRICTED:
         return
+    part = part_of_file(path)
     if part not in MAY_USE:
         yield f"{path}: {part} is not in the table in .ci/check_includes.py"
         return
     usable = usable_from(part)
-    for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), 1):
-        if not (include := INCLUDE.match(line)):
-            continue
-        bracket, name = include.groups()
+    for number, bracket, name in includes(path):
         used = part_of_header(name, path)
         if used is not None:
             if used not in usable:
@@ -84,11 +114,25 @@ def mistakes(path: Path) -> Iterator[str]:
             yield f"{path}:{number}: {part} may use only the standard library ({name})"
 
 
+def cycle_mistakes(paths: list[Path]) -> Iterator[str]:
+    """Finds a cycle of includes. A header and the .cc file beside it count as one file."""
+    graph: dict[str, set[str]] = {}
+    for path in paths:
+        headers = (find_header(name, path) for _, _, name in includes(path))
+        used = {header.with_suffix("") for header in headers if header} - {path.with_suffix("")}
+        graph.setdefault(str(path.with_suffix("")), set()).update(map(str, used))
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        yield "these files include each other: " + " -> ".join(reversed(error.args[1]))
+
+
 def main() -> int:
-    found = [mistake for name in sys.argv[1:] for mistake in mistakes(Path(name))]
+    paths = [Path(name) for name in sys.argv[1:]]
+    found = [mistake for path in paths for mistake in layer_mistakes(path)] + list(cycle_mistakes(paths))
     for mistake in found:
         print(mistake, file=sys.stderr)
-    print(f"includes: {len(sys.argv) - 1} files, {len(found)} mistakes")
+    print(f"includes: {len(paths)} files, {len(found)} mistakes")
     return 1 if found else 0
 
 
