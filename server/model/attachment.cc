@@ -35,7 +35,8 @@ void JobIdRanges::Add(JobId first, JobId last) {
 }
 
 void JobIdRanges::Remove(JobId first, JobId last) {
-  // Afterwards one range holds all that must go.
+  // Adding the ids first puts them all in one range, which is then simple to
+  // cut.
   Add(first, last);
   const auto whole = std::prev(ranges_.upper_bound(first));
   const auto [begin, end] = *whole;

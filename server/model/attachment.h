@@ -1,4 +1,5 @@
-// What the server knows of an attachment that must outlive a restart.
+// The stored part of an attachment, which is a client's tie to the jobs that it
+// waits for. It is stored so that it survives a restart of the server.
 #pragma once
 
 #include <cstddef>
@@ -12,12 +13,12 @@
 
 namespace drover {
 
-// The key of an attachment's memo is this and its name. The value is a
-// record::Attachment.
+// An attachment is stored as a SavedState. The key is this prefix followed by
+// the attachment's name, and the value is a record::Attachment.
 inline constexpr std::string_view kAttachmentSavedStatePrefix = "attachment/";
 
-// A set of jobs whose size in memory follows the number of its ranges. Each
-// range includes both of its ends.
+// A set of job ids, kept as ranges so that consecutive ids take little memory.
+// Each range includes both of its ends.
 class JobIdRanges {
  public:
   JobIdRanges() = default;
@@ -28,13 +29,13 @@ class JobIdRanges {
   void Remove(JobId first, JobId last);
 
   bool Contains(JobId job) const;
-  // In order, and none after `last`.
+  // Returns the ids in the set, in order, up to and including `last`.
   std::vector<JobId> Ids(JobId last) const;
-  // By the first id of each.
+  // Maps the first id of each range to its last.
   const absl::btree_map<JobId, JobId>& ranges() const { return ranges_; }
 
  private:
-  // No two overlap or touch.
+  // No two ranges overlap or touch.
   absl::btree_map<JobId, JobId> ranges_;
 };
 

@@ -1,4 +1,5 @@
-// What the operator has said about tasks, queues and resources, and the keys.
+// The operator's rules for tasks, queues, resources and retention, as read from
+// the configuration. A reload replaces the whole catalog.
 #pragma once
 
 #include <cstdint>
@@ -14,36 +15,42 @@
 
 namespace drover {
 
+// The rules of one named task.
 struct TaskRules {
-  // These two become part of a job's spec when it is accepted. Policies are
-  // looked up each time that they are needed, so a reload reaches jobs that
-  // already wait.
+  // The queue and the resources are copied into a job's spec when it is
+  // accepted. The policy is looked up each time that it is needed, so a reload
+  // also affects jobs that are already waiting.
   std::string queue;
   std::vector<std::string> resources;
   PolicyChoices choices;
   Arity arity;
 };
 
+// The rules of one named resource.
 struct ResourceRules {
-  // 0 is no limit.
+  // The most jobs that may hold the resource at once, or 0 for no limit.
   int32_t limit = 0;
-  // Empty to probe with a waiting job.
+  // The task that tests the resource while it is quarantined. If this is empty,
+  // one of the waiting jobs is run as the test.
   std::string probe_task;
-  // The first pause of a quarantine.
+  // How long after the start of a quarantine the first probe runs.
   Duration probe_after = std::chrono::seconds(5);
 };
 
-// When finished jobs, their output and events are removed, oldest first.
+// The rules for removing finished jobs with their output and events. The oldest
+// are removed first.
 struct RetentionRules {
-  // At this age. 0 is never.
+  // A finished job is removed at this age. 0 means that age is no reason.
   Duration keep_for = std::chrono::days(7);
-  // And sooner while the store holds more than this. 0 is no cap.
+  // Jobs are removed sooner while the store is larger than this. 0 means no
+  // cap.
   std::optional<int64_t> max_bytes;
-  // The cap removes nothing younger, so that clients get to read their results.
+  // The size cap never removes a job that is younger than this, so that clients
+  // have time to read its result.
   Duration keep_at_least = std::chrono::minutes(1);
 
-  // `max_bytes` if that is set, and otherwise half of the disk, up to 10 GiB.
-  // `disk_bytes` is 0 if it is not known.
+  // Returns the size cap in force: `max_bytes` if it is set, and otherwise half
+  // of the disk, up to 10 GiB. Pass 0 if the disk's size is not known.
   int64_t CapOnDiskOf(int64_t disk_bytes) const;
 };
 
@@ -51,25 +58,26 @@ struct Catalog {
   bool allow_commands = true;
   PolicyChoices defaults;
   std::map<std::string, PolicyChoices> queues;
-  // How many of a queue's jobs may run at once. 0 is no limit.
+  // The most jobs of each queue that may run at once, or 0 for no limit.
   std::map<std::string, int32_t> queue_limits;
   std::map<std::string, TaskRules> tasks;
   std::map<std::string, ResourceRules> resources;
   RetentionRules retention;
-  // For jobs' environments.
+  // The keys that encrypt and decrypt jobs' environments.
   Keyring keys;
 
-  // The job's choices win over its task's, those over its queue's, and those
-  // over the server's.
+  // Returns the policy for a class of jobs. The job's own choices override its
+  // task's, which override its queue's, which override the server's defaults.
   Policy PolicyFor(const JobClass& job_class) const;
 
-  // Whether such a job's environment is under a key that is not here.
+  // Whether the jobs' environment is encrypted with a key that the server
+  // lacks.
   bool LacksKeyFor(const JobClass& job_class) const {
     return job_class.key && !keys.Has(job_class.key);
   }
 
   int32_t LimitOfQueue(const std::string& name) const;
-  // Null if there are none.
+  // Returns null if the configuration has no such task.
   const TaskRules* FindTask(const std::string& name) const;
   const ResourceRules& RulesForResource(const std::string& name) const;
 };

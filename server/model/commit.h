@@ -1,5 +1,5 @@
-// What the master asks a store to make durable, and what it needs back after a
-// restart.
+// The data that passes between the scheduler and the store: the commits that
+// are written, and what is read back after a restart or for a call.
 #pragma once
 
 #include <cstdint>
@@ -21,10 +21,12 @@
 
 namespace drover {
 
+// The jobs of one Schedule call. They get consecutive ids, starting at `first`.
 struct AcceptedBatch {
   JobId first;
   WallTime time;
-  // Without the duplicates, and so perhaps without any job.
+  // Jobs whose unique key was already taken have been left out, so this may be
+  // empty. `duplicates` lists them.
   std::shared_ptr<const Submission> submission;
   record::Duplicates duplicates;
 };
@@ -38,45 +40,51 @@ using DependencyLink = record::Claim;
 struct DependencyLinkWrite {
   JobId dependency;
   JobId dependant;
-  // None deletes it.
+  // The change that finished the dependant. No id means that the link is
+  // deleted.
   ChangeId change;
+  // Whether the dependant failed because of this dependency.
   bool decisive = false;
 };
 
-// One round of retention.
+// What one round of retention removes from the store.
 struct Removal {
-  // The events up to this one go.
+  // The events up to and including this one are removed.
   ChangeId horizon;
-  // Of those, the ones whose details are apart.
+  // The removed events that have a row in the `details` table.
   std::vector<std::pair<JobId, ChangeId>> detailed;
-  // Of each of these jobs, the output of the attempts before this one goes.
+  // For each job, the output of the attempts before the given one is removed.
   std::map<JobId, int32_t> old_attempts;
-  // These go whole. Sorted.
+  // The jobs that are removed entirely, in order of id.
   std::vector<JobId> jobs;
-  // A job that is old but still needed is listed, to be looked at again. These
-  // leave that list, and then these join it.
+  // The store has a list of retained jobs, which are old enough to remove but
+  // are still needed. `unlisted` are taken off that list, and then `retained`
+  // are added to it.
   std::vector<JobId> unlisted;
   std::vector<JobId> retained;
-  // These had gone before the oldest event that is kept.
+  // Workers that left before the oldest remaining event. Their records are
+  // removed.
   std::vector<WorkerId> workers;
 };
 
-// Written whole or not at all.
+// Everything that one step of the scheduler stores. It is written atomically.
 struct Commit {
   std::vector<AcceptedBatch> batches;
-  // In order of id.
+  // The changes are in order of id.
   std::vector<record::Change> changes;
   std::vector<record::Worker> workers;
-  // One with no gates is removed.
+  // A resource that has no `gates` left is deleted.
   std::vector<record::Resource> resources;
   std::vector<OutputChunk> output;
-  // In order: each queue's name, and whether it is now paused.
+  // Queues that were paused (true) or resumed (false), in the order of the
+  // calls.
   std::vector<std::pair<std::string, bool>> pauses;
-  // In order, and with every place turned into a job.
+  // These two are applied in order. The scheduler has already replaced the
+  // batch indexes in `saved_states` by job ids.
   std::vector<SavedStateWrite> saved_states;
-  // In order.
   std::vector<DependencyLinkWrite> dependency_links;
-  // These come with a change, as claims do.
+  // Removals and dependency links always come with a change, so empty() need
+  // not look at them.
   std::vector<Removal> removals;
 
   bool empty() const {
@@ -86,9 +94,9 @@ struct Commit {
   }
 };
 
-// Where a store's numbering stands.
+// A store's identity, and the latest number that it has used of each kind.
 struct StoreHead {
-  // Random, and fixed when the store is made.
+  // A random number, chosen when the store is created.
   uint32_t store_id = 0;
   Epoch epoch;
   JobId last_job;
@@ -97,35 +105,38 @@ struct StoreHead {
   ChangeId horizon;
 };
 
-// What a store holds besides its jobs.
+// Everything but the jobs that a new scheduler needs from the store.
 struct RecoveredState {
   StoreHead head;
   std::vector<record::Worker> workers;
   std::vector<record::Resource> resources;
   std::vector<std::string> paused_queues;
   std::vector<SavedState> saved_states;
-  // Whether the local workers among `workers` are of this process, and so may
-  // come back.
+  // True when the scheduler is rebuilt after a failed commit, without a
+  // restart. The built-in workers among `workers` are then still alive, and
+  // will reconnect.
   bool same_process = false;
 };
 
-// As much of a stored job as the scheduler needs.
+// The fields of a stored job that the scheduler needs.
 struct StoredJob {
+  // The job's latest change, which holds all of its scheduling state.
   record::Change last;
   JobClass job_class;
+  // The size of the job's spec.
   uint32_t bytes = 0;
   std::string unique_key;
-  // Sorted and distinct.
+  // The ids are sorted and distinct.
   std::vector<JobId> dependencies;
 };
 
-// What a Reschedule needs from the store.
+// What a Reschedule call reads from the store before it goes to the scheduler.
 struct RescheduleSet {
-  // Those that were asked for, in order of id.
+  // The jobs that the caller named, in order of id.
   std::vector<StoredJob> jobs;
-  // The others that failed because of those, directly or not.
+  // Other jobs that failed because they depend on `jobs`, directly or not.
   std::vector<StoredJob> dependants;
-  // The dependencies of both.
+  // The outcomes of the dependencies of `jobs` and `dependants`.
   OutcomeLookup lookup;
 };
 

@@ -1,4 +1,5 @@
-// A place in the event log, as a watcher is given it.
+// A cursor is the text by which a client resumes a Watch: a position in the
+// event log.
 #pragma once
 
 #include <string>
@@ -8,15 +9,17 @@
 
 namespace drover {
 
-// The store's id is in a cursor so that one from another store, such as a
-// memory store's before a restart, is not taken for a place in this one.
+// Returns the cursor for the position after `change`. It contains the store's
+// id, so that a cursor from another store is recognized, such as one from a
+// memory store before a restart.
 std::string FormatCursor(const StoreHead& head, ChangeId change);
 
-// INVALID_ARGUMENT if it is no cursor, and OUT_OF_RANGE if it is no place from
-// which this store can go on.
+// Returns INVALID_ARGUMENT if the text is not a cursor, and OUT_OF_RANGE if it
+// is from another store or retention has removed the events that follow it.
 absl::StatusOr<ChangeId> ParseCursor(const StoreHead& head,
                                      const std::string& cursor);
 
+// The error for a watch that retention has overtaken.
 absl::Status CursorExpired();
 
 }  // namespace drover

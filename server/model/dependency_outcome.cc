@@ -9,7 +9,8 @@
 namespace drover {
 namespace {
 
-// Every dependant gets a copy, which should fit in its page.
+// The cause's message is cut to this length, because every dependant stores a
+// copy, which should be small enough not to need a row in `details`.
 constexpr size_t kMaxCauseBytes = 160;
 
 DependencyOutcome Unsuccessful(JobId cause, const std::string& predicate) {

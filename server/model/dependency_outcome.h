@@ -1,4 +1,4 @@
-// What has become of a job, as far as those that depend on it care.
+// How a job has ended, as far as it matters to the jobs that depend on it.
 #pragma once
 
 #include <memory>
@@ -13,17 +13,20 @@ struct DependencyOutcome {
   enum class Kind { kMissing, kUnfinished, kCompleted, kUnsuccessful };
 
   Kind kind = Kind::kMissing;
-  // With kUnsuccessful: what its dependants fail with.
+  // The failure that the dependants get. It is set only with kUnsuccessful.
   std::shared_ptr<const v1::Failure> failure;
 };
 
-// From a job's last change. A FAILED one's details must have been loaded.
+// Returns the outcome of the job whose last change this is. If the job has
+// FAILED, the change's details must have been loaded.
 DependencyOutcome OutcomeOf(const record::Change& last);
 DependencyOutcome CancelledOutcome(JobId job);
-// For a dependant that cannot tell whether the job had completed.
+// Returns the outcome of a job that retention has removed. It counts as
+// unsuccessful, as nothing says whether the job completed.
 DependencyOutcome RemovedOutcome(JobId job);
 
-// What a store said of some jobs at one time.
+// The outcomes of some jobs, as read from the store when its last change was
+// `as_of`.
 struct OutcomeLookup {
   ChangeId as_of;
   absl::flat_hash_map<JobId, DependencyOutcome> outcomes;

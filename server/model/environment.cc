@@ -58,7 +58,7 @@ bool HasOverriddenWork(std::string_view serialized) {
     const int field = Wire::GetTagFieldNumber(tag);
     has_command = has_command || field == v1::JobSpec::kCommandFieldNumber;
     has_task = has_task || field == v1::JobSpec::kTaskFieldNumber;
-    // What cannot be looked through may hold anything.
+    // Bytes that cannot be parsed might hide an environment.
     if (!Wire::SkipField(&in, tag)) return true;
   }
   return has_command && has_task;
@@ -81,7 +81,8 @@ absl::StatusOr<std::string> EncryptStoredSpec(const Keyring& keys,
                                               std::string_view serialized) {
   v1::JobSpec spec;
   DROVER_RETURN_IF_ERROR(ParseStored(serialized, spec));
-  // It was an unknown field then, and unknown fields were kept.
+  // Release 0.1.0 did not know this field and kept unknown fields, so a client
+  // could have stored anything in it.
   if (spec.has_command()) spec.mutable_command()->clear_encrypted_env();
   DROVER_RETURN_IF_ERROR(EncryptEnvironment(keys, spec));
   return spec.SerializeAsString();

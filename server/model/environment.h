@@ -1,8 +1,9 @@
-// Keeps the values of a job's environment out of the store and out of replies.
+// Encrypts jobs' environments, so that their values appear neither in the store
+// nor in replies.
 //
-// A stored command has the names of `env` and `raw_env` with empty values, so
-// it can be shown without a key. Both fields are whole in `encrypted_env`, as
-// an encrypted Command.
+// A stored command keeps the names in `env` and `raw_env` with empty values, so
+// that it can be shown without a key. The real contents of both fields are in
+// `encrypted_env`, as an encrypted v1::Command.
 #pragma once
 
 #include <string>
@@ -19,21 +20,22 @@ inline bool HasEnvironment(const v1::JobSpec& spec) {
          (!spec.command().env().empty() || !spec.command().raw_env().empty());
 }
 
-// Leaves the names alone, with empty values.
+// Empties the values of the command's environment, and keeps the names.
 void RemoveEnvironmentValues(v1::Command& command);
 
-// Each does nothing to a spec that has no environment. After an error the spec
-// is of no use.
+// These change the spec in place, and do nothing if it has no environment.
+// After an error the spec must be discarded.
 absl::Status EncryptEnvironment(const Keyring& keys, v1::JobSpec& spec);
 absl::Status DecryptEnvironment(const Keyring& keys, v1::JobSpec& spec);
 
-// Whether a serialized JobSpec has both a command and a task. Parsing keeps
-// only the last, so the bytes may hold an environment that the parsed spec does
-// not.
+// Whether a serialized JobSpec sets both a command and a task. Parsing keeps
+// only the last of the two, so the bytes may contain an environment that the
+// parsed spec does not show.
 bool HasOverriddenWork(std::string_view serialized);
 
-// For migrations: each takes a row that was stored in the clear, of packed
-// specs or of a batch's defaults, and gives it as it is stored now.
+// These migrate rows that release 0.1.0 stored unencrypted. The first takes a
+// row of packed specs, and the second a batch's defaults. Each returns the row
+// with its environments encrypted.
 absl::StatusOr<std::string> EncryptStoredSpecs(const Keyring& keys,
                                                std::string_view packed);
 absl::StatusOr<std::string> EncryptStoredSpec(const Keyring& keys,

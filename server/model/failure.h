@@ -1,4 +1,5 @@
-// How the master and the worker alike say that an attempt has failed.
+// Puts a failure into an attempt's result. The master and the worker both use
+// it.
 #pragma once
 
 #include <cstddef>
@@ -11,7 +12,7 @@
 
 namespace drover {
 
-// `message` is raw bytes of any length.
+// `message` may be any bytes. It is made printable, and cut to the limit.
 inline void SetFailure(v1::Failure::Reason reason, std::string_view message,
                        v1::Result& result) {
   v1::Failure& failure = *result.mutable_failure();
@@ -19,6 +20,7 @@ inline void SetFailure(v1::Failure::Reason reason, std::string_view message,
   failure.set_message(Printable(message, kMaxFailureMessageBytes));
 }
 
+// Records that a handler returned a payload that is over the limit.
 inline void FailForSize(size_t payload_bytes, v1::Result& result) {
   SetFailure(v1::Failure::HANDLER_ERROR,
              "the handler's result of " + std::to_string(payload_bytes) +

@@ -17,10 +17,12 @@ using record::Change;
 
 constexpr size_t kKeptAttempts = 10;
 constexpr int kKeptEvents = 20;
-// With a 1 MiB spec and a 1 MiB result, this keeps a Job within a reply.
+// The most that a job's list of attempts may take. With a 1 MiB spec and a 1
+// MiB result, the v1::Job then still fits in a reply.
 constexpr size_t kMaxAttemptsBytes = kMiB;
 
-// `before` need not be the very change before, as a history may have gaps.
+// Whether `change` is the first of a running attempt. `before` is the previous
+// change that was kept, as a trimmed history has gaps.
 bool StartsAttempt(const Change& before, const Change& change) {
   const bool was_alive =
       before.hold() == Change::RUNNING || before.hold() == Change::HUNG;

@@ -1,4 +1,4 @@
-// From a job's changes to what clients see of it.
+// Turns a job's stored changes into the v1::Job and v1::Event that clients see.
 #pragma once
 
 #include <functional>
@@ -12,27 +12,31 @@
 
 namespace drover {
 
-// One job's changes, oldest first. Never empty.
+// The changes of one job, oldest first. It is never empty.
 using History = std::vector<record::Change>;
 
+// Returns the name of the worker with this id.
 using WorkerNamer = std::function<std::string(WorkerId)>;
 
-// Drops the changes that the API does not promise to keep, so that a periodic
-// job's history is bounded. The first and the last always stay.
+// Drops the old changes that the API does not promise to keep, so that the
+// history of a repeating job stays bounded. The first and last changes are
+// always kept.
 void Trim(History& history);
 
-// Fills in all but the spec and what only the scheduler knows. Details must
-// have been loaded.
+// Fills in `job`, except for its spec and the fields that only the scheduler
+// knows, such as what it waits for. The changes' details must have been loaded.
 void Describe(const History& history, const WorkerNamer& name_of, v1::Job& job);
 
-// Fills in all but the cursor. Details must have been loaded.
+// Fills in `event`, except for its cursor. The change's details must have been
+// loaded.
 void Describe(const record::Change& change, bool with_result,
               const WorkerNamer& name_of, v1::Event& event);
 
-// One sentence on where the job stands, from its own fields.
+// Returns one sentence that says what state the job is in, and why.
 std::string Summarize(const v1::Job& job);
 
-// A filter in two halves, as a job's state is cheaper to read than its spec.
+// A filter is applied in two parts, because a job's state is cheaper to read
+// than its spec. NeedsSpec says whether MatchesSpec has anything to check.
 bool MatchesState(const v1::JobFilter& filter, v1::Job::State state);
 bool NeedsSpec(const v1::JobFilter& filter);
 bool MatchesSpec(const v1::JobFilter& filter, const v1::JobSpec& spec);

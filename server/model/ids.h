@@ -1,4 +1,4 @@
-// The kinds of number that name things, as types that cannot be mixed up.
+// Ids as distinct types, so that one kind cannot be passed for another.
 #pragma once
 
 #include <algorithm>
@@ -13,7 +13,8 @@
 
 namespace drover {
 
-// Zero, the default, names nothing.
+// A number that identifies one kind of thing. The default value, zero, means
+// none.
 template <typename Tag, typename Number>
 class Id {
  public:
@@ -44,12 +45,14 @@ class Id {
 };
 
 using JobId = Id<struct JobTag, int64_t>;
-// One life of one worker process, as one store knows it.
+// Identifies one run of a worker process within a store. A worker that restarts
+// gets a new id.
 using WorkerId = Id<struct WorkerTag, uint32_t>;
-// A change's place in the store's history. It rises by one with each change.
+// A change's position in the store's history. Each change gets the next number.
 using ChangeId = Id<struct ChangeTag, int64_t>;
-// One term of one master over a store. A commit from an earlier term is
-// refused.
+// Counts how often a scheduler has been started on a store. The store refuses a
+// commit from an earlier epoch, so a master that has been replaced cannot
+// write.
 using Epoch = Id<struct EpochTag, int64_t>;
 
 inline void SortDistinct(std::vector<JobId>& jobs) {
@@ -57,7 +60,7 @@ inline void SortDistinct(std::vector<JobId>& jobs) {
   jobs.erase(std::ranges::unique(jobs).begin(), jobs.end());
 }
 
-// The ids first, first + 1, ... of one Schedule.
+// The consecutive ids that one Schedule call was given.
 struct JobRange {
   JobId first;
   int64_t count = 0;
@@ -65,9 +68,10 @@ struct JobRange {
   bool operator==(const JobRange&) const = default;
 };
 
-// For tables of jobs, which are mostly visited in order of id. It keeps each
-// run of 16 ids together in an Abseil table, whose low 7 bits are no part of
-// the position, and so spares most of the cache misses.
+// A hash for tables of jobs, which are mostly visited in order of id. It puts
+// each 16 consecutive ids next to each other in an Abseil table, which avoids
+// most cache misses. Abseil takes the position from the bits above the lowest
+// 7, hence the multiplier 0x81.
 struct RunHash {
   size_t operator()(JobId job) const {
     const auto id = static_cast<uint64_t>(job.value());

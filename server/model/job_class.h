@@ -1,4 +1,4 @@
-// The part of a job's spec that scheduling depends on.
+// The fields of a job's spec that scheduling depends on.
 #pragma once
 
 #include <compare>
@@ -15,8 +15,8 @@
 
 namespace drover {
 
-// What one level (a job, a task, a queue or the server) says. JobSpec explains
-// the fields.
+// The policy fields that are set at one level: a job, a task, a queue or the
+// server. JobSpec in job.proto explains each field.
 struct PolicyChoices {
   std::optional<Duration> stuck_after;
   std::optional<Duration> stall_after;
@@ -30,7 +30,8 @@ struct PolicyChoices {
   auto operator<=>(const PolicyChoices&) const = default;
 };
 
-// What holds for a job in the end.
+// The policy that applies to a job, once the choices of all levels are
+// combined.
 struct Policy {
   Duration stuck_after{0};
   Duration stall_after = std::chrono::minutes(5);
@@ -44,33 +45,36 @@ struct Policy {
   void Override(const PolicyChoices& choices);
 };
 
-// Jobs that differ only in their arguments, payloads and labels share one
-// profile, which is what keeps a queued job small in memory.
+// The scheduling fields of a job. Jobs that differ only in their arguments,
+// payloads and labels share one JobClass, which keeps a queued job small in
+// memory.
 struct JobClass {
   std::string queue;
-  // Empty for a command.
+  // The task's name, or empty for a command.
   std::string task;
   int32_t priority = 0;
-  // Sorted, without repeats.
+  // The names are sorted and distinct.
   std::vector<std::string> resources;
   std::map<std::string, std::string> worker_labels;
   bool at_most_once = false;
   Duration repeat_after{0};
-  // It is a probe task's run, and `resources` is just the one that it tests.
+  // Whether the job is a probe of a quarantined resource. `resources` then
+  // names only that resource.
   bool probe = false;
   PolicyChoices choices;
-  // The name of its attachment, if it has one.
+  // The name of the job's attachment, or empty.
   std::string attachment;
-  // Its attached client reads all of its output, and supplies its input.
+  // Whether the attached client reads all of the job's output, and whether it
+  // supplies the job's standard input.
   bool client_reads_output = false;
   bool client_has_input = false;
-  // Only a worker that `manages_streams` can run it.
+  // Whether the job needs a worker whose offer has `manages_streams`.
   bool needs_managed_streams = false;
-  // What its environment is encrypted with, if it has one. A batch's jobs and
-  // its defaults are always under one key.
+  // The key that the job's environment is encrypted with, if it has one. A
+  // batch's jobs and its defaults always use the same key.
   KeyId key;
 
-  // Roughly the memory that it takes.
+  // Returns roughly how much memory this class takes.
   size_t Bytes() const;
 
   auto operator<=>(const JobClass&) const = default;

@@ -20,9 +20,9 @@
 namespace drover {
 namespace {
 
-// What Encrypt gives is a stored format: a byte that names the format, the
-// key's id (big-endian), the nonce, the ciphertext and the tag. The tag covers
-// all that comes before it.
+// The result of Encrypt is a stored format: one byte for the format's version,
+// the key's id (big-endian), the nonce, the ciphertext and the authentication
+// tag. The tag covers everything before it.
 constexpr char kAes256GcmFormat = 1;
 constexpr int kKeyIdOffset = 1;
 constexpr int kNonceOffset = kKeyIdOffset + sizeof(uint64_t);
@@ -47,7 +47,7 @@ KeyId ReadKeyId(const unsigned char* bytes) {
   return KeyId(be64toh(stored));
 }
 
-// Part of the stored format too.
+// Derives a key's id. Ids are stored, so this must never change.
 KeyId HashKey(const std::string& key) {
   const std::string input = "drover key id\n" + key;
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
@@ -55,7 +55,8 @@ KeyId HashKey(const std::string& key) {
   return ReadKeyId(digest.data());
 }
 
-// Encrypts or decrypts `in` to `out`, and makes or checks the tag.
+// Encrypts `in` to `out` and writes the tag, or decrypts it and checks the tag.
+// Returns whether that succeeded.
 bool RunGcm(bool encrypts, const unsigned char* key,
             const unsigned char* header, std::string_view in,
             unsigned char* out, unsigned char* tag) {
@@ -76,7 +77,8 @@ bool RunGcm(bool encrypts, const unsigned char* key,
       (encrypts || pass_tag(EVP_CTRL_GCM_SET_TAG)) &&
       EVP_CipherFinal_ex(context, out + in.size(), &written) == 1 &&
       (!encrypts || pass_tag(EVP_CTRL_GCM_GET_TAG));
-  // Or TLS on this thread would take the error for its own.
+  // OpenSSL queues errors for each thread, and TLS code on this thread would
+  // mistake this one for its own.
   if (!done) ERR_clear_error();
   return done;
 }

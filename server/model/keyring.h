@@ -1,4 +1,4 @@
-// The keys under which secrets are stored, and the encryption itself.
+// The server's encryption keys, and encryption with them.
 #pragma once
 
 #include <array>
@@ -13,25 +13,27 @@
 
 namespace drover {
 
-// Names a key, and gives nothing of it away: it is part of a hash of the key.
+// Identifies a key without revealing it. It is a part of the key's hash.
 using KeyId = Id<struct KeyTag, uint64_t>;
 
-// 16 hexadecimal digits.
+// Returns the id as 16 hexadecimal digits.
 std::string FormatKeyId(KeyId key);
 
-// The key that Keyring::Encrypt used. None if `encrypted` is empty or cut
-// short.
+// Returns the id of the key that `encrypted` was made with, or no id if
+// `encrypted` is empty or truncated.
 KeyId KeyOf(std::string_view encrypted);
 
-// A value, which is cheap to copy. The default one has no key.
+// A set of keys, of which one is used to encrypt. It is cheap to copy, and
+// empty by default.
 class Keyring {
  public:
-  // The text of a key file that has one new, random key.
+  // Returns the contents of a new key file, with one random key.
   static std::string NewText();
 
-  // `text` has one or more keys of 64 hexadecimal digits, a line each. Blank
-  // lines and those that begin with # are passed over. The first key encrypts,
-  // and all decrypt. `file` is for messages, none of which quotes the text.
+  // Parses a key file, which has one key of 64 hexadecimal digits on each line.
+  // Blank lines and lines that begin with # are ignored. The first key
+  // encrypts, and all of them decrypt. Errors name `file`, and never quote its
+  // contents.
   static absl::StatusOr<Keyring> Parse(std::string_view text, std::string file);
 
   const std::string& file() const { return file_; }
@@ -40,15 +42,16 @@ class Keyring {
   bool Has(KeyId key) const { return keys_.contains(key); }
   std::vector<KeyId> ids() const;
 
-  // Adds the other's keys, to decrypt with.
+  // Adds the keys of `other`, for decryption only.
   void AddKeysOf(const Keyring& other);
-  // Makes Encrypt fail with that reason.
+  // Makes later calls of Encrypt fail, with `why` in the error.
   void StopEncrypting(std::string why);
 
-  // With AES-256-GCM and a random nonce. FAILED_PRECONDITION if no key
-  // encrypts.
+  // Encrypts with AES-256-GCM and a random nonce. Returns FAILED_PRECONDITION
+  // if there is no key to encrypt with.
   absl::StatusOr<std::string> Encrypt(std::string_view clear) const;
-  // FAILED_PRECONDITION without the key, and DATA_LOSS if a bit has changed.
+  // Returns FAILED_PRECONDITION if the key is missing, and DATA_LOSS if the
+  // data has been altered.
   absl::StatusOr<std::string> Decrypt(std::string_view encrypted) const;
 
   bool operator==(const Keyring&) const = default;

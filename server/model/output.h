@@ -1,4 +1,5 @@
-// What jobs write, and how much of it is kept.
+// Jobs' standard output and error as they are stored, and how much of them is
+// kept.
 #pragma once
 
 #include <algorithm>
@@ -13,14 +14,15 @@
 
 namespace drover {
 
-// What the store keeps of one stream of one attempt: its first `head_bytes` and
-// its last `tail_bytes`.
+// How much the store keeps of one stream of one attempt: the first `head_bytes`
+// and the last `tail_bytes`.
 struct OutputLimit {
-  // As JobSpec.keep_output_bytes describes.
+  // Divides JobSpec.keep_output_bytes between the head and the tail.
   static constexpr OutputLimit Of(int64_t keep_bytes) {
     const int64_t tail = std::min(keep_bytes / 2, kMaxOutputTailBytes);
     return {.head_bytes = keep_bytes - tail, .tail_bytes = tail};
   }
+  // Keeps the whole stream.
   static constexpr OutputLimit None() {
     return {.head_bytes = std::numeric_limits<int64_t>::max() / 2};
   }
@@ -31,6 +33,7 @@ struct OutputLimit {
 
 using OutputStream = v1::ReadOutputResponse::Stream;
 
+// Identifies one stream of one attempt.
 struct OutputKey {
   JobId job;
   int32_t attempt = 0;
@@ -39,14 +42,16 @@ struct OutputKey {
   auto operator<=>(const OutputKey&) const = default;
 };
 
+// A piece of a stream, which starts at byte `offset`.
 struct OutputChunk {
   OutputKey key;
   int64_t offset = 0;
   std::string data;
-  // A serialized record::OrderMarks. It may have marks for bytes on either side
-  // of `data` too.
+  // A serialized record::OrderMarks, which says how the two streams were
+  // interleaved. It may also have marks for bytes before and after `data`.
   std::string marks;
-  // Applied to the stream when the chunk is written. It is not stored.
+  // The limit that the store applies to the stream when it writes this chunk.
+  // The limit itself is not stored.
   OutputLimit limit = OutputLimit::Of(kDefaultKeptOutputBytes);
 };
 

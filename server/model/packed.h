@@ -1,5 +1,6 @@
-// Many messages in one string, each behind its length as a varint. Joining two
-// such strings gives a third, so a store can append to one without reading it.
+// The packed format holds many Protobuf messages in one string, each preceded
+// by its length as a varint. Two packed strings can be concatenated, so a store
+// can append to a row without reading it.
 #pragma once
 
 #include <string>
@@ -11,17 +12,17 @@
 
 namespace drover {
 
-// Returns the bytes that it added.
+// Appends `message` to `packed`, and returns a view of the added bytes.
 std::string_view Pack(const google::protobuf::MessageLite& message,
                       std::string& packed);
 
-// The same, for one that is already serialized.
+// Does the same for a message that is already serialized.
 std::string_view Pack(std::string_view message, std::string& packed);
 
-// Each message's bytes, as views of `packed`. DATA_LOSS if it is cut short.
+// Returns a view of each message in `packed`, or DATA_LOSS if it is truncated.
 absl::StatusOr<std::vector<std::string_view>> Unpack(std::string_view packed);
 
-// DATA_LOSS if the stored bytes are not such a message.
+// Parses stored bytes into `message`, or returns DATA_LOSS.
 absl::Status ParseStored(std::string_view bytes,
                          google::protobuf::MessageLite& message);
 

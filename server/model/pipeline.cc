@@ -13,7 +13,8 @@
 namespace drover {
 namespace {
 
-// A job on the path of the search, and how many of its places it has tried.
+// A job on the current path of the depth-first search, and how many of its
+// dependencies have been followed.
 struct PathStep {
   int place = 0;
   int tried = 0;
@@ -22,7 +23,8 @@ struct PathStep {
 struct Node {
   enum class Mark : uint8_t { kUnseen, kOnPath, kClear };
 
-  // The first place with the same key: the job that it stands for.
+  // The index of the batch's first job with the same unique key. A later job
+  // with that key is a duplicate, so a dependency on it means the first.
   int first = 0;
   std::span<const int32_t> places;
   Mark mark = Mark::kUnseen;
@@ -42,7 +44,8 @@ std::vector<Node> GraphOf(const Submission& submission) {
   return nodes;
 }
 
-bool LooksAhead(const Submission::Ties& ties) {
+// Whether the job depends on itself or a later job. A cycle needs such a job.
+bool DependsOnLaterJob(const Submission::Ties& ties) {
   return std::ranges::any_of(ties.places,
                              [&](int place) { return place >= ties.place; });
 }
@@ -89,7 +92,7 @@ absl::Status ValidateDependencies(int place, int jobs, const v1::JobSpec& spec,
 
 absl::Status RefuseCycles(const Submission& submission) {
   using enum Node::Mark;
-  if (std::ranges::none_of(submission.ties, LooksAhead))
+  if (std::ranges::none_of(submission.ties, DependsOnLaterJob))
     return absl::OkStatus();
   std::vector<Node> nodes = GraphOf(submission);
   std::vector<PathStep> path;

@@ -1,5 +1,5 @@
-// Refusing a batch for its dependencies. Whether an id names a job is not known
-// here.
+// Validates the dependencies in a Schedule request. Whether a job id exists is
+// checked later, by the scheduler.
 #pragma once
 
 #include <cstdint>
@@ -10,11 +10,14 @@
 
 namespace drover {
 
-// Checks the limits, and that each place is among the batch's `jobs`. `total`
-// counts the dependencies of the batch so far.
+// Checks the job at this index of a batch of `jobs`: the limits on
+// dependencies, and that each `depends_on_index` lies within the batch. Adds
+// the job's dependencies to `total`, which counts those of the whole batch.
 absl::Status ValidateDependencies(int place, int jobs, const v1::JobSpec& spec,
                                   const v1::JobSpec& defaults, int64_t& total);
 
+// Returns INVALID_ARGUMENT, showing the cycle, if jobs of the batch depend on
+// each other in a cycle.
 absl::Status RefuseCycles(const Submission& submission);
 
 }  // namespace drover

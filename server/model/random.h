@@ -1,4 +1,4 @@
-// Names and secrets that nobody can guess.
+// Random text for names and secrets that must not be guessable.
 #pragma once
 
 #include <sys/random.h>
@@ -12,8 +12,8 @@
 
 namespace drover {
 
-// Two digits for each of `bytes`, which is at most 256. Throws only on a kernel
-// that has no getrandom.
+// Returns `bytes` random bytes, at most 256, in hexadecimal. Throws only if the
+// kernel lacks getrandom.
 inline std::string RandomHex(size_t bytes) {
   std::string random(bytes, '\0');
   if (getentropy(random.data(), random.size()) != 0)

@@ -1,4 +1,5 @@
-// Small durable records for the parts of the server that submit jobs.
+// Saved state lets a feed or an attachment store its own data, if need be in
+// the same commit as the jobs that it submits.
 #pragma once
 
 #include <optional>
@@ -19,15 +20,17 @@ using SavedState = record::Memo;
 // Puts or deletes one SavedState.
 struct SavedStateWrite {
   std::string key;
-  // None deletes the memo.
+  // No value means that the key is deleted.
   std::optional<std::string> value;
-  // The jobs that it names, and so keeps from being removed: these, and then
-  // those at these places of the batch that it is committed with.
+  // The jobs that this state refers to, which retention does not remove while
+  // it exists. They are `jobs`, followed by a run of the batch that is
+  // committed with this write, given by its first index and its length.
   std::vector<JobId> jobs;
   int first_place = 0;
   int places = 0;
 };
 
+// Checks the limits, and that the indexes lie within a batch of `batch_size`.
 absl::Status ValidateSavedStates(std::span<const SavedStateWrite> saved_states,
                                  int batch_size);
 

@@ -1,12 +1,12 @@
-// A hash table never gets smaller by itself.
+// Shrinks hash tables, which never give back memory by themselves.
 #pragma once
 
 #include <cstddef>
 
 namespace drover {
 
-// Gives back the memory of a large Abseil table that is nearly empty. That
-// moves its elements.
+// Rehashes a large Abseil table that is nearly empty. This invalidates pointers
+// to its elements.
 template <typename Table>
 void ShrinkIfSparse(Table& table) {
   constexpr size_t kLarge = size_t{1} << 17;

@@ -17,7 +17,8 @@ void ApplyCommandDefaults(const v1::Command& defaults, v1::Command& command) {
   if (command.argv().empty() && command.raw_argv().empty()) {
     *command.mutable_argv() = defaults.argv();
     *command.mutable_raw_argv() = defaults.raw_argv();
-    // It speaks of the program, so it comes only with the program.
+    // `prefer_bash` is about the default program, so it is copied only with
+    // `argv`.
     if (!command.has_prefer_bash() && defaults.has_prefer_bash())
       command.set_prefer_bash(defaults.prefer_bash());
   }

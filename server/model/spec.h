@@ -1,4 +1,5 @@
-// Reading a job's spec.
+// Reads a job's spec together with its batch's defaults. The two are stored
+// apart, so that a batch's defaults are stored only once.
 #pragma once
 
 #include <string>
@@ -10,12 +11,13 @@
 namespace drover {
 
 inline constexpr char kDefaultQueue[] = "default";
-// For the jobs that the server schedules itself, which must run even when the
-// stuck ones fill their queue's limit.
+// The queue of the jobs that the server schedules itself. It is a queue of its
+// own so that they run even when stuck jobs have filled another queue's limit.
 inline constexpr char kOwnQueue[] = "drover";
 inline constexpr char kReservedLabelPrefix[] = "drover.";
-// On jobs that the server schedules itself: the resource that it probes, or the
-// job that got stuck.
+// Labels of the jobs that the server schedules itself. The first names the
+// resource that a probe tests, and the second the job for which an
+// `on_stuck_task` runs.
 inline constexpr char kProbeLabel[] = "drover.probe";
 inline constexpr char kStuckJobLabel[] = "drover.stuck_job";
 
@@ -26,13 +28,15 @@ inline bool IsFinished(v1::Job::State state) {
 
 // Fills in what `spec` leaves unset, as ScheduleRequest.defaults describes.
 void ApplyDefaults(const v1::JobSpec& defaults, v1::JobSpec& spec);
-// Only what a worker needs: the work and the attachment.
+// Like ApplyDefaults, but only for what a worker needs: the command or task,
+// and the attachment.
 void ApplyWorkDefaults(const v1::JobSpec& defaults, v1::JobSpec& spec);
 
-// These answer for the two together, without the cost of ApplyDefaults.
+// The next functions read one field as ApplyDefaults would leave it, without
+// the cost of copying. This one says whether the job is a command or a task.
 v1::JobSpec::WorkCase WorkOf(const v1::JobSpec& spec,
                              const v1::JobSpec& defaults);
-// Empty for a command.
+// Returns the task's name, which is empty for a command.
 const std::string& TaskNameOf(const v1::JobSpec& spec,
                               const v1::JobSpec& defaults);
 
@@ -40,12 +44,13 @@ inline const std::string& UniqueKeyOf(const v1::JobSpec& spec,
                                       const v1::JobSpec& defaults) {
   return (spec.unique_key().empty() ? defaults : spec).unique_key();
 }
-// Sorted and distinct. `spec` is the stored one of `job`: see
-// Submission::Chunk.
+// Returns the ids of the job's dependencies, sorted and distinct. `spec` must
+// be the stored form, in which `depends_on_index` is relative to `job`.
 std::vector<JobId> DependenciesOf(JobId job, const v1::JobSpec& spec,
                                   const v1::JobSpec& defaults);
 
-// Removes the environment's values, clear or encrypted, and the attachment.
+// Removes what a reply must not show: the environment's values, encrypted or
+// not, and the attachment.
 void HideSecrets(v1::JobSpec& spec);
 
 }  // namespace drover

@@ -1,4 +1,4 @@
-// The numbers that a master keeps about itself, as plain values.
+// The counters, gauges and histograms that a master keeps for its metrics.
 #pragma once
 
 #include <algorithm>
@@ -18,7 +18,8 @@ namespace drover {
 
 class Histogram {
  public:
-  // The buckets' upper bounds, rising. They must outlive the histogram.
+  // `bounds` are the buckets' upper bounds, in rising order. They must outlive
+  // the histogram.
   explicit Histogram(std::span<const double> bounds)
       : bounds_(bounds), counts_(bounds.size() + 1) {}
 
@@ -31,7 +32,8 @@ class Histogram {
   }
 
   std::span<const double> bounds() const { return bounds_; }
-  // One for each bound, not cumulative, and then one for all that is larger.
+  // The count of each bucket, not cumulative. The last is for values above all
+  // bounds.
   const std::vector<uint64_t>& counts() const { return counts_; }
   double sum() const { return sum_; }
 
@@ -50,13 +52,15 @@ inline constexpr std::array kSizeBounds = {1.,    4.,    16.,    64.,   256.,
 
 using CountByState = std::array<int64_t, v1::Job::State_ARRAYSIZE>;
 
-// What has happened to jobs since the process started.
+// Counts what has happened to jobs since the process started.
 struct JobCounters {
-  // Clients choose queue names, so only this many get series of their own.
+  // Clients can invent any number of queues, so only this many get metrics of
+  // their own. The rest are counted together.
   static constexpr size_t kMaxQueues = 100;
   static constexpr char kOtherQueues[] = "(other)";
 
-  // The entry under which a queue is counted. Its address never changes.
+  // Returns the entry of `finished` that counts this queue. Its address is
+  // stable.
   std::pair<const std::string, CountByState>& EntryFor(
       const std::string& queue) {
     const bool own = finished.size() < kMaxQueues || finished.contains(queue);
@@ -72,9 +76,9 @@ struct JobCounters {
   Histogram run_time{kJobSecondsBounds};
 };
 
-// How things stand now.
+// The scheduler's present state, in numbers.
 struct SchedulerGauges {
-  // By the names in JobCounters::finished.
+  // The keys are the same as those of JobCounters::finished.
   std::map<std::string, CountByState> unfinished;
   Duration oldest_waiting{0};
   std::array<int64_t, v1::Worker::Health_ARRAYSIZE> workers{};
@@ -82,7 +86,7 @@ struct SchedulerGauges {
   int64_t queues_paused = 0;
 };
 
-// The masters that a worker has, by the state of their channels.
+// How many of a worker's masters it is connected to, and how many it is not.
 struct MasterCount {
   int32_t connected = 0;
   int32_t disconnected = 0;

@@ -15,13 +15,14 @@ namespace {
 
 constexpr std::string_view kAllArguments = "{args}";
 
-// Literal text, then the argument with this number if it is not 0.
+// A part of a word: literal text, followed by the argument with this number
+// unless the number is 0.
 struct Piece {
   std::string text;
   size_t argument = 0;
 };
 
-// The N of a "{N}" at the front of `text`, which is then skipped.
+// If `text` starts with "{N}", removes that and returns N.
 std::optional<size_t> ConsumePlaceholder(std::string_view& text) {
   const size_t end = text.find_first_not_of("0123456789", 1);
   if (!text.starts_with('{') || end < 2 || end > 4 || text[end] != '}' ||
@@ -58,7 +59,7 @@ std::string MarkOfArgument(size_t number) {
   return Mark(absl::StrCat("{", number, "}"));
 }
 
-// The command for a job that has `count` arguments.
+// Builds the command template for a job that has `count` arguments.
 absl::StatusOr<CommandTemplate> MakeCommand(
     const std::vector<std::string>& command, size_t count) {
   std::vector<std::string> words;
@@ -79,7 +80,9 @@ absl::StatusOr<CommandTemplate> MakeCommand(
 }  // namespace
 
 absl::Status TaskTemplate::Validate() const {
-  // Enough for {args} to fill a wrapper's operands and reach its program.
+  // The template is tried with up to this many extra arguments. That is enough
+  // for {args} to fill the operands of a wrapper such as `timeout`, and so
+  // reach the program's position.
   constexpr size_t kMoreArguments = 3;
   if (command.empty() || command.front().empty()) {
     return absl::InvalidArgumentError("the command is empty");

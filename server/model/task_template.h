@@ -1,4 +1,5 @@
-// A named task that is a command with holes for its arguments.
+// A task that the configuration defines as a command with placeholders for the
+// job's arguments.
 #pragma once
 
 #include <cstddef>
@@ -16,23 +17,24 @@ struct Arity {
   size_t required = 0;
   bool takes_more = true;
 
+  // Returns INVALID_ARGUMENT if a job may not have `given` arguments.
   absl::Status Check(size_t given) const;
 };
 
-// In `command`, "{1}", "{2}", ... stand for one argument each, anywhere in a
-// word, and the word "{args}" stands for all of them. "{{1}}" is the text
+// In `command`, "{1}", "{2}" and so on stand for one argument each, anywhere in
+// a word, and the word "{args}" stands for all of them. "{{1}}" gives the text
 // "{1}". Other braces, as in "${1}", are left as they are.
 //
-// An argument is data. It is never split or expanded, and one that would begin
-// a word with "-" is given as "./-...", so that a file called -rf is not taken
-// for an option. That is left out after a word "--", and with
-// `options_in_args`.
+// An argument is never split or expanded. One that would begin a word with "-"
+// gets "./" in front, so that a file called -rf is not taken for an option.
+// That is not done after a word "--", or if `options_in_args` is set.
 struct TaskTemplate {
   std::vector<std::string> command;
   std::map<std::string, std::string> env;
-  // Empty for the worker's own.
+  // The working directory, or empty to use the worker's.
   std::string cwd;
-  // Arguments may begin with "-": they are options or numbers, not files.
+  // Whether arguments that begin with "-" are options or numbers, and not
+  // files.
   bool options_in_args = false;
 
   // Refuses a template that would let an argument choose the program or be run
@@ -41,8 +43,9 @@ struct TaskTemplate {
 
   Arity arity() const;
 
-  // The argv for these arguments, or why they do not fit or are not safe. The
-  // template must be valid.
+  // Returns the argv for a job with these arguments, or an error if their
+  // number is wrong or one of them is not safe. The template must have passed
+  // Validate.
   absl::StatusOr<std::vector<std::string>> Expand(
       const std::vector<std::string>& args) const;
 };

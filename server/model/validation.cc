@@ -25,7 +25,7 @@ absl::Status Invalid(const Parts&... parts) {
   return absl::InvalidArgumentError(message.str());
 }
 
-absl::Status Within(const std::string& path, const absl::Status& error) {
+absl::Status WithPathPrefix(const std::string& path, const absl::Status& error) {
   return {error.code(), absl::StrCat(path, error.message())};
 }
 
@@ -40,7 +40,8 @@ absl::Status ValidateWords(std::string_view field, const Strings& words) {
   return absl::OkStatus();
 }
 
-// A path that can be given as text in `field`, or as bytes in its raw_ twin.
+// Checks a path that may be given as text in `field`, or as bytes in
+// raw_`field`.
 absl::Status ValidatePath(std::string_view field, const std::string& text,
                           const std::string& raw) {
   if (!text.empty() && !raw.empty())
@@ -153,7 +154,8 @@ absl::Status ValidateTimes(const v1::JobSpec& spec) {
   return absl::OkStatus();
 }
 
-// Checks each field by itself, so it serves for a job and for the defaults.
+// Checks each field on its own, so it can be used for a job and for the
+// defaults.
 absl::Status ValidateFields(const v1::JobSpec& spec, Submitter submitter) {
   if (spec.has_command())
     DROVER_RETURN_IF_ERROR(ValidateCommand(spec.command()));
@@ -214,8 +216,9 @@ int WordCount(const v1::JobSpec& spec, v1::JobSpec::WorkCase work) {
              : spec.task().args_size() + spec.task().raw_args_size();
 }
 
-// A mistake would otherwise show only once the job hangs.
-absl::Status ValidateHook(const std::string& task, const Catalog& catalog) {
+// Checks that an `on_stuck_task` can be run. A mistake in it would otherwise be
+// found only when the job hangs.
+absl::Status ValidateOnStuckTask(const std::string& task, const Catalog& catalog) {
   if (task.empty()) return absl::OkStatus();
   const TaskRules* rules = catalog.FindTask(task);
   if (rules != nullptr && rules->arity.required <= 2) return absl::OkStatus();
@@ -225,9 +228,9 @@ absl::Status ValidateHook(const std::string& task, const Catalog& catalog) {
                        : "takes more than the 2 arguments that it would get"));
 }
 
-// Checks what a job and its defaults must provide between them. Messages begin
-// at the job's path.
-absl::Status ValidateWhole(const v1::JobSpec& spec, const v1::JobSpec& defaults,
+// Checks a job and its defaults together. The caller puts "jobs[N]" in front of
+// the message.
+absl::Status ValidateWithDefaults(const v1::JobSpec& spec, const v1::JobSpec& defaults,
                            const Catalog& catalog) {
   const v1::JobSpec::WorkCase work = WorkOf(spec, defaults);
   if (work == v1::JobSpec::WORK_NOT_SET)
@@ -248,10 +251,10 @@ absl::Status ValidateWhole(const v1::JobSpec& spec, const v1::JobSpec& defaults,
   } else if (const TaskRules* task =
                  catalog.FindTask(TaskNameOf(spec, defaults))) {
     if (const absl::Status fits = task->arity.Check(words); !fits.ok()) {
-      return Within(".task.args: ", fits);
+      return WithPathPrefix(".task.args: ", fits);
     }
   }
-  DROVER_RETURN_IF_ERROR(ValidateHook(
+  DROVER_RETURN_IF_ERROR(ValidateOnStuckTask(
       (spec.has_on_stuck_task() ? spec : defaults).on_stuck_task(), catalog));
   if ((spec.has_at_most_once() ? spec : defaults).at_most_once()) {
     if ((spec.max_attempts() != 0 ? spec : defaults).max_attempts() > 1) {
@@ -279,16 +282,16 @@ absl::Status ValidateScheduleHead(const v1::ScheduleRequest& head,
         "itself");
   }
   const absl::Status valid = ValidateFields(head.defaults(), submitter);
-  return valid.ok() ? valid : Within("defaults.", valid);
+  return valid.ok() ? valid : WithPathPrefix("defaults.", valid);
 }
 
 absl::Status ValidateJob(int place, const v1::JobSpec& spec,
                          const v1::JobSpec& defaults, const Catalog& catalog,
                          Submitter submitter) {
   if (const absl::Status valid = ValidateFields(spec, submitter); !valid.ok())
-    return Within(absl::StrCat("jobs[", place, "]."), valid);
-  const absl::Status valid = ValidateWhole(spec, defaults, catalog);
-  return valid.ok() ? valid : Within(absl::StrCat("jobs[", place, "]"), valid);
+    return WithPathPrefix(absl::StrCat("jobs[", place, "]."), valid);
+  const absl::Status valid = ValidateWithDefaults(spec, defaults, catalog);
+  return valid.ok() ? valid : WithPathPrefix(absl::StrCat("jobs[", place, "]"), valid);
 }
 
 absl::Status ValidateDuration(std::string_view field,
@@ -333,7 +336,7 @@ absl::Status ValidateLabels(
   }
   for (const auto& [key, value] : labels) {
     if (const absl::Status valid = ValidateName(": a key", key); !valid.ok()) {
-      return Within(std::string(field), valid);
+      return WithPathPrefix(std::string(field), valid);
     }
     if (value.size() > kMaxLabelValueBytes) {
       return Invalid(field, "[\"", key, "\"] is longer than ",

@@ -1,5 +1,5 @@
-// Refusing bad requests. Each error's message begins with the path of the field
-// at fault.
+// Validates the API's requests. Each error message begins with the path of the
+// field that is wrong, such as "jobs[3].queue".
 #pragma once
 
 #include <cstdint>
@@ -14,10 +14,11 @@
 
 namespace drover {
 
-// Only the server itself may use the reserved labels.
+// Who is scheduling the jobs. Only the server may set the reserved labels.
 enum class Submitter { kClient, kServer };
 
-// The parts of a ScheduleRequest: all but its jobs, and then each of those.
+// A ScheduleRequest is validated in parts: first everything but its jobs, and
+// then each job with its index in the batch.
 absl::Status ValidateScheduleHead(const v1::ScheduleRequest& head,
                                   Submitter submitter);
 absl::Status ValidateJob(int place, const v1::JobSpec& spec,
@@ -27,7 +28,8 @@ absl::Status ValidateJob(int place, const v1::JobSpec& spec,
 absl::Status ValidateDuration(std::string_view field,
                               const google::protobuf::Duration& duration);
 
-// Of a queue, task, resource or worker: not empty, not too long, and printable.
+// Checks that the name of a queue, task, resource or worker is printable, and
+// neither empty nor too long.
 absl::Status ValidateName(std::string_view field, std::string_view name);
 
 absl::Status ValidateAttachmentName(std::string_view field,
@@ -39,7 +41,8 @@ absl::Status ValidateLabels(
 
 absl::Status ValidateFilter(const v1::JobFilter& filter);
 
-// A request's `job_ids`, sorted and without repeats.
+// Returns a request's `job_ids` sorted and distinct, or an error if there are
+// too many.
 absl::StatusOr<std::vector<JobId>> DistinctIds(
     const google::protobuf::RepeatedField<int64_t>& ids);
 
