@@ -8,8 +8,8 @@ namespace drover {
 absl::Status ValidateSavedStates(std::span<const SavedStateWrite> saved_states,
                                  int batch_size) {
   if (saved_states.size() > kMaxSavedStatesPerCall) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the limit is ", kMaxSavedStatesPerCall, " saved states a call"));
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the limit is ", kMaxSavedStatesPerCall, " saved states a call"));
   }
   for (const SavedStateWrite& saved_state : saved_states) {
     if (saved_state.key.empty() ||

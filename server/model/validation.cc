@@ -25,7 +25,8 @@ absl::Status Invalid(const Parts&... parts) {
   return absl::InvalidArgumentError(message.str());
 }
 
-absl::Status WithPathPrefix(const std::string& path, const absl::Status& error) {
+absl::Status WithPathPrefix(const std::string& path,
+                            const absl::Status& error) {
   return {error.code(), absl::StrCat(path, error.message())};
 }
 
@@ -218,7 +219,8 @@ int WordCount(const v1::JobSpec& spec, v1::JobSpec::WorkCase work) {
 
 // Checks that an `on_stuck_task` can be run. A mistake in it would otherwise be
 // found only when the job hangs.
-absl::Status ValidateOnStuckTask(const std::string& task, const Catalog& catalog) {
+absl::Status ValidateOnStuckTask(const std::string& task,
+                                 const Catalog& catalog) {
   if (task.empty()) return absl::OkStatus();
   const TaskRules* rules = catalog.FindTask(task);
   if (rules != nullptr && rules->arity.required <= 2) return absl::OkStatus();
@@ -230,8 +232,9 @@ absl::Status ValidateOnStuckTask(const std::string& task, const Catalog& catalog
 
 // Checks a job and its defaults together. The caller puts "jobs[N]" in front of
 // the message.
-absl::Status ValidateWithDefaults(const v1::JobSpec& spec, const v1::JobSpec& defaults,
-                           const Catalog& catalog) {
+absl::Status ValidateWithDefaults(const v1::JobSpec& spec,
+                                  const v1::JobSpec& defaults,
+                                  const Catalog& catalog) {
   const v1::JobSpec::WorkCase work = WorkOf(spec, defaults);
   if (work == v1::JobSpec::WORK_NOT_SET)
     return Invalid(" has no work: set its command or its task");
@@ -291,7 +294,8 @@ absl::Status ValidateJob(int place, const v1::JobSpec& spec,
   if (const absl::Status valid = ValidateFields(spec, submitter); !valid.ok())
     return WithPathPrefix(absl::StrCat("jobs[", place, "]."), valid);
   const absl::Status valid = ValidateWithDefaults(spec, defaults, catalog);
-  return valid.ok() ? valid : WithPathPrefix(absl::StrCat("jobs[", place, "]"), valid);
+  return valid.ok() ? valid
+                    : WithPathPrefix(absl::StrCat("jobs[", place, "]"), valid);
 }
 
 absl::Status ValidateDuration(std::string_view field,

@@ -36,7 +36,7 @@ double SecondsSince(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-// What is written goes out when a read would otherwise wait.
+// A buffered TCP connection. Writes are sent when a read would otherwise wait.
 class Wire {
  public:
   explicit Wire(uint16_t port) : socket_(socket(AF_INET, SOCK_STREAM, 0)) {
@@ -53,7 +53,7 @@ class Wire {
 
   void Write(std::string_view bytes) { out_ += bytes; }
 
-  // Both are good until the next read.
+  // The results of these two are valid until the next read.
   std::string_view Read(size_t size) {
     while (in_.size() - taken_ < size) Fill();
     taken_ += size;
@@ -128,7 +128,7 @@ void Client(Wire& wire, int jobs) {
   std::cout << jobs / SecondsSince(start) << '\n';
 }
 
-// Until it is killed.
+// Works on jobs until the process is killed.
 void Worker(Wire& wire, int /*jobs*/) {
   constexpr int kGrabs = 250;
   Send(wire, kCanDo, "noop");

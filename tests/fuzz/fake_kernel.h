@@ -9,13 +9,15 @@
 
 namespace drover::fuzz {
 
-// While one exists, this program's own calls of open, readlink, socket, send
-// and recv reach nothing real. One at a time, for one thread.
+// While a FakeKernel exists, this program's calls of open, readlink, socket,
+// send and recv are answered from a script. There may be only one, used by one
+// thread.
 class FakeKernel {
  public:
-  // `script` is a run of "@@NAME\nBYTES". NAME is the last part of a path, or
-  // "netlink"; for a link it is preceded by ">". Those of one name are given in
-  // turn, and the last of a file or link for ever.
+  // `script` is a series of entries "@@NAME
+  // BYTES". NAME is the last part of a path, with ">" in front for a link, or
+  // "netlink". Entries with the same name are returned one after another, and
+  // the last entry of a file or link is repeated.
   explicit FakeKernel(std::string_view script);
   ~FakeKernel();
   FakeKernel(const FakeKernel&) = delete;

@@ -1,4 +1,4 @@
-// libFuzzer's way in. DROVER_FUZZ_TARGET names the target.
+// The entry point for libFuzzer. DROVER_FUZZ_TARGET names the target.
 
 #include <cstdint>
 #include <cstdlib>

@@ -1,4 +1,5 @@
-// What the kernel tells us. Much of it is text that a job has chosen.
+// Fuzz targets for what is read from the kernel. Much of it is text that a job
+// can choose.
 
 #include <unistd.h>
 

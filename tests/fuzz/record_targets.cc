@@ -1,4 +1,4 @@
-// Our own encodings.
+// Fuzz targets for Drover's own binary formats.
 
 #include <algorithm>
 
@@ -13,7 +13,7 @@
 
 namespace drover::fuzz {
 
-// As a row of the store, and as a command on its way to a helper.
+// Reads the input as a packed row of the store, and as a command for a helper.
 void PackedRecords(std::string_view input) {
   const std::vector<std::string> pieces = Pieces(input, '\0');
   std::string packed;
@@ -23,7 +23,7 @@ void PackedRecords(std::string_view input) {
   const auto records = Unpack(input);
   DROVER_PROMISE(records.ok() || absl::IsDataLoss(records.status()));
   if (records.ok()) {
-    // Two rows joined are a third.
+    // Two packed rows, concatenated, must be a packed row too.
     const std::string joined = std::string(input) + packed;
     std::vector<std::string_view> both = *records;
     both.insert(both.end(), pieces.begin(), pieces.end());

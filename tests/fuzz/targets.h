@@ -1,5 +1,5 @@
-// Each target gives any bytes to parsers of ours, and throws if what comes out
-// breaks a promise of theirs.
+// The fuzz targets. Each passes arbitrary bytes to some of Drover's parsers,
+// and throws if a result breaks what the parser promises.
 #pragma once
 
 #include <map>
@@ -15,10 +15,10 @@ namespace drover::fuzz {
 
 using Target = void (*)(std::string_view input);
 
-// By the name of its folder in corpus/.
+// Returns the targets, each under the name of its folder in corpus/.
 const std::map<std::string, Target>& Targets();
 
-// With the empty ones, and so at least one.
+// Splits the input. Empty pieces are kept, so there is at least one piece.
 std::vector<std::string> Pieces(std::string_view input, char separator = '\n');
 
 // template_targets.cc

@@ -1,4 +1,4 @@
-// The little languages that operators and users write.
+// Fuzz targets for command templates and cron lines.
 
 #include <algorithm>
 #include <array>
@@ -42,7 +42,7 @@ void CheckFieldsInUtc(const std::string& text, absl::CivilSecond reading) {
 
 }  // namespace
 
-// A word a line.
+// The input has one word of the template on each line.
 void TaskTemplates(std::string_view input) {
   TaskTemplate task{.command = Pieces(input), .options_in_args = true};
   if (!task.Validate().ok()) return;
@@ -136,7 +136,7 @@ void CronLines(std::string_view input) {
     for (int run = 0; run < 3; ++run) {
       const absl::Time next = schedule->Next(after, zone);
       DROVER_PROMISE(next > after && next - after < absl::Hours(24) * 366 * 41);
-      // Whenever it is asked in between, the answer is the same.
+      // Asking at any time in between must give the same next run.
       DROVER_PROMISE(schedule->Next(after + (next - after) / 2, zone) == next);
       DROVER_PROMISE(schedule->Next(next - absl::Nanoseconds(1), zone) == next);
       if (zone == absl::UTCTimeZone()) CheckFieldsInUtc(text, zone.At(next).cs);

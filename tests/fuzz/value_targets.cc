@@ -1,4 +1,4 @@
-// Values and lines of text.
+// Fuzz targets for flag values, input lines and displayed text.
 
 #include <algorithm>
 #include <cmath>
@@ -19,7 +19,7 @@
 
 namespace drover::fuzz {
 
-// As a duration, a size, a count, a time and an address.
+// Reads the input as a duration, a size, a count, a time and an address.
 void Values(std::string_view input) {
   const std::string text(input);
   const auto duration = ParseDuration(text);
@@ -57,7 +57,7 @@ void Values(std::string_view input) {
   if (const auto address = client::Address::Parse(text); address.ok()) {
     const bool local = address->kind == client::Address::Kind::kUnix;
     DROVER_PROMISE(address->target.starts_with(local ? "unix:" : "dns:///"));
-    // Nothing that a URI would give a meaning to.
+    // The target must have no character that is special in a URI.
     DROVER_PROMISE(address->target.find_first_of("?#@,; ") ==
                    std::string::npos);
     DROVER_PROMISE(!address->target.starts_with("unix://"));
@@ -82,7 +82,7 @@ void ProgressLines(std::string_view input) {
     DROVER_PROMISE(*percent >= 0 && *percent <= 100 && !std::signbit(*percent));
 }
 
-// As `map` and `submit --file` read them.
+// Reads the input as `map` and `submit --file` do.
 void InputLines(std::string_view input) {
   for (const auto separator :
        {cli::Separator::kNewline, cli::Separator::kNul}) {

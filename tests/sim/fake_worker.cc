@@ -20,7 +20,7 @@ bool IsAbout(const v1::Report& report, const Ticket& ticket) {
   return ticket == Ticket{JobId(report.job_id()), report.ticket()};
 }
 
-// No job of this store may come to have it as its result.
+// The payload of stray reports. No job may ever end with it as its result.
 constexpr char kStrayPayload[] = "stray";
 
 }  // namespace
@@ -63,7 +63,7 @@ v1::WorkerMessage FakeWorker::Greeting() {
   return message;
 }
 
-// Only those of whose start the master knows.
+// Forgets some attempts, but only ones that the master knows to have started.
 void FakeWorker::MislayAttempts() {
   attempts_.remove_if([this](const Attempt& attempt) {
     const Ticket& ticket = attempt.order.ticket;
@@ -143,7 +143,7 @@ void FakeWorker::Receive(const WorkerUpdate& update) {
     GiveBack(ticket);
     for (Attempt& attempt : attempts_) {
       if (!(attempt.order.ticket == ticket)) continue;
-      // One that is unkillable then takes its time.
+      // An unkillable attempt goes on after it has been told to stop.
       if (!std::exchange(attempt.stopping, true) && !traits_.has_watchdog)
         attempt.hang_end = world_.now + world_.random.Millis(0, 20'000);
     }
@@ -159,7 +159,7 @@ void FakeWorker::Work() {
     for (const Attempt& attempt : std::exchange(attempts_, {}))
       End(attempt, v1::Failure::WORKER_LOST);
   }
-  // A worker need not keep what it is slow to start.
+  // A worker may return assignments that it has not started at any time.
   if (drain_end_ || world_.random.Percent(1)) GiveBackAll();
   attempts_.remove_if(
       [this](Attempt& attempt) { return attempt.started && Advance(attempt); });
@@ -171,7 +171,8 @@ void FakeWorker::Work() {
   }
 }
 
-// The other master is greedy: this one gets a slot only by having a backlog.
+// The other master always wants slots, so this one gets any only by saying that
+// it has a backlog.
 void FakeWorker::ShareSlots() {
   if (backlog_) {
     if (world_.random.Percent(30)) lent_ = std::max(lent_ - 1, 0);
@@ -291,7 +292,7 @@ void FakeWorker::Watch(Attempt& attempt) {
 void FakeWorker::End(const Attempt& attempt, v1::Failure::Reason reason) {
   const Ticket& ticket = attempt.order.ticket;
   world_.jobs.at(ticket.job).running = false;
-  // The end implies the start.
+  // STARTED may be left out when ENDED is in the same message.
   if (!unsent_.empty() && IsAbout(unsent_.back(), ticket) &&
       unsent_.back().kind() == v1::Report::STARTED) {
     unsent_.pop_back();

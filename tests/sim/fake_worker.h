@@ -1,5 +1,5 @@
-// One life of a worker that keeps to worker_channel.proto and only pretends to
-// run jobs.
+// A simulated worker process. It follows worker_channel.proto, and only
+// pretends to run jobs.
 #pragma once
 
 #include <cstdint>
@@ -25,7 +25,8 @@ class FakeWorker {
     int32_t max_limbo = 0;
     bool has_watchdog = true;
     bool manages_streams = true;
-    // It has another master, which takes what slots it can get.
+    // The worker also serves another master, which takes every slot that it can
+    // get.
     bool shared = false;
     v1::Offer offer;
   };
@@ -34,27 +35,29 @@ class FakeWorker {
       : traits_(std::move(traits)), world_(world) {}
 
   const Traits& traits() const { return traits_; }
-  // Its goodbye has been acknowledged.
+  // Whether the master has acknowledged the worker's goodbye.
   bool has_left() const { return goodbye_ && unacknowledged_.empty(); }
 
-  // The first message on a new channel. What is unacknowledged is repeated in
-  // that or the next.
+  // Returns the first message of a new channel. Unacknowledged reports are
+  // repeated in this message or the next.
   v1::WorkerMessage Greeting();
-  // The next message on the same channel, if there is anything to say.
+  // Returns the next message on the current channel, if there is anything to
+  // send.
   std::optional<v1::WorkerMessage> News();
   void Receive(const WorkerUpdate& update);
 
-  // Catches up with the world's clock.
+  // Advances the worker's attempts to the world's current time.
   void Work();
   void Drain(Duration grace);
   void Resize(int32_t slots) { traits_.slots = slots; }
   void Reload(v1::Offer offer);
-  // Before its first greeting: it has an attempt from a store that has since
-  // been replaced, under a number that this one may come to use.
+  // Gives the worker, before its first hello, an attempt from a store that has
+  // since been replaced. The present store may later use the same ticket.
   void Inherit(Ticket ticket);
-  // Reports on an assignment that is over, or is another worker's.
+  // Sends a report on an assignment that has ended or belongs to another
+  // worker.
   void Babble();
-  // Ends every attempt without a word.
+  // Ends every attempt without reporting it, as a crash does.
   void Die();
 
  private:
@@ -63,7 +66,7 @@ class FakeWorker {
     bool started = false;
     Duration start{0};
     Duration last_progress{0};
-    // It hangs until the first, and then is busy until the second.
+    // The attempt hangs until `hang_end`, and then works until `end`.
     Duration hang_end{0};
     Duration end{0};
     bool stuck = false;
@@ -87,7 +90,7 @@ class FakeWorker {
   void EndLeftovers();
   void MislayAttempts();
   void Start(Attempt& attempt);
-  // Returns whether it has ended.
+  // Returns whether the attempt has ended.
   bool Advance(Attempt& attempt);
   void Watch(Attempt& attempt);
   void End(const Attempt& attempt, v1::Failure::Reason reason);
@@ -104,7 +107,8 @@ class FakeWorker {
   World& world_;
   std::list<Attempt> attempts_;
   std::vector<Leftover> leftovers_;
-  // Stopped for its goodbye, and so held until that is acknowledged.
+  // Attempts that were stopped for the goodbye. They count as held until the
+  // master acknowledges it.
   std::vector<Ticket> abandoned_;
   std::vector<v1::Report> unsent_;
   std::deque<Sent> unacknowledged_;
@@ -114,7 +118,7 @@ class FakeWorker {
   Duration greeted_{0};
   bool offer_stated_ = false;
   v1::Credit stated_credit_;
-  // How many slots its other master has, and whether this one wants more.
+  // How many slots the other master has, and whether this master wants more.
   int32_t lent_ = 0;
   bool backlog_ = false;
   Duration lease_end_{0};

@@ -58,7 +58,8 @@ void Network::Operate(Machine& machine) {
   FakeWorker& worker = *machine.worker;
   const bool reachable =
       world_.now >= std::max(machine.cut_off_until, master_back_at_);
-  // Before any acknowledgement can renew a lease that has run out.
+  // This comes first, so that a late acknowledgement cannot renew a lease that
+  // has already run out.
   worker.Work();
   while (reachable && !machine.to_worker.empty() && random_.Percent(85)) {
     const WorkerUpdate update = std::move(machine.to_worker.front());
@@ -101,7 +102,8 @@ void Network::LoseMaster(bool same_process, Duration back_at) {
     if (machine.local && !same_process) Kill(machine);
     Disconnect(machine);
   }
-  // A relay may still bring a channel that the master had yet to hear of.
+  // A relay may deliver a channel's first messages after the worker has given
+  // it up.
   std::erase_if(stragglers_, [](const Straggler& late) {
     return !late.messages.front().has_hello();
   });
@@ -125,7 +127,7 @@ void Network::Kill(Machine& machine) {
   Disconnect(machine);
 }
 
-// The master may notice late, or never.
+// Breaks the machine's channel. The master may notice late, or never.
 void Network::Disconnect(Machine& machine) {
   if (!machine.channel) return;
   if (!machine.local && !machine.to_master.empty() && random_.Percent(60)) {

@@ -1,4 +1,4 @@
-// The machines that workers run on, and their channels to the master.
+// The simulated machines that workers run on, and their channels to the master.
 #pragma once
 
 #include <deque>
@@ -13,22 +13,22 @@
 
 namespace drover::sim {
 
-// The first machine's worker can run every job once the world is healed, so
-// none waits for ever. It is mostly the master's own.
+// Once the faults have ended, the first machine's worker can run every job, so
+// no job waits for ever. In most runs that worker is the master's built-in one.
 class Network {
  public:
-  // What reaches the master is added to `inputs`.
+  // Messages that reach the master are added to `inputs`.
   Network(int machines, World& world, std::vector<Input>& inputs);
 
-  // Lets every worker work, and moves some of the messages.
+  // Advances every worker, and delivers some of the messages in each direction.
   void Operate();
-  // Sends these on their way.
+  // Queues the master's updates for delivery to the workers.
   void Post(const std::map<ChannelId, WorkerUpdate>& worker_updates);
-  // Every channel breaks, and none opens before `back_at`.
+  // Breaks every channel. No new one opens before `back_at`.
   void LoseMaster(bool same_process, Duration back_at);
   void Heal();
 
-  // Each of these befalls one machine.
+  // Each of these injects one fault on a random machine.
   void CrashWorker();
   void DrainWorker();
   void ResizeWorker();
@@ -37,7 +37,7 @@ class Network {
   void SendStrayReport();
   void Partition();
   void BreakChannel();
-  // There, or everywhere: a resource dies or comes back.
+  // Makes a resource fail or recover, on one machine or on all.
   void FlipResource();
 
  private:
@@ -52,7 +52,7 @@ class Network {
     Duration cut_off_until{0};
   };
 
-  // What was still on its way when a worker gave up a channel.
+  // Messages that were still in transit when a worker gave up a channel.
   struct Straggler {
     Duration arrival{0};
     ChannelId channel;

@@ -1,4 +1,4 @@
-// A value for each job there has been.
+// A table with one value for each job that has been accepted.
 #pragma once
 
 #include <cstdint>
@@ -9,11 +9,11 @@
 
 namespace drover::sim {
 
-// Ids have no gaps, so this is a vector.
+// Job ids have no gaps, so the table is a vector.
 template <typename Value>
 class PerJob {
  public:
-  // For the job after the last.
+  // Adds the value of the next job id.
   Value& Add() { return values_.emplace_back(); }
 
   JobId last() const { return JobId(std::ssize(values_)); }

@@ -30,7 +30,7 @@ void PipelineRules::Follow(const record::Change& change, Coverage& coverage) {
   if (!job.key.empty() && !IsOpen(change)) holders_.erase(job.key);
 
   if (!change.blocked() && (!was_open || job.blocked)) {
-    // A dependency that has been removed is met for a job that has run.
+    // For a job that has already run, a removed dependency counts as completed.
     const auto is_met = [&](JobId other) {
       const Job& dependency = jobs_.at(other);
       return dependency.removed ? change.attempt() > 0
@@ -121,7 +121,7 @@ void PipelineRules::CheckBlocked(JobId id, const Job& job) const {
     Require(!lost && unfinished, "job ", id,
             " waits for nothing that can complete");
   } else if (job.state == v1::Job::FAILED && job.key.empty()) {
-    // One with a key is left behind if another has taken that.
+    // A dependant stays FAILED if another job has taken its unique key.
     Require(lost || removed, "job ", id, " is not revived with its dependency");
   }
 }

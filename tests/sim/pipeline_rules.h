@@ -1,4 +1,5 @@
-// The rules of dependencies, keys and retention, checked change by change.
+// Checks each change against the rules for dependencies, unique keys and
+// retention.
 #pragma once
 
 #include <map>
@@ -12,14 +13,15 @@
 
 namespace drover::sim {
 
-// A part of the RuleChecker, and like it a value.
+// This is a part of the RuleChecker, and can be copied with it.
 class PipelineRules {
  public:
   void Accept(const AcceptedBatch& batch);
   void Follow(const record::Change& change, Coverage& coverage);
-  // After all of a step's changes.
+  // Call this after Follow has seen all of a step's changes.
   void Finish(const Step& step, Coverage& coverage);
-  // That each job that waits, or failed waiting, has cause to.
+  // Checks that each job that waits for dependencies, or failed for one, has a
+  // reason to.
   void CheckBlocked() const;
 
   bool IsRemoved(JobId id) const { return jobs_.at(id).removed; }
@@ -32,7 +34,7 @@ class PipelineRules {
     v1::Job::State state = v1::Job::STATE_UNSPECIFIED;
     bool open = false;
     bool blocked = false;
-    // The change by which it last finished.
+    // The change that last finished the job.
     ChangeId finished;
     bool removed = false;
   };
@@ -44,7 +46,7 @@ class PipelineRules {
   PerJob<Job> jobs_;
   std::map<std::string, JobId> holders_;
   std::map<std::string, std::vector<JobId>> saved_states_;
-  // The kept jobs whose last change says that they are blocked.
+  // The stored jobs whose last change has `blocked` set.
   std::set<JobId> blocked_;
 };
 

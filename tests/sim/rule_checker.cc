@@ -8,7 +8,8 @@
 namespace drover::sim {
 namespace {
 
-// What the scheduler may reckon for a job's profile and key.
+// The most memory that the scheduler may count for one job's class and unique
+// key.
 constexpr size_t kMostBytesAJob = 2048;
 
 }  // namespace
@@ -208,7 +209,7 @@ void RuleChecker::Follow(const Change& change, const Step& step) {
     return;
   }
   const JobId id(change.job_id());
-  // It marks a removal.
+  // A change without a job marks a round of retention.
   if (!id) return;
   if (change.revision() == 1 && batches_.contains(id)) {
     Require(std::ssize(open_) + batches_.at(id) <= options_.max_unfinished_jobs,
@@ -243,7 +244,7 @@ void RuleChecker::Update(Job& job, const Change& change) {
   if (change.state() == v1::Job::ACCEPTED && !change.hidden() &&
       !change.has_result()) {
     job.failures = job.interruptions = job.losses = 0;
-    // One that failed for a dependency still keeps to its delay.
+    // A job that failed for a dependency never ran, so its delay still applies.
     if (change.revision() > 1 &&
         !(job.last.blocked() && job.last.state() == v1::Job::FAILED)) {
       job.not_before = WallTime();

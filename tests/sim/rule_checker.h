@@ -1,4 +1,4 @@
-// Drover's rules, checked against what goes into and comes out of each step.
+// Checks the inputs and outputs of each scheduler step against Drover's rules.
 #pragma once
 
 #include <cstdint>
@@ -23,27 +23,28 @@ inline bool IsHeld(const record::Change& change) {
   return change.hold() != record::Change::NOT_HELD;
 }
 
-// Knows nothing of the scheduler's insides. It is a value, so one that has seen
-// only written steps can take the place of one that has seen more. Each check
-// throws if a rule is broken.
+// Keeps its own model of the jobs and workers, and uses none of the scheduler's
+// internals. It can be copied: when commits are lost, a copy that has seen only
+// the written steps replaces the one that has seen more. Each check throws if a
+// rule is broken.
 class RuleChecker {
  public:
   // What has happened to an assignment.
   struct Attempt {
     bool sent_ahead = false;
     bool has_hung = false;
-    // The number of the step.
+    // The number of the step that made the assignment.
     int64_t sent_in = 0;
     SteadyTime started;
-    // When it last showed progress, and was first told to stop. The master may
-    // count from later, after a reconnect.
+    // When the attempt last showed progress, and when it was first told to
+    // stop. After a reconnect, the master may count from a later time.
     SteadyTime progressed;
     SteadyTime stopping_since;
     // The channels on which it was sent, last recalled and last told to stop.
     ChannelId sent_on;
     ChannelId recalled_on;
     ChannelId stopped_on;
-    // What its worker was last told.
+    // Whether its worker was last told that the attempt is suspended.
     bool suspended = false;
   };
 
@@ -51,15 +52,16 @@ class RuleChecker {
     JobClass job_class;
     record::Change last;
     SteadyTime changed;
-    // Its `delay` or `run_at`, until it is rescheduled.
+    // The time given by the job's `delay` or `run_at`. A reschedule clears it.
     WallTime not_before;
-    // It is put off until `due`, which the wall clock has yet to show.
+    // The job may not run before `due`, and the wall clock has not reached that
+    // yet.
     bool early = false;
     WallTime due;
-    // Since it was last accepted, rescheduled or repeated.
+    // These count from when the job was last accepted, rescheduled or repeated.
     int32_t failures = 0;
     int32_t interruptions = 0;
-    // Also those before it was known to have started.
+    // Lost attempts, including those that were not known to have started.
     int32_t losses = 0;
     bool cancel_asked = false;
     // An attempt has read its client's input.
@@ -72,7 +74,7 @@ class RuleChecker {
   // Checks each change of the step. Any Reconfigure or Release must come before
   // the other inputs, and any Sweep after them.
   void Observe(Instant now, std::span<const Input> inputs, const Step& step);
-  // Checks where the step just observed has left things.
+  // Checks the state that the last observed step has left.
   void CheckOutcome(const Step& step) const;
   // These check what the scheduler tells clients, after that step.
   void CheckAccountOf(JobId id, const Scheduler& scheduler,
@@ -83,7 +85,7 @@ class RuleChecker {
   const std::set<JobId>& open_jobs() const { return open_; }
   bool IsRemoved(JobId id) const { return pipelines_.IsRemoved(id); }
   bool clock_was_set() const { return clock_was_set_; }
-  // Their ids, rising.
+  // The ids of all events, in rising order.
   const std::vector<int64_t>& events() const { return events_; }
   const Coverage& coverage() const { return coverage_; }
 
@@ -103,7 +105,7 @@ class RuleChecker {
     SteadyTime last_turnover;
     v1::Offer offer;
     v1::Credit credit;
-    // What its hello held.
+    // The tickets that its hello listed as held.
     std::set<std::pair<int64_t, uint32_t>> tickets;
     int32_t held = 0;
     bool told_of_backlog = false;
@@ -118,7 +120,7 @@ class RuleChecker {
     bool stuck = false;
     bool moving = false;
     bool progress = false;
-    // The last of STUCK and MOVING.
+    // The later of its STUCK and MOVING reports.
     v1::Report::Kind verdict = v1::Report::KIND_UNSPECIFIED;
     // It has ended, was returned, or was missing from a hello.
     bool over = false;
@@ -127,8 +129,8 @@ class RuleChecker {
     bool stopped = false;
   };
 
-  // Hangs with no success in between. The rules leave it open whether some
-  // count, hence a range.
+  // The number of hangs on a resource since its last success. The rules leave
+  // open whether some hangs count, so this is a range.
   struct Strikes {
     int32_t least = 0;
     int32_t most = 0;
@@ -139,7 +141,7 @@ class RuleChecker {
     std::set<JobId> probes;
   };
 
-  // referee.cc: calls, and a job's life.
+  // Checks of calls and of a job's changes, in rule_checker.cc.
   void SetClocks(Instant now);
   void TakeIn(const Input& next, const Step& step);
   void Accept(const AcceptedBatch& batch);
@@ -153,7 +155,7 @@ class RuleChecker {
   void CheckCancelled(const input::Cancel& cancel) const;
   static const Reply& ReplyTo(CallId call, const Step& step);
 
-  // referee_workers.cc: what workers say, and what they are told.
+  // Checks of the messages from and to workers, in rule_checker_workers.cc.
   void Hear(const input::FromWorker& from, const Step& step);
   Worker* Greet(const input::FromWorker& from, const Step& step);
   void Hear(Worker& worker, const v1::Report& report);
@@ -167,12 +169,13 @@ class RuleChecker {
   bool MustGo(const Worker& worker) const;
   void CheckLeases(Duration wake) const;
   void CheckHeld(JobId id, const Job& job, bool slot_free, Duration wake) const;
-  // Whether so long may have passed since the attempt started. Zero never does.
+  // Whether the attempt may have been running for `limit`. A limit of zero is
+  // off, and gives false.
   bool MayHaveRunFor(const Job& job, Duration limit) const;
   bool MayBeCalledStuck(const Job& job, v1::Diagnosis::Cause cause) const;
   void CheckBackstop(JobId id, const Job& job, Duration wake) const;
 
-  // referee_placement.cc: which job goes where, and when.
+  // Checks of which job goes to which worker, in rule_checker_placement.cc.
   void CheckAssignment(Job& job, const Change& change, const Step& step);
   void CheckDispatch(const Job& job, const Change& change,
                      const Step& step) const;
@@ -190,12 +193,13 @@ class RuleChecker {
   bool CanRunProbeTask(const Scope& scope) const;
   bool LacksKey(const JobClass& job_class) const;
   bool IsSuspended(const JobClass& job_class) const;
-  // Whether something other than workers and resources keeps such a job back.
+  // Whether such a job must wait for something other than workers and
+  // resources.
   bool MustWait(const JobClass& job_class) const;
   bool IsAtLimit(const std::string& resource) const;
   bool IsShut(const std::string& queue) const;
 
-  // referee_overview.cc
+  // This is in rule_checker_queries.cc.
   v1::Job::WaitingFor ReasonToWait(const Job& job) const;
 
   SchedulerOptions options_;
@@ -209,7 +213,7 @@ class RuleChecker {
   std::vector<int64_t> events_;
   PerJob<Job> jobs_;
   std::set<JobId> open_;
-  // Those of them that no worker holds and no dependency blocks.
+  // The open jobs that no worker holds and no dependency blocks.
   std::set<JobId> waiting_;
   std::map<uint32_t, Worker> workers_;
   std::map<ChannelId, uint32_t> channels_;
@@ -218,7 +222,7 @@ class RuleChecker {
   std::map<Scope, Strikes> strikes_;
   std::map<Scope, Quarantine> quarantines_;
   std::set<std::string> paused_;
-  // The keys of the memos of the attachments that are suspended.
+  // The saved-state keys of the suspended attachments.
   std::set<std::string> suspended_;
   // How many attempts each queue has, and the change that last gave it one.
   std::map<std::string, int32_t> queue_holders_;
@@ -226,7 +230,7 @@ class RuleChecker {
   PipelineRules pipelines_;
   Coverage coverage_;
 
-  // Of the step at hand.
+  // The next three describe the step that is being checked.
   std::set<JobId> rescheduled_;
   std::map<JobId, News> news_;
   std::map<ChannelId, uint64_t> sequences_;

@@ -1,4 +1,4 @@
-// The rules of which job goes where, and when.
+// Checks which job goes to which worker, and when.
 
 #include <algorithm>
 
@@ -92,8 +92,8 @@ void RuleChecker::CheckRouter(const Job& job, const Worker& chosen) {
   if (workers_.size() > 1) ++coverage_[options_.router];
 }
 
-// A job that needs a free slot counts too: later jobs that are sent ahead would
-// starve it.
+// Checks that no earlier job was passed over. That includes a job that needs a
+// free slot, as later jobs that are sent ahead could otherwise starve it.
 void RuleChecker::CheckTurn(JobId id, const Job& job, const Worker& worker) {
   const int64_t own_turn = turns_[job.job_class.queue];
   for (const JobId other : waiting_) {
@@ -147,7 +147,8 @@ void RuleChecker::CountStrikes(const Job& job, const Change& change) {
     Strikes& anywhere = strikes_[{name, ""}];
     if (moves || succeeds) here = anywhere = {};
     if (!hangs) continue;
-    // A hang where the resource is known to be dead says nothing of the rest.
+    // A hang on a worker where the resource is already quarantined says nothing
+    // about the other workers.
     anywhere.least += here.most < 2 ? 1 : 0;
     ++anywhere.most;
     ++here.least;
@@ -172,7 +173,8 @@ void RuleChecker::CheckQuarantines() const {
 
 void RuleChecker::CheckNothingIdles(Duration wake) const {
   const bool single = options_.router == "single";
-  // Those that could take a job, or think that none is waiting.
+  // These are the workers that could take a job, or were told that none is
+  // waiting.
   std::vector<const Worker*> idle;
   for (const auto& [number, worker] : workers_) {
     if (worker.has_free_slot() || (worker.channel && !worker.identity.local() &&
@@ -189,8 +191,8 @@ void RuleChecker::CheckNothingIdles(Duration wake) const {
       continue;
     }
     if (idle.empty() || MustWait(job_class)) continue;
-    // Whether a probe is due is the scheduler's to say. So is where it goes,
-    // when it is a task or when the router wants a certain worker.
+    // The rules leave it to the scheduler when a probe is due. They also leave
+    // it where the probe goes, if it is a task or the router prefers a worker.
     const bool choosy = single || job_class.probe;
     const auto blocks = [&](const std::string& name) {
       return IsAtLimit(name) ||

@@ -1,4 +1,4 @@
-// The rules of what the scheduler tells clients about itself.
+// Checks the scheduler's answers to queries, such as why a job waits.
 
 #include <algorithm>
 #include <array>
@@ -7,7 +7,7 @@
 
 namespace drover::sim {
 
-// Leaves quarantines aside.
+// Returns why the job must wait, without regard to quarantines.
 v1::Job::WaitingFor RuleChecker::ReasonToWait(const Job& job) const {
   const JobClass& job_class = job.job_class;
   if (!IsHeld(job.last) && LacksKey(job_class)) return v1::Job::ENCRYPTION_KEY;
@@ -53,7 +53,7 @@ void RuleChecker::CheckAccountOf(JobId id, const Scheduler& scheduler,
     ++seen["progress"];
   }
 
-  // The master goes by these to take output, and to ask for a diagnosis.
+  // The master uses these answers to accept output and to ask for a diagnosis.
   const bool started = IsHeld(last) && last.hold() != Change::SENT;
   Require(scheduler.ChannelRunning(id) ==
               (started ? workers_.at(last.worker()).channel : ChannelId()),
@@ -69,7 +69,7 @@ void RuleChecker::CheckAccountOf(JobId id, const Scheduler& scheduler,
 
 void RuleChecker::CheckCounts(const Scheduler& scheduler) const {
   std::map<std::string, CountByState> queues;
-  // Running, stuck and waiting.
+  // For each resource, this counts the running, stuck and waiting jobs.
   std::map<std::string, std::array<int64_t, 3>> resources;
   for (const JobId id : open_) {
     const Job& job = jobs_.at(id);

@@ -1,4 +1,4 @@
-// The rules of the channel: what workers say, and what they are told.
+// Checks the messages that workers send and receive.
 
 #include <algorithm>
 
@@ -136,7 +136,8 @@ void RuleChecker::Connect(Worker& worker, ChannelId channel) {
   if (channel) channels_[channel] = worker.identity.id();
 }
 
-// Only an attempt's own worker, or the clock, can move it on.
+// Checks that an attempt changed only because of a report from its own worker,
+// or because time passed.
 void RuleChecker::CheckCause(const Job& job, const Change& change) {
   const JobId id(change.job_id());
   const Change::Hold from = job.last.hold();
@@ -277,7 +278,8 @@ void RuleChecker::CheckLeases(Duration wake) const {
   }
 }
 
-// A worker that is away is told everything when it comes back.
+// Checks that the worker has been told all that it must know of a held attempt.
+// A disconnected worker is told when it reconnects.
 void RuleChecker::CheckHeld(JobId id, const Job& job, bool slot_free,
                             Duration wake) const {
   const Worker& worker = workers_.at(job.last.worker());
@@ -306,7 +308,8 @@ void RuleChecker::CheckHeld(JobId id, const Job& job, bool slot_free,
     CheckBackstop(id, job, wake);
 }
 
-// It goes by the job's own choices, which no reload changes.
+// Checks the timeouts that the master applies for a worker without a watchdog.
+// It uses only the job's own choices, which no reload changes.
 void RuleChecker::CheckBackstop(JobId id, const Job& job, Duration wake) const {
   const Attempt& attempt = job.attempt;
   const SteadyTime greeted = workers_.at(job.last.worker()).greeted;
@@ -324,7 +327,7 @@ void RuleChecker::CheckBackstop(JobId id, const Job& job, Duration wake) const {
   const PolicyChoices& own = job.job_class.choices;
   if (running)
     require_wake(std::max(attempt.progressed, greeted), own.stall_after);
-  // Across a restart there is only the wall clock to go by.
+  // After a restart the master can measure the run time only by the wall clock.
   if (clock_was_set_ && restarted_ >= attempt.started) return;
   require_wake(job.changed, own.timeout);
   if (running) require_wake(job.changed, own.stuck_after);

@@ -1,4 +1,4 @@
-// A scheduler's state as text, to be compared.
+// Writes a scheduler's state as text, so that two schedulers can be compared.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +9,7 @@
 
 namespace drover::sim {
 
-// What two schedulers over the same store must agree on.
+// Returns the part of the state that must be the same after a restart.
 inline std::string DumpScheduler(const Scheduler& scheduler,
                                  const RuleChecker& checker) {
   std::string text;
@@ -30,7 +30,8 @@ inline std::string DumpScheduler(const Scheduler& scheduler,
       quarantine.clear_stuck_probes();
       quarantine.clear_next_probe_time();
     }
-    // Only in memory does a job stay due when the clock goes back.
+    // When the clock is set back, a job stays due in memory but not after a
+    // restart.
     if (checker.clock_was_set()) resource.clear_waiting();
     text += resource.ShortDebugString() + "\n";
   }

@@ -27,13 +27,15 @@ constexpr std::array kRouters = {"least-loaded", "round-robin", "single"};
 struct Size {
   int machines = 0;
   int ticks_of_trouble = 0;
-  // Jobs and the workers' faults come this many times as fast.
+  // Multiplies the rate of new jobs and of the workers' faults.
   int pace = 1;
-  // For a run that is too long to be one of many.
+  // Turns on every kind of fault. It is for a large run, of which there is only
+  // one.
   bool every_fault = false;
 };
 
-// Mostly small, as many short runs meet more beginnings than a few long ones.
+// Most runs are small, because many short runs try more starting states than a
+// few long ones.
 Size ChooseSize(Random& random, std::optional<int> workers) {
   if (workers) return {*workers, 1000, std::max(*workers / 4, 1), true};
   if (random.Percent(75))
@@ -89,7 +91,7 @@ class Simulation {
  private:
   struct Trouble {
     std::function<void()> strike;
-    // Its chance in each of a tick's tries.
+    // The chance of this fault each time that a tick draws one.
     int per_mille = 0;
     int tries = 1;
     bool needs_master = true;
@@ -101,8 +103,8 @@ class Simulation {
     bool same_process = false;
   };
 
-  // Each run stresses some faults and lacks others, so that the rough ones do
-  // not mask the subtle.
+  // Each run has many faults of some kinds and none of others, so that the
+  // severe ones do not hide the effects of the subtle ones.
   std::vector<Trouble> ChooseTroubles() {
     std::vector<Trouble> troubles;
     const auto perhaps = [this](int most) {
@@ -169,7 +171,8 @@ class Simulation {
     if (random_.Percent(30))
       request.set_request_id(std::to_string(last_call_.value()));
     const auto read = ReadSchedule(request.SerializeAsString(), *catalog_);
-    // The places all point one way, so only a key can close a cycle.
+    // All indexes point the same way, so only a repeated unique key can make a
+    // cycle.
     const auto keyless = [](auto& job) { return job.unique_key().empty(); };
     if (absl::StrContains(read.status().message(), "cycle") &&
         !std::ranges::all_of(request.jobs(), keyless))
@@ -181,7 +184,7 @@ class Simulation {
     inputs_.emplace_back(std::move(call));
   }
 
-  // Mostly open ones, as those are where the races are.
+  // Picks some jobs, mostly unfinished ones, as races happen on those.
   std::vector<JobId> SomeJobs() {
     std::set<JobId> ids;
     if (last_job() > 0) ids.emplace(random_.Between(1, last_job()));
@@ -213,7 +216,7 @@ class Simulation {
         master_.MakeReschedule(rescheduling_, ids, random_.Percent(20)));
   }
 
-  // It is stepped some time after it is planned.
+  // Plans a round of retention, which reaches the scheduler some time later.
   void Sweep() {
     if (rescheduling_) return;
     sweep_ = master_.MakeSweep(++last_call_, catalog_->retention, Now().wall);
@@ -256,7 +259,7 @@ class Simulation {
     inputs_.insert(inputs_.begin(), input::Reconfigure{catalog_});
   }
 
-  // It names an open job, or is deleted.
+  // Writes a saved state that refers to an open job, or deletes one.
   void WriteSavedState() {
     SavedStateWrite saved_state{.key = random_.Pick(kSavedStates)};
     if (!ahead_.open_jobs().empty() && random_.Percent(50)) {
@@ -273,7 +276,8 @@ class Simulation {
 
   void SetClock() { world_.clock_error += random_.Millis(-20'000, 20'000); }
 
-  // Or another replica takes over, perhaps with other flags.
+  // Restarts the master. This also stands for a takeover by another replica, so
+  // the options may change.
   void CrashMaster() {
     if (size_.pace == 1 && random_.Percent(20))
       options_.router = random_.Pick(kRouters);
@@ -295,7 +299,8 @@ class Simulation {
     if (std::ranges::any_of(written_.open_jobs(), strikes)) CrashMaster();
   }
 
-  // Some steps may reach the disk without anybody hearing of them.
+  // Loses the master's state. Some steps may reach the disk although no reply
+  // was sent for them.
   void LoseMaster(bool same_process) {
     Write(random_.Between(0, static_cast<int>(unwritten_.size())),
           /*tell=*/false);
@@ -459,7 +464,8 @@ class Simulation {
   SchedulerOptions options_;
   std::shared_ptr<const Catalog> catalog_;
   StoredScheduler master_;
-  // One has seen the steps that are on disk, and the other all of them.
+  // `written_` has seen only the steps that are on disk. The other checker has
+  // seen all steps.
   RuleChecker written_;
   RuleChecker ahead_;
   StoreChecker store_checker_;

@@ -1,5 +1,5 @@
-// A master, its workers, their network and their clients, all driven by one
-// seed.
+// Simulates a master, its workers, their network and their clients. One seed
+// decides everything that happens.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,7 @@ namespace drover::sim {
 
 struct Scenario {
   uint64_t seed = 0;
-  // Otherwise the seed chooses a few.
+  // The number of workers. If it is not set, the seed chooses a small number.
   std::optional<int> workers;
   // Each step is written to this, unless it is null.
   std::ostream* trace = nullptr;

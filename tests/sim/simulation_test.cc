@@ -22,7 +22,7 @@ constexpr uint64_t kDefaultCount = 600;
 constexpr uint64_t kDefaultCount = 40;
 #endif
 constexpr int kMostFailures = 20;
-// In so many seeds, all that the test lists comes to pass.
+// With this many seeds, every situation that the test lists must come up.
 constexpr uint64_t kEnoughToSeeAll = 600;
 
 std::optional<uint64_t> Setting(const char* name) {

@@ -14,13 +14,13 @@ namespace drover::sim {
 
 class StoreChecker {
  public:
-  // For each step, as it is made and if it is written.
+  // Call the first for each step when it runs, and the second if it is written.
   void NoteMade(std::span<const Input> inputs);
   void NoteWritten(std::span<const Input> inputs, const Step& step);
 
-  // `written` has seen just the steps that are written.
+  // Compares the store with `written`, which has seen only the written steps.
   void Audit(JobReader reader, const RuleChecker& written);
-  // When retention has had its way with everything.
+  // Checks that no job's rows are left once retention has removed all jobs.
   static void RequireEmpty(JobReader reader);
 
  private:
@@ -28,8 +28,8 @@ class StoreChecker {
   void AuditEvents(JobReader& reader, const RuleChecker& written);
   void AuditRequests(JobReader& reader);
 
-  // By request id, the answer that a repeat must get. None if it must be taken
-  // as new.
+  // For each request id, the answer that a repeated request must get, or
+  // nothing if it must be treated as new.
   std::map<std::string, std::optional<Acceptance>> answers_;
   // How far the events have been audited.
   ChangeId position_;

@@ -19,7 +19,8 @@ inline constexpr std::array kQueues = {"default", "bulk", "urgent"};
 inline constexpr std::array kAttachments = {"firstAttachedClient",
                                             "secondAttachedClient"};
 
-// The keys' digits are `digits`, and the first of them encrypts.
+// Returns one key for each character of `digits`, made of that digit alone. The
+// first key encrypts.
 inline Keyring KeysWithDigits(const std::string& digits) {
   std::string text;
   for (const char digit : digits) text += std::string(64, digit) + "\n";

@@ -1,4 +1,5 @@
-// What is really so in a simulation, whatever the master believes.
+// The true state of a simulation, which the master may not know, and the
+// helpers that all its parts use.
 #pragma once
 
 #include <cstdint>
@@ -28,13 +29,14 @@ template <typename... Parts>
   throw std::runtime_error(message.str());
 }
 
-// Ends the simulation, by an exception, unless a rule holds.
+// Throws, which ends the simulation, unless `holds` is true.
 template <typename... Parts>
 void Require(bool holds, const Parts&... complaint) {
   if (!holds) Complain(complaint...);
 }
 
-// Gives the same numbers with every standard library.
+// A seeded source of random numbers. It avoids the standard distributions, so
+// that a seed gives the same run with every standard library.
 class Random {
  public:
   explicit Random(uint64_t seed) : engine_(seed) {}
@@ -56,10 +58,12 @@ class Random {
   std::mt19937_64 engine_;
 };
 
-// A resource and a worker's name, or "" for every worker.
+// Where a resource is down: its name, and a worker's name or "" for all
+// workers.
 using Scope = std::pair<std::string, std::string>;
 
-// How often each noteworthy thing has happened, by name.
+// Counts how often each situation that the test must reach has come up, by
+// name.
 using Coverage = std::map<std::string, int64_t>;
 
 struct World {
@@ -79,17 +83,17 @@ struct World {
 
   Random random;
   Duration now{0};
-  // How far the wall clock has been set.
+  // How far the wall clock has been set away from the true time.
   Duration clock_error{0};
-  // Nothing hangs or fails any more.
+  // Once this is set, no more faults are injected.
   bool healed = false;
   std::set<Scope> dead;
   std::map<JobId, Job> jobs;
-  // The latest that have reached any worker.
+  // The latest tickets that any worker has received.
   std::deque<Ticket> tickets;
 };
 
-// What an attempt returns, so that a result can be traced to it.
+// Returns the payload of an attempt's result, which identifies that attempt.
 inline std::string Signature(JobId job, int32_t attempt) {
   return std::to_string(job.value()) + "/" + std::to_string(attempt) + ";";
 }
