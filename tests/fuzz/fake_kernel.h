@@ -14,8 +14,8 @@ namespace drover::fuzz {
 // thread.
 class FakeKernel {
  public:
-  // `script` is a series of entries "@@NAME
-  // BYTES". NAME is the last part of a path, with ">" in front for a link, or
+  // `script` is a series of entries, each a line "@@NAME" followed by its
+  // bytes. NAME is the last part of a path, with ">" in front for a link, or
   // "netlink". Entries with the same name are returned one after another, and
   // the last entry of a file or link is repeated.
   explicit FakeKernel(std::string_view script);
