@@ -25,22 +25,22 @@ constexpr char kStrayPayload[] = "stray";
 
 }  // namespace
 
-v1::WorkerMessage FakeWorker::Greeting() {
+v1::WorkerMessage FakeWorker::FirstMessage() {
   std::vector<v1::Report> reports;
   for (const Sent& sent : std::exchange(unacknowledged_, {}))
     reports.insert(reports.end(), sent.reports.begin(), sent.reports.end());
   unsent_.insert(unsent_.begin(), reports.begin(), reports.end());
   offer_stated_ = backlog_ = goodbye_ = false;
-  greeted_ = world_.now;
-  MislayAttempts();
+  connected_at_ = world_.now;
+  ForgetAttempts();
 
   v1::WorkerMessage message;
   if (world_.random.Percent(50)) message = Flush();
-  State(message);
+  AddOfferAndCredit(message);
   *message.mutable_credit() = Credit();
   v1::Hello& hello = *message.mutable_hello();
-  hello.set_name(traits_.name);
-  hello.set_instance(traits_.instance);
+  hello.set_name(options_.name);
+  hello.set_instance(options_.instance);
   hello.set_connection(++connection_);
   const auto hold = [&](int64_t job, uint32_t number) {
     v1::Ticket& ticket = *hello.add_held();
@@ -64,7 +64,7 @@ v1::WorkerMessage FakeWorker::Greeting() {
 }
 
 // Forgets some attempts, but only ones that the master knows to have started.
-void FakeWorker::MislayAttempts() {
+void FakeWorker::ForgetAttempts() {
   attempts_.remove_if([this](const Attempt& attempt) {
     const Ticket& ticket = attempt.order.ticket;
     const auto is_about = [&](const v1::Report& report) {
@@ -77,16 +77,16 @@ void FakeWorker::MislayAttempts() {
     world_.jobs.at(ticket.job).running = false;
     std::erase_if(world_.tickets,
                   [&](const Ticket& other) { return other == ticket; });
-    if (world_.random.Percent(50)) Say(ticket, v1::Report::RETURNED);
+    if (world_.random.Percent(50)) AddReport(ticket, v1::Report::RETURNED);
     return true;
   });
 }
 
-std::optional<v1::WorkerMessage> FakeWorker::News() {
+std::optional<v1::WorkerMessage> FakeWorker::NextMessage() {
   if (goodbye_) return std::nullopt;
   const bool leaving = drain_end_ && world_.now >= *drain_end_;
   const bool heartbeat =
-      !traits_.local && world_.now >= last_sent_ + kLease / 5;
+      !options_.local && world_.now >= last_sent_ + kLease / 5;
   if (unsent_.empty() && !leaving && !heartbeat && offer_stated_ &&
       Credit() == stated_credit_) {
     return std::nullopt;
@@ -95,11 +95,11 @@ std::optional<v1::WorkerMessage> FakeWorker::News() {
 }
 
 // Adds the offer and the credit, if they have changed.
-void FakeWorker::State(v1::WorkerMessage& message) {
+void FakeWorker::AddOfferAndCredit(v1::WorkerMessage& message) {
   if (!std::exchange(offer_stated_, true)) {
-    *message.mutable_offer() = traits_.offer;
-    message.mutable_offer()->set_has_watchdog(traits_.has_watchdog);
-    message.mutable_offer()->set_manages_streams(traits_.manages_streams);
+    *message.mutable_offer() = options_.offer;
+    message.mutable_offer()->set_has_watchdog(options_.has_watchdog);
+    message.mutable_offer()->set_manages_streams(options_.manages_streams);
   }
   if (const v1::Credit credit = Credit(); credit != stated_credit_)
     *message.mutable_credit() = stated_credit_ = credit;
@@ -114,7 +114,7 @@ v1::WorkerMessage FakeWorker::Flush() {
     goodbye_ = true;
     message.set_goodbye(true);
   }
-  State(message);
+  AddOfferAndCredit(message);
   message.mutable_reports()->Add(unsent_.begin(), unsent_.end());
   message.set_sequence(++sequence_);
   last_sent_ = world_.now;
@@ -124,7 +124,7 @@ v1::WorkerMessage FakeWorker::Flush() {
 }
 
 void FakeWorker::Receive(const WorkerUpdate& update) {
-  if (update.welcome) lease_end_ = greeted_ + kLease;
+  if (update.welcome) lease_end_ = connected_at_ + kLease;
   while (!unacknowledged_.empty() &&
          unacknowledged_.front().sequence <= update.acknowledged) {
     lease_end_ = unacknowledged_.front().time + kLease;
@@ -140,31 +140,31 @@ void FakeWorker::Receive(const WorkerUpdate& update) {
     if (world_.tickets.size() > 16) world_.tickets.pop_front();
   }
   for (const Ticket& ticket : update.stops) {
-    GiveBack(ticket);
+    Return(ticket);
     for (Attempt& attempt : attempts_) {
       if (!(attempt.order.ticket == ticket)) continue;
       // An unkillable attempt goes on after it has been told to stop.
-      if (!std::exchange(attempt.stopping, true) && !traits_.has_watchdog)
+      if (!std::exchange(attempt.stopping, true) && !options_.has_watchdog)
         attempt.hang_end = world_.now + world_.random.Millis(0, 20'000);
     }
     for (Leftover& leftover : leftovers_)
       leftover.stopping = leftover.stopping || leftover.ticket == ticket;
   }
-  for (const Ticket& ticket : update.recalls) GiveBack(ticket);
+  for (const Ticket& ticket : update.recalls) Return(ticket);
 }
 
 void FakeWorker::Work() {
-  if (!traits_.local && world_.now >= lease_end_) {
-    GiveBackAll();
+  if (!options_.local && world_.now >= lease_end_) {
+    ReturnAll();
     for (const Attempt& attempt : std::exchange(attempts_, {}))
       End(attempt, v1::Failure::WORKER_LOST);
   }
   // A worker may return assignments that it has not started at any time.
-  if (drain_end_ || world_.random.Percent(1)) GiveBackAll();
+  if (drain_end_ || world_.random.Percent(1)) ReturnAll();
   attempts_.remove_if(
       [this](Attempt& attempt) { return attempt.started && Advance(attempt); });
   EndLeftovers();
-  if (traits_.shared) ShareSlots();
+  if (options_.shared) ShareSlots();
   int32_t free = Credit().running() - Count(&Attempt::started);
   for (Attempt& attempt : attempts_) {
     if (!attempt.started && free-- > 0) Start(attempt);
@@ -185,7 +185,7 @@ void FakeWorker::ShareSlots() {
 void FakeWorker::EndLeftovers() {
   std::erase_if(leftovers_, [this](const Leftover& leftover) {
     if (!leftover.stopping || !world_.random.Percent(4)) return false;
-    Say(leftover.ticket, v1::Report::ENDED)
+    AddReport(leftover.ticket, v1::Report::ENDED)
         .mutable_result()
         ->set_payload(kStrayPayload);
     return true;
@@ -193,19 +193,21 @@ void FakeWorker::EndLeftovers() {
 }
 
 void FakeWorker::Reload(v1::Offer offer) {
-  traits_.offer = std::move(offer);
+  options_.offer = std::move(offer);
   offer_stated_ = false;
 }
 
-void FakeWorker::Inherit(Ticket ticket) { leftovers_.push_back({ticket}); }
+void FakeWorker::AddForeignAttempt(Ticket ticket) {
+  leftovers_.push_back({ticket});
+}
 
-void FakeWorker::Babble() {
+void FakeWorker::SendStrayReport() {
   if (world_.tickets.empty() || drain_end_) return;
   const Ticket ticket = world_.random.Pick(world_.tickets);
   if (Has(ticket)) return;
   const auto kind = static_cast<v1::Report::Kind>(
       world_.random.Between(v1::Report::STARTED, v1::Report::RETURNED));
-  Say(ticket, kind).mutable_result()->set_payload(kStrayPayload);
+  AddReport(ticket, kind).mutable_result()->set_payload(kStrayPayload);
 }
 
 void FakeWorker::Drain(Duration grace) {
@@ -235,12 +237,12 @@ void FakeWorker::Start(Attempt& attempt) {
   attempt.end = attempt.hang_end;
   if (random.Percent(60)) attempt.end += random.Millis(0, 2500);
   attempt.unkillable = random.Percent(40);
-  Say(attempt.order.ticket, v1::Report::STARTED);
+  AddReport(attempt.order.ticket, v1::Report::STARTED);
 }
 
 bool FakeWorker::Advance(Attempt& attempt) {
   const auto is_dead = [this](const std::string& resource) {
-    return world_.IsDead(resource, traits_.name);
+    return world_.IsDead(resource, options_.name);
   };
   const bool hanging =
       (!world_.healed && world_.now < attempt.hang_end) ||
@@ -251,7 +253,7 @@ bool FakeWorker::Advance(Attempt& attempt) {
     return true;
   }
   const Duration timeout =
-      traits_.has_watchdog ? attempt.order.timeout : Duration(0);
+      options_.has_watchdog ? attempt.order.timeout : Duration(0);
   if (timeout > Duration(0) && world_.now - attempt.start >= timeout &&
       !(hanging && attempt.unkillable)) {
     End(attempt, v1::Failure::TIMED_OUT);
@@ -265,11 +267,11 @@ bool FakeWorker::Advance(Attempt& attempt) {
   }
   if (!hanging) attempt.last_progress = world_.now;
   if (!hanging && world_.random.Percent(2)) {
-    Say(attempt.order.ticket, v1::Report::PROGRESS)
+    AddReport(attempt.order.ticket, v1::Report::PROGRESS)
         .mutable_progress()
         ->set_note(Signature(attempt.order.ticket.job, attempt.order.attempt));
   }
-  if (traits_.has_watchdog) Watch(attempt);
+  if (options_.has_watchdog) Watch(attempt);
   return false;
 }
 
@@ -281,11 +283,11 @@ void FakeWorker::Watch(Attempt& attempt) {
                      past(attempt.start, attempt.order.stuck_after) ||
                      past(attempt.last_progress, attempt.order.stall_after);
   if (std::exchange(attempt.stuck, stuck) != stuck) {
-    v1::Report& report = Say(attempt.order.ticket,
-                             stuck ? v1::Report::STUCK : v1::Report::MOVING);
+    v1::Report& report = AddReport(
+        attempt.order.ticket, stuck ? v1::Report::STUCK : v1::Report::MOVING);
     if (stuck) report.mutable_diagnosis()->set_summary("it hangs");
   }
-  if (stuck && Count(&Attempt::in_limbo) < traits_.max_limbo)
+  if (stuck && Count(&Attempt::in_limbo) < options_.max_limbo)
     attempt.in_limbo = true;
 }
 
@@ -297,7 +299,7 @@ void FakeWorker::End(const Attempt& attempt, v1::Failure::Reason reason) {
       unsent_.back().kind() == v1::Report::STARTED) {
     unsent_.pop_back();
   }
-  v1::Report& report = Say(ticket, v1::Report::ENDED);
+  v1::Report& report = AddReport(ticket, v1::Report::ENDED);
   report.set_stopped(attempt.stopping);
   v1::Result& result = *report.mutable_result();
   if (reason != v1::Failure::REASON_UNSPECIFIED)
@@ -310,16 +312,17 @@ void FakeWorker::End(const Attempt& attempt, v1::Failure::Reason reason) {
                      std::string(world_.random.Percent(10) ? 1000 : 0, '\0'));
 }
 
-void FakeWorker::GiveBack(const Ticket& ticket) {
+void FakeWorker::Return(const Ticket& ticket) {
   const auto is_waiting = [&](const Attempt& attempt) {
     return !attempt.started && attempt.order.ticket == ticket;
   };
-  if (attempts_.remove_if(is_waiting) > 0) Say(ticket, v1::Report::RETURNED);
+  if (attempts_.remove_if(is_waiting) > 0)
+    AddReport(ticket, v1::Report::RETURNED);
 }
 
-void FakeWorker::GiveBackAll() {
+void FakeWorker::ReturnAll() {
   for (const Attempt& attempt : std::list(attempts_))
-    GiveBack(attempt.order.ticket);
+    Return(attempt.order.ticket);
 }
 
 bool FakeWorker::Has(const Ticket& ticket) const {
@@ -332,7 +335,7 @@ bool FakeWorker::Has(const Ticket& ticket) const {
          });
 }
 
-v1::Report& FakeWorker::Say(const Ticket& ticket, v1::Report::Kind kind) {
+v1::Report& FakeWorker::AddReport(const Ticket& ticket, v1::Report::Kind kind) {
   v1::Report& report = unsent_.emplace_back();
   report.set_job_id(ticket.job.value());
   report.set_ticket(ticket.number);
@@ -347,10 +350,10 @@ int32_t FakeWorker::Count(bool Attempt::* flag) const {
 v1::Credit FakeWorker::Credit() const {
   v1::Credit credit;
   const int32_t limbo = Count(&Attempt::in_limbo);
-  const int32_t own = std::max(traits_.slots - lent_, 0);
+  const int32_t own = std::max(options_.slots - lent_, 0);
   credit.set_running(own + limbo);
-  credit.set_ahead(own > 0 ? traits_.ahead : 0);
-  credit.set_shared(own < traits_.slots);
+  credit.set_ahead(own > 0 ? options_.ahead : 0);
+  credit.set_shared(own < options_.slots);
   credit.set_degraded(Count(&Attempt::stuck) > limbo);
   credit.set_draining(drain_end_.has_value());
   return credit;

@@ -16,7 +16,7 @@ namespace drover::sim {
 
 class FakeWorker {
  public:
-  struct Traits {
+  struct Options {
     std::string name;
     std::string instance;
     bool local = false;
@@ -31,32 +31,32 @@ class FakeWorker {
     v1::Offer offer;
   };
 
-  FakeWorker(Traits traits, World& world)
-      : traits_(std::move(traits)), world_(world) {}
+  FakeWorker(Options options, World& world)
+      : options_(std::move(options)), world_(world) {}
 
-  const Traits& traits() const { return traits_; }
+  const Options& options() const { return options_; }
   // Whether the master has acknowledged the worker's goodbye.
   bool has_left() const { return goodbye_ && unacknowledged_.empty(); }
 
   // Returns the first message of a new channel. Unacknowledged reports are
   // repeated in this message or the next.
-  v1::WorkerMessage Greeting();
+  v1::WorkerMessage FirstMessage();
   // Returns the next message on the current channel, if there is anything to
   // send.
-  std::optional<v1::WorkerMessage> News();
+  std::optional<v1::WorkerMessage> NextMessage();
   void Receive(const WorkerUpdate& update);
 
   // Advances the worker's attempts to the world's current time.
   void Work();
   void Drain(Duration grace);
-  void Resize(int32_t slots) { traits_.slots = slots; }
+  void Resize(int32_t slots) { options_.slots = slots; }
   void Reload(v1::Offer offer);
   // Gives the worker, before its first hello, an attempt from a store that has
   // since been replaced. The present store may later use the same ticket.
-  void Inherit(Ticket ticket);
+  void AddForeignAttempt(Ticket ticket);
   // Sends a report on an assignment that has ended or belongs to another
   // worker.
-  void Babble();
+  void SendStrayReport();
   // Ends every attempt without reporting it, as a crash does.
   void Die();
 
@@ -88,22 +88,22 @@ class FakeWorker {
 
   void ShareSlots();
   void EndLeftovers();
-  void MislayAttempts();
+  void ForgetAttempts();
   void Start(Attempt& attempt);
   // Returns whether the attempt has ended.
   bool Advance(Attempt& attempt);
   void Watch(Attempt& attempt);
   void End(const Attempt& attempt, v1::Failure::Reason reason);
-  void GiveBack(const Ticket& ticket);
-  void GiveBackAll();
+  void Return(const Ticket& ticket);
+  void ReturnAll();
   bool Has(const Ticket& ticket) const;
-  v1::Report& Say(const Ticket& ticket, v1::Report::Kind kind);
+  v1::Report& AddReport(const Ticket& ticket, v1::Report::Kind kind);
   int32_t Count(bool Attempt::* flag) const;
   v1::Credit Credit() const;
-  void State(v1::WorkerMessage& message);
+  void AddOfferAndCredit(v1::WorkerMessage& message);
   v1::WorkerMessage Flush();
 
-  Traits traits_;
+  Options options_;
   World& world_;
   std::list<Attempt> attempts_;
   std::vector<Leftover> leftovers_;
@@ -115,7 +115,7 @@ class FakeWorker {
   uint64_t sequence_ = 0;
   Duration last_sent_{0};
   uint64_t connection_ = 0;
-  Duration greeted_{0};
+  Duration connected_at_{0};
   bool offer_stated_ = false;
   v1::Credit stated_credit_;
   // How many slots the other master has, and whether this master wants more.

@@ -17,7 +17,7 @@ Network::Network(int machines, World& world, std::vector<Input>& inputs)
 
 void Network::Operate() {
   for (Machine& machine : machines_) Operate(machine);
-  std::erase_if(stragglers_, [this](Straggler& late) {
+  std::erase_if(late_messages_, [this](LateMessages& late) {
     if (world_.now < std::max(late.arrival, master_back_at_)) return false;
     for (v1::WorkerMessage& message : late.messages)
       Deliver(late.channel, /*local=*/false, std::move(message));
@@ -30,7 +30,7 @@ void Network::Operate() {
 void Network::Boot(Machine& machine) {
   const bool first = &machine == &machines_.front();
   FakeWorker& worker = machine.worker.emplace(
-      FakeWorker::Traits{
+      FakeWorker::Options{
           .name = machine.name,
           .instance = machine.name + "." + std::to_string(++last_instance_),
           .local = machine.local,
@@ -45,7 +45,7 @@ void Network::Boot(Machine& machine) {
   if (machine.local || !random_.Percent(25)) return;
   const JobId last(std::ssize(world_.jobs));
   for (int count = random_.Between(1, 4); count > 0; --count)
-    worker.Inherit(
+    worker.AddForeignAttempt(
         {last + count, static_cast<uint32_t>(random_.Between(1, 2))});
 }
 
@@ -69,11 +69,11 @@ void Network::Operate(Machine& machine) {
   }
   if (random_.Percent(70)) worker.Work();
   if (machine.channel) {
-    if (auto news = worker.News())
+    if (auto news = worker.NextMessage())
       machine.to_master.push_back(std::move(*news));
   } else if (reachable && !worker.has_left()) {
     machine.channel = ++last_channel_;
-    machine.to_master.push_back(worker.Greeting());
+    machine.to_master.push_back(worker.FirstMessage());
   }
   while (reachable && !machine.to_master.empty() && random_.Percent(85)) {
     Deliver(machine.channel, machine.local,
@@ -104,7 +104,7 @@ void Network::LoseMaster(bool same_process, Duration back_at) {
   }
   // A relay may deliver a channel's first messages after the worker has given
   // it up.
-  std::erase_if(stragglers_, [](const Straggler& late) {
+  std::erase_if(late_messages_, [](const LateMessages& late) {
     return !late.messages.front().has_hello();
   });
   master_back_at_ = back_at;
@@ -114,7 +114,7 @@ void Network::Heal() {
   world_.healed = true;
   world_.dead.clear();
   for (Machine& machine : machines_) {
-    if (machine.worker && machine.worker->traits().slots == 0)
+    if (machine.worker && machine.worker->options().slots == 0)
       machine.worker->Resize(random_.Between(1, 4));
   }
   if (auto& first = machines_.front().worker)
@@ -131,8 +131,8 @@ void Network::Kill(Machine& machine) {
 void Network::Disconnect(Machine& machine) {
   if (!machine.channel) return;
   if (!machine.local && !machine.to_master.empty() && random_.Percent(60)) {
-    stragglers_.push_back({world_.now + random_.Millis(0, 5000),
-                           machine.channel, std::move(machine.to_master)});
+    late_messages_.push_back({world_.now + random_.Millis(0, 5000),
+                              machine.channel, std::move(machine.to_master)});
   } else if (machine.local || random_.Percent(70)) {
     inputs_.emplace_back(input::ChannelClosed{machine.channel});
   }
@@ -173,7 +173,7 @@ void Network::ExpelWorker() {
 }
 
 void Network::SendStrayReport() {
-  if (auto& worker = random_.Pick(machines_).worker) worker->Babble();
+  if (auto& worker = random_.Pick(machines_).worker) worker->SendStrayReport();
 }
 
 void Network::Partition() {

@@ -53,7 +53,7 @@ class Network {
   };
 
   // Messages that were still in transit when a worker gave up a channel.
-  struct Straggler {
+  struct LateMessages {
     Duration arrival{0};
     ChannelId channel;
     std::deque<v1::WorkerMessage> messages;
@@ -69,7 +69,7 @@ class Network {
   Random& random_ = world_.random;
   std::vector<Input>& inputs_;
   std::vector<Machine> machines_;
-  std::vector<Straggler> stragglers_;
+  std::vector<LateMessages> late_messages_;
   Duration master_back_at_{0};
   ChannelId last_channel_;
   int last_instance_ = 0;

@@ -49,7 +49,7 @@ void RuleChecker::Observe(Instant now, std::span<const Input> inputs,
   SetClocks(now);
   ++steps_;
   rescheduled_.clear();
-  news_.clear();
+  reports_.clear();
   sequences_.clear();
   batches_.clear();
   most_open_ = std::ssize(open_);
@@ -59,7 +59,7 @@ void RuleChecker::Observe(Instant now, std::span<const Input> inputs,
     job.early = job.early && job.due > now.wall;
   }
 
-  for (const Input& next : inputs) TakeIn(next, step);
+  for (const Input& next : inputs) ObserveInput(next, step);
   EndLeases(step);
   for (const AcceptedBatch& batch : step.commit.batches) Accept(batch);
   for (const Input& next : inputs) {
@@ -77,14 +77,14 @@ void RuleChecker::Observe(Instant now, std::span<const Input> inputs,
   }
   pipelines_.Finish(step, coverage_);
   ReadWorkerUpdates(step);
-  SeeOff(step);
+  CheckDepartures(step);
 }
 
-void RuleChecker::CheckOutcome(const Step& step) const {
+void RuleChecker::CheckStateAfterStep(const Step& step) const {
   const Duration wake = step.wake_after.value_or(Duration::max());
   Require(wake > Duration(0), "the scheduler asks to be woken at once");
   if (!step.commit.changes.empty()) pipelines_.CheckBlocked();
-  CheckNewsHeeded();
+  CheckReportsApplied();
   CheckLeases(wake);
   const bool slot_free = std::ranges::any_of(
       workers_, [](const auto& entry) { return entry.second.has_free_slot(); });
@@ -102,16 +102,16 @@ const Reply& RuleChecker::ReplyTo(CallId call, const Step& step) {
   return *std::ranges::find(step.replies, call, &Reply::call);
 }
 
-void RuleChecker::TakeIn(const Input& next, const Step& step) {
+void RuleChecker::ObserveInput(const Input& next, const Step& step) {
   std::visit(
       [&](const auto& which) {
         if constexpr (requires { which.call; }) ReplyTo(which.call, step);
       },
       next);
   if (const auto* from = std::get_if<input::FromWorker>(&next)) {
-    Hear(*from, step);
+    ObserveMessage(*from, step);
   } else if (const auto* closed = std::get_if<input::ChannelClosed>(&next)) {
-    HearClosed(*closed);
+    ObserveClosedChannel(*closed);
   } else if (const auto* submit = std::get_if<input::Submit>(&next)) {
     const JobRange& made = ReplyTo(submit->call, step).accepted.jobs;
     if (made.count > 0)
@@ -385,8 +385,8 @@ bool RuleChecker::MustRunAgain(Job& job, const Change& change) {
   if (reason != v1::Failure::WORKER_LOST)
     return ++job.failures < catalog_->PolicyFor(job.job_class).max_attempts;
   const Worker& worker = workers_.at(change.worker());
-  const auto news = news_.find(JobId(change.job_id()));
-  const bool reported = news != news_.end() && news->second.over;
+  const auto reports = reports_.find(JobId(change.job_id()));
+  const bool reported = reports != reports_.end() && reports->second.over;
   if (!reported && (worker.said_goodbye || worker.expelled)) {
     ++coverage_[worker.expelled ? "expelled attempt" : "drained attempt"];
     Require(change.due_us() == 0 &&

@@ -75,9 +75,9 @@ class RuleChecker {
   // the other inputs, and any Sweep after them.
   void Observe(Instant now, std::span<const Input> inputs, const Step& step);
   // Checks the state that the last observed step has left.
-  void CheckOutcome(const Step& step) const;
+  void CheckStateAfterStep(const Step& step) const;
   // These check what the scheduler tells clients, after that step.
-  void CheckAccountOf(JobId id, const Scheduler& scheduler,
+  void CheckQueriesOf(JobId id, const Scheduler& scheduler,
                       Coverage& seen) const;
   void CheckCounts(const Scheduler& scheduler) const;
 
@@ -99,7 +99,7 @@ class RuleChecker {
     record::Worker identity;
     ChannelId channel;
     uint64_t connection = 0;
-    SteadyTime greeted;
+    SteadyTime connected_at;
     SteadyTime last_heard;
     // When it last ended an attempt or was sent one for a free slot.
     SteadyTime last_turnover;
@@ -115,7 +115,7 @@ class RuleChecker {
   };
 
   // What a job's own worker has said of its current assignment in one step.
-  struct News {
+  struct Reports {
     bool alive = false;
     bool stuck = false;
     bool moving = false;
@@ -143,7 +143,7 @@ class RuleChecker {
 
   // Checks of calls and of a job's changes, in rule_checker.cc.
   void SetClocks(Instant now);
-  void TakeIn(const Input& next, const Step& step);
+  void ObserveInput(const Input& next, const Step& step);
   void Accept(const AcceptedBatch& batch);
   void Follow(const Change& change, const Step& step);
   void Update(Job& job, const Change& change);
@@ -156,16 +156,16 @@ class RuleChecker {
   static const Reply& ReplyTo(CallId call, const Step& step);
 
   // Checks of the messages from and to workers, in rule_checker_workers.cc.
-  void Hear(const input::FromWorker& from, const Step& step);
-  Worker* Greet(const input::FromWorker& from, const Step& step);
-  void Hear(Worker& worker, const v1::Report& report);
-  void HearClosed(const input::ChannelClosed& closed);
+  void ObserveMessage(const input::FromWorker& from, const Step& step);
+  Worker* ObserveHello(const input::FromWorker& from, const Step& step);
+  void ObserveMessage(Worker& worker, const v1::Report& report);
+  void ObserveClosedChannel(const input::ChannelClosed& closed);
   void Connect(Worker& worker, ChannelId channel);
   void CheckCause(const Job& job, const Change& change);
-  void CheckNewsHeeded() const;
+  void CheckReportsApplied() const;
   void ReadWorkerUpdates(const Step& step);
   void EndLeases(const Step& step);
-  void SeeOff(const Step& step);
+  void CheckDepartures(const Step& step);
   bool MustGo(const Worker& worker) const;
   void CheckLeases(Duration wake) const;
   void CheckHeld(JobId id, const Job& job, bool slot_free, Duration wake) const;
@@ -173,7 +173,7 @@ class RuleChecker {
   // off, and gives false.
   bool MayHaveRunFor(const Job& job, Duration limit) const;
   bool MayBeCalledStuck(const Job& job, v1::Diagnosis::Cause cause) const;
-  void CheckBackstop(JobId id, const Job& job, Duration wake) const;
+  void CheckMasterTimeouts(JobId id, const Job& job, Duration wake) const;
 
   // Checks of which job goes to which worker, in rule_checker_placement.cc.
   void CheckAssignment(Job& job, const Change& change, const Step& step);
@@ -188,7 +188,7 @@ class RuleChecker {
   void CheckNothingIdles(Duration wake) const;
   static bool Serves(const Worker& worker, const JobClass& job_class);
   const Worker* OldestServing(const JobClass& job_class) const;
-  bool IsHindered(const JobClass& job_class) const;
+  bool MayBeBlockedByResource(const JobClass& job_class) const;
   bool HasQuarantine(const std::string& resource) const;
   bool CanRunProbeTask(const Scope& scope) const;
   bool LacksKey(const JobClass& job_class) const;
@@ -197,7 +197,7 @@ class RuleChecker {
   // resources.
   bool MustWait(const JobClass& job_class) const;
   bool IsAtLimit(const std::string& resource) const;
-  bool IsShut(const std::string& queue) const;
+  bool IsPausedOrFull(const std::string& queue) const;
 
   // This is in rule_checker_queries.cc.
   v1::Job::WaitingFor ReasonToWait(const Job& job) const;
@@ -232,7 +232,7 @@ class RuleChecker {
 
   // The next three describe the step that is being checked.
   std::set<JobId> rescheduled_;
-  std::map<JobId, News> news_;
+  std::map<JobId, Reports> reports_;
   std::map<ChannelId, uint64_t> sequences_;
   // The first job of each batch that a client sent, and the batch's size.
   std::map<JobId, int64_t> batches_;

@@ -16,7 +16,7 @@ void RuleChecker::CheckAssignment(Job& job, const Change& change,
               job.not_before <= latest_wall_,
           "job ", id, " is sent before it is due");
   Require(Serves(worker, job_class), "job ", id, " is sent to an unfit worker");
-  Require(!IsShut(job_class.queue), "job ", id,
+  Require(!IsPausedOrFull(job_class.queue), "job ", id,
           " is sent while its queue is paused or at its limit");
   Require(!LacksKey(job_class), "job ", id, " is sent without its key");
   Require(!IsSuspended(job_class), "job ", id,
@@ -71,7 +71,7 @@ void RuleChecker::CheckDispatch(const Job& job, const Change& change,
 
 void RuleChecker::CheckRouter(const Job& job, const Worker& chosen) {
   // A quarantine leaves the router only some of the workers.
-  if (IsHindered(job.job_class)) return;
+  if (MayBeBlockedByResource(job.job_class)) return;
   const uint32_t number = chosen.identity.id();
   const bool round_robin = options_.router == "round-robin";
   const auto is_better = [&](const auto& entry) {
@@ -104,7 +104,8 @@ void RuleChecker::CheckTurn(JobId id, const Job& job, const Worker& worker) {
             ? std::pair(job_class.priority, id) >
                   std::pair(job.job_class.priority, other)
             : rival.last.id() < own_turn && turns_[job_class.queue] < own_turn;
-    if (!first || rival.early || MustWait(job_class) || IsHindered(job_class))
+    if (!first || rival.early || MustWait(job_class) ||
+        MayBeBlockedByResource(job_class))
       continue;
     Require(options_.router == "single" ? OldestServing(job_class) != &worker
                                         : !Serves(worker, job_class),
@@ -193,10 +194,11 @@ void RuleChecker::CheckNothingIdles(Duration wake) const {
     if (idle.empty() || MustWait(job_class)) continue;
     // The rules leave it to the scheduler when a probe is due. They also leave
     // it where the probe goes, if it is a task or the router prefers a worker.
-    const bool choosy = single || job_class.probe;
+    const bool may_choose_worker = single || job_class.probe;
     const auto blocks = [&](const std::string& name) {
       return IsAtLimit(name) ||
-             (choosy ? HasQuarantine(name) : quarantines_.contains({name, ""}));
+             (may_choose_worker ? HasQuarantine(name)
+                                : quarantines_.contains({name, ""}));
     };
     if (std::ranges::any_of(job_class.resources, blocks)) continue;
     for (const Worker* worker : idle) {
@@ -209,7 +211,7 @@ void RuleChecker::CheckNothingIdles(Duration wake) const {
           (single && OldestServing(job_class) != worker)) {
         continue;
       }
-      Complain("job ", id, " waits while ", host,
+      FailRule("job ", id, " waits while ", host,
                worker->has_free_slot() ? " has a free slot"
                                        : " is not told of a backlog");
     }
@@ -240,7 +242,7 @@ const RuleChecker::Worker* RuleChecker::OldestServing(
 }
 
 // Whether a resource may be keeping such a job off some worker.
-bool RuleChecker::IsHindered(const JobClass& job_class) const {
+bool RuleChecker::MayBeBlockedByResource(const JobClass& job_class) const {
   return std::ranges::any_of(job_class.resources,
                              [this](const std::string& name) {
                                return IsAtLimit(name) || HasQuarantine(name);
@@ -275,11 +277,11 @@ bool RuleChecker::IsSuspended(const JobClass& job_class) const {
 }
 
 bool RuleChecker::MustWait(const JobClass& job_class) const {
-  return IsShut(job_class.queue) || LacksKey(job_class) ||
+  return IsPausedOrFull(job_class.queue) || LacksKey(job_class) ||
          IsSuspended(job_class);
 }
 
-bool RuleChecker::IsShut(const std::string& queue) const {
+bool RuleChecker::IsPausedOrFull(const std::string& queue) const {
   const int32_t limit = catalog_->LimitOfQueue(queue);
   return paused_.contains(queue) ||
          (limit > 0 && queue_holders_.contains(queue) &&

@@ -23,10 +23,10 @@ v1::Job::WaitingFor RuleChecker::ReasonToWait(const Job& job) const {
   if (!job_class.probe && std::ranges::any_of(job_class.resources, is_full))
     return v1::Job::RESOURCE;
   if (OldestServing(job_class) == nullptr) return v1::Job::WORKER;
-  return IsShut(job_class.queue) ? v1::Job::QUEUE_LIMIT : v1::Job::SLOT;
+  return IsPausedOrFull(job_class.queue) ? v1::Job::QUEUE_LIMIT : v1::Job::SLOT;
 }
 
-void RuleChecker::CheckAccountOf(JobId id, const Scheduler& scheduler,
+void RuleChecker::CheckQueriesOf(JobId id, const Scheduler& scheduler,
                                  Coverage& seen) const {
   const Job& job = jobs_.at(id);
   const Change& last = job.last;
@@ -37,7 +37,7 @@ void RuleChecker::CheckAccountOf(JobId id, const Scheduler& scheduler,
   if (last.state() == v1::Job::ACCEPTED) {
     const v1::Job::WaitingFor reason = ReasonToWait(job);
     const bool quarantine_may_come_first =
-        !IsHeld(last) && IsHindered(job.job_class) &&
+        !IsHeld(last) && MayBeBlockedByResource(job.job_class) &&
         (reason == v1::Job::WORKER || reason == v1::Job::QUEUE_LIMIT ||
          reason == v1::Job::SLOT);
     const std::string& name = v1::Job::WaitingFor_Name(told.waiting_for());

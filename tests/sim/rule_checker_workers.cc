@@ -18,11 +18,12 @@ const WorkerUpdate& UpdateFor(ChannelId channel, const Step& step) {
 
 }  // namespace
 
-void RuleChecker::Hear(const input::FromWorker& from, const Step& step) {
+void RuleChecker::ObserveMessage(const input::FromWorker& from,
+                                 const Step& step) {
   const v1::WorkerMessage& message = from.message;
   Worker* worker = nullptr;
   if (message.has_hello()) {
-    worker = Greet(from, step);
+    worker = ObserveHello(from, step);
   } else if (channels_.contains(from.channel)) {
     worker = &workers_.at(channels_.at(from.channel));
   }
@@ -30,15 +31,16 @@ void RuleChecker::Hear(const input::FromWorker& from, const Step& step) {
   worker->last_heard = now_.steady;
   if (message.has_offer()) worker->offer = message.offer();
   if (message.has_credit()) worker->credit = message.credit();
-  for (const v1::Report& report : message.reports()) Hear(*worker, report);
+  for (const v1::Report& report : message.reports())
+    ObserveMessage(*worker, report);
   if (message.sequence() != 0) sequences_[from.channel] = message.sequence();
   if (!message.goodbye()) return;
   worker->said_goodbye = true;
   Connect(*worker, ChannelId());
 }
 
-RuleChecker::Worker* RuleChecker::Greet(const input::FromWorker& from,
-                                        const Step& step) {
+RuleChecker::Worker* RuleChecker::ObserveHello(const input::FromWorker& from,
+                                               const Step& step) {
   const v1::Hello& hello = from.message.hello();
   const WorkerUpdate& update = UpdateFor(from.channel, step);
   auto found = std::ranges::find_if(workers_, [&](const auto& entry) {
@@ -70,7 +72,7 @@ RuleChecker::Worker* RuleChecker::Greet(const input::FromWorker& from,
   }
   Connect(worker, from.channel);
   worker.connection = hello.connection();
-  worker.greeted = now_.steady;
+  worker.connected_at = now_.steady;
   worker.tickets.clear();
   for (const v1::Ticket& ticket : hello.held())
     worker.tickets.emplace(ticket.job_id(), ticket.ticket());
@@ -80,7 +82,7 @@ RuleChecker::Worker* RuleChecker::Greet(const input::FromWorker& from,
     const Change& last = jobs_.at(id).last;
     if (!IsHeld(last) || last.worker() != worker.identity.id()) continue;
     if (foreign.erase({id.value(), last.ticket()}) > 0) continue;
-    news_[id].over = true;
+    reports_[id].over = true;
     ++coverage_[last.hold() == Change::SENT ? "lost on the way" : "mislaid"];
   }
   for (const Ticket& ticket : update.stops)
@@ -90,35 +92,35 @@ RuleChecker::Worker* RuleChecker::Greet(const input::FromWorker& from,
   return &worker;
 }
 
-void RuleChecker::Hear(Worker& worker, const v1::Report& report) {
+void RuleChecker::ObserveMessage(Worker& worker, const v1::Report& report) {
   const JobId id(report.job_id());
   const Change* last = jobs_.contains(id) ? &jobs_.at(id).last : nullptr;
   if (last == nullptr || !IsHeld(*last) ||
       last->worker() != worker.identity.id() ||
-      last->ticket() != report.ticket() || news_[id].over) {
+      last->ticket() != report.ticket() || reports_[id].over) {
     ++coverage_["report that must be ignored"];
     return;
   }
-  News& news = news_[id];
+  Reports& reports = reports_[id];
   const v1::Report::Kind kind = report.kind();
-  news.alive = news.alive || kind != v1::Report::RETURNED;
-  news.stuck = news.stuck || kind == v1::Report::STUCK;
-  news.moving = news.moving || kind == v1::Report::MOVING;
+  reports.alive = reports.alive || kind != v1::Report::RETURNED;
+  reports.stuck = reports.stuck || kind == v1::Report::STUCK;
+  reports.moving = reports.moving || kind == v1::Report::MOVING;
   if (kind == v1::Report::PROGRESS) {
-    news.progress = true;
+    reports.progress = true;
     jobs_.at(id).attempt.progressed = now_.steady;
   }
-  news.over = kind == v1::Report::ENDED || kind == v1::Report::RETURNED;
+  reports.over = kind == v1::Report::ENDED || kind == v1::Report::RETURNED;
   if (kind == v1::Report::STUCK || kind == v1::Report::MOVING)
-    news.verdict = kind;
+    reports.verdict = kind;
   if (kind != v1::Report::ENDED) return;
-  news.ended = true;
-  news.reason = report.result().failure().reason();
-  news.stopped = report.stopped();
+  reports.ended = true;
+  reports.reason = report.result().failure().reason();
+  reports.stopped = report.stopped();
   worker.last_turnover = now_.steady;
 }
 
-void RuleChecker::HearClosed(const input::ChannelClosed& closed) {
+void RuleChecker::ObserveClosedChannel(const input::ChannelClosed& closed) {
   if (!channels_.contains(closed.channel)) return;
   Worker& worker = workers_.at(channels_.at(closed.channel));
   Connect(worker, ChannelId());
@@ -149,41 +151,41 @@ void RuleChecker::CheckCause(const Job& job, const Change& change) {
             "job ", id, " is stopped before its timeout");
   }
   if (change.hold() == from) return;
-  const News news = news_.contains(id) ? news_.at(id) : News();
+  const Reports reports = reports_.contains(id) ? reports_.at(id) : Reports();
   bool caused = false;
   if (change.hold() == Change::RUNNING) {
     caused = from == Change::SENT
-                 ? news.alive
-                 : news.moving || (news.progress && !has_watchdog);
-  } else if (change.hold() == Change::HUNG && news.stuck) {
+                 ? reports.alive
+                 : reports.moving || (reports.progress && !has_watchdog);
+  } else if (change.hold() == Change::HUNG && reports.stuck) {
     caused = true;
   } else if (change.hold() == Change::HUNG) {
     const v1::Diagnosis::Cause cause = change.diagnosis().cause();
     ++coverage_[v1::Diagnosis::Cause_Name(cause) + " by the master's clock"];
     caused = MayBeCalledStuck(job, cause);
   } else if (change.hold() == Change::NOT_HELD) {
-    caused = news.over || MustGo(workers_.at(change.worker()));
+    caused = reports.over || MustGo(workers_.at(change.worker()));
   }
   Require(caused, "job ", id, " goes from ", Change::Hold_Name(from), " to ",
           Change::Hold_Name(change.hold()), " without a word from its worker");
-  if (IsHeld(change) || !news.ended) return;
-  v1::Failure::Reason reason = news.reason;
-  if (news.stopped && job.last.stop() == Change::KILL)
+  if (IsHeld(change) || !reports.ended) return;
+  v1::Failure::Reason reason = reports.reason;
+  if (reports.stopped && job.last.stop() == Change::KILL)
     reason = v1::Failure::KILLED_STUCK;
-  if (news.stopped && job.last.stop() == Change::TIMEOUT)
+  if (reports.stopped && job.last.stop() == Change::TIMEOUT)
     reason = v1::Failure::TIMED_OUT;
   Require(change.has_result() && change.result().failure().reason() == reason,
           "job ", id, " does not end as its worker says");
 }
 
-void RuleChecker::CheckNewsHeeded() const {
-  for (const auto& [id, news] : news_) {
+void RuleChecker::CheckReportsApplied() const {
+  for (const auto& [id, reports] : reports_) {
     const Change& last = jobs_.at(id).last;
     if (jobs_.at(id).attempt.sent_in == steps_ || !IsHeld(last)) continue;
-    const bool should_move = news.verdict == v1::Report::MOVING &&
+    const bool should_move = reports.verdict == v1::Report::MOVING &&
                              last.stop() == Change::NOT_STOPPED;
-    Require(!news.over && last.hold() != Change::SENT &&
-                (news.verdict != v1::Report::STUCK ||
+    Require(!reports.over && last.hold() != Change::SENT &&
+                (reports.verdict != v1::Report::STUCK ||
                  last.hold() == Change::HUNG) &&
                 (!should_move || last.hold() == Change::RUNNING),
             "a report on job ", id, " is ignored");
@@ -252,7 +254,7 @@ void RuleChecker::EndLeases(const Step& step) {
   }
 }
 
-void RuleChecker::SeeOff(const Step& step) {
+void RuleChecker::CheckDepartures(const Step& step) {
   for (const record::Worker& identity : step.commit.workers) {
     if (!identity.gone()) continue;
     const Worker& worker = workers_.at(identity.id());
@@ -305,14 +307,15 @@ void RuleChecker::CheckHeld(JobId id, const Job& job, bool slot_free,
             "job ", id, " is left behind slow ones though a slot is free");
   }
   if (job.last.hold() != Change::SENT && !worker.offer.has_watchdog())
-    CheckBackstop(id, job, wake);
+    CheckMasterTimeouts(id, job, wake);
 }
 
 // Checks the timeouts that the master applies for a worker without a watchdog.
 // It uses only the job's own choices, which no reload changes.
-void RuleChecker::CheckBackstop(JobId id, const Job& job, Duration wake) const {
+void RuleChecker::CheckMasterTimeouts(JobId id, const Job& job,
+                                      Duration wake) const {
   const Attempt& attempt = job.attempt;
-  const SteadyTime greeted = workers_.at(job.last.worker()).greeted;
+  const SteadyTime connected_at = workers_.at(job.last.worker()).connected_at;
   const auto require_wake = [&](SteadyTime since,
                                 std::optional<Duration> limit) {
     Require(!limit || wake <= since + *limit - now_.steady,
@@ -321,12 +324,12 @@ void RuleChecker::CheckBackstop(JobId id, const Job& job, Duration wake) const {
   const bool running = job.last.hold() == Change::RUNNING;
   if (job.last.stop() != Change::NOT_STOPPED) {
     if (running)
-      require_wake(std::max(attempt.stopping_since, greeted), kTimeToStop);
+      require_wake(std::max(attempt.stopping_since, connected_at), kTimeToStop);
     return;
   }
   const PolicyChoices& own = job.job_class.choices;
   if (running)
-    require_wake(std::max(attempt.progressed, greeted), own.stall_after);
+    require_wake(std::max(attempt.progressed, connected_at), own.stall_after);
   // After a restart the master can measure the run time only by the wall clock.
   if (clock_was_set_ && restarted_ >= attempt.started) return;
   require_wake(job.changed, own.timeout);

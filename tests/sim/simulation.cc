@@ -71,25 +71,25 @@ class Simulation {
   }
 
   Coverage Run() {
-    const std::vector<Trouble> troubles = ChooseTroubles();
+    const std::vector<Fault> faults = ChooseFaults();
     for (int tick = 0; tick < size_.ticks_of_trouble; ++tick) {
-      for (const Trouble& trouble : troubles) {
-        if (trouble.needs_master && outage_) continue;
-        for (int i = 0; i < trouble.tries; ++i) {
-          if (random_.Between(1, 1000) <= trouble.per_mille) trouble.strike();
+      for (const Fault& fault : faults) {
+        if (fault.needs_master && outage_) continue;
+        for (int i = 0; i < fault.tries; ++i) {
+          if (random_.Between(1, 1000) <= fault.per_mille) fault.strike();
         }
       }
       Tick(random_.Millis(1, 400));
     }
     Heal();
-    store_checker_.Audit(master_.Read(), written_);
+    store_checker_.Check(master_.Read(), written_);
     RemoveEverything();
     for (const auto& [what, times] : written_.coverage()) seen_[what] += times;
     return std::move(seen_);
   }
 
  private:
-  struct Trouble {
+  struct Fault {
     std::function<void()> strike;
     // The chance of this fault each time that a tick draws one.
     int per_mille = 0;
@@ -105,16 +105,15 @@ class Simulation {
 
   // Each run has many faults of some kinds and none of others, so that the
   // severe ones do not hide the effects of the subtle ones.
-  std::vector<Trouble> ChooseTroubles() {
-    std::vector<Trouble> troubles;
+  std::vector<Fault> ChooseFaults() {
+    std::vector<Fault> faults;
     const auto perhaps = [this](int most) {
       return !size_.every_fault && random_.Percent(40)
                  ? 0
                  : random_.Between(1, most);
     };
     const auto add = [&](auto fault, int per_mille, int tries = 1) {
-      troubles.push_back(
-          {[this, fault] { (this->*fault)(); }, per_mille, tries});
+      faults.push_back({[this, fault] { (this->*fault)(); }, per_mille, tries});
     };
     for (const auto fault :
          {&Simulation::Cancel, &Simulation::Reschedule, &Simulation::Release,
@@ -135,12 +134,12 @@ class Simulation {
           &Network::BreakChannel, &Network::SendStrayReport}) {
       const bool mild =
           fault == &Network::BreakChannel || fault == &Network::SendStrayReport;
-      troubles.push_back({[this, fault] { (network_.*fault)(); },
-                          perhaps(mild ? 150 : 30), size_.pace, false});
+      faults.push_back({[this, fault] { (network_.*fault)(); },
+                        perhaps(mild ? 150 : 30), size_.pace, false});
     }
-    troubles.push_back({[this] { network_.FlipResource(); },
-                        random_.Between(5, 40), 1, false});
-    return troubles;
+    faults.push_back({[this] { network_.FlipResource(); },
+                      random_.Between(5, 40), 1, false});
+    return faults;
   }
 
   Instant Now() const {
@@ -321,7 +320,7 @@ class Simulation {
     rescheduling_ = CallId();
     master_.Restart(options_, catalog_, Now(), same_process);
     written_.Restart(Now(), options_, catalog_, same_process);
-    store_checker_.Audit(master_.Read(), written_);
+    store_checker_.Check(master_.Read(), written_);
     ahead_ = written_;
     wake_ = world_.now;
   }
@@ -392,9 +391,9 @@ class Simulation {
     ++seen_["step"];
     store_checker_.NoteMade(next.inputs);
     ahead_.Observe(next.time, next.inputs, next.step);
-    ahead_.CheckOutcome(next.step);
+    ahead_.CheckStateAfterStep(next.step);
     if (!ahead_.open_jobs().empty())
-      ahead_.CheckAccountOf(random_.Pick(ahead_.open_jobs()), scheduler, seen_);
+      ahead_.CheckQueriesOf(random_.Pick(ahead_.open_jobs()), scheduler, seen_);
     if (random_.Percent(10)) ahead_.CheckCounts(scheduler);
   }
 

@@ -29,13 +29,13 @@ void StoreChecker::NoteWritten(std::span<const Input> inputs,
   }
 }
 
-void StoreChecker::Audit(JobReader reader, const RuleChecker& written) {
-  AuditJobs(reader, written);
-  AuditEvents(reader, written);
-  AuditRequests(reader);
+void StoreChecker::Check(JobReader reader, const RuleChecker& written) {
+  CheckJobs(reader, written);
+  CheckEvents(reader, written);
+  CheckRequests(reader);
 }
 
-void StoreChecker::AuditJobs(JobReader& reader, const RuleChecker& written) {
+void StoreChecker::CheckJobs(JobReader& reader, const RuleChecker& written) {
   Require(reader.head().last_job == written.jobs().last(),
           "the store's last job is ", reader.head().last_job, " and not ",
           written.jobs().last());
@@ -60,7 +60,7 @@ void StoreChecker::AuditJobs(JobReader& reader, const RuleChecker& written) {
   Require(open == written.open_jobs(), "the store has other open jobs");
 }
 
-void StoreChecker::AuditEvents(JobReader& reader, const RuleChecker& written) {
+void StoreChecker::CheckEvents(JobReader& reader, const RuleChecker& written) {
   position_ = std::max(position_, reader.head().horizon);
   auto expected = std::ranges::upper_bound(written.events(), position_.value());
   while (position_ < reader.head().last_change) {
@@ -73,7 +73,7 @@ void StoreChecker::AuditEvents(JobReader& reader, const RuleChecker& written) {
   Require(expected == written.events().end(), "a watcher would miss events");
 }
 
-void StoreChecker::AuditRequests(JobReader& reader) {
+void StoreChecker::CheckRequests(JobReader& reader) {
   for (const auto& [id, answer] : answers_) {
     const std::optional<RequestRow> row = Must(reader.snapshot().Request(id));
     Require(row && answer

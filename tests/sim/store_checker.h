@@ -19,14 +19,14 @@ class StoreChecker {
   void NoteWritten(std::span<const Input> inputs, const Step& step);
 
   // Compares the store with `written`, which has seen only the written steps.
-  void Audit(JobReader reader, const RuleChecker& written);
+  void Check(JobReader reader, const RuleChecker& written);
   // Checks that no job's rows are left once retention has removed all jobs.
   static void RequireEmpty(JobReader reader);
 
  private:
-  static void AuditJobs(JobReader& reader, const RuleChecker& written);
-  void AuditEvents(JobReader& reader, const RuleChecker& written);
-  void AuditRequests(JobReader& reader);
+  static void CheckJobs(JobReader& reader, const RuleChecker& written);
+  void CheckEvents(JobReader& reader, const RuleChecker& written);
+  void CheckRequests(JobReader& reader);
 
   // For each request id, the answer that a repeated request must get, or
   // nothing if it must be treated as new.

@@ -23,16 +23,16 @@ namespace drover::sim {
 inline constexpr Duration kLease = std::chrono::seconds(10);
 
 template <typename... Parts>
-[[noreturn, gnu::cold]] void Complain(const Parts&... complaint) {
+[[noreturn, gnu::cold]] void FailRule(const Parts&... parts) {
   std::ostringstream message;
-  (message << ... << complaint);
+  (message << ... << parts);
   throw std::runtime_error(message.str());
 }
 
 // Throws, which ends the simulation, unless `holds` is true.
 template <typename... Parts>
-void Require(bool holds, const Parts&... complaint) {
-  if (!holds) Complain(complaint...);
+void Require(bool holds, const Parts&... parts) {
+  if (!holds) FailRule(parts...);
 }
 
 // A seeded source of random numbers. It avoids the standard distributions, so
