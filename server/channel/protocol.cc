@@ -22,7 +22,7 @@ absl::Status Require(bool holds, const char* rule) {
   return holds ? absl::OkStatus() : absl::InvalidArgumentError(rule);
 }
 
-void Clamp(std::string& text, size_t max_bytes) {
+void Truncate(std::string& text, size_t max_bytes) {
   if (text.size() > max_bytes) text = Printable(text, max_bytes);
 }
 
@@ -54,7 +54,7 @@ absl::Status CheckMarks(
       "marks must be rising, and 16,384 at most");
 }
 
-absl::Status CheckAnswer(const v1::OutputAnswer::Part& part) {
+absl::Status CheckOutputAnswer(const v1::OutputAnswer::Part& part) {
   DROVER_RETURN_IF_ERROR(CheckMarks(part.marks()));
   return Require(IsOffset(part.offset()),
                  "an offset in a finding's output is out of range");
@@ -79,10 +79,10 @@ void LimitResult(v1::Result& result) {
   }
   auto& leftovers = *result.mutable_killed_leftovers();
   while (leftovers.size() > kMaxNamedLeftovers + 1) leftovers.RemoveLast();
-  for (std::string& name : leftovers) Clamp(name, kMaxNameBytes);
+  for (std::string& name : leftovers) Truncate(name, kMaxNameBytes);
   if (result.has_failure())
-    Clamp(*result.mutable_failure()->mutable_message(),
-          kMaxFailureMessageBytes);
+    Truncate(*result.mutable_failure()->mutable_message(),
+             kMaxFailureMessageBytes);
 }
 
 void KeepEnd(std::string& bytes, size_t max_bytes) {
@@ -92,7 +92,7 @@ void KeepEnd(std::string& bytes, size_t max_bytes) {
 void LimitDiagnosis(v1::Diagnosis& diagnosis) {
   if (diagnosis.summary().size() > kMaxFailureMessageBytes)
     diagnosis.set_truncated(true);
-  Clamp(*diagnosis.mutable_summary(), kMaxFailureMessageBytes);
+  Truncate(*diagnosis.mutable_summary(), kMaxFailureMessageBytes);
   if (diagnosis.ByteSizeLong() <= kMaxDiagnosisBytes) return;
   diagnosis.set_truncated(true);
   diagnosis.DiscardUnknownFields();
@@ -106,7 +106,7 @@ void LimitDiagnosis(v1::Diagnosis& diagnosis) {
 }
 
 void LimitProgress(v1::Progress& progress) {
-  Clamp(*progress.mutable_note(), kMaxProgressNoteBytes);
+  Truncate(*progress.mutable_note(), kMaxProgressNoteBytes);
   if (std::isnan(progress.fraction())) {
     progress.clear_fraction();
   } else if (progress.fraction() < 0 || progress.fraction() > 1) {
@@ -135,7 +135,7 @@ absl::Status CheckDiagnosis(const v1::Diagnosis& diagnosis) {
                  "diagnosis.create_time is not a time from 1970 to 9999");
 }
 
-absl::Status CheckDescription(v1::Worker& worker) {
+absl::Status CheckWorkerStatus(v1::Worker& worker) {
   for (auto* slots : {worker.mutable_slots(), worker.mutable_limbo()}) {
     for (v1::Slot& slot : *slots) {
       DROVER_RETURN_IF_ERROR(
@@ -202,9 +202,9 @@ absl::Status CheckProtocol(v1::WorkerMessage& message, bool is_first) {
   for (v1::Finding& finding : *message.mutable_findings()) {
     DROVER_RETURN_IF_ERROR(CheckDiagnosis(finding.diagnosis()));
     if (finding.has_worker())
-      DROVER_RETURN_IF_ERROR(CheckDescription(*finding.mutable_worker()));
-    DROVER_RETURN_IF_ERROR(CheckAnswer(finding.output().stdout_part()));
-    DROVER_RETURN_IF_ERROR(CheckAnswer(finding.output().stderr_part()));
+      DROVER_RETURN_IF_ERROR(CheckWorkerStatus(*finding.mutable_worker()));
+    DROVER_RETURN_IF_ERROR(CheckOutputAnswer(finding.output().stdout_part()));
+    DROVER_RETURN_IF_ERROR(CheckOutputAnswer(finding.output().stderr_part()));
   }
   return absl::OkStatus();
 }

@@ -45,7 +45,7 @@ void Core::Start() {
     const Lock lock(mutex_);
     watcher_ = std::thread([self = shared_from_this()] {
       NameThisThread(self->options_.name, "watch");
-      self->Watch();
+      self->RunWatcher();
     });
   }
   FillSlots();
@@ -63,14 +63,14 @@ Admission Core::Submit(std::span<const std::shared_ptr<Task>> tasks) {
     }
     ++periodic;
   }
-  Tasks swept;
+  Tasks removed;
   Lock lock(mutex_);
   if (closing_) return Admission::kShutDown;
   const auto fits = [&] {
     return queue_.size() + tasks.size() <= options_.max_queued;
   };
-  if (!fits()) queue_.Sweep(swept);
-  if (!fits() || !HasRoomForPeriodic(periodic, swept)) {
+  if (!fits()) queue_.RemoveWithdrawn(removed);
+  if (!fits() || !HasRoomForPeriodic(periodic, removed)) {
     return Admission::kQueueFull;
   }
   for (std::size_t i = 0; i < tasks.size(); ++i) {
@@ -82,29 +82,30 @@ Admission Core::Submit(std::span<const std::shared_ptr<Task>> tasks) {
     if (tasks[i]->repeat_after_) periodic_.push_back(tasks[i]);
   }
   queue_.Push(tasks);
-  RouseWatcher();
+  WakeWatcher();
   lock.unlock();
-  work_.notify_one();  // Whoever wakes and finds more work wakes the next.
+  work_available_
+      .notify_one();  // Whoever wakes and finds more work wakes the next.
   return Admission::kAccepted;
 }
 
-bool Core::HasRoomForPeriodic(std::size_t count, Tasks& swept) {
+bool Core::HasRoomForPeriodic(std::size_t count, Tasks& removed) {
   const auto fits = [&] {
     return periodic_.size() + count <= options_.max_queued;
   };
   if (fits()) return true;
   std::erase_if(periodic_, [&](const std::weak_ptr<Task>& weak) {
-    const auto& task = swept.emplace_back(weak.lock());
+    const auto& task = removed.emplace_back(weak.lock());
     return task == nullptr || task->finished();
   });
-  std::erase_if(resting_,
+  std::erase_if(delayed_,
                 [](const auto& entry) { return entry.second->finished(); });
   return fits();
 }
 
-void Core::RouseWatcher() {
-  submitted_since_look_ = true;
-  if (std::exchange(watcher_dozing_, false)) watch_.notify_one();
+void Core::WakeWatcher() {
+  submitted_since_tick_ = true;
+  if (std::exchange(watcher_idle_, false)) wake_watcher_.notify_one();
 }
 
 void Core::Resize(std::size_t slots) {
@@ -114,11 +115,11 @@ void Core::Resize(std::size_t slots) {
     size_ = slots;
     slots_.resize(std::max(slots_.size(), size_));
     for (const auto& runner : slots_) {
-      if (runner) runner->leaving = runner->slot >= size_;
+      if (runner) runner->exiting = runner->slot >= size_;
     }
-    RouseWatcher();
+    WakeWatcher();
   }
-  work_.notify_all();
+  work_available_.notify_all();
   FillSlots();
 }
 
@@ -129,7 +130,9 @@ void Core::FillSlots() {
     const auto runner = slots_[slot] = std::make_shared<Runner>(slot);
     lock.unlock();
     try {
-      auto work = [self = shared_from_this(), runner] { self->Work(*runner); };
+      auto work = [self = shared_from_this(), runner] {
+        self->RunTasks(*runner);
+      };
       if (options_.start_thread) {
         options_.start_thread(std::move(work));
       } else {
@@ -138,12 +141,12 @@ void Core::FillSlots() {
     } catch (...) {
       lock.lock();
       Remove(*runner);
-      short_of_threads_ = true;
+      thread_start_failed_ = true;
       return;
     }
     lock.lock();
   }
-  short_of_threads_ = false;
+  thread_start_failed_ = false;
 }
 
 void Core::Remove(const Runner& runner) {
@@ -155,7 +158,7 @@ void Core::Remove(const Runner& runner) {
   changed_.notify_all();
 }
 
-void Core::Work(Runner& runner) {
+void Core::RunTasks(Runner& runner) {
   if (!options_.start_thread)
     NameThisThread(options_.name, std::to_string(runner.slot));
   {
@@ -163,7 +166,7 @@ void Core::Work(Runner& runner) {
     runner.thread = std::this_thread::get_id();
   }
   while (true) {
-    std::shared_ptr<Task> task = runner.leaving ? nullptr : queue_.Take();
+    std::shared_ptr<Task> task = runner.exiting ? nullptr : queue_.Take();
     if (task == nullptr) task = AwaitTask(runner);
     if (task == nullptr) return;
     Execute(runner, task);
@@ -174,14 +177,14 @@ void Core::Work(Runner& runner) {
 std::shared_ptr<Task> Core::AwaitTask(Runner& runner) {
   std::shared_ptr<Task> task;
   Lock lock(mutex_);
-  ++sleepers_;
-  work_.wait(lock, [&] {
-    return runner.leaving || (task = queue_.Take()) != nullptr;
+  ++idle_runners_;
+  work_available_.wait(lock, [&] {
+    return runner.exiting || (task = queue_.Take()) != nullptr;
   });
-  --sleepers_;
+  --idle_runners_;
   if (task == nullptr) Remove(runner);
   lock.unlock();
-  if (queue_.size() > 0) work_.notify_one();
+  if (queue_.size() > 0) work_available_.notify_one();
   return task;
 }
 
@@ -216,7 +219,7 @@ void Core::Execute(Runner& runner, const std::shared_ptr<Task>& task) {
     task->OnEnd(outcome);
   } catch (...) {  // NOLINT(bugprone-empty-catch): nobody is left to tell.
   }
-  if (task->repeat_after_) Repeat(task);
+  if (task->repeat_after_) ScheduleNextRun(task);
 }
 
 // Closes the run to verdicts, and gives its last state.
@@ -240,7 +243,7 @@ std::uint64_t Core::EndRun(Task& task) {
   return state;
 }
 
-void Core::Repeat(const std::shared_ptr<Task>& task) {
+void Core::ScheduleNextRun(const std::shared_ptr<Task>& task) {
   if (task->finished()) return;
   const TimePoint now = Now();
   const TimePoint due =
@@ -250,47 +253,48 @@ void Core::Repeat(const std::shared_ptr<Task>& task) {
     task->Withdraw();
     return;
   }
-  const auto entry = resting_.emplace(due, task);
-  if (entry == resting_.begin()) watch_.notify_one();
+  const auto entry = delayed_.emplace(due, task);
+  if (entry == delayed_.begin()) wake_watcher_.notify_one();
 }
 
 bool Core::Shutdown(Duration grace) {
   const TimePoint deadline = DeadlineIn(grace);
   Tasks dropped;
-  std::vector<Sighting> seen;
+  std::vector<Observation> seen;
   Lock lock(mutex_);
-  const auto nobody_left = [&] {
+  const auto no_threads_left = [&] {
     return limbo_.empty() &&
            std::ranges::count(slots_, nullptr) == std::ssize(slots_);
   };
-  if (closing_.exchange(true)) return nobody_left();
+  if (closing_.exchange(true)) return no_threads_left();
 
   size_ = 0;
   for (const auto& runner : slots_) {
-    if (runner) runner->leaving = true;
+    if (runner) runner->exiting = true;
   }
-  work_.notify_all();
+  work_available_.notify_all();
   while (auto task = queue_.Take()) dropped.push_back(std::move(task));
-  for (auto& [due, task] : std::exchange(resting_, {})) dropped.push_back(task);
-  seen = Survey(Now());
+  for (auto& [due, task] : std::exchange(delayed_, {})) dropped.push_back(task);
+  seen = ObserveThreads(Now());
   lock.unlock();
   for (const auto& task : dropped) task->Withdraw();
-  for (const Sighting& sighting : seen) {
-    if (sighting.activity.task) CancelInBackground(sighting.activity.task);
+  for (const Observation& observation : seen) {
+    if (observation.activity.task)
+      CancelInBackground(observation.activity.task);
   }
 
   // Tasks stay alive in `seen` or in their runners while they are surveyed.
   const auto every_thread = [&](auto predicate) {
     return [this, predicate] {
-      return std::ranges::all_of(Survey(Now()), predicate);
+      return std::ranges::all_of(ObserveThreads(Now()), predicate);
     };
   };
   lock.lock();
-  changed_.wait_until(lock, deadline, every_thread([](const Sighting& s) {
+  changed_.wait_until(lock, deadline, every_thread([](const Observation& s) {
                         return s.activity.stuck || s.activity.detached;
                       }));
   watching_ = false;
-  watch_.notify_one();
+  wake_watcher_.notify_one();
   std::thread watcher = std::move(watcher_);
   lock.unlock();
   if (watcher.get_id() == std::this_thread::get_id()) {
@@ -300,16 +304,17 @@ bool Core::Shutdown(Duration grace) {
   }
 
   lock.lock();
-  for (const Sighting& sighting : seen) {
-    if (const auto& task = sighting.activity.task) {
+  for (const Observation& observation : seen) {
+    if (const auto& task = observation.activity.task) {
       task->state_.fetch_or(Task::kAbandoned);
     }
   }
-  changed_.wait_for(lock, kListenerGrace, every_thread([](const Sighting& s) {
+  changed_.wait_for(lock, kListenerGrace,
+                    every_thread([](const Observation& s) {
                       return s.activity.task != nullptr ||
                              s.activity.thread == std::this_thread::get_id();
                     }));
-  return nobody_left();
+  return no_threads_left();
 }
 
 }  // namespace drover::pool::internal

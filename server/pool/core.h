@@ -39,7 +39,7 @@ class Core : public std::enable_shared_from_this<Core> {
 
     const std::size_t slot;
     // Set under mutex_ when the runner should take no further task.
-    std::atomic<bool> leaving{false};
+    std::atomic<bool> exiting{false};
     std::thread::id thread;  // Guarded by mutex_.
     bool detached = false;   // Guarded by mutex_.
 
@@ -55,7 +55,7 @@ class Core : public std::enable_shared_from_this<Core> {
   };
 
   // A run as the watcher saw it.
-  struct Sighting {
+  struct Observation {
     std::shared_ptr<Runner> runner;
     Activity activity;
     std::uint64_t state = 0;
@@ -68,23 +68,23 @@ class Core : public std::enable_shared_from_this<Core> {
 
   // Runners (core.cc).
   void FillSlots();
-  void Work(Runner& runner);
+  void RunTasks(Runner& runner);
   std::shared_ptr<Task> AwaitTask(Runner& runner);
   void Execute(Runner& runner, const std::shared_ptr<Task>& task);
   std::uint64_t EndRun(Task& task);
-  void Repeat(const std::shared_ptr<Task>& task);
-  void Remove(const Runner& runner);                         // Requires mutex_.
-  bool HasRoomForPeriodic(std::size_t count, Tasks& swept);  // Likewise.
-  void RouseWatcher();                                       // Likewise.
+  void ScheduleNextRun(const std::shared_ptr<Task>& task);
+  void Remove(const Runner& runner);  // Requires mutex_.
+  bool HasRoomForPeriodic(std::size_t count, Tasks& removed);  // Likewise.
+  void WakeWatcher();                                          // Likewise.
 
   // The watcher (watcher.cc).
-  void Watch();
-  void Look(Lock& lock);
+  void RunWatcher();
+  void Tick(Lock& lock);
   void QueueDueTasks(Lock& lock);
-  void Judge(Sighting& sighting);
+  void ApplyStuckPolicy(Observation& observation);
   // These require mutex_.
-  std::vector<Sighting> Survey(TimePoint now,
-                               std::optional<Suspension> suspension = {});
+  std::vector<Observation> ObserveThreads(
+      TimePoint now, std::optional<Suspension> suspension = {});
   void Detach(const std::shared_ptr<Runner>& runner);
   std::size_t MaxLimbo() const;
 
@@ -99,20 +99,20 @@ class Core : public std::enable_shared_from_this<Core> {
   std::atomic<bool> closing_{false};  // Set under mutex_.
 
   std::mutex mutex_;
-  std::condition_variable work_;     // Idle runners wait here.
-  std::condition_variable watch_;    // The watcher waits here.
+  std::condition_variable work_available_;  // Idle runners wait here.
+  std::condition_variable wake_watcher_;    // The watcher waits here.
   std::condition_variable changed_;  // A runner left, or a verdict was told.
   // All below are guarded by mutex_.
   std::size_t size_;
   std::vector<std::shared_ptr<Runner>> slots_;  // Null where vacant.
   std::vector<std::shared_ptr<Runner>> limbo_;
-  std::size_t sleepers_ = 0;
+  std::size_t idle_runners_ = 0;
   std::uint64_t replaced_ = 0;
-  std::multimap<TimePoint, std::shared_ptr<Task>> resting_;  // By when due.
+  std::multimap<TimePoint, std::shared_ptr<Task>> delayed_;  // By when due.
   std::vector<std::weak_ptr<Task>> periodic_;
-  bool short_of_threads_ = false;
-  bool submitted_since_look_ = false;
-  bool watcher_dozing_ = false;
+  bool thread_start_failed_ = false;
+  bool submitted_since_tick_ = false;
+  bool watcher_idle_ = false;
   bool watching_ = true;
   std::thread watcher_;
 };

@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::size_t kLargestQueue = std::size_t{1} << 28U;
 
-Options Checked(Options options) {
+Options Validated(Options options) {
   if (options.tick <= Duration::zero() ||
       options.tick > std::chrono::hours(1)) {
     throw std::invalid_argument("tick must be positive and at most an hour");
@@ -31,7 +31,7 @@ Refused::Refused(Admission why)
 
 Pool::Pool(Options options)
     : shutdown_grace_(options.shutdown_grace),
-      core_(std::make_shared<internal::Core>(Checked(std::move(options)))) {
+      core_(std::make_shared<internal::Core>(Validated(std::move(options)))) {
   core_->Start();
 }
 

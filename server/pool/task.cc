@@ -10,15 +10,15 @@ namespace {
 
 // Where every waiter sleeps, as a wait may span pools and outlive them. Only a
 // task that somebody awaits ever comes here.
-struct WaitingRoom {
+struct Waiters {
   std::mutex mutex;
   std::condition_variable finished;
 };
 
-WaitingRoom& TheWaitingRoom() {
+Waiters& GlobalWaiters() {
   // Never destroyed: a thread in limbo may finish while the program exits.
-  static auto* const room = new WaitingRoom;
-  return *room;
+  static auto* const waiters = new Waiters;
+  return *waiters;
 }
 
 std::atomic<std::uint64_t> withdrawal_count{0};
@@ -62,9 +62,9 @@ void Task::Cancel() {
 std::uint64_t Task::withdrawals() { return withdrawal_count; }
 
 void Task::WakeWaiters() {
-  WaitingRoom& room = TheWaitingRoom();
-  const std::lock_guard lock(room.mutex);
-  room.finished.notify_all();
+  Waiters& waiters = GlobalWaiters();
+  const std::lock_guard lock(waiters.mutex);
+  waiters.finished.notify_all();
 }
 
 std::optional<std::size_t> Task::WaitForAny(std::span<Task* const> tasks,
@@ -78,9 +78,9 @@ std::optional<std::size_t> Task::WaitForAny(std::span<Task* const> tasks,
   };
   if (tasks.empty() || any_finished()) return found;
   for (Task* task : tasks) task->state_.fetch_or(kAwaited);
-  WaitingRoom& room = TheWaitingRoom();
-  std::unique_lock lock(room.mutex);
-  room.finished.wait_until(lock, deadline, any_finished);
+  Waiters& waiters = GlobalWaiters();
+  std::unique_lock lock(waiters.mutex);
+  waiters.finished.wait_until(lock, deadline, any_finished);
   return found;
 }
 

@@ -34,14 +34,15 @@ std::shared_ptr<Task> TaskQueue::Take() {
   return nullptr;
 }
 
-void TaskQueue::Sweep(std::vector<std::shared_ptr<Task>>& swept) {
+void TaskQueue::RemoveWithdrawn(std::vector<std::shared_ptr<Task>>& removed) {
   const std::uint64_t withdrawals = Task::withdrawals();
-  if (std::exchange(withdrawals_at_sweep_, withdrawals) == withdrawals) return;
+  if (std::exchange(withdrawals_seen_, withdrawals) == withdrawals) return;
   std::vector<std::shared_ptr<Task>> kept;
   const std::uint64_t tail = tail_.load();
   for (std::uint64_t at = head_.exchange(tail); at < tail; ++at) {
     Task* task = At(at).load(std::memory_order_relaxed);
-    (task->finished() ? swept : kept).push_back(std::move(task->queued_self_));
+    (task->finished() ? removed : kept)
+        .push_back(std::move(task->queued_self_));
   }
   Push(kept);
 }

@@ -27,9 +27,9 @@ class TaskQueue {
   // The oldest task, or null.
   std::shared_ptr<Task> Take();
 
-  // Moves withdrawn tasks to `swept`, keeping the order of the others. Takers
+  // Moves withdrawn tasks to `removed`, keeping the order of the others. Takers
   // may find the queue empty meanwhile.
-  void Sweep(std::vector<std::shared_ptr<Task>>& swept);
+  void RemoveWithdrawn(std::vector<std::shared_ptr<Task>>& removed);
 
   std::size_t size() const;
   std::size_t room() const { return ring_.size() - size(); }
@@ -44,7 +44,7 @@ class TaskQueue {
   alignas(kCacheLine) std::atomic<std::uint64_t> head_{0};
   alignas(kCacheLine) std::atomic<std::uint64_t> tail_{0};
   std::vector<std::atomic<Task*>> ring_;
-  std::uint64_t withdrawals_at_sweep_ = 0;
+  std::uint64_t withdrawals_seen_ = 0;
 };
 
 }  // namespace drover::pool::internal

@@ -8,86 +8,89 @@
 namespace drover::pool::internal {
 namespace {
 
-constexpr int kTicksPerDoze = 50;
-constexpr std::size_t kLeastDefaultLimbo = 64;
+constexpr int kIdleTickFactor = 50;
+constexpr std::size_t kMinDefaultLimbo = 64;
 constexpr std::size_t kDefaultLimboPerSlot = 4;
 
 }  // namespace
 
 // Sleeps in real time, whatever clock the durations are measured on.
-void Core::Watch() {
+void Core::RunWatcher() {
   using std::chrono::steady_clock;
   Lock lock(mutex_);
-  TimePoint looked = steady_clock::now();
+  TimePoint ticked_at = steady_clock::now();
   while (watching_) {
-    const auto next_look = [&] {
-      return looked + options_.tick * (watcher_dozing_ ? kTicksPerDoze : 1);
+    const auto next_tick = [&] {
+      return ticked_at + options_.tick * (watcher_idle_ ? kIdleTickFactor : 1);
     };
-    Duration sleep = next_look() - steady_clock::now();
-    if (!resting_.empty()) {
-      sleep = std::min(sleep, resting_.begin()->first - Now());
+    Duration sleep = next_tick() - steady_clock::now();
+    if (!delayed_.empty()) {
+      sleep = std::min(sleep, delayed_.begin()->first - Now());
     }
-    watch_.wait_for(lock, sleep);
+    wake_watcher_.wait_for(lock, sleep);
     if (!watching_) return;
     QueueDueTasks(lock);
-    if (steady_clock::now() < next_look()) continue;
-    looked = steady_clock::now();
-    Look(lock);
-    const bool had_work = std::exchange(submitted_since_look_, false);
-    watcher_dozing_ =
-        !had_work && sleepers_ == size_ && limbo_.empty() &&
+    if (steady_clock::now() < next_tick()) continue;
+    ticked_at = steady_clock::now();
+    Tick(lock);
+    const bool had_work = std::exchange(submitted_since_tick_, false);
+    watcher_idle_ =
+        !had_work && idle_runners_ == size_ && limbo_.empty() &&
         std::ranges::all_of(slots_,
-                            [&](const auto& r) { return !r || !r->leaving; }) &&
+                            [&](const auto& r) { return !r || !r->exiting; }) &&
         (queue_.size() == 0 || size_ == 0);
   }
 }
 
 void Core::QueueDueTasks(Lock& lock) {
-  if (resting_.empty()) return;
-  const auto end = resting_.upper_bound(Now());
-  if (end == resting_.begin()) return;
+  if (delayed_.empty()) return;
+  const auto end = delayed_.upper_bound(Now());
+  if (end == delayed_.begin()) return;
   Tasks due;
-  Tasks swept;
-  for (auto it = resting_.begin(); it != end; it = resting_.erase(it)) {
-    (it->second->finished() ? swept : due).push_back(std::move(it->second));
+  Tasks removed;
+  for (auto it = delayed_.begin(); it != end; it = delayed_.erase(it)) {
+    (it->second->finished() ? removed : due).push_back(std::move(it->second));
   }
-  if (queue_.room() < due.size()) queue_.Sweep(swept);
+  if (queue_.room() < due.size()) queue_.RemoveWithdrawn(removed);
   queue_.Push(due);
-  RouseWatcher();
+  WakeWatcher();
   lock.unlock();
-  work_.notify_one();
+  work_available_.notify_one();
   due.clear();
-  swept.clear();
+  removed.clear();
   lock.lock();
 }
 
-void Core::Look(Lock& lock) {
+void Core::Tick(Lock& lock) {
   const TimePoint now = Now();
   const TimePoint expected = last_tick() + options_.tick;
   std::optional<Suspension> suspension;
   if (now - expected > options_.suspension_after) suspension = {expected};
-  std::vector<Sighting> sightings = Survey(now, suspension);
+  std::vector<Observation> observations = ObserveThreads(now, suspension);
   // When limbo has room again, the task that has held its slot longest goes.
-  std::ranges::sort(sightings, std::greater(),
-                    [](const Sighting& s) { return s.activity.running_for; });
+  std::ranges::sort(observations, std::greater(), [](const Observation& s) {
+    return s.activity.running_for;
+  });
   lock.unlock();
-  for (Sighting& sighting : sightings) {
-    if (Task::PhaseOf(sighting.state) == Task::Phase::kRunning) Judge(sighting);
+  for (Observation& observation : observations) {
+    if (Task::PhaseOf(observation.state) == Task::Phase::kRunning)
+      ApplyStuckPolicy(observation);
   }
-  sightings.clear();
+  observations.clear();
   FillSlots();
   last_tick_ = now;
   lock.lock();
 }
 
-std::vector<Core::Sighting> Core::Survey(TimePoint now,
-                                         std::optional<Suspension> suspension) {
-  std::vector<Sighting> sightings;
-  sightings.reserve(slots_.size() + limbo_.size());
+std::vector<Core::Observation> Core::ObserveThreads(
+    TimePoint now, std::optional<Suspension> suspension) {
+  std::vector<Observation> observations;
+  observations.reserve(slots_.size() + limbo_.size());
   const auto observe = [&](const std::shared_ptr<Runner>& runner) {
     if (runner == nullptr) return;
-    Sighting& sighting = sightings.emplace_back(Sighting{.runner = runner});
-    Activity& activity = sighting.activity;
+    Observation& observation =
+        observations.emplace_back(Observation{.runner = runner});
+    Activity& activity = observation.activity;
     activity.slot = runner->slot;
     activity.thread = runner->thread;
     activity.detached = runner->detached;
@@ -110,17 +113,17 @@ std::vector<Core::Sighting> Core::Survey(TimePoint now,
         std::min(runner->last_heartbeat, activity.running_for);
     activity.silent_for = activity.running_for - runner->last_heartbeat;
     activity.task = *runner->owner;
-    sighting.state = task->state_;
-    activity.stuck = (sighting.state & Task::kStuck) != 0;
+    observation.state = task->state_;
+    activity.stuck = (observation.state & Task::kStuck) != 0;
     runner->task = task;
   };
   std::ranges::for_each(slots_, observe);
   std::ranges::for_each(limbo_, observe);
-  return sightings;
+  return observations;
 }
 
-void Core::Judge(Sighting& sighting) {
-  Activity& activity = sighting.activity;
+void Core::ApplyStuckPolicy(Observation& observation) {
+  Activity& activity = observation.activity;
   Task& task = *activity.task;
   bool stuck = activity.stuck;
   try {
@@ -139,10 +142,10 @@ void Core::Judge(Sighting& sighting) {
   std::uint64_t next = 0;
   do {
     // The run ended while it was being judged: the verdict is void.
-    if (state / Task::kOneRun != sighting.state / Task::kOneRun) return;
+    if (state / Task::kOneRun != observation.state / Task::kOneRun) return;
     next = stuck ? state | Task::kStuck | Task::kLate : state & ~Task::kStuck;
   } while (!task.state_.compare_exchange_weak(state, next | Task::kHeld));
-  if (detach) Detach(sighting.runner);
+  if (detach) Detach(observation.runner);
   lock.unlock();
 
   const Change change = !stuck           ? Change::kMoving
@@ -162,7 +165,7 @@ void Core::Judge(Sighting& sighting) {
 
 void Core::Detach(const std::shared_ptr<Runner>& runner) {
   runner->detached = true;
-  runner->leaving = true;
+  runner->exiting = true;
   limbo_.push_back(runner);
   slots_[runner->slot] = nullptr;
   ++replaced_;
@@ -170,22 +173,22 @@ void Core::Detach(const std::shared_ptr<Runner>& runner) {
 
 std::size_t Core::MaxLimbo() const {
   return options_.max_limbo.value_or(
-      std::max(kLeastDefaultLimbo, kDefaultLimboPerSlot * size_));
+      std::max(kMinDefaultLimbo, kDefaultLimboPerSlot * size_));
 }
 
 Snapshot Core::Inspect() {
-  Tasks swept;
+  Tasks removed;
   const Lock lock(mutex_);
-  queue_.Sweep(swept);
+  queue_.RemoveWithdrawn(removed);
   Snapshot snapshot{.slots = size_,
                     .queued = queue_.size(),
                     .limbo = limbo_.size(),
                     .max_limbo = MaxLimbo(),
                     .replaced = replaced_,
-                    .degraded = short_of_threads_};
-  for (Sighting& sighting : Survey(Now())) {
+                    .degraded = thread_start_failed_};
+  for (Observation& observation : ObserveThreads(Now())) {
     const Activity& activity =
-        snapshot.threads.emplace_back(std::move(sighting.activity));
+        snapshot.threads.emplace_back(std::move(observation.activity));
     if (activity.stuck && !activity.detached) snapshot.degraded = true;
   }
   return snapshot;

@@ -22,11 +22,11 @@ using Urgency = Mailbox::Urgency;
 constexpr auto kProgressInterval = 250ms;
 constexpr auto kNoticeInterval = 1s;
 // How long a tree may take to go after SIGKILL.
-constexpr auto kDyingTime = 2s;
+constexpr auto kExitTimeAfterKill = 2s;
 // So that looks at one attempt that all hang cannot use up the probes.
-constexpr int kMaxExaminations = 4;
+constexpr int kMaxConcurrentDiagnoses = 4;
 
-pool::Duration Limit(int64_t milliseconds) {
+pool::Duration ClampedMilliseconds(int64_t milliseconds) {
   return std::clamp<std::chrono::milliseconds>(
       std::chrono::milliseconds(milliseconds), 0ms, kMaxDuration);
 }
@@ -46,16 +46,18 @@ std::unique_ptr<OutputSpool> MakeSpool(const v1::Assignment& assignment) {
 }
 
 // Takes a flag that is seldom set without writing to it.
-bool Take(std::atomic<bool>& flag) { return flag && flag.exchange(false); }
+bool TestAndClear(std::atomic<bool>& flag) {
+  return flag && flag.exchange(false);
+}
 
 }  // namespace
 
 Services::Services(WorkerOptions worker_options)
     : options(std::move(worker_options)),
-      probes({.slots = 2,
-              .max_limbo = 256,
-              .max_queued = 16'384,
-              .stuck_policy = pool::RunningLongerThan(100ms)}) {}
+      diagnosis_pool({.slots = 2,
+                      .max_limbo = 256,
+                      .max_queued = 16'384,
+                      .stuck_policy = pool::RunningLongerThan(100ms)}) {}
 
 pool::TimePoint Services::Now() const {
   return options.clock ? options.clock->Now()
@@ -108,7 +110,7 @@ std::unique_ptr<ClientInput> Attempt::MakeInput() {
   }
   const auto on_wanted = [this] {
     notices_due_ = true;
-    Announce(Urgency::kUrgent);
+    NotifyChanged(Urgency::kUrgent);
   };
   const auto on_lost = [this] { StopUnlessStopping(kByLostInput); };
   return std::make_unique<ClientInput>(
@@ -118,10 +120,10 @@ std::unique_ptr<ClientInput> Attempt::MakeInput() {
 void Attempt::Run(pool::Context& context) {
   thread_ = ThisThread();
   started_.store(true, std::memory_order_release);
-  Announce(Urgency::kCanWait);
+  NotifyChanged(Urgency::kCanWait);
   // A worker that wakes from a freeze gets here before its loop knows.
   if (origin_->lease != nullptr && origin_->lease->ran_out()) {
-    stops_ |= kTooLate;
+    stops_ |= kTooLateToStop;
     return SetLeaseLost(*result_);
   }
   const pool::TimePoint start = services().Now();
@@ -135,7 +137,7 @@ void Attempt::Run(pool::Context& context) {
   if (input_ != nullptr) input_->Finish(*result_);
   if (output_ != nullptr) output_->FlushAll();
   run_time_ = services().Now() - start;
-  const uint8_t stops = stops_.fetch_or(kTooLate);
+  const uint8_t stops = stops_.fetch_or(kTooLateToStop);
   if ((stops & kByLease) != 0) SetLeaseLost(*result_);
   // A command that had ended in time is not late for what it left idle.
   const bool ended_in_time =
@@ -157,7 +159,7 @@ void Attempt::RunHandler(pool::Context& context) {
                       *result_);
   }
   HandlerContext job(*this, context);
-  SetReturned((*handler_)(job), *result_);
+  SetHandlerResult((*handler_)(job), *result_);
 }
 
 void Attempt::RunCommand(pool::Context& context) {
@@ -178,9 +180,9 @@ void Attempt::RunCommand(pool::Context& context) {
     }
     command->stdin_descriptor = input.value_or(-1);
   }
-  const process::CommandResult outcome = Launch(*command, context);
-  if (DiedOfStopSignal(outcome)) Interrupt();
-  SetOutcome(outcome, *result_);
+  const process::CommandResult command_result = Launch(*command, context);
+  if (DiedOfStopSignal(command_result)) Interrupt();
+  SetCommandResult(command_result, *result_);
   result_->set_stdout_bytes(output_->written(process::Stream::kStdout));
   result_->set_stderr_bytes(output_->written(process::Stream::kStderr));
 }
@@ -193,8 +195,8 @@ process::CommandResult Attempt::Launch(const process::Command& command,
     if (!output_->Write(stream, bytes)) return;
     // A few first lines may well go together with the command's end.
     constexpr size_t kFewLinesBytes = 4096;
-    Announce(bytes.size() > kFewLinesBytes ? Urgency::kUrgent
-                                           : Urgency::kCanWait);
+    NotifyChanged(bytes.size() > kFewLinesBytes ? Urgency::kUrgent
+                                                : Urgency::kCanWait);
   };
   callbacks.on_progress = [&](const process::ProgressReport& report) {
     context.Heartbeat();
@@ -206,12 +208,13 @@ process::CommandResult Attempt::Launch(const process::Command& command,
 
 // Some platforms stop a service by sending SIGTERM to each of its processes, in
 // no set order, so this process's signal may be a moment behind.
-bool Attempt::DiedOfStopSignal(const process::CommandResult& outcome) const {
+bool Attempt::DiedOfStopSignal(
+    const process::CommandResult& command_result) const {
   constexpr auto kSignalLag = 500ms;
   constexpr int kShellStatus = 128 + SIGTERM;
-  if (stops_ != 0 ||
-      !(outcome.signal == SIGTERM || outcome.exit_code == kShellStatus ||
-        outcome.helper_got_sigterm)) {
+  if (stops_ != 0 || !(command_result.signal == SIGTERM ||
+                       command_result.exit_code == kShellStatus ||
+                       command_result.helper_got_sigterm)) {
     return false;
   }
   std::mutex mutex;
@@ -236,74 +239,75 @@ void Attempt::SetProgress(std::optional<double> fraction,
 
 void Attempt::OnEnd(const pool::Outcome& /*outcome*/) {
   ended_.store(true, std::memory_order_release);
-  Announce(services().mailbox.UrgencyOfAnEnd());
+  NotifyChanged(services().mailbox.UrgencyOfNextEnd());
 }
 
 std::optional<bool> Attempt::IsStuck(const pool::Activity& activity) {
   if (!started_) return false;
-  if (watched_ == nullptr) {
+  if (watch_ == nullptr) {
     const pool::Duration grace = services().options.kill_grace;
-    watched_ = std::make_unique<Watched>(
+    watch_ = std::make_unique<WatchState>(
         StuckRule::Limits{
-            .stuck_after = Limit(assignment_.stuck_after_ms()),
-            .stall_after = Limit(assignment_.stall_after_ms()),
-            .stop_within = handler_ != nullptr ? grace : grace + kDyingTime},
+            .stuck_after = ClampedMilliseconds(assignment_.stuck_after_ms()),
+            .stall_after = ClampedMilliseconds(assignment_.stall_after_ms()),
+            .stop_within =
+                handler_ != nullptr ? grace : grace + kExitTimeAfterKill},
         thread_);
   }
   const pool::Duration now = activity.running_for;
-  if (now >= watched_->next_progress_report && Take(progress_changed_)) {
-    watched_->next_progress_report = now + kProgressInterval;
+  if (now >= watch_->next_progress_report && TestAndClear(progress_changed_)) {
+    watch_->next_progress_report = now + kProgressInterval;
     progress_due_ = true;
-    Announce(Urgency::kCanWait);
+    NotifyChanged(Urgency::kCanWait);
   }
 
-  if (output_ != nullptr) TendStreams(now);
+  if (output_ != nullptr) PollStreams(now);
 
   StuckRule::Observation seen{.running_for = now,
                               .silent_for = activity.silent_for,
-                              .hold = hold(),
-                              .stopping = (stops_ & ~kTooLate) != 0};
-  const auto sample = watched_->sample.exchange(Watched::Sample::kNone);
-  if (sample != Watched::Sample::kNone) {
-    seen.made_progress = sample == Watched::Sample::kProgress;
+                              .blocker = blocker(),
+                              .stopping = (stops_ & ~kTooLateToStop) != 0};
+  const auto sample = watch_->sample.exchange(WatchState::Sample::kNone);
+  if (sample != WatchState::Sample::kNone) {
+    seen.made_progress = sample == WatchState::Sample::kProgress;
   }
-  const StuckRule::Ruling ruling = watched_->rule.Judge(seen);
+  const StuckRule::Decision decision = watch_->rule.Evaluate(seen);
   {
     const std::lock_guard lock(mutex_);
-    standing_ = ruling.standing;
+    stuck_state_ = decision.stuck_state;
   }
-  if (ruling.take_sample) RequestSample();
+  if (decision.take_sample) RequestSample();
 
-  const pool::Duration timeout = Limit(assignment_.timeout_ms());
+  const pool::Duration timeout = ClampedMilliseconds(assignment_.timeout_ms());
   if (timeout > 0s && now >= timeout) StopUnlessStopping(kByTimeout);
-  if (Take(stop_undelivered_)) DeliverStop();
+  if (TestAndClear(stop_undelivered_)) DeliverStop();
   if (output_ != nullptr && seen.stopping &&
-      ruling.standing.stopping_for > services().options.kill_grace) {
+      decision.stuck_state.stopping_for > services().options.kill_grace) {
     output_->MakeRoomToEnd();
   }
-  return ruling.standing.stuck() || ruling.yields_slot;
+  return decision.stuck_state.stuck() || decision.yields_slot;
 }
 
-void Attempt::TendStreams(pool::Duration now) {
-  if (output_->FlushIfDue(now)) Announce(Urgency::kCanWait);
-  if (now >= watched_->next_notices &&
+void Attempt::PollStreams(pool::Duration now) {
+  if (output_->FlushIfDue(now)) NotifyChanged(Urgency::kCanWait);
+  if (now >= watch_->next_notices &&
       (output_->needs_reader() || (input_ != nullptr && input_->wanted()))) {
-    watched_->next_notices = now + kNoticeInterval;
+    watch_->next_notices = now + kNoticeInterval;
     notices_due_ = true;
-    Announce(Urgency::kUrgent);
+    NotifyChanged(Urgency::kUrgent);
   }
 }
 
-Hold Attempt::hold() const {
-  if (output_ == nullptr) return Hold::kNone;
-  if (execution_.suspended()) return Hold::kSuspension;
-  if (input_ != nullptr && input_->opening()) return Hold::kInput;
-  return output_->hold();
+Blocker Attempt::blocker() const {
+  if (output_ == nullptr) return Blocker::kNone;
+  if (execution_.suspended()) return Blocker::kSuspension;
+  if (input_ != nullptr && input_->opening()) return Blocker::kInput;
+  return output_->blocker();
 }
 
 std::vector<v1::AttachmentNotice> Attempt::TakeNotices() {
   std::vector<v1::AttachmentNotice> notices;
-  if (!Take(notices_due_)) return notices;
+  if (!TestAndClear(notices_due_)) return notices;
   const auto add = [&](v1::AttachmentNotice::Kind kind) -> auto& {
     v1::AttachmentNotice& notice = notices.emplace_back();
     notice.set_job_id(assignment_.job_id());
@@ -317,7 +321,7 @@ std::vector<v1::AttachmentNotice> Attempt::TakeNotices() {
   return notices;
 }
 
-void Attempt::TakeClientUpdate(v1::ClientUpdate& update) {
+void Attempt::ApplyClientUpdate(v1::ClientUpdate& update) {
   // A handler cannot be suspended, and has no streams.
   if (output_ == nullptr) return;
   if (update.has_suspended()) execution_.SetSuspended(update.suspended());
@@ -329,33 +333,33 @@ void Attempt::TakeClientUpdate(v1::ClientUpdate& update) {
 
 void Attempt::RequestSample() {
   try {
-    services().probes.Submit([this, self = shared_from_this()] {
+    services().diagnosis_pool.Submit([this, self = shared_from_this()] {
       const bool moved = handler_ != nullptr
-                             ? watched_->thread_meter.MadeProgress()
-                             : watched_->tree_meter.MadeProgress(execution_);
-      watched_->sample =
-          moved ? Watched::Sample::kProgress : Watched::Sample::kNoProgress;
+                             ? watch_->thread_meter.MadeProgress()
+                             : watch_->tree_meter.MadeProgress(execution_);
+      watch_->sample = moved ? WatchState::Sample::kProgress
+                             : WatchState::Sample::kNoProgress;
     });
   } catch (const pool::Refused&) {
-    watched_->sample = Watched::Sample::kNoProgress;
+    watch_->sample = WatchState::Sample::kNoProgress;
   }
 }
 
 void Attempt::OnChange(pool::Change change, const pool::Activity& activity) {
   // Its last words may be all that is left of it after a crash.
-  if (output_ != nullptr && standing().stuck()) output_->FlushAll();
+  if (output_ != nullptr && stuck_state().stuck()) output_->FlushAll();
   {
     const std::lock_guard lock(mutex_);
-    verdicts_.push_back({change, activity.detached, standing_});
-    has_verdicts_ = true;
+    stuck_changes_.push_back({change, activity.detached, stuck_state_});
+    has_stuck_changes_ = true;
   }
-  Announce(Urgency::kUrgent);
+  NotifyChanged(Urgency::kUrgent);
 }
 
 void Attempt::StopForMaster(int signal) {
   uint8_t stops = stops_;
   do {
-    if ((stops & kTooLate) != 0) return;
+    if ((stops & kTooLateToStop) != 0) return;
   } while (!stops_.compare_exchange_weak(stops, stops | kByMaster));
   if (stops == 0) DeliverStop(signal);
 }
@@ -378,7 +382,8 @@ void Attempt::DeliverStop(int signal) {
     return;
   }
   try {
-    services().probes.Submit([self = shared_from_this()] { self->Cancel(); });
+    services().diagnosis_pool.Submit(
+        [self = shared_from_this()] { self->Cancel(); });
   } catch (const pool::Refused&) {
     stop_undelivered_ = true;
   }
@@ -391,16 +396,16 @@ void Attempt::Abandon() {
   if (input_ != nullptr) input_->Stop();
 }
 
-std::optional<Attempt::Verdict> Attempt::TakeVerdict() {
-  if (!has_verdicts_) return std::nullopt;
+std::optional<Attempt::StuckChange> Attempt::TakeStuckChange() {
+  if (!has_stuck_changes_) return std::nullopt;
   const std::lock_guard lock(mutex_);
-  if (verdicts_.empty()) return std::nullopt;
-  const Verdict oldest = verdicts_.front();
-  verdicts_.erase(verdicts_.begin());
+  if (stuck_changes_.empty()) return std::nullopt;
+  const StuckChange oldest = stuck_changes_.front();
+  stuck_changes_.erase(stuck_changes_.begin());
   return oldest;
 }
 
-bool Attempt::TakeProgressDue() { return Take(progress_due_); }
+bool Attempt::TakeProgressDue() { return TestAndClear(progress_due_); }
 
 std::optional<v1::Progress> Attempt::progress() const {
   const std::lock_guard lock(mutex_);
@@ -408,18 +413,18 @@ std::optional<v1::Progress> Attempt::progress() const {
   return *progress_;
 }
 
-StuckRule::Standing Attempt::standing() const {
+StuckRule::State Attempt::stuck_state() const {
   const std::lock_guard lock(mutex_);
-  return standing_;
+  return stuck_state_;
 }
 
-process::Diagnosis Attempt::Examine() {
+process::Diagnosis Attempt::Diagnose() {
   process::Diagnosis found{.summary = "earlier looks at it have not returned"};
-  if (++examinations_ <= kMaxExaminations) {
+  if (++diagnoses_running_ <= kMaxConcurrentDiagnoses) {
     found = handler_ != nullptr ? services().options.diagnose_thread(thread_)
                                 : process::DiagnoseTree(execution_);
   }
-  --examinations_;
+  --diagnoses_running_;
   // The thread may have gone on to another job.
   if (finished()) return {.summary = "it ended while it was being examined"};
   if (handler_ != nullptr) {
@@ -429,8 +434,8 @@ process::Diagnosis Attempt::Examine() {
   return found;
 }
 
-void Attempt::Announce(Urgency urgency) {
-  services().mailbox.Announce(*this, hook_, urgency);
+void Attempt::NotifyChanged(Urgency urgency) {
+  services().mailbox.NotifyChanged(*this, hook_, urgency);
 }
 
 }  // namespace drover::worker

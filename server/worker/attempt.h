@@ -38,7 +38,7 @@ struct Services {
   Mailbox mailbox;
   // For whatever may hang but is not a job: samples, diagnoses, and handlers'
   // stop callbacks.
-  pool::Pool probes;
+  pool::Pool diagnosis_pool;
   // Requested once the process has been signalled to stop.
   std::stop_source stop_signal;
 };
@@ -47,7 +47,7 @@ struct Services {
 struct Origin {
   std::shared_ptr<Services> services;
   std::shared_ptr<const TaskRegistry> registry;
-  size_t master = 0;  // The dispatcher's number for it.
+  size_t session_number = 0;  // The dispatcher's number for it.
   std::shared_ptr<const process::Lease> lease;  // Null if it gives none.
 };
 
@@ -56,15 +56,15 @@ using AttemptKey = std::pair<JobId, uint32_t>;
 
 // One assignment, from the pool's queue to its result. It runs on a slot, is
 // judged on the watchdog, and announces each change to the mailbox. Its public
-// methods are thread-safe and, Examine aside, never block.
+// methods are thread-safe and, Diagnose aside, never block.
 class Attempt final : public pool::Task,
                       public std::enable_shared_from_this<Attempt> {
  public:
   // What the watchdog decided.
-  struct Verdict {
+  struct StuckChange {
     pool::Change change;
     bool detached;
-    StuckRule::Standing standing;
+    StuckRule::State stuck_state;
   };
 
   Attempt(std::shared_ptr<const Origin> origin, v1::Assignment&& assignment);
@@ -72,7 +72,7 @@ class Attempt final : public pool::Task,
   AttemptKey key() const { return {job_id(), assignment_.ticket()}; }
   JobId job_id() const { return JobId(assignment_.job_id()); }
   const v1::Assignment& assignment() const { return assignment_; }
-  size_t master() const { return origin_->master; }
+  size_t session_number() const { return origin_->session_number; }
   std::string Describe() const override { return DescribeWork(assignment_); }
 
   // These four are for an attempt that could not be withdrawn.
@@ -84,7 +84,7 @@ class Attempt final : public pool::Task,
   // SIGKILL at once, and its output is dropped.
   void Abandon();
 
-  void TakeClientUpdate(v1::ClientUpdate& update);
+  void ApplyClientUpdate(v1::ClientUpdate& update);
 
   bool started() const { return started_; }
   // Every verdict and all output come before this turns true.
@@ -98,29 +98,29 @@ class Attempt final : public pool::Task,
   // Null for a handler.
   OutputSpool* output() const { return output_.get(); }
   // The oldest that has not been taken.
-  std::optional<Verdict> TakeVerdict();
+  std::optional<StuckChange> TakeStuckChange();
   // True once each time that progress() should be reported.
   bool TakeProgressDue();
   std::optional<v1::Progress> progress() const;
   // Those that are due to be sent to its attached client.
   std::vector<v1::AttachmentNotice> TakeNotices();
   // As of the watchdog's last look.
-  StuckRule::Standing standing() const;
+  StuckRule::State stuck_state() const;
   // Both require ended(). The result can be taken once.
   pool::Duration run_time() const { return run_time_; }
   std::unique_ptr<v1::Result> TakeResult() { return std::move(result_); }
 
   // Looks at what it is waiting on. Requires started(), and may hang.
-  process::Diagnosis Examine();
+  process::Diagnosis Diagnose();
 
  private:
   class HandlerContext;
 
   // What only an attempt needs that lives to see a tick.
-  struct Watched {
+  struct WatchState {
     enum class Sample { kNone, kProgress, kNoProgress };
 
-    Watched(const StuckRule::Limits& limits, pid_t thread)
+    WatchState(const StuckRule::Limits& limits, pid_t thread)
         : rule(limits), thread_meter(thread) {}
 
     StuckRule rule;
@@ -138,7 +138,7 @@ class Attempt final : public pool::Task,
   static constexpr uint8_t kByDrain = 4;
   static constexpr uint8_t kByLease = 8;
   static constexpr uint8_t kByLostInput = 16;
-  static constexpr uint8_t kTooLate = 32;
+  static constexpr uint8_t kTooLateToStop = 32;
 
   // On the slot.
   void Run(pool::Context& context) override;
@@ -146,21 +146,21 @@ class Attempt final : public pool::Task,
   void RunCommand(pool::Context& context);
   process::CommandResult Launch(const process::Command& command,
                                 pool::Context& context);
-  bool DiedOfStopSignal(const process::CommandResult& outcome) const;
+  bool DiedOfStopSignal(const process::CommandResult& command_result) const;
   void SetProgress(std::optional<double> fraction, std::string_view note);
-  void OnEnd(const pool::Outcome& outcome) override;
+  void OnEnd(const pool::Outcome& command_result) override;
 
   // On the watchdog.
   std::optional<bool> IsStuck(const pool::Activity& activity) override;
   void OnChange(pool::Change change, const pool::Activity& activity) override;
   void RequestSample();
-  void TendStreams(pool::Duration now);
-  Hold hold() const;
+  void PollStreams(pool::Duration now);
+  Blocker blocker() const;
 
   std::unique_ptr<ClientInput> MakeInput();
   void StopUnlessStopping(uint8_t why);
   void DeliverStop(int signal = 0);
-  void Announce(Mailbox::Urgency urgency);
+  void NotifyChanged(Mailbox::Urgency urgency);
   Services& services() const { return *origin_->services; }
 
   const std::shared_ptr<const Origin> origin_;
@@ -169,7 +169,7 @@ class Attempt final : public pool::Task,
   const std::unique_ptr<OutputSpool> output_;
   // Null unless its attached client supplies its input.
   const std::unique_ptr<ClientInput> input_;
-  Mailbox::Hook hook_;
+  Mailbox::Entry hook_;
   process::Execution execution_;
 
   pid_t thread_ = 0;  // Set before started_.
@@ -177,21 +177,21 @@ class Attempt final : public pool::Task,
   std::atomic<bool> ended_{false};
   std::atomic<uint8_t> stops_{0};
   std::atomic<bool> stop_undelivered_{false};
-  std::atomic<bool> has_verdicts_{false};
+  std::atomic<bool> has_stuck_changes_{false};
   std::atomic<bool> progress_changed_{false};
   std::atomic<bool> progress_due_{false};
   std::atomic<bool> notices_due_{false};
-  std::atomic<uint8_t> examinations_{0};
+  std::atomic<uint8_t> diagnoses_running_{0};
 
   // The slot's until ended_.
   std::unique_ptr<v1::Result> result_;
   pool::Duration run_time_{};
 
-  std::unique_ptr<Watched> watched_;  // Made and used by the watchdog.
+  std::unique_ptr<WatchState> watch_;  // Made and used by the watchdog.
 
   mutable std::mutex mutex_;
-  std::vector<Verdict> verdicts_;           // Guarded by mutex_.
-  StuckRule::Standing standing_;            // Guarded by mutex_.
+  std::vector<StuckChange> stuck_changes_;  // Guarded by mutex_.
+  StuckRule::State stuck_state_;            // Guarded by mutex_.
   std::unique_ptr<v1::Progress> progress_;  // Guarded by mutex_.
 };
 

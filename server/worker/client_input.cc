@@ -27,7 +27,7 @@ constexpr char kClientGone[] =
 constexpr char kInputSpent[] =
     "an earlier attempt has read from its standard input, which cannot be "
     "replayed, so it is not run again";
-constexpr int kLookAgainMilliseconds = 100;
+constexpr int kPollMilliseconds = 100;
 // A client that does not answer may have been stopped.
 constexpr int kAnswerMilliseconds = 2000;
 
@@ -102,7 +102,7 @@ absl::StatusOr<std::optional<int>> ClientInput::OpenShared() {
                               attachment.name().size(), MSG_NOSIGNAL) < 0) {
     return std::nullopt;
   }
-  while (!AwaitReadable(client.get(), kLookAgainMilliseconds)) {
+  while (!AwaitReadable(client.get(), kPollMilliseconds)) {
     if (stopped()) return absl::CancelledError();
   }
   std::optional<ClientAnswer> answer = ReceiveAnswer(client.get());
@@ -115,7 +115,7 @@ absl::StatusOr<std::optional<int>> ClientInput::OpenShared() {
 }
 
 absl::StatusOr<int> ClientInput::OpenStream() {
-  Want(0);
+  RequestPiece(0);
   std::optional<v1::InputPiece> first = AwaitPiece();
   if (!first) return absl::CancelledError();
   if (first->problem() == kClientGone && !assignment_.input_in_doubt())
@@ -129,7 +129,7 @@ absl::StatusOr<int> ClientInput::OpenStream() {
   fcntl(ends[1], F_SETFL, O_NONBLOCK);
   wake_ = Descriptor(eventfd(0, EFD_CLOEXEC));
   if (!wake_.valid()) return SetUpError();
-  feeder_ = std::thread(&ClientInput::Feed, this, *std::move(first));
+  pump_thread_ = std::thread(&ClientInput::PumpPipe, this, *std::move(first));
   return input_.get();
 }
 
@@ -149,9 +149,9 @@ absl::StatusOr<int> ClientInput::OpenUnreadable() {
 
 void ClientInput::Finish(v1::Result& result) {
   Stop();
-  if (feeder_.joinable()) {
+  if (pump_thread_.joinable()) {
     eventfd_write(wake_.get(), 1);
-    feeder_.join();
+    pump_thread_.join();
   }
   if (socket_.valid()) {
     std::optional<ClientAnswer> answer;
@@ -174,13 +174,13 @@ void ClientInput::Finish(v1::Result& result) {
     *each = Descriptor();
 }
 
-void ClientInput::Feed(v1::InputPiece piece) {
+void ClientInput::PumpPipe(v1::InputPiece piece) {
   while (piece.problem().empty()) {
     const int64_t end = piece.offset() + std::ssize(piece.data());
     if (end > 0)
       use_ = piece.spent() ? v1::Result::SPENT : v1::Result::REPLAYABLE;
     // The next piece is on its way while this one is written.
-    if (!piece.end()) Want(end);
+    if (!piece.end()) RequestPiece(end);
     if (!WriteToPipe(piece.data())) return;
     if (piece.end()) {
       pipe_writer_ = Descriptor();
@@ -215,12 +215,12 @@ bool ClientInput::WriteToPipe(std::string_view bytes) {
 bool ClientInput::AwaitEmptyPipe() {
   int unread = 0;
   do {
-    if (AwaitReadable(wake_.get(), kLookAgainMilliseconds)) return false;
+    if (AwaitReadable(wake_.get(), kPollMilliseconds)) return false;
   } while (ioctl(input_.get(), FIONREAD, &unread) == 0 && unread > 0);
   return true;
 }
 
-void ClientInput::Want(int64_t offset) {
+void ClientInput::RequestPiece(int64_t offset) {
   {
     const std::lock_guard lock(mutex_);
     wanted_ = offset;

@@ -62,11 +62,11 @@ class ClientInput {
   absl::StatusOr<int> OpenStream();
   absl::StatusOr<int> OpenUnreadable();
 
-  void Want(int64_t offset);
+  void RequestPiece(int64_t offset);
   // None after Stop. If the client has gone, the piece has a problem.
   std::optional<v1::InputPiece> AwaitPiece();
   // On its own thread: writes this piece and the later ones to the pipe.
-  void Feed(v1::InputPiece piece);
+  void PumpPipe(v1::InputPiece piece);
   // Each gives false after Stop.
   bool WriteToPipe(std::string_view bytes);
   bool AwaitEmptyPipe();
@@ -97,7 +97,7 @@ class ClientInput {
   bool detached_ = false;
   bool stopped_ = false;
 
-  std::thread feeder_;
+  std::thread pump_thread_;
 };
 
 }  // namespace drover::worker

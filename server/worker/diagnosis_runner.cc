@@ -22,42 +22,43 @@ Duration Rounded(pool::Duration duration) {
   return std::chrono::round<Duration>(duration);
 }
 
-std::string Complaint(const StuckRule::Standing& standing) {
-  switch (standing.cause) {
+std::string DescribeCause(const StuckRule::State& stuck_state) {
+  switch (stuck_state.cause) {
     case v1::Diagnosis::STALLED:
       return "has made no progress for " +
-             FormatDuration(Rounded(standing.quiet_for));
+             FormatDuration(Rounded(stuck_state.quiet_for));
     case v1::Diagnosis::UNSTOPPABLE:
       return "was told to stop " +
-             FormatDuration(Rounded(standing.stopping_for)) +
+             FormatDuration(Rounded(stuck_state.stopping_for)) +
              " ago and has not ended";
     default:
       return "has been running for " +
-             FormatDuration(Rounded(standing.running_for));
+             FormatDuration(Rounded(stuck_state.running_for));
   }
 }
 
 // What its processes wait on says nothing of a command that is held up.
-std::string Explanation(const StuckRule::Standing& standing,
-                        const process::Diagnosis& found) {
-  switch (standing.hold) {
-    case Hold::kReader:
+std::string DescribeWait(const StuckRule::State& stuck_state,
+                         const process::Diagnosis& found) {
+  switch (stuck_state.blocker) {
+    case Blocker::kReader:
       return "it is held up by the reader of its output, as its attached "
              "client has not taken what it wrote";
-    case Hold::kInput:
+    case Blocker::kInput:
       return "it waits for its attached client to supply its standard input";
-    case Hold::kSuspension:
+    case Blocker::kSuspension:
       return "it is suspended with its attached client, and goes on when that "
              "is continued";
-    case Hold::kServer:
+    case Blocker::kServer:
       return "it is held up by the server, which has not yet stored its output";
-    case Hold::kNone:
+    case Blocker::kNone:
       break;
   }
   return found.summary;
 }
 
-void Fill(const process::ThreadReport& from, v1::Diagnosis::Thread& to) {
+void CopyThreadReport(const process::ThreadReport& from,
+                      v1::Diagnosis::Thread& to) {
   to.set_tid(from.tid);
   to.set_name(Printable(from.name, kMaxWordBytes));
   to.set_state(Printable({&from.state, 1}));
@@ -71,25 +72,27 @@ void Fill(const process::ThreadReport& from, v1::Diagnosis::Thread& to) {
   to.set_activity(Printable(from.phrase, kMaxPathBytes));
 }
 
-v1::Diagnosis Compose(const Attempt& attempt,
-                      const StuckRule::Standing& standing,
-                      const process::Diagnosis& found) {
+v1::Diagnosis BuildDiagnosis(const Attempt& attempt,
+                             const StuckRule::State& stuck_state,
+                             const process::Diagnosis& found) {
   v1::Diagnosis diagnosis;
-  diagnosis.set_summary(Printable(
-      absl::StrCat("job ", attempt.job_id().value(), " ", Complaint(standing),
-                   ": ", Explanation(standing, found)),
-      kMaxSummaryBytes));
-  diagnosis.set_cause(standing.cause);
+  diagnosis.set_summary(
+      Printable(absl::StrCat("job ", attempt.job_id().value(), " ",
+                             DescribeCause(stuck_state), ": ",
+                             DescribeWait(stuck_state, found)),
+                kMaxSummaryBytes));
+  diagnosis.set_cause(stuck_state.cause);
   diagnosis.set_truncated(found.truncated);
   *diagnosis.mutable_create_time() = ToProto(Instant::Now().wall);
-  *diagnosis.mutable_running_for() = ToProto(Rounded(standing.running_for));
-  *diagnosis.mutable_quiet_for() = ToProto(Rounded(standing.quiet_for));
+  *diagnosis.mutable_running_for() = ToProto(Rounded(stuck_state.running_for));
+  *diagnosis.mutable_quiet_for() = ToProto(Rounded(stuck_state.quiet_for));
   for (const process::ProcessReport& from : found.processes) {
     v1::Diagnosis::Process& to = *diagnosis.add_processes();
     to.set_pid(from.pid);
     to.set_parent_pid(from.parent);
     to.set_name(Printable(from.name, kMaxWordBytes));
-    for (const auto& thread : from.threads) Fill(thread, *to.add_threads());
+    for (const auto& thread : from.threads)
+      CopyThreadReport(thread, *to.add_threads());
   }
   if (const OutputSpool* output = attempt.output()) {
     diagnosis.set_last_stdout(output->LastBytes(process::Stream::kStdout));
@@ -100,31 +103,31 @@ v1::Diagnosis Compose(const Attempt& attempt,
 
 }  // namespace
 
-void DiagnosisRunner::Examine(const std::shared_ptr<Attempt>& attempt,
-                              const StuckRule::Standing& standing,
-                              Callback done) {
+void DiagnosisRunner::Diagnose(const std::shared_ptr<Attempt>& attempt,
+                               const StuckRule::State& stuck_state,
+                               Callback done) {
   const uint64_t id = ++last_id_;
   const auto deadline =
       std::chrono::steady_clock::now() + services_->options.diagnosis_wait;
-  requests_[id] = {attempt, standing, deadline, std::move(done)};
+  requests_[id] = {attempt, stuck_state, deadline, std::move(done)};
   try {
     // `this` is used only by the posted call, which the dispatcher runs or
     // drops.
-    services_->probes.Submit([this, id, attempt, services = services_] {
+    services_->diagnosis_pool.Submit([this, id, attempt, services = services_] {
       services->mailbox.Post(
-          [this, id, found = attempt->Examine()] { Answer(id, found); });
+          [this, id, found = attempt->Diagnose()] { Complete(id, found); });
     });
   } catch (const pool::Refused&) {  // NOLINT(bugprone-empty-catch)
     // The deadline answers.
   }
 }
 
-void DiagnosisRunner::GiveUpOverdue(pool::TimePoint now) {
+void DiagnosisRunner::CompleteOverdue(pool::TimePoint now) {
   while (next_deadline() <= now) {
     const auto& [id, request] = *requests_.begin();
-    Answer(id, {.summary = "it is running " + request.attempt->Describe() +
-                           ", and the look at what it waits on has not "
-                           "returned"});
+    Complete(id, {.summary = "it is running " + request.attempt->Describe() +
+                             ", and the look at what it waits on has not "
+                             "returned"});
   }
 }
 
@@ -133,11 +136,11 @@ pool::TimePoint DiagnosisRunner::next_deadline() const {
                            : requests_.begin()->second.deadline;
 }
 
-void DiagnosisRunner::Answer(uint64_t id, const process::Diagnosis& found) {
+void DiagnosisRunner::Complete(uint64_t id, const process::Diagnosis& found) {
   const auto node = requests_.extract(id);
   if (node.empty()) return;
   const Request& request = node.mapped();
-  request.done(Compose(*request.attempt, request.standing, found));
+  request.done(BuildDiagnosis(*request.attempt, request.stuck_state, found));
 }
 
 }  // namespace drover::worker

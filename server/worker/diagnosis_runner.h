@@ -22,22 +22,22 @@ class DiagnosisRunner {
 
   // Calls `done` once, on this thread, after this call has returned. The
   // attempt must have started.
-  void Examine(const std::shared_ptr<Attempt>& attempt,
-               const StuckRule::Standing& standing, Callback done);
+  void Diagnose(const std::shared_ptr<Attempt>& attempt,
+                const StuckRule::State& stuck_state, Callback done);
 
   // Answers with what is known for the looks that are overdue.
-  void GiveUpOverdue(pool::TimePoint now);
+  void CompleteOverdue(pool::TimePoint now);
   pool::TimePoint next_deadline() const;
 
  private:
   struct Request {
     std::shared_ptr<Attempt> attempt;
-    StuckRule::Standing standing;
+    StuckRule::State stuck_state;
     pool::TimePoint deadline;
     Callback done;
   };
 
-  void Answer(uint64_t id, const process::Diagnosis& found);
+  void Complete(uint64_t id, const process::Diagnosis& found);
 
   const std::shared_ptr<Services> services_;
   std::map<uint64_t, Request> requests_;  // In order of deadline too.

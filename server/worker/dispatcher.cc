@@ -16,11 +16,11 @@ using std::chrono::steady_clock;
 // While work flows, starts and the ends of attempts that have others queued
 // behind them are gathered, for longer if there is a queue, as each batch costs
 // a commit. A lone job's end is never delayed.
-constexpr auto kGatherTime = 1ms;
-constexpr auto kBusyGatherTime = 10ms;
+constexpr auto kBatchDelay = 1ms;
+constexpr auto kBusyBatchDelay = 10ms;
 constexpr auto kExitGrace = 1s;
 
-void Describe(const pool::Activity& activity, v1::Slot& slot) {
+void DescribeSlot(const pool::Activity& activity, v1::Slot& slot) {
   slot.set_number(static_cast<int32_t>(activity.slot));
   if (activity.task == nullptr) return slot.set_activity("idle");
   const auto& attempt = static_cast<const Attempt&>(*activity.task);
@@ -30,7 +30,7 @@ void Describe(const pool::Activity& activity, v1::Slot& slot) {
   *slot.mutable_duration() =
       ToProto(std::chrono::round<Duration>(activity.running_for));
   // To the pool, one that has yielded its slot is stuck too.
-  slot.set_stuck(activity.stuck && attempt.standing().stuck());
+  slot.set_stuck(activity.stuck && attempt.stuck_state().stuck());
   if (auto progress = attempt.progress()) {
     *slot.mutable_progress() = *std::move(progress);
   }
@@ -47,126 +47,125 @@ Dispatcher::Dispatcher(WorkerOptions options,
              .max_limbo = services_->options.max_limbo,
              .clock = services_->options.clock}),
       registry_(std::move(registry)),
-      workshop_{.services = services_,
-                .pool = pool_,
-                .inspect = std::bind_front(&Dispatcher::Inspect, this),
-                .examiner = DiagnosisRunner(services_),
-                .registry = registry_,
-                .slots = services_->options.slots},
+      context_{.services = services_,
+               .pool = pool_,
+               .inspect = std::bind_front(&Dispatcher::Inspect, this),
+               .diagnosis_runner = DiagnosisRunner(services_),
+               .registry = registry_,
+               .slots = services_->options.slots},
       thread_([this] { Run(); }) {}
 
 Dispatcher::~Dispatcher() {
   services_->mailbox.Post([this] { running_ = false; });
   thread_.join();
   services_->mailbox.Close();
-  caseloads_.clear();
+  sessions_.clear();
   pool_.Shutdown(kExitGrace);
-  services_->probes.Shutdown(0s);
+  services_->diagnosis_pool.Shutdown(0s);
 }
 
 void Dispatcher::Run() {
-  pool::TimePoint gather_until;
+  pool::TimePoint batch_until;
   while (running_) {
     const Mailbox::Mail mail =
-        services_->mailbox.Wait(NextDeadline(), gather_until);
+        services_->mailbox.Wait(NextDeadline(), batch_until);
     for (const auto& call : mail.calls) call();
-    for (const auto& attempt : mail.news) {
-      const auto caseload = caseloads_.find(attempt->master());
-      if (caseload != caseloads_.end())
-        caseload->second->Update(attempt->key());
+    for (const auto& attempt : mail.changed) {
+      const auto session = sessions_.find(attempt->session_number());
+      if (session != sessions_.end()) session->second->Update(attempt->key());
     }
     const pool::TimePoint now = steady_clock::now();
-    workshop_.examiner.GiveUpOverdue(now);
-    for (const auto& [number, caseload] : caseloads_) {
-      caseload->link().CheckDeadlines(now);
-      caseload->SendOutput(now);
+    context_.diagnosis_runner.CompleteOverdue(now);
+    for (const auto& [number, session] : sessions_) {
+      session->connection().CheckDeadlines(now);
+      session->SendOutput(now);
     }
     MergeReplicas();
-    ShareOut(now);
+    UpdateSlotShares(now);
     MasterCount masters;
-    for (const auto& [number, caseload] : caseloads_) {
-      if (no_grace_ && stage_ == Stage::kDraining)
-        caseload->departure().Begin(now);
-      caseload->departure().Advance(now, services_->options, *caseload);
-      caseload->link().Flush(now);
-      ++(caseload->link().connected() ? masters.connected
-                                      : masters.disconnected);
+    for (const auto& [number, session] : sessions_) {
+      if (no_grace_ && stage_ == Stage::kDraining) session->drain().Begin(now);
+      session->drain().Advance(now, services_->options, *session);
+      session->connection().Flush(now);
+      ++(session->connection().connected() ? masters.connected
+                                           : masters.disconnected);
     }
     masters_ = masters;
-    SeeOff();
-    if (mail.news.empty() && (mail.calls.empty() || now < gather_until))
+    RemoveDrainedSessions();
+    if (mail.changed.empty() && (mail.calls.empty() || now < batch_until))
       continue;
     // Half of the queue may be used up before more must be asked for.
-    const int spare = (Demand() - 2 * workshop_.slots) / 2;
-    services_->mailbox.LetEndsWait(spare);
-    gather_until =
-        Demand() == 0 ? now : now + (spare > 0 ? kBusyGatherTime : kGatherTime);
+    const int spare = (Demand() - 2 * context_.slots) / 2;
+    services_->mailbox.SetEndsThatCanWait(spare);
+    batch_until =
+        Demand() == 0 ? now : now + (spare > 0 ? kBusyBatchDelay : kBatchDelay);
   }
 }
 
 int Dispatcher::Demand() const {
   int demand = 0;
-  for (const auto& [number, caseload] : caseloads_)
-    demand += caseload->demand();
+  for (const auto& [number, session] : sessions_) demand += session->demand();
   return demand;
 }
 
 void Dispatcher::MergeReplicas() {
   std::erase_if(replica_sets_, [this](const auto& entry) {
-    const auto first = caseloads_.find(entry.second);
-    return first == caseloads_.end() || first->second->departure().begun() ||
-           first->second->link().replica_set() != entry.first;
+    const auto first = sessions_.find(entry.second);
+    return first == sessions_.end() || first->second->drain().begun() ||
+           first->second->connection().replica_set() != entry.first;
   });
-  for (const auto& [number, caseload] : caseloads_) {
-    MasterConnection& link = caseload->link();
-    if (link.replica_set() == 0 || caseload->departure().begun()) continue;
+  for (const auto& [number, session] : sessions_) {
+    MasterConnection& connection = session->connection();
+    if (connection.replica_set() == 0 || session->drain().begun()) continue;
     const size_t first =
-        replica_sets_.try_emplace(link.replica_set(), number).first->second;
+        replica_sets_.try_emplace(connection.replica_set(), number)
+            .first->second;
     if (first == number) continue;
-    MasterConnection& kept = caseloads_.at(first)->link();
-    for (const MasterConnection::Route& route : link.routes())
+    MasterConnection& kept = sessions_.at(first)->connection();
+    for (const MasterConnection::Route& route : connection.routes())
       kept.AddRoute(route);
-    caseload->Leave(pool::TimePoint::max());
+    session->BeginDrain(pool::TimePoint::max());
     Log(LogLevel::kInfo, "two masters are replicas of one",
-        {{"master", link.routes().front().name},
+        {{"master", connection.routes().front().name},
          {"other", kept.routes().front().name}});
   }
   // One that is leaving may have lost its own way to the master.
-  for (const auto& [number, caseload] : caseloads_) {
-    const auto first = replica_sets_.find(caseload->link().replica_set());
+  for (const auto& [number, session] : sessions_) {
+    const auto first = replica_sets_.find(session->connection().replica_set());
     if (first == replica_sets_.end() || first->second == number) continue;
     for (const MasterConnection::Route& route :
-         caseloads_.at(first->second)->link().routes())
-      caseload->link().AddRoute(route);
+         sessions_.at(first->second)->connection().routes())
+      session->connection().AddRoute(route);
   }
 }
 
-void Dispatcher::ShareOut(pool::TimePoint now) {
+void Dispatcher::UpdateSlotShares(pool::TimePoint now) {
   int slow = 0;
-  for (const auto& [number, caseload] : caseloads_) {
-    if (!caseload->quick()) slow += caseload->demand();
+  for (const auto& [number, session] : sessions_) {
+    if (!session->has_quick_jobs()) slow += session->demand();
   }
-  claims_.clear();
-  for (const auto& [number, caseload] : caseloads_)
-    claims_.push_back(caseload->DescribeDemand(slow > workshop_.slots));
-  ShareSlots(workshop_.slots, claims_);
-  auto wanted = claims_.begin();
-  for (const auto& [number, caseload] : caseloads_)
-    caseload->TakeShare(now, wanted++->share);
+  demands_.clear();
+  for (const auto& [number, session] : sessions_)
+    demands_.push_back(session->DescribeDemand(slow > context_.slots));
+  ShareSlots(context_.slots, demands_);
+  auto wanted = demands_.begin();
+  for (const auto& [number, session] : sessions_)
+    session->SetShare(now, wanted++->share);
 }
 
-void Dispatcher::SeeOff() {
-  const size_t left = std::erase_if(caseloads_, [this](const auto& entry) {
-    if (!entry.second->departure().over()) return false;
-    if (stage_ == Stage::kDraining && !entry.second->link().parted())
-      all_parted_ = false;
+void Dispatcher::RemoveDrainedSessions() {
+  const size_t left = std::erase_if(sessions_, [this](const auto& entry) {
+    if (!entry.second->drain().over()) return false;
+    if (stage_ == Stage::kDraining &&
+        !entry.second->connection().goodbye_acknowledged())
+      all_goodbyes_acknowledged_ = false;
     return true;
   });
   // Another turn, in which the others get what these had.
   if (left > 0) services_->mailbox.Post([] {});
-  if (stage_ != Stage::kDraining || !caseloads_.empty()) return;
+  if (stage_ != Stage::kDraining || !sessions_.empty()) return;
   stage_ = Stage::kDrained;
-  drain_result_.set_value(all_parted_);
+  drain_result_.set_value(all_goodbyes_acknowledged_);
   if (services_->options.on_drained) services_->options.on_drained();
 }
 
@@ -186,9 +185,9 @@ v1::Worker Dispatcher::Inspect(const v1::Inspection& inspection) {
 }
 
 pool::TimePoint Dispatcher::NextDeadline() const {
-  pool::TimePoint next = workshop_.examiner.next_deadline();
-  for (const auto& [number, caseload] : caseloads_)
-    next = std::min(next, caseload->next_deadline());
+  pool::TimePoint next = context_.diagnosis_runner.next_deadline();
+  for (const auto& [number, session] : sessions_)
+    next = std::min(next, session->next_deadline());
   return next;
 }
 
@@ -198,16 +197,16 @@ void Dispatcher::AddMaster(std::string name,
       [this, name = std::move(name), endpoint = std::move(endpoint)] {
         if (stage_ != Stage::kServing) return;
         const size_t number = masters_added_++;
-        caseloads_[number] =
-            std::make_unique<MasterSession>(number, name, endpoint, workshop_);
+        sessions_[number] =
+            std::make_unique<MasterSession>(number, name, endpoint, context_);
       });
 }
 
 void Dispatcher::RemoveMaster(std::string name) {
   services_->mailbox.Post([this, name = std::move(name)] {
-    for (const auto& [number, caseload] : caseloads_) {
-      if (!caseload->link().DropRoute(name))
-        caseload->Leave(pool::TimePoint::max());
+    for (const auto& [number, session] : sessions_) {
+      if (!session->connection().DropRoute(name))
+        session->BeginDrain(pool::TimePoint::max());
     }
   });
 }
@@ -219,9 +218,9 @@ absl::Status Dispatcher::Reconfigure(WorkerConfig config) {
   const std::lock_guard lock(mutex_);
   registry_ = *std::move(registry);
   services_->mailbox.Post([this, next = registry_] {
-    workshop_.previous_registry = std::exchange(workshop_.registry, next);
-    for (const auto& [number, each] : caseloads_)
-      each->link().SetOffer(next->offer());
+    context_.previous_registry = std::exchange(context_.registry, next);
+    for (const auto& [number, each] : sessions_)
+      each->connection().SetOffer(next->offer());
   });
   return absl::OkStatus();
 }
@@ -230,7 +229,7 @@ void Dispatcher::Resize(int slots) {
   // Under the lock, so that the pool and the credit get the same last word.
   const std::lock_guard lock(mutex_);
   pool_.Resize(static_cast<size_t>(slots));
-  services_->mailbox.Post([this, slots] { workshop_.slots = slots; });
+  services_->mailbox.Post([this, slots] { context_.slots = slots; });
 }
 
 std::shared_future<bool> Dispatcher::Drain(std::chrono::milliseconds grace) {
@@ -240,7 +239,7 @@ std::shared_future<bool> Dispatcher::Drain(std::chrono::milliseconds grace) {
       std::clamp<std::chrono::milliseconds>(grace, 0ms, kMaxDuration);
   services_->mailbox.Post([this, ends] {
     if (stage_ == Stage::kServing) stage_ = Stage::kDraining;
-    for (const auto& [number, caseload] : caseloads_) caseload->Leave(ends);
+    for (const auto& [number, session] : sessions_) session->BeginDrain(ends);
   });
   return drained_;
 }
@@ -258,9 +257,9 @@ v1::Worker Dispatcher::Status() const {
                                         : v1::Worker::HEALTHY);
   for (const pool::Activity& thread : snapshot.threads) {
     if (!thread.detached) {
-      Describe(thread, *worker.add_slots());
+      DescribeSlot(thread, *worker.add_slots());
     } else if (thread.task != nullptr) {
-      Describe(thread, *worker.add_limbo());
+      DescribeSlot(thread, *worker.add_limbo());
     }
   }
   worker.set_size(static_cast<int32_t>(snapshot.slots));

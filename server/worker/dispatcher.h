@@ -41,9 +41,9 @@ class Dispatcher {
   // Where two addresses lead to replicas of one master, keeps one channel,
   // which may go by either.
   void MergeReplicas();
-  void ShareOut(pool::TimePoint now);
+  void UpdateSlotShares(pool::TimePoint now);
   // Forgets the masters that it has left, and ends a drain with the last.
-  void SeeOff();
+  void RemoveDrainedSessions();
   v1::Worker Inspect(const v1::Inspection& inspection);
   pool::TimePoint NextDeadline() const;
 
@@ -56,15 +56,15 @@ class Dispatcher {
   std::shared_ptr<const TaskRegistry> registry_;  // Guarded by mutex_.
 
   // The loop's own.
-  WorkerContext workshop_;
+  WorkerContext context_;
   std::map<size_t, std::unique_ptr<MasterSession>>
-      caseloads_;                            // By their numbers.
+      sessions_;                             // By their numbers.
   std::map<uint32_t, size_t> replica_sets_;  // The caseload that has each.
   size_t masters_added_ = 0;
-  std::vector<SlotDemand> claims_;
+  std::vector<SlotDemand> demands_;
   enum class Stage { kServing, kDraining, kDrained } stage_ = Stage::kServing;
   bool no_grace_ = false;
-  bool all_parted_ = true;
+  bool all_goodbyes_acknowledged_ = true;
   bool running_ = true;
   std::promise<bool> drain_result_;
 

@@ -13,7 +13,8 @@ namespace drover::worker {
 struct LeaseTerms {
   LeaseTerms(pool::Duration lease, pool::Duration kill_grace)
       : heartbeat(lease / 16),
-        patience(std::max<pool::Duration>(lease / 5, std::chrono::seconds(1))),
+        silence_timeout(
+            std::max<pool::Duration>(lease / 5, std::chrono::seconds(1))),
         kill_after(lease -
                    std::max(lease / 16,
                             std::min<pool::Duration>(
@@ -24,7 +25,7 @@ struct LeaseTerms {
   pool::Duration heartbeat;
   // A channel that is silent for this long is opened anew, which gets through
   // sooner than TCP's retransmissions do when a network comes back.
-  pool::Duration patience;
+  pool::Duration silence_timeout;
   // SIGKILL, early enough for a tree to be gone when its job runs elsewhere.
   pool::Duration kill_after;
   // SIGTERM, or a handler's token.

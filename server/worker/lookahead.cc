@@ -9,7 +9,7 @@ namespace drover::worker {
 namespace {
 
 // The running mean weighs as much as this many new jobs.
-constexpr int64_t kMemory = 4;
+constexpr int64_t kMaxMeanWeight = 4;
 // Each end justifies this much more credit, so one quick job proves little.
 constexpr int64_t kAheadPerEnd = 4;
 
@@ -18,10 +18,10 @@ constexpr int64_t kAheadPerEnd = 4;
 bool Lookahead::Update(pool::TimePoint now, int slots, int waiting) {
   const int64_t ends = std::exchange(new_ends_, 0);
   if (ends > 0) {
-    const int64_t memory = std::min(ends_, kMemory);
+    const int64_t weight = std::min(ends_, kMaxMeanWeight);
     mean_run_time_ =
-        (mean_run_time_ * memory + std::exchange(new_run_time_, {})) /
-        (memory + ends);
+        (mean_run_time_ * weight + std::exchange(new_run_time_, {})) /
+        (weight + ends);
     ends_ += ends;
   }
   const double per_slot =
@@ -39,7 +39,7 @@ bool Lookahead::Update(pool::TimePoint now, int slots, int waiting) {
     wait_ = {.since = now, .waiting = waiting};
   } else if (now >= next_update()) {
     // Quick jobs on a busy machine are slow to start, but no better elsewhere.
-    if (wait_->ends > 0 && mean_run_time_ * waiting < kPatience * slots) {
+    if (wait_->ends > 0 && mean_run_time_ * waiting < kMaxWait * slots) {
       wait_ = {.since = now, .waiting = waiting};
       return false;
     }
@@ -50,7 +50,7 @@ bool Lookahead::Update(pool::TimePoint now, int slots, int waiting) {
 }
 
 pool::TimePoint Lookahead::next_update() const {
-  return wait_ ? wait_->since + kPatience : pool::TimePoint::max();
+  return wait_ ? wait_->since + kMaxWait : pool::TimePoint::max();
 }
 
 }  // namespace drover::worker

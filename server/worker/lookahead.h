@@ -13,7 +13,7 @@ namespace drover::worker {
 class Lookahead {
  public:
   static constexpr std::chrono::milliseconds kWorkPerSlot{50};
-  static constexpr std::chrono::milliseconds kPatience{100};
+  static constexpr std::chrono::milliseconds kMaxWait{100};
   static constexpr int kMaxAhead = 16'384;
 
   void RecordEnd(pool::Duration run_time) {

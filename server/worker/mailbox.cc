@@ -16,19 +16,19 @@ void Mailbox::Post(std::function<void()> call) {
   arrived_.notify_one();
 }
 
-void Mailbox::Announce(Attempt& attempt, Hook& hook, Urgency urgency) {
-  if (!hook.listed_.exchange(true)) {
-    hook.attempt_ = attempt.shared_from_this();
-    hook.next_ = newest_.load(std::memory_order_relaxed);
-    while (!newest_.compare_exchange_weak(hook.next_, &hook)) {
+void Mailbox::NotifyChanged(Attempt& attempt, Entry& entry, Urgency urgency) {
+  if (!entry.listed_.exchange(true)) {
+    entry.attempt_ = attempt.shared_from_this();
+    entry.next_ = newest_.load(std::memory_order_relaxed);
+    while (!newest_.compare_exchange_weak(entry.next_, &entry)) {
     }
     // A listed attempt and its mailbox would keep each other alive.
-    if (closed_) TakeNews();
+    if (closed_) TakeChanged();
   }
   const bool urgent = urgency == Urgency::kUrgent;
   if (urgent) urgent_ = true;
   const Reader reader = reader_;
-  if ((reader == Reader::kAsleep || (urgent && reader == Reader::kGathering)) &&
+  if ((reader == Reader::kAsleep || (urgent && reader == Reader::kBatching)) &&
       reader_.exchange(Reader::kAwake) != Reader::kAwake) {
     mutex_.lock();  // The reader is now either before its check or waiting.
     mutex_.unlock();
@@ -37,22 +37,22 @@ void Mailbox::Announce(Attempt& attempt, Hook& hook, Urgency urgency) {
 }
 
 Mailbox::Mail Mailbox::Wait(pool::TimePoint deadline,
-                            pool::TimePoint gather_until) {
-  const bool gathering = std::chrono::steady_clock::now() < gather_until;
-  if (gathering) deadline = std::min(deadline, gather_until);
+                            pool::TimePoint batch_until) {
+  const bool batching = std::chrono::steady_clock::now() < batch_until;
+  if (batching) deadline = std::min(deadline, batch_until);
   Mail mail;
   {
     std::unique_lock lock(mutex_);
     arrived_.wait_until(lock, deadline, [&] {
-      reader_ = gathering ? Reader::kGathering : Reader::kAsleep;
-      return !calls_.empty() || urgent_ || (!gathering && newest_ != nullptr);
+      reader_ = batching ? Reader::kBatching : Reader::kAsleep;
+      return !calls_.empty() || urgent_ || (!batching && newest_ != nullptr);
     });
     reader_ = Reader::kAwake;
     mail.calls.swap(calls_);
   }
   if (urgent_.exchange(false) ||
-      std::chrono::steady_clock::now() >= gather_until)
-    mail.news = TakeNews();
+      std::chrono::steady_clock::now() >= batch_until)
+    mail.changed = TakeChanged();
   return mail;
 }
 
@@ -63,18 +63,18 @@ void Mailbox::Close() {
     closed_ = true;
     dropped.swap(calls_);
   }
-  TakeNews();
+  TakeChanged();
 }
 
-std::vector<std::shared_ptr<Attempt>> Mailbox::TakeNews() {
-  std::vector<std::shared_ptr<Attempt>> news;
-  for (Hook* hook = newest_.exchange(nullptr); hook != nullptr;) {
-    news.push_back(std::move(hook->attempt_));
+std::vector<std::shared_ptr<Attempt>> Mailbox::TakeChanged() {
+  std::vector<std::shared_ptr<Attempt>> changed;
+  for (Entry* entry = newest_.exchange(nullptr); entry != nullptr;) {
+    changed.push_back(std::move(entry->attempt_));
     // An exchange, to see what an announcer did that found the hook listed.
-    std::exchange(hook, hook->next_)->listed_.exchange(false);
+    std::exchange(entry, entry->next_)->listed_.exchange(false);
   }
-  std::ranges::reverse(news);
-  return news;
+  std::ranges::reverse(changed);
+  return changed;
 }
 
 }  // namespace drover::worker

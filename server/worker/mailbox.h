@@ -19,10 +19,10 @@ class Attempt;
 class Mailbox {
  public:
   // An attempt's place in the list of those with news.
-  class Hook {
+  class Entry {
     friend class Mailbox;
     std::atomic<bool> listed_{false};
-    Hook* next_ = nullptr;
+    Entry* next_ = nullptr;
     std::shared_ptr<Attempt> attempt_;
   };
 
@@ -30,37 +30,37 @@ class Mailbox {
 
   struct Mail {
     std::vector<std::function<void()>> calls;
-    std::vector<std::shared_ptr<Attempt>> news;  // Oldest first.
+    std::vector<std::shared_ptr<Attempt>> changed;  // Oldest first.
   };
 
   // Has the dispatcher's thread run `call`.
   void Post(std::function<void()> call);
 
   // Says that `attempt` has changed. Lock-free unless it wakes the dispatcher.
-  void Announce(Attempt& attempt, Hook& hook, Urgency urgency);
+  void NotifyChanged(Attempt& attempt, Entry& entry, Urgency urgency);
 
   // An attempt's end is urgent unless this many more may wait.
-  void LetEndsWait(int count) {
+  void SetEndsThatCanWait(int count) {
     ends_that_can_wait_.store(count, std::memory_order_relaxed);
   }
-  Urgency UrgencyOfAnEnd() {
+  Urgency UrgencyOfNextEnd() {
     return ends_that_can_wait_.fetch_sub(1, std::memory_order_relaxed) > 0
                ? Urgency::kCanWait
                : Urgency::kUrgent;
   }
 
-  // Waits for mail or `deadline`. Before `gather_until`, news that can wait
+  // Waits for mail or `deadline`. Before `batch_until`, news that can wait
   // neither ends the wait nor is given, so that it comes in batches.
-  Mail Wait(pool::TimePoint deadline, pool::TimePoint gather_until);
+  Mail Wait(pool::TimePoint deadline, pool::TimePoint batch_until);
 
   void Close();
 
  private:
-  enum class Reader { kAwake, kGathering, kAsleep };
+  enum class Reader { kAwake, kBatching, kAsleep };
 
-  std::vector<std::shared_ptr<Attempt>> TakeNews();
+  std::vector<std::shared_ptr<Attempt>> TakeChanged();
 
-  std::atomic<Hook*> newest_{nullptr};
+  std::atomic<Entry*> newest_{nullptr};
   std::atomic<bool> urgent_{false};
   std::atomic<int> ends_that_can_wait_{0};
   std::atomic<Reader> reader_{Reader::kAwake};

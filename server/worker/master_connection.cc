@@ -15,7 +15,7 @@ namespace {
 constexpr std::chrono::milliseconds kFirstBackoff{20};
 constexpr std::chrono::seconds kLongestBackoff{1};
 // For a master whose lease is not yet known.
-constexpr std::chrono::seconds kFirstPatience{20};
+constexpr std::chrono::seconds kFirstSilenceTimeout{20};
 // No report or chunk takes more, beside its payload, texts and diagnosis.
 constexpr size_t kItemBytes = 128;
 
@@ -39,30 +39,31 @@ size_t SizeBound(const v1::Report& report) {
 // One connection's inbox. It may outlive the link.
 class MasterConnection::Receiver final : public WorkerInbox {
  public:
-  explicit Receiver(MasterConnection& link)
-      : mailbox_(link.mailbox_),
-        link_(link.life_),
-        connection_(link.connection_) {}
+  explicit Receiver(MasterConnection& connection)
+      : mailbox_(connection.mailbox_),
+        connection_(connection.lifetime_),
+        channel_number_(connection.channel_number_) {}
 
   void Send(v1::MasterMessage message) override {
-    mailbox_->Post([life = link_, connection = connection_,
+    mailbox_->Post([lifetime = connection_, channel_number = channel_number_,
                     message = std::move(message)]() mutable {
-      if (const auto link = life.lock()) (*link)->Receive(connection, message);
+      if (const auto connection = lifetime.lock())
+        (*connection)->Receive(channel_number, message);
     });
   }
 
   void Close(absl::Status reason) override {
-    mailbox_->Post(
-        [life = link_, connection = connection_, reason = std::move(reason)] {
-          if (const auto link = life.lock())
-            (*link)->Closed(connection, reason);
-        });
+    mailbox_->Post([lifetime = connection_, channel_number = channel_number_,
+                    reason = std::move(reason)] {
+      if (const auto connection = lifetime.lock())
+        (*connection)->HandleClose(channel_number, reason);
+    });
   }
 
  private:
   const std::shared_ptr<Mailbox> mailbox_;
-  const std::weak_ptr<MasterConnection*> link_;
-  const uint64_t connection_;
+  const std::weak_ptr<MasterConnection*> connection_;
+  const uint64_t channel_number_;
 };
 
 MasterConnection::MasterConnection(std::string name,
@@ -87,7 +88,8 @@ void MasterConnection::AddRoute(const Route& route) {
 bool MasterConnection::DropRoute(const std::string& dropped) {
   if (routes_.size() == 1) return name() != dropped;
   if (master_ && name() == dropped)
-    Closed(connection_, absl::CancelledError("that address has been removed"));
+    HandleClose(channel_number_,
+                absl::CancelledError("that address has been removed"));
   std::erase_if(routes_,
                 [&](const Route& route) { return route.name == dropped; });
   return true;
@@ -100,18 +102,18 @@ void MasterConnection::SetOffer(const v1::Offer& offer) {
 
 void MasterConnection::Add(std::unique_ptr<v1::Report> report) {
   if (goodbye_said_) return;
-  const bool must_last = report->kind() != v1::Report::PROGRESS;
+  const bool needs_ack = report->kind() != v1::Report::PROGRESS;
   if (batch_size_ > 0 && batch_.reports_size() >= batch_size_) SendBatch();
-  MakeRoom(SizeBound(*report));
-  batch_must_last_ = batch_must_last_ || must_last;
+  ReserveBatchBytes(SizeBound(*report));
+  batch_needs_ack_ = batch_needs_ack_ || needs_ack;
   batch_.mutable_reports()->AddAllocated(report.release());
 }
 
 void MasterConnection::Add(v1::Output output) {
   if (goodbye_said_) return;
   const size_t bytes = output.data().size();
-  MakeRoom(kItemBytes + output.ByteSizeLong());
-  batch_must_last_ = true;
+  ReserveBatchBytes(kItemBytes + output.ByteSizeLong());
+  batch_needs_ack_ = true;
   batch_output_bytes_ += bytes;
   output_in_flight_ += bytes;
   *batch_.add_output() = std::move(output);
@@ -119,12 +121,12 @@ void MasterConnection::Add(v1::Output output) {
 
 void MasterConnection::Add(v1::AttachmentNotice notice) {
   if (goodbye_said_) return;
-  MakeRoom(kItemBytes);
+  ReserveBatchBytes(kItemBytes);
   *batch_.add_notices() = std::move(notice);
 }
 
-void MasterConnection::Add(v1::Finding finding, uint64_t connection) {
-  if (goodbye_said_ || connection != connection_) return;
+void MasterConnection::Add(v1::Finding finding, uint64_t channel_number) {
+  if (goodbye_said_ || channel_number != channel_number_) return;
   const size_t bytes = kItemBytes + finding.ByteSizeLong();
   // One with output can be over 2 MiB.
   if (batch_bytes_ + bytes > kFullBatchBytes) SendBatch();
@@ -134,17 +136,17 @@ void MasterConnection::Add(v1::Finding finding, uint64_t connection) {
 
 void MasterConnection::SayGoodbye() {
   batch_.set_goodbye(true);
-  batch_must_last_ = true;
+  batch_needs_ack_ = true;
   SendBatch();
   goodbye_said_ = true;
 }
 
-void MasterConnection::MakeRoom(size_t bytes) {
+void MasterConnection::ReserveBatchBytes(size_t bytes) {
   if (batch_bytes_ >= kFullBatchBytes) SendBatch();
   batch_bytes_ += bytes;
 }
 
-bool MasterConnection::owes_reports() const {
+bool MasterConnection::has_unacknowledged_reports() const {
   return std::ranges::any_of(unacknowledged_, &Sent::has_reports);
 }
 
@@ -159,8 +161,9 @@ void MasterConnection::CheckDeadlines(pool::TimePoint now) {
         {{"master", name()}});
     owner_.LoseLease();
   }
-  if (now >= end_of_patience())
-    Closed(connection_, absl::UnavailableError("the master does not answer"));
+  if (now >= silence_deadline())
+    HandleClose(channel_number_,
+                absl::UnavailableError("the master does not answer"));
 }
 
 void MasterConnection::Flush(pool::TimePoint now) {
@@ -168,44 +171,47 @@ void MasterConnection::Flush(pool::TimePoint now) {
   if (now >= next_heartbeat()) {
     v1::WorkerMessage heartbeat;
     heartbeat.set_sequence(++last_sequence_);
-    unacknowledged_.push_back({last_sequence_, asked_at_ = now});
+    unacknowledged_.push_back({last_sequence_, last_request_at_ = now});
     Send(std::move(heartbeat));
   }
   if (now >= next_connect()) Connect();
 }
 
 pool::TimePoint MasterConnection::next_deadline() const {
-  return std::min({next_connect(), next_heartbeat(), end_of_patience(),
+  return std::min({next_connect(), next_heartbeat(), silence_deadline(),
                    stop_at_.value_or(pool::TimePoint::max())});
 }
 
 pool::TimePoint MasterConnection::next_connect() const {
-  return master_ || parted() ? pool::TimePoint::max() : connect_at_;
+  return master_ || goodbye_acknowledged() ? pool::TimePoint::max()
+                                           : connect_at_;
 }
 
 pool::TimePoint MasterConnection::next_heartbeat() const {
-  return terms_ && connected_ && !goodbye_said_ ? asked_at_ + terms_->heartbeat
-                                                : pool::TimePoint::max();
+  return terms_ && connected_ && !goodbye_said_
+             ? last_request_at_ + terms_->heartbeat
+             : pool::TimePoint::max();
 }
 
-pool::TimePoint MasterConnection::end_of_patience() const {
+pool::TimePoint MasterConnection::silence_deadline() const {
   // Only a master that gives a lease is asked for answers all the time.
-  if (!master_ || parted() || (connected_ && !terms_))
+  if (!master_ || goodbye_acknowledged() || (connected_ && !terms_))
     return pool::TimePoint::max();
-  return heard_at_ + (terms_ ? terms_->patience : kFirstPatience);
+  return last_received_at_ +
+         (terms_ ? terms_->silence_timeout : kFirstSilenceTimeout);
 }
 
 void MasterConnection::SendBatch() {
   v1::WorkerMessage message;
   message.Swap(&batch_);
-  if (std::exchange(batch_must_last_, false)) {
+  if (std::exchange(batch_needs_ack_, false)) {
     message.set_sequence(++last_sequence_);
-    asked_at_ = std::chrono::steady_clock::now();
+    last_request_at_ = std::chrono::steady_clock::now();
     // Findings are not sent again, and may be large.
     google::protobuf::RepeatedPtrField<v1::Finding> findings;
     findings.Swap(message.mutable_findings());
-    unacknowledged_.push_back({last_sequence_, asked_at_, batch_output_bytes_,
-                               message.SerializeAsString(),
+    unacknowledged_.push_back({last_sequence_, last_request_at_,
+                               batch_output_bytes_, message.SerializeAsString(),
                                !message.reports().empty()});
     findings.Swap(message.mutable_findings());
   }
@@ -231,10 +237,10 @@ void MasterConnection::Send(v1::WorkerMessage message) {
 void MasterConnection::Connect() {
   v1::WorkerMessage first;
   v1::Hello& hello = *first.mutable_hello() = owner_.Hello();
-  hello.set_connection(connection_);
-  std::vector<v1::WorkerMessage> again;
+  hello.set_connection(channel_number_);
+  std::vector<v1::WorkerMessage> resent;
   for (const Sent& sent : unacknowledged_) {
-    v1::WorkerMessage& message = again.emplace_back();
+    v1::WorkerMessage& message = resent.emplace_back();
     std::ignore = message.ParseFromString(sent.message);
     for (const v1::Report& report : message.reports()) {
       if (report.kind() == v1::Report::ENDED ||
@@ -245,42 +251,43 @@ void MasterConnection::Connect() {
       }
     }
   }
-  greeted_at_ = asked_at_ = heard_at_ = std::chrono::steady_clock::now();
+  hello_sent_at_ = last_request_at_ = last_received_at_ =
+      std::chrono::steady_clock::now();
   master_ = routes_.front().endpoint->Open(std::make_shared<Receiver>(*this));
   offer_sent_ = false;
   credit_sent_.reset();
   Send(std::move(first));
-  for (v1::WorkerMessage& message : again) Send(std::move(message));
+  for (v1::WorkerMessage& message : resent) Send(std::move(message));
 }
 
-void MasterConnection::Receive(uint64_t connection,
+void MasterConnection::Receive(uint64_t channel_number,
                                v1::MasterMessage& message) {
   // After a freeze, the mail is older than the end of the lease.
   const pool::TimePoint now = std::chrono::steady_clock::now();
-  if (connection == connection_) heard_at_ = now;
+  if (channel_number == channel_number_) last_received_at_ = now;
   CheckDeadlines(now);
-  if (connection != connection_) return;
+  if (channel_number != channel_number_) return;
   if (message.has_welcome()) {
-    TakeWelcome(message.welcome());
-    Renew(greeted_at_, now);
+    HandleWelcome(message.welcome());
+    RenewLease(hello_sent_at_, now);
   }
   while (!unacknowledged_.empty() &&
          unacknowledged_.front().sequence <= message.acknowledged()) {
-    Renew(unacknowledged_.front().time, now);
+    RenewLease(unacknowledged_.front().time, now);
     output_in_flight_ -= unacknowledged_.front().output_bytes;
     unacknowledged_.pop_front();
   }
   owner_.Receive(message);
 }
 
-void MasterConnection::TakeWelcome(const v1::Welcome& welcome) {
+void MasterConnection::HandleWelcome(const v1::Welcome& welcome) {
   output_credit_ =
       static_cast<size_t>(std::max<int64_t>(0, welcome.output_credit_bytes()));
   batch_size_ = welcome.batch_size();
   replica_set_ = welcome.replica_set();
   backoff_ = kFirstBackoff;
   connected_ = true;
-  routes_.front().complaint = absl::OkStatus();
+  routes_.front().last_error = absl::OkStatus();
   if (welcome.lease_ms() <= 0) return;
   terms_.emplace(
       std::min<std::chrono::milliseconds>(
@@ -289,10 +296,10 @@ void MasterConnection::TakeWelcome(const v1::Welcome& welcome) {
   Log(LogLevel::kInfo, "connected", {{"master", name()}});
 }
 
-void MasterConnection::Renew(pool::TimePoint sent, pool::TimePoint now) {
+void MasterConnection::RenewLease(pool::TimePoint sent, pool::TimePoint now) {
   if (!terms_) return;
   // What is sent again after a reconnect has its first time.
-  sent = std::max(sent, greeted_at_);
+  sent = std::max(sent, hello_sent_at_);
   if (sent + terms_->stop_after <= now) return;
   if (lease_ == nullptr) lease_ = process::Lease::Create();
   // With no descriptor left for one, jobs are returned until there is.
@@ -301,18 +308,19 @@ void MasterConnection::Renew(pool::TimePoint sent, pool::TimePoint now) {
   lease_->RenewUntil(sent + terms_->kill_after);
 }
 
-void MasterConnection::Closed(uint64_t connection, const absl::Status& reason) {
-  if (connection != connection_) return;
-  ++connection_;
+void MasterConnection::HandleClose(uint64_t channel_number,
+                                   const absl::Status& reason) {
+  if (channel_number != channel_number_) return;
+  ++channel_number_;
   connected_ = false;
   std::exchange(master_, nullptr)->Close(reason);
   std::erase_if(unacknowledged_,
                 [](const Sent& sent) { return sent.message.empty(); });
-  if (parted()) return;
+  if (goodbye_acknowledged()) return;
   connect_at_ = std::chrono::steady_clock::now() + Jittered(backoff_);
   backoff_ = std::min<pool::Duration>(2 * backoff_, kLongestBackoff);
   if (terms_) backoff_ = std::min(backoff_, terms_->heartbeat);
-  if (std::exchange(routes_.front().complaint, reason) != reason) {
+  if (std::exchange(routes_.front().last_error, reason) != reason) {
     Log(LogLevel::kWarn, "no channel to a master; trying until there is",
         {{"master", name()}, {"why", std::string(reason.message())}});
   }

@@ -50,8 +50,8 @@ class MasterConnection {
   void Add(std::unique_ptr<v1::Report> report);
   void Add(v1::Output output);
   void Add(v1::AttachmentNotice notice);
-  // Dropped unless `connection` is still the current one.
-  void Add(v1::Finding finding, uint64_t connection);
+  // Dropped unless `channel_number` is still the current one.
+  void Add(v1::Finding finding, uint64_t channel_number);
   // Whatever is added afterwards is dropped.
   void SayGoodbye();
 
@@ -66,7 +66,7 @@ class MasterConnection {
   struct Route {
     std::string name;
     std::shared_ptr<Endpoint> endpoint;
-    absl::Status complaint;  // As last logged.
+    absl::Status last_error;  // As last logged.
   };
   const std::vector<Route>& routes() const { return routes_; }
   void AddRoute(const Route& route);
@@ -82,14 +82,18 @@ class MasterConnection {
   // Whether attempts may begin.
   bool in_lease() const { return !terms_ || stop_at_.has_value(); }
   // Calls that hold this weakly can tell when the link is gone.
-  const std::shared_ptr<MasterConnection*>& life() const { return life_; }
+  const std::shared_ptr<MasterConnection*>& lifetime() const {
+    return lifetime_;
+  }
 
   // How many bytes of output may be added now.
   size_t output_room() const;
-  uint64_t connection() const { return connection_; }
-  bool owes_reports() const;
+  uint64_t channel_number() const { return channel_number_; }
+  bool has_unacknowledged_reports() const;
   // The goodbye has been acknowledged.
-  bool parted() const { return goodbye_said_ && unacknowledged_.empty(); }
+  bool goodbye_acknowledged() const {
+    return goodbye_said_ && unacknowledged_.empty();
+  }
 
  private:
   class Receiver;
@@ -104,15 +108,15 @@ class MasterConnection {
   };
 
   void Connect();
-  void Receive(uint64_t connection, v1::MasterMessage& message);
-  void Closed(uint64_t connection, const absl::Status& reason);
-  void TakeWelcome(const v1::Welcome& welcome);
+  void Receive(uint64_t channel_number, v1::MasterMessage& message);
+  void HandleClose(uint64_t channel_number, const absl::Status& reason);
+  void HandleWelcome(const v1::Welcome& welcome);
   // The master has heard what was sent at that time.
-  void Renew(pool::TimePoint sent, pool::TimePoint now);
+  void RenewLease(pool::TimePoint sent, pool::TimePoint now);
   pool::TimePoint next_connect() const;
   pool::TimePoint next_heartbeat() const;
-  pool::TimePoint end_of_patience() const;
-  void MakeRoom(size_t bytes);
+  pool::TimePoint silence_deadline() const;
+  void ReserveBatchBytes(size_t bytes);
   void SendBatch();
   void Send(v1::WorkerMessage message);
 
@@ -123,11 +127,11 @@ class MasterConnection {
   const std::shared_ptr<Mailbox> mailbox_;
   const pool::Duration kill_grace_;
   Owner& owner_;
-  const std::shared_ptr<MasterConnection*> life_ =
+  const std::shared_ptr<MasterConnection*> lifetime_ =
       std::make_shared<MasterConnection*>(this);
 
   std::shared_ptr<MasterInbox> master_;  // Null between connections.
-  uint64_t connection_ = 0;
+  uint64_t channel_number_ = 0;
   pool::TimePoint connect_at_;
   pool::Duration backoff_;
   bool connected_ = false;
@@ -138,15 +142,15 @@ class MasterConnection {
   std::optional<LeaseTerms> terms_;
   std::shared_ptr<process::Lease> lease_;
   std::optional<pool::TimePoint> stop_at_;  // None while there is no lease.
-  pool::TimePoint greeted_at_;
-  pool::TimePoint asked_at_;  // When it last sent what must be answered.
-  pool::TimePoint heard_at_;
+  pool::TimePoint hello_sent_at_;
+  pool::TimePoint last_request_at_;  // When it last sent what must be answered.
+  pool::TimePoint last_received_at_;
 
   v1::WorkerMessage batch_;
   int batch_size_ = 0;  // 0 is no limit.
   size_t batch_bytes_ = 0;
   size_t batch_output_bytes_ = 0;
-  bool batch_must_last_ = false;  // It holds more than passing news.
+  bool batch_needs_ack_ = false;  // It holds more than passing news.
   uint64_t last_sequence_ = 0;
   std::deque<Sent> unacknowledged_;
   size_t output_credit_ = 0;

@@ -35,76 +35,77 @@ std::unique_ptr<v1::Report> NewReport(const AttemptKey& key,
 
 MasterSession::MasterSession(size_t number, std::string name,
                              std::shared_ptr<Endpoint> endpoint,
-                             WorkerContext& workshop)
+                             WorkerContext& context)
     : number_(number),
-      workshop_(workshop),
+      context_(context),
       instance_(RandomHex(kInstanceBytes)),
-      link_(std::move(name), std::move(endpoint),
-            {workshop.services, &workshop.services->mailbox},
-            workshop.services->options.kill_grace, *this) {
-  link_.SetOffer(workshop_.registry->offer());
+      connection_(std::move(name), std::move(endpoint),
+                  {context.services, &context.services->mailbox},
+                  context.services->options.kill_grace, *this) {
+  connection_.SetOffer(context_.registry->offer());
 }
 
 MasterSession::~MasterSession() {
   // Withdrawn first, or they would start in the slots that the others leave.
-  for (const auto& [key, held] : cases_) held.attempt->Withdraw();
-  for (const auto& [key, held] : cases_) held.attempt->Abandon();
+  for (const auto& [key, held] : attempts_) held.attempt->Withdraw();
+  for (const auto& [key, held] : attempts_) held.attempt->Abandon();
 }
 
 v1::Hello MasterSession::Hello() const {
   v1::Hello hello;
-  hello.set_name(workshop_.services->options.name);
+  hello.set_name(context_.services->options.name);
   hello.set_instance(instance_);
-  for (const auto& [key, held] : cases_) SetKey(key, *hello.add_held());
+  for (const auto& [key, held] : attempts_) SetKey(key, *hello.add_held());
   for (const AttemptKey& key : interrupted_) SetKey(key, *hello.add_held());
   return hello;
 }
 
 v1::Credit MasterSession::Credit() const {
   v1::Credit credit;
-  credit.set_draining(departure_.begun());
-  if (departure_.begun()) return credit;
+  credit.set_draining(drain_.begun());
+  if (drain_.begun()) return credit;
   credit.set_degraded(!stuck_in_slots_.empty());
   credit.set_running(share_ + in_limbo_);
   credit.set_ahead(lookahead_.ahead());
-  credit.set_shared(share_ < workshop_.slots);
+  credit.set_shared(share_ < context_.slots);
   return credit;
 }
 
 SlotDemand MasterSession::DescribeDemand(bool contended) const {
   SlotDemand wanted{
       .demand = demand(),
-      .backlog = backlog_ && link_.connected() && !departure_.begun(),
-      .served = served_};
-  if (quick()) return wanted;
+      .backlog = backlog_ && connection_.connected() && !drain_.begun(),
+      .last_served = last_served_};
+  if (has_quick_jobs()) return wanted;
   wanted.fixed =
       !contended
           ? demand()
-          : static_cast<int>(std::ranges::count_if(cases_, [](auto& each) {
+          : static_cast<int>(std::ranges::count_if(attempts_, [](auto& each) {
               return each.second.start_reported && !each.second.in_limbo;
             }));
   return wanted;
 }
 
-void MasterSession::TakeShare(pool::TimePoint now, int share) {
+void MasterSession::SetShare(pool::TimePoint now, int share) {
   share_ = share;
   const int waiting = demand() - share;
   if (lookahead_.Update(now, share, waiting)) ReturnUnstarted(waiting);
 }
 
 pool::TimePoint MasterSession::next_deadline() const {
-  return std::min({lookahead_.next_update(), departure_.next_deadline(),
-                   link_.next_deadline(), output_queries_.next_deadline()});
+  return std::min({lookahead_.next_update(), drain_.next_deadline(),
+                   connection_.next_deadline(),
+                   output_queries_.next_deadline()});
 }
 
-void MasterSession::Leave(pool::TimePoint grace_ends) {
-  departure_.Begin(grace_ends);
+void MasterSession::BeginDrain(pool::TimePoint grace_ends) {
+  drain_.Begin(grace_ends);
   ReturnUnstarted();
 }
 
 void MasterSession::LoseLease() {
   ReturnUnstarted();
-  for (const auto& [key, held] : cases_) held.attempt->LoseLease();
+  for (const auto& [key, held] : attempts_) held.attempt->LoseLease();
 }
 
 void MasterSession::Receive(v1::MasterMessage& message) {
@@ -120,32 +121,32 @@ void MasterSession::Receive(v1::MasterMessage& message) {
   }
   for (v1::ClientUpdate& update : *message.mutable_client_updates()) {
     if (Attempt* attempt = Find(KeyOf(update)))
-      attempt->TakeClientUpdate(update);
+      attempt->ApplyClientUpdate(update);
   }
   for (const v1::Inspection& asked : message.inspections()) Inspect(asked);
 }
 
 Attempt* MasterSession::Find(const AttemptKey& key) const {
-  const auto found = cases_.find(key);
-  return found == cases_.end() ? nullptr : found->second.attempt.get();
+  const auto found = attempts_.find(key);
+  return found == attempts_.end() ? nullptr : found->second.attempt.get();
 }
 
 void MasterSession::Accept(v1::MasterMessage& message) {
-  const auto origin = std::make_shared<const Origin>(
-      Origin{workshop_.services, workshop_.registry, number_, link_.lease()});
-  served_ = ++workshop_.batches_taken;
-  const TaskRegistry* previous = workshop_.previous_registry.get();
+  const auto origin = std::make_shared<const Origin>(Origin{
+      context_.services, context_.registry, number_, connection_.lease()});
+  last_served_ = ++context_.batches_received;
+  const TaskRegistry* previous = context_.previous_registry.get();
   std::vector<std::shared_ptr<pool::Task>> tasks;
   tasks.reserve(message.assignments().size());
   for (v1::Assignment& assignment : *message.mutable_assignments()) {
     const AttemptKey key = KeyOf(assignment);
-    const auto [entry, is_new] = cases_.try_emplace(key);
+    const auto [entry, is_new] = attempts_.try_emplace(key);
     if (!is_new) continue;
-    if (departure_.begun() || !link_.in_lease() ||
+    if (drain_.begun() || !connection_.in_lease() ||
         (previous != nullptr && !origin->registry->Offers(assignment) &&
          previous->Offers(assignment))) {
-      cases_.erase(entry);
-      link_.Add(NewReport(key, v1::Report::RETURNED));
+      attempts_.erase(entry);
+      connection_.Add(NewReport(key, v1::Report::RETURNED));
       continue;
     }
     entry->second = {
@@ -153,26 +154,27 @@ void MasterSession::Accept(v1::MasterMessage& message) {
         .arrival = ++arrivals_};
     tasks.push_back(entry->second.attempt);
   }
-  if (workshop_.pool.TrySubmit(tasks) == pool::Admission::kAccepted) return;
+  if (context_.pool.TrySubmit(tasks) == pool::Admission::kAccepted) return;
   for (const auto& task : tasks) {
     const AttemptKey key = static_cast<const Attempt&>(*task).key();
-    cases_.erase(key);
-    link_.Add(NewReport(key, v1::Report::RETURNED));
+    attempts_.erase(key);
+    connection_.Add(NewReport(key, v1::Report::RETURNED));
   }
 }
 
 bool MasterSession::Return(const AttemptKey& key) {
-  const auto found = cases_.find(key);
-  if (found == cases_.end() || !found->second.attempt->Withdraw()) return false;
+  const auto found = attempts_.find(key);
+  if (found == attempts_.end() || !found->second.attempt->Withdraw())
+    return false;
   output_queries_.Forget(key);
-  cases_.erase(found);
-  link_.Add(NewReport(key, v1::Report::RETURNED));
+  attempts_.erase(found);
+  connection_.Add(NewReport(key, v1::Report::RETURNED));
   return true;
 }
 
 void MasterSession::ReturnUnstarted(int count) {
   std::vector<std::pair<uint64_t, AttemptKey>> queued;
-  for (const auto& [key, held] : cases_) {
+  for (const auto& [key, held] : attempts_) {
     if (!held.attempt->started()) queued.emplace_back(held.arrival, key);
   }
   std::ranges::sort(queued, std::greater());
@@ -183,7 +185,7 @@ void MasterSession::ReturnUnstarted(int count) {
 }
 
 void MasterSession::InterruptAll() {
-  for (const auto& [key, held] : cases_) held.attempt->Interrupt();
+  for (const auto& [key, held] : attempts_) held.attempt->Interrupt();
 }
 
 void MasterSession::Inspect(const v1::Inspection& inspection) {
@@ -194,32 +196,33 @@ void MasterSession::Inspect(const v1::Inspection& inspection) {
   }
   v1::Finding finding;
   finding.set_id(inspection.id());
-  const uint64_t connection = link_.connection();
+  const uint64_t channel_number = connection_.channel_number();
   if (inspection.job_id() == 0) {
-    *finding.mutable_worker() = workshop_.inspect(inspection);
-    return link_.Add(std::move(finding), connection);
+    *finding.mutable_worker() = context_.inspect(inspection);
+    return connection_.Add(std::move(finding), channel_number);
   }
-  const auto found = std::ranges::find_if(cases_, [&](const auto& entry) {
+  const auto found = std::ranges::find_if(attempts_, [&](const auto& entry) {
     const Attempt& attempt = *entry.second.attempt;
     return entry.first.first == JobId(inspection.job_id()) &&
            attempt.started() && !attempt.ended();
   });
-  if (found == cases_.end()) return link_.Add(std::move(finding), connection);
+  if (found == attempts_.end())
+    return connection_.Add(std::move(finding), channel_number);
   const std::shared_ptr<Attempt>& attempt = found->second.attempt;
-  workshop_.examiner.Examine(attempt, attempt->standing(),
-                             [this, life = std::weak_ptr(link_.life()), finding,
-                              connection](v1::Diagnosis diagnosis) mutable {
-                               if (life.expired()) return;
-                               *finding.mutable_diagnosis() =
-                                   std::move(diagnosis);
-                               link_.Add(std::move(finding), connection);
-                             });
+  context_.diagnosis_runner.Diagnose(
+      attempt, attempt->stuck_state(),
+      [this, lifetime = std::weak_ptr(connection_.lifetime()), finding,
+       channel_number](v1::Diagnosis diagnosis) mutable {
+        if (lifetime.expired()) return;
+        *finding.mutable_diagnosis() = std::move(diagnosis);
+        connection_.Add(std::move(finding), channel_number);
+      });
 }
 
 void MasterSession::Update(const AttemptKey& key) {
-  const auto found = cases_.find(key);
-  if (found == cases_.end()) return;
-  Case& held = found->second;
+  const auto found = attempts_.find(key);
+  if (found == attempts_.end()) return;
+  HeldAttempt& held = found->second;
   Attempt& attempt = *held.attempt;
   // Read first: once it has ended, nothing below can grow.
   const bool ended = attempt.ended();
@@ -228,51 +231,52 @@ void MasterSession::Update(const AttemptKey& key) {
   if (!held.awaits_credit && attempt.output() != nullptr &&
       attempt.output()->has_due()) {
     held.awaits_credit = true;
-    writers_.push_back(key);
+    output_queue_.push_back(key);
   }
   if (!ended || held.awaits_credit) ReportStart(held);
-  ReportVerdicts(held);
+  ReportStuckChanges(held);
   output_queries_.Update(key);
   for (v1::AttachmentNotice& notice : attempt.TakeNotices())
-    link_.Add(std::move(notice));
+    connection_.Add(std::move(notice));
   if (!ended && attempt.TakeProgressDue()) {
     auto report = NewReport(key, v1::Report::PROGRESS);
     *report->mutable_progress() = *attempt.progress();
-    link_.Add(std::move(report));
+    connection_.Add(std::move(report));
   }
-  if (ended && !held.awaits_credit && !held.examining) Close(found);
+  if (ended && !held.awaits_credit && !held.diagnosing) FinishAttempt(found);
 }
 
-void MasterSession::ReportStart(Case& held) {
+void MasterSession::ReportStart(HeldAttempt& held) {
   if (std::exchange(held.start_reported, true)) return;
-  link_.Add(NewReport(held.attempt->key(), v1::Report::STARTED));
+  connection_.Add(NewReport(held.attempt->key(), v1::Report::STARTED));
 }
 
-void MasterSession::ReportVerdicts(Case& held) {
-  while (!held.examining) {
-    const std::optional<Attempt::Verdict> verdict = held.attempt->TakeVerdict();
-    if (!verdict) return;
+void MasterSession::ReportStuckChanges(HeldAttempt& held) {
+  while (!held.diagnosing) {
+    const std::optional<Attempt::StuckChange> next =
+        held.attempt->TakeStuckChange();
+    if (!next) return;
     ReportStart(held);
     const AttemptKey key = held.attempt->key();
-    if (verdict->change == pool::Change::kDetached) {
+    if (next->change == pool::Change::kDetached) {
       EnterLimbo(held);
-    } else if (verdict->change == pool::Change::kMoving) {
+    } else if (next->change == pool::Change::kMoving) {
       stuck_in_slots_.erase(key);
       if (std::exchange(held.stuck, false))
-        link_.Add(NewReport(key, v1::Report::MOVING));
-    } else if (!verdict->standing.stuck()) {
+        connection_.Add(NewReport(key, v1::Report::MOVING));
+    } else if (!next->stuck_state.stuck()) {
       // It only yields its slot.
-      if (verdict->detached) EnterLimbo(held);
-    } else if (verdict->standing.cause == v1::Diagnosis::UNSTOPPABLE &&
+      if (next->detached) EnterLimbo(held);
+    } else if (next->stuck_state.cause == v1::Diagnosis::UNSTOPPABLE &&
                held.attempt->interrupted()) {
       held.stuck = true;  // Unreported: a drain must not fail the job.
     } else {
-      held.examining = true;
-      workshop_.examiner.Examine(
-          held.attempt, verdict->standing,
-          [this, life = std::weak_ptr(link_.life()), key,
-           detached = verdict->detached](v1::Diagnosis diagnosis) {
-            if (!life.expired())
+      held.diagnosing = true;
+      context_.diagnosis_runner.Diagnose(
+          held.attempt, next->stuck_state,
+          [this, lifetime = std::weak_ptr(connection_.lifetime()), key,
+           detached = next->detached](v1::Diagnosis diagnosis) {
+            if (!lifetime.expired())
               ReportStuck(key, detached, std::move(diagnosis));
           });
     }
@@ -285,21 +289,21 @@ void MasterSession::ReportStuck(const AttemptKey& key, bool detached,
                                 v1::Diagnosis diagnosis) {
   auto report = NewReport(key, v1::Report::STUCK);
   *report->mutable_diagnosis() = std::move(diagnosis);
-  link_.Add(std::move(report));
-  Case& held = cases_.at(key);
-  held.examining = false;
+  connection_.Add(std::move(report));
+  HeldAttempt& held = attempts_.at(key);
+  held.diagnosing = false;
   held.stuck = true;
   if (!held.in_limbo) stuck_in_slots_.insert(key);
   if (detached) EnterLimbo(held);
   Update(key);
 }
 
-void MasterSession::EnterLimbo(Case& held) {
+void MasterSession::EnterLimbo(HeldAttempt& held) {
   if (!std::exchange(held.in_limbo, true)) ++in_limbo_;
   stuck_in_slots_.erase(held.attempt->key());
 }
 
-void MasterSession::Close(Cases::iterator found) {
+void MasterSession::FinishAttempt(HeldAttempts::iterator found) {
   Attempt& attempt = *found->second.attempt;
   if (!attempt.interrupted()) {
     auto report = NewReport(found->first, v1::Report::ENDED);
@@ -307,7 +311,7 @@ void MasterSession::Close(Cases::iterator found) {
     *report->mutable_result()->mutable_run_time() =
         ToProto(std::chrono::ceil<Duration>(attempt.run_time()));
     report->set_stopped(attempt.stopped_by_master());
-    link_.Add(std::move(report));
+    connection_.Add(std::move(report));
   } else {
     interrupted_.push_back(found->first);
   }
@@ -315,28 +319,28 @@ void MasterSession::Close(Cases::iterator found) {
   if (found->second.in_limbo) --in_limbo_;
   stuck_in_slots_.erase(found->first);
   output_queries_.Forget(found->first);
-  cases_.erase(found);
+  attempts_.erase(found);
 }
 
 void MasterSession::SendOutput(pool::TimePoint now) {
   output_queries_.AnswerOverdue(now);
-  while (!writers_.empty() && link_.output_room() > 0) {
-    const AttemptKey key = writers_.front();
-    writers_.pop_front();
-    Case& held = cases_.at(key);
-    if (auto chunk = held.attempt->output()->Take(link_.output_room())) {
+  while (!output_queue_.empty() && connection_.output_room() > 0) {
+    const AttemptKey key = output_queue_.front();
+    output_queue_.pop_front();
+    HeldAttempt& held = attempts_.at(key);
+    if (auto chunk = held.attempt->output()->Take(connection_.output_room())) {
       SetKey(key, *chunk);
-      link_.Add(*std::move(chunk));
+      connection_.Add(*std::move(chunk));
     }
     held.awaits_credit = false;
     Update(key);
   }
 }
 
-bool MasterSession::settled() const {
-  return std::ranges::all_of(cases_, [](const auto& entry) {
-    const Case& held = entry.second;
-    return held.stuck && !held.examining && !held.attempt->ended();
+bool MasterSession::OnlyStuckAttemptsLeft() const {
+  return std::ranges::all_of(attempts_, [](const auto& entry) {
+    const HeldAttempt& held = entry.second;
+    return held.stuck && !held.diagnosing && !held.attempt->ended();
   });
 }
 

@@ -27,12 +27,12 @@ struct WorkerContext {
   pool::Pool& pool;
   // Obeys the inspection's order, if it has one, and describes the worker.
   std::function<v1::Worker(const v1::Inspection&)> inspect;
-  DiagnosisRunner examiner;
+  DiagnosisRunner diagnosis_runner;
   std::shared_ptr<const TaskRegistry> registry;
   // A master may send what this offered until it has heard of the change.
   std::shared_ptr<const TaskRegistry> previous_registry;
   int slots = 0;
-  uint64_t batches_taken = 0;
+  uint64_t batches_received = 0;
 };
 
 // The attempts that one master has given this worker, each from its assignment
@@ -42,7 +42,7 @@ class MasterSession final : private MasterConnection::Owner {
  public:
   // `number` is what its attempts give as their master().
   MasterSession(size_t number, std::string name,
-                std::shared_ptr<Endpoint> endpoint, WorkerContext& workshop);
+                std::shared_ptr<Endpoint> endpoint, WorkerContext& context);
   // Abandons its attempts and closes the channel.
   ~MasterSession();
 
@@ -58,40 +58,40 @@ class MasterSession final : private MasterConnection::Owner {
   // those that have started can be said to have one.
   SlotDemand DescribeDemand(bool contended) const;
   // Takes its share of the slots, and returns what has waited too long for it.
-  void TakeShare(pool::TimePoint now, int share);
+  void SetShare(pool::TimePoint now, int share);
 
   // Returns what has not started and takes no more; see SessionDrain.
-  void Leave(pool::TimePoint grace_ends);
-  SessionDrain& departure() { return departure_; }
+  void BeginDrain(pool::TimePoint grace_ends);
+  SessionDrain& drain() { return drain_; }
 
   // Stops every attempt so that it is not reported and runs again.
   void InterruptAll();
 
   // The attempts that have a slot or need one.
-  int demand() const { return static_cast<int>(cases_.size()) - in_limbo_; }
+  int demand() const { return static_cast<int>(attempts_.size()) - in_limbo_; }
   // Its attempts end so fast that it is sent work ahead.
-  bool quick() const { return lookahead_.ahead() > 0; }
+  bool has_quick_jobs() const { return lookahead_.ahead() > 0; }
   pool::TimePoint next_deadline() const;
   // Whether all that is left is stuck, with nothing more to be said of it.
-  bool settled() const;
-  MasterConnection& link() { return link_; }
+  bool OnlyStuckAttemptsLeft() const;
+  MasterConnection& connection() { return connection_; }
 
  private:
-  struct Case {
+  struct HeldAttempt {
     std::shared_ptr<Attempt> attempt;
     uint64_t arrival = 0;
     bool start_reported = false;
-    bool examining = false;  // Its STUCK and all later reports are held back.
+    bool diagnosing = false;  // Its STUCK and all later reports are held back.
     bool stuck = false;
     bool in_limbo = false;
-    bool awaits_credit = false;  // It is in writers_.
+    bool awaits_credit = false;  // It is in output_queue_.
   };
   struct KeyHash {
     size_t operator()(const AttemptKey& key) const {
       return RunHash()(key.first);
     }
   };
-  using Cases = absl::flat_hash_map<AttemptKey, Case, KeyHash>;
+  using HeldAttempts = absl::flat_hash_map<AttemptKey, HeldAttempt, KeyHash>;
 
   v1::Hello Hello() const override;
   v1::Credit Credit() const override;
@@ -106,31 +106,32 @@ class MasterSession final : private MasterConnection::Owner {
   bool Return(const AttemptKey& key);
   // Up to `count`, the newest first.
   void ReturnUnstarted(int count = std::numeric_limits<int>::max());
-  void ReportStart(Case& held);
-  void ReportVerdicts(Case& held);
+  void ReportStart(HeldAttempt& held);
+  void ReportStuckChanges(HeldAttempt& held);
   void ReportStuck(const AttemptKey& key, bool detached,
                    v1::Diagnosis diagnosis);
-  void EnterLimbo(Case& held);
-  void Close(Cases::iterator found);
+  void EnterLimbo(HeldAttempt& held);
+  void FinishAttempt(HeldAttempts::iterator found);
 
   const size_t number_;
-  WorkerContext& workshop_;
+  WorkerContext& context_;
   // Its own, so that a master that is reached by two names sees two workers and
   // not one that keeps reconnecting.
   const std::string instance_;
   Lookahead lookahead_;
-  SessionDrain departure_;
+  SessionDrain drain_;
   int share_ = 0;
   bool backlog_ = false;
-  uint64_t served_ = 0;
-  Cases cases_;
+  uint64_t last_served_ = 0;
+  HeldAttempts attempts_;
   uint64_t arrivals_ = 0;
   int in_limbo_ = 0;
   std::set<AttemptKey> stuck_in_slots_;  // Limbo had no room for them.
-  std::deque<AttemptKey> writers_;  // They take turns at the output credit.
+  std::deque<AttemptKey>
+      output_queue_;  // They take turns at the output credit.
   std::vector<AttemptKey> interrupted_;  // Ended, and held until the goodbye.
-  MasterConnection link_;
-  OutputQueries output_queries_{link_};
+  MasterConnection connection_;
+  OutputQueries output_queries_{connection_};
 };
 
 }  // namespace drover::worker

@@ -10,8 +10,9 @@ namespace drover::worker {
 void OutputQueries::Ask(const v1::Inspection& inspection,
                         const Attempt* attempt) {
   const std::chrono::milliseconds wait(inspection.read_output().wait_ms());
-  Query query{inspection.id(), link_.connection(), inspection.read_output(),
-              attempt, std::chrono::steady_clock::now() + wait};
+  Query query{inspection.id(), connection_.channel_number(),
+              inspection.read_output(), attempt,
+              std::chrono::steady_clock::now() + wait};
   if (Answer(query, /*may_wait=*/wait.count() > 0)) return;
   next_deadline_ = std::min(next_deadline_, query.deadline);
   waiting_.emplace(attempt->key(), std::move(query));
@@ -28,7 +29,7 @@ bool OutputQueries::Answer(const Query& query, bool may_wait) {
     if (!answer && may_wait) return false;
     *finding.mutable_output() = std::move(answer).value_or(v1::OutputAnswer());
   }
-  link_.Add(std::move(finding), query.connection);
+  connection_.Add(std::move(finding), query.channel_number);
   return true;
 }
 

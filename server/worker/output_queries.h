@@ -14,7 +14,8 @@ namespace drover::worker {
 // alone.
 class OutputQueries {
  public:
-  explicit OutputQueries(MasterConnection& link) : link_(link) {}
+  explicit OutputQueries(MasterConnection& connection)
+      : connection_(connection) {}
 
   // `attempt` is null if it is not held here. It must live until it is
   // forgotten.
@@ -30,7 +31,7 @@ class OutputQueries {
  private:
   struct Query {
     uint64_t id = 0;
-    uint64_t connection = 0;
+    uint64_t channel_number = 0;
     v1::OutputQuery asked;
     // Null if the attempt is not here.
     const Attempt* attempt = nullptr;
@@ -40,7 +41,7 @@ class OutputQueries {
   // False if it may wait, and must.
   bool Answer(const Query& query, bool may_wait);
 
-  MasterConnection& link_;
+  MasterConnection& connection_;
   std::multimap<AttemptKey, Query> waiting_;
   // No later than that of any query.
   pool::TimePoint next_deadline_ = pool::TimePoint::max();

@@ -48,25 +48,28 @@ OutputSpool::OutputSpool(const OutputLimit& limit, bool has_reader)
       head_pause_(kFirstHeadPause),
       tail_pause_(kFirstTailPause) {}
 
-Hold OutputSpool::HoldOn(const StreamState& stream, int64_t window) const {
+Blocker OutputSpool::FindBlocker(const StreamState& stream,
+                                 int64_t window) const {
   // The head of the file is never overwritten.
   const int64_t head = stream.file.head_bytes();
   const auto is_far_behind = [&](int64_t offset) {
     return stream.file.size() - std::max(offset, head) >= window;
   };
-  if (discarding_) return Hold::kNone;
-  if (has_reader_ && is_far_behind(stream.acknowledged)) return Hold::kReader;
+  if (discarding_) return Blocker::kNone;
+  if (has_reader_ && is_far_behind(stream.acknowledged))
+    return Blocker::kReader;
   if (std::max(stream.sent, head) < limit_.head_bytes &&
       is_far_behind(stream.sent)) {
-    return Hold::kServer;
+    return Blocker::kServer;
   }
-  return Hold::kNone;
+  return Blocker::kNone;
 }
 
 bool OutputSpool::Write(process::Stream stream, std::string_view bytes) {
   std::unique_lock lock(mutex_);
   StreamState& state = streams_.at(static_cast<size_t>(stream));
-  while ((hold_ = HoldOn(state, window_)) != Hold::kNone) room_.wait(lock);
+  while ((blocker_ = FindBlocker(state, window_)) != Blocker::kNone)
+    room_.wait(lock);
   if (stream == process::Stream::kStderr) AddMark();
   state.file.Append(bytes);
   const int64_t unsent =
@@ -227,7 +230,7 @@ std::optional<v1::OutputAnswer> OutputSpool::Read(const v1::OutputQuery& query,
 bool OutputSpool::needs_reader() const {
   const std::lock_guard lock(mutex_);
   return std::ranges::any_of(streams_, [this](const StreamState& stream) {
-    return HoldOn(stream, kWindowBytes / 2) == Hold::kReader;
+    return FindBlocker(stream, kWindowBytes / 2) == Blocker::kReader;
   });
 }
 

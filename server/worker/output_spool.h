@@ -63,7 +63,7 @@ class OutputSpool {
   void Discard();
 
   // What a writer is waiting for, if any is. Lock-free.
-  Hold hold() const { return hold_; }
+  Blocker blocker() const { return blocker_; }
   int64_t written(process::Stream stream) const;
   std::string LastBytes(process::Stream stream) const;
 
@@ -95,7 +95,7 @@ class OutputSpool {
   using Marks = google::protobuf::RepeatedPtrField<v1::OrderMark>;
 
   // These need mutex_.
-  Hold HoldOn(const StreamState& stream, int64_t window) const;
+  Blocker FindBlocker(const StreamState& stream, int64_t window) const;
   Range Due(const StreamState& stream) const;
   bool HasDue() const;
   bool HasUnsentHead() const;
@@ -108,7 +108,7 @@ class OutputSpool {
   void SetWindow(int64_t bytes);
 
   const OutputLimit limit_;
-  std::atomic<Hold> hold_{Hold::kNone};
+  std::atomic<Blocker> blocker_{Blocker::kNone};
   mutable std::mutex mutex_;
   std::condition_variable room_;
   // All guarded by mutex_.

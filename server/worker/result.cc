@@ -17,15 +17,15 @@ namespace drover::worker {
 
 namespace {
 
-void SetLeftovers(const process::CommandResult& outcome, v1::Result& result) {
-  const auto& leftovers = outcome.killed_leftovers;
+void SetLeftovers(const process::CommandResult& command, v1::Result& result) {
+  const auto& leftovers = command.killed_leftovers;
   const int64_t unnamed = std::ssize(leftovers) - kMaxNamedLeftovers;
   for (const auto& [pid, name] :
        leftovers | std::views::take(kMaxNamedLeftovers))
     result.add_killed_leftovers(
         absl::StrCat(Printable(name), " (pid ", pid, ")"));
   if (unnamed > 0) result.add_killed_leftovers(absl::StrCat(unnamed, " more"));
-  if (!outcome.leftovers_were_working || result.has_failure()) return;
+  if (!command.leftovers_were_working || result.has_failure()) return;
   SetFailure(v1::Failure::LEFTOVER_KILLED,
              absl::StrCat("processes that it left behind were still working "
                           "when they were killed: ",
@@ -40,21 +40,22 @@ void SetLeaseLost(v1::Result& result) {
   SetFailure(v1::Failure::WORKER_LOST, "the worker's lease ran out", result);
 }
 
-void SetOutcome(const process::CommandResult& outcome, v1::Result& result) {
+void SetCommandResult(const process::CommandResult& command,
+                      v1::Result& result) {
   using Kind = process::CommandResult::Kind;
-  switch (outcome.kind) {
+  switch (command.kind) {
     case Kind::kExited:
-      result.set_exit_code(outcome.exit_code);
-      if (outcome.exit_code != 0) {
+      result.set_exit_code(command.exit_code);
+      if (command.exit_code != 0) {
         SetFailure(v1::Failure::EXIT_CODE,
-                   absl::StrCat("exited with status ", outcome.exit_code),
+                   absl::StrCat("exited with status ", command.exit_code),
                    result);
       }
       break;
     case Kind::kSignalled: {
-      result.set_signal(outcome.signal);
-      std::string message = absl::StrCat("killed by signal ", outcome.signal);
-      if (const char* name = sigabbrev_np(outcome.signal)) {
+      result.set_signal(command.signal);
+      std::string message = absl::StrCat("killed by signal ", command.signal);
+      if (const char* name = sigabbrev_np(command.signal)) {
         absl::StrAppend(&message, " (SIG", name, ")");
       }
       SetFailure(v1::Failure::SIGNAL, message, result);
@@ -62,20 +63,21 @@ void SetOutcome(const process::CommandResult& outcome, v1::Result& result) {
     }
     case Kind::kHelperLost:
       result.set_signal(SIGKILL);
-      SetFailure(v1::Failure::SIGNAL, outcome.error, result);
+      SetFailure(v1::Failure::SIGNAL, command.error, result);
       break;
     case Kind::kLeaseRanOut:
       return SetLeaseLost(result);
     case Kind::kSpawnError:
-      SetFailure(v1::Failure::SPAWN_ERROR, outcome.error, result);
+      SetFailure(v1::Failure::SPAWN_ERROR, command.error, result);
       return;
   }
-  SetLeftovers(outcome, result);
-  *result.mutable_cpu_time() = ToProto(outcome.cpu_time);
-  result.set_peak_memory_bytes(static_cast<int64_t>(outcome.peak_memory_bytes));
+  SetLeftovers(command, result);
+  *result.mutable_cpu_time() = ToProto(command.cpu_time);
+  result.set_peak_memory_bytes(static_cast<int64_t>(command.peak_memory_bytes));
 }
 
-void SetReturned(absl::StatusOr<std::string> returned, v1::Result& result) {
+void SetHandlerResult(absl::StatusOr<std::string> returned,
+                      v1::Result& result) {
   if (!returned.ok()) {
     const absl::Status& status = returned.status();
     SetFailure(v1::Failure::HANDLER_ERROR,

@@ -14,10 +14,11 @@ namespace drover::worker {
 // The master counts such an end as an interruption, not as the job's failure.
 void SetLeaseLost(v1::Result& result);
 
-void SetOutcome(const process::CommandResult& outcome, v1::Result& result);
+void SetCommandResult(const process::CommandResult& command,
+                      v1::Result& result);
 
 // From what a handler returned.
-void SetReturned(absl::StatusOr<std::string> returned, v1::Result& result);
+void SetHandlerResult(absl::StatusOr<std::string> returned, v1::Result& result);
 
 // What a thrown object says of itself.
 std::string DescribeException(const std::exception_ptr& error);

@@ -14,27 +14,30 @@ void SessionDrain::Begin(pool::TimePoint grace_ends) {
 }
 
 void SessionDrain::Advance(pool::TimePoint now, const WorkerOptions& options,
-                           MasterSession& caseload) {
+                           MasterSession& session) {
   // Beyond `kill_grace`, how long it waits for what it has stopped.
-  constexpr std::chrono::seconds kTimeToDie{3};
-  constexpr std::chrono::milliseconds kBetweenLooks{100};
-  const auto settled = [&] { return now >= stage_ends_ || caseload.settled(); };
+  constexpr std::chrono::seconds kExitTime{3};
+  constexpr std::chrono::milliseconds kPollInterval{100};
+  const auto settled = [&] {
+    return now >= stage_ends_ || session.OnlyStuckAttemptsLeft();
+  };
   if (stage_ == Stage::kGrace && settled()) {
-    caseload.InterruptAll();
+    session.InterruptAll();
     stage_ = Stage::kStopping;
-    stage_ends_ = now + options.kill_grace + kTimeToDie;
+    stage_ends_ = now + options.kill_grace + kExitTime;
   }
   if (stage_ == Stage::kStopping && settled()) {
-    caseload.link().SayGoodbye();
-    stage_ = Stage::kParting;
+    session.connection().SayGoodbye();
+    stage_ = Stage::kAwaitingAck;
     stage_ends_ = now + options.goodbye_wait;
   }
-  if (stage_ == Stage::kParting && now >= stage_ends_ && now < grace_ends_ &&
-      caseload.link().in_lease() && caseload.link().owes_reports()) {
-    stage_ends_ = std::min(grace_ends_, now + kBetweenLooks);
+  if (stage_ == Stage::kAwaitingAck && now >= stage_ends_ &&
+      now < grace_ends_ && session.connection().in_lease() &&
+      session.connection().has_unacknowledged_reports()) {
+    stage_ends_ = std::min(grace_ends_, now + kPollInterval);
   }
-  if (stage_ == Stage::kParting &&
-      (caseload.link().parted() || now >= stage_ends_)) {
+  if (stage_ == Stage::kAwaitingAck &&
+      (session.connection().goodbye_acknowledged() || now >= stage_ends_)) {
     stage_ = Stage::kOver;
     stage_ends_ = pool::TimePoint::max();
   }

@@ -16,7 +16,7 @@ class SessionDrain {
   // Begins it, or brings the end of its grace forward.
   void Begin(pool::TimePoint grace_ends);
   void Advance(pool::TimePoint now, const WorkerOptions& options,
-               MasterSession& caseload);
+               MasterSession& session);
 
   bool begun() const { return stage_ != Stage::kServing; }
   // The goodbye has been acknowledged, or given up on.
@@ -24,7 +24,7 @@ class SessionDrain {
   pool::TimePoint next_deadline() const { return stage_ends_; }
 
  private:
-  enum class Stage { kServing, kGrace, kStopping, kParting, kOver };
+  enum class Stage { kServing, kGrace, kStopping, kAwaitingAck, kOver };
 
   Stage stage_ = Stage::kServing;
   pool::TimePoint stage_ends_ = pool::TimePoint::max();

@@ -14,16 +14,17 @@ void ShareSlots(int slots, std::span<SlotDemand> demands) {
   for (SlotDemand& wanted : demands)
     left -= wanted.share = std::min(wanted.fixed, left);
   for (; left > 0; --left) {
-    SlotDemand* poorest = nullptr;
+    SlotDemand* neediest = nullptr;
     for (SlotDemand& wanted : demands) {
       if (!wanted.backlog && wanted.share >= wanted.demand) continue;
-      if (poorest == nullptr || std::tie(wanted.share, wanted.served) <
-                                    std::tie(poorest->share, poorest->served)) {
-        poorest = &wanted;
+      if (neediest == nullptr ||
+          std::tie(wanted.share, wanted.last_served) <
+              std::tie(neediest->share, neediest->last_served)) {
+        neediest = &wanted;
       }
     }
-    if (poorest == nullptr) break;
-    ++poorest->share;
+    if (neediest == nullptr) break;
+    ++neediest->share;
   }
   for (SlotDemand& wanted : demands) wanted.share += left;
 }

@@ -14,7 +14,7 @@ struct SlotDemand {
   // It has jobs waiting that it could send.
   bool backlog = false;
   // Rises whenever any master sends work; this is as of its own last time.
-  uint64_t served = 0;
+  uint64_t last_served = 0;
 
   // The answer: how many slots it may count as its own.
   int share = 0;

@@ -29,7 +29,7 @@ SpoolFile::~SpoolFile() {
   if (mapping_ != nullptr) munmap(mapping_, RoundedUp(capacity()));
 }
 
-int64_t SpoolFile::PlaceOf(int64_t offset) const {
+int64_t SpoolFile::PositionOf(int64_t offset) const {
   return offset < head_bytes_
              ? offset
              : head_bytes_ + (offset - head_bytes_) % kRingBytes;
@@ -74,9 +74,9 @@ void SpoolFile::Append(std::string_view bytes) {
     std::string().swap(small_);
   }
   while (!bytes.empty()) {
-    const int64_t place = PlaceOf(size_);
-    const size_t count = std::min<size_t>(bytes.size(), capacity() - place);
-    std::memcpy(mapping_ + place, bytes.data(), count);
+    const int64_t position = PositionOf(size_);
+    const size_t count = std::min<size_t>(bytes.size(), capacity() - position);
+    std::memcpy(mapping_ + position, bytes.data(), count);
     bytes.remove_prefix(count);
     size_ += static_cast<int64_t>(count);
   }
@@ -95,9 +95,9 @@ std::string SpoolFile::Read(int64_t offset, int64_t until) const {
   std::string bytes;
   bytes.reserve(until - offset);
   while (offset < until) {
-    const int64_t place = PlaceOf(offset);
-    const int64_t count = std::min(until - offset, capacity() - place);
-    bytes.append(mapping_ + place, count);
+    const int64_t position = PositionOf(offset);
+    const int64_t count = std::min(until - offset, capacity() - position);
+    bytes.append(mapping_ + position, count);
     offset += count;
   }
   return bytes;

@@ -41,7 +41,7 @@ class SpoolFile {
 
  private:
   int64_t capacity() const { return head_bytes_ + kRingBytes; }
-  int64_t PlaceOf(int64_t offset) const;
+  int64_t PositionOf(int64_t offset) const;
   // Makes the first `bytes` of the mapping safe to write.
   void Reserve(int64_t bytes);
 

@@ -13,7 +13,7 @@ using Duration = StuckRule::Duration;
 // that its answer is in when the threshold comes.
 constexpr Duration kConfirmationLead = 25ms;
 // A stall is declared without its sample if that has hung for this long.
-constexpr Duration kSamplePatience = 2s;
+constexpr Duration kSampleTimeout = 2s;
 constexpr Duration kYieldSlotAfter = 5s;
 
 // Progress is dated by the sample that saw it, so detection is late by one
@@ -25,25 +25,25 @@ Duration SampleInterval(Duration threshold) {
 
 }  // namespace
 
-StuckRule::Ruling StuckRule::Judge(const Observation& seen) {
+StuckRule::Decision StuckRule::Evaluate(const Observation& seen) {
   const Duration now = seen.running_for;
   if (seen.made_progress) sampling_ = false;
-  const bool held = seen.hold != Hold::kNone;
-  const Duration since_last = now - std::exchange(judged_at_, now);
-  (held ? held_at_ : free_at_) = now;
-  if (held) held_for_ += since_last;
-  progressed_at_ = held || seen.made_progress.value_or(false)
+  const bool blocked = seen.blocker != Blocker::kNone;
+  const Duration since_last = now - std::exchange(evaluated_at_, now);
+  (blocked ? blocked_at_ : unblocked_at_) = now;
+  if (blocked) blocked_for_ += since_last;
+  progressed_at_ = blocked || seen.made_progress.value_or(false)
                        ? now
                        : std::max(progressed_at_, now - seen.silent_for);
   if (seen.stopping && !stopped_at_) stopped_at_ = now;
 
   if (stopped_at_) {
     // Dying is not progress: what was stuck stays so until it has ended.
-    if (now - std::max(*stopped_at_, held_at_) > limits_.stop_within) {
+    if (now - std::max(*stopped_at_, blocked_at_) > limits_.stop_within) {
       cause_ = v1::Diagnosis::UNSTOPPABLE;
     }
   } else if (limits_.stuck_after > 0s &&
-             now - held_for_ >= limits_.stuck_after) {
+             now - blocked_for_ >= limits_.stuck_after) {
     cause_ = v1::Diagnosis::OVERDUE;
   } else {
     cause_ = Stalled(now) ? v1::Diagnosis::STALLED
@@ -55,22 +55,23 @@ StuckRule::Ruling StuckRule::Judge(const Observation& seen) {
     sampling_ = true;
     sampled_at_ = now;
   }
-  return {.standing = {.cause = cause_,
-                       .running_for = now,
-                       .quiet_for = now - progressed_at_,
-                       .stopping_for = now - stopped_at_.value_or(now),
-                       .hold = seen.hold},
+  return {.stuck_state = {.cause = cause_,
+                          .running_for = now,
+                          .quiet_for = now - progressed_at_,
+                          .stopping_for = now - stopped_at_.value_or(now),
+                          .blocker = seen.blocker},
           .take_sample = take_sample,
-          .yields_slot =
-              held && seen.hold != Hold::kServer && !stopped_at_ &&
-              std::min(now - free_at_, seen.silent_for) >= kYieldSlotAfter};
+          .yields_slot = blocked && seen.blocker != Blocker::kServer &&
+                         !stopped_at_ &&
+                         std::min(now - unblocked_at_, seen.silent_for) >=
+                             kYieldSlotAfter};
 }
 
 bool StuckRule::Stalled(Duration now) const {
   const Duration threshold = progressed_at_ + limits_.stall_after;
   if (limits_.stall_after == 0s || now < threshold) return false;
   if (cause_ == v1::Diagnosis::STALLED) return true;
-  if (sampling_) return now - sampled_at_ >= kSamplePatience;
+  if (sampling_) return now - sampled_at_ >= kSampleTimeout;
   return sampled_at_ > progressed_at_ &&
          sampled_at_ >= threshold - kConfirmationLead;
 }

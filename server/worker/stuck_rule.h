@@ -9,7 +9,7 @@
 namespace drover::worker {
 
 // What keeps a command from going on through no fault of its own.
-enum class Hold {
+enum class Blocker {
   kNone,
   // Its attached client has not read its output, has not yet supplied its
   // input, or is suspended.
@@ -36,26 +36,26 @@ class StuckRule {
   struct Observation {
     Duration running_for{};
     Duration silent_for{};  // Since its last output or heartbeat.
-    Hold hold = Hold::kNone;
+    Blocker blocker = Blocker::kNone;
     bool stopping = false;
     // The answer to the last request for a sample, given once.
     std::optional<bool> made_progress;
   };
 
   // How things stand.
-  struct Standing {
+  struct State {
     // CAUSE_UNSPECIFIED: it is not stuck.
     v1::Diagnosis::Cause cause = v1::Diagnosis::CAUSE_UNSPECIFIED;
     Duration running_for{};
     Duration quiet_for{};
     Duration stopping_for{};
-    Hold hold = Hold::kNone;
+    Blocker blocker = Blocker::kNone;
 
     bool stuck() const { return cause != v1::Diagnosis::CAUSE_UNSPECIFIED; }
   };
 
-  struct Ruling {
-    Standing standing;
+  struct Decision {
+    State stuck_state;
     bool take_sample = false;  // Never while one is unanswered.
     // Its client has held it up for so long that another job should have its
     // slot. That job may be the very reader that it waits for.
@@ -64,7 +64,7 @@ class StuckRule {
 
   explicit StuckRule(const Limits& limits) : limits_(limits) {}
 
-  Ruling Judge(const Observation& seen);
+  Decision Evaluate(const Observation& seen);
 
  private:
   bool Stalled(Duration now) const;
@@ -73,11 +73,11 @@ class StuckRule {
   const Limits limits_;
   v1::Diagnosis::Cause cause_ = v1::Diagnosis::CAUSE_UNSPECIFIED;
   Duration progressed_at_{};
-  Duration judged_at_{};
+  Duration evaluated_at_{};
   // When it was last held up and last not, and for how long in all.
-  Duration held_at_{};
-  Duration free_at_{};
-  Duration held_for_{};
+  Duration blocked_at_{};
+  Duration unblocked_at_{};
+  Duration blocked_for_{};
   Duration sampled_at_{};
   bool sampling_ = false;
   std::optional<Duration> stopped_at_;

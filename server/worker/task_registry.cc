@@ -18,11 +18,11 @@ constexpr size_t kMaxActivityBytes = 200;
 using Environment = std::map<std::string_view, std::string_view>;
 using Words = google::protobuf::RepeatedPtrField<std::string>;
 
-const Words& Either(const Words& raw, const Words& text) {
+const Words& RawOrText(const Words& raw, const Words& text) {
   return raw.empty() ? text : raw;
 }
 
-const std::string& Either(const std::string& raw, const std::string& text) {
+const std::string& RawOrText(const std::string& raw, const std::string& text) {
   return raw.empty() ? text : raw;
 }
 
@@ -46,12 +46,12 @@ process::ProcessSettings SettingsOf(const v1::Command& command) {
 
 absl::Status Apply(const v1::Command& from, process::Command& command,
                    Environment& env) {
-  const Words& argv = Either(from.raw_argv(), from.argv());
+  const Words& argv = RawOrText(from.raw_argv(), from.argv());
   command.argv.assign(argv.begin(), argv.end());
-  command.cwd = Either(from.raw_cwd(), from.cwd());
+  command.cwd = RawOrText(from.raw_cwd(), from.cwd());
   command.prefer_bash = from.prefer_bash();
-  command.stdout_file = Either(from.raw_stdout_file(), from.stdout_file());
-  command.stderr_file = Either(from.raw_stderr_file(), from.stderr_file());
+  command.stdout_file = RawOrText(from.raw_stdout_file(), from.stdout_file());
+  command.stderr_file = RawOrText(from.raw_stderr_file(), from.stderr_file());
   command.settings = SettingsOf(from);
   command.stdin_bytes = from.stdin();
   if (from.replace_env()) env.clear();
@@ -83,7 +83,7 @@ absl::Status Apply(const TaskTemplate& from, const v1::Task& task,
 }  // namespace
 
 std::vector<std::string> ArgsOf(const v1::Task& task) {
-  const Words& args = Either(task.raw_args(), task.args());
+  const Words& args = RawOrText(task.raw_args(), task.args());
   return {args.begin(), args.end()};
 }
 
@@ -92,8 +92,8 @@ std::string DescribeWork(const v1::Assignment& assignment) {
   const v1::Task& task = assignment.task();
   std::string line = task.name();
   for (const std::string& word :
-       assignment.has_task() ? Either(task.raw_args(), task.args())
-                             : Either(command.raw_argv(), command.argv())) {
+       assignment.has_task() ? RawOrText(task.raw_args(), task.args())
+                             : RawOrText(command.raw_argv(), command.argv())) {
     if (line.size() > kMaxActivityBytes) break;
     if (!line.empty()) line += ' ';
     line.append(word, 0, 2 * kMaxActivityBytes);

@@ -30,20 +30,21 @@ class CommandTest : public WorkerTest {
   void TearDown() override { std::filesystem::remove_all(folder_); }
 
   static v1::Assignment Shell(int64_t id, const std::string& script) {
-    v1::Assignment assignment = Numbered(id);
+    v1::Assignment assignment = NewAssignment(id);
     for (const char* word : {"sh", "-c", script.c_str()}) {
       assignment.mutable_command()->add_argv(word);
     }
     return assignment;
   }
 
-  std::string Out(int64_t id) { return master_->heard().jobs[id].out; }
+  std::string Out(int64_t id) { return master_->received().jobs[id].out; }
 
   // Runs a script that prints its pid, and gives that.
   pid_t StartForPid(const v1::Assignment& assignment) {
     Assign({assignment});
     const int64_t id = assignment.job_id();
-    master_->Await([&](Heard& heard) { return !heard.jobs[id].out.empty(); });
+    master_->Await(
+        [&](Received& received) { return !received.jobs[id].out.empty(); });
     return std::stoi(Out(id));
   }
 
@@ -57,7 +58,7 @@ class CommandTest : public WorkerTest {
 TEST_F(CommandTest, SeesItsEnvironmentInputAndRawArguments) {
   options_.config.base_env["BASE"] = "base";
   Start();
-  v1::Assignment job = Numbered(7);
+  v1::Assignment job = NewAssignment(7);
   v1::Command& command = *job.mutable_command();
   for (const char* word :
        {"sh", "-c",
@@ -72,7 +73,7 @@ TEST_F(CommandTest, SeesItsEnvironmentInputAndRawArguments) {
   command.set_stdin("input");
   const v1::Result result = RunToEnd(job);
   EXPECT_EQ(Out(7), "7 2 0 base a \xff \xfe\n/\n");
-  EXPECT_EQ(master_->heard().jobs[7].err, "input");
+  EXPECT_EQ(master_->received().jobs[7].err, "input");
   EXPECT_EQ(result.failure().reason(), v1::Failure::EXIT_CODE);
   EXPECT_EQ(result.exit_code(), 3);
   EXPECT_EQ(result.stderr_bytes(), 5);
@@ -86,7 +87,7 @@ TEST_F(CommandTest, SeesItsEnvironmentInputAndRawArguments) {
 
 TEST_F(CommandTest, MissingProgramIsASpawnErrorThatNamesIt) {
   Start();
-  v1::Assignment job = Numbered(1);
+  v1::Assignment job = NewAssignment(1);
   job.mutable_command()->add_raw_argv("no-such-\xff");
   const v1::Failure failure = RunToEnd(job).failure();
   EXPECT_EQ(failure.reason(), v1::Failure::SPAWN_ERROR);
@@ -100,9 +101,9 @@ TEST_F(CommandTest, NamedTasksTakeArgumentsAsDataAndFollowAReload) {
   config.tasks["say"] = {.command = {"echo", "{1}"}};
   config.tasks["copy"] = {.command = {"cat"}};
   ASSERT_TRUE(worker_->Reconfigure(config).ok());
-  const Heard heard =
-      master_->Await([](const Heard& h) { return !h.offer.runs_commands(); });
-  EXPECT_THAT(heard.offer.tasks(), Contains("say"));
+  const Received received = master_->Await(
+      [](const Received& h) { return !h.offer.runs_commands(); });
+  EXPECT_THAT(received.offer.tasks(), Contains("say"));
 
   RunToEnd(Task(1, "say", {"-n; $HOME"}));
   EXPECT_EQ(Out(1), "./-n; $HOME\n");
@@ -132,11 +133,12 @@ TEST_F(CommandTest, AllOutputArrivesInOrderWithinTheCredit) {
   options_.slots = 2;
   Start();
   Assign({Shell(1, "seq 300000"), Shell(2, "seq 300000 >&2")});
-  Heard heard = master_->Await([](const Heard& h) { return h.jobs_over == 2; });
+  Received received =
+      master_->Await([](const Received& h) { return h.jobs_ended == 2; });
   std::string expected;
   for (int i = 1; i <= 300'000; ++i) expected += std::to_string(i) + "\n";
-  EXPECT_TRUE(heard.jobs[1].out == expected);
-  EXPECT_TRUE(heard.jobs[2].err == expected);
+  EXPECT_TRUE(received.jobs[1].out == expected);
+  EXPECT_TRUE(received.jobs[2].err == expected);
 }
 
 TEST_F(CommandTest, BackPressureIsNoStallAndDoesNotBlockAStop) {
@@ -148,7 +150,7 @@ TEST_F(CommandTest, BackPressureIsNoStallAndDoesNotBlockAStop) {
   AwaitRunningFor(2);
   Stop(1);
   AwaitGone(pid);
-  EXPECT_EQ(Story(1), "STARTED");
+  EXPECT_EQ(ReportKinds(1), "STARTED");
   master_->SetAcknowledging(true);
   const Report ended = Await(1, Report::ENDED);
   EXPECT_TRUE(ended.stopped());
@@ -183,7 +185,7 @@ TEST_F(CommandTest, StuckCommandThatIsKilledDoesNotCountAsMoving) {
   Await(1, Report::STUCK);
   Stop(1);
   Await(1, Report::ENDED);
-  EXPECT_EQ(Story(1), "STARTED STUCK ENDED");
+  EXPECT_EQ(ReportKinds(1), "STARTED STUCK ENDED");
 }
 
 TEST_F(CommandTest, TimeoutKillsACommandThatIgnoresSigterm) {
@@ -209,7 +211,7 @@ TEST_F(CommandTest, DrainKillsWhatOutlastsItsGrace) {
   const pid_t pid = StartForPid(Shell(1, "echo $$; exec sleep 600"));
   EXPECT_TRUE(worker_->Drain(10ms));
   EXPECT_NE(kill(pid, 0), 0);
-  EXPECT_EQ(Story(1), "STARTED");
+  EXPECT_EQ(ReportKinds(1), "STARTED");
 }
 
 TEST_F(CommandTest, DestructorKillsCommands) {

@@ -25,18 +25,18 @@ class FakeMaster : public Endpoint,
     std::string out;
     std::string err;
 
-    bool over() const {
+    bool ended() const {
       return !reports.empty() && reports.back().kind() >= v1::Report::ENDED;
     }
   };
 
-  struct Heard {
+  struct Received {
     std::vector<v1::Hello> hellos;
     v1::Offer offer;
     v1::Credit credit;
     std::map<int64_t, Job> jobs;
     std::map<uint64_t, v1::Finding> findings;
-    int jobs_over = 0;
+    int jobs_ended = 0;
     int messages = 0;
     int repeats = 0;  // Messages whose sequence had been seen.
     int64_t unacknowledged_output = 0;
@@ -70,15 +70,15 @@ class FakeMaster : public Endpoint,
 
   // Waits until `condition` holds of what has been heard, and gives a copy.
   template <typename Condition>
-  Heard Await(Condition condition) {
+  Received Await(Condition condition) {
     std::unique_lock lock(mutex_);
     EXPECT_TRUE(changed_.wait_for(lock, std::chrono::seconds(90),
-                                  [&] { return condition(heard_); }));
-    return heard_;
+                                  [&] { return condition(received_); }));
+    return received_;
   }
 
-  Heard heard() {
-    return Await([](const Heard&) { return true; });
+  Received received() {
+    return Await([](const Received&) { return true; });
   }
 
  private:
@@ -86,30 +86,30 @@ class FakeMaster : public Endpoint,
    public:
     explicit Receiver(std::shared_ptr<FakeMaster> master)
         : master_(std::move(master)) {}
-    void Send(v1::WorkerMessage message) override { master_->Hear(message); }
+    void Send(v1::WorkerMessage message) override { master_->Receive(message); }
     void Close(absl::Status /*reason*/) override {}
 
    private:
     const std::shared_ptr<FakeMaster> master_;
   };
 
-  void Hear(const v1::WorkerMessage& message) {
+  void Receive(const v1::WorkerMessage& message) {
     const std::string wire = message.SerializeAsString();
     EXPECT_LE(wire.size(), 3U << 20U);
     EXPECT_TRUE(v1::WorkerMessage().ParseFromString(wire)) << "not UTF-8";
     const std::lock_guard lock(mutex_);
-    ++heard_.messages;
+    ++received_.messages;
     if (message.has_hello()) {
       EXPECT_TRUE(message.has_offer() && message.has_credit());
-      heard_.hellos.push_back(message.hello());
+      received_.hellos.push_back(message.hello());
       v1::MasterMessage welcome;
       welcome.mutable_welcome()->set_output_credit_bytes(kOutputCredit);
       worker_->Send(std::move(welcome));
     }
-    if (message.has_offer()) heard_.offer = message.offer();
-    if (message.has_credit()) heard_.credit = message.credit();
+    if (message.has_offer()) received_.offer = message.offer();
+    if (message.has_credit()) received_.credit = message.credit();
     if (message.sequence() != 0 && message.sequence() <= sequence_) {
-      ++heard_.repeats;
+      ++received_.repeats;
     } else {
       Record(message);
     }
@@ -119,27 +119,27 @@ class FakeMaster : public Endpoint,
 
   void Record(const v1::WorkerMessage& message) {
     sequence_ = std::max(sequence_, message.sequence());
-    heard_.goodbye = heard_.goodbye || message.goodbye();
+    received_.goodbye = received_.goodbye || message.goodbye();
     for (const v1::Output& output : message.output()) {
-      Job& job = heard_.jobs[output.job_id()];
+      Job& job = received_.jobs[output.job_id()];
       std::string& text =
           output.stream() == v1::Output::STDOUT ? job.out : job.err;
-      EXPECT_FALSE(job.over()) << "output after the end";
+      EXPECT_FALSE(job.ended()) << "output after the end";
       EXPECT_EQ(output.offset(), std::ssize(text));
       EXPECT_FALSE(output.data().empty());
       EXPECT_LE(output.data().size(), kMaxOutputChunkBytes);
       text += output.data();
-      heard_.unacknowledged_output += std::ssize(output.data());
-      EXPECT_LE(heard_.unacknowledged_output, kOutputCredit);
+      received_.unacknowledged_output += std::ssize(output.data());
+      EXPECT_LE(received_.unacknowledged_output, kOutputCredit);
     }
     for (const v1::Report& report : message.reports()) {
-      Job& job = heard_.jobs[report.job_id()];
-      EXPECT_FALSE(job.over()) << "a report after the end";
+      Job& job = received_.jobs[report.job_id()];
+      EXPECT_FALSE(job.ended()) << "a report after the end";
       job.reports.push_back(report);
-      if (job.over()) ++heard_.jobs_over;
+      if (job.ended()) ++received_.jobs_ended;
     }
     for (const v1::Finding& finding : message.findings()) {
-      heard_.findings[finding.id()] = finding;
+      received_.findings[finding.id()] = finding;
     }
   }
 
@@ -147,7 +147,7 @@ class FakeMaster : public Endpoint,
     if (!acknowledging_ || acknowledged_ == sequence_) return;
     v1::MasterMessage message;
     message.set_acknowledged(acknowledged_ = sequence_);
-    heard_.unacknowledged_output = 0;
+    received_.unacknowledged_output = 0;
     worker_->Send(std::move(message));
   }
 
@@ -155,7 +155,7 @@ class FakeMaster : public Endpoint,
   std::condition_variable changed_;
   // All guarded by mutex_.
   std::shared_ptr<WorkerInbox> worker_;
-  Heard heard_;
+  Received received_;
   bool acknowledging_ = true;
   uint64_t sequence_ = 0;
   uint64_t acknowledged_ = 0;

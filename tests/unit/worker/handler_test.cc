@@ -24,15 +24,15 @@ v1::Assignment StuckAfter(int ms, v1::Assignment assignment) {
 TEST_F(WorkerTest, IntroducesItselfWithNoCreditAhead) {
   options_.slots = 3;
   Start();
-  const Heard heard = master_->heard();
-  EXPECT_EQ(heard.hellos[0].name(), "local");
-  EXPECT_THAT(heard.offer.tasks(),
+  const Received received = master_->received();
+  EXPECT_EQ(received.hellos[0].name(), "local");
+  EXPECT_THAT(received.offer.tasks(),
               ElementsAre("echo", "hang", "noop", "sleep"));
-  EXPECT_FALSE(heard.offer.runs_commands());
-  EXPECT_EQ(heard.credit.running(), 3);
-  EXPECT_EQ(heard.credit.ahead(), 0);
+  EXPECT_FALSE(received.offer.runs_commands());
+  EXPECT_EQ(received.credit.running(), 3);
+  EXPECT_EQ(received.credit.ahead(), 0);
   ASSERT_TRUE(worker_->Resize(5).ok());
-  master_->Await([](const Heard& h) { return h.credit.running() == 5; });
+  master_->Await([](const Received& h) { return h.credit.running() == 5; });
   EXPECT_EQ(Inspect(0).worker().slots_size(), 5);
   EXPECT_FALSE(worker_->Resize(-1).ok());
 }
@@ -92,7 +92,8 @@ TEST_F(WorkerTest, EveryJobOfAFloodGetsOneLastReportInBoundedMessages) {
     if (id <= 8) batch.back().mutable_task()->mutable_payload()->resize(kMiB);
   }
   Assign(batch);
-  master_->Await([](const Heard& heard) { return heard.jobs_over == 5000; });
+  master_->Await(
+      [](const Received& received) { return received.jobs_ended == 5000; });
 }
 
 // Stands still, so that every job seems to take no time.
@@ -105,12 +106,12 @@ TEST_F(WorkerTest, WorkSentAheadIsReturnedFromBehindASlowJob) {
   options_.clock = std::make_shared<FrozenClock>();
   Start();
   RunToEnd(Task(1, "noop"));
-  EXPECT_GT(master_->heard().credit.ahead(), 0);
+  EXPECT_GT(master_->received().credit.ahead(), 0);
   Assign({Task(2, "hang"), Task(3, "noop"), Task(4, "noop")});
   Await(3, Report::RETURNED);
   Await(4, Report::RETURNED);
   Await(2, Report::STARTED);
-  EXPECT_EQ(master_->heard().credit.ahead(), 0);
+  EXPECT_EQ(master_->received().credit.ahead(), 0);
 }
 
 TEST_F(WorkerTest, RecallAndStopReturnOnlyWhatHasNotStarted) {
@@ -129,9 +130,9 @@ TEST_F(WorkerTest, RecallAndStopReturnOnlyWhatHasNotStarted) {
   message.mutable_stops(0)->set_job_id(3);
   message.add_inspections()->set_id(100);
   master_->Send(message);
-  master_->Await([](const Heard& h) { return h.findings.contains(100); });
-  EXPECT_EQ(Story(2), "RETURNED");
-  EXPECT_EQ(Story(3), "RETURNED");
+  master_->Await([](const Received& h) { return h.findings.contains(100); });
+  EXPECT_EQ(ReportKinds(2), "RETURNED");
+  EXPECT_EQ(ReportKinds(3), "RETURNED");
   Release();
   EXPECT_FALSE(Await(1, Report::ENDED).stopped());
 }
@@ -142,7 +143,7 @@ TEST_F(WorkerTest, OverdueHandlerGoesToLimboAndItsResultArrivesLate) {
   const v1::Diagnosis diagnosis = Await(42, Report::STUCK).diagnosis();
   EXPECT_EQ(diagnosis.cause(), v1::Diagnosis::OVERDUE);
   EXPECT_THAT(diagnosis.summary(), StartsWith("job 42 has been running for "));
-  EXPECT_EQ(master_->heard().credit.running(), 2);
+  EXPECT_EQ(master_->received().credit.running(), 2);
   EXPECT_FALSE(RunToEnd(Task(43, "noop")).has_failure());
   const v1::Worker status = worker_->Status();
   ASSERT_EQ(status.limbo_size(), 1);
@@ -150,8 +151,8 @@ TEST_F(WorkerTest, OverdueHandlerGoesToLimboAndItsResultArrivesLate) {
   EXPECT_EQ(status.slots_replaced(), 1);
   Release();
   EXPECT_EQ(Await(42, Report::ENDED).result().payload(), "released");
-  EXPECT_EQ(Story(42), "STARTED STUCK ENDED");
-  EXPECT_EQ(master_->heard().credit.running(), 1);
+  EXPECT_EQ(ReportKinds(42), "STARTED STUCK ENDED");
+  EXPECT_EQ(master_->received().credit.running(), 1);
 }
 
 TEST_F(WorkerTest, WithLimboFullAStuckJobKeepsItsSlot) {
@@ -159,7 +160,7 @@ TEST_F(WorkerTest, WithLimboFullAStuckJobKeepsItsSlot) {
   Start();
   Assign({StuckAfter(1, Task(1, "hang"))});
   Await(1, Report::STUCK);
-  EXPECT_EQ(master_->heard().credit.running(), 1);
+  EXPECT_EQ(master_->received().credit.running(), 1);
   EXPECT_EQ(worker_->Status().health(), v1::Worker::DEGRADED);
 }
 
@@ -182,8 +183,8 @@ TEST_F(WorkerTest, StalledHandlerMovesAgainAndStallsAgain) {
   EXPECT_EQ(diagnosis.processes_size(), 1);
   Release();
   master_->Await(
-      [](Heard& heard) { return heard.jobs[1].reports.size() >= 4; });
-  EXPECT_THAT(Story(1), StartsWith("STARTED STUCK MOVING STUCK"));
+      [](Received& received) { return received.jobs[1].reports.size() >= 4; });
+  EXPECT_THAT(ReportKinds(1), StartsWith("STARTED STUCK MOVING STUCK"));
 }
 
 TEST_F(WorkerTest, HandlerThatComputesSilentlyIsNotStalled) {
@@ -198,13 +199,13 @@ TEST_F(WorkerTest, HandlerThatComputesSilentlyIsNotStalled) {
   Assign({job});
   Await(1, Report::STARTED);
   AwaitRunningFor(2);
-  EXPECT_EQ(Story(1), "STARTED");
+  EXPECT_EQ(ReportKinds(1), "STARTED");
 }
 
 TEST_F(WorkerTest, HungDiagnosisHoldsUpNeitherStuckNorEnded) {
-  const auto hold = std::make_shared<std::promise<void>>();
+  const auto blocker = std::make_shared<std::promise<void>>();
   options_.diagnose_thread = [released = released_,
-                              held = hold->get_future().share()](pid_t) {
+                              held = blocker->get_future().share()](pid_t) {
     *released = true;  // The job ends while it is being examined.
     released->notify_all();
     held.wait();
@@ -213,11 +214,11 @@ TEST_F(WorkerTest, HungDiagnosisHoldsUpNeitherStuckNorEnded) {
   options_.diagnosis_wait = 200ms;
   Start();
   RunToEnd(StuckAfter(1, Task(1, "hang")));
-  EXPECT_EQ(Story(1), "STARTED STUCK ENDED");
+  EXPECT_EQ(ReportKinds(1), "STARTED STUCK ENDED");
   EXPECT_THAT(Await(1, Report::STUCK).diagnosis().summary(),
               HasSubstr("it is running hang, and the look"));
   worker_.reset();
-  hold->set_value();
+  blocker->set_value();
 }
 
 TEST_F(WorkerTest, StopAndTimeoutReachAHandlersToken) {
@@ -256,11 +257,11 @@ TEST_F(WorkerTest, ProgressIsThinnedOutAndTheLatestArrives) {
   Start();
   const auto start = std::chrono::steady_clock::now();
   Assign({Task(1, "count")});
-  Heard heard = master_->Await([](Heard& h) {
+  Received received = master_->Await([](Received& h) {
     return !h.jobs[1].reports.empty() &&
            h.jobs[1].reports.back().progress().fraction() == 1;
   });
-  EXPECT_LE(std::ssize(heard.jobs[1].reports),
+  EXPECT_LE(std::ssize(received.jobs[1].reports),
             2 + (std::chrono::steady_clock::now() - start) / 250ms);
   EXPECT_THAT(worker_->Status().slots(0).progress().note(),
               StartsWith("last \\x"));
@@ -274,12 +275,12 @@ TEST_F(WorkerTest, ReconnectSaysWhatIsHeldAndResendsWhatWasNotAcknowledged) {
   Assign({Task(3, "hang")});
   Await(3, Report::STARTED);
   master_->Disconnect();
-  const Heard heard =
-      master_->Await([](const Heard& h) { return h.repeats >= 2; });
-  ASSERT_EQ(heard.hellos.size(), 2);
-  EXPECT_EQ(heard.hellos[0].instance(), heard.hellos[1].instance());
+  const Received received =
+      master_->Await([](const Received& h) { return h.repeats >= 2; });
+  ASSERT_EQ(received.hellos.size(), 2);
+  EXPECT_EQ(received.hellos[0].instance(), received.hellos[1].instance());
   std::vector<int64_t> held;
-  for (const auto& ticket : heard.hellos[1].held()) {
+  for (const auto& ticket : received.hellos[1].held()) {
     held.push_back(ticket.job_id());
   }
   EXPECT_THAT(held, UnorderedElementsAre(2, 3));
@@ -292,14 +293,14 @@ TEST_F(WorkerTest, DrainLetsAJobFinishAndTakesNoMore) {
   Assign({Task(1, "hang")});
   Await(1, Report::STARTED);
   auto drained = std::async([&] { return worker_->Drain(1h); });
-  master_->Await([](const Heard& h) { return h.credit.running() == 0; });
+  master_->Await([](const Received& h) { return h.credit.running() == 0; });
   EXPECT_EQ(worker_->Status().health(), v1::Worker::DRAINING);
   Assign({Task(2, "noop")});
   Await(2, Report::RETURNED);
   Release();
   EXPECT_TRUE(drained.get());
-  EXPECT_EQ(Story(1), "STARTED ENDED");
-  EXPECT_TRUE(master_->heard().goodbye);
+  EXPECT_EQ(ReportKinds(1), "STARTED ENDED");
+  EXPECT_TRUE(master_->received().goodbye);
 }
 
 TEST_F(WorkerTest, DrainCutShortLeavesWhatItStopsUnreported) {
@@ -312,8 +313,8 @@ TEST_F(WorkerTest, DrainCutShortLeavesWhatItStopsUnreported) {
   auto drained = std::async([&] { return worker_->Drain(1h); });
   worker_->CutDrainShort();
   EXPECT_TRUE(drained.get());
-  EXPECT_EQ(Story(1), "STARTED");
-  EXPECT_EQ(Story(2), "STARTED");
+  EXPECT_EQ(ReportKinds(1), "STARTED");
+  EXPECT_EQ(ReportKinds(2), "STARTED");
 }
 
 TEST_F(WorkerTest, DrainWaitsNeitherForLimboNorForEverForTheMaster) {
@@ -324,7 +325,7 @@ TEST_F(WorkerTest, DrainWaitsNeitherForLimboNorForEverForTheMaster) {
   Await(1, Report::STUCK);
   master_->SetAcknowledging(false);
   EXPECT_FALSE(worker_->Drain(1h));
-  EXPECT_TRUE(master_->heard().goodbye);
+  EXPECT_TRUE(master_->received().goodbye);
 }
 
 TEST_F(WorkerTest, HungHandlerOutlivesItsWorker) {

@@ -28,12 +28,12 @@ Detection Detect(Duration stall_after, Duration hangs_at) {
   std::optional<bool> answer;
   Duration sampled_at = -1ns;
   for (Duration& now = detection.at;; now += kTick) {
-    const auto ruling =
-        rule.Judge({.running_for = now,
-                    .silent_for = now,
-                    .made_progress = std::exchange(answer, {})});
-    if (ruling.standing.stuck()) return detection;
-    if (!ruling.take_sample) continue;
+    const auto decision =
+        rule.Evaluate({.running_for = now,
+                       .silent_for = now,
+                       .made_progress = std::exchange(answer, {})});
+    if (decision.stuck_state.stuck()) return detection;
+    if (!decision.take_sample) continue;
     answer = std::exchange(sampled_at, now) < hangs_at;
     ++detection.samples;
   }
@@ -58,30 +58,30 @@ TEST(StuckRuleTest, SamplingRateFollowsTheThreshold) {
 TEST(StuckRuleTest, AttemptThatPrintsIsNeverSampled) {
   StuckRule rule({.stall_after = 1s});
   for (Duration now{}; now < 5s; now += kTick) {
-    const auto ruling = rule.Judge({.running_for = now});
-    ASSERT_FALSE(ruling.take_sample || ruling.standing.stuck());
+    const auto decision = rule.Evaluate({.running_for = now});
+    ASSERT_FALSE(decision.take_sample || decision.stuck_state.stuck());
   }
 }
 
 TEST(StuckRuleTest, HungSampleDoesNotHideAStall) {
   StuckRule rule({.stall_after = 1s});
   const auto at = [&](Duration now) {
-    return rule.Judge({.running_for = now, .silent_for = now});
+    return rule.Evaluate({.running_for = now, .silent_for = now});
   };
   EXPECT_TRUE(at(100ms).take_sample);
-  EXPECT_FALSE(at(1100ms).standing.stuck());
-  EXPECT_EQ(at(3s).standing.cause, v1::Diagnosis::STALLED);
+  EXPECT_FALSE(at(1100ms).stuck_state.stuck());
+  EXPECT_EQ(at(3s).stuck_state.cause, v1::Diagnosis::STALLED);
 }
 
 TEST(StuckRuleTest, OnlyTheGraceAppliesToAStopAndBackPressureExtendsIt) {
   StuckRule rule({.stuck_after = 2s, .stall_after = 2s, .stop_within = 5s});
-  const auto at = [&](Duration now, bool held_back) {
+  const auto at = [&](Duration now, bool blocked) {
     return rule
-        .Judge({.running_for = now,
-                .silent_for = now,
-                .hold = held_back ? Hold::kServer : Hold::kNone,
-                .stopping = true})
-        .standing;
+        .Evaluate({.running_for = now,
+                   .silent_for = now,
+                   .blocker = blocked ? Blocker::kServer : Blocker::kNone,
+                   .stopping = true})
+        .stuck_state;
   };
   EXPECT_FALSE(at(1s, false).stuck());
   EXPECT_FALSE(at(9s, true).stuck());

@@ -27,8 +27,8 @@ TEST(Shares, FreeSlotGoesToTheMasterWithTheFewest) {
 }
 
 TEST(Shares, EqualsTakeTurns) {
-  EXPECT_EQ(SharesOf(1, {{.backlog = true, .served = 2},
-                         {.backlog = true, .served = 1}}),
+  EXPECT_EQ(SharesOf(1, {{.backlog = true, .last_served = 2},
+                         {.backlog = true, .last_served = 1}}),
             std::vector({0, 1}));
 }
 

@@ -20,7 +20,7 @@ namespace drover {
 // stop token and returns "released" after Release().
 class WorkerTest : public ::testing::Test {
  protected:
-  using Heard = FakeMaster::Heard;
+  using Received = FakeMaster::Received;
 
   WorkerTest() {
     options_.config.base_env = {{"PATH", "/usr/bin:/bin"}};
@@ -36,7 +36,8 @@ class WorkerTest : public ::testing::Test {
     ASSERT_TRUE(worker.ok()) << worker.status();
     worker_ = *std::move(worker);
     worker_->AddMaster("fake", master_);
-    master_->Await([](const Heard& heard) { return !heard.hellos.empty(); });
+    master_->Await(
+        [](const Received& received) { return !received.hellos.empty(); });
   }
 
   void Release() {
@@ -44,7 +45,7 @@ class WorkerTest : public ::testing::Test {
     released_->notify_all();
   }
 
-  static v1::Assignment Numbered(int64_t id) {
+  static v1::Assignment NewAssignment(int64_t id) {
     v1::Assignment assignment;
     assignment.set_job_id(id);
     assignment.set_ticket(1);
@@ -54,7 +55,7 @@ class WorkerTest : public ::testing::Test {
 
   static v1::Assignment Task(int64_t id, const std::string& name,
                              const std::vector<std::string>& args = {}) {
-    v1::Assignment assignment = Numbered(id);
+    v1::Assignment assignment = NewAssignment(id);
     assignment.mutable_task()->set_name(name);
     assignment.mutable_task()->mutable_args()->Add(args.begin(), args.end());
     return assignment;
@@ -79,20 +80,20 @@ class WorkerTest : public ::testing::Test {
     message.mutable_inspections(0)->set_job_id(id);
     master_->Send(std::move(message));
     return master_
-        ->Await([&](Heard& h) { return h.findings.contains(inspections_); })
+        ->Await([&](Received& h) { return h.findings.contains(inspections_); })
         .findings[inspections_];
   }
 
   // The job's first report of that kind.
   v1::Report Await(int64_t id, v1::Report::Kind kind) {
     v1::Report found;
-    master_->Await([&](Heard& heard) {
-      const FakeMaster::Job& job = heard.jobs[id];
+    master_->Await([&](Received& received) {
+      const FakeMaster::Job& job = received.jobs[id];
       const auto at = std::ranges::find(job.reports, kind, &v1::Report::kind);
       if (at != job.reports.end()) found = *at;
-      return at != job.reports.end() || job.over();
+      return at != job.reports.end() || job.ended();
     });
-    EXPECT_EQ(found.kind(), kind) << "job " << id << ": " << Story(id);
+    EXPECT_EQ(found.kind(), kind) << "job " << id << ": " << ReportKinds(id);
     return found;
   }
 
@@ -102,14 +103,14 @@ class WorkerTest : public ::testing::Test {
   }
 
   // The kinds of the job's reports so far, such as "STARTED STUCK".
-  std::string Story(int64_t id) {
-    Heard heard = master_->heard();
-    std::string story;
-    for (const v1::Report& report : heard.jobs[id].reports) {
-      story +=
-          (story.empty() ? "" : " ") + v1::Report::Kind_Name(report.kind());
+  std::string ReportKinds(int64_t id) {
+    Received received = master_->received();
+    std::string kinds;
+    for (const v1::Report& report : received.jobs[id].reports) {
+      kinds +=
+          (kinds.empty() ? "" : " ") + v1::Report::Kind_Name(report.kind());
     }
-    return story;
+    return kinds;
   }
 
   template <typename Condition>
