@@ -42,7 +42,7 @@ Core::Core(Options options)
 
 void Core::Start() {
   {
-    const Lock lock(mutex_);
+    const MutexLock lock(mutex_);
     watcher_ = std::thread([self = shared_from_this()] {
       NameThisThread(self->options_.name, "watch");
       self->RunWatcher();
@@ -64,7 +64,7 @@ Admission Core::Submit(std::span<const std::shared_ptr<Task>> tasks) {
     ++periodic;
   }
   Tasks removed;
-  Lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (closing_) return Admission::kShutDown;
   const auto fits = [&] {
     return queue_.size() + tasks.size() <= options_.max_queued;
@@ -90,7 +90,7 @@ Admission Core::Submit(std::span<const std::shared_ptr<Task>> tasks) {
 }
 
 bool Core::HasRoomForPeriodic(std::size_t count, Tasks& removed) {
-  const auto fits = [&] {
+  const auto fits = [&]() DROVER_REQUIRES(mutex_) {
     return periodic_.size() + count <= options_.max_queued;
   };
   if (fits()) return true;
@@ -110,7 +110,7 @@ void Core::WakeWatcher() {
 
 void Core::Resize(std::size_t slots) {
   {
-    const Lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (closing_) return;
     size_ = slots;
     slots_.resize(std::max(slots_.size(), size_));
@@ -124,7 +124,7 @@ void Core::Resize(std::size_t slots) {
 }
 
 void Core::FillSlots() {
-  Lock lock(mutex_);
+  MutexLock lock(mutex_);
   for (std::size_t slot = 0; slot < size_; ++slot) {
     if (slots_[slot]) continue;
     const auto runner = slots_[slot] = std::make_shared<Runner>(slot);
@@ -162,7 +162,7 @@ void Core::RunTasks(Runner& runner) {
   if (!options_.start_thread)
     NameThisThread(options_.name, std::to_string(runner.slot));
   {
-    const Lock lock(mutex_);
+    const MutexLock lock(mutex_);
     runner.thread = std::this_thread::get_id();
   }
   while (true) {
@@ -176,7 +176,7 @@ void Core::RunTasks(Runner& runner) {
 // Null once the runner has left the pool.
 std::shared_ptr<Task> Core::AwaitTask(Runner& runner) {
   std::shared_ptr<Task> task;
-  Lock lock(mutex_);
+  MutexLock lock(mutex_);
   ++idle_runners_;
   work_available_.wait(lock, [&] {
     return runner.exiting || (task = queue_.Take()) != nullptr;
@@ -209,7 +209,7 @@ void Core::Execute(Runner& runner, const std::shared_ptr<Task>& task) {
     ended = EndRun(*task);
   }
   if (runner.task.exchange(nullptr) == nullptr) {
-    const Lock lock(mutex_);  // It is lent out; this waits for its return.
+    const MutexLock lock(mutex_);  // It is lent out; this waits for its return.
     runner.task = nullptr;
   }
   if (!ended || (*ended & Task::kAbandoned) != 0) return;
@@ -228,7 +228,7 @@ std::uint64_t Core::EndRun(Task& task) {
   std::uint64_t next = 0;
   do {
     if ((state & Task::kHeld) != 0) {
-      Lock lock(mutex_);
+      MutexLock lock(mutex_);
       changed_.wait(lock, [&] {
         state = task.state_;
         return (state & Task::kHeld) == 0;
@@ -248,7 +248,7 @@ void Core::ScheduleNextRun(const std::shared_ptr<Task>& task) {
   const TimePoint now = Now();
   const TimePoint due =
       now + std::min(*task->repeat_after_, TimePoint::max() - now);
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   if (closing_) {
     task->Withdraw();
     return;
@@ -261,8 +261,8 @@ bool Core::Shutdown(Duration grace) {
   const TimePoint deadline = DeadlineIn(grace);
   Tasks dropped;
   std::vector<Observation> seen;
-  Lock lock(mutex_);
-  const auto no_threads_left = [&] {
+  MutexLock lock(mutex_);
+  const auto no_threads_left = [&]() DROVER_REQUIRES(mutex_) {
     return limbo_.empty() &&
            std::ranges::count(slots_, nullptr) == std::ssize(slots_);
   };
@@ -285,7 +285,7 @@ bool Core::Shutdown(Duration grace) {
 
   // Tasks stay alive in `seen` or in their runners while they are surveyed.
   const auto every_thread = [&](auto predicate) {
-    return [this, predicate] {
+    return [this, predicate]() DROVER_REQUIRES(mutex_) {
       return std::ranges::all_of(ObserveThreads(Now()), predicate);
     };
   };

@@ -5,11 +5,12 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
+#include <optional>
 #include <span>
 #include <thread>
 #include <vector>
 
+#include "client/base/mutex.h"
 #include "drover/pool.h"
 #include "server/pool/task_queue.h"
 
@@ -29,7 +30,6 @@ class Core : public std::enable_shared_from_this<Core> {
   bool Shutdown(Duration grace);
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
   // Tasks to release once the lock is, as their destructors are users' code.
   using Tasks = std::vector<std::shared_ptr<Task>>;
 
@@ -61,32 +61,44 @@ class Core : public std::enable_shared_from_this<Core> {
     std::uint64_t state = 0;
   };
 
-  // The part of the time since `from` in which the process stood still.
-  struct Suspension {
-    TimePoint from;
-  };
+  // The slots' threads, in core.cc.
 
-  // Runners (core.cc).
-  void FillSlots();
+  // Starts a thread for each vacant slot.
+  void FillSlots() DROVER_EXCLUDES(mutex_);
+  // The main function of a slot's thread.
   void RunTasks(Runner& runner);
+  // Sleeps until there is a task. If the thread must exit instead, removes it
+  // from the pool and returns null.
   std::shared_ptr<Task> AwaitTask(Runner& runner);
   void Execute(Runner& runner, const std::shared_ptr<Task>& task);
+  // Marks the task's current run as ended, so that the watcher can no longer
+  // call it stuck. Returns the state word from just before that.
   std::uint64_t EndRun(Task& task);
   void ScheduleNextRun(const std::shared_ptr<Task>& task);
-  void Remove(const Runner& runner);  // Requires mutex_.
-  bool HasRoomForPeriodic(std::size_t count, Tasks& removed);  // Likewise.
-  void WakeWatcher();                                          // Likewise.
+  void Remove(const Runner& runner) DROVER_REQUIRES(mutex_);
+  bool HasRoomForPeriodic(std::size_t count, Tasks& removed)
+      DROVER_REQUIRES(mutex_);
+  // Returns an idle watcher to its normal tick rate.
+  void WakeWatcher() DROVER_REQUIRES(mutex_);
 
-  // The watcher (watcher.cc).
+  // The watcher thread, in watcher.cc.
+
   void RunWatcher();
-  void Tick(Lock& lock);
-  void QueueDueTasks(Lock& lock);
-  void ApplyStuckPolicy(Observation& observation);
-  // These require mutex_.
+  // Applies the stuck policy to every running task. Unlocks mutex_ meanwhile.
+  void Tick() DROVER_REQUIRES(mutex_);
+  // Queues the periodic tasks that are due. Unlocks mutex_ for a moment.
+  void QueueDueTasks() DROVER_REQUIRES(mutex_);
+  // Asks the policy about one task. If the answer has changed, or limbo now has
+  // room for a stuck task, acts on that and calls Task::OnChange.
+  void ApplyStuckPolicy(Observation& observation) DROVER_EXCLUDES(mutex_);
+  // Returns what each thread is doing. If the process has been suspended since
+  // `suspended_since`, that time is taken out of the tasks' running times.
   std::vector<Observation> ObserveThreads(
-      TimePoint now, std::optional<Suspension> suspension = {});
-  void Detach(const std::shared_ptr<Runner>& runner);
-  std::size_t MaxLimbo() const;
+      TimePoint now, std::optional<TimePoint> suspended_since = {})
+      DROVER_REQUIRES(mutex_);
+  // Moves the thread to limbo, which leaves its slot vacant.
+  void Detach(const std::shared_ptr<Runner>& runner) DROVER_REQUIRES(mutex_);
+  std::size_t MaxLimbo() const DROVER_REQUIRES(mutex_);
 
   TimePoint Now() const {
     return options_.clock ? options_.clock->Now()
@@ -98,23 +110,27 @@ class Core : public std::enable_shared_from_this<Core> {
   std::atomic<TimePoint> last_tick_;
   std::atomic<bool> closing_{false};  // Set under mutex_.
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable work_available_;  // Idle runners wait here.
   std::condition_variable wake_watcher_;    // The watcher waits here.
   std::condition_variable changed_;  // A runner left, or a verdict was told.
-  // All below are guarded by mutex_.
-  std::size_t size_;
-  std::vector<std::shared_ptr<Runner>> slots_;  // Null where vacant.
-  std::vector<std::shared_ptr<Runner>> limbo_;
-  std::size_t idle_runners_ = 0;
-  std::uint64_t replaced_ = 0;
-  std::multimap<TimePoint, std::shared_ptr<Task>> delayed_;  // By when due.
-  std::vector<std::weak_ptr<Task>> periodic_;
-  bool thread_start_failed_ = false;
-  bool submitted_since_tick_ = false;
-  bool watcher_idle_ = false;
-  bool watching_ = true;
-  std::thread watcher_;
+  // The configured number of slots. After a resize, slots_ may be longer.
+  std::size_t size_ DROVER_GUARDED_BY(mutex_);
+  // The thread in each slot, or null if the slot is vacant.
+  std::vector<std::shared_ptr<Runner>> slots_ DROVER_GUARDED_BY(mutex_);
+  std::vector<std::shared_ptr<Runner>> limbo_ DROVER_GUARDED_BY(mutex_);
+  std::size_t idle_runners_ DROVER_GUARDED_BY(mutex_) = 0;
+  std::uint64_t replaced_ DROVER_GUARDED_BY(mutex_) = 0;
+  // Periodic tasks that are between runs, by the time of their next run.
+  std::multimap<TimePoint, std::shared_ptr<Task>> delayed_
+      DROVER_GUARDED_BY(mutex_);
+  // Every periodic task, to limit their number. Some may have finished.
+  std::vector<std::weak_ptr<Task>> periodic_ DROVER_GUARDED_BY(mutex_);
+  bool thread_start_failed_ DROVER_GUARDED_BY(mutex_) = false;
+  bool submitted_since_tick_ DROVER_GUARDED_BY(mutex_) = false;
+  bool watcher_idle_ DROVER_GUARDED_BY(mutex_) = false;
+  bool watching_ DROVER_GUARDED_BY(mutex_) = true;
+  std::thread watcher_ DROVER_GUARDED_BY(mutex_);
 };
 
 }  // namespace drover::pool::internal

@@ -1,8 +1,8 @@
 #include "drover/pool/task.h"
 
 #include <condition_variable>
-#include <mutex>
 
+#include "client/base/mutex.h"
 #include "drover/pool/future.h"
 
 namespace drover::pool {
@@ -11,7 +11,7 @@ namespace {
 // Where every waiter sleeps, as a wait may span pools and outlive them. Only a
 // task that somebody awaits ever comes here.
 struct Waiters {
-  std::mutex mutex;
+  Mutex mutex;
   std::condition_variable finished;
 };
 
@@ -63,7 +63,7 @@ std::uint64_t Task::withdrawals() { return withdrawal_count; }
 
 void Task::WakeWaiters() {
   Waiters& waiters = GlobalWaiters();
-  const std::lock_guard lock(waiters.mutex);
+  const MutexLock lock(waiters.mutex);
   waiters.finished.notify_all();
 }
 
@@ -79,7 +79,7 @@ std::optional<std::size_t> Task::WaitForAny(std::span<Task* const> tasks,
   if (tasks.empty() || any_finished()) return found;
   for (Task* task : tasks) task->state_.fetch_or(kAwaited);
   Waiters& waiters = GlobalWaiters();
-  std::unique_lock lock(waiters.mutex);
+  MutexLock lock(waiters.mutex);
   waiters.finished.wait_until(lock, deadline, any_finished);
   return found;
 }

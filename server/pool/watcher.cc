@@ -17,10 +17,10 @@ constexpr std::size_t kDefaultLimboPerSlot = 4;
 // Sleeps in real time, whatever clock the durations are measured on.
 void Core::RunWatcher() {
   using std::chrono::steady_clock;
-  Lock lock(mutex_);
+  MutexLock lock(mutex_);
   TimePoint ticked_at = steady_clock::now();
   while (watching_) {
-    const auto next_tick = [&] {
+    const auto next_tick = [&]() DROVER_REQUIRES(mutex_) {
       return ticked_at + options_.tick * (watcher_idle_ ? kIdleTickFactor : 1);
     };
     Duration sleep = next_tick() - steady_clock::now();
@@ -29,10 +29,10 @@ void Core::RunWatcher() {
     }
     wake_watcher_.wait_for(lock, sleep);
     if (!watching_) return;
-    QueueDueTasks(lock);
+    QueueDueTasks();
     if (steady_clock::now() < next_tick()) continue;
     ticked_at = steady_clock::now();
-    Tick(lock);
+    Tick();
     const bool had_work = std::exchange(submitted_since_tick_, false);
     watcher_idle_ =
         !had_work && idle_runners_ == size_ && limbo_.empty() &&
@@ -42,7 +42,7 @@ void Core::RunWatcher() {
   }
 }
 
-void Core::QueueDueTasks(Lock& lock) {
+void Core::QueueDueTasks() {
   if (delayed_.empty()) return;
   const auto end = delayed_.upper_bound(Now());
   if (end == delayed_.begin()) return;
@@ -54,24 +54,24 @@ void Core::QueueDueTasks(Lock& lock) {
   if (queue_.room() < due.size()) queue_.RemoveWithdrawn(removed);
   queue_.Push(due);
   WakeWatcher();
-  lock.unlock();
+  mutex_.unlock();
   work_available_.notify_one();
   due.clear();
   removed.clear();
-  lock.lock();
+  mutex_.lock();
 }
 
-void Core::Tick(Lock& lock) {
+void Core::Tick() {
   const TimePoint now = Now();
   const TimePoint expected = last_tick() + options_.tick;
-  std::optional<Suspension> suspension;
-  if (now - expected > options_.suspension_after) suspension = {expected};
-  std::vector<Observation> observations = ObserveThreads(now, suspension);
+  std::optional<TimePoint> suspended_since;
+  if (now - expected > options_.suspension_after) suspended_since = expected;
+  std::vector<Observation> observations = ObserveThreads(now, suspended_since);
   // When limbo has room again, the task that has held its slot longest goes.
   std::ranges::sort(observations, std::greater(), [](const Observation& s) {
     return s.activity.running_for;
   });
-  lock.unlock();
+  mutex_.unlock();
   for (Observation& observation : observations) {
     if (Task::PhaseOf(observation.state) == Task::Phase::kRunning)
       ApplyStuckPolicy(observation);
@@ -79,11 +79,11 @@ void Core::Tick(Lock& lock) {
   observations.clear();
   FillSlots();
   last_tick_ = now;
-  lock.lock();
+  mutex_.lock();
 }
 
 std::vector<Core::Observation> Core::ObserveThreads(
-    TimePoint now, std::optional<Suspension> suspension) {
+    TimePoint now, std::optional<TimePoint> suspended_since) {
   std::vector<Observation> observations;
   observations.reserve(slots_.size() + limbo_.size());
   const auto observe = [&](const std::shared_ptr<Runner>& runner) {
@@ -100,9 +100,8 @@ std::vector<Core::Observation> Core::ObserveThreads(
     const auto since = [now](TimePoint then) {
       return std::max(now - then, Duration::zero());
     };
-    if (suspension) {
-      runner->suspended += since(std::max(suspension->from, runner->started));
-    }
+    if (suspended_since)
+      runner->suspended += since(std::max(*suspended_since, runner->started));
     activity.running_for = since(runner->started + runner->suspended);
     const auto heartbeats = task->heartbeats_.load(std::memory_order_relaxed);
     if (std::exchange(runner->heartbeats, heartbeats) != heartbeats) {
@@ -135,7 +134,7 @@ void Core::ApplyStuckPolicy(Observation& observation) {
   const bool needs_limbo = stuck && !activity.detached;
   if (stuck == activity.stuck && !needs_limbo) return;
 
-  Lock lock(mutex_);
+  MutexLock lock(mutex_);
   const bool detach = needs_limbo && limbo_.size() < MaxLimbo();
   if (stuck == activity.stuck && !detach) return;
   std::uint64_t state = task.state_;
@@ -178,7 +177,7 @@ std::size_t Core::MaxLimbo() const {
 
 Snapshot Core::Inspect() {
   Tasks removed;
-  const Lock lock(mutex_);
+  const MutexLock lock(mutex_);
   queue_.RemoveWithdrawn(removed);
   Snapshot snapshot{.slots = size_,
                     .queued = queue_.size(),

@@ -217,8 +217,8 @@ bool Attempt::DiedOfStopSignal(
                        command_result.helper_got_sigterm)) {
     return false;
   }
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
+  Mutex mutex;
+  MutexLock lock(mutex);
   const std::stop_token signalled = services().stop_signal.get_token();
   std::condition_variable_any().wait_for(lock, signalled, kSignalLag,
                                          [] { return false; });
@@ -232,7 +232,7 @@ void Attempt::SetProgress(std::optional<double> fraction,
     progress->set_fraction(std::clamp(*fraction, 0.0, 1.0));
   }
   progress->set_note(Printable(note, kMaxProgressNoteBytes));
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   progress_.swap(progress);
   progress_changed_ = true;
 }
@@ -273,7 +273,7 @@ std::optional<bool> Attempt::IsStuck(const pool::Activity& activity) {
   }
   const StuckRule::Decision decision = watch_->rule.Evaluate(seen);
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     stuck_state_ = decision.stuck_state;
   }
   if (decision.take_sample) RequestSample();
@@ -349,7 +349,7 @@ void Attempt::OnChange(pool::Change change, const pool::Activity& activity) {
   // Its last words may be all that is left of it after a crash.
   if (output_ != nullptr && stuck_state().stuck()) output_->FlushAll();
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     stuck_changes_.push_back({change, activity.detached, stuck_state_});
     has_stuck_changes_ = true;
   }
@@ -398,7 +398,7 @@ void Attempt::Abandon() {
 
 std::optional<Attempt::StuckChange> Attempt::TakeStuckChange() {
   if (!has_stuck_changes_) return std::nullopt;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (stuck_changes_.empty()) return std::nullopt;
   const StuckChange oldest = stuck_changes_.front();
   stuck_changes_.erase(stuck_changes_.begin());
@@ -408,13 +408,13 @@ std::optional<Attempt::StuckChange> Attempt::TakeStuckChange() {
 bool Attempt::TakeProgressDue() { return TestAndClear(progress_due_); }
 
 std::optional<v1::Progress> Attempt::progress() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (progress_ == nullptr) return std::nullopt;
   return *progress_;
 }
 
 StuckRule::State Attempt::stuck_state() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return stuck_state_;
 }
 
@@ -435,7 +435,7 @@ process::Diagnosis Attempt::Diagnose() {
 }
 
 void Attempt::NotifyChanged(Urgency urgency) {
-  services().mailbox.NotifyChanged(*this, hook_, urgency);
+  services().mailbox.NotifyChanged(*this, urgency);
 }
 
 }  // namespace drover::worker

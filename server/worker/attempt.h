@@ -5,13 +5,13 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <stop_token>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "client/base/mutex.h"
 #include "drover/pool.h"
 #include "drover/v1/worker_channel.pb.h"
 #include "server/model/ids.h"
@@ -57,8 +57,7 @@ using AttemptKey = std::pair<JobId, uint32_t>;
 // One assignment, from the pool's queue to its result. It runs on a slot, is
 // judged on the watchdog, and announces each change to the mailbox. Its public
 // methods are thread-safe and, Diagnose aside, never block.
-class Attempt final : public pool::Task,
-                      public std::enable_shared_from_this<Attempt> {
+class Attempt final : public pool::Task, public Mailbox::Entry {
  public:
   // What the watchdog decided.
   struct StuckChange {
@@ -169,7 +168,6 @@ class Attempt final : public pool::Task,
   const std::unique_ptr<OutputSpool> output_;
   // Null unless its attached client supplies its input.
   const std::unique_ptr<ClientInput> input_;
-  Mailbox::Entry hook_;
   process::Execution execution_;
 
   pid_t thread_ = 0;  // Set before started_.
@@ -189,10 +187,10 @@ class Attempt final : public pool::Task,
 
   std::unique_ptr<WatchState> watch_;  // Made and used by the watchdog.
 
-  mutable std::mutex mutex_;
-  std::vector<StuckChange> stuck_changes_;  // Guarded by mutex_.
-  StuckRule::State stuck_state_;            // Guarded by mutex_.
-  std::unique_ptr<v1::Progress> progress_;  // Guarded by mutex_.
+  mutable Mutex mutex_;
+  std::vector<StuckChange> stuck_changes_ DROVER_GUARDED_BY(mutex_);
+  StuckRule::State stuck_state_ DROVER_GUARDED_BY(mutex_);
+  std::unique_ptr<v1::Progress> progress_ DROVER_GUARDED_BY(mutex_);
 };
 
 }  // namespace drover::worker

@@ -1,9 +1,9 @@
 #include "server/worker/builtin_handlers.h"
 
 #include <condition_variable>
-#include <mutex>
 
 #include "absl/strings/str_join.h"
+#include "client/base/mutex.h"
 #include "client/base/quantities.h"
 
 namespace drover::worker {
@@ -27,8 +27,8 @@ absl::StatusOr<std::string> Sleep(JobContext& job) {
         text + "\"");
   }
   const std::stop_token stop = job.stop_token();
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
+  Mutex mutex;
+  MutexLock lock(mutex);
   std::condition_variable_any().wait_for(lock, stop, *duration,
                                          [] { return false; });
   if (stop.stop_requested()) return absl::CancelledError("sleep was stopped");
@@ -37,7 +37,7 @@ absl::StatusOr<std::string> Sleep(JobContext& job) {
 
 }  // namespace
 
-std::map<std::string, Handler> BuiltinHandlers() {
+Handlers BuiltinHandlers() {
   return {{"noop", Noop}, {"echo", Echo}, {"sleep", Sleep}};
 }
 

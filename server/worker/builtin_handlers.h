@@ -1,13 +1,10 @@
 #pragma once
 
-#include <map>
-#include <string>
-
 #include "drover/handler.h"
 
 namespace drover::worker {
 
 // `noop`, `echo` and `sleep`, as job.proto describes them.
-std::map<std::string, Handler> BuiltinHandlers();
+Handlers BuiltinHandlers();
 
 }  // namespace drover::worker

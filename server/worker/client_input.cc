@@ -222,15 +222,15 @@ bool ClientInput::AwaitEmptyPipe() {
 
 void ClientInput::RequestPiece(int64_t offset) {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     wanted_ = offset;
   }
   callbacks_.on_wanted();
 }
 
 std::optional<v1::InputPiece> ClientInput::AwaitPiece() {
-  std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this] { return piece_ || detached_ || stopped_; });
+  MutexLock lock(mutex_);
+  while (!piece_ && !detached_ && !stopped_) changed_.wait(lock);
   wanted_.reset();
   if (stopped_) return std::nullopt;
   if (!piece_) piece_.emplace().set_problem(kClientGone);
@@ -238,7 +238,7 @@ std::optional<v1::InputPiece> ClientInput::AwaitPiece() {
 }
 
 void ClientInput::Receive(v1::InputPiece piece) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (piece.offset() != wanted_) return;
   wanted_.reset();
   piece_ = std::move(piece);
@@ -246,24 +246,24 @@ void ClientInput::Receive(v1::InputPiece piece) {
 }
 
 void ClientInput::Detach() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   detached_ = true;
   changed_.notify_all();
 }
 
 void ClientInput::Stop() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   stopped_ = true;
   changed_.notify_all();
 }
 
 bool ClientInput::stopped() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return stopped_;
 }
 
 std::optional<int64_t> ClientInput::wanted() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return detached_ ? std::nullopt : wanted_;
 }
 

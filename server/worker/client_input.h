@@ -4,7 +4,6 @@
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -12,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "client/base/descriptor.h"
+#include "client/base/mutex.h"
 #include "drover/v1/worker_channel.pb.h"
 
 namespace drover::worker {
@@ -89,13 +89,12 @@ class ClientInput {
   // Wakes that thread from a write.
   Descriptor wake_;
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::condition_variable changed_;
-  // All guarded by mutex_.
-  std::optional<int64_t> wanted_;
-  std::optional<v1::InputPiece> piece_;
-  bool detached_ = false;
-  bool stopped_ = false;
+  std::optional<int64_t> wanted_ DROVER_GUARDED_BY(mutex_);
+  std::optional<v1::InputPiece> piece_ DROVER_GUARDED_BY(mutex_);
+  bool detached_ DROVER_GUARDED_BY(mutex_) = false;
+  bool stopped_ DROVER_GUARDED_BY(mutex_) = false;
 
   std::thread pump_thread_;
 };

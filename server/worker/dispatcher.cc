@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "client/base/limits.h"
+#include "client/base/status_macros.h"
 #include "client/base/time.h"
 #include "server/log/log.h"
 
@@ -85,7 +86,7 @@ void Dispatcher::Run() {
     MasterCount masters;
     for (const auto& [number, session] : sessions_) {
       if (no_grace_ && stage_ == Stage::kDraining) session->drain().Begin(now);
-      session->drain().Advance(now, services_->options, *session);
+      session->drain().Advance(now);
       session->connection().Flush(now);
       ++(session->connection().connected() ? masters.connected
                                            : masters.disconnected);
@@ -212,11 +213,12 @@ void Dispatcher::RemoveMaster(std::string name) {
 }
 
 absl::Status Dispatcher::Reconfigure(WorkerConfig config) {
-  auto registry = TaskRegistry::Create(handlers_, std::move(config),
-                                       services_->options.launcher != nullptr);
-  if (!registry.ok()) return registry.status();
-  const std::lock_guard lock(mutex_);
-  registry_ = *std::move(registry);
+  DROVER_ASSIGN_OR_RETURN(
+      auto registry,
+      TaskRegistry::Create(handlers_, std::move(config),
+                           services_->options.launcher != nullptr));
+  const MutexLock lock(mutex_);
+  registry_ = std::move(registry);
   services_->mailbox.Post([this, next = registry_] {
     context_.previous_registry = std::exchange(context_.registry, next);
     for (const auto& [number, each] : sessions_)
@@ -227,7 +229,7 @@ absl::Status Dispatcher::Reconfigure(WorkerConfig config) {
 
 void Dispatcher::Resize(int slots) {
   // Under the lock, so that the pool and the credit get the same last word.
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   pool_.Resize(static_cast<size_t>(slots));
   services_->mailbox.Post([this, slots] { context_.slots = slots; });
 }
@@ -270,7 +272,7 @@ v1::Worker Dispatcher::Status() const {
       ToProto(Instant::Now().wall -
               std::chrono::round<Duration>(services_->Now() - tick));
 
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const v1::Offer& offer = registry_->offer();
   *worker.mutable_tasks() = offer.tasks();
   worker.set_runs_commands(offer.runs_commands());

@@ -4,11 +4,11 @@
 #include <future>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "client/base/mutex.h"
 #include "server/model/statistics.h"
 #include "server/worker/master_session.h"
 
@@ -52,14 +52,16 @@ class Dispatcher {
   pool::Pool pool_;
   std::atomic<bool> draining_{false};
   std::atomic<MasterCount> masters_;
-  mutable std::mutex mutex_;
-  std::shared_ptr<const TaskRegistry> registry_;  // Guarded by mutex_.
+  mutable Mutex mutex_;
+  // The latest registry, for Status. The loop has its own pointer in context_.
+  std::shared_ptr<const TaskRegistry> registry_ DROVER_GUARDED_BY(mutex_);
 
   // The loop's own.
   WorkerContext context_;
-  std::map<size_t, std::unique_ptr<MasterSession>>
-      sessions_;                             // By their numbers.
-  std::map<uint32_t, size_t> replica_sets_;  // The caseload that has each.
+  // The key is the session's number.
+  std::map<size_t, std::unique_ptr<MasterSession>> sessions_;
+  // The number of the session that serves each replica set.
+  std::map<uint32_t, size_t> replica_sets_;
   size_t masters_added_ = 0;
   std::vector<SlotDemand> demands_;
   enum class Stage { kServing, kDraining, kDrained } stage_ = Stage::kServing;

@@ -3,22 +3,20 @@
 #include <algorithm>
 #include <utility>
 
-#include "server/worker/attempt.h"
-
 namespace drover::worker {
 
 void Mailbox::Post(std::function<void()> call) {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (closed_) return;
     calls_.push_back(std::move(call));
   }
   arrived_.notify_one();
 }
 
-void Mailbox::NotifyChanged(Attempt& attempt, Entry& entry, Urgency urgency) {
+void Mailbox::NotifyChanged(Entry& entry, Urgency urgency) {
   if (!entry.listed_.exchange(true)) {
-    entry.attempt_ = attempt.shared_from_this();
+    entry.attempt_ = entry.shared_from_this();
     entry.next_ = newest_.load(std::memory_order_relaxed);
     while (!newest_.compare_exchange_weak(entry.next_, &entry)) {
     }
@@ -42,8 +40,8 @@ Mailbox::Mail Mailbox::Wait(pool::TimePoint deadline,
   if (batching) deadline = std::min(deadline, batch_until);
   Mail mail;
   {
-    std::unique_lock lock(mutex_);
-    arrived_.wait_until(lock, deadline, [&] {
+    MutexLock lock(mutex_);
+    arrived_.wait_until(lock, deadline, [&]() DROVER_REQUIRES(mutex_) {
       reader_ = batching ? Reader::kBatching : Reader::kAsleep;
       return !calls_.empty() || urgent_ || (!batching && newest_ != nullptr);
     });
@@ -59,7 +57,7 @@ Mailbox::Mail Mailbox::Wait(pool::TimePoint deadline,
 void Mailbox::Close() {
   std::vector<std::function<void()>> dropped;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     closed_ = true;
     dropped.swap(calls_);
   }

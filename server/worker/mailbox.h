@@ -4,9 +4,9 @@
 #include <condition_variable>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "client/base/mutex.h"
 #include "drover/pool/task.h"
 
 namespace drover::worker {
@@ -19,7 +19,7 @@ class Attempt;
 class Mailbox {
  public:
   // An attempt's place in the list of those with news.
-  class Entry {
+  class Entry : public std::enable_shared_from_this<Attempt> {
     friend class Mailbox;
     std::atomic<bool> listed_{false};
     Entry* next_ = nullptr;
@@ -37,7 +37,7 @@ class Mailbox {
   void Post(std::function<void()> call);
 
   // Says that `attempt` has changed. Lock-free unless it wakes the dispatcher.
-  void NotifyChanged(Attempt& attempt, Entry& entry, Urgency urgency);
+  void NotifyChanged(Entry& entry, Urgency urgency);
 
   // An attempt's end is urgent unless this many more may wait.
   void SetEndsThatCanWait(int count) {
@@ -65,9 +65,9 @@ class Mailbox {
   std::atomic<int> ends_that_can_wait_{0};
   std::atomic<Reader> reader_{Reader::kAwake};
   std::atomic<bool> closed_{false};  // Set under mutex_.
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable arrived_;
-  std::vector<std::function<void()>> calls_;  // Guarded by mutex_.
+  std::vector<std::function<void()>> calls_ DROVER_GUARDED_BY(mutex_);
 };
 
 }  // namespace drover::worker

@@ -82,9 +82,7 @@ class MasterConnection {
   // Whether attempts may begin.
   bool in_lease() const { return !terms_ || stop_at_.has_value(); }
   // Calls that hold this weakly can tell when the link is gone.
-  const std::shared_ptr<MasterConnection*>& lifetime() const {
-    return lifetime_;
-  }
+  std::weak_ptr<const void> lifetime() const { return lifetime_; }
 
   // How many bytes of output may be added now.
   size_t output_room() const;

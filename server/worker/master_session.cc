@@ -209,14 +209,14 @@ void MasterSession::Inspect(const v1::Inspection& inspection) {
   if (found == attempts_.end())
     return connection_.Add(std::move(finding), channel_number);
   const std::shared_ptr<Attempt>& attempt = found->second.attempt;
-  context_.diagnosis_runner.Diagnose(
-      attempt, attempt->stuck_state(),
-      [this, lifetime = std::weak_ptr(connection_.lifetime()), finding,
-       channel_number](v1::Diagnosis diagnosis) mutable {
-        if (lifetime.expired()) return;
-        *finding.mutable_diagnosis() = std::move(diagnosis);
-        connection_.Add(std::move(finding), channel_number);
-      });
+  auto send_finding = [this, lifetime = connection_.lifetime(), finding,
+                       channel_number](v1::Diagnosis diagnosis) mutable {
+    if (lifetime.expired()) return;
+    *finding.mutable_diagnosis() = std::move(diagnosis);
+    connection_.Add(std::move(finding), channel_number);
+  };
+  context_.diagnosis_runner.Diagnose(attempt, attempt->stuck_state(),
+                                     std::move(send_finding));
 }
 
 void MasterSession::Update(const AttemptKey& key) {
@@ -274,7 +274,7 @@ void MasterSession::ReportStuckChanges(HeldAttempt& held) {
       held.diagnosing = true;
       context_.diagnosis_runner.Diagnose(
           held.attempt, next->stuck_state,
-          [this, lifetime = std::weak_ptr(connection_.lifetime()), key,
+          [this, lifetime = connection_.lifetime(), key,
            detached = next->detached](v1::Diagnosis diagnosis) {
             if (!lifetime.expired())
               ReportStuck(key, detached, std::move(diagnosis));

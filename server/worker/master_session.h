@@ -38,7 +38,8 @@ struct WorkerContext {
 // The attempts that one master has given this worker, each from its assignment
 // to its last report. It obeys the master's messages and turns attempts' news
 // into reports, in the protocol's order. For the dispatcher's thread alone.
-class MasterSession final : private MasterConnection::Owner {
+class MasterSession final : private MasterConnection::Owner,
+                            private SessionDrain::Owner {
  public:
   // `number` is what its attempts give as their master().
   MasterSession(size_t number, std::string name,
@@ -64,16 +65,11 @@ class MasterSession final : private MasterConnection::Owner {
   void BeginDrain(pool::TimePoint grace_ends);
   SessionDrain& drain() { return drain_; }
 
-  // Stops every attempt so that it is not reported and runs again.
-  void InterruptAll();
-
   // The attempts that have a slot or need one.
   int demand() const { return static_cast<int>(attempts_.size()) - in_limbo_; }
   // Its attempts end so fast that it is sent work ahead.
   bool has_quick_jobs() const { return lookahead_.ahead() > 0; }
   pool::TimePoint next_deadline() const;
-  // Whether all that is left is stuck, with nothing more to be said of it.
-  bool OnlyStuckAttemptsLeft() const;
   MasterConnection& connection() { return connection_; }
 
  private:
@@ -97,6 +93,8 @@ class MasterSession final : private MasterConnection::Owner {
   v1::Credit Credit() const override;
   void Receive(v1::MasterMessage& message) override;
   void LoseLease() override;
+  bool OnlyStuckAttemptsLeft() const override;
+  void InterruptAll() override;
 
   // Null if it is not held.
   Attempt* Find(const AttemptKey& key) const;
@@ -119,7 +117,6 @@ class MasterSession final : private MasterConnection::Owner {
   // not one that keeps reconnecting.
   const std::string instance_;
   Lookahead lookahead_;
-  SessionDrain drain_;
   int share_ = 0;
   bool backlog_ = false;
   uint64_t last_served_ = 0;
@@ -132,6 +129,7 @@ class MasterSession final : private MasterConnection::Owner {
   std::vector<AttemptKey> interrupted_;  // Ended, and held until the goodbye.
   MasterConnection connection_;
   OutputQueries output_queries_{connection_};
+  SessionDrain drain_{*this, connection_, context_.services->options};
 };
 
 }  // namespace drover::worker

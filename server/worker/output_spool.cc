@@ -66,7 +66,7 @@ Blocker OutputSpool::FindBlocker(const StreamState& stream,
 }
 
 bool OutputSpool::Write(process::Stream stream, std::string_view bytes) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   StreamState& state = streams_.at(static_cast<size_t>(stream));
   while ((blocker_ = FindBlocker(state, window_)) != Blocker::kNone)
     room_.wait(lock);
@@ -87,14 +87,14 @@ void OutputSpool::AddMark() {
 
   // Drops the marks of bytes that are gone and, if need be, every second one of
   // the rest, which makes the order coarser.
-  const auto drop_if = [this](auto is_needless) {
+  const auto drop_if = [this](auto is_needless) DROVER_REQUIRES(mutex_) {
     size_t kept = 1;
     for (size_t i = 1; i < marks_.size(); ++i) {
       if (i + 1 == marks_.size() || !is_needless(i)) marks_[kept++] = marks_[i];
     }
     marks_.resize(kept);
   };
-  drop_if([&](size_t i) {
+  drop_if([&](size_t i) DROVER_REQUIRES(mutex_) {
     return errors.NextHeld(marks_[i].stderr_offset) >=
            marks_[i + 1].stderr_offset;
   });
@@ -146,7 +146,7 @@ void OutputSpool::MakeTailsDue() {
 }
 
 bool OutputSpool::FlushIfDue(pool::Duration running_for) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const bool tail_grew =
       std::ranges::any_of(streams_, [this](const StreamState& stream) {
         return stream.file.size() >
@@ -164,18 +164,18 @@ bool OutputSpool::FlushIfDue(pool::Duration running_for) {
 }
 
 bool OutputSpool::FlushAll() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   MakeTailsDue();
   return HasDue();
 }
 
 bool OutputSpool::has_due() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return HasDue();
 }
 
 std::optional<v1::Output> OutputSpool::Take(size_t max_bytes) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   // Standard error goes first, as its marks say what must not overtake it.
   const size_t index = Due(streams_[kErr]).empty() ? kOut : kErr;
   StreamState& stream = streams_.at(index);
@@ -197,7 +197,7 @@ std::optional<v1::Output> OutputSpool::Take(size_t max_bytes) {
 
 std::optional<v1::OutputAnswer> OutputSpool::Read(const v1::OutputQuery& query,
                                                   bool may_wait) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   v1::OutputAnswer answer;
   for (const size_t index : {kOut, kErr}) {
     StreamState& stream = streams_.at(index);
@@ -228,20 +228,19 @@ std::optional<v1::OutputAnswer> OutputSpool::Read(const v1::OutputQuery& query,
 }
 
 bool OutputSpool::needs_reader() const {
-  const std::lock_guard lock(mutex_);
-  return std::ranges::any_of(streams_, [this](const StreamState& stream) {
-    return FindBlocker(stream, kWindowBytes / 2) == Blocker::kReader;
-  });
+  const MutexLock lock(mutex_);
+  return FindBlocker(streams_[kOut], kWindowBytes / 2) == Blocker::kReader ||
+         FindBlocker(streams_[kErr], kWindowBytes / 2) == Blocker::kReader;
 }
 
 void OutputSpool::DropReader() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   has_reader_ = false;
   room_.notify_one();
 }
 
 void OutputSpool::SetWindow(int64_t bytes) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   window_ = std::max(window_, bytes);
   room_.notify_one();
 }
@@ -253,18 +252,18 @@ void OutputSpool::MakeRoomToEnd() {
 }
 
 void OutputSpool::Discard() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   discarding_ = true;
   room_.notify_one();
 }
 
 int64_t OutputSpool::written(process::Stream stream) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return streams_.at(static_cast<size_t>(stream)).file.size();
 }
 
 std::string OutputSpool::LastBytes(process::Stream stream) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const SpoolFile& file = streams_.at(static_cast<size_t>(stream)).file;
   return file.Read(std::max<int64_t>(0, file.size() - int64_t{kLastBytes}),
                    file.size());

@@ -6,12 +6,12 @@
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "client/base/mutex.h"
 #include "drover/pool/task.h"
 #include "server/channel/channel.h"
 #include "server/model/output.h"
@@ -94,39 +94,42 @@ class OutputSpool {
   };
   using Marks = google::protobuf::RepeatedPtrField<v1::OrderMark>;
 
-  // These need mutex_.
-  Blocker FindBlocker(const StreamState& stream, int64_t window) const;
-  Range Due(const StreamState& stream) const;
-  bool HasDue() const;
-  bool HasUnsentHead() const;
-  void MakeTailsDue();
-  void AddMark();
-  // Copies the marks of these bytes of standard error. Returns where the bytes
-  // must end for their marks to fit a message.
-  int64_t CopyMarks(Range range, Marks& marks) const;
+  // Returns what a write to the stream would wait for, given that window.
+  Blocker FindBlocker(const StreamState& stream, int64_t window) const
+      DROVER_REQUIRES(mutex_);
+  // Returns the stream's next bytes that are due to be sent.
+  Range Due(const StreamState& stream) const DROVER_REQUIRES(mutex_);
+  bool HasDue() const DROVER_REQUIRES(mutex_);
+  bool HasUnsentHead() const DROVER_REQUIRES(mutex_);
+  void MakeTailsDue() DROVER_REQUIRES(mutex_);
+  void AddMark() DROVER_REQUIRES(mutex_);
+  // Copies the marks for a range of standard error. Returns the range's end, or
+  // an earlier offset if its marks do not all fit in one chunk.
+  int64_t CopyMarks(Range range, Marks& marks) const DROVER_REQUIRES(mutex_);
 
   void SetWindow(int64_t bytes);
 
   const OutputLimit limit_;
   std::atomic<Blocker> blocker_{Blocker::kNone};
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::condition_variable room_;
-  // All guarded by mutex_.
-  std::array<StreamState, 2> streams_;
-  std::vector<Mark> marks_;
-  // How far the command may be ahead of what must not be overwritten.
-  int64_t window_;
-  bool has_reader_;
-  bool discarding_ = false;
+  std::array<StreamState, 2> streams_ DROVER_GUARDED_BY(mutex_);
+  std::vector<Mark> marks_ DROVER_GUARDED_BY(mutex_);
+  // How many bytes the command may write past the oldest byte of the ring that
+  // must not be overwritten.
+  int64_t window_ DROVER_GUARDED_BY(mutex_);
+  bool has_reader_ DROVER_GUARDED_BY(mutex_);
+  bool discarding_ DROVER_GUARDED_BY(mutex_) = false;
   // A call to Read has found nothing, and nothing has been written since.
-  bool awaited_ = false;
-  // The first bytes go at once.
-  bool head_due_ = true;
-  pool::Duration head_pause_;
-  pool::Duration tail_pause_;
-  // In the attempt's running time. None while there is nothing to send.
-  std::optional<pool::Duration> next_head_flush_;
-  std::optional<pool::Duration> next_tail_flush_;
+  bool awaited_ DROVER_GUARDED_BY(mutex_) = false;
+  // Starts as true, so that the command's first bytes are sent at once.
+  bool head_due_ DROVER_GUARDED_BY(mutex_) = true;
+  pool::Duration head_pause_ DROVER_GUARDED_BY(mutex_);
+  pool::Duration tail_pause_ DROVER_GUARDED_BY(mutex_);
+  // When the current pauses end, in the attempt's running time. Each is unset
+  // while there is nothing to send.
+  std::optional<pool::Duration> next_head_flush_ DROVER_GUARDED_BY(mutex_);
+  std::optional<pool::Duration> next_tail_flush_ DROVER_GUARDED_BY(mutex_);
 };
 
 }  // namespace drover::worker

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "server/worker/master_session.h"
-
 namespace drover::worker {
 
 void SessionDrain::Begin(pool::TimePoint grace_ends) {
@@ -13,31 +11,29 @@ void SessionDrain::Begin(pool::TimePoint grace_ends) {
   stage_ends_ = std::min(stage_ends_, grace_ends);
 }
 
-void SessionDrain::Advance(pool::TimePoint now, const WorkerOptions& options,
-                           MasterSession& session) {
+void SessionDrain::Advance(pool::TimePoint now) {
   // Beyond `kill_grace`, how long it waits for what it has stopped.
   constexpr std::chrono::seconds kExitTime{3};
   constexpr std::chrono::milliseconds kPollInterval{100};
-  const auto settled = [&] {
-    return now >= stage_ends_ || session.OnlyStuckAttemptsLeft();
+  const auto done_waiting = [&] {
+    return now >= stage_ends_ || owner_.OnlyStuckAttemptsLeft();
   };
-  if (stage_ == Stage::kGrace && settled()) {
-    session.InterruptAll();
+  if (stage_ == Stage::kGrace && done_waiting()) {
+    owner_.InterruptAll();
     stage_ = Stage::kStopping;
-    stage_ends_ = now + options.kill_grace + kExitTime;
+    stage_ends_ = now + options_.kill_grace + kExitTime;
   }
-  if (stage_ == Stage::kStopping && settled()) {
-    session.connection().SayGoodbye();
+  if (stage_ == Stage::kStopping && done_waiting()) {
+    connection_.SayGoodbye();
     stage_ = Stage::kAwaitingAck;
-    stage_ends_ = now + options.goodbye_wait;
+    stage_ends_ = now + options_.goodbye_wait;
   }
-  if (stage_ == Stage::kAwaitingAck && now >= stage_ends_ &&
-      now < grace_ends_ && session.connection().in_lease() &&
-      session.connection().has_unacknowledged_reports()) {
+  if (stage_ != Stage::kAwaitingAck) return;
+  if (now >= stage_ends_ && now < grace_ends_ && connection_.in_lease() &&
+      connection_.has_unacknowledged_reports()) {
     stage_ends_ = std::min(grace_ends_, now + kPollInterval);
   }
-  if (stage_ == Stage::kAwaitingAck &&
-      (session.connection().goodbye_acknowledged() || now >= stage_ends_)) {
+  if (connection_.goodbye_acknowledged() || now >= stage_ends_) {
     stage_ = Stage::kOver;
     stage_ends_ = pool::TimePoint::max();
   }

@@ -1,22 +1,38 @@
 #pragma once
 
 #include "drover/pool/task.h"
+#include "server/worker/master_connection.h"
 #include "server/worker/options.h"
 
 namespace drover::worker {
 
-class MasterSession;
-
-// A worker's leaving of one master: running attempts get a grace, the rest are
-// stopped, and then it says goodbye. A master that is away and is owed results
-// is waited for, within the grace and the lease. For the dispatcher's thread
-// alone.
+// Drains the work of one master: waits up to the grace period for running
+// attempts, stops the rest, then sends Goodbye. If reports are unacknowledged,
+// it waits for the master for as long as both the grace period and the lease
+// last. Used only on the dispatcher thread.
 class SessionDrain {
  public:
-  // Begins it, or brings the end of its grace forward.
+  // What a drain needs from the MasterSession that holds the attempts.
+  class Owner {
+   public:
+    // Whether every remaining attempt is stuck and has nothing left to report.
+    virtual bool OnlyStuckAttemptsLeft() const = 0;
+    // Stops every attempt without reporting its end, so that its job runs
+    // again.
+    virtual void InterruptAll() = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  SessionDrain(Owner& owner, MasterConnection& connection,
+               const WorkerOptions& options)
+      : owner_(owner), connection_(connection), options_(options) {}
+
+  // Starts the drain. A later call can only shorten the grace period.
   void Begin(pool::TimePoint grace_ends);
-  void Advance(pool::TimePoint now, const WorkerOptions& options,
-               MasterSession& session);
+  // Moves on to the next stage if the current one is complete or has timed out.
+  void Advance(pool::TimePoint now);
 
   bool begun() const { return stage_ != Stage::kServing; }
   // The goodbye has been acknowledged, or given up on.
@@ -26,6 +42,9 @@ class SessionDrain {
  private:
   enum class Stage { kServing, kGrace, kStopping, kAwaitingAck, kOver };
 
+  Owner& owner_;
+  MasterConnection& connection_;
+  const WorkerOptions& options_;
   Stage stage_ = Stage::kServing;
   pool::TimePoint stage_ends_ = pool::TimePoint::max();
   pool::TimePoint grace_ends_ = pool::TimePoint::max();

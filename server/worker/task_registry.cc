@@ -161,11 +161,10 @@ absl::StatusOr<process::Command> TaskRegistry::CommandFor(
   }
   process::Command command;
   Environment env(config_.base_env.begin(), config_.base_env.end());
-  absl::Status applied =
+  DROVER_RETURN_IF_ERROR(
       assignment.has_command()
           ? Apply(assignment.command(), command, env)
-          : Apply(config_.tasks.at(task.name()), task, command, env);
-  if (!applied.ok()) return applied;
+          : Apply(config_.tasks.at(task.name()), task, command, env));
   command.merge_stderr = assignment.attachment().merge_stderr();
   const std::array<std::pair<std::string_view, std::string>, 3> own = {
       {{"DROVER_JOB_ID", absl::StrCat(assignment.job_id())},

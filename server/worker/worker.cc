@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/base/limits.h"
+#include "client/base/status_macros.h"
 #include "server/model/validation.h"
 #include "server/worker/builtin_handlers.h"
 #include "server/worker/dispatcher.h"
@@ -32,18 +33,17 @@ absl::Status Validate(const WorkerOptions& options) {
           absl::StrCat(name, " must be from 0 to 100 years"));
     }
   }
-  absl::Status status = ValidateName("the worker's name", options.name);
-  status.Update(ValidateSlots(options.slots));
-  return status;
+  DROVER_RETURN_IF_ERROR(ValidateName("the worker's name", options.name));
+  return ValidateSlots(options.slots);
 }
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(WorkerOptions options) {
-  if (absl::Status s = Validate(options); !s.ok()) return s;
+  DROVER_RETURN_IF_ERROR(Validate(options));
   auto handlers = std::make_shared<Handlers>(worker::BuiltinHandlers());
   for (auto& [name, handler] : std::exchange(options.handlers, {})) {
-    if (auto s = ValidateName("a handler's name", name); !s.ok()) return s;
+    DROVER_RETURN_IF_ERROR(ValidateName("a handler's name", name));
     if (!handler) {
       return absl::InvalidArgumentError("handler " + name + " is empty");
     }
@@ -51,13 +51,14 @@ absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(WorkerOptions options) {
       return absl::InvalidArgumentError("handler " + name + " is built in");
     }
   }
-  auto registry = worker::TaskRegistry::Create(
-      handlers, std::exchange(options.config, {}), options.launcher != nullptr);
-  if (!registry.ok()) return registry.status();
+  DROVER_ASSIGN_OR_RETURN(
+      auto registry,
+      worker::TaskRegistry::Create(handlers, std::exchange(options.config, {}),
+                                   options.launcher != nullptr));
   try {
     return std::unique_ptr<Worker>(
         new Worker(std::make_unique<worker::Dispatcher>(
-            std::move(options), std::move(handlers), *std::move(registry))));
+            std::move(options), std::move(handlers), std::move(registry))));
   } catch (const std::system_error& error) {
     return absl::ResourceExhaustedError(
         absl::StrCat("cannot start the worker's threads: ", error.what()));
@@ -82,9 +83,9 @@ absl::Status Worker::Reconfigure(WorkerConfig config) {
 }
 
 absl::Status Worker::Resize(int slots) {
-  absl::Status status = ValidateSlots(slots);
-  if (status.ok()) dispatcher_->Resize(slots);
-  return status;
+  DROVER_RETURN_IF_ERROR(ValidateSlots(slots));
+  dispatcher_->Resize(slots);
+  return absl::OkStatus();
 }
 
 bool Worker::Drain(std::chrono::milliseconds grace) {
