@@ -79,6 +79,7 @@ void LimitResult(v1::Result& result) {
   }
   auto& leftovers = *result.mutable_killed_leftovers();
   while (leftovers.size() > kMaxNamedLeftovers + 1) leftovers.RemoveLast();
+  // The list may end with one entry that counts the processes it does not name.
   for (std::string& name : leftovers) Truncate(name, kMaxNameBytes);
   if (result.has_failure())
     Truncate(*result.mutable_failure()->mutable_message(),

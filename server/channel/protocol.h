@@ -1,4 +1,5 @@
-// Telling a worker that keeps to worker_channel.proto from one that does not.
+// The checks that a master makes on each message from a worker, against the
+// rules in worker_channel.proto.
 #pragma once
 
 #include <cstddef>
@@ -10,25 +11,25 @@
 
 namespace drover {
 
-// Brings what the message says of each job within the limits, so that one job
-// cannot cost a worker its channel. Text and diagnoses are cut, and a result
-// that is too large becomes a failure.
+// Cuts each job's part of the message down to the limits, so that one oversized
+// job does not get its worker's channel closed. Text and diagnoses are
+// truncated, and a result that is too large becomes a failure.
 void ApplyJobLimits(v1::WorkerMessage& message);
 
-// Applies those limits, and says how the message breaks the protocol, if it
-// does. Otherwise it can be stored and shown as it is.
+// Calls ApplyJobLimits, then returns INVALID_ARGUMENT naming the rule that the
+// message breaks, if any. A message that passes is safe to store and to show.
 absl::Status CheckProtocol(v1::WorkerMessage& message, bool is_first);
 
-// What a worker has sent on one channel and has not had acknowledged. Not
-// thread-safe.
+// Counts the messages that a worker has sent on one channel and that the master
+// has not yet acknowledged. Not thread-safe.
 class UnacknowledgedMessages {
  public:
-  // Says how the message, of that many bytes, breaks the rules on size,
-  // sequence or output credit, if it does.
+  // Records a message whose encoded size is `bytes`. Returns INVALID_ARGUMENT
+  // if it breaks the rules on size, sequence or output credit.
   absl::Status Add(const v1::WorkerMessage& message, size_t bytes);
   void Acknowledge(uint64_t sequence);
 
-  // The master should read no more until it has acknowledged some.
+  // Whether the master should stop reading until it has acknowledged more.
   bool full() const;
 
  private:

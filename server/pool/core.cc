@@ -14,7 +14,8 @@ namespace {
 // How long Shutdown waits for threads that are between tasks or in a listener.
 constexpr auto kListenerGrace = std::chrono::seconds(2);
 
-// A stop callback is the task's code and can hang as the task does.
+// Cancels on a new thread if possible, because Cancel runs the task's stop
+// callbacks, which are user code and can hang.
 void CancelInBackground(const std::shared_ptr<Task>& task) {
   try {
     std::thread([task] { task->Cancel(); }).detach();
@@ -23,7 +24,7 @@ void CancelInBackground(const std::shared_ptr<Task>& task) {
   }
 }
 
-// Linux allows a thread's name 15 bytes.
+// Linux limits a thread's name to 15 bytes, so the pool's name is cut.
 void NameThisThread(const std::string& pool, const std::string& role) {
   constexpr std::size_t kPoolBytes = 9;
   pthread_setname_np(pthread_self(),
@@ -32,7 +33,8 @@ void NameThisThread(const std::string& pool, const std::string& role) {
 
 }  // namespace
 
-// The queue has a second half, so that a periodic task always gets back in.
+// The queue has twice the capacity that Submit may use, so that there is always
+// room to queue a periodic task again.
 Core::Core(Options options)
     : queue_(2 * options.max_queued),
       options_(std::move(options)),
@@ -84,8 +86,8 @@ Admission Core::Submit(std::span<const std::shared_ptr<Task>> tasks) {
   queue_.Push(tasks);
   WakeWatcher();
   lock.unlock();
-  work_available_
-      .notify_one();  // Whoever wakes and finds more work wakes the next.
+  // One wake-up is enough: a thread that finds more work wakes the next one.
+  work_available_.notify_one();
   return Admission::kAccepted;
 }
 
@@ -173,7 +175,6 @@ void Core::RunTasks(Runner& runner) {
   }
 }
 
-// Null once the runner has left the pool.
 std::shared_ptr<Task> Core::AwaitTask(Runner& runner) {
   std::shared_ptr<Task> task;
   MutexLock lock(mutex_);
@@ -193,7 +194,8 @@ void Core::Execute(Runner& runner, const std::shared_ptr<Task>& task) {
   runner.started = Now();
   runner.suspended = runner.last_heartbeat = Duration::zero();
   runner.heartbeats = task->heartbeats_.load(std::memory_order_relaxed);
-  // Published before closing_ is read: Shutdown sees the task or we see it.
+  // The task is published before closing_ is read. So either Shutdown sees the
+  // task and cancels it, or this thread sees closing_ and withdraws it.
   runner.task = task.get();
   if (closing_ || (task->state_ & Task::kCancelled) != 0) task->Withdraw();
 
@@ -209,7 +211,8 @@ void Core::Execute(Runner& runner, const std::shared_ptr<Task>& task) {
     ended = EndRun(*task);
   }
   if (runner.task.exchange(nullptr) == nullptr) {
-    const MutexLock lock(mutex_);  // It is lent out; this waits for its return.
+    // ObserveThreads has borrowed the task, and puts it back before it unlocks.
+    const MutexLock lock(mutex_);
     runner.task = nullptr;
   }
   if (!ended || (*ended & Task::kAbandoned) != 0) return;
@@ -222,7 +225,6 @@ void Core::Execute(Runner& runner, const std::shared_ptr<Task>& task) {
   if (task->repeat_after_) ScheduleNextRun(task);
 }
 
-// Closes the run to verdicts, and gives its last state.
 std::uint64_t Core::EndRun(Task& task) {
   std::uint64_t state = task.state_;
   std::uint64_t next = 0;
@@ -283,12 +285,14 @@ bool Core::Shutdown(Duration grace) {
       CancelInBackground(observation.activity.task);
   }
 
-  // Tasks stay alive in `seen` or in their runners while they are surveyed.
+  // These observations are destroyed under the lock. They never hold the last
+  // reference to a task, because `seen` or the task's thread also has one.
   const auto every_thread = [&](auto predicate) {
     return [this, predicate]() DROVER_REQUIRES(mutex_) {
       return std::ranges::all_of(ObserveThreads(Now()), predicate);
     };
   };
+  // Wait for the running tasks that are not stuck, then stop the watcher.
   lock.lock();
   changed_.wait_until(lock, deadline, every_thread([](const Observation& s) {
                         return s.activity.stuck || s.activity.detached;
@@ -303,6 +307,8 @@ bool Core::Shutdown(Duration grace) {
     watcher.join();
   }
 
+  // Abandon the tasks that are still running, so that they call no listener,
+  // and wait for the threads that are outside a task to exit.
   lock.lock();
   for (const Observation& observation : seen) {
     if (const auto& task = observation.activity.task) {

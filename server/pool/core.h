@@ -1,3 +1,4 @@
+// The implementation of Pool: the slots' threads, limbo and the watcher thread.
 #pragma once
 
 #include <atomic>
@@ -16,8 +17,9 @@
 
 namespace drover::pool::internal {
 
-// A pool's state. Each of its threads holds a reference, so one that wakes
-// after the Pool is gone touches live memory. Public methods are as on Pool.
+// The state of a pool. Each of the pool's threads holds a reference to it, so a
+// hung thread that wakes after the Pool is destroyed still touches live memory.
+// The public methods are documented on Pool.
 class Core : public std::enable_shared_from_this<Core> {
  public:
   explicit Core(Options options);
@@ -30,34 +32,39 @@ class Core : public std::enable_shared_from_this<Core> {
   bool Shutdown(Duration grace);
 
  private:
-  // Tasks to release once the lock is, as their destructors are users' code.
+  // Collects tasks to destroy after unlocking, as their destructors are user
+  // code.
   using Tasks = std::vector<std::shared_ptr<Task>>;
 
-  // One thread, in a slot or in limbo.
+  // One of the pool's threads, either in a slot or in limbo.
   struct Runner {
     explicit Runner(std::size_t slot_number) : slot(slot_number) {}
 
     const std::size_t slot;
-    // Set under mutex_ when the runner should take no further task.
+    // Set, under mutex_, when the thread should take no more tasks.
     std::atomic<bool> exiting{false};
-    std::thread::id thread;  // Guarded by mutex_.
-    bool detached = false;   // Guarded by mutex_.
+    // These two are guarded by Core::mutex_, which an annotation cannot name
+    // here.
+    std::thread::id thread;
+    bool detached = false;
 
-    // The runner's task, lent out: a holder of mutex_ may swap it for null to
-    // read it and the fields below, and puts it back before it unlocks. While
-    // it is not lent, those fields are the runner's.
+    // The running task. ObserveThreads, which holds mutex_, borrows it by
+    // swapping in null, and puts it back before unlocking. The fields below
+    // belong to the borrower meanwhile, and to this thread at all other times.
     std::atomic<Task*> task{nullptr};
+    // Points to the thread's own reference to the task.
     const std::shared_ptr<Task>* owner = nullptr;
     TimePoint started;
     Duration suspended{};
-    Duration last_heartbeat{};  // In running time.
+    Duration last_heartbeat{};  // Measured in running time.
     std::uint32_t heartbeats = 0;
   };
 
-  // A run as the watcher saw it.
+  // What one thread was doing at one moment.
   struct Observation {
     std::shared_ptr<Runner> runner;
     Activity activity;
+    // The task's state word, or 0 if the thread is idle.
     std::uint64_t state = 0;
   };
 
@@ -105,15 +112,17 @@ class Core : public std::enable_shared_from_this<Core> {
                           : std::chrono::steady_clock::now();
   }
 
-  TaskQueue queue_;  // All but Take and size require mutex_.
+  // Take and size need no lock. The other methods need mutex_.
+  TaskQueue queue_;
   const Options options_;
   std::atomic<TimePoint> last_tick_;
-  std::atomic<bool> closing_{false};  // Set under mutex_.
+  std::atomic<bool> closing_{false};  // Written only under mutex_.
 
   Mutex mutex_;
   std::condition_variable work_available_;  // Idle runners wait here.
   std::condition_variable wake_watcher_;    // The watcher waits here.
-  std::condition_variable changed_;  // A runner left, or a verdict was told.
+  // Notified when a thread exits and when a call to Task::OnChange returns.
+  std::condition_variable changed_;
   // The configured number of slots. After a resize, slots_ may be longer.
   std::size_t size_ DROVER_GUARDED_BY(mutex_);
   // The thread in each slot, or null if the slot is vacant.

@@ -1,3 +1,4 @@
+// Pool validates its options and forwards every call to internal::Core.
 #include "drover/pool.h"
 
 #include <stdexcept>

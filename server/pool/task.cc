@@ -1,3 +1,4 @@
+// The state changes of a Task, waiting for tasks, and the provided policies.
 #include "drover/pool/task.h"
 
 #include <condition_variable>
@@ -8,8 +9,8 @@
 namespace drover::pool {
 namespace {
 
-// Where every waiter sleeps, as a wait may span pools and outlive them. Only a
-// task that somebody awaits ever comes here.
+// All threads in WaitForAny sleep on this one condition variable, because a
+// wait may span several pools and outlive them. Only awaited tasks notify it.
 struct Waiters {
   Mutex mutex;
   std::condition_variable finished;

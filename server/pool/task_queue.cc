@@ -24,8 +24,8 @@ void TaskQueue::Push(std::span<const std::shared_ptr<Task>> tasks) {
 std::shared_ptr<Task> TaskQueue::Take() {
   std::uint64_t head = head_.load();
   while (head < tail_.load()) {
-    // A cell is reused only after the head has passed it, so if the exchange
-    // succeeds this was its value.
+    // A cell is reused only after the head has passed it. So if the exchange
+    // succeeds, the pointer that was read belongs to this position.
     Task* task = At(head).load(std::memory_order_relaxed);
     if (head_.compare_exchange_weak(head, head + 1)) {
       return std::move(task->queued_self_);

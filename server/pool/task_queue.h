@@ -1,3 +1,4 @@
+// The queue in which a pool's tasks wait for a slot.
 #pragma once
 
 #include <atomic>
@@ -11,9 +12,9 @@
 
 namespace drover::pool::internal {
 
-// A bounded first-in first-out ring with lock-free takers. Take and size may be
-// called from any thread; calls of the other methods must not overlap each
-// other. A withdrawn task keeps its place until it is taken or swept.
+// A bounded first-in first-out ring buffer. Take and size are lock-free and may
+// be called from any thread. Calls of the other methods must not overlap each
+// other. A withdrawn task stays in the queue until it is taken or removed.
 class TaskQueue {
  public:
   explicit TaskQueue(std::size_t capacity);
@@ -24,11 +25,11 @@ class TaskQueue {
   // Requires room for all of `tasks`.
   void Push(std::span<const std::shared_ptr<Task>> tasks);
 
-  // The oldest task, or null.
+  // Removes and returns the oldest task, or null if the queue is empty.
   std::shared_ptr<Task> Take();
 
-  // Moves withdrawn tasks to `removed`, keeping the order of the others. Takers
-  // may find the queue empty meanwhile.
+  // Moves withdrawn tasks to `removed`, and keeps the others in order. A
+  // concurrent Take may find the queue empty meanwhile.
   void RemoveWithdrawn(std::vector<std::shared_ptr<Task>>& removed);
 
   std::size_t size() const;

@@ -1,4 +1,5 @@
-// The half of Core that watches: ticks, verdicts, limbo and periodic tasks.
+// The part of Core that runs on the watcher thread. It finds stuck tasks, moves
+// their threads to limbo, and queues periodic tasks when they are due.
 
 #include <algorithm>
 #include <utility>
@@ -8,13 +9,14 @@
 namespace drover::pool::internal {
 namespace {
 
+// The watcher of an idle pool ticks this many times less often.
 constexpr int kIdleTickFactor = 50;
 constexpr std::size_t kMinDefaultLimbo = 64;
 constexpr std::size_t kDefaultLimboPerSlot = 4;
 
 }  // namespace
 
-// Sleeps in real time, whatever clock the durations are measured on.
+// The watcher sleeps in real time, even if Options::clock measures the tasks.
 void Core::RunWatcher() {
   using std::chrono::steady_clock;
   MutexLock lock(mutex_);
@@ -67,7 +69,7 @@ void Core::Tick() {
   std::optional<TimePoint> suspended_since;
   if (now - expected > options_.suspension_after) suspended_since = expected;
   std::vector<Observation> observations = ObserveThreads(now, suspended_since);
-  // When limbo has room again, the task that has held its slot longest goes.
+  // Longest-running first, so that those tasks get whatever room limbo has.
   std::ranges::sort(observations, std::greater(), [](const Observation& s) {
     return s.activity.running_for;
   });
@@ -107,7 +109,8 @@ std::vector<Core::Observation> Core::ObserveThreads(
     if (std::exchange(runner->heartbeats, heartbeats) != heartbeats) {
       runner->last_heartbeat = activity.running_for;
     }
-    // A survey between a suspension and the next tick overstates the time.
+    // A call between a suspension and the next tick overstates running_for, and
+    // may have left last_heartbeat in the future.
     runner->last_heartbeat =
         std::min(runner->last_heartbeat, activity.running_for);
     activity.silent_for = activity.running_for - runner->last_heartbeat;
@@ -140,7 +143,7 @@ void Core::ApplyStuckPolicy(Observation& observation) {
   std::uint64_t state = task.state_;
   std::uint64_t next = 0;
   do {
-    // The run ended while it was being judged: the verdict is void.
+    // If the observed run has ended meanwhile, the decision no longer applies.
     if (state / Task::kOneRun != observation.state / Task::kOneRun) return;
     next = stuck ? state | Task::kStuck | Task::kLate : state & ~Task::kStuck;
   } while (!task.state_.compare_exchange_weak(state, next | Task::kHeld));

@@ -21,9 +21,9 @@ using Urgency = Mailbox::Urgency;
 
 constexpr auto kProgressInterval = 250ms;
 constexpr auto kNoticeInterval = 1s;
-// How long a tree may take to go after SIGKILL.
+// How long a process tree may take to exit after SIGKILL.
 constexpr auto kExitTimeAfterKill = 2s;
-// So that looks at one attempt that all hang cannot use up the probes.
+// Keeps the hung diagnoses of one attempt from using up the diagnosis threads.
 constexpr int kMaxConcurrentDiagnoses = 4;
 
 pool::Duration ClampedMilliseconds(int64_t milliseconds) {
@@ -45,7 +45,8 @@ std::unique_ptr<OutputSpool> MakeSpool(const v1::Assignment& assignment) {
       assignment.attachment().reads_output());
 }
 
-// Takes a flag that is seldom set without writing to it.
+// Clears a flag and returns whether it was set. Reading it first avoids a write
+// in the common case.
 bool TestAndClear(std::atomic<bool>& flag) {
   return flag && flag.exchange(false);
 }
@@ -121,7 +122,8 @@ void Attempt::Run(pool::Context& context) {
   thread_ = ThisThread();
   started_.store(true, std::memory_order_release);
   NotifyChanged(Urgency::kCanWait);
-  // A worker that wakes from a freeze gets here before its loop knows.
+  // After the worker's process was frozen, a slot can get here before the
+  // dispatcher notices that the lease has run out.
   if (origin_->lease != nullptr && origin_->lease->ran_out()) {
     stops_ |= kTooLateToStop;
     return SetLeaseLost(*result_);
@@ -139,7 +141,8 @@ void Attempt::Run(pool::Context& context) {
   run_time_ = services().Now() - start;
   const uint8_t stops = stops_.fetch_or(kTooLateToStop);
   if ((stops & kByLease) != 0) SetLeaseLost(*result_);
-  // A command that had ended in time is not late for what it left idle.
+  // A command has not timed out if it ended by itself, and only idle processes
+  // that it left behind were still there to be killed.
   const bool ended_in_time =
       !result_->killed_leftovers().empty() &&
       result_->failure().reason() != v1::Failure::LEFTOVER_KILLED;
@@ -173,7 +176,7 @@ void Attempt::RunCommand(pool::Context& context) {
   command->leftover_limits.total = services().options.leftover_limit;
   if (input_ != nullptr) {
     const absl::StatusOr<int> input = input_->Open();
-    // One that has been stopped goes on, and the launcher starts nothing.
+    // A stopped attempt carries on, and the launcher then starts nothing.
     if (!input.ok() && !absl::IsCancelled(input.status())) {
       return SetFailure(v1::Failure::INPUT_LOST,
                         std::string(input.status().message()), *result_);
@@ -193,7 +196,7 @@ process::CommandResult Attempt::Launch(const process::Command& command,
   callbacks.on_output = [&](process::Stream stream, std::string_view bytes) {
     context.Heartbeat();
     if (!output_->Write(stream, bytes)) return;
-    // A few first lines may well go together with the command's end.
+    // Small writes can wait, as they can often share a message with the result.
     constexpr size_t kFewLinesBytes = 4096;
     NotifyChanged(bytes.size() > kFewLinesBytes ? Urgency::kUrgent
                                                 : Urgency::kCanWait);
@@ -206,8 +209,9 @@ process::CommandResult Attempt::Launch(const process::Command& command,
   return services().options.launcher->Run(command, execution_, callbacks);
 }
 
-// Some platforms stop a service by sending SIGTERM to each of its processes, in
-// no set order, so this process's signal may be a moment behind.
+// Returns whether the command died of a SIGTERM that was also sent to this
+// process. Some platforms stop a service by signalling each of its processes,
+// in no set order, so this waits a moment for the worker's own signal.
 bool Attempt::DiedOfStopSignal(
     const process::CommandResult& command_result) const {
   constexpr auto kSignalLag = 500ms;
@@ -242,6 +246,8 @@ void Attempt::OnEnd(const pool::Outcome& /*outcome*/) {
   NotifyChanged(services().mailbox.UrgencyOfNextEnd());
 }
 
+// Called at every tick. Besides deciding whether the attempt is stuck, this
+// drives all of its timers: progress reports, output flushes and the timeout.
 std::optional<bool> Attempt::IsStuck(const pool::Activity& activity) {
   if (!started_) return false;
   if (watch_ == nullptr) {
@@ -346,7 +352,7 @@ void Attempt::RequestSample() {
 }
 
 void Attempt::OnChange(pool::Change change, const pool::Activity& activity) {
-  // Its last words may be all that is left of it after a crash.
+  // Send a stuck command's last output now, in case the worker later crashes.
   if (output_ != nullptr && stuck_state().stuck()) output_->FlushAll();
   {
     const MutexLock lock(mutex_);
@@ -381,6 +387,7 @@ void Attempt::DeliverStop(int signal) {
     if (input_ != nullptr) input_->Stop();
     return;
   }
+  // A handler's stop callbacks can hang, so they do not run on this thread.
   try {
     services().diagnosis_pool.Submit(
         [self = shared_from_this()] { self->Cancel(); });
@@ -390,7 +397,8 @@ void Attempt::DeliverStop(int signal) {
 }
 
 void Attempt::Abandon() {
-  if (handler_ != nullptr) return;  // The pool's shutdown triggers its token.
+  // The pool's shutdown triggers a handler's stop token.
+  if (handler_ != nullptr) return;
   execution_.Stop(0ms);
   output_->Discard();
   if (input_ != nullptr) input_->Stop();
@@ -425,7 +433,7 @@ process::Diagnosis Attempt::Diagnose() {
                                 : process::DiagnoseTree(execution_);
   }
   --diagnoses_running_;
-  // The thread may have gone on to another job.
+  // If the attempt has ended, the thread may have been running another job.
   if (finished()) return {.summary = "it ended while it was being examined"};
   if (handler_ != nullptr) {
     found.summary =

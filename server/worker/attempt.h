@@ -1,3 +1,5 @@
+// An Attempt runs one assignment from a master, either a command or a C++
+// handler, as a task on the worker's pool.
 #pragma once
 
 #include <sys/types.h>
@@ -27,8 +29,8 @@
 
 namespace drover::worker {
 
-// What attempts need of their worker. They share it, as a hung one outlives
-// the worker.
+// The parts of a worker that attempts use. Attempts share ownership of them,
+// because a hung attempt can outlive the worker.
 struct Services {
   explicit Services(WorkerOptions worker_options);
 
@@ -36,33 +38,37 @@ struct Services {
 
   const WorkerOptions options;
   Mailbox mailbox;
-  // For whatever may hang but is not a job: samples, diagnoses, and handlers'
-  // stop callbacks.
+  // Runs work that can hang but is not a job: progress samples, diagnoses, and
+  // handlers' stop callbacks.
   pool::Pool diagnosis_pool;
-  // Requested once the process has been signalled to stop.
+  // A stop is requested here once the process has received a stop signal.
   std::stop_source stop_signal;
 };
 
-// Where a batch of attempts came from, and what they run under.
+// What the attempts that arrived in one message from a master have in common.
 struct Origin {
   std::shared_ptr<Services> services;
   std::shared_ptr<const TaskRegistry> registry;
-  size_t session_number = 0;  // The dispatcher's number for it.
-  std::shared_ptr<const process::Lease> lease;  // Null if it gives none.
+  size_t session_number = 0;  // Identifies the MasterSession.
+  // Null if the master gives no lease.
+  std::shared_ptr<const process::Lease> lease;
 };
 
 // A job id and a ticket.
 using AttemptKey = std::pair<JobId, uint32_t>;
 
-// One assignment, from the pool's queue to its result. It runs on a slot, is
-// judged on the watchdog, and announces each change to the mailbox. Its public
-// methods are thread-safe and, Diagnose aside, never block.
+// One run of a job, from the pool's queue to its result. Three threads use it:
+// a slot's thread runs the job, the watchdog (the pool's watcher thread)
+// decides whether it is stuck, and the dispatcher thread reports to the master.
+// The attempt notifies the Mailbox whenever it has something to report.
+//
+// The public methods are thread-safe, and only Diagnose can block.
 class Attempt final : public pool::Task, public Mailbox::Entry {
  public:
-  // What the watchdog decided.
+  // A change in whether the attempt is stuck, as the watchdog saw it.
   struct StuckChange {
     pool::Change change;
-    bool detached;
+    bool detached;  // The attempt's thread is in limbo.
     StuckRule::State stuck_state;
   };
 
@@ -74,48 +80,54 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   size_t session_number() const { return origin_->session_number; }
   std::string Describe() const override { return DescribeWork(assignment_); }
 
-  // These four are for an attempt that could not be withdrawn.
-  // `signal` is what a command gets in place of SIGTERM, or 0.
+  // The next four methods are for an attempt that could not be withdrawn.
+
+  // Stops the attempt at the master's request. A command gets `signal`, or
+  // SIGTERM if that is 0.
   void StopForMaster(int signal);
-  // These two do nothing to one that is already stopping.
+  // Stops the attempt for a drain, unless it is already stopping.
   void Interrupt();
+  // Stops the attempt as the lease has run out, unless it is already stopping.
   void LoseLease();
-  // SIGKILL at once, and its output is dropped.
+  // Kills a command at once and drops its output. Used when the session ends.
   void Abandon();
 
   void ApplyClientUpdate(v1::ClientUpdate& update);
 
+  // Whether a slot has started to run the attempt.
   bool started() const { return started_; }
-  // Every verdict and all output come before this turns true.
+  // Once this is true, no more stuck changes or output will be added.
   bool ended() const { return ended_; }
-  // Whether, before it ended, a master's stop reached it; or only Interrupt.
+  // Whether StopForMaster was called before the attempt ended.
   bool stopped_by_master() const { return (stops_ & kByMaster) != 0; }
+  // Whether a drain stopped the attempt, and the master did not.
   bool interrupted() const {
     return (stops_ & (kByMaster | kByDrain)) == kByDrain;
   }
 
-  // Null for a handler.
+  // The command's output, or null for a handler.
   OutputSpool* output() const { return output_.get(); }
-  // The oldest that has not been taken.
+  // Removes and returns the oldest change that has not been reported.
   std::optional<StuckChange> TakeStuckChange();
-  // True once each time that progress() should be reported.
+  // Returns true once each time that progress() should be reported.
   bool TakeProgressDue();
   std::optional<v1::Progress> progress() const;
-  // Those that are due to be sent to its attached client.
+  // Returns the notices that are due to be sent to the attached client.
   std::vector<v1::AttachmentNotice> TakeNotices();
-  // As of the watchdog's last look.
+  // The state as of the watchdog's last tick.
   StuckRule::State stuck_state() const;
-  // Both require ended(). The result can be taken once.
+  // These two require ended(). The result can be taken only once.
   pool::Duration run_time() const { return run_time_; }
   std::unique_ptr<v1::Result> TakeResult() { return std::move(result_); }
 
-  // Looks at what it is waiting on. Requires started(), and may hang.
+  // Finds out what the attempt is waiting on. Requires started(), and may hang.
   process::Diagnosis Diagnose();
 
  private:
   class HandlerContext;
 
-  // What only an attempt needs that lives to see a tick.
+  // The watchdog's state for the attempt. It is created at the first tick, so
+  // that attempts that end sooner do not pay for it.
   struct WatchState {
     enum class Sample { kNone, kProgress, kNoProgress };
 
@@ -125,13 +137,15 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
     StuckRule rule;
     pool::Duration next_progress_report{};
     pool::Duration next_notices{};
-    // The meters belong to the one sample that is under way.
+    // Only a sampling thread uses the meters, and one sample runs at a time.
     process::TreeMeter tree_meter;
     process::ThreadMeter thread_meter;
+    // The latest sample's result, until the watchdog takes it.
     std::atomic<Sample> sample{Sample::kNone};
   };
 
-  // The bits of stops_.
+  // The bits of stops_, which say why the attempt was told to stop.
+  // kTooLateToStop is set when it ends, so that later stops are ignored.
   static constexpr uint8_t kByMaster = 1;
   static constexpr uint8_t kByTimeout = 2;
   static constexpr uint8_t kByDrain = 4;
@@ -139,7 +153,7 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   static constexpr uint8_t kByLostInput = 16;
   static constexpr uint8_t kTooLateToStop = 32;
 
-  // On the slot.
+  // These run on the slot's thread.
   void Run(pool::Context& context) override;
   void RunHandler(pool::Context& context);
   void RunCommand(pool::Context& context);
@@ -147,9 +161,9 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
                                 pool::Context& context);
   bool DiedOfStopSignal(const process::CommandResult& command_result) const;
   void SetProgress(std::optional<double> fraction, std::string_view note);
-  void OnEnd(const pool::Outcome& command_result) override;
+  void OnEnd(const pool::Outcome& outcome) override;
 
-  // On the watchdog.
+  // These run on the watchdog thread.
   std::optional<bool> IsStuck(const pool::Activity& activity) override;
   void OnChange(pool::Change change, const pool::Activity& activity) override;
   void RequestSample();
@@ -158,22 +172,25 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
 
   std::unique_ptr<ClientInput> MakeInput();
   void StopUnlessStopping(uint8_t why);
+  // Signals a command, or has a handler's stop token triggered.
   void DeliverStop(int signal = 0);
   void NotifyChanged(Mailbox::Urgency urgency);
   Services& services() const { return *origin_->services; }
 
   const std::shared_ptr<const Origin> origin_;
   const v1::Assignment assignment_;
+  // Null for a command.
   const Handler* const handler_;
   const std::unique_ptr<OutputSpool> output_;
-  // Null unless its attached client supplies its input.
+  // Null unless the attached client supplies the command's standard input.
   const std::unique_ptr<ClientInput> input_;
   process::Execution execution_;
 
-  pid_t thread_ = 0;  // Set before started_.
+  pid_t thread_ = 0;  // The slot's thread, set before started_.
   std::atomic<bool> started_{false};
   std::atomic<bool> ended_{false};
   std::atomic<uint8_t> stops_{0};
+  // The diagnosis pool refused a handler's stop, so the watchdog must retry.
   std::atomic<bool> stop_undelivered_{false};
   std::atomic<bool> has_stuck_changes_{false};
   std::atomic<bool> progress_changed_{false};
@@ -181,11 +198,11 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   std::atomic<bool> notices_due_{false};
   std::atomic<uint8_t> diagnoses_running_{0};
 
-  // The slot's until ended_.
+  // Only the slot's thread uses these two until ended_ is set.
   std::unique_ptr<v1::Result> result_;
   pool::Duration run_time_{};
 
-  std::unique_ptr<WatchState> watch_;  // Made and used by the watchdog.
+  std::unique_ptr<WatchState> watch_;  // Created by the watchdog.
 
   mutable Mutex mutex_;
   std::vector<StuckChange> stuck_changes_ DROVER_GUARDED_BY(mutex_);

@@ -16,7 +16,7 @@ absl::StatusOr<std::string> Echo(JobContext& job) {
   return absl::StrJoin(job.args(), " ");
 }
 
-// A quiet wait: it sends no heartbeat, so it stalls as a hang would.
+// Sends no heartbeat while it waits, so it can stall as a hung job would.
 absl::StatusOr<std::string> Sleep(JobContext& job) {
   const std::string text = job.args().empty() ? "" : job.args().front();
   const absl::StatusOr<std::chrono::microseconds> duration =

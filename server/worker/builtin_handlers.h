@@ -1,10 +1,11 @@
+// The handlers that every worker has.
 #pragma once
 
 #include "drover/handler.h"
 
 namespace drover::worker {
 
-// `noop`, `echo` and `sleep`, as job.proto describes them.
+// Returns `noop`, `echo` and `sleep`, which job.proto documents.
 Handlers BuiltinHandlers();
 
 }  // namespace drover::worker

@@ -28,11 +28,12 @@ constexpr char kInputSpent[] =
     "an earlier attempt has read from its standard input, which cannot be "
     "replayed, so it is not run again";
 constexpr int kPollMilliseconds = 100;
-// A client that does not answer may have been stopped.
+// How long Finish waits for the client, which may have been suspended.
 constexpr int kAnswerMilliseconds = 2000;
 
-// None unless a process of this user's, or of root's, listens there. Anyone can
-// take the name of an abstract socket once its owner has gone.
+// Connects to the client's abstract socket. Fails unless the listener runs as
+// this user or as root, because anyone can take the name of an abstract socket
+// once its owner has gone.
 Descriptor ConnectToClient(const std::string& name) {
   sockaddr_un address{.sun_family = AF_UNIX};
   const size_t length =
@@ -56,7 +57,8 @@ bool AwaitReadable(int fd, int milliseconds) {
   return poll(&readable, 1, milliseconds) > 0;
 }
 
-// A client's answer is one byte, an InputUse, and perhaps a descriptor.
+// A client answers with one byte, which is an InputUse, and may attach a
+// descriptor.
 struct ClientAnswer {
   v1::Result::InputUse use;
   Descriptor input;
@@ -133,14 +135,15 @@ absl::StatusOr<int> ClientInput::OpenStream() {
   return input_.get();
 }
 
-// Many commands never read their input, and those should run. This one gets a
-// socket whose first read fails, and Finish sees whether that error was taken.
+// Used when the client has gone. Many commands never read their input, and
+// those should still run. So the command gets a socket whose first read fails,
+// and Finish checks whether that error was consumed.
 absl::StatusOr<int> ClientInput::OpenUnreadable() {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     return SetUpError();
   input_ = Descriptor(ends[0]);
-  // An end that is closed with bytes unread resets the other.
+  // Closing this end with a byte unread makes the command's end report a reset.
   const Descriptor other(ends[1]);
   if (write(input_.get(), "", 1) != 1) return SetUpError();
   unreadable_ = true;
@@ -179,7 +182,7 @@ void ClientInput::PumpPipe(v1::InputPiece piece) {
     const int64_t end = piece.offset() + std::ssize(piece.data());
     if (end > 0)
       use_ = piece.spent() ? v1::Result::SPENT : v1::Result::REPLAYABLE;
-    // The next piece is on its way while this one is written.
+    // Request the next piece now, so that it travels while this one is written.
     if (!piece.end()) RequestPiece(end);
     if (!WriteToPipe(piece.data())) return;
     if (piece.end()) {
@@ -190,7 +193,8 @@ void ClientInput::PumpPipe(v1::InputPiece piece) {
     if (!next) return;
     piece = *std::move(next);
   }
-  // The pipe stays open, as its end would pass for the end of the input.
+  // The input is cut short. Keep the pipe open, because the command would take
+  // its closing for the real end of the input.
   if (!AwaitEmptyPipe()) return;
   problem_ = piece.problem();
   callbacks_.on_lost();

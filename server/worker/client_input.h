@@ -1,3 +1,5 @@
+// Supplies a command's standard input from the client that is attached to its
+// job.
 #pragma once
 
 #include <atomic>
@@ -16,58 +18,65 @@
 
 namespace drover::worker {
 
-// The standard input that a command gets from its attached client.
+// A client on the same machine passes its own descriptor over a Unix socket, so
+// the command consumes only what it reads. Otherwise the input is requested
+// piece by piece through the master, and written to a pipe. If the input is cut
+// short, a command that reads up to the cut fails, so that it never takes a
+// part for the whole.
 //
-// A client on this machine hands over its own descriptor, so the command takes
-// only what it reads. Otherwise the input is asked for piece by piece through
-// the master, and written to a pipe. A command is never left to take input that
-// is cut short for the whole of it.
-//
-// Open and Finish are for the attempt's slot. The rest is thread-safe and never
-// blocks.
+// Open and Finish are called on the attempt's slot. The other methods are
+// thread-safe and never block.
 class ClientInput {
  public:
-  // Both must not block.
+  // Neither callback may block.
   struct Callbacks {
-    // wanted() has a new value.
+    // Called when wanted() has a new value.
     std::function<void()> on_wanted;
-    // The command has read all that it will get, and must be stopped.
+    // Called when the input is cut short and the command has read all that
+    // arrived. The command must then be stopped.
     std::function<void()> on_lost;
   };
 
-  // The assignment must outlive this.
+  // The assignment must outlive this object.
   ClientInput(const v1::Assignment& assignment, Callbacks callbacks)
       : assignment_(assignment), callbacks_(std::move(callbacks)) {}
 
-  // Waits for the client, and gives a descriptor that is good until Finish.
-  // CANCELLED after Stop; any other error says why the command must not run.
+  // Waits for the client, and returns a descriptor that is valid until Finish.
+  // Returns CANCELLED after Stop. Any other error says why the command must not
+  // run.
   absl::StatusOr<int> Open();
-  // Once the command has ended, adds what became of the input.
+  // Records in `result` how much of the input was used, or that it was lost.
+  // Call it after the command has ended.
   void Finish(v1::Result& result);
 
+  // Accepts a piece from the client, if it is the one that is wanted.
   void Receive(v1::InputPiece piece);
-  // The client has gone.
+  // Records that the client has gone.
   void Detach();
-  // Ends the wait in Open.
+  // Ends any wait for the client, such as that in Open.
   void Stop();
 
-  // The offset of the piece to ask the client for, if there is one.
+  // The offset of the piece to request from the client, if one is needed.
   std::optional<int64_t> wanted() const;
   // Whether Open is waiting.
   bool opening() const { return opening_; }
 
  private:
-  // Gives nothing if the client cannot be reached at its socket.
+  // Gets the client's own descriptor. Returns nothing if the client's socket
+  // cannot be reached or gives no descriptor.
   absl::StatusOr<std::optional<int>> OpenShared();
+  // Opens a pipe, and starts the thread that writes the client's pieces to it.
   absl::StatusOr<int> OpenStream();
   absl::StatusOr<int> OpenUnreadable();
 
   void RequestPiece(int64_t offset);
-  // None after Stop. If the client has gone, the piece has a problem.
+  // Returns the requested piece, or nothing after Stop. If the client has gone,
+  // the piece's `problem` says so.
   std::optional<v1::InputPiece> AwaitPiece();
-  // On its own thread: writes this piece and the later ones to the pipe.
+  // The main function of pump_thread_. Writes `piece`, and then the later
+  // pieces, to the pipe.
   void PumpPipe(v1::InputPiece piece);
-  // Each gives false after Stop.
+  // These two return false if Finish interrupts them.
   bool WriteToPipe(std::string_view bytes);
   bool AwaitEmptyPipe();
   bool stopped() const;
@@ -76,17 +85,17 @@ class ClientInput {
   const Callbacks callbacks_;
   std::atomic<bool> opening_{false};
 
-  // What the command reads.
+  // The descriptor that the command reads.
   Descriptor input_;
-  // To a client that has handed over its descriptor.
+  // The connection to a client that has passed its descriptor.
   Descriptor socket_;
   bool unreadable_ = false;
 
-  // The feeding thread's, while there is one.
+  // Only pump_thread_ uses these three while it runs.
   Descriptor pipe_writer_;
   v1::Result::InputUse use_ = v1::Result::INPUT_USE_UNSPECIFIED;
   std::string problem_;
-  // Wakes that thread from a write.
+  // An eventfd by which Finish interrupts pump_thread_.
   Descriptor wake_;
 
   mutable Mutex mutex_;

@@ -12,6 +12,7 @@ namespace {
 constexpr size_t kMaxWordBytes = 128;
 constexpr size_t kMaxPathBytes = 1024;
 constexpr size_t kMaxSummaryBytes = 2048;
+// These limits keep the largest diagnosis within what the protocol allows.
 static_assert(process::kMaxDiagnosedThreads *
                       (3 * kMaxPathBytes + 6 * kMaxWordBytes) +
                   process::kMaxDiagnosedProcesses * 2 * kMaxWordBytes +
@@ -37,7 +38,8 @@ std::string DescribeCause(const StuckRule::State& stuck_state) {
   }
 }
 
-// What its processes wait on says nothing of a command that is held up.
+// If Drover or the client is blocking the command, says so, because what its
+// processes wait on would be misleading.
 std::string DescribeWait(const StuckRule::State& stuck_state,
                          const process::Diagnosis& found) {
   switch (stuck_state.blocker) {
@@ -111,14 +113,14 @@ void DiagnosisRunner::Diagnose(const std::shared_ptr<Attempt>& attempt,
       std::chrono::steady_clock::now() + services_->options.diagnosis_wait;
   requests_[id] = {attempt, stuck_state, deadline, std::move(done)};
   try {
-    // `this` is used only by the posted call, which the dispatcher runs or
-    // drops.
+    // Only the posted call uses `this`, and the mailbox drops that call if the
+    // dispatcher has stopped.
     services_->diagnosis_pool.Submit([this, id, attempt, services = services_] {
       services->mailbox.Post(
           [this, id, found = attempt->Diagnose()] { Complete(id, found); });
     });
   } catch (const pool::Refused&) {  // NOLINT(bugprone-empty-catch)
-    // The deadline answers.
+    // CompleteOverdue will answer the request at its deadline.
   }
 }
 

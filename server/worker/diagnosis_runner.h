@@ -1,3 +1,5 @@
+// Produces the diagnosis of an attempt: what it is waiting on, for a STUCK
+// report or at a master's request.
 #pragma once
 
 #include <cstdint>
@@ -11,8 +13,9 @@
 
 namespace drover::worker {
 
-// Has attempts examined on the probes, and answers for each within the worker's
-// `diagnosis_wait` even if the look hangs. For the dispatcher's thread alone.
+// Runs diagnoses on a separate thread pool. If one blocks, for example in
+// reading /proc, it reports a partial diagnosis after `diagnosis_wait`. Used
+// only on the dispatcher thread.
 class DiagnosisRunner {
  public:
   using Callback = std::function<void(v1::Diagnosis)>;
@@ -20,12 +23,13 @@ class DiagnosisRunner {
   explicit DiagnosisRunner(std::shared_ptr<Services> services)
       : services_(std::move(services)) {}
 
-  // Calls `done` once, on this thread, after this call has returned. The
-  // attempt must have started.
+  // Starts a diagnosis. `done` is called once, on the dispatcher thread, after
+  // this call has returned. The attempt must have started.
   void Diagnose(const std::shared_ptr<Attempt>& attempt,
                 const StuckRule::State& stuck_state, Callback done);
 
-  // Answers with what is known for the looks that are overdue.
+  // Completes the diagnoses whose deadline has passed, with the little that is
+  // known.
   void CompleteOverdue(pool::TimePoint now);
   pool::TimePoint next_deadline() const;
 
@@ -40,7 +44,8 @@ class DiagnosisRunner {
   void Complete(uint64_t id, const process::Diagnosis& found);
 
   const std::shared_ptr<Services> services_;
-  std::map<uint64_t, Request> requests_;  // In order of deadline too.
+  // By id, which is also the order of their deadlines.
+  std::map<uint64_t, Request> requests_;
   uint64_t last_id_ = 0;
 };
 

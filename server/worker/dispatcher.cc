@@ -14,11 +14,13 @@ namespace {
 using namespace std::chrono_literals;
 using std::chrono::steady_clock;
 
-// While work flows, starts and the ends of attempts that have others queued
-// behind them are gathered, for longer if there is a queue, as each batch costs
-// a commit. A lone job's end is never delayed.
+// Each batch of reports costs the master a commit. So while work is flowing,
+// the loop delays STARTED reports, and the ENDED reports of attempts that have
+// others queued behind them. The longer delay applies when the queue is long.
+// The end of a lone job is never delayed.
 constexpr auto kBatchDelay = 1ms;
 constexpr auto kBusyBatchDelay = 10ms;
+// How long the destructor waits for running attempts.
 constexpr auto kExitGrace = 1s;
 
 void DescribeSlot(const pool::Activity& activity, v1::Slot& slot) {
@@ -30,7 +32,7 @@ void DescribeSlot(const pool::Activity& activity, v1::Slot& slot) {
   slot.set_activity(attempt.Describe());
   *slot.mutable_duration() =
       ToProto(std::chrono::round<Duration>(activity.running_for));
-  // To the pool, one that has yielded its slot is stuck too.
+  // The pool also calls an attempt stuck if it has only given up its slot.
   slot.set_stuck(activity.stuck && attempt.stuck_state().stuck());
   if (auto progress = attempt.progress()) {
     *slot.mutable_progress() = *std::move(progress);
@@ -95,7 +97,8 @@ void Dispatcher::Run() {
     RemoveDrainedSessions();
     if (mail.changed.empty() && (mail.calls.empty() || now < batch_until))
       continue;
-    // Half of the queue may be used up before more must be asked for.
+    // ENDED reports, which make the master send more work, may be delayed until
+    // half of the spare queued attempts are used up.
     const int spare = (Demand() - 2 * context_.slots) / 2;
     services_->mailbox.SetEndsThatCanWait(spare);
     batch_until =
@@ -130,7 +133,7 @@ void Dispatcher::MergeReplicas() {
         {{"master", connection.routes().front().name},
          {"other", kept.routes().front().name}});
   }
-  // One that is leaving may have lost its own way to the master.
+  // A draining session's own address may be down, so give it the others too.
   for (const auto& [number, session] : sessions_) {
     const auto first = replica_sets_.find(session->connection().replica_set());
     if (first == replica_sets_.end() || first->second == number) continue;
@@ -162,7 +165,7 @@ void Dispatcher::RemoveDrainedSessions() {
       all_goodbyes_acknowledged_ = false;
     return true;
   });
-  // Another turn, in which the others get what these had.
+  // Run the loop once more, to share out the slots that these sessions had.
   if (left > 0) services_->mailbox.Post([] {});
   if (stage_ != Stage::kDraining || !sessions_.empty()) return;
   stage_ = Stage::kDrained;
@@ -228,7 +231,7 @@ absl::Status Dispatcher::Reconfigure(WorkerConfig config) {
 }
 
 void Dispatcher::Resize(int slots) {
-  // Under the lock, so that the pool and the credit get the same last word.
+  // The lock makes concurrent calls reach the pool and the loop in one order.
   const MutexLock lock(mutex_);
   pool_.Resize(static_cast<size_t>(slots));
   services_->mailbox.Post([this, slots] { context_.slots = slots; });

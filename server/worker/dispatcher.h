@@ -1,3 +1,5 @@
+// The Dispatcher is a worker's event loop. It owns the dispatcher thread, the
+// pool of slots, and one MasterSession for each master.
 #pragma once
 
 #include <atomic>
@@ -14,9 +16,10 @@
 
 namespace drover::worker {
 
-// A worker's one loop. Each turn takes all the mail, brings the caseloads up to
-// date and sends each master one message. It never waits on a job. The public
-// methods are Worker's, with valid arguments, and may be called on any thread.
+// Each iteration of the loop empties the Mailbox, updates the sessions and
+// sends each master its batch. The loop never waits for a job. The public
+// methods are documented on Worker, which validates their arguments. Any thread
+// may call them.
 class Dispatcher {
  public:
   Dispatcher(WorkerOptions options, std::shared_ptr<const Handlers> handlers,
@@ -27,7 +30,8 @@ class Dispatcher {
   void RemoveMaster(std::string name);
   absl::Status Reconfigure(WorkerConfig config);
   void Resize(int slots);
-  // Begins the drain, or brings the end of its grace forward.
+  // Starts the drain, or shortens its grace period. The future gives the value
+  // that Worker::Drain returns.
   std::shared_future<bool> Drain(std::chrono::milliseconds grace);
   void NoteStopSignal() { services_->stop_signal.request_stop(); }
   void CutDrainShort();
@@ -36,13 +40,14 @@ class Dispatcher {
 
  private:
   void Run();
-  // How many attempts have a slot or need one.
+  // How many attempts have a slot or need one, over all sessions.
   int Demand() const;
-  // Where two addresses lead to replicas of one master, keeps one channel,
-  // which may go by either.
+  // If two sessions have reached replicas of the same master, drains one and
+  // gives its addresses to the other.
   void MergeReplicas();
   void UpdateSlotShares(pool::TimePoint now);
-  // Forgets the masters that it has left, and ends a drain with the last.
+  // Destroys the sessions whose drain is over. If the whole worker is draining
+  // and none is left, completes that drain.
   void RemoveDrainedSessions();
   v1::Worker Inspect(const v1::Inspection& inspection);
   pool::TimePoint NextDeadline() const;
@@ -56,7 +61,7 @@ class Dispatcher {
   // The latest registry, for Status. The loop has its own pointer in context_.
   std::shared_ptr<const TaskRegistry> registry_ DROVER_GUARDED_BY(mutex_);
 
-  // The loop's own.
+  // Only the dispatcher thread uses the members in this group.
   WorkerContext context_;
   // The key is the session's number.
   std::map<size_t, std::unique_ptr<MasterSession>> sessions_;

@@ -1,3 +1,4 @@
+// The timings that a worker derives from the length of a master's lease.
 #pragma once
 
 #include <algorithm>
@@ -7,9 +8,10 @@
 
 namespace drover::worker {
 
-// What a master's lease means for a worker. `stop_after` and `kill_after` count
-// from the sending of the last message that the master has answered, which is
-// no later than when the master's own count began.
+// A master gives a worker's jobs to others when it has heard nothing for a
+// whole lease, so the worker must stop them sooner. `stop_after` and
+// `kill_after` count from the sending of the last message that the master has
+// answered, which is no later than the start of the master's own count.
 struct LeaseTerms {
   LeaseTerms(pool::Duration lease, pool::Duration kill_grace)
       : heartbeat(lease / 16),
@@ -21,14 +23,15 @@ struct LeaseTerms {
                                 lease / 4, std::chrono::milliseconds(500)))),
         stop_after(kill_after - std::min(kill_grace, lease / 16)) {}
 
-  // The longest time between two messages that ask for an answer.
+  // The longest time between two messages that ask for an acknowledgement.
   pool::Duration heartbeat;
-  // A channel that is silent for this long is opened anew, which gets through
-  // sooner than TCP's retransmissions do when a network comes back.
+  // A channel that is silent for this long is reopened. When a network comes
+  // back, a new connection gets through sooner than TCP's retransmissions do.
   pool::Duration silence_timeout;
-  // SIGKILL, early enough for a tree to be gone when its job runs elsewhere.
+  // When to send SIGKILL: early enough for the processes to be gone before
+  // their job runs elsewhere.
   pool::Duration kill_after;
-  // SIGTERM, or a handler's token.
+  // When to send SIGTERM, or to trigger a handler's stop token.
   pool::Duration stop_after;
 };
 

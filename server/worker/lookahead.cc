@@ -8,9 +8,10 @@
 namespace drover::worker {
 namespace {
 
-// The running mean weighs as much as this many new jobs.
+// When the mean is updated, its old value counts as this many jobs at most.
 constexpr int64_t kMaxMeanWeight = 4;
-// Each end justifies this much more credit, so one quick job proves little.
+// Each ended attempt allows this many more ahead, so that a single quick job
+// does not bring in a long queue.
 constexpr int64_t kAheadPerEnd = 4;
 
 }  // namespace
@@ -28,7 +29,7 @@ bool Lookahead::Update(pool::TimePoint now, int slots, int waiting) {
       std::floor(kWorkPerSlot / (mean_run_time_ + std::chrono::nanoseconds(1)));
   const auto most =
       static_cast<double>(std::min<int64_t>(kMaxAhead, kAheadPerEnd * ends_));
-  // A power of two, so that the credit seldom changes.
+  // Round down to a power of two, so that the credit seldom changes.
   ahead_ = static_cast<int>(
       std::bit_floor(static_cast<unsigned>(std::min(per_slot * slots, most))));
 
@@ -38,7 +39,8 @@ bool Lookahead::Update(pool::TimePoint now, int slots, int waiting) {
   } else if (!wait_ || wait_->ends >= wait_->waiting) {
     wait_ = {.since = now, .waiting = waiting};
   } else if (now >= next_update()) {
-    // Quick jobs on a busy machine are slow to start, but no better elsewhere.
+    // Keep a queue of quick jobs that is moving. On a busy machine they are
+    // slow to start, but they would do no better elsewhere.
     if (wait_->ends > 0 && mean_run_time_ * waiting < kMaxWait * slots) {
       wait_ = {.since = now, .waiting = waiting};
       return false;

@@ -1,3 +1,5 @@
+// When jobs are quick, a worker asks for more of them than it has slots, so
+// that no slot waits for a round trip to the master.
 #pragma once
 
 #include <chrono>
@@ -8,11 +10,14 @@
 
 namespace drover::worker {
 
-// Decides how much work a worker asks for beyond its slots, and when it gives
-// that work back. Pure logic.
+// Decides how many attempts to ask for beyond the slots, from their mean
+// running time, and when to return queued attempts that are not getting a slot.
+// It does no I/O and reads no clock.
 class Lookahead {
  public:
+  // The aim is to have this much work queued for each slot.
   static constexpr std::chrono::milliseconds kWorkPerSlot{50};
+  // How long attempts may wait for a slot before they can be returned.
   static constexpr std::chrono::milliseconds kMaxWait{100};
   static constexpr int kMaxAhead = 16'384;
 
@@ -21,27 +26,28 @@ class Lookahead {
     new_run_time_ += run_time;
   }
 
-  // Takes in the ends recorded since the last call. `waiting` attempts have no
-  // slot. True if they should be returned; ahead() is then 0.
+  // Recomputes ahead() with the ends recorded since the last call. `waiting` is
+  // how many attempts have no slot. Returns true if those should be returned to
+  // the master, in which case ahead() is 0.
   bool Update(pool::TimePoint now, int slots, int waiting);
 
-  // Credit.ahead.
+  // The value for Credit.ahead.
   int ahead() const { return ahead_; }
-  // When Update must be called again, if nothing happens before.
+  // When Update must next be called, at the latest.
   pool::TimePoint next_update() const;
 
  private:
-  // A stretch of time throughout which some attempt has had no slot.
+  // A period throughout which some attempt has had no slot.
   struct Wait {
     pool::TimePoint since;
     int64_t ends = 0;
-    int waiting = 0;  // At its start.
+    int waiting = 0;  // How many had no slot at its start.
   };
 
   int ahead_ = 0;
   int64_t new_ends_ = 0;
   pool::Duration new_run_time_{};
-  int64_t ends_ = 0;  // Since work was last returned.
+  int64_t ends_ = 0;  // Counted since attempts were last returned.
   std::chrono::duration<double> mean_run_time_{};
   std::optional<Wait> wait_;
 };

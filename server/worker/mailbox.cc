@@ -20,7 +20,8 @@ void Mailbox::NotifyChanged(Entry& entry, Urgency urgency) {
     entry.next_ = newest_.load(std::memory_order_relaxed);
     while (!newest_.compare_exchange_weak(entry.next_, &entry)) {
     }
-    // A listed attempt and its mailbox would keep each other alive.
+    // Nobody else will empty the list now, and a listed attempt would never be
+    // freed.
     if (closed_) TakeChanged();
   }
   const bool urgent = urgency == Urgency::kUrgent;
@@ -28,7 +29,8 @@ void Mailbox::NotifyChanged(Entry& entry, Urgency urgency) {
   const Reader reader = reader_;
   if ((reader == Reader::kAsleep || (urgent && reader == Reader::kBatching)) &&
       reader_.exchange(Reader::kAwake) != Reader::kAwake) {
-    mutex_.lock();  // The reader is now either before its check or waiting.
+    // Taking the lock ensures that Wait is not between its check and its sleep.
+    mutex_.lock();
     mutex_.unlock();
     arrived_.notify_one();
   }
@@ -68,7 +70,8 @@ std::vector<std::shared_ptr<Attempt>> Mailbox::TakeChanged() {
   std::vector<std::shared_ptr<Attempt>> changed;
   for (Entry* entry = newest_.exchange(nullptr); entry != nullptr;) {
     changed.push_back(std::move(entry->attempt_));
-    // An exchange, to see what an announcer did that found the hook listed.
+    // An exchange, unlike a store, makes visible the writes of a thread that
+    // found the entry already listed.
     std::exchange(entry, entry->next_)->listed_.exchange(false);
   }
   std::ranges::reverse(changed);

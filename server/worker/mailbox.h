@@ -1,3 +1,4 @@
+// The Mailbox is how every other thread reaches the dispatcher thread.
 #pragma once
 
 #include <atomic>
@@ -13,16 +14,18 @@ namespace drover::worker {
 
 class Attempt;
 
-// How every other thread reaches the dispatcher's. It outlives the dispatcher,
-// and then drops what it is given. Thread-safe; one thread calls Wait and
-// Close.
+// Holds calls for the dispatcher thread to run, and a list of the attempts that
+// have changed. It can outlive the dispatcher; after Close it drops whatever it
+// is given. Thread-safe, but only one thread at a time calls Wait or Close.
 class Mailbox {
  public:
-  // An attempt's place in the list of those with news.
+  // The base class that lets an Attempt be linked into the list of changed
+  // attempts without an allocation.
   class Entry : public std::enable_shared_from_this<Attempt> {
     friend class Mailbox;
     std::atomic<bool> listed_{false};
     Entry* next_ = nullptr;
+    // Keeps the attempt alive while it is listed.
     std::shared_ptr<Attempt> attempt_;
   };
 
@@ -33,13 +36,14 @@ class Mailbox {
     std::vector<std::shared_ptr<Attempt>> changed;  // Oldest first.
   };
 
-  // Has the dispatcher's thread run `call`.
+  // Queues `call` to run on the dispatcher thread.
   void Post(std::function<void()> call);
 
-  // Says that `attempt` has changed. Lock-free unless it wakes the dispatcher.
+  // Lists the attempt as changed. Lock-free unless it wakes the dispatcher.
   void NotifyChanged(Entry& entry, Urgency urgency);
 
-  // An attempt's end is urgent unless this many more may wait.
+  // Lets the next `count` ends of attempts wait for a batch. Later ones are
+  // urgent.
   void SetEndsThatCanWait(int count) {
     ends_that_can_wait_.store(count, std::memory_order_relaxed);
   }
@@ -49,22 +53,26 @@ class Mailbox {
                : Urgency::kUrgent;
   }
 
-  // Waits for mail or `deadline`. Before `batch_until`, news that can wait
-  // neither ends the wait nor is given, so that it comes in batches.
+  // Waits for mail or for `deadline`. Until `batch_until`, changes that can
+  // wait neither wake the caller nor are returned, so that they arrive in
+  // batches.
   Mail Wait(pool::TimePoint deadline, pool::TimePoint batch_until);
 
   void Close();
 
  private:
+  // What the thread that calls Wait is doing. kBatching is a sleep that only
+  // calls and urgent changes end.
   enum class Reader { kAwake, kBatching, kAsleep };
 
   std::vector<std::shared_ptr<Attempt>> TakeChanged();
 
+  // The head of the list of changed attempts.
   std::atomic<Entry*> newest_{nullptr};
   std::atomic<bool> urgent_{false};
   std::atomic<int> ends_that_can_wait_{0};
   std::atomic<Reader> reader_{Reader::kAwake};
-  std::atomic<bool> closed_{false};  // Set under mutex_.
+  std::atomic<bool> closed_{false};  // Written only under mutex_.
   Mutex mutex_;
   std::condition_variable arrived_;
   std::vector<std::function<void()>> calls_ DROVER_GUARDED_BY(mutex_);

@@ -14,12 +14,14 @@ namespace {
 
 constexpr std::chrono::milliseconds kFirstBackoff{20};
 constexpr std::chrono::seconds kLongestBackoff{1};
-// For a master whose lease is not yet known.
+// Replaces LeaseTerms::silence_timeout until the master's lease is known.
 constexpr std::chrono::seconds kFirstSilenceTimeout{20};
-// No report or chunk takes more, beside its payload, texts and diagnosis.
+// A bound on the size of a report or a chunk of output, not counting its
+// payload, text and diagnosis.
 constexpr size_t kItemBytes = 128;
 
-// From half of `pause` to all of it, so that workers do not come back together.
+// Returns a random time from half of `pause` to all of it, so that workers do
+// not all reconnect at once.
 pool::Duration Jittered(pool::Duration pause) {
   std::random_device random;
   return pool::Duration(std::uniform_int_distribution<pool::Duration::rep>(
@@ -36,7 +38,8 @@ size_t SizeBound(const v1::Report& report) {
 
 }  // namespace
 
-// One connection's inbox. It may outlive the link.
+// The inbox for one channel, which forwards to the dispatcher thread. It may
+// outlive the MasterConnection.
 class MasterConnection::Receiver final : public WorkerInbox {
  public:
   explicit Receiver(MasterConnection& connection)
@@ -128,7 +131,7 @@ void MasterConnection::Add(v1::AttachmentNotice notice) {
 void MasterConnection::Add(v1::Finding finding, uint64_t channel_number) {
   if (goodbye_said_ || channel_number != channel_number_) return;
   const size_t bytes = kItemBytes + finding.ByteSizeLong();
-  // One with output can be over 2 MiB.
+  // A finding with output can be over 2 MiB, so check before adding it.
   if (batch_bytes_ + bytes > kFullBatchBytes) SendBatch();
   batch_bytes_ += bytes;
   *batch_.add_findings() = std::move(finding);
@@ -194,7 +197,7 @@ pool::TimePoint MasterConnection::next_heartbeat() const {
 }
 
 pool::TimePoint MasterConnection::silence_deadline() const {
-  // Only a master that gives a lease is asked for answers all the time.
+  // Without a lease there are no heartbeats, so silence means nothing.
   if (!master_ || goodbye_acknowledged() || (connected_ && !terms_))
     return pool::TimePoint::max();
   return last_received_at_ +
@@ -207,7 +210,8 @@ void MasterConnection::SendBatch() {
   if (std::exchange(batch_needs_ack_, false)) {
     message.set_sequence(++last_sequence_);
     last_request_at_ = std::chrono::steady_clock::now();
-    // Findings are not sent again, and may be large.
+    // Leave the findings out of the copy: they are never resent, and may be
+    // large.
     google::protobuf::RepeatedPtrField<v1::Finding> findings;
     findings.Swap(message.mutable_findings());
     unacknowledged_.push_back({last_sequence_, last_request_at_,
@@ -219,7 +223,8 @@ void MasterConnection::SendBatch() {
   if (master_ && !goodbye_said_) Send(std::move(message));
 }
 
-// Adds the offer and the credit if they have changed; sends nothing empty.
+// Adds the offer and the credit if they have changed, and sends the message
+// unless it is empty.
 void MasterConnection::Send(v1::WorkerMessage message) {
   if (!std::exchange(offer_sent_, true)) *message.mutable_offer() = offer_;
   const v1::Credit credit = owner_.Credit();
@@ -262,7 +267,8 @@ void MasterConnection::Connect() {
 
 void MasterConnection::Receive(uint64_t channel_number,
                                v1::MasterMessage& message) {
-  // After a freeze, the mail is older than the end of the lease.
+  // If this process was frozen, the lease may have run out while the message
+  // waited in the mailbox. So check the deadlines before acting on it.
   const pool::TimePoint now = std::chrono::steady_clock::now();
   if (channel_number == channel_number_) last_received_at_ = now;
   CheckDeadlines(now);
@@ -298,11 +304,13 @@ void MasterConnection::HandleWelcome(const v1::Welcome& welcome) {
 
 void MasterConnection::RenewLease(pool::TimePoint sent, pool::TimePoint now) {
   if (!terms_) return;
-  // What is sent again after a reconnect has its first time.
+  // A resent message still has its first send time, but it went after the
+  // hello.
   sent = std::max(sent, hello_sent_at_);
   if (sent + terms_->stop_after <= now) return;
   if (lease_ == nullptr) lease_ = process::Lease::Create();
-  // With no descriptor left for one, jobs are returned until there is.
+  // Creating a lease needs a file descriptor. Until that succeeds, in_lease()
+  // is false and assignments are returned.
   if (lease_ == nullptr) return;
   stop_at_ = sent + terms_->stop_after;
   lease_->RenewUntil(sent + terms_->kill_after);

@@ -1,3 +1,4 @@
+// The worker's end of the channel to one master.
 #pragma once
 
 #include <cstddef>
@@ -16,20 +17,22 @@
 
 namespace drover::worker {
 
-// The channel to one master, across reconnects: it batches what is to be said,
-// keeps it until it is acknowledged, counts output against its credit, and
-// renews the lease. For the dispatcher's thread alone.
+// Keeps a channel open to one master, reconnecting when it closes. It batches
+// outgoing reports and output, keeps them until they are acknowledged, counts
+// output against the output credit, and renews the lease. Used only on the
+// dispatcher thread.
 class MasterConnection {
  public:
-  // Its calls come on the dispatcher's thread.
+  // What a connection needs from its MasterSession.
   class Owner {
    public:
-    // With every assignment whose last report has not been added.
+    // Returns a Hello that lists every assignment whose last report has not yet
+    // been passed to Add.
     virtual v1::Hello Hello() const = 0;
     virtual v1::Credit Credit() const = 0;
-    // The link has dealt with `welcome` and `acknowledged`.
+    // Handles a message whose `welcome` and `acknowledged` have been processed.
     virtual void Receive(v1::MasterMessage& message) = 0;
-    // The master may soon give the attempts to others.
+    // Called when the lease runs out, as the master may soon reassign the jobs.
     virtual void LoseLease() = 0;
 
    protected:
@@ -43,52 +46,56 @@ class MasterConnection {
   MasterConnection& operator=(const MasterConnection&) = delete;
   ~MasterConnection();
 
-  // Must be called before the first Flush.
+  // Sets what the worker offers to run. Must be called before the first Flush.
   void SetOffer(const v1::Offer& offer);
 
-  // Each adds to the batch, having sent it first if it was full.
+  // These add an item to the outgoing batch, first sending the batch if it is
+  // full.
   void Add(std::unique_ptr<v1::Report> report);
   void Add(v1::Output output);
   void Add(v1::AttachmentNotice notice);
-  // Dropped unless `channel_number` is still the current one.
+  // Drops the finding if the channel on which it was asked for has closed.
   void Add(v1::Finding finding, uint64_t channel_number);
-  // Whatever is added afterwards is dropped.
+  // Sends the batch with a goodbye. Anything added afterwards is dropped.
   void SayGoodbye();
 
-  // Gives up the lease, and a silent channel, if it is time to.
+  // Gives up the lease if it has run out, and closes a channel that is silent.
   void CheckDeadlines(pool::TimePoint now);
-  // Connects if it is time to, and sends the batch and any change of credit.
+  // Sends the batch and any change of credit. Also sends a heartbeat, or
+  // reconnects, if that is due.
   void Flush(pool::TimePoint now);
-  // When those two must be called again.
+  // When CheckDeadlines and Flush must next be called.
   pool::TimePoint next_deadline() const;
 
-  // The ways to the master, which are tried in turn. There is always one.
+  // An address of the master. A connection has at least one, and more if the
+  // master has replicas. They are tried in turn.
   struct Route {
     std::string name;
     std::shared_ptr<Endpoint> endpoint;
-    absl::Status last_error;  // As last logged.
+    absl::Status last_error;  // The last error that was logged.
   };
   const std::vector<Route>& routes() const { return routes_; }
   void AddRoute(const Route& route);
-  // False if it is the only one, which is then kept.
+  // Removes the route of that name, if there is one. If it is the only route,
+  // keeps it and returns false.
   bool DropRoute(const std::string& dropped);
-  // As of the last welcome; see worker_channel.proto.
+  // The value of Welcome.replica_set in the last welcome.
   uint32_t replica_set() const { return replica_set_; }
 
-  // Welcomed, and not closed since.
+  // Whether the master has sent a welcome on the current channel.
   bool connected() const { return connected_; }
-  // Null if the master gives none.
+  // Null if the master gives no lease.
   std::shared_ptr<const process::Lease> lease() const { return lease_; }
-  // Whether attempts may begin.
+  // Whether attempts may start: the lease is valid, or the master gives none.
   bool in_lease() const { return !terms_ || stop_at_.has_value(); }
-  // Calls that hold this weakly can tell when the link is gone.
+  // Expires when this object is destroyed, which a callback can check for.
   std::weak_ptr<const void> lifetime() const { return lifetime_; }
 
   // How many bytes of output may be added now.
   size_t output_room() const;
+  // Identifies the current channel. It rises each time that a channel closes.
   uint64_t channel_number() const { return channel_number_; }
   bool has_unacknowledged_reports() const;
-  // The goodbye has been acknowledged.
   bool goodbye_acknowledged() const {
     return goodbye_said_ && unacknowledged_.empty();
   }
@@ -96,11 +103,14 @@ class MasterConnection {
  private:
   class Receiver;
 
+  // A message that was sent, or is waiting for a channel, and is
+  // unacknowledged.
   struct Sent {
     uint64_t sequence;
     pool::TimePoint time;
     size_t output_bytes;
-    // Serialized: cheaper than a copy, and seldom read. Empty for a heartbeat.
+    // Kept serialized, which is cheaper than a copy, as it is read only after a
+    // reconnect. Empty for a heartbeat.
     std::string message;
     bool has_reports = false;
   };
@@ -109,18 +119,20 @@ class MasterConnection {
   void Receive(uint64_t channel_number, v1::MasterMessage& message);
   void HandleClose(uint64_t channel_number, const absl::Status& reason);
   void HandleWelcome(const v1::Welcome& welcome);
-  // The master has heard what was sent at that time.
+  // Extends the lease, as the master has answered a message sent at time
+  // `sent`.
   void RenewLease(pool::TimePoint sent, pool::TimePoint now);
   pool::TimePoint next_connect() const;
   pool::TimePoint next_heartbeat() const;
   pool::TimePoint silence_deadline() const;
+  // Counts an item towards the batch's size, first sending the batch if full.
   void ReserveBatchBytes(size_t bytes);
   void SendBatch();
   void Send(v1::WorkerMessage message);
 
   const std::string& name() const { return routes_.front().name; }
 
-  std::vector<Route> routes_;  // The first is in use.
+  std::vector<Route> routes_;  // The first route is the one in use.
   uint32_t replica_set_ = 0;
   const std::shared_ptr<Mailbox> mailbox_;
   const pool::Duration kill_grace_;
@@ -128,7 +140,7 @@ class MasterConnection {
   const std::shared_ptr<MasterConnection*> lifetime_ =
       std::make_shared<MasterConnection*>(this);
 
-  std::shared_ptr<MasterInbox> master_;  // Null between connections.
+  std::shared_ptr<MasterInbox> master_;  // Null while no channel is open.
   uint64_t channel_number_ = 0;
   pool::TimePoint connect_at_;
   pool::Duration backoff_;
@@ -137,22 +149,27 @@ class MasterConnection {
   bool offer_sent_ = false;
   std::optional<v1::Credit> credit_sent_;
 
+  // Unset until a master gives a lease.
   std::optional<LeaseTerms> terms_;
   std::shared_ptr<process::Lease> lease_;
-  std::optional<pool::TimePoint> stop_at_;  // None while there is no lease.
+  // When to stop the attempts. Unset while there is no valid lease.
+  std::optional<pool::TimePoint> stop_at_;
   pool::TimePoint hello_sent_at_;
-  pool::TimePoint last_request_at_;  // When it last sent what must be answered.
+  // When a message that needs an answer was last sent.
+  pool::TimePoint last_request_at_;
   pool::TimePoint last_received_at_;
 
   v1::WorkerMessage batch_;
-  int batch_size_ = 0;  // 0 is no limit.
+  int batch_size_ = 0;  // The most reports in a batch, or 0 for no limit.
   size_t batch_bytes_ = 0;
   size_t batch_output_bytes_ = 0;
-  bool batch_needs_ack_ = false;  // It holds more than passing news.
+  // The batch has items that must be sent again if they are lost.
+  bool batch_needs_ack_ = false;
   uint64_t last_sequence_ = 0;
   std::deque<Sent> unacknowledged_;
   size_t output_credit_ = 0;
-  size_t output_in_flight_ = 0;  // The batch's included.
+  // Unacknowledged bytes of output, including those in batch_.
+  size_t output_in_flight_ = 0;
   bool goodbye_said_ = false;
 };
 

@@ -46,7 +46,7 @@ MasterSession::MasterSession(size_t number, std::string name,
 }
 
 MasterSession::~MasterSession() {
-  // Withdrawn first, or they would start in the slots that the others leave.
+  // Withdraw first, or queued attempts would start in the slots that come free.
   for (const auto& [key, held] : attempts_) held.attempt->Withdraw();
   for (const auto& [key, held] : attempts_) held.attempt->Abandon();
 }
@@ -112,7 +112,7 @@ void MasterSession::Receive(v1::MasterMessage& message) {
   if (message.has_welcome() || message.has_backlog())
     backlog_ = message.backlog();
   if (!message.assignments().empty()) Accept(message);
-  // All are withdrawn before any is stopped, as a stop frees a slot.
+  // Withdraw all that can be before stopping any, because a stop frees a slot.
   for (const v1::Ticket& ticket : message.recalls()) Return(KeyOf(ticket));
   for (const v1::Ticket& ticket : message.stops()) Return(KeyOf(ticket));
   for (const v1::Ticket& ticket : message.stops()) {
@@ -142,6 +142,8 @@ void MasterSession::Accept(v1::MasterMessage& message) {
     const AttemptKey key = KeyOf(assignment);
     const auto [entry, is_new] = attempts_.try_emplace(key);
     if (!is_new) continue;
+    // Return the work if the worker may not start it, or has just ceased to
+    // offer it.
     if (drain_.begun() || !connection_.in_lease() ||
         (previous != nullptr && !origin->registry->Offers(assignment) &&
          previous->Offers(assignment))) {
@@ -224,7 +226,7 @@ void MasterSession::Update(const AttemptKey& key) {
   if (found == attempts_.end()) return;
   HeldAttempt& held = found->second;
   Attempt& attempt = *held.attempt;
-  // Read first: once it has ended, nothing below can grow.
+  // Read this first. If it is true, the reads below see all that there will be.
   const bool ended = attempt.ended();
   if (!attempt.started()) return;
 
@@ -265,11 +267,12 @@ void MasterSession::ReportStuckChanges(HeldAttempt& held) {
       if (std::exchange(held.stuck, false))
         connection_.Add(NewReport(key, v1::Report::MOVING));
     } else if (!next->stuck_state.stuck()) {
-      // It only yields its slot.
+      // The attempt is not stuck. It only gives up its slot; see StuckRule.
       if (next->detached) EnterLimbo(held);
     } else if (next->stuck_state.cause == v1::Diagnosis::UNSTOPPABLE &&
                held.attempt->interrupted()) {
-      held.stuck = true;  // Unreported: a drain must not fail the job.
+      // This is not reported, because a drain must not make the job fail.
+      held.stuck = true;
     } else {
       held.diagnosing = true;
       context_.diagnosis_runner.Diagnose(
@@ -283,8 +286,8 @@ void MasterSession::ReportStuckChanges(HeldAttempt& held) {
   }
 }
 
-// The credit grows with the report and not before, so that a master knows of a
-// hang before it fills the slot again.
+// EnterLimbo raises the credit. It is called with the report and not earlier,
+// so that the master learns of a hang before it fills the slot again.
 void MasterSession::ReportStuck(const AttemptKey& key, bool detached,
                                 v1::Diagnosis diagnosis) {
   auto report = NewReport(key, v1::Report::STUCK);

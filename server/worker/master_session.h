@@ -1,3 +1,5 @@
+// A MasterSession is all that a worker keeps for one master: its attempts, its
+// connection and its share of the slots.
 #pragma once
 
 #include <cstddef>
@@ -21,66 +23,77 @@
 
 namespace drover::worker {
 
-// What the caseloads of one worker share. For the dispatcher's thread alone.
+// What all of a worker's sessions share. Used only on the dispatcher thread.
 struct WorkerContext {
   std::shared_ptr<Services> services;
   pool::Pool& pool;
-  // Obeys the inspection's order, if it has one, and describes the worker.
+  // Carries out the inspection's order to drain or resize, if it has one, and
+  // returns the worker's status.
   std::function<v1::Worker(const v1::Inspection&)> inspect;
   DiagnosisRunner diagnosis_runner;
   std::shared_ptr<const TaskRegistry> registry;
-  // A master may send what this offered until it has heard of the change.
+  // The registry before the last Reconfigure. A master can still assign what
+  // that one offered, until it receives the new offer.
   std::shared_ptr<const TaskRegistry> previous_registry;
   int slots = 0;
+  // Counts the messages with assignments, from all masters.
   uint64_t batches_received = 0;
 };
 
-// The attempts that one master has given this worker, each from its assignment
-// to its last report. It obeys the master's messages and turns attempts' news
-// into reports, in the protocol's order. For the dispatcher's thread alone.
+// Holds each attempt that one master has assigned, until its last report. It
+// acts on the master's messages, and turns changes in attempts into reports in
+// the order that the protocol requires. Used only on the dispatcher thread.
 class MasterSession final : private MasterConnection::Owner,
                             private SessionDrain::Owner {
  public:
-  // `number` is what its attempts give as their master().
+  // `number` identifies the session; see Attempt::session_number.
   MasterSession(size_t number, std::string name,
                 std::shared_ptr<Endpoint> endpoint, WorkerContext& context);
-  // Abandons its attempts and closes the channel.
+  // Abandons the session's attempts and closes the channel.
   ~MasterSession();
 
-  // Reports whatever can be reported of the attempt, if it is held.
+  // Adds to the outgoing batch whatever the attempt has to report. Does nothing
+  // if the session no longer holds the attempt.
   void Update(const AttemptKey& key);
 
-  // Adds to the batch the output that the credit allows, a chunk from each
-  // attempt in turn, the ends that were waiting for it, and the answers to
-  // readers that have waited long enough.
+  // Adds output to the outgoing batch while the output credit lasts, one chunk
+  // from each attempt in turn. Also adds the ENDED reports that were waiting
+  // for that output, and the answers to output queries that have timed out.
   void SendOutput(pool::TimePoint now);
 
-  // `contended`: the worker has more slow attempts than slots, so that only
-  // those that have started can be said to have one.
+  // Describes what this master wants of the slots. `contended` means that the
+  // worker has more slow attempts than slots, so only those that have started
+  // count as holding one.
   SlotDemand DescribeDemand(bool contended) const;
-  // Takes its share of the slots, and returns what has waited too long for it.
+  // Sets how many slots this master may use, and returns to it the attempts
+  // that have waited too long for a slot.
   void SetShare(pool::TimePoint now, int share);
 
-  // Returns what has not started and takes no more; see SessionDrain.
+  // Returns unstarted attempts to the master and takes no more; see
+  // SessionDrain.
   void BeginDrain(pool::TimePoint grace_ends);
   SessionDrain& drain() { return drain_; }
 
-  // The attempts that have a slot or need one.
+  // How many attempts have a slot or need one.
   int demand() const { return static_cast<int>(attempts_.size()) - in_limbo_; }
-  // Its attempts end so fast that it is sent work ahead.
+  // Whether attempts end so fast that the session asks for work ahead.
   bool has_quick_jobs() const { return lookahead_.ahead() > 0; }
   pool::TimePoint next_deadline() const;
   MasterConnection& connection() { return connection_; }
 
  private:
+  // An attempt, and what has been reported of it.
   struct HeldAttempt {
     std::shared_ptr<Attempt> attempt;
+    // The order in which attempts arrived.
     uint64_t arrival = 0;
     bool start_reported = false;
-    bool diagnosing = false;  // Its STUCK and all later reports are held back.
+    // A diagnosis is running. The STUCK report and later stuck changes, and the
+    // ENDED report, wait for it.
+    bool diagnosing = false;
     bool stuck = false;
     bool in_limbo = false;
-    bool awaits_credit = false;  // It is in output_queue_.
+    bool awaits_credit = false;  // The attempt is in output_queue_.
   };
   struct KeyHash {
     size_t operator()(const AttemptKey& key) const {
@@ -96,37 +109,45 @@ class MasterSession final : private MasterConnection::Owner,
   bool OnlyStuckAttemptsLeft() const override;
   void InterruptAll() override;
 
-  // Null if it is not held.
+  // Returns null if the session does not hold the attempt.
   Attempt* Find(const AttemptKey& key) const;
+  // Queues the message's assignments on the pool, or reports them RETURNED.
   void Accept(v1::MasterMessage& message);
   void Inspect(const v1::Inspection& inspection);
-  // False if it has started, or is not held.
+  // Withdraws an attempt and reports it RETURNED. Returns false if the attempt
+  // has started or is not held.
   bool Return(const AttemptKey& key);
-  // Up to `count`, the newest first.
+  // Calls Return for up to `count` unstarted attempts, the newest first.
   void ReturnUnstarted(int count = std::numeric_limits<int>::max());
   void ReportStart(HeldAttempt& held);
   void ReportStuckChanges(HeldAttempt& held);
   void ReportStuck(const AttemptKey& key, bool detached,
                    v1::Diagnosis diagnosis);
   void EnterLimbo(HeldAttempt& held);
+  // Reports the attempt's end, unless a drain interrupted it, and forgets it.
   void FinishAttempt(HeldAttempts::iterator found);
 
   const size_t number_;
   WorkerContext& context_;
-  // Its own, so that a master that is reached by two names sees two workers and
-  // not one that keeps reconnecting.
+  // The value of Hello.instance. Each session has its own, so that a master
+  // that is reached by two names sees two workers, not one that keeps
+  // reconnecting.
   const std::string instance_;
   Lookahead lookahead_;
   int share_ = 0;
+  // The master has said that jobs are waiting for credit.
   bool backlog_ = false;
   uint64_t last_served_ = 0;
   HeldAttempts attempts_;
   uint64_t arrivals_ = 0;
   int in_limbo_ = 0;
-  std::set<AttemptKey> stuck_in_slots_;  // Limbo had no room for them.
-  std::deque<AttemptKey>
-      output_queue_;  // They take turns at the output credit.
-  std::vector<AttemptKey> interrupted_;  // Ended, and held until the goodbye.
+  // Stuck attempts that keep their slots because limbo is full.
+  std::set<AttemptKey> stuck_in_slots_;
+  // Attempts with output to send, which take turns at the output credit.
+  std::deque<AttemptKey> output_queue_;
+  // Attempts that a drain stopped. They have ended, but Hello lists them as
+  // held until the goodbye.
+  std::vector<AttemptKey> interrupted_;
   MasterConnection connection_;
   OutputQueries output_queries_{connection_};
   SessionDrain drain_{*this, connection_, context_.services->options};

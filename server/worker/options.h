@@ -1,4 +1,4 @@
-// How a worker is set up.
+// The settings of a Worker.
 #pragma once
 
 #include <chrono>
@@ -17,13 +17,14 @@
 
 namespace drover {
 
-// What can change while a worker runs.
+// The settings that can change while a worker runs; see Worker::Reconfigure.
 struct WorkerConfig {
-  // False leaves only handlers and `tasks`.
+  // If false, the worker runs only handlers and `tasks`.
   bool allow_commands = true;
-  // What a command's own `env` is added to. Nothing else is inherited.
+  // The environment that a command's own `env` is added to. Commands inherit
+  // nothing from the worker's environment.
   std::map<std::string, std::string> base_env;
-  // Named command tasks. None may have a handler's name.
+  // Named tasks that run a command. None may have the name of a handler.
   std::map<std::string, TaskTemplate> tasks;
   std::map<std::string, std::string> labels;
 };
@@ -33,29 +34,34 @@ struct WorkerOptions {
   std::string name = "local";
   // From 0 to kMaxSlots.
   int slots = 1;
-  // Unset: the larger of 64 and 4 x slots.
+  // The most stuck threads that may be detached from their slots. The default
+  // is the larger of 64 and 4 x slots.
   std::optional<int> max_limbo;
-  // From SIGTERM to SIGKILL, and how long a handler has to obey its token.
+  // The time from SIGTERM to SIGKILL, and the time that a handler has to return
+  // after its stop token is triggered.
   std::chrono::milliseconds kill_grace = std::chrono::seconds(5);
-  // How long a command's leftover processes may go on while they make progress.
+  // How long processes that a command leaves behind may run on, provided that
+  // they make progress.
   std::chrono::milliseconds leftover_limit = process::LeftoverLimits().total;
   // How long a drain waits for its goodbye to be acknowledged.
   std::chrono::milliseconds goodbye_wait = std::chrono::seconds(5);
-  // How long a report waits for a diagnosis before it goes without.
+  // How long to wait for a diagnosis before reporting a partial one.
   std::chrono::milliseconds diagnosis_wait = std::chrono::seconds(1);
   WorkerConfig config;
-  // Beside the built-in `noop`, `echo` and `sleep`, whose names are taken.
+  // Handlers to add to the built-in `noop`, `echo` and `sleep`, whose names
+  // cannot be reused.
   Handlers handlers;
-  // Null makes a worker of handlers alone: it offers no commands, and
+  // Starts commands. If it is null, the worker runs only handlers, and
   // `config.tasks` must be empty.
   std::shared_ptr<process::Launcher> launcher;
 
-  // It cannot exit alone, so an order to drain resizes it to 0.
+  // The worker is part of a master's process and cannot exit by itself, so an
+  // order to drain resizes it to 0 instead.
   bool is_masters_own = false;
-  // Called once, when a drain has ended, whoever began it. It must not block.
+  // Called once, when a drain has ended, whoever started it. It must not block.
   std::function<void()> on_drained;
 
-  // For tests: what attempts are timed by, and how a handler is examined.
+  // Tests replace the clock that times attempts, and the diagnosis of handlers.
   std::shared_ptr<const pool::Clock> clock;
   std::function<process::Diagnosis(pid_t)> diagnose_thread =
       process::DiagnoseThread;

@@ -22,7 +22,7 @@ bool OutputQueries::Answer(const Query& query, bool may_wait) {
   v1::Finding finding;
   finding.set_id(query.id);
   if (query.attempt != nullptr) {
-    // A handler never writes any.
+    // A handler has no spool, and never writes output.
     OutputSpool* spool = query.attempt->output();
     std::optional<v1::OutputAnswer> answer;
     if (spool != nullptr) answer = spool->Read(query.asked, may_wait);

@@ -1,3 +1,4 @@
+// Lets a master read the output of a running attempt from its spool.
 #pragma once
 
 #include <cstdint>
@@ -9,20 +10,19 @@
 
 namespace drover::worker {
 
-// Answers one master's questions about the output of running attempts, and
-// holds those that may wait until there is some. For the dispatcher's thread
-// alone.
+// Answers one master's output queries. A query that finds no new output may
+// wait here until there is some. Used only on the dispatcher thread.
 class OutputQueries {
  public:
   explicit OutputQueries(MasterConnection& connection)
       : connection_(connection) {}
 
-  // `attempt` is null if it is not held here. It must live until it is
-  // forgotten.
+  // Answers the query, now or later. `attempt` is null if the session does not
+  // hold it. Otherwise it must stay alive until Forget is called for it.
   void Ask(const v1::Inspection& inspection, const Attempt* attempt);
-  // For an attempt that may have written more.
+  // Answers the attempt's waiting queries, if it has written more.
   void Update(const AttemptKey& key);
-  // Answers that the attempt is no longer here.
+  // Answers the attempt's waiting queries by saying that it is no longer here.
   void Forget(const AttemptKey& key);
 
   void AnswerOverdue(pool::TimePoint now);
@@ -33,17 +33,18 @@ class OutputQueries {
     uint64_t id = 0;
     uint64_t channel_number = 0;
     v1::OutputQuery asked;
-    // Null if the attempt is not here.
+    // Null if the session does not hold the attempt.
     const Attempt* attempt = nullptr;
     pool::TimePoint deadline;
   };
 
-  // False if it may wait, and must.
+  // Sends the answer and returns true, unless `may_wait` is set and there is no
+  // new output.
   bool Answer(const Query& query, bool may_wait);
 
   MasterConnection& connection_;
   std::multimap<AttemptKey, Query> waiting_;
-  // No later than that of any query.
+  // No waiting query has an earlier deadline than this.
   pool::TimePoint next_deadline_ = pool::TimePoint::max();
 };
 

@@ -8,6 +8,9 @@ namespace drover::worker {
 namespace {
 
 using namespace std::chrono_literals;
+// The window must be more than a reader receives before it acknowledges. The
+// rest of the ring is kept for a command that is stopped: for its last output,
+// and for what is in its pipe, which it may have enlarged to 1 MiB.
 
 // It must be more than a reader gets before it acknowledges. The rest of the
 // ring is for a command that is stopped: its last words, and a pipe that it may
@@ -27,8 +30,8 @@ constexpr size_t kMaxMarks = 65'536;
 constexpr size_t kOut = static_cast<size_t>(process::Stream::kStdout);
 constexpr size_t kErr = static_cast<size_t>(process::Stream::kStderr);
 
-// Whether a pause that began when there was first something to send is over.
-// The next pause is twice as long.
+// Starts a pause if none is running, and returns whether the pause is over.
+// Each pause is twice as long as the one before, up to `longest`.
 bool PauseIsOver(pool::Duration now, pool::Duration longest,
                  pool::Duration& pause, std::optional<pool::Duration>& end) {
   if (!end) end = now + pause;
@@ -85,8 +88,9 @@ void OutputSpool::AddMark() {
   marks_.push_back({errors.size(), stdout_offset});
   if (marks_.size() < kMaxMarks) return;
 
-  // Drops the marks of bytes that are gone and, if need be, every second one of
-  // the rest, which makes the order coarser.
+  // There are too many marks. Drop those of bytes that the file no longer holds
+  // and, if that is not enough, every second one, which makes the order
+  // coarser.
   const auto drop_if = [this](auto is_needless) DROVER_REQUIRES(mutex_) {
     size_t kept = 1;
     for (size_t i = 1; i < marks_.size(); ++i) {
@@ -176,7 +180,8 @@ bool OutputSpool::has_due() const {
 
 std::optional<v1::Output> OutputSpool::Take(size_t max_bytes) {
   const MutexLock lock(mutex_);
-  // Standard error goes first, as its marks say what must not overtake it.
+  // Send standard error first, because its marks tell the master how to order
+  // the standard output that follows.
   const size_t index = Due(streams_[kErr]).empty() ? kOut : kErr;
   StreamState& stream = streams_.at(index);
   Range range = Due(stream);

@@ -1,3 +1,5 @@
+// The spool holds a running command's standard output and standard error, and
+// decides which bytes to send to the master, and when.
 #pragma once
 
 #include <array>
@@ -21,13 +23,13 @@
 
 namespace drover::worker {
 
-// What one command has written. Readers get it from here while the command
-// runs, and the master is sent only what the store will keep, in few pieces:
-// the beginning of each stream after pauses that double, and its end when the
-// command ends or gets stuck, and now and then before that.
+// Readers get output from the spool while the command runs. The master is sent
+// only what the store will keep, which is the head and the tail of each stream,
+// and in few pieces. The head is sent after pauses that double in length. The
+// tail is sent when the command ends or gets stuck, and occasionally before.
 //
-// The command is held up only if it would overwrite bytes that its attached
-// client has not read, or kept bytes that are unsent. Thread-safe.
+// The command is blocked only if it would overwrite bytes that its attached
+// client has not read, or bytes of the head that are unsent. Thread-safe.
 class OutputSpool {
  public:
   // How much of the end of a stream a diagnosis shows.
@@ -35,34 +37,38 @@ class OutputSpool {
 
   OutputSpool(const OutputLimit& limit, bool has_reader);
 
-  // Waits for room. Returns whether there is news: something to Take, or what a
-  // call to Read has been waiting for.
+  // Appends to a stream, first waiting for room. Returns true if there is now
+  // something to Take, or if a call to Read has been waiting for output.
   bool Write(process::Stream stream, std::string_view bytes);
 
-  // Each returns whether it has made something due to be sent.
+  // FlushIfDue makes unsent bytes due if their pause is over, and FlushAll does
+  // so at once. Each returns whether it left something to Take.
   bool FlushIfDue(pool::Duration running_for);
   bool FlushAll();
   bool has_due() const;
-  // The next bytes that are due, at most `max_bytes` (not 0) of one stream,
-  // with the job left for the caller to fill in.
+  // Returns the next bytes that are due, from one stream. `max_bytes` must not
+  // be 0. The caller fills in the job id and the ticket.
   std::optional<v1::Output> Take(size_t max_bytes);
 
-  // With `may_wait`, gives nothing while there are no bytes to give.
+  // Answers a query. With `may_wait`, returns nothing if there are no new
+  // bytes.
   std::optional<v1::OutputAnswer> Read(const v1::OutputQuery& query,
                                        bool may_wait);
-  // Whether the attached client must read soon for the command to go on.
+  // Whether the attached client must read soon, or the command will be blocked.
   bool needs_reader() const;
-  // The attached client has gone.
+  // Stops holding output for the attached client, which has gone.
   void DropReader();
 
-  // For a command that is told to stop, and then for one that has been killed:
-  // they make room for its last words, and for what its pipes still hold.
+  // Lets a command that was told to stop write a little more, so that it can
+  // exit.
+  // Never blocks the command again. It has been killed, and its pipes must
+  // drain.
   void MakeRoomToStop();
   void MakeRoomToEnd();
-  // Nothing more is sent, and the command is never held up again.
+  // Sends nothing more, and never blocks the command again.
   void Discard();
 
-  // What a writer is waiting for, if any is. Lock-free.
+  // What a blocked Write is waiting for, if anything. Lock-free.
   Blocker blocker() const { return blocker_; }
   int64_t written(process::Stream stream) const;
   std::string LastBytes(process::Stream stream) const;
@@ -72,12 +78,12 @@ class OutputSpool {
     explicit StreamState(int64_t head_bytes) : file(head_bytes) {}
 
     SpoolFile file;
-    // The end of the last piece that was taken.
+    // The end offset of the last piece that Take returned.
     int64_t sent = 0;
-    // Beyond the head, the bytes in this range are due.
+    // The range of the tail that is due to be sent.
     int64_t tail_from = 0;
     int64_t tail_until = 0;
-    // The attached client has all before this.
+    // The attached client has received every byte before this offset.
     int64_t acknowledged = 0;
   };
 
@@ -88,6 +94,8 @@ class OutputSpool {
     bool empty() const { return from >= until; }
   };
 
+  // Records how the two streams interleave; see OrderMark in
+  // worker_channel.proto.
   struct Mark {
     int64_t stderr_offset;
     int64_t stdout_offset;

@@ -1,4 +1,4 @@
-// How an attempt's end is put into a v1::Result.
+// Fills in a v1::Result from the way that a command or a handler ended.
 #pragma once
 
 #include <exception>
@@ -11,16 +11,16 @@
 
 namespace drover::worker {
 
-// The master counts such an end as an interruption, not as the job's failure.
+// Fails the attempt because the lease ran out. The master counts this as an
+// interruption, not as a failure of the job.
 void SetLeaseLost(v1::Result& result);
 
 void SetCommandResult(const process::CommandResult& command,
                       v1::Result& result);
 
-// From what a handler returned.
 void SetHandlerResult(absl::StatusOr<std::string> returned, v1::Result& result);
 
-// What a thrown object says of itself.
+// Returns a failure message for an exception.
 std::string DescribeException(const std::exception_ptr& error);
 
 }  // namespace drover::worker

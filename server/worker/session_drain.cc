@@ -12,7 +12,7 @@ void SessionDrain::Begin(pool::TimePoint grace_ends) {
 }
 
 void SessionDrain::Advance(pool::TimePoint now) {
-  // Beyond `kill_grace`, how long it waits for what it has stopped.
+  // How long to wait for stopped attempts to end, in addition to `kill_grace`.
   constexpr std::chrono::seconds kExitTime{3};
   constexpr std::chrono::milliseconds kPollInterval{100};
   const auto done_waiting = [&] {

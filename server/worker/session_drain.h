@@ -1,3 +1,4 @@
+// The stages by which a worker stops working for one master.
 #pragma once
 
 #include "drover/pool/task.h"
@@ -35,7 +36,7 @@ class SessionDrain {
   void Advance(pool::TimePoint now);
 
   bool begun() const { return stage_ != Stage::kServing; }
-  // The goodbye has been acknowledged, or given up on.
+  // Whether the goodbye has been acknowledged, or the wait for that has ended.
   bool over() const { return stage_ == Stage::kOver; }
   pool::TimePoint next_deadline() const { return stage_ends_; }
 

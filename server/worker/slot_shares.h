@@ -1,3 +1,4 @@
+// Divides a worker's slots fairly among its masters.
 #pragma once
 
 #include <cstdint>
@@ -7,22 +8,22 @@ namespace drover::worker {
 
 // What one master has and wants of a worker's slots.
 struct SlotDemand {
-  // Slots that its attempts are in, and will not soon leave.
+  // How many slots its attempts occupy and will not soon leave.
   int fixed = 0;
-  // Its attempts that have a slot or need one.
+  // How many of its attempts have a slot or need one.
   int demand = 0;
-  // It has jobs waiting that it could send.
+  // Whether it has more jobs waiting that it could send.
   bool backlog = false;
-  // Rises whenever any master sends work; this is as of its own last time.
+  // When it last sent work, as a count of the batches from all masters.
   uint64_t last_served = 0;
 
-  // The answer: how many slots it may count as its own.
+  // Set by ShareSlots: how many slots the master may use.
   int share = 0;
 };
 
-// Gives each slot that is not fixed to the master that has the fewest and wants
-// more, and among equals to the one served longest ago. Slots that none wants
-// are offered to all, as whoever is first to have work should get them.
+// Sets each `share`. Every slot that is not fixed goes to the master that has
+// the fewest and wants more; a tie goes to the one served longest ago. Slots
+// that no master wants are offered to all, so the first to have work gets them.
 void ShareSlots(int slots, std::span<SlotDemand> demands);
 
 }  // namespace drover::worker

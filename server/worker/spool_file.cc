@@ -35,9 +35,9 @@ int64_t SpoolFile::PositionOf(int64_t offset) const {
              : head_bytes_ + (offset - head_bytes_) % kRingBytes;
 }
 
-// The mapping begins as memory that is not yet touched, and the file takes its
-// place piece by piece. Each piece is allocated first, as a write to a mapped
-// hole on a full disk is a SIGBUS.
+// The mapping starts as untouched anonymous memory, and the file is mapped over
+// it piece by piece. Each piece is allocated on disk first, because writing to
+// a mapped hole on a full disk raises SIGBUS.
 void SpoolFile::Reserve(int64_t bytes) {
   constexpr int kAccess = PROT_READ | PROT_WRITE;
   if (mapping_ == nullptr) {

@@ -10,14 +10,15 @@ using namespace std::chrono_literals;
 using Duration = StuckRule::Duration;
 
 // The sample that confirms a stall is taken this long before the threshold, so
-// that its answer is in when the threshold comes.
+// that its result is ready when the threshold is reached.
 constexpr Duration kConfirmationLead = 25ms;
-// A stall is declared without its sample if that has hung for this long.
+// If a sample has hung for this long, a stall is declared without it.
 constexpr Duration kSampleTimeout = 2s;
 constexpr Duration kYieldSlotAfter = 5s;
 
-// Progress is dated by the sample that saw it, so detection is late by one
-// interval and three ticks at most: within 100 ms or 5% of the threshold.
+// Progress is dated by the sample that saw it, so a stall is detected late by
+// at most one interval and three ticks. This keeps that within 100 ms or 5% of
+// the threshold, whichever is more.
 Duration SampleInterval(Duration threshold) {
   const Duration allowed = std::max<Duration>(100ms, threshold / 20);
   return std::min<Duration>(allowed - 60ms, threshold / 4);
@@ -38,7 +39,7 @@ StuckRule::Decision StuckRule::Evaluate(const Observation& seen) {
   if (seen.stopping && !stopped_at_) stopped_at_ = now;
 
   if (stopped_at_) {
-    // Dying is not progress: what was stuck stays so until it has ended.
+    // Activity while stopping is not progress: a stuck attempt stays stuck.
     if (now - std::max(*stopped_at_, blocked_at_) > limits_.stop_within) {
       cause_ = v1::Diagnosis::UNSTOPPABLE;
     }
@@ -79,13 +80,14 @@ bool StuckRule::Stalled(Duration now) const {
 bool StuckRule::SampleIsDue(Duration now) const {
   if (limits_.stall_after == 0s || sampling_ || stopped_at_) return false;
   Duration interval = SampleInterval(limits_.stall_after);
-  // Output and heartbeats make samples needless.
+  // Recent output or a heartbeat already shows progress, so no sample is
+  // needed.
   const Duration quiet = now - progressed_at_;
   if (quiet < interval / 2) return false;
   const Duration confirm_at =
       progressed_at_ + limits_.stall_after - kConfirmationLead;
   if (now >= confirm_at && sampled_at_ < confirm_at) return true;
-  // What has long been stuck is looked at less and less often.
+  // Sample less often the longer that an attempt has been stalled.
   if (quiet > limits_.stall_after) {
     interval = std::max(interval, std::min<Duration>(quiet / 20, 1s));
   }

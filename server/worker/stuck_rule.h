@@ -1,3 +1,5 @@
+// The rule by which a worker decides that an attempt is stuck: it has run too
+// long, has made no progress, or has not ended after being told to stop.
 #pragma once
 
 #include <chrono>
@@ -8,10 +10,11 @@
 
 namespace drover::worker {
 
-// What keeps a command from going on through no fault of its own.
+// What blocks a command from outside. Time spent blocked does not count towards
+// being stuck.
 enum class Blocker {
   kNone,
-  // Its attached client has not read its output, has not yet supplied its
+  // The attached client has not read the output, has not yet supplied the
   // input, or is suspended.
   kReader,
   kInput,
@@ -20,31 +23,34 @@ enum class Blocker {
   kServer,
 };
 
-// Decides, tick by tick, whether one attempt is stuck, and when its progress
-// must be sampled to know that in time. Pure logic. Every time is the attempt's
-// running time, which leaves out suspensions of the worker.
+// Decides at each tick whether one attempt is stuck, and when to sample its
+// progress so as to know that in time. It does no I/O and reads no clock. All
+// times are in the attempt's running time, which leaves out any time for which
+// the worker was suspended.
 class StuckRule {
  public:
   using Duration = pool::Duration;
 
   struct Limits {
-    Duration stuck_after{};  // Zero is off.
-    Duration stall_after{};  // Zero is off.
-    Duration stop_within{};  // How long it may take to obey a stop.
+    Duration stuck_after{};  // The limit on running time, or 0 for none.
+    Duration stall_after{};  // The limit on time without progress, or 0.
+    Duration stop_within{};  // The time allowed to end after a stop.
   };
 
   struct Observation {
     Duration running_for{};
-    Duration silent_for{};  // Since its last output or heartbeat.
+    Duration silent_for{};  // The time since the last output or heartbeat.
     Blocker blocker = Blocker::kNone;
     bool stopping = false;
-    // The answer to the last request for a sample, given once.
+    // The result of the last requested sample, in the one tick that receives
+    // it.
     std::optional<bool> made_progress;
   };
 
-  // How things stand.
+  // Whether the attempt is stuck and why, with the times that a diagnosis
+  // shows.
   struct State {
-    // CAUSE_UNSPECIFIED: it is not stuck.
+    // CAUSE_UNSPECIFIED means that the attempt is not stuck.
     v1::Diagnosis::Cause cause = v1::Diagnosis::CAUSE_UNSPECIFIED;
     Duration running_for{};
     Duration quiet_for{};
@@ -56,9 +62,12 @@ class StuckRule {
 
   struct Decision {
     State stuck_state;
-    bool take_sample = false;  // Never while one is unanswered.
-    // Its client has held it up for so long that another job should have its
-    // slot. That job may be the very reader that it waits for.
+    // The caller should sample progress. Never set while a sample is
+    // outstanding.
+    bool take_sample = false;
+    // The client has blocked the attempt for so long that another job should
+    // have its slot. That job may be the very reader that the attempt is
+    // waiting for.
     bool yields_slot = false;
   };
 
@@ -74,7 +83,8 @@ class StuckRule {
   v1::Diagnosis::Cause cause_ = v1::Diagnosis::CAUSE_UNSPECIFIED;
   Duration progressed_at_{};
   Duration evaluated_at_{};
-  // When it was last held up and last not, and for how long in all.
+  // The last tick at which the attempt was blocked, the last at which it was
+  // not, and the total time blocked.
   Duration blocked_at_{};
   Duration unblocked_at_{};
   Duration blocked_for_{};

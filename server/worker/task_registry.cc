@@ -18,6 +18,7 @@ constexpr size_t kMaxActivityBytes = 200;
 using Environment = std::map<std::string_view, std::string_view>;
 using Words = google::protobuf::RepeatedPtrField<std::string>;
 
+// Fields that may hold bytes other than UTF-8 have a `raw_` twin, which wins.
 const Words& RawOrText(const Words& raw, const Words& text) {
   return raw.empty() ? text : raw;
 }
@@ -27,7 +28,7 @@ const std::string& RawOrText(const std::string& raw, const std::string& text) {
 }
 
 process::ProcessSettings SettingsOf(const v1::Command& command) {
-  // The kinds are numbered as Linux numbers its resources, plus one.
+  // ProcessLimit kinds are numbered as Linux numbers its resources, plus one.
   static_assert(v1::ProcessLimit::CPU == RLIMIT_CPU + 1 &&
                 v1::ProcessLimit::NOFILE == RLIMIT_NOFILE + 1 &&
                 v1::ProcessLimit::RTTIME == RLIMIT_RTTIME + 1);

@@ -1,3 +1,5 @@
+// The task registry says what a worker can run, and turns an assignment into a
+// handler to call or a command to start.
 #pragma once
 
 #include <cstddef>
@@ -13,29 +15,33 @@
 
 namespace drover::worker {
 
-// A task's `args` or `raw_args`.
+// Returns the task's `raw_args` if it has any, and otherwise its `args`.
 std::vector<std::string> ArgsOf(const v1::Task& task);
 
-// The command line or the task with its arguments, printable and short.
+// Returns the command line, or the task and its arguments, short and printable.
 std::string DescribeWork(const v1::Assignment& assignment);
 
-// What a worker can run under one configuration. Immutable.
+// Immutable. Reconfiguring a worker creates a new registry, and each attempt
+// keeps the one that it arrived under.
 class TaskRegistry {
  public:
   static absl::StatusOr<std::shared_ptr<const TaskRegistry>> Create(
       std::shared_ptr<const Handlers> handlers, WorkerConfig config,
       bool has_launcher);
 
-  // Does not validate.
+  // Use Create, which validates the configuration. This is for
+  // std::make_shared.
   TaskRegistry(std::shared_ptr<const Handlers> handlers, WorkerConfig config);
 
   const v1::Offer& offer() const { return offer_; }
   bool Offers(const v1::Assignment& assignment) const;
 
-  // Null unless the work is a handler's. Lives as long as the catalog.
+  // Returns the assignment's handler, which lives as long as the registry, or
+  // null if it has none.
   const Handler* FindHandler(const v1::Assignment& assignment) const;
 
-  // What to run for a command or a named command task, or why it cannot be.
+  // Builds the command to start for a command or a named command task, or
+  // returns why the assignment cannot run.
   absl::StatusOr<process::Command> CommandFor(const v1::Assignment& assignment,
                                               size_t slot) const;
 

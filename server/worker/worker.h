@@ -1,5 +1,6 @@
-// A worker runs its masters' attempts on a watched pool, and reports on them as
-// worker_channel.proto describes.
+// A worker runs attempts for one or more masters on a watched pool, and reports
+// on them as worker_channel.proto describes. This is the folder's entry point;
+// the work is done by the Dispatcher.
 #pragma once
 
 #include <chrono>
@@ -19,48 +20,53 @@ namespace worker {
 class Dispatcher;
 }
 
-// Thread-safe. Only Drain and the destructor wait.
+// Thread-safe. Only Drain and the destructor block.
 class Worker {
  public:
-  // INVALID_ARGUMENT names the option that is wrong.
+  // Starts the worker's threads. INVALID_ARGUMENT names an option that is
+  // wrong.
   static absl::StatusOr<std::unique_ptr<Worker>> Start(WorkerOptions options);
 
   // Closes the channels, kills commands and triggers handlers' stop tokens.
-  // Waits about a second at most for them; what still hangs is left behind
-  // with all the memory that it needs.
+  // Waits about a second at most for them. An attempt that still hangs is left
+  // running, and keeps alive the memory that it needs.
   ~Worker();
 
-  // Connects, and connects again with a growing pause whenever the channel
-  // closes. Attempts go on meanwhile, for as long as the master's lease.
+  // Connects to a master, and reconnects with backoff whenever the channel
+  // closes. Attempts keep running meanwhile, until the master's lease runs out.
   void AddMaster(std::string name, std::shared_ptr<Endpoint> endpoint);
 
-  // Takes no more from the master of that name, and says goodbye to it when its
-  // attempts have ended or are stuck.
+  // Takes no more work from the master of that name, and says goodbye to it
+  // once its attempts have ended or are stuck.
   void RemoveMaster(std::string name);
 
-  // Applies to attempts that arrive from now on, and announces the new offer.
-  // After an error the old configuration stays.
+  // Applies `config` to the attempts that arrive from now on, and tells the
+  // masters what the worker now offers. On an error, nothing changes.
   absl::Status Reconfigure(WorkerConfig config);
 
-  // A surplus slot goes when its attempt ends.
+  // Changes the number of slots. A surplus slot is removed when its attempt
+  // ends.
   absl::Status Resize(int slots);
 
-  // Returns what has not started and takes no more; gives running attempts
-  // `grace` to end; stops the rest, which are left unreported and so run again;
-  // then says goodbye. It never waits for a stuck attempt, and returns within
-  // `grace` + `kill_grace` + `goodbye_wait` + 3 s. True if every master
-  // acknowledged the goodbye. The worker runs nothing afterwards.
+  // Stops taking work, returns unstarted attempts to their masters, and gives
+  // running ones `grace` to end. The rest are stopped and left unreported, so
+  // their jobs run again. Then the worker says goodbye, and runs nothing more.
+  //
+  // Drain never waits for a stuck attempt, and takes at most `grace` +
+  // `kill_grace` + `goodbye_wait` + 3 s. Returns true if every master
+  // acknowledged the goodbye.
   bool Drain(std::chrono::milliseconds grace);
 
-  // Says that this process has been signalled to stop, and so will drain. A
-  // command that dies of the same signal then counts as interrupted.
+  // Records that this process has received a stop signal, and so will drain. A
+  // command that dies of SIGTERM then counts as interrupted, not as failed.
   void NoteStopSignal();
 
-  // Ends the grace of the drain that is under way, or of the one to come.
+  // Ends the grace period of the current drain, or skips that of a future one.
   void CutDrainShort();
 
-  // Waits for no attempt, master or loop. `watchdog_tick_time` is about a
-  // second old at most, unless the watchdog is wedged.
+  // Describes the slots and limbo, without waiting for any attempt, any master
+  // or the dispatcher thread. `watchdog_tick_time` is at most about a second
+  // old, unless the watchdog hangs.
   v1::Worker Status() const;
   MasterCount CountMasters() const;
 

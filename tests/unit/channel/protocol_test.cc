@@ -22,19 +22,19 @@ v1::WorkerMessage Parse(const std::string& text) {
   return message;
 }
 
-std::string Verdict(v1::WorkerMessage message, bool is_first = false) {
+std::string CheckedStatus(v1::WorkerMessage message, bool is_first = false) {
   return CheckProtocol(message, is_first).ToString();
 }
 
 TEST(Protocol, HelloComesFirstAndOnlyThen) {
   const v1::WorkerMessage hello = Parse("hello { name: 'a' instance: 'b' }");
-  EXPECT_EQ(Verdict(hello, /*is_first=*/true), "OK");
-  EXPECT_EQ(Verdict({}), "OK");
-  EXPECT_THAT(Verdict(hello), HasSubstr("hello must be"));
-  EXPECT_THAT(Verdict({}, /*is_first=*/true), HasSubstr("hello must be"));
-  EXPECT_THAT(Verdict(Parse("hello { instance: 'b' }"), true),
+  EXPECT_EQ(CheckedStatus(hello, /*is_first=*/true), "OK");
+  EXPECT_EQ(CheckedStatus({}), "OK");
+  EXPECT_THAT(CheckedStatus(hello), HasSubstr("hello must be"));
+  EXPECT_THAT(CheckedStatus({}, /*is_first=*/true), HasSubstr("hello must be"));
+  EXPECT_THAT(CheckedStatus(Parse("hello { instance: 'b' }"), true),
               HasSubstr("hello.name is empty"));
-  EXPECT_THAT(Verdict(Parse("hello { name: 'a' }"), true),
+  EXPECT_THAT(CheckedStatus(Parse("hello { name: 'a' }"), true),
               HasSubstr("hello.instance is empty"));
 }
 
@@ -62,16 +62,16 @@ TEST(Protocol, BreachIsNamed) {
        "diagnosis.running_for"},
   };
   for (const auto& [text, complaint] : cases)
-    EXPECT_THAT(Verdict(Parse(text)), HasSubstr(complaint)) << text;
+    EXPECT_THAT(CheckedStatus(Parse(text)), HasSubstr(complaint)) << text;
 }
 
 TEST(Protocol, OutputMayReachItsLimitAndNotPassIt) {
   v1::WorkerMessage message = Parse("output { stream: STDOUT }");
   std::string& output = *message.mutable_output(0)->mutable_data();
   output.resize(kMaxOutputChunkBytes);
-  EXPECT_EQ(Verdict(message), "OK");
+  EXPECT_EQ(CheckedStatus(message), "OK");
   output += 'x';
-  EXPECT_THAT(Verdict(message), HasSubstr("output.data"));
+  EXPECT_THAT(CheckedStatus(message), HasSubstr("output.data"));
 }
 
 TEST(Protocol, ResultOverItsLimitFailsOnlyItsJob) {

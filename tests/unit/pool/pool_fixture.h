@@ -1,4 +1,4 @@
-// A pool on a fake clock, and the means to hang and to hear its tasks.
+// A pool on a fake clock, with helpers that hang tasks and record their events.
 #pragma once
 
 #include <gmock/gmock.h>
@@ -35,7 +35,7 @@ class FakeClock : public Clock {
   std::atomic<TimePoint> now_{TimePoint(1h)};
 };
 
-// Blocks those who pass until it is opened. Copies are the same gate.
+// Blocks the threads that call Pass until Open is called. Copies share state.
 class Gate {
  public:
   void Pass() const {
@@ -64,7 +64,7 @@ class Gate {
   std::shared_ptr<State> state_ = std::make_shared<State>();
 };
 
-// What a listener heard.
+// Records the calls of a task's listener, by name.
 class Events {
  public:
   TaskOptions Listening(TaskOptions options = {}) {
@@ -110,7 +110,7 @@ class PoolTest : public ::testing::Test {
  protected:
   Pool& Start() { return pool_.emplace(options_); }
 
-  // Returns once the watcher has looked at the new time.
+  // Advances the clock, and waits until the watcher has ticked at the new time.
   void Advance(Duration by) {
     clock_->Advance(by);
     ASSERT_TRUE(

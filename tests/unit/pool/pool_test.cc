@@ -1,4 +1,4 @@
-// Submitting, waiting, repeating, resizing and shutting down.
+// Tests of submitting, waiting, repeating, resizing and shutting down.
 
 #include <pthread.h>
 
@@ -64,7 +64,7 @@ class CountedTask : public Task {
 
 TEST_F(PoolTest, EachTaskIsEitherWithdrawnOrRunExactlyOnce) {
   options_.slots = 4;
-  options_.max_queued = 64;  // The ring wraps and is swept all the time.
+  options_.max_queued = 64;  // Small, so that the queue often fills and wraps.
   Start();
   const auto produce = [&] {
     for (int round = 0; round < 400; ++round) {
@@ -247,7 +247,8 @@ TEST_F(PoolTest, HungThreadOutlivesItsPoolWithoutCallingListeners) {
   gate_.AwaitArrivals(2);
   gate_.Open();
   EXPECT_TRUE(hung.Get());
-  // The thread's reference to the pool's state, and so to the clock, goes last.
+  // The thread holds the last reference to the pool's state, and so to the
+  // clock.
   EXPECT_TRUE(Eventually([&] { return clock_.use_count() == 2; }));
   EXPECT_THAT(events_.AtLeast(1), ElementsAre("start"));
 }

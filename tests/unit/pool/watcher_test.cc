@@ -1,4 +1,4 @@
-// What the pool does about tasks that hang.
+// Tests of what the pool does about tasks that hang.
 
 #include <system_error>
 
@@ -77,17 +77,17 @@ TEST_F(PoolTest, TaskThatMovesAgainStaysDetachedAndCanBeStuckAgain) {
 
 TEST_F(PoolTest, LateVerdictDoesNotHitTheNextTask) {
   // The policy is held up until the thread has gone on to another task.
-  const Gate judging;
+  const Gate in_policy;
   const Gate first;
   Start();
-  Hang(first, events_.Listening({.stuck_policy = [judging](const Activity&) {
-    judging.Pass();
+  Hang(first, events_.Listening({.stuck_policy = [in_policy](const Activity&) {
+    in_policy.Pass();
     return true;
   }}));
-  judging.AwaitArrivals(1);
+  in_policy.AwaitArrivals(1);
   first.Open();
   Hang(gate_);
-  judging.Open();
+  in_policy.Open();
   Advance(1s);
   EXPECT_THAT(events_.AtLeast(2), ElementsAre("start", "end"));
   EXPECT_EQ(pool_->Inspect().replaced, 0);

@@ -1,4 +1,4 @@
-// A worker running real commands.
+// Tests of a worker running real commands.
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -39,7 +39,7 @@ class CommandTest : public WorkerTest {
 
   std::string Out(int64_t id) { return master_->received().jobs[id].out; }
 
-  // Runs a script that prints its pid, and gives that.
+  // Runs a script that prints its pid, and returns the pid.
   pid_t StartForPid(const v1::Assignment& assignment) {
     Assign({assignment});
     const int64_t id = assignment.job_id();
@@ -113,7 +113,7 @@ TEST_F(CommandTest, NamedTasksTakeArgumentsAsDataAndFollowAReload) {
   EXPECT_EQ(Out(2), "payload");
   EXPECT_EQ(RunToEnd(Task(3, "say")).failure().reason(),
             v1::Failure::SPAWN_ERROR);
-  Assign({Shell(4, "true")});  // As if it had crossed the new offer.
+  Assign({Shell(4, "true")});  // As if sent before the new offer arrived.
   Await(4, Report::RETURNED);
 
   config.tasks["noop"] = {.command = {"true"}};

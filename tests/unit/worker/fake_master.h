@@ -1,3 +1,4 @@
+// A stand-in for a master, for tests of a Worker.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -15,7 +16,7 @@
 
 namespace drover {
 
-// A master that records what its worker says and checks it against the
+// A master that records its worker's messages and checks them against the
 // protocol. Every assignment has ticket 1. Thread-safe.
 class FakeMaster : public Endpoint,
                    public std::enable_shared_from_this<FakeMaster> {
@@ -68,7 +69,7 @@ class FakeMaster : public Endpoint,
     Acknowledge();
   }
 
-  // Waits until `condition` holds of what has been heard, and gives a copy.
+  // Waits until `condition` holds of what was received, and returns a copy.
   template <typename Condition>
   Received Await(Condition condition) {
     std::unique_lock lock(mutex_);

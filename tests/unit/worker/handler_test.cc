@@ -1,4 +1,5 @@
-// A worker running C++ handlers: results, hangs, credit, reconnects and drains.
+// Tests of a worker running C++ handlers: results, hangs, credit, reconnects
+// and drains.
 
 #include <future>
 #include <stdexcept>
@@ -96,7 +97,7 @@ TEST_F(WorkerTest, EveryJobOfAFloodGetsOneLastReportInBoundedMessages) {
       [](const Received& received) { return received.jobs_ended == 5000; });
 }
 
-// Stands still, so that every job seems to take no time.
+// A clock that stands still, so that every job seems to take no time.
 class FrozenClock : public pool::Clock {
  public:
   pool::TimePoint Now() const override { return pool::TimePoint(1h); }
@@ -206,7 +207,7 @@ TEST_F(WorkerTest, HungDiagnosisHoldsUpNeitherStuckNorEnded) {
   const auto blocker = std::make_shared<std::promise<void>>();
   options_.diagnose_thread = [released = released_,
                               held = blocker->get_future().share()](pid_t) {
-    *released = true;  // The job ends while it is being examined.
+    *released = true;  // The job ends while it is being diagnosed.
     released->notify_all();
     held.wait();
     return process::Diagnosis{};
@@ -343,7 +344,7 @@ TEST_F(WorkerTest, HungHandlerOutlivesItsWorker) {
   worker_.reset();
   Release();
   EXPECT_TRUE(stopped->get_future().get());
-  // The thread's end frees the last of the worker, and with it the handler.
+  // The hung thread holds the last reference to the handler, until it exits.
   options_.handlers.clear();
   while (stopped.use_count() > 1) std::this_thread::sleep_for(1ms);
 }

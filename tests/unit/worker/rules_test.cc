@@ -1,4 +1,4 @@
-// The worker's pure logic, on made-up time.
+// Tests of StuckRule and Lookahead, with simulated time.
 
 #include <gtest/gtest.h>
 

@@ -1,3 +1,4 @@
+// The fixture for tests of a whole Worker.
 #pragma once
 
 #include <gmock/gmock.h>
@@ -84,7 +85,7 @@ class WorkerTest : public ::testing::Test {
         .findings[inspections_];
   }
 
-  // The job's first report of that kind.
+  // Waits for the job's first report of that kind, and returns it.
   v1::Report Await(int64_t id, v1::Report::Kind kind) {
     v1::Report found;
     master_->Await([&](Received& received) {
@@ -121,7 +122,7 @@ class WorkerTest : public ::testing::Test {
     }
   }
 
-  // Until the watchdog has seen the attempt in slot 0 run for `seconds`.
+  // Waits until the watchdog has seen the attempt in slot 0 run for `seconds`.
   void AwaitRunningFor(int seconds) {
     AwaitStatus([&](const v1::Worker& status) {
       return status.limbo_size() > 0 ||

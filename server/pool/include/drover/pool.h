@@ -1,6 +1,6 @@
-// A thread pool for work that can hang. A watcher asks a policy about every
-// running task; the thread of a stuck one is detached into limbo and another
-// takes its slot, so the pool keeps its strength.
+// A thread pool for work that can hang. A watcher thread asks a policy whether
+// each running task is stuck. The thread of a stuck task is detached into
+// "limbo", and a new thread takes its slot, so the pool keeps its capacity.
 //
 //   Pool pool({.slots = 4, .stuck_policy = RunningLongerThan(5s)});
 //   auto size = pool.Submit([path] { return file_size(path); });
@@ -35,30 +35,34 @@ class Clock {
 struct Options {
   // How many tasks run at once, not counting those in limbo. May be 0.
   std::size_t slots = 1;
-  // The most threads in limbo. Unset: the larger of 64 and 4 x slots.
+  // The most threads that may be in limbo. The default is the larger of 64 and
+  // 4 x slots.
   std::optional<std::size_t> max_limbo;
-  // The most tasks waiting for a slot, and the most periodic tasks.
+  // The most tasks that may wait for a slot. It also limits periodic tasks.
   std::size_t max_queued = std::size_t{1} << 16U;
-  // For tasks with no policy of their own. Empty: they are never stuck.
+  // The policy for tasks that have none of their own. If it is empty, those
+  // tasks are never stuck.
   StuckPolicy stuck_policy;
-  // How often the watcher looks while there is work; 50 times less often while
-  // there is none.
+  // How often the watcher checks the running tasks. An idle pool is checked 50
+  // times less often.
   Duration tick = std::chrono::milliseconds(20);
-  // A tick later than this is taken for a suspension of the process, which is
-  // not held against any task.
+  // If a tick is late by more than this, the pool assumes that the process was
+  // suspended, and does not count the delay as running time.
   Duration suspension_after = std::chrono::milliseconds(100);
-  // The grace that the destructor gives to Shutdown.
+  // The grace period that the destructor passes to Shutdown.
   Duration shutdown_grace = std::chrono::seconds(1);
-  // Measures run times and periods. Null: std::chrono::steady_clock.
+  // Measures running times and periods. Null means std::chrono::steady_clock.
   std::shared_ptr<const Clock> clock;
-  // Runs its argument on a new detached thread, or throws; the pool tries again
-  // at its next tick. For stack sizes and the like. Empty: std::thread.
+  // Replaces std::thread for the slots, for example to set a stack size. It
+  // must run its argument on a new detached thread, or throw, in which case the
+  // pool tries again at its next tick.
   std::function<void(std::function<void()>)> start_thread;
-  // Its threads are called NAME-SLOT and NAME-watch, apart from those that
+  // The pool's threads are named NAME-SLOT and NAME-watch, except those that
   // `start_thread` starts. Only the first 9 bytes are used.
   std::string name = "pool";
 };
 
+// Whether the pool accepted a submission, and if not, why.
 enum class Admission { kAccepted, kQueueFull, kShutDown };
 
 // Thrown by Pool::Submit.
@@ -71,15 +75,16 @@ class Refused : public std::runtime_error {
   Admission why_;
 };
 
+// The state of a pool at one moment, as Pool::Inspect returns it.
 struct Snapshot {
   std::vector<Activity> threads;  // Slots in order, then limbo.
   std::size_t slots = 0;
   std::size_t queued = 0;
   std::size_t limbo = 0;
   std::size_t max_limbo = 0;
-  std::uint64_t replaced = 0;  // Threads ever detached.
-  // Below strength: a stuck task holds a slot because limbo is full, or a
-  // thread could not be created.
+  std::uint64_t replaced = 0;  // How many threads have ever been detached.
+  // The pool is below capacity: a stuck task holds a slot because limbo is
+  // full, or a thread could not be created.
   bool degraded = false;
 };
 
@@ -113,19 +118,20 @@ class Pool {
     return TrySubmit(std::span(&task, 1));
   }
 
-  // Does not wait: a surplus slot goes when its task ends.
+  // Changes the number of slots without waiting. A surplus slot is removed when
+  // its task ends.
   void Resize(std::size_t slots);
 
   Snapshot Inspect() const;
 
-  // When the watcher began its last complete look, by Options::clock. Takes no
-  // lock, so it answers even if the watcher is wedged.
+  // When the watcher began its last complete tick, by Options::clock. This
+  // takes no lock, so it returns even if the watcher hangs.
   TimePoint last_tick() const;
 
-  // Refuses new tasks, withdraws queued ones and requests a stop of running
-  // ones. Waits up to `grace` for those that are neither stuck nor in limbo,
-  // then abandons the rest: they keep their memory and their futures, but no
-  // policy or listener is called again. True if no thread was left behind.
+  // Refuses new tasks, withdraws queued ones and asks running ones to stop.
+  // Waits up to `grace` for those that are neither stuck nor in limbo, then
+  // abandons the rest: their memory and futures stay valid, but no policy or
+  // listener is called again. Returns true if no thread was left running.
   bool Shutdown(Duration grace);
 
  private:

@@ -1,4 +1,4 @@
-// What a C++ handler is given, and what it gives back.
+// The interface for C++ handlers: functions that a worker runs as jobs.
 #pragma once
 
 #include <cstdint>
@@ -19,24 +19,25 @@ namespace drover {
 class JobContext {
  public:
   virtual int64_t job_id() const = 0;
-  // From 1.
+  // The attempt's number, starting at 1.
   virtual int attempt() const = 0;
-  // Raw bytes, not always UTF-8.
+  // The task's arguments. They are raw bytes, and need not be UTF-8.
   virtual const std::vector<std::string>& args() const = 0;
   virtual std::string_view payload() const = 0;
 
-  // Triggered by a cancel, a timeout, a kill, a drain or the end of the
-  // worker's lease. A handler that has not returned within the worker's
-  // `kill_grace` is STUCK.
+  // Is triggered by a cancel, a timeout, a kill, a drain or the end of the
+  // worker's lease. A handler that does not return within the worker's
+  // `kill_grace` after that is reported as STUCK.
   virtual std::stop_token stop_token() const = 0;
 
-  // A sign of progress, for work that waits more than it computes, or that
-  // computes on other threads. Costs a few nanoseconds.
+  // Signals progress, so that the job is not taken to have stalled. Call it in
+  // work that mostly waits, or that computes on other threads. Costs a few
+  // nanoseconds.
   virtual void Heartbeat() = 0;
 
-  // A heartbeat that people can read. `fraction` is clamped to [0, 1] and
-  // `note` is cut at 1 KiB. Call it as often as you like: the
-  // latest is sent, about four times a second.
+  // Sends a heartbeat with a status for people to read. `fraction` is clamped
+  // to [0, 1] and `note` is cut at 1 KiB. Call it as often as you like: only
+  // the latest status is sent, about four times a second.
   virtual void ReportProgress(std::optional<double> fraction,
                               std::string_view note) = 0;
 
@@ -44,13 +45,13 @@ class JobContext {
   ~JobContext() = default;
 };
 
-// Returns the job's result, of at most 1 MiB. An error, an exception
-// or a larger result fails the attempt with HANDLER_ERROR. It is called on many
-// threads at once, and a hung call outlives its worker, so it must own what it
-// captures.
+// Runs one attempt and returns the job's result, of at most 1 MiB. An error, an
+// exception or a larger result fails the attempt with HANDLER_ERROR. A handler
+// is called on many threads at once. A hung call can outlive its worker, so the
+// handler must own what it captures.
 using Handler = std::function<absl::StatusOr<std::string>(JobContext&)>;
 
-// By the names of their tasks.
+// Maps task names to their handlers.
 using Handlers = std::map<std::string, Handler>;
 
 }  // namespace drover

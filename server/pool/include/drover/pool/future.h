@@ -1,4 +1,4 @@
-// Functions as tasks, their futures, and waiting for several of them.
+// Runs plain functions as tasks, and provides futures for their results.
 
 #pragma once
 
@@ -21,24 +21,24 @@ namespace drover::pool {
 
 inline constexpr Duration kForever = Duration::max();
 
-// Hears of a task's life, under the rules of Task::OnChange and Task::OnEnd.
-// Any member may be empty.
+// Callbacks for the events of a task, under the same rules as Task::OnChange
+// and Task::OnEnd. Any member may be empty.
 struct Listener {
-  std::function<void(const Task&)> on_start;  // On the task's thread.
+  std::function<void(const Task&)> on_start;  // Runs on the task's thread.
   std::function<void(Change, const Activity&)> on_change;
   std::function<void(const Task&, const Outcome&)> on_end;
 };
 
 struct TaskOptions {
-  std::string name;          // What Task::Describe gives.
-  StuckPolicy stuck_policy;  // Empty: the pool's.
+  std::string name;          // Returned by Task::Describe.
+  StuckPolicy stuck_policy;  // If empty, the pool's policy applies.
   Listener listener;
-  // Makes the task periodic, and must be positive. Its future is ready once it
-  // has been cancelled.
+  // Makes the task periodic, with this pause between runs. It must be positive.
+  // The task's future becomes ready only when the task is cancelled.
   std::optional<Duration> repeat_after;
 };
 
-// Thrown by Future::Get for a task that was taken back while it was queued.
+// Thrown by Future::Get for a task that was withdrawn while it was queued.
 class Withdrawn : public std::runtime_error {
  public:
   Withdrawn() : std::runtime_error("the task was withdrawn from its pool") {}
@@ -46,7 +46,7 @@ class Withdrawn : public std::runtime_error {
 
 namespace internal {
 
-// The time `timeout` from now, saturating.
+// Returns the time `timeout` from now, or TimePoint::max() on overflow.
 TimePoint DeadlineIn(Duration timeout);
 
 // Calls `function` with the context if it takes one.
@@ -71,7 +71,7 @@ class ResultTask : public Task {
 
   std::string Describe() const override { return options_.name; }
 
-  // Requires finished().
+  // Returns the value or throws, as Future::Get does. Requires finished().
   std::add_lvalue_reference_t<T> Result() {
     if (phase() == Phase::kWithdrawn) throw Withdrawn();
     if (error_) std::rethrow_exception(error_);
@@ -127,7 +127,8 @@ class FunctionTask final : public ResultTask<ResultOf<F>> {
  private:
   void Run(Context& context) override {
     if (this->periodic()) return this->RunAndKeep(*function_, context);
-    // Its captures may hang in their destructors, so they die while watched.
+    // The destructors of the function's captures can hang too, so they run
+    // here, while the task is still being watched.
     F function = std::move(*function_);
     function_.reset();
     this->RunAndKeep(function, context);
@@ -138,26 +139,27 @@ class FunctionTask final : public ResultTask<ResultOf<F>> {
 
 }  // namespace internal
 
-// The result of a submitted function. Copies share it, dropping one does not
-// wait, and it may outlive its pool. A stuck task's result arrives late.
+// The result of a submitted function. Copies share the result, destroying a
+// future does not wait, and a future may outlive its pool. A stuck task still
+// delivers its result if it ever ends.
 template <typename T>
 class Future {
  public:
   explicit Future(std::shared_ptr<internal::ResultTask<T>> task)
       : task_(std::move(task)) {}
 
-  // For Withdraw, Cancel and phase.
+  // The task, on which to call Withdraw, Cancel or phase.
   Task& task() const { return *task_; }
   bool ready() const { return task_->finished(); }
 
-  // False if `timeout` passed first.
+  // Waits for the task to finish. Returns false if `timeout` passed first.
   bool Wait(Duration timeout = kForever) const {
     const std::array<Task*, 1> tasks = {task_.get()};
     return Task::WaitForAny(tasks, internal::DeadlineIn(timeout)).has_value();
   }
 
-  // Waits, then gives the value, which lives as long as any copy of this
-  // future, or throws what the function threw, or Withdrawn.
+  // Waits, then returns the value, which lives as long as any copy of this
+  // future. Rethrows what the function threw, or throws Withdrawn.
   std::add_lvalue_reference_t<T> Get() const {
     Wait();
     return task_->Result();
@@ -167,7 +169,7 @@ class Future {
   std::shared_ptr<internal::ResultTask<T>> task_;
 };
 
-// Waits for every future of a range. False if `timeout` passed first.
+// Waits for every future of a range. Returns false if `timeout` passed first.
 template <typename Futures>
 bool WaitForAll(const Futures& futures, Duration timeout = kForever) {
   const TimePoint deadline = internal::DeadlineIn(timeout);
@@ -177,7 +179,8 @@ bool WaitForAll(const Futures& futures, Duration timeout = kForever) {
   });
 }
 
-// The index of a ready future; nothing after `timeout` or for an empty range.
+// Waits for any future of a range to be ready, and returns its index. Returns
+// nothing after `timeout`, or if the range is empty.
 template <typename Futures>
 std::optional<std::size_t> WaitForAny(const Futures& futures,
                                       Duration timeout = kForever) {

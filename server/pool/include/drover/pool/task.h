@@ -1,4 +1,5 @@
-// A unit of work for a Pool, and what the pool's watcher can say about it.
+// Task, the unit of work of a Pool, and the types that say whether one is
+// stuck.
 
 #pragma once
 
@@ -27,8 +28,8 @@ class TaskQueue;
 
 class Task;
 
-// What one thread is doing. Time for which the process was suspended is left
-// out of both durations.
+// What one of the pool's threads is doing. Neither duration counts time for
+// which the process was suspended.
 struct Activity {
   std::shared_ptr<Task> task;  // Null when the thread is idle.
   std::size_t slot = 0;        // For a detached thread, the slot it once held.
@@ -39,17 +40,18 @@ struct Activity {
   bool detached = false;  // The thread is in limbo and ends with its task.
 };
 
-// Says whether a running task is stuck now. It is asked at every tick, also
-// about stuck tasks, so it can take its verdict back. Runs on the watcher and
-// must not block. If it throws, the last verdict stands.
+// Returns whether a running task is stuck now. It is called at every tick, also
+// for stuck tasks, so it can change its answer. It runs on the watcher thread
+// and must not block. If it throws, its previous answer stands.
 using StuckPolicy = std::function<bool(const Activity&)>;
 
-// Stuck once a task has run for `limit`.
+// A policy under which a task is stuck once it has run for `limit`.
 StuckPolicy RunningLongerThan(Duration limit);
 
-// Stuck while a task has sent no heartbeat for `limit`.
+// A policy under which a task is stuck while its last heartbeat is `limit` old.
 StuckPolicy SilentLongerThan(Duration limit);
 
+// A change in whether a running task is stuck.
 enum class Change {
   kStuck,     // Activity::detached says whether limbo had room.
   kDetached,  // A stuck task that had kept its slot has now gone to limbo.
@@ -62,14 +64,15 @@ struct Outcome {
   bool late = false;         // The run had been declared stuck at some time.
 };
 
-// What a running task may ask of its pool. Valid until Run returns.
+// The pool's services to a running task. Valid until Task::Run returns.
 class Context {
  public:
-  // In [0, slots). A replacement thread inherits the number, so a task in
-  // limbo shares it with a running one.
+  // The slot's number, from 0. A replacement thread inherits the number, so a
+  // task in limbo can have the same one as a running task.
   std::size_t slot() const { return slot_; }
   std::stop_token stop_token() const;
-  // Says that the task is getting somewhere. One relaxed atomic addition.
+  // Signals that the task is making progress. Costs one relaxed atomic
+  // addition.
   void Heartbeat();
 
  private:
@@ -80,9 +83,9 @@ class Context {
   std::size_t slot_;
 };
 
-// Derive from Task for batches and full control; Pool::Submit makes one from a
-// function. A task is submitted at most once. Its public methods are
-// thread-safe and stay usable after the pool is gone.
+// A unit of work. Pool::Submit makes one from a function; derive from Task to
+// submit batches or to override its hooks. A task is submitted at most once.
+// Its public methods are thread-safe and stay usable after the pool is gone.
 class Task {
  public:
   enum class Phase : std::uint8_t {
@@ -94,48 +97,48 @@ class Task {
   };
 
   Task() = default;
-  // A periodic task: queued again `repeat_after` after each run has ended,
-  // however it ended, until it is cancelled. A pool refuses it unless that is
-  // positive.
+  // Makes a periodic task, which is queued again `repeat_after` after each run
+  // ends, even a failed run, until it is cancelled. The pause must be positive.
   explicit Task(std::optional<Duration> repeat_after)
       : repeat_after_(repeat_after) {}
   Task(const Task&) = delete;
   Task& operator=(const Task&) = delete;
   virtual ~Task() = default;
 
-  // What the task is, for people. Any thread may call it at any time.
+  // Describes the task for people. Any thread may call this at any time.
   virtual std::string Describe() const { return {}; }
 
   Phase phase() const { return PhaseOf(state_.load()); }
-  // Done or withdrawn.
+  // Whether the task is done or withdrawn.
   bool finished() const { return phase() >= Phase::kDone; }
 
-  // Takes a queued task back. True means that it will not run; false that it
-  // is not queued. Lock-free unless somebody is waiting for the task.
+  // Takes back a queued task, so that it will not run. Returns false if the
+  // task is not queued. Lock-free unless a thread is waiting for the task.
   bool Withdraw();
 
   // Withdraws the task if it is queued, and otherwise requests a stop and ends
   // its repetition. The task's stop callbacks run on the calling thread.
   void Cancel();
 
-  // Waits until one of `tasks` has finished and gives its index, or nothing at
-  // `deadline` or if there are no tasks.
+  // Waits until one of `tasks` has finished, and returns its index. Returns
+  // nothing at `deadline`, or if `tasks` is empty.
   static std::optional<std::size_t> WaitForAny(std::span<Task* const> tasks,
                                                TimePoint deadline);
 
  protected:
-  // The work. It may block for ever, and so must own all that it touches.
+  // Does the work. It may outlive the pool, so it must own all that it uses.
   virtual void Run(Context& context) = 0;
 
-  // This task's own StuckPolicy; nothing leaves the verdict to the pool's.
+  // The task's own StuckPolicy. Returning nothing defers to the pool's policy.
   virtual std::optional<bool> IsStuck(const Activity& /*activity*/) {
     return std::nullopt;
   }
 
-  // OnChange runs on the watcher, OnEnd on the task's thread once the run's
-  // result can be read. Those of one run never overlap and OnEnd is the last.
-  // They run under no lock and must not block; what they throw is dropped.
-  // Neither is called after Pool::Shutdown has returned.
+  // OnChange runs on the watcher thread. OnEnd runs on the task's thread, once
+  // the run's result can be read. The calls for one run never overlap, and
+  // OnEnd is the last. They run under no lock and must not block, and their
+  // exceptions are ignored. Neither is called after Pool::Shutdown has
+  // returned.
   virtual void OnChange(Change /*change*/, const Activity& /*activity*/) {}
   virtual void OnEnd(const Outcome& /*outcome*/) {}
 
@@ -144,15 +147,21 @@ class Task {
   friend class internal::Core;
   friend class internal::TaskQueue;
 
-  // The state word: a Phase, these flags, and the number of the run. A verdict
-  // is a compare-and-swap on it, so it reaches only the run it was made about.
+  // state_ holds a Phase, these flags and, in the remaining bits, a count of
+  // runs. The watcher marks a task stuck by compare-and-swap on the whole word,
+  // so its decision cannot land on a later run than the one that it observed.
   static constexpr std::uint64_t kPhaseMask = 0x7;
   static constexpr std::uint64_t kStuck = 1U << 3U;
+  // This run has been stuck at some time.
   static constexpr std::uint64_t kLate = 1U << 4U;
-  static constexpr std::uint64_t kHeld = 1U << 5U;  // The run may not end yet.
+  // The watcher is calling OnChange, and the run may not end until that
+  // returns.
+  static constexpr std::uint64_t kHeld = 1U << 5U;
+  // A thread has waited for the task in WaitForAny.
   static constexpr std::uint64_t kAwaited = 1U << 6U;
   static constexpr std::uint64_t kCancelled = 1U << 7U;
-  static constexpr std::uint64_t kAbandoned = 1U << 8U;  // By Shutdown.
+  // Shutdown has stopped waiting for the task.
+  static constexpr std::uint64_t kAbandoned = 1U << 8U;
   static constexpr std::uint64_t kOneRun = 1U << 9U;
 
   static Phase PhaseOf(std::uint64_t state) {
@@ -161,18 +170,20 @@ class Task {
   static std::uint64_t WithPhase(std::uint64_t state, Phase phase) {
     return (state & ~kPhaseMask) | static_cast<std::uint64_t>(phase);
   }
-  // How many tasks have been withdrawn, from any pool.
+  // Counts the withdrawals in all pools. While it is unchanged, a queue need
+  // not search for withdrawn tasks.
   static std::uint64_t withdrawals();
   static void WakeWaiters();
 
-  // Changes the phase if it is `from`, and gives the state that it replaced.
+  // Changes the phase if it is `from`, and returns the previous state word.
   std::optional<std::uint64_t> Advance(Phase from, Phase to);
 
   std::atomic<std::uint64_t> state_{0};
   std::atomic<std::uint32_t> heartbeats_{0};
   std::stop_source stop_;
   const std::optional<Duration> repeat_after_;
-  std::shared_ptr<Task> queued_self_;  // The queue's reference.
+  // Keeps the task alive while it is in a TaskQueue, which stores raw pointers.
+  std::shared_ptr<Task> queued_self_;
 };
 
 inline std::stop_token Context::stop_token() const {
