@@ -176,7 +176,7 @@ void Attempt::RunCommand(pool::Context& context) {
   command->leftover_limits.total = services().options.leftover_limit;
   if (input_ != nullptr) {
     const absl::StatusOr<int> input = input_->Open();
-    // A stopped attempt carries on, and the launcher then starts nothing.
+    // CANCELLED means a stop, which the launcher sees too, and starts nothing.
     if (!input.ok() && !absl::IsCancelled(input.status())) {
       return SetFailure(v1::Failure::INPUT_LOST,
                         std::string(input.status().message()), *result_);

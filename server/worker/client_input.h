@@ -18,6 +18,8 @@
 
 namespace drover::worker {
 
+// The standard input of one command.
+//
 // A client on the same machine passes its own descriptor over a Unix socket, so
 // the command consumes only what it reads. Otherwise the input is requested
 // piece by piece through the master, and written to a pipe. If the input is cut

@@ -112,7 +112,7 @@ void MasterSession::Receive(v1::MasterMessage& message) {
   if (message.has_welcome() || message.has_backlog())
     backlog_ = message.backlog();
   if (!message.assignments().empty()) Accept(message);
-  // Withdraw all that can be before stopping any, because a stop frees a slot.
+  // Withdraw queued attempts before stopping any, because a stop frees a slot.
   for (const v1::Ticket& ticket : message.recalls()) Return(KeyOf(ticket));
   for (const v1::Ticket& ticket : message.stops()) Return(KeyOf(ticket));
   for (const v1::Ticket& ticket : message.stops()) {
@@ -226,7 +226,7 @@ void MasterSession::Update(const AttemptKey& key) {
   if (found == attempts_.end()) return;
   HeldAttempt& held = found->second;
   Attempt& attempt = *held.attempt;
-  // Read this first. If it is true, the reads below see all that there will be.
+  // Read ended() first: if it is true, no output or change can be missed below.
   const bool ended = attempt.ended();
   if (!attempt.started()) return;
 

@@ -23,6 +23,8 @@
 
 namespace drover::worker {
 
+// The output of one command.
+//
 // Readers get output from the spool while the command runs. The master is sent
 // only what the store will keep, which is the head and the tail of each stream,
 // and in few pieces. The head is sent after pauses that double in length. The
@@ -59,11 +61,9 @@ class OutputSpool {
   // Stops holding output for the attached client, which has gone.
   void DropReader();
 
-  // Lets a command that was told to stop write a little more, so that it can
-  // exit.
-  // Never blocks the command again. It has been killed, and its pipes must
-  // drain.
+  // Lets a command that was told to stop write a little more, so it can exit.
   void MakeRoomToStop();
+  // Lifts the limit for a command that was killed, so that its pipes can drain.
   void MakeRoomToEnd();
   // Sends nothing more, and never blocks the command again.
   void Discard();

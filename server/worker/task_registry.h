@@ -21,8 +21,8 @@ std::vector<std::string> ArgsOf(const v1::Task& task);
 // Returns the command line, or the task and its arguments, short and printable.
 std::string DescribeWork(const v1::Assignment& assignment);
 
-// Immutable. Reconfiguring a worker creates a new registry, and each attempt
-// keeps the one that it arrived under.
+// The handlers and tasks of one WorkerConfig. Immutable. Reconfiguring a worker
+// creates a new registry, and each attempt keeps the one that it arrived under.
 class TaskRegistry {
  public:
   static absl::StatusOr<std::shared_ptr<const TaskRegistry>> Create(

@@ -20,7 +20,7 @@ namespace worker {
 class Dispatcher;
 }
 
-// Thread-safe. Only Drain and the destructor block.
+// A running worker. Thread-safe. Only Drain and the destructor block.
 class Worker {
  public:
   // Starts the worker's threads. INVALID_ARGUMENT names an option that is
