@@ -132,7 +132,7 @@ void Core::ApplyStuckPolicy(Observation& observation) {
     const std::optional<bool> own = task.IsStuck(activity);
     stuck =
         own ? *own : options_.stuck_policy && options_.stuck_policy(activity);
-  } catch (...) {  // NOLINT(bugprone-empty-catch): the last verdict stands.
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the last answer stands.
   }
   const bool needs_limbo = stuck && !activity.detached;
   if (stuck == activity.stuck && !needs_limbo) return;

@@ -175,16 +175,16 @@ TEST(Pool, ThreadsAreNamedAfterThePool) {
     pthread_getname_np(pthread_self(), name.data(), name.size());
     return std::string(name.data());
   };
-  std::atomic<bool> judged = false;
+  std::atomic<bool> policy_called = false;
   Pool pool({.stuck_policy =
                  [&](const Activity&) {
                    EXPECT_EQ(thread_name(), "thumbnail-watch");
-                   judged = true;
+                   policy_called = true;
                    return false;
                  },
              .name = "thumbnailers"});
   EXPECT_EQ(pool.Submit([&] {
-                  EXPECT_TRUE(Eventually([&] { return judged.load(); }));
+                  EXPECT_TRUE(Eventually([&] { return policy_called.load(); }));
                   return thread_name();
                 })
                 .Get(),

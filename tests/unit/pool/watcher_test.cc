@@ -98,8 +98,8 @@ TEST_F(PoolTest, FinishingRacesWithTheVerdict) {
   class RacingTask : public Task {
    public:
     explicit RacingTask(int delay) : delay_(delay) {}
-    std::atomic<int> verdicts{0};
-    std::atomic<int> verdicts_at_end{-1};
+    std::atomic<int> changes{0};
+    std::atomic<int> changes_at_end{-1};
     std::atomic<bool> late{false};
 
    private:
@@ -111,10 +111,10 @@ TEST_F(PoolTest, FinishingRacesWithTheVerdict) {
       if (delay_ > 0) std::this_thread::sleep_for(delay_ * 5us);
       return true;
     }
-    void OnChange(Change, const Activity&) override { ++verdicts; }
+    void OnChange(Change, const Activity&) override { ++changes; }
     void OnEnd(const Outcome& outcome) override {
       late = outcome.late;
-      verdicts_at_end = verdicts.load();
+      changes_at_end = changes.load();
     }
     const int delay_;
     std::atomic<bool> judged_{false};
@@ -128,13 +128,13 @@ TEST_F(PoolTest, FinishingRacesWithTheVerdict) {
     ASSERT_EQ(pool_->TrySubmit(tasks.back()), Admission::kAccepted);
   }
   for (const auto& task : tasks) {
-    ASSERT_TRUE(Eventually([&] { return task->verdicts_at_end >= 0; }));
+    ASSERT_TRUE(Eventually([&] { return task->changes_at_end >= 0; }));
   }
   Advance(1s);
   std::uint64_t late = 0;
   for (const auto& task : tasks) {
-    EXPECT_EQ(task->verdicts, task->late ? 1 : 0);
-    EXPECT_EQ(task->verdicts, task->verdicts_at_end);
+    EXPECT_EQ(task->changes, task->late ? 1 : 0);
+    EXPECT_EQ(task->changes, task->changes_at_end);
     late += task->late ? 1 : 0;
   }
   EXPECT_EQ(pool_->Inspect().replaced, late);
