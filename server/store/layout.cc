@@ -12,7 +12,7 @@
 #include "server/model/spec.h"
 #include "server/store/entries.h"
 #include "server/store/job_reader.h"
-#include "server/store/pruning.h"
+#include "server/store/pruner.h"
 
 namespace drover {
 namespace {

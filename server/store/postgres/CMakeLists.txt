@@ -1,3 +1,3 @@
 drover_library(postgres
-  SOURCES connection.cc connection_pool.cc copy.cc election.cc encrypting.cc postgres_store.cc schema.cc writing.cc
+  SOURCES connection.cc connection_pool.cc copy.cc election.cc encryption_migration.cc postgres_store.cc schema.cc write_statements.cc
   DEPS drover::log drover::store PostgreSQL::PostgreSQL)

@@ -11,9 +11,9 @@
 #include "absl/strings/str_cat.h"
 #include "client/base/status_macros.h"
 #include "server/store/postgres/connection_pool.h"
-#include "server/store/postgres/encrypting.h"
+#include "server/store/postgres/encryption_migration.h"
 #include "server/store/postgres/schema.h"
-#include "server/store/postgres/writing.h"
+#include "server/store/postgres/write_statements.h"
 
 namespace drover::postgres {
 namespace {

@@ -11,12 +11,12 @@
 #include "absl/strings/str_cat.h"
 #include "client/base/limits.h"
 #include "client/base/status_macros.h"
-#include "server/store/request_filter.h"
-#include "server/store/sqlite/committer.h"
-#include "server/store/sqlite/opening.h"
+#include "server/store/request_id_filter.h"
+#include "server/store/sqlite/open_for_writing.h"
 #include "server/store/sqlite/scrubber.h"
 #include "server/store/sqlite/snapshot.h"
-#include "server/store/sqlite/writing.h"
+#include "server/store/sqlite/write_rows.h"
+#include "server/store/sqlite/writer.h"
 
 namespace drover {
 namespace {

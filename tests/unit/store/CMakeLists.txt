@@ -1,4 +1,4 @@
-drover_test(store_test CORE SOURCES postgres_test.cc request_filter_test.cc sqlite_test.cc store_test.cc
+drover_test(store_test CORE SOURCES postgres_test.cc request_id_filter_test.cc sqlite_test.cc store_test.cc
   DEPS drover::postgres)
 
 add_test(NAME postgres_store_test

@@ -7,7 +7,7 @@
 
 #include "server/store/postgres/postgres_store.h"
 #include "server/store/postgres/schema.h"
-#include "tests/unit/store/database.h"
+#include "tests/unit/store/postgres_test_server.h"
 
 namespace drover::postgres {
 namespace {

@@ -9,7 +9,7 @@
 #include "server/store/memory/memory_store.h"
 #include "server/store/postgres/postgres_store.h"
 #include "server/store/sqlite/sqlite_store.h"
-#include "tests/unit/store/database.h"
+#include "tests/unit/store/postgres_test_server.h"
 #include "tests/unit/store/store_fixture.h"
 
 namespace drover {

@@ -1,4 +1,4 @@
-#include "server/store/sqlite/opening.h"
+#include "server/store/sqlite/open_for_writing.h"
 
 #include <sqlite3.h>
 
@@ -16,12 +16,12 @@
 #include "server/log/log.h"
 #include "server/store/job_reader.h"
 #include "server/store/sqlite/backup.h"
-#include "server/store/sqlite/draft.h"
-#include "server/store/sqlite/encrypting.h"
-#include "server/store/sqlite/network_mount.h"
+#include "server/store/sqlite/encryption_migration.h"
+#include "server/store/sqlite/file_system.h"
 #include "server/store/sqlite/schema.h"
 #include "server/store/sqlite/snapshot.h"
-#include "server/store/sqlite/writing.h"
+#include "server/store/sqlite/staged_database.h"
+#include "server/store/sqlite/write_rows.h"
 
 namespace drover {
 namespace {

@@ -1,4 +1,4 @@
-#include "server/store/sqlite/committer.h"
+#include "server/store/sqlite/writer.h"
 
 #include <fcntl.h>
 #include <sqlite3.h>

@@ -1,4 +1,4 @@
-#include "server/store/sqlite/network_mount.h"
+#include "server/store/sqlite/file_system.h"
 
 #include <sys/stat.h>
 #include <sys/sysmacros.h>

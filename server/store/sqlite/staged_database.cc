@@ -1,4 +1,4 @@
-#include "server/store/sqlite/draft.h"
+#include "server/store/sqlite/staged_database.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>

@@ -1,4 +1,4 @@
-#include "server/store/pruning.h"
+#include "server/store/pruner.h"
 
 #include <algorithm>
 #include <limits>

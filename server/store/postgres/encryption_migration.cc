@@ -1,4 +1,4 @@
-#include "server/store/postgres/encrypting.h"
+#include "server/store/postgres/encryption_migration.h"
 
 #include <chrono>
 #include <string>

@@ -1,4 +1,4 @@
-#include "server/store/sqlite/writing.h"
+#include "server/store/sqlite/write_rows.h"
 
 #include <sqlite3.h>
 

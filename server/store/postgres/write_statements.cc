@@ -1,4 +1,4 @@
-#include "server/store/postgres/writing.h"
+#include "server/store/postgres/write_statements.h"
 
 #include <map>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "server/store/sqlite/encrypting.h"
+#include "server/store/sqlite/encryption_migration.h"
 
 #include <unistd.h>
 
@@ -14,8 +14,8 @@
 #include "server/store/sqlite/backup.h"
 #include "server/store/sqlite/commit_mark.h"
 #include "server/store/sqlite/connection.h"
-#include "server/store/sqlite/draft.h"
 #include "server/store/sqlite/schema.h"
+#include "server/store/sqlite/staged_database.h"
 
 namespace drover {
 namespace {

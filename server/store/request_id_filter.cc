@@ -1,4 +1,4 @@
-#include "server/store/request_filter.h"
+#include "server/store/request_id_filter.h"
 
 #include <algorithm>
 #include <functional>
