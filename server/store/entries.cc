@@ -38,8 +38,8 @@ JobId JobOfKey(std::string_view key) {
   return JobId(static_cast<int64_t>(be64toh(big_endian)));
 }
 
-JobId DependantOfKey(std::string_view claim_key) {
-  return JobOfKey(claim_key.substr(claim_key.size() / 2));
+JobId DependantOfKey(std::string_view link_key) {
+  return JobOfKey(link_key.substr(link_key.size() / 2));
 }
 
 absl::StatusOr<std::vector<EntryRow>> EntriesWithPrefix(

@@ -15,7 +15,7 @@ std::string KeyOfJob(JobId job);
 std::string KeyOfDependencyLink(JobId dependency, JobId dependant);
 // From the beginning of either.
 JobId JobOfKey(std::string_view key);
-JobId DependantOfKey(std::string_view claim_key);
+JobId DependantOfKey(std::string_view link_key);
 
 // Both in order of key.
 absl::StatusOr<std::vector<EntryRow>> EntriesWithPrefix(

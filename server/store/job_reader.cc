@@ -16,7 +16,7 @@ namespace drover {
 namespace {
 
 using record::Change;
-using PageSet = std::bitset<kJobsPerPage>;
+using JobMask = std::bitset<kJobsPerPage>;
 
 constexpr size_t kMaxCachedSpecBytes = 8 * kMiB;
 constexpr int kPagesPerQuery = 64;
@@ -24,21 +24,21 @@ constexpr int kPagesPerQuery = 64;
 constexpr int64_t kPagesPerScanByState = 4096;
 constexpr size_t kSpecBytesPerScan = 16 * kMiB;
 
-size_t PlaceInPage(int64_t job) {
+size_t IndexInPage(int64_t job) {
   return static_cast<size_t>(job) % kJobsPerPage;
 }
 
 // Visits the last change of each wanted job, reading from the end and no
 // further than it must. Returns the jobs that it did not find.
-absl::StatusOr<PageSet> VisitLastInPage(std::string_view log, PageSet wanted,
+absl::StatusOr<JobMask> VisitLastInPage(std::string_view log, JobMask wanted,
                                         JobReader::Visitor visit) {
   DROVER_ASSIGN_OR_RETURN(const auto packed, Unpack(log));
   Change change;
   for (auto bytes = packed.rbegin(); bytes != packed.rend() && wanted.any();
        ++bytes) {
     DROVER_RETURN_IF_ERROR(ParseStored(*bytes, change));
-    if (!wanted[PlaceInPage(change.job_id())]) continue;
-    wanted.reset(PlaceInPage(change.job_id()));
+    if (!wanted[IndexInPage(change.job_id())]) continue;
+    wanted.reset(IndexInPage(change.job_id()));
     DROVER_RETURN_IF_ERROR(visit(change));
   }
   return wanted;
@@ -48,10 +48,10 @@ absl::StatusOr<PageSet> VisitLastInPage(std::string_view log, PageSet wanted,
 absl::StatusOr<std::vector<Change>> LastChanges(std::string_view log) {
   std::vector<Change> last(kJobsPerPage);
   const auto keep = [&](const Change& change) {
-    last[PlaceInPage(change.job_id())] = change;
+    last[IndexInPage(change.job_id())] = change;
     return absl::OkStatus();
   };
-  DROVER_RETURN_IF_ERROR(VisitLastInPage(log, PageSet().set(), keep).status());
+  DROVER_RETURN_IF_ERROR(VisitLastInPage(log, JobMask().set(), keep).status());
   std::erase_if(last,
                 [](const Change& change) { return change.job_id() == 0; });
   return last;
@@ -67,7 +67,7 @@ PageQuery QueryFor(const v1::JobFilter& filter, const JobReader::Scan& scan) {
     query.open = query.open || !IsFinished(state);
     query.states |= IsFinished(state) ? StateBit(state) : 0;
   }
-  if (query.states != 0) query.reach = kPagesPerScanByState;
+  if (query.states != 0) query.max_distance = kPagesPerScanByState;
   return query;
 }
 
@@ -94,18 +94,18 @@ absl::StatusOr<JobReader> JobReader::Open(Store& store) {
 }
 
 absl::StatusOr<History> JobReader::HistoryOf(JobId job) {
-  if (page_ != PageOf(job)) {
+  if (cached_page_ != PageOf(job)) {
     DROVER_ASSIGN_OR_RETURN(const std::string log,
                             snapshot_->Page(PageOf(job)));
-    DROVER_ASSIGN_OR_RETURN(histories_, SplitPage(log));
-    page_ = PageOf(job);
+    DROVER_ASSIGN_OR_RETURN(cached_histories_, SplitPage(log));
+    cached_page_ = PageOf(job);
   }
-  const auto history = histories_.find(job);
-  if (history == histories_.end()) return Unknown(job);
+  const auto history = cached_histories_.find(job);
+  if (history == cached_histories_.end()) return NotFoundError(job);
   return history->second;
 }
 
-absl::Status JobReader::Unknown(JobId job) const {
+absl::Status JobReader::NotFoundError(JobId job) const {
   if (job <= JobId() || job > head().last_job) return UnknownJob(job);
   return absl::NotFoundError(
       absl::StrCat(UnknownJob(job).message(),
@@ -113,22 +113,22 @@ absl::Status JobReader::Unknown(JobId job) const {
                    "lost in a restore"));
 }
 
-absl::StatusOr<std::optional<JobId>> JobReader::Visit(
+absl::StatusOr<std::optional<JobId>> JobReader::VisitAndFindUnknown(
     std::span<const JobId> jobs, Visitor visit) {
   std::optional<JobId> unknown;
   if (!jobs.empty() && jobs.front() <= JobId()) unknown = jobs.front();
   jobs = {std::ranges::upper_bound(jobs, JobId()), jobs.end()};
   while (!jobs.empty()) {
     const PageId page = PageOf(jobs.front());
-    PageSet wanted;
+    JobMask wanted;
     size_t count = 0;
     while (count < jobs.size() && PageOf(jobs[count]) == page)
-      wanted.set(PlaceInPage(jobs[count++].value()));
+      wanted.set(IndexInPage(jobs[count++].value()));
     DROVER_ASSIGN_OR_RETURN(const std::string log, snapshot_->Page(page));
-    DROVER_ASSIGN_OR_RETURN(const PageSet missing,
+    DROVER_ASSIGN_OR_RETURN(const JobMask missing,
                             VisitLastInPage(log, wanted, visit));
     for (const JobId job : jobs.first(count)) {
-      if (!unknown && missing[PlaceInPage(job.value())]) unknown = job;
+      if (!unknown && missing[IndexInPage(job.value())]) unknown = job;
     }
     jobs = jobs.subspan(count);
   }
@@ -136,12 +136,12 @@ absl::StatusOr<std::optional<JobId>> JobReader::Visit(
 }
 
 absl::Status JobReader::VisitLast(std::span<const JobId> jobs, Visitor visit) {
-  DROVER_ASSIGN_OR_RETURN(const auto unknown, Visit(jobs, visit));
-  return unknown ? Unknown(*unknown) : absl::OkStatus();
+  DROVER_ASSIGN_OR_RETURN(const auto unknown, VisitAndFindUnknown(jobs, visit));
+  return unknown ? NotFoundError(*unknown) : absl::OkStatus();
 }
 
 absl::Status JobReader::VisitKnown(std::span<const JobId> jobs, Visitor visit) {
-  return Visit(jobs, visit).status();
+  return VisitAndFindUnknown(jobs, visit).status();
 }
 
 absl::Status JobReader::LoadDetails(Change& change) {
@@ -156,14 +156,15 @@ absl::Status JobReader::LoadDetails(Change& change) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<const JobReader::Specs*> JobReader::LoadSpecs(JobId job) {
-  auto cached = specs_.upper_bound(job);
-  const Specs* before =
-      cached == specs_.begin() ? nullptr : &std::prev(cached)->second;
-  if (before != nullptr && job - before->row.first < std::ssize(before->each))
+absl::StatusOr<const JobReader::CachedSpecs*> JobReader::LoadSpecs(JobId job) {
+  auto cached = cached_specs_.upper_bound(job);
+  const CachedSpecs* before =
+      cached == cached_specs_.begin() ? nullptr : &std::prev(cached)->second;
+  if (before != nullptr &&
+      job - before->row.first < std::ssize(before->per_job))
     return before;
 
-  Specs loaded;
+  CachedSpecs loaded;
   DROVER_ASSIGN_OR_RETURN(loaded.row, snapshot_->Specs(job));
   if (before != nullptr && before->row.defaults == loaded.row.defaults) {
     loaded.defaults = before->defaults;
@@ -179,32 +180,32 @@ absl::StatusOr<const JobReader::Specs*> JobReader::LoadSpecs(JobId job) {
     }
     loaded.defaults = std::move(defaults);
   }
-  if (specs_bytes_ > kMaxCachedSpecBytes) {
-    specs_.clear();
-    specs_bytes_ = 0;
+  if (cached_spec_bytes_ > kMaxCachedSpecBytes) {
+    cached_specs_.clear();
+    cached_spec_bytes_ = 0;
   }
-  specs_bytes_ +=
-      sizeof(Specs) + loaded.row.specs.size() + loaded.defaults_bytes;
+  cached_spec_bytes_ +=
+      sizeof(CachedSpecs) + loaded.row.specs.size() + loaded.defaults_bytes;
   spec_bytes_read_ += loaded.row.specs.size();
   const JobId first = loaded.row.first;
-  Specs& specs = specs_[first] = std::move(loaded);
-  DROVER_ASSIGN_OR_RETURN(specs.each, Unpack(specs.row.specs));
-  if (job < first || job - first >= std::ssize(specs.each))
+  CachedSpecs& specs = cached_specs_[first] = std::move(loaded);
+  DROVER_ASSIGN_OR_RETURN(specs.per_job, Unpack(specs.row.specs));
+  if (job < first || job - first >= std::ssize(specs.per_job))
     return UnknownJob(job);
   return &specs;
 }
 
-absl::StatusOr<const JobReader::Specs*> JobReader::ParseSpec(
+absl::StatusOr<const JobReader::CachedSpecs*> JobReader::ParseSpec(
     JobId job, v1::JobSpec& spec) {
-  DROVER_ASSIGN_OR_RETURN(const Specs* specs, LoadSpecs(job));
+  DROVER_ASSIGN_OR_RETURN(const CachedSpecs* specs, LoadSpecs(job));
   DROVER_RETURN_IF_ERROR(
-      ParseStored(specs->each[job - specs->row.first], spec));
+      ParseStored(specs->per_job[job - specs->row.first], spec));
   return specs;
 }
 
 absl::StatusOr<v1::JobSpec> JobReader::SpecOf(JobId job) {
   v1::JobSpec spec;
-  DROVER_ASSIGN_OR_RETURN(const Specs* specs, ParseSpec(job, spec));
+  DROVER_ASSIGN_OR_RETURN(const CachedSpecs* specs, ParseSpec(job, spec));
   const std::vector<JobId> dependencies =
       DependenciesOf(job, spec, *specs->defaults);
   ApplyDefaults(*specs->defaults, spec);
@@ -218,7 +219,7 @@ absl::StatusOr<v1::JobSpec> JobReader::SpecOf(JobId job) {
 
 absl::StatusOr<BatchDefaults> JobReader::ReadOwnSpec(JobId job,
                                                      v1::JobSpec& spec) {
-  DROVER_ASSIGN_OR_RETURN(const Specs* specs, ParseSpec(job, spec));
+  DROVER_ASSIGN_OR_RETURN(const CachedSpecs* specs, ParseSpec(job, spec));
   return BatchDefaults{specs->row.defaults, specs->defaults.get()};
 }
 
@@ -226,7 +227,7 @@ absl::StatusOr<bool> JobReader::SpecMatches(const v1::JobFilter& filter,
                                             JobId job) {
   if (!NeedsSpec(filter)) return true;
   v1::JobSpec spec;
-  DROVER_ASSIGN_OR_RETURN(const Specs* specs, ParseSpec(job, spec));
+  DROVER_ASSIGN_OR_RETURN(const CachedSpecs* specs, ParseSpec(job, spec));
   const v1::JobSpec& defaults = *specs->defaults;
   spec.mutable_labels()->insert(defaults.labels().begin(),
                                 defaults.labels().end());
@@ -238,9 +239,9 @@ absl::StatusOr<bool> JobReader::SpecMatches(const v1::JobFilter& filter,
 absl::StatusOr<StoredJob> JobReader::ForScheduler(const Change& last) {
   const JobId job(last.job_id());
   v1::JobSpec spec;
-  DROVER_ASSIGN_OR_RETURN(const Specs* specs, ParseSpec(job, spec));
+  DROVER_ASSIGN_OR_RETURN(const CachedSpecs* specs, ParseSpec(job, spec));
   const size_t bytes =
-      specs->each[job - specs->row.first].size() + specs->defaults_bytes;
+      specs->per_job[job - specs->row.first].size() + specs->defaults_bytes;
   return StoredJob{last, JobClassOf(spec, *specs->defaults),
                    static_cast<uint32_t>(bytes),
                    UniqueKeyOf(spec, *specs->defaults),
@@ -248,8 +249,8 @@ absl::StatusOr<StoredJob> JobReader::ForScheduler(const Change& last) {
 }
 
 absl::StatusOr<size_t> JobReader::SpecBytes(JobId job) {
-  DROVER_ASSIGN_OR_RETURN(const Specs* specs, LoadSpecs(job));
-  return specs->each[job - specs->row.first].size();
+  DROVER_ASSIGN_OR_RETURN(const CachedSpecs* specs, LoadSpecs(job));
+  return specs->per_job[job - specs->row.first].size();
 }
 
 absl::Status JobReader::LoadWorkerName(WorkerId worker) {
@@ -312,12 +313,12 @@ absl::StatusOr<std::vector<JobId>> JobReader::Find(const v1::JobFilter& filter,
     }
   }
   if (std::ssize(pages) < kPagesPerQuery) {
-    DROVER_ASSIGN_OR_RETURN(scan.next, FirstBeyond(query));
+    DROVER_ASSIGN_OR_RETURN(scan.next, NextJobBeyond(query));
   }
   return found;
 }
 
-absl::StatusOr<JobId> JobReader::FirstBeyond(const PageQuery& query) {
+absl::StatusOr<JobId> JobReader::NextJobBeyond(const PageQuery& query) {
   const PageId from = query.last() + (query.descending ? -1 : 1);
   if (from < PageId() || (!query.descending && from > PageOf(head().last_job)))
     return JobId();

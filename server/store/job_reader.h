@@ -85,9 +85,9 @@ class JobReader {
   absl::StatusOr<std::vector<record::Change>> EventsAfter(ChangeId& position);
 
  private:
-  struct Specs {
+  struct CachedSpecs {
     SpecRow row;
-    std::vector<std::string_view> each;
+    std::vector<std::string_view> per_job;
     std::shared_ptr<const v1::JobSpec> defaults;
     size_t defaults_bytes = 0;
   };
@@ -97,21 +97,21 @@ class JobReader {
 
   // Parses the job's own spec, and returns its row, which is good until the
   // next call.
-  absl::StatusOr<const Specs*> ParseSpec(JobId job, v1::JobSpec& spec);
-  absl::StatusOr<const Specs*> LoadSpecs(JobId job);
+  absl::StatusOr<const CachedSpecs*> ParseSpec(JobId job, v1::JobSpec& spec);
+  absl::StatusOr<const CachedSpecs*> LoadSpecs(JobId job);
   // The first job of the first page beyond the query's reach, if there is one.
-  absl::StatusOr<JobId> FirstBeyond(const PageQuery& query);
+  absl::StatusOr<JobId> NextJobBeyond(const PageQuery& query);
   absl::Status LoadWorkerName(WorkerId worker);
   // Returns the first job that is unknown, if any.
-  absl::StatusOr<std::optional<JobId>> Visit(std::span<const JobId> jobs,
-                                             Visitor visit);
-  absl::Status Unknown(JobId job) const;
+  absl::StatusOr<std::optional<JobId>> VisitAndFindUnknown(
+      std::span<const JobId> jobs, Visitor visit);
+  absl::Status NotFoundError(JobId job) const;
 
   std::unique_ptr<Snapshot> snapshot_;
-  std::optional<PageId> page_;
-  std::map<JobId, History> histories_;
-  std::map<JobId, Specs> specs_;
-  size_t specs_bytes_ = 0;
+  std::optional<PageId> cached_page_;
+  std::map<JobId, History> cached_histories_;
+  std::map<JobId, CachedSpecs> cached_specs_;
+  size_t cached_spec_bytes_ = 0;
   size_t spec_bytes_read_ = 0;
   std::map<WorkerId, std::string> worker_names_;
 };

@@ -24,9 +24,9 @@ constexpr size_t kMaxInlineDetailsBytes = 256;
 constexpr size_t kFullEventRowBytes = size_t{32} << 10;
 constexpr uint32_t kTrimEveryChanges = 64;
 
-class Builder {
+class RowsBuilder {
  public:
-  explicit Builder(const StoreHead& head) { rows_.head = head; }
+  explicit RowsBuilder(const StoreHead& head) { rows_.head = head; }
 
   void Add(Commit& commit) {
     for (const AcceptedBatch& batch : commit.batches) Add(batch);
@@ -54,9 +54,9 @@ class Builder {
   }
 
   absl::StatusOr<Rows> Finish(Store& store) && {
-    if (!overgrown_.empty() || !removals_.empty())
+    if (!pages_to_trim_.empty() || !removals_.empty())
       DROVER_RETURN_IF_ERROR(
-          Prune(store, overgrown_, removals_, pages_, rows_));
+          Prune(store, pages_to_trim_, removals_, pages_, rows_));
     for (auto& [page, write] : pages_) rows_.pages.push_back(std::move(write));
     for (const auto& [key, cut] : cuts_) rows_.cuts.push_back(cut);
     return std::move(rows_);
@@ -134,26 +134,27 @@ class Builder {
       return;
     }
     const PageId id = PageOf(JobId(change.job_id()));
-    if (page_ == nullptr || page_->page != id) {
-      page_ = &pages_[id];
-      page_->page = id;
+    if (last_page_ == nullptr || last_page_->page != id) {
+      last_page_ = &pages_[id];
+      last_page_->page = id;
     }
-    const std::string_view packed = Pack(change, page_->log);
+    const std::string_view packed = Pack(change, last_page_->log);
     if (!change.hidden()) EventRowFor(change) += packed;
-    page_->states |= StateBit(change.state());
-    if (change.revision() == 1 || change.revived()) ++page_->opened;
-    if (!IsOpen(change)) --page_->opened;
-    if (change.revision() % kTrimEveryChanges == 0) overgrown_.insert(id);
+    last_page_->states |= StateBit(change.state());
+    if (change.revision() == 1 || change.revived()) ++last_page_->opened;
+    if (!IsOpen(change)) --last_page_->opened;
+    if (change.revision() % kTrimEveryChanges == 0) pages_to_trim_.insert(id);
   }
 
   std::string& EventRowFor(const Change& change) {
     if (rows_.events.empty() ||
         rows_.events.back().bytes.size() >= kFullEventRowBytes) {
       // After one full row, more are likely.
-      const size_t room = rows_.events.empty()
-                              ? 0
-                              : kFullEventRowBytes + 2 * kMaxInlineDetailsBytes;
-      rows_.events.emplace_back().bytes.reserve(room);
+      const size_t capacity =
+          rows_.events.empty()
+              ? 0
+              : kFullEventRowBytes + 2 * kMaxInlineDetailsBytes;
+      rows_.events.emplace_back().bytes.reserve(capacity);
     }
     rows_.events.back().id = ChangeId(change.id());
     return rows_.events.back().bytes;
@@ -181,8 +182,8 @@ class Builder {
   Rows rows_;
   std::map<PageId, PageWrite> pages_;
   // The one last written to.
-  PageWrite* page_ = nullptr;
-  std::set<PageId> overgrown_;
+  PageWrite* last_page_ = nullptr;
+  std::set<PageId> pages_to_trim_;
   std::vector<const Removal*> removals_;
   std::map<OutputKey, OutputCut> cuts_;
 };
@@ -191,7 +192,7 @@ class Builder {
 
 absl::StatusOr<Rows> LayOut(std::span<Commit* const> commits,
                             const StoreHead& head, Store& store) {
-  Builder builder(head);
+  RowsBuilder builder(head);
   for (Commit* commit : commits) builder.Add(*commit);
   return std::move(builder).Finish(store);
 }

@@ -14,7 +14,8 @@ namespace drover {
 namespace {
 
 // The jobs that failed for this one directly.
-absl::StatusOr<std::vector<JobId>> FailedFor(Snapshot& snapshot, JobId job) {
+absl::StatusOr<std::vector<JobId>> DependantsFailedBy(Snapshot& snapshot,
+                                                      JobId job) {
   DROVER_ASSIGN_OR_RETURN(
       const auto rows,
       EntriesWithPrefix(snapshot, EntryKind::kDependencyLink, KeyOfJob(job)));
@@ -29,7 +30,7 @@ absl::StatusOr<std::vector<JobId>> FailedFor(Snapshot& snapshot, JobId job) {
 }
 
 // Sorted, and without `jobs` themselves.
-absl::StatusOr<std::vector<JobId>> AllFailedFor(
+absl::StatusOr<std::vector<JobId>> AllDependantsFailedBy(
     Snapshot& snapshot, const std::vector<StoredJob>& jobs) {
   std::vector<JobId> failed;
   absl::flat_hash_set<JobId> seen;
@@ -40,12 +41,12 @@ absl::StatusOr<std::vector<JobId>> AllFailedFor(
     seen.insert(failed.back());
   }
   const size_t given = failed.size();
-  const size_t most = given + kMaxRevivedDependants;
-  for (size_t i = 0; i < failed.size() && failed.size() < most; ++i) {
+  const size_t limit = given + kMaxRevivedDependants;
+  for (size_t i = 0; i < failed.size() && failed.size() < limit; ++i) {
     DROVER_ASSIGN_OR_RETURN(const auto dependants,
-                            FailedFor(snapshot, failed[i]));
+                            DependantsFailedBy(snapshot, failed[i]));
     for (const JobId dependant : dependants) {
-      if (failed.size() < most && seen.insert(dependant).second)
+      if (failed.size() < limit && seen.insert(dependant).second)
         failed.push_back(dependant);
     }
   }
@@ -59,9 +60,9 @@ absl::StatusOr<std::vector<StoredJob>> LoadJobs(JobReader& reader,
   std::vector<StoredJob> stored(jobs.size());
   DROVER_RETURN_IF_ERROR(
       reader.VisitLast(jobs, [&](const record::Change& last) -> absl::Status {
-        const auto place =
+        const auto index =
             std::ranges::lower_bound(jobs, JobId(last.job_id())) - jobs.begin();
-        DROVER_ASSIGN_OR_RETURN(stored[place], reader.ForScheduler(last));
+        DROVER_ASSIGN_OR_RETURN(stored[index], reader.ForScheduler(last));
         return absl::OkStatus();
       }));
   return stored;
@@ -74,13 +75,13 @@ absl::StatusOr<OutcomeLookup> LookUp(JobReader& reader,
   OutcomeLookup lookup{.as_of = reader.head().last_change};
   lookup.outcomes.reserve(jobs.size());
   for (const JobId job : jobs) lookup.outcomes.try_emplace(job);
-  const auto note = [&](record::Change last) -> absl::Status {
+  const auto add_outcome = [&](record::Change last) -> absl::Status {
     if (last.state() == v1::Job::FAILED)
       DROVER_RETURN_IF_ERROR(reader.LoadDetails(last));
     lookup.outcomes[JobId(last.job_id())] = OutcomeOf(last);
     return absl::OkStatus();
   };
-  DROVER_RETURN_IF_ERROR(reader.VisitKnown(jobs, note));
+  DROVER_RETURN_IF_ERROR(reader.VisitKnown(jobs, add_outcome));
   return lookup;
 }
 
@@ -88,8 +89,9 @@ absl::StatusOr<RescheduleSet> PlanReschedule(JobReader& reader,
                                              std::span<const JobId> jobs) {
   RescheduleSet reschedule_set;
   DROVER_ASSIGN_OR_RETURN(reschedule_set.jobs, LoadJobs(reader, jobs));
-  DROVER_ASSIGN_OR_RETURN(const std::vector<JobId> dependants,
-                          AllFailedFor(reader.snapshot(), reschedule_set.jobs));
+  DROVER_ASSIGN_OR_RETURN(
+      const std::vector<JobId> dependants,
+      AllDependantsFailedBy(reader.snapshot(), reschedule_set.jobs));
   DROVER_ASSIGN_OR_RETURN(reschedule_set.dependants,
                           LoadJobs(reader, dependants));
   std::vector<JobId> dependencies;

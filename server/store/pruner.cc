@@ -134,8 +134,9 @@ class Pruner {
       if (job < end) continue;
       const absl::StatusOr<SpecRow> row = reader_.snapshot().Specs(job);
       if (absl::IsDataLoss(row.status())) {
-        end = EdgeOfDamage(job, 1) + 1;
-        DROVER_RETURN_IF_ERROR(RemoveDamagedSpecs(EdgeOfDamage(job, -1), end));
+        end = FurthestDamagedJob(job, 1) + 1;
+        DROVER_RETURN_IF_ERROR(
+            RemoveDamagedSpecs(FurthestDamagedJob(job, -1), end));
         continue;
       }
       DROVER_RETURN_IF_ERROR(row.status());
@@ -157,10 +158,10 @@ class Pruner {
 
   // A damaged row of specs cannot say which jobs it holds. This gives the
   // furthest job in that direction whose lookup meets the damage too.
-  JobId EdgeOfDamage(JobId job, int direction) {
-    constexpr int kMostSpecsInRow = 256;
+  JobId FurthestDamagedJob(JobId job, int direction) {
+    constexpr int kMaxSpecsInRow = 256;
     for (int i = 1;
-         i < kMostSpecsInRow &&
+         i < kMaxSpecsInRow &&
          absl::IsDataLoss(reader_.snapshot().Specs(job + direction).status());
          ++i) {
       job = job + direction;
@@ -185,12 +186,12 @@ class Pruner {
 
 }  // namespace
 
-absl::Status Prune(Store& store, const std::set<PageId>& overgrown,
+absl::Status Prune(Store& store, const std::set<PageId>& pages_to_trim,
                    std::span<const Removal* const> removals,
                    std::map<PageId, PageWrite>& pages, Rows& rows) {
   DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store));
   Pruner pruner(reader, pages, rows);
-  for (const PageId page : overgrown)
+  for (const PageId page : pages_to_trim)
     DROVER_RETURN_IF_ERROR(pruner.TrimPage(page));
   for (const Removal* removal : removals)
     DROVER_RETURN_IF_ERROR(pruner.Remove(*removal));

@@ -10,9 +10,10 @@
 
 namespace drover {
 
-// Trims the histories in the `overgrown` pages, and carries out the removals.
-// `pages` and `rows` are the write so far, which the store does not have yet.
-absl::Status Prune(Store& store, const std::set<PageId>& overgrown,
+// Trims the histories in the `pages_to_trim` pages, and carries out the
+// removals. `pages` and `rows` are the write so far, which the store does not
+// have yet.
+absl::Status Prune(Store& store, const std::set<PageId>& pages_to_trim,
                    std::span<const Removal* const> removals,
                    std::map<PageId, PageWrite>& pages, Rows& rows);
 

@@ -25,7 +25,7 @@ Fingerprint FingerprintOf(std::string_view id, size_t words) {
 
 }  // namespace
 
-void RequestFilter::Add(std::string_view id, WallTime time) {
+void RequestIdFilter::Add(std::string_view id, WallTime time) {
   const auto [word, bits] = FingerprintOf(id, kWords);
   const std::lock_guard lock(mutex_);
   if (older_.newest + kRequestIdLifetime < time) {
@@ -37,7 +37,7 @@ void RequestFilter::Add(std::string_view id, WallTime time) {
   newer_.newest = std::max(newer_.newest, time);
 }
 
-bool RequestFilter::MayHave(std::string_view id) const {
+bool RequestIdFilter::MayHave(std::string_view id) const {
   const auto [word, bits] = FingerprintOf(id, kWords);
   const std::lock_guard lock(mutex_);
   return (older_.words[word] & bits) == bits ||

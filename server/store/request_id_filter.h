@@ -12,7 +12,7 @@ namespace drover {
 
 // A Bloom filter of 2 MiB. Past a few million ids a day it says "perhaps" to
 // most, which costs only the read. Thread-safe.
-class RequestFilter {
+class RequestIdFilter {
  public:
   void Add(std::string_view id, WallTime time);
   // True of every id that was added within kRequestIdLifetime of the latest.

@@ -71,9 +71,11 @@ struct PageQuery {
   uint32_t states = 0;
   int limit = 0;
   // With `states`: how many ids beyond `from` it looks at.
-  int64_t reach = int64_t{1} << 60;
+  int64_t max_distance = int64_t{1} << 60;
 
-  PageId last() const { return descending ? from - reach : from + reach; }
+  PageId last() const {
+    return descending ? from - max_distance : from + max_distance;
+  }
 };
 
 // Packed events under the id of the last, or one change's details under its id.

@@ -21,7 +21,8 @@ constexpr size_t kRetainedPerRound = 2048;
 constexpr size_t kWorkersPerRound = 256;
 
 // Roughly the space that goes with an event.
-absl::StatusOr<int64_t> Weigh(JobReader& reader, record::Change& event) {
+absl::StatusOr<int64_t> BytesFreedWith(JobReader& reader,
+                                       record::Change& event) {
   constexpr size_t kEventBytes = 80;
   const int64_t kept = event.has_keep_output_bytes() ? event.keep_output_bytes()
                                                      : kDefaultKeptOutputBytes;
@@ -47,25 +48,25 @@ absl::StatusOr<int64_t> Weigh(JobReader& reader, record::Change& event) {
 absl::StatusOr<std::vector<JobId>> AdvanceHorizon(JobReader& reader,
                                                   const RetentionRules& rules,
                                                   WallTime now,
-                                                  const DiskSpace& room,
+                                                  const DiskSpace& space,
                                                   Removal& removal) {
   DROVER_ASSIGN_OR_RETURN(const int64_t stored, reader.snapshot().Bytes());
-  const int64_t cap = rules.CapOnDiskOf(room.disk_bytes);
+  const int64_t cap = rules.CapOnDiskOf(space.disk_bytes);
   const int64_t excess = cap > 0 ? stored - cap : 0;
   // To remove small rows is to write their pages once more, into the log.
-  const int64_t most = std::min(kBytesPerRound, room.free_bytes / 4);
+  const int64_t max_bytes = std::min(kBytesPerRound, space.free_bytes / 4);
   std::vector<JobId> finished;
   int64_t bytes = 0;
-  for (size_t count = 0; count < kEventsPerRound && bytes <= most;) {
+  for (size_t count = 0; count < kEventsPerRound && bytes <= max_bytes;) {
     ChangeId next = removal.horizon;
     DROVER_ASSIGN_OR_RETURN(auto events, reader.EventsAfter(next));
     if (events.empty()) break;
     const Duration age = now - FromMicros(events.back().time_us());
     const bool old = rules.keep_for > Duration(0) && age >= rules.keep_for;
     // An event from before the clock was set back must not hold up the cap.
-    const bool crowded =
+    const bool over_cap =
         bytes < excess && std::chrono::abs(age) >= rules.keep_at_least;
-    if (!old && !crowded) break;
+    if (!old && !over_cap) break;
 
     removal.horizon = next;
     count += events.size();
@@ -76,8 +77,9 @@ absl::StatusOr<std::vector<JobId>> AdvanceHorizon(JobReader& reader,
       if (event.state() == v1::Job::ACCEPTED && event.attempt() > 1)
         removal.old_attempts[job] = event.attempt();
       if (IsFinished(event.state())) finished.push_back(job);
-      DROVER_ASSIGN_OR_RETURN(const int64_t weight, Weigh(reader, event));
-      bytes += weight;
+      DROVER_ASSIGN_OR_RETURN(const int64_t freed,
+                              BytesFreedWith(reader, event));
+      bytes += freed;
     }
   }
   SortDistinct(finished);
@@ -86,29 +88,29 @@ absl::StatusOr<std::vector<JobId>> AdvanceHorizon(JobReader& reader,
 
 // Of these sorted jobs, the ones on which a job has a claim that is younger
 // than the horizon. May also give others.
-absl::StatusOr<absl::flat_hash_set<JobId>> FindClaimed(
+absl::StatusOr<absl::flat_hash_set<JobId>> FindLinkedDependencies(
     Snapshot& snapshot, std::span<const JobId> jobs, ChangeId horizon) {
-  constexpr size_t kClaimsPerQuery = 64;
-  absl::flat_hash_set<JobId> claimed;
+  constexpr size_t kLinksPerQuery = 64;
+  absl::flat_hash_set<JobId> linked;
   std::string from;
   DependencyLink dependency_link;
   for (const JobId job : jobs) {
     const std::string end = KeyOfJob(job + 1);
-    while (from < end && !claimed.contains(job)) {
+    while (from < end && !linked.contains(job)) {
       DROVER_ASSIGN_OR_RETURN(
           const auto rows,
           snapshot.Entries(EntryKind::kDependencyLink,
-                           std::max(from, KeyOfJob(job)), "", kClaimsPerQuery));
+                           std::max(from, KeyOfJob(job)), "", kLinksPerQuery));
       for (const EntryRow& row : rows) {
         DROVER_RETURN_IF_ERROR(ParseStored(row.value, dependency_link));
         if (ChangeId(dependency_link.change()) > horizon)
-          claimed.insert(JobOfKey(row.key));
+          linked.insert(JobOfKey(row.key));
       }
-      if (rows.size() < kClaimsPerQuery) return claimed;
+      if (rows.size() < kLinksPerQuery) return linked;
       from = rows.back().key + '\0';
     }
   }
-  return claimed;
+  return linked;
 }
 
 // Of these sorted jobs, the ones that are finished and have had no event since
@@ -138,11 +140,11 @@ absl::StatusOr<std::vector<JobId>> FindExpired(JobReader& reader,
 }  // namespace
 
 absl::StatusOr<std::optional<Removal>> Sweeper::Plan(
-    JobReader& reader, const RetentionRules& rules, WallTime now, Sieve sieve,
-    const DiskSpace& room) {
+    JobReader& reader, const RetentionRules& rules, WallTime now,
+    DropNeededJobs drop_needed, const DiskSpace& space) {
   Removal removal{.horizon = reader.head().horizon};
   DROVER_ASSIGN_OR_RETURN(std::vector<JobId> jobs,
-                          AdvanceHorizon(reader, rules, now, room, removal));
+                          AdvanceHorizon(reader, rules, now, space, removal));
 
   DROVER_ASSIGN_OR_RETURN(
       const auto rows, reader.snapshot().Entries(EntryKind::kRetainedJob,
@@ -152,43 +154,43 @@ absl::StatusOr<std::optional<Removal>> Sweeper::Plan(
       rows.size() < kRetainedPerRound ? JobId() : JobOfKey(rows.back().key) + 1;
   for (const EntryRow& row : rows)
     removal.unlisted.push_back(JobOfKey(row.key));
-  sieve(removal.unlisted);
+  drop_needed(removal.unlisted);
   jobs.insert(jobs.end(), removal.unlisted.begin(), removal.unlisted.end());
   SortDistinct(jobs);
 
   DROVER_ASSIGN_OR_RETURN(
-      const auto claimed,
-      FindClaimed(reader.snapshot(), jobs, removal.horizon));
-  const auto is_claimed = [&](JobId job) { return claimed.contains(job); };
-  std::erase_if(removal.unlisted, is_claimed);
-  DROVER_RETURN_IF_ERROR(FindDeparted(reader, removal));
+      const auto linked,
+      FindLinkedDependencies(reader.snapshot(), jobs, removal.horizon));
+  const auto is_linked = [&](JobId job) { return linked.contains(job); };
+  std::erase_if(removal.unlisted, is_linked);
+  DROVER_RETURN_IF_ERROR(FindGoneWorkers(reader, removal));
   if (removal.horizon == reader.head().horizon && removal.unlisted.empty() &&
       removal.workers.empty())
     return std::nullopt;
 
-  std::ranges::copy_if(jobs, std::back_inserter(removal.retained), is_claimed);
-  std::erase_if(jobs, is_claimed);
+  std::ranges::copy_if(jobs, std::back_inserter(removal.retained), is_linked);
+  std::erase_if(jobs, is_linked);
   DROVER_ASSIGN_OR_RETURN(removal.jobs,
                           FindExpired(reader, jobs, removal.horizon));
   return removal;
 }
 
-absl::Status Sweeper::FindDeparted(JobReader& reader, Removal& removal) {
+absl::Status Sweeper::FindGoneWorkers(JobReader& reader, Removal& removal) {
   DROVER_ASSIGN_OR_RETURN(const auto rows, reader.snapshot().Entries(
                                                EntryKind::kWorker, next_worker_,
                                                "", kWorkersPerRound));
   next_worker_ = rows.size() < kWorkersPerRound ? "" : rows.back().key + '\0';
-  std::vector<record::Worker> departed;
+  std::vector<record::Worker> gone;
   for (const EntryRow& row : rows) {
     record::Worker worker;
     DROVER_RETURN_IF_ERROR(ParseStored(row.value, worker));
     newest_worker_ = std::max(newest_worker_, WorkerId(worker.id()));
-    if (worker.gone()) departed.push_back(std::move(worker));
+    if (worker.gone()) gone.push_back(std::move(worker));
   }
-  if (departed.empty()) return absl::OkStatus();
+  if (gone.empty()) return absl::OkStatus();
   ChangeId position = removal.horizon;
   DROVER_ASSIGN_OR_RETURN(const auto kept, reader.EventsAfter(position));
-  for (const record::Worker& worker : departed) {
+  for (const record::Worker& worker : gone) {
     if (WorkerId(worker.id()) < newest_worker_ &&
         (kept.empty() || worker.last_change() < kept.front().id()))
       removal.workers.emplace_back(worker.id());

@@ -18,18 +18,19 @@ namespace drover {
 class Sweeper {
  public:
   // Erases the jobs that the scheduler needs.
-  using Sieve = absl::FunctionRef<void(std::vector<JobId>& jobs)>;
+  using DropNeededJobs = absl::FunctionRef<void(std::vector<JobId>& jobs)>;
 
   // A bounded round, or none if there is nothing to do. It may name jobs that
-  // the scheduler needs: `sieve` only saves work.
+  // the scheduler needs: `drop_needed` only saves work.
   absl::StatusOr<std::optional<Removal>> Plan(JobReader& reader,
                                               const RetentionRules& rules,
-                                              WallTime now, Sieve sieve,
-                                              const DiskSpace& room = {});
+                                              WallTime now,
+                                              DropNeededJobs drop_needed,
+                                              const DiskSpace& space = {});
 
  private:
   // Looks at the next few records of workers.
-  absl::Status FindDeparted(JobReader& reader, Removal& removal);
+  absl::Status FindGoneWorkers(JobReader& reader, Removal& removal);
 
   // Where the list of spared jobs is looked at next.
   JobId next_retained_;

@@ -154,7 +154,7 @@ class MemoryStore final : public Store {
   }
 
   absl::Status Write(Rows rows) override {
-    const std::lock_guard turn(turnstile_);
+    const std::lock_guard entry(entry_mutex_);
     const std::unique_lock lock(mutex_);
     if (rows.head.epoch != tables_.head.epoch)
       return absl::AbortedError("another master leads");
@@ -164,11 +164,11 @@ class MemoryStore final : public Store {
       tables_.specs.emplace(JobId(row.first), std::move(row));
     }
     for (DefaultsRow& row : rows.defaults)
-      Set(tables_.defaults[row.first], std::move(row.spec));
+      Replace(tables_.defaults[row.first], std::move(row.spec));
     for (ChangeRow& row : rows.events)
-      Set(tables_.events[row.id], std::move(row.bytes));
+      Replace(tables_.events[row.id], std::move(row.bytes));
     for (ChangeRow& row : rows.details)
-      Set(tables_.details[row.id], std::move(row.bytes));
+      Replace(tables_.details[row.id], std::move(row.bytes));
     for (const PageWrite& write : rows.pages) WritePage(write);
     for (EntryWrite& write : rows.entries) {
       tables_.entries[write.kind].erase(write.key);
@@ -182,13 +182,13 @@ class MemoryStore final : public Store {
   }
 
   absl::StatusOr<std::unique_ptr<Snapshot>> Read() override {
-    const std::lock_guard turn(turnstile_);
+    const std::lock_guard entry(entry_mutex_);
     return std::make_unique<MemorySnapshot>(mutex_, tables_);
   }
 
  private:
   // Puts `value` in place of `stored`, and keeps count.
-  void Set(std::string& stored, std::string value) {
+  void Replace(std::string& stored, std::string value) {
     tables_.bytes += std::ssize(value) - std::ssize(stored);
     stored = std::move(value);
   }
@@ -202,8 +202,8 @@ class MemoryStore final : public Store {
   void WritePage(const PageWrite& write) {
     Tables::Page& page = tables_.pages[write.page];
     // StrCat leaves no spare capacity, which would be kept for good.
-    Set(page.log,
-        write.replace ? write.log : absl::StrCat(page.log, write.log));
+    Replace(page.log,
+            write.replace ? write.log : absl::StrCat(page.log, write.log));
     page.open += write.opened;
     page.states |= write.states;
     if (page.log.empty()) tables_.pages.erase(write.page);
@@ -229,14 +229,14 @@ class MemoryStore final : public Store {
     return std::ssize(chunk.data) + std::ssize(chunk.marks);
   }
 
-  void Put(OutputChunk chunk) {
+  void PutChunk(OutputChunk chunk) {
     OutputChunk& stored = tables_.output[chunk.key][chunk.offset];
     tables_.bytes += BytesOf(chunk) - BytesOf(stored);
     stored = std::move(chunk);
   }
 
   void WriteOutput(Rows& rows) {
-    for (OutputChunk& chunk : rows.output) Put(std::move(chunk));
+    for (OutputChunk& chunk : rows.output) PutChunk(std::move(chunk));
     for (const OutputCut& cut : rows.cuts) {
       auto& stream = tables_.output[cut.key];
       auto next = stream.lower_bound(cut.from);
@@ -246,7 +246,7 @@ class MemoryStore final : public Store {
         if (chunk.offset + std::ssize(chunk.data) > cut.to) {
           chunk.data.erase(0, cut.to - chunk.offset);
           chunk.offset = cut.to;
-          Put(std::move(chunk));
+          PutChunk(std::move(chunk));
         }
         next = stream.lower_bound(cut.from);
       }
@@ -279,7 +279,7 @@ class MemoryStore final : public Store {
 
   // A writer waits with this held, so that a run of overlapping readers cannot
   // starve it.
-  std::mutex turnstile_;
+  std::mutex entry_mutex_;
   std::shared_mutex mutex_;
   Tables tables_;  // Guarded by mutex_.
 };

@@ -32,7 +32,7 @@ constexpr Oid kBigintArray = 1016;
 constexpr int kBinary = 1;
 
 // How soon the end of patience is noticed.
-constexpr std::chrono::milliseconds kAskPatienceEvery{50};
+constexpr std::chrono::milliseconds kCancelCheckInterval{50};
 
 // libpq's keywords and their values. Later ones win, and empty ones do not
 // count.
@@ -63,7 +63,7 @@ PGconn* ConnectWith(const Keywords& keywords) {
 
 // Those that neither the URI, a service file nor a variable sets. A keyword
 // would override the last two.
-Keywords DefaultsLeftBy(const std::string& uri) {
+Keywords DefaultsNotSetBy(const std::string& uri) {
   // libpq merges the three, and then refuses this value before it connects.
   PGconn* const refused =
       ConnectWith({{"dbname", uri.c_str()}, {"channel_binding", "invalid"}});
@@ -72,11 +72,11 @@ Keywords DefaultsLeftBy(const std::string& uri) {
   for (const auto* option = options;
        option != nullptr && option->keyword != nullptr; ++option) {
     if (option->val == nullptr || *option->val == '\0') continue;
-    const bool is_libpqs_own =
+    const bool is_libpq_default =
         option->compiled != nullptr &&
         std::strcmp(option->val, option->compiled) == 0 &&
         (option->envvar == nullptr || std::getenv(option->envvar) == nullptr);
-    if (is_libpqs_own) continue;
+    if (is_libpq_default) continue;
     std::erase_if(left, [option](const auto& keyword) {
       return std::strcmp(keyword.first, option->keyword) == 0;
     });
@@ -110,7 +110,7 @@ std::string ArrayHeader(Oid element, size_t count) {
   return header;
 }
 
-std::string Described(const char* message) {
+std::string ErrorMessage(const char* message) {
   std::string text = message == nullptr ? "no reason given" : message;
   absl::RemoveExtraAsciiWhitespace(&text);
   return "PostgreSQL: " + Printable(text, kMaxFailureMessageBytes);
@@ -120,7 +120,7 @@ absl::Status ErrorOf(const PGresult* result) {
   const char* field = PQresultErrorField(result, PG_DIAG_SQLSTATE);
   const std::string_view state = field == nullptr ? "" : field;
   // Only the first line, as the detail may quote a row.
-  const std::string message = Described(
+  const std::string message = ErrorMessage(
       field == nullptr ? PQresultErrorMessage(result)
                        : PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY));
   if (state == "23502") return absl::AbortedError("another master leads");
@@ -167,18 +167,18 @@ Parameter::Parameter(const std::vector<std::string_view>& blobs)
   }
 }
 
-Table::Table(pg_result* result) : result_(result, PQclear) {}
+QueryResult::QueryResult(pg_result* result) : result_(result, PQclear) {}
 
-int Table::size() const { return PQntuples(result_.get()); }
+int QueryResult::size() const { return PQntuples(result_.get()); }
 
-int64_t Table::Integer(int row, int column) const {
+int64_t QueryResult::Integer(int row, int column) const {
   uint64_t wire = 0;
   if (PQgetlength(result_.get(), row, column) == sizeof wire)
     std::memcpy(&wire, PQgetvalue(result_.get(), row, column), sizeof wire);
   return static_cast<int64_t>(be64toh(wire));
 }
 
-std::string Table::Bytes(int row, int column) const {
+std::string QueryResult::Bytes(int row, int column) const {
   return {PQgetvalue(result_.get(), row, column),
           static_cast<size_t>(PQgetlength(result_.get(), row, column))};
 }
@@ -192,7 +192,7 @@ absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(
   if (target.password) {
     DROVER_ASSIGN_OR_RETURN(password, target.password());
   }
-  Keywords keywords = DefaultsLeftBy(target.uri);
+  Keywords keywords = DefaultsNotSetBy(target.uri);
   keywords.emplace_back("dbname", target.uri.c_str());
   keywords.emplace_back("password", password.c_str());
   std::unique_ptr<Connection> opened(new Connection(ConnectWith(keywords)));
@@ -200,7 +200,7 @@ absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(
   if (PQstatus(connection) != CONNECTION_OK ||
       PQsetnonblocking(connection, 1) != 0 ||
       PQenterPipelineMode(connection) != 1) {
-    return opened->Broken();
+    return opened->ConnectionError();
   }
   PQsetNoticeReceiver(connection, NoteCancelledWait, &opened->unreplicated_);
   return opened;
@@ -209,10 +209,10 @@ absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(
 // Only libpq's blocking call goes on to the next host after a timeout, and it
 // cannot be interrupted. So it gets a thread, which may be left to end alone.
 absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(
-    const Target& target, Patience patience) {
+    const Target& target, CancelCheck check_cancelled) {
   constexpr int kMaxAtOnce = 32;
   static std::atomic<int> opening = 0;
-  DROVER_RETURN_IF_ERROR(patience());
+  DROVER_RETURN_IF_ERROR(check_cancelled());
   if (opening >= kMaxAtOnce) {
     return absl::UnavailableError(
         absl::StrCat(kMaxAtOnce, " attempts to connect to PostgreSQL hang"));
@@ -231,8 +231,8 @@ absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(
     return absl::UnavailableError(
         absl::StrCat("cannot start a thread: ", error.what()));
   }
-  while (result.wait_for(kAskPatienceEvery) != std::future_status::ready)
-    DROVER_RETURN_IF_ERROR(patience());
+  while (result.wait_for(kCancelCheckInterval) != std::future_status::ready)
+    DROVER_RETURN_IF_ERROR(check_cancelled());
   return result.get();
 }
 
@@ -244,8 +244,8 @@ bool Connection::WasClosed() const {
 
 Connection::~Connection() { PQfinish(connection_); }
 
-absl::Status Connection::Broken() const {
-  return absl::UnavailableError(Described(PQerrorMessage(connection_)));
+absl::Status Connection::ConnectionError() const {
+  return absl::UnavailableError(ErrorMessage(PQerrorMessage(connection_)));
 }
 
 bool Connection::Send(const Statement& statement) {
@@ -264,48 +264,49 @@ bool Connection::Send(const Statement& statement) {
                            kBinary) == 1;
 }
 
-absl::Status Connection::Await(Patience patience) {
+absl::Status Connection::WaitForResult(CancelCheck check_cancelled) {
   while (PQisBusy(connection_) != 0) {
     const int unsent = PQflush(connection_);
-    if (unsent < 0) return Broken();
+    if (unsent < 0) return ConnectionError();
     // Flushing reads too.
     if (PQisBusy(connection_) == 0) break;
-    DROVER_RETURN_IF_ERROR(patience());
+    DROVER_RETURN_IF_ERROR(check_cancelled());
     pollfd event{PQsocket(connection_),
                  static_cast<short>(unsent == 0 ? POLLIN : POLLIN | POLLOUT)};
-    poll(&event, 1, static_cast<int>(kAskPatienceEvery.count()));
-    if (PQconsumeInput(connection_) == 0) return Broken();
+    poll(&event, 1, static_cast<int>(kCancelCheckInterval.count()));
+    if (PQconsumeInput(connection_) == 0) return ConnectionError();
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<Table> Connection::Run(
-    const std::vector<Statement>& statements, Patience patience,
-    std::optional<std::chrono::milliseconds> first_within) {
-  DROVER_RETURN_IF_ERROR(patience());
+absl::StatusOr<QueryResult> Connection::Run(
+    const std::vector<Statement>& statements, CancelCheck check_cancelled,
+    std::optional<std::chrono::milliseconds> first_answer_limit) {
+  DROVER_RETURN_IF_ERROR(check_cancelled());
   for (const Statement& statement : statements) {
-    if (!Send(statement)) return Broken();
-    if (first_within && &statement == &statements.front() &&
+    if (!Send(statement)) return ConnectionError();
+    if (first_answer_limit && &statement == &statements.front() &&
         PQsendFlushRequest(connection_) != 1) {
-      return Broken();
+      return ConnectionError();
     }
   }
-  if (PQpipelineSync(connection_) != 1) return Broken();
-  if (first_within) {
-    DROVER_RETURN_IF_ERROR(Await([&, limit = TimeLimit(*first_within)] {
-      const absl::Status status = patience();
-      return status.ok() ? limit() : status;
-    }));
+  if (PQpipelineSync(connection_) != 1) return ConnectionError();
+  if (first_answer_limit) {
+    DROVER_RETURN_IF_ERROR(
+        WaitForResult([&, limit = TimeLimit(*first_answer_limit)] {
+          const absl::Status status = check_cancelled();
+          return status.ok() ? limit() : status;
+        }));
   }
-  Table last(nullptr);
+  QueryResult last(nullptr);
   while (true) {
-    DROVER_RETURN_IF_ERROR(Await(patience));
+    DROVER_RETURN_IF_ERROR(WaitForResult(check_cancelled));
     PGresult* const result = PQgetResult(connection_);
     if (result == nullptr) {  // Between two statements.
-      if (PQstatus(connection_) != CONNECTION_OK) return Broken();
+      if (PQstatus(connection_) != CONNECTION_OK) return ConnectionError();
       continue;
     }
-    Table owner(result);
+    QueryResult owner(result);
     switch (PQresultStatus(result)) {
       case PGRES_PIPELINE_SYNC:
         if (!unreplicated_) return last;
@@ -322,8 +323,8 @@ absl::StatusOr<Table> Connection::Run(
   }
 }
 
-absl::StatusOr<Table> Connection::Run(const std::vector<Statement>& statements,
-                                      std::chrono::milliseconds limit) {
+absl::StatusOr<QueryResult> Connection::Run(
+    const std::vector<Statement>& statements, std::chrono::milliseconds limit) {
   return Run(statements, TimeLimit(limit));
 }
 

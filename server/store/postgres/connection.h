@@ -53,9 +53,9 @@ struct Statement {
 };
 
 // Rows whose columns are bigint or bytea.
-class Table {
+class QueryResult {
  public:
-  explicit Table(pg_result* result);
+  explicit QueryResult(pg_result* result);
 
   int size() const;
   int64_t Integer(int row, int column) const;
@@ -70,25 +70,27 @@ class Table {
 class Connection {
  public:
   // Gives an error once the wait should be given up.
-  using Patience = absl::FunctionRef<absl::Status()>;
+  using CancelCheck = absl::FunctionRef<absl::Status()>;
 
-  // Takes as long as libpq's timeouts allow, unless `patience` ends first.
+  // Takes as long as libpq's timeouts allow, unless `check_cancelled` ends
+  // first.
   static absl::StatusOr<std::unique_ptr<Connection>> Open(const Target& target);
-  static absl::StatusOr<std::unique_ptr<Connection>> Open(const Target& target,
-                                                          Patience patience);
+  static absl::StatusOr<std::unique_ptr<Connection>> Open(
+      const Target& target, CancelCheck check_cancelled);
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
   ~Connection();
 
   // Sends all in one go, and gives the rows of the last one that returns any.
   // Errors are as a Store's; a NULL where none may be is ABORTED. With
-  // `first_within`, the first statement must be answered that soon, which tells
-  // a dead connection from slow work.
-  absl::StatusOr<Table> Run(
-      const std::vector<Statement>& statements, Patience patience,
-      std::optional<std::chrono::milliseconds> first_within = std::nullopt);
-  absl::StatusOr<Table> Run(const std::vector<Statement>& statements,
-                            std::chrono::milliseconds limit);
+  // `first_answer_limit`, the first statement must be answered that soon, which
+  // tells a dead connection from slow work.
+  absl::StatusOr<QueryResult> Run(const std::vector<Statement>& statements,
+                                  CancelCheck check_cancelled,
+                                  std::optional<std::chrono::milliseconds>
+                                      first_answer_limit = std::nullopt);
+  absl::StatusOr<QueryResult> Run(const std::vector<Statement>& statements,
+                                  std::chrono::milliseconds limit);
 
   // Between transactions: whether the other end has hung up, as an idle timeout
   // does. It never waits.
@@ -98,9 +100,9 @@ class Connection {
   explicit Connection(pg_conn* connection) : connection_(connection) {}
 
   bool Send(const Statement& statement);
-  // Until there is a result to take.
-  absl::Status Await(Patience patience);
-  absl::Status Broken() const;
+  // CancelledBy there is a result to take.
+  absl::Status WaitForResult(CancelCheck check_cancelled);
+  absl::Status ConnectionError() const;
 
   pg_conn* const connection_;
   // The wait for a synchronous standby was cancelled, which COMMIT reports only

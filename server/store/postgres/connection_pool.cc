@@ -13,14 +13,14 @@ constexpr std::chrono::seconds kBeginWithin{3};
 
 }  // namespace
 
-absl::StatusOr<Table> ConnectionPool::Begin(
+absl::StatusOr<QueryResult> ConnectionPool::Begin(
     const std::vector<Statement>& statements, std::chrono::seconds limit,
-    bool repeatable, std::unique_ptr<Connection>& connection) {
+    bool retryable, std::unique_ptr<Connection>& connection) {
   connection = TakeIdle();
   if (connection != nullptr) {
-    absl::StatusOr<Table> answer =
+    absl::StatusOr<QueryResult> answer =
         Run(statements, limit, connection, kBeginWithin);
-    if (answer.ok() || !repeatable || !election_.Check().ok()) return answer;
+    if (answer.ok() || !retryable || !election_.Check().ok()) return answer;
     Log(LogLevel::kWarn, "a connection to PostgreSQL failed; opening another",
         {{"why", std::string(answer.status().message())}});
   }
@@ -30,19 +30,19 @@ absl::StatusOr<Table> ConnectionPool::Begin(
   return Run(statements, limit, connection);
 }
 
-absl::StatusOr<Table> ConnectionPool::Run(
+absl::StatusOr<QueryResult> ConnectionPool::Run(
     const std::vector<Statement>& statements, std::chrono::seconds limit,
     std::unique_ptr<Connection>& connection,
-    std::optional<std::chrono::milliseconds> first_within) {
+    std::optional<std::chrono::milliseconds> first_answer_limit) {
   if (connection == nullptr)
     return absl::UnavailableError("the connection to PostgreSQL has broken");
-  absl::StatusOr<Table> answer = connection->Run(
+  absl::StatusOr<QueryResult> answer = connection->Run(
       statements,
       [this, in_time = TimeLimit(limit)] {
         const absl::Status status = in_time();
         return status.ok() ? election_.Check() : status;
       },
-      first_within);
+      first_answer_limit);
   if (answer.ok()) return answer;
   connection.reset();
   // What has killed this one has probably killed them too, and each would take
@@ -52,7 +52,7 @@ absl::StatusOr<Table> ConnectionPool::Run(
   return answer;
 }
 
-void ConnectionPool::Give(std::unique_ptr<Connection> connection) {
+void ConnectionPool::Return(std::unique_ptr<Connection> connection) {
   const std::lock_guard lock(mutex_);
   if (connection != nullptr) idle_.push_back(std::move(connection));
 }

@@ -24,15 +24,16 @@ class ConnectionPool {
   // Runs statements, the first of which is BEGIN, on an idle connection or a
   // new one, which is then the caller's. If they may be repeated, a failure on
   // an idle one is followed by a try on a new one.
-  absl::StatusOr<Table> Begin(const std::vector<Statement>& statements,
-                              std::chrono::seconds limit, bool repeatable,
-                              std::unique_ptr<Connection>& connection);
-  // Connection::Run describes `first_within`.
-  absl::StatusOr<Table> Run(
-      const std::vector<Statement>& statements, std::chrono::seconds limit,
-      std::unique_ptr<Connection>& connection,
-      std::optional<std::chrono::milliseconds> first_within = std::nullopt);
-  void Give(std::unique_ptr<Connection> connection);
+  absl::StatusOr<QueryResult> Begin(const std::vector<Statement>& statements,
+                                    std::chrono::seconds limit, bool retryable,
+                                    std::unique_ptr<Connection>& connection);
+  // Connection::Run describes `first_answer_limit`.
+  absl::StatusOr<QueryResult> Run(const std::vector<Statement>& statements,
+                                  std::chrono::seconds limit,
+                                  std::unique_ptr<Connection>& connection,
+                                  std::optional<std::chrono::milliseconds>
+                                      first_answer_limit = std::nullopt);
+  void Return(std::unique_ptr<Connection> connection);
 
  private:
   // Null if there is none.

@@ -16,18 +16,18 @@
 namespace drover::postgres {
 namespace {
 
-constexpr std::chrono::minutes kCopyPatience{10};
+constexpr std::chrono::minutes kCopyTimeLimit{10};
 
 // Both databases have these, with the numbers before the blobs.
-struct Shape {
-  const char* table;
+struct TableToCopy {
+  const char* name;
   const char* query;
   int numbers;
   int blobs;
-  int64_t overhead = kRowBytes;
+  int64_t overhead = kRowOverheadBytes;
 };
 
-constexpr auto kShapes = std::to_array<Shape>({
+constexpr auto kTablesToCopy = std::to_array<TableToCopy>({
     {"drover_specs", "SELECT first_job, defaults, specs FROM specs", 2, 1},
     {"drover_defaults", "SELECT first_job, spec FROM defaults", 1, 1},
     {"drover_pages", "SELECT page, open, states, log FROM pages", 3, 1, 0},
@@ -41,17 +41,17 @@ constexpr auto kShapes = std::to_array<Shape>({
 });
 
 // Rows on their way into one table.
-class Load {
+class RowBatch {
  public:
-  explicit Load(const Shape& shape)
-      : shape_(shape), numbers_(shape.numbers), blobs_(shape.blobs) {}
+  explicit RowBatch(const TableToCopy& table)
+      : table_(table), numbers_(table.numbers), blobs_(table.blobs) {}
 
   void Add(SqliteConnection::Row row) {
     int column = 0;
     for (auto& numbers : numbers_) numbers.push_back(row.Integer(column++));
     for (auto& blobs : blobs_)
       bytes_ += std::ssize(blobs.emplace_back(row.Bytes(column++)));
-    bytes_ += shape_.overhead;
+    bytes_ += table_.overhead;
   }
 
   bool full() const { return bytes_ >= int64_t{4} << 20; }
@@ -65,21 +65,21 @@ class Load {
     }
     for (auto& numbers : numbers_) numbers.clear();
     return connection
-        .Run({InsertInto(shape_.table, std::move(columns)),
+        .Run({InsertInto(table_.name, std::move(columns)),
               {"UPDATE drover_head SET bytes = bytes + $1",
                {std::exchange(bytes_, 0)}}},
-             kCopyPatience)
+             kCopyTimeLimit)
         .status();
   }
 
  private:
-  const Shape& shape_;
+  const TableToCopy& table_;
   std::vector<std::vector<int64_t>> numbers_;
   std::vector<std::vector<std::string>> blobs_;
   int64_t bytes_ = 0;
 };
 
-absl::Status HasJobsAlready() {
+absl::Status HasJobsError() {
   return absl::FailedPreconditionError(
       "the database already has Drover's jobs; copy into an empty one");
 }
@@ -89,25 +89,25 @@ absl::Status HasJobsAlready() {
 absl::Status CheckHasNoJobs(const Target& target) {
   DROVER_ASSIGN_OR_RETURN(const auto connection, Connection::Open(target));
   DROVER_ASSIGN_OR_RETURN(
-      const Table tables,
+      const QueryResult tables,
       connection->Run({{"SELECT WHERE to_regclass('drover_head') IS NOT NULL"}},
-                      kCopyPatience));
+                      kCopyTimeLimit));
   if (tables.size() == 0) return absl::OkStatus();
   DROVER_ASSIGN_OR_RETURN(
-      const Table head,
-      connection->Run({{"SELECT last_job FROM drover_head"}}, kCopyPatience));
-  return head.Integer(0, 0) == 0 ? absl::OkStatus() : HasJobsAlready();
+      const QueryResult head,
+      connection->Run({{"SELECT last_job FROM drover_head"}}, kCopyTimeLimit));
+  return head.Integer(0, 0) == 0 ? absl::OkStatus() : HasJobsError();
 }
 
 // Begins the transaction, in which no replica can begin to lead.
-absl::Status Claim(Connection& connection, const StoreHead& head) {
-  std::vector<Statement> look = BeginWriting(kCopyPatience);
-  look.push_back(
+absl::Status BeginCopy(Connection& connection, const StoreHead& head) {
+  std::vector<Statement> statements = BeginWriting(kCopyTimeLimit);
+  statements.push_back(
       {"SELECT last_job, (term_end > clock_timestamp())::int::bigint"
        " FROM drover_head, drover_leader FOR UPDATE"});
-  DROVER_ASSIGN_OR_RETURN(const Table found,
-                          connection.Run(look, kCopyPatience));
-  if (found.Integer(0, 0) != 0) return HasJobsAlready();
+  DROVER_ASSIGN_OR_RETURN(const QueryResult found,
+                          connection.Run(statements, kCopyTimeLimit));
+  if (found.Integer(0, 0) != 0) return HasJobsError();
   if (found.Integer(0, 1) != 0)
     return absl::FailedPreconditionError(
         "a droverd is using the database; stop it first");
@@ -119,7 +119,7 @@ absl::Status Claim(Connection& connection, const StoreHead& head) {
              " horizon = $5, bytes = 0",
              {int64_t{head.store_id}, head.epoch.value(), head.last_job.value(),
               head.last_change.value(), head.horizon.value()}}},
-           kCopyPatience)
+           kCopyTimeLimit)
       .status();
 }
 
@@ -139,21 +139,21 @@ absl::StatusOr<int64_t> CopyFromSqlite(const std::filesystem::path& file,
   DROVER_RETURN_IF_ERROR(CheckHasNoJobs(target));
   DROVER_RETURN_IF_ERROR(Prepare(target, keys));
   DROVER_ASSIGN_OR_RETURN(const auto to, Connection::Open(target));
-  DROVER_RETURN_IF_ERROR(Claim(*to, snapshot->head()));
+  DROVER_RETURN_IF_ERROR(BeginCopy(*to, snapshot->head()));
   int64_t rows = 0;
-  for (const Shape& shape : kShapes) {
-    Load load(shape);
+  for (const TableToCopy& table : kTablesToCopy) {
+    RowBatch batch(table);
     absl::Status sent;
     DROVER_RETURN_IF_ERROR(
-        from->Query(shape.query, {}, [&](SqliteConnection::Row row) {
+        from->Query(table.query, {}, [&](SqliteConnection::Row row) {
           ++rows;
-          load.Add(row);
-          if (load.full()) sent = load.Send(*to);
+          batch.Add(row);
+          if (batch.full()) sent = batch.Send(*to);
           return sent.ok();
         }));
-    DROVER_RETURN_IF_ERROR(sent.ok() ? load.Send(*to) : sent);
+    DROVER_RETURN_IF_ERROR(sent.ok() ? batch.Send(*to) : sent);
   }
-  DROVER_RETURN_IF_ERROR(to->Run({{"COMMIT"}}, kCopyPatience).status());
+  DROVER_RETURN_IF_ERROR(to->Run({{"COMMIT"}}, kCopyTimeLimit).status());
   return rows;
 }
 

@@ -19,12 +19,12 @@ using std::chrono::steady_clock;
 constexpr auto kRenewEvery = 500ms;
 constexpr auto kAnswerWithin = 2s;
 constexpr auto kResignWithin = 1s;
-// Counted from before the database was asked. The rest of the term allows for
-// its clock being set forward.
+// CountBytes from before the database was asked. The rest of the term allows
+// for its clock being set forward.
 constexpr auto kCertainFor = Election::kTerm - 500ms;
 constexpr size_t kSecretBytes = 32;
 
-auto Until(const std::stop_token& stop) {
+auto CancelledBy(const std::stop_token& stop) {
   return [&stop] {
     return stop.stop_requested()
                ? absl::CancelledError("the replica is stopping")
@@ -34,20 +34,21 @@ auto Until(const std::stop_token& stop) {
 
 }  // namespace
 
-absl::StatusOr<Table> Election::Ask(Statement statement, bool writes,
-                                    Connection::Patience patience) {
+absl::StatusOr<QueryResult> Election::RunTransaction(
+    Statement statement, bool writes, Connection::CancelCheck check_cancelled) {
   if (connection_ == nullptr || connection_->WasClosed()) {
     connection_.reset();
-    DROVER_ASSIGN_OR_RETURN(connection_, Connection::Open(target_, patience));
+    DROVER_ASSIGN_OR_RETURN(connection_,
+                            Connection::Open(target_, check_cancelled));
   }
   std::vector<Statement> statements =
       writes ? BeginWriting(kAnswerWithin) : BeginReading(kAnswerWithin);
   statements.push_back(std::move(statement));
   statements.push_back({"COMMIT"});
-  absl::StatusOr<Table> answer =
+  absl::StatusOr<QueryResult> answer =
       connection_->Run(statements, [&, limit = TimeLimit(kAnswerWithin)] {
         const absl::Status status = limit();
-        return status.ok() ? patience() : status;
+        return status.ok() ? check_cancelled() : status;
       });
   if (!answer.ok()) connection_.reset();
   return answer;
@@ -55,15 +56,15 @@ absl::StatusOr<Table> Election::Ask(Statement statement, bool writes,
 
 absl::StatusOr<Leader> Election::Look(const std::stop_token& stop) {
   DROVER_ASSIGN_OR_RETURN(
-      const Table sitting,
-      Ask({"SELECT address, secret, key_id FROM drover_leader "
-           "WHERE term_end > clock_timestamp()"},
-          /*writes=*/false, Until(stop)));
+      const QueryResult row,
+      RunTransaction({"SELECT address, secret, key_id FROM drover_leader "
+                      "WHERE term_end > clock_timestamp()"},
+                     /*writes=*/false, CancelledBy(stop)));
   // Its own row is of a term that has lapsed here, or whose beginning it never
   // heard of.
-  if (sitting.size() > 0 && sitting.Bytes(0, 1) != secret_) {
-    return Leader{sitting.Bytes(0, 0), sitting.Bytes(0, 1),
-                  KeyId(static_cast<uint64_t>(sitting.Integer(0, 2)))};
+  if (row.size() > 0 && row.Bytes(0, 1) != secret_) {
+    return Leader{row.Bytes(0, 0), row.Bytes(0, 1),
+                  KeyId(static_cast<uint64_t>(row.Integer(0, 2)))};
   }
   return Leader();
 }
@@ -72,25 +73,27 @@ absl::StatusOr<Leader> Election::Stand(const std::string& address, KeyId key,
                                        const std::stop_token& stop) {
   // Whoever has frozen while holding the row would keep it from everybody.
   DROVER_RETURN_IF_ERROR(
-      Ask({"SELECT pg_terminate_backend(pid) FROM pg_locks JOIN "
-           "pg_stat_activity USING (pid)"
-           " WHERE relation = 'drover_leader'::regclass AND mode = "
-           "'RowExclusiveLock'"
-           " AND datname = current_database() AND xact_start < "
-           "clock_timestamp() - interval '3 s'"},
-          /*writes=*/false, Until(stop))
+      RunTransaction({"SELECT pg_terminate_backend(pid) FROM pg_locks JOIN "
+                      "pg_stat_activity USING (pid)"
+                      " WHERE relation = 'drover_leader'::regclass AND mode = "
+                      "'RowExclusiveLock'"
+                      " AND datname = current_database() AND xact_start < "
+                      "clock_timestamp() - interval '3 s'"},
+                     /*writes=*/false, CancelledBy(stop))
           .status());
-  const std::string former = std::exchange(secret_, RandomHex(kSecretBytes));
+  const std::string previous_secret =
+      std::exchange(secret_, RandomHex(kSecretBytes));
   const TimePoint asked = steady_clock::now();
   DROVER_ASSIGN_OR_RETURN(
-      const Table won,
-      Ask({"UPDATE drover_leader SET secret = $1, address = $2, key_id = $5,"
+      const QueryResult won,
+      RunTransaction(
+          {"UPDATE drover_leader SET secret = $1, address = $2, key_id = $5,"
            " term_end = clock_timestamp() + $3 * interval '1 s'"
            " WHERE term_end <= clock_timestamp() OR secret = $4"
            " RETURNING secret",
-           {secret_, address, kTerm.count(), former,
+           {secret_, address, kTerm.count(), previous_secret,
             static_cast<int64_t>(key.value())}},
-          /*writes=*/true, Until(stop)));
+          /*writes=*/true, CancelledBy(stop)));
   if (won.size() == 0) return Leader();
   {
     const std::lock_guard lock(mutex_);
@@ -115,12 +118,12 @@ void Election::KeepRenewing(const std::stop_token& stop) {
     const TimePoint asked = steady_clock::now();
     if (asked >= std::min(certain_until_, ends_by_)) return;
     lock.unlock();
-    const absl::StatusOr<Table> renewed =
-        Ask({"UPDATE drover_leader SET term_end = clock_timestamp() + $2 * "
-             "interval '1 s'"
-             " WHERE secret = $1 RETURNING secret",
-             {secret_, kTerm.count()}},
-            /*writes=*/true, [this] { return Check(); });
+    const absl::StatusOr<QueryResult> renewed = RunTransaction(
+        {"UPDATE drover_leader SET term_end = clock_timestamp() + $2 * "
+         "interval '1 s'"
+         " WHERE secret = $1 RETURNING secret",
+         {secret_, kTerm.count()}},
+        /*writes=*/true, [this] { return Check(); });
     if (!renewed.ok() && !stop.stop_requested()) {
       Log(LogLevel::kWarn, "cannot renew the lead",
           {{"why", std::string(renewed.status().message())}});
@@ -138,10 +141,10 @@ void Election::Resign() {
   renewer_ = {};
   // If this fails, the term runs out by itself. Without the secret, a renewal
   // that is still on its way does nothing.
-  Ask({"UPDATE drover_leader SET term_end = '-infinity', secret = ''"
-       " WHERE secret = $1",
-       {secret_}},
-      /*writes=*/true, TimeLimit(kResignWithin))
+  RunTransaction({"UPDATE drover_leader SET term_end = '-infinity', secret = ''"
+                  " WHERE secret = $1",
+                  {secret_}},
+                 /*writes=*/true, TimeLimit(kResignWithin))
       .IgnoreError();
 }
 

@@ -56,8 +56,9 @@ class Election {
  private:
   using TimePoint = std::chrono::steady_clock::time_point;
 
-  absl::StatusOr<Table> Ask(Statement statement, bool writes,
-                            Connection::Patience patience);
+  absl::StatusOr<QueryResult> RunTransaction(
+      Statement statement, bool writes,
+      Connection::CancelCheck check_cancelled);
   void KeepRenewing(const std::stop_token& stop);
 
   const Target target_;

@@ -20,7 +20,7 @@ using EncryptRow = absl::StatusOr<std::string> (*)(const Keyring&,
 absl::Status EncryptColumn(Connection& connection, const char* table,
                            const char* column, EncryptRow encrypt,
                            const Keyring& keys) {
-  constexpr std::chrono::minutes kPatience{10};
+  constexpr std::chrono::minutes kTimeLimit{10};
   // A row is little over 1 MiB at most.
   constexpr int64_t kRowsAtOnce = 128;
   const std::string select = absl::Substitute(
@@ -33,8 +33,8 @@ absl::Status EncryptColumn(Connection& connection, const char* table,
   int64_t growth = 0;
   while (true) {
     DROVER_ASSIGN_OR_RETURN(
-        const Table rows,
-        connection.Run({{select, {after, kRowsAtOnce}}}, kPatience));
+        const QueryResult rows,
+        connection.Run({{select, {after, kRowsAtOnce}}}, kTimeLimit));
     if (rows.size() == 0) break;
     std::vector<Statement> updates;
     for (int row = 0; row < rows.size(); ++row) {
@@ -46,10 +46,11 @@ absl::Status EncryptColumn(Connection& connection, const char* table,
       growth += std::ssize(encrypted) - std::ssize(clear);
       updates.push_back({update, {after, encrypted}});
     }
-    DROVER_RETURN_IF_ERROR(connection.Run(updates, kPatience).status());
+    DROVER_RETURN_IF_ERROR(connection.Run(updates, kTimeLimit).status());
   }
   return connection
-      .Run({{"UPDATE drover_head SET bytes = bytes + $1", {growth}}}, kPatience)
+      .Run({{"UPDATE drover_head SET bytes = bytes + $1", {growth}}},
+           kTimeLimit)
       .status();
 }
 

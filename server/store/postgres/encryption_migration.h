@@ -10,7 +10,7 @@
 namespace drover::postgres {
 
 // The schema version of such a store.
-inline constexpr int64_t kVersionInTheClear = 1;
+inline constexpr int64_t kUnencryptedVersion = 1;
 
 // Rewrites the rows that have an environment, a few at a time, within the
 // transaction that the connection has open.

@@ -21,7 +21,7 @@ namespace {
 constexpr char kHeadColumns[] =
     "store_id, epoch, last_job, last_change, horizon, bytes";
 
-StoreHead HeadOf(const Table& table) {
+StoreHead HeadOf(const QueryResult& table) {
   return {static_cast<uint32_t>(table.Integer(0, 0)),
           Epoch(table.Integer(0, 1)), JobId(table.Integer(0, 2)),
           ChangeId(table.Integer(0, 3)), ChangeId(table.Integer(0, 4))};
@@ -33,14 +33,14 @@ class RecentFailures {
  public:
   void Add(absl::Status failure) {
     const std::lock_guard lock(mutex_);
-    std::shift_left(forgotten_at_.begin(), forgotten_at_.end(), 1);
-    forgotten_at_.back() = std::chrono::steady_clock::now() + kRemembered;
+    std::shift_left(expires_at_.begin(), expires_at_.end(), 1);
+    expires_at_.back() = std::chrono::steady_clock::now() + kWindow;
     last_ = std::move(failure);
   }
 
   absl::Status Health() const {
     const std::lock_guard lock(mutex_);
-    if (std::chrono::steady_clock::now() >= forgotten_at_.front())
+    if (std::chrono::steady_clock::now() >= expires_at_.front())
       return absl::OkStatus();
     return absl::UnavailableError(
         absl::StrCat("commits keep failing: ", last_.message()));
@@ -48,34 +48,34 @@ class RecentFailures {
 
  private:
   static constexpr size_t kTooMany = 3;
-  static constexpr std::chrono::seconds kRemembered{30};
+  static constexpr std::chrono::seconds kWindow{30};
 
   mutable std::mutex mutex_;
   // Both guarded by mutex_.
-  std::array<std::chrono::steady_clock::time_point, kTooMany> forgotten_at_{};
+  std::array<std::chrono::steady_clock::time_point, kTooMany> expires_at_{};
   absl::Status last_;
 };
 
 class PostgresSnapshot final : public Snapshot {
  public:
   // `connection` is in a transaction, in which `head` was read.
-  PostgresSnapshot(ConnectionPool& home, std::unique_ptr<Connection> connection,
-                   const Table& head)
-      : home_(home),
+  PostgresSnapshot(ConnectionPool& pool, std::unique_ptr<Connection> connection,
+                   const QueryResult& head)
+      : pool_(pool),
         connection_(std::move(connection)),
         head_(HeadOf(head)),
         bytes_(head.Integer(0, 5)) {}
 
   ~PostgresSnapshot() override {
     Select("ROLLBACK", {}).IgnoreError();
-    home_.Give(std::move(connection_));
+    pool_.Return(std::move(connection_));
   }
 
   const StoreHead& head() const override { return head_; }
   absl::StatusOr<int64_t> Bytes() override { return bytes_; }
 
   absl::StatusOr<SpecRow> Specs(JobId job) override {
-    DROVER_ASSIGN_OR_RETURN(const Table found,
+    DROVER_ASSIGN_OR_RETURN(const QueryResult found,
                             Select("SELECT * FROM drover_specs WHERE first_job "
                                    "<= $1 ORDER BY first_job DESC LIMIT 1",
                                    {job.value()}));
@@ -97,7 +97,7 @@ class PostgresSnapshot final : public Snapshot {
   absl::StatusOr<std::vector<PageRow>> Pages(const PageQuery& query) override {
     // The parameters are known when it is planned, so the partial index serves.
     DROVER_ASSIGN_OR_RETURN(
-        const Table found,
+        const QueryResult found,
         Select(
             absl::StrCat("SELECT page, log FROM drover_pages"
                          " WHERE ($2 = 1 AND open > 0 OR $3 <> 0 AND states "
@@ -117,7 +117,7 @@ class PostgresSnapshot final : public Snapshot {
 
   absl::StatusOr<ChangeRow> Events(ChangeId after) override {
     DROVER_ASSIGN_OR_RETURN(
-        const Table found,
+        const QueryResult found,
         Select("SELECT * FROM drover_events WHERE last_change > $1 ORDER BY "
                "last_change LIMIT 1",
                {after.value()}));
@@ -133,7 +133,7 @@ class PostgresSnapshot final : public Snapshot {
   absl::StatusOr<std::optional<RequestRow>> Request(
       const std::string& id) override {
     DROVER_ASSIGN_OR_RETURN(
-        const Table found,
+        const QueryResult found,
         Select("SELECT * FROM drover_requests WHERE id = $1", {id}));
     if (found.size() == 0) return std::nullopt;
     return RequestRow{id,
@@ -156,7 +156,7 @@ class PostgresSnapshot final : public Snapshot {
                                                 size_t limit) override {
     limit = std::min<size_t>(limit, std::numeric_limits<int>::max());
     DROVER_ASSIGN_OR_RETURN(
-        const Table found,
+        const QueryResult found,
         Select(
             "SELECT key, value FROM drover_entries WHERE kind = $1"
             " AND substr(key, 1, 1024) >= substr($2, 1, 1024) AND key >= $2"
@@ -175,7 +175,7 @@ class PostgresSnapshot final : public Snapshot {
       const OutputKey& key, int64_t offset, size_t enough_bytes) override {
     // Where to stop is found from the lengths, which leaves the data on disk.
     DROVER_ASSIGN_OR_RETURN(
-        const Table found,
+        const QueryResult found,
         Select(
             "SELECT start, data, marks FROM (SELECT start, data, marks,"
             " sum(length(data)) OVER (ORDER BY start) AS total"
@@ -198,21 +198,21 @@ class PostgresSnapshot final : public Snapshot {
   }
 
  private:
-  absl::StatusOr<Table> Select(std::string sql,
-                               std::vector<Parameter> parameters,
-                               std::chrono::seconds limit = kBriefLimit) {
-    return home_.Run({{std::move(sql), std::move(parameters)}}, limit,
+  absl::StatusOr<QueryResult> Select(std::string sql,
+                                     std::vector<Parameter> parameters,
+                                     std::chrono::seconds limit = kBriefLimit) {
+    return pool_.Run({{std::move(sql), std::move(parameters)}}, limit,
                      connection_);
   }
 
   absl::StatusOr<std::string> SelectBytes(std::string sql,
                                           std::vector<Parameter> parameters) {
-    DROVER_ASSIGN_OR_RETURN(const Table found,
+    DROVER_ASSIGN_OR_RETURN(const QueryResult found,
                             Select(std::move(sql), std::move(parameters)));
     return found.size() == 0 ? "" : found.Bytes(0, 0);
   }
 
-  ConnectionPool& home_;
+  ConnectionPool& pool_;
   std::unique_ptr<Connection> connection_;
   const StoreHead head_;
   const int64_t bytes_;
@@ -246,8 +246,9 @@ class PostgresStore final : public Store {
                       "datname = current_database()) + tableoid::bigint"),
          {secret_}});
     statements.push_back({"COMMIT"});
-    DROVER_ASSIGN_OR_RETURN(const Table head, Transact(statements, kBriefLimit,
-                                                       /*repeatable=*/true));
+    DROVER_ASSIGN_OR_RETURN(const QueryResult head,
+                            Transact(statements, kBriefLimit,
+                                     /*repeatable=*/true));
     if (head.size() != 1)
       return absl::DataLossError(
           "the database is damaged: its head is missing");
@@ -260,7 +261,7 @@ class PostgresStore final : public Store {
   }
 
   absl::Status Write(Rows rows) override {
-    absl::Status status = Transact(StatementsFor(rows, head_.horizon),
+    absl::Status status = Transact(WriteStatements(rows, head_.horizon),
                                    kLongLimit, /*repeatable=*/false)
                               .status();
     if (status.ok()) {
@@ -279,8 +280,9 @@ class PostgresStore final : public Store {
         {absl::StrCat("SELECT ", kHeadColumns, " FROM drover_head")});
     std::unique_ptr<Connection> connection;
     DROVER_ASSIGN_OR_RETURN(
-        const Table head, connections_.Begin(statements, kBriefLimit,
-                                             /*repeatable=*/true, connection));
+        const QueryResult head,
+        connections_.Begin(statements, kBriefLimit,
+                           /*repeatable=*/true, connection));
     if (HeadOf(head).last_change.value() > durable_until_)
       return absl::UnavailableError(
           "the last commit is not known to be durable");
@@ -300,12 +302,13 @@ class PostgresStore final : public Store {
  private:
   static constexpr int64_t kAllDurable = std::numeric_limits<int64_t>::max();
 
-  absl::StatusOr<Table> Transact(const std::vector<Statement>& statements,
-                                 std::chrono::seconds limit, bool repeatable) {
+  absl::StatusOr<QueryResult> Transact(const std::vector<Statement>& statements,
+                                       std::chrono::seconds limit,
+                                       bool retryable) {
     std::unique_ptr<Connection> connection;
-    absl::StatusOr<Table> answer =
-        connections_.Begin(statements, limit, repeatable, connection);
-    connections_.Give(std::move(connection));
+    absl::StatusOr<QueryResult> answer =
+        connections_.Begin(statements, limit, retryable, connection);
+    connections_.Return(std::move(connection));
     return answer;
   }
 
@@ -325,7 +328,7 @@ class PostgresStore final : public Store {
 absl::Status Prepare(const Target& target, const Keyring& keys) {
   DROVER_ASSIGN_OR_RETURN(const auto connection, Connection::Open(target));
   return Migrate(*connection, Migrations(), [&](int64_t version) {
-    return version == kVersionInTheClear
+    return version == kUnencryptedVersion
                ? EncryptEnvironments(*connection, keys)
                : absl::OkStatus();
   });

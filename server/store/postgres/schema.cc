@@ -112,13 +112,14 @@ absl::Status Migrate(Connection& connection,
   constexpr std::chrono::minutes kLimit{10};
   // "DROV".
   constexpr int64_t kLock = 0x44524F56;
-  std::vector<Statement> look = BeginWriting(kLimit);
-  look.push_back({"SELECT pg_advisory_xact_lock($1)", {kLock}});
-  look.push_back(
+  std::vector<Statement> statements = BeginWriting(kLimit);
+  statements.push_back({"SELECT pg_advisory_xact_lock($1)", {kLock}});
+  statements.push_back(
       {"CREATE TABLE IF NOT EXISTS drover_schema (version bigint PRIMARY "
        "KEY)"});
-  look.push_back({"SELECT coalesce(max(version), 0) FROM drover_schema"});
-  DROVER_ASSIGN_OR_RETURN(const Table found, connection.Run(look, kLimit));
+  statements.push_back({"SELECT coalesce(max(version), 0) FROM drover_schema"});
+  DROVER_ASSIGN_OR_RETURN(const QueryResult found,
+                          connection.Run(statements, kLimit));
   const int64_t version = found.Integer(0, 0);
   if (version > std::ssize(migrations)) {
     return absl::FailedPreconditionError(

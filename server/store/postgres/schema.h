@@ -14,7 +14,7 @@ namespace drover::postgres {
 
 // drover_head.bytes counts each row's bytea columns, and this much more for any
 // but a page's. The tables' own sizes would include what is free for reuse.
-inline constexpr int64_t kRowBytes = 64;
+inline constexpr int64_t kRowOverheadBytes = 64;
 
 // How long the store waits for a statement that concerns a row or two, and for
 // a commit or a scan.

@@ -12,7 +12,7 @@ namespace {
 using Numbers = std::vector<int64_t>;
 using Blobs = std::vector<std::string_view>;
 
-class Transaction {
+class TransactionBuilder {
  public:
   std::vector<Statement> Build(const Rows& rows, ChangeId horizon) && {
     const size_t fence = statements_.size();
@@ -32,15 +32,15 @@ class Transaction {
         "UPDATE drover_head SET epoch = CASE epoch WHEN $1 THEN epoch END,"
         " last_job = $2, last_change = $3, horizon = $4, bytes = bytes + $5",
         {head.epoch.value(), head.last_job.value(), head.last_change.value(),
-         head.horizon.value(), added_}};
+         head.horizon.value(), added_bytes_}};
     statements_.push_back({"COMMIT"});
     return std::move(statements_);
   }
 
  private:
-  std::string_view Counted(std::string_view bytes,
-                           int64_t overhead = kRowBytes) {
-    added_ += overhead + std::ssize(bytes);
+  std::string_view CountBytes(std::string_view bytes,
+                              int64_t overhead = kRowOverheadBytes) {
+    added_bytes_ += overhead + std::ssize(bytes);
     return bytes;
   }
 
@@ -49,7 +49,8 @@ class Transaction {
   }
 
   // Runs `query`, whose rows are the sizes of what it does away with.
-  void Discount(const std::string& query, std::vector<Parameter> parameters) {
+  void SubtractSizes(const std::string& query,
+                     std::vector<Parameter> parameters) {
     statements_.push_back({absl::StrCat("WITH gone (size) AS (", query,
                                         ") UPDATE drover_head SET bytes = "
                                         "bytes - (SELECT sum(size) FROM gone)"
@@ -59,9 +60,9 @@ class Transaction {
 
   void Delete(const char* from_where, const char* size,
               std::vector<Parameter> parameters) {
-    Discount(absl::StrCat("DELETE FROM ", from_where, " RETURNING ", kRowBytes,
-                          " + ", size),
-             std::move(parameters));
+    SubtractSizes(absl::StrCat("DELETE FROM ", from_where, " RETURNING ",
+                               kRowOverheadBytes, " + ", size),
+                  std::move(parameters));
   }
 
   void AddBatches(const Rows& rows) {
@@ -70,14 +71,14 @@ class Transaction {
     for (const SpecRow& row : rows.specs) {
       firsts.push_back(row.first.value());
       defaults.push_back(row.defaults.value());
-      specs.push_back(Counted(row.specs));
+      specs.push_back(CountBytes(row.specs));
     }
     if (!firsts.empty()) Insert("drover_specs", {firsts, defaults, specs});
     firsts.clear();
     specs.clear();
     for (const DefaultsRow& row : rows.defaults) {
       firsts.push_back(row.first.value());
-      specs.push_back(Counted(row.spec));
+      specs.push_back(CountBytes(row.spec));
     }
     if (!firsts.empty()) Insert("drover_defaults", {firsts, specs});
   }
@@ -92,8 +93,8 @@ class Transaction {
       firsts.push_back(row->jobs.first.value());
       counts.push_back(row->jobs.count);
       times.push_back(ToMicros(row->time));
-      ids.push_back(Counted(id));
-      duplicates.push_back(Counted(row->duplicates, 0));
+      ids.push_back(CountBytes(id));
+      duplicates.push_back(CountBytes(row->duplicates, 0));
     }
     // Removing more old rows than are added keeps up with them, at a bounded
     // cost.
@@ -118,11 +119,12 @@ class Transaction {
       pages.push_back(write.page.value());
       opened.push_back(write.opened);
       states.push_back(write.states);
-      logs.push_back(Counted(write.log, 0));
+      logs.push_back(CountBytes(write.log, 0));
     }
     if (!replaced.empty())
-      Discount("SELECT length(log) FROM drover_pages WHERE page = ANY ($1)",
-               {replaced});
+      SubtractSizes(
+          "SELECT length(log) FROM drover_pages WHERE page = ANY ($1)",
+          {replaced});
     if (!removed.empty())
       statements_.push_back(
           {"DELETE FROM drover_pages WHERE page = ANY ($1)", {removed}});
@@ -142,7 +144,7 @@ class Transaction {
     Blobs blobs;
     for (const ChangeRow& row : rows) {
       ids.push_back(row.id.value());
-      blobs.push_back(Counted(row.bytes));
+      blobs.push_back(CountBytes(row.bytes));
     }
     if (!ids.empty()) Insert(table, {ids, blobs});
   }
@@ -156,8 +158,8 @@ class Transaction {
       for (const auto& [key, write] : entries) {
         written.push_back(key);
         if (!write->value) continue;
-        keys.push_back(Counted(key));
-        values.push_back(Counted(*write->value, 0));
+        keys.push_back(CountBytes(key));
+        values.push_back(CountBytes(*write->value, 0));
       }
       const auto number = static_cast<int64_t>(kind);
       Delete(
@@ -177,13 +179,13 @@ class Transaction {
       latest[{chunk.key, chunk.offset}] = &chunk;
     Numbers jobs, attempts, streams, starts;
     Blobs data, marks;
-    for (const auto& [place, chunk] : latest) {
+    for (const auto& [position, chunk] : latest) {
       jobs.push_back(chunk->key.job.value());
       attempts.push_back(chunk->key.attempt);
       streams.push_back(chunk->key.stream);
       starts.push_back(chunk->offset);
-      data.push_back(Counted(chunk->data));
-      marks.push_back(Counted(chunk->marks, /*overhead=*/0));
+      data.push_back(CountBytes(chunk->data));
+      marks.push_back(CountBytes(chunk->marks, /*overhead=*/0));
     }
     Delete(
         "drover_output WHERE (job, attempt, stream, start) IN (SELECT * FROM "
@@ -207,7 +209,7 @@ class Transaction {
          " + (SELECT coalesce(sum($6 + length(data) + length(marks)), 0)"
          " FROM kept)",
          {cut.key.job.value(), int64_t{cut.key.attempt},
-          int64_t{cut.key.stream}, cut.from, cut.to, kRowBytes}});
+          int64_t{cut.key.stream}, cut.from, cut.to, kRowOverheadBytes}});
   }
 
   void AddRemovals(const Rows& rows, ChangeId horizon) {
@@ -244,13 +246,13 @@ class Transaction {
   }
 
   std::vector<Statement> statements_ = BeginWriting(kLongLimit);
-  int64_t added_ = 0;
+  int64_t added_bytes_ = 0;
 };
 
 }  // namespace
 
-std::vector<Statement> StatementsFor(const Rows& rows, ChangeId horizon) {
-  return Transaction().Build(rows, horizon);
+std::vector<Statement> WriteStatements(const Rows& rows, ChangeId horizon) {
+  return TransactionBuilder().Build(rows, horizon);
 }
 
 }  // namespace drover::postgres

@@ -11,6 +11,6 @@ namespace drover::postgres {
 // One transaction, with a statement or two for each table however many rows
 // there are. It fails with ABORTED unless the rows' epoch is the current one.
 // `horizon` is the stored one.
-std::vector<Statement> StatementsFor(const Rows& rows, ChangeId horizon);
+std::vector<Statement> WriteStatements(const Rows& rows, ChangeId horizon);
 
 }  // namespace drover::postgres

@@ -15,7 +15,7 @@ constexpr int64_t kBackupPieceBytes = kMiB / 2;
 
 // Two bytes of SQLite's header say whether the file goes with a log.
 constexpr int64_t kJournalModeOffset = 18;
-constexpr std::string_view kWithoutLog = "\1\1";
+constexpr std::string_view kRollbackJournalMode = "\1\1";
 
 }  // namespace
 
@@ -33,20 +33,21 @@ absl::StatusOr<std::shared_ptr<SqliteBackup>> SqliteBackup::Begin(
 
 absl::Status SqliteBackup::Check() {
   const std::lock_guard lock(mutex_);
-  DROVER_RETURN_IF_ERROR(CheckWanted());
+  DROVER_RETURN_IF_ERROR(CheckNotAbandoned());
   absl::Status intact = CheckIntact(*db_, SqliteMigrations());
-  DROVER_RETURN_IF_ERROR(CheckWanted());
+  DROVER_RETURN_IF_ERROR(CheckNotAbandoned());
   return intact;
 }
 
 absl::StatusOr<std::string> SqliteBackup::NextPiece() {
   const std::lock_guard lock(mutex_);
-  DROVER_RETURN_IF_ERROR(CheckWanted());
+  DROVER_RETURN_IF_ERROR(CheckNotAbandoned());
   DROVER_ASSIGN_OR_RETURN(
       std::string piece,
       db_->ReadFile(offset_, std::min(kBackupPieceBytes, bytes_ - offset_)));
   if (offset_ == 0)
-    piece.replace(kJournalModeOffset, kWithoutLog.size(), kWithoutLog);
+    piece.replace(kJournalModeOffset, kRollbackJournalMode.size(),
+                  kRollbackJournalMode);
   offset_ += std::ssize(piece);
   return piece;
 }
@@ -54,13 +55,13 @@ absl::StatusOr<std::string> SqliteBackup::NextPiece() {
 void SqliteBackup::Abandon() {
   abandoned_ = true;
   if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
-    CheckWanted().IgnoreError();
+    CheckNotAbandoned().IgnoreError();
   } else {
     db_->Interrupt();
   }
 }
 
-absl::Status SqliteBackup::CheckWanted() {
+absl::Status SqliteBackup::CheckNotAbandoned() {
   if (!abandoned_) return absl::OkStatus();
   if (holds_file_) holds_file_ = !db_->RollBack();
   return absl::AbortedError(
@@ -71,8 +72,8 @@ absl::Status SqliteBackup::CheckWanted() {
 absl::StatusOr<bool> IsStandalone(SqliteConnection& connection) {
   DROVER_ASSIGN_OR_RETURN(
       const std::string mode,
-      connection.ReadFile(kJournalModeOffset, kWithoutLog.size()));
-  return mode == kWithoutLog;
+      connection.ReadFile(kJournalModeOffset, kRollbackJournalMode.size()));
+  return mode == kRollbackJournalMode;
 }
 
 }  // namespace drover

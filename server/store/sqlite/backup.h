@@ -36,7 +36,7 @@ class SqliteBackup final : public Backup {
       : db_(std::move(connection)), bytes_(bytes), last_job_(last_job) {}
 
   // Needs mutex_. Lets go of the file if it has been abandoned.
-  absl::Status CheckWanted();
+  absl::Status CheckNotAbandoned();
 
   const std::unique_ptr<SqliteConnection> db_;  // Used under mutex_.
   const int64_t bytes_;

@@ -37,13 +37,12 @@ absl::Status FileError(const char* verb, const std::filesystem::path& file) {
 
 absl::StatusOr<std::optional<CommitMark>> ReadCommitMark(
     const std::filesystem::path& file) {
-  const int descriptor = open(file.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0 && errno == ENOENT) return std::nullopt;
-  if (descriptor < 0) return FileError("open", file);
-  const absl::Cleanup closer = [descriptor] { close(descriptor); };
+  const int fd = open(file.c_str(), O_RDONLY | O_CLOEXEC);
+  if (fd < 0 && errno == ENOENT) return std::nullopt;
+  if (fd < 0) return FileError("open", file);
+  const absl::Cleanup closer = [fd] { close(fd); };
   MarkWords words{};
-  if (read(descriptor, words.data(), sizeof(words)) < 0)
-    return FileError("read", file);
+  if (read(fd, words.data(), sizeof(words)) < 0) return FileError("read", file);
   if (words == MarkWords{}) return std::nullopt;
   const CommitMark mark{static_cast<uint32_t>(le64toh(words[0])),
                         static_cast<int64_t>(le64toh(words[1])),
@@ -54,42 +53,39 @@ absl::StatusOr<std::optional<CommitMark>> ReadCommitMark(
                              "restore");
 }
 
-absl::StatusOr<std::unique_ptr<CommitMarker>> CommitMarker::Open(
+absl::StatusOr<std::unique_ptr<CommitMarkFile>> CommitMarkFile::Open(
     const std::filesystem::path& file) {
-  const int descriptor =
-      open(file.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-  if (descriptor < 0) return FileError("open", file);
-  std::unique_ptr<CommitMarker> marker(new CommitMarker(file, descriptor));
+  const int fd = open(file.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+  if (fd < 0) return FileError("open", file);
+  std::unique_ptr<CommitMarkFile> marker(new CommitMarkFile(file, fd));
   DROVER_RETURN_IF_ERROR(
       SyncFolder(std::filesystem::absolute(file).parent_path()));
   return marker;
 }
 
-CommitMarker::~CommitMarker() { close(descriptor_); }
+CommitMarkFile::~CommitMarkFile() { close(fd_); }
 
-absl::Status CommitMarker::Note(const CommitMark& mark) {
+absl::Status CommitMarkFile::Write(const CommitMark& mark) {
   const MarkWords words = WordsOf(mark);
-  if (pwrite(descriptor_, words.data(), sizeof(words), 0) < 0)
+  if (pwrite(fd_, words.data(), sizeof(words), 0) < 0)
     return FileError("write", file_);
   return absl::OkStatus();
 }
 
-absl::Status CommitMarker::NoteDurably(const CommitMark& mark) {
-  DROVER_RETURN_IF_ERROR(Note(mark));
-  if (fdatasync(descriptor_) != 0) return FileError("sync", file_);
+absl::Status CommitMarkFile::WriteAndSync(const CommitMark& mark) {
+  DROVER_RETURN_IF_ERROR(Write(mark));
+  if (fdatasync(fd_) != 0) return FileError("sync", file_);
   return absl::OkStatus();
 }
 
 absl::Status SyncFolder(const std::filesystem::path& folder) {
-  const int descriptor =
-      open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  const int fd = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   // A folder that may be written need not be readable.
-  if (descriptor < 0 && errno == EACCES) return absl::OkStatus();
-  if (descriptor < 0) return FileError("open", folder);
-  const absl::Cleanup closer = [descriptor] { close(descriptor); };
+  if (fd < 0 && errno == EACCES) return absl::OkStatus();
+  if (fd < 0) return FileError("open", folder);
+  const absl::Cleanup closer = [fd] { close(fd); };
   // Some file systems have no such thing.
-  if (fsync(descriptor) != 0 && errno != EINVAL)
-    return FileError("sync", folder);
+  if (fsync(fd) != 0 && errno != EINVAL) return FileError("sync", folder);
   return absl::OkStatus();
 }
 

@@ -28,26 +28,26 @@ absl::StatusOr<std::optional<CommitMark>> ReadCommitMark(
 
 // For one thread at a time. A mark must be of a commit that is durable: it may
 // lag behind the store, but never run ahead.
-class CommitMarker {
+class CommitMarkFile {
  public:
   // Makes the file if need be, durably.
-  static absl::StatusOr<std::unique_ptr<CommitMarker>> Open(
+  static absl::StatusOr<std::unique_ptr<CommitMarkFile>> Open(
       const std::filesystem::path& file);
-  CommitMarker(const CommitMarker&) = delete;
-  CommitMarker& operator=(const CommitMarker&) = delete;
-  ~CommitMarker();
+  CommitMarkFile(const CommitMarkFile&) = delete;
+  CommitMarkFile& operator=(const CommitMarkFile&) = delete;
+  ~CommitMarkFile();
 
   // Outlasts the process at once, and a loss of power when the kernel has
   // written it back.
-  absl::Status Note(const CommitMark& mark);
-  absl::Status NoteDurably(const CommitMark& mark);
+  absl::Status Write(const CommitMark& mark);
+  absl::Status WriteAndSync(const CommitMark& mark);
 
  private:
-  CommitMarker(std::filesystem::path file, int descriptor)
-      : file_(std::move(file)), descriptor_(descriptor) {}
+  CommitMarkFile(std::filesystem::path file, int fd)
+      : file_(std::move(file)), fd_(fd) {}
 
   const std::filesystem::path file_;
-  const int descriptor_;
+  const int fd_;
 };
 
 // Makes the names in a folder durable.

@@ -96,9 +96,9 @@ absl::StatusOr<std::unique_ptr<SqliteConnection>> SqliteConnection::OpenNamed(
       new SqliteConnection(Printable(name)));
   constexpr int kFlags =
       SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
-  DROVER_RETURN_IF_ERROR(connection->Check(
+  DROVER_RETURN_IF_ERROR(connection->ToStatus(
       sqlite3_open_v2(name, &connection->database_, kFlags, nullptr)));
-  DROVER_RETURN_IF_ERROR(connection->Check(sqlite3_create_function(
+  DROVER_RETURN_IF_ERROR(connection->ToStatus(sqlite3_create_function(
       connection->database_, "checksum", -1, SQLITE_UTF8, nullptr,
       ChecksumFunction, nullptr, nullptr)));
   sqlite3_busy_timeout(connection->database_, kBusyTimeoutMs);
@@ -110,10 +110,10 @@ SqliteConnection::~SqliteConnection() {
   sqlite3_close(database_);
 }
 
-absl::Status SqliteConnection::Check(int code) const {
+absl::Status SqliteConnection::ToStatus(int code) const {
   if (code == SQLITE_OK || code == SQLITE_DONE) return absl::OkStatus();
   if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB)
-    return Damaged(sqlite3_errmsg(database_));
+    return DamagedError(sqlite3_errmsg(database_));
   std::string message =
       absl::StrCat(file_, ": ", Printable(sqlite3_errmsg(database_)));
   const int cause = code == SQLITE_IOERR || code == SQLITE_CANTOPEN
@@ -127,21 +127,22 @@ absl::Status SqliteConnection::Check(int code) const {
   return absl::UnavailableError(message);
 }
 
-absl::Status SqliteConnection::Damaged(const std::string& how) const {
-  constexpr size_t kMostBytes = 300;
+absl::Status SqliteConnection::DamagedError(const std::string& how) const {
+  constexpr size_t kMaxBytes = 300;
   return absl::DataLossError(
-      absl::StrCat(file_, " is damaged: ", Printable(how, kMostBytes)));
+      absl::StrCat(file_, " is damaged: ", Printable(how, kMaxBytes)));
 }
 
 absl::Status SqliteConnection::RunScript(const std::string& sql) {
-  return Check(sqlite3_exec(database_, sql.c_str(), nullptr, nullptr, nullptr));
+  return ToStatus(
+      sqlite3_exec(database_, sql.c_str(), nullptr, nullptr, nullptr));
 }
 
 absl::Status SqliteConnection::Query(const char* sql, Parameters parameters,
                                      absl::FunctionRef<bool(Row)> visit) {
   sqlite3_stmt*& prepared = statements_[sql];
   if (prepared == nullptr) {
-    DROVER_RETURN_IF_ERROR(Check(sqlite3_prepare_v3(
+    DROVER_RETURN_IF_ERROR(ToStatus(sqlite3_prepare_v3(
         database_, sql, -1, SQLITE_PREPARE_PERSISTENT, &prepared, nullptr)));
   }
   sqlite3_stmt* const statement = prepared;
@@ -150,49 +151,50 @@ absl::Status SqliteConnection::Query(const char* sql, Parameters parameters,
   for (const auto& parameter : parameters) {
     const auto* bytes = std::get_if<std::string_view>(&parameter);
     DROVER_RETURN_IF_ERROR(
-        Check(bytes == nullptr
-                  ? sqlite3_bind_int64(statement, ++index,
-                                       std::get<int64_t>(parameter))
-                  : sqlite3_bind_blob64(statement, ++index, bytes->data(),
-                                        bytes->size(), SQLITE_STATIC)));
+        ToStatus(bytes == nullptr
+                     ? sqlite3_bind_int64(statement, ++index,
+                                          std::get<int64_t>(parameter))
+                     : sqlite3_bind_blob64(statement, ++index, bytes->data(),
+                                           bytes->size(), SQLITE_STATIC)));
   }
   int code = SQLITE_OK;
   while ((code = sqlite3_step(statement)) == SQLITE_ROW) {
     if (!visit(Row(statement))) return absl::OkStatus();
   }
-  return Check(code);
+  return ToStatus(code);
 }
 
-absl::Status SqliteConnection::QueryRows(const char* sql, Parameters parameters,
-                                         absl::FunctionRef<bool(Row)> visit) {
+absl::Status SqliteConnection::QueryChecked(
+    const char* sql, Parameters parameters,
+    absl::FunctionRef<bool(Row)> visit) {
   bool intact = true;
   DROVER_RETURN_IF_ERROR(Query(sql, parameters, [&](Row row) {
     intact = row.IsIntact();
     return intact && visit(row);
   }));
   return intact ? absl::OkStatus()
-                : Damaged("a row does not match its checksum");
+                : DamagedError("a row does not match its checksum");
 }
 
 absl::Status SqliteConnection::CheckTable(const std::string& table) {
   sqlite3_stmt* statement = nullptr;
-  DROVER_RETURN_IF_ERROR(Check(sqlite3_prepare_v2(
+  DROVER_RETURN_IF_ERROR(ToStatus(sqlite3_prepare_v2(
       database_, ("SELECT * FROM " + table).c_str(), -1, &statement, nullptr)));
   const absl::Cleanup finalize = [statement] { sqlite3_finalize(statement); };
   int code = SQLITE_OK;
   while ((code = sqlite3_step(statement)) == SQLITE_ROW) {
     if (!Row(statement).IsIntact())
-      return Damaged("a row of " + table + " does not match its checksum");
+      return DamagedError("a row of " + table + " does not match its checksum");
   }
-  return Check(code);
+  return ToStatus(code);
 }
 
 absl::StatusOr<std::string> SqliteConnection::ReadFile(int64_t offset,
                                                        size_t size) {
   sqlite3_file* file = nullptr;
-  DROVER_RETURN_IF_ERROR(
-      Check(sqlite3_file_control(database_, "main", SQLITE_FCNTL_FILE_POINTER,
-                                 static_cast<void*>(&file))));
+  DROVER_RETURN_IF_ERROR(ToStatus(
+      sqlite3_file_control(database_, "main", SQLITE_FCNTL_FILE_POINTER,
+                           static_cast<void*>(&file))));
   std::string bytes(size, '\0');
   const int code =
       file->pMethods->xRead(file, bytes.data(), static_cast<int>(size), offset);
@@ -201,21 +203,21 @@ absl::StatusOr<std::string> SqliteConnection::ReadFile(int64_t offset,
       absl::StrCat(file_, ": ", sqlite3_errstr(code)));
 }
 
-absl::StatusOr<bool> SqliteConnection::FoldLog(
-    Checkpoint kind, std::chrono::milliseconds patience) {
+absl::StatusOr<bool> SqliteConnection::Checkpoint(
+    CheckpointMode mode, std::chrono::milliseconds max_wait) {
   constexpr std::array kModes = {
       SQLITE_CHECKPOINT_PASSIVE, SQLITE_CHECKPOINT_FULL,
       SQLITE_CHECKPOINT_RESTART, SQLITE_CHECKPOINT_TRUNCATE};
   int pages = 0;
-  int folded = 0;
-  sqlite3_busy_timeout(database_, static_cast<int>(patience.count()));
+  int copied = 0;
+  sqlite3_busy_timeout(database_, static_cast<int>(max_wait.count()));
   const int code = sqlite3_wal_checkpoint_v2(
-      database_, nullptr, kModes[static_cast<size_t>(kind)], &pages, &folded);
+      database_, nullptr, kModes[static_cast<size_t>(mode)], &pages, &copied);
   const absl::Status status =
-      code == SQLITE_BUSY ? absl::OkStatus() : Check(code);
+      code == SQLITE_BUSY ? absl::OkStatus() : ToStatus(code);
   sqlite3_busy_timeout(database_, kBusyTimeoutMs);
-  if (status.ok()) return code == SQLITE_OK && folded == pages;
-  ForgetCheckpoints();
+  if (status.ok()) return code == SQLITE_OK && copied == pages;
+  ResetCheckpointProgress();
   return status;
 }
 
@@ -225,7 +227,7 @@ absl::StatusOr<bool> SqliteConnection::FoldLog(
 // log with the only copy. So the next checkpoint must begin at the log's start,
 // as it does after a restart. SQLite has no call for that. Its count of copied
 // frames, nBackfill, is part of the documented format of the -shm file.
-void SqliteConnection::ForgetCheckpoints() {
+void SqliteConnection::ResetCheckpointProgress() {
   constexpr int kRegionBytes = 32768;
   constexpr size_t kBackfillOffset = 96;
   sqlite3_file* file = nullptr;

@@ -28,7 +28,7 @@ class SqliteConnection {
       std::initializer_list<std::variant<int64_t, std::string_view>>;
 
   // As sqlite3_wal_checkpoint_v2 describes them.
-  enum class Checkpoint { kPassive, kFull, kRestart, kTruncate };
+  enum class CheckpointMode { kPassive, kFull, kRestart, kTruncate };
 
   class Row {
    public:
@@ -61,8 +61,8 @@ class SqliteConnection {
   absl::Status Query(const char* sql, Parameters parameters,
                      absl::FunctionRef<bool(Row)> visit);
   // The same for whole rows of a table: DATA_LOSS if one is not intact.
-  absl::Status QueryRows(const char* sql, Parameters parameters,
-                         absl::FunctionRef<bool(Row)> visit);
+  absl::Status QueryChecked(const char* sql, Parameters parameters,
+                            absl::FunctionRef<bool(Row)> visit);
   // The first column of the first row; 0 or empty if there is none.
   absl::StatusOr<int64_t> QueryInteger(const char* sql,
                                        Parameters parameters = {});
@@ -76,10 +76,10 @@ class SqliteConnection {
   bool RollBack();
 
   // Folds all of the log into the file. False if readers of earlier commits
-  // were still in the way after `patience`. After an error nothing is lost, and
+  // were still in the way after `max_wait`. After an error nothing is lost, and
   // it can be tried again.
-  absl::StatusOr<bool> FoldLog(Checkpoint kind,
-                               std::chrono::milliseconds patience);
+  absl::StatusOr<bool> Checkpoint(CheckpointMode mode,
+                                  std::chrono::milliseconds max_wait);
 
   // DATA_LOSS unless every row of the table is intact.
   absl::Status CheckTable(const std::string& table);
@@ -91,7 +91,7 @@ class SqliteConnection {
   // Thread-safe. Fails the statement that is running, if one is.
   void Interrupt();
 
-  absl::Status Damaged(const std::string& how) const;
+  absl::Status DamagedError(const std::string& how) const;
 
   // Printable.
   const std::string& file() const { return file_; }
@@ -101,8 +101,8 @@ class SqliteConnection {
   explicit SqliteConnection(std::string file) : file_(std::move(file)) {}
   static absl::StatusOr<std::unique_ptr<SqliteConnection>> OpenNamed(
       const char* name);
-  absl::Status Check(int code) const;
-  void ForgetCheckpoints();
+  absl::Status ToStatus(int code) const;
+  void ResetCheckpointProgress();
 
   const std::string file_;
   sqlite3* database_ = nullptr;

@@ -16,57 +16,55 @@ namespace {
 constexpr int64_t kDiskBlockBytes = 4096;
 
 int64_t InWholeBlocks(uintmax_t bytes) {
-  constexpr uintmax_t kMost = std::numeric_limits<int64_t>::max() / 2;
-  return static_cast<int64_t>(std::min(bytes, kMost)) / kDiskBlockBytes *
+  constexpr uintmax_t kLimit = std::numeric_limits<int64_t>::max() / 2;
+  return static_cast<int64_t>(std::min(bytes, kLimit)) / kDiskBlockBytes *
          kDiskBlockBytes;
 }
 
 }  // namespace
 
 DiskReserve::DiskReserve(std::filesystem::path file) : file_(std::move(file)) {
-  std::error_code unknown;
-  const auto disk = std::filesystem::space(file_.parent_path(), unknown);
-  if (!unknown)
+  std::error_code error;
+  const auto disk = std::filesystem::space(file_.parent_path(), error);
+  if (!error)
     full_bytes_ = std::min(InWholeBlocks(disk.capacity / 8), kMaxBytes);
   Open(0);
 }
 
 DiskReserve::~DiskReserve() {
-  if (descriptor_ >= 0) close(descriptor_);
+  if (fd_ >= 0) close(fd_);
 }
 
 void DiskReserve::Open(int flags) {
-  descriptor_ =
-      open(file_.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW | flags, 0600);
+  fd_ = open(file_.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW | flags, 0600);
   struct stat status;
-  if (descriptor_ < 0 || fstat(descriptor_, &status) != 0) return;
+  if (fd_ < 0 || fstat(fd_, &status) != 0) return;
   // A copy of the file may have holes, or come from a larger disk.
   constexpr int64_t kStatBlockBytes = 512;
   const bool has_holes = status.st_blocks * kStatBlockBytes < status.st_size;
   held_bytes_ = has_holes ? 0 : std::min<int64_t>(status.st_size, full_bytes_);
-  if (held_bytes_ < status.st_size)
-    std::ignore = ftruncate(descriptor_, held_bytes_);
+  if (held_bytes_ < status.st_size) std::ignore = ftruncate(fd_, held_bytes_);
 }
 
 bool DiskReserve::Release(int64_t bytes) {
   const int64_t left = InWholeBlocks(std::max<int64_t>(held_bytes_ - bytes, 0));
-  if (left == held_bytes_ || ftruncate(descriptor_, left) != 0) return false;
+  if (left == held_bytes_ || ftruncate(fd_, left) != 0) return false;
   held_bytes_ = left;
   return true;
 }
 
 // To the last block, or a program that keeps filling the disk would get a
 // little of the reserve at each Release.
-void DiskReserve::Grow(int64_t most) {
-  if (descriptor_ < 0) Open(O_CREAT);
-  if (descriptor_ < 0) return;
-  int64_t piece = most;
+void DiskReserve::Grow(int64_t max_piece_bytes) {
+  if (fd_ < 0) Open(O_CREAT);
+  if (fd_ < 0) return;
+  int64_t piece = max_piece_bytes;
   while ((piece = std::min(piece, full_bytes_ - held_bytes_)) > 0) {
-    if (posix_fallocate(descriptor_, held_bytes_, piece) == 0) {
+    if (posix_fallocate(fd_, held_bytes_, piece) == 0) {
       held_bytes_ += piece;
     } else {
       // Some file systems keep the part that did fit.
-      std::ignore = ftruncate(descriptor_, held_bytes_);
+      std::ignore = ftruncate(fd_, held_bytes_);
       piece = InWholeBlocks(piece / 2);
     }
   }
@@ -74,13 +72,13 @@ void DiskReserve::Grow(int64_t most) {
 
 DiskSpace DiskReserve::Refill() {
   if (full_bytes_ == 0) return {};
-  std::error_code unknown;
-  auto disk = std::filesystem::space(file_.parent_path(), unknown);
-  if (!unknown && held_bytes_ < full_bytes_) {
+  std::error_code error;
+  auto disk = std::filesystem::space(file_.parent_path(), error);
+  if (!error && held_bytes_ < full_bytes_) {
     Grow(InWholeBlocks(disk.free));
-    disk = std::filesystem::space(file_.parent_path(), unknown);
+    disk = std::filesystem::space(file_.parent_path(), error);
   }
-  if (unknown) return {.disk_bytes = disk_bytes_};
+  if (error) return {.disk_bytes = disk_bytes_};
   // A volume can be enlarged. The size of a ZFS dataset also falls as others
   // fill its pool, which must not lower the size cap.
   disk_bytes_ = std::max(disk_bytes_, InWholeBlocks(disk.capacity));
@@ -94,10 +92,9 @@ DiskSpace DiskReserve::Refill() {
 }
 
 void DiskReserve::ReplaceIfRemoved() {
-  if (struct stat status; descriptor_ >= 0 &&
-                          fstat(descriptor_, &status) == 0 &&
-                          status.st_nlink == 0) {
-    close(std::exchange(descriptor_, -1));
+  if (struct stat status;
+      fd_ >= 0 && fstat(fd_, &status) == 0 && status.st_nlink == 0) {
+    close(std::exchange(fd_, -1));
     held_bytes_ = 0;
   }
 }

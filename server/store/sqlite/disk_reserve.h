@@ -24,7 +24,7 @@ class DiskReserve {
   // An eighth of the disk, up to kMaxBytes. 0 if the file system does not tell
   // its size.
   int64_t full_bytes() const { return full_bytes_; }
-  bool has_file() const { return descriptor_ >= 0; }
+  bool has_file() const { return fd_ >= 0; }
   int64_t held_bytes() const { return held_bytes_; }
 
   // Gives up to this much back to the file system. False if it holds none.
@@ -37,10 +37,10 @@ class DiskReserve {
 
  private:
   void Open(int flags);
-  void Grow(int64_t most);
+  void Grow(int64_t max_piece_bytes);
 
   const std::filesystem::path file_;
-  int descriptor_ = -1;
+  int fd_ = -1;
   int64_t disk_bytes_ = 0;
   int64_t full_bytes_ = 0;
   int64_t held_bytes_ = 0;

@@ -27,7 +27,7 @@ struct OldFile {
 };
 
 // Closing the connection folds in any log that a crash has left.
-absl::StatusOr<OldFile> Examine(const std::filesystem::path& file) {
+absl::StatusOr<OldFile> InspectOldFile(const std::filesystem::path& file) {
   DROVER_ASSIGN_OR_RETURN(const auto db, SqliteConnection::Open(file));
   OldFile old;
   DROVER_ASSIGN_OR_RETURN(
@@ -80,11 +80,12 @@ absl::Status CopyRows(SqliteConnection& db, const Keyring& keys) {
   return db.RunScript("COMMIT");
 }
 
-absl::Status FillDraft(SqliteDraft& draft, const std::filesystem::path& file,
-                       const OldFile& old, const Keyring& keys) {
-  DROVER_ASSIGN_OR_RETURN(const auto db, draft.Connect());
+absl::Status FillStagedFile(StagedDatabase& staged,
+                            const std::filesystem::path& file,
+                            const OldFile& old, const Keyring& keys) {
+  DROVER_ASSIGN_OR_RETURN(const auto db, staged.Connect());
   DROVER_RETURN_IF_ERROR(
-      Migrate(*db, SqliteMigrations().first(kSqliteVersionInTheClear)));
+      Migrate(*db, SqliteMigrations().first(kSqliteUnencryptedVersion)));
   DROVER_RETURN_IF_ERROR(
       db->Run("ATTACH CAST(? AS TEXT) AS old", {file.native()}));
   DROVER_RETURN_IF_ERROR(CopyRows(*db, keys));
@@ -96,13 +97,13 @@ absl::Status FillDraft(SqliteDraft& draft, const std::filesystem::path& file,
 
 absl::Status ReplaceFile(const std::filesystem::path& file, const OldFile& old,
                          const Keyring& keys) {
-  DROVER_ASSIGN_OR_RETURN(const auto draft,
-                          SqliteDraft::Create(file, "-migrating"));
+  DROVER_ASSIGN_OR_RETURN(const auto staged,
+                          StagedDatabase::Create(file, "-migrating"));
   if (std::error_code unknown; std::filesystem::space(file, unknown).available <
                                static_cast<uintmax_t>(old.bytes)) {
     return absl::ResourceExhaustedError("the disk is too full");
   }
-  DROVER_RETURN_IF_ERROR(FillDraft(*draft, file, old, keys));
+  DROVER_RETURN_IF_ERROR(FillStagedFile(*staged, file, old, keys));
 
   // SQLite would lay the old file's log over the new file. The last connection
   // to close has removed it, unless it could not be folded in.
@@ -111,7 +112,7 @@ absl::Status ReplaceFile(const std::filesystem::path& file, const OldFile& old,
         "its log cannot be folded in: another program has the store open, or "
         "the disk is full");
   }
-  return draft->Publish();
+  return staged->Install();
 }
 
 }  // namespace
@@ -123,7 +124,7 @@ absl::Status EncryptSqliteFile(const std::filesystem::path& file,
   std::error_code error;
   const std::filesystem::path target = std::filesystem::canonical(file, error);
   if (error) return absl::ErrnoToStatus(error.value(), "cannot find " + name);
-  DROVER_ASSIGN_OR_RETURN(const OldFile old, Examine(target));
+  DROVER_ASSIGN_OR_RETURN(const OldFile old, InspectOldFile(target));
   const int64_t mebibytes = old.bytes / static_cast<int64_t>(kMiB) + 1;
   Log(LogLevel::kInfo, "encrypting the environments in the store",
       {{"file", name}, {"mebibytes", mebibytes}, {"key_file", keys.file()}});

@@ -10,7 +10,7 @@
 namespace drover {
 
 // The schema version of such a store.
-inline constexpr size_t kSqliteVersionInTheClear = 1;
+inline constexpr size_t kSqliteUnencryptedVersion = 1;
 
 // Replaces the file, which must be intact and which nobody may have open, with
 // one that has the newest schema, the same rows and those environments

@@ -44,7 +44,7 @@ absl::Status SetUpWriter(SqliteConnection& writer) {
 }
 
 // Those with an unfinished at_most_once job.
-absl::StatusOr<std::set<std::string>> QueuesThatMustNotRepeat(Store& store) {
+absl::StatusOr<std::set<std::string>> QueuesWithAtMostOnceJobs(Store& store) {
   DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store));
   std::set<std::string> queues;
   DROVER_RETURN_IF_ERROR(
@@ -60,9 +60,9 @@ absl::StatusOr<std::set<std::string>> QueuesThatMustNotRepeat(Store& store) {
 // The store has gone back in time, and others remember what it does not. So it
 // gives out no id again, takes no cursor for its own, and leaves to the
 // operator the jobs that may have run since.
-absl::Status BeginAfterRestore(SqliteConnection& writer, Store& store,
-                               SqliteHead head, JobId last_job_seen) {
-  DROVER_ASSIGN_OR_RETURN(const auto queues, QueuesThatMustNotRepeat(store));
+absl::Status AdjustAfterRestore(SqliteConnection& writer, Store& store,
+                                SqliteHead head, JobId last_job_seen) {
+  DROVER_ASSIGN_OR_RETURN(const auto queues, QueuesWithAtMostOnceJobs(store));
   head.store_id ^= std::max<uint32_t>(1, std::random_device()());
   head.last_job = std::max(head.last_job, last_job_seen) + kIdsSkippedByRestore;
   Rows rows{.head = head};
@@ -100,18 +100,18 @@ absl::Status CheckIsLocal(const std::filesystem::path& target) {
 
 // The file appears whole, so one that is empty is never just a new one.
 absl::Status CreateStore(const std::filesystem::path& target) {
-  DROVER_ASSIGN_OR_RETURN(const auto draft,
-                          SqliteDraft::Create(target, "-new"));
+  DROVER_ASSIGN_OR_RETURN(const auto staged,
+                          StagedDatabase::Create(target, "-new"));
   {
-    DROVER_ASSIGN_OR_RETURN(const auto db, draft->Connect());
+    DROVER_ASSIGN_OR_RETURN(const auto db, staged->Connect());
     DROVER_RETURN_IF_ERROR(Migrate(*db, SqliteMigrations()));
     DROVER_RETURN_IF_ERROR(db->RunScript("PRAGMA journal_mode = WAL"));
   }
-  DROVER_RETURN_IF_ERROR(draft->Publish());
+  DROVER_RETURN_IF_ERROR(staged->Install());
   return SyncFolder(target.parent_path());
 }
 
-absl::Status Emptied(const std::string& name) {
+absl::Status MissingOrEmptyError(const std::string& name) {
   return absl::DataLossError(
       absl::StrCat(name, " is missing or damaged; restore a backup, or remove ",
                    name, "* to begin an empty store"));
@@ -136,17 +136,17 @@ absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
   const std::string name = Printable(file.native());
   const std::filesystem::path target = FollowLinks(file);
   DROVER_RETURN_IF_ERROR(CheckIsLocal(target));
-  const std::string mark_file = file.native() + "-mark";
-  const std::string log_file = target.native() + "-wal";
-  DROVER_ASSIGN_OR_RETURN(const auto mark, ReadCommitMark(mark_file));
-  const bool has_log = SizeOrZero(log_file) > 0;
+  const std::string mark_path = file.native() + "-mark";
+  const std::string wal_path = target.native() + "-wal";
+  DROVER_ASSIGN_OR_RETURN(const auto mark, ReadCommitMark(mark_path));
+  const bool has_wal = SizeOrZero(wal_path) > 0;
   std::error_code unreadable;
   const bool has_file = std::filesystem::exists(target, unreadable);
   if (unreadable)
     return absl::ErrnoToStatus(unreadable.value(), "cannot find " + name);
   if (!has_file &&
       std::ranges::none_of(
-          std::array{mark_file, log_file, target.native() + "-shm"},
+          std::array{mark_path, wal_path, target.native() + "-shm"},
           [&](const std::string& other) {
             return std::filesystem::exists(other, unreadable);
           })) {
@@ -154,12 +154,13 @@ absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
     Log(LogLevel::kInfo, "began an empty store", {{"file", name}});
   }
   // SQLite would remove the log and begin a new store.
-  if (SizeOrZero(file) < kSmallestDatabaseBytes) return Emptied(name);
+  if (SizeOrZero(file) < kSmallestDatabaseBytes)
+    return MissingOrEmptyError(name);
 
   DROVER_ASSIGN_OR_RETURN(auto writer, SqliteConnection::Open(file));
   DROVER_ASSIGN_OR_RETURN(const bool is_backup, IsStandalone(*writer));
   // SQLite would lay its pages over the backup's.
-  if (is_backup && has_log) {
+  if (is_backup && has_wal) {
     return absl::FailedPreconditionError(
         absl::StrCat(name, " is a backup, and ", name,
                      "-wal is left from the store that it replaced; remove "
@@ -167,20 +168,21 @@ absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
   }
   // Closing a file that is refused must not fold a crash's log into it.
   sqlite3_db_config(writer->handle(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
-                    has_log ? 1 : 0, nullptr);
+                    has_wal ? 1 : 0, nullptr);
   DROVER_RETURN_IF_ERROR(SetUpWriter(*writer));
   DROVER_ASSIGN_OR_RETURN(const size_t version,
                           SchemaVersion(*writer, SqliteMigrations()));
-  if (version == 0) return Emptied(name);
+  if (version == 0) return MissingOrEmptyError(name);
   const auto migrations = SqliteMigrations().first(version);
   DROVER_RETURN_IF_ERROR(CheckDefinitions(*writer, migrations));
   DROVER_ASSIGN_OR_RETURN(SqliteHead head, ReadHead(*writer));
-  const bool is_as_left = !is_backup && mark && mark->store_id == head.store_id;
+  const bool matches_mark =
+      !is_backup && mark && mark->store_id == head.store_id;
   // A migration would give damaged rows new checksums, and a restore is the
   // time to learn that the backup is bad. Both happen once.
-  if (!is_as_left || version < SqliteMigrations().size())
+  if (!matches_mark || version < SqliteMigrations().size())
     DROVER_RETURN_IF_ERROR(CheckIntact(*writer, migrations));
-  if (is_as_left && head.commits < mark->commits) {
+  if (matches_mark && head.commits < mark->commits) {
     return absl::DataLossError(absl::StrCat(
         name, " is damaged: it lacks its last ", mark->commits - head.commits,
         " commits, so its -wal file is lost or garbled, or it is an old copy; "
@@ -188,16 +190,16 @@ absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
         name, "-mark to go on without them"));
   }
 
-  if (version == kSqliteVersionInTheClear) {
+  if (version == kSqliteUnencryptedVersion) {
     writer.reset();
     DROVER_RETURN_IF_ERROR(EncryptSqliteFile(file, keys));
     DROVER_ASSIGN_OR_RETURN(writer, SqliteConnection::Open(file));
     DROVER_RETURN_IF_ERROR(SetUpWriter(*writer));
   }
   DROVER_RETURN_IF_ERROR(Migrate(*writer, SqliteMigrations()));
-  if (!is_as_left && head.epoch) {
-    DROVER_RETURN_IF_ERROR(BeginAfterRestore(*writer, store, head,
-                                             mark ? mark->last_job : JobId()));
+  if (!matches_mark && head.epoch) {
+    DROVER_RETURN_IF_ERROR(AdjustAfterRestore(*writer, store, head,
+                                              mark ? mark->last_job : JobId()));
   }
   DROVER_ASSIGN_OR_RETURN(const std::string mode,
                           writer->QueryBytes("PRAGMA journal_mode = WAL"));
@@ -207,14 +209,14 @@ absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
   }
   sqlite3_db_config(writer->handle(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0,
                     nullptr);
-  DROVER_ASSIGN_OR_RETURN(auto marker, CommitMarker::Open(mark_file));
+  DROVER_ASSIGN_OR_RETURN(auto mark_file, CommitMarkFile::Open(mark_path));
   // Otherwise the head may be one that a killed server had not yet synced.
-  if (!is_as_left) {
+  if (!matches_mark) {
     DROVER_ASSIGN_OR_RETURN(head, ReadHead(*writer));
     DROVER_RETURN_IF_ERROR(
-        marker->NoteDurably({head.store_id, head.commits, head.last_job}));
+        mark_file->WriteAndSync({head.store_id, head.commits, head.last_job}));
   }
-  return OpenedSqlite{std::move(writer), std::move(marker)};
+  return OpenedSqlite{std::move(writer), std::move(mark_file)};
 }
 
 }  // namespace drover

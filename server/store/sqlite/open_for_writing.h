@@ -15,7 +15,7 @@ namespace drover {
 struct OpenedSqlite {
   // In WAL mode, with the newest schema.
   std::unique_ptr<SqliteConnection> writer;
-  std::unique_ptr<CommitMarker> marker;
+  std::unique_ptr<CommitMarkFile> mark_file;
 };
 
 // The absolute path at which the file is, or would be made. SQLite keeps its

@@ -71,9 +71,10 @@ absl::StatusOr<Definitions> DefinitionsOf(SqliteConnection& connection) {
 
 absl::StatusOr<Definitions> DefinitionsAfter(
     std::span<const char* const> migrations) {
-  DROVER_ASSIGN_OR_RETURN(const auto model, SqliteConnection::OpenInMemory());
-  DROVER_RETURN_IF_ERROR(Migrate(*model, migrations));
-  return DefinitionsOf(*model);
+  DROVER_ASSIGN_OR_RETURN(const auto reference,
+                          SqliteConnection::OpenInMemory());
+  DROVER_RETURN_IF_ERROR(Migrate(*reference, migrations));
+  return DefinitionsOf(*reference);
 }
 
 }  // namespace
@@ -84,13 +85,14 @@ absl::StatusOr<size_t> SchemaVersion(SqliteConnection& connection,
                                      std::span<const char* const> migrations) {
   DROVER_ASSIGN_OR_RETURN(const int64_t version,
                           connection.QueryInteger("PRAGMA user_version"));
-  DROVER_ASSIGN_OR_RETURN(const int64_t owner,
+  DROVER_ASSIGN_OR_RETURN(const int64_t application_id,
                           connection.QueryInteger("PRAGMA application_id"));
   DROVER_ASSIGN_OR_RETURN(
       const int64_t tables,
       connection.QueryInteger("SELECT count(*) FROM sqlite_schema"));
   const std::string& file = connection.file();
-  if (version < 0 || (owner != kApplicationId && (tables > 0 || version > 0))) {
+  if (version < 0 ||
+      (application_id != kApplicationId && (tables > 0 || version > 0))) {
     return absl::FailedPreconditionError(
         absl::StrCat(file, " is not a Drover database"));
   }
@@ -101,7 +103,7 @@ absl::StatusOr<size_t> SchemaVersion(SqliteConnection& connection,
                      "; use a newer one"));
   }
   if (version == 0 && tables > 0)
-    return connection.Damaged("it has no schema version");
+    return connection.DamagedError("it has no schema version");
   return static_cast<size_t>(version);
 }
 
@@ -112,7 +114,7 @@ absl::Status CheckDefinitions(SqliteConnection& connection,
   DROVER_ASSIGN_OR_RETURN(Definitions found, DefinitionsOf(connection));
   for (const auto& [name, definition] : expected) {
     if (found[name] != definition)
-      return connection.Damaged(name + " is not defined as it should be");
+      return connection.DamagedError(name + " is not defined as it should be");
   }
   return absl::OkStatus();
 }
@@ -122,11 +124,11 @@ absl::Status CheckIntact(SqliteConnection& connection,
   DROVER_RETURN_IF_ERROR(CheckDefinitions(connection, migrations));
   DROVER_ASSIGN_OR_RETURN(const Definitions expected,
                           DefinitionsAfter(migrations));
-  DROVER_ASSIGN_OR_RETURN(const std::string verdict,
+  DROVER_ASSIGN_OR_RETURN(const std::string report,
                           connection.QueryBytes("PRAGMA integrity_check(1)"));
-  if (verdict != "ok") {
-    return connection.Damaged(
-        std::string(absl::StripPrefix(verdict, "*** in database main ***\n")));
+  if (report != "ok") {
+    return connection.DamagedError(
+        std::string(absl::StripPrefix(report, "*** in database main ***\n")));
   }
   for (const auto& [name, definition] : expected) {
     if (definition.first == "table")

@@ -67,19 +67,21 @@ absl::Status SqliteScrubber::Advance(SqliteConnection& db, Scan& scan,
   // What the lookups of a row cost, as if it were read.
   constexpr int64_t kLookupBytes = 1024;
   const char* fault = nullptr;
-  const std::string after = scan.bytes;
-  DROVER_RETURN_IF_ERROR(db.Query(
-      scan.query, {scan.number, after}, [&](SqliteConnection::Row row) {
-        if (row.Integer(2) == 0) fault = "cannot be found by its key";
-        if (!row.IsIntact(kFirstColumnOfRow))
-          fault = "does not match its checksum";
-        if (fault != nullptr) return false;
-        scan.number = row.Integer(0);
-        scan.bytes = row.Bytes(1);
-        return (bytes -= kLookupBytes + row.BlobBytes()) > 0;
-      }));
+  const std::string after = scan.last_key_bytes;
+  DROVER_RETURN_IF_ERROR(db.Query(scan.query, {scan.last_key_number, after},
+                                  [&](SqliteConnection::Row row) {
+                                    if (row.Integer(2) == 0)
+                                      fault = "cannot be found by its key";
+                                    if (!row.IsIntact(kFirstColumnOfRow))
+                                      fault = "does not match its checksum";
+                                    if (fault != nullptr) return false;
+                                    scan.last_key_number = row.Integer(0);
+                                    scan.last_key_bytes = row.Bytes(1);
+                                    return (bytes -=
+                                            kLookupBytes + row.BlobBytes()) > 0;
+                                  }));
   if (fault != nullptr)
-    return db.Damaged(absl::StrCat("a row of ", scan.table, " ", fault));
+    return db.DamagedError(absl::StrCat("a row of ", scan.table, " ", fault));
   scan.finished = bytes > 0;
   return absl::OkStatus();
 }

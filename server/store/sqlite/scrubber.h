@@ -27,8 +27,8 @@ class SqliteScrubber {
     const char* table;
     const char* query;
     // The key of the last row that was sound.
-    int64_t number = 0;
-    std::string bytes;
+    int64_t last_key_number = 0;
+    std::string last_key_bytes;
     bool finished = false;
   };
 

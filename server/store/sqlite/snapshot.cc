@@ -14,11 +14,11 @@ class SqliteSnapshot final : public Snapshot {
  public:
   // `connection` is in a transaction, in which `head` was read.
   SqliteSnapshot(std::unique_ptr<SqliteConnection> connection,
-                 const StoreHead& head, SqliteReaders& home)
-      : db_(std::move(connection)), head_(head), home_(home) {}
+                 const StoreHead& head, SqliteReaderPool& pool)
+      : db_(std::move(connection)), head_(head), pool_(pool) {}
 
   ~SqliteSnapshot() override {
-    if (db_->RollBack()) home_.Give(std::move(db_));
+    if (db_->RollBack()) pool_.Return(std::move(db_));
   }
 
   const StoreHead& head() const override { return head_; }
@@ -31,7 +31,7 @@ class SqliteSnapshot final : public Snapshot {
 
   absl::StatusOr<SpecRow> Specs(JobId job) override {
     SpecRow found;
-    DROVER_RETURN_IF_ERROR(db_->QueryRows(
+    DROVER_RETURN_IF_ERROR(db_->QueryChecked(
         "SELECT * FROM specs WHERE first_job <= ? "
         "ORDER BY first_job DESC",
         {job.value()}, [&](Row row) {
@@ -57,14 +57,14 @@ class SqliteSnapshot final : public Snapshot {
       return std::ssize(rows) < query.limit;
     };
     if (query.open && query.states == 0) {
-      DROVER_RETURN_IF_ERROR(db_->QueryRows(
+      DROVER_RETURN_IF_ERROR(db_->QueryChecked(
           query.descending ? "SELECT * FROM pages INDEXED BY open_pages"
                              " WHERE page <= ? AND open > 0 ORDER BY page DESC"
                            : "SELECT * FROM pages INDEXED BY open_pages"
                              " WHERE page >= ? AND open > 0 ORDER BY page",
           {query.from.value()}, collect));
     } else {
-      DROVER_RETURN_IF_ERROR(db_->QueryRows(
+      DROVER_RETURN_IF_ERROR(db_->QueryChecked(
           query.descending
               ? "SELECT * FROM pages WHERE page <= ? AND page >= ?"
                 " AND (? * open > 0 OR states & ?) ORDER BY page DESC"
@@ -80,12 +80,12 @@ class SqliteSnapshot final : public Snapshot {
   absl::StatusOr<ChangeRow> Events(ChangeId after) override {
     ChangeRow found;
     DROVER_RETURN_IF_ERROR(
-        db_->QueryRows("SELECT * FROM events WHERE last_change > ? "
-                       "ORDER BY last_change",
-                       {after.value()}, [&](Row row) {
-                         found = {ChangeId(row.Integer(0)), row.Bytes(1)};
-                         return false;
-                       }));
+        db_->QueryChecked("SELECT * FROM events WHERE last_change > ? "
+                          "ORDER BY last_change",
+                          {after.value()}, [&](Row row) {
+                            found = {ChangeId(row.Integer(0)), row.Bytes(1)};
+                            return false;
+                          }));
     return found;
   }
 
@@ -97,7 +97,7 @@ class SqliteSnapshot final : public Snapshot {
   absl::StatusOr<std::optional<RequestRow>> Request(
       const std::string& id) override {
     std::optional<RequestRow> found;
-    DROVER_RETURN_IF_ERROR(db_->QueryRows(
+    DROVER_RETURN_IF_ERROR(db_->QueryChecked(
         "SELECT * FROM requests WHERE id = ?", {id}, [&](Row row) {
           found = {id,
                    {JobId(row.Integer(1)), row.Integer(2)},
@@ -119,7 +119,7 @@ class SqliteSnapshot final : public Snapshot {
                                                 const std::string& to,
                                                 size_t limit) override {
     std::vector<EntryRow> rows;
-    DROVER_RETURN_IF_ERROR(db_->QueryRows(
+    DROVER_RETURN_IF_ERROR(db_->QueryChecked(
         "SELECT * FROM entries WHERE kind = ? AND key >= ? ORDER BY key",
         {static_cast<int64_t>(kind), from}, [&](Row row) {
           std::string key = row.Bytes(1);
@@ -134,7 +134,7 @@ class SqliteSnapshot final : public Snapshot {
       const OutputKey& key, int64_t offset, size_t enough_bytes) override {
     std::vector<OutputChunk> chunks;
     size_t bytes = 0;
-    DROVER_RETURN_IF_ERROR(db_->QueryRows(
+    DROVER_RETURN_IF_ERROR(db_->QueryChecked(
         "SELECT * FROM output WHERE job = ?1 AND attempt = ?2 AND stream = ?3"
         " AND start >= (SELECT coalesce(max(start), 0) FROM output"
         "  WHERE job = ?1 AND attempt = ?2 AND stream = ?3 AND start <= ?4)"
@@ -152,7 +152,7 @@ class SqliteSnapshot final : public Snapshot {
   absl::StatusOr<std::string> BytesOf(int column, const char* sql,
                                       SqliteConnection::Parameters parameters) {
     std::string bytes;
-    DROVER_RETURN_IF_ERROR(db_->QueryRows(sql, parameters, [&](Row row) {
+    DROVER_RETURN_IF_ERROR(db_->QueryChecked(sql, parameters, [&](Row row) {
       bytes = row.Bytes(column);
       return false;
     }));
@@ -161,14 +161,14 @@ class SqliteSnapshot final : public Snapshot {
 
   std::unique_ptr<SqliteConnection> db_;
   const StoreHead head_;
-  SqliteReaders& home_;
+  SqliteReaderPool& pool_;
 };
 
 }  // namespace
 
 absl::StatusOr<SqliteHead> ReadHead(SqliteConnection& connection) {
   std::optional<SqliteHead> head;
-  DROVER_RETURN_IF_ERROR(connection.QueryRows(
+  DROVER_RETURN_IF_ERROR(connection.QueryChecked(
       "SELECT * FROM head", {}, [&](SqliteConnection::Row row) {
         head = {{static_cast<uint32_t>(row.Integer(0)), Epoch(row.Integer(1)),
                  JobId(row.Integer(2)), ChangeId(row.Integer(3)),
@@ -177,10 +177,10 @@ absl::StatusOr<SqliteHead> ReadHead(SqliteConnection& connection) {
         return false;
       }));
   if (head) return *head;
-  return connection.Damaged("its head is missing");
+  return connection.DamagedError("its head is missing");
 }
 
-absl::Status SqliteReaders::Reserve(size_t count) {
+absl::Status SqliteReaderPool::Reserve(size_t count) {
   // A connection opens the log when it first reads.
   std::vector<std::unique_ptr<Snapshot>> snapshots(count);
   for (auto& snapshot : snapshots) {
@@ -189,14 +189,14 @@ absl::Status SqliteReaders::Reserve(size_t count) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<Snapshot>> SqliteReaders::Read() {
+absl::StatusOr<std::unique_ptr<Snapshot>> SqliteReaderPool::Read() {
   DROVER_ASSIGN_OR_RETURN(auto connection, Take());
   DROVER_RETURN_IF_ERROR(connection->Run("BEGIN"));
   DROVER_ASSIGN_OR_RETURN(const SqliteHead head, ReadHead(*connection));
   return std::make_unique<SqliteSnapshot>(std::move(connection), head, *this);
 }
 
-absl::StatusOr<std::unique_ptr<SqliteConnection>> SqliteReaders::Take() {
+absl::StatusOr<std::unique_ptr<SqliteConnection>> SqliteReaderPool::Take() {
   if (const std::lock_guard lock(mutex_); !idle_.empty()) {
     auto connection = std::move(idle_.back());
     idle_.pop_back();
@@ -205,7 +205,7 @@ absl::StatusOr<std::unique_ptr<SqliteConnection>> SqliteReaders::Take() {
   return SqliteConnection::Open(file_);
 }
 
-void SqliteReaders::Give(std::unique_ptr<SqliteConnection> connection) {
+void SqliteReaderPool::Return(std::unique_ptr<SqliteConnection> connection) {
   const std::lock_guard lock(mutex_);
   idle_.push_back(std::move(connection));
 }

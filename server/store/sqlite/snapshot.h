@@ -20,16 +20,17 @@ absl::StatusOr<SqliteHead> ReadHead(SqliteConnection& connection);
 
 // Keeps as many connections as there have been readers at once. Thread-safe,
 // and must outlive its snapshots.
-class SqliteReaders {
+class SqliteReaderPool {
  public:
-  explicit SqliteReaders(std::filesystem::path file) : file_(std::move(file)) {}
+  explicit SqliteReaderPool(std::filesystem::path file)
+      : file_(std::move(file)) {}
 
   // Opens this many now, so that reads go on when descriptors have run out.
   absl::Status Reserve(size_t count);
 
   absl::StatusOr<std::unique_ptr<Snapshot>> Read();
   // For a snapshot that has ended.
-  void Give(std::unique_ptr<SqliteConnection> connection);
+  void Return(std::unique_ptr<SqliteConnection> connection);
 
  private:
   absl::StatusOr<std::unique_ptr<SqliteConnection>> Take();

@@ -30,16 +30,16 @@ constexpr Duration kPauseBetweenScrubs = std::chrono::hours(24);
 class SqliteStore final : public Store {
  public:
   explicit SqliteStore(const std::filesystem::path& file)
-      : file_(file), committer_(FollowLinks(file)), readers_(file) {}
+      : file_(file), writer_(FollowLinks(file)), readers_(file) {}
 
   absl::Status Open(const Keyring& keys) {
     DROVER_ASSIGN_OR_RETURN(OpenedSqlite opened,
                             OpenForWriting(file_, keys, *this));
-    marker_ = std::move(opened.marker);
+    mark_file_ = std::move(opened.mark_file);
     // These make the log and its index, before the reserve takes its room back.
     DROVER_ASSIGN_OR_RETURN(background_, SqliteConnection::Open(file_));
     DROVER_RETURN_IF_ERROR(ReadHead(*background_).status());
-    DROVER_RETURN_IF_ERROR(committer_.Adopt(std::move(opened.writer)));
+    DROVER_RETURN_IF_ERROR(writer_.Start(std::move(opened.writer)));
     return readers_.Reserve(kReservedReaders);
   }
 
@@ -47,7 +47,7 @@ class SqliteStore final : public Store {
     const std::lock_guard lock(mutex_);
     SqliteHead head;
     DROVER_RETURN_IF_ERROR(
-        committer_.Commit([&](SqliteConnection& db) -> absl::Status {
+        writer_.Commit([&](SqliteConnection& db) -> absl::Status {
           DROVER_ASSIGN_OR_RETURN(head, ReadHead(db));
           ++head.epoch;
           ++head.commits;
@@ -55,22 +55,23 @@ class SqliteStore final : public Store {
         }));
     commits_ = head.commits;
     // The commit stands whatever comes of this, and a mark may lag.
-    marker_->NoteDurably({head.store_id, commits_, head.last_job})
+    mark_file_->WriteAndSync({head.store_id, commits_, head.last_job})
         .IgnoreError();
     return head;
   }
 
   absl::Status Write(Rows rows) override {
     // First, as a write that fails may still have been made.
-    for (const RequestRow& row : rows.requests) requests_.Add(row.id, row.time);
+    for (const RequestRow& row : rows.requests)
+      request_ids_.Add(row.id, row.time);
     const std::lock_guard lock(mutex_);
     const auto write = [&](SqliteConnection& db) {
       DROVER_RETURN_IF_ERROR(
           WriteHead(db, {rows.head, commits_ + 1}, rows.head.epoch));
       return WriteRows(db, rows);
     };
-    DROVER_RETURN_IF_ERROR(committer_.Commit(write));
-    marker_->Note({rows.head.store_id, ++commits_, rows.head.last_job})
+    DROVER_RETURN_IF_ERROR(writer_.Commit(write));
+    mark_file_->Write({rows.head.store_id, ++commits_, rows.head.last_job})
         .IgnoreError();
     return absl::OkStatus();
   }
@@ -80,63 +81,63 @@ class SqliteStore final : public Store {
   }
 
   bool MayHaveRequest(std::string_view id) const override {
-    return !requests_loaded_ || requests_.MayHave(id);
+    return !requests_loaded_ || request_ids_.MayHave(id);
   }
 
   absl::StatusOr<std::shared_ptr<Backup>> BeginBackup() override {
     // Commits are held only briefly at a time.
     constexpr int kTries = 50;
     constexpr std::chrono::milliseconds kPause{100};
-    constexpr std::chrono::milliseconds kTurnForCommits{1};
-    DROVER_RETURN_IF_ERROR(committer_.CheckFiles());
+    constexpr std::chrono::milliseconds kPauseWhileCompacting{1};
+    DROVER_RETURN_IF_ERROR(writer_.CheckFiles());
     DROVER_ASSIGN_OR_RETURN(auto reader, SqliteConnection::Open(file_));
     for (int tries = 0; tries < kTries;) {
       std::unique_lock lock(mutex_);
-      const bool compacting = committer_.Compact();
+      const bool compacting = writer_.Compact();
       if (!compacting) {
-        DROVER_ASSIGN_OR_RETURN(auto backup, committer_.BeginBackup(reader));
+        DROVER_ASSIGN_OR_RETURN(auto backup, writer_.BeginBackup(reader));
         if (backup != nullptr) return backup;
         ++tries;
       }
       lock.unlock();
-      std::this_thread::sleep_for(compacting ? kTurnForCommits : kPause);
+      std::this_thread::sleep_for(compacting ? kPauseWhileCompacting : kPause);
     }
     return absl::AbortedError(
         "a long read of the store keeps a backup from beginning");
   }
 
   bool Maintain() override {
-    NoteMaintenance(Instant::Now().steady);
-    const absl::Cleanup done = [this] { NoteMaintenance(std::nullopt); };
+    SetMaintainingSince(Instant::Now().steady);
+    const absl::Cleanup done = [this] { SetMaintainingSince(std::nullopt); };
     std::unique_lock lock(mutex_);
-    const bool shrinking = committer_.Maintain();
+    const bool shrinking = writer_.Maintain();
     lock.unlock();
     Scrub();
     const bool loading = LoadRequests();
     return shrinking || loading;
   }
 
-  DiskSpace room() const override { return committer_.room(); }
+  DiskSpace room() const override { return writer_.room(); }
 
   absl::Status Health() const override {
     // On an idle server no Write would show that the disk hangs.
-    constexpr Duration kPatience = std::chrono::seconds(10);
-    if (const absl::Status writes = committer_.Health(); !writes.ok())
+    constexpr Duration kMaxMaintenanceTime = std::chrono::seconds(10);
+    if (const absl::Status writes = writer_.Health(); !writes.ok())
       return absl::UnavailableError(writes.message());
     const std::lock_guard lock(health_mutex_);
     if (maintaining_since_) {
       const Duration taken = Instant::Now().steady - *maintaining_since_;
-      if (taken >= kPatience) {
+      if (taken >= kMaxMaintenanceTime) {
         return absl::UnavailableError(
             absl::StrCat("the store's maintenance has waited for the disk for ",
                          FormatDuration(taken)));
       }
     }
-    return scrubbed_;
+    return scrub_status_;
   }
 
  private:
-  void NoteMaintenance(std::optional<SteadyTime> since) {
+  void SetMaintainingSince(std::optional<SteadyTime> since) {
     const std::lock_guard lock(health_mutex_);
     maintaining_since_ = since;
   }
@@ -150,7 +151,7 @@ class SqliteStore final : public Store {
     scrub_at_ = now + (scrubber_.finished() ? kPauseBetweenScrubs
                                             : std::chrono::seconds(1));
     const std::lock_guard lock(health_mutex_);
-    scrubbed_ = std::move(status);
+    scrub_status_ = std::move(status);
   }
 
   // Returns whether to go on at once. Write adds the newer ones itself.
@@ -163,7 +164,7 @@ class SqliteStore final : public Store {
         " ORDER BY serial LIMIT ?",
         {last_request_loaded_, kRowsPerStep}, [&](SqliteConnection::Row row) {
           last_request_loaded_ = row.Integer(0);
-          requests_.Add(row.Bytes(1), FromMicros(row.Integer(2)));
+          request_ids_.Add(row.Bytes(1), FromMicros(row.Integer(2)));
           ++rows;
           return true;
         });
@@ -175,11 +176,11 @@ class SqliteStore final : public Store {
   // SQLite is safe only if one connection both writes and folds the log in.
   std::mutex mutex_;
   // Used under mutex_. Closed last, so that it is the one that removes the log.
-  SqliteCommitter committer_;
-  std::unique_ptr<CommitMarker> marker_;  // Used under mutex_.
-  int64_t commits_ = 0;                   // Guarded by mutex_.
-  SqliteReaders readers_;
-  RequestFilter requests_;
+  SqliteWriter writer_;
+  std::unique_ptr<CommitMarkFile> mark_file_;  // Used under mutex_.
+  int64_t commits_ = 0;                        // Guarded by mutex_.
+  SqliteReaderPool readers_;
+  RequestIdFilter request_ids_;
   std::atomic<bool> requests_loaded_ = false;
 
   // Maintain's own.
@@ -189,7 +190,7 @@ class SqliteStore final : public Store {
   int64_t last_request_loaded_ = 0;
 
   mutable std::mutex health_mutex_;
-  absl::Status scrubbed_;                        // Guarded by health_mutex_.
+  absl::Status scrub_status_;                    // Guarded by health_mutex_.
   std::optional<SteadyTime> maintaining_since_;  // Guarded by health_mutex_.
 };
 

@@ -11,32 +11,32 @@
 namespace drover {
 
 // Removes itself unless it has been published.
-class SqliteDraft {
+class StagedDatabase {
  public:
-  // Its name is that of `file`, which must not be a link, and `suffix`. It
+  // Its name is that of `target`, which must not be a link, and `suffix`. It
   // replaces any draft that a crash has left.
-  static absl::StatusOr<std::unique_ptr<SqliteDraft>> Create(
-      const std::filesystem::path& file, const char* suffix);
-  SqliteDraft(const SqliteDraft&) = delete;
-  SqliteDraft& operator=(const SqliteDraft&) = delete;
-  ~SqliteDraft();
+  static absl::StatusOr<std::unique_ptr<StagedDatabase>> Create(
+      const std::filesystem::path& target, const char* suffix);
+  StagedDatabase(const StagedDatabase&) = delete;
+  StagedDatabase& operator=(const StagedDatabase&) = delete;
+  ~StagedDatabase();
 
-  // For filling it, without a journal or syncs. Close it before Publish.
+  // For filling it, without a journal or syncs. Close it before Install.
   absl::StatusOr<std::unique_ptr<SqliteConnection>> Connect();
 
   // Syncs it and renames it over the file, whose owner and mode it takes. The
   // new name is durable once the caller has synced the folder.
-  absl::Status Publish();
+  absl::Status Install();
 
  private:
-  SqliteDraft(std::filesystem::path file, std::string draft)
-      : file_(std::move(file)), draft_(std::move(draft)) {}
+  StagedDatabase(std::filesystem::path target, std::string staged)
+      : target_(std::move(target)), path_(std::move(staged)) {}
   void Remove() const;
   absl::Status Failure(const char* verb) const;
 
-  const std::filesystem::path file_;
-  const std::string draft_;
-  int descriptor_ = -1;
+  const std::filesystem::path target_;
+  const std::string path_;
+  int fd_ = -1;
 };
 
 }  // namespace drover

@@ -20,7 +20,7 @@ namespace {
 
 // A log that cannot be folded in may come to this. Then a backup that holds it
 // is given up, and after failed checkpoints no more is written.
-constexpr int64_t kMaxLogBytes = 1024 * kMiB;
+constexpr int64_t kMaxWalBytes = 1024 * kMiB;
 
 // How long the writer waits for readers of older commits to end.
 constexpr std::chrono::milliseconds kBriefWait{50};
@@ -28,72 +28,71 @@ constexpr std::chrono::milliseconds kLongWait{2000};
 
 }  // namespace
 
-SqliteCommitter::SqliteCommitter(std::filesystem::path file)
+SqliteWriter::SqliteWriter(std::filesystem::path file)
     : file_(std::move(file)),
       reserve_(std::filesystem::path(file_).replace_extension(".reserve")),
-      log_limit_(reserve_.full_bytes() > 0 ? reserve_.full_bytes()
+      wal_limit_(reserve_.full_bytes() > 0 ? reserve_.full_bytes()
                                            : DiskReserve::kMaxBytes),
-      log_file_bytes_(log_limit_) {
-  reserve_.Release(log_limit_ / 8);
+      wal_file_bytes_(wal_limit_) {
+  reserve_.Release(wal_limit_ / 8);
 }
 
-SqliteCommitter::~SqliteCommitter() {
+SqliteWriter::~SqliteWriter() {
   db_.reset();
-  if (descriptor_ >= 0) close(descriptor_);
-  if (index_descriptor_ >= 0) close(index_descriptor_);
+  if (fd_ >= 0) close(fd_);
+  if (wal_index_fd_ >= 0) close(wal_index_fd_);
   // Or starts that fail, and programs that fill the disk, would wear it down.
   if (reserve_.has_file()) reserve_.Refill();
 }
 
-absl::Status SqliteCommitter::Adopt(std::unique_ptr<SqliteConnection> writer) {
-  db_ = std::move(writer);
-  descriptor_ = open(file_.c_str(), O_RDWR | O_CLOEXEC);
-  if (descriptor_ < 0)
-    return absl::ErrnoToStatus(errno, "cannot open " + db_->file());
+absl::Status SqliteWriter::Start(std::unique_ptr<SqliteConnection> connection) {
+  db_ = std::move(connection);
+  fd_ = open(file_.c_str(), O_RDWR | O_CLOEXEC);
+  if (fd_ < 0) return absl::ErrnoToStatus(errno, "cannot open " + db_->file());
   DROVER_ASSIGN_OR_RETURN(page_bytes_, db_->QueryInteger("PRAGMA page_size"));
   DROVER_RETURN_IF_ERROR(
-      db_->RunScript(absl::StrCat("PRAGMA journal_size_limit = ", log_limit_)));
+      db_->RunScript(absl::StrCat("PRAGMA journal_size_limit = ", wal_limit_)));
   // This also turns SQLite's own checkpoints off.
   sqlite3_wal_hook(
       db_->handle(),
       [](void* context, sqlite3*, const char*, int pages) {
-        auto& self = *static_cast<SqliteCommitter*>(context);
-        self.log_bytes_ = pages * self.page_bytes_;
-        self.log_file_bytes_ = std::max(self.log_file_bytes_, self.log_bytes_);
+        auto& self = *static_cast<SqliteWriter*>(context);
+        self.wal_bytes_ = pages * self.page_bytes_;
+        self.wal_file_bytes_ = std::max(self.wal_file_bytes_, self.wal_bytes_);
         return SQLITE_OK;
       },
       this);
-  AllocateIndex();
-  Measure();
+  AllocateWalIndex();
+  RefillReserve();
   return absl::OkStatus();
 }
 
-absl::Status SqliteCommitter::Commit(
+absl::Status SqliteWriter::Commit(
     absl::FunctionRef<absl::Status(SqliteConnection&)> body) {
-  DROVER_RETURN_IF_ERROR(files_);
-  if (log_bytes_ >= kMaxLogBytes) DROVER_RETURN_IF_ERROR(checkpoint_);
+  DROVER_RETURN_IF_ERROR(files_status_);
+  if (wal_bytes_ >= kMaxWalBytes) DROVER_RETURN_IF_ERROR(checkpoint_status_);
   absl::Status status = TryCommit(body);
   // Emptying the log ends a backup, so most of the reserve goes first.
-  int64_t more = log_limit_ / 16;
-  for (bool emptied = false; absl::IsResourceExhausted(status);) {
-    if (!emptied && reserve_.held_bytes() <= log_limit_ / 8) {
-      EmptyLog();
-      emptied = true;
+  int64_t more = wal_limit_ / 16;
+  for (bool truncated = false; absl::IsResourceExhausted(status);) {
+    if (!truncated && reserve_.held_bytes() <= wal_limit_ / 8) {
+      TruncateWal();
+      truncated = true;
     } else if (reserve_.Release(more)) {
       more *= 2;
     } else {
       // The tries have left their pages in the log's file.
-      EmptyLog();
+      TruncateWal();
       break;
     }
     status = TryCommit(body);
   }
-  Measure();
-  if (status.ok()) TendLog();
+  RefillReserve();
+  if (status.ok()) CheckpointIfDue();
   return status;
 }
 
-absl::Status SqliteCommitter::TryCommit(
+absl::Status SqliteWriter::TryCommit(
     absl::FunctionRef<absl::Status(SqliteConnection&)> body) {
   return db_->Transact([&] {
     DROVER_RETURN_IF_ERROR(body(*db_));
@@ -104,29 +103,28 @@ absl::Status SqliteCommitter::TryCommit(
 // SQLite maps the log's index, and allocates it by writing one byte in 4,096.
 // With smaller blocks, as ext4 has on a small disk, that leaves holes, and a
 // write to one on a full disk is a SIGBUS.
-void SqliteCommitter::AllocateIndex() {
+void SqliteWriter::AllocateWalIndex() {
   constexpr int64_t kSqliteStride = 4096;
   if (struct stat status;
-      fstat(descriptor_, &status) != 0 || status.st_blksize >= kSqliteStride) {
+      fstat(fd_, &status) != 0 || status.st_blksize >= kSqliteStride) {
     return;
   }
-  index_descriptor_ =
-      open((file_.native() + "-shm").c_str(), O_RDWR | O_CLOEXEC);
+  wal_index_fd_ = open((file_.native() + "-shm").c_str(), O_RDWR | O_CLOEXEC);
   // The index takes 1/512 of the log, which this lets be 16 times its limit.
   std::ignore =
-      fallocate(index_descriptor_, FALLOC_FL_KEEP_SIZE, 0, log_limit_ / 32);
+      fallocate(wal_index_fd_, FALLOC_FL_KEEP_SIZE, 0, wal_limit_ / 32);
 }
 
-absl::Status SqliteCommitter::AllocateFile() {
+absl::Status SqliteWriter::AllocateFile() {
   // So that most small commits need no allocation.
   constexpr int64_t kAheadBytes = int64_t{32} << 10;
   DROVER_ASSIGN_OR_RETURN(const int64_t pages,
                           db_->QueryInteger("PRAGMA page_count"));
-  const int64_t size = lseek(descriptor_, 0, SEEK_END);
+  const int64_t size = lseek(fd_, 0, SEEK_END);
   const int64_t lacking = pages * page_bytes_ - size;
-  if (size >= 0 && (lacking <= 0 ||
-                    TEMP_FAILURE_RETRY(fallocate(
-                        descriptor_, 0, size, lacking + kAheadBytes)) == 0)) {
+  if (size >= 0 &&
+      (lacking <= 0 || TEMP_FAILURE_RETRY(fallocate(
+                           fd_, 0, size, lacking + kAheadBytes)) == 0)) {
     return absl::OkStatus();
   }
   const int error = errno;
@@ -138,86 +136,87 @@ absl::Status SqliteCommitter::AllocateFile() {
       absl::ErrnoToStatus(error, "cannot extend " + db_->file()).message());
 }
 
-bool SqliteCommitter::Fold(Checkpoint kind,
-                           std::chrono::milliseconds patience) {
+bool SqliteWriter::TryCheckpoint(CheckpointMode mode,
+                                 std::chrono::milliseconds max_wait) {
   const SteadyTime start = Instant::Now().steady;
-  absl::StatusOr<bool> folded = db_->FoldLog(kind, patience);
+  absl::StatusOr<bool> copied = db_->Checkpoint(mode, max_wait);
   // On a copy-on-write file system, even an overwrite takes room.
-  if (absl::IsResourceExhausted(folded.status()) &&
-      reserve_.Release(2 * log_bytes_)) {
-    folded = db_->FoldLog(kind, patience);
+  if (absl::IsResourceExhausted(copied.status()) &&
+      reserve_.Release(2 * wal_bytes_)) {
+    copied = db_->Checkpoint(mode, max_wait);
   }
-  if (!folded.ok()) {
-    checkpoint_ = {folded.status().code(),
-                   absl::StrCat("a checkpoint has failed, so commits collect "
-                                "in the log: ",
-                                folded.status().message())};
+  if (!copied.ok()) {
+    checkpoint_status_ = {
+        copied.status().code(),
+        absl::StrCat("a checkpoint has failed, so commits collect "
+                     "in the log: ",
+                     copied.status().message())};
     // Each try copies the whole log, and commits wait meanwhile.
     const SteadyTime now = Instant::Now().steady;
     retry_checkpoint_at_ = now + 10 * (now - start);
-  } else if (*folded) {
-    checkpoint_ = absl::OkStatus();
-    log_bytes_ = 0;
-    if (kind == Checkpoint::kTruncate) {
-      log_file_bytes_ = 0;
+  } else if (*copied) {
+    checkpoint_status_ = absl::OkStatus();
+    wal_bytes_ = 0;
+    if (mode == CheckpointMode::kTruncate) {
+      wal_file_bytes_ = 0;
       vacuumed_ = false;
     }
   }
-  Measure();
-  return folded.value_or(false);
+  RefillReserve();
+  return copied.value_or(false);
 }
 
 // The log is folded in at a quarter of its limit. If readers keep it from
 // starting over, then at the limit the writer waits for them. It never waits
 // for a backup.
-void SqliteCommitter::TendLog() {
-  const bool due = log_bytes_ >= log_limit_ / 4;
-  if (const auto backup = BackupUnderWay()) {
-    if (log_bytes_ >= kMaxLogBytes ||
-        (due && room_.free_bytes - log_bytes_ < 2 * room_.reserve_bytes)) {
+void SqliteWriter::CheckpointIfDue() {
+  const bool due = wal_bytes_ >= wal_limit_ / 4;
+  if (const auto backup = ActiveBackup()) {
+    if (wal_bytes_ >= kMaxWalBytes ||
+        (due && space_.free_bytes - wal_bytes_ < 2 * space_.reserve_bytes)) {
       backup->Abandon();
     }
     if (backup->holds_file()) return;
   }
-  if (!checkpoint_.ok()) return;
-  if (IsShortOfRoom() && log_file_bytes_ >= log_limit_ / 16) {
-    Fold(Checkpoint::kTruncate,
-         log_bytes_ >= log_limit_ ? kLongWait : kBriefWait);
-  } else if (log_bytes_ >= log_limit_) {
-    Fold(Checkpoint::kRestart, kLongWait);
+  if (!checkpoint_status_.ok()) return;
+  if (IsDiskLow() && wal_file_bytes_ >= wal_limit_ / 16) {
+    TryCheckpoint(CheckpointMode::kTruncate,
+                  wal_bytes_ >= wal_limit_ ? kLongWait : kBriefWait);
+  } else if (wal_bytes_ >= wal_limit_) {
+    TryCheckpoint(CheckpointMode::kRestart, kLongWait);
   } else if (due) {
-    Fold(Checkpoint::kPassive, kBriefWait);
+    TryCheckpoint(CheckpointMode::kPassive, kBriefWait);
   }
 }
 
-void SqliteCommitter::EmptyLog() {
-  if (const auto backup = BackupUnderWay()) backup->Abandon();
-  Fold(Checkpoint::kTruncate, kLongWait);
+void SqliteWriter::TruncateWal() {
+  if (const auto backup = ActiveBackup()) backup->Abandon();
+  TryCheckpoint(CheckpointMode::kTruncate, kLongWait);
 }
 
-bool SqliteCommitter::Maintain() {
-  files_ = CheckFiles();
+bool SqliteWriter::Maintain() {
+  files_status_ = CheckFiles();
   reserve_.ReplaceIfRemoved();
-  Measure();
-  if (!files_.ok() || BackupUnderWay() != nullptr) return false;
-  if (!checkpoint_.ok()) {
+  RefillReserve();
+  if (!files_status_.ok() || ActiveBackup() != nullptr) return false;
+  if (!checkpoint_status_.ok()) {
     if (Instant::Now().steady >= retry_checkpoint_at_)
-      Fold(Checkpoint::kTruncate, kBriefWait);
+      TryCheckpoint(CheckpointMode::kTruncate, kBriefWait);
     return false;
   }
-  if (Vacuum(/*leave_spare=*/!IsShortOfRoom())) return true;
-  if (vacuumed_ || (IsShortOfRoom() && log_file_bytes_ >= log_limit_ / 16))
-    Fold(Checkpoint::kTruncate, kBriefWait);
+  if (Vacuum(/*leave_spare=*/!IsDiskLow())) return true;
+  if (vacuumed_ || (IsDiskLow() && wal_file_bytes_ >= wal_limit_ / 16))
+    TryCheckpoint(CheckpointMode::kTruncate, kBriefWait);
   return false;
 }
 
-bool SqliteCommitter::Compact() {
-  return BackupUnderWay() == nullptr && Vacuum(/*leave_spare=*/false);
+bool SqliteWriter::Compact() {
+  return ActiveBackup() == nullptr && Vacuum(/*leave_spare=*/false);
 }
 
 // Pages from the end of the file move into free ones. A store that is at its
 // cap reuses what it frees, and the spare pages save it that copying.
-bool SqliteCommitter::Vacuum(bool leave_spare) {
+bool SqliteWriter::Vacuum(bool leave_spare) {
   constexpr int64_t kMaxSpareBytes = 128 * kMiB;
   constexpr int64_t kMaxStepBytes = 4 * kMiB;
   const auto step = [&]() -> absl::StatusOr<bool> {
@@ -230,7 +229,7 @@ bool SqliteCommitter::Vacuum(bool leave_spare) {
     const int64_t excess = free - (leave_spare ? spare_bytes / page_bytes_ : 0);
     // Each page that moves puts up to three into the log.
     const int64_t pages = std::min(
-        excess, std::min(room_.free_bytes / 8, kMaxStepBytes) / page_bytes_);
+        excess, std::min(space_.free_bytes / 8, kMaxStepBytes) / page_bytes_);
     if (pages <= 0) return false;
     int64_t left = 0;
     const auto vacuum = [&](SqliteConnection& db) -> absl::Status {
@@ -245,17 +244,18 @@ bool SqliteCommitter::Vacuum(bool leave_spare) {
     return left < free && pages < excess;
   };
   const absl::StatusOr<bool> more = step();
-  vacuum_ = absl::IsDataLoss(more.status()) ? more.status() : absl::OkStatus();
-  Publish();
+  vacuum_status_ =
+      absl::IsDataLoss(more.status()) ? more.status() : absl::OkStatus();
+  PublishStatus();
   return more.value_or(false);
 }
 
-absl::StatusOr<std::shared_ptr<SqliteBackup>> SqliteCommitter::BeginBackup(
+absl::StatusOr<std::shared_ptr<SqliteBackup>> SqliteWriter::BeginBackup(
     std::unique_ptr<SqliteConnection>& reader) {
-  if (BackupUnderWay() != nullptr)
+  if (ActiveBackup() != nullptr)
     return absl::AbortedError("another backup is under way");
-  if (!Fold(Checkpoint::kFull, kBriefWait)) {
-    DROVER_RETURN_IF_ERROR(checkpoint_);
+  if (!TryCheckpoint(CheckpointMode::kFull, kBriefWait)) {
+    DROVER_RETURN_IF_ERROR(checkpoint_status_);
     return nullptr;
   }
   DROVER_ASSIGN_OR_RETURN(auto backup, SqliteBackup::Begin(std::move(reader)));
@@ -264,14 +264,14 @@ absl::StatusOr<std::shared_ptr<SqliteBackup>> SqliteCommitter::BeginBackup(
 }
 
 // SQLite would go on committing to files that no restart will find.
-absl::Status SqliteCommitter::CheckFiles() const {
+absl::Status SqliteWriter::CheckFiles() const {
   const auto lost = [&](const char* how) {
     return absl::DataLossError(absl::StrCat(
         db_->file(), how, " while the server was running; stop the server"));
   };
   struct stat opened;
   struct stat named;
-  if (fstat(descriptor_, &opened) != 0 || stat(file_.c_str(), &named) != 0) {
+  if (fstat(fd_, &opened) != 0 || stat(file_.c_str(), &named) != 0) {
     if (errno == ENOENT) return lost(" has been removed");
     return absl::UnavailableError(
         absl::ErrnoToStatus(errno, "cannot reach " + db_->file()).message());
@@ -280,41 +280,41 @@ absl::Status SqliteCommitter::CheckFiles() const {
     return lost(" has been replaced");
   // Every SQLite file begins with text. One that was emptied and has grown
   // again begins with zeros.
-  if (char first = 0; pread(descriptor_, &first, 1, 0) >= 0 && first == 0)
+  if (char first = 0; pread(fd_, &first, 1, 0) >= 0 && first == 0)
     return lost(" has been emptied");
   if (access((file_.native() + "-wal").c_str(), F_OK) != 0 && errno == ENOENT)
     return lost("-wal has been removed");
   return absl::OkStatus();
 }
 
-std::shared_ptr<SqliteBackup> SqliteCommitter::BackupUnderWay() const {
+std::shared_ptr<SqliteBackup> SqliteWriter::ActiveBackup() const {
   auto backup = backup_.lock();
   return backup != nullptr && backup->holds_file() ? backup : nullptr;
 }
 
-bool SqliteCommitter::IsShortOfRoom() const {
-  return room_.free_bytes < 2 * room_.reserve_bytes;
+bool SqliteWriter::IsDiskLow() const {
+  return space_.free_bytes < 2 * space_.reserve_bytes;
 }
 
-void SqliteCommitter::Measure() {
-  room_ = reserve_.Refill();
-  Publish();
+void SqliteWriter::RefillReserve() {
+  space_ = reserve_.Refill();
+  PublishStatus();
 }
 
-void SqliteCommitter::Publish() {
+void SqliteWriter::PublishStatus() {
   const std::lock_guard lock(published_mutex_);
-  published_room_ = room_;
-  published_health_ = files_;
-  published_health_.Update(checkpoint_);
-  published_health_.Update(vacuum_);
+  published_space_ = space_;
+  published_health_ = files_status_;
+  published_health_.Update(checkpoint_status_);
+  published_health_.Update(vacuum_status_);
 }
 
-DiskSpace SqliteCommitter::room() const {
+DiskSpace SqliteWriter::room() const {
   const std::lock_guard lock(published_mutex_);
-  return published_room_;
+  return published_space_;
 }
 
-absl::Status SqliteCommitter::Health() const {
+absl::Status SqliteWriter::Health() const {
   const std::lock_guard lock(published_mutex_);
   return published_health_;
 }

@@ -22,17 +22,17 @@
 namespace drover {
 
 // For one thread at a time, except where it says otherwise.
-class SqliteCommitter {
+class SqliteWriter {
  public:
   // `file` must not be a link. Frees some of the reserve, for opening the file.
-  explicit SqliteCommitter(std::filesystem::path file);
-  SqliteCommitter(const SqliteCommitter&) = delete;
-  SqliteCommitter& operator=(const SqliteCommitter&) = delete;
+  explicit SqliteWriter(std::filesystem::path file);
+  SqliteWriter(const SqliteWriter&) = delete;
+  SqliteWriter& operator=(const SqliteWriter&) = delete;
   // The process's other connections to the file must have been closed.
-  ~SqliteCommitter();
+  ~SqliteWriter();
 
-  // Comes first. `writer` is in WAL mode.
-  absl::Status Adopt(std::unique_ptr<SqliteConnection> writer);
+  // Comes first. `connection` is in WAL mode.
+  absl::Status Start(std::unique_ptr<SqliteConnection> connection);
 
   // `body` may be run again, after a try that has been rolled back.
   absl::Status Commit(absl::FunctionRef<absl::Status(SqliteConnection&)> body);
@@ -57,46 +57,46 @@ class SqliteCommitter {
   absl::Status Health() const;
 
  private:
-  using Checkpoint = SqliteConnection::Checkpoint;
+  using CheckpointMode = SqliteConnection::CheckpointMode;
 
   absl::Status TryCommit(
       absl::FunctionRef<absl::Status(SqliteConnection&)> body);
-  void AllocateIndex();
+  void AllocateWalIndex();
   absl::Status AllocateFile();
   // Returns whether all of the log has been folded in.
-  bool Fold(Checkpoint kind, std::chrono::milliseconds patience);
-  void TendLog();
-  void EmptyLog();
-  void Measure();
+  bool TryCheckpoint(CheckpointMode mode, std::chrono::milliseconds max_wait);
+  void CheckpointIfDue();
+  void TruncateWal();
+  void RefillReserve();
   bool Vacuum(bool leave_spare);
-  std::shared_ptr<SqliteBackup> BackupUnderWay() const;
-  bool IsShortOfRoom() const;
-  void Publish();
+  std::shared_ptr<SqliteBackup> ActiveBackup() const;
+  bool IsDiskLow() const;
+  void PublishStatus();
 
   const std::filesystem::path file_;
   DiskReserve reserve_;
   // The size that the log should stay under.
-  const int64_t log_limit_;
+  const int64_t wal_limit_;
   // Of the file and of the log's index. Closing one drops the process's locks
   // on that file, so they are closed last.
-  int descriptor_ = -1;
-  int index_descriptor_ = -1;
+  int fd_ = -1;
+  int wal_index_fd_ = -1;
   std::unique_ptr<SqliteConnection> db_;
   int64_t page_bytes_ = 0;
   // What the log holds, and the most that its file may take.
-  int64_t log_bytes_ = 0;
-  int64_t log_file_bytes_;
+  int64_t wal_bytes_ = 0;
+  int64_t wal_file_bytes_;
   // The file shrinks only when the log of a vacuum is folded in.
   bool vacuumed_ = false;
   std::weak_ptr<SqliteBackup> backup_;
-  DiskSpace room_;
-  absl::Status files_;
-  absl::Status checkpoint_;
+  DiskSpace space_;
+  absl::Status files_status_;
+  absl::Status checkpoint_status_;
   SteadyTime retry_checkpoint_at_;
-  absl::Status vacuum_;
+  absl::Status vacuum_status_;
 
   mutable std::mutex published_mutex_;
-  DiskSpace published_room_;       // Guarded by published_mutex_.
+  DiskSpace published_space_;      // Guarded by published_mutex_.
   absl::Status published_health_;  // Guarded by published_mutex_.
 };
 

@@ -37,9 +37,9 @@ TEST_F(Postgres, OneLeadsUntilItResigns) {
   EXPECT_TRUE(second.Check().ok() && !first.Check().ok());
 }
 
-TEST_F(Postgres, DatabaseFencesALeaderThatHasNotYetHeard) {
+TEST_F(Postgres, DatabaseFencesALeaderThatStillThinksItLeads) {
   ASSERT_EQ(Prepare(target_, Keyring()), absl::OkStatus());
-  Election old(target_), heir(target_);
+  Election old(target_), successor(target_);
   ASSERT_TRUE(old.Stand("old", KeyId(7))->is_self);
   const auto old_store = MakeStore(target_, old);
   Rows rows{.head = old_store->Lead().value(),
@@ -47,8 +47,8 @@ TEST_F(Postgres, DatabaseFencesALeaderThatHasNotYetHeard) {
   // As if the database's clock had jumped.
   Query(target_,
         "UPDATE drover_leader SET secret = 'gone', term_end = '-infinity'");
-  ASSERT_TRUE(heir.Stand("heir", KeyId(7))->is_self);
-  const auto store = MakeStore(target_, heir);
+  ASSERT_TRUE(successor.Stand("heir", KeyId(7))->is_self);
+  const auto store = MakeStore(target_, successor);
   const Epoch epoch = store->Lead()->epoch;
 
   EXPECT_FALSE(old_store->Write(rows).ok());

@@ -13,7 +13,7 @@ inline constexpr char kNoServer[] =
     "DROVER_TEST_POSTGRES names no server; the test postgres_store_test starts "
     "one";
 
-inline Table Query(const Target& target, const std::string& sql) {
+inline QueryResult Query(const Target& target, const std::string& sql) {
   return Connection::Open(target)
       .value()
       ->Run({{sql}}, std::chrono::minutes(1))

@@ -14,8 +14,8 @@
 namespace drover {
 namespace {
 
-TEST(RequestFilter, KeepsAnIdForItsLifetimeAndThenForgetsIt) {
-  RequestFilter filter;
+TEST(RequestIdFilter, KeepsAnIdForItsLifetimeAndThenForgetsIt) {
+  RequestIdFilter filter;
   std::minstd_rand random(1);
   std::deque<std::pair<std::string, WallTime>> live;
   WallTime now(std::chrono::years(50));
@@ -38,14 +38,14 @@ TEST(RequestFilter, KeepsAnIdForItsLifetimeAndThenForgetsIt) {
 using SqliteRequests = StoreTest;
 
 TEST_F(SqliteRequests, AreKnownWithoutAReadAndAfterARestart) {
-  Lead(Must(OpenSqliteStore(file_, Keyring())));
+  UseStore(Must(OpenSqliteStore(file_, Keyring())));
   Maintain();
   EXPECT_FALSE(store_->MayHaveRequest("a"));
   Accept(1, "a");
   Write();
   EXPECT_TRUE(store_->MayHaveRequest("a"));
   store_.reset();
-  Lead(Must(OpenSqliteStore(file_, Keyring())));
+  UseStore(Must(OpenSqliteStore(file_, Keyring())));
   EXPECT_TRUE(store_->MayHaveRequest("a"));
   Maintain();
   EXPECT_TRUE(store_->MayHaveRequest("a"));
@@ -54,13 +54,13 @@ TEST_F(SqliteRequests, AreKnownWithoutAReadAndAfterARestart) {
 
 TEST_F(SqliteRequests, AreLoadedInStepsAfterAStartAndNeverDeniedMeanwhile) {
   constexpr int kRequests = 25'000;
-  Lead(Must(OpenSqliteStore(file_, Keyring())));
+  UseStore(Must(OpenSqliteStore(file_, Keyring())));
   Rows rows{.head = head_};
   for (int i = 1; i <= kRequests; ++i)
     rows.requests.push_back({std::to_string(i), {JobId(i), 1}, now_, ""});
   Must(store_->Write(std::move(rows)));
   store_.reset();
-  Lead(Must(OpenSqliteStore(file_, Keyring())));
+  UseStore(Must(OpenSqliteStore(file_, Keyring())));
   EXPECT_TRUE(store_->Maintain());
   EXPECT_TRUE(store_->MayHaveRequest(std::to_string(kRequests)));
   Maintain();

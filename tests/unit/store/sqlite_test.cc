@@ -94,7 +94,7 @@ class WatchedDisk {
 
 class Sqlite : public StoreTest {
  protected:
-  void Open() { Lead(Must(OpenSqliteStore(file_, Keyring()))); }
+  void Open() { UseStore(Must(OpenSqliteStore(file_, Keyring()))); }
   std::unique_ptr<SqliteConnection> Connect() {
     return Must(SqliteConnection::Open(file_));
   }

@@ -38,7 +38,7 @@ class StoreTest : public testing::Test {
     std::filesystem::remove_all(file_.parent_path());
   }
 
-  void Lead(std::unique_ptr<Store> store) {
+  void UseStore(std::unique_ptr<Store> store) {
     store_ = std::move(store);
     head_ = Must(store_->Lead());
   }

@@ -25,15 +25,15 @@ class Conformance : public StoreTest,
  protected:
   void SetUp() override {
     StoreTest::SetUp();
-    if (GetParam() == "memory") return Lead(MakeMemoryStore());
+    if (GetParam() == "memory") return UseStore(MakeMemoryStore());
     if (GetParam() == "sqlite")
-      return Lead(Must(OpenSqliteStore(file_, Keyring())));
+      return UseStore(Must(OpenSqliteStore(file_, Keyring())));
     database_ = postgres::NewSchema();
     if (!database_) GTEST_SKIP() << postgres::kNoServer;
     Must(postgres::Prepare(*database_, Keyring()));
     ASSERT_TRUE(
         Must(election_.emplace(*database_).Stand("here", KeyId(7))).is_self);
-    Lead(postgres::MakeStore(*database_, *election_));
+    UseStore(postgres::MakeStore(*database_, *election_));
   }
 
   void TearDown() override {
@@ -227,7 +227,7 @@ TEST_P(Conformance, FindReadsOnlySoManyBytesOfSpecs) {
   EXPECT_THAT(Must(Read().Find(filter, 9, scan)), ElementsAre(JobId(20)));
 }
 
-TEST_P(Conformance, JobIsOpenWhileUnfinishedOrHeldAndAgainWhenRevived) {
+TEST_P(Conformance, JobIsOpenWhileUnfinishedOrHeldAndAgainWhenRescheduled) {
   const JobId job = Accept(1);
   Record(job, v1::Job::CANCELLED).set_hold(Change::HUNG);
   Write();
