@@ -1,9 +1,10 @@
 drover_library(store
   SOURCES entries.cc job_reader.cc layout.cc lookups.cc pruner.cc request_id_filter.cc sweeper.cc
           memory/memory_store.cc
-          sqlite/backup.cc sqlite/commit_mark.cc sqlite/writer.cc sqlite/connection.cc sqlite/disk_reserve.cc
-          sqlite/staged_database.cc sqlite/encryption_migration.cc sqlite/file_system.cc sqlite/open_for_writing.cc sqlite/row_checksum.cc
-          sqlite/schema.cc sqlite/scrubber.cc sqlite/snapshot.cc sqlite/sqlite_store.cc sqlite/write_rows.cc
+          sqlite/backup.cc sqlite/commit_mark.cc sqlite/connection.cc sqlite/disk_reserve.cc
+          sqlite/encryption_migration.cc sqlite/file_system.cc sqlite/open_for_writing.cc sqlite/row_checksum.cc
+          sqlite/schema.cc sqlite/scrubber.cc sqlite/snapshot.cc sqlite/sqlite_store.cc sqlite/staged_database.cc
+          sqlite/write_rows.cc sqlite/writer.cc
   DEPS drover::log drover::model absl::cleanup SQLite::SQLite3 ZLIB::ZLIB)
 
 add_subdirectory(postgres)

@@ -1,7 +1,6 @@
 #include "server/store/job_reader.h"
 
 #include <algorithm>
-#include <array>
 #include <bitset>
 #include <utility>
 

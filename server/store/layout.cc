@@ -9,7 +9,6 @@
 #include "client/base/limits.h"
 #include "client/base/status_macros.h"
 #include "server/model/packed.h"
-#include "server/model/spec.h"
 #include "server/store/entries.h"
 #include "server/store/job_reader.h"
 #include "server/store/pruner.h"

@@ -27,7 +27,7 @@ Fingerprint FingerprintOf(std::string_view id, size_t words) {
 
 void RequestIdFilter::Add(std::string_view id, WallTime time) {
   const auto [word, bits] = FingerprintOf(id, kWords);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (older_.newest + kRequestIdLifetime < time) {
     std::ranges::fill(older_.words, 0);
     older_.newest = {};
@@ -39,7 +39,7 @@ void RequestIdFilter::Add(std::string_view id, WallTime time) {
 
 bool RequestIdFilter::MayHave(std::string_view id) const {
   const auto [word, bits] = FingerprintOf(id, kWords);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return (older_.words[word] & bits) == bits ||
          (newer_.words[word] & bits) == bits;
 }

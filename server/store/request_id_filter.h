@@ -2,10 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <mutex>
 #include <string_view>
 #include <vector>
 
+#include "client/base/mutex.h"
 #include "client/base/time.h"
 
 namespace drover {
@@ -26,10 +26,10 @@ class RequestIdFilter {
     WallTime newest;
   };
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   // The older is emptied, and the two swap, once all of its ids have expired.
-  Generation older_;  // Guarded by mutex_.
-  Generation newer_;  // Guarded by mutex_.
+  Generation older_ DROVER_GUARDED_BY(mutex_);
+  Generation newer_ DROVER_GUARDED_BY(mutex_);
 };
 
 }  // namespace drover

@@ -8,7 +8,6 @@
 #include "client/base/limits.h"
 #include "client/base/status_macros.h"
 #include "server/model/packed.h"
-#include "server/model/spec.h"
 #include "server/store/entries.h"
 
 namespace drover {

@@ -10,6 +10,8 @@
 #include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
+#include "client/base/mutex.h"
+#include "server/store/errors.h"
 
 namespace drover {
 namespace {
@@ -154,10 +156,9 @@ class MemoryStore final : public Store {
   }
 
   absl::Status Write(Rows rows) override {
-    const std::lock_guard entry(entry_mutex_);
+    const MutexLock entry(entry_mutex_);
     const std::unique_lock lock(mutex_);
-    if (rows.head.epoch != tables_.head.epoch)
-      return absl::AbortedError("another master leads");
+    if (rows.head.epoch != tables_.head.epoch) return StaleEpochError();
     tables_.head = rows.head;
     for (SpecRow& row : rows.specs) {
       tables_.bytes += std::ssize(row.specs);
@@ -182,7 +183,7 @@ class MemoryStore final : public Store {
   }
 
   absl::StatusOr<std::unique_ptr<Snapshot>> Read() override {
-    const std::lock_guard entry(entry_mutex_);
+    const MutexLock entry(entry_mutex_);
     return std::make_unique<MemorySnapshot>(mutex_, tables_);
   }
 
@@ -279,9 +280,9 @@ class MemoryStore final : public Store {
 
   // A writer waits with this held, so that a run of overlapping readers cannot
   // starve it.
-  std::mutex entry_mutex_;
+  Mutex entry_mutex_;
   std::shared_mutex mutex_;
-  Tables tables_;  // Guarded by mutex_.
+  Tables tables_;
 };
 
 }  // namespace

@@ -1,3 +1,4 @@
 drover_library(postgres
-  SOURCES connection.cc connection_pool.cc copy.cc election.cc encryption_migration.cc postgres_store.cc schema.cc write_statements.cc
+  SOURCES connection.cc connection_pool.cc copy.cc election.cc encryption_migration.cc
+          postgres_store.cc schema.cc write_statements.cc
   DEPS drover::log drover::store PostgreSQL::PostgreSQL)

@@ -20,6 +20,7 @@
 #include "client/base/status_macros.h"
 #include "client/base/text.h"
 #include "client/base/time.h"
+#include "server/store/errors.h"
 
 namespace drover::postgres {
 namespace {
@@ -123,7 +124,7 @@ absl::Status ErrorOf(const PGresult* result) {
   const std::string message = ErrorMessage(
       field == nullptr ? PQresultErrorMessage(result)
                        : PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY));
-  if (state == "23502") return absl::AbortedError("another master leads");
+  if (state == "23502") return StaleEpochError();
   if (state == "53100") return absl::ResourceExhaustedError(message);
   if (state == "XX001" || state == "XX002") return absl::DataLossError(message);
   return absl::UnavailableError(message);
@@ -280,9 +281,14 @@ absl::Status Connection::WaitForResult(CancelCheck check_cancelled) {
 }
 
 absl::StatusOr<QueryResult> Connection::Run(
-    const std::vector<Statement>& statements, CancelCheck check_cancelled,
+    const std::vector<Statement>& statements, std::chrono::milliseconds limit,
+    CancelCheck check_cancelled,
     std::optional<std::chrono::milliseconds> first_answer_limit) {
-  DROVER_RETURN_IF_ERROR(check_cancelled());
+  const auto keep_waiting = [&, check_time = TimeLimit(limit)] {
+    DROVER_RETURN_IF_ERROR(check_time());
+    return check_cancelled();
+  };
+  DROVER_RETURN_IF_ERROR(keep_waiting());
   for (const Statement& statement : statements) {
     if (!Send(statement)) return ConnectionError();
     if (first_answer_limit && &statement == &statements.front() &&
@@ -292,15 +298,16 @@ absl::StatusOr<QueryResult> Connection::Run(
   }
   if (PQpipelineSync(connection_) != 1) return ConnectionError();
   if (first_answer_limit) {
-    DROVER_RETURN_IF_ERROR(
-        WaitForResult([&, limit = TimeLimit(*first_answer_limit)] {
-          const absl::Status status = check_cancelled();
-          return status.ok() ? limit() : status;
-        }));
+    const auto keep_waiting_for_first =
+        [&, check_time = TimeLimit(*first_answer_limit)] {
+          DROVER_RETURN_IF_ERROR(keep_waiting());
+          return check_time();
+        };
+    DROVER_RETURN_IF_ERROR(WaitForResult(keep_waiting_for_first));
   }
   QueryResult last(nullptr);
   while (true) {
-    DROVER_RETURN_IF_ERROR(WaitForResult(check_cancelled));
+    DROVER_RETURN_IF_ERROR(WaitForResult(keep_waiting));
     PGresult* const result = PQgetResult(connection_);
     if (result == nullptr) {  // Between two statements.
       if (PQstatus(connection_) != CONNECTION_OK) return ConnectionError();
@@ -321,11 +328,6 @@ absl::StatusOr<QueryResult> Connection::Run(
         return ErrorOf(result);
     }
   }
-}
-
-absl::StatusOr<QueryResult> Connection::Run(
-    const std::vector<Statement>& statements, std::chrono::milliseconds limit) {
-  return Run(statements, TimeLimit(limit));
 }
 
 absl::Status TimeLimit::operator()() const {

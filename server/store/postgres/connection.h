@@ -85,12 +85,11 @@ class Connection {
   // Errors are as a Store's; a NULL where none may be is ABORTED. With
   // `first_answer_limit`, the first statement must be answered that soon, which
   // tells a dead connection from slow work.
-  absl::StatusOr<QueryResult> Run(const std::vector<Statement>& statements,
-                                  CancelCheck check_cancelled,
-                                  std::optional<std::chrono::milliseconds>
-                                      first_answer_limit = std::nullopt);
-  absl::StatusOr<QueryResult> Run(const std::vector<Statement>& statements,
-                                  std::chrono::milliseconds limit);
+  absl::StatusOr<QueryResult> Run(
+      const std::vector<Statement>& statements, std::chrono::milliseconds limit,
+      CancelCheck check_cancelled = [] { return absl::OkStatus(); },
+      std::optional<std::chrono::milliseconds> first_answer_limit =
+          std::nullopt);
 
   // Between transactions: whether the other end has hung up, as an idle timeout
   // does. It never waits.

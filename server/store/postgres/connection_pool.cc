@@ -37,28 +37,24 @@ absl::StatusOr<QueryResult> ConnectionPool::Run(
   if (connection == nullptr)
     return absl::UnavailableError("the connection to PostgreSQL has broken");
   absl::StatusOr<QueryResult> answer = connection->Run(
-      statements,
-      [this, in_time = TimeLimit(limit)] {
-        const absl::Status status = in_time();
-        return status.ok() ? election_.Check() : status;
-      },
+      statements, limit, [this] { return election_.Check(); },
       first_answer_limit);
   if (answer.ok()) return answer;
   connection.reset();
   // What has killed this one has probably killed them too, and each would take
   // as long to find out.
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   idle_.clear();
   return answer;
 }
 
 void ConnectionPool::Return(std::unique_ptr<Connection> connection) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (connection != nullptr) idle_.push_back(std::move(connection));
 }
 
 std::unique_ptr<Connection> ConnectionPool::TakeIdle() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   while (!idle_.empty()) {
     auto connection = std::move(idle_.back());
     idle_.pop_back();

@@ -3,12 +3,12 @@
 
 #include <chrono>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/base/mutex.h"
 #include "server/store/postgres/connection.h"
 #include "server/store/postgres/election.h"
 
@@ -41,8 +41,8 @@ class ConnectionPool {
 
   const Target target_;
   const Election& election_;
-  std::mutex mutex_;
-  std::vector<std::unique_ptr<Connection>> idle_;  // Guarded by mutex_.
+  Mutex mutex_;
+  std::vector<std::unique_ptr<Connection>> idle_ DROVER_GUARDED_BY(mutex_);
 };
 
 }  // namespace drover::postgres

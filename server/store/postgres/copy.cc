@@ -143,15 +143,13 @@ absl::StatusOr<int64_t> CopyFromSqlite(const std::filesystem::path& file,
   int64_t rows = 0;
   for (const TableToCopy& table : kTablesToCopy) {
     RowBatch batch(table);
-    absl::Status sent;
     DROVER_RETURN_IF_ERROR(
-        from->Query(table.query, {}, [&](SqliteConnection::Row row) {
+        from->ForEachRow(table.query, [&](SqliteConnection::Row row) {
           ++rows;
           batch.Add(row);
-          if (batch.full()) sent = batch.Send(*to);
-          return sent.ok();
+          return batch.full() ? batch.Send(*to) : absl::OkStatus();
         }));
-    DROVER_RETURN_IF_ERROR(sent.ok() ? batch.Send(*to) : sent);
+    DROVER_RETURN_IF_ERROR(batch.Send(*to));
   }
   DROVER_RETURN_IF_ERROR(to->Run({{"COMMIT"}}, kCopyTimeLimit).status());
   return rows;

@@ -46,10 +46,7 @@ absl::StatusOr<QueryResult> Election::RunTransaction(
   statements.push_back(std::move(statement));
   statements.push_back({"COMMIT"});
   absl::StatusOr<QueryResult> answer =
-      connection_->Run(statements, [&, limit = TimeLimit(kAnswerWithin)] {
-        const absl::Status status = limit();
-        return status.ok() ? check_cancelled() : status;
-      });
+      connection_->Run(statements, kAnswerWithin, check_cancelled);
   if (!answer.ok()) connection_.reset();
   return answer;
 }
@@ -73,12 +70,9 @@ absl::StatusOr<Leader> Election::Stand(const std::string& address, KeyId key,
                                        const std::stop_token& stop) {
   // Whoever has frozen while holding the row would keep it from everybody.
   DROVER_RETURN_IF_ERROR(
-      RunTransaction({"SELECT pg_terminate_backend(pid) FROM pg_locks JOIN "
-                      "pg_stat_activity USING (pid)"
-                      " WHERE relation = 'drover_leader'::regclass AND mode = "
-                      "'RowExclusiveLock'"
-                      " AND datname = current_database() AND xact_start < "
-                      "clock_timestamp() - interval '3 s'"},
+      RunTransaction({TerminateWritersSql(
+                         "drover_leader",
+                         "xact_start < clock_timestamp() - interval '3 s'")},
                      /*writes=*/false, CancelledBy(stop))
           .status());
   const std::string previous_secret =
@@ -96,7 +90,7 @@ absl::StatusOr<Leader> Election::Stand(const std::string& address, KeyId key,
           /*writes=*/true, CancelledBy(stop)));
   if (won.size() == 0) return Leader();
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     certain_until_ = asked + kCertainFor;
     ends_by_ = TimePoint::max();
   }
@@ -112,15 +106,15 @@ absl::StatusOr<Leader> Election::Stand(const std::string& address, KeyId key,
 
 void Election::KeepRenewing(const std::stop_token& stop) {
   std::condition_variable_any stopped;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   while (!stopped.wait_for(lock, stop, kRenewEvery,
                            [&] { return stop.stop_requested(); })) {
     const TimePoint asked = steady_clock::now();
     if (asked >= std::min(certain_until_, ends_by_)) return;
     lock.unlock();
     const absl::StatusOr<QueryResult> renewed = RunTransaction(
-        {"UPDATE drover_leader SET term_end = clock_timestamp() + $2 * "
-         "interval '1 s'"
+        {"UPDATE drover_leader"
+         " SET term_end = clock_timestamp() + $2 * interval '1 s'"
          " WHERE secret = $1 RETURNING secret",
          {secret_, kTerm.count()}},
         /*writes=*/true, [this] { return Check(); });
@@ -149,12 +143,12 @@ void Election::Resign() {
 }
 
 void Election::EndTermWithin(std::chrono::milliseconds limit) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   ends_by_ = std::min(ends_by_, steady_clock::now() + limit);
 }
 
 absl::Status Election::Check() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (steady_clock::now() < std::min(certain_until_, ends_by_))
     return absl::OkStatus();
   return absl::UnavailableError("this replica has lost the lead");

@@ -4,12 +4,12 @@
 
 #include <chrono>
 #include <memory>
-#include <mutex>
 #include <stop_token>
 #include <string>
 #include <thread>
 
 #include "absl/status/statusor.h"
+#include "client/base/mutex.h"
 #include "server/model/keyring.h"
 #include "server/store/postgres/connection.h"
 
@@ -65,9 +65,9 @@ class Election {
   // The renewer's while there is one.
   std::unique_ptr<Connection> connection_;
   std::string secret_;
-  mutable std::mutex mutex_;
-  TimePoint certain_until_;  // Guarded by mutex_.
-  TimePoint ends_by_;        // Guarded by mutex_.
+  mutable Mutex mutex_;
+  TimePoint certain_until_ DROVER_GUARDED_BY(mutex_);
+  TimePoint ends_by_ DROVER_GUARDED_BY(mutex_);
   std::jthread renewer_;
 };
 

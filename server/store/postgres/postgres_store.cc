@@ -5,10 +5,10 @@
 #include <atomic>
 #include <chrono>
 #include <limits>
-#include <mutex>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "client/base/mutex.h"
 #include "client/base/status_macros.h"
 #include "server/store/postgres/connection_pool.h"
 #include "server/store/postgres/encryption_migration.h"
@@ -32,14 +32,14 @@ StoreHead HeadOf(const QueryResult& table) {
 class RecentFailures {
  public:
   void Add(absl::Status failure) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     std::shift_left(expires_at_.begin(), expires_at_.end(), 1);
     expires_at_.back() = std::chrono::steady_clock::now() + kWindow;
     last_ = std::move(failure);
   }
 
   absl::Status Health() const {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (std::chrono::steady_clock::now() >= expires_at_.front())
       return absl::OkStatus();
     return absl::UnavailableError(
@@ -50,10 +50,11 @@ class RecentFailures {
   static constexpr size_t kTooMany = 3;
   static constexpr std::chrono::seconds kWindow{30};
 
-  mutable std::mutex mutex_;
-  // Both guarded by mutex_.
-  std::array<std::chrono::steady_clock::time_point, kTooMany> expires_at_{};
-  absl::Status last_;
+  mutable Mutex mutex_;
+
+  std::array<std::chrono::steady_clock::time_point, kTooMany> expires_at_
+      DROVER_GUARDED_BY(mutex_) = {};
+  absl::Status last_ DROVER_GUARDED_BY(mutex_);
 };
 
 class PostgresSnapshot final : public Snapshot {
@@ -75,10 +76,11 @@ class PostgresSnapshot final : public Snapshot {
   absl::StatusOr<int64_t> Bytes() override { return bytes_; }
 
   absl::StatusOr<SpecRow> Specs(JobId job) override {
-    DROVER_ASSIGN_OR_RETURN(const QueryResult found,
-                            Select("SELECT * FROM drover_specs WHERE first_job "
-                                   "<= $1 ORDER BY first_job DESC LIMIT 1",
-                                   {job.value()}));
+    DROVER_ASSIGN_OR_RETURN(
+        const QueryResult found,
+        Select("SELECT * FROM drover_specs WHERE first_job <= $1"
+               " ORDER BY first_job DESC LIMIT 1",
+               {job.value()}));
     if (found.size() == 0) return SpecRow();
     return SpecRow{JobId(found.Integer(0, 0)), JobId(found.Integer(0, 1)),
                    found.Bytes(0, 2)};
@@ -100,8 +102,8 @@ class PostgresSnapshot final : public Snapshot {
         const QueryResult found,
         Select(
             absl::StrCat("SELECT page, log FROM drover_pages"
-                         " WHERE ($2 = 1 AND open > 0 OR $3 <> 0 AND states "
-                         "& $3 <> 0) AND ",
+                         " WHERE ($2 = 1 AND open > 0 OR"
+                         " $3 <> 0 AND states & $3 <> 0) AND ",
                          query.descending
                              ? "page <= $1 AND page >= $5 ORDER BY page DESC"
                              : "page >= $1 AND page <= $5 ORDER BY page",
@@ -118,8 +120,8 @@ class PostgresSnapshot final : public Snapshot {
   absl::StatusOr<ChangeRow> Events(ChangeId after) override {
     DROVER_ASSIGN_OR_RETURN(
         const QueryResult found,
-        Select("SELECT * FROM drover_events WHERE last_change > $1 ORDER BY "
-               "last_change LIMIT 1",
+        Select("SELECT * FROM drover_events WHERE last_change > $1"
+               " ORDER BY last_change LIMIT 1",
                {after.value()}));
     if (found.size() == 0) return ChangeRow();
     return ChangeRow{ChangeId(found.Integer(0, 0)), found.Bytes(0, 1)};
@@ -179,12 +181,11 @@ class PostgresSnapshot final : public Snapshot {
         Select(
             "SELECT start, data, marks FROM (SELECT start, data, marks,"
             " sum(length(data)) OVER (ORDER BY start) AS total"
-            " FROM drover_output WHERE job = $1 AND attempt = $2 AND stream = "
-            "$3"
-            " AND start + length(data) > $4 AND start >= (SELECT "
-            "coalesce(max(start), 0)"
-            " FROM drover_output WHERE job = $1 AND attempt = $2 AND stream = "
-            "$3 AND start <= $4)"
+            " FROM drover_output"
+            " WHERE job = $1 AND attempt = $2 AND stream = $3"
+            " AND start + length(data) > $4"
+            " AND start >= (SELECT coalesce(max(start), 0) FROM drover_output"
+            " WHERE job = $1 AND attempt = $2 AND stream = $3 AND start <= $4)"
             " ) AS chunks WHERE total - length(data) < $5 ORDER BY start",
             {key.job.value(), int64_t{key.attempt}, int64_t{key.stream}, offset,
              static_cast<int64_t>(std::clamp<size_t>(
@@ -232,13 +233,7 @@ class PostgresStore final : public Store {
     // An earlier epoch's transaction may be open still, its client frozen or
     // cut off, and no timeout covers one that has stopped in mid-pipeline.
     statements.push_back(
-        {absl::StrCat("SELECT pg_terminate_backend(pid) FROM pg_locks JOIN "
-                      "pg_stat_activity USING (pid)"
-                      " WHERE relation = 'drover_head'::regclass AND mode = "
-                      "'RowExclusiveLock'"
-                      " AND datname = current_database() AND",
-                      kIsLeader),
-         {secret_}});
+        {TerminateWritersSql("drover_head", kIsLeader), {secret_}});
     statements.push_back(
         {absl::StrCat("UPDATE drover_head SET epoch = CASE WHEN", kIsLeader,
                       " THEN epoch + 1 END RETURNING ", kHeadColumns,
@@ -256,8 +251,8 @@ class PostgresStore final : public Store {
     durable_until_ = kAllDurable;
     // A copy of the tables has their store_id, and is another master's.
     replica_set_ = std::max(
-        1U, HeadOf(head).store_id ^ static_cast<uint32_t>(head.Integer(0, 6)));
-    return HeadOf(head);
+        1U, head_.store_id ^ static_cast<uint32_t>(head.Integer(0, 6)));
+    return head_;
   }
 
   absl::Status Write(Rows rows) override {

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
 #include "client/base/status_macros.h"
+#include "server/store/errors.h"
 
 namespace drover::postgres {
 namespace {
@@ -104,6 +105,17 @@ Statement InsertInto(const char* table, std::vector<Parameter> columns) {
   return {sql + ")", std::move(columns)};
 }
 
+std::string TerminateWritersSql(const char* table, const char* condition) {
+  return absl::StrCat(
+      "SELECT pg_terminate_backend(pid)"
+      " FROM pg_locks JOIN pg_stat_activity USING (pid)"
+      " WHERE relation = '",
+      table,
+      "'::regclass AND mode = 'RowExclusiveLock'"
+      " AND datname = current_database() AND ",
+      condition);
+}
+
 std::span<const char* const> Migrations() { return kPostgresMigrations; }
 
 absl::Status Migrate(Connection& connection,
@@ -115,18 +127,14 @@ absl::Status Migrate(Connection& connection,
   std::vector<Statement> statements = BeginWriting(kLimit);
   statements.push_back({"SELECT pg_advisory_xact_lock($1)", {kLock}});
   statements.push_back(
-      {"CREATE TABLE IF NOT EXISTS drover_schema (version bigint PRIMARY "
-       "KEY)"});
+      {"CREATE TABLE IF NOT EXISTS drover_schema"
+       " (version bigint PRIMARY KEY)"});
   statements.push_back({"SELECT coalesce(max(version), 0) FROM drover_schema"});
   DROVER_ASSIGN_OR_RETURN(const QueryResult found,
                           connection.Run(statements, kLimit));
   const int64_t version = found.Integer(0, 0);
-  if (version > std::ssize(migrations)) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("the database has schema version ", version,
-                     ", and this droverd knows only up to ", migrations.size(),
-                     "; use a newer one"));
-  }
+  if (version > std::ssize(migrations))
+    return SchemaTooNewError("the database", version, migrations.size());
   std::vector<Statement> steps;
   for (int64_t next = version; next < std::ssize(migrations); ++next) {
     steps.push_back({absl::StrCat("DO $script$ BEGIN ", migrations[next],

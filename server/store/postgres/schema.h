@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -32,6 +33,8 @@ std::vector<Statement> BeginReading(std::chrono::seconds limit);
 
 // Each parameter is an array, and one of the table's columns.
 Statement InsertInto(const char* table, std::vector<Parameter> columns);
+
+std::string TerminateWritersSql(const char* table, const char* condition);
 
 // Script N takes the schema from version N to N + 1. Released ones never
 // change.

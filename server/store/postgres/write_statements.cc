@@ -99,9 +99,8 @@ class TransactionBuilder {
     // Removing more old rows than are added keeps up with them, at a bounded
     // cost.
     Delete(
-        "drover_requests WHERE id = ANY ($1 || ARRAY(SELECT id FROM "
-        "drover_requests"
-        " WHERE time_us < $2 ORDER BY time_us LIMIT $3))",
+        "drover_requests WHERE id = ANY ($1 || ARRAY(SELECT id"
+        " FROM drover_requests WHERE time_us < $2 ORDER BY time_us LIMIT $3))",
         "length(id) + length(duplicates)",
         {ids, ToMicros(rows.requests_expire), 2 * std::ssize(ids)});
     Insert("drover_requests", {firsts, counts, times, ids, duplicates});
@@ -130,12 +129,11 @@ class TransactionBuilder {
           {"DELETE FROM drover_pages WHERE page = ANY ($1)", {removed}});
     if (pages.empty()) return;
     statements_.push_back(
-        {"INSERT INTO drover_pages AS was SELECT * FROM unnest($1, $2, $3, $4) "
-         "ON CONFLICT (page) DO UPDATE"
-         " SET open = was.open + excluded.open, states = was.states | "
-         "excluded.states,"
-         " log = CASE WHEN was.page = ANY ($5) THEN excluded.log ELSE was.log "
-         "|| excluded.log END",
+        {"INSERT INTO drover_pages AS was SELECT * FROM unnest($1, $2, $3, $4)"
+         " ON CONFLICT (page) DO UPDATE SET open = was.open + excluded.open,"
+         " states = was.states | excluded.states,"
+         " log = CASE WHEN was.page = ANY ($5) THEN excluded.log"
+         " ELSE was.log || excluded.log END",
          {pages, opened, states, logs, replaced}});
   }
 
@@ -164,8 +162,8 @@ class TransactionBuilder {
       const auto number = static_cast<int64_t>(kind);
       Delete(
           "drover_entries USING unnest($2) AS written WHERE kind = $1"
-          " AND substr(key, 1, 1024) = substr(written, 1, 1024) AND key = "
-          "written",
+          " AND substr(key, 1, 1024) = substr(written, 1, 1024)"
+          " AND key = written",
           "length(key) + length(value)", {number, written});
       if (!keys.empty())
         Insert("drover_entries", {Numbers(keys.size(), number), keys, values});
@@ -188,8 +186,8 @@ class TransactionBuilder {
       marks.push_back(CountBytes(chunk->marks, /*overhead=*/0));
     }
     Delete(
-        "drover_output WHERE (job, attempt, stream, start) IN (SELECT * FROM "
-        "unnest($1, $2, $3, $4))",
+        "drover_output WHERE (job, attempt, stream, start)"
+        " IN (SELECT * FROM unnest($1, $2, $3, $4))",
         "length(data) + length(marks)", {jobs, attempts, streams, starts});
     Insert("drover_output", {jobs, attempts, streams, starts, data, marks});
   }
@@ -222,10 +220,9 @@ class TransactionBuilder {
       Delete("drover_specs WHERE first_job = ANY ($1)", "length(specs)",
              {specs});
       Delete(
-          "drover_defaults AS batch WHERE first_job = ANY ($1) AND first_job "
-          "IS DISTINCT FROM"
-          " (SELECT defaults FROM drover_specs WHERE first_job >= "
-          "batch.first_job ORDER BY first_job LIMIT 1)",
+          "drover_defaults AS batch WHERE first_job = ANY ($1)"
+          " AND first_job IS DISTINCT FROM (SELECT defaults FROM drover_specs"
+          " WHERE first_job >= batch.first_job ORDER BY first_job LIMIT 1)",
           "length(spec)", {defaults});
     }
     for (const ChangeId change : rows.removed_details)
@@ -235,8 +232,8 @@ class TransactionBuilder {
              {details});
     for (const auto& [first, last, end_attempt] : rows.removed_output) {
       Delete(
-          "drover_output WHERE job BETWEEN $1 AND $2 AND (job < $2 OR attempt "
-          "< $3)",
+          "drover_output WHERE job BETWEEN $1 AND $2"
+          " AND (job < $2 OR attempt < $3)",
           "length(data) + length(marks)",
           {first.value(), last.value(), int64_t{end_attempt}});
     }

@@ -7,7 +7,6 @@
 #include <array>
 #include <cerrno>
 
-#include "absl/cleanup/cleanup.h"
 #include "client/base/status_macros.h"
 #include "client/base/text.h"
 #include "server/store/sqlite/row_checksum.h"
@@ -27,22 +26,16 @@ MarkWords WordsOf(const CommitMark& mark) {
           htole64(mark.last_job.value()), htole64(sum.value())};
 }
 
-absl::Status FileError(const char* verb, const std::filesystem::path& file) {
-  const int cause = errno;
-  return absl::ErrnoToStatus(
-      cause, std::string("cannot ") + verb + " " + Printable(file.native()));
-}
-
 }  // namespace
 
 absl::StatusOr<std::optional<CommitMark>> ReadCommitMark(
     const std::filesystem::path& file) {
-  const int fd = open(file.c_str(), O_RDONLY | O_CLOEXEC);
-  if (fd < 0 && errno == ENOENT) return std::nullopt;
-  if (fd < 0) return FileError("open", file);
-  const absl::Cleanup closer = [fd] { close(fd); };
+  const Descriptor fd(open(file.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!fd.valid() && errno == ENOENT) return std::nullopt;
+  if (!fd.valid()) return FileError("open", file);
   MarkWords words{};
-  if (read(fd, words.data(), sizeof(words)) < 0) return FileError("read", file);
+  if (read(fd.get(), words.data(), sizeof(words)) < 0)
+    return FileError("read", file);
   if (words == MarkWords{}) return std::nullopt;
   const CommitMark mark{static_cast<uint32_t>(le64toh(words[0])),
                         static_cast<int64_t>(le64toh(words[1])),
@@ -53,39 +46,25 @@ absl::StatusOr<std::optional<CommitMark>> ReadCommitMark(
                              "restore");
 }
 
-absl::StatusOr<std::unique_ptr<CommitMarkFile>> CommitMarkFile::Open(
+absl::StatusOr<CommitMarkFile> CommitMarkFile::Open(
     const std::filesystem::path& file) {
-  const int fd = open(file.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-  if (fd < 0) return FileError("open", file);
-  std::unique_ptr<CommitMarkFile> marker(new CommitMarkFile(file, fd));
+  Descriptor fd(open(file.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  if (!fd.valid()) return FileError("open", file);
   DROVER_RETURN_IF_ERROR(
       SyncFolder(std::filesystem::absolute(file).parent_path()));
-  return marker;
+  return CommitMarkFile(file, std::move(fd));
 }
-
-CommitMarkFile::~CommitMarkFile() { close(fd_); }
 
 absl::Status CommitMarkFile::Write(const CommitMark& mark) {
   const MarkWords words = WordsOf(mark);
-  if (pwrite(fd_, words.data(), sizeof(words), 0) < 0)
+  if (pwrite(fd_.get(), words.data(), sizeof(words), 0) < 0)
     return FileError("write", file_);
   return absl::OkStatus();
 }
 
 absl::Status CommitMarkFile::WriteAndSync(const CommitMark& mark) {
   DROVER_RETURN_IF_ERROR(Write(mark));
-  if (fdatasync(fd_) != 0) return FileError("sync", file_);
-  return absl::OkStatus();
-}
-
-absl::Status SyncFolder(const std::filesystem::path& folder) {
-  const int fd = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  // A folder that may be written need not be readable.
-  if (fd < 0 && errno == EACCES) return absl::OkStatus();
-  if (fd < 0) return FileError("open", folder);
-  const absl::Cleanup closer = [fd] { close(fd); };
-  // Some file systems have no such thing.
-  if (fsync(fd) != 0 && errno != EINVAL) return FileError("sync", folder);
+  if (fdatasync(fd_.get()) != 0) return FileError("sync", file_);
   return absl::OkStatus();
 }
 

@@ -7,11 +7,13 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <memory>
 #include <optional>
+#include <utility>
 
 #include "absl/status/statusor.h"
+#include "client/base/descriptor.h"
 #include "server/model/ids.h"
+#include "server/store/sqlite/file_system.h"
 
 namespace drover {
 
@@ -31,11 +33,7 @@ absl::StatusOr<std::optional<CommitMark>> ReadCommitMark(
 class CommitMarkFile {
  public:
   // Makes the file if need be, durably.
-  static absl::StatusOr<std::unique_ptr<CommitMarkFile>> Open(
-      const std::filesystem::path& file);
-  CommitMarkFile(const CommitMarkFile&) = delete;
-  CommitMarkFile& operator=(const CommitMarkFile&) = delete;
-  ~CommitMarkFile();
+  static absl::StatusOr<CommitMarkFile> Open(const std::filesystem::path& file);
 
   // Outlasts the process at once, and a loss of power when the kernel has
   // written it back.
@@ -43,14 +41,11 @@ class CommitMarkFile {
   absl::Status WriteAndSync(const CommitMark& mark);
 
  private:
-  CommitMarkFile(std::filesystem::path file, int fd)
-      : file_(std::move(file)), fd_(fd) {}
+  CommitMarkFile(std::filesystem::path file, Descriptor fd)
+      : file_(std::move(file)), fd_(std::move(fd)) {}
 
-  const std::filesystem::path file_;
-  const int fd_;
+  std::filesystem::path file_;
+  Descriptor fd_;
 };
-
-// Makes the names in a folder durable.
-absl::Status SyncFolder(const std::filesystem::path& folder);
 
 }  // namespace drover

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cerrno>
+#include <optional>
 #include <span>
 #include <system_error>
 
@@ -176,6 +177,16 @@ absl::Status SqliteConnection::QueryChecked(
                 : DamagedError("a row does not match its checksum");
 }
 
+absl::Status SqliteConnection::ForEachRow(
+    const char* sql, absl::FunctionRef<absl::Status(Row)> visit) {
+  absl::Status visited;
+  DROVER_RETURN_IF_ERROR(Query(sql, {}, [&](Row row) {
+    visited = visit(row);
+    return visited.ok();
+  }));
+  return visited;
+}
+
 absl::Status SqliteConnection::CheckTable(const std::string& table) {
   sqlite3_stmt* statement = nullptr;
   DROVER_RETURN_IF_ERROR(ToStatus(sqlite3_prepare_v2(
@@ -273,6 +284,12 @@ absl::StatusOr<std::string> SqliteConnection::QueryBytes(
     return false;
   }));
   return value;
+}
+
+absl::StatusOr<int64_t> SqliteConnection::UsedBytes() {
+  return QueryInteger(
+      "SELECT (page_count - freelist_count) * page_size FROM "
+      "pragma_page_count, pragma_freelist_count, pragma_page_size");
 }
 
 absl::Status SqliteConnection::Transact(

@@ -63,11 +63,15 @@ class SqliteConnection {
   // The same for whole rows of a table: DATA_LOSS if one is not intact.
   absl::Status QueryChecked(const char* sql, Parameters parameters,
                             absl::FunctionRef<bool(Row)> visit);
+  absl::Status ForEachRow(const char* sql,
+                          absl::FunctionRef<absl::Status(Row)> visit);
   // The first column of the first row; 0 or empty if there is none.
   absl::StatusOr<int64_t> QueryInteger(const char* sql,
                                        Parameters parameters = {});
   absl::StatusOr<std::string> QueryBytes(const char* sql,
                                          Parameters parameters = {});
+
+  absl::StatusOr<int64_t> UsedBytes();
 
   // Commits if `body` succeeds, and otherwise rolls back.
   absl::Status Transact(absl::FunctionRef<absl::Status()> body);

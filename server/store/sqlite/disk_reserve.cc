@@ -31,24 +31,22 @@ DiskReserve::DiskReserve(std::filesystem::path file) : file_(std::move(file)) {
   Open(0);
 }
 
-DiskReserve::~DiskReserve() {
-  if (fd_ >= 0) close(fd_);
-}
-
 void DiskReserve::Open(int flags) {
-  fd_ = open(file_.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW | flags, 0600);
+  fd_ = Descriptor(
+      open(file_.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW | flags, 0600));
   struct stat status;
-  if (fd_ < 0 || fstat(fd_, &status) != 0) return;
+  if (!fd_.valid() || fstat(fd_.get(), &status) != 0) return;
   // A copy of the file may have holes, or come from a larger disk.
   constexpr int64_t kStatBlockBytes = 512;
   const bool has_holes = status.st_blocks * kStatBlockBytes < status.st_size;
   held_bytes_ = has_holes ? 0 : std::min<int64_t>(status.st_size, full_bytes_);
-  if (held_bytes_ < status.st_size) std::ignore = ftruncate(fd_, held_bytes_);
+  if (held_bytes_ < status.st_size)
+    std::ignore = ftruncate(fd_.get(), held_bytes_);
 }
 
 bool DiskReserve::Release(int64_t bytes) {
   const int64_t left = InWholeBlocks(std::max<int64_t>(held_bytes_ - bytes, 0));
-  if (left == held_bytes_ || ftruncate(fd_, left) != 0) return false;
+  if (left == held_bytes_ || ftruncate(fd_.get(), left) != 0) return false;
   held_bytes_ = left;
   return true;
 }
@@ -56,15 +54,15 @@ bool DiskReserve::Release(int64_t bytes) {
 // To the last block, or a program that keeps filling the disk would get a
 // little of the reserve at each Release.
 void DiskReserve::Grow(int64_t max_piece_bytes) {
-  if (fd_ < 0) Open(O_CREAT);
-  if (fd_ < 0) return;
+  if (!fd_.valid()) Open(O_CREAT);
+  if (!fd_.valid()) return;
   int64_t piece = max_piece_bytes;
   while ((piece = std::min(piece, full_bytes_ - held_bytes_)) > 0) {
-    if (posix_fallocate(fd_, held_bytes_, piece) == 0) {
+    if (posix_fallocate(fd_.get(), held_bytes_, piece) == 0) {
       held_bytes_ += piece;
     } else {
       // Some file systems keep the part that did fit.
-      std::ignore = ftruncate(fd_, held_bytes_);
+      std::ignore = ftruncate(fd_.get(), held_bytes_);
       piece = InWholeBlocks(piece / 2);
     }
   }
@@ -93,8 +91,8 @@ DiskSpace DiskReserve::Refill() {
 
 void DiskReserve::ReplaceIfRemoved() {
   if (struct stat status;
-      fd_ >= 0 && fstat(fd_, &status) == 0 && status.st_nlink == 0) {
-    close(std::exchange(fd_, -1));
+      fd_.valid() && fstat(fd_.get(), &status) == 0 && status.st_nlink == 0) {
+    fd_ = Descriptor();
     held_bytes_ = 0;
   }
 }

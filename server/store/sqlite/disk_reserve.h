@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 
+#include "client/base/descriptor.h"
 #include "client/base/limits.h"
 #include "server/store/store.h"
 
@@ -17,14 +18,11 @@ class DiskReserve {
 
   // Makes the file only at the first Refill.
   explicit DiskReserve(std::filesystem::path file);
-  DiskReserve(const DiskReserve&) = delete;
-  DiskReserve& operator=(const DiskReserve&) = delete;
-  ~DiskReserve();
 
   // An eighth of the disk, up to kMaxBytes. 0 if the file system does not tell
   // its size.
   int64_t full_bytes() const { return full_bytes_; }
-  bool has_file() const { return fd_ >= 0; }
+  bool has_file() const { return fd_.valid(); }
   int64_t held_bytes() const { return held_bytes_; }
 
   // Gives up to this much back to the file system. False if it holds none.
@@ -40,7 +38,7 @@ class DiskReserve {
   void Grow(int64_t max_piece_bytes);
 
   const std::filesystem::path file_;
-  int fd_ = -1;
+  Descriptor fd_;
   int64_t disk_bytes_ = 0;
   int64_t full_bytes_ = 0;
   int64_t held_bytes_ = 0;

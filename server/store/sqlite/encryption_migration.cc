@@ -12,8 +12,8 @@
 #include "server/log/log.h"
 #include "server/model/environment.h"
 #include "server/store/sqlite/backup.h"
-#include "server/store/sqlite/commit_mark.h"
 #include "server/store/sqlite/connection.h"
+#include "server/store/sqlite/file_system.h"
 #include "server/store/sqlite/schema.h"
 #include "server/store/sqlite/staged_database.h"
 
@@ -30,25 +30,9 @@ struct OldFile {
 absl::StatusOr<OldFile> InspectOldFile(const std::filesystem::path& file) {
   DROVER_ASSIGN_OR_RETURN(const auto db, SqliteConnection::Open(file));
   OldFile old;
-  DROVER_ASSIGN_OR_RETURN(
-      old.bytes,
-      db->QueryInteger("SELECT (page_count - freelist_count) * page_size FROM "
-                       "pragma_page_count, pragma_freelist_count, "
-                       "pragma_page_size"));
+  DROVER_ASSIGN_OR_RETURN(old.bytes, db->UsedBytes());
   DROVER_ASSIGN_OR_RETURN(old.is_backup, IsStandalone(*db));
   return old;
-}
-
-// Runs `copy` on each row of the query, until it fails.
-absl::Status CopyEach(
-    SqliteConnection& db, const char* query,
-    absl::FunctionRef<absl::Status(SqliteConnection::Row)> copy) {
-  absl::Status copied;
-  const absl::Status read = db.Query(query, {}, [&](SqliteConnection::Row row) {
-    copied = copy(row);
-    return copied.ok();
-  });
-  return copied.ok() ? read : copied;
 }
 
 absl::Status CopyRows(SqliteConnection& db, const Keyring& keys) {
@@ -58,8 +42,8 @@ absl::Status CopyRows(SqliteConnection& db, const Keyring& keys) {
     DROVER_RETURN_IF_ERROR(db.RunScript(absl::StrCat(
         "INSERT INTO main.", table, " SELECT * FROM old.", table)));
   }
-  DROVER_RETURN_IF_ERROR(CopyEach(
-      db, "SELECT first_job, defaults, specs FROM old.specs",
+  DROVER_RETURN_IF_ERROR(db.ForEachRow(
+      "SELECT first_job, defaults, specs FROM old.specs",
       [&](SqliteConnection::Row row) -> absl::Status {
         DROVER_ASSIGN_OR_RETURN(const std::string specs,
                                 EncryptStoredSpecs(keys, row.Bytes(2)));
@@ -68,8 +52,8 @@ absl::Status CopyRows(SqliteConnection& db, const Keyring& keys) {
             " (?1, ?2, ?3, checksum(0, ?1, ?2, ?3))",
             {row.Integer(0), row.Integer(1), specs});
       }));
-  DROVER_RETURN_IF_ERROR(CopyEach(
-      db, "SELECT first_job, spec FROM old.defaults",
+  DROVER_RETURN_IF_ERROR(db.ForEachRow(
+      "SELECT first_job, spec FROM old.defaults",
       [&](SqliteConnection::Row row) -> absl::Status {
         DROVER_ASSIGN_OR_RETURN(const std::string spec,
                                 EncryptStoredSpec(keys, row.Bytes(1)));

@@ -1,43 +1,48 @@
 #include "server/store/sqlite/file_system.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <fstream>
 #include <sstream>
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
+#include "client/base/descriptor.h"
+#include "client/base/text.h"
 
 namespace drover {
 namespace {
 
 // Not 9p or virtiofs, by which a sandbox or a virtual machine sees a disk of
 // its own host.
-constexpr auto kNetworkTypes =
-    std::to_array<std::string_view>({"nfs",
-                                     "nfs4",
-                                     "cifs",
-                                     "smb3",
-                                     "ceph",
-                                     "afs",
-                                     "coda",
-                                     "lustre",
-                                     "gpfs",
-                                     "beegfs",
-                                     "panfs",
-                                     "pvfs2",
-                                     "wekafs",
-                                     "fuse.sshfs",
-                                     "fuse.glusterfs",
-                                     "fuse.ceph-fuse",
-                                     "fuse.juicefs",
-                                     "fuse.rclone",
-                                     "fuse.s3fs",
-                                     "fuse.gcsfuse",
-                                     "fuse.gvfsd-fuse"});
+constexpr auto kNetworkTypes = std::to_array<std::string_view>({
+    "nfs",
+    "nfs4",
+    "cifs",
+    "smb3",
+    "ceph",
+    "afs",
+    "coda",
+    "lustre",
+    "gpfs",
+    "beegfs",
+    "panfs",
+    "pvfs2",
+    "wekafs",
+    "fuse.sshfs",
+    "fuse.glusterfs",
+    "fuse.ceph-fuse",
+    "fuse.juicefs",
+    "fuse.rclone",
+    "fuse.s3fs",
+    "fuse.gcsfuse",
+    "fuse.gvfsd-fuse",
+});
 
 }  // namespace
 
@@ -60,6 +65,33 @@ std::optional<std::string> NetworkFileSystemOf(
       return field;
   }
   return std::nullopt;
+}
+
+std::filesystem::path FollowLinks(const std::filesystem::path& file) {
+  constexpr int kMaxLinks = 40;
+  std::error_code error;
+  std::filesystem::path path = std::filesystem::absolute(file, error);
+  // canonical() would not follow one whose target is yet to be made.
+  for (int i = 0; i < kMaxLinks && std::filesystem::is_symlink(path, error);
+       ++i)
+    path = path.parent_path() / std::filesystem::read_symlink(path, error);
+  return path;
+}
+
+absl::Status SyncFolder(const std::filesystem::path& folder) {
+  const Descriptor fd(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  // A folder that may be written need not be readable.
+  if (!fd.valid() && errno == EACCES) return absl::OkStatus();
+  if (!fd.valid()) return FileError("open", folder);
+  // Some file systems have no such thing.
+  if (fsync(fd.get()) != 0 && errno != EINVAL) return FileError("sync", folder);
+  return absl::OkStatus();
+}
+
+absl::Status FileError(const char* verb, const std::filesystem::path& file) {
+  const int cause = errno;
+  return absl::ErrnoToStatus(
+      cause, std::string("cannot ") + verb + " " + Printable(file.native()));
 }
 
 }  // namespace drover

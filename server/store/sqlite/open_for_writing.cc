@@ -119,17 +119,6 @@ absl::Status MissingOrEmptyError(const std::string& name) {
 
 }  // namespace
 
-std::filesystem::path FollowLinks(const std::filesystem::path& file) {
-  constexpr int kMaxLinks = 40;
-  std::error_code error;
-  std::filesystem::path path = std::filesystem::absolute(file, error);
-  // canonical() would not follow one whose target is yet to be made.
-  for (int i = 0; i < kMaxLinks && std::filesystem::is_symlink(path, error);
-       ++i)
-    path = path.parent_path() / std::filesystem::read_symlink(path, error);
-  return path;
-}
-
 absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
                                             const Keyring& keys, Store& store) {
   constexpr uintmax_t kSmallestDatabaseBytes = 512;
@@ -214,7 +203,7 @@ absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
   if (!matches_mark) {
     DROVER_ASSIGN_OR_RETURN(head, ReadHead(*writer));
     DROVER_RETURN_IF_ERROR(
-        mark_file->WriteAndSync({head.store_id, head.commits, head.last_job}));
+        mark_file.WriteAndSync({head.store_id, head.commits, head.last_job}));
   }
   return OpenedSqlite{std::move(writer), std::move(mark_file)};
 }

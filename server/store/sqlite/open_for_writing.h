@@ -15,12 +15,8 @@ namespace drover {
 struct OpenedSqlite {
   // In WAL mode, with the newest schema.
   std::unique_ptr<SqliteConnection> writer;
-  std::unique_ptr<CommitMarkFile> mark_file;
+  CommitMarkFile mark_file;
 };
-
-// The absolute path at which the file is, or would be made. SQLite keeps its
-// log beside that.
-std::filesystem::path FollowLinks(const std::filesystem::path& file);
 
 // As OpenSqliteStore describes. `store` is of that file, and is only read.
 absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,

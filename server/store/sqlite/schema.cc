@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "client/base/status_macros.h"
+#include "server/store/errors.h"
 
 namespace drover {
 namespace {
@@ -96,12 +97,8 @@ absl::StatusOr<size_t> SchemaVersion(SqliteConnection& connection,
     return absl::FailedPreconditionError(
         absl::StrCat(file, " is not a Drover database"));
   }
-  if (version > std::ssize(migrations)) {
-    return absl::FailedPreconditionError(
-        absl::StrCat(file, " has schema version ", version,
-                     ", and this droverd knows only up to ", migrations.size(),
-                     "; use a newer one"));
-  }
+  if (version > std::ssize(migrations))
+    return SchemaTooNewError(file, version, migrations.size());
   if (version == 0 && tables > 0)
     return connection.DamagedError("it has no schema version");
   return static_cast<size_t>(version);

@@ -23,11 +23,7 @@ class SqliteSnapshot final : public Snapshot {
 
   const StoreHead& head() const override { return head_; }
 
-  absl::StatusOr<int64_t> Bytes() override {
-    return db_->QueryInteger(
-        "SELECT (page_count - freelist_count) * page_size FROM "
-        "pragma_page_count, pragma_freelist_count, pragma_page_size");
-  }
+  absl::StatusOr<int64_t> Bytes() override { return db_->UsedBytes(); }
 
   absl::StatusOr<SpecRow> Specs(JobId job) override {
     SpecRow found;
@@ -197,7 +193,7 @@ absl::StatusOr<std::unique_ptr<Snapshot>> SqliteReaderPool::Read() {
 }
 
 absl::StatusOr<std::unique_ptr<SqliteConnection>> SqliteReaderPool::Take() {
-  if (const std::lock_guard lock(mutex_); !idle_.empty()) {
+  if (const MutexLock lock(mutex_); !idle_.empty()) {
     auto connection = std::move(idle_.back());
     idle_.pop_back();
     return connection;
@@ -206,7 +202,7 @@ absl::StatusOr<std::unique_ptr<SqliteConnection>> SqliteReaderPool::Take() {
 }
 
 void SqliteReaderPool::Return(std::unique_ptr<SqliteConnection> connection) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   idle_.push_back(std::move(connection));
 }
 

@@ -3,9 +3,9 @@
 
 #include <filesystem>
 #include <memory>
-#include <mutex>
 #include <vector>
 
+#include "client/base/mutex.h"
 #include "server/store/sqlite/connection.h"
 #include "server/store/store.h"
 
@@ -36,8 +36,9 @@ class SqliteReaderPool {
   absl::StatusOr<std::unique_ptr<SqliteConnection>> Take();
 
   const std::filesystem::path file_;
-  std::mutex mutex_;
-  std::vector<std::unique_ptr<SqliteConnection>> idle_;  // Guarded by mutex_.
+  Mutex mutex_;
+  std::vector<std::unique_ptr<SqliteConnection>> idle_
+      DROVER_GUARDED_BY(mutex_);
 };
 
 }  // namespace drover

@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <chrono>
-#include <mutex>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -10,8 +9,10 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "client/base/limits.h"
+#include "client/base/mutex.h"
 #include "client/base/status_macros.h"
 #include "server/store/request_id_filter.h"
+#include "server/store/sqlite/file_system.h"
 #include "server/store/sqlite/open_for_writing.h"
 #include "server/store/sqlite/scrubber.h"
 #include "server/store/sqlite/snapshot.h"
@@ -30,9 +31,13 @@ constexpr Duration kPauseBetweenScrubs = std::chrono::hours(24);
 class SqliteStore final : public Store {
  public:
   explicit SqliteStore(const std::filesystem::path& file)
-      : file_(file), writer_(FollowLinks(file)), readers_(file) {}
+      : file_(file),
+        writer_(FollowLinks(file)),
+        writer_status_(writer_),
+        readers_(file) {}
 
   absl::Status Open(const Keyring& keys) {
+    const MutexLock lock(mutex_);
     DROVER_ASSIGN_OR_RETURN(OpenedSqlite opened,
                             OpenForWriting(file_, keys, *this));
     mark_file_ = std::move(opened.mark_file);
@@ -44,7 +49,7 @@ class SqliteStore final : public Store {
   }
 
   absl::StatusOr<StoreHead> Lead() override {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     SqliteHead head;
     DROVER_RETURN_IF_ERROR(
         writer_.Commit([&](SqliteConnection& db) -> absl::Status {
@@ -64,15 +69,15 @@ class SqliteStore final : public Store {
     // First, as a write that fails may still have been made.
     for (const RequestRow& row : rows.requests)
       request_ids_.Add(row.id, row.time);
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
+    const SqliteHead head{rows.head, commits_ + 1};
     const auto write = [&](SqliteConnection& db) {
-      DROVER_RETURN_IF_ERROR(
-          WriteHead(db, {rows.head, commits_ + 1}, rows.head.epoch));
+      DROVER_RETURN_IF_ERROR(WriteHead(db, head, head.epoch));
       return WriteRows(db, rows);
     };
     DROVER_RETURN_IF_ERROR(writer_.Commit(write));
-    mark_file_->Write({rows.head.store_id, ++commits_, rows.head.last_job})
-        .IgnoreError();
+    commits_ = head.commits;
+    mark_file_->Write({head.store_id, commits_, head.last_job}).IgnoreError();
     return absl::OkStatus();
   }
 
@@ -89,10 +94,10 @@ class SqliteStore final : public Store {
     constexpr int kTries = 50;
     constexpr std::chrono::milliseconds kPause{100};
     constexpr std::chrono::milliseconds kPauseWhileCompacting{1};
-    DROVER_RETURN_IF_ERROR(writer_.CheckFiles());
+    DROVER_RETURN_IF_ERROR(writer_status_.CheckFiles());
     DROVER_ASSIGN_OR_RETURN(auto reader, SqliteConnection::Open(file_));
     for (int tries = 0; tries < kTries;) {
-      std::unique_lock lock(mutex_);
+      MutexLock lock(mutex_);
       const bool compacting = writer_.Compact();
       if (!compacting) {
         DROVER_ASSIGN_OR_RETURN(auto backup, writer_.BeginBackup(reader));
@@ -109,7 +114,7 @@ class SqliteStore final : public Store {
   bool Maintain() override {
     SetMaintainingSince(Instant::Now().steady);
     const absl::Cleanup done = [this] { SetMaintainingSince(std::nullopt); };
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     const bool shrinking = writer_.Maintain();
     lock.unlock();
     Scrub();
@@ -117,14 +122,14 @@ class SqliteStore final : public Store {
     return shrinking || loading;
   }
 
-  DiskSpace room() const override { return writer_.room(); }
+  DiskSpace room() const override { return writer_status_.room(); }
 
   absl::Status Health() const override {
     // On an idle server no Write would show that the disk hangs.
     constexpr Duration kMaxMaintenanceTime = std::chrono::seconds(10);
-    if (const absl::Status writes = writer_.Health(); !writes.ok())
+    if (const absl::Status writes = writer_status_.Health(); !writes.ok())
       return absl::UnavailableError(writes.message());
-    const std::lock_guard lock(health_mutex_);
+    const MutexLock lock(health_mutex_);
     if (maintaining_since_) {
       const Duration taken = Instant::Now().steady - *maintaining_since_;
       if (taken >= kMaxMaintenanceTime) {
@@ -138,7 +143,7 @@ class SqliteStore final : public Store {
 
  private:
   void SetMaintainingSince(std::optional<SteadyTime> since) {
-    const std::lock_guard lock(health_mutex_);
+    const MutexLock lock(health_mutex_);
     maintaining_since_ = since;
   }
 
@@ -150,7 +155,7 @@ class SqliteStore final : public Store {
     absl::Status status = scrubber_.Step(*background_, kScrubBytesPerSecond);
     scrub_at_ = now + (scrubber_.finished() ? kPauseBetweenScrubs
                                             : std::chrono::seconds(1));
-    const std::lock_guard lock(health_mutex_);
+    const MutexLock lock(health_mutex_);
     scrub_status_ = std::move(status);
   }
 
@@ -174,11 +179,12 @@ class SqliteStore final : public Store {
 
   const std::filesystem::path file_;
   // SQLite is safe only if one connection both writes and folds the log in.
-  std::mutex mutex_;
+  Mutex mutex_;
   // Used under mutex_. Closed last, so that it is the one that removes the log.
-  SqliteWriter writer_;
-  std::unique_ptr<CommitMarkFile> mark_file_;  // Used under mutex_.
-  int64_t commits_ = 0;                        // Guarded by mutex_.
+  SqliteWriter writer_ DROVER_GUARDED_BY(mutex_);
+  const SqliteWriter& writer_status_;
+  std::optional<CommitMarkFile> mark_file_ DROVER_GUARDED_BY(mutex_);
+  int64_t commits_ DROVER_GUARDED_BY(mutex_) = 0;
   SqliteReaderPool readers_;
   RequestIdFilter request_ids_;
   std::atomic<bool> requests_loaded_ = false;
@@ -189,9 +195,9 @@ class SqliteStore final : public Store {
   SteadyTime scrub_at_;
   int64_t last_request_loaded_ = 0;
 
-  mutable std::mutex health_mutex_;
-  absl::Status scrub_status_;                    // Guarded by health_mutex_.
-  std::optional<SteadyTime> maintaining_since_;  // Guarded by health_mutex_.
+  mutable Mutex health_mutex_;
+  absl::Status scrub_status_ DROVER_GUARDED_BY(health_mutex_);
+  std::optional<SteadyTime> maintaining_since_ DROVER_GUARDED_BY(health_mutex_);
 };
 
 }  // namespace

@@ -4,14 +4,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cerrno>
 #include <cstdio>
 #include <tuple>
 
-#include "absl/strings/str_cat.h"
 #include "client/base/status_macros.h"
-#include "client/base/text.h"
-#include "server/store/sqlite/commit_mark.h"
+#include "server/store/sqlite/file_system.h"
 
 namespace drover {
 
@@ -20,15 +17,10 @@ absl::StatusOr<std::unique_ptr<StagedDatabase>> StagedDatabase::Create(
   std::unique_ptr<StagedDatabase> staged(
       new StagedDatabase(target, target.native() + suffix));
   staged->Remove();
-  staged->fd_ = open(staged->path_.c_str(),
-                     O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-  if (staged->fd_ < 0) return staged->Failure("create");
+  staged->fd_ = Descriptor(open(staged->path_.c_str(),
+                                O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  if (!staged->fd_.valid()) return FileError("create", staged->path_);
   return staged;
-}
-
-StagedDatabase::~StagedDatabase() {
-  if (fd_ >= 0) close(fd_);
-  Remove();
 }
 
 absl::StatusOr<std::unique_ptr<SqliteConnection>> StagedDatabase::Connect() {
@@ -43,26 +35,20 @@ absl::StatusOr<std::unique_ptr<SqliteConnection>> StagedDatabase::Connect() {
 absl::Status StagedDatabase::Install() {
   if (struct stat status; stat(target_.c_str(), &status) == 0) {
     // Only root can give a file away, and some file systems have no modes.
-    std::ignore = fchown(fd_, status.st_uid, status.st_gid);
-    std::ignore = fchmod(fd_, status.st_mode & ACCESSPERMS);
+    std::ignore = fchown(fd_.get(), status.st_uid, status.st_gid);
+    std::ignore = fchmod(fd_.get(), status.st_mode & ACCESSPERMS);
   }
-  if (fsync(fd_) != 0) return Failure("sync");
+  if (fsync(fd_.get()) != 0) return FileError("sync", path_);
   // So that no log that has been removed comes back beside the new file.
   DROVER_RETURN_IF_ERROR(SyncFolder(target_.parent_path()));
   if (std::rename(path_.c_str(), target_.c_str()) != 0)
-    return Failure("rename");
+    return FileError("rename", path_);
   return absl::OkStatus();
 }
 
 void StagedDatabase::Remove() const {
   for (const char* suffix : {"-wal", "-shm", ""})
     unlink((path_ + suffix).c_str());
-}
-
-absl::Status StagedDatabase::Failure(const char* verb) const {
-  const int cause = errno;
-  return absl::ErrnoToStatus(
-      cause, absl::StrCat("cannot ", verb, " ", Printable(path_)));
 }
 
 }  // namespace drover

@@ -4,8 +4,10 @@
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "absl/status/statusor.h"
+#include "client/base/descriptor.h"
 #include "server/store/sqlite/connection.h"
 
 namespace drover {
@@ -17,9 +19,7 @@ class StagedDatabase {
   // replaces any draft that a crash has left.
   static absl::StatusOr<std::unique_ptr<StagedDatabase>> Create(
       const std::filesystem::path& target, const char* suffix);
-  StagedDatabase(const StagedDatabase&) = delete;
-  StagedDatabase& operator=(const StagedDatabase&) = delete;
-  ~StagedDatabase();
+  ~StagedDatabase() { Remove(); }
 
   // For filling it, without a journal or syncs. Close it before Install.
   absl::StatusOr<std::unique_ptr<SqliteConnection>> Connect();
@@ -29,14 +29,13 @@ class StagedDatabase {
   absl::Status Install();
 
  private:
-  StagedDatabase(std::filesystem::path target, std::string staged)
-      : target_(std::move(target)), path_(std::move(staged)) {}
+  StagedDatabase(std::filesystem::path target, std::string path)
+      : target_(std::move(target)), path_(std::move(path)) {}
   void Remove() const;
-  absl::Status Failure(const char* verb) const;
 
   const std::filesystem::path target_;
   const std::string path_;
-  int fd_ = -1;
+  Descriptor fd_;
 };
 
 }  // namespace drover

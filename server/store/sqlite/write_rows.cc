@@ -3,6 +3,7 @@
 #include <sqlite3.h>
 
 #include "client/base/status_macros.h"
+#include "server/store/errors.h"
 
 namespace drover {
 namespace {
@@ -136,7 +137,7 @@ absl::Status WriteHead(SqliteConnection& db, const SqliteHead& head,
               head.last_change.value(), head.horizon.value(), head.commits,
               current.value()}));
   if (sqlite3_changes(db.handle()) == 1) return absl::OkStatus();
-  return absl::AbortedError("another master leads");
+  return StaleEpochError();
 }
 
 absl::Status WriteRows(SqliteConnection& db, const Rows& rows) {

@@ -39,16 +39,17 @@ SqliteWriter::SqliteWriter(std::filesystem::path file)
 
 SqliteWriter::~SqliteWriter() {
   db_.reset();
-  if (fd_ >= 0) close(fd_);
-  if (wal_index_fd_ >= 0) close(wal_index_fd_);
+  fd_ = Descriptor();
+  wal_index_fd_ = Descriptor();
   // Or starts that fail, and programs that fill the disk, would wear it down.
   if (reserve_.has_file()) reserve_.Refill();
 }
 
 absl::Status SqliteWriter::Start(std::unique_ptr<SqliteConnection> connection) {
   db_ = std::move(connection);
-  fd_ = open(file_.c_str(), O_RDWR | O_CLOEXEC);
-  if (fd_ < 0) return absl::ErrnoToStatus(errno, "cannot open " + db_->file());
+  fd_ = Descriptor(open(file_.c_str(), O_RDWR | O_CLOEXEC));
+  if (!fd_.valid())
+    return absl::ErrnoToStatus(errno, "cannot open " + db_->file());
   DROVER_ASSIGN_OR_RETURN(page_bytes_, db_->QueryInteger("PRAGMA page_size"));
   DROVER_RETURN_IF_ERROR(
       db_->RunScript(absl::StrCat("PRAGMA journal_size_limit = ", wal_limit_)));
@@ -106,13 +107,14 @@ absl::Status SqliteWriter::TryCommit(
 void SqliteWriter::AllocateWalIndex() {
   constexpr int64_t kSqliteStride = 4096;
   if (struct stat status;
-      fstat(fd_, &status) != 0 || status.st_blksize >= kSqliteStride) {
+      fstat(fd_.get(), &status) != 0 || status.st_blksize >= kSqliteStride) {
     return;
   }
-  wal_index_fd_ = open((file_.native() + "-shm").c_str(), O_RDWR | O_CLOEXEC);
+  wal_index_fd_ =
+      Descriptor(open((file_.native() + "-shm").c_str(), O_RDWR | O_CLOEXEC));
   // The index takes 1/512 of the log, which this lets be 16 times its limit.
   std::ignore =
-      fallocate(wal_index_fd_, FALLOC_FL_KEEP_SIZE, 0, wal_limit_ / 32);
+      fallocate(wal_index_fd_.get(), FALLOC_FL_KEEP_SIZE, 0, wal_limit_ / 32);
 }
 
 absl::Status SqliteWriter::AllocateFile() {
@@ -120,11 +122,11 @@ absl::Status SqliteWriter::AllocateFile() {
   constexpr int64_t kAheadBytes = int64_t{32} << 10;
   DROVER_ASSIGN_OR_RETURN(const int64_t pages,
                           db_->QueryInteger("PRAGMA page_count"));
-  const int64_t size = lseek(fd_, 0, SEEK_END);
+  const int64_t size = lseek(fd_.get(), 0, SEEK_END);
   const int64_t lacking = pages * page_bytes_ - size;
   if (size >= 0 &&
       (lacking <= 0 || TEMP_FAILURE_RETRY(fallocate(
-                           fd_, 0, size, lacking + kAheadBytes)) == 0)) {
+                           fd_.get(), 0, size, lacking + kAheadBytes)) == 0)) {
     return absl::OkStatus();
   }
   const int error = errno;
@@ -271,7 +273,7 @@ absl::Status SqliteWriter::CheckFiles() const {
   };
   struct stat opened;
   struct stat named;
-  if (fstat(fd_, &opened) != 0 || stat(file_.c_str(), &named) != 0) {
+  if (fstat(fd_.get(), &opened) != 0 || stat(file_.c_str(), &named) != 0) {
     if (errno == ENOENT) return lost(" has been removed");
     return absl::UnavailableError(
         absl::ErrnoToStatus(errno, "cannot reach " + db_->file()).message());
@@ -280,7 +282,7 @@ absl::Status SqliteWriter::CheckFiles() const {
     return lost(" has been replaced");
   // Every SQLite file begins with text. One that was emptied and has grown
   // again begins with zeros.
-  if (char first = 0; pread(fd_, &first, 1, 0) >= 0 && first == 0)
+  if (char first = 0; pread(fd_.get(), &first, 1, 0) >= 0 && first == 0)
     return lost(" has been emptied");
   if (access((file_.native() + "-wal").c_str(), F_OK) != 0 && errno == ENOENT)
     return lost("-wal has been removed");
@@ -302,7 +304,7 @@ void SqliteWriter::RefillReserve() {
 }
 
 void SqliteWriter::PublishStatus() {
-  const std::lock_guard lock(published_mutex_);
+  const MutexLock lock(published_mutex_);
   published_space_ = space_;
   published_health_ = files_status_;
   published_health_.Update(checkpoint_status_);
@@ -310,12 +312,12 @@ void SqliteWriter::PublishStatus() {
 }
 
 DiskSpace SqliteWriter::room() const {
-  const std::lock_guard lock(published_mutex_);
+  const MutexLock lock(published_mutex_);
   return published_space_;
 }
 
 absl::Status SqliteWriter::Health() const {
-  const std::lock_guard lock(published_mutex_);
+  const MutexLock lock(published_mutex_);
   return published_health_;
 }
 

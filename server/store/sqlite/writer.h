@@ -10,10 +10,11 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
-#include <mutex>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "client/base/descriptor.h"
+#include "client/base/mutex.h"
 #include "client/base/time.h"
 #include "server/store/sqlite/backup.h"
 #include "server/store/sqlite/connection.h"
@@ -26,8 +27,7 @@ class SqliteWriter {
  public:
   // `file` must not be a link. Frees some of the reserve, for opening the file.
   explicit SqliteWriter(std::filesystem::path file);
-  SqliteWriter(const SqliteWriter&) = delete;
-  SqliteWriter& operator=(const SqliteWriter&) = delete;
+
   // The process's other connections to the file must have been closed.
   ~SqliteWriter();
 
@@ -79,8 +79,8 @@ class SqliteWriter {
   const int64_t wal_limit_;
   // Of the file and of the log's index. Closing one drops the process's locks
   // on that file, so they are closed last.
-  int fd_ = -1;
-  int wal_index_fd_ = -1;
+  Descriptor fd_;
+  Descriptor wal_index_fd_;
   std::unique_ptr<SqliteConnection> db_;
   int64_t page_bytes_ = 0;
   // What the log holds, and the most that its file may take.
@@ -95,9 +95,9 @@ class SqliteWriter {
   SteadyTime retry_checkpoint_at_;
   absl::Status vacuum_status_;
 
-  mutable std::mutex published_mutex_;
-  DiskSpace published_space_;      // Guarded by published_mutex_.
-  absl::Status published_health_;  // Guarded by published_mutex_.
+  mutable Mutex published_mutex_;
+  DiskSpace published_space_ DROVER_GUARDED_BY(published_mutex_);
+  absl::Status published_health_ DROVER_GUARDED_BY(published_mutex_);
 };
 
 }  // namespace drover
