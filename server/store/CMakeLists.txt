@@ -1,3 +1,4 @@
+# The Store interface, the row layout that all stores share, and the memory and SQLite stores.
 drover_library(store
   SOURCES entries.cc job_reader.cc layout.cc lookups.cc pruner.cc request_id_filter.cc sweeper.cc
           memory/memory_store.cc

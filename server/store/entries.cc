@@ -44,6 +44,8 @@ JobId DependantOfKey(std::string_view link_key) {
 
 absl::StatusOr<std::vector<EntryRow>> EntriesWithPrefix(
     Snapshot& snapshot, EntryKind kind, const std::string& prefix) {
+  // `end` is the smallest key after all those with the prefix, or is empty if
+  // there is no such key.
   std::string end = prefix.substr(0, prefix.find_last_not_of('\xff') + 1);
   if (!end.empty()) end.back() = static_cast<char>(end.back() + 1);
   return snapshot.Entries(kind, prefix, end,

@@ -15,11 +15,13 @@ namespace drover {
 namespace {
 
 using record::Change;
+// A set of jobs of one page, by IndexInPage.
 using JobMask = std::bitset<kJobsPerPage>;
 
 constexpr size_t kMaxCachedSpecBytes = 8 * kMiB;
 constexpr int kPagesPerQuery = 64;
-// Both bound one Find. No index serves a query by state.
+// These two bound the work of one call of Find. The first is needed because no
+// index serves a query by state.
 constexpr int64_t kPagesPerScanByState = 4096;
 constexpr size_t kSpecBytesPerScan = 16 * kMiB;
 
@@ -27,8 +29,8 @@ size_t IndexInPage(int64_t job) {
   return static_cast<size_t>(job) % kJobsPerPage;
 }
 
-// Visits the last change of each wanted job, reading from the end and no
-// further than it must. Returns the jobs that it did not find.
+// Visits the last change of each wanted job. It parses the log backwards, and
+// stops as soon as it has seen them all. Returns the jobs that it did not find.
 absl::StatusOr<JobMask> VisitLastInPage(std::string_view log, JobMask wanted,
                                         JobReader::Visitor visit) {
   DROVER_ASSIGN_OR_RETURN(const auto packed, Unpack(log));
@@ -43,7 +45,7 @@ absl::StatusOr<JobMask> VisitLastInPage(std::string_view log, JobMask wanted,
   return wanted;
 }
 
-// In order of id.
+// Returns the last change of each job in a page's log, in order of job id.
 absl::StatusOr<std::vector<Change>> LastChanges(std::string_view log) {
   std::vector<Change> last(kJobsPerPage);
   const auto keep = [&](const Change& change) {
@@ -60,6 +62,7 @@ PageQuery QueryFor(const v1::JobFilter& filter, const JobReader::Scan& scan) {
   PageQuery query{.from = PageOf(scan.next),
                   .descending = scan.descending,
                   .limit = kPagesPerQuery};
+  // Every job has been ACCEPTED, so that state selects every page.
   if (filter.states().empty()) query.states = StateBit(v1::Job::ACCEPTED);
   for (const int number : filter.states()) {
     const auto state = static_cast<v1::Job::State>(number);

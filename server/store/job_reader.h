@@ -1,4 +1,4 @@
-// From rows to jobs.
+// Reads jobs and events from a store, by decoding the rows of a snapshot.
 #pragma once
 
 #include <cstddef>
@@ -17,26 +17,29 @@
 
 namespace drover {
 
-// Whether the scheduler keeps the job in mind after this change.
+// Returns whether the job is open after this change, that is, unfinished or
+// still held by a worker. The scheduler keeps only open jobs in memory.
 bool IsOpen(const record::Change& change);
 
-// The histories in a page's log.
+// Splits a page's log into the histories of its jobs.
 absl::StatusOr<std::map<JobId, History>> SplitPage(std::string_view log);
 
 // The defaults of a job's batch.
 struct BatchDefaults {
-  // The batch's first job. It may be none if the defaults are empty.
+  // The batch's first job, or no id if the batch has no defaults.
   JobId first;
   const v1::JobSpec* spec = nullptr;
 };
 
-// Reads one snapshot, and caches a little of it. An unknown job is NOT_FOUND.
-// Changes come without their large details until LoadDetails is called.
+// Reads one snapshot, and caches the last page and some specs. Its methods
+// return NOT_FOUND for an unknown job. A change comes without its large result
+// and diagnosis until LoadDetails is called on it.
 class JobReader {
  public:
   using Visitor = absl::FunctionRef<absl::Status(const record::Change& last)>;
 
-  // Where a scan stands. It is done when `next` is none.
+  // The position of a search with Find. The search is over when `next` is no
+  // id.
   struct Scan {
     JobId next;
     bool descending = false;
@@ -51,40 +54,46 @@ class JobReader {
   // Visits each job's last change, in no particular order. `jobs` must be
   // sorted and distinct.
   absl::Status VisitLast(std::span<const JobId> jobs, Visitor visit);
-  // The same, but passes over unknown jobs.
+  // Does the same as VisitLast, but skips unknown jobs.
   absl::Status VisitKnown(std::span<const JobId> jobs, Visitor visit);
   absl::Status LoadDetails(record::Change& change);
 
-  // With its defaults and its queue filled in, and its dependencies as ids. Of
-  // its environment it has only the names.
+  // Returns the job's spec with the batch's defaults and the queue filled in,
+  // and its dependencies given as job ids. The environment has only the
+  // variables' names.
   absl::StatusOr<v1::JobSpec> SpecOf(JobId job);
-  // The spec as it is stored. The defaults are good until the next call.
+  // Reads the job's spec as it is stored, and returns its batch's defaults
+  // separately. The defaults are valid until the next call on this reader.
   absl::StatusOr<BatchDefaults> ReadOwnSpec(JobId job, v1::JobSpec& spec);
-  // Whether its queue and labels meet the filter.
+  // Returns whether the job's queue and labels match the filter.
   absl::StatusOr<bool> SpecMatches(const v1::JobFilter& filter, JobId job);
+  // Combines a job's last change with what the scheduler needs from its spec.
   absl::StatusOr<StoredJob> ForScheduler(const record::Change& last);
 
-  // The size of its own spec.
+  // Returns the stored size of the job's spec, without its batch's defaults.
   absl::StatusOr<size_t> SpecBytes(JobId job);
 
-  // As clients see it, but for what only the scheduler knows.
+  // Returns the job as clients see it, without the fields that only the
+  // scheduler knows.
   absl::StatusOr<v1::Job> DescribeJob(JobId id);
-  // Without its cursor.
+  // Converts a change into the event that clients see, without its cursor.
   absl::Status DescribeEvent(record::Change& change, bool with_result,
                              v1::Event& event);
 
-  // Looks at a bounded number of jobs, and returns those that match, at most
-  // `limit`.
+  // Returns up to `limit` jobs that match the filter, and advances `scan`. One
+  // call does a bounded amount of work, so it may return no jobs although the
+  // search is not over.
   absl::StatusOr<std::vector<JobId>> Find(const v1::JobFilter& filter,
                                           size_t limit, Scan& scan);
   // Visits the last change of every open job, in order of id.
   absl::Status VisitOpen(Visitor visit);
 
-  // Some of the events after `position`, which it advances. None if there are
-  // no more.
+  // Returns the next few events after `position`, and advances `position` past
+  // them. The result is empty if there are no more events.
   absl::StatusOr<std::vector<record::Change>> EventsAfter(ChangeId& position);
 
  private:
+  // A row of specs, split by job, along with its batch's parsed defaults.
   struct CachedSpecs {
     SpecRow row;
     std::vector<std::string_view> per_job;
@@ -95,23 +104,26 @@ class JobReader {
   explicit JobReader(std::unique_ptr<Snapshot> snapshot)
       : snapshot_(std::move(snapshot)) {}
 
-  // Parses the job's own spec, and returns its row, which is good until the
-  // next call.
+  // Parses the job's own spec, and returns the row that holds it. The row is
+  // valid until the next call on this reader.
   absl::StatusOr<const CachedSpecs*> ParseSpec(JobId job, v1::JobSpec& spec);
   absl::StatusOr<const CachedSpecs*> LoadSpecs(JobId job);
-  // The first job of the first page beyond the query's reach, if there is one.
+  // Returns the job id at which a search continues after the range that `query`
+  // covered, or no id if there are no more pages.
   absl::StatusOr<JobId> NextJobBeyond(const PageQuery& query);
   absl::Status LoadWorkerName(WorkerId worker);
-  // Returns the first job that is unknown, if any.
+  // Visits the known jobs, and returns the first unknown job, if there is one.
   absl::StatusOr<std::optional<JobId>> VisitAndFindUnknown(
       std::span<const JobId> jobs, Visitor visit);
   absl::Status NotFoundError(JobId job) const;
 
   std::unique_ptr<Snapshot> snapshot_;
+  // The page that `cached_histories_` was read from.
   std::optional<PageId> cached_page_;
   std::map<JobId, History> cached_histories_;
   std::map<JobId, CachedSpecs> cached_specs_;
   size_t cached_spec_bytes_ = 0;
+  // The total that has been read from the store, by which Find limits its work.
   size_t spec_bytes_read_ = 0;
   std::map<WorkerId, std::string> worker_names_;
 };

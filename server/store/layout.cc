@@ -18,11 +18,15 @@ namespace {
 
 using record::Change;
 
-// A page is rewritten with each change to it, so what is large stays out of it.
+// A page is rewritten with each change to any of its jobs, so a larger result
+// goes into the table of details.
 constexpr size_t kMaxInlineDetailsBytes = 256;
+// Once a row of events has reached this size, a new row is started.
 constexpr size_t kFullEventRowBytes = size_t{32} << 10;
+// A page is trimmed each time that one of its jobs has had this many changes.
 constexpr uint32_t kTrimEveryChanges = 64;
 
+// Collects the rows for a series of commits.
 class RowsBuilder {
  public:
   explicit RowsBuilder(const StoreHead& head) { rows_.head = head; }
@@ -103,10 +107,12 @@ class RowsBuilder {
     rows_.entries.back().value = dependency_link.SerializeAsString();
   }
 
+  // Adds a change. A diagnosis or a large result is moved to a row of details.
   void Add(const Change& change) {
     rows_.head.last_change = ChangeId(change.id());
+    // The change that marks a round of retention only advances the change id.
     if (change.job_id() == 0 && change.hidden()) return;
-    // All else in a result is numbers.
+    // The other fields of a result are numbers, and so are always small.
     const v1::Result& result = change.result();
     if (!change.has_diagnosis() && result.killed_leftovers().empty() &&
         result.payload().size() + result.failure().message().size() <=
@@ -127,6 +133,8 @@ class RowsBuilder {
     Append(brief);
   }
 
+  // Appends a change to its job's page and, unless it is hidden, to the events.
+  // A resource's event belongs to no job, and so to no page.
   void Append(const Change& change) {
     if (change.has_resource()) {
       Pack(change, EventRowFor(change));
@@ -148,7 +156,7 @@ class RowsBuilder {
   std::string& EventRowFor(const Change& change) {
     if (rows_.events.empty() ||
         rows_.events.back().bytes.size() >= kFullEventRowBytes) {
-      // After one full row, more are likely.
+      // A write that has filled one row is likely to fill the next one too.
       const size_t capacity =
           rows_.events.empty()
               ? 0
@@ -159,11 +167,13 @@ class RowsBuilder {
     return rows_.events.back().bytes;
   }
 
+  // Adds a chunk of output. If the stream has outgrown its limit, this also
+  // cuts out the bytes between the head and the tail that are kept.
   void Add(OutputChunk chunk) {
     const int64_t end = chunk.offset + std::ssize(chunk.data);
     const auto [head, tail] = chunk.limit;
-    // No row straddles the end of the head, as a cut takes only rows that begin
-    // within it.
+    // A chunk that crosses the end of the head is split there, because a cut
+    // affects only the chunks that begin at or after its start.
     if (chunk.offset < head && end > head) {
       const size_t in_head = head - chunk.offset;
       rows_.output.push_back({chunk.key, chunk.offset,
@@ -180,7 +190,7 @@ class RowsBuilder {
 
   Rows rows_;
   std::map<PageId, PageWrite> pages_;
-  // The one last written to.
+  // The element of `pages_` that was written last, which saves most lookups.
   PageWrite* last_page_ = nullptr;
   std::set<PageId> pages_to_trim_;
   std::vector<const Removal*> removals_;

@@ -1,4 +1,4 @@
-// From commits to rows.
+// Converts the scheduler's commits into the rows that a store writes.
 #pragma once
 
 #include <span>
@@ -9,9 +9,9 @@
 
 namespace drover {
 
-// Lays out consecutive commits as one write, which follows `head`. Moves from
-// their output. Reads the store only to remove jobs, and when a job's history
-// has grown long enough to be trimmed.
+// Converts consecutive commits into a single write, which must be the next one
+// after `head`. It moves the output chunks out of the commits. It reads `store`
+// only to remove jobs, and to trim a job's history that has grown long.
 absl::StatusOr<Rows> LayOut(std::span<Commit* const> commits,
                             const StoreHead& head, Store& store);
 

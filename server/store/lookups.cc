@@ -13,7 +13,7 @@
 namespace drover {
 namespace {
 
-// The jobs that failed for this one directly.
+// Returns the jobs that failed directly because of their dependency `job`.
 absl::StatusOr<std::vector<JobId>> DependantsFailedBy(Snapshot& snapshot,
                                                       JobId job) {
   DROVER_ASSIGN_OR_RETURN(
@@ -29,7 +29,8 @@ absl::StatusOr<std::vector<JobId>> DependantsFailedBy(Snapshot& snapshot,
   return dependants;
 }
 
-// Sorted, and without `jobs` themselves.
+// Returns the jobs that failed because of `jobs`, directly or through other
+// dependants, up to a limit. The result is sorted, and does not include `jobs`.
 absl::StatusOr<std::vector<JobId>> AllDependantsFailedBy(
     Snapshot& snapshot, const std::vector<StoredJob>& jobs) {
   std::vector<JobId> failed;

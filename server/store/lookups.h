@@ -1,5 +1,6 @@
-// Reading what the scheduler has forgotten of finished jobs, for a call that
-// needs it.
+// Reads the finished jobs that a Schedule or Reschedule call needs. The
+// scheduler forgets a job when it finishes, so these calls consult the store
+// first.
 #pragma once
 
 #include <span>
@@ -10,10 +11,13 @@
 
 namespace drover {
 
-// For both, `jobs` must be sorted and distinct.
+// Reads the outcomes of jobs that others depend on. `jobs` must be sorted and
+// distinct.
 absl::StatusOr<OutcomeLookup> LookUp(JobReader& reader,
                                      std::span<const JobId> jobs);
-// NOT_FOUND if one is unknown.
+// Reads the given jobs, the dependants that failed because of them, and the
+// outcomes of the dependencies of both. `jobs` must be sorted and distinct.
+// Returns NOT_FOUND if any of them is unknown.
 absl::StatusOr<RescheduleSet> PlanReschedule(JobReader& reader,
                                              std::span<const JobId> jobs);
 

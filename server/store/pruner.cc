@@ -18,17 +18,21 @@ bool HasChange(const History& history, ChangeId change) {
                                     &record::Change::id);
 }
 
-// A row of details is named by a history and by an event, and goes with the
-// later of the two.
+// Loads the affected pages, edits them in memory, and records the removals.
+//
+// Both a job's history and an event can refer to a row of details. The row is
+// removed when the second of those references goes.
 class Pruner {
  public:
   Pruner(JobReader& reader, std::map<PageId, PageWrite>& writes, Rows& rows)
       : reader_(reader), writes_(writes), rows_(rows) {}
 
+  // Trims every history in the page.
   absl::Status TrimPage(PageId id) {
     DROVER_ASSIGN_OR_RETURN(Page * page, Load(id));
     page->edited = true;
     for (auto& [job, history] : page->histories) {
+      // These are the changes whose details no stored event refers to.
       std::vector<ChangeId> without_event;
       for (const record::Change& change : history) {
         if (change.details_apart() &&
@@ -68,6 +72,7 @@ class Pruner {
     return absl::OkStatus();
   }
 
+  // Turns each edited page into a write that replaces the stored page.
   void Finish() {
     for (const auto& [id, page] : pages_) {
       if (!page.edited) continue;
@@ -87,6 +92,7 @@ class Pruner {
     bool edited = false;
   };
 
+  // Returns the page as it will be after the write that is being built.
   absl::StatusOr<Page*> Load(PageId id) {
     const auto [entry, added] = pages_.try_emplace(id);
     if (added) {
@@ -98,6 +104,7 @@ class Pruner {
     return &entry->second;
   }
 
+  // Removes a job's history, details, output and dependency links.
   absl::Status RemoveJob(JobId job) {
     DROVER_ASSIGN_OR_RETURN(Page * page, Load(PageOf(job)));
     const auto removed = page->histories.extract(job);
@@ -116,6 +123,7 @@ class Pruner {
     output.back().last = job;
     output.back().end_attempt = kEveryAttempt;
 
+    // Only a job that finished while it waited for dependencies has links.
     if (!history.back().blocked()) return absl::OkStatus();
     const absl::StatusOr<StoredJob> stored =
         reader_.ForScheduler(history.back());
@@ -127,7 +135,8 @@ class Pruner {
     return absl::OkStatus();
   }
 
-  // Removes the rows of specs that these jobs were the last to use.
+  // Removes each row of specs that holds one of these removed jobs and no job
+  // that remains.
   absl::Status RemoveSpecs(std::span<const JobId> jobs) {
     JobId end;
     for (const JobId job : jobs) {
@@ -148,7 +157,8 @@ class Pruner {
     return absl::OkStatus();
   }
 
-  // Any of these jobs may be the first of a row.
+  // Removes the damaged specs of the jobs in [first, end), if none of those
+  // jobs remains. Any of them may be the key of a row, so all are tried.
   absl::Status RemoveDamagedSpecs(JobId first, JobId end) {
     DROVER_ASSIGN_OR_RETURN(const bool used, HasJobBetween(first, end));
     for (JobId job = first; !used && job < end; ++job)
@@ -156,8 +166,9 @@ class Pruner {
     return absl::OkStatus();
   }
 
-  // A damaged row of specs cannot say which jobs it holds. This gives the
-  // furthest job in that direction whose lookup meets the damage too.
+  // Returns the furthest job from `job`, in `direction` (1 or -1), whose spec
+  // cannot be read either. A damaged row cannot say which jobs it holds, so
+  // this is how its extent is found.
   JobId FurthestDamagedJob(JobId job, int direction) {
     constexpr int kMaxSpecsInRow = 256;
     for (int i = 1;
@@ -169,6 +180,7 @@ class Pruner {
     return job;
   }
 
+  // Returns whether any job in [first, end) remains after this write.
   absl::StatusOr<bool> HasJobBetween(JobId first, JobId end) {
     for (PageId id = PageOf(first); id <= PageOf(end - 1); ++id) {
       DROVER_ASSIGN_OR_RETURN(const Page* page, Load(id));

@@ -1,4 +1,5 @@
-// The part of a write that takes things out of the store.
+// Works out which rows a write must rewrite or remove in order to trim long job
+// histories and to carry out retention.
 #pragma once
 
 #include <map>
@@ -10,9 +11,9 @@
 
 namespace drover {
 
-// Trims the histories in the `pages_to_trim` pages, and carries out the
-// removals. `pages` and `rows` are the write so far, which the store does not
-// have yet.
+// Trims the histories in `pages_to_trim` and applies `removals`, by adding to
+// `pages` and `rows`. Those two hold the write that is being built, which the
+// store does not contain yet.
 absl::Status Prune(Store& store, const std::set<PageId>& pages_to_trim,
                    std::span<const Removal* const> removals,
                    std::map<PageId, PageWrite>& pages, Rows& rows);

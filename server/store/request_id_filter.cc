@@ -9,7 +9,7 @@
 namespace drover {
 namespace {
 
-// Three bits of one word.
+// Where an id is recorded in the filter: three bits of one word.
 struct Fingerprint {
   size_t word;
   uint64_t bits;

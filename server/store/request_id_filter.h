@@ -1,4 +1,5 @@
-// Tells that a request id is new without a read of the store.
+// Recognizes most new request ids in memory, so that a Schedule call need not
+// read the store to find out whether it is a retry.
 #pragma once
 
 #include <cstdint>
@@ -10,12 +11,13 @@
 
 namespace drover {
 
-// A Bloom filter of 2 MiB. Past a few million ids a day it says "perhaps" to
-// most, which costs only the read. Thread-safe.
+// A thread-safe Bloom filter of 2 MiB. Beyond a few million ids a day, MayHave
+// returns true for most ids, which only costs the caller a read.
 class RequestIdFilter {
  public:
   void Add(std::string_view id, WallTime time);
-  // True of every id that was added within kRequestIdLifetime of the latest.
+  // Returns true for every id that was added within kRequestIdLifetime of the
+  // latest one, and sometimes for others.
   bool MayHave(std::string_view id) const;
 
  private:
@@ -27,7 +29,8 @@ class RequestIdFilter {
   };
 
   mutable Mutex mutex_;
-  // The older is emptied, and the two swap, once all of its ids have expired.
+  // Ids are added to `newer_`. Once all the ids in `older_` have expired, it is
+  // emptied and the two are swapped.
   Generation older_ DROVER_GUARDED_BY(mutex_);
   Generation newer_ DROVER_GUARDED_BY(mutex_);
 };

@@ -1,9 +1,9 @@
-// What Drover needs of a database: a few tables of packed rows, written in
-// atomic batches.
+// The interface that every database implements: a few tables of packed rows,
+// written in atomic batches and read through snapshots.
 //
-// A database knows nothing of jobs. layout.h turns a commit into rows and
-// job_reader.h turns rows back into jobs, the same way for every store.
-// docs/architecture.md has the reasons for the layout.
+// A store knows nothing of jobs. commit_to_rows.h turns a commit into rows, and
+// job_reader.h turns rows back into jobs, in the same way for every store.
+// docs/architecture.md gives the reasons for the layout.
 #pragma once
 
 #include <cstdint>
@@ -22,38 +22,42 @@
 
 namespace drover {
 
-// The histories of kJobsPerPage consecutive jobs share a row. Part of the
-// stored format. A row of quick jobs fits one of SQLite's pages, so a lone
-// job's commit rewrites no more than that.
+// A page is the row that holds the changes of kJobsPerPage consecutive jobs.
+// That number is part of the stored format. A row of quick jobs fits in one of
+// SQLite's disk pages, so the commit of a single job rewrites no more than
+// that.
 using PageId = Id<struct PageTag, int64_t>;
 inline constexpr int64_t kJobsPerPage = 32;
 inline PageId PageOf(JobId job) { return PageId(job.value() / kJobsPerPage); }
 
 inline uint32_t StateBit(v1::Job::State state) { return uint32_t{1} << state; }
 
-// The packed specs of the jobs from `first` on. Never changed, only removed.
+// The packed specs of consecutive jobs, starting at `first`. Such a row may be
+// removed, but is never changed.
 struct SpecRow {
   JobId first;
-  // The first job of the batch, if that has defaults.
+  // The key of the batch's DefaultsRow, or no id if the batch has no defaults.
   JobId defaults;
   std::string specs;
 };
 
+// The JobSpec that gives a batch its defaults, keyed by the batch's first job.
 struct DefaultsRow {
   JobId first;
   std::string spec;
 };
 
+// An update of one page.
 struct PageWrite {
   PageId page;
-  // Packed changes, to go at the end of the page's log or in place of it. To
-  // replace it with nothing removes the page.
+  // Packed changes. They are appended to the page's log, or replace the log if
+  // `replace` is set. Replacing the log with an empty one removes the page.
   std::string log;
   bool replace = false;
-  // To add to the number of its jobs that are open: unfinished, or held by a
-  // worker.
+  // Is added to the page's count of open jobs. A job is open while it is
+  // unfinished or held by a worker.
   int32_t opened = 0;
-  // To add to the set of states that its jobs have ever been in.
+  // StateBits to add to the set of states that the page's jobs have been in.
   uint32_t states = 0;
 };
 
@@ -62,15 +66,16 @@ struct PageRow {
   std::string log;
 };
 
-// The pages that have an open job, if `open` is set, or that have seen one of
-// `states`.
+// Selects up to `limit` pages, in order starting at `from`. A page matches if
+// `open` is set and the page has an open job, or if any of its jobs has ever
+// been in one of `states`.
 struct PageQuery {
   PageId from;
   bool descending = false;
   bool open = false;
   uint32_t states = 0;
   int limit = 0;
-  // With `states`: how many ids beyond `from` it looks at.
+  // How many page ids beyond `from` a query by `states` examines.
   int64_t max_distance = int64_t{1} << 60;
 
   PageId last() const {
@@ -78,12 +83,16 @@ struct PageQuery {
   }
 };
 
-// Packed events under the id of the last, or one change's details under its id.
+// A row of one of two tables. In `events` it holds packed events, keyed by the
+// id of the last. In `details` it holds the large result and diagnosis of one
+// change, keyed by the id of that change.
 struct ChangeRow {
   ChangeId id;
   std::string bytes;
 };
 
+// The jobs that a Schedule call with this request id created, so that a retry
+// of the call gets the same answer.
 struct RequestRow {
   std::string id;
   JobRange jobs;
@@ -92,7 +101,8 @@ struct RequestRow {
   std::string duplicates;
 };
 
-// Small named state. The numbers are stored.
+// Entries are the key-value pairs that hold the master's small state. Each kind
+// has its own keys. These numbers are part of the stored format.
 enum class EntryKind {
   kWorker = 1,
   kResource = 2,
@@ -110,90 +120,98 @@ struct EntryRow {
 struct EntryWrite {
   EntryKind kind = EntryKind::kWorker;
   std::string key;
-  // None removes it.
+  // Without a value, the entry is removed.
   std::optional<std::string> value;
 };
 
-// Of the chunks that begin at or after `from`, removes all bytes before `to`.
+// Drops the middle of a long output stream: from the chunks that begin at or
+// after offset `from`, it removes all bytes before offset `to`.
 struct OutputCut {
   OutputKey key;
   int64_t from = 0;
   int64_t to = 0;
 };
 
-// Removes the output of the jobs from `first` to `last`; of the last, only that
-// of the attempts before `end_attempt`.
+// Removes the output of the jobs from `first` to `last`. For the job `last`, it
+// removes only the output of the attempts before `end_attempt`.
 struct OutputRemoval {
   JobId first;
   JobId last;
   int32_t end_attempt = 0;
 };
 
+// Everything that one Store::Write adds, updates and removes.
 struct Rows {
-  // As it will be. Its epoch must be the store's current one. The rows of
-  // events up to its horizon are removed.
+  // The store's head after the write. Its epoch must be the store's current
+  // one. The event rows up to its horizon are removed.
   StoreHead head;
   std::vector<SpecRow> specs;
   std::vector<DefaultsRow> defaults;
   std::vector<PageWrite> pages;
   std::vector<ChangeRow> events;
   std::vector<ChangeRow> details;
-  // Each replaces any of the same id. The store may drop those from before
-  // `requests_expire`.
+  // Each request replaces any stored request with the same id. The store may
+  // drop the requests that are older than `requests_expire`.
   std::vector<RequestRow> requests;
   WallTime requests_expire;
-  // In order.
+  // These are applied in order.
   std::vector<EntryWrite> entries;
-  // Each replaces any of the same key and offset. The cuts come after.
+  // Each chunk replaces any stored chunk with the same key and offset. The cuts
+  // are applied after the chunks have been written.
   std::vector<OutputChunk> output;
   std::vector<OutputCut> cuts;
 
-  // These come last. The defaults of a batch go with the last row of its specs,
-  // which are given without their bytes.
+  // The removals are applied last. A removed SpecRow needs only its two ids. A
+  // batch's defaults are removed along with its last row of specs.
   std::vector<SpecRow> removed_specs;
   std::vector<ChangeId> removed_details;
   std::vector<OutputRemoval> removed_output;
 };
 
-// The store as it was at one commit. For one thread, which may hold one at a
-// time and not write meanwhile; and not for long, as it holds up the store's
-// own housekeeping. A row that is not there reads as empty.
+// A read-only view of the store as it was after one write. A row that does not
+// exist reads as empty.
+//
+// A snapshot is for one thread. That thread must not hold a second snapshot or
+// write meanwhile, and should release the snapshot soon, because an open
+// snapshot holds up the store's maintenance.
 class Snapshot {
  public:
   virtual ~Snapshot() = default;
 
   virtual const StoreHead& head() const = 0;
 
-  // Roughly the space that its rows take, without any that is free for reuse.
+  // Returns roughly the space that the rows take, not counting free space that
+  // the database can reuse.
   virtual absl::StatusOr<int64_t> Bytes() = 0;
 
-  // The last row that begins at or before `job`.
+  // Returns the last row of specs that begins at or before `job`.
   virtual absl::StatusOr<SpecRow> Specs(JobId job) = 0;
   virtual absl::StatusOr<std::string> Defaults(JobId first) = 0;
   virtual absl::StatusOr<std::string> Page(PageId page) = 0;
   virtual absl::StatusOr<std::vector<PageRow>> Pages(
       const PageQuery& query) = 0;
-  // The first row whose id is greater than `after`.
+  // Returns the first row of events whose id is greater than `after`.
   virtual absl::StatusOr<ChangeRow> Events(ChangeId after) = 0;
   virtual absl::StatusOr<std::string> Details(ChangeId change) = 0;
   virtual absl::StatusOr<std::optional<RequestRow>> Request(
       const std::string& id) = 0;
   virtual absl::StatusOr<std::string> Entry(EntryKind kind,
                                             const std::string& key) = 0;
-  // The first `limit` whose keys are in [from, to), comparing unsigned bytes.
-  // An empty `to` is no bound.
+  // Returns the first `limit` entries whose keys are in [from, to), comparing
+  // unsigned bytes. An empty `to` means that there is no upper bound.
   virtual absl::StatusOr<std::vector<EntryRow>> Entries(EntryKind kind,
                                                         const std::string& from,
                                                         const std::string& to,
                                                         size_t limit) = 0;
-  // In order, the chunks that end after `offset`, until they come to
-  // `enough_bytes`.
+  // Returns the chunks that end after `offset`, in order, and stops once they
+  // add up to `enough_bytes`.
   virtual absl::StatusOr<std::vector<OutputChunk>> Output(
       const OutputKey& key, int64_t offset, size_t enough_bytes) = 0;
 };
 
-// The store as it was at one commit, as a file. Writes go on meanwhile, and if
-// it gets in their way its calls give ABORTED. For one thread at a time.
+// A copy of the store as it was after one write, read as a file in pieces.
+// Writes continue meanwhile. If the backup gets in their way, it is abandoned
+// and its calls return ABORTED. Use it from one thread at a time.
 class Backup {
  public:
   virtual ~Backup() = default;
@@ -201,71 +219,76 @@ class Backup {
   virtual int64_t bytes() const = 0;
   virtual JobId last_job() const = 0;
 
-  // Reads all of it, and gives DATA_LOSS if it is damaged.
+  // Reads the whole backup, and returns DATA_LOSS if it is damaged.
   virtual absl::Status Check() = 0;
-  // Empty at the end.
+  // Returns the next bytes of the file, or an empty string at its end.
   virtual absl::StatusOr<std::string> NextPiece() = 0;
 
-  // Thread-safe, and never waits. Makes those two give ABORTED soon.
+  // Makes Check and NextPiece return ABORTED soon. It is thread-safe, and never
+  // waits.
   virtual void Abandon() = 0;
 };
 
-// The disk that a store is on. The defaults are for a store that cannot tell.
+// The space on a store's disk. A store that cannot tell returns the defaults.
 struct DiskSpace {
   int64_t disk_bytes = 0;
-  // What the store can still write, with what is left of its reserve.
+  // How much the store can still write, including what is left of its reserve.
   int64_t free_bytes = std::numeric_limits<int64_t>::max();
-  // How much it tries to keep from other programs, for when the disk is full.
+  // How much space the store tries to set aside for when the disk is full.
   int64_t reserve_bytes = 0;
 };
 
-// Errors are RESOURCE_EXHAUSTED for a full disk, DATA_LOSS for damage, and
-// otherwise UNAVAILABLE.
+// A database that holds the rows. Its errors are RESOURCE_EXHAUSTED for a full
+// disk, DATA_LOSS for damage, and otherwise UNAVAILABLE.
 class Store {
  public:
   virtual ~Store() = default;
 
-  // Begins a new epoch, which ends the last. Lead and Write are for one thread
-  // at a time.
+  // Begins a new epoch, after which writes from earlier epochs are refused.
+  // Only one thread at a time may call BeginEpoch and Write.
   virtual absl::StatusOr<StoreHead> Lead() = 0;
 
-  // Durable when it returns OK. After an error, all or none of it may have been
-  // written. ABORTED if its epoch has ended.
+  // Writes the rows atomically. They are durable when this returns OK. After an
+  // error, either all or none of them have been written. Returns ABORTED if
+  // their epoch has ended.
   virtual absl::Status Write(Rows rows) = 0;
 
-  // Thread-safe. Sees every Write that has returned OK, and nothing that is not
-  // durable.
+  // Returns a snapshot that includes every Write that has returned OK, and
+  // nothing that is not durable. It is thread-safe.
   virtual absl::StatusOr<std::unique_ptr<Snapshot>> Read() = 0;
 
-  // False only if a Read would find no such request that has not expired.
-  // Thread-safe, and never waits.
+  // Returns false only if the store certainly has no unexpired request with
+  // this id, which saves the caller a Read. It is thread-safe, and never waits.
   virtual bool MayHaveRequest(std::string_view /*id*/) const { return true; }
 
-  // Thread-safe. It has every Write that has returned OK. ABORTED while there
-  // is another.
+  // Starts a backup that includes every Write that has returned OK. Returns
+  // ABORTED while another backup is in progress. It is thread-safe.
   virtual absl::StatusOr<std::shared_ptr<Backup>> BeginBackup() {
     return absl::FailedPreconditionError(
         "the server keeps its jobs in memory, so there is nothing to back up");
   }
 
-  // OK while no other process can have begun to lead. Thread-safe, and never
-  // waits. Whatever tells a worker that it has been heard must pass this first.
+  // Returns OK as long as no other replica can have become the leader. The
+  // master must check this before it acknowledges anything to a worker. It is
+  // thread-safe, and never waits.
   virtual absl::Status CheckLeading() const { return absl::OkStatus(); }
 
-  // A failure that no Write reports, such as that of a checkpoint. Thread-safe,
-  // and never waits.
+  // Reports failures that no Write reports, such as a failed checkpoint. It is
+  // thread-safe, and never waits.
   virtual absl::Status Health() const { return absl::OkStatus(); }
 
-  // As of the last Write or Maintain. Thread-safe, and never waits.
+  // Returns the disk space as measured by the last Write or Maintain. It is
+  // thread-safe, and never waits.
   virtual DiskSpace room() const { return {}; }
 
-  // A short step of the store's own work, such as giving free space back or
+  // Does a short piece of background work, such as shrinking the file or
   // looking for damage. Call it about once a second, and again at once while it
-  // returns true. For one thread, which holds no snapshot.
+  // returns true. It is for one thread, which must hold no snapshot.
   virtual bool Maintain() { return false; }
 
-  // After Lead, for its thread: the same in every process that shares the
-  // store, or 0 if none can.
+  // Returns a number that is the same in all the replicas that share this
+  // store, or 0 if the store cannot be shared. Call it after BeginEpoch, on the
+  // same thread.
   virtual uint32_t replica_set() const { return 0; }
 };
 

@@ -13,20 +13,21 @@
 namespace drover {
 namespace {
 
-// A round holds up the commits behind it.
+// A round is kept small, because it holds up the commits that follow it.
 constexpr size_t kEventsPerRound = 16'384;
 constexpr int64_t kBytesPerRound = 64 * kMiB;
 constexpr size_t kRetainedPerRound = 2048;
 constexpr size_t kWorkersPerRound = 256;
 
-// Roughly the space that goes with an event.
+// Estimates the space that is freed along with an event, including its job's
+// spec and output.
 absl::StatusOr<int64_t> BytesFreedWith(JobReader& reader,
                                        record::Change& event) {
   constexpr size_t kEventBytes = 80;
   const int64_t kept = event.has_keep_output_bytes() ? event.keep_output_bytes()
                                                      : kDefaultKeptOutputBytes;
   size_t bytes = kEventBytes;
-  // A damaged row weighs nothing, and goes with its job like any other.
+  // A damaged row counts as empty, and is removed with its job like any other.
   if (event.details_apart()) {
     const absl::Status loaded = reader.LoadDetails(event);
     if (!absl::IsDataLoss(loaded)) DROVER_RETURN_IF_ERROR(loaded);
@@ -42,8 +43,9 @@ absl::StatusOr<int64_t> BytesFreedWith(JobReader& reader,
          std::clamp<int64_t>(event.result().stderr_bytes(), 0, kept);
 }
 
-// Moves the horizon over the events that are due. Returns the jobs that
-// finished by them.
+// Moves `removal.horizon` past the events that are too old, or that must go to
+// bring the store under its size cap. Returns the jobs that finished in those
+// events.
 absl::StatusOr<std::vector<JobId>> AdvanceHorizon(JobReader& reader,
                                                   const RetentionRules& rules,
                                                   WallTime now,
@@ -52,7 +54,8 @@ absl::StatusOr<std::vector<JobId>> AdvanceHorizon(JobReader& reader,
   DROVER_ASSIGN_OR_RETURN(const int64_t stored, reader.snapshot().Bytes());
   const int64_t cap = rules.CapOnDiskOf(space.disk_bytes);
   const int64_t excess = cap > 0 ? stored - cap : 0;
-  // To remove small rows is to write their pages once more, into the log.
+  // Removing rows takes disk space at first, because the database writes their
+  // pages to its write-ahead log.
   const int64_t max_bytes = std::min(kBytesPerRound, space.free_bytes / 4);
   std::vector<JobId> finished;
   int64_t bytes = 0;
@@ -62,7 +65,8 @@ absl::StatusOr<std::vector<JobId>> AdvanceHorizon(JobReader& reader,
     if (events.empty()) break;
     const Duration age = now - FromMicros(events.back().time_us());
     const bool old = rules.keep_for > Duration(0) && age >= rules.keep_for;
-    // An event from before the clock was set back must not hold up the cap.
+    // If the clock has been set back, an event can have a negative age. Such an
+    // event must not stop the size cap from working.
     const bool over_cap =
         bytes < excess && std::chrono::abs(age) >= rules.keep_at_least;
     if (!old && !over_cap) break;
@@ -85,8 +89,9 @@ absl::StatusOr<std::vector<JobId>> AdvanceHorizon(JobReader& reader,
   return finished;
 }
 
-// Of these sorted jobs, the ones on which a job has a claim that is younger
-// than the horizon. May also give others.
+// Returns which of these sorted jobs are the dependency in a link that is newer
+// than the horizon, and so must be retained. The result may also include jobs
+// that were not asked about.
 absl::StatusOr<absl::flat_hash_set<JobId>> FindLinkedDependencies(
     Snapshot& snapshot, std::span<const JobId> jobs, ChangeId horizon) {
   constexpr size_t kLinksPerQuery = 64;
@@ -112,7 +117,7 @@ absl::StatusOr<absl::flat_hash_set<JobId>> FindLinkedDependencies(
   return linked;
 }
 
-// Of these sorted jobs, the ones that are finished and have had no event since
+// Returns which of these sorted jobs are finished and have had no event since
 // the horizon.
 absl::StatusOr<std::vector<JobId>> FindExpired(JobReader& reader,
                                                std::span<const JobId> jobs,

@@ -1,4 +1,4 @@
-// Choosing what is old enough to be removed.
+// Chooses the jobs, events and worker records that retention removes next.
 #pragma once
 
 #include <optional>
@@ -13,15 +13,17 @@
 
 namespace drover {
 
-// Works through the event log from its old end, so its cost is that of what it
-// removes. A job goes with the event by which it last finished.
+// Plans the rounds of retention. Each round moves the horizon along the event
+// log from its old end, and removes the jobs whose last event the horizon has
+// passed. So the cost of a round depends only on what it removes.
 class Sweeper {
  public:
-  // Erases the jobs that the scheduler needs.
+  // Erases from `jobs` those that the scheduler or a client still needs.
   using DropNeededJobs = absl::FunctionRef<void(std::vector<JobId>& jobs)>;
 
-  // A bounded round, or none if there is nothing to do. It may name jobs that
-  // the scheduler needs: `drop_needed` only saves work.
+  // Plans one round of bounded size, or returns nothing if there is nothing to
+  // remove. `drop_needed` only saves work: the plan may still name jobs that
+  // are needed, and the caller must check for those.
   absl::StatusOr<std::optional<Removal>> Plan(JobReader& reader,
                                               const RetentionRules& rules,
                                               WallTime now,
@@ -29,13 +31,16 @@ class Sweeper {
                                               const DiskSpace& space = {});
 
  private:
-  // Looks at the next few records of workers.
+  // Examines the next few worker records, and adds to `removal` the workers
+  // that had gone before the oldest event that is kept.
   absl::Status FindGoneWorkers(JobReader& reader, Removal& removal);
 
-  // Where the list of spared jobs is looked at next.
+  // The positions at which the next round continues in the list of retained
+  // jobs and in the worker records.
   JobId next_retained_;
   std::string next_worker_;
-  // The highest seen. Its record stays, so that no id is used twice.
+  // The highest worker id seen. That worker's record is never removed, so that
+  // no id is given out twice.
   WorkerId newest_worker_;
 };
 

@@ -24,7 +24,7 @@ struct Tables {
   };
 
   StoreHead head;
-  // Of the strings in all but the requests and the entries.
+  // The total size of the stored strings, except for requests and entries.
   int64_t bytes = 0;
   absl::btree_map<JobId, SpecRow> specs;
   absl::btree_map<JobId, std::string> defaults;
@@ -45,6 +45,8 @@ const Map::mapped_type& ValueOrEmpty(const Map& map,
   return found == map.end() ? *kEmpty : found->second;
 }
 
+// Reads the tables in place. It holds the store's lock in shared mode for its
+// whole lifetime, which keeps writers out.
 class MemorySnapshot final : public Snapshot {
  public:
   MemorySnapshot(std::shared_mutex& mutex, const Tables& tables)
@@ -188,7 +190,7 @@ class MemoryStore final : public Store {
   }
 
  private:
-  // Puts `value` in place of `stored`, and keeps count.
+  // Replaces `stored` with `value`, and updates the count of bytes.
   void Replace(std::string& stored, std::string value) {
     tables_.bytes += std::ssize(value) - std::ssize(stored);
     stored = std::move(value);
@@ -202,7 +204,7 @@ class MemoryStore final : public Store {
 
   void WritePage(const PageWrite& write) {
     Tables::Page& page = tables_.pages[write.page];
-    // StrCat leaves no spare capacity, which would be kept for good.
+    // Appending with += would leave spare capacity that is never freed.
     Replace(page.log,
             write.replace ? write.log : absl::StrCat(page.log, write.log));
     page.open += write.opened;
@@ -278,9 +280,11 @@ class MemoryStore final : public Store {
       Erase(events, ChangeId(events.begin()->first));
   }
 
-  // A writer waits with this held, so that a run of overlapping readers cannot
-  // starve it.
+  // Read and Write take this before `mutex_`. A writer holds it while it waits,
+  // which keeps new readers out, so overlapping readers cannot starve writers.
   Mutex entry_mutex_;
+  // Guards `tables_`. It is not an annotated Mutex, because several snapshots
+  // hold it at once, each for its lifetime, which Clang cannot check.
   std::shared_mutex mutex_;
   Tables tables_;
 };

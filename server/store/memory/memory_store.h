@@ -1,4 +1,5 @@
-// A store that lasts as long as its process.
+// A store that keeps its rows in memory, so they are lost when the process
+// ends.
 #pragma once
 
 #include <memory>

@@ -25,22 +25,22 @@
 namespace drover::postgres {
 namespace {
 
-// From the pg_type catalog.
+// These are the ids of types in PostgreSQL's table pg_type.
 constexpr Oid kBytea = 17;
 constexpr Oid kBigint = 20;
 constexpr Oid kByteaArray = 1001;
 constexpr Oid kBigintArray = 1016;
+// libpq's code for the binary format of parameters and results.
 constexpr int kBinary = 1;
 
-// How soon the end of patience is noticed.
 constexpr std::chrono::milliseconds kCancelCheckInterval{50};
 
-// libpq's keywords and their values. Later ones win, and empty ones do not
-// count.
+// libpq's connection keywords and their values. A later value overrides an
+// earlier one, and an empty value is ignored.
 using Keywords = std::vector<std::pair<const char*, const char*>>;
 
-// With the last four, the kernel ends a connection to a host that has gone, and
-// a firewall does not forget an idle one.
+// The last four make the kernel close a connection to a host that has gone, and
+// keep a firewall from forgetting an idle connection.
 constexpr auto kDefaultKeywords = std::to_array<Keywords::value_type>({
     {"connect_timeout", "2"},
     {"target_session_attrs", "read-write"},
@@ -62,10 +62,12 @@ PGconn* ConnectWith(const Keywords& keywords) {
   return PQconnectdbParams(keys.data(), values.data(), /*expand_dbname=*/1);
 }
 
-// Those that neither the URI, a service file nor a variable sets. A keyword
-// would override the last two.
+// Returns the default keywords that the user has not set in the URI, a service
+// file or an environment variable. Passing a default regardless would override
+// the service file and the variables.
 Keywords DefaultsNotSetBy(const std::string& uri) {
-  // libpq merges the three, and then refuses this value before it connects.
+  // libpq merges those three sources and then rejects the invalid value before
+  // it connects, which leaves the merged options to be read.
   PGconn* const refused =
       ConnectWith({{"dbname", uri.c_str()}, {"channel_binding", "invalid"}});
   PQconninfoOption* const options = PQconninfo(refused);
@@ -87,6 +89,7 @@ Keywords DefaultsNotSetBy(const std::string& uri) {
   return left;
 }
 
+// Receives the server's notices, and sets Connection::unreplicated_.
 void NoteCancelledWait(void* unreplicated, const PGresult* notice) {
   const char* source = PQresultErrorField(notice, PG_DIAG_SOURCE_FUNCTION);
   if (source != nullptr && std::string_view(source) == "SyncRepWaitForLSN")
@@ -103,7 +106,8 @@ void Append64(int64_t number, std::string& out) {
   out.append(reinterpret_cast<const char*>(&wire), sizeof wire);
 }
 
-// One dimension, no NULLs, counted from 1.
+// Returns the binary header of a one-dimensional array that has no NULLs and is
+// indexed from 1.
 std::string ArrayHeader(Oid element, size_t count) {
   std::string header;
   for (const size_t field : std::array<size_t, 5>{1, 0, element, count, 1})
@@ -120,10 +124,12 @@ std::string ErrorMessage(const char* message) {
 absl::Status ErrorOf(const PGresult* result) {
   const char* field = PQresultErrorField(result, PG_DIAG_SQLSTATE);
   const std::string_view state = field == nullptr ? "" : field;
-  // Only the first line, as the detail may quote a row.
+  // Only the primary message is used, because the detail may quote a row.
   const std::string message = ErrorMessage(
       field == nullptr ? PQresultErrorMessage(result)
                        : PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY));
+  // The codes are not_null_violation, disk_full, data_corrupted and
+  // index_corrupted.
   if (state == "23502") return StaleEpochError();
   if (state == "53100") return absl::ResourceExhaustedError(message);
   if (state == "XX001" || state == "XX002") return absl::DataLossError(message);
@@ -133,8 +139,8 @@ absl::Status ErrorOf(const PGresult* result) {
 }  // namespace
 
 bool IsValidUri(const std::string& uri) {
-  // With a bare @ or / in the password, libpq takes part of it for the host,
-  // the port or the database, and quotes that in its errors.
+  // If the password has an unescaped @ or /, libpq takes part of it for the
+  // host, the port or the database, and quotes that part in its errors.
   const size_t path = std::min(uri.find('/', uri.find("//") + 2), uri.size());
   if (std::count(uri.begin(), uri.begin() + static_cast<ptrdiff_t>(path), '@') >
           1 ||
@@ -186,7 +192,7 @@ std::string QueryResult::Bytes(int row, int column) const {
 
 absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(
     const Target& target) {
-  // libpq's own message would quote it, with any password.
+  // libpq's own error message would quote the URI, including any password.
   if (!IsValidUri(target.uri))
     return absl::InvalidArgumentError("the PostgreSQL URI is malformed");
   std::string password;
@@ -207,8 +213,9 @@ absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(
   return opened;
 }
 
-// Only libpq's blocking call goes on to the next host after a timeout, and it
-// cannot be interrupted. So it gets a thread, which may be left to end alone.
+// Only libpq's blocking connect moves on to the next host after a timeout, and
+// it cannot be interrupted. So it runs on a detached thread, which is left to
+// finish by itself if the wait is cancelled.
 absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(
     const Target& target, CancelCheck check_cancelled) {
   constexpr int kMaxAtOnce = 32;
@@ -238,7 +245,7 @@ absl::StatusOr<std::unique_ptr<Connection>> Connection::Open(
 }
 
 bool Connection::WasClosed() const {
-  // The server says nothing unasked, except why it hangs up.
+  // An idle server sends nothing except the reason for closing the connection.
   pollfd event{PQsocket(connection_), POLLIN};
   return poll(&event, 1, 0) > 0;
 }
@@ -269,7 +276,7 @@ absl::Status Connection::WaitForResult(CancelCheck check_cancelled) {
   while (PQisBusy(connection_) != 0) {
     const int unsent = PQflush(connection_);
     if (unsent < 0) return ConnectionError();
-    // Flushing reads too.
+    // PQflush also reads, so the result may have arrived.
     if (PQisBusy(connection_) == 0) break;
     DROVER_RETURN_IF_ERROR(check_cancelled());
     pollfd event{PQsocket(connection_),

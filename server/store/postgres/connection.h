@@ -1,4 +1,5 @@
-// libpq's pipelines, with ownership, deadlines and absl::Status.
+// A wrapper of libpq that sends statements in pipelines, limits every wait, and
+// returns absl::Status.
 #pragma once
 
 #include <chrono>
@@ -18,21 +19,25 @@ struct pg_result;
 
 namespace drover::postgres {
 
-// Which database, and how to get in. No error quotes either.
+// Which database to connect to, and with what credentials. No error message
+// quotes the URI or the password.
 struct Target {
-  // A libpq connection URI. libpq's variables and files fill in the rest.
+  // A libpq connection URI. libpq's environment variables and files supply
+  // whatever it leaves out.
   std::string uri;
-  // Asked at every connection, if it is set.
+  // If this is set, it is called for each new connection.
   std::function<absl::StatusOr<std::string>()> password;
 };
 
-// Whether libpq can read it, and would not misread a password in it.
+// Returns whether libpq can parse the URI, and would not misread a password in
+// it.
 bool IsValidUri(const std::string& uri);
 
-// A bigint, a bytea, or an array of either, as it goes over the wire.
+// A statement's parameter in PostgreSQL's binary format: a bigint, a bytea, or
+// an array of either.
 class Parameter {
  public:
-  // NOLINTBEGIN(google-explicit-constructor): they are written in lists.
+  // NOLINTBEGIN(google-explicit-constructor): for use in initializer lists.
   Parameter(int64_t number);
   Parameter(std::string_view bytes);
   Parameter(const std::string& bytes) : Parameter(std::string_view(bytes)) {}
@@ -52,7 +57,7 @@ struct Statement {
   std::vector<Parameter> parameters;
 };
 
-// Rows whose columns are bigint or bytea.
+// The rows that a query returned. Each column must be a bigint or a bytea.
 class QueryResult {
  public:
   explicit QueryResult(pg_result* result);
@@ -65,15 +70,16 @@ class QueryResult {
   std::shared_ptr<pg_result> result_;
 };
 
-// It keeps no state between transactions, so a pooler may be in between. For
-// one thread at a time. After an error it is of no more use.
+// A connection to PostgreSQL, for one thread at a time. It keeps no session
+// state between transactions, so it works through a pooler such as PgBouncer.
+// After an error it must be discarded.
 class Connection {
  public:
-  // Gives an error once the wait should be given up.
+  // Is polled during a wait, and returns an error to cancel the wait.
   using CancelCheck = absl::FunctionRef<absl::Status()>;
 
-  // Takes as long as libpq's timeouts allow, unless `check_cancelled` ends
-  // first.
+  // These connect. They wait as long as libpq's timeouts allow, unless
+  // `check_cancelled` ends the wait sooner.
   static absl::StatusOr<std::unique_ptr<Connection>> Open(const Target& target);
   static absl::StatusOr<std::unique_ptr<Connection>> Open(
       const Target& target, CancelCheck check_cancelled);
@@ -81,35 +87,39 @@ class Connection {
   Connection& operator=(const Connection&) = delete;
   ~Connection();
 
-  // Sends all in one go, and gives the rows of the last one that returns any.
-  // Errors are as a Store's; a NULL where none may be is ABORTED. With
-  // `first_answer_limit`, the first statement must be answered that soon, which
-  // tells a dead connection from slow work.
+  // Sends all the statements at once, waits up to `limit`, and returns the rows
+  // of the last statement that is a query. Errors have the same codes as a
+  // Store's. A violation of NOT NULL is ABORTED, as that is how a write from a
+  // stale epoch is refused.
+  //
+  // With `first_answer_limit`, the first statement must be answered within that
+  // time, which tells a dead connection from slow work.
   absl::StatusOr<QueryResult> Run(
       const std::vector<Statement>& statements, std::chrono::milliseconds limit,
       CancelCheck check_cancelled = [] { return absl::OkStatus(); },
       std::optional<std::chrono::milliseconds> first_answer_limit =
           std::nullopt);
 
-  // Between transactions: whether the other end has hung up, as an idle timeout
-  // does. It never waits.
+  // Returns whether the server has closed the connection, as after an idle
+  // timeout. Call it only between transactions. It never waits.
   bool WasClosed() const;
 
  private:
   explicit Connection(pg_conn* connection) : connection_(connection) {}
 
   bool Send(const Statement& statement);
-  // CancelledBy there is a result to take.
+  // Waits until PQgetResult would not block.
   absl::Status WaitForResult(CancelCheck check_cancelled);
   absl::Status ConnectionError() const;
 
   pg_conn* const connection_;
-  // The wait for a synchronous standby was cancelled, which COMMIT reports only
-  // by a warning.
+  // Whether the wait for a synchronous standby has been cancelled, which COMMIT
+  // reports only by a warning.
   bool unreplicated_ = false;
 };
 
-// UNAVAILABLE once `limit` has passed since it was made.
+// A CancelCheck that returns UNAVAILABLE once `limit` has passed since its
+// construction.
 class TimeLimit {
  public:
   explicit TimeLimit(std::chrono::milliseconds limit) : limit_(limit) {}

@@ -41,8 +41,8 @@ absl::StatusOr<QueryResult> ConnectionPool::Run(
       first_answer_limit);
   if (answer.ok()) return answer;
   connection.reset();
-  // What has killed this one has probably killed them too, and each would take
-  // as long to find out.
+  // Whatever broke this connection has probably broken the idle ones too, and
+  // finding that out would take another timeout for each.
   const MutexLock lock(mutex_);
   idle_.clear();
   return answer;

@@ -1,4 +1,4 @@
-// The connections of one term: as many as there have been callers at once.
+// The connections that the PostgreSQL store uses during one term as leader.
 #pragma once
 
 #include <chrono>
@@ -14,29 +14,30 @@
 
 namespace drover::postgres {
 
-// Thread-safe. Every wait ends with the term. After an error the caller's
-// connection is null.
+// Keeps idle connections for reuse. It is thread-safe. Every wait is cancelled
+// when the term ends. After an error, the caller's `connection` is null.
 class ConnectionPool {
  public:
   ConnectionPool(Target target, const Election& election)
       : target_(std::move(target)), election_(election) {}
 
   // Runs statements, the first of which is BEGIN, on an idle connection or a
-  // new one, which is then the caller's. If they may be repeated, a failure on
-  // an idle one is followed by a try on a new one.
+  // new one, and hands that connection to the caller. If the statements are
+  // `retryable` and fail on an idle connection, they are retried on a new one.
   absl::StatusOr<QueryResult> Begin(const std::vector<Statement>& statements,
                                     std::chrono::seconds limit, bool retryable,
                                     std::unique_ptr<Connection>& connection);
-  // Connection::Run describes `first_answer_limit`.
+  // Runs statements on the caller's connection. See Connection::Run.
   absl::StatusOr<QueryResult> Run(const std::vector<Statement>& statements,
                                   std::chrono::seconds limit,
                                   std::unique_ptr<Connection>& connection,
                                   std::optional<std::chrono::milliseconds>
                                       first_answer_limit = std::nullopt);
+  // Takes back a connection that has no open transaction. It may be null.
   void Return(std::unique_ptr<Connection> connection);
 
  private:
-  // Null if there is none.
+  // Returns null if no idle connection is still open.
   std::unique_ptr<Connection> TakeIdle();
 
   const Target target_;

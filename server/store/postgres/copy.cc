@@ -18,12 +18,14 @@ namespace {
 
 constexpr std::chrono::minutes kCopyTimeLimit{10};
 
-// Both databases have these, with the numbers before the blobs.
+// A PostgreSQL table, and the SQLite query that selects its columns in order:
+// first `numbers` integers and then `blobs` blobs.
 struct TableToCopy {
   const char* name;
   const char* query;
   int numbers;
   int blobs;
+  // What each row adds to drover_head.bytes, besides its blobs.
   int64_t overhead = kRowOverheadBytes;
 };
 
@@ -40,7 +42,7 @@ constexpr auto kTablesToCopy = std::to_array<TableToCopy>({
      "SELECT job, attempt, stream, start, data, marks FROM output", 4, 2},
 });
 
-// Rows on their way into one table.
+// Collects rows for one table, and inserts them with a single statement.
 class RowBatch {
  public:
   explicit RowBatch(const TableToCopy& table)
@@ -84,8 +86,8 @@ absl::Status HasJobsError() {
       "the database already has Drover's jobs; copy into an empty one");
 }
 
-// For before the tables are migrated, which would put the jobs of a database
-// that was named by mistake under this store's key.
+// This check comes before the tables are migrated. If the database was named by
+// mistake, a migration would encrypt its jobs with this store's key.
 absl::Status CheckHasNoJobs(const Target& target) {
   DROVER_ASSIGN_OR_RETURN(const auto connection, Connection::Open(target));
   DROVER_ASSIGN_OR_RETURN(
@@ -99,7 +101,8 @@ absl::Status CheckHasNoJobs(const Target& target) {
   return head.Integer(0, 0) == 0 ? absl::OkStatus() : HasJobsError();
 }
 
-// Begins the transaction, in which no replica can begin to lead.
+// Begins the copy's transaction and writes the head. The transaction locks
+// drover_leader, so no replica can become the leader during the copy.
 absl::Status BeginCopy(Connection& connection, const StoreHead& head) {
   std::vector<Statement> statements = BeginWriting(kCopyTimeLimit);
   statements.push_back(
@@ -131,7 +134,7 @@ absl::StatusOr<int64_t> CopyFromSqlite(const std::filesystem::path& file,
   if (std::error_code unreadable; !std::filesystem::exists(file, unreadable))
     return absl::NotFoundError("there is no store at " +
                                Printable(file.native()));
-  // Which brings its schema up to date.
+  // Opening the store migrates it to the newest schema.
   DROVER_ASSIGN_OR_RETURN(const auto store, OpenSqliteStore(file, keys));
   DROVER_ASSIGN_OR_RETURN(const auto snapshot, store->Read());
   DROVER_ASSIGN_OR_RETURN(const auto from, SqliteConnection::Open(file));

@@ -1,4 +1,4 @@
-// From a SQLite store to a PostgreSQL one.
+// Copies a SQLite store into a PostgreSQL database.
 #pragma once
 
 #include <cstdint>
@@ -10,10 +10,13 @@
 
 namespace drover::postgres {
 
-// Copies all of a store that nobody is writing, in one transaction, so ids and
-// cursors stay good. FAILED_PRECONDITION if the database has had jobs, or has a
-// leader. Gives the number of rows. Environments stay under the keys that they
-// have; `keys` are for a store that must be migrated first.
+// Copies the whole store in one transaction, so job ids and cursors stay valid,
+// and returns the number of rows. Nobody may write the SQLite store meanwhile.
+// Returns FAILED_PRECONDITION if the database has ever had jobs, or has a
+// leader.
+//
+// Environments stay encrypted with the keys that they have. `keys` are used
+// only if the store must be migrated first.
 absl::StatusOr<int64_t> CopyFromSqlite(const std::filesystem::path& file,
                                        const Target& target,
                                        const Keyring& keys);

@@ -19,8 +19,9 @@ using std::chrono::steady_clock;
 constexpr auto kRenewEvery = 500ms;
 constexpr auto kAnswerWithin = 2s;
 constexpr auto kResignWithin = 1s;
-// CountBytes from before the database was asked. The rest of the term allows
-// for its clock being set forward.
+// How long the leader relies on a term, counted from before it sent the
+// request. The rest of the term is a margin for the database's clock being set
+// forward.
 constexpr auto kCertainFor = Election::kTerm - 500ms;
 constexpr size_t kSecretBytes = 32;
 
@@ -57,8 +58,8 @@ absl::StatusOr<Leader> Election::Look(const std::stop_token& stop) {
       RunTransaction({"SELECT address, secret, key_id FROM drover_leader "
                       "WHERE term_end > clock_timestamp()"},
                      /*writes=*/false, CancelledBy(stop)));
-  // Its own row is of a term that has lapsed here, or whose beginning it never
-  // heard of.
+  // A row with this replica's own secret does not count. It is from a term that
+  // this replica has given up, or won without receiving the answer.
   if (row.size() > 0 && row.Bytes(0, 1) != secret_) {
     return Leader{row.Bytes(0, 0), row.Bytes(0, 1),
                   KeyId(static_cast<uint64_t>(row.Integer(0, 2)))};
@@ -68,7 +69,8 @@ absl::StatusOr<Leader> Election::Look(const std::stop_token& stop) {
 
 absl::StatusOr<Leader> Election::Stand(const std::string& address, KeyId key,
                                        const std::stop_token& stop) {
-  // Whoever has frozen while holding the row would keep it from everybody.
+  // Ends the session of any replica that has frozen while it held the lock on
+  // the leader's row, as that would block every other replica.
   DROVER_RETURN_IF_ERROR(
       RunTransaction({TerminateWritersSql(
                          "drover_leader",
@@ -133,8 +135,8 @@ void Election::Resign() {
   renewer_.request_stop();
   EndTermWithin(0ms);
   renewer_ = {};
-  // If this fails, the term runs out by itself. Without the secret, a renewal
-  // that is still on its way does nothing.
+  // If this fails, the term expires by itself. The secret is cleared so that a
+  // renewal that is still in flight has no effect.
   RunTransaction({"UPDATE drover_leader SET term_end = '-infinity', secret = ''"
                   " WHERE secret = $1",
                   {secret_}},

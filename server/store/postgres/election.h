@@ -1,5 +1,8 @@
-// Which of the replicas that share a database leads. The database's clock
-// decides; this process's only makes it give up first.
+// Elects the leader among the replicas that share a PostgreSQL database.
+//
+// The leader holds the row of drover_leader for a term, which a thread keeps
+// renewing. The database's clock decides when a term has expired. This
+// process's clock only makes the leader give up before then.
 #pragma once
 
 #include <chrono>
@@ -16,57 +19,65 @@
 namespace drover::postgres {
 
 struct Leader {
-  // Both are empty while nobody leads.
+  // The address and the secret are empty while there is no leader.
   std::string address;
-  // New with each term. By it the leader knows the calls that replicas relay.
+  // A random value that is new with each term. The leader uses it to recognize
+  // the calls that followers relay.
   std::string secret;
-  // What it encrypted environments with when its term began.
+  // The key that the leader used to encrypt environments when its term began.
   KeyId key;
   bool is_self = false;
 };
 
+// CurrentLeader, TryToLead and Resign are for one thread, which must resign
+// between two terms and must not call the first two while it leads.
 class Election {
  public:
-  // A leader that has not renewed its term for this long is replaced.
+  // A leader that has not renewed its term for this long can be replaced.
   static constexpr std::chrono::seconds kTerm{5};
 
   explicit Election(Target target) : target_(std::move(target)) {}
   ~Election() { Resign(); }
 
-  // Says who leads. These three are for one thread, which must resign between
-  // two terms.
+  // Returns the leader, if another replica leads.
   absl::StatusOr<Leader> Look(const std::stop_token& stop = {});
-  // If nobody leads, this process begins a term with that address and key,
-  // and renews it until that fails or it resigns.
+  // If there is no leader, begins a term with this address and key, and keeps
+  // renewing it until that fails or Resign is called. Returns an empty Leader
+  // if another replica leads.
   absl::StatusOr<Leader> Stand(const std::string& address, KeyId key,
                                const std::stop_token& stop = {});
-  // So that another can lead at once. It waits a second at most.
+  // Ends this replica's term, so that another can lead at once. It waits for a
+  // second at most.
   void Resign();
 
-  // Makes Check fail that soon at the latest, and with it whatever the term's
-  // store waits for. Thread-safe, and never waits.
+  // Makes CheckLeading fail within `limit`, which also cancels whatever the
+  // term's store is waiting for. It is thread-safe, and never waits.
   void EndTermWithin(std::chrono::milliseconds limit);
 
-  // OK while it is certain that nobody else has begun to lead. Once it has
-  // failed, it does so until the next term. Thread-safe, and never waits.
+  // Returns OK while it is certain that no other replica has become the leader.
+  // Once it has failed, it fails until the next term. It is thread-safe, and
+  // never waits.
   absl::Status Check() const;
-  // Of the current term.
+  // Returns the secret of this replica's current term.
   const std::string& secret() const { return secret_; }
 
  private:
   using TimePoint = std::chrono::steady_clock::time_point;
 
+  // Runs one statement in a transaction of its own, connecting if need be.
   absl::StatusOr<QueryResult> RunTransaction(
       Statement statement, bool writes,
       Connection::CancelCheck check_cancelled);
   void KeepRenewing(const std::stop_token& stop);
 
   const Target target_;
-  // The renewer's while there is one.
+  // While the thread `renewer_` runs, only that thread uses the connection.
   std::unique_ptr<Connection> connection_;
   std::string secret_;
   mutable Mutex mutex_;
+  // Until this time, no other replica can have become the leader.
   TimePoint certain_until_ DROVER_GUARDED_BY(mutex_);
+  // The deadline that EndTermWithin has set.
   TimePoint ends_by_ DROVER_GUARDED_BY(mutex_);
   std::jthread renewer_;
 };

@@ -21,7 +21,7 @@ absl::Status EncryptColumn(Connection& connection, const char* table,
                            const char* column, EncryptRow encrypt,
                            const Keyring& keys) {
   constexpr std::chrono::minutes kTimeLimit{10};
-  // A row is little over 1 MiB at most.
+  // This bounds the memory, as a row is at most a little over 1 MiB.
   constexpr int64_t kRowsAtOnce = 128;
   const std::string select = absl::Substitute(
       "SELECT first_job, $1 FROM $0 WHERE first_job > $$1"

@@ -1,4 +1,5 @@
-// The migration of a PostgreSQL store that has jobs' environments in the clear.
+// Migrates a PostgreSQL store that holds jobs' environment variables
+// unencrypted.
 #pragma once
 
 #include <cstdint>
@@ -9,10 +10,10 @@
 
 namespace drover::postgres {
 
-// The schema version of such a store.
+// The schema version of a store that needs this migration.
 inline constexpr int64_t kUnencryptedVersion = 1;
 
-// Rewrites the rows that have an environment, a few at a time, within the
+// Rewrites the rows that contain an environment, a few at a time, in the
 // transaction that the connection has open.
 absl::Status EncryptEnvironments(Connection& connection, const Keyring& keys);
 

@@ -27,8 +27,8 @@ StoreHead HeadOf(const QueryResult& table) {
           ChangeId(table.Integer(0, 3)), ChangeId(table.Integer(0, 4))};
 }
 
-// Tells a store that keeps refusing commits, though it recovers after each.
-// Thread-safe.
+// Reports the store as unhealthy when several commits have failed within a
+// short time, even if it recovered after each. It is thread-safe.
 class RecentFailures {
  public:
   void Add(absl::Status failure) {
@@ -52,6 +52,7 @@ class RecentFailures {
 
   mutable Mutex mutex_;
 
+  // When each of the latest failures stops counting, oldest first.
   std::array<std::chrono::steady_clock::time_point, kTooMany> expires_at_
       DROVER_GUARDED_BY(mutex_) = {};
   absl::Status last_ DROVER_GUARDED_BY(mutex_);
@@ -59,7 +60,7 @@ class RecentFailures {
 
 class PostgresSnapshot final : public Snapshot {
  public:
-  // `connection` is in a transaction, in which `head` was read.
+  // `connection` must be in the transaction in which `head` was read.
   PostgresSnapshot(ConnectionPool& pool, std::unique_ptr<Connection> connection,
                    const QueryResult& head)
       : pool_(pool),
@@ -97,7 +98,8 @@ class PostgresSnapshot final : public Snapshot {
   }
 
   absl::StatusOr<std::vector<PageRow>> Pages(const PageQuery& query) override {
-    // The parameters are known when it is planned, so the partial index serves.
+    // PostgreSQL plans the query with its parameters known, so it can use the
+    // partial index of open pages.
     DROVER_ASSIGN_OR_RETURN(
         const QueryResult found,
         Select(
@@ -175,7 +177,8 @@ class PostgresSnapshot final : public Snapshot {
 
   absl::StatusOr<std::vector<OutputChunk>> Output(
       const OutputKey& key, int64_t offset, size_t enough_bytes) override {
-    // Where to stop is found from the lengths, which leaves the data on disk.
+    // The query finds where to stop from the chunks' lengths, so it does not
+    // read the data of the chunks that it leaves out.
     DROVER_ASSIGN_OR_RETURN(
         const QueryResult found,
         Select(
@@ -230,10 +233,13 @@ class PostgresStore final : public Store {
     constexpr char kIsLeader[] =
         " EXISTS (SELECT FROM drover_leader WHERE secret = $1)";
     std::vector<Statement> statements = BeginWriting(kBriefLimit);
-    // An earlier epoch's transaction may be open still, its client frozen or
-    // cut off, and no timeout covers one that has stopped in mid-pipeline.
+    // A frozen or disconnected client may still have a transaction of an
+    // earlier epoch open. No timeout covers one that has stopped in the middle
+    // of a pipeline, so its session is terminated.
     statements.push_back(
         {TerminateWritersSql("drover_head", kIsLeader), {secret_}});
+    // If this replica is not the leader, the epoch becomes NULL, which fails.
+    // The last column identifies this database and table.
     statements.push_back(
         {absl::StrCat("UPDATE drover_head SET epoch = CASE WHEN", kIsLeader,
                       " THEN epoch + 1 END RETURNING ", kHeadColumns,
@@ -249,7 +255,8 @@ class PostgresStore final : public Store {
           "the database is damaged: its head is missing");
     head_ = HeadOf(head);
     durable_until_ = kAllDurable;
-    // A copy of the tables has their store_id, and is another master's.
+    // A copy of the tables has the same store id but belongs to another master,
+    // so the identity of the database and the table is mixed in.
     replica_set_ = std::max(
         1U, head_.store_id ^ static_cast<uint32_t>(head.Integer(0, 6)));
     return head_;
@@ -262,7 +269,7 @@ class PostgresStore final : public Store {
     if (status.ok()) {
       head_ = rows.head;
     } else {
-      // One that is ABORTED has certainly written nothing.
+      // A write that was ABORTED has certainly written nothing.
       if (!absl::IsAborted(status)) durable_until_ = head_.last_change.value();
       failures_.Add(status);
     }
@@ -311,9 +318,11 @@ class PostgresStore final : public Store {
   const std::string secret_;
   ConnectionPool connections_;
   RecentFailures failures_;
-  // After a failed Write and until the next Lead: the last change that is known
-  // to be durable. That Write may be visible, and yet not be on the standby.
+  // From a failed Write until the next BeginEpoch, this is the last change that
+  // is known to be durable. The failed write may be visible to readers although
+  // it has not reached the standby.
   std::atomic<int64_t> durable_until_ = kAllDurable;
+  // The head as of the last successful BeginEpoch or Write.
   StoreHead head_;
   uint32_t replica_set_ = 0;
 };

@@ -1,4 +1,4 @@
-// A store in PostgreSQL, which the replicas of one master share.
+// A store in a PostgreSQL database, which the replicas of one master share.
 #pragma once
 
 #include <memory>
@@ -11,12 +11,13 @@
 
 namespace drover::postgres {
 
-// Makes or migrates the tables. Replicas may do so together. `keys` are for a
-// migration that finds environments in the clear.
+// Creates or migrates the tables. Several replicas may call it at once. `keys`
+// are used by the migration that encrypts environments.
 absl::Status Prepare(const Target& target, const Keyring& keys);
 
-// For one term, which must have begun. When the term ends, every call fails,
-// also those that are waiting. `election` must outlive the store.
+// Makes the store for the term that `election` has just won. When the term
+// ends, every call fails, including those that are waiting. `election` must
+// outlive the store.
 std::unique_ptr<Store> MakeStore(Target target, const Election& election);
 
 }  // namespace drover::postgres

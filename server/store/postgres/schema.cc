@@ -12,12 +12,14 @@
 namespace drover::postgres {
 namespace {
 
-// store.h describes the rows. Keys of entries may be too long for an index, so
-// their beginnings are in it. What is rewritten often is not compressed.
+// store.h describes the rows. An entry's key may be too long for an index, so
+// only its first 1,024 bytes are indexed. Columns that are written often are
+// stored uncompressed.
 //
-// A replica checks the version only when it starts, and one of version 1 would
-// run jobs without their environments' values. So the second script renames a
-// column that such a replica needs to lead, and waits for its term to end.
+// A replica checks the schema version only when it starts, and a replica of
+// version 1 would run jobs without the values of their environments. So the
+// second script renames a column that such a replica needs in order to lead,
+// and waits for its term to end.
 constexpr std::array kPostgresMigrations = {R"sql(
   CREATE TABLE drover_head (
     store_id bigint PRIMARY KEY, epoch bigint NOT NULL, last_job bigint NOT NULL,
@@ -67,8 +69,9 @@ constexpr std::array kPostgresMigrations = {R"sql(
   ALTER TABLE drover_entries REPLICA IDENTITY FULL;
 )sql"};
 
-// It lasts for the transaction, so a pooler's other clients are not affected.
-// PostgreSQL has transaction_timeout from version 17.
+// Returns SQL that sets the timeouts for the current transaction only, so that
+// a pooler's other clients are not affected. It turns off transaction_timeout,
+// which exists only from PostgreSQL 17 on.
 std::string SelectTimeouts(std::chrono::seconds statement,
                            std::chrono::seconds lock,
                            std::chrono::seconds idle) {
@@ -84,7 +87,8 @@ std::string SelectTimeouts(std::chrono::seconds statement,
 }  // namespace
 
 std::vector<Statement> BeginWriting(std::chrono::seconds limit) {
-  // Only remote_apply is stronger than on. Connection needs to hear a warning.
+  // synchronous_commit is set to "on", unless it has the only stronger value,
+  // "remote_apply". Warnings are enabled because Connection depends on one.
   return {{"BEGIN ISOLATION LEVEL READ COMMITTED"},
           {SelectTimeouts(limit, limit, std::chrono::seconds(30)) +
            ", set_config('client_min_messages', 'warning', true),"
@@ -122,7 +126,7 @@ absl::Status Migrate(Connection& connection,
                      std::span<const char* const> migrations,
                      RewriteRows rewrite) {
   constexpr std::chrono::minutes kLimit{10};
-  // "DROV".
+  // The key of the advisory lock is "DROV" in ASCII.
   constexpr int64_t kLock = 0x44524F56;
   std::vector<Statement> statements = BeginWriting(kLimit);
   statements.push_back({"SELECT pg_advisory_xact_lock($1)", {kLock}});

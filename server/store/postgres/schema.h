@@ -1,4 +1,5 @@
-// Drover's tables in PostgreSQL.
+// Defines and migrates Drover's tables in PostgreSQL, and builds the statements
+// that the store, the election and the copy share.
 #pragma once
 
 #include <chrono>
@@ -13,38 +14,44 @@
 
 namespace drover::postgres {
 
-// drover_head.bytes counts each row's bytea columns, and this much more for any
-// but a page's. The tables' own sizes would include what is free for reuse.
+// drover_head.bytes is the store's size: the bytea columns of all the rows,
+// plus this much for each row that is not a page. PostgreSQL's own table sizes
+// would include space that is free for reuse.
 inline constexpr int64_t kRowOverheadBytes = 64;
 
-// How long the store waits for a statement that concerns a row or two, and for
-// a commit or a scan.
+// How long the store waits for a statement that touches a row or two, and how
+// long for a commit or a scan.
 inline constexpr std::chrono::seconds kBriefLimit{5};
 inline constexpr std::chrono::seconds kLongLimit{60};
 
-// These begin a transaction that the database's defaults do not affect. The
-// database ends it if a statement takes over `limit`, by when its caller has
-// given up, or if this process freezes in it.
+// These begin a transaction that is independent of the database's default
+// settings. The database ends the transaction if this process freezes in it, or
+// if a statement takes longer than `limit`, by when the caller has given up.
 //
-// Its commit is durable, also on a synchronous standby.
+// A writing transaction commits durably, also on a synchronous standby. A
+// reading transaction sees a single snapshot.
 std::vector<Statement> BeginWriting(std::chrono::seconds limit);
-// It sees one snapshot.
 std::vector<Statement> BeginReading(std::chrono::seconds limit);
 
-// Each parameter is an array, and one of the table's columns.
+// Returns a statement that inserts many rows. Each parameter is an array that
+// holds the values of one column.
 Statement InsertInto(const char* table, std::vector<Parameter> columns);
 
+// Returns SQL that ends the sessions that are writing `table` and meet the SQL
+// `condition`.
 std::string TerminateWritersSql(const char* table, const char* condition);
 
-// Script N takes the schema from version N to N + 1. Released ones never
-// change.
+// Returns the migration scripts. Script N takes the schema from version N to N
+// + 1. Never edit a script that has been released: add another.
 std::span<const char* const> Migrations();
 
-// Does what SQL cannot, after the scripts. It is given the version before them.
+// Does the part of a migration that SQL cannot do. It runs after the scripts,
+// and is given the schema version from before them.
 using RewriteRows = absl::FunctionRef<absl::Status(int64_t version)>;
 
-// In one transaction, for which other replicas wait. A newer schema is
-// FAILED_PRECONDITION, and left untouched.
+// Runs the scripts that the database has not had yet, in one transaction, for
+// which other replicas wait. A newer schema is left untouched, and gives
+// FAILED_PRECONDITION.
 absl::Status Migrate(Connection& connection,
                      std::span<const char* const> migrations,
                      RewriteRows rewrite);

@@ -12,9 +12,12 @@ namespace {
 using Numbers = std::vector<int64_t>;
 using Blobs = std::vector<std::string_view>;
 
+// Collects the statements of one write, and keeps drover_head.bytes up to date.
 class TransactionBuilder {
  public:
   std::vector<Statement> Build(const Rows& rows, ChangeId horizon) && {
+    // The update of the head runs first, but is filled in last, when the number
+    // of added bytes is known.
     const size_t fence = statements_.size();
     statements_.emplace_back();
     AddBatches(rows);
@@ -26,7 +29,8 @@ class TransactionBuilder {
     AddOutput(rows.output);
     for (const OutputCut& cut : rows.cuts) AddCut(cut);
     AddRemovals(rows, horizon);
-    // A stale epoch becomes NULL, which is an error and so ends the pipeline.
+    // A stale epoch sets the column to NULL, which is an error and so aborts
+    // the whole transaction.
     const StoreHead& head = rows.head;
     statements_[fence] = {
         "UPDATE drover_head SET epoch = CASE epoch WHEN $1 THEN epoch END,"
@@ -38,6 +42,7 @@ class TransactionBuilder {
   }
 
  private:
+  // Counts `bytes` towards the store's size, and returns them.
   std::string_view CountBytes(std::string_view bytes,
                               int64_t overhead = kRowOverheadBytes) {
     added_bytes_ += overhead + std::ssize(bytes);
@@ -48,7 +53,8 @@ class TransactionBuilder {
     statements_.push_back(InsertInto(table, std::move(columns)));
   }
 
-  // Runs `query`, whose rows are the sizes of what it does away with.
+  // Adds a statement that runs `query` and subtracts the sizes that it returns
+  // from the store's size.
   void SubtractSizes(const std::string& query,
                      std::vector<Parameter> parameters) {
     statements_.push_back({absl::StrCat("WITH gone (size) AS (", query,
@@ -58,6 +64,8 @@ class TransactionBuilder {
                            std::move(parameters)});
   }
 
+  // Adds a statement that deletes rows and subtracts their sizes. `size` is the
+  // SQL for the size of one row's bytea columns.
   void Delete(const char* from_where, const char* size,
               std::vector<Parameter> parameters) {
     SubtractSizes(absl::StrCat("DELETE FROM ", from_where, " RETURNING ",
@@ -96,8 +104,8 @@ class TransactionBuilder {
       ids.push_back(CountBytes(id));
       duplicates.push_back(CountBytes(row->duplicates, 0));
     }
-    // Removing more old rows than are added keeps up with them, at a bounded
-    // cost.
+    // Deletes the requests that are replaced, and up to twice as many expired
+    // ones as are added. That keeps up with expiry at a bounded cost.
     Delete(
         "drover_requests WHERE id = ANY ($1 || ARRAY(SELECT id"
         " FROM drover_requests WHERE time_us < $2 ORDER BY time_us LIMIT $3))",

@@ -1,4 +1,4 @@
-// From a store's rows to PostgreSQL's statements.
+// Converts the rows of one write into PostgreSQL statements.
 #pragma once
 
 #include <vector>
@@ -8,9 +8,9 @@
 
 namespace drover::postgres {
 
-// One transaction, with a statement or two for each table however many rows
-// there are. It fails with ABORTED unless the rows' epoch is the current one.
-// `horizon` is the stored one.
+// Returns one transaction that writes `rows`. Most tables get only one or two
+// statements, however many rows there are. The transaction fails with ABORTED
+// unless the rows' epoch is current. `horizon` is the horizon before the write.
 std::vector<Statement> WriteStatements(const Rows& rows, ChangeId horizon);
 
 }  // namespace drover::postgres

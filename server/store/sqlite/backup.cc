@@ -13,7 +13,8 @@ namespace {
 
 constexpr int64_t kBackupPieceBytes = kMiB / 2;
 
-// Two bytes of SQLite's header say whether the file goes with a log.
+// Two bytes of SQLite's header give the journal mode. A backup has them set to
+// "rollback journal", which is how a restored backup is recognized.
 constexpr int64_t kJournalModeOffset = 18;
 constexpr std::string_view kRollbackJournalMode = "\1\1";
 

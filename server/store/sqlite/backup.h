@@ -1,8 +1,9 @@
-// A backup of the SQLite store that needs no room for a second copy.
+// A backup of the SQLite store that needs no disk space for a second copy.
 //
-// Once the log has been folded into the file, the file alone is the store. A
-// transaction that begins then keeps it so: later commits stay in the log, and
-// the file can be read at leisure.
+// Once a checkpoint has copied the whole write-ahead log (WAL) into the
+// database file, that file alone is the store. A read transaction that begins
+// then keeps later commits in the WAL, so the file stays unchanged while it is
+// read.
 #pragma once
 
 #include <atomic>
@@ -17,7 +18,8 @@ namespace drover {
 
 class SqliteBackup final : public Backup {
  public:
-  // The log must be wholly folded in, and nothing may write meanwhile.
+  // Begins the read transaction. The whole WAL must have been checkpointed, and
+  // nothing may write during this call.
   static absl::StatusOr<std::shared_ptr<SqliteBackup>> Begin(
       std::unique_ptr<SqliteConnection> connection);
 
@@ -27,7 +29,8 @@ class SqliteBackup final : public Backup {
   absl::StatusOr<std::string> NextPiece() override;
   void Abandon() override;
 
-  // Whether it still keeps the log from being folded in. Thread-safe.
+  // Returns whether the backup's transaction is still open, and so prevents
+  // checkpoints. It is thread-safe.
   bool holds_file() const { return holds_file_; }
 
  private:
@@ -35,20 +38,24 @@ class SqliteBackup final : public Backup {
                JobId last_job)
       : db_(std::move(connection)), bytes_(bytes), last_job_(last_job) {}
 
-  // Needs mutex_. Lets go of the file if it has been abandoned.
+  // If the backup has been abandoned, ends its transaction and returns ABORTED.
+  // The caller must hold `mutex_`.
   absl::Status CheckNotAbandoned();
 
-  const std::unique_ptr<SqliteConnection> db_;  // Used under mutex_.
+  const std::unique_ptr<SqliteConnection> db_;
   const int64_t bytes_;
   const JobId last_job_;
   std::atomic<bool> abandoned_ = false;
   std::atomic<bool> holds_file_ = true;
+  // Guards `offset_` and every use of `db_` except Interrupt. It is a
+  // std::mutex because Abandon needs try_lock.
   std::mutex mutex_;
-  int64_t offset_ = 0;  // Guarded by mutex_.
+  int64_t offset_ = 0;
 };
 
-// Whether the file is a backup, or another copy made for use without a log. It
-// reads only the header, so a log that lies beside the file is left alone.
+// Returns whether the file is a backup, or another copy that was made for use
+// without a WAL. It reads only the header, so it does not touch a WAL that lies
+// beside the file.
 absl::StatusOr<bool> IsStandalone(SqliteConnection& connection);
 
 }  // namespace drover

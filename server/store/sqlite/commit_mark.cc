@@ -14,7 +14,8 @@
 namespace drover {
 namespace {
 
-// The three fields and their checksum, little-endian.
+// The contents of the file: the mark's three fields and their checksum, all
+// little-endian.
 using MarkWords = std::array<uint64_t, 4>;
 
 MarkWords WordsOf(const CommitMark& mark) {

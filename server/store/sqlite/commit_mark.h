@@ -1,8 +1,9 @@
-// A small file beside the SQLite store that says how far its commits had got.
+// The commit mark is a small file beside the SQLite store that records how many
+// commits the store has had.
 //
-// SQLite takes a log that is missing, cut short or garbled for one that ends
-// there, and opens the store without the commits that followed. Only a witness
-// outside the log can tell.
+// If the write-ahead log is missing, cut short or garbled, SQLite silently
+// opens the store without the last commits. Only a record outside the log can
+// reveal that loss.
 #pragma once
 
 #include <cstdint>
@@ -23,20 +24,21 @@ struct CommitMark {
   JobId last_job;
 };
 
-// None if there is no file, or it was never written. DATA_LOSS if it is
-// garbled.
+// Returns nothing if the file is missing or has never been written, and
+// DATA_LOSS if it is garbled.
 absl::StatusOr<std::optional<CommitMark>> ReadCommitMark(
     const std::filesystem::path& file);
 
-// For one thread at a time. A mark must be of a commit that is durable: it may
-// lag behind the store, but never run ahead.
+// Writes the commit mark, from one thread at a time. Write a mark only after
+// its commit is durable: the mark may lag behind the store, but never run
+// ahead.
 class CommitMarkFile {
  public:
-  // Makes the file if need be, durably.
+  // Opens the file. If it is missing, this creates it durably.
   static absl::StatusOr<CommitMarkFile> Open(const std::filesystem::path& file);
 
-  // Outlasts the process at once, and a loss of power when the kernel has
-  // written it back.
+  // Writes the mark without a sync. It survives a crash of the process at once,
+  // but a loss of power only after the kernel has written it back.
   absl::Status Write(const CommitMark& mark);
   absl::Status WriteAndSync(const CommitMark& mark);
 

@@ -23,6 +23,7 @@ std::string_view ViewOfBlob(const void* data, int size) {
   return {static_cast<const char*>(data), static_cast<size_t>(size)};
 }
 
+// Implements the SQL function checksum(earlier, values...).
 void ChecksumFunction(sqlite3_context* context, int count,
                       sqlite3_value** values) {
   if (count == 0) return sqlite3_result_null(context);
@@ -232,12 +233,15 @@ absl::StatusOr<bool> SqliteConnection::Checkpoint(
   return status;
 }
 
-// A checkpoint that a reader cuts short copies pages without a sync, and no
-// later one copies those again. When a sync fails, Linux drops the unsynced
-// pages and lets the next sync succeed, after which SQLite would discard the
-// log with the only copy. So the next checkpoint must begin at the log's start,
-// as it does after a restart. SQLite has no call for that. Its count of copied
-// frames, nBackfill, is part of the documented format of the -shm file.
+// Makes the next checkpoint start at the beginning of the WAL, as it does after
+// a restart. This prevents a loss of data after a failed sync.
+//
+// A checkpoint that a reader cuts short copies pages without syncing them, and
+// no later checkpoint copies them again. When a sync fails, Linux drops the
+// unsynced pages and lets the next sync succeed. SQLite would then discard the
+// WAL, which holds the only copy. SQLite has no call to reset its progress, but
+// its count of copied frames, nBackfill, is part of the documented format of
+// the -shm file.
 void SqliteConnection::ResetCheckpointProgress() {
   constexpr int kRegionBytes = 32768;
   constexpr size_t kBackfillOffset = 96;
@@ -258,7 +262,7 @@ void SqliteConnection::ResetCheckpointProgress() {
 void SqliteConnection::Interrupt() { sqlite3_interrupt(database_); }
 
 bool SqliteConnection::RollBack() {
-  // After some errors SQLite has already done so.
+  // After some errors, SQLite has already rolled back.
   return sqlite3_get_autocommit(database_) != 0 || Run("ROLLBACK").ok();
 }
 

@@ -1,4 +1,5 @@
-// SQLite's C interface, with ownership and absl::Status.
+// A wrapper of SQLite's C interface that owns the handles and returns
+// absl::Status.
 #pragma once
 
 #include <chrono>
@@ -19,25 +20,28 @@ struct sqlite3_stmt;
 
 namespace drover {
 
-// For one thread at a time. Its SQL has checksum(earlier, values...), which is
-// RowChecksum's.
+// A connection to a database file, for one thread at a time. It adds the SQL
+// function checksum(earlier, values...), which computes a RowChecksum.
 class SqliteConnection {
  public:
   // Strings are bound as blobs.
   using Parameters =
       std::initializer_list<std::variant<int64_t, std::string_view>>;
 
-  // As sqlite3_wal_checkpoint_v2 describes them.
+  // The modes of sqlite3_wal_checkpoint_v2.
   enum class CheckpointMode { kPassive, kFull, kRestart, kTruncate };
 
+  // The current row of a query. It is valid only during the call of the
+  // visitor.
   class Row {
    public:
     explicit Row(sqlite3_stmt* statement) : statement_(statement) {}
     int64_t Integer(int column) const;
     std::string Bytes(int column) const;
-    // Of all its blobs.
+    // Returns the total size of the row's blobs.
     int64_t BlobBytes() const;
-    // Whether the column `sum` is the checksum of the others from this one on.
+    // Returns whether the column `sum` holds the checksum of the other columns,
+    // from `first_column` on.
     bool IsIntact(int first_column = 0) const;
 
    private:
@@ -51,53 +55,60 @@ class SqliteConnection {
   SqliteConnection& operator=(const SqliteConnection&) = delete;
   ~SqliteConnection();
 
-  // Runs any number of statements, once.
+  // Runs any number of statements, without caching them.
   absl::Status RunScript(const std::string& sql);
 
-  // These prepare `sql` once and know it again by its address, so it must be a
-  // literal.
+  // Runs one statement. This and the queries below cache the prepared statement
+  // by the address of `sql`, so `sql` must be a string literal.
   absl::Status Run(const char* sql, Parameters parameters = {});
-  // Stops early if `visit` returns false.
+  // Calls `visit` with each row, until it returns false.
   absl::Status Query(const char* sql, Parameters parameters,
                      absl::FunctionRef<bool(Row)> visit);
-  // The same for whole rows of a table: DATA_LOSS if one is not intact.
+  // Does the same as Query for whole rows of a table, and returns DATA_LOSS if
+  // a row does not match its checksum.
   absl::Status QueryChecked(const char* sql, Parameters parameters,
                             absl::FunctionRef<bool(Row)> visit);
+  // Calls `visit` with each row, until it returns an error.
   absl::Status ForEachRow(const char* sql,
                           absl::FunctionRef<absl::Status(Row)> visit);
-  // The first column of the first row; 0 or empty if there is none.
+  // These return the first column of the first row, or 0 or an empty string if
+  // there is no row.
   absl::StatusOr<int64_t> QueryInteger(const char* sql,
                                        Parameters parameters = {});
   absl::StatusOr<std::string> QueryBytes(const char* sql,
                                          Parameters parameters = {});
 
+  // Returns the size of the database without its free pages.
   absl::StatusOr<int64_t> UsedBytes();
 
-  // Commits if `body` succeeds, and otherwise rolls back.
+  // Runs `body` in a transaction, which is committed if `body` succeeds and is
+  // otherwise rolled back.
   absl::Status Transact(absl::FunctionRef<absl::Status()> body);
 
-  // Ends any transaction. False if it goes on.
+  // Rolls back any open transaction. Returns false if it is still open.
   bool RollBack();
 
-  // Folds all of the log into the file. False if readers of earlier commits
-  // were still in the way after `max_wait`. After an error nothing is lost, and
-  // it can be tried again.
+  // Copies the write-ahead log (WAL) into the database file. Returns false if
+  // older snapshots still prevented a full copy after `max_wait`. An error
+  // loses nothing, and the call can be repeated.
   absl::StatusOr<bool> Checkpoint(CheckpointMode mode,
                                   std::chrono::milliseconds max_wait);
 
-  // DATA_LOSS unless every row of the table is intact.
+  // Returns DATA_LOSS unless every row of the table matches its checksum.
   absl::Status CheckTable(const std::string& table);
 
-  // Bytes of the file itself, whatever the log holds; zeros past its end.
-  // Closing a second descriptor of the file would drop the process's locks.
+  // Reads raw bytes of the database file, ignoring the WAL. Bytes past its end
+  // read as zeros. It uses SQLite's own descriptor, because closing a second
+  // one would drop the process's POSIX locks on the file.
   absl::StatusOr<std::string> ReadFile(int64_t offset, size_t size);
 
-  // Thread-safe. Fails the statement that is running, if one is.
+  // Makes the running statement fail, if there is one. It is thread-safe.
   void Interrupt();
 
+  // Returns a DATA_LOSS error that names the file.
   absl::Status DamagedError(const std::string& how) const;
 
-  // Printable.
+  // Returns the file's name, escaped for use in messages.
   const std::string& file() const { return file_; }
   sqlite3* handle() { return database_; }
 

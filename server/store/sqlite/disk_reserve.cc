@@ -36,7 +36,7 @@ void DiskReserve::Open(int flags) {
       open(file_.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW | flags, 0600));
   struct stat status;
   if (!fd_.valid() || fstat(fd_.get(), &status) != 0) return;
-  // A copy of the file may have holes, or come from a larger disk.
+  // A file that was copied here may have holes, or come from a larger disk.
   constexpr int64_t kStatBlockBytes = 512;
   const bool has_holes = status.st_blocks * kStatBlockBytes < status.st_size;
   held_bytes_ = has_holes ? 0 : std::min<int64_t>(status.st_size, full_bytes_);
@@ -51,8 +51,9 @@ bool DiskReserve::Release(int64_t bytes) {
   return true;
 }
 
-// To the last block, or a program that keeps filling the disk would get a
-// little of the reserve at each Release.
+// Allocates ever smaller pieces, down to the disk's last block. Otherwise a
+// program that keeps filling the disk would gain a little of the reserve at
+// each Release.
 void DiskReserve::Grow(int64_t max_piece_bytes) {
   if (!fd_.valid()) Open(O_CREAT);
   if (!fd_.valid()) return;
@@ -61,7 +62,7 @@ void DiskReserve::Grow(int64_t max_piece_bytes) {
     if (posix_fallocate(fd_.get(), held_bytes_, piece) == 0) {
       held_bytes_ += piece;
     } else {
-      // Some file systems keep the part that did fit.
+      // Some file systems keep the part of a failed allocation that did fit.
       std::ignore = ftruncate(fd_.get(), held_bytes_);
       piece = InWholeBlocks(piece / 2);
     }
@@ -77,11 +78,11 @@ DiskSpace DiskReserve::Refill() {
     disk = std::filesystem::space(file_.parent_path(), error);
   }
   if (error) return {.disk_bytes = disk_bytes_};
-  // A volume can be enlarged. The size of a ZFS dataset also falls as others
-  // fill its pool, which must not lower the size cap.
+  // The size is the largest seen. A volume can be enlarged, but a ZFS dataset
+  // also shrinks as others fill its pool, which must not lower the size cap.
   disk_bytes_ = std::max(disk_bytes_, InWholeBlocks(disk.capacity));
-  // If the reserve cannot have the free space, as under a quota, neither can
-  // the store.
+  // If the reserve could not allocate the space that is reported free, as under
+  // a quota, then neither can the store.
   const bool lacks_room = has_file() && held_bytes_ < full_bytes_;
   const int64_t usable = lacks_room ? 0 : InWholeBlocks(disk.available);
   return {.disk_bytes = disk_bytes_,

@@ -1,5 +1,5 @@
-// Room on a disk that is kept for when the rest of it is full: a file that
-// holds nothing, and shrinks as its room is needed.
+// Disk space that is set aside for when the disk is otherwise full. It is held
+// by a file with no contents, which shrinks when the store needs the space.
 #pragma once
 
 #include <cstdint>
@@ -11,26 +11,28 @@
 
 namespace drover {
 
-// For one thread at a time.
+// Use it from one thread at a time.
 class DiskReserve {
  public:
   static constexpr int64_t kMaxBytes = 64 * kMiB;
 
-  // Makes the file only at the first Refill.
+  // Opens the file if it exists. A missing file is created by the first Refill.
   explicit DiskReserve(std::filesystem::path file);
 
-  // An eighth of the disk, up to kMaxBytes. 0 if the file system does not tell
-  // its size.
+  // Returns the size of a full reserve: an eighth of the disk, up to kMaxBytes.
+  // It is 0 if the file system does not report its size.
   int64_t full_bytes() const { return full_bytes_; }
   bool has_file() const { return fd_.valid(); }
   int64_t held_bytes() const { return held_bytes_; }
 
-  // Gives up to this much back to the file system. False if it holds none.
+  // Gives about `bytes` back to the file system, or all that is left. Returns
+  // false if nothing was released.
   bool Release(int64_t bytes);
-  // Takes as much as it lacks and the disk has, and says how things stand then.
+  // Grows the reserve towards its full size as far as the disk allows, and
+  // returns the disk space after that.
   DiskSpace Refill();
-  // Begins anew if somebody has removed the file, whose room would otherwise
-  // stay taken.
+  // If somebody has deleted the file, closes it so that its space is freed and
+  // the next Refill creates a new one.
   void ReplaceIfRemoved();
 
  private:

@@ -21,12 +21,13 @@ namespace drover {
 namespace {
 
 struct OldFile {
-  // Of the pages that are in use.
+  // The size of the pages that are in use.
   int64_t bytes = 0;
   bool is_backup = false;
 };
 
-// Closing the connection folds in any log that a crash has left.
+// As a side effect, closing the connection checkpoints any write-ahead log
+// (WAL) that a crash has left.
 absl::StatusOr<OldFile> InspectOldFile(const std::filesystem::path& file) {
   DROVER_ASSIGN_OR_RETURN(const auto db, SqliteConnection::Open(file));
   OldFile old;
@@ -35,6 +36,8 @@ absl::StatusOr<OldFile> InspectOldFile(const std::filesystem::path& file) {
   return old;
 }
 
+// Copies every row from the attached database `old`, and encrypts the
+// environments in the specs and defaults.
 absl::Status CopyRows(SqliteConnection& db, const Keyring& keys) {
   DROVER_RETURN_IF_ERROR(db.RunScript("BEGIN; DELETE FROM main.head"));
   for (const char* table : {"head", "pages", "events", "details", "requests",
@@ -89,8 +92,8 @@ absl::Status ReplaceFile(const std::filesystem::path& file, const OldFile& old,
   }
   DROVER_RETURN_IF_ERROR(FillStagedFile(*staged, file, old, keys));
 
-  // SQLite would lay the old file's log over the new file. The last connection
-  // to close has removed it, unless it could not be folded in.
+  // SQLite would apply the old file's WAL to the new file. The last connection
+  // to close has removed the WAL, unless its checkpoint failed.
   if (access((file.native() + "-wal").c_str(), F_OK) == 0 && !old.is_backup) {
     return absl::FailedPreconditionError(
         "its log cannot be folded in: another program has the store open, or "
@@ -104,7 +107,7 @@ absl::Status ReplaceFile(const std::filesystem::path& file, const OldFile& old,
 absl::Status EncryptSqliteFile(const std::filesystem::path& file,
                                const Keyring& keys) {
   const std::string name = Printable(file.native());
-  // A link stays one, and its target is replaced.
+  // If `file` is a symbolic link, the link is kept and its target is replaced.
   std::error_code error;
   const std::filesystem::path target = std::filesystem::canonical(file, error);
   if (error) return absl::ErrnoToStatus(error.value(), "cannot find " + name);

@@ -1,4 +1,4 @@
-// The migration of a SQLite store that has jobs' environments in the clear.
+// Migrates a SQLite store that holds jobs' environment variables unencrypted.
 #pragma once
 
 #include <cstddef>
@@ -9,17 +9,18 @@
 
 namespace drover {
 
-// The schema version of such a store.
+// The schema version of a store that needs this migration.
 inline constexpr size_t kSqliteUnencryptedVersion = 1;
 
-// Replaces the file, which must be intact and which nobody may have open, with
-// one that has the newest schema, the same rows and those environments
-// encrypted. It writes a new file because the bytes of removed rows can be
-// anywhere in the old one: in free pages, and in the unused parts of the rest.
+// Replaces the file with one that has the newest schema and the same rows, with
+// the environments encrypted. The file must be intact, and nobody may have it
+// open. A new file is needed because the bytes of removed rows can remain
+// anywhere in the old one, both in free pages and in unused parts of the
+// others.
 //
-// It takes room for the rows beside the file, and little memory. After an error
-// or a crash the store is either as it was or wholly migrated. A backup is
-// still known for one afterwards.
+// It needs disk space for a copy of the rows, but little memory. After an error
+// or a crash, the store is either unchanged or fully migrated. A backup can
+// still be recognized as a backup afterwards.
 absl::Status EncryptSqliteFile(const std::filesystem::path& file,
                                const Keyring& keys);
 

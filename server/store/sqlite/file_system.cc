@@ -18,8 +18,8 @@
 namespace drover {
 namespace {
 
-// Not 9p or virtiofs, by which a sandbox or a virtual machine sees a disk of
-// its own host.
+// 9p and virtiofs are left out, because a sandbox or a virtual machine uses
+// them to reach a local disk of its host.
 constexpr auto kNetworkTypes = std::to_array<std::string_view>({
     "nfs",
     "nfs4",
@@ -46,7 +46,7 @@ constexpr auto kNetworkTypes = std::to_array<std::string_view>({
 
 }  // namespace
 
-// statfs() would not tell one FUSE file system from another.
+// This reads mountinfo because statfs() cannot tell FUSE file systems apart.
 std::optional<std::string> NetworkFileSystemOf(
     const std::filesystem::path& path) {
   struct stat status;
@@ -71,7 +71,7 @@ std::filesystem::path FollowLinks(const std::filesystem::path& file) {
   constexpr int kMaxLinks = 40;
   std::error_code error;
   std::filesystem::path path = std::filesystem::absolute(file, error);
-  // canonical() would not follow one whose target is yet to be made.
+  // canonical() would not follow a link whose target does not exist yet.
   for (int i = 0; i < kMaxLinks && std::filesystem::is_symlink(path, error);
        ++i)
     path = path.parent_path() / std::filesystem::read_symlink(path, error);
@@ -80,10 +80,10 @@ std::filesystem::path FollowLinks(const std::filesystem::path& file) {
 
 absl::Status SyncFolder(const std::filesystem::path& folder) {
   const Descriptor fd(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  // A folder that may be written need not be readable.
+  // A writable folder may be unreadable, and then it cannot be synced.
   if (!fd.valid() && errno == EACCES) return absl::OkStatus();
   if (!fd.valid()) return FileError("open", folder);
-  // Some file systems have no such thing.
+  // EINVAL means that the file system cannot sync folders.
   if (fsync(fd.get()) != 0 && errno != EINVAL) return FileError("sync", folder);
   return absl::OkStatus();
 }

@@ -26,7 +26,7 @@
 namespace drover {
 namespace {
 
-// More ids than are likely to have been given out since a backup.
+// This is more job ids than are likely to have been given out since a backup.
 constexpr int64_t kIdsSkippedByRestore = 1'000'000'000;
 
 uintmax_t SizeOrZero(const std::filesystem::path& file) {
@@ -36,14 +36,14 @@ uintmax_t SizeOrZero(const std::filesystem::path& file) {
 }
 
 absl::Status SetUpWriter(SqliteConnection& writer) {
-  // EXTRA is FULL once there is a log. Debian's build zeroes freed pages, which
-  // would double what a page's rewrite costs.
+  // In WAL mode, synchronous = EXTRA is the same as FULL. Debian's build turns
+  // secure_delete on, which would double the cost of rewriting a page.
   return writer.RunScript(
       "PRAGMA synchronous = EXTRA; PRAGMA secure_delete = OFF;"
       " PRAGMA temp_store = MEMORY; PRAGMA cache_size = -16384");
 }
 
-// Those with an unfinished at_most_once job.
+// Returns the queues in which an at_most_once job is waiting to run.
 absl::StatusOr<std::set<std::string>> QueuesWithAtMostOnceJobs(Store& store) {
   DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store));
   std::set<std::string> queues;
@@ -57,9 +57,10 @@ absl::StatusOr<std::set<std::string>> QueuesWithAtMostOnceJobs(Store& store) {
   return queues;
 }
 
-// The store has gone back in time, and others remember what it does not. So it
-// gives out no id again, takes no cursor for its own, and leaves to the
-// operator the jobs that may have run since.
+// After a restore, clients and workers remember things that the store does not.
+// So this skips job ids in order not to reuse any, changes the store id in
+// order to invalidate old cursors, and pauses the queues whose at_most_once
+// jobs may have run since the backup.
 absl::Status AdjustAfterRestore(SqliteConnection& writer, Store& store,
                                 SqliteHead head, JobId last_job_seen) {
   DROVER_ASSIGN_OR_RETURN(const auto queues, QueuesWithAtMostOnceJobs(store));
@@ -85,7 +86,7 @@ absl::Status AdjustAfterRestore(SqliteConnection& writer, Store& store,
 }
 
 absl::Status CheckIsLocal(const std::filesystem::path& target) {
-  // The file may be a mount of its own.
+  // The file may be a mount point of its own, so both paths are checked.
   for (const auto& path : {target.parent_path(), target}) {
     if (const auto type = NetworkFileSystemOf(path)) {
       return absl::FailedPreconditionError(absl::StrCat(
@@ -98,7 +99,8 @@ absl::Status CheckIsLocal(const std::filesystem::path& target) {
   return absl::OkStatus();
 }
 
-// The file appears whole, so one that is empty is never just a new one.
+// Creates the file atomically, so that an empty file always means damage and
+// never a creation that was interrupted.
 absl::Status CreateStore(const std::filesystem::path& target) {
   DROVER_ASSIGN_OR_RETURN(const auto staged,
                           StagedDatabase::Create(target, "-new"));
@@ -133,6 +135,7 @@ absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
   const bool has_file = std::filesystem::exists(target, unreadable);
   if (unreadable)
     return absl::ErrnoToStatus(unreadable.value(), "cannot find " + name);
+  // A new store is created only if no file of an earlier one is left.
   if (!has_file &&
       std::ranges::none_of(
           std::array{mark_path, wal_path, target.native() + "-shm"},
@@ -142,20 +145,21 @@ absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
     DROVER_RETURN_IF_ERROR(CreateStore(target));
     Log(LogLevel::kInfo, "began an empty store", {{"file", name}});
   }
-  // SQLite would remove the log and begin a new store.
+  // Given such a file, SQLite would delete the WAL and begin a new database.
   if (SizeOrZero(file) < kSmallestDatabaseBytes)
     return MissingOrEmptyError(name);
 
   DROVER_ASSIGN_OR_RETURN(auto writer, SqliteConnection::Open(file));
   DROVER_ASSIGN_OR_RETURN(const bool is_backup, IsStandalone(*writer));
-  // SQLite would lay its pages over the backup's.
+  // SQLite would apply the old store's WAL to the backup.
   if (is_backup && has_wal) {
     return absl::FailedPreconditionError(
         absl::StrCat(name, " is a backup, and ", name,
                      "-wal is left from the store that it replaced; remove "
                      "the latter"));
   }
-  // Closing a file that is refused must not fold a crash's log into it.
+  // If the file is refused below, closing it must not checkpoint a WAL that a
+  // crash has left.
   sqlite3_db_config(writer->handle(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE,
                     has_wal ? 1 : 0, nullptr);
   DROVER_RETURN_IF_ERROR(SetUpWriter(*writer));
@@ -165,10 +169,12 @@ absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
   const auto migrations = SqliteMigrations().first(version);
   DROVER_RETURN_IF_ERROR(CheckDefinitions(*writer, migrations));
   DROVER_ASSIGN_OR_RETURN(SqliteHead head, ReadHead(*writer));
+  // A store that does not match its commit mark is either new or restored.
   const bool matches_mark =
       !is_backup && mark && mark->store_id == head.store_id;
-  // A migration would give damaged rows new checksums, and a restore is the
-  // time to learn that the backup is bad. Both happen once.
+  // Every row is checked only in two rare cases: before a migration, which
+  // would give damaged rows valid checksums, and after a restore, which is the
+  // time to learn that the backup is bad.
   if (!matches_mark || version < SqliteMigrations().size())
     DROVER_RETURN_IF_ERROR(CheckIntact(*writer, migrations));
   if (matches_mark && head.commits < mark->commits) {
@@ -199,7 +205,8 @@ absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
   sqlite3_db_config(writer->handle(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0,
                     nullptr);
   DROVER_ASSIGN_OR_RETURN(auto mark_file, CommitMarkFile::Open(mark_path));
-  // Otherwise the head may be one that a killed server had not yet synced.
+  // A mark that matches is left alone, because the head may come from a commit
+  // that a killed server had not yet synced.
   if (!matches_mark) {
     DROVER_ASSIGN_OR_RETURN(head, ReadHead(*writer));
     DROVER_RETURN_IF_ERROR(

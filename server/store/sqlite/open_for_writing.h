@@ -1,4 +1,5 @@
-// Deciding whether a SQLite file may be used, and making it ready.
+// The start-up of the SQLite store: checks that the file is safe to use,
+// creates or migrates it, and detects a restore from a backup.
 #pragma once
 
 #include <filesystem>
@@ -13,12 +14,13 @@
 namespace drover {
 
 struct OpenedSqlite {
-  // In WAL mode, with the newest schema.
+  // The connection is in WAL mode, and the database has the newest schema.
   std::unique_ptr<SqliteConnection> writer;
   CommitMarkFile mark_file;
 };
 
-// As OpenSqliteStore describes. `store` is of that file, and is only read.
+// Opens the file by the rules that OpenSqliteStore describes. `store` must be a
+// store over the same file, and is used only to read jobs after a restore.
 absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
                                             const Keyring& keys, Store& store);
 

@@ -12,7 +12,7 @@ void RowChecksum::Add(int64_t number) {
 }
 
 void RowChecksum::Add(std::string_view bytes) {
-  // A null pointer would reset it.
+  // An empty view may have a null pointer, which makes zlib reset the CRC.
   if (bytes.empty()) return;
   of_bytes_ = crc32_z(of_bytes_, reinterpret_cast<const Bytef*>(bytes.data()),
                       bytes.size());

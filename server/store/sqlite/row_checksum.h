@@ -1,5 +1,5 @@
-// What tells a row of the SQLite store from a garbled one. SQLite itself checks
-// only the structure around the rows. Part of the stored format.
+// The checksum that each row of the SQLite store carries, because SQLite checks
+// only the structure around the rows. It is part of the stored format.
 #pragma once
 
 #include <cstdint>
@@ -7,12 +7,13 @@
 
 namespace drover {
 
-// The CRC-32 of the numbers, and beside it that of the bytes, so that a row can
-// be appended to without being read.
+// Combines the CRC-32 of a row's integers with a separate CRC-32 of its blobs.
+// Keeping them apart lets a write append to a blob without rereading it.
 class RowChecksum {
  public:
   RowChecksum() = default;
-  // Goes on after the bytes that `earlier` covers. The numbers begin anew.
+  // Continues the CRC of the blobs from the checksum `earlier`. The CRC of the
+  // integers starts afresh.
   explicit RowChecksum(int64_t earlier)
       : of_bytes_(static_cast<uint32_t>(earlier)) {}
 

@@ -13,7 +13,7 @@
 namespace drover {
 namespace {
 
-// "DROV".
+// "DROV" in ASCII, which marks the file as Drover's.
 constexpr int64_t kApplicationId = 0x44524F56;
 
 // store.h describes the rows. `sum` is the checksum of the other columns.
@@ -56,7 +56,8 @@ constexpr std::array kMigrations = {R"sql(
   ALTER TABLE output ADD COLUMN marks BLOB NOT NULL DEFAULT x'';
 )sql"};
 
-// Each table's and index's kind and SQL, by its name.
+// Maps the name of each table and index to its type and the SQL that defines
+// it.
 using Definitions = std::map<std::string, std::pair<std::string, std::string>>;
 
 absl::StatusOr<Definitions> DefinitionsOf(SqliteConnection& connection) {

@@ -1,5 +1,4 @@
-// The SQLite store's tables: checking them, and bringing an older file up to
-// date.
+// Defines the SQLite store's tables, checks them, and migrates older files.
 #pragma once
 
 #include <span>
@@ -9,25 +8,28 @@
 
 namespace drover {
 
-// The script at index N takes schema version N to N + 1; an empty file has
-// version 0. A script that has been released is never edited: add another.
+// Returns the migration scripts. Script N takes the schema from version N to N
+// + 1, and an empty file has version 0. Never edit a script that has been
+// released: add another.
 std::span<const char* const> SqliteMigrations();
 
-// Refuses a file that is not Drover's or is newer than the last script.
+// Returns the file's schema version, or an error if the file is not Drover's or
+// is newer than the last script.
 absl::StatusOr<size_t> SchemaVersion(SqliteConnection& connection,
                                      std::span<const char* const> migrations);
 
-// DATA_LOSS unless the file's tables are defined as these scripts make them.
+// Returns DATA_LOSS unless the file's tables and indexes are defined exactly as
+// these scripts define them.
 absl::Status CheckDefinitions(SqliteConnection& connection,
                               std::span<const char* const> migrations);
 
-// The same, and reads all of the file to see that every page, index and row is
-// sound.
+// Does the same as CheckDefinitions, and then reads the whole file to check
+// every page, index and row.
 absl::Status CheckIntact(SqliteConnection& connection,
                          std::span<const char* const> migrations);
 
-// Runs the scripts that the file lacks, all or nothing. Refuses, untouched,
-// what SchemaVersion does.
+// Runs the scripts that the file has not had yet, in one transaction. A file
+// that SchemaVersion refuses is left untouched.
 absl::Status Migrate(SqliteConnection& connection,
                      std::span<const char* const> migrations);
 

@@ -10,9 +10,10 @@
 namespace drover {
 namespace {
 
-// Each query gives the rows after the key (?1, ?2): their keys, whether lookups
-// find them, and from this column on the rows themselves. Every snapshot checks
-// the table `head`.
+// Each query returns the rows whose keys come after (?1, ?2). Columns 0 and 1
+// are the row's key, column 2 is whether a lookup finds the row, and the rest
+// are the row itself. The table `head` needs no query, because every snapshot
+// checks it.
 constexpr int kFirstColumnOfRow = 3;
 constexpr auto kScrubQueries = std::to_array<
     std::pair<const char*, const char*>>({
@@ -53,7 +54,8 @@ SqliteScrubber::SqliteScrubber() {
     unfinished_.push_back({table, query, std::numeric_limits<int64_t>::min()});
 }
 
-// The tables share each step, so one that grows fast holds up no other.
+// Every table gets an equal share of the bytes, so that a table that grows fast
+// does not hold up the others.
 absl::Status SqliteScrubber::Step(SqliteConnection& db, int64_t bytes) {
   absl::Status status;
   for (Scan& scan : unfinished_)
@@ -64,7 +66,7 @@ absl::Status SqliteScrubber::Step(SqliteConnection& db, int64_t bytes) {
 
 absl::Status SqliteScrubber::Advance(SqliteConnection& db, Scan& scan,
                                      int64_t bytes) {
-  // What the lookups of a row cost, as if it were read.
+  // The lookups for a row are charged as if they read this many bytes.
   constexpr int64_t kLookupBytes = 1024;
   const char* fault = nullptr;
   const std::string after = scan.last_key_bytes;

@@ -1,4 +1,4 @@
-// Looking for damage in a SQLite store that is in use, a little at a time.
+// Looks for damage in a SQLite store that is in use, a little at a time.
 #pragma once
 
 #include <cstdint>
@@ -10,23 +10,24 @@
 
 namespace drover {
 
-// One pass over every row. Each must match its checksum, and be found by its
-// key and by its table's index. For one thread at a time.
+// Makes one pass over every row. Each row must match its checksum, and be found
+// by its key and through its table's index. Use it from one thread at a time.
 class SqliteScrubber {
  public:
   SqliteScrubber();
 
-  // Reads about this many more bytes, and holds no snapshot afterwards. After
-  // an error the next step begins at the row that gave it.
+  // Checks about `bytes` more of the store, and leaves no transaction open.
+  // After an error, the next call starts again at the row that caused it.
   absl::Status Step(SqliteConnection& db, int64_t bytes);
 
   bool finished() const { return unfinished_.empty(); }
 
  private:
+  // The progress of the pass through one table.
   struct Scan {
     const char* table;
     const char* query;
-    // The key of the last row that was sound.
+    // The key of the last good row. Only `entries` has bytes in its key.
     int64_t last_key_number = 0;
     std::string last_key_bytes;
     bool finished = false;

@@ -12,7 +12,7 @@ class SqliteSnapshot final : public Snapshot {
   using Row = SqliteConnection::Row;
 
  public:
-  // `connection` is in a transaction, in which `head` was read.
+  // `connection` must be in the transaction in which `head` was read.
   SqliteSnapshot(std::unique_ptr<SqliteConnection> connection,
                  const StoreHead& head, SqliteReaderPool& pool)
       : db_(std::move(connection)), head_(head), pool_(pool) {}
@@ -144,7 +144,7 @@ class SqliteSnapshot final : public Snapshot {
   }
 
  private:
-  // Of the one row that there may be.
+  // Returns a blob from the query's only row, or "" if there is no row.
   absl::StatusOr<std::string> BytesOf(int column, const char* sql,
                                       SqliteConnection::Parameters parameters) {
     std::string bytes;
@@ -177,7 +177,7 @@ absl::StatusOr<SqliteHead> ReadHead(SqliteConnection& connection) {
 }
 
 absl::Status SqliteReaderPool::Reserve(size_t count) {
-  // A connection opens the log when it first reads.
+  // A connection opens the write-ahead log only when it first reads.
   std::vector<std::unique_ptr<Snapshot>> snapshots(count);
   for (auto& snapshot : snapshots) {
     DROVER_ASSIGN_OR_RETURN(snapshot, Read());

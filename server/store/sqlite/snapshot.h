@@ -1,4 +1,5 @@
-// Reading the SQLite store. Every row is held against its checksum.
+// Reads the SQLite store. Every row that is read is checked against its
+// checksum.
 #pragma once
 
 #include <filesystem>
@@ -11,25 +12,27 @@
 
 namespace drover {
 
+// The row of the table `head`.
 struct SqliteHead : StoreHead {
-  // How many transactions the store has had.
+  // The number of commits so far, which is compared with the commit mark.
   int64_t commits = 0;
 };
 
 absl::StatusOr<SqliteHead> ReadHead(SqliteConnection& connection);
 
-// Keeps as many connections as there have been readers at once. Thread-safe,
+// Makes snapshots, and keeps their connections for reuse. It is thread-safe,
 // and must outlive its snapshots.
 class SqliteReaderPool {
  public:
   explicit SqliteReaderPool(std::filesystem::path file)
       : file_(std::move(file)) {}
 
-  // Opens this many now, so that reads go on when descriptors have run out.
+  // Opens `count` connections now, so that reads still work if the process
+  // later runs out of file descriptors.
   absl::Status Reserve(size_t count);
 
   absl::StatusOr<std::unique_ptr<Snapshot>> Read();
-  // For a snapshot that has ended.
+  // Takes back the connection of a snapshot that has ended.
   void Return(std::unique_ptr<SqliteConnection> connection);
 
  private:

@@ -22,7 +22,7 @@
 namespace drover {
 namespace {
 
-// More than a master has threads that read.
+// This is more than the number of a master's threads that read the store.
 constexpr size_t kReservedReaders = 10;
 
 constexpr int64_t kScrubBytesPerSecond = 4 * kMiB;
@@ -41,7 +41,8 @@ class SqliteStore final : public Store {
     DROVER_ASSIGN_OR_RETURN(OpenedSqlite opened,
                             OpenForWriting(file_, keys, *this));
     mark_file_ = std::move(opened.mark_file);
-    // These make the log and its index, before the reserve takes its room back.
+    // This read creates the WAL and its index, which must happen before Start
+    // lets the reserve take back its disk space.
     DROVER_ASSIGN_OR_RETURN(background_, SqliteConnection::Open(file_));
     DROVER_RETURN_IF_ERROR(ReadHead(*background_).status());
     DROVER_RETURN_IF_ERROR(writer_.Start(std::move(opened.writer)));
@@ -59,14 +60,16 @@ class SqliteStore final : public Store {
           return WriteHead(db, head, head.epoch - 1);
         }));
     commits_ = head.commits;
-    // The commit stands whatever comes of this, and a mark may lag.
+    // An error is ignored, because the commit has succeeded and the mark is
+    // allowed to lag.
     mark_file_->WriteAndSync({head.store_id, commits_, head.last_job})
         .IgnoreError();
     return head;
   }
 
   absl::Status Write(Rows rows) override {
-    // First, as a write that fails may still have been made.
+    // The ids are added first, because a write that reports an error may still
+    // have been committed.
     for (const RequestRow& row : rows.requests)
       request_ids_.Add(row.id, row.time);
     const MutexLock lock(mutex_);
@@ -90,7 +93,8 @@ class SqliteStore final : public Store {
   }
 
   absl::StatusOr<std::shared_ptr<Backup>> BeginBackup() override {
-    // Commits are held only briefly at a time.
+    // The file is compacted first. The lock is released between steps and
+    // between tries, so that commits are held up only briefly.
     constexpr int kTries = 50;
     constexpr std::chrono::milliseconds kPause{100};
     constexpr std::chrono::milliseconds kPauseWhileCompacting{1};
@@ -125,7 +129,8 @@ class SqliteStore final : public Store {
   DiskSpace room() const override { return writer_status_.room(); }
 
   absl::Status Health() const override {
-    // On an idle server no Write would show that the disk hangs.
+    // An idle server makes no Write that would reveal a hung disk, so a call of
+    // Maintain that takes this long is reported.
     constexpr Duration kMaxMaintenanceTime = std::chrono::seconds(10);
     if (const absl::Status writes = writer_status_.Health(); !writes.ok())
       return absl::UnavailableError(writes.message());
@@ -147,7 +152,8 @@ class SqliteStore final : public Store {
     maintaining_since_ = since;
   }
 
-  // Damage is reported for as long as it is there.
+  // Checks some more rows if that is due. Health reports any damage for as long
+  // as the scrubber keeps finding it.
   void Scrub() {
     const SteadyTime now = Instant::Now().steady;
     if (now < scrub_at_) return;
@@ -159,7 +165,8 @@ class SqliteStore final : public Store {
     scrub_status_ = std::move(status);
   }
 
-  // Returns whether to go on at once. Write adds the newer ones itself.
+  // Loads some more of the stored request ids into the filter, and returns
+  // whether to call again at once. Write adds the ids of new requests itself.
   bool LoadRequests() {
     constexpr int64_t kRowsPerStep = 20'000;
     if (requests_loaded_) return false;
@@ -178,10 +185,13 @@ class SqliteStore final : public Store {
   }
 
   const std::filesystem::path file_;
-  // SQLite is safe only if one connection both writes and folds the log in.
+  // Serializes commits and checkpoints. SQLite is safe only if a single
+  // connection does both.
   Mutex mutex_;
-  // Used under mutex_. Closed last, so that it is the one that removes the log.
+  // The writer is declared before the other connections so that it is closed
+  // last, and so is the connection that removes the WAL.
   SqliteWriter writer_ DROVER_GUARDED_BY(mutex_);
+  // Gives access to the writer's const methods, which need no lock.
   const SqliteWriter& writer_status_;
   std::optional<CommitMarkFile> mark_file_ DROVER_GUARDED_BY(mutex_);
   int64_t commits_ DROVER_GUARDED_BY(mutex_) = 0;
@@ -189,7 +199,7 @@ class SqliteStore final : public Store {
   RequestIdFilter request_ids_;
   std::atomic<bool> requests_loaded_ = false;
 
-  // Maintain's own.
+  // These are used only by Maintain, once the store is open.
   std::unique_ptr<SqliteConnection> background_;
   SqliteScrubber scrubber_;
   SteadyTime scrub_at_;

@@ -1,4 +1,5 @@
-// The embedded store: one SQLite file in WAL mode, synced at every write.
+// The default store: one SQLite file with a write-ahead log (WAL), synced at
+// every write.
 #pragma once
 
 #include <filesystem>
@@ -10,15 +11,17 @@
 
 namespace drover {
 
-// Creates or migrates the file. It refuses one that is on a network file
-// system, emptied, foreign, newer or short of commits, leaving it and its log
-// as they are. Only before a migration or after a restore does it read every
-// row; other damage is found by reads, by backups and by Maintain. `keys` are
-// for a migration that finds environments in the clear.
+// Opens the store, and creates or migrates the file if need be. `keys` are used
+// by the migration that encrypts environments.
 //
-// A backup, or any store without its commit mark, is taken as restored: it
-// skips job ids, voids cursors, and pauses the queues in which at_most_once
-// jobs wait.
+// It refuses a file that is on a network file system, has been emptied, is not
+// Drover's, has a newer schema or has lost commits. A refused file and its WAL
+// are left untouched. Every row is checked only before a migration and after a
+// restore. Other damage is found by reads, by backups and by Maintain.
+//
+// A backup, or any store without its commit mark, is treated as restored. The
+// store then skips job ids, invalidates cursors, and pauses the queues in which
+// at_most_once jobs are waiting.
 absl::StatusOr<std::unique_ptr<Store>> OpenSqliteStore(
     const std::filesystem::path& file, const Keyring& keys);
 

@@ -25,7 +25,8 @@ absl::StatusOr<std::unique_ptr<StagedDatabase>> StagedDatabase::Create(
 
 absl::StatusOr<std::unique_ptr<SqliteConnection>> StagedDatabase::Connect() {
   DROVER_ASSIGN_OR_RETURN(auto db, SqliteConnection::Open(path_));
-  // Only a file that has auto_vacuum from its first table on can shrink.
+  // A database can shrink only if auto_vacuum is set before its first table is
+  // created.
   DROVER_RETURN_IF_ERROR(
       db->RunScript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;"
                     " PRAGMA auto_vacuum = INCREMENTAL"));
@@ -34,12 +35,14 @@ absl::StatusOr<std::unique_ptr<SqliteConnection>> StagedDatabase::Connect() {
 
 absl::Status StagedDatabase::Install() {
   if (struct stat status; stat(target_.c_str(), &status) == 0) {
-    // Only root can give a file away, and some file systems have no modes.
+    // Errors are ignored: only root can change a file's owner, and some file
+    // systems have no modes.
     std::ignore = fchown(fd_.get(), status.st_uid, status.st_gid);
     std::ignore = fchmod(fd_.get(), status.st_mode & ACCESSPERMS);
   }
   if (fsync(fd_.get()) != 0) return FileError("sync", path_);
-  // So that no log that has been removed comes back beside the new file.
+  // This sync keeps the old file's deleted write-ahead log from reappearing
+  // beside the new file after a loss of power.
   DROVER_RETURN_IF_ERROR(SyncFolder(target_.parent_path()));
   if (std::rename(path_.c_str(), target_.c_str()) != 0)
     return FileError("rename", path_);

@@ -1,4 +1,5 @@
-// A new SQLite file that takes the store's name only once it is whole.
+// A new SQLite database that is built under a temporary name, and takes the
+// store's name only when it is complete.
 #pragma once
 
 #include <filesystem>
@@ -12,20 +13,21 @@
 
 namespace drover {
 
-// Removes itself unless it has been published.
+// The temporary file is removed on destruction, unless it has been installed.
 class StagedDatabase {
  public:
-  // Its name is that of `target`, which must not be a link, and `suffix`. It
-  // replaces any draft that a crash has left.
+  // Creates an empty file named `target` plus `suffix`, replacing any that a
+  // crash has left. `target` must not be a symbolic link.
   static absl::StatusOr<std::unique_ptr<StagedDatabase>> Create(
       const std::filesystem::path& target, const char* suffix);
   ~StagedDatabase() { Remove(); }
 
-  // For filling it, without a journal or syncs. Close it before Install.
+  // Opens a connection for filling the database, with no journal and no syncs.
+  // Close the connection before calling Install.
   absl::StatusOr<std::unique_ptr<SqliteConnection>> Connect();
 
-  // Syncs it and renames it over the file, whose owner and mode it takes. The
-  // new name is durable once the caller has synced the folder.
+  // Syncs the file and renames it over the target, whose owner and mode it
+  // takes. The caller must then sync the folder to make the rename durable.
   absl::Status Install();
 
  private:

@@ -20,8 +20,8 @@ absl::Status WriteBatches(SqliteConnection& db, const Rows& rows) {
                {row.first.value(), row.spec}));
   }
   if (rows.requests.empty()) return absl::OkStatus();
-  // Looking at more old rows than are added keeps up with them, at a bounded
-  // cost.
+  // Examining twice as many old requests as are added keeps up with their
+  // expiry at a bounded cost.
   DROVER_RETURN_IF_ERROR(
       db.Run("DELETE FROM requests WHERE serial IN (SELECT serial FROM"
              " (SELECT serial, time_us FROM requests ORDER BY serial LIMIT ?) "

@@ -1,4 +1,5 @@
-// Writing the SQLite store, within the caller's transaction.
+// The SQL that writes rows to the SQLite store. The caller provides the
+// transaction.
 #pragma once
 
 #include "server/store/sqlite/connection.h"
@@ -7,11 +8,11 @@
 
 namespace drover {
 
-// ABORTED unless the store's epoch is `current`.
+// Replaces the head. Returns ABORTED unless the stored epoch is `current`.
 absl::Status WriteHead(SqliteConnection& db, const SqliteHead& head,
                        Epoch current);
 
-// All but their head.
+// Writes everything in `rows` except the head.
 absl::Status WriteRows(SqliteConnection& db, const Rows& rows);
 
 }  // namespace drover

@@ -18,11 +18,12 @@
 namespace drover {
 namespace {
 
-// A log that cannot be folded in may come to this. Then a backup that holds it
-// is given up, and after failed checkpoints no more is written.
+// The size that the WAL may reach while it cannot be checkpointed. Beyond it, a
+// backup that prevents checkpoints is abandoned, and if checkpoints are
+// failing, commits are refused.
 constexpr int64_t kMaxWalBytes = 1024 * kMiB;
 
-// How long the writer waits for readers of older commits to end.
+// How long a checkpoint waits for older snapshots to end.
 constexpr std::chrono::milliseconds kBriefWait{50};
 constexpr std::chrono::milliseconds kLongWait{2000};
 
@@ -41,7 +42,9 @@ SqliteWriter::~SqliteWriter() {
   db_.reset();
   fd_ = Descriptor();
   wal_index_fd_ = Descriptor();
-  // Or starts that fail, and programs that fill the disk, would wear it down.
+  // Takes back the space that the constructor freed. Otherwise each failed
+  // start would lose some of the reserve to a program that keeps filling the
+  // disk.
   if (reserve_.has_file()) reserve_.Refill();
 }
 
@@ -53,7 +56,8 @@ absl::Status SqliteWriter::Start(std::unique_ptr<SqliteConnection> connection) {
   DROVER_ASSIGN_OR_RETURN(page_bytes_, db_->QueryInteger("PRAGMA page_size"));
   DROVER_RETURN_IF_ERROR(
       db_->RunScript(absl::StrCat("PRAGMA journal_size_limit = ", wal_limit_)));
-  // This also turns SQLite's own checkpoints off.
+  // The hook tracks the size of the WAL. Setting it also turns off SQLite's
+  // automatic checkpoints.
   sqlite3_wal_hook(
       db_->handle(),
       [](void* context, sqlite3*, const char*, int pages) {
@@ -73,7 +77,8 @@ absl::Status SqliteWriter::Commit(
   DROVER_RETURN_IF_ERROR(files_status_);
   if (wal_bytes_ >= kMaxWalBytes) DROVER_RETURN_IF_ERROR(checkpoint_status_);
   absl::Status status = TryCommit(body);
-  // Emptying the log ends a backup, so most of the reserve goes first.
+  // While the disk is full, this frees space and tries again. Truncating the
+  // WAL abandons any backup, so most of the reserve is released before that.
   int64_t more = wal_limit_ / 16;
   for (bool truncated = false; absl::IsResourceExhausted(status);) {
     if (!truncated && reserve_.held_bytes() <= wal_limit_ / 8) {
@@ -82,7 +87,7 @@ absl::Status SqliteWriter::Commit(
     } else if (reserve_.Release(more)) {
       more *= 2;
     } else {
-      // The tries have left their pages in the log's file.
+      // The failed tries have left their pages in the WAL's file.
       TruncateWal();
       break;
     }
@@ -101,9 +106,10 @@ absl::Status SqliteWriter::TryCommit(
   });
 }
 
-// SQLite maps the log's index, and allocates it by writing one byte in 4,096.
-// With smaller blocks, as ext4 has on a small disk, that leaves holes, and a
-// write to one on a full disk is a SIGBUS.
+// Allocates the WAL's index (the -shm file) in full. SQLite maps that file, and
+// allocates it by writing one byte in every 4,096. With smaller blocks, as ext4
+// has on a small disk, that leaves holes, and a write to a hole on a full disk
+// raises SIGBUS.
 void SqliteWriter::AllocateWalIndex() {
   constexpr int64_t kSqliteStride = 4096;
   if (struct stat status;
@@ -112,13 +118,15 @@ void SqliteWriter::AllocateWalIndex() {
   }
   wal_index_fd_ =
       Descriptor(open((file_.native() + "-shm").c_str(), O_RDWR | O_CLOEXEC));
-  // The index takes 1/512 of the log, which this lets be 16 times its limit.
+  // The index takes 1/512 of the WAL's size, so this is enough for a WAL of 16
+  // times its limit.
   std::ignore =
       fallocate(wal_index_fd_.get(), FALLOC_FL_KEEP_SIZE, 0, wal_limit_ / 32);
 }
 
+// Extends the database file to the size that the open transaction gives it.
 absl::Status SqliteWriter::AllocateFile() {
-  // So that most small commits need no allocation.
+  // Allocating ahead spares most small commits an allocation of their own.
   constexpr int64_t kAheadBytes = int64_t{32} << 10;
   DROVER_ASSIGN_OR_RETURN(const int64_t pages,
                           db_->QueryInteger("PRAGMA page_count"));
@@ -130,7 +138,8 @@ absl::Status SqliteWriter::AllocateFile() {
     return absl::OkStatus();
   }
   const int error = errno;
-  // Then a checkpoint takes the room, from the reserve if need be.
+  // Without fallocate, the checkpoint allocates the space, and takes it from
+  // the reserve if it must.
   if (error == EOPNOTSUPP) return absl::OkStatus();
   if (error == ENOSPC || error == EDQUOT)
     return absl::ResourceExhaustedError(db_->file() + ": the disk is full");
@@ -142,7 +151,7 @@ bool SqliteWriter::TryCheckpoint(CheckpointMode mode,
                                  std::chrono::milliseconds max_wait) {
   const SteadyTime start = Instant::Now().steady;
   absl::StatusOr<bool> copied = db_->Checkpoint(mode, max_wait);
-  // On a copy-on-write file system, even an overwrite takes room.
+  // On a copy-on-write file system, even an overwrite needs free space.
   if (absl::IsResourceExhausted(copied.status()) &&
       reserve_.Release(2 * wal_bytes_)) {
     copied = db_->Checkpoint(mode, max_wait);
@@ -153,7 +162,8 @@ bool SqliteWriter::TryCheckpoint(CheckpointMode mode,
         absl::StrCat("a checkpoint has failed, so commits collect "
                      "in the log: ",
                      copied.status().message())};
-    // Each try copies the whole log, and commits wait meanwhile.
+    // Each try copies the whole WAL while commits wait, so retries get only
+    // about a tenth of the time.
     const SteadyTime now = Instant::Now().steady;
     retry_checkpoint_at_ = now + 10 * (now - start);
   } else if (*copied) {
@@ -168,9 +178,10 @@ bool SqliteWriter::TryCheckpoint(CheckpointMode mode,
   return copied.value_or(false);
 }
 
-// The log is folded in at a quarter of its limit. If readers keep it from
-// starting over, then at the limit the writer waits for them. It never waits
-// for a backup.
+// The WAL is checkpointed when it reaches a quarter of its limit. If snapshots
+// keep it from restarting and it reaches the limit, the writer waits for them.
+// The writer never waits for a backup, but abandons one that costs too much
+// disk space.
 void SqliteWriter::CheckpointIfDue() {
   const bool due = wal_bytes_ >= wal_limit_ / 4;
   if (const auto backup = ActiveBackup()) {
@@ -216,8 +227,9 @@ bool SqliteWriter::Compact() {
   return ActiveBackup() == nullptr && Vacuum(/*leave_spare=*/false);
 }
 
-// Pages from the end of the file move into free ones. A store that is at its
-// cap reuses what it frees, and the spare pages save it that copying.
+// Shrinks the database by one step, moving pages from the end of the file into
+// free pages. Returns whether it can shrink further. A store at its size cap
+// soon reuses what it frees, so `leave_spare` avoids needless copying.
 bool SqliteWriter::Vacuum(bool leave_spare) {
   constexpr int64_t kMaxSpareBytes = 128 * kMiB;
   constexpr int64_t kMaxStepBytes = 4 * kMiB;
@@ -229,7 +241,7 @@ bool SqliteWriter::Vacuum(bool leave_spare) {
     const int64_t spare_bytes = std::clamp<int64_t>(
         (all - free) * page_bytes_ / 8, kMiB, kMaxSpareBytes);
     const int64_t excess = free - (leave_spare ? spare_bytes / page_bytes_ : 0);
-    // Each page that moves puts up to three into the log.
+    // Each page that moves adds up to three pages to the WAL.
     const int64_t pages = std::min(
         excess, std::min(space_.free_bytes / 8, kMaxStepBytes) / page_bytes_);
     if (pages <= 0) return false;
@@ -241,7 +253,7 @@ bool SqliteWriter::Vacuum(bool leave_spare) {
       return absl::OkStatus();
     };
     DROVER_RETURN_IF_ERROR(Commit(vacuum));
-    // None go if somebody has turned auto_vacuum off.
+    // No pages are released if somebody has turned auto_vacuum off.
     vacuumed_ = vacuumed_ || left < free;
     return left < free && pages < excess;
   };
@@ -265,7 +277,8 @@ absl::StatusOr<std::shared_ptr<SqliteBackup>> SqliteWriter::BeginBackup(
   return backup;
 }
 
-// SQLite would go on committing to files that no restart will find.
+// Without this check, SQLite would go on committing to files that a restart
+// will not find.
 absl::Status SqliteWriter::CheckFiles() const {
   const auto lost = [&](const char* how) {
     return absl::DataLossError(absl::StrCat(
@@ -280,7 +293,7 @@ absl::Status SqliteWriter::CheckFiles() const {
   }
   if (opened.st_dev != named.st_dev || opened.st_ino != named.st_ino)
     return lost(" has been replaced");
-  // Every SQLite file begins with text. One that was emptied and has grown
+  // Every SQLite file begins with text. A file that was emptied and has grown
   // again begins with zeros.
   if (char first = 0; pread(fd_.get(), &first, 1, 0) >= 0 && first == 0)
     return lost(" has been emptied");

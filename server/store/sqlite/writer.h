@@ -1,9 +1,10 @@
-// The one connection that writes the SQLite store: its commits, its
-// checkpoints, and the room on the disk that both need.
+// The only connection that writes the SQLite store. It runs the commits and the
+// checkpoints of the write-ahead log (WAL), and manages the disk space for
+// both.
 //
-// A commit allocates what it adds to the file before it goes into the log, so
-// a full disk never keeps the log from being folded in. A commit that finds the
-// disk full takes room from the reserve.
+// A commit allocates the space that it will need in the database file before it
+// goes into the WAL, so a full disk never prevents a checkpoint. A commit that
+// finds the disk full takes space from the DiskReserve.
 #pragma once
 
 #include <chrono>
@@ -22,37 +23,43 @@
 
 namespace drover {
 
-// For one thread at a time, except where it says otherwise.
+// The public const methods are thread-safe. The others are for one thread at a
+// time.
 class SqliteWriter {
  public:
-  // `file` must not be a link. Frees some of the reserve, for opening the file.
+  // Frees some of the reserve, so that the database can be opened on a full
+  // disk. `file` must not be a symbolic link.
   explicit SqliteWriter(std::filesystem::path file);
 
   // The process's other connections to the file must have been closed.
   ~SqliteWriter();
 
-  // Comes first. `connection` is in WAL mode.
+  // Takes over a connection that is in WAL mode. Call this first.
   absl::Status Start(std::unique_ptr<SqliteConnection> connection);
 
-  // `body` may be run again, after a try that has been rolled back.
+  // Runs `body` in a transaction. If the disk is full, this rolls back, frees
+  // some space and runs `body` again.
   absl::Status Commit(absl::FunctionRef<absl::Status(SqliteConnection&)> body);
 
-  // Looks at the disk and the files, repeats a checkpoint that has failed, and
-  // gives some free pages back. Returns whether there are more to give.
+  // Checks the files and the disk, retries a failed checkpoint, and shrinks the
+  // file by some of its free pages. Returns whether it can shrink further.
   bool Maintain();
 
-  // Gives some free pages back, leaving none spare. Returns likewise.
+  // Shrinks the file like Maintain, but keeps no spare pages. Returns whether
+  // it can shrink further.
   bool Compact();
 
-  // Null if readers of older commits were in the way; `reader` is then kept.
+  // Checkpoints the WAL and starts a backup, which takes over `reader`. If
+  // older snapshots prevented the checkpoint, this returns null and leaves
+  // `reader` with the caller.
   absl::StatusOr<std::shared_ptr<SqliteBackup>> BeginBackup(
       std::unique_ptr<SqliteConnection>& reader);
 
-  // OK unless the store's files have been removed, replaced or emptied.
-  // Thread-safe.
+  // Returns an error if the store's files have been removed, replaced or
+  // emptied.
   absl::Status CheckFiles() const;
 
-  // These two are thread-safe, and never wait.
+  // These two return the last published values, and never wait for the disk.
   DiskSpace room() const;
   absl::Status Health() const;
 
@@ -63,7 +70,7 @@ class SqliteWriter {
       absl::FunctionRef<absl::Status(SqliteConnection&)> body);
   void AllocateWalIndex();
   absl::Status AllocateFile();
-  // Returns whether all of the log has been folded in.
+  // Returns whether the whole WAL has been copied into the database file.
   bool TryCheckpoint(CheckpointMode mode, std::chrono::milliseconds max_wait);
   void CheckpointIfDue();
   void TruncateWal();
@@ -71,25 +78,29 @@ class SqliteWriter {
   bool Vacuum(bool leave_spare);
   std::shared_ptr<SqliteBackup> ActiveBackup() const;
   bool IsDiskLow() const;
+  // Updates the values that other threads read.
   void PublishStatus();
 
   const std::filesystem::path file_;
   DiskReserve reserve_;
-  // The size that the log should stay under.
+  // The size that the WAL should stay under.
   const int64_t wal_limit_;
-  // Of the file and of the log's index. Closing one drops the process's locks
-  // on that file, so they are closed last.
+  // Descriptors of the database file and of the WAL's index. Closing one drops
+  // all the process's POSIX locks on that file, so they are closed after `db_`.
   Descriptor fd_;
   Descriptor wal_index_fd_;
   std::unique_ptr<SqliteConnection> db_;
   int64_t page_bytes_ = 0;
-  // What the log holds, and the most that its file may take.
+  // The size of the WAL's contents, and an upper bound on the size of its file.
   int64_t wal_bytes_ = 0;
   int64_t wal_file_bytes_;
-  // The file shrinks only when the log of a vacuum is folded in.
+  // Whether a vacuum is waiting for a checkpoint, which is what shrinks the
+  // file.
   bool vacuumed_ = false;
   std::weak_ptr<SqliteBackup> backup_;
   DiskSpace space_;
+  // The latest results of CheckFiles, of a checkpoint and of a vacuum. Health
+  // reports the first of them that is an error.
   absl::Status files_status_;
   absl::Status checkpoint_status_;
   SteadyTime retry_checkpoint_at_;

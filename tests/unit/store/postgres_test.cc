@@ -1,4 +1,4 @@
-// What is particular to PostgreSQL: who leads, and its migrations.
+// Tests what only the PostgreSQL store has: the election and its migrations.
 
 #include <gtest/gtest.h>
 
@@ -44,7 +44,7 @@ TEST_F(Postgres, DatabaseFencesALeaderThatStillThinksItLeads) {
   const auto old_store = MakeStore(target_, old);
   Rows rows{.head = old_store->Lead().value(),
             .events = {{ChangeId(1), "stale"}}};
-  // As if the database's clock had jumped.
+  // The term expires early, as if the database's clock had jumped.
   Query(target_,
         "UPDATE drover_leader SET secret = 'gone', term_end = '-infinity'");
   ASSERT_TRUE(successor.Stand("heir", KeyId(7))->is_self);
@@ -81,7 +81,7 @@ TEST_F(Postgres, ACommitWhoseOutcomeIsUnknownIsNotReadBeforeTheNextEpoch) {
                   .events = {{ChangeId(1), "once"}, {ChangeId(1), "twice"}}};
   ASSERT_FALSE(store->Write(rows).ok());
   EXPECT_TRUE(store->Read().ok());
-  // As if it had been committed on the primary alone.
+  // Pretends that the failed write was committed on the primary alone.
   Query(target_, "UPDATE drover_head SET last_change = 1");
   EXPECT_TRUE(absl::IsUnavailable(store->Read().status()));
   ASSERT_TRUE(store->Lead().ok());

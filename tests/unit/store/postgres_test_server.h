@@ -1,4 +1,5 @@
-// A place of its own in the PostgreSQL server that the environment names.
+// Gives each test a schema of its own in the PostgreSQL server that the
+// variable DROVER_TEST_POSTGRES names.
 #pragma once
 
 #include <cstdlib>
@@ -20,7 +21,7 @@ inline QueryResult Query(const Target& target, const std::string& sql) {
       .value();
 }
 
-// An empty schema, or none if there is no server.
+// Creates an empty schema, or returns nothing if there is no server.
 inline std::optional<Target> NewSchema() {
   static int count = 0;
   const char* uri = std::getenv("DROVER_TEST_POSTGRES");

@@ -1,4 +1,4 @@
-// What is particular to the SQLite store.
+// Tests what only the SQLite store has: syncs, damage, scrubbing and backups.
 
 #include <sqlite3.h>
 
@@ -21,7 +21,8 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-// While it lives, SQLite's real file system is watched, and can fail.
+// Wraps SQLite's default VFS for its lifetime, to count syncs and reads and to
+// make syncs fail.
 class WatchedDisk {
  public:
   WatchedDisk() {
@@ -39,9 +40,10 @@ class WatchedDisk {
 
   static inline int log_syncs = 0;
   static inline int64_t bytes_read = 0;
-  // A sync of the database then drops its unsynced writes, as Linux does.
+  // If set, a sync of the database fails and drops the unsynced writes, as it
+  // does on Linux.
   static inline bool fails_syncs = false;
-  // What each of those has replaced, by offset.
+  // The bytes that each unsynced write has replaced, by offset.
   static inline std::map<int64_t, std::string> unsynced;
 
  private:
@@ -256,7 +258,7 @@ TEST_F(Sqlite, GarbledSpecIsNeverHandedOut) {
   EXPECT_TRUE(absl::IsDataLoss(Read().SpecOf(JobId(1)).status()));
 }
 
-// The stored format: the values are zlib.crc32's, in Python.
+// Pins the stored format. The expected values come from Python's zlib.crc32.
 TEST(RowChecksum, IsTheCrcOfTheNumbersBesideThatOfTheBytes) {
   RowChecksum first;
   first.Add(7);
@@ -342,7 +344,7 @@ TEST_F(Sqlite, ScrubFindsARowThatItsIndexLacks) {
     const int64_t page = Must(Connect()->QueryInteger(
         "SELECT rootpage FROM sqlite_schema WHERE name = CAST(? AS TEXT)",
         {index}));
-    // The low byte of the page's number of cells.
+    // This damages the low byte of the page's count of cells.
     std::string damaged = sound;
     damaged.at((page - 1) * 4096 + 4) = 0;
     std::ofstream(file_, std::ios::binary) << damaged;
@@ -489,7 +491,7 @@ TEST_F(Sqlite, BackupIsOfOneCommitHoweverMuchFollows) {
   const StoreHead before = head_;
   std::shared_ptr<Backup> backup = Must(store_->BeginBackup());
   EXPECT_TRUE(absl::IsAborted(store_->BeginBackup().status()));
-  // Enough for the log to be folded in twice, were it not for the backup.
+  // This is enough for two checkpoints, if the backup did not prevent them.
   for (int i = 0; i < 4; ++i) RunJobs(10, 1'000'000);
   Must(backup->Check());
   std::string copy;

@@ -1,4 +1,5 @@
-// A store in a folder of its own, and verbs for filling it.
+// The fixture of the stores' tests: a temporary folder, and helpers that fill a
+// store and read it back.
 #pragma once
 
 #include <gmock/gmock.h>
@@ -22,7 +23,7 @@ inline std::string EveryByte() {
   return bytes;
 }
 
-// Builds commits as a scheduler would.
+// The helpers add to `commit_` as a scheduler would, and Write stores it.
 class StoreTest : public testing::Test {
  protected:
   using Change = record::Change;
@@ -51,7 +52,8 @@ class StoreTest : public testing::Test {
     return first;
   }
 
-  // Each job's payload is its id, and every third is in the queue "third".
+  // Accepts `count` jobs. Each job's payload is its id, and every third job is
+  // in the queue "third".
   JobId Accept(int count, const std::string& request_id = "") {
     v1::ScheduleRequest request;
     request.set_request_id(request_id);
@@ -84,7 +86,7 @@ class StoreTest : public testing::Test {
 
   JobReader Read() { return Must(JobReader::Open(*store_)); }
 
-  // As for a scheduler that needs no finished job.
+  // Runs retention to its end, as if the scheduler needed no finished job.
   void Sweep(const RetentionRules& rules = {}) {
     const auto plan = [&] {
       JobReader reader = Read();
@@ -101,7 +103,8 @@ class StoreTest : public testing::Test {
     }
   }
 
-  // Each has some output, and details that are apart.
+  // Writes `count` completed jobs, each with some output and with a result that
+  // is large enough for a row of details.
   JobId RunJobs(int count, size_t output_bytes) {
     const JobId first = Accept(count);
     for (JobId job = first; job < first + count; ++job) {

@@ -1,4 +1,4 @@
-// What every store must do.
+// The conformance tests, which run on the memory, SQLite and PostgreSQL stores.
 
 #include <atomic>
 #include <random>
@@ -37,7 +37,8 @@ class Conformance : public StoreTest,
   }
 
   void TearDown() override {
-    // Whatever a test has done, the running count of bytes is right.
+    // After every test, PostgreSQL's running count of bytes must match its
+    // rows.
     if (database_) {
       EXPECT_EQ(Bytes(), postgres::Query(*database_, R"sql(
         SELECT coalesce(sum(size), 0) FROM (SELECT length(log) AS size FROM drover_pages
@@ -284,7 +285,7 @@ TEST_P(Conformance, LargeDetailsStayOutOfThePageAndComeBackWhole) {
 }
 
 TEST_P(Conformance, TrimmedHistoryIsBoundedAndKeepsWhatIsPromised) {
-  // The neighbour's changes have the page trimmed over and over.
+  // The other job's changes cause the shared page to be trimmed many times.
   const JobId job = Accept(2);
   const WallTime created = now_ - Duration(1);
   for (int32_t attempt = 1; attempt <= 60; ++attempt) {
