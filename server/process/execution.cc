@@ -42,7 +42,7 @@ bool Execution::suspended() const {
   return suspended_ && !kill_at_;
 }
 
-bool Execution::signalled() const {
+bool Execution::ever_signalled() const {
   const std::lock_guard lock(mutex_);
   return kill_at_ || was_suspended_;
 }

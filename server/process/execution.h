@@ -40,7 +40,7 @@ class Execution {
   friend class Helper;
 
   // Whether it has ever been stopped or suspended.
-  bool signalled() const;
+  bool ever_signalled() const;
 
   mutable std::mutex mutex_;
   // Guarded by mutex_. Set once stopped.

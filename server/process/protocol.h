@@ -36,7 +36,7 @@ enum class SpawnStep : int32_t {
 // How much of a program's beginning is read to find its interpreter.
 inline constexpr size_t kProgramStartBytes = 128;
 
-struct Ending {
+struct ExitReport {
   SpawnStep failed_step = SpawnStep::kNone;
   int32_t error = 0;  // The errno of `failed_step`.
   int32_t wait_status = 0;
@@ -69,7 +69,7 @@ struct Message {
     kLeftovers,
     // Helper to server: the payload is a line written to $DROVER_PROGRESS.
     kProgress,
-    // Helper to server, once the tree is gone: `ending`.
+    // Helper to server, once the tree is gone: `exit_report`.
     kEnded,
   };
 
@@ -81,7 +81,7 @@ struct Message {
   bool leased = false;
   bool prefer_bash = false;
   ProcessSettings settings;
-  Ending ending;
+  ExitReport exit_report;
 };
 
 // Returns 0 or an errno. `flags` is 0 or MSG_DONTWAIT. Never raises SIGPIPE.

@@ -18,33 +18,33 @@ namespace {
 // Bounds the time that a diagnosis takes.
 constexpr size_t kMaxInspectedThreads = 4096;
 
-struct Suspect {
-  size_t process = 0;  // Its place in Survey::processes.
-  Finding finding;
+struct TreeThread {
+  size_t process = 0;  // Its place in InspectedTree::processes.
+  InspectedThread inspected;
 };
 
-struct Survey {
+struct InspectedTree {
   std::vector<ProcessReport> processes;  // Without their threads.
-  std::vector<Suspect> suspects;
+  std::vector<TreeThread> threads;
 };
 
-Survey SurveyTree(pid_t helper) {
-  Survey survey;
+InspectedTree InspectTree(pid_t helper) {
+  InspectedTree tree;
   Inspector inspector;
   for (const pid_t pid : Descendants(helper)) {
     const std::optional<TaskStat> stat = ReadStat(ProcessFolder(pid));
     if (!stat) continue;
-    const size_t room = kMaxInspectedThreads - survey.suspects.size();
+    const size_t room = kMaxInspectedThreads - tree.threads.size();
     for (const pid_t tid : ListNumbered(ProcessFolder(pid) + "/task", room)) {
-      if (std::optional<Finding> finding = inspector.Inspect(pid, tid)) {
-        survey.suspects.push_back(
-            {survey.processes.size(), *std::move(finding)});
+      if (std::optional<InspectedThread> inspected =
+              inspector.Inspect(pid, tid)) {
+        tree.threads.push_back({tree.processes.size(), *std::move(inspected)});
       }
     }
-    survey.processes.push_back(
+    tree.processes.push_back(
         {.pid = pid, .parent = stat->parent, .name = stat->name});
   }
-  return survey;
+  return tree;
 }
 
 std::string Summarize(const ProcessReport& process,
@@ -59,36 +59,36 @@ std::string Summarize(const ProcessReport& process,
 
 Diagnosis DiagnoseTree(const Execution& execution) {
   const std::optional<pid_t> helper = execution.helper_pid();
-  Survey survey = helper ? SurveyTree(*helper) : Survey();
+  InspectedTree tree = helper ? InspectTree(*helper) : InspectedTree();
   // By now the helper may be running someone else's command.
-  if (survey.suspects.empty() || execution.helper_pid() != helper) {
+  if (tree.threads.empty() || execution.helper_pid() != helper) {
     return {.summary = "the command has no process"};
   }
 
   // Among equals a descendant is likelier: its ancestors tend to wait for it.
   std::ranges::stable_sort(
-      survey.suspects, std::greater(), [](const Suspect& suspect) {
-        return std::pair(suspect.finding.suspicion, suspect.process);
+      tree.threads, std::greater(), [](const TreeThread& thread) {
+        return std::pair(thread.inspected.wait_kind, thread.process);
       });
-  const Suspect& culprit = survey.suspects.front();
-  Diagnosis diagnosis = {.summary = Summarize(survey.processes[culprit.process],
-                                              culprit.finding.report)};
+  const TreeThread& culprit = tree.threads.front();
+  Diagnosis diagnosis = {.summary = Summarize(tree.processes[culprit.process],
+                                              culprit.inspected.report)};
 
   std::map<size_t, std::vector<ThreadReport>> kept;
   size_t kept_threads = 0;
-  for (Suspect& suspect : survey.suspects) {
+  for (TreeThread& thread : tree.threads) {
     if (kept_threads == kMaxDiagnosedThreads ||
         (kept.size() == kMaxDiagnosedProcesses &&
-         !kept.contains(suspect.process))) {
+         !kept.contains(thread.process))) {
       diagnosis.truncated = true;
       continue;
     }
-    kept[suspect.process].push_back(std::move(suspect.finding.report));
+    kept[thread.process].push_back(std::move(thread.inspected.report));
     ++kept_threads;
   }
   for (auto& [process, threads] : kept) {
     std::ranges::sort(threads, {}, &ThreadReport::tid);
-    diagnosis.processes.push_back(std::move(survey.processes[process]));
+    diagnosis.processes.push_back(std::move(tree.processes[process]));
     diagnosis.processes.back().threads = std::move(threads);
   }
   return diagnosis;
@@ -97,13 +97,15 @@ Diagnosis DiagnoseTree(const Execution& execution) {
 Diagnosis DiagnoseThread(pid_t tid) {
   const pid_t pid = getpid();
   const std::optional<TaskStat> stat = ReadStat(ProcessFolder(pid));
-  const std::optional<Finding> finding = Inspector().Inspect(pid, tid);
-  if (!stat || !finding) {
+  const std::optional<InspectedThread> inspected =
+      Inspector().Inspect(pid, tid);
+  if (!stat || !inspected) {
     return {.summary =
                 absl::StrCat("thread ", tid, " is not to be found in /proc")};
   }
-  return {.summary = absl::StrCat("thread ", tid, " ", finding->report.phrase),
-          .processes = {{pid, stat->parent, stat->name, {finding->report}}}};
+  return {
+      .summary = absl::StrCat("thread ", tid, " ", inspected->report.phrase),
+      .processes = {{pid, stat->parent, stat->name, {inspected->report}}}};
 }
 
 }  // namespace drover::process

@@ -21,14 +21,14 @@
 namespace drover::process {
 namespace {
 
-using enum Suspicion;
+using enum WaitKind;
 using Kind = CallShape::Kind;
 
 // What a wait channel tells by itself. Their names vary by kernel, so each is
 // known by a part.
-struct Channel {
+struct KnownWait {
   std::string_view part;
-  Suspicion suspicion;
+  WaitKind wait_kind;
   const char* phrase;
 };
 
@@ -38,7 +38,7 @@ constexpr const char* kFifoWait =
     "is opening a FIFO whose other end is not open";
 constexpr const char* kChildWait = "is waiting for a child process";
 constexpr const char* kEventWait = "is waiting for an event";
-constexpr Channel kChannels[] = {
+constexpr KnownWait kKnownWaits[] = {
     {"request_wait_answer", kWaitsOnStorage, kFuseWait},
     {"fuse_", kWaitsOnStorage, kFuseWait},
     {"rpc_", kWaitsOnStorage, kNfsWait},
@@ -52,16 +52,16 @@ constexpr Channel kChannels[] = {
     {"pipe_", kWaitsOnPipe, "is waiting on a pipe"},
     {"poll", kIdle, kEventWait},
     {"do_select", kIdle, kEventWait},
-    {"do_wait", kWaitsForRelative, kChildWait},
-    {"kernel_clone", kWaitsForRelative, kChildWait},
+    {"do_wait", kWaitsForChildOrThread, kChildWait},
+    {"kernel_clone", kWaitsForChildOrThread, kChildWait},
 };
 
-const Channel* FindChannel(std::string_view name) {
+const KnownWait* FindKnownWait(std::string_view name) {
   const auto* found =
-      std::ranges::find_if(kChannels, [name](const Channel& channel) {
-        return name.find(channel.part) != std::string_view::npos;
+      std::ranges::find_if(kKnownWaits, [name](const KnownWait& wait) {
+        return name.find(wait.part) != std::string_view::npos;
       });
-  return found == std::end(kChannels) ? nullptr : found;
+  return found == std::end(kKnownWaits) ? nullptr : found;
 }
 
 std::string ShortPath(std::string path) {
@@ -81,35 +81,35 @@ std::string WithArticle(const std::string& type) {
 }  // namespace
 
 // The inspection of one thread.
-class Inspector::Inquiry {
+class Inspector::ThreadInspection {
  public:
-  Inquiry(Inspector& inspector, pid_t pid, pid_t tid)
+  ThreadInspection(Inspector& inspector, pid_t pid, pid_t tid)
       : inspector_(inspector), pid_(pid), folder_(ThreadFolder(pid, tid)) {
     report_.tid = tid;
   }
 
-  std::optional<Finding> Run() && {
-    if (!Observe()) return std::nullopt;
+  std::optional<InspectedThread> Run() && {
+    if (!ReadState()) return std::nullopt;
     if (report_.state == 'Z' || report_.state == 'X') {
-      Conclude(kEnded, "has exited");
+      SetResult(kEnded, "has exited");
     } else if (report_.state == 'T') {
-      Conclude(kStopped, "is stopped by a signal such as SIGSTOP");
+      SetResult(kStopped, "is stopped by a signal such as SIGSTOP");
     } else if (report_.state == 't') {
-      Conclude(kStopped, "is stopped by a debugger");
+      SetResult(kStopped, "is stopped by a debugger");
     } else if (report_.state == 'R') {
-      Conclude(kRunning, "is running on the CPU, busy or in a loop");
+      SetResult(kRunning, "is running on the CPU, busy or in a loop");
     } else if (call_) {
       ExplainCall();
     } else {
       ExplainWithoutCall();
       report_.phrase += " (/proc does not show its system call)";
     }
-    return Finding{std::move(report_), suspicion_};
+    return InspectedThread{std::move(report_), wait_kind_};
   }
 
  private:
   // Returns false if the thread has gone.
-  bool Observe() {
+  bool ReadState() {
     for (int tries = 1;; ++tries) {
       const std::optional<TaskStat> stat = ReadStat(folder_);
       if (!stat) return false;
@@ -119,13 +119,14 @@ class Inspector::Inquiry {
       if (call_ && stat->state != 'R') break;
       // It may have woken between the two reads.
       if (stat->state != 'R' && tries == 1) continue;
-      if (stat->state != 'R' || tries > 3 || inspector_.patience_-- <= 0) break;
+      if (stat->state != 'R' || tries > 3 || inspector_.pauses_left_-- <= 0)
+        break;
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
     if (report_.state == 'R') return true;
     report_.wait_channel = ReadProcFile(folder_ + "/wchan");
     if (report_.wait_channel == "0") report_.wait_channel.clear();
-    channel_ = FindChannel(report_.wait_channel);
+    known_wait_ = FindKnownWait(report_.wait_channel);
     if (call_ && call_->number >= 0) {
       report_.system_call = call_->shape.name.empty()
                                 ? std::to_string(call_->number)
@@ -134,8 +135,8 @@ class Inspector::Inquiry {
     return true;
   }
 
-  void Conclude(Suspicion suspicion, std::string phrase) {
-    suspicion_ = suspicion;
+  void SetResult(WaitKind wait_kind, std::string phrase) {
+    wait_kind_ = wait_kind;
     report_.phrase = std::move(phrase);
   }
 
@@ -156,23 +157,23 @@ class Inspector::Inquiry {
       case Kind::kFutex:
         return ExplainFutex();
       case Kind::kSleep:
-        return Conclude(kSleeping, "is sleeping");
+        return SetResult(kSleeping, "is sleeping");
       case Kind::kChild:
-        return Conclude(kWaitsForRelative, kChildWait);
+        return SetResult(kWaitsForChildOrThread, kChildWait);
       case Kind::kSignal:
-        return Conclude(kIdle, "is waiting for a signal");
+        return SetResult(kIdle, "is waiting for a signal");
       case Kind::kUnknown:
         return ExplainWithoutCall();
     }
   }
 
   void ExplainWithoutCall() {
-    if (!call_ && (channel_ == nullptr) &&
+    if (!call_ && (known_wait_ == nullptr) &&
         FindLockHolder(ReadProcFile("/proc/locks"), pid_, 0)) {
       return ExplainLock();
     }
-    if (channel_ != nullptr)
-      return Conclude(channel_->suspicion, channel_->phrase);
+    if (known_wait_ != nullptr)
+      return SetResult(known_wait_->wait_kind, known_wait_->phrase);
     const bool deep = report_.state == 'D';
     std::string phrase = deep ? "is in an uninterruptible wait" : "is waiting";
     if (call_ && call_->number < 0)
@@ -180,7 +181,7 @@ class Inspector::Inquiry {
     if (!report_.system_call.empty())
       phrase += " in system call " + report_.system_call;
     if (!report_.wait_channel.empty()) phrase += " at " + report_.wait_channel;
-    Conclude(deep ? kWaitsOnStorage : kUnexplained, phrase);
+    SetResult(deep ? kWaitsOnStorage : kUnexplained, phrase);
   }
 
   void ExplainPath() {
@@ -196,7 +197,7 @@ class Inspector::Inquiry {
     path.resize(end);
     if (!path.starts_with('/')) {
       const std::string base =
-          fd == AT_FDCWD ? ReadLink(folder_ + "/cwd") : Link(fd);
+          fd == AT_FDCWD ? ReadLink(folder_ + "/cwd") : DescriptorLink(fd);
       if (path.starts_with("./")) path.erase(0, 2);
       if (!base.empty()) path = (base == "/" ? "" : base) + "/" + path;
     }
@@ -214,7 +215,7 @@ class Inspector::Inquiry {
   void ExplainDescriptor() {
     if (call_->shape.fd_argument < 0) return ExplainFile("", nullptr);
     const int fd = Argument(call_->shape.fd_argument);
-    const std::string link = Link(fd);
+    const std::string link = DescriptorLink(fd);
     if (link.empty() || link.starts_with('/')) return ExplainOpenFile(fd);
     if (std::optional<Peer> peer = FindPeer(link)) {
       if (peer->state == Peer::State::kConnected &&
@@ -224,41 +225,42 @@ class Inspector::Inquiry {
       return ExplainPeer(*peer, kWaitsOnPeer);
     }
     if (LinkedInode(link, "pipe"))
-      return Conclude(kWaitsOnPipe, Doing("a pipe"));
+      return SetResult(kWaitsOnPipe, DescribeCall("a pipe"));
     if (LinkedInode(link, "socket"))
-      return Conclude(kWaitsOnPipe, Doing("a socket"));
-    Conclude(kIdle, kEventWait);
+      return SetResult(kWaitsOnPipe, DescribeCall("a socket"));
+    SetResult(kIdle, kEventWait);
   }
 
   void ExplainOpenFile(int fd) {
-    ExplainFile(Link(fd), Mounts().WithId(LabelledNumber(Info(fd), "mnt_id:")));
+    ExplainFile(DescriptorLink(fd),
+                Mounts().WithId(LabelledNumber(DescriptorInfo(fd), "mnt_id:")));
   }
 
   void ExplainFile(const std::string& path, const Mount* mount) {
-    NoteFile(path, mount);
+    RecordFile(path, mount);
     const bool remote = mount != nullptr && mount->remote();
     const bool storage = remote || report_.state == 'D' || WaitsOnServer();
-    std::string phrase = Doing(path.empty() ? "a file" : report_.path);
-    if (channel_ != nullptr && channel_->suspicion == kWaitsOnFile) {
-      return Conclude(kWaitsOnFile,
-                      phrase + ", a FIFO whose other end is not open");
+    std::string phrase = DescribeCall(path.empty() ? "a file" : report_.path);
+    if (known_wait_ != nullptr && known_wait_->wait_kind == kWaitsOnFile) {
+      return SetResult(kWaitsOnFile,
+                       phrase + ", a FIFO whose other end is not open");
     }
     if (WaitsOnServer() && !remote) {
-      absl::StrAppend(&phrase, " and ", channel_->phrase);
+      absl::StrAppend(&phrase, " and ", known_wait_->phrase);
     } else if (storage && mount != nullptr) {
       absl::StrAppend(&phrase, " on ", WithArticle(report_.file_system),
                       " mount");
     }
-    Conclude(storage ? kWaitsOnStorage : kWaitsOnFile, phrase);
+    SetResult(storage ? kWaitsOnStorage : kWaitsOnFile, phrase);
   }
 
   void ExplainLock() {
     uint64_t inode = 0;
     if (call_) {
-      const std::string info = Info(Argument(0));
+      const std::string info = DescriptorInfo(Argument(0));
       inode = LabelledNumber(info, "ino:");
-      NoteFile(Link(Argument(0)),
-               Mounts().WithId(LabelledNumber(info, "mnt_id:")));
+      RecordFile(DescriptorLink(Argument(0)),
+                 Mounts().WithId(LabelledNumber(info, "mnt_id:")));
     }
     std::string phrase = "is waiting for a lock on " +
                          (report_.path.empty() ? "a file" : report_.path);
@@ -274,7 +276,7 @@ class Inspector::Inquiry {
       absl::StrAppend(&phrase, " on ", WithArticle(report_.file_system),
                       " mount");
     }
-    Conclude(kWaitsOnFileLock, phrase);
+    SetResult(kWaitsOnFileLock, phrase);
   }
 
   void ExplainConnect() {
@@ -291,7 +293,7 @@ class Inspector::Inquiry {
     std::optional<Peer> likeliest;
     std::string file;
     for (const int fd : fds) {
-      const std::string link = Link(fd);
+      const std::string link = DescriptorLink(fd);
       if (link.starts_with('/')) file = link;
       const std::optional<Peer> peer = FindPeer(link);
       if (peer && (!likeliest || peer->state > likeliest->state))
@@ -299,68 +301,69 @@ class Inspector::Inquiry {
     }
     if (likeliest) return ExplainPeer(*likeliest, kPollsPeer);
     if (!file.empty()) {
-      NoteFile(file, Mounts().Holding(file));
-      return Conclude(kUnexplained, "is waiting on " + report_.path);
+      RecordFile(file, Mounts().Holding(file));
+      return SetResult(kUnexplained, "is waiting on " + report_.path);
     }
     if (call_->shape.kind != Kind::kEpoll && fds.empty()) {
-      return Conclude(kSleeping, "is sleeping");
+      return SetResult(kSleeping, "is sleeping");
     }
-    Conclude(kIdle, kEventWait);
+    SetResult(kIdle, kEventWait);
   }
 
-  void ExplainPeer(const Peer& peer, Suspicion suspicion) {
+  void ExplainPeer(const Peer& peer, WaitKind wait_kind) {
     if (peer.state == Peer::State::kListening) {
-      return Conclude(kUnexplained,
-                      "is waiting for a client on " + peer.address);
+      return SetResult(kUnexplained,
+                       "is waiting for a client on " + peer.address);
     }
     report_.peer = peer.address;
     if (peer.state == Peer::State::kConnecting) {
-      return Conclude(suspicion, "is connecting to " + peer.address);
+      return SetResult(wait_kind, "is connecting to " + peer.address);
     }
     const bool sending = peer.state == Peer::State::kBacklogged;
-    Conclude(suspicion, "is waiting for " + peer.address +
-                            (sending ? " to receive" : " to send"));
+    SetResult(wait_kind, "is waiting for " + peer.address +
+                             (sending ? " to receive" : " to send"));
   }
 
   void ExplainFutex() {
     if (call_->arguments[3] != 0) {
-      return Conclude(kIdle, "is in a futex wait with a timeout");
+      return SetResult(kIdle, "is in a futex wait with a timeout");
     }
     // pthread_join waits on the thread's id, and a contended mutex on 2.
     const int expected = Argument(2);
     if ((Argument(1) & FUTEX_PRIVATE_FLAG) == 0 && IsOwnThread(expected)) {
-      return Conclude(kWaitsForRelative, absl::StrCat("is waiting for thread ",
-                                                      expected, " to end"));
+      return SetResult(
+          kWaitsForChildOrThread,
+          absl::StrCat("is waiting for thread ", expected, " to end"));
     }
     pthread_mutex_t mutex = {};
     ReadMemory(folder_, call_->arguments[0], sizeof mutex)
         .copy(reinterpret_cast<char*>(&mutex), sizeof mutex);
     const pid_t owner = mutex.__data.__owner;
     if (expected == 2 && IsOwnThread(owner)) {
-      return Conclude(
+      return SetResult(
           kWaitsOnMutex,
           absl::StrCat(
               "is waiting for a mutex that thread ", owner,
               " holds (a futex wait with no timeout), perhaps in a deadlock"));
     }
-    Conclude(
+    SetResult(
         kWaitsOnCondition,
         "is waiting for a lock or a condition (a futex wait with no timeout)");
   }
 
-  void NoteFile(const std::string& path, const Mount* mount) {
+  void RecordFile(const std::string& path, const Mount* mount) {
     report_.path = ShortPath(path);
     if (mount == nullptr) return;
     report_.mount_point = ShortPath(mount->point);
     report_.file_system = ShortPath(mount->type);
   }
 
-  std::string Doing(const std::string& object) const {
+  std::string DescribeCall(const std::string& object) const {
     return "is " + std::string(call_->shape.verb) + " " + object;
   }
 
   bool WaitsOnServer() const {
-    return channel_ != nullptr && channel_->suspicion == kWaitsOnStorage;
+    return known_wait_ != nullptr && known_wait_->wait_kind == kWaitsOnStorage;
   }
 
   bool IsOwnThread(pid_t tid) const {
@@ -370,10 +373,10 @@ class Inspector::Inquiry {
   int Argument(int index) const {
     return static_cast<int>(call_->arguments[index]);
   }
-  std::string Link(int fd) const {
+  std::string DescriptorLink(int fd) const {
     return ReadLink(absl::StrCat(folder_, "/fd/", fd));
   }
-  std::string Info(int fd) const {
+  std::string DescriptorInfo(int fd) const {
     return ReadProcFile(absl::StrCat(folder_, "/fdinfo/", fd));
   }
 
@@ -397,13 +400,13 @@ class Inspector::Inquiry {
   const pid_t pid_;
   const std::string folder_;
   std::optional<SystemCall> call_;
-  const Channel* channel_ = nullptr;
+  const KnownWait* known_wait_ = nullptr;
   ThreadReport report_;
-  Suspicion suspicion_ = kUnexplained;
+  WaitKind wait_kind_ = kUnexplained;
 };
 
-std::optional<Finding> Inspector::Inspect(pid_t pid, pid_t tid) {
-  return Inquiry(*this, pid, tid).Run();
+std::optional<InspectedThread> Inspector::Inspect(pid_t pid, pid_t tid) {
+  return ThreadInspection(*this, pid, tid).Run();
 }
 
 }  // namespace drover::process

@@ -13,10 +13,11 @@
 namespace drover::process {
 
 // How likely a thread is to be why its job hangs, from least to most.
-enum class Suspicion {
+enum class WaitKind {
   kEnded,
-  kWaitsForRelative,  // A child or another thread, which is then the cause.
-  kIdle,              // Waits for an event or a signal.
+  kWaitsForChildOrThread,  // A child or another thread, which is then the
+                           // cause.
+  kIdle,                   // Waits for an event or a signal.
   kWaitsOnPipe,
   kSleeping,
   kUnexplained,
@@ -31,9 +32,9 @@ enum class Suspicion {
   kWaitsOnStorage,
 };
 
-struct Finding {
+struct InspectedThread {
   ThreadReport report;
-  Suspicion suspicion = Suspicion::kUnexplained;
+  WaitKind wait_kind = WaitKind::kUnexplained;
 };
 
 // Finds out what threads are waiting for. Use a new one for each diagnosis: it
@@ -41,16 +42,16 @@ struct Finding {
 class Inspector {
  public:
   // Nothing if the thread has gone.
-  std::optional<Finding> Inspect(pid_t pid, pid_t tid);
+  std::optional<InspectedThread> Inspect(pid_t pid, pid_t tid);
 
  private:
-  class Inquiry;
+  class ThreadInspection;
 
   // Both by the namespace's link in /proc.
   std::map<std::string, MountTable> mounts_;
   std::map<std::string, PeerTable> peers_;
   // Pauses left for telling a busy thread from one caught between two waits.
-  int patience_ = 10;
+  int pauses_left_ = 10;
 };
 
 }  // namespace drover::process

@@ -21,7 +21,7 @@ namespace {
 // The start of `bytes` as a struct, with zeros for whatever an older kernel
 // left off.
 template <typename T>
-T Load(std::string_view bytes) {
+T LoadStruct(std::string_view bytes) {
   T value = {};
   bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
@@ -37,7 +37,7 @@ std::string_view Skip(std::string_view bytes, size_t size) {
 template <typename Header>
 std::string_view Attribute(std::string_view reply, int type) {
   for (std::string_view rest = Skip(reply, sizeof(Header)); !rest.empty();) {
-    const auto attribute = Load<nlattr>(rest);
+    const auto attribute = LoadStruct<nlattr>(rest);
     if (attribute.nla_len < sizeof attribute) break;
     if (attribute.nla_type == type) {
       return Skip(rest.substr(0, attribute.nla_len), sizeof attribute);
@@ -51,7 +51,7 @@ class Netlink {
  public:
   // Calls `on_reply` for each socket found. `flags` is 0 or NLM_F_DUMP.
   template <typename Request, typename OnReply>
-  void Ask(const Request& request, uint16_t flags, OnReply on_reply) {
+  void Query(const Request& request, uint16_t flags, OnReply on_reply) {
     if (!socket_.valid()) {
       // The kernel answers within these calls, so there is no need to wait.
       socket_ = Descriptor(socket(AF_NETLINK,
@@ -71,7 +71,7 @@ class Netlink {
       const ssize_t size = recv(socket_.get(), buffer.data(), buffer.size(), 0);
       if (size <= 0) return;
       for (std::string_view rest(buffer.data(), size); !rest.empty();) {
-        const auto header = Load<nlmsghdr>(rest);
+        const auto header = LoadStruct<nlmsghdr>(rest);
         if (header.nlmsg_type != SOCK_DIAG_BY_FAMILY ||
             header.nlmsg_len < sizeof header)
           return;  // Done, or an error.
@@ -98,8 +98,8 @@ inet_diag_req_v2 TcpQuery(uint8_t family, const inet_diag_sockid& id = {}) {
 // Data that has arrived but has not been read is not the owner's doing.
 uint64_t BytesMoved(std::string_view reply) {
   const auto info =
-      Load<tcp_info>(Attribute<inet_diag_msg>(reply, INET_DIAG_INFO));
-  const uint64_t unread = Load<inet_diag_msg>(reply).idiag_rqueue;
+      LoadStruct<tcp_info>(Attribute<inet_diag_msg>(reply, INET_DIAG_INFO));
+  const uint64_t unread = LoadStruct<inet_diag_msg>(reply).idiag_rqueue;
   const uint64_t sent =
       std::max<uint64_t>(info.tcpi_bytes_acked, 1) - 1;  // Less the SYN.
   return sent + std::max<uint64_t>(info.tcpi_bytes_received, unread) - unread;
@@ -113,7 +113,7 @@ bool TcpTraffic::Moved(const std::set<uint64_t>& inodes) {
   });
   bool moved = false;
   const auto on_reply = [&](std::string_view reply) {
-    const auto header = Load<inet_diag_msg>(reply);
+    const auto header = LoadStruct<inet_diag_msg>(reply);
     const auto entry = sockets_.find(header.idiag_inode);
     if (entry == sockets_.end()) return;
     Socket& socket = entry->second;
@@ -125,22 +125,22 @@ bool TcpTraffic::Moved(const std::set<uint64_t>& inodes) {
 
   // A socket is found by its inode only in a list of all, which is slow. One
   // that was not in it is likely not TCP, so it is sought less and less often.
-  constexpr uint64_t kRarestSearch = 16;
+  constexpr uint64_t kMaxSearchInterval = 16;
   Netlink netlink;
   bool search = false;
   for (const uint64_t inode : inodes) {
     Socket& socket = sockets_[inode];
-    ++socket.looks;
+    ++socket.samples;
     if (socket.query) {
-      netlink.Ask(*socket.query, 0, on_reply);
-    } else if (std::has_single_bit(socket.looks) ||
-               socket.looks % kRarestSearch == 0) {
+      netlink.Query(*socket.query, 0, on_reply);
+    } else if (std::has_single_bit(socket.samples) ||
+               socket.samples % kMaxSearchInterval == 0) {
       search = true;
     }
   }
   if (search) {
-    netlink.Ask(TcpQuery(AF_INET), NLM_F_DUMP, on_reply);
-    netlink.Ask(TcpQuery(AF_INET6), NLM_F_DUMP, on_reply);
+    netlink.Query(TcpQuery(AF_INET), NLM_F_DUMP, on_reply);
+    netlink.Query(TcpQuery(AF_INET6), NLM_F_DUMP, on_reply);
   }
   return moved;
 }
@@ -152,9 +152,9 @@ std::optional<uint64_t> UnixPeer(uint64_t inode) {
       .udiag_show = UDIAG_SHOW_PEER,
       .udiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}};
   std::optional<uint64_t> peer;
-  Netlink().Ask(query, 0, [&peer](std::string_view reply) {
+  Netlink().Query(query, 0, [&peer](std::string_view reply) {
     const auto found =
-        Load<uint32_t>(Attribute<unix_diag_msg>(reply, UNIX_DIAG_PEER));
+        LoadStruct<uint32_t>(Attribute<unix_diag_msg>(reply, UNIX_DIAG_PEER));
     if (found != 0) peer = found;
   });
   return peer;

@@ -25,7 +25,7 @@ class TcpTraffic {
     // Asks for this one alone. Unset while it is not known to be connected.
     std::optional<inet_diag_req_v2> query;
     uint64_t bytes = 0;
-    uint64_t looks = 0;
+    uint64_t samples = 0;
   };
 
   std::map<uint64_t, Socket> sockets_;

@@ -130,7 +130,8 @@ constexpr KnownCall kKnownCalls[] = {
 #undef DROVER_CALL
 // clang-format on
 
-std::vector<int> Polled(const std::string& folder, const SystemCall& call) {
+std::vector<int> PollDescriptors(const std::string& folder,
+                                 const SystemCall& call) {
   const size_t count = std::min<size_t>(call.arguments[1], kMaxAwaited);
   const std::string bytes =
       ReadMemory(folder, call.arguments[0], count * sizeof(pollfd));
@@ -144,7 +145,8 @@ std::vector<int> Polled(const std::string& folder, const SystemCall& call) {
   return fds;
 }
 
-std::vector<int> Selected(const std::string& folder, const SystemCall& call) {
+std::vector<int> SelectDescriptors(const std::string& folder,
+                                   const SystemCall& call) {
   const size_t count = std::min<size_t>(call.arguments[0], FD_SETSIZE);
   std::vector<int> fds;
   for (const uint64_t set : {call.arguments[1], call.arguments[2]}) {
@@ -157,7 +159,7 @@ std::vector<int> Selected(const std::string& folder, const SystemCall& call) {
   return fds;
 }
 
-std::vector<int> Registered(const std::string& folder, int epoll_fd) {
+std::vector<int> EpollDescriptors(const std::string& folder, int epoll_fd) {
   const std::string info =
       ReadProcFile(folder + "/fdinfo/" + std::to_string(epoll_fd));
   std::vector<int> fds;
@@ -192,11 +194,11 @@ std::vector<int> AwaitedDescriptors(const std::string& folder,
   const CallShape& shape = call.shape;
   std::vector<int> fds;
   if (shape.kind == kPoll) {
-    fds = Polled(folder, call);
+    fds = PollDescriptors(folder, call);
   } else if (shape.kind == kSelect) {
-    fds = Selected(folder, call);
+    fds = SelectDescriptors(folder, call);
   } else if (shape.kind == kEpoll) {
-    fds = Registered(folder, static_cast<int>(call.arguments[0]));
+    fds = EpollDescriptors(folder, static_cast<int>(call.arguments[0]));
   } else if (shape.fd_argument >= 0 && shape.path_argument < 0) {
     fds = {static_cast<int>(call.arguments[shape.fd_argument])};
   }

@@ -7,8 +7,8 @@
 #include <optional>
 #include <vector>
 
-// Finding and signalling descendants. Under a subreaper these are everything
-// that was ever started below it, whatever session it has moved to.
+// InspectedThread and signalling descendants. Under a subreaper these are
+// everything that was ever started below it, whatever session it has moved to.
 
 namespace drover::process {
 

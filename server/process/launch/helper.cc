@@ -107,13 +107,14 @@ Descriptor MemoryFile(const char* name, std::string_view bytes) {
 }
 
 // The contents of a kRun message.
-struct Request {
+struct RunRequest {
   std::string payload;
   std::vector<Descriptor> descriptors;
 };
 
 // Returns 0 or an errno.
-int Prepare(const Command& command, OutputPipes& pipes, Request& request) {
+int PrepareRequest(const Command& command, OutputPipes& pipes,
+                   RunRequest& request) {
   const auto add = [&request](Descriptor descriptor) {
     if (!descriptor.valid()) return false;
     request.descriptors.push_back(std::move(descriptor));
@@ -143,9 +144,10 @@ int Prepare(const Command& command, OutputPipes& pipes, Request& request) {
 
 // Delivers output and progress until kEnded or an error, and returns that.
 // Makes `leftovers` if the main process leaves any.
-Received Relay(int socket, const Command& command, Execution& execution,
-               OutputPipes& pipes, const Callbacks& callbacks,
-               std::optional<LeftoverWatch>& leftovers) {
+Received RelayUntilEnded(int socket, const Command& command,
+                         Execution& execution, OutputPipes& pipes,
+                         const Callbacks& callbacks,
+                         std::optional<LeftoverWatch>& leftovers) {
   const auto report_progress = [&](const ProgressReport& report) {
     if (callbacks.on_progress) callbacks.on_progress(report);
   };
@@ -200,18 +202,19 @@ std::string DescribeMissingInterpreter(std::string_view start) {
 }
 
 CommandResult SystemError(const Command& command, int error) {
-  CommandResult outcome = SpawnError(command, ErrorText(error));
-  outcome.shortage =
+  CommandResult result = SpawnError(command, ErrorText(error));
+  result.shortage =
       error == EAGAIN || error == EMFILE || error == ENFILE || error == ENOMEM;
-  return outcome;
+  return result;
 }
 
-CommandResult ToOutcome(const Command& command, const Ending& ending) {
+CommandResult ToCommandResult(const Command& command,
+                              const ExitReport& exit_report) {
   const auto path_error = [&](const char* what, const std::string& path) {
-    return SpawnError(command,
-                      what + Shortened(path) + ": " + ErrorText(ending.error));
+    return SpawnError(
+        command, what + Shortened(path) + ": " + ErrorText(exit_report.error));
   };
-  switch (ending.failed_step) {
+  switch (exit_report.failed_step) {
     case SpawnStep::kNone:
       break;
     case SpawnStep::kEnterFolder:
@@ -221,25 +224,26 @@ CommandResult ToOutcome(const Command& command, const Ending& ending) {
     case SpawnStep::kOpenStderr:
       return path_error("cannot write its errors to ", command.stderr_file);
     case SpawnStep::kFindInterpreter: {
-      const std::string_view start(ending.program_start.data(),
-                                   ending.program_start.size());
+      const std::string_view start(exit_report.program_start.data(),
+                                   exit_report.program_start.size());
       return SpawnError(command, DescribeMissingInterpreter(
                                      start.substr(0, start.find('\0'))));
     }
     case SpawnStep::kSetUp:
     case SpawnStep::kExecute:
-      return SystemError(command, ending.error);
+      return SystemError(command, exit_report.error);
   }
-  if (ending.lease_ran_out) return {.kind = CommandResult::Kind::kLeaseRanOut};
-  const int status = ending.wait_status;
+  if (exit_report.lease_ran_out)
+    return {.kind = CommandResult::Kind::kLeaseRanOut};
+  const int status = exit_report.wait_status;
   const bool exited = WIFEXITED(status);
   return {.kind = exited ? CommandResult::Kind::kExited
                          : CommandResult::Kind::kSignalled,
           .exit_code = exited ? WEXITSTATUS(status) : 0,
           .signal = exited ? 0 : WTERMSIG(status),
-          .cpu_time = std::chrono::microseconds(ending.cpu_microseconds),
-          .peak_memory_bytes = ending.peak_memory_bytes,
-          .helper_got_sigterm = ending.got_sigterm};
+          .cpu_time = std::chrono::microseconds(exit_report.cpu_microseconds),
+          .peak_memory_bytes = exit_report.peak_memory_bytes,
+          .helper_got_sigterm = exit_report.got_sigterm};
 }
 
 }  // namespace
@@ -260,7 +264,7 @@ class Helper::Binding {
 
   // Returns 0 or an errno: ECANCELED if the execution is already stopped.
   int Start(const Helper& helper, const Command& command,
-            const Request& request) {
+            const RunRequest& request) {
     std::vector<int> fds;
     fds.reserve(request.descriptors.size());
     for (const Descriptor& each : request.descriptors)
@@ -300,8 +304,8 @@ std::optional<CommandResult> Helper::Run(const Command& command,
   std::optional<LeftoverWatch> leftovers;
   {
     Binding binding(execution);
-    Request request;
-    int error = Prepare(command, pipes, request);
+    RunRequest request;
+    int error = PrepareRequest(command, pipes, request);
     if (error == 0) error = binding.Start(*this, command, request);
     if (error == ECANCELED) {
       return CommandResult{.kind = CommandResult::Kind::kSignalled,
@@ -312,17 +316,18 @@ std::optional<CommandResult> Helper::Run(const Command& command,
     if (error != 0) return SystemError(command, error);
     request = {};
 
-    last =
-        Relay(socket_.get(), command, execution, pipes, callbacks, leftovers);
+    last = RelayUntilEnded(socket_.get(), command, execution, pipes, callbacks,
+                           leftovers);
     alive_ = last.error == 0;
     // With nothing else sent, the message that it left unread was the kRun.
-    if (last.error == ECONNRESET && !execution.signalled()) return std::nullopt;
+    if (last.error == ECONNRESET && !execution.ever_signalled())
+      return std::nullopt;
   }
   for (OutputPipe& pipe : pipes) pipe.Drain();
   if (alive_) {
-    CommandResult outcome = ToOutcome(command, last.message.ending);
-    if (leftovers) leftovers->Report(outcome);
-    return outcome;
+    CommandResult result = ToCommandResult(command, last.message.exit_report);
+    if (leftovers) leftovers->AddToResult(result);
+    return result;
   }
   return CommandResult{.kind = CommandResult::Kind::kHelperLost,
                        .error = "the helper process (pid " +

@@ -38,7 +38,7 @@ constexpr milliseconds kFirstKillRepeat{5};
 constexpr milliseconds kLongestKillRepeat{1000};
 
 // What a helper keeps from one command to the next.
-struct Equipment {
+struct HelperState {
   int socket = -1;
   Descriptor null_device;
   Descriptor child_signals;
@@ -51,22 +51,21 @@ struct Equipment {
 };
 
 // Returns 0 or an errno.
-int Equip(Equipment& equipment) {
+int SetUpHelper(HelperState& state) {
   if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) return errno;
-  equipment.null_device = Descriptor(dup(STDIN_FILENO));
-  if (!equipment.null_device.valid()) return errno;
+  state.null_device = Descriptor(dup(STDIN_FILENO));
+  if (!state.null_device.valid()) return errno;
   sigset_t child_signal;
   sigemptyset(&child_signal);
   sigaddset(&child_signal, SIGCHLD);
-  equipment.child_signals =
-      Descriptor(signalfd(-1, &child_signal, SFD_NONBLOCK));
-  if (!equipment.child_signals.valid()) return errno;
+  state.child_signals = Descriptor(signalfd(-1, &child_signal, SFD_NONBLOCK));
+  if (!state.child_signals.valid()) return errno;
   std::array<int, 2> ends;
   if (pipe2(ends.data(), O_NONBLOCK) != 0) return errno;
-  equipment.progress_reader = Descriptor(ends[0]);
-  equipment.progress_writer = Descriptor(ends[1]);
-  equipment.progress_variable = absl::StrCat(
-      std::string(kProgressPrefix), "/proc/", getpid(), "/fd/", ends[1]);
+  state.progress_reader = Descriptor(ends[0]);
+  state.progress_writer = Descriptor(ends[1]);
+  state.progress_variable = absl::StrCat(std::string(kProgressPrefix), "/proc/",
+                                         getpid(), "/fd/", ends[1]);
   return 0;
 }
 
@@ -93,31 +92,31 @@ bool IsPending(int signal) {
 }
 
 // Watches one command's tree until it is gone.
-class Supervision {
+class TreeSupervisor {
  public:
   // `lease` may be null.
-  Supervision(Equipment& equipment, pid_t main_process, const Lease* lease)
-      : equipment_(equipment), main_process_(main_process), lease_(lease) {}
+  TreeSupervisor(HelperState& state, pid_t main_process, const Lease* lease)
+      : state_(state), main_process_(main_process), lease_(lease) {}
 
   // Nothing if the server has gone.
-  std::optional<Ending> Run() {
+  std::optional<ExitReport> Run() {
     while (true) {
-      const bool has_news =
+      const bool has_unsent =
           progress_.line() || leftovers_ == Leftovers::kUnreported;
       std::array<pollfd, 3> events = {
-          pollfd{server_gone() ? -1 : equipment_.socket,
-                 static_cast<short>(POLLIN | (has_news ? POLLOUT : 0))},
-          pollfd{equipment_.progress_reader.get(), POLLIN},
-          pollfd{equipment_.child_signals.get(), POLLIN}};
+          pollfd{server_gone() ? -1 : state_.socket,
+                 static_cast<short>(POLLIN | (has_unsent ? POLLOUT : 0))},
+          pollfd{state_.progress_reader.get(), POLLIN},
+          pollfd{state_.child_signals.get(), POLLIN}};
       poll(events.data(), events.size(), TimeoutMilliseconds());
-      if ((events[0].revents & ~POLLOUT) != 0) HearServer();
+      if ((events[0].revents & ~POLLOUT) != 0) HandleServerMessage();
       if (events[1].revents != 0) ReadProgress();
       if (events[2].revents != 0 && !Reap()) break;
       ForwardProgress(MSG_DONTWAIT);
       ReportLeftovers();
       if (lease_ != nullptr && lease_->ran_out()) {
         lease_ = nullptr;
-        ending_.lease_ran_out = main_process_.has_value();
+        exit_report_.lease_ran_out = main_process_.has_value();
         KillWithin(milliseconds(0));
       }
       if (kill_at_ && Clock::now() >= *kill_at_) Kill();
@@ -126,9 +125,10 @@ class Supervision {
     if (server_gone()) return std::nullopt;
     ReadProgress();
     ForwardProgress(0);
-    equipment_.spawner.ReportFailure(ending_);
-    ending_.got_sigterm = ending_.wait_status != 0 && IsPending(SIGTERM);
-    return ending_;
+    state_.spawner.ReportFailure(exit_report_);
+    exit_report_.got_sigterm =
+        exit_report_.wait_status != 0 && IsPending(SIGTERM);
+    return exit_report_;
   }
 
  private:
@@ -157,10 +157,10 @@ class Supervision {
     kill_repeat_ = std::min(kill_repeat_ * 2, kLongestKillRepeat);
   }
 
-  void HearServer() {
-    const Received received = Receive(equipment_.socket);
+  void HandleServerMessage() {
+    const Received received = Receive(state_.socket);
     if (received.error != 0) {
-      give_up_at_ = Clock::now() + kLastWait;
+      give_up_at_ = Clock::now() + kShutdownWait;
       KillWithin(milliseconds(0));
     } else if (received.message.type == Message::Type::kStop) {
       const milliseconds grace(received.message.grace_milliseconds);
@@ -168,7 +168,7 @@ class Supervision {
         const int signal =
             main_process_ ? static_cast<int>(received.message.signal) : SIGTERM;
         SignalDescendants({signal, SIGCONT});
-        owes_sigterm_ = signal != SIGTERM;
+        sigterm_after_main_ = signal != SIGTERM;
       }
       KillWithin(grace);
     } else if (!kill_at_) {
@@ -180,24 +180,24 @@ class Supervision {
   // Returns whether any of the tree is left.
   bool Reap() {
     signalfd_siginfo signal;
-    std::ignore = read(equipment_.child_signals.get(), &signal, sizeof signal);
+    std::ignore = read(state_.child_signals.get(), &signal, sizeof signal);
     while (true) {
       int status = 0;
       rusage usage = {};
       const pid_t pid = wait4(-1, &status, WNOHANG | __WALL, &usage);
       if (pid < 0) return false;
       if (pid == 0) break;
-      ending_.cpu_microseconds +=
+      exit_report_.cpu_microseconds +=
           Microseconds(usage.ru_utime) + Microseconds(usage.ru_stime);
-      ending_.peak_memory_bytes =
-          std::max(ending_.peak_memory_bytes, PeakBytes(usage));
+      exit_report_.peak_memory_bytes =
+          std::max(exit_report_.peak_memory_bytes, PeakBytes(usage));
       if (pid == main_process_) {
-        ending_.wait_status = status;
+        exit_report_.wait_status = status;
         main_process_.reset();
       }
     }
     // A script's background commands ignore the terminal's signals.
-    if (!main_process_ && std::exchange(owes_sigterm_, false))
+    if (!main_process_ && std::exchange(sigterm_after_main_, false))
       SignalDescendants({SIGTERM});
     if (!main_process_ && !kill_at_ && leftovers_ == Leftovers::kNone)
       leftovers_ = Leftovers::kUnreported;
@@ -209,7 +209,7 @@ class Supervision {
     std::array<char, 4096> chunk;
     for (int i = 0; i < 16; ++i) {
       const ssize_t size =
-          read(equipment_.progress_reader.get(), chunk.data(), chunk.size());
+          read(state_.progress_reader.get(), chunk.data(), chunk.size());
       if (size <= 0) return;
       progress_.Append({chunk.data(), static_cast<size_t>(size)});
     }
@@ -217,7 +217,7 @@ class Supervision {
 
   void ForwardProgress(int flags) {
     if (progress_.line() &&
-        Send(equipment_.socket, {.type = Message::Type::kProgress},
+        Send(state_.socket, {.type = Message::Type::kProgress},
              *progress_.line(), {}, flags) != EAGAIN) {
       progress_.ClearLine();
     }
@@ -225,22 +225,22 @@ class Supervision {
 
   void ReportLeftovers() {
     if (leftovers_ == Leftovers::kUnreported &&
-        Send(equipment_.socket, {.type = Message::Type::kLeftovers}, {}, {},
+        Send(state_.socket, {.type = Message::Type::kLeftovers}, {}, {},
              MSG_DONTWAIT) != EAGAIN) {
       leftovers_ = Leftovers::kReported;
     }
   }
 
-  Equipment& equipment_;
+  HelperState& state_;
   std::optional<pid_t> main_process_;  // Until it is reaped.
   const Lease* lease_;                 // Until it runs out.
   std::optional<Clock::time_point> kill_at_;
   std::optional<Clock::time_point> give_up_at_;
   milliseconds kill_repeat_ = kFirstKillRepeat;
   Leftovers leftovers_ = Leftovers::kNone;
-  bool owes_sigterm_ = false;
+  bool sigterm_after_main_ = false;
   LatestLine progress_;
-  Ending ending_;
+  ExitReport exit_report_;
 };
 
 std::string ReadWhole(const Descriptor& file) {
@@ -250,9 +250,9 @@ std::string ReadWhole(const Descriptor& file) {
 }
 
 // Nothing if the server has gone.
-std::optional<Ending> RunCommand(Equipment& equipment, Received& request) {
+std::optional<ExitReport> RunCommand(HelperState& state, Received& request) {
   const auto failure = [](int error) {
-    return Ending{.failed_step = SpawnStep::kSetUp, .error = error};
+    return ExitReport{.failed_step = SpawnStep::kSetUp, .error = error};
   };
   std::vector<Descriptor>& descriptors = request.descriptors;
   if (descriptors.size() < (request.message.leased ? 3 : 2))
@@ -261,7 +261,7 @@ std::optional<Ending> RunCommand(Equipment& equipment, Received& request) {
   if (request.message.leased) {
     lease = Lease::Open(std::move(descriptors.back()));
     if (lease == nullptr) return failure(errno);
-    if (lease->ran_out()) return Ending{.lease_ran_out = true};
+    if (lease->ran_out()) return ExitReport{.lease_ran_out = true};
     descriptors.pop_back();
   }
   std::string_view encoded(request.payload.data(), request.payload.size());
@@ -275,22 +275,22 @@ std::optional<Ending> RunCommand(Equipment& equipment, Received& request) {
   std::erase_if(command.env, [](std::string_view variable) {
     return variable.starts_with(kProgressPrefix);
   });
-  command.env.push_back(equipment.progress_variable.c_str());
+  command.env.push_back(state.progress_variable.c_str());
 
   const Descriptor& input =
-      descriptors.size() > 2 ? descriptors[2] : equipment.null_device;
-  const pid_t child = equipment.spawner.Start(
+      descriptors.size() > 2 ? descriptors[2] : state.null_device;
+  const pid_t child = state.spawner.Start(
       std::move(command), request.message,
       {input.get(), descriptors[0].get(), descriptors[1].get()});
   if (child < 0) return failure(errno);
-  return Supervision(equipment, child, lease.get()).Run();
+  return TreeSupervisor(state, child, lease.get()).Run();
 }
 
 }  // namespace
 
 void HelperMain(int socket) {
-  Equipment equipment{.socket = socket};
-  const int error = Equip(equipment);
+  HelperState state{.socket = socket};
+  const int error = SetUpHelper(state);
   Send(socket,
        {.type = Message::Type::kReady, .pid = getpid(), .error = error});
   if (error != 0) return;
@@ -302,9 +302,9 @@ void HelperMain(int socket) {
     Received request = Receive(socket, buffer);
     if (request.error != 0) return;
     if (request.message.type != Message::Type::kRun) continue;
-    const std::optional<Ending> ending = RunCommand(equipment, request);
-    if (!ending) return;
-    Send(socket, {.type = Message::Type::kEnded, .ending = *ending});
+    const std::optional<ExitReport> exit_report = RunCommand(state, request);
+    if (!exit_report) return;
+    Send(socket, {.type = Message::Type::kEnded, .exit_report = *exit_report});
   }
 }
 

@@ -6,7 +6,8 @@ namespace drover::process {
 
 // How long a helper or the zygote outlives the server to see its trees die.
 // What is still there by then has SIGKILL pending, and will never run again.
-inline constexpr std::chrono::milliseconds kLastWait = std::chrono::seconds(2);
+inline constexpr std::chrono::milliseconds kShutdownWait =
+    std::chrono::seconds(2);
 
 // The life of a helper process: runs the commands that arrive on `socket`, one
 // at a time, and returns when the server has gone. Every signal must be

@@ -36,7 +36,7 @@ absl::Status AwaitEarlierHelpers(const LauncherOptions& options) {
 }
 
 // What is wrong with a command, if anything.
-std::optional<std::string_view> FindFault(const Command& command) {
+std::optional<std::string_view> WhyInvalid(const Command& command) {
   const auto has_nul = [](const std::string& text) {
     return text.find('\0') != std::string::npos;
   };
@@ -74,13 +74,14 @@ Launcher::~Launcher() = default;
 
 CommandResult Launcher::Run(const Command& command, Execution& execution,
                             const Callbacks& callbacks) {
-  if (const auto fault = FindFault(command)) return SpawnError(command, *fault);
+  if (const auto reason = WhyInvalid(command))
+    return SpawnError(command, *reason);
   constexpr std::chrono::milliseconds kPause{50};
   const auto deadline = std::chrono::steady_clock::now() + shortage_wait_;
   while (true) {
-    CommandResult outcome = TryToRun(command, execution, callbacks);
-    if (!outcome.shortage || std::chrono::steady_clock::now() >= deadline)
-      return outcome;
+    CommandResult result = TryToRun(command, execution, callbacks);
+    if (!result.shortage || std::chrono::steady_clock::now() >= deadline)
+      return result;
     {
       // Each holds a process and a descriptor, and commands that each wait
       // with a helper could leave none of them room to start.
@@ -101,17 +102,17 @@ CommandResult Launcher::TryToRun(const Command& command, Execution& execution,
        i < kNewHelperTries || i - kNewHelperTries < max_idle_helpers_; ++i) {
     absl::StatusOr<std::unique_ptr<Helper>> helper = TakeHelper();
     if (!helper.ok()) {
-      CommandResult outcome =
+      CommandResult result =
           SpawnError(command, std::string(helper.status().message()));
       // Which is what those of errno become.
-      outcome.shortage = absl::IsResourceExhausted(helper.status()) ||
-                         absl::IsUnavailable(helper.status());
-      return outcome;
+      result.shortage = absl::IsResourceExhausted(helper.status()) ||
+                        absl::IsUnavailable(helper.status());
+      return result;
     }
-    std::optional<CommandResult> outcome =
+    std::optional<CommandResult> result =
         (*helper)->Run(command, execution, callbacks);
-    KeepHelper(*std::move(helper));
-    if (outcome) return *std::move(outcome);
+    ReturnHelper(*std::move(helper));
+    if (result) return *std::move(result);
   }
   return SpawnError(command, "helper processes keep dying");
 }
@@ -128,7 +129,7 @@ absl::StatusOr<std::unique_ptr<Helper>> Launcher::TakeHelper() {
   return zygote_->NewHelper();
 }
 
-void Launcher::KeepHelper(std::unique_ptr<Helper> helper) {
+void Launcher::ReturnHelper(std::unique_ptr<Helper> helper) {
   const std::lock_guard lock(mutex_);
   if (helper->alive() && idle_.size() < max_idle_helpers_) {
     idle_.push_back(std::move(helper));

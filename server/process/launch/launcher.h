@@ -65,7 +65,7 @@ class Launcher {
   CommandResult TryToRun(const Command& command, Execution& execution,
                          const Callbacks& callbacks);
   absl::StatusOr<std::unique_ptr<Helper>> TakeHelper();
-  void KeepHelper(std::unique_ptr<Helper> helper);
+  void ReturnHelper(std::unique_ptr<Helper> helper);
 
   const size_t max_idle_helpers_;
   const std::chrono::milliseconds shortage_wait_;

@@ -30,13 +30,13 @@ class Lease {
   int descriptor() const { return file_.get(); }
 
  private:
-  using Word = std::atomic<TimePoint>;
-  static_assert(Word::is_always_lock_free, "A lock would not be shared");
+  using SharedTime = std::atomic<TimePoint>;
+  static_assert(SharedTime::is_always_lock_free, "A lock would not be shared");
 
-  Lease(Descriptor file, Word* end) : file_(std::move(file)), end_(end) {}
+  Lease(Descriptor file, SharedTime* end) : file_(std::move(file)), end_(end) {}
 
   const Descriptor file_;
-  Word* const end_;
+  SharedTime* const end_;
 };
 
 }  // namespace drover::process

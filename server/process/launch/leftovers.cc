@@ -48,11 +48,11 @@ void LeftoverWatch::ListProcesses() {
   }
 }
 
-void LeftoverWatch::Report(CommandResult& outcome) const {
+void LeftoverWatch::AddToResult(CommandResult& result) const {
   if (!execution_.stopped() || processes_.empty()) return;
-  outcome.killed_leftovers = processes_;
+  result.killed_leftovers = processes_;
   // A timeout may stop them early, when merely starting was their last work.
-  outcome.leftovers_were_working =
+  result.leftovers_were_working =
       idle_ < std::min<Clock::duration>(limits_.idle, total_ / 2);
 }
 

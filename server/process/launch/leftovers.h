@@ -22,7 +22,7 @@ class LeftoverWatch {
   // Call it at least every kInterval. False once they have been told to stop.
   bool Check();
   // Once the tree is gone: adds those that did not end by themselves.
-  void Report(CommandResult& outcome) const;
+  void AddToResult(CommandResult& result) const;
 
  private:
   using Clock = std::chrono::steady_clock;

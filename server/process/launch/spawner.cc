@@ -66,12 +66,13 @@ constexpr uint64_t kNoSignals = 0;
 // The child runs beside the helper, in its memory and with its thread-local
 // storage. So it may not call the C library, which would set the helper's
 // errno, nor a sanitizer's runtime.
-#define DROVER_BARE \
+#define DROVER_NO_SANITIZE \
   __attribute__((no_sanitize("address", "thread", "undefined")))
 
 // Returns the result, or the negated errno.
 template <typename A = long, typename B = long, typename C = long>
-DROVER_BARE long BareCall(long number, A a = 0, B b = 0, C c = 0, long d = 0) {
+DROVER_NO_SANITIZE long RawSyscall(long number, A a = 0, B b = 0, C c = 0,
+                                   long d = 0) {
 #if defined(__x86_64__)
   register long r10 asm("r10") = d;
   asm volatile("syscall"
@@ -95,7 +96,7 @@ DROVER_BARE long BareCall(long number, A a = 0, B b = 0, C c = 0, long d = 0) {
 #endif
 }
 
-DROVER_BARE int Fail(Spawner::Plan* plan, SpawnStep step, long result) {
+DROVER_NO_SANITIZE int Fail(Spawner::Plan* plan, SpawnStep step, long result) {
   plan->failed_step = step;
   plan->error = static_cast<int>(-result);
   return 127;
@@ -104,60 +105,61 @@ DROVER_BARE int Fail(Spawner::Plan* plan, SpawnStep step, long result) {
 // Opens the file as descriptor `fd`, as `> FILE` does. If that is the file of
 // standard output, the two share a position, so that neither overwrites the
 // other.
-DROVER_BARE long Redirect(const char* path, int fd) {
-  long file = BareCall(SYS_openat, AT_FDCWD, path,
-                       O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+DROVER_NO_SANITIZE long Redirect(const char* path, int fd) {
+  long file = RawSyscall(SYS_openat, AT_FDCWD, path,
+                         O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
   if (file < 0) return file;
   struct stat own;
   struct stat out;
-  if (fd != STDOUT_FILENO && BareCall(SYS_fstat, file, &own) == 0 &&
-      BareCall(SYS_fstat, STDOUT_FILENO, &out) == 0 &&
+  if (fd != STDOUT_FILENO && RawSyscall(SYS_fstat, file, &own) == 0 &&
+      RawSyscall(SYS_fstat, STDOUT_FILENO, &out) == 0 &&
       // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult)
       own.st_dev == out.st_dev && own.st_ino == out.st_ino) {
     file = STDOUT_FILENO;
   }
-  return BareCall(SYS_dup3, file, fd);
+  return RawSyscall(SYS_dup3, file, fd);
 }
 
-DROVER_BARE void SetLimit(int resource, rlimit* wanted) {
-  if (BareCall(SYS_prlimit64, 0, resource, wanted) == 0) return;
+DROVER_NO_SANITIZE void SetLimit(int resource, rlimit* wanted) {
+  if (RawSyscall(SYS_prlimit64, 0, resource, wanted) == 0) return;
   const rlim_t soft = wanted->rlim_cur;
-  BareCall(SYS_prlimit64, 0, resource, 0, reinterpret_cast<long>(wanted));
+  RawSyscall(SYS_prlimit64, 0, resource, 0, reinterpret_cast<long>(wanted));
   wanted->rlim_cur = soft < wanted->rlim_max ? soft : wanted->rlim_max;
-  BareCall(SYS_prlimit64, 0, resource, wanted);
+  RawSyscall(SYS_prlimit64, 0, resource, wanted);
 }
 
 // Reads the file's beginning into the plan. Returns its size, or the negated
 // errno.
-DROVER_BARE long ReadStart(Spawner::Plan* plan, const char* path) {
+DROVER_NO_SANITIZE long ReadProgramStart(Spawner::Plan* plan,
+                                         const char* path) {
   const long file =
-      BareCall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+      RawSyscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (file < 0) return file;
-  const long size =
-      BareCall(SYS_read, file, plan->program_start, sizeof plan->program_start);
-  BareCall(SYS_close, file);
+  const long size = RawSyscall(SYS_read, file, plan->program_start,
+                               sizeof plan->program_start);
+  RawSyscall(SYS_close, file);
   return size;
 }
 
 // As in a shell, a text file with no #! line is a script for /bin/sh.
-DROVER_BARE void ExecuteAsScript(Spawner::Plan* plan, const char* path) {
-  const long size = ReadStart(plan, path);
+DROVER_NO_SANITIZE void ExecuteAsScript(Spawner::Plan* plan, const char* path) {
+  const long size = ReadProgramStart(plan, path);
   if (size < 0) return;
   for (long i = 0; i < size; ++i) {
     if (plan->program_start[i] == '\0') return;
   }
   plan->argv[-1] = "/bin/sh";
   plan->argv[0] = path;
-  BareCall(SYS_execve, plan->argv[-1], plan->argv - 1, plan->env);
+  RawSyscall(SYS_execve, plan->argv[-1], plan->argv - 1, plan->env);
 }
 
-DROVER_BARE int Execute(Spawner::Plan* plan) {
+DROVER_NO_SANITIZE int Execute(Spawner::Plan* plan) {
   for (const char* const* path = plan->bash_paths; *path != nullptr; ++path)
-    BareCall(SYS_execve, *path, plan->bash_argv, plan->env);
+    RawSyscall(SYS_execve, *path, plan->bash_argv, plan->env);
   // As execvp does: a denied candidate is reported only if no later one works.
   long error = -ENOENT;
   for (const char* const* path = plan->paths; *path != nullptr; ++path) {
-    const long result = BareCall(SYS_execve, *path, plan->argv, plan->env);
+    const long result = RawSyscall(SYS_execve, *path, plan->argv, plan->env);
     if (result == -ENOENT || result == -ENOTDIR) continue;
     if (result == -ENOEXEC) ExecuteAsScript(plan, *path);
     error = result;
@@ -165,33 +167,34 @@ DROVER_BARE int Execute(Spawner::Plan* plan) {
   }
   for (const char* const* path = plan->paths;
        error == -ENOENT && *path != nullptr; ++path) {
-    if (ReadStart(plan, *path) >= 0)
+    if (ReadProgramStart(plan, *path) >= 0)
       return Fail(plan, SpawnStep::kFindInterpreter, error);
   }
   return Fail(plan, SpawnStep::kExecute, error);
 }
 
-DROVER_BARE int BecomeCommand(void* argument) {
+DROVER_NO_SANITIZE int BecomeCommand(void* argument) {
   auto* plan = static_cast<Spawner::Plan*>(argument);
-  BareCall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
-  if (BareCall(SYS_getppid) != plan->helper) return 127;
-  BareCall(SYS_prctl, PR_SET_NAME, plan->name);
-  BareCall(SYS_setsid);
+  RawSyscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
+  if (RawSyscall(SYS_getppid) != plan->helper) return 127;
+  RawSyscall(SYS_prctl, PR_SET_NAME, plan->name);
+  RawSyscall(SYS_setsid);
   for (int fd = 0; fd < 3; ++fd) {
-    const long result = BareCall(SYS_dup3, plan->stdio[fd], fd);
+    const long result = RawSyscall(SYS_dup3, plan->stdio[fd], fd);
     if (result < 0) return Fail(plan, SpawnStep::kSetUp, result);
   }
   // Now, not at the exec: a spawn that hangs must not hold the helper's socket
   // and lock.
-  if (BareCall(SYS_close_range, 3, ~0U) < 0) {
-    for (int fd = 3; fd < kDescriptorCeiling; ++fd) BareCall(SYS_close, fd);
+  if (RawSyscall(SYS_close_range, 3, ~0U) < 0) {
+    for (int fd = 3; fd < kDescriptorCeiling; ++fd) RawSyscall(SYS_close, fd);
   }
-  BareCall(SYS_rt_sigprocmask, SIG_SETMASK, &kNoSignals, 0, sizeof kNoSignals);
+  RawSyscall(SYS_rt_sigprocmask, SIG_SETMASK, &kNoSignals, 0,
+             sizeof kNoSignals);
   if (plan->cwd[0] != '\0') {
-    const long result = BareCall(SYS_chdir, plan->cwd);
+    const long result = RawSyscall(SYS_chdir, plan->cwd);
     if (result < 0) return Fail(plan, SpawnStep::kEnterFolder, result);
   }
-  if (plan->umask >= 0) BareCall(SYS_umask, plan->umask);
+  if (plan->umask >= 0) RawSyscall(SYS_umask, plan->umask);
   if (plan->stdout_file[0] != '\0') {
     const long result = Redirect(plan->stdout_file, STDOUT_FILENO);
     if (result < 0) return Fail(plan, SpawnStep::kOpenStdout, result);
@@ -203,11 +206,11 @@ DROVER_BARE int BecomeCommand(void* argument) {
   for (int i = 0; i < plan->limit_count; ++i)
     SetLimit(plan->limits[i].resource, &plan->limits[i].value);
   // If it may not, the niceness that it has is the nearest.
-  if (plan->sets_nice) BareCall(SYS_setpriority, PRIO_PROCESS, 0, plan->nice);
+  if (plan->sets_nice) RawSyscall(SYS_setpriority, PRIO_PROCESS, 0, plan->nice);
   return Execute(plan);
 }
 
-void PlanSettings(const ProcessSettings& settings, Spawner::Plan& plan) {
+void CopySettings(const ProcessSettings& settings, Spawner::Plan& plan) {
   plan.umask = settings.umask ? static_cast<int>(*settings.umask) : -1;
   plan.sets_nice = settings.nice.has_value();
   plan.nice = settings.nice.value_or(0);
@@ -219,8 +222,8 @@ void PlanSettings(const ProcessSettings& settings, Spawner::Plan& plan) {
 }
 
 // The files to try, in order.
-std::vector<std::string> Candidates(std::string_view program,
-                                    const DecodedCommand& command) {
+std::vector<std::string> CandidatePaths(std::string_view program,
+                                        const DecodedCommand& command) {
   if (program.find('/') != std::string_view::npos)
     return {std::string(program)};
   std::string_view path = kDefaultPath;
@@ -269,10 +272,10 @@ pid_t Spawner::Start(DecodedCommand command, const Message& request,
     return -1;
   }
   command_ = std::move(command);
-  program_.Set(Candidates(command_.argv[0], command_), command_.argv);
+  program_.Set(CandidatePaths(command_.argv[0], command_), command_.argv);
   bash_.Set({}, {});
   if (request.prefer_bash) {
-    std::vector<std::string> files = Candidates("bash", command_);
+    std::vector<std::string> files = CandidatePaths("bash", command_);
     files.emplace_back("/bin/bash");
     // Without --norc, bash reads ~/.bashrc if its input is a socket.
     std::vector<const char*> argv = {"bash", "--norc"};
@@ -283,7 +286,7 @@ pid_t Spawner::Start(DecodedCommand command, const Message& request,
 
   std::memcpy(plan_->stdio, stdio.data(), sizeof plan_->stdio);
   std::memset(plan_->program_start, 0, sizeof plan_->program_start);
-  PlanSettings(request.settings, *plan_);
+  CopySettings(request.settings, *plan_);
   plan_->helper = getpid();
   plan_->name = std::strrchr(program_.path_pointers[0], '/') + 1;
   plan_->cwd = command_.cwd;
@@ -304,10 +307,10 @@ pid_t Spawner::Start(DecodedCommand command, const Message& request,
   return child;
 }
 
-void Spawner::ReportFailure(Ending& ending) const {
-  ending.failed_step = plan_->failed_step;
-  ending.error = plan_->error;
-  std::ranges::copy(plan_->program_start, ending.program_start.begin());
+void Spawner::ReportFailure(ExitReport& exit_report) const {
+  exit_report.failed_step = plan_->failed_step;
+  exit_report.error = plan_->error;
+  std::ranges::copy(plan_->program_start, exit_report.program_start.begin());
 }
 
 }  // namespace drover::process

@@ -27,8 +27,9 @@ class Spawner {
   pid_t Start(DecodedCommand command, const Message& request,
               std::array<int, 3> stdio);
 
-  // Once the child is reaped, notes in `ending` the step at which it failed.
-  void ReportFailure(Ending& ending) const;
+  // Once the child is reaped, notes in `exit_report` the step at which it
+  // failed.
+  void ReportFailure(ExitReport& exit_report) const;
 
   struct Plan;
 

@@ -90,7 +90,8 @@ absl::StatusOr<std::unique_ptr<ZygoteKeeper>> ZygoteKeeper::Start(
     std::string lock_file) {
   std::unique_ptr<ZygoteKeeper> keeper(new ZygoteKeeper(std::move(lock_file)));
   try {
-    keeper->thread_ = std::thread(&ZygoteKeeper::Keep, keeper.get());
+    keeper->thread_ =
+        std::thread(&ZygoteKeeper::KeepZygoteRunning, keeper.get());
   } catch (const std::system_error& error) {
     return absl::ErrnoToStatus(error.code().value(), "cannot start a thread");
   }
@@ -112,7 +113,7 @@ ZygoteKeeper::~ZygoteKeeper() {
   if (thread_.joinable()) thread_.join();
 }
 
-void ZygoteKeeper::Keep() {
+void ZygoteKeeper::KeepZygoteRunning() {
   // The program's signals are not for this thread.
   sigset_t all;
   sigfillset(&all);

@@ -45,7 +45,7 @@ class ZygoteKeeper {
 
   explicit ZygoteKeeper(std::string lock_file);
 
-  void Keep();
+  void KeepZygoteRunning();
   ZygoteOrError Spawn() const;
   // Waits a while for a zygote of `generation` or later.
   ZygoteOrError AwaitZygote(uint64_t generation);

@@ -43,7 +43,7 @@ static_assert(sizeof kHelperName == sizeof kZygoteName,
               "A helper overwrites the zygote's argv[0] in place");
 
 constexpr int kLockDescriptor = kZygoteSocket + 1;
-constexpr int kSweepMilliseconds = 50;
+constexpr int kKillRepeatMilliseconds = 50;
 
 // A signal that no one sends by habit, as they do SIGHUP and SIGTERM.
 int ServerDeathSignal() { return SIGRTMAX - 1; }
@@ -85,11 +85,12 @@ class Zygote {
       std::array<pollfd, 2> events = {
           pollfd{give_up_at_ ? -1 : kZygoteSocket, POLLIN},
           pollfd{signals_.get(), POLLIN}};
-      const bool sweeping = give_up_at_ || !lost_.empty();
-      poll(events.data(), events.size(), sweeping ? kSweepMilliseconds : -1);
-      if (events[0].revents != 0) HearServer();
-      if (events[1].revents != 0) HearSignal();
-      if (!lost_.empty()) Sweep();
+      const bool killing = give_up_at_ || !lost_.empty();
+      poll(events.data(), events.size(),
+           killing ? kKillRepeatMilliseconds : -1);
+      if (events[0].revents != 0) HandleServerMessage();
+      if (events[1].revents != 0) HandleSignal();
+      if (!lost_.empty()) KillOrphans();
     }
   }
 
@@ -98,7 +99,7 @@ class Zygote {
   // waits, until the strays that it left are gone.
   struct LostHelper {
     Descriptor socket;
-    std::vector<pid_t> earlier_strays;  // Sorted.
+    std::vector<pid_t> earlier_orphans;  // Sorted.
   };
 
   // Returns 0 or an errno.
@@ -121,10 +122,10 @@ class Zygote {
 
   bool HasChildren() const { return !helpers_.empty() || !lost_.empty(); }
 
-  void HearServer() {
+  void HandleServerMessage() {
     Received request = Receive(kZygoteSocket);
     if (request.error != 0) {
-      DismissHelpers();
+      DisconnectHelpers();
     } else if (!request.descriptors.empty()) {
       ForkHelper(std::move(request.descriptors[0]));
     }
@@ -148,17 +149,17 @@ class Zygote {
     }
   }
 
-  void DismissHelpers() {
-    if (!give_up_at_) give_up_at_ = Clock::now() + kLastWait;
+  void DisconnectHelpers() {
+    if (!give_up_at_) give_up_at_ = Clock::now() + kShutdownWait;
     for (const auto& [pid, socket] : helpers_)
       shutdown(socket.get(), SHUT_RDWR);
   }
 
-  void HearSignal() {
+  void HandleSignal() {
     signalfd_siginfo signal = {};
     if (read(signals_.get(), &signal, sizeof signal) > 0 &&
         std::cmp_equal(signal.ssi_signo, ServerDeathSignal())) {
-      DismissHelpers();
+      DisconnectHelpers();
     }
     int status = 0;
     for (pid_t pid = 0;
@@ -169,19 +170,19 @@ class Zygote {
         kill(pid, SIGCONT);
         continue;
       }
-      if (status != 0) lost_.push_back({std::move(helper->second), strays_});
+      if (status != 0) lost_.push_back({std::move(helper->second), orphans_});
       helpers_.erase(helper);
     }
   }
 
   // Kills every descendant that is not a helper or under one.
-  void Sweep() {
+  void KillOrphans() {
     std::vector<pid_t> roots = ChildFinder().OfProcess(getpid());
     std::erase_if(roots, [this](pid_t pid) { return helpers_.contains(pid); });
-    strays_ = KillTrees(std::move(roots));
-    std::ranges::sort(strays_);
+    orphans_ = KillTrees(std::move(roots));
+    std::ranges::sort(orphans_);
     std::erase_if(lost_, [this](const LostHelper& helper) {
-      return std::ranges::includes(helper.earlier_strays, strays_);
+      return std::ranges::includes(helper.earlier_orphans, orphans_);
     });
   }
 
@@ -190,7 +191,7 @@ class Zygote {
   Descriptor signals_;
   std::map<pid_t, Descriptor> helpers_;  // With a copy of each one's socket.
   std::vector<LostHelper> lost_;
-  std::vector<pid_t> strays_;  // Sorted; as of the last sweep.
+  std::vector<pid_t> orphans_;  // Sorted; as of the last sweep.
   std::optional<Clock::time_point> give_up_at_;
 };
 

@@ -79,22 +79,22 @@ bool TreeWorked(const TreeActivity& activity) {
   const int64_t starts =
       activity.processes_seen_starting +
       std::clamp<int64_t>(
-          activity.followed_sleeps, 0,
+          activity.tracked_sleeps, 0,
           std::max<int64_t>(activity.page_faults + kPageFaultsPerStart - 1, 0) /
               kPageFaultsPerStart);
-  const auto passing_cpu = activity.passing_cpu - activity.rounding;
+  const auto transient_cpu = activity.transient_cpu - activity.rounding;
   const bool programs_computed =
-      passing_cpu >= kLeastCpu + starts * kCpuPerStart;
+      transient_cpu >= kLeastCpu + starts * kCpuPerStart;
   // Work can also come in pieces as small as a wake or a start, if they are
   // many.
   const bool programs_busy =
-      passing_cpu >= std::max<std::chrono::nanoseconds>(2 * kCpuPerStart,
-                                                        activity.elapsed / 20);
+      transient_cpu >= std::max<std::chrono::nanoseconds>(
+                           2 * kCpuPerStart, activity.elapsed / 20);
   const bool threads_busy =
-      activity.followed_cpu >=
+      activity.tracked_cpu >=
       std::max<std::chrono::nanoseconds>(2 * kLeastCpu, activity.elapsed / 4);
   return programs_computed || programs_busy || threads_busy ||
-         MovedBytes(activity.passing_io, starts * kBytesReadPerStart,
+         MovedBytes(activity.transient_io, starts * kBytesReadPerStart,
                     activity.has_timer_descriptors);
 }
 

@@ -38,12 +38,12 @@ bool NeverSlept(const ThreadCounts& before, const ThreadCounts& after);
 struct TreeActivity {
   std::chrono::nanoseconds elapsed{0};
   // Of the threads that were followed from look to look.
-  std::chrono::nanoseconds followed_cpu{0};
-  int64_t followed_sleeps = 0;
+  std::chrono::nanoseconds tracked_cpu{0};
+  int64_t tracked_sleeps = 0;
   // Of the rest: threads and processes that started or ended meanwhile.
-  std::chrono::nanoseconds passing_cpu{0};
-  IoCounts passing_io;
-  // How much of `passing_cpu` may be an error of rounding to clock ticks.
+  std::chrono::nanoseconds transient_cpu{0};
+  IoCounts transient_io;
+  // How much of `transient_cpu` may be an error of rounding to clock ticks.
   std::chrono::nanoseconds rounding{0};
   int64_t processes_seen_starting = 0;
   int64_t page_faults = 0;

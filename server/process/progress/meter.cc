@@ -38,7 +38,7 @@ int64_t Bounded(uint64_t counter) {
   return static_cast<int64_t>(std::min(counter, uint64_t{1} << 57));
 }
 
-int64_t Count(std::string_view text, std::string_view label) {
+int64_t LabelledCounter(std::string_view text, std::string_view label) {
   return Bounded(LabelledNumber(text, label));
 }
 
@@ -62,11 +62,12 @@ nanoseconds ThreadCpu(const std::string& folder) {
 IoCounts ReadIo(const std::string& folder, const IoCounts& last) {
   const std::string text = ReadProcFile(folder + "/io");
   if (text.empty()) return last;
-  return {.bytes_read = Count(text, "rchar:"),
-          .bytes_written = Count(text, "wchar:"),
-          .calls = Count(text, "syscr:") + Count(text, "syscw:"),
-          .storage_bytes =
-              Count(text, "read_bytes:") + Count(text, "write_bytes:")};
+  return {.bytes_read = LabelledCounter(text, "rchar:"),
+          .bytes_written = LabelledCounter(text, "wchar:"),
+          .calls =
+              LabelledCounter(text, "syscr:") + LabelledCounter(text, "syscw:"),
+          .storage_bytes = LabelledCounter(text, "read_bytes:") +
+                           LabelledCounter(text, "write_bytes:")};
 }
 
 std::optional<ThreadCounts> ReadThread(const std::string& folder,
@@ -76,10 +77,11 @@ std::optional<ThreadCounts> ReadThread(const std::string& folder,
   const std::string status = ReadProcFile(folder + "/status");
   const size_t label = status.find(kStateLabel);
   if (label == std::string::npos) return std::nullopt;
-  return ThreadCounts{.state = status[label + kStateLabel.size()],
-                      .cpu = cpu,
-                      .sleeps = Count(status, "voluntary_ctxt_switches:"),
-                      .io = ReadIo(folder, last_io)};
+  return ThreadCounts{
+      .state = status[label + kStateLabel.size()],
+      .cpu = cpu,
+      .sleeps = LabelledCounter(status, "voluntary_ctxt_switches:"),
+      .io = ReadIo(folder, last_io)};
 }
 
 // The descriptors whose use /proc/PID/io misses or overstates.
@@ -88,8 +90,8 @@ struct SpecialDescriptors {
   bool timers = false;
 };
 
-SpecialDescriptors Classify(const std::string& folder,
-                            const std::vector<int>& fds) {
+SpecialDescriptors FindSpecialDescriptors(const std::string& folder,
+                                          const std::vector<int>& fds) {
   SpecialDescriptors found;
   for (const int fd : fds) {
     const std::string link = ReadLink(folder + "/fd/" + std::to_string(fd));
@@ -110,7 +112,7 @@ bool IsBlockedOnUnixSocket(const std::string& folder) {
                  call->shape.name.starts_with("send")))
     return false;
   const std::set<uint64_t> sockets =
-      Classify(folder, AwaitedDescriptors(folder, *call)).sockets;
+      FindSpecialDescriptors(folder, AwaitedDescriptors(folder, *call)).sockets;
   return !sockets.empty() && UnixPeer(*sockets.begin()).has_value();
 }
 
@@ -122,11 +124,11 @@ bool CanReadProc() { return !ReadProcFile("/proc/self/statm").empty(); }
 // thread that has not, one read.
 class TreeMeter::History {
  public:
-  bool Look(pid_t helper) {
+  bool Sample(pid_t helper) {
     const Clock::time_point now = Clock::now();
-    first_look_ = helper != std::exchange(helper_, helper);
-    if (first_look_) processes_.clear();
-    elapsed_ = now - std::exchange(last_look_, now);
+    first_sample_ = helper != std::exchange(helper_, helper);
+    if (first_sample_) processes_.clear();
+    elapsed_ = now - std::exchange(last_sample_, now);
     window_.elapsed += elapsed_;
     thread_worked_ = false;
 
@@ -138,7 +140,7 @@ class TreeMeter::History {
     }
     const bool traffic_moved = traffic_.Moved(sockets);
     const bool worked =
-        first_look_ || thread_worked_ || traffic_moved || TreeWorked(window_);
+        first_sample_ || thread_worked_ || traffic_moved || TreeWorked(window_);
     if (worked || window_.elapsed >= kLongestWindow) window_ = {};
     return worked;
   }
@@ -177,9 +179,9 @@ class TreeMeter::History {
       if (processes_.contains(pid)) continue;
       auto known = before.extract(pid);
       Process process = known ? std::move(known.mapped()) : Process();
-      Account(process, -1);
-      if (!Update(pid, process, finder)) continue;
-      Account(process, +1);
+      AddTotals(process, -1);
+      if (!UpdateProcess(pid, process, finder)) continue;
+      AddTotals(process, +1);
       for (const auto& [tid, thread] : process.threads) {
         queue.insert(queue.end(), thread.children.begin(),
                      thread.children.end());
@@ -191,18 +193,18 @@ class TreeMeter::History {
 
   // A process's totals are taken out and its new ones put in. Those of one that
   // has gone come back as part of its reaper's.
-  void Account(const Process& process, int sign) {
-    window_.passing_cpu += sign * (process.cpu + process.reaped_cpu);
+  void AddTotals(const Process& process, int sign) {
+    window_.transient_cpu += sign * (process.cpu + process.reaped_cpu);
     window_.page_faults += sign * process.page_faults;
     if (sign > 0) {
-      window_.passing_io += process.io;
+      window_.transient_io += process.io;
     } else {
-      window_.passing_io -= process.io;
+      window_.transient_io -= process.io;
     }
   }
 
   // Returns false if the process has gone.
-  bool Update(pid_t pid, Process& process, ChildFinder& finder) {
+  bool UpdateProcess(pid_t pid, Process& process, ChildFinder& finder) {
     const std::optional<nanoseconds> cpu = ProcessCpu(pid);
     if (!cpu) return false;
     const bool known = !process.threads.empty();
@@ -234,8 +236,8 @@ class TreeMeter::History {
     process.page_faults = static_cast<int64_t>(stat->page_faults);
     process.io = ReadIo(folder, process.io);
     if (pid != helper_) {
-      process.descriptors =
-          Classify(folder, ListNumbered(folder + "/fd", kMaxDescriptors));
+      process.descriptors = FindSpecialDescriptors(
+          folder, ListNumbered(folder + "/fd", kMaxDescriptors));
     }
     UpdateThreads(
         pid,
@@ -257,13 +259,13 @@ class TreeMeter::History {
           thread.counts.state == 'R') {
         const auto counts = ReadThread(folder, cpu, thread.counts.io);
         if (!counts) continue;
-        if (known) Judge(pid, process, thread, *counts);
+        if (known) AccountForThread(pid, process, thread, *counts);
         if (known && !thread_worked_ && counts->sleeps > thread.counts.sleeps &&
             !process.descriptors.sockets.empty()) {
           thread_worked_ = IsBlockedOnUnixSocket(folder);
         }
         thread = {.counts = *counts,
-                  .starting = !known && !first_look_ && tid == pid &&
+                  .starting = !known && !first_sample_ && tid == pid &&
                               counts->state != 'S',
                   .children = finder.OfThread(pid, tid)};
       }
@@ -272,32 +274,32 @@ class TreeMeter::History {
     }
   }
 
-  void Judge(pid_t pid, const Process& process, const Thread& thread,
-             const ThreadCounts& after) {
+  void AccountForThread(pid_t pid, const Process& process, const Thread& thread,
+                        const ThreadCounts& after) {
     const ThreadCounts& before = thread.counts;
     if (thread.starting) {
       ++window_.processes_seen_starting;
       thread_worked_ |= NeverSlept(before, after);
       return;
     }
-    window_.followed_sleeps += after.sleeps - before.sleeps;
-    window_.passing_cpu -= after.cpu - before.cpu;
-    window_.passing_io -= after.io;
-    window_.passing_io += before.io;
+    window_.tracked_sleeps += after.sleeps - before.sleeps;
+    window_.transient_cpu -= after.cpu - before.cpu;
+    window_.transient_io -= after.io;
+    window_.transient_io += before.io;
     if (pid == helper_) return;
-    window_.followed_cpu += after.cpu - before.cpu;
+    window_.tracked_cpu += after.cpu - before.cpu;
     thread_worked_ |=
         ThreadWorked(before, after, elapsed_, process.descriptors.timers);
   }
 
   pid_t helper_ = 0;
-  Clock::time_point last_look_;
+  Clock::time_point last_sample_;
   std::map<pid_t, Process> processes_;  // With the helper, which reaps orphans.
   TcpTraffic traffic_;
   TreeActivity window_;
 
   // Of the look in progress.
-  bool first_look_ = false;
+  bool first_sample_ = false;
   nanoseconds elapsed_{0};
   bool thread_worked_ = false;
 };
@@ -311,11 +313,11 @@ bool TreeMeter::MadeProgress(const Execution& execution) {
   const std::optional<pid_t> helper = execution.helper_pid();
   if (!helper) return false;
   if (!history_) history_ = std::make_unique<History>();
-  return history_->Look(*helper);
+  return history_->Sample(*helper);
 }
 
 struct ThreadMeter::History {
-  Clock::time_point last_look;
+  Clock::time_point last_sample;
   std::optional<ThreadCounts> counts;
   // The process's sockets are everyone's: a thread's are those that it was last
   // seen waiting on.
@@ -336,13 +338,13 @@ bool ThreadMeter::MadeProgress() {
   const auto after = ReadThread(folder, ThreadCpu(folder), {});
   if (!after) return !CanReadProc();
   const Clock::time_point now = Clock::now();
-  const nanoseconds elapsed = now - std::exchange(history.last_look, now);
+  const nanoseconds elapsed = now - std::exchange(history.last_sample, now);
   const std::optional<ThreadCounts> before =
       std::exchange(history.counts, after);
 
   if (const auto call = ReadSystemCall(folder)) {
     SpecialDescriptors awaited =
-        Classify(folder, AwaitedDescriptors(folder, *call));
+        FindSpecialDescriptors(folder, AwaitedDescriptors(folder, *call));
     history.has_timer_descriptors |= awaited.timers;
     if (!awaited.sockets.empty()) history.sockets = std::move(awaited.sockets);
   }
@@ -352,7 +354,7 @@ bool ThreadMeter::MadeProgress() {
          ThreadWorked(*before, *after, elapsed,
                       history.has_timer_descriptors) ||
          TreeWorked(
-             {.elapsed = elapsed, .followed_cpu = after->cpu - before->cpu});
+             {.elapsed = elapsed, .tracked_cpu = after->cpu - before->cpu});
 }
 
 }  // namespace drover::process

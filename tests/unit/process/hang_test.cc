@@ -25,23 +25,27 @@ namespace {
 using namespace std::chrono_literals;
 using ::testing::HasSubstr;
 using ::testing::StartsWith;
-using Look = std::function<bool()>;
+using Sampler = std::function<bool()>;
 
 // Whether, sooner or later, `count` looks in a row all give `answer`.
-bool Settles(const Look& look, bool answer, int count,
-             std::chrono::milliseconds interval) {
+bool EventuallyRepeats(const Sampler& sample, bool answer, int count,
+                       std::chrono::milliseconds interval) {
   int run = 0;
   return Eventually([&] {
     std::this_thread::sleep_for(interval);
-    run = look() == answer ? run + 1 : 0;
+    run = sample() == answer ? run + 1 : 0;
     return run == count;
   });
 }
 
-bool Stalls(const Look& look) { return Settles(look, false, 10, 40ms); }
-bool KeepsMoving(const Look& look) { return Settles(look, true, 5, 150ms); }
+bool Stalls(const Sampler& sample) {
+  return EventuallyRepeats(sample, false, 10, 40ms);
+}
+bool KeepsMoving(const Sampler& sample) {
+  return EventuallyRepeats(sample, true, 5, 150ms);
+}
 
-Look LookAt(Job& job) {
+Sampler SamplerFor(Job& job) {
   EXPECT_TRUE(
       Eventually([&] { return job.execution().helper_pid().has_value(); }));
   return [&job, meter = std::make_shared<TreeMeter>()] {
@@ -50,7 +54,7 @@ Look LookAt(Job& job) {
   };
 }
 
-Look LookAt(const HandlerThread& thread) {
+Sampler SamplerFor(const HandlerThread& thread) {
   return [meter = std::make_shared<ThreadMeter>(thread.tid())] {
     return meter->MadeProgress();
   };
@@ -58,8 +62,8 @@ Look LookAt(const HandlerThread& thread) {
 
 // Waits for a summary that ends with `phrase`, and returns that thread's
 // report.
-ThreadReport Await(const std::function<Diagnosis()>& diagnose,
-                   const std::string& phrase) {
+ThreadReport AwaitDiagnosis(const std::function<Diagnosis()>& diagnose,
+                            const std::string& phrase) {
   Diagnosis diagnosis;
   EXPECT_TRUE(Eventually([&] {
     return (diagnosis = diagnose()).summary.ends_with(phrase);
@@ -75,16 +79,17 @@ ThreadReport Await(const std::function<Diagnosis()>& diagnose,
   return {};
 }
 
-ThreadReport Await(Job& job, const std::string& phrase) {
-  return Await([&] { return DiagnoseTree(job.execution()); }, phrase);
+ThreadReport AwaitDiagnosis(Job& job, const std::string& phrase) {
+  return AwaitDiagnosis([&] { return DiagnoseTree(job.execution()); }, phrase);
 }
 
-ThreadReport Await(const HandlerThread& thread, const std::string& phrase) {
-  return Await([&] { return DiagnoseThread(thread.tid()); }, phrase);
+ThreadReport AwaitDiagnosis(const HandlerThread& thread,
+                            const std::string& phrase) {
+  return AwaitDiagnosis([&] { return DiagnoseThread(thread.tid()); }, phrase);
 }
 
 // Sends a byte every 20 ms.
-HandlerThread Trickle(const Descriptor& connection) {
+HandlerThread SendSlowly(const Descriptor& connection) {
   return HandlerThread([&connection](const std::stop_token& stop) {
     while (!stop.stop_requested()) {
       send(connection.get(), "x", 1, MSG_NOSIGNAL);
@@ -106,8 +111,8 @@ class HangTest : public ::testing::Test {
 };
 
 // Each hang in the main thread, in a second thread, and in a grandchild.
-class PlacedHangTest : public HangTest,
-                       public ::testing::WithParamInterface<std::string> {
+class HangLocationTest : public HangTest,
+                         public ::testing::WithParamInterface<std::string> {
  protected:
   Job Start(std::vector<std::string> arguments) {
     if (GetParam() != "main")
@@ -118,23 +123,23 @@ class PlacedHangTest : public HangTest,
   void ExpectLockHolderNamed(const std::string& mode, const std::string& path) {
     Job job = Start({mode, path});
     const std::string holder = ReadStat(ProcessFolder(getpid()))->name;
-    const ThreadReport report =
-        Await(job, "is waiting for a lock on " + path + ", held by " + holder +
-                       " (pid " + std::to_string(getpid()) + ")");
+    const ThreadReport report = AwaitDiagnosis(
+        job, "is waiting for a lock on " + path + ", held by " + holder +
+                 " (pid " + std::to_string(getpid()) + ")");
     EXPECT_EQ(report.lock_holder, getpid());
     EXPECT_EQ(report.path, path);
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(In, PlacedHangTest,
+INSTANTIATE_TEST_SUITE_P(In, HangLocationTest,
                          ::testing::Values("main", "thread", "grandchild"),
                          [](const auto& place) { return place.param; });
 
-TEST_P(PlacedHangTest, FifoIsNamed) {
+TEST_P(HangLocationTest, FifoIsNamed) {
   const std::string fifo = NewFifo();
   Job job = Start({"read", fifo});
-  const ThreadReport report =
-      Await(job, "is opening " + fifo + ", a FIFO whose other end is not open");
+  const ThreadReport report = AwaitDiagnosis(
+      job, "is opening " + fifo + ", a FIFO whose other end is not open");
   EXPECT_EQ(report.state, 'S');
   EXPECT_EQ(report.system_call, "openat");
   EXPECT_EQ(report.path, fifo);
@@ -143,63 +148,66 @@ TEST_P(PlacedHangTest, FifoIsNamed) {
   EXPECT_THAT(DiagnoseTree(job.execution()).summary,
               ::testing::ContainsRegex("^fixture_job \\(pid [0-9, thread]*" +
                                        std::to_string(report.tid)));
-  EXPECT_TRUE(Stalls(LookAt(job)));
+  EXPECT_TRUE(Stalls(SamplerFor(job)));
 }
 
-TEST_P(PlacedHangTest, SilentPeerIsNamedHoweverItIsAwaited) {
+TEST_P(HangLocationTest, SilentPeerIsNamedHoweverItIsAwaited) {
   for (const std::string mode : {"recv", "poll", "select", "epoll"}) {
     Job job = Start({mode, listener_.port()});
-    const ThreadReport report =
-        Await(job, "is waiting for " + listener_.address() + " to send");
+    const ThreadReport report = AwaitDiagnosis(
+        job, "is waiting for " + listener_.address() + " to send");
     EXPECT_EQ(report.peer, listener_.address());
     EXPECT_THAT(report.system_call, HasSubstr(mode));
   }
 }
 
-TEST_P(PlacedHangTest, FlockHolderIsNamed) {
+TEST_P(HangLocationTest, FlockHolderIsNamed) {
   const Descriptor file(
       open((folder_ / "lock").c_str(), O_RDWR | O_CREAT, 0600));
   ASSERT_EQ(flock(file.get(), LOCK_EX), 0);
   ExpectLockHolderNamed("flock", folder_ / "lock");
 }
 
-TEST_P(PlacedHangTest, PosixLockHolderIsNamed) {
+TEST_P(HangLocationTest, PosixLockHolderIsNamed) {
   const Descriptor file(
       open((folder_ / "lock").c_str(), O_RDWR | O_CREAT, 0600));
   ASSERT_EQ(lockf(file.get(), F_LOCK, 0), 0);
   ExpectLockHolderNamed("posix-lock", folder_ / "lock");
 }
 
-TEST_P(PlacedHangTest, DeadlockIsNamed) {
+TEST_P(HangLocationTest, DeadlockIsNamed) {
   Job job = Start({"deadlock"});
-  EXPECT_EQ(Await(job, "(a futex wait with no timeout), perhaps in a deadlock")
+  EXPECT_EQ(AwaitDiagnosis(
+                job, "(a futex wait with no timeout), perhaps in a deadlock")
                 .system_call,
             "futex");
 }
 
-TEST_P(PlacedHangTest, BusyLoopIsNamedAndCountsAsProgress) {
+TEST_P(HangLocationTest, BusyLoopIsNamedAndCountsAsProgress) {
   Job job = Start({"spin"});
-  EXPECT_TRUE(KeepsMoving(LookAt(job)));
-  EXPECT_EQ(Await(job, "busy or in a loop").state, 'R');
+  EXPECT_TRUE(KeepsMoving(SamplerFor(job)));
+  EXPECT_EQ(AwaitDiagnosis(job, "busy or in a loop").state, 'R');
 }
 
-TEST_P(PlacedHangTest, StoppedProcessIsNamed) {
+TEST_P(HangLocationTest, StoppedProcessIsNamed) {
   Job job = Start({"stop"});
-  EXPECT_EQ(Await(job, "is stopped by a signal such as SIGSTOP").state, 'T');
+  EXPECT_EQ(AwaitDiagnosis(job, "is stopped by a signal such as SIGSTOP").state,
+            'T');
 }
 
 TEST_F(HangTest, PeerThatDoesNotAcceptIsNamed) {
   const Listener full(0);
   const Descriptor only_place = full.Connect();
   Job job(launcher_, Fixture({"recv", full.port()}));
-  EXPECT_EQ(Await(job, "is connecting to " + full.address()).system_call,
-            "connect");
+  EXPECT_EQ(
+      AwaitDiagnosis(job, "is connecting to " + full.address()).system_call,
+      "connect");
 }
 
 TEST_F(HangTest, PeerThatDoesNotReadIsNamed) {
   Job job(launcher_, Fixture({"send", listener_.port()}));
-  Await(job, "is waiting for " + listener_.address() + " to receive");
-  EXPECT_TRUE(Stalls(LookAt(job)));
+  AwaitDiagnosis(job, "is waiting for " + listener_.address() + " to receive");
+  EXPECT_TRUE(Stalls(SamplerFor(job)));
 }
 
 TEST_F(HangTest, CulpritInAPipelineIsNamedWithItsRelativePathResolved) {
@@ -207,7 +215,8 @@ TEST_F(HangTest, CulpritInAPipelineIsNamedWithItsRelativePathResolved) {
   Command command = Shell("cat fifo | wc & sleep 1000");
   command.cwd = folder_ / "";
   Job job(launcher_, command);
-  EXPECT_EQ(Await(job, "a FIFO whose other end is not open").path, fifo);
+  EXPECT_EQ(AwaitDiagnosis(job, "a FIFO whose other end is not open").path,
+            fifo);
   const Diagnosis diagnosis = DiagnoseTree(job.execution());
   EXPECT_THAT(diagnosis.summary, StartsWith("cat (pid "));
   ASSERT_GE(diagnosis.processes.size(), 2);
@@ -217,7 +226,7 @@ TEST_F(HangTest, CulpritInAPipelineIsNamedWithItsRelativePathResolved) {
 TEST_F(HangTest, LargeTreeIsCutButKeepsItsCulprit) {
   Job job(launcher_,
           Shell("for i in $(seq 50); do sleep 1000 & done; cat " + NewFifo()));
-  Await(job, "a FIFO whose other end is not open");
+  AwaitDiagnosis(job, "a FIFO whose other end is not open");
   const Diagnosis diagnosis = DiagnoseTree(job.execution());
   EXPECT_TRUE(diagnosis.truncated);
   EXPECT_EQ(diagnosis.processes.size(), kMaxDiagnosedProcesses);
@@ -232,8 +241,8 @@ TEST_F(HangTest, DeniedProcStillTellsWhatIsKnown) {
   constexpr uid_t kNobody = 65534;
   const auto usual = static_cast<uid_t>(setfsuid(kNobody));
   const ThreadReport report =
-      Await(job, "(pid " + std::to_string(getpid()) +
-                     ") (/proc does not show its system call)");
+      AwaitDiagnosis(job, "(pid " + std::to_string(getpid()) +
+                              ") (/proc does not show its system call)");
   setfsuid(usual);
   EXPECT_THAT(report.phrase, StartsWith("is waiting for a lock on a file"));
   EXPECT_EQ(report.name, "fixture_job");
@@ -250,20 +259,20 @@ TEST_F(HangTest, EndedJobHasNoTree) {
 TEST_F(HangTest, WakingOnATimerIsNoProgress) {
   for (const char* mode : {"timer", "timerfd"}) {
     Job job(launcher_, Fixture({"--thread", mode}));
-    EXPECT_TRUE(Stalls(LookAt(job))) << mode;
+    EXPECT_TRUE(Stalls(SamplerFor(job))) << mode;
   }
 }
 
 TEST_F(HangTest, ShellLoopThatOnlySleepsIsNoProgress) {
   Job job(launcher_, Shell("while :; do sleep 0.2; done"));
-  EXPECT_TRUE(Stalls(LookAt(job)));
-  EXPECT_TRUE(Settles(LookAt(job), false, 2, 700ms));
+  EXPECT_TRUE(Stalls(SamplerFor(job)));
+  EXPECT_TRUE(EventuallyRepeats(SamplerFor(job), false, 2, 700ms));
 }
 
 TEST_F(HangTest, QuietWorkIsProgress) {
   for (const char* mode : {"bursts", "slow-write", "slow-read"}) {
     Job job(launcher_, Fixture({"--daemon", mode, "1000"}));
-    EXPECT_TRUE(KeepsMoving(LookAt(job))) << mode;
+    EXPECT_TRUE(KeepsMoving(SamplerFor(job))) << mode;
   }
 }
 
@@ -273,7 +282,7 @@ TEST_F(HangTest, WorkOfChildrenThatCameAndWentIsProgress) {
         "(head -c 1 /dev/zero > " + folder_ / "file &)",
         BuiltProgram("fixture_job") + " compute 0.05"}) {
     Job job(launcher_, Shell("while :; do " + work + "; sleep 0.05; done"));
-    EXPECT_TRUE(KeepsMoving(LookAt(job))) << work;
+    EXPECT_TRUE(KeepsMoving(SamplerFor(job))) << work;
   }
 }
 
@@ -284,27 +293,27 @@ TEST_F(HangTest, StarvedComputationIsProgress) {
   const Job rival(launcher_, Shell("exec " + pinned + spin));
   Job starved(launcher_, Shell("exec " + pinned + "nice -n 19 " + spin));
   starved.PrintedPid();
-  EXPECT_TRUE(Settles(LookAt(starved), true, 20, 20ms));
+  EXPECT_TRUE(EventuallyRepeats(SamplerFor(starved), true, 20, 20ms));
 }
 
 TEST_F(HangTest, SlowDownloadIsProgressUntilThePeerFallsSilent) {
   Job job(launcher_, Fixture({"recv", listener_.port()}));
   const Descriptor connection = listener_.Accept();
-  const Look look = LookAt(job);
-  EXPECT_TRUE(Stalls(look));
+  const Sampler sample = SamplerFor(job);
+  EXPECT_TRUE(Stalls(sample));
   {
-    const HandlerThread peer = Trickle(connection);
-    EXPECT_TRUE(KeepsMoving(look));
+    const HandlerThread peer = SendSlowly(connection);
+    EXPECT_TRUE(KeepsMoving(sample));
   }
-  EXPECT_TRUE(Stalls(look));
+  EXPECT_TRUE(Stalls(sample));
 }
 
 TEST_F(HangTest, DataThatIsNeverReadIsNoProgress) {
   Job job(launcher_, Fixture({"--print-pid", "recv", listener_.port()}));
   const Descriptor connection = listener_.Accept();
   kill(job.PrintedPid(), SIGSTOP);
-  const HandlerThread peer = Trickle(connection);
-  EXPECT_TRUE(Stalls(LookAt(job)));
+  const HandlerThread peer = SendSlowly(connection);
+  EXPECT_TRUE(Stalls(SamplerFor(job)));
 }
 
 TEST_F(HangTest, HandlerOnAFifoIsNamedWhileAnotherComputes) {
@@ -315,10 +324,11 @@ TEST_F(HangTest, HandlerOnAFifoIsNamedWhileAnotherComputes) {
   });
   const HandlerThread stuck(
       [&](const auto&) { close(open(fifo.c_str(), O_RDONLY)); });
-  Await(stuck, "is opening " + fifo + ", a FIFO whose other end is not open");
-  EXPECT_TRUE(Stalls(LookAt(stuck)));
-  EXPECT_TRUE(KeepsMoving(LookAt(busy)));
-  Await(busy, "busy or in a loop");
+  AwaitDiagnosis(stuck,
+                 "is opening " + fifo + ", a FIFO whose other end is not open");
+  EXPECT_TRUE(Stalls(SamplerFor(stuck)));
+  EXPECT_TRUE(KeepsMoving(SamplerFor(busy)));
+  AwaitDiagnosis(busy, "busy or in a loop");
   close(open(fifo.c_str(), O_WRONLY));
 }
 
@@ -329,13 +339,13 @@ TEST_F(HangTest, HandlersDownloadIsProgressAndItsSilentPeerIsNamed) {
     for (char byte = 0; recv(client.get(), &byte, 1, 0) > 0;) {
     }
   });
-  const Look look = LookAt(handler);
+  const Sampler sample = SamplerFor(handler);
   {
-    const HandlerThread peer = Trickle(connection);
-    EXPECT_TRUE(KeepsMoving(look));
+    const HandlerThread peer = SendSlowly(connection);
+    EXPECT_TRUE(KeepsMoving(sample));
   }
-  EXPECT_TRUE(Stalls(look));
-  Await(handler, "is waiting for " + listener_.address() + " to send");
+  EXPECT_TRUE(Stalls(sample));
+  AwaitDiagnosis(handler, "is waiting for " + listener_.address() + " to send");
   shutdown(connection.get(), SHUT_RDWR);
 }
 
@@ -360,7 +370,7 @@ TEST_F(HangTest, HandlerOnAUnixSocketIsNamed) {
     char byte = 0;
     recv(client.get(), &byte, 1, 0);
   });
-  Await(handler, "is waiting for unix:" + path + " to send");
+  AwaitDiagnosis(handler, "is waiting for unix:" + path + " to send");
   shutdown(connection.get(), SHUT_RDWR);
 }
 
@@ -369,7 +379,7 @@ TEST_F(HangTest, HandlerOnAMutexNamesItsOwner) {
   std::unique_lock held(mutex);
   const HandlerThread handler(
       [&](const auto&) { const std::lock_guard lock(mutex); });
-  EXPECT_THAT(Await(handler, "perhaps in a deadlock").phrase,
+  EXPECT_THAT(AwaitDiagnosis(handler, "perhaps in a deadlock").phrase,
               HasSubstr("thread " + std::to_string(gettid()) + " holds"));
   held.unlock();
 }
@@ -377,12 +387,12 @@ TEST_F(HangTest, HandlerOnAMutexNamesItsOwner) {
 class DeadMountTest : public HangTest {
  protected:
   void SetUp() override {
-    if (!mount_.refusal().empty()) GTEST_SKIP() << mount_.refusal();
-    ASSERT_EQ(mount_.Tell("hang"), "ok");
+    if (!mount_.skip_reason().empty()) GTEST_SKIP() << mount_.skip_reason();
+    ASSERT_EQ(mount_.SendCommand("hang"), "ok");
   }
 
   void AwaitRequest() {
-    ASSERT_TRUE(Eventually([&] { return mount_.Tell("held") != "0"; }));
+    ASSERT_TRUE(Eventually([&] { return mount_.SendCommand("held") != "0"; }));
   }
 
   // The command is named, survives SIGKILL, holds up no other, and ends when
@@ -390,19 +400,20 @@ class DeadMountTest : public HangTest {
   void ExpectSurvivable(const Command& command, const std::string& doing) {
     Job job(launcher_, command);
     const std::string phrase = doing + " on a fuse mount";
-    const ThreadReport report = Await(job, phrase);
+    const ThreadReport report = AwaitDiagnosis(job, phrase);
     EXPECT_EQ(report.mount_point, mount_.point());
     EXPECT_EQ(report.file_system, "fuse");
     AwaitRequest();
-    EXPECT_TRUE(Stalls(LookAt(job)));
+    EXPECT_TRUE(Stalls(SamplerFor(job)));
 
     job.execution().Stop(0ms);
-    EXPECT_TRUE(Eventually([&] { return Await(job, phrase).state == 'D'; }));
+    EXPECT_TRUE(
+        Eventually([&] { return AwaitDiagnosis(job, phrase).state == 'D'; }));
     EXPECT_EQ(Job(launcher_, Shell("exit 5")).Wait().exit_code, 5);
     EXPECT_FALSE(job.ended());
-    EXPECT_EQ(mount_.Tell("held"), "1") << "looking touched the mount";
+    EXPECT_EQ(mount_.SendCommand("held"), "1") << "looking touched the mount";
 
-    mount_.Tell("resume");
+    mount_.SendCommand("resume");
     EXPECT_EQ(job.Wait().signal, SIGKILL);
     EXPECT_EQ(job.out(), "");
   }
@@ -436,22 +447,22 @@ TEST_F(DeadMountTest, AsWorkingFolder) {
 TEST_F(DeadMountTest, JobCompletesWhenTheMountReturns) {
   const Job job(launcher_, {.argv = {mount_.point() + "/program"}});
   AwaitRequest();
-  mount_.Tell("resume");
+  mount_.SendCommand("resume");
   job.Wait();
   EXPECT_EQ(job.out(), "ran\n");
 }
 
 TEST_F(DeadMountTest, FileOpenInTheServerHangsOnlyItsReader) {
-  mount_.Tell("resume");
+  mount_.SendCommand("resume");
   const Descriptor file(open(data_.c_str(), O_RDONLY | O_CLOEXEC));
-  mount_.Tell("hang");
+  mount_.SendCommand("hang");
   const HandlerThread handler([&](const auto&) {
     char byte = 0;
     EXPECT_EQ(read(file.get(), &byte, 1), 1);
   });
-  Await(handler, "is reading " + data_ + " on a fuse mount");
+  AwaitDiagnosis(handler, "is reading " + data_ + " on a fuse mount");
   EXPECT_EQ(Job(launcher_, Shell("exit 5")).Wait().exit_code, 5);
-  mount_.Tell("resume");
+  mount_.SendCommand("resume");
 }
 
 TEST_F(DeadMountTest, KilledServerThatCannotExitStillLosesItsTrees) {
@@ -462,7 +473,7 @@ TEST_F(DeadMountTest, KilledServerThatCannotExitStillLosesItsTrees) {
   AwaitRequest();
   kill(server.pid(), SIGKILL);
   EXPECT_TRUE(Eventually([&] { return HasExited(daemon); }));
-  mount_.Tell("resume");
+  mount_.SendCommand("resume");
 }
 
 TEST_F(DeadMountTest, KilledServersHungSpawnHoldsNoLockAndNeverRuns) {
@@ -476,13 +487,13 @@ TEST_F(DeadMountTest, KilledServersHungSpawnHoldsNoLockAndNeverRuns) {
       Eventually([&] { return flock(lock.get(), LOCK_EX | LOCK_NB) == 0; }));
   EXPECT_THAT(ReadProcFile(ProcessFolder(spawn) + "/status"),
               HasSubstr("ShdPnd:\t0000000000000100"));
-  mount_.Tell("resume");
+  mount_.SendCommand("resume");
   EXPECT_TRUE(Eventually([&] { return HasExited(spawn); }));
 }
 
 TEST_F(DeadMountTest, FixtureUnmountsEvenWhenKilled) {
   kill(mount_.daemon(), SIGKILL);
-  EXPECT_EQ(mount_.Tell("held"), "");
+  EXPECT_EQ(mount_.SendCommand("held"), "");
   EXPECT_TRUE(std::filesystem::is_empty(mount_.point()));
 }
 

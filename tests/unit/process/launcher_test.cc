@@ -56,9 +56,9 @@ class LauncherTest : public ::testing::Test {
   }
 
   std::string SpawnErrorOf(Command command) {
-    const CommandResult outcome = Run(std::move(command));
-    EXPECT_EQ(outcome.kind, kSpawnError);
-    return outcome.error;
+    const CommandResult result = Run(std::move(command));
+    EXPECT_EQ(result.kind, kSpawnError);
+    return result.error;
   }
 
   // The helper that runs the next command.
@@ -368,9 +368,9 @@ TEST_F(LauncherTest, RunningOutOfDescriptorsFailsOnlyTheJobAtHand) {
   const rlimit none = {3, usual.rlim_max};
   Execution execution;
   setrlimit(RLIMIT_NOFILE, &none);
-  const CommandResult outcome = launcher_->Run({.argv = {"true"}}, execution);
+  const CommandResult result = launcher_->Run({.argv = {"true"}}, execution);
   setrlimit(RLIMIT_NOFILE, &usual);
-  EXPECT_THAT(outcome.error, testing::EndsWith(": Too many open files"));
+  EXPECT_THAT(result.error, testing::EndsWith(": Too many open files"));
   EXPECT_THAT(Run({.argv = {"true"}}), ExitedWith(0));
 }
 

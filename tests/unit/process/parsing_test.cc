@@ -112,13 +112,13 @@ TEST(ActivityTest, SlowMountIsWorkAndItsRetransmissionsAreNot) {
 
 TEST(ActivityTest, StartingSleepForAnHourIsNoWorkButReadingFilesIs) {
   TreeActivity hour = {.elapsed = 1h,
-                       .followed_cpu = 3600 * 200us,
-                       .followed_sleeps = 7200,
-                       .passing_cpu = 3600 * 1ms,
-                       .passing_io = {.bytes_read = int64_t{3600} * 7000},
+                       .tracked_cpu = 3600 * 200us,
+                       .tracked_sleeps = 7200,
+                       .transient_cpu = 3600 * 1ms,
+                       .transient_io = {.bytes_read = int64_t{3600} * 7000},
                        .page_faults = int64_t{3600} * 80};
   EXPECT_FALSE(TreeWorked(hour));
-  hour.passing_io.bytes_read *= 10;
+  hour.transient_io.bytes_read *= 10;
   EXPECT_TRUE(TreeWorked(hour));
 }
 

@@ -78,20 +78,20 @@ Job::Job(std::shared_ptr<Launcher> launcher, Command command) {
             const std::lock_guard lock(mutex_);
             reports_.push_back(report);
           }};
-  outcome_ = std::async(std::launch::async,
-                        [this, callbacks, launcher = std::move(launcher),
-                         command = std::move(command)] {
-                          return launcher->Run(command, execution_, callbacks);
-                        });
+  result_ = std::async(std::launch::async,
+                       [this, callbacks, launcher = std::move(launcher),
+                        command = std::move(command)] {
+                         return launcher->Run(command, execution_, callbacks);
+                       });
 }
 
 Job::~Job() {
   execution_.Stop(0ms);
-  outcome_.wait();
+  result_.wait();
 }
 
 bool Job::ended() const {
-  return outcome_.wait_for(0s) == std::future_status::ready;
+  return result_.wait_for(0s) == std::future_status::ready;
 }
 
 std::string Job::out() const {
@@ -199,10 +199,10 @@ FuseMount::FuseMount() {
       std::vector{BuiltProgram("fixture_mount"), point()});
   const std::string greeting = daemon_->ReadLine();
   if (greeting.empty()) throw std::runtime_error("fixture_mount died");
-  if (greeting != "ready") refusal_ = greeting;
+  if (greeting != "ready") skip_reason_ = greeting;
 }
 
-std::string FuseMount::Tell(const std::string& command) const {
+std::string FuseMount::SendCommand(const std::string& command) const {
   daemon_->WriteLine(command);
   return daemon_->ReadLine();
 }

@@ -42,7 +42,7 @@ class Job {
 
   Execution& execution() { return execution_; }
   bool ended() const;
-  const CommandResult& Wait() const { return outcome_.get(); }
+  const CommandResult& Wait() const { return result_.get(); }
   std::string out() const;
   std::string err() const;
   std::vector<ProgressReport> reports() const;
@@ -55,7 +55,7 @@ class Job {
   std::string err_;                      // Guarded by mutex_.
   std::vector<ProgressReport> reports_;  // Guarded by mutex_.
   Execution execution_;
-  std::shared_future<CommandResult> outcome_;
+  std::shared_future<CommandResult> result_;
 };
 
 // A thread of this process. It is joined on destruction.
@@ -116,15 +116,15 @@ class FuseMount {
  public:
   FuseMount();
   // Why there is no mount; empty if there is one.
-  const std::string& refusal() const { return refusal_; }
+  const std::string& skip_reason() const { return skip_reason_; }
   std::string point() const { return folder_ / "a mount"; }
-  std::string Tell(const std::string& command) const;
+  std::string SendCommand(const std::string& command) const;
   pid_t daemon() const { return daemon_->pid(); }
 
  private:
   TemporaryFolder folder_;
   std::unique_ptr<Child> daemon_;
-  std::string refusal_;
+  std::string skip_reason_;
 };
 
 }  // namespace drover::process
