@@ -15,7 +15,7 @@ void Execution::Stop(std::chrono::milliseconds grace, int signal) {
   grace = std::clamp(grace, std::chrono::milliseconds(0), kLongestGrace);
   const auto kill_at = std::chrono::steady_clock::now() + grace;
 
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   // Repeats are not sent, so they cannot fill the socket.
   if (kill_at_ && *kill_at_ <= kill_at) return;
   kill_at_ = kill_at;
@@ -28,7 +28,7 @@ void Execution::Stop(std::chrono::milliseconds grace, int signal) {
 }
 
 void Execution::SetSuspended(bool suspended) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   was_suspended_ = was_suspended_ || suspended;
   if (std::exchange(suspended_, suspended) == suspended || helper_socket_ < 0)
     return;
@@ -38,22 +38,22 @@ void Execution::SetSuspended(bool suspended) {
 }
 
 bool Execution::suspended() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return suspended_ && !kill_at_;
 }
 
 bool Execution::ever_signalled() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return kill_at_ || was_suspended_;
 }
 
 bool Execution::stopped() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return kill_at_.has_value();
 }
 
 std::optional<pid_t> Execution::helper_pid() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return helper_pid_;
 }
 

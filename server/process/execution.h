@@ -4,8 +4,9 @@
 
 #include <chrono>
 #include <csignal>
-#include <mutex>
 #include <optional>
+
+#include "client/base/mutex.h"
 
 namespace drover::process {
 
@@ -42,13 +43,14 @@ class Execution {
   // Whether it has ever been stopped or suspended.
   bool ever_signalled() const;
 
-  mutable std::mutex mutex_;
-  // Guarded by mutex_. Set once stopped.
-  std::optional<std::chrono::steady_clock::time_point> kill_at_;
-  bool was_suspended_ = false;       // Guarded by mutex_.
-  bool suspended_ = false;           // Guarded by mutex_.
-  int helper_socket_ = -1;           // Guarded by mutex_. Not owned.
-  std::optional<pid_t> helper_pid_;  // Guarded by mutex_.
+  mutable Mutex mutex_;
+  // When the tree gets SIGKILL. Stop sets it.
+  std::optional<std::chrono::steady_clock::time_point> kill_at_
+      DROVER_GUARDED_BY(mutex_);
+  bool was_suspended_ DROVER_GUARDED_BY(mutex_) = false;
+  bool suspended_ DROVER_GUARDED_BY(mutex_) = false;
+  int helper_socket_ DROVER_GUARDED_BY(mutex_) = -1;  // Not owned.
+  std::optional<pid_t> helper_pid_ DROVER_GUARDED_BY(mutex_);
 };
 
 }  // namespace drover::process

@@ -1,6 +1,5 @@
 #include "server/process/diagnose/file_locks.h"
 
-#include <utility>
 #include <vector>
 
 #include "server/process/diagnose/procfs.h"

@@ -9,7 +9,6 @@
 #include <algorithm>
 #include <chrono>
 #include <climits>
-#include <cstring>
 #include <thread>
 #include <utility>
 
@@ -72,10 +71,10 @@ std::string ShortPath(std::string path) {
 }
 
 // "an nfs4", "a cifs": as the name is spoken.
-std::string WithArticle(const std::string& type) {
+std::string OnMount(const std::string& type) {
   const bool vowel =
       type.find_first_of("aeioxn") == 0 || type.starts_with("smb");
-  return (vowel ? "an " : "a ") + type;
+  return (vowel ? " on an " : " on a ") + type + " mount";
 }
 
 }  // namespace
@@ -168,7 +167,7 @@ class Inspector::ThreadInspection {
   }
 
   void ExplainWithoutCall() {
-    if (!call_ && (known_wait_ == nullptr) &&
+    if (!call_ && known_wait_ == nullptr &&
         FindLockHolder(ReadProcFile("/proc/locks"), pid_, 0)) {
       return ExplainLock();
     }
@@ -248,8 +247,7 @@ class Inspector::ThreadInspection {
     if (WaitsOnServer() && !remote) {
       absl::StrAppend(&phrase, " and ", known_wait_->phrase);
     } else if (storage && mount != nullptr) {
-      absl::StrAppend(&phrase, " on ", WithArticle(report_.file_system),
-                      " mount");
+      phrase += OnMount(report_.file_system);
     }
     SetResult(storage ? kWaitsOnStorage : kWaitsOnFile, phrase);
   }
@@ -273,8 +271,7 @@ class Inspector::ThreadInspection {
           holder ? holder->name : "an heir of a process that has exited",
           " (pid ", report_.lock_holder, ")");
     } else if (WaitsOnServer() && !report_.file_system.empty()) {
-      absl::StrAppend(&phrase, " on ", WithArticle(report_.file_system),
-                      " mount");
+      phrase += OnMount(report_.file_system);
     }
     SetResult(kWaitsOnFileLock, phrase);
   }

@@ -257,7 +257,7 @@ class Helper::Binding {
   Binding& operator=(const Binding&) = delete;
 
   ~Binding() {
-    const std::lock_guard lock(execution_.mutex_);
+    const MutexLock lock(execution_.mutex_);
     execution_.helper_socket_ = -1;
     execution_.helper_pid_.reset();
   }
@@ -271,7 +271,7 @@ class Helper::Binding {
       fds.push_back(each.get());
     const bool leased = command.lease != nullptr;
     if (leased) fds.push_back(command.lease->descriptor());
-    const std::lock_guard lock(execution_.mutex_);
+    const MutexLock lock(execution_.mutex_);
     if (execution_.kill_at_) return ECANCELED;
     execution_.helper_socket_ = helper.socket_.get();
     execution_.helper_pid_ = helper.pid_;

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "client/base/descriptor.h"
+#include "client/base/status_macros.h"
 #include "server/process/launch/helper.h"
 #include "server/process/launch/zygote_keeper.h"
 
@@ -55,13 +56,10 @@ std::optional<std::string_view> WhyInvalid(const Command& command) {
 
 absl::StatusOr<std::shared_ptr<Launcher>> Launcher::Create(
     const LauncherOptions& options) {
-  if (!options.lock_file.empty()) {
-    absl::Status status = AwaitEarlierHelpers(options);
-    if (!status.ok()) return status;
-  }
-  auto zygote = ZygoteKeeper::Start(options.lock_file);
-  if (!zygote.ok()) return zygote.status();
-  return std::shared_ptr<Launcher>(new Launcher(options, *std::move(zygote)));
+  if (!options.lock_file.empty())
+    DROVER_RETURN_IF_ERROR(AwaitEarlierHelpers(options));
+  DROVER_ASSIGN_OR_RETURN(auto zygote, ZygoteKeeper::Start(options.lock_file));
+  return std::shared_ptr<Launcher>(new Launcher(options, std::move(zygote)));
 }
 
 Launcher::Launcher(const LauncherOptions& options,
@@ -85,7 +83,7 @@ CommandResult Launcher::Run(const Command& command, Execution& execution,
     {
       // Each holds a process and a descriptor, and commands that each wait
       // with a helper could leave none of them room to start.
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       idle_.clear();
     }
     std::this_thread::sleep_for(kPause);
@@ -119,7 +117,7 @@ CommandResult Launcher::TryToRun(const Command& command, Execution& execution,
 
 absl::StatusOr<std::unique_ptr<Helper>> Launcher::TakeHelper() {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     while (!idle_.empty()) {
       std::unique_ptr<Helper> helper = std::move(idle_.back());
       idle_.pop_back();
@@ -130,7 +128,7 @@ absl::StatusOr<std::unique_ptr<Helper>> Launcher::TakeHelper() {
 }
 
 void Launcher::ReturnHelper(std::unique_ptr<Helper> helper) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (helper->alive() && idle_.size() < max_idle_helpers_) {
     idle_.push_back(std::move(helper));
   }

@@ -3,11 +3,11 @@
 #include <chrono>
 #include <cstddef>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/base/mutex.h"
 #include "server/process/command.h"
 #include "server/process/execution.h"
 
@@ -70,8 +70,8 @@ class Launcher {
   const size_t max_idle_helpers_;
   const std::chrono::milliseconds shortage_wait_;
   const std::unique_ptr<ZygoteKeeper> zygote_;
-  std::mutex mutex_;
-  std::vector<std::unique_ptr<Helper>> idle_;  // Guarded by mutex_.
+  Mutex mutex_;
+  std::vector<std::unique_ptr<Helper>> idle_ DROVER_GUARDED_BY(mutex_);
 };
 
 }  // namespace drover::process

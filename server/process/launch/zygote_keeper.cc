@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "client/base/status_macros.h"
 #include "server/process/launch/zygote_main.h"
 #include "server/process/protocol.h"
 
@@ -95,8 +96,7 @@ absl::StatusOr<std::unique_ptr<ZygoteKeeper>> ZygoteKeeper::Start(
   } catch (const std::system_error& error) {
     return absl::ErrnoToStatus(error.code().value(), "cannot start a thread");
   }
-  const ZygoteOrError zygote = keeper->AwaitZygote(0);
-  if (!zygote.ok()) return zygote.status();
+  DROVER_RETURN_IF_ERROR(keeper->AwaitZygote(0).status());
   return keeper;
 }
 
@@ -105,7 +105,7 @@ ZygoteKeeper::ZygoteKeeper(std::string lock_file)
 
 ZygoteKeeper::~ZygoteKeeper() {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     stopping_ = true;
     if (zygote_) shutdown(zygote_->socket.get(), SHUT_RDWR);
   }
@@ -119,7 +119,7 @@ void ZygoteKeeper::KeepZygoteRunning() {
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, nullptr);
 
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   while (!stopping_) {
     lock.unlock();
     const ZygoteOrError spawned = Spawn();
@@ -140,18 +140,18 @@ void ZygoteKeeper::KeepZygoteRunning() {
       zygote_.reset();
       ++generation_;
     }
-    changed_.wait_for(lock, kRespawnPause, [this] { return stopping_; });
+    changed_.wait_for(lock, kRespawnPause,
+                      [this]() DROVER_REQUIRES(mutex_) { return stopping_; });
   }
 }
 
 ZygoteKeeper::ZygoteOrError ZygoteKeeper::Spawn() const {
-  absl::StatusOr<SocketPair> sockets = NewSocketPair();
-  if (!sockets.ok()) return sockets.status();
+  DROVER_ASSIGN_OR_RETURN(SocketPair sockets, NewSocketPair());
   pid_t pid = 0;
-  int error = SpawnZygote(sockets->theirs, lock_file_, pid);
+  int error = SpawnZygote(sockets.theirs, lock_file_, pid);
   if (error == 0) {
-    sockets->theirs = Descriptor();
-    error = AwaitReady(sockets->ours).error;
+    sockets.theirs = Descriptor();
+    error = AwaitReady(sockets.ours).error;
     if (error != 0) {
       kill(pid, SIGKILL);
       TEMP_FAILURE_RETRY(waitpid(pid, nullptr, 0));
@@ -162,15 +162,16 @@ ZygoteKeeper::ZygoteOrError ZygoteKeeper::Spawn() const {
                                "cannot start the zygote from /proc/self/exe");
   }
   return std::make_shared<const Zygote>(
-      Zygote{pid, std::move(sockets->ours), generation_});
+      Zygote{pid, std::move(sockets.ours), generation_});
 }
 
 ZygoteKeeper::ZygoteOrError ZygoteKeeper::AwaitZygote(uint64_t generation) {
-  std::unique_lock lock(mutex_);
-  const bool settled = changed_.wait_for(lock, kStartTimeout, [&] {
-    return !spawn_status_.ok() ||
-           (zygote_ && zygote_->generation >= generation);
-  });
+  MutexLock lock(mutex_);
+  const bool settled =
+      changed_.wait_for(lock, kStartTimeout, [&]() DROVER_REQUIRES(mutex_) {
+        return !spawn_status_.ok() ||
+               (zygote_ && zygote_->generation >= generation);
+      });
   if (!settled) return absl::DeadlineExceededError("the zygote did not start");
   if (!spawn_status_.ok()) return spawn_status_;
   return zygote_;
@@ -181,22 +182,20 @@ absl::StatusOr<std::unique_ptr<Helper>> ZygoteKeeper::NewHelper() {
   uint64_t wanted_generation = 0;
   int error = EPIPE;
   for (int i = 0; i < kTries && (error == EPIPE || error == ECONNRESET); ++i) {
-    const ZygoteOrError zygote = AwaitZygote(wanted_generation);
-    if (!zygote.ok()) return zygote.status();
-    absl::StatusOr<SocketPair> sockets = NewSocketPair();
-    if (!sockets.ok()) return sockets.status();
-    error = Send((*zygote)->socket.get(), {.type = Message::Type::kFork}, {},
-                 std::array{sockets->theirs.get()});
+    DROVER_ASSIGN_OR_RETURN(const auto zygote, AwaitZygote(wanted_generation));
+    DROVER_ASSIGN_OR_RETURN(SocketPair sockets, NewSocketPair());
+    error = Send(zygote->socket.get(), {.type = Message::Type::kFork}, {},
+                 std::array{sockets.theirs.get()});
     if (error != 0) {
-      wanted_generation = (*zygote)->generation + 1;
+      wanted_generation = zygote->generation + 1;
       continue;
     }
-    sockets->theirs = Descriptor();
-    const Message ready = AwaitReady(sockets->ours);
+    sockets.theirs = Descriptor();
+    const Message ready = AwaitReady(sockets.ours);
     error = ready.error;
     if (error == 0) {
-      return std::make_unique<Helper>(ready.pid, std::move(sockets->ours),
-                                      (*zygote)->generation);
+      return std::make_unique<Helper>(ready.pid, std::move(sockets.ours),
+                                      zygote->generation);
     }
   }
   return absl::ErrnoToStatus(error, "cannot start a helper process");

@@ -6,12 +6,12 @@
 #include <condition_variable>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <thread>
 
 #include "absl/status/statusor.h"
 #include "client/base/descriptor.h"
+#include "client/base/mutex.h"
 #include "server/process/launch/helper.h"
 
 namespace drover::process {
@@ -52,11 +52,11 @@ class ZygoteKeeper {
 
   const std::string lock_file_;
   std::atomic<uint64_t> generation_ = 0;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable changed_;
-  bool stopping_ = false;                 // Guarded by mutex_.
-  std::shared_ptr<const Zygote> zygote_;  // Guarded by mutex_.
-  absl::Status spawn_status_;             // Guarded by mutex_.
+  bool stopping_ DROVER_GUARDED_BY(mutex_) = false;
+  std::shared_ptr<const Zygote> zygote_ DROVER_GUARDED_BY(mutex_);
+  absl::Status spawn_status_ DROVER_GUARDED_BY(mutex_);
   std::thread thread_;
 };
 
