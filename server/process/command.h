@@ -1,3 +1,6 @@
+// The types that describe a command to Launcher::Run: what to run, the
+// callbacks that receive its output, and how it ended. A command's "tree" is
+// its main process and every descendant of that process.
 #pragma once
 
 #include <sys/resource.h>
@@ -21,20 +24,22 @@ inline constexpr size_t kMaxStdinBytes = size_t{1} << 20;
 inline constexpr size_t kMaxOutputChunkBytes = size_t{256} << 10;
 inline constexpr size_t kMaxProgressLineBytes = 256;
 
-// What is not set is inherited from the launcher. Where the launcher may not
-// set what is asked, the command gets the nearest value that it may.
+// The umask, niceness and resource limits of a command. A value that is not set
+// is inherited from the launcher. If the launcher is not allowed to set a
+// value, the command gets the nearest value that is allowed.
 struct ProcessSettings {
   std::optional<mode_t> umask;
   std::optional<int> nice;
-  // By the resource's number, such as RLIMIT_NOFILE.
+  // Indexed by the resource's number, such as RLIMIT_NOFILE.
   std::array<std::optional<rlimit>, RLIM_NLIMITS> limits;
 };
 
-// How long the processes that outlive a command's main process may go on.
+// Limits on leftovers, the processes that outlive a command's main process.
 struct LeftoverLimits {
-  // Without any progress.
+  // How long they may run without making progress.
   std::chrono::milliseconds idle = std::chrono::seconds(3);
-  // In all, not counting time for which they were held up or suspended.
+  // How long they may run in all. Time does not count while they are suspended
+  // or while a slow output callback blocks them.
   std::chrono::milliseconds total = std::chrono::minutes(5);
 };
 
@@ -43,7 +48,7 @@ struct Command {
   // A program name with no slash is looked up in the PATH of `env` (without
   // one, /usr/local/bin:/usr/bin:/bin). No shell is involved.
   std::vector<std::string> argv;
-  // The program is a shell, and bash is run in its place if there is one.
+  // Says that the program is a shell, to be replaced by bash if bash is found.
   bool prefer_bash = false;
   // The whole environment, as NAME=VALUE with no name twice. Nothing is
   // inherited. The launcher sets DROVER_PROGRESS.
@@ -52,16 +57,18 @@ struct Command {
   std::string cwd;
   // At most kMaxStdinBytes. Empty means /dev/null.
   std::string stdin_bytes;
-  // If it is not negative, it is standard input instead. Not owned.
+  // If not negative, this descriptor is standard input in place of
+  // `stdin_bytes`. The caller owns it.
   int stdin_descriptor = -1;
-  // Both streams go through one pipe, and are delivered as kStdout.
+  // Sends stdout and stderr through one pipe, and delivers both as kStdout.
   bool merge_stderr = false;
-  // If one is set, that stream goes to the file and is not delivered.
+  // A stream with a file name goes to that file and not to the callbacks.
   std::string stdout_file;
   std::string stderr_file;
   ProcessSettings settings;
   LeftoverLimits leftover_limits;
-  // If set, the tree is killed when it runs out. It must outlive the run.
+  // If set, the tree is killed when the lease runs out. The lease must outlive
+  // the call of Launcher::Run.
   const Lease* lease = nullptr;
 };
 
@@ -74,14 +81,16 @@ struct ProgressReport {
   std::string note;               // Raw bytes, at most kMaxProgressLineBytes.
 };
 
-// Called on the thread that is in Launcher::Run, with no lock held. Either may
-// be empty, and either may block: the command then waits on its full pipe, and
-// can still be stopped. They must not throw.
+// Receives a command's output and progress, on the thread that called
+// Launcher::Run and with no lock held. Either callback may be empty. Either may
+// block: the command then waits on its full pipe, but can still be stopped.
+// They must not throw.
 struct Callbacks {
-  // 1 to kMaxOutputChunkBytes bytes, valid during the call; in order within a
-  // stream. Everything that the tree wrote is delivered before Run returns.
+  // Receives 1 to kMaxOutputChunkBytes bytes, which are valid only during the
+  // call. Each stream is delivered in order, and in full before Run returns.
   std::function<void(Stream, std::string_view)> on_output;
-  // Of lines that come faster than they are taken, only the latest is given.
+  // If lines arrive faster than this callback takes them, only the latest is
+  // delivered.
   std::function<void(const ProgressReport&)> on_progress;
 };
 
@@ -94,7 +103,7 @@ struct CommandResult {
                    // or no descriptors or processes left. See `error`.
     kHelperLost,   // Its helper process was killed, and so was the tree. It
                    // may have run. See `error`.
-    kLeaseRanOut,  // The tree was killed for that.
+    kLeaseRanOut,  // The tree was killed because its lease ran out.
   };
 
   Kind kind = Kind::kSpawnError;
@@ -103,7 +112,7 @@ struct CommandResult {
   // Names the cause and the program or folder, in raw bytes (maybe not UTF-8):
   // "cannot run convert: No such file or directory".
   std::string error;
-  // It never ran, for want of descriptors, processes or memory.
+  // The command never ran because descriptors, processes or memory ran out.
   bool shortage = false;
   // User and system time of the whole tree.
   std::chrono::microseconds cpu_time{0};
@@ -115,9 +124,10 @@ struct CommandResult {
     std::string name;
   };
   std::vector<Leftover> killed_leftovers;
+  // Whether they were still making progress when they were killed.
   bool leftovers_were_working = false;
-  // It failed, and its helper process has been sent SIGTERM. Nobody does that
-  // but to signal every process of the service.
+  // The command failed, and its helper process had been sent SIGTERM. That
+  // happens only when every process of the service is signalled, as by systemd.
   bool helper_got_sigterm = false;
 };
 

@@ -16,7 +16,7 @@ void Execution::Stop(std::chrono::milliseconds grace, int signal) {
   const auto kill_at = std::chrono::steady_clock::now() + grace;
 
   const MutexLock lock(mutex_);
-  // Repeats are not sent, so they cannot fill the socket.
+  // Only an earlier deadline is sent, so repeated calls cannot fill the socket.
   if (kill_at_ && *kill_at_ <= kill_at) return;
   kill_at_ = kill_at;
   if (helper_socket_ < 0) return;

@@ -1,3 +1,5 @@
+// Execution lets other threads stop, suspend, sample and diagnose a running
+// command.
 #pragma once
 
 #include <sys/types.h>
@@ -10,19 +12,21 @@
 
 namespace drover::process {
 
-// The handle by which other threads stop, sample and diagnose one command.
-// Make one (it costs no system call), share it, and pass it to Launcher::Run
-// exactly once; it must outlive that call.
+// A handle on one run of a command. Create one (that costs no system call),
+// share it with other threads, and pass it to Launcher::Run exactly once. It
+// must outlive that call.
 //
 // Thread-safe. Its methods never wait for the command, a callback or a file
 // system, and may be called before, during and after Run.
 class Execution {
  public:
-  // Sends `signal` and SIGCONT to the whole tree, and SIGKILL to what is left
-  // after `grace`; with no grace, SIGKILL at once. A later call can only bring
-  // the SIGKILL forward. Before Run, it makes Run start nothing and answer
-  // kSignalled with SIGTERM. After Run, it does nothing.
-  // What outlives the main process after another signal gets SIGTERM too.
+  // Sends `signal` and SIGCONT to the whole tree, then SIGKILL to whatever is
+  // left after `grace`. With no grace, it sends SIGKILL at once. If `signal` is
+  // not SIGTERM, processes that outlive the main one get SIGTERM too. A later
+  // call can only bring the SIGKILL forward.
+  //
+  // Called before Run, it makes Run start nothing and return kSignalled with
+  // SIGTERM. Called after Run, it does nothing.
   void Stop(std::chrono::milliseconds grace, int signal = SIGTERM);
 
   // Sends SIGSTOP or SIGCONT to the whole tree, now or as soon as there is one.
@@ -30,8 +34,8 @@ class Execution {
   void SetSuspended(bool suspended);
   bool suspended() const;
 
-  // The helper process, whose descendants are the command's tree. Set from
-  // before the spawn, which may hang, until the tree is gone.
+  // Returns the helper process, whose descendants are the command's tree. It is
+  // set from before the spawn, which may hang, until the tree is gone.
   std::optional<pid_t> helper_pid() const;
 
   // Whether Stop has been called.
@@ -40,7 +44,7 @@ class Execution {
  private:
   friend class Helper;
 
-  // Whether it has ever been stopped or suspended.
+  // Whether the command has ever been stopped or suspended.
   bool ever_signalled() const;
 
   mutable Mutex mutex_;
@@ -49,7 +53,8 @@ class Execution {
       DROVER_GUARDED_BY(mutex_);
   bool was_suspended_ DROVER_GUARDED_BY(mutex_) = false;
   bool suspended_ DROVER_GUARDED_BY(mutex_) = false;
-  int helper_socket_ DROVER_GUARDED_BY(mutex_) = -1;  // Not owned.
+  // The helper's socket while the command runs, else -1. The Helper owns it.
+  int helper_socket_ DROVER_GUARDED_BY(mutex_) = -1;
   std::optional<pid_t> helper_pid_ DROVER_GUARDED_BY(mutex_);
 };
 

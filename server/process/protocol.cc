@@ -71,7 +71,8 @@ Received Receive(int socket, std::span<char> buffer) {
       received.descriptors.emplace_back(fd);
     }
   }
-  // Some of them did not fit in this process, and the rest are no use.
+  // This process had no room for some of the descriptors. They are identified
+  // by their order, so the rest are useless.
   if ((header.msg_flags & MSG_CTRUNC) != 0) received.descriptors.clear();
   return received;
 }

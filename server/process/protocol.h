@@ -1,3 +1,6 @@
+// The messages that the server, the zygote and the helpers exchange over
+// SOCK_SEQPACKET sockets. All three are the same executable, so a message is a
+// plain struct followed by a payload. A command costs one kRun and one kEnded.
 #pragma once
 
 #include <sys/types.h>
@@ -13,10 +16,6 @@
 #include "client/base/descriptor.h"
 #include "server/process/command.h"
 
-// What the server, the zygote and the helpers say to each other over
-// SOCK_SEQPACKET sockets. All three are the same executable, so a message is a
-// plain struct followed by bytes. A command costs one kRun and one kEnded.
-
 namespace drover::process {
 
 inline constexpr size_t kMaxPayloadBytes = size_t{32} << 10;
@@ -29,13 +28,14 @@ enum class SpawnStep : int32_t {
   kOpenStdout,
   kOpenStderr,
   kExecute,
-  // The program is there, and what should load it is not.
+  // The program exists, but its interpreter or dynamic loader does not.
   kFindInterpreter,
 };
 
-// How much of a program's beginning is read to find its interpreter.
+// How many bytes of a program are read to find the name of its interpreter.
 inline constexpr size_t kProgramStartBytes = 128;
 
+// A helper's report of how a command ended.
 struct ExitReport {
   SpawnStep failed_step = SpawnStep::kNone;
   int32_t error = 0;  // The errno of `failed_step`.
@@ -43,33 +43,36 @@ struct ExitReport {
   int64_t cpu_microseconds = 0;
   uint64_t peak_memory_bytes = 0;
   bool lease_ran_out = false;
+  // The command failed, and the helper itself had been sent SIGTERM.
   bool got_sigterm = false;
-  // With kFindInterpreter. It is padded with NULs.
+  // For kFindInterpreter, the program's first bytes, padded with NULs.
   std::array<char, kProgramStartBytes> program_start = {};
 };
 
 struct Message {
   enum class Type : int32_t {
-    // Server to zygote, with the new helper's socket.
+    // Server to zygote: fork a helper. It carries the new helper's socket.
     kFork,
-    // First on every socket: `pid`, or the `error` that fork gave.
+    // Zygote or helper to server, as the first message on its socket. It has
+    // the new process's `pid`, or the `error` that kept it from starting.
     kReady,
-    // Server to helper, with stdout, stderr and perhaps stdin. The payload is
-    // an encoded command; if it is empty, the next descriptor holds that. With
-    // `leased`, the last is a Lease's.
+    // Server to helper: run a command. The payload is the encoded command. The
+    // descriptors are stdout, stderr, stdin if there is one, a file with the
+    // encoded command if the payload is empty, and a Lease's if `leased`.
     kRun,
-    // Server to helper: `grace_milliseconds` and `signal`. An idle helper
-    // ignores it.
+    // Server to helper: stop the tree with `signal`, and kill it after
+    // `grace_milliseconds`. An idle helper ignores it.
     kStop,
-    // Server to helper. An idle or stopping helper ignores them.
+    // Server to helper: send the tree SIGSTOP or SIGCONT. A helper that is idle
+    // or is stopping its tree ignores them.
     kSuspend,
     kContinue,
-    // Helper to server: the main process has exited by itself, and others are
-    // left. They run until a kStop.
+    // Helper to server: the main process has exited by itself, but other
+    // processes are left. They run until they exit or a kStop arrives.
     kLeftovers,
     // Helper to server: the payload is a line written to $DROVER_PROGRESS.
     kProgress,
-    // Helper to server, once the tree is gone: `exit_report`.
+    // Helper to server: the tree is gone, and `exit_report` says how it ended.
     kEnded,
   };
 
@@ -84,26 +87,28 @@ struct Message {
   ExitReport exit_report;
 };
 
-// Returns 0 or an errno. `flags` is 0 or MSG_DONTWAIT. Never raises SIGPIPE.
+// Sends one message, and returns 0 or an errno. `flags` is 0 or MSG_DONTWAIT.
+// It never raises SIGPIPE.
 int Send(int socket, const Message& message, std::string_view payload = {},
          std::span<const int> descriptors = {}, int flags = 0);
 
 struct Received {
-  // 0, or an errno: EPIPE when the peer has gone, and ECONNRESET when it has
-  // gone with a message of ours unread.
+  // 0 or an errno. It is EPIPE if the peer has gone, and ECONNRESET if the peer
+  // has gone without reading a message that was sent to it.
   int error = 0;
   Message message;
-  std::span<char> payload;  // Within the buffer given to Receive.
+  std::span<char> payload;  // Points into the buffer given to Receive.
   std::vector<Descriptor> descriptors;
 };
 
 // Blocks for the next message.
 Received Receive(int socket, std::span<char> buffer = {});
 
-// A command's folder, output files, argv and env, which must hold no NUL.
+// Encodes a command's folder, output files, argv and env as the payload of a
+// kRun. None of them may hold a NUL.
 std::string EncodeCommand(const Command& command);
 
-// Points into the bytes that it was decoded from.
+// The result of DecodeCommand. Its strings point into the encoded bytes.
 struct DecodedCommand {
   const char* cwd = "";
   const char* stdout_file = "";

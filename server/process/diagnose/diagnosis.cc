@@ -19,12 +19,12 @@ namespace {
 constexpr size_t kMaxInspectedThreads = 4096;
 
 struct TreeThread {
-  size_t process = 0;  // Its place in InspectedTree::processes.
+  size_t process = 0;  // An index into InspectedTree::processes.
   InspectedThread inspected;
 };
 
 struct InspectedTree {
-  std::vector<ProcessReport> processes;  // Without their threads.
+  std::vector<ProcessReport> processes;  // Their `threads` are still empty.
   std::vector<TreeThread> threads;
 };
 
@@ -60,12 +60,14 @@ std::string Summarize(const ProcessReport& process,
 Diagnosis DiagnoseTree(const Execution& execution) {
   const std::optional<pid_t> helper = execution.helper_pid();
   InspectedTree tree = helper ? InspectTree(*helper) : InspectedTree();
-  // By now the helper may be running someone else's command.
+  // If the command ended during the inspection, the helper may have started
+  // another command, and the threads may be that command's.
   if (tree.threads.empty() || execution.helper_pid() != helper) {
     return {.summary = "the command has no process"};
   }
 
-  // Among equals a descendant is likelier: its ancestors tend to wait for it.
+  // Put the likeliest culprit first. In a tie the later process in the walk
+  // wins, because ancestors tend to be waiting for their descendants.
   std::ranges::stable_sort(
       tree.threads, std::greater(), [](const TreeThread& thread) {
         return std::pair(thread.inspected.wait_kind, thread.process);
@@ -74,6 +76,7 @@ Diagnosis DiagnoseTree(const Execution& execution) {
   Diagnosis diagnosis = {.summary = Summarize(tree.processes[culprit.process],
                                               culprit.inspected.report)};
 
+  // Keep the likeliest threads that fit the limits, grouped by process.
   std::map<size_t, std::vector<ThreadReport>> kept;
   size_t kept_threads = 0;
   for (TreeThread& thread : tree.threads) {

@@ -1,3 +1,5 @@
+// Diagnoses a hang: reports what each thread of a command, or a handler's
+// thread, is waiting for, and names the likeliest culprit.
 #pragma once
 
 #include <sys/types.h>
@@ -24,24 +26,24 @@ struct ThreadReport {
   char state = '?';          // As in ps: R, S, D, T, t, Z.
   std::string system_call;   // "openat"; a number if it has no known name.
   std::string wait_channel;  // "wait_for_partner"; varies by kernel.
-  std::string path;          // The file that it waits on,
-  std::string mount_point;   // the mount that holds that file,
-  std::string file_system;   // and the mount's type: "nfs4".
+  std::string path;          // The file that the thread waits on.
+  std::string mount_point;   // The mount that holds that file.
+  std::string file_system;   // That mount's type, such as "nfs4".
   std::string peer;          // "10.0.0.7:5432", "[::1]:80", "unix:/run/x".
-  pid_t lock_holder = 0;     // The process with the file lock that it wants.
+  pid_t lock_holder = 0;     // The holder of the file lock that it waits for.
   std::string phrase;        // "is opening /mnt/a.tif on an nfs4 mount".
 };
 
 struct ProcessReport {
   pid_t pid = 0;
-  pid_t parent = 0;  // Of a root of the tree, a process that is not listed.
+  pid_t parent = 0;  // For a root of the tree, the parent is not listed.
   std::string name;
   std::vector<ThreadReport> threads;
 };
 
 struct Diagnosis {
-  // The likeliest culprit, never empty, with no full stop:
-  // "convert (pid 811) is opening /mnt/scans/a.tif on an nfs4 mount".
+  // A sentence with no full stop that names the likeliest culprit, such as
+  // "convert (pid 811) is opening /mnt/a.tif on an nfs4 mount". Never empty.
   std::string summary;
   // Parents come before their children.
   std::vector<ProcessReport> processes;
@@ -50,15 +52,15 @@ struct Diagnosis {
 };
 
 // Both functions may be called from any thread, and take a few milliseconds.
-// They read only /proc and never touch what the job waits on, but the kernel
-// can hold up a read of /proc: call them where a hang is survivable.
+// They never touch the file, mount or peer that the job waits on. But they read
+// /proc, which can block, so call them on a thread that is allowed to hang.
 
-// Describes a command's tree, also while its spawn hangs. With no tree (before
-// and after Run), `processes` is empty and `summary` says so.
+// Diagnoses a command's tree, even while its spawn hangs. Before and after Run
+// there is no tree, so `processes` is empty and `summary` says so.
 Diagnosis DiagnoseTree(const Execution& execution);
 
-// Describes one thread of this process, by its gettid(): one process with one
-// thread, and a summary like "thread 812 is waiting for 10.0.0.7:5432 to send".
+// Diagnoses the thread of this process whose gettid() is `tid`. The summary
+// reads like "thread 812 is waiting for 10.0.0.7:5432 to send".
 Diagnosis DiagnoseThread(pid_t tid);
 
 }  // namespace drover::process

@@ -1,3 +1,4 @@
+// Parses /proc/locks to find who holds a file lock.
 #pragma once
 
 #include <sys/types.h>
@@ -8,9 +9,10 @@
 
 namespace drover::process {
 
-// Who holds the flock or POSIX lock that process `waiter` is blocked on, by the
-// text of /proc/locks. `inode` picks among several files, and may be 0. Nothing
-// if it waits for no lock; 0 if the kernel does not name the holder.
+// Returns the process that holds the flock or POSIX lock on which process
+// `waiter` is blocked. `locks` is the text of /proc/locks. `inode` chooses the
+// file if there are several, and may be 0. Returns nullopt if `waiter` waits
+// for no lock, and 0 if the kernel does not name the holder.
 std::optional<pid_t> FindLockHolder(std::string_view locks, pid_t waiter,
                                     uint64_t inode);
 

@@ -23,8 +23,9 @@ namespace {
 using enum WaitKind;
 using Kind = CallShape::Kind;
 
-// What a wait channel tells by itself. Their names vary by kernel, so each is
-// known by a part.
+// The meaning of a wait channel, which is the kernel function that a thread
+// sleeps in (/proc/PID/wchan). The names vary between kernels, so each is
+// matched by a part of its name.
 struct KnownWait {
   std::string_view part;
   WaitKind wait_kind;
@@ -70,7 +71,8 @@ std::string ShortPath(std::string path) {
   return path;
 }
 
-// "an nfs4", "a cifs": as the name is spoken.
+// Returns " on an nfs4 mount" or " on a cifs mount". The article follows the
+// way that the type is pronounced.
 std::string OnMount(const std::string& type) {
   const bool vowel =
       type.find_first_of("aeioxn") == 0 || type.starts_with("smb");
@@ -79,7 +81,8 @@ std::string OnMount(const std::string& type) {
 
 }  // namespace
 
-// The inspection of one thread.
+// The inspection of one thread. Each Explain method handles one kind of wait,
+// and ends by calling SetResult.
 class Inspector::ThreadInspection {
  public:
   ThreadInspection(Inspector& inspector, pid_t pid, pid_t tid)
@@ -107,7 +110,9 @@ class Inspector::ThreadInspection {
   }
 
  private:
-  // Returns false if the thread has gone.
+  // Reads the thread's state, system call and wait channel. A running thread is
+  // read a few times, in case it is about to wait again. Returns false if the
+  // thread has gone.
   bool ReadState() {
     for (int tries = 1;; ++tries) {
       const std::optional<TaskStat> stat = ReadStat(folder_);
@@ -116,7 +121,7 @@ class Inspector::ThreadInspection {
       report_.state = stat->state;
       call_ = ReadSystemCall(folder_);
       if (call_ && stat->state != 'R') break;
-      // It may have woken between the two reads.
+      // The thread may have woken between the two reads.
       if (stat->state != 'R' && tries == 1) continue;
       if (stat->state != 'R' || tries > 3 || inspector_.pauses_left_-- <= 0)
         break;
@@ -166,6 +171,7 @@ class Inspector::ThreadInspection {
     }
   }
 
+  // Falls back on the wait channel when the system call is hidden or unknown.
   void ExplainWithoutCall() {
     if (!call_ && known_wait_ == nullptr &&
         FindLockHolder(ReadProcFile("/proc/locks"), pid_, 0)) {
@@ -183,6 +189,7 @@ class Inspector::ThreadInspection {
     SetResult(deep ? kWaitsOnStorage : kUnexplained, phrase);
   }
 
+  // Explains a call that takes a path, which is read from the thread's memory.
   void ExplainPath() {
     const CallShape& shape = call_->shape;
     std::string path =
@@ -201,8 +208,9 @@ class Inspector::ThreadInspection {
       if (!base.empty()) path = (base == "/" ? "" : base) + "/" + path;
     }
     const Mount* mount = Mounts().Holding(path);
-    // A link may lead to a server, also for one that waits behind another's
-    // lookup.
+    // The path looks local, but a symbolic link in it may lead to a remote
+    // mount. A thread that is queued behind another's lookup there shows only
+    // state D.
     if ((WaitsOnServer() || report_.state == 'D') && mount != nullptr &&
         !mount->remote() &&
         ReadLink(folder_ + "/ns/mnt") == ReadLink("/proc/thread-self/ns/mnt")) {
@@ -285,6 +293,7 @@ class Inspector::ThreadInspection {
     ExplainPeer({Peer::State::kConnecting, address}, kWaitsOnPeer);
   }
 
+  // Explains a poll, select or epoll by the likeliest of its descriptors.
   void ExplainPoll() {
     const std::vector<int> fds = AwaitedDescriptors(folder_, *call_);
     std::optional<Peer> likeliest;
@@ -325,7 +334,8 @@ class Inspector::ThreadInspection {
     if (call_->arguments[3] != 0) {
       return SetResult(kIdle, "is in a futex wait with a timeout");
     }
-    // pthread_join waits on the thread's id, and a contended mutex on 2.
+    // In glibc, pthread_join waits for the futex to stop holding the thread's
+    // id, and a contended mutex waits for it to stop holding 2.
     const int expected = Argument(2);
     if ((Argument(1) & FUTEX_PRIVATE_FLAG) == 0 && IsOwnThread(expected)) {
       return SetResult(
@@ -359,6 +369,7 @@ class Inspector::ThreadInspection {
     return "is " + std::string(call_->shape.verb) + " " + object;
   }
 
+  // Whether the wait channel shows a wait for an NFS server or a FUSE daemon.
   bool WaitsOnServer() const {
     return known_wait_ != nullptr && known_wait_->wait_kind == kWaitsOnStorage;
   }

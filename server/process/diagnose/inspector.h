@@ -1,3 +1,5 @@
+// Works out from /proc what one thread is waiting for, and puts that into
+// words, such as "is opening /mnt/a.tif on an nfs4 mount".
 #pragma once
 
 #include <sys/types.h>
@@ -12,10 +14,11 @@
 
 namespace drover::process {
 
-// How likely a thread is to be why its job hangs, from least to most.
+// What a thread is doing, in order from the least likely cause of its job's
+// hang to the most likely.
 enum class WaitKind {
   kEnded,
-  kWaitsForChildOrThread,  // A child or another thread, which is then the
+  kWaitsForChildOrThread,  // The one that it waits for is the cause.
                            // cause.
   kIdle,                   // Waits for an event or a signal.
   kWaitsOnPipe,
@@ -37,20 +40,21 @@ struct InspectedThread {
   WaitKind wait_kind = WaitKind::kUnexplained;
 };
 
-// Finds out what threads are waiting for. Use a new one for each diagnosis: it
-// reads each namespace's mounts and sockets once.
+// Inspects threads. Use a new inspector for each diagnosis, because it reads
+// each namespace's mounts and sockets only once.
 class Inspector {
  public:
-  // Nothing if the thread has gone.
+  // Returns nullopt if the thread has gone.
   std::optional<InspectedThread> Inspect(pid_t pid, pid_t tid);
 
  private:
   class ThreadInspection;
 
-  // Both by the namespace's link in /proc.
+  // Both caches are keyed by the text of the namespace's link in /proc.
   std::map<std::string, MountTable> mounts_;
   std::map<std::string, PeerTable> peers_;
-  // Pauses left for telling a busy thread from one caught between two waits.
+  // How many more times this diagnosis may pause for 1 ms to tell a busy thread
+  // from one that was caught between two waits.
   int pauses_left_ = 10;
 };
 

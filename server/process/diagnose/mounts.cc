@@ -62,7 +62,7 @@ const Mount* MountTable::Holding(std::string_view path) const {
   const std::string normal = std::filesystem::path(path).lexically_normal();
   const Mount* best = nullptr;
   for (const Mount& mount : mounts_) {
-    // Of two at one point, the later covers the earlier.
+    // Of two mounts at the same point, the later one hides the earlier.
     if (IsWithin(normal, mount.point) &&
         (best == nullptr || mount.point.size() >= best->point.size())) {
       best = &mount;
@@ -74,7 +74,7 @@ const Mount* MountTable::Holding(std::string_view path) const {
 const Mount* MountTable::ReachedBy(const std::string& path) const {
   constexpr int kMaxLinks = 16;
   std::filesystem::path reached = "/";
-  std::vector<std::string> ahead;  // The next name is last.
+  std::vector<std::string> ahead;  // The names still to visit, in reverse.
   const auto push = [&ahead](std::string_view text) {
     const std::vector<std::string_view> names = Split(text, "/");
     ahead.insert(ahead.end(), names.rbegin(), names.rend());

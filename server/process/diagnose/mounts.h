@@ -1,3 +1,5 @@
+// Finds the mount that holds a file, without touching a file system that could
+// hang.
 #pragma once
 
 #include <cstdint>
@@ -12,24 +14,25 @@ struct Mount {
   std::string point;
   std::string type;
 
-  // Whether a server or a daemon stands behind it.
+  // Whether a network server or a daemon serves it, as with NFS and FUSE.
   bool remote() const;
 };
 
-// Finds a file's mount by name alone, never by asking the file system. Results
-// point into the table, and are null when nothing matches.
+// The mounts of one namespace. Lookups return a pointer into the table, or null
+// if nothing matches.
 class MountTable {
  public:
-  // From the text of /proc/PID/mountinfo.
+  // Parses the text of /proc/PID/mountinfo.
   explicit MountTable(std::string_view mountinfo);
 
   const Mount* WithId(uint64_t id) const;
 
-  // `path` is absolute. Symbolic links in it are not seen.
+  // Returns the mount that holds the absolute `path`, by its text alone.
+  // Symbolic links are not followed.
   const Mount* Holding(std::string_view path) const;
 
-  // As Holding, but follows symbolic links for as long as they lie on a local
-  // disk. The table must be of this process's mount namespace.
+  // Like FindByPath, but follows the symbolic links that lie on a local disk.
+  // The table must be that of this process's mount namespace.
   const Mount* ReachedBy(const std::string& path) const;
 
  private:

@@ -29,8 +29,8 @@ std::string FormatIp(int family, const void* address, uint64_t port) {
                            : absl::StrCat("[", text, "]:", port);
 }
 
-// From "0100007F:1F90": 32-bit words as the machine holds them, and a port.
-// Empty if there is no port.
+// Formats an address of /proc/net/tcp, such as "0100007F:1F90": 32-bit words in
+// the machine's byte order, then a port. Returns "" if the port is 0.
 std::string FormatTableAddress(std::string_view text) {
   constexpr size_t kWordDigits = 8;
   const std::vector<std::string_view> parts = Split(text, ":");
@@ -55,7 +55,7 @@ PeerTable::PeerTable(const std::string& folder) {
 
 void PeerTable::AddInternetSockets(std::string_view table) {
   for (const std::string_view line : Split(table, "\n")) {
-    // sl local remote state tx:rx timer retransmits uid timeout inode
+    // Columns: sl local remote state tx:rx timer retransmits uid timeout inode
     const std::vector<std::string_view> fields = Split(line);
     if (fields.size() < 10 || ParseNumber(fields[9]) == 0) continue;
     Peer peer = {.address = FormatTableAddress(fields[2])};
@@ -73,7 +73,7 @@ void PeerTable::AddInternetSockets(std::string_view table) {
 void PeerTable::AddUnixSockets(std::string_view table) {
   constexpr uint64_t kAcceptsConnections = 0x10000;
   for (const std::string_view line : Split(table, "\n")) {
-    // slot references protocol flags type state inode path
+    // Columns: slot references protocol flags type state inode path
     const std::vector<std::string_view> fields = Split(line);
     if (fields.size() < 8 || ParseNumber(fields[6]) == 0) continue;
     const bool listening =
@@ -86,7 +86,7 @@ void PeerTable::AddUnixSockets(std::string_view table) {
 
 std::optional<Peer> PeerTable::Find(uint64_t inode) const {
   auto found = peers_.find(inode);
-  // Of a Unix connection, only the server's end has the name.
+  // Only the server's end of a Unix connection has a name, so try the peer.
   if (found == peers_.end()) found = peers_.find(UnixPeer(inode).value_or(0));
   if (found == peers_.end()) return std::nullopt;
   return found->second;

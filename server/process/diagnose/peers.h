@@ -1,3 +1,4 @@
+// Finds the address at the other end of a socket, from the tables in /proc/net.
 #pragma once
 
 #include <cstdint>
@@ -8,22 +9,23 @@
 
 namespace drover::process {
 
-// Who is at the other end of a socket.
+// The other end of a socket.
 struct Peer {
-  // From the least likely cause of a hang to the most.
+  // In order from the least likely cause of a hang to the most likely.
+  // kBacklogged means that the peer has not taken the data that was sent.
   enum class State { kListening, kConnected, kBacklogged, kConnecting };
 
   State state = State::kConnected;
-  std::string address;  // For kListening, the socket's own.
+  std::string address;  // For kListening, the socket's own address.
 };
 
 // The sockets of one network namespace.
 class PeerTable {
  public:
-  // `folder` is a process's or thread's in /proc.
+  // Reads the tables under `folder`, a process's or thread's folder in /proc.
   explicit PeerTable(const std::string& folder);
 
-  // Nothing for a socket with no named peer, such as one of a pair.
+  // Returns nullopt if the socket has no named peer, as with socketpair().
   std::optional<Peer> Find(uint64_t inode) const;
 
  private:
@@ -33,8 +35,8 @@ class PeerTable {
   std::map<uint64_t, Peer> peers_;
 };
 
-// The bytes of a sockaddr as "10.0.0.7:80", "[::1]:80" or "unix:/run/x"; else
-// empty.
+// Formats the bytes of a sockaddr as "10.0.0.7:80", "[::1]:80" or
+// "unix:/run/x". Returns an empty string for other families.
 std::string FormatAddress(std::string_view sockaddr_bytes);
 
 }  // namespace drover::process

@@ -17,8 +17,8 @@
 namespace drover::process {
 namespace {
 
-// The start of `bytes` as a struct, with zeros for whatever an older kernel
-// left off.
+// Copies the start of `bytes` into a struct. Fields that an older kernel does
+// not send are zero.
 template <typename T>
 T LoadStruct(std::string_view bytes) {
   T value = {};
@@ -26,13 +26,15 @@ T LoadStruct(std::string_view bytes) {
   return value;
 }
 
+// Returns what follows the first `size` bytes and their alignment padding.
 std::string_view Skip(std::string_view bytes, size_t size) {
-  // NLMSG_ALIGN counts in 32 bits, so a size near their end would come to 0.
+  // Check first, because NLMSG_ALIGN wraps a size near 2^32 around to 0.
   if (size >= bytes.size()) return {};
   return bytes.substr(std::min<size_t>(NLMSG_ALIGN(size), bytes.size()));
 }
 
-// The value of an attribute that follows a reply's Header; empty if missing.
+// Returns the value of an attribute that follows a reply's Header, or an empty
+// view if it is missing.
 template <typename Header>
 std::string_view Attribute(std::string_view reply, int type) {
   for (std::string_view rest = Skip(reply, sizeof(Header)); !rest.empty();) {
@@ -46,6 +48,7 @@ std::string_view Attribute(std::string_view reply, int type) {
   return {};
 }
 
+// A sock_diag socket, which is opened at the first query.
 class Netlink {
  public:
   // Calls `on_reply` for each socket found. `flags` is 0 or NLM_F_DUMP.
@@ -94,13 +97,14 @@ inet_diag_req_v2 TcpQuery(uint8_t family, const inet_diag_sockid& id = {}) {
           .id = id};
 }
 
-// Data that has arrived but has not been read is not the owner's doing.
+// Returns the bytes that a socket has sent and read. Data that has arrived but
+// has not been read is left out, as it shows no progress by the socket's owner.
 uint64_t BytesMoved(std::string_view reply) {
   const auto info =
       LoadStruct<tcp_info>(Attribute<inet_diag_msg>(reply, INET_DIAG_INFO));
   const uint64_t unread = LoadStruct<inet_diag_msg>(reply).idiag_rqueue;
   const uint64_t sent =
-      std::max<uint64_t>(info.tcpi_bytes_acked, 1) - 1;  // Less the SYN.
+      std::max<uint64_t>(info.tcpi_bytes_acked, 1) - 1;  // Omits the SYN.
   return sent + std::max<uint64_t>(info.tcpi_bytes_received, unread) - unread;
 }
 
@@ -122,8 +126,9 @@ bool TcpTraffic::Moved(const std::set<uint64_t>& inodes) {
     socket.query = TcpQuery(header.idiag_family, header.id);
   };
 
-  // A socket is found by its inode only in a list of all, which is slow. One
-  // that was not in it is likely not TCP, so it is sought less and less often.
+  // Finding a socket by its inode takes a dump of all sockets, which is slow.
+  // One that a dump lacks is probably not TCP, so it is sought less and less
+  // often.
   constexpr uint64_t kMaxSearchInterval = 16;
   Netlink netlink;
   bool search = false;

@@ -1,3 +1,5 @@
+// Queries sockets of this network namespace through the kernel's sock_diag
+// netlink interface, which needs no privilege. A socket is named by its inode.
 #pragma once
 
 #include <linux/inet_diag.h>
@@ -7,22 +9,19 @@
 #include <optional>
 #include <set>
 
-// What the kernel's sock_diag tells of sockets in this network namespace,
-// which are named by their inodes. It needs no privilege.
-
 namespace drover::process {
 
-// Follows the bytes moved through TCP sockets: /proc/PID/io misses send and
-// recv.
+// Tracks the bytes moved through TCP sockets, because /proc/PID/io does not
+// count send and recv.
 class TcpTraffic {
  public:
-  // Whether the owner of `inodes` has taken in data, or a peer has acknowledged
-  // some, since the last call. Sockets of other kinds are ignored.
+  // Whether, since the last call, data was read from one of the sockets
+  // `inodes` or acknowledged by its peer. Sockets that are not TCP are ignored.
   bool Moved(const std::set<uint64_t>& inodes);
 
  private:
   struct Socket {
-    // Asks for this one alone. Unset while it is not known to be connected.
+    // The query for this socket alone. Unset until it is found to be connected.
     std::optional<inet_diag_req_v2> query;
     uint64_t bytes = 0;
     uint64_t samples = 0;
@@ -31,7 +30,7 @@ class TcpTraffic {
   std::map<uint64_t, Socket> sockets_;
 };
 
-// The other end of a connected Unix socket.
+// Returns the inode of the other end of a connected Unix socket.
 std::optional<uint64_t> UnixPeer(uint64_t inode);
 
 }  // namespace drover::process

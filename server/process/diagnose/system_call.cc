@@ -19,6 +19,8 @@ using enum CallShape::Kind;
 
 constexpr size_t kMaxAwaited = 256;
 
+// A row of the table below. DROVER_CALL takes the fields of a CallShape: name,
+// kind, verb, fd_argument and path_argument.
 struct KnownCall {
   int64_t number;
   CallShape shape;
@@ -97,7 +99,7 @@ constexpr KnownCall kKnownCalls[] = {
     DROVER_CALL(clock_nanosleep, kSleep),
     DROVER_CALL(wait4, kChild),
     DROVER_CALL(waitid, kChild),
-    DROVER_CALL(clone, kChild),  // With vfork's semantics.
+    DROVER_CALL(clone, kChild),  // It waits only when used as vfork.
     DROVER_CALL(clone3, kChild),
     DROVER_CALL(rt_sigsuspend, kSignal),
     DROVER_CALL(rt_sigtimedwait, kSignal),

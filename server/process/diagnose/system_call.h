@@ -1,3 +1,5 @@
+// Reads the system call that a thread is blocked in, and decodes its arguments.
+// In every function here, `folder` is the thread's folder in /proc.
 #pragma once
 
 #include <array>
@@ -8,17 +10,15 @@
 #include <string_view>
 #include <vector>
 
-// The system call that a thread is blocked in. A `folder` is the thread's own
-// in /proc.
-
 namespace drover::process {
 
-// What a system call waits for, and where its arguments say so.
+// Describes a system call: what it waits for, and which of its arguments name
+// the file. An argument's index is -1 if the call has no such argument.
 struct CallShape {
   enum class Kind {
     kUnknown,
-    kFile,  // `fd_argument`, or `path_argument` relative to it.
-    kSend,  // As kFile; on a socket, it waits for room.
+    kFile,  // Waits on `fd_argument`, or on `path_argument` relative to it.
+    kSend,  // Like kFile, but on a socket it waits for room to send.
     kConnect,
     kLock,
     kPoll,
@@ -32,7 +32,7 @@ struct CallShape {
 
   std::string_view name;
   Kind kind = Kind::kUnknown;
-  std::string_view verb;  // "opening"
+  std::string_view verb;  // For a diagnosis, such as "opening".
   int fd_argument = -1;
   int path_argument = -1;
 };
@@ -43,16 +43,16 @@ struct SystemCall {
   CallShape shape;
 };
 
-// Nothing if the thread is running or gone, or if /proc denies the read.
+// Returns nullopt if the thread is running or gone, or /proc denies the read.
 std::optional<SystemCall> ReadSystemCall(const std::string& folder);
 
-// The descriptors that a call waits on, through poll, select and epoll too: at
-// most 256.
+// Returns up to 256 descriptors that the call waits on, including those given
+// to poll, select and epoll.
 std::vector<int> AwaitedDescriptors(const std::string& folder,
                                     const SystemCall& call);
 
-// Up to `size` bytes of a thread's memory. It stops at a page that is not
-// resident, since fetching one could touch a dead mount.
+// Reads up to `size` bytes of a thread's memory. It stops at a page that is
+// neither resident nor in swap, since fetching that could touch a dead mount.
 std::string ReadMemory(const std::string& folder, uint64_t address,
                        size_t size);
 

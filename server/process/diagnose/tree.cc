@@ -16,7 +16,8 @@ bool KernelListsChildren() {
   return kListed;
 }
 
-// Breadth first. `visit` sees each process before its children are listed.
+// Returns the roots in `found` and their descendants, breadth first. `visit` is
+// called on each process before its children are listed.
 template <typename Visit>
 std::vector<pid_t> Walk(std::vector<pid_t> found, Visit visit) {
   ChildFinder children;
@@ -49,7 +50,8 @@ std::vector<pid_t> ChildFinder::OfThread(pid_t pid, pid_t tid) {
   for (const std::string_view child : Split(text)) {
     children.push_back(ParsePid(child));
   }
-  // These go to kill(), where 0 means the caller's own group.
+  // Drop any 0. These pids are passed to kill(), where 0 means the caller's own
+  // process group.
   std::erase(children, 0);
   return children;
 }
@@ -69,8 +71,9 @@ std::vector<pid_t> Descendants(pid_t root) {
 }
 
 void SignalDescendants(std::initializer_list<int> signals) {
-  // Signalling a group also reaches a member that is being forked right now.
-  // Only a command that has not yet made its session is in this process's.
+  // Signal whole process groups, which also reaches a member that is being
+  // forked right now. A command that has not yet called setsid is still in this
+  // process's group, so it is signalled alone.
   const pid_t own_group = getpgrp();
   std::set<pid_t> targets;
   for (const pid_t pid : Descendants(getpid())) {
@@ -83,7 +86,8 @@ void SignalDescendants(std::initializer_list<int> signals) {
 }
 
 std::vector<pid_t> KillTrees(std::vector<pid_t> roots) {
-  // A process that has been sent SIGKILL cannot fork again.
+  // Each process is killed before its children are listed, so that it cannot
+  // fork one that the walk misses.
   return Walk(std::move(roots), [](pid_t pid) { kill(pid, SIGKILL); });
 }
 

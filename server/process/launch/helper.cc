@@ -30,20 +30,21 @@ std::string ErrorText(int error) {
   return std::generic_category().message(error);
 }
 
-// Keeps a name of any length from swelling an error message.
+// Cuts a long name, so that an error message stays small.
 std::string Shortened(const std::string& name) {
   constexpr size_t kMaxBytes = 512;
   return name.size() <= kMaxBytes ? name : name.substr(0, kMaxBytes) + "...";
 }
 
-// The read end of a command's stdout or stderr. Each command has new pipes: it
-// may have passed one to a process outside its tree.
+// The read end of a command's stdout or stderr. Pipes are never reused, because
+// a command may have passed one to a process outside its tree.
 class OutputPipe {
  public:
   OutputPipe(Stream stream, const Callbacks& callbacks)
       : stream_(stream), callbacks_(callbacks) {}
 
-  // Returns the write end; else none, and errno.
+  // Creates the pipe and returns its write end. On failure, returns an invalid
+  // descriptor and sets errno.
   Descriptor Open() {
     std::array<int, 2> ends;
     if (pipe2(ends.data(), O_CLOEXEC) != 0) return {};
@@ -55,7 +56,8 @@ class OutputPipe {
   // Negative after the end of the stream.
   int fd() const { return reader_.get(); }
 
-  // Returns the size of the chunk, which is 0 if there was none.
+  // Reads once and passes the bytes to on_output. Returns their number, which
+  // is 0 if there were none.
   size_t DeliverChunk() {
     if (!buffer_) {
       buffer_ = std::make_unique_for_overwrite<char[]>(kMaxOutputChunkBytes);
@@ -63,7 +65,8 @@ class OutputPipe {
     const ssize_t size = read(fd(), buffer_.get(), kMaxOutputChunkBytes);
     if (size == 0) reader_ = Descriptor();
     if (size <= 0) return 0;
-    // A user's pipes may hold 64 MiB in all, so only one that fills is grown.
+    // Linux limits all of a user's pipes to 64 MiB together, so a pipe is
+    // enlarged only once it has filled up.
     if (size >= kUsualPipeBytes && !std::exchange(grown_, true))
       fcntl(fd(), F_SETPIPE_SZ, static_cast<int>(kMaxOutputChunkBytes));
     if (callbacks_.on_output) {
@@ -72,7 +75,8 @@ class OutputPipe {
     return size;
   }
 
-  // Delivers what is there now, without waiting for the end of the stream.
+  // Delivers what is in the pipe now, without waiting for the end of the
+  // stream.
   void Drain() {
     int left = 0;
     if (!reader_.valid() || ioctl(fd(), FIONREAD, &left) != 0) return;
@@ -94,7 +98,8 @@ class OutputPipe {
 
 using OutputPipes = std::array<OutputPipe, 2>;
 
-// A file in memory, positioned at its start; else none, and errno.
+// Returns an in-memory file that holds `bytes`, positioned at its start. On
+// failure, returns an invalid descriptor and sets errno.
 Descriptor MemoryFile(const char* name, std::string_view bytes) {
   Descriptor file(memfd_create(name, MFD_CLOEXEC));
   for (size_t done = 0; file.valid() && done < bytes.size();) {
@@ -112,7 +117,7 @@ struct RunRequest {
   std::vector<Descriptor> descriptors;
 };
 
-// Returns 0 or an errno.
+// Opens the pipes and fills in `request`. Returns 0 or an errno.
 int PrepareRequest(const Command& command, OutputPipes& pipes,
                    RunRequest& request) {
   const auto add = [&request](Descriptor descriptor) {
@@ -142,8 +147,9 @@ int PrepareRequest(const Command& command, OutputPipes& pipes,
   return 0;
 }
 
-// Delivers output and progress until kEnded or an error, and returns that.
-// Makes `leftovers` if the main process leaves any.
+// Passes output and progress to the callbacks until kEnded arrives or the
+// socket fails, and returns that message or error. Creates `leftovers` if the
+// main process leaves other processes behind.
 Received RelayUntilEnded(int socket, const Command& command,
                          Execution& execution, OutputPipes& pipes,
                          const Callbacks& callbacks,
@@ -155,7 +161,8 @@ Received RelayUntilEnded(int socket, const Command& command,
     int timeout = -1;
     if (leftovers && leftovers->Check()) {
       timeout = static_cast<int>(LeftoverWatch::kInterval.count());
-      // This wait has a limit of its own, and is no stall.
+      // Send a heartbeat. The wait for leftovers has its own limits, and must
+      // not be taken for a stall.
       report_progress({});
     }
     std::array<pollfd, 3> events = {pollfd{pipes[0].fd(), POLLIN},
@@ -173,7 +180,8 @@ Received RelayUntilEnded(int socket, const Command& command,
       return {.error = received.error, .message = received.message};
     }
     if (received.message.type == Message::Type::kLeftovers) {
-      // What the main process wrote is not their work.
+      // Deliver the main process's remaining output first, so that it does not
+      // count as progress of the leftovers.
       for (OutputPipe& pipe : pipes) pipe.Drain();
       leftovers.emplace(execution, command.leftover_limits);
       continue;
@@ -183,7 +191,8 @@ Received RelayUntilEnded(int socket, const Command& command,
   }
 }
 
-// Says why a program that exists could not be found. `start` is its beginning.
+// Explains why exec gave ENOENT for a program that exists. `start` is the
+// program's first bytes.
 std::string DescribeMissingInterpreter(std::string_view start) {
   if (!start.starts_with("#!")) {
     return "it exists, but its loader does not; it may have been built for "
@@ -201,6 +210,7 @@ std::string DescribeMissingInterpreter(std::string_view start) {
          ", which cannot be found";
 }
 
+// Returns the spawn error for an errno, and marks it if it is a shortage.
 CommandResult SystemError(const Command& command, int error) {
   CommandResult result = SpawnError(command, ErrorText(error));
   result.shortage =
@@ -248,8 +258,9 @@ CommandResult ToCommandResult(const Command& command,
 
 }  // namespace
 
-// Points an execution at a helper for a while. Under the execution's lock, a
-// kStop follows its own command's kRun and precedes the next command's.
+// Connects an Execution to a helper for the length of one command. Connecting,
+// disconnecting and sending all hold the execution's lock, so a kStop always
+// arrives after its own command's kRun and before the next command's.
 class Helper::Binding {
  public:
   explicit Binding(Execution& execution) : execution_(execution) {}
@@ -262,7 +273,8 @@ class Helper::Binding {
     execution_.helper_pid_.reset();
   }
 
-  // Returns 0 or an errno: ECANCELED if the execution is already stopped.
+  // Sends the kRun. Returns 0 or an errno, which is ECANCELED if the execution
+  // has already been stopped.
   int Start(const Helper& helper, const Command& command,
             const RunRequest& request) {
     std::vector<int> fds;
@@ -319,7 +331,8 @@ std::optional<CommandResult> Helper::Run(const Command& command,
     last = RelayUntilEnded(socket_.get(), command, execution, pipes, callbacks,
                            leftovers);
     alive_ = last.error == 0;
-    // With nothing else sent, the message that it left unread was the kRun.
+    // ECONNRESET means that the helper died with a message unread. If nothing
+    // else was sent, that message was the kRun, and the command never started.
     if (last.error == ECONNRESET && !execution.ever_signalled())
       return std::nullopt;
   }

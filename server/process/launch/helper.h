@@ -1,3 +1,5 @@
+// The server's side of a helper process: sends it a command, and relays the
+// command's output and result. helper_main.h is the other side.
 #pragma once
 
 #include <sys/types.h>
@@ -12,20 +14,20 @@
 
 namespace drover::process {
 
-// The server's end of one helper process, which exits when this is destroyed.
-// For one thread at a time.
+// A connection to one helper process, which exits when this object is
+// destroyed. One thread at a time may use it.
 class Helper {
  public:
   Helper(pid_t pid, Descriptor socket, uint64_t generation);
 
-  // As Launcher::Run, for a valid command. Nothing, if the helper turns out to
-  // have died before it took the command, which another may then run.
+  // Runs a valid command as Launcher::Run describes. Returns nullopt if the
+  // helper died before it read the command, so another helper may run it.
   std::optional<CommandResult> Run(const Command& command, Execution& execution,
                                    const Callbacks& callbacks);
 
   // False once the process is known to be dead.
   bool alive() const { return alive_; }
-  // That of the zygote that forked it.
+  // The generation of the zygote that forked this helper.
   uint64_t generation() const { return generation_; }
 
  private:
@@ -37,7 +39,7 @@ class Helper {
   bool alive_ = true;
 };
 
-// The outcome "cannot run PROGRAM: CAUSE".
+// Returns a kSpawnError result that reads "cannot run PROGRAM: CAUSE".
 CommandResult SpawnError(const Command& command, std::string_view cause);
 
 }  // namespace drover::process

@@ -33,6 +33,7 @@ using Clock = std::chrono::steady_clock;
 using std::chrono::milliseconds;
 
 constexpr std::string_view kProgressPrefix = "DROVER_PROGRESS=";
+// SIGKILL is repeated until the tree is gone, with a pause that doubles.
 constexpr milliseconds kFirstKillRepeat{5};
 constexpr milliseconds kLongestKillRepeat{1000};
 
@@ -41,15 +42,16 @@ struct HelperState {
   int socket = -1;
   Descriptor null_device;
   Descriptor child_signals;
-  // The helper holds both ends, so a script's open and write never wait or
-  // fail.
+  // The pipe behind $DROVER_PROGRESS. The helper holds both ends, so a script's
+  // open and write never wait or fail.
   Descriptor progress_reader;
   Descriptor progress_writer;
   std::string progress_variable;
   Spawner spawner;
 };
 
-// Returns 0 or an errno.
+// Makes this process a subreaper, so that it adopts a command's orphans, and
+// opens the descriptors of `state`. Returns 0 or an errno.
 int SetUpHelper(HelperState& state) {
   if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) return errno;
   state.null_device = Descriptor(dup(STDIN_FILENO));
@@ -72,9 +74,10 @@ int64_t Microseconds(timeval time) {
   return time.tv_sec * 1'000'000 + time.tv_usec;
 }
 
-// The kernel counts the helper's memory, which a command has until its exec,
-// in the command's peak. A peak that the helper's explains is therefore
-// replaced by the pages that the command faulted in.
+// Returns a reaped process's peak memory. A command shares the helper's memory
+// until its exec, and the kernel counts that in the command's peak. If the
+// helper's own size explains the peak, the size of the pages that the command
+// faulted in is used instead.
 uint64_t PeakBytes(const rusage& usage) {
   constexpr int64_t kCountingSlackKib = 512;
   rusage own = {};
@@ -90,14 +93,15 @@ bool IsPending(int signal) {
   return sigpending(&pending) == 0 && sigismember(&pending, signal) == 1;
 }
 
-// Watches one command's tree until it is gone.
+// Supervises one command's tree until it is gone: reaps its processes, forwards
+// its progress lines, and applies the server's signals and the lease.
 class TreeSupervisor {
  public:
-  // `lease` may be null.
+  // `lease` is null if the command has none.
   TreeSupervisor(HelperState& state, pid_t main_process, const Lease* lease)
       : state_(state), main_process_(main_process), lease_(lease) {}
 
-  // Nothing if the server has gone.
+  // Returns how the command ended, or nullopt if the server has gone.
   std::optional<ExitReport> Run() {
     while (true) {
       const bool has_unsent =
@@ -150,7 +154,8 @@ class TreeSupervisor {
 
   void Kill() {
     KillTrees(ChildFinder().OfProcess(getpid()));
-    // The walk needs descriptors; this does not.
+    // Reading /proc fails if descriptors have run out, so the main process is
+    // also killed directly.
     if (main_process_) kill(*main_process_, SIGKILL);
     kill_at_ = Clock::now() + kill_repeat_;
     kill_repeat_ = std::min(kill_repeat_ * 2, kLongestKillRepeat);
@@ -176,7 +181,7 @@ class TreeSupervisor {
     }
   }
 
-  // Returns whether any of the tree is left.
+  // Reaps every child that has exited. Returns whether any child is left.
   bool Reap() {
     signalfd_siginfo signal;
     std::ignore = read(state_.child_signals.get(), &signal, sizeof signal);
@@ -195,7 +200,8 @@ class TreeSupervisor {
         main_process_.reset();
       }
     }
-    // A script's background commands ignore the terminal's signals.
+    // A script's background commands ignore SIGINT and SIGQUIT, so they are
+    // sent SIGTERM once the main process has gone.
     if (!main_process_ && std::exchange(sigterm_after_main_, false))
       SignalDescendants({SIGTERM});
     if (!main_process_ && !kill_at_ && leftovers_ == Leftovers::kNone)
@@ -203,7 +209,8 @@ class TreeSupervisor {
     return true;
   }
 
-  // Reads one pipeful at most, so that a flood cannot starve a Stop.
+  // Reads at most one pipe's worth, so that a flood of lines cannot delay a
+  // kStop.
   void ReadProgress() {
     std::array<char, 4096> chunk;
     for (int i = 0; i < 16; ++i) {
@@ -231,12 +238,16 @@ class TreeSupervisor {
   }
 
   HelperState& state_;
-  std::optional<pid_t> main_process_;  // Until it is reaped.
-  const Lease* lease_;                 // Until it runs out.
+  // Unset once the main process has been reaped.
+  std::optional<pid_t> main_process_;
+  const Lease* lease_;  // Null if there is none or it has run out.
+  // When to send the next SIGKILL. Set once the tree is being stopped.
   std::optional<Clock::time_point> kill_at_;
+  // When to stop waiting for the tree. Set once the server has gone.
   std::optional<Clock::time_point> give_up_at_;
   milliseconds kill_repeat_ = kFirstKillRepeat;
   Leftovers leftovers_ = Leftovers::kNone;
+  // Whether to send SIGTERM to the tree when the main process exits.
   bool sigterm_after_main_ = false;
   LatestLine progress_;
   ExitReport exit_report_;
@@ -248,7 +259,8 @@ std::string ReadWhole(const Descriptor& file) {
   return std::cmp_equal(size, bytes.size()) ? bytes : "";
 }
 
-// Nothing if the server has gone.
+// Runs the command of a kRun message until its tree is gone. Returns nullopt if
+// the server has gone.
 std::optional<ExitReport> RunCommand(HelperState& state, Received& request) {
   const auto failure = [](int error) {
     return ExitReport{.failed_step = SpawnStep::kSetUp, .error = error};
@@ -296,8 +308,8 @@ void HelperMain(int socket) {
 
   std::array<char, kMaxPayloadBytes> buffer;
   while (true) {
-    // It holds the output pipes open until after kEnded is sent, which spares
-    // the server a wake-up for their closing.
+    // `request` keeps the output pipes open until kEnded has been sent. That
+    // saves the server a separate wake-up for their closing.
     Received request = Receive(socket, buffer);
     if (request.error != 0) return;
     if (request.message.type != Message::Type::kRun) continue;

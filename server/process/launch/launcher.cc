@@ -18,7 +18,8 @@
 namespace drover::process {
 namespace {
 
-// Helpers share a lock on the file, so it can be had alone once all have gone.
+// Waits for the helpers of an earlier launcher to exit. They hold a shared lock
+// on the file, so an exclusive lock succeeds once all of them have gone.
 absl::Status AwaitEarlierHelpers(const LauncherOptions& options) {
   const Descriptor file(
       open(options.lock_file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
@@ -31,12 +32,13 @@ absl::Status AwaitEarlierHelpers(const LauncherOptions& options) {
          std::chrono::steady_clock::now() < deadline) {
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
-  // Closing is not enough if another thread has just forked.
+  // Unlock explicitly. If another thread has just forked, the child's copy of
+  // the descriptor would keep the lock after this one is closed.
   flock(file.get(), LOCK_UN);
   return absl::OkStatus();
 }
 
-// What is wrong with a command, if anything.
+// Returns why the command cannot be run, or nullopt if it is valid.
 std::optional<std::string_view> WhyInvalid(const Command& command) {
   const auto has_nul = [](const std::string& text) {
     return text.find('\0') != std::string::npos;
@@ -81,8 +83,8 @@ CommandResult Launcher::Run(const Command& command, Execution& execution,
     if (!result.shortage || std::chrono::steady_clock::now() >= deadline)
       return result;
     {
-      // Each holds a process and a descriptor, and commands that each wait
-      // with a helper could leave none of them room to start.
+      // End the idle helpers, since each holds a process and a descriptor. If
+      // every waiting command kept a helper, none might have room to start.
       const MutexLock lock(mutex_);
       idle_.clear();
     }
@@ -94,7 +96,8 @@ CommandResult Launcher::Run(const Command& command, Execution& execution,
 
 CommandResult Launcher::TryToRun(const Command& command, Execution& execution,
                                  const Callbacks& callbacks) {
-  // Every idle helper may have been killed; after those come new ones.
+  // Every idle helper may have been killed, so allow a try for each of them and
+  // then a few with new helpers.
   constexpr size_t kNewHelperTries = 3;
   for (size_t i = 0;
        i < kNewHelperTries || i - kNewHelperTries < max_idle_helpers_; ++i) {
@@ -102,7 +105,7 @@ CommandResult Launcher::TryToRun(const Command& command, Execution& execution,
     if (!helper.ok()) {
       CommandResult result =
           SpawnError(command, std::string(helper.status().message()));
-      // Which is what those of errno become.
+      // ErrnoToStatus maps EMFILE, ENFILE, ENOMEM and EAGAIN to these codes.
       result.shortage = absl::IsResourceExhausted(helper.status()) ||
                         absl::IsUnavailable(helper.status());
       return result;

@@ -1,3 +1,5 @@
+// Launcher runs commands as child processes. It is the entry point of this
+// library, and the only way in which the worker starts a program.
 #pragma once
 
 #include <chrono>
@@ -17,44 +19,46 @@ class Helper;
 class ZygoteKeeper;
 
 struct LauncherOptions {
-  // If set, a file (created if missing) that this launcher's helpers hold a
-  // lock on. Create first waits until the helpers of an earlier launcher with
-  // the same file have killed their trees, so that attempts never overlap.
+  // If set, a file that this launcher's helpers hold a lock on. It is created
+  // if it is missing. Create first waits until the helpers of an earlier
+  // launcher with the same file have killed their trees, so that an attempt
+  // never overlaps with one from before a restart.
   std::string lock_file;
-  // After this long, Create stops waiting for them and goes on.
+  // The longest that Create waits for those helpers before it goes on.
   std::chrono::milliseconds lock_wait = std::chrono::seconds(5);
-  // Helpers kept for reuse. Set it to at least the number of slots.
+  // How many idle helpers are kept for reuse. Set it to at least the number of
+  // slots.
   size_t max_idle_helpers = 64;
   // How long a command waits for descriptors, processes or memory before it
-  // fails. Without that, a moment's shortage would fail a whole backlog.
+  // fails. Without the wait, a brief shortage would fail a whole backlog.
   std::chrono::milliseconds shortage_wait = std::chrono::seconds(10);
 };
 
-// Runs commands, each under a long-lived helper process that holds none of
-// this process's descriptors. When this process dies, however it dies, the
-// helpers kill every command's tree. Thread-safe.
+// Runs each command under a long-lived helper process that holds none of this
+// process's descriptors. When this process dies, however it dies, the helpers
+// kill every command's tree. Thread-safe.
 //
-// Helpers are forked from a zygote: this same executable, started again and
-// taken over before main(). Linking this library into the executable is all
-// that needs. A running command costs this process three descriptors, and an
-// idle helper one.
+// Helpers are forked from the zygote, which is this same executable started
+// again (see zygote_main.h). An executable needs only to link this library. A
+// running command costs this process three descriptors, and an idle helper one.
 class Launcher {
  public:
   // Starts the zygote, and one thread that replaces it if it dies. Call it at
-  // start-up, before opening files that could hang; threads may already exist.
-  // Commands inherit the limits, umask and working folder of this moment.
+  // start-up, before opening files that could hang. Other threads may already
+  // exist. Commands inherit the limits, umask and working folder that the
+  // process has at this call.
   static absl::StatusOr<std::shared_ptr<Launcher>> Create(
       const LauncherOptions& options = {});
 
   // Ends the idle helpers and the zygote. No Run may be in progress, so a
-  // thread that could be abandoned inside Run holds its own shared_ptr.
+  // thread that could be abandoned inside Run must hold its own shared_ptr.
   ~Launcher();
 
   // Runs `command` in a session of its own, with only descriptors 0, 1 and 2,
-  // default signal dispositions and no signal blocked. What its main process
-  // leaves behind may go on within the command's `leftover_limits`. Blocks
-  // until the whole tree is really gone, which for an unkillable process may be
-  // never. Every failure is an CommandResult, and affects no other command.
+  // default signal dispositions and no signal blocked. Processes that outlive
+  // the main one may go on within the command's `leftover_limits`. Blocks until
+  // the whole tree is gone, which for an unkillable process may be never. Every
+  // failure is reported in the result, and affects no other command.
   CommandResult Run(const Command& command, Execution& execution,
                     const Callbacks& callbacks = {});
 
@@ -62,9 +66,12 @@ class Launcher {
   Launcher(const LauncherOptions& options,
            std::unique_ptr<ZygoteKeeper> zygote);
 
+  // Does the work of Run, but does not wait for a shortage to pass.
   CommandResult TryToRun(const Command& command, Execution& execution,
                          const Callbacks& callbacks);
+  // Returns an idle helper, or else a new one.
   absl::StatusOr<std::unique_ptr<Helper>> TakeHelper();
+  // Keeps the helper for reuse if it is alive and there is room.
   void ReturnHelper(std::unique_ptr<Helper> helper);
 
   const size_t max_idle_helpers_;

@@ -1,3 +1,5 @@
+// Lease is a deadline, shared with the helpers, at which they kill their
+// commands unless the worker has renewed it.
 #pragma once
 
 #include <atomic>
@@ -8,16 +10,18 @@
 
 namespace drover::process {
 
-// A time after which commands may not run, kept in memory that their helpers
-// see. So they are killed on time even if this process is frozen, and one store
-// renews them all. Thread-safe.
+// The deadline is kept in shared memory. Helpers therefore kill commands on
+// time even if this process is frozen, and one write renews the lease for every
+// command. Thread-safe.
 class Lease {
  public:
   using TimePoint = std::chrono::steady_clock::time_point;
 
-  // One that has already run out; else null, and errno.
+  // Returns a lease that has already run out. On failure, returns null and sets
+  // errno.
   static std::unique_ptr<Lease> Create();
-  // The lease that another process's descriptor() names; else null, and errno.
+  // Maps the lease whose descriptor() another process has sent. On failure,
+  // returns null and sets errno.
   static std::unique_ptr<Lease> Open(Descriptor file);
 
   Lease(const Lease&) = delete;

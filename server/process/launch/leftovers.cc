@@ -11,7 +11,7 @@ namespace drover::process {
 
 LeftoverWatch::LeftoverWatch(Execution& execution, const LeftoverLimits& limits)
     : execution_(execution), limits_(limits) {
-  // The first look has nothing to compare with.
+  // Take the first sample now, as a baseline for the first check.
   meter_.MadeProgress(execution_);
   ListProcesses();
 }
@@ -21,7 +21,8 @@ bool LeftoverWatch::Check() {
   if (execution_.stopped()) return false;
   const Clock::time_point now = Clock::now();
   if (now - checked_at_ < kInterval) return true;
-  // A check is late when the output's reader has held this thread up.
+  // A check is late when an output callback has blocked this thread. That time
+  // is not charged to the leftovers.
   const Clock::duration elapsed = std::min<Clock::duration>(
       now - std::exchange(checked_at_, now), 2 * kInterval);
   if (execution_.suspended()) return true;
@@ -42,7 +43,8 @@ void LeftoverWatch::ListProcesses() {
   processes_.clear();
   for (const pid_t pid : Descendants(*helper)) {
     std::optional<TaskStat> stat = ReadStat(ProcessFolder(pid));
-    // A process whose first thread has exited shows as a zombie too.
+    // Skip zombies. A live process whose main thread has exited also shows as a
+    // zombie, but still has other threads.
     if (stat && (stat->state != 'Z' || stat->threads > 1))
       processes_.push_back({pid, std::move(stat->name)});
   }
@@ -51,7 +53,8 @@ void LeftoverWatch::ListProcesses() {
 void LeftoverWatch::AddToResult(CommandResult& result) const {
   if (!execution_.stopped() || processes_.empty()) return;
   result.killed_leftovers = processes_;
-  // A timeout may stop them early, when merely starting was their last work.
+  // The job's timeout may stop them before the idle limit. If they were idle
+  // for half of their time, their only work was probably to start up.
   result.leftovers_were_working =
       idle_ < std::min<Clock::duration>(limits_.idle, total_ / 2);
 }

@@ -1,3 +1,5 @@
+// Decides when to stop a command's leftovers: the processes that outlive its
+// main process, such as the gzip of `tee >(gzip >a.gz)`.
 #pragma once
 
 #include <chrono>
@@ -9,19 +11,22 @@
 
 namespace drover::process {
 
-// Watches the processes that a command's main process has left behind, such as
-// the gzip of `tee >(gzip >a.gz)`, and stops them when they are idle or their
-// time is up. For the thread that runs the command.
+// Measures the leftovers' progress, and stops them when they have been idle for
+// too long or their total time is up. Only the thread that is in Launcher::Run
+// uses it.
 class LeftoverWatch {
  public:
   static constexpr std::chrono::milliseconds kInterval{100};
 
   LeftoverWatch(Execution& execution, const LeftoverLimits& limits);
 
+  // Records output or a progress line, which counts as progress.
   void NoteOutput() { had_output_ = true; }
-  // Call it at least every kInterval. False once they have been told to stop.
+  // Stops the leftovers if they have reached a limit. Call it at least every
+  // kInterval. Returns false once they have been told to stop.
   bool Check();
-  // Once the tree is gone: adds those that did not end by themselves.
+  // Adds the leftovers that had to be killed to `result`. Call it once the tree
+  // is gone.
   void AddToResult(CommandResult& result) const;
 
  private:
@@ -36,7 +41,7 @@ class LeftoverWatch {
   Clock::duration total_{};
   Clock::duration idle_{};
   bool had_output_ = false;
-  // As of the last check before they were told to stop.
+  // The leftovers at the last check before they were told to stop.
   std::vector<CommandResult::Leftover> processes_;
 };
 

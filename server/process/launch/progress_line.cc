@@ -37,7 +37,7 @@ ProgressReport ParseProgressLine(std::string_view line) {
   const std::string_view rest = line.substr(end - line.data());
   if (error == std::errc() && rest.starts_with('%') && percent >= 0 &&
       percent <= 100) {
-    report.percent = std::abs(percent);  // Not "-0".
+    report.percent = std::abs(percent);  // Turns -0 into 0.
     line = Trim(rest.substr(1));
   }
   report.note = line;

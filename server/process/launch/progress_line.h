@@ -1,3 +1,4 @@
+// Reads the lines that a command writes to $DROVER_PROGRESS.
 #pragma once
 
 #include <optional>
@@ -8,12 +9,12 @@
 
 namespace drover::process {
 
-// Cuts a stream into lines, and keeps the start of the latest whole one.
+// Splits a stream of bytes into lines, and keeps only the latest complete line.
 class LatestLine {
  public:
   void Append(std::string_view bytes);
 
-  // At most kMaxProgressLineBytes, without its newline.
+  // Returns the line without its newline, cut to kMaxProgressLineBytes.
   const std::optional<std::string>& line() const { return line_; }
   void ClearLine() { line_.reset(); }
 

@@ -17,14 +17,16 @@
 #include <string_view>
 #include <utility>
 
-// The C library's clone() under the name that sanitizers leave alone: they
-// take every clone for a fork, and would corrupt the memory that this shares.
+// This is the C library's clone() under a name that sanitizers do not
+// intercept. They treat every clone as a fork, and would corrupt the memory
+// that this child shares with the helper.
 extern "C" int __clone(int (*body)(void*), void* stack, int flags,
                        void* argument, ...);
 
 namespace drover::process {
 
-// All that the child reads and writes.
+// Everything that the child needs between clone and exec. The helper prepares
+// it in advance, because the child may not allocate.
 struct Spawner::Plan {
   struct Limit {
     int resource;
@@ -38,19 +40,21 @@ struct Spawner::Plan {
   const char* cwd;
   const char* stdout_file;
   const char* stderr_file;
-  // Negative for no change.
+  // Negative to leave the umask as it is.
   int umask;
   bool sets_nice;
   int nice;
   int limit_count;
   Limit limits[RLIM_NLIMITS];
-  // These are tried first.
+  // The paths of bash, which are tried before `paths`. The list is empty unless
+  // the command prefers bash.
   const char* const* bash_paths;
   const char* const* bash_argv;
   const char* const* paths;
-  // It has a spare place before it.
+  // argv[-1] is spare, for ExecuteAsScript to put the shell in.
   const char** argv;
   const char* const* env;
+  // The child writes these if it fails.
   SpawnStep failed_step;
   int error;
   char program_start[kProgramStartBytes];
@@ -63,13 +67,16 @@ constexpr std::string_view kDefaultPath = "/usr/local/bin:/usr/bin:/bin";
 constexpr int kDescriptorCeiling = 32;
 constexpr uint64_t kNoSignals = 0;
 
-// The child runs beside the helper, in its memory and with its thread-local
-// storage. So it may not call the C library, which would set the helper's
-// errno, nor a sanitizer's runtime.
+// Marks the functions that the child runs between clone and exec. The child
+// runs at the same time as the helper, in the helper's memory and with its
+// thread-local storage. So these functions may not allocate, call the C library
+// (which would set the helper's errno) or call a sanitizer's runtime. They make
+// system calls only through RawSyscall.
 #define DROVER_NO_SANITIZE \
   __attribute__((no_sanitize("address", "thread", "undefined")))
 
-// Returns the result, or the negated errno.
+// Makes a system call without the C library. Returns its result, or the negated
+// errno.
 template <typename A = long, typename B = long, typename C = long>
 DROVER_NO_SANITIZE long RawSyscall(long number, A a = 0, B b = 0, C c = 0,
                                    long d = 0) {
@@ -96,15 +103,16 @@ DROVER_NO_SANITIZE long RawSyscall(long number, A a = 0, B b = 0, C c = 0,
 #endif
 }
 
+// Records a failed step for the helper, and returns the child's exit code.
 DROVER_NO_SANITIZE int Fail(Spawner::Plan* plan, SpawnStep step, long result) {
   plan->failed_step = step;
   plan->error = static_cast<int>(-result);
   return 127;
 }
 
-// Opens the file as descriptor `fd`, as `> FILE` does. If that is the file of
-// standard output, the two share a position, so that neither overwrites the
-// other.
+// Opens the file as descriptor `fd`, as a shell's `> FILE` does. If standard
+// output already goes to that file, the two descriptors share one position, so
+// that neither overwrites the other's output.
 DROVER_NO_SANITIZE long Redirect(const char* path, int fd) {
   long file = RawSyscall(SYS_openat, AT_FDCWD, path,
                          O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
@@ -120,6 +128,8 @@ DROVER_NO_SANITIZE long Redirect(const char* path, int fd) {
   return RawSyscall(SYS_dup3, file, fd);
 }
 
+// Sets a resource limit. If that is refused, it keeps the current hard limit
+// and sets the soft limit as near to the wanted one as that allows.
 DROVER_NO_SANITIZE void SetLimit(int resource, rlimit* wanted) {
   if (RawSyscall(SYS_prlimit64, 0, resource, wanted) == 0) return;
   const rlim_t soft = wanted->rlim_cur;
@@ -128,8 +138,8 @@ DROVER_NO_SANITIZE void SetLimit(int resource, rlimit* wanted) {
   RawSyscall(SYS_prlimit64, 0, resource, wanted);
 }
 
-// Reads the file's beginning into the plan. Returns its size, or the negated
-// errno.
+// Reads the file's first bytes into the plan. Returns their number, or the
+// negated errno.
 DROVER_NO_SANITIZE long ReadProgramStart(Spawner::Plan* plan,
                                          const char* path) {
   const long file =
@@ -141,7 +151,8 @@ DROVER_NO_SANITIZE long ReadProgramStart(Spawner::Plan* plan,
   return size;
 }
 
-// As in a shell, a text file with no #! line is a script for /bin/sh.
+// Runs a text file that has no #! line with /bin/sh, as a shell does. It
+// returns only if the file is not text or the exec fails.
 DROVER_NO_SANITIZE void ExecuteAsScript(Spawner::Plan* plan, const char* path) {
   const long size = ReadProgramStart(plan, path);
   if (size < 0) return;
@@ -153,10 +164,11 @@ DROVER_NO_SANITIZE void ExecuteAsScript(Spawner::Plan* plan, const char* path) {
   RawSyscall(SYS_execve, plan->argv[-1], plan->argv - 1, plan->env);
 }
 
+// Tries to exec each candidate path in turn. It returns only if all fail.
 DROVER_NO_SANITIZE int Execute(Spawner::Plan* plan) {
   for (const char* const* path = plan->bash_paths; *path != nullptr; ++path)
     RawSyscall(SYS_execve, *path, plan->bash_argv, plan->env);
-  // As execvp does: a denied candidate is reported only if no later one works.
+  // As in execvp, EACCES is reported only if no later candidate works.
   long error = -ENOENT;
   for (const char* const* path = plan->paths; *path != nullptr; ++path) {
     const long result = RawSyscall(SYS_execve, *path, plan->argv, plan->env);
@@ -165,6 +177,7 @@ DROVER_NO_SANITIZE int Execute(Spawner::Plan* plan) {
     error = result;
     if (result != -EACCES) break;
   }
+  // ENOENT for a file that exists means that its interpreter is missing.
   for (const char* const* path = plan->paths;
        error == -ENOENT && *path != nullptr; ++path) {
     if (ReadProgramStart(plan, *path) >= 0)
@@ -173,8 +186,10 @@ DROVER_NO_SANITIZE int Execute(Spawner::Plan* plan) {
   return Fail(plan, SpawnStep::kExecute, error);
 }
 
+// The child's main function. It returns an exit code only if the spawn fails.
 DROVER_NO_SANITIZE int BecomeCommand(void* argument) {
   auto* plan = static_cast<Spawner::Plan*>(argument);
+  // Die with the helper, even if the helper has died before this line.
   RawSyscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
   if (RawSyscall(SYS_getppid) != plan->helper) return 127;
   RawSyscall(SYS_prctl, PR_SET_NAME, plan->name);
@@ -183,8 +198,8 @@ DROVER_NO_SANITIZE int BecomeCommand(void* argument) {
     const long result = RawSyscall(SYS_dup3, plan->stdio[fd], fd);
     if (result < 0) return Fail(plan, SpawnStep::kSetUp, result);
   }
-  // Now, not at the exec: a spawn that hangs must not hold the helper's socket
-  // and lock.
+  // Close the other descriptors now and not at the exec, so that a spawn that
+  // hangs does not hold the helper's socket and lock.
   if (RawSyscall(SYS_close_range, 3, ~0U) < 0) {
     for (int fd = 3; fd < kDescriptorCeiling; ++fd) RawSyscall(SYS_close, fd);
   }
@@ -205,7 +220,7 @@ DROVER_NO_SANITIZE int BecomeCommand(void* argument) {
   }
   for (int i = 0; i < plan->limit_count; ++i)
     SetLimit(plan->limits[i].resource, &plan->limits[i].value);
-  // If it may not, the niceness that it has is the nearest.
+  // If this is refused, the current niceness is the nearest that is allowed.
   if (plan->sets_nice) RawSyscall(SYS_setpriority, PRIO_PROCESS, 0, plan->nice);
   return Execute(plan);
 }
@@ -221,7 +236,8 @@ void CopySettings(const ProcessSettings& settings, Spawner::Plan& plan) {
   }
 }
 
-// The files to try, in order.
+// Returns the paths at which to look for `program`, in the order of the
+// command's PATH.
 std::vector<std::string> CandidatePaths(std::string_view program,
                                         const DecodedCommand& command) {
   if (program.find('/') != std::string_view::npos)
@@ -255,7 +271,8 @@ void Spawner::Program::Set(std::vector<std::string> files,
 }
 
 Spawner::Spawner() {
-  // Shared, so that a child with memory of its own can report a failure too.
+  // The mapping is shared, so that the child can report a failure even when it
+  // was cloned without CLONE_VM.
   void* memory = mmap(nullptr, sizeof(Plan), PROT_READ | PROT_WRITE,
                       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   plan_ = memory == MAP_FAILED ? nullptr : static_cast<Plan*>(memory);
@@ -301,7 +318,8 @@ pid_t Spawner::Start(DecodedCommand command, const Message& request,
 
   void* stack_top = plan_->stack + sizeof plan_->stack;
   pid_t child = __clone(BecomeCommand, stack_top, CLONE_VM | SIGCHLD, plan_);
-  if (child < 0 && errno == EINVAL) {  // Emulators can share only with threads.
+  // Emulators such as QEMU allow CLONE_VM only for threads.
+  if (child < 0 && errno == EINVAL) {
     child = __clone(BecomeCommand, stack_top, SIGCHLD, plan_);
   }
   return child;

@@ -1,3 +1,5 @@
+// Spawner is how a helper starts a command's main process: it clones a child
+// that sets up its descriptors, folder and limits, and then calls exec.
 #pragma once
 
 #include <sys/types.h>
@@ -10,9 +12,10 @@
 
 namespace drover::process {
 
-// Starts commands as cheaply as vfork, but without waiting for the exec: a
-// helper stays in control while a spawn hangs on a dead mount. For a process
-// with one thread, no signal handlers and one command at a time.
+// Starts a command as cheaply as vfork does, but without waiting for the exec,
+// so the helper stays in control while a spawn hangs on a dead mount. The
+// process must have one thread and no signal handlers, and run one command at a
+// time.
 class Spawner {
  public:
   Spawner();
@@ -20,32 +23,32 @@ class Spawner {
   Spawner& operator=(const Spawner&) = delete;
   ~Spawner();
 
-  // Returns the child, or -1 and errno. `stdio`, all above 2, become its
-  // descriptors 0, 1 and 2. The child shares this process's memory until its
-  // exec, so what `command` points to must not change until it is reaped.
-  // `request` is the kRun that the command came with.
+  // Returns the child's pid, or -1 with errno set. `request` is the kRun that
+  // brought the command. The descriptors in `stdio`, all above 2, become the
+  // child's 0, 1 and 2. The child shares this process's memory until its exec,
+  // so the strings of `command` must not change until the child is reaped.
   pid_t Start(DecodedCommand command, const Message& request,
               std::array<int, 3> stdio);
 
-  // Once the child is reaped, notes in `exit_report` the step at which it
-  // failed.
+  // Records in `exit_report` the step at which the spawn failed, if it did.
+  // Call it once the child has been reaped.
   void ReportFailure(ExitReport& exit_report) const;
 
   struct Plan;
 
  private:
-  // The files at which a program may be, and what to run it with.
+  // The paths at which to look for a program, and its arguments.
   struct Program {
     void Set(std::vector<std::string> files,
              std::vector<const char*> arguments);
 
     std::vector<std::string> paths;
-    // Both end with a null. The second begins with a spare place.
+    // Both arrays end with a null. `argv` also begins with a spare element.
     std::vector<const char*> path_pointers;
     std::vector<const char*> argv;
   };
 
-  Plan* plan_;  // Null if it could not be mapped.
+  Plan* plan_;  // Null if its memory could not be mapped.
   DecodedCommand command_;
   Program bash_;
   Program program_;

@@ -39,7 +39,8 @@ absl::StatusOr<SocketPair> NewSocketPair() {
   return SocketPair{Descriptor(ends[0]), Descriptor(ends[1])};
 }
 
-// A new process's kReady. Its `error` is EPIPE if the process died first.
+// Waits for a new process's kReady. The result's `error` is EPIPE if the
+// process died first, and ETIMEDOUT if it did not answer.
 Message AwaitReady(const Descriptor& socket) {
   pollfd event = {socket.get(), POLLIN};
   if (TEMP_FAILURE_RETRY(poll(&event, 1, kStartTimeout.count())) == 0) {
@@ -49,8 +50,8 @@ Message AwaitReady(const Descriptor& socket) {
   return received.error == 0 ? received.message : Message{.error = EPIPE};
 }
 
-// Only what the executable needs to load: a command can read its helper's
-// environment, and the server's may hold secrets.
+// Returns only the variables that the executable needs to load. A command can
+// read its helper's environment, and the server's may hold secrets.
 std::vector<char*> ZygoteEnvironment() {
   std::vector<char*> kept;
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
@@ -64,7 +65,7 @@ std::vector<char*> ZygoteEnvironment() {
   return kept;
 }
 
-// Returns 0 or an errno.
+// Starts this executable as the zygote, and sets `pid`. Returns 0 or an errno.
 int SpawnZygote(const Descriptor& socket, std::string lock_file, pid_t& pid) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -114,7 +115,7 @@ ZygoteKeeper::~ZygoteKeeper() {
 }
 
 void ZygoteKeeper::KeepZygoteRunning() {
-  // The program's signals are not for this thread.
+  // Leave the program's signals to its other threads.
   sigset_t all;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, nullptr);
@@ -131,6 +132,7 @@ void ZygoteKeeper::KeepZygoteRunning() {
       const pid_t pid = zygote_->pid;
       if (stopping_) shutdown(zygote_->socket.get(), SHUT_RDWR);
       lock.unlock();
+      // Wait for the zygote to exit, and resume it if someone stops it.
       int status = 0;
       while (TEMP_FAILURE_RETRY(waitpid(pid, &status, WUNTRACED)) == pid &&
              WIFSTOPPED(status)) {

@@ -1,3 +1,5 @@
+// The server's side of the zygote: starts it, restarts it if it dies, and asks
+// it for new helpers. zygote_main.h is the other side.
 #pragma once
 
 #include <sys/types.h>
@@ -16,23 +18,23 @@
 
 namespace drover::process {
 
-// Keeps a zygote running and gets helpers from it. Thread-safe.
-//
-// The zygote is the child of a thread that does nothing else: the kernel tells
-// it when that thread ends, and a spawn that hangs holds up no one else.
+// Thread-safe. The zygote is the child of a thread that does nothing else, for
+// two reasons: the kernel signals the zygote when its parent thread ends, and a
+// spawn that hangs then blocks no other thread.
 class ZygoteKeeper {
  public:
-  // Returns once the zygote is ready and holds `lock_file`, which may be empty.
+  // Starts the zygote, and returns once it is ready and has locked `lock_file`.
+  // An empty name means no lock.
   static absl::StatusOr<std::unique_ptr<ZygoteKeeper>> Start(
       std::string lock_file);
 
-  // Ends the zygote and its helpers, and waits for that.
+  // Tells the zygote and its helpers to exit, and waits for the zygote.
   ~ZygoteKeeper();
 
   absl::StatusOr<std::unique_ptr<Helper>> NewHelper();
 
-  // Changes when a zygote dies. No one would clean up after a helper of an
-  // earlier generation, so it should not be used again.
+  // Counts the zygotes that have died. A helper of an earlier generation should
+  // not be reused: if it were killed, no zygote would kill its tree.
   uint64_t generation() const { return generation_; }
 
  private:
@@ -45,9 +47,10 @@ class ZygoteKeeper {
 
   explicit ZygoteKeeper(std::string lock_file);
 
+  // The body of `thread_`: spawns a zygote, waits for it to exit, and repeats.
   void KeepZygoteRunning();
   ZygoteOrError Spawn() const;
-  // Waits a while for a zygote of `generation` or later.
+  // Waits up to kStartTimeout for a zygote of `generation` or later.
   ZygoteOrError AwaitZygote(uint64_t generation);
 
   const std::string lock_file_;

@@ -30,8 +30,8 @@
 
 namespace drover::process {
 
-// The launcher's use of this name is what links this file, and with it the
-// constructor below, into a program.
+// This is defined here so that ZygoteKeeper's use of it links this file, with
+// the constructor function at its end, into the program.
 const char kZygoteName[] = "drover-zygote";
 
 namespace {
@@ -45,16 +45,19 @@ static_assert(sizeof kHelperName == sizeof kZygoteName,
 constexpr int kLockDescriptor = kZygoteSocket + 1;
 constexpr int kKillRepeatMilliseconds = 50;
 
-// A signal that no one sends by habit, as they do SIGHUP and SIGTERM.
+// The signal that the kernel sends the zygote when the server dies. It is an
+// unusual one, because people send SIGHUP and SIGTERM for other reasons.
 int ServerDeathSignal() { return SIGRTMAX - 1; }
 
-// Ignored signals survive exec, and helpers and commands inherit from here.
+// Blocks every signal and resets its disposition. An ignored signal stays
+// ignored across exec, so helpers and commands would otherwise inherit it.
 void BlockAndResetSignals() {
   sigset_t all;
   sigfillset(&all);
   sigprocmask(SIG_SETMASK, &all, nullptr);
-  // The kernel's struct sigaction, all zero for SIG_DFL. The C library refuses
-  // to reset its own two signals, which its posix_spawn leaves ignored.
+  // This is the kernel's struct sigaction, where all zeros mean SIG_DFL. The
+  // system call is made directly because the C library refuses to reset its two
+  // internal signals, which its posix_spawn leaves ignored.
   const std::array<uint64_t, 4> default_action = {};
   for (int signal = 1; signal < NSIG; ++signal) {
     syscall(SYS_rt_sigaction, signal, &default_action, nullptr,
@@ -62,9 +65,9 @@ void BlockAndResetSignals() {
   }
 }
 
-// What setcap gave the executable is for the server. Commands do not inherit
-// it, and may not open the $DROVER_PROGRESS of a helper that has more
-// capabilities than they do.
+// Drops the capabilities that setcap gave the executable, which are meant for
+// the server. Commands do not inherit them, and a command cannot open the
+// $DROVER_PROGRESS of a helper that has more capabilities than it has.
 void DropFileCapabilities() {
   if (getauxval(AT_SECURE) == 0 || geteuid() == 0) return;
   __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
@@ -72,6 +75,7 @@ void DropFileCapabilities() {
   syscall(SYS_capset, &header, none.data());
 }
 
+// The zygote's event loop.
 class Zygote {
  public:
   explicit Zygote(char* argv0) : argv0_(argv0) {}
@@ -95,19 +99,24 @@ class Zygote {
   }
 
  private:
-  // A helper that was killed. Its socket stays open, and so its command's Run
-  // waits, until the strays that it left are gone.
+  // A helper that was killed, leaving its command's processes as orphans. The
+  // zygote keeps the helper's socket open until those are gone, so that the
+  // server's Launcher::Run does not return before then.
   struct LostHelper {
     Descriptor socket;
-    std::vector<pid_t> earlier_orphans;  // Sorted.
+    // The orphans that were there before this helper died, sorted.
+    std::vector<pid_t> earlier_orphans;
   };
 
   // Returns 0 or an errno.
   int SetUp() {
     if (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) return errno;
-    // A server thread that is stuck on a dead mount keeps the server's sockets
-    // open after it is killed, so their closing is not enough to go by.
+    // The closing of the socket does not always show that the server has died:
+    // a thread that is stuck on a dead mount keeps a killed server's sockets
+    // open.
     prctl(PR_SET_PDEATHSIG, ServerDeathSignal());
+    // The zygote holds a descriptor for each helper, so it raises its limit.
+    // Helpers go back to the inherited one.
     getrlimit(RLIMIT_NOFILE, &inherited_limit_);
     const rlimit raised = {inherited_limit_.rlim_max,
                            inherited_limit_.rlim_max};
@@ -149,6 +158,8 @@ class Zygote {
     }
   }
 
+  // Shuts down every helper's socket, which makes the helper kill its tree and
+  // exit.
   void DisconnectHelpers() {
     if (!give_up_at_) give_up_at_ = Clock::now() + kShutdownWait;
     for (const auto& [pid, socket] : helpers_)
@@ -166,7 +177,8 @@ class Zygote {
          (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | __WALL)) > 0;) {
       const auto helper = helpers_.find(pid);
       if (helper == helpers_.end()) continue;
-      if (WIFSTOPPED(status)) {  // It could not stop its command like that.
+      // Resume a stopped helper, which could not otherwise stop its command.
+      if (WIFSTOPPED(status)) {
         kill(pid, SIGCONT);
         continue;
       }
@@ -175,7 +187,8 @@ class Zygote {
     }
   }
 
-  // Kills every descendant that is not a helper or under one.
+  // Kills every descendant that is not a helper or under one, and closes the
+  // socket of each lost helper whose orphans are gone.
   void KillOrphans() {
     std::vector<pid_t> roots = ChildFinder().OfProcess(getpid());
     std::erase_if(roots, [this](pid_t pid) { return helpers_.contains(pid); });
@@ -189,29 +202,31 @@ class Zygote {
   char* const argv0_;
   rlimit inherited_limit_ = {};
   Descriptor signals_;
-  std::map<pid_t, Descriptor> helpers_;  // With a copy of each one's socket.
+  // The live helpers, each with a copy of its end of its socket.
+  std::map<pid_t, Descriptor> helpers_;
   std::vector<LostHelper> lost_;
-  std::vector<pid_t> orphans_;  // Sorted; as of the last sweep.
+  std::vector<pid_t> orphans_;  // What KillOrphans last found, sorted.
+  // When to stop waiting for children. Set once the server has gone.
   std::optional<Clock::time_point> give_up_at_;
 };
 
-// Runs before the program's own static initialisers, so the zygote and the
-// helpers may not rely on any.
+// Turns this process into the zygote if its arguments ask for that. Priority
+// 101 runs it before the program's own static initialisers.
 __attribute__((constructor(101))) void BecomeZygoteIfAsked(int argc,
                                                            char** argv) {
   if (argc != 2 || std::strcmp(argv[0], kZygoteName) != 0) return;
   prctl(PR_SET_NAME, kZygoteName);
   DropFileCapabilities();
   BlockAndResetSignals();
-  // Both take kLockDescriptor, the lowest that is free. Helpers inherit the
-  // lock.
+  // Take a shared lock, which the helpers inherit. kLockDescriptor is the
+  // lowest free descriptor, and is filled even if there is no lock file.
   if (open(argv[1], O_RDONLY) == kLockDescriptor) {
     flock(kLockDescriptor, LOCK_SH | LOCK_NB);
   } else {
     dup2(STDIN_FILENO, kLockDescriptor);
   }
-  // Whoever kills the server by a pattern in its paths must not match these
-  // too.
+  // Erase the path from the command line, so that killing the server by a
+  // pattern of its data folder does not also kill the zygote and the helpers.
   std::memset(argv[1], 0, std::strlen(argv[1]));
   Zygote(argv[0]).Run();
   _exit(0);

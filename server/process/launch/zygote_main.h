@@ -1,11 +1,13 @@
-#pragma once
-
-// Any executable that links this library becomes the zygote, before main(),
-// when it is started with the two arguments {kZygoteName, LOCK_FILE} and its
-// socket at kZygoteSocket. An empty LOCK_FILE means none.
+// The zygote is a single-threaded process that forks the helpers, and kills the
+// processes that a killed helper leaves behind. It exits when its socket is
+// closed or the thread that started it ends.
 //
-// The zygote forks helpers, and kills what a killed helper leaves behind. It
-// ends when the socket is closed or the thread that started it ends.
+// Any executable that links this library becomes the zygote when it is started
+// with the arguments {kZygoteName, LOCK_FILE} and a socket at kZygoteSocket. An
+// empty LOCK_FILE means no lock. This happens before main() and before the
+// program's static initialisers, so the zygote and the helpers may not use a
+// global that needs one. Having one thread, they may allocate after fork().
+#pragma once
 
 namespace drover::process {
 

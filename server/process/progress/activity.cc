@@ -7,16 +7,18 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// More than it costs to wake, look at a flag and sleep again.
+// The CPU time that one wake-up may use without counting as work. It is more
+// than a thread needs to wake, check a flag and sleep again.
 constexpr auto kCpuPerWake = 500us;
-// The same for wakes that come so often that the caches stay warm. Beyond that
-// they may take this part of a core.
+// Frequent wake-ups keep the caches warm and cost less. So the allowance is
+// capped at this much for each, plus 1/kWarmWakesPart of a core.
 constexpr auto kCpuPerWarmWake = 100us;
 constexpr int kWarmWakesPart = 50;
-// Less than this is noise.
+// Less CPU time than this is noise.
 constexpr auto kLeastCpu = 2ms;
-// More than it costs to start a small program such as sleep, whose loader
-// reads the headers of its libraries, and less than the faults that it takes.
+// The CPU time and reads that starting a program may use without counting as
+// work. They are more than a small program such as `sleep` needs, whose loader
+// reads its libraries' headers. Any start takes more page faults than this.
 constexpr auto kCpuPerStart = 5ms;
 constexpr int64_t kBytesReadPerStart = 16 << 10;
 constexpr int64_t kPageFaultsPerStart = 64;
@@ -29,6 +31,7 @@ bool OnlyTimerTicks(const IoCounts& io) {
          io.bytes_read + io.bytes_written <= io.calls * kTickBytes;
 }
 
+// Whether `io` shows a write, or reads of more than `free_bytes_read`.
 bool MovedBytes(const IoCounts& io, int64_t free_bytes_read,
                 bool has_timer_descriptors) {
   if (has_timer_descriptors && OnlyTimerTicks(io)) return false;
@@ -62,8 +65,9 @@ bool ThreadWorked(const ThreadCounts& before, const ThreadCounts& after,
       std::clamp<int64_t>(after.sleeps - before.sleeps, 0, int64_t{1} << 32);
   IoCounts io = after.io;
   io -= before.io;
-  // A slow disk or mount that answers: a walk through folders, or one long
-  // write. A dead NFS mount also wakes its waiters, but seconds apart.
+  // A thread that stays in an uninterruptible wait but wakes twice a second is
+  // being served by a slow disk or mount, as in a walk through folders or one
+  // long write. A dead NFS mount also wakes its waiters, but seconds apart.
   const bool served = before.state == 'D' && after.state == 'D' &&
                       sleeps >= 2 && sleeps * 500ms >= elapsed;
   const auto waking = std::min<std::chrono::nanoseconds>(
@@ -75,7 +79,8 @@ bool ThreadWorked(const ThreadCounts& before, const ThreadCounts& after,
 }
 
 bool TreeWorked(const TreeActivity& activity) {
-  // A program that came and went unseen woke its parent and took page faults.
+  // Estimate how many programs started. One that started and ended between two
+  // samples must have woken its parent and taken page faults.
   const int64_t starts =
       activity.processes_seen_starting +
       std::clamp<int64_t>(
@@ -85,8 +90,8 @@ bool TreeWorked(const TreeActivity& activity) {
   const auto transient_cpu = activity.transient_cpu - activity.rounding;
   const bool programs_computed =
       transient_cpu >= kLeastCpu + starts * kCpuPerStart;
-  // Work can also come in pieces as small as a wake or a start, if they are
-  // many.
+  // Pieces of work as small as a wake-up or a start still count, if together
+  // they use enough of a core.
   const bool programs_busy =
       transient_cpu >= std::max<std::chrono::nanoseconds>(
                            2 * kCpuPerStart, activity.elapsed / 20);

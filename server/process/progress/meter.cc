@@ -26,14 +26,15 @@ using std::chrono::nanoseconds;
 
 // How many of a process's descriptors are searched for sockets.
 constexpr size_t kMaxDescriptors = 1024;
-// Quick looks are added up over this long, as each alone may show too little.
+// Activity is added up over a window of this length, since one short interval
+// may show too little.
 constexpr auto kLongestWindow = std::chrono::seconds(1);
 
 nanoseconds ClockTick() {
   return nanoseconds(std::chrono::seconds(1)) / sysconf(_SC_CLK_TCK);
 }
 
-// No real counter comes near this, and sums of them do not overflow.
+// Caps a counter far above any real value, so that sums cannot overflow.
 int64_t Bounded(uint64_t counter) {
   return static_cast<int64_t>(std::min(counter, uint64_t{1} << 57));
 }
@@ -42,7 +43,8 @@ int64_t LabelledCounter(std::string_view text, std::string_view label) {
   return Bounded(LabelledNumber(text, label));
 }
 
-// Of any process, exactly, and for less than a read of /proc costs.
+// Returns the exact CPU time of any process, or nullopt if it has gone. This is
+// cheaper than reading /proc.
 std::optional<nanoseconds> ProcessCpu(pid_t pid) {
   clockid_t clock = 0;
   timespec time = {};
@@ -53,12 +55,13 @@ std::optional<nanoseconds> ProcessCpu(pid_t pid) {
   return std::chrono::seconds(time.tv_sec) + nanoseconds(time.tv_nsec);
 }
 
-// 0 on a kernel that does not keep it.
+// Returns a thread's CPU time, or 0 on a kernel without schedstat.
 nanoseconds ThreadCpu(const std::string& folder) {
   return nanoseconds(Bounded(ParseNumber(ReadProcFile(folder + "/schedstat"))));
 }
 
-// A zombie's or a privileged process's cannot be read, and stays at `last`.
+// Reads the `io` file. Returns `last` if the file is unreadable, as that of a
+// zombie or a privileged process is.
 IoCounts ReadIo(const std::string& folder, const IoCounts& last) {
   const std::string text = ReadProcFile(folder + "/io");
   if (text.empty()) return last;
@@ -84,7 +87,8 @@ std::optional<ThreadCounts> ReadThread(const std::string& folder,
       .io = ReadIo(folder, last_io)};
 }
 
-// The descriptors whose use /proc/PID/io misses or overstates.
+// The descriptors for which /proc/PID/io is misleading: it misses send and recv
+// on sockets, and counts the ticks of an eventfd or timerfd.
 struct SpecialDescriptors {
   std::set<uint64_t> sockets;
   bool timers = false;
@@ -104,8 +108,9 @@ SpecialDescriptors FindSpecialDescriptors(const std::string& folder,
   return found;
 }
 
-// Nothing counts the bytes that send and recv move through a Unix socket. But a
-// thread that is blocked in one of those is woken only when some have moved.
+// Whether the thread is blocked in a send or recv on a Unix socket. The kernel
+// does not count the bytes that those calls move. But such a thread wakes only
+// when some have moved, so a wake-up counts as progress.
 bool IsBlockedOnUnixSocket(const std::string& folder) {
   const std::optional<SystemCall> call = ReadSystemCall(folder);
   if (!call || !(call->shape.name.starts_with("recv") ||
@@ -120,8 +125,9 @@ bool CanReadProc() { return !ReadProcFile("/proc/self/statm").empty(); }
 
 }  // namespace
 
-// A process that has not run since the last look costs two system calls, and a
-// thread that has not, one read.
+// The counters of a tree at the previous sample. A process that has not run
+// since then costs two system calls to sample, and an idle thread of a process
+// that has run costs one read.
 class TreeMeter::History {
  public:
   bool Sample(pid_t helper) {
@@ -148,7 +154,8 @@ class TreeMeter::History {
  private:
   struct Thread {
     ThreadCounts counts;
-    // Its program may still have been loading: what it does next is passing.
+    // The program may still have been loading at the last sample, so the
+    // thread's next interval counts as transient activity.
     bool starting = false;
     std::vector<pid_t> children;
   };
@@ -156,8 +163,9 @@ class TreeMeter::History {
   struct Process {
     uint64_t start_ticks = 0;
     nanoseconds cpu{0};
-    // These include its ended threads and the children that it has reaped.
+    // The CPU time of the children that it has reaped.
     nanoseconds reaped_cpu{0};
+    // These two include its ended threads and the children that it has reaped.
     int64_t page_faults = 0;
     IoCounts io;
     bool runnable = false;
@@ -172,7 +180,7 @@ class TreeMeter::History {
     ChildFinder finder;
     std::vector<pid_t> queue = {helper_};
     while (!queue.empty() || !before.empty()) {
-      // What is left of `before` has died or has been given to another parent.
+      // A process that is still in `before` has died or has a new parent.
       if (queue.empty()) queue.push_back(before.begin()->first);
       const pid_t pid = queue.back();
       queue.pop_back();
@@ -191,8 +199,10 @@ class TreeMeter::History {
     return processes_;
   }
 
-  // A process's totals are taken out and its new ones put in. Those of one that
-  // has gone come back as part of its reaper's.
+  // Adds a process's totals to the window, or subtracts them if `sign` is -1.
+  // Each sample subtracts the old totals and adds the new ones. The totals of a
+  // process that has gone come back as part of those of the process that reaped
+  // it.
   void AddTotals(const Process& process, int sign) {
     window_.transient_cpu += sign * (process.cpu + process.reaped_cpu);
     window_.page_faults += sign * process.page_faults;
@@ -203,13 +213,13 @@ class TreeMeter::History {
     }
   }
 
-  // Returns false if the process has gone.
+  // Reads the process's counters anew. Returns false if it has gone.
   bool UpdateProcess(pid_t pid, Process& process, ChildFinder& finder) {
     const std::optional<nanoseconds> cpu = ProcessCpu(pid);
     if (!cpu) return false;
     const bool known = !process.threads.empty();
     if (known && *cpu == process.cpu && !process.runnable) {
-      // The helper adopts orphans without running.
+      // The helper's children can change while it sleeps, as it adopts orphans.
       if (pid == helper_)
         process.threads[pid].children = finder.OfThread(pid, pid);
       return true;
@@ -223,7 +233,7 @@ class TreeMeter::History {
     }
     if (known ? stat->start_ticks != process.start_ticks
               : pid != helper_ && !processes_.contains(stat->parent)) {
-      return false;  // A stranger has been given its pid.
+      return false;  // The pid now belongs to an unrelated process.
     }
     const nanoseconds reaped_cpu =
         static_cast<int64_t>(stat->reaped_cpu_ticks) * ClockTick();
@@ -274,6 +284,9 @@ class TreeMeter::History {
     }
   }
 
+  // Moves a tracked thread's share of its process's totals from the window's
+  // transient counters to the tracked ones, and notes whether the thread
+  // worked.
   void AccountForThread(pid_t pid, const Process& process, const Thread& thread,
                         const ThreadCounts& after) {
     const ThreadCounts& before = thread.counts;
@@ -294,11 +307,12 @@ class TreeMeter::History {
 
   pid_t helper_ = 0;
   Clock::time_point last_sample_;
-  std::map<pid_t, Process> processes_;  // With the helper, which reaps orphans.
+  // The tree's processes, and also the helper, since it reaps the orphans.
+  std::map<pid_t, Process> processes_;
   TcpTraffic traffic_;
   TreeActivity window_;
 
-  // Of the look in progress.
+  // The state of the sample that is being taken.
   bool first_sample_ = false;
   nanoseconds elapsed_{0};
   bool thread_worked_ = false;
@@ -319,8 +333,8 @@ bool TreeMeter::MadeProgress(const Execution& execution) {
 struct ThreadMeter::History {
   Clock::time_point last_sample;
   std::optional<ThreadCounts> counts;
-  // The process's sockets are everyone's: a thread's are those that it was last
-  // seen waiting on.
+  // All threads share the process's sockets, so this thread is credited only
+  // with those that it was last seen waiting on.
   std::set<uint64_t> sockets;
   bool has_timer_descriptors = false;
   TcpTraffic traffic;

@@ -1,3 +1,14 @@
+// Meters tell whether a command or a handler's thread has made progress since
+// the previous sample, from its file and network I/O and its CPU use.
+// activity.h has the rules. The caller accounts for output and heartbeats.
+//
+// Creating a meter costs nothing, and it holds no descriptor. A sample takes 20
+// to 300 microseconds and never touches the job's files. It does read /proc,
+// which can block, so never sample on the watchdog's thread. Any interval from
+// 20 ms to hours works, but sample at least four times within a stall
+// threshold. The first sample has no baseline and reports progress, and so does
+// one that cannot read /proc because descriptors have run out. One thread at a
+// time may use a meter.
 #pragma once
 
 #include <sys/types.h>
@@ -6,20 +17,10 @@
 
 #include "server/process/execution.h"
 
-// Meters answer "has it made progress since the last look?" from file and
-// network I/O and real CPU use; docs/processes.md gives the rules. Output and
-// heartbeats are for the caller to add.
-//
-// Making a meter costs nothing, and it holds no descriptor. A look takes 20 to
-// 300 microseconds and never touches the job's files, but it reads /proc,
-// which the kernel can hold up: never look from the watchdog. Any interval
-// from 20 ms to hours works; look at least four times within a stall threshold.
-// The first look has nothing to compare with and answers true, as does one
-// that cannot see (no descriptors left). One thread at a time may use a meter.
-
 namespace drover::process {
 
-// Measures one command's whole tree, including children that came and went.
+// Measures one command's whole tree, including processes that started and ended
+// between two samples.
 class TreeMeter {
  public:
   TreeMeter();
@@ -27,8 +28,9 @@ class TreeMeter {
   TreeMeter& operator=(TreeMeter&&) noexcept;
   ~TreeMeter();
 
-  // Pass the same execution every time. False while it has no tree (before and
-  // after Run); the first look is the first at which it has one.
+  // Takes a sample. Pass the same execution every time. Returns false while the
+  // command has no tree, which is before and after Run. Those calls do not
+  // count as the first sample.
   bool MadeProgress(const Execution& execution);
 
  private:
@@ -45,7 +47,7 @@ class ThreadMeter {
   ThreadMeter& operator=(ThreadMeter&&) noexcept;
   ~ThreadMeter();
 
-  // False once the thread has exited.
+  // Takes a sample. Returns false once the thread has exited.
   bool MadeProgress();
 
  private:

@@ -27,7 +27,7 @@ using ::testing::HasSubstr;
 using ::testing::StartsWith;
 using Sampler = std::function<bool()>;
 
-// Whether, sooner or later, `count` looks in a row all give `answer`.
+// Whether `count` samples in a row eventually all return `answer`.
 bool EventuallyRepeats(const Sampler& sample, bool answer, int count,
                        std::chrono::milliseconds interval) {
   int run = 0;
@@ -110,7 +110,7 @@ class HangTest : public ::testing::Test {
   Listener listener_;
 };
 
-// Each hang in the main thread, in a second thread, and in a grandchild.
+// Runs each hang in the main thread, in a second thread, and in a grandchild.
 class HangLocationTest : public HangTest,
                          public ::testing::WithParamInterface<std::string> {
  protected:
@@ -237,7 +237,7 @@ TEST_F(HangTest, DeniedProcStillTellsWhatIsKnown) {
       open((folder_ / "lock").c_str(), O_RDWR | O_CREAT, 0600));
   ASSERT_EQ(flock(file.get(), LOCK_EX), 0);
   Job job(launcher_, Fixture({"--undumpable", "flock", folder_ / "lock"}));
-  // Root is denied too while this thread reads files as someone else.
+  // Read files as another user, so that /proc denies the read even under root.
   constexpr uid_t kNobody = 65534;
   const auto usual = static_cast<uid_t>(setfsuid(kNobody));
   const ThreadReport report =
@@ -395,8 +395,8 @@ class DeadMountTest : public HangTest {
     ASSERT_TRUE(Eventually([&] { return mount_.SendCommand("held") != "0"; }));
   }
 
-  // The command is named, survives SIGKILL, holds up no other, and ends when
-  // the mount returns.
+  // Expects that the hung command is diagnosed, survives SIGKILL, blocks no
+  // other command, and ends when the mount answers again.
   void ExpectSurvivable(const Command& command, const std::string& doing) {
     Job job(launcher_, command);
     const std::string phrase = doing + " on a fuse mount";

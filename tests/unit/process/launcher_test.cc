@@ -1,3 +1,6 @@
+// Runs real commands through Launcher: their input and output, how they are
+// stopped, and what happens when a helper, the zygote or the server dies.
+
 #include "server/process/launch/launcher.h"
 
 #include <fcntl.h>
@@ -61,7 +64,7 @@ class LauncherTest : public ::testing::Test {
     return result.error;
   }
 
-  // The helper that runs the next command.
+  // Returns the pid of the helper that will run the next command.
   pid_t NextHelper() { return std::stoi(OutputOf(Shell("echo $PPID"))); }
 
   std::shared_ptr<Launcher> launcher_ = NewLauncher();
@@ -361,7 +364,7 @@ TEST_F(LauncherTest, KilledZygoteIsReplacedAndFailsNoJob) {
 
 TEST_F(LauncherTest, RunningOutOfDescriptorsFailsOnlyTheJobAtHand) {
   launcher_ = NewLauncher({.shortage_wait = 100ms});
-  // Sanitizers need descriptors to check a type for the first time.
+  // Run once first: sanitizers need descriptors when they first check a type.
   ASSERT_THAT(Run({.argv = {"true"}}), ExitedWith(0));
   rlimit usual = {};
   getrlimit(RLIMIT_NOFILE, &usual);

@@ -1,3 +1,4 @@
+// Fixtures for the tests of server/process: real processes, sockets and mounts.
 #pragma once
 
 #include <sys/types.h>
@@ -13,23 +14,21 @@
 #include "client/base/descriptor.h"
 #include "server/process/launch/launcher.h"
 
-// The real processes, sockets and mounts that the tests are played on.
-
 namespace drover::process {
 
-// Polls until `condition` holds. False after a minute.
+// Polls until `condition` holds. Returns false if it does not within a minute.
 bool Eventually(const std::function<bool()>& condition);
 
 // The path of a program that is built beside the tests.
 std::string BuiltProgram(const std::string& name);
 
 Command Shell(const std::string& script);
-// fixture_job with these arguments.
+// Returns a command that runs tests/fixtures/job.cc with these arguments.
 Command Fixture(std::vector<std::string> arguments);
 
 // Whether the process exists, even as a zombie.
 bool Exists(pid_t pid);
-// Whether it has exited, though whoever adopted it may never reap it.
+// Whether the process has exited, even if its new parent never reaps it.
 bool HasExited(pid_t pid);
 
 std::shared_ptr<Launcher> NewLauncher(const LauncherOptions& options = {});
@@ -50,10 +49,10 @@ class Job {
   pid_t PrintedPid() const;
 
  private:
-  mutable std::mutex mutex_;
-  std::string out_;                      // Guarded by mutex_.
-  std::string err_;                      // Guarded by mutex_.
-  std::vector<ProgressReport> reports_;  // Guarded by mutex_.
+  mutable std::mutex mutex_;  // Guards out_, err_ and reports_.
+  std::string out_;
+  std::string err_;
+  std::vector<ProgressReport> reports_;
   Execution execution_;
   std::shared_future<CommandResult> result_;
 };
@@ -81,7 +80,7 @@ class TemporaryFolder {
   std::string path_;
 };
 
-// A TCP port on 127.0.0.1 that takes connections and says nothing.
+// A TCP port on 127.0.0.1 that accepts connections and sends nothing.
 class Listener {
  public:
   explicit Listener(int backlog = 8);
@@ -111,11 +110,12 @@ class Child {
   Descriptor socket_;
 };
 
-// A mount by fixture_mount, which documents the commands.
+// A FUSE mount that can be made to hang. tests/fixtures/mount.cc serves it, and
+// lists the commands that SendCommand takes.
 class FuseMount {
  public:
   FuseMount();
-  // Why there is no mount; empty if there is one.
+  // Why the mount could not be made, or empty if it was made.
   const std::string& skip_reason() const { return skip_reason_; }
   std::string point() const { return folder_ / "a mount"; }
   std::string SendCommand(const std::string& command) const;
