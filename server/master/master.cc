@@ -23,8 +23,8 @@
 namespace drover {
 namespace {
 
-constexpr int kReaders = 4;
-constexpr int kOrderlies = 2;
+constexpr int kReaderThreads = 4;
+constexpr int kControlThreads = 2;
 
 class InProcessEndpoint final : public Endpoint {
  public:
@@ -76,14 +76,14 @@ struct Master::Parts {
   Store& store;
   // A call must be inside to touch the store on its caller's thread. The other
   // threads that touch it are joined by Stop.
-  ActiveCalls gate;
+  ActiveCalls active_calls;
   StoreHealth health;
-  Executor readers{"drover-read", kReaders};
+  Executor readers{"drover-read", kReaderThreads};
   CommitBus commit_bus{store, readers};
   EventSummaries event_summaries;
   Executor alarms{"drover-alarm", 1};
   // These wait for commits, so they have threads of their own.
-  Executor orders{"drover-order", kOrderlies};
+  Executor controls{"drover-order", kControlThreads};
   Executor reschedules{"drover-order", 1};
   const CallContext context{store, commit_bus, readers, alarms};
   const std::shared_ptr<Switchboard> switchboard =
@@ -94,7 +94,7 @@ struct Master::Parts {
   Attachments attachments{context,
                           std::bind_front(&Parts::WriteSavedStates, this)};
   SchedulerLoop loop;
-  ScheduleCalls intake{context, loop, attachments};
+  ScheduleCalls schedule_calls{context, loop, attachments};
   BackupCalls backups{store, alarms};
   Retention retention{context, loop, attachments, reschedules};
 };
@@ -116,11 +116,11 @@ Master::Master(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 Master::~Master() { Stop(); }
 
 void Master::Stop() {
-  parts_->gate.Close();
+  parts_->active_calls.Close();
   parts_->backups.Stop();
   parts_->attachments.Stop();
   parts_->loop.Stop();
-  parts_->orders.Stop();
+  parts_->controls.Stop();
   parts_->reschedules.Stop();
   parts_->readers.Stop();
   parts_->commit_bus.Close();
@@ -157,23 +157,23 @@ MasterStatistics Master::Statistics() const {
 }
 
 absl::Status Master::Health() const {
-  const ActiveCalls::Entry entry = parts_->gate.Enter();
+  const ActiveCalls::Entry entry = parts_->active_calls.Enter();
   return entry ? parts_->health.Check() : ShuttingDown();
 }
 
 void Master::Schedule(std::string_view request,
                       Done<v1::ScheduleResponse> done) {
-  const ActiveCalls::Entry entry = parts_->gate.Enter();
+  const ActiveCalls::Entry entry = parts_->active_calls.Enter();
   if (!entry) return done(ShuttingDown());
-  parts_->intake.Schedule(request, Submitter::kClient, {}, std::move(done));
+  parts_->schedule_calls.Schedule(request, Submitter::kClient, {}, std::move(done));
 }
 
 void Master::ScheduleWithSavedStates(const v1::ScheduleRequest& request,
                                      std::vector<SavedStateWrite> saved_states,
                                      Done<v1::ScheduleResponse> done) {
-  const ActiveCalls::Entry entry = parts_->gate.Enter();
+  const ActiveCalls::Entry entry = parts_->active_calls.Enter();
   if (!entry) return done(ShuttingDown());
-  parts_->intake.Schedule(request.SerializeAsString(), Submitter::kServer,
+  parts_->schedule_calls.Schedule(request.SerializeAsString(), Submitter::kServer,
                           std::move(saved_states), std::move(done));
 }
 
@@ -187,7 +187,7 @@ void Master::WriteSavedStates(std::vector<SavedStateWrite> saved_states,
 
 absl::StatusOr<std::vector<SavedState>> Master::ReadSavedStates(
     const std::string& prefix) {
-  const ActiveCalls::Entry entry = parts_->gate.Enter();
+  const ActiveCalls::Entry entry = parts_->active_calls.Enter();
   if (!entry) return ShuttingDown();
   // Until a new epoch has begun, a commit of unknown outcome may yet appear.
   DROVER_RETURN_IF_ERROR(parts_->loop.Look([](const Scheduler&) {}));
@@ -244,7 +244,7 @@ void Master::GetServerStatus(const v1::GetServerStatusRequest& /*request*/,
 }
 
 absl::StatusOr<v1::ServerStatus> Master::Status() const {
-  const ActiveCalls::Entry entry = parts_->gate.Enter();
+  const ActiveCalls::Entry entry = parts_->active_calls.Enter();
   if (!entry) return ShuttingDown();
   v1::ServerStatus status;
   status.set_store_problem(std::string(Health().message()));
@@ -341,7 +341,7 @@ std::shared_ptr<PendingCall> Master::Cancel(const v1::CancelRequest& request,
                                             Done<v1::CancelResponse> done) {
   const bool by_filter = request.has_filter();
   const auto pending = RunInSlices(
-      parts_->orders, CancelJobs(parts_->store, parts_->loop, request),
+      parts_->controls, CancelJobs(parts_->store, parts_->loop, request),
       std::move(done));
   // An interrupted client may be gone before its jobs' cancel has had its turn.
   return by_filter ? pending : nullptr;
@@ -356,19 +356,19 @@ std::shared_ptr<PendingCall> Master::Reschedule(
 
 void Master::PauseQueue(const v1::PauseQueueRequest& request,
                         Done<v1::Queue> done) {
-  AnswerOn(parts_->orders, std::move(done),
+  AnswerOn(parts_->controls, std::move(done),
            [&] { return SetPaused(parts_->loop, request.name(), true); });
 }
 
 void Master::ResumeQueue(const v1::ResumeQueueRequest& request,
                          Done<v1::Queue> done) {
-  AnswerOn(parts_->orders, std::move(done),
+  AnswerOn(parts_->controls, std::move(done),
            [&] { return SetPaused(parts_->loop, request.name(), false); });
 }
 
 void Master::ReleaseResource(const v1::ReleaseResourceRequest& request,
                              Done<v1::Resource> done) {
-  AnswerOn(parts_->orders, std::move(done),
+  AnswerOn(parts_->controls, std::move(done),
            [&] { return drover::ReleaseResource(parts_->loop, request); });
 }
 

@@ -34,7 +34,7 @@ void MoveTextToBytes(v1::JobSpec& spec) {
 }
 
 template <typename Message>
-void Copy(const Ticket& ticket, Message& out) {
+void CopyTicket(const Ticket& ticket, Message& out) {
   out.set_job_id(ticket.job.value());
   out.set_ticket(ticket.number);
 }
@@ -50,7 +50,7 @@ AssignmentSender::AssignmentSender(Store& store, Switchboard& switchboard,
     for (const AcceptedBatch& batch : commit->batches) {
       JobId first = batch.first;
       for (const Submission::Chunk& chunk : batch.submission->chunks) {
-        fresh_.push_back({first, &batch, &chunk});
+        new_specs_.push_back({first, &batch, &chunk});
         first = first + chunk.count;
       }
     }
@@ -82,27 +82,27 @@ absl::Status AssignmentSender::Deliver(ChannelId channel_id,
   for (const Dispatch& dispatch : update.dispatches) {
     DROVER_ASSIGN_OR_RETURN(const BatchDefaults defaults,
                             ReadOwnSpec(dispatch.ticket.job));
-    if (const absl::Status completed = Complete(defaults); !completed.ok()) {
+    if (const absl::Status completed = DecryptAndApplyDefaults(defaults); !completed.ok()) {
       switchboard_.Post({input::Undecryptable{
           dispatch.ticket, std::string(completed.message())}});
       continue;
     }
-    Fill(dispatch, *message.add_assignments());
+    FillAssignment(dispatch, *message.add_assignments());
     count(kAssignmentBytes + dispatch.bytes);
   }
   for (const Ticket& stop : update.stops) {
     v1::Ticket& sent = *message.add_stops();
-    Copy(stop, sent);
+    CopyTicket(stop, sent);
     sent.set_signal(stop.signal);
     count(kTicketBytes);
   }
   for (const Ticket& recall : update.recalls) {
-    Copy(recall, *message.add_recalls());
+    CopyTicket(recall, *message.add_recalls());
     count(kTicketBytes);
   }
   for (const auto& [ticket, suspended] : update.suspensions) {
     v1::ClientUpdate& change = *message.add_client_updates();
-    Copy(ticket, change);
+    CopyTicket(ticket, change);
     change.set_suspended(suspended);
     count(kTicketBytes);
   }
@@ -116,7 +116,7 @@ absl::Status AssignmentSender::Deliver(ChannelId channel_id,
   return absl::OkStatus();
 }
 
-void AssignmentSender::Fill(const Dispatch& dispatch,
+void AssignmentSender::FillAssignment(const Dispatch& dispatch,
                             v1::Assignment& assignment) {
   MoveTextToBytes(spec_);
   // A client that only keeps its jobs is no concern of the worker's.
@@ -141,26 +141,26 @@ void AssignmentSender::Fill(const Dispatch& dispatch,
 absl::StatusOr<BatchDefaults> AssignmentSender::ReadOwnSpec(JobId job) {
   // Ids have no gaps, so every job after the round's first is the round's.
   const auto after =
-      std::ranges::upper_bound(fresh_, job, {}, &FreshChunk::first);
-  if (after == fresh_.begin()) {
+      std::ranges::upper_bound(new_specs_, job, {}, &NewSpecs::first);
+  if (after == new_specs_.begin()) {
     if (!reader_) {
       DROVER_ASSIGN_OR_RETURN(reader_, JobReader::Open(store_));
     }
     return reader_->ReadOwnSpec(job, spec_);
   }
-  FreshChunk& fresh = *std::prev(after);
-  if (fresh.each.empty()) {
-    DROVER_ASSIGN_OR_RETURN(fresh.each, Unpack(fresh.chunk->specs));
+  NewSpecs& found = *std::prev(after);
+  if (found.unpacked.empty()) {
+    DROVER_ASSIGN_OR_RETURN(found.unpacked, Unpack(found.chunk->specs));
   }
-  if (std::exchange(defaults_of_, fresh.batch) != fresh.batch) {
+  if (std::exchange(defaults_batch_, found.batch) != found.batch) {
     DROVER_RETURN_IF_ERROR(
-        ParseStored(fresh.batch->submission->defaults, defaults_));
+        ParseStored(found.batch->submission->defaults, defaults_));
   }
-  DROVER_RETURN_IF_ERROR(ParseStored(fresh.each[job - fresh.first], spec_));
-  return BatchDefaults{fresh.batch->first, &defaults_};
+  DROVER_RETURN_IF_ERROR(ParseStored(found.unpacked[job - found.first], spec_));
+  return BatchDefaults{found.batch->first, &defaults_};
 }
 
-absl::Status AssignmentSender::Complete(const BatchDefaults& defaults) {
+absl::Status AssignmentSender::DecryptAndApplyDefaults(const BatchDefaults& defaults) {
   if (HasEnvironment(spec_))
     DROVER_RETURN_IF_ERROR(DecryptEnvironment(keys_, spec_));
   // A task takes nothing from a command in the defaults.

@@ -29,28 +29,28 @@ class AssignmentSender {
   absl::Status Deliver(ChannelId channel, const WorkerUpdate& update);
 
  private:
-  // A chunk of the round's specs. `each` is filled in when first needed.
-  struct FreshChunk {
+  // A chunk of the round's specs. `unpacked` is filled in when first needed.
+  struct NewSpecs {
     JobId first;
     const AcceptedBatch* batch;
     const Submission::Chunk* chunk;
-    std::vector<std::string_view> each;
+    std::vector<std::string_view> unpacked;
   };
 
   // Makes spec_ the job's own spec, as it is stored.
   absl::StatusOr<BatchDefaults> ReadOwnSpec(JobId job);
   // Decrypts spec_, and completes its work and its attachment.
-  absl::Status Complete(const BatchDefaults& defaults);
+  absl::Status DecryptAndApplyDefaults(const BatchDefaults& defaults);
   // Moves from spec_.
-  void Fill(const Dispatch& dispatch, v1::Assignment& assignment);
+  void FillAssignment(const Dispatch& dispatch, v1::Assignment& assignment);
 
   Store& store_;
   Switchboard& switchboard_;
   const SchedulerOptions& options_;
   const Keyring& keys_;
   // In order of id.
-  std::vector<FreshChunk> fresh_;
-  const AcceptedBatch* defaults_of_ = nullptr;
+  std::vector<NewSpecs> new_specs_;
+  const AcceptedBatch* defaults_batch_ = nullptr;
   v1::JobSpec defaults_;
   // The defaults that have an environment, decrypted, by their batch's first
   // job. Batches take turns, so more than the last is kept.

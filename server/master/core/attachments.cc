@@ -18,7 +18,7 @@ using IdRanges = google::protobuf::RepeatedPtrField<v1::JobIdRange>;
 
 constexpr Duration kAttachmentTick = seconds(1);
 // A client tries to reconnect at least every 2 seconds.
-constexpr Duration kTimeToComeBack = seconds(10);
+constexpr Duration kReconnectGrace = seconds(10);
 constexpr Duration kDefaultLinger = seconds(60);
 // A client answers every 15 seconds. If its stream breaks after it has been
 // silent for this long, it did not close the stream: it is frozen or cut off.
@@ -39,7 +39,7 @@ absl::Status ValidateRanges(const char* field, const IdRanges& ranges) {
       absl::StrCat(field, " has over ", kMaxUnfinishedJobs, " jobs"));
 }
 
-absl::Status CheckRoom(const JobIdRanges& kept) {
+absl::Status CheckRangeLimit(const JobIdRanges& kept) {
   if (kept.ranges().size() <= kMaxRangesPerAttachment) return absl::OkStatus();
   return absl::ResourceExhaustedError(
       absl::StrCat("the limit is ", kMaxRangesPerAttachment,
@@ -65,14 +65,14 @@ class Attachments::NoticeStream final : public StoreStream<v1::AttachResponse> {
   static constexpr int kNoticesPerMessage = 10'000;
 
   absl::StatusOr<Pulled> Pull(v1::AttachResponse& response) override {
-    if (!std::exchange(begun_, true)) return Pulled::kMessage;
+    if (!std::exchange(sent_first_message_, true)) return Pulled::kMessage;
     const std::lock_guard lock(mutex_);
     while (!unsent_.empty() && response.notices_size() < kNoticesPerMessage)
       *response.add_notices() = unsent_.extract(unsent_.begin()).mapped();
     return response.notices().empty() ? Pulled::kCaughtUp : Pulled::kMessage;
   }
 
-  bool begun_ = false;
+  bool sent_first_message_ = false;
   std::mutex mutex_;
   // Guarded by mutex_.
   std::map<std::pair<int64_t, int>, v1::AttachmentNotice> unsent_;
@@ -86,7 +86,7 @@ absl::Status Attachments::Start() {
                             std::string(kAttachmentSavedStatePrefix)));
   const SteadyTime now = Instant::Now().steady;
   const std::lock_guard lock(mutex_);
-  awaiting_until_ = snapshot->head().last_job ? now + kTimeToComeBack : now;
+  awaiting_until_ = snapshot->head().last_job ? now + kReconnectGrace : now;
   for (const SavedState& saved_state : saved_states) {
     record::Attachment stored;
     DROVER_RETURN_IF_ERROR(ParseStored(saved_state.value(), stored));
@@ -114,7 +114,7 @@ void Attachments::Stop() {
   for (const auto& stream : streams) stream->Abort(ShuttingDown());
 }
 
-absl::StatusOr<Attachments::Entry*> Attachments::Hear(const std::string& name) {
+absl::StatusOr<Attachments::Entry*> Attachments::RecordContact(const std::string& name) {
   if (stopped_) return ShuttingDown();
   if (entries_.size() >= kMaxAttachments && !entries_.contains(name)) {
     return absl::ResourceExhaustedError(
@@ -124,16 +124,16 @@ absl::StatusOr<Attachments::Entry*> Attachments::Hear(const std::string& name) {
   const auto [found, is_new] = entries_.try_emplace(name);
   Entry& entry = found->second;
   if (is_new) entry = {.linger = kDefaultLinger, .created_at = now};
-  entry.heard_at = now;
+  entry.last_contact = now;
   if (entry.stream.expired()) entry.ends_at = now + entry.linger;
   return &entry;
 }
 
-Attachments::Entries::iterator Attachments::End(Entries::iterator entry) {
+Attachments::Entries::iterator Attachments::EraseEntry(Entries::iterator entry) {
   if (entry->second.has_saved_state) {
-    changed_.insert(entry->first);
+    dirty_.insert(entry->first);
   } else {
-    changed_.erase(entry->first);
+    dirty_.erase(entry->first);
   }
   return entries_.erase(entry);
 }
@@ -152,16 +152,16 @@ absl::Status Attachments::Connect(const v1::AttachRequest& request,
   DROVER_RETURN_IF_ERROR(ValidateRanges("keep", request.keep()));
   DROVER_RETURN_IF_ERROR(ValidateDuration("linger", request.linger()));
   std::unique_lock lock(mutex_);
-  DROVER_ASSIGN_OR_RETURN(Entry * entry, Hear(request.name()));
+  DROVER_ASSIGN_OR_RETURN(Entry * entry, RecordContact(request.name()));
   JobIdRanges kept = entry->kept;
   for (const v1::JobIdRange& range : request.keep())
     kept.Add(JobId(range.first()), JobId(range.last()));
-  DROVER_RETURN_IF_ERROR(CheckRoom(kept));
+  DROVER_RETURN_IF_ERROR(CheckRangeLimit(kept));
   entry->kept = std::move(kept);
   if (request.has_linger())
     entry->linger = std::min(FromProto(request.linger()), kLongestLinger);
   entry->ends_at.reset();
-  changed_.insert(request.name());
+  dirty_.insert(request.name());
   const auto replaced = std::exchange(entry->stream, stream).lock();
   lock.unlock();
   // It may be the client's present stream, if this call was long on its way.
@@ -172,7 +172,7 @@ absl::Status Attachments::Connect(const v1::AttachRequest& request,
 
 void Attachments::Update(const v1::UpdateAttachmentRequest& request,
                          const Done<v1::UpdateAttachmentResponse>& done) {
-  if (absl::Status status = Apply(request); !status.ok())
+  if (absl::Status status = ApplyUpdate(request); !status.ok())
     return done(std::move(status));
   if (!request.has_suspended()) return done(v1::UpdateAttachmentResponse());
   WriteSavedStates([done](const absl::StatusOr<std::monostate>& written) {
@@ -181,7 +181,7 @@ void Attachments::Update(const v1::UpdateAttachmentRequest& request,
   });
 }
 
-absl::Status Attachments::Apply(const v1::UpdateAttachmentRequest& request) {
+absl::Status Attachments::ApplyUpdate(const v1::UpdateAttachmentRequest& request) {
   DROVER_RETURN_IF_ERROR(ValidateAttachmentName("name", request.name()));
   DROVER_RETURN_IF_ERROR(ValidateRanges("release", request.release()));
   if (request.input().data().size() > kMaxInputPieceBytes ||
@@ -190,16 +190,16 @@ absl::Status Attachments::Apply(const v1::UpdateAttachmentRequest& request) {
         "input.data is over 1 MiB, or input.problem is over 4 KiB");
   }
   const std::lock_guard lock(mutex_);
-  DROVER_ASSIGN_OR_RETURN(Entry * entry, Hear(request.name()));
+  DROVER_ASSIGN_OR_RETURN(Entry * entry, RecordContact(request.name()));
   if (request.detach()) {
-    End(entries_.find(request.name()));
+    EraseEntry(entries_.find(request.name()));
     return absl::OkStatus();
   }
   for (const v1::JobIdRange& range : request.release()) {
     const JobId first(range.first());
     const JobId last(range.last());
     // To split a range at the limit would pass it, so those jobs stay.
-    if (!CheckRoom(entry->kept).ok() && entry->kept.Contains(first - 1) &&
+    if (!CheckRangeLimit(entry->kept).ok() && entry->kept.Contains(first - 1) &&
         entry->kept.Contains(last + 1)) {
       continue;
     }
@@ -209,13 +209,13 @@ absl::Status Attachments::Apply(const v1::UpdateAttachmentRequest& request) {
   }
   if (request.has_suspended()) entry->suspended = request.suspended();
   if (request.has_suspended() || !request.release().empty())
-    changed_.insert(request.name());
+    dirty_.insert(request.name());
   return absl::OkStatus();
 }
 
 void Attachments::Keep(const std::string& name, std::span<const JobId> jobs) {
   const std::lock_guard lock(mutex_);
-  const absl::StatusOr<Entry*> entry = Hear(name);
+  const absl::StatusOr<Entry*> entry = RecordContact(name);
   // The client learns of it from its call to Attach.
   if (!entry.ok()) return;
   for (auto first = jobs.begin(); first != jobs.end();) {
@@ -224,7 +224,7 @@ void Attachments::Keep(const std::string& name, std::span<const JobId> jobs) {
     (*entry)->kept.Add(*first, *last);
     first = last + 1;
   }
-  changed_.insert(name);
+  dirty_.insert(name);
 }
 
 void Attachments::NoteReading(const std::string& name, JobId job,
@@ -268,7 +268,7 @@ std::vector<JobId> Attachments::KeptAmong(std::span<const JobId> jobs) const {
   return kept;
 }
 
-void Attachments::SpareUnreadAttempts(
+void Attachments::RetainUnreadAttempts(
     std::map<JobId, int32_t>& old_attempts) const {
   if (old_attempts.empty()) return;
   const std::lock_guard lock(mutex_);
@@ -297,14 +297,14 @@ void Attachments::Tick() {
   for (auto next = entries_.begin(); next != entries_.end();) {
     Entry& entry = next->second;
     if (!entry.ends_at && entry.stream.expired()) {
-      const bool silent = now - entry.heard_at >= kSilentAfter;
+      const bool silent = now - entry.last_contact >= kSilentAfter;
       entry.ends_at = now + (silent ? kLongestLinger : entry.linger);
     }
-    next = entry.ends_at && now >= *entry.ends_at ? End(next) : std::next(next);
+    next = entry.ends_at && now >= *entry.ends_at ? EraseEntry(next) : std::next(next);
   }
-  const bool changed = !changed_.empty();
+  const bool dirty = !dirty_.empty();
   lock.unlock();
-  if (changed) WriteSavedStates([](const auto& /*written*/) {});
+  if (dirty) WriteSavedStates([](const auto& /*written*/) {});
   context_.alarms.PostAfter(kAttachmentTick, [this] { Tick(); });
 }
 
@@ -314,7 +314,7 @@ void Attachments::WriteSavedStates(const Done<std::monostate>& done) {
   std::vector<SavedStateWrite> saved_states;
   std::vector<std::string> names;
   std::unique_lock lock(mutex_);
-  for (const std::string& name : changed_) {
+  for (const std::string& name : dirty_) {
     SavedStateWrite saved_state{
         .key = std::string(kAttachmentSavedStatePrefix) + name};
     if (const auto found = entries_.find(name); found != entries_.end()) {
@@ -330,14 +330,14 @@ void Attachments::WriteSavedStates(const Done<std::monostate>& done) {
     saved_states.push_back(std::move(saved_state));
     names.push_back(name);
   }
-  for (const std::string& name : names) changed_.erase(name);
+  for (const std::string& name : names) dirty_.erase(name);
   lock.unlock();
   write_saved_states_(std::move(saved_states),
                       [this, names = std::move(names),
                        done](const absl::StatusOr<std::monostate>& written) {
                         if (!written.ok()) {
                           const std::lock_guard relock(mutex_);
-                          changed_.insert(names.begin(), names.end());
+                          dirty_.insert(names.begin(), names.end());
                         }
                         done(written);
                       });

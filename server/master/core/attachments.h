@@ -57,7 +57,7 @@ class Attachments {
   // Of these sorted jobs, the ones that are kept. Sorted.
   std::vector<JobId> KeptAmong(std::span<const JobId> jobs) const;
   // Lowers each job's attempt to the one that is being read.
-  void SpareUnreadAttempts(std::map<JobId, int32_t>& old_attempts) const;
+  void RetainUnreadAttempts(std::map<JobId, int32_t>& old_attempts) const;
   // The jobs up to `last` that it keeps. NOT_FOUND if it has ended.
   absl::StatusOr<std::vector<JobId>> JobsOf(const std::string& name,
                                             JobId last) const;
@@ -74,18 +74,18 @@ class Attachments {
     // When it ends. None while the stream is thought to be open.
     std::optional<SteadyTime> ends_at;
     SteadyTime created_at;
-    SteadyTime heard_at;
+    SteadyTime last_contact;
     bool has_saved_state = false;
   };
   using Entries = std::map<std::string, Entry>;
 
   // These need mutex_. The first makes the entry if there is none.
-  absl::StatusOr<Entry*> Hear(const std::string& name);
-  Entries::iterator End(Entries::iterator entry);
+  absl::StatusOr<Entry*> RecordContact(const std::string& name);
+  Entries::iterator EraseEntry(Entries::iterator entry);
 
   absl::Status Connect(const v1::AttachRequest& request,
                        const std::shared_ptr<NoticeStream>& stream);
-  absl::Status Apply(const v1::UpdateAttachmentRequest& request);
+  absl::Status ApplyUpdate(const v1::UpdateAttachmentRequest& request);
   void Tick();
   // Writes the memos that are out of date, but for those of new attachments.
   void WriteSavedStates(const Done<std::monostate>& done);
@@ -99,7 +99,7 @@ class Attachments {
   // All guarded by mutex_.
   Entries entries_;
   // The names whose memos are out of date.
-  std::set<std::string> changed_;
+  std::set<std::string> dirty_;
   SteadyTime awaiting_until_;
   bool stopped_ = false;
 };

@@ -18,7 +18,7 @@ uint64_t BitOf(JobId job) { return uint64_t{1} << (job.value() & 63); }
 
 }  // namespace
 
-absl::StatusOr<CommitBus::Subscription*> CommitBus::Admit(
+absl::StatusOr<CommitBus::Subscription*> CommitBus::AddSubscription(
     std::shared_ptr<Subscriber> subscriber, size_t jobs) {
   if (closed_) return ShuttingDown();
   if (subscriptions_.size() >= kMaxSubscriptions ||
@@ -34,14 +34,14 @@ absl::StatusOr<CommitBus::Subscription*> CommitBus::Admit(
 }
 
 absl::Status CommitBus::Subscribe(std::shared_ptr<Subscriber> subscriber,
-                                  const CompiledFilter& topic,
+                                  const CompiledFilter& filter,
                                   FilterMatcher::Listener listener) {
   const std::lock_guard lock(mutex_);
   DROVER_ASSIGN_OR_RETURN(Subscription * subscription,
-                          Admit(std::move(subscriber), /*jobs=*/0));
+                          AddSubscription(std::move(subscriber), /*jobs=*/0));
   subscription->listener =
       std::make_shared<const FilterMatcher::Listener>(std::move(listener));
-  matcher_.Add(topic, subscription->listener);
+  matcher_.Add(filter, subscription->listener);
   return absl::OkStatus();
 }
 
@@ -49,7 +49,7 @@ absl::Status CommitBus::Subscribe(std::shared_ptr<Subscriber> subscriber,
                                   std::span<const JobId> jobs) {
   const std::lock_guard lock(mutex_);
   DROVER_ASSIGN_OR_RETURN(Subscription * subscription,
-                          Admit(std::move(subscriber), jobs.size()));
+                          AddSubscription(std::move(subscriber), jobs.size()));
   if (jobs.empty()) to_everything_.insert(subscription);
   for (auto job = jobs.begin(); job != jobs.end();) {
     const Block block = BlockOf(*job);
@@ -72,12 +72,12 @@ void CommitBus::Unsubscribe(Subscriber* subscriber) {
   subscribed_ids_ -= subscription->jobs;
   to_everything_.erase(subscription.get());
   if (subscription->listener) matcher_.Remove(subscription->listener);
-  for (const auto& [block, place] : subscription->blocks) {
+  for (const auto& [block, index] : subscription->blocks) {
     const auto others = by_block_.find(block);
     auto& moved =
-        (others->second[place] = others->second.back()).subscription->blocks;
+        (others->second[index] = others->second.back()).subscription->blocks;
     std::ranges::lower_bound(moved, std::pair(block, size_t{0}))->second =
-        place;
+        index;
     others->second.pop_back();
     if (others->second.empty()) by_block_.erase(others);
   }
@@ -94,42 +94,42 @@ bool CommitBus::IsAwaited(JobId job) {
 }
 
 void CommitBus::Publish(std::span<Commit* const> commits, ChangeId last) {
-  struct Notice {
+  struct Notification {
     Subscription* subscription;
     std::shared_ptr<Subscriber> subscriber;
     std::vector<const record::Change*> events;
   };
   matcher_.Publish(commits);
-  std::vector<Notice> notices;
-  const auto notice_for = [&](Subscription* subscription) -> Notice& {
-    if (subscription->notice == 0) {
-      notices.push_back({subscription, subscription->subscriber});
-      subscription->notice = notices.size();
+  std::vector<Notification> notifications;
+  const auto notification_for = [&](Subscription* subscription) -> Notification& {
+    if (subscription->notification == 0) {
+      notifications.push_back({subscription, subscription->subscriber});
+      subscription->notification = notifications.size();
     }
-    return notices[subscription->notice - 1];
+    return notifications[subscription->notification - 1];
   };
-  const auto tell = [&](JobId job, const record::Change* event) {
+  const auto note_change = [&](JobId job, const record::Change* event) {
     const auto interested = by_block_.find(BlockOf(job));
     if (interested == by_block_.end()) return;
     for (const auto& [subscription, jobs] : interested->second) {
       if ((jobs & BitOf(job)) == 0) continue;
-      Notice& notice = notice_for(subscription);
-      if (event != nullptr) notice.events.push_back(event);
+      Notification& notification = notification_for(subscription);
+      if (event != nullptr) notification.events.push_back(event);
     }
   };
   {
     const std::lock_guard lock(mutex_);
-    if (last != published()) std::ranges::for_each(to_everything_, notice_for);
+    if (last != published()) std::ranges::for_each(to_everything_, notification_for);
     for (const Commit* commit : commits) {
       for (const record::Change& change : commit->changes) {
-        if (!change.hidden()) tell(JobId(change.job_id()), &change);
+        if (!change.hidden()) note_change(JobId(change.job_id()), &change);
       }
       for (const OutputChunk& chunk : commit->output)
-        tell(chunk.key.job, nullptr);
+        note_change(chunk.key.job, nullptr);
     }
-    for (const Notice& notice : notices) notice.subscription->notice = 0;
+    for (const Notification& notification : notifications) notification.subscription->notification = 0;
   }
-  for (const Notice& notice : notices) notice.subscriber->Notify(notice.events);
+  for (const Notification& notification : notifications) notification.subscriber->Notify(notification.events);
   published_ = last;
 }
 

@@ -45,7 +45,7 @@ class CommitBus {
   // The same for the events of a topic, of which `listener` is told in place of
   // the subscriber.
   absl::Status Subscribe(std::shared_ptr<Subscriber> subscriber,
-                         const CompiledFilter& topic,
+                         const CompiledFilter& filter,
                          FilterMatcher::Listener listener);
   void Unsubscribe(Subscriber* subscriber);
 
@@ -76,7 +76,7 @@ class CommitBus {
     // In order, each with this one's place in its list in `by_block_`.
     std::vector<std::pair<Block, size_t>> blocks;
     // Its place among the notices of the Publish under way, plus one.
-    size_t notice = 0;
+    size_t notification = 0;
     std::shared_ptr<const FilterMatcher::Listener> listener;
   };
 
@@ -87,7 +87,7 @@ class CommitBus {
   };
 
   // Needs mutex_.
-  absl::StatusOr<Subscription*> Admit(std::shared_ptr<Subscriber> subscriber,
+  absl::StatusOr<Subscription*> AddSubscription(std::shared_ptr<Subscriber> subscriber,
                                       size_t jobs);
   void AbortAll(const absl::Status& reason);
 

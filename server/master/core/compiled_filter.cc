@@ -53,13 +53,13 @@ struct QueueAndLabels {
   absl::Status Read(std::string_view spec) {
     queue = {};
     labels.clear();
-    bool labels_are_whole = true;
+    bool labels_are_valid = true;
     const auto read_field = [&](int number, std::string_view bytes) {
       if (number == v1::JobSpec::kQueueFieldNumber) queue = bytes;
       if (number == v1::JobSpec::kLabelsFieldNumber)
-        labels_are_whole = ReadLabel(bytes) && labels_are_whole;
+        labels_are_valid = ReadLabel(bytes) && labels_are_valid;
     };
-    if (VisitDelimitedFields(spec, read_field) && labels_are_whole)
+    if (VisitDelimitedFields(spec, read_field) && labels_are_valid)
       return absl::OkStatus();
     return absl::DataLossError("a stored spec is damaged");
   }
@@ -67,13 +67,13 @@ struct QueueAndLabels {
   bool ReadLabel(std::string_view entry) {
     std::string_view key;
     std::string_view value;
-    const bool whole =
+    const bool valid =
         VisitDelimitedFields(entry, [&](int number, std::string_view bytes) {
           if (number == 1) key = bytes;
           if (number == 2) value = bytes;
         });
     labels.push_back(TermOfLabel(key, value));
-    return whole;
+    return valid;
   }
 
   bool operator==(const QueueAndLabels&) const = default;
@@ -85,15 +85,15 @@ struct QueueAndLabels {
 }  // namespace
 
 CompiledFilter CompiledFilter::Of(const v1::JobFilter& filter) {
-  CompiledFilter topic{.states = filter.states().empty() ? ~uint32_t{0} : 0};
+  CompiledFilter compiled{.states = filter.states().empty() ? ~uint32_t{0} : 0};
   for (const int state : filter.states())
-    topic.states |= StateBit(static_cast<v1::Job::State>(state));
+    compiled.states |= StateBit(static_cast<v1::Job::State>(state));
   if (!filter.queue().empty())
-    topic.terms.push_back(TermOfQueue(filter.queue()));
+    compiled.terms.push_back(TermOfQueue(filter.queue()));
   for (const auto& [key, value] : filter.labels())
-    topic.terms.push_back(TermOfLabel(key, value));
-  std::ranges::sort(topic.terms);
-  return topic;
+    compiled.terms.push_back(TermOfLabel(key, value));
+  std::ranges::sort(compiled.terms);
+  return compiled;
 }
 
 bool CompiledFilter::MayMatch(uint32_t event_states,
@@ -126,14 +126,14 @@ absl::StatusOr<std::span<const FilterTerm>> JobTerms::Of(
     DROVER_RETURN_IF_ERROR(AddRow(row.first, row.specs, defaults));
     if (!Seek(job)) return UnknownJob(job);
   }
-  const auto [begin, count] = row_->each[job - first_];
+  const auto [begin, count] = row_->term_ranges[job - first_];
   return std::span<const FilterTerm>(row_->terms).subspan(begin, count);
 }
 
 bool JobTerms::Seek(JobId job) {
   const auto has_job = [&] {
     return row_ != nullptr && job >= first_ &&
-           job - first_ < std::ssize(row_->each);
+           job - first_ < std::ssize(row_->term_ranges);
   };
   if (has_job()) return true;
   const auto after = rows_.upper_bound(job);
@@ -150,13 +150,13 @@ absl::Status JobTerms::AddRow(JobId first, std::string_view specs,
   if (shared.queue.empty()) shared.queue = kDefaultQueue;
   DROVER_ASSIGN_OR_RETURN(const auto packed, Unpack(specs));
   Row row;
-  row.each.reserve(packed.size());
+  row.term_ranges.reserve(packed.size());
   QueueAndLabels own;
   QueueAndLabels previous;
   for (const std::string_view spec : packed) {
     DROVER_RETURN_IF_ERROR(own.Read(spec));
-    if (!row.each.empty() && own == previous) {
-      row.each.push_back(row.each.back());
+    if (!row.term_ranges.empty() && own == previous) {
+      row.term_ranges.push_back(row.term_ranges.back());
       continue;
     }
     const auto begin = std::ssize(row.terms);
@@ -165,7 +165,7 @@ absl::Status JobTerms::AddRow(JobId first, std::string_view specs,
     std::ranges::copy(own.labels, std::back_inserter(row.terms));
     std::ranges::copy(shared.labels, std::back_inserter(row.terms));
     std::sort(row.terms.begin() + begin, row.terms.end());
-    row.each.emplace_back(begin, std::ssize(row.terms) - begin);
+    row.term_ranges.emplace_back(begin, std::ssize(row.terms) - begin);
     std::swap(own, previous);
   }
 
@@ -174,7 +174,7 @@ absl::Status JobTerms::AddRow(JobId first, std::string_view specs,
     bytes_ = 0;
   }
   bytes_ += 2 * sizeof(Row) + row.terms.capacity() * sizeof(FilterTerm) +
-            row.each.capacity() * sizeof(row.each.front());
+            row.term_ranges.capacity() * sizeof(row.term_ranges.front());
   rows_[first] = std::move(row);
   row_ = nullptr;
   return absl::OkStatus();

@@ -56,7 +56,7 @@ class JobTerms {
   struct Row {
     std::vector<FilterTerm> terms;
     // For each job, where its terms begin and how many there are.
-    std::vector<std::pair<uint32_t, uint32_t>> each;
+    std::vector<std::pair<uint32_t, uint32_t>> term_ranges;
   };
 
   absl::Status AddRow(JobId first, std::string_view specs,

@@ -52,23 +52,23 @@ absl::Status DiskIsFull(const char* consequence) {
 
 }  // namespace
 
-int64_t DiskSpaceGuard::Available(int quarters) const {
+int64_t DiskSpaceGuard::AvailableBytes(int quarters) const {
   const DiskSpace room = store_.room();
   return room.free_bytes - room.reserve_bytes * quarters / 4;
 }
 
-bool DiskSpaceGuard::Take(int64_t bytes, int quarters,
+bool DiskSpaceGuard::Reserve(int64_t bytes, int quarters,
                           Reservation& reservation) {
   // While a commit is being written, its claim and its bytes both count. That
   // must not turn away a cancel of a few jobs.
   constexpr int64_t kSmallBytes = 16'384;
   const bool is_small_cancel =
       quarters == kLeftByCancels && bytes <= kSmallBytes;
-  if ((is_small_cancel ? 0 : reserved_.load()) + bytes > Available(quarters) ||
+  if ((is_small_cancel ? 0 : reserved_.load()) + bytes > AvailableBytes(quarters) ||
       (quarters == kLeftByNewJobs && results_wait_)) {
     return false;
   }
-  reservation.gate_ = this;
+  reservation.guard_ = this;
   reservation.bytes_ += bytes;
   reserved_ += bytes;
   return true;
@@ -80,17 +80,17 @@ bool DiskSpaceGuard::Admit(Arrival& arrival, Reservation& reservation) {
     Admit(*from, reservation);
   } else if (const auto* submit = std::get_if<input::Submit>(&arrival.input)) {
     const Submission& batch = *submit->submission;
-    if (!Take(BytesToWrite(batch.jobs.size(), batch.bytes), kLeftByNewJobs,
+    if (!Reserve(BytesToWrite(batch.jobs.size(), batch.bytes), kLeftByNewJobs,
               reservation))
       refused = "new jobs are refused";
   } else if (const auto* cancel = std::get_if<input::Cancel>(&arrival.input)) {
-    if (!Take(BytesToWrite(cancel->jobs.size(), 0), kLeftByCancels,
+    if (!Reserve(BytesToWrite(cancel->jobs.size(), 0), kLeftByCancels,
               reservation))
       refused = "no more jobs can be cancelled until old ones are removed";
-  } else if (const auto* again =
+  } else if (const auto* reschedule =
                  std::get_if<input::Reschedule>(&arrival.input)) {
-    const RescheduleSet& reschedule_set = again->reschedule_set;
-    if (!Take(BytesToWrite(
+    const RescheduleSet& reschedule_set = reschedule->reschedule_set;
+    if (!Reserve(BytesToWrite(
                   reschedule_set.jobs.size() + reschedule_set.dependants.size(),
                   0),
               kLeftByNewJobs, reservation)) {
@@ -99,7 +99,7 @@ bool DiskSpaceGuard::Admit(Arrival& arrival, Reservation& reservation) {
   } else if (const auto* closed =
                  std::get_if<input::ChannelClosed>(&arrival.input)) {
     const std::lock_guard lock(mutex_);
-    held_.erase(closed->channel);
+    deferred_.erase(closed->channel);
   }
   if (refused != nullptr) arrival.done(DiskIsFull(refused));
   return refused == nullptr;
@@ -109,15 +109,15 @@ void DiskSpaceGuard::Admit(input::FromWorker& from, Reservation& reservation) {
   v1::WorkerMessage& message = from.message;
   // An acknowledgement covers all earlier messages, so after one has been
   // passed over, every later one of that link must be.
-  if (!IsHolding(from.channel)) {
+  if (!IsDeferred(from.channel)) {
     if (stopping_ && from.local) return AdmitWhatFits(message, reservation);
     const int64_t bytes = message.sequence() == 0 ? 0 : BytesToWrite(message);
-    if (bytes == 0 || Take(bytes, kLeftByResults, reservation) ||
+    if (bytes == 0 || Reserve(bytes, kLeftByResults, reservation) ||
         switchboard_.Find(from.channel) == nullptr) {
       return;
     }
     const std::lock_guard lock(mutex_);
-    held_[from.channel] = bytes;
+    deferred_[from.channel] = bytes;
   }
   message.clear_output();
   auto& reports = *message.mutable_reports();
@@ -140,18 +140,18 @@ void DiskSpaceGuard::AdmitWhatFits(v1::WorkerMessage& message,
   google::protobuf::RepeatedPtrField<v1::Output> output;
   output.Swap(message.mutable_output());
   for (v1::Output& chunk : output) {
-    if (!given_up_.contains(chunk.job_id()) &&
-        Take(BytesToWrite(1, chunk.data().size()), kLeftByResults,
+    if (!jobs_missing_output_.contains(chunk.job_id()) &&
+        Reserve(BytesToWrite(1, chunk.data().size()), kLeftByResults,
              reservation)) {
       *message.add_output() = std::move(chunk);
     } else {
-      given_up_.insert(chunk.job_id());
+      jobs_missing_output_.insert(chunk.job_id());
     }
   }
   for (v1::Report& report : *message.mutable_reports()) {
     if (report.kind() != v1::Report::ENDED ||
-        (!given_up_.contains(report.job_id()) &&
-         Take(BytesToWrite(1, report.ByteSizeLong()), kLeftByCancels,
+        (!jobs_missing_output_.contains(report.job_id()) &&
+         Reserve(BytesToWrite(1, report.ByteSizeLong()), kLeftByCancels,
               reservation))) {
       continue;
     }
@@ -166,29 +166,29 @@ void DiskSpaceGuard::AdmitWhatFits(v1::WorkerMessage& message,
 void DiskSpaceGuard::PrepareToStop() {
   stopping_ = true;
   std::unique_lock lock(mutex_);
-  const auto held = held_;
+  const auto deferred = deferred_;
   lock.unlock();
   // It connects again, and sends all that is unacknowledged.
-  for (const auto& [id, bytes] : held) {
+  for (const auto& [id, bytes] : deferred) {
     if (const auto channel = switchboard_.Find(id);
         channel != nullptr && channel->local)
       switchboard_.Close(id, DiskIsFull("only the results that fit are kept"));
   }
 }
 
-bool DiskSpaceGuard::IsHolding(ChannelId channel) const {
+bool DiskSpaceGuard::IsDeferred(ChannelId channel) const {
   const std::lock_guard lock(mutex_);
-  return held_.contains(channel);
+  return deferred_.contains(channel);
 }
 
-void DiskSpaceGuard::Review() {
+void DiskSpaceGuard::Recheck() {
   std::vector<ChannelId> resumed;
   {
     const std::lock_guard lock(mutex_);
-    for (const auto& [channel, bytes] : held_) {
-      if (bytes <= Available(kLeftByResults)) resumed.push_back(channel);
+    for (const auto& [channel, bytes] : deferred_) {
+      if (bytes <= AvailableBytes(kLeftByResults)) resumed.push_back(channel);
     }
-    results_wait_ = resumed.size() < held_.size();
+    results_wait_ = resumed.size() < deferred_.size();
   }
   // Each stays held until the loop has seen it closed.
   for (const ChannelId channel : resumed) {
@@ -209,7 +209,7 @@ absl::Status DiskSpaceGuard::Refusal() const {
   // That is about the least which a job takes.
   constexpr size_t kSmallJobBytes = 4096;
   if (!results_wait_ &&
-      BytesToWrite(1, kSmallJobBytes) <= Available(kLeftByNewJobs)) {
+      BytesToWrite(1, kSmallJobBytes) <= AvailableBytes(kLeftByNewJobs)) {
     return absl::OkStatus();
   }
   return DiskIsFull(

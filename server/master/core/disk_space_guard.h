@@ -28,18 +28,18 @@ class DiskSpaceGuard {
     Reservation() = default;
     Reservation(Reservation&& other) noexcept { *this = std::move(other); }
     Reservation& operator=(Reservation&& other) noexcept {
-      std::swap(gate_, other.gate_);
+      std::swap(guard_, other.guard_);
       std::swap(bytes_, other.bytes_);
       return *this;
     }
     ~Reservation() {
-      if (gate_ != nullptr) gate_->reserved_ -= bytes_;
+      if (guard_ != nullptr) guard_->reserved_ -= bytes_;
     }
 
    private:
     friend class DiskSpaceGuard;
 
-    DiskSpaceGuard* gate_ = nullptr;
+    DiskSpaceGuard* guard_ = nullptr;
     int64_t bytes_ = 0;
   };
 
@@ -54,7 +54,7 @@ class DiskSpaceGuard {
   // Has the workers whose results would now fit connect again, upon which they
   // send all that is unacknowledged. Logs when the disk fills and when there is
   // room again. For one thread, about once a second.
-  void Review();
+  void Recheck();
 
   // The built-in worker's results do not outlive the process. From now on each
   // of them that fits is written, and a job whose output does not is given up.
@@ -65,10 +65,10 @@ class DiskSpaceGuard {
 
  private:
   // Whether this worker's reports are being passed over.
-  bool IsHolding(ChannelId channel) const;
+  bool IsDeferred(ChannelId channel) const;
   // What may be written if that many quarters of the reserve are to stay free.
-  int64_t Available(int quarters) const;
-  bool Take(int64_t bytes, int quarters, Reservation& reservation);
+  int64_t AvailableBytes(int quarters) const;
+  bool Reserve(int64_t bytes, int quarters, Reservation& reservation);
   void Admit(input::FromWorker& from, Reservation& reservation);
   void AdmitWhatFits(v1::WorkerMessage& message, Reservation& reservation);
 
@@ -79,13 +79,13 @@ class DiskSpaceGuard {
   std::atomic<bool> results_wait_ = false;
   std::atomic<bool> stopping_ = false;
   // The loop's own: the jobs of which some output has been dropped.
-  absl::flat_hash_set<int64_t> given_up_;
-  // Review's own.
+  absl::flat_hash_set<int64_t> jobs_missing_output_;
+  // Recheck's own.
   bool was_full_ = false;
 
   mutable std::mutex mutex_;
   // The room that each held link's first message needs. Guarded by mutex_.
-  absl::flat_hash_map<ChannelId, int64_t> held_;
+  absl::flat_hash_map<ChannelId, int64_t> deferred_;
 };
 
 }  // namespace drover

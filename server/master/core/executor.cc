@@ -10,7 +10,7 @@ Executor::Executor(const char* name, int threads) {
   try {
     for (int i = 0; i < threads; ++i) {
       pthread_setname_np(
-          threads_.emplace_back([this] { Serve(); }).native_handle(), name);
+          threads_.emplace_back([this] { RunTasks(); }).native_handle(), name);
     }
   } catch (...) {
     // Or those that did start would be waited for for ever.
@@ -62,7 +62,7 @@ void Executor::Stop() {
   lock.unlock();
 }
 
-void Executor::Serve() {
+void Executor::RunTasks() {
   std::unique_lock lock(mutex_);
   while (!stopped_ || !tasks_.empty()) {
     // An alarm that is due takes its turn, so that neither kind starves.

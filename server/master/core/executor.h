@@ -36,7 +36,7 @@ class Executor {
   void Stop();
 
  private:
-  void Serve();
+  void RunTasks();
 
   std::mutex mutex_;
   std::condition_variable changed_;

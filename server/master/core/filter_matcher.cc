@@ -12,74 +12,74 @@ constexpr size_t kMaxUnmatchedBytes = 64 * kMiB;
 
 }  // namespace
 
-void FilterMatcher::Add(const CompiledFilter& topic,
+void FilterMatcher::Add(const CompiledFilter& filter,
                         std::shared_ptr<const Listener> listener) {
   const std::lock_guard lock(mutex_);
-  const auto [audience, is_new] = audiences_.try_emplace(topic);
-  auto& listeners = audience->second.listeners;
-  seats_[listener.get()] = {audience, listeners.size()};
+  const auto [group, is_new] = groups_.try_emplace(filter);
+  auto& listeners = group->second.listeners;
+  positions_[listener.get()] = {group, listeners.size()};
   listeners.push_back(std::move(listener));
   if (!is_new) return;
   // Many topics may share a term, such as their queue, that most jobs have too.
   const auto rarest =
-      std::ranges::min_element(topic.terms, {}, [&](FilterTerm term) {
+      std::ranges::min_element(filter.terms, {}, [&](FilterTerm term) {
         const auto others = by_key_.find(term);
         return others == by_key_.end() ? 0 : others->second.size();
       });
-  if (rarest != topic.terms.end()) audience->second.key = *rarest;
-  by_key_[audience->second.key].push_back(audience);
+  if (rarest != filter.terms.end()) group->second.key = *rarest;
+  by_key_[group->second.key].push_back(group);
 }
 
 void FilterMatcher::Remove(const std::shared_ptr<const Listener>& listener) {
   const std::lock_guard lock(mutex_);
-  const auto [audience, place] = seats_.at(listener.get());
-  auto& listeners = audience->second.listeners;
-  std::swap(listeners[place], listeners.back());
-  seats_.at(listeners[place].get()).place = place;
+  const auto [group, index] = positions_.at(listener.get());
+  auto& listeners = group->second.listeners;
+  std::swap(listeners[index], listeners.back());
+  positions_.at(listeners[index].get()).index = index;
   listeners.pop_back();
-  seats_.erase(listener.get());
+  positions_.erase(listener.get());
   if (!listeners.empty()) return;
-  const auto others = by_key_.find(audience->second.key);
-  std::erase(others->second, audience);
+  const auto others = by_key_.find(group->second.key);
+  std::erase(others->second, group);
   if (others->second.empty()) by_key_.erase(others);
-  audiences_.erase(audience);
+  groups_.erase(group);
 }
 
 void FilterMatcher::Publish(std::span<Commit* const> commits) {
-  if (const std::lock_guard lock(mutex_); audiences_.empty()) return;
-  Digest digest;
+  if (const std::lock_guard lock(mutex_); groups_.empty()) return;
+  EventBatch pending;
   for (const Commit* commit : commits) {
     for (const record::Change& change : commit->changes) {
       if (change.hidden()) continue;
       const ChangeId id(change.id());
-      digest.span.Extend({id, id});
+      pending.span.Extend({id, id});
       if (!change.has_resource())
-        digest.events.push_back({id, JobId(change.job_id()), change.state()});
+        pending.events.push_back({id, JobId(change.job_id()), change.state()});
     }
     for (const AcceptedBatch& batch : commit->batches) {
-      digest.batches.push_back({batch.first, batch.time, batch.submission});
-      digest.bytes += batch.submission->bytes;
+      pending.batches.push_back({batch.first, batch.time, batch.submission});
+      pending.bytes += batch.submission->bytes;
     }
   }
-  if (!digest.span.first) return;
-  digest.bytes +=
-      sizeof(Digest) + digest.events.capacity() * sizeof(Digest::Event);
+  if (!pending.span.first) return;
+  pending.bytes +=
+      sizeof(EventBatch) + pending.events.capacity() * sizeof(EventBatch::Event);
 
   std::unique_lock lock(mutex_);
   if (unmatched_bytes_ < kMaxUnmatchedBytes) {
-    unmatched_bytes_ += digest.bytes;
-    unmatched_.push_back(std::move(digest));
+    unmatched_bytes_ += pending.bytes;
+    unmatched_.push_back(std::move(pending));
   } else if (unmatched_.back().bytes > 0) {
-    unmatched_.push_back({.span = digest.span});
+    unmatched_.push_back({.span = pending.span});
   } else {
-    unmatched_.back().span.Extend(digest.span);
+    unmatched_.back().span.Extend(pending.span);
   }
   if (std::exchange(matching_, true)) return;
   lock.unlock();
-  MatchSoon();
+  PostMatchNext();
 }
 
-void FilterMatcher::MatchSoon() {
+void FilterMatcher::PostMatchNext() {
   while (!readers_.Post([this] { MatchNext(); }).ok()) {
     std::unique_lock lock(mutex_);
     const ChangeSpan all{unmatched_.front().span.first,
@@ -87,7 +87,7 @@ void FilterMatcher::MatchSoon() {
     unmatched_.clear();
     unmatched_bytes_ = 0;
     lock.unlock();
-    Tell(nullptr, all);
+    NotifyListeners(nullptr, all);
     lock.lock();
     matching_ = !unmatched_.empty();
     if (!matching_) return;
@@ -96,25 +96,25 @@ void FilterMatcher::MatchSoon() {
 
 void FilterMatcher::MatchNext() {
   std::unique_lock lock(mutex_);
-  const Digest digest = std::move(unmatched_.front());
+  const EventBatch pending = std::move(unmatched_.front());
   unmatched_.pop_front();
-  unmatched_bytes_ -= digest.bytes;
+  unmatched_bytes_ -= pending.bytes;
   const bool with_terms = by_key_.size() > by_key_.count(FilterTerm());
   lock.unlock();
 
   // A watch meets the same errors when it reads, and reports them.
-  const absl::StatusOr<Runs> runs = FindRuns(digest, with_terms);
-  Tell(runs.ok() && digest.bytes > 0 ? &*runs : nullptr, digest.span);
+  const absl::StatusOr<Runs> runs = FindRuns(pending, with_terms);
+  NotifyListeners(runs.ok() && pending.bytes > 0 ? &*runs : nullptr, pending.span);
 
   lock.lock();
   matching_ = !unmatched_.empty();
   if (!matching_) return;
   lock.unlock();
-  MatchSoon();
+  PostMatchNext();
 }
 
 absl::StatusOr<FilterMatcher::Runs> FilterMatcher::FindRuns(
-    const Digest& digest, bool with_terms) {
+    const EventBatch& pending, bool with_terms) {
   std::unique_ptr<Snapshot> snapshot;
   const auto open = [&]() -> absl::StatusOr<Snapshot*> {
     if (snapshot == nullptr) {
@@ -122,63 +122,63 @@ absl::StatusOr<FilterMatcher::Runs> FilterMatcher::FindRuns(
     }
     return snapshot.get();
   };
-  for (const AcceptedBatch& batch : digest.batches) {
+  for (const AcceptedBatch& batch : pending.batches) {
     if (with_terms) DROVER_RETURN_IF_ERROR(job_terms_.Add(batch));
   }
   Runs runs;
-  for (const Digest::Event& event : digest.events) {
+  for (const EventBatch::Event& event : pending.events) {
     std::span<const FilterTerm> terms;
     if (with_terms) {
       DROVER_ASSIGN_OR_RETURN(terms, job_terms_.Of(event.job, open));
     }
-    if (runs.each.empty() ||
+    if (runs.runs.empty() ||
         !std::ranges::equal(
-            terms, std::span(runs.terms).last(runs.each.back().terms))) {
-      runs.each.push_back({.terms = terms.size()});
+            terms, std::span(runs.terms).last(runs.runs.back().terms))) {
+      runs.runs.push_back({.terms = terms.size()});
       runs.terms.insert(runs.terms.end(), terms.begin(), terms.end());
     }
-    runs.each.back().span.Extend({event.id, event.id});
-    runs.each.back().states |= StateBit(event.state);
+    runs.runs.back().span.Extend({event.id, event.id});
+    runs.runs.back().states |= StateBit(event.state);
   }
   return runs;
 }
 
-void FilterMatcher::Tell(const Runs* runs, ChangeSpan span) {
-  std::vector<Audience*> concerned;
-  const auto note = [&](Audience& audience, const ChangeSpan& news) {
-    if (!audience.news.first) concerned.push_back(&audience);
-    audience.news.Extend(news);
+void FilterMatcher::NotifyListeners(const Runs* runs, ChangeSpan span) {
+  std::vector<FilterGroup*> matched_groups;
+  const auto note = [&](FilterGroup& group, const ChangeSpan& matched_span) {
+    if (!group.matched_span.first) matched_groups.push_back(&group);
+    group.matched_span.Extend(matched_span);
   };
   const auto match = [&](FilterTerm key, const Run& run,
                          std::span<const FilterTerm> terms) {
     const auto candidates = by_key_.find(key);
     if (candidates == by_key_.end()) return;
-    for (const auto& audience : candidates->second) {
-      if (audience->first.MayMatch(run.states, terms))
-        note(audience->second, run.span);
+    for (const auto& group : candidates->second) {
+      if (group->first.MayMatch(run.states, terms))
+        note(group->second, run.span);
     }
   };
 
   std::unique_lock lock(mutex_);
   if (runs == nullptr) {
-    for (auto& [topic, audience] : audiences_) note(audience, span);
+    for (auto& [filter, group] : groups_) note(group, span);
   } else {
     std::span<const FilterTerm> rest = runs->terms;
-    for (const Run& run : runs->each) {
+    for (const Run& run : runs->runs) {
       const std::span<const FilterTerm> terms = rest.first(run.terms);
       rest = rest.subspan(run.terms);
       match(FilterTerm(), run, terms);
       for (const FilterTerm term : terms) match(term, run, terms);
     }
   }
-  std::vector<std::pair<std::shared_ptr<const Listener>, ChangeSpan>> notices;
-  for (Audience* audience : concerned) {
-    const ChangeSpan news = std::exchange(audience->news, {});
-    for (const auto& listener : audience->listeners)
-      notices.emplace_back(listener, news);
+  std::vector<std::pair<std::shared_ptr<const Listener>, ChangeSpan>> notifications;
+  for (FilterGroup* group : matched_groups) {
+    const ChangeSpan matched_span = std::exchange(group->matched_span, {});
+    for (const auto& listener : group->listeners)
+      notifications.emplace_back(listener, matched_span);
   }
   lock.unlock();
-  for (const auto& [listener, news] : notices) (*listener)(news);
+  for (const auto& [listener, matched_span] : notifications) (*listener)(matched_span);
   matched_ = span.last;
 }
 

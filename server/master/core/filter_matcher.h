@@ -45,7 +45,7 @@ class FilterMatcher {
 
   // The listener hears of each commit that a snapshot taken after this call
   // lacks.
-  void Add(const CompiledFilter& topic,
+  void Add(const CompiledFilter& filter,
            std::shared_ptr<const Listener> listener);
   void Remove(const std::shared_ptr<const Listener>& listener);
 
@@ -56,7 +56,7 @@ class FilterMatcher {
 
  private:
   // What is needed of one Publish.
-  struct Digest {
+  struct EventBatch {
     struct Event {
       ChangeId id;
       JobId job;
@@ -78,31 +78,31 @@ class FilterMatcher {
   };
 
   struct Runs {
-    std::vector<Run> each;
+    std::vector<Run> runs;
     // Those of each run in turn.
     std::vector<FilterTerm> terms;
   };
 
   // The listeners to one topic.
-  struct Audience {
+  struct FilterGroup {
     std::vector<std::shared_ptr<const Listener>> listeners;
     // The one of its terms that it is found by. None if it has none.
     FilterTerm key;
     // From the commit that is being matched.
-    ChangeSpan news;
+    ChangeSpan matched_span;
   };
-  using Audiences = std::map<CompiledFilter, Audience>;
+  using FilterGroups = std::map<CompiledFilter, FilterGroup>;
 
-  struct Seat {
-    Audiences::iterator audience;
-    size_t place = 0;
+  struct ListenerPosition {
+    FilterGroups::iterator group;
+    size_t index = 0;
   };
 
-  void MatchSoon();
+  void PostMatchNext();
   void MatchNext();
-  absl::StatusOr<Runs> FindRuns(const Digest& digest, bool with_terms);
+  absl::StatusOr<Runs> FindRuns(const EventBatch& pending, bool with_terms);
   // Without `runs`, everyone is told of the whole span.
-  void Tell(const Runs* runs, ChangeSpan span);
+  void NotifyListeners(const Runs* runs, ChangeSpan span);
 
   Store& store_;
   Executor& readers_;
@@ -112,10 +112,10 @@ class FilterMatcher {
 
   std::mutex mutex_;
   // All guarded by mutex_.
-  Audiences audiences_;
-  absl::flat_hash_map<const Listener*, Seat> seats_;
-  absl::flat_hash_map<FilterTerm, std::vector<Audiences::iterator>> by_key_;
-  std::deque<Digest> unmatched_;
+  FilterGroups groups_;
+  absl::flat_hash_map<const Listener*, ListenerPosition> positions_;
+  absl::flat_hash_map<FilterTerm, std::vector<FilterGroups::iterator>> by_key_;
+  std::deque<EventBatch> unmatched_;
   size_t unmatched_bytes_ = 0;
   // A MatchNext is posted or running.
   bool matching_ = false;

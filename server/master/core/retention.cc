@@ -20,7 +20,7 @@ void Retention::Tick() {
   constexpr Duration kIdlePause = std::chrono::seconds(1);
   // The store gives back the space of one round before the next frees more.
   const bool maintaining = context_.store.Maintain();
-  loop_.disk_guard().Review();
+  loop_.disk_guard().Recheck();
   const absl::StatusOr<bool> swept = SweepOnce(/*only_measure=*/maintaining);
   // The engine reports a store that is away or cannot be written.
   const bool damaged = !swept.ok() && !absl::IsUnavailable(swept.status()) &&
@@ -36,7 +36,7 @@ void Retention::Tick() {
 }
 
 absl::StatusOr<bool> Retention::SweepOnce(bool only_measure) {
-  const auto sieve = [this](std::vector<JobId>& jobs) {
+  const auto drop_needed_jobs = [this](std::vector<JobId>& jobs) {
     loop_
         .Look([&](const Scheduler& scheduler) {
           std::erase_if(jobs, [&](JobId job) { return scheduler.Needs(job); });
@@ -52,11 +52,11 @@ absl::StatusOr<bool> Retention::SweepOnce(bool only_measure) {
     DROVER_ASSIGN_OR_RETURN(
         std::optional<Removal> removal,
         sweeper_.Plan(reader, loop_.catalog()->retention, Instant::Now().wall,
-                      sieve, context_.store.room()));
+                      drop_needed_jobs, context_.store.room()));
     if (!removal) return false;
     for (const JobId job : TakeNeededByClients(removal->jobs))
       removal->retained.push_back(job);
-    attachments_.SpareUnreadAttempts(removal->old_attempts);
+    attachments_.RetainUnreadAttempts(removal->old_attempts);
     sweep = {.as_of = reader.head().last_change,
              .removal = *std::move(removal)};
   }

@@ -23,7 +23,7 @@ constexpr size_t kBytesPerExtraSecond = 8 * kMiB;
 
 StoreHealth::StoreHealth(const Store& store, HealthOptions options)
     : store_(store), options_(std::move(options)) {
-  watcher_.PostAfter(Duration(0), [this] { Tick(); });
+  monitor_.PostAfter(Duration(0), [this] { Tick(); });
 }
 
 void StoreHealth::BeginCommit(size_t bytes) {
@@ -73,7 +73,7 @@ absl::Status StoreHealth::Check() const {
 }
 
 void StoreHealth::Tick() {
-  LookForHang();
+  DetectHang();
   const absl::Status hang = CheckHang();
   if (std::exchange(logged_hang_, !hang.ok()) == hang.ok()) {
     if (hang.ok()) {
@@ -92,11 +92,11 @@ void StoreHealth::Tick() {
           {{"why", std::string(problem.message())}});
     }
   }
-  watcher_.PostAfter(std::min(kLongestHealthTick, options_.hang_after),
+  monitor_.PostAfter(std::min(kLongestHealthTick, options_.hang_after),
                      [this] { Tick(); });
 }
 
-void StoreHealth::LookForHang() {
+void StoreHealth::DetectHang() {
   std::unique_lock lock(mutex_);
   if (!commit_) return;
   const OpenCommit commit = *commit_;

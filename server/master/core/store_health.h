@@ -32,7 +32,7 @@ class StoreHealth {
   ~StoreHealth() { Stop(); }
 
   // Afterwards only Check touches the store.
-  void Stop() { watcher_.Stop(); }
+  void Stop() { monitor_.Stop(); }
 
   // These are for the thread that commits. `bytes` is roughly the commit's
   // size.
@@ -55,7 +55,7 @@ class StoreHealth {
   };
 
   void Tick();
-  void LookForHang();
+  void DetectHang();
 
   const Store& store_;
   const HealthOptions options_;
@@ -74,7 +74,7 @@ class StoreHealth {
   // What Tick last logged.
   bool logged_hang_ = false;
   absl::Status logged_problem_;
-  Executor watcher_{"drover-health", 1};
+  Executor monitor_{"drover-health", 1};
 };
 
 }  // namespace drover

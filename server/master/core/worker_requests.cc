@@ -6,7 +6,7 @@ namespace drover {
 
 void WorkerRequests::Ask(ChannelId channel_id, v1::Inspection inspection,
                          Listener listener) {
-  const Duration patience =
+  const Duration timeout =
       std::chrono::seconds(2) +
       std::chrono::milliseconds(inspection.read_output().wait_ms());
   constexpr size_t kMaxOpen = 10'000;
@@ -16,38 +16,38 @@ void WorkerRequests::Ask(ChannelId channel_id, v1::Inspection inspection,
     lock.unlock();
     return listener({});
   }
-  v1::Finding nothing;
-  nothing.set_id(++last_id_);
+  v1::Finding empty_finding;
+  empty_finding.set_id(++last_id_);
   open_[{channel_id, last_id_}] = {
       std::move(listener),
-      alarms_.PostAfter(patience, [=, this] { Answer(channel_id, nothing); })};
+      alarms_.PostAfter(timeout, [=, this] { Answer(channel_id, empty_finding); })};
   lock.unlock();
 
   v1::MasterMessage message;
-  inspection.set_id(nothing.id());
+  inspection.set_id(empty_finding.id());
   *message.add_inspections() = std::move(inspection);
   channel->SendOnceWelcomed(std::move(message));
 }
 
 void WorkerRequests::Answer(ChannelId channel, v1::Finding finding) {
   std::unique_lock lock(mutex_);
-  const auto inquiry = open_.extract({channel, finding.id()});
+  const auto request = open_.extract({channel, finding.id()});
   lock.unlock();
-  if (inquiry.empty()) return;
-  alarms_.Cancel(inquiry.mapped().alarm);
-  inquiry.mapped().listener(std::move(finding));
+  if (request.empty()) return;
+  alarms_.Cancel(request.mapped().alarm);
+  request.mapped().listener(std::move(finding));
 }
 
 void WorkerRequests::GiveUp(ChannelId channel) {
   while (true) {
-    v1::Finding nothing;
+    v1::Finding empty_finding;
     {
       const std::lock_guard lock(mutex_);
       const auto next = open_.lower_bound({channel, 0});
       if (next == open_.end() || next->first.first != channel) return;
-      nothing.set_id(next->first.second);
+      empty_finding.set_id(next->first.second);
     }
-    Answer(channel, std::move(nothing));
+    Answer(channel, std::move(empty_finding));
   }
 }
 
@@ -55,7 +55,7 @@ void WorkerRequests::GiveUp() {
   std::unique_lock lock(mutex_);
   const auto abandoned = std::exchange(open_, {});
   lock.unlock();
-  for (const auto& [key, inquiry] : abandoned) inquiry.listener({});
+  for (const auto& [key, request] : abandoned) request.listener({});
 }
 
 }  // namespace drover

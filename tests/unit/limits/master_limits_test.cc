@@ -67,8 +67,8 @@ TEST(MasterLimits, SubscribersThatLeaveInAnyOrderLeaveTheOthersSubscribed) {
     ASSERT_TRUE(commit_bus.Subscribe(all.back().first, jobs).ok());
   }
   std::ranges::shuffle(all, random);
-  for (auto& [leaver, its_jobs] : all) {
-    commit_bus.Unsubscribe(leaver.get());
+  for (auto& [leaving, its_jobs] : all) {
+    commit_bus.Unsubscribe(leaving.get());
     its_jobs = 0;
     commit_bus.Publish(std::array{&commit}, ChangeId());
     for (const auto& [subscriber, jobs] : all)
@@ -85,13 +85,13 @@ TEST(MasterLimits, ReadsThatWaitForTheStoreAreLimited) {
 }
 
 TEST(MasterLimits, WorkersAreLimited) {
-  struct LastWord final : WorkerInbox {
+  struct RecordingInbox final : WorkerInbox {
     void Send(v1::MasterMessage /*message*/) override {}
     void Close(absl::Status why) override { reason = std::move(why); }
     absl::Status reason;
   };
   const auto switchboard = std::make_shared<Switchboard>();
-  const auto worker = std::make_shared<LastWord>();
+  const auto worker = std::make_shared<RecordingInbox>();
   for (int i = 0; i < 10'000; ++i) switchboard->Open(worker, /*local=*/false);
   EXPECT_TRUE(worker->reason.ok());
   switchboard->Open(worker, /*local=*/false);
@@ -100,20 +100,20 @@ TEST(MasterLimits, WorkersAreLimited) {
 }
 
 TEST(MasterLimits, WorkerIsNotReadWhileSixteenMebibytesAreUnacknowledged) {
-  UnacknowledgedMessages arrears;
+  UnacknowledgedMessages unacknowledged;
   v1::WorkerMessage message;
   for (int sequence = 1; sequence <= 16; ++sequence) {
-    EXPECT_FALSE(arrears.full());
+    EXPECT_FALSE(unacknowledged.full());
     message.set_sequence(sequence);
-    ASSERT_TRUE(arrears.Add(message, kMiB).ok());
+    ASSERT_TRUE(unacknowledged.Add(message, kMiB).ok());
   }
-  EXPECT_TRUE(arrears.full());
-  arrears.Acknowledge(1);
-  EXPECT_FALSE(arrears.full());
+  EXPECT_TRUE(unacknowledged.full());
+  unacknowledged.Acknowledge(1);
+  EXPECT_FALSE(unacknowledged.full());
 }
 
 // Writes nothing until it is opened.
-class ShutStore final : public Store {
+class BlockedStore final : public Store {
  public:
   absl::StatusOr<StoreHead> Lead() override { return store_->Lead(); }
   absl::StatusOr<std::unique_ptr<Snapshot>> Read() override {
@@ -131,7 +131,7 @@ class ShutStore final : public Store {
 };
 
 TEST(MasterLimits, NewJobsThatWaitForTheStoreAreLimited) {
-  ShutStore store;
+  BlockedStore store;
   const std::unique_ptr<Master> master = Master::Start(store, {}, {}).value();
   v1::ScheduleRequest request;
   request.mutable_defaults()->mutable_task()->set_name("noop");
