@@ -29,7 +29,6 @@ int64_t MasterInstance::commit_failures() { return failed_commits; }
 absl::StatusOr<std::unique_ptr<MasterInstance>> MasterInstance::Begin(
     std::unique_ptr<Store> store, const Settings& settings, KeyFile& key_file) {
   std::unique_ptr<MasterInstance> instance(new MasterInstance);
-  instance->store_ = std::move(store);
   const FixedSettings& fixed = settings.fixed;
   const SchedulerOptions options{.lease = fixed.lease,
                                  .router = fixed.router,
@@ -40,7 +39,7 @@ absl::StatusOr<std::unique_ptr<MasterInstance>> MasterInstance::Begin(
   try {
     DROVER_ASSIGN_OR_RETURN(
         instance->master_,
-        Master::Start(*instance->store_, options, std::move(catalog),
+        Master::Start(std::move(store), options, std::move(catalog),
                       HealthOptionsOfProcess()));
     key_file.Supply(instance->master_);
     instance->feeds_ = std::make_unique<feeds::Feeds>(*instance->master_);

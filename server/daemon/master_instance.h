@@ -34,7 +34,6 @@ class MasterInstance {
  private:
   MasterInstance() = default;
 
-  std::unique_ptr<Store> store_;
   std::shared_ptr<Master> master_;
   std::unique_ptr<feeds::Feeds> feeds_;
 };

@@ -28,16 +28,16 @@ constexpr int kControlThreads = 2;
 
 class InProcessEndpoint final : public Endpoint {
  public:
-  explicit InProcessEndpoint(std::shared_ptr<Switchboard> switchboard)
-      : switchboard_(std::move(switchboard)) {}
+  explicit InProcessEndpoint(std::shared_ptr<WorkerChannels> channels)
+      : channels_(std::move(channels)) {}
 
   std::shared_ptr<MasterInbox> Open(
       std::shared_ptr<WorkerInbox> worker) override {
-    return switchboard_->Open(std::move(worker), /*local=*/true);
+    return channels_->Open(std::move(worker), /*local=*/true);
   }
 
  private:
-  const std::shared_ptr<Switchboard> switchboard_;
+  const std::shared_ptr<WorkerChannels> channels_;
 };
 
 // `work` is given `done`, and must see to it that it is called.
@@ -57,12 +57,13 @@ void AnswerOn(Executor& executor, Done<Response> done, Function answer) {
 }  // namespace
 
 struct Master::Parts {
-  Parts(Store& given_store, const SchedulerOptions& options, Catalog catalog,
-        HealthOptions health_options)
-      : store(given_store),
+  Parts(std::unique_ptr<Store> given_store, const SchedulerOptions& options,
+        Catalog first_catalog, HealthOptions health_options)
+      : owned_store(std::move(given_store)),
         health(store, std::move(health_options)),
-        loop(context, *switchboard, worker_requests, attachments, health,
-             options, std::make_shared<const Catalog>(std::move(catalog))) {}
+        catalog(*inputs, std::move(first_catalog)),
+        loop(context, *inputs, *channels, catalog, worker_requests, attachments,
+             health, options) {}
 
   void WriteSavedStates(std::vector<SavedStateWrite> saved_states,
                         Done<std::monostate> done) {
@@ -73,7 +74,8 @@ struct Master::Parts {
               });
   }
 
-  Store& store;
+  std::unique_ptr<Store> owned_store;
+  Store& store = *owned_store;
   // A call must be inside to touch the store on its caller's thread. The other
   // threads that touch it are joined by Stop.
   ActiveCalls active_calls;
@@ -86,11 +88,13 @@ struct Master::Parts {
   Executor controls{"drover-order", kControlThreads};
   Executor reschedules{"drover-order", 1};
   const CallContext context{store, commit_bus, readers, alarms};
-  const std::shared_ptr<Switchboard> switchboard =
-      std::make_shared<Switchboard>();
+  const std::shared_ptr<InputQueue> inputs = std::make_shared<InputQueue>();
+  const std::shared_ptr<WorkerChannels> channels =
+      std::make_shared<WorkerChannels>(inputs);
+  CurrentCatalog catalog;
   std::mutex feeds_mutex;
   std::vector<v1::Feed> feeds;  // Guarded by feeds_mutex.
-  WorkerRequests worker_requests{*switchboard, alarms};
+  WorkerRequests worker_requests{*channels, alarms};
   Attachments attachments{context,
                           std::bind_front(&Parts::WriteSavedStates, this)};
   SchedulerLoop loop;
@@ -100,11 +104,11 @@ struct Master::Parts {
 };
 
 absl::StatusOr<std::unique_ptr<Master>> Master::Start(
-    Store& store, const SchedulerOptions& options, Catalog catalog,
-    HealthOptions health) {
+    std::unique_ptr<Store> store, const SchedulerOptions& options,
+    Catalog catalog, HealthOptions health) {
   DROVER_RETURN_IF_ERROR(MakeRouter(options.router).status());
   std::unique_ptr<Master> master(new Master(std::make_unique<Parts>(
-      store, options, std::move(catalog), std::move(health))));
+      std::move(store), options, std::move(catalog), std::move(health))));
   DROVER_RETURN_IF_ERROR(master->parts_->loop.Start());
   DROVER_RETURN_IF_ERROR(master->parts_->attachments.Start());
   master->parts_->retention.Start();
@@ -124,34 +128,35 @@ void Master::Stop() {
   parts_->reschedules.Stop();
   parts_->readers.Stop();
   parts_->commit_bus.Close();
-  parts_->worker_requests.GiveUp();
+  parts_->worker_requests.AbandonAll();
   parts_->alarms.Stop();
   parts_->health.Stop();
+  parts_->owned_store.reset();
 }
 
 void Master::PrepareToStop() { parts_->loop.disk_guard().PrepareToStop(); }
 
 std::shared_ptr<Endpoint> Master::LocalEndpoint() {
-  return std::make_shared<InProcessEndpoint>(parts_->switchboard);
+  return std::make_shared<InProcessEndpoint>(parts_->channels);
 }
 
 std::shared_ptr<MasterInbox> Master::Connect(
     std::shared_ptr<WorkerInbox> worker) {
-  return parts_->switchboard->Open(std::move(worker), /*local=*/false);
+  return parts_->channels->Open(std::move(worker), /*local=*/false);
 }
 
 void Master::Reconfigure(Catalog catalog) {
-  parts_->loop.Reconfigure(std::move(catalog));
+  parts_->catalog.SetRules(std::move(catalog));
 }
 
-void Master::SetKeys(const Keyring& keys) { parts_->loop.SetKeys(keys); }
+void Master::SetKeys(const Keyring& keys) { parts_->catalog.SetKeys(keys); }
 
 MasterStatistics Master::Statistics() const {
   MasterStatistics statistics = parts_->loop.Statistics();
   const std::lock_guard lock(parts_->feeds_mutex);
   statistics.feeds_troubled = std::ranges::count_if(
       parts_->feeds,
-      [](const v1::Feed& commit_bus) { return !commit_bus.problem().empty(); });
+      [](const v1::Feed& feed) { return !feed.problem().empty(); });
   statistics.store_bytes = parts_->retention.store_bytes();
   return statistics;
 }
@@ -165,7 +170,8 @@ void Master::Schedule(std::string_view request,
                       Done<v1::ScheduleResponse> done) {
   const ActiveCalls::Entry entry = parts_->active_calls.Enter();
   if (!entry) return done(ShuttingDown());
-  parts_->schedule_calls.Schedule(request, Submitter::kClient, {}, std::move(done));
+  parts_->schedule_calls.Schedule(request, Submitter::kClient, {},
+                                  std::move(done));
 }
 
 void Master::ScheduleWithSavedStates(const v1::ScheduleRequest& request,
@@ -173,8 +179,9 @@ void Master::ScheduleWithSavedStates(const v1::ScheduleRequest& request,
                                      Done<v1::ScheduleResponse> done) {
   const ActiveCalls::Entry entry = parts_->active_calls.Enter();
   if (!entry) return done(ShuttingDown());
-  parts_->schedule_calls.Schedule(request.SerializeAsString(), Submitter::kServer,
-                          std::move(saved_states), std::move(done));
+  parts_->schedule_calls.Schedule(request.SerializeAsString(),
+                                  Submitter::kServer, std::move(saved_states),
+                                  std::move(done));
 }
 
 void Master::WriteSavedStates(std::vector<SavedStateWrite> saved_states,
@@ -228,7 +235,7 @@ void Master::UpdateAttachment(const v1::UpdateAttachmentRequest& request,
   parts_->attachments.Update(
       request, [this, &request, done = std::move(done)](auto response) {
         if (response.ok() && request.has_input())
-          parts_->loop.SendInput(request.name(), request.input());
+          parts_->loop.ForwardStdin(request.name(), request.input());
         done(std::move(response));
       });
 }
@@ -249,7 +256,7 @@ absl::StatusOr<v1::ServerStatus> Master::Status() const {
   v1::ServerStatus status;
   status.set_store_problem(std::string(Health().message()));
   status.set_store_bytes(parts_->retention.store_bytes());
-  status.set_max_store_bytes(parts_->loop.catalog()->retention.CapOnDiskOf(
+  status.set_max_store_bytes(parts_->catalog.Get()->retention.CapOnDiskOf(
       parts_->store.room().disk_bytes));
   status.set_refusal(
       std::string(parts_->loop.disk_guard().Refusal().message()));

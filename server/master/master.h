@@ -28,8 +28,8 @@ class Master {
   // Recovers what the store holds. The store must be kept until Stop has
   // returned.
   static absl::StatusOr<std::unique_ptr<Master>> Start(
-      Store& store, const SchedulerOptions& options, Catalog catalog,
-      HealthOptions health = {});
+      std::unique_ptr<Store> store, const SchedulerOptions& options,
+      Catalog catalog, HealthOptions health = {});
   ~Master();
 
   // Commits what has arrived, closes the channels, and ends every call, now and

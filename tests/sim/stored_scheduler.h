@@ -4,12 +4,11 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <string>
 #include <utility>
 #include <vector>
 
+#include "server/master/core/recovery.h"
 #include "server/scheduler/scheduler.h"
-#include "server/store/entries.h"
 #include "server/store/job_reader.h"
 #include "server/store/lookups.h"
 #include "server/store/memory/memory_store.h"
@@ -34,27 +33,19 @@ class StoredScheduler {
 
   // Throws the scheduler away, and makes another from what has been written.
   void Restart(const SchedulerOptions& options,
-               std::shared_ptr<const Catalog> catalog, Instant now,
+               const std::shared_ptr<const Catalog>& catalog, Instant now,
                bool same_process) {
     head_ = Must(store_->Lead());
-    scheduler_ = Rebuild(options, std::move(catalog), now, same_process);
+    scheduler_ = Rebuild(options, catalog, now, same_process);
   }
 
   // The scheduler that a restart would give.
-  std::unique_ptr<Scheduler> Rebuild(const SchedulerOptions& options,
-                                     std::shared_ptr<const Catalog> catalog,
-                                     Instant now, bool same_process) {
-    JobReader reader = Read();
-    RecoveredState recovered_state =
-        Must(ReadRecoveredState(reader.snapshot()));
-    recovered_state.same_process = same_process;
-    auto rebuilt = std::make_unique<Scheduler>(options, std::move(catalog),
-                                               recovered_state, now, counters_);
-    Must(reader.VisitOpen([&](const record::Change& last) {
-      rebuilt->Restore(Must(reader.ForScheduler(last)));
-      return absl::OkStatus();
-    }));
-    return rebuilt;
+  std::unique_ptr<Scheduler> Rebuild(
+      const SchedulerOptions& options,
+      const std::shared_ptr<const Catalog>& catalog, Instant now,
+      bool same_process) {
+    return Must(RecoverScheduler(*store_, head_, options, catalog, now,
+                                 same_process, counters_));
   }
 
   void Write(std::span<Commit* const> commits) {

@@ -41,11 +41,16 @@ void CopyTicket(const Ticket& ticket, Message& out) {
 
 }  // namespace
 
-AssignmentSender::AssignmentSender(Store& store, Switchboard& switchboard,
+AssignmentSender::AssignmentSender(Store& store, InputQueue& inputs,
+                                   WorkerChannels& channels,
                                    const SchedulerOptions& options,
                                    const Keyring& keys,
                                    std::span<Commit* const> commits)
-    : store_(store), switchboard_(switchboard), options_(options), keys_(keys) {
+    : store_(store),
+      inputs_(inputs),
+      channels_(channels),
+      options_(options),
+      keys_(keys) {
   for (const Commit* commit : commits) {
     for (const AcceptedBatch& batch : commit->batches) {
       JobId first = batch.first;
@@ -57,9 +62,9 @@ AssignmentSender::AssignmentSender(Store& store, Switchboard& switchboard,
   }
 }
 
-absl::Status AssignmentSender::Deliver(ChannelId channel_id,
-                                       const WorkerUpdate& update) {
-  const std::shared_ptr<OpenChannel> channel = switchboard_.Find(channel_id);
+absl::Status AssignmentSender::Send(ChannelId channel_id,
+                                    const WorkerUpdate& update) {
+  const std::shared_ptr<OpenChannel> channel = channels_.Find(channel_id);
   if (channel == nullptr) return absl::OkStatus();
 
   v1::MasterMessage message;
@@ -82,9 +87,10 @@ absl::Status AssignmentSender::Deliver(ChannelId channel_id,
   for (const Dispatch& dispatch : update.dispatches) {
     DROVER_ASSIGN_OR_RETURN(const BatchDefaults defaults,
                             ReadOwnSpec(dispatch.ticket.job));
-    if (const absl::Status completed = DecryptAndApplyDefaults(defaults); !completed.ok()) {
-      switchboard_.Post({input::Undecryptable{
-          dispatch.ticket, std::string(completed.message())}});
+    if (const absl::Status completed = DecryptAndApplyDefaults(defaults);
+        !completed.ok()) {
+      inputs_.Post({input::Undecryptable{dispatch.ticket,
+                                         std::string(completed.message())}});
       continue;
     }
     FillAssignment(dispatch, *message.add_assignments());
@@ -112,12 +118,12 @@ absl::Status AssignmentSender::Deliver(ChannelId channel_id,
       update.backlog)
     channel->worker->Send(std::move(message));
   if (update.welcome) channel->MarkWelcomed();
-  if (update.close) switchboard_.Close(channel_id, *update.close);
+  if (update.close) channels_.Close(channel_id, *update.close);
   return absl::OkStatus();
 }
 
 void AssignmentSender::FillAssignment(const Dispatch& dispatch,
-                            v1::Assignment& assignment) {
+                                      v1::Assignment& assignment) {
   MoveTextToBytes(spec_);
   // A client that only keeps its jobs is no concern of the worker's.
   const v1::Attachment& attachment = spec_.attachment();
@@ -160,7 +166,8 @@ absl::StatusOr<BatchDefaults> AssignmentSender::ReadOwnSpec(JobId job) {
   return BatchDefaults{found.batch->first, &defaults_};
 }
 
-absl::Status AssignmentSender::DecryptAndApplyDefaults(const BatchDefaults& defaults) {
+absl::Status AssignmentSender::DecryptAndApplyDefaults(
+    const BatchDefaults& defaults) {
   if (HasEnvironment(spec_))
     DROVER_RETURN_IF_ERROR(DecryptEnvironment(keys_, spec_));
   // A task takes nothing from a command in the defaults.

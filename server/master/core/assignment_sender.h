@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "server/master/core/switchboard.h"
+#include "server/master/core/worker_channels.h"
 #include "server/scheduler/scheduler.h"
 #include "server/store/job_reader.h"
 
@@ -20,13 +20,13 @@ namespace drover {
 // specs have to be in memory. Only here are environments decrypted.
 class AssignmentSender {
  public:
-  AssignmentSender(Store& store, Switchboard& switchboard,
+  AssignmentSender(Store& store, InputQueue& inputs, WorkerChannels& channels,
                    const SchedulerOptions& options, const Keyring& keys,
                    std::span<Commit* const> commits);
 
   // A letter for a link that has closed is dropped: the worker's next hello
   // sets things right.
-  absl::Status Deliver(ChannelId channel, const WorkerUpdate& update);
+  absl::Status Send(ChannelId channel, const WorkerUpdate& update);
 
  private:
   // A chunk of the round's specs. `unpacked` is filled in when first needed.
@@ -45,7 +45,8 @@ class AssignmentSender {
   void FillAssignment(const Dispatch& dispatch, v1::Assignment& assignment);
 
   Store& store_;
-  Switchboard& switchboard_;
+  InputQueue& inputs_;
+  WorkerChannels& channels_;
   const SchedulerOptions& options_;
   const Keyring& keys_;
   // In order of id.

@@ -114,7 +114,8 @@ void Attachments::Stop() {
   for (const auto& stream : streams) stream->Abort(ShuttingDown());
 }
 
-absl::StatusOr<Attachments::Entry*> Attachments::RecordContact(const std::string& name) {
+absl::StatusOr<Attachments::Entry*> Attachments::RecordContact(
+    const std::string& name) {
   if (stopped_) return ShuttingDown();
   if (entries_.size() >= kMaxAttachments && !entries_.contains(name)) {
     return absl::ResourceExhaustedError(
@@ -129,7 +130,8 @@ absl::StatusOr<Attachments::Entry*> Attachments::RecordContact(const std::string
   return &entry;
 }
 
-Attachments::Entries::iterator Attachments::EraseEntry(Entries::iterator entry) {
+Attachments::Entries::iterator Attachments::EraseEntry(
+    Entries::iterator entry) {
   if (entry->second.has_saved_state) {
     dirty_.insert(entry->first);
   } else {
@@ -181,7 +183,8 @@ void Attachments::Update(const v1::UpdateAttachmentRequest& request,
   });
 }
 
-absl::Status Attachments::ApplyUpdate(const v1::UpdateAttachmentRequest& request) {
+absl::Status Attachments::ApplyUpdate(
+    const v1::UpdateAttachmentRequest& request) {
   DROVER_RETURN_IF_ERROR(ValidateAttachmentName("name", request.name()));
   DROVER_RETURN_IF_ERROR(ValidateRanges("release", request.release()));
   if (request.input().data().size() > kMaxInputPieceBytes ||
@@ -300,7 +303,8 @@ void Attachments::Tick() {
       const bool silent = now - entry.last_contact >= kSilentAfter;
       entry.ends_at = now + (silent ? kLongestLinger : entry.linger);
     }
-    next = entry.ends_at && now >= *entry.ends_at ? EraseEntry(next) : std::next(next);
+    next = entry.ends_at && now >= *entry.ends_at ? EraseEntry(next)
+                                                  : std::next(next);
   }
   const bool dirty = !dirty_.empty();
   lock.unlock();

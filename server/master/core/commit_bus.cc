@@ -101,7 +101,8 @@ void CommitBus::Publish(std::span<Commit* const> commits, ChangeId last) {
   };
   matcher_.Publish(commits);
   std::vector<Notification> notifications;
-  const auto notification_for = [&](Subscription* subscription) -> Notification& {
+  const auto notification_for =
+      [&](Subscription* subscription) -> Notification& {
     if (subscription->notification == 0) {
       notifications.push_back({subscription, subscription->subscriber});
       subscription->notification = notifications.size();
@@ -119,7 +120,8 @@ void CommitBus::Publish(std::span<Commit* const> commits, ChangeId last) {
   };
   {
     const std::lock_guard lock(mutex_);
-    if (last != published()) std::ranges::for_each(to_everything_, notification_for);
+    if (last != published())
+      std::ranges::for_each(to_everything_, notification_for);
     for (const Commit* commit : commits) {
       for (const record::Change& change : commit->changes) {
         if (!change.hidden()) note_change(JobId(change.job_id()), &change);
@@ -127,9 +129,11 @@ void CommitBus::Publish(std::span<Commit* const> commits, ChangeId last) {
       for (const OutputChunk& chunk : commit->output)
         note_change(chunk.key.job, nullptr);
     }
-    for (const Notification& notification : notifications) notification.subscription->notification = 0;
+    for (const Notification& notification : notifications)
+      notification.subscription->notification = 0;
   }
-  for (const Notification& notification : notifications) notification.subscriber->Notify(notification.events);
+  for (const Notification& notification : notifications)
+    notification.subscriber->Notify(notification.events);
   published_ = last;
 }
 

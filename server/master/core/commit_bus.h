@@ -87,8 +87,8 @@ class CommitBus {
   };
 
   // Needs mutex_.
-  absl::StatusOr<Subscription*> AddSubscription(std::shared_ptr<Subscriber> subscriber,
-                                      size_t jobs);
+  absl::StatusOr<Subscription*> AddSubscription(
+      std::shared_ptr<Subscriber> subscriber, size_t jobs);
   void AbortAll(const absl::Status& reason);
 
   FilterMatcher matcher_;

@@ -58,13 +58,14 @@ int64_t DiskSpaceGuard::AvailableBytes(int quarters) const {
 }
 
 bool DiskSpaceGuard::Reserve(int64_t bytes, int quarters,
-                          Reservation& reservation) {
+                             Reservation& reservation) {
   // While a commit is being written, its claim and its bytes both count. That
   // must not turn away a cancel of a few jobs.
   constexpr int64_t kSmallBytes = 16'384;
   const bool is_small_cancel =
       quarters == kLeftByCancels && bytes <= kSmallBytes;
-  if ((is_small_cancel ? 0 : reserved_.load()) + bytes > AvailableBytes(quarters) ||
+  if ((is_small_cancel ? 0 : reserved_.load()) + bytes >
+          AvailableBytes(quarters) ||
       (quarters == kLeftByNewJobs && results_wait_)) {
     return false;
   }
@@ -74,34 +75,34 @@ bool DiskSpaceGuard::Reserve(int64_t bytes, int quarters,
   return true;
 }
 
-bool DiskSpaceGuard::Admit(Arrival& arrival, Reservation& reservation) {
+bool DiskSpaceGuard::Admit(QueuedInput& queued, Reservation& reservation) {
   const char* refused = nullptr;
-  if (auto* from = std::get_if<input::FromWorker>(&arrival.input)) {
+  if (auto* from = std::get_if<input::FromWorker>(&queued.input)) {
     Admit(*from, reservation);
-  } else if (const auto* submit = std::get_if<input::Submit>(&arrival.input)) {
+  } else if (const auto* submit = std::get_if<input::Submit>(&queued.input)) {
     const Submission& batch = *submit->submission;
     if (!Reserve(BytesToWrite(batch.jobs.size(), batch.bytes), kLeftByNewJobs,
-              reservation))
+                 reservation))
       refused = "new jobs are refused";
-  } else if (const auto* cancel = std::get_if<input::Cancel>(&arrival.input)) {
+  } else if (const auto* cancel = std::get_if<input::Cancel>(&queued.input)) {
     if (!Reserve(BytesToWrite(cancel->jobs.size(), 0), kLeftByCancels,
-              reservation))
+                 reservation))
       refused = "no more jobs can be cancelled until old ones are removed";
   } else if (const auto* reschedule =
-                 std::get_if<input::Reschedule>(&arrival.input)) {
+                 std::get_if<input::Reschedule>(&queued.input)) {
     const RescheduleSet& reschedule_set = reschedule->reschedule_set;
-    if (!Reserve(BytesToWrite(
-                  reschedule_set.jobs.size() + reschedule_set.dependants.size(),
-                  0),
-              kLeftByNewJobs, reservation)) {
+    if (!Reserve(BytesToWrite(reschedule_set.jobs.size() +
+                                  reschedule_set.dependants.size(),
+                              0),
+                 kLeftByNewJobs, reservation)) {
       refused = "no job is run again";
     }
   } else if (const auto* closed =
-                 std::get_if<input::ChannelClosed>(&arrival.input)) {
+                 std::get_if<input::ChannelClosed>(&queued.input)) {
     const std::lock_guard lock(mutex_);
     deferred_.erase(closed->channel);
   }
-  if (refused != nullptr) arrival.done(DiskIsFull(refused));
+  if (refused != nullptr) queued.done(DiskIsFull(refused));
   return refused == nullptr;
 }
 
@@ -113,7 +114,7 @@ void DiskSpaceGuard::Admit(input::FromWorker& from, Reservation& reservation) {
     if (stopping_ && from.local) return AdmitWhatFits(message, reservation);
     const int64_t bytes = message.sequence() == 0 ? 0 : BytesToWrite(message);
     if (bytes == 0 || Reserve(bytes, kLeftByResults, reservation) ||
-        switchboard_.Find(from.channel) == nullptr) {
+        channels_.Find(from.channel) == nullptr) {
       return;
     }
     const std::lock_guard lock(mutex_);
@@ -142,7 +143,7 @@ void DiskSpaceGuard::AdmitWhatFits(v1::WorkerMessage& message,
   for (v1::Output& chunk : output) {
     if (!jobs_missing_output_.contains(chunk.job_id()) &&
         Reserve(BytesToWrite(1, chunk.data().size()), kLeftByResults,
-             reservation)) {
+                reservation)) {
       *message.add_output() = std::move(chunk);
     } else {
       jobs_missing_output_.insert(chunk.job_id());
@@ -152,7 +153,7 @@ void DiskSpaceGuard::AdmitWhatFits(v1::WorkerMessage& message,
     if (report.kind() != v1::Report::ENDED ||
         (!jobs_missing_output_.contains(report.job_id()) &&
          Reserve(BytesToWrite(1, report.ByteSizeLong()), kLeftByCancels,
-              reservation))) {
+                 reservation))) {
       continue;
     }
     ReduceToStart(report);
@@ -170,9 +171,9 @@ void DiskSpaceGuard::PrepareToStop() {
   lock.unlock();
   // It connects again, and sends all that is unacknowledged.
   for (const auto& [id, bytes] : deferred) {
-    if (const auto channel = switchboard_.Find(id);
+    if (const auto channel = channels_.Find(id);
         channel != nullptr && channel->local)
-      switchboard_.Close(id, DiskIsFull("only the results that fit are kept"));
+      channels_.Close(id, DiskIsFull("only the results that fit are kept"));
   }
 }
 
@@ -192,9 +193,9 @@ void DiskSpaceGuard::Recheck() {
   }
   // Each stays held until the loop has seen it closed.
   for (const ChannelId channel : resumed) {
-    switchboard_.Close(channel, absl::UnavailableError(
-                                    "the store's disk has room again for the "
-                                    "results that it did not take"));
+    channels_.Close(channel, absl::UnavailableError(
+                                 "the store's disk has room again for the "
+                                 "results that it did not take"));
   }
 
   const absl::Status refusal = Refusal();

@@ -14,7 +14,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
-#include "server/master/core/switchboard.h"
+#include "server/master/core/worker_channels.h"
 #include "server/store/store.h"
 
 namespace drover {
@@ -43,13 +43,13 @@ class DiskSpaceGuard {
     int64_t bytes_ = 0;
   };
 
-  DiskSpaceGuard(const Store& store, Switchboard& switchboard)
-      : store_(store), switchboard_(switchboard) {}
+  DiskSpaceGuard(const Store& store, WorkerChannels& channels)
+      : store_(store), channels_(channels) {}
 
-  // For the engine's loop, with every arrival in order. Returns false if it has
+  // For the engine's loop, with every queued in order. Returns false if it has
   // answered a call with RESOURCE_EXHAUSTED. It may take the results out of a
   // worker's message, which then is not acknowledged.
-  bool Admit(Arrival& arrival, Reservation& reservation);
+  bool Admit(QueuedInput& queued, Reservation& reservation);
 
   // Has the workers whose results would now fit connect again, upon which they
   // send all that is unacknowledged. Logs when the disk fills and when there is
@@ -73,7 +73,7 @@ class DiskSpaceGuard {
   void AdmitWhatFits(v1::WorkerMessage& message, Reservation& reservation);
 
   const Store& store_;
-  Switchboard& switchboard_;
+  WorkerChannels& channels_;
   std::atomic<int64_t> reserved_ = 0;
   // They come before new jobs.
   std::atomic<bool> results_wait_ = false;

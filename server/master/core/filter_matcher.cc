@@ -62,8 +62,8 @@ void FilterMatcher::Publish(std::span<Commit* const> commits) {
     }
   }
   if (!pending.span.first) return;
-  pending.bytes +=
-      sizeof(EventBatch) + pending.events.capacity() * sizeof(EventBatch::Event);
+  pending.bytes += sizeof(EventBatch) +
+                   pending.events.capacity() * sizeof(EventBatch::Event);
 
   std::unique_lock lock(mutex_);
   if (unmatched_bytes_ < kMaxUnmatchedBytes) {
@@ -104,7 +104,8 @@ void FilterMatcher::MatchNext() {
 
   // A watch meets the same errors when it reads, and reports them.
   const absl::StatusOr<Runs> runs = FindRuns(pending, with_terms);
-  NotifyListeners(runs.ok() && pending.bytes > 0 ? &*runs : nullptr, pending.span);
+  NotifyListeners(runs.ok() && pending.bytes > 0 ? &*runs : nullptr,
+                  pending.span);
 
   lock.lock();
   matching_ = !unmatched_.empty();
@@ -171,14 +172,16 @@ void FilterMatcher::NotifyListeners(const Runs* runs, ChangeSpan span) {
       for (const FilterTerm term : terms) match(term, run, terms);
     }
   }
-  std::vector<std::pair<std::shared_ptr<const Listener>, ChangeSpan>> notifications;
+  std::vector<std::pair<std::shared_ptr<const Listener>, ChangeSpan>>
+      notifications;
   for (FilterGroup* group : matched_groups) {
     const ChangeSpan matched_span = std::exchange(group->matched_span, {});
     for (const auto& listener : group->listeners)
       notifications.emplace_back(listener, matched_span);
   }
   lock.unlock();
-  for (const auto& [listener, matched_span] : notifications) (*listener)(matched_span);
+  for (const auto& [listener, matched_span] : notifications)
+    (*listener)(matched_span);
   matched_ = span.last;
 }
 

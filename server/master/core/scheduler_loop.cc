@@ -2,25 +2,14 @@
 
 #include <pthread.h>
 
-#include <algorithm>
-#include <iterator>
-
-#include "absl/strings/str_cat.h"
 #include "client/base/status_macros.h"
 #include "server/channel/protocol.h"
-#include "server/log/log.h"
-#include "server/master/core/assignment_sender.h"
-#include "server/master/core/event_logger.h"
 #include "server/master/core/recovery.h"
-#include "server/store/layout.h"
 
 namespace drover {
 namespace {
 
-constexpr Duration kFirstRebuildPause = std::chrono::milliseconds(100);
-constexpr Duration kLongestRebuildPause = std::chrono::seconds(2);
-
-CallId CallOf(const Input& input) {
+CallId CallIdOf(const Input& input) {
   return std::visit(
       [](const auto& which) {
         if constexpr (requires { which.call; }) return which.call;
@@ -29,130 +18,87 @@ CallId CallOf(const Input& input) {
       input);
 }
 
-size_t RoughBytes(std::span<Commit* const> commits) {
-  constexpr size_t kBytesPerChange = 100;
-  size_t bytes = 0;
-  for (const Commit* commit : commits) {
-    bytes += kBytesPerChange * commit->changes.size();
-    for (const AcceptedBatch& batch : commit->batches)
-      bytes += batch.submission->bytes;
-    for (const OutputChunk& chunk : commit->output) bytes += chunk.data.size();
-  }
-  return bytes;
-}
-
-absl::Status ForClients(const absl::Status& cause) {
-  return {absl::IsResourceExhausted(cause) ? cause.code()
-                                           : absl::StatusCode::kUnavailable,
-          absl::StrCat("the store cannot be written: ", cause.message())};
-}
-
-v1::ClientUpdate& AddClientUpdate(int64_t job, const AttemptLocation& placed,
+v1::ClientUpdate& AddClientUpdate(int64_t job, const AttemptLocation& location,
                                   v1::MasterMessage& message) {
   v1::ClientUpdate& update = *message.add_client_updates();
   update.set_job_id(job);
-  update.set_ticket(placed.ticket);
+  update.set_ticket(location.ticket);
   return update;
 }
 
 }  // namespace
 
-SchedulerLoop::SchedulerLoop(const CallContext& context,
-                             Switchboard& switchboard,
+SchedulerLoop::SchedulerLoop(const CallContext& context, InputQueue& inputs,
+                             WorkerChannels& channels, CurrentCatalog& catalog,
                              WorkerRequests& worker_requests,
                              Attachments& attachments, StoreHealth& health,
-                             SchedulerOptions options,
-                             std::shared_ptr<const Catalog> catalog)
+                             SchedulerOptions options)
     : context_(context),
-      switchboard_(switchboard),
+      inputs_(inputs),
+      channels_(channels),
+      catalog_(catalog),
       worker_requests_(worker_requests),
       attachments_(attachments),
       health_(health),
       options_(std::move(options)),
-      counters_(std::make_unique<JobCounters>()),
-      catalog_(std::move(catalog)) {}
+      committer_(
+          context, inputs, channels, catalog, health, options_,
+          {.discard = [this](const auto& error) { DiscardScheduler(error); },
+           .recover = [this] { return Recover(/*same_process=*/true); }}) {}
 
 absl::Status SchedulerLoop::Start() {
-  DROVER_RETURN_IF_ERROR(Install(/*same_process=*/false));
-  loop_thread_ = std::jthread([this] { Loop(); });
-  committer_ = std::jthread([this] { CommitLoop(); });
-  pthread_setname_np(loop_thread_.native_handle(), "drover-loop");
-  pthread_setname_np(committer_.native_handle(), "drover-commit");
+  DROVER_ASSIGN_OR_RETURN(const StoreHead head,
+                          Recover(/*same_process=*/false));
+  committer_.Start(head);
+  thread_ = std::jthread([this] { Run(); });
+  pthread_setname_np(thread_.native_handle(), "drover-loop");
   return absl::OkStatus();
 }
 
 void SchedulerLoop::Stop() {
-  switchboard_.Shut();
-  if (loop_thread_.joinable()) loop_thread_.join();
-  if (committer_.joinable()) committer_.join();
-  switchboard_.CloseAll(ShuttingDown());
-}
-
-void SchedulerLoop::Reconfigure(Catalog catalog) {
-  const std::lock_guard lock(mutex_);
-  catalog.keys = catalog_->keys;
-  Adopt(std::move(catalog));
-}
-
-void SchedulerLoop::SetKeys(const Keyring& keys) {
-  const std::lock_guard lock(mutex_);
-  if (keys == catalog_->keys) return;
-  Catalog catalog = *catalog_;
-  catalog.keys = keys;
-  Adopt(std::move(catalog));
-}
-
-void SchedulerLoop::Adopt(Catalog catalog) {
-  catalog_ = std::make_shared<const Catalog>(std::move(catalog));
-  switchboard_.Post({input::Reconfigure{catalog_}});
-}
-
-std::shared_ptr<const Catalog> SchedulerLoop::catalog() const {
-  const std::lock_guard lock(mutex_);
-  return catalog_;
+  inputs_.Close();
+  if (thread_.joinable()) thread_.join();
+  committer_.Stop();
+  channels_.CloseAll(ShuttingDown());
 }
 
 MasterStatistics SchedulerLoop::Statistics() const {
-  std::unique_lock lock(mutex_);
-  MasterStatistics statistics = statistics_;
-  lock.unlock();
-  // Neither of these grows with the number of jobs or queues.
-  const std::lock_guard scheduler_lock(scheduler_mutex_);
+  MasterStatistics statistics = committer_.Statistics();
+  // This holds up steps only briefly: the size of the counters and the gauges
+  // does not depend on the number of jobs or queues.
+  const MutexLock lock(mutex_);
   statistics.counters = *counters_;
   if (scheduler_ != nullptr)
     statistics.gauges = scheduler_->ReadGauges(Instant::Now().wall);
   return statistics;
 }
 
-void SchedulerLoop::Loop() {
-  std::optional<SteadyTime> wake;
-  while (auto arrivals = switchboard_.Take(wake)) {
+void SchedulerLoop::Run() {
+  std::optional<SteadyTime> wake_at;
+  while (auto taken = inputs_.TakeAll(wake_at)) {
     std::vector<Input> inputs;
-    StepResult stride;
-    for (Arrival& arrival : *arrivals) {
-      if (!disk_guard_.Admit(arrival, stride.room)) continue;
-      if (arrival.done)
-        stride.callers[CallOf(arrival.input)] = std::move(arrival.done);
-      if (Screen(arrival.input)) inputs.push_back(std::move(arrival.input));
+    PendingStep pending;
+    for (QueuedInput& queued : *taken) {
+      if (!disk_guard_.Admit(queued, pending.disk_space)) continue;
+      if (queued.done)
+        pending.callers[CallIdOf(queued.input)] = std::move(queued.done);
+      if (Preprocess(queued.input)) inputs.push_back(std::move(queued.input));
     }
-    wake = StepOnce(inputs, std::move(stride));
+    wake_at = RunStep(inputs, std::move(pending));
   }
-  const std::lock_guard lock(mutex_);
-  loop_ended_ = true;
-  strode_.notify_one();
 }
 
-bool SchedulerLoop::Screen(Input& input) {
+bool SchedulerLoop::Preprocess(Input& input) {
   if (const auto* closed = std::get_if<input::ChannelClosed>(&input))
-    worker_requests_.GiveUp(closed->channel);
+    worker_requests_.AbandonChannel(closed->channel);
   auto* from = std::get_if<input::FromWorker>(&input);
   if (from == nullptr) return true;
-  const std::shared_ptr<OpenChannel> channel = switchboard_.Find(from->channel);
+  const std::shared_ptr<OpenChannel> channel = channels_.Find(from->channel);
   if (channel == nullptr) return false;
-  const absl::Status kept =
+  const absl::Status valid =
       CheckProtocol(from->message, /*is_first=*/channel->instance.empty());
-  if (!kept.ok()) {
-    switchboard_.Close(channel->id, kept);
+  if (!valid.ok()) {
+    channels_.Close(channel->id, valid);
     return false;
   }
   if (channel->instance.empty())
@@ -160,90 +106,92 @@ bool SchedulerLoop::Screen(Input& input) {
   for (v1::Finding& finding : *from->message.mutable_findings())
     worker_requests_.Answer(channel->id, std::move(finding));
   for (const v1::AttachmentNotice& notice : from->message.notices())
-    PassOn(*channel, notice);
+    ForwardNotice(*channel, notice);
   return true;
 }
 
-void SchedulerLoop::PassOn(OpenChannel& channel,
-                           const v1::AttachmentNotice& notice) {
-  const std::optional<AttemptLocation> placed =
+void SchedulerLoop::ForwardNotice(OpenChannel& channel,
+                                  const v1::AttachmentNotice& notice) {
+  const std::optional<AttemptLocation> location =
       LocationOf(JobId(notice.job_id()));
-  if (!placed || placed->channel != channel.id ||
-      attachments_.Notify(placed->attachment, notice)) {
+  if (!location || location->channel != channel.id ||
+      attachments_.Notify(location->attachment, notice)) {
     return;
   }
   v1::MasterMessage message;
-  AddClientUpdate(notice.job_id(), *placed, message).set_detached(true);
+  AddClientUpdate(notice.job_id(), *location, message).set_detached(true);
   channel.SendOnceWelcomed(std::move(message));
 }
 
 std::optional<AttemptLocation> SchedulerLoop::LocationOf(JobId job) const {
-  const std::lock_guard lock(scheduler_mutex_);
+  const MutexLock lock(mutex_);
   return scheduler_ == nullptr ? std::nullopt : scheduler_->LocationOf(job);
 }
 
-void SchedulerLoop::SendInput(const std::string& attachment,
-                              const v1::InputPiece& piece) {
-  const std::optional<AttemptLocation> placed =
+void SchedulerLoop::ForwardStdin(const std::string& attachment,
+                                 const v1::InputPiece& piece) {
+  const std::optional<AttemptLocation> location =
       LocationOf(JobId(piece.job_id()));
-  if (!placed || placed->attempt != piece.attempt() ||
-      placed->attachment != attachment || !placed->manages_streams) {
+  if (!location || location->attempt != piece.attempt() ||
+      location->attachment != attachment || !location->manages_streams) {
     return;
   }
   const std::shared_ptr<OpenChannel> channel =
-      switchboard_.Find(placed->channel);
+      channels_.Find(location->channel);
   if (channel == nullptr) return;
   v1::MasterMessage message;
-  *AddClientUpdate(piece.job_id(), *placed, message).mutable_input() = piece;
+  *AddClientUpdate(piece.job_id(), *location, message).mutable_input() = piece;
   channel->SendOnceWelcomed(std::move(message));
 }
 
-std::optional<SteadyTime> SchedulerLoop::StepOnce(std::vector<Input>& inputs,
-                                                  StepResult stride) {
-  std::unique_lock lock(scheduler_mutex_);
+std::optional<SteadyTime> SchedulerLoop::RunStep(std::vector<Input>& inputs,
+                                                 PendingStep pending) {
+  MutexLock lock(mutex_);
   if (scheduler_ == nullptr) {
-    const absl::Status trouble = trouble_;
-    switchboard_.CloseAll(trouble);
+    // The inputs are dropped, so the workers must reconnect and send theirs
+    // again.
+    const absl::Status error = store_error_;
+    channels_.CloseAll(error);
     lock.unlock();
-    for (const auto& [call, done] : stride.callers) done(trouble);
+    pending.Fail(error);
     return std::nullopt;
   }
 
   std::vector<OutputChunk> output;
-  std::vector<ChannelId> closed;
+  std::vector<ChannelId> hung_up;
   for (Input& input : inputs) {
     if (auto* from = std::get_if<input::FromWorker>(&input))
-      TakeOutput(*from, output);
-    if (auto* gone = std::get_if<input::ChannelClosed>(&input))
-      closed.push_back(gone->channel);
+      ExtractOutput(*from, output);
+    if (auto* closed = std::get_if<input::ChannelClosed>(&input))
+      hung_up.push_back(closed->channel);
   }
-  // A rebuild may have closed a link since it was screened, and a new scheduler
-  // must not greet it.
+  // A recovery may have closed a channel since Preprocess saw it open. The new
+  // scheduler must not get that channel's messages.
   std::erase_if(inputs, [this](const Input& input) {
     const auto* from = std::get_if<input::FromWorker>(&input);
-    return from != nullptr && switchboard_.Find(from->channel) == nullptr;
+    return from != nullptr && channels_.Find(from->channel) == nullptr;
   });
   const Instant now = Instant::Now();
-  stride.step = scheduler_->Run(now, inputs);
-  stride.step.commit.output = std::move(output);
-  for (const ChannelId channel : closed)
-    switchboard_.Close(channel, absl::CancelledError("the worker hung up"));
+  Step& step = pending.step;
+  step = scheduler_->Run(now, inputs);
+  step.commit.output = std::move(output);
+  for (const ChannelId channel : hung_up)
+    channels_.Close(channel, absl::CancelledError("the worker hung up"));
 
-  const std::optional<Duration> wake_after = stride.step.wake_after;
-  if (!stride.step.commit.empty() || !stride.step.replies.empty() ||
-      !stride.step.worker_updates.empty()) {
-    const std::lock_guard strides_lock(mutex_);
-    strides_.push_back(std::move(stride));
+  const std::optional<Duration> wake_after = step.wake_after;
+  // The lock is still held, so no step of a discarded scheduler can be added
+  // after DiscardScheduler has returned.
+  if (!step.commit.empty() || !step.replies.empty() ||
+      !step.worker_updates.empty()) {
+    committer_.Add(std::move(pending));
   }
-  lock.unlock();
-  strode_.notify_one();
   return wake_after ? std::optional(now.steady + *wake_after) : std::nullopt;
 }
 
-void SchedulerLoop::TakeOutput(input::FromWorker& from,
-                               std::vector<OutputChunk>& output) {
+void SchedulerLoop::ExtractOutput(input::FromWorker& from,
+                                  std::vector<OutputChunk>& output) {
   const std::shared_ptr<OpenChannel> channel =
-      from.message.output().empty() ? nullptr : switchboard_.Find(from.channel);
+      from.message.output().empty() ? nullptr : channels_.Find(from.channel);
   if (channel == nullptr) return;
   for (v1::Output& chunk : *from.message.mutable_output()) {
     const JobId job(chunk.job_id());
@@ -263,120 +211,36 @@ void SchedulerLoop::TakeOutput(input::FromWorker& from,
   }
 }
 
-void SchedulerLoop::CommitLoop() {
-  while (true) {
-    std::unique_lock lock(mutex_);
-    strode_.wait(lock, [this] { return !strides_.empty() || loop_ended_; });
-    if (strides_.empty()) return;
-    std::vector<StepResult> strides = std::exchange(strides_, {});
-    lock.unlock();
-
-    std::vector<Commit*> commits;
-    for (StepResult& stride : strides) {
-      if (!stride.step.commit.empty()) commits.push_back(&stride.step.commit);
-    }
-    health_.BeginCommit(RoughBytes(commits));
-    absl::Status status = Write(commits);
-    if (status.ok()) status = context_.store.CheckLeading();
-    if (status.ok()) status = Release(strides, commits);
-    health_.EndCommit();
-    if (!status.ok()) Rebuild(status, std::move(strides));
-  }
+void SchedulerLoop::DiscardScheduler(const absl::Status& error) {
+  MutexLock lock(mutex_);
+  // A large scheduler is slow to destroy, so that is done without the lock.
+  const std::unique_ptr<Scheduler> discarded = std::move(scheduler_);
+  store_error_ = error;
+  lock.unlock();
 }
 
-absl::Status SchedulerLoop::Write(std::span<Commit* const> commits) {
-  if (commits.empty()) return absl::OkStatus();
-  const SteadyTime start = Instant::Now().steady;
-  DROVER_ASSIGN_OR_RETURN(Rows rows, LayOut(commits, head_, context_.store));
-  const StoreHead head = rows.head;
-  DROVER_RETURN_IF_ERROR(context_.store.Write(std::move(rows)));
-  const std::lock_guard lock(mutex_);
-  statistics_.commit_time.Observe(Instant::Now().steady - start);
-  statistics_.commit_changes.Observe(
-      static_cast<double>(head.last_change - head_.last_change));
-  head_ = head;
-  return absl::OkStatus();
-}
-
-absl::Status SchedulerLoop::Release(std::vector<StepResult>& strides,
-                                    std::span<Commit* const> commits) {
-  // Workers first, as they may be idle.
-  absl::Status delivered;
-  {
-    const std::shared_ptr<const Catalog> latest = catalog();
-    AssignmentSender sender(context_.store, switchboard_, options_,
-                            latest->keys, commits);
-    for (const StepResult& stride : strides) {
-      for (const auto& [channel, update] : stride.step.worker_updates) {
-        if (delivered.ok()) delivered = sender.Deliver(channel, update);
-        if (update.dispatches.empty()) continue;
-        const std::lock_guard lock(mutex_);
-        statistics_.dispatch_size.Observe(
-            static_cast<double>(update.dispatches.size()));
-      }
-    }
-  }
-  for (StepResult& stride : strides) {
-    for (Reply& reply : stride.step.replies) {
-      const auto caller = stride.callers.extract(reply.call);
-      caller.mapped()(reply.status.ok()
-                          ? absl::StatusOr<Reply>(std::move(reply))
-                          : reply.status);
-    }
-    LogCommit(stride.step.commit);
-  }
-  if (!commits.empty()) context_.commit_bus.Publish(commits, head_.last_change);
-  return delivered;
-}
-
-void SchedulerLoop::Rebuild(const absl::Status& cause,
-                            std::vector<StepResult> lost) {
-  Log(LogLevel::kError, "the store failed",
-      {{"why", std::string(cause.message())}});
-  const absl::Status trouble = ForClients(cause);
-  health_.NoteFailure(trouble);
-  std::unique_ptr<Scheduler> discarded;
-  {
-    const std::scoped_lock lock(scheduler_mutex_, mutex_);
-    discarded = std::move(scheduler_);
-    trouble_ = trouble;
-    std::ranges::move(strides_, std::back_inserter(lost));
-    strides_.clear();
-  }
-  discarded.reset();
-  switchboard_.CloseAll(trouble);
-  for (const StepResult& stride : lost) {
-    for (const auto& [call, done] : stride.callers) done(trouble);
-  }
-  for (Duration pause = kFirstRebuildPause;;
-       pause = std::min(2 * pause, kLongestRebuildPause)) {
-    if (std::unique_lock lock(mutex_);
-        strode_.wait_for(lock, pause, [this] { return loop_ended_; }))
-      return;
-    if (Install(/*same_process=*/true).ok()) break;
-  }
-  Log(LogLevel::kInfo, "recovered from the store");
-}
-
-absl::Status SchedulerLoop::Install(bool same_process) {
-  std::unique_lock lock(scheduler_mutex_);
+absl::StatusOr<StoreHead> SchedulerLoop::Recover(bool same_process) {
+  // The new scheduler is built without the lock, so it gets its own copy of the
+  // counters.
+  MutexLock lock(mutex_);
   auto counters = std::make_unique<JobCounters>(*counters_);
   lock.unlock();
+  DROVER_ASSIGN_OR_RETURN(const StoreHead head, context_.store.Lead());
   DROVER_ASSIGN_OR_RETURN(
-      Recovered recovered,
-      Recover(context_.store, options_, catalog(), same_process, *counters));
-  head_ = recovered.head;
-  context_.commit_bus.SkipTo(head_.last_change);
+      std::unique_ptr<Scheduler> scheduler,
+      RecoverScheduler(context_.store, head, options_, catalog(),
+                       Instant::Now(), same_process, *counters));
+  context_.commit_bus.SkipTo(head.last_change);
   lock.lock();
   counters_ = std::move(counters);
-  scheduler_ = std::move(recovered.scheduler);
-  trouble_ = absl::OkStatus();
-  epoch_ = head_.epoch;
+  scheduler_ = std::move(scheduler);
+  store_error_ = absl::OkStatus();
+  epoch_ = head.epoch;
   health_.NoteRecovery();
-  // It may have changed meanwhile; and this makes the first step.
-  const std::lock_guard catalog_lock(mutex_);
-  switchboard_.Post({input::Reconfigure{catalog_}});
-  return absl::OkStatus();
+  // The catalog may have changed during recovery. Posting it also makes the
+  // loop run the new scheduler's first step.
+  catalog_.PostAgain();
+  return head;
 }
 
 }  // namespace drover

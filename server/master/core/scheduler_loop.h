@@ -1,25 +1,18 @@
-// The scheduler at work: one thread steps it, and another makes the steps
-// durable, as many at once as have piled up, and only then lets their effects
-// out.
+// The thread that runs the scheduler. It takes all waiting inputs, runs one
+// step with them, and hands the step to the Committer. It does not wait for the
+// commit, so the scheduler runs ahead of the disk.
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <future>
 #include <memory>
-#include <mutex>
-#include <span>
 #include <thread>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
+#include "client/base/mutex.h"
 #include "server/master/core/attachments.h"
-#include "server/master/core/call_context.h"
-#include "server/master/core/disk_space_guard.h"
-#include "server/master/core/store_health.h"
-#include "server/master/core/switchboard.h"
+#include "server/master/core/committer.h"
 #include "server/master/core/worker_requests.h"
 #include "server/scheduler/scheduler.h"
 
@@ -28,120 +21,113 @@ namespace drover {
 // Thread-safe.
 class SchedulerLoop {
  public:
-  SchedulerLoop(const CallContext& context, Switchboard& switchboard,
+  SchedulerLoop(const CallContext& context, InputQueue& inputs,
+                WorkerChannels& channels, CurrentCatalog& catalog,
                 WorkerRequests& worker_requests, Attachments& attachments,
-                StoreHealth& health, SchedulerOptions options,
-                std::shared_ptr<const Catalog> catalog);
+                StoreHealth& health, SchedulerOptions options);
   ~SchedulerLoop() { Stop(); }
 
+  // Recovers the scheduler from the store, and starts the loop and the
+  // committer.
   absl::Status Start();
-  // Finishes what has arrived, and closes the channels.
+  // Closes the input queue, steps and commits what is in it, and then closes
+  // the workers' channels.
   void Stop();
 
-  // `input` is one that has a `call`. The reply comes when its effects are
-  // durable. While the store hangs it is refused, and says what hangs.
+  // Posts a call, which is an input with a `call` field. `done` gets the reply
+  // once the call's effects are durable. While the store hangs, the call is
+  // refused with an error that describes the hang.
   template <typename CallInput>
   void Call(CallInput input, Done<Reply> done) {
     if (absl::Status hang = health_.CheckHang(); !hang.ok())
       return done(std::move(hang));
     input.call = CallId(++last_call_);
-    switchboard_.Post({std::move(input), std::move(done)});
+    inputs_.Post({std::move(input), std::move(done)});
   }
 
-  // The same, for a thread that may block.
+  // Like Call, but blocks until the reply arrives.
   template <typename CallInput>
   absl::StatusOr<Reply> CallAndWait(CallInput input) {
     auto promise = std::make_shared<std::promise<absl::StatusOr<Reply>>>();
-    auto reply = promise->get_future();
-    Call(std::move(input), [promise](absl::StatusOr<Reply> got) {
-      promise->set_value(std::move(got));
+    auto future = promise->get_future();
+    Call(std::move(input), [promise](absl::StatusOr<Reply> reply) {
+      promise->set_value(std::move(reply));
     });
-    return reply.get();
+    return future.get();
   }
 
-  // Calls `look` with the scheduler, between two steps, so it must be quick. An
-  // error while the store is failing.
+  // Calls `read` with the scheduler, whose state may not be durable yet. No
+  // step runs meanwhile, so `read` must be quick. Between a failed commit and
+  // recovery there is no scheduler, and this returns the store's error instead.
   template <typename Function>
-  absl::Status Look(Function look) const {
-    const std::lock_guard lock(scheduler_mutex_);
-    if (scheduler_ != nullptr) look(std::as_const(*scheduler_));
-    return trouble_;
+  absl::Status Look(Function read) const {
+    const MutexLock lock(mutex_);
+    if (scheduler_ != nullptr) read(std::as_const(*scheduler_));
+    return store_error_;
   }
 
-  // The store's epoch when a scheduler was last made from it.
+  // The epoch that began when the scheduler was last recovered.
   Epoch epoch() const { return epoch_; }
 
-  // None unless a worker holds an attempt of the job.
+  // Returns nullopt unless a worker holds an attempt of the job.
   std::optional<AttemptLocation> LocationOf(JobId job) const;
-  // Passes the piece on if the attempt is running, and belongs to that
-  // attachment. The worker asks again for a piece that is lost.
-  void SendInput(const std::string& attachment, const v1::InputPiece& piece);
+  // Forwards a piece of standard input from an attached client to the worker.
+  // The piece is dropped unless a worker holds its attempt and the job belongs
+  // to `attachment`. A worker asks again for a piece that does not arrive.
+  void ForwardStdin(const std::string& attachment, const v1::InputPiece& piece);
 
-  // Master describes these two.
-  void Reconfigure(Catalog catalog);
-  void SetKeys(const Keyring& keys);
-  std::shared_ptr<const Catalog> catalog() const;
+  // Returns the statistics of the scheduler and the committer.
   MasterStatistics Statistics() const;
 
+  std::shared_ptr<const Catalog> catalog() const { return catalog_.Get(); }
   DiskSpaceGuard& disk_guard() { return disk_guard_; }
 
  private:
-  // A step, and those who wait for its replies.
-  struct StepResult {
-    Step step;
-    absl::flat_hash_map<CallId, Done<Reply>> callers;
-    DiskSpaceGuard::Reservation room;
-  };
+  void Run();
+  // Does the work for an input that needs no step: checks a worker's message
+  // against the protocol, and routes the findings and notices in it. Returns
+  // false if the input must not reach the scheduler.
+  bool Preprocess(Input& input);
+  // Passes a worker's notice to the attached client, or tells the worker that
+  // the attachment has ended.
+  void ForwardNotice(OpenChannel& channel, const v1::AttachmentNotice& notice);
+  // Runs one step and hands it to the committer. Returns the time at which the
+  // scheduler wants to run again even if no input arrives.
+  std::optional<SteadyTime> RunStep(std::vector<Input>& inputs,
+                                    PendingStep pending);
+  // Moves job output from a worker's message to `output`, because output goes
+  // to the store without passing through the scheduler. Drops the output of
+  // attempts that the worker no longer holds.
+  void ExtractOutput(input::FromWorker& from, std::vector<OutputChunk>& output)
+      DROVER_REQUIRES(mutex_);
 
-  // Needs mutex_.
-  void Adopt(Catalog catalog);
-
-  void Loop();
-  // Returns false if the input is not for the scheduler.
-  bool Screen(Input& input);
-  void PassOn(OpenChannel& channel, const v1::AttachmentNotice& notice);
-  // Returns when to step again.
-  std::optional<SteadyTime> StepOnce(std::vector<Input>& inputs,
-                                     StepResult stride);
-  void TakeOutput(input::FromWorker& from, std::vector<OutputChunk>& output);
-
-  void CommitLoop();
-  absl::Status Write(std::span<Commit* const> commits);
-  absl::Status Release(std::vector<StepResult>& strides,
-                       std::span<Commit* const> commits);
-  void Rebuild(const absl::Status& cause, std::vector<StepResult> lost);
-  absl::Status Install(bool same_process);
+  // These two are the committer's RecoveryHooks.
+  void DiscardScheduler(const absl::Status& error);
+  absl::StatusOr<StoreHead> Recover(bool same_process);
 
   const CallContext context_;
-  Switchboard& switchboard_;
+  InputQueue& inputs_;
+  WorkerChannels& channels_;
+  CurrentCatalog& catalog_;
   WorkerRequests& worker_requests_;
   Attachments& attachments_;
   StoreHealth& health_;
   const SchedulerOptions options_;
   std::atomic<uint64_t> last_call_ = 0;
   std::atomic<Epoch> epoch_;
-  DiskSpaceGuard disk_guard_{context_.store, switchboard_};
+  DiskSpaceGuard disk_guard_{context_.store, channels_};
 
-  mutable std::mutex scheduler_mutex_;
-  std::unique_ptr<JobCounters> counters_;  // Guarded by scheduler_mutex_.
-  std::unique_ptr<Scheduler>
-      scheduler_;  // Guarded by scheduler_mutex_. Null unless trouble_ is OK.
-  absl::Status trouble_;  // Guarded by scheduler_mutex_.
+  // The committer, the channels and the catalog are called with this held.
+  mutable Mutex mutex_;
+  std::unique_ptr<JobCounters> counters_ DROVER_GUARDED_BY(mutex_) =
+      std::make_unique<JobCounters>();
+  // Between a failed commit and recovery, the scheduler is null and
+  // `store_error_` says why.
+  std::unique_ptr<Scheduler> scheduler_ DROVER_GUARDED_BY(mutex_);
+  absl::Status store_error_ DROVER_GUARDED_BY(mutex_);
 
-  // Taken after scheduler_mutex_, if both are.
-  mutable std::mutex mutex_;
-  std::condition_variable strode_;
-  std::vector<StepResult> strides_;  // Guarded by mutex_.
-  bool loop_ended_ = false;          // Guarded by mutex_.
-  MasterStatistics
-      statistics_;  // Guarded by mutex_. The committer's part only.
-  std::shared_ptr<const Catalog> catalog_;  // Guarded by mutex_.
-
-  // The committer's own.
-  StoreHead head_;
-
-  std::jthread loop_thread_;
-  std::jthread committer_;
+  Committer committer_;
+  std::jthread thread_;
 };
 
 }  // namespace drover

@@ -1,13 +1,14 @@
-// A stream that reads from the store, and sleeps until the feed has more for
-// it.
+// The base class of the master's streaming calls. A stream makes each message
+// on a reader thread when the client asks for it. When it has nothing to send,
+// it holds no thread, and sleeps until it is notified of something new.
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <utility>
 
+#include "client/base/mutex.h"
 #include "server/master/core/call.h"
 #include "server/master/core/call_context.h"
 #include "server/master/core/stream_share.h"
@@ -22,125 +23,141 @@ class StoreStream : public Stream<Message>,
   explicit StoreStream(const CallContext& context) : context_(context) {}
 
   void Next(Done<std::optional<Message>> done) final {
-    std::unique_lock lock(mutex_);
+    mutex_.lock();
     done_ = std::move(done);
-    Resume(std::move(lock));
+    PostPullAndUnlock();
   }
 
   void Cancel() final { Abort(absl::CancelledError()); }
 
   void Abort(const absl::Status& reason) final {
     const auto self = this->shared_from_this();
-    std::unique_lock lock(mutex_);
-    end_.Update(reason);
-    Rouse(std::move(lock));
+    mutex_.lock();
+    error_.Update(reason);
+    WakeAndUnlock();
     context_.commit_bus.Unsubscribe(this);
   }
 
   void Notify(std::span<const record::Change* const> events) final {
-    Hear(events.empty() ? ChangeSpan()
-                        : ChangeSpan{ChangeId(events.front()->id()),
-                                     ChangeId(events.back()->id())});
+    NotifySpan(events.empty() ? ChangeSpan()
+                              : ChangeSpan{ChangeId(events.front()->id()),
+                                           ChangeId(events.back()->id())});
   }
 
  protected:
-  enum class Pulled { kMessage, kPullAgain, kCaughtUp, kEnd };
+  enum class Pulled {
+    kMessage,    // The message is ready to send.
+    kPullAgain,  // There is no message yet, but there is more work to do.
+    kCaughtUp,   // There is nothing to do until the next notification.
+    kEnd         // The stream is complete.
+  };
 
-  // Does a bounded piece of work, on a reader, one call at a time. `message` is
-  // sent for kMessage, and otherwise if the stream has been idle for long.
+  // Does a bounded amount of work towards the next message. It runs on a reader
+  // thread, never twice at once. If the stream has been silent for long,
+  // `message` is sent as a heartbeat after kPullAgain or kCaughtUp too.
   virtual absl::StatusOr<Pulled> Pull(Message& message) = 0;
 
+  // These subscribe the stream to the commit bus: see CommitBus::Subscribe.
   absl::Status Subscribe(std::span<const JobId> jobs) {
     return context_.commit_bus.Subscribe(this->shared_from_this(), jobs);
   }
 
-  absl::Status Subscribe(const CompiledFilter& topic) {
+  absl::Status Subscribe(const CompiledFilter& filter) {
     const auto self = this->shared_from_this();
     return context_.commit_bus.Subscribe(
-        self, topic, [self](ChangeSpan news) { self->Hear(news); });
+        self, filter, [self](ChangeSpan span) { self->NotifySpan(span); });
   }
 
-  // The span of the events of its jobs or its topic that it has been told of.
+  // Returns a span that covers the events that the stream has been notified of
+  // since the last call.
   ChangeSpan TakeNews() {
-    const std::lock_guard lock(mutex_);
-    return std::exchange(news_, {});
+    const MutexLock lock(mutex_);
+    return std::exchange(notified_span_, {});
   }
 
   const CallContext context_;
   const StreamShare share_;
 
  private:
-  // Proxies cut streams that are silent for much longer.
+  // Proxies cut streams that are silent for much longer than this.
   static constexpr Duration kHeartbeat = std::chrono::seconds(15);
 
-  void Hear(ChangeSpan news) {
-    std::unique_lock lock(mutex_);
+  void NotifySpan(ChangeSpan span) {
+    mutex_.lock();
     notified_ = true;
-    news_.Extend(news);
-    Rouse(std::move(lock));
+    notified_span_.Extend(span);
+    WakeAndUnlock();
   }
 
-  void Rouse(std::unique_lock<std::mutex> lock) {
-    if (std::exchange(asleep_, false)) Resume(std::move(lock));
+  void OnHeartbeatAlarm() {
+    mutex_.lock();
+    heartbeat_due_ = heartbeat_alarm_.has_value();
+    WakeAndUnlock();
   }
 
-  void Resume(std::unique_lock<std::mutex> lock) {
-    notified_ = false;
-    if (end_.ok())
-      end_ = context_.readers.Post(
-          [self = this->shared_from_this()] { self->Work(); });
-    if (!end_.ok()) Answer(std::move(lock), absl::Status(end_));
-  }
-
-  void Work() {
+  void RunPull() {
     Message message;
     const absl::StatusOr<Pulled> pulled = Pull(message);
-    std::unique_lock lock(mutex_);
-    end_.Update(pulled.status());
-    if (!end_.ok()) {
-      Answer(std::move(lock), absl::Status(end_));
-      // It may have subscribed just after it was aborted.
-      context_.commit_bus.Unsubscribe(this);
-    } else if (*pulled == Pulled::kEnd) {
-      Answer(std::move(lock), std::optional<Message>());
-    } else if (*pulled == Pulled::kMessage || heartbeat_due_) {
-      Answer(std::move(lock), std::optional(std::move(message)));
-    } else {
-      if (!alarm_)
-        alarm_ = context_.alarms.PostAfter(
-            kHeartbeat, [self = this->shared_from_this()] { self->Beat(); });
-      asleep_ = true;
-      if (*pulled == Pulled::kPullAgain || notified_) Rouse(std::move(lock));
+    mutex_.lock();
+    error_.Update(pulled.status());
+    if (!error_.ok()) {
+      AnswerAndUnlock(absl::Status(error_));
+      // Pull may have subscribed just after Abort unsubscribed.
+      return context_.commit_bus.Unsubscribe(this);
     }
+    if (*pulled == Pulled::kEnd)
+      return AnswerAndUnlock(std::optional<Message>());
+    if (*pulled == Pulled::kMessage || heartbeat_due_)
+      return AnswerAndUnlock(std::optional(std::move(message)));
+    if (!heartbeat_alarm_) {
+      heartbeat_alarm_ = context_.alarms.PostAfter(
+          kHeartbeat,
+          [self = this->shared_from_this()] { self->OnHeartbeatAlarm(); });
+    }
+    if (*pulled == Pulled::kPullAgain || notified_) return PostPullAndUnlock();
+    asleep_ = true;
+    mutex_.unlock();
   }
 
-  void Beat() {
-    std::unique_lock lock(mutex_);
-    heartbeat_due_ = alarm_.has_value();
-    Rouse(std::move(lock));
+  // The next three functions release the mutex themselves, because each may
+  // call `done_`, which must run under no lock.
+  void WakeAndUnlock() DROVER_RELEASES(mutex_) {
+    if (std::exchange(asleep_, false)) return PostPullAndUnlock();
+    mutex_.unlock();
   }
 
-  void Answer(std::unique_lock<std::mutex> lock,
-              absl::StatusOr<std::optional<Message>> answer) {
+  void PostPullAndUnlock() DROVER_RELEASES(mutex_) {
+    notified_ = false;
+    if (error_.ok()) {
+      error_ = context_.readers.Post(
+          [self = this->shared_from_this()] { self->RunPull(); });
+    }
+    if (!error_.ok()) return AnswerAndUnlock(absl::Status(error_));
+    mutex_.unlock();
+  }
+
+  void AnswerAndUnlock(absl::StatusOr<std::optional<Message>> answer)
+      DROVER_RELEASES(mutex_) {
     const auto done = std::exchange(done_, nullptr);
-    const auto alarm = std::exchange(alarm_, std::nullopt);
+    const auto alarm = std::exchange(heartbeat_alarm_, std::nullopt);
     heartbeat_due_ = false;
-    lock.unlock();
+    mutex_.unlock();
     if (alarm) context_.alarms.Cancel(*alarm);
     done(std::move(answer));
   }
 
-  std::mutex mutex_;
-  // All guarded by mutex_.
-  Done<std::optional<Message>> done_;
-  absl::Status end_;
-  // It owes an answer, and no Work is posted or running.
-  bool asleep_ = false;
-  // Since the last Work was posted.
-  bool notified_ = false;
-  ChangeSpan news_;
-  std::optional<Executor::Alarm> alarm_;
-  bool heartbeat_due_ = false;
+  Mutex mutex_;
+  // The callback of the Next that has not been answered yet, if there is one.
+  Done<std::optional<Message>> done_ DROVER_GUARDED_BY(mutex_);
+  // The first error, which is the answer to every later Next.
+  absl::Status error_ DROVER_GUARDED_BY(mutex_);
+  // Whether a Next is unanswered while no RunPull is posted or running.
+  bool asleep_ DROVER_GUARDED_BY(mutex_) = false;
+  // Whether a notification has come since RunPull was last posted.
+  bool notified_ DROVER_GUARDED_BY(mutex_) = false;
+  ChangeSpan notified_span_ DROVER_GUARDED_BY(mutex_);
+  std::optional<Executor::Alarm> heartbeat_alarm_ DROVER_GUARDED_BY(mutex_);
+  bool heartbeat_due_ DROVER_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace drover

@@ -11,16 +11,17 @@ void WorkerRequests::Ask(ChannelId channel_id, v1::Inspection inspection,
       std::chrono::milliseconds(inspection.read_output().wait_ms());
   constexpr size_t kMaxOpen = 10'000;
   std::unique_lock lock(mutex_);
-  const std::shared_ptr<OpenChannel> channel = switchboard_.Find(channel_id);
+  const std::shared_ptr<OpenChannel> channel = channels_.Find(channel_id);
   if (channel == nullptr || open_.size() >= kMaxOpen) {
     lock.unlock();
     return listener({});
   }
   v1::Finding empty_finding;
   empty_finding.set_id(++last_id_);
-  open_[{channel_id, last_id_}] = {
-      std::move(listener),
-      alarms_.PostAfter(timeout, [=, this] { Answer(channel_id, empty_finding); })};
+  open_[{channel_id, last_id_}] = {std::move(listener),
+                                   alarms_.PostAfter(timeout, [=, this] {
+                                     Answer(channel_id, empty_finding);
+                                   })};
   lock.unlock();
 
   v1::MasterMessage message;
@@ -38,7 +39,7 @@ void WorkerRequests::Answer(ChannelId channel, v1::Finding finding) {
   request.mapped().listener(std::move(finding));
 }
 
-void WorkerRequests::GiveUp(ChannelId channel) {
+void WorkerRequests::AbandonChannel(ChannelId channel) {
   while (true) {
     v1::Finding empty_finding;
     {
@@ -51,7 +52,7 @@ void WorkerRequests::GiveUp(ChannelId channel) {
   }
 }
 
-void WorkerRequests::GiveUp() {
+void WorkerRequests::AbandonAll() {
   std::unique_lock lock(mutex_);
   const auto abandoned = std::exchange(open_, {});
   lock.unlock();

@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "server/master/core/executor.h"
-#include "server/master/core/switchboard.h"
+#include "server/master/core/worker_channels.h"
 
 namespace drover {
 
@@ -18,15 +18,15 @@ class WorkerRequests {
   // when it should, or its link closes. Must not block.
   using Listener = std::function<void(v1::Finding)>;
 
-  WorkerRequests(Switchboard& switchboard, Executor& alarms)
-      : switchboard_(switchboard), alarms_(alarms) {}
+  WorkerRequests(WorkerChannels& channels, Executor& alarms)
+      : channels_(channels), alarms_(alarms) {}
 
   // Gives the inspection its id.
   void Ask(ChannelId channel, v1::Inspection inspection, Listener listener);
   void Answer(ChannelId channel, v1::Finding finding);
   // For a link that has closed, and for when all have.
-  void GiveUp(ChannelId channel);
-  void GiveUp();
+  void AbandonChannel(ChannelId channel);
+  void AbandonAll();
 
  private:
   struct WorkerRequest {
@@ -34,7 +34,7 @@ class WorkerRequests {
     Executor::Alarm alarm;
   };
 
-  Switchboard& switchboard_;
+  WorkerChannels& channels_;
   Executor& alarms_;
   std::mutex mutex_;
   std::map<std::pair<ChannelId, uint64_t>, WorkerRequest>

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "server/feeds/cron/cron_feed.h"
 #include "server/store/memory/memory_store.h"
+#include "tests/borrowed_store.h"
 
 namespace drover::feeds {
 namespace {
@@ -172,7 +173,7 @@ class CronFeedTest : public testing::Test {
 
   void Restart() {
     master_.reset();
-    master_ = Master::Start(*store_, {}, {}).value();
+    master_ = Master::Start(Borrow(*store_), {}, {}).value();
     feed_.emplace("nightly", options_, BlockingMasterClient(*master_));
   }
 

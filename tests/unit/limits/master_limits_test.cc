@@ -11,9 +11,10 @@
 #include "server/channel/protocol.h"
 #include "server/master/core/commit_bus.h"
 #include "server/master/core/executor.h"
-#include "server/master/core/switchboard.h"
+#include "server/master/core/worker_channels.h"
 #include "server/master/master.h"
 #include "server/store/memory/memory_store.h"
+#include "tests/borrowed_store.h"
 
 namespace drover {
 namespace {
@@ -90,11 +91,11 @@ TEST(MasterLimits, WorkersAreLimited) {
     void Close(absl::Status why) override { reason = std::move(why); }
     absl::Status reason;
   };
-  const auto switchboard = std::make_shared<Switchboard>();
+  WorkerChannels channels(std::make_shared<InputQueue>());
   const auto worker = std::make_shared<RecordingInbox>();
-  for (int i = 0; i < 10'000; ++i) switchboard->Open(worker, /*local=*/false);
+  for (int i = 0; i < 10'000; ++i) channels.Open(worker, /*local=*/false);
   EXPECT_TRUE(worker->reason.ok());
-  switchboard->Open(worker, /*local=*/false);
+  channels.Open(worker, /*local=*/false);
   EXPECT_THAT(worker->reason.ToString(),
               HasSubstr("the limit is 10,000 workers"));
 }
@@ -132,7 +133,8 @@ class BlockedStore final : public Store {
 
 TEST(MasterLimits, NewJobsThatWaitForTheStoreAreLimited) {
   BlockedStore store;
-  const std::unique_ptr<Master> master = Master::Start(store, {}, {}).value();
+  const std::unique_ptr<Master> master =
+      Master::Start(Borrow(store), {}, {}).value();
   v1::ScheduleRequest request;
   request.mutable_defaults()->mutable_task()->set_name("noop");
   for (int i = 0; i < 10; ++i)

@@ -17,6 +17,7 @@
 #include "server/master/master.h"
 #include "server/model/history.h"
 #include "server/store/memory/memory_store.h"
+#include "tests/borrowed_store.h"
 
 namespace drover {
 namespace {
@@ -252,7 +253,8 @@ class CostTest : public testing::Test {
 
   ReadMeter meter_;
   MeteredStore store_{meter_};
-  const std::unique_ptr<Master> master_ = Master::Start(store_, {}, {}).value();
+  const std::unique_ptr<Master> master_ =
+      Master::Start(Borrow(store_), {}, {}).value();
 };
 
 TEST_F(CostTest, IdleWatchesAndWaitsReadNothingForOtherJobs) {

@@ -11,6 +11,7 @@
 
 #include "server/master/master.h"
 #include "server/store/memory/memory_store.h"
+#include "tests/borrowed_store.h"
 
 namespace drover {
 namespace {
@@ -20,6 +21,8 @@ using namespace std::chrono_literals;
 // Runs a function of the test's before each Write, and in each MayHaveRequest.
 class HookedStore final : public Store {
  public:
+  ~HookedStore() override { on_close(); }
+
   absl::StatusOr<StoreHead> Lead() override { return store_->Lead(); }
   absl::StatusOr<std::unique_ptr<Snapshot>> Read() override {
     return store_->Read();
@@ -34,6 +37,7 @@ class HookedStore final : public Store {
 
   std::function<absl::Status()> before_write = [] { return absl::OkStatus(); };
   std::function<bool()> may_have_request = [] { return true; };
+  std::function<void()> on_close = [] {};
 
  private:
   const std::unique_ptr<Store> store_ = MakeMemoryStore();
@@ -67,7 +71,7 @@ TEST(Lifetime, StopWaitsForACallThatIsUsingTheStore) {
     ++uses;
     return false;
   };
-  const auto master = Master::Start(store, {}, {}).value();
+  const auto master = Master::Start(Borrow(store), {}, {}).value();
   const std::jthread caller(
       [&] { ScheduleOne(*master, "id").get().IgnoreError(); });
   entered.wait();
@@ -80,6 +84,39 @@ TEST(Lifetime, StopWaitsForACallThatIsUsingTheStore) {
   EXPECT_EQ(uses_when_stopped.get(), 1);
   EXPECT_EQ(ScheduleOne(*master, "late").get(), ShuttingDown());
   EXPECT_EQ(uses, 1);
+}
+
+TEST(Lifetime, StopClosesTheStoreAlthoughTheMasterStaysInMemory) {
+  bool closed = false;
+  auto store = std::make_unique<HookedStore>();
+  store->on_close = [&] { closed = true; };
+  const auto master = Master::Start(std::move(store), {}, {}).value();
+  EXPECT_TRUE(ScheduleOne(*master).get().ok());
+  EXPECT_FALSE(closed);
+  master->Stop();
+  EXPECT_TRUE(closed);
+  EXPECT_EQ(ScheduleOne(*master, "late").get(), ShuttingDown());
+  EXPECT_EQ(master->Health(), ShuttingDown());
+  EXPECT_EQ(master->Status().status(), ShuttingDown());
+  EXPECT_EQ(master->ReadSavedStates("").status(), ShuttingDown());
+}
+
+TEST(Lifetime, EndpointThatOutlivesItsMasterRefusesWorkers) {
+  struct RecordingInbox final : WorkerInbox {
+    void Send(v1::MasterMessage /*message*/) override {}
+    void Close(absl::Status why) override { reason = std::move(why); }
+    absl::Status reason;
+  };
+  auto master = Master::Start(MakeMemoryStore(), {}, {}).value();
+  const std::shared_ptr<Endpoint> endpoint = master->LocalEndpoint();
+  const auto early = std::make_shared<RecordingInbox>();
+  const std::shared_ptr<MasterInbox> inbox = endpoint->Open(early);
+  master.reset();
+  EXPECT_EQ(early->reason, ShuttingDown());
+  inbox->Send({});
+  const auto late = std::make_shared<RecordingInbox>();
+  endpoint->Open(late);
+  EXPECT_EQ(late->reason, ShuttingDown());
 }
 
 TEST(Lifetime, RequestThatWasCheckedBeforeARebuildIsNotAcceptedAfterIt) {
@@ -95,7 +132,7 @@ TEST(Lifetime, RequestThatWasCheckedBeforeARebuildIsNotAcceptedAfterIt) {
     AwaitCondition([&] { return master->Health().ok(); });
     return false;
   };
-  master = Master::Start(store, {}, {}).value();
+  master = Master::Start(Borrow(store), {}, {}).value();
   EXPECT_EQ(ScheduleOne(*master, "id").get().message(),
             "the server has reloaded its store");
 }
@@ -108,7 +145,7 @@ TEST(Health, HangIsNamedAndRefusesCallsUntilItEnds) {
     return absl::OkStatus();
   };
   const auto master =
-      Master::Start(store, {}, {},
+      Master::Start(Borrow(store), {}, {},
                     {.hang_after = 10ms,
                      .describe_thread = [](pid_t) { return "it waits"; }})
           .value();

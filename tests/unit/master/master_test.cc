@@ -15,6 +15,7 @@
 
 #include "server/store/memory/memory_store.h"
 #include "server/worker/worker.h"
+#include "tests/borrowed_store.h"
 
 namespace drover {
 namespace {
@@ -101,7 +102,7 @@ v1::ScheduleRequest Jobs(const std::string& task, int count,
 class MasterTest : public testing::Test {
  protected:
   void SetUp() override {
-    master_ = Master::Start(store_, {}, {}).value();
+    master_ = Master::Start(Borrow(store_), {}, {}).value();
     WorkerOptions options{.slots = 2};
     options.handlers["count"] = [this](JobContext&) {
       ++runs_;

@@ -1,0 +1,180 @@
+#include "server/master/core/committer.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "client/base/status_macros.h"
+#include "server/log/log.h"
+#include "server/master/core/assignment_sender.h"
+#include "server/master/core/event_logger.h"
+#include "server/store/layout.h"
+
+namespace drover {
+namespace {
+
+constexpr Duration kFirstRecoveryPause = std::chrono::milliseconds(100);
+constexpr Duration kLongestRecoveryPause = std::chrono::seconds(2);
+
+size_t EstimateBytes(std::span<Commit* const> commits) {
+  constexpr size_t kBytesPerChange = 100;
+  size_t bytes = 0;
+  for (const Commit* commit : commits) {
+    bytes += kBytesPerChange * commit->changes.size();
+    for (const AcceptedBatch& batch : commit->batches)
+      bytes += batch.submission->bytes;
+    for (const OutputChunk& chunk : commit->output) bytes += chunk.data.size();
+  }
+  return bytes;
+}
+
+absl::Status ErrorForClients(const absl::Status& cause) {
+  return {absl::IsResourceExhausted(cause) ? cause.code()
+                                           : absl::StatusCode::kUnavailable,
+          absl::StrCat("the store cannot be written: ", cause.message())};
+}
+
+}  // namespace
+
+Committer::Committer(const CallContext& context, InputQueue& inputs,
+                     WorkerChannels& channels, const CurrentCatalog& catalog,
+                     StoreHealth& health, const SchedulerOptions& options,
+                     RecoveryHooks hooks)
+    : context_(context),
+      inputs_(inputs),
+      channels_(channels),
+      catalog_(catalog),
+      health_(health),
+      options_(options),
+      hooks_(std::move(hooks)) {}
+
+void Committer::Start(const StoreHead& head) {
+  head_ = head;
+  thread_ = std::jthread([this] { Run(); });
+  pthread_setname_np(thread_.native_handle(), "drover-commit");
+}
+
+void Committer::Stop() {
+  MutexLock lock(mutex_);
+  stopping_ = true;
+  lock.unlock();
+  changed_.notify_one();
+  if (thread_.joinable()) thread_.join();
+}
+
+void Committer::Add(PendingStep step) {
+  MutexLock lock(mutex_);
+  queue_.push_back(std::move(step));
+  lock.unlock();
+  changed_.notify_one();
+}
+
+MasterStatistics Committer::Statistics() const {
+  const MutexLock lock(mutex_);
+  return statistics_;
+}
+
+void Committer::Run() {
+  while (true) {
+    MutexLock lock(mutex_);
+    while (queue_.empty() && !stopping_) changed_.wait(lock);
+    if (queue_.empty()) return;
+    std::vector<PendingStep> steps = std::exchange(queue_, {});
+    lock.unlock();
+
+    std::vector<Commit*> commits;
+    for (PendingStep& pending : steps) {
+      if (!pending.step.commit.empty()) commits.push_back(&pending.step.commit);
+    }
+    health_.BeginCommit(EstimateBytes(commits));
+    absl::Status status = Write(commits);
+    // A master that may have been replaced must not acknowledge anything.
+    if (status.ok()) status = context_.store.CheckLeading();
+    if (status.ok()) status = SendEffects(steps, commits);
+    health_.EndCommit();
+    if (!status.ok()) RecoverFromFailure(status, std::move(steps));
+  }
+}
+
+absl::Status Committer::Write(std::span<Commit* const> commits) {
+  if (commits.empty()) return absl::OkStatus();
+  const SteadyTime start = Instant::Now().steady;
+  DROVER_ASSIGN_OR_RETURN(Rows rows, LayOut(commits, head_, context_.store));
+  const StoreHead head = rows.head;
+  DROVER_RETURN_IF_ERROR(context_.store.Write(std::move(rows)));
+  const MutexLock lock(mutex_);
+  statistics_.commit_time.Observe(Instant::Now().steady - start);
+  statistics_.commit_changes.Observe(
+      static_cast<double>(head.last_change - head_.last_change));
+  head_ = head;
+  return absl::OkStatus();
+}
+
+absl::Status Committer::SendEffects(std::vector<PendingStep>& steps,
+                                    std::span<Commit* const> commits) {
+  // Workers come first, because they may be idle.
+  absl::Status sent = SendToWorkers(steps, commits);
+  for (PendingStep& pending : steps) {
+    for (Reply& reply : pending.step.replies) {
+      const auto caller = pending.callers.extract(reply.call);
+      caller.mapped()(reply.status.ok()
+                          ? absl::StatusOr<Reply>(std::move(reply))
+                          : reply.status);
+    }
+    LogCommit(pending.step.commit);
+  }
+  if (!commits.empty()) context_.commit_bus.Publish(commits, head_.last_change);
+  return sent;
+}
+
+absl::Status Committer::SendToWorkers(const std::vector<PendingStep>& steps,
+                                      std::span<Commit* const> commits) {
+  const std::shared_ptr<const Catalog> catalog = catalog_.Get();
+  AssignmentSender sender(context_.store, inputs_, channels_, options_,
+                          catalog->keys, commits);
+  absl::Status status;
+  for (const PendingStep& pending : steps) {
+    for (const auto& [channel, update] : pending.step.worker_updates) {
+      if (status.ok()) status = sender.Send(channel, update);
+      if (update.dispatches.empty()) continue;
+      const MutexLock lock(mutex_);
+      statistics_.dispatch_size.Observe(
+          static_cast<double>(update.dispatches.size()));
+    }
+  }
+  return status;
+}
+
+void Committer::RecoverFromFailure(const absl::Status& cause,
+                                   std::vector<PendingStep> steps) {
+  Log(LogLevel::kError, "the store failed",
+      {{"why", std::string(cause.message())}});
+  const absl::Status error = ErrorForClients(cause);
+  health_.NoteFailure(error);
+  hooks_.discard(error);
+  {
+    // The queued steps build on the failed ones, so they are lost too.
+    const MutexLock lock(mutex_);
+    std::ranges::move(queue_, std::back_inserter(steps));
+    queue_.clear();
+  }
+  // The workers reconnect, and tell the new scheduler what they hold.
+  channels_.CloseAll(error);
+  for (const PendingStep& pending : steps) pending.Fail(error);
+
+  const auto stopping = [this]() DROVER_REQUIRES(mutex_) { return stopping_; };
+  for (Duration pause = kFirstRecoveryPause;;
+       pause = std::min(2 * pause, kLongestRecoveryPause)) {
+    if (MutexLock lock(mutex_); changed_.wait_for(lock, pause, stopping))
+      return;
+    if (const absl::StatusOr<StoreHead> head = hooks_.recover(); head.ok()) {
+      head_ = *head;
+      return Log(LogLevel::kInfo, "recovered from the store");
+    }
+  }
+}
+
+}  // namespace drover
