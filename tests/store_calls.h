@@ -1,4 +1,5 @@
-// Calls to a store, for tests in which its failure ends the test.
+// Helpers for tests that use a store. They throw on any error, which fails the
+// test.
 #pragma once
 
 #include <span>
@@ -20,7 +21,7 @@ Value Must(absl::StatusOr<Value> value) {
   return *std::move(value);
 }
 
-// As one transaction. Advances `head`.
+// Writes the commits as one transaction, and advances `head`.
 inline void MustWrite(std::span<Commit* const> commits, StoreHead& head,
                       Store& store) {
   Rows rows = Must(LayOut(commits, head, store));

@@ -1,5 +1,5 @@
-// A master at work on a store: for a process's whole life or, in a replica, for
-// one term.
+// A running master with its feeds. A single server has one for its whole life.
+// A replica has one for as long as it is the leader.
 #pragma once
 
 #include <memory>
@@ -15,20 +15,24 @@ namespace drover {
 // Not thread-safe.
 class MasterInstance {
  public:
+  // Starts a master on the store, and has `key_file` keep it supplied with
+  // keys.
   static absl::StatusOr<std::unique_ptr<MasterInstance>> Begin(
       std::unique_ptr<Store> store, const Settings& settings,
       KeyFile& key_file);
-  // Stops the master, which calls that are still open may keep in memory.
+  // Stops the feeds and the master, which closes the store. Open calls may keep
+  // the stopped master in memory.
   ~MasterInstance();
 
-  // How many commits have failed in this process, under any master.
+  // Returns how many commits have failed in this process, over all instances.
   // Thread-safe.
   static int64_t commit_failures();
 
   const std::shared_ptr<Master>& master() const { return master_; }
-  // Apart from Begin, as it makes files and submits jobs on other threads.
-  // Neither of these throws.
+  // Starts the feeds. This is separate from Begin, because feeds at once create
+  // files and submit jobs on other threads. It does not throw.
   void RunFeeds(const Settings& settings);
+  // Applies reloaded settings to the master and the feeds. It does not throw.
   void Reconfigure(const Settings& settings);
 
  private:

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <functional>
-#include <mutex>
 #include <utility>
 
+#include "client/base/mutex.h"
 #include "client/base/status_macros.h"
 #include "server/master/calls/active_calls.h"
 #include "server/master/calls/backup_calls.h"
@@ -40,7 +40,8 @@ class InProcessEndpoint final : public Endpoint {
   const std::shared_ptr<WorkerChannels> channels_;
 };
 
-// `work` is given `done`, and must see to it that it is called.
+// Runs `work(done)` on the executor. `work` must arrange for `done` to be
+// called. If the executor refuses the task, `done` gets the error.
 template <typename Response, typename Work>
 void WorkOn(Executor& executor, Done<Response> done, Work work) {
   const auto shared = std::make_shared<Done<Response>>(std::move(done));
@@ -48,6 +49,7 @@ void WorkOn(Executor& executor, Done<Response> done, Work work) {
   if (!posted.ok()) (*shared)(posted);
 }
 
+// Runs `answer` on the executor, and passes its result to `done`.
 template <typename Response, typename Function>
 void AnswerOn(Executor& executor, Done<Response> done, Function answer) {
   WorkOn(executor, std::move(done),
@@ -56,6 +58,7 @@ void AnswerOn(Executor& executor, Done<Response> done, Function answer) {
 
 }  // namespace
 
+// The master's components, in order of construction.
 struct Master::Parts {
   Parts(std::unique_ptr<Store> given_store, const SchedulerOptions& options,
         Catalog first_catalog, HealthOptions health_options)
@@ -74,17 +77,20 @@ struct Master::Parts {
               });
   }
 
+  // Stop destroys the store, after everything that uses it has stopped.
   std::unique_ptr<Store> owned_store;
   Store& store = *owned_store;
-  // A call must be inside to touch the store on its caller's thread. The other
-  // threads that touch it are joined by Stop.
+  // A call that uses the store on its caller's thread must register here, so
+  // that Stop waits for it. Stop joins all other threads that use the store.
   ActiveCalls active_calls;
   StoreHealth health;
   Executor readers{"drover-read", kReaderThreads};
   CommitBus commit_bus{store, readers};
   EventSummaries event_summaries;
   Executor alarms{"drover-alarm", 1};
-  // These wait for commits, so they have threads of their own.
+  // Calls such as Cancel and Reschedule block until their commits are durable,
+  // so they do not run on the readers. Reschedules share one thread with
+  // retention: see Retention.
   Executor controls{"drover-order", kControlThreads};
   Executor reschedules{"drover-order", 1};
   const CallContext context{store, commit_bus, readers, alarms};
@@ -92,8 +98,8 @@ struct Master::Parts {
   const std::shared_ptr<WorkerChannels> channels =
       std::make_shared<WorkerChannels>(inputs);
   CurrentCatalog catalog;
-  std::mutex feeds_mutex;
-  std::vector<v1::Feed> feeds;  // Guarded by feeds_mutex.
+  Mutex feeds_mutex;
+  std::vector<v1::Feed> feeds DROVER_GUARDED_BY(feeds_mutex);
   WorkerRequests worker_requests{*channels, alarms};
   Attachments attachments{context,
                           std::bind_front(&Parts::WriteSavedStates, this)};
@@ -120,6 +126,9 @@ Master::Master(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 Master::~Master() { Stop(); }
 
 void Master::Stop() {
+  // The order matters. The loop stops before the executors, so that their
+  // remaining tasks are refused and do not wait for commits. The store is
+  // closed last, when no thread is left that could use it.
   parts_->active_calls.Close();
   parts_->backups.Stop();
   parts_->attachments.Stop();
@@ -153,7 +162,7 @@ void Master::SetKeys(const Keyring& keys) { parts_->catalog.SetKeys(keys); }
 
 MasterStatistics Master::Statistics() const {
   MasterStatistics statistics = parts_->loop.Statistics();
-  const std::lock_guard lock(parts_->feeds_mutex);
+  const MutexLock lock(parts_->feeds_mutex);
   statistics.feeds_troubled = std::ranges::count_if(
       parts_->feeds,
       [](const v1::Feed& feed) { return !feed.problem().empty(); });
@@ -196,7 +205,8 @@ absl::StatusOr<std::vector<SavedState>> Master::ReadSavedStates(
     const std::string& prefix) {
   const ActiveCalls::Entry entry = parts_->active_calls.Enter();
   if (!entry) return ShuttingDown();
-  // Until a new epoch has begun, a commit of unknown outcome may yet appear.
+  // After a failed commit, the read is refused until recovery has begun a new
+  // epoch. Before that, the commit could still appear in the store.
   DROVER_RETURN_IF_ERROR(parts_->loop.Look([](const Scheduler&) {}));
   DROVER_ASSIGN_OR_RETURN(const auto snapshot, parts_->store.Read());
   return SavedStatesWithPrefix(*snapshot, prefix);
@@ -326,14 +336,14 @@ void Master::ListQueues(const v1::ListQueuesRequest& request,
 }
 
 void Master::ReportFeeds(std::vector<v1::Feed> feeds) {
-  const std::lock_guard lock(parts_->feeds_mutex);
+  const MutexLock lock(parts_->feeds_mutex);
   parts_->feeds = std::move(feeds);
 }
 
 void Master::ListFeeds(const v1::ListFeedsRequest& request,
                        Done<v1::ListFeedsResponse> done) {
   AnswerOn(parts_->readers, std::move(done), [&] {
-    const std::lock_guard lock(parts_->feeds_mutex);
+    const MutexLock lock(parts_->feeds_mutex);
     return Read(parts_->feeds, request);
   });
 }
@@ -350,7 +360,8 @@ std::shared_ptr<PendingCall> Master::Cancel(const v1::CancelRequest& request,
   const auto pending = RunInSlices(
       parts_->controls, CancelJobs(parts_->store, parts_->loop, request),
       std::move(done));
-  // An interrupted client may be gone before its jobs' cancel has had its turn.
+  // A cancel by ids cannot be called off, because an interrupted client may
+  // exit before the cancel of its jobs has run.
   return by_filter ? pending : nullptr;
 }
 

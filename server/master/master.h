@@ -1,5 +1,6 @@
-// A master: the whole WorkManager API and the master's end of its channels,
-// without a transport.
+// The master: it implements the WorkManager API and serves workers' channels,
+// with no transport of its own. This class only wires things together. core/
+// runs the scheduler and commits its steps, and calls/ implements the calls.
 #pragma once
 
 #include <memory>
@@ -20,46 +21,50 @@
 
 namespace drover {
 
-// Thread-safe, and no call blocks but Start, Stop and ReadSavedStates.
-// work_manager.proto describes the calls. A request must stay alive until its
-// `done` is called.
+// Thread-safe. Only Start, Stop and ReadSavedStates block. The methods that are
+// named after RPCs are described in work_manager.proto. A request must stay
+// alive until its `done` has been called.
 class Master {
  public:
-  // Recovers what the store holds. The store must be kept until Stop has
-  // returned.
+  // Recovers the state in the store, and starts the master's threads.
   static absl::StatusOr<std::unique_ptr<Master>> Start(
       std::unique_ptr<Store> store, const SchedulerOptions& options,
       Catalog catalog, HealthOptions health = {});
   ~Master();
 
-  // Commits what has arrived, closes the channels, and ends every call, now and
-  // later, with UNAVAILABLE. Afterwards the store is not touched.
+  // Commits the inputs that have arrived, closes the workers' channels, ends
+  // open and later calls with UNAVAILABLE, and closes the store. The store's
+  // locks and connections are thus released even if open calls keep the master
+  // in memory.
   void Stop();
 
-  // Call it before the built-in worker drains.
+  // Must be called before the built-in worker drains, so that its results are
+  // not deferred on a full disk: see DiskSpaceGuard::PrepareToStop.
   void PrepareToStop();
 
-  // For a worker in this process. It may outlive the master.
+  // Returns the endpoint for a worker in this process. The endpoint may outlive
+  // the master.
   std::shared_ptr<Endpoint> LocalEndpoint();
-  // Opens the channel of a worker elsewhere, as Endpoint::Open does.
+  // Opens a channel for a remote worker, in the manner of Endpoint::Open.
   std::shared_ptr<MasterInbox> Connect(std::shared_ptr<WorkerInbox> worker);
 
-  // Takes all of the catalog but its keys.
+  // Replaces the catalog, except for its encryption keys.
   void Reconfigure(Catalog catalog);
-  // They must have every key that the master has had, as a job may have been
-  // assigned under one and not yet be sent.
+  // Replaces the encryption keys. `keys` must include every earlier key,
+  // because a job that needs one may have been assigned but not yet sent.
   void SetKeys(const Keyring& keys);
   MasterStatistics Statistics() const;
-  // OK unless the store hangs or fails. DATA_LOSS is for damage that stops no
-  // commit. It never waits for the store.
+  // Returns OK unless the store hangs or fails. DATA_LOSS means damage that
+  // does not prevent commits. It never waits for the store.
   absl::Status Health() const;
 
-  // What GetServerStatus answers.
+  // Returns the response of GetServerStatus.
   absl::StatusOr<v1::ServerStatus> Status() const;
 
-  // `request` is a serialized ScheduleRequest, which is read during the call.
+  // `request` is a serialized ScheduleRequest. It need only stay alive until
+  // this method returns.
   void Schedule(std::string_view request, Done<v1::ScheduleResponse> done);
-  // Null if `done` has been called already.
+  // These two return null if `done` has been called already.
   std::shared_ptr<PendingCall> WaitForAll(const v1::WaitForAllRequest& request,
                                           Done<v1::WaitForAllResponse> done);
   std::shared_ptr<PendingCall> WaitForAny(const v1::WaitForAnyRequest& request,
@@ -98,7 +103,8 @@ class Master {
   void ListResources(const v1::ListResourcesRequest& request,
                      Done<v1::ListResourcesResponse> done);
 
-  // Null for ids, as that is carried out even if its client goes.
+  // Returns null for a request by job ids, which is carried out even if its
+  // client disconnects.
   std::shared_ptr<PendingCall> Cancel(const v1::CancelRequest& request,
                                       Done<v1::CancelResponse> done);
   std::shared_ptr<PendingCall> Reschedule(const v1::RescheduleRequest& request,
@@ -108,19 +114,20 @@ class Master {
   void PauseQueue(const v1::PauseQueueRequest& request, Done<v1::Queue> done);
   void ResumeQueue(const v1::ResumeQueueRequest& request, Done<v1::Queue> done);
 
-  // For the server's own submitters, which may use the reserved labels. The
-  // memos are written in order, in the commit that accepts the jobs. After
-  // UNAVAILABLE or RESOURCE_EXHAUSTED, ReadSavedStates tells whether that took
-  // place.
+  // Schedules jobs for a feed, which may use the reserved labels. The saved
+  // states are written in order, in the same commit as the jobs. After
+  // UNAVAILABLE or RESOURCE_EXHAUSTED, ReadSavedStates shows whether that
+  // commit took place.
   void ScheduleWithSavedStates(const v1::ScheduleRequest& request,
                                std::vector<SavedStateWrite> saved_states,
                                Done<v1::ScheduleResponse> done);
   void WriteSavedStates(std::vector<SavedStateWrite> saved_states,
                         Done<std::monostate> done);
-  // In order of key. Blocks on the store.
+  // Returns the saved states whose keys begin with `prefix`, sorted by key. It
+  // blocks on the store.
   absl::StatusOr<std::vector<SavedState>> ReadSavedStates(
       const std::string& prefix);
-  // What ListFeeds answers from now on. Their strings must be UTF-8.
+  // Sets the feeds that ListFeeds returns. Their strings must be valid UTF-8.
   void ReportFeeds(std::vector<v1::Feed> feeds);
 
  private:

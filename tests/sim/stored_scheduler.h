@@ -1,4 +1,5 @@
-// The real scheduler over the real memory store, with no threads between them.
+// The real scheduler and recovery over the memory store, without the master's
+// threads. The simulation and the scheduler's unit tests drive it.
 #pragma once
 
 #include <memory>
@@ -19,19 +20,20 @@ namespace drover::sim {
 
 using drover::Must;
 
-// Both clocks, this long after a test began.
+// Returns the fake clocks' readings at `elapsed` after the start of a test.
 inline Instant At(Duration elapsed) {
   return {.wall = WallTime(std::chrono::seconds(1'800'000'000)) + elapsed,
           .steady = SteadyTime(std::chrono::hours(1)) + elapsed};
 }
 
-// Throws if the store fails.
+// Every method throws if the store fails.
 class StoredScheduler {
  public:
   Scheduler& scheduler() { return *scheduler_; }
   JobReader Read() { return Must(JobReader::Open(*store_)); }
 
-  // Throws the scheduler away, and makes another from what has been written.
+  // Begins a new epoch, and replaces the scheduler with one that is recovered
+  // from the store.
   void Restart(const SchedulerOptions& options,
                const std::shared_ptr<const Catalog>& catalog, Instant now,
                bool same_process) {
@@ -39,7 +41,8 @@ class StoredScheduler {
     scheduler_ = Rebuild(options, catalog, now, same_process);
   }
 
-  // The scheduler that a restart would give.
+  // Recovers a second scheduler from the store, and leaves the current one
+  // running.
   std::unique_ptr<Scheduler> Rebuild(
       const SchedulerOptions& options,
       const std::shared_ptr<const Catalog>& catalog, Instant now,
@@ -57,7 +60,8 @@ class StoredScheduler {
     return Must(reader.ForScheduler(Must(reader.HistoryOf(id)).back()));
   }
 
-  // These read what a call needs, as the master does.
+  // These build the input of a call, reading from the store what the master
+  // would read for it.
   input::Submit MakeSubmit(CallId call,
                            std::shared_ptr<const Submission> submission) {
     JobReader reader = Read();
@@ -76,11 +80,11 @@ class StoredScheduler {
   std::optional<input::Sweep> MakeSweep(CallId call,
                                         const RetentionRules& rules,
                                         WallTime now) {
-    const auto sieve = [this](std::vector<JobId>& jobs) {
+    const auto drop_needed_jobs = [this](std::vector<JobId>& jobs) {
       std::erase_if(jobs, [&](JobId job) { return scheduler_->Needs(job); });
     };
     JobReader reader = Read();
-    auto removal = Must(sweeper_.Plan(reader, rules, now, sieve));
+    auto removal = Must(sweeper_.Plan(reader, rules, now, drop_needed_jobs));
     if (!removal) return std::nullopt;
     return input::Sweep{call, reader.head().last_change, *std::move(removal)};
   }

@@ -12,16 +12,19 @@
 namespace drover {
 namespace {
 
+// The estimated sizes of a ticket, and of an assignment without its task or
+// command.
 constexpr size_t kTicketBytes = 20;
-// Beside its work.
 constexpr size_t kAssignmentBytes = 64;
+
 constexpr size_t kMaxDecryptedBytes = 8 * kMiB;
 
 int64_t Milliseconds(Duration duration) {
   return std::chrono::ceil<std::chrono::milliseconds>(duration).count();
 }
 
-// Workers get text as bytes.
+// A client may give standard input or a payload as text. Workers always get the
+// bytes field.
 void MoveTextToBytes(v1::JobSpec& spec) {
   if (!spec.command().stdin_text().empty()) {
     v1::Command& command = *spec.mutable_command();
@@ -69,7 +72,8 @@ absl::Status AssignmentSender::Send(ChannelId channel_id,
 
   v1::MasterMessage message;
   size_t bytes = 0;
-  const auto count = [&](size_t more) {
+  // Counts an item that was just added, and sends the message if it is full.
+  const auto count_and_flush = [&](size_t more) {
     bytes += more;
     if (bytes < kFullBatchBytes &&
         message.assignments_size() < options_.batch_size)
@@ -87,30 +91,30 @@ absl::Status AssignmentSender::Send(ChannelId channel_id,
   for (const Dispatch& dispatch : update.dispatches) {
     DROVER_ASSIGN_OR_RETURN(const BatchDefaults defaults,
                             ReadOwnSpec(dispatch.ticket.job));
-    if (const absl::Status completed = DecryptAndApplyDefaults(defaults);
-        !completed.ok()) {
+    if (const absl::Status decrypted = DecryptAndApplyDefaults(defaults);
+        !decrypted.ok()) {
       inputs_.Post({input::Undecryptable{dispatch.ticket,
-                                         std::string(completed.message())}});
+                                         std::string(decrypted.message())}});
       continue;
     }
     FillAssignment(dispatch, *message.add_assignments());
-    count(kAssignmentBytes + dispatch.bytes);
+    count_and_flush(kAssignmentBytes + dispatch.bytes);
   }
   for (const Ticket& stop : update.stops) {
     v1::Ticket& sent = *message.add_stops();
     CopyTicket(stop, sent);
     sent.set_signal(stop.signal);
-    count(kTicketBytes);
+    count_and_flush(kTicketBytes);
   }
   for (const Ticket& recall : update.recalls) {
     CopyTicket(recall, *message.add_recalls());
-    count(kTicketBytes);
+    count_and_flush(kTicketBytes);
   }
   for (const auto& [ticket, suspended] : update.suspensions) {
     v1::ClientUpdate& change = *message.add_client_updates();
     CopyTicket(ticket, change);
     change.set_suspended(suspended);
-    count(kTicketBytes);
+    count_and_flush(kTicketBytes);
   }
   message.set_acknowledged(update.acknowledged);
   if (update.backlog) message.set_backlog(*update.backlog);
@@ -125,7 +129,7 @@ absl::Status AssignmentSender::Send(ChannelId channel_id,
 void AssignmentSender::FillAssignment(const Dispatch& dispatch,
                                       v1::Assignment& assignment) {
   MoveTextToBytes(spec_);
-  // A client that only keeps its jobs is no concern of the worker's.
+  // The worker needs the attachment only if the client uses the job's streams.
   const v1::Attachment& attachment = spec_.attachment();
   if (attachment.reads_output() || attachment.merge_stderr() ||
       attachment.sends_input() || !attachment.input_socket().empty()) {
@@ -145,7 +149,8 @@ void AssignmentSender::FillAssignment(const Dispatch& dispatch,
 }
 
 absl::StatusOr<BatchDefaults> AssignmentSender::ReadOwnSpec(JobId job) {
-  // Ids have no gaps, so every job after the round's first is the round's.
+  // Ids have no gaps, so every job from this transaction's first new job on is
+  // in `new_specs_`.
   const auto after =
       std::ranges::upper_bound(new_specs_, job, {}, &NewSpecs::first);
   if (after == new_specs_.begin()) {
@@ -170,21 +175,21 @@ absl::Status AssignmentSender::DecryptAndApplyDefaults(
     const BatchDefaults& defaults) {
   if (HasEnvironment(spec_))
     DROVER_RETURN_IF_ERROR(DecryptEnvironment(keys_, spec_));
-  // A task takes nothing from a command in the defaults.
+  // A task does not inherit the environment of a command in the defaults.
   if (!HasEnvironment(*defaults.spec) || spec_.has_task()) {
     ApplyWorkDefaults(*defaults.spec, spec_);
     return absl::OkStatus();
   }
   auto decrypted = decrypted_.find(defaults.first);
   if (decrypted == decrypted_.end()) {
-    v1::JobSpec clear = *defaults.spec;
-    DROVER_RETURN_IF_ERROR(DecryptEnvironment(keys_, clear));
+    v1::JobSpec plain = *defaults.spec;
+    DROVER_RETURN_IF_ERROR(DecryptEnvironment(keys_, plain));
     if (decrypted_bytes_ > kMaxDecryptedBytes) {
       decrypted_.clear();
       decrypted_bytes_ = 0;
     }
-    decrypted_bytes_ += sizeof(clear) + clear.ByteSizeLong();
-    decrypted = decrypted_.emplace(defaults.first, std::move(clear)).first;
+    decrypted_bytes_ += sizeof(plain) + plain.ByteSizeLong();
+    decrypted = decrypted_.emplace(defaults.first, std::move(plain)).first;
   }
   ApplyWorkDefaults(decrypted->second, spec_);
   return absl::OkStatus();

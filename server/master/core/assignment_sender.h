@@ -1,4 +1,5 @@
-// From the scheduler's letters to messages on channels.
+// Turns the scheduler's WorkerUpdates into messages, and sends them to workers.
+// The scheduler does not hold jobs' specs, so they are added here.
 #pragma once
 
 #include <cstddef>
@@ -15,21 +16,24 @@
 
 namespace drover {
 
-// For one round of durable steps. It takes the work of the round's own jobs
-// from its commits, and that of older ones from the store, so that no backlog's
-// specs have to be in memory. Only here are environments decrypted.
+// The committer makes one sender for each transaction, after writing it. The
+// specs of jobs that the transaction accepted come from its commits. Those of
+// older jobs are read from the store, so a backlog's specs need not stay in
+// memory. This is the only place where jobs' environments are decrypted.
 class AssignmentSender {
  public:
   AssignmentSender(Store& store, InputQueue& inputs, WorkerChannels& channels,
                    const SchedulerOptions& options, const Keyring& keys,
                    std::span<Commit* const> commits);
 
-  // A letter for a link that has closed is dropped: the worker's next hello
-  // sets things right.
+  // Sends the update in as many messages as it needs. An update for a closed
+  // channel is dropped, because the worker's next hello brings both sides up to
+  // date. An error means that a spec could not be read.
   absl::Status Send(ChannelId channel, const WorkerUpdate& update);
 
  private:
-  // A chunk of the round's specs. `unpacked` is filled in when first needed.
+  // The packed specs of consecutive jobs that this transaction accepted.
+  // `unpacked` is filled in when one of them is first needed.
   struct NewSpecs {
     JobId first;
     const AcceptedBatch* batch;
@@ -37,11 +41,14 @@ class AssignmentSender {
     std::vector<std::string_view> unpacked;
   };
 
-  // Makes spec_ the job's own spec, as it is stored.
+  // Reads the job's spec into `spec_` as it is stored, and returns the defaults
+  // of its batch, which have not been applied.
   absl::StatusOr<BatchDefaults> ReadOwnSpec(JobId job);
-  // Decrypts spec_, and completes its work and its attachment.
+  // Decrypts the environment in `spec_`, and fills in its task or command and
+  // its attachment from the defaults.
   absl::Status DecryptAndApplyDefaults(const BatchDefaults& defaults);
-  // Moves from spec_.
+  // Fills in an assignment from the dispatch and from `spec_`, whose contents
+  // it moves.
   void FillAssignment(const Dispatch& dispatch, v1::Assignment& assignment);
 
   Store& store_;
@@ -49,15 +56,18 @@ class AssignmentSender {
   WorkerChannels& channels_;
   const SchedulerOptions& options_;
   const Keyring& keys_;
-  // In order of id.
+  // Sorted by job id.
   std::vector<NewSpecs> new_specs_;
+  // The batch whose defaults were parsed last, and those defaults.
   const AcceptedBatch* defaults_batch_ = nullptr;
   v1::JobSpec defaults_;
-  // The defaults that have an environment, decrypted, by their batch's first
-  // job. Batches take turns, so more than the last is kept.
+  // Caches the decrypted defaults that have an environment, by their batch's
+  // first job. It holds several because jobs of different batches may
+  // alternate.
   std::map<JobId, v1::JobSpec> decrypted_;
   size_t decrypted_bytes_ = 0;
   std::optional<JobReader> reader_;
+  // The spec of the job that is being sent.
   v1::JobSpec spec_;
 };
 

@@ -17,11 +17,13 @@ using std::chrono::seconds;
 using IdRanges = google::protobuf::RepeatedPtrField<v1::JobIdRange>;
 
 constexpr Duration kAttachmentTick = seconds(1);
-// A client tries to reconnect at least every 2 seconds.
+// How long clients get to attach again after a start. A client tries to
+// reconnect at least every 2 seconds.
 constexpr Duration kReconnectGrace = seconds(10);
 constexpr Duration kDefaultLinger = seconds(60);
-// A client answers every 15 seconds. If its stream breaks after it has been
-// silent for this long, it did not close the stream: it is frozen or cut off.
+// A live client makes contact every 15 seconds. If a stream breaks after this
+// much silence, its client did not exit, but is frozen or cut off. Such an
+// attachment lingers for the longest time.
 constexpr Duration kSilentAfter = seconds(45);
 constexpr Duration kLongestLinger = std::chrono::hours(24);
 
@@ -48,14 +50,16 @@ absl::Status CheckRangeLimit(const JobIdRanges& kept) {
 
 }  // namespace
 
+// The stream of an Attach call. Its first message is empty, and confirms the
+// attachment. The later ones carry notices.
 class Attachments::NoticeStream final : public StoreStream<v1::AttachResponse> {
  public:
   using StoreStream::StoreStream;
 
-  // A later notice of the same job and kind replaces one that is unsent.
+  // Queues a notice. It replaces an unsent notice of the same job and kind.
   void Push(const v1::AttachmentNotice& notice) {
     {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       unsent_[{notice.job_id(), notice.kind()}] = notice;
     }
     Notify({});
@@ -66,16 +70,17 @@ class Attachments::NoticeStream final : public StoreStream<v1::AttachResponse> {
 
   absl::StatusOr<Pulled> Pull(v1::AttachResponse& response) override {
     if (!std::exchange(sent_first_message_, true)) return Pulled::kMessage;
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     while (!unsent_.empty() && response.notices_size() < kNoticesPerMessage)
       *response.add_notices() = unsent_.extract(unsent_.begin()).mapped();
     return response.notices().empty() ? Pulled::kCaughtUp : Pulled::kMessage;
   }
 
   bool sent_first_message_ = false;
-  std::mutex mutex_;
-  // Guarded by mutex_.
-  std::map<std::pair<int64_t, int>, v1::AttachmentNotice> unsent_;
+  Mutex mutex_;
+  // The notices that wait for the client, by job and kind.
+  std::map<std::pair<int64_t, int>, v1::AttachmentNotice> unsent_
+      DROVER_GUARDED_BY(mutex_);
 };
 
 absl::Status Attachments::Start() {
@@ -85,7 +90,7 @@ absl::Status Attachments::Start() {
       SavedStatesWithPrefix(*snapshot,
                             std::string(kAttachmentSavedStatePrefix)));
   const SteadyTime now = Instant::Now().steady;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   awaiting_until_ = snapshot->head().last_job ? now + kReconnectGrace : now;
   for (const SavedState& saved_state : saved_states) {
     record::Attachment stored;
@@ -104,7 +109,7 @@ absl::Status Attachments::Start() {
 void Attachments::Stop() {
   std::vector<std::shared_ptr<NoticeStream>> streams;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     stopped_ = true;
     for (const auto& [name, entry] : entries_) {
       if (auto stream = entry.stream.lock())
@@ -153,7 +158,7 @@ absl::Status Attachments::Connect(const v1::AttachRequest& request,
   DROVER_RETURN_IF_ERROR(ValidateAttachmentName("name", request.name()));
   DROVER_RETURN_IF_ERROR(ValidateRanges("keep", request.keep()));
   DROVER_RETURN_IF_ERROR(ValidateDuration("linger", request.linger()));
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   DROVER_ASSIGN_OR_RETURN(Entry * entry, RecordContact(request.name()));
   JobIdRanges kept = entry->kept;
   for (const v1::JobIdRange& range : request.keep())
@@ -166,7 +171,8 @@ absl::Status Attachments::Connect(const v1::AttachRequest& request,
   dirty_.insert(request.name());
   const auto replaced = std::exchange(entry->stream, stream).lock();
   lock.unlock();
-  // It may be the client's present stream, if this call was long on its way.
+  // If this call was delayed, the replaced stream may be the one that the
+  // client is using. UNAVAILABLE makes the client attach again.
   if (replaced != nullptr)
     replaced->Abort(absl::UnavailableError("another call has attached"));
   return absl::OkStatus();
@@ -192,7 +198,7 @@ absl::Status Attachments::ApplyUpdate(
     return absl::InvalidArgumentError(
         "input.data is over 1 MiB, or input.problem is over 4 KiB");
   }
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   DROVER_ASSIGN_OR_RETURN(Entry * entry, RecordContact(request.name()));
   if (request.detach()) {
     EraseEntry(entries_.find(request.name()));
@@ -201,7 +207,8 @@ absl::Status Attachments::ApplyUpdate(
   for (const v1::JobIdRange& range : request.release()) {
     const JobId first(range.first());
     const JobId last(range.last());
-    // To split a range at the limit would pass it, so those jobs stay.
+    // Releasing the middle of a range splits it in two. An attachment that is
+    // over its limit of ranges keeps those jobs instead.
     if (!CheckRangeLimit(entry->kept).ok() && entry->kept.Contains(first - 1) &&
         entry->kept.Contains(last + 1)) {
       continue;
@@ -217,9 +224,9 @@ absl::Status Attachments::ApplyUpdate(
 }
 
 void Attachments::Keep(const std::string& name, std::span<const JobId> jobs) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const absl::StatusOr<Entry*> entry = RecordContact(name);
-  // The client learns of it from its call to Attach.
+  // The client gets the same error from its Attach call.
   if (!entry.ok()) return;
   for (auto first = jobs.begin(); first != jobs.end();) {
     auto last = first;
@@ -232,7 +239,7 @@ void Attachments::Keep(const std::string& name, std::span<const JobId> jobs) {
 
 void Attachments::NoteReading(const std::string& name, JobId job,
                               int32_t attempt) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto entry = entries_.find(name);
   if (entry != entries_.end() && entry->second.kept.Contains(job))
     entry->second.reading[job] = attempt;
@@ -240,7 +247,7 @@ void Attachments::NoteReading(const std::string& name, JobId job,
 
 bool Attachments::Notify(const std::string& name,
                          const v1::AttachmentNotice& notice) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto entry = entries_.find(name);
   if (entry == entries_.end()) return Instant::Now().steady < awaiting_until_;
   const std::shared_ptr<NoticeStream> stream = entry->second.stream.lock();
@@ -250,14 +257,14 @@ bool Attachments::Notify(const std::string& name,
 }
 
 bool Attachments::awaiting_clients() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return Instant::Now().steady < awaiting_until_;
 }
 
 std::vector<JobId> Attachments::KeptAmong(std::span<const JobId> jobs) const {
   std::vector<JobId> kept;
   if (jobs.empty()) return kept;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const auto& [name, entry] : entries_) {
     const auto& ranges = entry.kept.ranges();
     auto range = ranges.upper_bound(jobs.front());
@@ -274,7 +281,7 @@ std::vector<JobId> Attachments::KeptAmong(std::span<const JobId> jobs) const {
 void Attachments::RetainUnreadAttempts(
     std::map<JobId, int32_t>& old_attempts) const {
   if (old_attempts.empty()) return;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const auto& [name, entry] : entries_) {
     for (const auto& [job, attempt] : entry.reading) {
       const auto old = old_attempts.find(job);
@@ -286,7 +293,7 @@ void Attachments::RetainUnreadAttempts(
 
 absl::StatusOr<std::vector<JobId>> Attachments::JobsOf(const std::string& name,
                                                        JobId last) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto entry = entries_.find(name);
   if (entry == entries_.end())
     return absl::NotFoundError("the attachment has ended");
@@ -295,7 +302,7 @@ absl::StatusOr<std::vector<JobId>> Attachments::JobsOf(const std::string& name,
 
 void Attachments::Tick() {
   const SteadyTime now = Instant::Now().steady;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (stopped_) return;
   for (auto next = entries_.begin(); next != entries_.end();) {
     Entry& entry = next->second;
@@ -313,11 +320,11 @@ void Attachments::Tick() {
 }
 
 void Attachments::WriteSavedStates(const Done<std::monostate>& done) {
-  const std::lock_guard in_order(write_mutex_);
+  const MutexLock write_lock(write_mutex_);
   const SteadyTime now = Instant::Now().steady;
   std::vector<SavedStateWrite> saved_states;
   std::vector<std::string> names;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   for (const std::string& name : dirty_) {
     SavedStateWrite saved_state{
         .key = std::string(kAttachmentSavedStatePrefix) + name};
@@ -340,7 +347,7 @@ void Attachments::WriteSavedStates(const Done<std::monostate>& done) {
                       [this, names = std::move(names),
                        done](const absl::StatusOr<std::monostate>& written) {
                         if (!written.ok()) {
-                          const std::lock_guard relock(mutex_);
+                          const MutexLock relock(mutex_);
                           dirty_.insert(names.begin(), names.end());
                         }
                         done(written);

@@ -1,17 +1,19 @@
-// The clients that are attached, and the jobs that each still needs.
+// Tracks attachments. An attachment is a client's named tie to its jobs:
+// retention keeps those jobs and their unread output, and workers' notices
+// about them are forwarded to the client.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <span>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "client/base/mutex.h"
 #include "drover/v1/work_manager.pb.h"
 #include "server/master/core/call.h"
 #include "server/master/core/call_context.h"
@@ -20,10 +22,12 @@
 
 namespace drover {
 
-// An attachment that has lived for a second is written to the store as a memo,
-// and again at most once a second, so a quick `drover run` costs no commit. To
-// cover what a crash may have lost, every client gets a few seconds after a
-// start in which to come back. Thread-safe.
+// An attachment outlives its client's connection by a linger time, so that the
+// client can reconnect. It is written to the store as saved state only once it
+// is a second old, and then at most once a second, so a quick `drover run`
+// costs no extra commit. Only suspending and resuming are written at once. A
+// crash may therefore lose an attachment, so after a start every client gets a
+// few seconds to attach again. Thread-safe.
 class Attachments {
  public:
   using SavedStateWriter =
@@ -32,33 +36,39 @@ class Attachments {
   Attachments(const CallContext& context, SavedStateWriter write_saved_states)
       : context_(context), write_saved_states_(std::move(write_saved_states)) {}
 
-  // Restores the attachments that the store has, and then looks after them
-  // until the context's alarms stop. Blocks on the store.
+  // Loads the stored attachments, which blocks on the store. Then starts the
+  // timer that expires and saves attachments.
   absl::Status Start();
-  // Ends every stream, now and later.
+  // Ends every open stream with UNAVAILABLE, and refuses later calls.
   void Stop();
 
+  // Handles the Attach call.
   std::shared_ptr<Stream<v1::AttachResponse>> Attach(
       const v1::AttachRequest& request);
-  // Does all but pass on the request's `input`.
+  // Handles the UpdateAttachment call, except that the caller must forward the
+  // request's `input` to the worker.
   void Update(const v1::UpdateAttachmentRequest& request,
               const Done<v1::UpdateAttachmentResponse>& done);
-  // For jobs that have been scheduled with that name.
+  // Adds newly scheduled jobs to the attachment, which is created if need be.
   void Keep(const std::string& name, std::span<const JobId> jobs);
-  // Spares the output of this attempt and later ones.
+  // Records that the client is reading this attempt, so that retention keeps
+  // its output and that of later attempts.
   void NoteReading(const std::string& name, JobId job, int32_t attempt);
 
-  // Passes the notice on if the client is connected. False if it has gone for
-  // good.
+  // Forwards a worker's notice to the client, if it is connected. Returns false
+  // if the attachment has ended, so that the client will not come back.
   bool Notify(const std::string& name, const v1::AttachmentNotice& notice);
 
-  // Whether clients may still be coming back after a start.
+  // Whether the master has started so recently that clients may still attach
+  // again.
   bool awaiting_clients() const;
-  // Of these sorted jobs, the ones that are kept. Sorted.
+  // Returns those of `jobs` that some attachment keeps. Both lists are sorted.
   std::vector<JobId> KeptAmong(std::span<const JobId> jobs) const;
-  // Lowers each job's attempt to the one that is being read.
+  // `old_attempts` gives, for each job, the attempt before which retention will
+  // remove output. This lowers it to the earliest attempt that is being read.
   void RetainUnreadAttempts(std::map<JobId, int32_t>& old_attempts) const;
-  // The jobs up to `last` that it keeps. NOT_FOUND if it has ended.
+  // Returns the jobs up to `last` that the attachment keeps, or NOT_FOUND if it
+  // has ended.
   absl::StatusOr<std::vector<JobId>> JobsOf(const std::string& name,
                                             JobId last) const;
 
@@ -67,11 +77,13 @@ class Attachments {
 
   struct Entry {
     JobIdRanges kept;
+    // The attempt of each job whose output the client is reading.
     std::map<JobId, int32_t> reading;
     bool suspended = false;
     Duration linger{0};
     std::weak_ptr<NoticeStream> stream;
-    // When it ends. None while the stream is thought to be open.
+    // When the attachment expires. Unset until the stream is known to be
+    // closed.
     std::optional<SteadyTime> ends_at;
     SteadyTime created_at;
     SteadyTime last_contact;
@@ -79,29 +91,34 @@ class Attachments {
   };
   using Entries = std::map<std::string, Entry>;
 
-  // These need mutex_. The first makes the entry if there is none.
-  absl::StatusOr<Entry*> RecordContact(const std::string& name);
-  Entries::iterator EraseEntry(Entries::iterator entry);
+  // Finds or creates the entry, and records that its client is alive.
+  absl::StatusOr<Entry*> RecordContact(const std::string& name)
+      DROVER_REQUIRES(mutex_);
+  // Ends an attachment. Its saved state is deleted with the next write.
+  Entries::iterator EraseEntry(Entries::iterator entry) DROVER_REQUIRES(mutex_);
 
   absl::Status Connect(const v1::AttachRequest& request,
                        const std::shared_ptr<NoticeStream>& stream);
   absl::Status ApplyUpdate(const v1::UpdateAttachmentRequest& request);
+  // Runs once a second, to expire attachments and save the changed ones.
   void Tick();
-  // Writes the memos that are out of date, but for those of new attachments.
+  // Writes or deletes the saved states that are out of date. It skips an
+  // attachment that is under a second old, unless it is suspended or already
+  // stored.
   void WriteSavedStates(const Done<std::monostate>& done);
 
   const CallContext context_;
   const SavedStateWriter write_saved_states_;
-  // Held while memos are chosen and handed over, which keeps them in order.
-  std::mutex write_mutex_;
+  // Held from reading the entries until their write is queued, so that an older
+  // state never overwrites a newer one. It is locked before `mutex_`.
+  Mutex write_mutex_;
 
-  mutable std::mutex mutex_;
-  // All guarded by mutex_.
-  Entries entries_;
-  // The names whose memos are out of date.
-  std::set<std::string> dirty_;
-  SteadyTime awaiting_until_;
-  bool stopped_ = false;
+  mutable Mutex mutex_;
+  Entries entries_ DROVER_GUARDED_BY(mutex_);
+  // The names of the attachments whose saved state is out of date.
+  std::set<std::string> dirty_ DROVER_GUARDED_BY(mutex_);
+  SteadyTime awaiting_until_ DROVER_GUARDED_BY(mutex_);
+  bool stopped_ DROVER_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace drover

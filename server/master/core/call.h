@@ -1,4 +1,5 @@
-// How the master answers without holding its caller's thread.
+// The types through which the master answers a call later, so that a waiting
+// call holds no thread.
 #pragma once
 
 #include <functional>
@@ -8,26 +9,29 @@
 
 namespace drover {
 
-// Called exactly once, on any thread, perhaps before the call that took it
-// returns, and never under a lock. It must not block.
+// The callback that receives a call's result. It is called exactly once, on any
+// thread, possibly before the function that took it returns, and never under a
+// lock. It must not block.
 template <typename T>
 using Done = std::function<void(absl::StatusOr<T>)>;
 
-// A call that may take for ever. Thread-safe.
+// A handle to a call that may take arbitrarily long. Thread-safe.
 class PendingCall {
  public:
   virtual ~PendingCall() = default;
 
-  // Ends it with CANCELLED, unless it has ended already.
+  // Ends the call with CANCELLED, unless it has ended already.
   virtual void Cancel() = 0;
 };
 
-// Messages are made only when asked for, so a slow reader costs nothing. Cancel
-// it when done.
+// A streaming call. Each message is made only when it is asked for, so a slow
+// client causes no backlog. The owner must call Cancel when it is finished with
+// the stream.
 template <typename Message>
 class Stream : public PendingCall {
  public:
-  // Gives the next message, or none at the end. One at a time.
+  // Gives `done` the next message, or nullopt at the end of the stream. Do not
+  // call it again before `done` has run.
   virtual void Next(Done<std::optional<Message>> done) = 0;
 };
 

@@ -1,4 +1,5 @@
-// What every read of the master's works with.
+// The parts of the master that most calls need: the store, the commit bus and
+// threads to run on.
 #pragma once
 
 #include <cstddef>
@@ -10,15 +11,16 @@
 
 namespace drover {
 
-// A reply takes no more once it has this much, and no one item is over 3 MiB.
+// No more items are added to a reply that has reached this size. One item is at
+// most 3 MiB, so a reply stays under gRPC's default limit of 4 MiB.
 inline constexpr size_t kFullReplyBytes = 3 * kMiB / 4;
 
 struct CallContext {
   Store& store;
   CommitBus& commit_bus;
-  // May block on the store.
+  // Runs tasks that read the store, and so may block.
   Executor& readers;
-  // May not block.
+  // Runs timeouts and heartbeats. Its tasks must not block.
   Executor& alarms;
 };
 

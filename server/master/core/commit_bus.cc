@@ -36,7 +36,7 @@ absl::StatusOr<CommitBus::Subscription*> CommitBus::AddSubscription(
 absl::Status CommitBus::Subscribe(std::shared_ptr<Subscriber> subscriber,
                                   const CompiledFilter& filter,
                                   FilterMatcher::Listener listener) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   DROVER_ASSIGN_OR_RETURN(Subscription * subscription,
                           AddSubscription(std::move(subscriber), /*jobs=*/0));
   subscription->listener =
@@ -47,7 +47,7 @@ absl::Status CommitBus::Subscribe(std::shared_ptr<Subscriber> subscriber,
 
 absl::Status CommitBus::Subscribe(std::shared_ptr<Subscriber> subscriber,
                                   std::span<const JobId> jobs) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   DROVER_ASSIGN_OR_RETURN(Subscription * subscription,
                           AddSubscription(std::move(subscriber), jobs.size()));
   if (jobs.empty()) to_everything_.insert(subscription);
@@ -64,14 +64,18 @@ absl::Status CommitBus::Subscribe(std::shared_ptr<Subscriber> subscriber,
 }
 
 void CommitBus::Unsubscribe(Subscriber* subscriber) {
+  // This is declared first so that the subscriber is destroyed without the
+  // lock.
   std::unique_ptr<Subscription> subscription;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto entry = subscriptions_.extract(subscriber);
   if (entry.empty()) return;
   subscription = std::move(entry.mapped());
   subscribed_ids_ -= subscription->jobs;
   to_everything_.erase(subscription.get());
   if (subscription->listener) matcher_.Remove(subscription->listener);
+  // In each block's list, the last entry moves into the gap, and its
+  // subscription learns the new index.
   for (const auto& [block, index] : subscription->blocks) {
     const auto others = by_block_.find(block);
     auto& moved =
@@ -85,7 +89,7 @@ void CommitBus::Unsubscribe(Subscriber* subscriber) {
 }
 
 bool CommitBus::IsAwaited(JobId job) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto block = by_block_.find(BlockOf(job));
   return block != by_block_.end() &&
          std::ranges::any_of(block->second, [job](const Interest& interest) {
@@ -109,17 +113,19 @@ void CommitBus::Publish(std::span<Commit* const> commits, ChangeId last) {
     }
     return notifications[subscription->notification - 1];
   };
-  const auto note_change = [&](JobId job, const record::Change* event) {
-    const auto interested = by_block_.find(BlockOf(job));
-    if (interested == by_block_.end()) return;
-    for (const auto& [subscription, jobs] : interested->second) {
-      if ((jobs & BitOf(job)) == 0) continue;
-      Notification& notification = notification_for(subscription);
-      if (event != nullptr) notification.events.push_back(event);
-    }
-  };
+  // `event` is null for new output.
+  const auto note_change =
+      [&](JobId job, const record::Change* event) DROVER_REQUIRES(mutex_) {
+        const auto interested = by_block_.find(BlockOf(job));
+        if (interested == by_block_.end()) return;
+        for (const auto& [subscription, jobs] : interested->second) {
+          if ((jobs & BitOf(job)) == 0) continue;
+          Notification& notification = notification_for(subscription);
+          if (event != nullptr) notification.events.push_back(event);
+        }
+      };
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (last != published())
       std::ranges::for_each(to_everything_, notification_for);
     for (const Commit* commit : commits) {
@@ -145,7 +151,7 @@ void CommitBus::SkipTo(ChangeId last) {
 
 void CommitBus::Close() {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     closed_ = true;
   }
   AbortAll(ShuttingDown());
@@ -154,7 +160,7 @@ void CommitBus::Close() {
 void CommitBus::AbortAll(const absl::Status& reason) {
   std::vector<std::shared_ptr<Subscriber>> subscribers;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     for (const auto& [key, subscription] : subscriptions_)
       subscribers.push_back(subscription->subscriber);
   }

@@ -1,9 +1,8 @@
-// Tells waits, watches and output readers of commits, once they are durable.
+// Notifies waits, watches and output streams of each commit once it is durable.
 #pragma once
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <utility>
 #include <vector>
@@ -12,95 +11,105 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
+#include "client/base/mutex.h"
 #include "server/master/core/filter_matcher.h"
 #include "server/model/commit.h"
 
 namespace drover {
 
-// Both calls come under no lock, must not block, and may come just after
-// Unsubscribe.
+// Receives notifications from the commit bus. Both methods are called under no
+// lock, must not block, and may still be called just after Unsubscribe.
 class Subscriber {
  public:
   virtual ~Subscriber() = default;
 
-  // The events of its jobs, in order. There are none for a subscriber to
-  // everything, or when its jobs only have new output.
+  // Gives the new events of the subscribed jobs, in order. The list is empty if
+  // those jobs only have new output, and always for a subscriber to all jobs.
   virtual void Notify(std::span<const record::Change* const> events) = 0;
 
-  // The feed cannot go on. The subscriber must unsubscribe.
+  // Says that no more notifications will come. The subscriber must unsubscribe.
   virtual void Abort(const absl::Status& reason) = 0;
 };
 
-// Thread-safe, but for one publisher at a time.
+// Thread-safe, except that only one thread at a time may call Publish or
+// SkipTo.
 class CommitBus {
  public:
   // `readers` must have stopped before this is destroyed.
   CommitBus(Store& store, Executor& readers) : matcher_(store, readers) {}
 
-  // To these jobs, which must be sorted and distinct, or with none to
-  // everything. The subscriber is notified of each commit that a snapshot taken
-  // after this call lacks, and perhaps of some that it has.
+  // Subscribes to `jobs`, which must be sorted and distinct, or to all jobs if
+  // the list is empty. The subscriber is notified of every commit that is
+  // missing from a snapshot taken after this call, and possibly of some that
+  // are in it.
   absl::Status Subscribe(std::shared_ptr<Subscriber> subscriber,
                          std::span<const JobId> jobs);
-  // The same for the events of a topic, of which `listener` is told in place of
-  // the subscriber.
+  // Subscribes to the events that may match a filter, with the same guarantee.
+  // Notifications go to `listener`, and `subscriber` only gets Abort.
   absl::Status Subscribe(std::shared_ptr<Subscriber> subscriber,
                          const CompiledFilter& filter,
                          FilterMatcher::Listener listener);
   void Unsubscribe(Subscriber* subscriber);
 
-  // Whether a subscriber has named the job.
+  // Whether anyone has subscribed to this job by its id.
   bool IsAwaited(JobId job);
 
+  // Notifies the subscribers of durable commits, whose last change is `last`.
   void Publish(std::span<Commit* const> commits, ChangeId last);
 
   // Subscribers have been notified of all changes up to this one.
   ChangeId published() const { return published_; }
-  // The same for the listeners to topics.
+  // The listeners of filters have been notified of their events up to this
+  // change.
   ChangeId matched() const { return matcher_.matched(); }
 
-  // Takes `last` as published. If that skips any change, aborts every
-  // subscriber.
+  // Continues from `last` after a recovery. If the store has changes that were
+  // never published, every subscriber is aborted, because it has missed them.
   void SkipTo(ChangeId last);
 
   // Aborts every subscriber, and refuses new ones.
   void Close();
 
  private:
-  // Jobs are filed 64 consecutive ids at a time, as most come in runs.
+  // Subscriptions are indexed by blocks of 64 consecutive job ids, because the
+  // ids of most subscriptions are consecutive.
   using Block = int64_t;
 
   struct Subscription {
     std::shared_ptr<Subscriber> subscriber;
+    // How many job ids it names.
     size_t jobs = 0;
-    // In order, each with this one's place in its list in `by_block_`.
+    // The blocks of its jobs, sorted. Each comes with the index of this
+    // subscription in that block's list in `by_block_`.
     std::vector<std::pair<Block, size_t>> blocks;
-    // Its place among the notices of the Publish under way, plus one.
+    // During Publish, the index of its notification plus one, and otherwise 0.
     size_t notification = 0;
+    // Null unless this is a subscription to a filter.
     std::shared_ptr<const FilterMatcher::Listener> listener;
   };
 
+  // The jobs that one subscription names within one block.
   struct Interest {
     Subscription* subscription;
-    // A bit for each job of the block.
+    // One bit for each job of the block.
     uint64_t jobs;
   };
 
-  // Needs mutex_.
   absl::StatusOr<Subscription*> AddSubscription(
-      std::shared_ptr<Subscriber> subscriber, size_t jobs);
+      std::shared_ptr<Subscriber> subscriber, size_t jobs)
+      DROVER_REQUIRES(mutex_);
   void AbortAll(const absl::Status& reason);
 
   FilterMatcher matcher_;
   std::atomic<ChangeId> published_;
-  std::mutex mutex_;
-  // All guarded by mutex_.
-  bool closed_ = false;
-  absl::flat_hash_map<Subscriber*, std::unique_ptr<Subscription>>
-      subscriptions_;
-  absl::flat_hash_map<Block, absl::InlinedVector<Interest, 1>> by_block_;
-  absl::flat_hash_set<Subscription*> to_everything_;
-  size_t subscribed_ids_ = 0;
+  Mutex mutex_;
+  bool closed_ DROVER_GUARDED_BY(mutex_) = false;
+  absl::flat_hash_map<Subscriber*, std::unique_ptr<Subscription>> subscriptions_
+      DROVER_GUARDED_BY(mutex_);
+  absl::flat_hash_map<Block, absl::InlinedVector<Interest, 1>> by_block_
+      DROVER_GUARDED_BY(mutex_);
+  absl::flat_hash_set<Subscription*> to_everything_ DROVER_GUARDED_BY(mutex_);
+  size_t subscribed_ids_ DROVER_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace drover

@@ -25,8 +25,8 @@ FilterTerm TermOfLabel(std::string_view key, std::string_view value) {
   return FilterTerm(absl::HashOf(key, value));
 }
 
-// Gives `visit` the number and the bytes of each field that is a string or a
-// message. False if the message is malformed.
+// Calls `visit` with the number and the bytes of each length-delimited field,
+// such as a string or a message. Returns false if the message is malformed.
 template <typename Visit>
 bool VisitDelimitedFields(std::string_view message, const Visit& visit) {
   using Wire = google::protobuf::internal::WireFormatLite;
@@ -48,7 +48,7 @@ bool VisitDelimitedFields(std::string_view message, const Visit& visit) {
   return true;
 }
 
-// What one serialized JobSpec says itself.
+// The queue and labels of one serialized JobSpec, without its batch's defaults.
 struct QueueAndLabels {
   absl::Status Read(std::string_view spec) {
     queue = {};
@@ -64,6 +64,8 @@ struct QueueAndLabels {
     return absl::DataLossError("a stored spec is damaged");
   }
 
+  // Reads one entry of a Protobuf map, in which field 1 is the key and field 2
+  // is the value.
   bool ReadLabel(std::string_view entry) {
     std::string_view key;
     std::string_view value;
@@ -155,6 +157,7 @@ absl::Status JobTerms::AddRow(JobId first, std::string_view specs,
   QueueAndLabels previous;
   for (const std::string_view spec : packed) {
     DROVER_RETURN_IF_ERROR(own.Read(spec));
+    // Consecutive jobs with the same queue and labels share their terms.
     if (!row.term_ranges.empty() && own == previous) {
       row.term_ranges.push_back(row.term_ranges.back());
       continue;

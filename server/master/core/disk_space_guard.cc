@@ -11,15 +11,17 @@
 namespace drover {
 namespace {
 
-// How many quarters of the reserve's size each must leave free.
+// How much free space each kind of write must leave, in quarters of the
+// reserve's size.
 constexpr int kLeftByNewJobs = 5;
 constexpr int kLeftByResults = 2;
 constexpr int kLeftByCancels = 1;
 
-// Roughly what one change of a job adds to its page and to the events.
+// Roughly the bytes that one change of a job adds to the store.
 constexpr int64_t kChangeBytes = 128;
 
-// All is written twice: to the log, and from there to the file.
+// SQLite writes everything twice: to its write-ahead log, and from there to the
+// database file.
 int64_t BytesToWrite(size_t changes, size_t bytes) {
   return 2 * static_cast<int64_t>(changes * kChangeBytes + bytes);
 }
@@ -36,8 +38,9 @@ int64_t BytesToWrite(const v1::WorkerMessage& message) {
   return BytesToWrite(message.output_size() + message.reports_size(), bytes);
 }
 
-// A job that is not known to have started would be run again when its worker
-// leaves, even if it is at_most_once.
+// Strips a report down to the fact that the attempt has started. That much must
+// be recorded, or the job would run again when its worker leaves, even if it is
+// at_most_once.
 void ReduceToStart(v1::Report& report) {
   report.set_kind(v1::Report::STARTED);
   report.clear_result();
@@ -59,8 +62,9 @@ int64_t DiskSpaceGuard::AvailableBytes(int quarters) const {
 
 bool DiskSpaceGuard::Reserve(int64_t bytes, int quarters,
                              Reservation& reservation) {
-  // While a commit is being written, its claim and its bytes both count. That
-  // must not turn away a cancel of a few jobs.
+  // While a commit is being written, it counts twice: as a reservation and as
+  // used space. A small cancel ignores reservations, so that this cannot make
+  // it fail.
   constexpr int64_t kSmallBytes = 16'384;
   const bool is_small_cancel =
       quarters == kLeftByCancels && bytes <= kSmallBytes;
@@ -99,7 +103,7 @@ bool DiskSpaceGuard::Admit(QueuedInput& queued, Reservation& reservation) {
     }
   } else if (const auto* closed =
                  std::get_if<input::ChannelClosed>(&queued.input)) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     deferred_.erase(closed->channel);
   }
   if (refused != nullptr) queued.done(DiskIsFull(refused));
@@ -108,8 +112,8 @@ bool DiskSpaceGuard::Admit(QueuedInput& queued, Reservation& reservation) {
 
 void DiskSpaceGuard::Admit(input::FromWorker& from, Reservation& reservation) {
   v1::WorkerMessage& message = from.message;
-  // An acknowledgement covers all earlier messages, so after one has been
-  // passed over, every later one of that link must be.
+  // An acknowledgement covers all earlier messages. So once one message of a
+  // channel has been deferred, every later one must be too.
   if (!IsDeferred(from.channel)) {
     if (stopping_ && from.local) return AdmitWhatFits(message, reservation);
     const int64_t bytes = message.sequence() == 0 ? 0 : BytesToWrite(message);
@@ -117,9 +121,11 @@ void DiskSpaceGuard::Admit(input::FromWorker& from, Reservation& reservation) {
         channels_.Find(from.channel) == nullptr) {
       return;
     }
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     deferred_[from.channel] = bytes;
   }
+  // The message is deferred. Only the starts and the progress of attempts get
+  // through.
   message.clear_output();
   auto& reports = *message.mutable_reports();
   reports.erase(std::remove_if(reports.begin(), reports.end(),
@@ -130,9 +136,11 @@ void DiskSpaceGuard::Admit(input::FromWorker& from, Reservation& reservation) {
   for (v1::Report& report : reports) {
     if (report.kind() != v1::Report::PROGRESS) ReduceToStart(report);
   }
-  // A worker that is leaving will not send its results again in any case.
+  // Without a sequence number the message is not acknowledged. A goodbye keeps
+  // its number, because that worker will never send its results again anyway.
   if (!message.goodbye()) message.clear_sequence();
-  // It counts on the reports. A hello's comes before them, and is required.
+  // New credit assumes that the message's reports were applied. The credit of a
+  // hello is kept, because it comes before the reports and is required.
   if (!message.has_hello()) message.clear_credit();
 }
 
@@ -166,10 +174,10 @@ void DiskSpaceGuard::AdmitWhatFits(v1::WorkerMessage& message,
 
 void DiskSpaceGuard::PrepareToStop() {
   stopping_ = true;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto deferred = deferred_;
   lock.unlock();
-  // It connects again, and sends all that is unacknowledged.
+  // The built-in worker reconnects, and sends its unacknowledged results again.
   for (const auto& [id, bytes] : deferred) {
     if (const auto channel = channels_.Find(id);
         channel != nullptr && channel->local)
@@ -178,20 +186,21 @@ void DiskSpaceGuard::PrepareToStop() {
 }
 
 bool DiskSpaceGuard::IsDeferred(ChannelId channel) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return deferred_.contains(channel);
 }
 
 void DiskSpaceGuard::Recheck() {
   std::vector<ChannelId> resumed;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     for (const auto& [channel, bytes] : deferred_) {
       if (bytes <= AvailableBytes(kLeftByResults)) resumed.push_back(channel);
     }
     results_wait_ = resumed.size() < deferred_.size();
   }
-  // Each stays held until the loop has seen it closed.
+  // A channel stays in `deferred_` until Admit sees its ChannelClosed, because
+  // more of its messages may be queued.
   for (const ChannelId channel : resumed) {
     channels_.Close(channel, absl::UnavailableError(
                                  "the store's disk has room again for the "
@@ -207,7 +216,7 @@ void DiskSpaceGuard::Recheck() {
 }
 
 absl::Status DiskSpaceGuard::Refusal() const {
-  // That is about the least which a job takes.
+  // This is about the least space that a job takes.
   constexpr size_t kSmallJobBytes = 4096;
   if (!results_wait_ &&
       BytesToWrite(1, kSmallJobBytes) <= AvailableBytes(kLeftByNewJobs)) {

@@ -1,28 +1,29 @@
-// Keeps from the scheduler what the store's disk has no room for.
-//
-// A commit that fails takes the scheduler with it, and so everything else that
-// was in the commit. As the disk fills, new jobs are therefore refused first,
-// then workers' results are left with the workers, and last cancels are
-// refused. The rest of the reserve is for removing old jobs.
+// Stops inputs before they reach the scheduler if the store's disk has no room
+// for their commit. A failed commit would cost far more: it discards the
+// scheduler, and fails every other call in the same transaction.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
-#include <mutex>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
+#include "client/base/mutex.h"
 #include "server/master/core/worker_channels.h"
 #include "server/store/store.h"
 
 namespace drover {
 
-// Thread-safe.
+// The store keeps a reserve of disk space. As the disk fills, new jobs are
+// refused first. Next, workers' results are deferred: they are not
+// acknowledged, so the workers keep them. Cancels are refused last. The rest of
+// the reserve is left for removing old jobs. Thread-safe.
 class DiskSpaceGuard {
  public:
-  // The room for what has been let through, until that is written or dropped.
+  // Counts disk space as taken until it is destroyed, which is when the
+  // admitted inputs have been written or dropped.
   class Reservation {
    public:
     Reservation() = default;
@@ -46,46 +47,53 @@ class DiskSpaceGuard {
   DiskSpaceGuard(const Store& store, WorkerChannels& channels)
       : store_(store), channels_(channels) {}
 
-  // For the engine's loop, with every queued in order. Returns false if it has
-  // answered a call with RESOURCE_EXHAUSTED. It may take the results out of a
-  // worker's message, which then is not acknowledged.
+  // The scheduler loop calls this with every input, in order. It returns false
+  // if it has answered a call with RESOURCE_EXHAUSTED. From a worker's message
+  // it may remove the results, and then the message is not acknowledged.
   bool Admit(QueuedInput& queued, Reservation& reservation);
 
-  // Has the workers whose results would now fit connect again, upon which they
-  // send all that is unacknowledged. Logs when the disk fills and when there is
-  // room again. For one thread, about once a second.
+  // Closes the channels whose deferred results would now fit, so that their
+  // workers reconnect and send them again. It also logs when the disk fills and
+  // when it has room again. One thread calls it about once a second.
   void Recheck();
 
-  // The built-in worker's results do not outlive the process. From now on each
-  // of them that fits is written, and a job whose output does not is given up.
+  // Stops deferring the built-in worker's results, which would be lost when the
+  // process exits. From now on each result that fits is written. A job whose
+  // output or result does not fit counts as interrupted.
   void PrepareToStop();
 
-  // Why every new job is refused, if it is.
+  // Returns the error that any new job would get now, or OK if there is room.
   absl::Status Refusal() const;
 
  private:
-  // Whether this worker's reports are being passed over.
   bool IsDeferred(ChannelId channel) const;
-  // What may be written if that many quarters of the reserve are to stay free.
+  // Returns how many bytes can be written while `quarters` quarters of the
+  // reserve stay free.
   int64_t AvailableBytes(int quarters) const;
+  // Adds `bytes` to the reservation if they are available. Returns whether they
+  // were.
   bool Reserve(int64_t bytes, int quarters, Reservation& reservation);
   void Admit(input::FromWorker& from, Reservation& reservation);
+  // Admits a message of the built-in worker after PrepareToStop.
   void AdmitWhatFits(v1::WorkerMessage& message, Reservation& reservation);
 
   const Store& store_;
   WorkerChannels& channels_;
+  // The sum of all reservations.
   std::atomic<int64_t> reserved_ = 0;
-  // They come before new jobs.
+  // Whether deferred results still lack room. New jobs are refused meanwhile.
   std::atomic<bool> results_wait_ = false;
   std::atomic<bool> stopping_ = false;
-  // The loop's own: the jobs of which some output has been dropped.
+  // The jobs of which AdmitWhatFits has dropped output. Only the scheduler
+  // loop's thread uses it.
   absl::flat_hash_set<int64_t> jobs_missing_output_;
-  // Recheck's own.
+  // Only Recheck uses this.
   bool was_full_ = false;
 
-  mutable std::mutex mutex_;
-  // The room that each held link's first message needs. Guarded by mutex_.
-  absl::flat_hash_map<ChannelId, int64_t> deferred_;
+  mutable Mutex mutex_;
+  // The channels whose results are deferred, each with the bytes that its first
+  // deferred message needs.
+  absl::flat_hash_map<ChannelId, int64_t> deferred_ DROVER_GUARDED_BY(mutex_);
 };
 
 }  // namespace drover

@@ -13,7 +13,7 @@ Executor::Executor(const char* name, int threads) {
           threads_.emplace_back([this] { RunTasks(); }).native_handle(), name);
     }
   } catch (...) {
-    // Or those that did start would be waited for for ever.
+    // Without Stop, joining the threads that did start would block forever.
     Stop();
     throw;
   }
@@ -22,7 +22,7 @@ Executor::Executor(const char* name, int threads) {
 absl::Status Executor::Post(std::function<void()> task) {
   constexpr size_t kMaxTasks = 100'000;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (stopped_) return ShuttingDown();
     if (tasks_.size() >= kMaxTasks) {
       return absl::UnavailableError(
@@ -36,7 +36,7 @@ absl::Status Executor::Post(std::function<void()> task) {
 
 Executor::Alarm Executor::PostAfter(Duration delay,
                                     std::function<void()> task) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const Alarm alarm(Instant::Now().steady + delay, ++last_alarm_);
   if (stopped_) return alarm;
   if (alarms_.empty() || alarm < alarms_.begin()->first) changed_.notify_one();
@@ -45,27 +45,30 @@ Executor::Alarm Executor::PostAfter(Duration delay,
 }
 
 void Executor::Cancel(const Alarm& alarm) {
-  std::unique_lock lock(mutex_);
+  // Tasks are always destroyed without the lock, because destroying what they
+  // capture may call back into the executor.
+  MutexLock lock(mutex_);
   const auto cancelled = alarms_.extract(alarm);
   lock.unlock();
 }
 
 void Executor::Stop() {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     stopped_ = true;
   }
   changed_.notify_all();
   threads_.clear();
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto dropped = std::exchange(alarms_, {});
   lock.unlock();
 }
 
 void Executor::RunTasks() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   while (!stopped_ || !tasks_.empty()) {
-    // An alarm that is due takes its turn, so that neither kind starves.
+    // Each round moves one due alarm to the back of the queue, so that neither
+    // alarms nor ordinary tasks starve.
     if (!stopped_ && !alarms_.empty() &&
         alarms_.begin()->first.first <= Instant::Now().steady) {
       tasks_.push_back(std::move(alarms_.extract(alarms_.begin()).mapped()));

@@ -14,15 +14,16 @@ constexpr size_t kMaxUnmatchedBytes = 64 * kMiB;
 
 void FilterMatcher::Add(const CompiledFilter& filter,
                         std::shared_ptr<const Listener> listener) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto [group, is_new] = groups_.try_emplace(filter);
   auto& listeners = group->second.listeners;
   positions_[listener.get()] = {group, listeners.size()};
   listeners.push_back(std::move(listener));
   if (!is_new) return;
-  // Many topics may share a term, such as their queue, that most jobs have too.
-  const auto rarest =
-      std::ranges::min_element(filter.terms, {}, [&](FilterTerm term) {
+  // The group is indexed under the term that the fewest other groups use. Many
+  // filters may share one term, such as a queue, that most jobs have too.
+  const auto rarest = std::ranges::min_element(
+      filter.terms, {}, [&](FilterTerm term) DROVER_REQUIRES(mutex_) {
         const auto others = by_key_.find(term);
         return others == by_key_.end() ? 0 : others->second.size();
       });
@@ -31,7 +32,7 @@ void FilterMatcher::Add(const CompiledFilter& filter,
 }
 
 void FilterMatcher::Remove(const std::shared_ptr<const Listener>& listener) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto [group, index] = positions_.at(listener.get());
   auto& listeners = group->second.listeners;
   std::swap(listeners[index], listeners.back());
@@ -46,7 +47,7 @@ void FilterMatcher::Remove(const std::shared_ptr<const Listener>& listener) {
 }
 
 void FilterMatcher::Publish(std::span<Commit* const> commits) {
-  if (const std::lock_guard lock(mutex_); groups_.empty()) return;
+  if (const MutexLock lock(mutex_); groups_.empty()) return;
   EventBatch pending;
   for (const Commit* commit : commits) {
     for (const record::Change& change : commit->changes) {
@@ -65,7 +66,7 @@ void FilterMatcher::Publish(std::span<Commit* const> commits) {
   pending.bytes += sizeof(EventBatch) +
                    pending.events.capacity() * sizeof(EventBatch::Event);
 
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (unmatched_bytes_ < kMaxUnmatchedBytes) {
     unmatched_bytes_ += pending.bytes;
     unmatched_.push_back(std::move(pending));
@@ -81,7 +82,7 @@ void FilterMatcher::Publish(std::span<Commit* const> commits) {
 
 void FilterMatcher::PostMatchNext() {
   while (!readers_.Post([this] { MatchNext(); }).ok()) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     const ChangeSpan all{unmatched_.front().span.first,
                          unmatched_.back().span.last};
     unmatched_.clear();
@@ -95,14 +96,15 @@ void FilterMatcher::PostMatchNext() {
 }
 
 void FilterMatcher::MatchNext() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const EventBatch pending = std::move(unmatched_.front());
   unmatched_.pop_front();
   unmatched_bytes_ -= pending.bytes;
   const bool with_terms = by_key_.size() > by_key_.count(FilterTerm());
   lock.unlock();
 
-  // A watch meets the same errors when it reads, and reports them.
+  // An error is not reported here. It wakes every watch, and those that meet
+  // the same error in their own reads report it.
   const absl::StatusOr<Runs> runs = FindRuns(pending, with_terms);
   NotifyListeners(runs.ok() && pending.bytes > 0 ? &*runs : nullptr,
                   pending.span);
@@ -132,14 +134,14 @@ absl::StatusOr<FilterMatcher::Runs> FilterMatcher::FindRuns(
     if (with_terms) {
       DROVER_ASSIGN_OR_RETURN(terms, job_terms_.Of(event.job, open));
     }
-    if (runs.runs.empty() ||
+    if (runs.list.empty() ||
         !std::ranges::equal(
-            terms, std::span(runs.terms).last(runs.runs.back().terms))) {
-      runs.runs.push_back({.terms = terms.size()});
+            terms, std::span(runs.terms).last(runs.list.back().term_count))) {
+      runs.list.push_back({.term_count = terms.size()});
       runs.terms.insert(runs.terms.end(), terms.begin(), terms.end());
     }
-    runs.runs.back().span.Extend({event.id, event.id});
-    runs.runs.back().states |= StateBit(event.state);
+    runs.list.back().span.Extend({event.id, event.id});
+    runs.list.back().states |= StateBit(event.state);
   }
   return runs;
 }
@@ -150,24 +152,25 @@ void FilterMatcher::NotifyListeners(const Runs* runs, ChangeSpan span) {
     if (!group.matched_span.first) matched_groups.push_back(&group);
     group.matched_span.Extend(matched_span);
   };
-  const auto match = [&](FilterTerm key, const Run& run,
-                         std::span<const FilterTerm> terms) {
-    const auto candidates = by_key_.find(key);
-    if (candidates == by_key_.end()) return;
-    for (const auto& group : candidates->second) {
-      if (group->first.MayMatch(run.states, terms))
-        note(group->second, run.span);
-    }
-  };
+  const auto match =
+      [&](FilterTerm key, const Run& run, std::span<const FilterTerm> terms)
+          DROVER_REQUIRES(mutex_) {
+            const auto candidates = by_key_.find(key);
+            if (candidates == by_key_.end()) return;
+            for (const auto& group : candidates->second) {
+              if (group->first.MayMatch(run.states, terms))
+                note(group->second, run.span);
+            }
+          };
 
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (runs == nullptr) {
     for (auto& [filter, group] : groups_) note(group, span);
   } else {
     std::span<const FilterTerm> rest = runs->terms;
-    for (const Run& run : runs->runs) {
-      const std::span<const FilterTerm> terms = rest.first(run.terms);
-      rest = rest.subspan(run.terms);
+    for (const Run& run : runs->list) {
+      const std::span<const FilterTerm> terms = rest.first(run.term_count);
+      rest = rest.subspan(run.term_count);
       match(FilterTerm(), run, terms);
       for (const FilterTerm term : terms) match(term, run, terms);
     }

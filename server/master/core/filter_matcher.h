@@ -1,5 +1,6 @@
-// Finds the filters that new events may meet. It looks at each event once,
-// however many filters there are.
+// Matches new events against the filters of all watches, so that a commit wakes
+// only the watches that it may concern. Each event is examined once, however
+// many filters there are.
 #pragma once
 
 #include <atomic>
@@ -8,11 +9,11 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "client/base/mutex.h"
 #include "server/master/core/compiled_filter.h"
 #include "server/master/core/executor.h"
 #include "server/model/commit.h"
@@ -20,7 +21,8 @@
 
 namespace drover {
 
-// The changes from `first` to `last`, both included. Empty without `first`.
+// The changes from `first` to `last` inclusive. The span is empty if `first` is
+// unset.
 struct ChangeSpan {
   void Extend(const ChangeSpan& later) {
     if (!first) first = later.first;
@@ -31,31 +33,34 @@ struct ChangeSpan {
   ChangeId last;
 };
 
-// Queues and labels are in the store, so the matching is done on a reader, one
-// commit after another. When it cannot tell, it tells every listener.
-// Thread-safe, but for one publisher at a time.
+// A job's queue and labels may have to be read from the store, so the matching
+// runs on a reader thread, one commit after another. If it fails or falls too
+// far behind, every listener is notified. Thread-safe, except that only one
+// thread at a time may call Publish.
 class FilterMatcher {
  public:
-  // Is given, in order, spans that cover all of the events of its topic. It is
-  // called under no lock, must not block, and may be called just after Remove.
+  // Is called, in order, with spans that cover every event that matches its
+  // filter. It is called under no lock, must not block, and may still be called
+  // just after Remove.
   using Listener = std::function<void(ChangeSpan)>;
 
   FilterMatcher(Store& store, Executor& readers)
       : store_(store), readers_(readers) {}
 
-  // The listener hears of each commit that a snapshot taken after this call
-  // lacks.
+  // The listener is notified of the matching events of every commit that is
+  // missing from a snapshot taken after this call.
   void Add(const CompiledFilter& filter,
            std::shared_ptr<const Listener> listener);
   void Remove(const std::shared_ptr<const Listener>& listener);
 
+  // Queues the events of durable commits for matching.
   void Publish(std::span<Commit* const> commits);
 
-  // Listeners have heard of all of their events up to this change.
+  // Listeners have been notified of all their events up to this change.
   ChangeId matched() const { return matched_; }
 
  private:
-  // What is needed of one Publish.
+  // The events of one Publish, waiting to be matched.
   struct EventBatch {
     struct Event {
       ChangeId id;
@@ -64,7 +69,7 @@ class FilterMatcher {
     };
 
     ChangeSpan span;
-    // None if they were dropped to save memory.
+    // If too much is waiting, only `span` is kept, and `bytes` is 0.
     std::vector<Event> events;
     std::vector<AcceptedBatch> batches;
     size_t bytes = 0;
@@ -74,21 +79,22 @@ class FilterMatcher {
   struct Run {
     ChangeSpan span;
     uint32_t states = 0;
-    size_t terms = 0;
+    size_t term_count = 0;
   };
 
   struct Runs {
-    std::vector<Run> runs;
-    // Those of each run in turn.
+    std::vector<Run> list;
+    // The terms of all the runs, concatenated.
     std::vector<FilterTerm> terms;
   };
 
-  // The listeners to one topic.
+  // The listeners that have the same filter.
   struct FilterGroup {
     std::vector<std::shared_ptr<const Listener>> listeners;
-    // The one of its terms that it is found by. None if it has none.
+    // The term of the filter under which `by_key_` lists this group. It is
+    // unset if the filter has no terms.
     FilterTerm key;
-    // From the commit that is being matched.
+    // During NotifyListeners, covers the events that have matched so far.
     ChangeSpan matched_span;
   };
   using FilterGroups = std::map<CompiledFilter, FilterGroup>;
@@ -98,27 +104,33 @@ class FilterMatcher {
     size_t index = 0;
   };
 
+  // Posts MatchNext. If the readers refuse it, this notifies every listener of
+  // all waiting events instead.
   void PostMatchNext();
   void MatchNext();
+  // `with_terms` is false if no filter has terms, so that none need be looked
+  // up.
   absl::StatusOr<Runs> FindRuns(const EventBatch& pending, bool with_terms);
-  // Without `runs`, everyone is told of the whole span.
+  // Notifies the listeners whose filters may match one of the runs. If `runs`
+  // is null, every listener is notified of the whole span.
   void NotifyListeners(const Runs* runs, ChangeSpan span);
 
   Store& store_;
   Executor& readers_;
   std::atomic<ChangeId> matched_;
-  // For the one MatchNext that runs at a time.
+  // Only MatchNext uses this, and it never runs twice at once.
   JobTerms job_terms_;
 
-  std::mutex mutex_;
-  // All guarded by mutex_.
-  FilterGroups groups_;
-  absl::flat_hash_map<const Listener*, ListenerPosition> positions_;
-  absl::flat_hash_map<FilterTerm, std::vector<FilterGroups::iterator>> by_key_;
-  std::deque<EventBatch> unmatched_;
-  size_t unmatched_bytes_ = 0;
-  // A MatchNext is posted or running.
-  bool matching_ = false;
+  Mutex mutex_;
+  FilterGroups groups_ DROVER_GUARDED_BY(mutex_);
+  absl::flat_hash_map<const Listener*, ListenerPosition> positions_
+      DROVER_GUARDED_BY(mutex_);
+  absl::flat_hash_map<FilterTerm, std::vector<FilterGroups::iterator>> by_key_
+      DROVER_GUARDED_BY(mutex_);
+  std::deque<EventBatch> unmatched_ DROVER_GUARDED_BY(mutex_);
+  size_t unmatched_bytes_ DROVER_GUARDED_BY(mutex_) = 0;
+  // Whether MatchNext is posted or running.
+  bool matching_ DROVER_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace drover

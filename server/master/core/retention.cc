@@ -18,11 +18,13 @@ void Retention::Start() {
 
 void Retention::Tick() {
   constexpr Duration kIdlePause = std::chrono::seconds(1);
-  // The store gives back the space of one round before the next frees more.
+  // Nothing more is removed until the store has given back the space that the
+  // last sweep freed.
   const bool maintaining = context_.store.Maintain();
   loop_.disk_guard().Recheck();
   const absl::StatusOr<bool> swept = SweepOnce(/*only_measure=*/maintaining);
-  // The engine reports a store that is away or cannot be written.
+  // A store that is unreachable or cannot be written is reported by the
+  // committer, so only other errors are logged here.
   const bool damaged = !swept.ok() && !absl::IsUnavailable(swept.status()) &&
                        !absl::IsAborted(swept.status());
   if (damaged && !failing_) {
@@ -44,6 +46,7 @@ absl::StatusOr<bool> Retention::SweepOnce(bool only_measure) {
         .IgnoreError();
     std::ignore = TakeNeededByClients(jobs);
   };
+  // The block releases the snapshot before this thread waits for the commit.
   input::Sweep sweep;
   {
     DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(context_.store));

@@ -1,5 +1,5 @@
-// Retention: removing old jobs, events and output in the background, and
-// giving the store its turns for maintenance.
+// Removes old jobs, events and output in the background. The same periodic task
+// runs the store's maintenance and rechecks the free disk space.
 #pragma once
 
 #include <atomic>
@@ -15,8 +15,9 @@ namespace drover {
 
 class Retention {
  public:
-  // `executor` must be the one thread that reschedules: see input::Sweep. The
-  // janitor works until that stops.
+  // `executor` must be the single thread that also runs Reschedule calls, so
+  // that no job is rescheduled between planning a removal and applying it.
+  // Retention runs from Start until that executor stops.
   Retention(const CallContext& context, SchedulerLoop& loop,
             const Attachments& attachments, Executor& executor)
       : context_(context),
@@ -26,14 +27,16 @@ class Retention {
 
   void Start();
 
-  // As last seen. Thread-safe.
+  // The size of the store when it was last measured. Thread-safe.
   int64_t store_bytes() const { return store_bytes_; }
 
  private:
   void Tick();
-  // Returns whether there was anything to do.
+  // Measures the store and, unless `only_measure` is set, removes a bounded
+  // amount. Returns whether there was anything to remove.
   absl::StatusOr<bool> SweepOnce(bool only_measure);
-  // Takes out of these sorted jobs those that a client needs, and returns them.
+  // Removes from the sorted `jobs` those that an attachment keeps or a call has
+  // subscribed to, and returns them.
   std::vector<JobId> TakeNeededByClients(std::vector<JobId>& jobs) const;
 
   const CallContext context_;
@@ -42,7 +45,8 @@ class Retention {
   Executor& executor_;
   Sweeper sweeper_;
   std::atomic<int64_t> store_bytes_ = 0;
-  // A lasting failure is logged once.
+  // Whether the last sweep failed, so that a lasting failure is logged only
+  // once.
   bool failing_ = false;
 };
 

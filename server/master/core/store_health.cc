@@ -14,8 +14,8 @@ namespace drover {
 namespace {
 
 constexpr Duration kLongestHealthTick = std::chrono::milliseconds(500);
-// Two failures this close together mean that the store keeps failing. It is
-// healthy again when it has gone this long without one.
+// Two failures within this time mean that the store keeps failing. It counts as
+// healthy again after this long without a failure.
 constexpr Duration kFailureMemory = std::chrono::seconds(10);
 constexpr size_t kBytesPerExtraSecond = 8 * kMiB;
 
@@ -29,12 +29,12 @@ StoreHealth::StoreHealth(const Store& store, HealthOptions options)
 void StoreHealth::BeginCommit(size_t bytes) {
   static thread_local const pid_t kThread = gettid();
   const std::chrono::seconds extra(bytes / kBytesPerExtraSecond);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   commit_ = {Instant::Now().steady, options_.hang_after + extra, kThread};
 }
 
 void StoreHealth::EndCommit() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   commit_.reset();
   hang_ = absl::OkStatus();
   hangs_ = false;
@@ -43,7 +43,7 @@ void StoreHealth::EndCommit() {
 void StoreHealth::NoteFailure(const absl::Status& cause) {
   if (options_.on_failure) options_.on_failure();
   const SteadyTime now = Instant::Now().steady;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (failed_at_ && now < *failed_at_ + kFailureMemory)
     failing_until_ = now + kFailureMemory;
   failed_at_ = now;
@@ -52,19 +52,19 @@ void StoreHealth::NoteFailure(const absl::Status& cause) {
 }
 
 void StoreHealth::NoteRecovery() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   recovered_ = true;
 }
 
 absl::Status StoreHealth::CheckHang() const {
   if (!hangs_) return absl::OkStatus();
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return hang_;
 }
 
 absl::Status StoreHealth::Check() const {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (!hang_.ok()) return hang_;
     if (!recovered_ || Instant::Now().steady < failing_until_)
       return last_failure_;
@@ -97,7 +97,7 @@ void StoreHealth::Tick() {
 }
 
 void StoreHealth::DetectHang() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (!commit_) return;
   const OpenCommit commit = *commit_;
   const Duration taken = Instant::Now().steady - commit.began;
@@ -109,6 +109,7 @@ void StoreHealth::DetectHang() {
     absl::StrAppend(&why, ": ",
                     Printable(options_.describe_thread(commit.thread)));
   lock.lock();
+  // The commit may have ended while its thread was being described.
   if (!commit_ || commit_->began != commit.began) return;
   hang_ = absl::UnavailableError(why);
   hangs_ = true;

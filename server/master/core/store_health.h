@@ -1,4 +1,5 @@
-// Notices a store that hangs or fails.
+// Tracks whether the store is working. A thread of its own times each commit,
+// so it can report and diagnose a commit that hangs.
 #pragma once
 
 #include <sys/types.h>
@@ -6,45 +7,47 @@
 #include <atomic>
 #include <cstddef>
 #include <functional>
-#include <mutex>
 #include <optional>
 #include <string>
 
 #include "absl/status/status.h"
+#include "client/base/mutex.h"
 #include "server/master/core/executor.h"
 #include "server/store/store.h"
 
 namespace drover {
 
 struct HealthOptions {
-  // A commit that takes longer hangs. It gets a second more for each 8 MiB.
+  // A commit that takes longer than this counts as hung. A large commit gets
+  // one second more for each 8 MiB.
   Duration hang_after = std::chrono::seconds(5);
-  // Says what a thread of this process waits on, given its id. It may block.
+  // Describes what a thread of this process is waiting for, given its id. It
+  // may block.
   std::function<std::string(pid_t)> describe_thread;
-  // Called for each commit that fails.
+  // Is called for each commit that fails.
   std::function<void()> on_failure;
 };
 
-// Thread-safe. No call but Stop waits for the store.
+// Thread-safe. Only Stop can be held up by a store that hangs.
 class StoreHealth {
  public:
   StoreHealth(const Store& store, HealthOptions options);
   ~StoreHealth() { Stop(); }
 
-  // Afterwards only Check touches the store.
+  // Joins the monitoring thread. After this, only Check uses the store.
   void Stop() { monitor_.Stop(); }
 
-  // These are for the thread that commits. `bytes` is roughly the commit's
-  // size.
+  // The committer's thread reports its progress with these. `bytes` is the
+  // commit's estimated size.
   void BeginCommit(size_t bytes);
   void EndCommit();
   void NoteFailure(const absl::Status& cause);
   void NoteRecovery();
 
-  // An error while a commit hangs.
+  // Returns an error that describes the hang while a commit hangs.
   absl::Status CheckHang() const;
-  // An error while the store hangs or fails. A store that fails again soon
-  // after it has recovered counts as failing in between too.
+  // Returns an error while the store hangs or fails. A store that fails again
+  // soon after a recovery counts as failing between the failures too.
   absl::Status Check() const;
 
  private:
@@ -59,19 +62,18 @@ class StoreHealth {
 
   const Store& store_;
   const HealthOptions options_;
-  // Whether hang_ is an error.
+  // Whether `hang_` is an error, so that CheckHang usually needs no lock.
   std::atomic<bool> hangs_ = false;
 
-  mutable std::mutex mutex_;
-  // All guarded by mutex_.
-  std::optional<OpenCommit> commit_;
-  absl::Status hang_;
-  absl::Status last_failure_;
-  std::optional<SteadyTime> failed_at_;
-  bool recovered_ = true;
-  SteadyTime failing_until_;
+  mutable Mutex mutex_;
+  std::optional<OpenCommit> commit_ DROVER_GUARDED_BY(mutex_);
+  absl::Status hang_ DROVER_GUARDED_BY(mutex_);
+  absl::Status last_failure_ DROVER_GUARDED_BY(mutex_);
+  std::optional<SteadyTime> failed_at_ DROVER_GUARDED_BY(mutex_);
+  bool recovered_ DROVER_GUARDED_BY(mutex_) = true;
+  SteadyTime failing_until_ DROVER_GUARDED_BY(mutex_);
 
-  // What Tick last logged.
+  // The state that was logged last. Only Tick uses these.
   bool logged_hang_ = false;
   absl::Status logged_problem_;
   Executor monitor_{"drover-health", 1};

@@ -1,4 +1,5 @@
-// How large the messages of a stream may be.
+// Divides a memory budget among the open streams, by limiting the size of their
+// messages.
 #pragma once
 
 #include <algorithm>
@@ -9,8 +10,9 @@
 
 namespace drover {
 
-// A reader that stops leaves a message in memory, so the more streams the
-// process has, the smaller their messages are. Each holds one of these.
+// Each stream holds one StreamShare. A client that stops reading leaves one
+// message in the server's memory, so the more streams the process has, the
+// smaller their messages are.
 class StreamShare {
  public:
   StreamShare() { ++streams_; }
@@ -18,14 +20,14 @@ class StreamShare {
   StreamShare(const StreamShare&) = delete;
   StreamShare& operator=(const StreamShare&) = delete;
 
-  // A message takes no more once it has this much.
+  // The size at which a stream stops adding to a message.
   size_t bytes() const {
-    return std::clamp(kAmongAll / streams_, kLeast, kFullReplyBytes);
+    return std::clamp(kTotalBytes / streams_, kMinBytes, kFullReplyBytes);
   }
 
  private:
-  static constexpr size_t kAmongAll = 16 * kMiB;
-  static constexpr size_t kLeast = 8192;
+  static constexpr size_t kTotalBytes = 16 * kMiB;
+  static constexpr size_t kMinBytes = 8192;
   static inline std::atomic<size_t> streams_ = 0;
 };
 

@@ -10,7 +10,7 @@ void WorkerRequests::Ask(ChannelId channel_id, v1::Inspection inspection,
       std::chrono::seconds(2) +
       std::chrono::milliseconds(inspection.read_output().wait_ms());
   constexpr size_t kMaxOpen = 10'000;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const std::shared_ptr<OpenChannel> channel = channels_.Find(channel_id);
   if (channel == nullptr || open_.size() >= kMaxOpen) {
     lock.unlock();
@@ -31,11 +31,11 @@ void WorkerRequests::Ask(ChannelId channel_id, v1::Inspection inspection,
 }
 
 void WorkerRequests::Answer(ChannelId channel, v1::Finding finding) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto request = open_.extract({channel, finding.id()});
   lock.unlock();
   if (request.empty()) return;
-  alarms_.Cancel(request.mapped().alarm);
+  alarms_.Cancel(request.mapped().timeout);
   request.mapped().listener(std::move(finding));
 }
 
@@ -43,7 +43,7 @@ void WorkerRequests::AbandonChannel(ChannelId channel) {
   while (true) {
     v1::Finding empty_finding;
     {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       const auto next = open_.lower_bound({channel, 0});
       if (next == open_.end() || next->first.first != channel) return;
       empty_finding.set_id(next->first.second);
@@ -53,7 +53,7 @@ void WorkerRequests::AbandonChannel(ChannelId channel) {
 }
 
 void WorkerRequests::AbandonAll() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto abandoned = std::exchange(open_, {});
   lock.unlock();
   for (const auto& [key, request] : abandoned) request.listener({});

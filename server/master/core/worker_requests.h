@@ -1,11 +1,13 @@
-// Questions to workers that await their answers.
+// Sends requests to workers, such as for a diagnosis or for live output, and
+// matches their answers. In the protocol, a request is an Inspection and its
+// answer is a Finding.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <mutex>
 
+#include "client/base/mutex.h"
 #include "server/master/core/executor.h"
 #include "server/master/core/worker_channels.h"
 
@@ -14,32 +16,36 @@ namespace drover {
 // Thread-safe.
 class WorkerRequests {
  public:
-  // Gets an empty finding if the worker does not answer within 2 seconds of
-  // when it should, or its link closes. Must not block.
+  // Is called once, with the answer, and must not block. The finding is empty
+  // if the request cannot be sent, if the channel closes, or if the answer is
+  // more than 2 seconds late.
   using Listener = std::function<void(v1::Finding)>;
 
   WorkerRequests(WorkerChannels& channels, Executor& alarms)
       : channels_(channels), alarms_(alarms) {}
 
-  // Gives the inspection its id.
+  // Assigns the inspection an id, and sends it.
   void Ask(ChannelId channel, v1::Inspection inspection, Listener listener);
+  // Passes a finding to the listener that waits for it, if there still is one.
   void Answer(ChannelId channel, v1::Finding finding);
-  // For a link that has closed, and for when all have.
+  // These give empty findings to the listeners of one closed channel, or of all
+  // channels.
   void AbandonChannel(ChannelId channel);
   void AbandonAll();
 
  private:
   struct WorkerRequest {
     Listener listener;
-    Executor::Alarm alarm;
+    Executor::Alarm timeout;
   };
 
   WorkerChannels& channels_;
   Executor& alarms_;
-  std::mutex mutex_;
-  std::map<std::pair<ChannelId, uint64_t>, WorkerRequest>
-      open_;              // Guarded by mutex_.
-  uint64_t last_id_ = 0;  // Guarded by mutex_.
+  Mutex mutex_;
+  // The unanswered requests, by channel and id.
+  std::map<std::pair<ChannelId, uint64_t>, WorkerRequest> open_
+      DROVER_GUARDED_BY(mutex_);
+  uint64_t last_id_ DROVER_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace drover

@@ -1,3 +1,6 @@
+// Tests the parsing of cron schedules, their run times, and the feed that
+// submits their jobs.
+
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -29,7 +32,7 @@ absl::TimeZone Zone(const std::string& name) {
   return zone;
 }
 
-// The next three, as "MM-DD HH:MM+HH".
+// Returns the next three run times, as "MM-DD HH:MM+HH".
 std::vector<std::string> Runs(const std::string& text, const std::string& after,
                               const std::string& zone = "Europe/Berlin") {
   const CronSchedule schedule = CronSchedule::Parse(text).value();
@@ -105,8 +108,8 @@ TEST(CronSchedule, OneForEveryHourKeepsItsPace) {
       ElementsAre("10-27 02:30+02", "10-27 02:30+01", "10-27 03:30+01"));
 }
 
-// Walks the minutes around changes of the clocks, and applies the rules as the
-// manual words them.
+// Goes through each minute around changes of the UTC offset, and applies the
+// rules as the manual states them.
 TEST(CronSchedule, AgreesWithAWalkThroughEachMinute) {
   std::mt19937 random(1);
   for (const char* name : {"Europe/Berlin", "America/Santiago",
@@ -177,7 +180,7 @@ class CronFeedTest : public testing::Test {
     feed_.emplace("nightly", options_, BlockingMasterClient(*master_));
   }
 
-  // Whether a job was submitted.
+  // Advances the feed to `time`, and returns whether it submitted a job.
   bool FiresAt(const std::string& time) {
     EXPECT_EQ(feed_->Advance(TimeAt("2024-" + time + ":00Z")),
               absl::OkStatus());

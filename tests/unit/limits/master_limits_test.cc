@@ -1,4 +1,5 @@
-// The master's queues and tables are bounded, and say so.
+// Tests that the master's queues and tables are bounded, and that their errors
+// state the limit.
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -113,7 +114,7 @@ TEST(MasterLimits, WorkerIsNotReadWhileSixteenMebibytesAreUnacknowledged) {
   EXPECT_FALSE(unacknowledged.full());
 }
 
-// Writes nothing until it is opened.
+// A store whose writes block until `opened` is counted down.
 class BlockedStore final : public Store {
  public:
   absl::StatusOr<StoreHead> Lead() override { return store_->Lead(); }

@@ -1,4 +1,5 @@
-// What watches and long calls cost others, counted in reads of the store.
+// Tests that idle watches and long calls cost other clients little. The cost is
+// counted in reads of the store.
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -22,7 +23,8 @@
 namespace drover {
 namespace {
 
-// Counts reads, and can hold up the queries by which a filter finds jobs.
+// Counts reads. It can also block scans, which are the queries that find jobs
+// for a filter.
 class ReadMeter {
  public:
   void AllowScans(int64_t count) {
@@ -59,8 +61,8 @@ class ReadMeter {
   int held_ = 0;
 };
 
-// It gives up its real snapshot while a scan is held, as a snapshot of the
-// memory store holds up writes.
+// Reports reads to a ReadMeter. It releases the real snapshot while a scan is
+// blocked, because a snapshot of the memory store blocks writes.
 class MeteredSnapshot final : public Snapshot {
  public:
   MeteredSnapshot(Store& store, ReadMeter& meter)
@@ -161,7 +163,8 @@ class OpenWatch {
 
   const std::string& cursor() const { return cursor_; }
 
-  // Waits until that many have come in all.
+  // Waits until at least `count` events have arrived in total, and returns them
+  // all.
   const std::vector<v1::Event>& Events(size_t count) {
     while (events_.size() < count) Take();
     return events_;
@@ -218,7 +221,7 @@ class CostTest : public testing::Test {
     return Begin(method, request).answer.get().value();
   }
 
-  // Returns the first id.
+  // Returns the id of the first job.
   int64_t Schedule(v1::ScheduleRequest request) {
     request.mutable_defaults()->mutable_task()->set_name("noop");
     return Finish(&Master::Schedule, request.SerializeAsString()).job_ids(0);
@@ -281,7 +284,7 @@ TEST_F(CostTest, IdleWatchesAndWaitsReadNothingForOtherJobs) {
   const int64_t wanted = Schedule(Label("run", 0));
   EXPECT_EQ(watches.front().Events(1).front().job_id(), wanted);
 
-  // Fewer than one for each watch.
+  // That is fewer than one snapshot for each watch.
   EXPECT_LT(meter_.snapshots - before, 5 * kCommits);
   EXPECT_TRUE(std::ranges::none_of(waits, &decltype(waits)::value_type::ended));
 }
@@ -334,7 +337,8 @@ TEST_F(CostTest, FilteredWatchesGetJustTheirShareOfAllEvents) {
       *request.add_jobs() = FromText<v1::JobSpec>(some_fields());
     jobs = Schedule(request) + request.jobs_size() - 1;
   };
-  // The terms of these can only come from the store.
+  // These jobs are older than every watch, so the matcher has to read their
+  // queues and labels from the store.
   for (int i = 0; i < 20; ++i) schedule_some(i == 0 ? 300 : 1 + random() % 3);
 
   OpenWatch all = Watch("");
@@ -457,7 +461,7 @@ TEST_F(CostTest, TimeoutOfAWaitIncludesItsTimeInTheQueue) {
   auto early = wait(500);
   std::this_thread::sleep_for(std::chrono::milliseconds(500));
   auto late = wait(250);
-  // One reader takes both in turn.
+  // This frees one reader thread, which starts both waits in order.
   meter_.AllowScans(1);
   EXPECT_EQ(late.answer.get().value().reason(), v1::Wait::TIMEOUT);
   EXPECT_TRUE(early.ended());

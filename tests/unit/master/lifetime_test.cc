@@ -1,4 +1,5 @@
-// A master that stops, or whose store hangs or fails, in the middle of calls.
+// Tests a master that stops, or whose store hangs or fails, in the middle of
+// calls.
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -18,7 +19,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Runs a function of the test's before each Write, and in each MayHaveRequest.
+// A memory store that calls the test's hooks.
 class HookedStore final : public Store {
  public:
   ~HookedStore() override { on_close(); }

@@ -1,5 +1,5 @@
-// A real master and worker in one process, on a store that can be held up or
-// made to fail.
+// Tests a real master and worker in one process, on a store whose writes can be
+// blocked or made to fail.
 
 #include "server/master/master.h"
 
@@ -69,7 +69,7 @@ class UnreliableStore final : public Store {
 
 using enum UnreliableStore::Mode;
 
-// The answer to a call, which keeps the request alive meanwhile.
+// The future result of a call, and the handle that cancels the call.
 template <typename Response>
 struct Answer {
   bool ready() const {
@@ -116,7 +116,8 @@ class MasterTest : public testing::Test {
     };
     worker_ = Worker::Start(std::move(options)).value();
     worker_->AddMaster("local", master_->LocalEndpoint());
-    // Job 1. Once it has run, the worker has joined and the store is quiet.
+    // This is job 1. Once it has run, the worker has joined and no commit is
+    // pending.
     ASSERT_TRUE(WaitFor(Schedule(Jobs("noop", 1)).Get().value()).Get().ok());
   }
 
@@ -159,7 +160,7 @@ class MasterTest : public testing::Test {
     return Call(&Master::Schedule, request.SerializeAsString());
   }
 
-  // As a client does.
+  // Retries until the request is accepted, as a real client does.
   v1::ScheduleResponse ScheduleWithRetries(const v1::ScheduleRequest& request) {
     while (true) {
       if (auto answer = Schedule(request).Get(); answer.ok()) return *answer;
@@ -246,8 +247,8 @@ TEST_F(MasterTest, ConcurrentWatchesAndWaitsSeeEveryJobThroughOnceAndInOrder) {
         v1::WatchRequest request;
         *request.mutable_job_ids() = scheduled.job_ids();
         std::map<int64_t, std::vector<int>> states;
-        // Each message is read on a new stream, which resumes where the last
-        // one stood.
+        // Each message is read on a new stream, which resumes from the previous
+        // stream's cursor.
         while (true) {
           const auto stream = master_->Watch(request);
           auto response = Next(*stream).value();

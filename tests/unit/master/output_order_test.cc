@@ -1,4 +1,5 @@
-// A worker's spool and the master's merger together, on random output.
+// Tests that a worker's spool and the master's merger together keep the order
+// of standard output and standard error, on random output.
 
 #include <gtest/gtest.h>
 
