@@ -81,7 +81,7 @@ absl::Status Scheduler::CheckSubmit(input::Submit& submit) const {
 absl::Status Scheduler::CheckDistinct(std::span<const JobClass> job_classes,
                                       bool keyed) const {
   const auto known = [this](const JobClass& job_class) {
-    return ready_.lanes().contains(job_class);
+    return ready_.class_queues().contains(job_class);
   };
   if (ready_.bytes() + keys_.bytes() < options_.max_distinct_bytes ||
       (!keyed && std::ranges::all_of(job_classes, known)))
@@ -118,21 +118,21 @@ Acceptance Scheduler::Accept(std::shared_ptr<const Submission> submission,
     submission = WithoutDuplicates(*submission, acceptance);
   const JobId first = acceptance.jobs.first;
   auto ties = submission->ties.begin();
-  Lane* lane = nullptr;
+  ClassQueue* class_queue = nullptr;
   uint32_t job_class = 0;
   for (const Submission::Job& given : submission->jobs) {
-    if (lane != nullptr && given.job_class == job_class) {
-      ReadyQueues::Join(*lane);
+    if (class_queue != nullptr && given.job_class == job_class) {
+      ReadyQueues::Acquire(*class_queue);
     } else {
       job_class = given.job_class;
-      lane = &ready_.Join(submission->job_classes[job_class]);
+      class_queue = &ready_.Acquire(submission->job_classes[job_class]);
     }
     const JobId id = ++last_job_;
     Job& job = jobs_[id];
-    job.lane = lane;
+    job.class_queue = class_queue;
     job.bytes = given.bytes;
     job.since = std::max(now_.wall + given.delay, given.run_at);
-    lane->queue->Count(job.state, 1);
+    class_queue->queue->Count(job.state, 1);
     if (ties == submission->ties.end() || first + ties->place != id) {
       Record(id, job, v1::Job::ACCEPTED, /*is_event=*/true);
       continue;
@@ -146,7 +146,7 @@ Acceptance Scheduler::Accept(std::shared_ptr<const Submission> submission,
     Admit(id, job, std::move(dependencies), lookup);
     ++ties;
     // The job may have failed already, and its lane gone with it.
-    lane = nullptr;
+    class_queue = nullptr;
   }
   if (acceptance.jobs.count > 0 || !submission->request_id.empty()) {
     step_.commit.batches.push_back(
@@ -184,7 +184,7 @@ void Scheduler::Apply(input::Reschedule& reschedule) {
   }
   for (const StoredJob* stored : *chosen)
     Revive(*stored, reschedule.reschedule_set.lookup);
-  recent_outcomes_.NoteUndoing(last_change_);
+  recent_outcomes_.NoteInvalidation(last_change_);
   // Some may fail again at once, for another of their dependencies.
   Propagate();
   for (const StoredJob* stored : *chosen) {
@@ -199,15 +199,14 @@ absl::StatusOr<std::vector<const StoredJob*>> Scheduler::ChooseRevived(
     input::Reschedule& reschedule) const {
   RescheduleSet& reschedule_set = reschedule.reschedule_set;
   DROVER_RETURN_IF_ERROR(CatchUp(reschedule_set.lookup));
-  const auto claimed =
-      recent_outcomes_.ClaimedSince(reschedule_set.lookup.as_of);
+  const auto linked = recent_outcomes_.LinkedSince(reschedule_set.lookup.as_of);
   std::vector<const StoredJob*> chosen;
   absl::flat_hash_map<std::string, JobId> taken_keys;
   int64_t open = std::ssize(jobs_);
   for (const auto* group : {&reschedule_set.jobs, &reschedule_set.dependants}) {
     for (const StoredJob& stored : *group) {
       const JobId id(stored.last.job_id());
-      if (!claimed || claimed->contains(id))
+      if (!linked || linked->contains(id))
         return absl::AbortedError("a dependant has just finished");
       const absl::Status revivable = CheckRevivable(stored, taken_keys);
       const bool must =

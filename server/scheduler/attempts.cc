@@ -40,19 +40,19 @@ Duration Backoff(Duration first, int32_t failures, std::minstd_rand& random) {
 
 void Scheduler::Apply(input::FromWorker& from) {
   v1::WorkerMessage& message = from.message;
-  Member* member =
-      message.has_hello() ? Greet(from) : fleet_.FindByChannel(from.channel);
+  KnownWorker* member =
+      message.has_hello() ? Greet(from) : workers_.FindByChannel(from.channel);
   // The channel has been closed, and this was already on its way.
   if (member == nullptr) return;
 
   member->last_heard = now_.steady;
   if (message.has_offer()) member->Take(message.offer());
-  if (message.has_offer()) ready_.Lift({Obstacle::Kind::kNoWorker});
+  if (message.has_offer()) ready_.Unblock({BlockKey::Kind::kNoWorker});
   if (message.has_hello()) {
     std::set<std::string> attachments;
     for (const JobId id : member->HeldJobs()) {
       ResumeBackstop(id, jobs_.at(id));
-      attachments.insert(jobs_.at(id).lane->job_class->attachment);
+      attachments.insert(jobs_.at(id).class_queue->job_class->attachment);
     }
     attachments.erase("");
     for (const std::string& name : attachments) TellOfSuspension(*member, name);
@@ -64,28 +64,28 @@ void Scheduler::Apply(input::FromWorker& from) {
     const bool had_slots = member->has_slots();
     member->Take(message.credit());
     if (!had_slots && member->has_slots())
-      ready_.Lift({Obstacle::Kind::kNoWorker});
+      ready_.Unblock({BlockKey::Kind::kNoWorker});
   }
   if (message.sequence() != 0)
     step_.worker_updates[from.channel].acknowledged = message.sequence();
   if (message.goodbye()) {
     // The worker closes the channel, once it has the acknowledgement.
-    fleet_.Connect(*member, ChannelId());
+    workers_.Connect(*member, ChannelId());
     Dismiss(*member, /*drained=*/true, "its worker was shut down");
   }
 }
 
 void Scheduler::Apply(input::ChannelClosed& closed) {
-  Member* member = fleet_.FindByChannel(closed.channel);
+  KnownWorker* member = workers_.FindByChannel(closed.channel);
   if (member == nullptr) return;
-  fleet_.Connect(*member, ChannelId());
-  member->expelled = closed.broke_protocol && !member->identity.local();
+  workers_.Connect(*member, ChannelId());
+  member->broke_protocol = closed.broke_protocol && !member->identity.local();
   if (member->identity.local()) member->last_heard = now_.steady;
 }
 
-Member* Scheduler::Greet(const input::FromWorker& from) {
+KnownWorker* Scheduler::Greet(const input::FromWorker& from) {
   const v1::Hello& hello = from.message.hello();
-  Member* member = fleet_.FindInstance(hello.instance());
+  KnownWorker* member = workers_.FindInstance(hello.instance());
   if (member == nullptr) {
     record::Worker& identity = step_.commit.workers.emplace_back();
     identity.set_id((++last_worker_).value());
@@ -93,8 +93,8 @@ Member* Scheduler::Greet(const input::FromWorker& from) {
     identity.set_instance(hello.instance());
     identity.set_local(from.local);
     identity.set_connection(hello.connection());
-    member = &fleet_.Add(identity, now_.steady);
-  } else if (member->expelled) {
+    member = &workers_.Add(identity, now_.steady);
+  } else if (member->broke_protocol) {
     step_.worker_updates[from.channel].close = absl::FailedPreconditionError(
         "this worker broke the protocol, and is refused until its lease is "
         "over");
@@ -111,20 +111,20 @@ Member* Scheduler::Greet(const input::FromWorker& from) {
     member->identity.set_connection(hello.connection());
     step_.commit.workers.push_back(member->identity);
   }
-  fleet_.Connect(*member, from.channel);
+  workers_.Connect(*member, from.channel);
   member->credit_running = member->credit_ahead = 0;
-  member->recalled = member->shared = member->told_of_backlog = false;
+  member->recalled = member->shared = member->reported_backlog = false;
   WorkerUpdate& update = step_.worker_updates[from.channel];
   update.welcome = true;
 
-  member->foreign.clear();
+  member->foreign_tickets.clear();
   absl::flat_hash_set<JobId> confirmed;
   for (const v1::Ticket& ticket : hello.held()) {
     const JobId id(ticket.job_id());
     const bool current =
         member->held.contains(id) && jobs_.at(id).ticket == ticket.ticket();
     if (current) confirmed.insert(id);
-    if (!current) member->foreign.emplace(id, ticket.ticket());
+    if (!current) member->foreign_tickets.emplace(id, ticket.ticket());
     if (!current || jobs_.at(id).stop != Change::NOT_STOPPED) {
       update.stops.push_back({id, ticket.ticket()});
     }
@@ -142,7 +142,7 @@ Member* Scheduler::Greet(const input::FromWorker& from) {
   return member;
 }
 
-void Scheduler::Hear(Member& member, v1::Report& report) {
+void Scheduler::Hear(KnownWorker& member, v1::Report& report) {
   const JobId id(report.job_id());
   const auto found = jobs_.find(id);
   if (found == jobs_.end()) return;
@@ -193,18 +193,18 @@ void Scheduler::Move(JobId id, Job& job) {
   if (job.hold != Change::HUNG || job.stop != Change::NOT_STOPPED) return;
   job.hold = Change::RUNNING;
   job.probe = false;
-  resources_.Move(HolderOf(id, job));
+  resources_.MarkMoving(HolderOf(id, job));
   Record(id, job, v1::Job::STARTED, /*is_event=*/true);
   SetBackstop(id, job);
 }
 
 void Scheduler::Hang(JobId id, Job& job, const v1::Diagnosis& diagnosis) {
-  const Policy& policy = job.lane->policy;
+  const Policy& policy = job.class_queue->policy;
   const bool alert =
       !std::exchange(job.alerted, true) && !policy.on_stuck_task.empty();
   job.hold = Change::HUNG;
   ++counters_.stuck;
-  resources_.Hang(HolderOf(id, job));
+  resources_.MarkHung(HolderOf(id, job));
   if (policy.on_stuck == v1::JobSpec::KILL && job.stop == Change::NOT_STOPPED) {
     TellToStop(id, job, Change::KILL);
   }
@@ -230,9 +230,10 @@ void Scheduler::End(JobId id, Job& job, v1::Report& report) {
     SetFailure(v1::Failure::KILLED_STUCK,
                "it got stuck, and was killed as on_stuck asks", result);
   } else if (job.stop == Change::TIMEOUT && report.stopped()) {
-    SetFailure(v1::Failure::TIMED_OUT,
-               "timed out after " + FormatDuration(job.lane->policy.timeout),
-               result);
+    SetFailure(
+        v1::Failure::TIMED_OUT,
+        "timed out after " + FormatDuration(job.class_queue->policy.timeout),
+        result);
   }
   if (result.failure().reason() == v1::Failure::WORKER_LOST)
     return Lose(id, job, /*drained=*/false,
@@ -250,8 +251,9 @@ void Scheduler::End(JobId id, Job& job, v1::Report& report) {
   const bool stuck = job.state == v1::Job::STUCK &&
                      result.failure().reason() != v1::Failure::TIMED_OUT;
   const bool spent = result.input_use() == v1::Result::SPENT;
-  const bool retries_left = job.failures + 1 < job.lane->policy.max_attempts;
-  const bool repeats = job.lane->job_class->repeat_after > Duration(0);
+  const bool retries_left =
+      job.failures + 1 < job.class_queue->policy.max_attempts;
+  const bool repeats = job.class_queue->job_class->repeat_after > Duration(0);
   if (result.has_failure() && retries_left && stuck) {
     AddToFailure(kStuckIsFinal, result);
   } else if (result.failure().reason() != v1::Failure::INPUT_LOST && spent &&
@@ -276,21 +278,21 @@ void Scheduler::Lose(JobId id, Job& job, bool drained, const std::string& why) {
   // A worker that leaves in good order has reported every start.
   if (!started && drained) return Return(id, job);
 
-  const bool counts =
-      !drained && !fleet_.at(job.worker).expelled && (started || job.doubted);
+  const bool counts = !drained && !workers_.at(job.worker).broke_protocol &&
+                      (started || job.doubted);
   auto result = std::make_unique<v1::Result>();
   const auto explain = [&](const char* consequence) {
     SetFailure(v1::Failure::WORKER_LOST, absl::StrCat(why, consequence),
                *result);
   };
   explain("");
-  if (job.lane->job_class->client_has_input) job.input_in_doubt = true;
+  if (job.class_queue->job_class->client_has_input) job.input_in_doubt = true;
   Detach(id, job, /*succeeded=*/false);
   if (SettleIfStopped(id, job, result)) return;
 
   if (job.state == v1::Job::STUCK) {
     explain(kStuckIsFinal);
-  } else if (job.lane->job_class->at_most_once) {
+  } else if (job.class_queue->job_class->at_most_once) {
     explain(", and the job is at_most_once");
   } else if (counts && ++job.interruptions > kMaxInterruptions) {
     explain(", and the job has been interrupted too often");
@@ -304,7 +306,8 @@ void Scheduler::Lose(JobId id, Job& job, bool drained, const std::string& why) {
   Conclude(id, job, std::move(result), /*may_retry=*/false);
 }
 
-void Scheduler::Dismiss(Member& member, bool drained, const std::string& why) {
+void Scheduler::Dismiss(KnownWorker& member, bool drained,
+                        const std::string& why) {
   for (const JobId id : member.HeldJobs()) Lose(id, jobs_.at(id), drained, why);
   if (member.channel)
     step_.worker_updates[member.channel].close =
@@ -312,18 +315,18 @@ void Scheduler::Dismiss(Member& member, bool drained, const std::string& why) {
   record::Worker& identity = step_.commit.workers.emplace_back(member.identity);
   identity.set_gone(true);
   identity.set_last_change(last_change_.value());
-  fleet_.Remove(member.id());
+  workers_.Remove(member.id());
   forget_at_[identity.name()] = now_.steady + options_.lease;
 }
 
 // Undoes Assign. The caller records the change.
 void Scheduler::Detach(JobId id, Job& job, bool succeeded) {
-  Member& member = fleet_.at(job.worker);
+  KnownWorker& member = workers_.at(job.worker);
   member.held.erase(id);
   member.held_bytes -= job.bytes;
-  ready_.CountHeld(*job.lane->queue, -1);
-  resources_.Relinquish({id, *job.lane->job_class, member.identity.name()},
-                        job.hold == Change::HUNG, succeeded);
+  ready_.CountHeld(*job.class_queue->queue, -1);
+  resources_.Release({id, *job.class_queue->job_class, member.identity.name()},
+                     job.hold == Change::HUNG, succeeded);
   if (!progress_.empty()) progress_.erase(id);
   backstop_.Remove(id);
   job.hold = Change::NOT_HELD;
@@ -348,8 +351,8 @@ bool Scheduler::SettleIfStopped(JobId id, Job& job,
 // repeated.
 void Scheduler::Conclude(JobId id, Job& job, std::unique_ptr<v1::Result> result,
                          bool may_retry) {
-  const Policy& policy = job.lane->policy;
-  const Duration period = job.lane->job_class->repeat_after;
+  const Policy& policy = job.class_queue->policy;
+  const Duration period = job.class_queue->job_class->repeat_after;
   v1::Job::State state =
       result->has_failure() ? v1::Job::FAILED : v1::Job::COMPLETED;
   if (result->has_failure() && may_retry &&
@@ -370,27 +373,28 @@ void Scheduler::Conclude(JobId id, Job& job, std::unique_ptr<v1::Result> result,
 // `result` may be null.
 void Scheduler::RecordEnd(JobId id, Job& job, v1::Job::State state,
                           bool is_event, std::unique_ptr<v1::Result> result) {
-  const int64_t keep = job.lane->policy.keep_output_bytes;
+  const int64_t keep = job.class_queue->policy.keep_output_bytes;
   Change& change = Record(id, job, state, is_event);
   if (keep != kDefaultKeptOutputBytes) change.set_keep_output_bytes(keep);
   change.set_allocated_result(result.release());
 }
 
-std::optional<SteadyTime> Scheduler::LeaseEnd(const Member& member) const {
+std::optional<SteadyTime> Scheduler::LeaseEnd(const KnownWorker& member) const {
   if (member.identity.local() && member.channel) return std::nullopt;
   return member.last_heard + options_.lease;
 }
 
 void Scheduler::ExpireLeases() {
-  for (auto next = fleet_.members().begin(); next != fleet_.members().end();) {
-    Member& member = (next++)->second;
+  for (auto next = workers_.all().begin(); next != workers_.all().end();) {
+    KnownWorker& member = (next++)->second;
     if (LeaseEnd(member).value_or(SteadyTime::max()) > now_.steady) continue;
     ++counters_.workers_lost;
     Dismiss(member, /*drained=*/false,
             absl::StrCat("worker ", member.identity.name(),
-                         member.expelled ? " broke the protocol"
-                                         : " was not heard from for " +
-                                               FormatDuration(options_.lease)));
+                         member.broke_protocol
+                             ? " broke the protocol"
+                             : " was not heard from for " +
+                                   FormatDuration(options_.lease)));
   }
 }
 
@@ -398,13 +402,14 @@ void Scheduler::ForgetDeparted() {
   std::erase_if(forget_at_, [this](const auto& entry) {
     const auto& [name, time] = entry;
     if (time > now_.steady) return false;
-    if (!fleet_.HasNamed(name)) resources_.ForgetWorker(name);
+    if (!workers_.HasNamed(name)) resources_.ForgetWorker(name);
     return true;
   });
 }
 
 Resources::Holder Scheduler::HolderOf(JobId id, const Job& job) const {
-  return {id, *job.lane->job_class, fleet_.at(job.worker).identity.name()};
+  return {id, *job.class_queue->job_class,
+          workers_.at(job.worker).identity.name()};
 }
 
 }  // namespace drover

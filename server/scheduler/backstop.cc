@@ -26,18 +26,18 @@ SteadyTime EndOfLimit(SteadyTime start, Duration limit) {
   return limit > Duration(0) ? start + limit : SteadyTime::max();
 }
 
-Deadlines DeadlinesOf(const Job& job, const Member& worker,
+Deadlines DeadlinesOf(const Job& job, const KnownWorker& worker,
                       const AttemptTimers::Times& times) {
-  const Policy& policy = job.lane->policy;
+  const Policy& policy = job.class_queue->policy;
   Deadlines deadlines;
   if (!times.told_to_stop) {
     // A watchdog goes by the policy that it was sent, so only the job's own
     // timeout, which no reload changes, is sure to be the same.
     deadlines.timeout =
         worker.has_watchdog
-            ? EndOfLimit(
-                  times.started + kTimeForWatchdog,
-                  job.lane->job_class->choices.timeout.value_or(Duration(0)))
+            ? EndOfLimit(times.started + kTimeForWatchdog,
+                         job.class_queue->job_class->choices.timeout.value_or(
+                             Duration(0)))
             : EndOfLimit(times.started, policy.timeout);
   }
   // Only a worker's watchdog knows how long its kill_grace is.
@@ -53,7 +53,7 @@ Deadlines DeadlinesOf(const Job& job, const Member& worker,
 }
 
 // None unless the attempt is stuck by now.
-std::optional<v1::Diagnosis> Diagnose(JobId id, const Member& worker,
+std::optional<v1::Diagnosis> Diagnose(JobId id, const KnownWorker& worker,
                                       const AttemptTimers::Times& times,
                                       const Deadlines& deadlines, Instant now) {
   v1::Diagnosis diagnosis;
@@ -86,10 +86,10 @@ std::optional<v1::Diagnosis> Diagnose(JobId id, const Member& worker,
 }  // namespace
 
 void Scheduler::SetBackstop(JobId id, const Job& job) {
-  const Member& worker = fleet_.at(job.worker);
+  const KnownWorker& worker = workers_.at(job.worker);
   const bool stopping = job.stop != Change::NOT_STOPPED;
   if (worker.identity.local() || !job.started() ||
-      (worker.has_watchdog && !job.lane->job_class->choices.timeout))
+      (worker.has_watchdog && !job.class_queue->job_class->choices.timeout))
     return;
   AttemptTimers::Times& times =
       backstop_.Add(id, {.started = now_.steady - (now_.wall - job.since),
@@ -107,20 +107,21 @@ void Scheduler::ResumeBackstop(JobId id, const Job& job) {
   SetBackstop(id, job);
 }
 
-void Scheduler::NoteProgress(const Member& worker, Ticket ticket) {
+void Scheduler::NoteProgress(const KnownWorker& worker, Ticket ticket) {
   if (worker.has_watchdog || !worker.held.contains(ticket.job)) return;
   Job& job = jobs_.at(ticket.job);
   AttemptTimers::Times* times = backstop_.Find(ticket.job);
   if (times == nullptr || job.ticket != ticket.number) return;
   times->last_progress = now_.steady;
-  if (now_.steady < EndOfLimit(times->started, job.lane->policy.stuck_after))
+  if (now_.steady <
+      EndOfLimit(times->started, job.class_queue->policy.stuck_after))
     Move(ticket.job, job);
 }
 
 void Scheduler::ApplyBackstop() {
   while (const std::optional<JobId> id = backstop_.TakeDue(now_.steady)) {
     Job& job = jobs_.at(*id);
-    const Member& worker = fleet_.at(job.worker);
+    const KnownWorker& worker = workers_.at(job.worker);
     // Its next hello sets the timer again.
     if (!worker.channel) continue;
     const AttemptTimers::Times times = *backstop_.Find(*id);

@@ -25,7 +25,7 @@ void Scheduler::Apply(input::Undecryptable& undecryptable) {
   SetFailure(v1::Failure::SPAWN_ERROR,
              "its environment cannot be decrypted: " + undecryptable.why,
              *report.mutable_result());
-  Hear(fleet_.at(found->second.worker), report);
+  Hear(workers_.at(found->second.worker), report);
 }
 
 }  // namespace drover

@@ -11,7 +11,7 @@
 
 namespace drover {
 
-struct Lane;
+struct ClassQueue;
 
 // There is one for each queued job, so every byte counts. record::Change
 // explains the fields.
@@ -23,7 +23,7 @@ struct Job {
     return hold == record::Change::RUNNING || hold == record::Change::HUNG;
   }
 
-  Lane* lane = nullptr;
+  ClassQueue* class_queue = nullptr;
   // When it is or was due; once it has started, when that was. Fixed unless
   // `place` is kNowhere.
   WallTime since;

@@ -48,17 +48,18 @@ std::optional<int32_t> Scheduler::HeldAttempt(const std::string& instance,
   if (found == jobs_.end()) return std::nullopt;
   const Job& job = found->second;
   const bool holds = job.held() && job.ticket == ticket.number &&
-                     fleet_.at(job.worker).identity.instance() == instance;
+                     workers_.at(job.worker).identity.instance() == instance;
   return holds ? std::optional(job.attempt) : std::nullopt;
 }
 
 OutputLimit Scheduler::OutputLimitOf(JobId id) const {
   const Job& job = jobs_.at(id);
-  OutputLimit limit = OutputLimit::Of(job.lane->policy.keep_output_bytes);
-  if (!job.lane->job_class->client_reads_output) return limit;
+  OutputLimit limit =
+      OutputLimit::Of(job.class_queue->policy.keep_output_bytes);
+  if (!job.class_queue->job_class->client_reads_output) return limit;
   // Only a spool can hold output back for the client. What is in it when the
   // attempt ends may not have been read yet.
-  if (!fleet_.at(job.worker).manages_streams) return OutputLimit::None();
+  if (!workers_.at(job.worker).manages_streams) return OutputLimit::None();
   limit.tail_bytes = kMaxOutputTailBytes;
   return limit;
 }
@@ -67,16 +68,16 @@ std::optional<AttemptLocation> Scheduler::LocationOf(JobId id) const {
   const auto found = jobs_.find(id);
   if (found == jobs_.end() || !found->second.held()) return std::nullopt;
   const Job& job = found->second;
-  const Member& member = fleet_.at(job.worker);
+  const KnownWorker& member = workers_.at(job.worker);
   return AttemptLocation{job.attempt, job.ticket, member.channel,
                          member.manages_streams,
-                         job.lane->job_class->attachment};
+                         job.class_queue->job_class->attachment};
 }
 
 ChannelId Scheduler::ChannelRunning(JobId id) const {
   const auto found = jobs_.find(id);
   if (found == jobs_.end() || !found->second.started()) return {};
-  return fleet_.at(found->second.worker).channel;
+  return workers_.at(found->second.worker).channel;
 }
 
 bool Scheduler::Needs(JobId id) const {
@@ -95,7 +96,7 @@ std::string Scheduler::DescribeAwaited(JobId id) const {
 
 std::pair<v1::Job::WaitingFor, std::string> Scheduler::Hindrance(
     JobId id, const Job& job) const {
-  const JobClass& job_class = *job.lane->job_class;
+  const JobClass& job_class = *job.class_queue->job_class;
   // First, as the other waits end by themselves or were asked for.
   if (!job.held() && catalog_->LacksKeyFor(job_class))
     return {v1::Job::ENCRYPTION_KEY, DescribeMissingKey(job_class.key)};
@@ -110,7 +111,7 @@ std::pair<v1::Job::WaitingFor, std::string> Scheduler::Hindrance(
                              absl::FromUnixMicros(ToMicros(job.since)),
                              absl::UTCTimeZone())};
   }
-  const Queue& queue = *job.lane->queue;
+  const Queue& queue = *job.class_queue->queue;
   if (queue.paused) {
     return {v1::Job::PAUSED_QUEUE,
             absl::StrCat("the queue ", job_class.queue, " to be resumed")};
@@ -120,13 +121,13 @@ std::pair<v1::Job::WaitingFor, std::string> Scheduler::Hindrance(
             "its client, which is suspended, to be continued"};
   }
   const std::string* resource =
-      job.held() ? nullptr : resources_.Blocker(job_class);
+      job.held() ? nullptr : resources_.FindBlocker(job_class);
   if (!job.held() && resource == nullptr) {
     bool served = false;
-    for (const auto& [worker, member] : fleet_.members()) {
-      if (!member.Serves(job_class)) continue;
+    for (const auto& [worker, member] : workers_.all()) {
+      if (!member.CanRun(job_class)) continue;
       served = true;
-      resource = resources_.BlockerOn(job_class, member.identity.name());
+      resource = resources_.FindBlockerOn(job_class, member.identity.name());
       if (resource == nullptr) break;
     }
     if (!served) return {v1::Job::WORKER, DescribeNeed(job_class)};
@@ -203,14 +204,14 @@ std::vector<v1::Resource> Scheduler::DescribeResources(const std::string& after,
   for (auto name = names.begin();
        name != names.end() && described.size() < limit; ++name) {
     described.emplace_back(resources_.Describe(*name))
-        .set_waiting(ready_.WaitingFor(*name).value_or(0));
+        .set_waiting(ready_.CountReady(*name).value_or(0));
   }
   return described;
 }
 
 std::optional<v1::Resource> Scheduler::DescribeResource(
     const std::string& name) const {
-  const std::optional<int64_t> waiting = ready_.WaitingFor(name);
+  const std::optional<int64_t> waiting = ready_.CountReady(name);
   if (!waiting && !resources_.Knows(name)) return std::nullopt;
   v1::Resource resource = resources_.Describe(name);
   resource.set_waiting(waiting.value_or(0));
@@ -220,7 +221,7 @@ std::optional<v1::Resource> Scheduler::DescribeResource(
 std::vector<std::pair<ChannelId, v1::Worker>> Scheduler::DescribeWorkers()
     const {
   std::vector<std::pair<ChannelId, v1::Worker>> described;
-  for (const auto& [id, member] : fleet_.members()) {
+  for (const auto& [id, member] : workers_.all()) {
     v1::Worker& worker =
         described.emplace_back(member.channel, v1::Worker()).second;
     worker.set_name(member.identity.name());
@@ -238,7 +239,7 @@ SchedulerGauges Scheduler::ReadGauges(WallTime now) const {
                          .oldest_waiting = ready_.OldestWait(now),
                          .resources_quarantined = resources_.quarantined(),
                          .queues_paused = std::ssize(ready_.paused())};
-  for (const auto& [id, member] : fleet_.members())
+  for (const auto& [id, member] : workers_.all())
     ++gauges.workers[member.health()];
   return gauges;
 }

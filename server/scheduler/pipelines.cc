@@ -74,7 +74,7 @@ void Scheduler::Abandon(JobId id, JobId blocker, const v1::Failure* failure) {
   for (const JobId dependency : dependencies_.Remove(id)) {
     step_.commit.dependency_links.push_back(
         {dependency, id, last_change_, dependency == blocker});
-    recent_outcomes_.NoteClaim(last_change_, dependency);
+    recent_outcomes_.NoteLink(last_change_, dependency);
   }
 }
 

@@ -29,32 +29,33 @@ void Scheduler::Place() {
   // Filling their queues with later jobs would starve it.
   absl::flat_hash_set<WorkerId> reserved;
   const auto has_room = [&](const auto& entry) {
-    return entry.second.room() != Room::kNone &&
+    return entry.second.availability() != Availability::kFull &&
            !reserved.contains(entry.first);
   };
   while (ready_.Next() != nullptr &&
-         std::ranges::any_of(fleet_.members(), has_room)) {
-    Lane& lane = *ready_.Next();
-    if (const std::optional<Obstacle> obstacle = PlaceFirst(lane, reserved)) {
-      ready_.Park(lane, *obstacle);
+         std::ranges::any_of(workers_.all(), has_room)) {
+    ClassQueue& class_queue = *ready_.Next();
+    if (const std::optional<BlockKey> obstacle =
+            PlaceFirst(class_queue, reserved)) {
+      ready_.Block(class_queue, *obstacle);
     }
   }
-  ready_.Lift({Obstacle::Kind::kWorkersBusy});
+  ready_.Unblock({BlockKey::Kind::kWorkersBusy});
 }
 
-std::optional<Obstacle> Scheduler::PlaceFirst(
-    Lane& lane, absl::flat_hash_set<WorkerId>& reserved) {
-  const JobClass& job_class = *lane.job_class;
+std::optional<BlockKey> Scheduler::PlaceFirst(
+    ClassQueue& class_queue, absl::flat_hash_set<WorkerId>& reserved) {
+  const JobClass& job_class = *class_queue.job_class;
   if (catalog_->LacksKeyFor(job_class))
-    return Obstacle{Obstacle::Kind::kMissingKey, "",
+    return BlockKey{BlockKey::Kind::kMissingKey, "",
                     FormatKeyId(job_class.key)};
   if (!suspended_.empty() && suspended_.contains(job_class.attachment))
-    return Obstacle{Obstacle::Kind::kSuspendedClient, job_class.attachment};
-  if (const std::string* resource = resources_.Blocker(job_class)) {
-    return Obstacle{Obstacle::Kind::kResource, *resource,
+    return BlockKey{BlockKey::Kind::kSuspendedClient, job_class.attachment};
+  if (const std::string* resource = resources_.FindBlocker(job_class)) {
+    return BlockKey{BlockKey::Kind::kResource, *resource,
                     job_class.probe ? "probe" : ""};
   }
-  const JobId id = *lane.ready.begin();
+  const JobId id = *class_queue.ready.begin();
   Job& job = jobs_.at(id);
   const bool needs_free_slot =
       job_class.at_most_once || !job_class.resources.empty() || job.doubted;
@@ -62,30 +63,31 @@ std::optional<Obstacle> Scheduler::PlaceFirst(
   bool served = false;
   int least_suspicion = std::numeric_limits<int>::max();
   candidates_.clear();
-  for (const auto& [worker, member] : fleet_.members()) {
-    if (!member.Serves(job_class)) continue;
+  for (const auto& [worker, member] : workers_.all()) {
+    if (!member.CanRun(job_class)) continue;
     served = true;
-    if (resources_.BlockerOn(job_class, member.identity.name()) != nullptr)
+    if (resources_.FindBlockerOn(job_class, member.identity.name()) != nullptr)
       continue;
-    const int suspicion =
-        resources_.Suspicion(job_class, member.identity.name());
+    const int suspicion = resources_.HangsOn(job_class, member.identity.name());
     if (suspicion > least_suspicion) continue;
     if (suspicion < std::exchange(least_suspicion, suspicion))
       candidates_.clear();
-    Room room = member.room();
-    if (room == Room::kAhead && (needs_free_slot || reserved.contains(worker)))
-      room = Room::kNone;
+    Availability availability = member.availability();
+    if (availability == Availability::kCanQueue &&
+        (needs_free_slot || reserved.contains(worker)))
+      availability = Availability::kFull;
     candidates_.push_back(
-        {worker, room, std::ssize(member.held), member.credit_running});
+        {worker, availability, std::ssize(member.held), member.credit_running});
   }
   if (!served)
-    return Obstacle{Obstacle::Kind::kNoWorker, "", KeyOfNeed(job_class)};
+    return BlockKey{BlockKey::Kind::kNoWorker, "", KeyOfNeed(job_class)};
 
   const Router::Candidate* chosen =
       candidates_.empty() ? nullptr : router_->Choose(candidates_);
   if (chosen == nullptr) {
     for (const Router::Candidate& candidate : candidates_) {
-      if (candidate.room == Room::kNone) reserved.insert(candidate.id);
+      if (candidate.availability == Availability::kFull)
+        reserved.insert(candidate.id);
     }
     std::string need =
         absl::StrCat(needs_free_slot ? "f" : "-", job_class.probe ? "p" : "-",
@@ -93,27 +95,28 @@ std::optional<Obstacle> Scheduler::PlaceFirst(
     for (const std::string& name : job_class.resources) {
       if (resources_.IsQuarantined(name)) absl::StrAppend(&need, "\t", name);
     }
-    return Obstacle{Obstacle::Kind::kWorkersBusy, "", std::move(need)};
+    return BlockKey{BlockKey::Kind::kWorkersBusy, "", std::move(need)};
   }
-  ready_.EndTurn(lane);
-  Assign(id, job, fleet_.at(chosen->id));
+  ready_.EndTurn(class_queue);
+  Assign(id, job, workers_.at(chosen->id));
   return std::nullopt;
 }
 
-void Scheduler::Assign(JobId id, Job& job, Member& member) {
-  if (member.room() == Room::kFreeSlot) member.last_turnover = now_.steady;
+void Scheduler::Assign(JobId id, Job& job, KnownWorker& member) {
+  if (member.availability() == Availability::kFreeSlot)
+    member.last_turnover = now_.steady;
   member.held.insert(id);
   member.held_bytes += job.bytes;
-  ready_.CountHeld(*job.lane->queue, 1);
+  ready_.CountHeld(*job.class_queue->queue, 1);
   job.worker = member.id();
   job.hold = Change::SENT;
   ++job.ticket;
-  while (member.foreign.contains({id, job.ticket})) ++job.ticket;
+  while (member.foreign_tickets.contains({id, job.ticket})) ++job.ticket;
   ++job.attempt;
-  job.probe =
-      resources_.Acquire({id, *job.lane->job_class, member.identity.name()});
+  job.probe = resources_.Acquire(
+      {id, *job.class_queue->job_class, member.identity.name()});
   Record(id, job, v1::Job::ACCEPTED, /*is_event=*/false);
-  const Policy& policy = job.lane->policy;
+  const Policy& policy = job.class_queue->policy;
   step_.worker_updates[member.channel].dispatches.push_back(
       {{id, job.ticket},
        job.attempt,
@@ -125,24 +128,24 @@ void Scheduler::Assign(JobId id, Job& job, Member& member) {
        job.input_in_doubt});
 }
 
-std::optional<SteadyTime> Scheduler::RecallTime(const Member& member) {
+std::optional<SteadyTime> Scheduler::RecallTime(const KnownWorker& member) {
   const bool has_queue = std::ssize(member.held) > member.credit_running;
   if (!member.channel || !has_queue || member.recalled) return std::nullopt;
   return member.last_turnover + kRecallAfter;
 }
 
 bool Scheduler::HasFreeSlot() const {
-  return std::ranges::any_of(fleet_.members(), [](const auto& entry) {
-    return entry.second.room() == Room::kFreeSlot;
+  return std::ranges::any_of(workers_.all(), [](const auto& entry) {
+    return entry.second.availability() == Availability::kFreeSlot;
   });
 }
 
-void Scheduler::RecallPaused(const Member& member) {
+void Scheduler::RecallPaused(const KnownWorker& member) {
   // A worker that is away is asked when it comes back.
   if (!member.channel) return;
   for (const JobId id : member.HeldJobs()) {
     const Job& job = jobs_.at(id);
-    if (!job.started() && job.lane->queue->paused)
+    if (!job.started() && job.class_queue->queue->paused)
       step_.worker_updates[member.channel].recalls.push_back({id, job.ticket});
   }
 }
@@ -151,17 +154,18 @@ void Scheduler::RecallPaused(const Member& member) {
 // shows that.
 void Scheduler::TellOfBacklog() {
   const bool waiting = ready_.Next() != nullptr;
-  for (auto& [worker, member] : fleet_.members()) {
+  for (auto& [worker, member] : workers_.all()) {
     if (!member.channel || member.identity.local()) continue;
-    const bool backlog = waiting && member.room() != Room::kFreeSlot;
-    if (std::exchange(member.told_of_backlog, backlog) != backlog)
+    const bool backlog =
+        waiting && member.availability() != Availability::kFreeSlot;
+    if (std::exchange(member.reported_backlog, backlog) != backlog)
       step_.worker_updates[member.channel].backlog = backlog;
   }
 }
 
 void Scheduler::RecallFromSlowWorkers() {
   if (!HasFreeSlot()) return;
-  for (auto& [worker, member] : fleet_.members()) {
+  for (auto& [worker, member] : workers_.all()) {
     if (RecallTime(member).value_or(SteadyTime::max()) > now_.steady) continue;
     member.recalled = true;
     for (const JobId id : member.HeldJobs()) {

@@ -6,35 +6,37 @@
 namespace drover {
 namespace {
 
-Queue::Rank RankOf(const Lane& lane) {
-  return {-int64_t{lane.job_class->priority}, *lane.ready.begin()};
+Queue::Rank RankOf(const ClassQueue& class_queue) {
+  return {-int64_t{class_queue.job_class->priority},
+          *class_queue.ready.begin()};
 }
 
-Bay::Position PositionOf(const Lane& lane) {
-  return {lane.queue->turn, RankOf(lane)};
+BlockedSet::Position PositionOf(const ClassQueue& class_queue) {
+  return {class_queue.queue->turn, RankOf(class_queue)};
 }
 
 // Null if the queue has none there.
-Lane* FirstOfQueue(const Bay& bay, Queue* queue) {
-  const auto first = bay.lanes.lower_bound(
+ClassQueue* FirstOfQueue(const BlockedSet& set, Queue* queue) {
+  const auto first = set.class_queues.lower_bound(
       {queue, {std::numeric_limits<int64_t>::min(), JobId()}});
-  return first != bay.lanes.end() && first->first.first == queue ? first->second
-                                                                 : nullptr;
+  return first != set.class_queues.end() && first->first.first == queue
+             ? first->second
+             : nullptr;
 }
 
-Lane& FirstOf(Bay& bay) {
+ClassQueue& FirstOf(BlockedSet& set) {
   while (true) {
-    const auto [turn, queue] = *bay.queues.begin();
-    if (turn == queue->turn) return *FirstOfQueue(bay, queue);
-    bay.queues.erase(turn);
-    bay.queues.emplace(queue->turn, queue);
-    bay.turns[queue] = queue->turn;
+    const auto [turn, queue] = *set.queues.begin();
+    if (turn == queue->turn) return *FirstOfQueue(set, queue);
+    set.queues.erase(turn);
+    set.queues.emplace(queue->turn, queue);
+    set.turns[queue] = queue->turn;
   }
 }
 
 // With a queue of its own, and its entries in the indexes.
-size_t BytesOfLane(const JobClass& job_class) {
-  return job_class.Bytes() + sizeof(Lane) + sizeof(Queue) +
+size_t BytesOfClassQueue(const JobClass& job_class) {
+  return job_class.Bytes() + sizeof(ClassQueue) + sizeof(Queue) +
          job_class.queue.size() + 256;
 }
 
@@ -46,43 +48,45 @@ ReadyQueues::ReadyQueues(std::shared_ptr<const Catalog> catalog,
 
 void ReadyQueues::Reconfigure(std::shared_ptr<const Catalog> catalog) {
   catalog_ = std::move(catalog);
-  for (auto& [job_class, lane] : lanes_)
-    lane.policy = catalog_->PolicyFor(job_class);
+  for (auto& [job_class, class_queue] : class_queues_)
+    class_queue.policy = catalog_->PolicyFor(job_class);
   for (auto& [name, queue] : queues_) {
     queue.limit = catalog_->LimitOfQueue(name);
-    Seat(queue);
+    UpdateTurns(queue);
   }
 }
 
-Lane& ReadyQueues::Join(const JobClass& job_class) {
-  const auto [entry, added] = lanes_.try_emplace(job_class);
-  Lane& lane = entry->second;
+ClassQueue& ReadyQueues::Acquire(const JobClass& job_class) {
+  const auto [entry, added] = class_queues_.try_emplace(job_class);
+  ClassQueue& class_queue = entry->second;
   if (added) {
-    lane.job_class = &entry->first;
-    lane.policy = catalog_->PolicyFor(job_class);
-    bytes_ += BytesOfLane(job_class);
-    for (const std::string& name : lane.job_class->resources)
-      by_resource_.emplace(name, &lane);
-    lane.queue = &queues_[job_class.queue];
-    if (lane.queue->lanes++ == 0) {
-      lane.queue->counters = &counters_.EntryFor(job_class.queue);
-      lane.queue->reported = &unfinished_[lane.queue->counters->first];
-      lane.queue->turn = ++last_turn_;
-      lane.queue->paused = paused_.contains(job_class.queue);
-      lane.queue->limit = catalog_->LimitOfQueue(job_class.queue);
+    class_queue.job_class = &entry->first;
+    class_queue.policy = catalog_->PolicyFor(job_class);
+    bytes_ += BytesOfClassQueue(job_class);
+    for (const std::string& name : class_queue.job_class->resources)
+      by_resource_.emplace(name, &class_queue);
+    class_queue.queue = &queues_[job_class.queue];
+    if (class_queue.queue->class_queues++ == 0) {
+      class_queue.queue->counters = &counters_.EntryFor(job_class.queue);
+      class_queue.queue->reported =
+          &unfinished_[class_queue.queue->counters->first];
+      class_queue.queue->turn = ++last_turn_;
+      class_queue.queue->paused = paused_.contains(job_class.queue);
+      class_queue.queue->limit = catalog_->LimitOfQueue(job_class.queue);
     }
   }
-  Join(lane);
-  return lane;
+  Acquire(class_queue);
+  return class_queue;
 }
 
-void ReadyQueues::Leave(Lane& lane) {
-  if (--lane.members > 0) return;
-  bytes_ -= BytesOfLane(*lane.job_class);
-  for (const std::string& name : lane.job_class->resources)
-    by_resource_.erase({name, &lane});
-  if (--lane.queue->lanes == 0) queues_.erase(lane.job_class->queue);
-  lanes_.erase(lanes_.find(*lane.job_class));
+void ReadyQueues::Release(ClassQueue& class_queue) {
+  if (--class_queue.job_count > 0) return;
+  bytes_ -= BytesOfClassQueue(*class_queue.job_class);
+  for (const std::string& name : class_queue.job_class->resources)
+    by_resource_.erase({name, &class_queue});
+  if (--class_queue.queue->class_queues == 0)
+    queues_.erase(class_queue.job_class->queue);
+  class_queues_.erase(class_queues_.find(*class_queue.job_class));
 }
 
 void ReadyQueues::CountDue(const Queue& queue, WallTime due, int64_t more) {
@@ -102,32 +106,33 @@ Duration ReadyQueues::OldestWait(WallTime now, const Queue* queue) const {
   return std::max(now - oldest->first.second, Duration(0));
 }
 
-void ReadyQueues::Add(Lane& lane, JobId job, WallTime due) {
-  CountDue(*lane.queue, due, 1);
-  if (!lane.ready.empty() && job > *lane.ready.begin()) {
-    lane.ready.insert(lane.ready.end(), job);
+void ReadyQueues::AddReady(ClassQueue& class_queue, JobId job, WallTime due) {
+  CountDue(*class_queue.queue, due, 1);
+  if (!class_queue.ready.empty() && job > *class_queue.ready.begin()) {
+    class_queue.ready.insert(class_queue.ready.end(), job);
     return;
   }
-  if (lane.parked != nullptr) Unpark(lane);
-  if (!lane.ready.empty()) Unlist(lane);
-  lane.ready.insert(job);
-  List(lane);
+  if (class_queue.blocked_in != nullptr) LeaveBlockedSet(class_queue);
+  if (!class_queue.ready.empty()) RemoveRunnable(class_queue);
+  class_queue.ready.insert(job);
+  AddRunnable(class_queue);
 }
 
-void ReadyQueues::Remove(Lane& lane, JobId job, WallTime due) {
-  CountDue(*lane.queue, due, -1);
-  if (job != *lane.ready.begin()) {
-    lane.ready.erase(job);
+void ReadyQueues::RemoveReady(ClassQueue& class_queue, JobId job,
+                              WallTime due) {
+  CountDue(*class_queue.queue, due, -1);
+  if (job != *class_queue.ready.begin()) {
+    class_queue.ready.erase(job);
     return;
   }
-  if (lane.parked != nullptr) Unpark(lane);
-  if (lane.ready.size() == 1) {
-    Unlist(lane);
-    lane.ready.clear();
+  if (class_queue.blocked_in != nullptr) LeaveBlockedSet(class_queue);
+  if (class_queue.ready.size() == 1) {
+    RemoveRunnable(class_queue);
+    class_queue.ready.clear();
   } else {
-    lane.queue->runnable.erase(RankOf(lane));
-    lane.ready.erase(lane.ready.begin());
-    lane.queue->runnable.emplace(RankOf(lane), &lane);
+    class_queue.queue->runnable.erase(RankOf(class_queue));
+    class_queue.ready.erase(class_queue.ready.begin());
+    class_queue.queue->runnable.emplace(RankOf(class_queue), &class_queue);
   }
 }
 
@@ -139,53 +144,56 @@ void ReadyQueues::SetPaused(const std::string& name, bool paused) {
   }
   if (const auto queue = queues_.find(name); queue != queues_.end()) {
     queue->second.paused = paused;
-    Seat(queue->second);
+    UpdateTurns(queue->second);
   }
 }
 
 void ReadyQueues::CountHeld(Queue& queue, int32_t more) {
   queue.held += more;
-  if (queue.limit > 0) Seat(queue);
+  if (queue.limit > 0) UpdateTurns(queue);
 }
 
-Lane* ReadyQueues::Next() {
+ClassQueue* ReadyQueues::Next() {
   while (true) {
-    Lane* const listed = turns_.empty()
-                             ? nullptr
-                             : turns_.begin()->second->runnable.begin()->second;
-    if (open_bays_.empty() ||
-        (listed != nullptr && PositionOf(*listed) < open_bays_.begin()->first))
+    ClassQueue* const listed =
+        turns_.empty() ? nullptr
+                       : turns_.begin()->second->runnable.begin()->second;
+    if (unblocked_sets_.empty() ||
+        (listed != nullptr &&
+         PositionOf(*listed) < unblocked_sets_.begin()->first))
       return listed;
-    if (Bay* bay = Unpark(FirstOf(*open_bays_.begin()->second))) Open(*bay);
+    if (BlockedSet* set =
+            LeaveBlockedSet(FirstOf(*unblocked_sets_.begin()->second)))
+      MarkUnblocked(*set);
   }
 }
 
-void ReadyQueues::EndTurn(const Lane& lane) {
-  Queue& queue = *lane.queue;
+void ReadyQueues::EndTurn(const ClassQueue& class_queue) {
+  Queue& queue = *class_queue.queue;
   if (queue.turn == last_turn_) return;
   turns_.erase(queue.turn);
   queue.turn = ++last_turn_;
   turns_.emplace(queue.turn, &queue);
 }
 
-void ReadyQueues::Park(Lane& lane, const Obstacle& obstacle) {
-  Unlist(lane);
-  auto& [key, bay] = *bays_.try_emplace(obstacle).first;
-  bay.obstacle = &key;
-  Close(bay);
-  Queue* const queue = lane.queue;
-  bay.lanes.emplace(std::pair(queue, RankOf(lane)), &lane);
-  if (bay.turns.emplace(queue, queue->turn).second)
-    bay.queues.emplace(queue->turn, queue);
-  lane.parked = &bay;
+void ReadyQueues::Block(ClassQueue& class_queue, const BlockKey& key) {
+  RemoveRunnable(class_queue);
+  auto& [stored_key, set] = *blocked_sets_.try_emplace(key).first;
+  set.key = &stored_key;
+  MarkBlocked(set);
+  Queue* const queue = class_queue.queue;
+  set.class_queues.emplace(std::pair(queue, RankOf(class_queue)), &class_queue);
+  if (set.turns.emplace(queue, queue->turn).second)
+    set.queues.emplace(queue->turn, queue);
+  class_queue.blocked_in = &set;
 }
 
-void ReadyQueues::Lift(const Obstacle& obstacle) {
-  for (auto bay = bays_.lower_bound(obstacle);
-       bay != bays_.end() && bay->first.kind == obstacle.kind &&
-       bay->first.resource == obstacle.resource;
-       ++bay) {
-    if (!bay->second.open_from) Open(bay->second);
+void ReadyQueues::Unblock(const BlockKey& key) {
+  for (auto set = blocked_sets_.lower_bound(key);
+       set != blocked_sets_.end() && set->first.kind == key.kind &&
+       set->first.resource == key.resource;
+       ++set) {
+    if (!set->second.unblocked_from) MarkUnblocked(set->second);
   }
 }
 
@@ -201,7 +209,7 @@ std::vector<std::string> ReadyQueues::ResourcesAfter(const std::string& after,
   return names;
 }
 
-std::optional<int64_t> ReadyQueues::WaitingFor(
+std::optional<int64_t> ReadyQueues::CountReady(
     const std::string& resource) const {
   std::optional<int64_t> count;
   for (auto entry = by_resource_.lower_bound({resource, nullptr});
@@ -211,29 +219,30 @@ std::optional<int64_t> ReadyQueues::WaitingFor(
   return count;
 }
 
-Bay* ReadyQueues::Unpark(Lane& lane) {
-  Bay& bay = *std::exchange(lane.parked, nullptr);
-  List(lane);
-  bay.lanes.erase({lane.queue, RankOf(lane)});
-  if (FirstOfQueue(bay, lane.queue) == nullptr)
-    bay.queues.erase(bay.turns.extract(lane.queue).mapped());
-  if (!bay.lanes.empty()) return &bay;
-  Close(bay);
-  bays_.erase(bays_.find(*bay.obstacle));
+BlockedSet* ReadyQueues::LeaveBlockedSet(ClassQueue& class_queue) {
+  BlockedSet& set = *std::exchange(class_queue.blocked_in, nullptr);
+  AddRunnable(class_queue);
+  set.class_queues.erase({class_queue.queue, RankOf(class_queue)});
+  if (FirstOfQueue(set, class_queue.queue) == nullptr)
+    set.queues.erase(set.turns.extract(class_queue.queue).mapped());
+  if (!set.class_queues.empty()) return &set;
+  MarkBlocked(set);
+  blocked_sets_.erase(blocked_sets_.find(*set.key));
   return nullptr;
 }
 
-void ReadyQueues::Open(Bay& bay) {
-  Close(bay);
-  open_bays_.emplace(bay.open_from.emplace(PositionOf(FirstOf(bay))), &bay);
+void ReadyQueues::MarkUnblocked(BlockedSet& set) {
+  MarkBlocked(set);
+  unblocked_sets_.emplace(set.unblocked_from.emplace(PositionOf(FirstOf(set))),
+                          &set);
 }
 
-void ReadyQueues::Close(Bay& bay) {
-  if (bay.open_from) open_bays_.erase({*bay.open_from, &bay});
-  bay.open_from.reset();
+void ReadyQueues::MarkBlocked(BlockedSet& set) {
+  if (set.unblocked_from) unblocked_sets_.erase({*set.unblocked_from, &set});
+  set.unblocked_from.reset();
 }
 
-void ReadyQueues::Seat(Queue& queue) {
+void ReadyQueues::UpdateTurns(Queue& queue) {
   if (queue.runnable.empty() || queue.paused || queue.at_limit()) {
     turns_.erase(queue.turn);
   } else {
@@ -241,16 +250,16 @@ void ReadyQueues::Seat(Queue& queue) {
   }
 }
 
-void ReadyQueues::List(Lane& lane) {
-  Queue& queue = *lane.queue;
-  queue.runnable.emplace(RankOf(lane), &lane);
-  if (queue.runnable.size() == 1) Seat(queue);
+void ReadyQueues::AddRunnable(ClassQueue& class_queue) {
+  Queue& queue = *class_queue.queue;
+  queue.runnable.emplace(RankOf(class_queue), &class_queue);
+  if (queue.runnable.size() == 1) UpdateTurns(queue);
 }
 
-void ReadyQueues::Unlist(Lane& lane) {
-  Queue& queue = *lane.queue;
-  queue.runnable.erase(RankOf(lane));
-  if (queue.runnable.empty()) Seat(queue);
+void ReadyQueues::RemoveRunnable(ClassQueue& class_queue) {
+  Queue& queue = *class_queue.queue;
+  queue.runnable.erase(RankOf(class_queue));
+  if (queue.runnable.empty()) UpdateTurns(queue);
 }
 
 }  // namespace drover

@@ -22,7 +22,7 @@
 namespace drover {
 
 // Why a lane's jobs cannot run just now.
-struct Obstacle {
+struct BlockKey {
   enum class Kind {
     kResource,
     kNoWorker,
@@ -38,11 +38,11 @@ struct Obstacle {
   // must refuse every lane that has the same obstacle.
   std::string need;
 
-  auto operator<=>(const Obstacle&) const = default;
+  auto operator<=>(const BlockKey&) const = default;
 };
 
-struct Bay;
-struct Lane;
+struct BlockedSet;
+struct ClassQueue;
 
 struct Queue {
   // Higher priority first, then the lower id.
@@ -66,40 +66,40 @@ struct Queue {
   int32_t limit = 0;
   // How many of its jobs workers hold.
   int32_t held = 0;
-  int64_t lanes = 0;
-  absl::btree_map<Rank, Lane*> runnable;
+  int64_t class_queues = 0;
+  absl::btree_map<Rank, ClassQueue*> runnable;
   // Lower goes first. A queue keeps its turn while its lanes are parked.
   uint64_t turn = 0;
 };
 
 // All the jobs of one profile. If the first of them cannot run, none can, so a
 // lane is set aside whole and a blocked backlog costs nothing to pass over.
-struct Lane {
+struct ClassQueue {
   const JobClass* job_class = nullptr;
   Policy policy;
   Queue* queue = nullptr;
   absl::btree_set<JobId> ready;
 
   // The rest is ReadyQueues' own.
-  int64_t members = 0;
+  int64_t job_count = 0;
   // Only a lane that has ready jobs is parked.
-  Bay* parked = nullptr;
+  BlockedSet* blocked_in = nullptr;
 };
 
 // The lanes that are parked for one obstacle. When that is lifted they leave
 // one by one as their turns come, so it costs little to find it there again.
-struct Bay {
+struct BlockedSet {
   // A queue's turn, and a rank in that queue.
   using Position = std::pair<uint64_t, Queue::Rank>;
 
-  const Obstacle* obstacle = nullptr;
-  absl::btree_map<std::pair<Queue*, Queue::Rank>, Lane*> lanes;
+  const BlockKey* key = nullptr;
+  absl::btree_map<std::pair<Queue*, Queue::Rank>, ClassQueue*> class_queues;
   // Their queues by turn, and the reverse. A turn here may be out of date, and
   // is then too early.
   absl::btree_map<uint64_t, Queue*> queues;
   absl::btree_map<Queue*, uint64_t> turns;
   // Set while the obstacle is lifted: no lane here comes before this.
-  std::optional<Position> open_from;
+  std::optional<Position> unblocked_from;
 };
 
 class ReadyQueues {
@@ -108,14 +108,14 @@ class ReadyQueues {
 
   void Reconfigure(std::shared_ptr<const Catalog> catalog);
 
-  // A lane lives from the first Join to the last Leave.
-  Lane& Join(const JobClass& job_class);
-  static void Join(Lane& lane) { ++lane.members; }
-  void Leave(Lane& lane);
+  // A lane lives from the first Acquire to the last Release.
+  ClassQueue& Acquire(const JobClass& job_class);
+  static void Acquire(ClassQueue& class_queue) { ++class_queue.job_count; }
+  void Release(ClassQueue& class_queue);
 
   // `due` is when the job became ready, and must be the same for both.
-  void Add(Lane& lane, JobId job, WallTime due);
-  void Remove(Lane& lane, JobId job, WallTime due);
+  void AddReady(ClassQueue& class_queue, JobId job, WallTime due);
+  void RemoveReady(ClassQueue& class_queue, JobId job, WallTime due);
   // The longest wait of a ready job, of all or of one queue. It may be up to
   // 100 ms too long.
   Duration OldestWait(WallTime now, const Queue* queue = nullptr) const;
@@ -126,24 +126,26 @@ class ReadyQueues {
   void CountHeld(Queue& queue, int32_t more);
 
   // The lane whose first job is next, or null.
-  Lane* Next();
+  ClassQueue* Next();
   // Sends the queue of the lane that Next returned to the back of the line.
-  void EndTurn(const Lane& lane);
+  void EndTurn(const ClassQueue& class_queue);
 
   // Next passes over a parked lane until its obstacle is lifted.
-  void Park(Lane& lane, const Obstacle& obstacle);
+  void Block(ClassQueue& class_queue, const BlockKey& key);
   // Lifts those of this kind and resource, whatever their need.
-  void Lift(const Obstacle& obstacle);
+  void Unblock(const BlockKey& key);
 
   // The resources that lanes name: the first `limit` after `after`.
   std::vector<std::string> ResourcesAfter(const std::string& after,
                                           size_t limit) const;
   // How many ready jobs name it, or none if no lane does.
-  std::optional<int64_t> WaitingFor(const std::string& resource) const;
+  std::optional<int64_t> CountReady(const std::string& resource) const;
   // Roughly the memory that the lanes take, apart from their jobs.
   size_t bytes() const { return bytes_; }
 
-  const std::map<JobClass, Lane>& lanes() const { return lanes_; }
+  const std::map<JobClass, ClassQueue>& class_queues() const {
+    return class_queues_;
+  }
   const std::map<std::string, Queue>& queues() const { return queues_; }
   // The unfinished jobs, by the names in JobCounters::finished.
   const std::map<std::string, CountByState>& unfinished() const {
@@ -153,18 +155,18 @@ class ReadyQueues {
 
  private:
   // Puts the queue in `turns_` or takes it out, as it now belongs.
-  void Seat(Queue& queue);
+  void UpdateTurns(Queue& queue);
   void CountDue(const Queue& queue, WallTime due, int64_t more);
-  void List(Lane& lane);
-  void Unlist(Lane& lane);
+  void AddRunnable(ClassQueue& class_queue);
+  void RemoveRunnable(ClassQueue& class_queue);
   // Lists it again. Returns its bay, unless it was the last one there.
-  Bay* Unpark(Lane& lane);
-  void Open(Bay& bay);
-  void Close(Bay& bay);
+  BlockedSet* LeaveBlockedSet(ClassQueue& class_queue);
+  void MarkUnblocked(BlockedSet& set);
+  void MarkBlocked(BlockedSet& set);
 
   std::shared_ptr<const Catalog> catalog_;
   JobCounters& counters_;
-  std::map<JobClass, Lane> lanes_;
+  std::map<JobClass, ClassQueue> class_queues_;
   std::map<std::string, Queue> queues_;
   std::map<std::string, CountByState> unfinished_;
   // How many ready jobs fell due in each tenth of a second: of each queue, and
@@ -173,9 +175,9 @@ class ReadyQueues {
   std::set<std::string> paused_;
   // The queues that have a runnable lane, and may start a job.
   absl::btree_map<uint64_t, Queue*> turns_;
-  std::map<Obstacle, Bay> bays_;
-  absl::btree_set<std::pair<Bay::Position, Bay*>> open_bays_;
-  absl::btree_set<std::pair<std::string_view, const Lane*>> by_resource_;
+  std::map<BlockKey, BlockedSet> blocked_sets_;
+  absl::btree_set<std::pair<BlockedSet::Position, BlockedSet*>> unblocked_sets_;
+  absl::btree_set<std::pair<std::string_view, const ClassQueue*>> by_resource_;
   uint64_t last_turn_ = 0;
   size_t bytes_ = 0;
 };

@@ -17,31 +17,31 @@ void RecentOutcomes::NoteOutcome(ChangeId change, JobId job,
   outcomes_.pop_front();
 }
 
-void RecentOutcomes::NoteClaim(ChangeId change, JobId dependency) {
-  claims_.emplace_back(change, dependency);
-  if (claims_.size() <= kRemembered) return;
-  claims_from_ = claims_.front().first;
-  claims_.pop_front();
+void RecentOutcomes::NoteLink(ChangeId change, JobId dependency) {
+  links_.emplace_back(change, dependency);
+  if (links_.size() <= kRemembered) return;
+  links_from_ = links_.front().first;
+  links_.pop_front();
 }
 
 bool RecentOutcomes::CatchUp(OutcomeLookup& lookup) const {
   for (auto next = std::ranges::upper_bound(outcomes_, lookup.as_of, {},
-                                            &Ending::change);
+                                            &Entry::change);
        next != outcomes_.end(); ++next) {
     const auto asked = lookup.outcomes.find(next->job);
     if (asked != lookup.outcomes.end()) asked->second = next->outcome;
   }
-  return lookup.as_of >= outcomes_from_ || lookup.as_of >= last_undoing_;
+  return lookup.as_of >= outcomes_from_ || lookup.as_of >= last_invalidation_;
 }
 
-std::optional<absl::flat_hash_set<JobId>> RecentOutcomes::ClaimedSince(
+std::optional<absl::flat_hash_set<JobId>> RecentOutcomes::LinkedSince(
     ChangeId as_of) const {
-  if (as_of < claims_from_) return std::nullopt;
-  absl::flat_hash_set<JobId> claimed;
-  for (auto next = claims_.rbegin();
-       next != claims_.rend() && next->first > as_of; ++next)
-    claimed.insert(next->second);
-  return claimed;
+  if (as_of < links_from_) return std::nullopt;
+  absl::flat_hash_set<JobId> linked;
+  for (auto next = links_.rbegin();
+       next != links_.rend() && next->first > as_of; ++next)
+    linked.insert(next->second);
+  return linked;
 }
 
 }  // namespace drover

@@ -17,33 +17,33 @@ namespace drover {
 class RecentOutcomes {
  public:
   explicit RecentOutcomes(ChangeId start)
-      : outcomes_from_(start), claims_from_(start), last_undoing_(start) {}
+      : outcomes_from_(start), links_from_(start), last_invalidation_(start) {}
 
   // Each in order of change.
   void NoteOutcome(ChangeId change, JobId job, DependencyOutcome outcome);
-  void NoteClaim(ChangeId change, JobId dependency);
+  void NoteLink(ChangeId change, JobId dependency);
   // Some finished job was rescheduled or removed.
-  void NoteUndoing(ChangeId change) { last_undoing_ = change; }
+  void NoteInvalidation(ChangeId change) { last_invalidation_ = change; }
 
   // Applies the outcomes noted since. If it returns true, what the lookup calls
   // finished is right for every job that the scheduler does not have.
   bool CatchUp(OutcomeLookup& lookup) const;
   // The jobs that have been claimed since; none if that is too long ago.
-  std::optional<absl::flat_hash_set<JobId>> ClaimedSince(ChangeId as_of) const;
+  std::optional<absl::flat_hash_set<JobId>> LinkedSince(ChangeId as_of) const;
 
  private:
-  struct Ending {
+  struct Entry {
     ChangeId change;
     JobId job;
     DependencyOutcome outcome;
   };
 
-  std::deque<Ending> outcomes_;
-  std::deque<std::pair<ChangeId, JobId>> claims_;
+  std::deque<Entry> outcomes_;
+  std::deque<std::pair<ChangeId, JobId>> links_;
   // Each has all that came after this.
   ChangeId outcomes_from_;
-  ChangeId claims_from_;
-  ChangeId last_undoing_;
+  ChangeId links_from_;
+  ChangeId last_invalidation_;
 };
 
 }  // namespace drover

@@ -10,7 +10,7 @@ namespace drover {
 namespace {
 
 constexpr char kEverywhere[] = "";
-constexpr int kStrikesToQuarantine = 2;
+constexpr int kHangsToQuarantine = 2;
 constexpr int kMaxStuckProbes = 3;
 constexpr Duration kLongestPause = std::chrono::minutes(5);
 
@@ -18,13 +18,13 @@ constexpr Duration kLongestPause = std::chrono::minutes(5);
 
 const Resources::Quarantine* Resources::State::QuarantineAt(
     const std::string& scope) const {
-  const auto gate = gates.find(scope);
-  return gate != gates.end() && gate->second.quarantine
-             ? &*gate->second.quarantine
+  const auto count = counts.find(scope);
+  return count != counts.end() && count->second.quarantine
+             ? &*count->second.quarantine
              : nullptr;
 }
 
-bool Resources::State::IsShutTo(const std::string& worker) const {
+bool Resources::State::IsQuarantinedFor(const std::string& worker) const {
   return QuarantineAt(kEverywhere) != nullptr ||
          QuarantineAt(worker) != nullptr;
 }
@@ -55,54 +55,56 @@ bool Resources::State::WantsProbe(const std::string& scope) const {
 void Resources::Reconfigure(std::shared_ptr<const Catalog> catalog) {
   catalog_ = std::move(catalog);
   for (auto& [name, state] : states_) {
-    news_.opened.insert(name);
-    if (state.unheld == 0 || catalog_->resources.contains(name))
-      Touch(name, state);
+    changes_.may_admit.insert(name);
+    if (state.idle_order == 0 || catalog_->resources.contains(name))
+      UpdateIdleOrder(name, state);
   }
-  attended_ = quarantined_;
+  polled_ = quarantined_;
 }
 
 void Resources::Restore(const record::Resource& record) {
   for (const record::Resource::Gate& stored : record.gates()) {
-    Gate& gate = states_[record.name()].gates[stored.worker()];
-    gate.strikes = stored.strikes();
+    HangCount& count = states_[record.name()].counts[stored.worker()];
+    count.hangs = stored.strikes();
     if (stored.since_us() == 0) continue;
-    gate.quarantine = {.since = FromMicros(stored.since_us()),
-                       .job = JobId(stored.job_id()),
-                       .pause = Duration(stored.pause_us()),
-                       .next_probe = FromMicros(stored.next_probe_us())};
+    count.quarantine = {.since = FromMicros(stored.since_us()),
+                        .job = JobId(stored.job_id()),
+                        .pause = Duration(stored.pause_us()),
+                        .next_probe = FromMicros(stored.next_probe_us())};
     quarantined_.insert(record.name());
-    attended_.insert(record.name());
+    polled_.insert(record.name());
   }
-  if (!record.gates().empty()) Touch(record.name(), states_.at(record.name()));
+  if (!record.gates().empty())
+    UpdateIdleOrder(record.name(), states_.at(record.name()));
 }
 
 void Resources::Restore(const Holder& holder, bool hung, bool probe) {
   for (const std::string& name : holder.job_class.resources) {
     State& state = states_[name];
     ++state.running;
-    Touch(name, state);
+    UpdateIdleOrder(name, state);
     state.hung += hung ? 1 : 0;
-    if (probe && state.IsShutTo(holder.worker))
+    if (probe && state.IsQuarantinedFor(holder.worker))
       state.probes[holder.job] = {holder.worker, hung};
   }
 }
 
 void Resources::Advance(WallTime now) {
   now_ = now;
-  std::erase_if(attended_, [&](const std::string& name) {
+  std::erase_if(polled_, [&](const std::string& name) {
     State& state = states_.at(name);
     const bool has_task = !catalog_->RulesForResource(name).probe_task.empty();
     // The last worker that has the probe task may leave in any step.
-    if (has_task && state.WantsProbe(kEverywhere)) news_.opened.insert(name);
+    if (has_task && state.WantsProbe(kEverywhere))
+      changes_.may_admit.insert(name);
     bool pausing = false;
-    for (auto& [scope, gate] : state.gates) {
-      if (!gate.quarantine || gate.quarantine->pause_over) continue;
-      if (gate.quarantine->next_probe > now) {
+    for (auto& [scope, count] : state.counts) {
+      if (!count.quarantine || count.quarantine->pause_over) continue;
+      if (count.quarantine->next_probe > now) {
         pausing = true;
       } else {
-        gate.quarantine->pause_over = true;
-        news_.opened.insert(name);
+        count.quarantine->pause_over = true;
+        changes_.may_admit.insert(name);
       }
     }
     return !has_task && !pausing;
@@ -111,11 +113,11 @@ void Resources::Advance(WallTime now) {
 
 std::optional<WallTime> Resources::NextProbeTime() const {
   std::optional<WallTime> next;
-  for (const std::string& name : attended_) {
-    for (const auto& [scope, gate] : states_.at(name).gates) {
-      if (!gate.quarantine || gate.quarantine->pause_over) continue;
-      next =
-          std::min(next.value_or(WallTime::max()), gate.quarantine->next_probe);
+  for (const std::string& name : polled_) {
+    for (const auto& [scope, count] : states_.at(name).counts) {
+      if (!count.quarantine || count.quarantine->pause_over) continue;
+      next = std::min(next.value_or(WallTime::max()),
+                      count.quarantine->next_probe);
     }
   }
   return next;
@@ -123,13 +125,13 @@ std::optional<WallTime> Resources::NextProbeTime() const {
 
 std::vector<std::string> Resources::WantingProbeTask() const {
   std::vector<std::string> names;
-  for (const std::string& name : attended_) {
+  for (const std::string& name : polled_) {
     const State& state = states_.at(name);
-    const auto wants = [&](const auto& gate) {
-      return state.WantsProbe(gate.first) &&
-             IsProbedByTask(name, state, gate.first);
+    const auto wants = [&](const auto& count) {
+      return state.WantsProbe(count.first) &&
+             IsProbedByTask(name, state, count.first);
     };
-    if (std::ranges::any_of(state.gates, wants)) names.push_back(name);
+    if (std::ranges::any_of(state.counts, wants)) names.push_back(name);
   }
   return names;
 }
@@ -147,8 +149,8 @@ bool Resources::IsProbedByTask(const std::string& name, const State& state,
 
 bool Resources::IsProbedByTaskAnywhere(const std::string& name,
                                        const State& state) const {
-  return std::ranges::any_of(state.gates, [&](const auto& gate) {
-    return IsProbedByTask(name, state, gate.first);
+  return std::ranges::any_of(state.counts, [&](const auto& count) {
+    return IsProbedByTask(name, state, count.first);
   });
 }
 
@@ -160,7 +162,7 @@ bool Resources::Admits(const std::string& name, const State& state,
          (job_class.probe || !IsProbedByTask(name, state, scope));
 }
 
-const std::string* Resources::Blocker(const JobClass& job_class) const {
+const std::string* Resources::FindBlocker(const JobClass& job_class) const {
   for (const std::string& name : job_class.resources) {
     const auto state = states_.find(name);
     if (state == states_.end()) continue;
@@ -173,32 +175,32 @@ const std::string* Resources::Blocker(const JobClass& job_class) const {
   return nullptr;
 }
 
-const std::string* Resources::BlockerOn(const JobClass& job_class,
-                                        const std::string& worker) const {
+const std::string* Resources::FindBlockerOn(const JobClass& job_class,
+                                            const std::string& worker) const {
   for (const std::string& name : job_class.resources) {
     if (!quarantined_.contains(name)) continue;
     const State& state = states_.at(name);
     // A probe task is of use only where there is a quarantine.
-    const bool pointless = job_class.probe && !state.IsShutTo(worker) &&
+    const bool pointless = job_class.probe && !state.IsQuarantinedFor(worker) &&
                            IsProbedByTaskAnywhere(name, state);
     if (pointless || !Admits(name, state, worker, job_class)) return &name;
   }
   return nullptr;
 }
 
-int Resources::Suspicion(const JobClass& job_class,
-                         const std::string& worker) const {
-  int strikes = 0;
+int Resources::HangsOn(const JobClass& job_class,
+                       const std::string& worker) const {
+  int hangs = 0;
   for (const std::string& name : job_class.resources) {
     if (!quarantined_.contains(name)) continue;
     const State& state = states_.at(name);
-    const auto gate = state.gates.find(worker);
+    const auto count = state.counts.find(worker);
     if (state.QuarantineAt(kEverywhere) != nullptr &&
-        gate != state.gates.end()) {
-      strikes += gate->second.strikes;
+        count != state.counts.end()) {
+      hangs += count->second.hangs;
     }
   }
-  return strikes;
+  return hangs;
 }
 
 bool Resources::Acquire(const Holder& holder) {
@@ -206,8 +208,8 @@ bool Resources::Acquire(const Holder& holder) {
   for (const std::string& name : holder.job_class.resources) {
     State& state = states_[name];
     ++state.running;
-    Touch(name, state);
-    if (state.IsShutTo(holder.worker)) {
+    UpdateIdleOrder(name, state);
+    if (state.IsQuarantinedFor(holder.worker)) {
       state.probes[holder.job] = {.worker = holder.worker};
       probe = true;
     }
@@ -222,85 +224,86 @@ bool Resources::IsProbe(const Holder& holder) const {
       });
 }
 
-void Resources::Hang(const Holder& holder) {
+void Resources::MarkHung(const Holder& holder) {
   for (const std::string& name : holder.job_class.resources) {
     State& state = states_.at(name);
     ++state.hung;
     // A hang where it is known to be dead says nothing of other workers.
     if (state.QuarantineAt(holder.worker) == nullptr)
-      ++state.gates[kEverywhere].strikes;
-    ++state.gates[holder.worker].strikes;
+      ++state.counts[kEverywhere].hangs;
+    ++state.counts[holder.worker].hangs;
     unsaved_.insert(name);
     if (const auto probe = state.probes.find(holder.job);
         probe != state.probes.end()) {
       probe->second.hung = true;
       PauseAgain(name, state, holder.worker);
     }
-    Judge(name, state, holder.job);
-    Settle(name);
+    StartQuarantines(name, state, holder.job);
+    UpdateIndexes(name);
   }
 }
 
-void Resources::Move(const Holder& holder) {
+void Resources::MarkMoving(const Holder& holder) {
   for (const std::string& name : holder.job_class.resources) {
     State& state = states_.at(name);
     --state.hung;
     state.probes.erase(holder.job);
-    Absolve(name, state, holder, " moved again");
-    Settle(name);
+    ClearAfterSuccess(name, state, holder, " moved again");
+    UpdateIndexes(name);
   }
 }
 
-void Resources::Relinquish(const Holder& holder, bool hung, bool succeeded) {
+void Resources::Release(const Holder& holder, bool hung, bool succeeded) {
   for (const std::string& name : holder.job_class.resources) {
     State& state = states_.at(name);
     --state.running;
     state.hung -= hung ? 1 : 0;
     const bool probe = state.probes.erase(holder.job) > 0;
     if (succeeded) {
-      Absolve(name, state, holder, " succeeded");
+      ClearAfterSuccess(name, state, holder, " succeeded");
     } else if (probe && !hung) {
       PauseAgain(name, state, holder.worker);
     }
-    Settle(name);
+    UpdateIndexes(name);
   }
 }
 
-void Resources::Release(const std::string& name) {
-  Pardon(name, "it was released");
+void Resources::ClearByOperator(const std::string& name) {
+  ClearAll(name, "it was released");
 }
 
-void Resources::Pardon(const std::string& name, const std::string& why) {
+void Resources::ClearAll(const std::string& name, const std::string& why) {
   const auto state = states_.find(name);
   if (state == states_.end()) return;
-  while (!state->second.gates.empty()) {
-    const std::string scope = state->second.gates.begin()->first;
+  while (!state->second.counts.empty()) {
+    const std::string scope = state->second.counts.begin()->first;
     Clear(name, state->second, scope, why);
   }
-  Settle(name);
+  UpdateIndexes(name);
 }
 
 void Resources::ForgetWorker(const std::string& worker) {
   for (auto next = states_.begin(); next != states_.end();) {
     auto& [key, state] = *next++;
-    if (!state.gates.contains(worker)) continue;
+    if (!state.counts.contains(worker)) continue;
     const std::string name = key;
     Clear(name, state, worker, "the worker is gone");
-    Settle(name);
+    UpdateIndexes(name);
   }
 }
 
-void Resources::Judge(const std::string& name, State& state, JobId job) {
+void Resources::StartQuarantines(const std::string& name, State& state,
+                                 JobId job) {
   // The gate for all workers sorts first, and while it is shut the others need
   // not be.
-  for (auto& [scope, gate] : state.gates) {
+  for (auto& [scope, count] : state.counts) {
     if (state.QuarantineAt(kEverywhere) != nullptr) return;
-    if (gate.quarantine || gate.strikes < kStrikesToQuarantine) continue;
+    if (count.quarantine || count.hangs < kHangsToQuarantine) continue;
     const Duration pause = catalog_->RulesForResource(name).probe_after;
-    gate.quarantine = {
+    count.quarantine = {
         .since = now_, .job = job, .pause = pause, .next_probe = now_ + pause};
-    Announce(name, scope, /*quarantined=*/true,
-             absl::StrCat(gate.strikes,
+    AddEvent(name, scope, /*quarantined=*/true,
+             absl::StrCat(count.hangs,
                           " attempts got stuck with no success in between"));
   }
 }
@@ -309,36 +312,38 @@ void Resources::PauseAgain(const std::string& name, State& state,
                            const std::string& worker) {
   const Duration longest =
       std::max(kLongestPause, catalog_->RulesForResource(name).probe_after);
-  for (auto& [scope, gate] : state.gates) {
-    if (!gate.quarantine || (!scope.empty() && scope != worker)) continue;
-    gate.quarantine->pause = std::min(2 * gate.quarantine->pause, longest);
-    gate.quarantine->next_probe = now_ + gate.quarantine->pause;
-    gate.quarantine->pause_over = false;
+  for (auto& [scope, count] : state.counts) {
+    if (!count.quarantine || (!scope.empty() && scope != worker)) continue;
+    count.quarantine->pause = std::min(2 * count.quarantine->pause, longest);
+    count.quarantine->next_probe = now_ + count.quarantine->pause;
+    count.quarantine->pause_over = false;
     unsaved_.insert(name);
   }
 }
 
-void Resources::Absolve(const std::string& name, State& state,
-                        const Holder& holder, const char* deed) {
-  if (state.gates.empty()) return;
+void Resources::ClearAfterSuccess(const std::string& name, State& state,
+                                  const Holder& holder,
+                                  const char* what_happened) {
+  if (state.counts.empty()) return;
   const Quarantine* general = state.QuarantineAt(kEverywhere);
-  const JobId culprit = general != nullptr ? general->job : JobId();
-  const std::string why = absl::StrCat("job ", holder.job.value(), deed);
+  const JobId cause = general != nullptr ? general->job : JobId();
+  const std::string why =
+      absl::StrCat("job ", holder.job.value(), what_happened);
   Clear(name, state, kEverywhere, why);
   Clear(name, state, holder.worker, why);
-  Judge(name, state, culprit);
+  StartQuarantines(name, state, cause);
 }
 
 void Resources::Clear(const std::string& name, State& state,
                       const std::string& scope, const std::string& why) {
   if (state.QuarantineAt(scope) != nullptr)
-    Announce(name, scope, /*quarantined=*/false, why);
-  if (state.gates.erase(scope) > 0) unsaved_.insert(name);
+    AddEvent(name, scope, /*quarantined=*/false, why);
+  if (state.counts.erase(scope) > 0) unsaved_.insert(name);
 }
 
-void Resources::Announce(const std::string& name, const std::string& scope,
+void Resources::AddEvent(const std::string& name, const std::string& scope,
                          bool quarantined, const std::string& why) {
-  v1::ResourceEvent& event = news_.events.emplace_back();
+  v1::ResourceEvent& event = changes_.events.emplace_back();
   event.set_name(name);
   event.set_worker(scope);
   event.set_quarantined(quarantined);
@@ -348,59 +353,59 @@ void Resources::Announce(const std::string& name, const std::string& scope,
   unsaved_.insert(name);
 }
 
-void Resources::Touch(const std::string& name, State& state) {
-  unheld_.erase(std::exchange(state.unheld, 0));
-  if (state.running > 0 || state.gates.empty() ||
+void Resources::UpdateIdleOrder(const std::string& name, State& state) {
+  idle_.erase(std::exchange(state.idle_order, 0));
+  if (state.running > 0 || state.counts.empty() ||
       catalog_->resources.contains(name))
     return;
-  state.unheld = ++last_unheld_;
-  unheld_.emplace(state.unheld, name);
+  state.idle_order = ++last_idle_order_;
+  idle_.emplace(state.idle_order, name);
 }
 
-void Resources::Settle(const std::string& name) {
-  news_.opened.insert(name);
+void Resources::UpdateIndexes(const std::string& name) {
+  changes_.may_admit.insert(name);
   State& state = states_.at(name);
-  Touch(name, state);
+  UpdateIdleOrder(name, state);
   // Probes that never return must not use up the next quarantine's.
   std::erase_if(state.probes, [&](const auto& entry) {
-    if (state.IsShutTo(entry.second.worker)) return false;
-    news_.former_probes.push_back(entry.first);
+    if (state.IsQuarantinedFor(entry.second.worker)) return false;
+    changes_.former_probes.push_back(entry.first);
     return true;
   });
-  if (std::ranges::any_of(state.gates, [](const auto& gate) {
-        return !!gate.second.quarantine;
+  if (std::ranges::any_of(state.counts, [](const auto& count) {
+        return !!count.second.quarantine;
       })) {
     quarantined_.insert(name);
-    attended_.insert(name);
+    polled_.insert(name);
     return;
   }
   quarantined_.erase(name);
-  attended_.erase(name);
-  if (state.running == 0 && state.gates.empty()) states_.erase(name);
+  polled_.erase(name);
+  if (state.running == 0 && state.counts.empty()) states_.erase(name);
 }
 
-Resources::News Resources::TakeNews() {
-  while (unheld_.size() > kMaxSuspectResources) {
-    Pardon(std::string(unheld_.begin()->second),
-           absl::StrCat("the limit is ", kMaxSuspectResources,
-                        " idle resources with hangs counted against them"));
+Resources::Changes Resources::TakeChanges() {
+  while (idle_.size() > kMaxSuspectResources) {
+    ClearAll(std::string(idle_.begin()->second),
+             absl::StrCat("the limit is ", kMaxSuspectResources,
+                          " idle resources with hangs counted against them"));
   }
   for (const std::string& name : std::exchange(unsaved_, {})) {
-    record::Resource& record = news_.records.emplace_back();
+    record::Resource& record = changes_.records.emplace_back();
     record.set_name(name);
     if (!states_.contains(name)) continue;
-    for (const auto& [scope, gate] : states_.at(name).gates) {
+    for (const auto& [scope, count] : states_.at(name).counts) {
       record::Resource::Gate& stored = *record.add_gates();
       stored.set_worker(scope);
-      stored.set_strikes(gate.strikes);
-      if (!gate.quarantine) continue;
-      stored.set_since_us(ToMicros(gate.quarantine->since));
-      stored.set_job_id(gate.quarantine->job.value());
-      stored.set_pause_us(gate.quarantine->pause.count());
-      stored.set_next_probe_us(ToMicros(gate.quarantine->next_probe));
+      stored.set_strikes(count.hangs);
+      if (!count.quarantine) continue;
+      stored.set_since_us(ToMicros(count.quarantine->since));
+      stored.set_job_id(count.quarantine->job.value());
+      stored.set_pause_us(count.quarantine->pause.count());
+      stored.set_next_probe_us(ToMicros(count.quarantine->next_probe));
     }
   }
-  return std::exchange(news_, {});
+  return std::exchange(changes_, {});
 }
 
 bool Resources::Knows(const std::string& name) const {
@@ -428,17 +433,17 @@ v1::Resource Resources::Describe(const std::string& name) const {
   const State& state = states_.at(name);
   resource.set_running(state.running);
   resource.set_stuck(state.hung);
-  for (const auto& [scope, gate] : state.gates) {
-    if (!gate.quarantine) continue;
+  for (const auto& [scope, count] : state.counts) {
+    if (!count.quarantine) continue;
     resource.set_quarantined(true);
     v1::Resource::Quarantine& quarantine = *resource.add_quarantines();
     quarantine.set_worker(scope);
-    *quarantine.mutable_start_time() = ToProto(gate.quarantine->since);
-    quarantine.set_job_id(gate.quarantine->job.value());
+    *quarantine.mutable_start_time() = ToProto(count.quarantine->since);
+    quarantine.set_job_id(count.quarantine->job.value());
     quarantine.set_stuck_probes(state.CountProbes(scope, /*are_hung=*/true));
     if (state.HasRoomForProbe(scope)) {
       *quarantine.mutable_next_probe_time() =
-          ToProto(gate.quarantine->next_probe);
+          ToProto(count.quarantine->next_probe);
     }
   }
   return resource;

@@ -28,12 +28,13 @@ class Resources {
     const std::string& worker;
   };
 
-  // What the calls since the last TakeNews mean for the rest of the scheduler.
-  struct News {
+  // What the calls since the last TakeChanges mean for the rest of the
+  // scheduler.
+  struct Changes {
     std::vector<v1::ResourceEvent> events;
     std::vector<record::Resource> records;
     // These may now admit a job that they refused.
-    std::set<std::string> opened;
+    std::set<std::string> may_admit;
     // The quarantine that each of these attempts tested is over.
     std::vector<JobId> former_probes;
   };
@@ -59,27 +60,27 @@ class Resources {
   std::vector<std::string> WantingProbeTask() const;
 
   // A resource that keeps such a job off every worker, or null.
-  const std::string* Blocker(const JobClass& job_class) const;
+  const std::string* FindBlocker(const JobClass& job_class) const;
   // A resource that keeps it off this worker, or null.
-  const std::string* BlockerOn(const JobClass& job_class,
-                               const std::string& worker) const;
+  const std::string* FindBlockerOn(const JobClass& job_class,
+                                   const std::string& worker) const;
   // When the job would be a probe, how badly its resources have fared on this
   // worker; else 0. Probing where it is lowest finds out whether only some
   // machines are affected.
-  int Suspicion(const JobClass& job_class, const std::string& worker) const;
+  int HangsOn(const JobClass& job_class, const std::string& worker) const;
 
   // Returns whether the attempt is a probe.
   bool Acquire(const Holder& holder);
   bool IsProbe(const Holder& holder) const;
-  void Hang(const Holder& holder);
-  void Move(const Holder& holder);
-  void Relinquish(const Holder& holder, bool hung, bool succeeded);
+  void MarkHung(const Holder& holder);
+  void MarkMoving(const Holder& holder);
+  void Release(const Holder& holder, bool hung, bool succeeded);
 
   // The operator's word that a resource is fine.
-  void Release(const std::string& name);
+  void ClearByOperator(const std::string& name);
   void ForgetWorker(const std::string& worker);
 
-  News TakeNews();
+  Changes TakeChanges();
 
   // Whether it is configured, held or under suspicion.
   bool Knows(const std::string& name) const;
@@ -104,8 +105,8 @@ class Resources {
     bool pause_over = false;
   };
 
-  struct Gate {
-    int32_t strikes = 0;
+  struct HangCount {
+    int32_t hangs = 0;
     std::optional<Quarantine> quarantine;
   };
 
@@ -118,13 +119,13 @@ class Resources {
     int32_t running = 0;
     int32_t hung = 0;
     // By worker, with "" for all of them together.
-    std::map<std::string, Gate> gates;
+    std::map<std::string, HangCount> counts;
     std::map<JobId, Probe> probes;
-    // Its key in `unheld_`, or 0.
-    uint64_t unheld = 0;
+    // Its key in `idle_`, or 0.
+    uint64_t idle_order = 0;
 
     const Quarantine* QuarantineAt(const std::string& scope) const;
-    bool IsShutTo(const std::string& worker) const;
+    bool IsQuarantinedFor(const std::string& worker) const;
     int CountProbes(const std::string& scope, bool are_hung) const;
     bool HasRoomForProbe(const std::string& scope) const;
     bool WantsProbe(const std::string& scope) const;
@@ -139,20 +140,20 @@ class Resources {
   bool Admits(const std::string& name, const State& state,
               const std::string& scope, const JobClass& job_class) const;
   // Begins the quarantines that the strikes call for.
-  void Judge(const std::string& name, State& state, JobId job);
+  void StartQuarantines(const std::string& name, State& state, JobId job);
   void PauseAgain(const std::string& name, State& state,
                   const std::string& worker);
   void Clear(const std::string& name, State& state, const std::string& scope,
              const std::string& why);
-  void Absolve(const std::string& name, State& state, const Holder& holder,
-               const char* deed);
-  void Announce(const std::string& name, const std::string& scope,
+  void ClearAfterSuccess(const std::string& name, State& state,
+                         const Holder& holder, const char* what_happened);
+  void AddEvent(const std::string& name, const std::string& scope,
                 bool quarantined, const std::string& why);
-  // Puts it last in `unheld_` or takes it out, as it now belongs.
-  void Touch(const std::string& name, State& state);
-  void Pardon(const std::string& name, const std::string& why);
+  // Puts it last in `idle_` or takes it out, as it now belongs.
+  void UpdateIdleOrder(const std::string& name, State& state);
+  void ClearAll(const std::string& name, const std::string& why);
   // Call last: it may forget the resource.
-  void Settle(const std::string& name);
+  void UpdateIndexes(const std::string& name);
 
   std::shared_ptr<const Catalog> catalog_;
   TaskFinder workers_for_;
@@ -161,12 +162,12 @@ class Resources {
   std::set<std::string> quarantined_;
   // Has each of those that is in a pause or has a probe task. The others cost a
   // step nothing.
-  std::set<std::string> attended_;
+  std::set<std::string> polled_;
   // Those under suspicion that are neither held nor configured, stalest first.
-  std::map<uint64_t, std::string> unheld_;
-  uint64_t last_unheld_ = 0;
+  std::map<uint64_t, std::string> idle_;
+  uint64_t last_idle_order_ = 0;
   std::set<std::string> unsaved_;
-  News news_;
+  Changes changes_;
 };
 
 }  // namespace drover

@@ -14,9 +14,11 @@ const Router::Candidate* Best(std::span<const Router::Candidate> candidates,
                               Before before) {
   const auto best =
       std::ranges::min_element(candidates, [&](const auto& a, const auto& b) {
-        return a.room != b.room ? a.room > b.room : before(a, b);
+        return a.availability != b.availability
+                   ? a.availability > b.availability
+                   : before(a, b);
       });
-  return best->room == Room::kNone ? nullptr : &*best;
+  return best->availability == Availability::kFull ? nullptr : &*best;
 }
 
 class LeastLoaded final : public Router {
@@ -42,8 +44,9 @@ class RoundRobin final : public Router {
 
 class Single final : public Router {
   const Candidate* Choose(std::span<const Candidate> candidates) override {
-    return candidates.front().room == Room::kNone ? nullptr
-                                                  : &candidates.front();
+    return candidates.front().availability == Availability::kFull
+               ? nullptr
+               : &candidates.front();
   }
 };
 

@@ -17,7 +17,7 @@ class Router {
   // A worker that is able to run the job.
   struct Candidate {
     WorkerId id;
-    Room room = Room::kNone;
+    Availability availability = Availability::kFull;
     int64_t held = 0;
     int32_t slots = 0;
   };

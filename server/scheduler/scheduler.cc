@@ -40,7 +40,7 @@ Scheduler::Scheduler(const SchedulerOptions& options,
       recent_outcomes_(recovered_state.head.last_change),
       resources_(catalog_,
                  [this](const std::string& task) {
-                   return fleet_.NamesOffering(task);
+                   return workers_.NamesOffering(task);
                  }),
       last_job_(recovered_state.head.last_job),
       last_change_(recovered_state.head.last_change),
@@ -48,7 +48,7 @@ Scheduler::Scheduler(const SchedulerOptions& options,
   for (const record::Worker& worker : recovered_state.workers) {
     last_worker_ = std::max(last_worker_, WorkerId(worker.id()));
     if (worker.gone()) continue;
-    fleet_.Add(worker, now.steady);
+    workers_.Add(worker, now.steady);
     if (worker.local() && !recovered_state.same_process)
       doomed_.emplace_back(worker.id());
   }
@@ -74,8 +74,8 @@ Job& Scheduler::Adopt(const StoredJob& stored) {
   job.keyed = !stored.unique_key.empty();
   if (job.keyed) keys_.Take(id, stored.unique_key);
   job.bytes = stored.bytes;
-  job.lane = &ready_.Join(stored.job_class);
-  job.lane->queue->Count(job.state, 1);
+  job.class_queue = &ready_.Acquire(stored.job_class);
+  job.class_queue->queue->Count(job.state, 1);
   return job;
 }
 
@@ -93,10 +93,10 @@ void Scheduler::Restore(const StoredJob& stored) {
     dependencies_.Add(id, {stored.dependencies, static_cast<int32_t>(open)});
   }
   if (!job.held()) return;
-  Member& member = fleet_.at(job.worker);
+  KnownWorker& member = workers_.at(job.worker);
   member.held.insert(id);
   member.held_bytes += job.bytes;
-  ready_.CountHeld(*job.lane->queue, 1);
+  ready_.CountHeld(*job.class_queue->queue, 1);
   resources_.Restore(HolderOf(id, job), job.hold == Change::HUNG, job.probe);
 }
 
@@ -105,7 +105,7 @@ Step Scheduler::Run(Instant now, std::span<Input> inputs) {
   step_.commit.changes.reserve(ChangesExpected(inputs));
   resources_.Advance(now.wall);
   for (const WorkerId id : std::exchange(doomed_, {})) {
-    Dismiss(fleet_.at(id), /*drained=*/false,
+    Dismiss(workers_.at(id), /*drained=*/false,
             "the server stopped unexpectedly");
   }
   Propagate();
@@ -140,7 +140,7 @@ void Scheduler::Apply(input::Pause& pause) {
   ready_.SetPaused(pause.queue, pause.paused);
   step_.commit.pauses.emplace_back(pause.queue, pause.paused);
   if (!pause.paused) return;
-  for (const auto& [id, member] : fleet_.members()) RecallPaused(member);
+  for (const auto& [id, member] : workers_.all()) RecallPaused(member);
 }
 
 void Scheduler::Apply(input::Cancel& cancel) {
@@ -164,18 +164,18 @@ void Scheduler::Apply(input::Cancel& cancel) {
 
 void Scheduler::Apply(input::Sweep& sweep) {
   Reply& reply = step_.replies.emplace_back(Reply{.call = sweep.call});
-  const auto claimed = recent_outcomes_.ClaimedSince(sweep.as_of);
-  if (!claimed) {
+  const auto linked = recent_outcomes_.LinkedSince(sweep.as_of);
+  if (!linked) {
     reply.status = absl::AbortedError("too much has changed meanwhile");
     return;
   }
   // A lookup can tell by this whether it was made before.
   NewChange().set_hidden(true);
-  recent_outcomes_.NoteUndoing(last_change_);
+  recent_outcomes_.NoteInvalidation(last_change_);
   Removal& removal =
       step_.commit.removals.emplace_back(std::move(sweep.removal));
   for (const JobId id : std::exchange(removal.jobs, {})) {
-    if (Needs(id) || claimed->contains(id)) {
+    if (Needs(id) || linked->contains(id)) {
       removal.retained.push_back(id);
     } else {
       removal.jobs.push_back(id);
@@ -187,7 +187,7 @@ void Scheduler::Apply(input::Sweep& sweep) {
 }
 
 void Scheduler::Apply(input::Release& release) {
-  resources_.Release(release.resource);
+  resources_.ClearByOperator(release.resource);
   step_.replies.push_back({.call = release.call});
 }
 
@@ -195,7 +195,7 @@ void Scheduler::Apply(input::Reconfigure& reconfigure) {
   catalog_ = std::move(reconfigure.catalog);
   ready_.Reconfigure(catalog_);
   resources_.Reconfigure(catalog_);
-  ready_.Lift({Obstacle::Kind::kMissingKey});
+  ready_.Unblock({BlockKey::Kind::kMissingKey});
 }
 
 void Scheduler::TellToStop(JobId id, Job& job, Change::Stop why,
@@ -203,7 +203,7 @@ void Scheduler::TellToStop(JobId id, Job& job, Change::Stop why,
   job.stop = why;
   SetBackstop(id, job);
   // A worker that is away is told when it comes back.
-  if (const ChannelId channel = fleet_.at(job.worker).channel) {
+  if (const ChannelId channel = workers_.at(job.worker).channel) {
     step_.worker_updates[channel].stops.push_back({id, job.ticket, signal});
   }
 }
@@ -218,13 +218,13 @@ void Scheduler::FireTimers() {
 }
 
 void Scheduler::HearResources() {
-  Resources::News news = resources_.TakeNews();
-  for (v1::ResourceEvent& event : news.events) {
+  Resources::Changes changes = resources_.TakeChanges();
+  for (v1::ResourceEvent& event : changes.events) {
     counters_.quarantines += event.quarantined() ? 1 : 0;
     *NewChange().mutable_resource() = std::move(event);
   }
-  step_.commit.resources = std::move(news.records);
-  for (const JobId id : news.former_probes) {
+  step_.commit.resources = std::move(changes.records);
+  for (const JobId id : changes.former_probes) {
     const auto found = jobs_.find(id);
     if (found == jobs_.end()) continue;
     Job& job = found->second;
@@ -232,8 +232,8 @@ void Scheduler::HearResources() {
     job.probe = false;
     Record(id, job, job.state, /*is_event=*/false);
   }
-  for (const std::string& name : news.opened)
-    ready_.Lift({Obstacle::Kind::kResource, name});
+  for (const std::string& name : changes.may_admit)
+    ready_.Unblock({BlockKey::Kind::kResource, name});
 }
 
 void Scheduler::ScheduleProbes() {
@@ -263,7 +263,7 @@ std::optional<Duration> Scheduler::NextWake() const {
   for (const auto& [name, time] : forget_at_)
     wait = std::min(wait, time - now_.steady);
   const bool slot_free = HasFreeSlot();
-  for (const auto& [id, member] : fleet_.members()) {
+  for (const auto& [id, member] : workers_.all()) {
     if (const auto end = LeaseEnd(member))
       wait = std::min(wait, *end - now_.steady);
     if (const auto recall = RecallTime(member); recall && slot_free) {
@@ -284,7 +284,7 @@ record::Change& Scheduler::NewChange() {
 record::Change& Scheduler::Record(JobId id, Job& job, v1::Job::State state,
                                   bool is_event) {
   Change& change = NewChange();
-  Queue& queue = *job.lane->queue;
+  Queue& queue = *job.class_queue->queue;
   change.set_job_id(id.value());
   change.set_hidden(!is_event);
   change.set_revived(IsFinished(job.state) && !job.held() &&
@@ -298,7 +298,7 @@ record::Change& Scheduler::Record(JobId id, Job& job, v1::Job::State state,
   ToChange(job, change);
   if (IsFinished(state) && !job.held()) {
     if (job.keyed) keys_.Release(id);
-    ready_.Leave(*job.lane);
+    ready_.Release(*job.class_queue);
     jobs_.erase(id);
   } else {
     queue.Count(state, 1);
@@ -315,19 +315,19 @@ void Scheduler::File(JobId id, Job& job) {
     return;
   }
   job.place = Job::Place::kReady;
-  ready_.Add(*job.lane, id, job.since);
-  if (job.lane->job_class->probe)
-    waiting_probes_.insert(job.lane->job_class->resources.front());
+  ready_.AddReady(*job.class_queue, id, job.since);
+  if (job.class_queue->job_class->probe)
+    waiting_probes_.insert(job.class_queue->job_class->resources.front());
 }
 
 void Scheduler::Unfile(JobId id, Job& job) {
   const Job::Place place = std::exchange(job.place, Job::Place::kNowhere);
   if (place == Job::Place::kTimer) timers_.erase({job.since, id});
   if (place != Job::Place::kReady) return;
-  ready_.Remove(*job.lane, id, job.since);
-  if (job.lane->job_class->probe) {
+  ready_.RemoveReady(*job.class_queue, id, job.since);
+  if (job.class_queue->job_class->probe) {
     waiting_probes_.erase(
-        waiting_probes_.find(job.lane->job_class->resources.front()));
+        waiting_probes_.find(job.class_queue->job_class->resources.front()));
   }
 }
 

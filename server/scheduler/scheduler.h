@@ -150,7 +150,8 @@ class Scheduler {
   void ReadAttachmentSavedState(const std::string& key,
                                 const std::string& value);
   // Tells the worker whether its attempts of that attachment are suspended.
-  void TellOfSuspension(const Member& member, const std::string& attachment);
+  void TellOfSuspension(const KnownWorker& member,
+                        const std::string& attachment);
 
   // encryption.cc: jobs whose environments cannot be decrypted.
   void Apply(input::Undecryptable& undecryptable);
@@ -179,8 +180,8 @@ class Scheduler {
   void Apply(input::FromWorker& from);
   void Apply(input::ChannelClosed& closed);
   // Null if it is refused.
-  Member* Greet(const input::FromWorker& from);
-  void Hear(Member& member, v1::Report& report);
+  KnownWorker* Greet(const input::FromWorker& from);
+  void Hear(KnownWorker& member, v1::Report& report);
   void Start(JobId id, Job& job);
   // Makes a stuck attempt STARTED again.
   void Move(JobId id, Job& job);
@@ -188,7 +189,7 @@ class Scheduler {
   void End(JobId id, Job& job, v1::Report& report);
   void Return(JobId id, Job& job);
   void Lose(JobId id, Job& job, bool drained, const std::string& why);
-  void Dismiss(Member& member, bool drained, const std::string& why);
+  void Dismiss(KnownWorker& member, bool drained, const std::string& why);
   void Detach(JobId id, Job& job, bool succeeded);
   bool SettleIfStopped(JobId id, Job& job, std::unique_ptr<v1::Result>& result);
   void Conclude(JobId id, Job& job, std::unique_ptr<v1::Result> result,
@@ -197,7 +198,7 @@ class Scheduler {
                  std::unique_ptr<v1::Result> result);
   void ExpireLeases();
   void ForgetDeparted();
-  std::optional<SteadyTime> LeaseEnd(const Member& member) const;
+  std::optional<SteadyTime> LeaseEnd(const KnownWorker& member) const;
   Resources::Holder HolderOf(JobId id, const Job& job) const;
 
   // backstop.cc: timeouts and stuck rules that a worker does not apply.
@@ -206,19 +207,19 @@ class Scheduler {
   void SetBackstop(JobId id, const Job& job);
   // The same, for a worker that has just connected.
   void ResumeBackstop(JobId id, const Job& job);
-  void NoteProgress(const Member& worker, Ticket ticket);
+  void NoteProgress(const KnownWorker& worker, Ticket ticket);
   void ApplyBackstop();
 
   // placement.cc: which job goes to which worker.
   void Place();
-  std::optional<Obstacle> PlaceFirst(Lane& lane,
+  std::optional<BlockKey> PlaceFirst(ClassQueue& class_queue,
                                      absl::flat_hash_set<WorkerId>& reserved);
-  void Assign(JobId id, Job& job, Member& member);
+  void Assign(JobId id, Job& job, KnownWorker& member);
   void RecallFromSlowWorkers();
   // Asks for the jobs of paused queues that it has not started.
-  void RecallPaused(const Member& member);
+  void RecallPaused(const KnownWorker& member);
   void TellOfBacklog();
-  static std::optional<SteadyTime> RecallTime(const Member& member);
+  static std::optional<SteadyTime> RecallTime(const KnownWorker& member);
   bool HasFreeSlot() const;
 
   // overview.cc
@@ -245,7 +246,7 @@ class Scheduler {
   Resources resources_;
   // The resource of each probe job that is ready.
   std::multiset<std::string> waiting_probes_;
-  WorkerTable fleet_;
+  WorkerTable workers_;
   AttemptTimers backstop_;
   absl::flat_hash_map<JobId, v1::Progress> progress_;
   // Workers that died with the previous master's process.

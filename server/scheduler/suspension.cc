@@ -20,20 +20,20 @@ void Scheduler::ReadAttachmentSavedState(const std::string& key,
     suspended_.insert(name);
   } else {
     suspended_.erase(name);
-    ready_.Lift({Obstacle::Kind::kSuspendedClient, name});
+    ready_.Unblock({BlockKey::Kind::kSuspendedClient, name});
   }
-  for (const auto& [id, member] : fleet_.members())
+  for (const auto& [id, member] : workers_.all())
     TellOfSuspension(member, name);
 }
 
-void Scheduler::TellOfSuspension(const Member& member,
+void Scheduler::TellOfSuspension(const KnownWorker& member,
                                  const std::string& attachment) {
   // A worker that is away is told when it comes back.
   if (!member.channel) return;
   const bool suspended = suspended_.contains(attachment);
   for (const JobId id : member.HeldJobs()) {
     const Job& job = jobs_.at(id);
-    if (job.lane->job_class->attachment != attachment) continue;
+    if (job.class_queue->job_class->attachment != attachment) continue;
     WorkerUpdate& update = step_.worker_updates[member.channel];
     // One that seems not to have started may have done so just now.
     if (suspended && !job.started()) update.recalls.push_back({id, job.ticket});

@@ -12,7 +12,7 @@ constexpr int64_t kMaxBytesAhead = 16 * kMiB;
 
 }  // namespace
 
-bool Member::Serves(const JobClass& job_class) const {
+bool KnownWorker::CanRun(const JobClass& job_class) const {
   if (!channel || !has_slots() ||
       !(job_class.task.empty() ? runs_commands
                                : tasks.contains(job_class.task)))
@@ -21,23 +21,23 @@ bool Member::Serves(const JobClass& job_class) const {
   return std::ranges::includes(labels, job_class.worker_labels);
 }
 
-Room Member::room() const {
+Availability KnownWorker::availability() const {
   const auto count = static_cast<int64_t>(held.size());
-  if (!channel) return Room::kNone;
-  if (count < credit_running) return Room::kFreeSlot;
+  if (!channel) return Availability::kFull;
+  if (count < credit_running) return Availability::kFreeSlot;
   const bool ahead = !recalled &&
                      count < int64_t{credit_running} + credit_ahead &&
                      held_bytes < kMaxBytesAhead;
-  return ahead ? Room::kAhead : Room::kNone;
+  return ahead ? Availability::kCanQueue : Availability::kFull;
 }
 
-std::vector<JobId> Member::HeldJobs() const {
+std::vector<JobId> KnownWorker::HeldJobs() const {
   std::vector<JobId> jobs(held.begin(), held.end());
   std::ranges::sort(jobs);
   return jobs;
 }
 
-void Member::Take(const v1::Offer& offer) {
+void KnownWorker::Take(const v1::Offer& offer) {
   tasks = {offer.tasks().begin(), offer.tasks().end()};
   labels = {offer.labels().begin(), offer.labels().end()};
   runs_commands = offer.runs_commands();
@@ -45,40 +45,40 @@ void Member::Take(const v1::Offer& offer) {
   manages_streams = offer.manages_streams();
 }
 
-void Member::Take(const v1::Credit& credit) {
+void KnownWorker::Take(const v1::Credit& credit) {
   credit_running = credit.draining() ? 0 : credit.running();
   credit_ahead = credit.draining() ? 0 : credit.ahead();
   shared = credit.shared() && !credit.draining();
-  stated_health = credit.draining()   ? v1::Worker::DRAINING
-                  : credit.degraded() ? v1::Worker::DEGRADED
-                                      : v1::Worker::HEALTHY;
+  reported_health = credit.draining()   ? v1::Worker::DRAINING
+                    : credit.degraded() ? v1::Worker::DEGRADED
+                                        : v1::Worker::HEALTHY;
 }
 
-Member& WorkerTable::Add(const record::Worker& identity, SteadyTime now) {
-  Member& member = members_[WorkerId(identity.id())];
-  member.identity = identity;
-  member.last_heard = now;
-  return member;
+KnownWorker& WorkerTable::Add(const record::Worker& identity, SteadyTime now) {
+  KnownWorker& worker = workers_[WorkerId(identity.id())];
+  worker.identity = identity;
+  worker.last_heard = now;
+  return worker;
 }
 
 void WorkerTable::Remove(WorkerId id) {
   Connect(at(id), ChannelId());
-  members_.erase(id);
+  workers_.erase(id);
 }
 
-void WorkerTable::Connect(Member& member, ChannelId channel) {
-  by_channel_.erase(member.channel);
-  member.channel = channel;
-  if (channel) by_channel_[channel] = &member;
+void WorkerTable::Connect(KnownWorker& worker, ChannelId channel) {
+  by_channel_.erase(worker.channel);
+  worker.channel = channel;
+  if (channel) by_channel_[channel] = &worker;
 }
 
-Member* WorkerTable::FindByChannel(ChannelId channel) {
-  const auto member = by_channel_.find(channel);
-  return member == by_channel_.end() ? nullptr : member->second;
+KnownWorker* WorkerTable::FindByChannel(ChannelId channel) {
+  const auto worker = by_channel_.find(channel);
+  return worker == by_channel_.end() ? nullptr : worker->second;
 }
 
 bool WorkerTable::HasNamed(const std::string& name) const {
-  return std::ranges::any_of(members_, [&](const auto& entry) {
+  return std::ranges::any_of(workers_, [&](const auto& entry) {
     return entry.second.identity.name() == name;
   });
 }
@@ -86,16 +86,16 @@ bool WorkerTable::HasNamed(const std::string& name) const {
 std::vector<std::string> WorkerTable::NamesOffering(
     const std::string& task) const {
   std::vector<std::string> names;
-  for (const auto& [id, member] : members_) {
-    if (member.channel && member.has_slots() && member.tasks.contains(task))
-      names.push_back(member.identity.name());
+  for (const auto& [id, worker] : workers_) {
+    if (worker.channel && worker.has_slots() && worker.tasks.contains(task))
+      names.push_back(worker.identity.name());
   }
   return names;
 }
 
-Member* WorkerTable::FindInstance(const std::string& instance) {
-  for (auto& [id, member] : members_) {
-    if (member.identity.instance() == instance) return &member;
+KnownWorker* WorkerTable::FindInstance(const std::string& instance) {
+  for (auto& [id, worker] : workers_) {
+    if (worker.identity.instance() == instance) return &worker;
   }
   return nullptr;
 }

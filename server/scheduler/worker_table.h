@@ -19,16 +19,16 @@
 namespace drover {
 
 // What a worker could do with one more job.
-enum class Room { kNone, kAhead, kFreeSlot };
+enum class Availability { kFull, kCanQueue, kFreeSlot };
 
 // One life of a worker's process. It outlives its channel by a lease.
-struct Member {
+struct KnownWorker {
   WorkerId id() const { return WorkerId(identity.id()); }
-  bool Serves(const JobClass& job_class) const;
+  bool CanRun(const JobClass& job_class) const;
   bool has_slots() const { return credit_running > 0 || shared; }
-  Room room() const;
+  Availability availability() const;
   v1::Worker::Health health() const {
-    return channel ? stated_health : v1::Worker::DISCONNECTED;
+    return channel ? reported_health : v1::Worker::DISCONNECTED;
   }
   // In order of id.
   std::vector<JobId> HeldJobs() const;
@@ -46,18 +46,18 @@ struct Member {
   bool has_watchdog = true;
   bool manages_streams = false;
 
-  v1::Worker::Health stated_health = v1::Worker::HEALTHY;
+  v1::Worker::Health reported_health = v1::Worker::HEALTHY;
   int32_t credit_running = 0;
   int32_t credit_ahead = 0;
   // Other masters are using some or all of its slots.
   bool shared = false;
   // What it was last told of this master's backlog.
-  bool told_of_backlog = false;
+  bool reported_backlog = false;
   // It broke the protocol, and may not come back until its lease is over.
-  bool expelled = false;
+  bool broke_protocol = false;
   // What its hello had that is not this master's: perhaps from a store that has
   // been replaced, whose ids come round again. None of these may be sent to it.
-  absl::flat_hash_set<std::pair<JobId, uint32_t>> foreign;
+  absl::flat_hash_set<std::pair<JobId, uint32_t>> foreign_tickets;
   absl::flat_hash_set<JobId, RunHash> held;
   int64_t held_bytes = 0;
   // When it last ended an attempt or was sent one for a free slot.
@@ -69,27 +69,27 @@ struct Member {
 
 class WorkerTable {
  public:
-  Member& Add(const record::Worker& identity, SteadyTime now);
+  KnownWorker& Add(const record::Worker& identity, SteadyTime now);
   void Remove(WorkerId id);
   // With no link, disconnects it.
-  void Connect(Member& member, ChannelId channel);
+  void Connect(KnownWorker& worker, ChannelId channel);
 
-  Member& at(WorkerId id) { return members_.at(id); }
-  const Member& at(WorkerId id) const { return members_.at(id); }
+  KnownWorker& at(WorkerId id) { return workers_.at(id); }
+  const KnownWorker& at(WorkerId id) const { return workers_.at(id); }
   // Null if there is none.
-  Member* FindByChannel(ChannelId channel);
-  Member* FindInstance(const std::string& instance);
+  KnownWorker* FindByChannel(ChannelId channel);
+  KnownWorker* FindInstance(const std::string& instance);
   bool HasNamed(const std::string& name) const;
   // Of those that are connected and have slots.
   std::vector<std::string> NamesOffering(const std::string& task) const;
 
   // Oldest first.
-  std::map<WorkerId, Member>& members() { return members_; }
-  const std::map<WorkerId, Member>& members() const { return members_; }
+  std::map<WorkerId, KnownWorker>& all() { return workers_; }
+  const std::map<WorkerId, KnownWorker>& all() const { return workers_; }
 
  private:
-  std::map<WorkerId, Member> members_;
-  absl::flat_hash_map<ChannelId, Member*> by_channel_;
+  std::map<WorkerId, KnownWorker> workers_;
+  absl::flat_hash_map<ChannelId, KnownWorker*> by_channel_;
 };
 
 }  // namespace drover

@@ -12,28 +12,27 @@ namespace {
 
 using testing::HasSubstr;
 
-using SchedulerLimits = Scene;
+using SchedulerLimits = SchedulerTest;
 
-TEST(ManyLanes, LiftingAnObstacleWakesOnlyThoseWhoseTurnHasCome) {
-  constexpr int kLanes = 1000;
+TEST(ManyClasses, UnblockingRetriesOnlyThoseWhoseTurnHasCome) {
+  constexpr int kClasses = 1000;
   JobCounters counters;
   ReadyQueues ready(std::make_shared<Catalog>(), counters);
-  const Obstacle obstacle{Obstacle::Kind::kResource, "db"};
-  for (int i = 1; i <= kLanes; ++i)
-    ready.Add(ready.Join({.queue = absl::StrCat(i % 7), .priority = i}),
-              JobId(i), WallTime());
-  while (Lane* lane = ready.Next()) ready.Park(*lane, obstacle);
+  const BlockKey key{BlockKey::Kind::kResource, "db"};
+  for (int i = 1; i <= kClasses; ++i)
+    ready.AddReady(ready.Acquire({.queue = absl::StrCat(i % 7), .priority = i}),
+                   JobId(i), WallTime());
+  while (ClassQueue* class_queue = ready.Next()) ready.Block(*class_queue, key);
 
-  for (int left = kLanes; left > 0; --left) {
-    ready.Lift(obstacle);
-    Lane* lane = ready.Next();
-    ASSERT_NE(lane, nullptr);
-    ready.EndTurn(*lane);
-    ready.Remove(*lane, *lane->ready.begin(), WallTime());
-    ready.Leave(*lane);
+  for (int left = kClasses; left > 0; --left) {
+    ready.Unblock(key);
+    ClassQueue* class_queue = ready.Next();
+    ASSERT_NE(class_queue, nullptr);
+    ready.EndTurn(*class_queue);
+    ready.RemoveReady(*class_queue, *class_queue->ready.begin(), WallTime());
+    ready.Release(*class_queue);
     int refusals = 0;
-    for (; ready.Next() != nullptr; ++refusals)
-      ready.Park(*ready.Next(), obstacle);
+    for (; ready.Next() != nullptr; ++refusals) ready.Block(*ready.Next(), key);
     ASSERT_EQ(refusals, left > 1 ? 1 : 0);
   }
   EXPECT_EQ(ready.bytes(), 0);
@@ -53,8 +52,8 @@ TEST_F(SchedulerLimits,
           "' worker_labels { key: 'name' value: '", name, "' }"));
     };
     Worker& worker =
-        Join(name, slots, 0,
-             "tasks: 'noop' labels { key: 'name' value: '" + name + "' }");
+        AddWorker(name, slots, 0,
+                  "tasks: 'noop' labels { key: 'name' value: '" + name + "' }");
     const JobId first = submit();
     for (int i = 0; i < 40; ++i) submit();
     std::vector<int64_t> order;
@@ -82,7 +81,7 @@ TEST_F(SchedulerLimits,
   for (int i = 0; i < 128; ++i)
     specs.push_back(
         absl::StrCat("unique_key: '", std::string(4090, 'k'), i, "'"));
-  const JobId keyed = Call(Batch(specs)).accepted.jobs.first;
+  const JobId keyed = Call(MakeSubmit(specs)).accepted.jobs.first;
 
   for (const absl::Status& refusal : {TrySubmit("queue: 'new'", 1).status,
                                       TrySubmit("unique_key: 'k'", 1).status,
@@ -112,8 +111,8 @@ TEST(SuspectResources, StalestThatIsNeitherHeldNorConfiguredIsForgotten) {
     const JobClass job_class{.resources = {name}};
     const Resources::Holder holder{JobId(1), job_class, worker};
     resources.Acquire(holder);
-    resources.Hang(holder);
-    if (ends) resources.Relinquish(holder, /*hung=*/true, /*succeeded=*/false);
+    resources.MarkHung(holder);
+    if (ends) resources.Release(holder, /*hung=*/true, /*succeeded=*/false);
   };
   hang("held", /*ends=*/false);
   for (const char* name :
@@ -121,15 +120,15 @@ TEST(SuspectResources, StalestThatIsNeitherHeldNorConfiguredIsForgotten) {
     hang(name, /*ends=*/true);
   for (size_t i = 2; i < kMaxSuspectResources; ++i)
     hang(std::to_string(i), /*ends=*/true);
-  resources.TakeNews();
+  resources.TakeChanges();
   EXPECT_EQ(resources.quarantined(), 3);
 
   hang("one more", /*ends=*/true);
-  const Resources::News news = resources.TakeNews();
-  ASSERT_EQ(news.events.size(), 1);
-  EXPECT_THAT(news.events[0].message(),
+  const Resources::Changes changes = resources.TakeChanges();
+  ASSERT_EQ(changes.events.size(), 1);
+  EXPECT_THAT(changes.events[0].message(),
               HasSubstr("stale is no longer quarantined: the limit is 10000"));
-  EXPECT_TRUE(news.records.back().gates().empty());
+  EXPECT_TRUE(changes.records.back().gates().empty());
   EXPECT_FALSE(resources.Knows("stale"));
   EXPECT_TRUE(resources.Knows("held"));
   EXPECT_EQ(resources.quarantined(), 2);
@@ -138,7 +137,7 @@ TEST(SuspectResources, StalestThatIsNeitherHeldNorConfiguredIsForgotten) {
 TEST_F(SchedulerLimits, RecordOfADepartedWorkerGoesWithItsEvents) {
   catalog_.retention.keep_for = std::chrono::hours(1);
   const auto visit = [this](const std::string& name) {
-    Worker& worker = Join(name, 1);
+    Worker& worker = AddWorker(name, 1);
     const JobId job = Submit();
     Succeed(worker, job);
     v1::WorkerMessage goodbye;
@@ -150,22 +149,22 @@ TEST_F(SchedulerLimits, RecordOfADepartedWorkerGoesWithItsEvents) {
     return sim::Must(ReadRecoveredState(master_.Read().snapshot())).workers;
   };
   for (int i = 0; i < 11; ++i) visit("early");
-  Pass(std::chrono::minutes(40));
+  AdvanceTime(std::chrono::minutes(40));
   const JobId later = visit("later");
   visit("last");
   Sweep();
   EXPECT_EQ(records().size(), 13);
 
-  Pass(std::chrono::minutes(40));
+  AdvanceTime(std::chrono::minutes(40));
   Sweep();
   EXPECT_EQ(records().size(), 2);
   EXPECT_EQ(Get(later).attempts(0).worker(), "later");
 
-  Pass(std::chrono::minutes(40));
+  AdvanceTime(std::chrono::minutes(40));
   Sweep();
   EXPECT_EQ(records().size(), 1);
   Restart();
-  Join("next", 1);
+  AddWorker("next", 1);
   EXPECT_EQ(records().back().id(), 14);
 }
 

@@ -9,7 +9,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-class Encryption : public Scene {
+class Encryption : public SchedulerTest {
  protected:
   static constexpr char kWithEnvironment[] =
       "command { argv: 'a' raw_env: 'A=1' }";
@@ -22,8 +22,8 @@ class Encryption : public Scene {
   }
 
   Worker& JoinForCommands() {
-    return Join("local", 4, /*ahead=*/0,
-                "runs_commands: true has_watchdog: true");
+    return AddWorker("local", 4, /*ahead=*/0,
+                     "runs_commands: true has_watchdog: true");
   }
 };
 

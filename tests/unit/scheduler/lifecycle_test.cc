@@ -12,10 +12,10 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-using Attempts = Scene;
+using Running = SchedulerTest;
 
-TEST_F(Attempts, NumberAndWorkerAreInTheCommitThatSendsTheJob) {
-  Worker& worker = Join("local", 1);
+TEST_F(Running, NumberAndWorkerAreInTheCommitThatSendsTheJob) {
+  Worker& worker = AddWorker("local", 1);
   const JobId job = Submit("timeout { seconds: 9 }");
   EXPECT_EQ(master_.Load(job).last.attempt(), 1);
   EXPECT_EQ(master_.Load(job).last.hold(), record::Change::SENT);
@@ -27,10 +27,10 @@ TEST_F(Attempts, NumberAndWorkerAreInTheCommitThatSendsTheJob) {
   EXPECT_EQ(wake_, std::nullopt);
 }
 
-TEST_F(Attempts, ReportFromAnEarlierAttemptOrAnotherWorkerChangesNothing) {
-  Worker& worker = Join("local", 1);
+TEST_F(Running, ReportFromAnEarlierAttemptOrAnotherWorkerChangesNothing) {
+  Worker& worker = AddWorker("local", 1);
   const JobId job = Submit("max_attempts: 2 retry_backoff {}");
-  Worker& other = Join("other", 0);
+  Worker& other = AddWorker("other", 0);
   Fail(worker, job);
   Start(worker, job);
   Report(worker, job, "kind: ENDED ticket: 1");
@@ -38,8 +38,8 @@ TEST_F(Attempts, ReportFromAnEarlierAttemptOrAnotherWorkerChangesNothing) {
   EXPECT_EQ(Status(job), "STARTED");
 }
 
-TEST_F(Attempts, TimeoutIsRetriedThoughTheJobWasStuckFirst) {
-  Worker& worker = Join("local", 1);
+TEST_F(Running, TimeoutIsRetriedThoughTheJobWasStuckFirst) {
+  Worker& worker = AddWorker("local", 1);
   const JobId job = Submit("max_attempts: 3 retry_backoff {}");
   Hang(worker, job);
   Report(worker, job, "kind: ENDED result { failure { reason: TIMED_OUT } }");
@@ -51,8 +51,8 @@ TEST_F(Attempts, TimeoutIsRetriedThoughTheJobWasStuckFirst) {
               testing::EndsWith("a stuck job is never retried"));
 }
 
-TEST_F(Attempts, JobWhoseInputIsSpentNeverRunsAgain) {
-  Worker& worker = Join("local", 1);
+TEST_F(Running, JobWhoseInputIsSpentNeverRunsAgain) {
+  Worker& worker = AddWorker("local", 1);
   const JobId job = Submit("max_attempts: 3 retry_backoff {}");
   Report(worker, job,
          "kind: ENDED result { failure { reason: EXIT_CODE } "
@@ -68,21 +68,21 @@ TEST_F(Attempts, JobWhoseInputIsSpentNeverRunsAgain) {
   EXPECT_TRUE(absl::IsFailedPrecondition(Reschedule({job}).status));
 }
 
-TEST_F(Attempts, RequestIdThatWasCheckedBeforeARebuildMustBeCheckedAgain) {
-  input::Submit submit = Batch({""});
+TEST_F(Running, RequestIdThatWasCheckedBeforeARebuildMustBeCheckedAgain) {
+  input::Submit submit = MakeSubmit({""});
   submit.request_checked_in = master_.Read().head().epoch;
   EXPECT_TRUE(Call(submit).status.ok());
   Restart();
   EXPECT_TRUE(absl::IsUnavailable(Call(submit).status));
 }
 
-TEST_F(Attempts, OldestWaitIsThatOfTheJobThatHasBeenDueLongest) {
+TEST_F(Running, OldestWaitIsThatOfTheJobThatHasBeenDueLongest) {
   const auto oldest = [this] {
     return master_.scheduler().ReadGauges(sim::At(now_).wall).oldest_waiting;
   };
   const JobId delayed = Submit("delay { seconds: 3 }");
   const JobId first = Submit();
-  Pass(5s);
+  AdvanceTime(5s);
   Submit("queue: 'other'");
   EXPECT_EQ(oldest(), 5s);
   Cancel(first);
@@ -91,8 +91,8 @@ TEST_F(Attempts, OldestWaitIsThatOfTheJobThatHasBeenDueLongest) {
   EXPECT_EQ(oldest(), 0s);
 }
 
-TEST_F(Attempts, ProgressIsShownWhileItRuns) {
-  Worker& worker = Join("local", 1);
+TEST_F(Running, ProgressIsShownWhileItRuns) {
+  Worker& worker = AddWorker("local", 1);
   const JobId job = Submit();
   Report(worker, job, "kind: PROGRESS progress { note: 'page 3' }");
   EXPECT_EQ(Get(job).progress().note(), "page 3");
@@ -100,21 +100,21 @@ TEST_F(Attempts, ProgressIsShownWhileItRuns) {
   EXPECT_FALSE(Get(job).has_progress());
 }
 
-TEST_F(Attempts, FailureIsFinalUnlessRetriesAreAskedFor) {
-  Worker& worker = Join("local", 1);
+TEST_F(Running, FailureIsFinalUnlessRetriesAreAskedFor) {
+  Worker& worker = AddWorker("local", 1);
   const JobId job = Submit();
   Fail(worker, job);
   EXPECT_EQ(Status(job), "FAILED EXIT_CODE");
 }
 
-TEST_F(Attempts, RetriesBackOffExponentiallyAndRunOut) {
-  Worker& worker = Join("local", 1);
+TEST_F(Running, RetriesBackOffExponentiallyAndRunOut) {
+  Worker& worker = AddWorker("local", 1);
   const JobId job = Submit("max_attempts: 4 retry_backoff { seconds: 4 }");
   for (const Duration pause : {4s, 8s, 16s}) {
     Fail(worker, job);
-    Pass(pause * 3 / 4 - 1ms);
+    AdvanceTime(pause * 3 / 4 - 1ms);
     EXPECT_EQ(Status(job), "ACCEPTED TIME");
-    Pass(pause / 4 + 1ms);
+    AdvanceTime(pause / 4 + 1ms);
     ASSERT_THAT(Active(worker), ElementsAre(job));
   }
   Fail(worker, job);
@@ -122,10 +122,10 @@ TEST_F(Attempts, RetriesBackOffExponentiallyAndRunOut) {
   EXPECT_EQ(Get(job).attempts_size(), 4);
 }
 
-using Stuck = Scene;
+using Stuck = SchedulerTest;
 
 TEST_F(Stuck, ReplacedSlotTakesTheNextJobAndTheLateResultCounts) {
-  Worker& worker = Join("local", 1);
+  Worker& worker = AddWorker("local", 1);
   const JobId job = Submit("", 2);
   Hang(worker, job);
   EXPECT_EQ(Status(job), "STUCK");
@@ -136,7 +136,7 @@ TEST_F(Stuck, ReplacedSlotTakesTheNextJobAndTheLateResultCounts) {
 }
 
 TEST_F(Stuck, StuckJobIsNeverRetriedAndKeepsItsReport) {
-  Worker& worker = Join("local", 2);
+  Worker& worker = AddWorker("local", 2);
   const JobId job = Submit("max_attempts: 5", 2);
   Hang(worker, job);
   Hang(worker, job + 1);
@@ -148,7 +148,7 @@ TEST_F(Stuck, StuckJobIsNeverRetriedAndKeepsItsReport) {
 }
 
 TEST_F(Stuck, JobThatMovesAgainIsOrdinary) {
-  Worker& worker = Join("local", 1);
+  Worker& worker = AddWorker("local", 1);
   const JobId job = Submit("max_attempts: 2");
   Hang(worker, job);
   Report(worker, job, "kind: MOVING");
@@ -158,20 +158,20 @@ TEST_F(Stuck, JobThatMovesAgainIsOrdinary) {
 }
 
 TEST_F(Stuck, IsRecordedBeforeTheKill) {
-  Worker& worker = Join("local", 1);
+  Worker& worker = AddWorker("local", 1);
   const JobId job = Submit("on_stuck: KILL max_attempts: 5");
   Hang(worker, job);
   EXPECT_THAT(worker.stops, ElementsAre(job));
   Report(worker, job, "kind: MOVING");
   EXPECT_EQ(Status(job), "STUCK");
-  Die(worker, job);
+  EndAsStopped(worker, job);
   EXPECT_EQ(Status(job), "FAILED KILLED_STUCK");
 }
 
 TEST_F(Stuck, TaskIsScheduledOnceAnAttemptWithTheReport) {
   catalog_.defaults.on_stuck_task = "page";
   Reconfigure();
-  Worker& worker = Join("local", 1);
+  Worker& worker = AddWorker("local", 1);
   const JobId job = Submit();
   Hang(worker, job);
   const v1::Task task = Get(job + 1).spec().task();
@@ -184,7 +184,7 @@ TEST_F(Stuck, TaskIsScheduledOnceAnAttemptWithTheReport) {
   EXPECT_EQ(master_.Read().head().last_job, job + 1);
 }
 
-using Stopping = Scene;
+using Stopping = SchedulerTest;
 
 TEST_F(Stopping, WaitingJobIsCancelledAtOnce) {
   const JobId job = Submit("delay { seconds: 5 }");
@@ -197,7 +197,7 @@ TEST_F(Stopping, WaitingJobIsCancelledAtOnce) {
 TEST_F(Stopping, WhatWillNotDieIsStuckAndKeepsItsResource) {
   catalog_.resources["db"].limit = 1;
   Reconfigure();
-  Worker& worker = Join("local", 2);
+  Worker& worker = AddWorker("local", 2);
   const JobId job = Submit("resources: 'db'", 2);
   Start(worker, job);
   Cancel(job);
@@ -205,13 +205,13 @@ TEST_F(Stopping, WhatWillNotDieIsStuckAndKeepsItsResource) {
   Hang(worker, job);
   EXPECT_EQ(Status(job), "STUCK");
   EXPECT_EQ(Status(job + 1), "ACCEPTED RESOURCE");
-  Die(worker, job);
+  EndAsStopped(worker, job);
   EXPECT_EQ(Status(job), "CANCELLED");
   EXPECT_THAT(Active(worker), ElementsAre(job + 1));
 }
 
 TEST_F(Stopping, WorkerThatWasAwayIsToldOnItsReturn) {
-  Worker& worker = Join("remote", 1);
+  Worker& worker = AddWorker("remote", 1);
   const JobId job = Submit();
   Disconnect(worker);
   Cancel(job);
@@ -223,7 +223,7 @@ TEST_F(Stopping, WorkerThatWasAwayIsToldOnItsReturn) {
 }
 
 TEST_F(Stopping, RescheduledRunWaitsForTheStuckAttemptToDie) {
-  Worker& worker = Join("local", 2);
+  Worker& worker = AddWorker("local", 2);
   const JobId job = Submit();
   Hang(worker, job);
   Reschedule({job});
@@ -250,13 +250,13 @@ TEST_F(Stopping, RescheduleFromAStaleReadIsAborted) {
   EXPECT_TRUE(absl::IsAborted(Call(stale).status));
 }
 
-using Interruption = Scene;
+using Interruption = SchedulerTest;
 
 TEST_F(Interruption, JobRunsAgainThreeTimes) {
   const JobId job = Submit();
   for (int run = 0; run < 4; ++run) {
     EXPECT_EQ(Get(job).state(), v1::Job::ACCEPTED);
-    Start(Join("local", 1), job);
+    Start(AddWorker("local", 1), job);
     Restart();
   }
   EXPECT_EQ(Status(job), "FAILED WORKER_LOST");
@@ -265,7 +265,7 @@ TEST_F(Interruption, JobRunsAgainThreeTimes) {
 TEST_F(Interruption, DrainsDoNotCount) {
   const JobId job = Submit();
   for (int run = 0; run < 6; ++run) {
-    Worker& worker = Join("local", 1);
+    Worker& worker = AddWorker("local", 1);
     Start(worker, job);
     Send(worker, Parse<v1::WorkerMessage>("goodbye: true"));
   }
@@ -275,7 +275,7 @@ TEST_F(Interruption, DrainsDoNotCount) {
 TEST_F(Interruption, LossBeforeTheStartDoesNotCount) {
   const JobId job = Submit();
   for (const bool starts : {true, false, true, true}) {
-    Worker& worker = Join("local", 1);
+    Worker& worker = AddWorker("local", 1);
     if (starts) Start(worker, job);
     Restart();
   }
@@ -285,14 +285,14 @@ TEST_F(Interruption, LossBeforeTheStartDoesNotCount) {
 TEST_F(Interruption, JobThatKillsItsWorkerBeforeAnyReportFailsInTheEnd) {
   const JobId job = Submit();
   for (int run = 0; run < 5; ++run) {
-    Join("local", 1);
+    AddWorker("local", 1);
     Restart();
   }
   EXPECT_EQ(Status(job), "FAILED WORKER_LOST");
 }
 
 TEST_F(Interruption, AtMostOnceJobThatMayHaveRunIsNotRunAgain) {
-  Join("local", 1, /*ahead=*/5);
+  AddWorker("local", 1, /*ahead=*/5);
   const JobId job = Submit("at_most_once: true", 2);
   Restart();
   EXPECT_EQ(Status(job), "FAILED WORKER_LOST");
@@ -300,34 +300,34 @@ TEST_F(Interruption, AtMostOnceJobThatMayHaveRunIsNotRunAgain) {
 }
 
 TEST_F(Interruption, AttemptKilledForItsWorkersLeaseIsNotTheJobsFailure) {
-  Worker& worker = Join("remote", 1);
+  Worker& worker = AddWorker("remote", 1);
   const JobId job = Submit();
   Report(worker, job, "kind: ENDED result { failure { reason: WORKER_LOST } }");
   ASSERT_THAT(Active(worker), ElementsAre(job));
   EXPECT_EQ(worker.held.at(job).attempt, 2);
 }
 
-using Leases = Scene;
+using Leases = SchedulerTest;
 
 TEST_F(Leases, LongJobOnALiveWorkerIsLeftAlone) {
-  Worker& worker = Join("remote", 1);
+  Worker& worker = AddWorker("remote", 1);
   const JobId job = Submit();
   Start(worker, job);
   while (now_ < 10h) {
-    Pass(59s);
+    AdvanceTime(59s);
     Send(worker);
   }
   EXPECT_EQ(Status(job), "STARTED");
 }
 
 TEST_F(Leases, SilentWorkerLosesItsJobsAndIsToldToStopThem) {
-  Worker& silent = Join("remote", 1);
+  Worker& silent = AddWorker("remote", 1);
   const JobId job = Submit();
   Start(silent, job);
-  Worker& other = Join("local", 1);
-  Pass(60s - 1ms);
+  Worker& other = AddWorker("local", 1);
+  AdvanceTime(60s - 1ms);
   EXPECT_THAT(Active(other), IsEmpty());
-  Pass(1ms);
+  AdvanceTime(1ms);
   EXPECT_THAT(Active(other), ElementsAre(job));
   EXPECT_TRUE(silent.closed);
   Connect(silent);
@@ -335,12 +335,12 @@ TEST_F(Leases, SilentWorkerLosesItsJobsAndIsToldToStopThem) {
 }
 
 TEST_F(Leases, RestartedMasterWaitsAFullLease) {
-  Worker& worker = Join("remote", 1);
+  Worker& worker = AddWorker("remote", 1);
   const JobId job = Submit();
   Start(worker, job);
-  Pass(50s);
+  AdvanceTime(50s);
   Restart();
-  Pass(59s);
+  AdvanceTime(59s);
   Connect(worker);
   Succeed(worker, job);
   EXPECT_EQ(Status(job), "COMPLETED");
@@ -348,7 +348,7 @@ TEST_F(Leases, RestartedMasterWaitsAFullLease) {
 }
 
 TEST_F(Leases, AssignmentThatNeverArrivedIsSentAgainAsTheSameAttempt) {
-  Worker& worker = Join("remote", 1);
+  Worker& worker = AddWorker("remote", 1);
   const JobId job = Submit("at_most_once: true");
   worker.held.clear();
   Connect(worker);
@@ -356,22 +356,22 @@ TEST_F(Leases, AssignmentThatNeverArrivedIsSentAgainAsTheSameAttempt) {
   EXPECT_EQ(worker.held.at(job).ticket.number, 2);
 }
 
-using Periodic = Scene;
+using Periodic = SchedulerTest;
 
 TEST_F(Periodic, NextRunFollowsTheEndOfAnyRunUntilCancelled) {
-  Worker& worker = Join("local", 4);
+  Worker& worker = AddWorker("local", 4);
   const JobId job = Submit("repeat_after { seconds: 10 }");
   const auto expect_a_period = [&] {
-    Pass(10s - 1ms);
+    AdvanceTime(10s - 1ms);
     EXPECT_EQ(Status(job), "ACCEPTED TIME");
-    Pass(1ms);
+    AdvanceTime(1ms);
   };
   Succeed(worker, job);
   expect_a_period();
   Fail(worker, job);
   expect_a_period();
   Hang(worker, job);
-  Pass(1h);
+  AdvanceTime(1h);
   EXPECT_EQ(worker.held.at(job).attempt, 3);
   Fail(worker, job);
   expect_a_period();
@@ -380,21 +380,22 @@ TEST_F(Periodic, NextRunFollowsTheEndOfAnyRunUntilCancelled) {
   EXPECT_EQ(Status(job), "CANCELLED");
 }
 
-using Waiting = Scene;
+using Waiting = SchedulerTest;
 
 TEST_F(Waiting, JobSaysWhatForAndItsTimeSurvivesARestart) {
   const JobId job =
       Submit("delay { seconds: 30 } worker_labels { key: 'gpu' value: 'yes' }");
-  Pass(20s);
+  AdvanceTime(20s);
   Restart();
   EXPECT_EQ(Get(job).waiting_detail(), "its time, 2027-01-15T08:00:30Z");
-  Pass(10s);
-  Join("local", 1);
+  AdvanceTime(10s);
+  AddWorker("local", 1);
   EXPECT_EQ(Get(job).waiting_detail(),
             "a worker that has the task noop and is labelled gpu=yes");
-  Join("no slots", 0, 0, "tasks: 'noop' labels { key: 'gpu' value: 'yes' }");
+  AddWorker("no slots", 0, 0,
+            "tasks: 'noop' labels { key: 'gpu' value: 'yes' }");
   EXPECT_EQ(Status(job), "ACCEPTED WORKER");
-  Join("gpu", 1, 0, "tasks: 'noop' labels { key: 'gpu' value: 'yes' }");
+  AddWorker("gpu", 1, 0, "tasks: 'noop' labels { key: 'gpu' value: 'yes' }");
   EXPECT_EQ(Status(job), "ACCEPTED SLOT");
 }
 
@@ -436,7 +437,7 @@ TEST_F(Waiting, StuckJobCanBeRescheduledAtTheLimit) {
   options_.max_unfinished_jobs = 1;
   Restart();
   const JobId job = Submit();
-  Hang(Join("local", 1), job);
+  Hang(AddWorker("local", 1), job);
   EXPECT_THAT(Reschedule({job}).affected, ElementsAre(job));
 }
 

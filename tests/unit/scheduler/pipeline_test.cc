@@ -10,16 +10,16 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
-using Pipeline = Scene;
+using Pipeline = SchedulerTest;
 
 TEST_F(Pipeline, JobWaitsForAllOfItsDependenciesThroughARestart) {
-  const JobId join =
-      Call(Batch({"depends_on_index: [2, 1, 1]", "", ""})).accepted.jobs.first;
+  const JobId join = Call(MakeSubmit({"depends_on_index: [2, 1, 1]", "", ""}))
+                         .accepted.jobs.first;
   EXPECT_THAT(Get(join).spec().depends_on(), ElementsAre(2, 3));
   EXPECT_EQ(Get(join).waiting_detail(), "job 2 and 1 more to complete");
-  Succeed(Join("local", 4), join + 1);
+  Succeed(AddWorker("local", 4), join + 1);
   Restart();
-  Worker& worker = Join("local", 4);
+  Worker& worker = AddWorker("local", 4);
   EXPECT_EQ(Status(join), "ACCEPTED DEPENDENCY");
   EXPECT_EQ(Get(join).waiting_detail(), "job 3 to complete");
   EXPECT_THAT(Active(worker), ElementsAre(join + 2));
@@ -28,25 +28,25 @@ TEST_F(Pipeline, JobWaitsForAllOfItsDependenciesThroughARestart) {
 }
 
 TEST_F(Pipeline, RetryDoesNotFailTheDependants) {
-  Worker& worker = Join("local", 1);
+  Worker& worker = AddWorker("local", 1);
   const JobId first = Submit("max_attempts: 2");
-  const JobId second = Submit(After({first}));
+  const JobId second = Submit(DependsOn({first}));
   Fail(worker, first);
   EXPECT_EQ(Status(second), "ACCEPTED DEPENDENCY");
-  Pass(1s);
+  AdvanceTime(1s);
   Succeed(worker, first);
   EXPECT_THAT(Active(worker), ElementsAre(second));
 }
 
 TEST_F(Pipeline, FailureReachesEveryDependantAndReschedulingRevivesThem) {
   const JobId root = Submit();
-  const JobId middle = Submit(After({root}));
-  const JobId cancelled = Submit(After({root}));
+  const JobId middle = Submit(DependsOn({root}));
+  const JobId cancelled = Submit(DependsOn({root}));
   Cancel(cancelled);
-  Report(Join("local", 1), root,
+  Report(AddWorker("local", 1), root,
          "kind: ENDED result { failure { reason: EXIT_CODE message: 'status 3' "
          "} }");
-  const JobId late = Submit(After({middle}));
+  const JobId late = Submit(DependsOn({middle}));
   for (const JobId job : {middle, late}) {
     EXPECT_EQ(Status(job), "FAILED DEPENDENCY_FAILED");
     EXPECT_EQ(Get(job).failure().cause_job_id(), root.value());
@@ -55,7 +55,7 @@ TEST_F(Pipeline, FailureReachesEveryDependantAndReschedulingRevivesThem) {
   }
 
   Restart();
-  Worker& worker = Join("local", 4);
+  Worker& worker = AddWorker("local", 4);
   EXPECT_THAT(Reschedule({root}).affected, ElementsAre(root, middle, late));
   for (const JobId job : {root, middle, late}) {
     ASSERT_THAT(Active(worker), ElementsAre(job));
@@ -65,9 +65,9 @@ TEST_F(Pipeline, FailureReachesEveryDependantAndReschedulingRevivesThem) {
 }
 
 TEST_F(Pipeline, JobWithTwoFailedDependenciesNeedsBothRescheduled) {
-  Worker& worker = Join("local", 2);
+  Worker& worker = AddWorker("local", 2);
   const JobId first = Submit("", 2);
-  const JobId join = Submit(After({first, first + 1}));
+  const JobId join = Submit(DependsOn({first, first + 1}));
   Fail(worker, first);
   Fail(worker, first + 1);
   const absl::Status refusal = Reschedule({join}).status;
@@ -81,7 +81,7 @@ TEST_F(Pipeline, JobWithTwoFailedDependenciesNeedsBothRescheduled) {
 
 TEST_F(Pipeline, CancellingFailsDependantsUnlessTheyAreCancelledToo) {
   const JobId root = Submit();
-  const JobId listed = Submit(After({root}), 2);
+  const JobId listed = Submit(DependsOn({root}), 2);
   Call(input::Cancel{CallId(1), {root, listed}});
   EXPECT_EQ(Status(listed), "CANCELLED");
   EXPECT_EQ(Get(listed + 1).failure().message(),
@@ -89,9 +89,9 @@ TEST_F(Pipeline, CancellingFailsDependantsUnlessTheyAreCancelledToo) {
 }
 
 TEST_F(Pipeline, CompletedDependencyThatIsRescheduledIsAwaitedAgain) {
-  Worker& worker = Join("local", 4);
+  Worker& worker = AddWorker("local", 4);
   const JobId first = Submit("", 2);
-  const JobId join = Submit(After({first, first + 1}));
+  const JobId join = Submit(DependsOn({first, first + 1}));
   Succeed(worker, first);
   Reschedule({first});
   Succeed(worker, first + 1);
@@ -101,9 +101,9 @@ TEST_F(Pipeline, CompletedDependencyThatIsRescheduledIsAwaitedAgain) {
 }
 
 TEST_F(Pipeline, FailureOfADependencyLeavesEarlierAttemptsAsTheyWere) {
-  Worker& worker = Join("local", 1);
+  Worker& worker = AddWorker("local", 1);
   const JobId first = Submit();
-  const JobId second = Submit(After({first}));
+  const JobId second = Submit(DependsOn({first}));
   Succeed(worker, first);
   Succeed(worker, second);
   Reschedule({first, second});
@@ -113,21 +113,22 @@ TEST_F(Pipeline, FailureOfADependencyLeavesEarlierAttemptsAsTheyWere) {
 }
 
 TEST_F(Pipeline, RevivedJobKeepsToItsDelay) {
-  Worker& worker = Join("local", 1);
+  Worker& worker = AddWorker("local", 1);
   const JobId first = Submit();
-  const JobId second = Submit("delay { seconds: 30 }" + After({first}));
+  const JobId second = Submit("delay { seconds: 30 }" + DependsOn({first}));
   Fail(worker, first);
   Reschedule({first});
   Succeed(worker, first);
-  Pass(29s);
+  AdvanceTime(29s);
   EXPECT_EQ(Status(second), "ACCEPTED TIME");
-  Pass(1s);
+  AdvanceTime(1s);
   EXPECT_THAT(Active(worker), ElementsAre(second));
 }
 
 TEST_F(Pipeline, UnknownDependencyRefusesTheBatch) {
   for (const int64_t id : {-1, 0, 1, 2}) {
-    const absl::Status refusal = Call(Batch({"", After({JobId(id)})})).status;
+    const absl::Status refusal =
+        Call(MakeSubmit({"", DependsOn({JobId(id)})})).status;
     EXPECT_TRUE(absl::IsNotFound(refusal)) << id;
     EXPECT_THAT(refusal.ToString(), HasSubstr("jobs[1].depends_on"));
   }
@@ -135,9 +136,10 @@ TEST_F(Pipeline, UnknownDependencyRefusesTheBatch) {
 }
 
 TEST_F(Pipeline, DependencyThatEndsAfterItWasLookedUpCountsAsItEnded) {
-  Worker& worker = Join("local", 2);
+  Worker& worker = AddWorker("local", 2);
   const JobId first = Submit("", 2);
-  const input::Submit stale = Batch({After({first}), After({first + 1})});
+  const input::Submit stale =
+      MakeSubmit({DependsOn({first}), DependsOn({first + 1})});
   Succeed(worker, first);
   Fail(worker, first + 1);
   const JobId job = Call(stale).accepted.jobs.first;
@@ -147,7 +149,7 @@ TEST_F(Pipeline, DependencyThatEndsAfterItWasLookedUpCountsAsItEnded) {
 
 TEST_F(Pipeline, LookupFromBeforeARestartIsAborted) {
   const JobId first = Submit();
-  const input::Submit stale = Batch({After({first})});
+  const input::Submit stale = MakeSubmit({DependsOn({first})});
   Cancel(first);
   Restart();
   EXPECT_TRUE(absl::IsAborted(Call(stale).status));
@@ -157,7 +159,7 @@ TEST_F(Pipeline, RescheduleThatWouldMissADependantIsAborted) {
   const JobId first = Submit();
   Cancel(first);
   const auto stale = master_.MakeReschedule(CallId(1), Jobs{first}, true);
-  Submit(After({first}));
+  Submit(DependsOn({first}));
   EXPECT_TRUE(absl::IsAborted(Call(stale).status));
 }
 
@@ -165,21 +167,21 @@ TEST_F(Pipeline, FanInIsRevivedAFewTimesWhenItsInputsAreRescheduledSingly) {
   Jobs inputs;
   for (JobId job = Submit("", 50); job <= JobId(50); ++job)
     inputs.push_back(job);
-  const JobId join = Submit(After(inputs));
+  const JobId join = Submit(DependsOn(inputs));
   Call(input::Cancel{CallId(1), inputs});
   for (const JobId job : inputs) Reschedule({job});
   EXPECT_EQ(Status(join), "ACCEPTED DEPENDENCY");
   EXPECT_EQ(sim::Must(master_.Read().HistoryOf(join)).back().revision(), 5);
 }
 
-using UniqueKey = Scene;
+using UniqueKey = SchedulerTest;
 
 TEST_F(UniqueKey, DuplicateGetsTheHoldersIdAndItsDependantsWaitForTheHolder) {
   const JobId holder = Submit("unique_key: 'a'");
   Restart();
   const Acceptance accepted =
-      Call(Batch({"unique_key: 'b'", "unique_key: 'a'", "unique_key: 'b'",
-                  "depends_on_index: [1, 2, 4]", "priority: 7"}))
+      Call(MakeSubmit({"unique_key: 'b'", "unique_key: 'a'", "unique_key: 'b'",
+                       "depends_on_index: [1, 2, 4]", "priority: 7"}))
           .accepted;
   EXPECT_THAT(accepted.Ids(), ElementsAre(holder + 1, holder, holder + 1,
                                           holder + 2, holder + 3));
@@ -193,14 +195,14 @@ TEST_F(UniqueKey, IsHeldUntilTheProcessIsReallyGone) {
   const auto submit = [&] {
     return TrySubmit("unique_key: 'a'", 1).accepted.Ids().at(0);
   };
-  Worker& worker = Join("local", 1);
+  Worker& worker = AddWorker("local", 1);
   const JobId job = submit();
   Hang(worker, job);
   Reschedule({job});
   Cancel(job);
   ASSERT_EQ(Status(job), "CANCELLED");
   EXPECT_EQ(submit(), job);
-  Die(worker, job);
+  EndAsStopped(worker, job);
   EXPECT_EQ(submit(), job + 1);
 }
 

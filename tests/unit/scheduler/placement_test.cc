@@ -13,11 +13,11 @@ using testing::ElementsAre;
 using testing::IsEmpty;
 using testing::SizeIs;
 
-class Order : public Scene {
+class Order : public SchedulerTest {
  protected:
   std::vector<int64_t> RunAllOnOneSlot() {
     std::vector<int64_t> order;
-    for (Worker& worker = Join("local", 1); !worker.held.empty();) {
+    for (Worker& worker = AddWorker("local", 1); !worker.held.empty();) {
       order.push_back(Active(worker).front().value());
       Succeed(worker, JobId(order.back()));
     }
@@ -43,12 +43,12 @@ TEST_F(Order, JobThatNoWorkerCanRunHoldsUpNoOther) {
   Submit("task { name: 'rare' } priority: 9");
   Submit();
   EXPECT_THAT(RunAllOnOneSlot(), ElementsAre(2));
-  EXPECT_THAT(Active(Join("rare", 1, 0, "tasks: 'rare'")),
+  EXPECT_THAT(Active(AddWorker("rare", 1, 0, "tasks: 'rare'")),
               ElementsAre(JobId(1)));
 }
 
 TEST_F(Order, JobThatNeedsAFreeSlotIsNotOvertakenByWorkSentAhead) {
-  Worker& worker = Join("local", 1, /*ahead=*/2);
+  Worker& worker = AddWorker("local", 1, /*ahead=*/2);
   const JobId running = Submit();
   const JobId careful = Submit("at_most_once: true");
   Submit("", 10);
@@ -57,11 +57,11 @@ TEST_F(Order, JobThatNeedsAFreeSlotIsNotOvertakenByWorkSentAhead) {
   EXPECT_THAT(Active(worker), ElementsAre(careful, careful + 1, careful + 2));
 }
 
-using Routing = Scene;
+using Routing = SchedulerTest;
 
 TEST_F(Routing, LeastLoadedGoesByShareOfSlots) {
-  Worker& small = Join("small", 2, /*ahead=*/10);
-  Worker& large = Join("large", 6, /*ahead=*/10);
+  Worker& small = AddWorker("small", 2, /*ahead=*/10);
+  Worker& large = AddWorker("large", 6, /*ahead=*/10);
   Submit("", 4);
   EXPECT_THAT(small.held, SizeIs(1));
   Submit("", 12);
@@ -72,9 +72,9 @@ TEST_F(Routing, LeastLoadedGoesByShareOfSlots) {
 TEST_F(Routing, RoundRobinTakesEachInTurnAndSkipsTheFull) {
   options_.router = "round-robin";
   Restart();
-  Worker& a = Join("a", 9);
-  Worker& b = Join("b", 1, /*ahead=*/9);
-  Worker& c = Join("c", 9);
+  Worker& a = AddWorker("a", 9);
+  Worker& b = AddWorker("b", 1, /*ahead=*/9);
+  Worker& c = AddWorker("c", 9);
   Submit("", 5);
   EXPECT_THAT(Active(a), ElementsAre(JobId(1), JobId(4)));
   EXPECT_THAT(Active(b), ElementsAre(JobId(2)));
@@ -84,8 +84,8 @@ TEST_F(Routing, RoundRobinTakesEachInTurnAndSkipsTheFull) {
 TEST_F(Routing, SingleUsesTheStandbyOnlyWhenTheFirstIsAway) {
   options_.router = "single";
   Restart();
-  Worker& first = Join("first", 1);
-  Worker& standby = Join("standby", 1);
+  Worker& first = AddWorker("first", 1);
+  Worker& standby = AddWorker("standby", 1);
   const JobId job = Submit("", 2);
   EXPECT_THAT(Active(standby), IsEmpty());
   Disconnect(first);
@@ -97,26 +97,26 @@ TEST_F(Routing, UnknownRouterIsRefused) {
 }
 
 TEST_F(Routing, DrainingWorkerGetsNothing) {
-  Worker& worker = Join("local", 2);
+  Worker& worker = AddWorker("local", 2);
   Send(worker, Parse<v1::WorkerMessage>("credit { draining: true }"));
   Submit();
   EXPECT_THAT(worker.held, IsEmpty());
 }
 
 TEST_F(Routing, QueueBehindASlowJobIsRecalledForAnIdleWorker) {
-  Worker& slow = Join("local", 1, /*ahead=*/1);
+  Worker& slow = AddWorker("local", 1, /*ahead=*/1);
   const JobId job = Submit("", 2);
   Start(slow, job);
-  Pass(1s);
+  AdvanceTime(1s);
   EXPECT_THAT(slow.recalls, IsEmpty());
-  Worker& idle = Join("idle", 1);
+  Worker& idle = AddWorker("idle", 1);
   EXPECT_THAT(slow.recalls, ElementsAre(job + 1));
   EXPECT_THAT(idle.held, IsEmpty());
   Report(slow, job + 1, "kind: RETURNED");
   EXPECT_EQ(idle.held.at(job + 1).attempt, 1);
 }
 
-class Quarantine : public Scene {
+class Quarantine : public SchedulerTest {
  protected:
   JobId SubmitOnNfs(int count) { return Submit("resources: 'nfs'", count); }
   v1::Resource Nfs() {
@@ -139,22 +139,22 @@ class Quarantine : public Scene {
     SubmitOnNfs(3);
     HangNext(bad);
     HangNext(bad);
-    Worker& good = Join("good", 1);
-    Pass(5s);
+    Worker& good = AddWorker("good", 1);
+    AdvanceTime(5s);
     Succeed(good, Active(good).at(0));
     return good;
   }
 
   void SetUp() override {
     options_.lease = 1000h;
-    Scene::SetUp();
+    SchedulerTest::SetUp();
   }
 };
 
 TEST_F(Quarantine, LimitHoldsBackOnlyThatResourcesJobs) {
   catalog_.resources["nfs"].limit = 1;
   Reconfigure();
-  Worker& worker = Join("local", 4, /*ahead=*/10);
+  Worker& worker = AddWorker("local", 4, /*ahead=*/10);
   const JobId job = SubmitOnNfs(3);
   const JobId other = Submit();
   EXPECT_THAT(Active(worker), ElementsAre(job, other));
@@ -167,7 +167,7 @@ TEST_F(Quarantine, LimitHoldsBackOnlyThatResourcesJobs) {
 }
 
 TEST_F(Quarantine, TakesTwoHangsWithNoSuccessInBetween) {
-  Worker& worker = Join("local", 1);
+  Worker& worker = AddWorker("local", 1);
   const JobId job = SubmitOnNfs(6);
   Hang(worker, job);
   Succeed(worker, job + 1);
@@ -182,55 +182,55 @@ TEST_F(Quarantine, TakesTwoHangsWithNoSuccessInBetween) {
 }
 
 TEST_F(Quarantine, ProbesComeSinglyAfterGrowingPausesUntilThreeAreStuck) {
-  Worker& worker = Join("local", 1);
+  Worker& worker = AddWorker("local", 1);
   SubmitOnNfs(20);
   HangNext(worker);
   HangNext(worker);
   worker.slots = 4;
   Send(worker);
   for (const Duration pause : {5s, 10s, 20s}) {
-    Pass(pause - 1ms);
+    AdvanceTime(pause - 1ms);
     EXPECT_THAT(Active(worker), IsEmpty());
-    Pass(1ms);
+    AdvanceTime(1ms);
     ASSERT_THAT(Active(worker), SizeIs(1));
     HangNext(worker);
   }
-  Pass(100h);
+  AdvanceTime(100h);
   EXPECT_THAT(Active(worker), IsEmpty());
 }
 
 TEST_F(Quarantine, StuckProbesStillCountAfterARestart) {
-  Worker& worker = Join("remote", 1);
+  Worker& worker = AddWorker("remote", 1);
   SubmitOnNfs(20);
   for (int hangs = 0; hangs < 5; ++hangs) {
     HangNext(worker);
-    Pass(1h);
+    AdvanceTime(1h);
   }
   Restart();
   Connect(worker);
-  Pass(1h);
+  AdvanceTime(1h);
   EXPECT_THAT(Active(worker), IsEmpty());
   EXPECT_EQ(Nfs().quarantines(0).stuck_probes(), 3);
 }
 
 TEST_F(Quarantine, StuckProbesOfAnEarlierOneDoNotCount) {
-  Worker& worker = Join("remote", 1);
+  Worker& worker = AddWorker("remote", 1);
   SubmitOnNfs(20);
   for (int hangs = 0; hangs < 5; ++hangs) {
     HangNext(worker);
-    Pass(1h);
+    AdvanceTime(1h);
   }
   Call(input::Release{CallId(1), "nfs"});
   HangNext(worker);
   HangNext(worker);
   Restart();
   Connect(worker);
-  Pass(5s);
+  AdvanceTime(5s);
   EXPECT_THAT(Active(worker), SizeIs(1));
 }
 
 TEST_F(Quarantine, IsLiftedByMovementLateSuccessOrRelease) {
-  Worker& worker = Join("local", 1);
+  Worker& worker = AddWorker("local", 1);
   SubmitOnNfs(20);
   const auto quarantine = [&] {
     while (!Nfs().quarantined()) HangNext(worker);
@@ -249,15 +249,15 @@ TEST_F(Quarantine, IsLiftedByMovementLateSuccessOrRelease) {
 TEST_F(Quarantine, ProbeTaskGoesInsteadOfAJobEvenPastTheLimit) {
   catalog_.resources["nfs"] = {.limit = 2, .probe_task = "probe"};
   Reconfigure();
-  Worker& worker = Join("local", 1);
+  Worker& worker = AddWorker("local", 1);
   const JobId probe = SubmitOnNfs(3) + 3;
   HangNext(worker);
   HangNext(worker);
-  Pass(5s);
+  AdvanceTime(5s);
   ASSERT_THAT(Active(worker), ElementsAre(probe));
   EXPECT_THAT(Get(probe).spec().task().args(), ElementsAre("nfs"));
   Fail(worker, probe);
-  Pass(10s);
+  AdvanceTime(10s);
   Succeed(worker, probe + 1);
   EXPECT_FALSE(Nfs().quarantined());
 }
@@ -265,17 +265,17 @@ TEST_F(Quarantine, ProbeTaskGoesInsteadOfAJobEvenPastTheLimit) {
 TEST_F(Quarantine, JobProbesWhereNoWorkerHasTheProbeTask) {
   catalog_.resources["nfs"].probe_task = "probe";
   Reconfigure();
-  Worker& worker = Join("local", 1, 0, "tasks: 'noop'");
+  Worker& worker = AddWorker("local", 1, 0, "tasks: 'noop'");
   const JobId job = SubmitOnNfs(3);
   HangNext(worker);
   HangNext(worker);
-  Pass(5s);
+  AdvanceTime(5s);
   EXPECT_THAT(Active(worker), ElementsAre(job + 2));
   EXPECT_EQ(master_.Read().head().last_job, job + 2);
 }
 
 TEST_F(Quarantine, MountDeadOnOneMachineIsAvoidedThere) {
-  Worker& bad = Join("bad", 1);
+  Worker& bad = AddWorker("bad", 1);
   Worker& good = QuarantineOn(bad);
   EXPECT_THAT(Scopes(), ElementsAre("bad"));
   SubmitOnNfs(2);
@@ -285,35 +285,35 @@ TEST_F(Quarantine, MountDeadOnOneMachineIsAvoidedThere) {
 }
 
 TEST_F(Quarantine, ProbesStuckOnOneMachineDoNotShutOutTheOthers) {
-  Worker& bad = Join("bad", 1);
+  Worker& bad = AddWorker("bad", 1);
   Worker& good = QuarantineOn(bad);
   SubmitOnNfs(20);
   for (int probes = 0; probes < 3; ++probes) {
-    Pass(1h);
+    AdvanceTime(1h);
     HangNext(bad);
     EXPECT_THAT(Scopes(), ElementsAre("bad"));
   }
   HangNext(good);
   HangNext(good);
   EXPECT_THAT(Scopes(), Contains(""));
-  Pass(5s);
+  AdvanceTime(5s);
   EXPECT_THAT(Active(good), SizeIs(1));
 }
 
 TEST_F(Quarantine, OnOneWorkerSurvivesARestartAndEndsALeaseAfterItLeaves) {
-  Worker& good = QuarantineOn(Join("local", 1));
+  Worker& good = QuarantineOn(AddWorker("local", 1));
   SubmitOnNfs(1);
   Restart();
-  Worker& bad = Join("local", 1);
+  Worker& bad = AddWorker("local", 1);
   Connect(good);
   EXPECT_THAT(Scopes(), ElementsAre("local"));
   Send(bad, Parse<v1::WorkerMessage>("goodbye: true"));
-  Pass(options_.lease);
+  AdvanceTime(options_.lease);
   EXPECT_THAT(Scopes(), IsEmpty());
 }
 
 TEST_F(Quarantine, DeadResourceCostsAFewThreadsAndRecoversByItself) {
-  Worker& worker = Join("local", 4, /*ahead=*/16);
+  Worker& worker = AddWorker("local", 4, /*ahead=*/16);
   for (int i = 0; i < 500; ++i) {
     SubmitOnNfs(1);
     Submit();
@@ -321,7 +321,7 @@ TEST_F(Quarantine, DeadResourceCostsAFewThreadsAndRecoversByItself) {
   const auto is_healthy = [](JobId job) { return job.value() % 2 == 0; };
   int completed = 0;
   while (now_ < 2h) {
-    Pass(1s);
+    AdvanceTime(1s);
     for (const JobId job : Active(worker)) {
       completed += is_healthy(job) ? 1 : 0;
       is_healthy(job) ? Succeed(worker, job) : Hang(worker, job);

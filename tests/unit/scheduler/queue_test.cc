@@ -8,13 +8,13 @@ namespace {
 using testing::ElementsAre;
 using testing::IsEmpty;
 
-using Queues = Scene;
+using Queues = SchedulerTest;
 
 TEST_F(Queues, PauseHoldsOnlyItsQueueAndOutlastsItsJobsAndARestart) {
   SetPaused("q", true);
   Restart();
   EXPECT_TRUE(master_.scheduler().DescribeQueues("", 9, {}).at(0).paused());
-  Worker& worker = Join("local", 4);
+  Worker& worker = AddWorker("local", 4);
   const JobId held = Submit("queue: 'q'");
   const JobId other = Submit();
   EXPECT_EQ(Status(held), "ACCEPTED PAUSED_QUEUE");
@@ -24,7 +24,7 @@ TEST_F(Queues, PauseHoldsOnlyItsQueueAndOutlastsItsJobsAndARestart) {
 }
 
 TEST_F(Queues, PauseTakesBackWhatWasSentAhead) {
-  Worker& worker = Join("local", 1, /*ahead=*/2);
+  Worker& worker = AddWorker("local", 1, /*ahead=*/2);
   const JobId job = Submit("queue: 'q'", 2);
   Submit();
   Start(worker, job);
@@ -36,7 +36,7 @@ TEST_F(Queues, PauseTakesBackWhatWasSentAhead) {
 }
 
 TEST_F(Queues, WorkerThatWasAwayDuringThePauseIsAskedOnItsReturn) {
-  Worker& worker = Join("far", 1, /*ahead=*/1);
+  Worker& worker = AddWorker("far", 1, /*ahead=*/1);
   const JobId job = Submit("", 2);
   Start(worker, job);
   Disconnect(worker);
@@ -57,7 +57,7 @@ TEST_F(Queues, NumberOfPausedQueuesIsLimited) {
 TEST_F(Queues, LimitCountsEveryAttemptThroughARestartAndCanBeRaised) {
   catalog_.queue_limits["q"] = 2;
   Reconfigure();
-  Worker& worker = Join("far", 8, /*ahead=*/8);
+  Worker& worker = AddWorker("far", 8, /*ahead=*/8);
   const JobId job = Submit("queue: 'q'", 5);
   Hang(worker, job);
   Restart();
@@ -75,7 +75,7 @@ TEST_F(Queues, AlarmForAStuckJobGetsPastTheLimitThatTheJobFills) {
   catalog_.queue_limits["default"] = 1;
   catalog_.tasks["page"];
   Reconfigure();
-  Worker& worker = Join("local", 1);
+  Worker& worker = AddWorker("local", 1);
   const JobId job = Submit("on_stuck_task: 'page'");
   Hang(worker, job);
   EXPECT_THAT(Active(worker), ElementsAre(job + 1));

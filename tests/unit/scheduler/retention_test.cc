@@ -7,7 +7,7 @@ namespace {
 
 using testing::ElementsAre;
 
-class Retention : public Scene {
+class Retention : public SchedulerTest {
  protected:
   void Age(int days) {
     now_ += std::chrono::days(days);
@@ -28,26 +28,26 @@ TEST_F(Retention, JobIsKeptForAWeekFromWhenItLastFinished) {
   Age(6);
   EXPECT_EQ(Status(job + 1), "gone");
   Restart();
-  EXPECT_THAT(Active(Join("local", 1)), ElementsAre(job + 2));
+  EXPECT_THAT(Active(AddWorker("local", 1)), ElementsAre(job + 2));
 }
 
 TEST_F(Retention, CancelledJobStaysWhileItsProcessDoes) {
-  Worker& worker = Join("local", 1);
+  Worker& worker = AddWorker("local", 1);
   const JobId job = Submit();
   Hang(worker, job);
   Reschedule({job});
   Cancel(job);
   Age(8);
   EXPECT_EQ(Status(job), "CANCELLED");
-  Die(worker, job);
+  EndAsStopped(worker, job);
   Sweep();
   EXPECT_EQ(Status(job), "gone");
 }
 
 TEST_F(Retention, DependenciesStayWhileAJobMayYetBeRevived) {
-  Worker& worker = Join("local", 2);
+  Worker& worker = AddWorker("local", 2);
   const JobId first = Submit("", 2);
-  const JobId join = Submit(After({first, first + 1}));
+  const JobId join = Submit(DependsOn({first, first + 1}));
   Succeed(worker, first);
   Age(8);
   Fail(worker, first + 1);
@@ -65,7 +65,7 @@ TEST_F(Retention, ChainThatKeepsFailingDoesNotKeepItsWholePast) {
   JobId last = Submit();
   Cancel(last);
   for (int week = 0; week < 3; ++week) {
-    last = Submit(After({last}));
+    last = Submit(DependsOn({last}));
     Age(6);
   }
   EXPECT_EQ(Status(last - 2), "gone");
@@ -75,7 +75,7 @@ TEST_F(Retention, ChainThatKeepsFailingDoesNotKeepItsWholePast) {
 }
 
 TEST_F(Retention, SavedStateKeepsItsJobsThroughARestart) {
-  input::Submit submit = Batch({"", ""});
+  input::Submit submit = MakeSubmit({"", ""});
   submit.saved_states = {
       {.key = "file", .value = "", .first_place = 1, .places = 1}};
   const JobId job = Call(submit).accepted.jobs.first;
@@ -94,8 +94,8 @@ TEST_F(Retention, DependantAndSweepThatCrossAgreeInEitherOrder) {
   Call(input::Cancel{CallId(1), {job, job + 1}});
   now_ += std::chrono::days(8);
   const std::optional<input::Sweep> sweep = PlanSweep();
-  const input::Submit too_late = Batch({After({job + 1})});
-  Submit(After({job}));
+  const input::Submit too_late = MakeSubmit({DependsOn({job + 1})});
+  Submit(DependsOn({job}));
   ASSERT_TRUE(Call(sweep.value_or(input::Sweep())).status.ok());
   EXPECT_EQ(Status(job), "CANCELLED");
   EXPECT_TRUE(absl::IsNotFound(Call(too_late).status));

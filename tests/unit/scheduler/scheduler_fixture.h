@@ -20,7 +20,7 @@ namespace drover {
 
 // Each verb is one step, which is written at once. Messages are in Protobuf's
 // text format, and what is looked at is read back from the store.
-class Scene : public testing::Test {
+class SchedulerTest : public testing::Test {
  protected:
   using Jobs = std::vector<JobId>;
 
@@ -64,7 +64,7 @@ class Scene : public testing::Test {
   }
 
   // Steps only when the scheduler has asked for it.
-  void Pass(Duration time) {
+  void AdvanceTime(Duration time) {
     const Duration end = now_ + time;
     while (wake_ && *wake_ <= end) {
       now_ = *wake_;
@@ -74,7 +74,7 @@ class Scene : public testing::Test {
   }
 
   // Reads the store now, and can be given to the scheduler later.
-  input::Submit Batch(const std::vector<std::string>& specs) {
+  input::Submit MakeSubmit(const std::vector<std::string>& specs) {
     v1::ScheduleRequest request;
     request.mutable_defaults()->mutable_task()->set_name("noop");
     for (const std::string& spec : specs)
@@ -84,10 +84,10 @@ class Scene : public testing::Test {
   }
 
   Reply TrySubmit(const std::string& spec, int count) {
-    return Call(Batch(std::vector(count, spec)));
+    return Call(MakeSubmit(std::vector(count, spec)));
   }
 
-  static std::string After(const Jobs& jobs) {
+  static std::string DependsOn(const Jobs& jobs) {
     std::string text;
     for (const JobId job : jobs)
       text += " depends_on: " + std::to_string(job.value());
@@ -122,8 +122,8 @@ class Scene : public testing::Test {
   Reply Call(Input call) { return Run({std::move(call)}).replies.at(0); }
 
   // The one named "local" is, and so needs no heartbeat.
-  Worker& Join(const std::string& name, int32_t slots, int32_t ahead = 0,
-               const std::string& offer = kOffer) {
+  Worker& AddWorker(const std::string& name, int32_t slots, int32_t ahead = 0,
+                    const std::string& offer = kOffer) {
     const std::string instance = std::to_string(workers_.size());
     Worker& worker = workers_[instance] = {name, instance, slots, ahead, offer};
     Connect(worker);
@@ -136,10 +136,10 @@ class Scene : public testing::Test {
     *message.mutable_offer() = Parse<v1::Offer>(worker.offer);
     message.mutable_hello()->set_name(worker.name);
     message.mutable_hello()->set_instance(worker.instance);
-    for (const auto& [job, order] : worker.held) {
+    for (const auto& [job, dispatch] : worker.held) {
       v1::Ticket& ticket = *message.mutable_hello()->add_held();
       ticket.set_job_id(job.value());
-      ticket.set_ticket(order.ticket.number);
+      ticket.set_ticket(dispatch.ticket.number);
     }
     Send(worker, std::move(message));
   }
@@ -186,7 +186,7 @@ class Scene : public testing::Test {
   void Fail(Worker& worker, JobId job) {
     Report(worker, job, "kind: ENDED result { failure { reason: EXIT_CODE } }");
   }
-  void Die(Worker& worker, JobId job) {
+  void EndAsStopped(Worker& worker, JobId job) {
     Report(worker, job,
            "kind: ENDED stopped: true result { failure { reason: SIGNAL } }");
   }
@@ -194,7 +194,7 @@ class Scene : public testing::Test {
   // What it holds outside limbo, in order of id.
   static Jobs Active(const Worker& worker) {
     Jobs jobs;
-    for (const auto& [job, order] : worker.held) {
+    for (const auto& [job, dispatch] : worker.held) {
       if (std::ranges::count(worker.limbo, job) == 0) jobs.push_back(job);
     }
     return jobs;
@@ -226,8 +226,8 @@ class Scene : public testing::Test {
     for (auto& [instance, worker] : workers_) {
       if (!step.worker_updates.contains(worker.channel)) continue;
       const WorkerUpdate& update = step.worker_updates.at(worker.channel);
-      for (const Dispatch& order : update.dispatches)
-        worker.held[order.ticket.job] = order;
+      for (const Dispatch& dispatch : update.dispatches)
+        worker.held[dispatch.ticket.job] = dispatch;
       for (const Ticket& stop : update.stops) worker.stops.push_back(stop.job);
       for (const Ticket& recall : update.recalls)
         worker.recalls.push_back(recall.job);
