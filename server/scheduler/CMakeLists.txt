@@ -1,5 +1,5 @@
 drover_library(scheduler
-  SOURCES admission.cc attempts.cc backstop.cc dependencies.cc encryption.cc job_table.cc overview.cc pipelines.cc
-          placement.cc ready_queues.cc recent_outcomes.cc resources.cc router.cc scheduler.cc suspension.cc
-          worker_table.cc
+  SOURCES admission.cc attempts.cc dependencies.cc eligibility.cc explain.cc fallback_watchdog.cc holds.cc
+          job_control.cc job_table.cc membership.cc pauses.cc placement.cc ready_queues.cc recent_outcomes.cc
+          removal_filter.cc resources.cc router.cc scheduler.cc worker_table.cc
   DEPS drover::model)

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "server/model/spec.h"
+
 namespace drover {
+namespace {
 
 void ToChange(const Job& job, record::Change& change) {
   change.set_state(job.state);
@@ -14,10 +17,10 @@ void ToChange(const Job& job, record::Change& change) {
   change.set_stop(job.stop);
   change.set_failures(job.failures);
   change.set_interruptions(job.interruptions);
-  change.set_doubted(job.doubted);
+  change.set_doubted(job.may_crash_worker);
   change.set_alerted(job.alerted);
   change.set_probe(job.probe);
-  change.set_blocked(job.blocked);
+  change.set_blocked(job.awaits_dependencies);
   change.set_input_in_doubt(job.input_in_doubt);
   if (ToMicros(job.since) > change.time_us())
     change.set_due_us(ToMicros(job.since));
@@ -34,11 +37,118 @@ Job FromChange(const record::Change& change) {
           .hold = change.hold(),
           .stop = change.stop(),
           .interruptions = static_cast<uint8_t>(change.interruptions()),
-          .doubted = change.doubted(),
+          .may_crash_worker = change.doubted(),
           .alerted = change.alerted(),
           .probe = change.probe(),
-          .blocked = change.blocked(),
+          .awaits_dependencies = change.blocked(),
           .input_in_doubt = change.input_in_doubt()};
+}
+
+}  // namespace
+
+Job& JobTable::Add(JobId id, const JobClass& job_class) {
+  return Insert(id, {}, ready_.Acquire(job_class));
+}
+
+Job& JobTable::Add(JobId id, ClassQueue& class_queue) {
+  ReadyQueues::Acquire(class_queue);
+  return Insert(id, {}, class_queue);
+}
+
+Job& JobTable::Load(const StoredJob& stored) {
+  const JobId id(stored.last.job_id());
+  Job& job =
+      Insert(id, FromChange(stored.last), ready_.Acquire(stored.job_class));
+  job.bytes = stored.bytes;
+  if (!stored.unique_key.empty()) TakeUniqueKey(id, job, stored.unique_key);
+  AddToIndex(id, job);
+  return job;
+}
+
+Job& JobTable::Insert(JobId id, const Job& fields, ClassQueue& class_queue) {
+  Job& job = jobs_.try_emplace(id, fields).first->second;
+  job.class_queue = &class_queue;
+  job.queue().Count(job.state, 1);
+  return job;
+}
+
+void JobTable::TakeUniqueKey(JobId id, Job& job, const std::string& key) {
+  job.has_unique_key = true;
+  unique_keys_.Take(id, key);
+}
+
+record::Change& JobTable::Record(JobId id, Job& job, v1::Job::State state,
+                                 Visibility visibility) {
+  record::Change& change = step_.AddChange();
+  Queue& queue = job.queue();
+  change.set_job_id(id.value());
+  change.set_hidden(visibility == Visibility::kHidden);
+  change.set_revived(IsFinished(job.state) && !job.held() &&
+                     !IsFinished(state));
+  if (!change.hidden() && IsFinished(state)) ++queue.finished->second[state];
+
+  RemoveFromIndex(id, job);
+  queue.Count(job.state, -1);
+  job.state = state;
+  ++job.revision;
+  ToChange(job, change);
+  if (IsFinished(state) && !job.held()) {
+    if (job.has_unique_key) unique_keys_.Release(id);
+    ready_.Release(*job.class_queue);
+    jobs_.erase(id);
+  } else {
+    queue.Count(state, 1);
+    AddToIndex(id, job);
+  }
+  return change;
+}
+
+void JobTable::FireTimers() {
+  while (!timers_.empty()) {
+    const auto [due, id] = *timers_.begin();
+    if (due > step_.now().wall) return step_.WakeAt(due);
+    Job& job = at(id);
+    RemoveFromIndex(id, job);
+    AddToIndex(id, job);
+  }
+}
+
+Job* JobTable::Find(JobId id) {
+  const auto found = jobs_.find(id);
+  return found == jobs_.end() ? nullptr : &found->second;
+}
+
+const Job* JobTable::Find(JobId id) const {
+  const auto found = jobs_.find(id);
+  return found == jobs_.end() ? nullptr : &found->second;
+}
+
+bool JobTable::IsUnfinished(JobId id) const {
+  const Job* job = Find(id);
+  return job != nullptr && !IsFinished(job->state);
+}
+
+void JobTable::AddToIndex(JobId id, Job& job) {
+  if (job.state != v1::Job::ACCEPTED || job.held() || job.awaits_dependencies)
+    return;
+  if (job.since > step_.now().wall) {
+    job.listed_in = Job::ListedIn::kTimers;
+    timers_.emplace(job.since, id);
+    return;
+  }
+  job.listed_in = Job::ListedIn::kReadyQueues;
+  ready_.AddReady(*job.class_queue, id, job.since);
+  if (job.job_class().probe)
+    ready_probes_.insert(job.job_class().resources.front());
+}
+
+void JobTable::RemoveFromIndex(JobId id, Job& job) {
+  const auto listed_in = std::exchange(job.listed_in, Job::ListedIn::kNothing);
+  if (listed_in == Job::ListedIn::kTimers) timers_.erase({job.since, id});
+  if (listed_in != Job::ListedIn::kReadyQueues) return;
+  ready_.RemoveReady(*job.class_queue, id, job.since);
+  if (job.job_class().probe)
+    ready_probes_.erase(ready_probes_.find(job.job_class().resources.front()));
 }
 
 }  // namespace drover

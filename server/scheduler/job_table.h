@@ -1,32 +1,42 @@
-// The jobs that the scheduler has in mind: the unfinished, and the finished
-// whose attempts live on.
+// The jobs that the scheduler keeps in memory: every unfinished job, and every
+// finished job whose attempt a worker still holds.
 #pragma once
 
 #include <cstdint>
+#include <set>
+#include <string>
+#include <utility>
 
+#include "absl/container/btree_set.h"
 #include "absl/container/flat_hash_map.h"
-#include "client/base/time.h"
-#include "server/model/ids.h"
 #include "server/model/record.pb.h"
+#include "server/scheduler/current_step.h"
+#include "server/scheduler/ready_queues.h"
+#include "server/scheduler/unique_keys.h"
 
 namespace drover {
 
-struct ClassQueue;
-
-// There is one for each queued job, so every byte counts. record::Change
-// explains the fields.
+// The scheduling state of one job. There may be millions, so it is kept small.
+// Most fields are stored, and record::Change documents them.
 struct Job {
-  enum class Place : uint8_t { kNowhere, kReady, kTimer };
+  // The index that lists a job that waits: none, ReadyQueues, or the timers of
+  // the jobs that are not due yet.
+  enum class ListedIn : uint8_t { kNothing, kReadyQueues, kTimers };
 
+  // Whether a worker has an attempt of the job, started or not.
   bool held() const { return hold != record::Change::NOT_HELD; }
   bool started() const {
     return hold == record::Change::RUNNING || hold == record::Change::HUNG;
   }
+  const JobClass& job_class() const { return *class_queue->job_class; }
+  const Policy& policy() const { return class_queue->policy; }
+  Queue& queue() const { return *class_queue->queue; }
 
   ClassQueue* class_queue = nullptr;
-  // When it is or was due; once it has started, when that was. Fixed unless
-  // `place` is kNowhere.
+  // When the job is or was due, or when it started if it has. This is a key of
+  // the indexes, so it must not change while the job is listed in one.
   WallTime since;
+  // The size of the job's spec.
   uint32_t bytes = 0;
   uint32_t revision = 0;
   uint32_t ticket = 0;
@@ -37,23 +47,83 @@ struct Job {
   record::Change::Hold hold = record::Change::NOT_HELD;
   record::Change::Stop stop = record::Change::NOT_STOPPED;
   uint8_t interruptions = 0;
-  Place place = Place::kNowhere;
-  bool doubted = false;
+  ListedIn listed_in = ListedIn::kNothing;
+  // An attempt was lost before it reported its start. Stored as `doubted`.
+  bool may_crash_worker = false;
+  // The attempt's on_stuck_task has been scheduled.
   bool alerted = false;
   bool probe = false;
-  bool blocked = false;
+  // Stored as `blocked`.
+  bool awaits_dependencies = false;
   bool input_in_doubt = false;
-  // It holds a unique_key.
-  bool keyed = false;
+  bool has_unique_key = false;
 };
 
 static_assert(sizeof(Job) <= 64);
 
-// Adding a job moves the others.
-using JobTable = absl::flat_hash_map<JobId, Job, RunHash>;
+// Whether a change is an event that watchers see, or only bookkeeping.
+enum class Visibility { kEvent, kHidden };
 
-// Each copies the fields that the two have in common.
-void ToChange(const Job& job, record::Change& change);
-Job FromChange(const record::Change& change);
+// Adding a job invalidates every reference to the other jobs.
+class JobTable {
+ public:
+  JobTable(CurrentStep& step, ReadyQueues& ready)
+      : step_(step), ready_(ready) {}
+
+  // Adds a new job, which the caller must fill in and then Record. The second
+  // form saves looking up a class that another job in the table has.
+  Job& Add(JobId id, const JobClass& job_class);
+  Job& Add(JobId id, ClassQueue& class_queue);
+  // Adds a job as the store has it.
+  Job& Load(const StoredJob& stored);
+  // Gives the job a key, which must be free, until the job leaves the table.
+  void TakeUniqueKey(JobId id, Job& job, const std::string& key);
+
+  // Every change to a job ends with this call. It sets the state, adds the
+  // job's fields to the commit, and lists the job in the right index. A job
+  // that is finished and not held leaves the table, so `job` then dangles.
+  record::Change& Record(JobId id, Job& job, v1::Job::State state,
+                         Visibility visibility);
+
+  // Moves the jobs whose time has come to the ready queues.
+  void FireTimers();
+  // Frees memory after a large backlog has gone. Invalidates references.
+  void Shrink() { ShrinkIfSparse(jobs_); }
+
+  Job& at(JobId id) { return jobs_.at(id); }
+  const Job& at(JobId id) const { return jobs_.at(id); }
+  // Returns null if the job is not in the table.
+  Job* Find(JobId id);
+  const Job* Find(JobId id) const;
+  bool contains(JobId id) const { return jobs_.contains(id); }
+  int64_t size() const { return std::ssize(jobs_); }
+  bool IsUnfinished(JobId id) const;
+
+  const UniqueKeys& unique_keys() const { return unique_keys_; }
+  bool HasClass(const JobClass& job_class) const {
+    return ready_.HasClass(job_class);
+  }
+  // Roughly the memory that the job classes and unique keys take.
+  size_t distinct_bytes() const {
+    return ready_.bytes() + unique_keys_.bytes();
+  }
+  // Whether a run of this resource's probe task is waiting for a worker.
+  bool HasReadyProbe(const std::string& resource) const {
+    return ready_probes_.contains(resource);
+  }
+
+ private:
+  Job& Insert(JobId id, const Job& fields, ClassQueue& class_queue);
+  void AddToIndex(JobId id, Job& job);
+  void RemoveFromIndex(JobId id, Job& job);
+
+  CurrentStep& step_;
+  ReadyQueues& ready_;
+
+  absl::flat_hash_map<JobId, Job, RunHash> jobs_;
+  absl::btree_set<std::pair<WallTime, JobId>> timers_;
+  UniqueKeys unique_keys_;
+  std::multiset<std::string> ready_probes_;
+};
 
 }  // namespace drover

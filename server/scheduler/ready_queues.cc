@@ -15,7 +15,7 @@ BlockedSet::Position PositionOf(const ClassQueue& class_queue) {
   return {class_queue.queue->turn, RankOf(class_queue)};
 }
 
-// Null if the queue has none there.
+// The queue's first class in the set, or null if it has none there.
 ClassQueue* FirstOfQueue(const BlockedSet& set, Queue* queue) {
   const auto first = set.class_queues.lower_bound(
       {queue, {std::numeric_limits<int64_t>::min(), JobId()}});
@@ -24,6 +24,7 @@ ClassQueue* FirstOfQueue(const BlockedSet& set, Queue* queue) {
              : nullptr;
 }
 
+// The set's first class. Corrects the out-of-date turns that it comes across.
 ClassQueue& FirstOf(BlockedSet& set) {
   while (true) {
     const auto [turn, queue] = *set.queues.begin();
@@ -34,7 +35,7 @@ ClassQueue& FirstOf(BlockedSet& set) {
   }
 }
 
-// With a queue of its own, and its entries in the indexes.
+// Assumes a Queue for each class. The 256 bytes are for its index entries.
 size_t BytesOfClassQueue(const JobClass& job_class) {
   return job_class.Bytes() + sizeof(ClassQueue) + sizeof(Queue) +
          job_class.queue.size() + 256;
@@ -65,14 +66,14 @@ ClassQueue& ReadyQueues::Acquire(const JobClass& job_class) {
     bytes_ += BytesOfClassQueue(job_class);
     for (const std::string& name : class_queue.job_class->resources)
       by_resource_.emplace(name, &class_queue);
-    class_queue.queue = &queues_[job_class.queue];
-    if (class_queue.queue->class_queues++ == 0) {
-      class_queue.queue->counters = &counters_.EntryFor(job_class.queue);
-      class_queue.queue->reported =
-          &unfinished_[class_queue.queue->counters->first];
-      class_queue.queue->turn = ++last_turn_;
-      class_queue.queue->paused = paused_.contains(job_class.queue);
-      class_queue.queue->limit = catalog_->LimitOfQueue(job_class.queue);
+    Queue& queue = queues_[job_class.queue];
+    class_queue.queue = &queue;
+    if (queue.class_count++ == 0) {
+      queue.finished = &counters_.EntryFor(job_class.queue);
+      queue.unfinished = &unfinished_[queue.finished->first];
+      queue.turn = ++last_turn_;
+      queue.paused = paused_.contains(job_class.queue);
+      queue.limit = catalog_->LimitOfQueue(job_class.queue);
     }
   }
   Acquire(class_queue);
@@ -84,17 +85,17 @@ void ReadyQueues::Release(ClassQueue& class_queue) {
   bytes_ -= BytesOfClassQueue(*class_queue.job_class);
   for (const std::string& name : class_queue.job_class->resources)
     by_resource_.erase({name, &class_queue});
-  if (--class_queue.queue->class_queues == 0)
+  if (--class_queue.queue->class_count == 0)
     queues_.erase(class_queue.job_class->queue);
   class_queues_.erase(class_queues_.find(*class_queue.job_class));
 }
 
-void ReadyQueues::CountDue(const Queue& queue, WallTime due, int64_t more) {
+void ReadyQueues::CountDue(const Queue& queue, WallTime due, int64_t delta) {
   using Tenths = std::chrono::duration<int64_t, std::deci>;
   const WallTime rounded = std::chrono::floor<Tenths>(due);
   for (const Queue* of : {&queue, static_cast<const Queue*>(nullptr)}) {
     const auto entry = by_due_.try_emplace({of, rounded}).first;
-    entry->second += more;
+    entry->second += delta;
     if (entry->second == 0) by_due_.erase(entry);
   }
 }
@@ -112,6 +113,7 @@ void ReadyQueues::AddReady(ClassQueue& class_queue, JobId job, WallTime due) {
     class_queue.ready.insert(class_queue.ready.end(), job);
     return;
   }
+  // The first job changes, and with it the rank and perhaps the refusal.
   if (class_queue.blocked_in != nullptr) LeaveBlockedSet(class_queue);
   if (!class_queue.ready.empty()) RemoveRunnable(class_queue);
   class_queue.ready.insert(job);
@@ -125,6 +127,7 @@ void ReadyQueues::RemoveReady(ClassQueue& class_queue, JobId job,
     class_queue.ready.erase(job);
     return;
   }
+  // The first job changes, and with it the rank and perhaps the refusal.
   if (class_queue.blocked_in != nullptr) LeaveBlockedSet(class_queue);
   if (class_queue.ready.size() == 1) {
     RemoveRunnable(class_queue);
@@ -148,20 +151,22 @@ void ReadyQueues::SetPaused(const std::string& name, bool paused) {
   }
 }
 
-void ReadyQueues::CountHeld(Queue& queue, int32_t more) {
-  queue.held += more;
+void ReadyQueues::CountHeld(Queue& queue, int32_t delta) {
+  queue.held += delta;
   if (queue.limit > 0) UpdateTurns(queue);
 }
 
 ClassQueue* ReadyQueues::Next() {
   while (true) {
-    ClassQueue* const listed =
+    ClassQueue* const runnable =
         turns_.empty() ? nullptr
                        : turns_.begin()->second->runnable.begin()->second;
     if (unblocked_sets_.empty() ||
-        (listed != nullptr &&
-         PositionOf(*listed) < unblocked_sets_.begin()->first))
-      return listed;
+        (runnable != nullptr &&
+         PositionOf(*runnable) < unblocked_sets_.begin()->first))
+      return runnable;
+    // An unblocked set may have an earlier class. Move its first one to the
+    // runnable classes, and look again.
     if (BlockedSet* set =
             LeaveBlockedSet(FirstOf(*unblocked_sets_.begin()->second)))
       MarkUnblocked(*set);
@@ -188,10 +193,11 @@ void ReadyQueues::Block(ClassQueue& class_queue, const BlockKey& key) {
   class_queue.blocked_in = &set;
 }
 
-void ReadyQueues::Unblock(const BlockKey& key) {
-  for (auto set = blocked_sets_.lower_bound(key);
-       set != blocked_sets_.end() && set->first.kind == key.kind &&
-       set->first.resource == key.resource;
+void ReadyQueues::Unblock(v1::Job::WaitingFor reason,
+                          const std::string& subject) {
+  for (auto set = blocked_sets_.lower_bound({reason, subject});
+       set != blocked_sets_.end() && set->first.reason == reason &&
+       set->first.subject == subject;
        ++set) {
     if (!set->second.unblocked_from) MarkUnblocked(set->second);
   }

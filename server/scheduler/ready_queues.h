@@ -1,4 +1,6 @@
-// The order in which jobs that are due get their turn.
+// Orders the jobs that are ready, which means due and not waiting for
+// dependencies. Queues take turns, one job each. Within a queue the higher
+// priority goes first, and then the lower id.
 #pragma once
 
 #include <compare>
@@ -21,21 +23,11 @@
 
 namespace drover {
 
-// Why a lane's jobs cannot run just now.
+// Identifies what some job classes wait for. The fields are those of Refusal,
+// in eligibility.h.
 struct BlockKey {
-  enum class Kind {
-    kResource,
-    kNoWorker,
-    kWorkersBusy,
-    kSuspendedClient,
-    kMissingKey
-  };
-
-  Kind kind = Kind::kWorkersBusy;
-  // The name of the resource, or of the attachment.
-  std::string resource;
-  // All else about the lane that the refusal went by. What refuses one lane
-  // must refuse every lane that has the same obstacle.
+  v1::Job::WaitingFor reason = v1::Job::SLOT;
+  std::string subject;
   std::string need;
 
   auto operator<=>(const BlockKey&) const = default;
@@ -44,61 +36,67 @@ struct BlockKey {
 struct BlockedSet;
 struct ClassQueue;
 
+// A named queue. It exists while the job table has a job of it.
 struct Queue {
-  // Higher priority first, then the lower id.
+  // A job's negated priority and its id. The lowest rank goes first.
   using Rank = std::pair<int64_t, JobId>;
 
   bool at_limit() const { return limit > 0 && held >= limit; }
 
-  void Count(v1::Job::State state, int64_t more) {
-    jobs[state] += more;
-    (*reported)[state] += more;
+  void Count(v1::Job::State state, int64_t delta) {
+    jobs[state] += delta;
+    (*unfinished)[state] += delta;
   }
 
-  // Of the jobs in the job table.
+  // How many of its jobs in the job table are in each state.
   CountByState jobs{};
-  // The same, of all the queues that share its entry in the tally.
-  CountByState* reported = nullptr;
-  std::pair<const std::string, CountByState>* counters = nullptr;
+  // The queue's entries in ReadyQueues::unfinished and JobCounters::finished,
+  // for the metrics. Several queues may share one entry.
+  CountByState* unfinished = nullptr;
+  std::pair<const std::string, CountByState>* finished = nullptr;
 
-  // The rest is ReadyQueues' own.
+  // Only ReadyQueues changes the remaining fields.
   bool paused = false;
   int32_t limit = 0;
   // How many of its jobs workers hold.
   int32_t held = 0;
-  int64_t class_queues = 0;
+  int64_t class_count = 0;
+  // Its classes that have ready jobs and are not blocked, by their first job.
   absl::btree_map<Rank, ClassQueue*> runnable;
-  // Lower goes first. A queue keeps its turn while its lanes are parked.
+  // The lowest turn goes first. A queue keeps its turn while it is blocked.
   uint64_t turn = 0;
 };
 
-// All the jobs of one profile. If the first of them cannot run, none can, so a
-// lane is set aside whole and a blocked backlog costs nothing to pass over.
+// The jobs of one job class. If the first ready job cannot run, the others wait
+// too. So the class is blocked as a whole, and placement passes over a blocked
+// backlog of any length at no cost.
 struct ClassQueue {
   const JobClass* job_class = nullptr;
   Policy policy;
   Queue* queue = nullptr;
   absl::btree_set<JobId> ready;
 
-  // The rest is ReadyQueues' own.
+  // Only ReadyQueues uses the remaining fields. This counts all of the class's
+  // jobs in the job table, ready or not.
   int64_t job_count = 0;
-  // Only a lane that has ready jobs is parked.
+  // Null unless the class is blocked, which it is only while it has ready jobs.
   BlockedSet* blocked_in = nullptr;
 };
 
-// The lanes that are parked for one obstacle. When that is lifted they leave
-// one by one as their turns come, so it costs little to find it there again.
+// The classes that are blocked under one key. After Unblock they leave the set
+// one at a time, as their turns come. If one is refused again, the rest stay
+// where they are, so a retry is cheap however many classes wait.
 struct BlockedSet {
   // A queue's turn, and a rank in that queue.
   using Position = std::pair<uint64_t, Queue::Rank>;
 
   const BlockKey* key = nullptr;
   absl::btree_map<std::pair<Queue*, Queue::Rank>, ClassQueue*> class_queues;
-  // Their queues by turn, and the reverse. A turn here may be out of date, and
-  // is then too early.
+  // The queues of those classes by turn, and the reverse map. A turn here may
+  // be out of date, in which case it is lower than the real one.
   absl::btree_map<uint64_t, Queue*> queues;
   absl::btree_map<Queue*, uint64_t> turns;
-  // Set while the obstacle is lifted: no lane here comes before this.
+  // Set while the set is unblocked. None of its classes comes before this.
   std::optional<Position> unblocked_from;
 };
 
@@ -108,58 +106,60 @@ class ReadyQueues {
 
   void Reconfigure(std::shared_ptr<const Catalog> catalog);
 
-  // A lane lives from the first Acquire to the last Release.
+  // Each job in the job table holds a reference to its ClassQueue, which lives
+  // from the first Acquire to the last Release.
   ClassQueue& Acquire(const JobClass& job_class);
   static void Acquire(ClassQueue& class_queue) { ++class_queue.job_count; }
   void Release(ClassQueue& class_queue);
 
-  // `due` is when the job became ready, and must be the same for both.
+  // `due` is when the job became ready, and must be the same in both calls.
   void AddReady(ClassQueue& class_queue, JobId job, WallTime due);
   void RemoveReady(ClassQueue& class_queue, JobId job, WallTime due);
-  // The longest wait of a ready job, of all or of one queue. It may be up to
-  // 100 ms too long.
+  // The longest wait of a ready job, in one queue or in all. The answer may be
+  // up to 100 ms too long.
   Duration OldestWait(WallTime now, const Queue* queue = nullptr) const;
 
-  // Next passes over a queue that is paused or at its limit. A queue need have
-  // no jobs to be paused.
+  // A queue can be paused before it has any jobs.
   void SetPaused(const std::string& name, bool paused);
-  void CountHeld(Queue& queue, int32_t more);
+  void CountHeld(Queue& queue, int32_t delta);
 
-  // The lane whose first job is next, or null.
+  // Returns the class whose first job is next, or null. It passes over blocked
+  // classes, and over queues that are paused or at their limit.
   ClassQueue* Next();
-  // Sends the queue of the lane that Next returned to the back of the line.
+  // Sends the queue of the class that Next returned to the back of the line.
   void EndTurn(const ClassQueue& class_queue);
 
-  // Next passes over a parked lane until its obstacle is lifted.
+  // Blocks the class until Unblock is called or its first job changes.
   void Block(ClassQueue& class_queue, const BlockKey& key);
-  // Lifts those of this kind and resource, whatever their need.
-  void Unblock(const BlockKey& key);
+  // Unblocks the classes whose key has this reason and subject, and any need.
+  void Unblock(v1::Job::WaitingFor reason, const std::string& subject = "");
 
-  // The resources that lanes name: the first `limit` after `after`.
+  // Of the resources that job classes name, the first `limit` after `after`.
   std::vector<std::string> ResourcesAfter(const std::string& after,
                                           size_t limit) const;
-  // How many ready jobs name it, or none if no lane does.
+  // How many ready jobs name the resource, or nothing if no class names it.
   std::optional<int64_t> CountReady(const std::string& resource) const;
-  // Roughly the memory that the lanes take, apart from their jobs.
+  // Roughly the memory that the classes take, apart from their jobs.
   size_t bytes() const { return bytes_; }
 
-  const std::map<JobClass, ClassQueue>& class_queues() const {
-    return class_queues_;
+  bool HasClass(const JobClass& job_class) const {
+    return class_queues_.contains(job_class);
   }
   const std::map<std::string, Queue>& queues() const { return queues_; }
-  // The unfinished jobs, by the names in JobCounters::finished.
+  // Counts the jobs in the job table, under the names of JobCounters::finished.
   const std::map<std::string, CountByState>& unfinished() const {
     return unfinished_;
   }
   const std::set<std::string>& paused() const { return paused_; }
 
  private:
-  // Puts the queue in `turns_` or takes it out, as it now belongs.
+  // Puts the queue in `turns_` if it may start a job, and takes it out if not.
   void UpdateTurns(Queue& queue);
-  void CountDue(const Queue& queue, WallTime due, int64_t more);
+  void CountDue(const Queue& queue, WallTime due, int64_t delta);
   void AddRunnable(ClassQueue& class_queue);
   void RemoveRunnable(ClassQueue& class_queue);
-  // Lists it again. Returns its bay, unless it was the last one there.
+  // Makes a blocked class runnable. Returns the set that it left, or null if
+  // that became empty and was destroyed.
   BlockedSet* LeaveBlockedSet(ClassQueue& class_queue);
   void MarkUnblocked(BlockedSet& set);
   void MarkBlocked(BlockedSet& set);
@@ -169,11 +169,11 @@ class ReadyQueues {
   std::map<JobClass, ClassQueue> class_queues_;
   std::map<std::string, Queue> queues_;
   std::map<std::string, CountByState> unfinished_;
-  // How many ready jobs fell due in each tenth of a second: of each queue, and
-  // under null of all.
+  // How many ready jobs fell due in each tenth of a second, for each queue. The
+  // entries under null count all queues together.
   absl::btree_map<std::pair<const Queue*, WallTime>, int64_t> by_due_;
   std::set<std::string> paused_;
-  // The queues that have a runnable lane, and may start a job.
+  // The queues that have a runnable class and may start a job, by turn.
   absl::btree_map<uint64_t, Queue*> turns_;
   std::map<BlockKey, BlockedSet> blocked_sets_;
   absl::btree_set<std::pair<BlockedSet::Position, BlockedSet*>> unblocked_sets_;

@@ -1,4 +1,5 @@
-// What has happened since a caller read the store.
+// Remembers the latest job outcomes and dependency links, to correct what a
+// caller read from the store a moment before its input reached the scheduler.
 #pragma once
 
 #include <deque>
@@ -11,24 +12,28 @@
 
 namespace drover {
 
-// The scheduler forgets a job as it finishes, before the store has heard of it.
-// Without this, a job that depends on many that keep finishing would be looked
-// up again and again. Only so much is kept: a read can be too old.
+// The scheduler forgets a job when it finishes, which is before the store has
+// the outcome. Without this class, the caller would have to repeat its read
+// whenever one of the jobs finished meanwhile. The memory is bounded, so a very
+// old read must still be repeated.
 class RecentOutcomes {
  public:
   explicit RecentOutcomes(ChangeId start)
       : outcomes_from_(start), links_from_(start), last_invalidation_(start) {}
 
-  // Each in order of change.
+  // Call each of these in rising order of `change`.
   void NoteOutcome(ChangeId change, JobId job, DependencyOutcome outcome);
   void NoteLink(ChangeId change, JobId dependency);
-  // Some finished job was rescheduled or removed.
+  // Notes that a finished job was rescheduled or removed, which makes an
+  // outcome that was read earlier wrong.
   void NoteInvalidation(ChangeId change) { last_invalidation_ = change; }
 
-  // Applies the outcomes noted since. If it returns true, what the lookup calls
-  // finished is right for every job that the scheduler does not have.
+  // Applies the outcomes noted since `lookup.as_of`. Returns true if the
+  // lookup's finished outcomes can now be trusted for every job not in the job
+  // table.
   bool CatchUp(OutcomeLookup& lookup) const;
-  // The jobs that have been claimed since; none if that is too long ago.
+  // The dependencies that have gained a link since `as_of`, or nothing if that
+  // is too long ago to tell.
   std::optional<absl::flat_hash_set<JobId>> LinkedSince(ChangeId as_of) const;
 
  private:
@@ -40,7 +45,7 @@ class RecentOutcomes {
 
   std::deque<Entry> outcomes_;
   std::deque<std::pair<ChangeId, JobId>> links_;
-  // Each has all that came after this.
+  // The two lists are complete for the changes after these.
   ChangeId outcomes_from_;
   ChangeId links_from_;
   ChangeId last_invalidation_;

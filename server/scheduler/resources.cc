@@ -35,8 +35,8 @@ int Resources::State::CountProbes(const std::string& scope,
     const Probe& probe = entry.second;
     if (probe.hung != are_hung) return false;
     if (!scope.empty()) return probe.worker == scope;
-    // Those stuck under one worker's quarantine must not shut out the rest for
-    // good.
+    // Probes that are stuck on a quarantined worker must not keep the other
+    // workers from being probed for ever.
     return !probe.hung || QuarantineAt(probe.worker) == nullptr;
   }));
 }
@@ -89,12 +89,13 @@ void Resources::Restore(const Holder& holder, bool hung, bool probe) {
   }
 }
 
-void Resources::Advance(WallTime now) {
+void Resources::BeginStep(WallTime now) {
   now_ = now;
   std::erase_if(polled_, [&](const std::string& name) {
     State& state = states_.at(name);
     const bool has_task = !catalog_->RulesForResource(name).probe_task.empty();
-    // The last worker that has the probe task may leave in any step.
+    // The last worker that has the probe task may leave in any step, and a
+    // waiting job must then be the probe.
     if (has_task && state.WantsProbe(kEverywhere))
       changes_.may_admit.insert(name);
     bool pausing = false;
@@ -141,7 +142,7 @@ bool Resources::IsProbedByTask(const std::string& name, const State& state,
   const std::string& task = catalog_->RulesForResource(name).probe_task;
   if (task.empty() || state.QuarantineAt(scope) == nullptr) return false;
   return std::ranges::any_of(
-      workers_for_(task), [&](const std::string& worker) {
+      workers_.NamesOffering(task), [&](const std::string& worker) {
         return scope.empty() ? state.QuarantineAt(worker) == nullptr
                              : worker == scope;
       });
@@ -180,7 +181,7 @@ const std::string* Resources::FindBlockerOn(const JobClass& job_class,
   for (const std::string& name : job_class.resources) {
     if (!quarantined_.contains(name)) continue;
     const State& state = states_.at(name);
-    // A probe task is of use only where there is a quarantine.
+    // A probe task should run only on a worker that a quarantine covers.
     const bool pointless = job_class.probe && !state.IsQuarantinedFor(worker) &&
                            IsProbedByTaskAnywhere(name, state);
     if (pointless || !Admits(name, state, worker, job_class)) return &name;
@@ -228,7 +229,8 @@ void Resources::MarkHung(const Holder& holder) {
   for (const std::string& name : holder.job_class.resources) {
     State& state = states_.at(name);
     ++state.hung;
-    // A hang where it is known to be dead says nothing of other workers.
+    // A hang on a worker that is already quarantined says nothing about the
+    // other workers.
     if (state.QuarantineAt(holder.worker) == nullptr)
       ++state.counts[kEverywhere].hangs;
     ++state.counts[holder.worker].hangs;
@@ -268,10 +270,6 @@ void Resources::Release(const Holder& holder, bool hung, bool succeeded) {
   }
 }
 
-void Resources::ClearByOperator(const std::string& name) {
-  ClearAll(name, "it was released");
-}
-
 void Resources::ClearAll(const std::string& name, const std::string& why) {
   const auto state = states_.find(name);
   if (state == states_.end()) return;
@@ -294,8 +292,8 @@ void Resources::ForgetWorker(const std::string& worker) {
 
 void Resources::StartQuarantines(const std::string& name, State& state,
                                  JobId job) {
-  // The gate for all workers sorts first, and while it is shut the others need
-  // not be.
+  // The scope of all workers sorts first. While it is quarantined, no worker
+  // needs a new quarantine of its own.
   for (auto& [scope, count] : state.counts) {
     if (state.QuarantineAt(kEverywhere) != nullptr) return;
     if (count.quarantine || count.hangs < kHangsToQuarantine) continue;
@@ -366,7 +364,8 @@ void Resources::UpdateIndexes(const std::string& name) {
   changes_.may_admit.insert(name);
   State& state = states_.at(name);
   UpdateIdleOrder(name, state);
-  // Probes that never return must not use up the next quarantine's.
+  // A probe of a quarantine that has ended becomes an ordinary attempt, so that
+  // it does not count towards kMaxStuckProbes in the next quarantine.
   std::erase_if(state.probes, [&](const auto& entry) {
     if (state.IsQuarantinedFor(entry.second.worker)) return false;
     changes_.former_probes.push_back(entry.first);

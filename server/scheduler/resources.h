@@ -1,9 +1,8 @@
-// Who holds each resource, and which resources are quarantined. resource.proto
-// has the rules.
+// Counts the attempts that hold each resource, and quarantines a resource on
+// which attempts keep getting stuck. resource.proto states the rules.
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -16,95 +15,100 @@
 #include "server/model/ids.h"
 #include "server/model/job_class.h"
 #include "server/model/record.pb.h"
+#include "server/scheduler/worker_table.h"
 
 namespace drover {
 
+// Hangs are counted, and quarantines held, for each "scope": either the name of
+// one worker, or "" for all workers together. After each pause, a quarantine
+// lets one probe through: the resource's probe task, or else a waiting job.
 class Resources {
  public:
-  // An attempt, as far as resources care.
+  // An attempt, which holds every resource that its job class names.
   struct Holder {
     JobId job;
     const JobClass& job_class;
     const std::string& worker;
   };
 
-  // What the calls since the last TakeChanges mean for the rest of the
-  // scheduler.
+  // What has happened that the rest of the scheduler must act on.
   struct Changes {
     std::vector<v1::ResourceEvent> events;
+    // The records to write to the store.
     std::vector<record::Resource> records;
-    // These may now admit a job that they refused.
+    // The resources that may now admit a job that they refused.
     std::set<std::string> may_admit;
-    // The quarantine that each of these attempts tested is over.
+    // Attempts that were probing a quarantine that has ended.
     std::vector<JobId> former_probes;
   };
 
-  // The names of the workers that take a task at present.
-  using TaskFinder =
-      std::function<std::vector<std::string>(const std::string& task)>;
-
-  Resources(std::shared_ptr<const Catalog> catalog, TaskFinder workers_for)
-      : catalog_(std::move(catalog)), workers_for_(std::move(workers_for)) {}
+  Resources(std::shared_ptr<const Catalog> catalog, const WorkerTable& workers)
+      : catalog_(std::move(catalog)), workers_(workers) {}
 
   void Reconfigure(std::shared_ptr<const Catalog> catalog);
 
-  // All records come before all holders.
+  // Restore every record before the first holder.
   void Restore(const record::Resource& record);
   void Restore(const Holder& holder, bool hung, bool probe);
 
-  // Ends the pauses that are over, and says when the next one will be.
-  void Advance(WallTime now);
+  // Sets the time, and ends the pauses that are over.
+  void BeginStep(WallTime now);
+  // When the next pause ends.
   std::optional<WallTime> NextProbeTime() const;
-  // The resources whose probe task should be run now, if it is not waiting
-  // already.
+  // The resources whose probe task should run now.
   std::vector<std::string> WantingProbeTask() const;
 
-  // A resource that keeps such a job off every worker, or null.
+  // A resource that keeps jobs of this class off every worker, or null.
   const std::string* FindBlocker(const JobClass& job_class) const;
-  // A resource that keeps it off this worker, or null.
+  // A resource that keeps jobs of this class off this worker, or null.
   const std::string* FindBlockerOn(const JobClass& job_class,
                                    const std::string& worker) const;
-  // When the job would be a probe, how badly its resources have fared on this
-  // worker; else 0. Probing where it is lowest finds out whether only some
-  // machines are affected.
+  // The hangs on this worker of those of the class's resources that are
+  // quarantined everywhere. Probing where there are fewest finds out whether
+  // only some machines are affected.
   int HangsOn(const JobClass& job_class, const std::string& worker) const;
 
-  // Returns whether the attempt is a probe.
+  // These follow an attempt. Acquire returns whether the attempt is a probe.
   bool Acquire(const Holder& holder);
-  bool IsProbe(const Holder& holder) const;
   void MarkHung(const Holder& holder);
   void MarkMoving(const Holder& holder);
   void Release(const Holder& holder, bool hung, bool succeeded);
+  bool IsProbe(const Holder& holder) const;
 
-  // The operator's word that a resource is fine.
-  void ClearByOperator(const std::string& name);
+  // Forgets the resource's hangs and ends its quarantines, in every scope.
+  void ClearAll(const std::string& name, const std::string& why);
+  // Does the same for every resource, in this worker's scope alone.
   void ForgetWorker(const std::string& worker);
 
+  // Returns the changes since the last call.
   Changes TakeChanges();
 
-  // Whether it is configured, held or under suspicion.
+  // Whether the resource is configured, is held or has hangs counted against
+  // it.
   bool Knows(const std::string& name) const;
-  // At least the first `limit` of those that come after `after`.
+  // At least the first `limit` known resources whose names sort after `after`.
   std::set<std::string> NamesAfter(const std::string& after,
                                    size_t limit) const;
+  // Whether the resource is quarantined in any scope.
   bool IsQuarantined(const std::string& name) const {
     return quarantined_.contains(name);
   }
-  // Fills in all but `waiting`.
+  // Fills in every field but `waiting`.
   v1::Resource Describe(const std::string& name) const;
-  int64_t quarantined() const {
-    return static_cast<int64_t>(quarantined_.size());
-  }
+  int64_t quarantined() const { return std::ssize(quarantined_); }
 
  private:
   struct Quarantine {
     WallTime since;
+    // The job whose hang began the quarantine.
     JobId job;
     Duration pause{0};
     WallTime next_probe;
     bool pause_over = false;
   };
 
+  // The hangs in one scope since the last success there. It is stored as a
+  // record::Resource::Gate.
   struct HangCount {
     int32_t hangs = 0;
     std::optional<Quarantine> quarantine;
@@ -115,13 +119,15 @@ class Resources {
     bool hung = false;
   };
 
+  // A resource has a State while it is held or has hangs counted against it.
   struct State {
+    // The attempts that hold the resource, and how many of those are stuck.
     int32_t running = 0;
     int32_t hung = 0;
-    // By worker, with "" for all of them together.
+    // The key is the scope.
     std::map<std::string, HangCount> counts;
     std::map<JobId, Probe> probes;
-    // Its key in `idle_`, or 0.
+    // The resource's key in `idle_`, or 0.
     uint64_t idle_order = 0;
 
     const Quarantine* QuarantineAt(const std::string& scope) const;
@@ -132,40 +138,48 @@ class Resources {
   };
 
   // Whether there is a quarantine at `scope` that the probe task can test. If
-  // no worker there has the task, jobs must do it.
+  // no worker in the scope has the task, an ordinary job must be the probe.
   bool IsProbedByTask(const std::string& name, const State& state,
                       const std::string& scope) const;
   bool IsProbedByTaskAnywhere(const std::string& name,
                               const State& state) const;
+  // Whether the scope has no quarantine, or would take such a job as its probe.
   bool Admits(const std::string& name, const State& state,
               const std::string& scope, const JobClass& job_class) const;
-  // Begins the quarantines that the strikes call for.
+  // Quarantines each scope that has enough hangs, and blames `job`.
   void StartQuarantines(const std::string& name, State& state, JobId job);
+  // Starts a pause of twice the length, after a probe on `worker` has failed.
   void PauseAgain(const std::string& name, State& state,
                   const std::string& worker);
+  // Forgets the hangs of one scope, and ends its quarantine.
   void Clear(const std::string& name, State& state, const std::string& scope,
              const std::string& why);
+  // Clears the two scopes in which this attempt has shown that the resource
+  // works. Other workers with enough hangs get quarantines of their own.
   void ClearAfterSuccess(const std::string& name, State& state,
                          const Holder& holder, const char* what_happened);
   void AddEvent(const std::string& name, const std::string& scope,
                 bool quarantined, const std::string& why);
-  // Puts it last in `idle_` or takes it out, as it now belongs.
+  // Puts the resource last in `idle_` if it belongs there, or takes it out.
   void UpdateIdleOrder(const std::string& name, State& state);
-  void ClearAll(const std::string& name, const std::string& why);
-  // Call last: it may forget the resource.
+  // Brings the sets below up to date after a change to the resource. Call it
+  // last, because it may destroy the State.
   void UpdateIndexes(const std::string& name);
 
   std::shared_ptr<const Catalog> catalog_;
-  TaskFinder workers_for_;
+  const WorkerTable& workers_;
   WallTime now_;
   std::map<std::string, State> states_;
   std::set<std::string> quarantined_;
-  // Has each of those that is in a pause or has a probe task. The others cost a
-  // step nothing.
+  // The quarantined resources that each step looks at. It includes all that are
+  // in a pause or have a probe task. The others cost a step nothing.
   std::set<std::string> polled_;
-  // Those under suspicion that are neither held nor configured, stalest first.
+  // The resources that have hangs counted but are neither held nor configured,
+  // least recently used first. Past kMaxSuspectResources the first is
+  // forgotten.
   std::map<uint64_t, std::string> idle_;
   uint64_t last_idle_order_ = 0;
+  // The resources whose stored record is out of date.
   std::set<std::string> unsaved_;
   Changes changes_;
 };

@@ -8,7 +8,8 @@
 namespace drover {
 namespace {
 
-// Of those with the most room, the first by `before`.
+// Among the candidates with the best availability, returns the first in the
+// order `before`. Returns null if all are full.
 template <typename Before>
 const Router::Candidate* Best(std::span<const Router::Candidate> candidates,
                               Before before) {

@@ -1,4 +1,4 @@
-// Choosing the worker for a job.
+// The strategies for choosing a worker among those that may run a job.
 #pragma once
 
 #include <cstdint>
@@ -24,16 +24,17 @@ class Router {
 
   virtual ~Router() = default;
 
-  // The candidates come oldest first, and there is at least one. Returns one
-  // that has room, or null to make the job wait.
+  // There is at least one candidate, and the oldest worker comes first. Returns
+  // a candidate that is not full, or null to make the job wait.
   virtual const Candidate* Choose(std::span<const Candidate> candidates) = 0;
 };
 
 inline constexpr char kDefaultRouter[] = "least-loaded";
 
-// "least-loaded": the one with the fewest jobs for its slots.
-// "round-robin": each in turn.
-// "single": always the oldest; the others stand by.
+// Makes the router with this name:
+//   "least-loaded" picks the worker with the fewest jobs for its slots.
+//   "round-robin" picks each worker in turn.
+//   "single" always picks the oldest worker, and the others stand by.
 // The first two send a job ahead only when no candidate has a free slot.
 absl::StatusOr<std::unique_ptr<Router>> MakeRouter(std::string_view name);
 

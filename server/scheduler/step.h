@@ -1,4 +1,4 @@
-// What goes into a step of the scheduler, and what comes out.
+// The inputs and the output of one step of the scheduler.
 #pragma once
 
 #include <cstdint>
@@ -19,32 +19,35 @@
 
 namespace drover {
 
-// Both are the master's to choose. A call gets exactly one Reply; a link is one
-// open channel.
+// The master chooses these ids. Each input with a CallId gets exactly one
+// Reply. A worker that reconnects gets a new ChannelId.
 using CallId = Id<struct CallTag, uint64_t>;
 using ChannelId = Id<struct ChannelTag, uint64_t>;
 
+// Identifies one assignment of a job.
 struct Ticket {
   JobId job;
   uint32_t number = 0;
-  // In a stop: the signal to send in place of SIGTERM, or 0.
+  // Used only in a stop: the signal to send instead of SIGTERM, or 0.
   int32_t signal = 0;
 };
 
 namespace input {
 
-// The scheduler forgets finished jobs, so a call that concerns any brings what
-// the store said of them. Its reply is ABORTED if that is too stale, and it can
-// then be read and made again.
+// The scheduler forgets finished jobs, so an input that concerns any carries
+// what the store said about them. If that is too old the reply is ABORTED, and
+// the caller can read the store again and retry.
 
+// Adds a batch of new jobs.
 struct Submit {
   CallId call;
   std::shared_ptr<const Submission> submission;
-  // Written if the batch is accepted.
+  // These are written in the same commit, if the batch is accepted.
   std::vector<SavedStateWrite> saved_states;
-  // Of the submission's dependencies.
+  // The stored outcomes of the jobs that the batch depends on.
   OutcomeLookup lookup;
-  // The epoch that had begun before the store was asked for the request id.
+  // The epoch in which the caller checked that the request id is not in the
+  // store. The batch is refused in any other epoch.
   std::optional<Epoch> request_checked_in;
 };
 
@@ -53,37 +56,40 @@ struct WriteSavedStates {
   std::vector<SavedStateWrite> saved_states;
 };
 
-// Or resumes.
+// Pauses or resumes a queue.
 struct Pause {
   CallId call;
   std::string queue;
   bool paused = true;
 };
 
-// Ids that are not of unfinished jobs are passed over.
+// Cancels jobs. Those that are finished or unknown are skipped.
 struct Cancel {
   CallId call;
   std::vector<JobId> jobs;
-  // As in CancelRequest.
+  // See CancelRequest.signal.
   int32_t signal = 0;
 };
 
-// For these two, no other of either may have been stepped since the store was
-// read.
+// Runs finished or stuck jobs again. No other Reschedule or Sweep may reach the
+// scheduler between the caller's read of the store and this input.
 struct Reschedule {
   CallId call;
   RescheduleSet reschedule_set;
-  // Refuse them all if one cannot run again, rather than pass over it.
+  // If one job cannot run again, refuse the call instead of skipping that job.
   bool all_or_nothing = false;
 };
 
-// Jobs that are still needed are spared.
+// Removes old jobs, but retains those that are still needed. The same rule of
+// ordering applies as to Reschedule.
 struct Sweep {
   CallId call;
+  // The store's last change when the removal was planned.
   ChangeId as_of;
   Removal removal;
 };
 
+// Ends a resource's quarantines, at an operator's request.
 struct Release {
   CallId call;
   std::string resource;
@@ -91,11 +97,10 @@ struct Release {
 
 struct FromWorker {
   ChannelId channel;
-  // The worker lives and dies with the master's process, so its silence means
-  // nothing.
+  // The worker runs in the master's process, so it needs no lease while it is
+  // connected.
   bool local = false;
-  // Its `findings`, its `notices` and the data of its `output` are not looked
-  // at.
+  // The scheduler ignores `findings`, `notices` and the data in `output`.
   v1::WorkerMessage message;
 };
 
@@ -104,13 +109,14 @@ struct ChannelClosed {
   bool broke_protocol = false;
 };
 
-// A dispatch was not sent, as the job's stored environment is damaged. The
-// attempt fails.
+// Fails an attempt whose assignment could not be sent, because the job's stored
+// environment is damaged.
 struct Undecryptable {
   Ticket ticket;
   std::string why;
 };
 
+// Replaces the catalog, after the configuration is reloaded.
 struct Reconfigure {
   std::shared_ptr<const Catalog> catalog;
 };
@@ -126,17 +132,19 @@ using Input =
 struct Reply {
   CallId call;
   absl::Status status;
-  // For Submit.
+  // Set for a Submit.
   Acceptance accepted;
-  // For Cancel and Reschedule: the jobs that it changed, sorted.
+  // The jobs that a Cancel or a Reschedule affected. For a Reschedule they are
+  // sorted, and for a Cancel they are in the order of the input.
   std::vector<JobId> affected;
 };
 
-// An assignment without its work, which the scheduler does not have.
+// An assignment without its command or task. The scheduler does not keep specs,
+// so the master adds those before sending it.
 struct Dispatch {
   Ticket ticket;
   int32_t attempt = 0;
-  // Its work is no larger than this.
+  // An upper bound on the size of the command or task.
   uint32_t bytes = 0;
   Duration stuck_after{0};
   Duration stall_after{0};
@@ -145,27 +153,30 @@ struct Dispatch {
   bool input_in_doubt = false;
 };
 
-// What to tell one worker, in this order.
+// What to tell one worker after a step, in the order of the fields.
 struct WorkerUpdate {
   bool welcome = false;
   std::vector<Dispatch> dispatches;
   std::vector<Ticket> stops;
+  // Assignments that the worker should return if it has not started them.
   std::vector<Ticket> recalls;
   // Attempts, and whether each is now suspended.
   std::vector<std::pair<Ticket, bool>> suspensions;
+  // The sequence number of the worker's last message in this step, or 0.
   uint64_t acknowledged = 0;
+  // Whether jobs are waiting for a slot. It is set only when that changes.
   std::optional<bool> backlog;
-  // Close the channel, with this reason.
+  // If set, the channel is to be closed with this status.
   std::optional<absl::Status> close;
 };
 
-// Nothing in `replies` or `worker_updates` may go out before `commit`, and
-// every earlier one, is durable.
+// The output of a step. The replies and worker updates must not be sent until
+// this commit and all earlier ones are durable.
 struct Step {
   Commit commit;
   std::vector<Reply> replies;
   std::map<ChannelId, WorkerUpdate> worker_updates;
-  // Step again after this long, even with no input.
+  // If set, the next step must run within this time, even without input.
   std::optional<Duration> wake_after;
 };
 

@@ -1,4 +1,5 @@
-// Which job holds each unique_key.
+// Tracks which job holds each unique_key. A job holds its key for as long as it
+// is in the job table.
 #pragma once
 
 #include <string>
@@ -18,7 +19,7 @@ class UniqueKeys {
     bytes_ += BytesOf(key);
   }
 
-  // The job must hold one.
+  // The job must hold a key.
   void Release(JobId job) {
     const auto key = keys_.extract(job);
     bytes_ -= BytesOf(key.mapped());
@@ -27,7 +28,7 @@ class UniqueKeys {
     ShrinkIfSparse(keys_);
   }
 
-  // None if the key is free.
+  // Returns zero if the key is free.
   JobId HolderOf(const std::string& key) const {
     const auto holder = holders_.find(key);
     return holder == holders_.end() ? JobId() : holder->second;

@@ -7,19 +7,11 @@
 namespace drover {
 namespace {
 
-// Bounds the memory of a worker's queue.
+// No job is sent ahead to a worker whose held jobs' specs have reached this
+// size. That bounds the memory of the worker's queue.
 constexpr int64_t kMaxBytesAhead = 16 * kMiB;
 
 }  // namespace
-
-bool KnownWorker::CanRun(const JobClass& job_class) const {
-  if (!channel || !has_slots() ||
-      !(job_class.task.empty() ? runs_commands
-                               : tasks.contains(job_class.task)))
-    return false;
-  if (job_class.needs_managed_streams && !manages_streams) return false;
-  return std::ranges::includes(labels, job_class.worker_labels);
-}
 
 Availability KnownWorker::availability() const {
   const auto count = static_cast<int64_t>(held.size());
@@ -37,15 +29,14 @@ std::vector<JobId> KnownWorker::HeldJobs() const {
   return jobs;
 }
 
-void KnownWorker::Take(const v1::Offer& offer) {
+void KnownWorker::SetOffer(const v1::Offer& new_offer) {
+  offer = new_offer;
   tasks = {offer.tasks().begin(), offer.tasks().end()};
   labels = {offer.labels().begin(), offer.labels().end()};
-  runs_commands = offer.runs_commands();
   has_watchdog = offer.has_watchdog() || identity.local();
-  manages_streams = offer.manages_streams();
 }
 
-void KnownWorker::Take(const v1::Credit& credit) {
+void KnownWorker::SetCredit(const v1::Credit& credit) {
   credit_running = credit.draining() ? 0 : credit.running();
   credit_ahead = credit.draining() ? 0 : credit.ahead();
   shared = credit.shared() && !credit.draining();
@@ -62,11 +53,11 @@ KnownWorker& WorkerTable::Add(const record::Worker& identity, SteadyTime now) {
 }
 
 void WorkerTable::Remove(WorkerId id) {
-  Connect(at(id), ChannelId());
+  SetChannel(at(id), ChannelId());
   workers_.erase(id);
 }
 
-void WorkerTable::Connect(KnownWorker& worker, ChannelId channel) {
+void WorkerTable::SetChannel(KnownWorker& worker, ChannelId channel) {
   by_channel_.erase(worker.channel);
   worker.channel = channel;
   if (channel) by_channel_[channel] = &worker;
@@ -78,9 +69,8 @@ KnownWorker* WorkerTable::FindByChannel(ChannelId channel) {
 }
 
 bool WorkerTable::HasNamed(const std::string& name) const {
-  return std::ranges::any_of(workers_, [&](const auto& entry) {
-    return entry.second.identity.name() == name;
-  });
+  return std::ranges::any_of(
+      workers_, [&](const auto& entry) { return entry.second.name() == name; });
 }
 
 std::vector<std::string> WorkerTable::NamesOffering(
@@ -88,7 +78,7 @@ std::vector<std::string> WorkerTable::NamesOffering(
   std::vector<std::string> names;
   for (const auto& [id, worker] : workers_) {
     if (worker.channel && worker.has_slots() && worker.tasks.contains(task))
-      names.push_back(worker.identity.name());
+      names.push_back(worker.name());
   }
   return names;
 }

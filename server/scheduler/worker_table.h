@@ -1,4 +1,4 @@
-// The workers that a master knows, and what each can take.
+// The workers that the master knows: what each offers, holds and can take.
 #pragma once
 
 #include <cstdint>
@@ -12,58 +12,65 @@
 #include "absl/container/flat_hash_set.h"
 #include "drover/v1/worker_channel.pb.h"
 #include "server/model/ids.h"
-#include "server/model/job_class.h"
 #include "server/model/record.pb.h"
 #include "server/scheduler/step.h"
 
 namespace drover {
 
-// What a worker could do with one more job.
+// What a worker could do with one more job, from worst to best. With kCanQueue
+// the job would be sent ahead, to wait at the worker until a slot is free.
 enum class Availability { kFull, kCanQueue, kFreeSlot };
 
-// One life of a worker's process. It outlives its channel by a lease.
+// One run of a worker's process. When its channel closes, the entry stays for
+// the rest of the lease, so that the worker can reconnect and keep its
+// attempts.
 struct KnownWorker {
   WorkerId id() const { return WorkerId(identity.id()); }
-  bool CanRun(const JobClass& job_class) const;
+  const std::string& name() const { return identity.name(); }
   bool has_slots() const { return credit_running > 0 || shared; }
   Availability availability() const;
   v1::Worker::Health health() const {
     return channel ? reported_health : v1::Worker::DISCONNECTED;
   }
-  // In order of id.
+  // A sorted copy of `held`.
   std::vector<JobId> HeldJobs() const;
-  void Take(const v1::Offer& offer);
-  void Take(const v1::Credit& credit);
+  void SetOffer(const v1::Offer& new_offer);
+  void SetCredit(const v1::Credit& credit);
 
   record::Worker identity;
-  // None while it is disconnected.
+  // Zero while the worker is disconnected.
   ChannelId channel;
   SteadyTime last_heard;
 
+  // The latest offer, and sorted copies of its tasks and labels.
+  v1::Offer offer;
   std::set<std::string> tasks;
   std::map<std::string, std::string> labels;
-  bool runs_commands = false;
+  // True for every local worker, and until the first offer.
   bool has_watchdog = true;
-  bool manages_streams = false;
 
+  // These four come from the latest Credit.
   v1::Worker::Health reported_health = v1::Worker::HEALTHY;
   int32_t credit_running = 0;
   int32_t credit_ahead = 0;
-  // Other masters are using some or all of its slots.
+  // Other masters are using some or all of the worker's slots.
   bool shared = false;
-  // What it was last told of this master's backlog.
+
+  // What the worker was last told about this master's backlog.
   bool reported_backlog = false;
-  // It broke the protocol, and may not come back until its lease is over.
+  // If set, the worker may not reconnect until its lease is over.
   bool broke_protocol = false;
-  // What its hello had that is not this master's: perhaps from a store that has
-  // been replaced, whose ids come round again. None of these may be sent to it.
+  // The tickets in its hello that this master does not recognise. They may come
+  // from a store that was replaced, whose job ids are now being used again, so
+  // no assignment to this worker may reuse one.
   absl::flat_hash_set<std::pair<JobId, uint32_t>> foreign_tickets;
+  // The jobs that it holds, and the size of their specs. Holds keeps these.
   absl::flat_hash_set<JobId, RunHash> held;
   int64_t held_bytes = 0;
   // When it last ended an attempt or was sent one for a free slot.
   SteadyTime last_turnover;
-  // Its queue was recalled, and nothing more is sent ahead until it ends an
-  // attempt.
+  // Its queued jobs were recalled for slowness, so nothing more is sent ahead
+  // until it ends an attempt.
   bool recalled = false;
 };
 
@@ -71,19 +78,19 @@ class WorkerTable {
  public:
   KnownWorker& Add(const record::Worker& identity, SteadyTime now);
   void Remove(WorkerId id);
-  // With no link, disconnects it.
-  void Connect(KnownWorker& worker, ChannelId channel);
+  // A zero channel disconnects the worker.
+  void SetChannel(KnownWorker& worker, ChannelId channel);
 
   KnownWorker& at(WorkerId id) { return workers_.at(id); }
   const KnownWorker& at(WorkerId id) const { return workers_.at(id); }
-  // Null if there is none.
+  // These two return null if there is no such worker.
   KnownWorker* FindByChannel(ChannelId channel);
   KnownWorker* FindInstance(const std::string& instance);
   bool HasNamed(const std::string& name) const;
-  // Of those that are connected and have slots.
+  // The names of the connected workers that have slots and offer the task.
   std::vector<std::string> NamesOffering(const std::string& task) const;
 
-  // Oldest first.
+  // The workers in the order in which they first connected.
   std::map<WorkerId, KnownWorker>& all() { return workers_; }
   const std::map<WorkerId, KnownWorker>& all() const { return workers_; }
 

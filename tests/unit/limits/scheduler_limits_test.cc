@@ -1,5 +1,5 @@
-// What keeps the scheduler and its store small and quick, however many names
-// there are.
+// Tests the limits that keep the scheduler and its store small and fast,
+// however many queues, resources, keys and workers clients name.
 
 #include <random>
 
@@ -18,14 +18,14 @@ TEST(ManyClasses, UnblockingRetriesOnlyThoseWhoseTurnHasCome) {
   constexpr int kClasses = 1000;
   JobCounters counters;
   ReadyQueues ready(std::make_shared<Catalog>(), counters);
-  const BlockKey key{BlockKey::Kind::kResource, "db"};
+  const BlockKey key{v1::Job::RESOURCE, "db"};
   for (int i = 1; i <= kClasses; ++i)
     ready.AddReady(ready.Acquire({.queue = absl::StrCat(i % 7), .priority = i}),
                    JobId(i), WallTime());
   while (ClassQueue* class_queue = ready.Next()) ready.Block(*class_queue, key);
 
   for (int left = kClasses; left > 0; --left) {
-    ready.Unblock(key);
+    ready.Unblock(key.reason, key.subject);
     ClassQueue* class_queue = ready.Next();
     ASSERT_NE(class_queue, nullptr);
     ready.EndTurn(*class_queue);
@@ -105,7 +105,8 @@ TEST_F(SchedulerLimits, RefusalOfAPauseNamesTheLimit) {
 TEST(SuspectResources, StalestThatIsNeitherHeldNorConfiguredIsForgotten) {
   const auto catalog = std::make_shared<Catalog>();
   catalog->resources["configured"];
-  Resources resources(catalog, nullptr);
+  const WorkerTable workers;
+  Resources resources(catalog, workers);
   const std::string worker = "worker";
   const auto hang = [&](const std::string& name, bool ends) {
     const JobClass job_class{.resources = {name}};
@@ -136,7 +137,7 @@ TEST(SuspectResources, StalestThatIsNeitherHeldNorConfiguredIsForgotten) {
 
 TEST_F(SchedulerLimits, RecordOfADepartedWorkerGoesWithItsEvents) {
   catalog_.retention.keep_for = std::chrono::hours(1);
-  const auto visit = [this](const std::string& name) {
+  const auto run_one_job_and_leave = [this](const std::string& name) {
     Worker& worker = AddWorker(name, 1);
     const JobId job = Submit();
     Succeed(worker, job);
@@ -148,10 +149,10 @@ TEST_F(SchedulerLimits, RecordOfADepartedWorkerGoesWithItsEvents) {
   const auto records = [this] {
     return sim::Must(ReadRecoveredState(master_.Read().snapshot())).workers;
   };
-  for (int i = 0; i < 11; ++i) visit("early");
+  for (int i = 0; i < 11; ++i) run_one_job_and_leave("early");
   AdvanceTime(std::chrono::minutes(40));
-  const JobId later = visit("later");
-  visit("last");
+  const JobId later = run_one_job_and_leave("later");
+  run_one_job_and_leave("last");
   Sweep();
   EXPECT_EQ(records().size(), 13);
 

@@ -1,4 +1,4 @@
-// Jobs whose environments cannot be decrypted.
+// Tests jobs whose environments cannot be decrypted.
 
 #include "tests/unit/scheduler/scheduler_fixture.h"
 

@@ -1,4 +1,5 @@
-// Workers that apply no timeout, stall rule or cancel.
+// Tests the master's own timers, for workers that do not apply timeouts, find
+// stuck attempts or obey stops.
 
 #include "tests/unit/scheduler/scheduler_fixture.h"
 
@@ -94,7 +95,7 @@ TEST_F(NoWatchdog, WatchdogThatDoesNothingGetsAMinute) {
   EXPECT_THAT(worker.stops, IsEmpty());
   AdvanceTime(1ms);
   EXPECT_THAT(worker.stops, ElementsAre(job));
-  // Its kill_grace may be this long.
+  // The worker's kill_grace may be this long.
   AdvanceTime(30min);
   EXPECT_EQ(Status(job), "STARTED");
 }

@@ -1,4 +1,4 @@
-// One job's life, and the workers that it passes through.
+// Tests the life of one job: attempts, retries, hangs, stops and lost workers.
 
 #include "tests/unit/scheduler/scheduler_fixture.h"
 

@@ -1,4 +1,4 @@
-// Jobs that depend on others.
+// Tests dependencies between jobs, and unique keys.
 
 #include "tests/unit/scheduler/scheduler_fixture.h"
 
@@ -38,7 +38,7 @@ TEST_F(Pipeline, RetryDoesNotFailTheDependants) {
   EXPECT_THAT(Active(worker), ElementsAre(second));
 }
 
-TEST_F(Pipeline, FailureReachesEveryDependantAndReschedulingRevivesThem) {
+TEST_F(Pipeline, FailureReachesEveryDependantAndReschedulingRunsThemAgain) {
   const JobId root = Submit();
   const JobId middle = Submit(DependsOn({root}));
   const JobId cancelled = Submit(DependsOn({root}));
@@ -112,7 +112,7 @@ TEST_F(Pipeline, FailureOfADependencyLeavesEarlierAttemptsAsTheyWere) {
   EXPECT_FALSE(Get(second).attempts(0).result().has_failure());
 }
 
-TEST_F(Pipeline, RevivedJobKeepsToItsDelay) {
+TEST_F(Pipeline, RescheduledJobKeepsToItsDelay) {
   Worker& worker = AddWorker("local", 1);
   const JobId first = Submit();
   const JobId second = Submit("delay { seconds: 30 }" + DependsOn({first}));
@@ -163,7 +163,7 @@ TEST_F(Pipeline, RescheduleThatWouldMissADependantIsAborted) {
   EXPECT_TRUE(absl::IsAborted(Call(stale).status));
 }
 
-TEST_F(Pipeline, FanInIsRevivedAFewTimesWhenItsInputsAreRescheduledSingly) {
+TEST_F(Pipeline, FanInRerunsAFewTimesWhenItsInputsAreRescheduledSingly) {
   Jobs inputs;
   for (JobId job = Submit("", 50); job <= JobId(50); ++job)
     inputs.push_back(job);

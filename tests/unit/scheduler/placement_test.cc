@@ -1,4 +1,4 @@
-// Which job runs next and where: order, routers, credit and resources.
+// Tests which job runs next and where: order, routers, credit and resources.
 
 #include "tests/unit/scheduler/scheduler_fixture.h"
 

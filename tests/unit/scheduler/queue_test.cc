@@ -1,4 +1,4 @@
-// Pausing queues, and their limits.
+// Tests the pausing of queues, and their limits.
 
 #include "tests/unit/scheduler/scheduler_fixture.h"
 

@@ -1,4 +1,4 @@
-// Which old jobs are removed, and which are still needed.
+// Tests which old jobs are removed, and which are retained.
 
 #include "tests/unit/scheduler/scheduler_fixture.h"
 
@@ -44,7 +44,7 @@ TEST_F(Retention, CancelledJobStaysWhileItsProcessDoes) {
   EXPECT_EQ(Status(job), "gone");
 }
 
-TEST_F(Retention, DependenciesStayWhileAJobMayYetBeRevived) {
+TEST_F(Retention, DependenciesStayWhileAJobMayYetBeRescheduled) {
   Worker& worker = AddWorker("local", 2);
   const JobId first = Submit("", 2);
   const JobId join = Submit(DependsOn({first, first + 1}));

@@ -1,4 +1,5 @@
-// A scheduler on a fake clock, with verbs for its clients and its workers.
+// A test fixture that runs a scheduler over a memory store on a fake clock,
+// with helpers that act as its clients and its workers.
 #pragma once
 
 #include <gmock/gmock.h>
@@ -18,8 +19,8 @@
 
 namespace drover {
 
-// Each verb is one step, which is written at once. Messages are in Protobuf's
-// text format, and what is looked at is read back from the store.
+// A helper that acts runs a step and commits it at once. A helper that looks at
+// a job reads it back from the store. Messages are in Protobuf's text format.
 class SchedulerTest : public testing::Test {
  protected:
   using Jobs = std::vector<JobId>;
@@ -31,11 +32,11 @@ class SchedulerTest : public testing::Test {
     int32_t ahead = 0;
     std::string offer;
     ChannelId channel;
-    // What it has been told and has not yet answered with its last report.
+    // The assignments that it has not yet ended or returned.
     std::map<JobId, Dispatch> held;
     Jobs stops;
     Jobs recalls;
-    // Each of these has had its slot replaced.
+    // Its stuck attempts, each of which has had its slot replaced.
     Jobs limbo;
     std::optional<absl::Status> closed;
   };
@@ -52,7 +53,7 @@ class SchedulerTest : public testing::Test {
 
   void SetUp() override { Restart(); }
 
-  // Takes up `options_` and `catalog_`. The local worker dies.
+  // Restarts with the current `options_` and `catalog_`. The local worker dies.
   void Restart() {
     master_.Restart(options_, std::make_shared<Catalog>(catalog_),
                     sim::At(now_), /*same_process=*/false);
@@ -63,7 +64,7 @@ class SchedulerTest : public testing::Test {
     Run({input::Reconfigure{std::make_shared<Catalog>(catalog_)}});
   }
 
-  // Steps only when the scheduler has asked for it.
+  // Runs steps only at the times that the scheduler has asked for.
   void AdvanceTime(Duration time) {
     const Duration end = now_ + time;
     while (wake_ && *wake_ <= end) {
@@ -73,7 +74,7 @@ class SchedulerTest : public testing::Test {
     now_ = end;
   }
 
-  // Reads the store now, and can be given to the scheduler later.
+  // Reads the store now. The result can be given to the scheduler later.
   input::Submit MakeSubmit(const std::vector<std::string>& specs) {
     v1::ScheduleRequest request;
     request.mutable_defaults()->mutable_task()->set_name("noop");
@@ -94,7 +95,7 @@ class SchedulerTest : public testing::Test {
     return text;
   }
 
-  // Returns the first.
+  // Submits `count` equal jobs, and returns the first one's id.
   JobId Submit(const std::string& spec = "", int count = 1) {
     const Reply reply = TrySubmit(spec, count);
     sim::Must(reply.status);
@@ -121,7 +122,7 @@ class SchedulerTest : public testing::Test {
 
   Reply Call(Input call) { return Run({std::move(call)}).replies.at(0); }
 
-  // The one named "local" is, and so needs no heartbeat.
+  // A worker named "local" counts as local, and so needs no heartbeat.
   Worker& AddWorker(const std::string& name, int32_t slots, int32_t ahead = 0,
                     const std::string& offer = kOffer) {
     const std::string instance = std::to_string(workers_.size());
@@ -191,7 +192,7 @@ class SchedulerTest : public testing::Test {
            "kind: ENDED stopped: true result { failure { reason: SIGNAL } }");
   }
 
-  // What it holds outside limbo, in order of id.
+  // The jobs that the worker holds and that are not stuck, in order of id.
   static Jobs Active(const Worker& worker) {
     Jobs jobs;
     for (const auto& [job, dispatch] : worker.held) {

@@ -1,0 +1,96 @@
+// Follows each attempt from its assignment to its end, and then decides whether
+// the job is finished, retried or repeated.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <random>
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "server/scheduler/admission.h"
+#include "server/scheduler/current_step.h"
+#include "server/scheduler/fallback_watchdog.h"
+#include "server/scheduler/holds.h"
+#include "server/scheduler/job_table.h"
+#include "server/scheduler/worker_table.h"
+
+namespace drover {
+
+// A method that ends an attempt may remove the job from the table, and one that
+// finds it stuck may add a job. Either invalidates the `job` argument.
+class Attempts {
+ public:
+  Attempts(uint64_t seed, CurrentStep& step, JobCounters& counters,
+           JobTable& jobs, WorkerTable& workers, Holds& holds,
+           JobAdmission& admission)
+      : step_(step),
+        counters_(counters),
+        jobs_(jobs),
+        workers_(workers),
+        holds_(holds),
+        admission_(admission),
+        watchdog_(step, workers),
+        random_(seed) {}
+
+  // Ignores a report unless it is about an attempt that this worker holds.
+  // Moves from the report.
+  void HandleReport(KnownWorker& worker, v1::Report& report);
+  // Counts output or a progress report as a sign of life, if the worker has no
+  // watchdog of its own.
+  void NoteProgress(const KnownWorker& worker, Ticket ticket);
+  void FailUndecryptable(const input::Undecryptable& undecryptable);
+
+  // Tells the worker to stop the attempt. The caller must Record the job.
+  void Stop(JobId id, Job& job, record::Change::Stop why, int32_t signal = 0);
+  // Handles an attempt that its worker says it no longer has: Return if it had
+  // not started, and otherwise Lose.
+  void TakeBack(JobId id, Job& job, const std::string& why);
+  // Ends an attempt that will never report, and runs the job again if that is
+  // safe. `drained` says that its worker shut down in good order.
+  void Lose(JobId id, Job& job, bool drained, const std::string& why);
+
+  // Restarts the fallback watchdog for a worker that has just connected.
+  void ResumeWatchdog(const KnownWorker& worker);
+  // Stops the attempts that the fallback watchdog finds timed out, and marks
+  // those that it finds stuck.
+  void RunWatchdog();
+
+  // The attempt's latest progress report, or null.
+  const v1::Progress* FindProgress(JobId id) const;
+
+ private:
+  void MarkStarted(JobId id, Job& job);
+  void MarkStuck(JobId id, Job& job, const v1::Diagnosis& diagnosis);
+  // Makes a stuck attempt STARTED again.
+  void MarkMoving(JobId id, Job& job);
+  void End(JobId id, Job& job, v1::Report& report);
+  // Undoes an assignment that never started, so that it counts as no attempt.
+  void Return(JobId id, Job& job);
+
+  // Every end of an attempt calls Release, then RecordIfStopped, and if that
+  // returns false records the job itself, usually with RecordResult.
+  void Release(JobId id, Job& job, bool succeeded);
+  // If a client cancelled or rescheduled the job, records the state that this
+  // calls for, whatever the result, and returns true.
+  bool RecordIfStopped(JobId id, Job& job, std::unique_ptr<v1::Result>& result);
+  // Finishes, retries or repeats the job, as its result and policy say.
+  void RecordResult(JobId id, Job& job, std::unique_ptr<v1::Result> result,
+                    bool may_retry);
+  // `result` may be null.
+  void RecordEnd(JobId id, Job& job, v1::Job::State state,
+                 Visibility visibility, std::unique_ptr<v1::Result> result);
+
+  CurrentStep& step_;
+  JobCounters& counters_;
+  JobTable& jobs_;
+  WorkerTable& workers_;
+  Holds& holds_;
+  JobAdmission& admission_;
+
+  FallbackWatchdog watchdog_;
+  std::minstd_rand random_;
+  absl::flat_hash_map<JobId, v1::Progress> progress_;
+};
+
+}  // namespace drover

@@ -1,0 +1,225 @@
+#include "server/scheduler/eligibility.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/time/time.h"
+#include "client/base/limits.h"
+#include "client/base/text.h"
+
+namespace drover {
+namespace {
+
+// Whether the worker is in service and offers all that the class needs. The
+// next two functions must cover the same needs.
+bool CanRun(const KnownWorker& worker, const JobClass& job_class) {
+  return worker.channel && worker.has_slots() &&
+         (job_class.task.empty() ? worker.offer.runs_commands()
+                                 : worker.tasks.contains(job_class.task)) &&
+         (!job_class.needs_managed_streams || worker.offer.manages_streams()) &&
+         std::ranges::includes(worker.labels, job_class.worker_labels);
+}
+
+// Two classes have the same key only if the same workers can run both.
+std::string WorkerNeedKey(const JobClass& job_class) {
+  std::string key =
+      (job_class.needs_managed_streams ? "s" : "-") + job_class.task;
+  for (const auto& [name, value] : job_class.worker_labels)
+    absl::StrAppend(&key, "\n", name, "\n", value.size(), " ", value);
+  return key;
+}
+
+std::string ExplainWorkerNeed(const JobClass& job_class) {
+  std::string need =
+      job_class.task.empty()
+          ? "a worker that runs commands"
+          : absl::StrCat("a worker that has the task ", job_class.task);
+  if (job_class.needs_managed_streams)
+    need += " and supports streamed input and output files";
+  if (!job_class.worker_labels.empty()) {
+    absl::StrAppend(
+        &need, " and is labelled ",
+        absl::StrJoin(job_class.worker_labels, ", ", absl::PairFormatter("=")));
+  }
+  return Printable(need, kMaxLabelValueBytes);
+}
+
+std::string ExplainResource(const v1::Resource& resource) {
+  const std::string subject =
+      absl::StrCat("the resource ", resource.name(), ", which is ");
+  if (!resource.quarantined())
+    return absl::StrCat(subject, "at its limit of ", resource.limit());
+  const v1::Resource::Quarantine& quarantine = resource.quarantines(0);
+  return absl::StrCat(
+      subject, "quarantined", quarantine.worker().empty() ? "" : " on ",
+      quarantine.worker(), " since job ", quarantine.job_id(), " got stuck");
+}
+
+// Whether the job must not be sent ahead. In a worker's queue it would hold its
+// resources while idle, and if the worker died nobody would know whether it had
+// started.
+bool NeedsFreeSlot(const Job& job) {
+  return job.job_class().at_most_once || !job.job_class().resources.empty() ||
+         job.may_crash_worker;
+}
+
+}  // namespace
+
+// This runs for every job that is placed, so a job that passes must cost no
+// allocation. The order of the rules decides which reason a user is shown.
+std::optional<Refusal> Eligibility::Check(
+    const Job& job, std::vector<Router::Candidate>* candidates) const {
+  const JobClass& job_class = job.job_class();
+  // A missing key comes first, because the other waits end by themselves or
+  // were asked for.
+  if (!job.held() && catalog_->LacksKeyFor(job_class))
+    return Refusal{v1::Job::ENCRYPTION_KEY, "", FormatKeyId(job_class.key)};
+
+  // ReadyQueues never offers placement a job that fails these four rules, or
+  // the queue's limit below, so they need no unblocking.
+  if (job.awaits_dependencies) return Refusal{v1::Job::DEPENDENCY};
+  if (job.stop == record::Change::SUPERSEDE)
+    return Refusal{v1::Job::EARLIER_ATTEMPT};
+  if (job.listed_in == Job::ListedIn::kTimers) return Refusal{v1::Job::TIME};
+  if (job.queue().paused) return Refusal{v1::Job::PAUSED_QUEUE};
+
+  if (IsSuspended(job_class.attachment))
+    return Refusal{v1::Job::SUSPENDED_CLIENT, job_class.attachment};
+
+  // A job in a worker's queue has already passed the remaining rules.
+  if (job.held()) return std::nullopt;
+  if (const std::string* resource = resources_.FindBlocker(job_class))
+    return Refusal{v1::Job::RESOURCE, *resource,
+                   job_class.probe ? "probe" : ""};
+  if (auto refusal = CheckWorkers(job, candidates)) return refusal;
+  if (job.queue().at_limit()) return Refusal{v1::Job::QUEUE_LIMIT};
+  return std::nullopt;
+}
+
+std::optional<Refusal> Eligibility::CheckWorkers(
+    const Job& job, std::vector<Router::Candidate>* candidates) const {
+  const JobClass& job_class = job.job_class();
+  const bool needs_free_slot = NeedsFreeSlot(job);
+  const std::string* quarantined = nullptr;
+  int fewest_hangs = std::numeric_limits<int>::max();
+  if (candidates != nullptr) candidates->clear();
+  for (const auto& [id, worker] : workers_.all()) {
+    if (!CanRun(worker, job_class)) continue;
+    quarantined = resources_.FindBlockerOn(job_class, worker.name());
+    if (quarantined != nullptr) continue;
+    if (candidates == nullptr) return std::nullopt;
+
+    // A probe goes only to the workers where its resources have hung least.
+    const int hangs = resources_.HangsOn(job_class, worker.name());
+    if (hangs > fewest_hangs) continue;
+    if (hangs < std::exchange(fewest_hangs, hangs)) candidates->clear();
+    Availability availability = worker.availability();
+    if (availability == Availability::kCanQueue && needs_free_slot)
+      availability = Availability::kFull;
+    candidates->push_back(
+        {id, availability, std::ssize(worker.held), worker.credit_running});
+  }
+  if (candidates != nullptr && !candidates->empty()) return std::nullopt;
+  if (quarantined == nullptr)
+    return Refusal{v1::Job::WORKER, "", WorkerNeedKey(job_class)};
+  // A resource is quarantined on each worker that could run the job. Another
+  // worker may come at any time, so the job is retried like one without a slot.
+  return Refusal{v1::Job::RESOURCE, *quarantined, NoSlotFor(job).need,
+                 /*recheck_each_step=*/true};
+}
+
+Refusal Eligibility::NoSlotFor(const Job& job) const {
+  const JobClass& job_class = job.job_class();
+  // The need has all that CheckWorkers goes by.
+  std::string need =
+      absl::StrCat(NeedsFreeSlot(job) ? "f" : "-", job_class.probe ? "p" : "-",
+                   WorkerNeedKey(job_class));
+  for (const std::string& name : job_class.resources) {
+    if (resources_.IsQuarantined(name)) absl::StrAppend(&need, "\t", name);
+  }
+  return {v1::Job::SLOT, "", std::move(need), /*recheck_each_step=*/true};
+}
+
+std::string Eligibility::Explain(JobId id, const Job& job,
+                                 const Refusal& refusal) const {
+  const JobClass& job_class = job.job_class();
+  switch (refusal.reason) {
+    case v1::Job::ENCRYPTION_KEY:
+      return absl::StrCat(
+          "the key ", FormatKeyId(job_class.key),
+          ", which its environment is encrypted with, to be in the server's ",
+          catalog_->keys.file(),
+          "; append to that file the key file of the server or replica that "
+          "accepted the job");
+    case v1::Job::DEPENDENCY: {
+      const auto [first, count] = dependencies_.Awaited(id);
+      return absl::StrCat(
+          "job ", first.value(),
+          count > 1 ? absl::StrCat(" and ", count - 1, " more") : "",
+          " to complete");
+    }
+    case v1::Job::EARLIER_ATTEMPT:
+      return absl::StrCat("its attempt ", job.attempt, " to die");
+    case v1::Job::TIME:
+      return absl::FormatTime("its time, %Y-%m-%dT%H:%M:%SZ",
+                              absl::FromUnixMicros(ToMicros(job.since)),
+                              absl::UTCTimeZone());
+    case v1::Job::PAUSED_QUEUE:
+      return absl::StrCat("the queue ", job_class.queue, " to be resumed");
+    case v1::Job::SUSPENDED_CLIENT:
+      return "its client, which is suspended, to be continued";
+    case v1::Job::RESOURCE:
+      return ExplainResource(resources_.Describe(refusal.subject));
+    case v1::Job::WORKER:
+      return ExplainWorkerNeed(job_class);
+    case v1::Job::QUEUE_LIMIT:
+      return absl::StrCat("the queue ", job_class.queue,
+                          ", which is at its limit of ", job.queue().limit);
+    default:
+      return kWaitsForSlot;
+  }
+}
+
+void Eligibility::Block(ClassQueue& class_queue, Refusal refusal) {
+  // AfterPlacement unblocks everything that is blocked under SLOT.
+  if (refusal.recheck_each_step) {
+    refusal.reason = v1::Job::SLOT;
+    refusal.subject.clear();
+  }
+  ready_.Block(class_queue, {refusal.reason, std::move(refusal.subject),
+                             std::move(refusal.need)});
+}
+
+void Eligibility::Reconfigure(std::shared_ptr<const Catalog> catalog) {
+  catalog_ = std::move(catalog);
+  ready_.Unblock(v1::Job::ENCRYPTION_KEY);
+}
+
+void Eligibility::NoteWorkerChanged() { ready_.Unblock(v1::Job::WORKER); }
+
+void Eligibility::CountHeld(const Job& job, int32_t delta) {
+  ready_.CountHeld(job.queue(), delta);
+}
+
+void Eligibility::SetSuspended(const std::string& attachment, bool suspended) {
+  if (suspended) {
+    suspended_.insert(attachment);
+  } else {
+    suspended_.erase(attachment);
+    ready_.Unblock(v1::Job::SUSPENDED_CLIENT, attachment);
+  }
+}
+
+void Eligibility::BeforePlacement(const std::set<std::string>& resources) {
+  for (const std::string& name : resources)
+    ready_.Unblock(v1::Job::RESOURCE, name);
+}
+
+void Eligibility::AfterPlacement() {
+  ready_.Unblock(v1::Job::SLOT);
+  if (const auto time = resources_.NextProbeTime()) step_.WakeAt(*time);
+}
+
+}  // namespace drover

@@ -1,0 +1,98 @@
+// The rules that decide whether a job may run now, and on which workers.
+// Placement and a job's `waiting_for` both go by Check, so they always agree.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "server/scheduler/current_step.h"
+#include "server/scheduler/dependencies.h"
+#include "server/scheduler/job_table.h"
+#include "server/scheduler/ready_queues.h"
+#include "server/scheduler/resources.h"
+#include "server/scheduler/router.h"
+#include "server/scheduler/worker_table.h"
+
+namespace drover {
+
+// Why a job may not run now.
+struct Refusal {
+  v1::Job::WaitingFor reason = v1::Job::SLOT;
+  // The name of what the job waits for, such as a resource, if it has one.
+  std::string subject;
+  // Everything else about the job that the rule looked at. Jobs whose refusals
+  // are equal in all fields must pass or fail the rule together.
+  std::string need;
+  // Whether the job is checked again in every step. If not, it is passed over
+  // until ReadyQueues::Unblock is called with `reason` and `subject`.
+  bool recheck_each_step = false;
+};
+
+// To add a rule: refuse the job in Check, word the refusal in Explain, and
+// unblock the refused jobs in the method that learns that they may now pass.
+// A rule that counts attempts does so in CountHeld, and one that depends on the
+// time unblocks in BeforePlacement and asks for a step in AfterPlacement.
+class Eligibility {
+ public:
+  Eligibility(std::shared_ptr<const Catalog> catalog, CurrentStep& step,
+              ReadyQueues& ready, const WorkerTable& workers,
+              const Resources& resources, const Dependencies& dependencies)
+      : catalog_(std::move(catalog)),
+        step_(step),
+        ready_(ready),
+        workers_(workers),
+        resources_(resources),
+        dependencies_(dependencies) {}
+
+  // Returns the first rule that the job fails, or nothing if it needs only a
+  // slot. In that case `candidates`, unless null, is set to the workers that it
+  // may go to, full ones included. There is at least one if it is not held.
+  std::optional<Refusal> Check(
+      const Job& job, std::vector<Router::Candidate>* candidates) const;
+  // The refusal for a job that passed Check but whose candidates are all full.
+  Refusal NoSlotFor(const Job& job) const;
+  // Completes the sentence "The job waits for ...".
+  std::string Explain(JobId id, const Job& job, const Refusal& refusal) const;
+  // Takes the class of a refused job out of placement until the refusal may no
+  // longer hold.
+  void Block(ClassQueue& class_queue, Refusal refusal);
+
+  // The rest of the scheduler calls these when something that a rule depends on
+  // has changed.
+  void Reconfigure(std::shared_ptr<const Catalog> catalog);
+  // A worker has made a new offer, or has got slots after having none.
+  void NoteWorkerChanged();
+  // A worker has begun (+1) or ceased (-1) to hold the job.
+  void CountHeld(const Job& job, int32_t delta);
+  void SetSuspended(const std::string& attachment, bool suspended);
+  // `resources` are those that may now admit a job that they refused.
+  void BeforePlacement(const std::set<std::string>& resources);
+  void AfterPlacement();
+
+  bool IsSuspended(const std::string& attachment) const {
+    return !suspended_.empty() && suspended_.contains(attachment);
+  }
+
+ private:
+  // The part of Check that depends on the worker.
+  std::optional<Refusal> CheckWorkers(
+      const Job& job, std::vector<Router::Candidate>* candidates) const;
+
+  std::shared_ptr<const Catalog> catalog_;
+  CurrentStep& step_;
+  ReadyQueues& ready_;
+  const WorkerTable& workers_;
+  const Resources& resources_;
+  const Dependencies& dependencies_;
+
+  // The attachments whose clients are suspended.
+  std::set<std::string> suspended_;
+};
+
+// What Explain says of a job that needs only a slot.
+inline constexpr char kWaitsForSlot[] = "a free slot";
+
+}  // namespace drover

@@ -1,0 +1,42 @@
+// The bookkeeping of which worker holds which job. A job is held from when it
+// is sent to a worker until its attempt ends, is returned or is lost.
+#pragma once
+
+#include "server/scheduler/eligibility.h"
+#include "server/scheduler/job_table.h"
+#include "server/scheduler/resources.h"
+#include "server/scheduler/worker_table.h"
+
+namespace drover {
+
+// Only this class changes `Job::hold` and `Job::probe`, and it keeps the counts
+// of the worker, the queue and the resources in step with them. After a change
+// the caller must Record the job.
+class Holds {
+ public:
+  Holds(WorkerTable& workers, Resources& resources, Eligibility& eligibility)
+      : workers_(workers), resources_(resources), eligibility_(eligibility) {}
+
+  // Counts a recovered job that is already held.
+  void Restore(JobId id, const Job& job);
+
+  void Add(JobId id, Job& job, KnownWorker& worker);
+  // Marks an attempt as running, at its start or when it is no longer stuck.
+  void MarkRunning(JobId id, Job& job);
+  void MarkHung(JobId id, Job& job);
+  void Remove(JobId id, Job& job, bool succeeded);
+  // Clears `job.probe` if the job no longer tests any quarantine. Returns
+  // whether that changed the job.
+  bool ClearStaleProbe(JobId id, Job& job);
+
+ private:
+  // `delta` is +1 or -1.
+  void Count(JobId id, const Job& job, KnownWorker& worker, int32_t delta);
+  Resources::Holder HolderOf(JobId id, const Job& job) const;
+
+  WorkerTable& workers_;
+  Resources& resources_;
+  Eligibility& eligibility_;
+};
+
+}  // namespace drover

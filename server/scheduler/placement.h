@@ -1,0 +1,62 @@
+// Sends ready jobs to workers, and takes queued jobs back from a slow worker
+// when another worker is idle.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "server/scheduler/current_step.h"
+#include "server/scheduler/eligibility.h"
+#include "server/scheduler/holds.h"
+#include "server/scheduler/job_table.h"
+#include "server/scheduler/ready_queues.h"
+#include "server/scheduler/router.h"
+#include "server/scheduler/worker_table.h"
+
+namespace drover {
+
+// ReadyQueues says which job is next, Eligibility which workers it may go to,
+// and the Router which of those gets it.
+class Placement {
+ public:
+  Placement(std::unique_ptr<Router> router, CurrentStep& step, JobTable& jobs,
+            ReadyQueues& ready, WorkerTable& workers, Eligibility& eligibility,
+            Holds& holds)
+      : router_(std::move(router)),
+        step_(step),
+        jobs_(jobs),
+        ready_(ready),
+        workers_(workers),
+        eligibility_(eligibility),
+        holds_(holds) {}
+
+  // Assigns jobs until none may run or every worker is full.
+  void PlaceReadyJobs();
+  void RecallFromSlowWorkers();
+  // Tells remote workers whether jobs are waiting for a slot. A worker that has
+  // several masters divides its slots by this.
+  void ReportBacklog();
+
+ private:
+  using WorkerSet = absl::flat_hash_set<WorkerId>;
+
+  // Assigns the first job of the class, or returns why it cannot.
+  std::optional<Refusal> PlaceFirst(ClassQueue& class_queue,
+                                    WorkerSet& reserved);
+  void Assign(JobId id, Job& job, KnownWorker& worker);
+
+  std::unique_ptr<Router> router_;
+  CurrentStep& step_;
+  JobTable& jobs_;
+  ReadyQueues& ready_;
+  WorkerTable& workers_;
+  Eligibility& eligibility_;
+  Holds& holds_;
+
+  // Scratch space of PlaceFirst, kept to save an allocation for each job.
+  std::vector<Router::Candidate> candidates_;
+};
+
+}  // namespace drover
