@@ -34,7 +34,9 @@ struct Refusal {
 // To add a rule: refuse the job in Check, word the refusal in Explain, and
 // unblock the refused jobs in the method that learns that they may now pass.
 // A rule that counts attempts does so in CountHeld, and one that depends on the
-// time unblocks in BeforePlacement and asks for a step in AfterPlacement.
+// time unblocks in BeforePlacement and asks for a step in AfterPlacement. A
+// rule about the worker goes in CheckWorkers, and must add what it looks at to
+// the `need` in NoSlotFor.
 class Eligibility {
  public:
   Eligibility(std::shared_ptr<const Catalog> catalog, CurrentStep& step,

@@ -5,6 +5,14 @@
 namespace drover {
 namespace {
 
+// Combines lambdas into one overloaded function, for std::visit.
+template <typename... Lambdas>
+struct Handlers : Lambdas... {
+  using Lambdas::operator()...;
+};
+template <typename... Lambdas>
+Handlers(Lambdas...) -> Handlers<Lambdas...>;
+
 // Estimates the changes of a step, to reserve room for them, as they are costly
 // to move. Each new job and each report may be followed by an assignment.
 size_t EstimateChanges(std::span<const Input> inputs) {
@@ -78,7 +86,7 @@ Step Scheduler::Run(Instant now, std::span<Input> inputs) {
   membership_.RemoveDeadLocalWorkers();
   dependencies_.Propagate();
   for (Input& next : inputs) {
-    std::visit([this](auto& which) { Apply(which); }, next);
+    Apply(next);
     dependencies_.Propagate();
   }
   membership_.ExpireLeases();
@@ -100,7 +108,34 @@ Step Scheduler::Run(Instant now, std::span<Input> inputs) {
   return step_.Finish();
 }
 
-void Scheduler::Apply(input::Submit& submit) {
+void Scheduler::Apply(Input& next) {
+  const Handlers handlers{
+      [&](input::Submit& in) { Submit(in); },
+      [&](input::WriteSavedStates& in) {
+        for (SavedStateWrite& write : in.saved_states)
+          WriteSavedState(std::move(write));
+        step_.AddReply({in.call});
+      },
+      [&](input::Pause& in) {
+        step_.AddReply({in.call, pauses_.SetQueuePaused(in.queue, in.paused)});
+      },
+      [&](input::Cancel& in) { step_.AddReply(control_.Cancel(in)); },
+      [&](input::Reschedule& in) { step_.AddReply(control_.Reschedule(in)); },
+      [&](input::Sweep& in) {
+        step_.AddReply({in.call, removal_filter_.Sweep(in)});
+      },
+      [&](input::Release& in) {
+        resources_.ClearAll(in.resource, "it was released");
+        step_.AddReply({in.call});
+      },
+      [&](input::FromWorker& in) { membership_.HandleMessage(in); },
+      [&](input::ChannelClosed& in) { membership_.HandleClose(in); },
+      [&](input::Undecryptable& in) { attempts_.FailUndecryptable(in); },
+      [&](input::Reconfigure& in) { Reconfigure(std::move(in.catalog)); }};
+  std::visit(handlers, next);
+}
+
+void Scheduler::Submit(input::Submit& submit) {
   Reply reply = admission_.Submit(submit);
   if (reply.status.ok() && !submit.saved_states.empty()) {
     // A saved state may name jobs of the batch, which have ids only now.
@@ -114,48 +149,8 @@ void Scheduler::Apply(input::Submit& submit) {
   step_.AddReply(std::move(reply));
 }
 
-void Scheduler::Apply(input::WriteSavedStates& write) {
-  for (SavedStateWrite& each : write.saved_states)
-    WriteSavedState(std::move(each));
-  step_.AddReply({write.call});
-}
-
-void Scheduler::Apply(input::Pause& pause) {
-  step_.AddReply(
-      {pause.call, pauses_.SetQueuePaused(pause.queue, pause.paused)});
-}
-
-void Scheduler::Apply(input::Cancel& cancel) {
-  step_.AddReply(control_.Cancel(cancel));
-}
-
-void Scheduler::Apply(input::Reschedule& reschedule) {
-  step_.AddReply(control_.Reschedule(reschedule));
-}
-
-void Scheduler::Apply(input::Sweep& sweep) {
-  step_.AddReply({sweep.call, removal_filter_.Sweep(sweep)});
-}
-
-void Scheduler::Apply(input::Release& release) {
-  resources_.ClearAll(release.resource, "it was released");
-  step_.AddReply({release.call});
-}
-
-void Scheduler::Apply(input::FromWorker& from) {
-  membership_.HandleMessage(from);
-}
-
-void Scheduler::Apply(input::ChannelClosed& closed) {
-  membership_.HandleClose(closed);
-}
-
-void Scheduler::Apply(input::Undecryptable& undecryptable) {
-  attempts_.FailUndecryptable(undecryptable);
-}
-
-void Scheduler::Apply(input::Reconfigure& reconfigure) {
-  catalog_ = std::move(reconfigure.catalog);
+void Scheduler::Reconfigure(std::shared_ptr<const Catalog> catalog) {
+  catalog_ = std::move(catalog);
   ready_.Reconfigure(catalog_);
   resources_.Reconfigure(catalog_);
   eligibility_.Reconfigure(catalog_);

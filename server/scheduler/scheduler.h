@@ -102,17 +102,11 @@ class Scheduler {
   }
 
  private:
-  void Apply(input::Submit& submit);
-  void Apply(input::WriteSavedStates& write);
-  void Apply(input::Pause& pause);
-  void Apply(input::Cancel& cancel);
-  void Apply(input::Reschedule& reschedule);
-  void Apply(input::Sweep& sweep);
-  void Apply(input::Release& release);
-  void Apply(input::FromWorker& from);
-  void Apply(input::ChannelClosed& closed);
-  void Apply(input::Undecryptable& undecryptable);
-  void Apply(input::Reconfigure& reconfigure);
+  // Hands the input to the part that deals with it, and replies if it is a
+  // call.
+  void Apply(Input& next);
+  void Submit(input::Submit& submit);
+  void Reconfigure(std::shared_ptr<const Catalog> catalog);
   void WriteSavedState(SavedStateWrite write);
   // Commits what has happened to resources in this step, and passes it on to
   // the parts that it affects.
