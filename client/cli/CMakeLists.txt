@@ -1,5 +1,5 @@
 drover_library(cli
-  SOURCES commands/attached.cc commands/backup.cc commands/bench.cc commands/call_deadline.cc commands/commands.cc
+  SOURCES commands/owned_jobs.cc commands/backup.cc commands/bench.cc commands/call_deadline.cc commands/commands.cc
           commands/connect.cc commands/control.cc commands/inspect.cc commands/interrupt.cc commands/map.cc
           commands/run.cc commands/submission.cc commands/top.cc commands/unknown_names.cc commands/wait.cc
           commands/worker_control.cc
@@ -7,7 +7,7 @@ drover_library(cli
           input/map_input.cc input/run_input.cc input/shared_input.cc input/standard_input.cc input/streamed_input.cc
           input/values.cc
           output/console.cc output/describe.cc output/job_counts.cc output/json_writer.cc output/map_output.cc
-          output/resumed_output.cc output/text.cc output/top_view.cc output/whole_file.cc
+          output/resumed_output.cc output/text.cc output/top_view.cc output/atomic_file.cc
   DEPS drover::client absl::time ${UNISTRING_LIBRARY})
 target_include_directories(drover_cli SYSTEM PRIVATE ${XXHASH_HEADERS})
 

@@ -22,13 +22,13 @@ namespace {
 
 // Binds one subcommand's options to fields. Each takes its value as it stands:
 // CLI11's own conversions would read 010 as octal and [a,b] as a list.
-class Options {
+class OptionBinder {
  public:
-  explicit Options(CLI::App& app, std::string group = "Options")
+  explicit OptionBinder(CLI::App& app, std::string group = "Options")
       : app_(app), group_(std::move(group)) {}
 
-  Options Group(std::string group) const {
-    return Options(app_, std::move(group));
+  OptionBinder Group(std::string group) const {
+    return OptionBinder(app_, std::move(group));
   }
 
   CLI::Option* Flag(const char* name, bool& field, const char* help) const {
@@ -103,16 +103,17 @@ class Options {
   std::string group_;
 };
 
-constexpr int32_t kMost = std::numeric_limits<int32_t>::max();
+constexpr int32_t kMaxInt32 = std::numeric_limits<int32_t>::max();
 
-void AddGlobalOptions(const Options& options, Invocation& to) {
+void AddGlobalOptions(const OptionBinder& options, Invocation& invocation) {
   options.Text(
-      "--server", "ADDR", to.server,
+      "--server", "ADDR", invocation.server,
       "unix:PATH or HOST:PORT [$DROVER_SERVER, else the local socket]");
-  options.Flag("--json", to.json, "Print the API's messages as JSON Lines");
-  const Options tcp =
+  options.Flag("--json", invocation.json,
+               "Print the API's messages as JSON Lines");
+  const OptionBinder tcp =
       options.Group("Over TCP (each also as $DROVER_TOKEN_FILE and so on)");
-  Credentials& credentials = to.credentials;
+  Credentials& credentials = invocation.credentials;
   tcp.Text("--token-file", "FILE", credentials.token_file,
            "The token [$DROVER_TOKEN]");
   tcp.Flag("--tls", credentials.tls, "Use TLS; each flag below implies it");
@@ -124,77 +125,79 @@ void AddGlobalOptions(const Options& options, Invocation& to) {
            "The name in the server's certificate");
 }
 
-void AddJobOptions(const Options& options, JobFlags& to) {
-  const Options what = options.Group("What to run");
-  what.Text("--task", "NAME", to.task,
+void AddJobOptions(const OptionBinder& options, JobFlags& flags) {
+  const OptionBinder what = options.Group("What to run");
+  what.Text("--task", "NAME", flags.task,
             "A named task; the words after -- are its args");
-  what.Flag("--shell", to.shell,
+  what.Flag("--shell", flags.shell,
             "Run the words as a script, with bash or else sh");
-  what.Repeated("--env", "K[=V]", to.env, "Set a variable, or pass yours on");
-  what.Flag("--clean-env", to.clean_env, "Send no variables but --env");
-  what.Text("--cwd", "DIR", to.cwd, "The working folder");
+  what.Repeated("--env", "K[=V]", flags.env,
+                "Set a variable, or pass yours on");
+  what.Flag("--clean-env", flags.clean_env, "Send no variables but --env");
+  what.Text("--cwd", "DIR", flags.cwd, "The working folder");
 
-  const Options output = options.Group("Output");
-  output.Path("--stdout", "FILE", to.stdout_file,
+  const OptionBinder output = options.Group("Output");
+  output.Path("--stdout", "FILE", flags.stdout_file,
               "Have the worker write it whole to FILE");
-  output.Path("--stderr", "FILE", to.stderr_file, "The same");
-  output.Text("--keep-output", "SIZE", to.keep_output,
+  output.Path("--stderr", "FILE", flags.stderr_file, "The same");
+  output.Text("--keep-output", "SIZE", flags.keep_output,
               "How much of each stream the server keeps [16MiB]");
 
-  const Options hangs =
+  const OptionBinder hangs =
       options.Group("If it hangs (D is like 500ms, 1h30m or 7d)");
-  hangs.Text("--stall-after", "D", to.stall_after,
+  hangs.Text("--stall-after", "D", flags.stall_after,
              "STUCK after D without progress [5m; 0 is off]");
-  hangs.Text("--stuck-after", "D", to.stuck_after, "STUCK after running for D");
-  hangs.Repeated("--on-stuck", "ACTION", to.on_stuck,
+  hangs.Text("--stuck-after", "D", flags.stuck_after,
+             "STUCK after running for D");
+  hangs.Repeated("--on-stuck", "ACTION", flags.on_stuck,
                  "detach [default], kill, or a task to run; repeatable");
-  hangs.Text("--timeout", "D", to.timeout, "Stop an attempt after D");
-  hangs.Repeated("--resource", "NAME", to.resources,
+  hangs.Text("--timeout", "D", flags.timeout, "Stop an attempt after D");
+  hangs.Repeated("--resource", "NAME", flags.resources,
                  "What it depends on, such as nfs:/mnt/scans");
 
-  const Options when = options.Group("When and where");
-  when.Text("--queue", "Q", to.queue, "The queue [default]");
-  when.Number("--priority", to.priority, -kMost - 1, kMost,
+  const OptionBinder when = options.Group("When and where");
+  when.Text("--queue", "Q", flags.queue, "The queue [default]");
+  when.Number("--priority", flags.priority, -kMaxInt32 - 1, kMaxInt32,
               "Higher runs first within the queue [0]");
-  when.Text("--delay", "D", to.delay, "Wait for D before the first run");
-  when.Text("--run-at", "TIME", to.run_at,
+  when.Text("--delay", "D", flags.delay, "Wait for D before the first run");
+  when.Text("--run-at", "TIME", flags.run_at,
             "Wait until TIME, such as 2030-01-31T18:00:00Z");
-  when.Text("--repeat-after", "D", to.repeat_after,
+  when.Text("--repeat-after", "D", flags.repeat_after,
             "Run again D after each run, until cancelled");
-  when.Repeated("--after", "ID", to.after,
+  when.Repeated("--after", "ID", flags.after,
                 "Wait until these jobs have completed; ID[,ID...]");
-  when.Text("--unique-key", "K", to.unique_key,
+  when.Text("--unique-key", "K", flags.unique_key,
             "Make no job while one with this key has not ended");
-  when.Number("--max-attempts", to.max_attempts, 1, kMost,
+  when.Number("--max-attempts", flags.max_attempts, 1, kMaxInt32,
               "How often it may fail [1]");
-  when.Text("--retry-backoff", "D", to.retry_backoff,
+  when.Text("--retry-backoff", "D", flags.retry_backoff,
             "The first pause between attempts; it doubles [1s]");
-  when.Flag("--at-most-once", to.at_most_once,
+  when.Flag("--at-most-once", flags.at_most_once,
             "Never run twice, even after a crash");
-  when.Repeated("--worker-label", "K=V", to.worker_labels,
+  when.Repeated("--worker-label", "K=V", flags.worker_labels,
                 "Run only on a worker with this label");
-  when.Repeated("--label", "K=V", to.labels, "A label to find it by");
+  when.Repeated("--label", "K=V", flags.labels, "A label to find it by");
 }
 
-void AddFilterOptions(const Options& options, FilterFlags& to) {
-  const Options filter = options.Group("Filter");
-  filter.Repeated("--state", "S", to.states,
+void AddFilterOptions(const OptionBinder& options, FilterFlags& flags) {
+  const OptionBinder filter = options.Group("Filter");
+  filter.Repeated("--state", "S", flags.states,
                   "accepted, started, stuck, completed, failed, cancelled");
-  filter.Text("--queue", "Q", to.queue, "Only this queue");
-  filter.Repeated("--label", "K=V", to.labels, "Only with this label");
+  filter.Text("--queue", "Q", flags.queue, "Only this queue");
+  filter.Repeated("--label", "K=V", flags.labels, "Only with this label");
 }
 
-class Grammar {
+class CommandLine {
  public:
-  Grammar();
+  CommandLine();
 
   int Run(std::vector<std::string> arguments, Console& console);
 
  private:
   enum class Words { kRefused, kTaken };
 
-  Options Add(const char* name, Command& command, const char* summary,
-              const char* footer, Words words = Words::kRefused);
+  OptionBinder Add(const char* name, Command& command, const char* summary,
+                   const char* footer, Words words = Words::kRefused);
   void AddMap();
   void AddSubmitting();
   void AddInspecting();
@@ -202,16 +205,16 @@ class Grammar {
 
   CLI::App app_{"Runs jobs that can hang, and says which is stuck and why.",
                 "drover"};
-  Invocation to_;
+  Invocation invocation_;
   Command* command_ = nullptr;
   Words words_ = Words::kRefused;
 };
 
-Grammar::Grammar() {
+CommandLine::CommandLine() {
   app_.set_version_flag("--version", "drover " DROVER_VERSION);
   app_.require_subcommand(0, 1);
   app_.get_formatter()->column_width(26);
-  AddGlobalOptions(Options(app_), to_);
+  AddGlobalOptions(OptionBinder(app_), invocation_);
   AddSubmitting();
   AddInspecting();
   AddOperating();
@@ -223,19 +226,20 @@ Grammar::Grammar() {
 `drover SUBCOMMAND --help` has the options and more examples.)");
 }
 
-Options Grammar::Add(const char* name, Command& command, const char* summary,
-                     const char* footer, Words words) {
+OptionBinder CommandLine::Add(const char* name, Command& command,
+                              const char* summary, const char* footer,
+                              Words words) {
   CLI::App& app = *app_.add_subcommand(name, summary)->footer(footer);
   app.preparse_callback([this, &command, words](size_t /*arguments*/) {
     command_ = &command;
     words_ = words;
   });
-  AddGlobalOptions(Options(app), to_);
-  return Options(app);
+  AddGlobalOptions(OptionBinder(app), invocation_);
+  return OptionBinder(app);
 }
 
-void Grammar::AddMap() {
-  const Options map = Add(
+void CommandLine::AddMap() {
+  const OptionBinder map = Add(
       "map", Map, "Run a job for each line of standard input, or each argument",
       R"(For the item in/a.tif, {} is in/a.tif, {.} in/a, {/} a.tif, {//} in, {/.} a,
 and {#} its number. Without any of them, the item is the last argument.
@@ -247,36 +251,36 @@ Examples:
   ls *.txt | drover map -k --shell -- 'sort {} | head -1'
   drover map --detach -- ping -c1 {} < hosts | drover wait -)",
       Words::kTaken);
-  MapFlags& to = to_.map;
-  map.Flag("-0,--null", to.null, "Items end with a NUL, not a newline");
-  map.Flag("--dry-run", to.dry_run, "Print the commands and run nothing");
+  MapFlags& flags = invocation_.map;
+  map.Flag("-0,--null", flags.null, "Items end with a NUL, not a newline");
+  map.Flag("--dry-run", flags.dry_run, "Print the commands and run nothing");
   CLI::Option* detach =
-      map.Flag("--detach", to.detach, "Print the ids and return");
+      map.Flag("--detach", flags.detach, "Print the ids and return");
   for (CLI::Option* attached :
-       {map.Number("-j,--jobs", to.jobs, 0, kMost,
+       {map.Number("-j,--jobs", flags.jobs, 0, kMaxInt32,
                    "Run at most N at once [0: as many as there are slots]"),
-        map.Flag("-k,--keep-order", to.keep_order,
+        map.Flag("-k,--keep-order", flags.keep_order,
                  "Print output in the order of the input"),
-        map.Flag("--halt-on-failure", to.halt_on_failure,
+        map.Flag("--halt-on-failure", flags.halt_on_failure,
                  "Start no more jobs once one has failed"),
-        map.Flag("--return-on-stuck", to_.return_on_stuck,
+        map.Flag("--return-on-stuck", invocation_.return_on_stuck,
                  "Exit 3 when a job is stuck, and leave the jobs")}) {
     attached->excludes(detach);
   }
-  AddJobOptions(map, to_.job);
+  AddJobOptions(map, invocation_.job);
 }
 
-void Grammar::AddSubmitting() {
-  const Options submit =
+void CommandLine::AddSubmitting() {
+  const OptionBinder submit =
       Add("submit", Submit, "Schedule a job, and print its id", R"(Examples:
   drover submit --stall-after 30s -- convert /mnt/scans/a.tif a.png
   drover submit --task sleep -- 2s
   echo '{"command":{"argv":["echo","hi"]}}' | drover submit --file -)",
           Words::kTaken);
-  submit.Path("--file", "FILE", to_.file,
+  submit.Path("--file", "FILE", invocation_.file,
               "A JobSpec as JSON on each line; - is stdin");
 
-  const Options run = Add(
+  const OptionBinder run = Add(
       "run", cli::Run, "Run a job, show its output, exit with its status",
       R"(The job gets piped or redirected input. Ctrl-C cancels it, and Ctrl-Z suspends
 it. Exits with the command's status: 128 + a signal, 127 if it cannot start,
@@ -286,15 +290,16 @@ Examples:
   drover run -- make -j4
   drover run --timeout 10m --shell -- 'pg_dump app | gzip > app.sql.gz')",
       Words::kTaken);
-  submit.Flag("--stdin", to_.send_stdin,
+  submit.Flag("--stdin", invocation_.send_stdin,
               "Give the job your standard input, under 1 MiB of it");
-  run.Flag("--stdin", to_.send_stdin,
+  run.Flag("--stdin", invocation_.send_stdin,
            "Send your standard input, even to another machine");
-  for (const Options& options : {submit, run}) AddJobOptions(options, to_.job);
+  for (const OptionBinder& options : {submit, run})
+    AddJobOptions(options, invocation_.job);
 
   AddMap();
 
-  const Options wait =
+  const OptionBinder wait =
       Add("wait", Wait, "Wait for jobs to finish, by id or by filter",
           R"(Exits 0 if all completed, and 1 if one failed or was cancelled.
 
@@ -302,49 +307,52 @@ Examples:
   drover wait 41 42 43
   drover wait --queue ocr
   drover wait --any --timeout 5m - < ids)");
-  wait.Ids(to_.ids);
-  wait.Flag("--any", to_.any, "Return when the first has finished");
-  wait.Text("--timeout", "D", to_.timeout, "Exit 124 after D, such as 90s");
-  wait.Flag("--return-on-stuck", to_.return_on_stuck,
+  wait.Ids(invocation_.ids);
+  wait.Flag("--any", invocation_.any, "Return when the first has finished");
+  wait.Text("--timeout", "D", invocation_.timeout,
+            "Exit 124 after D, such as 90s");
+  wait.Flag("--return-on-stuck", invocation_.return_on_stuck,
             "Exit 3 when a job is stuck");
-  AddFilterOptions(wait, to_.filter);
-  wait.Group("Filter").Flag("--all", to_.all, "Every job");
+  AddFilterOptions(wait, invocation_.filter);
+  wait.Group("Filter").Flag("--all", invocation_.all, "Every job");
 }
 
-void Grammar::AddInspecting() {
+void CommandLine::AddInspecting() {
   Add("show", Show, "Describe jobs",
       "Example:\n  drover show 42 --json | jq .state")
-      .Ids(to_.ids)
+      .Ids(invocation_.ids)
       ->required();
 
-  const Options list = Add("list", List, "List jobs", R"(Examples:
+  const OptionBinder list = Add("list", List, "List jobs", R"(Examples:
   drover list --state stuck,failed
   drover list --newest-first --limit 20)");
-  list.Number("--limit", to_.limit, 1, kMost, "Stop after N jobs");
-  list.Flag("--newest-first", to_.newest_first, "List by falling id");
-  AddFilterOptions(list, to_.filter);
+  list.Number("--limit", invocation_.limit, 1, kMaxInt32, "Stop after N jobs");
+  list.Flag("--newest-first", invocation_.newest_first, "List by falling id");
+  AddFilterOptions(list, invocation_.filter);
 
-  const Options logs = Add("logs", Logs, "Print what a job wrote",
-                           "Example:\n  drover logs -f 42");
-  logs.Id(to_.ids);
-  logs.Flag("-f,--follow", to_.follow, "Go on until the job has finished");
-  logs.Number("--attempt", to_.attempt, 1, kMost, "Which attempt [the latest]");
+  const OptionBinder logs = Add("logs", Logs, "Print what a job wrote",
+                                "Example:\n  drover logs -f 42");
+  logs.Id(invocation_.ids);
+  logs.Flag("-f,--follow", invocation_.follow,
+            "Go on until the job has finished");
+  logs.Number("--attempt", invocation_.attempt, 1, kMaxInt32,
+              "Which attempt [the latest]");
 
-  const Options watch =
+  const OptionBinder watch =
       Add("watch", Watch, "Print changes of state as they happen",
           R"(With ids, begins with their past and ends when they have finished.
 
 Examples:
   drover watch 42
   drover watch --state stuck --json)");
-  watch.Ids(to_.ids);
-  watch.Text("--cursor", "CURSOR", to_.cursor,
+  watch.Ids(invocation_.ids);
+  watch.Text("--cursor", "CURSOR", invocation_.cursor,
              "Go on after the event with this cursor");
-  AddFilterOptions(watch, to_.filter);
+  AddFilterOptions(watch, invocation_.filter);
 
   Add("why", Why, "Say what a job hangs on, or waits for",
       "Example:\n  drover why 42")
-      .Id(to_.ids);
+      .Id(invocation_.ids);
   Add("top", Top, "Show stuck jobs, quarantines, queues and slots, live",
       "q quits. When not on a terminal, it prints one snapshot.");
   Add("workers", Workers, "Show what every slot is doing",
@@ -357,8 +365,8 @@ Examples:
       "Jobs name resources with --resource.");
 }
 
-void Grammar::AddOperating() {
-  for (const Options& options :
+void CommandLine::AddOperating() {
+  for (const OptionBinder& options :
        {Add("cancel", Cancel, "Cancel jobs, by id or by filter", R"(Examples:
   drover cancel 41 42
   drover cancel --queue ocr --state accepted)"),
@@ -366,48 +374,51 @@ void Grammar::AddOperating() {
             R"(Examples:
   drover reschedule 42
   drover reschedule --state failed --label batch=7)")}) {
-    options.Ids(to_.ids);
-    AddFilterOptions(options, to_.filter);
-    options.Group("Filter").Flag("--all", to_.all, "Every job");
+    options.Ids(invocation_.ids);
+    AddFilterOptions(options, invocation_.filter);
+    options.Group("Filter").Flag("--all", invocation_.all, "Every job");
   }
 
-  const Options pause =
+  const OptionBinder pause =
       Add("pause", Pause, "Start no more of a queue's jobs; running ones go on",
           "It lasts across restarts.\n\nExample:\n  drover pause default");
-  pause.Text("QUEUE", "", to_.queue, "The queue")->required();
-  pause.Flag("--force", to_.force,
+  pause.Text("QUEUE", "", invocation_.queue, "The queue")->required();
+  pause.Flag("--force", invocation_.force,
              "Pause a new queue that is named like a feed or a worker");
   Add("resume", Resume, "Undo a pause", "Example:\n  drover resume default")
-      .Text("QUEUE", "", to_.queue, "The queue")
+      .Text("QUEUE", "", invocation_.queue, "The queue")
       ->required();
 
   Add("release", Release, "Lift a resource's quarantine",
       "Example:\n  drover release nfs:/mnt/scans")
-      .Text("NAME", "", to_.resource, "The resource")
+      .Text("NAME", "", invocation_.resource, "The resource")
       ->required();
 
-  const Options drain = Add(
+  const OptionBinder drain = Add(
       "drain", Drain, "Have a worker finish its jobs and exit",
       R"(The server's own worker cannot exit, and is resized to 0 slots instead.
 
 Example:
   drover drain --wait --grace 10m scanner-3)");
-  drain.Text("WORKER", "", to_.fleet.worker, "Its name or instance")
+  drain.Text("WORKER", "", invocation_.worker.name, "Its name or instance")
       ->required();
-  drain.Text("--grace", "D", to_.fleet.grace,
+  drain.Text("--grace", "D", invocation_.worker.grace,
              "Run elsewhere what still runs after D [no limit]");
-  drain.Flag("--wait", to_.fleet.wait, "Return when it runs nothing more");
+  drain.Flag("--wait", invocation_.worker.wait,
+             "Return when it runs nothing more");
 
-  const Options resize =
+  const OptionBinder resize =
       Add("resize", Resize, "Change a worker's number of slots",
           "A surplus slot goes when its job ends.\n\nExample:\n  drover resize "
           "scanner-3 8");
-  resize.Text("WORKER", "", to_.fleet.worker, "Its name or instance")
+  resize.Text("WORKER", "", invocation_.worker.name, "Its name or instance")
       ->required();
-  resize.Number("SLOTS", to_.fleet.size, 0, 4096, "How many it shall have")
+  resize
+      .Number("SLOTS", invocation_.worker.size, 0, 4096,
+              "How many it shall have")
       ->required();
 
-  const Options backup = Add(
+  const OptionBinder backup = Add(
       "backup", Backup, "Copy the server's store to a file, while it runs",
       R"(The file has mode 0600, and appears whole or not at all. To restore it, stop
 the server, remove DATA_DIR/drover.db-wal, and copy it to DATA_DIR/drover.db.
@@ -415,28 +426,31 @@ the server, remove DATA_DIR/drover.db-wal, and copy it to DATA_DIR/drover.db.
 Examples:
   drover backup jobs.db
   drover backup - | gzip > jobs.db.gz)");
-  backup.Path("FILE", "", to_.file, "Where to write it; - is stdout")
+  backup.Path("FILE", "", invocation_.file, "Where to write it; - is stdout")
       ->required();
-  backup.Flag("--force", to_.force, "Replace FILE if it exists");
+  backup.Flag("--force", invocation_.force, "Replace FILE if it exists");
 
-  const Options bench =
+  const OptionBinder bench =
       Add("bench", Bench, "Measure the server with jobs that do nothing",
           R"(The jobs are real, and stay in the server's store.
 
 Examples:
   drover bench
   drover bench --jobs 2000 --batch 1 --in-flight 1)");
-  BenchFlags& to = to_.bench;
-  bench.Number("--jobs", to.jobs, 1, 100'000'000, "How many in all [200000]");
-  bench.Number("--batch", to.batch, 1, 10'000, "Jobs in a call [1000]");
-  bench.Number("--in-flight", to.in_flight, 1, 1'024, "Batches at a time [4]");
-  bench.Number("--payload-bytes", to.payload_bytes, 0, 1'000'000,
+  BenchFlags& flags = invocation_.bench;
+  bench.Number("--jobs", flags.jobs, 1, 100'000'000,
+               "How many in all [200000]");
+  bench.Number("--batch", flags.batch, 1, 10'000, "Jobs in a call [1000]");
+  bench.Number("--in-flight", flags.in_flight, 1, 1'024,
+               "Batches at a time [4]");
+  bench.Number("--payload-bytes", flags.payload_bytes, 0, 1'000'000,
                "Of each job [100]");
-  bench.Flag("--watch", to.watch, "See jobs finish by one Watch, not by waits");
-  bench.Text("--sleep", "D", to.sleep, "Have each job sleep for D");
+  bench.Flag("--watch", flags.watch,
+             "See jobs finish by one Watch, not by waits");
+  bench.Text("--sleep", "D", flags.sleep, "Have each job sleep for D");
 }
 
-int Grammar::Run(std::vector<std::string> arguments, Console& console) {
+int CommandLine::Run(std::vector<std::string> arguments, Console& console) {
   if (!arguments.empty() && arguments.front() == "help") {
     arguments.resize(std::min<size_t>(arguments.size(), 2));
     arguments.erase(arguments.begin());
@@ -447,7 +461,8 @@ int Grammar::Run(std::vector<std::string> arguments, Console& console) {
     return word == "--" || word == ":::";
   });
   if (words != arguments.end()) {
-    to_.words.assign(*words == "--" ? words + 1 : words, arguments.end());
+    invocation_.words.assign(*words == "--" ? words + 1 : words,
+                             arguments.end());
     arguments.erase(words, arguments.end());
   }
   const auto misuse = [&](const std::string& message) {
@@ -477,10 +492,10 @@ int Grammar::Run(std::vector<std::string> arguments, Console& console) {
     console.Err(app_.help());
     return kExitMisuse;
   }
-  if (words_ == Words::kRefused && !to_.words.empty()) {
+  if (words_ == Words::kRefused && !invocation_.words.empty()) {
     return misuse("only submit, run and map take words after --");
   }
-  return Execute(*command_, to_, console);
+  return Execute(*command_, invocation_, console);
 }
 
 // Keeps a socket from taking the place of a closed standard stream. Using the
@@ -503,5 +518,5 @@ void ReserveStandardStreams() {
 int main(int argc, char** argv) {
   drover::client::SkipLockOrderChecks();
   drover::cli::Console console;
-  return drover::cli::Grammar().Run({argv + 1, argv + argc}, console);
+  return drover::cli::CommandLine().Run({argv + 1, argv + argc}, console);
 }

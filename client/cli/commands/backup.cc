@@ -7,9 +7,9 @@
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/connect.h"
 #include "client/cli/commands/interrupt.h"
+#include "client/cli/output/atomic_file.h"
 #include "client/cli/output/describe.h"
 #include "client/cli/output/text.h"
-#include "client/cli/output/whole_file.h"
 
 namespace drover::cli {
 namespace {
@@ -73,9 +73,9 @@ absl::StatusOr<int> BackUpToOutput(const Invocation& invocation,
 absl::StatusOr<int> Backup(const Invocation& invocation, Console& console) {
   const std::string& path = *invocation.file;
   if (path == "-") return BackUpToOutput(invocation, console);
-  const auto created = WholeFile::Create(path, invocation.force);
+  const auto created = AtomicFile::Create(path, invocation.force);
   if (!created.ok()) return created.status();
-  WholeFile& file = **created;
+  AtomicFile& file = **created;
   const InterruptHandler interrupts([&file](int /*signal*/) { file.Discard(); },
                                     "");
   const auto summary = Download(

@@ -45,9 +45,9 @@ absl::Status CheckCompleted(const std::vector<JobId>& ids,
 }
 
 // Hears of every job that finishes from when it is made.
-class Onlooker {
+class CompletionWatcher {
  public:
-  explicit Onlooker(const client::Client& client)
+  explicit CompletionWatcher(const client::Client& client)
       : thread_([this, &client](const std::stop_token& stop) {
           Watch(client, stop);
         }) {
@@ -99,9 +99,9 @@ class Onlooker {
 };
 
 // Keeps one batch in flight until no jobs are left. The request is built once.
-absl::StatusOr<Measurements> RunLane(const client::Client& client,
-                                     const BenchFlags& flags,
-                                     std::atomic<int64_t>& left) {
+absl::StatusOr<Measurements> SendBatches(const client::Client& client,
+                                         const BenchFlags& flags,
+                                         std::atomic<int64_t>& left) {
   v1::ScheduleRequest request;
   const std::string payload(flags.payload_bytes, 'x');
   Measurements measured;
@@ -155,9 +155,9 @@ absl::Status CheckStored(const client::Client& client, const BenchFlags& flags,
   return read.ok() ? stored : read;
 }
 
-std::string Results(const BenchFlags& flags,
-                    std::chrono::duration<double> elapsed,
-                    std::vector<Milliseconds> round_trips, bool json) {
+std::string FormatResults(const BenchFlags& flags,
+                          std::chrono::duration<double> elapsed,
+                          std::vector<Milliseconds> round_trips, bool json) {
   std::ranges::sort(round_trips);
   const auto percentile = [&round_trips](double share) {
     const auto rank = static_cast<size_t>(
@@ -196,35 +196,36 @@ absl::StatusOr<int> Bench(const Invocation& invocation, Console& console) {
   const auto client = Connect(invocation, console, Patience::kBrief);
   if (!client.ok()) return client.status();
 
-  std::optional<Onlooker> onlooker;
-  if (flags.watch) onlooker.emplace(*client);
+  std::optional<CompletionWatcher> watcher;
+  if (flags.watch) watcher.emplace(*client);
   std::atomic<int64_t> left = flags.jobs;
-  std::vector<std::future<absl::StatusOr<Measurements>>> lanes(flags.in_flight);
+  std::vector<std::future<absl::StatusOr<Measurements>>> senders(
+      flags.in_flight);
   const Clock::time_point start = Clock::now();
-  for (auto& lane : lanes) {
-    lane = std::async(std::launch::async, [&] {
-      auto measured = RunLane(*client, flags, left);
+  for (auto& sender : senders) {
+    sender = std::async(std::launch::async, [&] {
+      auto measured = SendBatches(*client, flags, left);
       if (!measured.ok()) left = 0;
       return measured;
     });
   }
   Measurements all;
-  for (auto& lane : lanes) {
-    const absl::StatusOr<Measurements> measured = lane.get();
+  for (auto& sender : senders) {
+    const absl::StatusOr<Measurements> measured = sender.get();
     if (!measured.ok()) return measured.status();
     std::ranges::copy(measured->ids, std::back_inserter(all.ids));
     std::ranges::copy(measured->round_trips,
                       std::back_inserter(all.round_trips));
   }
-  if (onlooker) {
-    if (auto completed = onlooker->AwaitCompleted(all.ids); !completed.ok())
+  if (watcher) {
+    if (auto completed = watcher->AwaitCompleted(all.ids); !completed.ok())
       return completed;
   }
   const Clock::duration elapsed = Clock::now() - start;
   absl::Status stored = CheckStored(*client, flags, std::move(all.ids));
   if (!stored.ok()) return stored;
-  console.Out(
-      Results(flags, elapsed, std::move(all.round_trips), invocation.json));
+  console.Out(FormatResults(flags, elapsed, std::move(all.round_trips),
+                            invocation.json));
   return kExitSuccess;
 }
 

@@ -4,7 +4,7 @@
 
 namespace drover::cli {
 
-int Report(const absl::Status& error, Console& console) {
+int ReportError(const absl::Status& error, Console& console) {
   console.Say(std::string(error.message()));
   switch (error.code()) {
     case absl::StatusCode::kInvalidArgument:
@@ -30,15 +30,15 @@ int Report(const absl::Status& error, Console& console) {
 }
 
 int Execute(Command& command, const Invocation& invocation, Console& console) {
-  const absl::StatusOr<int> outcome = command(invocation, console);
+  const absl::StatusOr<int> result = command(invocation, console);
   console.ShowProgress("");
   // As for any command that dies of a closed pipe.
-  if (console.reader_has_left()) return kExitSignal + SIGPIPE;
+  if (console.pipe_is_closed()) return kExitSignal + SIGPIPE;
   const int status =
-      outcome.ok() ? *outcome : Report(outcome.status(), console);
+      result.ok() ? *result : ReportError(result.status(), console);
   const absl::Status written = console.write_status();
   if (written.ok()) return status;
-  Report(written, console);
+  ReportError(written, console);
   return status == kExitSuccess ? kExitFailure : status;
 }
 

@@ -28,7 +28,7 @@ Command Drain, Resize;
 Command Backup, Bench;
 
 // Reports `error`, and gives the exit status for it.
-int Report(const absl::Status& error, Console& console);
+int ReportError(const absl::Status& error, Console& console);
 
 // Runs `command`. Output that could not be written is a failure.
 int Execute(Command& command, const Invocation& invocation, Console& console);

@@ -34,8 +34,8 @@ absl::StatusOr<client::Client> ConnectOnceStarted(
   while (true) {
     const Clock::time_point began = Clock::now();
     auto client = client::Client::Connect(options);
-    const bool is_frozen = Clock::now() - began > client::kConnectTimeout / 2;
-    if (!absl::IsUnavailable(client.status()) || is_frozen || pauses-- == 0) {
+    const bool timed_out = Clock::now() - began > client::kConnectTimeout / 2;
+    if (!absl::IsUnavailable(client.status()) || timed_out || pauses-- == 0) {
       return client;
     }
     std::this_thread::sleep_for(kPause);

@@ -46,11 +46,11 @@ absl::Status CheckQueueName(const client::Client& client,
                             Console& console) {
   const absl::StatusOr<bool> known = IsKnownQueue(client, name);
   if (!known.ok() || *known) return known.status();
-  const auto owner = DescribeOtherOwner(client, name, pausing);
-  if (!owner.ok()) return owner.status();
-  if (!owner->empty()) {
+  const auto explanation = ExplainNonQueueName(client, name, pausing);
+  if (!explanation.ok()) return explanation.status();
+  if (!explanation->empty()) {
     return absl::NotFoundError(
-        *owner +
+        *explanation +
         (pausing ? ". For a new queue of this name, add --force" : ""));
   }
   if (!pausing) return absl::NotFoundError("there is no queue " + name);

@@ -9,9 +9,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "client/cli/commands/attached.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/connect.h"
+#include "client/cli/commands/owned_jobs.h"
 #include "client/cli/commands/unknown_names.h"
 #include "client/cli/input/values.h"
 #include "client/cli/output/describe.h"
@@ -33,7 +33,8 @@ std::string JsonLines(const Messages& messages) {
 }
 
 // Tells of output that the server never got. An `attempt` of 0 is the latest.
-void SayWhatLogLacks(const v1::Job& job, int32_t attempt, Console& console) {
+void WarnOfMissingOutput(const v1::Job& job, int32_t attempt,
+                         Console& console) {
   const v1::Command& command = job.spec().command();
   for (const auto& [stream, file] :
        {std::pair("stdout", command.stdout_file() + command.raw_stdout_file()),
@@ -118,10 +119,10 @@ absl::StatusOr<int> Logs(const Invocation& invocation, Console& console) {
     }));
   }
   const absl::Status read =
-      OutputCopy(*id, console, /*json=*/false).Read(*client, request);
+      OutputPrinter(*id, console, /*json=*/false).Read(*client, request);
   // Retention may have removed the job just now.
   if (const auto job = client->GetJob(*id); read.ok() && job.ok())
-    SayWhatLogLacks(*job, invocation.attempt, console);
+    WarnOfMissingOutput(*job, invocation.attempt, console);
   return SuccessIf(read);
 }
 
@@ -144,17 +145,17 @@ absl::StatusOr<int> Watch(const Invocation& invocation, Console& console) {
   request.set_cursor(invocation.cursor);
   request.set_include_results(invocation.json);
   // The names are checked once the watch has begun, so that it misses nothing.
-  std::optional<absl::Status> named;
+  std::optional<absl::Status> name_check;
   absl::Status status = client->Watch(request, [&](const auto& response) {
-    if (!named) named = WarnOfFilterNames(*client, *filter, console);
-    if (!named->ok()) return false;
+    if (!name_check) name_check = WarnOfFilterNames(*client, *filter, console);
+    if (!name_check->ok()) return false;
     std::string text;
     for (const v1::Event& event : response.events()) {
       text += invocation.json ? JsonLine(event) : DescribeEvent(event) + "\n";
     }
     return console.Out(text);
   });
-  if (named) status.Update(*named);
+  if (name_check) status.Update(*name_check);
   return SuccessIf(status);
 }
 
@@ -179,7 +180,7 @@ absl::StatusOr<int> Why(const Invocation& invocation, Console& console) {
     lines.push_back("when it was last stuck: " +
                     Printable(diagnosis.summary()));
   }
-  for (const std::string& line : DescribeEvidence(diagnosis)) {
+  for (const std::string& line : DescribeDiagnosisDetails(diagnosis)) {
     lines.push_back("  " + line);
   }
   console.Out(JoinLines(lines));

@@ -20,13 +20,13 @@ using std::chrono::milliseconds;
 
 constexpr milliseconds kGrace{10'000};
 // Signals this soon after the first are its echoes: timeout(1) sends two.
-constexpr milliseconds kEcho{500};
+constexpr milliseconds kDuplicateWindow{500};
 constexpr milliseconds kPoll{50};
 
 sem_t wake;
 std::atomic<int> received = 0;
 std::atomic<bool> suspension_wanted = false;
-std::atomic<bool> leaving = false;
+std::atomic<bool> destroying = false;
 // By signal. A script starts its background commands so, to keep the terminal's
 // keys from them.
 std::array<std::atomic<bool>, NSIG> was_ignored;
@@ -45,7 +45,7 @@ void OnSignal(int signal, siginfo_t* origin, void* /*context*/) {
 
 bool FinishesInTime(const std::future<void>& work) {
   const auto deadline = std::chrono::steady_clock::now() + kGrace;
-  work.wait_for(kEcho);
+  work.wait_for(kDuplicateWindow);
   received = 0;
   while (work.wait_for(kPoll) != std::future_status::ready) {
     if (received != 0 || std::chrono::steady_clock::now() >= deadline) {
@@ -64,7 +64,7 @@ void RaiseUnhandled(int signal) {
   sigaction(signal, &handled, nullptr);
 }
 
-[[noreturn]] void DieOf(int signal) {
+[[noreturn]] void ExitBySignal(int signal) {
   // A core dump of this process would say nothing of the job.
   prctl(PR_SET_DUMPABLE, 0);
   if (signal == SIGINT || signal == SIGQUIT) RaiseUnhandled(signal);
@@ -74,10 +74,10 @@ void RaiseUnhandled(int signal) {
 }  // namespace
 
 InterruptHandler::InterruptHandler(std::function<void(int signal)> clean_up,
-                                   const char* if_given_up,
+                                   const char* give_up_message,
                                    std::function<void(bool)> set_suspended) {
   sem_init(&wake, 0, 0);
-  leaving = false;
+  destroying = false;
   std::vector<int> signals = {SIGINT, SIGQUIT, SIGTERM, SIGHUP};
   if (set_suspended) signals.insert(signals.end(), {SIGTSTP, SIGCONT});
   for (const int signal : signals) {
@@ -90,9 +90,9 @@ InterruptHandler::InterruptHandler(std::function<void(int signal)> clean_up,
     action.sa_flags = SA_RESTART | SA_SIGINFO;
     sigaction(signal, &action, nullptr);
   }
-  thread_ = std::thread([clean_up = std::move(clean_up), if_given_up,
+  thread_ = std::thread([clean_up = std::move(clean_up), give_up_message,
                          set_suspended = std::move(set_suspended)] {
-    while (received == 0 && !leaving) {
+    while (received == 0 && !destroying) {
       if (sem_wait(&wake) != 0 || received != 0 || !suspension_wanted) continue;
       set_suspended(true);
       if (suspension_wanted.exchange(false)) RaiseUnhandled(SIGTSTP);
@@ -102,13 +102,13 @@ InterruptHandler::InterruptHandler(std::function<void(int signal)> clean_up,
     if (signal == 0) return;
     const std::future<void> work =
         std::async(std::launch::async, clean_up, signal);
-    if (!FinishesInTime(work)) std::fputs(if_given_up, stderr);
-    DieOf(signal);
+    if (!FinishesInTime(work)) std::fputs(give_up_message, stderr);
+    ExitBySignal(signal);
   });
 }
 
 InterruptHandler::~InterruptHandler() {
-  leaving = true;
+  destroying = true;
   sem_post(&wake);
   thread_.join();
   for (const auto& [signal, action] : previous_) {

@@ -18,10 +18,11 @@ namespace drover::cli {
 // shell's loop. For the others it exits with 128 + the signal.
 class InterruptHandler {
  public:
-  // `if_given_up` is written to standard error. If there is a `set_suspended`,
-  // it is called before SIGTSTP stops the process and after it is continued.
+  // `give_up_message` is written to standard error. If there is a
+  // `set_suspended`, it is called before SIGTSTP stops the process and after it
+  // is continued.
   InterruptHandler(std::function<void(int signal)> clean_up,
-                   const char* if_given_up,
+                   const char* give_up_message,
                    std::function<void(bool)> set_suspended = {});
   // Never returns once a signal to end has come.
   ~InterruptHandler();

@@ -13,8 +13,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "client/cli/commands/attached.h"
 #include "client/cli/commands/commands.h"
+#include "client/cli/commands/owned_jobs.h"
 #include "client/cli/commands/submission.h"
 #include "client/cli/input/map_input.h"
 #include "client/cli/output/describe.h"
@@ -34,30 +34,30 @@ constexpr int64_t kMaxUnreported = 100'000;
 constexpr std::chrono::milliseconds kTick{100};
 
 // A map's items, and the jobs that they become.
-struct Mapping {
-  Mapping(const JobFlags& job_flags, ItemTemplate words, MapInput items)
+struct MapJobs {
+  MapJobs(const JobFlags& job_flags, ItemTemplate words, MapInput items)
       : flags(job_flags), command(std::move(words)), input(std::move(items)) {
     input.set_check([this](const Item& item) {
-      absl::Status status = RefuseOwnDescriptor(item.text);
+      absl::Status status = RejectInheritedDescriptor(item.text);
       status.Update(command.Expand(item).status());
-      status.Update(ClaimOutputFiles(item));
+      status.Update(ReserveOutputFiles(item));
       return status;
     });
   }
-  Mapping(const Mapping&) = delete;
-  Mapping& operator=(const Mapping&) = delete;
+  MapJobs(const MapJobs&) = delete;
+  MapJobs& operator=(const MapJobs&) = delete;
 
   // Fails if an earlier item's job writes to one of this one's files.
-  absl::Status ClaimOutputFiles(const Item& item) {
+  absl::Status ReserveOutputFiles(const Item& item) {
     for (const auto* name : {&flags.stdout_file, &flags.stderr_file}) {
       if (!*name || **name == "/dev/null") continue;
       const std::filesystem::path file = FillIn(**name, item);
       const int64_t writer =
           writers
               .try_emplace(std::hash<std::string>()(file.lexically_normal()),
-                           item.place)
+                           item.position)
               .first->second;
-      if (writer == item.place) continue;
+      if (writer == item.position) continue;
       return absl::InvalidArgumentError(
           absl::StrCat("its job would overwrite ", file.native(),
                        ", which is the output of ", input.unit(), " ", writer));
@@ -90,13 +90,14 @@ struct Mapping {
   }
 
   // Names the item in the server's error, given that `accepted` went first.
-  absl::Status Blame(const absl::Status& error, const std::vector<Item>& items,
-                     size_t accepted) const {
-    std::vector<int64_t> places;
+  absl::Status AttributeToItem(const absl::Status& error,
+                               const std::vector<Item>& items,
+                               size_t accepted) const {
+    std::vector<int64_t> positions;
     for (const Item& item : std::span(items).subspan(accepted)) {
-      places.push_back(item.place);
+      positions.push_back(item.position);
     }
-    return BlameLine(error, places, input.unit());
+    return AttributeToLine(error, positions, input.unit());
   }
 
   const JobFlags& flags;
@@ -107,8 +108,8 @@ struct Mapping {
 };
 
 // The job options, less the variables whose values are the caller's own.
-absl::StatusOr<v1::JobSpec> ShownOptions(JobFlags flags, bool json,
-                                         Console& console) {
+absl::StatusOr<v1::JobSpec> DryRunOptions(JobFlags flags, bool json,
+                                          Console& console) {
   const absl::Status valid =
       ParseJobFlags(flags, Caller::OfThisProcess()).status();
   if (!valid.ok()) return valid;
@@ -125,40 +126,40 @@ absl::StatusOr<v1::JobSpec> ShownOptions(JobFlags flags, bool json,
   return ParseJobFlags(flags, {});
 }
 
-absl::StatusOr<int> MapDry(Mapping& mapping, bool json, Console& console) {
-  const auto options = ShownOptions(mapping.flags, json, console);
+absl::StatusOr<int> MapDryRun(MapJobs& jobs, bool json, Console& console) {
+  const auto options = DryRunOptions(jobs.flags, json, console);
   if (!options.ok()) return options.status();
-  while (mapping.input.open()) {
+  while (jobs.input.open()) {
     std::string text;
-    for (const Item& item : mapping.input.Take(kJobsPerBatch, kTick)) {
+    for (const Item& item : jobs.input.Take(kJobsPerBatch, kTick)) {
       if (json) {
         v1::JobSpec job = *options;
-        job.MergeFrom(mapping.JobFor(item));
+        job.MergeFrom(jobs.JobFor(item));
         text += JsonLine(job);
-      } else if (mapping.flags.shell) {
-        text += mapping.command.ShowScript(item) + "\n";
+      } else if (jobs.flags.shell) {
+        text += jobs.command.ShowScript(item) + "\n";
       } else {
-        text += DescribeWork(mapping.JobFor(item)) + "\n";
+        text += DescribeWork(jobs.JobFor(item)) + "\n";
       }
     }
     if (!console.Out(text)) return kExitFailure;
   }
-  if (!mapping.input.status().ok()) return mapping.input.status();
+  if (!jobs.input.status().ok()) return jobs.input.status();
   return kExitSuccess;
 }
 
-absl::StatusOr<int> MapDetached(Mapping& mapping, const Submission& submission,
+absl::StatusOr<int> MapDetached(MapJobs& jobs, const Submission& submission,
                                 bool json, Console& console) {
   const client::Client& client = submission.client;
-  while (mapping.input.open()) {
-    const std::vector<Item> items = mapping.input.Take(kJobsPerBatch, kTick);
+  while (jobs.input.open()) {
+    const std::vector<Item> items = jobs.input.Take(kJobsPerBatch, kTick);
     if (items.empty()) continue;
     const auto [status, ids, duplicates] = ScheduleAndPrint(
-        client, mapping.RequestFor(items, submission), json, console);
-    if (!status.ok()) return mapping.Blame(status, items, ids.size());
+        client, jobs.RequestFor(items, submission), json, console);
+    if (!status.ok()) return jobs.AttributeToItem(status, items, ids.size());
     if (!console.write_status().ok()) return kExitFailure;
   }
-  if (!mapping.input.status().ok()) return mapping.input.status();
+  if (!jobs.input.status().ok()) return jobs.input.status();
   return kExitSuccess;
 }
 
@@ -189,15 +190,16 @@ absl::StatusOr<int64_t> ChooseWindow(const MapFlags& flags,
 class AttachedMap {
  public:
   AttachedMap(const Invocation& invocation, const Submission& submission,
-              Mapping& mapping, Console& console)
+              MapJobs& jobs, Console& console)
       : invocation_(invocation),
         submission_(submission),
-        mapping_(mapping),
+        jobs_(jobs),
         console_(console),
         output_(submission.client, console, invocation.json,
                 invocation.map.keep_order),
-        owned_(submission.client, console,
-               [this](const auto& notice) { output_.Hear(notice, owned_); }),
+        owned_(
+            submission.client, console,
+            [this](const auto& notice) { output_.OnNotice(notice, owned_); }),
         manager_(
             std::in_place, submission.client,
             client::WorkManagerOptions{.attachment = owned_.attachment()}) {}
@@ -210,43 +212,44 @@ class AttachedMap {
     // Set once the job has finished.
     std::optional<v1::Event> last;
   };
-  using Jobs = std::map<client::JobId, Unreported>;
+  using UnreportedJobs = std::map<client::JobId, Unreported>;
 
   void Submit(int64_t most);
   void Halt(client::JobId failed);
-  void Hear(const v1::Event& event);
-  void Announce(const Item& item, const v1::Event& event);
-  Jobs::iterator ReportEnd(Jobs::iterator job, const std::stop_token& stop);
+  void OnEvent(const v1::Event& event);
+  void ReportEvent(const Item& item, const v1::Event& event);
+  UnreportedJobs::iterator ReportFinished(UnreportedJobs::iterator job,
+                                          const std::stop_token& stop);
   // Whether to leave before the jobs have finished.
-  bool Abandoned();
+  bool ShouldExitEarly();
   absl::Status TrackingStatus();
   void DrawBar();
-  void Leave();
+  void StopTracking();
 
   const Invocation& invocation_;
   const Submission& submission_;
-  Mapping& mapping_;
+  MapJobs& jobs_;
   Console& console_;
   const Clock::time_point start_ = Clock::now();
   std::atomic<bool> output_lost_ = false;
   std::atomic<bool> got_stuck_ = false;
-  std::stop_source leaving_;
+  std::stop_source exiting_;
 
   // For the calling thread alone. `tracked_` has every unfinished job.
   std::deque<client::WorkItem> tracked_;
   Clock::time_point next_draw_ = start_ + kTick;
   // For the listeners' thread alone, while there is one.
-  Jobs unreported_;
+  UnreportedJobs unreported_;
 
   std::mutex mutex_;
-  std::condition_variable news_;
+  std::condition_variable changed_;
   // All guarded by mutex_.
   JobCounts counts_;
   int64_t reported_ = 0;
   std::optional<client::JobId> first_failed_;
   // Items whose jobs have had no event yet. A listener may be ahead of the
   // answer to Schedule, but first events come in the order of submission.
-  std::deque<Item> unheard_;
+  std::deque<Item> awaiting_first_event_;
 
   MapOutput output_;
   OwnedJobs owned_;
@@ -254,22 +257,23 @@ class AttachedMap {
 };
 
 void AttachedMap::Submit(int64_t most) {
-  const std::vector<Item> items = mapping_.input.Take(most, kTick);
+  const std::vector<Item> items = jobs_.input.Take(most, kTick);
   {
     const std::lock_guard lock(mutex_);
     if (items.empty() || first_failed_) return;
-    unheard_.insert(unheard_.end(), items.begin(), items.end());
+    awaiting_first_event_.insert(awaiting_first_event_.end(), items.begin(),
+                                 items.end());
   }
-  v1::ScheduleRequest request = mapping_.RequestFor(items, submission_);
+  v1::ScheduleRequest request = jobs_.RequestFor(items, submission_);
   v1::Attachment& attachment =
       *request.mutable_defaults()->mutable_attachment();
   attachment.set_reads_output(true);
   attachment.set_merge_stderr(StreamsGoToOnePlace(invocation_.job));
-  owned_.Adopt([&] {
+  owned_.Schedule([&] {
     const auto [status, accepted, duplicates] = manager_->Schedule(
-        std::move(request), [this](const v1::Event& event) { Hear(event); });
+        std::move(request), [this](const v1::Event& event) { OnEvent(event); });
     if (!status.ok()) {
-      mapping_.input.Close(mapping_.Blame(status, items, accepted.size()));
+      jobs_.input.Close(jobs_.AttributeToItem(status, items, accepted.size()));
     }
     std::vector<client::JobId> ids;
     for (const client::WorkItem& item : accepted) {
@@ -282,9 +286,9 @@ void AttachedMap::Submit(int64_t most) {
   });
 }
 
-// Jobs that are running finish, so that none leaves half its work.
+// UnreportedJobs that are running finish, so that none leaves half its work.
 void AttachedMap::Halt(client::JobId failed) {
-  mapping_.input.Close();
+  jobs_.input.Close();
   console_.Say(absl::StrCat("halting, as job ", failed,
                             " did not complete: no more jobs will start"));
   const auto job = submission_.client.GetJob(failed);
@@ -301,7 +305,7 @@ void AttachedMap::Halt(client::JobId failed) {
   }
 }
 
-void AttachedMap::Hear(const v1::Event& event) {
+void AttachedMap::OnEvent(const v1::Event& event) {
   const client::JobId id = event.job_id();
   const v1::Job::State state = event.state();
   const bool finished = client::IsFinished(state);
@@ -309,25 +313,25 @@ void AttachedMap::Hear(const v1::Event& event) {
   {
     const std::lock_guard lock(mutex_);
     if (is_new) {
-      job->second.item = std::move(unheard_.front());
-      unheard_.pop_front();
+      job->second.item = std::move(awaiting_first_event_.front());
+      awaiting_first_event_.pop_front();
     }
     if (invocation_.map.halt_on_failure && finished && !first_failed_ &&
         state != v1::Job::COMPLETED) {
       first_failed_ = id;
     }
   }
-  if (owned_.cancelled() || leaving_.stop_requested()) return;
+  if (owned_.cancelled() || exiting_.stop_requested()) return;
 
   const size_t before = unreported_.size();
-  if (state == v1::Job::STUCK) Announce(job->second.item, event);
+  if (state == v1::Job::STUCK) ReportEvent(job->second.item, event);
   if (finished) {
-    owned_.Forget(id);
+    owned_.MarkFinished(id);
     job->second.last = event;
-    if (!invocation_.map.keep_order) ReportEnd(job, leaving_.get_token());
+    if (!invocation_.map.keep_order) ReportFinished(job, exiting_.get_token());
     while (!unreported_.empty() && unreported_.begin()->second.last &&
-           !leaving_.stop_requested() && !owned_.cancelled()) {
-      ReportEnd(unreported_.begin(), leaving_.get_token());
+           !exiting_.stop_requested() && !owned_.cancelled()) {
+      ReportFinished(unreported_.begin(), exiting_.get_token());
     }
   }
   if (!unreported_.empty()) output_.SetNext(unreported_.begin()->first);
@@ -335,35 +339,35 @@ void AttachedMap::Hear(const v1::Event& event) {
   counts_.Note(id, state);
   reported_ += static_cast<int64_t>(before - unreported_.size());
   if (state == v1::Job::STUCK) got_stuck_ = true;
-  if (finished || state == v1::Job::STUCK) news_.notify_one();
+  if (finished || state == v1::Job::STUCK) changed_.notify_one();
 }
 
-void AttachedMap::Announce(const Item& item, const v1::Event& event) {
+void AttachedMap::ReportEvent(const Item& item, const v1::Event& event) {
   constexpr size_t kItemColumns = 200;
   if (invocation_.json) console_.Out(JsonLine(event));
   const auto say = [&](const std::string& message) {
-    console_.Say(absl::StrCat(mapping_.input.unit(), " ", item.place, " (",
+    console_.Say(absl::StrCat(jobs_.input.unit(), " ", item.position, " (",
                               Clip(Printable(item.text), kItemColumns),
                               "): ", message));
   };
   if (const auto leftovers =
-          DescribeIdleLeftovers(event.job_id(), event.result()))
+          DescribeKilledLeftovers(event.job_id(), event.result()))
     say(*leftovers);
   if (event.state() == v1::Job::COMPLETED) return;
   say(DescribeTrouble(event.job_id(), event.state(), event.failure(),
                       event.diagnosis()));
 }
 
-AttachedMap::Jobs::iterator AttachedMap::ReportEnd(
-    Jobs::iterator job, const std::stop_token& stop) {
+AttachedMap::UnreportedJobs::iterator AttachedMap::ReportFinished(
+    UnreportedJobs::iterator job, const std::stop_token& stop) {
   const v1::Event& last = *job->second.last;
   if (!output_.Print(last, stop)) output_lost_ = true;
-  Announce(job->second.item, last);
+  ReportEvent(job->second.item, last);
   owned_.attachment()->Release(job->first);
   return unreported_.erase(job);
 }
 
-bool AttachedMap::Abandoned() {
+bool AttachedMap::ShouldExitEarly() {
   return owned_.cancelled() || !console_.write_status().ok() ||
          (invocation_.return_on_stuck && got_stuck_);
 }
@@ -386,12 +390,12 @@ absl::Status AttachedMap::TrackingStatus() {
 }
 
 void AttachedMap::DrawBar() {
-  const bool growing = mapping_.input.open();
+  const bool growing = jobs_.input.open();
   if (!console_.shows_progress() || Clock::now() < next_draw_) return;
   next_draw_ = Clock::now() + kTick;
   // The bar would overwrite items that are being typed.
   if (owned_.cancelled() ||
-      (mapping_.input.reading() && isatty(STDIN_FILENO) == 1)) {
+      (jobs_.input.reading() && isatty(STDIN_FILENO) == 1)) {
     return;
   }
   std::unique_lock lock(mutex_);
@@ -402,24 +406,24 @@ void AttachedMap::DrawBar() {
   console_.ShowProgress(std::move(bar));
 }
 
-void AttachedMap::Leave() {
-  leaving_.request_stop();
+void AttachedMap::StopTracking() {
+  exiting_.request_stop();
   if (!console_.write_status().ok()) owned_.CancelAll();
   manager_.reset();
-  output_.GiveUpUnfinished(owned_);
+  output_.StopReadingUnfinished(owned_);
   console_.ShowProgress("");
   // What -k has held back for a job that is now left behind.
   for (auto job = unreported_.begin();
        job != unreported_.end() && !owned_.cancelled();) {
-    job = job->second.last ? ReportEnd(job, {}) : std::next(job);
+    job = job->second.last ? ReportFinished(job, {}) : std::next(job);
   }
 }
 
 absl::StatusOr<int> AttachedMap::Run(int64_t window) {
-  MapInput& input = mapping_.input;
+  MapInput& input = jobs_.input;
   absl::Status tracking;
   std::optional<int> input_exit;
-  for (bool halted = false; !Abandoned() && tracking.ok();
+  for (bool halted = false; !ShouldExitEarly() && tracking.ok();
        tracking = TrackingStatus()) {
     DrawBar();
     std::unique_lock lock(mutex_);
@@ -437,16 +441,18 @@ absl::StatusOr<int> AttachedMap::Run(int64_t window) {
       lock.unlock();
       Submit(room);
       // The jobs before a bad line still run, and that may take long.
-      if (!input.status().ok()) input_exit = Report(input.status(), console_);
+      if (!input.status().ok())
+        input_exit = ReportError(input.status(), console_);
     } else if (input.open() && window < kMaxUnreported) {
-      news_.wait_for(lock, kTick);
+      changed_.wait_for(lock, kTick);
     } else {
-      news_.wait_for(lock, kTick,
-                     [this] { return counts_.finished() == counts_.total(); });
+      changed_.wait_for(lock, kTick, [this] {
+        return counts_.finished() == counts_.total();
+      });
     }
   }
 
-  Leave();
+  StopTracking();
   if (owned_.cancelled()) return kExitFailure;
   const std::lock_guard lock(mutex_);
   console_.Say(counts_.Summary(Clock::now() - start_));
@@ -488,19 +494,19 @@ absl::StatusOr<int> Map(const Invocation& given, Console& console) {
                                     : invocation.job.shell ? Form::kScript
                                                            : Form::kCommand);
   if (!command.ok()) return command.status();
-  Mapping mapping(invocation.job, *std::move(command), *std::move(input));
-  if (flags.dry_run) return MapDry(mapping, invocation.json, console);
+  MapJobs jobs(invocation.job, *std::move(command), *std::move(input));
+  if (flags.dry_run) return MapDryRun(jobs, invocation.json, console);
 
   const auto submission =
       Submission::Begin(invocation, console, Patience::kEndless);
   if (!submission.ok()) return submission.status();
   WarnOfUnsentInput(invocation, console);
   if (flags.detach) {
-    return MapDetached(mapping, *submission, invocation.json, console);
+    return MapDetached(jobs, *submission, invocation.json, console);
   }
   const auto window = ChooseWindow(flags, submission->client, console);
   if (!window.ok()) return window.status();
-  return AttachedMap(invocation, *submission, mapping, console).Run(*window);
+  return AttachedMap(invocation, *submission, jobs, console).Run(*window);
 }
 
 }  // namespace drover::cli

@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
-#include "client/cli/commands/attached.h"
 #include "client/cli/commands/commands.h"
+#include "client/cli/commands/owned_jobs.h"
 #include "client/cli/commands/submission.h"
 #include "client/cli/input/run_input.h"
 #include "client/cli/output/describe.h"
@@ -62,13 +62,13 @@ void ReportWhileRunning(const v1::Event& event, v1::Job::State before,
 
 // Copies the job's output until it has finished, and gives its last event.
 absl::StatusOr<v1::Event> Follow(const client::Client& client, client::JobId id,
-                                 OutputCopy& output, OwnedJobs& owned,
+                                 OutputPrinter& output, OwnedJobs& owned,
                                  Console& console) {
   v1::Event last;
   absl::Status read;
   std::stop_source stop_watching;
   std::jthread reader;
-  const auto hear = [&](const v1::Event& event) {
+  const auto on_event = [&](const v1::Event& event) {
     // Naming the attempt keeps a quick retry from hiding the first one's
     // output.
     if (event.attempt() > 0 && !reader.joinable()) {
@@ -93,7 +93,7 @@ absl::StatusOr<v1::Event> Follow(const client::Client& client, client::JobId id,
   absl::Status watched = client.Watch(
       request,
       [&](const v1::WatchResponse& response) {
-        for (const v1::Event& event : response.events()) hear(event);
+        for (const v1::Event& event : response.events()) on_event(event);
         return true;
       },
       stop_watching.get_token());
@@ -116,7 +116,7 @@ absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
 
   RunInput input(console);
   OwnedJobs owned(client, console,
-                  [&input](const auto& notice) { input.Hear(notice); });
+                  [&input](const auto& notice) { input.OnNotice(notice); });
   v1::ScheduleRequest request = submission->RequestFor(invocation);
   v1::Attachment& attachment =
       *request.mutable_defaults()->mutable_attachment();
@@ -130,7 +130,7 @@ absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
   const std::jthread input_server = input.Serve(*owned.attachment());
 
   client::Scheduled<client::JobId> scheduled;
-  owned.Adopt([&] {
+  owned.Schedule([&] {
     scheduled = client.Schedule(request);
     owned.attachment()->Keep(scheduled.accepted);
     // Another submitter's job is not this one's to cancel.
@@ -145,7 +145,7 @@ absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
         "job ", id, " has that unique key already; following it instead"));
   }
 
-  OutputCopy output(id, console, invocation.json);
+  OutputPrinter output(id, console, invocation.json);
   // A person can see that it has started again.
   if (isatty(STDOUT_FILENO) != 1 && !invocation.json)
     output.ResumeAfterInterruptions(
@@ -155,12 +155,12 @@ absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
   if (owned.cancelled()) return kExitFailure;
   if (!last.ok()) return last.status();
 
-  const bool whole = output.Finish(*last);
+  const bool complete = output.Finish(*last);
   if (last->attempt() > 0 &&
       last->failure().reason() != v1::Failure::INPUT_LOST) {
     input.Finish();
   }
-  if (const auto leftovers = DescribeIdleLeftovers(id, last->result()))
+  if (const auto leftovers = DescribeKilledLeftovers(id, last->result()))
     console.Say(*leftovers);
   if (NeedsExplaining(*last))
     console.Say(DescribeTrouble(id, last->state(), last->failure(), {}));
@@ -170,7 +170,7 @@ absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
     console.Out(JsonLine(*job));
   }
   const int status = ExitStatus(*last);
-  return status == kExitSuccess && !whole ? kExitFailure : status;
+  return status == kExitSuccess && !complete ? kExitFailure : status;
 }
 
 }  // namespace drover::cli

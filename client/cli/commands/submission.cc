@@ -56,10 +56,10 @@ absl::StatusOr<Submission> Submission::Begin(const Invocation& invocation,
   if (!defaults.ok()) return defaults.status();
   auto client = Connect(invocation, console, patience);
   if (!client.ok()) return client.status();
-  const absl::Status placed = client->is_local()
-                                  ? Inherit(flags, caller, *defaults)
-                                  : CheckRemoteCwd(defaults->command());
-  if (!placed.ok()) return placed;
+  const absl::Status inherited =
+      client->is_local() ? InheritFromCaller(flags, caller, *defaults)
+                         : CheckRemoteCwd(defaults->command());
+  if (!inherited.ok()) return inherited;
   if (!invocation.file) {
     v1::ScheduleRequest sample;
     *sample.mutable_defaults() = *defaults;
@@ -96,9 +96,9 @@ client::Scheduled<client::JobId> ScheduleAndPrint(
     Console& console) {
   auto scheduled = client.Schedule(request);
   const std::vector<client::JobId>& ids = scheduled.accepted;
-  for (const int place : scheduled.duplicate_indexes) {
+  for (const int index : scheduled.duplicate_indexes) {
     console.Say(
-        absl::StrCat("job ", ids[place],
+        absl::StrCat("job ", ids[index],
                      " has that unique key already, so no other was made"));
   }
   if (json) {
@@ -156,7 +156,7 @@ absl::StatusOr<int> Submit(const Invocation& invocation, Console& console) {
       console.Say(absl::StrCat("only the ", ids.size(), " jobs before line ",
                                lines[ids.size()], " were accepted"));
     }
-    return BlameLine(status, std::span(lines).subspan(ids.size()));
+    return AttributeToLine(status, std::span(lines).subspan(ids.size()));
   }
   return kExitSuccess;
 }

@@ -92,13 +92,13 @@ absl::StatusOr<Snapshot> TakeSnapshot(const client::Client& client,
 
 // The terminal's alternate screen, with keys read as they are pressed.
 // Thread-safe.
-class Screen {
+class AlternateScreen {
  public:
-  explicit Screen(Console& console) : console_(console) { Enter(); }
-  ~Screen() { Leave(); }
+  explicit AlternateScreen(Console& console) : console_(console) { Enter(); }
+  ~AlternateScreen() { Leave(); }
 
-  Screen(const Screen&) = delete;
-  Screen& operator=(const Screen&) = delete;
+  AlternateScreen(const AlternateScreen&) = delete;
+  AlternateScreen& operator=(const AlternateScreen&) = delete;
 
   void Enter() {
     const std::lock_guard lock(mutex_);
@@ -154,9 +154,9 @@ class Screen {
 
 // Keeps a snapshot fresh on its own thread, so that keys and resizes work
 // whatever the server does.
-class Poller {
+class SnapshotPoller {
  public:
-  Poller(const client::Client& client, Snapshot first)
+  SnapshotPoller(const client::Client& client, Snapshot first)
       : snapshot_(std::move(first)),
         thread_([this, &client](const std::stop_token& stop) {
           std::unique_lock lock(mutex_);
@@ -189,8 +189,8 @@ class Poller {
 };
 
 int ShowLive(const client::Client& client, Snapshot first, Console& console) {
-  Poller poller(client, std::move(first));
-  Screen screen(console);
+  SnapshotPoller poller(client, std::move(first));
+  AlternateScreen screen(console);
   const InterruptHandler interrupt(
       [&screen](int /*signal*/) { screen.Leave(); }, "");
   while (console.write_status().ok()) {

@@ -47,12 +47,12 @@ absl::Status CheckLabel(const client::Client& client, const std::string& key,
 }
 
 // What a job asks of its worker.
-struct Needs {
+struct Requirements {
   // Empty for a command.
   std::string task;
   std::map<std::string, std::string> labels;
 
-  bool operator<(const Needs& other) const {
+  bool operator<(const Requirements& other) const {
     return std::tie(task, labels) < std::tie(other.task, other.labels);
   }
 
@@ -66,17 +66,18 @@ struct Needs {
   }
 };
 
-std::set<Needs> NeedsOf(const v1::ScheduleRequest& request) {
+std::set<Requirements> RequirementsOf(const v1::ScheduleRequest& request) {
   const v1::JobSpec& defaults = request.defaults();
-  std::set<Needs> all;
+  std::set<Requirements> all;
   for (const v1::JobSpec& job : request.jobs()) {
-    Needs needs{job.task().name(),
-                {job.worker_labels().begin(), job.worker_labels().end()}};
-    needs.labels.insert(defaults.worker_labels().begin(),
-                        defaults.worker_labels().end());
-    all.insert(std::move(needs));
+    Requirements required{
+        job.task().name(),
+        {job.worker_labels().begin(), job.worker_labels().end()}};
+    required.labels.insert(defaults.worker_labels().begin(),
+                           defaults.worker_labels().end());
+    all.insert(std::move(required));
   }
-  all.erase(Needs());
+  all.erase(Requirements());
   return all;
 }
 
@@ -140,9 +141,9 @@ absl::StatusOr<bool> IsKnownQueue(const client::Client& client,
   return AnyJobMeets(client, filter);
 }
 
-absl::StatusOr<std::string> DescribeOtherOwner(const client::Client& client,
-                                               const std::string& name,
-                                               bool pausing) {
+absl::StatusOr<std::string> ExplainNonQueueName(const client::Client& client,
+                                                const std::string& name,
+                                                bool pausing) {
   const auto feeds = client.ListFeeds();
   if (!feeds.ok()) return feeds.status();
   if (const v1::Feed* feed = FindNamed(feeds->feeds(), name)) {
@@ -165,7 +166,7 @@ void WarnOfMissingWorkers(const client::Client& client,
                           Console& console) {
   constexpr int kMaxWarnings = 10;
   constexpr size_t kListColumns = 200;
-  const std::set<Needs> all = NeedsOf(request);
+  const std::set<Requirements> all = RequirementsOf(request);
   if (all.empty()) return;
   // The call that schedules the jobs meets the same errors, and reports them.
   const auto response = client.ListWorkers();
@@ -176,21 +177,22 @@ void WarnOfMissingWorkers(const client::Client& client,
     tasks.insert(worker.tasks().begin(), worker.tasks().end());
   }
   int warnings = 0;
-  for (const Needs& needs : all) {
+  for (const Requirements& required : all) {
     if (std::ranges::any_of(workers, [&](const auto& worker) {
-          return needs.AreMetBy(worker);
+          return required.AreMetBy(worker);
         })) {
       continue;
     }
     if (++warnings > kMaxWarnings) {
       return console.Say("more jobs need what no worker has");
     }
-    const bool lacks_task = !needs.task.empty() && !tasks.contains(needs.task);
-    std::string what = needs.task.empty() ? "" : "the task " + needs.task;
+    const bool lacks_task =
+        !required.task.empty() && !tasks.contains(required.task);
+    std::string what = required.task.empty() ? "" : "the task " + required.task;
     if (!lacks_task) {
       absl::StrAppend(
           &what, what.empty() ? "" : " and ", "the labels ",
-          absl::StrJoin(needs.labels, " ", absl::PairFormatter("=")));
+          absl::StrJoin(required.labels, " ", absl::PairFormatter("=")));
     }
     const std::string known = Printable(absl::StrJoin(tasks, ", "));
     console.Say(absl::StrCat(

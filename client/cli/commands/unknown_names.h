@@ -28,9 +28,9 @@ absl::StatusOr<bool> IsKnownQueue(const client::Client& client,
                                   const std::string& name);
 // If `name` is a worker's or a feed's, a sentence that says so and shows how to
 // pause or resume that. Otherwise it is empty.
-absl::StatusOr<std::string> DescribeOtherOwner(const client::Client& client,
-                                               const std::string& name,
-                                               bool pausing);
+absl::StatusOr<std::string> ExplainNonQueueName(const client::Client& client,
+                                                const std::string& name,
+                                                bool pausing);
 
 // Warns of tasks and worker labels that the request's jobs need and no worker
 // has. Such jobs are valid, and wait for a worker that does.

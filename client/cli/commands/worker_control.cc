@@ -17,7 +17,7 @@ namespace {
 // Until the worker has left or, if it is the server's own, has no slot left.
 absl::Status AwaitDrained(const client::Client& client,
                           const v1::Worker& drained) {
-  constexpr std::chrono::milliseconds kBetweenLooks{100};
+  constexpr std::chrono::milliseconds kPollInterval{100};
   const bool leaves = drained.health() == v1::Worker::DRAINING;
   const auto still_works = [&](const v1::Worker& worker) {
     return worker.instance() == drained.instance() &&
@@ -29,18 +29,17 @@ absl::Status AwaitDrained(const client::Client& client,
     if (!response.ok() ||
         std::ranges::none_of(response->workers(), still_works))
       return response.status();
-    std::this_thread::sleep_for(kBetweenLooks);
+    std::this_thread::sleep_for(kPollInterval);
   }
 }
 
 }  // namespace
 
 absl::StatusOr<int> Drain(const Invocation& invocation, Console& console) {
-  const FleetFlags& flags = invocation.fleet;
-  if (auto status = CheckUtf8("drain", flags.worker); !status.ok())
-    return status;
+  const WorkerFlags& flags = invocation.worker;
+  if (auto status = CheckUtf8("drain", flags.name); !status.ok()) return status;
   v1::DrainWorkerRequest request;
-  request.set_worker(flags.worker);
+  request.set_worker(flags.name);
   if (flags.grace) {
     const auto grace = ParseDuration("--grace", *flags.grace);
     if (!grace.ok()) return grace.status();
@@ -63,11 +62,11 @@ absl::StatusOr<int> Drain(const Invocation& invocation, Console& console) {
 }
 
 absl::StatusOr<int> Resize(const Invocation& invocation, Console& console) {
-  const FleetFlags& flags = invocation.fleet;
-  if (auto status = CheckUtf8("resize", flags.worker); !status.ok())
+  const WorkerFlags& flags = invocation.worker;
+  if (auto status = CheckUtf8("resize", flags.name); !status.ok())
     return status;
   v1::ResizeWorkerRequest request;
-  request.set_worker(flags.worker);
+  request.set_worker(flags.name);
   request.set_size(flags.size);
   const auto client = Connect(invocation, console, Patience::kBrief);
   if (!client.ok()) return client.status();

@@ -62,7 +62,7 @@ Caller Caller::OfThisProcess() {
   return caller;
 }
 
-std::optional<std::string> FindOwnDescriptor(std::string_view word) {
+std::optional<std::string> FindInheritedDescriptor(std::string_view word) {
   for (const std::string_view folder : kDescriptorFolders) {
     for (size_t at = word.find(folder); at != word.npos;
          at = word.find(folder, at + 1)) {

@@ -24,7 +24,7 @@ struct Caller {
 
 // The path in `word`, such as the /dev/fd/63 of `<(sort a)`, that names a
 // descriptor which this process has inherited beyond the standard three.
-std::optional<std::string> FindOwnDescriptor(std::string_view word);
+std::optional<std::string> FindInheritedDescriptor(std::string_view word);
 
 // Whether the word, or its value after "=", is a path to standard input.
 bool NamesStandardInput(std::string_view word);

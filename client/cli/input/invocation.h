@@ -67,8 +67,8 @@ struct BenchFlags {
   bool watch = false;
 };
 
-struct FleetFlags {
-  std::string worker;
+struct WorkerFlags {
+  std::string name;
   std::optional<std::string> grace;
   bool wait = false;
   int32_t size = 0;
@@ -86,7 +86,7 @@ struct Invocation {
   FilterFlags filter;
   MapFlags map;
   BenchFlags bench;
-  FleetFlags fleet;
+  WorkerFlags worker;
 
   std::optional<std::string> file;     // submit, backup
   bool force = false;                  // backup, pause

@@ -101,7 +101,7 @@ class ValueQuoter final : public ScriptListener {
     std::string word = ShellWord(value);
     if (quoting == Quoting::kHereDocument) {
       // A line may end a here-document.
-      faithful_ &=
+      is_equivalent_ &=
           script_.find(value) == script_.npos && !value.starts_with("END");
     }
     if (word == value) return word;
@@ -111,7 +111,7 @@ class ValueQuoter final : public ScriptListener {
       case Quoting::kDouble:
         return "\"" + word + "\"";
       default:
-        faithful_ &= quoting == Quoting::kNone;
+        is_equivalent_ &= quoting == Quoting::kNone;
         return word;
     }
   }
@@ -121,12 +121,12 @@ class ValueQuoter final : public ScriptListener {
   void OnCommand(ScriptCommand& /*command*/) override {}
 
   // Whether the script then does what the real one does.
-  bool faithful() const { return faithful_; }
+  bool is_equivalent() const { return is_equivalent_; }
 
  private:
   const std::string& script_;
   const Item& item_;
-  bool faithful_ = true;
+  bool is_equivalent_ = true;
 };
 
 }  // namespace
@@ -173,7 +173,8 @@ std::string ItemTemplate::ShowScript(const Item& item) const {
   const std::string& typed = words_.back();
   ValueQuoter quoter(typed, item);
   std::string shown = ScanScript(MarkPlaceholders(typed), quoter).copy;
-  if (quoter.faithful() && !command_->has_nested_code() && IsPlainText(shown))
+  if (quoter.is_equivalent() && !command_->has_nested_code() &&
+      IsPlainText(shown))
     return shown;
 
   constexpr size_t kScriptIndex = 2;

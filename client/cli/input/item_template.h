@@ -18,7 +18,7 @@ struct Item {
   int64_t sequence = 0;
   std::string text;
   // Where it is in the input, which counts blank lines too.
-  int64_t place = 0;
+  int64_t position = 0;
 };
 
 // They are {}, {.}, {/}, {//}, {/.} and {#}.

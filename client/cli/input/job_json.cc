@@ -28,7 +28,7 @@ namespace {
 namespace pb = google::protobuf;
 using Field = pb::FieldDescriptor;
 
-absl::Status Mistake(const std::string& path, const std::string& message) {
+absl::Status FieldError(const std::string& path, const std::string& message) {
   return absl::InvalidArgumentError(path + " " + message);
 }
 
@@ -91,11 +91,11 @@ absl::Status UnknownField(const pb::Descriptor& type, const std::string& path,
     if (field.real_containing_oneof() != nullptr &&
         field.message_type() != nullptr &&
         FindField(*field.message_type(), name) != nullptr) {
-      return Mistake(path, "belongs inside \"" + known.back() + "\"");
+      return FieldError(path, "belongs inside \"" + known.back() + "\"");
     }
   }
-  return Mistake(path, "is an unknown field; those known here are " +
-                           absl::StrJoin(known, ", "));
+  return FieldError(path, "is an unknown field; those known here are " +
+                              absl::StrJoin(known, ", "));
 }
 
 // Fills in a message from its JSON. `path` is always what errors call the
@@ -111,7 +111,7 @@ class MessageFiller {
       if (field == nullptr) {
         return UnknownField(*message.GetDescriptor(), path, name);
       }
-      if (!seen.insert(field).second) return Mistake(path, "is given twice");
+      if (!seen.insert(field).second) return FieldError(path, "is given twice");
       if (value.has_null_value()) continue;
       if (const auto* choice = field->real_containing_oneof();
           choice != nullptr &&
@@ -131,13 +131,13 @@ class MessageFiller {
 
   // Not set unless the job has an input or a payload in base64. It is an error
   // if that looks like text.
-  std::optional<absl::Status> base64_doubt;
+  std::optional<absl::Status> base64_check;
 
  private:
   absl::Status FillMap(const pb::Value& value, const std::string& path,
                        const Field* field, pb::Message& message) {
     if (!value.has_struct_value()) {
-      return Mistake(path, R"(must be an object, such as {"a": "b"})");
+      return FieldError(path, R"(must be an object, such as {"a": "b"})");
     }
     absl::Status status;
     for (const auto& [key, item] : value.struct_value().fields()) {
@@ -157,7 +157,7 @@ class MessageFiller {
       if (!absl::StrContains(value.string_value(), ' ')) {
         return Store(value, path, field, message);
       }
-      return Mistake(path, R"(must be a list, such as ["a", "b"])");
+      return FieldError(path, R"(must be a list, such as ["a", "b"])");
     }
     absl::Status status;
     int index = 0;
@@ -179,7 +179,7 @@ class MessageFiller {
                                                        *std::move(parsed));
       return absl::OkStatus();
     };
-    if (value.has_null_value()) return Mistake(path, "is null");
+    if (value.has_null_value()) return FieldError(path, "is null");
     switch (field->cpp_type()) {
       case Field::CPPTYPE_MESSAGE:
         return ReadMessage(value, path,
@@ -214,7 +214,7 @@ class MessageFiller {
         return store(ReadEnum(value, path, *field->enum_type()), &R::SetEnum,
                      &R::AddEnum);
       default:
-        return Mistake(path, "cannot be given in a file");
+        return FieldError(path, "cannot be given in a file");
     }
   }
 
@@ -238,11 +238,11 @@ class MessageFiller {
       return absl::OkStatus();
     }
     if (path == "command") {
-      return Mistake(path,
-                     R"(must be an object, such as {"argv": ["ls", "-l"]})");
+      return FieldError(path,
+                        R"(must be an object, such as {"argv": ["ls", "-l"]})");
     }
-    return Mistake(path, path == "task"
-                             ? R"(must be an object, such as {"name": "noop"})"
+    return FieldError(
+        path, path == "task" ? R"(must be an object, such as {"name": "noop"})"
                              : "must be an object");
   }
 
@@ -250,26 +250,26 @@ class MessageFiller {
                                          const std::string& path,
                                          const Field& field) {
     if (!value.has_string_value())
-      return Mistake(path, "must be text in quotes");
+      return FieldError(path, "must be text in quotes");
     const std::string& text = value.string_value();
     if (field.type() != Field::TYPE_BYTES || text.empty()) return text;
     std::optional<std::string> bytes = DecodeBase64(text);
-    const Field* twin = field.containing_type()->FindFieldByName(
+    const Field* text_field = field.containing_type()->FindFieldByName(
         absl::StrCat(field.name(), "_text"));
-    if (twin == nullptr) {
+    if (text_field == nullptr) {
       if (bytes) return *std::move(bytes);
-      return Mistake(path, "must be base64, not " + Excerpt(text));
+      return FieldError(path, "must be base64, not " + Excerpt(text));
     }
     const auto advice = [&] {
-      return absl::StrCat("; for text, write \"", twin->name(),
+      return absl::StrCat("; for text, write \"", text_field->name(),
                           "\": ", Excerpt(text));
     };
-    if (!bytes) return Mistake(path, "must be base64" + advice());
-    base64_doubt = absl::OkStatus();
+    if (!bytes) return FieldError(path, "must be base64" + advice());
+    base64_check = absl::OkStatus();
     if (LooksLikeText(text, *bytes)) {
-      base64_doubt =
-          Mistake(path, "is read as base64, but looks like text" + advice() +
-                            ". If it is base64, end it with =");
+      base64_check =
+          FieldError(path, "is read as base64, but looks like text" + advice() +
+                               ". If it is base64, end it with =");
     }
     return *std::move(bytes);
   }
@@ -279,20 +279,20 @@ class MessageFiller {
                                              const std::string& path) {
     using Limits = std::numeric_limits<Integer>;
     if (std::abs(value.number_value()) >= 0x1p53) {
-      return Mistake(path,
-                     "is too large to be exact in JSON; put it in quotes");
+      return FieldError(path,
+                        "is too large to be exact in JSON; put it in quotes");
     }
     Integer number = 0;
     if (absl::SimpleAtoi(AsText(value), &number)) return number;
-    return Mistake(path, absl::StrCat("must be a whole number from ",
-                                      Limits::min(), " to ", Limits::max()));
+    return FieldError(path, absl::StrCat("must be a whole number from ",
+                                         Limits::min(), " to ", Limits::max()));
   }
 
   static absl::StatusOr<bool> ReadBool(const pb::Value& value,
                                        const std::string& path) {
     bool truth = false;
     if (absl::SimpleAtob(AsText(value), &truth)) return truth;
-    return Mistake(path, "must be true or false");
+    return FieldError(path, "must be true or false");
   }
 
   static absl::StatusOr<const pb::EnumValueDescriptor*> ReadEnum(
@@ -306,7 +306,7 @@ class MessageFiller {
         return each;
       if (each->number() != 0) names.emplace_back(each->name());
     }
-    return Mistake(path, "must be one of " + absl::StrJoin(names, ", "));
+    return FieldError(path, "must be one of " + absl::StrJoin(names, ", "));
   }
 };
 
@@ -336,11 +336,11 @@ absl::StatusOr<v1::JobSpec> JobFileReader::Read(const Line& line) {
               " for that character"));
     }
   }
-  if (const auto& doubt = filler.base64_doubt; doubt && doubt->ok()) {
+  if (const auto& check = filler.base64_check; check && check->ok()) {
     ++like_base64_;
-  } else if (doubt) {
+  } else if (check) {
     ++like_text_;
-    first_like_text_.Update(LineError(line.number, doubt->message()));
+    first_like_text_.Update(LineError(line.number, check->message()));
   }
   return job;
 }

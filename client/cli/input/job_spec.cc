@@ -199,8 +199,8 @@ absl::StatusOr<v1::JobSpec> ParseJobFlags(const JobFlags& flags,
   return spec;
 }
 
-absl::Status Inherit(const JobFlags& flags, const Caller& caller,
-                     v1::JobSpec& defaults) {
+absl::Status InheritFromCaller(const JobFlags& flags, const Caller& caller,
+                               v1::JobSpec& defaults) {
   if (flags.task) return absl::OkStatus();
   if (caller.cwd.empty() && !ExpandHome(flags.cwd.value_or("")).is_absolute()) {
     return absl::InvalidArgumentError(
@@ -248,16 +248,16 @@ absl::Status CheckWords(const JobFlags& flags,
   }
   absl::Status status;
   for (const std::string& word : words)
-    status.Update(RefuseOwnDescriptor(word));
+    status.Update(RejectInheritedDescriptor(word));
   for (const auto& path : {flags.cwd, flags.stdout_file, flags.stderr_file})
-    status.Update(RefuseOwnDescriptor(path.value_or("")));
+    status.Update(RejectInheritedDescriptor(path.value_or("")));
   for (const std::string& entry : flags.env)
-    status.Update(RefuseOwnDescriptor(entry));
+    status.Update(RejectInheritedDescriptor(entry));
   return status;
 }
 
-absl::Status RefuseOwnDescriptor(std::string_view word) {
-  const std::optional<std::string> path = FindOwnDescriptor(word);
+absl::Status RejectInheritedDescriptor(std::string_view word) {
+  const std::optional<std::string> path = FindInheritedDescriptor(word);
   if (!path) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat(
       *path,
@@ -305,8 +305,8 @@ void SetInput(std::string bytes, v1::JobSpec& job) {
                    : job.mutable_command()->mutable_stdin()) = std::move(bytes);
 }
 
-absl::Status BlameLine(const absl::Status& error,
-                       std::span<const int64_t> lines, const char* unit) {
+absl::Status AttributeToLine(const absl::Status& error,
+                             std::span<const int64_t> lines, const char* unit) {
   const std::string message(error.message());
   const std::string opening = "jobs[";
   const size_t open = message.find(opening);

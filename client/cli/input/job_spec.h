@@ -22,8 +22,8 @@ absl::StatusOr<v1::JobSpec> ParseJobFlags(const JobFlags& flags,
 // For a server on this machine: makes commands run in the caller's folder, with
 // its umask, niceness and limits and,
 // without --clean-env, with the caller's environment less DROVER_TOKEN.
-absl::Status Inherit(const JobFlags& flags, const Caller& caller,
-                     v1::JobSpec& defaults);
+absl::Status InheritFromCaller(const JobFlags& flags, const Caller& caller,
+                               v1::JobSpec& defaults);
 // Makes a folder that is relative, or begins with ~, absolute.
 void ResolveCwd(const Caller& caller, v1::Command& command);
 // For a server on another machine: refuses a folder that begins with ~.
@@ -33,7 +33,7 @@ absl::Status CheckRemoteCwd(const v1::Command& command);
 // descriptors.
 absl::Status CheckWords(const JobFlags& flags,
                         const std::vector<std::string>& words);
-absl::Status RefuseOwnDescriptor(std::string_view word);
+absl::Status RejectInheritedDescriptor(std::string_view word);
 void SetOutputFiles(const std::optional<std::string>& stdout_file,
                     const std::optional<std::string>& stderr_file,
                     v1::Command& command);
@@ -46,8 +46,8 @@ void SetInput(std::string bytes, v1::JobSpec& job);
 
 // Rewrites the server's "jobs[N]" in `error` as the line that the job came
 // from. `lines` has the number of each job's line.
-absl::Status BlameLine(const absl::Status& error,
-                       std::span<const int64_t> lines,
-                       const char* unit = "line");
+absl::Status AttributeToLine(const absl::Status& error,
+                             std::span<const int64_t> lines,
+                             const char* unit = "line");
 
 }  // namespace drover::cli

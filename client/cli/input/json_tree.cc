@@ -60,9 +60,9 @@ std::string DescribeSyntaxError(const std::string& message) {
   const auto cause = std::ranges::find_if(kCauses, [&](const auto& each) {
     return absl::StrContains(lines[0], each.first);
   });
-  const bool has_place = lines.size() > 1 && !lines[1].empty();
+  const bool has_excerpt = lines.size() > 1 && !lines[1].empty();
   return absl::StrCat("not valid JSON",
-                      has_place ? " near `" + lines[1] + "`" : "", ": ",
+                      has_excerpt ? " near `" + lines[1] + "`" : "", ": ",
                       cause == kCauses.end() ? lines[0] : cause->second);
 }
 

@@ -50,7 +50,7 @@ std::vector<Item> MapInput::Take(size_t most,
     if (const absl::Status status = check_ ? check_(item) : absl::OkStatus();
         !status.ok()) {
       Close({status.code(),
-             absl::StrCat(unit_, " ", item.place, ": ", status.message())});
+             absl::StrCat(unit_, " ", item.position, ": ", status.message())});
       break;
     }
     items.push_back(std::move(item));

@@ -29,10 +29,10 @@ absl::Status RunInput::Send(v1::ScheduleRequest& request) {
 
 absl::Status RunInput::Share(bool server_is_local,
                              v1::ScheduleRequest& request) {
-  const InputState state = LookAtStandardInput();
-  unsent_ = state != InputState::kNone;
-  if (!server_is_local && state == InputState::kReady) SayNotSent();
-  if (!server_is_local || !unsent_) return absl::OkStatus();
+  const InputState state = GetStandardInputState();
+  may_warn_ = state != InputState::kNone;
+  if (!server_is_local && state == InputState::kReady) WarnNotSent();
+  if (!server_is_local || !may_warn_) return absl::OkStatus();
   v1::Attachment& attachment =
       *request.mutable_defaults()->mutable_attachment();
   auto shared = SharedInput::Offer(attachment.name());
@@ -46,7 +46,7 @@ std::jthread RunInput::Serve(client::Attachment& attachment) {
   if (shared_ == nullptr && !streamed_) return {};
   return std::jthread([this, &attachment](const std::stop_token& stop) {
     while (const auto notice = AwaitNotice(stop)) {
-      v1::InputPiece piece = Answer(*notice);
+      v1::InputPiece piece = MakePiece(*notice);
       piece.set_job_id(notice->job_id());
       piece.set_attempt(notice->attempt());
       attachment.SendInput(piece, stop).IgnoreError();
@@ -54,7 +54,7 @@ std::jthread RunInput::Serve(client::Attachment& attachment) {
   });
 }
 
-void RunInput::Hear(const v1::AttachmentNotice& notice) {
+void RunInput::OnNotice(const v1::AttachmentNotice& notice) {
   if (notice.kind() != v1::AttachmentNotice::INPUT_WANTED) return;
   const std::lock_guard lock(mutex_);
   notice_ = notice;
@@ -69,14 +69,14 @@ std::optional<v1::AttachmentNotice> RunInput::AwaitNotice(
   return std::exchange(notice_, std::nullopt);
 }
 
-v1::InputPiece RunInput::Answer(const v1::AttachmentNotice& notice) {
+v1::InputPiece RunInput::MakePiece(const v1::AttachmentNotice& notice) {
   const bool is_first =
       std::exchange(attempt_, notice.attempt()) != notice.attempt();
   if (streamed_) return streamed_->PieceAt(notice.input_offset(), is_first);
   // The worker could not reach the socket.
   v1::InputPiece piece;
-  if (shared_->Use() == v1::Result::INPUT_USE_UNSPECIFIED) {
-    if (LookAtStandardInput() == InputState::kReady) SayNotSent();
+  if (shared_->UseSoFar() == v1::Result::INPUT_USE_UNSPECIFIED) {
+    if (GetStandardInputState() == InputState::kReady) WarnNotSent();
     unreached_ = true;
     piece.set_end(true);
   } else {
@@ -89,11 +89,11 @@ v1::InputPiece RunInput::Answer(const v1::AttachmentNotice& notice) {
 
 void RunInput::Finish() {
   const bool arrived = shared_ != nullptr && shared_->taken() && !unreached_;
-  if (!arrived && LookAtStandardInput() != InputState::kNone) SayNotSent();
+  if (!arrived && GetStandardInputState() != InputState::kNone) WarnNotSent();
 }
 
-void RunInput::SayNotSent() {
-  if (!unsent_.exchange(false)) return;
+void RunInput::WarnNotSent() {
+  if (!may_warn_.exchange(false)) return;
   console_.Say(
       "standard input is not sent, as the job cannot share it from where it "
       "runs; use --stdin to send it, or </dev/null to say that there is none");

@@ -33,22 +33,22 @@ class RunInput {
   // attachment is destroyed.
   std::jthread Serve(client::Attachment& attachment);
   // Thread-safe.
-  void Hear(const v1::AttachmentNotice& notice);
+  void OnNotice(const v1::AttachmentNotice& notice);
 
   // Call it when a job that ran has finished.
   void Finish();
 
  private:
   std::optional<v1::AttachmentNotice> AwaitNotice(const std::stop_token& stop);
-  v1::InputPiece Answer(const v1::AttachmentNotice& notice);
-  void SayNotSent();
+  v1::InputPiece MakePiece(const v1::AttachmentNotice& notice);
+  void WarnNotSent();
 
   Console& console_;
   // At most one of these two is set.
   std::unique_ptr<SharedInput> shared_;
   std::optional<StreamedInput> streamed_;
   // There may be input, and nobody has been told that it is not sent.
-  std::atomic<bool> unsent_ = false;
+  std::atomic<bool> may_warn_ = false;
   // An attempt has run on a worker that could not reach the shared input.
   std::atomic<bool> unreached_ = false;
   int32_t attempt_ = 0;

@@ -86,7 +86,7 @@ SharedInput::~SharedInput() {
 void SharedInput::Serve() {
   struct Connection {
     Descriptor socket;
-    bool greeted = false;
+    bool authenticated = false;
   };
   std::vector<Connection> connections;
   while (true) {
@@ -99,16 +99,16 @@ void SharedInput::Serve() {
     for (size_t i = 0; i < connections.size(); ++i) {
       Connection& each = connections[i];
       if (events[i + 2].revents != 0 &&
-          !Answer(each.socket.get(), std::exchange(each.greeted, true))) {
+          !Answer(each.socket.get(), std::exchange(each.authenticated, true))) {
         each.socket = Descriptor();
       }
     }
     if (events[1].revents != 0) {
-      const auto stranger =
-          std::ranges::find(connections, false, &Connection::greeted);
+      const auto unauthenticated =
+          std::ranges::find(connections, false, &Connection::authenticated);
       if (connections.size() >= kMaxConnections &&
-          stranger != connections.end())
-        connections.erase(stranger);
+          unauthenticated != connections.end())
+        connections.erase(unauthenticated);
       connections.push_back({Descriptor(accept4(
           listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK))});
     }
@@ -117,18 +117,19 @@ void SharedInput::Serve() {
   }
 }
 
-bool SharedInput::Answer(int connection, bool greeted) {
+bool SharedInput::Answer(int connection, bool authenticated) {
   std::array<char, 256> message;
   const ssize_t size = recv(connection, message.data(), message.size(), 0);
   if (size <= 0) return false;
-  if (greeted) return SendAnswer(connection, Use(), /*with_input=*/false);
+  if (authenticated)
+    return SendAnswer(connection, UseSoFar(), /*with_input=*/false);
   if (std::string_view(message.data(), size) != secret_) return false;
-  const v1::Result::InputUse use = Prepare();
+  const v1::Result::InputUse use = PrepareForAttempt();
   return SendAnswer(connection, use, /*with_input=*/use != v1::Result::SPENT);
 }
 
-v1::Result::InputUse SharedInput::Prepare() {
-  const v1::Result::InputUse use = Use();
+v1::Result::InputUse SharedInput::PrepareForAttempt() {
+  const v1::Result::InputUse use = UseSoFar();
   const std::lock_guard lock(mutex_);
   if (start_) {
     lseek(STDIN_FILENO, *start_, SEEK_SET);
@@ -143,7 +144,7 @@ v1::Result::InputUse SharedInput::Prepare() {
   return use;
 }
 
-v1::Result::InputUse SharedInput::Use() {
+v1::Result::InputUse SharedInput::UseSoFar() {
   const std::lock_guard lock(mutex_);
   if (taken_ && !was_read_) {
     pollfd read{.fd = reads_.get(), .events = POLLIN};

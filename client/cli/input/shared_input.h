@@ -31,17 +31,17 @@ class SharedInput {
   // Whether a worker has taken the descriptor.
   bool taken() const { return taken_; }
   // What all attempts so far have done to the input.
-  v1::Result::InputUse Use();
+  v1::Result::InputUse UseSoFar();
 
  private:
   explicit SharedInput(std::string secret);
 
   void Serve();
-  // Answers one message. `greeted` says whether the first has come. False if
-  // the connection should be closed.
-  bool Answer(int connection, bool greeted);
+  // Answers one message. `authenticated` says whether the first has come. False
+  // if the connection should be closed.
+  bool Answer(int connection, bool authenticated);
   // Makes the input ready for an attempt, if it can be.
-  v1::Result::InputUse Prepare();
+  v1::Result::InputUse PrepareForAttempt();
 
   const std::string secret_;
   const std::string socket_name_;

@@ -12,7 +12,7 @@
 
 namespace drover::cli {
 
-InputState LookAtStandardInput() {
+InputState GetStandardInputState() {
   struct stat input{};
   struct stat null{};
   if (fstat(STDIN_FILENO, &input) != 0 || isatty(STDIN_FILENO) == 1 ||

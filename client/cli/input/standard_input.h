@@ -21,7 +21,7 @@ enum class InputState {
 };
 
 // Takes nothing from it, and never waits.
-InputState LookAtStandardInput();
+InputState GetStandardInputState();
 
 // Where it stands, if it is a file that can be read again.
 std::optional<off_t> PositionOfStandardInput();

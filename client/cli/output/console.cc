@@ -84,7 +84,7 @@ bool Console::Write(int fd, bool is_terminal, std::string_view bytes) {
     DrawProgress();
   }
   if (error != 0) {
-    if (error == EPIPE && write_status_.ok()) reader_has_left_ = true;
+    if (error == EPIPE && write_status_.ok()) pipe_is_closed_ = true;
     write_status_.Update(absl::DataLossError(
         std::string("output is incomplete: cannot write to standard ") +
         (fd == STDOUT_FILENO ? "output: " : "error: ") +

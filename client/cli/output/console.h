@@ -33,7 +33,7 @@ class Console {
   // The first failure of Out or Err.
   absl::Status write_status();
   // Whether that was a pipe whose reader has gone, as `head` does.
-  bool reader_has_left() const { return reader_has_left_; }
+  bool pipe_is_closed() const { return pipe_is_closed_; }
 
   bool out_is_terminal() const { return out_is_terminal_; }
   bool shows_progress() const { return shows_progress_; }
@@ -50,7 +50,7 @@ class Console {
   const bool out_is_terminal_;
   const bool shows_progress_;
 
-  std::atomic<bool> reader_has_left_ = false;
+  std::atomic<bool> pipe_is_closed_ = false;
 
   std::mutex mutex_;
   absl::Status write_status_;  // Guarded by mutex_.

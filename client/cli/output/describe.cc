@@ -125,12 +125,12 @@ void AddLastOutput(const char* name, absl::string_view bytes, Lines& lines) {
   }
 }
 
-Row SlotRow(const v1::Slot& slot, std::string place) {
+Row SlotRow(const v1::Slot& slot, std::string label) {
   std::string activity = slot.stuck() ? "STUCK " : "";
   if (slot.has_progress()) {
     StrAppend(&activity, "(", DescribeProgress(slot.progress()), ") ");
   }
-  return {std::move(place), slot.job_id() == 0 ? "-" : StrCat(slot.job_id()),
+  return {std::move(label), slot.job_id() == 0 ? "-" : StrCat(slot.job_id()),
           FormatDuration(slot.duration()), activity + slot.activity()};
 }
 
@@ -219,8 +219,8 @@ std::string DescribeTrouble(int64_t id, v1::Job::State state,
                     : summary);
 }
 
-std::optional<std::string> DescribeIdleLeftovers(int64_t id,
-                                                 const v1::Result& result) {
+std::optional<std::string> DescribeKilledLeftovers(int64_t id,
+                                                   const v1::Result& result) {
   if (result.killed_leftovers().empty() ||
       result.failure().reason() == v1::Failure::LEFTOVER_KILLED) {
     return std::nullopt;
@@ -229,7 +229,7 @@ std::optional<std::string> DescribeIdleLeftovers(int64_t id,
                 absl::StrJoin(result.killed_leftovers(), ", "));
 }
 
-Lines DescribeEvidence(const v1::Diagnosis& diagnosis) {
+Lines DescribeDiagnosisDetails(const v1::Diagnosis& diagnosis) {
   Lines lines;
   std::map<int32_t, std::string> indents;
   for (const auto& process : diagnosis.processes()) {

@@ -29,14 +29,14 @@ std::string DescribeTrouble(int64_t id, v1::Job::State state,
 
 // A sentence, if leftover processes were killed and the failure does not say
 // so.
-std::optional<std::string> DescribeIdleLeftovers(int64_t id,
-                                                 const v1::Result& result);
+std::optional<std::string> DescribeKilledLeftovers(int64_t id,
+                                                   const v1::Result& result);
 
 // The rest give lines.
 using Lines = std::vector<std::string>;
 
 // The process tree and the last output, without the summary.
-Lines DescribeEvidence(const v1::Diagnosis& diagnosis);
+Lines DescribeDiagnosisDetails(const v1::Diagnosis& diagnosis);
 Lines DescribeJob(const v1::Job& job);
 
 // Of fixed widths, so that a long list can be printed as it comes.

@@ -40,7 +40,7 @@ class PieceFile {
   }
 
   // What cannot be read back is missing, and `output` says so in the end.
-  void Replay(OutputCopy& output) {
+  void Replay(OutputPrinter& output) {
     if (count_ == 0 || lseek(file_.get(), 0, SEEK_SET) != 0) return;
     constexpr int kBlockBytes = 1 << 20;
     google::protobuf::io::FileInputStream in(file_.get(), kBlockBytes);
@@ -48,7 +48,7 @@ class PieceFile {
       v1::ReadOutputResponse piece;
       if (!google::protobuf::util::ParseDelimitedFromZeroCopyStream(&piece, &in,
                                                                     nullptr) ||
-          !output.Take(piece)) {
+          !output.Write(piece)) {
         break;
       }
     }
@@ -99,7 +99,7 @@ class MapOutput::EarlyReader {
     return printing_ || file_.attempt() == attempt;
   }
   const absl::Status& status() const { return status_; }
-  OutputCopy& PrintRest() {
+  OutputPrinter& PrintRest() {
     file_.Replay(output_);
     return output_;
   }
@@ -109,11 +109,11 @@ class MapOutput::EarlyReader {
     const auto take = [&](const v1::ReadOutputResponse& piece) {
       if (!printing_) {
         if (file_.Append(piece)) return true;
-        printing_ = owner_.TakeConsole(request_.job_id(), stop);
+        printing_ = owner_.AcquireConsole(request_.job_id(), stop);
         if (!printing_) return false;
         file_.Replay(output_);
       }
-      return output_.Take(piece);
+      return output_.Write(piece);
     };
     status_ = owner_.client_.ReadOutput(request_, take, stop);
     if (printing_) owner_.ReleaseConsole();
@@ -122,7 +122,7 @@ class MapOutput::EarlyReader {
   MapOutput& owner_;
   v1::ReadOutputRequest request_;
   PieceFile file_;
-  OutputCopy output_;
+  OutputPrinter output_;
   // The file was full, and the output has gone straight to the console.
   bool printing_ = false;
   absl::Status status_;
@@ -145,20 +145,20 @@ MapOutput::MapOutput(client::Client client, Console& console, bool json,
 
 MapOutput::~MapOutput() = default;
 
-void MapOutput::Hear(const v1::AttachmentNotice& notice, OwnedJobs& owned) {
+void MapOutput::OnNotice(const v1::AttachmentNotice& notice, OwnedJobs& owned) {
   if (notice.kind() != v1::AttachmentNotice::OUTPUT_WAITING) return;
   const std::lock_guard lock(mutex_);
   const client::JobId id = notice.job_id();
-  if (given_up_ || !owned.IsUnfinished(id) || readers_.contains(id)) return;
+  if (stopped_ || !owned.IsUnfinished(id) || readers_.contains(id)) return;
   readers_[id] =
       std::make_unique<EarlyReader>(*this, notice, owned.attachment()->name());
 }
 
-void MapOutput::GiveUpUnfinished(OwnedJobs& owned) {
+void MapOutput::StopReadingUnfinished(OwnedJobs& owned) {
   // They end when this is destroyed, after the lock is released.
   std::vector<std::unique_ptr<EarlyReader>> unwanted;
   const std::lock_guard lock(mutex_);
-  given_up_ = true;
+  stopped_ = true;
   for (auto& [id, reader] : readers_) {
     if (owned.IsUnfinished(id)) unwanted.push_back(std::move(reader));
   }
@@ -171,11 +171,12 @@ void MapOutput::SetNext(client::JobId id) {
     changed_.notify_all();
 }
 
-bool MapOutput::TakeConsole(std::optional<client::JobId> in_order,
-                            const std::stop_token& stop) {
+bool MapOutput::AcquireConsole(std::optional<client::JobId> ordered_job,
+                               const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   const bool taken = changed_.wait(lock, stop, [&] {
-    return !console_taken_ && (!keep_order_ || !in_order || *in_order <= next_);
+    return !console_taken_ &&
+           (!keep_order_ || !ordered_job || *ordered_job <= next_);
   });
   if (taken) console_taken_ = true;
   return taken;
@@ -196,10 +197,10 @@ bool MapOutput::Print(const v1::Event& last, const std::stop_token& stop) {
       reader = std::move(entry.mapped());
   }
   if (reader != nullptr) reader->Join(stop);
-  if (!TakeConsole(std::nullopt, stop)) return false;
+  if (!AcquireConsole(std::nullopt, stop)) return false;
 
-  OutputCopy stored(last.job_id(), console_, json_);
-  OutputCopy* output = &stored;
+  OutputPrinter stored(last.job_id(), console_, json_);
+  OutputPrinter* output = &stored;
   absl::Status status;
   if (reader != nullptr && reader->has_attempt(last.attempt())) {
     output = &reader->PrintRest();
@@ -210,9 +211,9 @@ bool MapOutput::Print(const v1::Event& last, const std::stop_token& stop) {
     status = stored.Read(client_, request, stop);
   }
   if (!status.ok()) console_.Say(std::string(status.message()));
-  const bool whole = output->Finish(last);
+  const bool complete = output->Finish(last);
   ReleaseConsole();
-  return whole;
+  return complete;
 }
 
 }  // namespace drover::cli

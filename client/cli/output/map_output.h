@@ -8,7 +8,7 @@
 #include <optional>
 #include <stop_token>
 
-#include "client/cli/commands/attached.h"
+#include "client/cli/commands/owned_jobs.h"
 #include "client/cli/output/console.h"
 #include "drover/client.h"
 
@@ -27,7 +27,7 @@ class MapOutput {
 
   // Begins to read a job that the notice names, unless `owned` has forgotten
   // it, as it must have before Print.
-  void Hear(const v1::AttachmentNotice& notice, OwnedJobs& owned);
+  void OnNotice(const v1::AttachmentNotice& notice, OwnedJobs& owned);
   // With `keep_order`: every job before this one has been printed.
   void SetNext(client::JobId id);
 
@@ -35,14 +35,14 @@ class MapOutput {
   // false.
   bool Print(const v1::Event& last, const std::stop_token& stop);
   // Stops reading the jobs that will never be printed, and begins no more.
-  void GiveUpUnfinished(OwnedJobs& owned);
+  void StopReadingUnfinished(OwnedJobs& owned);
 
  private:
   class EarlyReader;
 
   // False if it was stopped first.
-  bool TakeConsole(std::optional<client::JobId> in_order,
-                   const std::stop_token& stop);
+  bool AcquireConsole(std::optional<client::JobId> ordered_job,
+                      const std::stop_token& stop);
   void ReleaseConsole();
 
   const client::Client client_;
@@ -54,7 +54,7 @@ class MapOutput {
   std::condition_variable_any changed_;
   // All guarded by mutex_.
   bool console_taken_ = false;
-  bool given_up_ = false;
+  bool stopped_ = false;
   client::JobId next_ = 0;
   std::map<client::JobId, std::unique_ptr<EarlyReader>> readers_;
 };

@@ -13,12 +13,12 @@ struct ResumedOutput::Hashes {
 };
 
 ResumedOutput::ResumedOutput() : hashes_(std::make_unique<Hashes>()) {
-  BeginAnew();
+  Reset();
 }
 
 ResumedOutput::~ResumedOutput() = default;
 
-void ResumedOutput::BeginAnew() {
+void ResumedOutput::Reset() {
   delivered_ = 0;
   XXH3_64bits_reset(&hashes_->delivered);
   ExpectRepeat();
@@ -26,23 +26,23 @@ void ResumedOutput::BeginAnew() {
 
 void ResumedOutput::ExpectRepeat() {
   repeated_ = 0;
-  left_out_.clear();
+  withheld_.clear();
   XXH3_64bits_reset(&hashes_->repeated);
 }
 
-std::string_view ResumedOutput::Pass(std::string_view bytes) {
-  constexpr int64_t kMostLeftOut = int64_t{16} << 20;
+std::string_view ResumedOutput::Filter(std::string_view bytes) {
+  constexpr int64_t kMaxWithheldBytes = int64_t{16} << 20;
   if (repeated_ < delivered_) {
     const std::string_view repeat = bytes.substr(0, delivered_ - repeated_);
     bytes.remove_prefix(repeat.size());
     XXH3_64bits_update(&hashes_->repeated, repeat.data(), repeat.size());
     repeated_ += std::ssize(repeat);
-    if (delivered_ <= kMostLeftOut) left_out_ += repeat;
+    if (delivered_ <= kMaxWithheldBytes) withheld_ += repeat;
     if (repeated_ < delivered_) return {};
     if (XXH3_64bits_digest(&hashes_->repeated) !=
         XXH3_64bits_digest(&hashes_->delivered)) {
       differs_ = true;
-      bytes = left_out_.append(bytes);
+      bytes = withheld_.append(bytes);
     }
   }
   XXH3_64bits_update(&hashes_->delivered, bytes.data(), bytes.size());

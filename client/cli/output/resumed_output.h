@@ -18,17 +18,17 @@ class ResumedOutput {
 
   // Gives what to deliver of an attempt's next bytes. That stays valid until
   // the next call.
-  std::string_view Pass(std::string_view bytes);
+  std::string_view Filter(std::string_view bytes);
 
   // The next attempt is to repeat what has been delivered.
   void ExpectRepeat();
   // The next attempt is delivered in full.
-  void BeginAnew();
+  void Reset();
 
   // At the end of the last attempt: what it wrote in place of the bytes that it
   // was to repeat, if it wrote fewer.
-  std::string_view unrepeated() const {
-    return repeated_ < delivered_ ? left_out_ : std::string_view();
+  std::string_view withheld_bytes() const {
+    return repeated_ < delivered_ ? withheld_ : std::string_view();
   }
 
   bool has_delivered() const { return delivered_ > 0; }
@@ -44,7 +44,7 @@ class ResumedOutput {
   // How much of that this attempt has written.
   int64_t repeated_ = 0;
   // Those bytes, if they are few enough to deliver should they differ.
-  std::string left_out_;
+  std::string withheld_;
   bool differs_ = false;
 };
 

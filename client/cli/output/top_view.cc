@@ -63,7 +63,7 @@ Lines StuckJobs(const Snapshot& snapshot, size_t columns) {
 }
 
 // What keeps jobs from running, or from being submitted.
-Lines Obstacles(const Snapshot& snapshot, size_t columns) {
+Lines BlockedWork(const Snapshot& snapshot, size_t columns) {
   Lines lines;
   for (const v1::Resource& resource : snapshot.resources.resources()) {
     for (const auto& quarantine : resource.quarantines()) {
@@ -90,7 +90,7 @@ Lines Obstacles(const Snapshot& snapshot, size_t columns) {
   return lines;
 }
 
-Lines Workers(const Snapshot& snapshot, size_t columns) {
+Lines WorkerSlots(const Snapshot& snapshot, size_t columns) {
   Lines lines;
   for (const v1::Worker& worker : snapshot.workers.workers()) {
     AddWrapped("", DescribeWorker(worker), columns, lines);
@@ -101,22 +101,23 @@ Lines Workers(const Snapshot& snapshot, size_t columns) {
 
 // Deals rows to the sections in turns. The first has two a turn, and a section
 // that would get less than three lines gets none.
-std::vector<size_t> Share(const std::vector<Lines>& sections, size_t rows) {
+std::vector<size_t> AllocateRows(const std::vector<Lines>& sections,
+                                 size_t rows) {
   constexpr size_t kFewestLines = 3;
   std::vector<size_t> shares(sections.size());
-  for (bool dealt = true; dealt;) {
-    dealt = false;
+  for (bool added = true; added;) {
+    added = false;
     for (size_t i = 0; i < sections.size(); ++i) {
-      const bool first_turn = shares[i] == 0;
-      const size_t turn = first_turn ? kFewestLines : 1;
-      size_t lines =
-          std::min(i == 0 ? 2 * turn : turn, sections[i].size() - shares[i]);
-      const size_t gap = first_turn ? 1 : 0;
+      const bool is_first = shares[i] == 0;
+      const size_t portion = is_first ? kFewestLines : 1;
+      size_t lines = std::min(i == 0 ? 2 * portion : portion,
+                              sections[i].size() - shares[i]);
+      const size_t gap = is_first ? 1 : 0;
       if (i == 0 && rows > gap) lines = std::min(lines, rows - gap);
       if (lines == 0 || lines + gap > rows) continue;
       shares[i] += lines;
       rows -= lines + gap;
-      dealt = true;
+      added = true;
     }
   }
   return shares;
@@ -131,12 +132,13 @@ std::vector<std::string> RenderTop(const Snapshot& snapshot, size_t columns,
     std::ranges::move(Totals(snapshot, columns), std::back_inserter(screen));
   screen.resize(std::min(screen.size(), rows));
   std::vector<Lines> sections = {
-      StuckJobs(snapshot, columns), Obstacles(snapshot, columns),
+      StuckJobs(snapshot, columns), BlockedWork(snapshot, columns),
       snapshot.queues.queues().empty() ? Lines() : QueueTable(snapshot.queues),
-      Workers(snapshot, columns)};
+      WorkerSlots(snapshot, columns)};
   std::erase(sections, Lines());
 
-  const std::vector<size_t> shares = Share(sections, rows - screen.size());
+  const std::vector<size_t> shares =
+      AllocateRows(sections, rows - screen.size());
   for (size_t i = 0; i < sections.size(); ++i) {
     if (shares[i] == 0) continue;
     screen.emplace_back();

@@ -77,15 +77,15 @@ TEST(Parts, ScheduleIsCutByCountAndByBytes) {
   EXPECT_EQ(client::EndOfPart(request, 0), 10'000);
   EXPECT_EQ(client::EndOfPart(request, 10'000), 10'001);
 
-  const auto weigh = [](v1::JobSpec* job, size_t mebibytes) {
+  const auto set_payload_size = [](v1::JobSpec* job, size_t mebibytes) {
     job->mutable_task()->mutable_payload()->resize(mebibytes << 20);
   };
-  weigh(request.mutable_jobs(1), 15);
-  weigh(request.mutable_jobs(2), 15);
-  weigh(request.mutable_jobs(3), 33);
+  set_payload_size(request.mutable_jobs(1), 15);
+  set_payload_size(request.mutable_jobs(2), 15);
+  set_payload_size(request.mutable_jobs(3), 33);
   EXPECT_EQ(client::EndOfPart(request, 0), 3);
   EXPECT_EQ(client::EndOfPart(request, 3), 4);
-  weigh(request.mutable_defaults(), 2);
+  set_payload_size(request.mutable_defaults(), 2);
   EXPECT_EQ(client::EndOfPart(request, 0), 2);
 }
 
@@ -121,11 +121,11 @@ TEST(Text, WidthIsCountedInColumns) {
 
 TEST(Lines, WindowsListEqualsACleanOneHoweverItArrives) {
   const std::string input = "\xef\xbb\xbfone\r\n\r\n two \r\n \t\n\xff";
-  for (size_t step = 1; step <= input.size(); ++step) {
+  for (size_t chunk = 1; chunk <= input.size(); ++chunk) {
     LineSplitter splitter;
     std::vector<Line> lines;
-    for (size_t i = 0; i < input.size(); i += step) {
-      ASSERT_TRUE(splitter.Feed(input.substr(i, step), lines).ok());
+    for (size_t i = 0; i < input.size(); i += chunk) {
+      ASSERT_TRUE(splitter.Feed(input.substr(i, chunk), lines).ok());
     }
     ASSERT_TRUE(splitter.Finish(lines).ok());
     EXPECT_THAT(lines, ElementsAre(Line{1, "one"}, Line{3, " two "},
@@ -312,14 +312,14 @@ TEST(Values, LocalTimeMustOccurExactlyOnce) {
   }
 }
 
-Caller SomeCaller() {
+Caller ExampleCaller() {
   return {.cwd = "/home/a",
           .environment = {"A=1", "B=2", "DROVER_TOKEN=t", "RAW=\xff", "junk"}};
 }
 
 v1::Command InheritedCommand(const JobFlags& flags) {
-  v1::JobSpec spec = ParseJobFlags(flags, SomeCaller()).value();
-  EXPECT_TRUE(Inherit(flags, SomeCaller(), spec).ok());
+  v1::JobSpec spec = ParseJobFlags(flags, ExampleCaller()).value();
+  EXPECT_TRUE(InheritFromCaller(flags, ExampleCaller(), spec).ok());
   return spec.command();
 }
 
@@ -396,14 +396,14 @@ TEST(JobSpec, ErrorsNameTheLine) {
   EXPECT_THAT(Message(JobFileReader().Read({1, "["}).status()),
               HasSubstr("one job a line"));
   const std::vector<int64_t> lines = {2, 5};
-  const auto blame = [&](const char* message) {
-    return Message(BlameLine(absl::InvalidArgumentError(message), lines));
+  const auto attribute = [&](const char* message) {
+    return Message(AttributeToLine(absl::InvalidArgumentError(message), lines));
   };
-  EXPECT_EQ(blame("jobs[1].command.argv is empty"),
+  EXPECT_EQ(attribute("jobs[1].command.argv is empty"),
             "line 5: command.argv is empty");
-  EXPECT_EQ(blame("jobs[0] is large"), "line 2: the job is large");
-  EXPECT_EQ(blame("jobs[2] is odd"), "jobs[2] is odd");
-  EXPECT_EQ(blame("defaults.queue is long"), "defaults.queue is long");
+  EXPECT_EQ(attribute("jobs[0] is large"), "line 2: the job is large");
+  EXPECT_EQ(attribute("jobs[2] is odd"), "jobs[2] is odd");
+  EXPECT_EQ(attribute("defaults.queue is long"), "defaults.queue is long");
 }
 
 TEST(Describe, JsonHasProtoNamesAndDefaultsOnOneLine) {
@@ -417,7 +417,7 @@ TEST(Describe, JsonHasProtoNamesAndDefaultsOnOneLine) {
   EXPECT_EQ(Printable(json), json.substr(0, json.size() - 1) + "\\x0a");
 }
 
-v1::Job HostileJob(int64_t id) {
+v1::Job JobWithControlCharacters(int64_t id) {
   const std::string text = "日本\x1b[2J\r";
   v1::Job job;
   job.set_id(id);
@@ -437,9 +437,9 @@ v1::Job HostileJob(int64_t id) {
 }
 
 TEST(Describe, TextFromJobsIsEscaped) {
-  const v1::Job job = HostileJob(1);
+  const v1::Job job = JobWithControlCharacters(1);
   Lines lines = DescribeJob(job);
-  std::ranges::copy(DescribeEvidence(job.diagnosis()),
+  std::ranges::copy(DescribeDiagnosisDetails(job.diagnosis()),
                     std::back_inserter(lines));
   lines.push_back(JobListRow(job));
   lines.push_back(DescribeTrouble(1, v1::Job::STUCK, {}, job.diagnosis()));
@@ -471,7 +471,7 @@ Snapshot BusySnapshot() {
   v1::Worker& worker = *snapshot.workers.add_workers();
   worker.set_name("w\x1b");
   for (int i = 1; i <= 30; ++i) {
-    snapshot.stuck.push_back(HostileJob(i));
+    snapshot.stuck.push_back(JobWithControlCharacters(i));
     worker.add_slots()->set_activity("日本語\x1b");
     snapshot.queues.add_queues()->set_name("q\x1b");
   }

@@ -92,7 +92,7 @@ class RandomFiller {
   std::minstd_rand random_{1};
 };
 
-protobuf::Struct Tree(const std::string& json) {
+protobuf::Struct ParseJson(const std::string& json) {
   protobuf::Struct tree;
   EXPECT_TRUE(protobuf::util::JsonStringToMessage(json, &tree).ok()) << json;
   return tree;
@@ -121,9 +121,9 @@ TEST(JsonWriter, AgreesWithProtobufOnEveryMessageOfTheApi) {
     ASSERT_TRUE(
         protobuf::util::MessageToJsonString(*message, &theirs, options).ok());
     // Only the order of fields may differ, so the same escapes are as long.
-    ASSERT_TRUE(
-        ours.size() == theirs.size() &&
-        protobuf::util::MessageDifferencer::Equals(Tree(ours), Tree(theirs)))
+    ASSERT_TRUE(ours.size() == theirs.size() &&
+                protobuf::util::MessageDifferencer::Equals(ParseJson(ours),
+                                                           ParseJson(theirs)))
         << ours << "\n"
         << theirs;
   }

@@ -11,15 +11,15 @@
 namespace drover::cli {
 
 // It is written as PATH.partial-XXXXXX, with mode 0600.
-class WholeFile {
+class AtomicFile {
  public:
   // Unless `may_replace`, it fails if `path` exists, now or when it is
   // published. It replaces only a regular file, and never an open database.
-  static absl::StatusOr<std::unique_ptr<WholeFile>> Create(
+  static absl::StatusOr<std::unique_ptr<AtomicFile>> Create(
       const std::string& path, bool may_replace);
-  WholeFile(const WholeFile&) = delete;
-  WholeFile& operator=(const WholeFile&) = delete;
-  ~WholeFile();
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
 
   absl::Status Append(std::string_view bytes);
   // Gives it its name, durably.
@@ -28,15 +28,15 @@ class WholeFile {
   void Discard() const;
 
  private:
-  WholeFile(std::string path, std::string draft, int descriptor,
-            bool may_replace)
+  AtomicFile(std::string path, std::string temp_path, int descriptor,
+             bool may_replace)
       : path_(std::move(path)),
-        draft_(std::move(draft)),
+        temp_path_(std::move(temp_path)),
         descriptor_(descriptor),
         may_replace_(may_replace) {}
 
   const std::string path_;
-  const std::string draft_;
+  const std::string temp_path_;
   const int descriptor_;
   const bool may_replace_;
 };

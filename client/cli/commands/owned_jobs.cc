@@ -1,4 +1,4 @@
-#include "client/cli/commands/attached.h"
+#include "client/cli/commands/owned_jobs.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -19,7 +19,7 @@ OwnedJobs::OwnedJobs(client::Client client, Console& console,
       attachment_(std::make_shared<client::Attachment>(
           client_, std::span<const client::JobId>(), std::move(on_notice))),
       interrupt_(
-          [this](int signal) { Interrupt(signal); },
+          [this](int signal) { OnInterrupt(signal); },
           "drover: the jobs have not been seen to end, and may still run\n",
           [this](bool suspended) { SetSuspended(suspended); }) {
   std::signal(SIGPIPE, SIG_IGN);
@@ -27,7 +27,7 @@ OwnedJobs::OwnedJobs(client::Client client, Console& console,
 
 OwnedJobs::~OwnedJobs() { owner_done_.set_value(); }
 
-void OwnedJobs::Interrupt(int signal) {
+void OwnedJobs::OnInterrupt(int signal) {
   // The reader of the output may never take the last of it.
   constexpr std::chrono::seconds kTimeForLastOutput{1};
   const std::vector<client::JobId> ids =
@@ -38,15 +38,15 @@ void OwnedJobs::Interrupt(int signal) {
   attachment_->Detach();
 }
 
-void OwnedJobs::Adopt(
+void OwnedJobs::Schedule(
     const std::function<std::vector<client::JobId>()>& schedule) {
-  const std::lock_guard adoption(adoption_mutex_);
+  const std::lock_guard scheduling(schedule_mutex_);
   if (cancelled_) return;
   const std::vector<client::JobId> ids = schedule();
   if (!ids.empty() && !explainer_.joinable()) {
     explainer_ =
         std::jthread([this, id = ids.front()](const std::stop_token& stop) {
-          ExplainIfHeldBack(id, stop);
+          ExplainIfBlocked(id, stop);
         });
   }
   const std::lock_guard lock(mutex_);
@@ -55,7 +55,7 @@ void OwnedJobs::Adopt(
   }
 }
 
-void OwnedJobs::Forget(client::JobId id) {
+void OwnedJobs::MarkFinished(client::JobId id) {
   const std::lock_guard lock(mutex_);
   if (unfinished_.erase(id) == 0) finished_early_.insert(id);
 }
@@ -75,7 +75,7 @@ void OwnedJobs::SetSuspended(bool suspended) {
 
 std::vector<client::JobId> OwnedJobs::CancelAll(int signal) {
   cancelled_ = true;
-  const std::lock_guard adoption(adoption_mutex_);
+  const std::lock_guard scheduling(schedule_mutex_);
   std::unique_lock lock(mutex_);
   const std::vector<client::JobId> ids(unfinished_.begin(), unfinished_.end());
   unfinished_.clear();
@@ -88,7 +88,7 @@ std::vector<client::JobId> OwnedJobs::CancelAll(int signal) {
                               response.status().message()));
     return {};
   }
-  if (response->count() > 0 && !console_.reader_has_left()) {
+  if (response->count() > 0 && !console_.pipe_is_closed()) {
     console_.Say(response->count() == 1
                      ? absl::StrCat("cancelled job ", response->job_ids(0))
                      : absl::StrCat("cancelled ", response->count(), " jobs"));
@@ -97,18 +97,19 @@ std::vector<client::JobId> OwnedJobs::CancelAll(int signal) {
 }
 
 // A misspelt task, a pause or a quarantine would otherwise look like a hang.
-void OwnedJobs::ExplainIfHeldBack(client::JobId id,
-                                  const std::stop_token& stop) const {
+void OwnedJobs::ExplainIfBlocked(client::JobId id,
+                                 const std::stop_token& stop) const {
   std::mutex mutex;
   std::unique_lock lock(mutex);
   std::condition_variable_any().wait_for(lock, stop, std::chrono::seconds(2),
                                          [] { return false; });
   if (stop.stop_requested()) return;
   const auto job = client_.GetJob(id, stop);
-  constexpr std::array kSurprises = {
+  constexpr std::array kUnexpectedReasons = {
       v1::Job::WORKER,       v1::Job::RESOURCE,    v1::Job::DEPENDENCY,
       v1::Job::PAUSED_QUEUE, v1::Job::QUEUE_LIMIT, v1::Job::ENCRYPTION_KEY};
-  if (!job.ok() || std::ranges::count(kSurprises, job->waiting_for()) == 0) {
+  if (!job.ok() ||
+      std::ranges::count(kUnexpectedReasons, job->waiting_for()) == 0) {
     return;
   }
   const auto why = client_.ExplainJob(id, stop);
@@ -125,19 +126,19 @@ bool StreamsGoToOnePlace(const JobFlags& flags) {
          (!S_ISCHR(out.st_mode) || isatty(STDOUT_FILENO) == 1);
 }
 
-absl::Status OutputCopy::Read(const client::Client& client,
-                              v1::ReadOutputRequest request,
-                              const std::stop_token& stop) {
+absl::Status OutputPrinter::Read(const client::Client& client,
+                                 v1::ReadOutputRequest request,
+                                 const std::stop_token& stop) {
   request.set_job_id(id_);
   return client.ReadOutput(
-      std::move(request), [this](const auto& piece) { return Take(piece); },
+      std::move(request), [this](const auto& piece) { return Write(piece); },
       stop);
 }
 
-bool OutputCopy::Take(const v1::ReadOutputResponse& piece) {
+bool OutputPrinter::Write(const v1::ReadOutputResponse& piece) {
   const bool is_stderr = piece.stream() == v1::ReadOutputResponse::STDERR;
   if (piece.attempt() != attempt_) BeginAttempt(piece.attempt());
-  passed_ += piece.skipped_bytes() + std::ssize(piece.data());
+  consumed_ += piece.skipped_bytes() + std::ssize(piece.data());
   skipped_ += piece.skipped_bytes();
   if (piece.skipped_bytes() > 0) {
     console_.Say(absl::StrCat("job ", id_, ": ", piece.skipped_bytes(),
@@ -145,28 +146,28 @@ bool OutputCopy::Take(const v1::ReadOutputResponse& piece) {
                               " are cut here; the server did not keep them"));
   }
   std::string_view bytes = piece.data();
-  if (was_interrupted_ && !is_stderr) bytes = resumed_.Pass(bytes);
+  if (was_interrupted_ && !is_stderr) bytes = resumed_.Filter(bytes);
   write_failed_ = !(is_stderr ? console_.Err(bytes) : WriteStdout(bytes));
   return !write_failed_;
 }
 
-void OutputCopy::BeginAttempt(int32_t attempt) {
+void OutputPrinter::BeginAttempt(int32_t attempt) {
   const int32_t before = std::exchange(attempt_, attempt);
-  passed_ = 0;
+  consumed_ = 0;
   if (!resumed_.has_delivered()) return;
-  was_interrupted_(before) ? resumed_.ExpectRepeat() : resumed_.BeginAnew();
+  was_interrupted_(before) ? resumed_.ExpectRepeat() : resumed_.Reset();
 }
 
-bool OutputCopy::WriteStdout(std::string_view bytes) {
+bool OutputPrinter::WriteStdout(std::string_view bytes) {
   return json_ ? console_.Err(bytes) : console_.Out(bytes);
 }
 
-bool OutputCopy::Finish(const v1::Event& last) {
+bool OutputPrinter::Finish(const v1::Event& last) {
   const v1::Result& result = last.result();
   // The console reports its own failure.
   if (write_failed_ || (!json_ && !WriteStdout(result.payload()))) return false;
   if (resumed_.differs()) {
-    WriteStdout(resumed_.unrepeated());
+    WriteStdout(resumed_.withheld_bytes());
     console_.Say(absl::StrCat(
         "the output of job ", id_,
         " is not that of one run: it was interrupted, and wrote something else "
@@ -174,7 +175,7 @@ bool OutputCopy::Finish(const v1::Event& last) {
     return false;
   }
   const int64_t unread = result.stdout_bytes() + result.stderr_bytes() -
-                         (attempt_ == last.attempt() ? passed_ : 0);
+                         (attempt_ == last.attempt() ? consumed_ : 0);
   const int64_t missing = skipped_ + std::max<int64_t>(unread, 0);
   if (missing > 0) {
     console_.Say(absl::StrCat("the output of job ", id_, " is incomplete: ",

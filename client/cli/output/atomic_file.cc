@@ -1,4 +1,4 @@
-#include "client/cli/output/whole_file.h"
+#include "client/cli/output/atomic_file.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -32,7 +32,7 @@ bool RenameIfFree(const char* from, const char* to) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<WholeFile>> WholeFile::Create(
+absl::StatusOr<std::unique_ptr<AtomicFile>> AtomicFile::Create(
     const std::string& path, bool may_replace) {
   if (path.empty()) return absl::InvalidArgumentError("FILE is empty");
   if (struct stat found{}; lstat(path.c_str(), &found) == 0) {
@@ -48,19 +48,19 @@ absl::StatusOr<std::unique_ptr<WholeFile>> WholeFile::Create(
     }
     if (!may_replace) return Exists(path);
   }
-  std::string draft = path + ".partial-XXXXXX";
-  const int descriptor = mkostemp(draft.data(), O_CLOEXEC);
+  std::string temp_path = path + ".partial-XXXXXX";
+  const int descriptor = mkostemp(temp_path.data(), O_CLOEXEC);
   if (descriptor < 0) return CannotWrite(path);
-  return std::unique_ptr<WholeFile>(
-      new WholeFile(path, std::move(draft), descriptor, may_replace));
+  return std::unique_ptr<AtomicFile>(
+      new AtomicFile(path, std::move(temp_path), descriptor, may_replace));
 }
 
-WholeFile::~WholeFile() {
+AtomicFile::~AtomicFile() {
   close(descriptor_);
   Discard();
 }
 
-absl::Status WholeFile::Append(std::string_view bytes) {
+absl::Status AtomicFile::Append(std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
     if (written < 0 && errno != EINTR) return CannotWrite(path_);
@@ -69,10 +69,10 @@ absl::Status WholeFile::Append(std::string_view bytes) {
   return absl::OkStatus();
 }
 
-absl::Status WholeFile::Publish() {
+absl::Status AtomicFile::Publish() {
   if (fsync(descriptor_) != 0) return CannotWrite(path_);
-  if (may_replace_ ? std::rename(draft_.c_str(), path_.c_str()) != 0
-                   : !RenameIfFree(draft_.c_str(), path_.c_str())) {
+  if (may_replace_ ? std::rename(temp_path_.c_str(), path_.c_str()) != 0
+                   : !RenameIfFree(temp_path_.c_str(), path_.c_str())) {
     return errno == EEXIST ? Exists(path_) : CannotWrite(path_);
   }
   const auto parent = std::filesystem::path(path_).parent_path() / ".";
@@ -85,6 +85,6 @@ absl::Status WholeFile::Publish() {
   return status;
 }
 
-void WholeFile::Discard() const { unlink(draft_.c_str()); }
+void AtomicFile::Discard() const { unlink(temp_path_.c_str()); }
 
 }  // namespace drover::cli

@@ -26,7 +26,7 @@ namespace drover::cli {
 class OwnedJobs {
  public:
   // Also makes a closed pipe an error to handle, not the end of the process.
-  // `on_notice` is not called before Adopt is, nor after this is destroyed.
+  // `on_notice` is not called before Schedule is, nor after this is destroyed.
   OwnedJobs(client::Client client, Console& console,
             client::Attachment::NoticeListener on_notice);
   ~OwnedJobs();
@@ -38,9 +38,9 @@ class OwnedJobs {
 
   // Owns the jobs that `schedule` returns. An interrupt waits for that call, so
   // that no job is left behind; after one, the call is not made.
-  void Adopt(const std::function<std::vector<client::JobId>()>& schedule);
-  // Takes back a job that has finished, even before Adopt has returned.
-  void Forget(client::JobId id);
+  void Schedule(const std::function<std::vector<client::JobId>()>& schedule);
+  // Takes back a job that has finished, even before Schedule has returned.
+  void MarkFinished(client::JobId id);
   bool IsUnfinished(client::JobId id);
 
   // Cancels every job, says so, and adopts no more. Gives those that had not
@@ -49,20 +49,20 @@ class OwnedJobs {
   bool cancelled() const { return cancelled_; }
 
  private:
-  void Interrupt(int signal);
+  void OnInterrupt(int signal);
   void SetSuspended(bool suspended);
-  void ExplainIfHeldBack(client::JobId id, const std::stop_token& stop) const;
+  void ExplainIfBlocked(client::JobId id, const std::stop_token& stop) const;
 
   const client::Client client_;
   Console& console_;
   std::atomic<bool> cancelled_ = false;
-  // Held throughout Adopt and CancelAll.
-  std::mutex adoption_mutex_;
+  // Held throughout Schedule and CancelAll.
+  std::mutex schedule_mutex_;
   std::mutex mutex_;
   std::set<client::JobId> unfinished_;      // Guarded by mutex_.
   std::set<client::JobId> finished_early_;  // Guarded by mutex_.
   const std::shared_ptr<client::Attachment> attachment_;
-  std::jthread explainer_;  // Guarded by adoption_mutex_.
+  std::jthread explainer_;  // Guarded by schedule_mutex_.
   // Set when the owner has written all that it is going to.
   std::promise<void> owner_done_;
   InterruptHandler interrupt_;
@@ -73,11 +73,11 @@ class OwnedJobs {
 bool StreamsGoToOnePlace(const JobFlags& flags);
 
 // Passes one job's output on, unchanged.
-class OutputCopy {
+class OutputPrinter {
  public:
   // With `json`, standard output is kept for JSON, and the job's goes to
   // standard error.
-  OutputCopy(client::JobId id, Console& console, bool json)
+  OutputPrinter(client::JobId id, Console& console, bool json)
       : id_(id), console_(console), json_(json) {}
 
   // Has an attempt's standard output go on where that of the one before it left
@@ -92,7 +92,7 @@ class OutputCopy {
   absl::Status Read(const client::Client& client, v1::ReadOutputRequest request,
                     const std::stop_token& stop = {});
   // False if the console cannot be written.
-  bool Take(const v1::ReadOutputResponse& piece);
+  bool Write(const v1::ReadOutputResponse& piece);
 
   // Writes a handler's result. Then, if any byte that the job wrote has not
   // been delivered, says so and returns false.
@@ -109,7 +109,7 @@ class OutputCopy {
   int64_t skipped_ = 0;
   // The attempt being read, and how much of it has been written or skipped.
   int32_t attempt_ = 0;
-  int64_t passed_ = 0;
+  int64_t consumed_ = 0;
   std::function<bool(int32_t)> was_interrupted_;
   ResumedOutput resumed_;
 };
