@@ -11,10 +11,10 @@
 #include "absl/strings/str_cat.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/connect.h"
-#include "client/cli/commands/owned_jobs.h"
 #include "client/cli/commands/unknown_names.h"
 #include "client/cli/input/values.h"
 #include "client/cli/output/describe.h"
+#include "client/cli/output/output_printer.h"
 #include "client/cli/output/text.h"
 
 namespace drover::cli {

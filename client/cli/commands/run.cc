@@ -11,6 +11,7 @@
 #include "client/cli/commands/submission.h"
 #include "client/cli/input/run_input.h"
 #include "client/cli/output/describe.h"
+#include "client/cli/output/output_printer.h"
 
 namespace drover::cli {
 namespace {
@@ -118,11 +119,9 @@ absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
   OwnedJobs owned(client, console,
                   [&input](const auto& notice) { input.OnNotice(notice); });
   v1::ScheduleRequest request = submission->RequestFor(invocation);
-  v1::Attachment& attachment =
-      *request.mutable_defaults()->mutable_attachment();
-  attachment.set_name(owned.attachment()->name());
-  attachment.set_reads_output(true);
-  attachment.set_merge_stderr(StreamsGoToOnePlace(invocation.job));
+  request.mutable_defaults()->mutable_attachment()->set_name(
+      owned.attachment()->name());
+  AttachOutput(invocation.job, request);
   const absl::Status prepared = invocation.send_stdin
                                     ? input.Send(request)
                                     : input.Share(client.is_local(), request);

@@ -1,34 +1,37 @@
 #include "client/cli/commands/submission.h"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "client/cli/commands/commands.h"
 #include "client/cli/commands/unknown_names.h"
-#include "client/cli/input/job_json.h"
-#include "client/cli/input/standard_input.h"
 #include "client/cli/output/describe.h"
 
 namespace drover::cli {
 namespace {
 
-// Stores all of standard input with the job.
-absl::Status AddStandardInput(v1::JobSpec& job) {
-  constexpr size_t kMaxBytes = size_t{1} << 20;
-  absl::StatusOr<InputBytes> input = ReadSomeInput(kMaxBytes, std::nullopt);
-  if (!input.ok()) return absl::InvalidArgumentError(input.status().message());
-  if (!input->ended) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "the input is over the limit of ", kMaxBytes,
-        " bytes; give the job a file's name instead, or use `drover run`"));
-  }
-  SetInput(std::move(input->bytes), job);
-  return absl::OkStatus();
+bool StreamsGoToOnePlace(const JobFlags& flags) {
+  if (flags.stdout_file || flags.stderr_file) return false;
+  struct stat out{};
+  struct stat err{};
+  // The store keeps them apart for a caller that discards both.
+  return fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &err) == 0 &&
+         out.st_dev == err.st_dev && out.st_ino == err.st_ino &&
+         (!S_ISCHR(out.st_mode) || isatty(STDOUT_FILENO) == 1);
 }
 
 }  // namespace
+
+void AttachOutput(const JobFlags& flags, v1::ScheduleRequest& request) {
+  v1::Attachment& attachment =
+      *request.mutable_defaults()->mutable_attachment();
+  attachment.set_reads_output(true);
+  attachment.set_merge_stderr(StreamsGoToOnePlace(flags));
+}
 
 void WarnOfUnsentInput(const Invocation& invocation, Console& console) {
   const auto path = std::ranges::find_if(invocation.words, NamesStandardInput);
@@ -83,11 +86,10 @@ v1::ScheduleRequest Submission::NewRequest() const {
 
 v1::ScheduleRequest Submission::RequestFor(const Invocation& invocation) const {
   v1::ScheduleRequest request = NewRequest();
-  v1::JobSpec& job = *request.add_jobs();
-  job = MakeJob(invocation.job,
-                invocation.job.shell
-                    ? ShellCommand(absl::StrJoin(invocation.words, " "))
-                    : invocation.words);
+  *request.add_jobs() = MakeJob(
+      invocation.job, invocation.job.shell
+                          ? ShellCommand(absl::StrJoin(invocation.words, " "))
+                          : invocation.words);
   return request;
 }
 
@@ -110,55 +112,6 @@ client::Scheduled<client::JobId> ScheduleAndPrint(
   for (const client::JobId id : ids) absl::StrAppend(&text, id, "\n");
   console.Out(text);
   return scheduled;
-}
-
-absl::StatusOr<int> Submit(const Invocation& invocation, Console& console) {
-  const auto submission =
-      Submission::Begin(invocation, console, Patience::kBrief);
-  if (!submission.ok()) return submission.status();
-  const client::Client& client = submission->client;
-
-  v1::ScheduleRequest request = invocation.file
-                                    ? submission->NewRequest()
-                                    : submission->RequestFor(invocation);
-  if (invocation.send_stdin) {
-    absl::Status status = AddStandardInput(*request.mutable_jobs(0));
-    if (!status.ok()) return status;
-  } else {
-    WarnOfUnsentInput(invocation, console);
-  }
-  std::vector<int64_t> lines;
-  if (invocation.file) {
-    // Read whole, so that a mistake in any line's JSON submits nothing.
-    JobFileReader reader;
-    absl::Status status = ForEachLine(*invocation.file, [&](const Line& line) {
-      auto job = reader.Read(line);
-      if (!job.ok()) return job.status();
-      if (client.is_local() && job->has_command()) {
-        ResolveCwd(submission->caller, *job->mutable_command());
-      } else if (const auto cwd = CheckRemoteCwd(job->command()); !cwd.ok()) {
-        return LineError(line.number, cwd.message());
-      }
-      *request.add_jobs() = *std::move(job);
-      lines.push_back(line.number);
-      return absl::OkStatus();
-    });
-    status.Update(reader.Finish());
-    if (!status.ok()) return status;
-    WarnOfMissingWorkers(client, request, console);
-  }
-
-  const auto [status, ids, duplicates] =
-      ScheduleAndPrint(client, request, invocation.json, console);
-  if (!status.ok()) {
-    if (lines.size() <= ids.size()) return status;
-    if (!ids.empty()) {
-      console.Say(absl::StrCat("only the ", ids.size(), " jobs before line ",
-                               lines[ids.size()], " were accepted"));
-    }
-    return AttributeToLine(status, std::span(lines).subspan(ids.size()));
-  }
-  return kExitSuccess;
 }
 
 }  // namespace drover::cli

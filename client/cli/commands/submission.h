@@ -21,6 +21,8 @@ struct Submission {
   v1::JobSpec defaults;
 };
 
+void AttachOutput(const JobFlags& flags, v1::ScheduleRequest& request);
+
 // For jobs that get no input: says so if a word is a path to it.
 void WarnOfUnsentInput(const Invocation& invocation, Console& console);
 

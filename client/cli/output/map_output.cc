@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "client/base/descriptor.h"
+#include "client/cli/output/output_printer.h"
 #include "google/protobuf/util/delimited_message_util.h"
 
 namespace drover::cli {
@@ -130,11 +131,13 @@ class MapOutput::EarlyReader {
 };
 
 MapOutput::MapOutput(client::Client client, Console& console, bool json,
-                     bool keep_order)
+                     bool keep_order,
+                     std::function<bool(client::JobId)> is_unfinished)
     : client_(std::move(client)),
       console_(console),
       json_(json),
-      keep_order_(keep_order) {
+      keep_order_(keep_order),
+      is_unfinished_(std::move(is_unfinished)) {
   // Each long output that waits to be printed holds a file open.
   rlimit files{};
   if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
@@ -145,22 +148,26 @@ MapOutput::MapOutput(client::Client client, Console& console, bool json,
 
 MapOutput::~MapOutput() = default;
 
-void MapOutput::OnNotice(const v1::AttachmentNotice& notice, OwnedJobs& owned) {
+void MapOutput::set_attachment(std::string name) {
+  const std::lock_guard lock(mutex_);
+  attachment_ = std::move(name);
+}
+
+void MapOutput::OnNotice(const v1::AttachmentNotice& notice) {
   if (notice.kind() != v1::AttachmentNotice::OUTPUT_WAITING) return;
   const std::lock_guard lock(mutex_);
   const client::JobId id = notice.job_id();
-  if (stopped_ || !owned.IsUnfinished(id) || readers_.contains(id)) return;
-  readers_[id] =
-      std::make_unique<EarlyReader>(*this, notice, owned.attachment()->name());
+  if (stopped_ || !is_unfinished_(id) || readers_.contains(id)) return;
+  readers_[id] = std::make_unique<EarlyReader>(*this, notice, attachment_);
 }
 
-void MapOutput::StopReadingUnfinished(OwnedJobs& owned) {
+void MapOutput::StopReadingUnfinished() {
   // They end when this is destroyed, after the lock is released.
   std::vector<std::unique_ptr<EarlyReader>> unwanted;
   const std::lock_guard lock(mutex_);
   stopped_ = true;
   for (auto& [id, reader] : readers_) {
-    if (owned.IsUnfinished(id)) unwanted.push_back(std::move(reader));
+    if (is_unfinished_(id)) unwanted.push_back(std::move(reader));
   }
   std::erase_if(readers_, [](const auto& entry) { return !entry.second; });
 }

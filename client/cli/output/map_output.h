@@ -2,13 +2,14 @@
 #pragma once
 
 #include <condition_variable>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <stop_token>
+#include <string>
 
-#include "client/cli/commands/owned_jobs.h"
 #include "client/cli/output/console.h"
 #include "drover/client.h"
 
@@ -21,13 +22,15 @@ namespace drover::cli {
 class MapOutput {
  public:
   // With `json`, standard output is kept for JSON.
-  MapOutput(client::Client client, Console& console, bool json,
-            bool keep_order);
+  MapOutput(client::Client client, Console& console, bool json, bool keep_order,
+            std::function<bool(client::JobId)> is_unfinished);
   ~MapOutput();
+
+  void set_attachment(std::string name);
 
   // Begins to read a job that the notice names, unless `owned` has forgotten
   // it, as it must have before Print.
-  void OnNotice(const v1::AttachmentNotice& notice, OwnedJobs& owned);
+  void OnNotice(const v1::AttachmentNotice& notice);
   // With `keep_order`: every job before this one has been printed.
   void SetNext(client::JobId id);
 
@@ -35,7 +38,7 @@ class MapOutput {
   // false.
   bool Print(const v1::Event& last, const std::stop_token& stop);
   // Stops reading the jobs that will never be printed, and begins no more.
-  void StopReadingUnfinished(OwnedJobs& owned);
+  void StopReadingUnfinished();
 
  private:
   class EarlyReader;
@@ -49,10 +52,12 @@ class MapOutput {
   Console& console_;
   const bool json_;
   const bool keep_order_;
+  const std::function<bool(client::JobId)> is_unfinished_;
 
   std::mutex mutex_;
   std::condition_variable_any changed_;
   // All guarded by mutex_.
+  std::string attachment_;
   bool console_taken_ = false;
   bool stopped_ = false;
   client::JobId next_ = 0;

@@ -1,0 +1,342 @@
+#include "client/cli/commands/attached_map.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <deque>
+#include <map>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/commands/owned_jobs.h"
+#include "client/cli/output/describe.h"
+#include "client/cli/output/job_counts.h"
+#include "client/cli/output/map_output.h"
+#include "client/cli/output/text.h"
+#include "drover/work_manager.h"
+
+namespace drover::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// No more input is read while this many jobs have not been reported yet.
+constexpr int64_t kMaxUnreported = 100'000;
+// How often the main loop wakes up to redraw the bar and check for errors.
+constexpr std::chrono::milliseconds kTick{100};
+
+// How many jobs may be waiting or running at once.
+absl::StatusOr<int64_t> ChooseWindow(const MapFlags& flags,
+                                     const client::Client& client,
+                                     Console& console) {
+  if (flags.jobs == 0 && !flags.halt_on_failure) return kMaxUnreported;
+  const auto workers = client.ListWorkers();
+  if (!workers.ok()) return workers.status();
+  int64_t slots = 0;
+  for (const v1::Worker& worker : workers->workers()) {
+    if (worker.health() != v1::Worker::DRAINING) slots += worker.size();
+  }
+  if (flags.jobs > slots) {
+    console.Say(absl::StrCat("-j ", flags.jobs, " is more than the server's ",
+                             slots, slots == 1 ? " slot" : " slots",
+                             ", so no more than ", slots, " can run at once"));
+  }
+  // A job that is queued when another fails would start before it could be
+  // cancelled.
+  const int64_t wanted = flags.jobs == 0 ? kMaxUnreported : flags.jobs;
+  return flags.halt_on_failure ? std::clamp<int64_t>(slots, 1, wanted) : wanted;
+}
+
+// The calling thread submits jobs and draws the bar. The listeners' thread
+// writes one job's output at a time, which keeps each whole.
+class AttachedMap {
+ public:
+  AttachedMap(const Invocation& invocation, const Submission& submission,
+              MapJobs& jobs, Console& console)
+      : invocation_(invocation),
+        submission_(submission),
+        jobs_(jobs),
+        console_(console),
+        output_(submission.client, console, invocation.json,
+                invocation.map.keep_order,
+                [this](client::JobId id) { return owned_.IsUnfinished(id); }),
+        owned_(submission.client, console,
+               [this](const auto& notice) { output_.OnNotice(notice); }),
+        manager_(
+            std::in_place, submission.client,
+            client::WorkManagerOptions{.attachment = owned_.attachment()}) {
+    output_.set_attachment(owned_.attachment()->name());
+  }
+
+  absl::StatusOr<int> Run(int64_t window);
+
+ private:
+  struct Unreported {
+    Item item;
+    // Set once the job has finished.
+    std::optional<v1::Event> last;
+  };
+  using UnreportedJobs = std::map<client::JobId, Unreported>;
+
+  void Submit(int64_t most);
+  void Halt(client::JobId failed);
+  void OnEvent(const v1::Event& event);
+  void ReportEvent(const Item& item, const v1::Event& event);
+  UnreportedJobs::iterator ReportFinished(UnreportedJobs::iterator job,
+                                          const std::stop_token& stop);
+  // Whether to leave before the jobs have finished.
+  bool ShouldExitEarly();
+  absl::Status TrackingStatus();
+  void DrawBar();
+  void StopTracking();
+
+  const Invocation& invocation_;
+  const Submission& submission_;
+  MapJobs& jobs_;
+  Console& console_;
+  const Clock::time_point start_ = Clock::now();
+  std::atomic<bool> output_lost_ = false;
+  std::atomic<bool> got_stuck_ = false;
+  std::stop_source exiting_;
+
+  // For the calling thread alone. `tracked_` has every unfinished job.
+  std::deque<client::WorkItem> tracked_;
+  Clock::time_point next_draw_ = start_ + kTick;
+  // For the listeners' thread alone, while there is one.
+  UnreportedJobs unreported_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  // All guarded by mutex_.
+  JobCounts counts_;
+  int64_t reported_ = 0;
+  std::optional<client::JobId> first_failed_;
+  // Items whose jobs have had no event yet. A listener may be ahead of the
+  // answer to Schedule, but first events come in the order of submission.
+  std::deque<Item> awaiting_first_event_;
+
+  MapOutput output_;
+  OwnedJobs owned_;
+  std::optional<client::WorkManager> manager_;
+};
+
+void AttachedMap::Submit(int64_t most) {
+  const std::vector<Item> items = jobs_.input().Take(most, kMapInputWait);
+  {
+    const std::lock_guard lock(mutex_);
+    if (items.empty() || first_failed_) return;
+    awaiting_first_event_.insert(awaiting_first_event_.end(), items.begin(),
+                                 items.end());
+  }
+  v1::ScheduleRequest request =
+      jobs_.RequestFor(items, submission_.NewRequest());
+  AttachOutput(invocation_.job, request);
+  owned_.Schedule([&] {
+    const auto [status, accepted, duplicates] = manager_->Schedule(
+        std::move(request), [this](const v1::Event& event) { OnEvent(event); });
+    if (!status.ok()) {
+      jobs_.input().Close(
+          jobs_.AttributeToItem(status, items, accepted.size()));
+    }
+    std::vector<client::JobId> ids;
+    for (const client::WorkItem& item : accepted) {
+      ids.push_back(item.id());
+      tracked_.push_back(item);
+    }
+    const std::lock_guard lock(mutex_);
+    counts_.Expect(std::ssize(ids));
+    return ids;
+  });
+}
+
+// UnreportedJobs that are running finish, so that none leaves half its work.
+void AttachedMap::Halt(client::JobId failed) {
+  jobs_.input().Close();
+  console_.Say(absl::StrCat("halting, as job ", failed,
+                            " did not complete: no more jobs will start"));
+  const auto job = submission_.client.GetJob(failed);
+  absl::Status status = job.status();
+  if (status.ok()) {
+    v1::JobFilter waiting;
+    waiting.add_states(v1::Job::ACCEPTED);
+    *waiting.mutable_labels() = job->spec().labels();
+    status = submission_.client.Cancel(waiting).status();
+  }
+  if (!status.ok()) {
+    console_.Say(
+        absl::StrCat("cannot cancel the waiting jobs: ", status.message()));
+  }
+}
+
+void AttachedMap::OnEvent(const v1::Event& event) {
+  const client::JobId id = event.job_id();
+  const v1::Job::State state = event.state();
+  const bool finished = client::IsFinished(state);
+  const auto [job, is_new] = unreported_.try_emplace(id);
+  {
+    const std::lock_guard lock(mutex_);
+    if (is_new) {
+      job->second.item = std::move(awaiting_first_event_.front());
+      awaiting_first_event_.pop_front();
+    }
+    if (invocation_.map.halt_on_failure && finished && !first_failed_ &&
+        state != v1::Job::COMPLETED) {
+      first_failed_ = id;
+    }
+  }
+  if (owned_.cancelled() || exiting_.stop_requested()) return;
+
+  const size_t before = unreported_.size();
+  if (state == v1::Job::STUCK) ReportEvent(job->second.item, event);
+  if (finished) {
+    owned_.MarkFinished(id);
+    job->second.last = event;
+    if (!invocation_.map.keep_order) ReportFinished(job, exiting_.get_token());
+    while (!unreported_.empty() && unreported_.begin()->second.last &&
+           !exiting_.stop_requested() && !owned_.cancelled()) {
+      ReportFinished(unreported_.begin(), exiting_.get_token());
+    }
+  }
+  if (!unreported_.empty()) output_.SetNext(unreported_.begin()->first);
+  const std::lock_guard lock(mutex_);
+  counts_.Note(id, state);
+  reported_ += static_cast<int64_t>(before - unreported_.size());
+  if (state == v1::Job::STUCK) got_stuck_ = true;
+  if (finished || state == v1::Job::STUCK) changed_.notify_one();
+}
+
+void AttachedMap::ReportEvent(const Item& item, const v1::Event& event) {
+  constexpr size_t kItemColumns = 200;
+  if (invocation_.json) console_.Out(JsonLine(event));
+  const auto say = [&](const std::string& message) {
+    console_.Say(absl::StrCat(jobs_.input().unit(), " ", item.position, " (",
+                              Clip(Printable(item.text), kItemColumns),
+                              "): ", message));
+  };
+  if (const auto leftovers =
+          DescribeKilledLeftovers(event.job_id(), event.result()))
+    say(*leftovers);
+  if (event.state() == v1::Job::COMPLETED) return;
+  say(DescribeTrouble(event.job_id(), event.state(), event.failure(),
+                      event.diagnosis()));
+}
+
+AttachedMap::UnreportedJobs::iterator AttachedMap::ReportFinished(
+    UnreportedJobs::iterator job, const std::stop_token& stop) {
+  const v1::Event& last = *job->second.last;
+  if (!output_.Print(last, stop)) output_lost_ = true;
+  ReportEvent(job->second.item, last);
+  owned_.attachment()->Release(job->first);
+  return unreported_.erase(job);
+}
+
+bool AttachedMap::ShouldExitEarly() {
+  return owned_.cancelled() || !console_.write_status().ok() ||
+         (invocation_.return_on_stuck && got_stuck_);
+}
+
+// Listeners hear nothing of a watch that fails for good, but the future of
+// every unfinished job does, so one is enough to look at.
+absl::Status AttachedMap::TrackingStatus() {
+  const auto finished = [](const client::WorkItem& item) {
+    return client::IsFinished(item.state());
+  };
+  if (std::ssize(tracked_) > 2 * kMaxUnreported) {
+    std::erase_if(tracked_, finished);
+  }
+  while (!tracked_.empty() && finished(tracked_.front())) tracked_.pop_front();
+  if (tracked_.empty()) return absl::OkStatus();
+  const auto future = tracked_.front().future();
+  return future.wait_for(Clock::duration::zero()) == std::future_status::ready
+             ? future.get().status()
+             : absl::OkStatus();
+}
+
+void AttachedMap::DrawBar() {
+  const bool growing = jobs_.input().open();
+  if (!console_.shows_progress() || Clock::now() < next_draw_) return;
+  next_draw_ = Clock::now() + kTick;
+  // The bar would overwrite items that are being typed.
+  if (owned_.cancelled() ||
+      (jobs_.input().reading() && isatty(STDIN_FILENO) == 1)) {
+    return;
+  }
+  std::unique_lock lock(mutex_);
+  if (counts_.total() == 0) return;
+  std::string bar = counts_.Bar(Clock::now() - start_, growing,
+                                SizeOfTerminal(STDERR_FILENO).columns - 1);
+  lock.unlock();
+  console_.ShowProgress(std::move(bar));
+}
+
+void AttachedMap::StopTracking() {
+  exiting_.request_stop();
+  if (!console_.write_status().ok()) owned_.CancelAll();
+  manager_.reset();
+  output_.StopReadingUnfinished();
+  console_.ShowProgress("");
+  // What -k has held back for a job that is now left behind.
+  for (auto job = unreported_.begin();
+       job != unreported_.end() && !owned_.cancelled();) {
+    job = job->second.last ? ReportFinished(job, {}) : std::next(job);
+  }
+}
+
+absl::StatusOr<int> AttachedMap::Run(int64_t window) {
+  MapInput& input = jobs_.input();
+  absl::Status tracking;
+  std::optional<int> input_exit;
+  for (bool halted = false; !ShouldExitEarly() && tracking.ok();
+       tracking = TrackingStatus()) {
+    DrawBar();
+    std::unique_lock lock(mutex_);
+    const int64_t unfinished = counts_.total() - counts_.finished();
+    if (!input.open() && unfinished == 0) break;
+    // A stuck job gives up its place, as it does its slot.
+    const int64_t room =
+        std::min({kMapBatchSize, window - unfinished + counts_.stuck(),
+                  kMaxUnreported - counts_.total() + reported_});
+    const std::optional<client::JobId> failed = first_failed_;
+    if (failed && !std::exchange(halted, true)) {
+      lock.unlock();
+      Halt(*failed);
+    } else if (input.open() && room > 0) {
+      lock.unlock();
+      Submit(room);
+      // The jobs before a bad line still run, and that may take long.
+      if (!input.status().ok())
+        input_exit = ReportError(input.status(), console_);
+    } else if (input.open() && window < kMaxUnreported) {
+      changed_.wait_for(lock, kTick);
+    } else {
+      changed_.wait_for(lock, kTick, [this] {
+        return counts_.finished() == counts_.total();
+      });
+    }
+  }
+
+  StopTracking();
+  if (owned_.cancelled()) return kExitFailure;
+  const std::lock_guard lock(mutex_);
+  console_.Say(counts_.Summary(Clock::now() - start_));
+  if (!tracking.ok()) return tracking;
+  if (input_exit) return *input_exit;
+  if (invocation_.return_on_stuck && got_stuck_) return kExitStuck;
+  if (output_lost_) console_.Say("some of the output is incomplete");
+  return counts_.all_completed() && !output_lost_ ? kExitSuccess : kExitFailure;
+}
+
+}  // namespace
+
+absl::StatusOr<int> MapAttached(const Invocation& invocation,
+                                const Submission& submission, MapJobs& jobs,
+                                Console& console) {
+  const auto window = ChooseWindow(invocation.map, submission.client, console);
+  if (!window.ok()) return window.status();
+  return AttachedMap(invocation, submission, jobs, console).Run(*window);
+}
+
+}  // namespace drover::cli

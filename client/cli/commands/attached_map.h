@@ -1,0 +1,14 @@
+// x
+#pragma once
+
+#include "client/cli/commands/submission.h"
+#include "client/cli/input/map_jobs.h"
+
+namespace drover::cli {
+
+// Runs a job for each item, and returns the exit status of `drover map`.
+absl::StatusOr<int> MapAttached(const Invocation& invocation,
+                                const Submission& submission, MapJobs& jobs,
+                                Console& console);
+
+}  // namespace drover::cli

@@ -1,0 +1,78 @@
+// x
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "client/base/limits.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/commands/submission.h"
+#include "client/cli/commands/unknown_names.h"
+#include "client/cli/input/job_json.h"
+#include "client/cli/input/standard_input.h"
+
+namespace drover::cli {
+namespace {
+
+// Stores all of standard input with the job.
+absl::Status AddStandardInput(v1::JobSpec& job) {
+  absl::StatusOr<InputBytes> input = ReadSomeInput(kMaxJobBytes, std::nullopt);
+  if (!input.ok()) return absl::InvalidArgumentError(input.status().message());
+  if (!input->ended) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the input is over the limit of ", kMaxJobBytes,
+        " bytes; give the job a file's name instead, or use `drover run`"));
+  }
+  SetInput(std::move(input->bytes), job);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<int> Submit(const Invocation& invocation, Console& console) {
+  const auto submission =
+      Submission::Begin(invocation, console, Patience::kBrief);
+  if (!submission.ok()) return submission.status();
+  const client::Client& client = submission->client;
+
+  v1::ScheduleRequest request = invocation.file
+                                    ? submission->NewRequest()
+                                    : submission->RequestFor(invocation);
+  if (invocation.send_stdin) {
+    absl::Status status = AddStandardInput(*request.mutable_jobs(0));
+    if (!status.ok()) return status;
+  } else {
+    WarnOfUnsentInput(invocation, console);
+  }
+  std::vector<int64_t> lines;
+  if (invocation.file) {
+    // Read whole, so that a mistake in any line's JSON submits nothing.
+    JobFileReader reader;
+    absl::Status status = ForEachLine(*invocation.file, [&](const Line& line) {
+      absl::StatusOr<v1::JobSpec> job = reader.Read(line);
+      if (!job.ok()) return job.status();
+      if (client.is_local() && job->has_command()) {
+        ResolveCwd(submission->caller, *job->mutable_command());
+      } else if (const auto cwd = CheckRemoteCwd(job->command()); !cwd.ok()) {
+        return LineError(line.number, cwd.message());
+      }
+      *request.add_jobs() = *std::move(job);
+      lines.push_back(line.number);
+      return absl::OkStatus();
+    });
+    status.Update(reader.Finish());
+    if (!status.ok()) return status;
+    WarnOfMissingWorkers(client, request, console);
+  }
+
+  const auto [status, ids, duplicates] =
+      ScheduleAndPrint(client, request, invocation.json, console);
+  if (status.ok()) return kExitSuccess;
+  if (lines.size() <= ids.size()) return status;
+  if (!ids.empty()) {
+    console.Say(absl::StrCat("only the ", ids.size(), " jobs before line ",
+                             lines[ids.size()], " were accepted"));
+  }
+  return AttributeToLine(status, std::span(lines).subspan(ids.size()));
+}
+
+}  // namespace drover::cli
