@@ -10,6 +10,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "client/base/mutex.h"
+#include "client/base/status_macros.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/owned_jobs.h"
 #include "client/cli/output/describe.h"
@@ -33,10 +35,9 @@ absl::StatusOr<int64_t> ChooseWindow(const MapFlags& flags,
                                      const client::Client& client,
                                      Console& console) {
   if (flags.jobs == 0 && !flags.halt_on_failure) return kMaxUnreported;
-  const auto workers = client.ListWorkers();
-  if (!workers.ok()) return workers.status();
+  DROVER_ASSIGN_OR_RETURN(const auto workers, client.ListWorkers());
   int64_t slots = 0;
-  for (const v1::Worker& worker : workers->workers()) {
+  for (const v1::Worker& worker : workers.workers()) {
     if (worker.health() != v1::Worker::DRAINING) slots += worker.size();
   }
   if (flags.jobs > slots) {
@@ -108,15 +109,14 @@ class AttachedMap {
   // For the listeners' thread alone, while there is one.
   UnreportedJobs unreported_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable changed_;
-  // All guarded by mutex_.
-  JobCounts counts_;
-  int64_t reported_ = 0;
-  std::optional<client::JobId> first_failed_;
+  JobCounts counts_ DROVER_GUARDED_BY(mutex_);
+  int64_t reported_ DROVER_GUARDED_BY(mutex_) = 0;
+  std::optional<client::JobId> first_failed_ DROVER_GUARDED_BY(mutex_);
   // Items whose jobs have had no event yet. A listener may be ahead of the
   // answer to Schedule, but first events come in the order of submission.
-  std::deque<Item> awaiting_first_event_;
+  std::deque<Item> awaiting_first_event_ DROVER_GUARDED_BY(mutex_);
 
   MapOutput output_;
   OwnedJobs owned_;
@@ -126,7 +126,7 @@ class AttachedMap {
 void AttachedMap::Submit(int64_t most) {
   const std::vector<Item> items = jobs_.input().Take(most, kMapInputWait);
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (items.empty() || first_failed_) return;
     awaiting_first_event_.insert(awaiting_first_event_.end(), items.begin(),
                                  items.end());
@@ -146,7 +146,7 @@ void AttachedMap::Submit(int64_t most) {
       ids.push_back(item.id());
       tracked_.push_back(item);
     }
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     counts_.Expect(std::ssize(ids));
     return ids;
   });
@@ -177,7 +177,7 @@ void AttachedMap::OnEvent(const v1::Event& event) {
   const bool finished = client::IsFinished(state);
   const auto [job, is_new] = unreported_.try_emplace(id);
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (is_new) {
       job->second.item = std::move(awaiting_first_event_.front());
       awaiting_first_event_.pop_front();
@@ -201,7 +201,7 @@ void AttachedMap::OnEvent(const v1::Event& event) {
     }
   }
   if (!unreported_.empty()) output_.SetNext(unreported_.begin()->first);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   counts_.Note(id, state);
   reported_ += static_cast<int64_t>(before - unreported_.size());
   if (state == v1::Job::STUCK) got_stuck_ = true;
@@ -264,7 +264,7 @@ void AttachedMap::DrawBar() {
       (jobs_.input().reading() && isatty(STDIN_FILENO) == 1)) {
     return;
   }
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (counts_.total() == 0) return;
   std::string bar = counts_.Bar(Clock::now() - start_, growing,
                                 SizeOfTerminal(STDERR_FILENO).columns - 1);
@@ -292,7 +292,7 @@ absl::StatusOr<int> AttachedMap::Run(int64_t window) {
   for (bool halted = false; !ShouldExitEarly() && tracking.ok();
        tracking = TrackingStatus()) {
     DrawBar();
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     const int64_t unfinished = counts_.total() - counts_.finished();
     if (!input.open() && unfinished == 0) break;
     // A stuck job gives up its place, as it does its slot.
@@ -312,7 +312,7 @@ absl::StatusOr<int> AttachedMap::Run(int64_t window) {
     } else if (input.open() && window < kMaxUnreported) {
       changed_.wait_for(lock, kTick);
     } else {
-      changed_.wait_for(lock, kTick, [this] {
+      changed_.wait_for(lock, kTick, [this]() DROVER_REQUIRES(mutex_) {
         return counts_.finished() == counts_.total();
       });
     }
@@ -320,9 +320,9 @@ absl::StatusOr<int> AttachedMap::Run(int64_t window) {
 
   StopTracking();
   if (owned_.cancelled()) return kExitFailure;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   console_.Say(counts_.Summary(Clock::now() - start_));
-  if (!tracking.ok()) return tracking;
+  DROVER_RETURN_IF_ERROR(tracking);
   if (input_exit) return *input_exit;
   if (invocation_.return_on_stuck && got_stuck_) return kExitStuck;
   if (output_lost_) console_.Say("some of the output is incomplete");
@@ -334,9 +334,10 @@ absl::StatusOr<int> AttachedMap::Run(int64_t window) {
 absl::StatusOr<int> MapAttached(const Invocation& invocation,
                                 const Submission& submission, MapJobs& jobs,
                                 Console& console) {
-  const auto window = ChooseWindow(invocation.map, submission.client, console);
-  if (!window.ok()) return window.status();
-  return AttachedMap(invocation, submission, jobs, console).Run(*window);
+  DROVER_ASSIGN_OR_RETURN(
+      const auto window,
+      ChooseWindow(invocation.map, submission.client, console));
+  return AttachedMap(invocation, submission, jobs, console).Run(window);
 }
 
 }  // namespace drover::cli

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "client/base/status_macros.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/connect.h"
 #include "client/cli/commands/interrupt.h"
@@ -25,26 +26,25 @@ void RemindOfKey(Console& console) {
 absl::StatusOr<v1::BackupResponse> Download(
     const Invocation& invocation, Console& console,
     const std::function<absl::Status(const std::string&)>& keep) {
-  const auto client = Connect(invocation, console, Patience::kBrief);
-  if (!client.ok()) return client.status();
+  DROVER_ASSIGN_OR_RETURN(const auto client,
+                          Connect(invocation, console, Patience::kBrief));
   v1::BackupResponse summary;
   absl::Status kept;
   int64_t bytes = 0;
-  const absl::Status sent =
-      client->Backup([&](const v1::BackupResponse& piece) {
-        summary.set_total_bytes(piece.total_bytes());
-        summary.set_last_job_id(piece.last_job_id());
-        bytes += std::ssize(piece.data());
-        console.ShowProgress(absl::StrCat(bytes >> 20, " of ",
-                                          piece.total_bytes() >> 20, " MiB"));
-        kept = keep(piece.data());
-        return kept.ok();
-      });
-  if (!kept.ok()) return kept;
+  const absl::Status sent = client.Backup([&](const v1::BackupResponse& piece) {
+    summary.set_total_bytes(piece.total_bytes());
+    summary.set_last_job_id(piece.last_job_id());
+    bytes += std::ssize(piece.data());
+    console.ShowProgress(
+        absl::StrCat(bytes >> 20, " of ", piece.total_bytes() >> 20, " MiB"));
+    kept = keep(piece.data());
+    return kept.ok();
+  });
+  DROVER_RETURN_IF_ERROR(kept);
   if (absl::IsUnavailable(sent) && bytes > 0)
     return absl::UnavailableError(
         absl::StrCat("the backup was cut off: ", sent.message()));
-  if (!sent.ok()) return sent;
+  DROVER_RETURN_IF_ERROR(sent);
   if (bytes > 0 && bytes == summary.total_bytes()) return summary;
   return absl::DataLossError(absl::StrCat("the server sent ", bytes, " of ",
                                           summary.total_bytes(), " bytes"));
@@ -63,7 +63,7 @@ absl::StatusOr<int> BackUpToOutput(const Invocation& invocation,
   });
   // Execute reports that.
   if (!written) return kExitFailure;
-  if (!summary.ok()) return summary.status();
+  DROVER_RETURN_IF_ERROR(summary.status());
   RemindOfKey(console);
   return kExitSuccess;
 }
@@ -73,20 +73,20 @@ absl::StatusOr<int> BackUpToOutput(const Invocation& invocation,
 absl::StatusOr<int> Backup(const Invocation& invocation, Console& console) {
   const std::string& path = *invocation.file;
   if (path == "-") return BackUpToOutput(invocation, console);
-  const auto created = AtomicFile::Create(path, invocation.force);
-  if (!created.ok()) return created.status();
-  AtomicFile& file = **created;
-  const InterruptHandler interrupts([&file](int /*signal*/) { file.Discard(); },
-                                    "");
-  const auto summary = Download(
-      invocation, console, [&](const auto& data) { return file.Append(data); });
-  if (!summary.ok()) return summary.status();
-  if (auto status = file.Publish(); !status.ok()) return status;
+  DROVER_ASSIGN_OR_RETURN(const auto file,
+                          AtomicFile::Create(path, invocation.force));
+  const InterruptHandler interrupts(
+      [&file](int /*signal*/) { file->Discard(); }, "");
+  DROVER_ASSIGN_OR_RETURN(const auto summary,
+                          Download(invocation, console, [&](const auto& data) {
+                            return file->Append(data);
+                          }));
+  DROVER_RETURN_IF_ERROR(file->Publish());
   console.Out(invocation.json
-                  ? JsonLine(*summary)
+                  ? JsonLine(summary)
                   : absl::StrCat("wrote ", ShellWord(path), ": ",
-                                 summary->total_bytes(), " bytes, up to job ",
-                                 summary->last_job_id(), "\n"));
+                                 summary.total_bytes(), " bytes, up to job ",
+                                 summary.last_job_id(), "\n"));
   RemindOfKey(console);
   return kExitSuccess;
 }

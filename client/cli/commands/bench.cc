@@ -5,12 +5,13 @@
 #include <cmath>
 #include <condition_variable>
 #include <future>
-#include <mutex>
 #include <thread>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "client/base/mutex.h"
+#include "client/base/status_macros.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/connect.h"
 #include "client/cli/input/values.h"
@@ -51,15 +52,14 @@ class CompletionWatcher {
       : thread_([this, &client](const std::stop_token& stop) {
           Watch(client, stop);
         }) {
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [this] { return begun_ || !status_.ok(); });
+    MutexLock lock(mutex_);
+    while (!begun_ && status_.ok()) changed_.wait(lock);
   }
 
   absl::Status AwaitCompleted(const std::vector<JobId>& ids) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     for (const JobId id : ids) {
-      changed_.wait(lock,
-                    [&] { return finished_.contains(id) || !status_.ok(); });
+      while (!finished_.contains(id) && status_.ok()) changed_.wait(lock);
       if (!status_.ok()) return status_;
       if (!finished_[id])
         return absl::InternalError(
@@ -77,24 +77,24 @@ class CompletionWatcher {
     const absl::Status ended = client.Watch(
         request,
         [this](const v1::WatchResponse& response) {
-          const std::lock_guard lock(mutex_);
+          const MutexLock lock(mutex_);
           for (const v1::Event& event : response.events())
             finished_[event.job_id()] = event.state() == v1::Job::COMPLETED;
           changed_.notify_one();
           return begun_ = true;
         },
         stop);
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     status_ = ended.ok() ? absl::InternalError("the watch has ended") : ended;
     changed_.notify_one();
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable changed_;
-  // All guarded by mutex_.
-  bool begun_ = false;
-  absl::flat_hash_map<JobId, bool> finished_;  // Whether each completed.
-  absl::Status status_;
+  bool begun_ DROVER_GUARDED_BY(mutex_) = false;
+  absl::flat_hash_map<JobId, bool> finished_
+      DROVER_GUARDED_BY(mutex_);  // Whether each completed.
+  absl::Status status_ DROVER_GUARDED_BY(mutex_);
   std::jthread thread_;
 };
 
@@ -119,12 +119,10 @@ absl::StatusOr<Measurements> SendBatches(const client::Client& client,
 
     const Clock::time_point start = Clock::now();
     const auto [status, ids, duplicates] = client.Schedule(request);
-    if (!status.ok()) return status;
+    DROVER_RETURN_IF_ERROR(status);
     if (!flags.watch) {
-      const auto response = client.WaitForAll(ids);
-      if (!response.ok()) return response.status();
-      if (auto checked = CheckCompleted(ids, *response); !checked.ok())
-        return checked;
+      DROVER_ASSIGN_OR_RETURN(const auto response, client.WaitForAll(ids));
+      DROVER_RETURN_IF_ERROR(CheckCompleted(ids, response));
     }
     measured.round_trips.emplace_back(Clock::now() - start);
     measured.ids.insert(measured.ids.end(), ids.begin(), ids.end());
@@ -190,40 +188,34 @@ std::string FormatResults(const BenchFlags& flags,
 absl::StatusOr<int> Bench(const Invocation& invocation, Console& console) {
   const BenchFlags& flags = invocation.bench;
   if (flags.sleep) {
-    if (const auto pause = ParseDuration("--sleep", *flags.sleep); !pause.ok())
-      return pause.status();
+    DROVER_RETURN_IF_ERROR(ParseDuration("--sleep", *flags.sleep).status());
   }
-  const auto client = Connect(invocation, console, Patience::kBrief);
-  if (!client.ok()) return client.status();
+  DROVER_ASSIGN_OR_RETURN(const auto client,
+                          Connect(invocation, console, Patience::kBrief));
 
   std::optional<CompletionWatcher> watcher;
-  if (flags.watch) watcher.emplace(*client);
+  if (flags.watch) watcher.emplace(client);
   std::atomic<int64_t> left = flags.jobs;
   std::vector<std::future<absl::StatusOr<Measurements>>> senders(
       flags.in_flight);
   const Clock::time_point start = Clock::now();
   for (auto& sender : senders) {
     sender = std::async(std::launch::async, [&] {
-      auto measured = SendBatches(*client, flags, left);
+      auto measured = SendBatches(client, flags, left);
       if (!measured.ok()) left = 0;
       return measured;
     });
   }
   Measurements all;
   for (auto& sender : senders) {
-    const absl::StatusOr<Measurements> measured = sender.get();
-    if (!measured.ok()) return measured.status();
-    std::ranges::copy(measured->ids, std::back_inserter(all.ids));
-    std::ranges::copy(measured->round_trips,
+    DROVER_ASSIGN_OR_RETURN(const Measurements measured, sender.get());
+    std::ranges::copy(measured.ids, std::back_inserter(all.ids));
+    std::ranges::copy(measured.round_trips,
                       std::back_inserter(all.round_trips));
   }
-  if (watcher) {
-    if (auto completed = watcher->AwaitCompleted(all.ids); !completed.ok())
-      return completed;
-  }
+  if (watcher) DROVER_RETURN_IF_ERROR(watcher->AwaitCompleted(all.ids));
   const Clock::duration elapsed = Clock::now() - start;
-  absl::Status stored = CheckStored(*client, flags, std::move(all.ids));
-  if (!stored.ok()) return stored;
+  DROVER_RETURN_IF_ERROR(CheckStored(client, flags, std::move(all.ids)));
   console.Out(FormatResults(flags, elapsed, std::move(all.round_trips),
                             invocation.json));
   return kExitSuccess;

@@ -1,6 +1,7 @@
 // Ends calls that are still running at a deadline.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <stop_token>
 #include <thread>
@@ -8,6 +9,10 @@
 #include "client/session.h"
 
 namespace drover::cli {
+
+// Sleeps until `time`. Returns false, at once, if `stop` is requested.
+bool SleepUntil(std::chrono::steady_clock::time_point time,
+                const std::stop_token& stop);
 
 class CallDeadline {
  public:

@@ -2,6 +2,7 @@
 // release, pause and resume.
 
 #include "absl/strings/str_cat.h"
+#include "client/base/status_macros.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/connect.h"
 #include "client/cli/commands/unknown_names.h"
@@ -16,27 +17,22 @@ namespace {
 template <typename Change>
 absl::StatusOr<int> ChangeJobs(const Invocation& invocation, Console& console,
                                const char* done, const Change& change) {
-  const absl::StatusOr<bool> by_filter = ChoosesByFilter(invocation);
-  if (!by_filter.ok()) return by_filter.status();
-  const auto ids = ParseIds(invocation.ids);
-  if (!ids.ok()) return ids.status();
-  const auto filter = ParseFilter(invocation.filter);
-  if (!filter.ok()) return filter.status();
-  const auto client = Connect(invocation, console, Patience::kBrief);
-  if (!client.ok()) return client.status();
+  DROVER_ASSIGN_OR_RETURN(const bool by_filter, ChoosesByFilter(invocation));
+  DROVER_ASSIGN_OR_RETURN(const auto ids, ParseIds(invocation.ids));
+  DROVER_ASSIGN_OR_RETURN(const auto filter, ParseFilter(invocation.filter));
+  DROVER_ASSIGN_OR_RETURN(const auto client,
+                          Connect(invocation, console, Patience::kBrief));
 
-  const auto response =
-      *by_filter ? change(*client, *filter) : change(*client, *ids);
-  if (!response.ok()) return response.status();
-  if (response->count() == 0) {
-    absl::Status status = CheckFilterNames(*client, *filter);
-    if (!status.ok()) return status;
+  DROVER_ASSIGN_OR_RETURN(const auto response, by_filter
+                                                   ? change(client, filter)
+                                                   : change(client, ids));
+  if (response.count() == 0) {
+    DROVER_RETURN_IF_ERROR(CheckFilterNames(client, filter));
   }
-  console.Out(
-      invocation.json
-          ? JsonLine(*response)
-          : absl::StrCat(done, " ", response->count(),
-                         response->count() == 1 ? " job\n" : " jobs\n"));
+  console.Out(invocation.json
+                  ? JsonLine(response)
+                  : absl::StrCat(done, " ", response.count(),
+                                 response.count() == 1 ? " job\n" : " jobs\n"));
   return kExitSuccess;
 }
 
@@ -44,13 +40,13 @@ absl::StatusOr<int> ChangeJobs(const Invocation& invocation, Console& console,
 absl::Status CheckQueueName(const client::Client& client,
                             const std::string& name, bool pausing,
                             Console& console) {
-  const absl::StatusOr<bool> known = IsKnownQueue(client, name);
-  if (!known.ok() || *known) return known.status();
-  const auto explanation = ExplainNonQueueName(client, name, pausing);
-  if (!explanation.ok()) return explanation.status();
-  if (!explanation->empty()) {
+  DROVER_ASSIGN_OR_RETURN(const bool known, IsKnownQueue(client, name));
+  if (known) return absl::OkStatus();
+  DROVER_ASSIGN_OR_RETURN(const auto explanation,
+                          ExplainNonQueueName(client, name, pausing));
+  if (!explanation.empty()) {
     return absl::NotFoundError(
-        *explanation +
+        explanation +
         (pausing ? ". For a new queue of this name, add --force" : ""));
   }
   if (!pausing) return absl::NotFoundError("there is no queue " + name);
@@ -61,24 +57,21 @@ absl::Status CheckQueueName(const client::Client& client,
 
 absl::StatusOr<int> SetPaused(const Invocation& invocation, Console& console,
                               bool paused) {
-  if (auto status = CheckUtf8("QUEUE", invocation.queue); !status.ok()) {
-    return status;
-  }
-  const auto client = Connect(invocation, console, Patience::kBrief);
-  if (!client.ok()) return client.status();
+  DROVER_RETURN_IF_ERROR(CheckUtf8("QUEUE", invocation.queue));
+  DROVER_ASSIGN_OR_RETURN(const auto client,
+                          Connect(invocation, console, Patience::kBrief));
   if (!invocation.force && !invocation.queue.empty()) {
-    absl::Status status =
-        CheckQueueName(*client, invocation.queue, paused, console);
-    if (!status.ok()) return status;
+    DROVER_RETURN_IF_ERROR(
+        CheckQueueName(client, invocation.queue, paused, console));
   }
-  const auto queue = paused ? client->PauseQueue(invocation.queue)
-                            : client->ResumeQueue(invocation.queue);
-  if (!queue.ok()) return queue.status();
-  console.Out(invocation.json ? JsonLine(*queue)
+  DROVER_ASSIGN_OR_RETURN(const auto queue,
+                          paused ? client.PauseQueue(invocation.queue)
+                                 : client.ResumeQueue(invocation.queue));
+  console.Out(invocation.json ? JsonLine(queue)
                               : absl::StrCat(paused ? "paused " : "resumed ",
-                                             Printable(queue->name()), ": ",
-                                             queue->accepted(), " waiting, ",
-                                             queue->started() + queue->stuck(),
+                                             Printable(queue.name()), ": ",
+                                             queue.accepted(), " waiting, ",
+                                             queue.started() + queue.stuck(),
                                              " running\n"));
   return kExitSuccess;
 }
@@ -108,16 +101,14 @@ absl::StatusOr<int> Reschedule(const Invocation& invocation, Console& console) {
 }
 
 absl::StatusOr<int> Release(const Invocation& invocation, Console& console) {
-  if (auto status = CheckUtf8("release", invocation.resource); !status.ok()) {
-    return status;
-  }
-  const auto client = Connect(invocation, console, Patience::kBrief);
-  if (!client.ok()) return client.status();
-  const auto resource = client->ReleaseResource(invocation.resource);
-  if (!resource.ok()) return resource.status();
+  DROVER_RETURN_IF_ERROR(CheckUtf8("release", invocation.resource));
+  DROVER_ASSIGN_OR_RETURN(const auto client,
+                          Connect(invocation, console, Patience::kBrief));
+  DROVER_ASSIGN_OR_RETURN(const auto resource,
+                          client.ReleaseResource(invocation.resource));
   console.Out(invocation.json
-                  ? JsonLine(*resource)
-                  : "released " + Printable(resource->name()) + "\n");
+                  ? JsonLine(resource)
+                  : "released " + Printable(resource.name()) + "\n");
   return kExitSuccess;
 }
 

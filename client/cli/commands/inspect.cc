@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "client/base/status_macros.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/connect.h"
 #include "client/cli/commands/unknown_names.h"
@@ -21,7 +22,7 @@ namespace drover::cli {
 namespace {
 
 absl::StatusOr<int> SuccessIf(const absl::Status& status) {
-  if (!status.ok()) return status;
+  DROVER_RETURN_IF_ERROR(status);
   return kExitSuccess;
 }
 
@@ -59,12 +60,11 @@ void WarnOfMissingOutput(const v1::Job& job, int32_t attempt,
 }  // namespace
 
 absl::StatusOr<int> Show(const Invocation& invocation, Console& console) {
-  const auto ids = ParseIds(invocation.ids);
-  if (!ids.ok()) return ids.status();
-  const auto client = Connect(invocation, console, Patience::kBrief);
-  if (!client.ok()) return client.status();
+  DROVER_ASSIGN_OR_RETURN(const auto ids, ParseIds(invocation.ids));
+  DROVER_ASSIGN_OR_RETURN(const auto client,
+                          Connect(invocation, console, Patience::kBrief));
   const char* separator = "";
-  return SuccessIf(client->BatchGetJobs(*ids, [&](const v1::Job& job) {
+  return SuccessIf(client.BatchGetJobs(ids, [&](const v1::Job& job) {
     if (invocation.json) return console.Out(JsonLine(job));
     return console.Out(std::exchange(separator, "\n") +
                        JoinLines(DescribeJob(job)));
@@ -73,10 +73,9 @@ absl::StatusOr<int> Show(const Invocation& invocation, Console& console) {
 
 absl::StatusOr<int> List(const Invocation& invocation, Console& console) {
   constexpr int64_t kPageSize = 1'000;
-  const auto filter = ParseFilter(invocation.filter);
-  if (!filter.ok()) return filter.status();
-  const auto client = Connect(invocation, console, Patience::kBrief);
-  if (!client.ok()) return client.status();
+  DROVER_ASSIGN_OR_RETURN(const auto filter, ParseFilter(invocation.filter));
+  DROVER_ASSIGN_OR_RETURN(const auto client,
+                          Connect(invocation, console, Patience::kBrief));
 
   const int64_t limit =
       invocation.limit.value_or(std::numeric_limits<int64_t>::max());
@@ -84,70 +83,63 @@ absl::StatusOr<int> List(const Invocation& invocation, Console& console) {
                            ? SizeOfTerminal(STDOUT_FILENO).columns
                            : std::string::npos;
   v1::ListJobsRequest request;
-  *request.mutable_filter() = *filter;
+  *request.mutable_filter() = filter;
   request.set_page_size(static_cast<int32_t>(std::min(limit, kPageSize)));
   request.set_newest_first(invocation.newest_first);
   int64_t listed = 0;
-  const absl::Status status =
-      client->ListJobs(request, [&](const v1::Job& job) {
-        if (++listed == 1 && !invocation.json) {
-          console.Out(Clip(JobListHeading(), width) + "\n");
-        }
-        return console.Out(invocation.json
-                               ? JsonLine(job)
-                               : Clip(JobListRow(job), width) + "\n") &&
-               listed < limit;
-      });
+  const absl::Status status = client.ListJobs(request, [&](const v1::Job& job) {
+    if (++listed == 1 && !invocation.json) {
+      console.Out(Clip(JobListHeading(), width) + "\n");
+    }
+    return console.Out(invocation.json ? JsonLine(job)
+                                       : Clip(JobListRow(job), width) + "\n") &&
+           listed < limit;
+  });
   if (!status.ok() || listed > 0) return SuccessIf(status);
-  return SuccessIf(WarnOfFilterNames(*client, *filter, console));
+  return SuccessIf(WarnOfFilterNames(client, filter, console));
 }
 
 absl::StatusOr<int> Logs(const Invocation& invocation, Console& console) {
-  const auto id = ParseId(invocation.ids.front());
-  if (!id.ok()) return id.status();
-  const auto client =
+  DROVER_ASSIGN_OR_RETURN(const auto id, ParseId(invocation.ids.front()));
+  DROVER_ASSIGN_OR_RETURN(
+      const auto client,
       Connect(invocation, console,
-              invocation.follow ? Patience::kEndless : Patience::kBrief);
-  if (!client.ok()) return client.status();
+              invocation.follow ? Patience::kEndless : Patience::kBrief));
   v1::ReadOutputRequest request;
-  request.set_job_id(*id);
+  request.set_job_id(id);
   request.set_attempt(invocation.attempt);
   request.set_follow(invocation.follow);
   if (invocation.json) {
-    return SuccessIf(client->ReadOutput(request, [&](const auto& piece) {
+    return SuccessIf(client.ReadOutput(request, [&](const auto& piece) {
       return console.Out(JsonLine(piece));
     }));
   }
   const absl::Status read =
-      OutputPrinter(*id, console, /*json=*/false).Read(*client, request);
+      OutputPrinter(id, console, /*json=*/false).Read(client, request);
   // Retention may have removed the job just now.
-  if (const auto job = client->GetJob(*id); read.ok() && job.ok())
+  if (const auto job = client.GetJob(id); read.ok() && job.ok())
     WarnOfMissingOutput(*job, invocation.attempt, console);
   return SuccessIf(read);
 }
 
 absl::StatusOr<int> Watch(const Invocation& invocation, Console& console) {
-  const auto ids = ParseIds(invocation.ids);
-  if (!ids.ok()) return ids.status();
-  const auto filter = ParseFilter(invocation.filter);
-  if (!filter.ok()) return filter.status();
-  if (auto status = CheckUtf8("--cursor", invocation.cursor); !status.ok()) {
-    return status;
-  }
-  const auto client = Connect(invocation, console, Patience::kEndless);
-  if (!client.ok()) return client.status();
+  DROVER_ASSIGN_OR_RETURN(const auto ids, ParseIds(invocation.ids));
+  DROVER_ASSIGN_OR_RETURN(const auto filter, ParseFilter(invocation.filter));
+  DROVER_RETURN_IF_ERROR(CheckUtf8("--cursor", invocation.cursor));
+  DROVER_ASSIGN_OR_RETURN(const auto client,
+                          Connect(invocation, console, Patience::kEndless));
   // An empty list on standard input means no jobs, not all of them.
-  if (ids->empty() && !invocation.ids.empty()) return kExitSuccess;
+  if (ids.empty() && !invocation.ids.empty()) return kExitSuccess;
 
   v1::WatchRequest request;
-  request.mutable_job_ids()->Add(ids->begin(), ids->end());
-  if (!invocation.filter.empty()) *request.mutable_filter() = *filter;
+  request.mutable_job_ids()->Add(ids.begin(), ids.end());
+  if (!invocation.filter.empty()) *request.mutable_filter() = filter;
   request.set_cursor(invocation.cursor);
   request.set_include_results(invocation.json);
   // The names are checked once the watch has begun, so that it misses nothing.
   std::optional<absl::Status> name_check;
-  absl::Status status = client->Watch(request, [&](const auto& response) {
-    if (!name_check) name_check = WarnOfFilterNames(*client, *filter, console);
+  absl::Status status = client.Watch(request, [&](const auto& response) {
+    if (!name_check) name_check = WarnOfFilterNames(client, filter, console);
     if (!name_check->ok()) return false;
     std::string text;
     for (const v1::Event& event : response.events()) {
@@ -160,23 +152,20 @@ absl::StatusOr<int> Watch(const Invocation& invocation, Console& console) {
 }
 
 absl::StatusOr<int> Why(const Invocation& invocation, Console& console) {
-  const auto id = ParseId(invocation.ids.front());
-  if (!id.ok()) return id.status();
-  const auto client = Connect(invocation, console, Patience::kBrief);
-  if (!client.ok()) return client.status();
-  const auto why = client->ExplainJob(*id);
-  if (!why.ok()) return why.status();
+  DROVER_ASSIGN_OR_RETURN(const auto id, ParseId(invocation.ids.front()));
+  DROVER_ASSIGN_OR_RETURN(const auto client,
+                          Connect(invocation, console, Patience::kBrief));
+  DROVER_ASSIGN_OR_RETURN(const auto why, client.ExplainJob(id));
   if (invocation.json) {
-    console.Out(JsonLine(*why));
+    console.Out(JsonLine(why));
     return kExitSuccess;
   }
 
-  Lines lines = {Printable(why->summary())};
-  const v1::Diagnosis& diagnosis = why->has_fresh_diagnosis()
-                                       ? why->fresh_diagnosis()
-                                       : why->job().diagnosis();
-  if (!why->has_fresh_diagnosis() &&
-      why->summary().find(diagnosis.summary()) == std::string::npos) {
+  Lines lines = {Printable(why.summary())};
+  const v1::Diagnosis& diagnosis =
+      why.has_fresh_diagnosis() ? why.fresh_diagnosis() : why.job().diagnosis();
+  if (!why.has_fresh_diagnosis() &&
+      why.summary().find(diagnosis.summary()) == std::string::npos) {
     lines.push_back("when it was last stuck: " +
                     Printable(diagnosis.summary()));
   }
@@ -188,11 +177,10 @@ absl::StatusOr<int> Why(const Invocation& invocation, Console& console) {
 }
 
 absl::StatusOr<int> Workers(const Invocation& invocation, Console& console) {
-  const auto client = Connect(invocation, console, Patience::kBrief);
-  if (!client.ok()) return client.status();
-  const auto response = client->ListWorkers();
-  if (!response.ok()) return response.status();
-  for (const v1::Worker& worker : response->workers()) {
+  DROVER_ASSIGN_OR_RETURN(const auto client,
+                          Connect(invocation, console, Patience::kBrief));
+  DROVER_ASSIGN_OR_RETURN(const auto response, client.ListWorkers());
+  for (const v1::Worker& worker : response.workers()) {
     if (invocation.json) {
       console.Out(JsonLine(worker));
       continue;
@@ -207,32 +195,29 @@ absl::StatusOr<int> Workers(const Invocation& invocation, Console& console) {
 }
 
 absl::StatusOr<int> Queues(const Invocation& invocation, Console& console) {
-  const auto client = Connect(invocation, console, Patience::kBrief);
-  if (!client.ok()) return client.status();
-  const auto response = client->ListQueues();
-  if (!response.ok()) return response.status();
-  console.Out(invocation.json ? JsonLines(response->queues())
-                              : JoinLines(QueueTable(*response)));
+  DROVER_ASSIGN_OR_RETURN(const auto client,
+                          Connect(invocation, console, Patience::kBrief));
+  DROVER_ASSIGN_OR_RETURN(const auto response, client.ListQueues());
+  console.Out(invocation.json ? JsonLines(response.queues())
+                              : JoinLines(QueueTable(response)));
   return kExitSuccess;
 }
 
 absl::StatusOr<int> Feeds(const Invocation& invocation, Console& console) {
-  const auto client = Connect(invocation, console, Patience::kBrief);
-  if (!client.ok()) return client.status();
-  const auto response = client->ListFeeds();
-  if (!response.ok()) return response.status();
-  console.Out(invocation.json ? JsonLines(response->feeds())
-                              : JoinLines(FeedTable(*response)));
+  DROVER_ASSIGN_OR_RETURN(const auto client,
+                          Connect(invocation, console, Patience::kBrief));
+  DROVER_ASSIGN_OR_RETURN(const auto response, client.ListFeeds());
+  console.Out(invocation.json ? JsonLines(response.feeds())
+                              : JoinLines(FeedTable(response)));
   return kExitSuccess;
 }
 
 absl::StatusOr<int> Resources(const Invocation& invocation, Console& console) {
-  const auto client = Connect(invocation, console, Patience::kBrief);
-  if (!client.ok()) return client.status();
-  const auto response = client->ListResources();
-  if (!response.ok()) return response.status();
-  console.Out(invocation.json ? JsonLines(response->resources())
-                              : JoinLines(ResourceTable(*response)));
+  DROVER_ASSIGN_OR_RETURN(const auto client,
+                          Connect(invocation, console, Patience::kBrief));
+  DROVER_ASSIGN_OR_RETURN(const auto response, client.ListResources());
+  console.Out(invocation.json ? JsonLines(response.resources())
+                              : JoinLines(ResourceTable(response)));
   return kExitSuccess;
 }
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "client/base/status_macros.h"
 #include "client/cli/commands/attached_map.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/submission.h"
@@ -17,9 +18,8 @@ namespace {
 // The job options, less the variables whose values are the caller's own.
 absl::StatusOr<v1::JobSpec> DryRunOptions(JobFlags flags, bool json,
                                           Console& console) {
-  const absl::Status valid =
-      ParseJobFlags(flags, Caller::OfThisProcess()).status();
-  if (!valid.ok()) return valid;
+  DROVER_RETURN_IF_ERROR(
+      ParseJobFlags(flags, Caller::OfThisProcess()).status());
   const size_t inherited = std::erase_if(
       flags.env,
       [](const std::string& entry) { return entry.find('=') == entry.npos; });
@@ -34,13 +34,13 @@ absl::StatusOr<v1::JobSpec> DryRunOptions(JobFlags flags, bool json,
 }
 
 absl::StatusOr<int> MapDryRun(MapJobs& jobs, bool json, Console& console) {
-  const auto options = DryRunOptions(jobs.flags(), json, console);
-  if (!options.ok()) return options.status();
+  DROVER_ASSIGN_OR_RETURN(const auto options,
+                          DryRunOptions(jobs.flags(), json, console));
   while (jobs.input().open()) {
     std::string text;
     for (const Item& item : jobs.input().Take(kMapBatchSize, kMapInputWait)) {
       if (json) {
-        v1::JobSpec job = *options;
+        v1::JobSpec job = options;
         job.MergeFrom(jobs.JobFor(item));
         text += JsonLine(job);
       } else if (jobs.flags().shell) {
@@ -51,7 +51,7 @@ absl::StatusOr<int> MapDryRun(MapJobs& jobs, bool json, Console& console) {
     }
     if (!console.Out(text)) return kExitFailure;
   }
-  if (!jobs.input().status().ok()) return jobs.input().status();
+  DROVER_RETURN_IF_ERROR(jobs.input().status());
   return kExitSuccess;
 }
 
@@ -67,7 +67,7 @@ absl::StatusOr<int> MapDetached(MapJobs& jobs, const Submission& submission,
     if (!status.ok()) return jobs.AttributeToItem(status, items, ids.size());
     if (!console.write_status().ok()) return kExitFailure;
   }
-  if (!jobs.input().status().ok()) return jobs.input().status();
+  DROVER_RETURN_IF_ERROR(jobs.input().status());
   return kExitSuccess;
 }
 
@@ -90,29 +90,29 @@ absl::StatusOr<int> Map(const Invocation& given, Console& console) {
           "; put a placeholder in the name, as in --stdout '{/.}.out'");
     }
   }
-  auto input =
+  DROVER_ASSIGN_OR_RETURN(
+      auto input,
       MapInput::Open(invocation.words, STDIN_FILENO,
-                     flags.null ? Separator::kNul : Separator::kNewline);
-  if (!input.ok()) return input.status();
-  if (auto status = CheckWords(invocation.job, invocation.words); !status.ok())
-    return status;
+                     flags.null ? Separator::kNul : Separator::kNewline));
+  DROVER_RETURN_IF_ERROR(CheckWords(invocation.job, invocation.words));
   using Form = ItemTemplate::Form;
-  auto command = ItemTemplate::Make(invocation.words,
-                                    invocation.job.task ? Form::kTaskArguments
-                                    : invocation.job.shell ? Form::kScript
-                                                           : Form::kCommand);
-  if (!command.ok()) return command.status();
-  MapJobs jobs(invocation.job, *std::move(command), *std::move(input));
+  DROVER_ASSIGN_OR_RETURN(
+      auto command,
+      ItemTemplate::Make(invocation.words,
+                         invocation.job.task    ? Form::kTaskArguments
+                         : invocation.job.shell ? Form::kScript
+                                                : Form::kCommand));
+  MapJobs jobs(invocation.job, std::move(command), std::move(input));
   if (flags.dry_run) return MapDryRun(jobs, invocation.json, console);
 
-  const auto submission =
-      Submission::Begin(invocation, console, Patience::kEndless);
-  if (!submission.ok()) return submission.status();
+  DROVER_ASSIGN_OR_RETURN(
+      const auto submission,
+      Submission::Begin(invocation, console, Patience::kEndless));
   WarnOfUnsentInput(invocation, console);
   if (flags.detach) {
-    return MapDetached(jobs, *submission, invocation.json, console);
+    return MapDetached(jobs, submission, invocation.json, console);
   }
-  return MapAttached(invocation, *submission, jobs, console);
+  return MapAttached(invocation, submission, jobs, console);
 }
 
 }  // namespace drover::cli

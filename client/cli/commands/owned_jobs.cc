@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <condition_variable>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "client/cli/commands/call_deadline.h"
 
 namespace drover::cli {
 
@@ -37,7 +37,7 @@ void OwnedJobs::OnInterrupt(int signal) {
 
 void OwnedJobs::Schedule(
     const std::function<std::vector<client::JobId>()>& schedule) {
-  const std::lock_guard scheduling(schedule_mutex_);
+  const MutexLock scheduling(schedule_mutex_);
   if (cancelled_) return;
   const std::vector<client::JobId> ids = schedule();
   if (!ids.empty() && !explainer_.joinable()) {
@@ -46,19 +46,19 @@ void OwnedJobs::Schedule(
           ExplainIfBlocked(id, stop);
         });
   }
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const client::JobId id : ids) {
     if (finished_early_.erase(id) == 0) unfinished_.insert(id);
   }
 }
 
 void OwnedJobs::MarkFinished(client::JobId id) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (unfinished_.erase(id) == 0) finished_early_.insert(id);
 }
 
 bool OwnedJobs::IsUnfinished(client::JobId id) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return unfinished_.contains(id);
 }
 
@@ -72,8 +72,8 @@ void OwnedJobs::SetSuspended(bool suspended) {
 
 std::vector<client::JobId> OwnedJobs::CancelAll(int signal) {
   cancelled_ = true;
-  const std::lock_guard scheduling(schedule_mutex_);
-  std::unique_lock lock(mutex_);
+  const MutexLock scheduling(schedule_mutex_);
+  MutexLock lock(mutex_);
   const std::vector<client::JobId> ids(unfinished_.begin(), unfinished_.end());
   unfinished_.clear();
   lock.unlock();
@@ -96,11 +96,7 @@ std::vector<client::JobId> OwnedJobs::CancelAll(int signal) {
 // A misspelt task, a pause or a quarantine would otherwise look like a hang.
 void OwnedJobs::ExplainIfBlocked(client::JobId id,
                                  const std::stop_token& stop) const {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop, std::chrono::seconds(2),
-                                         [] { return false; });
-  if (stop.stop_requested()) return;
+  if (!SleepUntil(client::Clock::now() + std::chrono::seconds(2), stop)) return;
   const auto job = client_.GetJob(id, stop);
   constexpr std::array kUnexpectedReasons = {
       v1::Job::WORKER,       v1::Job::RESOURCE,    v1::Job::DEPENDENCY,

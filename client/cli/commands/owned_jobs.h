@@ -5,12 +5,12 @@
 #include <functional>
 #include <future>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <stop_token>
 #include <thread>
 #include <vector>
 
+#include "client/base/mutex.h"
 #include "client/cli/commands/interrupt.h"
 #include "client/cli/output/console.h"
 #include "drover/attachment.h"
@@ -54,12 +54,12 @@ class OwnedJobs {
   Console& console_;
   std::atomic<bool> cancelled_ = false;
   // Held throughout Schedule and CancelAll.
-  std::mutex schedule_mutex_;
-  std::mutex mutex_;
-  std::set<client::JobId> unfinished_;      // Guarded by mutex_.
-  std::set<client::JobId> finished_early_;  // Guarded by mutex_.
+  Mutex schedule_mutex_;
+  Mutex mutex_;
+  std::set<client::JobId> unfinished_ DROVER_GUARDED_BY(mutex_);
+  std::set<client::JobId> finished_early_ DROVER_GUARDED_BY(mutex_);
   const std::shared_ptr<client::Attachment> attachment_;
-  std::jthread explainer_;  // Guarded by schedule_mutex_.
+  std::jthread explainer_ DROVER_GUARDED_BY(schedule_mutex_);
   // Set when the owner has written all that it is going to.
   std::promise<void> owner_done_;
   InterruptHandler interrupt_;

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
+#include "client/base/status_macros.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/owned_jobs.h"
 #include "client/cli/commands/submission.h"
@@ -91,14 +92,13 @@ absl::StatusOr<v1::Event> Follow(const client::Client& client, client::JobId id,
   request.add_job_ids(id);
   request.set_include_results(true);
   request.set_attachment(owned.attachment()->name());
-  absl::Status watched = client.Watch(
+  DROVER_RETURN_IF_ERROR(client.Watch(
       request,
       [&](const v1::WatchResponse& response) {
         for (const v1::Event& event : response.events()) on_event(event);
         return true;
       },
-      stop_watching.get_token());
-  if (!watched.ok()) return watched;
+      stop_watching.get_token()));
   if (reader.joinable()) reader.join();
   if (!read.ok()) {
     return absl::DataLossError(
@@ -110,22 +110,21 @@ absl::StatusOr<v1::Event> Follow(const client::Client& client, client::JobId id,
 }  // namespace
 
 absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
-  const auto submission =
-      Submission::Begin(invocation, console, Patience::kEndless);
-  if (!submission.ok()) return submission.status();
-  const client::Client& client = submission->client;
+  DROVER_ASSIGN_OR_RETURN(
+      const auto submission,
+      Submission::Begin(invocation, console, Patience::kEndless));
+  const client::Client& client = submission.client;
 
   RunInput input(console);
   OwnedJobs owned(client, console,
                   [&input](const auto& notice) { input.OnNotice(notice); });
-  v1::ScheduleRequest request = submission->RequestFor(invocation);
+  v1::ScheduleRequest request = submission.RequestFor(invocation);
   request.mutable_defaults()->mutable_attachment()->set_name(
       owned.attachment()->name());
   AttachOutput(invocation.job, request);
-  const absl::Status prepared = invocation.send_stdin
-                                    ? input.Send(request)
-                                    : input.Share(client.is_local(), request);
-  if (!prepared.ok()) return prepared;
+  DROVER_RETURN_IF_ERROR(invocation.send_stdin
+                             ? input.Send(request)
+                             : input.Share(client.is_local(), request));
   const std::jthread input_server = input.Serve(*owned.attachment());
 
   client::Scheduled<client::JobId> scheduled;
@@ -136,7 +135,7 @@ absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
     return scheduled.duplicate_indexes.empty() ? scheduled.accepted
                                                : std::vector<client::JobId>();
   });
-  if (!scheduled.status.ok()) return scheduled.status;
+  DROVER_RETURN_IF_ERROR(scheduled.status);
   if (owned.cancelled()) return kExitFailure;
   const client::JobId id = scheduled.accepted.front();
   if (!scheduled.duplicate_indexes.empty()) {
@@ -152,7 +151,7 @@ absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
   const auto last = Follow(client, id, output, owned, console);
   if (!console.write_status().ok()) owned.CancelAll();
   if (owned.cancelled()) return kExitFailure;
-  if (!last.ok()) return last.status();
+  DROVER_RETURN_IF_ERROR(last.status());
 
   const bool complete = output.Finish(*last);
   if (last->attempt() > 0 &&
@@ -164,9 +163,8 @@ absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
   if (NeedsExplaining(*last))
     console.Say(DescribeTrouble(id, last->state(), last->failure(), {}));
   if (invocation.json) {
-    const auto job = client.GetJob(id);
-    if (!job.ok()) return job.status();
-    console.Out(JsonLine(*job));
+    DROVER_ASSIGN_OR_RETURN(const auto job, client.GetJob(id));
+    console.Out(JsonLine(job));
   }
   const int status = ExitStatus(*last);
   return status == kExitSuccess && !complete ? kExitFailure : status;

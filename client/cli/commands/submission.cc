@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "client/base/status_macros.h"
 #include "client/cli/commands/unknown_names.h"
 #include "client/cli/output/describe.h"
 
@@ -46,8 +47,7 @@ absl::StatusOr<Submission> Submission::Begin(const Invocation& invocation,
                                              Patience patience) {
   const JobFlags& flags = invocation.job;
   if (!invocation.file) {
-    absl::Status status = CheckWords(flags, invocation.words);
-    if (!status.ok()) return status;
+    DROVER_RETURN_IF_ERROR(CheckWords(flags, invocation.words));
   } else if (flags.task || flags.shell || invocation.send_stdin ||
              !invocation.words.empty()) {
     return absl::InvalidArgumentError(
@@ -55,27 +55,23 @@ absl::StatusOr<Submission> Submission::Begin(const Invocation& invocation,
         "--stdin");
   }
   Caller caller = Caller::OfThisProcess();
-  auto defaults = ParseJobFlags(flags, caller);
-  if (!defaults.ok()) return defaults.status();
-  auto client = Connect(invocation, console, patience);
-  if (!client.ok()) return client.status();
-  const absl::Status inherited =
-      client->is_local() ? InheritFromCaller(flags, caller, *defaults)
-                         : CheckRemoteCwd(defaults->command());
-  if (!inherited.ok()) return inherited;
+  DROVER_ASSIGN_OR_RETURN(auto defaults, ParseJobFlags(flags, caller));
+  DROVER_ASSIGN_OR_RETURN(auto client, Connect(invocation, console, patience));
+  DROVER_RETURN_IF_ERROR(client.is_local()
+                             ? InheritFromCaller(flags, caller, defaults)
+                             : CheckRemoteCwd(defaults.command()));
   if (!invocation.file) {
     v1::ScheduleRequest sample;
-    *sample.mutable_defaults() = *defaults;
+    *sample.mutable_defaults() = defaults;
     *sample.add_jobs() = MakeJob(flags, {});
-    WarnOfMissingWorkers(*client, sample, console);
+    WarnOfMissingWorkers(client, sample, console);
   }
   for (const std::string& wrapper : FindIneffectiveWrappers()) {
     console.Say(absl::StrCat("what ", wrapper,
                              " has set does not reach the job; put ", wrapper,
                              " in the job's command"));
   }
-  return Submission{*std::move(client), std::move(caller),
-                    *std::move(defaults)};
+  return Submission{std::move(client), std::move(caller), std::move(defaults)};
 }
 
 v1::ScheduleRequest Submission::NewRequest() const {

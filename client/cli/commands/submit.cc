@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/base/limits.h"
+#include "client/base/status_macros.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/submission.h"
 #include "client/cli/commands/unknown_names.h"
@@ -29,17 +30,16 @@ absl::Status AddStandardInput(v1::JobSpec& job) {
 }  // namespace
 
 absl::StatusOr<int> Submit(const Invocation& invocation, Console& console) {
-  const auto submission =
-      Submission::Begin(invocation, console, Patience::kBrief);
-  if (!submission.ok()) return submission.status();
-  const client::Client& client = submission->client;
+  DROVER_ASSIGN_OR_RETURN(
+      const auto submission,
+      Submission::Begin(invocation, console, Patience::kBrief));
+  const client::Client& client = submission.client;
 
   v1::ScheduleRequest request = invocation.file
-                                    ? submission->NewRequest()
-                                    : submission->RequestFor(invocation);
+                                    ? submission.NewRequest()
+                                    : submission.RequestFor(invocation);
   if (invocation.send_stdin) {
-    absl::Status status = AddStandardInput(*request.mutable_jobs(0));
-    if (!status.ok()) return status;
+    DROVER_RETURN_IF_ERROR(AddStandardInput(*request.mutable_jobs(0)));
   } else {
     WarnOfUnsentInput(invocation, console);
   }
@@ -47,20 +47,21 @@ absl::StatusOr<int> Submit(const Invocation& invocation, Console& console) {
   if (invocation.file) {
     // Read whole, so that a mistake in any line's JSON submits nothing.
     JobFileReader reader;
-    absl::Status status = ForEachLine(*invocation.file, [&](const Line& line) {
-      absl::StatusOr<v1::JobSpec> job = reader.Read(line);
-      if (!job.ok()) return job.status();
-      if (client.is_local() && job->has_command()) {
-        ResolveCwd(submission->caller, *job->mutable_command());
-      } else if (const auto cwd = CheckRemoteCwd(job->command()); !cwd.ok()) {
-        return LineError(line.number, cwd.message());
-      }
-      *request.add_jobs() = *std::move(job);
-      lines.push_back(line.number);
-      return absl::OkStatus();
-    });
+    absl::Status status =
+        ForEachLine(*invocation.file, [&](const Line& line) -> absl::Status {
+          DROVER_ASSIGN_OR_RETURN(v1::JobSpec job, reader.Read(line));
+          if (client.is_local() && job.has_command()) {
+            ResolveCwd(submission.caller, *job.mutable_command());
+          } else if (const auto cwd = CheckRemoteCwd(job.command());
+                     !cwd.ok()) {
+            return LineError(line.number, cwd.message());
+          }
+          *request.add_jobs() = std::move(job);
+          lines.push_back(line.number);
+          return absl::OkStatus();
+        });
     status.Update(reader.Finish());
-    if (!status.ok()) return status;
+    DROVER_RETURN_IF_ERROR(status);
     WarnOfMissingWorkers(client, request, console);
   }
 

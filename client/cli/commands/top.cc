@@ -4,13 +4,14 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include <condition_variable>
 #include <csignal>
 #include <future>
-#include <mutex>
 #include <thread>
 
 #include "absl/strings/str_cat.h"
+#include "client/base/mutex.h"
+#include "client/base/status_macros.h"
+#include "client/cli/commands/call_deadline.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/connect.h"
 #include "client/cli/commands/interrupt.h"
@@ -30,16 +31,11 @@ constexpr char kControlZ = 26;
 
 absl::StatusOr<Snapshot> ListEverything(const client::Client& client,
                                         const std::stop_token& stop) {
-  auto workers = client.ListWorkers(stop);
-  if (!workers.ok()) return workers.status();
-  auto queues = client.ListQueues(stop);
-  if (!queues.ok()) return queues.status();
-  auto resources = client.ListResources(stop);
-  if (!resources.ok()) return resources.status();
-  auto feeds = client.ListFeeds(stop);
-  if (!feeds.ok()) return feeds.status();
-  Snapshot snapshot{*std::move(workers), *std::move(queues),
-                    *std::move(resources), *std::move(feeds)};
+  Snapshot snapshot;
+  DROVER_ASSIGN_OR_RETURN(snapshot.workers, client.ListWorkers(stop));
+  DROVER_ASSIGN_OR_RETURN(snapshot.queues, client.ListQueues(stop));
+  DROVER_ASSIGN_OR_RETURN(snapshot.resources, client.ListResources(stop));
+  DROVER_ASSIGN_OR_RETURN(snapshot.feeds, client.ListFeeds(stop));
 
   std::vector<client::JobId> ids;
   for (const v1::Worker& worker : snapshot.workers.workers()) {
@@ -51,14 +47,13 @@ absl::StatusOr<Snapshot> ListEverything(const client::Client& client,
       }
     }
   }
-  absl::Status status = client.BatchGetJobs(
+  DROVER_RETURN_IF_ERROR(client.BatchGetJobs(
       ids,
       [&snapshot](const v1::Job& job) {
         if (job.has_diagnosis()) snapshot.stuck.push_back(job);
         return true;
       },
-      stop);
-  if (!status.ok()) return status;
+      stop));
   return snapshot;
 }
 
@@ -82,11 +77,10 @@ absl::StatusOr<Snapshot> ListInTime(const client::Client& client,
 absl::StatusOr<Snapshot> TakeSnapshot(const client::Client& client,
                                       const std::stop_token& stop) {
   absl::StatusOr<Snapshot> snapshot = ListInTime(client, stop);
-  auto server = client.GetServerStatus(stop);
-  if (!server.ok()) return server.status();
-  if (!snapshot.ok() && !server->store_problem().empty())
+  DROVER_ASSIGN_OR_RETURN(auto server, client.GetServerStatus(stop));
+  if (!snapshot.ok() && !server.store_problem().empty())
     snapshot = Snapshot{.only_server = true};
-  if (snapshot.ok()) snapshot->server = *std::move(server);
+  if (snapshot.ok()) snapshot->server = std::move(server);
   return snapshot;
 }
 
@@ -101,7 +95,7 @@ class AlternateScreen {
   AlternateScreen& operator=(const AlternateScreen&) = delete;
 
   void Enter() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     entered_ = true;
     frame_.clear();
     if (termios modes{}; tcgetattr(STDIN_FILENO, &modes) == 0) {
@@ -115,7 +109,7 @@ class AlternateScreen {
   }
 
   void Leave() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (!std::exchange(entered_, false)) return;
     console_.Out("\x1b[?25h\x1b[?1049l\r");
     if (modes_) tcsetattr(STDIN_FILENO, TCSANOW, &*modes_);
@@ -127,7 +121,7 @@ class AlternateScreen {
       absl::StrAppend(&frame, "\x1b[", row + 1, ";1H\x1b[K",
                       row < lines.size() ? lines[row] : "");
     }
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (!entered_ || (frame == frame_ && size.columns == columns_)) return;
     console_.Out(frame);
     frame_ = std::move(frame);
@@ -145,11 +139,11 @@ class AlternateScreen {
  private:
   Console& console_;
   const bool has_keyboard_ = isatty(STDIN_FILENO) == 1;
-  std::mutex mutex_;
-  bool entered_ = false;          // Guarded by mutex_.
-  std::optional<termios> modes_;  // Guarded by mutex_.
-  std::string frame_;             // Guarded by mutex_.
-  size_t columns_ = 0;            // Guarded by mutex_.
+  Mutex mutex_;
+  bool entered_ DROVER_GUARDED_BY(mutex_) = false;
+  std::optional<termios> modes_ DROVER_GUARDED_BY(mutex_);
+  std::string frame_ DROVER_GUARDED_BY(mutex_);
+  size_t columns_ DROVER_GUARDED_BY(mutex_) = 0;
 };
 
 // Keeps a snapshot fresh on its own thread, so that keys and resizes work
@@ -159,19 +153,16 @@ class SnapshotPoller {
   SnapshotPoller(const client::Client& client, Snapshot first)
       : snapshot_(std::move(first)),
         thread_([this, &client](const std::stop_token& stop) {
-          std::unique_lock lock(mutex_);
-          while (!std::condition_variable_any().wait_for(
-              lock, stop, kRefresh, [&] { return stop.stop_requested(); })) {
-            lock.unlock();
+          while (SleepUntil(client::Clock::now() + kRefresh, stop)) {
             absl::StatusOr<Snapshot> fresh = TakeSnapshot(client, stop);
-            lock.lock();
+            const MutexLock lock(mutex_);
             status_ = fresh.status();
             if (fresh.ok()) snapshot_ = *std::move(fresh);
           }
         }) {}
 
   Lines Render(TerminalSize size) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     Lines lines = RenderTop(snapshot_, size.columns, size.rows - 1);
     const std::string title =
         status_.ok() ? "drover top (q quits)"
@@ -182,9 +173,9 @@ class SnapshotPoller {
   }
 
  private:
-  std::mutex mutex_;
-  Snapshot snapshot_;    // Guarded by mutex_.
-  absl::Status status_;  // Guarded by mutex_.
+  Mutex mutex_;
+  Snapshot snapshot_ DROVER_GUARDED_BY(mutex_);
+  absl::Status status_ DROVER_GUARDED_BY(mutex_);
   std::jthread thread_;
 };
 
@@ -210,21 +201,20 @@ int ShowLive(const client::Client& client, Snapshot first, Console& console) {
 }  // namespace
 
 absl::StatusOr<int> Top(const Invocation& invocation, Console& console) {
-  const auto client = Connect(invocation, console, Patience::kNone);
-  if (!client.ok()) return client.status();
-  auto snapshot = TakeSnapshot(*client, {});
-  if (!snapshot.ok()) return snapshot.status();
+  DROVER_ASSIGN_OR_RETURN(const auto client,
+                          Connect(invocation, console, Patience::kNone));
+  DROVER_ASSIGN_OR_RETURN(auto snapshot, TakeSnapshot(client, {}));
   if (invocation.json) {
-    if (snapshot->only_server)
-      return absl::UnavailableError(snapshot->server.store_problem());
-    console.Out(JsonLine(snapshot->workers) + JsonLine(snapshot->queues) +
-                JsonLine(snapshot->resources) + JsonLine(snapshot->feeds) +
-                JsonLine(snapshot->server));
+    if (snapshot.only_server)
+      return absl::UnavailableError(snapshot.server.store_problem());
+    console.Out(JsonLine(snapshot.workers) + JsonLine(snapshot.queues) +
+                JsonLine(snapshot.resources) + JsonLine(snapshot.feeds) +
+                JsonLine(snapshot.server));
   } else if (!console.out_is_terminal()) {
     console.Out(
-        JoinLines(RenderTop(*snapshot, std::string::npos, std::string::npos)));
+        JoinLines(RenderTop(snapshot, std::string::npos, std::string::npos)));
   } else {
-    return ShowLive(*client, *std::move(snapshot), console);
+    return ShowLive(client, std::move(snapshot), console);
   }
   return kExitSuccess;
 }

@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "client/base/status_macros.h"
 #include "client/cli/output/text.h"
 
 namespace drover::cli {
@@ -27,15 +28,13 @@ auto FindNamed(const Messages& messages, const std::string& name) {
 absl::Status CheckLabel(const client::Client& client, const std::string& key,
                         const std::string& value) {
   if (key == kLabelOfFeed) {
-    const auto feeds = client.ListFeeds();
-    if (!feeds.ok() || FindNamed(feeds->feeds(), value) != nullptr) {
-      return feeds.status();
-    }
+    DROVER_ASSIGN_OR_RETURN(const auto feeds, client.ListFeeds());
+    if (FindNamed(feeds.feeds(), value) != nullptr) return absl::OkStatus();
   }
   v1::JobFilter filter;
   (*filter.mutable_labels())[key] = value;
-  const absl::StatusOr<bool> known = AnyJobMeets(client, filter);
-  if (!known.ok() || *known) return known.status();
+  DROVER_ASSIGN_OR_RETURN(const bool known, AnyJobMeets(client, filter));
+  if (known) return absl::OkStatus();
   const std::string label = absl::StrCat(key, "=", value);
   if (key.find_last_of("!<>~") == key.size() - 1 || value.starts_with('=') ||
       value.find_first_of(",*") != value.npos) {
@@ -92,32 +91,29 @@ absl::StatusOr<bool> AnyJobMeets(const client::Client& client,
   request.set_newest_first(true);
   request.set_brief(true);
   bool found = false;
-  const absl::Status status = client.ListJobs(
+  DROVER_RETURN_IF_ERROR(client.ListJobs(
       request,
       [&](const v1::Job&) {
         found = true;
         return false;
       },
-      stop);
-  if (!status.ok()) return status;
+      stop));
   return found;
 }
 
 absl::Status CheckFilterNames(const client::Client& client,
                               const v1::JobFilter& filter) {
   if (const std::string& queue = filter.queue(); !queue.empty()) {
-    const absl::StatusOr<bool> known = IsKnownQueue(client, queue);
-    if (!known.ok()) return known.status();
+    DROVER_ASSIGN_OR_RETURN(const bool known, IsKnownQueue(client, queue));
     const std::string message = "no job is in the queue " + queue;
-    if (!*known && queue.find_first_of(",*") != queue.npos) {
+    if (!known && queue.find_first_of(",*") != queue.npos) {
       return absl::InvalidArgumentError(
           message + "; --queue takes one name, and has no list or pattern");
     }
-    if (!*known) return absl::NotFoundError(message);
+    if (!known) return absl::NotFoundError(message);
   }
   for (const auto& [key, value] : filter.labels()) {
-    absl::Status status = CheckLabel(client, key, value);
-    if (!status.ok()) return status;
+    DROVER_RETURN_IF_ERROR(CheckLabel(client, key, value));
   }
   return absl::OkStatus();
 }
@@ -133,9 +129,8 @@ absl::Status WarnOfFilterNames(const client::Client& client,
 absl::StatusOr<bool> IsKnownQueue(const client::Client& client,
                                   const std::string& name) {
   if (name == kDefaultQueue) return true;
-  const auto queues = client.ListQueues();
-  if (!queues.ok()) return queues.status();
-  if (FindNamed(queues->queues(), name) != nullptr) return true;
+  DROVER_ASSIGN_OR_RETURN(const auto queues, client.ListQueues());
+  if (FindNamed(queues.queues(), name) != nullptr) return true;
   v1::JobFilter filter;
   filter.set_queue(name);
   return AnyJobMeets(client, filter);
@@ -144,9 +139,8 @@ absl::StatusOr<bool> IsKnownQueue(const client::Client& client,
 absl::StatusOr<std::string> ExplainNonQueueName(const client::Client& client,
                                                 const std::string& name,
                                                 bool pausing) {
-  const auto feeds = client.ListFeeds();
-  if (!feeds.ok()) return feeds.status();
-  if (const v1::Feed* feed = FindNamed(feeds->feeds(), name)) {
+  DROVER_ASSIGN_OR_RETURN(const auto feeds, client.ListFeeds());
+  if (const v1::Feed* feed = FindNamed(feeds.feeds(), name)) {
     const auto job = client.GetJob(feed->last_job_id());
     std::string queue = job.ok() ? job->spec().queue() : "";
     if (!queue.empty()) queue = ", which is " + queue;
@@ -154,9 +148,8 @@ absl::StatusOr<std::string> ExplainNonQueueName(const client::Client& client,
                         pausing ? "pause" : "resume", " the queue of its task ",
                         feed->task(), queue);
   }
-  const auto workers = client.ListWorkers();
-  if (!workers.ok()) return workers.status();
-  if (FindNamed(workers->workers(), name) == nullptr) return "";
+  DROVER_ASSIGN_OR_RETURN(const auto workers, client.ListWorkers());
+  if (FindNamed(workers.workers(), name) == nullptr) return "";
   return absl::StrCat(name, " is a worker, not a queue; use `drover resize ",
                       ShellWord(name), pausing ? " 0`" : " SLOTS`");
 }

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
+#include "client/base/status_macros.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/connect.h"
 #include "client/cli/input/values.h"
@@ -37,46 +38,40 @@ absl::Status AwaitDrained(const client::Client& client,
 
 absl::StatusOr<int> Drain(const Invocation& invocation, Console& console) {
   const WorkerFlags& flags = invocation.worker;
-  if (auto status = CheckUtf8("drain", flags.name); !status.ok()) return status;
+  DROVER_RETURN_IF_ERROR(CheckUtf8("drain", flags.name));
   v1::DrainWorkerRequest request;
   request.set_worker(flags.name);
   if (flags.grace) {
-    const auto grace = ParseDuration("--grace", *flags.grace);
-    if (!grace.ok()) return grace.status();
+    DROVER_ASSIGN_OR_RETURN(const auto grace,
+                            ParseDuration("--grace", *flags.grace));
     *request.mutable_grace() =
-        google::protobuf::util::TimeUtil::NanosecondsToDuration(grace->count());
+        google::protobuf::util::TimeUtil::NanosecondsToDuration(grace.count());
   }
-  const auto client = Connect(invocation, console, Patience::kBrief);
-  if (!client.ok()) return client.status();
-  const auto worker = client->DrainWorker(request);
-  if (!worker.ok()) return worker.status();
-  if (flags.wait) {
-    if (auto status = AwaitDrained(*client, *worker); !status.ok())
-      return status;
-  }
+  DROVER_ASSIGN_OR_RETURN(const auto client,
+                          Connect(invocation, console, Patience::kBrief));
+  DROVER_ASSIGN_OR_RETURN(const auto worker, client.DrainWorker(request));
+  if (flags.wait) DROVER_RETURN_IF_ERROR(AwaitDrained(client, worker));
   console.Out(invocation.json
-                  ? JsonLine(*worker)
+                  ? JsonLine(worker)
                   : absl::StrCat(flags.wait ? "drained " : "draining ",
-                                 Printable(worker->name()), "\n"));
+                                 Printable(worker.name()), "\n"));
   return kExitSuccess;
 }
 
 absl::StatusOr<int> Resize(const Invocation& invocation, Console& console) {
   const WorkerFlags& flags = invocation.worker;
-  if (auto status = CheckUtf8("resize", flags.name); !status.ok())
-    return status;
+  DROVER_RETURN_IF_ERROR(CheckUtf8("resize", flags.name));
   v1::ResizeWorkerRequest request;
   request.set_worker(flags.name);
   request.set_size(flags.size);
-  const auto client = Connect(invocation, console, Patience::kBrief);
-  if (!client.ok()) return client.status();
-  const auto worker = client->ResizeWorker(request);
-  if (!worker.ok()) return worker.status();
+  DROVER_ASSIGN_OR_RETURN(const auto client,
+                          Connect(invocation, console, Patience::kBrief));
+  DROVER_ASSIGN_OR_RETURN(const auto worker, client.ResizeWorker(request));
   console.Out(invocation.json
-                  ? JsonLine(*worker)
-                  : absl::StrCat(Printable(worker->name()), " has ",
-                                 worker->size(),
-                                 worker->size() == 1 ? " slot\n" : " slots\n"));
+                  ? JsonLine(worker)
+                  : absl::StrCat(Printable(worker.name()), " has ",
+                                 worker.size(),
+                                 worker.size() == 1 ? " slot\n" : " slots\n"));
   return kExitSuccess;
 }
 

@@ -12,6 +12,7 @@
 #include "absl/strings/str_replace.h"
 #include "client/base/marks.h"
 #include "client/base/script_scanner.h"
+#include "client/base/status_macros.h"
 #include "client/cli/input/job_spec.h"
 #include "client/cli/output/text.h"
 
@@ -150,11 +151,12 @@ absl::StatusOr<ItemTemplate> ItemTemplate::Make(std::vector<std::string> words,
     return ItemTemplate(std::move(words), std::nullopt);
   std::vector<std::string> marked;
   std::ranges::transform(words, std::back_inserter(marked), MarkPlaceholders);
-  absl::StatusOr<CommandTemplate> command = CommandTemplate::Make(
-      marked,
-      {.example = "{}", .counter = "{#}", .may_name_file_to_run = true});
-  if (!command.ok()) return command.status();
-  return ItemTemplate(std::move(words), *std::move(command));
+  DROVER_ASSIGN_OR_RETURN(
+      CommandTemplate command,
+      CommandTemplate::Make(
+          marked,
+          {.example = "{}", .counter = "{#}", .may_name_file_to_run = true}));
+  return ItemTemplate(std::move(words), std::move(command));
 }
 
 absl::StatusOr<std::vector<std::string>> ItemTemplate::Expand(

@@ -17,6 +17,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "client/base/local_zone.h"
+#include "client/base/status_macros.h"
 #include "client/cli/input/json_tree.h"
 #include "client/cli/input/values.h"
 #include "client/cli/output/text.h"
@@ -120,11 +121,10 @@ class MessageFiller {
             absl::StrCat("give ", choice->field(0)->name(), " or ",
                          choice->field(1)->name(), ", not both"));
       }
-      absl::Status status =
+      DROVER_RETURN_IF_ERROR(
           field->is_map()        ? FillMap(value, path, field, message)
           : field->is_repeated() ? FillList(value, path, field, message)
-                                 : Store(value, path, field, message);
-      if (!status.ok()) return status;
+                                 : Store(value, path, field, message));
     }
     return absl::OkStatus();
   }
@@ -187,12 +187,12 @@ class MessageFiller {
                                ? *reflection.AddMessage(&message, field)
                                : *reflection.MutableMessage(&message, field));
       case Field::CPPTYPE_STRING: {
-        absl::StatusOr<std::string> text = ReadString(value, path, *field);
-        if (!text.ok()) return text.status();
+        DROVER_ASSIGN_OR_RETURN(std::string text,
+                                ReadString(value, path, *field));
         if (field->is_repeated()) {
-          reflection.AddString(&message, field, *std::move(text));
+          reflection.AddString(&message, field, std::move(text));
         } else {
-          reflection.SetString(&message, field, *std::move(text));
+          reflection.SetString(&message, field, std::move(text));
         }
         return absl::OkStatus();
       }
@@ -225,16 +225,16 @@ class MessageFiller {
       return Fill(value.struct_value(), path + ".", message);
     }
     if (message.GetDescriptor() == pb::Duration::descriptor()) {
-      const auto duration = ParseDuration(path, AsText(value));
-      if (!duration.ok()) return duration.status();
-      message.CopyFrom(TimeUtil::NanosecondsToDuration(duration->count()));
+      DROVER_ASSIGN_OR_RETURN(const auto duration,
+                              ParseDuration(path, AsText(value)));
+      message.CopyFrom(TimeUtil::NanosecondsToDuration(duration.count()));
       return absl::OkStatus();
     }
     if (message.GetDescriptor() == pb::Timestamp::descriptor()) {
-      const auto time = ParseTime(path, AsText(value), LocalZone());
-      if (!time.ok()) return time.status();
+      DROVER_ASSIGN_OR_RETURN(const auto time,
+                              ParseTime(path, AsText(value), LocalZone()));
       message.CopyFrom(
-          TimeUtil::MicrosecondsToTimestamp(absl::ToUnixMicros(*time)));
+          TimeUtil::MicrosecondsToTimestamp(absl::ToUnixMicros(time)));
       return absl::OkStatus();
     }
     if (path == "command") {

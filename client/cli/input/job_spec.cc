@@ -11,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "client/base/home.h"
 #include "client/base/quantities.h"
+#include "client/base/status_macros.h"
 #include "client/cli/input/values.h"
 #include "client/cli/output/text.h"
 #include "google/protobuf/util/time_util.h"
@@ -113,10 +114,10 @@ absl::Status ParseTimeFlags(const JobFlags& flags, v1::JobSpec& spec) {
   if (flags.delay) {
     return absl::InvalidArgumentError("give --delay or --run-at, not both");
   }
-  const auto time = ParseTime("--run-at", *flags.run_at, LocalZone());
-  if (!time.ok()) return time.status();
+  DROVER_ASSIGN_OR_RETURN(const auto time,
+                          ParseTime("--run-at", *flags.run_at, LocalZone()));
   *spec.mutable_run_at() =
-      TimeUtil::MicrosecondsToTimestamp(absl::ToUnixMicros(*time));
+      TimeUtil::MicrosecondsToTimestamp(absl::ToUnixMicros(time));
   return status;
 }
 
@@ -195,7 +196,7 @@ absl::StatusOr<v1::JobSpec> ParseJobFlags(const JobFlags& flags,
   if (flags.priority) spec.set_priority(*flags.priority);
   if (flags.max_attempts) spec.set_max_attempts(*flags.max_attempts);
   if (flags.at_most_once) spec.set_at_most_once(true);
-  if (!status.ok()) return status;
+  DROVER_RETURN_IF_ERROR(status);
   return spec;
 }
 

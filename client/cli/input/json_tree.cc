@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "client/base/status_macros.h"
 #include "client/cli/output/text.h"
 #include "google/protobuf/util/json_util.h"
 
@@ -79,7 +80,7 @@ absl::StatusOr<google::protobuf::Struct> ParseJsonObject(
         "not a JSON object; give one job a line, with no array around them and "
         "no comments");
   }
-  if (absl::Status status = CheckEscapes(line); !status.ok()) return status;
+  DROVER_RETURN_IF_ERROR(CheckEscapes(line));
   google::protobuf::Value tree;
   const auto status = google::protobuf::util::JsonStringToMessage(line, &tree);
   if (status.ok()) return std::move(*tree.mutable_struct_value());

@@ -6,12 +6,12 @@
 
 #include <array>
 #include <cerrno>
-#include <cstdio>
 #include <system_error>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "client/base/descriptor.h"
+#include "client/base/status_macros.h"
 
 namespace drover::cli {
 namespace {
@@ -44,7 +44,7 @@ absl::Status LineSplitter::Feed(std::string_view bytes,
     }
     if (newline == bytes.npos) return absl::OkStatus();
     bytes.remove_prefix(newline + 1);
-    if (absl::Status status = EndLine(lines); !status.ok()) return status;
+    DROVER_RETURN_IF_ERROR(EndLine(lines));
   }
 }
 
@@ -105,19 +105,18 @@ absl::Status LineReader::Read(std::optional<std::chrono::milliseconds> timeout,
 
 absl::Status ForEachLine(const std::string& path,
                          const std::function<absl::Status(const Line&)>& take) {
-  const int fd = path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
-                             : open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (fd < 0) return InputError(errno, "cannot open " + path);
-  const absl::Cleanup close_file = [fd] { close(fd); };
-  LineReader reader(fd);
+  const Descriptor file(path == "-" ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                                    : open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file.valid()) return InputError(errno, "cannot open " + path);
+  LineReader reader(file.get());
   while (!reader.at_end()) {
     std::vector<Line> lines;
     absl::Status status = reader.Read(std::nullopt, lines);
     for (const Line& line : lines) {
       if (line.text.find_first_not_of(" \t") == std::string::npos) continue;
-      if (absl::Status taken = take(line); !taken.ok()) return taken;
+      DROVER_RETURN_IF_ERROR(take(line));
     }
-    if (!status.ok()) return status;
+    DROVER_RETURN_IF_ERROR(status);
   }
   return absl::OkStatus();
 }

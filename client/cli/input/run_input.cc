@@ -2,12 +2,13 @@
 
 #include <utility>
 
+#include "client/base/limits.h"
+#include "client/base/status_macros.h"
 #include "client/cli/input/job_spec.h"
 
 namespace drover::cli {
 
 absl::Status RunInput::Send(v1::ScheduleRequest& request) {
-  constexpr size_t kMaxJobBytes = size_t{1} << 20;
   // For the fields that are added to the request later.
   constexpr size_t kSpareBytes = 256;
   v1::JobSpec& job = *request.mutable_jobs(0);
@@ -35,9 +36,7 @@ absl::Status RunInput::Share(bool server_is_local,
   if (!server_is_local || !may_warn_) return absl::OkStatus();
   v1::Attachment& attachment =
       *request.mutable_defaults()->mutable_attachment();
-  auto shared = SharedInput::Offer(attachment.name());
-  if (!shared.ok()) return shared.status();
-  shared_ = *std::move(shared);
+  DROVER_ASSIGN_OR_RETURN(shared_, SharedInput::Offer(attachment.name()));
   attachment.set_input_socket(shared_->socket_name());
   return absl::OkStatus();
 }
@@ -56,15 +55,17 @@ std::jthread RunInput::Serve(client::Attachment& attachment) {
 
 void RunInput::OnNotice(const v1::AttachmentNotice& notice) {
   if (notice.kind() != v1::AttachmentNotice::INPUT_WANTED) return;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   notice_ = notice;
   noticed_.notify_one();
 }
 
 std::optional<v1::AttachmentNotice> RunInput::AwaitNotice(
     const std::stop_token& stop) {
-  std::unique_lock lock(mutex_);
-  noticed_.wait(lock, stop, [this] { return notice_.has_value(); });
+  MutexLock lock(mutex_);
+  noticed_.wait(lock, stop, [this]() DROVER_REQUIRES(mutex_) {
+    return notice_.has_value();
+  });
   if (stop.stop_requested()) return std::nullopt;
   return std::exchange(notice_, std::nullopt);
 }

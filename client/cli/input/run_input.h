@@ -4,12 +4,12 @@
 #include <atomic>
 #include <condition_variable>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <stop_token>
 #include <thread>
 
 #include "absl/status/status.h"
+#include "client/base/mutex.h"
 #include "client/cli/input/shared_input.h"
 #include "client/cli/input/streamed_input.h"
 #include "client/cli/output/console.h"
@@ -53,9 +53,9 @@ class RunInput {
   std::atomic<bool> unreached_ = false;
   int32_t attempt_ = 0;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable_any noticed_;
-  std::optional<v1::AttachmentNotice> notice_;  // Guarded by mutex_.
+  std::optional<v1::AttachmentNotice> notice_ DROVER_GUARDED_BY(mutex_);
 };
 
 }  // namespace drover::cli

@@ -130,7 +130,7 @@ bool SharedInput::Answer(int connection, bool authenticated) {
 
 v1::Result::InputUse SharedInput::PrepareForAttempt() {
   const v1::Result::InputUse use = UseSoFar();
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (start_) {
     lseek(STDIN_FILENO, *start_, SEEK_SET);
   } else if (!taken_) {
@@ -145,7 +145,7 @@ v1::Result::InputUse SharedInput::PrepareForAttempt() {
 }
 
 v1::Result::InputUse SharedInput::UseSoFar() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (taken_ && !was_read_) {
     pollfd read{.fd = reads_.get(), .events = POLLIN};
     // Older kernels do not tell inotify of a splice.

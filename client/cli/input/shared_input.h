@@ -6,13 +6,13 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
 
 #include "absl/status/statusor.h"
 #include "client/base/descriptor.h"
+#include "client/base/mutex.h"
 #include "drover/v1/job.pb.h"
 
 namespace drover::cli {
@@ -51,12 +51,11 @@ class SharedInput {
   Descriptor stop_;
   std::atomic<bool> taken_ = false;
 
-  std::mutex mutex_;
-  // All guarded by mutex_.
-  bool was_read_ = false;
+  Mutex mutex_;
+  bool was_read_ DROVER_GUARDED_BY(mutex_) = false;
   // These two show whether a pipe has been read from.
-  Descriptor reads_;
-  int bytes_waiting_ = 0;
+  Descriptor reads_ DROVER_GUARDED_BY(mutex_);
+  int bytes_waiting_ DROVER_GUARDED_BY(mutex_) = 0;
 
   std::thread thread_;
 };

@@ -4,10 +4,10 @@
 
 #include <utility>
 
+#include "client/base/limits.h"
+
 namespace drover::cli {
 namespace {
-
-constexpr size_t kPieceBytes = size_t{1} << 20;
 
 std::optional<off_t> StartBefore(const InputBytes& beginning) {
   const std::optional<off_t> position = PositionOfStandardInput();
@@ -35,13 +35,13 @@ v1::InputPiece StreamedInput::PieceAt(int64_t offset, bool is_first) {
   }
   if (offset == kept_from_ + std::ssize(kept_.bytes) && !kept_.ended) {
     absl::StatusOr<InputBytes> more = ReadSomeInput(
-        kPieceBytes, std::chrono::milliseconds(is_first ? 0 : 250),
+        kMaxInputPieceBytes, std::chrono::milliseconds(is_first ? 0 : 250),
         /*until_idle=*/true);
     if (!more.ok()) {
       piece.set_problem(std::string(more.status().message()));
       return piece;
     }
-    if (kept_.bytes.size() + more->bytes.size() > kPieceBytes) {
+    if (kept_.bytes.size() + more->bytes.size() > kMaxInputPieceBytes) {
       kept_.bytes.clear();
       kept_from_ = offset;
     }

@@ -55,14 +55,9 @@ absl::StatusOr<std::unique_ptr<AtomicFile>> AtomicFile::Create(
       new AtomicFile(path, std::move(temp_path), descriptor, may_replace));
 }
 
-AtomicFile::~AtomicFile() {
-  close(descriptor_);
-  Discard();
-}
-
 absl::Status AtomicFile::Append(std::string_view bytes) {
   while (!bytes.empty()) {
-    const ssize_t written = write(descriptor_, bytes.data(), bytes.size());
+    const ssize_t written = write(file_.get(), bytes.data(), bytes.size());
     if (written < 0 && errno != EINTR) return CannotWrite(path_);
     if (written > 0) bytes.remove_prefix(written);
   }
@@ -70,19 +65,19 @@ absl::Status AtomicFile::Append(std::string_view bytes) {
 }
 
 absl::Status AtomicFile::Publish() {
-  if (fsync(descriptor_) != 0) return CannotWrite(path_);
+  if (fsync(file_.get()) != 0) return CannotWrite(path_);
   if (may_replace_ ? std::rename(temp_path_.c_str(), path_.c_str()) != 0
                    : !RenameIfFree(temp_path_.c_str(), path_.c_str())) {
     return errno == EEXIST ? Exists(path_) : CannotWrite(path_);
   }
   const auto parent = std::filesystem::path(path_).parent_path() / ".";
-  const int folder = open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  const Descriptor folder(
+      open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   // A folder that may be written need not be readable.
-  const bool synced = folder < 0 ? syncfs(descriptor_) == 0
-                                 : fsync(folder) == 0 || errno == EINVAL;
-  absl::Status status = synced ? absl::OkStatus() : CannotWrite(path_);
-  if (folder >= 0) close(folder);
-  return status;
+  const bool synced = folder.valid()
+                          ? fsync(folder.get()) == 0 || errno == EINVAL
+                          : syncfs(file_.get()) == 0;
+  return synced ? absl::OkStatus() : CannotWrite(path_);
 }
 
 void AtomicFile::Discard() const { unlink(temp_path_.c_str()); }

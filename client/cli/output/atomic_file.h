@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "client/base/descriptor.h"
 
 namespace drover::cli {
 
@@ -17,9 +18,8 @@ class AtomicFile {
   // published. It replaces only a regular file, and never an open database.
   static absl::StatusOr<std::unique_ptr<AtomicFile>> Create(
       const std::string& path, bool may_replace);
-  AtomicFile(const AtomicFile&) = delete;
-  AtomicFile& operator=(const AtomicFile&) = delete;
-  ~AtomicFile();
+
+  ~AtomicFile() { Discard(); }
 
   absl::Status Append(std::string_view bytes);
   // Gives it its name, durably.
@@ -32,12 +32,12 @@ class AtomicFile {
              bool may_replace)
       : path_(std::move(path)),
         temp_path_(std::move(temp_path)),
-        descriptor_(descriptor),
+        file_(descriptor),
         may_replace_(may_replace) {}
 
   const std::string path_;
   const std::string temp_path_;
-  const int descriptor_;
+  const Descriptor file_;
   const bool may_replace_;
 };
 

@@ -60,7 +60,7 @@ bool Console::Err(std::string_view bytes) {
 }
 
 void Console::Say(std::string_view message) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const std::string prefix =
       mid_line_ && shows_progress_ ? "\ndrover: " : "drover: ";
   lock.unlock();
@@ -68,7 +68,7 @@ void Console::Say(std::string_view message) {
 }
 
 absl::Status Console::write_status() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return write_status_;
 }
 
@@ -76,7 +76,7 @@ absl::Status Console::write_status() {
 bool Console::Write(int fd, bool is_terminal, std::string_view bytes) {
   if (bytes.empty()) return true;
   int error = is_terminal ? 0 : WriteAll(fd, bytes);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (is_terminal) {
     EraseProgress();
     error = WriteAll(fd, bytes);
@@ -95,7 +95,7 @@ bool Console::Write(int fd, bool is_terminal, std::string_view bytes) {
 
 void Console::ShowProgress(std::string line) {
   if (!shows_progress_) return;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (line == progress_) return;
   progress_ = std::move(line);
   if (progress_.empty()) EraseProgress();

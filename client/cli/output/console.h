@@ -3,11 +3,11 @@
 
 #include <atomic>
 #include <cstddef>
-#include <mutex>
 #include <string>
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "client/base/mutex.h"
 
 namespace drover::cli {
 
@@ -43,21 +43,20 @@ class Console {
 
  private:
   bool Write(int fd, bool is_terminal, std::string_view bytes);
-  // Both need mutex_.
-  void DrawProgress();
-  void EraseProgress();
+  void DrawProgress() DROVER_REQUIRES(mutex_);
+  void EraseProgress() DROVER_REQUIRES(mutex_);
 
   const bool out_is_terminal_;
   const bool shows_progress_;
 
   std::atomic<bool> pipe_is_closed_ = false;
 
-  std::mutex mutex_;
-  absl::Status write_status_;  // Guarded by mutex_.
-  std::string progress_;       // Guarded by mutex_.
-  bool drawn_ = false;         // Guarded by mutex_.
+  Mutex mutex_;
+  absl::Status write_status_ DROVER_GUARDED_BY(mutex_);
+  std::string progress_ DROVER_GUARDED_BY(mutex_);
+  bool drawn_ DROVER_GUARDED_BY(mutex_) = false;
   // Whether the terminal's last line is unfinished, and must not be drawn over.
-  bool mid_line_ = false;  // Guarded by mutex_.
+  bool mid_line_ DROVER_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace drover::cli

@@ -10,6 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/time/time.h"
 #include "client/base/local_zone.h"
+#include "client/base/time.h"
 #include "client/cli/output/json_writer.h"
 #include "client/cli/output/text.h"
 
@@ -28,6 +29,11 @@ std::string FormatTime(const char* format, const Timestamp& time) {
       zone);
 }
 
+std::string DescribeDuration(const google::protobuf::Duration& duration) {
+  return FormatDuration(std::chrono::seconds(duration.seconds()) +
+                        std::chrono::microseconds(duration.nanos() / 1000));
+}
+
 std::string FormatDate(const Timestamp& time) {
   return FormatTime("%Y-%m-%d %H:%M:%S", time);
 }
@@ -41,11 +47,11 @@ std::string JoinLabels(
 
 std::string DescribeUsage(const v1::Result& result) {
   if (!result.has_run_time()) return "";
-  std::string text = "ran " + FormatDuration(result.run_time());
+  std::string text = "ran " + DescribeDuration(result.run_time());
   if (result.peak_memory_bytes() > 0) {
     absl::StrAppendFormat(
         &text, ", %s of CPU, %.1f MiB at peak",
-        FormatDuration(result.cpu_time()),
+        DescribeDuration(result.cpu_time()),
         static_cast<double>(result.peak_memory_bytes()) / (1 << 20));
   }
   return text;
@@ -55,7 +61,7 @@ std::string DescribePolicy(const v1::JobSpec& spec) {
   std::vector<std::string> parts;
   const auto add = [&parts](const char* name, bool set,
                             const google::protobuf::Duration& duration) {
-    if (set) parts.push_back(StrCat(name, " ", FormatDuration(duration)));
+    if (set) parts.push_back(StrCat(name, " ", DescribeDuration(duration)));
   };
   add("stuck after", spec.has_stuck_after(), spec.stuck_after());
   add("stall after", spec.has_stall_after(), spec.stall_after());
@@ -131,7 +137,7 @@ Row SlotRow(const v1::Slot& slot, std::string label) {
     StrAppend(&activity, "(", DescribeProgress(slot.progress()), ") ");
   }
   return {std::move(label), slot.job_id() == 0 ? "-" : StrCat(slot.job_id()),
-          FormatDuration(slot.duration()), activity + slot.activity()};
+          DescribeDuration(slot.duration()), activity + slot.activity()};
 }
 
 }  // namespace
@@ -141,21 +147,6 @@ std::string JsonLine(const google::protobuf::Message& message) {
   if (AppendJson(message, json)) return std::move(json) + "\n";
   // Only a time or a duration that is out of range has no JSON form.
   return "{\"error\":\"the server's reply has no JSON form\"}\n";
-}
-
-std::string FormatDuration(std::chrono::nanoseconds duration) {
-  const absl::Duration exact = absl::FromChrono(duration);
-  absl::Duration unit = absl::Minutes(1);
-  if (exact < absl::Hours(1)) unit = absl::Seconds(1);
-  if (exact < absl::Seconds(10)) unit = absl::Milliseconds(100);
-  if (exact < absl::Seconds(1)) unit = absl::Milliseconds(1);
-  const absl::Duration rounded = absl::Trunc(exact, unit);
-  return rounded == absl::ZeroDuration() ? "0s" : absl::FormatDuration(rounded);
-}
-
-std::string FormatDuration(const google::protobuf::Duration& duration) {
-  return FormatDuration(absl::ToChronoNanoseconds(
-      absl::Seconds(duration.seconds()) + absl::Nanoseconds(duration.nanos())));
 }
 
 std::string DescribeWork(const v1::JobSpec& spec) {
@@ -357,7 +348,7 @@ Lines QueueTable(const v1::ListQueuesResponse& queues) {
   for (const v1::Queue& queue : queues.queues()) {
     rows.push_back({queue.name(), StrCat(queue.stuck()),
                     StrCat(queue.started()), StrCat(queue.accepted()),
-                    FormatDuration(queue.oldest_waiting()),
+                    DescribeDuration(queue.oldest_waiting()),
                     queue.limit() == 0 ? "-" : StrCat(queue.limit()),
                     queue.paused() ? "PAUSED" : "ok"});
   }

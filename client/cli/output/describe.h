@@ -1,7 +1,6 @@
 // The API's messages as text for people, and as JSON. All of it is printable.
 #pragma once
 
-#include <chrono>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,10 +11,6 @@ namespace drover::cli {
 
 // With the proto's field names and its defaults, and a newline.
 std::string JsonLine(const google::protobuf::Message& message);
-
-// Rounded: "250ms", "1.5s", "5m3s", "1h30m".
-std::string FormatDuration(std::chrono::nanoseconds duration);
-std::string FormatDuration(const google::protobuf::Duration& duration);
 
 // Phrases, on one line.
 std::string DescribeWork(const v1::JobSpec& spec);

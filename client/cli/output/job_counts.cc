@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "client/cli/output/describe.h"
+#include "client/base/time.h"
 #include "client/cli/output/text.h"
 
 namespace drover::cli {
@@ -60,7 +60,8 @@ std::string JobCounts::Bar(std::chrono::nanoseconds elapsed, bool growing,
 std::string JobCounts::Summary(std::chrono::nanoseconds elapsed) const {
   std::string text =
       absl::StrCat(total_, total_ == 1 ? " job in " : " jobs in ",
-                   FormatDuration(elapsed), ": ", completed_, " completed");
+                   FormatDuration(std::chrono::floor<Duration>(elapsed)), ": ",
+                   completed_, " completed");
   AddCount(", ", failed_, "failed", text);
   AddCount(", ", cancelled_, "cancelled", text);
   AddCount(", ", std::ssize(stuck_), "stuck", text);

@@ -149,13 +149,13 @@ MapOutput::MapOutput(client::Client client, Console& console, bool json,
 MapOutput::~MapOutput() = default;
 
 void MapOutput::set_attachment(std::string name) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   attachment_ = std::move(name);
 }
 
 void MapOutput::OnNotice(const v1::AttachmentNotice& notice) {
   if (notice.kind() != v1::AttachmentNotice::OUTPUT_WAITING) return;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const client::JobId id = notice.job_id();
   if (stopped_ || !is_unfinished_(id) || readers_.contains(id)) return;
   readers_[id] = std::make_unique<EarlyReader>(*this, notice, attachment_);
@@ -164,7 +164,7 @@ void MapOutput::OnNotice(const v1::AttachmentNotice& notice) {
 void MapOutput::StopReadingUnfinished() {
   // They end when this is destroyed, after the lock is released.
   std::vector<std::unique_ptr<EarlyReader>> unwanted;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   stopped_ = true;
   for (auto& [id, reader] : readers_) {
     if (is_unfinished_(id)) unwanted.push_back(std::move(reader));
@@ -173,15 +173,15 @@ void MapOutput::StopReadingUnfinished() {
 }
 
 void MapOutput::SetNext(client::JobId id) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (std::exchange(next_, id) != id && !readers_.empty())
     changed_.notify_all();
 }
 
 bool MapOutput::AcquireConsole(std::optional<client::JobId> ordered_job,
                                const std::stop_token& stop) {
-  std::unique_lock lock(mutex_);
-  const bool taken = changed_.wait(lock, stop, [&] {
+  MutexLock lock(mutex_);
+  const bool taken = changed_.wait(lock, stop, [&]() DROVER_REQUIRES(mutex_) {
     return !console_taken_ &&
            (!keep_order_ || !ordered_job || *ordered_job <= next_);
   });
@@ -190,7 +190,7 @@ bool MapOutput::AcquireConsole(std::optional<client::JobId> ordered_job,
 }
 
 void MapOutput::ReleaseConsole() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   console_taken_ = false;
   changed_.notify_all();
 }
@@ -199,7 +199,7 @@ bool MapOutput::Print(const v1::Event& last, const std::stop_token& stop) {
   SetNext(last.job_id());
   std::unique_ptr<EarlyReader> reader;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (auto entry = readers_.extract(last.job_id()))
       reader = std::move(entry.mapped());
   }

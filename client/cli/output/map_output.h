@@ -5,11 +5,11 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <stop_token>
 #include <string>
 
+#include "client/base/mutex.h"
 #include "client/cli/output/console.h"
 #include "drover/client.h"
 
@@ -54,14 +54,14 @@ class MapOutput {
   const bool keep_order_;
   const std::function<bool(client::JobId)> is_unfinished_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable_any changed_;
-  // All guarded by mutex_.
-  std::string attachment_;
-  bool console_taken_ = false;
-  bool stopped_ = false;
-  client::JobId next_ = 0;
-  std::map<client::JobId, std::unique_ptr<EarlyReader>> readers_;
+  std::string attachment_ DROVER_GUARDED_BY(mutex_);
+  bool console_taken_ DROVER_GUARDED_BY(mutex_) = false;
+  bool stopped_ DROVER_GUARDED_BY(mutex_) = false;
+  client::JobId next_ DROVER_GUARDED_BY(mutex_) = 0;
+  std::map<client::JobId, std::unique_ptr<EarlyReader>> readers_
+      DROVER_GUARDED_BY(mutex_);
 };
 
 }  // namespace drover::cli
