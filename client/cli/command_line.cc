@@ -97,6 +97,8 @@ void AddFilterOptions(const OptionBinder& options, FilterFlags& flags) {
   filter.Repeated("--label", "K=V", flags.labels, "Only with this label");
 }
 
+// Declares every subcommand to CLI11. Parsing fills in `invocation_` and
+// chooses `command_`.
 class CommandLine {
  public:
   CommandLine();
@@ -104,8 +106,10 @@ class CommandLine {
   int Run(std::vector<std::string> arguments, Console& console);
 
  private:
+  // Whether a subcommand takes words after "--".
   enum class Words { kRefused, kTaken };
 
+  // Declares a subcommand, and returns the binder for its options.
   OptionBinder Add(const char* name, Command& command, const char* summary,
                    const char* footer, Words words = Words::kRefused);
   void AddMap();
@@ -361,12 +365,14 @@ Examples:
 }
 
 int CommandLine::Run(std::vector<std::string> arguments, Console& console) {
+  // `drover help X` means `drover X --help`.
   if (!arguments.empty() && arguments.front() == "help") {
     arguments.resize(std::min<size_t>(arguments.size(), 2));
     arguments.erase(arguments.begin());
     arguments.emplace_back("--help");
   }
-  // A task's items need no "--" before their ":::".
+  // The words after "--" are the job's, so CLI11 must not see them. ":::"
+  // starts the words too, so that `map --task T ::: a b` needs no "--".
   const auto words = std::ranges::find_if(arguments, [](const auto& word) {
     return word == "--" || word == ":::";
   });
@@ -384,6 +390,7 @@ int CommandLine::Run(std::vector<std::string> arguments, Console& console) {
     return kExitMisuse;
   };
   try {
+    // CLI11 expects a vector of arguments in reverse order.
     std::ranges::reverse(arguments);
     app_.parse(arguments);
   } catch (const CLI::Success& help) {

@@ -1,4 +1,5 @@
-// The `drover` program: its grammar and its help.
+// The entry point of the `drover` program. It prepares the process, and
+// command_line.cc does the rest.
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -9,8 +10,9 @@
 namespace drover::cli {
 namespace {
 
-// Keeps a socket from taking the place of a closed standard stream. Using the
-// stream still fails, as it would have.
+// Opens /dev/null in place of each closed standard stream, so that a socket
+// cannot get that descriptor's number. It is opened in the wrong direction, so
+// using the stream still fails.
 void ReserveStandardStreams() {
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (fcntl(fd, F_GETFD) < 0) {
@@ -19,7 +21,8 @@ void ReserveStandardStreams() {
   }
 }
 
-// Even main is too late: gRPC opens descriptors as it is loaded.
+// Runs ReserveStandardStreams before any library is initialised. main() would
+// be too late, because gRPC opens descriptors while it is loaded.
 [[gnu::used, gnu::section(".preinit_array")]] void (*const kBeforeLibraries)() =
     ReserveStandardStreams;
 

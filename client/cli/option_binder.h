@@ -1,4 +1,4 @@
-// x
+// Declares command-line options to CLI11, and stores their values in fields.
 #pragma once
 
 #include <CLI/App.hpp>
@@ -13,13 +13,15 @@
 
 namespace drover::cli {
 
-// Binds one subcommand's options to fields. Each takes its value as it stands:
-// CLI11's own conversions would read 010 as octal and [a,b] as a list.
+// Adds options to one subcommand. Each value is taken exactly as it was typed,
+// because CLI11's own conversions would read 010 as octal and [a,b] as a list.
+// `type` is the word that stands for the value in the help, such as FILE.
 class OptionBinder {
  public:
   explicit OptionBinder(CLI::App& app, std::string group = "Options")
       : app_(app), group_(std::move(group)) {}
 
+  // Returns a binder whose options appear under this heading in the help.
   OptionBinder Group(std::string group) const {
     return OptionBinder(app_, std::move(group));
   }
@@ -31,7 +33,7 @@ class OptionBinder {
         ->group(group_);
   }
 
-  // `field` is a string or an optional one.
+  // `field` is a std::string or a std::optional<std::string>.
   template <typename Field>
   CLI::Option* Text(const char* name, const char* type, Field& field,
                     const char* help) const {
@@ -39,7 +41,7 @@ class OptionBinder {
                [&field](const std::string& text) { field = text; });
   }
 
-  // A shell leaves the ~ of --file=~/x as it is.
+  // Expands a leading ~, which a shell does not do in --file=~/x.
   CLI::Option* Path(const char* name, const char* type,
                     std::optional<std::string>& field, const char* help) const {
     return Add(name, type, help,
@@ -68,12 +70,14 @@ class OptionBinder {
     });
   }
 
+  // Adds the positional argument for one or more job ids.
   CLI::Option* Ids(std::vector<std::string>& field) const {
     return Repeated("ID", "", field, "Jobs' ids; - reads them from stdin")
         ->expected(1, -1)
         ->allow_extra_args();
   }
 
+  // Adds the positional argument for exactly one job id.
   void Id(std::vector<std::string>& field) const {
     Add("ID", "", "A job's id", [&field](const std::string& text) {
       field = {text};

@@ -30,7 +30,7 @@ constexpr int64_t kMaxUnreported = 100'000;
 // How often the main loop wakes up to redraw the bar and check for errors.
 constexpr std::chrono::milliseconds kTick{100};
 
-// How many jobs may be waiting or running at once.
+// Returns the window: how many jobs may be waiting or running at once.
 absl::StatusOr<int64_t> ChooseWindow(const MapFlags& flags,
                                      const client::Client& client,
                                      Console& console) {
@@ -45,14 +45,15 @@ absl::StatusOr<int64_t> ChooseWindow(const MapFlags& flags,
                              slots, slots == 1 ? " slot" : " slots",
                              ", so no more than ", slots, " can run at once"));
   }
-  // A job that is queued when another fails would start before it could be
-  // cancelled.
+  // With --halt-on-failure, submit no more jobs than there are slots. A job
+  // that is queued when another fails would start before it could be cancelled.
   const int64_t wanted = flags.jobs == 0 ? kMaxUnreported : flags.jobs;
   return flags.halt_on_failure ? std::clamp<int64_t>(slots, 1, wanted) : wanted;
 }
 
-// The calling thread submits jobs and draws the bar. The listeners' thread
-// writes one job's output at a time, which keeps each whole.
+// One run of `drover map`. The main thread submits jobs and draws the progress
+// bar. The WorkManager's listener thread runs OnEvent, which prints the
+// finished jobs one at a time, so that their output is never mixed.
 class AttachedMap {
  public:
   AttachedMap(const Invocation& invocation, const Submission& submission,
@@ -75,23 +76,33 @@ class AttachedMap {
   absl::StatusOr<int> Run(int64_t window);
 
  private:
+  // A job whose output and result have not been printed yet.
   struct Unreported {
     Item item;
-    // Set once the job has finished.
+    // The job's last event. Set once the job has finished.
     std::optional<v1::Event> last;
   };
   using UnreportedJobs = std::map<client::JobId, Unreported>;
 
+  // Schedules jobs for up to `most` more items.
   void Submit(int64_t most);
+  // For --halt-on-failure: stops reading items, and cancels the waiting jobs.
+  // Running jobs may finish, so that none leaves its work half done.
   void Halt(client::JobId failed);
   void OnEvent(const v1::Event& event);
+  // Tells the user if the item's job is stuck, did not complete, or left
+  // processes behind. With --json, it also prints the event.
   void ReportEvent(const Item& item, const v1::Event& event);
+  // Prints a finished job's output and result, removes the job from
+  // `unreported_`, and returns the next entry.
   UnreportedJobs::iterator ReportFinished(UnreportedJobs::iterator job,
                                           const std::stop_token& stop);
-  // Whether to leave before the jobs have finished.
+  // Whether to exit before all of the jobs have finished.
   bool ShouldExitEarly();
+  // Returns an error if the WorkManager can no longer follow the jobs.
   absl::Status TrackingStatus();
   void DrawBar();
+  // Stops the listener thread, and reports the finished jobs that remain.
   void StopTracking();
 
   const Invocation& invocation_;
@@ -103,19 +114,22 @@ class AttachedMap {
   std::atomic<bool> got_stuck_ = false;
   std::stop_source exiting_;
 
-  // For the calling thread alone. `tracked_` has every unfinished job.
+  // Only the main thread uses these. `tracked_` includes every unfinished job.
   std::deque<client::WorkItem> tracked_;
   Clock::time_point next_draw_ = start_ + kTick;
-  // For the listeners' thread alone, while there is one.
+  // Only the listener thread uses this, until StopTracking has ended that
+  // thread.
   UnreportedJobs unreported_;
 
   Mutex mutex_;
   std::condition_variable changed_;
   JobCounts counts_ DROVER_GUARDED_BY(mutex_);
   int64_t reported_ DROVER_GUARDED_BY(mutex_) = 0;
+  // With --halt-on-failure, the first job that finished without completing.
   std::optional<client::JobId> first_failed_ DROVER_GUARDED_BY(mutex_);
-  // Items whose jobs have had no event yet. A listener may be ahead of the
-  // answer to Schedule, but first events come in the order of submission.
+  // The items whose jobs have had no event yet. An event may arrive before
+  // Schedule has returned the job's id, so items are matched to jobs by order:
+  // the jobs' first events come in the order of submission.
   std::deque<Item> awaiting_first_event_ DROVER_GUARDED_BY(mutex_);
 
   MapOutput output_;
@@ -152,7 +166,6 @@ void AttachedMap::Submit(int64_t most) {
   });
 }
 
-// UnreportedJobs that are running finish, so that none leaves half its work.
 void AttachedMap::Halt(client::JobId failed) {
   jobs_.input().Close();
   console_.Say(absl::StrCat("halting, as job ", failed,
@@ -162,6 +175,8 @@ void AttachedMap::Halt(client::JobId failed) {
   if (status.ok()) {
     v1::JobFilter waiting;
     waiting.add_states(v1::Job::ACCEPTED);
+    // The WorkManager gives its jobs a label of its own, so this selects only
+    // the jobs of this map.
     *waiting.mutable_labels() = job->spec().labels();
     status = submission_.client.Cancel(waiting).status();
   }
@@ -238,8 +253,8 @@ bool AttachedMap::ShouldExitEarly() {
          (invocation_.return_on_stuck && got_stuck_);
 }
 
-// Listeners hear nothing of a watch that fails for good, but the future of
-// every unfinished job does, so one is enough to look at.
+// When the watch fails for good, no listener is called, but the future of every
+// unfinished job gets the error. So it is enough to check one future.
 absl::Status AttachedMap::TrackingStatus() {
   const auto finished = [](const client::WorkItem& item) {
     return client::IsFinished(item.state());
@@ -259,7 +274,7 @@ void AttachedMap::DrawBar() {
   const bool growing = jobs_.input().open();
   if (!console_.shows_progress() || Clock::now() < next_draw_) return;
   next_draw_ = Clock::now() + kTick;
-  // The bar would overwrite items that are being typed.
+  // Draw no bar while the user is typing items, as it would overwrite them.
   if (owned_.cancelled() ||
       (jobs_.input().reading() && isatty(STDIN_FILENO) == 1)) {
     return;
@@ -278,7 +293,8 @@ void AttachedMap::StopTracking() {
   manager_.reset();
   output_.StopReadingUnfinished();
   console_.ShowProgress("");
-  // What -k has held back for a job that is now left behind.
+  // Print the jobs that --keep-order held back behind a job that has not
+  // finished.
   for (auto job = unreported_.begin();
        job != unreported_.end() && !owned_.cancelled();) {
     job = job->second.last ? ReportFinished(job, {}) : std::next(job);
@@ -295,7 +311,8 @@ absl::StatusOr<int> AttachedMap::Run(int64_t window) {
     MutexLock lock(mutex_);
     const int64_t unfinished = counts_.total() - counts_.finished();
     if (!input.open() && unfinished == 0) break;
-    // A stuck job gives up its place, as it does its slot.
+    // A stuck job does not count against the window, just as it gives up its
+    // slot.
     const int64_t room =
         std::min({kMapBatchSize, window - unfinished + counts_.stuck(),
                   kMaxUnreported - counts_.total() + reported_});
@@ -306,7 +323,8 @@ absl::StatusOr<int> AttachedMap::Run(int64_t window) {
     } else if (input.open() && room > 0) {
       lock.unlock();
       Submit(room);
-      // The jobs before a bad line still run, and that may take long.
+      // Report a bad item at once, because the jobs before it still run and may
+      // take long.
       if (!input.status().ok())
         input_exit = ReportError(input.status(), console_);
     } else if (input.open() && window < kMaxUnreported) {

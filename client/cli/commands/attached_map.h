@@ -1,4 +1,5 @@
-// x
+// The default mode of `drover map`, which submits the jobs, prints their
+// output, and waits until they have finished.
 #pragma once
 
 #include "client/cli/commands/submission.h"

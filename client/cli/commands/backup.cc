@@ -1,4 +1,5 @@
-// The subcommand that copies the server's store to a file.
+// Implements `drover backup`, which copies the server's store to a file or to
+// standard output.
 
 #include <functional>
 #include <string>
@@ -22,7 +23,8 @@ void RemindOfKey(Console& console) {
       "it, restored jobs that have an environment cannot run");
 }
 
-// Gives the last piece, without its data.
+// Passes each piece of the backup to `keep`, and checks that all bytes came.
+// Returns the backup's size and last job id.
 absl::StatusOr<v1::BackupResponse> Download(
     const Invocation& invocation, Console& console,
     const std::function<absl::Status(const std::string&)>& keep) {
@@ -61,7 +63,7 @@ absl::StatusOr<int> BackUpToOutput(const Invocation& invocation,
     written = console.Out(data);
     return console.write_status();
   });
-  // Execute reports that.
+  // Execute reports a failed write to the console.
   if (!written) return kExitFailure;
   DROVER_RETURN_IF_ERROR(summary.status());
   RemindOfKey(console);

@@ -1,4 +1,5 @@
-// drover bench
+// Implements `drover bench`, which measures the server's throughput and latency
+// with jobs that do nothing or only sleep.
 
 #include <algorithm>
 #include <atomic>
@@ -23,11 +24,11 @@ using client::JobId;
 using Clock = std::chrono::steady_clock;
 using Milliseconds = std::chrono::duration<double, std::milli>;
 
-// What one or more lanes measured.
+// What one or more sender threads measured.
 struct Measurements {
   std::vector<JobId> ids;
-  // Of each batch, from Schedule to the answer of WaitForAll or, with --watch,
-  // to its own.
+  // The time that each batch took, from calling Schedule until WaitForAll
+  // returned. With --watch, it is only the time of the Schedule call.
   std::vector<Milliseconds> round_trips;
 };
 
@@ -45,7 +46,8 @@ absl::Status CheckCompleted(const std::vector<JobId>& ids,
   return absl::OkStatus();
 }
 
-// Hears of every job that finishes from when it is made.
+// For --watch: records every job that finishes, using one Watch call. The
+// constructor returns once the watch has begun.
 class CompletionWatcher {
  public:
   explicit CompletionWatcher(const client::Client& client)
@@ -92,13 +94,14 @@ class CompletionWatcher {
   Mutex mutex_;
   std::condition_variable changed_;
   bool begun_ DROVER_GUARDED_BY(mutex_) = false;
-  absl::flat_hash_map<JobId, bool> finished_
-      DROVER_GUARDED_BY(mutex_);  // Whether each completed.
+  // For each finished job, whether it completed.
+  absl::flat_hash_map<JobId, bool> finished_ DROVER_GUARDED_BY(mutex_);
   absl::Status status_ DROVER_GUARDED_BY(mutex_);
   std::jthread thread_;
 };
 
-// Keeps one batch in flight until no jobs are left. The request is built once.
+// Sends one batch after another until no jobs are `left`. Each sender thread
+// runs this. The request is reused, so that building it costs little.
 absl::StatusOr<Measurements> SendBatches(const client::Client& client,
                                          const BenchFlags& flags,
                                          std::atomic<int64_t>& left) {
@@ -129,7 +132,8 @@ absl::StatusOr<Measurements> SendBatches(const client::Client& client,
   }
 }
 
-// Every job had its own id, and a sample of them is stored as it was sent.
+// Checks that every job got a distinct id, and that a sample of the jobs is
+// stored as it was sent.
 absl::Status CheckStored(const client::Client& client, const BenchFlags& flags,
                          std::vector<JobId> ids) {
   constexpr size_t kSampleSize = 100;
@@ -138,7 +142,7 @@ absl::Status CheckStored(const client::Client& client, const BenchFlags& flags,
       std::ranges::adjacent_find(ids) != ids.end()) {
     return absl::InternalError("the jobs did not each get an id of their own");
   }
-  // The newest, as the server may already have removed older ones.
+  // Sample the newest jobs, because retention may have removed older ones.
   const auto sample = std::span(ids).last(std::min(ids.size(), kSampleSize));
   const std::string payload(flags.payload_bytes, 'x');
   absl::Status stored;

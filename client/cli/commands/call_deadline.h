@@ -1,4 +1,5 @@
-// Ends calls that are still running at a deadline.
+// Timers that work with stop tokens: a sleep that can be stopped, and a
+// deadline for calls to the server.
 #pragma once
 
 #include <chrono>
@@ -14,10 +15,13 @@ namespace drover::cli {
 bool SleepUntil(std::chrono::steady_clock::time_point time,
                 const std::stop_token& stop);
 
+// Provides a stop token that is stopped at a deadline, which cancels the calls
+// that were given the token.
 class CallDeadline {
  public:
-  // Without a deadline it does nothing. If there is a `confirm`, that is called
-  // at the deadline, on another thread, and may spare the calls.
+  // Without a deadline the token is never stopped. If `confirm` is given, it is
+  // called on another thread at the deadline, and can return false to let the
+  // calls go on.
   explicit CallDeadline(client::Deadline deadline,
                         std::function<bool()> confirm = {});
 

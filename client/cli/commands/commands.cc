@@ -32,7 +32,7 @@ int ReportError(const absl::Status& error, Console& console) {
 int Execute(Command& command, const Invocation& invocation, Console& console) {
   const absl::StatusOr<int> result = command(invocation, console);
   console.ShowProgress("");
-  // As for any command that dies of a closed pipe.
+  // Exit silently, with the status of a command that SIGPIPE has killed.
   if (console.pipe_is_closed()) return kExitSignal + SIGPIPE;
   const int status =
       result.ok() ? *result : ReportError(result.status(), console);

@@ -1,4 +1,4 @@
-// The subcommands, and how their outcome becomes an exit status.
+// Declares the subcommands of `drover`, and its exit statuses.
 #pragma once
 
 #include "absl/status/statusor.h"
@@ -15,22 +15,28 @@ inline constexpr int kExitNoServer = 69;
 inline constexpr int kExitNotAllowed = 77;
 inline constexpr int kExitTimeout = 124;
 inline constexpr int kExitCannotStart = 127;
-// Plus the signal's number.
+// The exit status after a signal is this plus the signal's number.
 inline constexpr int kExitSignal = 128;
 
-// Gives its exit status, or an error that has not been reported yet.
+// A subcommand. It returns its exit status, or an error that has not been shown
+// to the user yet.
 using Command = absl::StatusOr<int>(const Invocation&, Console&);
 
-Command Submit, Run, Map, Wait;
-Command Show, List, Logs, Watch, Why, Workers, Queues, Feeds, Resources, Top;
+// These are in submit.cc, run.cc, map.cc, wait.cc, top.cc, backup.cc and
+// bench.cc.
+Command Submit, Run, Map, Wait, Top, Backup, Bench;
+// These are in inspect.cc.
+Command Show, List, Logs, Watch, Why, Workers, Queues, Feeds, Resources;
+// These are in control.cc.
 Command Cancel, Reschedule, Release, Pause, Resume;
+// These are in worker_control.cc.
 Command Drain, Resize;
-Command Backup, Bench;
 
-// Reports `error`, and gives the exit status for it.
+// Shows `error` to the user, and returns the exit status for it.
 int ReportError(const absl::Status& error, Console& console);
 
-// Runs `command`. Output that could not be written is a failure.
+// Runs `command`, reports its error, and returns the exit status. A command
+// whose output could not be written has failed.
 int Execute(Command& command, const Invocation& invocation, Console& console);
 
 }  // namespace drover::cli

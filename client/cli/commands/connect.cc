@@ -17,7 +17,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::seconds kBriefPatience{30};
-// Every open call notices the same outage, and one notice is enough.
+// Every open call sees the same outage, so warnings this close together are
+// dropped.
 constexpr std::chrono::seconds kBetweenNotices{5};
 
 bool NamesUnixSocket(std::string address) {
@@ -26,7 +27,8 @@ bool NamesUnixSocket(std::string address) {
   return address.empty() || address.starts_with("unix:");
 }
 
-// After `droverd &`, the next command can be here before the socket is.
+// Connects, and retries for a second if the address is a Unix socket. After
+// `droverd &`, the next command may run before the server has made its socket.
 absl::StatusOr<client::Client> ConnectOnceStarted(
     const client::ClientOptions& options) {
   constexpr std::chrono::milliseconds kPause{100};

@@ -1,4 +1,4 @@
-// Reaching the server that a command line names.
+// Connects to the server that the command line names.
 #pragma once
 
 #include "client/cli/input/invocation.h"
@@ -7,8 +7,9 @@
 
 namespace drover::cli {
 
-// How long to wait for a server that goes away. One that is not there at the
-// start gets a second, if it is local, and no time otherwise.
+// How long calls wait for a server that has gone away: not at all, 30 seconds,
+// or for ever. It does not apply to the first connection, which is retried for
+// one second on a Unix socket, and not at all over TCP.
 enum class Patience { kNone, kBrief, kEndless };
 
 // Outages are reported to `console`, which must outlive the client.

@@ -1,5 +1,5 @@
-// The subcommands that change what the server has: cancel, reschedule,
-// release, pause and resume.
+// Implements the subcommands that control jobs, queues and resources: cancel,
+// reschedule, pause, resume and release.
 
 #include "absl/strings/str_cat.h"
 #include "client/base/status_macros.h"
@@ -13,7 +13,9 @@
 namespace drover::cli {
 namespace {
 
-// Calls `change` with the client, and with either the ids or the filter.
+// Runs cancel or reschedule. `change` is called with the client and with either
+// the ids or the filter. `done` is the verb for the message, as in "cancelled 3
+// jobs".
 template <typename Change>
 absl::StatusOr<int> ChangeJobs(const Invocation& invocation, Console& console,
                                const char* done, const Change& change) {
@@ -36,7 +38,9 @@ absl::StatusOr<int> ChangeJobs(const Invocation& invocation, Console& console,
   return kExitSuccess;
 }
 
-// A queue may be paused before its first job, so that is only a warning.
+// Checks the name given to pause or resume. A queue may be paused before its
+// first job, so pausing an unknown queue is only a warning, unless the name is
+// that of a feed or a worker.
 absl::Status CheckQueueName(const client::Client& client,
                             const std::string& name, bool pausing,
                             Console& console) {

@@ -1,5 +1,5 @@
-// The subcommands that only read: show, list, logs, watch, why, workers,
-// queues, feeds and resources.
+// Implements the subcommands that only read from the server: show, list, logs,
+// watch, why, workers, queues, feeds and resources.
 
 #include <unistd.h>
 
@@ -33,7 +33,8 @@ std::string JsonLines(const Messages& messages) {
   return text;
 }
 
-// Tells of output that the server never got. An `attempt` of 0 is the latest.
+// Warns of output that never reached the server, because it went to a file or
+// was lost with its worker. An `attempt` of 0 means the latest.
 void WarnOfMissingOutput(const v1::Job& job, int32_t attempt,
                          Console& console) {
   const v1::Command& command = job.spec().command();
@@ -116,7 +117,8 @@ absl::StatusOr<int> Logs(const Invocation& invocation, Console& console) {
   }
   const absl::Status read =
       OutputPrinter(id, console, /*json=*/false).Read(client, request);
-  // Retention may have removed the job just now.
+  // A failure of GetJob is ignored, because retention may have just removed the
+  // job.
   if (const auto job = client.GetJob(id); read.ok() && job.ok())
     WarnOfMissingOutput(*job, invocation.attempt, console);
   return SuccessIf(read);
@@ -136,7 +138,8 @@ absl::StatusOr<int> Watch(const Invocation& invocation, Console& console) {
   if (!invocation.filter.empty()) *request.mutable_filter() = filter;
   request.set_cursor(invocation.cursor);
   request.set_include_results(invocation.json);
-  // The names are checked once the watch has begun, so that it misses nothing.
+  // The filter's names are checked only after the watch has begun, so that no
+  // event is missed during the check.
   std::optional<absl::Status> name_check;
   absl::Status status = client.Watch(request, [&](const auto& response) {
     if (!name_check) name_check = WarnOfFilterNames(client, filter, console);

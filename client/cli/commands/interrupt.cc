@@ -18,17 +18,22 @@ namespace {
 
 using std::chrono::milliseconds;
 
+// How long `clean_up` may take.
 constexpr milliseconds kGrace{10'000};
-// Signals this soon after the first are its echoes: timeout(1) sends two.
+// A signal this soon after the first does not count as a second one, because
+// timeout(1) sends its signal twice.
 constexpr milliseconds kDuplicateWindow{500};
 constexpr milliseconds kPoll{50};
 
+// The signal handler passes signals to InterruptHandler's thread through these
+// variables.
 sem_t wake;
 std::atomic<int> received = 0;
 std::atomic<bool> suspension_wanted = false;
 std::atomic<bool> destroying = false;
-// By signal. A script starts its background commands so, to keep the terminal's
-// keys from them.
+// Whether each signal was ignored before the handler was installed. A script
+// starts its background commands that way, so that the terminal's keys do not
+// affect them. Such a signal is still obeyed if a process sends it.
 std::array<std::atomic<bool>, NSIG> was_ignored;
 
 void OnSignal(int signal, siginfo_t* origin, void* /*context*/) {
@@ -43,6 +48,7 @@ void OnSignal(int signal, siginfo_t* origin, void* /*context*/) {
   errno = saved;
 }
 
+// Waits for `work`. Returns false after kGrace, or on a second signal.
 bool FinishesInTime(const std::future<void>& work) {
   const auto deadline = std::chrono::steady_clock::now() + kGrace;
   work.wait_for(kDuplicateWindow);
@@ -55,7 +61,7 @@ bool FinishesInTime(const std::future<void>& work) {
   return true;
 }
 
-// Has the signal do what it does to a process that does not handle it.
+// Raises the signal with its default action, and then restores the handler.
 void RaiseUnhandled(int signal) {
   const struct sigaction unhandled{};
   struct sigaction handled{};
@@ -65,7 +71,7 @@ void RaiseUnhandled(int signal) {
 }
 
 [[noreturn]] void ExitBySignal(int signal) {
-  // A core dump of this process would say nothing of the job.
+  // Prevent a core dump, which would be of this process and not of the job.
   prctl(PR_SET_DUMPABLE, 0);
   if (signal == SIGINT || signal == SIGQUIT) RaiseUnhandled(signal);
   std::_Exit(kExitSignal + signal);

@@ -1,4 +1,5 @@
-// The signals of a terminal, for a command whose work goes on in the server.
+// Handles Ctrl-C, Ctrl-Z and other signals for a subcommand that must clean up
+// before it exits, for example by cancelling its jobs.
 #pragma once
 
 #include <csignal>
@@ -9,22 +10,24 @@
 
 namespace drover::cli {
 
-// While one exists, SIGINT, SIGQUIT, SIGTERM and SIGHUP run `clean_up` on
-// another thread and then end the process. That works wherever the other
-// threads are blocked. A clean-up is given up after 10 seconds, or on a further
-// signal. Only one may exist at a time.
+// While an InterruptHandler exists, SIGINT, SIGQUIT, SIGTERM and SIGHUP run
+// `clean_up` on a separate thread and then end the process. This works even if
+// all other threads are blocked. The handler gives up waiting for `clean_up`
+// after 10 seconds, or on a second signal. Only one may exist at a time.
 //
-// The process dies of SIGINT and SIGQUIT themselves, as only that ends a
-// shell's loop. For the others it exits with 128 + the signal.
+// SIGINT and SIGQUIT are then raised again, because a shell leaves a loop only
+// if its command died of the signal. For the other signals, the process exits
+// with 128 plus the signal's number.
 class InterruptHandler {
  public:
-  // `give_up_message` is written to standard error. If there is a
-  // `set_suspended`, it is called before SIGTSTP stops the process and after it
-  // is continued.
+  // `give_up_message` is written to standard error if `clean_up` does not
+  // finish. If `set_suspended` is given, it is called with true before SIGTSTP
+  // stops the process, and with false after the process continues.
   InterruptHandler(std::function<void(int signal)> clean_up,
                    const char* give_up_message,
                    std::function<void(bool)> set_suspended = {});
-  // Never returns once a signal to end has come.
+  // Never returns if one of the four signals has arrived: the process ends
+  // instead.
   ~InterruptHandler();
 
   InterruptHandler(const InterruptHandler&) = delete;

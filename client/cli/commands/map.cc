@@ -1,4 +1,5 @@
-// drover map
+// Implements `drover map`: checks its options, and runs --dry-run and --detach.
+// attached_map.cc has the default mode, which waits for the jobs.
 
 #include <unistd.h>
 
@@ -15,7 +16,8 @@
 namespace drover::cli {
 namespace {
 
-// The job options, less the variables whose values are the caller's own.
+// Returns the job options that --dry-run shows. The variables of `--env NAME`
+// are left out, so that values from the caller's environment are not printed.
 absl::StatusOr<v1::JobSpec> DryRunOptions(JobFlags flags, bool json,
                                           Console& console) {
   DROVER_RETURN_IF_ERROR(
@@ -28,7 +30,7 @@ absl::StatusOr<v1::JobSpec> DryRunOptions(JobFlags flags, bool json,
         "the JSON leaves out the variables that --env NAME takes from your "
         "environment");
   }
-  // Each job has its own.
+  // The names of the output files are filled in for each job.
   flags.stdout_file = flags.stderr_file = std::nullopt;
   return ParseJobFlags(flags, {});
 }
@@ -74,6 +76,7 @@ absl::StatusOr<int> MapDetached(MapJobs& jobs, const Submission& submission,
 }  // namespace
 
 absl::StatusOr<int> Map(const Invocation& given, Console& console) {
+  // This is a copy, because MapInput::Open removes the items from the words.
   Invocation invocation = given;
   const MapFlags& flags = invocation.map;
   if (const auto& key = invocation.job.unique_key;

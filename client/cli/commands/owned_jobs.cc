@@ -25,11 +25,13 @@ OwnedJobs::OwnedJobs(client::Client client, Console& console,
 OwnedJobs::~OwnedJobs() { owner_done_.set_value(); }
 
 void OwnedJobs::OnInterrupt(int signal) {
-  // The reader of the output may never take the last of it.
+  // The wait for the last output is limited, because the program that reads it
+  // may have stopped reading.
   constexpr std::chrono::seconds kTimeForLastOutput{1};
   const std::vector<client::JobId> ids =
       CancelAll(signal == SIGTERM ? 0 : signal);
-  // The shell's next command must not meet a job that is still cleaning up.
+  // Wait for the jobs to end, so that the shell's next command does not overlap
+  // with a job that is still cleaning up.
   if (!ids.empty() && client_.WaitForAll(ids).ok())
     owner_done_.get_future().wait_for(kTimeForLastOutput);
   attachment_->Detach();
@@ -93,7 +95,9 @@ std::vector<client::JobId> OwnedJobs::CancelAll(int signal) {
   return {response->job_ids().begin(), response->job_ids().end()};
 }
 
-// A misspelt task, a pause or a quarantine would otherwise look like a hang.
+// Tells the user why the job has not started, if after two seconds it waits for
+// something unexpected. A misspelt task, a paused queue or a quarantine would
+// otherwise look like a hang.
 void OwnedJobs::ExplainIfBlocked(client::JobId id,
                                  const std::stop_token& stop) const {
   if (!SleepUntil(client::Clock::now() + std::chrono::seconds(2), stop)) return;

@@ -1,4 +1,5 @@
-// What `run` and `map` share: they own their jobs, and pass their output on.
+// Ties the jobs of `drover run` and `drover map` to this process, so that
+// Ctrl-C and Ctrl-Z act on them as on a shell's own commands.
 #pragma once
 
 #include <atomic>
@@ -18,30 +19,34 @@
 
 namespace drover::cli {
 
-// Jobs that are cancelled if the process is interrupted, and suspended while it
-// is. Thread-safe.
+// A set of jobs that are cancelled if this process is interrupted, and
+// suspended while this process is stopped. Thread-safe.
 class OwnedJobs {
  public:
-  // Also makes a closed pipe an error to handle, not the end of the process.
-  // `on_notice` is not called before Schedule is, nor after this is destroyed.
+  // Ignores SIGPIPE, so that a closed pipe is an error that the caller can
+  // handle. `on_notice` is never called before Schedule is, or after this
+  // object is destroyed.
   OwnedJobs(client::Client client, Console& console,
             client::Attachment::NoticeListener on_notice);
   ~OwnedJobs();
 
-  // The jobs must be scheduled with its name.
+  // The jobs must be scheduled with this attachment's name.
   const std::shared_ptr<client::Attachment>& attachment() const {
     return attachment_;
   }
 
-  // Owns the jobs that `schedule` returns. An interrupt waits for that call, so
-  // that no job is left behind; after one, the call is not made.
+  // Calls `schedule`, and owns the jobs whose ids it returns. CancelAll waits
+  // for that call, so that no job is left behind. After CancelAll, `schedule`
+  // is not called.
   void Schedule(const std::function<std::vector<client::JobId>()>& schedule);
-  // Takes back a job that has finished, even before Schedule has returned.
+  // Records that a job has finished. This may happen before Schedule has
+  // returned.
   void MarkFinished(client::JobId id);
   bool IsUnfinished(client::JobId id);
 
-  // Cancels every job, says so, and adopts no more. Gives those that had not
-  // finished. Commands get `signal` in place of SIGTERM, unless it is 0.
+  // Cancels every unfinished job, tells the user, and returns the ids of the
+  // cancelled jobs. Their commands get `signal` instead of SIGTERM, unless
+  // `signal` is 0.
   std::vector<client::JobId> CancelAll(int signal = 0);
   bool cancelled() const { return cancelled_; }
 
@@ -53,14 +58,16 @@ class OwnedJobs {
   const client::Client client_;
   Console& console_;
   std::atomic<bool> cancelled_ = false;
-  // Held throughout Schedule and CancelAll.
+  // Held throughout Schedule and CancelAll. It is locked before `mutex_`.
   Mutex schedule_mutex_;
   Mutex mutex_;
   std::set<client::JobId> unfinished_ DROVER_GUARDED_BY(mutex_);
+  // Jobs that finished before Schedule learned their ids.
   std::set<client::JobId> finished_early_ DROVER_GUARDED_BY(mutex_);
   const std::shared_ptr<client::Attachment> attachment_;
+  // Runs ExplainIfBlocked for the first job.
   std::jthread explainer_ DROVER_GUARDED_BY(schedule_mutex_);
-  // Set when the owner has written all that it is going to.
+  // Set by the destructor, when the subcommand has written all of its output.
   std::promise<void> owner_done_;
   InterruptHandler interrupt_;
 };

@@ -1,4 +1,5 @@
-// drover run
+// Implements `drover run`, which runs one job as if it were a local command. It
+// passes on the job's input and output, and exits with the job's status.
 
 #include <unistd.h>
 
@@ -28,8 +29,9 @@ int ExitStatus(const v1::Event& last) {
   return result.exit_code() != 0 ? result.exit_code() : kExitFailure;
 }
 
-// An attempt that cannot be found is taken for one that was, as that is
-// checked.
+// Whether the attempt ended because its worker was lost. If the attempt cannot
+// be found, the answer is yes. That is safe, because ResumedOutput checks that
+// the next attempt really repeats the output.
 bool WasInterrupted(const client::Client& client, client::JobId id,
                     int32_t number) {
   const absl::StatusOr<v1::Job> job = client.GetJob(id);
@@ -41,8 +43,8 @@ bool WasInterrupted(const client::Client& client, client::JobId id,
          });
 }
 
-// An exit code speaks for itself, as it would without Drover, unless the server
-// has added something to it.
+// Whether to tell the user why the job did not complete. A plain exit code gets
+// no message, as in a shell, unless the server has added something to it.
 bool NeedsExplaining(const v1::Event& last) {
   return last.state() != v1::Job::COMPLETED &&
          last.failure().message() !=
@@ -62,7 +64,8 @@ void ReportWhileRunning(const v1::Event& event, v1::Job::State before,
   }
 }
 
-// Copies the job's output until it has finished, and gives its last event.
+// Prints the job's output until the job has finished, and returns its last
+// event.
 absl::StatusOr<v1::Event> Follow(const client::Client& client, client::JobId id,
                                  OutputPrinter& output, OwnedJobs& owned,
                                  Console& console) {
@@ -71,8 +74,8 @@ absl::StatusOr<v1::Event> Follow(const client::Client& client, client::JobId id,
   std::stop_source stop_watching;
   std::jthread reader;
   const auto on_event = [&](const v1::Event& event) {
-    // Naming the attempt keeps a quick retry from hiding the first one's
-    // output.
+    // Start reading when the first attempt starts. The request names that
+    // attempt, so that a quick retry cannot hide its output.
     if (event.attempt() > 0 && !reader.joinable()) {
       reader = std::jthread(
           [&, attempt = event.attempt()](const std::stop_token& stop) {
@@ -131,7 +134,8 @@ absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
   owned.Schedule([&] {
     scheduled = client.Schedule(request);
     owned.attachment()->Keep(scheduled.accepted);
-    // Another submitter's job is not this one's to cancel.
+    // If the unique key matched an existing job, that job belongs to someone
+    // else and must not be cancelled.
     return scheduled.duplicate_indexes.empty() ? scheduled.accepted
                                                : std::vector<client::JobId>();
   });
@@ -144,7 +148,8 @@ absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
   }
 
   OutputPrinter output(id, console, invocation.json);
-  // A person can see that it has started again.
+  // Leave repeated output out of a file or a pipe. On a terminal it is printed,
+  // because the user can see that the job has started again.
   if (isatty(STDOUT_FILENO) != 1 && !invocation.json)
     output.ResumeAfterInterruptions(
         std::bind_front(WasInterrupted, client, id));

@@ -15,11 +15,14 @@
 namespace drover::cli {
 namespace {
 
+// Whether this process's standard output and error are the same file, pipe or
+// terminal, and the job's are not redirected to files.
 bool StreamsGoToOnePlace(const JobFlags& flags) {
   if (flags.stdout_file || flags.stderr_file) return false;
   struct stat out{};
   struct stat err{};
-  // The store keeps them apart for a caller that discards both.
+  // /dev/null does not count. If the caller discards both streams, the server
+  // keeps them apart for `drover logs`.
   return fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &err) == 0 &&
          out.st_dev == err.st_dev && out.st_ino == err.st_ino &&
          (!S_ISCHR(out.st_mode) || isatty(STDOUT_FILENO) == 1);

@@ -1,4 +1,5 @@
-// The first steps of `submit`, `run` and `map`.
+// The steps that `submit`, `run` and `map` share: checking the job options,
+// connecting, and building a ScheduleRequest.
 #pragma once
 
 #include "client/cli/commands/connect.h"
@@ -6,14 +7,16 @@
 
 namespace drover::cli {
 
+// A connection to the server, with the defaults for the jobs to submit.
 struct Submission {
-  // Checks the job options, and then connects.
+  // Checks the job options, connects, and warns of options that will not work
+  // as the user may expect.
   static absl::StatusOr<Submission> Begin(const Invocation& invocation,
                                           Console& console, Patience patience);
 
-  // A request without jobs.
+  // Returns a request that has the defaults and no jobs.
   v1::ScheduleRequest NewRequest() const;
-  // A request for the one job that the words after "--" make.
+  // Returns a request for one job, which runs the words after "--".
   v1::ScheduleRequest RequestFor(const Invocation& invocation) const;
 
   client::Client client;
@@ -21,13 +24,17 @@ struct Submission {
   v1::JobSpec defaults;
 };
 
+// Says in the request that this process will read the jobs' output. If this
+// process's standard output and error are one file, so are each job's.
 void AttachOutput(const JobFlags& flags, v1::ScheduleRequest& request);
 
-// For jobs that get no input: says so if a word is a path to it.
+// Warns if a word is a path such as /dev/stdin. Call it for jobs that do not
+// get this process's standard input.
 void WarnOfUnsentInput(const Invocation& invocation, Console& console);
 
-// Schedules the request, and prints an id, or with `json` a job, a line. An
-// error in printing is given only if there is no other.
+// Schedules the request, and prints a line for each accepted job: its id or,
+// with `json`, the whole job. An error in fetching the jobs for `json` is
+// returned only if scheduling succeeded.
 client::Scheduled<client::JobId> ScheduleAndPrint(
     const client::Client& client, const v1::ScheduleRequest& request, bool json,
     Console& console);

@@ -1,4 +1,5 @@
-// x
+// Implements `drover submit`, which schedules one job, or a file of jobs, and
+// prints their ids without waiting for them.
 
 #include <utility>
 
@@ -45,7 +46,8 @@ absl::StatusOr<int> Submit(const Invocation& invocation, Console& console) {
   }
   std::vector<int64_t> lines;
   if (invocation.file) {
-    // Read whole, so that a mistake in any line's JSON submits nothing.
+    // Read the whole file first, so that nothing is submitted if any line has a
+    // mistake.
     JobFileReader reader;
     absl::Status status =
         ForEachLine(*invocation.file, [&](const Line& line) -> absl::Status {

@@ -1,4 +1,5 @@
-// drover top
+// Implements `drover top`: polls the server, and handles the terminal and its
+// keys. output/top_view.cc lays out the screen.
 
 #include <poll.h>
 #include <termios.h>
@@ -23,7 +24,7 @@ namespace drover::cli {
 namespace {
 
 constexpr std::chrono::seconds kRefresh{1};
-// How soon a new snapshot or a resize is drawn.
+// The longest time before a new snapshot or a resized terminal is drawn.
 constexpr int kRedrawMilliseconds = 100;
 constexpr size_t kMaxDiagnoses = 100;
 constexpr char kControlC = 3;
@@ -57,10 +58,13 @@ absl::StatusOr<Snapshot> ListEverything(const client::Client& client,
   return snapshot;
 }
 
-// While the store hangs the lists may hang with it, so they get only so long.
+// Runs ListEverything, but cancels it if it is slow and the server reports a
+// problem with its store. The listing calls may hang for as long as the store
+// does.
 absl::StatusOr<Snapshot> ListInTime(const client::Client& client,
                                     const std::stop_token& stop) {
-  // A worker that does not answer holds them up for 2 seconds.
+  // This is more than the 2 seconds for which a worker that does not answer can
+  // delay the calls.
   constexpr std::chrono::seconds kTimeToList{3};
   std::stop_source listing;
   const std::stop_callback pass_on(stop, [&] { listing.request_stop(); });
@@ -84,8 +88,8 @@ absl::StatusOr<Snapshot> TakeSnapshot(const client::Client& client,
   return snapshot;
 }
 
-// The terminal's alternate screen, with keys read as they are pressed.
-// Thread-safe.
+// Switches the terminal to its alternate screen, and reads keys as they are
+// pressed. Thread-safe.
 class AlternateScreen {
  public:
   explicit AlternateScreen(Console& console) : console_(console) { Enter(); }
@@ -105,6 +109,7 @@ class AlternateScreen {
       modes.c_cc[VTIME] = 0;
       tcsetattr(STDIN_FILENO, TCSANOW, &modes);
     }
+    // Switch to the alternate screen and hide the cursor.
     console_.Out("\x1b[?1049h\x1b[?25l");
   }
 
@@ -128,7 +133,8 @@ class AlternateScreen {
     columns_ = size.columns;
   }
 
-  // Waits briefly. 0 if no key was pressed.
+  // Waits briefly for a key. Returns 0 if none was pressed, and 'q' if the
+  // terminal has closed.
   char ReadKey() const {
     pollfd keys{.fd = has_keyboard_ ? STDIN_FILENO : -1, .events = POLLIN};
     if (poll(&keys, 1, kRedrawMilliseconds) <= 0) return 0;
@@ -141,13 +147,15 @@ class AlternateScreen {
   const bool has_keyboard_ = isatty(STDIN_FILENO) == 1;
   Mutex mutex_;
   bool entered_ DROVER_GUARDED_BY(mutex_) = false;
+  // The terminal's modes from before Enter.
   std::optional<termios> modes_ DROVER_GUARDED_BY(mutex_);
+  // What was drawn last, and at what width.
   std::string frame_ DROVER_GUARDED_BY(mutex_);
   size_t columns_ DROVER_GUARDED_BY(mutex_) = 0;
 };
 
-// Keeps a snapshot fresh on its own thread, so that keys and resizes work
-// whatever the server does.
+// Refreshes the snapshot on its own thread, so that keys and resizing still
+// work while the server is slow.
 class SnapshotPoller {
  public:
   SnapshotPoller(const client::Client& client, Snapshot first)

@@ -45,9 +45,9 @@ absl::Status CheckLabel(const client::Client& client, const std::string& key,
   return absl::NotFoundError("no job has the label " + label);
 }
 
-// What a job asks of its worker.
+// The task and the labels that a worker must have to run a job.
 struct Requirements {
-  // Empty for a command.
+  // The task's name, or empty for a command.
   std::string task;
   std::map<std::string, std::string> labels;
 
@@ -65,6 +65,8 @@ struct Requirements {
   }
 };
 
+// Returns the distinct requirements of the request's jobs, leaving out the
+// empty one that any worker meets.
 std::set<Requirements> RequirementsOf(const v1::ScheduleRequest& request) {
   const v1::JobSpec& defaults = request.defaults();
   std::set<Requirements> all;
@@ -161,7 +163,8 @@ void WarnOfMissingWorkers(const client::Client& client,
   constexpr size_t kListColumns = 200;
   const std::set<Requirements> all = RequirementsOf(request);
   if (all.empty()) return;
-  // The call that schedules the jobs meets the same errors, and reports them.
+  // An error is ignored here, because the Schedule call will meet it too and
+  // report it.
   const auto response = client.ListWorkers();
   if (!response.ok()) return;
   const auto& workers = response->workers();

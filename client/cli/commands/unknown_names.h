@@ -1,4 +1,5 @@
-// Reporting the names on a command line that match nothing on the server.
+// Detects queues, labels and tasks on the command line that match nothing on
+// the server, so that a misspelt name is reported.
 #pragma once
 
 #include <stop_token>
@@ -10,24 +11,27 @@
 
 namespace drover::cli {
 
+// Whether at least one job matches the filter.
 absl::StatusOr<bool> AnyJobMeets(const client::Client& client,
                                  v1::JobFilter filter,
                                  const std::stop_token& stop = {});
 
-// For a filter that has selected no job. It is OK if only the states are to
-// blame, or the queue or feed is merely idle. It is INVALID_ARGUMENT if the
-// filter is written as a list or a comparison, and otherwise NOT_FOUND.
+// Checks the queue and the labels of a filter that matched no job. Returns OK
+// if the server knows them all, even if the queue or the feed is idle. An
+// unknown name is INVALID_ARGUMENT if it looks like a list, a pattern or a
+// comparison, and NOT_FOUND otherwise.
 absl::Status CheckFilterNames(const client::Client& client,
                               const v1::JobFilter& filter);
-// The same, with a warning in place of NOT_FOUND.
+// Like CheckFilterNames, but prints a warning instead of returning NOT_FOUND.
 absl::Status WarnOfFilterNames(const client::Client& client,
                                const v1::JobFilter& filter, Console& console);
 
-// Whether it is the default one, or has a job, a limit or a pause.
+// Whether the queue is the default one, or has a job, a limit or a pause.
 absl::StatusOr<bool> IsKnownQueue(const client::Client& client,
                                   const std::string& name);
-// If `name` is a worker's or a feed's, a sentence that says so and shows how to
-// pause or resume that. Otherwise it is empty.
+// For a name that was given to pause or resume but is a worker's or a feed's,
+// returns a sentence that says what to do instead. For any other name, it
+// returns an empty string.
 absl::StatusOr<std::string> ExplainNonQueueName(const client::Client& client,
                                                 const std::string& name,
                                                 bool pausing);

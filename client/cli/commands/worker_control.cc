@@ -1,4 +1,4 @@
-// The subcommands that give a worker an order: drain and resize.
+// Implements the subcommands that control a worker: drain and resize.
 
 #include <algorithm>
 #include <thread>
@@ -15,7 +15,8 @@
 namespace drover::cli {
 namespace {
 
-// Until the worker has left or, if it is the server's own, has no slot left.
+// Polls until the worker has disconnected. The server's own worker never does,
+// so for that one it polls until no slot is left.
 absl::Status AwaitDrained(const client::Client& client,
                           const v1::Worker& drained) {
   constexpr std::chrono::milliseconds kPollInterval{100};

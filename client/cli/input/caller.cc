@@ -24,7 +24,7 @@ v1::Command SettingsOfThisProcess() {
   settings.set_umask(umask(0777));
   umask(settings.umask());
   settings.set_nice(getpriority(PRIO_PROCESS, 0));
-  // The kinds are numbered as Linux numbers its resources, plus one.
+  // A ProcessLimit::Kind is Linux's RLIMIT_ number plus one.
   for (int kind = 1; kind <= v1::ProcessLimit::Kind_MAX; ++kind) {
     rlimit own{};
     if (getrlimit(static_cast<__rlimit_resource>(kind - 1), &own) != 0)
@@ -37,7 +37,8 @@ v1::Command SettingsOfThisProcess() {
   return settings;
 }
 
-// gRPC's own descriptors are anonymous, or are closed by an exec.
+// Whether `fd` came from the caller. The descriptors that gRPC opens are
+// close-on-exec, or are of none of these file types.
 bool WasInherited(int fd) {
   struct stat file{};
   return fcntl(fd, F_GETFD) == 0 && fstat(fd, &file) == 0 &&
@@ -83,8 +84,8 @@ bool NamesStandardInput(std::string_view word) {
          word == "/proc/self/fd/0";
 }
 
-// A wrapper replaces itself with this program, so the parent still shows how
-// things were before.
+// A wrapper changes a setting and then calls exec, so the parent process still
+// has the original setting to compare with.
 std::vector<std::string> FindIneffectiveWrappers() {
   std::vector<std::string> wrappers;
   const pid_t parent = getppid();
@@ -95,7 +96,8 @@ std::vector<std::string> FindIneffectiveWrappers() {
       CPU_COUNT(&own) < CPU_COUNT(&before)) {
     wrappers.emplace_back("taskset");
   }
-  // Without a class of its own, a process's I/O priority follows its niceness.
+  // By default a process's I/O priority follows its niceness, so a difference
+  // proves ionice only if the niceness is the same.
   if (const long priority = IoPriorityOf(parent);
       priority >= 0 && priority != IoPriorityOf(0) &&
       getpriority(PRIO_PROCESS, parent) == getpriority(PRIO_PROCESS, 0)) {

@@ -1,4 +1,5 @@
-// The circumstances in which `drover` was started, which its jobs should share.
+// Finds the working folder, environment and process settings with which
+// `drover` was started, so that a job can run as it would in the same shell.
 #pragma once
 
 #include <optional>
@@ -11,26 +12,28 @@
 namespace drover::cli {
 
 struct Caller {
-  // It briefly changes the umask, so no other thread may be making files.
+  // Reading the umask changes it for a moment, so no other thread may be
+  // creating files during this call.
   static Caller OfThisProcess();
 
-  // Empty if it has been removed.
+  // The working folder. Empty if that folder has been removed.
   std::string cwd;
-  // NAME=VALUE entries.
+  // The environment, as NAME=VALUE entries.
   std::vector<std::string> environment;
-  // A command with nothing but the umask, the niceness and the limits.
+  // The umask, niceness and resource limits. No other field is set.
   v1::Command settings;
 };
 
-// The path in `word`, such as the /dev/fd/63 of `<(sort a)`, that names a
-// descriptor which this process has inherited beyond the standard three.
+// Looks in `word` for a path to a descriptor above 2 that this process has
+// inherited, such as the /dev/fd/63 that a shell gives for `<(sort a)`. A job
+// could not open such a path.
 std::optional<std::string> FindInheritedDescriptor(std::string_view word);
 
 // Whether the word, or its value after "=", is a path to standard input.
 bool NamesStandardInput(std::string_view word);
 
-// The programs, such as taskset, that have changed something about this process
-// which cannot be passed on to a job.
+// Returns the names of the wrappers (taskset, ionice, chrt) that seem to have
+// changed this process in a way that cannot be passed on to a job.
 std::vector<std::string> FindIneffectiveWrappers();
 
 }  // namespace drover::cli

@@ -1,4 +1,5 @@
-// A command line, sorted into fields but not yet checked.
+// The parsed command line. command_line.cc fills in these fields and has the
+// help text for each. The subcommands check the values.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +11,7 @@
 
 namespace drover::cli {
 
+// The options that describe a job, for `submit`, `run` and `map`.
 struct JobFlags {
   std::optional<std::string> task;
   bool shell = false;
@@ -40,6 +42,7 @@ struct JobFlags {
   std::optional<std::string> unique_key;
 };
 
+// The options that select jobs, as for `list` and `cancel`.
 struct FilterFlags {
   std::vector<std::string> states;
   std::optional<std::string> queue;
@@ -50,7 +53,7 @@ struct FilterFlags {
 
 struct MapFlags {
   bool null = false;
-  // 0 is no limit.
+  // The most jobs to run at once, or 0 for no limit.
   int64_t jobs = 0;
   bool keep_order = false;
   bool halt_on_failure = false;
@@ -67,6 +70,7 @@ struct BenchFlags {
   bool watch = false;
 };
 
+// The arguments of `drain` and `resize`.
 struct WorkerFlags {
   std::string name;
   std::optional<std::string> grace;
@@ -79,7 +83,7 @@ struct Invocation {
   Credentials credentials;
   bool json = false;
 
-  // What follows "--".
+  // The words after "--": a command, or the arguments of a task.
   std::vector<std::string> words;
   std::vector<std::string> ids;
   JobFlags job;
@@ -88,6 +92,7 @@ struct Invocation {
   BenchFlags bench;
   WorkerFlags worker;
 
+  // Each remaining field is used by the subcommands that are named beside it.
   std::optional<std::string> file;     // submit, backup
   bool force = false;                  // backup, pause
   bool send_stdin = false;             // submit, run

@@ -28,7 +28,7 @@ std::string BaseName(const std::string& path) {
   return path.substr(path.rfind('/') + 1);
 }
 
-// As dirname(1).
+// Returns the folder of `path`, as dirname(1) does.
 std::string FolderOf(const std::string& path) {
   const size_t slash = path.rfind('/', path.find_last_not_of('/'));
   if (slash == path.npos) return ".";
@@ -54,7 +54,7 @@ constexpr std::array kPlaceholders{
                 [](const Item& item) { return absl::StrCat(item.sequence); }},
 };
 
-// The index of the placeholder that `text` begins with.
+// Returns the index in kPlaceholders of the one that `text` begins with.
 std::optional<size_t> PlaceholderAt(std::string_view text) {
   for (size_t i = 0; i < kPlaceholders.size(); ++i) {
     if (text.starts_with(kPlaceholders[i].text)) return i;
@@ -62,7 +62,7 @@ std::optional<size_t> PlaceholderAt(std::string_view text) {
   return std::nullopt;
 }
 
-// `text` with what `replace` gives in place of each placeholder.
+// Returns `text` with each placeholder replaced by `replace(placeholder)`.
 template <typename Replace>
 std::string ReplacePlaceholders(std::string_view text, const Replace& replace) {
   std::string replaced;
@@ -83,14 +83,15 @@ std::string MarkPlaceholders(std::string_view text) {
       text, [](const Placeholder& each) { return Mark(each.text); });
 }
 
-// Whether a terminal can be given it as it is.
+// Whether the script can be shown on a terminal without escaping.
 bool IsPlainText(const std::string& script) {
   const std::string line =
       absl::StrReplaceAll(script, {{"\n", " "}, {"\t", " "}});
   return Printable(line) == line;
 }
 
-// Puts an item's values in a script, quoted as one would type them.
+// Writes an item's values into a script for ShowScript, quoted as a user would
+// type them.
 class ValueQuoter final : public ScriptListener {
  public:
   ValueQuoter(const std::string& script, const Item& item)
@@ -101,7 +102,7 @@ class ValueQuoter final : public ScriptListener {
     const std::string value = FillIn(placeholder, item_);
     std::string word = ShellWord(value);
     if (quoting == Quoting::kHereDocument) {
-      // A line may end a here-document.
+      // The value could be taken for the line that ends the here-document.
       is_equivalent_ &=
           script_.find(value) == script_.npos && !value.starts_with("END");
     }
@@ -121,7 +122,7 @@ class ValueQuoter final : public ScriptListener {
   }
   void OnCommand(ScriptCommand& /*command*/) override {}
 
-  // Whether the script then does what the real one does.
+  // Whether the resulting script behaves like the one that is really run.
   bool is_equivalent() const { return is_equivalent_; }
 
  private:

@@ -1,4 +1,5 @@
-// The command of `drover map`, with its placeholders.
+// The command of `drover map`, whose placeholders such as {} are filled in for
+// each item.
 #pragma once
 
 #include <cstdint>
@@ -13,35 +14,41 @@
 
 namespace drover::cli {
 
+// One line or argument of the input, which becomes one job.
 struct Item {
-  // From 1, counting only items.
+  // The item's number, from 1. It is the value of {#}.
   int64_t sequence = 0;
   std::string text;
-  // Where it is in the input, which counts blank lines too.
+  // The number of the item's line or argument, for messages. Unlike `sequence`,
+  // it counts blank lines too.
   int64_t position = 0;
 };
 
-// They are {}, {.}, {/}, {//}, {/.} and {#}.
+// The placeholders are {}, {.}, {/}, {//}, {/.} and {#}.
 bool HasPlaceholder(std::string_view word);
+// Replaces each placeholder in `text` with its value for `item`, unquoted.
 std::string FillIn(std::string_view text, const Item& item);
 
-// An item is always data; see CommandTemplate.
+// Builds the command for each item. An item is always passed as data and never
+// run as code; CommandTemplate ensures that.
 class ItemTemplate {
  public:
-  // What the words are.
+  // Whether the words are a command's argv, a shell script (--shell) or the
+  // arguments of a task (--task).
   enum class Form { kCommand, kScript, kTaskArguments };
 
-  // Without a placeholder, the item is the last word. Words that would run the
-  // item as code are INVALID_ARGUMENT.
+  // If no word has a placeholder, the item is added as the last word. Returns
+  // INVALID_ARGUMENT if the words would run the item as code.
   static absl::StatusOr<ItemTemplate> Make(std::vector<std::string> words,
                                            Form form);
 
-  // The argv, or a task's args, for one item. An item that is not safe in its
-  // place is INVALID_ARGUMENT.
+  // Returns the argv, or the task's arguments, for one item. Returns
+  // INVALID_ARGUMENT if the item is not safe where its placeholder stands.
   absl::StatusOr<std::vector<std::string>> Expand(const Item& item) const;
-  // For kScript and an item that Expand takes: the script as one would type it
-  // for this item, or else the command that is run. Printable, but for the
-  // script's newlines and tabs.
+  // Returns the script for --dry-run, as a user would type it for this item. If
+  // that text would not behave like the real command, it returns the real
+  // command instead. The result is safe for a terminal, but keeps newlines and
+  // tabs. The form must be kScript, and Expand must accept the item.
   std::string ShowScript(const Item& item) const;
 
  private:
@@ -50,7 +57,7 @@ class ItemTemplate {
       : words_(std::move(words)), command_(std::move(command)) {}
 
   std::vector<std::string> words_;
-  // Not set for a task, whose own template guards its arguments.
+  // Not set for a task, because the task's own template guards its arguments.
   std::optional<CommandTemplate> command_;
 };
 

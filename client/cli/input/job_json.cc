@@ -38,7 +38,7 @@ std::string Excerpt(const std::string& text) {
   return "\"" + Clip(Printable(text), kColumns) + "\"";
 }
 
-// A string, or a number or a boolean as it would be written in one.
+// Returns a JSON string's contents, or a number or a boolean as text.
 std::string AsText(const pb::Value& value) {
   if (value.has_bool_value()) return value.bool_value() ? "true" : "false";
   if (!value.has_number_value()) return value.string_value();
@@ -47,7 +47,7 @@ std::string AsText(const pb::Value& value) {
                                       : absl::StrFormat("%.9f", number);
 }
 
-// Takes both alphabets, and any amount of padding.
+// Accepts the standard and the URL-safe alphabet, with any amount of padding.
 std::optional<std::string> DecodeBase64(const std::string& text) {
   const std::string digits =
       absl::StrReplaceAll(text.substr(0, text.find_last_not_of('=') + 1),
@@ -60,9 +60,9 @@ std::optional<std::string> DecodeBase64(const std::string& text) {
   return std::nullopt;
 }
 
-// Whether valid base64, such as "test", is more likely a word or a number.
-// Encoded bytes nearly always mix the two cases or end in padding, and small
-// numbers begin with A.
+// Guesses whether a string that is valid base64, such as "test", was meant as a
+// plain word or number. Real base64 nearly always mixes upper and lower case or
+// ends in padding, and small binary numbers encode to runs of "A".
 bool LooksLikeText(const std::string& base64, const std::string& bytes) {
   const auto is_control = [](char c) {
     return absl::ascii_iscntrl(c) && !absl::ascii_isspace(c);
@@ -83,6 +83,8 @@ const Field* FindField(const pb::Descriptor& type, const std::string& name) {
   return field != nullptr ? field : type.FindFieldByCamelcaseName(name);
 }
 
+// Returns the error for an unknown field. It says so if the field belongs one
+// level down, as "argv" belongs inside "command".
 absl::Status UnknownField(const pb::Descriptor& type, const std::string& path,
                           const std::string& name) {
   std::vector<std::string> known;
@@ -99,8 +101,8 @@ absl::Status UnknownField(const pb::Descriptor& type, const std::string& path,
                               absl::StrJoin(known, ", "));
 }
 
-// Fills in a message from its JSON. `path` is always what errors call the
-// value, such as "command.argv[1]".
+// Fills in a message from parsed JSON. In every method, `path` is the name of
+// the value in error messages, such as "command.argv[1]".
 class MessageFiller {
  public:
   absl::Status Fill(const pb::Struct& object, const std::string& prefix,
@@ -129,8 +131,8 @@ class MessageFiller {
     return absl::OkStatus();
   }
 
-  // Not set unless the job has an input or a payload in base64. It is an error
-  // if that looks like text.
+  // Set only if the job has a `stdin` or a `payload` in base64. It holds an
+  // error if that value looks like plain text.
   std::optional<absl::Status> base64_check;
 
  private:
@@ -154,6 +156,8 @@ class MessageFiller {
   absl::Status FillList(const pb::Value& value, const std::string& path,
                         const Field* field, pb::Message& message) {
     if (!value.has_list_value()) {
+      // A single value counts as a list of one, unless it looks like several
+      // words.
       if (!absl::StrContains(value.string_value(), ' ')) {
         return Store(value, path, field, message);
       }
@@ -319,7 +323,8 @@ absl::StatusOr<v1::JobSpec> JobFileReader::Read(const Line& line) {
   const absl::Status status =
       object.ok() ? filler.Fill(*object, "", job) : object.status();
   if (!status.ok()) return LineError(line.number, status.message());
-  // In a regular expression or a Windows path, these are not meant as JSON's.
+  // A \b or \f in an argument is nearly always part of a regular expression or
+  // a Windows path, and not the control character that it is in JSON.
   for (const auto& [escape, code] : {std::pair("\\b", '\b'), {"\\f", '\f'}}) {
     const auto has_it = [code = code](const std::string& word) {
       return absl::StrContains(word, code);

@@ -1,4 +1,5 @@
-// The lines of `submit --file`: a JobSpec each, as users write it in JSON.
+// Reads the file of `drover submit --file`, which has one JobSpec in JSON on
+// each line.
 #pragma once
 
 #include <cstdint>
@@ -9,17 +10,20 @@
 
 namespace drover::cli {
 
-// Reads Protobuf's JSON mapping, with durations and times as flags take them.
-// It refuses what Protobuf would silently misread. Every error names its line.
+// Accepts Protobuf's JSON mapping, and also durations and times as the command
+// line takes them. It refuses input that Protobuf's own parser would silently
+// misread. Every error names its line.
 class JobFileReader {
  public:
   absl::StatusOr<v1::JobSpec> Read(const Line& line);
 
-  // Call it after the last line. It refuses a file in which at least half of
-  // the inputs and payloads, which are base64, look like plain text.
+  // Call this after the last line. A job's `stdin` and `payload` are base64,
+  // but users often write plain text there by mistake. This returns an error if
+  // at least half of the file's values look like plain text.
   absl::Status Finish() const;
 
  private:
+  // How many jobs had a value that looks like base64, and how many like text.
   int64_t like_base64_ = 0;
   int64_t like_text_ = 0;
   absl::Status first_like_text_;

@@ -22,7 +22,8 @@ namespace {
 using google::protobuf::util::TimeUtil;
 using Variables = std::map<std::string, std::string>;
 
-// Of two entries with one name the first counts, as with getenv.
+// Parses NAME=VALUE entries. If a name occurs twice, the first entry wins, as
+// it does for getenv.
 Variables ToVariables(const std::vector<std::string>& entries) {
   Variables variables;
   for (const std::string& entry : entries) {
@@ -33,6 +34,8 @@ Variables ToVariables(const std::vector<std::string>& entries) {
   return variables;
 }
 
+// Protobuf strings must be UTF-8, so here and elsewhere in this file any other
+// text goes in the field's `raw_` counterpart.
 void AddVariables(const Variables& variables, v1::Command& command) {
   for (const auto& [name, value] : variables) {
     if (IsUtf8(name) && IsUtf8(value)) {
@@ -141,13 +144,15 @@ absl::Status ParseOnStuck(const std::vector<std::string>& actions,
   return CheckUtf8("--on-stuck", spec.on_stuck_task());
 }
 
-// Each is a list, so that --after "$(drover map --detach ...)" works.
+// Each value of --after is a list of ids, so that --after "$(drover map
+// --detach ...)" works.
 absl::Status ParseAfter(const std::vector<std::string>& lists,
                         v1::JobSpec& spec) {
   for (const std::string& list : lists) {
     const std::vector<std::string> texts =
         absl::StrSplit(list, absl::ByAnyChar(", \t\r\n"), absl::SkipEmpty());
-    // As from a `submit` that failed; the job must not run without it.
+    // An empty value may come from a `drover submit` that failed. The job must
+    // not run without its dependency.
     if (texts.empty()) return absl::InvalidArgumentError("--after is empty");
     for (const std::string& text : texts) {
       const auto id = ParseId(text);
@@ -225,7 +230,8 @@ absl::Status InheritFromCaller(const JobFlags& flags, const Caller& caller,
 }
 
 void ResolveCwd(const Caller& caller, v1::Command& command) {
-  // With both, the command is malformed, and the server says so.
+  // Nothing needs resolving if no folder is set. If both fields are set, the
+  // server will reject the command.
   if (command.cwd().empty() == command.raw_cwd().empty()) return;
   SetCwd(std::filesystem::path(caller.cwd) /
              ExpandHome(command.cwd() + command.raw_cwd()),
@@ -319,7 +325,8 @@ absl::Status AttributeToLine(const absl::Status& error,
       index >= lines.size()) {
     return error;
   }
-  // "jobs[3].queue is..." speaks of a field, and "jobs[3] is..." of the job.
+  // "jobs[3].queue is..." is about a field, and "jobs[3] is..." about the whole
+  // job.
   const std::string rest = message.substr(close + 1);
   return {
       error.code(),

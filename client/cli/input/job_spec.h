@@ -1,4 +1,4 @@
-// From a command line to the API's JobSpec.
+// Builds the API's JobSpec from the command line's job options and words.
 #pragma once
 
 #include <optional>
@@ -14,38 +14,42 @@
 
 namespace drover::cli {
 
-// A batch's `defaults`, from the flags alone. `caller` is only for the values
-// of `--env NAME`.
+// Converts the job options into the `defaults` of a ScheduleRequest. `caller`
+// is used only to look up the values for `--env NAME`.
 absl::StatusOr<v1::JobSpec> ParseJobFlags(const JobFlags& flags,
                                           const Caller& caller);
 
-// For a server on this machine: makes commands run in the caller's folder, with
-// its umask, niceness and limits and,
-// without --clean-env, with the caller's environment less DROVER_TOKEN.
+// Makes commands run with the caller's working folder, umask, niceness and
+// limits. Without --clean-env, they also get the caller's environment, except
+// DROVER_TOKEN. Use it only if the server is on this machine.
 absl::Status InheritFromCaller(const JobFlags& flags, const Caller& caller,
                                v1::JobSpec& defaults);
-// Makes a folder that is relative, or begins with ~, absolute.
+// Makes the command's working folder absolute, if it is relative or begins with
+// ~.
 void ResolveCwd(const Caller& caller, v1::Command& command);
-// For a server on another machine: refuses a folder that begins with ~.
+// Rejects a working folder that begins with ~. Use it if the server is on
+// another machine, where the home folder is not known.
 absl::Status CheckRemoteCwd(const v1::Command& command);
 
-// Refuses a command line that names no work, or one of the caller's
-// descriptors.
+// Rejects a command line that has no command or task, or that has a path to one
+// of the caller's descriptors (see FindInheritedDescriptor).
 absl::Status CheckWords(const JobFlags& flags,
                         const std::vector<std::string>& words);
 absl::Status RejectInheritedDescriptor(std::string_view word);
 void SetOutputFiles(const std::optional<std::string>& stdout_file,
                     const std::optional<std::string>& stderr_file,
                     v1::Command& command);
+// Returns the argv that runs `script` with /bin/sh.
 std::vector<std::string> ShellCommand(std::string script);
-// The job that runs `words`: the task's args, or else a command's argv.
+// Returns a job whose argv is `words` or, with --task, whose arguments are.
 v1::JobSpec MakeJob(const JobFlags& flags, std::vector<std::string> words);
 
-// As a command's `stdin`, or a task's `payload`.
+// Stores `bytes` as a command's `stdin`, or as a task's `payload`.
 void SetInput(std::string bytes, v1::JobSpec& job);
 
-// Rewrites the server's "jobs[N]" in `error` as the line that the job came
-// from. `lines` has the number of each job's line.
+// Replaces "jobs[N]" in an error from the server with the line of input that
+// the job came from. `lines[N]` is the number of that line, and `unit` is the
+// word for it in the message.
 absl::Status AttributeToLine(const absl::Status& error,
                              std::span<const int64_t> lines,
                              const char* unit = "line");

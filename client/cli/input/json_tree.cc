@@ -16,8 +16,8 @@
 namespace drover::cli {
 namespace {
 
-// Protobuf drops the backslash of an escape that JSON does not have, and reads
-// a Windows path's \v as a control character.
+// Rejects escapes that JSON does not have. Protobuf would silently drop the
+// backslash, and would read the \v of a Windows path as a control character.
 absl::Status CheckEscapes(const std::string& line) {
   for (size_t at = line.find('\\'); at != line.npos;
        at = line.find('\\', at + 2)) {
@@ -35,8 +35,8 @@ absl::Status CheckEscapes(const std::string& line) {
   return absl::OkStatus();
 }
 
-// Protobuf's message has a reason and, on its second line, the text around the
-// mistake.
+// Rewords a syntax error from Protobuf. The first line of `message` is the
+// reason, and the second is the text around the mistake.
 std::string DescribeSyntaxError(const std::string& message) {
   constexpr auto kCauses = std::to_array<std::pair<const char*, const char*>>({
       {"Closing quote", "a closing quote is missing"},

@@ -1,4 +1,4 @@
-// Parsing one line of JSON, with errors that its writer can act on.
+// Parses one line of JSON, with error messages that tell the user what to fix.
 #pragma once
 
 #include <string>

@@ -69,7 +69,8 @@ absl::Status LineSplitter::EndLine(std::vector<Line>& lines) {
         utf16 ? "the input is UTF-16; save it as UTF-8"
               : "contains a NUL byte; for `find -print0`, use `map -0`");
   }
-  // On any line, as files may have been joined.
+  // Any line may have a byte-order mark, because files may have been
+  // concatenated.
   if (text.starts_with(kByteOrderMark)) {
     text.erase(0, kByteOrderMark.size());
   }

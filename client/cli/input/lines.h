@@ -1,4 +1,5 @@
-// Reading lists, whichever system saved them.
+// Splits input into lines or NUL-terminated items, accepting files that were
+// saved on Windows too.
 #pragma once
 
 #include <chrono>
@@ -14,36 +15,39 @@
 
 namespace drover::cli {
 
-// Room for the largest job, with each byte escaped as JSON.
+// The longest line. It has room for the largest job with every byte escaped as
+// JSON.
 inline constexpr size_t kMaxLineBytes = size_t{8} << 20;
 
 struct Line {
-  // From 1, counting blank lines too.
+  // The line's number, from 1. Blank lines are counted too.
   int64_t number = 0;
   std::string text;
 
   bool operator==(const Line&) const = default;
 };
 
-// INVALID_ARGUMENT, as "line N: MESSAGE".
+// Returns INVALID_ARGUMENT with the message "line N: MESSAGE".
 absl::Status LineError(int64_t number, absl::string_view message);
 
 enum class Separator : char { kNewline = '\n', kNul = '\0' };
 
-// "line" or "item".
+// Returns what messages call one entry of the input: "line" or "item".
 const char* UnitOf(Separator separator);
 
-// Cuts bytes into lines. Drops a UTF-8 byte-order mark, the CR of a CRLF, and
-// empty lines. Refuses UTF-16, a NUL byte, any other CR and a line over
-// kMaxLineBytes; the lines before that one are still added to `lines`. What a
-// NUL ends is taken exactly as it is.
+// Splits bytes into lines as they arrive. It drops empty lines, a UTF-8
+// byte-order mark and the CR of a CRLF. It rejects UTF-16, a NUL byte, any
+// other CR and a line over kMaxLineBytes, but still gives the lines before the
+// bad one. With Separator::kNul only the length is checked, and nothing is
+// dropped.
 class LineSplitter {
  public:
   explicit LineSplitter(Separator separator = Separator::kNewline)
       : separator_(separator) {}
 
+  // Adds to `lines` each line that `bytes` completes.
   absl::Status Feed(std::string_view bytes, std::vector<Line>& lines);
-  // At the end of the input, whose last line needs no newline.
+  // Call this at the end of the input. It adds a last line that has no newline.
   absl::Status Finish(std::vector<Line>& lines);
 
  private:
@@ -54,13 +58,15 @@ class LineSplitter {
   std::string partial_;
 };
 
-// Reads lines from a descriptor, which it does not own, as they come.
+// Reads lines from a file descriptor as they arrive. It does not own the
+// descriptor.
 class LineReader {
  public:
   explicit LineReader(int fd, Separator separator = Separator::kNewline)
       : fd_(fd), splitter_(separator) {}
 
-  // Adds the lines of at most one buffer, waiting up to `timeout` for it.
+  // Waits up to `timeout` for input, reads once, and adds the completed lines
+  // to `lines`.
   absl::Status Read(std::optional<std::chrono::milliseconds> timeout,
                     std::vector<Line>& lines);
   bool at_end() const { return at_end_; }
@@ -71,8 +77,8 @@ class LineReader {
   bool at_end_ = false;
 };
 
-// Reads a file, or standard input for "-", up to the first error. Passes over
-// lines of only spaces and tabs.
+// Calls `take` for each line of a file, or of standard input if `path` is "-".
+// It stops at the first error, and skips lines of only spaces and tabs.
 absl::Status ForEachLine(const std::string& path,
                          const std::function<absl::Status(const Line&)>& take);
 

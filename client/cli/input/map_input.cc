@@ -9,7 +9,8 @@ namespace drover::cli {
 
 absl::StatusOr<MapInput> MapInput::Open(std::vector<std::string>& words, int fd,
                                         Separator separator) {
-  // GNU parallel has more of these, which must not pass for items.
+  // GNU parallel has other separators than ":::". They are not supported, and
+  // must not be mistaken for items.
   const auto is_source = [](const std::string& word) {
     return word == ":::" || word == ":::+" || word == "::::" || word == "::::+";
   };

@@ -1,4 +1,4 @@
-// Where the items of `drover map` come from: standard input, or what follows
+// Reads the items of `drover map`, from standard input or from the words after
 // ":::".
 #pragma once
 
@@ -16,29 +16,34 @@
 
 namespace drover::cli {
 
-// Holds one buffer of the input at most. Not thread-safe.
+// Reads only as items are taken, so the input may be endless. Not thread-safe.
 class MapInput {
  public:
-  // Takes ":::" and the items that follow it out of `words`. Without it the
-  // items are read from `fd`, which it does not own.
+  // If `words` contains ":::", this removes it and the items after it from
+  // `words`. Otherwise the items are read from `fd`, which the caller still
+  // owns.
   static absl::StatusOr<MapInput> Open(std::vector<std::string>& words, int fd,
                                        Separator separator);
 
-  // Up to `most` items. It waits up to `timeout` only if there are none, so no
-  // item waits for the next.
+  // Returns up to `most` items. It waits, for up to `timeout`, only if no item
+  // is ready, so that a slow input never delays the items already read.
   std::vector<Item> Take(size_t most, std::chrono::milliseconds timeout);
 
-  // An item that `check` refuses is a bad one, and closes the input.
+  // Sets a check for each item. The first item that fails it closes the input
+  // with that error.
   void set_check(std::function<absl::Status(const Item&)> check) {
     check_ = std::move(check);
   }
 
-  // Drops the items that are left.
+  // Ends the input, and drops the items that have not been taken.
   void Close(absl::Status why = absl::OkStatus());
 
+  // Whether Take may return more items.
   bool open() const { return reader_ || !ready_.empty(); }
+  // Whether the file descriptor is still being read.
   bool reading() const { return reader_.has_value(); }
-  // Why it was closed early. The items before a bad one are given first.
+  // The error that ended the input, if any. It is OK until all of the items
+  // before the error have been taken.
   absl::Status status() const { return open() ? absl::OkStatus() : status_; }
   // What Item::place counts: "line", "item" or "argument".
   const char* unit() const { return unit_; }

@@ -1,4 +1,4 @@
-// x
+// Turns the items of `drover map` into jobs.
 #pragma once
 
 #include <chrono>

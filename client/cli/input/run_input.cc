@@ -9,10 +9,11 @@
 namespace drover::cli {
 
 absl::Status RunInput::Send(v1::ScheduleRequest& request) {
-  // For the fields that are added to the request later.
+  // Room for the fields that are added to the request later.
   constexpr size_t kSpareBytes = 256;
   v1::JobSpec& job = *request.mutable_jobs(0);
-  // A task may be a handler, which needs its payload whole.
+  // A command's input is awaited only briefly, as it can be streamed. A task
+  // may be a handler, which needs its whole payload before it starts.
   std::optional<std::chrono::milliseconds> limit;
   if (job.has_command()) limit = std::chrono::milliseconds(100);
   absl::StatusOr<InputBytes> input = ReadSomeInput(kMaxJobBytes, limit);
@@ -74,7 +75,8 @@ v1::InputPiece RunInput::MakePiece(const v1::AttachmentNotice& notice) {
   const bool is_first =
       std::exchange(attempt_, notice.attempt()) != notice.attempt();
   if (streamed_) return streamed_->PieceAt(notice.input_offset(), is_first);
-  // The worker could not reach the socket.
+  // The input is shared, so a worker asks for it here only if it could not
+  // reach the socket.
   v1::InputPiece piece;
   if (shared_->UseSoFar() == v1::Result::INPUT_USE_UNSPECIFIED) {
     if (GetStandardInputState() == InputState::kReady) WarnNotSent();

@@ -1,4 +1,4 @@
-// The standard input of the job of `drover run`.
+// Passes the standard input of `drover run` to its job.
 #pragma once
 
 #include <atomic>
@@ -17,25 +17,30 @@
 
 namespace drover::cli {
 
-// Chooses how the input gets to the job, answers the worker's requests for it,
-// and says so if it does not get there.
+// The input reaches the job in one of three ways: stored in the job, streamed
+// through the server (StreamedInput), or as a shared file descriptor
+// (SharedInput). This class chooses the way, answers the worker's requests for
+// input, and warns the user if the input does not reach the job.
 class RunInput {
  public:
   explicit RunInput(Console& console) : console_(console) {}
 
-  // For --stdin. A short input that has ended goes into the request's one job,
-  // and any other is streamed.
+  // Prepares the request for --stdin. A short input that has already ended is
+  // stored in the request's only job. Any other input will be streamed.
   absl::Status Send(v1::ScheduleRequest& request);
-  // Without --stdin. The request must have its attachment's name.
+  // Prepares the request when there is no --stdin. If the server is local, the
+  // job is offered the descriptor. The attachment's name must be set in
+  // `request`.
   absl::Status Share(bool server_is_local, v1::ScheduleRequest& request);
 
-  // Answers notices until the thread is stopped, which must be before the
-  // attachment is destroyed.
+  // Starts the thread that answers the worker's requests for input. The caller
+  // must stop that thread before `attachment` is destroyed.
   std::jthread Serve(client::Attachment& attachment);
-  // Thread-safe.
+  // Hands a request for input to that thread. Thread-safe.
   void OnNotice(const v1::AttachmentNotice& notice);
 
-  // Call it when a job that ran has finished.
+  // Warns if there was input that the job did not get. Call it when a job that
+  // ran has finished.
   void Finish();
 
  private:
@@ -47,14 +52,17 @@ class RunInput {
   // At most one of these two is set.
   std::unique_ptr<SharedInput> shared_;
   std::optional<StreamedInput> streamed_;
-  // There may be input, and nobody has been told that it is not sent.
+  // Whether there may be input that is not sent, and no warning has been given
+  // yet.
   std::atomic<bool> may_warn_ = false;
-  // An attempt has run on a worker that could not reach the shared input.
+  // Whether an attempt ran on a worker that could not reach the shared input.
   std::atomic<bool> unreached_ = false;
+  // The attempt that last asked for input.
   int32_t attempt_ = 0;
 
   Mutex mutex_;
   std::condition_variable_any noticed_;
+  // The latest request for input that has not been answered.
   std::optional<v1::AttachmentNotice> notice_ DROVER_GUARDED_BY(mutex_);
 };
 

@@ -23,8 +23,8 @@
 namespace drover::cli {
 namespace {
 
-// Anyone on the machine can connect, and the oldest that has not shown the
-// secret makes room.
+// Any process on the machine can connect. At this limit, a new connection
+// replaces the oldest one that has not sent the secret.
 constexpr size_t kMaxConnections = 16;
 
 int BytesWaiting() {
@@ -136,7 +136,7 @@ v1::Result::InputUse SharedInput::PrepareForAttempt() {
   } else if (!taken_) {
     bytes_waiting_ = BytesWaiting();
     reads_ = Descriptor(inotify_init1(IN_CLOEXEC | IN_NONBLOCK));
-    // What cannot be watched counts as read.
+    // If the input cannot be watched, assume that it has been read.
     was_read_ = inotify_add_watch(reads_.get(), "/proc/self/fd/0",
                                   IN_ACCESS | IN_ONESHOT) < 0;
   }
@@ -148,7 +148,8 @@ v1::Result::InputUse SharedInput::UseSoFar() {
   const MutexLock lock(mutex_);
   if (taken_ && !was_read_) {
     pollfd read{.fd = reads_.get(), .events = POLLIN};
-    // Older kernels do not tell inotify of a splice.
+    // The count of bytes is checked too, because older kernels do not report a
+    // splice to inotify.
     was_read_ = start_
                     ? PositionOfStandardInput() != start_
                     : poll(&read, 1, 0) != 0 || BytesWaiting() < bytes_waiting_;

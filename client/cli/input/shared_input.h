@@ -1,5 +1,5 @@
-// Gives a job on this machine the very descriptor that is this process's
-// standard input, so that it takes only what it reads.
+// Passes this process's standard input descriptor to a job on the same machine.
+// The job then consumes only the bytes that it reads, as it would in a shell.
 #pragma once
 
 #include <sys/types.h>
@@ -17,43 +17,49 @@
 
 namespace drover::cli {
 
-// Listens at an abstract Unix socket. A worker sends the attachment's name, and
-// gets one byte, a Result.InputUse, with the descriptor unless that is SPENT.
-// When its attempt has ended it sends one byte, and gets the InputUse again.
-// Thread-safe.
+// Listens on an abstract Unix socket, with its own thread. Thread-safe.
+//
+// A worker connects and sends the attachment's name. The reply is one byte, a
+// Result.InputUse, and carries the descriptor unless that byte is SPENT. When
+// the attempt has ended, the worker sends one byte and gets the InputUse again.
 class SharedInput {
  public:
-  // Only a worker that knows `secret` is answered.
+  // Starts listening. Only a worker that sends `secret` is answered.
   static absl::StatusOr<std::unique_ptr<SharedInput>> Offer(std::string secret);
   ~SharedInput();
 
   const std::string& socket_name() const { return socket_name_; }
   // Whether a worker has taken the descriptor.
   bool taken() const { return taken_; }
-  // What all attempts so far have done to the input.
+  // Says whether any attempt has read from the input and, if so, whether the
+  // input can be replayed.
   v1::Result::InputUse UseSoFar();
 
  private:
   explicit SharedInput(std::string secret);
 
   void Serve();
-  // Answers one message. `authenticated` says whether the first has come. False
-  // if the connection should be closed.
+  // Answers one message. Unless the connection is `authenticated`, the message
+  // must be the secret. Returns false if the connection should be closed.
   bool Answer(int connection, bool authenticated);
-  // Makes the input ready for an attempt, if it can be.
+  // Rewinds a file, or starts watching any other input for reads. Returns what
+  // the earlier attempts did to the input.
   v1::Result::InputUse PrepareForAttempt();
 
   const std::string secret_;
   const std::string socket_name_;
-  // Where a file began. None for what cannot be read again.
+  // The file offset at which the input began. Not set for a pipe or any other
+  // input that cannot be read again.
   const std::optional<off_t> start_;
   Descriptor listener_;
+  // An eventfd that tells the thread to exit.
   Descriptor stop_;
   std::atomic<bool> taken_ = false;
 
   Mutex mutex_;
   bool was_read_ DROVER_GUARDED_BY(mutex_) = false;
-  // These two show whether a pipe has been read from.
+  // A pipe has been read from if this inotify descriptor has an event, or if
+  // the pipe holds fewer bytes than when it was first handed over.
   Descriptor reads_ DROVER_GUARDED_BY(mutex_);
   int bytes_waiting_ DROVER_GUARDED_BY(mutex_) = 0;
 

@@ -25,12 +25,13 @@ InputState GetStandardInputState() {
     return is_null ? InputState::kNone : InputState::kReady;
   }
   if (const std::optional<off_t> position = PositionOfStandardInput()) {
-    // The size of a file in /proc is 0, whatever is in it.
+    // Try a read, because a file in /proc has the size 0 whatever it contains.
     char byte = 0;
     return pread(STDIN_FILENO, &byte, 1, *position) == 0 ? InputState::kNone
                                                          : InputState::kReady;
   }
-  // In this order, so that bytes that come just before the end are seen.
+  // Check for the end before counting the bytes, so as not to miss bytes that
+  // arrive just before the end.
   pollfd events{.fd = STDIN_FILENO, .events = POLLRDHUP};
   const bool closed = poll(&events, 1, 0) > 0;
   int bytes = 0;

@@ -1,4 +1,4 @@
-// What this process's standard input is, and reading ahead in it.
+// Inspects and reads this process's standard input.
 #pragma once
 
 #include <sys/types.h>
@@ -13,22 +13,24 @@
 namespace drover::cli {
 
 enum class InputState {
-  // A terminal, /dev/null, or something that is at its end.
+  // There is no input: it is a terminal, /dev/null, or already at its end.
   kNone,
-  // A pipe or a socket that is open, and empty so far.
+  // The input is a pipe or a socket that is open, but empty so far.
   kIdle,
+  // There are bytes to read.
   kReady,
 };
 
-// Takes nothing from it, and never waits.
+// Consumes no input, and never waits.
 InputState GetStandardInputState();
 
-// Where it stands, if it is a file that can be read again.
+// Returns the current file offset, if the input is a file that can be read
+// again.
 std::optional<off_t> PositionOfStandardInput();
 
 struct InputBytes {
   std::string bytes;
-  // The input ends after them.
+  // Whether the input ends after `bytes`.
   bool ended = false;
 };
 

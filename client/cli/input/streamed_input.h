@@ -1,4 +1,5 @@
-// This process's standard input as pieces that a worker asks for.
+// Cuts standard input into the pieces that a worker asks for, for `drover run
+// --stdin`.
 #pragma once
 
 #include <sys/types.h>
@@ -12,21 +13,22 @@
 
 namespace drover::cli {
 
-// A later attempt gets the input again if it is a file, or if no more than
-// 1 MiB of it has been read. Not thread-safe.
+// A later attempt can get the input again if the input is a file, or if no more
+// than 1 MiB of it has been read. Not thread-safe.
 class StreamedInput {
  public:
-  // `beginning` is what has been read of it already.
+  // `beginning` is the part of the input that has been read already.
   explicit StreamedInput(InputBytes beginning);
 
-  // Fills in all but the job and the attempt. Waits only briefly for bytes, and
-  // not at all for an attempt's first piece.
+  // Returns the piece that begins at `offset`, without its job id and attempt.
+  // It waits only briefly for bytes. It does not wait for an attempt's first
+  // piece, because the command starts only when that piece arrives.
   v1::InputPiece PieceAt(int64_t offset, bool is_first);
 
  private:
-  // Where the input began, if it is a file.
+  // The file offset at which the input began, if it is a file.
   const std::optional<off_t> start_;
-  // The last bytes that were read, and how many came before them.
+  // The bytes that were read most recently, and their offset in the input.
   InputBytes kept_;
   int64_t kept_from_ = 0;
 };

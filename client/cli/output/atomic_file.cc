@@ -13,7 +13,9 @@
 namespace drover::cli {
 namespace {
 
-// Not by errno's own code, which could pass for the server's answer.
+// Describes errno. The status code is not derived from errno, because
+// ReportError would take a code such as PERMISSION_DENIED for an answer from
+// the server.
 absl::Status CannotWrite(const std::string& path) {
   const std::string cause = std::generic_category().message(errno);
   return absl::FailedPreconditionError("cannot write " + path + ": " + cause);
@@ -26,7 +28,8 @@ absl::Status Exists(const std::string& path) {
 bool RenameIfFree(const char* from, const char* to) {
   if (renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE) == 0)
     return true;
-  // As on NFS.
+  // Some file systems, such as NFS, lack RENAME_NOREPLACE. link() also fails if
+  // the target exists.
   return (errno == EINVAL || errno == ENOSYS) && link(from, to) == 0;
 }
 
@@ -38,6 +41,7 @@ absl::StatusOr<std::unique_ptr<AtomicFile>> AtomicFile::Create(
   if (struct stat found{}; lstat(path.c_str(), &found) == 0) {
     if (!S_ISREG(found.st_mode))
       return absl::InvalidArgumentError(path + " is not a regular file");
+    // A SQLite database has a -wal file beside it while it is open.
     for (const std::string_view suffix : {"", "-wal", "-shm", "-mark"}) {
       if (!path.ends_with(suffix)) continue;
       const std::string log =
@@ -73,7 +77,8 @@ absl::Status AtomicFile::Publish() {
   const auto parent = std::filesystem::path(path_).parent_path() / ".";
   const Descriptor folder(
       open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  // A folder that may be written need not be readable.
+  // Sync the folder, to make the new name durable. A writable folder may not be
+  // readable, and then the whole file system is synced instead.
   const bool synced = folder.valid()
                           ? fsync(folder.get()) == 0 || errno == EINVAL
                           : syncfs(file_.get()) == 0;

@@ -1,4 +1,4 @@
-// A private file that appears whole or not at all.
+// Writes a file that appears complete or not at all, for `drover backup`.
 #pragma once
 
 #include <memory>
@@ -11,20 +11,22 @@
 
 namespace drover::cli {
 
-// It is written as PATH.partial-XXXXXX, with mode 0600.
+// The data goes to a temporary file, PATH.partial-XXXXXX with mode 0600, which
+// Publish renames to PATH.
 class AtomicFile {
  public:
-  // Unless `may_replace`, it fails if `path` exists, now or when it is
-  // published. It replaces only a regular file, and never an open database.
+  // Creates the temporary file. Without `may_replace`, both Create and Publish
+  // fail if `path` exists. Only a regular file is ever replaced, and never one
+  // that belongs to an open SQLite database.
   static absl::StatusOr<std::unique_ptr<AtomicFile>> Create(
       const std::string& path, bool may_replace);
 
   ~AtomicFile() { Discard(); }
 
   absl::Status Append(std::string_view bytes);
-  // Gives it its name, durably.
+  // Syncs the file to disk, and durably renames it to its final path.
   absl::Status Publish();
-  // Removes it, unless it has been published. Thread-safe.
+  // Removes the temporary file. A published file is not affected. Thread-safe.
   void Discard() const;
 
  private:

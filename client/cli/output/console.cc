@@ -14,7 +14,8 @@
 namespace drover::cli {
 namespace {
 
-// Returns errno, or 0.
+// Writes all of `bytes`, even if `fd` is non-blocking. Returns 0, or the errno
+// of the failure.
 int WriteAll(int fd, std::string_view bytes) {
   while (!bytes.empty()) {
     const ssize_t written = write(fd, bytes.data(), bytes.size());
@@ -30,6 +31,7 @@ int WriteAll(int fd, std::string_view bytes) {
   return 0;
 }
 
+// Whether `fd` is a terminal that understands escape sequences.
 bool IsCapableTerminal(int fd) {
   const char* term = std::getenv("TERM");
   return isatty(fd) == 1 &&
@@ -72,7 +74,8 @@ absl::Status Console::write_status() {
   return write_status_;
 }
 
-// A pipe may block for ever, so only a terminal is written under the lock.
+// A write to a pipe may block for ever, so it is done without the lock. A write
+// to a terminal needs the lock, to erase and redraw the progress bar.
 bool Console::Write(int fd, bool is_terminal, std::string_view bytes) {
   if (bytes.empty()) return true;
   int error = is_terminal ? 0 : WriteAll(fd, bytes);
@@ -104,7 +107,8 @@ void Console::ShowProgress(std::string line) {
 
 void Console::DrawProgress() {
   if (progress_.empty() || mid_line_) return;
-  // A job in the background must leave the shell's prompt alone.
+  // When `drover` runs in the background, it must not draw over the shell's
+  // prompt.
   const pid_t foreground = tcgetpgrp(STDERR_FILENO);
   if (foreground > 0 && foreground != getpgrp()) return;
   const size_t width = SizeOfTerminal(STDERR_FILENO).columns - 1;

@@ -1,4 +1,5 @@
-// Standard output and error, shared with a progress bar.
+// Writes to standard output and standard error without garbling the progress
+// bar that may share the terminal with them.
 #pragma once
 
 #include <atomic>
@@ -16,29 +17,30 @@ struct TerminalSize {
   size_t rows = 24;
 };
 
-// The default, if `fd` does not say.
+// Returns the terminal's size, or the default size if `fd` does not report one.
 TerminalSize SizeOfTerminal(int fd);
 
-// Unbuffered and thread-safe.
+// The CLI's standard output and standard error. Unbuffered and thread-safe.
 class Console {
  public:
   Console();
 
-  // Write the bytes as they are. False if that failed.
+  // These write the bytes unchanged, and return false if the write failed.
   bool Out(std::string_view bytes);
   bool Err(std::string_view bytes);
   // Writes "drover: MESSAGE" to standard error, as one printable line.
   void Say(std::string_view message);
 
-  // The first failure of Out or Err.
+  // Returns the first failure of Out or Err, or OK if there was none.
   absl::Status write_status();
-  // Whether that was a pipe whose reader has gone, as `head` does.
+  // Whether the first failure was a pipe whose reader had exited, as `head`
+  // does.
   bool pipe_is_closed() const { return pipe_is_closed_; }
 
   bool out_is_terminal() const { return out_is_terminal_; }
   bool shows_progress() const { return shows_progress_; }
-  // Keeps `line` below all other output, if `shows_progress`. An empty line
-  // removes it.
+  // Shows `line` as the progress bar, below all other output. An empty line
+  // removes the bar. Does nothing unless standard error is a terminal.
   void ShowProgress(std::string line);
 
  private:
@@ -54,8 +56,10 @@ class Console {
   Mutex mutex_;
   absl::Status write_status_ DROVER_GUARDED_BY(mutex_);
   std::string progress_ DROVER_GUARDED_BY(mutex_);
+  // Whether the progress bar is on the terminal now.
   bool drawn_ DROVER_GUARDED_BY(mutex_) = false;
-  // Whether the terminal's last line is unfinished, and must not be drawn over.
+  // Whether the terminal's last line has no newline yet. The progress bar must
+  // not be drawn over such a line.
   bool mid_line_ DROVER_GUARDED_BY(mutex_) = false;
 };
 

@@ -21,6 +21,7 @@ using absl::StrAppend;
 using absl::StrCat;
 using google::protobuf::Timestamp;
 
+// Formats `time` in the local time zone.
 std::string FormatTime(const char* format, const Timestamp& time) {
   static const absl::TimeZone zone = LocalZone().value_or(NamedZone()).rules;
   return absl::FormatTime(
@@ -57,6 +58,7 @@ std::string DescribeUsage(const v1::Result& result) {
   return text;
 }
 
+// Lists the job's options for timing, retries, hangs and kept output.
 std::string DescribePolicy(const v1::JobSpec& spec) {
   std::vector<std::string> parts;
   const auto add = [&parts](const char* name, bool set,
@@ -145,7 +147,7 @@ Row SlotRow(const v1::Slot& slot, std::string label) {
 std::string JsonLine(const google::protobuf::Message& message) {
   std::string json;
   if (AppendJson(message, json)) return std::move(json) + "\n";
-  // Only a time or a duration that is out of range has no JSON form.
+  // AppendJson fails only for a time or a duration that is out of range.
   return "{\"error\":\"the server's reply has no JSON form\"}\n";
 }
 
@@ -201,7 +203,7 @@ std::string DescribeTrouble(int64_t id, v1::Job::State state,
     return StrCat("job ", id, " FAILED: ", DescribeFailure(failure));
   }
   if (state != v1::Job::STUCK) return StrCat("job ", id, " was CANCELLED");
-  // A summary begins by naming its job.
+  // A diagnosis's summary may begin with "job N", which must not be said twice.
   const std::string subject = StrCat("job ", id, " ");
   const std::string summary = Printable(diagnosis.summary());
   return StrCat(subject, "is STUCK: ",

@@ -1,4 +1,5 @@
-// The API's messages as text for people, and as JSON. All of it is printable.
+// Formats the API's messages as text for people, and as JSON. Text that comes
+// from users or jobs is escaped, so that it is safe to show on a terminal.
 #pragma once
 
 #include <optional>
@@ -9,38 +10,44 @@
 
 namespace drover::cli {
 
-// With the proto's field names and its defaults, and a newline.
+// Returns the message as one line of JSON, ending in a newline.
 std::string JsonLine(const google::protobuf::Message& message);
 
-// Phrases, on one line.
+// Each of these returns one line, without a newline. DescribeWork gives the
+// job's command or task, quoted as for a shell.
 std::string DescribeWork(const v1::JobSpec& spec);
 std::string DescribeFailure(const v1::Failure& failure);
 std::string DescribeProgress(const v1::Progress& progress);
 std::string DescribeEvent(const v1::Event& event);
-// A sentence, for a job that is STUCK, FAILED or CANCELLED.
+// Returns a sentence that says why a job is STUCK or FAILED, or that it was
+// CANCELLED.
 std::string DescribeTrouble(int64_t id, v1::Job::State state,
                             const v1::Failure& failure,
                             const v1::Diagnosis& diagnosis);
 
-// A sentence, if leftover processes were killed and the failure does not say
-// so.
+// Returns a sentence about the processes that the job left behind and that were
+// killed. Returns nothing if there were none, or if the job's failure already
+// reports them.
 std::optional<std::string> DescribeKilledLeftovers(int64_t id,
                                                    const v1::Result& result);
 
-// The rest give lines.
+// Lines of text, without their newlines.
 using Lines = std::vector<std::string>;
 
-// The process tree and the last output, without the summary.
+// Returns a diagnosis's process tree and the job's last output. The caller
+// prints the summary.
 Lines DescribeDiagnosisDetails(const v1::Diagnosis& diagnosis);
+// Returns what `drover show` prints for a job.
 Lines DescribeJob(const v1::Job& job);
 
-// Of fixed widths, so that a long list can be printed as it comes.
+// The heading and the rows of `drover list`. The columns have fixed widths, so
+// that a long list can be printed as it arrives.
 std::string JobListHeading();
 std::string JobListRow(const v1::Job& job);
 
-// "NAME: healthy, 3 of 4 slots busy, 1 in limbo (at most 64)".
+// For example, "NAME: healthy, 3 of 4 slots busy, 1 in limbo (at most 64)".
 std::string DescribeWorker(const v1::Worker& worker);
-// The slots, then limbo.
+// Returns a table of the worker's slots, followed by its jobs in limbo.
 Lines SlotTable(const v1::Worker& worker);
 Lines QueueTable(const v1::ListQueuesResponse& queues);
 Lines FeedTable(const v1::ListFeedsResponse& feeds);

@@ -43,7 +43,7 @@ std::string JobCounts::Bar(std::chrono::nanoseconds elapsed, bool growing,
   AddCount("  ", cancelled_, "cancelled", text);
   const auto spent = std::chrono::floor<seconds>(elapsed);
   absl::StrAppend(&text, "  ", FormatDuration(spent));
-  // A stuck job makes any estimate a guess.
+  // There is no estimate while a job is stuck, as that job may never finish.
   if (!growing && stuck_.empty() && done > 0 && spent > seconds(1)) {
     const auto left = std::chrono::ceil<seconds>(spent * ((1 - done) / done));
     if (left < std::chrono::years(1)) {

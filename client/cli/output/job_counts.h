@@ -1,4 +1,5 @@
-// Counting a set of jobs, for a progress bar and a summary.
+// Counts a set of jobs by state, for the progress bar and the summary of
+// `drover map` and `drover wait`.
 #pragma once
 
 #include <chrono>
@@ -14,13 +15,14 @@ namespace drover::cli {
 // Not thread-safe.
 class JobCounts {
  public:
+  // Adds unfinished jobs to the total.
   void Expect(int64_t jobs) { total_ += jobs; }
-  // For jobs that had completed before the counting began.
+  // Adds jobs that had completed before the counting began.
   void AddCompleted(int64_t jobs) {
     total_ += jobs;
     completed_ += jobs;
   }
-  // Notes a job's new state. Each job must finish once at most.
+  // Records a job's new state. A job must be reported as finished at most once.
   void Note(int64_t id, v1::Job::State state);
 
   int64_t total() const { return total_; }
@@ -28,11 +30,12 @@ class JobCounts {
   int64_t stuck() const { return std::ssize(stuck_); }
   bool all_completed() const { return completed_ == total_; }
 
-  // "[#####-----] 50/100  2 failed  1 stuck  12s, 12s left", within `width`.
-  // While `growing`, the total is a lower bound and there is no estimate.
+  // Returns a progress bar of at most `width` columns, such as "[#####-----]
+  // 50/100  2 failed  12s, 12s left". `growing` means that more jobs may be
+  // added, so the bar gives no estimate of the time left.
   std::string Bar(std::chrono::nanoseconds elapsed, bool growing,
                   size_t width) const;
-  // "100 jobs in 24s: 98 completed, 2 failed".
+  // For example, "100 jobs in 24s: 98 completed, 2 failed".
   std::string Summary(std::chrono::nanoseconds elapsed) const;
 
  private:

@@ -57,15 +57,17 @@ class JsonWriter {
   using Reflection = google::protobuf::Reflection;
   using TimeUtil = google::protobuf::util::TimeUtil;
 
+  // The `index` that WriteValue takes for a field that is not repeated.
   static constexpr int kSingular = -1;
   static constexpr int32_t kNanosPerSecond = 1'000'000'000;
 
+  // Ends an object or an array, dropping the comma after its last element.
   void Close(char bracket) {
     if (json_.back() == ',') json_.pop_back();
     json_ += bracket;
   }
 
-  // The keys of the API's maps are all strings.
+  // Writes a list or a map. Map keys must be strings, as all of the API's are.
   void WriteRepeated(const Message& message, const Reflection& reflection,
                      const Field& field) {
     json_ += field.is_map() ? '{' : '[';
@@ -136,8 +138,9 @@ class JsonWriter {
     absl::StrAppend(&json_, "\"", plain, "\"");
   }
 
-  // Protobuf knows which other characters a terminal or a web page would act
-  // on.
+  // Writes a JSON string. Only printable ASCII is escaped here. Other text is
+  // left to Protobuf, which knows what characters a terminal or a web page
+  // would act on.
   void WriteText(const std::string& text) {
     if (!std::ranges::all_of(text, absl::ascii_isprint))
       return WriteByProtobuf<google::protobuf::StringValue>(text);
@@ -153,6 +156,7 @@ class JsonWriter {
     json_ += '"';
   }
 
+  // Has Protobuf's own printer write one value, by way of a wrapper message.
   template <typename Wrapper, typename Value>
   void WriteByProtobuf(const Value& value) {
     Wrapper wrapper;
@@ -193,7 +197,7 @@ class JsonWriter {
     json_ += "s\"";
   }
 
-  // With 0, 3, 6 or 9 digits.
+  // Writes the fraction of a second, with 0, 3, 6 or 9 digits.
   void WriteFraction(int32_t nanos) {
     if (nanos == 0) return;
     absl::StrAppend(&json_, ".", absl::Dec(nanos, absl::kZeroPad9));

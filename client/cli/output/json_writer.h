@@ -1,5 +1,6 @@
-// Protobuf's JSON mapping, written straight from a message. Protobuf 3.21's own
-// printer looks up every type anew for each message, and is many times slower.
+// Writes a Protobuf message as JSON, in Protobuf's standard mapping. It exists
+// because Protobuf 3.21's own printer looks up every type again for each
+// message, and is many times slower.
 #pragma once
 
 #include <string>
@@ -8,8 +9,10 @@
 
 namespace drover::cli {
 
-// With the proto's field names and its defaults. Of the well-known types it
-// knows Timestamp and Duration. False if one of those is out of range.
+// Appends `message` to `json`. Fields have their names from the .proto file,
+// and those without presence are written even if they have the default value.
+// Timestamp and Duration are the only well-known types that are supported.
+// Returns false if a value of either type is out of range.
 bool AppendJson(const google::protobuf::Message& message, std::string& json);
 
 }  // namespace drover::cli

@@ -19,10 +19,12 @@
 namespace drover::cli {
 namespace {
 
-// Pieces of output in a temporary file that has no name.
+// Saves the pieces of one job's output in an unnamed temporary file.
 class PieceFile {
  public:
-  // False if there is no room. Nothing may be added after that.
+  // Saves a piece. The first piece of a new attempt discards the earlier
+  // attempt's. Returns false if the piece cannot be saved, as when the disk is
+  // nearly full. Nothing may be appended after that.
   bool Append(const v1::ReadOutputResponse& piece) {
     if (piece.attempt() != std::exchange(attempt_, piece.attempt())) {
       std::error_code missing;
@@ -40,7 +42,8 @@ class PieceFile {
     return true;
   }
 
-  // What cannot be read back is missing, and `output` says so in the end.
+  // Prints the saved pieces and closes the file. It stops at a piece that
+  // cannot be read back, and OutputPrinter::Finish then reports the loss.
   void Replay(OutputPrinter& output) {
     if (count_ == 0 || lseek(file_.get(), 0, SEEK_SET) != 0) return;
     constexpr int kBlockBytes = 1 << 20;
@@ -57,11 +60,11 @@ class PieceFile {
     file_ = Descriptor();
   }
 
-  // Only the latest attempt's pieces are kept.
+  // The attempt whose pieces are in the file.
   int32_t attempt() const { return attempt_; }
 
  private:
-  // Others need the disk too: a tenth of it is left, or 1 GiB if that is less.
+  // Leaves other programs a tenth of the disk, or 1 GiB if that is less.
   bool HasRoom() const {
     struct statvfs disk{};
     if (fstatvfs(file_.get(), &disk) != 0) return false;
@@ -77,7 +80,8 @@ class PieceFile {
 
 }  // namespace
 
-// Reads one job, on a thread of its own, until it has finished.
+// Reads the output of one running job, on its own thread, until the job has
+// finished.
 class MapOutput::EarlyReader {
  public:
   EarlyReader(MapOutput& owner, const v1::AttachmentNotice& notice,
@@ -95,7 +99,7 @@ class MapOutput::EarlyReader {
     thread_.join();
   }
 
-  // The rest is for after Join.
+  // The next three methods may be called only after Join.
   bool has_attempt(int32_t attempt) const {
     return printing_ || file_.attempt() == attempt;
   }
@@ -124,7 +128,8 @@ class MapOutput::EarlyReader {
   v1::ReadOutputRequest request_;
   PieceFile file_;
   OutputPrinter output_;
-  // The file was full, and the output has gone straight to the console.
+  // Whether the file had no room, so that the output now goes straight to the
+  // console.
   bool printing_ = false;
   absl::Status status_;
   std::jthread thread_;
@@ -138,7 +143,8 @@ MapOutput::MapOutput(client::Client client, Console& console, bool json,
       json_(json),
       keep_order_(keep_order),
       is_unfinished_(std::move(is_unfinished)) {
-  // Each long output that waits to be printed holds a file open.
+  // Raise the limit on open files, because each long output that waits to be
+  // printed keeps a file open.
   rlimit files{};
   if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
@@ -162,7 +168,8 @@ void MapOutput::OnNotice(const v1::AttachmentNotice& notice) {
 }
 
 void MapOutput::StopReadingUnfinished() {
-  // They end when this is destroyed, after the lock is released.
+  // Declared before the lock, so that the readers are stopped and joined after
+  // the lock has been released.
   std::vector<std::unique_ptr<EarlyReader>> unwanted;
   const MutexLock lock(mutex_);
   stopped_ = true;

@@ -1,4 +1,5 @@
-// The output of `drover map`: each job's in one piece.
+// Prints the output of the jobs of `drover map`, so that one job's output is
+// never mixed with another's.
 #pragma once
 
 #include <condition_variable>
@@ -15,35 +16,44 @@
 
 namespace drover::cli {
 
-// Most jobs' output is read from the store when they have finished. A job that
-// writes more than its worker can hold is read while it runs, into a temporary
-// file. If the disk has no room for that, the job waits for its turn and is
-// then printed as it runs. Thread-safe.
+// Usually a job's output is read from the server after the job has finished. A
+// job that writes more than its worker can buffer has to be read while it runs,
+// and that output is saved in a temporary file. If the disk has no room for the
+// file, the job waits until the console is free, and is then printed as it
+// runs. Thread-safe.
 class MapOutput {
  public:
-  // With `json`, standard output is kept for JSON.
+  // With `json`, the jobs' standard output goes to standard error.
+  // `is_unfinished` says whether a job is one of this map's and has not
+  // finished. It must return false for a job before Print is called for that
+  // job.
   MapOutput(client::Client client, Console& console, bool json, bool keep_order,
             std::function<bool(client::JobId)> is_unfinished);
   ~MapOutput();
 
+  // Sets the name of the jobs' attachment. Call it before scheduling any job.
   void set_attachment(std::string name);
 
-  // Begins to read a job that the notice names, unless `owned` has forgotten
-  // it, as it must have before Print.
+  // Starts reading an unfinished job if the notice says that its output is
+  // waiting to be read.
   void OnNotice(const v1::AttachmentNotice& notice);
-  // With `keep_order`: every job before this one has been printed.
+  // Records that every job before `id` has been printed. With `keep_order`, a
+  // job that is printed while it runs waits for this.
   void SetNext(client::JobId id);
 
-  // Prints a finished job's output. If any byte is missing, says so and returns
-  // false.
+  // Prints the output of the finished job whose last event is `last`. If any
+  // byte is missing, it warns the user and returns false.
   bool Print(const v1::Event& last, const std::stop_token& stop);
-  // Stops reading the jobs that will never be printed, and begins no more.
+  // Stops reading the unfinished jobs, which will never be printed, and ignores
+  // all later notices.
   void StopReadingUnfinished();
 
  private:
   class EarlyReader;
 
-  // False if it was stopped first.
+  // Waits until no other job is being printed. With `keep_order`, it also waits
+  // until the jobs before `ordered_job` have been printed. Returns false if
+  // `stop` is requested first.
   bool AcquireConsole(std::optional<client::JobId> ordered_job,
                       const std::stop_token& stop);
   void ReleaseConsole();

@@ -45,7 +45,8 @@ bool OutputPrinter::WriteStdout(std::string_view bytes) {
 
 bool OutputPrinter::Finish(const v1::Event& last) {
   const v1::Result& result = last.result();
-  // The console reports its own failure.
+  // A failed write needs no warning here: Execute reports it when the
+  // subcommand returns.
   if (write_failed_ || (!json_ && !WriteStdout(result.payload()))) return false;
   if (resumed_.differs()) {
     WriteStdout(resumed_.withheld_bytes());

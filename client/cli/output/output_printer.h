@@ -1,4 +1,5 @@
-// x
+// Copies the output of one job to this process's standard output and standard
+// error, for `drover run`, `map` and `logs`.
 #pragma once
 
 #include <cstdint>
@@ -11,30 +12,34 @@
 
 namespace drover::cli {
 
-// Passes one job's output on, unchanged.
+// Writes the job's bytes unchanged, and warns of any that are missing. Not
+// thread-safe.
 class OutputPrinter {
  public:
-  // With `json`, standard output is kept for JSON, and the job's goes to
-  // standard error.
+  // With `json`, standard output is reserved for JSON, so the job's standard
+  // output goes to standard error.
   OutputPrinter(client::JobId id, Console& console, bool json)
       : id_(id), console_(console), json_(json) {}
 
-  // Has an attempt's standard output go on where that of the one before it left
-  // off, if `was_interrupted` says so of that one.
+  // Avoids printing standard output twice when the job runs again. If
+  // `was_interrupted` returns true for an attempt, the bytes that it printed
+  // are left out of the next attempt's output. See ResumedOutput.
   void ResumeAfterInterruptions(
       std::function<bool(int32_t attempt)> was_interrupted) {
     was_interrupted_ = std::move(was_interrupted);
   }
 
-  // Ends early, with an OK status, if the console cannot be written. The
-  // request needs no job id.
+  // Reads the job's output from the server and prints it. It fills in the
+  // request's job id. If the console cannot be written, it ends early and
+  // returns OK.
   absl::Status Read(const client::Client& client, v1::ReadOutputRequest request,
                     const std::stop_token& stop = {});
-  // False if the console cannot be written.
+  // Prints one piece. Returns false if the console cannot be written.
   bool Write(const v1::ReadOutputResponse& piece);
 
-  // Writes a handler's result. Then, if any byte that the job wrote has not
-  // been delivered, says so and returns false.
+  // Takes the job's last event, and prints the result's payload if a task's
+  // handler returned one. Returns false, with a warning, if the printed output
+  // is not exactly what the job wrote.
   bool Finish(const v1::Event& last);
 
  private:
@@ -45,8 +50,9 @@ class OutputPrinter {
   Console& console_;
   const bool json_;
   bool write_failed_ = false;
+  // How many bytes the server did not keep.
   int64_t skipped_ = 0;
-  // The attempt being read, and how much of it has been written or skipped.
+  // The attempt being read, and how many of its bytes were received or skipped.
   int32_t attempt_ = 0;
   int64_t consumed_ = 0;
   std::function<bool(int32_t)> was_interrupted_;

@@ -1,4 +1,4 @@
-// Joins the output of an interrupted attempt to that of the next.
+// Removes repeated output when a job is interrupted and runs again.
 #pragma once
 
 #include <cstdint>
@@ -8,32 +8,34 @@
 
 namespace drover::cli {
 
-// A file or a pipe cannot take back what it has been given. When a job starts
-// again, the bytes that were delivered before are left out of its output, as
-// long as it writes the same ones. Not thread-safe.
+// Bytes that were written to a file or a pipe cannot be taken back. So when a
+// job starts again, this class withholds as many bytes as were already
+// delivered, and compares the two by hash. If they differ, the withheld bytes
+// are delivered after all, provided that there are at most 16 MiB of them. Not
+// thread-safe.
 class ResumedOutput {
  public:
   ResumedOutput();
   ~ResumedOutput();
 
-  // Gives what to deliver of an attempt's next bytes. That stays valid until
-  // the next call.
+  // Takes an attempt's next bytes, and returns the bytes to deliver. The result
+  // is valid until the next call.
   std::string_view Filter(std::string_view bytes);
 
-  // The next attempt is to repeat what has been delivered.
+  // Starts an attempt that is expected to repeat what has been delivered.
   void ExpectRepeat();
-  // The next attempt is delivered in full.
+  // Starts an attempt whose output is delivered in full.
   void Reset();
 
-  // At the end of the last attempt: what it wrote in place of the bytes that it
-  // was to repeat, if it wrote fewer.
+  // Returns the bytes that are still withheld. After the last attempt, there
+  // are some only if it wrote less than had been delivered before.
   std::string_view withheld_bytes() const {
     return repeated_ < delivered_ ? withheld_ : std::string_view();
   }
 
   bool has_delivered() const { return delivered_ > 0; }
-  // Whether an attempt wrote something other than what it was to repeat or, by
-  // now, less.
+  // Whether an attempt wrote different bytes from those that it should have
+  // repeated, or has so far written fewer.
   bool differs() const { return differs_ || repeated_ < delivered_; }
 
  private:
@@ -41,9 +43,9 @@ class ResumedOutput {
 
   const std::unique_ptr<Hashes> hashes_;
   int64_t delivered_ = 0;
-  // How much of that this attempt has written.
+  // How many of the delivered bytes the current attempt has written again.
   int64_t repeated_ = 0;
-  // Those bytes, if they are few enough to deliver should they differ.
+  // A copy of those bytes, unless there are too many to keep.
   std::string withheld_;
   bool differs_ = false;
 };

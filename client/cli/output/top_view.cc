@@ -62,7 +62,8 @@ Lines StuckJobs(const Snapshot& snapshot, size_t columns) {
   return lines;
 }
 
-// What keeps jobs from running, or from being submitted.
+// Lists what keeps jobs from running or from being submitted: quarantined
+// resources, paused queues and feeds that have a problem.
 Lines BlockedWork(const Snapshot& snapshot, size_t columns) {
   Lines lines;
   for (const v1::Resource& resource : snapshot.resources.resources()) {
@@ -99,8 +100,10 @@ Lines WorkerSlots(const Snapshot& snapshot, size_t columns) {
   return lines;
 }
 
-// Deals rows to the sections in turns. The first has two a turn, and a section
-// that would get less than three lines gets none.
+// Divides `rows` among the sections round-robin, and returns each section's
+// number of lines. The first section gets twice as many as the others in each
+// round. Any other section is left out unless there is room for its first three
+// lines. Each section also uses one row for the blank line before it.
 std::vector<size_t> AllocateRows(const std::vector<Lines>& sections,
                                  size_t rows) {
   constexpr size_t kFewestLines = 3;

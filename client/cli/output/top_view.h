@@ -1,4 +1,4 @@
-// What `drover top` shows.
+// Lays out the screen of `drover top` as lines of text.
 #pragma once
 
 #include <cstddef>
@@ -9,6 +9,7 @@
 
 namespace drover::cli {
 
+// The state of the server at one refresh.
 struct Snapshot {
   v1::ListWorkersResponse workers;
   v1::ListQueuesResponse queues;
@@ -17,14 +18,14 @@ struct Snapshot {
   // Some or all of the STUCK jobs, for their diagnoses.
   std::vector<v1::Job> stuck;
   v1::ServerStatus server;
-  // Only `server` could be had, as the store hangs or fails.
+  // Whether only `server` is filled in, because the store hangs or fails.
   bool only_server = false;
 };
 
-// At most `rows` printable lines of at most `columns`; either may be npos.
-// The store's problems, totals, stuck jobs, quarantines, queues and workers, in
-// that order. When rows are short the last four share them, and each says how
-// many lines it has left out.
+// Returns at most `rows` lines of at most `columns` columns. Either limit may
+// be npos. The sections are, in order: the store's problems, totals, stuck
+// jobs, blocked work, queues and workers. If the rows do not suffice, the last
+// four sections share them, and each says how many lines it left out.
 std::vector<std::string> RenderTop(const Snapshot& snapshot, size_t columns,
                                    size_t rows);
 

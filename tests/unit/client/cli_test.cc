@@ -1,4 +1,4 @@
-// The parts of the CLI and the library that need no server.
+// Tests the parts of the CLI and of the client library that need no server.
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -100,7 +100,7 @@ TEST(Parts, IdsAreCutAtTheLimit) {
               ElementsAre(1, 3));
 }
 
-TEST(Text, NothingThatSteersATerminalGetsThrough) {
+TEST(Text, ControlCharactersAreEscaped) {
   EXPECT_EQ(Printable("é\x1b[2J\n\xff\xc2\x9b"),
             "é\\x1b[2J\\x0a\\xff\\xc2\\x9b");
   EXPECT_EQ(Printable(std::string{'\xe2', '\x80', '\xae'}), "\\xe2\\x80\\xae");
@@ -164,6 +164,7 @@ TEST(ItemTemplate, ItemReplacesEachPlaceholderOrComesLast) {
               ElementsAre("gzip", "", "a"));
 }
 
+// Runs the command, and returns its standard output.
 std::string OutputOf(const std::vector<std::string>& argv) {
   std::string command;
   for (const std::string& word : argv) {
@@ -218,7 +219,7 @@ TEST(ItemTemplate, CommentsAndHereDocumentsHaveTheirOwnQuoting) {
   }
 }
 
-TEST(ItemTemplate, ShownScriptKeepsItsLinesButSteersNoTerminal) {
+TEST(ItemTemplate, ShownScriptKeepsNewlinesAndEscapesControlCharacters) {
   EXPECT_EQ(Script({"a {}\n\tb"}).ShowScript({1, "c\n"}), "a $'c\\x0a'\n\tb");
   EXPECT_EQ(
       Script({"a\x1b {}"}).ShowScript({1, "c"}),
@@ -261,7 +262,7 @@ TEST(ItemTemplate, ShownScriptDoesWhatTheRealOneDoes) {
   }
 }
 
-TEST(Lines, WhatANulEndsIsTakenExactly) {
+TEST(Lines, NulTerminatedItemsAreUnchanged) {
   LineSplitter splitter(Separator::kNul);
   std::vector<Line> lines;
   ASSERT_TRUE(splitter.Feed({"a\r\n\0\0 \0", 7}, lines).ok());
@@ -323,7 +324,7 @@ v1::Command InheritedCommand(const JobFlags& flags) {
   return spec.command();
 }
 
-TEST(JobSpec, LocalCommandGetsTheCallersWorldButNotTheToken) {
+TEST(JobSpec, LocalCommandInheritsFolderAndEnvironmentButNotToken) {
   const v1::Command command = InheritedCommand({.env = {"B=x=y"}});
   EXPECT_THAT(command.env(),
               UnorderedElementsAre(Pair("A", "1"), Pair("B", "x=y")));
@@ -342,7 +343,7 @@ TEST(JobSpec, CleanEnvSendsOnlyWhatIsNamed) {
   EXPECT_EQ(command.raw_cwd(), "/home/a/d\xff");
 }
 
-TEST(JobSpec, BytesThatAreNotUtf8UseTheRawTwins) {
+TEST(JobSpec, BytesThatAreNotUtf8UseTheRawFields) {
   EXPECT_THAT(MakeJob({}, {"cat", "é"}).command().argv(),
               ElementsAre("cat", "é"));
   EXPECT_THAT(MakeJob({}, {"cat", "\xe9"}).command().raw_argv(),

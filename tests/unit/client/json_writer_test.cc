@@ -1,4 +1,4 @@
-// The CLI's JSON is what Protobuf's own printer gives.
+// Checks that the CLI's JSON writer gives the same JSON as Protobuf's printer.
 
 #include "client/cli/output/json_writer.h"
 
@@ -19,6 +19,7 @@ namespace {
 
 namespace protobuf = google::protobuf;
 
+// Fills a message with random values.
 class RandomFiller {
  public:
   void Fill(protobuf::Message& message) {
@@ -36,7 +37,8 @@ class RandomFiller {
     const protobuf::Descriptor& type = *message.GetDescriptor();
     for (int i = 0; i < type.field_count(); ++i) {
       const protobuf::FieldDescriptor& field = *type.field(i);
-      // Two random keys could be the same.
+      // A map gets at most one entry, because two random keys could be the
+      // same.
       const size_t most = field.is_repeated() && !field.is_map() ? 2 : 1;
       for (size_t count = random_() % (most + 1); count > 0; --count)
         Add(message, field);
@@ -120,7 +122,8 @@ TEST(JsonWriter, AgreesWithProtobufOnEveryMessageOfTheApi) {
     ASSERT_TRUE(AppendJson(*message, ours));
     ASSERT_TRUE(
         protobuf::util::MessageToJsonString(*message, &theirs, options).ok());
-    // Only the order of fields may differ, so the same escapes are as long.
+    // The fields may be in another order, so compare the parsed JSON. Equal
+    // lengths show that the same characters were escaped.
     ASSERT_TRUE(ours.size() == theirs.size() &&
                 protobuf::util::MessageDifferencer::Equals(ParseJson(ours),
                                                            ParseJson(theirs)))
