@@ -5,12 +5,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/base/status_macros.h"
+#include "client/base/time.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/connect.h"
 #include "client/cli/input/values.h"
 #include "client/cli/output/describe.h"
 #include "client/cli/output/text.h"
-#include "google/protobuf/util/time_util.h"
 
 namespace drover::cli {
 namespace {
@@ -45,8 +45,7 @@ absl::StatusOr<int> Drain(const Invocation& invocation, Console& console) {
   if (flags.grace) {
     DROVER_ASSIGN_OR_RETURN(const auto grace,
                             ParseDuration("--grace", *flags.grace));
-    *request.mutable_grace() =
-        google::protobuf::util::TimeUtil::NanosecondsToDuration(grace.count());
+    *request.mutable_grace() = ToProto(std::chrono::floor<Duration>(grace));
   }
   DROVER_ASSIGN_OR_RETURN(const auto client,
                           Connect(invocation, console, Patience::kBrief));

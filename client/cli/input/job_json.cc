@@ -18,10 +18,10 @@
 #include "absl/strings/str_replace.h"
 #include "client/base/local_zone.h"
 #include "client/base/status_macros.h"
+#include "client/base/time.h"
 #include "client/cli/input/json_tree.h"
 #include "client/cli/input/values.h"
 #include "client/cli/output/text.h"
-#include "google/protobuf/util/time_util.h"
 
 namespace drover::cli {
 namespace {
@@ -224,21 +224,19 @@ class MessageFiller {
 
   absl::Status ReadMessage(const pb::Value& value, const std::string& path,
                            pb::Message& message) {
-    using pb::util::TimeUtil;
     if (value.has_struct_value()) {
       return Fill(value.struct_value(), path + ".", message);
     }
     if (message.GetDescriptor() == pb::Duration::descriptor()) {
       DROVER_ASSIGN_OR_RETURN(const auto duration,
                               ParseDuration(path, AsText(value)));
-      message.CopyFrom(TimeUtil::NanosecondsToDuration(duration.count()));
+      message.CopyFrom(ToProto(std::chrono::floor<Duration>(duration)));
       return absl::OkStatus();
     }
     if (message.GetDescriptor() == pb::Timestamp::descriptor()) {
       DROVER_ASSIGN_OR_RETURN(const auto time,
                               ParseTime(path, AsText(value), LocalZone()));
-      message.CopyFrom(
-          TimeUtil::MicrosecondsToTimestamp(absl::ToUnixMicros(time)));
+      message.CopyFrom(ToProto(FromMicros(absl::ToUnixMicros(time))));
       return absl::OkStatus();
     }
     if (path == "command") {

@@ -12,14 +12,13 @@
 #include "client/base/home.h"
 #include "client/base/quantities.h"
 #include "client/base/status_macros.h"
+#include "client/base/time.h"
 #include "client/cli/input/values.h"
 #include "client/cli/output/text.h"
-#include "google/protobuf/util/time_util.h"
 
 namespace drover::cli {
 namespace {
 
-using google::protobuf::util::TimeUtil;
 using Variables = std::map<std::string, std::string>;
 
 // Parses NAME=VALUE entries. If a name occurs twice, the first entry wins, as
@@ -103,7 +102,7 @@ absl::Status ParseTimeFlags(const JobFlags& flags, v1::JobSpec& spec) {
     const auto duration = ParseDuration(flag, *text);
     status.Update(duration.status());
     if (!duration.ok()) return;
-    *(spec.*field)() = TimeUtil::NanosecondsToDuration(duration->count());
+    *(spec.*field)() = ToProto(std::chrono::floor<Duration>(*duration));
   };
   using Spec = v1::JobSpec;
   set("--stuck-after", flags.stuck_after, &Spec::mutable_stuck_after);
@@ -119,8 +118,7 @@ absl::Status ParseTimeFlags(const JobFlags& flags, v1::JobSpec& spec) {
   }
   DROVER_ASSIGN_OR_RETURN(const auto time,
                           ParseTime("--run-at", *flags.run_at, LocalZone()));
-  *spec.mutable_run_at() =
-      TimeUtil::MicrosecondsToTimestamp(absl::ToUnixMicros(time));
+  *spec.mutable_run_at() = ToProto(FromMicros(absl::ToUnixMicros(time)));
   return status;
 }
 
