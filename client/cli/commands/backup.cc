@@ -28,8 +28,7 @@ void RemindOfKey(Console& console) {
 absl::StatusOr<v1::BackupResponse> Download(
     const Invocation& invocation, Console& console,
     const std::function<absl::Status(const std::string&)>& keep) {
-  DROVER_ASSIGN_OR_RETURN(const auto client,
-                          Connect(invocation, console, Patience::kBrief));
+  DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
   v1::BackupResponse summary;
   absl::Status kept;
   int64_t bytes = 0;

@@ -194,8 +194,7 @@ absl::StatusOr<int> Bench(const Invocation& invocation, Console& console) {
   if (flags.sleep) {
     DROVER_RETURN_IF_ERROR(ParseDuration("--sleep", *flags.sleep).status());
   }
-  DROVER_ASSIGN_OR_RETURN(const auto client,
-                          Connect(invocation, console, Patience::kBrief));
+  DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
 
   std::optional<CompletionWatcher> watcher;
   if (flags.watch) watcher.emplace(client);

@@ -14,6 +14,7 @@ enum class Patience { kNone, kBrief, kEndless };
 
 // Outages are reported to `console`, which must outlive the client.
 absl::StatusOr<client::Client> Connect(const Invocation& invocation,
-                                       Console& console, Patience patience);
+                                       Console& console,
+                                       Patience patience = Patience::kBrief);
 
 }  // namespace drover::cli

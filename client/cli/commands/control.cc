@@ -22,8 +22,7 @@ absl::StatusOr<int> ChangeJobs(const Invocation& invocation, Console& console,
   DROVER_ASSIGN_OR_RETURN(const bool by_filter, ChoosesByFilter(invocation));
   DROVER_ASSIGN_OR_RETURN(const auto ids, ParseIds(invocation.ids));
   DROVER_ASSIGN_OR_RETURN(const auto filter, ParseFilter(invocation.filter));
-  DROVER_ASSIGN_OR_RETURN(const auto client,
-                          Connect(invocation, console, Patience::kBrief));
+  DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
 
   DROVER_ASSIGN_OR_RETURN(const auto response, by_filter
                                                    ? change(client, filter)
@@ -62,8 +61,7 @@ absl::Status CheckQueueName(const client::Client& client,
 absl::StatusOr<int> SetPaused(const Invocation& invocation, Console& console,
                               bool paused) {
   DROVER_RETURN_IF_ERROR(CheckUtf8("QUEUE", invocation.queue));
-  DROVER_ASSIGN_OR_RETURN(const auto client,
-                          Connect(invocation, console, Patience::kBrief));
+  DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
   if (!invocation.force && !invocation.queue.empty()) {
     DROVER_RETURN_IF_ERROR(
         CheckQueueName(client, invocation.queue, paused, console));
@@ -106,8 +104,7 @@ absl::StatusOr<int> Reschedule(const Invocation& invocation, Console& console) {
 
 absl::StatusOr<int> Release(const Invocation& invocation, Console& console) {
   DROVER_RETURN_IF_ERROR(CheckUtf8("release", invocation.resource));
-  DROVER_ASSIGN_OR_RETURN(const auto client,
-                          Connect(invocation, console, Patience::kBrief));
+  DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
   DROVER_ASSIGN_OR_RETURN(const auto resource,
                           client.ReleaseResource(invocation.resource));
   console.Out(invocation.json

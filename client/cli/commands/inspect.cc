@@ -62,8 +62,7 @@ void WarnOfMissingOutput(const v1::Job& job, int32_t attempt,
 
 absl::StatusOr<int> Show(const Invocation& invocation, Console& console) {
   DROVER_ASSIGN_OR_RETURN(const auto ids, ParseIds(invocation.ids));
-  DROVER_ASSIGN_OR_RETURN(const auto client,
-                          Connect(invocation, console, Patience::kBrief));
+  DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
   const char* separator = "";
   return SuccessIf(client.BatchGetJobs(ids, [&](const v1::Job& job) {
     if (invocation.json) return console.Out(JsonLine(job));
@@ -75,8 +74,7 @@ absl::StatusOr<int> Show(const Invocation& invocation, Console& console) {
 absl::StatusOr<int> List(const Invocation& invocation, Console& console) {
   constexpr int64_t kPageSize = 1'000;
   DROVER_ASSIGN_OR_RETURN(const auto filter, ParseFilter(invocation.filter));
-  DROVER_ASSIGN_OR_RETURN(const auto client,
-                          Connect(invocation, console, Patience::kBrief));
+  DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
 
   const int64_t limit =
       invocation.limit.value_or(std::numeric_limits<int64_t>::max());
@@ -156,8 +154,7 @@ absl::StatusOr<int> Watch(const Invocation& invocation, Console& console) {
 
 absl::StatusOr<int> Why(const Invocation& invocation, Console& console) {
   DROVER_ASSIGN_OR_RETURN(const auto id, ParseId(invocation.ids.front()));
-  DROVER_ASSIGN_OR_RETURN(const auto client,
-                          Connect(invocation, console, Patience::kBrief));
+  DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
   DROVER_ASSIGN_OR_RETURN(const auto why, client.ExplainJob(id));
   if (invocation.json) {
     console.Out(JsonLine(why));
@@ -180,8 +177,7 @@ absl::StatusOr<int> Why(const Invocation& invocation, Console& console) {
 }
 
 absl::StatusOr<int> Workers(const Invocation& invocation, Console& console) {
-  DROVER_ASSIGN_OR_RETURN(const auto client,
-                          Connect(invocation, console, Patience::kBrief));
+  DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
   DROVER_ASSIGN_OR_RETURN(const auto response, client.ListWorkers());
   for (const v1::Worker& worker : response.workers()) {
     if (invocation.json) {
@@ -198,8 +194,7 @@ absl::StatusOr<int> Workers(const Invocation& invocation, Console& console) {
 }
 
 absl::StatusOr<int> Queues(const Invocation& invocation, Console& console) {
-  DROVER_ASSIGN_OR_RETURN(const auto client,
-                          Connect(invocation, console, Patience::kBrief));
+  DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
   DROVER_ASSIGN_OR_RETURN(const auto response, client.ListQueues());
   console.Out(invocation.json ? JsonLines(response.queues())
                               : JoinLines(QueueTable(response)));
@@ -207,8 +202,7 @@ absl::StatusOr<int> Queues(const Invocation& invocation, Console& console) {
 }
 
 absl::StatusOr<int> Feeds(const Invocation& invocation, Console& console) {
-  DROVER_ASSIGN_OR_RETURN(const auto client,
-                          Connect(invocation, console, Patience::kBrief));
+  DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
   DROVER_ASSIGN_OR_RETURN(const auto response, client.ListFeeds());
   console.Out(invocation.json ? JsonLines(response.feeds())
                               : JoinLines(FeedTable(response)));
@@ -216,8 +210,7 @@ absl::StatusOr<int> Feeds(const Invocation& invocation, Console& console) {
 }
 
 absl::StatusOr<int> Resources(const Invocation& invocation, Console& console) {
-  DROVER_ASSIGN_OR_RETURN(const auto client,
-                          Connect(invocation, console, Patience::kBrief));
+  DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
   DROVER_ASSIGN_OR_RETURN(const auto response, client.ListResources());
   console.Out(invocation.json ? JsonLines(response.resources())
                               : JoinLines(ResourceTable(response)));

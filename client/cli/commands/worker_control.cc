@@ -47,8 +47,7 @@ absl::StatusOr<int> Drain(const Invocation& invocation, Console& console) {
                             ParseDuration("--grace", *flags.grace));
     *request.mutable_grace() = ToProto(std::chrono::floor<Duration>(grace));
   }
-  DROVER_ASSIGN_OR_RETURN(const auto client,
-                          Connect(invocation, console, Patience::kBrief));
+  DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
   DROVER_ASSIGN_OR_RETURN(const auto worker, client.DrainWorker(request));
   if (flags.wait) DROVER_RETURN_IF_ERROR(AwaitDrained(client, worker));
   console.Out(invocation.json
@@ -64,8 +63,7 @@ absl::StatusOr<int> Resize(const Invocation& invocation, Console& console) {
   v1::ResizeWorkerRequest request;
   request.set_worker(flags.name);
   request.set_size(flags.size);
-  DROVER_ASSIGN_OR_RETURN(const auto client,
-                          Connect(invocation, console, Patience::kBrief));
+  DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
   DROVER_ASSIGN_OR_RETURN(const auto worker, client.ResizeWorker(request));
   console.Out(invocation.json
                   ? JsonLine(worker)

@@ -326,10 +326,8 @@ std::string DescribeWorker(const v1::Worker& worker) {
   absl::StrAppendFormat(
       &line, ", %d of %d slots busy, %d in limbo (at most %d)", busy,
       worker.slots_size(), worker.limbo_size(), worker.max_limbo());
-  const std::map<std::string, std::string> labels(worker.labels().begin(),
-                                                  worker.labels().end());
-  for (const auto& [key, value] : labels)
-    absl::StrAppend(&line, ", ", Printable(key), "=", Printable(value));
+  if (!worker.labels().empty())
+    StrAppend(&line, ", ", Printable(JoinLabels(worker.labels())));
   return line;
 }
 
