@@ -2,17 +2,17 @@
 
 #include <algorithm>
 #include <future>
-#include <utility>
+#include <type_traits>
 
+#include "client/base/limits.h"
+#include "client/base/time.h"
+#include "client/base/wait_rule.h"
 #include "client/parts.h"
 #include "client/session.h"
 #include "drover/client.h"
-#include "google/protobuf/util/time_util.h"
 
 namespace drover::client {
 namespace {
-
-using google::protobuf::util::TimeUtil;
 
 template <typename Request, typename Response>
 absl::StatusOr<Response> WaitForPart(const Session& session,
@@ -33,8 +33,7 @@ absl::StatusOr<Response> WaitForPart(const Session& session,
         constexpr std::chrono::seconds kTimeToAnswer{5};
         const auto left =
             std::max<std::chrono::nanoseconds>(*deadline - Clock::now(), {});
-        *request.mutable_timeout() =
-            TimeUtil::NanosecondsToDuration(left.count());
+        *request.mutable_timeout() = ToProto(std::chrono::ceil<Duration>(left));
         const absl::Status called = session.transport().Call(
             request, response, stop, left + kTimeToAnswer);
         return absl::IsDeadlineExceeded(called)
@@ -47,14 +46,13 @@ absl::StatusOr<Response> WaitForPart(const Session& session,
   return response;
 }
 
-// Of two parts' reasons, the one that holds for both together.
-v1::Wait::Reason Combine(v1::Wait::Reason one, v1::Wait::Reason other,
-                         v1::Wait::Reason neutral) {
-  for (const v1::Wait::Reason reason : {v1::Wait::FAILURE, v1::Wait::FINISHED,
-                                        v1::Wait::STUCK, v1::Wait::TIMEOUT}) {
-    if (reason != neutral && (reason == one || reason == other)) return reason;
-  }
-  return neutral;
+void CountJobs(const v1::WaitForAllResponse& response, WaitCounts& counts) {
+  for (const v1::JobStatus& job : response.jobs()) counts.Add(job.state());
+}
+
+void CountJobs(const v1::WaitForAnyResponse& response, WaitCounts& counts) {
+  for (const v1::JobStatus& job : response.finished()) counts.Add(job.state());
+  counts.Add(v1::Job::STUCK, response.stuck_size());
 }
 
 // Waits on all parts of `ids` at once. A part that returns for any reason but
@@ -63,7 +61,6 @@ template <typename Request, typename Response>
 absl::StatusOr<Response> Wait(const Session& session,
                               std::span<const JobId> ids,
                               const WaitOptions& options,
-                              v1::Wait::Reason neutral,
                               const std::stop_token& stop) {
   const Deadline deadline = DeadlineAfter(options.timeout);
   const auto wait = [&](std::span<const JobId> part, Deadline until,
@@ -74,6 +71,11 @@ absl::StatusOr<Response> Wait(const Session& session,
 
   const std::vector<JobId> distinct = DistinctIds(ids);
   const auto parts = SplitIds(distinct);
+  const WaitRule rule{.any = std::is_same_v<Request, v1::WaitForAnyRequest>,
+                      .return_on_stuck = options.return_on_stuck,
+                      .return_on_failure = options.return_on_failure};
+  // This is the one reason for which a part can return without ending the wait.
+  const auto neutral = rule.any ? v1::Wait::TIMEOUT : v1::Wait::FINISHED;
   std::stop_source decided;
   const std::stop_callback forward(stop, [&] { decided.request_stop(); });
   std::vector<std::future<absl::StatusOr<Response>>> answers;
@@ -87,7 +89,6 @@ absl::StatusOr<Response> Wait(const Session& session,
   }
 
   Response all;
-  v1::Wait::Reason reason = neutral;
   for (size_t i = 0; i < parts.size(); ++i) {
     absl::StatusOr<Response> answer = answers[i].get();
     if (absl::IsCancelled(answer.status())) {
@@ -95,9 +96,10 @@ absl::StatusOr<Response> Wait(const Session& session,
     }
     if (!answer.ok()) return answer;
     all.MergeFrom(*answer);
-    reason = Combine(reason, answer->reason(), neutral);
   }
-  all.set_reason(reason);
+  WaitCounts counts{.total = std::ssize(distinct)};
+  CountJobs(all, counts);
+  all.set_reason(rule.ReasonToReturn(counts).value_or(v1::Wait::TIMEOUT));
   return all;
 }
 
@@ -107,7 +109,7 @@ absl::StatusOr<v1::WaitForAllResponse> Client::WaitForAll(
     std::span<const JobId> ids, const WaitOptions& options,
     const std::stop_token& stop) const {
   auto response = Wait<v1::WaitForAllRequest, v1::WaitForAllResponse>(
-      *session_, ids, options, v1::Wait::FINISHED, stop);
+      *session_, ids, options, stop);
   if (response.ok()) {
     response->set_all_finished(std::ranges::all_of(response->jobs(), IsFinished,
                                                    &v1::JobStatus::state));
@@ -118,8 +120,8 @@ absl::StatusOr<v1::WaitForAllResponse> Client::WaitForAll(
 absl::StatusOr<v1::WaitForAnyResponse> Client::WaitForAny(
     std::span<const JobId> ids, const WaitOptions& options,
     const std::stop_token& stop) const {
-  return Wait<v1::WaitForAnyRequest, v1::WaitForAnyResponse>(
-      *session_, ids, options, v1::Wait::TIMEOUT, stop);
+  return Wait<v1::WaitForAnyRequest, v1::WaitForAnyResponse>(*session_, ids,
+                                                             options, stop);
 }
 
 }  // namespace drover::client

@@ -5,6 +5,7 @@
 #include "absl/numeric/int128.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "client/base/limits.h"
 #include "google/protobuf/io/coded_stream.h"
 
 namespace drover::client {
@@ -50,7 +51,7 @@ int EndOfPart(const v1::ScheduleRequest& request, int begin) {
 std::vector<std::span<const JobId>> SplitIds(std::span<const JobId> ids) {
   std::vector<std::span<const JobId>> parts;
   while (!ids.empty()) {
-    parts.push_back(ids.first(std::min(ids.size(), kMaxIdsPerCall)));
+    parts.push_back(ids.first(std::min<size_t>(ids.size(), kMaxIdsPerCall)));
     ids = ids.subspan(parts.back().size());
   }
   return parts;

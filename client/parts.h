@@ -1,7 +1,6 @@
 // Cutting requests to the server's limits.
 #pragma once
 
-#include <cstddef>
 #include <span>
 #include <string>
 #include <vector>
@@ -9,11 +8,6 @@
 #include "drover/client.h"
 
 namespace drover::client {
-
-inline constexpr int kMaxJobsPerSchedule = 10'000;
-inline constexpr size_t kMaxScheduleBytes = size_t{32} << 20;
-inline constexpr size_t kMaxIdsPerCall = 100'000;
-inline constexpr size_t kMaxRequestIdBytes = 128;
 
 // The end of the longest run of jobs from `begin` that fits one Schedule, with
 // the defaults and a request id. A job too large to fit goes alone, for the

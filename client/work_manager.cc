@@ -11,6 +11,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_map.h"
+#include "client/base/wait_rule.h"
 #include "client/session.h"
 
 namespace drover::client {
@@ -51,8 +52,6 @@ std::shared_future<WorkItem::Outcome> WorkItem::future() const {
 // good, so do the futures, and the next Schedule opens another.
 class WorkManager::Tracker {
  public:
-  enum class Goal { kAll, kAny };
-
   Tracker(Client client, WorkManagerOptions options)
       : client_(std::move(client)),
         options_(std::move(options)),
@@ -70,7 +69,7 @@ class WorkManager::Tracker {
 
   Scheduled<WorkItem> Schedule(v1::ScheduleRequest batch, WorkListener listener,
                                const std::stop_token& stop);
-  absl::StatusOr<WaitResult> Wait(Goal goal, std::span<const WorkItem> items,
+  absl::StatusOr<WaitResult> Wait(bool any, std::span<const WorkItem> items,
                                   const WaitOptions& options,
                                   const std::stop_token& stop);
 
@@ -84,9 +83,8 @@ class WorkManager::Tracker {
                               const std::stop_token& stop);
   void Tell(const WorkListener& listener, const v1::Event& event) const;
   void FailAll(const absl::Status& cause);
-  static absl::StatusOr<WaitResult> Look(Goal goal,
-                                         std::span<const WorkItem> items,
-                                         const WaitOptions& options);
+  static absl::StatusOr<WaitResult> Look(const WaitRule& rule,
+                                         std::span<const WorkItem> items);
 
   const Client client_;
   const WorkManagerOptions options_;
@@ -293,32 +291,26 @@ void WorkManager::Tracker::FailAll(const absl::Status& cause) {
 
 // The reason is TIMEOUT if there is no other yet.
 absl::StatusOr<WaitResult> WorkManager::Tracker::Look(
-    Goal goal, std::span<const WorkItem> items, const WaitOptions& options) {
-  WaitResult result{.reason = v1::Wait::TIMEOUT};
-  bool failure = false;
+    const WaitRule& rule, std::span<const WorkItem> items) {
+  WaitResult result;
+  WaitCounts counts{.total = std::ssize(items)};
   for (const WorkItem& item : items) {
     if (item.shared_->settled) {
       const WorkItem::Outcome& outcome = item.shared_->future.get();
       if (!outcome.ok()) return outcome.status();
-      failure |= outcome->state() != v1::Job::COMPLETED;
+      counts.Add(outcome->state());
       result.finished.push_back(item);
     } else if (item.state() == v1::Job::STUCK) {
+      counts.Add(v1::Job::STUCK);
       result.stuck.push_back(item);
     }
   }
-  if (failure && options.return_on_failure) {
-    result.reason = v1::Wait::FAILURE;
-  } else if (result.finished.size() == items.size() ||
-             (goal == Goal::kAny && !result.finished.empty())) {
-    result.reason = v1::Wait::FINISHED;
-  } else if (!result.stuck.empty() && options.return_on_stuck) {
-    result.reason = v1::Wait::STUCK;
-  }
+  result.reason = rule.ReasonToReturn(counts).value_or(v1::Wait::TIMEOUT);
   return result;
 }
 
 absl::StatusOr<WaitResult> WorkManager::Tracker::Wait(
-    Goal goal, std::span<const WorkItem> items, const WaitOptions& options,
+    bool any, std::span<const WorkItem> items, const WaitOptions& options,
     const std::stop_token& stop) {
   if (std::this_thread::get_id() == thread_.get_id()) {
     return absl::FailedPreconditionError(
@@ -330,6 +322,9 @@ absl::StatusOr<WaitResult> WorkManager::Tracker::Wait(
     return absl::InvalidArgumentError("an item is another WorkManager's");
   }
   const Deadline deadline = DeadlineAfter(options.timeout);
+  const WaitRule rule{.any = any,
+                      .return_on_stuck = options.return_on_stuck,
+                      .return_on_failure = options.return_on_failure};
   const bool heeds_trouble =
       options.return_on_stuck || options.return_on_failure;
   size_t settled = 0;  // So are all items before this one.
@@ -339,13 +334,13 @@ absl::StatusOr<WaitResult> WorkManager::Tracker::Wait(
     const uint64_t news = news_;
     const uint64_t troubles = troubles_;
     lock.unlock();
-    absl::StatusOr<WaitResult> result = Look(goal, items, options);
+    absl::StatusOr<WaitResult> result = Look(rule, items);
     if (!result.ok() || result->reason != v1::Wait::TIMEOUT || expired) {
       return result;
     }
     // Keeps a wait for all from reading every item at every completion.
     const auto worth_a_look = [&] {
-      if (goal == Goal::kAny) return news_ != news;
+      if (any) return news_ != news;
       while (settled < items.size() && items[settled].shared_->settled) {
         ++settled;
       }
@@ -389,13 +384,13 @@ Scheduled<WorkItem> WorkManager::Schedule(v1::ScheduleRequest batch,
 absl::StatusOr<WaitResult> WorkManager::WaitForAll(
     std::span<const WorkItem> items, const WaitOptions& options,
     const std::stop_token& stop) {
-  return tracker_->Wait(Tracker::Goal::kAll, items, options, stop);
+  return tracker_->Wait(/*any=*/false, items, options, stop);
 }
 
 absl::StatusOr<WaitResult> WorkManager::WaitForAny(
     std::span<const WorkItem> items, const WaitOptions& options,
     const std::stop_token& stop) {
-  return tracker_->Wait(Tracker::Goal::kAny, items, options, stop);
+  return tracker_->Wait(/*any=*/true, items, options, stop);
 }
 
 const Client& WorkManager::client() const { return tracker_->client(); }

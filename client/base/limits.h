@@ -1,4 +1,5 @@
-// The limits that clients can meet. docs/limits.md states each.
+// The limits that a user can reach. The server enforces them, and clients split
+// their requests to fit. Keep docs/limits.md in line with this file.
 #pragma once
 
 #include <chrono>
@@ -15,18 +16,19 @@ inline constexpr size_t kMaxJobBytes = kMiB;
 inline constexpr size_t kMaxResultBytes = kMiB;
 inline constexpr int kMaxIdsPerCall = 100'000;
 inline constexpr int64_t kMaxUnfinishedJobs = 10'000'000;
-// Of memory for those jobs' distinct profiles and their unique keys.
+// The memory that the job classes and unique keys of unfinished jobs may take.
 inline constexpr size_t kMaxDistinctBytes = 2048 * kMiB;
 
 inline constexpr int kMaxDependenciesPerJob = 100'000;
 inline constexpr int64_t kMaxDependenciesPerSchedule = 1'000'000;
-// Of all the jobs that wait for theirs.
+// The total number of dependencies of all jobs that are waiting for any.
 inline constexpr int64_t kMaxAwaitedDependencies = 10'000'000;
-// Along with the jobs of one Reschedule.
+// How many dependants one Reschedule runs again with the jobs that it names.
 inline constexpr size_t kMaxRevivedDependants = 1'000'000;
 inline constexpr size_t kMaxUniqueKeyBytes = 4096;
 inline constexpr size_t kMaxPausedQueues = 10'000;
-// That have hangs counted against them, and are neither held nor configured.
+// How many resources may have hangs counted against them while they are neither
+// in use nor configured.
 inline constexpr size_t kMaxSuspectResources = 10'000;
 
 inline constexpr size_t kMaxSavedStatesPerCall = 100'000;
@@ -36,11 +38,12 @@ inline constexpr size_t kMaxSavedStateValueBytes = kMiB;
 inline constexpr size_t kMaxRequestIdBytes = 128;
 inline constexpr std::chrono::hours kRequestIdLifetime{24};
 
-// Of a queue, task, resource, worker or label key.
+// The length of a label key, or the name of a queue, task, resource or worker.
 inline constexpr size_t kMaxNameBytes = 256;
 inline constexpr size_t kMaxLabelValueBytes = 4096;
 inline constexpr int kMaxLabels = 64;
-// Of all their keys and values, which each job of a batch may get a copy of.
+// The total size of the keys and values in `worker_labels`. It is small because
+// each job of a batch may get its own copy.
 inline constexpr size_t kMaxWorkerLabelsBytes = 4096;
 inline constexpr int kMaxResourcesPerJob = 16;
 inline constexpr int kMaxAttempts = 1'000'000;
@@ -49,12 +52,13 @@ inline constexpr std::chrono::hours kMaxDuration{24 * 365 * 100};
 inline constexpr size_t kMaxFailureMessageBytes = 4096;
 inline constexpr size_t kMaxProgressNoteBytes = 1024;
 
-// Of each stream of each attempt.
+// How much the store keeps of each output stream of each attempt.
 inline constexpr int64_t kDefaultKeptOutputBytes = 16 * kMiB;
 inline constexpr int64_t kMaxKeptOutputBytes = int64_t{1} << 40;
-// A worker's spool holds this much of the end of a stream.
+// How much of the end of an output stream a worker's spool holds.
 inline constexpr int64_t kMaxOutputTailBytes = 8 * kMiB;
-// How much an attached reader gets before it must acknowledge.
+// How much output an attached client gets from one ReadOutput call. Its next
+// call acknowledges that output.
 inline constexpr int64_t kOutputBytesPerCall = 4 * kMiB;
 inline constexpr size_t kMaxInputPieceBytes = kMiB;
 
@@ -63,7 +67,8 @@ inline constexpr size_t kMaxRangesPerAttachment = 100'000;
 
 inline constexpr int kMaxSlots = 4096;
 
-// An interrupted job runs again this many times.
+// How many times a job runs again after its attempt is interrupted, as by the
+// loss of its worker.
 inline constexpr int kMaxInterruptions = 3;
 
 }  // namespace drover

@@ -7,9 +7,9 @@
 #include <cstdlib>
 #include <ctime>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "client/base/descriptor.h"
 
 namespace drover {
 namespace {
@@ -37,11 +37,10 @@ bool LoadRuleOfProcess(const std::string& rule, absl::TimeZone& zone) {
   tzset();
   const std::string file =
       ZoneFile(rule, static_cast<int32_t>(-timezone), tzname[0]);
-  const int fd = memfd_create("zone", MFD_CLOEXEC);
-  if (fd < 0) return false;
-  const absl::Cleanup close_file = [fd] { close(fd); };
-  return write(fd, file.data(), file.size()) == std::ssize(file) &&
-         absl::LoadTimeZone(absl::StrCat("/proc/self/fd/", fd), &zone);
+  const Descriptor fd(memfd_create("zone", MFD_CLOEXEC));
+  return fd.valid() &&
+         write(fd.get(), file.data(), file.size()) == std::ssize(file) &&
+         absl::LoadTimeZone(absl::StrCat("/proc/self/fd/", fd.get()), &zone);
 }
 
 absl::StatusOr<NamedZone> FindLocalZone() {

@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "absl/time/time.h"
+#include "client/base/limits.h"
 
 namespace drover {
 namespace {
@@ -62,7 +63,7 @@ absl::StatusOr<std::chrono::microseconds> ParseDuration(
     const std::string& text) {
   const std::optional<absl::Duration> duration =
       SumOfAmounts(absl::StripPrefix(absl::StripAsciiWhitespace(text), "+"));
-  if (!duration || *duration > absl::Hours(24) * 365 * 100) {
+  if (!duration || *duration > absl::FromChrono(kMaxDuration)) {
     return absl::InvalidArgumentError(
         "must be a duration from 0 to 100 years, such as 500ms, 1h30m or 7d");
   }

@@ -8,9 +8,15 @@
 
 namespace drover {
 
+bool IsUtf8(std::string_view bytes) {
+  return u8_check(reinterpret_cast<const uint8_t*>(bytes.data()),
+                  bytes.size()) == nullptr;
+}
+
 std::string Printable(std::string_view bytes, size_t max_bytes) {
   constexpr std::string_view kEllipsis = "...";
   std::string text;
+  // The longest prefix of `text` that leaves room for the ellipsis.
   size_t cut = 0;
   while (!bytes.empty()) {
     ucs4_t character = 0;

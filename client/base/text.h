@@ -1,4 +1,5 @@
-// Making users' bytes safe to show.
+// Checks and escapes text that comes from users and jobs, so that it is safe to
+// show.
 #pragma once
 
 #include <cstddef>
@@ -7,10 +8,13 @@
 
 namespace drover {
 
-// Returns valid UTF-8 on one line, fit for a Protobuf string, a log or a
-// terminal: control characters, marks that break or reorder a line, and bytes
-// that are not UTF-8 become \xNN. A longer result than `max_bytes`, which must
-// be at least 3, is cut between characters and ends in "...".
+bool IsUtf8(std::string_view bytes);
+
+// Returns one line of valid UTF-8 that is safe in a Protobuf string, a log or a
+// terminal. Control characters, Unicode's line breaks and direction overrides,
+// and bytes that are not UTF-8 are written as \xNN. A result that is longer
+// than `max_bytes` is cut between characters and ends in "...", so `max_bytes`
+// must be at least 3.
 std::string Printable(std::string_view bytes,
                       size_t max_bytes = std::string::npos);
 

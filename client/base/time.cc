@@ -4,6 +4,18 @@
 #include "google/protobuf/util/time_util.h"
 
 namespace drover {
+namespace {
+
+std::string FormatRounded(absl::Duration exact) {
+  absl::Duration unit = absl::Minutes(1);
+  if (exact < absl::Hours(1)) unit = absl::Seconds(1);
+  if (exact < absl::Seconds(10)) unit = absl::Milliseconds(100);
+  if (exact < absl::Seconds(1)) unit = absl::Milliseconds(1);
+  const absl::Duration rounded = absl::Trunc(exact, unit);
+  return rounded == absl::ZeroDuration() ? "0s" : absl::FormatDuration(rounded);
+}
+
+}  // namespace
 
 using google::protobuf::util::TimeUtil;
 using std::chrono::time_point_cast;
@@ -33,14 +45,12 @@ google::protobuf::Timestamp ToProto(WallTime time) {
 }
 
 std::string FormatDuration(Duration duration) {
-  const absl::Duration exact = absl::FromChrono(duration);
-  const absl::Duration unit = exact < absl::Seconds(1) ? absl::Milliseconds(1)
-                              : exact < absl::Seconds(10)
-                                  ? absl::Milliseconds(100)
-                              : exact < absl::Hours(1) ? absl::Seconds(1)
-                                                       : absl::Minutes(1);
-  const absl::Duration rounded = absl::Trunc(exact, unit);
-  return rounded == absl::ZeroDuration() ? "0s" : absl::FormatDuration(rounded);
+  return FormatRounded(absl::FromChrono(duration));
+}
+
+std::string FormatDuration(const google::protobuf::Duration& duration) {
+  return FormatRounded(absl::Seconds(duration.seconds()) +
+                       absl::Nanoseconds(duration.nanos()));
 }
 
 }  // namespace drover

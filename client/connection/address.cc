@@ -5,10 +5,10 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "client/base/home.h"
+#include "client/base/host_port.h"
 
 namespace drover::client {
 namespace {
@@ -25,8 +25,10 @@ std::string PercentEncode(absl::string_view text, absl::string_view keep) {
   return encoded;
 }
 
-// The unspecified addresses count: connecting to one reaches this machine.
-bool IsLoopback(absl::string_view host) {
+// Whether a connection to `host` stays on this machine. This is wider than
+// HostPort::IsLoopback: for example, listening on 0.0.0.0 is open to the
+// network, but connecting to it is not.
+bool ReachesThisMachine(absl::string_view host) {
   const auto is_loopback = [](const uint8_t* v4) {
     return v4[0] == 127 || (v4[0] | v4[1] | v4[2] | v4[3]) == 0;
   };
@@ -62,25 +64,17 @@ absl::StatusOr<Address> Address::Parse(const std::string& text) {
     return Address{Kind::kUnix, text, "unix:" + PercentEncode(path, "/._-")};
   }
 
-  const size_t colon = text.rfind(':');
-  int port = 0;
-  if (colon == std::string::npos ||
-      !absl::SimpleAtoi(text.substr(colon + 1), &port) || port < 1 ||
-      port > 65535) {
+  const absl::StatusOr<HostPort> parsed = HostPort::Parse(text);
+  if (!parsed.ok() || parsed->port == 0) return malformed;
+  const auto& [host, port] = *parsed;
+  // Only an IPv6 address may be in brackets, and a URL is not an address.
+  if (text.starts_with('[') ? !absl::StrContains(host, ':')
+                            : host.find_first_of("/[] ") != host.npos) {
     return malformed;
   }
-  const absl::string_view written(text.data(), colon);
-  absl::string_view host = written;
-  const bool bracketed =
-      absl::ConsumePrefix(&host, "[") && absl::ConsumeSuffix(&host, "]");
-  if (host.empty() || (bracketed && !absl::StrContains(host, ':')) ||
-      (!bracketed && written.find_first_of(":/[] ") != written.npos)) {
-    return malformed;
-  }
-  return Address{
-      IsLoopback(host) ? Kind::kLoopback : Kind::kRemote, text,
-      absl::StrFormat("dns:///%s:%d", PercentEncode(written, ":._-"), port),
-      std::string(host), port};
+  return Address{ReachesThisMachine(host) ? Kind::kLoopback : Kind::kRemote,
+                 text, "dns:///" + PercentEncode(parsed->ToString(), ":._-"),
+                 host, port};
 }
 
 }  // namespace drover::client

@@ -13,8 +13,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "client/base/host_port.h"
 
 namespace drover::client {
 namespace {
@@ -54,9 +54,8 @@ std::vector<std::string> LookUp(const Address& address, int flags) {
                     nullptr, 0, NI_NUMERICHOST) != 0) {
       continue;
     }
-    const bool is_v6 = each->ai_family == AF_INET6;
-    const auto parsed = Address::Parse(absl::StrCat(
-        is_v6 ? "[" : "", ip.data(), is_v6 ? "]:" : ":", address.port));
+    const HostPort numeric{ip.data(), static_cast<uint16_t>(address.port)};
+    const auto parsed = Address::Parse(numeric.ToString());
     if (parsed.ok()) targets.push_back(parsed->target);
   }
   freeaddrinfo(found);

@@ -6,8 +6,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/time/time.h"
 #include "client/base/quantities.h"
+#include "client/base/text.h"
 #include "client/cli/input/lines.h"
-#include "client/cli/output/text.h"
 
 namespace drover::cli {
 namespace {
@@ -20,10 +20,10 @@ absl::Status Expected(const std::string& flag, const std::string& what,
 
 }  // namespace
 
-absl::StatusOr<std::chrono::nanoseconds> ParseDuration(
-    const std::string& flag, const std::string& text) {
+absl::StatusOr<Duration> ParseDuration(const std::string& flag,
+                                       const std::string& text) {
   const auto duration = drover::ParseDuration(text);
-  if (duration.ok()) return std::chrono::nanoseconds(*duration);
+  if (duration.ok()) return *duration;
   return absl::InvalidArgumentError(absl::StrFormat(
       "%s %s, not \"%s\"", flag, duration.status().message(), text));
 }

@@ -2,13 +2,13 @@
 // and names the flag.
 #pragma once
 
-#include <chrono>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "client/base/local_zone.h"
+#include "client/base/time.h"
 #include "client/cli/input/invocation.h"
 #include "drover/client.h"
 
@@ -17,8 +17,8 @@ namespace drover::cli {
 using Labels = google::protobuf::Map<std::string, std::string>;
 
 // As in quantities.h.
-absl::StatusOr<std::chrono::nanoseconds> ParseDuration(const std::string& flag,
-                                                       const std::string& text);
+absl::StatusOr<Duration> ParseDuration(const std::string& flag,
+                                       const std::string& text);
 
 // RFC 3339, in which the seconds or the whole time of day may be left out, and
 // the offset for a time on the clocks of `zone`. Such a time must occur exactly

@@ -7,7 +7,6 @@
 #include <cstdint>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 
 namespace drover::cli {
@@ -16,7 +15,6 @@ namespace {
 struct Character {
   size_t bytes = 1;
   size_t columns = 1;
-  bool printable = false;
 };
 
 const uint8_t* Bytes(std::string_view text) {
@@ -27,12 +25,9 @@ Character First(std::string_view text) {
   ucs4_t c = 0;
   const int length = u8_mbtoucr(&c, Bytes(text), text.size());
   if (length <= 0) return {};
-  const bool control = c < 0x20 || (c >= 0x7f && c < 0xa0);
-  const bool reorders =
-      (c >= 0x2028 && c <= 0x202e) || (c >= 0x2066 && c <= 0x2069);
+
   return {.bytes = static_cast<size_t>(length),
-          .columns = static_cast<size_t>(std::max(uc_width(c, "UTF-8"), 0)),
-          .printable = !control && !reorders};
+          .columns = static_cast<size_t>(std::max(uc_width(c, "UTF-8"), 0))};
 }
 
 // The longest beginning of `text` that fits.
@@ -48,26 +43,6 @@ std::string_view Prefix(std::string_view text, size_t width) {
 }
 
 }  // namespace
-
-bool IsUtf8(std::string_view bytes) {
-  return u8_check(Bytes(bytes), bytes.size()) == nullptr;
-}
-
-std::string Printable(std::string_view bytes) {
-  std::string text;
-  while (!bytes.empty()) {
-    const Character next = First(bytes);
-    for (const char byte : bytes.substr(0, next.bytes)) {
-      if (next.printable) {
-        text += byte;
-      } else {
-        absl::StrAppendFormat(&text, "\\x%02x", static_cast<uint8_t>(byte));
-      }
-    }
-    bytes.remove_prefix(next.bytes);
-  }
-  return text;
-}
 
 std::string ShellWord(std::string_view bytes) {
   std::string word(bytes);

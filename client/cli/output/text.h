@@ -6,13 +6,9 @@
 #include <string_view>
 #include <vector>
 
+#include "client/base/text.h"
+
 namespace drover::cli {
-
-bool IsUtf8(std::string_view bytes);
-
-// Valid UTF-8 on one line: control characters, those that reorder text, and
-// bytes that are not UTF-8 become \xNN.
-std::string Printable(std::string_view bytes);
 
 // A printable word, quoted if a shell would need that.
 std::string ShellWord(std::string_view bytes);

@@ -6,9 +6,9 @@
 #include <utility>
 #include <vector>
 
+#include "client/base/wait_rule.h"
 #include "server/model/ids.h"
 #include "server/model/record.pb.h"
-#include "server/model/statistics.h"
 
 namespace drover {
 
@@ -24,9 +24,7 @@ class TrackedJobs {
 
   // Sorted and distinct.
   explicit TrackedJobs(std::vector<JobId> ids)
-      : ids_(std::move(ids)), statuses_(ids_.size()) {
-    counts_[v1::Job::STATE_UNSPECIFIED] = std::ssize(ids_);
-  }
+      : ids_(std::move(ids)), statuses_(ids_.size()) {}
 
   // Returns whether the change is of one of the jobs.
   bool Apply(const record::Change& change) {
@@ -49,14 +47,8 @@ class TrackedJobs {
     for (size_t i = 0; i < statuses_.size(); ++i) Update(i, other.statuses_[i]);
   }
 
-  int64_t count(v1::Job::State state) const { return counts_[state]; }
-  int64_t unsuccessful() const {
-    return count(v1::Job::FAILED) + count(v1::Job::CANCELLED);
-  }
-  int64_t finished() const {
-    return count(v1::Job::COMPLETED) + unsuccessful();
-  }
-  bool all_finished() const { return finished() == std::ssize(ids_); }
+  const WaitCounts& counts() const { return counts_; }
+  bool all_finished() const { return counts_.all_finished(); }
 
   const std::vector<JobId>& ids() const { return ids_; }
   // In the order of `ids`.
@@ -65,14 +57,14 @@ class TrackedJobs {
  private:
   void Update(size_t place, const Status& status) {
     if (status.as_of <= statuses_[place].as_of) return;
-    --counts_[statuses_[place].state];
-    ++counts_[status.state];
+    counts_.Add(statuses_[place].state, -1);
+    counts_.Add(status.state);
     statuses_[place] = status;
   }
 
   const std::vector<JobId> ids_;
   std::vector<Status> statuses_;
-  CountByState counts_{};
+  WaitCounts counts_{.total = std::ssize(ids_)};
 };
 
 }  // namespace drover

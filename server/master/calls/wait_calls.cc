@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "client/base/status_macros.h"
+#include "client/base/wait_rule.h"
 #include "server/master/calls/tracked_jobs.h"
 #include "server/model/spec.h"
 #include "server/model/validation.h"
@@ -13,13 +14,6 @@
 namespace drover {
 namespace {
 
-struct Terms {
-  bool any = false;
-  bool on_stuck = false;
-  bool on_failure = false;
-  std::optional<Duration> timeout;
-};
-
 class Wait final : public PendingCall,
                    public Subscriber,
                    public std::enable_shared_from_this<Wait> {
@@ -27,10 +21,11 @@ class Wait final : public PendingCall,
   using Answer = std::function<void(const absl::StatusOr<v1::Wait::Reason>&,
                                     const TrackedJobs&)>;
 
-  Wait(const CallContext& context, std::vector<JobId> ids, const Terms& terms,
-       Answer answer)
+  Wait(const CallContext& context, std::vector<JobId> ids, const WaitRule& rule,
+       std::optional<Duration> timeout, Answer answer)
       : context_(context),
-        terms_(terms),
+        rule_(rule),
+        timeout_(timeout),
         jobs_(std::move(ids)),
         answer_(std::move(answer)) {}
 
@@ -60,7 +55,7 @@ class Wait final : public PendingCall,
   absl::Status Load() {
     if (const std::lock_guard lock(mutex_); !answer_)
       return absl::CancelledError();
-    const bool waits = terms_.timeout != Duration(0) && !jobs_.ids().empty();
+    const bool waits = timeout_ != Duration(0) && !jobs_.ids().empty();
     if (waits)
       DROVER_RETURN_IF_ERROR(
           context_.commit_bus.Subscribe(shared_from_this(), jobs_.ids()));
@@ -80,10 +75,10 @@ class Wait final : public PendingCall,
     jobs_.Merge(stored);
     loaded_ = true;
     expired_ = !waits;
-    if (waits && terms_.timeout) {
+    if (waits && timeout_) {
       const auto spent =
           std::chrono::floor<Duration>(Instant::Now().steady - began_);
-      alarm_ = context_.alarms.PostAfter(*terms_.timeout - spent,
+      alarm_ = context_.alarms.PostAfter(*timeout_ - spent,
                                          [self = shared_from_this()] {
                                            std::unique_lock held(self->mutex_);
                                            self->expired_ = true;
@@ -96,12 +91,8 @@ class Wait final : public PendingCall,
 
   void Decide(std::unique_lock<std::mutex> lock) {
     if (!loaded_) return;
-    if (terms_.on_failure && jobs_.unsuccessful() > 0) {
-      End(std::move(lock), v1::Wait::FAILURE);
-    } else if (jobs_.all_finished() || (terms_.any && jobs_.finished() > 0)) {
-      End(std::move(lock), v1::Wait::FINISHED);
-    } else if (terms_.on_stuck && jobs_.count(v1::Job::STUCK) > 0) {
-      End(std::move(lock), v1::Wait::STUCK);
+    if (const auto reason = rule_.ReasonToReturn(jobs_.counts())) {
+      End(std::move(lock), *reason);
     } else if (expired_) {
       End(std::move(lock), v1::Wait::TIMEOUT);
     }
@@ -120,7 +111,8 @@ class Wait final : public PendingCall,
   }
 
   const CallContext context_;
-  const Terms terms_;
+  const WaitRule rule_;
+  const std::optional<Duration> timeout_;
   const SteadyTime began_ = Instant::Now().steady;
   std::mutex mutex_;
   // All guarded by mutex_, but for the jobs' ids.
@@ -162,10 +154,11 @@ std::shared_ptr<PendingCall> Start(const CallContext& context,
     done(valid);
     return nullptr;
   }
-  Terms terms{.any = std::is_same_v<Request, v1::WaitForAnyRequest>,
-              .on_stuck = request.return_on_stuck(),
-              .on_failure = request.return_on_failure()};
-  if (request.has_timeout()) terms.timeout = FromProto(request.timeout());
+  const WaitRule rule{.any = std::is_same_v<Request, v1::WaitForAnyRequest>,
+                      .return_on_stuck = request.return_on_stuck(),
+                      .return_on_failure = request.return_on_failure()};
+  std::optional<Duration> timeout;
+  if (request.has_timeout()) timeout = FromProto(request.timeout());
   auto answer = [done = std::move(done)](
                     const absl::StatusOr<v1::Wait::Reason>& reason,
                     const TrackedJobs& jobs) {
@@ -175,7 +168,7 @@ std::shared_ptr<PendingCall> Start(const CallContext& context,
     Describe(jobs, response);
     done(std::move(response));
   };
-  auto wait = std::make_shared<Wait>(context, *std::move(ids), terms,
+  auto wait = std::make_shared<Wait>(context, *std::move(ids), rule, timeout,
                                      std::move(answer));
   wait->Start();
   return wait;

@@ -1,4 +1,4 @@
-#include "server/config/listen_address.h"
+#include "client/base/host_port.h"
 
 #include <arpa/inet.h>
 
@@ -10,7 +10,7 @@
 
 namespace drover {
 
-absl::StatusOr<ListenAddress> ListenAddress::Parse(const std::string& text) {
+absl::StatusOr<HostPort> HostPort::Parse(const std::string& text) {
   const size_t colon = text.rfind(':');
   const std::string host = text.substr(0, colon);
   const bool bracketed = host.starts_with('[') && host.ends_with(']');
@@ -22,16 +22,16 @@ absl::StatusOr<ListenAddress> ListenAddress::Parse(const std::string& text) {
     return absl::InvalidArgumentError(
         "must be HOST:PORT, such as 127.0.0.1:7400 or [::]:7400");
   }
-  return ListenAddress{bracketed ? host.substr(1, host.size() - 2) : host,
-                       static_cast<uint16_t>(port)};
+  return HostPort{bracketed ? host.substr(1, host.size() - 2) : host,
+                  static_cast<uint16_t>(port)};
 }
 
-std::string ListenAddress::ToString() const {
+std::string HostPort::ToString() const {
   return absl::StrContains(host, ':') ? absl::StrCat("[", host, "]:", port)
                                       : absl::StrCat(host, ":", port);
 }
 
-bool ListenAddress::IsLoopback() const {
+bool HostPort::IsLoopback() const {
   in_addr v4{};
   in6_addr v6{};
   if (inet_pton(AF_INET, host.c_str(), &v4) == 1)
