@@ -13,8 +13,8 @@
 namespace drover::client {
 namespace {
 
-constexpr std::chrono::seconds kUpdateLimit{5};
-constexpr std::chrono::seconds kDetachLimit{1};
+constexpr std::chrono::seconds kUpdateTimeout{5};
+constexpr std::chrono::seconds kDetachTimeout{1};
 constexpr std::chrono::seconds kBetweenReleases{1};
 // Only a client's death closes a Unix socket for long, so its jobs need not
 // wait as they do for a network to come back.
@@ -84,7 +84,7 @@ class Attachment::Keeper {
       v1::UpdateAttachmentRequest request;
       request.set_detach(true);
       // Without this it ends by itself, after its linger.
-      Send(request, {}, kDetachLimit).IgnoreError();
+      Send(request, {}, kDetachTimeout).IgnoreError();
     });
   }
 
@@ -107,20 +107,20 @@ class Attachment::Keeper {
     }
     // The first message needs no answer, unless something is unsaid.
     Clock::time_point answered_at = Clock::now();
-    const Receiver<v1::AttachResponse> hear = [&](const auto& response) {
+    const Receiver<v1::AttachResponse> on_response = [&](const auto& response) {
       for (const v1::AttachmentNotice& notice : response.notices()) {
         if (on_notice_) on_notice_(notice);
       }
-      if (HasNews() || Clock::now() - answered_at > kUpdateLimit) {
+      if (HasUnsentUpdates() || Clock::now() - answered_at > kUpdateTimeout) {
         answered_at = Clock::now();
         Flush(stop).IgnoreError();
       }
       return true;
     };
-    return session_->transport().Stream(request, hear, stop);
+    return session_->transport().Stream(request, on_response, stop);
   }
 
-  bool HasNews() {
+  bool HasUnsentUpdates() {
     const std::lock_guard lock(mutex_);
     return !released_.empty() || suspended_.has_value();
   }
@@ -136,7 +136,7 @@ class Attachment::Keeper {
     std::ranges::sort(released);
     AddRanges(released, *request.mutable_release());
     if (suspended) request.set_suspended(*suspended);
-    absl::Status status = Send(request, stop, kUpdateLimit);
+    absl::Status status = Send(request, stop, kUpdateTimeout);
     if (status.ok()) return status;
     lock.lock();
     released_.insert(released_.end(), released.begin(), released.end());

@@ -18,7 +18,7 @@ using Lifetime = Session::Lifetime;
 
 // Over TCP it may be a name, a route or a certificate, and only a call says
 // which. It fails at once, as the connection has.
-std::string CauseOfSilence(const Session& session) {
+std::string DescribeConnectFailure(const Session& session) {
   if (session.address().kind == Address::Kind::kUnix) return "";
   v1::ListQueuesResponse unused;
   const absl::Status status =
@@ -27,18 +27,19 @@ std::string CauseOfSilence(const Session& session) {
 }
 
 // Refuses, before any part is sent, a place that its part could not name.
-absl::Status CheckPlaces(const v1::ScheduleRequest& request) {
-  const auto has_places = [](const v1::JobSpec& spec) {
+absl::Status CheckDependencyIndexes(const v1::ScheduleRequest& request) {
+  const auto has_indexes = [](const v1::JobSpec& spec) {
     return !spec.depends_on_index().empty();
   };
-  if (std::ranges::none_of(request.jobs(), has_places)) return absl::OkStatus();
+  if (std::ranges::none_of(request.jobs(), has_indexes))
+    return absl::OkStatus();
   for (int i = 0, end = 0; i < request.jobs_size(); ++i) {
     if (i == end) end = EndOfPart(request, i);
-    for (const int place : request.jobs(i).depends_on_index()) {
-      if (place >= 0 && place < end) continue;
+    for (const int index : request.jobs(i).depends_on_index()) {
+      if (index >= 0 && index < end) continue;
       return absl::InvalidArgumentError(
-          absl::StrCat("jobs[", i, "].depends_on_index has ", place,
-                       place < 0 || place >= request.jobs_size()
+          absl::StrCat("jobs[", i, "].depends_on_index has ", index,
+                       index < 0 || index >= request.jobs_size()
                            ? ", which is not a place in the batch"
                            : ", and the batch is too large for one Schedule; "
                              "put each job after those that it depends on"));
@@ -53,11 +54,11 @@ v1::JobSpec Renumbered(const v1::JobSpec& spec,
   const auto begin = static_cast<int>(accepted.size());
   v1::JobSpec renumbered = spec;
   renumbered.clear_depends_on_index();
-  for (const int place : spec.depends_on_index()) {
-    if (place < begin) {
-      renumbered.add_depends_on(accepted[place]);
+  for (const int index : spec.depends_on_index()) {
+    if (index < begin) {
+      renumbered.add_depends_on(accepted[index]);
     } else {
-      renumbered.add_depends_on_index(place - begin);
+      renumbered.add_depends_on_index(index - begin);
     }
   }
   return renumbered;
@@ -72,7 +73,7 @@ absl::StatusOr<v1::ScheduleResponse> SchedulePart(
   std::deque<v1::JobSpec> copies;
   v1::ScheduleRequest part;
   auto& jobs = *part.mutable_jobs();
-  const absl::Cleanup give_back = [&jobs] {
+  const absl::Cleanup release_borrowed = [&jobs] {
     jobs.UnsafeArenaExtractSubrange(0, jobs.size(), nullptr);
   };
   jobs.Reserve(end - begin);
@@ -134,7 +135,7 @@ absl::StatusOr<Response> ChangeInParts(std::span<const JobId> ids,
   return total;
 }
 
-absl::StatusOr<v1::RescheduleResponse> RescheduleOnce(
+absl::StatusOr<v1::RescheduleResponse> RescheduleWithoutRetry(
     const Session& session, const v1::RescheduleRequest& request,
     const std::stop_token& stop) {
   v1::RescheduleResponse response;
@@ -168,7 +169,7 @@ Client::Client(std::shared_ptr<Session> session)
 
 absl::StatusOr<Client> Client::Connect(ClientOptions options) {
   std::string text = options.address;
-  if (text.empty()) text = Variable("DROVER_SERVER");
+  if (text.empty()) text = GetEnv("DROVER_SERVER");
   if (text.empty()) {
     text = "unix:" + (DefaultDataDir() / kSocketFileName).string();
   }
@@ -184,9 +185,9 @@ absl::StatusOr<Client> Client::Connect(ClientOptions options) {
                                            std::move(options), *connection);
   if (wait) {
     if (auto status = session->AwaitServer({}); !status.ok()) return status;
-  } else if (!session->transport().Probe()) {
+  } else if (!session->transport().TryConnect()) {
     return absl::UnavailableError("no server answers at " + text +
-                                  CauseOfSilence(*session));
+                                  DescribeConnectFailure(*session));
   }
   return Client(std::move(session));
 }
@@ -199,7 +200,7 @@ bool Client::is_local() const {
 
 Scheduled<JobId> Client::Schedule(const v1::ScheduleRequest& request,
                                   const std::stop_token& stop) const {
-  Scheduled<JobId> scheduled{.status = CheckPlaces(request)};
+  Scheduled<JobId> scheduled{.status = CheckDependencyIndexes(request)};
   if (!scheduled.status.ok()) return scheduled;
   for (int begin = 0, end = 0; begin < request.jobs_size(); begin = end) {
     end = EndOfPart(request, begin);
@@ -217,8 +218,8 @@ Scheduled<JobId> Client::Schedule(const v1::ScheduleRequest& request,
     scheduled.accepted.insert(scheduled.accepted.end(),
                               response->job_ids().begin(),
                               response->job_ids().end());
-    for (const int place : response->duplicate_indexes())
-      scheduled.duplicate_indexes.push_back(begin + place);
+    for (const int index : response->duplicate_indexes())
+      scheduled.duplicate_indexes.push_back(begin + index);
   }
   return scheduled;
 }
@@ -354,7 +355,7 @@ absl::StatusOr<v1::RescheduleResponse> Client::Reschedule(
     std::span<const JobId> ids, const std::stop_token& stop) const {
   return ChangeInParts<v1::RescheduleRequest, v1::RescheduleResponse>(
       ids, [&](const auto& request) {
-        return RescheduleOnce(*session_, request, stop);
+        return RescheduleWithoutRetry(*session_, request, stop);
       });
 }
 
@@ -362,7 +363,7 @@ absl::StatusOr<v1::RescheduleResponse> Client::Reschedule(
     const v1::JobFilter& filter, const std::stop_token& stop) const {
   v1::RescheduleRequest request;
   *request.mutable_filter() = filter;
-  return RescheduleOnce(*session_, request, stop);
+  return RescheduleWithoutRetry(*session_, request, stop);
 }
 
 absl::StatusOr<v1::ListWorkersResponse> Client::ListWorkers(

@@ -56,7 +56,8 @@ void CountJobs(const v1::WaitForAnyResponse& response, WaitCounts& counts) {
 }
 
 // Waits on all parts of `ids` at once. A part that returns for any reason but
-// `neutral` ends the whole wait, and the other parts are then only looked at.
+// `keeps_waiting` ends the whole wait, and the other parts are then only looked
+// at.
 template <typename Request, typename Response>
 absl::StatusOr<Response> Wait(const Session& session,
                               std::span<const JobId> ids,
@@ -75,15 +76,16 @@ absl::StatusOr<Response> Wait(const Session& session,
                       .return_on_stuck = options.return_on_stuck,
                       .return_on_failure = options.return_on_failure};
   // This is the one reason for which a part can return without ending the wait.
-  const auto neutral = rule.any ? v1::Wait::TIMEOUT : v1::Wait::FINISHED;
-  std::stop_source decided;
-  const std::stop_callback forward(stop, [&] { decided.request_stop(); });
+  const auto keeps_waiting = rule.any ? v1::Wait::TIMEOUT : v1::Wait::FINISHED;
+  std::stop_source stop_parts;
+  const std::stop_callback forward(stop, [&] { stop_parts.request_stop(); });
   std::vector<std::future<absl::StatusOr<Response>>> answers;
   answers.reserve(parts.size());
   for (const auto part : parts) {
     answers.push_back(std::async(std::launch::async, [&, part] {
-      auto answer = wait(part, deadline, decided.get_token());
-      if (!answer.ok() || answer->reason() != neutral) decided.request_stop();
+      auto answer = wait(part, deadline, stop_parts.get_token());
+      if (!answer.ok() || answer->reason() != keeps_waiting)
+        stop_parts.request_stop();
       return answer;
     }));
   }

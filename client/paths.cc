@@ -6,9 +6,9 @@
 namespace drover {
 
 std::filesystem::path DefaultDataDir() {
-  if (auto dir = Variable("DROVER_DATA_DIR"); !dir.empty())
+  if (auto dir = GetEnv("DROVER_DATA_DIR"); !dir.empty())
     return ExpandHome(dir);
-  if (const std::filesystem::path state = Variable("XDG_STATE_HOME");
+  if (const std::filesystem::path state = GetEnv("XDG_STATE_HOME");
       state.is_absolute()) {
     return state / "drover";
   }

@@ -13,12 +13,12 @@ namespace {
 using std::chrono::milliseconds;
 
 // How soon a stop or a deadline is noticed during an outage.
-constexpr milliseconds kSlice{50};
+constexpr milliseconds kOutagePoll{50};
 // The pause between tries on a server that is there and says UNAVAILABLE.
 constexpr milliseconds kFirstPause{10};
 constexpr milliseconds kLongestPause{1000};
 // A long call that held for this long had reached a working server.
-constexpr milliseconds kRecovered{1000};
+constexpr milliseconds kRecoveredAfter{1000};
 
 }  // namespace
 
@@ -46,20 +46,20 @@ std::string Session::NextRequestId() {
 }
 
 absl::Status Session::Retry(Lifetime lifetime, const std::stop_token& stop,
-                            const std::function<absl::Status()>& attempt,
+                            const std::function<absl::Status()>& call,
                             Deadline deadline) const {
   bool in_outage = false;
   Deadline give_up;
   milliseconds pause = kFirstPause;
   for (size_t tries = 1;; ++tries) {
     const Clock::time_point began = Clock::now();
-    absl::Status status = attempt();
+    absl::Status status = call();
     if (!absl::IsUnavailable(status)) return status;
     // It is no outage until every replica has refused.
     if (tries < transport_.address_count()) continue;
 
-    if (!in_outage ||
-        (lifetime == Lifetime::kLong && Clock::now() - began > kRecovered)) {
+    if (!in_outage || (lifetime == Lifetime::kLong &&
+                       Clock::now() - began > kRecoveredAfter)) {
       in_outage = true;
       give_up = DeadlineAfter(options_.patience);
       pause = kFirstPause;
@@ -74,17 +74,19 @@ absl::Status Session::Retry(Lifetime lifetime, const std::stop_token& stop,
         return absl::DeadlineExceededError(
             "the timeout passed while the server was away");
       }
-      std::this_thread::sleep_until(std::min(next_try, now + kSlice));
-    } while (Clock::now() < next_try || !transport_.AwaitConnection(kSlice));
+      std::this_thread::sleep_until(std::min(next_try, now + kOutagePoll));
+    } while (Clock::now() < next_try ||
+             !transport_.AwaitConnection(kOutagePoll));
     pause = std::min(2 * pause, kLongestPause);
   }
 }
 
 absl::Status Session::AwaitServer(const std::stop_token& stop) const {
   return Retry(Lifetime::kBrief, stop, [this] {
-    return transport_.Probe() ? absl::OkStatus()
-                              : absl::UnavailableError("no server answers at " +
-                                                       address_.text);
+    return transport_.TryConnect()
+               ? absl::OkStatus()
+               : absl::UnavailableError("no server answers at " +
+                                        address_.text);
   });
 }
 

@@ -41,11 +41,11 @@ class Session {
   // Unique, and in rising order, which keeps the server's index of them local.
   std::string NextRequestId();
 
-  // Calls `attempt` until it gives anything but UNAVAILABLE, or an outage
+  // Calls `call` until it gives anything but UNAVAILABLE, or an outage
   // outlasts the client's patience (UNAVAILABLE), `deadline`
   // (DEADLINE_EXCEEDED) or `stop` (CANCELLED).
   absl::Status Retry(Lifetime lifetime, const std::stop_token& stop,
-                     const std::function<absl::Status()>& attempt,
+                     const std::function<absl::Status()>& call,
                      Deadline deadline = {}) const;
 
   // Returns once there is a connection, or as Retry does.

@@ -44,9 +44,9 @@ bool IsBrokenConnection(const grpc::Status& status) {
 }
 
 // One RPC's context, with its credentials and its tie to a stop token.
-class Context {
+class RpcContext {
  public:
-  Context(const std::string& authorization, const std::stop_token& stop)
+  RpcContext(const std::string& authorization, const std::stop_token& stop)
       : stop_(stop), canceller_(stop, [this] { context_.TryCancel(); }) {
     if (!authorization.empty()) {
       context_.AddMetadata("authorization", authorization);
@@ -65,8 +65,8 @@ class Context {
   }
 
   template <typename Response>
-  absl::Status Drain(std::unique_ptr<grpc::ClientReader<Response>> reader,
-                     const Receiver<Response>& receiver) {
+  absl::Status ReadAll(std::unique_ptr<grpc::ClientReader<Response>> reader,
+                       const Receiver<Response>& receiver) {
     Response response;
     bool wanted = true;
     while (reader->Read(&response)) {
@@ -87,11 +87,13 @@ class Context {
 
 }  // namespace
 
-struct Transport::Channel {
+class Transport::Impl {
+ public:
   // Makes one RPC, on the channel that the connection chooses.
-  absl::Status Try(const std::stop_token& stop, Limit limit,
-                   absl::FunctionRef<absl::Status(Stub&, Context&)> rpc) {
-    Context context(connection.authorization(), stop);
+  absl::Status CallOnce(
+      const std::stop_token& stop, Limit limit,
+      absl::FunctionRef<absl::Status(Stub&, RpcContext&)> rpc) {
+    RpcContext context(connection.authorization(), stop);
     if (limit)
       context.get()->set_deadline(std::chrono::system_clock::now() + *limit);
     const auto choice = connection.Choose(
@@ -117,29 +119,29 @@ struct Transport::Channel {
 };
 
 Transport::Transport(const Connection& connection)
-    : channel_(new Channel{connection}) {}
+    : impl_(new Impl{connection}) {}
 
 Transport::~Transport() = default;
 
-bool Transport::Probe() const {
-  const auto choice = channel_->connection.Choose({});
+bool Transport::TryConnect() const {
+  const auto choice = impl_->connection.Choose({});
   return choice.ok() && choice->connected;
 }
 
 bool Transport::AwaitConnection(std::chrono::milliseconds limit) const {
-  return channel_->connection.AwaitConnected(std::chrono::steady_clock::now() +
-                                             limit);
+  return impl_->connection.AwaitConnected(std::chrono::steady_clock::now() +
+                                          limit);
 }
 
 size_t Transport::address_count() const {
-  return channel_->connection.address_count();
+  return impl_->connection.address_count();
 }
 
 template <typename Request, typename Response>
 absl::Status Transport::Call(const Request& request, Response& response,
                              const std::stop_token& stop, Limit limit) const {
   const auto method = std::get<UnaryMethod<Request, Response>>(kUnaryMethods);
-  return channel_->Try(stop, limit, [&](Stub& stub, Context& context) {
+  return impl_->CallOnce(stop, limit, [&](Stub& stub, RpcContext& context) {
     return context.Translate((stub.*method)(context.get(), request, &response));
   });
 }
@@ -172,32 +174,32 @@ DROVER_UNARY(UpdateAttachmentRequest, UpdateAttachmentResponse);
 absl::Status Transport::Stream(const v1::WatchRequest& request,
                                const Receiver<v1::WatchResponse>& receiver,
                                const std::stop_token& stop) const {
-  return channel_->Try(stop, {}, [&](Stub& stub, Context& context) {
-    return context.Drain(stub.Watch(context.get(), request), receiver);
+  return impl_->CallOnce(stop, {}, [&](Stub& stub, RpcContext& context) {
+    return context.ReadAll(stub.Watch(context.get(), request), receiver);
   });
 }
 
 absl::Status Transport::Stream(const v1::ReadOutputRequest& request,
                                const Receiver<v1::ReadOutputResponse>& receiver,
                                const std::stop_token& stop) const {
-  return channel_->Try(stop, {}, [&](Stub& stub, Context& context) {
-    return context.Drain(stub.ReadOutput(context.get(), request), receiver);
+  return impl_->CallOnce(stop, {}, [&](Stub& stub, RpcContext& context) {
+    return context.ReadAll(stub.ReadOutput(context.get(), request), receiver);
   });
 }
 
 absl::Status Transport::Stream(const v1::AttachRequest& request,
                                const Receiver<v1::AttachResponse>& receiver,
                                const std::stop_token& stop) const {
-  return channel_->Try(stop, {}, [&](Stub& stub, Context& context) {
-    return context.Drain(stub.Attach(context.get(), request), receiver);
+  return impl_->CallOnce(stop, {}, [&](Stub& stub, RpcContext& context) {
+    return context.ReadAll(stub.Attach(context.get(), request), receiver);
   });
 }
 
 absl::Status Transport::Stream(const v1::BackupRequest& request,
                                const Receiver<v1::BackupResponse>& receiver,
                                const std::stop_token& stop) const {
-  return channel_->Try(stop, {}, [&](Stub& stub, Context& context) {
-    return context.Drain(stub.Backup(context.get(), request), receiver);
+  return impl_->CallOnce(stop, {}, [&](Stub& stub, RpcContext& context) {
+    return context.ReadAll(stub.Backup(context.get(), request), receiver);
   });
 }
 

@@ -24,7 +24,7 @@ class Transport {
   using Limit = std::optional<std::chrono::nanoseconds>;
 
   // Whether the first attempt to connect succeeds, at any address.
-  bool Probe() const;
+  bool TryConnect() const;
   // Whether there is a connection, after at most `limit`.
   bool AwaitConnection(std::chrono::milliseconds limit) const;
   // How many the server's name has. After UNAVAILABLE, the next is tried.
@@ -49,9 +49,9 @@ class Transport {
                       const std::stop_token& stop) const;
 
  private:
-  struct Channel;
+  class Impl;
 
-  std::unique_ptr<Channel> channel_;
+  std::unique_ptr<Impl> impl_;
 };
 
 }  // namespace drover::client

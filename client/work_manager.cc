@@ -81,10 +81,10 @@ class WorkManager::Tracker {
   void Deliver(const v1::WatchResponse& response, const std::stop_token& stop);
   std::vector<Item> FindItems(const v1::WatchResponse& response,
                               const std::stop_token& stop);
-  void Tell(const WorkListener& listener, const v1::Event& event) const;
+  void CallListener(const WorkListener& listener, const v1::Event& event) const;
   void FailAll(const absl::Status& cause);
-  static absl::StatusOr<WaitResult> Look(const WaitRule& rule,
-                                         std::span<const WorkItem> items);
+  static absl::StatusOr<WaitResult> Evaluate(const WaitRule& rule,
+                                             std::span<const WorkItem> items);
 
   const Client client_;
   const WorkManagerOptions options_;
@@ -102,9 +102,9 @@ class WorkManager::Tracker {
   std::set<uint64_t> open_calls_;  // Guarded by mutex_.
   uint64_t next_call_ = 0;         // Guarded by mutex_.
   // Rises when an item gets stuck, fails, is cancelled or is lost.
-  uint64_t troubles_ = 0;  // Guarded by mutex_.
+  uint64_t problem_count_ = 0;  // Guarded by mutex_.
   // Rises with that, and when an item completes.
-  uint64_t news_ = 0;  // Guarded by mutex_.
+  uint64_t update_count_ = 0;  // Guarded by mutex_.
 
   std::jthread thread_;
 };
@@ -236,32 +236,32 @@ std::vector<WorkManager::Tracker::Item> WorkManager::Tracker::FindItems(
 void WorkManager::Tracker::Deliver(const v1::WatchResponse& response,
                                    const std::stop_token& stop) {
   const std::vector<Item> items = FindItems(response, stop);
-  bool trouble = false;
+  bool problem = false;
   bool completion = false;
   for (int i = 0; i < response.events_size(); ++i) {
     const Item& item = items[i];
     if (item == nullptr) continue;
     const v1::Event& event = response.events(i);
     const v1::Job::State state = event.state();
-    if (item->listener) Tell(*item->listener, event);
+    if (item->listener) CallListener(*item->listener, event);
     item->state = state;
     if (IsFinished(state)) {
       item->Settle(event);
       if (options_.attachment == nullptr) attachment_->Release(item->id);
     }
     completion |= state == v1::Job::COMPLETED;
-    trouble |= state == v1::Job::STUCK || state == v1::Job::FAILED ||
+    problem |= state == v1::Job::STUCK || state == v1::Job::FAILED ||
                state == v1::Job::CANCELLED;
   }
-  if (!trouble && !completion) return;
+  if (!problem && !completion) return;
   const std::lock_guard lock(mutex_);
-  if (trouble) ++troubles_;
-  ++news_;
+  if (problem) ++problem_count_;
+  ++update_count_;
   changed_.notify_all();
 }
 
-void WorkManager::Tracker::Tell(const WorkListener& listener,
-                                const v1::Event& event) const {
+void WorkManager::Tracker::CallListener(const WorkListener& listener,
+                                        const v1::Event& event) const {
   try {
     listener(event);
   } catch (...) {
@@ -284,13 +284,13 @@ void WorkManager::Tracker::FailAll(const absl::Status& cause) {
   }
   for (const auto& [id, item] : lost) item->Settle(cause);
   const std::lock_guard lock(mutex_);
-  ++troubles_;
-  ++news_;
+  ++problem_count_;
+  ++update_count_;
   changed_.notify_all();
 }
 
 // The reason is TIMEOUT if there is no other yet.
-absl::StatusOr<WaitResult> WorkManager::Tracker::Look(
+absl::StatusOr<WaitResult> WorkManager::Tracker::Evaluate(
     const WaitRule& rule, std::span<const WorkItem> items) {
   WaitResult result;
   WaitCounts counts{.total = std::ssize(items)};
@@ -325,34 +325,34 @@ absl::StatusOr<WaitResult> WorkManager::Tracker::Wait(
   const WaitRule rule{.any = any,
                       .return_on_stuck = options.return_on_stuck,
                       .return_on_failure = options.return_on_failure};
-  const bool heeds_trouble =
+  const bool returns_on_problem =
       options.return_on_stuck || options.return_on_failure;
   size_t settled = 0;  // So are all items before this one.
   bool expired = false;
   std::unique_lock lock(mutex_);
   while (true) {
-    const uint64_t news = news_;
-    const uint64_t troubles = troubles_;
+    const uint64_t updates = update_count_;
+    const uint64_t problems = problem_count_;
     lock.unlock();
-    absl::StatusOr<WaitResult> result = Look(rule, items);
+    absl::StatusOr<WaitResult> result = Evaluate(rule, items);
     if (!result.ok() || result->reason != v1::Wait::TIMEOUT || expired) {
       return result;
     }
     // Keeps a wait for all from reading every item at every completion.
-    const auto worth_a_look = [&] {
-      if (any) return news_ != news;
+    const auto may_be_over = [&] {
+      if (any) return update_count_ != updates;
       while (settled < items.size() && items[settled].shared_->settled) {
         ++settled;
       }
       return settled == items.size() ||
-             (heeds_trouble && troubles_ != troubles);
+             (returns_on_problem && problem_count_ != problems);
     };
     lock.lock();
     if (deadline) {
-      changed_.wait_until(lock, stop, *deadline, worth_a_look);
+      changed_.wait_until(lock, stop, *deadline, may_be_over);
       expired = Clock::now() >= *deadline;
     } else {
-      changed_.wait(lock, stop, worth_a_look);
+      changed_.wait(lock, stop, may_be_over);
     }
     if (stop.stop_requested()) return absl::CancelledError("stop requested");
   }

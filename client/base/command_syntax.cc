@@ -54,7 +54,7 @@ bool HasFixedSlash(const std::string& word) {
 }
 
 // One program's arguments, which are read from left to right.
-struct Call {
+struct ProgramCall {
   std::string name;
   const KnownProgram* program = nullptr;
   size_t at = 0;
@@ -95,7 +95,7 @@ class SyntaxReader {
     ReadCall({.name = ProgramName(words_[begin]), .at = begin + 1, .end = end});
   }
 
-  void ReadCall(Call call) {
+  void ReadCall(ProgramCall call) {
     if (++calls_ > kMaxWrappers) return Refuse("it has too many wrappers");
     // With a user as an option, runuser takes a command as sudo does.
     const bool as_sudo = call.name == "runuser" && HasWord(call, "-u --user");
@@ -129,10 +129,10 @@ class SyntaxReader {
   // that are hard to mistake: ssh, and a program with an option for code.
   void SearchArguments(size_t begin, size_t end) {
     for (size_t i = begin; i < end; ++i) {
-      Call call{.name = ProgramName(words_[i]),
-                .at = i + 1,
-                .end = end,
-                .is_certain = false};
+      ProgramCall call{.name = ProgramName(words_[i]),
+                       .at = i + 1,
+                       .end = end,
+                       .is_certain = false};
       call.program = FindProgram(call.name);
       if (call.program == nullptr) continue;
       if (call.program->kind == Kind::kShell) {
@@ -146,7 +146,7 @@ class SyntaxReader {
     }
   }
 
-  void ReadShell(Call& call) {
+  void ReadShell(ProgramCall& call) {
     bool reads_input = false;
     while (call.at < call.end && !call.options_ended) {
       const std::string& word = words_[call.at];
@@ -172,14 +172,14 @@ class SyntaxReader {
     }
   }
 
-  void ReadScriptFile(Call& call) {
+  void ReadScriptFile(ProgramCall& call) {
     const std::string file = call.at < call.end ? TakeWord(call) : "-";
     syntax_.runs_input |= file == "-" || file == "/dev/stdin";
     CheckFile(call, file);
     SearchArguments(call.at, call.end);
   }
 
-  void ReadWrapper(Call& call) {
+  void ReadWrapper(ProgramCall& call) {
     ReadUpToCommand(call);
     if (call.has_code) return RefuseMarksAsCode(call);
     if (call.name == "command" && call.Option("-v -V")) return;
@@ -195,18 +195,18 @@ class SyntaxReader {
     }
   }
 
-  bool XargsRunsInput(const Call& call) const {
+  bool XargsRunsInput(const ProgramCall& call) const {
     if (call.Option("-I -i --replace")) return !syntax_.scripts.empty();
-    if (call.at >= call.end || is_trial_) return false;
+    if (call.at >= call.end || is_xargs_trial_) return false;
     std::vector<std::string> command;
     for (size_t i = call.at; i < call.end; ++i) command.push_back(words_[i]);
     command.push_back(Mark(kAnyPlaceholder));
     SyntaxReader reader(command, rules_);
-    reader.is_trial_ = true;
+    reader.is_xargs_trial_ = true;
     return !reader.Read().ok();
   }
 
-  void ReadShellWrapper(Call& call) {
+  void ReadShellWrapper(ProgramCall& call) {
     ReadUpToCommand(call);
     if (call.name == "watch" && call.Option("-x --exec")) {
       return ReadCommand(call.at, call.end);
@@ -222,9 +222,9 @@ class SyntaxReader {
     syntax_.runs_input |= first != nullptr && first->kind == Kind::kShell;
   }
 
-  void ReadInterpreter(Call& call) {
+  void ReadInterpreter(ProgramCall& call) {
     std::vector<size_t> operands;
-    if (call.program->permutes) {
+    if (call.program->options_follow_operands) {
       operands = ReadAllOptions(call);
     } else {
       ReadOptions(call);
@@ -240,7 +240,7 @@ class SyntaxReader {
     CheckCode(call, TakeWord(call));
   }
 
-  void ReadContainer(Call& call) {
+  void ReadContainer(ProgramCall& call) {
     const size_t verb = FindWord(call, "create exec run");
     if (verb == call.end) return SearchArguments(call.at, call.end);
     call.at = verb + 1;
@@ -264,7 +264,7 @@ class SyntaxReader {
     if (!is_argument) ReadCommand(call.at, call.end);
   }
 
-  void ReadFind(Call& call) {
+  void ReadFind(ProgramCall& call) {
     for (; call.at < call.end && !words_[call.at].starts_with('-'); ++call.at) {
       NoteOperand(call);
     }
@@ -276,7 +276,7 @@ class SyntaxReader {
     }
   }
 
-  void ReadUpToCommand(Call& call) {
+  void ReadUpToCommand(ProgramCall& call) {
     ReadOptions(call);
     for (size_t i = 0; i < call.program->operands; ++i) {
       TakeWord(call);
@@ -286,7 +286,7 @@ class SyntaxReader {
   }
 
   // Gives the operands.
-  std::vector<size_t> ReadAllOptions(Call& call) {
+  std::vector<size_t> ReadAllOptions(ProgramCall& call) {
     std::vector<size_t> operands;
     for (ReadOptions(call); call.at < call.end; ReadOptions(call)) {
       operands.push_back(call.at++);
@@ -295,7 +295,7 @@ class SyntaxReader {
   }
 
   // Stops at the next operand.
-  void ReadOptions(Call& call) {
+  void ReadOptions(ProgramCall& call) {
     // To su and env, a lone dash is an option.
     const bool takes_dash = IsListed("env runuser su", call.name);
     while (call.at < call.end && !call.options_ended) {
@@ -315,7 +315,7 @@ class SyntaxReader {
     NoteOperand(call);
   }
 
-  static bool TakesValue(const Call& call, const std::string& option) {
+  static bool TakesValue(const ProgramCall& call, const std::string& option) {
     const KnownProgram& program = *call.program;
     if (IsListed("docker podman nerdctl", call.name) && option.size() > 2) {
       return !IsListed(kContainerSwitches, option);
@@ -325,7 +325,7 @@ class SyntaxReader {
            IsListedOption(program.file_options, option);
   }
 
-  void ReadLongOption(Call& call, const std::string& word) {
+  void ReadLongOption(ProgramCall& call, const std::string& word) {
     const size_t equals = word.find('=');
     const std::string option = word.substr(0, equals);
     if (HasMark(option)) return RefuseAsOption(call);
@@ -335,7 +335,7 @@ class SyntaxReader {
     AddOption(call, option, TakesValue(call, option) ? TakeWord(call) : "");
   }
 
-  void ReadShortOptions(Call& call, const std::string& word) {
+  void ReadShortOptions(ProgramCall& call, const std::string& word) {
     if (call.name == "zip" && word == "-TT")
       return CheckCode(call, TakeWord(call));
     for (size_t i = 1; i < word.size(); ++i) {
@@ -354,7 +354,7 @@ class SyntaxReader {
     }
   }
 
-  void AddOption(Call& call, const std::string& option,
+  void AddOption(ProgramCall& call, const std::string& option,
                  const std::string& value) {
     call.options.emplace_back(option, value);
     if (IsListedOption(call.program->file_options, option)) {
@@ -377,23 +377,23 @@ class SyntaxReader {
     }
   }
 
-  std::string TakeWord(Call& call) const {
+  std::string TakeWord(ProgramCall& call) const {
     return call.at < call.end ? words_[call.at++] : "";
   }
 
   // The index of the next word that is listed, or else the call's end.
-  size_t FindWord(const Call& call, const char* list) const {
+  size_t FindWord(const ProgramCall& call, const char* list) const {
     for (size_t i = call.at; i < call.end; ++i) {
       if (IsListed(list, words_[i])) return i;
     }
     return call.end;
   }
 
-  bool HasWord(const Call& call, const char* list) const {
+  bool HasWord(const ProgramCall& call, const char* list) const {
     return FindWord(call, list) != call.end;
   }
 
-  void NoteOperand(const Call& call) {
+  void NoteOperand(const ProgramCall& call) {
     if (call.is_certain && !call.options_ended && call.at < call.end) {
       syntax_.operands.push_back(call.at);
     }
@@ -410,7 +410,7 @@ class SyntaxReader {
             : ""));
   }
 
-  void CheckFile(const Call& call, const std::string& word) {
+  void CheckFile(const ProgramCall& call, const std::string& word) {
     if (word.starts_with("<(")) return CheckCode(call, word);
     if (!HasMark(word) || rules_.may_name_file_to_run || !call.is_certain) {
       return;
@@ -420,7 +420,7 @@ class SyntaxReader {
                         rules_.example, " after it"));
   }
 
-  void CheckCode(const Call& call, const std::string& word) {
+  void CheckCode(const ProgramCall& call, const std::string& word) {
     // With this option, sed can neither run a command nor open a file.
     if (!HasMark(word) || (call.name == "sed" && call.Option("--sandbox"))) {
       return;
@@ -428,11 +428,11 @@ class SyntaxReader {
     status_.Update(RunAsCodeError(call.name, call.program->safe_form, rules_));
   }
 
-  void RefuseMarksAsCode(const Call& call) {
+  void RefuseMarksAsCode(const ProgramCall& call) {
     for (size_t i = call.at; i < call.end; ++i) CheckCode(call, words_[i]);
   }
 
-  void RefuseAsOption(const Call& call) {
+  void RefuseAsOption(const ProgramCall& call) {
     if (!call.is_certain || call.program->kind == Kind::kTool) return;
     Refuse(absl::StrCat(rules_.example, " would choose an option of ",
                         call.name, ", which could run code; name the option, ",
@@ -449,7 +449,7 @@ class SyntaxReader {
   absl::Status status_;
   int calls_ = 0;
   // Whether it reads the command that xargs would make.
-  bool is_trial_ = false;
+  bool is_xargs_trial_ = false;
 };
 
 }  // namespace

@@ -39,7 +39,7 @@ struct KnownProgram {
   // How many operands come before the command or the code.
   size_t operands = 0;
   // Whether options may follow all operands.
-  bool permutes = false;
+  bool options_follow_operands = false;
   // How to give it a value as data.
   const char* safe_form = R"(sh -c 'gzip "$1"' sh {})";
 };
@@ -127,7 +127,7 @@ inline constexpr auto kKnownPrograms = [] {
        .data_options = "-G -g -s -w --group --shell --supp-group",
        .code_options = "-c --command --session-command",
        .operands = 1,
-       .permutes = true,
+       .options_follow_operands = true,
        .safe_form = R"(su USER -c 'gzip "$1"' sh {})"},
       {.names = "csh fish tcsh",
        .kind = kInterpreter,
@@ -180,7 +180,7 @@ inline constexpr auto kKnownPrograms = [] {
        .code_options = "-e --expression",
        .file_options = "-f --file",
        .joined_options = "-i",
-       .permutes = true,
+       .options_follow_operands = true,
        .safe_form = "sed --sandbox 's/NAME/{}/'"},
 
       {.names = "script", .kind = kTool, .code_options = "-c --command"},

@@ -50,7 +50,7 @@ std::optional<std::string> AssignedVariable(const std::string& word) {
 }
 
 // What the scripts of one command share.
-struct Guarding {
+struct GuardContext {
   // A value that is always a number needs no guard.
   std::string WithoutCounter(const std::string& text) const {
     if (rules.counter.empty()) return text;
@@ -68,10 +68,10 @@ struct Guarding {
     }
   }
 
-  void NoteAssignments(const Words& words, Variables& holding_values) const {
+  void NoteAssignments(const Words& words, Variables& tainted) const {
     for (const std::string& word : words) {
       const auto variable = AssignedVariable(word);
-      if (variable && HasValue(word)) holding_values.insert(*variable);
+      if (variable && HasValue(word)) tainted.insert(*variable);
     }
   }
 
@@ -106,25 +106,25 @@ struct GuardedScript {
 // Guards the code of one shell.
 class ScriptGuard final : public ScriptListener {
  public:
-  // Gives nothing if the script stays as it is. `holding_values` are the
+  // Gives nothing if the script stays as it is. `tainted` are the
   // variables that may have a value in them when the shell starts.
   static std::optional<GuardedScript> Guard(const Words& command,
                                             const CommandSyntax::Script& script,
-                                            const Variables& holding_values,
-                                            Guarding& guarding) {
+                                            const Variables& tainted,
+                                            GuardContext& context) {
     const std::span words =
         std::span(command).subspan(script.word, script.end - script.word);
-    if (holding_values.empty() && std::ranges::none_of(words, HasMark)) {
+    if (tainted.empty() && std::ranges::none_of(words, HasMark)) {
       return std::nullopt;
     }
-    ScriptGuard guard(words.subspan(1), holding_values, guarding);
+    ScriptGuard guard(words.subspan(1), tainted, context);
     // A variable may be used before the line that gives it a value.
     std::string body;
     size_t known = 0;
     do {
-      known = guard.holding_values_.size();
+      known = guard.tainted_.size();
       body = guard.Scan(words.front());
-    } while (guard.holding_values_.size() > known);
+    } while (guard.tainted_.size() > known);
     if (!HasMark(words.front())) return std::nullopt;
 
     const bool has_name = words.size() > 1;
@@ -159,7 +159,7 @@ class ScriptGuard final : public ScriptListener {
       case Quoting::kDollarSingle:
         return "'\"" + expansion + "\"$'";
       case Quoting::kArithmetic:
-        guarding_.Restrict(Mark(placeholder), &Restrictions::whole_number);
+        context_.Restrict(Mark(placeholder), &Restrictions::whole_number);
         break;
       case Quoting::kDouble:
       case Quoting::kHereDocument:
@@ -168,22 +168,22 @@ class ScriptGuard final : public ScriptListener {
     return expansion;
   }
 
-  bool HoldsValue(const std::string& variable) const override {
-    if (holding_values_.contains(variable)) return true;
+  bool MayHoldValue(const std::string& variable) const override {
+    if (tainted_.contains(variable)) return true;
     if (variable == "@" || variable == "*") {
       return parameters_.size() > 1 &&
              std::any_of(parameters_.begin() + 1, parameters_.end(), HasMark);
     }
     size_t number = 0;
     if (!absl::SimpleAtoi(variable, &number)) return false;
-    if (number > 0 && holding_values_.contains("@")) return true;
+    if (number > 0 && tainted_.contains("@")) return true;
     return number < parameters_.size() && HasMark(parameters_[number]);
   }
 
   void OnCommand(ScriptCommand& command) override {
     Words texts;
     for (const ScriptWord& word : command.words) texts.push_back(word.text);
-    guarding_.NoteAssignments(texts, holding_values_);
+    context_.NoteAssignments(texts, tainted_);
     std::span<ScriptWord> words = command.words;
     for (; !words.empty(); words = words.subspan(1)) {
       const std::string& source = words.front().source;
@@ -210,11 +210,11 @@ class ScriptGuard final : public ScriptListener {
   }
 
  private:
-  ScriptGuard(std::span<const std::string> parameters, Variables holding_values,
-              Guarding& guarding)
-      : guarding_(guarding), holding_values_(std::move(holding_values)) {
+  ScriptGuard(std::span<const std::string> parameters, Variables tainted,
+              GuardContext& context)
+      : context_(context), tainted_(std::move(tainted)) {
     for (const std::string& parameter : parameters) {
-      parameters_.push_back(guarding.WithoutCounter(parameter));
+      parameters_.push_back(context.WithoutCounter(parameter));
     }
   }
 
@@ -224,15 +224,15 @@ class ScriptGuard final : public ScriptListener {
       has_arrays_ |= absl::StrContains(script, sign);
     }
     ScannedScript scanned{.too_deep = true};
-    if (++guarding_.scans <= kMaxScans) scanned = ScanScript(script, *this);
+    if (++context_.scans <= kMaxScans) scanned = ScanScript(script, *this);
     if (scanned.too_deep) {
-      guarding_.status.Update(absl::InvalidArgumentError(
+      context_.status.Update(absl::InvalidArgumentError(
           "the script is nested too deeply to check; move it to a file"));
     }
     if (scanned.runs_value_from_input) {
-      guarding_.status.Update(RunAsCodeError("a program that reads its input",
-                                             R"(sh -c 'gzip "$1"' sh {})",
-                                             guarding_.rules));
+      context_.status.Update(RunAsCodeError("a program that reads its input",
+                                            R"(sh -c 'gzip "$1"' sh {})",
+                                            context_.rules));
     }
     needs_bash_ |= scanned.needs_bash;
     // Bash evaluates what is assigned to these variables.
@@ -246,12 +246,12 @@ class ScriptGuard final : public ScriptListener {
 
   // Which text reaches the evaluation is not followed, so any value may.
   void NoteEvaluation() {
-    guarding_.Restrict(Mark(kAnyPlaceholder), &Restrictions::no_substitution);
+    context_.Restrict(Mark(kAnyPlaceholder), &Restrictions::no_substitution);
   }
 
   bool HasValue(std::span<const ScriptWord> words) const {
     return std::ranges::any_of(words, [this](const ScriptWord& word) {
-      return guarding_.HasValue(word.text);
+      return context_.HasValue(word.text);
     });
   }
 
@@ -261,16 +261,15 @@ class ScriptGuard final : public ScriptListener {
                     ScriptCommand& command) {
     const bool has_value = HasValue(arguments);
     if (IsAnyOf(name, {"for", "select"}) && !arguments.empty() &&
-        (has_value || (arguments.size() == 1 && HoldsValue("@")))) {
-      holding_values_.insert(arguments[0].text);
+        (has_value || (arguments.size() == 1 && MayHoldValue("@")))) {
+      tainted_.insert(arguments[0].text);
     } else if (name == "set" && has_value) {
-      holding_values_.insert({"@", "*"});
+      tainted_.insert({"@", "*"});
     } else if (name == "printf" && has_value && arguments.size() > 1 &&
                arguments[0].text == "-v") {
-      holding_values_.insert(arguments[1].text);
+      tainted_.insert(arguments[1].text);
     } else if (IsAnyOf(name, {"mapfile", "read"}) && command.reads_value) {
-      for (const ScriptWord& word : arguments)
-        holding_values_.insert(word.text);
+      for (const ScriptWord& word : arguments) tainted_.insert(word.text);
     }
     command.prints_value = has_value && IsAnyOf(name, {"echo", "printf"});
   }
@@ -281,7 +280,7 @@ class ScriptGuard final : public ScriptListener {
       const std::string direct =
           absl::StrReplaceAll(operand.text, {{Mark(kAnyPlaceholder), ""}});
       if (!operand.expands) {
-        guarding_.Restrict(direct, &Restrictions::whole_number);
+        context_.Restrict(direct, &Restrictions::whole_number);
       }
       if (operand.expands || std::ranges::any_of(direct, absl::ascii_isalpha)) {
         NoteEvaluation();
@@ -310,17 +309,17 @@ class ScriptGuard final : public ScriptListener {
     bool follows_value = false;
     for (const ScriptWord& word : arguments) {
       const std::string head = word.text.substr(0, word.text.find('='));
-      const bool is_open =
+      const bool is_dynamic =
           HasMark(head) || head.find_first_of("$[") != head.npos;
       const bool may_be_option =
           head.starts_with("-v") || head.starts_with(kMarkEdge);
       const bool may_be_array =
           has_arrays_ && (word.expands || HasMark(word.text));
-      if ((takes_names && is_open) ||
+      if ((takes_names && is_dynamic) ||
           (declares && (head.starts_with('-') || may_be_array)) ||
           (name == "printf" && &word == arguments.data() && may_be_option) ||
           (tests && (head == "-v" || (word.splits && name != "[[") ||
-                     (follows_value && is_open)))) {
+                     (follows_value && is_dynamic)))) {
         return true;
       }
       follows_value = word.text.starts_with(kMarkEdge);
@@ -334,12 +333,12 @@ class ScriptGuard final : public ScriptListener {
     for (const ScriptWord& word : words) code += word.text + " ";
     if (std::ranges::any_of(words, &ScriptWord::expands)) {
       if (!HasValue(words)) return;
-      return guarding_.status.Update(RunAsCodeError(
-          name, "f={}; " + name + R"( 'gzip "$f"')", guarding_.rules));
+      return context_.status.Update(RunAsCodeError(
+          name, "f={}; " + name + R"( 'gzip "$f"')", context_.rules));
     }
     const std::string guarded = Scan(code);
     if (!HasMark(code)) return;
-    guarding_.result.has_nested_code = true;
+    context_.result.has_nested_code = true;
     for (ScriptWord& word : words) word.source.clear();
     words.front().source = SingleQuoted(guarded);
   }
@@ -351,7 +350,7 @@ class ScriptGuard final : public ScriptListener {
     std::vector<ScriptWord*> origins;
     for (ScriptWord& word : words) {
       if (IsAnyOf(word.source, {"\"$@\"", "\"${@}\"", "$@"}) &&
-          !holding_values_.contains("@")) {
+          !tainted_.contains("@")) {
         for (size_t i = 1; i < parameters_.size(); ++i) {
           arguments.push_back(parameters_[i]);
           origins.push_back(nullptr);
@@ -361,7 +360,7 @@ class ScriptGuard final : public ScriptListener {
         origins.push_back(&word);
       }
     }
-    const CommandSyntax syntax = guarding_.ReadSyntax(arguments);
+    const CommandSyntax syntax = context_.ReadSyntax(arguments);
     for (const CommandSyntax::Script& script : syntax.scripts) {
       ScriptWord* const origin = origins[script.word];
       const bool is_named_by_parameter =
@@ -369,12 +368,12 @@ class ScriptGuard final : public ScriptListener {
       const std::string& text = arguments[script.word];
       if (origin == nullptr || origin->expands ||
           (is_named_by_parameter && HasMark(text))) {
-        if (!guarding_.HasValue(text)) continue;
-        guarding_.status.Update(RunAsCodeError(
-            script.shell, R"(sh -c 'gzip "$1"' sh {})", guarding_.rules));
+        if (!context_.HasValue(text)) continue;
+        context_.status.Update(RunAsCodeError(
+            script.shell, R"(sh -c 'gzip "$1"' sh {})", context_.rules));
       } else if (const auto guarded =
-                     Guard(arguments, script, holding_values_, guarding_)) {
-        guarding_.result.has_nested_code = true;
+                     Guard(arguments, script, tainted_, context_)) {
+        context_.result.has_nested_code = true;
         origin->source = SingleQuoted(guarded->text);
         for (const std::string& word : guarded->inserted) {
           origins[guarded->insert_after]->source +=
@@ -387,10 +386,10 @@ class ScriptGuard final : public ScriptListener {
     return syntax.runs_input;
   }
 
-  Guarding& guarding_;
+  GuardContext& context_;
   // $0, $1 and so on, as marked text.
   Words parameters_;
-  Variables holding_values_;
+  Variables tainted_;
   // That of $drover_1, of $drover_2 and so on.
   Words placeholders_;
   bool needs_bash_ = false;
@@ -402,23 +401,22 @@ class ScriptGuard final : public ScriptListener {
 
 absl::StatusOr<GuardedCommand> GuardCommand(
     const std::vector<std::string>& words, const TemplateRules& rules) {
-  Guarding guarding{.rules = rules, .result = {.words = words}};
-  Variables holding_values;
-  guarding.NoteAssignments(words, holding_values);
-  const auto scripts = guarding.ReadSyntax(words).scripts;
-  Words& result = guarding.result.words;
+  GuardContext context{.rules = rules, .result = {.words = words}};
+  Variables tainted;
+  context.NoteAssignments(words, tainted);
+  const auto scripts = context.ReadSyntax(words).scripts;
+  Words& result = context.result.words;
   // From the last, so that the indexes of the others stay right.
   for (auto script = scripts.rbegin(); script != scripts.rend(); ++script) {
-    const auto guarded =
-        ScriptGuard::Guard(words, *script, holding_values, guarding);
+    const auto guarded = ScriptGuard::Guard(words, *script, tainted, context);
     if (!guarded) continue;
     result[script->word] = guarded->text;
     result.insert(
         result.begin() + static_cast<std::ptrdiff_t>(guarded->insert_after) + 1,
         guarded->inserted.begin(), guarded->inserted.end());
   }
-  if (!guarding.status.ok()) return guarding.status;
-  return std::move(guarding.result);
+  if (!context.status.ok()) return context.status;
+  return std::move(context.result);
 }
 
 }  // namespace drover

@@ -26,7 +26,7 @@ class CommandScanner final : public WordScanner {
 
   bool ScanCommands(bool in_parentheses) override {
     const Nesting nesting(*this);
-    List list;
+    CommandList list;
     while (!rest_.empty()) {
       const char c = rest_.front();
       if (SkipBlankOrComment()) continue;
@@ -36,7 +36,7 @@ class CommandScanner final : public WordScanner {
       } else if (AtWord()) {
         AddWord(list);
       } else if (list.in_test) {
-        list.command_begins_in_dash |= c != '<' && c != '>';
+        list.posix_shell_splits |= c != '<' && c != '>';
         Copy(1);
       } else if (c == '<' || c == '>' || rest_.starts_with("&>")) {
         ScanRedirection(list);
@@ -54,15 +54,15 @@ class CommandScanner final : public WordScanner {
   }
 
  private:
-  struct List {
+  struct CommandList {
     ScriptCommand command;
     // Where each of the command's words begins in the copy, and its length.
-    std::vector<std::pair<size_t, size_t>> places;
+    std::vector<std::pair<size_t, size_t>> word_spans;
     int open_cases = 0;
     bool in_pattern = false;
     bool in_test = false;
     // Whether a shell that lacks [[ and &> would have begun another command.
-    bool command_begins_in_dash = false;
+    bool posix_shell_splits = false;
     bool has_value = false;
   };
 
@@ -75,13 +75,13 @@ class CommandScanner final : public WordScanner {
     std::string new_delimiter;
   };
 
-  void AddWord(List& list) {
+  void AddWord(CommandList& list) {
     const size_t begin = copy_.size();
     ScriptWord word = ScanWord();
     const std::string source = word.source;
     std::vector<ScriptWord>& words = list.command.words;
     list.has_value |= HasMark(word.text);
-    found_.needs_bash |= list.command_begins_in_dash && HasMark(word.text);
+    result_.needs_bash |= list.posix_shell_splits && HasMark(word.text);
     const bool is_descriptor =
         std::ranges::all_of(source, absl::ascii_isdigit) &&
         (rest_.starts_with('<') || rest_.starts_with('>'));
@@ -102,33 +102,34 @@ class CommandScanner final : public WordScanner {
       list.open_cases += opens_case ? 1 : 0;
       list.in_pattern = opens_case;
       words.clear();
-      list.places.clear();
+      list.word_spans.clear();
       return;
     }
     list.in_test =
         words.empty() ? source == "[[" : list.in_test && source != "]]";
-    list.places.emplace_back(begin, source.size());
+    list.word_spans.emplace_back(begin, source.size());
     words.push_back(std::move(word));
   }
 
   // Gives whether the command's output may have a value in it.
-  bool EndCommand(List& list) {
+  bool EndCommand(CommandList& list) {
     ScriptCommand command = std::exchange(list.command, {});
-    const auto places = std::exchange(list.places, {});
-    list.command_begins_in_dash = false;
+    const auto word_spans = std::exchange(list.word_spans, {});
+    list.posix_shell_splits = false;
     if (command.words.empty()) return command.reads_value;
     listener_.OnCommand(command);
-    for (size_t i = places.size(); i-- > 0;) {
-      copy_.replace(places[i].first, places[i].second, command.words[i].source);
+    for (size_t i = word_spans.size(); i-- > 0;) {
+      copy_.replace(word_spans[i].first, word_spans[i].second,
+                    command.words[i].source);
     }
     if (command.runs_input) {
-      found_.runs_value_from_input |= command.reads_value;
-      for (HereDocument& document : announced_) document.is_code = true;
+      result_.runs_value_from_input |= command.reads_value;
+      for (HereDocument& document : pending_documents_) document.is_code = true;
     }
     return command.reads_value || command.prints_value;
   }
 
-  void ScanSeparator(List& list) {
+  void ScanSeparator(CommandList& list) {
     const char c = rest_.front();
     const bool is_pipe = c == '|' && !rest_.starts_with("||");
     // A pipeline may go on after a line break.
@@ -141,24 +142,24 @@ class CommandScanner final : public WordScanner {
     }
     Copy(rest_.starts_with("||") || rest_.starts_with("|&") ? 2 : 1);
     if (c != '\n') return;
-    for (const HereDocument& document : std::exchange(announced_, {})) {
+    for (const HereDocument& document : std::exchange(pending_documents_, {})) {
       list.has_value |= ScanHereDocument(document);
     }
   }
 
-  void ScanParentheses(List& list) {
+  void ScanParentheses(CommandList& list) {
     if (StartsArithmetic(rest_)) return ScanArithmetic(')');
     Copy(1);
     list.has_value |= ScanCommands(/*in_parentheses=*/true);
     Copy(1);
   }
 
-  void ScanRedirection(List& list) {
+  void ScanRedirection(CommandList& list) {
     const bool is_here_string = rest_.starts_with("<<<");
     if (rest_.starts_with("<<") && !is_here_string) {
-      return AnnounceHereDocument();
+      return ScanHereDocumentStart();
     }
-    const bool is_for_both = rest_.starts_with("&>");
+    const bool redirects_both = rest_.starts_with("&>");
     const bool duplicates = rest_.starts_with(">&");
     size_t length = is_here_string || rest_.starts_with("&>>") ? 3 : 1;
     for (const char* pair : {"&>", ">&", "<&", ">>", ">|", "<>"}) {
@@ -169,12 +170,12 @@ class CommandScanner final : public WordScanner {
     const bool has_value = AtWord() && HasMark(ScanWord().text);
     list.has_value |= has_value;
     list.command.reads_value |= is_here_string && has_value;
-    list.command_begins_in_dash |= is_for_both;
+    list.posix_shell_splits |= redirects_both;
     // Some versions of bash expand the word after >& twice.
-    found_.evaluates_text |= duplicates && has_value;
+    result_.evaluates_text |= duplicates && has_value;
   }
 
-  void AnnounceHereDocument() {
+  void ScanHereDocumentStart() {
     HereDocument document{.strips_tabs = rest_.starts_with("<<-")};
     Copy(rest_.find_first_not_of(" \t", document.strips_tabs ? 3 : 2));
     size_t end = 0;
@@ -200,7 +201,7 @@ class CommandScanner final : public WordScanner {
       }
     }
     copy_ += document.new_delimiter.empty() ? word : document.new_delimiter;
-    announced_.push_back(std::move(document));
+    pending_documents_.push_back(std::move(document));
   }
 
   // Gives whether it has a value in it.
@@ -235,12 +236,12 @@ class CommandScanner final : public WordScanner {
     if (!last_line.empty()) {
       copy_ += unquote ? document.new_delimiter + "\n" : std::string(last_line);
     }
-    found_.runs_value_from_input |= document.is_code && HasMark(content.text);
+    result_.runs_value_from_input |= document.is_code && HasMark(content.text);
     return HasMark(content.text);
   }
 
   // Those whose bodies begin on the next line.
-  std::vector<HereDocument> announced_;
+  std::vector<HereDocument> pending_documents_;
 };
 
 }  // namespace

@@ -51,7 +51,7 @@ class ScriptListener {
   // The text that takes the place of a mark.
   virtual std::string Replace(const std::string& placeholder,
                               Quoting quoting) = 0;
-  virtual bool HoldsValue(const std::string& variable) const = 0;
+  virtual bool MayHoldValue(const std::string& variable) const = 0;
   // It may change the `source` of each word.
   virtual void OnCommand(ScriptCommand& command) = 0;
 };

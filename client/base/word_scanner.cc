@@ -29,15 +29,15 @@ void AddExpansion(ScriptWord& word, const std::string& name, bool holds_value,
 
 WordScanner::Nesting::Nesting(WordScanner& scanner) : depth_(scanner.depth_) {
   if (++depth_ <= kMaxNesting) return;
-  scanner.found_.too_deep = true;
+  scanner.result_.too_deep = true;
   scanner.rest_ = {};
 }
 
 ScannedScript WordScanner::Finish() {
   // A mark that was not replaced, as in a comment, reads as it was typed.
   std::erase(copy_, kMarkEdge);
-  found_.copy = std::move(copy_);
-  return std::move(found_);
+  result_.copy = std::move(copy_);
+  return std::move(result_);
 }
 
 bool WordScanner::EndsWord(char c) { return IsOneOf(c, " \t\n;&|()<>"); }
@@ -121,7 +121,7 @@ void WordScanner::ScanList(ScriptWord& word) {
   word.expands = true;
   while (!rest_.empty() && !rest_.starts_with(')')) {
     if (SkipBlankOrComment()) continue;
-    found_.evaluates_text |= rest_.starts_with('[');
+    result_.evaluates_text |= rest_.starts_with('[');
     word.text += AtWord() ? ScanWord().text : std::string(Copy(1));
   }
   word.text += Copy(1);
@@ -164,7 +164,7 @@ void WordScanner::ScanBackslash(ScriptWord& word, Quoting quoting) {
   } else if (!rest_.empty()) {
     const char c = Copy(1).front();
     word.expands |= quoting == Quoting::kDollarSingle;
-    found_.needs_bash |= quoting == Quoting::kDollarSingle && c == '\'';
+    result_.needs_bash |= quoting == Quoting::kDollarSingle && c == '\'';
     if (quoting != Quoting::kNone && !IsOneOf(c, "$`\"\\\n")) word.text += '\\';
     if (c != '\n') word.text += c;
   }
@@ -196,7 +196,7 @@ void WordScanner::ScanDollar(ScriptWord& word, Quoting quoting) {
     ScanQuotation(word, Quoting::kDollarSingle);
   } else if (const std::string name = CopyVariableName(/*in_braces=*/false);
              !name.empty()) {
-    AddExpansion(word, name, listener_.HoldsValue(name), quoting);
+    AddExpansion(word, name, listener_.MayHoldValue(name), quoting);
   } else {
     word.text += '$';
   }
@@ -215,16 +215,16 @@ std::string WordScanner::CopyVariableName(bool in_braces) {
 void WordScanner::ScanBraces(ScriptWord& word, Quoting quoting) {
   Copy(1);
   const bool is_length = rest_.starts_with('#');
-  found_.evaluates_text |= rest_.starts_with('!');
+  result_.evaluates_text |= rest_.starts_with('!');
   if (is_length || rest_.starts_with('!')) Copy(1);
   const std::string name = CopyVariableName(/*in_braces=*/true);
   if (rest_.starts_with('[')) {
     const size_t end = rest_.find_first_not_of("0123456789@*-", 1);
     const bool is_fixed = end != rest_.npos && rest_[end] == ']';
-    found_.evaluates_text |= !is_fixed;
+    result_.evaluates_text |= !is_fixed;
     if (is_fixed) Copy(end + 1);
   }
-  found_.evaluates_text |= rest_.starts_with("@P");
+  result_.evaluates_text |= rest_.starts_with("@P");
   ScriptWord inner;
   if (rest_.size() > 1 && rest_[0] == ':' && !IsOneOf(rest_[1], "-=?+")) {
     ScanArithmetic('}');
@@ -236,7 +236,7 @@ void WordScanner::ScanBraces(ScriptWord& word, Quoting quoting) {
     }
     Copy(1);
   }
-  const bool holds_value = listener_.HoldsValue(name) || HasMark(inner.text);
+  const bool holds_value = listener_.MayHoldValue(name) || HasMark(inner.text);
   AddExpansion(word, name, holds_value && !is_length, quoting);
 }
 
@@ -271,7 +271,7 @@ void WordScanner::ScanArithmetic(char closer) {
   Copy(1);
   while (!rest_.empty() && !rest_.starts_with(closer)) {
     const char c = rest_.front();
-    found_.evaluates_text |= absl::ascii_isalpha(c) || IsOneOf(c, "_$`");
+    result_.evaluates_text |= absl::ascii_isalpha(c) || IsOneOf(c, "_$`");
     if (c == '(' || c == '[') {
       ScanArithmetic(c == '(' ? ')' : ']');
     } else {

@@ -56,7 +56,7 @@ class WordScanner {
   std::string_view rest_;
   std::string copy_;
   ScriptListener& listener_;
-  ScannedScript found_;
+  ScannedScript result_;
 
  private:
   std::string TakeMark();

@@ -40,10 +40,10 @@ void AppendFolder(const std::filesystem::path& folder, std::string& pem) {
 }  // namespace
 
 absl::StatusOr<std::string> AuthoritiesFromEnvironment() {
-  const std::string file = Variable("SSL_CERT_FILE");
-  const std::string folders = Variable("SSL_CERT_DIR");
+  const std::string file = GetEnv("SSL_CERT_FILE");
+  const std::string folders = GetEnv("SSL_CERT_DIR");
   if ((file.empty() && folders.empty()) ||
-      !Variable("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH").empty()) {
+      !GetEnv("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH").empty()) {
     return "";
   }
   if (const absl::Status usable = CheckTlsFiles("", "", file); !usable.ok()) {

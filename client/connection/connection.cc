@@ -34,18 +34,18 @@ constexpr milliseconds kPollEvery{25};
 
 // gRPC's threads outlive main, and one may be in a handshake while the process
 // exits. It would crash if OpenSSL had cleaned up under it.
-[[maybe_unused]] const int kOpenSslStays =
+[[maybe_unused]] const int kSkipOpenSslCleanup =
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
 
 // A word that is not known counts as yes, or the token would go out in clear.
-bool SaysYes(const std::string& value) {
+bool IsEnabled(const std::string& value) {
   const std::string word = absl::AsciiStrToLower(value);
   return !word.empty() && word != "0" && word != "false" && word != "no" &&
          word != "off";
 }
 
-grpc::ChannelArguments Arguments(const Resolver& resolver,
-                                 const std::string& tls_server_name) {
+grpc::ChannelArguments MakeChannelArguments(
+    const Resolver& resolver, const std::string& tls_server_name) {
   const Address& address = resolver.address();
   const bool is_unix = address.kind == Address::Kind::kUnix;
   grpc::ChannelArguments arguments;
@@ -78,7 +78,7 @@ grpc::ChannelArguments Arguments(const Resolver& resolver,
   return arguments;
 }
 
-absl::StatusOr<std::string> TokenOf(const Credentials& credentials) {
+absl::StatusOr<std::string> LoadToken(const Credentials& credentials) {
   if (credentials.token.empty() && !credentials.token_file.empty()) {
     auto tokens = ReadTokens(credentials.token_file);
     if (!tokens.ok()) return tokens.status();
@@ -90,8 +90,8 @@ absl::StatusOr<std::string> TokenOf(const Credentials& credentials) {
       "the token must be one word of printable ASCII");
 }
 
-absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> SecurityOf(
-    const Credentials& given) {
+absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>>
+MakeChannelCredentials(const Credentials& given) {
   if (!given.tls && given.tls_ca.empty() && given.tls_cert.empty() &&
       given.tls_key.empty() && given.tls_server_name.empty()) {
     return grpc::InsecureChannelCredentials();
@@ -119,11 +119,11 @@ void SkipLockOrderChecks() {
 
 Credentials WithEnvironment(Credentials credentials) {
   const auto fill = [](auto& field, const char* name) {
-    if (field.empty()) field = Variable(name);
+    if (field.empty()) field = GetEnv(name);
   };
   if (credentials.token_file.empty()) fill(credentials.token, "DROVER_TOKEN");
   fill(credentials.token_file, "DROVER_TOKEN_FILE");
-  credentials.tls = credentials.tls || SaysYes(Variable("DROVER_TLS"));
+  credentials.tls = credentials.tls || IsEnabled(GetEnv("DROVER_TLS"));
   fill(credentials.tls_ca, "DROVER_TLS_CA");
   fill(credentials.tls_cert, "DROVER_TLS_CERT");
   fill(credentials.tls_key, "DROVER_TLS_KEY");
@@ -142,7 +142,7 @@ class Connection::State {
         const std::string& tls_server_name, std::string authorization)
       : resolver_(std::move(resolver)),
         security_(std::move(security)),
-        arguments_(Arguments(*resolver_, tls_server_name)),
+        arguments_(MakeChannelArguments(*resolver_, tls_server_name)),
         authorization_(std::move(authorization)) {}
 
   const Resolver& resolver() const { return *resolver_; }
@@ -151,7 +151,7 @@ class Connection::State {
   // Null unless it is still connected.
   std::shared_ptr<grpc::Channel> Chosen() {
     const std::lock_guard lock(mutex_);
-    if (has_chosen_ && attempts_.front().Look() == GRPC_CHANNEL_READY)
+    if (has_chosen_ && attempts_.front().RefreshState() == GRPC_CHANNEL_READY)
       return attempts_.front().channel;
     has_chosen_ = false;
     return nullptr;
@@ -163,16 +163,18 @@ class Connection::State {
     const std::lock_guard lock(mutex_);
     if (has_chosen_) return Choice{attempts_.front().channel, true};
     if (candidates.empty()) return std::nullopt;
-    std::erase_if(attempts_, [&](const Attempt& attempt) {
+    std::erase_if(attempts_, [&](const ConnectAttempt& attempt) {
       return std::ranges::count(candidates, attempt.target,
                                 &Resolver::Candidate::target) == 0;
     });
-    for (Attempt& attempt : attempts_) {
-      if (attempt.Look() == GRPC_CHANNEL_READY) return Keep(attempt);
+    for (ConnectAttempt& attempt : attempts_) {
+      if (attempt.RefreshState() == GRPC_CHANNEL_READY) return Select(attempt);
     }
-    const bool all_failed = std::ranges::all_of(attempts_, &Attempt::failed);
+    const bool all_failed =
+        std::ranges::all_of(attempts_, &ConnectAttempt::failed);
     const auto next = std::ranges::find_if(candidates, [&](const auto& each) {
-      return std::ranges::count(attempts_, each.target, &Attempt::target) == 0;
+      return std::ranges::count(attempts_, each.target,
+                                &ConnectAttempt::target) == 0;
     });
     if (next == candidates.end()) {
       if (!all_failed) return std::nullopt;
@@ -182,7 +184,7 @@ class Connection::State {
         next->tried ? kHeadStartOnTried : kHeadStart;
     if (all_failed ||
         steady_clock::now() >= attempts_.back().began + head_start)
-      Begin(next->target);
+      StartAttempt(next->target);
     return std::nullopt;
   }
 
@@ -190,7 +192,7 @@ class Connection::State {
   void AwaitChange() {
     std::unique_lock lock(mutex_);
     if (attempts_.empty()) return;
-    const Attempt last = attempts_.back();
+    const ConnectAttempt last = attempts_.back();
     lock.unlock();
     if (last.state == GRPC_CHANNEL_READY) return;
     last.channel->WaitForStateChange(
@@ -205,8 +207,8 @@ class Connection::State {
   }
 
  private:
-  struct Attempt {
-    grpc_connectivity_state Look() {
+  struct ConnectAttempt {
+    grpc_connectivity_state RefreshState() {
       state = channel->GetState(/*try_to_connect=*/true);
       if (state == GRPC_CHANNEL_TRANSIENT_FAILURE) failed = true;
       if (state == GRPC_CHANNEL_READY) failed = false;
@@ -222,14 +224,14 @@ class Connection::State {
   };
 
   // Both need mutex_.
-  void Begin(const std::string& target) {
+  void StartAttempt(const std::string& target) {
     resolver_->NoteTried(target);
     attempts_.push_back(
         {target, grpc::CreateCustomChannel(target, security_, arguments_)});
     attempts_.back().channel->GetState(/*try_to_connect=*/true);
   }
 
-  Choice Keep(Attempt winner) {
+  Choice Select(ConnectAttempt winner) {
     resolver_->NoteTried(winner.target);
     attempts_.clear();
     has_chosen_ = true;
@@ -241,7 +243,7 @@ class Connection::State {
   const grpc::ChannelArguments arguments_;
   const std::string authorization_;
   std::mutex mutex_;
-  std::vector<Attempt> attempts_;  // Guarded by mutex_.
+  std::vector<ConnectAttempt> attempts_;  // Guarded by mutex_.
   // Guarded by mutex_. Then there is only one attempt, and it has connected.
   bool has_chosen_ = false;
 };
@@ -256,9 +258,9 @@ absl::StatusOr<Connection> Connection::Prepare(
   const Credentials used = resolver->address().kind == Address::Kind::kUnix
                                ? Credentials()
                                : credentials;
-  const auto token = TokenOf(used);
+  const auto token = LoadToken(used);
   if (!token.ok()) return token.status();
-  const auto security = SecurityOf(used);
+  const auto security = MakeChannelCredentials(used);
   if (!security.ok()) return security.status();
   return Connection(std::make_shared<State>(
       std::move(resolver), *security, used.tls_server_name,

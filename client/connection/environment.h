@@ -7,7 +7,7 @@
 namespace drover {
 
 // Empty if it is not set.
-inline std::string Variable(const char* name) {
+inline std::string GetEnv(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
 }

@@ -29,7 +29,7 @@ absl::string_view FirstVariable(std::initializer_list<const char*> names) {
 }
 
 // By gRPC's rules.
-bool EnvironmentNamesProxyFor(const std::string& host) {
+bool HasProxyInEnvironment(const std::string& host) {
   if (FirstVariable({"grpc_proxy", "https_proxy", "http_proxy"}).empty())
     return false;
   for (const absl::string_view suffix :
@@ -68,7 +68,7 @@ Resolver::Resolver(Address address, Proxy proxy)
     : address_(std::move(address)),
       uses_proxy_(proxy == Proxy::kFromEnvironment &&
                   address_.kind == Address::Kind::kRemote &&
-                  EnvironmentNamesProxyFor(address_.host)),
+                  HasProxyInEnvironment(address_.host)),
       needs_lookup_(address_.kind != Address::Kind::kUnix && !uses_proxy_ &&
                     LookUp(address_, AI_NUMERICHOST).empty()) {
   if (!needs_lookup_) candidates_.push_back({address_.target});
@@ -86,7 +86,7 @@ std::vector<Resolver::Candidate> Resolver::Candidates(
   }
   if (lookup_.valid() &&
       lookup_.wait_for(std::chrono::seconds(0)) == std::future_status::ready) {
-    Adopt(std::exchange(lookup_, {}).get());
+    UpdateCandidates(std::exchange(lookup_, {}).get());
   }
   return candidates_;
 }
@@ -100,11 +100,11 @@ void Resolver::BeginLookup() {
     std::thread(std::move(task)).detach();
     lookup_ = std::move(result);
   } catch (const std::system_error&) {
-    Adopt({});
+    UpdateCandidates({});
   }
 }
 
-void Resolver::Adopt(const std::vector<std::string>& targets) {
+void Resolver::UpdateCandidates(const std::vector<std::string>& targets) {
   next_lookup_ = std::chrono::steady_clock::now() + kBetweenLookups;
   if (targets.empty()) {
     // Given the name itself, gRPC says what is wrong with it.

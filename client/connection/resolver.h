@@ -40,7 +40,7 @@ class Resolver {
  private:
   // Both need mutex_.
   void BeginLookup();
-  void Adopt(const std::vector<std::string>& targets);
+  void UpdateCandidates(const std::vector<std::string>& targets);
 
   const Address address_;
   const bool uses_proxy_;

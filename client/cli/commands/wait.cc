@@ -34,10 +34,10 @@ using Statuses = std::vector<v1::JobStatus>;
 
 constexpr std::chrono::milliseconds kRedrawEvery{100};
 // However short the timeout, a look at the jobs may take this long.
-constexpr std::chrono::seconds kTimeToLook{1};
+constexpr std::chrono::seconds kMinQueryTime{1};
 
 // Why the wait returned, and the jobs to speak of.
-struct Answer {
+struct WaitAnswer {
   v1::Wait::Reason reason = v1::Wait::TIMEOUT;
   Statuses jobs;
 };
@@ -62,7 +62,7 @@ std::vector<JobId> IdsOf(std::span<const v1::JobStatus> jobs) {
 
 // Makes the call for the jobs, in order and in as many parts as it takes to
 // leave out those that retention has removed.
-absl::Status CallAroundRemoved(
+absl::Status CallSkippingRemoved(
     std::span<const JobId> ids,
     absl::FunctionRef<absl::Status(std::span<const JobId>)> call,
     absl::FunctionRef<void(JobId)> removed) {
@@ -72,9 +72,9 @@ absl::Status CallAroundRemoved(
     removed(ids.front());
     return absl::OkStatus();
   }
-  status = CallAroundRemoved(ids.first(ids.size() / 2), call, removed);
+  status = CallSkippingRemoved(ids.first(ids.size() / 2), call, removed);
   if (!status.ok()) return status;
-  return CallAroundRemoved(ids.subspan(ids.size() / 2), call, removed);
+  return CallSkippingRemoved(ids.subspan(ids.size() / 2), call, removed);
 }
 
 // Reads the jobs, which must be in order of id. Of one that has been removed,
@@ -90,7 +90,7 @@ absl::Status ReadJobs(const client::Client& client,
     last = std::max(last, job.id());
     return wanted;
   };
-  return CallAroundRemoved(
+  return CallSkippingRemoved(
       IdsOf(jobs),
       [&](std::span<const JobId> part) {
         return client.BatchGetJobs(part, take_once, stop);
@@ -104,28 +104,28 @@ absl::Status ReadJobs(const client::Client& client,
       });
 }
 
-absl::StatusOr<Answer> Await(const client::Client& client,
-                             const std::vector<JobId>& ids, bool any,
-                             const client::WaitOptions& options) {
+absl::StatusOr<WaitAnswer> Await(const client::Client& client,
+                                 const std::vector<JobId>& ids, bool any,
+                                 const client::WaitOptions& options) {
   if (!any) {
     const auto response = client.WaitForAll(ids, options);
     if (!response.ok()) return response.status();
-    return Answer{response->reason(),
-                  {response->jobs().begin(), response->jobs().end()}};
+    return WaitAnswer{response->reason(),
+                      {response->jobs().begin(), response->jobs().end()}};
   }
   const auto response = client.WaitForAny(ids, options);
   if (!response.ok()) return response.status();
   const auto& jobs = response->reason() == v1::Wait::STUCK
                          ? response->stuck()
                          : response->finished();
-  return Answer{response->reason(), {jobs.begin(), jobs.end()}};
+  return WaitAnswer{response->reason(), {jobs.begin(), jobs.end()}};
 }
 
 // Tells of stuck jobs and counts finished ones, beside the wait itself.
 // Thread-safe.
-class Commentary {
+class WaitReporter {
  public:
-  Commentary(const client::Client& client, Console& console)
+  WaitReporter(const client::Client& client, Console& console)
       : client_(client), console_(console) {}
 
   // Returns when the jobs have finished, or on `stop` or an error. The bar
@@ -133,8 +133,8 @@ class Commentary {
   void Follow(const std::vector<JobId>& ids, int64_t completed,
               const std::stop_token& stop);
   // Tells of the jobs that are STUCK or FAILED.
-  absl::Status ReportTroubles(std::span<const v1::JobStatus> jobs,
-                              const std::stop_token& stop);
+  absl::Status ReportStuckAndFailed(std::span<const v1::JobStatus> jobs,
+                                    const std::stop_token& stop);
   void DrawBar();
 
  private:
@@ -149,8 +149,8 @@ class Commentary {
   std::map<JobId, std::string> reported_;  // Guarded by mutex_.
 };
 
-void Commentary::Follow(const std::vector<JobId>& ids, int64_t completed,
-                        const std::stop_token& stop) {
+void WaitReporter::Follow(const std::vector<JobId>& ids, int64_t completed,
+                          const std::stop_token& stop) {
   // From a cursor taken before the first look, a watch misses nothing and
   // replays no hang that is long over.
   v1::WatchRequest request;
@@ -159,30 +159,30 @@ void Commentary::Follow(const std::vector<JobId>& ids, int64_t completed,
     return false;
   };
   if (!client_.Watch({}, take_cursor, stop).ok()) return;
-  const auto look =
+  const auto snapshot =
       client_.WaitForAll(ids, {.timeout = std::chrono::seconds(0)}, stop);
-  if (!look.ok()) return;
+  if (!snapshot.ok()) return;
 
   std::set<JobId> unfinished;
   std::vector<v1::JobStatus> stuck;
   std::unique_lock lock(mutex_);
   counts_ = JobCounts();
-  counts_.Expect(look->jobs_size());
+  counts_.Expect(snapshot->jobs_size());
   counts_.AddCompleted(completed);
-  for (const v1::JobStatus& job : look->jobs()) {
+  for (const v1::JobStatus& job : snapshot->jobs()) {
     counts_.Note(job.id(), job.state());
     if (!client::IsFinished(job.state()))
       unfinished.insert(unfinished.end(), job.id());
     if (job.state() == v1::Job::STUCK) stuck.push_back(job);
   }
   lock.unlock();
-  if (unfinished.empty() || !ReportTroubles(stuck, stop).ok()) return;
+  if (unfinished.empty() || !ReportStuckAndFailed(stuck, stop).ok()) return;
 
   request.mutable_job_ids()->Add(unfinished.begin(), unfinished.end());
   if (!console_.shows_progress()) {
     request.mutable_filter()->add_states(v1::Job::STUCK);
   }
-  const auto hear = [&](const v1::WatchResponse& response) {
+  const auto on_events = [&](const v1::WatchResponse& response) {
     for (const v1::Event& event : response.events()) {
       const JobId id = event.job_id();
       if (!unfinished.contains(id)) continue;
@@ -194,19 +194,19 @@ void Commentary::Follow(const std::vector<JobId>& ids, int64_t completed,
     return true;
   };
   // The wait meets the same errors, and reports them.
-  client_.Watch(request, hear, stop).IgnoreError();
+  client_.Watch(request, on_events, stop).IgnoreError();
 }
 
-absl::Status Commentary::ReportTroubles(std::span<const v1::JobStatus> jobs,
-                                        const std::stop_token& stop) {
-  Statuses troubled;
+absl::Status WaitReporter::ReportStuckAndFailed(
+    std::span<const v1::JobStatus> jobs, const std::stop_token& stop) {
+  Statuses stuck_or_failed;
   for (const v1::JobStatus& job : jobs) {
     if (job.state() == v1::Job::STUCK || job.state() == v1::Job::FAILED) {
-      troubled.push_back(job);
+      stuck_or_failed.push_back(job);
     }
   }
   return ReadJobs(
-      client_, troubled,
+      client_, stuck_or_failed,
       [&](const v1::Job& job) {
         if (!job.has_spec()) {
           console_.Say(absl::StrCat("job ", job.id(), " was ",
@@ -227,7 +227,7 @@ absl::Status Commentary::ReportTroubles(std::span<const v1::JobStatus> jobs,
       stop);
 }
 
-void Commentary::ReportStuck(JobId id, const v1::Diagnosis& diagnosis) {
+void WaitReporter::ReportStuck(JobId id, const v1::Diagnosis& diagnosis) {
   const std::string time = diagnosis.create_time().SerializeAsString();
   {
     const std::lock_guard lock(mutex_);
@@ -237,7 +237,7 @@ void Commentary::ReportStuck(JobId id, const v1::Diagnosis& diagnosis) {
   console_.Say(DescribeTrouble(id, v1::Job::STUCK, {}, diagnosis));
 }
 
-void Commentary::DrawBar() {
+void WaitReporter::DrawBar() {
   std::unique_lock lock(mutex_);
   if (counts_.total() == 0) return;
   std::string bar = counts_.Bar(Clock::now() - start_, /*growing=*/false,
@@ -265,7 +265,7 @@ absl::Status PrintJobs(const client::Client& client, const Statuses& jobs,
 
 // Whether a wait for the filter's jobs is known to have nothing left to wait
 // for. This needs only one job, or none.
-bool IsOver(const client::Client& client, v1::JobFilter filter, bool any) {
+bool IsWaitOver(const client::Client& client, v1::JobFilter filter, bool any) {
   const v1::JobFilter asked = filter;
   filter.clear_states();
   for (int state = v1::Job::ACCEPTED; state <= v1::Job::State_MAX; ++state) {
@@ -276,14 +276,14 @@ bool IsOver(const client::Client& client, v1::JobFilter filter, bool any) {
     }
   }
   if (filter.states().empty()) return !any;
-  const CallDeadline cutoff(Clock::now() + kTimeToLook);
+  const CallDeadline cutoff(Clock::now() + kMinQueryTime);
   const auto found = AnyJobMeets(client, std::move(filter), cutoff.token());
   return found.ok() && *found == any;
 }
 
 // The jobs that meet the filter now, in order of id.
-absl::StatusOr<Statuses> ListChosen(const Invocation& invocation,
-                                    Deadline deadline, Console& console) {
+absl::StatusOr<Statuses> ListMatchingJobs(const Invocation& invocation,
+                                          Deadline deadline, Console& console) {
   const auto filter = ParseFilter(invocation.filter);
   if (!filter.ok()) return filter.status();
   const auto client = Connect(invocation, console, Patience::kBrief);
@@ -295,10 +295,10 @@ absl::StatusOr<Statuses> ListChosen(const Invocation& invocation,
   request.set_brief(true);
   // Jobs that arrive meanwhile cannot keep such a list from ending.
   request.set_newest_first(true);
-  if (deadline) deadline = std::max(*deadline, Clock::now() + kTimeToLook);
+  if (deadline) deadline = std::max(*deadline, Clock::now() + kMinQueryTime);
   // A wait whose jobs have finished has not timed out, however many they are.
   const CallDeadline cutoff(
-      deadline, [&] { return !IsOver(*client, *filter, invocation.any); });
+      deadline, [&] { return !IsWaitOver(*client, *filter, invocation.any); });
   Statuses jobs;
   const absl::Status listed = client->ListJobs(
       request,
@@ -337,13 +337,13 @@ class Waiter {
                          return job.state() != v1::Job::COMPLETED;
                        })),
         attachment_(client, invocation.json ? IdsOf(jobs_) : awaited_),
-        commentary_(client, console) {}
+        reporter_(client, console) {}
 
   absl::StatusOr<int> Run();
 
  private:
-  absl::StatusOr<Answer> Decide();
-  absl::StatusOr<Answer> AwaitAloud();
+  absl::StatusOr<WaitAnswer> AwaitAnswer();
+  absl::StatusOr<WaitAnswer> AwaitAndReport();
   // False if none of the awaited jobs has been removed.
   absl::StatusOr<bool> ForgetRemoved();
 
@@ -354,64 +354,64 @@ class Waiter {
   Statuses jobs_;
   std::vector<JobId> awaited_;
   // A job was removed before its end had been seen.
-  bool missed_an_end_ = false;
+  bool has_unknown_result_ = false;
   // Keeps the jobs until their results have been printed.
   const client::Attachment attachment_;
-  Commentary commentary_;
+  WaitReporter reporter_;
 };
 
-absl::StatusOr<Answer> Waiter::AwaitAloud() {
+absl::StatusOr<WaitAnswer> Waiter::AwaitAndReport() {
   client::WaitOptions options{.return_on_stuck = invocation_.return_on_stuck};
   if (deadline_) options.timeout = *deadline_ - Clock::now();
   // The commentary takes a look of its own, which would only make this late.
-  if (options.timeout && *options.timeout <= kTimeToLook)
+  if (options.timeout && *options.timeout <= kMinQueryTime)
     return Await(client_, awaited_, invocation_.any, options);
   auto waiting = std::async(std::launch::async, [&] {
     return Await(client_, awaited_, invocation_.any, options);
   });
-  const std::jthread commentator([&](const std::stop_token& stop) {
-    commentary_.Follow(
+  const std::jthread reporter_thread([&](const std::stop_token& stop) {
+    reporter_.Follow(
         awaited_,
         std::ranges::count(jobs_, v1::Job::COMPLETED, &v1::JobStatus::state),
         stop);
   });
   while (console_.shows_progress() &&
          waiting.wait_for(kRedrawEvery) != std::future_status::ready) {
-    commentary_.DrawBar();
+    reporter_.DrawBar();
   }
   return waiting.get();
 }
 
 absl::StatusOr<bool> Waiter::ForgetRemoved() {
   std::set<JobId> removed;
-  const absl::Status looked = CallAroundRemoved(
+  const absl::Status checked = CallSkippingRemoved(
       awaited_,
       [&](std::span<const JobId> part) {
         return client_.WaitForAll(part, {.timeout = std::chrono::seconds(0)})
             .status();
       },
       [&](JobId id) { removed.insert(id); });
-  if (!looked.ok()) return looked;
+  if (!checked.ok()) return checked;
   std::erase_if(awaited_, [&](JobId id) { return removed.contains(id); });
   std::erase_if(jobs_, [&](const v1::JobStatus& job) {
     if (HasFinished(job) || !removed.contains(job.id())) return false;
     console_.Say(absl::StrCat("job ", job.id(),
                               " has finished and been removed, so it is not "
                               "known whether it completed"));
-    missed_an_end_ = true;
+    has_unknown_result_ = true;
     return true;
   });
   return !removed.empty();
 }
 
-absl::StatusOr<Answer> Waiter::Decide() {
+absl::StatusOr<WaitAnswer> Waiter::AwaitAnswer() {
   while (true) {
     if (invocation_.any &&
-        (missed_an_end_ || std::ranges::any_of(jobs_, HasFinished))) {
+        (has_unknown_result_ || std::ranges::any_of(jobs_, HasFinished))) {
       std::erase_if(jobs_, std::not_fn(HasFinished));
-      return Answer{v1::Wait::FINISHED, std::move(jobs_)};
+      return WaitAnswer{v1::Wait::FINISHED, std::move(jobs_)};
     }
-    absl::StatusOr<Answer> answer = AwaitAloud();
+    absl::StatusOr<WaitAnswer> answer = AwaitAndReport();
     if (answer.ok() && !invocation_.any) {
       auto job = jobs_.begin();
       for (const v1::JobStatus& latest : answer->jobs) {
@@ -431,14 +431,14 @@ absl::StatusOr<Answer> Waiter::Decide() {
 }
 
 absl::StatusOr<int> Waiter::Run() {
-  const absl::StatusOr<Answer> answer = Decide();
+  const absl::StatusOr<WaitAnswer> answer = AwaitAnswer();
   console_.ShowProgress("");
   if (!answer.ok()) return answer.status();
   const bool timed_out = answer->reason == v1::Wait::TIMEOUT;
-  const CallDeadline cutoff(timed_out ? Deadline(Clock::now() + kTimeToLook)
+  const CallDeadline cutoff(timed_out ? Deadline(Clock::now() + kMinQueryTime)
                                       : std::nullopt);
   absl::Status status =
-      commentary_.ReportTroubles(answer->jobs, cutoff.token());
+      reporter_.ReportStuckAndFailed(answer->jobs, cutoff.token());
   status.Update(PrintJobs(client_, answer->jobs, invocation_.json, console_,
                           cutoff.token()));
   if (absl::IsCancelled(status)) {
@@ -454,7 +454,7 @@ absl::StatusOr<int> Waiter::Run() {
       std::ranges::all_of(answer->jobs, [](const v1::JobStatus& job) {
         return job.state() == v1::Job::COMPLETED;
       });
-  return all_completed && !missed_an_end_ ? kExitSuccess : kExitFailure;
+  return all_completed && !has_unknown_result_ ? kExitSuccess : kExitFailure;
 }
 
 }  // namespace
@@ -473,7 +473,7 @@ absl::StatusOr<int> Wait(const Invocation& invocation, Console& console) {
   const Deadline deadline = client::DeadlineAfter(timeout);
 
   absl::StatusOr<Statuses> jobs =
-      *by_filter ? ListChosen(invocation, deadline, console) : Statuses();
+      *by_filter ? ListMatchingJobs(invocation, deadline, console) : Statuses();
   if (!jobs.ok()) return jobs.status();
   for (const JobId id : client::DistinctIds(*ids))
     jobs->emplace_back().set_id(id);

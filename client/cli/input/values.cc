@@ -12,8 +12,8 @@
 namespace drover::cli {
 namespace {
 
-absl::Status Expected(const std::string& flag, const std::string& what,
-                      absl::string_view text) {
+absl::Status InvalidValue(const std::string& flag, const std::string& what,
+                          absl::string_view text) {
   return absl::InvalidArgumentError(
       absl::StrFormat("%s takes %s, not \"%s\"", flag, what, text));
 }
@@ -51,18 +51,19 @@ absl::StatusOr<absl::Time> ParseTime(const std::string& flag,
     }
     const absl::TimeZone::TimeInfo local = zone->rules.At(reading);
     if (local.kind == local.UNIQUE) return local.pre;
-    return Expected(
+    return InvalidValue(
         flag,
         "an offset such as +01:00 with a time that the clocks skip or repeat",
         text);
   }
-  return Expected(flag,
-                  "a time such as \"2030-01-31 18:00\" or 2030-01-31T17:00:00Z",
-                  text);
+  return InvalidValue(
+      flag, "a time such as \"2030-01-31 18:00\" or 2030-01-31T17:00:00Z",
+      text);
 }
 
 absl::Status CheckUtf8(const std::string& flag, const std::string& text) {
-  return IsUtf8(text) ? absl::OkStatus() : Expected(flag, "UTF-8 text", text);
+  return IsUtf8(text) ? absl::OkStatus()
+                      : InvalidValue(flag, "UTF-8 text", text);
 }
 
 absl::Status ParseLabels(const std::string& flag,
@@ -72,7 +73,7 @@ absl::Status ParseLabels(const std::string& flag,
     if (auto status = CheckUtf8(flag, entry); !status.ok()) return status;
     const size_t equals = entry.find('=');
     if (equals == 0 || equals == entry.npos) {
-      return Expected(flag, "KEY=VALUE", entry);
+      return InvalidValue(flag, "KEY=VALUE", entry);
     }
     labels[entry.substr(0, equals)] = entry.substr(equals + 1);
   }
@@ -86,7 +87,7 @@ absl::StatusOr<v1::JobFilter> ParseFilter(const FilterFlags& flags) {
       v1::Job::State state = v1::Job::STATE_UNSPECIFIED;
       if (!v1::Job::State_Parse(absl::AsciiStrToUpper(name), &state) ||
           state == v1::Job::STATE_UNSPECIFIED) {
-        return Expected(
+        return InvalidValue(
             "--state",
             "accepted, started, stuck, completed, failed or cancelled", name);
       }
@@ -94,7 +95,7 @@ absl::StatusOr<v1::JobFilter> ParseFilter(const FilterFlags& flags) {
     }
   }
   // As from a variable that is not set. It must not come to mean every queue.
-  if (flags.queue == "") return Expected("--queue", "a queue's name", "");
+  if (flags.queue == "") return InvalidValue("--queue", "a queue's name", "");
   filter.set_queue(flags.queue.value_or(""));
   absl::Status status = CheckUtf8("--queue", filter.queue());
   status.Update(ParseLabels("--label", flags.labels, *filter.mutable_labels()));

@@ -21,7 +21,7 @@ const uint8_t* Bytes(std::string_view text) {
   return reinterpret_cast<const uint8_t*>(text.data());
 }
 
-Character First(std::string_view text) {
+Character FirstCharacter(std::string_view text) {
   ucs4_t c = 0;
   const int length = u8_mbtoucr(&c, Bytes(text), text.size());
   if (length <= 0) return {};
@@ -31,10 +31,10 @@ Character First(std::string_view text) {
 }
 
 // The longest beginning of `text` that fits.
-std::string_view Prefix(std::string_view text, size_t width) {
+std::string_view FittingPrefix(std::string_view text, size_t width) {
   size_t end = 0;
   while (end < text.size()) {
-    const Character next = First(text.substr(end));
+    const Character next = FirstCharacter(text.substr(end));
     if (next.columns > width) break;
     width -= next.columns;
     end += next.bytes;
@@ -66,17 +66,18 @@ size_t Width(std::string_view text) {
 
 std::string Clip(std::string_view text, size_t width) {
   const std::string ellipsis = "...";
-  const std::string_view fitting = Prefix(text, width);
+  const std::string_view fitting = FittingPrefix(text, width);
   if (fitting.size() == text.size() || width <= ellipsis.size()) {
     return std::string(fitting);
   }
-  return std::string(Prefix(text, width - ellipsis.size())) + ellipsis;
+  return std::string(FittingPrefix(text, width - ellipsis.size())) + ellipsis;
 }
 
 std::vector<std::string> Wrap(std::string_view text, size_t width) {
   std::vector<std::string> lines;
   while (!text.empty()) {
-    size_t end = std::max(Prefix(text, width).size(), First(text).bytes);
+    size_t end =
+        std::max(FittingPrefix(text, width).size(), FirstCharacter(text).bytes);
     const size_t space = text.rfind(' ', end);
     if (end < text.size() && space != text.npos && space > 0) end = space;
     lines.emplace_back(text.substr(0, end));

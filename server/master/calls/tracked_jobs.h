@@ -31,12 +31,12 @@ class TrackedJobs {
     const JobId id(change.job_id());
     if (ids_.empty() || id < ids_.front() || id > ids_.back()) return false;
     const bool consecutive = ids_.back() - ids_.front() + 1 == std::ssize(ids_);
-    const auto place = consecutive
+    const auto index = consecutive
                            ? id - ids_.front()
                            : std::ranges::lower_bound(ids_, id) - ids_.begin();
-    if (ids_[place] != id) return false;
+    if (ids_[index] != id) return false;
     const bool failed = change.state() == v1::Job::FAILED;
-    Update(place, {ChangeId(change.id()), change.state(),
+    Update(index, {ChangeId(change.id()), change.state(),
                    failed ? change.result().failure().reason()
                           : v1::Failure::REASON_UNSPECIFIED});
     return true;
@@ -55,11 +55,11 @@ class TrackedJobs {
   std::span<const Status> statuses() const { return statuses_; }
 
  private:
-  void Update(size_t place, const Status& status) {
-    if (status.as_of <= statuses_[place].as_of) return;
-    counts_.Add(statuses_[place].state, -1);
+  void Update(size_t index, const Status& status) {
+    if (status.as_of <= statuses_[index].as_of) return;
+    counts_.Add(statuses_[index].state, -1);
     counts_.Add(status.state);
-    statuses_[place] = status;
+    statuses_[index] = status;
   }
 
   const std::vector<JobId> ids_;

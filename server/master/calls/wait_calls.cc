@@ -18,16 +18,16 @@ class Wait final : public PendingCall,
                    public Subscriber,
                    public std::enable_shared_from_this<Wait> {
  public:
-  using Answer = std::function<void(const absl::StatusOr<v1::Wait::Reason>&,
-                                    const TrackedJobs&)>;
+  using Callback = std::function<void(const absl::StatusOr<v1::Wait::Reason>&,
+                                      const TrackedJobs&)>;
 
   Wait(const CallContext& context, std::vector<JobId> ids, const WaitRule& rule,
-       std::optional<Duration> timeout, Answer answer)
+       std::optional<Duration> timeout, Callback callback)
       : context_(context),
         rule_(rule),
         timeout_(timeout),
         jobs_(std::move(ids)),
-        answer_(std::move(answer)) {}
+        callback_(std::move(callback)) {}
 
   void Start() {
     const absl::Status posted =
@@ -46,14 +46,14 @@ class Wait final : public PendingCall,
 
   void Notify(std::span<const record::Change* const> events) override {
     std::unique_lock lock(mutex_);
-    if (!answer_) return;
+    if (!callback_) return;
     for (const record::Change* event : events) jobs_.Apply(*event);
-    Decide(std::move(lock));
+    EndIfOver(std::move(lock));
   }
 
  private:
   absl::Status Load() {
-    if (const std::lock_guard lock(mutex_); !answer_)
+    if (const std::lock_guard lock(mutex_); !callback_)
       return absl::CancelledError();
     const bool waits = timeout_ != Duration(0) && !jobs_.ids().empty();
     if (waits)
@@ -71,29 +71,29 @@ class Wait final : public PendingCall,
           }));
     }
     std::unique_lock lock(mutex_);
-    if (!answer_) return absl::CancelledError();
+    if (!callback_) return absl::CancelledError();
     jobs_.Merge(stored);
     loaded_ = true;
-    expired_ = !waits;
+    timed_out_ = !waits;
     if (waits && timeout_) {
       const auto spent =
           std::chrono::floor<Duration>(Instant::Now().steady - began_);
       alarm_ = context_.alarms.PostAfter(*timeout_ - spent,
                                          [self = shared_from_this()] {
                                            std::unique_lock held(self->mutex_);
-                                           self->expired_ = true;
-                                           self->Decide(std::move(held));
+                                           self->timed_out_ = true;
+                                           self->EndIfOver(std::move(held));
                                          });
     }
-    Decide(std::move(lock));
+    EndIfOver(std::move(lock));
     return absl::OkStatus();
   }
 
-  void Decide(std::unique_lock<std::mutex> lock) {
+  void EndIfOver(std::unique_lock<std::mutex> lock) {
     if (!loaded_) return;
     if (const auto reason = rule_.ReasonToReturn(jobs_.counts())) {
       End(std::move(lock), *reason);
-    } else if (expired_) {
+    } else if (timed_out_) {
       End(std::move(lock), v1::Wait::TIMEOUT);
     }
   }
@@ -102,11 +102,11 @@ class Wait final : public PendingCall,
            const absl::StatusOr<v1::Wait::Reason>& reason) {
     const auto self = shared_from_this();
     // With the answer taken, nothing changes jobs_ any more.
-    const Answer answer = std::exchange(answer_, nullptr);
+    const Callback callback = std::exchange(callback_, nullptr);
     const auto alarm = std::exchange(alarm_, std::nullopt);
     lock.unlock();
     if (alarm) context_.alarms.Cancel(*alarm);
-    if (answer) answer(reason, jobs_);
+    if (callback) callback(reason, jobs_);
     context_.commit_bus.Unsubscribe(this);
   }
 
@@ -117,29 +117,30 @@ class Wait final : public PendingCall,
   std::mutex mutex_;
   // All guarded by mutex_, but for the jobs' ids.
   TrackedJobs jobs_;
-  Answer answer_;
+  Callback callback_;
   bool loaded_ = false;
-  bool expired_ = false;
+  bool timed_out_ = false;
   std::optional<Executor::Alarm> alarm_;
 };
 
-void Describe(const TrackedJobs& jobs, size_t place, v1::JobStatus& status) {
-  status.set_id(jobs.ids()[place].value());
-  status.set_state(jobs.statuses()[place].state);
-  status.set_failure_reason(jobs.statuses()[place].reason);
+void FillResponse(const TrackedJobs& jobs, size_t index,
+                  v1::JobStatus& status) {
+  status.set_id(jobs.ids()[index].value());
+  status.set_state(jobs.statuses()[index].state);
+  status.set_failure_reason(jobs.statuses()[index].reason);
 }
 
-void Describe(const TrackedJobs& jobs, v1::WaitForAllResponse& response) {
+void FillResponse(const TrackedJobs& jobs, v1::WaitForAllResponse& response) {
   response.set_all_finished(jobs.all_finished());
   for (size_t i = 0; i < jobs.ids().size(); ++i)
-    Describe(jobs, i, *response.add_jobs());
+    FillResponse(jobs, i, *response.add_jobs());
 }
 
-void Describe(const TrackedJobs& jobs, v1::WaitForAnyResponse& response) {
+void FillResponse(const TrackedJobs& jobs, v1::WaitForAnyResponse& response) {
   for (size_t i = 0; i < jobs.ids().size(); ++i) {
     const v1::Job::State state = jobs.statuses()[i].state;
-    if (IsFinished(state)) Describe(jobs, i, *response.add_finished());
-    if (state == v1::Job::STUCK) Describe(jobs, i, *response.add_stuck());
+    if (IsFinished(state)) FillResponse(jobs, i, *response.add_finished());
+    if (state == v1::Job::STUCK) FillResponse(jobs, i, *response.add_stuck());
   }
 }
 
@@ -159,17 +160,17 @@ std::shared_ptr<PendingCall> Start(const CallContext& context,
                       .return_on_failure = request.return_on_failure()};
   std::optional<Duration> timeout;
   if (request.has_timeout()) timeout = FromProto(request.timeout());
-  auto answer = [done = std::move(done)](
-                    const absl::StatusOr<v1::Wait::Reason>& reason,
-                    const TrackedJobs& jobs) {
+  auto callback = [done = std::move(done)](
+                      const absl::StatusOr<v1::Wait::Reason>& reason,
+                      const TrackedJobs& jobs) {
     if (!reason.ok()) return done(reason.status());
     Response response;
     response.set_reason(*reason);
-    Describe(jobs, response);
+    FillResponse(jobs, response);
     done(std::move(response));
   };
   auto wait = std::make_shared<Wait>(context, *std::move(ids), rule, timeout,
-                                     std::move(answer));
+                                     std::move(callback));
   wait->Start();
   return wait;
 }

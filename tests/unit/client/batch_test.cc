@@ -11,7 +11,7 @@
 namespace drover::client {
 namespace {
 
-TEST(SplitBatch, PlacesCountThroughAllOfItsParts) {
+TEST(SplitBatch, IndexesCountThroughAllOfItsParts) {
   LiveServer server;
   server.Start();
   const Client client = Client::Connect({.address = "unix:" + server.socket(),
@@ -31,8 +31,8 @@ TEST(SplitBatch, PlacesCountThroughAllOfItsParts) {
   request.mutable_jobs(0)->Clear();
   request.mutable_jobs(5)->set_unique_key("key");
   request.mutable_jobs(10'000)->set_unique_key("key");
-  for (const int place : {7, 10'000, 10'002})
-    request.mutable_jobs(10'001)->add_depends_on_index(place);
+  for (const int index : {7, 10'000, 10'002})
+    request.mutable_jobs(10'001)->add_depends_on_index(index);
   const auto [status, ids, duplicates] = client.Schedule(request);
   ASSERT_TRUE(status.ok()) << status;
   EXPECT_THAT(duplicates, testing::ElementsAre(10'000));

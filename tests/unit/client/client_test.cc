@@ -53,7 +53,7 @@ v1::JobSpec Script(const std::string& script) {
 }
 
 // Stays ACCEPTED until it is cancelled.
-v1::JobSpec Postponed() {
+v1::JobSpec DelayedJob() {
   v1::JobSpec spec = Task("noop");
   spec.mutable_delay()->set_seconds(86'400);
   return spec;
@@ -66,7 +66,7 @@ v1::ScheduleRequest Copies(int count, const v1::JobSpec& spec) {
 }
 
 // The states that each job was heard to enter. Thread-safe.
-class Diary {
+class StateRecorder {
  public:
   WorkListener Listener() {
     return [this](const v1::Event& event) {
@@ -113,14 +113,14 @@ class ClientTest : public testing::Test {
     return count;
   }
 
-  // A script that runs until Open is called.
-  std::string Gate() const {
+  // A script that runs until OpenGate is called.
+  std::string WaitForGateScript() const {
     return "until [ -e " + server_.Path("gate") + " ]; do sleep 0.02; done";
   }
-  void Open() const { std::ofstream(server_.Path("gate")).flush(); }
+  void OpenGate() const { std::ofstream(server_.Path("gate")).flush(); }
 
   // Ends the server, and restarts it once `calls` open calls have noticed.
-  void Interrupt(int calls) {
+  void CrashAndRestart(int calls) {
     const int before = outages_;
     server_.Stop(SIGKILL);
     EXPECT_TRUE(Eventually([&] { return outages_ >= before + calls; }));
@@ -139,7 +139,7 @@ TEST_F(ClientTest, ConnectDoesNotWaitForAServerUnlessAsked) {
 }
 
 TEST_F(ClientTest, OutageEndsACallByPatienceTimeoutOrStop) {
-  const std::vector ids = {Schedule(Postponed())};
+  const std::vector ids = {Schedule(DelayedJob())};
   ClientOptions options = Options(server_.socket());
   options.patience = milliseconds(100);
   options.wait_for_server = false;
@@ -163,10 +163,10 @@ TEST_F(ClientTest, ScheduleWhoseAnswerIsLostInACrashMakesNoDuplicate) {
   ASSERT_TRUE(relayed.ListQueues().ok());
   relay.LoseAnswers();
   auto scheduling = std::async(std::launch::async, [&] {
-    return relayed.Schedule(Copies(3, Postponed()));
+    return relayed.Schedule(Copies(3, DelayedJob()));
   });
   EXPECT_TRUE(Eventually([&] { return CountJobs() == 3; }));
-  Interrupt(1);
+  CrashAndRestart(1);
 
   const auto [status, ids, duplicates] = scheduling.get();
   EXPECT_TRUE(status.ok()) << status;
@@ -175,39 +175,41 @@ TEST_F(ClientTest, ScheduleWhoseAnswerIsLostInACrashMakesNoDuplicate) {
 }
 
 TEST_F(ClientTest, WaitsRideOutACrash) {
-  const std::vector ids = {Schedule(Script(Gate())), Schedule(Script(Gate()))};
+  const std::vector ids = {Schedule(Script(WaitForGateScript())),
+                           Schedule(Script(WaitForGateScript()))};
   auto all =
       std::async(std::launch::async, [&] { return client_->WaitForAll(ids); });
   auto any =
       std::async(std::launch::async, [&] { return client_->WaitForAny(ids); });
-  Interrupt(2);
-  Open();
+  CrashAndRestart(2);
+  OpenGate();
   EXPECT_TRUE(all.get().value().all_finished());
   EXPECT_EQ(any.get().value().finished(0).state(), v1::Job::COMPLETED);
 }
 
 TEST_F(ClientTest, WatchOfIdsRepeatsNothingAfterACrash) {
-  const JobId id = Schedule(Postponed());
+  const JobId id = Schedule(DelayedJob());
   v1::WatchRequest request;
   request.add_job_ids(id);
-  Diary diary;
+  StateRecorder recorder;
   auto watching = std::async(std::launch::async, [&] {
     return client_->Watch(request, [&](const v1::WatchResponse& response) {
-      std::ranges::for_each(response.events(), diary.Listener());
+      std::ranges::for_each(response.events(), recorder.Listener());
       return true;
     });
   });
-  EXPECT_TRUE(Eventually([&] { return !diary.Of(id).empty(); }));
-  Interrupt(1);
+  EXPECT_TRUE(Eventually([&] { return !recorder.Of(id).empty(); }));
+  CrashAndRestart(1);
   EXPECT_TRUE(client_->Cancel(std::vector{id}).ok());
   EXPECT_TRUE(watching.get().ok());
-  EXPECT_THAT(diary.Of(id), ElementsAre(v1::Job::ACCEPTED, v1::Job::CANCELLED));
+  EXPECT_THAT(recorder.Of(id),
+              ElementsAre(v1::Job::ACCEPTED, v1::Job::CANCELLED));
 }
 
 TEST_F(ClientTest, FollowedOutputRepeatsNothingAfterACrash) {
   v1::ReadOutputRequest request;
-  request.set_job_id(
-      Schedule(Script("echo begin $DROVER_ATTEMPT; " + Gate() + "; echo end")));
+  request.set_job_id(Schedule(Script("echo begin $DROVER_ATTEMPT; " +
+                                     WaitForGateScript() + "; echo end")));
   request.set_follow(true);
   std::string output;
   std::atomic<bool> begun = false;
@@ -218,15 +220,15 @@ TEST_F(ClientTest, FollowedOutputRepeatsNothingAfterACrash) {
     });
   });
   EXPECT_TRUE(Eventually([&] { return begun.load(); }));
-  Interrupt(1);
-  Open();
+  CrashAndRestart(1);
+  OpenGate();
   EXPECT_TRUE(reading.get().ok());
   EXPECT_EQ(output, "begin 1\nbegin 2\nend\n");
 }
 
 TEST_F(ClientTest, SetsPastTheLimitsAreSplit) {
   v1::ScheduleRequest request = Copies(100'001, {});
-  *request.mutable_defaults() = Postponed();
+  *request.mutable_defaults() = DelayedJob();
   const auto [status, ids, duplicates] = client_->Schedule(request);
   ASSERT_TRUE(status.ok()) << status;
   ASSERT_EQ(ids.size(), 100'001);
@@ -263,22 +265,22 @@ TEST_F(ClientTest, ServerAndWorkManagerAgreeWhenTheLastJobFails) {
 }
 
 TEST_F(ClientTest, RefusedPartLeavesTheIdsOfEarlierParts) {
-  v1::ScheduleRequest request = Copies(10'001, Postponed());
+  v1::ScheduleRequest request = Copies(10'001, DelayedJob());
   request.add_jobs();
   const auto [status, ids, duplicates] = client_->Schedule(request);
   EXPECT_THAT(status.ToString(), HasSubstr("jobs[1]"));
   EXPECT_EQ(ids.size(), 10'000);
 }
 
-TEST_F(ClientTest, FutureHoldsTheResultOnceTheListenerHasHeardAll) {
-  Diary diary;
+TEST_F(ClientTest, FutureHoldsTheResultAfterTheLastListenerCall) {
+  StateRecorder recorder;
   WorkManager manager(*client_);
   const WorkItem echo =
-      manager.Schedule(Task("echo", "hi"), diary.Listener()).value();
+      manager.Schedule(Task("echo", "hi"), recorder.Listener()).value();
   const WorkItem failing = manager.Schedule(Script("exit 7")).value();
   EXPECT_EQ(echo.future().get().value().result().payload(), "hi");
   EXPECT_THAT(
-      diary.Of(echo.id()),
+      recorder.Of(echo.id()),
       ElementsAre(v1::Job::ACCEPTED, v1::Job::STARTED, v1::Job::COMPLETED));
   EXPECT_EQ(failing.future().get().value().result().exit_code(), 7);
   EXPECT_EQ(failing.state(), v1::Job::FAILED);
@@ -286,8 +288,8 @@ TEST_F(ClientTest, FutureHoldsTheResultOnceTheListenerHasHeardAll) {
       absl::IsInvalidArgument(manager.Schedule(v1::JobSpec()).status()));
 }
 
-TEST_F(ClientTest, ListenersHearEachEventOnceThroughACrashUnderLoad) {
-  Diary diary;
+TEST_F(ClientTest, ListenersGetEachEventOnceThroughACrashUnderLoad) {
+  StateRecorder recorder;
   WorkManager manager(*client_);
   std::atomic<int> batches = 0;
   std::atomic<bool> crashed = false;
@@ -295,7 +297,7 @@ TEST_F(ClientTest, ListenersHearEachEventOnceThroughACrashUnderLoad) {
     std::vector<WorkItem> items;
     for (int left = 5; left > 0; left -= crashed ? 1 : 0, ++batches) {
       const auto [status, accepted, duplicates] =
-          manager.Schedule(Copies(20, Task("noop")), diary.Listener());
+          manager.Schedule(Copies(20, Task("noop")), recorder.Listener());
       EXPECT_TRUE(status.ok()) << status;
       items.insert(items.end(), accepted.begin(), accepted.end());
     }
@@ -304,7 +306,7 @@ TEST_F(ClientTest, ListenersHearEachEventOnceThroughACrashUnderLoad) {
   auto first = std::async(std::launch::async, submit);
   auto second = std::async(std::launch::async, submit);
   EXPECT_TRUE(Eventually([&] { return batches >= 10; }));
-  Interrupt(3);
+  CrashAndRestart(3);
   crashed = true;
   std::vector<WorkItem> items = first.get();
   std::ranges::copy(second.get(), std::back_inserter(items));
@@ -316,7 +318,7 @@ TEST_F(ClientTest, ListenersHearEachEventOnceThroughACrashUnderLoad) {
     constexpr State kAccepted = v1::Job::ACCEPTED;
     constexpr State kStarted = v1::Job::STARTED;
     constexpr State kCompleted = v1::Job::COMPLETED;
-    ASSERT_THAT(diary.Of(item.id()),
+    ASSERT_THAT(recorder.Of(item.id()),
                 testing::AnyOf(ElementsAre(kAccepted, kStarted, kCompleted),
                                ElementsAre(kAccepted, kStarted, kAccepted,
                                            kStarted, kCompleted)));
@@ -330,7 +332,7 @@ TEST_F(ClientTest, WaitsOnItemsReturnEarlyOnlyWhenAsked) {
   hanging.mutable_stuck_after()->set_nanos(50'000'000);
   WorkManager manager(*client_);
   const std::vector items = {manager.Schedule(hanging).value(),
-                             manager.Schedule(Postponed()).value()};
+                             manager.Schedule(DelayedJob()).value()};
 
   const auto stuck = manager.WaitForAll(items, {.return_on_stuck = true});
   EXPECT_EQ(stuck.value().reason, v1::Wait::STUCK);
@@ -381,7 +383,7 @@ TEST_F(ClientTest, OutstandingItemsNeedNoThreadsAndOutliveTheirManager) {
   std::vector<WorkItem> items;
   {
     WorkManager manager(*client_);
-    items = manager.Schedule(Copies(2'000, Postponed())).accepted;
+    items = manager.Schedule(Copies(2'000, DelayedJob())).accepted;
     EXPECT_LT(threads(), before + 100);
   }
   ASSERT_EQ(items.size(), 2'000);
@@ -391,7 +393,7 @@ TEST_F(ClientTest, OutstandingItemsNeedNoThreadsAndOutliveTheirManager) {
 
 TEST_F(ClientTest, ReplacedStoreFailsTheFuturesButNotTheManager) {
   WorkManager manager(*client_);
-  const std::vector lost = {manager.Schedule(Postponed()).value()};
+  const std::vector lost = {manager.Schedule(DelayedJob()).value()};
   server_.Stop(SIGKILL);
   std::filesystem::remove_all(server_.Path("data"));
   server_.Start();

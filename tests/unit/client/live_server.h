@@ -100,15 +100,17 @@ class Relay {
     while (open && !stop.stop_requested()) {
       std::array<pollfd, 2> ends{{{client, POLLIN, 0}, {server, POLLIN, 0}}};
       poll(ends.data(), ends.size(), kPollMilliseconds);
-      if (ends[0].revents != 0) open = Pass(client, server);
-      if (open && ends[1].revents != 0) open = Pass(server, client, &losing_);
+      if (ends[0].revents != 0) open = Forward(client, server);
+      if (open && ends[1].revents != 0)
+        open = Forward(server, client, &losing_);
     }
     losing_ = false;
     close(client);
     close(server);
   }
 
-  static bool Pass(int from, int to, const std::atomic<bool>* lose = nullptr) {
+  static bool Forward(int from, int to,
+                      const std::atomic<bool>* lose = nullptr) {
     std::array<char, 65536> buffer{};
     const ssize_t size = read(from, buffer.data(), buffer.size());
     return size > 0 && ((lose != nullptr && *lose) ||
