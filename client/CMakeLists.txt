@@ -1,3 +1,4 @@
+# The default paths are a library of their own because the server uses them too.
 drover_library(paths SOURCES paths.cc DEPS drover::base)
 target_include_directories(drover_paths PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/container/btree_set.h"
+#include "client/base/mutex.h"
 #include "client/session.h"
 
 namespace drover::client {
@@ -16,10 +17,12 @@ namespace {
 constexpr std::chrono::seconds kUpdateTimeout{5};
 constexpr std::chrono::seconds kDetachTimeout{1};
 constexpr std::chrono::seconds kBetweenReleases{1};
-// Only a client's death closes a Unix socket for long, so its jobs need not
-// wait as they do for a network to come back.
+// How long the server keeps the attachment after a Unix socket closes. It can
+// be short, because such a socket stays closed only if the client has died,
+// while a network may come back.
 constexpr std::chrono::seconds kLocalLinger{10};
 
+// Appends the ids to `ranges`, with consecutive ids joined into one range.
 template <typename SortedIds>
 void AddRanges(const SortedIds& ids,
                google::protobuf::RepeatedPtrField<v1::JobIdRange>& ranges) {
@@ -35,6 +38,8 @@ void AddRanges(const SortedIds& ids,
 
 }  // namespace
 
+// Implements Attachment. Its thread keeps the Attach stream open, and opens it
+// again after an outage.
 class Attachment::Keeper {
  public:
   Keeper(std::shared_ptr<Session> session, std::span<const JobId> existing,
@@ -47,13 +52,13 @@ class Attachment::Keeper {
   const std::string& name() const { return name_; }
 
   void Keep(std::span<const JobId> ids) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     kept_.insert(ids.begin(), ids.end());
   }
 
   void Release(JobId id) {
     {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       if (kept_.erase(id) == 0) return;
       released_.push_back(id);
       if (Clock::now() < next_release_) return;
@@ -64,7 +69,7 @@ class Attachment::Keeper {
 
   absl::Status SetSuspended(bool suspended) {
     {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       suspended_ = suspended;
     }
     return Flush({});
@@ -83,14 +88,14 @@ class Attachment::Keeper {
       thread_.join();
       v1::UpdateAttachmentRequest request;
       request.set_detach(true);
-      // Without this it ends by itself, after its linger.
+      // If this fails, the server ends the attachment after its linger time.
       Send(request, {}, kDetachTimeout).IgnoreError();
     });
   }
 
  private:
   void Run(const std::stop_token& stop) {
-    // After an error that lasts, the jobs go on and are merely not kept.
+    // If the stream fails for good, the jobs go on but are no longer kept.
     session_
         ->Retry(Session::Lifetime::kLong, stop, [&] { return Attach(stop); })
         .IgnoreError();
@@ -102,10 +107,12 @@ class Attachment::Keeper {
     if (session_->address().kind == Address::Kind::kUnix)
       request.mutable_linger()->set_seconds(kLocalLinger.count());
     {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       AddRanges(kept_, *request.mutable_keep());
     }
-    // The first message needs no answer, unless something is unsaid.
+    // The server's messages are answered to show that this client is alive. One
+    // that comes just after attaching or answering needs no answer, unless
+    // there are updates to send.
     Clock::time_point answered_at = Clock::now();
     const Receiver<v1::AttachResponse> on_response = [&](const auto& response) {
       for (const v1::AttachmentNotice& notice : response.notices()) {
@@ -121,15 +128,16 @@ class Attachment::Keeper {
   }
 
   bool HasUnsentUpdates() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return !released_.empty() || suspended_.has_value();
   }
 
-  // Says what is unsaid, and that this client is still there.
+  // Sends the unsent updates, if any, which also shows that this client is
+  // alive. If that fails, they are kept for the next call.
   absl::Status Flush(const std::stop_token& stop) {
-    const std::lock_guard in_order(flush_mutex_);
+    const MutexLock in_order(flush_mutex_);
     v1::UpdateAttachmentRequest request;
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     std::vector<JobId> released = std::exchange(released_, {});
     const std::optional<bool> suspended = std::exchange(suspended_, {});
     lock.unlock();
@@ -148,16 +156,17 @@ class Attachment::Keeper {
   const NoticeListener on_notice_;
   const std::string name_ = RandomName();
   std::once_flag detached_;
-  // Taken before mutex_.
-  std::mutex flush_mutex_;
+  // Is held throughout Flush, so that updates reach the server in order. It is
+  // locked before mutex_.
+  Mutex flush_mutex_;
 
-  std::mutex mutex_;
-  // All guarded by mutex_.
-  absl::btree_set<JobId> kept_;
-  Clock::time_point next_release_ = Clock::now() + kBetweenReleases;
-  // What the server has not been told.
-  std::vector<JobId> released_;
-  std::optional<bool> suspended_;
+  Mutex mutex_;
+  absl::btree_set<JobId> kept_ DROVER_GUARDED_BY(mutex_);
+  Clock::time_point next_release_ DROVER_GUARDED_BY(mutex_) =
+      Clock::now() + kBetweenReleases;
+  // These two are the updates that have not been sent to the server yet.
+  std::vector<JobId> released_ DROVER_GUARDED_BY(mutex_);
+  std::optional<bool> suspended_ DROVER_GUARDED_BY(mutex_);
 
   std::jthread thread_;
 };

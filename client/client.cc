@@ -1,3 +1,5 @@
+// Implements Client, apart from its waits, which are in client_waits.cc.
+
 #include "drover/client.h"
 
 #include <algorithm>
@@ -6,6 +8,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "client/base/status_macros.h"
 #include "client/connection/environment.h"
 #include "client/parts.h"
 #include "client/session.h"
@@ -16,8 +19,9 @@ namespace {
 
 using Lifetime = Session::Lifetime;
 
-// Over TCP it may be a name, a route or a certificate, and only a call says
-// which. It fails at once, as the connection has.
+// Returns " (REASON)" for a TCP connection that failed. The name, the route or
+// a certificate may be at fault, and gRPC tells which only in the status of a
+// call. The call fails at once, because the connection already has.
 std::string DescribeConnectFailure(const Session& session) {
   if (session.address().kind == Address::Kind::kUnix) return "";
   v1::ListQueuesResponse unused;
@@ -26,7 +30,8 @@ std::string DescribeConnectFailure(const Session& session) {
   return status.ok() ? "" : absl::StrCat(" (", status.message(), ")");
 }
 
-// Refuses, before any part is sent, a place that its part could not name.
+// Refuses a `depends_on_index` that points outside the batch or into a later
+// part. It runs before any part is sent, so that no job is accepted.
 absl::Status CheckDependencyIndexes(const v1::ScheduleRequest& request) {
   const auto has_indexes = [](const v1::JobSpec& spec) {
     return !spec.depends_on_index().empty();
@@ -48,7 +53,8 @@ absl::Status CheckDependencyIndexes(const v1::ScheduleRequest& request) {
   return absl::OkStatus();
 }
 
-// The spec for a part that comes after the jobs `accepted`.
+// Rewrites `depends_on_index` for a part that follows the jobs in `accepted`.
+// An index into those jobs becomes an id, and any other counts from the part.
 v1::JobSpec Renumbered(const v1::JobSpec& spec,
                        std::span<const JobId> accepted) {
   const auto begin = static_cast<int>(accepted.size());
@@ -64,8 +70,9 @@ v1::JobSpec Renumbered(const v1::JobSpec& spec,
   return renumbered;
 }
 
-// Sends the jobs of `whole` that follow those `accepted`, up to `end`. Copies
-// only the ones whose places change.
+// Sends the jobs of `whole` that follow those in `accepted`, up to `end`. The
+// part borrows the specs from `whole`, and copies only those that it must
+// renumber.
 absl::StatusOr<v1::ScheduleResponse> SchedulePart(
     Session& session, const v1::ScheduleRequest& whole,
     std::span<const JobId> accepted, int end, const std::stop_token& stop) {
@@ -91,29 +98,30 @@ absl::StatusOr<v1::ScheduleResponse> SchedulePart(
   return session.Call<v1::ScheduleResponse>(part, stop);
 }
 
-// Hands over each page until there are no more or `take` returns false.
+// Passes each page to `take` until there are no more or `take` returns false.
 template <typename Response, typename Request, typename Take>
 absl::Status ForEachPage(const Session& session, Request request,
                          const std::stop_token& stop, const Take& take) {
   do {
-    const auto page = session.Call<Response>(request, stop);
-    if (!page.ok()) return page.status();
-    if (!take(*page)) break;
-    request.set_page_token(page->next_page_token());
+    DROVER_ASSIGN_OR_RETURN(const Response page,
+                            session.Call<Response>(request, stop));
+    if (!take(page)) break;
+    request.set_page_token(page.next_page_token());
   } while (!request.page_token().empty());
   return absl::OkStatus();
 }
 
+// Reads every page of a list, and merges them into one response.
 template <typename Request, typename Response>
 absl::StatusOr<Response> JoinPages(const Session& session,
                                    const std::stop_token& stop) {
   Response all;
-  absl::Status status = ForEachPage<Response>(session, Request(), stop,
-                                              [&all](const Response& page) {
-                                                all.MergeFrom(page);
-                                                return true;
-                                              });
-  if (!status.ok()) return status;
+  const auto merge = [&all](const Response& page) {
+    all.MergeFrom(page);
+    return true;
+  };
+  DROVER_RETURN_IF_ERROR(
+      ForEachPage<Response>(session, Request(), stop, merge));
   all.clear_next_page_token();
   return all;
 }
@@ -127,10 +135,9 @@ absl::StatusOr<Response> ChangeInParts(std::span<const JobId> ids,
   for (const auto part : SplitIds(distinct)) {
     Request request;
     request.mutable_job_ids()->Add(part.begin(), part.end());
-    const absl::StatusOr<Response> response = send(request);
-    if (!response.ok()) return response.status();
-    total.set_count(total.count() + response->count());
-    total.mutable_job_ids()->MergeFrom(response->job_ids());
+    DROVER_ASSIGN_OR_RETURN(const Response response, send(request));
+    total.set_count(total.count() + response.count());
+    total.mutable_job_ids()->MergeFrom(response.job_ids());
   }
   return total;
 }
@@ -139,12 +146,12 @@ absl::StatusOr<v1::RescheduleResponse> RescheduleWithoutRetry(
     const Session& session, const v1::RescheduleRequest& request,
     const std::stop_token& stop) {
   v1::RescheduleResponse response;
-  absl::Status status = session.AwaitServer(stop);
-  if (status.ok()) status = session.transport().Call(request, response, stop);
-  if (!status.ok()) return status;
+  DROVER_RETURN_IF_ERROR(session.AwaitServer(stop));
+  DROVER_RETURN_IF_ERROR(session.transport().Call(request, response, stop));
   return response;
 }
 
+// Runs a watch, and after each outage resumes it from the last cursor.
 absl::Status WatchAndResume(const Session& session, v1::WatchRequest request,
                             const Receiver<v1::WatchResponse>& receiver,
                             const std::stop_token& stop) {
@@ -173,18 +180,16 @@ absl::StatusOr<Client> Client::Connect(ClientOptions options) {
   if (text.empty()) {
     text = "unix:" + (DefaultDataDir() / kSocketFileName).string();
   }
-  absl::StatusOr<Address> address = Address::Parse(text);
-  if (!address.ok()) return address.status();
-
-  const auto connection =
-      Connection::Prepare(*address, WithEnvironment(options.credentials));
-  if (!connection.ok()) return connection.status();
+  DROVER_ASSIGN_OR_RETURN(Address address, Address::Parse(text));
+  DROVER_ASSIGN_OR_RETURN(
+      const Connection connection,
+      Connection::Prepare(address, WithEnvironment(options.credentials)));
 
   const bool wait = options.wait_for_server;
-  auto session = std::make_shared<Session>(*std::move(address),
-                                           std::move(options), *connection);
+  auto session = std::make_shared<Session>(std::move(address),
+                                           std::move(options), connection);
   if (wait) {
-    if (auto status = session->AwaitServer({}); !status.ok()) return status;
+    DROVER_RETURN_IF_ERROR(session->AwaitServer({}));
   } else if (!session->transport().TryConnect()) {
     return absl::UnavailableError("no server answers at " + text +
                                   DescribeConnectFailure(*session));
@@ -249,6 +254,7 @@ absl::Status Client::ReadOutput(
     const Receiver<v1::ReadOutputResponse>& receiver,
     const std::stop_token& stop) const {
   bool call_again = false;
+  // The request follows the position reached, so a retry repeats no output.
   const Receiver<v1::ReadOutputResponse> advance = [&](const auto& piece) {
     call_again = piece.call_again();
     if (piece.data().empty() && piece.skipped_bytes() == 0) return true;

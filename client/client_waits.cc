@@ -1,4 +1,5 @@
-// Client::WaitForAll and Client::WaitForAny.
+// Implements Client::WaitForAll and Client::WaitForAny, which split a wait for
+// more jobs than one call may name.
 
 #include <algorithm>
 #include <future>
@@ -14,6 +15,7 @@
 namespace drover::client {
 namespace {
 
+// Makes one wait RPC. Each retry asks for only the time that is left.
 template <typename Request, typename Response>
 absl::StatusOr<Response> WaitForPart(const Session& session,
                                      std::span<const JobId> ids,
@@ -55,9 +57,9 @@ void CountJobs(const v1::WaitForAnyResponse& response, WaitCounts& counts) {
   counts.Add(v1::Job::STUCK, response.stuck_size());
 }
 
-// Waits on all parts of `ids` at once. A part that returns for any reason but
-// `keeps_waiting` ends the whole wait, and the other parts are then only looked
-// at.
+// Waits on all parts of `ids` at once, with a thread for each. When one part
+// ends the whole wait, the others are cancelled and asked for their current
+// states.
 template <typename Request, typename Response>
 absl::StatusOr<Response> Wait(const Session& session,
                               std::span<const JobId> ids,

@@ -11,14 +11,15 @@
 namespace drover::client {
 namespace {
 
-// With its tag and its length.
+// Returns the size of `spec` as a field of a request, with its tag and length.
 size_t FieldBytes(const v1::JobSpec& spec) {
   const size_t bytes = spec.ByteSizeLong();
   return 1 + google::protobuf::io::CodedOutputStream::VarintSize64(bytes) +
          bytes;
 }
 
-// FNV-1a, in hexadecimal. Abseil's hashes differ from one process to the next.
+// Returns the FNV-1a hash in hexadecimal. Abseil's hashes will not do, because
+// they differ from one process to the next.
 std::string StableHash(const std::string& bytes) {
   constexpr absl::uint128 kPrime = absl::MakeUint128(0x1000000, 0x13b);
   absl::uint128 hash =

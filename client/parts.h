@@ -1,4 +1,4 @@
-// Cutting requests to the server's limits.
+// Splits a request that is over the server's limits into parts that fit.
 #pragma once
 
 #include <span>
@@ -9,19 +9,19 @@
 
 namespace drover::client {
 
-// The end of the longest run of jobs from `begin` that fits one Schedule, with
-// the defaults and a request id. A job too large to fit goes alone, for the
-// server to refuse.
+// Returns the end index of the longest run of jobs from `begin` that fits in
+// one Schedule, along with the defaults and a request id. A job that is too
+// large gets a part to itself, which the server will refuse.
 int EndOfPart(const v1::ScheduleRequest& request, int begin);
 
-// The request id for the part from `begin` on. It is the same in every process,
-// and fits the limit if `whole` does.
+// Returns the request id for the part that starts at job `begin`. It is the
+// same in every process, and fits the limit if `whole` does.
 std::string RequestIdOfPart(const std::string& whole, int begin);
 
-// Views of `ids`, in order, that each fit one call.
+// Splits `ids` into consecutive spans that each fit in one call.
 std::vector<std::span<const JobId>> SplitIds(std::span<const JobId> ids);
 
-// Sorted, and without duplicates.
+// Returns the ids sorted, and without duplicates.
 std::vector<JobId> DistinctIds(std::span<const JobId> ids);
 
 }  // namespace drover::client

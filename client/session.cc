@@ -12,12 +12,13 @@ namespace {
 
 using std::chrono::milliseconds;
 
-// How soon a stop or a deadline is noticed during an outage.
+// How often Retry checks for a stop request or a deadline during an outage.
 constexpr milliseconds kOutagePoll{50};
-// The pause between tries on a server that is there and says UNAVAILABLE.
+// The pause between tries doubles from the first of these up to the second.
 constexpr milliseconds kFirstPause{10};
 constexpr milliseconds kLongestPause{1000};
-// A long call that held for this long had reached a working server.
+// A kLong call that lasted this long had reached a working server, so its
+// failure begins a new outage.
 constexpr milliseconds kRecoveredAfter{1000};
 
 }  // namespace
@@ -55,7 +56,7 @@ absl::Status Session::Retry(Lifetime lifetime, const std::stop_token& stop,
     const Clock::time_point began = Clock::now();
     absl::Status status = call();
     if (!absl::IsUnavailable(status)) return status;
-    // It is no outage until every replica has refused.
+    // Try each of the server's addresses before calling it an outage.
     if (tries < transport_.address_count()) continue;
 
     if (!in_outage || (lifetime == Lifetime::kLong &&

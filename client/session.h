@@ -1,4 +1,5 @@
-// What outlasts any one connection to a server: retries and request ids.
+// The part of a Client that retries calls while the server is away, and makes
+// the request ids that keep a repeated Schedule safe.
 #pragma once
 
 #include <atomic>
@@ -9,6 +10,7 @@
 #include <stop_token>
 #include <string>
 
+#include "client/base/status_macros.h"
 #include "client/connection/address.h"
 #include "client/transport.h"
 #include "drover/client.h"
@@ -18,18 +20,20 @@ namespace drover::client {
 using Clock = std::chrono::steady_clock;
 using Deadline = std::optional<Clock::time_point>;
 
-// When a timeout that starts now ends. One of over a century never does.
+// Returns when a timeout that starts now ends. A timeout of 100 years or more
+// gives no deadline.
 Deadline DeadlineAfter(std::optional<std::chrono::nanoseconds> timeout);
 
-// 100 random bits, as letters and digits.
+// Returns 100 random bits, as letters and digits.
 std::string RandomName();
 
-// Thread-safe.
+// The state that the copies of a Client share. It is thread-safe.
 class Session {
  public:
   enum class Lifetime {
     kBrief,
-    // A wait or a stream, which may live through many separate outages.
+    // A wait or a stream. It may live through many outages, and the client's
+    // patience starts afresh for each.
     kLong,
   };
 
@@ -38,28 +42,28 @@ class Session {
   const Address& address() const { return address_; }
   const Transport& transport() const { return transport_; }
 
-  // Unique, and in rising order, which keeps the server's index of them local.
+  // Returns a unique id. The ids rise, so that they stay close together in the
+  // server's index.
   std::string NextRequestId();
 
-  // Calls `call` until it gives anything but UNAVAILABLE, or an outage
-  // outlasts the client's patience (UNAVAILABLE), `deadline`
-  // (DEADLINE_EXCEEDED) or `stop` (CANCELLED).
+  // Repeats `call` until it returns anything but UNAVAILABLE. It gives up when
+  // an outage outlasts ClientOptions::patience (UNAVAILABLE), when `deadline`
+  // passes (DEADLINE_EXCEEDED) or when `stop` is requested (CANCELLED).
   absl::Status Retry(Lifetime lifetime, const std::stop_token& stop,
                      const std::function<absl::Status()>& call,
                      Deadline deadline = {}) const;
 
-  // Returns once there is a connection, or as Retry does.
+  // Waits until there is a connection. It gives up as Retry does.
   absl::Status AwaitServer(const std::stop_token& stop) const;
 
-  // A brief RPC that is safe to repeat.
+  // Makes a unary RPC with retries, so the RPC must be safe to repeat.
   template <typename Response, typename Request>
   absl::StatusOr<Response> Call(const Request& request,
                                 const std::stop_token& stop) const {
     Response response;
-    absl::Status status = Retry(Lifetime::kBrief, stop, [&] {
+    DROVER_RETURN_IF_ERROR(Retry(Lifetime::kBrief, stop, [&] {
       return transport_.Call(request, response, stop);
-    });
-    if (!status.ok()) return status;
+    }));
     return response;
   }
 

@@ -3,11 +3,13 @@
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 
-#include <mutex>
 #include <tuple>
+#include <utility>
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/match.h"
+#include "client/base/mutex.h"
+#include "client/base/status_macros.h"
 #include "drover/v1/work_manager.grpc.pb.h"
 
 namespace drover::client {
@@ -19,7 +21,8 @@ template <typename Request, typename Response>
 using UnaryMethod = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&,
                                            Response*);
 
-// Looked up by type, as no two RPCs share a request.
+// Call finds its method here by type, which works because no two RPCs share a
+// request. A new unary RPC needs an entry here and a DROVER_UNARY line below.
 constexpr std::tuple kUnaryMethods{
     &Stub::Schedule,         &Stub::WaitForAll,     &Stub::WaitForAny,
     &Stub::GetJob,           &Stub::BatchGetJobs,   &Stub::ListJobs,
@@ -29,7 +32,8 @@ constexpr std::tuple kUnaryMethods{
     &Stub::DrainWorker,      &Stub::ResizeWorker,   &Stub::ReleaseResource,
     &Stub::UpdateAttachment, &Stub::GetServerStatus};
 
-// A server that shuts down cancels its calls, and a proxy resets its streams.
+// Whether a status other than UNAVAILABLE also means a broken connection. A
+// server that shuts down cancels its calls, and a proxy resets its streams.
 bool IsBrokenConnection(const grpc::Status& status) {
   switch (status.error_code()) {
     case grpc::CANCELLED:
@@ -43,7 +47,7 @@ bool IsBrokenConnection(const grpc::Status& status) {
   }
 }
 
-// One RPC's context, with its credentials and its tie to a stop token.
+// The context of one RPC. It adds the token, and cancels the RPC on `stop`.
 class RpcContext {
  public:
   RpcContext(const std::string& authorization, const std::stop_token& stop)
@@ -89,52 +93,58 @@ class RpcContext {
 
 class Transport::Impl {
  public:
-  // Makes one RPC, on the channel that the connection chooses.
+  explicit Impl(Connection connection) : connection_(std::move(connection)) {}
+
+  const Connection& connection() const { return connection_; }
+
+  // Makes one RPC, on the gRPC channel that the connection chooses.
   absl::Status CallOnce(
       const std::stop_token& stop, Limit limit,
       absl::FunctionRef<absl::Status(Stub&, RpcContext&)> rpc) {
-    RpcContext context(connection.authorization(), stop);
+    RpcContext context(connection_.authorization(), stop);
     if (limit)
       context.get()->set_deadline(std::chrono::system_clock::now() + *limit);
-    const auto choice = connection.Choose(
-        stop, limit ? std::chrono::steady_clock::now() + *limit
-                    : Connection::TimePoint::max());
-    if (!choice.ok()) return choice.status();
-    absl::Status status = rpc(*StubFor(choice->channel), context);
-    if (absl::IsUnavailable(status)) connection.Abandon(choice->channel);
+    const auto deadline = limit ? std::chrono::steady_clock::now() + *limit
+                                : Connection::TimePoint::max();
+    DROVER_ASSIGN_OR_RETURN(const auto choice,
+                            connection_.Choose(stop, deadline));
+    absl::Status status = rpc(*StubFor(choice.channel), context);
+    if (absl::IsUnavailable(status)) connection_.Abandon(choice.channel);
     return status;
   }
 
+ private:
+  // Returns a stub, and reuses the last one if the channel is the same.
   std::shared_ptr<Stub> StubFor(const std::shared_ptr<grpc::Channel>& chosen) {
-    const std::lock_guard lock(mutex);
-    if (chosen.get() != stub_channel) stub = v1::WorkManager::NewStub(chosen);
-    stub_channel = chosen.get();
-    return stub;
+    const MutexLock lock(mutex_);
+    if (chosen.get() != stub_channel_) stub_ = v1::WorkManager::NewStub(chosen);
+    stub_channel_ = chosen.get();
+    return stub_;
   }
 
-  const Connection connection;
-  std::mutex mutex;
-  std::shared_ptr<Stub> stub;                   // Guarded by mutex.
-  const grpc::Channel* stub_channel = nullptr;  // Guarded by mutex.
+  const Connection connection_;
+  Mutex mutex_;
+  std::shared_ptr<Stub> stub_ DROVER_GUARDED_BY(mutex_);
+  const grpc::Channel* stub_channel_ DROVER_GUARDED_BY(mutex_) = nullptr;
 };
 
 Transport::Transport(const Connection& connection)
-    : impl_(new Impl{connection}) {}
+    : impl_(std::make_unique<Impl>(connection)) {}
 
 Transport::~Transport() = default;
 
 bool Transport::TryConnect() const {
-  const auto choice = impl_->connection.Choose({});
+  const auto choice = impl_->connection().Choose({});
   return choice.ok() && choice->connected;
 }
 
 bool Transport::AwaitConnection(std::chrono::milliseconds limit) const {
-  return impl_->connection.AwaitConnected(std::chrono::steady_clock::now() +
-                                          limit);
+  return impl_->connection().AwaitConnected(std::chrono::steady_clock::now() +
+                                            limit);
 }
 
 size_t Transport::address_count() const {
-  return impl_->connection.address_count();
+  return impl_->connection().address_count();
 }
 
 template <typename Request, typename Response>

@@ -1,4 +1,4 @@
-// The library's only contact with gRPC.
+// Makes the client's RPCs. It hides gRPC's stubs from the rest of the library.
 #pragma once
 
 #include <chrono>
@@ -13,28 +13,32 @@
 
 namespace drover::client {
 
-// Makes single, blocking tries of RPCs. Thread-safe. However a connection
-// breaks, the status is UNAVAILABLE; CANCELLED means that `stop` was requested.
+// Makes blocking RPCs, and does not retry them. A broken connection always
+// gives UNAVAILABLE, and CANCELLED always means that `stop` was requested. The
+// class is thread-safe.
 class Transport {
  public:
   explicit Transport(const Connection& connection);
   ~Transport();
 
-  // After which a call gives DEADLINE_EXCEEDED.
+  // The time after which a call fails with DEADLINE_EXCEEDED, if any.
   using Limit = std::optional<std::chrono::nanoseconds>;
 
-  // Whether the first attempt to connect succeeds, at any address.
+  // Tries each address once, and returns whether any connected.
   bool TryConnect() const;
-  // Whether there is a connection, after at most `limit`.
+  // Waits at most `limit` for a connection, and returns whether there is one.
   bool AwaitConnection(std::chrono::milliseconds limit) const;
-  // How many the server's name has. After UNAVAILABLE, the next is tried.
+  // The number of addresses that the server's name has. After UNAVAILABLE, the
+  // next call tries the next address.
   size_t address_count() const;
 
-  // Defined for the request and response of each unary RPC.
+  // Makes the unary RPC that takes this type of request. transport.cc lists
+  // them.
   template <typename Request, typename Response>
   absl::Status Call(const Request& request, Response& response,
                     const std::stop_token& stop, Limit limit = {}) const;
 
+  // Each makes a streaming RPC, and passes its messages to `receiver`.
   absl::Status Stream(const v1::WatchRequest& request,
                       const Receiver<v1::WatchResponse>& receiver,
                       const std::stop_token& stop) const;

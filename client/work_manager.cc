@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
-#include <mutex>
 #include <optional>
 #include <set>
 #include <thread>
@@ -11,6 +10,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_map.h"
+#include "client/base/mutex.h"
 #include "client/base/wait_rule.h"
 #include "client/session.h"
 
@@ -26,7 +26,7 @@ struct WorkItem::Shared {
   std::promise<Outcome> promise;
   std::shared_future<Outcome> future = promise.get_future();
   std::atomic<v1::Job::State> state = v1::Job::ACCEPTED;
-  // Set after `promise`.
+  // Becomes true after `promise` has its value, so the future is then ready.
   std::atomic<bool> settled = false;
 
   void Settle(Outcome outcome) {
@@ -47,9 +47,10 @@ std::shared_future<WorkItem::Outcome> WorkItem::future() const {
   return shared_->future;
 }
 
-// Every job carries this tracker's label, and one watch on that label is open
-// before a job is scheduled, so no event is missed. If the watch fails for
-// good, so do the futures, and the next Schedule opens another.
+// Implements WorkManager. Every job carries this tracker's label, and one watch
+// on that label is open before a job is scheduled, so no event is missed. If
+// the watch fails for good, the futures fail too, and the next Schedule opens a
+// new watch.
 class WorkManager::Tracker {
  public:
   Tracker(Client client, WorkManagerOptions options)
@@ -91,20 +92,20 @@ class WorkManager::Tracker {
   const std::shared_ptr<Attachment> attachment_;
   const std::string name_ = RandomName();
 
-  std::mutex mutex_;
-  // Signals a change in any member below.
+  Mutex mutex_;
+  // Is notified when any of the members below changes.
   std::condition_variable_any changed_;
-  WatchState watch_ = WatchState::kClosed;       // Guarded by mutex_.
-  uint64_t failed_watches_ = 0;                  // Guarded by mutex_.
-  absl::Status last_failure_;                    // Guarded by mutex_.
-  absl::flat_hash_map<JobId, Item> unfinished_;  // Guarded by mutex_.
-  // Schedule calls are numbered; these have not registered their items yet.
-  std::set<uint64_t> open_calls_;  // Guarded by mutex_.
-  uint64_t next_call_ = 0;         // Guarded by mutex_.
-  // Rises when an item gets stuck, fails, is cancelled or is lost.
-  uint64_t problem_count_ = 0;  // Guarded by mutex_.
-  // Rises with that, and when an item completes.
-  uint64_t update_count_ = 0;  // Guarded by mutex_.
+  WatchState watch_ DROVER_GUARDED_BY(mutex_) = WatchState::kClosed;
+  uint64_t failed_watches_ DROVER_GUARDED_BY(mutex_) = 0;
+  absl::Status last_failure_ DROVER_GUARDED_BY(mutex_);
+  absl::flat_hash_map<JobId, Item> unfinished_ DROVER_GUARDED_BY(mutex_);
+  // Calls of Schedule are numbered. These have not registered their items yet.
+  std::set<uint64_t> open_calls_ DROVER_GUARDED_BY(mutex_);
+  uint64_t next_call_ DROVER_GUARDED_BY(mutex_) = 0;
+  // Rises when an item gets stuck, fails, is cancelled or cannot be followed.
+  uint64_t problem_count_ DROVER_GUARDED_BY(mutex_) = 0;
+  // Rises along with problem_count_, and also when an item completes.
+  uint64_t update_count_ DROVER_GUARDED_BY(mutex_) = 0;
 
   std::jthread thread_;
 };
@@ -113,7 +114,8 @@ Scheduled<WorkItem> WorkManager::Tracker::Schedule(
     v1::ScheduleRequest batch, WorkListener listener,
     const std::stop_token& stop) {
   const std::string label(kWorkManagerLabel);
-  // The events of an earlier request's jobs have already gone by.
+  // A repeated request id would return earlier jobs, whose events the watch has
+  // already passed.
   if (!batch.request_id().empty()) {
     return {absl::InvalidArgumentError(
         "request_id must be empty: a WorkManager supplies its own")};
@@ -136,13 +138,13 @@ Scheduled<WorkItem> WorkManager::Tracker::Schedule(
       listener ? std::make_shared<const WorkListener>(std::move(listener))
                : nullptr;
 
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const uint64_t failed_before = failed_watches_;
   if (watch_ == WatchState::kClosed) {
     watch_ = WatchState::kOpening;
     changed_.notify_all();
   }
-  if (!changed_.wait(lock, stop, [&] {
+  if (!changed_.wait(lock, stop, [&]() DROVER_REQUIRES(mutex_) {
         return watch_ == WatchState::kOpen || failed_watches_ != failed_before;
       })) {
     return {absl::CancelledError("stop requested")};
@@ -152,7 +154,7 @@ Scheduled<WorkItem> WorkManager::Tracker::Schedule(
   open_calls_.insert(call);
   lock.unlock();
   const absl::Cleanup close_call = [&] {
-    const std::lock_guard relock(mutex_);
+    const MutexLock relock(mutex_);
     open_calls_.erase(call);
     changed_.notify_all();
   };
@@ -162,7 +164,7 @@ Scheduled<WorkItem> WorkManager::Tracker::Schedule(
 
   Scheduled<WorkItem> items{ids.status};
   items.accepted.reserve(ids.accepted.size());
-  const std::lock_guard relock(mutex_);
+  const MutexLock relock(mutex_);
   for (const JobId id : ids.accepted) {
     auto item = std::make_shared<WorkItem::Shared>();
     item->id = id;
@@ -178,6 +180,8 @@ Scheduled<WorkItem> WorkManager::Tracker::Schedule(
   return items;
 }
 
+// The body of the listeners' thread. It opens a watch whenever Schedule asks
+// for one.
 void WorkManager::Tracker::Run(const std::stop_token& stop) {
   v1::WatchRequest request;
   request.set_include_results(true);
@@ -185,9 +189,10 @@ void WorkManager::Tracker::Run(const std::stop_token& stop) {
   (*request.mutable_filter()->mutable_labels())[kWorkManagerLabel] = name_;
   while (true) {
     {
-      std::unique_lock lock(mutex_);
-      if (!changed_.wait(lock, stop,
-                         [this] { return watch_ == WatchState::kOpening; })) {
+      MutexLock lock(mutex_);
+      if (!changed_.wait(lock, stop, [this]() DROVER_REQUIRES(mutex_) {
+            return watch_ == WatchState::kOpening;
+          })) {
         return;
       }
     }
@@ -207,21 +212,22 @@ void WorkManager::Tracker::Run(const std::stop_token& stop) {
   }
 }
 
-// An event can overtake the answer to its Schedule, so an unknown id waits for
-// the calls that were open when it arrived. If it is still unknown, its job has
-// finished before and was rescheduled, and its item is null.
+// Returns the item for each event. An event can arrive before the answer to its
+// Schedule, so for an unknown id this waits for the Schedule calls that were
+// open when the event arrived. If the id is still unknown, the job finished
+// earlier and was rescheduled, and its item is null.
 std::vector<WorkManager::Tracker::Item> WorkManager::Tracker::FindItems(
     const v1::WatchResponse& response, const std::stop_token& stop) {
   std::vector<Item> items;
   items.reserve(response.events_size());
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (std::exchange(watch_, WatchState::kOpen) != WatchState::kOpen) {
     changed_.notify_all();
   }
   const uint64_t first_later_call = next_call_;
   for (const v1::Event& event : response.events()) {
     auto found = unfinished_.end();
-    changed_.wait(lock, stop, [&] {
+    changed_.wait(lock, stop, [&]() DROVER_REQUIRES(mutex_) {
       found = unfinished_.find(event.job_id());
       return found != unfinished_.end() || open_calls_.empty() ||
              *open_calls_.begin() >= first_later_call;
@@ -254,7 +260,7 @@ void WorkManager::Tracker::Deliver(const v1::WatchResponse& response,
                state == v1::Job::CANCELLED;
   }
   if (!problem && !completion) return;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (problem) ++problem_count_;
   ++update_count_;
   changed_.notify_all();
@@ -276,20 +282,21 @@ void WorkManager::Tracker::CallListener(const WorkListener& listener,
 void WorkManager::Tracker::FailAll(const absl::Status& cause) {
   absl::flat_hash_map<JobId, Item> lost;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     lost.swap(unfinished_);
     watch_ = WatchState::kClosed;
     ++failed_watches_;
     last_failure_ = cause;
   }
   for (const auto& [id, item] : lost) item->Settle(cause);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   ++problem_count_;
   ++update_count_;
   changed_.notify_all();
 }
 
-// The reason is TIMEOUT if there is no other yet.
+// Applies the rule to the items' current states. The reason is TIMEOUT if the
+// wait is not over.
 absl::StatusOr<WaitResult> WorkManager::Tracker::Evaluate(
     const WaitRule& rule, std::span<const WorkItem> items) {
   WaitResult result;
@@ -327,9 +334,10 @@ absl::StatusOr<WaitResult> WorkManager::Tracker::Wait(
                       .return_on_failure = options.return_on_failure};
   const bool returns_on_problem =
       options.return_on_stuck || options.return_on_failure;
-  size_t settled = 0;  // So are all items before this one.
+  // All items before this index are known to be settled.
+  size_t settled = 0;
   bool expired = false;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   while (true) {
     const uint64_t updates = update_count_;
     const uint64_t problems = problem_count_;
@@ -338,8 +346,9 @@ absl::StatusOr<WaitResult> WorkManager::Tracker::Wait(
     if (!result.ok() || result->reason != v1::Wait::TIMEOUT || expired) {
       return result;
     }
-    // Keeps a wait for all from reading every item at every completion.
-    const auto may_be_over = [&] {
+    // This cheap test saves WaitForAll from reading every item each time that
+    // one completes.
+    const auto may_be_over = [&]() DROVER_REQUIRES(mutex_) {
       if (any) return update_count_ != updates;
       while (settled < items.size() && items[settled].shared_->settled) {
         ++settled;

@@ -1,6 +1,7 @@
 # find_package(Drover [COMPONENTS pool client worker])
 #
-# It looks only for the libraries that those components need. Without any, it gives all that are installed.
+# This looks only for the libraries that the listed components need. With no components, it loads all that are
+# installed. The client and the worker also link libunistring, by the path at which Drover's build found it.
 
 include(CMakeFindDependencyMacro)
 
@@ -15,7 +16,7 @@ find_dependency(Threads)
 include("${CMAKE_CURRENT_LIST_DIR}/drover-pool.cmake")
 
 if("client" IN_LIST _drover_wanted OR "worker" IN_LIST _drover_wanted)
-  # From version 22 only Protobuf's own package knows what it links. Debian 12's has none.
+  # From version 22, only Protobuf's own CMake package lists what it links. Debian 12 ships no such package.
   find_package(Protobuf CONFIG QUIET)
   if(NOT Protobuf_FOUND)
     find_dependency(Protobuf MODULE)

@@ -18,18 +18,19 @@ using Kind = KnownProgram::Kind;
 
 constexpr int kMaxWrappers = 64;
 
+// Whether `entry` is in `list`, whose entries are separated by spaces.
 bool IsListed(const char* list, const std::string& entry) {
   return !entry.empty() && entry.find(' ') == entry.npos &&
          absl::StrContains(absl::StrCat(" ", list, " "), " " + entry + " ");
 }
 
-// A long option may be abbreviated.
+// Like IsListed, but also accepts the abbreviation of a long option.
 bool IsListedOption(const char* list, const std::string& option) {
   return IsListed(list, option) ||
          (option.starts_with("--") && absl::StrContains(list, option));
 }
 
-// "python" for "/usr/bin/python3.11".
+// Strips the folder and the version: "/usr/bin/python3.11" gives "python".
 std::string ProgramName(const std::string& word) {
   const std::string name = word.substr(word.rfind('/') + 1);
   const size_t last = name.find_last_not_of("0123456789.-");
@@ -43,8 +44,8 @@ const KnownProgram* FindProgram(const std::string& name) {
   return nullptr;
 }
 
-// Whether a folder that the command's author wrote keeps the word from being
-// looked up in PATH.
+// Whether the word has a slash outside its marks. If so, it is a path whatever
+// the values are, and is not looked up in PATH.
 bool HasFixedSlash(const std::string& word) {
   const std::vector<std::string> pieces = SplitAtMarks(word);
   for (size_t i = 0; i < pieces.size(); i += 2) {
@@ -53,21 +54,24 @@ bool HasFixedSlash(const std::string& word) {
   return false;
 }
 
-// One program's arguments, which are read from left to right.
+// The state of reading one program's arguments from left to right.
 struct ProgramCall {
   std::string name;
   const KnownProgram* program = nullptr;
+  // The words from `at` up to `end` have not been read yet.
   size_t at = 0;
   size_t end = 0;
-  // False if the name may only be an argument of a program that is not known.
+  // False if the name was found among the arguments of another program, and so
+  // may not be a call at all.
   bool is_certain = true;
 
   // The options that have been read, and their values.
   std::vector<std::pair<std::string, std::string>> options;
   bool options_ended = false;
-  // Whether an option has given the code, or its file.
+  // Whether an option has supplied the code to run, or a file of code.
   bool has_code = false;
 
+  // Returns the value of the first option read that is listed in `names`.
   std::optional<std::string> Option(const char* names) const {
     for (const auto& [option, value] : options) {
       if (IsListed(names, option)) return value;
@@ -76,6 +80,8 @@ struct ProgramCall {
   }
 };
 
+// Implements ReadCommandSyntax, with one Read method for each kind of program.
+// It keeps the first error.
 class SyntaxReader {
  public:
   SyntaxReader(const std::vector<std::string>& words,
@@ -97,7 +103,8 @@ class SyntaxReader {
 
   void ReadCall(ProgramCall call) {
     if (++calls_ > kMaxWrappers) return Refuse("it has too many wrappers");
-    // With a user as an option, runuser takes a command as sudo does.
+    // When the user is given by an option, runuser takes a command as sudo
+    // does.
     const bool as_sudo = call.name == "runuser" && HasWord(call, "-u --user");
     call.program = FindProgram(as_sudo ? "sudo" : call.name);
     if (call.program == nullptr) return SearchArguments(call.at, call.end);
@@ -112,7 +119,7 @@ class SyntaxReader {
       case Kind::kFilter:
         return ReadInterpreter(call);
       case Kind::kTool:
-        // Some of its subcommands are wrappers.
+        // Some of git's subcommands run other commands.
         if (call.name == "git") SearchArguments(call.at, call.end);
         ReadAllOptions(call);
         return;
@@ -125,8 +132,8 @@ class SyntaxReader {
     }
   }
 
-  // Any program may be a wrapper. This looks among its arguments for the calls
-  // that are hard to mistake: ssh, and a program with an option for code.
+  // An unknown program may be a wrapper, so this searches its arguments for the
+  // calls that are hard to mistake: ssh, and a program with an option for code.
   void SearchArguments(size_t begin, size_t end) {
     for (size_t i = begin; i < end; ++i) {
       ProgramCall call{.name = ProgramName(words_[i]),
@@ -195,6 +202,7 @@ class SyntaxReader {
     }
   }
 
+  // Whether the words that xargs takes from its input could be run as code.
   bool XargsRunsInput(const ProgramCall& call) const {
     if (call.Option("-I -i --replace")) return !syntax_.scripts.empty();
     if (call.at >= call.end || is_xargs_trial_) return false;
@@ -257,7 +265,8 @@ class SyntaxReader {
       return ReadCall(
           {.name = ProgramName(*entry_point), .at = call.at, .end = call.end});
     }
-    // A path is far more often an argument of the image's own entry point.
+    // A path after the image is far more often an argument of the image's own
+    // entry point than a command.
     const bool is_argument = words_[verb] != "exec" && call.at < call.end &&
                              HasMark(words_[call.at]) &&
                              HasFixedSlash(words_[call.at]);
@@ -276,6 +285,7 @@ class SyntaxReader {
     }
   }
 
+  // Reads the options and operands that come before the wrapped command.
   void ReadUpToCommand(ProgramCall& call) {
     ReadOptions(call);
     for (size_t i = 0; i < call.program->operands; ++i) {
@@ -285,7 +295,8 @@ class SyntaxReader {
     }
   }
 
-  // Gives the operands.
+  // Reads options wherever they are, and returns the indexes of the other
+  // words.
   std::vector<size_t> ReadAllOptions(ProgramCall& call) {
     std::vector<size_t> operands;
     for (ReadOptions(call); call.at < call.end; ReadOptions(call)) {
@@ -294,7 +305,7 @@ class SyntaxReader {
     return operands;
   }
 
-  // Stops at the next operand.
+  // Reads options up to the next operand.
   void ReadOptions(ProgramCall& call) {
     // To su and env, a lone dash is an option.
     const bool takes_dash = IsListed("env runuser su", call.name);
@@ -309,7 +320,7 @@ class SyntaxReader {
       } else {
         ReadShortOptions(call, word);
       }
-      // Python gives all that follows to the code.
+      // Python passes every word after -c or -m to the code.
       call.options_ended |= call.has_code && IsListed("python pypy", call.name);
     }
     NoteOperand(call);
@@ -361,11 +372,12 @@ class SyntaxReader {
       call.has_code = true;
       CheckFile(call, value);
     } else if (IsListedOption(call.program->code_options, option)) {
-      // Perl's -M and -m add to the code that an operand names.
+      // Perl's -M and -m only load modules, so an operand still names the
+      // script.
       call.has_code |= option != "-M" && option != "-m";
       CheckCode(call, value);
     } else if (option == "-c" && call.name == "git") {
-      // Many of its settings are commands.
+      // Many of git's settings are commands.
       if (absl::StrContains(value, '=') && !value.starts_with("user."))
         CheckCode(call, value);
     } else if (option == "-o" && IsListed("ssh autossh scp sftp", call.name)) {
@@ -381,7 +393,7 @@ class SyntaxReader {
     return call.at < call.end ? words_[call.at++] : "";
   }
 
-  // The index of the next word that is listed, or else the call's end.
+  // Returns the index of the next word that is in `list`, or else `call.end`.
   size_t FindWord(const ProgramCall& call, const char* list) const {
     for (size_t i = call.at; i < call.end; ++i) {
       if (IsListed(list, words_[i])) return i;
@@ -399,6 +411,8 @@ class SyntaxReader {
     }
   }
 
+  // The three Check methods refuse the command if a value in `word` would
+  // choose the program, choose a file of code, or be run as code.
   void CheckProgram(const std::string& word) {
     if (!HasMark(word)) return;
     if (rules_.may_name_file_to_run && HasFixedSlash(word)) return;
@@ -448,7 +462,7 @@ class SyntaxReader {
   CommandSyntax syntax_;
   absl::Status status_;
   int calls_ = 0;
-  // Whether it reads the command that xargs would make.
+  // True in the reader that XargsRunsInput makes, which must not make another.
   bool is_xargs_trial_ = false;
 };
 

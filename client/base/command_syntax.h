@@ -1,5 +1,6 @@
-// Finds what the words of a command are to the programs that run code or other
-// programs: shells, interpreters, and wrappers such as env, timeout and ssh.
+// Works out which words of a command would be run as code, by following the
+// options of shells, interpreters and wrappers such as env, timeout and ssh. A
+// "value" here is the text that will replace a placeholder.
 #pragma once
 
 #include <cstddef>
@@ -10,7 +11,7 @@
 
 namespace drover {
 
-// What differs between the items of `map` and the arguments of a task.
+// The rules that differ between `drover map` and the templates of tasks.
 struct TemplateRules {
   // The placeholder that errors use in their examples.
   std::string example;
@@ -20,10 +21,10 @@ struct TemplateRules {
   bool may_name_file_to_run = false;
 };
 
-// Words are given by their indexes in the command.
+// The words of a command that need care. Each is given by its index.
 struct CommandSyntax {
-  // The SCRIPT of "sh -c SCRIPT". The words after it, up to `end`, are its $0,
-  // $1 and so on.
+  // A call such as "sh -c SCRIPT". `word` is the SCRIPT, and the words after it
+  // and before `end` are its $0, $1 and so on.
   struct Script {
     std::string shell;
     size_t word = 0;
@@ -31,21 +32,24 @@ struct CommandSyntax {
   };
 
   std::vector<Script> scripts;
-  // Words that must not begin with "-", as an option could run code.
+  // Words that must not begin with "-", because the program would read them as
+  // options, and an option could run code.
   std::vector<size_t> operands;
-  // Words that Perl may open, which runs those that begin or end with "|".
+  // Words that Perl may open as files. Perl runs a name that begins or ends
+  // with "|" as a command.
   std::vector<size_t> perl_files;
-  // Whether its standard input is run as code.
+  // Whether the command runs its standard input as code.
   bool runs_input = false;
 };
 
-// `words` are marked text. If a value would be run, other than in a script that
-// is listed, the error is INVALID_ARGUMENT and shows a safe form.
+// Analyses `words`, which are marked text (see marks.h). If a value would be
+// run as code, it returns INVALID_ARGUMENT with an example of a safe form.
+// Values in `scripts` are no error: the caller must guard those scripts.
 absl::StatusOr<CommandSyntax> ReadCommandSyntax(
     const std::vector<std::string>& words, const TemplateRules& rules);
 
-// The error for a value that `program` would run. In `safe_form`, "{}" stands
-// for the placeholder.
+// Returns the error for a value that `program` would run. In `safe_form`, "{}"
+// stands for the placeholder.
 absl::Status RunAsCodeError(const std::string& program,
                             const std::string& safe_form,
                             const TemplateRules& rules);

@@ -1,5 +1,6 @@
-// A command with placeholders whose values are data and never code. The items
-// of `drover map` and the arguments of tasks are both filled in by it.
+// Fills the placeholders of a command with values, so that a value is always
+// data and is never run as code. It serves both the items of `drover map` and
+// the arguments of tasks. docs/placeholders.md has the rules.
 #pragma once
 
 #include <functional>
@@ -13,14 +14,17 @@
 
 namespace drover {
 
+// Make checks and rewrites the command once, with script_guard.h. Expand then
+// fills it in for each set of values.
 class CommandTemplate {
  public:
   using ValueOf = std::function<std::string(const std::string& placeholder)>;
 
-  // What becomes of a value that would begin a word with "-".
+  // What to do with a value that would begin a word with "-".
   enum class Dashes {
     kKeep,
-    // It is given as "./-...", unless it follows the word "--".
+    // Puts "./" before the value, unless it follows the word "--" or must be a
+    // number.
     kMakePath,
   };
 
@@ -29,10 +33,12 @@ class CommandTemplate {
   static absl::StatusOr<CommandTemplate> Make(
       const std::vector<std::string>& words, const TemplateRules& rules);
 
-  // The argv, or INVALID_ARGUMENT for a value that is not safe in its place.
+  // Returns the argv, or INVALID_ARGUMENT if a value is not safe where it is
+  // used.
   absl::StatusOr<std::vector<std::string>> Expand(const ValueOf& value_of,
                                                   Dashes dashes) const;
 
+  // See GuardedCommand::has_nested_code.
   bool has_nested_code() const { return command_.has_nested_code; }
 
  private:

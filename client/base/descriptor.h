@@ -1,3 +1,4 @@
+// A file descriptor that closes itself.
 #pragma once
 
 #include <unistd.h>
@@ -6,7 +7,8 @@
 
 namespace drover {
 
-// Owns a file descriptor. A negative number is no descriptor.
+// Owns a file descriptor. A negative number, such as the result of a failed
+// open(), means that it owns none.
 class Descriptor {
  public:
   Descriptor() = default;

@@ -1,11 +1,12 @@
-// Home folders, and the ~ that stands for one in a path.
+// Finds users' home folders, and expands the ~ that stands for one in a path.
 #pragma once
 
 #include <filesystem>
 
 namespace drover {
 
-// $HOME, else the folder in the user's account, else the root.
+// Returns $HOME. If that is empty, returns the home folder of the user's
+// account, or "/" if there is no such account.
 std::filesystem::path HomeFolder();
 
 // Replaces a leading ~ or ~USER as a shell does. A path that names no known

@@ -1,5 +1,5 @@
-// The programs that run code or other programs, and how each takes its
-// arguments.
+// A table of the programs that run code or other programs, and of how each
+// takes its arguments. command_syntax.cc reads commands by it.
 #pragma once
 
 #include <array>
@@ -7,44 +7,47 @@
 
 namespace drover {
 
-// Each list has spaces between its entries.
+// Describes programs that take their arguments in the same way. `names` and the
+// options are lists whose entries are separated by spaces.
 struct KnownProgram {
   enum class Kind {
     // A POSIX shell.
     kShell,
-    // After its options and operands comes a command, which it runs.
+    // Runs the command that follows its options and operands, as `nice` does.
     kWrapper,
-    // After its options and operands comes a command, which a shell parses.
+    // Like kWrapper, but a shell parses the command again, as with `ssh`.
     kShellWrapper,
-    // It runs the code in an option, or else the file in its next operand.
+    // Runs the code in an option, or else the file that its next operand names.
     kInterpreter,
-    // It runs the code in an option, or else in its next operand.
+    // Runs the code in an option, or else the code in its next operand.
     kFilter,
-    // Only its options can run code.
+    // Runs code only through its options, as `tar --to-command` does.
     kTool,
+    // Runs a command in a container.
     kContainer,
+    // Runs the commands that follow -exec and the like.
     kFind,
-    // It never runs its arguments, though they may name a program.
+    // Never runs its arguments, though they may name a program.
     kPlain,
   };
 
   const char* names;
   Kind kind;
-  // The options whose value is data, is code, and names a file of code.
+  // The options that take a value, by whether the value is data, is code, or
+  // names a file of code.
   const char* data_options = "";
   const char* code_options = "";
   const char* file_options = "";
-  // The options whose value is optional, and so is in the same word.
+  // The options whose value is optional, and so must be in the same word.
   const char* joined_options = "";
   // How many operands come before the command or the code.
   size_t operands = 0;
-  // Whether options may follow all operands.
   bool options_follow_operands = false;
-  // How to give it a value as data.
+  // An example of passing the program a value as data, for error messages.
   const char* safe_form = R"(sh -c 'gzip "$1"' sh {})";
 };
 
-// Those of `docker run` that take no value. All of its other long ones do.
+// The long options of `docker run` that take no value. All the others take one.
 inline constexpr char kContainerSwitches[] =
     "--detach --init --interactive --no-healthcheck --no-hosts --no-deps "
     "--oom-kill-disable --privileged --publish-all --quiet --read-only "

@@ -19,8 +19,8 @@ std::string BigEndian(uint32_t number) {
           static_cast<char>(number >> 8U), static_cast<char>(number)};
 }
 
-// A zone file (RFC 8536) that changes to standard time in 1970, and follows
-// `rule` from then on.
+// Returns the contents of a zone file (RFC 8536) that changes to standard time
+// in 1970, and follows `rule` from then on.
 std::string ZoneFile(const std::string& rule, int32_t standard_offset,
                      const std::string& standard_name) {
   const auto zeros = [](size_t count) { return std::string(count, '\0'); };
@@ -32,7 +32,8 @@ std::string ZoneFile(const std::string& rule, int32_t standard_offset,
          "\n";
 }
 
-// Abseil reads a POSIX rule only as the last line of a zone file.
+// Loads `rule`, which must be the value of $TZ. Abseil reads a POSIX rule only
+// as the last line of a zone file, so this makes such a file in memory.
 bool LoadRuleOfProcess(const std::string& rule, absl::TimeZone& zone) {
   tzset();
   const std::string file =

@@ -1,4 +1,5 @@
-// The time zone of this process.
+// Finds the local time zone, including one that $TZ gives as a POSIX rule,
+// which Abseil cannot load by itself.
 #pragma once
 
 #include <string>
@@ -15,9 +16,9 @@ struct NamedZone {
   bool operator==(const NamedZone&) const = default;
 };
 
-// The zone that $TZ names or, as in "JST-9", describes by a POSIX rule. Without
-// $TZ it is the system's. A $TZ that means nothing here is INVALID_ARGUMENT.
-// The variable is read once.
+// Returns the zone that $TZ names, or describes by a POSIX rule such as
+// "JST-9". Without $TZ it returns the system's zone. The error for an unknown
+// zone is INVALID_ARGUMENT. Only the first call reads the variable.
 const absl::StatusOr<NamedZone>& LocalZone();
 
 }  // namespace drover

@@ -1,6 +1,6 @@
-// Marked text is a command's word, or a script, with a mark at each place where
-// a value will go. A mark is the placeholder between two NULs, which no word
-// can otherwise contain.
+// Helpers for marked text: a command's word or a script, with a mark wherever
+// the value of a placeholder will go. A mark is the placeholder between two NUL
+// bytes, which a word cannot otherwise contain.
 #pragma once
 
 #include <string>
@@ -12,7 +12,8 @@
 namespace drover {
 
 inline constexpr char kMarkEdge = '\0';
-// The placeholder for text that a script has made from any of the values.
+// Stands for text that a script computes, and that may contain the value of any
+// placeholder.
 inline constexpr char kAnyPlaceholder[] = "";
 
 inline std::string Mark(std::string_view placeholder) {
@@ -23,7 +24,8 @@ inline bool HasMark(std::string_view text) {
   return text.find(kMarkEdge) != text.npos;
 }
 
-// Literal text is at the even indexes, and placeholders are at the odd ones.
+// In the result, literal text is at the even indexes and placeholders are at
+// the odd ones.
 inline std::vector<std::string> SplitAtMarks(const std::string& text) {
   return absl::StrSplit(text, kMarkEdge);
 }

@@ -18,6 +18,7 @@
 namespace drover {
 namespace {
 
+// Converts one number and its unit, which is one of Abseil's or a name below.
 std::optional<absl::Duration> AmountOf(absl::string_view number,
                                        absl::string_view unit) {
   constexpr std::array<std::pair<const char*, int>, 5> kSecondsIn = {
@@ -38,6 +39,7 @@ std::optional<absl::Duration> AmountOf(absl::string_view number,
   return std::nullopt;
 }
 
+// Adds up the terms of a text such as "1h 30m". A lone number means seconds.
 std::optional<absl::Duration> SumOfAmounts(absl::string_view text) {
   constexpr char kNumber[] = "0123456789.";
   const auto take = [&text](size_t length) {

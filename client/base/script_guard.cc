@@ -22,9 +22,10 @@ namespace {
 using Words = std::vector<std::string>;
 using Variables = std::set<std::string>;
 
-// The most scripts, counting each pass over one, that a command may need.
+// The most passes over scripts that one command may need before it is refused.
 constexpr int kMaxScans = 1000;
 
+// Goes before a script that is safe only in a shell with the syntax of bash.
 constexpr char kRequireBash[] =
     "([[ a ]]) 2>/dev/null || "
     "{ echo 'drover: this script needs bash' >&2; exit 2; }; ";
@@ -38,7 +39,7 @@ std::string SingleQuoted(const std::string& text) {
   return "'" + absl::StrReplaceAll(text, {{"'", "'\\''"}}) + "'";
 }
 
-// The NAME of NAME=VALUE, NAME+=VALUE or NAME[INDEX]=VALUE.
+// Returns the NAME of NAME=VALUE, NAME+=VALUE or NAME[INDEX]=VALUE.
 std::optional<std::string> AssignedVariable(const std::string& word) {
   const auto end = std::ranges::find_if_not(
       word, [](char c) { return absl::ascii_isalnum(c) || c == '_'; });
@@ -49,9 +50,11 @@ std::optional<std::string> AssignedVariable(const std::string& word) {
   return std::string(word.begin(), end);
 }
 
-// What the scripts of one command share.
+// The state that the guards of all scripts in one command share. A shell
+// variable is called tainted if it may hold the value of a placeholder.
 struct GuardContext {
-  // A value that is always a number needs no guard.
+  // Replaces the counter's marks by a number, because a value that is always a
+  // number needs no guard.
   std::string WithoutCounter(const std::string& text) const {
     if (rules.counter.empty()) return text;
     return absl::StrReplaceAll(text, {{Mark(rules.counter), "1"}});
@@ -61,6 +64,7 @@ struct GuardContext {
     return HasMark(WithoutCounter(text));
   }
 
+  // Applies a restriction to every placeholder in `text`.
   void Restrict(const std::string& text, bool Restrictions::* restriction) {
     const Words pieces = SplitAtMarks(text);
     for (size_t i = 1; i < pieces.size(); i += 2) {
@@ -96,18 +100,19 @@ struct GuardContext {
   int scans = 0;
 };
 
-// A script as it is to run, and the words to insert for it.
+// A rewritten script, and the arguments to insert for its shell after the word
+// at index `insert_after`.
 struct GuardedScript {
   std::string text;
   size_t insert_after = 0;
   Words inserted;
 };
 
-// Guards the code of one shell.
+// Rewrites the script of one shell, and follows values through its variables.
 class ScriptGuard final : public ScriptListener {
  public:
-  // Gives nothing if the script stays as it is. `tainted` are the
-  // variables that may have a value in them when the shell starts.
+  // Returns nothing if the script needs no change. `tainted` lists the
+  // variables that are already tainted when the shell starts.
   static std::optional<GuardedScript> Guard(const Words& command,
                                             const CommandSyntax::Script& script,
                                             const Variables& tainted,
@@ -118,7 +123,8 @@ class ScriptGuard final : public ScriptListener {
       return std::nullopt;
     }
     ScriptGuard guard(words.subspan(1), tainted, context);
-    // A variable may be used before the line that gives it a value.
+    // A variable may be used before the line that taints it, as in a loop, so
+    // scan again until no more variables become tainted.
     std::string body;
     size_t known = 0;
     do {
@@ -244,7 +250,8 @@ class ScriptGuard final : public ScriptListener {
     return std::move(scanned.copy);
   }
 
-  // Which text reaches the evaluation is not followed, so any value may.
+  // Records that bash evaluates text at run time. The guard does not track
+  // which text that is, so it restricts every placeholder.
   void NoteEvaluation() {
     context_.Restrict(Mark(kAnyPlaceholder), &Restrictions::no_substitution);
   }
@@ -255,7 +262,8 @@ class ScriptGuard final : public ScriptListener {
     });
   }
 
-  // Notes where a builtin puts the values that it is given.
+  // Taints the variables in which a builtin stores a value, and notes whether
+  // the builtin prints one.
   void FollowValues(const std::string& name,
                     std::span<const ScriptWord> arguments,
                     ScriptCommand& command) {
@@ -274,6 +282,7 @@ class ScriptGuard final : public ScriptListener {
     command.prints_value = has_value && IsAnyOf(name, {"echo", "printf"});
   }
 
+  // Restricts the values that `let` or [[ ... -eq ... ]] would evaluate.
   void RestrictArithmetic(const std::string& name,
                           std::span<const ScriptWord> arguments) {
     const auto restrict = [this](const ScriptWord& operand) {
@@ -296,8 +305,8 @@ class ScriptGuard final : public ScriptListener {
     }
   }
 
-  // Whether a builtin of bash may take text that is only known at run time for
-  // a variable's name, whose subscript it evaluates, or for an expression.
+  // Whether a builtin of bash may evaluate an argument that is known only at
+  // run time, either as an expression or as a variable's name with a subscript.
   bool EvaluatesArguments(const std::string& name,
                           std::span<const ScriptWord> arguments) const {
     const bool declares =
@@ -327,7 +336,8 @@ class ScriptGuard final : public ScriptListener {
     return false;
   }
 
-  // Rewrites words that this shell joins and parses again.
+  // Rewrites the arguments of `eval` or `trap`, which this shell joins and
+  // parses again.
   void GuardEval(const std::string& name, std::span<ScriptWord> words) {
     std::string code;
     for (const ScriptWord& word : words) code += word.text + " ";
@@ -343,9 +353,11 @@ class ScriptGuard final : public ScriptListener {
     words.front().source = SingleQuoted(guarded);
   }
 
-  // Gives whether the program runs its input as code.
+  // Checks a command of the script, and guards any scripts that it passes to
+  // another shell. Returns whether the program runs its input as code.
   bool GuardProgram(std::span<ScriptWord> words) {
-    // Each argument, and the word that it comes from if that gives it exactly.
+    // `origins` has the word that each argument comes from, or null for an
+    // argument that comes from "$@".
     Words arguments;
     std::vector<ScriptWord*> origins;
     for (ScriptWord& word : words) {
@@ -387,13 +399,14 @@ class ScriptGuard final : public ScriptListener {
   }
 
   GuardContext& context_;
-  // $0, $1 and so on, as marked text.
+  // The script's $0, $1 and so on, as marked text.
   Words parameters_;
   Variables tainted_;
-  // That of $drover_1, of $drover_2 and so on.
+  // The placeholders whose values go in $drover_1, $drover_2 and so on.
   Words placeholders_;
   bool needs_bash_ = false;
-  // Bash parses the text that `declare` assigns to an array.
+  // Whether the script may use arrays. If so, bash may parse the text that
+  // `declare` assigns to one.
   bool has_arrays_ = false;
 };
 
@@ -406,7 +419,7 @@ absl::StatusOr<GuardedCommand> GuardCommand(
   context.NoteAssignments(words, tainted);
   const auto scripts = context.ReadSyntax(words).scripts;
   Words& result = context.result.words;
-  // From the last, so that the indexes of the others stay right.
+  // Go backwards, so that inserting words does not shift the other scripts.
   for (auto script = scripts.rbegin(); script != scripts.rend(); ++script) {
     const auto guarded = ScriptGuard::Guard(words, *script, tainted, context);
     if (!guarded) continue;

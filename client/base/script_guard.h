@@ -1,5 +1,6 @@
-// Rewrites a command so that no shell in it parses a value, and finds what the
-// values must be like for the rest of it to take them as data.
+// Rewrites the shell scripts in a command so that no shell parses the value of
+// a placeholder as code. Where rewriting is not enough, it works out which
+// values must be refused.
 #pragma once
 
 #include <map>
@@ -11,27 +12,32 @@
 
 namespace drover {
 
-// What a placeholder's value must be like.
+// The conditions that a placeholder's value must meet to be safe.
 struct Restrictions {
   bool whole_number = false;
   bool no_leading_dash = false;
   bool no_pipe = false;
-  // It has no $(...) or the like, which bash runs in text that it evaluates.
+  // The value must not contain $(...) or the like, which bash runs in any text
+  // that it evaluates.
   bool no_substitution = false;
 };
 
 struct GuardedCommand {
-  // Marked text, in which no script has a mark.
+  // The rewritten command as marked text. No script in it has a mark.
   std::vector<std::string> words;
-  // By placeholder. Those of kAnyPlaceholder apply to all.
+  // The key is a placeholder. The entry for kAnyPlaceholder applies to all.
   std::map<std::string, Restrictions> restrictions;
-  // Whether a script has code for another shell or for eval that was rewritten.
+  // Whether code that a script passes to another shell or to eval was
+  // rewritten.
   bool has_nested_code = false;
 };
 
-// `words` are marked text. Each value that a script uses becomes an argument of
-// its shell, which the script's first commands move to a variable. Errors are
-// as for ReadCommandSyntax.
+// Guards `words`, which are marked text (see marks.h). Each value that a script
+// uses becomes an argument of its shell, which the script moves to a variable:
+//   sh -c 'gzip {}'
+// becomes
+//   sh -c 'drover_1=${1}; shift 1; gzip "${drover_1}"' sh {}
+// The errors are like those of ReadCommandSyntax.
 absl::StatusOr<GuardedCommand> GuardCommand(
     const std::vector<std::string>& words, const TemplateRules& rules);
 

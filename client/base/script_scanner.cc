@@ -19,7 +19,7 @@ bool IsKeyword(std::string_view word) {
   return std::ranges::count(kKeywords, word) > 0;
 }
 
-// Scans lists of commands, and leaves their words to its base.
+// Scans commands, separators and redirections. WordScanner scans the words.
 class CommandScanner final : public WordScanner {
  public:
   using WordScanner::WordScanner;
@@ -54,11 +54,13 @@ class CommandScanner final : public WordScanner {
   }
 
  private:
+  // The state of one call of ScanCommands.
   struct CommandList {
     ScriptCommand command;
     // Where each of the command's words begins in the copy, and its length.
     std::vector<std::pair<size_t, size_t>> word_spans;
     int open_cases = 0;
+    // Whether the scan is in a pattern of `case`, or inside [[ ... ]].
     bool in_pattern = false;
     bool in_test = false;
     // Whether a shell that lacks [[ and &> would have begun another command.
@@ -71,7 +73,8 @@ class CommandScanner final : public WordScanner {
     bool strips_tabs = false;
     bool quoted = false;
     bool is_code = false;
-    // If it is set, a quoted one is copied as an unquoted one that ends so.
+    // If this is set, the quoted document is copied as an unquoted one with
+    // this delimiter.
     std::string new_delimiter;
   };
 
@@ -111,7 +114,8 @@ class CommandScanner final : public WordScanner {
     words.push_back(std::move(word));
   }
 
-  // Gives whether the command's output may have a value in it.
+  // Passes the finished command to the listener. Returns whether the command's
+  // output may contain a value.
   bool EndCommand(CommandList& list) {
     ScriptCommand command = std::exchange(list.command, {});
     const auto word_spans = std::exchange(list.word_spans, {});
@@ -193,7 +197,8 @@ class CommandScanner final : public WordScanner {
       }
     }
     const std::string_view word = Take(end);
-    // No variable is expanded in a quoted one.
+    // The shell expands no variable in a quoted document, so one that may
+    // contain a mark must become unquoted.
     if (document.quoted && HasMark(rest_)) {
       document.new_delimiter = "END";
       while (rest_.find(document.new_delimiter) != rest_.npos) {
@@ -204,7 +209,7 @@ class CommandScanner final : public WordScanner {
     pending_documents_.push_back(std::move(document));
   }
 
-  // Gives whether it has a value in it.
+  // Scans the document's body, and returns whether it contains a value.
   bool ScanHereDocument(const HereDocument& document) {
     std::string body;
     std::string_view last_line;
@@ -240,7 +245,7 @@ class CommandScanner final : public WordScanner {
     return HasMark(content.text);
   }
 
-  // Those whose bodies begin on the next line.
+  // The here-documents whose bodies begin on the next line.
   std::vector<HereDocument> pending_documents_;
 };
 

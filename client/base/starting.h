@@ -1,4 +1,5 @@
-// What a server answers until it has opened its store.
+// The message with which a server refuses calls until it has opened its store.
+// The CLI looks for it to tell a server that is starting from one that is gone.
 #pragma once
 
 namespace drover::client {

@@ -34,7 +34,8 @@ WordScanner::Nesting::Nesting(WordScanner& scanner) : depth_(scanner.depth_) {
 }
 
 ScannedScript WordScanner::Finish() {
-  // A mark that was not replaced, as in a comment, reads as it was typed.
+  // A mark that was not replaced, as in a comment, turns back into its
+  // placeholder.
   std::erase(copy_, kMarkEdge);
   result_.copy = std::move(copy_);
   return std::move(result_);
@@ -114,7 +115,7 @@ ScriptWord WordScanner::ScanWord() {
   return word;
 }
 
-// The (...) of an array's elements, or of a pattern's alternatives.
+// Scans the (...) of an array's elements, or of a pattern's alternatives.
 void WordScanner::ScanList(ScriptWord& word) {
   const Nesting nesting(*this);
   word.text += Copy(1);
@@ -154,11 +155,12 @@ void WordScanner::ScanPart(ScriptWord& word, Quoting quoting) {
 void WordScanner::ScanBackslash(ScriptWord& word, Quoting quoting) {
   Copy(1);
   if (rest_.starts_with(kMarkEdge) && quoting == Quoting::kNone) {
+    // An escaped placeholder stays as literal text.
     const std::string placeholder = TakeMark();
     copy_ += placeholder;
     word.text += placeholder;
   } else if (rest_.starts_with(kMarkEdge)) {
-    // It must not escape what takes the mark's place.
+    // Double the backslash, so that it does not escape what replaces the mark.
     copy_ += '\\';
     word.text += '\\';
   } else if (!rest_.empty()) {
@@ -240,7 +242,8 @@ void WordScanner::ScanBraces(ScriptWord& word, Quoting quoting) {
   AddExpansion(word, name, holds_value && !is_length, quoting);
 }
 
-// The shell removes one level of backslashes before it parses the commands.
+// Scans `COMMANDS`. The shell removes one level of backslashes before it parses
+// the commands.
 void WordScanner::ScanBackticks(ScriptWord& word, Quoting quoting) {
   const std::string_view escaped =
       quoting == Quoting::kDouble ? "$`\\\"" : "$`\\";

@@ -1,5 +1,6 @@
-// The part of ScanScript that follows the words of a script: their quotes,
-// expansions and marks.
+// The part of ScanScript that scans the words of a script, with their quotes,
+// expansions and marks. The scanner of commands in script_scanner.cc extends
+// it.
 #pragma once
 
 #include <cstddef>
@@ -7,19 +8,19 @@
 #include <string>
 #include <string_view>
 
-#include "client/base/script_scanner.h"
+#include "client/base/script_listener.h"
 
 namespace drover {
 
-// Each method that scans moves text from `rest_` to `copy_`.
+// Each Scan method consumes text from `rest_` and appends its copy to `copy_`.
 class WordScanner {
  public:
   WordScanner(std::string_view script, ScriptListener& listener)
       : rest_(script), listener_(listener) {}
   virtual ~WordScanner() = default;
 
-  // Scans to the end or to the closing parenthesis, which it leaves. Gives
-  // whether the commands have a value in them.
+  // Scans commands up to the end, or up to the closing parenthesis, which it
+  // does not consume. Returns whether the commands contain a value.
   virtual bool ScanCommands(bool in_parentheses) = 0;
   ScannedScript Finish();
 
@@ -40,9 +41,11 @@ class WordScanner {
   // Whether `text` begins with the (( of arithmetic, and not of two subshells.
   static bool StartsArithmetic(std::string_view text);
 
+  // Both consume up to `count` bytes. Only Copy appends them to `copy_`.
   std::string_view Take(size_t count);
   std::string_view Copy(size_t count);
-  // Gives the copy that `scan` makes of `text`, which is not in `rest_`.
+  // Runs `scan` on `text` in place of `rest_`, and returns the copy that it
+  // made. `rest_` and `copy_` are left as they were.
   std::string CopyOf(std::string_view text, const std::function<void()>& scan);
 
   bool SkipBlankOrComment();

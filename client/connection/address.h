@@ -1,4 +1,4 @@
-// A server's address, as users write it and as gRPC wants it.
+// Parses the address of a server to connect to, and converts it for gRPC.
 #pragma once
 
 #include <string>
@@ -14,10 +14,11 @@ struct Address {
   static absl::StatusOr<Address> Parse(const std::string& text);
 
   Kind kind = Kind::kUnix;
+  // The address as the user wrote it.
   std::string text;
-  // The same as a gRPC target URI.
+  // The address as a gRPC target URI.
   std::string target;
-  // Of HOST:PORT. The host has no brackets.
+  // These are set only for HOST:PORT. The host has no brackets.
   std::string host;
   int port = 0;
 };

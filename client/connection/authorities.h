@@ -1,4 +1,4 @@
-// The certificate authorities that the environment names.
+// Loads the certificate authorities that OpenSSL's environment variables name.
 #pragma once
 
 #include <string>
@@ -7,8 +7,9 @@
 
 namespace drover::client {
 
-// As PEM, what OpenSSL would trust under $SSL_CERT_FILE and $SSL_CERT_DIR,
-// which gRPC ignores. Empty if neither is set, or if gRPC's own variable is.
+// Returns, as PEM, the certificates that OpenSSL would trust under
+// $SSL_CERT_FILE and $SSL_CERT_DIR, which gRPC ignores. The result is empty if
+// neither is set, or if $GRPC_DEFAULT_SSL_ROOTS_FILE_PATH is.
 absl::StatusOr<std::string> AuthoritiesFromEnvironment();
 
 }  // namespace drover::client

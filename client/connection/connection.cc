@@ -6,7 +6,6 @@
 #include <openssl/crypto.h>
 
 #include <algorithm>
-#include <mutex>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -15,6 +14,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
 #include "client/base/home.h"
+#include "client/base/mutex.h"
+#include "client/base/status_macros.h"
 #include "client/connection/authorities.h"
 #include "client/connection/environment.h"
 #include "client/connection/secret_files.h"
@@ -25,11 +26,13 @@ namespace {
 using std::chrono::milliseconds;
 using std::chrono::steady_clock;
 
-// How long an address has to answer before the next is tried as well. One that
-// has been tried before may well answer at once and refuse again.
+// How long an address has to answer before the next is tried as well. The wait
+// is longer if the next has been tried before, because that one is likely to
+// connect at once and then refuse calls again.
 constexpr milliseconds kHeadStart{250};
 constexpr milliseconds kHeadStartOnTried{1000};
-// How soon a stop, or an answer from another address, is noticed.
+// How often a waiting thread checks for a stop request, and for an answer from
+// another address.
 constexpr milliseconds kPollEvery{25};
 
 // gRPC's threads outlive main, and one may be in a handshake while the process
@@ -37,7 +40,8 @@ constexpr milliseconds kPollEvery{25};
 [[maybe_unused]] const int kSkipOpenSslCleanup =
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
 
-// A word that is not known counts as yes, or the token would go out in clear.
+// Reads $DROVER_TLS. An unknown word counts as yes, so that a typing mistake
+// cannot send the token unencrypted.
 bool IsEnabled(const std::string& value) {
   const std::string word = absl::AsciiStrToLower(value);
   return !word.empty() && word != "0" && word != "false" && word != "no" &&
@@ -57,13 +61,14 @@ grpc::ChannelArguments MakeChannelArguments(
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
   // A shared pool would make a new client inherit another's back-off.
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  // Finds a silently dead peer, sooner where another replica may take over.
-  // The server permits a ping every 5 seconds, and while no thread is in a
-  // call, gRPC looks for the answer only that often.
+  // Keepalive pings find a peer that has died silently. They are more frequent
+  // over TCP, where another replica may take over. The server permits a ping
+  // every 5 seconds, and while no thread is in a call, gRPC looks for the
+  // answer only that often.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, is_unix ? 12'000 : 6'000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, is_unix ? 10'000 : 7'000);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  // The caller does the retrying.
+  // Drover retries calls itself, so gRPC must not.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, resolver.uses_proxy() ? 1 : 0);
   if (is_unix) {
@@ -80,9 +85,8 @@ grpc::ChannelArguments MakeChannelArguments(
 
 absl::StatusOr<std::string> LoadToken(const Credentials& credentials) {
   if (credentials.token.empty() && !credentials.token_file.empty()) {
-    auto tokens = ReadTokens(credentials.token_file);
-    if (!tokens.ok()) return tokens.status();
-    return std::move(tokens->front());
+    DROVER_ASSIGN_OR_RETURN(auto tokens, ReadTokens(credentials.token_file));
+    return std::move(tokens.front());
   }
   std::string token(absl::StripAsciiWhitespace(credentials.token));
   if (std::ranges::all_of(token, absl::ascii_isgraph)) return token;
@@ -135,6 +139,7 @@ Credentials WithEnvironment(Credentials credentials) {
   return credentials;
 }
 
+// The state that the copies of a Connection share.
 class Connection::State {
  public:
   State(std::shared_ptr<Resolver> resolver,
@@ -148,19 +153,22 @@ class Connection::State {
   const Resolver& resolver() const { return *resolver_; }
   const std::string& authorization() const { return authorization_; }
 
-  // Null unless it is still connected.
+  // Returns the chosen channel, or null if there is none or it has
+  // disconnected.
   std::shared_ptr<grpc::Channel> Chosen() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (has_chosen_ && attempts_.front().RefreshState() == GRPC_CHANNEL_READY)
       return attempts_.front().channel;
     has_chosen_ = false;
     return nullptr;
   }
 
-  // None while an attempt is open. Waits kPollEvery at most.
+  // Checks the attempts to connect, and starts the next one if it is due.
+  // Returns nothing until one has connected or all have failed. It waits at
+  // most kPollEvery.
   std::optional<Choice> Advance() {
     const auto candidates = resolver_->Candidates(kPollEvery);
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (has_chosen_) return Choice{attempts_.front().channel, true};
     if (candidates.empty()) return std::nullopt;
     std::erase_if(attempts_, [&](const ConnectAttempt& attempt) {
@@ -172,10 +180,11 @@ class Connection::State {
     }
     const bool all_failed =
         std::ranges::all_of(attempts_, &ConnectAttempt::failed);
-    const auto next = std::ranges::find_if(candidates, [&](const auto& each) {
-      return std::ranges::count(attempts_, each.target,
-                                &ConnectAttempt::target) == 0;
-    });
+    const auto next = std::ranges::find_if(
+        candidates, [&](const auto& each) DROVER_REQUIRES(mutex_) {
+          return std::ranges::count(attempts_, each.target,
+                                    &ConnectAttempt::target) == 0;
+        });
     if (next == candidates.end()) {
       if (!all_failed) return std::nullopt;
       return Choice{attempts_.front().channel, false};
@@ -188,9 +197,10 @@ class Connection::State {
     return std::nullopt;
   }
 
-  // Waits kPollEvery at most. gRPC connects only while some thread waits on it.
+  // Waits at most kPollEvery for the newest attempt to change its state. gRPC
+  // makes progress in connecting only while some thread waits on it.
   void AwaitChange() {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (attempts_.empty()) return;
     const ConnectAttempt last = attempts_.back();
     lock.unlock();
@@ -200,7 +210,7 @@ class Connection::State {
   }
 
   void Abandon(const std::shared_ptr<grpc::Channel>& channel) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (!has_chosen_ || attempts_.front().channel != channel) return;
     has_chosen_ = false;
     attempts_.clear();
@@ -219,19 +229,19 @@ class Connection::State {
     std::shared_ptr<grpc::Channel> channel;
     TimePoint began = steady_clock::now();
     grpc_connectivity_state state = GRPC_CHANNEL_IDLE;
-    // gRPC goes on trying all the same.
+    // Whether connecting has failed since the last success. gRPC keeps trying.
     bool failed = false;
   };
 
-  // Both need mutex_.
-  void StartAttempt(const std::string& target) {
+  void StartAttempt(const std::string& target) DROVER_REQUIRES(mutex_) {
     resolver_->NoteTried(target);
     attempts_.push_back(
         {target, grpc::CreateCustomChannel(target, security_, arguments_)});
     attempts_.back().channel->GetState(/*try_to_connect=*/true);
   }
 
-  Choice Select(ConnectAttempt winner) {
+  // Makes `winner` the chosen channel, and drops the other attempts.
+  Choice Select(ConnectAttempt winner) DROVER_REQUIRES(mutex_) {
     resolver_->NoteTried(winner.target);
     attempts_.clear();
     has_chosen_ = true;
@@ -242,10 +252,10 @@ class Connection::State {
   const std::shared_ptr<grpc::ChannelCredentials> security_;
   const grpc::ChannelArguments arguments_;
   const std::string authorization_;
-  std::mutex mutex_;
-  std::vector<ConnectAttempt> attempts_;  // Guarded by mutex_.
-  // Guarded by mutex_. Then there is only one attempt, and it has connected.
-  bool has_chosen_ = false;
+  Mutex mutex_;
+  std::vector<ConnectAttempt> attempts_ DROVER_GUARDED_BY(mutex_);
+  // If this is true, there is exactly one attempt, and it has connected.
+  bool has_chosen_ DROVER_GUARDED_BY(mutex_) = false;
 };
 
 absl::StatusOr<Connection> Connection::Prepare(const Address& address,
@@ -258,13 +268,11 @@ absl::StatusOr<Connection> Connection::Prepare(
   const Credentials used = resolver->address().kind == Address::Kind::kUnix
                                ? Credentials()
                                : credentials;
-  const auto token = LoadToken(used);
-  if (!token.ok()) return token.status();
-  const auto security = MakeChannelCredentials(used);
-  if (!security.ok()) return security.status();
+  DROVER_ASSIGN_OR_RETURN(const std::string token, LoadToken(used));
+  DROVER_ASSIGN_OR_RETURN(auto security, MakeChannelCredentials(used));
   return Connection(std::make_shared<State>(
-      std::move(resolver), *security, used.tls_server_name,
-      token->empty() ? "" : "Bearer " + *token));
+      std::move(resolver), std::move(security), used.tls_server_name,
+      token.empty() ? "" : "Bearer " + token));
 }
 
 absl::StatusOr<Connection::Choice> Connection::Choose(

@@ -1,5 +1,5 @@
-// A gRPC channel to one of a server's addresses, as clients and workers alike
-// need it.
+// Connects to a server over gRPC, with TLS and a token if they are given.
+// Clients and workers both use it.
 #pragma once
 
 #include <chrono>
@@ -22,45 +22,52 @@ namespace drover::client {
 // How long one attempt to connect may take.
 inline constexpr std::chrono::milliseconds kConnectTimeout{10'000};
 
-// Debian's Abseil checks the order of all locks, gRPC's too, under one lock of
-// the whole process. For a program to call, not a library.
+// Turns off Abseil's deadlock detection. Debian's build has it on, so that
+// every lock, gRPC's too, takes one lock of the whole process. The setting is
+// global, so a program may call this but a library should not.
 void SkipLockOrderChecks();
 
-// Fills in what is empty from the environment, and replaces a path's leading ~.
+// Fills in the empty fields from the environment, and expands a leading ~ in
+// the paths.
 Credentials WithEnvironment(Credentials credentials);
 
-// Thread-safe. Copies share the channel.
+// Keeps a gRPC channel to one of a server's addresses, and moves to another
+// address when that one fails. It is thread-safe, and copies share the channel.
 class Connection {
  public:
   using TimePoint = std::chrono::steady_clock::time_point;
 
   struct Choice {
     std::shared_ptr<grpc::Channel> channel;
-    // If not, every address has failed, and a call on the channel says why.
+    // If this is false, every address has failed, and a call on `channel`
+    // returns the reason.
     bool connected = false;
   };
 
-  // Reads the credentials' files, and does not yet connect. INVALID_ARGUMENT
-  // says what is wrong with them.
+  // Reads the credentials' files, but does not connect yet. Bad credentials are
+  // INVALID_ARGUMENT.
   static absl::StatusOr<Connection> Prepare(const Address& address,
                                             const Credentials& credentials);
   // Connections that share a resolver take its addresses in turn.
   static absl::StatusOr<Connection> Prepare(std::shared_ptr<Resolver> resolver,
                                             const Credentials& credentials);
 
-  // Gives the channel that is connected. Without one it tries the addresses,
-  // each with a head start on the next, until one answers or all have failed.
-  // The errors are CANCELLED and DEADLINE_EXCEEDED.
+  // Returns the connected gRPC channel. If there is none, it tries the
+  // addresses, starting each a little after the one before, until one answers
+  // or all have failed. The errors are CANCELLED and DEADLINE_EXCEEDED.
   absl::StatusOr<Choice> Choose(const std::stop_token& stop,
                                 TimePoint deadline = TimePoint::max()) const;
-  // Whether there is a connection by then. Addresses that fail are tried again.
+  // Waits for a connection, and returns false if there is none by `deadline`.
+  // Unlike Choose, it keeps trying addresses that have failed.
   bool AwaitConnected(TimePoint deadline) const;
-  // For when a call on it has given UNAVAILABLE. The next one connects anew, so
-  // that another address, or a load balancer, may lead to another replica.
+  // Drops a TCP channel on which a call has returned UNAVAILABLE. The next call
+  // connects again, and may reach another replica through another address or a
+  // load balancer.
   void Abandon(const std::shared_ptr<grpc::Channel>& channel) const;
 
   size_t address_count() const;
-  // The header for every call, or empty for none.
+  // The value of the authorization header for every call. It is empty if there
+  // is no token.
   const std::string& authorization() const;
 
  private:

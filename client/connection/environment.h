@@ -1,4 +1,4 @@
-// The process's environment.
+// Reads environment variables.
 #pragma once
 
 #include <cstdlib>
@@ -6,7 +6,7 @@
 
 namespace drover {
 
-// Empty if it is not set.
+// Returns an empty string if the variable is not set.
 inline std::string GetEnv(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;

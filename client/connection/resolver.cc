@@ -28,7 +28,7 @@ absl::string_view FirstVariable(std::initializer_list<const char*> names) {
   return "";
 }
 
-// By gRPC's rules.
+// Whether gRPC, by its own rules, would reach `host` through a proxy.
 bool HasProxyInEnvironment(const std::string& host) {
   if (FirstVariable({"grpc_proxy", "https_proxy", "http_proxy"}).empty())
     return false;
@@ -41,7 +41,7 @@ bool HasProxyInEnvironment(const std::string& host) {
   return true;
 }
 
-// A gRPC target for each of the host's addresses.
+// Returns a gRPC target for each of the host's addresses, or none on an error.
 std::vector<std::string> LookUp(const Address& address, int flags) {
   const addrinfo hints{.ai_flags = flags, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
@@ -76,7 +76,7 @@ Resolver::Resolver(Address address, Proxy proxy)
 
 std::vector<Resolver::Candidate> Resolver::Candidates(
     std::chrono::milliseconds limit) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto now = std::chrono::steady_clock::now();
   if (needs_lookup_ && !lookup_.valid() && now >= next_lookup_) BeginLookup();
   if (const auto first = lookup_; first.valid() && candidates_.empty()) {
@@ -91,7 +91,7 @@ std::vector<Resolver::Candidate> Resolver::Candidates(
   return candidates_;
 }
 
-// A lookup cannot be interrupted, so nobody joins its thread.
+// The thread is detached because getaddrinfo cannot be interrupted.
 void Resolver::BeginLookup() {
   std::packaged_task<std::vector<std::string>()> task(
       [address = address_] { return LookUp(address, 0); });
@@ -107,7 +107,8 @@ void Resolver::BeginLookup() {
 void Resolver::UpdateCandidates(const std::vector<std::string>& targets) {
   next_lookup_ = std::chrono::steady_clock::now() + kBetweenLookups;
   if (targets.empty()) {
-    // Given the name itself, gRPC says what is wrong with it.
+    // Keep the known addresses. If there are none, pass gRPC the name itself,
+    // so that a call reports why the name does not resolve.
     if (candidates_.empty()) candidates_.push_back({address_.target});
     return;
   }
@@ -123,7 +124,7 @@ void Resolver::UpdateCandidates(const std::vector<std::string>& targets) {
 }
 
 void Resolver::NoteTried(const std::string& target) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = std::ranges::find(candidates_, target, &Candidate::target);
   if (found == candidates_.end()) return;
   found->tried = true;
@@ -131,7 +132,7 @@ void Resolver::NoteTried(const std::string& target) {
 }
 
 size_t Resolver::size() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return candidates_.size();
 }
 

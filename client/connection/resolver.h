@@ -1,18 +1,19 @@
-// The addresses of a server's name, in the order in which to try them.
+// Looks up the IP addresses of a server's name, and orders them for connecting.
 #pragma once
 
 #include <chrono>
 #include <future>
-#include <mutex>
 #include <string>
 #include <vector>
 
+#include "client/base/mutex.h"
 #include "client/connection/address.h"
 
 namespace drover::client {
 
-// gRPC would stay with the first address that accepts a connection, even if
-// that server refuses every call. Thread-safe.
+// Drover resolves names itself because gRPC would stay with the first address
+// that accepts a connection, even if that server refuses every call. The class
+// is thread-safe.
 class Resolver {
  public:
   enum class Proxy { kFromEnvironment, kNever };
@@ -26,30 +27,32 @@ class Resolver {
   explicit Resolver(Address address, Proxy proxy = Proxy::kFromEnvironment);
 
   const Address& address() const { return address_; }
-  // Then the proxy resolves the name, and that is the only candidate.
+  // Whether an HTTP proxy is used. If so, the proxy resolves the name, and the
+  // name is the only candidate.
   bool uses_proxy() const { return uses_proxy_; }
 
-  // The one that was tried longest ago comes first. The name is looked up in
-  // the background, at most once a second. Only the first lookup is waited for,
-  // and if that takes over `limit` there is no candidate yet.
+  // Returns the candidates, the least recently tried first. It looks the name
+  // up again in the background, at most once a second. It waits only for the
+  // first lookup, and returns no candidates if that takes longer than `limit`.
   std::vector<Candidate> Candidates(std::chrono::milliseconds limit);
+  // Moves a candidate to the end of the order.
   void NoteTried(const std::string& target);
-  // As of the last lookup.
+  // Returns the number of candidates as of the last lookup.
   size_t size() const;
 
  private:
-  // Both need mutex_.
-  void BeginLookup();
-  void UpdateCandidates(const std::vector<std::string>& targets);
+  void BeginLookup() DROVER_REQUIRES(mutex_);
+  void UpdateCandidates(const std::vector<std::string>& targets)
+      DROVER_REQUIRES(mutex_);
 
   const Address address_;
   const bool uses_proxy_;
   const bool needs_lookup_;
-  mutable std::mutex mutex_;
-  // All guarded by mutex_.
-  std::vector<Candidate> candidates_;
-  std::shared_future<std::vector<std::string>> lookup_;
-  std::chrono::steady_clock::time_point next_lookup_;
+  mutable Mutex mutex_;
+  std::vector<Candidate> candidates_ DROVER_GUARDED_BY(mutex_);
+  std::shared_future<std::vector<std::string>> lookup_
+      DROVER_GUARDED_BY(mutex_);
+  std::chrono::steady_clock::time_point next_lookup_ DROVER_GUARDED_BY(mutex_);
 };
 
 }  // namespace drover::client

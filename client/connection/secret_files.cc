@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "client/base/status_macros.h"
 
 namespace drover {
 
@@ -38,11 +39,10 @@ absl::StatusOr<std::vector<std::string>> ReadTokens(
     const std::filesystem::path& file) {
   constexpr size_t kMinBytes = 16;
   constexpr size_t kMaxBytes = 1024;
-  const absl::StatusOr<std::string> text = ReadSecretFile(file);
-  if (!text.ok()) return text.status();
+  DROVER_ASSIGN_OR_RETURN(const std::string text, ReadSecretFile(file));
   std::vector<std::string> tokens;
   int number = 0;
-  for (absl::string_view line : absl::StrSplit(*text, '\n')) {
+  for (absl::string_view line : absl::StrSplit(text, '\n')) {
     ++number;
     line = absl::StripAsciiWhitespace(line);
     if (line.empty() || line.front() == '#') continue;
@@ -66,12 +66,12 @@ absl::Status CheckTlsFiles(const std::filesystem::path& certificate,
     return absl::InvalidArgumentError(
         "a TLS certificate and its key must be given together");
   for (const auto* file : {&certificate, &key, &ca}) {
-    if (auto text = ReadSecretFile(*file); !text.ok()) return text.status();
+    DROVER_RETURN_IF_ERROR(ReadSecretFile(*file).status());
   }
   const std::unique_ptr<SSL_CTX, decltype(&SSL_CTX_free)> owner(
       SSL_CTX_new(TLS_method()), SSL_CTX_free);
   SSL_CTX* const context = owner.get();
-  // Or it would ask for a passphrase on the terminal.
+  // Without this callback, OpenSSL would ask for a passphrase on the terminal.
   SSL_CTX_set_default_passwd_cb(context,
                                 [](char*, int, int, void*) { return 0; });
   std::string fault;

@@ -1,5 +1,5 @@
-// The files that hold tokens, certificates and keys. Every error is
-// INVALID_ARGUMENT, names the file and quotes nothing from it.
+// Reads and checks the files that hold tokens, certificates and keys. An error
+// names the file and never quotes from it. A bad file is INVALID_ARGUMENT.
 #pragma once
 
 #include <filesystem>
@@ -10,17 +10,19 @@
 
 namespace drover {
 
-// Of 1 MiB at most, without its byte-order mark. No file gives no text.
-// RESOURCE_EXHAUSTED is a want of descriptors or memory, and no fault of its.
+// Reads a file of at most 1 MiB, and drops its byte-order mark. An empty path
+// gives empty text. RESOURCE_EXHAUSTED means that the process ran out of
+// descriptors or memory, and the file itself may be fine.
 absl::StatusOr<std::string> ReadSecretFile(const std::filesystem::path& file);
 
-// One or more, a line each. Blank lines, and those that begin with #, are
-// passed over.
+// Reads one token from each line, and skips blank lines and lines that begin
+// with #. The file must hold at least one token.
 absl::StatusOr<std::vector<std::string>> ReadTokens(
     const std::filesystem::path& file);
 
-// That each is PEM of its kind, and that the key is the certificate's. Those
-// two, or `ca`, may be left empty. gRPC would only fail every handshake.
+// Checks that each file is PEM of the right kind, and that the key belongs to
+// the certificate. `ca` may be empty, and so may the other two together. Given
+// bad files, gRPC would only fail every handshake.
 absl::Status CheckTlsFiles(const std::filesystem::path& certificate,
                            const std::filesystem::path& key,
                            const std::filesystem::path& ca);

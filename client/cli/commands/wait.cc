@@ -1,4 +1,5 @@
-// drover wait
+// Implements `drover wait`, which waits for jobs that are chosen by id or by a
+// filter, and reports stuck and failed jobs while it waits.
 
 #include <unistd.h>
 
@@ -6,7 +7,6 @@
 #include <functional>
 #include <future>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <set>
 #include <thread>
@@ -14,6 +14,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
+#include "client/base/mutex.h"
+#include "client/base/status_macros.h"
 #include "client/cli/commands/call_deadline.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/connect.h"
@@ -33,10 +35,10 @@ using client::JobId;
 using Statuses = std::vector<v1::JobStatus>;
 
 constexpr std::chrono::milliseconds kRedrawEvery{100};
-// However short the timeout, a look at the jobs may take this long.
+// Reading the jobs may take this long, however short the timeout is.
 constexpr std::chrono::seconds kMinQueryTime{1};
 
-// Why the wait returned, and the jobs to speak of.
+// Why the wait returned, and the jobs to print.
 struct WaitAnswer {
   v1::Wait::Reason reason = v1::Wait::TIMEOUT;
   Statuses jobs;
@@ -60,8 +62,9 @@ std::vector<JobId> IdsOf(std::span<const v1::JobStatus> jobs) {
   return IdsOf(jobs, [](const v1::JobStatus&) { return true; });
 }
 
-// Makes the call for the jobs, in order and in as many parts as it takes to
-// leave out those that retention has removed.
+// Runs `call` on the ids, in order. A call fails with NOT_FOUND if retention
+// has removed any of its jobs, so the ids are then halved until each removed
+// job is found and passed to `removed`.
 absl::Status CallSkippingRemoved(
     std::span<const JobId> ids,
     absl::FunctionRef<absl::Status(std::span<const JobId>)> call,
@@ -72,13 +75,13 @@ absl::Status CallSkippingRemoved(
     removed(ids.front());
     return absl::OkStatus();
   }
-  status = CallSkippingRemoved(ids.first(ids.size() / 2), call, removed);
-  if (!status.ok()) return status;
+  DROVER_RETURN_IF_ERROR(
+      CallSkippingRemoved(ids.first(ids.size() / 2), call, removed));
   return CallSkippingRemoved(ids.subspan(ids.size() / 2), call, removed);
 }
 
-// Reads the jobs, which must be in order of id. Of one that has been removed,
-// `take` is given only the id and the state.
+// Passes each of the jobs to `take` once. They must be in order of id. A job
+// that has been removed has only its id and its last known state.
 absl::Status ReadJobs(const client::Client& client,
                       std::span<const v1::JobStatus> jobs,
                       const client::Receiver<v1::Job>& take,
@@ -108,31 +111,30 @@ absl::StatusOr<WaitAnswer> Await(const client::Client& client,
                                  const std::vector<JobId>& ids, bool any,
                                  const client::WaitOptions& options) {
   if (!any) {
-    const auto response = client.WaitForAll(ids, options);
-    if (!response.ok()) return response.status();
-    return WaitAnswer{response->reason(),
-                      {response->jobs().begin(), response->jobs().end()}};
+    DROVER_ASSIGN_OR_RETURN(const auto response,
+                            client.WaitForAll(ids, options));
+    return WaitAnswer{response.reason(),
+                      {response.jobs().begin(), response.jobs().end()}};
   }
-  const auto response = client.WaitForAny(ids, options);
-  if (!response.ok()) return response.status();
-  const auto& jobs = response->reason() == v1::Wait::STUCK
-                         ? response->stuck()
-                         : response->finished();
-  return WaitAnswer{response->reason(), {jobs.begin(), jobs.end()}};
+  DROVER_ASSIGN_OR_RETURN(const auto response, client.WaitForAny(ids, options));
+  const auto& jobs = response.reason() == v1::Wait::STUCK ? response.stuck()
+                                                          : response.finished();
+  return WaitAnswer{response.reason(), {jobs.begin(), jobs.end()}};
 }
 
-// Tells of stuck jobs and counts finished ones, beside the wait itself.
-// Thread-safe.
+// Reports stuck jobs and counts finished ones for the progress bar, while
+// another thread makes the wait call. It is thread-safe.
 class WaitReporter {
  public:
   WaitReporter(const client::Client& client, Console& console)
       : client_(client), console_(console) {}
 
-  // Returns when the jobs have finished, or on `stop` or an error. The bar
-  // also counts that many others as `completed`.
+  // Watches the jobs until they have finished, `stop` is requested or an error
+  // occurs. `completed` is the number of other jobs that the bar counts as
+  // done.
   void Follow(const std::vector<JobId>& ids, int64_t completed,
               const std::stop_token& stop);
-  // Tells of the jobs that are STUCK or FAILED.
+  // Prints a message for each of the jobs that is STUCK or FAILED.
   absl::Status ReportStuckAndFailed(std::span<const v1::JobStatus> jobs,
                                     const std::stop_token& stop);
   void DrawBar();
@@ -143,16 +145,17 @@ class WaitReporter {
   const client::Client& client_;
   Console& console_;
   const Clock::time_point start_ = Clock::now();
-  std::mutex mutex_;
-  JobCounts counts_;  // Guarded by mutex_.
-  // The time of the last diagnosis that was reported for each job.
-  std::map<JobId, std::string> reported_;  // Guarded by mutex_.
+  Mutex mutex_;
+  JobCounts counts_ DROVER_GUARDED_BY(mutex_);
+  // The time of the last diagnosis that was reported for each job, so that none
+  // is reported twice.
+  std::map<JobId, std::string> reported_ DROVER_GUARDED_BY(mutex_);
 };
 
 void WaitReporter::Follow(const std::vector<JobId>& ids, int64_t completed,
                           const std::stop_token& stop) {
-  // From a cursor taken before the first look, a watch misses nothing and
-  // replays no hang that is long over.
+  // Take a cursor before reading the states. A watch from that cursor misses
+  // nothing, and does not replay hangs that ended long ago.
   v1::WatchRequest request;
   const auto take_cursor = [&request](const v1::WatchResponse& response) {
     request.set_cursor(response.cursor());
@@ -165,7 +168,7 @@ void WaitReporter::Follow(const std::vector<JobId>& ids, int64_t completed,
 
   std::set<JobId> unfinished;
   std::vector<v1::JobStatus> stuck;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   counts_ = JobCounts();
   counts_.Expect(snapshot->jobs_size());
   counts_.AddCompleted(completed);
@@ -188,12 +191,12 @@ void WaitReporter::Follow(const std::vector<JobId>& ids, int64_t completed,
       if (!unfinished.contains(id)) continue;
       if (client::IsFinished(event.state())) unfinished.erase(id);
       if (event.state() == v1::Job::STUCK) ReportStuck(id, event.diagnosis());
-      const std::lock_guard relock(mutex_);
+      const MutexLock relock(mutex_);
       counts_.Note(id, event.state());
     }
     return true;
   };
-  // The wait meets the same errors, and reports them.
+  // The wait call meets the same errors, and reports them.
   client_.Watch(request, on_events, stop).IgnoreError();
 }
 
@@ -230,7 +233,7 @@ absl::Status WaitReporter::ReportStuckAndFailed(
 void WaitReporter::ReportStuck(JobId id, const v1::Diagnosis& diagnosis) {
   const std::string time = diagnosis.create_time().SerializeAsString();
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     const auto [entry, first] = reported_.emplace(id, time);
     if (!first && std::exchange(entry->second, time) == time) return;
   }
@@ -238,7 +241,7 @@ void WaitReporter::ReportStuck(JobId id, const v1::Diagnosis& diagnosis) {
 }
 
 void WaitReporter::DrawBar() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (counts_.total() == 0) return;
   std::string bar = counts_.Bar(Clock::now() - start_, /*growing=*/false,
                                 SizeOfTerminal(STDERR_FILENO).columns - 1);
@@ -263,8 +266,9 @@ absl::Status PrintJobs(const client::Client& client, const Statuses& jobs,
   return absl::OkStatus();
 }
 
-// Whether a wait for the filter's jobs is known to have nothing left to wait
-// for. This needs only one job, or none.
+// Whether a wait for the filter's jobs is known to be over, without listing
+// them. It looks for one finished job if `any` is set, and else for one
+// unfinished job.
 bool IsWaitOver(const client::Client& client, v1::JobFilter filter, bool any) {
   const v1::JobFilter asked = filter;
   filter.clear_states();
@@ -281,26 +285,27 @@ bool IsWaitOver(const client::Client& client, v1::JobFilter filter, bool any) {
   return found.ok() && *found == any;
 }
 
-// The jobs that meet the filter now, in order of id.
+// Returns the jobs that meet the filter now, in order of id.
 absl::StatusOr<Statuses> ListMatchingJobs(const Invocation& invocation,
                                           Deadline deadline, Console& console) {
-  const auto filter = ParseFilter(invocation.filter);
-  if (!filter.ok()) return filter.status();
-  const auto client = Connect(invocation, console, Patience::kBrief);
-  if (!client.ok()) return client.status();
+  DROVER_ASSIGN_OR_RETURN(const auto filter, ParseFilter(invocation.filter));
+  DROVER_ASSIGN_OR_RETURN(const auto client,
+                          Connect(invocation, console, Patience::kBrief));
 
   v1::ListJobsRequest request;
-  *request.mutable_filter() = *filter;
+  *request.mutable_filter() = filter;
   request.set_page_size(10'000);
   request.set_brief(true);
-  // Jobs that arrive meanwhile cannot keep such a list from ending.
+  // With the newest first, jobs that arrive meanwhile cannot keep the list from
+  // ending.
   request.set_newest_first(true);
   if (deadline) deadline = std::max(*deadline, Clock::now() + kMinQueryTime);
-  // A wait whose jobs have finished has not timed out, however many they are.
+  // If the wait is already over, listing may go on past the deadline: such a
+  // wait has not timed out, however many jobs it has.
   const CallDeadline cutoff(
-      deadline, [&] { return !IsWaitOver(*client, *filter, invocation.any); });
+      deadline, [&] { return !IsWaitOver(client, filter, invocation.any); });
   Statuses jobs;
-  const absl::Status listed = client->ListJobs(
+  const absl::Status listed = client.ListJobs(
       request,
       [&jobs](const v1::Job& job) {
         jobs.emplace_back().set_id(job.id());
@@ -315,13 +320,12 @@ absl::StatusOr<Statuses> ListMatchingJobs(const Invocation& invocation,
   if (!listed.ok()) return listed;
   std::ranges::reverse(jobs);
   if (!jobs.empty()) return jobs;
-  absl::Status named = CheckFilterNames(*client, *filter);
-  if (!named.ok()) return named;
+  DROVER_RETURN_IF_ERROR(CheckFilterNames(client, filter));
   console.Say("no job meets the filter");
   return jobs;
 }
 
-// One wait, from the choice of its jobs to its exit status.
+// Waits for the chosen jobs, prints them, and works out the exit status.
 class Waiter {
  public:
   // `jobs` are in order of id. They have states if a filter has chosen them.
@@ -344,7 +348,8 @@ class Waiter {
  private:
   absl::StatusOr<WaitAnswer> AwaitAnswer();
   absl::StatusOr<WaitAnswer> AwaitAndReport();
-  // False if none of the awaited jobs has been removed.
+  // Stops waiting for the jobs that retention has removed. Returns whether
+  // there were any.
   absl::StatusOr<bool> ForgetRemoved();
 
   const Invocation& invocation_;
@@ -352,10 +357,11 @@ class Waiter {
   Console& console_;
   const Deadline deadline_;
   Statuses jobs_;
+  // The jobs that the wait call names. Those listed as COMPLETED are left out.
   std::vector<JobId> awaited_;
-  // A job was removed before its end had been seen.
+  // Whether a job was removed before its final state was seen.
   bool has_unknown_result_ = false;
-  // Keeps the jobs until their results have been printed.
+  // Stops retention from removing the jobs before they have been printed.
   const client::Attachment attachment_;
   WaitReporter reporter_;
 };
@@ -363,7 +369,7 @@ class Waiter {
 absl::StatusOr<WaitAnswer> Waiter::AwaitAndReport() {
   client::WaitOptions options{.return_on_stuck = invocation_.return_on_stuck};
   if (deadline_) options.timeout = *deadline_ - Clock::now();
-  // The commentary takes a look of its own, which would only make this late.
+  // The reporter makes calls of its own, which would only delay a short wait.
   if (options.timeout && *options.timeout <= kMinQueryTime)
     return Await(client_, awaited_, invocation_.any, options);
   auto waiting = std::async(std::launch::async, [&] {
@@ -384,14 +390,12 @@ absl::StatusOr<WaitAnswer> Waiter::AwaitAndReport() {
 
 absl::StatusOr<bool> Waiter::ForgetRemoved() {
   std::set<JobId> removed;
-  const absl::Status checked = CallSkippingRemoved(
-      awaited_,
-      [&](std::span<const JobId> part) {
-        return client_.WaitForAll(part, {.timeout = std::chrono::seconds(0)})
-            .status();
-      },
-      [&](JobId id) { removed.insert(id); });
-  if (!checked.ok()) return checked;
+  const auto read_states = [&](std::span<const JobId> part) {
+    return client_.WaitForAll(part, {.timeout = std::chrono::seconds(0)})
+        .status();
+  };
+  DROVER_RETURN_IF_ERROR(CallSkippingRemoved(
+      awaited_, read_states, [&](JobId id) { removed.insert(id); }));
   std::erase_if(awaited_, [&](JobId id) { return removed.contains(id); });
   std::erase_if(jobs_, [&](const v1::JobStatus& job) {
     if (HasFinished(job) || !removed.contains(job.id())) return false;
@@ -424,9 +428,8 @@ absl::StatusOr<WaitAnswer> Waiter::AwaitAnswer() {
     // Retention may have removed a job since the filter found it.
     if (!absl::IsNotFound(answer.status()) || !invocation_.ids.empty())
       return answer;
-    const absl::StatusOr<bool> forgot = ForgetRemoved();
-    if (!forgot.ok()) return forgot.status();
-    if (!*forgot) return answer;
+    DROVER_ASSIGN_OR_RETURN(const bool forgot, ForgetRemoved());
+    if (!forgot) return answer;
   }
 }
 
@@ -462,24 +465,23 @@ absl::StatusOr<int> Waiter::Run() {
 absl::StatusOr<int> Wait(const Invocation& invocation, Console& console) {
   std::optional<std::chrono::nanoseconds> timeout;
   if (invocation.timeout) {
-    const auto parsed = ParseDuration("--timeout", *invocation.timeout);
-    if (!parsed.ok()) return parsed.status();
-    timeout = *parsed;
+    DROVER_ASSIGN_OR_RETURN(timeout,
+                            ParseDuration("--timeout", *invocation.timeout));
   }
-  const absl::StatusOr<bool> by_filter = ChoosesByFilter(invocation);
-  if (!by_filter.ok()) return by_filter.status();
-  const absl::StatusOr<std::vector<JobId>> ids = ParseIds(invocation.ids);
-  if (!ids.ok()) return ids.status();
+  DROVER_ASSIGN_OR_RETURN(const bool by_filter, ChoosesByFilter(invocation));
+  DROVER_ASSIGN_OR_RETURN(const auto ids, ParseIds(invocation.ids));
   const Deadline deadline = client::DeadlineAfter(timeout);
 
-  absl::StatusOr<Statuses> jobs =
-      *by_filter ? ListMatchingJobs(invocation, deadline, console) : Statuses();
-  if (!jobs.ok()) return jobs.status();
-  for (const JobId id : client::DistinctIds(*ids))
-    jobs->emplace_back().set_id(id);
-  const auto client = Connect(invocation, console, Patience::kEndless);
-  if (!client.ok()) return client.status();
-  return Waiter(invocation, *client, *std::move(jobs), deadline, console).Run();
+  Statuses jobs;
+  if (by_filter) {
+    DROVER_ASSIGN_OR_RETURN(jobs,
+                            ListMatchingJobs(invocation, deadline, console));
+  }
+  for (const JobId id : client::DistinctIds(ids))
+    jobs.emplace_back().set_id(id);
+  DROVER_ASSIGN_OR_RETURN(const auto client,
+                          Connect(invocation, console, Patience::kEndless));
+  return Waiter(invocation, client, std::move(jobs), deadline, console).Run();
 }
 
 }  // namespace drover::cli

@@ -6,6 +6,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/time/time.h"
 #include "client/base/quantities.h"
+#include "client/base/status_macros.h"
 #include "client/base/text.h"
 #include "client/cli/input/lines.h"
 
@@ -70,7 +71,7 @@ absl::Status ParseLabels(const std::string& flag,
                          const std::vector<std::string>& entries,
                          Labels& labels) {
   for (const std::string& entry : entries) {
-    if (auto status = CheckUtf8(flag, entry); !status.ok()) return status;
+    DROVER_RETURN_IF_ERROR(CheckUtf8(flag, entry));
     const size_t equals = entry.find('=');
     if (equals == 0 || equals == entry.npos) {
       return InvalidValue(flag, "KEY=VALUE", entry);
@@ -94,12 +95,13 @@ absl::StatusOr<v1::JobFilter> ParseFilter(const FilterFlags& flags) {
       filter.add_states(state);
     }
   }
-  // As from a variable that is not set. It must not come to mean every queue.
+  // An empty name probably comes from a shell variable that is not set. In the
+  // filter it would mean every queue.
   if (flags.queue == "") return InvalidValue("--queue", "a queue's name", "");
   filter.set_queue(flags.queue.value_or(""));
-  absl::Status status = CheckUtf8("--queue", filter.queue());
-  status.Update(ParseLabels("--label", flags.labels, *filter.mutable_labels()));
-  if (!status.ok()) return status;
+  DROVER_RETURN_IF_ERROR(CheckUtf8("--queue", filter.queue()));
+  DROVER_RETURN_IF_ERROR(
+      ParseLabels("--label", flags.labels, *filter.mutable_labels()));
   for (const std::string& entry : flags.labels) {
     const size_t equals = entry.find('=');
     const std::string key = entry.substr(0, equals);
@@ -137,8 +139,8 @@ absl::StatusOr<std::vector<client::JobId>> ParseIds(
     return status.ok() ? status : LineError(line.number, status.message());
   };
   for (const std::string& text : texts) {
-    absl::Status status = text == "-" ? ForEachLine("-", add_line) : add(text);
-    if (!status.ok()) return status;
+    DROVER_RETURN_IF_ERROR(text == "-" ? ForEachLine("-", add_line)
+                                       : add(text));
   }
   return ids;
 }

@@ -1,5 +1,5 @@
-// Reading the values of flags and arguments. Every error is INVALID_ARGUMENT
-// and names the flag.
+// Parses the values of flags and arguments. Every error is INVALID_ARGUMENT,
+// and names the flag if there is one.
 #pragma once
 
 #include <string>
@@ -16,32 +16,35 @@ namespace drover::cli {
 
 using Labels = google::protobuf::Map<std::string, std::string>;
 
-// As in quantities.h.
+// Calls ParseDuration of client/base/quantities.h, and adds the flag to its
+// error.
 absl::StatusOr<Duration> ParseDuration(const std::string& flag,
                                        const std::string& text);
 
-// RFC 3339, in which the seconds or the whole time of day may be left out, and
-// the offset for a time on the clocks of `zone`. Such a time must occur exactly
-// once.
+// Reads an RFC 3339 time, in which the seconds or the whole time of day may be
+// left out. A time without an offset is local to `zone`, and is refused if a
+// change of the clocks skips or repeats it.
 absl::StatusOr<absl::Time> ParseTime(const std::string& flag,
                                      const std::string& text,
                                      const absl::StatusOr<NamedZone>& zone);
 
-// Protobuf strings must be UTF-8.
+// Checks text that will go in a Protobuf string, which must be UTF-8.
 absl::Status CheckUtf8(const std::string& flag, const std::string& text);
 
-// Adds KEY=VALUE entries.
+// Adds the KEY=VALUE entries to `labels`.
 absl::Status ParseLabels(const std::string& flag,
                          const std::vector<std::string>& entries,
                          Labels& labels);
 
 absl::StatusOr<v1::JobFilter> ParseFilter(const FilterFlags& flags);
 
-// Whether jobs are chosen by a filter. It must be that or ids, and not both.
+// Returns true if the command chooses its jobs by a filter, and false if by
+// ids. Giving both, or neither, is an error.
 absl::StatusOr<bool> ChoosesByFilter(const Invocation& invocation);
 
 absl::StatusOr<client::JobId> ParseId(const std::string& text);
-// "-" stands for the ids on standard input, one a line.
+// Reads job ids. The argument "-" stands for the ids on standard input, one on
+// each line.
 absl::StatusOr<std::vector<client::JobId>> ParseIds(
     const std::vector<std::string>& texts);
 

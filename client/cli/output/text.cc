@@ -21,6 +21,7 @@ const uint8_t* Bytes(std::string_view text) {
   return reinterpret_cast<const uint8_t*>(text.data());
 }
 
+// Measures the first character. An invalid byte counts as one column.
 Character FirstCharacter(std::string_view text) {
   ucs4_t c = 0;
   const int length = u8_mbtoucr(&c, Bytes(text), text.size());
@@ -30,7 +31,7 @@ Character FirstCharacter(std::string_view text) {
           .columns = static_cast<size_t>(std::max(uc_width(c, "UTF-8"), 0))};
 }
 
-// The longest beginning of `text` that fits.
+// Returns the longest prefix of `text` that fits in `width` columns.
 std::string_view FittingPrefix(std::string_view text, size_t width) {
   size_t end = 0;
   while (end < text.size()) {

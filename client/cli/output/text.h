@@ -1,4 +1,4 @@
-// Making users' bytes safe to show, and fitting them to a terminal.
+// Quotes text for a shell, and measures, cuts and aligns it for a terminal.
 #pragma once
 
 #include <cstddef>
@@ -10,22 +10,23 @@
 
 namespace drover::cli {
 
-// A printable word, quoted if a shell would need that.
+// Returns a printable form of the word, quoted if a shell would need that.
 std::string ShellWord(std::string_view bytes);
 
-// The rest take printable text, and count in a terminal's columns.
+// Width, Clip and Wrap take text from Printable, and count in terminal columns.
 
 size_t Width(std::string_view text);
-// Text that is too wide ends in "...", if there is room for that.
+// Cuts text that is too wide, and ends it with "..." if there is room for that.
 std::string Clip(std::string_view text, size_t width);
-// Breaks at spaces where it can.
+// Breaks text into lines, at spaces where it can.
 std::vector<std::string> Wrap(std::string_view text, size_t width);
 
-// Lines with aligned columns. The cells are made printable.
 using Row = std::vector<std::string>;
+// Makes the cells printable, and returns lines in which the columns are
+// aligned.
 std::vector<std::string> Tabulate(std::vector<Row> rows);
 
-// Each followed by a newline.
+// Joins the lines, with a newline after each.
 std::string JoinLines(const std::vector<std::string>& lines);
 
 }  // namespace drover::cli

@@ -1,4 +1,5 @@
-// A client's tie to the jobs that it waits for.
+// An attachment ties a client to its jobs, so that the server keeps them until
+// the client has read their results.
 #pragma once
 
 #include <functional>
@@ -12,15 +13,16 @@
 
 namespace drover::client {
 
-// While this exists, the server removes none of the jobs that it keeps, even
-// across a restart. `Attach` in work_manager.proto has the rules.
-// It has one thread and one stream. Thread-safe.
+// While an Attachment exists, the server removes none of the jobs that it
+// keeps, even across a restart. `Attach` in work_manager.proto has the rules.
+// An Attachment uses one thread and one stream, and is thread-safe.
 class Attachment {
  public:
-  // Runs on the attachment's thread, and should not block.
+  // Receives what the jobs need from the client, such as more input. It runs on
+  // the attachment's thread, and should not block.
   using NoticeListener = std::function<void(const v1::AttachmentNotice&)>;
 
-  // Keeps `existing` from the start.
+  // `existing` lists jobs that are already scheduled, and are to be kept too.
   explicit Attachment(const Client& client,
                       std::span<const JobId> existing = {},
                       NoticeListener on_notice = {});
@@ -29,20 +31,25 @@ class Attachment {
   Attachment(const Attachment&) = delete;
   Attachment& operator=(const Attachment&) = delete;
 
-  // For `JobSpec.attachment`, and for the requests to watch and read its jobs.
+  // The name to put in `JobSpec.attachment`, and in the requests that watch
+  // those jobs or read their output.
   const std::string& name() const;
 
-  // Call it with the jobs that have been scheduled under that name.
+  // Records jobs that were scheduled with this name, so that they are still
+  // kept after the client reconnects. Call it after each such Schedule.
   void Keep(std::span<const JobId> scheduled);
-  // The server is told of releases in batches.
+  // Lets the server remove the job. Releases are sent in batches.
   void Release(JobId id);
 
-  // Tries once, as a worker asks again for a piece that is lost.
+  // Sends a piece of a job's standard input. It does not retry, because the
+  // worker asks again for a piece that is lost.
   absl::Status SendInput(const v1::InputPiece& piece,
                          const std::stop_token& stop = {});
-  // Waits a few seconds at most. After an error the server is told later.
+  // Suspends or resumes the jobs. It waits a few seconds at most. If it returns
+  // an error, the change is sent again later.
   absl::Status SetSuspended(bool suspended);
-  // Ends it now, as the destructor does. A listener must not call it.
+  // Ends the attachment now, as the destructor does. The jobs go on. A listener
+  // must not call this.
   void Detach();
 
  private:

@@ -1,5 +1,5 @@
-// Typed access to a Drover server. For futures and listeners, see
-// drover/work_manager.h.
+// The C++ client of a Drover server, with a blocking method for each RPC. For
+// futures and listeners, see drover/work_manager.h.
 #pragma once
 
 #include <chrono>
@@ -25,15 +25,15 @@ using JobId = int64_t;
 bool IsFinished(v1::Job::State state);
 
 struct ClientOptions {
-  // "unix:PATH" or "HOST:PORT". Empty means $DROVER_SERVER, else the socket in
-  // DefaultDataDir().
+  // "unix:PATH" or "HOST:PORT". If it is empty, $DROVER_SERVER is used, or else
+  // the socket in DefaultDataDir().
   std::string address;
-  // Their files are read once, by Connect.
+  // Connect reads the credentials' files, and they are not read again.
   Credentials credentials;
   // How long a call waits for a server that has gone away before it fails with
-  // UNAVAILABLE. Not set: for ever.
+  // UNAVAILABLE. If it is not set, the call waits for ever.
   std::optional<std::chrono::milliseconds> patience;
-  // Whether Connect, too, waits for the server.
+  // Whether Connect waits in the same way for a server that is not there yet.
   bool wait_for_server = false;
   // Called with the cause when a call begins to wait for the server, on that
   // call's thread.
@@ -41,7 +41,8 @@ struct ClientOptions {
 };
 
 struct WaitOptions {
-  // Not set: wait for ever. Zero: look and return. Expiry is a normal answer.
+  // Without a timeout the call waits for ever, and with zero it returns the
+  // current states at once. Expiry is no error: the reason is then TIMEOUT.
   std::optional<std::chrono::nanoseconds> timeout;
   // Return as soon as a job is STUCK.
   bool return_on_stuck = false;
@@ -50,31 +51,32 @@ struct WaitOptions {
   bool return_on_failure = false;
 };
 
-// The answer to a batch. A batch within the server's limits is accepted whole
-// or not at all. A larger one goes in parts, so after an error `accepted` may
-// hold its beginning.
+// The result of scheduling a batch. A batch within the server's limits is
+// accepted whole or not at all. A larger one is sent in parts, so after an
+// error `accepted` may hold the jobs of the first parts.
 template <typename T>
 struct [[nodiscard]] Scheduled {
   absl::Status status;
   std::vector<T> accepted;
-  // The places in `accepted` at which no job was made, as that one had the
-  // `unique_key`.
+  // The indexes in `accepted` for which no new job was made, because a job with
+  // the same `unique_key` existed. `accepted` has that job there.
   std::vector<int> duplicate_indexes;
 };
 
-// Takes a stream's messages on the caller's thread. False ends the call, with
-// an OK status.
+// Receives the messages of a stream on the caller's thread. Returning false
+// ends the call with an OK status.
 template <typename Message>
 using Receiver = std::function<bool(const Message&)>;
 
 class Session;
 
-// A connection. Thread-safe, and cheap to copy: copies share the connection.
+// A connection to a server. It is thread-safe, and copies share the connection.
 //
 // Each method is the RPC of that name in work_manager.proto, except that it
 //   - blocks until it is done or `stop` is requested (CANCELLED);
-//   - rides out a restart of the server, repeating and skipping nothing;
-//   - splits a set that is past the server's limits, and follows page tokens.
+//   - carries on across a restart of the server, and repeats or skips nothing;
+//   - splits a request that is over the server's limits, and follows page
+//   tokens.
 class Client {
  public:
   // INVALID_ARGUMENT: the address or the credentials are malformed.
@@ -85,15 +87,16 @@ class Client {
   // Whether the address is a Unix socket, so that both ends see the same files.
   bool is_local() const;
 
-  // Supplies a `request_id` if there is none. After CANCELLED or UNAVAILABLE
-  // the part that was in flight may or may not have been accepted. "jobs[N]" in
-  // an error counts from the first job that was not accepted. In a batch that
-  // goes in parts, `depends_on_index` may not name a job of a later part.
+  // Supplies a `request_id` if there is none, so that retrying is safe. After
+  // CANCELLED or UNAVAILABLE, the part that was being sent may or may not have
+  // been accepted. "jobs[N]" in an error counts from the first job that was not
+  // accepted. If the batch is sent in parts, `depends_on_index` must not name a
+  // job of a later part.
   Scheduled<JobId> Schedule(const v1::ScheduleRequest& request,
                             const std::stop_token& stop = {}) const;
 
-  // DEADLINE_EXCEEDED: the timeout passed while the server was away, or it has
-  // not answered 5 seconds after that.
+  // DEADLINE_EXCEEDED means that the timeout passed while the server was away,
+  // or that the server still had not answered 5 seconds after the timeout.
   absl::StatusOr<v1::WaitForAllResponse> WaitForAll(
       std::span<const JobId> ids, const WaitOptions& options = {},
       const std::stop_token& stop = {}) const;
@@ -101,8 +104,8 @@ class Client {
       std::span<const JobId> ids, const WaitOptions& options = {},
       const std::stop_token& stop = {}) const;
 
-  // More than 100,000 ids are watched 100,000 at a time, so their events are in
-  // order only job by job.
+  // More than 100,000 ids are watched 100,000 at a time. Each job's events are
+  // then in order, but those of different jobs may not be.
   absl::Status Watch(v1::WatchRequest request,
                      const Receiver<v1::WatchResponse>& receiver,
                      const std::stop_token& stop = {}) const;
@@ -128,13 +131,14 @@ class Client {
       std::span<const JobId> ids, const std::stop_token& stop = {}) const;
   absl::StatusOr<v1::CancelResponse> Cancel(
       const v1::JobFilter& filter, const std::stop_token& stop = {}) const;
-  // Running commands get SIGHUP, SIGINT or SIGQUIT in place of SIGTERM.
+  // Like Cancel, but running commands get `signal` in place of SIGTERM. It may
+  // be SIGHUP, SIGINT or SIGQUIT.
   absl::StatusOr<v1::CancelResponse> CancelWithSignal(
       std::span<const JobId> ids, int signal,
       const std::stop_token& stop = {}) const;
 
-  // Never sent twice, as that could run a job twice. After UNAVAILABLE it may
-  // or may not have taken effect.
+  // Reschedule is never retried, because that could run a job twice. After
+  // UNAVAILABLE it may or may not have taken effect.
   absl::StatusOr<v1::RescheduleResponse> Reschedule(
       std::span<const JobId> ids, const std::stop_token& stop = {}) const;
   absl::StatusOr<v1::RescheduleResponse> Reschedule(
@@ -164,7 +168,7 @@ class Client {
       const std::string& name, const std::stop_token& stop = {}) const;
 
   // A backup cannot be resumed: once a piece has come, a broken connection ends
-  // the call with UNAVAILABLE. Leaves out the empty messages.
+  // the call with UNAVAILABLE. Empty messages are not passed to the receiver.
   absl::Status Backup(const Receiver<v1::BackupResponse>& receiver,
                       const std::stop_token& stop = {}) const;
 

@@ -1,4 +1,4 @@
-// Where a server and its clients find each other without flags.
+// The default paths by which a server and its clients find each other.
 #pragma once
 
 #include <filesystem>
@@ -10,9 +10,9 @@ namespace drover {
 inline constexpr std::string_view kSocketFileName = "drover.sock";
 inline constexpr std::string_view kTokenFileName = "token";
 
-// $DROVER_DATA_DIR, else $XDG_STATE_HOME/drover, else ~/.local/state/drover.
-// An empty variable counts as unset, and so does a relative $XDG_STATE_HOME.
-// The folder need not exist.
+// Returns $DROVER_DATA_DIR, else $XDG_STATE_HOME/drover, else
+// ~/.local/state/drover. An empty variable counts as unset, and so does a
+// relative $XDG_STATE_HOME. The folder need not exist.
 std::filesystem::path DefaultDataDir();
 
 }  // namespace drover

@@ -1,4 +1,5 @@
-// Jobs as work items with futures and listeners, after CommonJ's WorkManager.
+// Schedules jobs as work items that have futures and listeners. The API is
+// modelled on CommonJ's WorkManager.
 #pragma once
 
 #include <exception>
@@ -15,25 +16,26 @@
 
 namespace drover::client {
 
-// Hears each event of a job once and in order, from ACCEPTED to its end.
-//
-// All listeners of a WorkManager run on its one thread, under no lock, so a
-// slow one delays the rest. One may run before Schedule has returned. It may
-// schedule more work, but must not wait on that WorkManager's futures.
+// Is called for each event of a job, once and in order, from ACCEPTED to its
+// end. All listeners of a WorkManager run on one thread, with no lock held, so
+// a slow listener delays the rest. A listener may run before Schedule has
+// returned. It may schedule more work, but must not wait on that WorkManager's
+// futures.
 using WorkListener = std::function<void(const v1::Event&)>;
 
-// A handle to an accepted job. Thread-safe and cheap to copy. It may outlive
-// its WorkManager, and dropping it does not affect the job.
+// A handle to an accepted job. It is thread-safe and cheap to copy. It may
+// outlive its WorkManager, and dropping it does not affect the job.
 class WorkItem {
  public:
-  // The event with which the job finished, with its result: a failed job is
-  // data. An error means that the job can no longer be followed.
+  // The last event of the job, which has its result. A job that failed still
+  // gives an event. An error means that the job can no longer be followed.
   using Outcome = absl::StatusOr<v1::Event>;
 
   JobId id() const;
-  // The state in the last event that the listener has heard.
+  // The state in the latest event that the listener has handled.
   v1::Job::State state() const;
-  // Ready once the listener has heard the last event.
+  // The future becomes ready once the listener has handled the job's last
+  // event.
   std::shared_future<Outcome> future() const;
 
  private:
@@ -45,7 +47,8 @@ class WorkItem {
   std::shared_ptr<Shared> shared_;
 };
 
-// Why a wait returned, and where its items stood, in the order given.
+// Why a wait returned, and which of its items had finished or were stuck. The
+// items are in the order in which the caller gave them.
 struct WaitResult {
   v1::Wait::Reason reason = v1::Wait::FINISHED;
   std::vector<WorkItem> finished;
@@ -53,22 +56,24 @@ struct WaitResult {
 };
 
 struct WorkManagerOptions {
-  // Gets what a listener threw, on the listeners' thread. Without it the
-  // exception is dropped. Either way the listener hears later events.
+  // Receives an exception that a listener threw, on the listeners' thread.
+  // Without it the exception is dropped. Either way the listener still gets
+  // later events.
   std::function<void(JobId, std::exception_ptr)> on_listener_error;
-  // Keeps the jobs until the caller releases them. Without it, the WorkManager
-  // has its own, which keeps each job until its last event has been heard.
+  // An attachment that keeps the jobs until the caller releases them. Without
+  // it, the WorkManager makes its own, and releases each job after its last
+  // event.
   std::shared_ptr<Attachment> attachment;
 };
 
-// Schedules jobs and follows them, with two threads and two streams however
-// many there are. It finds them by the label "drover-work-manager", to which it
-// gives a random value. Thread-safe.
+// Schedules jobs and follows their events. It uses two threads and two streams
+// however many jobs there are. It finds its jobs by the label
+// "drover-work-manager", to which it gives a random value. It is thread-safe.
 class WorkManager {
  public:
   explicit WorkManager(Client client, WorkManagerOptions options = {});
-  // Waits for a running listener, so a listener must not call it. Unfinished
-  // jobs go on, and their futures get CANCELLED.
+  // Waits for a running listener, so a listener must not destroy its manager.
+  // Unfinished jobs go on, and their futures get CANCELLED.
   ~WorkManager();
 
   WorkManager(const WorkManager&) = delete;
@@ -83,7 +88,7 @@ class WorkManager {
                                WorkListener listener = {},
                                const std::stop_token& stop = {});
 
-  // The futures of the items in `finished` are ready.
+  // When a wait returns, the futures of the items in `finished` are ready.
   //
   // INVALID_ARGUMENT: an item is another WorkManager's.
   // FAILED_PRECONDITION: called from a listener.
@@ -95,7 +100,7 @@ class WorkManager {
                                         const WaitOptions& options = {},
                                         const std::stop_token& stop = {});
 
-  // For every other RPC.
+  // Returns the client, for every other RPC.
   const Client& client() const;
 
  private:

@@ -1,4 +1,4 @@
-// The latest known states of a fixed set of jobs.
+// Tracks the latest known state of each job that a wait or a watch names.
 #pragma once
 
 #include <algorithm>
@@ -12,21 +12,22 @@
 
 namespace drover {
 
-// Changes may come in any order and more than once, as from a snapshot and the
-// feed together.
+// Changes may be applied in any order and more than once, as happens when they
+// come from both the store and the commit bus. The newest change of a job wins.
 class TrackedJobs {
  public:
   struct Status {
+    // The change that set this status.
     ChangeId as_of;
     v1::Job::State state = v1::Job::STATE_UNSPECIFIED;
     v1::Failure::Reason reason = v1::Failure::REASON_UNSPECIFIED;
   };
 
-  // Sorted and distinct.
+  // `ids` must be sorted, with no duplicates.
   explicit TrackedJobs(std::vector<JobId> ids)
       : ids_(std::move(ids)), statuses_(ids_.size()) {}
 
-  // Returns whether the change is of one of the jobs.
+  // Records the change, and returns whether it belongs to one of the jobs.
   bool Apply(const record::Change& change) {
     const JobId id(change.job_id());
     if (ids_.empty() || id < ids_.front() || id > ids_.back()) return false;
@@ -42,7 +43,7 @@ class TrackedJobs {
     return true;
   }
 
-  // `other` must track the same jobs.
+  // Takes the newer statuses from `other`, which must track the same jobs.
   void Merge(const TrackedJobs& other) {
     for (size_t i = 0; i < statuses_.size(); ++i) Update(i, other.statuses_[i]);
   }
@@ -51,7 +52,7 @@ class TrackedJobs {
   bool all_finished() const { return counts_.all_finished(); }
 
   const std::vector<JobId>& ids() const { return ids_; }
-  // In the order of `ids`.
+  // The statuses are in the same order as ids().
   std::span<const Status> statuses() const { return statuses_; }
 
  private:

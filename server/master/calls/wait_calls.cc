@@ -1,9 +1,10 @@
 #include "server/master/calls/wait_calls.h"
 
-#include <mutex>
+#include <optional>
 #include <type_traits>
 #include <utility>
 
+#include "client/base/mutex.h"
 #include "client/base/status_macros.h"
 #include "client/base/wait_rule.h"
 #include "server/master/calls/tracked_jobs.h"
@@ -14,6 +15,8 @@
 namespace drover {
 namespace {
 
+// One WaitForAll or WaitForAny call. A commit, the timeout or a cancellation
+// may end it, each from its own thread.
 class Wait final : public PendingCall,
                    public Subscriber,
                    public std::enable_shared_from_this<Wait> {
@@ -27,6 +30,7 @@ class Wait final : public PendingCall,
         rule_(rule),
         timeout_(timeout),
         jobs_(std::move(ids)),
+        ids_(jobs_.ids()),
         callback_(std::move(callback)) {}
 
   void Start() {
@@ -41,72 +45,81 @@ class Wait final : public PendingCall,
   void Cancel() override { Abort(absl::CancelledError()); }
 
   void Abort(const absl::Status& reason) override {
-    End(std::unique_lock(mutex_), reason);
+    mutex_.lock();
+    End(reason);
   }
 
   void Notify(std::span<const record::Change* const> events) override {
-    std::unique_lock lock(mutex_);
-    if (!callback_) return;
+    mutex_.lock();
+    if (!callback_) return mutex_.unlock();
     for (const record::Change* event : events) jobs_.Apply(*event);
-    EndIfOver(std::move(lock));
+    EndIfOver();
   }
 
  private:
+  // Reads the jobs' states on a reader thread. It subscribes first, so that no
+  // change is missed.
   absl::Status Load() {
-    if (const std::lock_guard lock(mutex_); !callback_)
-      return absl::CancelledError();
-    const bool waits = timeout_ != Duration(0) && !jobs_.ids().empty();
+    if (const MutexLock lock(mutex_); !callback_) return absl::CancelledError();
+    const bool waits = timeout_ != Duration(0) && !ids_.empty();
     if (waits)
       DROVER_RETURN_IF_ERROR(
-          context_.commit_bus.Subscribe(shared_from_this(), jobs_.ids()));
-    // Read apart, so that the committer does not wait for this lock meanwhile.
-    TrackedJobs stored(jobs_.ids());
+          context_.commit_bus.Subscribe(shared_from_this(), ids_));
+    // Read into a separate object without the lock, so that Notify does not
+    // block the committer meanwhile.
+    TrackedJobs stored(ids_);
     {
       DROVER_ASSIGN_OR_RETURN(JobReader reader,
                               JobReader::Open(context_.store));
       DROVER_RETURN_IF_ERROR(
-          reader.VisitLast(jobs_.ids(), [&](const record::Change& last) {
+          reader.VisitLast(ids_, [&](const record::Change& last) {
             stored.Apply(last);
             return absl::OkStatus();
           }));
     }
-    std::unique_lock lock(mutex_);
-    if (!callback_) return absl::CancelledError();
+    mutex_.lock();
+    if (!callback_) {
+      mutex_.unlock();
+      return absl::CancelledError();
+    }
     jobs_.Merge(stored);
     loaded_ = true;
     timed_out_ = !waits;
     if (waits && timeout_) {
-      const auto spent =
-          std::chrono::floor<Duration>(Instant::Now().steady - began_);
-      alarm_ = context_.alarms.PostAfter(*timeout_ - spent,
-                                         [self = shared_from_this()] {
-                                           std::unique_lock held(self->mutex_);
-                                           self->timed_out_ = true;
-                                           self->EndIfOver(std::move(held));
-                                         });
+      const Duration spent = Instant::Now().steady - began_;
+      alarm_ = context_.alarms.PostAfter(
+          *timeout_ - spent,
+          [self = shared_from_this()] { self->OnTimeout(); });
     }
-    EndIfOver(std::move(lock));
+    EndIfOver();
     return absl::OkStatus();
   }
 
-  void EndIfOver(std::unique_lock<std::mutex> lock) {
-    if (!loaded_) return;
-    if (const auto reason = rule_.ReasonToReturn(jobs_.counts())) {
-      End(std::move(lock), *reason);
-    } else if (timed_out_) {
-      End(std::move(lock), v1::Wait::TIMEOUT);
-    }
+  void OnTimeout() {
+    mutex_.lock();
+    timed_out_ = true;
+    EndIfOver();
   }
 
-  void End(std::unique_lock<std::mutex> lock,
-           const absl::StatusOr<v1::Wait::Reason>& reason) {
+  void EndIfOver() DROVER_RELEASES(mutex_) {
+    if (!loaded_) return mutex_.unlock();
+    const auto reason = rule_.ReasonToReturn(jobs_.counts());
+    if (!reason && !timed_out_) return mutex_.unlock();
+    End(reason.value_or(v1::Wait::TIMEOUT));
+  }
+
+  // Answers the call, unless it has been answered already, and unsubscribes.
+  void End(const absl::StatusOr<v1::Wait::Reason>& reason)
+      DROVER_RELEASES(mutex_) {
     const auto self = shared_from_this();
-    // With the answer taken, nothing changes jobs_ any more.
     const Callback callback = std::exchange(callback_, nullptr);
     const auto alarm = std::exchange(alarm_, std::nullopt);
-    lock.unlock();
+    // Nothing changes jobs_ once callback_ is null, so the callback may read it
+    // without the lock.
+    const TrackedJobs& final_jobs = jobs_;
+    mutex_.unlock();
     if (alarm) context_.alarms.Cancel(*alarm);
-    if (callback) callback(reason, jobs_);
+    if (callback) callback(reason, final_jobs);
     context_.commit_bus.Unsubscribe(this);
   }
 
@@ -114,33 +127,37 @@ class Wait final : public PendingCall,
   const WaitRule rule_;
   const std::optional<Duration> timeout_;
   const SteadyTime began_ = Instant::Now().steady;
-  std::mutex mutex_;
-  // All guarded by mutex_, but for the jobs' ids.
-  TrackedJobs jobs_;
-  Callback callback_;
-  bool loaded_ = false;
-  bool timed_out_ = false;
-  std::optional<Executor::Alarm> alarm_;
+  Mutex mutex_;
+  TrackedJobs jobs_ DROVER_GUARDED_BY(mutex_);
+  // The ids in jobs_ never change, so they may be read without the lock.
+  const std::vector<JobId>& ids_;
+  // Is null once the wait has ended.
+  Callback callback_ DROVER_GUARDED_BY(mutex_);
+  bool loaded_ DROVER_GUARDED_BY(mutex_) = false;
+  bool timed_out_ DROVER_GUARDED_BY(mutex_) = false;
+  std::optional<Executor::Alarm> alarm_ DROVER_GUARDED_BY(mutex_);
 };
 
-void FillResponse(const TrackedJobs& jobs, size_t index,
-                  v1::JobStatus& status) {
+void FillJobStatus(const TrackedJobs& jobs, size_t index,
+                   v1::JobStatus& status) {
   status.set_id(jobs.ids()[index].value());
   status.set_state(jobs.statuses()[index].state);
   status.set_failure_reason(jobs.statuses()[index].reason);
 }
 
-void FillResponse(const TrackedJobs& jobs, v1::WaitForAllResponse& response) {
+void FillWaitResponse(const TrackedJobs& jobs,
+                      v1::WaitForAllResponse& response) {
   response.set_all_finished(jobs.all_finished());
   for (size_t i = 0; i < jobs.ids().size(); ++i)
-    FillResponse(jobs, i, *response.add_jobs());
+    FillJobStatus(jobs, i, *response.add_jobs());
 }
 
-void FillResponse(const TrackedJobs& jobs, v1::WaitForAnyResponse& response) {
+void FillWaitResponse(const TrackedJobs& jobs,
+                      v1::WaitForAnyResponse& response) {
   for (size_t i = 0; i < jobs.ids().size(); ++i) {
     const v1::Job::State state = jobs.statuses()[i].state;
-    if (IsFinished(state)) FillResponse(jobs, i, *response.add_finished());
-    if (state == v1::Job::STUCK) FillResponse(jobs, i, *response.add_stuck());
+    if (IsFinished(state)) FillJobStatus(jobs, i, *response.add_finished());
+    if (state == v1::Job::STUCK) FillJobStatus(jobs, i, *response.add_stuck());
   }
 }
 
@@ -166,7 +183,7 @@ std::shared_ptr<PendingCall> Start(const CallContext& context,
     if (!reason.ok()) return done(reason.status());
     Response response;
     response.set_reason(*reason);
-    FillResponse(jobs, response);
+    FillWaitResponse(jobs, response);
     done(std::move(response));
   };
   auto wait = std::make_shared<Wait>(context, *std::move(ids), rule, timeout,

@@ -1,4 +1,5 @@
-// WaitForAll and WaitForAny. A wait holds no thread.
+// The master's side of WaitForAll and WaitForAny. A wait holds no thread: it
+// reads its jobs once from the store, and then follows them on the commit bus.
 #pragma once
 
 #include <memory>
@@ -9,7 +10,8 @@
 
 namespace drover {
 
-// Null if `done` has been called already.
+// Starts a wait that calls `done` once. Returns null if the request is invalid,
+// in which case `done` has already been called.
 std::shared_ptr<PendingCall> StartWait(const CallContext& context,
                                        const v1::WaitForAllRequest& request,
                                        Done<v1::WaitForAllResponse> done);

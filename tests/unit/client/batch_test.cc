@@ -1,4 +1,4 @@
-// Places in a batch that the library sends in parts.
+// Tests batches that are so large that the client sends them in parts.
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -42,7 +42,8 @@ TEST(SplitBatch, IndexesCountThroughAllOfItsParts) {
   EXPECT_FALSE(client.ResumeQueue("default").value().paused());
   EXPECT_TRUE(client.WaitForAll(ids).value().all_finished());
 
-  // It could not follow a holder that is not its own.
+  // A WorkManager refuses unique keys, because it could not follow an existing
+  // job that has the key.
   EXPECT_TRUE(
       absl::IsInvalidArgument(WorkManager(client).Schedule(request).status));
 }
@@ -69,7 +70,8 @@ TEST(SplitBatch, LongestRequestIdServesForAllOfItsParts) {
   EXPECT_EQ(last_id('a'), 10'001);
 }
 
-// A batch may be sent again by another build of the program.
+// The ids must never change, because another build of the program may send the
+// same batch again.
 TEST(SplitBatch, RequestIdsOfPartsAreFixed) {
   const std::string longest_kept(122, 'x');
   EXPECT_EQ(RequestIdOfPart(longest_kept, 10'000), longest_kept + "+10000");

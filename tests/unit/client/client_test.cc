@@ -1,4 +1,4 @@
-// The library against the real server.
+// Tests the C++ client library against a real droverd.
 
 #include "drover/client.h"
 
@@ -52,7 +52,7 @@ v1::JobSpec Script(const std::string& script) {
   return spec;
 }
 
-// Stays ACCEPTED until it is cancelled.
+// Returns a job that stays ACCEPTED until it is cancelled.
 v1::JobSpec DelayedJob() {
   v1::JobSpec spec = Task("noop");
   spec.mutable_delay()->set_seconds(86'400);
@@ -65,7 +65,7 @@ v1::ScheduleRequest Copies(int count, const v1::JobSpec& spec) {
   return request;
 }
 
-// The states that each job was heard to enter. Thread-safe.
+// Records the states that a listener sees for each job. It is thread-safe.
 class StateRecorder {
  public:
   WorkListener Listener() {
@@ -113,13 +113,13 @@ class ClientTest : public testing::Test {
     return count;
   }
 
-  // A script that runs until OpenGate is called.
+  // Returns a script that runs until OpenGate is called.
   std::string WaitForGateScript() const {
     return "until [ -e " + server_.Path("gate") + " ]; do sleep 0.02; done";
   }
   void OpenGate() const { std::ofstream(server_.Path("gate")).flush(); }
 
-  // Ends the server, and restarts it once `calls` open calls have noticed.
+  // Kills the server, and restarts it once `calls` open calls have noticed.
   void CrashAndRestart(int calls) {
     const int before = outages_;
     server_.Stop(SIGKILL);

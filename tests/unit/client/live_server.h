@@ -21,7 +21,8 @@
 
 namespace drover::client {
 
-// Runs in a folder of its own, and dies with the thread that started it.
+// Runs droverd in a temporary folder. It is killed if the thread that started
+// it ends.
 class LiveServer {
  public:
   LiveServer() {
@@ -59,7 +60,7 @@ class LiveServer {
   pid_t pid_ = 0;
 };
 
-// Passes one connection at a time between two Unix sockets.
+// Forwards one connection at a time from one Unix socket to another.
 class Relay {
  public:
   Relay(const std::string& from, const std::string& to) : to_(AddressOf(to)) {
