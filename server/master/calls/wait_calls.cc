@@ -116,10 +116,10 @@ class Wait final : public PendingCall,
     const auto alarm = std::exchange(alarm_, std::nullopt);
     // Nothing changes jobs_ once callback_ is null, so the callback may read it
     // without the lock.
-    const TrackedJobs& final_jobs = jobs_;
+    const TrackedJobs* const final_jobs = &jobs_;
     mutex_.unlock();
     if (alarm) context_.alarms.Cancel(*alarm);
-    if (callback) callback(reason, final_jobs);
+    if (callback) callback(reason, *final_jobs);
     context_.commit_bus.Unsubscribe(this);
   }
 
