@@ -11,7 +11,7 @@ namespace drover::config {
 namespace {
 
 namespace fs = std::filesystem;
-using feeds::Fate;
+using feeds::ItemAction;
 using feeds::Subfolders;
 
 template <typename Field, typename Value>
@@ -25,22 +25,22 @@ Reader ChoiceInto(Field& field, std::map<std::string, Value> choices) {
     const auto quote = [](std::string* out, const auto& choice) {
       absl::StrAppend(out, "\"", choice.first, "\"");
     };
-    return Wrong("must be one of " + absl::StrJoin(choices, ", ", quote));
+    return Invalid("must be one of " + absl::StrJoin(choices, ", ", quote));
   };
 }
 
-Reader FateInto(std::optional<Fate>& field) {
-  return ChoiceInto(field,
-                    std::map<std::string, Fate>{{"keep", Fate::kKeep},
-                                                {"move", Fate::kMove},
-                                                {"delete", Fate::kDelete}});
+Reader ItemActionInto(std::optional<ItemAction>& field) {
+  return ChoiceInto(field, std::map<std::string, ItemAction>{
+                               {"keep", ItemAction::kKeep},
+                               {"move", ItemAction::kMove},
+                               {"delete", ItemAction::kDelete}});
 }
 
-Reader PauseInto(Duration& field) {
+Reader PositiveDurationInto(Duration& field) {
   return [&field](Node node) {
     DROVER_RETURN_IF_ERROR(DurationInto(field)(node));
     return field > Duration(0) ? absl::OkStatus()
-                               : Wrong("must be more than 0");
+                               : Invalid("must be more than 0");
   };
 }
 
@@ -52,15 +52,16 @@ Reader GlobsInto(std::vector<std::string>& field) {
       field.resize(1);
       DROVER_ASSIGN_OR_RETURN(field[0], TextOf(node, Option::Type::kText));
     }
-    if (field.empty()) return Wrong("is empty");
+    if (field.empty()) return Invalid("is empty");
     for (const std::string& glob : field) {
-      if (glob.empty()) return Wrong("is empty");
+      if (glob.empty()) return Invalid("is empty");
       if (glob.find('/') != glob.npos) {
-        return Wrong(
+        return Invalid(
             R"(matches a name, so it cannot have a /; see "subfolders")");
       }
       if (glob.find('}', glob.find(',', glob.find('{'))) != glob.npos) {
-        return Wrong(R"(has no {a,b}; give a list, as in ["*.tif", "*.pdf"])");
+        return Invalid(
+            R"(has no {a,b}; give a list, as in ["*.tif", "*.pdf"])");
       }
     }
     return absl::OkStatus();
@@ -75,12 +76,12 @@ class FeedReader {
   absl::Status ReadFolder(const std::string& name, Node table) {
     auto& folders = settings_.feeds.folders;
     if (folders.size() == feeds::kMaxFolders) {
-      return Wrong(absl::StrCat("is past the limit of ", feeds::kMaxFolders,
-                                " watched folders"));
+      return Invalid(absl::StrCat("is past the limit of ", feeds::kMaxFolders,
+                                  " watched folders"));
     }
     feeds::FolderOptions options;
-    std::optional<Fate> on_success;
-    std::optional<Fate> on_failure;
+    std::optional<ItemAction> on_success;
+    std::optional<ItemAction> on_failure;
     DROVER_RETURN_IF_ERROR(ReadTable(
         table, {{"path", PathInto(options.path)},
                 {"glob", GlobsInto(options.globs)},
@@ -93,30 +94,31 @@ class FeedReader {
                                               {"items", Subfolders::kItems}})},
                 {"task", TaskInto(options.task)},
                 {"output", PathInto(options.output)},
-                {"on_success", FateInto(on_success)},
-                {"on_failure", FateInto(on_failure)},
+                {"on_success", ItemActionInto(on_success)},
+                {"on_failure", ItemActionInto(on_failure)},
                 {"done", PathInto(options.done)},
                 {"failed", PathInto(options.failed)},
-                {"settle_after", PauseInto(options.settle_after)},
-                {"rescan_after", PauseInto(options.rescan_after)},
-                {"stall_after", PauseInto(options.stall_after)}}));
-    if (options.path.empty()) return Wrong("needs a path");
-    if (options.task.empty()) return Wrong("needs a task");
+                {"settle_after", PositiveDurationInto(options.settle_after)},
+                {"rescan_after", PositiveDurationInto(options.rescan_after)},
+                {"stall_after", PositiveDurationInto(options.stall_after)}}));
+    if (options.path.empty()) return Invalid("needs a path");
+    if (options.task.empty()) return Invalid("needs a task");
 
-    options.on_success =
-        on_success.value_or(options.done.empty() ? Fate::kKeep : Fate::kMove);
-    options.on_failure =
-        on_failure.value_or(options.failed.empty() ? Fate::kKeep : Fate::kMove);
+    options.on_success = on_success.value_or(
+        options.done.empty() ? ItemAction::kKeep : ItemAction::kMove);
+    options.on_failure = on_failure.value_or(
+        options.failed.empty() ? ItemAction::kKeep : ItemAction::kMove);
     if (options.done.empty()) options.done = options.path / "done";
     if (options.failed.empty()) options.failed = options.path / "failed";
     for (const auto& [key, path] : {std::pair("output", options.output),
                                     {"done", options.done},
                                     {"failed", options.failed}}) {
       if (path != options.path) continue;
-      return AtKey(table, key,
-                   Wrong("must be another folder than the watched one"));
+      return WithLineOfKey(
+          table, key, Invalid("must be another folder than the watched one"));
     }
-    DROVER_RETURN_IF_ERROR(AtKey(table, "task", ChooseArguments(options)));
+    DROVER_RETURN_IF_ERROR(
+        WithLineOfKey(table, "task", ChooseArguments(options)));
     folders[name] = std::move(options);
     return absl::OkStatus();
   }
@@ -124,11 +126,11 @@ class FeedReader {
   absl::Status ReadCron(const std::string& name, Node table) {
     auto& crons = settings_.feeds.crons;
     if (crons.size() == feeds::kMaxCrons) {
-      return Wrong(absl::StrCat("is past the limit of ", feeds::kMaxCrons,
-                                " cron schedules"));
+      return Invalid(absl::StrCat("is past the limit of ", feeds::kMaxCrons,
+                                  " cron schedules"));
     }
     if (settings_.feeds.folders.contains(name)) {
-      return Wrong("is the name of a watched folder too");
+      return Invalid("is the name of a watched folder too");
     }
     feeds::CronOptions options;
     const auto read_schedule = [&](Node node) -> absl::Status {
@@ -144,7 +146,7 @@ class FeedReader {
         options.zone = {rules};
         return absl::OkStatus();
       }
-      return Wrong(
+      return Invalid(
           R"(must be a zone that this machine's tzdata has, such as "UTC" or )"
           R"("Europe/Berlin")");
     };
@@ -158,36 +160,37 @@ class FeedReader {
                           {"task", TaskInto(options.task)},
                           {"args", read_args},
                           {"catch_up", SwitchInto(options.catch_up)}}));
-    if (options.schedule.text().empty()) return Wrong("needs a schedule");
-    if (options.task.empty()) return Wrong("needs a task");
+    if (options.schedule.text().empty()) return Invalid("needs a schedule");
+    if (options.task.empty()) return Invalid("needs a task");
     if (!table.as_table()->contains("time_zone")) {
       const absl::StatusOr<NamedZone>& local = LocalZone();
       if (!local.ok()) {
-        return Wrong(
+        return Invalid(
             absl::StrCat("needs a time_zone, as ", local.status().message()));
       }
       options.zone = *local;
     }
     const absl::Status fits = ArityOf(options.task).Check(options.args.size());
     if (!fits.ok()) {
-      return AtKey(table, options.args.empty() ? "task" : "args",
-                   Wrong(absl::StrCat("does not fit: ", fits.message())));
+      return WithLineOfKey(
+          table, options.args.empty() ? "task" : "args",
+          Invalid(absl::StrCat("does not fit: ", fits.message())));
     }
     crons[name] = std::move(options);
     return absl::OkStatus();
   }
 
  private:
-  static absl::Status AtKey(Node table, const char* key,
-                            const absl::Status& status) {
-    return At(table.as_table()->at(key).source(), key, status);
+  static absl::Status WithLineOfKey(Node table, const char* key,
+                                    const absl::Status& status) {
+    return WithLine(table.as_table()->at(key).source(), key, status);
   }
 
   Reader PathInto(fs::path& field) const {
     return [this, &field](Node node) -> absl::Status {
       DROVER_ASSIGN_OR_RETURN(const std::string text,
                               TextOf(node, Option::Type::kPath));
-      if (text.empty()) return Wrong("is empty");
+      if (text.empty()) return Invalid("is empty");
       field = (folder_ / text / "").lexically_normal().parent_path();
       return absl::OkStatus();
     };
@@ -200,7 +203,7 @@ class FeedReader {
           worker::BuiltinHandlers().contains(field)) {
         return absl::OkStatus();
       }
-      return Wrong(field + " is not under [tasks]");
+      return Invalid(field + " is not under [tasks]");
     };
   }
 
@@ -216,9 +219,9 @@ class FeedReader {
         !options.output.empty() && (is_handler || arity.required == 2);
     options.arguments = gets_output ? 2 : 1;
     if (arity.Check(options.arguments).ok()) return absl::OkStatus();
-    return Wrong(options.task +
-                 " must take the item as {1}, and may take only the folder's "
-                 "output, if that is set, as {2}");
+    return Invalid(options.task +
+                   " must take the item as {1}, and may take only the folder's "
+                   "output, if that is set, as {2}");
   }
 
   const fs::path folder_;
@@ -235,8 +238,8 @@ absl::Status ReadFeeds(const toml::table& root, const fs::path& folder,
     const toml::node* tables = root.get(key);
     if (tables == nullptr) continue;
     DROVER_RETURN_IF_ERROR(
-        At(tables->source(), key,
-           EachNamed(std::bind_front(read, &reader))(*tables)));
+        WithLine(tables->source(), key,
+                 EachNamed(std::bind_front(read, &reader))(*tables)));
   }
   return absl::OkStatus();
 }

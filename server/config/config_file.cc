@@ -56,7 +56,7 @@ class ConfigReader {
         });
     if (settings_.fixed.role == Role::kWorker)
       keys["masters"] = std::bind_front(&ConfigReader::ReadMasters, this);
-    for (const Option* option : Options(settings_.fixed.role)) {
+    for (const Option* option : OptionsFor(settings_.fixed.role)) {
       if (!option->is_flag_only)
         keys[option->key] =
             std::bind_front(&ConfigReader::ReadOption, this, *option);
@@ -64,9 +64,9 @@ class ConfigReader {
     // They name tasks, so they are read last.
     keys["folders"] = keys["cron"] = [](Node) { return absl::OkStatus(); };
     DROVER_RETURN_IF_ERROR(ReadTable(root, keys));
-    for (const Reference& reference : references_) {
-      DROVER_RETURN_IF_ERROR(
-          At(reference.where, "the task " + reference.task, Check(reference)));
+    for (const TaskReference& reference : task_references_) {
+      DROVER_RETURN_IF_ERROR(WithLine(
+          reference.where, "the task " + reference.task, Check(reference)));
     }
     return ReadFeeds(root, folder_, settings_);
   }
@@ -74,7 +74,7 @@ class ConfigReader {
  private:
   // A task that the server is to schedule by itself, with this many arguments
   // to give.
-  struct Reference {
+  struct TaskReference {
     toml::source_region where;
     std::string task;
     size_t arguments = 0;
@@ -84,15 +84,15 @@ class ConfigReader {
     return worker::BuiltinHandlers().contains(task);
   }
 
-  absl::Status Check(const Reference& reference) const {
+  absl::Status Check(const TaskReference& reference) const {
     const TaskRules* rules = settings_.catalog.FindTask(reference.task);
     if (rules == nullptr)
       return IsBuiltIn(reference.task) ? absl::OkStatus()
-                                       : Wrong("is not under [tasks]");
+                                       : Invalid("is not under [tasks]");
     if (rules->arity.required <= reference.arguments) return absl::OkStatus();
-    return Wrong(absl::StrCat("takes ", rules->arity.required,
-                              " arguments, and here it gets ",
-                              reference.arguments));
+    return Invalid(absl::StrCat("takes ", rules->arity.required,
+                                " arguments, and here it gets ",
+                                reference.arguments));
   }
 
   absl::Status ReadOption(const Option& option, Node node) {
@@ -100,7 +100,7 @@ class ConfigReader {
     const bool is_path = option.type == Option::Type::kPath && !text.empty();
     DROVER_RETURN_IF_ERROR(
         option.Apply(is_path ? (folder_ / text).native() : text, settings_));
-    settings_.places[option.key] =
+    settings_.locations[option.key] =
         absl::StrCat(file_.native(), ":", node.source().begin.line);
     return absl::OkStatus();
   }
@@ -125,7 +125,7 @@ class ConfigReader {
                DROVER_RETURN_IF_ERROR(SizeInto(bytes)(node));
                return bytes <= kMaxKeptOutputBytes
                           ? absl::OkStatus()
-                          : Wrong("must be 1TiB at most");
+                          : Invalid("must be 1TiB at most");
              }},
             {"on_stuck", [this, &choices](Node node) {
                return ReadOnStuck(node, choices);
@@ -143,14 +143,14 @@ class ConfigReader {
       const bool is_action = word == "detach" || word == "kill";
       if (is_action ? choices.on_stuck.has_value()
                     : choices.on_stuck_task.has_value()) {
-        return Wrong("may have one action, detach or kill, and one task");
+        return Invalid("may have one action, detach or kill, and one task");
       }
       if (is_action) {
         choices.on_stuck =
             word == "kill" ? v1::JobSpec::KILL : v1::JobSpec::DETACH;
       } else {
         choices.on_stuck_task = word;
-        references_.push_back({node.source(), word, 2});
+        task_references_.push_back({node.source(), word, 2});
       }
     }
     return absl::OkStatus();
@@ -179,12 +179,12 @@ class ConfigReader {
 
   absl::Status ReadTask(const std::string& name, Node table) {
     if (name == "detach" || name == "kill")
-      return Wrong("cannot name a task: on_stuck means an action by it");
+      return Invalid("cannot name a task: on_stuck means an action by it");
     TaskRules& rules = settings_.catalog.tasks[name];
     TaskTemplate command;
     Keys keys = PolicyKeys(rules.choices);
     keys["command"] = [&](Node node) -> absl::Status {
-      if (IsBuiltIn(name)) return Wrong("cannot replace a built-in task");
+      if (IsBuiltIn(name)) return Invalid("cannot replace a built-in task");
       DROVER_ASSIGN_OR_RETURN(command.command,
                               ListOf(node, /*are_names=*/false));
       if (!command.command.empty())
@@ -195,7 +195,7 @@ class ConfigReader {
     keys["env"] =
         EachNamed([&](const std::string& variable, Node node) -> absl::Status {
           if (variable.find('=') != std::string::npos)
-            return Wrong("cannot name a variable");
+            return Invalid("cannot name a variable");
           DROVER_ASSIGN_OR_RETURN(command.env[variable],
                                   TextOf(node, Option::Type::kText));
           return absl::OkStatus();
@@ -218,7 +218,7 @@ class ConfigReader {
       const bool plain = command.env.empty() && command.cwd.empty() &&
                          !command.options_in_args;
       return plain ? absl::OkStatus()
-                   : Wrong("has env, cwd or options_in_args, but no command");
+                   : Invalid("has env, cwd or options_in_args, but no command");
     }
     rules.arity = command.arity();
     settings_.templates[name] = std::move(command);
@@ -229,13 +229,13 @@ class ConfigReader {
     ResourceRules& rules = settings_.catalog.resources[name];
     const auto read_probe = [&](Node node) -> absl::Status {
       DROVER_ASSIGN_OR_RETURN(rules.probe_task, NameOf(node));
-      references_.push_back({node.source(), rules.probe_task, 1});
+      task_references_.push_back({node.source(), rules.probe_task, 1});
       return absl::OkStatus();
     };
     const auto read_pause = [&](Node node) {
       DROVER_RETURN_IF_ERROR(DurationInto(rules.probe_after)(node));
       return rules.probe_after > Duration(0) ? absl::OkStatus()
-                                             : Wrong("must be more than 0");
+                                             : Invalid("must be more than 0");
     };
     return ReadTable(table,
                      {{"limit", CountInto(rules.limit, 1,
@@ -247,7 +247,7 @@ class ConfigReader {
   const fs::path file_;
   const fs::path folder_;
   Settings& settings_;
-  std::vector<Reference> references_;
+  std::vector<TaskReference> task_references_;
 };
 
 }  // namespace
@@ -255,13 +255,13 @@ class ConfigReader {
 
 absl::Status ReadConfigFile(const std::filesystem::path& file,
                             Settings& settings) {
-  using config::Wrong;
+  using config::Invalid;
   constexpr size_t kMaxFileBytes = kMiB;
   std::ifstream in(file, std::ios::binary);
   std::string text(kMaxFileBytes + 1, '\0');
   text.resize(in.read(text.data(), std::ssize(text)).gcount());
   if (text.size() > kMaxFileBytes)
-    return Wrong(absl::StrCat(file.native(), " is over the limit of 1 MiB"));
+    return Invalid(absl::StrCat(file.native(), " is over the limit of 1 MiB"));
   if (!in.eof())
     return absl::ErrnoToStatus(errno,
                                absl::StrCat("cannot read ", file.native()));
@@ -269,12 +269,12 @@ absl::Status ReadConfigFile(const std::filesystem::path& file,
   try {
     status = config::ConfigReader(file, settings).Read(toml::parse(text));
   } catch (const toml::parse_error& error) {
-    status =
-        config::At(error.source(), "", Wrong(std::string(error.description())));
+    status = config::WithLine(error.source(), "",
+                              Invalid(std::string(error.description())));
   }
   return status.ok()
              ? status
-             : Wrong(absl::StrCat(file.native(), ":", status.message()));
+             : Invalid(absl::StrCat(file.native(), ":", status.message()));
 }
 
 }  // namespace drover

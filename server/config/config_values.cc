@@ -9,13 +9,13 @@
 
 namespace drover::config {
 
-absl::Status Wrong(const std::string& message) {
+absl::Status Invalid(const std::string& message) {
   return absl::InvalidArgumentError(message);
 }
 
 // The code tells an error that has its line from one that still needs it.
-absl::Status At(const toml::source_region& where, const std::string& name,
-                const absl::Status& status) {
+absl::Status WithLine(const toml::source_region& where, const std::string& name,
+                      const absl::Status& status) {
   if (!absl::IsInvalidArgument(status)) return status;
   return absl::FailedPreconditionError(absl::StrCat(
       where.begin.line, ": ", name, name.empty() ? "" : " ", status.message()));
@@ -25,21 +25,21 @@ absl::StatusOr<std::string> TextOf(Node node, Option::Type type) {
   switch (type) {
     case Option::Type::kInteger:
       if (node.is_integer()) return absl::StrCat(node.as_integer()->get());
-      return Wrong("must be a whole number, without quotes");
+      return Invalid("must be a whole number, without quotes");
     case Option::Type::kSwitch:
       if (node.is_boolean()) return node.as_boolean()->get() ? "true" : "false";
-      return Wrong("must be true or false, without quotes");
+      return Invalid("must be true or false, without quotes");
     case Option::Type::kDuration:
       if (node.is_integer()) return absl::StrCat(node.as_integer()->get());
       if (node.is_floating_point())
         return absl::StrFormat("%.9f", node.as_floating_point()->get());
       if (!node.is_string())
-        return Wrong(R"(must be a duration in quotes, such as "30s")");
+        return Invalid(R"(must be a duration in quotes, such as "30s")");
       return node.as_string()->get();
     default:
-      if (!node.is_string()) return Wrong("must be text in quotes");
+      if (!node.is_string()) return Invalid("must be text in quotes");
       if (node.as_string()->get().find('\0') != std::string::npos)
-        return Wrong("has a NUL character");
+        return Invalid("has a NUL character");
       if (type == Option::Type::kPath)
         return ParsePath(node.as_string()->get());
       return node.as_string()->get();
@@ -53,10 +53,10 @@ absl::StatusOr<std::string> NameOf(Node node) {
 }
 
 absl::StatusOr<std::vector<std::string>> ListOf(Node node, bool are_names) {
-  if (!node.is_array()) return Wrong(R"(must be a list, such as ["a", "b"])");
+  if (!node.is_array()) return Invalid(R"(must be a list, such as ["a", "b"])");
   std::vector<std::string> list;
   for (Node item : *node.as_array()) {
-    if (!item.is_string()) return Wrong("must have only text in quotes");
+    if (!item.is_string()) return Invalid("must have only text in quotes");
     DROVER_ASSIGN_OR_RETURN(
         list.emplace_back(),
         are_names ? NameOf(item) : TextOf(item, Option::Type::kText));
@@ -76,7 +76,7 @@ Reader NamesInto(std::vector<std::string>& field, size_t most) {
     DROVER_ASSIGN_OR_RETURN(field, ListOf(node, /*are_names=*/true));
     return field.size() <= most
                ? absl::OkStatus()
-               : Wrong(absl::StrCat("may have ", most, " entries at most"));
+               : Invalid(absl::StrCat("may have ", most, " entries at most"));
   };
 }
 
@@ -92,12 +92,12 @@ Reader SizeInto(int64_t& field) {
 
 Reader EachNamed(std::function<absl::Status(const std::string&, Node)> read) {
   return [read = std::move(read)](Node node) {
-    if (!node.is_table()) return Wrong("must be a table");
+    if (!node.is_table()) return Invalid("must be a table");
     for (const auto& [key, value] : *node.as_table()) {
       const std::string name(key.str());
       DROVER_RETURN_IF_ERROR(
-          At(key.source(), "", ValidateName("this name", name)));
-      DROVER_RETURN_IF_ERROR(At(key.source(), name, read(name, value)));
+          WithLine(key.source(), "", ValidateName("this name", name)));
+      DROVER_RETURN_IF_ERROR(WithLine(key.source(), name, read(name, value)));
     }
     return absl::OkStatus();
   };
@@ -109,8 +109,8 @@ absl::Status ReadTable(Node table, const Keys& keys) {
     const auto append_key = [](std::string* out, const auto& entry) {
       *out += entry.first;
     };
-    return Wrong("is an unknown key; those known here are " +
-                 absl::StrJoin(keys, ", ", append_key));
+    return Invalid("is an unknown key; those known here are " +
+                   absl::StrJoin(keys, ", ", append_key));
   })(table);
 }
 

@@ -21,12 +21,12 @@ using Reader = std::function<absl::Status(Node)>;
 using Keys = std::map<std::string, Reader>;
 
 // An error without a line.
-absl::Status Wrong(const std::string& message);
+absl::Status Invalid(const std::string& message);
 // Gives an error its line and its subject, unless it has them.
-absl::Status At(const toml::source_region& where, const std::string& name,
-                const absl::Status& status);
+absl::Status WithLine(const toml::source_region& where, const std::string& name,
+                      const absl::Status& status);
 
-// For kPath, a leading ~ is replaced.
+// AppliesTo kPath, a leading ~ is replaced.
 absl::StatusOr<std::string> TextOf(Node node, Option::Type type);
 absl::StatusOr<std::string> NameOf(Node node);
 absl::StatusOr<std::vector<std::string>> ListOf(Node node, bool are_names);

@@ -10,7 +10,7 @@
 namespace drover {
 namespace {
 
-bool NamesAStore(const Option& option) {
+bool IsStoreOption(const Option& option) {
   const std::string_view key = option.key;
   return key == "data_dir" || key == "store" || key == "store_password_file" ||
          key == "encryption_key_file";
@@ -18,8 +18,8 @@ bool NamesAStore(const Option& option) {
 
 // `folder` has no links in it, so a leading ".." is its parent, whether or not
 // it still exists. An empty path stays empty.
-std::filesystem::path PathFrom(std::filesystem::path folder,
-                               const std::filesystem::path& path) {
+std::filesystem::path ResolveFrom(std::filesystem::path folder,
+                                  const std::filesystem::path& path) {
   if (folder.empty() || path.empty() || path.is_absolute()) return path;
   auto part = path.begin();
   for (; part != path.end() && (*part == ".." || *part == "."); ++part) {
@@ -34,7 +34,7 @@ absl::Status ApplyFlag(const Option& option, std::string text,
                        Settings& settings) {
   if (option.type == Option::Type::kPath) {
     DROVER_ASSIGN_OR_RETURN(text, ParsePath(text));
-    text = PathFrom(start_folder, text);
+    text = ResolveFrom(start_folder, text);
   }
   return option.Apply(text, settings);
 }
@@ -91,9 +91,9 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
                  "A TOML file of settings, tasks, queues and resources")
       ->type_name("FILE");
   app.add_flag("--check", flags.check, "Validate the configuration and exit");
-  for (const Option* each : Options(flags.role)) {
+  for (const Option* each : OptionsFor(flags.role)) {
     const Option& option = *each;
-    if (flags.copy && !NamesAStore(option)) continue;
+    if (flags.copy && !IsStoreOption(option)) continue;
     const auto keep = [&flags, &option](const std::string& text) {
       flags.values.emplace_back(&option, text);
     };
@@ -113,7 +113,7 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
   }
   std::error_code removed;
   flags.start_folder = std::filesystem::current_path(removed);
-  flags.config = PathFrom(flags.start_folder, ExpandHome(config));
+  flags.config = ResolveFrom(flags.start_folder, ExpandHome(config));
   return flags;
 }
 

@@ -25,7 +25,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::optional<int> QuotaAt(const fs::path& cgroup) {
+std::optional<int> CpuQuotaOf(const fs::path& cgroup) {
   int64_t quota = 0;
   int64_t period = 0;
   // No limit is "max" in the first form and -1 in the second.
@@ -53,7 +53,7 @@ std::optional<int> CgroupCpuQuota(const fs::path& membership,
       continue;
     for (fs::path cgroup = fs::path(fields[2]).relative_path();;
          cgroup = cgroup.parent_path()) {
-      if (const auto quota = QuotaAt(root / fields[1] / cgroup))
+      if (const auto quota = CpuQuotaOf(root / fields[1] / cgroup))
         tightest = std::min(*quota, tightest.value_or(*quota));
       if (cgroup.empty()) break;
     }
@@ -78,16 +78,17 @@ std::string HostName() {
 }
 
 std::map<std::string, std::string> BaseEnvironment(
-    const std::vector<std::string>& also) {
-  constexpr std::array<std::string_view, 8> kHarmless = {
+    const std::vector<std::string>& extra_names) {
+  constexpr std::array<std::string_view, 8> kAlwaysPassed = {
       "PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "TZ", "LANG", "LANGUAGE"};
   std::map<std::string, std::string> base;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::pair<std::string, std::string> variable =
         absl::StrSplit(*entry, absl::MaxSplits('=', 1));
     const std::string& name = variable.first;
-    if (name.starts_with("LC_") || std::ranges::count(kHarmless, name) > 0 ||
-        std::ranges::count(also, name) > 0) {
+    if (name.starts_with("LC_") ||
+        std::ranges::count(kAlwaysPassed, name) > 0 ||
+        std::ranges::count(extra_names, name) > 0) {
       base.insert(variable);
     }
   }

@@ -9,7 +9,7 @@
 
 namespace drover {
 
-// By the affinity mask and the cgroup's quota. At least 1.
+// By the affinity mask and the cgroup's quota. WithLine least 1.
 int AvailableCpus();
 
 // The tightest quota on the way from a cgroup up to `root`, in CPUs, rounded
@@ -21,9 +21,9 @@ std::optional<int> CgroupCpuQuota(const std::filesystem::path& membership,
 std::string HostName();
 
 // The variables that are no secret and that programs expect, and those named in
-// `also`.
+// `extra_names`.
 std::map<std::string, std::string> BaseEnvironment(
-    const std::vector<std::string>& also);
+    const std::vector<std::string>& extra_names);
 
 // Up to the hard limit: each running command takes three descriptors, and each
 // client one.

@@ -27,12 +27,12 @@ namespace {
 
 using Text = const std::string&;
 using enum Option::Type;
-using enum Option::For;
+using enum Option::AppliesTo;
 
 constexpr int kMaxLimbo = 65'536;
 
 template <typename Field, typename Value>
-absl::Status Store(Field& field, absl::StatusOr<Value> value) {
+absl::Status Assign(Field& field, absl::StatusOr<Value> value) {
   if (!value.ok()) return value.status();
   field = *std::move(value);
   return absl::OkStatus();
@@ -68,7 +68,7 @@ absl::Status SetRouter(Text text, Settings& s) {
 }
 
 absl::Status SetLease(Text text, Settings& s) {
-  const absl::Status parsed = Store(s.fixed.lease, ParseDuration(text));
+  const absl::Status parsed = Assign(s.fixed.lease, ParseDuration(text));
   if (!parsed.ok() || s.fixed.lease >= std::chrono::milliseconds(500))
     return parsed;
   return absl::InvalidArgumentError("must be at least 500ms");
@@ -107,21 +107,21 @@ absl::Status SetLabel(Text text, Settings& s) {
 
 template <Scope kScope>
 absl::Status SetTokenFile(Text text, Settings& s) {
-  return Store(s.fixed.token_files[kScope], NotEmpty(text));
+  return Assign(s.fixed.token_files[kScope], NotEmpty(text));
 }
 
 template <auto kField>
 absl::Status SetCredential(Text text, Settings& s) {
-  return Store(s.fixed.credentials.*kField, NotEmpty(text));
+  return Assign(s.fixed.credentials.*kField, NotEmpty(text));
 }
 
 absl::Status SetClientScope(Text text, Settings& s) {
-  return Store(s.fixed.tls_client_scope,
-               OneOf<std::optional<Scope>>(text, {{"admin", Scope::kAdmin},
-                                                  {"submit", Scope::kSubmit},
-                                                  {"read", Scope::kRead},
-                                                  {"worker", Scope::kWorker},
-                                                  {"none", std::nullopt}}));
+  return Assign(s.fixed.tls_client_scope,
+                OneOf<std::optional<Scope>>(text, {{"admin", Scope::kAdmin},
+                                                   {"submit", Scope::kSubmit},
+                                                   {"read", Scope::kRead},
+                                                   {"worker", Scope::kWorker},
+                                                   {"none", std::nullopt}}));
 }
 
 absl::StatusOr<bool> ParseSwitch(Text text) {
@@ -131,14 +131,14 @@ absl::StatusOr<bool> ParseSwitch(Text text) {
 const auto kOptions = std::to_array<Option>({
     {"data_dir", kPath, "DIR",
      "Holds the database and the socket (default: ~/.local/state/drover)",
-     [](Text t, Settings& s) { return Store(s.fixed.data_dir, NotEmpty(t)); },
+     [](Text t, Settings& s) { return Assign(s.fixed.data_dir, NotEmpty(t)); },
      kMaster},
     {"master", kText, "ADDR",
      "A master to work for, as unix:PATH or HOST:PORT; may be repeated",
      AddMaster, kWorker, true},
     {"data_dir", kPath, "DIR",
      "Locked, so that only one worker runs with it (default: none)",
-     [](Text t, Settings& s) { return Store(s.fixed.data_dir, NotEmpty(t)); },
+     [](Text t, Settings& s) { return Assign(s.fixed.data_dir, NotEmpty(t)); },
      kWorker},
     {"store", kText, "NAME",
      "sqlite (default); memory, which keeps nothing; or postgresql://..., "
@@ -147,14 +147,14 @@ const auto kOptions = std::to_array<Option>({
     {"store_password_file", kPath, "FILE",
      "PostgreSQL's password (default: as libpq finds it)",
      [](Text t, Settings& s) {
-       return Store(s.fixed.store_password_file, NotEmpty(t));
+       return Assign(s.fixed.store_password_file, NotEmpty(t));
      },
      kMaster},
     {"encryption_key_file", kPath, "FILE",
      "Keys for jobs' environments (default: DATA_DIR/encryption.key, made if "
      "missing)",
      [](Text t, Settings& s) {
-       return Store(s.fixed.encryption_key_file, NotEmpty(t));
+       return Assign(s.fixed.encryption_key_file, NotEmpty(t));
      },
      kMaster},
     {"advertise", kText, "HOST:PORT",
@@ -163,12 +163,12 @@ const auto kOptions = std::to_array<Option>({
     {"listen", kText, "HOST:PORT",
      "Serve gRPC over TCP too, to callers with a token or a certificate",
      [](Text t, Settings& s) {
-       return Store(s.fixed.listen, ListenAddress::Parse(t));
+       return Assign(s.fixed.listen, ListenAddress::Parse(t));
      },
      kMaster},
     {"allow_plaintext", kSwitch, "", "Let --listen be off loopback without TLS",
      [](Text t, Settings& s) {
-       return Store(s.fixed.allow_plaintext, ParseSwitch(t));
+       return Assign(s.fixed.allow_plaintext, ParseSwitch(t));
      },
      kMaster},
     {"token_file", kPath, "FILE",
@@ -188,7 +188,7 @@ const auto kOptions = std::to_array<Option>({
     {"tls", kSwitch, "",
      "Use TLS to masters; every other --tls flag implies it",
      [](Text t, Settings& s) {
-       return Store(s.fixed.credentials.tls, ParseSwitch(t));
+       return Assign(s.fixed.credentials.tls, ParseSwitch(t));
      },
      kWorker},
     {"tls_ca", kPath, "FILE",
@@ -203,7 +203,7 @@ const auto kOptions = std::to_array<Option>({
     {"tls_client_ca", kPath, "FILE",
      "Require a client certificate that this authority has signed",
      [](Text t, Settings& s) {
-       return Store(s.fixed.tls_client_ca, NotEmpty(t));
+       return Assign(s.fixed.tls_client_ca, NotEmpty(t));
      },
      kMaster},
     {"tls_client_scope", kText, "NAME",
@@ -212,17 +212,17 @@ const auto kOptions = std::to_array<Option>({
     {"metrics_listen", kText, "HOST:PORT",
      "Serve /metrics, /healthz and /readyz",
      [](Text t, Settings& s) {
-       return Store(s.fixed.metrics_listen, ListenAddress::Parse(t));
+       return Assign(s.fixed.metrics_listen, ListenAddress::Parse(t));
      }},
     {"slots", kInteger, "N",
      "Jobs to run at once (default: the CPUs available)",
      [](Text t, Settings& s) {
-       return Store(s.slots, ParseCount(t, 0, kMaxSlots));
+       return Assign(s.slots, ParseCount(t, 0, kMaxSlots));
      }},
     {"max_limbo", kInteger, "N",
      "Stuck threads that may be replaced (default: 64 or 4 x slots)",
      [](Text t, Settings& s) {
-       return Store(s.fixed.max_limbo, ParseCount(t, 0, kMaxLimbo));
+       return Assign(s.fixed.max_limbo, ParseCount(t, 0, kMaxLimbo));
      }},
     {"name", kText, "NAME", "The worker's name (default: the host name)",
      SetName},
@@ -232,29 +232,29 @@ const auto kOptions = std::to_array<Option>({
     {"stall_after", kDuration, "D",
      "STUCK after this long without progress (default: 5m; 0 is off)",
      [](Text t, Settings& s) {
-       return Store(s.catalog.defaults.stall_after, ParseDuration(t));
+       return Assign(s.catalog.defaults.stall_after, ParseDuration(t));
      },
      kMaster, true},
     {"stuck_after", kDuration, "D",
      "STUCK after running this long (default: off)",
      [](Text t, Settings& s) {
-       return Store(s.catalog.defaults.stuck_after, ParseDuration(t));
+       return Assign(s.catalog.defaults.stuck_after, ParseDuration(t));
      },
      kMaster, true},
     {"kill_grace", kDuration, "D",
      "From SIGTERM to SIGKILL when a job is stopped (default: 5s)",
      [](Text t, Settings& s) {
-       return Store(s.fixed.kill_grace, ParseDuration(t));
+       return Assign(s.fixed.kill_grace, ParseDuration(t));
      }},
     {"leftover_limit", kDuration, "D",
      "How long a command's leftover processes may work on (default: 5m)",
      [](Text t, Settings& s) {
-       return Store(s.fixed.leftover_limit, ParseDuration(t));
+       return Assign(s.fixed.leftover_limit, ParseDuration(t));
      }},
     {"drain_grace", kDuration, "D",
      "Time for running jobs to finish at shutdown (default: 20s)",
      [](Text t, Settings& s) {
-       return Store(s.fixed.drain_grace, ParseDuration(t));
+       return Assign(s.fixed.drain_grace, ParseDuration(t));
      }},
     {"router", kText, "NAME", "least-loaded (default), round-robin or single",
      SetRouter, kMaster},
@@ -264,23 +264,23 @@ const auto kOptions = std::to_array<Option>({
     {"batch_size", kInteger, "N",
      "The most jobs in one message to or from a worker (default: 4096)",
      [](Text t, Settings& s) {
-       return Store(s.fixed.batch_size, ParseCount(t, 1, kMaxCreditAhead));
+       return Assign(s.fixed.batch_size, ParseCount(t, 1, kMaxCreditAhead));
      },
      kMaster},
     {"log_format", kText, "NAME", "text (default) or json",
      [](Text t, Settings& s) {
-       return Store(s.fixed.log_format,
-                    OneOf<LogFormat>(t, {{"text", LogFormat::kText},
-                                         {"json", LogFormat::kJson}}));
+       return Assign(s.fixed.log_format,
+                     OneOf<LogFormat>(t, {{"text", LogFormat::kText},
+                                          {"json", LogFormat::kJson}}));
      }},
     {"log_level", kText, "NAME", "debug, info (default), warn or error",
      [](Text t, Settings& s) {
-       return Store(s.fixed.log_level,
-                    OneOf<LogLevel>(t, {{"debug", LogLevel::kDebug},
-                                        {"info", LogLevel::kInfo},
-                                        {"warn", LogLevel::kWarn},
-                                        {"warning", LogLevel::kWarn},
-                                        {"error", LogLevel::kError}}));
+       return Assign(s.fixed.log_level,
+                     OneOf<LogLevel>(t, {{"debug", LogLevel::kDebug},
+                                         {"info", LogLevel::kInfo},
+                                         {"warn", LogLevel::kWarn},
+                                         {"warning", LogLevel::kWarn},
+                                         {"error", LogLevel::kError}}));
      }},
 });
 
@@ -299,7 +299,7 @@ absl::Status Option::Apply(const std::string& text, Settings& settings) const {
   const FixedSettings before = settings.fixed;
   absl::Status status = set(text, settings);
   if (settings.fixed != before) settings.fixed_texts[key] = text;
-  settings.places.erase(key);
+  settings.locations.erase(key);
   return status;
 }
 
@@ -307,10 +307,10 @@ std::string Option::flag() const {
   return "--" + absl::StrReplaceAll(key, {{"_", "-"}});
 }
 
-std::vector<const Option*> Options(Role role) {
+std::vector<const Option*> OptionsFor(Role role) {
   std::vector<const Option*> options;
   for (const Option& option : kOptions) {
-    if (option.whom != (role == Role::kMaster ? kWorker : kMaster))
+    if (option.applies_to != (role == Role::kMaster ? kWorker : kMaster))
       options.push_back(&option);
   }
   return options;
@@ -362,27 +362,27 @@ absl::Status CheckConsistent(const Settings& settings) {
     return absl::InvalidArgumentError(
         "a worker needs a master: give --master, or `masters` in the file");
   // In `message`, $0 and on are `keys`, spelt as the first of them was given.
-  const auto wrong = [&settings](const std::string& message,
-                                 std::array<const char*, 4> keys) {
-    const auto place = settings.places.find(keys[0]);
-    const bool in_file = place != settings.places.end();
+  const auto invalid = [&settings](const std::string& message,
+                                   std::array<const char*, 4> keys) {
+    const auto location = settings.locations.find(keys[0]);
+    const bool in_file = location != settings.locations.end();
     const auto name = [&](size_t i) -> std::string {
       if (keys[i] == nullptr) return "";
       return in_file ? keys[i] : Option{.key = keys[i]}.flag();
     };
     return absl::InvalidArgumentError(absl::StrCat(
-        in_file ? place->second + ": " : "",
+        in_file ? location->second + ": " : "",
         absl::Substitute(message, name(0), name(1), name(2), name(3))));
   };
   const bool has_key = !fixed.credentials.tls_key.empty();
-  if (tls && !has_key) return wrong("$0 needs $1", {"tls_cert", "tls_key"});
-  if (!tls && has_key) return wrong("$0 needs $1", {"tls_key", "tls_cert"});
+  if (tls && !has_key) return invalid("$0 needs $1", {"tls_cert", "tls_key"});
+  if (!tls && has_key) return invalid("$0 needs $1", {"tls_key", "tls_cert"});
   if (!tls && !fixed.tls_client_ca.empty())
-    return wrong("$0 needs $1 and $2",
-                 {"tls_client_ca", "tls_cert", "tls_key"});
+    return invalid("$0 needs $1 and $2",
+                   {"tls_client_ca", "tls_cert", "tls_key"});
   if (fixed.listen && !fixed.listen->IsLoopback() && !tls &&
       !fixed.allow_plaintext) {
-    return wrong(
+    return invalid(
         "$0 is not a loopback address, and the token would cross the network "
         "unencrypted; give $1 and $2, or $3 if that network is safe",
         {"listen", "tls_cert", "tls_key", "allow_plaintext"});

@@ -38,8 +38,8 @@ struct FixedSettings {
   std::filesystem::path encryption_key_file;
   std::optional<ListenAddress> listen;
   bool allow_plaintext = false;
-  // A worker's own. For a master, `token_file` has its admin tokens, and the
-  // rest is its certificate and how it checks other replicas'.
+  // A worker's own. AppliesTo a master, `token_file` has its admin tokens, and
+  // the rest is its certificate and how it checks other replicas'.
   Credentials credentials;
   // Of the other scopes.
   TokenFiles token_files;
@@ -69,7 +69,7 @@ struct Settings {
   // The text of each option that has changed `fixed`, by its key.
   std::map<std::string, std::string> fixed_texts;
   // "FILE:LINE" of each option whose value is the file's, by its key.
-  std::map<std::string, std::string> places;
+  std::map<std::string, std::string> locations;
   std::set<std::string> masters;
   std::map<std::string, std::string> labels;
   std::vector<std::string> pass_env;
@@ -81,7 +81,7 @@ struct Settings {
 // A setting that is both a flag and a key of the file.
 struct Option {
   enum class Type { kText, kPath, kDuration, kInteger, kSwitch };
-  enum class For { kBoth, kMaster, kWorker };
+  enum class AppliesTo { kBoth, kMaster, kWorker };
 
   const char* key;
   Type type;
@@ -89,7 +89,7 @@ struct Option {
   const char* help;
   // An error's message follows the option's name: "must be ...".
   absl::Status (*set)(const std::string& text, Settings& settings);
-  For whom = For::kBoth;
+  AppliesTo applies_to = AppliesTo::kBoth;
   // The file has it in another form: under [defaults], or as a list or a table.
   bool is_flag_only = false;
 
@@ -99,7 +99,7 @@ struct Option {
   std::string flag() const;
 };
 
-std::vector<const Option*> Options(Role role);
+std::vector<const Option*> OptionsFor(Role role);
 
 // A path as an operator writes it, with a leading ~ replaced. An error's
 // message follows the setting's name.

@@ -26,9 +26,9 @@ namespace {
 using std::chrono::milliseconds;
 
 // The watchdog ticks about once a second even when idle.
-constexpr Duration kWatchdogPatience = std::chrono::seconds(10);
+constexpr Duration kMaxWatchdogSilence = std::chrono::seconds(10);
 // After `droverd &`, the CLI waits twice this long for the socket.
-constexpr Duration kQuickStart = milliseconds(500);
+constexpr Duration kListenEarlyAfter = milliseconds(500);
 
 WorkerConfig WorkerConfigOf(const Settings& settings) {
   return {.allow_commands = settings.catalog.allow_commands,
@@ -39,7 +39,7 @@ WorkerConfig WorkerConfigOf(const Settings& settings) {
 
 // One file may serve both roles, but a rule that is only in a worker's does
 // nothing.
-void WarnOfRulesForMasters(const Settings& settings) {
+void WarnOfMasterOnlySettings(const Settings& settings) {
   const Catalog& catalog = settings.catalog;
   const bool has_rules =
       catalog.defaults != PolicyChoices() || !catalog.queues.empty() ||
@@ -64,11 +64,12 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(
   const FixedSettings& fixed = settings.fixed;
   std::unique_ptr<Daemon> daemon(new Daemon(settings));
   if (!fixed.data_dir.empty()) {
-    DROVER_ASSIGN_OR_RETURN(daemon->data_dir_, DataDir::Claim(fixed.data_dir));
+    DROVER_ASSIGN_OR_RETURN(daemon->data_dir_,
+                            DataDir::Acquire(fixed.data_dir));
   }
-  if (fixed.listen) DROVER_RETURN_IF_ERROR(CheckFree(*fixed.listen));
+  if (fixed.listen) DROVER_RETURN_IF_ERROR(CheckPortIsFree(*fixed.listen));
   if (fixed.metrics_listen)
-    DROVER_RETURN_IF_ERROR(CheckFree(*fixed.metrics_listen));
+    DROVER_RETURN_IF_ERROR(CheckPortIsFree(*fixed.metrics_listen));
   // First, so that commands inherit the umask and the limits that the server
   // was given.
   DROVER_RETURN_IF_ERROR(daemon->StartWorker(
@@ -80,8 +81,8 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(
   if (fixed.role == Role::kWorker) {
     DROVER_RETURN_IF_ERROR(daemon->CheckMasters(settings.masters));
     DROVER_RETURN_IF_ERROR(daemon->StartMetrics());
-    WarnOfRulesForMasters(settings);
-    daemon->WorkFor(settings.masters);
+    WarnOfMasterOnlySettings(settings);
+    daemon->SetMasters(settings.masters);
     Log(LogLevel::kInfo, "ready",
         {{"version", DROVER_VERSION},
          {"worker", fixed.name},
@@ -127,13 +128,13 @@ absl::Status Daemon::StartWorker(const Settings& settings,
   if (data_dir_ != nullptr) launcher.lock_file = data_dir_->helpers_lock();
   launcher.max_idle_helpers =
       std::max<size_t>(launcher.max_idle_helpers, settings.slots);
-  options.name = settings_.name;
-  options.is_masters_own = settings_.role == Role::kMaster;
-  options.slots = slots_ = settings.slots;
-  options.max_limbo = settings_.max_limbo;
-  options.kill_grace = std::chrono::ceil<milliseconds>(settings_.kill_grace);
+  options.name = fixed_.name;
+  options.is_masters_own = fixed_.role == Role::kMaster;
+  options.slots = configured_slots_ = settings.slots;
+  options.max_limbo = fixed_.max_limbo;
+  options.kill_grace = std::chrono::ceil<milliseconds>(fixed_.kill_grace);
   options.leftover_limit =
-      std::chrono::ceil<milliseconds>(settings_.leftover_limit);
+      std::chrono::ceil<milliseconds>(fixed_.leftover_limit);
   options.config = WorkerConfigOf(settings);
   DROVER_ASSIGN_OR_RETURN(options.launcher,
                           process::Launcher::Create(launcher));
@@ -142,18 +143,19 @@ absl::Status Daemon::StartWorker(const Settings& settings,
 }
 
 absl::Status Daemon::StartMaster(const Settings& settings) {
-  DROVER_ASSIGN_OR_RETURN(key_file_, KeyFile::Open(settings_, *data_dir_));
+  DROVER_ASSIGN_OR_RETURN(key_file_, KeyFile::Open(fixed_, *data_dir_));
   // A migration stores under these, so they come before the store.
   const Keyring keys = key_file_->keys();
-  secret_reader_ = MakeSecretReader();
-  secret_reader_->Submit([file = key_file_] { file->Refresh(); },
-                         {.repeat_after = kSecretsPeriod});
+  refresh_pool_ = MakeRefreshPool();
+  refresh_pool_->Submit([file = key_file_] { file->Refresh(); },
+                        {.repeat_after = kRefreshPeriod});
   // If this fails for want of the folder, the listener says so.
-  secret_reader_->Submit(
+  refresh_pool_->Submit(
       [folder = std::weak_ptr(data_dir_)] {
-        if (const auto held = folder.lock()) held->MendLock().IgnoreError();
+        if (const auto held = folder.lock())
+          held->RelockIfRemoved().IgnoreError();
       },
-      {.repeat_after = kSecretsPeriod});
+      {.repeat_after = kRefreshPeriod});
 
   // A start that is quick is over before anybody can call. During one that is
   // slow, callers are told that the server is starting.
@@ -163,7 +165,7 @@ absl::Status Daemon::StartMaster(const Settings& settings) {
     std::promise<void> opening;
     listening_early =
         std::async(std::launch::async, [this, opened = opening.get_future()] {
-          if (opened.wait_for(kQuickStart) == std::future_status::ready)
+          if (opened.wait_for(kListenEarlyAfter) == std::future_status::ready)
             return absl::OkStatus();
           Log(LogLevel::kInfo, "starting: the store is still being opened");
           return Listen();
@@ -188,12 +190,12 @@ absl::Status Daemon::Listen() {
 }
 
 absl::Status Daemon::OpenStore(const Settings& settings, const Keyring& keys) {
-  if (settings_.store == StoreKind::kPostgres)
-    return postgres::Prepare(DatabaseOf(settings_), keys);
-  if (settings_.store == StoreKind::kSqlite)
+  if (fixed_.store == StoreKind::kPostgres)
+    return postgres::Prepare(PostgresTargetOf(fixed_), keys);
+  if (fixed_.store == StoreKind::kSqlite)
     DROVER_RETURN_IF_ERROR(data_dir_->CheckNotCopied());
   DROVER_ASSIGN_OR_RETURN(auto store,
-                          settings_.store == StoreKind::kMemory
+                          fixed_.store == StoreKind::kMemory
                               ? MakeMemoryStore()
                               : OpenSqliteStore(data_dir_->database(), keys));
   DROVER_ASSIGN_OR_RETURN(
@@ -202,36 +204,36 @@ absl::Status Daemon::OpenStore(const Settings& settings, const Keyring& keys) {
 }
 
 std::string Daemon::AdvertisedAddress() const {
-  if (!settings_.advertise.empty()) return settings_.advertise;
-  if (!settings_.listen) return "unix:" + socket().native();
-  const std::string& host = settings_.listen->host;
+  if (!fixed_.advertise.empty()) return fixed_.advertise;
+  if (!fixed_.listen) return "unix:" + socket().native();
+  const std::string& host = fixed_.listen->host;
   return ListenAddress{host == "0.0.0.0" || host == "::" ? HostName() : host,
                        static_cast<uint16_t>(rpc_->tcp_port())}
       .ToString();
 }
 
 absl::Status Daemon::StartRpc() {
-  const Credentials& own = settings_.credentials;
+  const Credentials& own = fixed_.credentials;
   RpcOptions options{.socket = data_dir_->socket(),
                      .is_ready = [this] { return Readiness().ok(); }};
-  TokenFiles files = settings_.token_files;
+  TokenFiles files = fixed_.token_files;
   files[Scope::kAdmin] =
       own.token_file.empty() ? data_dir_->token() : own.token_file;
-  if (settings_.listen) {
-    options.tcp_address = settings_.listen->ToString();
+  if (fixed_.listen) {
+    options.tcp_address = fixed_.listen->ToString();
     if (own.token_file.empty())
       DROVER_RETURN_IF_ERROR(EnsureToken(data_dir_->token()));
     if (!own.tls_cert.empty()) {
-      DROVER_ASSIGN_OR_RETURN(options.tls,
-                              ServerTls::Load({own.tls_cert, own.tls_key,
-                                               settings_.tls_client_ca}));
+      DROVER_ASSIGN_OR_RETURN(
+          options.tls,
+          ServerTls::Load({own.tls_cert, own.tls_key, fixed_.tls_client_ca}));
     }
     DROVER_RETURN_IF_ERROR(
-        FollowSecrets(*secret_reader_, files, access_, options.tls));
+        WatchSecretFiles(*refresh_pool_, files, access_, options.tls));
   }
   DROVER_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(call_router_, options));
-  if (settings_.listen) {
-    const ListenAddress bound{settings_.listen->host,
+  if (fixed_.listen) {
+    const ListenAddress bound{fixed_.listen->host,
                               static_cast<uint16_t>(rpc_->tcp_port())};
     Log(LogLevel::kInfo, "listening",
         {{"address", bound.ToString()},
@@ -242,10 +244,10 @@ absl::Status Daemon::StartRpc() {
 }
 
 absl::Status Daemon::StartMetrics() {
-  if (!settings_.metrics_listen) return absl::OkStatus();
+  if (!fixed_.metrics_listen) return absl::OkStatus();
   const auto snapshot = [this] {
     MetricsSnapshot taken{DROVER_VERSION, worker_->Status()};
-    if (settings_.role == Role::kWorker) {
+    if (fixed_.role == Role::kWorker) {
       taken.masters = worker_->CountMasters();
     } else {
       if (const auto master = call_router_.master()) {
@@ -261,19 +263,18 @@ absl::Status Daemon::StartMetrics() {
   };
   DROVER_ASSIGN_OR_RETURN(
       metrics_,
-      MetricsServer::Start(settings_.metrics_listen->ToString(),
+      MetricsServer::Start(fixed_.metrics_listen->ToString(),
                            {.metrics = snapshot,
                             .health = [this] { return Health(); },
                             .readiness = [this] { return Readiness(); }}));
-  const ListenAddress bound{settings_.metrics_listen->host,
+  const ListenAddress bound{fixed_.metrics_listen->host,
                             static_cast<uint16_t>(metrics_->port())};
   Log(LogLevel::kInfo, "serving metrics", {{"address", bound.ToString()}});
   return absl::OkStatus();
 }
 
 absl::Status Daemon::CheckMasters(const std::set<std::string>& masters) const {
-  const Credentials credentials =
-      client::WithEnvironment(settings_.credentials);
+  const Credentials credentials = client::WithEnvironment(fixed_.credentials);
   for (const std::string& master : masters) {
     DROVER_ASSIGN_OR_RETURN(const auto address, client::Address::Parse(master));
     DROVER_RETURN_IF_ERROR(
@@ -282,15 +283,15 @@ absl::Status Daemon::CheckMasters(const std::set<std::string>& masters) const {
   return absl::OkStatus();
 }
 
-void Daemon::WorkFor(const std::set<std::string>& masters) {
+void Daemon::SetMasters(const std::set<std::string>& masters) {
   for (const std::string& master : masters_) {
     if (!masters.contains(master)) worker_->RemoveMaster(master);
   }
   for (const std::string& master : masters) {
     if (masters_.contains(master)) continue;
-    worker_->AddMaster(
-        master, MakeDialer(*client::Address::Parse(master),
-                           client::WithEnvironment(settings_.credentials)));
+    worker_->AddMaster(master,
+                       MakeDialer(*client::Address::Parse(master),
+                                  client::WithEnvironment(fixed_.credentials)));
   }
   masters_ = masters;
 }
@@ -298,7 +299,7 @@ void Daemon::WorkFor(const std::set<std::string>& masters) {
 absl::Status Daemon::Health() const {
   const Duration silence =
       Instant::Now().wall - FromProto(worker_->Status().watchdog_tick_time());
-  if (silence < kWatchdogPatience || draining_) return absl::OkStatus();
+  if (silence < kMaxWatchdogSilence || draining_) return absl::OkStatus();
   return absl::UnavailableError(absl::StrCat("the watchdog has not ticked for ",
                                              FormatDuration(silence)));
 }
@@ -312,7 +313,7 @@ absl::Status Daemon::StoreStatus() const {
 absl::Status Daemon::Readiness() const {
   if (draining_ || worker_->Status().health() == v1::Worker::DRAINING)
     return ShuttingDown();
-  if (settings_.role == Role::kMaster) {
+  if (fixed_.role == Role::kMaster) {
     if (!started_ && call_router_.master() == nullptr)
       return absl::UnavailableError(client::kServerIsStarting);
     // Damage that keeps no commit from being made is no reason to turn clients
@@ -333,9 +334,9 @@ absl::Status Daemon::Reload(const Settings& settings) {
   DROVER_RETURN_IF_ERROR(worker_->Reconfigure(WorkerConfigOf(settings)));
   if (instance_ != nullptr) instance_->Reconfigure(settings);
   if (failover_ != nullptr) failover_->Reconfigure(settings);
-  if (settings_.role == Role::kWorker) WarnOfRulesForMasters(settings);
-  WorkFor(settings.masters);
-  if (settings.fixed != settings_) {
+  if (fixed_.role == Role::kWorker) WarnOfMasterOnlySettings(settings);
+  SetMasters(settings.masters);
+  if (settings.fixed != fixed_) {
     std::map<std::string, std::string> changed;
     std::ranges::set_symmetric_difference(
         fixed_texts_, settings.fixed_texts,
@@ -348,7 +349,7 @@ absl::Status Daemon::Reload(const Settings& settings) {
         {{"keys", absl::StrJoin(changed, ", ", append_key)}});
   }
   // Otherwise what ResizeWorker has set stays.
-  if (std::exchange(slots_, settings.slots) == settings.slots)
+  if (std::exchange(configured_slots_, settings.slots) == settings.slots)
     return absl::OkStatus();
   return worker_->Resize(settings.slots);
 }
@@ -357,11 +358,11 @@ void Daemon::Drain() {
   draining_ = true;
   if (worker_ != nullptr) worker_->NoteStopSignal();
   if (rpc_ != nullptr) rpc_->UpdateHealth();
-  if (failover_ != nullptr) failover_->Yield();
+  if (failover_ != nullptr) failover_->YieldLead();
   if (instance_ != nullptr) instance_->master()->PrepareToStop();
   Log(LogLevel::kInfo, "draining",
-      {{"grace", FormatDuration(settings_.drain_grace)}});
-  if (!worker_->Drain(std::chrono::ceil<milliseconds>(settings_.drain_grace))) {
+      {{"grace", FormatDuration(fixed_.drain_grace)}});
+  if (!worker_->Drain(std::chrono::ceil<milliseconds>(fixed_.drain_grace))) {
     Log(LogLevel::kWarn,
         "a master has not recorded the drain, and will count it as a crash");
   }

@@ -48,7 +48,7 @@ class Daemon {
 
  private:
   explicit Daemon(const Settings& settings)
-      : settings_(settings.fixed), fixed_texts_(settings.fixed_texts) {}
+      : fixed_(settings.fixed), fixed_texts_(settings.fixed_texts) {}
 
   absl::Status StartWorker(const Settings& settings, WorkerOptions options);
   absl::Status StartMaster(const Settings& settings);
@@ -59,30 +59,30 @@ class Daemon {
   std::string AdvertisedAddress() const;
   absl::Status StartMetrics();
   absl::Status CheckMasters(const std::set<std::string>& masters) const;
-  void WorkFor(const std::set<std::string>& masters);
+  void SetMasters(const std::set<std::string>& masters);
   absl::Status Health() const;
   absl::Status StoreStatus() const;
   absl::Status Readiness() const;
 
-  const FixedSettings settings_;
+  const FixedSettings fixed_;
   const std::map<std::string, std::string> fixed_texts_;
   // Until this is set, other threads may not read instance_ or failover_.
   std::atomic<bool> started_ = false;
   std::atomic<bool> draining_ = false;
   mutable std::atomic<bool> has_joined_ = false;
   // As last configured.
-  int slots_ = 0;
+  int configured_slots_ = 0;
   std::set<std::string> masters_;
   std::unique_ptr<Worker> worker_;
   std::shared_ptr<DataDir> data_dir_;
   const std::shared_ptr<Access> access_ =
-      std::make_shared<Access>(settings_.tls_client_scope);
+      std::make_shared<Access>(fixed_.tls_client_scope);
   CallRouter call_router_{access_};
   std::shared_ptr<KeyFile> key_file_;
   // A master has one of these two.
   std::unique_ptr<MasterInstance> instance_;
   std::unique_ptr<FailoverController> failover_;
-  std::unique_ptr<pool::Pool> secret_reader_;
+  std::unique_ptr<pool::Pool> refresh_pool_;
   std::unique_ptr<RpcServer> rpc_;
   std::unique_ptr<MetricsServer> metrics_;
 };

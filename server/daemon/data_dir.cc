@@ -20,14 +20,14 @@ namespace fs = std::filesystem;
 
 constexpr char kCopiedSuffix[] = ".copied";
 
-absl::StatusOr<std::unique_ptr<DataDir>> DataDir::Claim(
+absl::StatusOr<std::unique_ptr<DataDir>> DataDir::Acquire(
     const fs::path& folder) {
   std::error_code error;
-  std::unique_ptr<DataDir> claimed(new DataDir(fs::absolute(folder, error)));
-  const fs::path& path = claimed->path();
-  if (claimed->socket().native().size() >= sizeof(sockaddr_un::sun_path)) {
+  std::unique_ptr<DataDir> dir(new DataDir(fs::absolute(folder, error)));
+  const fs::path& path = dir->path();
+  if (dir->socket().native().size() >= sizeof(sockaddr_un::sun_path)) {
     return absl::InvalidArgumentError(absl::StrCat(
-        "the socket's path, ", claimed->socket().native(),
+        "the socket's path, ", dir->socket().native(),
         ", is over Linux's limit of ", sizeof(sockaddr_un::sun_path) - 1,
         " bytes; use a shorter --data-dir"));
   }
@@ -46,8 +46,8 @@ absl::StatusOr<std::unique_ptr<DataDir>> DataDir::Claim(
   // to use it.
   if (fs::is_empty(path, error))
     fs::permissions(path, fs::perms::owner_all, error);
-  DROVER_RETURN_IF_ERROR(claimed->Lock());
-  return claimed;
+  DROVER_RETURN_IF_ERROR(dir->Lock());
+  return dir;
 }
 
 absl::Status DataDir::Lock() {
@@ -75,7 +75,7 @@ absl::Status DataDir::Lock() {
       ")"));
 }
 
-absl::Status DataDir::MendLock() {
+absl::Status DataDir::RelockIfRemoved() {
   if (access(lock_file().c_str(), F_OK) == 0 || errno != ENOENT)
     return absl::OkStatus();
   if (lock_ >= 0) close(lock_);

@@ -13,7 +13,7 @@ class DataDir {
   // Makes the folder if need be, and locks it, or says which process has it. A
   // folder that is new or empty becomes 0700; in any other, only the server's
   // own files are private.
-  static absl::StatusOr<std::unique_ptr<DataDir>> Claim(
+  static absl::StatusOr<std::unique_ptr<DataDir>> Acquire(
       const std::filesystem::path& folder);
   DataDir(const DataDir&) = delete;
   DataDir& operator=(const DataDir&) = delete;
@@ -21,7 +21,7 @@ class DataDir {
 
   // If the lock's file has been removed, makes and locks it again, so that no
   // second server can start. For one thread at a time.
-  absl::Status MendLock();
+  absl::Status RelockIfRemoved();
 
   // All absolute.
   const std::filesystem::path& path() const { return path_; }

@@ -12,17 +12,17 @@
 namespace drover {
 namespace {
 
-constexpr std::chrono::milliseconds kBetweenLooks{200};
-constexpr std::chrono::seconds kRightOfWay{1};
+constexpr std::chrono::milliseconds kPollPeriod{200};
+constexpr std::chrono::seconds kElectionDelayStep{1};
 // How long a leader's store may be failing before it gives up the lead. That
 // doubles with each term that ends so, in case a commit is only slow.
 constexpr std::chrono::seconds kFirstFailureGrace{3};
 constexpr int kMaxGraceDoublings = 4;
-constexpr std::chrono::minutes kFailedTermsCountFor{5};
+constexpr std::chrono::minutes kForgetFailedTermsAfter{5};
 // For committing what has arrived, when it gives up the lead of its own accord.
-constexpr std::chrono::seconds kLastCommitsWithin{3};
+constexpr std::chrono::seconds kFinalCommitTimeout{3};
 
-absl::Status Vacancy() {
+absl::Status NoLeader() {
   return absl::UnavailableError("no replica leads yet");
 }
 
@@ -36,7 +36,7 @@ Credentials RelayCredentials(const FixedSettings& settings) {
 
 }  // namespace
 
-postgres::Target DatabaseOf(const FixedSettings& settings) {
+postgres::Target PostgresTargetOf(const FixedSettings& settings) {
   return {
       settings.store_uri,
       [file = settings.store_password_file]() -> absl::StatusOr<std::string> {
@@ -53,7 +53,7 @@ FailoverController::FailoverController(Settings settings, std::string address,
       call_router_(call_router),
       key_file_(key_file),
       settings_(std::move(settings)),
-      election_(DatabaseOf(settings_.fixed)),
+      election_(PostgresTargetOf(settings_.fixed)),
       thread_([this](const std::stop_token& stop) { Run(stop); }) {}
 
 FailoverController::~FailoverController() = default;
@@ -63,10 +63,10 @@ void FailoverController::Reconfigure(Settings settings) {
   reloaded_ = std::move(settings);
 }
 
-void FailoverController::Yield() {
+void FailoverController::YieldLead() {
   const std::lock_guard lock(mutex_);
   // A drain with nothing to wait for is over by then.
-  if (!yield_at_) yield_at_ = std::chrono::steady_clock::now() + kBetweenLooks;
+  if (!yield_at_) yield_at_ = std::chrono::steady_clock::now() + kPollPeriod;
 }
 
 absl::Status FailoverController::Health() const {
@@ -76,7 +76,7 @@ absl::Status FailoverController::Health() const {
 
 void FailoverController::Run(const std::stop_token& stop) {
   const std::stop_callback end_term(
-      stop, [this] { election_.EndTermWithin(kLastCommitsWithin); });
+      stop, [this] { election_.EndTermWithin(kFinalCommitTimeout); });
   while (!stop.stop_requested()) {
     std::unique_lock lock(mutex_);
     std::optional<Settings> reloaded = std::exchange(reloaded_, std::nullopt);
@@ -94,8 +94,8 @@ void FailoverController::Run(const std::stop_token& stop) {
       Log(yields ? LogLevel::kInfo : LogLevel::kWarn,
           yields ? "giving up the lead" : "lost the lead");
       if (!yields) NoteFailedTerm();
-      StandDown(Vacancy());
-      led_until_ = std::chrono::steady_clock::now();
+      StopLeadingOrFollowing(NoLeader());
+      leader_seen_at_ = std::chrono::steady_clock::now();
     }
     const absl::Status found =
         instance_ != nullptr ? CheckWrites() : FindLeader(stop);
@@ -103,19 +103,19 @@ void FailoverController::Run(const std::stop_token& stop) {
 
     lock.lock();
     if (std::exchange(health_, found) != found && !found.ok() &&
-        found != Vacancy())
+        found != NoLeader())
       Log(LogLevel::kError, "can neither lead nor follow",
           {{"why", std::string(found.message())}});
-    never_.wait_for(lock, stop, kBetweenLooks, [] { return false; });
+    sleeper_.wait_for(lock, stop, kPollPeriod, [] { return false; });
   }
-  StandDown(ShuttingDown());
+  StopLeadingOrFollowing(ShuttingDown());
 }
 
 absl::Status FailoverController::CheckWrites() {
   const absl::Status health = instance_->master()->Health();
   const TimePoint now = std::chrono::steady_clock::now();
   if (health.ok()) healthy_at_ = now;
-  if (now > failed_at_ + kFailedTermsCountFor) failed_terms_ = 0;
+  if (now > failed_at_ + kForgetFailedTermsAfter) failed_terms_ = 0;
   const int doublings = std::min(failed_terms_, kMaxGraceDoublings);
   if (now - healthy_at_ < kFirstFailureGrace * (1 << doublings))
     return absl::OkStatus();
@@ -123,8 +123,8 @@ absl::Status FailoverController::CheckWrites() {
       {{"why", std::string(health.message())}});
   NoteFailedTerm();
   election_.EndTermWithin(std::chrono::seconds(0));
-  StandDown(absl::UnavailableError(health.message()));
-  return Vacancy();
+  StopLeadingOrFollowing(absl::UnavailableError(health.message()));
+  return NoLeader();
 }
 
 void FailoverController::NoteFailedTerm() {
@@ -135,27 +135,27 @@ void FailoverController::NoteFailedTerm() {
 
 // A replica that has not failed goes first, and the one that has just failed
 // goes last.
-std::chrono::seconds FailoverController::RightOfWay() const {
-  if (failed_last_term_) return 2 * kRightOfWay;
+std::chrono::seconds FailoverController::ElectionDelay() const {
+  if (failed_last_term_) return 2 * kElectionDelayStep;
   const bool has_failed =
       failed_terms_ > 0 &&
-      std::chrono::steady_clock::now() < failed_at_ + kFailedTermsCountFor;
-  return has_failed || yielded_ ? kRightOfWay : std::chrono::seconds(0);
+      std::chrono::steady_clock::now() < failed_at_ + kForgetFailedTermsAfter;
+  return has_failed || yielded_ ? kElectionDelayStep : std::chrono::seconds(0);
 }
 
 absl::Status FailoverController::FindLeader(const std::stop_token& stop) {
   absl::StatusOr<postgres::Leader> leader = election_.Look(stop);
   const TimePoint now = std::chrono::steady_clock::now();
   if (leader.ok() && leader->secret.empty()) {
-    StandDown(Vacancy());
-    if (!vacant_since_) vacant_since_ = now;
-    if (now < *vacant_since_ + RightOfWay()) return Vacancy();
+    StopLeadingOrFollowing(NoLeader());
+    if (!no_leader_since_) no_leader_since_ = now;
+    if (now < *no_leader_since_ + ElectionDelay()) return NoLeader();
     leader = election_.Stand(address_, key_file_.keys().current(), stop);
   }
-  if (leader.ok() && leader->secret.empty()) return Vacancy();
+  if (leader.ok() && leader->secret.empty()) return NoLeader();
   if (leader.ok()) {
-    led_until_ = now;
-    vacant_since_.reset();
+    leader_seen_at_ = now;
+    no_leader_since_.reset();
     failed_last_term_ = false;
   }
   const absl::Status status = !leader.ok()      ? leader.status()
@@ -165,8 +165,8 @@ absl::Status FailoverController::FindLeader(const std::stop_token& stop) {
   // One failed look is no reason to end the calls that the leader still
   // answers.
   if (!status.ok() && (leader.ok() || relay_ == nullptr ||
-                       now > led_until_ + postgres::Election::kTerm))
-    StandDown(absl::UnavailableError(
+                       now > leader_seen_at_ + postgres::Election::kTerm))
+    StopLeadingOrFollowing(absl::UnavailableError(
         absl::StrCat("this replica finds no leader: ", status.message())));
   return status;
 }
@@ -175,7 +175,7 @@ absl::Status FailoverController::Lead(const postgres::Leader& self) {
   DROVER_ASSIGN_OR_RETURN(
       instance_,
       MasterInstance::Begin(
-          postgres::MakeStore(DatabaseOf(settings_.fixed), election_),
+          postgres::MakeStore(PostgresTargetOf(settings_.fixed), election_),
           settings_, key_file_));
   healthy_at_ = std::chrono::steady_clock::now();
   access_.SetRelaySecret(self.secret);
@@ -208,12 +208,12 @@ absl::Status FailoverController::Follow(const postgres::Leader& leader) {
   return absl::OkStatus();
 }
 
-void FailoverController::StandDown(const absl::Status& why) {
+void FailoverController::StopLeadingOrFollowing(const absl::Status& why) {
   call_router_.Direct(nullptr, nullptr, why);
   access_.SetRelaySecret("");
   if (const auto relay = std::exchange(relay_, nullptr)) relay->Close();
   followed_secret_.clear();
-  election_.EndTermWithin(kLastCommitsWithin);
+  election_.EndTermWithin(kFinalCommitTimeout);
   instance_.reset();
   election_.Resign();
 }

@@ -17,7 +17,7 @@
 
 namespace drover {
 
-postgres::Target DatabaseOf(const FixedSettings& settings);
+postgres::Target PostgresTargetOf(const FixedSettings& settings);
 
 // Thread-safe.
 class FailoverController {
@@ -33,7 +33,7 @@ class FailoverController {
   void Reconfigure(Settings settings);
   // For a process that is about to exit: gives up the lead, and takes it again
   // only if no other replica does.
-  void Yield();
+  void YieldLead();
   // OK while it leads, or reaches the database and the leader.
   absl::Status Health() const;
 
@@ -45,13 +45,13 @@ class FailoverController {
   absl::Status CheckWrites();
   void NoteFailedTerm();
   // How long it leaves a vacant lead to others.
-  std::chrono::seconds RightOfWay() const;
+  std::chrono::seconds ElectionDelay() const;
   // Each may block on the database.
   absl::Status FindLeader(const std::stop_token& stop);
   absl::Status Lead(const postgres::Leader& self);
   absl::Status Follow(const postgres::Leader& leader);
   // Neither leads nor follows any more. It waits for no hung connection.
-  void StandDown(const absl::Status& why);
+  void StopLeadingOrFollowing(const absl::Status& why);
 
   const std::string address_;
   Access& access_;
@@ -59,7 +59,7 @@ class FailoverController {
   KeyFile& key_file_;
 
   mutable std::mutex mutex_;
-  std::condition_variable_any never_;
+  std::condition_variable_any sleeper_;
   std::optional<Settings> reloaded_;   // Guarded by mutex_.
   std::optional<TimePoint> yield_at_;  // Guarded by mutex_.
   absl::Status health_ =
@@ -72,9 +72,9 @@ class FailoverController {
   std::shared_ptr<Relay> relay_;
   std::string followed_secret_;
   bool yielded_ = false;
-  TimePoint led_until_;   // When it last saw anybody lead.
-  TimePoint healthy_at_;  // When its own store last was.
-  std::optional<TimePoint> vacant_since_;
+  TimePoint leader_seen_at_;  // When it last saw anybody lead.
+  TimePoint healthy_at_;      // When its own store last was.
+  std::optional<TimePoint> no_leader_since_;
   // The terms that ended because it could not write, lately.
   int failed_terms_ = 0;
   TimePoint failed_at_;

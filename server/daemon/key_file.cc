@@ -52,17 +52,18 @@ void LogChanges(const Keyring& known, const Keyring& read) {
 
 absl::StatusOr<std::shared_ptr<KeyFile>> KeyFile::Open(
     const FixedSettings& settings, const DataDir& folder) {
-  const bool is_own = settings.encryption_key_file.empty();
-  if (is_own && settings.store == StoreKind::kMemory) {
+  const bool is_managed = settings.encryption_key_file.empty();
+  if (is_managed && settings.store == StoreKind::kMemory) {
     DROVER_ASSIGN_OR_RETURN(const Keyring keys,
                             Keyring::Parse(Keyring::NewText(), "memory"));
     return std::make_shared<KeyFile>("", keys);
   }
   std::error_code unknown;
   const std::filesystem::path file =
-      is_own ? folder.encryption_key()
-             : std::filesystem::absolute(settings.encryption_key_file, unknown);
-  if (is_own) {
+      is_managed
+          ? folder.encryption_key()
+          : std::filesystem::absolute(settings.encryption_key_file, unknown);
+  if (is_managed) {
     DROVER_ASSIGN_OR_RETURN(const bool made,
                             EnsureSecretFile(file, Keyring::NewText()));
     const bool is_shared = settings.store == StoreKind::kPostgres;
@@ -79,14 +80,14 @@ absl::StatusOr<std::shared_ptr<KeyFile>> KeyFile::Open(
   if (!keys.ok()) {
     return absl::FailedPreconditionError(absl::StrCat(
         keys.status().message(), "; put back a copy of the key file, or ",
-        is_own ? "move it away to have a new key made"
-               : "make a new one with `openssl rand -hex 32`",
+        is_managed ? "move it away to have a new key made"
+                   : "make a new one with `openssl rand -hex 32`",
         ", in which case stored jobs that have an environment wait for the old "
         "key"));
   }
   SyncKeys(file);
-  return std::make_shared<KeyFile>(file, *keys,
-                                   is_own ? std::optional(text) : std::nullopt);
+  return std::make_shared<KeyFile>(
+      file, *keys, is_managed ? std::optional(text) : std::nullopt);
 }
 
 Keyring KeyFile::keys() const {
@@ -102,13 +103,14 @@ void KeyFile::Supply(const std::shared_ptr<Master>& master) {
 
 void KeyFile::Refresh() {
   if (file_.empty()) return;
-  if (own_text_ && EnsureSecretFile(file_, *own_text_).value_or(false)) {
+  if (managed_text_ &&
+      EnsureSecretFile(file_, *managed_text_).value_or(false)) {
     Log(LogLevel::kWarn, "the key file was removed, and has been put back",
         {{"file", file_.native()}});
   }
   std::string text;
   const absl::StatusOr<Keyring> read = ReadKeys(file_, text);
-  if (read.ok() && own_text_) own_text_ = std::move(text);
+  if (read.ok() && managed_text_) managed_text_ = std::move(text);
   // A want of descriptors says nothing of the file.
   if (absl::IsResourceExhausted(read.status()) || read == last_read_) return;
   last_read_ = read;

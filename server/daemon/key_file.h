@@ -24,13 +24,13 @@ class KeyFile {
   static absl::StatusOr<std::shared_ptr<KeyFile>> Open(
       const FixedSettings& settings, const DataDir& folder);
 
-  // `file` is empty if the keys are in none. `own_text` is what it holds, if it
-  // is the data folder's own.
+  // `file` is empty if the keys are in none. `managed_text` is what it holds,
+  // if it is the data folder's own.
   KeyFile(std::filesystem::path file, const Keyring& keys,
-          std::optional<std::string> own_text = std::nullopt)
+          std::optional<std::string> managed_text = std::nullopt)
       : file_(std::move(file)),
         last_read_(keys),
-        own_text_(std::move(own_text)),
+        managed_text_(std::move(managed_text)),
         keys_(keys) {}
 
   Keyring keys() const;
@@ -49,7 +49,7 @@ class KeyFile {
   const std::filesystem::path file_;
   // Refresh's own.
   absl::StatusOr<Keyring> last_read_;
-  std::optional<std::string> own_text_;
+  std::optional<std::string> managed_text_;
 
   mutable std::mutex mutex_;
   Keyring keys_;                  // Guarded by mutex_.

@@ -41,7 +41,7 @@ std::set<std::string> SocketsListeningOn(uint16_t port) {
   return sockets;
 }
 
-std::string DescribeHolder(uint16_t port) {
+std::string DescribeListener(uint16_t port) {
   const std::set<std::string> sockets = SocketsListeningOn(port);
   std::error_code error;
   for (fs::directory_iterator process("/proc", error), end; process != end;
@@ -60,7 +60,7 @@ std::string DescribeHolder(uint16_t port) {
 
 }  // namespace
 
-absl::Status CheckFree(const ListenAddress& address) {
+absl::Status CheckPortIsFree(const ListenAddress& address) {
   const std::string subject =
       absl::StrCat("cannot listen on ", address.ToString());
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
@@ -86,7 +86,7 @@ absl::Status CheckFree(const ListenAddress& address) {
     close(descriptor);
     if (last_error == EADDRINUSE) {
       return absl::UnavailableError(absl::StrCat(
-          subject, ": the port is in use by ", DescribeHolder(address.port)));
+          subject, ": the port is in use by ", DescribeListener(address.port)));
     }
     usable = usable || last_error == 0;
   }

@@ -8,6 +8,6 @@ namespace drover {
 
 // Says why the address cannot be listened on, if it cannot, and which process
 // has it.
-absl::Status CheckFree(const ListenAddress& address);
+absl::Status CheckPortIsFree(const ListenAddress& address);
 
 }  // namespace drover

@@ -93,24 +93,24 @@ absl::Status EnsureToken(const std::filesystem::path& file) {
   return EnsureSecretFile(file, RandomHex(kRandomBytes) + "\n").status();
 }
 
-std::unique_ptr<pool::Pool> MakeSecretReader() {
+std::unique_ptr<pool::Pool> MakeRefreshPool() {
   return std::make_unique<pool::Pool>(pool::Options{
-      .tick = kSecretsPeriod, .suspension_after = 2 * kSecretsPeriod});
+      .tick = kRefreshPeriod, .suspension_after = 2 * kRefreshPeriod});
 }
 
-absl::Status FollowSecrets(pool::Pool& reader, const TokenFiles& files,
-                           const std::shared_ptr<Access>& access,
-                           const std::shared_ptr<ServerTls>& tls) {
-  std::vector<TokenFile> followed;
+absl::Status WatchSecretFiles(pool::Pool& reader, const TokenFiles& files,
+                              const std::shared_ptr<Access>& access,
+                              const std::shared_ptr<ServerTls>& tls) {
+  std::vector<TokenFile> watched;
   for (const auto& [scope, file] : files)
-    DROVER_RETURN_IF_ERROR(followed.emplace_back(scope, file).Load());
-  access->SetTokens(TokensOf(followed));
+    DROVER_RETURN_IF_ERROR(watched.emplace_back(scope, file).Load());
+  access->SetTokens(TokensOf(watched));
   reader.Submit(
-      [followed, access]() mutable {
-        for (TokenFile& file : followed) file.Refresh();
-        access->SetTokens(TokensOf(followed));
+      [watched, access]() mutable {
+        for (TokenFile& file : watched) file.Refresh();
+        access->SetTokens(TokensOf(watched));
       },
-      {.repeat_after = kSecretsPeriod});
+      {.repeat_after = kRefreshPeriod});
   if (tls == nullptr) return absl::OkStatus();
   reader.Submit(
       [tls, last = absl::OkStatus()]() mutable {
@@ -119,7 +119,7 @@ absl::Status FollowSecrets(pool::Pool& reader, const TokenFiles& files,
         Log(LogLevel::kError, "a TLS file is bad; keeping the old ones",
             {{"why", std::string(status.message())}});
       },
-      {.repeat_after = kSecretsPeriod});
+      {.repeat_after = kRefreshPeriod});
   return absl::OkStatus();
 }
 

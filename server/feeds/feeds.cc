@@ -36,12 +36,12 @@ bool SameIn(const std::map<std::string, Options>& before,
 }  // namespace
 
 // How each feed is doing, for the log and for ListFeeds. Thread-safe.
-class Feeds::Board {
+class Feeds::StatusTable {
  public:
   // Tells a feed from an earlier one of the same name.
   using Token = const void*;
 
-  explicit Board(Master& master) : master_(master) {}
+  explicit StatusTable(Master& master) : master_(master) {}
 
   void Add(Token token, const v1::Feed& status) {
     const std::lock_guard lock(mutex_);
@@ -103,7 +103,7 @@ class Feeds::Board {
 
 Feeds::Feeds(Master& master)
     : master_(master),
-      board_(std::make_shared<Board>(master)),
+      statuses_(std::make_shared<StatusTable>(master)),
       // A feed that hangs keeps its slot, as nothing else is waiting for it.
       pool_({.slots = 0,
              .max_limbo = 0,
@@ -114,8 +114,8 @@ Feeds::Feeds(Master& master)
 Feeds::~Feeds() {
   Configure({});
   // A round that begins later does nothing.
-  for (const auto& [name, turn] : turns_) {
-    const std::lock_guard last_round(*turn);
+  for (const auto& [name, round_mutex] : round_mutexes_) {
+    const std::lock_guard last_round(*round_mutex);
   }
 }
 
@@ -123,28 +123,28 @@ template <typename Feed, typename Options>
 void Feeds::Start(const std::string& name, const Options& options) {
   auto feed =
       std::make_shared<Feed>(name, options, BlockingMasterClient(master_));
-  const Board::Token token = feed.get();
-  board_->Add(token, feed->status());
-  std::shared_ptr<std::mutex>& turn = turns_[name];
-  if (turn == nullptr) turn = std::make_shared<std::mutex>();
+  const StatusTable::Token token = feed.get();
+  statuses_->Add(token, feed->status());
+  std::shared_ptr<std::mutex>& round_mutex = round_mutexes_[name];
+  if (round_mutex == nullptr) round_mutex = std::make_shared<std::mutex>();
 
   pool::TaskOptions task{.name = name, .repeat_after = kRoundPause};
   if constexpr (std::is_same_v<Feed, FolderFeed>) {
     task.stuck_policy = pool::SilentLongerThan(options.stall_after);
     task.listener.on_change =
-        [board = board_, token, name,
+        [statuses = statuses_, token, name,
          problem = absl::StrCat(feed->status().source(),
                                 " hangs: its scan or move has made no "
                                 "progress for ",
                                 FormatDuration(options.stall_after))](
             pool::Change change, const pool::Activity&) {
-          board->PostProblem(token, name,
-                             change == pool::Change::kMoving ? "" : problem);
+          statuses->PostProblem(token, name,
+                                change == pool::Change::kMoving ? "" : problem);
         };
   }
-  auto round = [board = board_, feed, turn,
+  auto round = [statuses = statuses_, feed, round_mutex,
                 paused_until = SteadyTime()](pool::Context& context) mutable {
-    const std::lock_guard lock(*turn);
+    const std::lock_guard lock(*round_mutex);
     const std::stop_token stop = context.stop_token();
     if (stop.stop_requested() || Instant::Now().steady < paused_until) return;
     const absl::Status advanced = AdvanceFeed(*feed, context);
@@ -153,7 +153,7 @@ void Feeds::Start(const std::string& name, const Options& options) {
       status.set_problem(Printable(std::string(advanced.message())));
       paused_until = Instant::Now().steady + kPauseAfterError;
     }
-    board->Post(feed.get(), status);
+    statuses->Post(feed.get(), status);
   };
   running_.emplace(name, pool_.Submit(std::move(round), std::move(task)));
 }
@@ -165,7 +165,7 @@ void Feeds::Configure(const FeedOptions& options) {
         SameIn(options_.crons, options.crons, name)) {
       return false;
     }
-    board_->Remove(name);
+    statuses_->Remove(name);
     future.task().Cancel();
     return true;
   });

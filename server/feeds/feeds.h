@@ -1,4 +1,4 @@
-// Runs the watched folders and the cron schedules, on a watched pool.
+// JobRunTimes the watched folders and the cron schedules, on a watched pool.
 #pragma once
 
 #include <map>
@@ -29,18 +29,18 @@ class Feeds {
   void Configure(const FeedOptions& options);
 
  private:
-  class Board;
+  class StatusTable;
 
   template <typename Feed, typename Options>
   void Start(const std::string& name, const Options& options);
 
   Master& master_;
-  const std::shared_ptr<Board> board_;
+  const std::shared_ptr<StatusTable> statuses_;
   FeedOptions options_;
   std::map<std::string, pool::Future<void>> running_;
   // Each is held through a round. It outlasts a feed that is told to stop, so
   // that the one which replaces it, and the destructor, can wait for it.
-  std::map<std::string, std::shared_ptr<std::mutex>> turns_;
+  std::map<std::string, std::shared_ptr<std::mutex>> round_mutexes_;
   pool::Pool pool_;
 };
 

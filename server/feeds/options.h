@@ -21,7 +21,7 @@ inline constexpr size_t kMaxCrons = 500;
 inline constexpr char kFeedLabel[] = "drover.feed";
 
 enum class Subfolders { kIgnore, kRecurse, kItems };
-enum class Fate { kKeep, kMove, kDelete };
+enum class ItemAction { kKeep, kMove, kDelete };
 
 // Every path is absolute.
 struct FolderOptions {
@@ -37,8 +37,8 @@ struct FolderOptions {
   // Empty if the operator has not said where jobs write.
   std::filesystem::path output;
 
-  Fate on_success = Fate::kKeep;
-  Fate on_failure = Fate::kKeep;
+  ItemAction on_success = ItemAction::kKeep;
+  ItemAction on_failure = ItemAction::kKeep;
   std::filesystem::path done;
   std::filesystem::path failed;
 

@@ -27,14 +27,14 @@ namespace drover {
 namespace {
 
 // By which the main thread is told that a drain has ended.
-constexpr int kDrained = SIGUSR1;
+constexpr int kDrainedSignal = SIGUSR1;
 
 // Before any thread exists, so that all inherit the mask and only sigwait gets
 // these.
 sigset_t BlockSignals() {
   sigset_t signals;
   sigemptyset(&signals);
-  for (const int number : {SIGHUP, SIGINT, SIGTERM, kDrained})
+  for (const int number : {SIGHUP, SIGINT, SIGTERM, kDrainedSignal})
     sigaddset(&signals, number);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   // Both then come back as errors from write.
@@ -43,11 +43,11 @@ sigset_t BlockSignals() {
   return signals;
 }
 
-// 0 for a kDrained from another process, which means nothing.
+// 0 for a kDrainedSignal from another process, which means nothing.
 int NextSignal(const sigset_t& signals) {
   siginfo_t info = {};
   const int number = sigwaitinfo(&signals, &info);
-  return number == kDrained && info.si_pid != getpid() ? 0 : number;
+  return number == kDrainedSignal && info.si_pid != getpid() ? 0 : number;
 }
 
 // The store is safe from a crash at any moment, so one that hangs is simply
@@ -94,7 +94,7 @@ int Serve(const Flags& flags, const Settings& settings, Handlers handlers) {
     ConfigureLog(settings.fixed.log_format, settings.fixed.log_level);
     started = Daemon::Start(
         settings, std::move(handlers),
-        [main = pthread_self()] { pthread_kill(main, kDrained); });
+        [main = pthread_self()] { pthread_kill(main, kDrainedSignal); });
   } catch (const std::system_error& error) {
     // The log needs a thread too.
     std::cerr << "droverd: cannot start a thread: " << error.what() << '\n';
@@ -108,7 +108,7 @@ int Serve(const Flags& flags, const Settings& settings, Handlers handlers) {
   Daemon& daemon = **started;
   std::jthread drain;
   bool draining = false;
-  for (int number = 0; number != kDrained; number = NextSignal(signals)) {
+  for (int number = 0; number != kDrainedSignal; number = NextSignal(signals)) {
     if (number == SIGHUP && !draining) Reload(flags, daemon);
     if (number != SIGINT && number != SIGTERM) continue;
     if (std::exchange(draining, true)) {
@@ -130,14 +130,16 @@ int Serve(const Flags& flags, const Settings& settings, Handlers handlers) {
 absl::StatusOr<std::string> CopyStore(const FixedSettings& settings) {
   if (settings.store != StoreKind::kPostgres)
     return absl::InvalidArgumentError("copy needs --store postgresql://...");
-  DROVER_ASSIGN_OR_RETURN(const auto folder, DataDir::Claim(settings.data_dir));
+  DROVER_ASSIGN_OR_RETURN(const auto folder,
+                          DataDir::Acquire(settings.data_dir));
   DROVER_RETURN_IF_ERROR(folder->CheckNotCopied());
   DROVER_ASSIGN_OR_RETURN(const auto key_file,
                           KeyFile::Open(settings, *folder));
   const Keyring keys = key_file->keys();
   DROVER_ASSIGN_OR_RETURN(
       const int64_t rows,
-      postgres::CopyFromSqlite(folder->database(), DatabaseOf(settings), keys));
+      postgres::CopyFromSqlite(folder->database(), PostgresTargetOf(settings),
+                               keys));
   DROVER_RETURN_IF_ERROR(folder->MarkCopied());
   return absl::StrCat(
       "copied ", rows, " rows\n",

@@ -11,16 +11,16 @@ namespace drover::feeds {
 namespace {
 
 // Without catch_up, a run that is later than this is left out.
-constexpr absl::Duration kMostLateness = absl::Minutes(1);
+constexpr absl::Duration kMaxLateness = absl::Minutes(1);
 // A clock that goes back by more than this was wrong, and is not waited for.
-constexpr absl::Duration kMostSetback = absl::Hours(3);
+constexpr absl::Duration kMaxClockSetback = absl::Hours(3);
 
 }  // namespace
 
 CronFeed::CronFeed(std::string name, CronOptions options,
-                   BlockingMasterClient desk)
+                   BlockingMasterClient master)
     : options_(std::move(options)),
-      desk_(desk),
+      master_(master),
       key_(absl::StrCat("cron\n", name, "\n")) {
   status_.set_name(std::move(name));
   status_.set_kind(v1::Feed::CRON);
@@ -43,12 +43,12 @@ void CronFeed::SetHandled(absl::Time until) {
 }
 
 absl::Status CronFeed::Load(absl::Time now) {
-  DROVER_ASSIGN_OR_RETURN(const auto saved_states, desk_.Read(key_));
+  DROVER_ASSIGN_OR_RETURN(const auto saved_states, master_.Read(key_));
   record::Cron record;
   if (saved_states.empty() ||
       !record.ParseFromString(saved_states[0].value()) ||
       record.source() != status_.source()) {
-    DROVER_RETURN_IF_ERROR(desk_.Write({SavedStateAt(now)}));
+    DROVER_RETURN_IF_ERROR(master_.Write({SavedStateAt(now)}));
     SetHandled(now);
     return absl::OkStatus();
   }
@@ -57,7 +57,7 @@ absl::Status CronFeed::Load(absl::Time now) {
   return absl::OkStatus();
 }
 
-absl::Status CronFeed::Fire(absl::Time now) {
+absl::Status CronFeed::SubmitRun(absl::Time now) {
   v1::ScheduleRequest request;
   v1::JobSpec& job = *request.add_jobs();
   job.mutable_task()->set_name(options_.task);
@@ -67,7 +67,7 @@ absl::Status CronFeed::Fire(absl::Time now) {
   handled_until_.reset();
   DROVER_ASSIGN_OR_RETURN(
       const v1::ScheduleResponse response,
-      desk_.Submit(status_.name(), std::move(request), {SavedStateAt(now)}));
+      master_.Submit(status_.name(), std::move(request), {SavedStateAt(now)}));
   SetHandled(now);
   status_.set_last_job_id(response.job_ids(0));
   status_.set_problem(response.duplicate_indexes().empty()
@@ -81,11 +81,11 @@ absl::Status CronFeed::Fire(absl::Time now) {
 absl::Status CronFeed::Advance(absl::Time now) {
   if (!first_advance_) first_advance_ = now;
   if (!handled_until_) DROVER_RETURN_IF_ERROR(Load(now));
-  if (*handled_until_ - now > kMostSetback) SetHandled(now);
-  if (!options_.catch_up && now - next_ > kMostLateness) {
-    SetHandled(now - kMostLateness);
+  if (*handled_until_ - now > kMaxClockSetback) SetHandled(now);
+  if (!options_.catch_up && now - next_ > kMaxLateness) {
+    SetHandled(now - kMaxLateness);
   }
-  return now < next_ ? absl::OkStatus() : Fire(now);
+  return now < next_ ? absl::OkStatus() : SubmitRun(now);
 }
 
 }  // namespace drover::feeds

@@ -12,7 +12,7 @@ namespace drover::feeds {
 // Not thread-safe.
 class CronFeed {
  public:
-  CronFeed(std::string name, CronOptions options, BlockingMasterClient desk);
+  CronFeed(std::string name, CronOptions options, BlockingMasterClient master);
 
   // Does what is due at `now`. After an error it can be called again.
   absl::Status Advance(absl::Time now);
@@ -21,12 +21,12 @@ class CronFeed {
 
  private:
   absl::Status Load(absl::Time now);
-  absl::Status Fire(absl::Time now);
+  absl::Status SubmitRun(absl::Time now);
   SavedStateWrite SavedStateAt(absl::Time handled_until) const;
   void SetHandled(absl::Time until);
 
   const CronOptions options_;
-  const BlockingMasterClient desk_;
+  const BlockingMasterClient master_;
   const std::string key_;
   v1::Feed status_;
   std::optional<absl::Time> first_advance_;

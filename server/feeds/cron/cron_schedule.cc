@@ -30,7 +30,7 @@ constexpr CronField kMonthField{
     "month", 1, 12, "jan feb mar apr may jun jul aug sep oct nov dec"};
 constexpr CronField kWeekdayField{"weekday", 0, 7,
                                   "sun mon tue wed thu fri sat"};
-constexpr int kLateSunday = 7;
+constexpr int kSundayAsSeven = 7;
 
 absl::StatusOr<int> ParseValue(const CronField& field,
                                const std::string& text) {
@@ -67,7 +67,7 @@ absl::Status AddRange(const CronField& field, const std::string& text,
       DROVER_ASSIGN_OR_RETURN(last, ParseValue(field, ends.back()));
     }
   }
-  if (&field == &kWeekdayField && first > 0 && last == 0) last = kLateSunday;
+  if (&field == &kWeekdayField && first > 0 && last == 0) last = kSundayAsSeven;
   if (last < first) {
     return absl::InvalidArgumentError(absl::StrCat(
         "has the range \"", parts[0], "\", which runs backwards; list two"));
@@ -123,7 +123,7 @@ absl::StatusOr<CronSchedule> CronSchedule::Parse(const std::string& text) {
           AddRange(*fields[i].first, std::string(range), *fields[i].second));
     }
   }
-  if (schedule.weekdays_[kLateSunday]) schedule.weekdays_.set(0);
+  if (schedule.weekdays_[kSundayAsSeven]) schedule.weekdays_.set(0);
   schedule.either_day_ =
       !texts[3].starts_with('*') && !texts[5].starts_with('*');
   schedule.text_ = text;
@@ -166,9 +166,9 @@ absl::Time CronSchedule::Next(absl::Time after,
                               const absl::TimeZone& zone) const {
   constexpr size_t kHoursADay = 24;
   if (hours_.count() < kHoursADay) {
-    for (absl::CivilSecond reading = zone.At(after).cs;;) {
-      reading = FirstFrom(reading + 1).value();
-      const absl::TimeZone::TimeInfo info = zone.At(reading);
+    for (absl::CivilSecond civil = zone.At(after).cs;;) {
+      civil = FirstFrom(civil + 1).value();
+      const absl::TimeZone::TimeInfo info = zone.At(civil);
       const absl::Time time = info.kind == info.SKIPPED ? info.trans : info.pre;
       if (time > after) return time;
     }
@@ -176,9 +176,9 @@ absl::Time CronSchedule::Next(absl::Time after,
   // From one change of the clocks to the next, readings and times go together.
   absl::Time from = absl::FromUnixSeconds(absl::ToUnixSeconds(after) + 1);
   while (true) {
-    const absl::CivilSecond reading = zone.At(from).cs;
+    const absl::CivilSecond civil = zone.At(from).cs;
     const absl::Time time =
-        from + absl::Seconds(FirstFrom(reading).value() - reading);
+        from + absl::Seconds(FirstFrom(civil).value() - civil);
     absl::TimeZone::CivilTransition change;
     if (!zone.NextTransition(from, &change)) return time;
     from = zone.At(change.to).trans;

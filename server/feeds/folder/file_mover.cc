@@ -23,28 +23,30 @@ constexpr std::string_view kErrorSuffix = ".error.txt";
 constexpr mode_t kNewFileMode = 0666;
 
 // A hidden name beside `path` that is this version's alone.
-fs::path HiddenName(const fs::path& path, const wire::Order& order,
+fs::path HiddenName(const fs::path& path, const wire::Removal& removal,
                     const char* suffix) {
   return path.parent_path() /
-         absl::StrCat(".drover-", absl::Hex(order.item().version()), suffix);
+         absl::StrCat(".drover-", absl::Hex(removal.item().version()), suffix);
 }
 
-fs::path ClaimOf(const fs::path& source, const wire::Order& order) {
-  return HiddenName(source, order, ".claimed");
+fs::path HiddenSourcePath(const fs::path& source,
+                          const wire::Removal& removal) {
+  return HiddenName(source, removal, ".claimed");
 }
 
-// a.tif, then a.JOB.tif, a.JOB-2.tif and so on. `spare` bytes may be added.
-fs::path Alternative(const fs::path& wanted, int64_t job, int tries,
-                     size_t spare) {
+// a.tif, then a.JOB.tif, a.JOB-2.tif and so on. `suffix_bytes` bytes may be
+// added.
+fs::path CandidateName(const fs::path& wanted, int64_t job, int tries,
+                       size_t suffix_bytes) {
   constexpr size_t kLongestExtension = 16;
   std::string stem = wanted.filename();
-  if (tries == 0 && stem.size() + spare <= NAME_MAX) return wanted;
+  if (tries == 0 && stem.size() + suffix_bytes <= NAME_MAX) return wanted;
   std::string extension = wanted.extension();
   if (extension.size() > kLongestExtension) extension.clear();
   stem.resize(stem.size() - extension.size());
   const std::string end = absl::StrCat(
       ".", job, tries > 1 ? absl::StrCat("-", tries) : "", extension);
-  size_t room = NAME_MAX - spare - end.size();
+  size_t room = NAME_MAX - suffix_bytes - end.size();
   // Not within a character of UTF-8.
   while (room > 0 && room < stem.size() && (stem[room] & 0xc0) == 0x80) --room;
   return wanted.parent_path() / (stem.substr(0, room) + end);
@@ -107,15 +109,15 @@ fs::path ErrorFileOf(const fs::path& item) {
 
 // Renames `from` to `wanted` or to a free name like it, and gives that name.
 // The error text comes first, so that the item is never there without it.
-fs::path Place(const fs::path& from, const fs::path& wanted, int64_t job,
-               const std::string& error_text = "") {
-  const size_t spare = error_text.empty() ? 0 : kErrorSuffix.size();
+fs::path RenameToFreeName(const fs::path& from, const fs::path& wanted,
+                          int64_t job, const std::string& error_text = "") {
+  const size_t suffix_bytes = error_text.empty() ? 0 : kErrorSuffix.size();
   for (int tries = 0;; ++tries) {
-    fs::path to = Alternative(wanted, job, tries, spare);
+    fs::path to = CandidateName(wanted, job, tries, suffix_bytes);
     if (Exists(to)) continue;
-    if (spare > 0 && !WriteIfFree(ErrorFileOf(to), error_text)) continue;
+    if (suffix_bytes > 0 && !WriteIfFree(ErrorFileOf(to), error_text)) continue;
     absl::Cleanup remove_text = [&] {
-      if (spare > 0) unlink(ErrorFileOf(to).c_str());
+      if (suffix_bytes > 0) unlink(ErrorFileOf(to).c_str());
     };
     if (RenameIfFree(from, to)) {
       std::move(remove_text).Cancel();
@@ -156,14 +158,14 @@ void RemoveEmptyFolders(const fs::path& path) {
 
 // Makes the folders that `name` is in, and gives its path. Where a file has a
 // folder's name, a.2 stands in for a, or else a.3 and so on.
-fs::path MakeWayFor(const fs::path& name, fs::path folder) {
+fs::path MakeParentFolders(const fs::path& name, fs::path folder) {
   fs::create_directories(folder);
   for (const fs::path& part : name.parent_path()) {
     const fs::path wanted = folder / part;
     folder = wanted;
     for (int number = 2; Exists(folder) && !fs::is_directory(folder);
          ++number) {
-      folder = Alternative(wanted, number, /*tries=*/1, /*spare=*/0);
+      folder = CandidateName(wanted, number, /*tries=*/1, /*spare=*/0);
     }
     fs::create_directory(folder);
   }
@@ -171,7 +173,7 @@ fs::path MakeWayFor(const fs::path& name, fs::path folder) {
 }
 
 // An error that is the watched folder's, not the destination's.
-class Unremovable : public std::system_error {
+class CannotRemoveSource : public std::system_error {
   using std::system_error::system_error;
 };
 
@@ -180,137 +182,140 @@ class Unremovable : public std::system_error {
 void RequireRemovable(const fs::path& item) {
   if (rmdir(item.c_str()) != 0 &&
       (errno == EACCES || errno == EPERM || errno == EROFS)) {
-    throw Unremovable(errno, std::generic_category());
+    throw CannotRemoveSource(errno, std::generic_category());
   }
 }
 
-void Claim(const fs::path& source, const wire::Order& order) {
+void HideSource(const fs::path& source, const wire::Removal& removal) {
   try {
-    if (RenameIfFree(source, ClaimOf(source, order))) return;
+    if (RenameIfFree(source, HiddenSourcePath(source, removal))) return;
   } catch (const fs::filesystem_error& error) {
-    throw Unremovable(error.code());
+    throw CannotRemoveSource(error.code());
   }
-  throw Unremovable(std::make_error_code(std::errc::file_exists));
+  throw CannotRemoveSource(std::make_error_code(std::errc::file_exists));
 }
 
 }  // namespace
 
-bool FileMover::HasVersion(const Path& path, const wire::Order& order) {
-  const auto item = scanner_.Look(path);
-  return item && item->version() == order.item().version();
+bool FileMover::HasVersion(const Path& path, const wire::Removal& removal) {
+  const auto item = scanner_.Inspect(path);
+  return item && item->version() == removal.item().version();
 }
 
 // A name may be given to another file at any moment, so each of these renames
 // first, and then looks at what it has got.
 
-FileMover::Outcome FileMover::Move(const Path& source,
-                                   const wire::Order& order) {
-  const Path wanted = MakeWayFor(order.item().name(), order.destination());
+FileMover::Code FileMover::Move(const Path& source,
+                                const wire::Removal& removal) {
+  const Path wanted =
+      MakeParentFolders(removal.item().name(), removal.destination());
   touched_folders_.insert(wanted.parent_path());
   try {
-    const Path moved =
-        Place(source, wanted, order.job_id(), order.error_text());
+    const Path moved = RenameToFreeName(source, wanted, removal.job_id(),
+                                        removal.error_text());
     // Whoever waits for it there may have taken it already.
-    const auto item = scanner_.Look(moved);
-    if (!item || item->version() == order.item().version()) {
-      return wire::Receipt::DONE;
+    const auto item = scanner_.Inspect(moved);
+    if (!item || item->version() == removal.item().version()) {
+      return wire::RemovalResult::DONE;
     }
-    Place(moved, source, order.job_id());
-    if (!order.error_text().empty()) fs::remove(ErrorFileOf(moved));
-    return wire::Receipt::CHANGED;
+    RenameToFreeName(moved, source, removal.job_id());
+    if (!removal.error_text().empty()) fs::remove(ErrorFileOf(moved));
+    return wire::RemovalResult::CHANGED;
   } catch (const fs::filesystem_error& error) {
     RequireRemovable(source);
     if (error.code() != std::errc::cross_device_link) throw;
   }
 
-  const Path copy = HiddenName(wanted, order, ".part");
+  const Path copy = HiddenName(wanted, removal, ".part");
   fs::remove_all(copy);
   const absl::Cleanup remove_copy = [&copy] {
     std::error_code ignored;
     fs::remove_all(copy, ignored);
   };
   CopyDurably(source, copy);
-  const auto now = scanner_.Look(source);
-  if (!now || now->signature() != order.item().signature()) {
-    return wire::Receipt::UNSETTLED;
+  const auto now = scanner_.Inspect(source);
+  if (!now || now->signature() != removal.item().signature()) {
+    return wire::RemovalResult::UNSETTLED;
   }
-  const Path placed = Place(copy, wanted, order.job_id(), order.error_text());
+  const Path final_path =
+      RenameToFreeName(copy, wanted, removal.job_id(), removal.error_text());
   // If the item stays, each try would add a copy.
-  absl::Cleanup take_back = [&] {
+  absl::Cleanup remove_duplicate = [&] {
     std::error_code ignored;
     if (!fs::exists(source, ignored)) return;
-    fs::remove_all(placed, ignored);
-    if (!order.error_text().empty()) fs::remove(ErrorFileOf(placed), ignored);
+    fs::remove_all(final_path, ignored);
+    if (!removal.error_text().empty())
+      fs::remove(ErrorFileOf(final_path), ignored);
   };
   if (!SyncPath(wanted.parent_path())) throw LastError(wanted.parent_path());
-  Claim(source, order);
-  std::move(take_back).Cancel();
-  return DeleteClaimed(source, order);
+  HideSource(source, removal);
+  std::move(remove_duplicate).Cancel();
+  return DeleteHiddenSource(source, removal);
 }
 
-FileMover::Outcome FileMover::DeleteClaimed(const Path& source,
-                                            const wire::Order& order) try {
-  const Path claim = ClaimOf(source, order);
-  const Path doomed = HiddenName(source, order, ".deleted");
-  if (Exists(claim)) {
-    if (!HasVersion(claim, order)) {
-      Place(claim, source, order.job_id());
-      return wire::Receipt::CHANGED;
+FileMover::Code FileMover::DeleteHiddenSource(
+    const Path& source, const wire::Removal& removal) try {
+  const Path hidden = HiddenSourcePath(source, removal);
+  const Path deleting = HiddenName(source, removal, ".deleted");
+  if (Exists(hidden)) {
+    if (!HasVersion(hidden, removal)) {
+      RenameToFreeName(hidden, source, removal.job_id());
+      return wire::RemovalResult::CHANGED;
     }
     // A folder that has lost some of its files no longer has its version.
-    fs::rename(claim, doomed);
+    fs::rename(hidden, deleting);
   }
-  if (order.destination().empty()) {
-    for (const Path& file : scanner_.FilesOf(doomed)) fs::remove(file);
-    RemoveEmptyFolders(doomed);
+  if (removal.destination().empty()) {
+    for (const Path& file : scanner_.FilesOf(deleting)) fs::remove(file);
+    RemoveEmptyFolders(deleting);
     // What the globs do not match was never the feed's to delete.
-    if (Exists(doomed)) Place(doomed, source, order.job_id());
+    if (Exists(deleting)) RenameToFreeName(deleting, source, removal.job_id());
   } else {
-    fs::remove_all(doomed);
+    fs::remove_all(deleting);
   }
-  return wire::Receipt::DONE;
+  return wire::RemovalResult::DONE;
 } catch (const fs::filesystem_error& error) {
-  throw Unremovable(error.code());
+  throw CannotRemoveSource(error.code());
 }
 
-FileMover::Outcome FileMover::Attempt(const wire::Order& order) {
-  const Path source = scanner_.root() / order.item().name();
+FileMover::Code FileMover::TryRemove(const wire::Removal& removal) {
+  const Path source = scanner_.root() / removal.item().name();
   touched_folders_.insert(source.parent_path());
-  if (Exists(ClaimOf(source, order)) ||
-      Exists(HiddenName(source, order, ".deleted"))) {
-    return DeleteClaimed(source, order);
+  if (Exists(HiddenSourcePath(source, removal)) ||
+      Exists(HiddenName(source, removal, ".deleted"))) {
+    return DeleteHiddenSource(source, removal);
   }
   // First, so that a writer which has just left is caught by what it wrote.
   const bool being_written = scanner_.BeingWritten(source);
-  const auto item = scanner_.Look(source);
-  if (!item) return wire::Receipt::GONE;
-  if (item->version() != order.item().version() ||
-      item->stamp() != order.item().stamp()) {
-    return wire::Receipt::CHANGED;
+  const auto item = scanner_.Inspect(source);
+  if (!item) return wire::RemovalResult::GONE;
+  if (item->version() != removal.item().version() ||
+      item->stamp() != removal.item().stamp()) {
+    return wire::RemovalResult::CHANGED;
   }
-  if (being_written || item->signature() != order.item().signature()) {
-    return wire::Receipt::UNSETTLED;
+  if (being_written || item->signature() != removal.item().signature()) {
+    return wire::RemovalResult::UNSETTLED;
   }
-  if (!order.destination().empty()) return Move(source, order);
-  Claim(source, order);
-  return DeleteClaimed(source, order);
+  if (!removal.destination().empty()) return Move(source, removal);
+  HideSource(source, removal);
+  return DeleteHiddenSource(source, removal);
 }
 
-wire::Receipt FileMover::Obey(const wire::Order& order) {
-  wire::Receipt receipt;
+wire::RemovalResult FileMover::Remove(const wire::Removal& removal) {
+  wire::RemovalResult result;
   try {
-    receipt.set_outcome(Attempt(order));
-  } catch (const Unremovable& error) {
-    receipt.set_problem(absl::StrCat("cannot remove ", order.item().name(),
-                                     " from ", scanner_.root().native(), ": ",
-                                     error.code().message()));
+    result.set_code(TryRemove(removal));
+  } catch (const CannotRemoveSource& error) {
+    result.set_problem(absl::StrCat("cannot remove ", removal.item().name(),
+                                    " from ", scanner_.root().native(), ": ",
+                                    error.code().message()));
   } catch (const fs::filesystem_error& error) {
-    receipt.set_problem(absl::StrCat(
-        "cannot ", order.destination().empty() ? "delete " : "move ",
-        order.item().name(), order.destination().empty() ? "" : " to ",
-        order.destination(), ": ", error.code().message()));
+    result.set_problem(absl::StrCat(
+        "cannot ", removal.destination().empty() ? "delete " : "move ",
+        removal.item().name(), removal.destination().empty() ? "" : " to ",
+        removal.destination(), ": ", error.code().message()));
   }
-  return receipt;
+  return result;
 }
 
 void FileMover::Sync() {

@@ -16,18 +16,18 @@ class FileMover {
  public:
   explicit FileMover(Scanner& scanner) : scanner_(scanner) {}
 
-  wire::Receipt Obey(const wire::Order& order);
+  wire::RemovalResult Remove(const wire::Removal& removal);
   // Makes what has been done so far survive a power cut, where that can be.
   void Sync();
 
  private:
-  using Outcome = wire::Receipt::Outcome;
+  using Code = wire::RemovalResult::Code;
   using Path = std::filesystem::path;
 
-  Outcome Attempt(const wire::Order& order);
-  bool HasVersion(const Path& path, const wire::Order& order);
-  Outcome Move(const Path& source, const wire::Order& order);
-  Outcome DeleteClaimed(const Path& source, const wire::Order& order);
+  Code TryRemove(const wire::Removal& removal);
+  bool HasVersion(const Path& path, const wire::Removal& removal);
+  Code Move(const Path& source, const wire::Removal& removal);
+  Code DeleteHiddenSource(const Path& source, const wire::Removal& removal);
 
   Scanner& scanner_;
   std::set<Path> touched_folders_;

@@ -15,7 +15,7 @@ namespace {
 
 constexpr size_t kItemsPerSchedule = 2'000;
 // Each may carry 128 KiB of error text.
-constexpr size_t kOrdersPerRequest = 200;
+constexpr size_t kRemovalsPerRequest = 200;
 constexpr int kRestPerWork = 9;
 constexpr Duration kLongestRest = std::chrono::seconds(5);
 // How soon a folder that could not be read is tried again.
@@ -23,26 +23,28 @@ constexpr Duration kRetryPause = std::chrono::seconds(2);
 
 SteadyTime SteadyNow() { return Instant::Now().steady; }
 
-wire::Layout LayoutOf(const FolderOptions& options) {
-  wire::Layout layout;
-  layout.set_path(options.path);
-  layout.mutable_globs()->Add(options.globs.begin(), options.globs.end());
-  layout.mutable_excludes()->Add(options.excludes.begin(),
-                                 options.excludes.end());
-  layout.set_ignore_case(options.ignore_case);
-  layout.set_recurse(options.subfolders == Subfolders::kRecurse);
-  layout.set_subfolders_are_items(options.subfolders == Subfolders::kItems);
-  layout.set_output(options.output);
-  if (options.on_success == Fate::kMove) layout.add_destinations(options.done);
-  if (options.on_failure == Fate::kMove) {
-    layout.add_destinations(options.failed);
+wire::ScanOptions ScanOptionsOf(const FolderOptions& options) {
+  wire::ScanOptions scan_options;
+  scan_options.set_path(options.path);
+  scan_options.mutable_globs()->Add(options.globs.begin(), options.globs.end());
+  scan_options.mutable_excludes()->Add(options.excludes.begin(),
+                                       options.excludes.end());
+  scan_options.set_ignore_case(options.ignore_case);
+  scan_options.set_recurse(options.subfolders == Subfolders::kRecurse);
+  scan_options.set_subfolders_are_items(options.subfolders ==
+                                        Subfolders::kItems);
+  scan_options.set_output(options.output);
+  if (options.on_success == ItemAction::kMove)
+    scan_options.add_destinations(options.done);
+  if (options.on_failure == ItemAction::kMove) {
+    scan_options.add_destinations(options.failed);
   }
-  return layout;
+  return scan_options;
 }
 
 template <typename Take>
-absl::Status InParts(std::span<FolderState::Item* const> items, size_t most,
-                     const Take& take) {
+absl::Status InChunks(std::span<FolderState::Item* const> items, size_t most,
+                      const Take& take) {
   while (!items.empty()) {
     const size_t count = std::min(most, items.size());
     DROVER_RETURN_IF_ERROR(take(items.first(count)));
@@ -54,11 +56,11 @@ absl::Status InParts(std::span<FolderState::Item* const> items, size_t most,
 }  // namespace
 
 FolderFeed::FolderFeed(std::string name, FolderOptions options,
-                       BlockingMasterClient desk)
+                       BlockingMasterClient master)
     : options_(std::move(options)),
-      desk_(desk),
-      ledger_(name, desk),
-      scout_(LayoutOf(options_)) {
+      master_(master),
+      state_(name, master),
+      process_(ScanOptionsOf(options_)) {
   status_.set_name(std::move(name));
   status_.set_kind(v1::Feed::FOLDER);
   status_.set_source(Printable(options_.path.native()));
@@ -68,7 +70,7 @@ FolderFeed::FolderFeed(std::string name, FolderOptions options,
 absl::Status FolderFeed::Advance(pool::Context& context) {
   const SteadyTime start = SteadyNow();
   if (start < resting_until_) return absl::OkStatus();
-  absl::Status status = Step(context);
+  absl::Status status = RunRound(context);
   const SteadyTime end = SteadyNow();
   resting_until_ = end + std::min((end - start) * kRestPerWork, kLongestRest);
   if (!status.ok()) {
@@ -78,63 +80,65 @@ absl::Status FolderFeed::Advance(pool::Context& context) {
   return status;
 }
 
-absl::Status FolderFeed::Step(pool::Context& context) {
-  if (!loaded_) DROVER_RETURN_IF_ERROR(ledger_.Load());
+absl::Status FolderFeed::RunRound(pool::Context& context) {
+  if (!loaded_) DROVER_RETURN_IF_ERROR(state_.Load());
   loaded_ = true;
-  DROVER_RETURN_IF_ERROR(FollowRescheduledJobs());
-  DROVER_RETURN_IF_ERROR(FollowJobs());
+  DROVER_RETURN_IF_ERROR(PollRescheduledJobs());
+  DROVER_RETURN_IF_ERROR(PollJobs());
   if (SteadyNow() < next_scan_) {
-    DROVER_ASSIGN_OR_RETURN(const wire::Reply reply, scout_.Ask({}, context));
-    if (!reply.stirred()) return absl::OkStatus();
+    DROVER_ASSIGN_OR_RETURN(const wire::Reply reply,
+                            process_.Call({}, context));
+    if (!reply.saw_changes()) return absl::OkStatus();
   }
   return Scan(context);
 }
 
-absl::Status FolderFeed::FollowJobs() {
+absl::Status FolderFeed::PollJobs() {
   if (status_.unfinished() == 0) return absl::OkStatus();
   const SteadyTime now = SteadyNow();
   std::vector<JobId> ids;
-  for (const auto& [name, entry] : ledger_.entries()) {
+  for (const auto& [name, entry] : state_.entries()) {
     if (entry.job && now >= entry.retry_time) ids.push_back(entry.job);
   }
-  DROVER_ASSIGN_OR_RETURN(const auto states, desk_.StatesOf(ids));
-  for (auto& [name, entry] : ledger_.entries()) {
+  DROVER_ASSIGN_OR_RETURN(const auto states, master_.StatesOf(ids));
+  for (auto& [name, entry] : state_.entries()) {
     if (!entry.job || now < entry.retry_time) continue;
     const auto found = states.find(entry.job);
     const v1::Job::State state =
         found == states.end() ? v1::Job::CANCELLED : found->second;
     if (!IsFinished(state)) continue;
-    entry.outcome = state;
+    entry.final_state = state;
     next_scan_ = now;
   }
   return absl::OkStatus();
 }
 
-absl::Status FolderFeed::FollowRescheduledJobs() {
-  if (SteadyNow() < next_look_for_rescheduled_) return absl::OkStatus();
-  next_look_for_rescheduled_ = SteadyNow() + options_.rescan_after;
+absl::Status FolderFeed::PollRescheduledJobs() {
+  if (SteadyNow() < next_reschedule_poll_) return absl::OkStatus();
+  next_reschedule_poll_ = SteadyNow() + options_.rescan_after;
   Batch items;
   std::vector<JobId> ids;
-  for (FolderState::Item& item : ledger_.entries()) {
+  for (FolderState::Item& item : state_.entries()) {
     const auto& record = item.second.record;
     if (!record || record->unsuccessful_job_id() == 0) continue;
     items.push_back(&item);
     ids.emplace_back(record->unsuccessful_job_id());
   }
-  DROVER_ASSIGN_OR_RETURN(const auto states, desk_.StatesOf(ids));
+  DROVER_ASSIGN_OR_RETURN(const auto states, master_.StatesOf(ids));
   for (size_t i = 0; i < ids.size(); ++i) {
-    Entry& entry = items[i]->second;
+    ItemState& entry = items[i]->second;
     if (const auto found = states.find(ids[i]); found != states.end()) {
-      if (IsFinished(found->second) && FateOf(found->second) == Fate::kKeep) {
+      if (IsFinished(found->second) &&
+          ActionFor(found->second) == ItemAction::kKeep) {
         continue;
       }
       entry.job = ids[i];
       next_scan_ = {};
     }
     entry.record->clear_unsuccessful_job_id();
-    ledger_.Save(*items[i]);
+    state_.Save(*items[i]);
   }
-  return ledger_.Commit();
+  return state_.Commit();
 }
 
 absl::Status FolderFeed::Scan(pool::Context& context) {
@@ -142,60 +146,62 @@ absl::Status FolderFeed::Scan(pool::Context& context) {
   request.set_scan(true);
   scan_start_ = SteadyNow();
   DROVER_ASSIGN_OR_RETURN(const wire::Reply reply,
-                          scout_.Ask(request, context));
+                          process_.Call(request, context));
   const wire::Listing& listing = reply.listing();
   folder_inode_ = listing.folder_inode();
-  scan_was_whole_ = listing.problem().empty();
-  ledger_.Observe(listing, Instant::Now());
-  next_scan_ = SteadyNow() + (listing.items().empty() && !scan_was_whole_
+  scan_was_complete_ = listing.problem().empty();
+  state_.ApplyScan(listing, Instant::Now());
+  next_scan_ = SteadyNow() + (listing.items().empty() && !scan_was_complete_
                                   ? std::min(kRetryPause, options_.rescan_after)
                                   : options_.rescan_after);
 
-  DROVER_RETURN_IF_ERROR(WithdrawOutdatedJobs(context));
+  DROVER_RETURN_IF_ERROR(CancelOutdatedJobs(context));
   const std::string& feed = status_.name();
-  DROVER_RETURN_IF_ERROR(StopLoops(feed, ledger_, desk_));
-  std::set<const Entry*> undecided;
+  DROVER_RETURN_IF_ERROR(StopLoops(feed, state_, master_));
+  std::set<const ItemState*> undecided;
   if (options_.output.empty()) {
-    DROVER_ASSIGN_OR_RETURN(undecided, SetNamesakesAside(feed, ledger_, desk_));
+    DROVER_ASSIGN_OR_RETURN(undecided,
+                            SetAsideSameStemOutput(feed, state_, master_));
   }
-  DROVER_RETURN_IF_ERROR(Conclude(context));
+  DROVER_RETURN_IF_ERROR(ActOnFinishedJobs(context));
   DROVER_RETURN_IF_ERROR(SubmitNew(undecided, context));
-  TakeStock(listing.problem());
-  return ledger_.Commit();
+  UpdateStatus(listing.problem());
+  return state_.Commit();
 }
 
 // Files' own times prove nothing: a copy keeps them, and a file server has its
 // own clock.
-bool FolderFeed::HasSettled(const Entry& entry) const {
+bool FolderFeed::HasSettled(const ItemState& entry) const {
   return entry.seen && scan_start_ - entry.seen->since >= options_.settle_after;
 }
 
-Fate FolderFeed::FateOf(v1::Job::State state) const {
+ItemAction FolderFeed::ActionFor(v1::Job::State state) const {
   if (state == v1::Job::COMPLETED) return options_.on_success;
-  return state == v1::Job::FAILED ? options_.on_failure : Fate::kKeep;
+  return state == v1::Job::FAILED ? options_.on_failure : ItemAction::kKeep;
 }
 
-absl::Status FolderFeed::WithdrawOutdatedJobs(pool::Context& context) {
+absl::Status FolderFeed::CancelOutdatedJobs(pool::Context& context) {
   Batch touched;
-  for (FolderState::Item& item : ledger_.entries()) {
-    const Entry& entry = item.second;
-    if (entry.job && !entry.outcome && entry.seen &&
+  for (FolderState::Item& item : state_.entries()) {
+    const ItemState& entry = item.second;
+    if (entry.job && !entry.final_state && entry.seen &&
         (entry.is_new() ||
          entry.seen->signature != entry.record->signature())) {
       touched.push_back(&item);
     }
   }
-  return InParts(touched, kItemsPerSchedule, [&](const auto items) {
+  return InChunks(touched, kItemsPerSchedule, [&](const auto items) {
     context.Heartbeat();
-    return Withdraw(items);
+    return CancelIfWaiting(items);
   });
 }
 
-absl::Status FolderFeed::Withdraw(std::span<FolderState::Item* const> items) {
+absl::Status FolderFeed::CancelIfWaiting(
+    std::span<FolderState::Item* const> items) {
   std::vector<JobId> ids;
   for (FolderState::Item* item : items) {
-    Entry& entry = item->second;
-    DROVER_ASSIGN_OR_RETURN(const v1::Job job, desk_.Get(entry.job));
+    ItemState& entry = item->second;
+    DROVER_ASSIGN_OR_RETURN(const v1::Job job, master_.Get(entry.job));
     if (job.state() != v1::Job::ACCEPTED) continue;
     // What an earlier attempt did to the item must not earn it fresh attempts.
     if (!job.attempts().empty() &&
@@ -203,99 +209,104 @@ absl::Status FolderFeed::Withdraw(std::span<FolderState::Item* const> items) {
       continue;
     }
     entry.record->clear_version();
-    ledger_.Save(*item);
+    state_.Save(*item);
     ids.push_back(entry.job);
   }
   if (ids.empty()) return absl::OkStatus();
   // First, or after a crash the job would seem to be one that a user cancelled.
-  DROVER_RETURN_IF_ERROR(ledger_.Commit());
-  return desk_.Cancel(ids);
+  DROVER_RETURN_IF_ERROR(state_.Commit());
+  return master_.Cancel(ids);
 }
 
-absl::Status FolderFeed::Conclude(pool::Context& context) {
+absl::Status FolderFeed::ActOnFinishedJobs(pool::Context& context) {
   Batch due;
-  for (FolderState::Item& item : ledger_.entries()) {
-    Entry& entry = item.second;
-    if (!entry.outcome) continue;
-    if (FateOf(*entry.outcome) == Fate::kKeep) {
+  for (FolderState::Item& item : state_.entries()) {
+    ItemState& entry = item.second;
+    if (!entry.final_state) continue;
+    if (ActionFor(*entry.final_state) == ItemAction::kKeep) {
       LeaveInPlace(item);
     } else if (entry.seen ? entry.is_new() || HasSettled(entry)
-                          : scan_was_whole_) {
+                          : scan_was_complete_) {
       // Also one that is gone or has changed, whose deletion may be half done.
       due.push_back(&item);
     } else {
-      entry.outcome.reset();
+      entry.final_state.reset();
       entry.retry_time =
           entry.seen ? entry.seen->since + options_.settle_after : next_scan_;
     }
   }
-  return InParts(due, kOrdersPerRequest,
-                 [&](const auto items) { return Dispose(items, context); });
+  return InChunks(due, kRemovalsPerRequest, [&](const auto items) {
+    return RemoveItems(items, context);
+  });
 }
 
 void FolderFeed::LeaveInPlace(FolderState::Item& item) {
-  Entry& entry = item.second;
-  const bool could_go =
-      options_.on_success != Fate::kKeep || options_.on_failure != Fate::kKeep;
-  if (could_go && entry.outcome != v1::Job::COMPLETED && !entry.is_new()) {
+  ItemState& entry = item.second;
+  const bool items_are_removed = options_.on_success != ItemAction::kKeep ||
+                                 options_.on_failure != ItemAction::kKeep;
+  if (items_are_removed && entry.final_state != v1::Job::COMPLETED &&
+      !entry.is_new()) {
     entry.record->set_unsuccessful_job_id(entry.job.value());
-  } else if (FateOf(*entry.outcome) == Fate::kKeep && !entry.is_new()) {
+  } else if (ActionFor(*entry.final_state) == ItemAction::kKeep &&
+             !entry.is_new()) {
     entry.record->clear_stamp();
   }
   entry = {.seen = entry.seen, .record = std::move(entry.record)};
-  ledger_.Save(item);
+  state_.Save(item);
 }
 
-absl::Status FolderFeed::Dispose(std::span<FolderState::Item* const> items,
-                                 pool::Context& context) {
+absl::Status FolderFeed::RemoveItems(std::span<FolderState::Item* const> items,
+                                     pool::Context& context) {
   wire::Request request;
   for (const FolderState::Item* item : items) {
     const auto& [name, entry] = *item;
-    wire::Order& order = *request.add_orders();
-    order.set_job_id(entry.job.value());
-    order.mutable_item()->set_name(name);
-    order.mutable_item()->set_version(entry.record->version());
-    order.mutable_item()->set_stamp(entry.record->stamp());
-    if (entry.seen) order.mutable_item()->set_signature(entry.seen->signature);
-    if (FateOf(*entry.outcome) == Fate::kDelete) continue;
-    const bool failed = entry.outcome == v1::Job::FAILED;
-    order.set_destination(failed ? options_.failed : options_.done);
+    wire::Removal& removal = *request.add_removals();
+    removal.set_job_id(entry.job.value());
+    removal.mutable_item()->set_name(name);
+    removal.mutable_item()->set_version(entry.record->version());
+    removal.mutable_item()->set_stamp(entry.record->stamp());
+    if (entry.seen)
+      removal.mutable_item()->set_signature(entry.seen->signature);
+    if (ActionFor(*entry.final_state) == ItemAction::kDelete) continue;
+    const bool failed = entry.final_state == v1::Job::FAILED;
+    removal.set_destination(failed ? options_.failed : options_.done);
     if (failed) {
-      DROVER_ASSIGN_OR_RETURN(*order.mutable_error_text(),
-                              desk_.ErrorText(entry.job));
+      DROVER_ASSIGN_OR_RETURN(*removal.mutable_error_text(),
+                              master_.ErrorText(entry.job));
       context.Heartbeat();
     }
   }
   DROVER_ASSIGN_OR_RETURN(const wire::Reply reply,
-                          scout_.Ask(request, context));
-  for (int i = 0; i < reply.receipts_size(); ++i) {
-    Record(*items[i], reply.receipts(i));
+                          process_.Call(request, context));
+  for (int i = 0; i < reply.results_size(); ++i) {
+    RecordRemoval(*items[i], reply.results(i));
   }
-  return ledger_.Commit();
+  return state_.Commit();
 }
 
-void FolderFeed::Record(FolderState::Item& item, const wire::Receipt& receipt) {
-  Entry& entry = item.second;
-  const wire::Receipt::Outcome outcome = receipt.outcome();
-  if (outcome == wire::Receipt::CHANGED) return LeaveInPlace(item);
-  if (outcome == wire::Receipt::DONE ||
-      (outcome == wire::Receipt::GONE &&
+void FolderFeed::RecordRemoval(FolderState::Item& item,
+                               const wire::RemovalResult& result) {
+  ItemState& entry = item.second;
+  const wire::RemovalResult::Code code = result.code();
+  if (code == wire::RemovalResult::CHANGED) return LeaveInPlace(item);
+  if (code == wire::RemovalResult::DONE ||
+      (code == wire::RemovalResult::GONE &&
        entry.record->folder_inode() == folder_inode_)) {
     entry = {};
-    return ledger_.Save(item);
+    return state_.Save(item);
   }
-  entry.outcome.reset();
-  entry.problem = receipt.problem();
-  entry.retry_time = SteadyNow() + (outcome == wire::Receipt::UNSETTLED
+  entry.final_state.reset();
+  entry.problem = result.problem();
+  entry.retry_time = SteadyNow() + (code == wire::RemovalResult::UNSETTLED
                                         ? options_.settle_after
                                         : options_.rescan_after);
 }
 
-absl::Status FolderFeed::SubmitNew(const std::set<const Entry*>& undecided,
+absl::Status FolderFeed::SubmitNew(const std::set<const ItemState*>& undecided,
                                    pool::Context& context) {
   Batch due;
-  for (FolderState::Item& item : ledger_.entries()) {
-    const Entry& entry = item.second;
+  for (FolderState::Item& item : state_.entries()) {
+    const ItemState& entry = item.second;
     if (entry.is_new() && !entry.job && HasSettled(entry) &&
         !undecided.contains(&entry)) {
       due.push_back(&item);
@@ -304,16 +315,17 @@ absl::Status FolderFeed::SubmitNew(const std::set<const Entry*>& undecided,
   std::ranges::sort(due, [](const auto* a, const auto* b) {
     return strverscmp(a->first.c_str(), b->first.c_str()) < 0;
   });
-  return InParts(due, kItemsPerSchedule,
-                 [&](const auto items) { return Submit(items, context); });
+  return InChunks(due, kItemsPerSchedule,
+                  [&](const auto items) { return Submit(items, context); });
 }
 
 absl::Status FolderFeed::Submit(std::span<FolderState::Item* const> items,
                                 pool::Context& context) {
-  wire::Request question;
-  for (const FolderState::Item* item : items) question.add_names(item->first);
+  wire::Request writer_check;
+  for (const FolderState::Item* item : items)
+    writer_check.add_names(item->first);
   DROVER_ASSIGN_OR_RETURN(const wire::Reply reply,
-                          scout_.Ask(question, context));
+                          process_.Call(writer_check, context));
 
   const Instant now = Instant::Now();
   v1::ScheduleRequest request;
@@ -345,17 +357,17 @@ absl::Status FolderFeed::Submit(std::span<FolderState::Item* const> items,
         ->Add(args.begin(), args.end());
   }
   if (submitted.empty()) return absl::OkStatus();
-  DROVER_RETURN_IF_ERROR(ledger_.Submit(std::move(request), submitted));
+  DROVER_RETURN_IF_ERROR(state_.Submit(std::move(request), submitted));
   status_.set_last_job_id(submitted.back()->second.job.value());
   return absl::OkStatus();
 }
 
-void FolderFeed::TakeStock(std::string problem) {
+void FolderFeed::UpdateStatus(std::string problem) {
   int64_t settling = 0;
   int64_t unfinished = 0;
   int64_t set_aside = 0;
   std::string first_set_aside;
-  for (const auto& [name, entry] : ledger_.entries()) {
+  for (const auto& [name, entry] : state_.entries()) {
     if (entry.job) ++unfinished;
     if (problem.empty()) problem = entry.problem;
     if (!entry.is_new()) {

@@ -18,7 +18,7 @@ namespace drover::feeds {
 class FolderFeed {
  public:
   FolderFeed(std::string name, FolderOptions options,
-             BlockingMasterClient desk);
+             BlockingMasterClient master);
 
   // Does what is due, which may hang until the task is asked to stop. After an
   // error it can be called again.
@@ -29,42 +29,43 @@ class FolderFeed {
  private:
   using Batch = std::vector<FolderState::Item*>;
 
-  absl::Status Step(pool::Context& context);
-  absl::Status FollowJobs();
-  absl::Status FollowRescheduledJobs();
+  absl::Status RunRound(pool::Context& context);
+  absl::Status PollJobs();
+  absl::Status PollRescheduledJobs();
   absl::Status Scan(pool::Context& context);
 
-  bool HasSettled(const Entry& entry) const;
-  Fate FateOf(v1::Job::State state) const;
-  absl::Status WithdrawOutdatedJobs(pool::Context& context);
-  absl::Status Withdraw(std::span<FolderState::Item* const> items);
-  absl::Status Conclude(pool::Context& context);
-  absl::Status Dispose(std::span<FolderState::Item* const> items,
-                       pool::Context& context);
-  void Record(FolderState::Item& item, const wire::Receipt& receipt);
+  bool HasSettled(const ItemState& entry) const;
+  ItemAction ActionFor(v1::Job::State state) const;
+  absl::Status CancelOutdatedJobs(pool::Context& context);
+  absl::Status CancelIfWaiting(std::span<FolderState::Item* const> items);
+  absl::Status ActOnFinishedJobs(pool::Context& context);
+  absl::Status RemoveItems(std::span<FolderState::Item* const> items,
+                           pool::Context& context);
+  void RecordRemoval(FolderState::Item& item,
+                     const wire::RemovalResult& result);
   void LeaveInPlace(FolderState::Item& item);
-  absl::Status SubmitNew(const std::set<const Entry*>& undecided,
+  absl::Status SubmitNew(const std::set<const ItemState*>& undecided,
                          pool::Context& context);
   absl::Status Submit(std::span<FolderState::Item* const> items,
                       pool::Context& context);
-  void TakeStock(std::string problem);
+  void UpdateStatus(std::string problem);
 
   const FolderOptions options_;
-  const BlockingMasterClient desk_;
-  FolderState ledger_;
-  FolderProcess scout_;
+  const BlockingMasterClient master_;
+  FolderState state_;
+  FolderProcess process_;
   v1::Feed status_;
   bool loaded_ = false;
 
   // Of the last scan.
   SteadyTime scan_start_;
   uint64_t folder_inode_ = 0;
-  bool scan_was_whole_ = false;
+  bool scan_was_complete_ = false;
 
   // A large folder must not keep a core busy, so work is followed by a rest.
   SteadyTime resting_until_;
   SteadyTime next_scan_;
-  SteadyTime next_look_for_rescheduled_;
+  SteadyTime next_reschedule_poll_;
 };
 
 }  // namespace drover::feeds

@@ -31,10 +31,10 @@ using google::protobuf::io::FileInputStream;
 using google::protobuf::util::ParseDelimitedFromZeroCopyStream;
 
 // Its argv[0]. The second argument is the folder, for those who read `ps`.
-constexpr char kScoutName[] = "drover-scout";
+constexpr char kProcessName[] = "drover-scout";
 
 // The scout has the socket as its standard input, and nothing else of ours.
-absl::StatusOr<pid_t> SpawnScout(int socket, std::string folder) {
+absl::StatusOr<pid_t> SpawnFolderProcess(int socket, std::string folder) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   const absl::Cleanup destroy = [&actions] {
@@ -45,7 +45,7 @@ absl::StatusOr<pid_t> SpawnScout(int socket, std::string folder) {
     posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_WRONLY, 0);
   }
   posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-  std::string name = kScoutName;
+  std::string name = kProcessName;
   const std::array<char*, 3> argv = {name.data(), folder.data(), nullptr};
   pid_t pid = 0;
   const int error = posix_spawn(&pid, "/proc/self/exe", &actions, nullptr,
@@ -88,21 +88,21 @@ wire::Reply Serve(const wire::Request& request, Scanner& scanner) {
   for (const std::string& name : request.names()) {
     reply.add_being_written(scanner.BeingWritten(scanner.root() / name));
   }
-  FileMover disposal(scanner);
-  for (const wire::Order& order : request.orders()) {
-    *reply.add_receipts() = disposal.Obey(order);
+  FileMover mover(scanner);
+  for (const wire::Removal& removal : request.removals()) {
+    *reply.add_results() = mover.Remove(removal);
   }
-  disposal.Sync();
-  reply.set_stirred(scanner.Stirred());
+  mover.Sync();
+  reply.set_saw_changes(scanner.SawChanges());
   return reply;
 }
 
 // glibc gives constructors the arguments of `main`. This one runs after those
 // of the libraries, and before the program's own.
-__attribute__((constructor(200))) void BecomeScoutIfAsked(int argc,
-                                                          char** argv) {
-  if (argc != 2 || std::string_view(argv[0]) != kScoutName) return;
-  prctl(PR_SET_NAME, kScoutName);
+__attribute__((constructor(200))) void BecomeFolderProcessIfAsked(int argc,
+                                                                  char** argv) {
+  if (argc != 2 || std::string_view(argv[0]) != kProcessName) return;
+  prctl(PR_SET_NAME, kProcessName);
   // So that a glob's ? and letter case go by characters, not bytes.
   std::setlocale(LC_CTYPE, "C.UTF-8");
   // Sent when a file is opened just as the scout looks for its writers.
@@ -118,7 +118,7 @@ __attribute__((constructor(200))) void BecomeScoutIfAsked(int argc,
   FileInputStream input(STDIN_FILENO);
   wire::Request request;
   if (!ParseDelimitedFromZeroCopyStream(&request, &input, nullptr)) _exit(0);
-  Scanner scanner(request.layout(), SendHeartbeat);
+  Scanner scanner(request.scan_options(), SendHeartbeat);
   do {
     SendToServer(Serve(request, scanner));
     request.Clear();
@@ -128,10 +128,11 @@ __attribute__((constructor(200))) void BecomeScoutIfAsked(int argc,
 
 }  // namespace
 
-class FolderProcess::Link {
+class FolderProcess::Connection {
  public:
-  Link(int socket, pid_t pid) : socket_(socket), pid_(pid), input_(socket) {}
-  ~Link() {
+  Connection(int socket, pid_t pid)
+      : socket_(socket), pid_(pid), input_(socket) {}
+  ~Connection() {
     close(socket_);
     try {
       std::thread([pid = pid_] { waitpid(pid, nullptr, 0); }).detach();
@@ -142,20 +143,21 @@ class FolderProcess::Link {
     }
   }
 
-  static absl::StatusOr<std::unique_ptr<Link>> Open(const std::string& folder) {
+  static absl::StatusOr<std::unique_ptr<Connection>> Open(
+      const std::string& folder) {
     std::array<int, 2> ends{};
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
       return absl::ErrnoToStatus(errno, "cannot start a scout");
     }
-    const absl::StatusOr<pid_t> pid = SpawnScout(ends[1], folder);
+    const absl::StatusOr<pid_t> pid = SpawnFolderProcess(ends[1], folder);
     close(ends[1]);
-    if (pid.ok()) return std::make_unique<Link>(ends[0], *pid);
+    if (pid.ok()) return std::make_unique<Connection>(ends[0], *pid);
     close(ends[0]);
     return pid.status();
   }
 
-  absl::StatusOr<wire::Reply> Ask(const wire::Request& request,
-                                  pool::Context& context) {
+  absl::StatusOr<wire::Reply> Call(const wire::Request& request,
+                                   pool::Context& context) {
     const std::stop_callback hang_up(context.stop_token(),
                                      [this] { shutdown(socket_, SHUT_RDWR); });
     context.Heartbeat();
@@ -174,22 +176,23 @@ class FolderProcess::Link {
   FileInputStream input_;
 };
 
-FolderProcess::FolderProcess(wire::Layout layout)
-    : layout_(std::move(layout)) {}
+FolderProcess::FolderProcess(wire::ScanOptions scan_options)
+    : scan_options_(std::move(scan_options)) {}
 
 FolderProcess::~FolderProcess() = default;
 
-absl::StatusOr<wire::Reply> FolderProcess::Ask(const wire::Request& request,
-                                               pool::Context& context) {
-  std::unique_ptr<Link> link = std::move(link_);
-  if (link == nullptr) {
-    DROVER_ASSIGN_OR_RETURN(link, Link::Open(layout_.path()));
+absl::StatusOr<wire::Reply> FolderProcess::Call(const wire::Request& request,
+                                                pool::Context& context) {
+  std::unique_ptr<Connection> connection = std::move(connection_);
+  if (connection == nullptr) {
+    DROVER_ASSIGN_OR_RETURN(connection, Connection::Open(scan_options_.path()));
     wire::Request first;
-    *first.mutable_layout() = layout_;
-    DROVER_RETURN_IF_ERROR(link->Ask(first, context).status());
+    *first.mutable_scan_options() = scan_options_;
+    DROVER_RETURN_IF_ERROR(connection->Call(first, context).status());
   }
-  DROVER_ASSIGN_OR_RETURN(wire::Reply reply, link->Ask(request, context));
-  link_ = std::move(link);
+  DROVER_ASSIGN_OR_RETURN(wire::Reply reply,
+                          connection->Call(request, context));
+  connection_ = std::move(connection);
   return reply;
 }
 

@@ -17,20 +17,20 @@ namespace drover::feeds {
 // A scout is this same program, taken over before `main`. Not thread-safe.
 class FolderProcess {
  public:
-  explicit FolderProcess(wire::Layout layout);
+  explicit FolderProcess(wire::ScanOptions scan_options);
   // Does not wait. The scout ends by itself, as it does if the server dies.
   ~FolderProcess();
 
   // Starts the process if there is none. Waits, passing its heartbeats on,
   // until it answers or dies or the task is asked to stop.
-  absl::StatusOr<wire::Reply> Ask(const wire::Request& request,
-                                  pool::Context& context);
+  absl::StatusOr<wire::Reply> Call(const wire::Request& request,
+                                   pool::Context& context);
 
  private:
-  class Link;
+  class Connection;
 
-  const wire::Layout layout_;
-  std::unique_ptr<Link> link_;
+  const wire::ScanOptions scan_options_;
+  std::unique_ptr<Connection> connection_;
 };
 
 }  // namespace drover::feeds

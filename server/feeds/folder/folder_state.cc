@@ -15,18 +15,18 @@ constexpr std::chrono::days kRememberMissingFor{7};
 
 }  // namespace
 
-FolderState::FolderState(std::string feed, BlockingMasterClient desk)
+FolderState::FolderState(std::string feed, BlockingMasterClient master)
     : feed_(std::move(feed)),
       prefix_(absl::StrCat("folder\n", feed_, "\n")),
-      desk_(desk) {}
+      master_(master) {}
 
 absl::Status FolderState::Load() {
-  DROVER_ASSIGN_OR_RETURN(const auto saved_states, desk_.Read(prefix_));
+  DROVER_ASSIGN_OR_RETURN(const auto saved_states, master_.Read(prefix_));
   unsaved_.clear();
   for (auto& [name, entry] : entries_) entry = {.seen = entry.seen};
   for (const SavedState& saved_state : saved_states) {
     const std::string name = saved_state.key().substr(prefix_.size());
-    Entry& entry = entries_[name];
+    ItemState& entry = entries_[name];
     if (!entry.record.emplace().ParseFromString(saved_state.value())) {
       return absl::DataLossError("the store's record of " + name +
                                  " is damaged");
@@ -36,8 +36,8 @@ absl::Status FolderState::Load() {
   return absl::OkStatus();
 }
 
-void FolderState::NoteAbsence(Item& item, bool may_forget, WallTime now) {
-  Entry& entry = item.second;
+void FolderState::TrackAbsence(Item& item, bool may_forget, WallTime now) {
+  ItemState& entry = item.second;
   if (!entry.record) return;
   const int64_t since = entry.record->missing_since_us();
   if (entry.seen.has_value() != (since == 0)) {
@@ -50,19 +50,19 @@ void FolderState::NoteAbsence(Item& item, bool may_forget, WallTime now) {
   }
 }
 
-void FolderState::Observe(const wire::Listing& listing, Instant now) {
-  absl::flat_hash_map<const Entry*, const wire::Sighting*> found;
+void FolderState::ApplyScan(const wire::Listing& listing, Instant now) {
+  absl::flat_hash_map<const ItemState*, const wire::ScannedItem*> found;
   found.reserve(listing.items_size());
-  for (const wire::Sighting& item : listing.items()) {
+  for (const wire::ScannedItem& item : listing.items()) {
     found[&entries_[item.name()]] = &item;
   }
-  const bool whole = listing.problem().empty();
+  const bool complete = listing.problem().empty();
   for (Item& item : entries_) {
-    std::optional<Entry::Seen>& seen = item.second.seen;
-    const auto sighting = found.find(&item.second);
-    if (sighting == found.end()) {
+    std::optional<ItemState::Seen>& seen = item.second.seen;
+    const auto scanned = found.find(&item.second);
+    if (scanned == found.end()) {
       seen.reset();
-    } else if (const wire::Sighting& it = *sighting->second;
+    } else if (const wire::ScannedItem& it = *scanned->second;
                !seen || seen->signature != it.signature()) {
       seen = {.version = it.version(),
               .stamp = it.stamp(),
@@ -74,8 +74,8 @@ void FolderState::Observe(const wire::Listing& listing, Instant now) {
     const bool awaited =
         item.second.job &&
         item.second.record->folder_inode() == listing.folder_inode();
-    if (seen || (whole && !awaited)) {
-      NoteAbsence(item, !found.empty(), now.wall);
+    if (seen || (complete && !awaited)) {
+      TrackAbsence(item, !found.empty(), now.wall);
     }
   }
   std::erase_if(entries_, [](const Item& item) {
@@ -96,7 +96,7 @@ void FolderState::Save(const Item& item) {
 }
 
 absl::Status FolderState::Commit() {
-  return desk_.Write(std::exchange(unsaved_, {}));
+  return master_.Write(std::exchange(unsaved_, {}));
 }
 
 absl::Status FolderState::Submit(v1::ScheduleRequest request,
@@ -111,7 +111,7 @@ absl::Status FolderState::Submit(v1::ScheduleRequest request,
   }
   DROVER_ASSIGN_OR_RETURN(
       const v1::ScheduleResponse response,
-      desk_.Submit(feed_, std::move(request), std::move(saved_states)));
+      master_.Submit(feed_, std::move(request), std::move(saved_states)));
   for (int i = 0; i < response.job_ids_size(); ++i) {
     items[i]->second.job = JobId(response.job_ids(i));
   }

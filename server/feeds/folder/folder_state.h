@@ -13,7 +13,7 @@
 
 namespace drover::feeds {
 
-struct Entry {
+struct ItemState {
   struct Seen {
     uint64_t version = 0;
     uint64_t stamp = 0;
@@ -39,7 +39,7 @@ struct Entry {
   JobId job;
 
   // How that job has finished, if it had before the last scan began.
-  std::optional<v1::Job::State> outcome;
+  std::optional<v1::Job::State> final_state;
   // When to try again to act on it, and why that failed.
   SteadyTime retry_time;
   std::string problem;
@@ -49,10 +49,10 @@ struct Entry {
 class FolderState {
  public:
   // By the item's name.
-  using Entries = std::map<std::string, Entry>;
+  using Entries = std::map<std::string, ItemState>;
   using Item = Entries::value_type;
 
-  FolderState(std::string feed, BlockingMasterClient desk);
+  FolderState(std::string feed, BlockingMasterClient master);
 
   // Replaces what is stored with what the store has. It is needed first, and
   // after any error.
@@ -60,7 +60,7 @@ class FolderState {
 
   // Takes in a scan that ended at `now`, and forgets items that have been
   // missing for long.
-  void Observe(const wire::Listing& listing, Instant now);
+  void ApplyScan(const wire::Listing& listing, Instant now);
 
   // Has the next Commit store the item's record and job, or delete them.
   void Save(const Item& item);
@@ -73,11 +73,11 @@ class FolderState {
 
  private:
   SavedStateWrite SavedStateOf(const Item& item) const;
-  void NoteAbsence(Item& item, bool may_forget, WallTime now);
+  void TrackAbsence(Item& item, bool may_forget, WallTime now);
 
   const std::string feed_;
   const std::string prefix_;
-  const BlockingMasterClient desk_;
+  const BlockingMasterClient master_;
   Entries entries_;
   std::vector<SavedStateWrite> unsaved_;
 };

@@ -14,16 +14,16 @@ namespace {
 // The kernel stamps files by a clock that may be a tick behind.
 constexpr std::chrono::milliseconds kFileClockLag{10};
 // How often a loop may go round.
-constexpr int kMostRounds = 3;
+constexpr int kMaxLoopRounds = 3;
 
 // When jobs ran. It asks about each only once.
-class Runs {
+class JobRunTimes {
  public:
-  explicit Runs(const BlockingMasterClient& desk) : desk_(desk) {}
+  explicit JobRunTimes(const BlockingMasterClient& master) : master_(master) {}
 
   absl::StatusOr<bool> RanAt(JobId id, WallTime time) {
     if (!spans_.contains(id)) {
-      DROVER_ASSIGN_OR_RETURN(const v1::Job job, desk_.Get(id));
+      DROVER_ASSIGN_OR_RETURN(const v1::Job job, master_.Get(id));
       Span& span = spans_[id];
       if (job.attempts().empty()) return false;
       span.start = FromProto(job.attempts(0).start_time()) - kFileClockLag;
@@ -41,7 +41,7 @@ class Runs {
     WallTime end = WallTime::max();
   };
 
-  const BlockingMasterClient& desk_;
+  const BlockingMasterClient& master_;
   std::map<JobId, Span> spans_;
 };
 
@@ -50,10 +50,10 @@ std::string LastPartOf(const std::string& name) {
 }
 
 // The items that have jobs, by their stems without folders.
-class Parents {
+class SourceItems {
  public:
-  explicit Parents(FolderState& ledger) {
-    for (const auto& [name, entry] : ledger.entries()) {
+  explicit SourceItems(FolderState& state) {
+    for (const auto& [name, entry] : state.entries()) {
       if (!entry.job) continue;
       const std::string stem = StemOf(LastPartOf(name));
       lengths_.insert(stem.size());
@@ -64,7 +64,7 @@ class Parents {
   // One more than that of any item which this one is named after, and whose job
   // ran as it changed.
   absl::StatusOr<int32_t> GenerationOf(const FolderState::Item& item,
-                                       Runs& runs) const {
+                                       JobRunTimes& runs) const {
     const std::string name = LastPartOf(item.first);
     const WallTime changed = item.second.seen->change_time;
     int32_t generation = 0;
@@ -72,14 +72,14 @@ class Parents {
       for (size_t at = 0; at + length <= name.size(); ++at) {
         const auto found = by_stem_.find(name.substr(at, length));
         if (found == by_stem_.end()) continue;
-        for (const Entry* parent : found->second) {
-          const record::FolderItem& record = *parent->record;
-          if (parent == &item.second || record.generation() < generation ||
+        for (const ItemState* source : found->second) {
+          const record::FolderItem& record = *source->record;
+          if (source == &item.second || record.generation() < generation ||
               changed + kFileClockLag < FromMicros(record.submit_time_us())) {
             continue;
           }
           DROVER_ASSIGN_OR_RETURN(const bool ran,
-                                  runs.RanAt(parent->job, changed));
+                                  runs.RanAt(source->job, changed));
           if (ran) generation = record.generation() + 1;
         }
       }
@@ -89,20 +89,20 @@ class Parents {
 
  private:
   std::set<size_t> lengths_;
-  absl::flat_hash_map<std::string, std::vector<const Entry*>> by_stem_;
+  absl::flat_hash_map<std::string, std::vector<const ItemState*>> by_stem_;
 };
 
 void SetAside(const std::string& feed, const char* why, FolderState::Item& item,
-              FolderState& ledger) {
-  Entry& entry = item.second;
+              FolderState& state) {
+  ItemState& entry = item.second;
   Log(LogLevel::kWarn,
       "taken for a job's own output, and left alone; touch it to have it run",
       {{"feed", feed}, {"item", item.first}, {"why", why}});
   entry.record.emplace().set_version(entry.seen->version);
   entry.record->set_set_aside(true);
   entry.job = {};
-  entry.outcome.reset();
-  ledger.Save(item);
+  entry.final_state.reset();
+  state.Save(item);
 }
 
 }  // namespace
@@ -122,61 +122,61 @@ std::vector<std::string> SourceStemsOf(const std::string& name) {
   return stems;
 }
 
-absl::Status StopLoops(const std::string& feed, FolderState& ledger,
-                       const BlockingMasterClient& desk) {
-  Runs runs(desk);
-  std::optional<Parents> parents;
-  for (FolderState::Item& item : ledger.entries()) {
-    Entry& entry = item.second;
+absl::Status StopLoops(const std::string& feed, FolderState& state,
+                       const BlockingMasterClient& master) {
+  JobRunTimes runs(master);
+  std::optional<SourceItems> sources;
+  for (FolderState::Item& item : state.entries()) {
+    ItemState& entry = item.second;
     if (!entry.is_new() || entry.seen->generation) continue;
-    if (!parents) parents.emplace(ledger);
+    if (!sources) sources.emplace(state);
     DROVER_ASSIGN_OR_RETURN(entry.seen->generation,
-                            parents->GenerationOf(item, runs));
+                            sources->GenerationOf(item, runs));
   }
-  for (FolderState::Item& item : ledger.entries()) {
-    Entry& entry = item.second;
-    if (entry.outcome && !entry.is_new()) entry.record->clear_rewrites();
-    if (!entry.is_new() || (entry.job && !entry.outcome)) continue;
-    if (entry.outcome) {
+  for (FolderState::Item& item : state.entries()) {
+    ItemState& entry = item.second;
+    if (entry.final_state && !entry.is_new()) entry.record->clear_rewrites();
+    if (!entry.is_new() || (entry.job && !entry.final_state)) continue;
+    if (entry.final_state) {
       DROVER_ASSIGN_OR_RETURN(const bool own,
                               runs.RanAt(entry.job, entry.seen->change_time));
       entry.record->set_rewrites(own ? entry.record->rewrites() + 1 : 0);
     }
-    if (entry.outcome && entry.record->rewrites() >= kMostRounds) {
-      SetAside(feed, "it changes whenever its job runs", item, ledger);
-    } else if (entry.seen->generation >= kMostRounds) {
+    if (entry.final_state && entry.record->rewrites() >= kMaxLoopRounds) {
+      SetAside(feed, "it changes whenever its job runs", item, state);
+    } else if (entry.seen->generation >= kMaxLoopRounds) {
       SetAside(feed, "it seems to be the output of the output of an output",
-               item, ledger);
+               item, state);
     }
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::set<const Entry*>> SetNamesakesAside(
-    const std::string& feed, FolderState& ledger,
-    const BlockingMasterClient& desk) {
-  Runs runs(desk);
-  absl::flat_hash_map<std::string, std::vector<const Entry*>> sources;
-  for (const auto& [name, entry] : ledger.entries()) {
+absl::StatusOr<std::set<const ItemState*>> SetAsideSameStemOutput(
+    const std::string& feed, FolderState& state,
+    const BlockingMasterClient& master) {
+  JobRunTimes runs(master);
+  absl::flat_hash_map<std::string, std::vector<const ItemState*>> sources;
+  for (const auto& [name, entry] : state.entries()) {
     if (entry.job) sources[StemOf(name)].push_back(&entry);
   }
-  std::set<const Entry*> undecided;
+  std::set<const ItemState*> undecided;
   std::vector<FolderState::Item*> outputs;
-  for (FolderState::Item& item : ledger.entries()) {
-    const Entry& entry = item.second;
-    if (!entry.is_new() || (entry.job && !entry.outcome)) continue;
+  for (FolderState::Item& item : state.entries()) {
+    const ItemState& entry = item.second;
+    if (!entry.is_new() || (entry.job && !entry.final_state)) continue;
     const WallTime changed = entry.seen->change_time;
     bool own = false;
     for (const std::string& stem : SourceStemsOf(item.first)) {
       const auto found = sources.find(stem);
       if (found == sources.end()) continue;
-      for (const Entry* source : found->second) {
+      for (const ItemState* source : found->second) {
         if (source == &entry || own ||
             changed + kFileClockLag <
                 FromMicros(source->record->submit_time_us())) {
           continue;
         }
-        if (!source->outcome) {
+        if (!source->final_state) {
           undecided.insert(&entry);
           continue;
         }
@@ -186,7 +186,7 @@ absl::StatusOr<std::set<const Entry*>> SetNamesakesAside(
     if (own) outputs.push_back(&item);
   }
   for (FolderState::Item* item : outputs) {
-    SetAside(feed, "it changed while the job of a namesake ran", *item, ledger);
+    SetAside(feed, "it changed while the job of a namesake ran", *item, state);
   }
   return undecided;
 }

@@ -22,14 +22,14 @@ std::vector<std::string> SourceStemsOf(const std::string& name);
 // Sets aside an item that has changed during three of its own jobs in a row,
 // and the fourth of a chain in which each item is named after the one before
 // and changed while that one's job ran.
-absl::Status StopLoops(const std::string& feed, FolderState& ledger,
-                       const BlockingMasterClient& desk);
+absl::Status StopLoops(const std::string& feed, FolderState& state,
+                       const BlockingMasterClient& master);
 
 // Sets aside each new item that changed while the job of an item of its stem
 // ran. Gives the new items that must wait for a job to finish before that can
 // be told.
-absl::StatusOr<std::set<const Entry*>> SetNamesakesAside(
-    const std::string& feed, FolderState& ledger,
-    const BlockingMasterClient& desk);
+absl::StatusOr<std::set<const ItemState*>> SetAsideSameStemOutput(
+    const std::string& feed, FolderState& state,
+    const BlockingMasterClient& master);
 
 }  // namespace drover::feeds

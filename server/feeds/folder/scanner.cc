@@ -66,9 +66,10 @@ std::string Describe(const fs::filesystem_error& error) {
   return absl::StrCat(error.path1().native(), ": ", error.code().message());
 }
 
-Scanner::Scanner(wire::Layout layout, std::function<void()> heartbeat)
-    : layout_(std::move(layout)),
-      root_(layout_.path()),
+Scanner::Scanner(wire::ScanOptions scan_options,
+                 std::function<void()> heartbeat)
+    : scan_options_(std::move(scan_options)),
+      root_(scan_options_.path()),
       heartbeat_(std::move(heartbeat)),
       inotify_(inotify_init1(IN_NONBLOCK | IN_CLOEXEC)) {}
 
@@ -81,16 +82,16 @@ bool Scanner::Matches(
     const std::string& name) const {
   return std::ranges::any_of(globs, [&](const std::string& glob) {
     return fnmatch(glob.c_str(), name.c_str(),
-                   layout_.ignore_case() ? FNM_CASEFOLD : 0) == 0;
+                   scan_options_.ignore_case() ? FNM_CASEFOLD : 0) == 0;
   });
 }
 
 bool Scanner::IsSkipped(const std::string& name) const {
-  return name.starts_with('.') || Matches(layout_.excludes(), name);
+  return name.starts_with('.') || Matches(scan_options_.excludes(), name);
 }
 
-bool Scanner::IsOwn(const FileStatus& folder) const {
-  return own_folders_.contains({folder.st_dev, folder.st_ino});
+bool Scanner::IsOutputFolder(const FileStatus& folder) const {
+  return output_folders_.contains({folder.st_dev, folder.st_ino});
 }
 
 void Scanner::ForEachEntry(
@@ -136,12 +137,12 @@ void Scanner::VisitFolder(const std::string& item, const std::string& inside,
                           bool counts, int depth, const Visitor& visit) {
   ForEachEntry(item + inside, depth,
                [&](const std::string& name, const FileStatus& status) {
-                 if (IsOwn(status)) return;
+                 if (IsOutputFolder(status)) return;
                  const bool wanted = counts && !IsSkipped(name);
                  const std::string path = absl::StrCat(inside, "/", name);
                  visit(path, status,
                        wanted && S_ISREG(status.st_mode) &&
-                           Matches(layout_.globs(), name));
+                           Matches(scan_options_.globs(), name));
                  if (S_ISDIR(status.st_mode)) {
                    VisitFolder(item, path, wanted, depth + 1, visit);
                  }
@@ -154,9 +155,9 @@ void Scanner::VisitItem(const std::string& path, const FileStatus& status,
   if (S_ISDIR(status.st_mode)) VisitFolder(path, "", true, 1, visit);
 }
 
-std::optional<wire::Sighting> Scanner::Sight(const std::string& path,
-                                             const FileStatus& status) {
-  wire::Sighting item;
+std::optional<wire::ScannedItem> Scanner::Fingerprint(
+    const std::string& path, const FileStatus& status) {
+  wire::ScannedItem item;
   bool found = false;
   // Sums, as a folder lists its files in any order.
   VisitItem(path, status, [&](const auto& name, const auto& file, bool counts) {
@@ -177,10 +178,10 @@ std::optional<wire::Sighting> Scanner::Sight(const std::string& path,
   return item;
 }
 
-std::optional<wire::Sighting> Scanner::Look(const fs::path& path) {
+std::optional<wire::ScannedItem> Scanner::Inspect(const fs::path& path) {
   heartbeat_();
   const auto status = StatusOf(path);
-  return status ? Sight(path, *status) : std::nullopt;
+  return status ? Fingerprint(path, *status) : std::nullopt;
 }
 
 std::vector<fs::path> Scanner::FilesOf(const fs::path& path) {
@@ -211,20 +212,20 @@ bool Scanner::BeingWritten(const fs::path& path) {
   return written;
 }
 
-void Scanner::FindOwnFolders(const FileStatus& root) {
-  std::vector<std::string> folders(layout_.destinations().begin(),
-                                   layout_.destinations().end());
-  if (!layout_.output().empty()) {
-    fs::create_directories(layout_.output());
-    folders.push_back(layout_.output());
+void Scanner::FindOutputFolders(const FileStatus& root) {
+  std::vector<std::string> folders(scan_options_.destinations().begin(),
+                                   scan_options_.destinations().end());
+  if (!scan_options_.output().empty()) {
+    fs::create_directories(scan_options_.output());
+    folders.push_back(scan_options_.output());
   }
-  own_folders_.clear();
+  output_folders_.clear();
   for (const std::string& folder : folders) {
     FileStatus status{};
     if (stat(folder.c_str(), &status) != 0 || !S_ISDIR(status.st_mode))
       continue;
-    own_folders_.emplace(status.st_dev, status.st_ino);
-    if (IsOwn(root)) {
+    output_folders_.emplace(status.st_dev, status.st_ino);
+    if (IsOutputFolder(root)) {
       throw fs::filesystem_error(
           "", folder + " is the watched folder itself",
           std::make_error_code(std::errc::invalid_argument));
@@ -236,19 +237,19 @@ void Scanner::ScanFolder(const std::string& prefix, int depth,
                          wire::Listing& listing) {
   const std::string folder = root_ / prefix;
   const auto take = [&](const std::string& name, const FileStatus& status) {
-    if (IsSkipped(name) || IsOwn(status)) return;
+    if (IsSkipped(name) || IsOutputFolder(status)) return;
     const bool is_folder = S_ISDIR(status.st_mode);
-    if (is_folder && layout_.recurse()) {
+    if (is_folder && scan_options_.recurse()) {
       return ScanFolder(absl::StrCat(prefix, name, "/"), depth + 1, listing);
     }
-    if (is_folder ? !layout_.subfolders_are_items()
-                  : !Matches(layout_.globs(), name)) {
+    if (is_folder ? !scan_options_.subfolders_are_items()
+                  : !Matches(scan_options_.globs(), name)) {
       return;
     }
     if (listing.items_size() == kMaxItems) {
       listing.set_problem(absl::StrCat("there are more than ", kMaxItems,
                                        " items, and the rest must wait"));
-    } else if (auto item = Sight(folder + name, status)) {
+    } else if (auto item = Fingerprint(folder + name, status)) {
       item->set_name(prefix + name);
       *listing.add_items() = *std::move(item);
     }
@@ -263,8 +264,8 @@ void Scanner::ScanFolder(const std::string& prefix, int depth,
 }
 
 wire::Listing Scanner::Scan() {
-  Stirred();
-  stirred_ = false;
+  SawChanges();
+  saw_changes_ = false;
   const std::set<int> earlier = std::exchange(watches_, {});
   scanning_ = true;
   wire::Listing listing;
@@ -272,7 +273,7 @@ wire::Listing Scanner::Scan() {
     FileStatus status{};
     if (stat(root_.c_str(), &status) != 0) throw LastError(root_);
     listing.set_folder_inode(status.st_ino);
-    FindOwnFolders(status);
+    FindOutputFolders(status);
     ScanFolder("", 0, listing);
   } catch (const fs::filesystem_error& error) {
     listing.set_problem("cannot use " + Describe(error));
@@ -284,16 +285,16 @@ wire::Listing Scanner::Scan() {
   return listing;
 }
 
-bool Scanner::Stirred() {
+bool Scanner::SawChanges() {
   // Bounded, as a busy folder makes events as fast as they are read.
-  constexpr int kMostReads = 64;
+  constexpr int kMaxReads = 64;
   std::array<char, size_t{64} << 10> events;
   for (int reads = 0;
-       reads < kMostReads && read(inotify_, events.data(), events.size()) > 0;
+       reads < kMaxReads && read(inotify_, events.data(), events.size()) > 0;
        ++reads) {
-    stirred_ = true;
+    saw_changes_ = true;
   }
-  return stirred_;
+  return saw_changes_;
 }
 
 }  // namespace drover::feeds

@@ -23,7 +23,7 @@ inline constexpr int kMaxDepth = 32;
 class Scanner {
  public:
   // `heartbeat` is called for each file.
-  Scanner(wire::Layout layout, std::function<void()> heartbeat);
+  Scanner(wire::ScanOptions scan_options, std::function<void()> heartbeat);
   ~Scanner();
 
   Scanner(const Scanner&) = delete;
@@ -31,13 +31,13 @@ class Scanner {
 
   wire::Listing Scan();
   // Whether inotify has told of a change since the last scan began.
-  bool Stirred();
+  bool SawChanges();
 
   // These throw std::filesystem::filesystem_error.
 
   // The file or folder at `path` as an item, without its name. Nothing if it is
   // missing, or is a folder with no file that matches.
-  std::optional<wire::Sighting> Look(const std::filesystem::path& path);
+  std::optional<wire::ScannedItem> Inspect(const std::filesystem::path& path);
   // The files that make the item's version.
   std::vector<std::filesystem::path> FilesOf(const std::filesystem::path& path);
 
@@ -56,7 +56,7 @@ class Scanner {
   bool Matches(const google::protobuf::RepeatedPtrField<std::string>& globs,
                const std::string& name) const;
   bool IsSkipped(const std::string& name) const;
-  bool IsOwn(const FileStatus& folder) const;
+  bool IsOutputFolder(const FileStatus& folder) const;
   void ForEachEntry(
       const std::string& folder, int depth,
       const std::function<void(const std::string&, const FileStatus&)>& take);
@@ -64,20 +64,20 @@ class Scanner {
                    bool counts, int depth, const Visitor& visit);
   void VisitItem(const std::string& path, const FileStatus& status,
                  const Visitor& visit);
-  std::optional<wire::Sighting> Sight(const std::string& path,
-                                      const FileStatus& status);
-  void FindOwnFolders(const FileStatus& root);
+  std::optional<wire::ScannedItem> Fingerprint(const std::string& path,
+                                               const FileStatus& status);
+  void FindOutputFolders(const FileStatus& root);
   void ScanFolder(const std::string& prefix, int depth, wire::Listing& listing);
 
-  const wire::Layout layout_;
+  const wire::ScanOptions scan_options_;
   const std::filesystem::path root_;
   const std::function<void()> heartbeat_;
-  std::set<std::pair<dev_t, ino_t>> own_folders_;
+  std::set<std::pair<dev_t, ino_t>> output_folders_;
   // Negative if the user has no more of them.
   const int inotify_;
   std::set<int> watches_;
   bool scanning_ = false;
-  bool stirred_ = false;
+  bool saw_changes_ = false;
 };
 
 // The error in errno, about `path`.

@@ -104,8 +104,8 @@ TEST_F(SettingsTest, NamingWhereItemsGoIsEnoughToMoveThem) {
       absl::OkStatus());
   const feeds::FolderOptions& folder = settings.feeds.folders.at("a");
   EXPECT_EQ(folder.path, folder_ / "in");
-  EXPECT_EQ(folder.on_success, feeds::Fate::kMove);
-  EXPECT_EQ(folder.on_failure, feeds::Fate::kKeep);
+  EXPECT_EQ(folder.on_success, feeds::ItemAction::kMove);
+  EXPECT_EQ(folder.on_failure, feeds::ItemAction::kKeep);
   EXPECT_EQ(folder.arguments, 2);
 }
 

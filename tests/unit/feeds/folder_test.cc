@@ -29,14 +29,14 @@ class FolderTest : public testing::Test {
  protected:
   FolderTest() {
     fs::create_directories(in_);
-    layout_.set_path(in_);
-    layout_.add_globs("*.tif");
-    layout_.set_subfolders_are_items(true);
-    layout_.add_destinations(in_ / "done");
+    scan_options_.set_path(in_);
+    scan_options_.add_globs("*.tif");
+    scan_options_.set_subfolders_are_items(true);
+    scan_options_.add_destinations(in_ / "done");
   }
   ~FolderTest() override {
     fs::remove_all(top_);
-    fs::remove_all(far_);
+    fs::remove_all(other_device_);
   }
 
   void Put(const fs::path& name, const std::string& text = "x") {
@@ -56,10 +56,10 @@ class FolderTest : public testing::Test {
     return tree;
   }
 
-  std::map<std::string, wire::Sighting> Items() {
-    const wire::Listing listing = Scanner(layout_, [] {}).Scan();
+  std::map<std::string, wire::ScannedItem> Items() {
+    const wire::Listing listing = Scanner(scan_options_, [] {}).Scan();
     EXPECT_EQ(listing.problem(), "");
-    std::map<std::string, wire::Sighting> items;
+    std::map<std::string, wire::ScannedItem> items;
     for (const auto& item : listing.items()) items[item.name()] = item;
     return items;
   }
@@ -70,29 +70,30 @@ class FolderTest : public testing::Test {
     return names;
   }
 
-  wire::Order OrderFor(const std::string& name, const fs::path& destination,
-                       const std::string& error_text = "") {
-    wire::Order order;
-    *order.mutable_item() = Items().at(name);
-    order.set_destination(destination);
-    order.set_job_id(7);
-    order.set_error_text(error_text);
-    return order;
+  wire::Removal RemovalOf(const std::string& name, const fs::path& destination,
+                          const std::string& error_text = "") {
+    wire::Removal removal;
+    *removal.mutable_item() = Items().at(name);
+    removal.set_destination(destination);
+    removal.set_job_id(7);
+    removal.set_error_text(error_text);
+    return removal;
   }
 
   // `between` is called between the steps, with their count.
-  wire::Receipt::Outcome Obey(
-      const wire::Order& order,
+  wire::RemovalResult::Code Remove(
+      const wire::Removal& removal,
       const std::function<void(int)>& between = [](int) {}) {
     int steps = 0;
-    Scanner scanner(layout_, [&] { between(++steps); });
-    const wire::Receipt receipt = FileMover(scanner).Obey(order);
-    EXPECT_EQ(receipt.problem(), "");
-    return receipt.outcome();
+    Scanner scanner(scan_options_, [&] { between(++steps); });
+    const wire::RemovalResult result = FileMover(scanner).Remove(removal);
+    EXPECT_EQ(result.problem(), "");
+    return result.code();
   }
 
   void Clear() {
-    for (const fs::path& folder : {in_, out_, far_}) fs::remove_all(folder);
+    for (const fs::path& folder : {in_, out_, other_device_})
+      fs::remove_all(folder);
   }
 
   const std::string name_ = "drover-folder-" + std::to_string(getpid());
@@ -100,8 +101,8 @@ class FolderTest : public testing::Test {
   const fs::path in_ = top_ / "in";
   const fs::path out_ = top_ / "out";
   // On another file system.
-  const fs::path far_ = fs::path("/dev/shm") / name_;
-  wire::Layout layout_;
+  const fs::path other_device_ = fs::path("/dev/shm") / name_;
+  wire::ScanOptions scan_options_;
 };
 
 TEST_F(FolderTest, ItemsAreWhatMatchesAndIsNeitherHiddenNorOwn) {
@@ -113,22 +114,22 @@ TEST_F(FolderTest, ItemsAreWhatMatchesAndIsNeitherHiddenNorOwn) {
   fs::create_symlink(in_ / "a.tif", in_ / "link.tif");
   fs::create_directory_symlink(in_, in_ / "loop");
   ASSERT_EQ(mkfifo((in_ / "pipe.tif").c_str(), S_IRWXU), 0);
-  layout_.add_excludes("skip*");
-  layout_.set_output(in_ / "notes/out");
+  scan_options_.add_excludes("skip*");
+  scan_options_.set_output(in_ / "notes/out");
   EXPECT_THAT(Names(), ElementsAre("a.tif", "book"));
-  layout_.set_subfolders_are_items(false);
-  layout_.set_ignore_case(true);
+  scan_options_.set_subfolders_are_items(false);
+  scan_options_.set_ignore_case(true);
   EXPECT_THAT(Names(), ElementsAre("B.TIF", "a.tif"));
-  layout_.set_recurse(true);
+  scan_options_.set_recurse(true);
   EXPECT_THAT(Names(),
               ElementsAre("B.TIF", "a.tif", "book/1.tif", "book/more/2.tif"));
 }
 
 TEST_F(FolderTest, EveryFileOfASubfolderMustSettleButOnlyPagesMakeAVersion) {
   Put("book/1.tif");
-  const wire::Sighting first = Items().at("book");
+  const wire::ScannedItem first = Items().at("book");
   Put("book/.2.tif.part");
-  const wire::Sighting second = Items().at("book");
+  const wire::ScannedItem second = Items().at("book");
   EXPECT_EQ(second.version(), first.version());
   EXPECT_NE(second.signature(), first.signature());
   fs::rename(in_ / "book/.2.tif.part", in_ / "book/2.tif");
@@ -149,18 +150,18 @@ TEST_F(FolderTest, TooDeepASubfolderIsReportedAndTheRestIsFound) {
   for (int i = 0; i < kMaxDepth; ++i) deep /= "d";
   Put(deep / "1.tif");
   Put("a.tif");
-  const wire::Listing listing = Scanner(layout_, [] {}).Scan();
+  const wire::Listing listing = Scanner(scan_options_, [] {}).Scan();
   EXPECT_THAT(listing.problem(), HasSubstr("more than 32 folders deep"));
   ASSERT_EQ(listing.items_size(), 1);
   EXPECT_EQ(listing.items(0).name(), "a.tif");
 }
 
 TEST_F(FolderTest, MoveOverwritesNeitherAnItemNorAnErrorText) {
-  for (const fs::path& to : {out_, far_}) {
+  for (const fs::path& to : {out_, other_device_}) {
     for (const char* text : {"1", "2", "3"}) {
       Put("a.tif", text);
-      EXPECT_EQ(Obey(OrderFor("a.tif", to, std::string("why ") + text)),
-                wire::Receipt::DONE);
+      EXPECT_EQ(Remove(RemovalOf("a.tif", to, std::string("why ") + text)),
+                wire::RemovalResult::DONE);
       if (*text == '2') fs::remove(to / "a.7.tif");
     }
     EXPECT_EQ(TreeOf(to), (Tree{{"a.tif", "1"},
@@ -173,16 +174,16 @@ TEST_F(FolderTest, MoveOverwritesNeitherAnItemNorAnErrorText) {
 }
 
 TEST_F(FolderTest, FileThatWasRewrittenUnderItsOldSizeAndTimeStays) {
-  for (const fs::path& to : {out_, far_, fs::path()}) {
+  for (const fs::path& to : {out_, other_device_, fs::path()}) {
     Put("a.tif", "1");
-    wire::Order order = OrderFor("a.tif", to);
+    wire::Removal removal = RemovalOf("a.tif", to);
     const auto time = fs::last_write_time(in_ / "a.tif");
-    while (Items().at("a.tif").change_time() == order.item().change_time()) {
+    while (Items().at("a.tif").change_time() == removal.item().change_time()) {
       Put("a.tif", "2");
       fs::last_write_time(in_ / "a.tif", time);
     }
-    order.mutable_item()->set_signature(Items().at("a.tif").signature());
-    EXPECT_EQ(Obey(order), wire::Receipt::CHANGED);
+    removal.mutable_item()->set_signature(Items().at("a.tif").signature());
+    EXPECT_EQ(Remove(removal), wire::RemovalResult::CHANGED);
     EXPECT_THAT(TreeOf(in_), ElementsAre(Pair("a.tif", "2")));
   }
 }
@@ -191,31 +192,31 @@ TEST_F(FolderTest, ItemThatCannotBeRemovedIsNotCopiedAndItsFolderIsBlamed) {
   constexpr uid_t kNobody = 65534;
   const uid_t user = geteuid();
   Put("a.tif");
-  for (const fs::path& to : {out_, far_}) {
-    const wire::Order order = OrderFor("a.tif", to, "why");
+  for (const fs::path& to : {out_, other_device_}) {
+    const wire::Removal removal = RemovalOf("a.tif", to, "why");
     fs::create_directories(to);
     fs::permissions(to, fs::perms::all);
-    Scanner scanner(layout_, [] {});
+    Scanner scanner(scan_options_, [] {});
     ASSERT_EQ(chmod(in_.c_str(), 0555), 0);
     if (user == 0 && seteuid(kNobody) != 0) {
       GTEST_SKIP() << "root may remove anything, and cannot become nobody";
     }
-    const wire::Receipt receipt = FileMover(scanner).Obey(order);
+    const wire::RemovalResult result = FileMover(scanner).Remove(removal);
     ASSERT_EQ(seteuid(user), 0);
     fs::permissions(in_, fs::perms::owner_write, fs::perm_options::add);
-    EXPECT_EQ(receipt.problem(), "cannot remove a.tif from " + in_.native() +
-                                     ": Permission denied");
+    EXPECT_EQ(result.problem(), "cannot remove a.tif from " + in_.native() +
+                                    ": Permission denied");
     EXPECT_THAT(TreeOf(to), IsEmpty());
   }
 }
 
 TEST_F(FolderTest, FolderWhoseNameAFileHasTakenGetsAnother) {
-  layout_.set_recurse(true);
-  for (const fs::path& to : {out_, far_}) {
+  scan_options_.set_recurse(true);
+  for (const fs::path& to : {out_, other_device_}) {
     Clear();
     for (const char* name : {"a.tif", "a.tif/x.tif", "a.tif/b/y.tif"}) {
       Put(name);
-      EXPECT_EQ(Obey(OrderFor(name, to)), wire::Receipt::DONE);
+      EXPECT_EQ(Remove(RemovalOf(name, to)), wire::RemovalResult::DONE);
     }
     EXPECT_EQ(TreeOf(to), (Tree{{"a.tif", "x"},
                                 {"a.2.tif/x.tif", "x"},
@@ -226,7 +227,7 @@ TEST_F(FolderTest, FolderWhoseNameAFileHasTakenGetsAnother) {
 TEST_F(FolderTest, LongestNameIsShortenedToMakeRoomForItsErrorText) {
   const std::string name = std::string(251, 'n') + ".tif";
   Put(name);
-  EXPECT_EQ(Obey(OrderFor(name, out_, "why")), wire::Receipt::DONE);
+  EXPECT_EQ(Remove(RemovalOf(name, out_, "why")), wire::RemovalResult::DONE);
   const std::string moved = std::string(239, 'n') + ".7.tif";
   EXPECT_EQ(TreeOf(out_), (Tree{{moved, "x"}, {moved + ".error.txt", "why"}}));
 }
@@ -235,20 +236,20 @@ TEST_F(FolderTest, DeletingASubfolderSparesWhatDoesNotMatch) {
   for (const char* name : {"a/1.tif", "a/b/2.tif", "a/notes", "c/d/1.tif"})
     Put(name);
   for (const char* name : {"a", "c"}) {
-    EXPECT_EQ(Obey(OrderFor(name, "")), wire::Receipt::DONE);
+    EXPECT_EQ(Remove(RemovalOf(name, "")), wire::RemovalResult::DONE);
   }
   EXPECT_THAT(TreeOf(in_), ElementsAre(Pair("a/notes", "x")));
   EXPECT_FALSE(fs::exists(in_ / "c"));
 }
 
 TEST_F(FolderTest, FileThatTakesTheNameAtAnyStepStaysInTheFolder) {
-  for (const fs::path& to : {out_, far_, fs::path()}) {
+  for (const fs::path& to : {out_, other_device_, fs::path()}) {
     for (int when = 1, steps = 1; when <= steps; ++when) {
       Clear();
       Put("a.tif", "old");
-      const wire::Order order = OrderFor("a.tif", to);
+      const wire::Removal removal = RemovalOf("a.tif", to);
       Put(".new", "new!");
-      Obey(order, [&](int step) {
+      Remove(removal, [&](int step) {
         steps = std::max(steps, step);
         if (step == when) fs::rename(in_ / ".new", in_ / "a.tif");
       });
@@ -259,20 +260,21 @@ TEST_F(FolderTest, FileThatTakesTheNameAtAnyStepStaysInTheFolder) {
 }
 
 TEST_F(FolderTest, OrderCutShortAtAnyStepIsFinishedByGivingItAgain) {
-  for (const fs::path& to : {out_, far_, fs::path()}) {
+  for (const fs::path& to : {out_, other_device_, fs::path()}) {
     for (int when = 1;; ++when) {
       Clear();
       Put("book/1.tif", "1");
       Put("book/2.tif", "2");
-      const wire::Order order = OrderFor("book", to, to.empty() ? "" : "why");
+      const wire::Removal removal =
+          RemovalOf("book", to, to.empty() ? "" : "why");
       try {
-        Obey(order, [when](int step) {
+        Remove(removal, [when](int step) {
           if (step == when) throw Crash();
         });
         ASSERT_GT(when, 10);
         break;
       } catch (const Crash&) {
-        Obey(order);
+        Remove(removal);
       }
       EXPECT_TRUE(fs::is_empty(in_)) << to << " at step " << when;
       if (to.empty()) continue;
