@@ -15,11 +15,11 @@
 namespace drover::feeds {
 namespace {
 
-// Of each stream.
+// How much of each output stream ErrorText includes.
 constexpr int64_t kErrorTextBytes = int64_t{64} << 10;
 constexpr size_t kSavedStatesPerWrite = 10'000;
 
-// Makes the call, which takes a Done<T>, and waits for its answer.
+// Invokes `call` with a callback, and blocks until that gets the result.
 template <typename T, typename Call>
 absl::StatusOr<T> Await(const Call& call) {
   const auto answer = std::make_shared<std::promise<absl::StatusOr<T>>>();
@@ -70,6 +70,8 @@ absl::Status BlockingMasterClient::Cancel(std::span<const JobId> ids) const {
       .status();
 }
 
+// A WaitForAll with a zero timeout reads the states. The call fails if any job
+// has been removed, so the list is then halved until those jobs are isolated.
 absl::Status BlockingMasterClient::AddStates(
     std::span<const JobId> ids, std::map<JobId, v1::Job::State>& states) const {
   if (ids.empty()) return absl::OkStatus();

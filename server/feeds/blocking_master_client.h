@@ -1,4 +1,4 @@
-// What feeds ask of the master, as calls that wait for their answers.
+// Blocking wrappers for the master's asynchronous calls, for use by feeds.
 #pragma once
 
 #include <map>
@@ -11,27 +11,29 @@
 
 namespace drover::feeds {
 
-// Thread-safe. The master must not have been stopped. After an error a write
-// may or may not have been committed, and only Read tells which.
+// Thread-safe. It must not be used after the master has stopped. A write that
+// fails may still have been committed, so call Read to find out.
 class BlockingMasterClient {
  public:
   explicit BlockingMasterClient(Master& master) : master_(master) {}
 
+  // Reads the saved states whose keys begin with `prefix`.
   absl::StatusOr<std::vector<SavedState>> Read(const std::string& prefix) const;
+  // Writes saved states. A long list takes several commits.
   absl::Status Write(std::vector<SavedStateWrite> saved_states) const;
-  // Labels the jobs as the feed's, and commits them with the memos.
+  // Schedules jobs with the feed's label, in one commit with the saved states.
   absl::StatusOr<v1::ScheduleResponse> Submit(
       const std::string& feed, v1::ScheduleRequest request,
       std::vector<SavedStateWrite> saved_states) const;
 
   absl::Status Cancel(std::span<const JobId> ids) const;
 
-  // Leaves out jobs that have been removed.
+  // Returns the jobs' current states, leaving out jobs that have been removed.
   absl::StatusOr<std::map<JobId, v1::Job::State>> StatesOf(
       std::span<const JobId> ids) const;
   absl::StatusOr<v1::Job> Get(JobId id) const;
-  // Why a job failed, with the end of what it wrote, for a person to read. It
-  // is the same whenever it is asked for.
+  // Describes why a job failed, with the end of its output, for a person to
+  // read. Repeated calls return the same text, which FileMover relies on.
   absl::StatusOr<std::string> ErrorText(JobId id) const;
 
  private:

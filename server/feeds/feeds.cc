@@ -35,22 +35,24 @@ bool SameIn(const std::map<std::string, Options>& before,
 
 }  // namespace
 
-// How each feed is doing, for the log and for ListFeeds. Thread-safe.
+// Holds each feed's status, passes it to the master for ListFeeds, and logs
+// problems as they come and go. Thread-safe.
 class Feeds::StatusTable {
  public:
-  // Tells a feed from an earlier one of the same name.
+  // Identifies a feed, so that late updates from a replaced feed of the same
+  // name are ignored.
   using Token = const void*;
 
   explicit StatusTable(Master& master) : master_(master) {}
 
   void Add(Token token, const v1::Feed& status) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     rows_[status.name()] = {token, status};
     Publish();
   }
 
   void Remove(const std::string& name) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     rows_.erase(name);
     Publish();
   }
@@ -72,7 +74,7 @@ class Feeds::StatusTable {
 
   template <typename Edit>
   void Change(Token token, const std::string& name, const Edit& edit) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     const auto row = rows_.find(name);
     if (row == rows_.end() || row->second.token != token) return;
     v1::Feed& status = row->second.status;
@@ -89,7 +91,7 @@ class Feeds::StatusTable {
     }
   }
 
-  void Publish() {
+  void Publish() DROVER_REQUIRES(mutex_) {
     std::vector<v1::Feed> feeds;
     feeds.reserve(rows_.size());
     for (const auto& [name, row] : rows_) feeds.push_back(row.status);
@@ -97,14 +99,15 @@ class Feeds::StatusTable {
   }
 
   Master& master_;
-  std::mutex mutex_;
-  std::map<std::string, Row> rows_;  // Guarded by mutex_.
+  Mutex mutex_;
+  std::map<std::string, Row> rows_ DROVER_GUARDED_BY(mutex_);
 };
 
 Feeds::Feeds(Master& master)
     : master_(master),
       statuses_(std::make_shared<StatusTable>(master)),
-      // A feed that hangs keeps its slot, as nothing else is waiting for it.
+      // There is no limbo: a hung feed keeps its slot, which no other feed
+      // needs.
       pool_({.slots = 0,
              .max_limbo = 0,
              .tick = kRoundPause,
@@ -113,9 +116,10 @@ Feeds::Feeds(Master& master)
 
 Feeds::~Feeds() {
   Configure({});
-  // A round that begins later does nothing.
+  // Wait for the rounds in progress. A later round sees the stop and does
+  // nothing.
   for (const auto& [name, round_mutex] : round_mutexes_) {
-    const std::lock_guard last_round(*round_mutex);
+    const MutexLock last_round(*round_mutex);
   }
 }
 
@@ -125,8 +129,8 @@ void Feeds::Start(const std::string& name, const Options& options) {
       std::make_shared<Feed>(name, options, BlockingMasterClient(master_));
   const StatusTable::Token token = feed.get();
   statuses_->Add(token, feed->status());
-  std::shared_ptr<std::mutex>& round_mutex = round_mutexes_[name];
-  if (round_mutex == nullptr) round_mutex = std::make_shared<std::mutex>();
+  std::shared_ptr<Mutex>& round_mutex = round_mutexes_[name];
+  if (round_mutex == nullptr) round_mutex = std::make_shared<Mutex>();
 
   pool::TaskOptions task{.name = name, .repeat_after = kRoundPause};
   if constexpr (std::is_same_v<Feed, FolderFeed>) {
@@ -144,7 +148,7 @@ void Feeds::Start(const std::string& name, const Options& options) {
   }
   auto round = [statuses = statuses_, feed, round_mutex,
                 paused_until = SteadyTime()](pool::Context& context) mutable {
-    const std::lock_guard lock(*round_mutex);
+    const MutexLock lock(*round_mutex);
     const std::stop_token stop = context.stop_token();
     if (stop.stop_requested() || Instant::Now().steady < paused_until) return;
     const absl::Status advanced = AdvanceFeed(*feed, context);

@@ -1,11 +1,12 @@
-// JobRunTimes the watched folders and the cron schedules, on a watched pool.
+// Runs the watched folders and the cron schedules. Each feed is a periodic task
+// on a watched pool, and each run of that task is called a round.
 #pragma once
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 
+#include "client/base/mutex.h"
 #include "drover/pool.h"
 #include "server/feeds/options.h"
 
@@ -15,17 +16,17 @@ class Master;
 
 namespace drover::feeds {
 
-// Each feed is a periodic task with a slot to itself if it needs one, so one
-// that hangs holds up no other. Not thread-safe.
+// The pool has a slot for each folder, and one more if there are schedules, so
+// a folder that hangs delays no other feed. Not thread-safe.
 class Feeds {
  public:
-  // The master must not be stopped before this has been destroyed.
+  // The master must keep running until this object has been destroyed.
   explicit Feeds(Master& master);
-  // Waits for calls to the master, but never for a folder.
+  // Waits for calls to the master to return, but never for a hung folder.
   ~Feeds();
 
-  // Starts, stops and replaces feeds; those that are the same go on. It does
-  // not block.
+  // Starts, stops and replaces feeds to match `options`. Unchanged feeds keep
+  // running. It does not block.
   void Configure(const FeedOptions& options);
 
  private:
@@ -38,9 +39,10 @@ class Feeds {
   const std::shared_ptr<StatusTable> statuses_;
   FeedOptions options_;
   std::map<std::string, pool::Future<void>> running_;
-  // Each is held through a round. It outlasts a feed that is told to stop, so
-  // that the one which replaces it, and the destructor, can wait for it.
-  std::map<std::string, std::shared_ptr<std::mutex>> round_mutexes_;
+  // By feed name. A feed holds its mutex during each round. The mutex outlives
+  // the feed, so that a replacement, and the destructor, can wait for the last
+  // round.
+  std::map<std::string, std::shared_ptr<Mutex>> round_mutexes_;
   pool::Pool pool_;
 };
 

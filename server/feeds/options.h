@@ -1,4 +1,5 @@
-// What the operator has said about feeds. docs/feeds.md describes it.
+// The settings of watched folders and cron schedules. docs/feeds.md describes
+// each one.
 #pragma once
 
 #include <chrono>
@@ -17,13 +18,15 @@ namespace drover::feeds {
 inline constexpr size_t kMaxFolders = 100;
 inline constexpr size_t kMaxCrons = 500;
 
-// Every job of a feed has this label, with the feed's name.
+// Every job that a feed submits has this label, whose value is the feed's name.
 inline constexpr char kFeedLabel[] = "drover.feed";
 
+// Whether subfolders are ignored, searched for items, or are items themselves.
 enum class Subfolders { kIgnore, kRecurse, kItems };
+// What happens to an item once its job has finished.
 enum class ItemAction { kKeep, kMove, kDelete };
 
-// Every path is absolute.
+// An item is a file or subfolder that gets a job. Every path here is absolute.
 struct FolderOptions {
   std::filesystem::path path;
   std::vector<std::string> globs = {"*"};
@@ -32,9 +35,9 @@ struct FolderOptions {
   Subfolders subfolders = Subfolders::kIgnore;
 
   std::string task;
-  // How many of the item and `output` the task is given.
+  // 1 if the task gets only the item's path, or 2 if it also gets `output`.
   size_t arguments = 1;
-  // Empty if the operator has not said where jobs write.
+  // The folder to which jobs write, or empty if the operator has not named one.
   std::filesystem::path output;
 
   ItemAction on_success = ItemAction::kKeep;
@@ -59,7 +62,7 @@ struct CronOptions {
   bool operator==(const CronOptions&) const = default;
 };
 
-// No name is in both.
+// All the feeds, by name. A folder and a schedule never share a name.
 struct FeedOptions {
   std::map<std::string, FolderOptions> folders;
   std::map<std::string, CronOptions> crons;

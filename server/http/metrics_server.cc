@@ -16,9 +16,10 @@ constexpr int kOk = 200;
 constexpr int kNotFound = 404;
 constexpr int kUnavailable = 503;
 
-// Several, so that a slow scrape does not hold up a probe.
+// There are several threads, so that a slow scrape does not delay a health
+// check.
 constexpr unsigned kThreads = 4;
-// More connections wait to be accepted.
+// Connections beyond this limit wait to be accepted.
 constexpr unsigned kMaxConnections = 32;
 constexpr unsigned kIdleSeconds = 2;
 
@@ -50,7 +51,7 @@ MHD_Result Serve(void* sources, MHD_Connection* connection, const char* path,
   return MHD_queue_response(connection, code, response);
 }
 
-// Null if it cannot listen there.
+// Returns null if it cannot listen on that address.
 MHD_Daemon* Listen(const std::string& host, const std::string& port, int family,
                    MetricsServer::Sources* sources) {
   const addrinfo hints{.ai_family = family, .ai_socktype = SOCK_STREAM};

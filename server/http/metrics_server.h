@@ -1,4 +1,4 @@
-// /metrics, /healthz and /readyz over HTTP.
+// The HTTP server for /metrics, /healthz and /readyz.
 #pragma once
 
 #include <functional>
@@ -14,14 +14,15 @@ namespace drover {
 
 class MetricsServer {
  public:
-  // Called on the server's threads. A probe that is not OK is a 503 with its
-  // message.
+  // These are called on the HTTP server's threads. An error from `health` or
+  // `readiness` becomes a 503 response with the error's message.
   struct Sources {
     std::function<MetricsSnapshot()> metrics;
     std::function<absl::Status()> health;
     std::function<absl::Status()> readiness;
   };
 
+  // `address` is HOST:PORT, with an IPv6 address in brackets.
   static absl::StatusOr<std::unique_ptr<MetricsServer>> Start(
       const std::string& address, Sources sources);
   MetricsServer(const MetricsServer&) = delete;

@@ -1,1 +1,1 @@
-drover_library(log SOURCES log.cc DEPS drover::model spdlog::spdlog)
+drover_library(log SOURCES log.cc DEPS drover::base spdlog::spdlog)

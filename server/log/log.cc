@@ -22,7 +22,8 @@ constexpr size_t kMaxValueBytes = 4096;
 constexpr std::array kLevels = {spdlog::level::debug, spdlog::level::info,
                                 spdlog::level::warn, spdlog::level::err};
 
-// Tells when a flush has come through the queue.
+// A sink that writes nothing. It signals when a flush has passed through the
+// queue, which means that all earlier lines have been written.
 class FlushSignal final : public spdlog::sinks::sink {
  public:
   void log(const spdlog::details::log_msg& /*line*/) override {}
@@ -59,7 +60,8 @@ struct Logger {
           writer, spdlog::async_overflow_policy::overrun_oldest);
 };
 
-// Never destroyed, as threads in limbo outlive main.
+// The logger is never destroyed, because threads in limbo may log after main
+// returns.
 Logger& TheLogger() {
   static auto* const logger = new Logger;
   return *logger;

@@ -1,4 +1,4 @@
-// Structured logs on standard error.
+// The server's structured log. A background thread writes it to standard error.
 #pragma once
 
 #include <cstdint>
@@ -13,22 +13,22 @@ enum class LogFormat { kText, kJson };
 
 struct LogField {
   const char* key;
-  // Any bytes: they are escaped, so that one call is always one line.
+  // Text may contain any bytes. It is escaped, so that each call logs one line.
   std::variant<std::string_view, int64_t> value;
 };
 
-// Call it before any thread logs. Until then: text, from kInfo.
+// Call this before any other thread logs. The defaults are kText and kInfo.
 void ConfigureLog(LogFormat format, LogLevel level);
 
 bool IsLogged(LogLevel level);
 
-// Thread-safe, and never blocks: if standard error is stuck, the oldest of
-// 8,192 lines is dropped.
+// Thread-safe, and never blocks. If standard error is stuck, up to 8,192 lines
+// are queued, and then the oldest are dropped.
 void Log(LogLevel level, const char* message,
          std::initializer_list<LogField> fields = {});
 
-// Waits, for a second at most, until what was logged has been written. False if
-// it has not.
+// Waits up to a second for the queued lines to be written, and returns whether
+// they were.
 bool FlushLog();
 
 }  // namespace drover

@@ -18,7 +18,8 @@ using prometheus::ClientMetric;
 using prometheus::MetricType;
 using Labels = std::vector<ClientMetric::Label>;
 
-// Add puts a series in the family that was named last.
+// Builds a list of metric families. Gauge, Counter and Distribution each begin
+// a family, and Add appends a series to the latest one.
 class Families {
  public:
   Families& Gauge(const char* name, const char* help) {
@@ -119,8 +120,8 @@ void AddCounts(const std::string& queue, const CountByState& counts,
 void AddMaster(MasterStatistics master, Families& out) {
   JobCounters& counters = master.counters;
   SchedulerGauges& gauges = master.gauges;
-  // So that the series are there, at zero, before the first job and after the
-  // last.
+  // Always report the default queue, so that the series exist even with no
+  // jobs.
   counters.EntryFor(kDefaultQueue);
   out.Gauge("drover_jobs", "Unfinished jobs.");
   for (const auto& [queue, counts] : counters.finished)

@@ -1,4 +1,5 @@
-// From snapshots to Prometheus' text format. docs/metrics.md lists the series.
+// Formats a snapshot of the server's statistics in Prometheus' text format.
+// docs/metrics.md lists the series.
 #pragma once
 
 #include <map>
@@ -13,14 +14,15 @@ namespace drover {
 
 struct MetricsSnapshot {
   std::string version;
-  // The pool of this process.
+  // The status of this process's worker.
   v1::Worker worker;
-  // Set in a process that is only a worker, and `master` in one that leads.
+  // Set if the process is only a worker.
   std::optional<MasterCount> masters;
+  // Set if the process runs a master, which a follower replica does not.
   std::optional<MasterStatistics> master;
   std::map<std::string_view, Histogram> call_times;
-  // These are there whether or not it leads, so that an outage of the store
-  // cannot take them away.
+  // These are outside `master`, so that they are still reported when an outage
+  // of the store has stopped the master.
   bool store_healthy = true;
   int64_t commit_failures = 0;
   bool store_full = false;

@@ -10,9 +10,10 @@
 namespace drover::feeds {
 namespace {
 
-// Without catch_up, a run that is later than this is left out.
+// Without catch_up, a run that is later than this is skipped.
 constexpr absl::Duration kMaxLateness = absl::Minutes(1);
-// A clock that goes back by more than this was wrong, and is not waited for.
+// If the clock goes back by more than this, the schedule follows the new time
+// instead of waiting for the old one.
 constexpr absl::Duration kMaxClockSetback = absl::Hours(3);
 
 }  // namespace
@@ -63,6 +64,7 @@ absl::Status CronFeed::SubmitRun(absl::Time now) {
   job.mutable_task()->set_name(options_.task);
   job.mutable_task()->mutable_args()->Add(options_.args.begin(),
                                           options_.args.end());
+  // The unique key makes the master skip this run if the last is unfinished.
   job.set_unique_key("drover.cron/" + status_.name());
   handled_until_.reset();
   DROVER_ASSIGN_OR_RETURN(

@@ -1,4 +1,4 @@
-// Submits a task at the times of a schedule.
+// A feed that submits a job at each time of a cron schedule.
 #pragma once
 
 #include <optional>
@@ -14,7 +14,8 @@ class CronFeed {
  public:
   CronFeed(std::string name, CronOptions options, BlockingMasterClient master);
 
-  // Does what is due at `now`. After an error it can be called again.
+  // Submits a job if one is due at `now`. It may be called again after an
+  // error.
   absl::Status Advance(absl::Time now);
 
   const v1::Feed& status() const { return status_; }
@@ -30,7 +31,9 @@ class CronFeed {
   const std::string key_;
   v1::Feed status_;
   std::optional<absl::Time> first_advance_;
-  // Not set until the store has said, and again after a write of unknown fate.
+  // Every run up to this time has been submitted or skipped. It is empty until
+  // it has been loaded from the store, and again after a failed submit, which
+  // may or may not have been committed.
   std::optional<absl::Time> handled_until_;
   absl::Time next_;
 };

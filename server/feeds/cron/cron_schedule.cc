@@ -18,7 +18,7 @@ struct CronField {
   const char* name;
   int least;
   int most;
-  // Of the values from `least` on.
+  // Names for the values, in order from `least`, separated by spaces.
   const char* words = "";
 };
 
@@ -51,7 +51,7 @@ absl::StatusOr<int> ParseValue(const CronField& field,
                    words.empty() ? "" : ", or a name such as " + words[1]));
 }
 
-// "*", "A" or "A-B", and then perhaps "/STEP".
+// Parses "*", "A" or "A-B", with an optional "/STEP", and sets those values.
 absl::Status AddRange(const CronField& field, const std::string& text,
                       std::bitset<60>& values) {
   const std::vector<std::string> parts =
@@ -141,7 +141,7 @@ bool CronSchedule::HasDay(absl::CivilDay day) const {
 
 std::optional<absl::CivilSecond> CronSchedule::FirstFrom(
     absl::CivilSecond from) const {
-  // The longest gap is between two of a February 29 on one weekday.
+  // The rarest possible match is February 29 on a given weekday.
   constexpr int kLongestGapYears = 40;
   for (absl::CivilSecond time = from;
        time.year() <= from.year() + kLongestGapYears;) {
@@ -173,7 +173,8 @@ absl::Time CronSchedule::Next(absl::Time after,
       if (time > after) return time;
     }
   }
-  // From one change of the clocks to the next, readings and times go together.
+  // The schedule matches every hour. Search one period of constant UTC offset
+  // at a time, because within one, civil time advances in step with real time.
   absl::Time from = absl::FromUnixSeconds(absl::ToUnixSeconds(after) + 1);
   while (true) {
     const absl::CivilSecond civil = zone.At(from).cs;

@@ -1,4 +1,4 @@
-// The times that a line of a crontab names.
+// Parses a crontab schedule and computes its next time.
 #pragma once
 
 #include <bitset>
@@ -12,16 +12,17 @@ namespace drover::feeds {
 
 class CronSchedule {
  public:
-  // "MINUTE HOUR DAY MONTH WEEKDAY" as in crontab(5), perhaps after a field of
-  // seconds, or a word such as "@daily". One that never comes is refused. An
-  // error's message follows the name of the setting.
+  // Accepts "MINUTE HOUR DAY MONTH WEEKDAY" as in crontab(5), with an optional
+  // leading field of seconds, or a word such as "@daily". A schedule that never
+  // matches is refused. An error's message is written to follow the setting's
+  // name.
   static absl::StatusOr<CronSchedule> Parse(const std::string& text);
 
-  // The first time that is later than `after`, on the clocks of `zone`.
+  // Returns the first matching time after `after`, in the time zone `zone`.
   //
-  // Where those clocks are changed, a schedule for every hour keeps its pace.
-  // Any other comes once: a time that is skipped comes with the change, and one
-  // that is repeated comes the first time.
+  // Across a daylight-saving change, a schedule that matches every hour keeps
+  // its pace. In any other schedule, a skipped time runs at the moment of the
+  // change, and a repeated time runs only the first time.
   absl::Time Next(absl::Time after, const absl::TimeZone& zone) const;
 
   const std::string& text() const { return text_; }
@@ -31,12 +32,13 @@ class CronSchedule {
   using Values = std::bitset<60>;
 
   bool HasDay(absl::CivilDay day) const;
-  // The first reading of a clock, from this one on, that the fields allow.
+  // The first civil time, at or after `from`, that matches all the fields.
   std::optional<absl::CivilSecond> FirstFrom(absl::CivilSecond from) const;
 
   std::string text_;
   Values seconds_, minutes_, hours_, days_, months_, weekdays_;
-  // Neither field of days begins with "*", so one of them is enough.
+  // True if neither DAY nor WEEKDAY begins with "*". As in cron, a date then
+  // needs to match only one of the two.
   bool either_day_ = false;
 };
 

@@ -13,6 +13,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "client/base/descriptor.h"
 
 namespace drover::feeds {
 namespace {
@@ -22,7 +23,7 @@ namespace fs = std::filesystem;
 constexpr std::string_view kErrorSuffix = ".error.txt";
 constexpr mode_t kNewFileMode = 0666;
 
-// A hidden name beside `path` that is this version's alone.
+// Returns a hidden name beside `path` that is unique to the item's version.
 fs::path HiddenName(const fs::path& path, const wire::Removal& removal,
                     const char* suffix) {
   return path.parent_path() /
@@ -34,8 +35,8 @@ fs::path HiddenSourcePath(const fs::path& source,
   return HiddenName(source, removal, ".claimed");
 }
 
-// a.tif, then a.JOB.tif, a.JOB-2.tif and so on. `suffix_bytes` bytes may be
-// added.
+// Returns a name to try for `wanted`: first a.tif, then a.JOB.tif, a.JOB-2.tif
+// and so on. The name is shortened to leave room for `suffix_bytes` more.
 fs::path CandidateName(const fs::path& wanted, int64_t job, int tries,
                        size_t suffix_bytes) {
   constexpr size_t kLongestExtension = 16;
@@ -47,7 +48,7 @@ fs::path CandidateName(const fs::path& wanted, int64_t job, int tries,
   const std::string end = absl::StrCat(
       ".", job, tries > 1 ? absl::StrCat("-", tries) : "", extension);
   size_t room = NAME_MAX - suffix_bytes - end.size();
-  // Not within a character of UTF-8.
+  // Do not cut a UTF-8 character in two.
   while (room > 0 && room < stem.size() && (stem[room] & 0xc0) == 0x80) --room;
   return wanted.parent_path() / (stem.substr(0, room) + end);
 }
@@ -56,7 +57,7 @@ bool Exists(const fs::path& path) {
   return fs::exists(fs::symlink_status(path));
 }
 
-// False if `to` exists.
+// Returns false if `to` exists.
 bool RenameIfFree(const fs::path& from, const fs::path& to) {
   if (renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(),
                 RENAME_NOREPLACE) == 0) {
@@ -64,7 +65,8 @@ bool RenameIfFree(const fs::path& from, const fs::path& to) {
   }
   if (errno == EEXIST) return false;
   if (errno != EINVAL && errno != ENOSYS) throw LastError(from);
-  // NFS lacks that flag. Take the name first, and replace only what took it.
+  // NFS lacks RENAME_NOREPLACE. Reserve the name with a placeholder, and then
+  // rename over the placeholder.
   const int taken = fs::is_directory(from)
                         ? mkdir(to.c_str(), S_IRWXU)
                         : mknod(to.c_str(), S_IFREG | S_IRUSR, 0);
@@ -77,25 +79,24 @@ bool RenameIfFree(const fs::path& from, const fs::path& to) {
   throw fs::filesystem_error("", from, error);
 }
 
-// False if the file exists with another text. It has the same one if an earlier
-// try was cut short.
+// Returns false if the file exists with different content. Equal content counts
+// as success, because it is left by an earlier try that was interrupted.
 bool WriteIfFree(const fs::path& path, const std::string& text) {
-  int fd =
-      open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kNewFileMode);
-  const absl::Cleanup close_file = [&fd] {
-    if (fd >= 0) close(fd);
-  };
-  if (fd < 0 && errno == EEXIST) {
-    fd = open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
+  const Descriptor file(open(
+      path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kNewFileMode));
+  if (!file.valid() && errno == EEXIST) {
+    const Descriptor existing(
+        open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC));
     std::string found(text.size() + 1, '\0');
-    return fd >= 0 &&
-           read(fd, found.data(), found.size()) == std::ssize(text) &&
+    return existing.valid() &&
+           read(existing.get(), found.data(), found.size()) ==
+               std::ssize(text) &&
            found.starts_with(text);
   }
-  if (fd < 0) throw LastError(path);
-  errno = ENOSPC;  // What a short write means.
-  if (write(fd, text.data(), text.size()) == std::ssize(text) &&
-      fsync(fd) == 0) {
+  if (!file.valid()) throw LastError(path);
+  errno = ENOSPC;  // A short write means a full disk, but does not set errno.
+  if (write(file.get(), text.data(), text.size()) == std::ssize(text) &&
+      fsync(file.get()) == 0) {
     return true;
   }
   const std::error_code error(errno, std::generic_category());
@@ -107,8 +108,8 @@ fs::path ErrorFileOf(const fs::path& item) {
   return item.native() + std::string(kErrorSuffix);
 }
 
-// Renames `from` to `wanted` or to a free name like it, and gives that name.
-// The error text comes first, so that the item is never there without it.
+// Renames `from` to `wanted` or to a similar free name, and returns that name.
+// The error file is written first, so that the item never appears without it.
 fs::path RenameToFreeName(const fs::path& from, const fs::path& wanted,
                           int64_t job, const std::string& error_text = "") {
   const size_t suffix_bytes = error_text.empty() ? 0 : kErrorSuffix.size();
@@ -156,8 +157,9 @@ void RemoveEmptyFolders(const fs::path& path) {
   rmdir(path.c_str());
 }
 
-// Makes the folders that `name` is in, and gives its path. Where a file has a
-// folder's name, a.2 stands in for a, or else a.3 and so on.
+// Creates the parent folders of `name` under `folder`, and returns the full
+// path. If a file occupies the name of a folder `a`, it uses a.2, a.3 and so
+// on.
 fs::path MakeParentFolders(const fs::path& name, fs::path folder) {
   fs::create_directories(folder);
   for (const fs::path& part : name.parent_path()) {
@@ -172,13 +174,14 @@ fs::path MakeParentFolders(const fs::path& name, fs::path folder) {
   return folder / name.filename();
 }
 
-// An error that is the watched folder's, not the destination's.
+// An error in the watched folder, as opposed to one at the destination.
 class CannotRemoveSource : public std::system_error {
   using std::system_error::system_error;
 };
 
-// Linux checks the right to remove a name before it finds that the name is not
-// an empty folder's, which an item's never is.
+// Throws if this user may not remove `item`. rmdir tests that harmlessly: Linux
+// checks permission first, and then fails because an item is never an empty
+// folder.
 void RequireRemovable(const fs::path& item) {
   if (rmdir(item.c_str()) != 0 &&
       (errno == EACCES || errno == EPERM || errno == EROFS)) {
@@ -186,6 +189,7 @@ void RequireRemovable(const fs::path& item) {
   }
 }
 
+// Renames the item to a hidden name, as the first step of deleting it.
 void HideSource(const fs::path& source, const wire::Removal& removal) {
   try {
     if (RenameIfFree(source, HiddenSourcePath(source, removal))) return;
@@ -202,8 +206,8 @@ bool FileMover::HasVersion(const Path& path, const wire::Removal& removal) {
   return item && item->version() == removal.item().version();
 }
 
-// A name may be given to another file at any moment, so each of these renames
-// first, and then looks at what it has got.
+// Another file may take an item's name at any moment. So moves and deletions
+// rename first, then check the version, and undo the rename if it is wrong.
 
 FileMover::Code FileMover::Move(const Path& source,
                                 const wire::Removal& removal) {
@@ -213,7 +217,7 @@ FileMover::Code FileMover::Move(const Path& source,
   try {
     const Path moved = RenameToFreeName(source, wanted, removal.job_id(),
                                         removal.error_text());
-    // Whoever waits for it there may have taken it already.
+    // The item may be gone already, if another program collects from there.
     const auto item = scanner_.Inspect(moved);
     if (!item || item->version() == removal.item().version()) {
       return wire::RemovalResult::DONE;
@@ -226,6 +230,7 @@ FileMover::Code FileMover::Move(const Path& source,
     if (error.code() != std::errc::cross_device_link) throw;
   }
 
+  // The destination is on another file system, so copy and then delete.
   const Path copy = HiddenName(wanted, removal, ".part");
   fs::remove_all(copy);
   const absl::Cleanup remove_copy = [&copy] {
@@ -239,7 +244,8 @@ FileMover::Code FileMover::Move(const Path& source,
   }
   const Path final_path =
       RenameToFreeName(copy, wanted, removal.job_id(), removal.error_text());
-  // If the item stays, each try would add a copy.
+  // If the source cannot be removed, delete the copy, or each retry would add
+  // another.
   absl::Cleanup remove_duplicate = [&] {
     std::error_code ignored;
     if (!fs::exists(source, ignored)) return;
@@ -262,13 +268,14 @@ FileMover::Code FileMover::DeleteHiddenSource(
       RenameToFreeName(hidden, source, removal.job_id());
       return wire::RemovalResult::CHANGED;
     }
-    // A folder that has lost some of its files no longer has its version.
+    // Record that the check has passed. A partly deleted folder would fail it
+    // on a retry.
     fs::rename(hidden, deleting);
   }
   if (removal.destination().empty()) {
     for (const Path& file : scanner_.FilesOf(deleting)) fs::remove(file);
     RemoveEmptyFolders(deleting);
-    // What the globs do not match was never the feed's to delete.
+    // Put back the files that match no glob, which the feed must not delete.
     if (Exists(deleting)) RenameToFreeName(deleting, source, removal.job_id());
   } else {
     fs::remove_all(deleting);
@@ -285,7 +292,8 @@ FileMover::Code FileMover::TryRemove(const wire::Removal& removal) {
       Exists(HiddenName(source, removal, ".deleted"))) {
     return DeleteHiddenSource(source, removal);
   }
-  // First, so that a writer which has just left is caught by what it wrote.
+  // Check for writers before the version, so that a writer which has just
+  // closed the file is detected by its changes.
   const bool being_written = scanner_.BeingWritten(source);
   const auto item = scanner_.Inspect(source);
   if (!item) return wire::RemovalResult::GONE;

@@ -1,4 +1,5 @@
-// Moving and deleting the items of a watched folder. Every call may hang.
+// Moves and deletes a watched folder's items. Any call may hang on the file
+// system, so this runs only in the folder's child process.
 #pragma once
 
 #include <filesystem>
@@ -9,15 +10,16 @@
 
 namespace drover::feeds {
 
-// Touches only the version that an order names, and overwrites nothing. An
-// order that was cut short, at any point, is finished by giving it again.
-// Not thread-safe.
+// It touches only the version of the item that the request names, and never
+// overwrites a file. A removal that was interrupted at any point is completed
+// by repeating the request. Not thread-safe.
 class FileMover {
  public:
   explicit FileMover(Scanner& scanner) : scanner_(scanner) {}
 
   wire::RemovalResult Remove(const wire::Removal& removal);
-  // Makes what has been done so far survive a power cut, where that can be.
+  // Syncs the folders that have changed, so that the removals survive a power
+  // cut. Errors are ignored.
   void Sync();
 
  private:

@@ -14,8 +14,9 @@ namespace drover::feeds {
 namespace {
 
 constexpr size_t kItemsPerSchedule = 2'000;
-// Each may carry 128 KiB of error text.
+// This is small because each removal may carry 128 KiB of error text.
 constexpr size_t kRemovalsPerRequest = 200;
+// After a round, the feed rests for this many times as long as the round took.
 constexpr int kRestPerWork = 9;
 constexpr Duration kLongestRest = std::chrono::seconds(5);
 // How soon a folder that could not be read is tried again.
@@ -42,6 +43,7 @@ wire::ScanOptions ScanOptionsOf(const FolderOptions& options) {
   return scan_options;
 }
 
+// Calls `take` with at most `most` items at a time.
 template <typename Take>
 absl::Status InChunks(std::span<FolderState::Item* const> items, size_t most,
                       const Take& take) {
@@ -169,8 +171,9 @@ absl::Status FolderFeed::Scan(pool::Context& context) {
   return state_.Commit();
 }
 
-// Files' own times prove nothing: a copy keeps them, and a file server has its
-// own clock.
+// An item has settled when scans have found it unchanged for `settle_after`.
+// File times cannot tell that, because a copy may preserve them and a file
+// server has its own clock.
 bool FolderFeed::HasSettled(const ItemState& entry) const {
   return entry.seen && scan_start_ - entry.seen->since >= options_.settle_after;
 }
@@ -203,7 +206,8 @@ absl::Status FolderFeed::CancelIfWaiting(
     ItemState& entry = item->second;
     DROVER_ASSIGN_OR_RETURN(const v1::Job job, master_.Get(entry.job));
     if (job.state() != v1::Job::ACCEPTED) continue;
-    // What an earlier attempt did to the item must not earn it fresh attempts.
+    // Ignore changes that an earlier attempt may have made. Otherwise a failing
+    // job that touches its item would get fresh attempts for ever.
     if (!job.attempts().empty() &&
         entry.seen->change_time <= FromProto(job.update_time())) {
       continue;
@@ -213,7 +217,8 @@ absl::Status FolderFeed::CancelIfWaiting(
     ids.push_back(entry.job);
   }
   if (ids.empty()) return absl::OkStatus();
-  // First, or after a crash the job would seem to be one that a user cancelled.
+  // Commit before cancelling. Otherwise, after a crash, the job would look as
+  // if a user had cancelled it.
   DROVER_RETURN_IF_ERROR(state_.Commit());
   return master_.Cancel(ids);
 }
@@ -227,7 +232,8 @@ absl::Status FolderFeed::ActOnFinishedJobs(pool::Context& context) {
       LeaveInPlace(item);
     } else if (entry.seen ? entry.is_new() || HasSettled(entry)
                           : scan_was_complete_) {
-      // Also one that is gone or has changed, whose deletion may be half done.
+      // Items that are gone or have changed are included, because their
+      // deletion may be half done.
       due.push_back(&item);
     } else {
       entry.final_state.reset();

@@ -1,5 +1,5 @@
-// Submits a job for each version of each item of a folder, and then moves or
-// deletes the item.
+// A feed that watches a folder. It submits a job for each version of each item,
+// and keeps, moves or deletes the item when the job has finished.
 #pragma once
 
 #include <set>
@@ -20,8 +20,8 @@ class FolderFeed {
   FolderFeed(std::string name, FolderOptions options,
              BlockingMasterClient master);
 
-  // Does what is due, which may hang until the task is asked to stop. After an
-  // error it can be called again.
+  // Does one round of work, if any is due. If the folder hangs, this blocks
+  // until the task is stopped. It may be called again after an error.
   absl::Status Advance(pool::Context& context);
 
   const v1::Feed& status() const { return status_; }
@@ -30,24 +30,32 @@ class FolderFeed {
   using Batch = std::vector<FolderState::Item*>;
 
   absl::Status RunRound(pool::Context& context);
+  // Notes which jobs have finished, and asks for a scan if any has.
   absl::Status PollJobs();
+  // Resumes tracking of failed or cancelled jobs that a user has rescheduled.
   absl::Status PollRescheduledJobs();
+  // Scans the folder, acts on finished jobs, and submits new items.
   absl::Status Scan(pool::Context& context);
 
   bool HasSettled(const ItemState& entry) const;
   ItemAction ActionFor(v1::Job::State state) const;
+  // Cancels the waiting jobs whose items have changed since they were
+  // submitted.
   absl::Status CancelOutdatedJobs(pool::Context& context);
   absl::Status CancelIfWaiting(std::span<FolderState::Item* const> items);
+  // Applies `on_success` or `on_failure` to each item whose job has finished.
   absl::Status ActOnFinishedJobs(pool::Context& context);
   absl::Status RemoveItems(std::span<FolderState::Item* const> items,
                            pool::Context& context);
   void RecordRemoval(FolderState::Item& item,
                      const wire::RemovalResult& result);
   void LeaveInPlace(FolderState::Item& item);
+  // Submits the new items that have settled, except for those in `undecided`.
   absl::Status SubmitNew(const std::set<const ItemState*>& undecided,
                          pool::Context& context);
   absl::Status Submit(std::span<FolderState::Item* const> items,
                       pool::Context& context);
+  // Updates status_, and moves the next scan up to when an item will settle.
   void UpdateStatus(std::string problem);
 
   const FolderOptions options_;
@@ -57,12 +65,13 @@ class FolderFeed {
   v1::Feed status_;
   bool loaded_ = false;
 
-  // Of the last scan.
+  // These describe the last scan.
   SteadyTime scan_start_;
   uint64_t folder_inode_ = 0;
   bool scan_was_complete_ = false;
 
-  // A large folder must not keep a core busy, so work is followed by a rest.
+  // A rest follows each round, so that a large folder does not keep a core
+  // busy.
   SteadyTime resting_until_;
   SteadyTime next_scan_;
   SteadyTime next_reschedule_poll_;

@@ -18,6 +18,7 @@
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"
+#include "client/base/descriptor.h"
 #include "client/base/status_macros.h"
 #include "google/protobuf/io/zero_copy_stream_impl.h"
 #include "google/protobuf/util/delimited_message_util.h"
@@ -30,10 +31,11 @@ namespace {
 using google::protobuf::io::FileInputStream;
 using google::protobuf::util::ParseDelimitedFromZeroCopyStream;
 
-// Its argv[0]. The second argument is the folder, for those who read `ps`.
+// The child's argv[0]. Its argv[1] is the folder, only so that `ps` shows it.
 constexpr char kProcessName[] = "drover-scout";
 
-// The scout has the socket as its standard input, and nothing else of ours.
+// The child gets `socket` as its standard input, and no other descriptor of the
+// server's.
 absl::StatusOr<pid_t> SpawnFolderProcess(int socket, std::string folder) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -54,7 +56,7 @@ absl::StatusOr<pid_t> SpawnFolderProcess(int socket, std::string folder) {
   return pid;
 }
 
-// False if the other end has gone.
+// Returns false if the other end has closed the socket.
 bool SendDelimited(const google::protobuf::MessageLite& message, int socket) {
   std::string bytes;
   google::protobuf::io::StringOutputStream stream(&bytes);
@@ -97,17 +99,19 @@ wire::Reply Serve(const wire::Request& request, Scanner& scanner) {
   return reply;
 }
 
-// glibc gives constructors the arguments of `main`. This one runs after those
-// of the libraries, and before the program's own.
+// The child's main loop. glibc passes `main`'s arguments to constructor
+// functions. This one runs after those of shared libraries, and before the
+// program's own.
 __attribute__((constructor(200))) void BecomeFolderProcessIfAsked(int argc,
                                                                   char** argv) {
   if (argc != 2 || std::string_view(argv[0]) != kProcessName) return;
   prctl(PR_SET_NAME, kProcessName);
-  // So that a glob's ? and letter case go by characters, not bytes.
+  // Make a glob's ? and case folding work on characters instead of bytes.
   std::setlocale(LC_CTYPE, "C.UTF-8");
-  // Sent when a file is opened just as the scout looks for its writers.
+  // SIGIO arrives if a file is opened while the scanner holds a lease on it.
   std::signal(SIGIO, SIG_IGN);
-  // Ends the process even while the main thread waits for the folder.
+  // This thread exits the process when the server hangs up, even if the main
+  // thread is blocked on the folder.
   std::thread([] {
     pollfd server{.fd = STDIN_FILENO, .events = POLLRDHUP};
     while (poll(&server, 1, -1) != 1) {
@@ -128,16 +132,18 @@ __attribute__((constructor(200))) void BecomeFolderProcessIfAsked(int argc,
 
 }  // namespace
 
+// One running child and the socket to it.
 class FolderProcess::Connection {
  public:
-  Connection(int socket, pid_t pid)
-      : socket_(socket), pid_(pid), input_(socket) {}
+  Connection(Descriptor socket, pid_t pid)
+      : socket_(std::move(socket)), pid_(pid), input_(socket_.get()) {}
   ~Connection() {
-    close(socket_);
+    socket_ = Descriptor();
     try {
       std::thread([pid = pid_] { waitpid(pid, nullptr, 0); }).detach();
     } catch (const std::system_error&) {
-      // Not for ever, as it may be stuck on its folder.
+      // With no thread to spare, wait only a second, because the child may be
+      // hung.
       for (int i = 0; i < 100 && waitpid(pid_, nullptr, WNOHANG) == 0; ++i)
         std::this_thread::sleep_for(std::chrono::milliseconds(10));
     }
@@ -149,19 +155,19 @@ class FolderProcess::Connection {
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
       return absl::ErrnoToStatus(errno, "cannot start a scout");
     }
-    const absl::StatusOr<pid_t> pid = SpawnFolderProcess(ends[1], folder);
-    close(ends[1]);
-    if (pid.ok()) return std::make_unique<Connection>(ends[0], *pid);
-    close(ends[0]);
-    return pid.status();
+    Descriptor ours(ends[0]);
+    const Descriptor theirs(ends[1]);
+    DROVER_ASSIGN_OR_RETURN(const pid_t pid,
+                            SpawnFolderProcess(theirs.get(), folder));
+    return std::make_unique<Connection>(std::move(ours), pid);
   }
 
   absl::StatusOr<wire::Reply> Call(const wire::Request& request,
                                    pool::Context& context) {
-    const std::stop_callback hang_up(context.stop_token(),
-                                     [this] { shutdown(socket_, SHUT_RDWR); });
+    const std::stop_callback hang_up(
+        context.stop_token(), [this] { shutdown(socket_.get(), SHUT_RDWR); });
     context.Heartbeat();
-    for (bool ok = SendDelimited(request, socket_); ok;) {
+    for (bool ok = SendDelimited(request, socket_.get()); ok;) {
       wire::Reply reply;
       ok = ParseDelimitedFromZeroCopyStream(&reply, &input_, nullptr);
       context.Heartbeat();
@@ -171,7 +177,7 @@ class FolderProcess::Connection {
   }
 
  private:
-  const int socket_;
+  Descriptor socket_;
   const pid_t pid_;
   FileInputStream input_;
 };
@@ -183,6 +189,8 @@ FolderProcess::~FolderProcess() = default;
 
 absl::StatusOr<wire::Reply> FolderProcess::Call(const wire::Request& request,
                                                 pool::Context& context) {
+  // After any error the connection is dropped, so the next call starts a new
+  // child.
   std::unique_ptr<Connection> connection = std::move(connection_);
   if (connection == nullptr) {
     DROVER_ASSIGN_OR_RETURN(connection, Connection::Open(scan_options_.path()));

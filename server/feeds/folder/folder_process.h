@@ -1,9 +1,9 @@
-// A process that touches a watched folder on the server's behalf.
+// The child process, named drover-scout, that does all I/O on a watched folder.
 //
-// A thread that waits for a dead mount may be beyond SIGKILL, and then keeps
-// its process, with the data folder's lock and the ports. So no thread of the
-// server touches a watched folder: it waits for a scout, and can always stop
-// waiting.
+// A thread that is blocked on a dead mount may survive SIGKILL. It then keeps
+// its process alive, with the data folder's lock and the ports. So the server
+// never touches a watched folder itself. It waits for this child, and can stop
+// waiting at any time.
 #pragma once
 
 #include <memory>
@@ -14,15 +14,17 @@
 
 namespace drover::feeds {
 
-// A scout is this same program, taken over before `main`. Not thread-safe.
+// The server's handle to the child. The child is this same executable, which a
+// constructor function takes over before `main`. Not thread-safe.
 class FolderProcess {
  public:
   explicit FolderProcess(wire::ScanOptions scan_options);
-  // Does not wait. The scout ends by itself, as it does if the server dies.
+  // Does not wait. The child exits when its socket closes, as it also does if
+  // the server dies.
   ~FolderProcess();
 
-  // Starts the process if there is none. Waits, passing its heartbeats on,
-  // until it answers or dies or the task is asked to stop.
+  // Sends a request, starting the child if needed, and passes its heartbeats to
+  // `context`. Blocks until the child answers or dies, or the task is stopped.
   absl::StatusOr<wire::Reply> Call(const wire::Request& request,
                                    pool::Context& context);
 

@@ -9,8 +9,8 @@
 namespace drover::feeds {
 namespace {
 
-// An unmounted folder looks like an empty one, and its items must not all run
-// again when it is back.
+// Missing items are remembered because an unmounted folder looks empty, and its
+// items must not all run again when it returns.
 constexpr std::chrono::days kRememberMissingFor{7};
 
 }  // namespace
@@ -36,6 +36,7 @@ absl::Status FolderState::Load() {
   return absl::OkStatus();
 }
 
+// Records when an item goes missing or returns, and forgets it in the end.
 void FolderState::TrackAbsence(Item& item, bool may_forget, WallTime now) {
   ItemState& entry = item.second;
   if (!entry.record) return;
@@ -70,7 +71,8 @@ void FolderState::ApplyScan(const wire::Listing& listing, Instant now) {
               .change_time = FromMicros(it.change_time()),
               .since = now.steady};
     }
-    // One with a job is about to be dealt with, unless the folder is another.
+    // A missing item that has a job is dealt with when the job ends. It is
+    // tracked here only if the folder itself has been replaced.
     const bool awaited =
         item.second.job &&
         item.second.record->folder_inode() == listing.folder_inode();

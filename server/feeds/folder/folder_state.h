@@ -1,5 +1,5 @@
-// What a feed knows of each item of its folder: what it has seen there, and
-// what it has stored.
+// What a feed knows about each item in its folder: what the last scan found,
+// and what is recorded in the store.
 #pragma once
 
 #include <map>
@@ -14,58 +14,63 @@
 namespace drover::feeds {
 
 struct ItemState {
+  // The item as the last scan found it. ScannedItem defines the hashes.
   struct Seen {
     uint64_t version = 0;
     uint64_t stamp = 0;
     uint64_t signature = 0;
     WallTime change_time;
-    // It has had this signature at least since then.
+    // When a scan first found this signature, or a writer was last detected.
     SteadyTime since;
-    // As in a record. Not set until it has been worked out.
+    // See FolderItem.generation. It is empty until StopLoops has computed it.
     std::optional<int32_t> generation;
   };
 
-  // This version is in the folder, and has not been dealt with.
+  // Whether the folder holds a version that has not been submitted or set
+  // aside.
   bool is_new() const {
     return seen && (!record || record->version() != seen->version ||
                     (record->stamp() != 0 && record->stamp() != seen->stamp));
   }
 
-  // Not set if the last scan did not find it.
+  // Empty if the last scan did not find the item.
   std::optional<Seen> seen;
 
-  // These two are stored. There is a job until its result has been acted on.
+  // These two are kept in the store. `job` is set until the feed has acted on
+  // the job's result.
   std::optional<record::FolderItem> record;
   JobId job;
 
-  // How that job has finished, if it had before the last scan began.
+  // The job's final state, if the job had finished before the last scan began.
   std::optional<v1::Job::State> final_state;
-  // When to try again to act on it, and why that failed.
+  // When to try again to move or delete the item, and why the last try failed.
   SteadyTime retry_time;
   std::string problem;
 };
 
-// Not thread-safe.
+// The state of all of one feed's items. Not thread-safe.
 class FolderState {
  public:
-  // By the item's name.
+  // Keyed by the item's path relative to the folder.
   using Entries = std::map<std::string, ItemState>;
   using Item = Entries::value_type;
 
   FolderState(std::string feed, BlockingMasterClient master);
 
-  // Replaces what is stored with what the store has. It is needed first, and
-  // after any error.
+  // Reads the records and jobs from the store, and keeps only the scan results
+  // from memory. Call this first, and again after any error.
   absl::Status Load();
 
-  // Takes in a scan that ended at `now`, and forgets items that have been
-  // missing for long.
+  // Applies a scan that ended at `now`, and forgets items that have been
+  // missing for a long time.
   void ApplyScan(const wire::Listing& listing, Instant now);
 
-  // Has the next Commit store the item's record and job, or delete them.
+  // Queues the item's record and job for the next Commit. If the item has no
+  // record, the stored one is deleted.
   void Save(const Item& item);
   absl::Status Commit();
-  // Commits a job for each item, with the item's record.
+  // Schedules the request's jobs, one for each item, in the same commit as the
+  // items' records.
   absl::Status Submit(v1::ScheduleRequest request,
                       std::span<Item* const> items);
 

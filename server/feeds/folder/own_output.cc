@@ -11,12 +11,13 @@
 namespace drover::feeds {
 namespace {
 
-// The kernel stamps files by a clock that may be a tick behind.
+// The clock that the kernel uses for file times may be a tick behind.
 constexpr std::chrono::milliseconds kFileClockLag{10};
-// How often a loop may go round.
+// How many times a suspected loop may repeat before it is stopped.
 constexpr int kMaxLoopRounds = 3;
 
-// When jobs ran. It asks about each only once.
+// Tells whether a job was running at a given time. It asks the master once for
+// each job.
 class JobRunTimes {
  public:
   explicit JobRunTimes(const BlockingMasterClient& master) : master_(master) {}
@@ -49,7 +50,7 @@ std::string LastPartOf(const std::string& name) {
   return name.substr(name.rfind('/') + 1);
 }
 
-// The items that have jobs, by their stems without folders.
+// An index of the items that have jobs, by the stem of their file names.
 class SourceItems {
  public:
   explicit SourceItems(FolderState& state) {
@@ -61,8 +62,9 @@ class SourceItems {
     }
   }
 
-  // One more than that of any item which this one is named after, and whose job
-  // ran as it changed.
+  // Returns one more than the highest generation among the item's possible
+  // sources, or 0 if it has none. A source is an item whose stem occurs in this
+  // item's name, and whose job was running when this item changed.
   absl::StatusOr<int32_t> GenerationOf(const FolderState::Item& item,
                                        JobRunTimes& runs) const {
     const std::string name = LastPartOf(item.first);

@@ -1,5 +1,5 @@
-// Telling what a job has written into a watched folder from what has arrived
-// there, by names and times.
+// Guesses, from names and times, which items were written by the feed's own
+// jobs. Submitting such items could make the feed loop for ever.
 #pragma once
 
 #include <set>
@@ -10,24 +10,25 @@
 
 namespace drover::feeds {
 
-// The name without an extension that begins with a letter.
+// Removes the last extension from `name`, if that extension begins with a
+// letter.
 std::string StemOf(const std::string& name);
-// The name, and what is left as each such extension is taken off: the stems of
-// the items whose output it could be.
+// Returns `name` and each result of applying StemOf repeatedly. These are the
+// stems of the items from which `name` could have been produced.
 std::vector<std::string> SourceStemsOf(const std::string& name);
 
-// These two set items aside: they record them as dealt with, without a job.
-// They must follow each scan, before any result is acted on.
+// The next two functions set items aside, which means recording them as handled
+// without a job. Call them after each scan, before acting on any job's result.
 
-// Sets aside an item that has changed during three of its own jobs in a row,
-// and the fourth of a chain in which each item is named after the one before
-// and changed while that one's job ran.
+// Sets aside an item that has changed during three of its own jobs in a row.
+// Also sets aside the fourth item of a chain in which each item is named after
+// the one before, and changed while that one's job ran.
 absl::Status StopLoops(const std::string& feed, FolderState& state,
                        const BlockingMasterClient& master);
 
-// Sets aside each new item that changed while the job of an item of its stem
-// ran. Gives the new items that must wait for a job to finish before that can
-// be told.
+// Sets aside each new item that changed during the job of an item with the same
+// stem, such as a.pdf beside a.tif. Returns the new items that cannot be
+// decided until such a job has finished.
 absl::StatusOr<std::set<const ItemState*>> SetAsideSameStemOutput(
     const std::string& feed, FolderState& state,
     const BlockingMasterClient& master);

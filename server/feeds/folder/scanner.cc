@@ -22,7 +22,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// FNV-1a. Versions are stored, so the hash may never change.
+// The FNV-1a hash. Versions are stored, so this function must never change.
 uint64_t StableHash(const std::string& bytes) {
   uint64_t hash = 0xcbf29ce484222325;
   for (const unsigned char byte : bytes) hash = (hash ^ byte) * 0x100000001b3;
@@ -38,21 +38,24 @@ std::optional<struct stat> StatusOf(const fs::path& path) {
   throw LastError(path);
 }
 
-// A lease is refused while a file has a writer. Network file systems refuse one
-// for other reasons too.
+// The kernel refuses a read lease while a file is open for writing. Network
+// file systems refuse leases for other reasons too, so only local ones are
+// tested.
 bool HasWriter(const fs::path& file) {
   constexpr int64_t kZfsMagic = 0x2fc12fc1;
   constexpr auto kLocal = std::to_array<int64_t>(
       {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, TMPFS_MAGIC,
        F2FS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, kZfsMagic});
-  const int fd =
-      open(file.c_str(), O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC);
-  if (fd < 0) return false;
-  const absl::Cleanup close_file = [fd] { close(fd); };
+  const Descriptor fd(
+      open(file.c_str(), O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC));
   struct statfs system{};
-  return fstatfs(fd, &system) == 0 &&
+  return fd.valid() && fstatfs(fd.get(), &system) == 0 &&
          std::ranges::count(kLocal, system.f_type) > 0 &&
-         fcntl(fd, F_SETLEASE, F_RDLCK) != 0 && errno == EAGAIN;
+         fcntl(fd.get(), F_SETLEASE, F_RDLCK) != 0 && errno == EAGAIN;
+}
+
+std::string DescribeError(const fs::filesystem_error& error) {
+  return absl::StrCat(error.path1().native(), ": ", error.code().message());
 }
 
 }  // namespace
@@ -62,20 +65,12 @@ fs::filesystem_error LastError(const fs::path& path) {
   return {"", path, code};
 }
 
-std::string Describe(const fs::filesystem_error& error) {
-  return absl::StrCat(error.path1().native(), ": ", error.code().message());
-}
-
 Scanner::Scanner(wire::ScanOptions scan_options,
                  std::function<void()> heartbeat)
     : scan_options_(std::move(scan_options)),
       root_(scan_options_.path()),
       heartbeat_(std::move(heartbeat)),
       inotify_(inotify_init1(IN_NONBLOCK | IN_CLOEXEC)) {}
-
-Scanner::~Scanner() {
-  if (inotify_ >= 0) close(inotify_);
-}
 
 bool Scanner::Matches(
     const google::protobuf::RepeatedPtrField<std::string>& globs,
@@ -105,7 +100,7 @@ void Scanner::ForEachEntry(
   if (scanning_) {
     // If this fails, the next rescan finds the changes.
     watches_.insert(inotify_add_watch(
-        inotify_, folder.c_str(),
+        inotify_.get(), folder.c_str(),
         IN_CREATE | IN_MODIFY | IN_ATTRIB | IN_CLOSE_WRITE | IN_MOVE |
             IN_DELETE | IN_DELETE_SELF | IN_MOVE_SELF | IN_ONLYDIR));
   }
@@ -159,7 +154,8 @@ std::optional<wire::ScannedItem> Scanner::Fingerprint(
     const std::string& path, const FileStatus& status) {
   wire::ScannedItem item;
   bool found = false;
-  // Sums, as a folder lists its files in any order.
+  // The files' hashes are added up, so that the order of the listing does not
+  // matter.
   VisitItem(path, status, [&](const auto& name, const auto& file, bool counts) {
     const std::string facts =
         absl::StrCat(name, " ", file.st_size, " ", file.st_mtim.tv_sec, " ",
@@ -206,7 +202,7 @@ bool Scanner::BeingWritten(const fs::path& path) {
       });
     }
   } catch (const fs::filesystem_error&) {
-    // The next scan reports it, and the item waits until then.
+    // Make the item wait. The next scan reports the error.
     return true;
   }
   return written;
@@ -258,7 +254,7 @@ void Scanner::ScanFolder(const std::string& prefix, int depth,
     try {
       take(name, status);
     } catch (const fs::filesystem_error& error) {
-      listing.set_problem("cannot read " + Describe(error));
+      listing.set_problem("cannot read " + DescribeError(error));
     }
   });
 }
@@ -276,21 +272,22 @@ wire::Listing Scanner::Scan() {
     FindOutputFolders(status);
     ScanFolder("", 0, listing);
   } catch (const fs::filesystem_error& error) {
-    listing.set_problem("cannot use " + Describe(error));
+    listing.set_problem("cannot use " + DescribeError(error));
   }
   scanning_ = false;
   for (const int watch : earlier) {
-    if (!watches_.contains(watch)) inotify_rm_watch(inotify_, watch);
+    if (!watches_.contains(watch)) inotify_rm_watch(inotify_.get(), watch);
   }
   return listing;
 }
 
 bool Scanner::SawChanges() {
-  // Bounded, as a busy folder makes events as fast as they are read.
+  // The reads are limited, because a busy folder makes events as fast as they
+  // are read.
   constexpr int kMaxReads = 64;
   std::array<char, size_t{64} << 10> events;
-  for (int reads = 0;
-       reads < kMaxReads && read(inotify_, events.data(), events.size()) > 0;
+  for (int reads = 0; reads < kMaxReads &&
+                      read(inotify_.get(), events.data(), events.size()) > 0;
        ++reads) {
     saw_changes_ = true;
   }

@@ -1,4 +1,5 @@
-// Finding the items of a watched folder. Every call may hang.
+// Finds the items in a watched folder. Any call may hang on the file system, so
+// this runs only in the folder's child process.
 #pragma once
 
 #include <sys/stat.h>
@@ -11,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "client/base/descriptor.h"
 #include "server/feeds/folder/folder_process.pb.h"
 
 namespace drover::feeds {
@@ -18,38 +20,37 @@ namespace drover::feeds {
 inline constexpr int kMaxItems = 1'000'000;
 inline constexpr int kMaxDepth = 32;
 
-// Only regular files and folders count, and no symbolic link inside the folder
-// is followed. Not thread-safe.
+// Only regular files and folders can be items, and symbolic links inside the
+// folder are not followed. Not thread-safe.
 class Scanner {
  public:
   // `heartbeat` is called for each file.
   Scanner(wire::ScanOptions scan_options, std::function<void()> heartbeat);
-  ~Scanner();
 
-  Scanner(const Scanner&) = delete;
-  Scanner& operator=(const Scanner&) = delete;
-
+  // Lists the items, and starts inotify watches on the folders that it reads.
   wire::Listing Scan();
-  // Whether inotify has told of a change since the last scan began.
+  // Whether inotify has reported a change since the last scan began.
   bool SawChanges();
 
-  // These throw std::filesystem::filesystem_error.
+  // Inspect and FilesOf throw std::filesystem::filesystem_error.
 
-  // The file or folder at `path` as an item, without its name. Nothing if it is
-  // missing, or is a folder with no file that matches.
+  // Describes the file or folder at `path` as an item, leaving the name empty.
+  // Returns nothing if it is missing, or is a folder with no matching file.
   std::optional<wire::ScannedItem> Inspect(const std::filesystem::path& path);
-  // The files that make the item's version.
+  // The item's matching files, from which its version is computed.
   std::vector<std::filesystem::path> FilesOf(const std::filesystem::path& path);
 
-  // Whether a process has a file of the item open for writing. False where that
-  // cannot be told: on a network file system, or of another user's file.
+  // Whether a process has one of the item's files open for writing. It is false
+  // where that cannot be checked: on a network file system, or for another
+  // user's file.
   bool BeingWritten(const std::filesystem::path& path);
 
   const std::filesystem::path& root() const { return root_; }
 
  private:
   using FileStatus = struct stat;
-  // Takes a file's path inside its item, and whether it is part of the version.
+  // Receives a file's path inside its item, its status, and whether the file
+  // counts towards the version.
   using Visitor =
       std::function<void(const std::string&, const FileStatus&, bool)>;
 
@@ -72,17 +73,16 @@ class Scanner {
   const wire::ScanOptions scan_options_;
   const std::filesystem::path root_;
   const std::function<void()> heartbeat_;
+  // The `output` folder and the destinations, which are never scanned.
   std::set<std::pair<dev_t, ino_t>> output_folders_;
-  // Negative if the user has no more of them.
-  const int inotify_;
+  // Invalid if the user has reached the limit on inotify instances.
+  const Descriptor inotify_;
   std::set<int> watches_;
   bool scanning_ = false;
   bool saw_changes_ = false;
 };
 
-// The error in errno, about `path`.
+// Makes an exception from errno and `path`.
 std::filesystem::filesystem_error LastError(const std::filesystem::path& path);
-// "PATH: REASON".
-std::string Describe(const std::filesystem::filesystem_error& error);
 
 }  // namespace drover::feeds

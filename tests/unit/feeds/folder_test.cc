@@ -1,3 +1,5 @@
+// Scanning, moving and deleting a watched folder's items, on real files.
+
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <sys/stat.h>
@@ -80,7 +82,8 @@ class FolderTest : public testing::Test {
     return removal;
   }
 
-  // `between` is called between the steps, with their count.
+  // `between` is called with a count at each of the scanner's heartbeats, which
+  // come between the steps of the removal.
   wire::RemovalResult::Code Remove(
       const wire::Removal& removal,
       const std::function<void(int)>& between = [](int) {}) {
@@ -100,12 +103,12 @@ class FolderTest : public testing::Test {
   const fs::path top_ = fs::temp_directory_path() / name_;
   const fs::path in_ = top_ / "in";
   const fs::path out_ = top_ / "out";
-  // On another file system.
+  // A folder on another file system, so that a move must copy.
   const fs::path other_device_ = fs::path("/dev/shm") / name_;
   wire::ScanOptions scan_options_;
 };
 
-TEST_F(FolderTest, ItemsAreWhatMatchesAndIsNeitherHiddenNorOwn) {
+TEST_F(FolderTest, ItemsAreWhatMatchesAndIsNeitherHiddenNorOutput) {
   for (const char* name : {"a.tif", "B.TIF", "c.txt", ".d.tif", "skip.tif",
                            "done/e.tif", "book/1.tif", "book/more/2.tif",
                            "notes/f.txt", "notes/out/h.tif", ".git/g.tif"}) {
@@ -232,7 +235,7 @@ TEST_F(FolderTest, LongestNameIsShortenedToMakeRoomForItsErrorText) {
   EXPECT_EQ(TreeOf(out_), (Tree{{moved, "x"}, {moved + ".error.txt", "why"}}));
 }
 
-TEST_F(FolderTest, DeletingASubfolderSparesWhatDoesNotMatch) {
+TEST_F(FolderTest, DeletingASubfolderKeepsWhatDoesNotMatch) {
   for (const char* name : {"a/1.tif", "a/b/2.tif", "a/notes", "c/d/1.tif"})
     Put(name);
   for (const char* name : {"a", "c"}) {
@@ -259,7 +262,7 @@ TEST_F(FolderTest, FileThatTakesTheNameAtAnyStepStaysInTheFolder) {
   }
 }
 
-TEST_F(FolderTest, OrderCutShortAtAnyStepIsFinishedByGivingItAgain) {
+TEST_F(FolderTest, RemovalInterruptedAtAnyStepIsFinishedByRepeatingIt) {
   for (const fs::path& to : {out_, other_device_, fs::path()}) {
     for (int when = 1;; ++when) {
       Clear();
