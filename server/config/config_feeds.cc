@@ -36,14 +36,6 @@ Reader ItemActionInto(std::optional<ItemAction>& field) {
                                {"delete", ItemAction::kDelete}});
 }
 
-Reader PositiveDurationInto(Duration& field) {
-  return [&field](Node node) {
-    DROVER_RETURN_IF_ERROR(DurationInto(field)(node));
-    return field > Duration(0) ? absl::OkStatus()
-                               : Invalid("must be more than 0");
-  };
-}
-
 Reader GlobsInto(std::vector<std::string>& field) {
   return [&field](Node node) -> absl::Status {
     if (node.is_array()) {
@@ -212,6 +204,8 @@ class FeedReader {
     return rules == nullptr ? Arity() : rules->arity;
   }
 
+  // Decides whether the task gets only the item's path, or the output folder
+  // too.
   absl::Status ChooseArguments(feeds::FolderOptions& options) const {
     const Arity arity = ArityOf(options.task);
     const bool is_handler = !settings_.templates.contains(options.task);

@@ -1,4 +1,4 @@
-// The [folders.NAME] and [cron.NAME] tables of the TOML file.
+// Reads the [folders.NAME] and [cron.NAME] tables of the configuration file.
 #pragma once
 
 #include <filesystem>
@@ -7,7 +7,8 @@
 
 namespace drover::config {
 
-// `settings` must have its tasks already. Relative paths begin at `folder`.
+// The tasks must already be in `settings`. Relative paths are resolved against
+// `folder`.
 absl::Status ReadFeeds(const toml::table& root,
                        const std::filesystem::path& folder, Settings& settings);
 

@@ -22,7 +22,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Stays relative if the working folder has been removed.
+// Returns the absolute folder of `file`, or a relative one if the working
+// folder has been removed.
 fs::path FolderOf(const fs::path& file) {
   std::error_code removed;
   return (fs::current_path(removed) / file).parent_path();
@@ -61,7 +62,7 @@ class ConfigReader {
         keys[option->key] =
             std::bind_front(&ConfigReader::ReadOption, this, *option);
     }
-    // They name tasks, so they are read last.
+    // Feeds refer to tasks, so ReadFeeds reads them last.
     keys["folders"] = keys["cron"] = [](Node) { return absl::OkStatus(); };
     DROVER_RETURN_IF_ERROR(ReadTable(root, keys));
     for (const TaskReference& reference : task_references_) {
@@ -72,8 +73,8 @@ class ConfigReader {
   }
 
  private:
-  // A task that the server is to schedule by itself, with this many arguments
-  // to give.
+  // A use of a task in `on_stuck` or `probe`, with the number of arguments that
+  // the server passes. It is checked once all tasks have been read.
   struct TaskReference {
     toml::source_region where;
     std::string task;
@@ -232,16 +233,11 @@ class ConfigReader {
       task_references_.push_back({node.source(), rules.probe_task, 1});
       return absl::OkStatus();
     };
-    const auto read_pause = [&](Node node) {
-      DROVER_RETURN_IF_ERROR(DurationInto(rules.probe_after)(node));
-      return rules.probe_after > Duration(0) ? absl::OkStatus()
-                                             : Invalid("must be more than 0");
-    };
-    return ReadTable(table,
-                     {{"limit", CountInto(rules.limit, 1,
-                                          std::numeric_limits<int32_t>::max())},
-                      {"probe", read_probe},
-                      {"probe_after", read_pause}});
+    return ReadTable(
+        table, {{"limit", CountInto(rules.limit, 1,
+                                    std::numeric_limits<int32_t>::max())},
+                {"probe", read_probe},
+                {"probe_after", PositiveDurationInto(rules.probe_after)}});
   }
 
   const fs::path file_;

@@ -1,4 +1,4 @@
-// The TOML configuration.
+// Reads the TOML configuration file.
 #pragma once
 
 #include <filesystem>
@@ -8,8 +8,8 @@
 
 namespace drover {
 
-// Changes what the file sets. An error begins "FILE:LINE:", and leaves
-// `settings` half changed.
+// Applies the file's values to `settings`. An error in the content begins with
+// "FILE:LINE:", and may leave `settings` partly changed.
 absl::Status ReadConfigFile(const std::filesystem::path& file,
                             Settings& settings);
 

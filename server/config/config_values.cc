@@ -13,7 +13,8 @@ absl::Status Invalid(const std::string& message) {
   return absl::InvalidArgumentError(message);
 }
 
-// The code tells an error that has its line from one that still needs it.
+// INVALID_ARGUMENT marks an error with no line yet, and FAILED_PRECONDITION one
+// that has its line.
 absl::Status WithLine(const toml::source_region& where, const std::string& name,
                       const absl::Status& status) {
   if (!absl::IsInvalidArgument(status)) return status;
@@ -62,6 +63,14 @@ absl::StatusOr<std::vector<std::string>> ListOf(Node node, bool are_names) {
         are_names ? NameOf(item) : TextOf(item, Option::Type::kText));
   }
   return list;
+}
+
+Reader PositiveDurationInto(Duration& field) {
+  return [&field](Node node) {
+    DROVER_RETURN_IF_ERROR(DurationInto(field)(node));
+    return field > Duration(0) ? absl::OkStatus()
+                               : Invalid("must be more than 0");
+  };
 }
 
 Reader SwitchInto(bool& field) {

@@ -1,4 +1,5 @@
-// Reading values from the TOML file, with errors that name their key and line.
+// Helpers that read values from the TOML file, with errors that name the key
+// and the line.
 #pragma once
 
 #include <toml++/toml.h>
@@ -15,19 +16,24 @@ namespace drover::config {
 
 using Node = const toml::node&;
 
-// Reads one key's value. An error without a line is about that value, and
-// follows the key's name.
+// Reads the value of one key. Each ...Into function below makes a Reader that
+// stores the value in `field`.
 using Reader = std::function<absl::Status(Node)>;
+// The keys that a table may have, with a reader for each.
 using Keys = std::map<std::string, Reader>;
 
-// An error without a line.
+// Makes an error with no line number yet. Write `message` to follow the name of
+// the key: "must be ...".
 absl::Status Invalid(const std::string& message);
-// Gives an error its line and its subject, unless it has them.
+// Prefixes an error with the line number and `name`, unless it has a line
+// already.
 absl::Status WithLine(const toml::source_region& where, const std::string& name,
                       const absl::Status& status);
 
-// AppliesTo kPath, a leading ~ is replaced.
+// Checks the value's TOML type and returns the value as text. For kPath, a
+// leading ~ is expanded.
 absl::StatusOr<std::string> TextOf(Node node, Option::Type type);
+// Returns text that is valid as the name of a task, queue or the like.
 absl::StatusOr<std::string> NameOf(Node node);
 absl::StatusOr<std::vector<std::string>> ListOf(Node node, bool are_names);
 
@@ -51,13 +57,16 @@ Reader CountInto(Field& field, int least, int most) {
   };
 }
 
+Reader PositiveDurationInto(Duration& field);
 Reader SwitchInto(bool& field);
 Reader NamesInto(std::vector<std::string>& field, size_t most);
-// A number of bytes, or text such as "10GiB".
+// Accepts a number of bytes, or text such as "10GiB".
 Reader SizeInto(int64_t& field);
 
-// Reads a table whose keys are the operator's own names.
+// Makes a Reader for a table whose keys the operator chooses, such as [tasks].
+// It calls `read` with each key and value.
 Reader EachNamed(std::function<absl::Status(const std::string&, Node)> read);
+// Reads a table with fixed keys. An unknown key is an error.
 absl::Status ReadTable(Node table, const Keys& keys);
 
 }  // namespace drover::config

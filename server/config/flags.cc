@@ -16,8 +16,9 @@ bool IsStoreOption(const Option& option) {
          key == "encryption_key_file";
 }
 
-// `folder` has no links in it, so a leading ".." is its parent, whether or not
-// it still exists. An empty path stays empty.
+// Makes `path` absolute without touching the disk. `folder` contains no
+// symbolic links, so a leading ".." is its parent even if it no longer exists.
+// An empty path stays empty.
 std::filesystem::path ResolveFrom(std::filesystem::path folder,
                                   const std::filesystem::path& path) {
   if (folder.empty() || path.empty() || path.is_absolute()) return path;

@@ -1,4 +1,4 @@
-// droverd's command line.
+// Parses droverd's command line.
 #pragma once
 
 #include <filesystem>
@@ -14,24 +14,27 @@ namespace drover {
 inline constexpr int kExitMisuse = 2;
 
 struct Flags {
-  // The defaults, then the file as it is now, then the flags.
+  // Applies the defaults, then the file, then the flags. Each call reads the
+  // file again.
   absl::StatusOr<Settings> LoadSettings() const;
 
   Role role = Role::kMaster;
-  // Unless the file says otherwise.
+  // The default for `allow_commands`, which the file may override.
   bool allow_commands = true;
-  // Where the process started. Relative paths in flags count from here, even
-  // after it has been removed or made anew.
+  // The working folder at start-up. Relative paths in flags are resolved
+  // against this path, even if the folder has since been removed or replaced.
   std::filesystem::path start_folder;
-  // Empty for none.
+  // The configuration file, or empty if there is none.
   std::filesystem::path config;
+  // --check: validate the configuration and exit.
   bool check = false;
-  // Copy the data folder's store to PostgreSQL, and exit.
+  // `droverd copy`: copy the data folder's store to PostgreSQL and exit.
   bool copy = false;
+  // The options that were given, in order, with their text.
   std::vector<std::pair<const Option*, std::string>> values;
 };
 
-// Or, after printing help or an error, the exit code.
+// Returns the flags, or an exit code if it has printed help or an error.
 std::variant<Flags, int> ParseFlags(int argc, char** argv);
 
 }  // namespace drover

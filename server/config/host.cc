@@ -1,7 +1,6 @@
 #include "server/config/host.h"
 
 #include <sched.h>
-#include <sys/resource.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -15,11 +14,6 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 
-// Null without jemalloc.
-extern "C" [[gnu::weak]] int mallctl(const char* name, void* old_value,
-                                     size_t* old_size, void* value,
-                                     size_t size);
-
 namespace drover {
 namespace {
 
@@ -28,7 +22,7 @@ namespace fs = std::filesystem;
 std::optional<int> CpuQuotaOf(const fs::path& cgroup) {
   int64_t quota = 0;
   int64_t period = 0;
-  // No limit is "max" in the first form and -1 in the second.
+  // cgroup v2 writes "max" for no limit, and v1 writes -1.
   if (!(std::ifstream(cgroup / "cpu.max") >> quota >> period)) {
     std::ifstream(cgroup / "cpu.cfs_quota_us") >> quota;
     std::ifstream(cgroup / "cpu.cfs_period_us") >> period;
@@ -93,21 +87,6 @@ std::map<std::string, std::string> BaseEnvironment(
     }
   }
   return base;
-}
-
-void RaiseDescriptorLimit() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
-
-void ReturnIdleMemory() {
-  if (mallctl == nullptr) return;
-  size_t threads = 1;
-  mallctl("max_background_threads", nullptr, nullptr, &threads, sizeof threads);
-  bool on = true;
-  mallctl("background_thread", nullptr, nullptr, &on, sizeof on);
 }
 
 }  // namespace drover

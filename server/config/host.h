@@ -1,4 +1,4 @@
-// What the machine gives this process.
+// Facts about the machine and the environment, from which defaults are taken.
 #pragma once
 
 #include <filesystem>
@@ -9,28 +9,20 @@
 
 namespace drover {
 
-// By the affinity mask and the cgroup's quota. WithLine least 1.
+// The CPUs that the affinity mask and the cgroup's quota allow. At least 1.
 int AvailableCpus();
 
-// The tightest quota on the way from a cgroup up to `root`, in CPUs, rounded
-// up. `membership` is a file like /proc/self/cgroup. Knows both versions of
-// cgroups.
+// Returns the lowest CPU quota of a cgroup and its ancestors, rounded up to
+// whole CPUs. `membership` is a file like /proc/self/cgroup, and `root` is
+// where cgroups are mounted. Handles cgroup v1 and v2.
 std::optional<int> CgroupCpuQuota(const std::filesystem::path& membership,
                                   const std::filesystem::path& root);
 
 std::string HostName();
 
-// The variables that are no secret and that programs expect, and those named in
-// `extra_names`.
+// The variables of this process that jobs inherit: common ones that hold no
+// secrets, such as PATH, and those in `extra_names`.
 std::map<std::string, std::string> BaseEnvironment(
     const std::vector<std::string>& extra_names);
-
-// Up to the hard limit: each running command takes three descriptors, and each
-// client one.
-void RaiseDescriptorLimit();
-
-// Where jemalloc is the allocator, gives it a thread that returns freed memory
-// to the system. Otherwise it does that only while it is busy.
-void ReturnIdleMemory();
 
 }  // namespace drover

@@ -84,7 +84,7 @@ absl::Status SetStore(Text text, Settings& s) {
     s.fixed.store = StoreKind::kPostgres;
     s.fixed.store_uri = text;
   } else {
-    // It may hold a password, so it is not quoted.
+    // The message omits the text, which may contain a password.
     return absl::InvalidArgumentError(
         "must be sqlite, memory, or a well-formed postgresql:// URI, with any "
         "@ or / in its password percent-encoded");
@@ -105,9 +105,15 @@ absl::Status SetLabel(Text text, Settings& s) {
   return AddLabel(text.substr(0, equals), text.substr(equals + 1), s);
 }
 
-template <Scope kScope>
-absl::Status SetTokenFile(Text text, Settings& s) {
-  return Assign(s.fixed.token_files[kScope], NotEmpty(text));
+// Sets a field of FixedSettings to a path, which must not be empty.
+template <auto kField>
+absl::Status SetPath(Text text, Settings& s) {
+  return Assign(s.fixed.*kField, NotEmpty(text));
+}
+
+template <auto kField>
+absl::Status SetDuration(Text text, Settings& s) {
+  return Assign(s.fixed.*kField, ParseDuration(text));
 }
 
 template <auto kField>
@@ -115,48 +121,46 @@ absl::Status SetCredential(Text text, Settings& s) {
   return Assign(s.fixed.credentials.*kField, NotEmpty(text));
 }
 
+absl::Status SetTokenFile(const char* scope, Text text, Settings& s) {
+  return Assign(s.fixed.token_files[scope], NotEmpty(text));
+}
+
 absl::Status SetClientScope(Text text, Settings& s) {
   return Assign(s.fixed.tls_client_scope,
-                OneOf<std::optional<Scope>>(text, {{"admin", Scope::kAdmin},
-                                                   {"submit", Scope::kSubmit},
-                                                   {"read", Scope::kRead},
-                                                   {"worker", Scope::kWorker},
-                                                   {"none", std::nullopt}}));
+                OneOf<std::string>(text, {{"admin", "admin"},
+                                          {"submit", "submit"},
+                                          {"read", "read"},
+                                          {"worker", "worker"},
+                                          {"none", ""}}));
 }
 
 absl::StatusOr<bool> ParseSwitch(Text text) {
   return OneOf<bool>(text, {{"true", true}, {"false", false}});
 }
 
+// Every option, in the order of --help. A key appears twice if its meaning
+// differs between a master and a worker.
 const auto kOptions = std::to_array<Option>({
     {"data_dir", kPath, "DIR",
      "Holds the database and the socket (default: ~/.local/state/drover)",
-     [](Text t, Settings& s) { return Assign(s.fixed.data_dir, NotEmpty(t)); },
-     kMaster},
+     SetPath<&FixedSettings::data_dir>, kMaster},
     {"master", kText, "ADDR",
      "A master to work for, as unix:PATH or HOST:PORT; may be repeated",
      AddMaster, kWorker, true},
     {"data_dir", kPath, "DIR",
      "Locked, so that only one worker runs with it (default: none)",
-     [](Text t, Settings& s) { return Assign(s.fixed.data_dir, NotEmpty(t)); },
-     kWorker},
+     SetPath<&FixedSettings::data_dir>, kWorker},
     {"store", kText, "NAME",
      "sqlite (default); memory, which keeps nothing; or postgresql://..., "
      "shared by replicas",
      SetStore, kMaster},
     {"store_password_file", kPath, "FILE",
      "PostgreSQL's password (default: as libpq finds it)",
-     [](Text t, Settings& s) {
-       return Assign(s.fixed.store_password_file, NotEmpty(t));
-     },
-     kMaster},
+     SetPath<&FixedSettings::store_password_file>, kMaster},
     {"encryption_key_file", kPath, "FILE",
      "Keys for jobs' environments (default: DATA_DIR/encryption.key, made if "
      "missing)",
-     [](Text t, Settings& s) {
-       return Assign(s.fixed.encryption_key_file, NotEmpty(t));
-     },
-     kMaster},
+     SetPath<&FixedSettings::encryption_key_file>, kMaster},
     {"advertise", kText, "HOST:PORT",
      "How other replicas reach this one (default: from --listen)", SetAdvertise,
      kMaster},
@@ -175,13 +179,13 @@ const auto kOptions = std::to_array<Option>({
      "Tokens that may do all (default: DATA_DIR/token, made if missing)",
      SetCredential<&Credentials::token_file>, kMaster},
     {"read_token_file", kPath, "FILE", "Tokens that may only look",
-     SetTokenFile<Scope::kRead>, kMaster},
+     [](Text t, Settings& s) { return SetTokenFile("read", t, s); }, kMaster},
     {"submit_token_file", kPath, "FILE",
      "Tokens that may look, schedule, cancel and reschedule",
-     SetTokenFile<Scope::kSubmit>, kMaster},
+     [](Text t, Settings& s) { return SetTokenFile("submit", t, s); }, kMaster},
     {"worker_token_file", kPath, "FILE",
-     "Tokens that may only join as a worker", SetTokenFile<Scope::kWorker>,
-     kMaster},
+     "Tokens that may only join as a worker",
+     [](Text t, Settings& s) { return SetTokenFile("worker", t, s); }, kMaster},
     {"token_file", kPath, "FILE",
      "The token for masters over TCP (default: $DROVER_TOKEN)",
      SetCredential<&Credentials::token_file>, kWorker},
@@ -202,10 +206,7 @@ const auto kOptions = std::to_array<Option>({
     {"tls_key", kPath, "FILE", "Its key", SetCredential<&Credentials::tls_key>},
     {"tls_client_ca", kPath, "FILE",
      "Require a client certificate that this authority has signed",
-     [](Text t, Settings& s) {
-       return Assign(s.fixed.tls_client_ca, NotEmpty(t));
-     },
-     kMaster},
+     SetPath<&FixedSettings::tls_client_ca>, kMaster},
     {"tls_client_scope", kText, "NAME",
      "What that alone allows: none (default), read, submit, worker or admin",
      SetClientScope, kMaster},
@@ -243,19 +244,13 @@ const auto kOptions = std::to_array<Option>({
      kMaster, true},
     {"kill_grace", kDuration, "D",
      "From SIGTERM to SIGKILL when a job is stopped (default: 5s)",
-     [](Text t, Settings& s) {
-       return Assign(s.fixed.kill_grace, ParseDuration(t));
-     }},
+     SetDuration<&FixedSettings::kill_grace>},
     {"leftover_limit", kDuration, "D",
      "How long a command's leftover processes may work on (default: 5m)",
-     [](Text t, Settings& s) {
-       return Assign(s.fixed.leftover_limit, ParseDuration(t));
-     }},
+     SetDuration<&FixedSettings::leftover_limit>},
     {"drain_grace", kDuration, "D",
      "Time for running jobs to finish at shutdown (default: 20s)",
-     [](Text t, Settings& s) {
-       return Assign(s.fixed.drain_grace, ParseDuration(t));
-     }},
+     SetDuration<&FixedSettings::drain_grace>},
     {"router", kText, "NAME", "least-loaded (default), round-robin or single",
      SetRouter, kMaster},
     {"lease", kDuration, "D",
@@ -361,7 +356,8 @@ absl::Status CheckConsistent(const Settings& settings) {
   if (fixed.role == Role::kWorker && settings.masters.empty())
     return absl::InvalidArgumentError(
         "a worker needs a master: give --master, or `masters` in the file");
-  // In `message`, $0 and on are `keys`, spelt as the first of them was given.
+  // $0, $1 and so on in `message` stand for `keys`. They are spelt as file keys
+  // if the first one was set in the file, and otherwise as flags.
   const auto invalid = [&settings](const std::string& message,
                                    std::array<const char*, 4> keys) {
     const auto location = settings.locations.find(keys[0]);

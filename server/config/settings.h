@@ -1,4 +1,5 @@
-// Everything that an operator can set. docs/configuration.md describes it.
+// Everything that an operator can set, and the table of options that the flags
+// and the file share. docs/configuration.md describes each setting.
 #pragma once
 
 #include <filesystem>
@@ -12,7 +13,6 @@
 #include "client/base/quantities.h"
 #include "drover/credentials.h"
 #include "server/config/listen_address.h"
-#include "server/daemon/secrets.h"
 #include "server/feeds/options.h"
 #include "server/log/log.h"
 #include "server/model/catalog.h"
@@ -21,30 +21,32 @@ namespace drover {
 
 enum class StoreKind { kSqlite, kMemory, kPostgres };
 
-// A master has a pool of its own as well.
+// A process in the master role also has a built-in worker.
 enum class Role { kMaster, kWorker };
 
-// What a reload cannot change.
+// The settings that a reload cannot change.
 struct FixedSettings {
   Role role = Role::kMaster;
-  // A worker needs none.
+  // May be empty for a worker.
   std::filesystem::path data_dir;
   StoreKind store = StoreKind::kSqlite;
-  // These three are for kPostgres.
+  // These three apply only to PostgreSQL.
   std::string store_uri;
   std::filesystem::path store_password_file;
   std::string advertise;
-  // Empty for the data folder's own.
+  // If empty, the key file in the data folder is used.
   std::filesystem::path encryption_key_file;
   std::optional<ListenAddress> listen;
   bool allow_plaintext = false;
-  // A worker's own. AppliesTo a master, `token_file` has its admin tokens, and
-  // the rest is its certificate and how it checks other replicas'.
+  // For a worker, how it connects to its masters. For a master, `token_file`
+  // has the admin tokens, and the rest is its certificate and how it verifies
+  // other replicas.
   Credentials credentials;
-  // Of the other scopes.
-  TokenFiles token_files;
+  // The other token files, by scope: "read", "submit" or "worker".
+  std::map<std::string, std::filesystem::path> token_files;
   std::filesystem::path tls_client_ca;
-  std::optional<Scope> tls_client_scope;
+  // The name of the scope that a client certificate grants, or empty for none.
+  std::string tls_client_scope;
   std::optional<ListenAddress> metrics_listen;
   std::optional<int> max_limbo;
   std::string name;
@@ -61,14 +63,15 @@ struct FixedSettings {
 };
 
 struct Settings {
-  // With every default, for this machine.
+  // Sets every default for this machine.
   explicit Settings(Role role = Role::kMaster);
 
   FixedSettings fixed;
   int slots = 0;
-  // The text of each option that has changed `fixed`, by its key.
+  // The text of each option that has changed `fixed`, by key. A reload compares
+  // these to name the settings that need a restart.
   std::map<std::string, std::string> fixed_texts;
-  // "FILE:LINE" of each option whose value is the file's, by its key.
+  // The "FILE:LINE" of each option that was set in the file, by key.
   std::map<std::string, std::string> locations;
   std::set<std::string> masters;
   std::map<std::string, std::string> labels;
@@ -78,7 +81,7 @@ struct Settings {
   feeds::FeedOptions feeds;
 };
 
-// A setting that is both a flag and a key of the file.
+// A setting that is both a command-line flag and a key in the file.
 struct Option {
   enum class Type { kText, kPath, kDuration, kInteger, kSwitch };
   enum class AppliesTo { kBoth, kMaster, kWorker };
@@ -87,31 +90,32 @@ struct Option {
   Type type;
   const char* placeholder;
   const char* help;
-  // An error's message follows the option's name: "must be ...".
+  // Parses and stores a value. An error's message is written to follow the
+  // option's name: "must be ...".
   absl::Status (*set)(const std::string& text, Settings& settings);
   AppliesTo applies_to = AppliesTo::kBoth;
-  // The file has it in another form: under [defaults], or as a list or a table.
+  // True if the file spells the setting differently: under [defaults], or as a
+  // list or a table.
   bool is_flag_only = false;
 
-  // Calls `set`, and keeps `fixed_texts`. The value then has no place.
+  // Calls `set`, updates `fixed_texts` and clears the option's location.
   absl::Status Apply(const std::string& text, Settings& settings) const;
-  // "--data-dir".
+  // The key as a flag, such as "--data-dir".
   std::string flag() const;
 };
 
 std::vector<const Option*> OptionsFor(Role role);
 
-// A path as an operator writes it, with a leading ~ replaced. An error's
-// message follows the setting's name.
+// Expands a leading ~ in a path, and refuses a leading $. In this function and
+// the next two, an error's message is written to follow the setting's name.
 absl::StatusOr<std::filesystem::path> ParsePath(const std::string& text);
 
-// These add one, and their errors' messages follow a name.
 absl::Status AddMaster(const std::string& address, Settings& settings);
 absl::Status AddLabel(const std::string& key, const std::string& value,
                       Settings& settings);
 
-// Checks what takes more than one setting to get wrong. An error about a value
-// from the file begins "FILE:LINE:".
+// Checks the rules that involve more than one setting. An error about a value
+// from the file begins with "FILE:LINE:".
 absl::Status CheckConsistent(const Settings& settings);
 
 }  // namespace drover

@@ -1,6 +1,7 @@
 drover_library(daemon
-  SOURCES daemon.cc data_dir.cc failover_controller.cc key_file.cc master_instance.cc port_check.cc secrets.cc
-  DEPS drover::config drover::http)
+  SOURCES copy_command.cc daemon.cc data_dir.cc failover_controller.cc key_file.cc master_instance.cc port_check.cc
+          program.cc secrets.cc
+  DEPS drover::config drover::feeds drover::http drover::postgres drover::rpc drover::worker_core)
 target_compile_definitions(drover_daemon PRIVATE DROVER_VERSION="${PROJECT_VERSION}")
 
-drover_program(droverd SOURCES main.cc DEPS ${DROVER_ALLOCATOR} drover::worker)
+drover_program(droverd SOURCES main.cc DEPS ${DROVER_ALLOCATOR} drover::daemon)

@@ -1,5 +1,6 @@
 #include "server/daemon/daemon.h"
 
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -20,15 +21,41 @@
 #include "server/store/postgres/postgres_store.h"
 #include "server/store/sqlite/sqlite_store.h"
 
+// jemalloc's control function. It is null if jemalloc is not linked.
+extern "C" [[gnu::weak]] int mallctl(const char* name, void* old_value,
+                                     size_t* old_size, void* value,
+                                     size_t size);
+
 namespace drover {
 namespace {
 
 using std::chrono::milliseconds;
 
-// The watchdog ticks about once a second even when idle.
+// The worker's watchdog ticks about once a second, even when idle. A silence
+// this long fails the health check.
 constexpr Duration kMaxWatchdogSilence = std::chrono::seconds(10);
+// If opening the store takes longer than this, the server listens meanwhile.
 // After `droverd &`, the CLI waits twice this long for the socket.
 constexpr Duration kListenEarlyAfter = milliseconds(500);
+
+// Raises the limit on open files to the hard limit. Each running command takes
+// three descriptors, and each client takes one.
+void RaiseDescriptorLimit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// Gives jemalloc a thread that returns freed memory to the system. Without that
+// thread, an idle server would keep the memory.
+void ReturnIdleMemory() {
+  if (mallctl == nullptr) return;
+  size_t threads = 1;
+  mallctl("max_background_threads", nullptr, nullptr, &threads, sizeof threads);
+  bool on = true;
+  mallctl("background_thread", nullptr, nullptr, &on, sizeof on);
+}
 
 WorkerConfig WorkerConfigOf(const Settings& settings) {
   return {.allow_commands = settings.catalog.allow_commands,
@@ -37,8 +64,8 @@ WorkerConfig WorkerConfigOf(const Settings& settings) {
           .labels = settings.labels};
 }
 
-// One file may serve both roles, but a rule that is only in a worker's does
-// nothing.
+// A master and a worker may share one configuration file, so a worker accepts
+// the master's settings. They have no effect on a worker, hence the warning.
 void WarnOfMasterOnlySettings(const Settings& settings) {
   const Catalog& catalog = settings.catalog;
   const bool has_rules =
@@ -70,8 +97,8 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(
   if (fixed.listen) DROVER_RETURN_IF_ERROR(CheckPortIsFree(*fixed.listen));
   if (fixed.metrics_listen)
     DROVER_RETURN_IF_ERROR(CheckPortIsFree(*fixed.metrics_listen));
-  // First, so that commands inherit the umask and the limits that the server
-  // was given.
+  // The worker starts first, so that commands inherit the original umask and
+  // limit on open files.
   DROVER_RETURN_IF_ERROR(daemon->StartWorker(
       settings,
       {.handlers = std::move(handlers), .on_drained = std::move(on_drained)}));
@@ -90,13 +117,15 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(
     return daemon;
   }
   {
+    // The files that the master creates are private to this user.
     const absl::Cleanup restore = [given = umask(S_IRWXG | S_IRWXO)] {
       umask(given);
     };
     DROVER_RETURN_IF_ERROR(daemon->StartMaster(settings));
   }
-  // Last, so that a server that fails to start has run nothing.
-  // A replica's worker outlasts its leaders, so it is leased like any other.
+  // The worker connects last, so that a server that fails to start has run no
+  // job. In a replica the worker outlives changes of leader, so it connects
+  // through the socket and holds a lease, like a remote worker.
   daemon->worker_->AddMaster(
       "local", daemon->instance_ != nullptr
                    ? daemon->instance_->master()->LocalEndpoint()
@@ -114,7 +143,7 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(
 Daemon::~Daemon() { StopMaster(); }
 
 void Daemon::StopMaster() {
-  // The threads that ask how the master is must be gone before it is.
+  // First stop the threads that query the master for metrics and health.
   metrics_.reset();
   if (rpc_ != nullptr) rpc_->StopUpdatingHealth();
   failover_.reset();
@@ -144,12 +173,13 @@ absl::Status Daemon::StartWorker(const Settings& settings,
 
 absl::Status Daemon::StartMaster(const Settings& settings) {
   DROVER_ASSIGN_OR_RETURN(key_file_, KeyFile::Open(fixed_, *data_dir_));
-  // A migration stores under these, so they come before the store.
+  // The keys are read before the store opens, because a migration encrypts with
+  // them.
   const Keyring keys = key_file_->keys();
   refresh_pool_ = MakeRefreshPool();
   refresh_pool_->Submit([file = key_file_] { file->Refresh(); },
                         {.repeat_after = kRefreshPeriod});
-  // If this fails for want of the folder, the listener says so.
+  // The error is ignored because the listener reports a missing folder.
   refresh_pool_->Submit(
       [folder = std::weak_ptr(data_dir_)] {
         if (const auto held = folder.lock())
@@ -157,11 +187,11 @@ absl::Status Daemon::StartMaster(const Settings& settings) {
       },
       {.repeat_after = kRefreshPeriod});
 
-  // A start that is quick is over before anybody can call. During one that is
-  // slow, callers are told that the server is starting.
+  // Normally the server listens only once the store is open. If that is slow,
+  // another thread listens early and tells callers that the server is starting.
   std::future<absl::Status> listening_early;
   {
-    // The end of this scope breaks the promise, which ends the wait.
+    // Destroying the promise at the end of this scope wakes that thread.
     std::promise<void> opening;
     listening_early =
         std::async(std::launch::async, [this, opened = opening.get_future()] {
@@ -216,7 +246,9 @@ absl::Status Daemon::StartRpc() {
   const Credentials& own = fixed_.credentials;
   RpcOptions options{.socket = data_dir_->socket(),
                      .is_ready = [this] { return Readiness().ok(); }};
-  TokenFiles files = fixed_.token_files;
+  TokenFiles files;
+  for (const auto& [scope, file] : fixed_.token_files)
+    files[*ScopeNamed(scope)] = file;
   files[Scope::kAdmin] =
       own.token_file.empty() ? data_dir_->token() : own.token_file;
   if (fixed_.listen) {
@@ -316,13 +348,12 @@ absl::Status Daemon::Readiness() const {
   if (fixed_.role == Role::kMaster) {
     if (!started_ && call_router_.master() == nullptr)
       return absl::UnavailableError(client::kServerIsStarting);
-    // Damage that keeps no commit from being made is no reason to turn clients
-    // away.
+    // A damaged store that can still commit is no reason to turn clients away.
     const absl::Status store = StoreStatus();
     return absl::IsDataLoss(store) ? absl::OkStatus() : store;
   }
-  // Only once, so that a bad upgrade stops and a master's absence does not
-  // count.
+  // A worker stays ready once it has joined a master. So a broken worker halts
+  // a rolling upgrade, but a master's outage does not make workers unready.
   if (worker_->CountMasters().connected > 0) has_joined_ = true;
   return has_joined_
              ? absl::OkStatus()
@@ -348,7 +379,8 @@ absl::Status Daemon::Reload(const Settings& settings) {
         "some changed settings need a restart, and keep their old values",
         {{"keys", absl::StrJoin(changed, ", ", append_key)}});
   }
-  // Otherwise what ResizeWorker has set stays.
+  // Resize only if the setting has changed, so that a reload does not undo a
+  // ResizeWorker call.
   if (std::exchange(configured_slots_, settings.slots) == settings.slots)
     return absl::OkStatus();
   return worker_->Resize(settings.slots);

@@ -1,5 +1,5 @@
-// droverd's parts, wired together: a master with its own worker, or a worker
-// alone.
+// Starts, reloads and stops all the parts of one server: either a master with
+// its built-in worker, or a worker alone.
 #pragma once
 
 #include <atomic>
@@ -13,37 +13,40 @@
 #include "server/daemon/failover_controller.h"
 #include "server/daemon/key_file.h"
 #include "server/daemon/master_instance.h"
+#include "server/daemon/secrets.h"
 #include "server/http/metrics_server.h"
 #include "server/rpc/rpc_server.h"
 #include "server/worker/worker.h"
 
 namespace drover {
 
+// One thread at a time may use a Daemon, except where a method says otherwise.
 class Daemon {
  public:
-  // Call it before the process makes files on other threads: it changes the
-  // umask for a while.
-  // `on_drained` is as in WorkerOptions.
+  // Returns once the daemon is serving. A start that fails has run no job. The
+  // umask changes during the call, so other threads must not create files then.
+  // `on_drained` is called once, when a drain has ended, and must not block.
   static absl::StatusOr<std::unique_ptr<Daemon>> Start(
       const Settings& settings, Handlers handlers,
       std::function<void()> on_drained);
-  // Gives up the listeners, the store and the lock, and only then turns to what
-  // still hangs.
+  // Releases the listeners, the store and the folder's lock first, and stops
+  // the worker last, because the worker may have jobs that hang.
   ~Daemon();
 
-  // All or nothing.
+  // Applies new settings, or changes nothing if they are invalid. Changes to
+  // FixedSettings are only logged.
   absl::Status Reload(const Settings& settings);
 
-  // Blocks while running jobs get their grace. CutDrainShort may be called
-  // meanwhile.
+  // Stops starting jobs, and blocks while running jobs get their grace period.
+  // Another thread may call CutDrainShort meanwhile.
   void Drain();
   void CutDrainShort() { worker_->CutDrainShort(); }
 
-  // Stops the master and closes its store, which takes for ever if that hangs.
-  // Only the destructor may follow.
+  // Stops the master and closes its store. Blocks for ever if the store hangs.
+  // Only the destructor may be called afterwards.
   void StopMaster();
 
-  // A master's.
+  // The path of the Unix socket. Only a master has one.
   std::filesystem::path socket() const { return data_dir_->socket(); }
 
  private:
@@ -52,14 +55,21 @@ class Daemon {
 
   absl::Status StartWorker(const Settings& settings, WorkerOptions options);
   absl::Status StartMaster(const Settings& settings);
-  // Migrates the store if need be and, unless it is shared, starts its master.
+  // Opens and migrates the store, and starts a master on it. With PostgreSQL it
+  // only prepares the database, and FailoverController starts the master.
   absl::Status OpenStore(const Settings& settings, const Keyring& keys);
+  // Starts the gRPC and metrics servers.
   absl::Status Listen();
   absl::Status StartRpc();
+  // The address at which other replicas reach this one.
   std::string AdvertisedAddress() const;
   absl::Status StartMetrics();
+  // Checks the addresses and the credentials, without connecting.
   absl::Status CheckMasters(const std::set<std::string>& masters) const;
+  // Connects the worker to new masters and disconnects it from removed ones.
   void SetMasters(const std::set<std::string>& masters);
+
+  // The answers to health checks. The gRPC and metrics threads call these.
   absl::Status Health() const;
   absl::Status StoreStatus() const;
   absl::Status Readiness() const;
@@ -70,16 +80,18 @@ class Daemon {
   std::atomic<bool> started_ = false;
   std::atomic<bool> draining_ = false;
   mutable std::atomic<bool> has_joined_ = false;
-  // As last configured.
+  // The number of slots in the last settings. ResizeWorker does not change it.
   int configured_slots_ = 0;
   std::set<std::string> masters_;
+
+  // The parts are destroyed from the bottom up, and that order matters.
   std::unique_ptr<Worker> worker_;
   std::shared_ptr<DataDir> data_dir_;
   const std::shared_ptr<Access> access_ =
-      std::make_shared<Access>(fixed_.tls_client_scope);
+      std::make_shared<Access>(ScopeNamed(fixed_.tls_client_scope));
   CallRouter call_router_{access_};
   std::shared_ptr<KeyFile> key_file_;
-  // A master has one of these two.
+  // A master has failover_ if its store is PostgreSQL, and instance_ otherwise.
   std::unique_ptr<MasterInstance> instance_;
   std::unique_ptr<FailoverController> failover_;
   std::unique_ptr<pool::Pool> refresh_pool_;

@@ -8,7 +8,6 @@
 #include <chrono>
 #include <thread>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "client/base/status_macros.h"
 #include "drover/paths.h"
@@ -39,11 +38,11 @@ absl::StatusOr<std::unique_ptr<DataDir>> DataDir::Acquire(
     return absl::ErrnoToStatus(
         error.value(),
         absl::StrCat("cannot make the data folder ", path.native()));
-  // Or a loss of power could take the folder, and the store with it.
+  // Sync the new folders, or a power cut could lose them and the store inside.
   for (fs::path made = path; made != existing; made = made.parent_path())
     DROVER_RETURN_IF_ERROR(SyncFolder(made.parent_path()));
-  // This fails on a volume that belongs to another user, which is no reason not
-  // to use it.
+  // The error is ignored, because a volume that another user owns is still
+  // usable.
   if (fs::is_empty(path, error))
     fs::permissions(path, fs::perms::owner_all, error);
   DROVER_RETURN_IF_ERROR(dir->Lock());
@@ -51,23 +50,24 @@ absl::StatusOr<std::unique_ptr<DataDir>> DataDir::Acquire(
 }
 
 absl::Status DataDir::Lock() {
-  // A server that has just been killed takes a moment to let go.
+  // Retry briefly, because a server that was just killed takes a moment to
+  // release the lock.
   constexpr auto kPause = std::chrono::milliseconds(20);
   constexpr int kTries = 25;
   const fs::path file = lock_file();
-  lock_ = open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-  if (lock_ < 0)
+  lock_ = Descriptor(open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+  if (!lock_.valid())
     return absl::ErrnoToStatus(errno,
                                absl::StrCat("cannot open ", file.native()));
   struct flock whole{.l_type = F_WRLCK, .l_whence = SEEK_SET};
   for (int i = 0; i < kTries; ++i) {
-    if (fcntl(lock_, F_SETLK, &whole) == 0) return absl::OkStatus();
+    if (fcntl(lock_.get(), F_SETLK, &whole) == 0) return absl::OkStatus();
     if (errno != EAGAIN && errno != EACCES)
       return absl::ErrnoToStatus(errno,
                                  absl::StrCat("cannot lock ", file.native()));
     std::this_thread::sleep_for(kPause);
   }
-  fcntl(lock_, F_GETLK, &whole);
+  fcntl(lock_.get(), F_GETLK, &whole);
   return absl::UnavailableError(absl::StrCat(
       "the data folder ", path_.native(), " is in use by another droverd (",
       whole.l_pid > 0 ? absl::StrCat("pid ", whole.l_pid)
@@ -78,15 +78,15 @@ absl::Status DataDir::Lock() {
 absl::Status DataDir::RelockIfRemoved() {
   if (access(lock_file().c_str(), F_OK) == 0 || errno != ENOENT)
     return absl::OkStatus();
-  if (lock_ >= 0) close(lock_);
+  lock_ = Descriptor();
   return Lock();
 }
 
 absl::Status DataDir::MarkCopied() const {
   const std::string mark = database().native() + kCopiedSuffix;
-  const int file = open(mark.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-  const absl::Cleanup closer = [file] { close(file); };
-  if (file >= 0 && fsync(file) == 0) return SyncFolder(path_);
+  const Descriptor file(
+      open(mark.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  if (file.valid() && fsync(file.get()) == 0) return SyncFolder(path_);
   return absl::ErrnoToStatus(
       errno, "the store has been copied, but cannot be marked with " + mark);
 }
@@ -98,10 +98,6 @@ absl::Status DataDir::CheckNotCopied() const {
       "this store has already been copied to PostgreSQL, and its jobs would "
       "run twice; to use it all the same, remove " +
       mark);
-}
-
-DataDir::~DataDir() {
-  if (lock_ >= 0) close(lock_);
 }
 
 fs::path DataDir::socket() const { return path_ / kSocketFileName; }

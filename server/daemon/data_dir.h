@@ -1,29 +1,28 @@
-// A server's private folder, and its claim to it.
+// The server's data folder: the paths of its files, and the lock that keeps a
+// second server out.
 #pragma once
 
 #include <filesystem>
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "client/base/descriptor.h"
 
 namespace drover {
 
 class DataDir {
  public:
-  // Makes the folder if need be, and locks it, or says which process has it. A
-  // folder that is new or empty becomes 0700; in any other, only the server's
-  // own files are private.
+  // Creates the folder if needed, and locks it until the DataDir is destroyed.
+  // If the folder is in use, the error names the process. A new or empty folder
+  // gets mode 0700, and any other keeps its mode.
   static absl::StatusOr<std::unique_ptr<DataDir>> Acquire(
       const std::filesystem::path& folder);
-  DataDir(const DataDir&) = delete;
-  DataDir& operator=(const DataDir&) = delete;
-  ~DataDir();
 
-  // If the lock's file has been removed, makes and locks it again, so that no
-  // second server can start. For one thread at a time.
+  // If the lock file has been removed, creates and locks it again, so that no
+  // second server can start. Only one thread at a time may call this.
   absl::Status RelockIfRemoved();
 
-  // All absolute.
+  // These paths are all absolute.
   const std::filesystem::path& path() const { return path_; }
   std::filesystem::path socket() const;
   std::filesystem::path token() const;
@@ -31,11 +30,12 @@ class DataDir {
     return path_ / "encryption.key";
   }
   std::filesystem::path database() const { return path_ / "drover.db"; }
-  // A store that has been copied elsewhere is not to be used, or its jobs would
-  // run twice.
+  std::filesystem::path helpers_lock() const { return path_ / "helpers.lock"; }
+
+  // Records that the store has been copied to PostgreSQL. CheckNotCopied fails
+  // from then on, because using both copies would run the jobs twice.
   absl::Status MarkCopied() const;
   absl::Status CheckNotCopied() const;
-  std::filesystem::path helpers_lock() const { return path_ / "helpers.lock"; }
 
  private:
   explicit DataDir(std::filesystem::path path) : path_(std::move(path)) {}
@@ -43,7 +43,7 @@ class DataDir {
   absl::Status Lock();
 
   const std::filesystem::path path_;
-  int lock_ = -1;
+  Descriptor lock_;
 };
 
 }  // namespace drover

@@ -14,19 +14,19 @@ namespace {
 
 constexpr std::chrono::milliseconds kPollPeriod{200};
 constexpr std::chrono::seconds kElectionDelayStep{1};
-// How long a leader's store may be failing before it gives up the lead. That
-// doubles with each term that ends so, in case a commit is only slow.
+// How long a leader's store may fail before the leader resigns. This doubles
+// with each failed term, in case a commit is only slow.
 constexpr std::chrono::seconds kFirstFailureGrace{3};
 constexpr int kMaxGraceDoublings = 4;
 constexpr std::chrono::minutes kForgetFailedTermsAfter{5};
-// For committing what has arrived, when it gives up the lead of its own accord.
+// How long a leader that resigns may take to commit its pending work.
 constexpr std::chrono::seconds kFinalCommitTimeout{3};
 
 absl::Status NoLeader() {
   return absl::UnavailableError("no replica leads yet");
 }
 
-// A replica's own certificate serves it as a client too.
+// A replica presents its server certificate as its client certificate too.
 Credentials RelayCredentials(const FixedSettings& settings) {
   Credentials credentials = settings.credentials;
   credentials.token_file.clear();
@@ -59,18 +59,19 @@ FailoverController::FailoverController(Settings settings, std::string address,
 FailoverController::~FailoverController() = default;
 
 void FailoverController::Reconfigure(Settings settings) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   reloaded_ = std::move(settings);
 }
 
 void FailoverController::YieldLead() {
-  const std::lock_guard lock(mutex_);
-  // A drain with nothing to wait for is over by then.
+  const MutexLock lock(mutex_);
+  // Wait one poll, so that a drain with no running jobs ends before the
+  // handover.
   if (!yield_at_) yield_at_ = std::chrono::steady_clock::now() + kPollPeriod;
 }
 
 absl::Status FailoverController::Health() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return health_;
 }
 
@@ -78,7 +79,7 @@ void FailoverController::Run(const std::stop_token& stop) {
   const std::stop_callback end_term(
       stop, [this] { election_.EndTermWithin(kFinalCommitTimeout); });
   while (!stop.stop_requested()) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     std::optional<Settings> reloaded = std::exchange(reloaded_, std::nullopt);
     const bool yields = !yielded_ && yield_at_ &&
                         std::chrono::steady_clock::now() >= *yield_at_;
@@ -133,8 +134,8 @@ void FailoverController::NoteFailedTerm() {
   ++failed_terms_;
 }
 
-// A replica that has not failed goes first, and the one that has just failed
-// goes last.
+// A replica that has not failed goes first, and one that has just failed goes
+// last.
 std::chrono::seconds FailoverController::ElectionDelay() const {
   if (failed_last_term_) return 2 * kElectionDelayStep;
   const bool has_failed =
@@ -162,8 +163,8 @@ absl::Status FailoverController::FindLeader(const std::stop_token& stop) {
                               : leader->is_self ? Lead(*leader)
                                                 : Follow(*leader);
   if (!status.ok() && leader.ok() && leader->is_self) NoteFailedTerm();
-  // One failed look is no reason to end the calls that the leader still
-  // answers.
+  // One failed poll of the database is no reason to end relayed calls, which
+  // the leader may still be answering.
   if (!status.ok() && (leader.ok() || relay_ == nullptr ||
                        now > leader_seen_at_ + postgres::Election::kTerm))
     StopLeadingOrFollowing(absl::UnavailableError(
@@ -187,7 +188,7 @@ absl::Status FailoverController::Lead(const postgres::Leader& self) {
 
 absl::Status FailoverController::Follow(const postgres::Leader& leader) {
   const bool same = leader.secret == followed_secret_;
-  // A new channel reads the certificates anew.
+  // A broken relay is replaced, which also reads the certificates again.
   if (same && !relay_->broken()) return absl::OkStatus();
   DROVER_ASSIGN_OR_RETURN(auto relay,
                           Relay::Open(leader.address, leader.secret,

@@ -1,15 +1,16 @@
-// One of the processes that share a PostgreSQL store: it leads when nobody else
-// does and it can write, and otherwise relays its calls to the one that does.
+// Runs one replica of a group that shares a PostgreSQL store. The replica leads
+// if nobody else does and it can write. Otherwise it relays calls to the
+// leader.
 #pragma once
 
 #include <chrono>
 #include <condition_variable>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
 
+#include "client/base/mutex.h"
 #include "server/config/settings.h"
 #include "server/daemon/master_instance.h"
 #include "server/rpc/call_router.h"
@@ -17,40 +18,44 @@
 
 namespace drover {
 
+// The database's URI, with a function that reads the password file.
 postgres::Target PostgresTargetOf(const FixedSettings& settings);
 
-// Thread-safe.
+// Polls the election on its own thread, and points the CallRouter at a local
+// master or at a relay. Thread-safe.
 class FailoverController {
  public:
-  // The database must have been prepared. `address` is how others reach this
-  // process. `access`, `call_router` and `key_file` must outlive the replica.
+  // The database must have been prepared. `address` is where other replicas
+  // reach this one. The three references must outlive the controller.
   FailoverController(Settings settings, std::string address, Access& access,
                      CallRouter& call_router, KeyFile& key_file);
-  // Commits what has arrived, unless that hangs, and leaves the lead free.
+  // If this replica leads, commits pending work unless that hangs, and resigns.
   ~FailoverController();
 
-  // Its fixed settings stay as they were.
+  // Applies the new settings at the next poll, except for FixedSettings.
   void Reconfigure(Settings settings);
-  // For a process that is about to exit: gives up the lead, and takes it again
-  // only if no other replica does.
+  // Gives up the lead because the process is about to exit. The replica leads
+  // again only if no other replica takes over.
   void YieldLead();
-  // OK while it leads, or reaches the database and the leader.
+  // OK while this replica leads, or can reach the database and the leader.
   absl::Status Health() const;
 
  private:
   using TimePoint = std::chrono::steady_clock::time_point;
 
   void Run(const std::stop_token& stop);
-  // For a leader. An error once its store has been failing for too long.
+  // Gives up the lead and returns an error if this leader's store has been
+  // failing for too long.
   absl::Status CheckWrites();
   void NoteFailedTerm();
-  // How long it leaves a vacant lead to others.
+  // How long this replica waits before it stands for a vacant lead.
   std::chrono::seconds ElectionDelay() const;
-  // Each may block on the database.
+  // Leads or follows as the election says. These may block on the database.
   absl::Status FindLeader(const std::stop_token& stop);
   absl::Status Lead(const postgres::Leader& self);
   absl::Status Follow(const postgres::Leader& leader);
-  // Neither leads nor follows any more. It waits for no hung connection.
+  // Stops the master or closes the relay, and refuses new calls with `why`. It
+  // does not wait for a hung connection.
   void StopLeadingOrFollowing(const absl::Status& why);
 
   const std::string address_;
@@ -58,24 +63,26 @@ class FailoverController {
   CallRouter& call_router_;
   KeyFile& key_file_;
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
+  // Never notified. It makes the pause between polls end at a stop request.
   std::condition_variable_any sleeper_;
-  std::optional<Settings> reloaded_;   // Guarded by mutex_.
-  std::optional<TimePoint> yield_at_;  // Guarded by mutex_.
-  absl::Status health_ =
-      absl::UnavailableError("the replica is starting");  // Guarded by mutex_.
+  std::optional<Settings> reloaded_ DROVER_GUARDED_BY(mutex_);
+  std::optional<TimePoint> yield_at_ DROVER_GUARDED_BY(mutex_);
+  absl::Status health_ DROVER_GUARDED_BY(mutex_) =
+      absl::UnavailableError("the replica is starting");
 
-  // The thread's own.
+  // Only thread_ uses the members below, apart from the election's thread-safe
+  // methods.
   Settings settings_;
   postgres::Election election_;
   std::unique_ptr<MasterInstance> instance_;
   std::shared_ptr<Relay> relay_;
   std::string followed_secret_;
   bool yielded_ = false;
-  TimePoint leader_seen_at_;  // When it last saw anybody lead.
-  TimePoint healthy_at_;      // When its own store last was.
+  TimePoint leader_seen_at_;  // When any replica was last seen to lead.
+  TimePoint healthy_at_;      // When this leader's store was last healthy.
   std::optional<TimePoint> no_leader_since_;
-  // The terms that ended because it could not write, lately.
+  // How many of this replica's recent terms as leader ended in a failure.
   int failed_terms_ = 0;
   TimePoint failed_at_;
   bool failed_last_term_ = false;

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "client/base/descriptor.h"
 #include "client/base/status_macros.h"
 #include "client/base/text.h"
 #include "client/connection/secret_files.h"
@@ -18,20 +19,21 @@
 namespace drover {
 namespace {
 
-// Puts the file's content in `text`.
+// Parses the key file, and also returns its content in `text`.
 absl::StatusOr<Keyring> ReadKeys(const std::filesystem::path& file,
                                  std::string& text) {
   DROVER_ASSIGN_OR_RETURN(text, ReadSecretFile(file));
   return Keyring::Parse(text, Printable(file.native()));
 }
 
-// A loss of power must not take a key that the user has just written, and leave
-// what was stored under it. This fails on a mounted secret, which has no need.
+// Syncs the key file, so that a power cut cannot lose a new key while keeping
+// the data that it encrypted. Errors are ignored, because a mounted secret
+// cannot be synced and does not need to be.
 void SyncKeys(const std::filesystem::path& file) {
-  const int descriptor = open(file.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-  if (descriptor < 0) return;
-  fsync(descriptor);
-  close(descriptor);
+  const Descriptor descriptor(
+      open(file.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  if (!descriptor.valid()) return;
+  fsync(descriptor.get());
   SyncFolder(file.parent_path()).IgnoreError();
 }
 
@@ -91,12 +93,12 @@ absl::StatusOr<std::shared_ptr<KeyFile>> KeyFile::Open(
 }
 
 Keyring KeyFile::keys() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return keys_;
 }
 
 void KeyFile::Supply(const std::shared_ptr<Master>& master) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   master_ = master;
   master->SetKeys(keys_);
 }
@@ -111,7 +113,7 @@ void KeyFile::Refresh() {
   std::string text;
   const absl::StatusOr<Keyring> read = ReadKeys(file_, text);
   if (read.ok() && managed_text_) managed_text_ = std::move(text);
-  // A want of descriptors says nothing of the file.
+  // Running out of descriptors does not mean that the file is bad.
   if (absl::IsResourceExhausted(read.status()) || read == last_read_) return;
   last_read_ = read;
 
@@ -128,7 +130,7 @@ void KeyFile::Refresh() {
         {{"why", why}});
     next.StopEncrypting(why);
   }
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   keys_ = std::move(next);
   if (const auto master = master_.lock()) master->SetKeys(keys_);
 }

@@ -1,13 +1,13 @@
-// The file of keys under which a server stores jobs' environments.
+// The file of keys with which the server encrypts jobs' environments.
 #pragma once
 
 #include <filesystem>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "client/base/mutex.h"
 #include "server/config/settings.h"
 #include "server/daemon/data_dir.h"
 #include "server/master/master.h"
@@ -15,17 +15,18 @@
 
 namespace drover {
 
-// Thread-safe. It never changes a file that is there. It keeps every key that
-// it has read, so a job that has been assigned can always be decrypted.
+// Keeps every key that it has ever read, so that an assigned job can always be
+// decrypted. It never overwrites an existing file. Thread-safe.
 class KeyFile {
  public:
-  // Reads the file that the settings name, or else the data folder's own, which
-  // it makes if need be. A store in memory gets a key that is in no file.
+  // Reads the file that the settings name. If they name none, uses the managed
+  // file in the data folder, and creates it if needed. In that case a memory
+  // store gets a random key and no file.
   static absl::StatusOr<std::shared_ptr<KeyFile>> Open(
       const FixedSettings& settings, const DataDir& folder);
 
-  // `file` is empty if the keys are in none. `managed_text` is what it holds,
-  // if it is the data folder's own.
+  // `file` is empty if the keys have no file. `managed_text` is the content of
+  // a managed file, which is kept so that the file can be restored.
   KeyFile(std::filesystem::path file, const Keyring& keys,
           std::optional<std::string> managed_text = std::nullopt)
       : file_(std::move(file)),
@@ -35,25 +36,25 @@ class KeyFile {
 
   Keyring keys() const;
 
-  // Gives the master the keys, now and whenever they change, in place of the
-  // master before.
+  // Gives `master` the keys, now and whenever they change. It replaces the
+  // master of any earlier call.
   void Supply(const std::shared_ptr<Master>& master);
 
-  // Reads the file again, and may hang on it. For one thread at a time. While
-  // the file is missing or bad no key encrypts, as what was stored under it
-  // could not be read after a restart. The data folder's own file is put back
-  // if it has been removed.
+  // Reads the file again, which may hang, and restores a managed file that was
+  // removed. While the file is missing or bad, encryption is refused, because
+  // the data could not be read after a restart. Only one thread at a time may
+  // call this.
   void Refresh();
 
  private:
   const std::filesystem::path file_;
-  // Refresh's own.
+  // Only Refresh uses these two.
   absl::StatusOr<Keyring> last_read_;
   std::optional<std::string> managed_text_;
 
-  mutable std::mutex mutex_;
-  Keyring keys_;                  // Guarded by mutex_.
-  std::weak_ptr<Master> master_;  // Guarded by mutex_.
+  mutable Mutex mutex_;
+  Keyring keys_ DROVER_GUARDED_BY(mutex_);
+  std::weak_ptr<Master> master_ DROVER_GUARDED_BY(mutex_);
 };
 
 }  // namespace drover

@@ -1,15 +1,18 @@
+// The entry point of droverd.
+
 #include <cstdio>
 #include <cstdlib>
 #include <new>
 
-#include "drover/worker.h"
+#include "server/daemon/program.h"
 
 int main(int argc, char** argv) {
-  // gRPC would catch std::bad_alloc, and leave a call half made and its retries
-  // waiting for it. A restart loses nothing.
+  // Abort when memory runs out, because a restart loses nothing. gRPC would
+  // catch std::bad_alloc and leave the call half done, with its retries waiting
+  // for it.
   std::set_new_handler([] {
     std::fputs("droverd: out of memory\n", stderr);
     std::abort();
   });
-  return drover::Main(argc, argv, {});
+  return drover::RunProgram(argc, argv, {});
 }

@@ -2,7 +2,6 @@
 
 #include <netdb.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include <cerrno>
 #include <filesystem>
@@ -14,13 +13,14 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "client/base/descriptor.h"
 
 namespace drover {
 namespace {
 
 namespace fs = std::filesystem;
 
-// As they appear among a process's descriptors: "socket:[INODE]".
+// Returns the sockets as /proc/PID/fd names them: "socket:[INODE]".
 std::set<std::string> SocketsListeningOn(uint16_t port) {
   constexpr size_t kLocal = 1;
   constexpr size_t kState = 3;
@@ -72,18 +72,17 @@ absl::Status CheckPortIsFree(const ListenAddress& address) {
         absl::StrCat(subject, ": ", gai_strerror(error)));
   }
   const absl::Cleanup free_found = [found] { freeaddrinfo(found); };
-  // gRPC is content with any one of a name's addresses, so a port could be half
-  // taken.
+  // Check every address of the host. The listener succeeds if it binds any one
+  // of them, so it would not notice a port that is taken on the others.
   int last_error = 0;
   bool usable = false;
   for (const addrinfo* one = found; one != nullptr; one = one->ai_next) {
-    const int descriptor =
-        socket(one->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    const Descriptor trial(
+        socket(one->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
     const int on = 1;
-    setsockopt(descriptor, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+    setsockopt(trial.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
     last_error =
-        bind(descriptor, one->ai_addr, one->ai_addrlen) == 0 ? 0 : errno;
-    close(descriptor);
+        bind(trial.get(), one->ai_addr, one->ai_addrlen) == 0 ? 0 : errno;
     if (last_error == EADDRINUSE) {
       return absl::UnavailableError(absl::StrCat(
           subject, ": the port is in use by ", DescribeListener(address.port)));

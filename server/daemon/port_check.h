@@ -1,4 +1,5 @@
-// Whether a port can be had, before gRPC or the HTTP server asks for it.
+// Checks a TCP port before the server starts, to give a better error than gRPC
+// or the HTTP server would.
 #pragma once
 
 #include "absl/status/status.h"
@@ -6,8 +7,8 @@
 
 namespace drover {
 
-// Says why the address cannot be listened on, if it cannot, and which process
-// has it.
+// Fails if the address cannot be bound. If the port is in use, the error names
+// the process that has it.
 absl::Status CheckPortIsFree(const ListenAddress& address);
 
 }  // namespace drover

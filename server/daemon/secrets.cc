@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
+#include "client/base/descriptor.h"
 #include "client/base/status_macros.h"
 #include "client/connection/secret_files.h"
 #include "server/log/log.h"
@@ -19,7 +19,11 @@
 namespace drover {
 namespace {
 
-// One scope's tokens, which outlast a short fault of their file.
+// How long tokens stay valid after their file goes missing or bad, so that
+// replacing the file, or a short outage of its mount, ends no call.
+constexpr std::chrono::seconds kBadTokenFileGrace{10};
+
+// The tokens of one scope, as last read from their file.
 class TokenFile {
  public:
   TokenFile(Scope scope, std::filesystem::path file)
@@ -33,7 +37,7 @@ class TokenFile {
   void Refresh() {
     const absl::Status status = Load();
     const auto now = std::chrono::steady_clock::now();
-    // A want of descriptors or memory says nothing of the file.
+    // Running out of descriptors or memory does not mean that the file is bad.
     if (status.ok() || absl::IsResourceExhausted(status)) good_at_ = now;
     const bool is_new = std::exchange(last_, status) != status;
     if (status.ok()) return;
@@ -67,21 +71,29 @@ std::vector<Token> TokensOf(const std::vector<TokenFile>& files) {
 
 }  // namespace
 
+std::optional<Scope> ScopeNamed(const std::string& name) {
+  for (const Scope scope :
+       {Scope::kRead, Scope::kSubmit, Scope::kWorker, Scope::kAdmin}) {
+    if (name == ScopeName(scope)) return scope;
+  }
+  return std::nullopt;
+}
+
 absl::StatusOr<bool> EnsureSecretFile(const std::filesystem::path& file,
                                       const std::string& text) {
-  // A link whose target is away, as on a mount that is late, is not replaced.
+  // lstat also finds a dangling symbolic link, whose target may not be mounted
+  // yet.
   if (struct stat status; lstat(file.c_str(), &status) == 0 || errno != ENOENT)
     return false;
-  // By way of another name, so that a crash leaves no half of one.
+  // Write under another name and rename, so that a crash leaves no partial
+  // file.
   const std::string draft = file.native() + ".new";
   unlink(draft.c_str());
-  const int descriptor =
-      open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-  if (descriptor < 0)
-    return absl::ErrnoToStatus(errno, "cannot create " + draft);
-  const absl::Cleanup closer = [descriptor] { close(descriptor); };
-  if (write(descriptor, text.data(), text.size()) != std::ssize(text) ||
-      fsync(descriptor) != 0 || std::rename(draft.c_str(), file.c_str()) != 0) {
+  const Descriptor out(
+      open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  if (!out.valid()) return absl::ErrnoToStatus(errno, "cannot create " + draft);
+  if (write(out.get(), text.data(), text.size()) != std::ssize(text) ||
+      fsync(out.get()) != 0 || std::rename(draft.c_str(), file.c_str()) != 0) {
     return absl::ErrnoToStatus(errno, "cannot write " + file.native());
   }
   DROVER_RETURN_IF_ERROR(SyncFolder(file.parent_path()));

@@ -1,10 +1,12 @@
-// Keeps a server's tokens and certificates the same as their files.
+// Creates the server's secret files, and reloads its tokens and TLS
+// certificates when their files change.
 #pragma once
 
 #include <chrono>
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -16,28 +18,27 @@ namespace drover {
 
 using TokenFiles = std::map<Scope, std::filesystem::path>;
 
-// Makes a file with that text, whole, durable and for its owner alone, unless
-// something has that name. Returns whether it has made it.
+// Converts a scope's name in the settings. Returns nothing for an empty name.
+std::optional<Scope> ScopeNamed(const std::string& name);
+
+// Creates `file` atomically and durably, with mode 0600, unless the name
+// already exists. Returns whether the file was created.
 absl::StatusOr<bool> EnsureSecretFile(const std::filesystem::path& file,
                                       const std::string& text);
 
-// The same, with one random token.
+// Calls EnsureSecretFile with a new random token.
 absl::Status EnsureToken(const std::filesystem::path& file);
 
-// How often the files of secrets are read again.
+// How often the secret files are read again.
 inline constexpr std::chrono::seconds kRefreshPeriod{1};
 
-// How long the tokens of a file that is missing or bad stay good, so that
-// replacing the file, or a fault of its mount, ends no call.
-inline constexpr std::chrono::seconds kBadTokenFileGrace{10};
-
-// Where they are read: a pool, so that a read that hangs cannot hold up the
-// server's exit.
+// Makes the pool on which the files are read again. A pool is used so that a
+// hung read cannot delay the server's exit.
 std::unique_ptr<pool::Pool> MakeRefreshPool();
 
-// Gives `access` the files' tokens, now and then every second for as long as
-// `reader` lives. A file that goes bad later is logged, and after the
-// grace admits nobody. Refreshes `tls` as often, unless it is null.
+// Loads the token files into `access`, and reloads them periodically for as
+// long as `reader` lives. A file that goes bad later is logged, and its tokens
+// expire after a grace period. Also refreshes `tls`, unless that is null.
 absl::Status WatchSecretFiles(pool::Pool& reader, const TokenFiles& files,
                               const std::shared_ptr<Access>& access,
                               const std::shared_ptr<ServerTls>& tls);

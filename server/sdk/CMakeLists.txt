@@ -1,2 +1,2 @@
-drover_library(worker SOURCES node.cc program.cc DEPS drover::daemon)
+drover_library(worker SOURCES worker.cc DEPS drover::daemon)
 target_include_directories(drover_worker PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)

@@ -1,6 +1,6 @@
-// Makes a program of your own into a Drover worker, or into a whole server,
-// with its C++ handlers as tasks. Link drover::worker into the executable
-// itself and not into a shared library: commands are started from a copy of it.
+// Turns your program into a Drover worker or a whole server, whose tasks are
+// your C++ handlers. Link drover::worker into the executable, not into a shared
+// library, because Drover runs the executable again to launch commands.
 //
 //   int main(int argc, char** argv) {
 //     return drover::Main(argc, argv, {{"size", [](drover::JobContext& job) {
@@ -22,48 +22,51 @@
 
 namespace drover {
 
-// All of droverd, with its flags, its file and its signals: `PROGRAM worker
-// --master ADDR` is a worker, and `PROGRAM` a server. With handlers, it runs no
-// clients' commands unless its file says `allow_commands = true`. Call it
-// before starting any thread. Gives the exit status.
+// Runs the program as droverd, with the same flags, configuration file and
+// signals, and returns the exit status. `PROGRAM` is then a server, and
+// `PROGRAM worker --master ADDR` is a worker. If there are handlers, clients'
+// commands are refused unless the file says `allow_commands = true`. Call this
+// before starting any thread.
 int Main(int argc, char** argv, Handlers handlers);
 
 struct NodeOptions {
   Handlers handlers;
-  // A file as for droverd, or none. What is set below wins over it. Clients'
-  // commands are run only if it says `allow_commands = true`.
+  // An optional configuration file in droverd's format. The fields below
+  // override it. Clients' commands are refused unless it says `allow_commands =
+  // true`.
   std::filesystem::path config;
-  // Not set: the CPUs available.
+  // How many jobs run at once. The default is the number of CPUs available.
   std::optional<int> slots;
-  // Empty: the host name.
+  // The worker's name. The default is the host name.
   std::string name;
   std::map<std::string, std::string> labels;
 };
 
-// A worker or a server inside a program that has other things to do. It handles
-// no signals, logs to standard error, and raises the process's limit on open
-// files. Thread-safe.
+// A worker or a server embedded in a program that also does other work. A Node
+// handles no signals, logs to standard error, and raises the process's limit on
+// open files. Thread-safe.
 class Node {
  public:
-  // Each master is "unix:PATH" or "HOST:PORT", and need not be up yet.
+  // Starts a worker. Each master is "unix:PATH" or "HOST:PORT", and need not be
+  // running yet.
   static absl::StatusOr<std::unique_ptr<Node>> StartWorker(
       const std::vector<std::string>& masters, NodeOptions options,
       const Credentials& credentials = {});
 
-  // A master and its pool, which keep their jobs in that folder. It changes the
-  // umask while it starts, so make no files on other threads meanwhile.
+  // Starts a master and its built-in worker, with the store in `data_dir`. The
+  // umask changes during the call, so other threads must not create files then.
   static absl::StatusOr<std::unique_ptr<Node>> StartServer(
       const std::filesystem::path& data_dir, NodeOptions options);
 
-  // Without a Drain first, the running jobs are interrupted as by a crash.
+  // Unless Drain was called first, running jobs are interrupted as in a crash.
   ~Node();
 
-  // A server's, for drover::client and the CLI. Empty for a worker.
+  // The server's address, for drover::client and the CLI. Empty for a worker.
   const std::string& address() const;
 
-  // Does what SIGTERM does to droverd, and blocks until it is done.
+  // Drains as droverd does on SIGTERM, and blocks until the drain has ended.
   void Drain();
-  // Blocks until a drain has ended: that one, or one that `drover drain` began.
+  // Blocks until a drain has ended, whether Drain or `drover drain` began it.
   void AwaitDrain() const;
 
  private:

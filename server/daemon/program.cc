@@ -1,4 +1,4 @@
-// droverd, or a program like it: starts, obeys signals, and exits.
+#include "server/daemon/program.h"
 
 #include <pthread.h>
 #include <unistd.h>
@@ -13,45 +13,43 @@
 #include <thread>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
-#include "client/base/status_macros.h"
 #include "client/base/text.h"
-#include "drover/worker.h"
 #include "server/config/flags.h"
+#include "server/daemon/copy_command.h"
 #include "server/daemon/daemon.h"
-#include "server/daemon/key_file.h"
 #include "server/log/log.h"
-#include "server/store/postgres/copy.h"
 
 namespace drover {
 namespace {
 
-// By which the main thread is told that a drain has ended.
+// The worker sends this signal to the main thread when a drain has ended.
 constexpr int kDrainedSignal = SIGUSR1;
 
-// Before any thread exists, so that all inherit the mask and only sigwait gets
-// these.
+// Blocks the signals that RunDaemon waits for. This must happen before any
+// thread starts, so that every thread inherits the mask.
 sigset_t BlockSignals() {
   sigset_t signals;
   sigemptyset(&signals);
   for (const int number : {SIGHUP, SIGINT, SIGTERM, kDrainedSignal})
     sigaddset(&signals, number);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  // Both then come back as errors from write.
+  // With these ignored, write() returns an error instead of killing the
+  // process.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   return signals;
 }
 
-// 0 for a kDrainedSignal from another process, which means nothing.
+// Waits for a signal. Returns 0 for a kDrainedSignal that another process sent.
 int NextSignal(const sigset_t& signals) {
   siginfo_t info = {};
   const int number = sigwaitinfo(&signals, &info);
   return number == kDrainedSignal && info.si_pid != getpid() ? 0 : number;
 }
 
-// The store is safe from a crash at any moment, so one that hangs is simply
-// left.
+// Stops the master, or exits the process if that takes over 10 seconds.
+// Abandoning a hung store is safe, because the store survives a crash at any
+// moment.
 void StopMasterOrExit(Daemon& daemon) {
   constexpr std::chrono::seconds kTimeToStop{10};
   std::promise<void> stopped;
@@ -65,7 +63,7 @@ void StopMasterOrExit(Daemon& daemon) {
       _exit(EXIT_FAILURE);
     });
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
-    // With no thread to spare, it waits for as long as it takes.
+    // If no thread can be started, wait without a time limit.
   }
   daemon.StopMaster();
   stopped.set_value();
@@ -87,7 +85,8 @@ void Reload(const Flags& flags, Daemon& daemon) {
   }
 }
 
-int Serve(const Flags& flags, const Settings& settings, Handlers handlers) {
+// Starts the daemon, handles signals until a drain has ended, and stops it.
+int RunDaemon(const Flags& flags, const Settings& settings, Handlers handlers) {
   const sigset_t signals = BlockSignals();
   absl::StatusOr<std::unique_ptr<Daemon>> started;
   try {
@@ -96,7 +95,7 @@ int Serve(const Flags& flags, const Settings& settings, Handlers handlers) {
         settings, std::move(handlers),
         [main = pthread_self()] { pthread_kill(main, kDrainedSignal); });
   } catch (const std::system_error& error) {
-    // The log needs a thread too.
+    // Write directly, because the log may be what failed to get a thread.
     std::cerr << "droverd: cannot start a thread: " << error.what() << '\n';
     _exit(EXIT_FAILURE);
   }
@@ -106,6 +105,7 @@ int Serve(const Flags& flags, const Settings& settings, Handlers handlers) {
     return EXIT_FAILURE;
   }
   Daemon& daemon = **started;
+  // The drain runs on its own thread, so that a second signal can cut it short.
   std::jthread drain;
   bool draining = false;
   for (int number = 0; number != kDrainedSignal; number = NextSignal(signals)) {
@@ -126,67 +126,44 @@ int Serve(const Flags& flags, const Settings& settings, Handlers handlers) {
   return EXIT_SUCCESS;
 }
 
-// Gives what to tell the user.
-absl::StatusOr<std::string> CopyStore(const FixedSettings& settings) {
-  if (settings.store != StoreKind::kPostgres)
-    return absl::InvalidArgumentError("copy needs --store postgresql://...");
-  DROVER_ASSIGN_OR_RETURN(const auto folder,
-                          DataDir::Acquire(settings.data_dir));
-  DROVER_RETURN_IF_ERROR(folder->CheckNotCopied());
-  DROVER_ASSIGN_OR_RETURN(const auto key_file,
-                          KeyFile::Open(settings, *folder));
-  const Keyring keys = key_file->keys();
-  DROVER_ASSIGN_OR_RETURN(
-      const int64_t rows,
-      postgres::CopyFromSqlite(folder->database(), PostgresTargetOf(settings),
-                               keys));
-  DROVER_RETURN_IF_ERROR(folder->MarkCopied());
-  return absl::StrCat(
-      "copied ", rows, " rows\n",
-      "jobs' environments are encrypted: give every replica a copy of ",
-      keys.file(), " as its --encryption-key-file, or those jobs will wait\n");
+void PrintError(const absl::Status& error) {
+  std::cerr << "droverd: " << Printable(std::string(error.message())) << '\n';
 }
 
-int Copy(const FixedSettings& settings) {
+int RunCopyCommand(const FixedSettings& settings) {
   const absl::StatusOr<std::string> report = CopyStore(settings);
   FlushLog();
   if (report.ok()) {
     std::cout << *report;
     return EXIT_SUCCESS;
   }
-  std::cerr << "droverd: " << Printable(std::string(report.status().message()))
-            << '\n';
+  PrintError(report.status());
   return absl::IsInvalidArgument(report.status()) ? kExitMisuse : EXIT_FAILURE;
-}
-
-int Run(const Flags& flags, Handlers handlers) {
-  const absl::StatusOr<Settings> settings = flags.LoadSettings();
-  if (!settings.ok()) {
-    std::cerr << "droverd: "
-              << Printable(std::string(settings.status().message())) << '\n';
-    return kExitMisuse;
-  }
-  if (flags.check) {
-    std::cout << "the configuration is good\n";
-    return EXIT_SUCCESS;
-  }
-  if (flags.copy) return Copy(settings->fixed);
-  const int code = Serve(flags, *settings, std::move(handlers));
-  if (code == EXIT_SUCCESS) Log(LogLevel::kInfo, "stopped");
-  // A thread that is blocked on standard error holds its lock, which exit would
-  // wait for.
-  if (!FlushLog()) _exit(code);
-  return code;
 }
 
 }  // namespace
 
-int Main(int argc, char** argv, Handlers handlers) {
+int RunProgram(int argc, char** argv, Handlers handlers) {
   auto parsed = ParseFlags(argc, argv);
   auto* flags = std::get_if<Flags>(&parsed);
   if (flags == nullptr) return std::get<int>(parsed);
   flags->allow_commands = handlers.empty();
-  return Run(*flags, std::move(handlers));
+  const absl::StatusOr<Settings> settings = flags->LoadSettings();
+  if (!settings.ok()) {
+    PrintError(settings.status());
+    return kExitMisuse;
+  }
+  if (flags->check) {
+    std::cout << "the configuration is good\n";
+    return EXIT_SUCCESS;
+  }
+  if (flags->copy) return RunCopyCommand(settings->fixed);
+  const int code = RunDaemon(*flags, *settings, std::move(handlers));
+  if (code == EXIT_SUCCESS) Log(LogLevel::kInfo, "stopped");
+  // If the log's thread is blocked on standard error, it holds a lock that
+  // exit() would wait for.
+  if (!FlushLog()) _exit(code);
+  return code;
 }
 
 }  // namespace drover

@@ -1,11 +1,13 @@
+#include "drover/worker.h"
+
 #include <future>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "client/base/status_macros.h"
-#include "drover/worker.h"
 #include "server/config/config_file.h"
 #include "server/daemon/daemon.h"
+#include "server/daemon/program.h"
 
 namespace drover {
 namespace {
@@ -27,6 +29,11 @@ absl::StatusOr<Settings> SettingsOf(Role role, const NodeOptions& options) {
 
 }  // namespace
 
+int Main(int argc, char** argv, Handlers handlers) {
+  return RunProgram(argc, argv, std::move(handlers));
+}
+
+// Node's members, which are kept out of the public header.
 struct Node::Running {
   static absl::StatusOr<std::unique_ptr<Node>> Start(const Settings& settings,
                                                      NodeOptions options) {
