@@ -1,5 +1,5 @@
 drover_protos(feed_records ROOT ${PROJECT_SOURCE_DIR}
-  PROTOS server/feeds/record.proto server/feeds/folder/folder_process.proto DEPS protobuf::libprotobuf)
+  PROTOS server/feeds/record.proto server/feeds/folder/wire.proto DEPS protobuf::libprotobuf)
 
 # A library of its own, so that the settings can parse schedules without linking the master.
 drover_library(cron_schedule SOURCES cron/cron_schedule.cc DEPS drover::base)

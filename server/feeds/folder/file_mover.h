@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <set>
 
-#include "server/feeds/folder/folder_process.pb.h"
 #include "server/feeds/folder/scanner.h"
+#include "server/feeds/folder/wire.pb.h"
 
 namespace drover::feeds {
 

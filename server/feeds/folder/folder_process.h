@@ -10,7 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "drover/pool/task.h"
-#include "server/feeds/folder/folder_process.pb.h"
+#include "server/feeds/folder/wire.pb.h"
 
 namespace drover::feeds {
 

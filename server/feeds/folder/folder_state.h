@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "server/feeds/blocking_master_client.h"
-#include "server/feeds/folder/folder_process.pb.h"
+#include "server/feeds/folder/wire.pb.h"
 #include "server/feeds/record.pb.h"
 
 namespace drover::feeds {

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "client/base/descriptor.h"
-#include "server/feeds/folder/folder_process.pb.h"
+#include "server/feeds/folder/wire.pb.h"
 
 namespace drover::feeds {
 
