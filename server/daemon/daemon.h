@@ -20,7 +20,8 @@
 
 namespace drover {
 
-// One thread at a time may use a Daemon, except where a method says otherwise.
+// Drain and CutDrainShort are thread-safe. Reload and StopMaster must not
+// overlap with any other call.
 class Daemon {
  public:
   // Returns once the daemon is serving. A start that fails has run no job. The
@@ -38,7 +39,7 @@ class Daemon {
   absl::Status Reload(const Settings& settings);
 
   // Stops starting jobs, and blocks while running jobs get their grace period.
-  // Another thread may call CutDrainShort meanwhile.
+  // CutDrainShort ends that period.
   void Drain();
   void CutDrainShort() { worker_->CutDrainShort(); }
 

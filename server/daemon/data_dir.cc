@@ -6,18 +6,43 @@
 
 #include <cerrno>
 #include <chrono>
+#include <set>
 #include <thread>
 
 #include "absl/strings/str_cat.h"
+#include "client/base/mutex.h"
 #include "client/base/status_macros.h"
 #include "drover/paths.h"
 #include "server/store/sqlite/commit_mark.h"
 
 namespace drover {
 
+namespace {
+
 namespace fs = std::filesystem;
 
 constexpr char kCopiedSuffix[] = ".copied";
+
+// The data folders that this process is using. A POSIX lock belongs to a whole
+// process, so it cannot keep out a second server embedded in the same program.
+struct OwnFolders {
+  Mutex mutex;
+  std::set<fs::path> paths DROVER_GUARDED_BY(mutex);
+};
+
+// Never destroyed, because a server may stop during the program's exit.
+OwnFolders& TheOwnFolders() {
+  static auto* const folders = new OwnFolders;
+  return *folders;
+}
+
+absl::Status FolderInUse(const fs::path& folder, pid_t pid) {
+  return absl::UnavailableError(absl::StrCat(
+      "the data folder ", folder.native(), " is in use by another droverd (",
+      pid > 0 ? absl::StrCat("pid ", pid) : "in another container", ")"));
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<DataDir>> DataDir::Acquire(
     const fs::path& folder) {
@@ -45,8 +70,24 @@ absl::StatusOr<std::unique_ptr<DataDir>> DataDir::Acquire(
   // usable.
   if (fs::is_empty(path, error))
     fs::permissions(path, fs::perms::owner_all, error);
+  fs::path real_path = fs::canonical(path, error);
+  if (error) real_path = path;
+  {
+    OwnFolders& own = TheOwnFolders();
+    const MutexLock lock(own.mutex);
+    if (!own.paths.insert(real_path).second) return FolderInUse(path, getpid());
+    dir->real_path_ = std::move(real_path);
+  }
   DROVER_RETURN_IF_ERROR(dir->Lock());
   return dir;
+}
+
+DataDir::~DataDir() {
+  // Close first, or this could release the lock of the folder's next user.
+  lock_ = Descriptor();
+  OwnFolders& own = TheOwnFolders();
+  const MutexLock lock(own.mutex);
+  own.paths.erase(real_path_);
 }
 
 absl::Status DataDir::Lock() {
@@ -68,11 +109,7 @@ absl::Status DataDir::Lock() {
     std::this_thread::sleep_for(kPause);
   }
   fcntl(lock_.get(), F_GETLK, &whole);
-  return absl::UnavailableError(absl::StrCat(
-      "the data folder ", path_.native(), " is in use by another droverd (",
-      whole.l_pid > 0 ? absl::StrCat("pid ", whole.l_pid)
-                      : "in another container",
-      ")"));
+  return FolderInUse(path_, whole.l_pid);
 }
 
 absl::Status DataDir::RelockIfRemoved() {

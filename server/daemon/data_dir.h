@@ -18,6 +18,8 @@ class DataDir {
   static absl::StatusOr<std::unique_ptr<DataDir>> Acquire(
       const std::filesystem::path& folder);
 
+  ~DataDir();
+
   // If the lock file has been removed, creates and locks it again, so that no
   // second server can start. Only one thread at a time may call this.
   absl::Status RelockIfRemoved();
@@ -43,6 +45,8 @@ class DataDir {
   absl::Status Lock();
 
   const std::filesystem::path path_;
+  // The path without symbolic links, once this process has reserved the folder.
+  std::filesystem::path real_path_;
   Descriptor lock_;
 };
 
