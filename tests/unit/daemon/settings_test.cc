@@ -1,3 +1,5 @@
+// Reading the configuration file, and the defaults that come from the machine.
+
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <unistd.h>
