@@ -29,6 +29,8 @@ class FileMover {
   Code TryRemove(const wire::Removal& removal);
   bool HasVersion(const Path& path, const wire::Removal& removal);
   Code Move(const Path& source, const wire::Removal& removal);
+  // Deletes an item that was renamed to a hidden name, or puts it back if it
+  // has another version.
   Code DeleteHiddenSource(const Path& source, const wire::Removal& removal);
 
   Scanner& scanner_;

@@ -47,8 +47,12 @@ class FolderFeed {
   absl::Status ActOnFinishedJobs(pool::Context& context);
   absl::Status RemoveItems(std::span<FolderState::Item* const> items,
                            pool::Context& context);
+  // Forgets an item that was removed, or arranges to try the removal again.
   void RecordRemoval(FolderState::Item& item,
                      const wire::RemovalResult& result);
+  // Stops tracking the item's job and leaves the item in the folder. An
+  // unsuccessful job is remembered if rescheduling it could still remove the
+  // item.
   void LeaveInPlace(FolderState::Item& item);
   // Submits the new items that have settled, except for those in `undecided`.
   absl::Status SubmitNew(const std::set<const ItemState*>& undecided,
