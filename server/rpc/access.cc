@@ -60,17 +60,17 @@ const char* ScopeName(Scope scope) {
   return kNames.at(static_cast<size_t>(scope));
 }
 
-Pass::~Pass() {
+CallPermit::~CallPermit() {
   const std::lock_guard lock(access_.mutex_);
-  access_.passes_.erase(this);
+  access_.permits_.erase(this);
 }
 
-absl::Status Pass::status() const {
+absl::Status CallPermit::status() const {
   const std::lock_guard lock(mutex_);
   return status_;
 }
 
-void Pass::OnRevoked(std::function<void()> end) {
+void CallPermit::OnRevoked(std::function<void()> end) {
   std::unique_lock lock(mutex_);
   if (status_.ok()) {
     end_ = std::move(end);
@@ -80,14 +80,14 @@ void Pass::OnRevoked(std::function<void()> end) {
   end();
 }
 
-void Pass::CheckAgain() {
-  const absl::Status verdict =
-      access_.Admit({.authorization = authorization_}, method_).status();
-  if (verdict.ok()) return;
+void CallPermit::RevokeIfUnauthorized() {
+  const absl::Status authorized =
+      access_.Authorize({.authorization = authorization_}, method_).status();
+  if (authorized.ok()) return;
   std::unique_lock lock(mutex_);
-  status_.Update(absl::IsUnauthenticated(verdict)
+  status_.Update(absl::IsUnauthenticated(authorized)
                      ? absl::UnauthenticatedError("the token has been revoked")
-                     : verdict);
+                     : authorized);
   const auto end = std::exchange(end_, nullptr);
   lock.unlock();
   if (end) end();
@@ -101,22 +101,23 @@ void Access::SetTokens(const std::vector<Token>& tokens) {
   std::unique_lock lock(mutex_);
   if (tokens_ == digests) return;
   tokens_.swap(digests);
-  const auto passes = passes_;
+  const auto permits = permits_;
   lock.unlock();
-  for (const auto& [key, weak] : passes) {
-    if (const auto pass = weak.lock()) pass->CheckAgain();
+  for (const auto& [key, weak] : permits) {
+    if (const auto permit = weak.lock()) permit->RevokeIfUnauthorized();
   }
 }
 
-std::shared_ptr<Pass> Access::Issue(const Caller& caller,
-                                    std::string_view method) const {
+std::shared_ptr<CallPermit> Access::IssuePermit(const Caller& caller,
+                                                std::string_view method) const {
   // A relayed call is ended by the replica that admitted it.
   if (caller.local || caller.relay_secret || !caller.authorization)
     return nullptr;
-  auto pass = std::make_shared<Pass>(*this, *caller.authorization, method);
+  auto permit =
+      std::make_shared<CallPermit>(*this, *caller.authorization, method);
   const std::lock_guard lock(mutex_);
-  passes_.emplace(pass.get(), pass);
-  return pass;
+  permits_.emplace(permit.get(), permit);
+  return permit;
 }
 
 void Access::SetRelaySecret(const std::string& secret) {
@@ -143,7 +144,7 @@ absl::StatusOr<std::vector<Scope>> Access::ScopesOf(
     return absl::UnavailableError("the lead has changed");
   }
   if (caller.local) return std::vector{Scope::kAdmin};
-  if (!caller.authorization && caller.certified) {
+  if (!caller.authorization && caller.has_certificate) {
     if (certificate_scope_) return std::vector{*certificate_scope_};
     return absl::UnauthenticatedError(
         "a client certificate alone allows nothing here; send a token, or set "
@@ -166,8 +167,8 @@ absl::StatusOr<std::vector<Scope>> Access::ScopesOf(
   return scopes;
 }
 
-absl::StatusOr<Scope> Access::Admit(const Caller& caller,
-                                    std::string_view method) const {
+absl::StatusOr<Scope> Access::Authorize(const Caller& caller,
+                                        std::string_view method) const {
   DROVER_ASSIGN_OR_RETURN(const std::vector<Scope> scopes, ScopesOf(caller));
   const Scope needed = ScopeFor(method);
   for (const Scope held : scopes) {

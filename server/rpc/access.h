@@ -30,7 +30,7 @@ struct Caller {
   // On the Unix socket, which only the server's user can reach.
   bool local = false;
   // With a client certificate that TLS has verified.
-  bool certified = false;
+  bool has_certificate = false;
   // The call's header, if it has one.
   std::optional<std::string_view> authorization;
   // From a replica that relays the call: the secret of the leader's term, and
@@ -46,12 +46,12 @@ inline constexpr char kRelayedPeerHeader[] = "drover-relayed-peer";
 class Access;
 
 // The right of a call with a token to stay open. Thread-safe.
-class Pass {
+class CallPermit {
  public:
-  Pass(const Access& access, std::string_view authorization,
-       std::string_view method)
+  CallPermit(const Access& access, std::string_view authorization,
+             std::string_view method)
       : access_(access), authorization_(authorization), method_(method) {}
-  ~Pass();
+  ~CallPermit();
 
   // OK until it is revoked.
   absl::Status status() const;
@@ -62,7 +62,7 @@ class Pass {
  private:
   friend class Access;
 
-  void CheckAgain();
+  void RevokeIfUnauthorized();
 
   const Access& access_;
   const std::string authorization_;
@@ -87,16 +87,16 @@ class Access {
 
   // Gives the caller's scope that allows the method. One that it does not know
   // needs `admin`.
-  absl::StatusOr<Scope> Admit(const Caller& caller,
-                              std::string_view method) const;
+  absl::StatusOr<Scope> Authorize(const Caller& caller,
+                                  std::string_view method) const;
 
-  // Null if no token decides. Call it before Admit, so that no change of tokens
-  // falls between the two. It must not outlive this.
-  std::shared_ptr<Pass> Issue(const Caller& caller,
-                              std::string_view method) const;
+  // Null if no token decides. Call it before Authorize, so that no change of
+  // tokens falls between the two. It must not outlive this.
+  std::shared_ptr<CallPermit> IssuePermit(const Caller& caller,
+                                          std::string_view method) const;
 
  private:
-  friend class Pass;
+  friend class CallPermit;
 
   // Digests are compared, so that the time taken tells nothing of a token, not
   // even its length.
@@ -109,7 +109,7 @@ class Access {
   std::vector<std::pair<Digest, Scope>> tokens_;  // Guarded by mutex_.
   std::optional<Digest> relay_secret_;            // Guarded by mutex_.
   // Guarded by mutex_.
-  mutable std::map<const Pass*, std::weak_ptr<Pass>> passes_;
+  mutable std::map<const CallPermit*, std::weak_ptr<CallPermit>> permits_;
 };
 
 }  // namespace drover

@@ -28,7 +28,7 @@ Caller CallerOf(const grpc::CallbackServerContext& call) {
   if (caller.local || caller.authorization) return caller;
   // A certificate is asked for only by a listener that verifies it.
   const auto context = call.auth_context();
-  caller.certified =
+  caller.has_certificate =
       context != nullptr &&
       !context->FindPropertyValues(GRPC_X509_PEM_CERT_PROPERTY_NAME).empty();
   return caller;
@@ -37,11 +37,11 @@ Caller CallerOf(const grpc::CallbackServerContext& call) {
 }  // namespace
 
 void CallRouter::Direct(std::shared_ptr<Master> master,
-                        std::shared_ptr<Relay> relay, absl::Status why_not) {
+                        std::shared_ptr<Relay> relay, absl::Status refusal) {
   const std::lock_guard lock(mutex_);
   master_.swap(master);
   relay_.swap(relay);
-  why_not_ = std::move(why_not);
+  refusal_ = std::move(refusal);
 }
 
 std::shared_ptr<Master> CallRouter::master() const {
@@ -49,16 +49,17 @@ std::shared_ptr<Master> CallRouter::master() const {
   return master_;
 }
 
-absl::StatusOr<CallRouter::Route> CallRouter::Receive(
+absl::StatusOr<CallRouter::Route> CallRouter::RouteCall(
     const grpc::CallbackServerContext& call, std::string_view service,
     std::string_view method, bool open_ended) const {
   const Caller caller = CallerOf(call);
-  const std::shared_ptr<Pass> pass =
-      open_ended ? access_->Issue(caller, method) : nullptr;
-  DROVER_ASSIGN_OR_RETURN(const Scope scope, access_->Admit(caller, method));
+  const std::shared_ptr<CallPermit> permit =
+      open_ended ? access_->IssuePermit(caller, method) : nullptr;
+  DROVER_ASSIGN_OR_RETURN(const Scope scope,
+                          access_->Authorize(caller, method));
   std::unique_lock lock(mutex_);
-  if (master_ != nullptr) return Route{.master = master_, .pass = pass};
-  if (relay_ == nullptr) return why_not_;
+  if (master_ != nullptr) return Route{.master = master_, .permit = permit};
+  if (relay_ == nullptr) return refusal_;
   const std::shared_ptr<Relay> relay = relay_;
   lock.unlock();
   if (caller.relay_secret)
@@ -69,7 +70,7 @@ absl::StatusOr<CallRouter::Route> CallRouter::Receive(
           absl::StrCat("/drover.v1.", std::string(service), "/",
                        std::string(method)),
           {.scope = scope, .peer = call.peer(), .deadline = call.deadline()}));
-  return Route{.relayed = std::move(relayed), .pass = pass};
+  return Route{.relayed = std::move(relayed), .permit = permit};
 }
 
 std::string CallRouter::PeerOf(const grpc::CallbackServerContext& call) {

@@ -28,23 +28,24 @@ class CallRouter {
     // The same call, begun at the leader and awaiting its requests.
     std::shared_ptr<RelayedCall> relayed;
     // For an open-ended call that a token has admitted.
-    std::shared_ptr<Pass> pass;
+    std::shared_ptr<CallPermit> permit;
   };
 
   explicit CallRouter(std::shared_ptr<const Access> access)
       : access_(std::move(access)) {}
 
   // From now on calls go to the master or, with none, through the relay. With
-  // neither they are refused with `why_not`.
+  // neither they are refused with `refusal`.
   void Direct(std::shared_ptr<Master> master,
               std::shared_ptr<Relay> relay = nullptr,
-              absl::Status why_not = absl::OkStatus());
+              absl::Status refusal = absl::OkStatus());
   // Null unless it is in this process.
   std::shared_ptr<Master> master() const;
 
-  absl::StatusOr<Route> Receive(const grpc::CallbackServerContext& call,
-                                std::string_view service,
-                                std::string_view method, bool open_ended) const;
+  absl::StatusOr<Route> RouteCall(const grpc::CallbackServerContext& call,
+                                  std::string_view service,
+                                  std::string_view method,
+                                  bool open_ended) const;
 
   // The address of whoever made the call, even if a replica has relayed it.
   static std::string PeerOf(const grpc::CallbackServerContext& call);
@@ -55,7 +56,7 @@ class CallRouter {
   // All guarded by mutex_.
   std::shared_ptr<Master> master_;
   std::shared_ptr<Relay> relay_;
-  absl::Status why_not_ = absl::UnavailableError(client::kServerIsStarting);
+  absl::Status refusal_ = absl::UnavailableError(client::kServerIsStarting);
 };
 
 }  // namespace drover

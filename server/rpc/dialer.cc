@@ -22,7 +22,7 @@ namespace {
 using Duplex = grpc::ClientReaderWriter<v1::WorkerMessage, v1::MasterMessage>;
 
 // One stream, with a thread for each direction.
-class Dial final : public MasterInbox {
+class DialedChannel final : public MasterInbox {
  public:
   void Send(v1::WorkerMessage message) override {
     {
@@ -45,7 +45,7 @@ class Dial final : public MasterInbox {
   absl::Status Run(const std::shared_ptr<client::Resolver>& resolver,
                    const Credentials& credentials, WorkerInbox& worker) {
     const auto connection = client::Connection::Prepare(resolver, credentials);
-    prepared_ = true;
+    credentials_read_ = true;
     // Not with its code, which would blame the protocol.
     if (!connection.ok())
       return absl::UnavailableError(connection.status().message());
@@ -54,29 +54,29 @@ class Dial final : public MasterInbox {
     grpc::ClientContext context;
     if (!connection->authorization().empty())
       context.AddMetadata("authorization", connection->authorization());
-    if (!Attach(&context)) return absl::CancelledError();
+    if (!SetContext(&context)) return absl::CancelledError();
     const auto stub = v1::WorkerChannel::NewStub(choice->channel);
     const std::unique_ptr<Duplex> stream = stub->Connect(&context);
-    Relay(*stream, context, worker);
+    Exchange(*stream, context, worker);
     const grpc::Status status = stream->Finish();
-    Attach(nullptr);
+    SetContext(nullptr);
     if (status.ok()) return absl::UnavailableError("the master hung up");
     return {static_cast<absl::StatusCode>(status.error_code()),
             status.error_message()};
   }
 
-  bool prepared() const { return prepared_; }
+  bool credentials_read() const { return credentials_read_; }
 
  private:
   // False if it is closed.
-  bool Attach(grpc::ClientContext* context) {
+  bool SetContext(grpc::ClientContext* context) {
     const std::lock_guard lock(mutex_);
     context_ = closed_ ? nullptr : context;
     return !closed_;
   }
 
-  void Relay(Duplex& stream, grpc::ClientContext& context,
-             WorkerInbox& worker) {
+  void Exchange(Duplex& stream, grpc::ClientContext& context,
+                WorkerInbox& worker) {
     std::jthread writer;
     try {
       writer = std::jthread([&] { WriteAll(stream); });
@@ -104,7 +104,7 @@ class Dial final : public MasterInbox {
     }
   }
 
-  std::atomic<bool> prepared_ = false;
+  std::atomic<bool> credentials_read_ = false;
   std::stop_source stop_connecting_;
   std::mutex mutex_;
   std::condition_variable changed_;
@@ -126,32 +126,32 @@ class Dialer final : public Endpoint {
 
   std::shared_ptr<MasterInbox> Open(
       std::shared_ptr<WorkerInbox> worker) override {
-    auto dial = std::make_shared<Dial>();
+    auto channel = std::make_shared<DialedChannel>();
     // Or threads would pile up on a dead mount.
-    if (last_ != nullptr && !last_->prepared()) {
+    if (last_ != nullptr && !last_->credentials_read()) {
       worker->Close(
           absl::UnavailableError("reading the token or a certificate hangs"));
-      return dial;
+      return channel;
     }
     std::packaged_task<void()> task(
-        [dial, worker, resolver = resolver_, credentials = credentials_] {
-          worker->Close(dial->Run(resolver, credentials, *worker));
+        [channel, worker, resolver = resolver_, credentials = credentials_] {
+          worker->Close(channel->Run(resolver, credentials, *worker));
         });
     ended_ = task.get_future();
     try {
       std::thread(std::move(task)).detach();
-      last_ = dial;
+      last_ = channel;
     } catch (const std::system_error& error) {
       worker->Close(absl::ResourceExhaustedError(error.what()));
     }
-    return dial;
+    return channel;
   }
 
  private:
   const std::shared_ptr<client::Resolver> resolver_;
   const Credentials credentials_;
   // For the one thread that calls Open.
-  std::shared_ptr<Dial> last_;
+  std::shared_ptr<DialedChannel> last_;
   std::future<void> ended_;
 };
 

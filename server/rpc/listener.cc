@@ -29,11 +29,11 @@ namespace drover {
 namespace {
 
 constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
-constexpr std::chrono::milliseconds kPauseInShortage{50};
-constexpr std::chrono::milliseconds kBetweenMends{500};
-constexpr std::chrono::seconds kBetweenComplaints{10};
+constexpr std::chrono::milliseconds kPauseAfterError{50};
+constexpr std::chrono::milliseconds kSocketCheckPeriod{500};
+constexpr std::chrono::seconds kWarningPeriod{10};
 // As long as gRPC waits for the answer to a ping.
-constexpr int kUnacknowledgedMs = 20'000;
+constexpr int kTcpUserTimeoutMs = 20'000;
 
 void SetOption(int descriptor, int level, int name, int value) {
   setsockopt(descriptor, level, name, &value, sizeof(value));
@@ -53,7 +53,7 @@ int Listen(const sockaddr* address, socklen_t size) {
     // Connections inherit these.
     SetOption(descriptor, SOL_SOCKET, SO_REUSEADDR, 1);
     SetOption(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
-    SetOption(descriptor, IPPROTO_TCP, TCP_USER_TIMEOUT, kUnacknowledgedMs);
+    SetOption(descriptor, IPPROTO_TCP, TCP_USER_TIMEOUT, kTcpUserTimeoutMs);
   }
   // The kernel cuts the backlog to its own limit.
   if (bind(descriptor, address, size) == 0 &&
@@ -72,7 +72,7 @@ in_port_t& PortOf(sockaddr_storage& address) {
 }
 
 // A new descriptor has the lowest free number, so all below it are in use.
-bool LeavesEnough(int descriptor, bool is_local) {
+bool LeavesEnoughDescriptors(int descriptor, bool is_local) {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
   return static_cast<rlim_t>(descriptor) <
@@ -126,7 +126,7 @@ absl::StatusOr<int> Listener::MakeSocketFile() {
   return descriptor;
 }
 
-absl::Status Listener::MendSocketFile() {
+absl::Status Listener::RestoreSocketFile() {
   if (struct stat file{}; lstat(socket_.c_str(), &file) == 0 || errno != ENOENT)
     return absl::OkStatus();
   DROVER_ASSIGN_OR_RETURN(const int descriptor, MakeSocketFile());
@@ -177,7 +177,7 @@ absl::Status Listener::BindTcp(const std::string& address) {
   return absl::ErrnoToStatus(last_error, subject);
 }
 
-void Listener::Start(Taker local, Taker tcp) {
+void Listener::Start(ConnectionHandler local, ConnectionHandler tcp) {
   thread_ = std::jthread([this, local = std::move(local),
                           tcp = std::move(tcp)](const std::stop_token& stop) {
     Serve(stop, local, tcp);
@@ -185,28 +185,31 @@ void Listener::Start(Taker local, Taker tcp) {
   pthread_setname_np(thread_.native_handle(), "drover-listen");
 }
 
-void Listener::Serve(const std::stop_token& stop, const Taker& local,
-                     const Taker& tcp) {
+void Listener::Serve(const std::stop_token& stop,
+                     const ConnectionHandler& local,
+                     const ConnectionHandler& tcp) {
   auto quiet_until = std::chrono::steady_clock::time_point::min();
-  const auto complain = [&](const std::string& why) {
+  const auto warn = [&](const std::string& why) {
     const auto now = std::chrono::steady_clock::now();
     if (now < quiet_until) return;
-    quiet_until = now + kBetweenComplaints;
+    quiet_until = now + kWarningPeriod;
     Log(LogLevel::kWarn, "cannot take more connections", {{"why", why}});
   };
   std::vector<pollfd> events;
   events.reserve(descriptors_.size());
   for (const int descriptor : descriptors_)
     events.push_back({.fd = descriptor, .events = POLLIN});
-  auto mend_at = std::chrono::steady_clock::now() + kBetweenMends;
+  auto next_socket_check =
+      std::chrono::steady_clock::now() + kSocketCheckPeriod;
   while (!stop.stop_requested()) {
-    if (const auto now = std::chrono::steady_clock::now(); now >= mend_at) {
-      mend_at = now + kBetweenMends;
-      if (const absl::Status mended = MendSocketFile(); !mended.ok())
-        complain(std::string(mended.message()));
+    if (const auto now = std::chrono::steady_clock::now();
+        now >= next_socket_check) {
+      next_socket_check = now + kSocketCheckPeriod;
+      if (const absl::Status restored = RestoreSocketFile(); !restored.ok())
+        warn(std::string(restored.message()));
     }
-    if (poll(events.data(), events.size(), kBetweenMends.count()) < 0) {
-      std::this_thread::sleep_for(kPauseInShortage);
+    if (poll(events.data(), events.size(), kSocketCheckPeriod.count()) < 0) {
+      std::this_thread::sleep_for(kPauseAfterError);
       continue;
     }
     for (const pollfd& event : events) {
@@ -214,15 +217,15 @@ void Listener::Serve(const std::stop_token& stop, const Taker& local,
       const bool is_local = event.fd == descriptors_.front();
       const int connection = accept4(event.fd, nullptr, nullptr, kSocketFlags);
       const int cause = errno;
-      if (connection >= 0 && LeavesEnough(connection, is_local)) {
+      if (connection >= 0 && LeavesEnoughDescriptors(connection, is_local)) {
         (is_local ? local : tcp)(event.fd, connection);
       } else if (connection >= 0) {
         close(connection);
-        complain("the remaining descriptors are kept for jobs");
+        warn("the remaining descriptors are kept for jobs");
       } else if (cause == EMFILE || cause == ENFILE || cause == ENOBUFS ||
                  cause == ENOMEM) {
-        complain(std::generic_category().message(cause));
-        std::this_thread::sleep_for(kPauseInShortage);
+        warn(std::generic_category().message(cause));
+        std::this_thread::sleep_for(kPauseAfterError);
       }
     }
   }

@@ -22,7 +22,7 @@ namespace drover {
 class Listener {
  public:
   // Is given a new connection, which it then owns.
-  using Taker = std::function<void(int listening, int connection)>;
+  using ConnectionHandler = std::function<void(int listening, int connection)>;
 
   // `socket` is absolute, and one that is there already is replaced.
   // `tcp_address` is HOST:PORT, or empty for none.
@@ -34,7 +34,7 @@ class Listener {
   ~Listener();
 
   // Until now, callers wait.
-  void Start(Taker local, Taker tcp);
+  void Start(ConnectionHandler local, ConnectionHandler tcp);
 
   int tcp_port() const { return tcp_port_; }
 
@@ -46,9 +46,10 @@ class Listener {
   // Gives the descriptor of a new socket, whose file must not be there.
   absl::StatusOr<int> MakeSocketFile();
   // Does nothing unless the socket's file is missing.
-  absl::Status MendSocketFile();
+  absl::Status RestoreSocketFile();
   absl::Status BindTcp(const std::string& address);
-  void Serve(const std::stop_token& stop, const Taker& local, const Taker& tcp);
+  void Serve(const std::stop_token& stop, const ConnectionHandler& local,
+             const ConnectionHandler& tcp);
 
   const std::filesystem::path socket_;
   // The socket's first, then one for each of the TCP host's addresses.

@@ -20,9 +20,9 @@ inline grpc::Status ToGrpc(const absl::Status& status) {
 
 // The answers to a relayed call, as messages.
 template <typename Message>
-class Parsed final : public Stream<Message> {
+class ParsedStream final : public Stream<Message> {
  public:
-  explicit Parsed(std::shared_ptr<Stream<std::string>> bytes)
+  explicit ParsedStream(std::shared_ptr<Stream<std::string>> bytes)
       : bytes_(std::move(bytes)) {}
 
   void Next(Done<std::optional<Message>> done) override {
@@ -46,22 +46,23 @@ class Parsed final : public Stream<Message> {
 // What a call holds until it is over. Any may be null.
 struct CallResources {
   // A call that was cancelled for its token says so.
-  grpc::Status Explain(const absl::Status& end) const {
-    absl::Status status = end.ok() || pass == nullptr ? end : pass->status();
+  grpc::Status FinalStatus(const absl::Status& end) const {
+    absl::Status status =
+        end.ok() || permit == nullptr ? end : permit->status();
     status.Update(end);
     return ToGrpc(status);
   }
 
   void CancelIfRevoked(const std::shared_ptr<PendingCall>& pending) const {
-    if (pass == nullptr) return;
-    pass->OnRevoked([weak = std::weak_ptr(pending)] {
+    if (permit == nullptr) return;
+    permit->OnRevoked([weak = std::weak_ptr(pending)] {
       if (const auto call = weak.lock()) call->Cancel();
     });
   }
 
   // What must outlive the call.
   std::shared_ptr<void> owner;
-  std::shared_ptr<Pass> pass;
+  std::shared_ptr<CallPermit> permit;
   // Its request's part of the memory for requests.
   std::shared_ptr<void> room;
 };
@@ -70,13 +71,17 @@ struct CallResources {
 class CancellableReactor final : public grpc::ServerUnaryReactor {
  public:
   // Call these in this order, before the reactor is handed to gRPC.
-  void Keep(CallResources belongings) { belongings_ = std::move(belongings); }
-  void Hold(std::shared_ptr<PendingCall> pending) {
+  void SetResources(CallResources resources) {
+    resources_ = std::move(resources);
+  }
+  void SetPendingCall(std::shared_ptr<PendingCall> pending) {
     pending_ = std::move(pending);
-    belongings_.CancelIfRevoked(pending_);
+    resources_.CancelIfRevoked(pending_);
   }
 
-  void End(const absl::Status& status) { Finish(belongings_.Explain(status)); }
+  void End(const absl::Status& status) {
+    Finish(resources_.FinalStatus(status));
+  }
 
  private:
   void OnCancel() override {
@@ -84,7 +89,7 @@ class CancellableReactor final : public grpc::ServerUnaryReactor {
   }
   void OnDone() override { delete this; }
 
-  CallResources belongings_;
+  CallResources resources_;
   std::shared_ptr<PendingCall> pending_;
 };
 
@@ -96,26 +101,26 @@ class StreamReactor final : public grpc::ServerWriteReactor<Message> {
     this->Finish(ToGrpc(refusal));
   }
   StreamReactor(std::shared_ptr<Stream<Message>> stream,
-                CallResources belongings)
-      : belongings_(std::move(belongings)), stream_(std::move(stream)) {
-    belongings_.CancelIfRevoked(stream_);
-    Fetch();
+                CallResources resources)
+      : resources_(std::move(resources)), stream_(std::move(stream)) {
+    resources_.CancelIfRevoked(stream_);
+    RequestNext();
   }
 
  private:
-  void Fetch() {
+  void RequestNext() {
     // The answer may end this reactor before Next has returned.
     const auto stream = stream_;
     stream->Next([this](absl::StatusOr<std::optional<Message>> next) {
       if (!next.ok() || !next->has_value())
-        return this->Finish(belongings_.Explain(next.status()));
+        return this->Finish(resources_.FinalStatus(next.status()));
       message_ = **std::move(next);
       this->StartWrite(&message_);
     });
   }
 
   void OnWriteDone(bool ok) override {
-    ok ? Fetch() : this->Finish(grpc::Status::CANCELLED);
+    ok ? RequestNext() : this->Finish(grpc::Status::CANCELLED);
   }
 
   void OnCancel() override {
@@ -127,7 +132,7 @@ class StreamReactor final : public grpc::ServerWriteReactor<Message> {
     delete this;
   }
 
-  const CallResources belongings_;
+  const CallResources resources_;
   const std::shared_ptr<Stream<Message>> stream_;
   Message message_;
 };

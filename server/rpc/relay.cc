@@ -14,8 +14,8 @@
 
 namespace drover {
 
-// It has a hold on gRPC's call until `over_`, and starts operations only before
-// that and under its lock. gRPC runs no reaction from within those.
+// It has a hold on gRPC's call until `hold_released_`, and starts operations
+// only before that and under its lock. gRPC runs no reaction from within those.
 class Relay::Call final
     : public RelayedCall,
       public grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>,
@@ -43,23 +43,23 @@ class Relay::Call final
   void Next(Done<std::optional<std::string>> done) override {
     std::unique_lock lock(mutex_);
     reader_ = std::move(done);
-    if (!over_) StartRead(&in_);
-    TellEnd(std::move(lock));
+    if (!hold_released_) StartRead(&in_);
+    DeliverEndAndUnlock(std::move(lock));
   }
 
   void Cancel() override {
     const std::lock_guard lock(mutex_);
     if (context_ != nullptr) context_->TryCancel();
-    LetGo();
+    ReleaseHold();
   }
 
  private:
-  void LetGo() {
-    if (!std::exchange(over_, true)) RemoveHold();
+  void ReleaseHold() {
+    if (!std::exchange(hold_released_, true)) RemoveHold();
   }
 
   void WriteNext() {
-    if (over_) unwritten_.clear();
+    if (hold_released_) unwritten_.clear();
     writing_ = !unwritten_.empty();
     if (!writing_) return;
     const grpc::Slice bytes(unwritten_.front().first);
@@ -70,7 +70,7 @@ class Relay::Call final
     StartWrite(&out_, options);
   }
 
-  void TellEnd(std::unique_lock<std::mutex> lock) {
+  void DeliverEndAndUnlock(std::unique_lock<std::mutex> lock) {
     if (!end_ || !reader_) return;
     const auto reader = std::exchange(reader_, nullptr);
     lock.unlock();
@@ -85,7 +85,7 @@ class Relay::Call final
 
   void OnReadDone(bool ok) override {
     std::unique_lock lock(mutex_);
-    if (!ok) return LetGo();
+    if (!ok) return ReleaseHold();
     grpc::Slice bytes;
     std::ignore = in_.DumpToSingleSlice(&bytes);
     const auto reader = std::exchange(reader_, nullptr);
@@ -106,7 +106,7 @@ class Relay::Call final
     // It shares the channel, whose last owner must not be one of gRPC's
     // threads.
     context_.reset();
-    TellEnd(std::move(lock));
+    DeliverEndAndUnlock(std::move(lock));
     const std::lock_guard relay_lock(relay_.mutex_);
     relay_.calls_.erase(self);
     relay_.call_ended_.notify_all();
@@ -122,7 +122,7 @@ class Relay::Call final
   std::deque<std::pair<std::string, bool>> unwritten_;
   Done<std::optional<std::string>> reader_;
   bool writing_ = false;
-  bool over_ = false;
+  bool hold_released_ = false;
   std::optional<absl::Status> end_;
 };
 

@@ -32,7 +32,7 @@ constexpr int kMinPingIntervalMs = 5'000;
 constexpr int kKeepaliveMs = 60'000;
 // For the replies on their way out. An idle client can use all of it, by not
 // hanging up.
-constexpr std::chrono::milliseconds kLastWords{250};
+constexpr std::chrono::milliseconds kShutdownGrace{250};
 
 // gRPC's callback threads nap for 100 ms after each second without an event,
 // and a call that comes then waits. This gives them an event in time, and calls
@@ -54,8 +54,9 @@ void KeepAwake(const std::stop_token& stop, grpc::Server& server,
   }
 }
 
-Listener::Taker AddTaker(grpc::ServerBuilder& builder,
-                         std::shared_ptr<grpc::ServerCredentials> credentials) {
+Listener::ConnectionHandler AddAcceptor(
+    grpc::ServerBuilder& builder,
+    std::shared_ptr<grpc::ServerCredentials> credentials) {
   using Acceptor = grpc::experimental::ExternalConnectionAcceptor;
   const std::shared_ptr<Acceptor> acceptor =
       builder.experimental().AddExternalConnectionAcceptor(
@@ -103,10 +104,11 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
       GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
       kMinPingIntervalMs);
   server->tls_ = options.tls;
-  Listener::Taker local = AddTaker(builder, grpc::InsecureServerCredentials());
-  Listener::Taker tcp =
-      AddTaker(builder, options.tls ? options.tls->credentials()
-                                    : grpc::InsecureServerCredentials());
+  Listener::ConnectionHandler local =
+      AddAcceptor(builder, grpc::InsecureServerCredentials());
+  Listener::ConnectionHandler tcp =
+      AddAcceptor(builder, options.tls ? options.tls->credentials()
+                                       : grpc::InsecureServerCredentials());
   DROVER_ASSIGN_OR_RETURN(server->listener_,
                           Listener::Bind(options.socket, options.tcp_address));
   server->server_ = builder.BuildAndStart();
@@ -117,17 +119,17 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
   server->is_ready_ = options.is_ready;
   server->UpdateHealth();
   server->listener_->Start(std::move(local), std::move(tcp));
-  server->waker_ =
+  server->keep_awake_thread_ =
       std::jthread(KeepAwake, std::ref(*server->server_),
                    [self = server.get()] { self->UpdateHealth(); });
   return server;
 }
 
 RpcServer::~RpcServer() {
-  waker_ = {};
+  keep_awake_thread_ = {};
   listener_.reset();
   if (server_ != nullptr)
-    server_->Shutdown(std::chrono::system_clock::now() + kLastWords);
+    server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
 }
 
 void RpcServer::UpdateHealth() {

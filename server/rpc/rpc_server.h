@@ -49,7 +49,7 @@ class RpcServer {
   // Asks `is_ready` now. Calls are served whatever it says.
   void UpdateHealth();
   // Afterwards `is_ready` is asked only by UpdateHealth.
-  void StopUpdatingHealth() { waker_ = {}; }
+  void StopUpdatingHealth() { keep_awake_thread_ = {}; }
 
   int tcp_port() const { return listener_->tcp_port(); }
   const CallTimes& call_times() const { return times_; }
@@ -66,7 +66,7 @@ class RpcServer {
   std::unique_ptr<grpc::Service> worker_channel_;
   std::unique_ptr<grpc::Server> server_;
   std::unique_ptr<Listener> listener_;
-  std::jthread waker_;
+  std::jthread keep_awake_thread_;
 };
 
 }  // namespace drover

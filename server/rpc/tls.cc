@@ -21,12 +21,12 @@ std::string PathOf(int descriptor) {
   return "/proc/self/fd/" + std::to_string(descriptor);
 }
 
-bool Fill(int descriptor, const std::string& text) {
+bool WriteText(int descriptor, const std::string& text) {
   return descriptor >= 0 &&
          write(descriptor, text.data(), text.size()) == std::ssize(text);
 }
 
-bool Replace(int& kept, int fresh) {
+bool CopyDescriptor(int& kept, int fresh) {
   const int copy = kept < 0 ? fcntl(fresh, F_DUPFD_CLOEXEC, 0)
                             : dup3(fresh, kept, O_CLOEXEC);
   if (copy >= 0) kept = copy;
@@ -37,7 +37,7 @@ bool Replace(int& kept, int fresh) {
 // deprecated the only way that older ones offer. This is a template so that the
 // other way is not compiled.
 template <typename Options = grpc::experimental::TlsServerCredentialsOptions>
-Options OptionsThatFollow(
+Options MakeTlsOptions(
     const std::shared_ptr<grpc::experimental::CertificateProviderInterface>&
         files,
     bool mutual) {
@@ -63,7 +63,7 @@ absl::StatusOr<std::shared_ptr<ServerTls>> ServerTls::Load(Files files) {
 
 ServerTls::~ServerTls() {
   close(identity_);
-  close(authorities_);
+  close(client_ca_);
 }
 
 absl::Status ServerTls::Refresh() {
@@ -73,34 +73,35 @@ absl::Status ServerTls::Refresh() {
   DROVER_ASSIGN_OR_RETURN(const std::string client_ca,
                           ReadSecretFile(files_.client_ca));
   const std::string both = certificate + "\n" + key;
-  if (both + client_ca == texts_) return absl::OkStatus();
+  if (both + client_ca == loaded_text_) return absl::OkStatus();
   DROVER_RETURN_IF_ERROR(
       CheckTlsFiles(files_.certificate, files_.key, files_.client_ca));
 
-  const int identity = memfd_create("identity", MFD_CLOEXEC);
-  const int authorities = memfd_create("authorities", MFD_CLOEXEC);
+  const int identity_file = memfd_create("identity", MFD_CLOEXEC);
+  const int client_ca_file = memfd_create("authorities", MFD_CLOEXEC);
   const absl::Cleanup closer = [=] {
-    close(identity);
-    close(authorities);
+    close(identity_file);
+    close(client_ca_file);
   };
-  if (!Fill(identity, both) || !Fill(authorities, client_ca))
+  if (!WriteText(identity_file, both) || !WriteText(client_ca_file, client_ca))
     return absl::ErrnoToStatus(errno, "cannot copy the TLS files");
-  if (!CheckTlsFiles(PathOf(identity), PathOf(identity),
-                     files_.client_ca.empty() ? "" : PathOf(authorities))
+  if (!CheckTlsFiles(PathOf(identity_file), PathOf(identity_file),
+                     files_.client_ca.empty() ? "" : PathOf(client_ca_file))
            .ok())
     return absl::UnavailableError("the TLS files changed while they were read");
-  if (!Replace(identity_, identity) || !Replace(authorities_, authorities))
+  if (!CopyDescriptor(identity_, identity_file) ||
+      !CopyDescriptor(client_ca_, client_ca_file))
     return absl::ErrnoToStatus(errno, "cannot copy the TLS files");
-  texts_ = both + client_ca;
+  loaded_text_ = both + client_ca;
   return absl::OkStatus();
 }
 
 std::shared_ptr<grpc::ServerCredentials> ServerTls::credentials() const {
   const bool mutual = !files_.client_ca.empty();
-  grpc::experimental::TlsServerCredentialsOptions options = OptionsThatFollow(
+  grpc::experimental::TlsServerCredentialsOptions options = MakeTlsOptions(
       std::make_shared<grpc::experimental::FileWatcherCertificateProvider>(
           PathOf(identity_), PathOf(identity_),
-          mutual ? PathOf(authorities_) : "", /*refresh_interval_sec=*/1),
+          mutual ? PathOf(client_ca_) : "", /*refresh_interval_sec=*/1),
       mutual);
   options.set_cert_request_type(
       mutual ? GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY

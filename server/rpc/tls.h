@@ -43,8 +43,8 @@ class ServerTls {
   const Files files_;
   // Descriptors, which keep their numbers. The first has the key too.
   int identity_ = -1;
-  int authorities_ = -1;
-  std::string texts_;
+  int client_ca_ = -1;
+  std::string loaded_text_;
 };
 
 }  // namespace drover

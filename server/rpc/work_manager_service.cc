@@ -30,19 +30,20 @@ std::string BytesOf(const google::protobuf::MessageLite& request) {
 
 // A small request weighs nothing, so that a flood of large ones can be ended.
 constexpr size_t kSmallRequestBytes = 1024;
-size_t WeightOf(std::string_view request) {
+size_t BudgetedBytes(std::string_view request) {
   return request.size() > kSmallRequestBytes ? request.size() : 0;
 }
-size_t WeightOf(const google::protobuf::Message& request) {
+size_t BudgetedBytes(const google::protobuf::Message& request) {
   return request.ByteSizeLong() > kSmallRequestBytes ? request.SpaceUsedLong()
                                                      : 0;
 }
 
 template <typename Response>
-void Put(Response answer, Response& response) {
+void SetResponse(Response answer, Response& response) {
   response = std::move(answer);
 }
-void Put(const v1::ScheduleResponse& answer, grpc::ByteBuffer& response) {
+void SetResponse(const v1::ScheduleResponse& answer,
+                 grpc::ByteBuffer& response) {
   const grpc::Slice bytes(answer.SerializeAsString());
   response = grpc::ByteBuffer(&bytes, 1);
 }
@@ -172,20 +173,20 @@ class WorkManagerService final : public Base {
     Done<Response> done = [=, this, start = Instant::Now().steady](
                               absl::StatusOr<Response> answer) {
       times_.Observe(name, Instant::Now().steady - start);
-      if (answer.ok()) Put(std::move(*answer), *response);
+      if (answer.ok()) SetResponse(std::move(*answer), *response);
       reactor->End(answer.status());
     };
-    CallResources belongings;
+    CallResources resources;
     const auto route =
-        Receive(*call, name, *request, /*open_ended=*/!std::is_void_v<Handle>,
-                belongings);
-    reactor->Keep(std::move(belongings));
+        RouteCall(*call, name, *request, /*open_ended=*/!std::is_void_v<Handle>,
+                  resources);
+    reactor->SetResources(std::move(resources));
     if (!route.ok()) {
       done(route.status());
     } else if (const auto& relayed = route->relayed) {
-      reactor->Hold(relayed);
+      reactor->SetPendingCall(relayed);
       relayed->Write(BytesOf(*request), /*is_last=*/true);
-      Parsed<Response>(relayed).Next(
+      ParsedStream<Response>(relayed).Next(
           [relayed, done](absl::StatusOr<std::optional<Response>> answer) {
             if (!answer.ok()) return done(answer.status());
             if (!*answer)
@@ -196,7 +197,8 @@ class WorkManagerService final : public Base {
     } else if constexpr (std::is_void_v<Handle>) {
       ((*route->master).*method)(*request, std::move(done));
     } else {
-      reactor->Hold(((*route->master).*method)(*request, std::move(done)));
+      reactor->SetPendingCall(
+          ((*route->master).*method)(*request, std::move(done)));
     }
     return reactor;
   }
@@ -206,33 +208,34 @@ class WorkManagerService final : public Base {
       std::string_view name,
       std::shared_ptr<Stream<Message>> (Master::*method)(const Request&),
       Call* call, const Request* request) {
-    CallResources belongings;
+    CallResources resources;
     const auto route =
-        Receive(*call, name, *request, /*open_ended=*/true, belongings);
+        RouteCall(*call, name, *request, /*open_ended=*/true, resources);
     if (!route.ok()) return new StreamReactor<Message>(route.status());
     if (const auto& master = route->master)
       return new StreamReactor<Message>(((*master).*method)(*request),
-                                        std::move(belongings));
+                                        std::move(resources));
     route->relayed->Write(request->SerializeAsString(), /*is_last=*/true);
     return new StreamReactor<Message>(
-        std::make_shared<Parsed<Message>>(route->relayed),
-        std::move(belongings));
+        std::make_shared<ParsedStream<Message>>(route->relayed),
+        std::move(resources));
   }
 
   template <typename Request>
-  absl::StatusOr<CallRouter::Route> Receive(const Call& call,
-                                            std::string_view name,
-                                            const Request& request,
-                                            bool open_ended,
-                                            CallResources& belongings) {
+  absl::StatusOr<CallRouter::Route> RouteCall(const Call& call,
+                                              std::string_view name,
+                                              const Request& request,
+                                              bool open_ended,
+                                              CallResources& resources) {
     DROVER_ASSIGN_OR_RETURN(
         CallRouter::Route route,
-        call_router_.Receive(call, "WorkManager", name, open_ended));
-    belongings.pass = route.pass;
-    if (open_ended) belongings.owner = route.master;
-    absl::StatusOr<std::shared_ptr<void>> room = MakeRoom(WeightOf(request));
+        call_router_.RouteCall(call, "WorkManager", name, open_ended));
+    resources.permit = route.permit;
+    if (open_ended) resources.owner = route.master;
+    absl::StatusOr<std::shared_ptr<void>> room =
+        MakeRoom(BudgetedBytes(request));
     if (room.ok()) {
-      belongings.room = *std::move(room);
+      resources.room = *std::move(room);
       return route;
     }
     if (route.relayed) route.relayed->Cancel();

@@ -12,7 +12,7 @@ class Service;
 
 namespace drover {
 
-// See Admit for `token`.
+// See Authorize for `token`.
 std::unique_ptr<grpc::Service> MakeWorkManagerService(
     const CallRouter& call_router, CallTimes& times);
 

@@ -23,7 +23,7 @@ class RelayedInbox final : public MasterInbox {
   static std::shared_ptr<MasterInbox> Open(
       const std::shared_ptr<RelayedCall>& call,
       const std::shared_ptr<WorkerInbox>& worker) {
-    Listen(call, worker);
+    ForwardToWorker(call, worker);
     return std::make_shared<RelayedInbox>(call);
   }
 
@@ -41,16 +41,16 @@ class RelayedInbox final : public MasterInbox {
   }
 
  private:
-  static void Listen(const std::shared_ptr<RelayedCall>& call,
-                     const std::shared_ptr<WorkerInbox>& worker) {
-    Parsed<v1::MasterMessage>(call).Next(
+  static void ForwardToWorker(const std::shared_ptr<RelayedCall>& call,
+                              const std::shared_ptr<WorkerInbox>& worker) {
+    ParsedStream<v1::MasterMessage>(call).Next(
         [call, worker](absl::StatusOr<std::optional<v1::MasterMessage>> next) {
           if (!next.ok() || !*next) {
             call->Cancel();
             return worker->Close(next.status());
           }
           worker->Send(**std::move(next));
-          Listen(call, worker);
+          ForwardToWorker(call, worker);
         });
   }
 
@@ -70,12 +70,12 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
       reactor->master_ = route->master
                              ? route->master->Connect(reactor)
                              : RelayedInbox::Open(route->relayed, reactor);
-      reactor->ReadOn();
-      reactor->pass_ = route->pass;
-      if (reactor->pass_ != nullptr) {
-        reactor->pass_->OnRevoked(
-            [weak = std::weak_ptr(reactor), pass = reactor->pass_.get()] {
-              if (const auto open = weak.lock()) open->Close(pass->status());
+      reactor->ReadNext();
+      reactor->permit_ = route->permit;
+      if (reactor->permit_ != nullptr) {
+        reactor->permit_->OnRevoked(
+            [weak = std::weak_ptr(reactor), permit = reactor->permit_.get()] {
+              if (const auto open = weak.lock()) open->Close(permit->status());
             });
       }
     } else {
@@ -93,7 +93,7 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
           absl::InvalidArgumentError("the worker does not read its messages"));
     }
     outgoing_.push_back(std::move(message));
-    if (!std::exchange(writing_, true)) WriteOn(std::move(lock));
+    if (!std::exchange(writing_, true)) WriteNextAndUnlock(std::move(lock));
   }
 
   void Close(absl::Status reason) override {
@@ -107,7 +107,7 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
     }
     end_ = std::move(reason);
     outgoing_.clear();
-    if (!std::exchange(writing_, true)) WriteOn(std::move(lock));
+    if (!std::exchange(writing_, true)) WriteNextAndUnlock(std::move(lock));
   }
 
  private:
@@ -116,7 +116,7 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
 
   // For whoever has set writing_, which is never cleared after Finish. So the
   // call is still there when the lock is gone.
-  void WriteOn(std::unique_lock<std::mutex> lock) {
+  void WriteNextAndUnlock(std::unique_lock<std::mutex> lock) {
     if (end_) {
       const absl::Status end = *end_;
       lock.unlock();
@@ -135,7 +135,7 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
     StartWrite(&out_);
   }
 
-  void ReadOn() {
+  void ReadNext() {
     std::unique_lock lock(mutex_);
     if (end_ || reading_ || unacknowledged_.full()) return;
     reading_ = true;
@@ -143,7 +143,7 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
     StartRead(&in_);
   }
 
-  absl::Status Take(v1::WorkerMessage& message) {
+  absl::Status ParseIncoming(v1::WorkerMessage& message) {
     size_t bytes = in_.Length();
     if (!grpc::SerializationTraits<v1::WorkerMessage>::Deserialize(&in_,
                                                                    &message)
@@ -162,22 +162,22 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
 
   void OnReadDone(bool ok) override {
     v1::WorkerMessage message;
-    if (absl::Status taken =
-            ok ? Take(message) : absl::CancelledError("the worker hung up");
-        !taken.ok()) {
-      return Close(std::move(taken));
+    if (absl::Status parsed = ok ? ParseIncoming(message)
+                                 : absl::CancelledError("the worker hung up");
+        !parsed.ok()) {
+      return Close(std::move(parsed));
     }
     master_->Send(std::move(message));
     {
       const std::lock_guard lock(mutex_);
       reading_ = false;
     }
-    ReadOn();
+    ReadNext();
   }
 
   void OnWriteDone(bool ok) override {
-    ok ? ReadOn() : OnCancel();
-    WriteOn(std::unique_lock(mutex_));
+    ok ? ReadNext() : OnCancel();
+    WriteNextAndUnlock(std::unique_lock(mutex_));
   }
 
   void OnCancel() override {
@@ -186,14 +186,14 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
 
   void OnDone() override {
     const auto self = std::move(self_);
-    pass_.reset();
+    permit_.reset();
     const std::lock_guard lock(mutex_);
     if (master_ != nullptr) std::exchange(master_, nullptr)->Close(*end_);
   }
 
   std::shared_ptr<ChannelReactor> self_;
   std::shared_ptr<MasterInbox> master_;
-  std::shared_ptr<Pass> pass_;
+  std::shared_ptr<CallPermit> permit_;
   std::string peer_;
   grpc::ByteBuffer in_;
   grpc::ByteBuffer out_;
@@ -219,8 +219,8 @@ class WorkerChannelService final
   using WithRawCallbackMethod_Connect::Connect;
   ByteReactor* Connect(grpc::CallbackServerContext* call) override {
     return ChannelReactor::Start(
-        call_router_.Receive(*call, "WorkerChannel", "Connect",
-                             /*open_ended=*/true),
+        call_router_.RouteCall(*call, "WorkerChannel", "Connect",
+                               /*open_ended=*/true),
         CallRouter::PeerOf(*call));
   }
 

@@ -11,9 +11,9 @@ namespace drover {
 class ActiveCalls {
  private:
   struct Leave {
-    void operator()(ActiveCalls* gate) const {
-      const std::lock_guard lock(gate->mutex_);
-      if (--gate->inside_ == 0) gate->emptied_.notify_all();
+    void operator()(ActiveCalls* calls) const {
+      const std::lock_guard lock(calls->mutex_);
+      if (--calls->active_ == 0) calls->emptied_.notify_all();
     }
   };
 
@@ -24,7 +24,7 @@ class ActiveCalls {
   Entry Enter() {
     const std::lock_guard lock(mutex_);
     if (closed_) return nullptr;
-    ++inside_;
+    ++active_;
     return Entry(this);
   }
 
@@ -32,13 +32,13 @@ class ActiveCalls {
   void Close() {
     std::unique_lock lock(mutex_);
     closed_ = true;
-    emptied_.wait(lock, [this] { return inside_ == 0; });
+    emptied_.wait(lock, [this] { return active_ == 0; });
   }
 
  private:
   std::mutex mutex_;
   std::condition_variable emptied_;
-  int inside_ = 0;       // Guarded by mutex_.
+  int active_ = 0;       // Guarded by mutex_.
   bool closed_ = false;  // Guarded by mutex_.
 };
 

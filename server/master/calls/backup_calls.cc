@@ -24,14 +24,14 @@ class BackupCalls::Transfer final
   void Next(Done<Piece> done) override {
     std::unique_lock lock(mutex_);
     done_ = std::move(done);
-    if (!end_ && !ready_ && !std::exchange(working_, true)) {
-      absl::Status posted =
-          owner_.copier_.Post([self = shared_from_this()] { self->Work(); });
+    if (!end_ && !ready_ && !std::exchange(reading_, true)) {
+      absl::Status posted = owner_.backup_thread_.Post(
+          [self = shared_from_this()] { self->ReadNextPiece(); });
       if (!posted.ok()) end_ = std::move(posted);
     }
-    if (end_ || ready_) return Answer(std::move(lock));
+    if (end_ || ready_) return AnswerAndUnlock(std::move(lock));
     alarm_ = owner_.alarms_.PostAfter(kHeartbeat, [self = shared_from_this()] {
-      self->Answer(std::unique_lock(self->mutex_));
+      self->AnswerAndUnlock(std::unique_lock(self->mutex_));
     });
   }
 
@@ -44,9 +44,9 @@ class BackupCalls::Transfer final
     if (auto backup = std::exchange(backup_, nullptr)) {
       backup->Abandon();
       // Closing it may block, and the caller may not.
-      owner_.copier_.Post([backup = std::move(backup)] {}).IgnoreError();
+      owner_.backup_thread_.Post([backup = std::move(backup)] {}).IgnoreError();
     }
-    Answer(std::move(lock));
+    AnswerAndUnlock(std::move(lock));
   }
 
   bool ended() {
@@ -58,7 +58,7 @@ class BackupCalls::Transfer final
   // Proxies cut streams that are silent for much longer.
   static constexpr Duration kHeartbeat = std::chrono::seconds(15);
 
-  void Work() {
+  void ReadNextPiece() {
     absl::StatusOr<v1::BackupResponse> piece = ReadPiece();
     if (!piece.ok() && !ended()) {
       Log(LogLevel::kWarn, "a backup failed",
@@ -71,9 +71,9 @@ class BackupCalls::Transfer final
       return End(absl::OkStatus());
     }
     std::unique_lock lock(mutex_);
-    working_ = false;
+    reading_ = false;
     ready_ = *std::move(piece);
-    Answer(std::move(lock));
+    AnswerAndUnlock(std::move(lock));
   }
 
   absl::StatusOr<v1::BackupResponse> ReadPiece() {
@@ -102,7 +102,7 @@ class BackupCalls::Transfer final
 
   // To the caller that waits, if one does: the end, a piece, or else nothing
   // but a sign of life.
-  void Answer(std::unique_lock<std::mutex> lock) {
+  void AnswerAndUnlock(std::unique_lock<std::mutex> lock) {
     const auto done = std::exchange(done_, nullptr);
     if (!done) return;
     absl::StatusOr<Piece> answer = Piece();
@@ -123,8 +123,8 @@ class BackupCalls::Transfer final
   Piece ready_;
   std::optional<absl::Status> end_;
   std::optional<Executor::Alarm> alarm_;
-  // Work is posted or running.
-  bool working_ = false;
+  // ReadNextPiece is posted or running.
+  bool reading_ = false;
 };
 
 std::shared_ptr<Stream<v1::BackupResponse>> BackupCalls::Start() {
@@ -145,7 +145,7 @@ void BackupCalls::Stop() {
   const auto latest = latest_.lock();
   lock.unlock();
   if (latest != nullptr) latest->End(ShuttingDown());
-  copier_.Stop();
+  backup_thread_.Stop();
 }
 
 }  // namespace drover

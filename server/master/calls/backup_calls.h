@@ -28,7 +28,7 @@ class BackupCalls {
   Store& store_;
   Executor& alarms_;
   // Its own, as checking a large store takes long.
-  Executor copier_{"drover-backup", 1};
+  Executor backup_thread_{"drover-backup", 1};
   std::mutex mutex_;
   std::weak_ptr<Transfer> latest_;  // Guarded by mutex_.
   bool stopped_ = false;            // Guarded by mutex_.

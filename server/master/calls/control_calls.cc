@@ -18,8 +18,8 @@ namespace {
 
 // If a filter has selected the jobs, it is also given the last change before
 // the call began.
-using Order = std::function<absl::StatusOr<Reply>(std::vector<JobId>,
-                                                  std::optional<ChangeId>)>;
+using Command = std::function<absl::StatusOr<Reply>(std::vector<JobId>,
+                                                    std::optional<ChangeId>)>;
 
 absl::StatusOr<StoreHead> HeadOf(Store& store) {
   DROVER_ASSIGN_OR_RETURN(const auto snapshot, store.Read());
@@ -28,7 +28,7 @@ absl::StatusOr<StoreHead> HeadOf(Store& store) {
 
 // The next jobs that match, in order of id; only those that are in one of
 // `states`. The scan ends once it is past `last`.
-absl::StatusOr<std::vector<JobId>> FindSome(
+absl::StatusOr<std::vector<JobId>> FindNextMatches(
     Store& store, v1::JobFilter filter, std::span<const v1::Job::State> states,
     JobId last, JobReader::Scan& scan) {
   const v1::JobFilter asked = filter;
@@ -50,17 +50,17 @@ absl::StatusOr<std::vector<JobId>> FindSome(
 // Gives the order for the jobs that the request selects: by ids all at once, by
 // filter in parts.
 template <typename Response, typename Request>
-class Selection {
+class SelectedJobsCall {
  public:
   enum class Direction { kOldestFirst, kNewestFirst };
 
-  Selection(Store& store, const Request& request,
-            std::span<const v1::Job::State> states, Direction direction,
-            Order order)
+  SelectedJobsCall(Store& store, const Request& request,
+                   std::span<const v1::Job::State> states, Direction direction,
+                   Command command)
       : store_(store),
         request_(request),
         states_(states),
-        order_(std::move(order)),
+        command_(std::move(command)),
         scan_{.descending = direction == Direction::kNewestFirst} {}
 
   // Takes a turn.
@@ -72,7 +72,7 @@ class Selection {
     DROVER_ASSIGN_OR_RETURN(
         std::vector<JobId> jobs,
         request_.has_filter() ? FindNext() : DistinctIds(request_.job_ids()));
-    if (!jobs.empty()) DROVER_RETURN_IF_ERROR(Give(std::move(jobs)));
+    if (!jobs.empty()) DROVER_RETURN_IF_ERROR(RunCommand(std::move(jobs)));
     if (scan_.next) return std::optional<Response>();
     std::ranges::sort(*response_.mutable_job_ids());
     return std::optional(std::move(response_));
@@ -87,11 +87,13 @@ class Selection {
       last_job_ = head.last_job;
       scan_.next = scan_.descending ? last_job_ : JobId(1);
     }
-    return FindSome(store_, request_.filter(), states_, last_job_, scan_);
+    return FindNextMatches(store_, request_.filter(), states_, last_job_,
+                           scan_);
   }
 
-  absl::Status Give(std::vector<JobId> jobs) {
-    DROVER_ASSIGN_OR_RETURN(const Reply reply, order_(std::move(jobs), began_));
+  absl::Status RunCommand(std::vector<JobId> jobs) {
+    DROVER_ASSIGN_OR_RETURN(const Reply reply,
+                            command_(std::move(jobs), began_));
     response_.set_count(response_.count() + std::ssize(reply.affected));
     for (const JobId job : reply.affected) {
       if (response_.job_ids_size() < kMaxIdsPerCall)
@@ -103,7 +105,7 @@ class Selection {
   Store& store_;
   const Request& request_;
   std::span<const v1::Job::State> states_;
-  Order order_;
+  Command command_;
   JobReader::Scan scan_;
   // These two are from a filter's first turn.
   std::optional<ChangeId> began_;
@@ -139,35 +141,34 @@ absl::StatusOr<RescheduleSet> ReadRescheduleSet(
 
 Slice<v1::CancelResponse> CancelJobs(Store& store, SchedulerLoop& loop,
                                      const v1::CancelRequest& request) {
-  using Selected = Selection<v1::CancelResponse, v1::CancelRequest>;
+  using Call = SelectedJobsCall<v1::CancelResponse, v1::CancelRequest>;
   static constexpr std::array kStates = {v1::Job::ACCEPTED, v1::Job::STARTED,
                                          v1::Job::STUCK};
   // From the newest down, jobs that arrive meanwhile are left alone, no job
   // that is about to be cancelled starts in the slot of one that just was, and
   // none fails for a dependency that went first.
-  return Selected(
-      store, request, kStates, Selected::Direction::kNewestFirst,
-      [&](std::vector<JobId> jobs,
-          std::optional<ChangeId> /*began*/) -> absl::StatusOr<Reply> {
-        if (request.signal() < 0 || request.signal() > SIGQUIT)
-          return absl::InvalidArgumentError("signal must be 1, 2 or 3");
-        if (!request.has_filter())
-          DROVER_RETURN_IF_ERROR(CheckKnown(store, jobs));
-        return loop.CallAndWait(
-            input::Cancel{.jobs = std::move(jobs), .signal = request.signal()});
-      });
+  return Call(store, request, kStates, Call::Direction::kNewestFirst,
+              [&](std::vector<JobId> jobs,
+                  std::optional<ChangeId> /*began*/) -> absl::StatusOr<Reply> {
+                if (request.signal() < 0 || request.signal() > SIGQUIT)
+                  return absl::InvalidArgumentError("signal must be 1, 2 or 3");
+                if (!request.has_filter())
+                  DROVER_RETURN_IF_ERROR(CheckKnown(store, jobs));
+                return loop.CallAndWait(input::Cancel{
+                    .jobs = std::move(jobs), .signal = request.signal()});
+              });
 }
 
 Slice<v1::RescheduleResponse> RescheduleJobs(
     Store& store, SchedulerLoop& loop, const v1::RescheduleRequest& request) {
-  using Selected = Selection<v1::RescheduleResponse, v1::RescheduleRequest>;
+  using Call = SelectedJobsCall<v1::RescheduleResponse, v1::RescheduleRequest>;
   static constexpr std::array kStates = {v1::Job::STUCK, v1::Job::COMPLETED,
                                          v1::Job::FAILED, v1::Job::CANCELLED};
   // A filter goes from the oldest up, so that a job waits for the new runs of
   // its dependencies. It must not come upon one that it has revived, or a new
   // one.
-  return Selected(
-      store, request, kStates, Selected::Direction::kOldestFirst,
+  return Call(
+      store, request, kStates, Call::Direction::kOldestFirst,
       [&](const std::vector<JobId>& jobs,
           std::optional<ChangeId> began) -> absl::StatusOr<Reply> {
         // A round is aborted only because a job has finished meanwhile.

@@ -14,14 +14,14 @@ constexpr size_t kMaxSummaryBytes = 16 * kMiB;
 }  // namespace
 
 absl::StatusOr<ChangeId> EventSummaries::Skip(JobReader& reader,
-                                              const CompiledFilter& topic,
+                                              const CompiledFilter& filter,
                                               ChangeId position) {
   {
     const std::lock_guard lock(mutex_);
     const ChangeId start = position;
     for (auto next = summaries_.upper_bound(position);
          next != summaries_.end() && next->second.after <= position; ++next) {
-      if (topic.MayMatch(next->second.states, next->second.terms))
+      if (filter.MayMatch(next->second.states, next->second.terms))
         return position;
       position = next->first;
     }
@@ -45,7 +45,7 @@ absl::StatusOr<ChangeId> EventSummaries::Skip(JobReader& reader,
   std::ranges::sort(summary.terms);
   summary.terms = std::vector<FilterTerm>(
       summary.terms.begin(), std::ranges::unique(summary.terms).begin());
-  if (!topic.MayMatch(summary.states, summary.terms)) position = last;
+  if (!filter.MayMatch(summary.states, summary.terms)) position = last;
 
   const std::lock_guard lock(mutex_);
   if (bytes_ > kMaxSummaryBytes) {

@@ -20,7 +20,7 @@ class EventSummaries {
  public:
   // A position, not before `position`, up to which no event is of the topic. It
   // reads one row at most.
-  absl::StatusOr<ChangeId> Skip(JobReader& reader, const CompiledFilter& topic,
+  absl::StatusOr<ChangeId> Skip(JobReader& reader, const CompiledFilter& filter,
                                 ChangeId position);
 
  private:

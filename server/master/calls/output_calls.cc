@@ -23,9 +23,9 @@ using Response = v1::ReadOutputResponse;
 
 constexpr std::array kOutputStreams = {Response::STDOUT, Response::STDERR};
 // How long a worker may hold a follower's question while the job is quiet.
-constexpr std::chrono::milliseconds kQuietWait = std::chrono::seconds(15);
+constexpr std::chrono::milliseconds kWorkerWait = std::chrono::seconds(15);
 // How soon a follower tries a worker again that could not be asked.
-constexpr Duration kAskAgainAfter = std::chrono::milliseconds(250);
+constexpr Duration kRetryDelay = std::chrono::milliseconds(250);
 
 // Reads a running attempt from its worker's spool, which has all of its recent
 // output, and everything else from the store.
@@ -42,14 +42,14 @@ class OutputReader final : public StoreStream<Response> {
  private:
   absl::StatusOr<Pulled> Pull(Response& response) override {
     if (!std::exchange(begun_, true)) DROVER_RETURN_IF_ERROR(Begin());
-    if (over_) return Pulled::kEnd;
+    if (call_limit_reached_) return Pulled::kEnd;
     if (!request_.attachment().empty() && sent_bytes_ >= kOutputBytesPerCall) {
-      over_ = true;
+      call_limit_reached_ = true;
       response.set_call_again(true);
       return Pulled::kMessage;
     }
     if (NextPiece(response)) return Pulled::kMessage;
-    if (last_fetch_) return Pulled::kEnd;
+    if (fetched_all_) return Pulled::kEnd;
 
     if (asking_) {
       std::optional<v1::Finding> finding = TakeFinding();
@@ -57,16 +57,16 @@ class OutputReader final : public StoreStream<Response> {
       asking_ = false;
       if (finding->has_output())
         return PullFromWorker(*finding->mutable_output(), response);
-      worker_is_silent_ = true;
+      worker_gave_no_output_ = true;
       return PullFromStore(response);
     }
-    const std::optional<AttemptLocation> placed =
+    const std::optional<AttemptLocation> location =
         sources_.loop.LocationOf(job_);
-    if (!placed || placed->attempt != attempt_ || !placed->channel ||
-        !placed->manages_streams || worker_is_silent_) {
+    if (!location || location->attempt != attempt_ || !location->channel ||
+        !location->manages_streams || worker_gave_no_output_) {
       return PullFromStore(response);
     }
-    Ask(*placed);
+    Ask(*location);
     return Pulled::kCaughtUp;
   }
 
@@ -116,15 +116,15 @@ class OutputReader final : public StoreStream<Response> {
     return share - std::min(share, merger_.buffered(stream));
   }
 
-  void Ask(const AttemptLocation& placed) {
+  void Ask(const AttemptLocation& location) {
     v1::Inspection inspection;
     inspection.set_job_id(job_.value());
     v1::OutputQuery& query = *inspection.mutable_read_output();
-    query.set_ticket(placed.ticket);
+    query.set_ticket(location.ticket);
     if (request_.follow())
-      query.set_wait_ms(static_cast<int32_t>(kQuietWait.count()));
-    const bool acknowledges = !placed.attachment.empty() &&
-                              placed.attachment == request_.attachment() &&
+      query.set_wait_ms(static_cast<int32_t>(kWorkerWait.count()));
+    const bool acknowledges = !location.attachment.empty() &&
+                              location.attachment == request_.attachment() &&
                               attempt_ == first_attempt_;
     const auto fill = [&](OutputStream stream, int64_t received,
                           v1::OutputQuery::Part& part) {
@@ -138,7 +138,7 @@ class OutputReader final : public StoreStream<Response> {
          *query.mutable_stderr_part());
     asking_ = true;
     sources_.worker_requests.Ask(
-        placed.channel, std::move(inspection),
+        location.channel, std::move(inspection),
         [this, alive = weak_from_this()](v1::Finding finding) {
           const auto self = alive.lock();
           if (self == nullptr) return;
@@ -158,9 +158,9 @@ class OutputReader final : public StoreStream<Response> {
   absl::StatusOr<Pulled> PullFromWorker(v1::OutputAnswer& answer,
                                         Response& response) {
     // A reader that does not follow gets what had been written when it came.
-    if (!request_.follow() && !written_) {
-      written_ = {answer.stdout_part().written(),
-                  answer.stderr_part().written()};
+    if (!request_.follow() && !written_at_start_) {
+      written_at_start_ = {answer.stdout_part().written(),
+                           answer.stderr_part().written()};
     }
     merger_.ExpectMarkedOutput(false);
     bool awaits_commit = false;
@@ -170,15 +170,15 @@ class OutputReader final : public StoreStream<Response> {
                                             : *answer.mutable_stderr_part();
       DROVER_ASSIGN_OR_RETURN(const bool added, AddPart(stream, part));
       awaits_commit = awaits_commit || !added;
-      merger_.SetMore(
-          stream,
-          merger_.end(stream) < (written_ ? written_->at(i) : part.written()));
+      merger_.SetMore(stream, merger_.end(stream) <
+                                  (written_at_start_ ? written_at_start_->at(i)
+                                                     : part.written()));
     }
-    last_fetch_ = written_ && !merger_.has_more();
+    fetched_all_ = written_at_start_ && !merger_.has_more();
     if (NextPiece(response)) return Pulled::kMessage;
-    if (last_fetch_) return Pulled::kEnd;
+    if (fetched_all_) return Pulled::kEnd;
     if (!awaits_commit) return Pulled::kPullAgain;
-    WakeSoon();
+    RetrySoon();
     return Pulled::kCaughtUp;
   }
 
@@ -240,7 +240,7 @@ class OutputReader final : public StoreStream<Response> {
     }
     if (!request_.follow()) return Pulled::kEnd;
 
-    const bool was_silent = std::exchange(worker_is_silent_, false);
+    const bool gave_no_output = std::exchange(worker_gave_no_output_, false);
     if (last.attempt() > attempt_) {
       ++attempt_;
       sources_.attachments.NoteReading(request_.attachment(), job_, attempt_);
@@ -250,10 +250,11 @@ class OutputReader final : public StoreStream<Response> {
     }
     if (IsFinished(last.state())) return Pulled::kEnd;
     // No commit tells of a worker that comes back, or that can be asked again.
-    const std::optional<AttemptLocation> placed =
+    const std::optional<AttemptLocation> location =
         sources_.loop.LocationOf(job_);
-    if (was_silent || (placed && (!placed->channel || placed->manages_streams)))
-      WakeSoon();
+    if (gave_no_output ||
+        (location && (!location->channel || location->manages_streams)))
+      RetrySoon();
     return Pulled::kCaughtUp;
   }
 
@@ -283,12 +284,12 @@ class OutputReader final : public StoreStream<Response> {
     return false;
   }
 
-  void WakeSoon() {
-    if (waking_.exchange(true)) return;
-    context_.alarms.PostAfter(kAskAgainAfter, [this, alive = weak_from_this()] {
+  void RetrySoon() {
+    if (retry_pending_.exchange(true)) return;
+    context_.alarms.PostAfter(kRetryDelay, [this, alive = weak_from_this()] {
       const auto self = alive.lock();
       if (self == nullptr) return;
-      waking_ = false;
+      retry_pending_ = false;
       Notify({});
     });
   }
@@ -297,7 +298,7 @@ class OutputReader final : public StoreStream<Response> {
   const v1::ReadOutputRequest request_;
   const JobId job_;
   bool begun_ = false;
-  bool over_ = false;
+  bool call_limit_reached_ = false;
   // The request's offsets are of the first attempt.
   int32_t first_attempt_ = 0;
   int32_t attempt_;
@@ -307,11 +308,11 @@ class OutputReader final : public StoreStream<Response> {
 
   bool asking_ = false;
   // The last question got no output, so the store is read to its end first.
-  bool worker_is_silent_ = false;
-  std::optional<std::array<int64_t, 2>> written_;
+  bool worker_gave_no_output_ = false;
+  std::optional<std::array<int64_t, 2>> written_at_start_;
   // Nothing is wanted beyond what the merger has.
-  bool last_fetch_ = false;
-  std::atomic<bool> waking_ = false;
+  bool fetched_all_ = false;
+  std::atomic<bool> retry_pending_ = false;
   std::mutex finding_mutex_;
   std::optional<v1::Finding> finding_;  // Guarded by finding_mutex_.
 };

@@ -7,8 +7,8 @@
 namespace drover {
 
 OutputMerger::OutputMerger(int64_t stdout_offset, int64_t stderr_offset)
-    : streams_{Buffer{.given = stdout_offset, .end = stdout_offset},
-               Buffer{.given = stderr_offset, .end = stderr_offset}} {}
+    : streams_{Buffer{.returned = stdout_offset, .end = stdout_offset},
+               Buffer{.returned = stderr_offset, .end = stderr_offset}} {}
 
 void OutputMerger::Add(OutputStream stream, int64_t offset, std::string data,
                        const Marks& marks) {
@@ -62,21 +62,21 @@ void OutputMerger::Take(OutputStream stream, int64_t until, size_t max_bytes,
   Buffer& buffer = at(stream);
   piece.set_stream(stream);
   piece.set_offset(buffer.next());
-  piece.set_skipped_bytes(piece.offset() - buffer.given);
-  buffer.given = piece.offset();
+  piece.set_skipped_bytes(piece.offset() - buffer.returned);
+  buffer.returned = piece.offset();
   until = std::min(until, piece.offset() + static_cast<int64_t>(max_bytes));
   std::string& data = *piece.mutable_data();
-  while (!buffer.chunks.empty() && buffer.next() == buffer.given &&
-         buffer.given < until) {
+  while (!buffer.chunks.empty() && buffer.next() == buffer.returned &&
+         buffer.returned < until) {
     std::string& source = buffer.chunks.front().data;
     const size_t left = source.size() - buffer.used;
-    const size_t size = std::min<size_t>(left, until - buffer.given);
+    const size_t size = std::min<size_t>(left, until - buffer.returned);
     if (data.empty() && size == source.size()) {
       data.swap(source);
     } else {
       data.append(source, buffer.used, size);
     }
-    buffer.given += static_cast<int64_t>(size);
+    buffer.returned += static_cast<int64_t>(size);
     buffer.buffered -= size;
     buffer.used = size == left ? 0 : buffer.used + size;
     if (size == left) buffer.chunks.pop_front();

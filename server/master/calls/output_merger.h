@@ -52,7 +52,7 @@ class OutputMerger {
     // How much of the first chunk has been given out.
     size_t used = 0;
     size_t buffered = 0;
-    int64_t given = 0;
+    int64_t returned = 0;
     int64_t end = 0;
     bool more = false;
 

@@ -40,19 +40,19 @@ absl::Status DescribeBriefly(JobReader& reader, std::span<const JobId> ids,
                              Jobs& jobs) {
   std::vector<JobId> sorted(ids.begin(), ids.end());
   std::ranges::sort(sorted);
-  const auto place_of = [&](JobId job) {
+  const auto index_of = [&](JobId job) {
     return std::ranges::lower_bound(sorted, job) - sorted.begin();
   };
   std::vector<v1::Job::State> states(ids.size());
   DROVER_RETURN_IF_ERROR(
       reader.VisitLast(sorted, [&](const record::Change& last) {
-        states[place_of(JobId(last.job_id()))] = last.state();
+        states[index_of(JobId(last.job_id()))] = last.state();
         return absl::OkStatus();
       }));
   for (const JobId id : ids) {
     v1::Job& job = *jobs.Add();
     job.set_id(id.value());
-    job.set_state(states[place_of(id)]);
+    job.set_state(states[index_of(id)]);
   }
   return absl::OkStatus();
 }
@@ -95,21 +95,21 @@ absl::StatusOr<v1::BatchGetJobsResponse> Read(
     const v1::BatchGetJobsRequest& request) {
   DROVER_ASSIGN_OR_RETURN(const std::vector<JobId> distinct,
                           DistinctIds(request.job_ids()));
-  DROVER_ASSIGN_OR_RETURN(int64_t place,
+  DROVER_ASSIGN_OR_RETURN(int64_t index,
                           ParsePageToken(request.page_token(), 0));
   DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store));
-  if (place == 0) {
+  if (index == 0) {
     DROVER_RETURN_IF_ERROR(reader.VisitLast(
         distinct, [](const record::Change&) { return absl::OkStatus(); }));
   }
-  place = std::min<int64_t>(place, request.job_ids_size());
-  const std::vector<JobId> ids(request.job_ids().begin() + place,
+  index = std::min<int64_t>(index, request.job_ids_size());
+  const std::vector<JobId> ids(request.job_ids().begin() + index,
                                request.job_ids().end());
   v1::BatchGetJobsResponse response;
   DROVER_RETURN_IF_ERROR(
       DescribeSome(reader, loop, ids, *response.mutable_jobs()));
   if (response.jobs_size() < std::ssize(ids))
-    response.set_next_page_token(absl::StrCat(place + response.jobs_size()));
+    response.set_next_page_token(absl::StrCat(index + response.jobs_size()));
   return response;
 }
 

@@ -20,13 +20,13 @@ using Slice = std::function<absl::StatusOr<std::optional<Response>>()>;
 // cancelled, the turn that is under way is its last.
 template <typename Response>
 std::shared_ptr<PendingCall> RunInSlices(Executor& executor,
-                                         Slice<Response> turn,
+                                         Slice<Response> slice,
                                          Done<Response> done) {
-  class Turns final : public PendingCall,
-                      public std::enable_shared_from_this<Turns> {
+  class SlicedCall final : public PendingCall,
+                           public std::enable_shared_from_this<SlicedCall> {
    public:
-    Turns(Executor& on, Slice<Response> each, Done<Response> then)
-        : executor_(on), turn_(std::move(each)), done_(std::move(then)) {}
+    SlicedCall(Executor& on, Slice<Response> each, Done<Response> then)
+        : executor_(on), slice_(std::move(each)), done_(std::move(then)) {}
 
     void Cancel() override { cancelled_ = true; }
 
@@ -39,7 +39,7 @@ std::shared_ptr<PendingCall> RunInSlices(Executor& executor,
    private:
     void Run() {
       if (cancelled_) return End(absl::CancelledError());
-      absl::StatusOr<std::optional<Response>> answer = turn_();
+      absl::StatusOr<std::optional<Response>> answer = slice_();
       if (!answer.ok()) return End(answer.status());
       std::optional<Response>& response = *answer;
       response ? End(*std::move(response)) : Queue();
@@ -50,15 +50,15 @@ std::shared_ptr<PendingCall> RunInSlices(Executor& executor,
     }
 
     Executor& executor_;
-    const Slice<Response> turn_;
+    const Slice<Response> slice_;
     Done<Response> done_;
     std::atomic<bool> cancelled_ = false;
   };
 
-  auto turns =
-      std::make_shared<Turns>(executor, std::move(turn), std::move(done));
-  turns->Queue();
-  return turns;
+  auto call =
+      std::make_shared<SlicedCall>(executor, std::move(slice), std::move(done));
+  call->Queue();
+  return call;
 }
 
 }  // namespace drover

@@ -21,8 +21,8 @@ using record::Change;
 constexpr int kRowsPerPull = 16;
 // A message counts by the memory that it takes: this for an event's time and
 // strings.
-constexpr size_t kEventPartsBytes = 128;
-constexpr size_t kFullParcelBytes = size_t{32} << 10;
+constexpr size_t kEventOverheadBytes = 128;
+constexpr size_t kFullPackBytes = size_t{32} << 10;
 
 // Follows the store's event log. A watch with ids or a filter sleeps through
 // the stretches that do not concern it, and then skips them.
@@ -44,11 +44,11 @@ class Watch final : public StoreStream<v1::WatchResponse> {
                               DistinctIds(request_.job_ids()));
       jobs_.emplace(std::move(ids));
       if (!by_ids() && has_filter())
-        topic_ = CompiledFilter::Of(request_.filter());
-      DROVER_RETURN_IF_ERROR(topic_ ? Subscribe(*topic_)
-                                    : Subscribe(jobs_->ids()));
-    } else if (by_ids() || topic_) {
-      SkipToNews();
+        compiled_filter_ = CompiledFilter::Of(request_.filter());
+      DROVER_RETURN_IF_ERROR(compiled_filter_ ? Subscribe(*compiled_filter_)
+                                              : Subscribe(jobs_->ids()));
+    } else if (by_ids() || compiled_filter_) {
+      SkipToNotifiedEvents();
       if (caught_up()) {
         response.set_cursor(FormatCursor(first_head_, position_));
         return jobs_are_done() ? Pulled::kEnd : Pulled::kCaughtUp;
@@ -56,15 +56,15 @@ class Watch final : public StoreStream<v1::WatchResponse> {
     }
     DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(context_.store));
     if (first) DROVER_RETURN_IF_ERROR(Begin(reader));
-    if (!by_ids() && (first || !topic_))
+    if (!by_ids() && (first || !compiled_filter_))
       read_until_ = reader.head().last_change;
 
     const size_t room = share_.bytes();
     size_t bytes = 0;
     for (int rows = 0; !caught_up() && rows < kRowsPerPull && bytes < room;) {
       if (unsent_.empty()) {
-        DROVER_RETURN_IF_ERROR(parcels_.empty() ? ReadRow(reader)
-                                                : OpenParcel());
+        DROVER_RETURN_IF_ERROR(packed_events_.empty() ? ReadRow(reader)
+                                                      : UnpackEvents());
         ++rows;
         continue;
       }
@@ -76,17 +76,17 @@ class Watch final : public StoreStream<v1::WatchResponse> {
             unsent_.front(), request_.include_results(), event));
         event.set_cursor(
             FormatCursor(reader.head(), ChangeId(unsent_.front().id())));
-        bytes += sizeof(event) + kEventPartsBytes + event.ByteSizeLong();
+        bytes += sizeof(event) + kEventOverheadBytes + event.ByteSizeLong();
       }
       unsent_.pop_front();
     }
-    if (unsent_.empty() && !parcels_.empty())
-      DROVER_RETURN_IF_ERROR(OpenParcel());
+    if (unsent_.empty() && !packed_events_.empty())
+      DROVER_RETURN_IF_ERROR(UnpackEvents());
     response.set_cursor(FormatCursor(
         reader.head(),
         unsent_.empty() ? position_ : ChangeId(unsent_.front().id() - 1)));
-    if (!unsent_.empty()) parcels_.emplace_front();
-    for (const Change& event : unsent_) Pack(event, parcels_.front());
+    if (!unsent_.empty()) packed_events_.emplace_front();
+    for (const Change& event : unsent_) Pack(event, packed_events_.front());
     unsent_.clear();
     if (first || !response.events().empty()) return Pulled::kMessage;
     return !caught_up() || jobs_are_done() ? Pulled::kPullAgain
@@ -100,7 +100,8 @@ class Watch final : public StoreStream<v1::WatchResponse> {
   }
   bool attached() const { return !request_.attachment().empty(); }
   bool caught_up() const {
-    return unsent_.empty() && parcels_.empty() && position_ >= read_until_;
+    return unsent_.empty() && packed_events_.empty() &&
+           position_ >= read_until_;
   }
 
   absl::Status Begin(JobReader& reader) {
@@ -116,12 +117,13 @@ class Watch final : public StoreStream<v1::WatchResponse> {
         return absl::OkStatus();
       });
     }
-    return QueuePast(reader, jobs_->ids(), ChangeId(), position_);
+    return QueueFromHistories(reader, jobs_->ids(), ChangeId(), position_);
   }
 
   // Takes the events in (after, until] from the histories of these jobs.
-  absl::Status QueuePast(JobReader& reader, std::span<const JobId> jobs,
-                         ChangeId after, ChangeId until) {
+  absl::Status QueueFromHistories(JobReader& reader,
+                                  std::span<const JobId> jobs, ChangeId after,
+                                  ChangeId until) {
     std::vector<std::pair<ChangeId, std::string>> past;
     for (const JobId job : jobs) {
       const absl::StatusOr<History> history = reader.HistoryOf(job);
@@ -137,26 +139,27 @@ class Watch final : public StoreStream<v1::WatchResponse> {
     }
     std::ranges::sort(past);
     for (const auto& [id, packed] : past) {
-      if (parcels_.empty() ||
-          parcels_.back().size() + packed.size() > kFullParcelBytes)
-        parcels_.emplace_back();
-      parcels_.back() += packed;
+      if (packed_events_.empty() ||
+          packed_events_.back().size() + packed.size() > kFullPackBytes)
+        packed_events_.emplace_back();
+      packed_events_.back() += packed;
     }
     return absl::OkStatus();
   }
 
-  absl::Status OpenParcel() {
-    DROVER_ASSIGN_OR_RETURN(const auto events, Unpack(parcels_.front()));
+  absl::Status UnpackEvents() {
+    DROVER_ASSIGN_OR_RETURN(const auto events, Unpack(packed_events_.front()));
     for (const std::string_view bytes : events)
       DROVER_RETURN_IF_ERROR(ParseStored(bytes, unsent_.emplace_back()));
-    parcels_.pop_front();
+    packed_events_.pop_front();
     return absl::OkStatus();
   }
 
-  void SkipToNews() {
+  void SkipToNotifiedEvents() {
     // In this order: whatever is published has been notified.
-    const ChangeId published = topic_ ? context_.commit_bus.matched()
-                                      : context_.commit_bus.published();
+    const ChangeId published = compiled_filter_
+                                   ? context_.commit_bus.matched()
+                                   : context_.commit_bus.published();
     const ChangeSpan news = TakeNews();
     if (caught_up())
       position_ = std::max(position_, news.first ? news.first - 1 : published);
@@ -165,9 +168,10 @@ class Watch final : public StoreStream<v1::WatchResponse> {
 
   absl::Status ReadRow(JobReader& reader) {
     if (position_ < reader.head().horizon) return QueueRemovedEvents(reader);
-    if (topic_ && position_ < first_head_.last_change) {
-      DROVER_ASSIGN_OR_RETURN(const ChangeId skipped_to,
-                              summaries_.Skip(reader, *topic_, position_));
+    if (compiled_filter_ && position_ < first_head_.last_change) {
+      DROVER_ASSIGN_OR_RETURN(
+          const ChangeId skipped_to,
+          summaries_.Skip(reader, *compiled_filter_, position_));
       if (std::exchange(position_, skipped_to) != skipped_to)
         return absl::OkStatus();
     }
@@ -186,8 +190,8 @@ class Watch final : public StoreStream<v1::WatchResponse> {
         by_ids() ? jobs_->ids()
                  : attachments_.JobsOf(request_.attachment(), head.last_job);
     if (!jobs.ok()) return CursorExpired();
-    return QueuePast(reader, *jobs, std::exchange(position_, head.horizon),
-                     head.horizon);
+    return QueueFromHistories(
+        reader, *jobs, std::exchange(position_, head.horizon), head.horizon);
   }
 
   absl::StatusOr<bool> Wants(JobReader& reader, const Change& event) const {
@@ -210,14 +214,14 @@ class Watch final : public StoreStream<v1::WatchResponse> {
   const v1::WatchRequest request_;
   std::optional<TrackedJobs> jobs_;
   // Only for a filter without ids.
-  std::optional<CompiledFilter> topic_;
+  std::optional<CompiledFilter> compiled_filter_;
   // Of the first pull. The feed tells of the changes since.
   StoreHead first_head_;
   // Events up to `position_` have been sent, or are in `unsent_` and then
-  // `parcels_`. The next pull may never come, so until then all are packed,
-  // which is far smaller.
+  // `packed_events_`. The next pull may never come, so until then all are
+  // packed, which is far smaller.
   std::deque<Change> unsent_;
-  std::deque<std::string> parcels_;
+  std::deque<std::string> packed_events_;
   ChangeId position_;
   // The last change that is known to be worth reading.
   ChangeId read_until_;

@@ -19,35 +19,36 @@ constexpr int64_t kWorkersPerPage = 100;
 constexpr size_t kMaxWorkerBytes = 3 * kMiB;
 
 // Adds what only the worker knows to what the master knows of it.
-void TakeAccount(v1::Finding& finding, v1::Worker& known) {
+void MergeWorkerDetails(v1::Finding& finding, v1::Worker& known) {
   if (!finding.has_worker()) return;
-  v1::Worker& told = *finding.mutable_worker();
-  known.mutable_slots()->Swap(told.mutable_slots());
-  known.mutable_limbo()->Swap(told.mutable_limbo());
-  known.set_size(told.size());
-  known.set_max_limbo(told.max_limbo());
-  known.set_slots_replaced(told.slots_replaced());
-  known.set_allocated_watchdog_tick_time(told.release_watchdog_tick_time());
-  if (told.health() == v1::Worker::DRAINING ||
-      told.health() == v1::Worker::DEGRADED)
-    known.set_health(told.health());
+  v1::Worker& reported = *finding.mutable_worker();
+  known.mutable_slots()->Swap(reported.mutable_slots());
+  known.mutable_limbo()->Swap(reported.mutable_limbo());
+  known.set_size(reported.size());
+  known.set_max_limbo(reported.max_limbo());
+  known.set_slots_replaced(reported.slots_replaced());
+  known.set_allocated_watchdog_tick_time(reported.release_watchdog_tick_time());
+  if (reported.health() == v1::Worker::DRAINING ||
+      reported.health() == v1::Worker::DEGRADED)
+    known.set_health(reported.health());
 }
 
-using Addressee = std::pair<ChannelId, v1::Worker>;
+using ChannelAndWorker = std::pair<ChannelId, v1::Worker>;
 
 // The one connected worker with that name or instance.
-absl::StatusOr<Addressee> FindWorker(const SchedulerLoop& loop,
-                                     const std::string& name) {
+absl::StatusOr<ChannelAndWorker> FindWorker(const SchedulerLoop& loop,
+                                            const std::string& name) {
   DROVER_RETURN_IF_ERROR(ValidateName("worker", name));
-  std::vector<Addressee> found;
+  std::vector<ChannelAndWorker> found;
   DROVER_RETURN_IF_ERROR(loop.Look([&](const Scheduler& scheduler) {
     found = scheduler.DescribeWorkers();
   }));
-  std::erase_if(found, [&](const Addressee& each) {
+  std::erase_if(found, [&](const ChannelAndWorker& each) {
     return each.second.name() != name && each.second.instance() != name;
   });
   if (found.empty()) return absl::NotFoundError("there is no worker " + name);
-  std::erase_if(found, [](const Addressee& each) { return !each.first; });
+  std::erase_if(found,
+                [](const ChannelAndWorker& each) { return !each.first; });
   if (found.empty())
     return absl::FailedPreconditionError("worker " + name + " is disconnected");
   if (found.size() == 1) return std::move(found.front());
@@ -60,27 +61,27 @@ absl::StatusOr<Addressee> FindWorker(const SchedulerLoop& loop,
                    Printable(instances, kMaxFailureMessageBytes)));
 }
 
-void SendOrder(WorkerRequests& worker_requests, Addressee to,
-               const v1::Inspection& order, Done<v1::Worker> done) {
+void SendCommand(WorkerRequests& worker_requests, ChannelAndWorker to,
+                 const v1::Inspection& command, Done<v1::Worker> done) {
   worker_requests.Ask(
-      to.first, order,
-      [order, worker = std::move(to.second),
+      to.first, command,
+      [command, worker = std::move(to.second),
        done = std::move(done)](v1::Finding finding) mutable {
-        TakeAccount(finding, worker);
-        const bool obeyed =
-            order.has_resize_to()
-                ? worker.size() == order.resize_to()
+        MergeWorkerDetails(finding, worker);
+        const bool confirmed =
+            command.has_resize_to()
+                ? worker.size() == command.resize_to()
                 : worker.health() == v1::Worker::DRAINING ||
                       (worker.size() == 0 && worker.has_watchdog_tick_time());
-        if (finding.has_worker() && obeyed) return done(std::move(worker));
+        if (finding.has_worker() && confirmed) return done(std::move(worker));
         done(absl::FailedPreconditionError("worker " + worker.name() +
                                            " has not confirmed the order"));
       });
 }
 
 // One page of workers, each completed by its own account as that comes in.
-struct RollCall {
-  void CountOne() {
+struct WorkerPage {
+  void CountAnswer() {
     if (--missing > 0) return;
     v1::ListWorkersResponse response;
     size_t bytes = 0;
@@ -145,7 +146,7 @@ void ListWorkers(const SchedulerLoop& loop, WorkerRequests& worker_requests,
   }));
   if (!status.ok()) return done(status);
 
-  auto call = std::make_shared<RollCall>();
+  auto call = std::make_shared<WorkerPage>();
   call->total = std::ssize(known);
   call->first = std::min(*first, call->total);
   call->done = std::move(done);
@@ -156,25 +157,25 @@ void ListWorkers(const SchedulerLoop& loop, WorkerRequests& worker_requests,
   call->missing = page.size() + 1;
   for (size_t i = 0; i < page.size(); ++i) {
     worker_requests.Ask(page[i].first, {}, [call, i](v1::Finding finding) {
-      TakeAccount(finding, call->workers[i]);
-      call->CountOne();
+      MergeWorkerDetails(finding, call->workers[i]);
+      call->CountAnswer();
     });
   }
-  call->CountOne();
+  call->CountAnswer();
 }
 
 void DrainWorker(const SchedulerLoop& loop, WorkerRequests& worker_requests,
                  const v1::DrainWorkerRequest& request, Done<v1::Worker> done) {
-  absl::StatusOr<Addressee> found = FindWorker(loop, request.worker());
+  absl::StatusOr<ChannelAndWorker> found = FindWorker(loop, request.worker());
   absl::Status valid = ValidateDuration("grace", request.grace());
   valid.Update(found.status());
   if (!valid.ok()) return done(valid);
-  v1::Inspection order;
+  v1::Inspection command;
   const Duration grace =
       request.has_grace() ? FromProto(request.grace()) : kMaxDuration;
-  order.set_drain_grace_ms(
+  command.set_drain_grace_ms(
       std::chrono::ceil<std::chrono::milliseconds>(grace).count());
-  SendOrder(worker_requests, *std::move(found), order, std::move(done));
+  SendCommand(worker_requests, *std::move(found), command, std::move(done));
 }
 
 void ResizeWorker(const SchedulerLoop& loop, WorkerRequests& worker_requests,
@@ -182,11 +183,11 @@ void ResizeWorker(const SchedulerLoop& loop, WorkerRequests& worker_requests,
                   Done<v1::Worker> done) {
   if (request.size() < 0 || request.size() > kMaxSlots)
     return done(absl::InvalidArgumentError("size must be from 0 to 4,096"));
-  absl::StatusOr<Addressee> found = FindWorker(loop, request.worker());
+  absl::StatusOr<ChannelAndWorker> found = FindWorker(loop, request.worker());
   if (!found.ok()) return done(found.status());
-  v1::Inspection order;
-  order.set_resize_to(request.size());
-  SendOrder(worker_requests, *std::move(found), order, std::move(done));
+  v1::Inspection command;
+  command.set_resize_to(request.size());
+  SendCommand(worker_requests, *std::move(found), command, std::move(done));
 }
 
 }  // namespace drover
