@@ -17,8 +17,9 @@ namespace drover {
 namespace {
 
 struct RequestParts {
-  // Every field but `jobs`.
+  // Every field of the request but `jobs`.
   v1::ScheduleRequest head;
+  // The serialized JobSpecs, as views of the request.
   std::vector<std::string_view> jobs;
 };
 
@@ -34,6 +35,8 @@ absl::Status TooLarge(const std::string& what, size_t bytes) {
                    kMaxJobBytes / kMiB, " MiB a job"));
 }
 
+// Finds the bytes of each job without parsing them, and parses the other
+// fields.
 absl::Status SplitRequest(std::string_view serialized, RequestParts& parts) {
   using Wire = google::protobuf::internal::WireFormatLite;
   constexpr uint32_t kJobTag = Wire::MakeTag(
@@ -63,7 +66,7 @@ absl::Status SplitRequest(std::string_view serialized, RequestParts& parts) {
         absl::StrCat("jobs has ", jobs, " entries; the limit is ",
                      kMaxJobsPerSchedule, " a Schedule"));
   }
-  // Before it is parsed, which can take many times the room.
+  // Check the size first, because parsing can take many times as much memory.
   if (head.size() > 2 * kMaxJobBytes) return TooLarge("defaults", head.size());
   return parts.head.ParseFromString(head)
              ? absl::OkStatus()
@@ -103,6 +106,8 @@ absl::StatusOr<std::shared_ptr<const Submission>> ReadSchedule(
     DROVER_RETURN_IF_ERROR(ValidateJob(i, spec, defaults, catalog, submitter));
     DROVER_RETURN_IF_ERROR(
         ValidateDependencies(i, jobs, spec, defaults, dependencies));
+    // The original bytes must not be stored if they may hold an unencrypted
+    // environment.
     if (HasEnvironment(spec) || HasOverriddenWork(job)) {
       DROVER_RETURN_IF_ERROR(EncryptEnvironment(catalog.keys, spec));
       builder.Add(spec, spec.SerializeAsString());

@@ -1,4 +1,5 @@
-// From the bytes of a ScheduleRequest to a submission.
+// Parses and validates a serialized ScheduleRequest, and makes a Submission of
+// it.
 #pragma once
 
 #include <memory>
@@ -11,10 +12,11 @@
 
 namespace drover {
 
-// Validates as it goes. Jobs are parsed one at a time and stored as they came:
-// a parsed spec takes some 400 bytes, even an empty one, and to make thousands
-// would be the largest cost of running them. Only one that has an environment
-// is written anew, with that encrypted under the catalog's keys.
+// Jobs are parsed one at a time into the same message, and their original bytes
+// are stored. Even an empty parsed spec takes about 400 bytes, and building
+// thousands would be the largest cost of running them. A spec is serialized
+// again only if it must change, as when its environment is encrypted with the
+// catalog's keys.
 absl::StatusOr<std::shared_ptr<const Submission>> ReadSchedule(
     std::string_view serialized, const Catalog& catalog,
     Submitter submitter = Submitter::kClient);

@@ -10,7 +10,8 @@
 namespace drover {
 namespace {
 
-// Reading one spec reads its chunk, so chunks are small; but each costs a row.
+// These limits balance two costs: reading one spec reads its whole chunk, and
+// writing a chunk writes a row.
 constexpr int64_t kFullChunkJobs = 256;
 constexpr size_t kFullChunkBytes = size_t{32} << 10;
 
@@ -43,7 +44,8 @@ void SubmissionBuilder::Append(const v1::JobSpec& spec,
   std::vector<Submission::Chunk>& chunks = submission_.chunks;
   if (chunks.empty() || chunks.back().count == kFullChunkJobs ||
       chunks.back().specs.size() >= kFullChunkBytes) {
-    // A batch's jobs tend to be alike.
+    // The jobs of a batch tend to be alike, so expect the previous chunk's
+    // size.
     const size_t expected = chunks.empty() ? 0 : chunks.back().specs.size();
     chunks.emplace_back().specs.reserve(std::min(expected, kFullChunkBytes));
   }
@@ -122,26 +124,26 @@ std::vector<JobId> Acceptance::Ids() const {
 
 std::shared_ptr<const Submission> WithoutDuplicates(
     const Submission& submission, const Acceptance& acceptance) {
-  // None of this can fail to parse, as Prepare made it.
+  // Parsing cannot fail here, because SubmissionBuilder produced these bytes.
   const std::vector<JobId> ids = acceptance.Ids();
   v1::ScheduleRequest request;
   request.set_request_id(submission.request_id);
   std::ignore =
       request.mutable_defaults()->ParseFromString(submission.defaults);
-  int32_t place = -1;
+  int32_t index = -1;
   for (const Submission::Chunk& chunk : submission.chunks) {
     const std::vector<std::string_view> specs = Unpack(chunk.specs).value();
     for (const std::string_view bytes : specs) {
-      if (std::ranges::binary_search(acceptance.duplicates.places(), ++place))
+      if (std::ranges::binary_search(acceptance.duplicates.places(), ++index))
         continue;
       v1::JobSpec& spec = *request.add_jobs();
       ParseStored(bytes, spec).IgnoreError();
       for (const int32_t offset : spec.depends_on_index())
-        spec.add_depends_on(ids[place + offset].value());
+        spec.add_depends_on(ids[index + offset].value());
       spec.clear_depends_on_index();
     }
   }
-  // What the catalog had to add is in the specs already.
+  // The catalog's rules have already been applied to the specs.
   return Prepare(request, Catalog());
 }
 

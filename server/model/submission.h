@@ -1,4 +1,5 @@
-// A batch of new jobs, made ready for the scheduler and the store.
+// A batch of new jobs in the form that the scheduler and the store use, and the
+// result of submitting it.
 #pragma once
 
 #include <cstdint>
@@ -16,66 +17,77 @@
 
 namespace drover {
 
-// The work of taking a request apart is done once, on the caller's thread, and
-// not on the master's.
+// The jobs of one Schedule. It is built on the caller's thread, to keep that
+// work off the scheduler's thread. The scheduler, the commit and the assignment
+// sender then share it without copying.
 struct Submission {
+  // What the scheduler needs to know about one job.
   struct Job {
     // An index into `job_classes`.
     uint32_t job_class = 0;
-    // The size of its spec, with the defaults.
+    // The size of the job's spec plus that of the batch's defaults.
     uint32_t bytes = 0;
     Duration delay{0};
     WallTime run_at;
   };
 
-  // For a job that has a key or dependencies.
+  // A job's unique key and dependencies. Only jobs that have either get one.
   struct Ties {
+    // The job's index in the batch.
     int32_t place = 0;
     std::string unique_key;
+    // Its dependencies on earlier jobs by id, and on jobs of this batch by
+    // index.
     std::vector<JobId> ids;
     std::vector<int32_t> places;
   };
 
-  // The specs of consecutive jobs, packed: one row of the store. In these,
-  // `depends_on_index` counts from the job itself.
+  // The packed specs of consecutive jobs, which become one row of the store. In
+  // these specs, `depends_on_index` is relative to the job itself.
   struct Chunk {
     int64_t count = 0;
     std::string specs;
   };
 
   std::string request_id;
+  // Consecutive jobs of the same class share an entry.
   std::vector<JobClass> job_classes;
   std::vector<Job> jobs;
-  // In order of place.
+  // In order of the jobs' indexes.
   std::vector<Ties> ties;
-  // All of their `ids`, sorted and distinct.
+  // Every id that a job of the batch depends on, sorted and distinct.
   std::vector<JobId> dependencies;
-  // A serialized JobSpec.
+  // The batch's defaults, as a serialized JobSpec.
   std::string defaults;
   std::vector<Chunk> chunks;
-  // Roughly the memory that all this takes.
+  // An estimate of the memory that the submission takes.
   size_t bytes = 0;
 };
 
-// What has come of a submission.
+// The scheduler's answer to a submission.
 struct Acceptance {
-  // One for each place of the batch.
+  // Returns a job id for each index of the batch. A duplicate gets the id of
+  // the job that holds its unique key.
   std::vector<JobId> Ids() const;
 
-  // Those that were made.
+  // The jobs that were created.
   JobRange jobs;
+  // The entries that created no job, because their unique key was taken.
   record::Duplicates duplicates;
 };
 
-// Makes a submission job by job, so that only one spec need be parsed at a
-// time. All that it is given must be valid, with any environment encrypted.
+// Builds a submission job by job, so that only one parsed spec need exist at a
+// time. The defaults and specs must be valid, with their environments
+// encrypted.
 class SubmissionBuilder {
  public:
-  // The jobs of `head` are not looked at. It and `catalog` must outlive this.
+  // `head` supplies the defaults and the request id, and `jobs` is how many
+  // jobs to expect. `head` and `catalog` must outlive the builder.
   SubmissionBuilder(const v1::ScheduleRequest& head, size_t jobs,
                     const Catalog& catalog);
 
-  // `serialized` is the same spec.
+  // Adds a job, given both parsed and serialized. If the catalog has rules for
+  // the job's task, their queue and resources are written into the spec.
   void Add(const v1::JobSpec& spec, std::string_view serialized);
   std::shared_ptr<const Submission> Finish() &&;
 
@@ -88,11 +100,13 @@ class SubmissionBuilder {
   Submission submission_;
 };
 
-// The request must be valid, with any environment encrypted.
+// Makes a submission of a parsed request, which must be valid, with its
+// environments encrypted.
 std::shared_ptr<const Submission> Prepare(const v1::ScheduleRequest& request,
                                           const Catalog& catalog);
 
-// Leaves out the duplicates. What depended on one depends on its key's holder.
+// Returns the submission without its duplicates. A job that depended on a
+// duplicate depends on the holder of that unique key instead.
 std::shared_ptr<const Submission> WithoutDuplicates(
     const Submission& submission, const Acceptance& acceptance);
 

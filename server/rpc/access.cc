@@ -13,6 +13,7 @@
 namespace drover {
 namespace {
 
+// The scope that each method needs. Every other method needs `admin`.
 constexpr auto kScopes = std::to_array<std::pair<std::string_view, Scope>>({
     {"WaitForAll", Scope::kRead},
     {"WaitForAny", Scope::kRead},
@@ -61,17 +62,17 @@ const char* ScopeName(Scope scope) {
 }
 
 CallPermit::~CallPermit() {
-  const std::lock_guard lock(access_.mutex_);
+  const MutexLock lock(access_.mutex_);
   access_.permits_.erase(this);
 }
 
 absl::Status CallPermit::status() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return status_;
 }
 
 void CallPermit::OnRevoked(std::function<void()> end) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (status_.ok()) {
     end_ = std::move(end);
     return;
@@ -84,7 +85,7 @@ void CallPermit::RevokeIfUnauthorized() {
   const absl::Status authorized =
       access_.Authorize({.authorization = authorization_}, method_).status();
   if (authorized.ok()) return;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   status_.Update(absl::IsUnauthenticated(authorized)
                      ? absl::UnauthenticatedError("the token has been revoked")
                      : authorized);
@@ -98,10 +99,11 @@ void Access::SetTokens(const std::vector<Token>& tokens) {
   digests.reserve(tokens.size());
   for (const Token& token : tokens)
     digests.emplace_back(DigestOf(token.text), token.scope);
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (tokens_ == digests) return;
   tokens_.swap(digests);
   const auto permits = permits_;
+  // Checking a permit and destroying one both take the lock.
   lock.unlock();
   for (const auto& [key, weak] : permits) {
     if (const auto permit = weak.lock()) permit->RevokeIfUnauthorized();
@@ -110,18 +112,18 @@ void Access::SetTokens(const std::vector<Token>& tokens) {
 
 std::shared_ptr<CallPermit> Access::IssuePermit(const Caller& caller,
                                                 std::string_view method) const {
-  // A relayed call is ended by the replica that admitted it.
+  // The follower that relays a call holds that call's permit.
   if (caller.local || caller.relay_secret || !caller.authorization)
     return nullptr;
   auto permit =
       std::make_shared<CallPermit>(*this, *caller.authorization, method);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   permits_.emplace(permit.get(), permit);
   return permit;
 }
 
 void Access::SetRelaySecret(const std::string& secret) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   relay_secret_ =
       secret.empty() ? std::nullopt : std::optional(DigestOf(secret));
 }
@@ -134,7 +136,7 @@ absl::StatusOr<std::vector<Scope>> Access::ScopesOf(
   };
   if (caller.relay_secret) {
     const Digest given = DigestOf(*caller.relay_secret);
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     for (const Scope scope :
          {Scope::kRead, Scope::kSubmit, Scope::kWorker, Scope::kAdmin}) {
       if (relay_secret_ && same(*relay_secret_, given) &&
@@ -159,7 +161,7 @@ absl::StatusOr<std::vector<Scope>> Access::ScopesOf(
   const Digest given =
       DigestOf(std::string_view(header).substr(kScheme.size()));
   std::vector<Scope> scopes;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const auto& [digest, scope] : tokens_) {
     if (same(digest, given)) scopes.push_back(scope);
   }

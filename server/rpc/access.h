@@ -1,21 +1,23 @@
-// Who gets in, and to do what.
+// Authentication and authorization of gRPC calls: which scope a caller has,
+// which scope a method needs, and the revocation of calls that are open.
 #pragma once
 
 #include <array>
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/base/mutex.h"
 
 namespace drover {
 
-// `submit` includes `read`, and `admin` includes all.
+// What a caller may do. `submit` includes `read`, and `admin` includes every
+// scope.
 enum class Scope { kRead, kSubmit, kWorker, kAdmin };
 
 const char* ScopeName(Scope scope);
@@ -25,27 +27,29 @@ struct Token {
   Scope scope;
 };
 
-// What is known of whoever makes a call.
+// The credentials that came with a call.
 struct Caller {
-  // On the Unix socket, which only the server's user can reach.
+  // The call came over the Unix socket, which only the server's user can open.
   bool local = false;
-  // With a client certificate that TLS has verified.
+  // The caller has a client certificate that TLS has verified.
   bool has_certificate = false;
-  // The call's header, if it has one.
+  // The "authorization" header, if there is one.
   std::optional<std::string_view> authorization;
-  // From a replica that relays the call: the secret of the leader's term, and
-  // the scope with which it admitted the caller.
+  // A follower that relays a call sends these two: the secret of the leader's
+  // current term, and the scope that the follower found the caller to have.
   std::optional<std::string_view> relay_secret;
   std::string_view relayed_scope;
 };
 
+// The headers that a follower adds to a call that it relays to the leader.
 inline constexpr char kRelaySecretHeader[] = "drover-relay";
 inline constexpr char kRelayedScopeHeader[] = "drover-relayed-scope";
 inline constexpr char kRelayedPeerHeader[] = "drover-relayed-peer";
 
 class Access;
 
-// The right of a call with a token to stay open. Thread-safe.
+// Allows a long-lived call to stay open. The permit is revoked when the tokens
+// change so that the call's token no longer allows its method. Thread-safe.
 class CallPermit {
  public:
   CallPermit(const Access& access, std::string_view authorization,
@@ -53,10 +57,10 @@ class CallPermit {
       : access_(access), authorization_(authorization), method_(method) {}
   ~CallPermit();
 
-  // OK until it is revoked.
+  // Returns OK, or the reason why the permit was revoked.
   absl::Status status() const;
-  // `end` is called once when that happens, or now if it has. It must not
-  // block.
+  // Calls `end` once when the permit is revoked, or at once if it has been
+  // revoked already. `end` must not block.
   void OnRevoked(std::function<void()> end);
 
  private:
@@ -67,49 +71,54 @@ class CallPermit {
   const Access& access_;
   const std::string authorization_;
   const std::string method_;
-  mutable std::mutex mutex_;
-  absl::Status status_;        // Guarded by mutex_.
-  std::function<void()> end_;  // Guarded by mutex_.
+  mutable Mutex mutex_;
+  absl::Status status_ DROVER_GUARDED_BY(mutex_);
+  std::function<void()> end_ DROVER_GUARDED_BY(mutex_);
 };
 
-// Thread-safe.
+// Holds the valid tokens and decides whether a call is allowed. Thread-safe.
 class Access {
  public:
-  // What a certified caller without a token may do; with none, nothing.
+  // `certificate_scope` is the scope of a caller that has a client certificate
+  // and no token. If it is not set, such a caller is refused.
   explicit Access(std::optional<Scope> certificate_scope)
       : certificate_scope_(certificate_scope) {}
 
-  // Replaces them all, and revokes the passes that they do not allow.
+  // Replaces all tokens, and revokes the permits that the new ones do not
+  // allow.
   void SetTokens(const std::vector<Token>& tokens);
 
-  // Empty while this process does not lead.
+  // Sets the secret by which followers prove that they may relay calls. An
+  // empty secret refuses all relayed calls, as when this process is not the
+  // leader.
   void SetRelaySecret(const std::string& secret);
 
-  // Gives the caller's scope that allows the method. One that it does not know
-  // needs `admin`.
+  // Returns the caller's scope that allows `method`, or the error with which to
+  // refuse the call. A method that access.cc does not list needs `admin`.
   absl::StatusOr<Scope> Authorize(const Caller& caller,
                                   std::string_view method) const;
 
-  // Null if no token decides. Call it before Authorize, so that no change of
-  // tokens falls between the two. It must not outlive this.
+  // Returns a permit for a long-lived call, or null if the call does not depend
+  // on a token. Call this before Authorize, or a revocation between the two
+  // would be missed. The permit must not outlive this object.
   std::shared_ptr<CallPermit> IssuePermit(const Caller& caller,
                                           std::string_view method) const;
 
  private:
   friend class CallPermit;
 
-  // Digests are compared, so that the time taken tells nothing of a token, not
-  // even its length.
+  // Secrets are compared as SHA-256 digests, so that the time a comparison
+  // takes reveals nothing about them, not even their length.
   using Digest = std::array<unsigned char, 32>;
 
   absl::StatusOr<std::vector<Scope>> ScopesOf(const Caller& caller) const;
 
   const std::optional<Scope> certificate_scope_;
-  mutable std::mutex mutex_;
-  std::vector<std::pair<Digest, Scope>> tokens_;  // Guarded by mutex_.
-  std::optional<Digest> relay_secret_;            // Guarded by mutex_.
-  // Guarded by mutex_.
-  mutable std::map<const CallPermit*, std::weak_ptr<CallPermit>> permits_;
+  mutable Mutex mutex_;
+  std::vector<std::pair<Digest, Scope>> tokens_ DROVER_GUARDED_BY(mutex_);
+  std::optional<Digest> relay_secret_ DROVER_GUARDED_BY(mutex_);
+  mutable std::map<const CallPermit*, std::weak_ptr<CallPermit>> permits_
+      DROVER_GUARDED_BY(mutex_);
 };
 
 }  // namespace drover

@@ -26,7 +26,8 @@ Caller CallerOf(const grpc::CallbackServerContext& call) {
       .relay_secret = HeaderOf(call, kRelaySecretHeader),
       .relayed_scope = HeaderOf(call, kRelayedScopeHeader).value_or("")};
   if (caller.local || caller.authorization) return caller;
-  // A certificate is asked for only by a listener that verifies it.
+  // Any certificate here is verified: a listener that does not verify client
+  // certificates does not ask for them.
   const auto context = call.auth_context();
   caller.has_certificate =
       context != nullptr &&
@@ -38,30 +39,32 @@ Caller CallerOf(const grpc::CallbackServerContext& call) {
 
 void CallRouter::Direct(std::shared_ptr<Master> master,
                         std::shared_ptr<Relay> relay, absl::Status refusal) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
+  // Swapping destroys the former master and relay after the lock is released.
   master_.swap(master);
   relay_.swap(relay);
   refusal_ = std::move(refusal);
 }
 
 std::shared_ptr<Master> CallRouter::master() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return master_;
 }
 
 absl::StatusOr<CallRouter::Route> CallRouter::RouteCall(
     const grpc::CallbackServerContext& call, std::string_view service,
-    std::string_view method, bool open_ended) const {
+    std::string_view method, bool long_lived) const {
   const Caller caller = CallerOf(call);
   const std::shared_ptr<CallPermit> permit =
-      open_ended ? access_->IssuePermit(caller, method) : nullptr;
+      long_lived ? access_->IssuePermit(caller, method) : nullptr;
   DROVER_ASSIGN_OR_RETURN(const Scope scope,
                           access_->Authorize(caller, method));
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (master_ != nullptr) return Route{.master = master_, .permit = permit};
   if (relay_ == nullptr) return refusal_;
   const std::shared_ptr<Relay> relay = relay_;
   lock.unlock();
+  // A call is relayed only once, so that it cannot go round in a circle.
   if (caller.relay_secret)
     return absl::UnavailableError("the lead has changed");
   DROVER_ASSIGN_OR_RETURN(

@@ -1,12 +1,13 @@
-// What happens to every call first: it is admitted, and learns who answers it.
+// The first stage of every gRPC call: it checks the caller's rights and decides
+// whether this process's master or the leader answers.
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "client/base/mutex.h"
 #include "client/base/starting.h"
 #include "server/master/master.h"
 #include "server/rpc/access.h"
@@ -18,45 +19,49 @@ class CallbackServerContext;
 
 namespace drover {
 
-// Thread-safe.
+// Sends calls to the master in this process, relays them to the leader, or
+// refuses them. Until Direct is called, it refuses them because the server is
+// starting. Thread-safe.
 class CallRouter {
  public:
-  // One of the first two is set. The master must be kept until the call is
-  // over.
+  // Where one call goes. Exactly one of `master` and `relayed` is set.
   struct Route {
+    // A long-lived call must hold this reference until it ends.
     std::shared_ptr<Master> master;
-    // The same call, begun at the leader and awaiting its requests.
+    // The same call, started at the leader. No request has been written yet.
     std::shared_ptr<RelayedCall> relayed;
-    // For an open-ended call that a token has admitted.
+    // Set for a long-lived call that was authorized by a token.
     std::shared_ptr<CallPermit> permit;
   };
 
   explicit CallRouter(std::shared_ptr<const Access> access)
       : access_(std::move(access)) {}
 
-  // From now on calls go to the master or, with none, through the relay. With
-  // neither they are refused with `refusal`.
+  // Sends later calls to `master` or, if that is null, through `relay`. If both
+  // are null, calls fail with `refusal`.
   void Direct(std::shared_ptr<Master> master,
               std::shared_ptr<Relay> relay = nullptr,
               absl::Status refusal = absl::OkStatus());
-  // Null unless it is in this process.
+  // Returns the master, or null if none runs in this process.
   std::shared_ptr<Master> master() const;
 
+  // Authorizes the call and returns its route. A call is `long_lived` if it can
+  // be cancelled while it runs, as a wait or a stream can.
   absl::StatusOr<Route> RouteCall(const grpc::CallbackServerContext& call,
                                   std::string_view service,
                                   std::string_view method,
-                                  bool open_ended) const;
+                                  bool long_lived) const;
 
-  // The address of whoever made the call, even if a replica has relayed it.
+  // Returns the original caller's address, even if a follower relayed the call.
   static std::string PeerOf(const grpc::CallbackServerContext& call);
 
  private:
   const std::shared_ptr<const Access> access_;
-  mutable std::mutex mutex_;
-  // All guarded by mutex_.
-  std::shared_ptr<Master> master_;
-  std::shared_ptr<Relay> relay_;
-  absl::Status refusal_ = absl::UnavailableError(client::kServerIsStarting);
+  mutable Mutex mutex_;
+  std::shared_ptr<Master> master_ DROVER_GUARDED_BY(mutex_);
+  std::shared_ptr<Relay> relay_ DROVER_GUARDED_BY(mutex_);
+  absl::Status refusal_ DROVER_GUARDED_BY(mutex_) =
+      absl::UnavailableError(client::kServerIsStarting);
 };
 
 }  // namespace drover

@@ -6,13 +6,13 @@
 #include <atomic>
 #include <condition_variable>
 #include <future>
-#include <mutex>
 #include <stop_token>
 #include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "client/base/mutex.h"
 #include "client/connection/connection.h"
 #include "drover/v1/worker_channel.grpc.pb.h"
 
@@ -21,12 +21,13 @@ namespace {
 
 using Duplex = grpc::ClientReaderWriter<v1::WorkerMessage, v1::MasterMessage>;
 
-// One stream, with a thread for each direction.
+// One channel to the master. The thread that calls Run reads the gRPC stream,
+// and a second thread writes it.
 class DialedChannel final : public MasterInbox {
  public:
   void Send(v1::WorkerMessage message) override {
     {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       if (closed_) return;
       outgoing_.push_back(std::move(message));
     }
@@ -34,19 +35,21 @@ class DialedChannel final : public MasterInbox {
   }
 
   void Close(absl::Status /*reason*/) override {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     closed_ = true;
     stop_connecting_.request_stop();
     if (context_ != nullptr) context_->TryCancel();
     changed_.notify_one();
   }
 
-  // Blocks until the stream has ended, and says why it has.
+  // Connects, passes the master's messages to `worker` until the stream ends,
+  // and returns why it ended.
   absl::Status Run(const std::shared_ptr<client::Resolver>& resolver,
                    const Credentials& credentials, WorkerInbox& worker) {
     const auto connection = client::Connection::Prepare(resolver, credentials);
     credentials_read_ = true;
-    // Not with its code, which would blame the protocol.
+    // The error's own code is INVALID_ARGUMENT, which on a channel would mean
+    // that the worker broke the protocol.
     if (!connection.ok())
       return absl::UnavailableError(connection.status().message());
     const auto choice = connection->Choose(stop_connecting_.get_token());
@@ -68,9 +71,9 @@ class DialedChannel final : public MasterInbox {
   bool credentials_read() const { return credentials_read_; }
 
  private:
-  // False if it is closed.
+  // Sets the call that Close cancels. Returns false if Close has been called.
   bool SetContext(grpc::ClientContext* context) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     context_ = closed_ ? nullptr : context;
     return !closed_;
   }
@@ -85,15 +88,15 @@ class DialedChannel final : public MasterInbox {
     }
     for (v1::MasterMessage message; stream.Read(&message);)
       worker.Send(std::exchange(message, {}));
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     closed_ = true;
     changed_.notify_one();
   }
 
   void WriteAll(Duplex& stream) {
     while (true) {
-      std::unique_lock lock(mutex_);
-      changed_.wait(lock, [this] { return closed_ || !outgoing_.empty(); });
+      MutexLock lock(mutex_);
+      while (!closed_ && outgoing_.empty()) changed_.wait(lock);
       if (closed_) return;
       const std::vector<v1::WorkerMessage> messages =
           std::exchange(outgoing_, {});
@@ -106,12 +109,11 @@ class DialedChannel final : public MasterInbox {
 
   std::atomic<bool> credentials_read_ = false;
   std::stop_source stop_connecting_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable changed_;
-  // All guarded by mutex_.
-  std::vector<v1::WorkerMessage> outgoing_;
-  grpc::ClientContext* context_ = nullptr;
-  bool closed_ = false;
+  std::vector<v1::WorkerMessage> outgoing_ DROVER_GUARDED_BY(mutex_);
+  grpc::ClientContext* context_ DROVER_GUARDED_BY(mutex_) = nullptr;
+  bool closed_ DROVER_GUARDED_BY(mutex_) = false;
 };
 
 class Dialer final : public Endpoint {
@@ -121,13 +123,14 @@ class Dialer final : public Endpoint {
         credentials_(std::move(credentials)) {}
 
   ~Dialer() override {
-    if (ended_.valid()) ended_.wait_for(std::chrono::seconds(1));
+    if (last_ended_.valid()) last_ended_.wait_for(std::chrono::seconds(1));
   }
 
   std::shared_ptr<MasterInbox> Open(
       std::shared_ptr<WorkerInbox> worker) override {
     auto channel = std::make_shared<DialedChannel>();
-    // Or threads would pile up on a dead mount.
+    // While the previous channel is still reading the credentials, start no
+    // other thread. On a dead mount, each one would hang too.
     if (last_ != nullptr && !last_->credentials_read()) {
       worker->Close(
           absl::UnavailableError("reading the token or a certificate hangs"));
@@ -137,7 +140,7 @@ class Dialer final : public Endpoint {
         [channel, worker, resolver = resolver_, credentials = credentials_] {
           worker->Close(channel->Run(resolver, credentials, *worker));
         });
-    ended_ = task.get_future();
+    last_ended_ = task.get_future();
     try {
       std::thread(std::move(task)).detach();
       last_ = channel;
@@ -150,9 +153,10 @@ class Dialer final : public Endpoint {
  private:
   const std::shared_ptr<client::Resolver> resolver_;
   const Credentials credentials_;
-  // For the one thread that calls Open.
+  // The latest channel, and the end of its thread. Only one thread calls Open,
+  // so these need no lock.
   std::shared_ptr<DialedChannel> last_;
-  std::future<void> ended_;
+  std::future<void> last_ended_;
 };
 
 }  // namespace

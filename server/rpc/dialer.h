@@ -1,4 +1,4 @@
-// A worker's end of its channel to a master in another process.
+// The gRPC client with which a worker connects to a master in another process.
 #pragma once
 
 #include <memory>
@@ -9,9 +9,10 @@
 
 namespace drover {
 
-// Each Open begins with another of the name's addresses, and reads the
-// credentials' files anew, so a master may move and secrets may change.
-// Destroying it waits a second at most.
+// Returns an endpoint for the master at `address`. Each Open starts with the
+// next of the addresses that the host name resolves to, and reads the
+// credentials' files again, so the master may move and secrets may change. The
+// endpoint's destructor waits up to a second for its last channel to end.
 std::shared_ptr<Endpoint> MakeDialer(client::Address address,
                                      Credentials credentials);
 

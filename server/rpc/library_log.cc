@@ -56,7 +56,7 @@ void RouteLibraryLogs() {
 #if DROVER_PROTOBUF_OWN_LOG
   google::protobuf::SetLogHandler(nullptr);
 #else
-  // A second InitializeLog aborts.
+  // InitializeLog aborts the process if it is called twice.
   [[maybe_unused]] static const bool routed = [] {
     if (absl::log_internal::IsInitialized()) return false;
     absl::InitializeLog();

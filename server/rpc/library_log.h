@@ -1,9 +1,11 @@
+// Redirects the log messages of gRPC and Protobuf.
 #pragma once
 
 namespace drover {
 
-// Sends what gRPC and Protobuf would print to Drover's log instead. Where they
-// use Abseil's logging, a program that has set that up already keeps it.
+// Sends what gRPC and Protobuf would print to Drover's log. Newer versions log
+// through Abseil; if the program has already set up Abseil's logging, it is
+// left as it is.
 void RouteLibraryLogs();
 
 }  // namespace drover

@@ -32,25 +32,29 @@ constexpr int kSocketFlags = SOCK_CLOEXEC | SOCK_NONBLOCK;
 constexpr std::chrono::milliseconds kPauseAfterError{50};
 constexpr std::chrono::milliseconds kSocketCheckPeriod{500};
 constexpr std::chrono::seconds kWarningPeriod{10};
-// As long as gRPC waits for the answer to a ping.
+// The kernel drops a connection whose data goes unacknowledged for this long.
+// gRPC waits equally long for the answer to a ping.
 constexpr int kTcpUserTimeoutMs = 20'000;
 
 void SetOption(int descriptor, int level, int name, int value) {
   setsockopt(descriptor, level, name, &value, sizeof(value));
 }
 
-// Gives the descriptor, or -1 and errno.
-int Listen(const sockaddr* address, socklen_t size) {
-  const int descriptor =
-      socket(address->sa_family, SOCK_STREAM | kSocketFlags, 0);
-  if (descriptor < 0) return -1;
+// Returns a socket that listens on `address`. An error starts with `subject`.
+absl::StatusOr<Descriptor> Listen(const sockaddr* address, socklen_t size,
+                                  const std::string& subject) {
+  Descriptor listening(
+      socket(address->sa_family, SOCK_STREAM | kSocketFlags, 0));
+  const int descriptor = listening.get();
+  if (descriptor < 0) return absl::ErrnoToStatus(errno, subject);
   if (address->sa_family == AF_INET6)
     SetOption(descriptor, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   if (address->sa_family == AF_UNIX) {
-    // The file gets this mode, whatever the umask is by now.
+    // bind creates the file with this mode, so that no umask opens it to
+    // others.
     fchmod(descriptor, S_IRWXU);
   } else {
-    // Connections inherit these.
+    // Accepted connections inherit these options.
     SetOption(descriptor, SOL_SOCKET, SO_REUSEADDR, 1);
     SetOption(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
     SetOption(descriptor, IPPROTO_TCP, TCP_USER_TIMEOUT, kTcpUserTimeoutMs);
@@ -58,11 +62,8 @@ int Listen(const sockaddr* address, socklen_t size) {
   // The kernel cuts the backlog to its own limit.
   if (bind(descriptor, address, size) == 0 &&
       listen(descriptor, std::numeric_limits<int>::max()) == 0)
-    return descriptor;
-  const int cause = errno;
-  close(descriptor);
-  errno = cause;
-  return -1;
+    return listening;
+  return absl::ErrnoToStatus(errno, subject);
 }
 
 in_port_t& PortOf(sockaddr_storage& address) {
@@ -71,7 +72,8 @@ in_port_t& PortOf(sockaddr_storage& address) {
              : reinterpret_cast<sockaddr_in&>(address).sin_port;
 }
 
-// A new descriptor has the lowest free number, so all below it are in use.
+// Returns whether enough descriptors remain to keep a new connection. A new
+// descriptor gets the lowest free number, so all numbers below it are in use.
 bool LeavesEnoughDescriptors(int descriptor, bool is_local) {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
@@ -92,47 +94,46 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Bind(
 
 Listener::~Listener() {
   thread_.request_stop();
-  // Which wakes the thread.
-  for (const int descriptor : descriptors_) shutdown(descriptor, SHUT_RDWR);
+  // Shutting the sockets down wakes the thread from poll.
+  for (const Descriptor& listening : descriptors_)
+    shutdown(listening.get(), SHUT_RDWR);
   thread_ = {};
   // The file may be another server's, if the data folder has been replaced.
   if (struct stat file{}; !descriptors_.empty() &&
                           lstat(socket_.c_str(), &file) == 0 &&
                           file.st_ino == socket_inode_)
     unlink(socket_.c_str());
-  for (const int descriptor : descriptors_) close(descriptor);
 }
 
 absl::Status Listener::BindLocal() {
   if (struct stat old{};
       lstat(socket_.c_str(), &old) == 0 && S_ISSOCK(old.st_mode))
     unlink(socket_.c_str());
-  DROVER_ASSIGN_OR_RETURN(const int descriptor, MakeSocketFile());
-  descriptors_.push_back(descriptor);
+  DROVER_ASSIGN_OR_RETURN(Descriptor listening, MakeSocketFile());
+  descriptors_.push_back(std::move(listening));
   return absl::OkStatus();
 }
 
-absl::StatusOr<int> Listener::MakeSocketFile() {
+absl::StatusOr<Descriptor> Listener::MakeSocketFile() {
   const std::string subject = "cannot listen on " + socket_.native();
   sockaddr_un address{.sun_family = AF_UNIX};
   if (socket_.native().size() >= sizeof(address.sun_path))
     return absl::ErrnoToStatus(ENAMETOOLONG, subject);
   socket_.native().copy(address.sun_path, sizeof(address.sun_path) - 1);
-  const int descriptor =
-      Listen(reinterpret_cast<const sockaddr*>(&address), sizeof(address));
-  if (descriptor < 0) return absl::ErrnoToStatus(errno, subject);
+  DROVER_ASSIGN_OR_RETURN(Descriptor listening,
+                          Listen(reinterpret_cast<const sockaddr*>(&address),
+                                 sizeof(address), subject));
   if (struct stat file{}; lstat(socket_.c_str(), &file) == 0)
     socket_inode_ = file.st_ino;
-  return descriptor;
+  return listening;
 }
 
 absl::Status Listener::RestoreSocketFile() {
   if (struct stat file{}; lstat(socket_.c_str(), &file) == 0 || errno != ENOENT)
     return absl::OkStatus();
-  DROVER_ASSIGN_OR_RETURN(const int descriptor, MakeSocketFile());
-  // The number stays the same, so nothing else need know.
-  dup3(descriptor, descriptors_.front(), O_CLOEXEC);
-  close(descriptor);
+  DROVER_ASSIGN_OR_RETURN(const Descriptor listening, MakeSocketFile());
+  // The new socket takes the number of the old one, which Serve is polling.
+  dup3(listening.get(), descriptors_.front().get(), O_CLOEXEC);
   Log(LogLevel::kWarn, "the socket was removed, and has been made again",
       {{"socket", socket_.native()}});
   return absl::OkStatus();
@@ -144,9 +145,10 @@ absl::Status Listener::BindTcp(const std::string& address) {
   const std::string written = address.substr(0, colon);
   const std::string host(
       absl::StripSuffix(absl::StripPrefix(written, "["), "]"));
-  // Either wildcard means every address, of whichever families there are.
+  // Either wildcard means every address. "::" covers IPv4 too, and "0.0.0.0" is
+  // the fallback for a machine without IPv6.
   const bool wildcard = host == "0.0.0.0" || host == "::";
-  int last_error = 0;
+  absl::Status last_error = absl::UnavailableError(subject);
   for (const std::string& name : wildcard
                                      ? std::vector<std::string>{"::", "0.0.0.0"}
                                      : std::vector{host}) {
@@ -163,18 +165,21 @@ absl::Status Listener::BindTcp(const std::string& address) {
       auto* const as_address = reinterpret_cast<sockaddr*>(&bound);
       socklen_t size = one->ai_addrlen;
       std::memcpy(&bound, one->ai_addr, size);
-      // For port 0, all take the one that the first was given.
+      // If port 0 was asked for, every address uses the port that the first one
+      // got.
       if (tcp_port_ != 0) PortOf(bound) = htons(tcp_port_);
-      const int descriptor = Listen(as_address, size);
-      last_error = errno;
-      if (descriptor < 0) continue;
-      descriptors_.push_back(descriptor);
-      getsockname(descriptor, as_address, &size);
+      absl::StatusOr<Descriptor> listening = Listen(as_address, size, subject);
+      if (!listening.ok()) {
+        last_error = listening.status();
+        continue;
+      }
+      getsockname(listening->get(), as_address, &size);
+      descriptors_.push_back(*std::move(listening));
       tcp_port_ = ntohs(PortOf(bound));
     }
     if (tcp_port_ != 0) return absl::OkStatus();
   }
-  return absl::ErrnoToStatus(last_error, subject);
+  return last_error;
 }
 
 void Listener::Start(ConnectionHandler local, ConnectionHandler tcp) {
@@ -197,8 +202,8 @@ void Listener::Serve(const std::stop_token& stop,
   };
   std::vector<pollfd> events;
   events.reserve(descriptors_.size());
-  for (const int descriptor : descriptors_)
-    events.push_back({.fd = descriptor, .events = POLLIN});
+  for (const Descriptor& listening : descriptors_)
+    events.push_back({.fd = listening.get(), .events = POLLIN});
   auto next_socket_check =
       std::chrono::steady_clock::now() + kSocketCheckPeriod;
   while (!stop.stop_requested()) {
@@ -214,7 +219,7 @@ void Listener::Serve(const std::stop_token& stop,
     }
     for (const pollfd& event : events) {
       if (event.revents == 0 || stop.stop_requested()) continue;
-      const bool is_local = event.fd == descriptors_.front();
+      const bool is_local = event.fd == descriptors_.front().get();
       const int connection = accept4(event.fd, nullptr, nullptr, kSocketFlags);
       const int cause = errno;
       if (connection >= 0 && LeavesEnoughDescriptors(connection, is_local)) {

@@ -1,5 +1,5 @@
-// Takes connections on behalf of gRPC, whose own listeners stop for good when
-// they once find no descriptor.
+// Accepts connections and hands them to gRPC. gRPC's own listeners are not
+// used, because they stop for good once the process runs out of descriptors.
 #pragma once
 
 #include <sys/types.h>
@@ -12,28 +12,33 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/base/descriptor.h"
 
 namespace drover {
 
-// It turns connections away before they have used up the descriptors that jobs
-// need: over TCP from three quarters of the limit, and on the socket from seven
-// eighths, so that an operator still gets in. If the socket's file is removed,
-// it makes it again within a second.
+// Listens on a Unix socket and, optionally, on TCP, with one thread.
+//
+// To leave descriptors for jobs, it closes new TCP connections once three
+// quarters of the process's limit are in use. For the Unix socket the threshold
+// is seven eighths, so that an operator still gets in. If the socket's file is
+// removed, the listener creates it again within a second.
 class Listener {
  public:
-  // Is given a new connection, which it then owns.
+  // Takes ownership of a new connection. `listening` is the socket that
+  // accepted it.
   using ConnectionHandler = std::function<void(int listening, int connection)>;
 
-  // `socket` is absolute, and one that is there already is replaced.
-  // `tcp_address` is HOST:PORT, or empty for none.
+  // `socket` is an absolute path, and an existing socket there is replaced.
+  // `tcp_address` is HOST:PORT, or empty for no TCP.
   static absl::StatusOr<std::unique_ptr<Listener>> Bind(
       const std::filesystem::path& socket, const std::string& tcp_address);
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
-  // Removes the socket. Afterwards no taker is called.
+  // Stops the thread and removes the socket's file.
   ~Listener();
 
-  // Until now, callers wait.
+  // Starts accepting. Clients that connect earlier wait in the kernel's
+  // backlog.
   void Start(ConnectionHandler local, ConnectionHandler tcp);
 
   int tcp_port() const { return tcp_port_; }
@@ -43,18 +48,18 @@ class Listener {
       : socket_(std::move(socket)) {}
 
   absl::Status BindLocal();
-  // Gives the descriptor of a new socket, whose file must not be there.
-  absl::StatusOr<int> MakeSocketFile();
-  // Does nothing unless the socket's file is missing.
+  // Returns a new listening Unix socket. Its file must not exist yet.
+  absl::StatusOr<Descriptor> MakeSocketFile();
+  // Creates the socket again if its file is missing.
   absl::Status RestoreSocketFile();
   absl::Status BindTcp(const std::string& address);
   void Serve(const std::stop_token& stop, const ConnectionHandler& local,
              const ConnectionHandler& tcp);
 
   const std::filesystem::path socket_;
-  // The socket's first, then one for each of the TCP host's addresses.
-  std::vector<int> descriptors_;
-  // The inode of the socket's file.
+  // The listening sockets: the Unix socket, then one for each address of the
+  // TCP host.
+  std::vector<Descriptor> descriptors_;
   ino_t socket_inode_ = 0;
   int tcp_port_ = 0;
   std::jthread thread_;

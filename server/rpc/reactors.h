@@ -1,4 +1,5 @@
-// Joining gRPC's callback API to the master's calls.
+// Adapters between gRPC's callback API and the master's PendingCall and Stream.
+// A reactor is gRPC's name for the object that handles the events of one call.
 #pragma once
 
 #include <grpcpp/support/server_callback.h>
@@ -6,8 +7,10 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
 
+#include "server/master/calls/request_budget.h"
 #include "server/master/core/call.h"
 #include "server/rpc/access.h"
 
@@ -18,7 +21,17 @@ inline grpc::Status ToGrpc(const absl::Status& status) {
           std::string(status.message())};
 }
 
-// The answers to a relayed call, as messages.
+// Replaces the contents of `buffer` with the serialized message.
+template <typename Message>
+void SerializeInto(const Message& message, grpc::ByteBuffer& buffer) {
+  buffer.Clear();
+  bool owns_buffer = false;
+  // This fails only for a message of over 2 GiB.
+  std::ignore = grpc::SerializationTraits<Message>::Serialize(message, &buffer,
+                                                              &owns_buffer);
+}
+
+// Parses the serialized answers of a relayed call into messages.
 template <typename Message>
 class ParsedStream final : public Stream<Message> {
  public:
@@ -26,6 +39,7 @@ class ParsedStream final : public Stream<Message> {
       : bytes_(std::move(bytes)) {}
 
   void Next(Done<std::optional<Message>> done) override {
+    // The answer may destroy this object before Next has returned.
     const auto bytes = bytes_;
     bytes->Next([done = std::move(done)](
                     const absl::StatusOr<std::optional<std::string>>& next) {
@@ -43,9 +57,10 @@ class ParsedStream final : public Stream<Message> {
   const std::shared_ptr<Stream<std::string>> bytes_;
 };
 
-// What a call holds until it is over. Any may be null.
+// What a call holds until it ends. Any member may be empty.
 struct CallResources {
-  // A call that was cancelled for its token says so.
+  // Returns the status for the client. If the call failed after its token was
+  // revoked, that is the revocation and not the resulting CANCELLED.
   grpc::Status FinalStatus(const absl::Status& end) const {
     absl::Status status =
         end.ok() || permit == nullptr ? end : permit->status();
@@ -60,17 +75,17 @@ struct CallResources {
     });
   }
 
-  // What must outlive the call.
-  std::shared_ptr<void> owner;
+  // Keeps the master alive during a long-lived call.
+  std::shared_ptr<void> master;
   std::shared_ptr<CallPermit> permit;
-  // Its request's part of the memory for requests.
-  std::shared_ptr<void> room;
+  RequestBudget::Reservation reservation;
 };
 
-// A unary call that ends early if its client goes away, or its token does.
+// Handles a unary call. It cancels the pending work if the client goes away or
+// the client's token is revoked.
 class CancellableReactor final : public grpc::ServerUnaryReactor {
  public:
-  // Call these in this order, before the reactor is handed to gRPC.
+  // Call these two in this order, before the reactor is returned to gRPC.
   void SetResources(CallResources resources) {
     resources_ = std::move(resources);
   }
@@ -93,7 +108,8 @@ class CancellableReactor final : public grpc::ServerUnaryReactor {
   std::shared_ptr<PendingCall> pending_;
 };
 
-// Asks the stream for a message only when the last has been written.
+// Handles a server-streaming call. It asks the stream for a message only after
+// the previous one has been written, so a slow client causes no buffering.
 template <typename Message>
 class StreamReactor final : public grpc::ServerWriteReactor<Message> {
  public:
@@ -109,7 +125,7 @@ class StreamReactor final : public grpc::ServerWriteReactor<Message> {
 
  private:
   void RequestNext() {
-    // The answer may end this reactor before Next has returned.
+    // The answer may destroy this reactor before Next has returned.
     const auto stream = stream_;
     stream->Next([this](absl::StatusOr<std::optional<Message>> next) {
       if (!next.ok() || !next->has_value())

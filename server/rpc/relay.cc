@@ -14,8 +14,10 @@
 
 namespace drover {
 
-// It has a hold on gRPC's call until `hold_released_`, and starts operations
-// only before that and under its lock. gRPC runs no reaction from within those.
+// Other threads start this call's reads and writes, so it takes a gRPC "hold",
+// which delays OnDone. It starts operations only while it has the hold, and
+// under its lock. That cannot deadlock, because gRPC runs no callback from
+// within the start of an operation.
 class Relay::Call final
     : public RelayedCall,
       public grpc::ClientBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>,
@@ -23,42 +25,45 @@ class Relay::Call final
  public:
   explicit Call(Relay& relay) : relay_(relay) {}
 
-  void Start(const std::string& method, const Origin& origin) {
+  void Start(std::shared_ptr<grpc::Channel> channel, const std::string& method,
+             const Origin& origin) {
+    MutexLock lock(mutex_);
     context_->set_deadline(origin.deadline);
     context_->AddMetadata(kRelaySecretHeader, relay_.secret_);
     context_->AddMetadata(kRelayedScopeHeader, ScopeName(origin.scope));
     context_->AddMetadata(kRelayedPeerHeader, origin.peer);
-    grpc::GenericStub(relay_.channel_)
+    grpc::GenericStub(std::move(channel))
         .PrepareBidiStreamingCall(context_.get(), method, {}, this);
+    lock.unlock();
     AddHold();
     StartCall();
   }
 
   void Write(std::string message, bool is_last) override {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     unwritten_.emplace_back(std::move(message), is_last);
     if (!writing_) WriteNext();
   }
 
   void Next(Done<std::optional<std::string>> done) override {
-    std::unique_lock lock(mutex_);
+    mutex_.lock();
     reader_ = std::move(done);
     if (!hold_released_) StartRead(&in_);
-    DeliverEndAndUnlock(std::move(lock));
+    DeliverEndAndUnlock();
   }
 
   void Cancel() override {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (context_ != nullptr) context_->TryCancel();
     ReleaseHold();
   }
 
  private:
-  void ReleaseHold() {
+  void ReleaseHold() DROVER_REQUIRES(mutex_) {
     if (!std::exchange(hold_released_, true)) RemoveHold();
   }
 
-  void WriteNext() {
+  void WriteNext() DROVER_REQUIRES(mutex_) {
     if (hold_released_) unwritten_.clear();
     writing_ = !unwritten_.empty();
     if (!writing_) return;
@@ -70,21 +75,23 @@ class Relay::Call final
     StartWrite(&out_, options);
   }
 
-  void DeliverEndAndUnlock(std::unique_lock<std::mutex> lock) {
-    if (!end_ || !reader_) return;
+  // If the call has ended and a reader is waiting, tells the reader.
+  void DeliverEndAndUnlock() DROVER_RELEASES(mutex_) {
+    if (!end_ || !reader_) return mutex_.unlock();
     const auto reader = std::exchange(reader_, nullptr);
-    lock.unlock();
-    end_->ok() ? reader(std::nullopt) : reader(*end_);
+    const absl::Status end = *end_;
+    mutex_.unlock();
+    end.ok() ? reader(std::nullopt) : reader(end);
   }
 
   void OnWriteDone(bool ok) override {
-    const std::lock_guard lock(mutex_);
-    // Otherwise a read fails too, and learns why.
+    const MutexLock lock(mutex_);
+    // If a write fails, the next read fails too and reports the reason.
     if (ok) WriteNext();
   }
 
   void OnReadDone(bool ok) override {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (!ok) return ReleaseHold();
     grpc::Slice bytes;
     std::ignore = in_.DumpToSingleSlice(&bytes);
@@ -95,19 +102,21 @@ class Relay::Call final
 
   void OnDone(const grpc::Status& status) override {
     const auto self = shared_from_this();
-    std::unique_lock lock(mutex_);
+    mutex_.lock();
     const grpc::StatusCode code = status.error_code();
+    // These codes come from the transport. UNAVAILABLE makes the client retry.
     const bool broke = code == grpc::CANCELLED || code == grpc::INTERNAL ||
                        code == grpc::UNKNOWN;
     end_ = broke ? absl::UnavailableError("the call to the leader broke: " +
                                           status.error_message())
                  : absl::Status(static_cast<absl::StatusCode>(code),
                                 status.error_message());
-    // It shares the channel, whose last owner must not be one of gRPC's
-    // threads.
+    // The context shares ownership of the gRPC channel, which must not be
+    // destroyed on a gRPC thread. Close holds the channel until this call is
+    // erased below.
     context_.reset();
-    DeliverEndAndUnlock(std::move(lock));
-    const std::lock_guard relay_lock(relay_.mutex_);
+    DeliverEndAndUnlock();
+    const MutexLock relay_lock(relay_.mutex_);
     relay_.calls_.erase(self);
     relay_.call_ended_.notify_all();
   }
@@ -115,15 +124,16 @@ class Relay::Call final
   Relay& relay_;
   grpc::ByteBuffer in_;
   grpc::ByteBuffer out_;
-  std::mutex mutex_;
-  // All guarded by mutex_.
-  std::unique_ptr<grpc::ClientContext> context_ =
+  Mutex mutex_;
+  std::unique_ptr<grpc::ClientContext> context_ DROVER_GUARDED_BY(mutex_) =
       std::make_unique<grpc::ClientContext>();
-  std::deque<std::pair<std::string, bool>> unwritten_;
-  Done<std::optional<std::string>> reader_;
-  bool writing_ = false;
-  bool hold_released_ = false;
-  std::optional<absl::Status> end_;
+  // The messages still to write, each with whether it is the last.
+  std::deque<std::pair<std::string, bool>> unwritten_ DROVER_GUARDED_BY(mutex_);
+  // The callback of the pending Next, if there is one.
+  Done<std::optional<std::string>> reader_ DROVER_GUARDED_BY(mutex_);
+  bool writing_ DROVER_GUARDED_BY(mutex_) = false;
+  bool hold_released_ DROVER_GUARDED_BY(mutex_) = false;
+  std::optional<absl::Status> end_ DROVER_GUARDED_BY(mutex_);
 };
 
 absl::StatusOr<std::shared_ptr<Relay>> Relay::Open(
@@ -148,28 +158,28 @@ absl::StatusOr<std::shared_ptr<Relay>> Relay::Open(
 
 absl::StatusOr<std::shared_ptr<RelayedCall>> Relay::Begin(
     const std::string& method, const Origin& origin) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (channel_ == nullptr)
     return absl::UnavailableError("the lead has changed");
   auto call = *calls_.insert(std::make_shared<Call>(*this)).first;
-  call->Start(method, origin);
+  call->Start(channel_, method, origin);
   return call;
 }
 
 bool Relay::broken() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return channel_ == nullptr || channel_->GetState(/*try_to_connect=*/true) ==
                                     GRPC_CHANNEL_TRANSIENT_FAILURE;
 }
 
 void Relay::Close() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto channel = std::exchange(channel_, nullptr);
   const auto calls = calls_;
   lock.unlock();
   for (const auto& call : calls) call->Cancel();
   lock.lock();
-  call_ended_.wait(lock, [this] { return calls_.empty(); });
+  while (!calls_.empty()) call_ended_.wait(lock);
 }
 
 }  // namespace drover

@@ -1,14 +1,14 @@
-// How a replica passes its calls on to the leader.
+// The gRPC client with which a follower forwards calls to the leader.
 #pragma once
 
 #include <chrono>
 #include <condition_variable>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "client/base/mutex.h"
 #include "drover/credentials.h"
 #include "server/master/core/call.h"
 #include "server/rpc/access.h"
@@ -19,36 +19,39 @@ class Channel;
 
 namespace drover {
 
-// A call of any kind, in serialized messages. It must be read to its end, or
-// cancelled. A connection that breaks ends it with UNAVAILABLE.
+// A call to the leader, of any method, as serialized messages in both
+// directions. Its owner must read it to the end or cancel it. If the connection
+// breaks, the call ends with UNAVAILABLE.
 class RelayedCall : public Stream<std::string> {
  public:
   virtual void Write(std::string message, bool is_last) = 0;
 };
 
-// For one term of one leader. Thread-safe.
+// A connection to one leader, valid for one of its terms. Thread-safe.
 class Relay {
  public:
-  // What the leader learns of the caller.
+  // What the leader is told about the original caller.
   struct Origin {
     Scope scope;
     std::string peer;
     std::chrono::system_clock::time_point deadline;
   };
 
-  // Reads the credentials' files, and connects, waiting a second at most.
+  // Reads the credentials' files and connects, waiting at most a second.
+  // `secret` is the secret of the leader's term.
   static absl::StatusOr<std::shared_ptr<Relay>> Open(
       const std::string& address, std::string secret,
       const Credentials& credentials);
 
+  // Starts a call at the leader. `method` is a full path, "/SERVICE/METHOD".
   absl::StatusOr<std::shared_ptr<RelayedCall>> Begin(const std::string& method,
                                                      const Origin& origin);
 
-  // The last attempt to connect has failed.
+  // Returns whether the relay is closed or its last try to connect failed.
   bool broken() const;
 
-  // Ends every call, and waits until gRPC has let go of them. It must be called
-  // before the process's gRPC server is destroyed.
+  // Cancels every call and waits until gRPC has finished with them. Call this
+  // before the relay or the process's gRPC server is destroyed.
   void Close();
 
  private:
@@ -58,11 +61,11 @@ class Relay {
       : secret_(std::move(secret)), channel_(std::move(channel)) {}
 
   const std::string secret_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::condition_variable call_ended_;
-  std::shared_ptr<grpc::Channel>
-      channel_;  // Guarded by mutex_. Null once it is closed.
-  std::set<std::shared_ptr<Call>> calls_;  // Guarded by mutex_.
+  // Null after Close.
+  std::shared_ptr<grpc::Channel> channel_ DROVER_GUARDED_BY(mutex_);
+  std::set<std::shared_ptr<Call>> calls_ DROVER_GUARDED_BY(mutex_);
 };
 
 }  // namespace drover

@@ -11,7 +11,6 @@
 #include <grpcpp/server_builder.h>
 
 #include <condition_variable>
-#include <mutex>
 #include <tuple>
 #include <utility>
 
@@ -26,24 +25,25 @@
 namespace drover {
 namespace {
 
-// Room above the limit of a Schedule, so that it is our message that names it.
+// gRPC's limit is above that of a Schedule, so that an oversized Schedule gets
+// Drover's own error message.
 constexpr int kMaxRequestBytes = 2 * kMaxScheduleBytes;
 constexpr int kMinPingIntervalMs = 5'000;
 constexpr int kKeepaliveMs = 60'000;
-// For the replies on their way out. An idle client can use all of it, by not
-// hanging up.
+// How long shutdown waits for the last replies to be sent. An idle client that
+// stays connected makes it wait this long too.
 constexpr std::chrono::milliseconds kShutdownGrace{250};
 
-// gRPC's callback threads nap for 100 ms after each second without an event,
-// and a call that comes then waits. This gives them an event in time, and calls
-// `on_each` as often.
+// gRPC's callback threads sleep for 100 ms after each second without an event,
+// which delays a call that arrives just then. This loop prevents that by making
+// a health check every 900 ms. It calls `on_each` before each check.
 void KeepAwake(const std::stop_token& stop, grpc::Server& server,
                const std::function<void()>& on_each) {
   constexpr std::chrono::milliseconds kPeriod{900};
   const auto stub =
       grpc::health::v1::Health::NewStub(server.InProcessChannel({}));
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
+  Mutex mutex;
+  MutexLock lock(mutex);
   for (std::condition_variable_any stopped; !stopped.wait_for(
            lock, stop, kPeriod, [&] { return stop.stop_requested(); });) {
     on_each();
@@ -54,6 +54,7 @@ void KeepAwake(const std::stop_token& stop, grpc::Server& server,
   }
 }
 
+// Returns a handler that passes accepted connections to the server being built.
 Listener::ConnectionHandler AddAcceptor(
     grpc::ServerBuilder& builder,
     std::shared_ptr<grpc::ServerCredentials> credentials) {
@@ -76,7 +77,7 @@ Listener::ConnectionHandler AddAcceptor(
 void StartGrpc() {
   client::SkipLockOrderChecks();
   RouteLibraryLogs();
-  // Never undone: gRPC takes up to ten seconds to shut itself down.
+  // There is no matching grpc_shutdown, which can take up to ten seconds.
   grpc_init();
 }
 
@@ -86,7 +87,8 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
     const CallRouter& call_router, const RpcOptions& options) {
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-  // Links the descriptor in.
+  // Using the health service's descriptor links it in, so that reflection finds
+  // it.
   std::ignore = grpc::health::v1::HealthCheckRequest::descriptor();
 
   std::unique_ptr<RpcServer> server(new RpcServer);
@@ -96,7 +98,8 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
   builder.RegisterService(server->work_manager_.get());
   builder.RegisterService(server->worker_channel_.get());
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
-  // Pings, both ways, find the peers that have vanished in mid-wait.
+  // Keepalive pings in both directions detect peers that vanish during a long
+  // call.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
@@ -133,7 +136,7 @@ RpcServer::~RpcServer() {
 }
 
 void RpcServer::UpdateHealth() {
-  const std::lock_guard lock(health_mutex_);
+  const MutexLock lock(health_mutex_);
   const bool ready = is_ready_();
   if (std::exchange(serving_, ready) != ready)
     server_->GetHealthCheckService()->SetServingStatus(ready);

@@ -1,15 +1,16 @@
-// A master's gRPC listeners, with health and reflection.
+// The gRPC server: it serves WorkManager, WorkerChannel, health and reflection
+// on a Unix socket and, optionally, on TCP.
 #pragma once
 
 #include <filesystem>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
 
 #include "absl/status/statusor.h"
+#include "client/base/mutex.h"
 #include "server/rpc/call_router.h"
 #include "server/rpc/call_times.h"
 #include "server/rpc/listener.h"
@@ -23,18 +24,18 @@ class Service;
 namespace drover {
 
 struct RpcOptions {
-  // Absolute. A socket that is there already is replaced.
+  // An absolute path. An existing socket there is replaced.
   std::filesystem::path socket;
-  // HOST:PORT, or empty for none.
+  // HOST:PORT, or empty for no TCP.
   std::string tcp_address;
-  // Null for plaintext.
+  // TLS for the TCP address, or null for plaintext.
   std::shared_ptr<ServerTls> tls;
-  // Whether the health service is to answer SERVING. It is asked about once a
-  // second, and must not block.
+  // Returns whether the health service should answer SERVING. It is called
+  // about once a second, and must not block.
   std::function<bool()> is_ready;
 };
 
-// Readies gRPC for this process, and makes its messages part of the log.
+// Initializes gRPC for this process, and sends gRPC's messages to Drover's log.
 void StartGrpc();
 
 class RpcServer {
@@ -42,13 +43,14 @@ class RpcServer {
   // `call_router` must outlive the server.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(
       const CallRouter& call_router, const RpcOptions& options);
-  // Stop the master first: calls that are still open get a moment, and are then
-  // cancelled.
+  // Gives open calls 250 ms to finish and then cancels them. Stop the master
+  // first, so that they end with its error.
   ~RpcServer();
 
-  // Asks `is_ready` now. Calls are served whatever it says.
+  // Updates the health service from `is_ready` now. Other calls are served
+  // whatever the health is.
   void UpdateHealth();
-  // Afterwards `is_ready` is asked only by UpdateHealth.
+  // Stops the periodic updates. Afterwards only UpdateHealth calls `is_ready`.
   void StopUpdatingHealth() { keep_awake_thread_ = {}; }
 
   int tcp_port() const { return listener_->tcp_port(); }
@@ -59,8 +61,8 @@ class RpcServer {
 
   std::shared_ptr<ServerTls> tls_;
   std::function<bool()> is_ready_;
-  std::mutex health_mutex_;
-  std::optional<bool> serving_;  // Guarded by health_mutex_.
+  Mutex health_mutex_;
+  std::optional<bool> serving_ DROVER_GUARDED_BY(health_mutex_);
   CallTimes times_;
   std::unique_ptr<grpc::Service> work_manager_;
   std::unique_ptr<grpc::Service> worker_channel_;

@@ -10,32 +10,32 @@
 #include <cerrno>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "client/base/status_macros.h"
 #include "client/connection/secret_files.h"
 
 namespace drover {
 namespace {
 
-std::string PathOf(int descriptor) {
-  return "/proc/self/fd/" + std::to_string(descriptor);
+std::string PathOf(const Descriptor& file) {
+  return "/proc/self/fd/" + std::to_string(file.get());
 }
 
-bool WriteText(int descriptor, const std::string& text) {
-  return descriptor >= 0 &&
-         write(descriptor, text.data(), text.size()) == std::ssize(text);
+bool WriteText(const Descriptor& file, const std::string& text) {
+  return file.valid() &&
+         write(file.get(), text.data(), text.size()) == std::ssize(text);
 }
 
-bool CopyDescriptor(int& kept, int fresh) {
-  const int copy = kept < 0 ? fcntl(fresh, F_DUPFD_CLOEXEC, 0)
-                            : dup3(fresh, kept, O_CLOEXEC);
-  if (copy >= 0) kept = copy;
-  return copy >= 0;
+// Makes `kept` refer to the file `fresh`. A valid `kept` keeps its number.
+bool ReplaceFile(Descriptor& kept, Descriptor fresh) {
+  if (kept.valid()) return dup3(fresh.get(), kept.get(), O_CLOEXEC) >= 0;
+  kept = std::move(fresh);
+  return true;
 }
 
-// Newer versions of gRPC take a provider for each kind of certificate, and have
-// deprecated the only way that older ones offer. This is a template so that the
-// other way is not compiled.
+// Returns TLS options that take their certificates from `files`. Newer versions
+// of gRPC have deprecated the only API that older ones offer for this. The
+// function is a template so that the branch for the other version is not
+// compiled.
 template <typename Options = grpc::experimental::TlsServerCredentialsOptions>
 Options MakeTlsOptions(
     const std::shared_ptr<grpc::experimental::CertificateProviderInterface>&
@@ -61,11 +61,6 @@ absl::StatusOr<std::shared_ptr<ServerTls>> ServerTls::Load(Files files) {
   return tls;
 }
 
-ServerTls::~ServerTls() {
-  close(identity_);
-  close(client_ca_);
-}
-
 absl::Status ServerTls::Refresh() {
   DROVER_ASSIGN_OR_RETURN(const std::string certificate,
                           ReadSecretFile(files_.certificate));
@@ -77,20 +72,18 @@ absl::Status ServerTls::Refresh() {
   DROVER_RETURN_IF_ERROR(
       CheckTlsFiles(files_.certificate, files_.key, files_.client_ca));
 
-  const int identity_file = memfd_create("identity", MFD_CLOEXEC);
-  const int client_ca_file = memfd_create("authorities", MFD_CLOEXEC);
-  const absl::Cleanup closer = [=] {
-    close(identity_file);
-    close(client_ca_file);
-  };
+  Descriptor identity_file(memfd_create("identity", MFD_CLOEXEC));
+  Descriptor client_ca_file(memfd_create("authorities", MFD_CLOEXEC));
   if (!WriteText(identity_file, both) || !WriteText(client_ca_file, client_ca))
     return absl::ErrnoToStatus(errno, "cannot copy the TLS files");
+  // The first check read the files again, so the copies may differ from what it
+  // saw.
   if (!CheckTlsFiles(PathOf(identity_file), PathOf(identity_file),
                      files_.client_ca.empty() ? "" : PathOf(client_ca_file))
            .ok())
     return absl::UnavailableError("the TLS files changed while they were read");
-  if (!CopyDescriptor(identity_, identity_file) ||
-      !CopyDescriptor(client_ca_, client_ca_file))
+  if (!ReplaceFile(identity_, std::move(identity_file)) ||
+      !ReplaceFile(client_ca_, std::move(client_ca_file)))
     return absl::ErrnoToStatus(errno, "cannot copy the TLS files");
   loaded_text_ = both + client_ca;
   return absl::OkStatus();

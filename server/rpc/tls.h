@@ -1,4 +1,4 @@
-// The TCP listener's TLS.
+// The TLS credentials of the TCP listener, which can be renewed while it runs.
 #pragma once
 
 #include <filesystem>
@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "client/base/descriptor.h"
 
 namespace grpc {
 class ServerCredentials;
@@ -13,37 +14,37 @@ class ServerCredentials;
 
 namespace drover {
 
-// gRPC follows PEM files as they change, but aborts if it finds one empty, as
-// it may while one is written. So it follows copies in memory, which change at
-// once and only to what has been checked.
+// gRPC can reload PEM files as they change, but it aborts on an empty one,
+// which it may see while a file is being rewritten. So gRPC is given the paths
+// of in-memory copies, which are validated first and replaced atomically.
 class ServerTls {
  public:
   struct Files {
     std::filesystem::path certificate;
     std::filesystem::path key;
-    // If set, every client needs a certificate that one of these has signed.
+    // If set, every client needs a certificate signed by an authority in this
+    // file.
     std::filesystem::path client_ca;
   };
 
   static absl::StatusOr<std::shared_ptr<ServerTls>> Load(Files files);
-  ServerTls(const ServerTls&) = delete;
-  ServerTls& operator=(const ServerTls&) = delete;
-  ~ServerTls();
 
-  // Reads the files again. After an error the old ones stay in use. For one
-  // thread at a time.
+  // Reads the files again. After an error the old contents stay in use. Only
+  // one thread may call this at a time.
   absl::Status Refresh();
 
-  // This object must outlive the server that uses them.
+  // This object must outlive the server that uses the credentials.
   std::shared_ptr<grpc::ServerCredentials> credentials() const;
 
  private:
   explicit ServerTls(Files files) : files_(std::move(files)) {}
 
   const Files files_;
-  // Descriptors, which keep their numbers. The first has the key too.
-  int identity_ = -1;
-  int client_ca_ = -1;
+  // The in-memory copies. gRPC opens them by number, so their numbers never
+  // change. `identity_` holds the certificate and the key.
+  Descriptor identity_;
+  Descriptor client_ca_;
+  // The contents of the files when they were last copied.
   std::string loaded_text_;
 };
 

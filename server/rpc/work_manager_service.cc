@@ -1,16 +1,13 @@
 #include "server/rpc/work_manager_service.h"
 
-#include <atomic>
 #include <string>
 #include <string_view>
 #include <tuple>
 #include <type_traits>
 #include <utility>
 
-#include "client/base/limits.h"
 #include "client/base/status_macros.h"
 #include "drover/v1/work_manager.grpc.pb.h"
-#include "server/rpc/call_router.h"
 #include "server/rpc/reactors.h"
 
 namespace drover {
@@ -19,7 +16,8 @@ namespace {
 using Call = grpc::CallbackServerContext;
 using Reactor = grpc::ServerUnaryReactor;
 
-// Schedule's messages are left as bytes, as the master reads them faster.
+// gRPC passes Schedule's request on unparsed, because the master parses it one
+// job at a time, which is faster.
 using Base = v1::WorkManager::WithRawCallbackMethod_Schedule<
     v1::WorkManager::CallbackService>;
 
@@ -28,14 +26,21 @@ std::string BytesOf(const google::protobuf::MessageLite& request) {
   return request.SerializeAsString();
 }
 
-// A small request weighs nothing, so that a flood of large ones can be ended.
-constexpr size_t kSmallRequestBytes = 1024;
-size_t BudgetedBytes(std::string_view request) {
-  return request.size() > kSmallRequestBytes ? request.size() : 0;
+// Returns how much of the RequestBudget to reserve for a request. Small
+// requests are free, so that a client can still end a flood of large ones.
+size_t BudgetedBytes(const google::protobuf::Message& request,
+                     const CallRouter::Route& /*route*/) {
+  return request.ByteSizeLong() > RequestBudget::kSmallRequestBytes
+             ? request.SpaceUsedLong()
+             : 0;
 }
-size_t BudgetedBytes(const google::protobuf::Message& request) {
-  return request.ByteSizeLong() > kSmallRequestBytes ? request.SpaceUsedLong()
-                                                     : 0;
+// A Schedule is counted here only if it is relayed. A master in this process
+// counts it after parsing, when its size in memory is known.
+size_t BudgetedBytes(std::string_view schedule,
+                     const CallRouter::Route& route) {
+  return route.relayed && schedule.size() > RequestBudget::kSmallRequestBytes
+             ? schedule.size()
+             : 0;
 }
 
 template <typename Response>
@@ -44,8 +49,7 @@ void SetResponse(Response answer, Response& response) {
 }
 void SetResponse(const v1::ScheduleResponse& answer,
                  grpc::ByteBuffer& response) {
-  const grpc::Slice bytes(answer.SerializeAsString());
-  response = grpc::ByteBuffer(&bytes, 1);
+  SerializeInto(answer, response);
 }
 
 class WorkManagerService final : public Base {
@@ -55,9 +59,12 @@ class WorkManagerService final : public Base {
 
   Reactor* Schedule(Call* call, const grpc::ByteBuffer* request,
                     grpc::ByteBuffer* response) override {
-    // If this fails, the request is empty and is refused as such.
+    // If this fails, the slice stays empty and the master refuses it.
     grpc::Slice slice;
     std::ignore = request->DumpToSingleSlice(&slice);
+    // gRPC would keep its buffer until the call ends. Freeing it now leaves one
+    // copy of the jobs in memory, the one that the RequestBudget counts.
+    const_cast<grpc::ByteBuffer*>(request)->Clear();
     const std::string_view bytes(reinterpret_cast<const char*>(slice.begin()),
                                  slice.size());
     return Unary("Schedule", &Master::Schedule, call, &bytes, response);
@@ -165,6 +172,8 @@ class WorkManagerService final : public Base {
   }
 
  private:
+  // Serves a unary call with `method`, or relays it. `Handle` is void, or a
+  // PendingCall for a method that can be cancelled.
   template <typename Request, typename Response, typename Handle>
   Reactor* Unary(std::string_view name,
                  Handle (Master::*method)(Request, Done<Response>), Call* call,
@@ -177,9 +186,8 @@ class WorkManagerService final : public Base {
       reactor->End(answer.status());
     };
     CallResources resources;
-    const auto route =
-        RouteCall(*call, name, *request, /*open_ended=*/!std::is_void_v<Handle>,
-                  resources);
+    const auto route = Admit(*call, name, *request,
+                             /*long_lived=*/!std::is_void_v<Handle>, resources);
     reactor->SetResources(std::move(resources));
     if (!route.ok()) {
       done(route.status());
@@ -191,6 +199,7 @@ class WorkManagerService final : public Base {
             if (!answer.ok()) return done(answer.status());
             if (!*answer)
               return done(absl::UnavailableError("the leader gave no answer"));
+            // A relayed call must be read to its end.
             relayed->Next([](const auto& /*end*/) {});
             done(**std::move(answer));
           });
@@ -203,6 +212,7 @@ class WorkManagerService final : public Base {
     return reactor;
   }
 
+  // Serves a server-streaming call with `method`, or relays it.
   template <typename Request, typename Message>
   StreamReactor<Message>* Streaming(
       std::string_view name,
@@ -210,7 +220,7 @@ class WorkManagerService final : public Base {
       Call* call, const Request* request) {
     CallResources resources;
     const auto route =
-        RouteCall(*call, name, *request, /*open_ended=*/true, resources);
+        Admit(*call, name, *request, /*long_lived=*/true, resources);
     if (!route.ok()) return new StreamReactor<Message>(route.status());
     if (const auto& master = route->master)
       return new StreamReactor<Message>(((*master).*method)(*request),
@@ -221,42 +231,29 @@ class WorkManagerService final : public Base {
         std::move(resources));
   }
 
+  // Authorizes and routes a call, and fills in what it must hold until it ends.
   template <typename Request>
-  absl::StatusOr<CallRouter::Route> RouteCall(const Call& call,
-                                              std::string_view name,
-                                              const Request& request,
-                                              bool open_ended,
-                                              CallResources& resources) {
+  absl::StatusOr<CallRouter::Route> Admit(const Call& call,
+                                          std::string_view name,
+                                          const Request& request,
+                                          bool long_lived,
+                                          CallResources& resources) {
     DROVER_ASSIGN_OR_RETURN(
         CallRouter::Route route,
-        call_router_.RouteCall(call, "WorkManager", name, open_ended));
+        call_router_.RouteCall(call, "WorkManager", name, long_lived));
     resources.permit = route.permit;
-    if (open_ended) resources.owner = route.master;
-    absl::StatusOr<std::shared_ptr<void>> room =
-        MakeRoom(BudgetedBytes(request));
-    if (room.ok()) {
-      resources.room = *std::move(room);
-      return route;
+    if (long_lived) resources.master = route.master;
+    auto reservation = RequestBudget::Reserve(BudgetedBytes(request, route));
+    if (!reservation.ok()) {
+      if (route.relayed) route.relayed->Cancel();
+      return reservation.status();
     }
-    if (route.relayed) route.relayed->Cancel();
-    return room.status();
-  }
-
-  absl::StatusOr<std::shared_ptr<void>> MakeRoom(size_t bytes) {
-    constexpr size_t kMaxOpenBytes = 256 * kMiB;
-    if (bytes == 0) return nullptr;
-    const size_t before = open_bytes_.fetch_add(bytes);
-    std::shared_ptr<void> room(nullptr,
-                               [this, bytes](void*) { open_bytes_ -= bytes; });
-    if (before < kMaxOpenBytes) return room;
-    return absl::UnavailableError(
-        "the server is busy: 256 MiB of requests are waiting for their "
-        "answers");
+    resources.reservation = *std::move(reservation);
+    return route;
   }
 
   const CallRouter& call_router_;
   CallTimes& times_;
-  std::atomic<size_t> open_bytes_ = 0;
 };
 
 }  // namespace

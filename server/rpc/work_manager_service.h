@@ -1,4 +1,5 @@
-// drover.v1.WorkManager over gRPC.
+// The gRPC service drover.v1.WorkManager. Each call is authorized and then
+// passed to the Master method of the same name, or relayed to the leader.
 #pragma once
 
 #include <memory>
@@ -12,7 +13,7 @@ class Service;
 
 namespace drover {
 
-// See Authorize for `token`.
+// `call_router` and `times` must outlive the service.
 std::unique_ptr<grpc::Service> MakeWorkManagerService(
     const CallRouter& call_router, CallTimes& times);
 

@@ -1,10 +1,10 @@
 #include "server/rpc/worker_channel_service.h"
 
 #include <deque>
-#include <mutex>
 #include <optional>
 #include <utility>
 
+#include "client/base/mutex.h"
 #include "drover/v1/worker_channel.grpc.pb.h"
 #include "server/channel/protocol.h"
 #include "server/log/log.h"
@@ -13,11 +13,12 @@
 namespace drover {
 namespace {
 
-// Bytes and not messages, so that one that cannot be parsed can be told from
-// the end of the stream.
+// The stream is read as bytes, because gRPC would report a message that cannot
+// be parsed as the end of the stream.
 using ByteReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
-// A worker's channel, carried on to the leader.
+// Stands in for the master on a follower: it forwards a worker's channel to the
+// leader.
 class RelayedInbox final : public MasterInbox {
  public:
   static std::shared_ptr<MasterInbox> Open(
@@ -35,7 +36,8 @@ class RelayedInbox final : public MasterInbox {
   }
 
   void Close(absl::Status reason) override {
-    // The leader must expel it too, and does so for bytes that are no message.
+    // If the worker broke the protocol, the leader must treat it that way too.
+    // Sending bytes that cannot be parsed makes it do so.
     absl::IsInvalidArgument(reason) ? call_->Write("\xff", /*is_last=*/true)
                                     : call_->Cancel();
   }
@@ -57,8 +59,8 @@ class RelayedInbox final : public MasterInbox {
   const std::shared_ptr<RelayedCall> call_;
 };
 
-// One worker's stream. It owns itself until gRPC is done with it, and the
-// master may hold it for longer.
+// Handles one worker's gRPC stream. The reactor owns itself until gRPC is done
+// with it, and the master may hold it for longer.
 class ChannelReactor final : public ByteReactor, public WorkerInbox {
  public:
   static ChannelReactor* Start(const absl::StatusOr<CallRouter::Route>& route,
@@ -85,20 +87,20 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
   }
 
   void Send(v1::MasterMessage message) override {
-    std::unique_lock lock(mutex_);
-    if (end_) return;
+    mutex_.lock();
+    if (end_) return mutex_.unlock();
     if (outgoing_.size() >= kMaxUnwritten) {
-      lock.unlock();
+      mutex_.unlock();
       return Close(
           absl::InvalidArgumentError("the worker does not read its messages"));
     }
     outgoing_.push_back(std::move(message));
-    if (!std::exchange(writing_, true)) WriteNextAndUnlock(std::move(lock));
+    StartWritingAndUnlock();
   }
 
   void Close(absl::Status reason) override {
-    std::unique_lock lock(mutex_);
-    if (end_) return;
+    mutex_.lock();
+    if (end_) return mutex_.unlock();
     if (absl::IsInvalidArgument(reason)) {
       Log(LogLevel::kError, "worker dropped for breaking the protocol",
           {{"worker", name_},
@@ -107,42 +109,52 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
     }
     end_ = std::move(reason);
     outgoing_.clear();
-    if (!std::exchange(writing_, true)) WriteNextAndUnlock(std::move(lock));
+    StartWritingAndUnlock();
   }
 
  private:
-  // More than any credit can cause, even at one assignment a message.
+  // This is more messages than a worker's credit can cause, even with one
+  // assignment in each.
   static constexpr size_t kMaxUnwritten = size_t{4} * kMaxCreditRunning;
 
-  // For whoever has set writing_, which is never cleared after Finish. So the
-  // call is still there when the lock is gone.
-  void WriteNextAndUnlock(std::unique_lock<std::mutex> lock) {
+  void StartWritingAndUnlock() DROVER_RELEASES(mutex_) {
+    if (std::exchange(writing_, true)) return mutex_.unlock();
+    WriteNextAndUnlock();
+  }
+
+  // Writes the next message, or finishes the call if the channel is closed.
+  // Only the owner of `writing_` calls this, and nobody else finishes the call,
+  // so the call still exists after the lock is released.
+  void WriteNextAndUnlock() DROVER_RELEASES(mutex_) {
     if (end_) {
       const absl::Status end = *end_;
-      lock.unlock();
+      mutex_.unlock();
       return Finish(ToGrpc(end));
     }
     if (outgoing_.empty()) {
       writing_ = false;
-      return;
+      return mutex_.unlock();
     }
     const v1::MasterMessage message = std::move(outgoing_.front());
     outgoing_.pop_front();
     unacknowledged_.Acknowledge(message.acknowledged());
-    lock.unlock();
-    const grpc::Slice bytes(message.SerializeAsString());
-    out_ = grpc::ByteBuffer(&bytes, 1);
+    mutex_.unlock();
+    SerializeInto(message, out_);
     StartWrite(&out_);
   }
 
+  // Starts a read, unless too much of what the worker has sent is still
+  // unacknowledged. OnWriteDone tries again after each message to the worker.
   void ReadNext() {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (end_ || reading_ || unacknowledged_.full()) return;
     reading_ = true;
     lock.unlock();
     StartRead(&in_);
   }
 
+  // Parses the bytes just read, and checks the rules on size, sequence and
+  // credit.
   absl::Status ParseIncoming(v1::WorkerMessage& message) {
     size_t bytes = in_.Length();
     if (!grpc::SerializationTraits<v1::WorkerMessage>::Deserialize(&in_,
@@ -155,7 +167,7 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
       ApplyJobLimits(message);
       bytes = message.ByteSizeLong();
     }
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (name_.empty()) name_ = message.hello().name().substr(0, kMaxNameBytes);
     return unacknowledged_.Add(message, bytes);
   }
@@ -169,7 +181,7 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
     }
     master_->Send(std::move(message));
     {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       reading_ = false;
     }
     ReadNext();
@@ -177,7 +189,8 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
 
   void OnWriteDone(bool ok) override {
     ok ? ReadNext() : OnCancel();
-    WriteNextAndUnlock(std::unique_lock(mutex_));
+    mutex_.lock();
+    WriteNextAndUnlock();
   }
 
   void OnCancel() override {
@@ -187,7 +200,7 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
   void OnDone() override {
     const auto self = std::move(self_);
     permit_.reset();
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (master_ != nullptr) std::exchange(master_, nullptr)->Close(*end_);
   }
 
@@ -198,14 +211,16 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
   grpc::ByteBuffer in_;
   grpc::ByteBuffer out_;
 
-  std::mutex mutex_;
-  // All guarded by mutex_.
-  std::string name_;
-  std::deque<v1::MasterMessage> outgoing_;
-  UnacknowledgedMessages unacknowledged_;
-  bool reading_ = false;
-  bool writing_ = false;
-  std::optional<absl::Status> end_;
+  Mutex mutex_;
+  // The worker's name, for the log.
+  std::string name_ DROVER_GUARDED_BY(mutex_);
+  std::deque<v1::MasterMessage> outgoing_ DROVER_GUARDED_BY(mutex_);
+  UnacknowledgedMessages unacknowledged_ DROVER_GUARDED_BY(mutex_);
+  bool reading_ DROVER_GUARDED_BY(mutex_) = false;
+  // A write is under way, or Finish has been called.
+  bool writing_ DROVER_GUARDED_BY(mutex_) = false;
+  // Why the channel was closed, if it was.
+  std::optional<absl::Status> end_ DROVER_GUARDED_BY(mutex_);
 };
 
 class WorkerChannelService final
@@ -220,7 +235,7 @@ class WorkerChannelService final
   ByteReactor* Connect(grpc::CallbackServerContext* call) override {
     return ChannelReactor::Start(
         call_router_.RouteCall(*call, "WorkerChannel", "Connect",
-                               /*open_ended=*/true),
+                               /*long_lived=*/true),
         CallRouter::PeerOf(*call));
   }
 

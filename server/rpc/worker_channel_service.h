@@ -1,4 +1,5 @@
-// drover.v1.WorkerChannel, served by a master.
+// The gRPC service drover.v1.WorkerChannel. It connects each remote worker's
+// stream to the master, or relays the stream to the leader.
 #pragma once
 
 #include <memory>

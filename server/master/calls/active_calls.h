@@ -1,45 +1,48 @@
-// Keeps the master from stopping under a call that is using its store.
+// Counts the calls that are using the store on their caller's thread, so that
+// the master can wait for them before it stops.
 #pragma once
 
 #include <condition_variable>
 #include <memory>
-#include <mutex>
+
+#include "client/base/mutex.h"
 
 namespace drover {
 
-// Thread-safe. A thread that is inside may enter again.
+// Thread-safe. A thread that holds an Entry may call Enter again.
 class ActiveCalls {
  private:
   struct Leave {
     void operator()(ActiveCalls* calls) const {
-      const std::lock_guard lock(calls->mutex_);
+      const MutexLock lock(calls->mutex_);
       if (--calls->active_ == 0) calls->emptied_.notify_all();
     }
   };
 
  public:
-  // Its holder is inside. It is null if the gate is closed.
+  // A call counts as active for as long as it holds an Entry.
   using Entry = std::unique_ptr<ActiveCalls, Leave>;
 
+  // Returns null after Close.
   Entry Enter() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (closed_) return nullptr;
     ++active_;
     return Entry(this);
   }
 
-  // Lets no more in, and waits for those that are inside to leave.
+  // Refuses new calls, and waits for the active ones to end.
   void Close() {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     closed_ = true;
-    emptied_.wait(lock, [this] { return active_ == 0; });
+    while (active_ > 0) emptied_.wait(lock);
   }
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable emptied_;
-  int active_ = 0;       // Guarded by mutex_.
-  bool closed_ = false;  // Guarded by mutex_.
+  int active_ DROVER_GUARDED_BY(mutex_) = 0;
+  bool closed_ DROVER_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace drover

@@ -9,53 +9,57 @@
 
 namespace drover {
 
-// Reads a piece only when one is asked for.
+// The stream of one backup. It reads a piece from the store only when the
+// client is ready for one.
 class BackupCalls::Transfer final
     : public Stream<v1::BackupResponse>,
       public std::enable_shared_from_this<Transfer> {
  public:
   using Piece = std::optional<v1::BackupResponse>;
 
-  // Unless `refusal` is OK, it only says that.
+  // If `refusal` is an error, the stream returns only that error.
   Transfer(BackupCalls& owner, absl::Status refusal) : owner_(owner) {
     if (!refusal.ok()) end_ = std::move(refusal);
   }
 
   void Next(Done<Piece> done) override {
-    std::unique_lock lock(mutex_);
+    mutex_.lock();
     done_ = std::move(done);
     if (!end_ && !ready_ && !std::exchange(reading_, true)) {
       absl::Status posted = owner_.backup_thread_.Post(
           [self = shared_from_this()] { self->ReadNextPiece(); });
       if (!posted.ok()) end_ = std::move(posted);
     }
-    if (end_ || ready_) return AnswerAndUnlock(std::move(lock));
+    if (end_ || ready_) return AnswerAndUnlock();
     alarm_ = owner_.alarms_.PostAfter(kHeartbeat, [self = shared_from_this()] {
-      self->AnswerAndUnlock(std::unique_lock(self->mutex_));
+      self->mutex_.lock();
+      self->AnswerAndUnlock();
     });
+    mutex_.unlock();
   }
 
   void Cancel() override { End(absl::CancelledError()); }
 
   void End(const absl::Status& status) {
-    std::unique_lock lock(mutex_);
-    if (end_) return;
+    mutex_.lock();
+    if (end_) return mutex_.unlock();
     end_ = status;
     if (auto backup = std::exchange(backup_, nullptr)) {
       backup->Abandon();
-      // Closing it may block, and the caller may not.
+      // Destroying a Backup may block, which this thread must not do.
       owner_.backup_thread_.Post([backup = std::move(backup)] {}).IgnoreError();
     }
-    AnswerAndUnlock(std::move(lock));
+    AnswerAndUnlock();
   }
 
   bool ended() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return end_.has_value();
   }
 
  private:
-  // Proxies cut streams that are silent for much longer.
+  // An empty message is sent after this long without a piece, because proxies
+  // close streams that stay silent for much longer.
   static constexpr Duration kHeartbeat = std::chrono::seconds(15);
 
   void ReadNextPiece() {
@@ -70,10 +74,10 @@ class BackupCalls::Transfer final
           {{"bytes", piece->total_bytes()}});
       return End(absl::OkStatus());
     }
-    std::unique_lock lock(mutex_);
+    mutex_.lock();
     reading_ = false;
     ready_ = *std::move(piece);
-    AnswerAndUnlock(std::move(lock));
+    AnswerAndUnlock();
   }
 
   absl::StatusOr<v1::BackupResponse> ReadPiece() {
@@ -85,8 +89,9 @@ class BackupCalls::Transfer final
     return piece;
   }
 
+  // Returns the backup. The first call begins it and checks it for damage.
   absl::StatusOr<std::shared_ptr<Backup>> CheckedBackup() {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (end_) return absl::CancelledError();
     if (backup_ != nullptr) return backup_;
     lock.unlock();
@@ -100,35 +105,34 @@ class BackupCalls::Transfer final
     return backup;
   }
 
-  // To the caller that waits, if one does: the end, a piece, or else nothing
-  // but a sign of life.
-  void AnswerAndUnlock(std::unique_lock<std::mutex> lock) {
+  // Answers the pending Next, if there is one: with the end of the stream, the
+  // piece that is ready, or else an empty message as a heartbeat.
+  void AnswerAndUnlock() DROVER_RELEASES(mutex_) {
     const auto done = std::exchange(done_, nullptr);
-    if (!done) return;
+    if (!done) return mutex_.unlock();
     absl::StatusOr<Piece> answer = Piece();
     if (!end_)
       answer = std::exchange(ready_, {}).value_or(v1::BackupResponse());
     if (end_ && !end_->ok()) answer = *end_;
     const auto alarm = std::exchange(alarm_, std::nullopt);
-    lock.unlock();
+    mutex_.unlock();
     if (alarm) owner_.alarms_.Cancel(*alarm);
     done(std::move(answer));
   }
 
   BackupCalls& owner_;
-  std::mutex mutex_;
-  // All guarded by mutex_.
-  std::shared_ptr<Backup> backup_;
-  Done<Piece> done_;
-  Piece ready_;
-  std::optional<absl::Status> end_;
-  std::optional<Executor::Alarm> alarm_;
-  // ReadNextPiece is posted or running.
-  bool reading_ = false;
+  Mutex mutex_;
+  std::shared_ptr<Backup> backup_ DROVER_GUARDED_BY(mutex_);
+  Done<Piece> done_ DROVER_GUARDED_BY(mutex_);
+  Piece ready_ DROVER_GUARDED_BY(mutex_);
+  std::optional<absl::Status> end_ DROVER_GUARDED_BY(mutex_);
+  std::optional<Executor::Alarm> alarm_ DROVER_GUARDED_BY(mutex_);
+  // Whether ReadNextPiece is posted or running.
+  bool reading_ DROVER_GUARDED_BY(mutex_) = false;
 };
 
 std::shared_ptr<Stream<v1::BackupResponse>> BackupCalls::Start() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (stopped_) return std::make_shared<Transfer>(*this, ShuttingDown());
   if (const auto latest = latest_.lock(); latest && !latest->ended()) {
     return std::make_shared<Transfer>(
@@ -140,7 +144,7 @@ std::shared_ptr<Stream<v1::BackupResponse>> BackupCalls::Start() {
 }
 
 void BackupCalls::Stop() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   stopped_ = true;
   const auto latest = latest_.lock();
   lock.unlock();

@@ -1,9 +1,9 @@
-// Streams backups of the store, one at a time.
+// The Backup call, which streams a copy of the store to a client.
 #pragma once
 
 #include <memory>
-#include <mutex>
 
+#include "client/base/mutex.h"
 #include "drover/v1/work_manager.pb.h"
 #include "server/master/core/call.h"
 #include "server/master/core/executor.h"
@@ -11,15 +11,16 @@
 
 namespace drover {
 
-// Thread-safe, and must outlive its streams.
+// Runs one backup at a time. It is thread-safe, and must outlive its streams.
 class BackupCalls {
  public:
   BackupCalls(Store& store, Executor& alarms)
       : store_(store), alarms_(alarms) {}
 
+  // The stream fails with ABORTED if another backup is under way.
   std::shared_ptr<Stream<v1::BackupResponse>> Start();
 
-  // Ends the one that is under way. Afterwards the store is not touched.
+  // Ends any backup that is under way. Afterwards the store is not used.
   void Stop();
 
  private:
@@ -27,11 +28,11 @@ class BackupCalls {
 
   Store& store_;
   Executor& alarms_;
-  // Its own, as checking a large store takes long.
+  // Backups have their own thread, because checking a large store takes long.
   Executor backup_thread_{"drover-backup", 1};
-  std::mutex mutex_;
-  std::weak_ptr<Transfer> latest_;  // Guarded by mutex_.
-  bool stopped_ = false;            // Guarded by mutex_.
+  Mutex mutex_;
+  std::weak_ptr<Transfer> latest_ DROVER_GUARDED_BY(mutex_);
+  bool stopped_ DROVER_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace drover

@@ -16,8 +16,8 @@
 namespace drover {
 namespace {
 
-// If a filter has selected the jobs, it is also given the last change before
-// the call began.
+// Cancels or reschedules the given jobs. If a filter selected them, the second
+// argument is the last change stored before the call began.
 using Command = std::function<absl::StatusOr<Reply>(std::vector<JobId>,
                                                     std::optional<ChangeId>)>;
 
@@ -26,8 +26,8 @@ absl::StatusOr<StoreHead> HeadOf(Store& store) {
   return snapshot->head();
 }
 
-// The next jobs that match, in order of id; only those that are in one of
-// `states`. The scan ends once it is past `last`.
+// Advances `scan` and returns the next jobs that match `filter` and are in one
+// of `states`, in order of id. The scan ends once it is past `last`.
 absl::StatusOr<std::vector<JobId>> FindNextMatches(
     Store& store, v1::JobFilter filter, std::span<const v1::Job::State> states,
     JobId last, JobReader::Scan& scan) {
@@ -47,8 +47,9 @@ absl::StatusOr<std::vector<JobId>> FindNextMatches(
   return found;
 }
 
-// Gives the order for the jobs that the request selects: by ids all at once, by
-// filter in parts.
+// A Slice that runs a command on the jobs that a request selects. Ids are
+// handled all at once. A filter is scanned a part at a time, and matches only
+// jobs in one of `states`.
 template <typename Response, typename Request>
 class SelectedJobsCall {
  public:
@@ -63,7 +64,6 @@ class SelectedJobsCall {
         command_(std::move(command)),
         scan_{.descending = direction == Direction::kNewestFirst} {}
 
-  // Takes a turn.
   absl::StatusOr<std::optional<Response>> operator()() {
     if (request_.job_ids().empty() != request_.has_filter()) {
       return absl::InvalidArgumentError(
@@ -107,19 +107,21 @@ class SelectedJobsCall {
   std::span<const v1::Job::State> states_;
   Command command_;
   JobReader::Scan scan_;
-  // These two are from a filter's first turn.
+  // The store's last change and last job when the scan of a filter began.
   std::optional<ChangeId> began_;
   JobId last_job_;
   Response response_;
 };
 
+// Returns NOT_FOUND if one of the jobs does not exist.
 absl::Status CheckKnown(Store& store, std::span<const JobId> jobs) {
   DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store));
   return reader.VisitLast(
       jobs, [](const record::Change&) { return absl::OkStatus(); });
 }
 
-// Leaves out the jobs that have changed after `unchanged_since`, if given.
+// Reads what the scheduler needs to reschedule `jobs`. If `unchanged_since` is
+// set, jobs that have changed after it are left out.
 absl::StatusOr<RescheduleSet> ReadRescheduleSet(
     Store& store, std::vector<JobId> jobs,
     std::optional<ChangeId> unchanged_since) {
@@ -144,9 +146,10 @@ Slice<v1::CancelResponse> CancelJobs(Store& store, SchedulerLoop& loop,
   using Call = SelectedJobsCall<v1::CancelResponse, v1::CancelRequest>;
   static constexpr std::array kStates = {v1::Job::ACCEPTED, v1::Job::STARTED,
                                          v1::Job::STUCK};
-  // From the newest down, jobs that arrive meanwhile are left alone, no job
-  // that is about to be cancelled starts in the slot of one that just was, and
-  // none fails for a dependency that went first.
+  // A filter is scanned from the newest job down, for three reasons. Jobs that
+  // arrive meanwhile are left alone. No job that is about to be cancelled
+  // starts in a slot that the call has just freed. No job fails because its
+  // dependency was cancelled first.
   return Call(store, request, kStates, Call::Direction::kNewestFirst,
               [&](std::vector<JobId> jobs,
                   std::optional<ChangeId> /*began*/) -> absl::StatusOr<Reply> {
@@ -164,14 +167,15 @@ Slice<v1::RescheduleResponse> RescheduleJobs(
   using Call = SelectedJobsCall<v1::RescheduleResponse, v1::RescheduleRequest>;
   static constexpr std::array kStates = {v1::Job::STUCK, v1::Job::COMPLETED,
                                          v1::Job::FAILED, v1::Job::CANCELLED};
-  // A filter goes from the oldest up, so that a job waits for the new runs of
-  // its dependencies. It must not come upon one that it has revived, or a new
-  // one.
+  // A filter is scanned from the oldest job up, so that a job waits for the new
+  // attempts of its dependencies. `began` keeps the scan from picking up jobs
+  // that are new, or that this call has already rescheduled.
   return Call(
       store, request, kStates, Call::Direction::kOldestFirst,
       [&](const std::vector<JobId>& jobs,
           std::optional<ChangeId> began) -> absl::StatusOr<Reply> {
-        // A round is aborted only because a job has finished meanwhile.
+        // The scheduler answers ABORTED if jobs that finished meanwhile have
+        // made the read stale.
         while (true) {
           input::Reschedule input{.all_or_nothing = !request.has_filter()};
           DROVER_ASSIGN_OR_RETURN(input.reschedule_set,
@@ -209,6 +213,7 @@ absl::StatusOr<v1::Resource> ReleaseResource(
   DROVER_RETURN_IF_ERROR(
       loop.CallAndWait(input::Release{.resource = request.name()}).status());
   DROVER_RETURN_IF_ERROR(loop.Look(describe));
+  // The scheduler may have forgotten the resource now that it is released.
   if (!resource) resource.emplace().set_name(request.name());
   return *resource;
 }

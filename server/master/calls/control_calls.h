@@ -1,5 +1,5 @@
-// The calls that change jobs, queues and resources. Each blocks on the store,
-// until its effects are durable.
+// The calls that change existing jobs, queues and resources. Each blocks until
+// its effects are durable in the store.
 #pragma once
 
 #include "drover/v1/work_manager.pb.h"
@@ -8,11 +8,11 @@
 
 namespace drover {
 
-// These two take one turn for ids, and for a filter one for every few thousand
-// jobs. The request must outlive the turns.
+// These two handle a list of ids in one slice, and a filter in one slice for
+// each bounded part of the store. `request` must outlive the returned function.
 Slice<v1::CancelResponse> CancelJobs(Store& store, SchedulerLoop& loop,
                                      const v1::CancelRequest& request);
-// One turn at a time among all calls: see input::Reschedule.
+// Only one slice of any Reschedule may run at a time; see input::Reschedule.
 Slice<v1::RescheduleResponse> RescheduleJobs(
     Store& store, SchedulerLoop& loop, const v1::RescheduleRequest& request);
 

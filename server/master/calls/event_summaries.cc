@@ -17,7 +17,7 @@ absl::StatusOr<ChangeId> EventSummaries::Skip(JobReader& reader,
                                               const CompiledFilter& filter,
                                               ChangeId position) {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     const ChangeId start = position;
     for (auto next = summaries_.upper_bound(position);
          next != summaries_.end() && next->second.after <= position; ++next) {
@@ -28,6 +28,7 @@ absl::StatusOr<ChangeId> EventSummaries::Skip(JobReader& reader,
     if (position != start) return position;
   }
 
+  // No summary covers the next row, so read the row and make one.
   Summary summary{.after = position};
   ChangeId last = position;
   DROVER_ASSIGN_OR_RETURN(const auto events, reader.EventsAfter(last));
@@ -47,7 +48,7 @@ absl::StatusOr<ChangeId> EventSummaries::Skip(JobReader& reader,
       summary.terms.begin(), std::ranges::unique(summary.terms).begin());
   if (!filter.MayMatch(summary.states, summary.terms)) position = last;
 
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (bytes_ > kMaxSummaryBytes) {
     summaries_.clear();
     bytes_ = 0;

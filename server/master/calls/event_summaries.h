@@ -1,41 +1,43 @@
-// What each stored row of events is about. After a restart many watches catch
-// up on the same rows, and with this only one of them reads a row that concerns
-// none.
+// A cache of the states, queues and labels that each stored row of events
+// concerns. After a restart, many watches catch up on the same rows. With this
+// cache, a row that matches none of their filters is read only once.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/base/mutex.h"
 #include "server/master/core/compiled_filter.h"
 #include "server/store/job_reader.h"
 
 namespace drover {
 
-// It caches 16 MiB. Thread-safe.
+// The cache holds up to 16 MiB. Thread-safe.
 class EventSummaries {
  public:
-  // A position, not before `position`, up to which no event is of the topic. It
-  // reads one row at most.
+  // Returns how far past `position` a watch can skip without missing an event
+  // that matches `filter`, which may be not at all. Reads at most one row of
+  // events.
   absl::StatusOr<ChangeId> Skip(JobReader& reader, const CompiledFilter& filter,
                                 ChangeId position);
 
  private:
   struct Summary {
-    // It covers the events after this one.
+    // The summary covers the events after this change.
     ChangeId after;
+    // A StateBit for the state of each event.
     uint32_t states = 0;
-    // Sorted and distinct.
+    // The terms of the events' jobs, sorted and distinct.
     std::vector<FilterTerm> terms;
   };
 
-  std::mutex mutex_;
-  // By the last change that each covers.
-  std::map<ChangeId, Summary> summaries_;  // Guarded by mutex_.
-  size_t bytes_ = 0;                       // Guarded by mutex_.
+  Mutex mutex_;
+  // The key is the last change that a summary covers.
+  std::map<ChangeId, Summary> summaries_ DROVER_GUARDED_BY(mutex_);
+  size_t bytes_ DROVER_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace drover

@@ -4,11 +4,11 @@
 #include <array>
 #include <atomic>
 #include <limits>
-#include <mutex>
 #include <optional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "client/base/mutex.h"
 #include "client/base/status_macros.h"
 #include "server/master/calls/output_merger.h"
 #include "server/master/core/store_stream.h"
@@ -22,13 +22,15 @@ namespace {
 using Response = v1::ReadOutputResponse;
 
 constexpr std::array kOutputStreams = {Response::STDOUT, Response::STDERR};
-// How long a worker may hold a follower's question while the job is quiet.
+// With `follow`, how long a worker may wait for new output before it answers.
 constexpr std::chrono::milliseconds kWorkerWait = std::chrono::seconds(15);
-// How soon a follower tries a worker again that could not be asked.
+// With `follow`, how soon to try again when output could not be fetched and no
+// commit will signal that it can.
 constexpr Duration kRetryDelay = std::chrono::milliseconds(250);
 
-// Reads a running attempt from its worker's spool, which has all of its recent
-// output, and everything else from the store.
+// Streams a job's output. A running attempt's output comes from its worker's
+// spool, which has all of the recent bytes. Everything else comes from the
+// store.
 class OutputReader final : public StoreStream<Response> {
  public:
   OutputReader(const OutputSources& sources, v1::ReadOutputRequest request)
@@ -43,6 +45,7 @@ class OutputReader final : public StoreStream<Response> {
   absl::StatusOr<Pulled> Pull(Response& response) override {
     if (!std::exchange(begun_, true)) DROVER_RETURN_IF_ERROR(Begin());
     if (call_limit_reached_) return Pulled::kEnd;
+    // An attached client acknowledges output by calling again with new offsets.
     if (!request_.attachment().empty() && sent_bytes_ >= kOutputBytesPerCall) {
       call_limit_reached_ = true;
       response.set_call_again(true);
@@ -70,16 +73,19 @@ class OutputReader final : public StoreStream<Response> {
     return Pulled::kCaughtUp;
   }
 
+  // Validates the request and decides which attempt to read.
   absl::Status Begin() {
     if (attempt_ < 0 || request_.stdout_offset() < 0 ||
         request_.stderr_offset() < 0) {
       return absl::InvalidArgumentError(
           "attempt, stdout_offset and stderr_offset may not be negative");
     }
-    // Even one that does not follow counts among the open streams.
+    // A call without `follow` subscribes too, so that it counts against the
+    // limit on open streams.
     DROVER_RETURN_IF_ERROR(Subscribe({&job_, 1}));
     DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(context_.store));
     DROVER_ASSIGN_OR_RETURN(const record::Change last, LastChange(reader));
+    // An attempt that has only been sent to a worker has not started yet.
     const int32_t started =
         last.attempt() - (last.hold() == record::Change::SENT ? 1 : 0);
     if (attempt_ == 0) attempt_ = std::max(started, 1);
@@ -110,12 +116,14 @@ class OutputReader final : public StoreStream<Response> {
     return true;
   }
 
-  // How many more bytes of the stream may be fetched.
+  // Returns how many more bytes of the stream the merger may buffer.
   size_t RoomFor(OutputStream stream) const {
     const size_t share = share_.bytes();
     return share - std::min(share, merger_.buffered(stream));
   }
 
+  // Asks the attempt's worker for more output. The answer arrives in
+  // `finding_`.
   void Ask(const AttemptLocation& location) {
     v1::Inspection inspection;
     inspection.set_job_id(job_.value());
@@ -143,7 +151,7 @@ class OutputReader final : public StoreStream<Response> {
           const auto self = alive.lock();
           if (self == nullptr) return;
           {
-            const std::lock_guard lock(finding_mutex_);
+            const MutexLock lock(finding_mutex_);
             finding_ = std::move(finding);
           }
           Notify({});
@@ -151,13 +159,14 @@ class OutputReader final : public StoreStream<Response> {
   }
 
   std::optional<v1::Finding> TakeFinding() {
-    const std::lock_guard lock(finding_mutex_);
+    const MutexLock lock(finding_mutex_);
     return std::exchange(finding_, std::nullopt);
   }
 
   absl::StatusOr<Pulled> PullFromWorker(v1::OutputAnswer& answer,
                                         Response& response) {
-    // A reader that does not follow gets what had been written when it came.
+    // Without `follow`, the call ends at what had been written when the worker
+    // first answered.
     if (!request_.follow() && !written_at_start_) {
       written_at_start_ = {answer.stdout_part().written(),
                            answer.stderr_part().written()};
@@ -182,8 +191,9 @@ class OutputReader final : public StoreStream<Response> {
     return Pulled::kCaughtUp;
   }
 
-  // Where the spool has dropped bytes, those of them that are kept come first.
-  // False if some of those are still on their way to the store.
+  // Adds one stream of a worker's answer to the merger. If the spool has
+  // dropped earlier bytes that the store keeps, those are added instead.
+  // Returns false if they have not been committed yet.
   absl::StatusOr<bool> AddPart(OutputStream stream,
                                v1::OutputAnswer::Part& part) {
     const int64_t wanted = merger_.end(stream);
@@ -198,8 +208,9 @@ class OutputReader final : public StoreStream<Response> {
     return true;
   }
 
-  // Adds the next stored bytes that lie before `until`. Returns whether the
-  // store has any that have not been added before, even beyond that.
+  // Adds the next stored bytes before the offset `until` to the merger. Returns
+  // whether the store had any bytes that the merger lacked, even beyond
+  // `until`.
   absl::StatusOr<bool> AddStored(Snapshot& snapshot, OutputStream stream,
                                  int64_t until) {
     DROVER_ASSIGN_OR_RETURN(
@@ -249,7 +260,8 @@ class OutputReader final : public StoreStream<Response> {
       return Pulled::kPullAgain;
     }
     if (IsFinished(last.state())) return Pulled::kEnd;
-    // No commit tells of a worker that comes back, or that can be asked again.
+    // No commit signals that a worker has reconnected or can answer again, so
+    // poll.
     const std::optional<AttemptLocation> location =
         sources_.loop.LocationOf(job_);
     if (gave_no_output ||
@@ -258,8 +270,8 @@ class OutputReader final : public StoreStream<Response> {
     return Pulled::kCaughtUp;
   }
 
-  // Makes the piece that tells of a stream whose end is not kept, if there is
-  // one more such stream.
+  // If the end of a stream was not kept, fills in `response` with the number of
+  // missing bytes and returns true. Each stream is reported once.
   absl::StatusOr<bool> MarkCutAtEnd(JobReader& reader, Response& response) {
     DROVER_ASSIGN_OR_RETURN(History history, reader.HistoryOf(job_));
     const auto end = std::ranges::find_if(history, [&](const auto& change) {
@@ -299,22 +311,26 @@ class OutputReader final : public StoreStream<Response> {
   const JobId job_;
   bool begun_ = false;
   bool call_limit_reached_ = false;
-  // The request's offsets are of the first attempt.
+  // The attempt to which the request's offsets apply.
   int32_t first_attempt_ = 0;
   int32_t attempt_;
   OutputMerger merger_;
   int64_t sent_bytes_ = 0;
+  // How many of the streams MarkCutAtEnd has checked.
   size_t cuts_checked_ = 0;
 
+  // Whether a request to the worker is outstanding.
   bool asking_ = false;
-  // The last question got no output, so the store is read to its end first.
+  // The worker's last answer had no output, so the store is read to its end
+  // before the worker is asked again.
   bool worker_gave_no_output_ = false;
+  // Without `follow`, the offset at which each stream ends for this call.
   std::optional<std::array<int64_t, 2>> written_at_start_;
-  // Nothing is wanted beyond what the merger has.
+  // The merger has all the bytes that are still to be sent.
   bool fetched_all_ = false;
   std::atomic<bool> retry_pending_ = false;
-  std::mutex finding_mutex_;
-  std::optional<v1::Finding> finding_;  // Guarded by finding_mutex_.
+  Mutex finding_mutex_;
+  std::optional<v1::Finding> finding_ DROVER_GUARDED_BY(finding_mutex_);
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
-// ReadOutput.
+// The ReadOutput call, which streams a job's standard output and standard
+// error.
 #pragma once
 
 #include <memory>
@@ -12,9 +13,11 @@
 
 namespace drover {
 
+// The parts of the master that ReadOutput uses.
 struct OutputSources {
   CallContext context;
-  // These two find a running attempt's worker, and ask it.
+  // `loop` knows which worker runs an attempt, and `worker_requests` asks that
+  // worker for the output.
   const SchedulerLoop& loop;
   WorkerRequests& worker_requests;
   Attachments& attachments;

@@ -37,7 +37,7 @@ bool OutputMerger::Next(size_t max_bytes, v1::ReadOutputResponse& piece) {
   const Buffer& err = at(v1::ReadOutputResponse::STDERR);
   if (err.chunks.empty() && (err.more || out.chunks.empty())) return false;
 
-  // The standard output before this comes before the next standard error.
+  // Standard output up to this offset precedes the next byte of standard error.
   int64_t out_until = kEndless;
   if (!err.chunks.empty()) {
     while (marks_.size() > 1 && marks_[1].stderr_offset <= err.next())

@@ -1,5 +1,5 @@
-// Puts an attempt's two streams of output back into the order in which they
-// were written.
+// Interleaves an attempt's standard output and standard error in the order in
+// which they were written.
 #pragma once
 
 #include <array>
@@ -14,29 +14,31 @@
 
 namespace drover {
 
-// It is given a little of each stream at a time, and gives out only what is
-// known to come next.
+// Takes a little of each stream at a time, and returns only bytes that are
+// known to come next. The order comes from marks, each of which says how far
+// standard output had got at some offset of standard error.
 class OutputMerger {
  public:
   using Marks = google::protobuf::RepeatedPtrField<v1::OrderMark>;
 
-  // Where each stream begins.
+  // The offsets say where to begin in each stream.
   OutputMerger(int64_t stdout_offset, int64_t stderr_offset);
 
-  // Drops what has been added before. What lies between that and `offset`
-  // counts as cut.
+  // Adds bytes that begin at `offset`. Bytes that were added before are
+  // ignored, and a gap before `offset` is reported as skipped bytes.
   void Add(OutputStream stream, int64_t offset, std::string data,
            const Marks& marks);
-  // Says whether bytes are known to follow those that have been added.
+  // Sets whether the stream is known to have bytes beyond those added so far.
   void SetMore(OutputStream stream, bool more) { at(stream).more = more; }
-  // Whether standard error must wait for the standard output that its marks
-  // name, even if no more of that is known to follow.
+  // Sets whether standard error waits for the standard output that its marks
+  // put before it, even if SetMore has announced none.
   void ExpectMarkedOutput(bool expect) { expect_marked_output_ = expect; }
 
-  // Fills in all but the attempt. False if more must be added first.
+  // Fills in every field of the next piece but `attempt`. Returns false if more
+  // bytes must be added first.
   bool Next(size_t max_bytes, v1::ReadOutputResponse& piece);
 
-  // Where the next bytes to be added belong.
+  // Returns the offset just past the bytes added so far.
   int64_t end(OutputStream stream) const { return at(stream).end; }
   size_t buffered(OutputStream stream) const { return at(stream).buffered; }
   bool has_more() const { return streams_[0].more || streams_[1].more; }
@@ -49,9 +51,11 @@ class OutputMerger {
 
   struct Buffer {
     std::deque<Chunk> chunks;
-    // How much of the first chunk has been given out.
+    // How many bytes of the first chunk Next has returned.
     size_t used = 0;
+    // How many bytes of all chunks Next has yet to return.
     size_t buffered = 0;
+    // The offsets just past the last byte returned and the last byte added.
     int64_t returned = 0;
     int64_t end = 0;
     bool more = false;
@@ -72,12 +76,13 @@ class OutputMerger {
   const Buffer& at(OutputStream stream) const {
     return streams_[stream == v1::ReadOutputResponse::STDERR ? 1 : 0];
   }
-  // Gives out bytes that lie before `until`, up to the next cut.
+  // Moves bytes into `piece`, stopping at the offset `until` or at a gap.
   void Take(OutputStream stream, int64_t until, size_t max_bytes,
             v1::ReadOutputResponse& piece);
 
   std::array<Buffer, 2> streams_;
-  // Rising. The first holds for the next byte of standard error, if any does.
+  // In order of offset. Next drops the marks that it has passed, so that the
+  // first applies to the next byte of standard error.
   std::deque<Mark> marks_;
   bool expect_marked_output_ = false;
 };

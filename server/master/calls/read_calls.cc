@@ -18,17 +18,19 @@ constexpr int kDefaultPageSize = 100;
 constexpr int kMaxPageSize = 10'000;
 constexpr size_t kNamesPerPage = 1000;
 
-// Describes the first of `ids`, as many as fit in a reply.
+// Describes as many jobs from the start of `ids` as fit in a reply.
 absl::Status DescribeSome(JobReader& reader, const SchedulerLoop& loop,
                           std::span<const JobId> ids, Jobs& jobs) {
   size_t bytes = 0;
   for (size_t i = 0; i < ids.size() && bytes < kFullReplyBytes; ++i) {
     DROVER_ASSIGN_OR_RETURN(*jobs.Add(), reader.DescribeJob(ids[i]));
+    // For a waiting job, leave room for the reason that is added below.
     bytes += jobs.rbegin()->ByteSizeLong() +
              (jobs.rbegin()->state() == v1::Job::ACCEPTED ? kMaxNameBytes : 0);
   }
-  // While the store cannot be written, jobs can still be read, only without
-  // this.
+  // Add what only the scheduler knows, such as why a job waits. While the store
+  // cannot be written there is no scheduler, and jobs are returned without
+  // that.
   loop.Look([&](const Scheduler& scheduler) {
         for (v1::Job& job : jobs) scheduler.Annotate(job);
       })
@@ -36,6 +38,7 @@ absl::Status DescribeSome(JobReader& reader, const SchedulerLoop& loop,
   return absl::OkStatus();
 }
 
+// Describes each job by its id and state only.
 absl::Status DescribeBriefly(JobReader& reader, std::span<const JobId> ids,
                              Jobs& jobs) {
   std::vector<JobId> sorted(ids.begin(), ids.end());
@@ -57,7 +60,8 @@ absl::Status DescribeBriefly(JobReader& reader, std::span<const JobId> ids,
   return absl::OkStatus();
 }
 
-// Moves as many as fit, and returns the token for the rest.
+// Moves as many items as fit into `page`. Returns the token of the next page,
+// or an empty string if all fit.
 template <typename Item>
 std::string FillPage(std::vector<Item>& items,
                      google::protobuf::RepeatedPtrField<Item>& page) {
@@ -98,6 +102,7 @@ absl::StatusOr<v1::BatchGetJobsResponse> Read(
   DROVER_ASSIGN_OR_RETURN(int64_t index,
                           ParsePageToken(request.page_token(), 0));
   DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store));
+  // The first page fails if any of the ids is unknown.
   if (index == 0) {
     DROVER_RETURN_IF_ERROR(reader.VisitLast(
         distinct, [](const record::Change&) { return absl::OkStatus(); }));

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "client/base/status_macros.h"
+#include "server/master/calls/request_budget.h"
 #include "server/model/packed.h"
 #include "server/model/schedule_request.h"
 #include "server/store/lookups.h"
@@ -10,85 +11,73 @@
 namespace drover {
 namespace {
 
-constexpr size_t kMaxUnansweredBytes = 256 * kMiB;
-
-// A lookup is too stale only if tens of thousands of jobs finish while it is
-// made.
+// How often the dependencies are looked up before the call fails. The scheduler
+// rejects a lookup as stale only if tens of thousands of jobs have finished
+// since it was made.
 constexpr int kLookupTries = 10;
 
-absl::StatusOr<v1::ScheduleResponse> ToResponse(
-    const absl::StatusOr<Acceptance>& accepted) {
-  if (!accepted.ok()) return accepted.status();
-  v1::ScheduleResponse response;
-  for (const JobId id : accepted->Ids()) response.add_job_ids(id.value());
-  *response.mutable_duplicate_indexes() = accepted->duplicates.places();
-  return response;
-}
-
 }  // namespace
+
+// A Schedule that has not been answered yet. One thread uses it at a time.
+struct ScheduleCalls::Pending {
+  std::shared_ptr<const Submission> submission;
+  std::vector<SavedStateWrite> saved_states;
+  Done<v1::ScheduleResponse> done;
+  RequestBudget::Reservation reservation;
+  int tries_left = kLookupTries;
+};
 
 void ScheduleCalls::Schedule(std::string_view request, Submitter submitter,
                              std::vector<SavedStateWrite> saved_states,
                              Done<v1::ScheduleResponse> done) {
-  auto read = ReadSchedule(request, *loop_.catalog(), submitter);
-  if (!read.ok()) return done(read.status());
-  std::shared_ptr<const Submission> submission = *std::move(read);
+  auto parsed = ReadSchedule(request, *loop_.catalog(), submitter);
+  if (!parsed.ok()) return done(parsed.status());
+  const Submission& submission = **parsed;
   absl::Status valid = ValidateSavedStates(
-      saved_states, static_cast<int>(submission->jobs.size()));
+      saved_states, static_cast<int>(submission.jobs.size()));
   if (!valid.ok()) return done(std::move(valid));
 
-  std::unique_lock lock(mutex_);
-  if (bytes_ > 0 && bytes_ + submission->bytes > kMaxUnansweredBytes) {
-    lock.unlock();
-    return done(absl::UnavailableError(
-        "the server is busy: 256 MiB of new jobs are waiting for the store"));
-  }
-  if (!submission->request_id.empty()) {
-    const auto [entry, is_first] = repeats_.try_emplace(submission->request_id);
+  // Feeds and small Schedules still get through during a flood of large
+  // requests.
+  auto reservation = RequestBudget::Reserve(
+      submission.bytes,
+      /*privileged=*/submitter == Submitter::kServer ||
+          request.size() <= RequestBudget::kSmallRequestBytes);
+  if (!reservation.ok()) return done(reservation.status());
+  if (!submission.request_id.empty()) {
+    const MutexLock lock(mutex_);
+    const auto [entry, is_first] = repeats_.try_emplace(submission.request_id);
     if (!is_first) return entry->second.push_back(std::move(done));
   }
-  bytes_ += submission->bytes;
-  lock.unlock();
-
-  const Done<Acceptance> answer =
-      [this, id = submission->request_id, bytes = submission->bytes,
-       attachment = submission->job_classes.front().attachment,
-       done = std::move(done)](const absl::StatusOr<Acceptance>& jobs) {
-        if (jobs.ok() && !attachment.empty())
-          attachments_.Keep(attachment, jobs->Ids());
-        std::unique_lock held(mutex_);
-        bytes_ -= bytes;
-        const auto repeats = repeats_.extract(id);
-        held.unlock();
-        done(ToResponse(jobs));
-        if (repeats.empty()) return;
-        for (const auto& repeat : repeats.mapped()) repeat(ToResponse(jobs));
-      };
-  Submit({.submission = std::move(submission),
-          .saved_states = std::move(saved_states)},
-         answer, kLookupTries);
+  Start(std::make_shared<Pending>(
+      Pending{*std::move(parsed), std::move(saved_states), std::move(done),
+              *std::move(reservation)}));
 }
 
-void ScheduleCalls::Submit(input::Submit submit, const Done<Acceptance>& done,
-                           int tries_left) {
-  const std::string& request_id = submit.submission->request_id;
+void ScheduleCalls::Start(const std::shared_ptr<Pending>& call) {
+  const std::string& request_id = call->submission->request_id;
+  const bool has_dependencies = !call->submission->dependencies.empty();
+  input::Submit submit{.submission = call->submission};
+  // Only a call with dependencies can be tried again.
+  submit.saved_states =
+      has_dependencies ? call->saved_states : std::move(call->saved_states);
   if (!request_id.empty()) submit.request_checked_in = loop_.epoch();
-  if ((request_id.empty() || !context_.store.MayHaveRequest(request_id)) &&
-      submit.submission->dependencies.empty()) {
-    return Hand(std::move(submit), done, tries_left);
+  if (!has_dependencies &&
+      (request_id.empty() || !context_.store.MayHaveRequest(request_id))) {
+    return SendToScheduler(call, std::move(submit));
   }
-  const absl::Status posted = context_.readers.Post(
-      [this, submit = std::move(submit), done, tries_left]() mutable {
-        const auto earlier = Consult(submit);
-        if (!earlier.ok()) return done(earlier.status());
+  const absl::Status posted =
+      context_.readers.Post([this, call, submit = std::move(submit)]() mutable {
+        const auto earlier = ReadStore(submit);
+        if (!earlier.ok()) return Finish(*call, earlier.status());
         if (const std::optional<Acceptance>& answer = *earlier)
-          return done(*answer);
-        Hand(std::move(submit), done, tries_left);
+          return Finish(*call, *answer);
+        SendToScheduler(call, std::move(submit));
       });
-  if (!posted.ok()) done(posted);
+  if (!posted.ok()) Finish(*call, posted);
 }
 
-absl::StatusOr<std::optional<Acceptance>> ScheduleCalls::Consult(
+absl::StatusOr<std::optional<Acceptance>> ScheduleCalls::ReadStore(
     input::Submit& submit) {
   const Submission& submission = *submit.submission;
   DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(context_.store));
@@ -107,21 +96,41 @@ absl::StatusOr<std::optional<Acceptance>> ScheduleCalls::Consult(
   return std::nullopt;
 }
 
-void ScheduleCalls::Hand(input::Submit submit, const Done<Acceptance>& done,
-                         int tries_left) {
-  input::Submit again;
-  if (!submit.submission->dependencies.empty())
-    again = {.submission = submit.submission,
-             .saved_states = submit.saved_states};
-  loop_.Call(std::move(submit), [this, again = std::move(again), done,
-                                 tries_left](absl::StatusOr<Reply> reply) {
-    if (reply.ok()) return done(std::move(reply->accepted));
-    if (!absl::IsAborted(reply.status())) return done(reply.status());
-    if (tries_left > 1) return Submit(again, done, tries_left - 1);
-    done(
-        absl::UnavailableError("the server is busy: jobs finish faster than "
-                               "the dependencies can be looked up"));
+void ScheduleCalls::SendToScheduler(const std::shared_ptr<Pending>& call,
+                                    input::Submit submit) {
+  loop_.Call(std::move(submit), [this, call](absl::StatusOr<Reply> reply) {
+    if (reply.ok()) return Finish(*call, std::move(reply->accepted));
+    if (!absl::IsAborted(reply.status())) return Finish(*call, reply.status());
+    // ABORTED means that the lookup of the dependencies was stale.
+    if (--call->tries_left > 0) return Start(call);
+    Finish(*call,
+           absl::UnavailableError("the server is busy: jobs finish faster than "
+                                  "the dependencies can be looked up"));
   });
+}
+
+void ScheduleCalls::Finish(Pending& call,
+                           const absl::StatusOr<Acceptance>& accepted) {
+  absl::StatusOr<v1::ScheduleResponse> response = v1::ScheduleResponse();
+  if (accepted.ok()) {
+    const std::vector<JobId> ids = accepted->Ids();
+    const std::string& attachment =
+        call.submission->job_classes.front().attachment;
+    if (!attachment.empty()) attachments_.Keep(attachment, ids);
+    for (const JobId id : ids) response->add_job_ids(id.value());
+    *response->mutable_duplicate_indexes() = accepted->duplicates.places();
+  } else {
+    response = accepted.status();
+  }
+  // The client may send its next request as soon as it has this answer.
+  call.reservation = {};
+  if (const std::string& id = call.submission->request_id; !id.empty()) {
+    MutexLock lock(mutex_);
+    const auto repeats = repeats_.extract(id);
+    lock.unlock();
+    for (const auto& repeat : repeats.mapped()) repeat(response);
+  }
+  call.done(std::move(response));
 }
 
 }  // namespace drover

@@ -1,15 +1,15 @@
-// Schedule.
+// The Schedule call: it validates new jobs, reads from the store what the
+// scheduler needs to know about them, and submits them to the scheduler.
 #pragma once
 
-#include <cstddef>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "client/base/mutex.h"
 #include "server/master/core/call_context.h"
 #include "server/master/core/scheduler_loop.h"
 #include "server/model/validation.h"
@@ -23,29 +23,35 @@ class ScheduleCalls {
                 Attachments& attachments)
       : context_(context), loop_(loop), attachments_(attachments) {}
 
-  // `request` is a serialized ScheduleRequest.
+  // `request` is a serialized ScheduleRequest, which is parsed on the calling
+  // thread before this returns. `saved_states` are written in the commit that
+  // accepts the jobs. `done` is called once that commit is durable.
   void Schedule(std::string_view request, Submitter submitter,
                 std::vector<SavedStateWrite> saved_states,
                 Done<v1::ScheduleResponse> done);
 
  private:
-  // Submits, after reading the store if the submission calls for that.
-  void Submit(input::Submit submit, const Done<Acceptance>& done,
-              int tries_left);
-  // Returns the first answer to the request id, if there was one. Else fills in
-  // the lookup.
-  absl::StatusOr<std::optional<Acceptance>> Consult(input::Submit& submit);
-  void Hand(input::Submit submit, const Done<Acceptance>& done, int tries_left);
+  struct Pending;
+
+  // Submits the jobs, first reading the store on a reader thread if they have
+  // dependencies or a request id that may have been used before.
+  void Start(const std::shared_ptr<Pending>& call);
+  // Returns the earlier answer to the request id, if there is one. Otherwise
+  // fills in `submit.lookup` with the outcomes of the dependencies.
+  absl::StatusOr<std::optional<Acceptance>> ReadStore(input::Submit& submit);
+  void SendToScheduler(const std::shared_ptr<Pending>& call,
+                       input::Submit submit);
+  // Answers the call and its repeats.
+  void Finish(Pending& call, const absl::StatusOr<Acceptance>& accepted);
 
   const CallContext context_;
   SchedulerLoop& loop_;
   Attachments& attachments_;
-  std::mutex mutex_;
-  // Of the submissions that are not yet answered.
-  size_t bytes_ = 0;  // Guarded by mutex_.
-  // Their request ids, each with the repeats that have come meanwhile.
+  Mutex mutex_;
+  // The request id of each unanswered call, with the callbacks of the calls
+  // that have repeated the id meanwhile. They all get the first call's answer.
   absl::flat_hash_map<std::string, std::vector<Done<v1::ScheduleResponse>>>
-      repeats_;  // Guarded by mutex_.
+      repeats_ DROVER_GUARDED_BY(mutex_);
 };
 
 }  // namespace drover

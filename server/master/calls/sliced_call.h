@@ -1,4 +1,5 @@
-// A call that is done a bounded part at a time, so that others run in between.
+// Runs a long call as a series of short slices, so that other calls on the same
+// executor can run in between.
 #pragma once
 
 #include <atomic>
@@ -12,12 +13,14 @@
 
 namespace drover {
 
-// Does the next part of a call. It gives nothing while there is more to do.
+// Does the next bounded part of a call. Returns the response, or nullopt if
+// there is more to do.
 template <typename Response>
 using Slice = std::function<absl::StatusOr<std::optional<Response>>()>;
 
-// Runs each turn from the back of the executor's queue. Once the call is
-// cancelled, the turn that is under way is its last.
+// Calls `slice` until it returns a response or an error, each time from the
+// back of the executor's queue. Cancelling lets a running slice finish, and
+// starts no other.
 template <typename Response>
 std::shared_ptr<PendingCall> RunInSlices(Executor& executor,
                                          Slice<Response> slice,

@@ -19,13 +19,14 @@ namespace {
 using record::Change;
 
 constexpr int kRowsPerPull = 16;
-// A message counts by the memory that it takes: this for an event's time and
-// strings.
+// A response is limited by its size in memory. This estimates what an event's
+// timestamp and strings take beyond their serialized size.
 constexpr size_t kEventOverheadBytes = 128;
+// The size at which a string of packed events is full.
 constexpr size_t kFullPackBytes = size_t{32} << 10;
 
-// Follows the store's event log. A watch with ids or a filter sleeps through
-// the stretches that do not concern it, and then skips them.
+// Streams events from the store's event log. A watch with ids or a filter is
+// woken only by events that may concern it, and skips the log between those.
 class Watch final : public StoreStream<v1::WatchResponse> {
  public:
   Watch(const CallContext& context, const Attachments& attachments,
@@ -85,6 +86,8 @@ class Watch final : public StoreStream<v1::WatchResponse> {
     response.set_cursor(FormatCursor(
         reader.head(),
         unsent_.empty() ? position_ : ChangeId(unsent_.front().id() - 1)));
+    // The client may not read again for a long time, so pack the remaining
+    // events.
     if (!unsent_.empty()) packed_events_.emplace_front();
     for (const Change& event : unsent_) Pack(event, packed_events_.front());
     unsent_.clear();
@@ -104,11 +107,14 @@ class Watch final : public StoreStream<v1::WatchResponse> {
            position_ >= read_until_;
   }
 
+  // Sets the starting position. Without a cursor that is the end of the log,
+  // and the past events of the requested ids are sent first.
   absl::Status Begin(JobReader& reader) {
     first_head_ = reader.head();
     position_ = first_head_.last_change;
     if (!request_.cursor().empty()) {
       StoreHead head = reader.head();
+      // An attached client's cursor does not expire; see QueueRemovedEvents.
       if (attached()) head.horizon = ChangeId();
       DROVER_ASSIGN_OR_RETURN(position_, ParseCursor(head, request_.cursor()));
       return reader.VisitLast(jobs_->ids(), [this](const Change& last) {
@@ -120,7 +126,8 @@ class Watch final : public StoreStream<v1::WatchResponse> {
     return QueueFromHistories(reader, jobs_->ids(), ChangeId(), position_);
   }
 
-  // Takes the events in (after, until] from the histories of these jobs.
+  // Queues the events in (after, until], reading them from the jobs' histories
+  // and not from the event log.
   absl::Status QueueFromHistories(JobReader& reader,
                                   std::span<const JobId> jobs, ChangeId after,
                                   ChangeId until) {
@@ -155,8 +162,11 @@ class Watch final : public StoreStream<v1::WatchResponse> {
     return absl::OkStatus();
   }
 
+  // Moves past the events that the commit bus has found not to concern this
+  // watch.
   void SkipToNotifiedEvents() {
-    // In this order: whatever is published has been notified.
+    // Read the bus's position before taking the notifications. The bus notifies
+    // before it advances, so no event up to `published` can be missed.
     const ChangeId published = compiled_filter_
                                    ? context_.commit_bus.matched()
                                    : context_.commit_bus.published();
@@ -166,6 +176,7 @@ class Watch final : public StoreStream<v1::WatchResponse> {
     read_until_ = std::max(read_until_, news.last);
   }
 
+  // Reads the next row of the event log into `unsent_`, or skips it.
   absl::Status ReadRow(JobReader& reader) {
     if (position_ < reader.head().horizon) return QueueRemovedEvents(reader);
     if (compiled_filter_ && position_ < first_head_.last_change) {
@@ -183,6 +194,8 @@ class Watch final : public StoreStream<v1::WatchResponse> {
     return absl::OkStatus();
   }
 
+  // Handles a position that retention has removed from the log. An attachment's
+  // jobs are retained, so their events can still be read from their histories.
   absl::Status QueueRemovedEvents(JobReader& reader) {
     if (!attached()) return CursorExpired();
     const StoreHead& head = reader.head();
@@ -194,9 +207,10 @@ class Watch final : public StoreStream<v1::WatchResponse> {
         reader, *jobs, std::exchange(position_, head.horizon), head.horizon);
   }
 
+  // Returns whether the event matches the request's filter.
   absl::StatusOr<bool> Wants(JobReader& reader, const Change& event) const {
     const v1::JobFilter& filter = request_.filter();
-    // Its job may have been removed since the event was read.
+    // Retention may have removed the job since the event was read.
     if (!event.has_resource() &&
         ChangeId(event.id()) <= reader.head().horizon) {
       const absl::Status kept =
@@ -212,14 +226,15 @@ class Watch final : public StoreStream<v1::WatchResponse> {
   const Attachments& attachments_;
   EventSummaries& summaries_;
   const v1::WatchRequest request_;
+  // The requested ids, which may be none. It is set by the first Pull.
   std::optional<TrackedJobs> jobs_;
-  // Only for a filter without ids.
+  // Set only if the request has a filter and no ids.
   std::optional<CompiledFilter> compiled_filter_;
-  // Of the first pull. The feed tells of the changes since.
+  // The store's head at the first Pull. The commit bus reports later changes.
   StoreHead first_head_;
-  // Events up to `position_` have been sent, or are in `unsent_` and then
-  // `packed_events_`. The next pull may never come, so until then all are
-  // packed, which is far smaller.
+  // Each event up to `position_` has been sent, or waits in `unsent_`, followed
+  // by `packed_events_`. Between pulls all waiting events are packed, which
+  // takes far less memory.
   std::deque<Change> unsent_;
   std::deque<std::string> packed_events_;
   ChangeId position_;

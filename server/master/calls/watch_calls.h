@@ -1,4 +1,4 @@
-// Watch.
+// The Watch call, which streams the events of jobs and resources.
 #pragma once
 
 #include <memory>

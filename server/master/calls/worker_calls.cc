@@ -18,7 +18,8 @@ namespace {
 constexpr int64_t kWorkersPerPage = 100;
 constexpr size_t kMaxWorkerBytes = 3 * kMiB;
 
-// Adds what only the worker knows to what the master knows of it.
+// Adds the details that only the worker knows to the master's description of
+// it.
 void MergeWorkerDetails(v1::Finding& finding, v1::Worker& known) {
   if (!finding.has_worker()) return;
   v1::Worker& reported = *finding.mutable_worker();
@@ -35,7 +36,8 @@ void MergeWorkerDetails(v1::Finding& finding, v1::Worker& known) {
 
 using ChannelAndWorker = std::pair<ChannelId, v1::Worker>;
 
-// The one connected worker with that name or instance.
+// Returns the connected worker with that name or instance. It is an error if
+// there is not exactly one.
 absl::StatusOr<ChannelAndWorker> FindWorker(const SchedulerLoop& loop,
                                             const std::string& name) {
   DROVER_RETURN_IF_ERROR(ValidateName("worker", name));
@@ -61,6 +63,7 @@ absl::StatusOr<ChannelAndWorker> FindWorker(const SchedulerLoop& loop,
                    Printable(instances, kMaxFailureMessageBytes)));
 }
 
+// Tells a worker to drain or resize, and checks in its answer that it has.
 void SendCommand(WorkerRequests& worker_requests, ChannelAndWorker to,
                  const v1::Inspection& command, Done<v1::Worker> done) {
   worker_requests.Ask(
@@ -79,7 +82,8 @@ void SendCommand(WorkerRequests& worker_requests, ChannelAndWorker to,
       });
 }
 
-// One page of workers, each completed by its own account as that comes in.
+// One page of ListWorkers, which is sent once every worker on it has answered
+// or timed out.
 struct WorkerPage {
   void CountAnswer() {
     if (--missing > 0) return;
@@ -87,7 +91,7 @@ struct WorkerPage {
     size_t bytes = 0;
     for (size_t i = 0; i < workers.size() && bytes < kFullReplyBytes; ++i) {
       v1::Worker& worker = *response.add_workers() = std::move(workers[i]);
-      // Only a limbo of over ten thousand threads comes to this.
+      // Only a worker with over ten thousand threads in limbo is this large.
       while (worker.ByteSizeLong() > kMaxWorkerBytes &&
              !worker.limbo().empty()) {
         worker.mutable_limbo()->DeleteSubrange(worker.limbo_size() / 2,
@@ -100,7 +104,10 @@ struct WorkerPage {
     done(std::move(response));
   }
 
+  // Each answer updates its own element, so this needs no lock.
   std::vector<v1::Worker> workers;
+  // The index of the page's first worker, and the number of workers on all
+  // pages.
   int64_t first = 0;
   int64_t total = 0;
   std::atomic<size_t> missing = 0;
@@ -139,7 +146,7 @@ void ListWorkers(const SchedulerLoop& loop, WorkerRequests& worker_requests,
                  const v1::ListWorkersRequest& request,
                  Done<v1::ListWorkersResponse> done) {
   const absl::StatusOr<int64_t> first = ParsePageToken(request.page_token(), 0);
-  std::vector<std::pair<ChannelId, v1::Worker>> known;
+  std::vector<ChannelAndWorker> known;
   absl::Status status = first.status();
   status.Update(loop.Look([&](const Scheduler& scheduler) {
     known = scheduler.DescribeWorkers();
@@ -154,6 +161,7 @@ void ListWorkers(const SchedulerLoop& loop, WorkerRequests& worker_requests,
       call->first, std::min(kWorkersPerPage, call->total - call->first));
   for (auto& [channel, worker] : page)
     call->workers.push_back(std::move(worker));
+  // The extra count keeps the page from being sent before this loop has ended.
   call->missing = page.size() + 1;
   for (size_t i = 0; i < page.size(); ++i) {
     worker_requests.Ask(page[i].first, {}, [call, i](v1::Finding finding) {

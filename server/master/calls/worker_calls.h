@@ -1,4 +1,6 @@
-// The calls that ask workers what they are doing, or give them an order.
+// The calls that need an answer from workers: ExplainJob, ListWorkers,
+// DrainWorker and ResizeWorker. None of them waits for that answer on its
+// thread.
 #pragma once
 
 #include "drover/v1/work_manager.pb.h"
@@ -7,6 +9,8 @@
 
 namespace drover {
 
+// Answers ExplainJob for `job`, with a fresh diagnosis from its worker if it is
+// running.
 void Explain(const SchedulerLoop& loop, WorkerRequests& worker_requests,
              v1::Job job, Done<v1::ExplainJobResponse> done);
 
