@@ -128,6 +128,7 @@ TEST(CallPermit, ReportsARevocationThatCameBeforeItsCallbackWasSet) {
   access.SetTokens({});
   int calls = 0;
   permit->OnRevoked([&] { ++calls; });
+  EXPECT_EQ(calls, 1);
   access.SetTokens({{"other", Scope::kRead}});
   EXPECT_EQ(calls, 1);
 }
