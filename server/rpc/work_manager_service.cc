@@ -52,6 +52,21 @@ void SetResponse(const v1::ScheduleResponse& answer,
   SerializeInto(answer, response);
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names.
+// These define the handler of the RPC `Name`, which takes a v1::NameRequest and
+// is served by Master::Name.
+#define DROVER_UNARY_METHOD(Name, Response)                      \
+  Reactor* Name(Call* call, const v1::Name##Request* request,    \
+                v1::Response* response) override {               \
+    return Unary(#Name, &Master::Name, call, request, response); \
+  }
+#define DROVER_STREAMING_METHOD(Name)                          \
+  grpc::ServerWriteReactor<v1::Name##Response>* Name(          \
+      Call* call, const v1::Name##Request* request) override { \
+    return Streaming(#Name, &Master::Name, call, request);     \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
 class WorkManagerService final : public Base {
  public:
   WorkManagerService(const CallRouter& call_router, CallTimes& times)
@@ -69,107 +84,31 @@ class WorkManagerService final : public Base {
                                  slice.size());
     return Unary("Schedule", &Master::Schedule, call, &bytes, response);
   }
-  Reactor* GetServerStatus(Call* call,
-                           const v1::GetServerStatusRequest* request,
-                           v1::ServerStatus* response) override {
-    return Unary("GetServerStatus", &Master::GetServerStatus, call, request,
-                 response);
-  }
-  Reactor* GetJob(Call* call, const v1::GetJobRequest* request,
-                  v1::Job* response) override {
-    return Unary("GetJob", &Master::GetJob, call, request, response);
-  }
-  Reactor* BatchGetJobs(Call* call, const v1::BatchGetJobsRequest* request,
-                        v1::BatchGetJobsResponse* response) override {
-    return Unary("BatchGetJobs", &Master::BatchGetJobs, call, request,
-                 response);
-  }
-  Reactor* ListJobs(Call* call, const v1::ListJobsRequest* request,
-                    v1::ListJobsResponse* response) override {
-    return Unary("ListJobs", &Master::ListJobs, call, request, response);
-  }
-  Reactor* ExplainJob(Call* call, const v1::ExplainJobRequest* request,
-                      v1::ExplainJobResponse* response) override {
-    return Unary("ExplainJob", &Master::ExplainJob, call, request, response);
-  }
-  Reactor* Cancel(Call* call, const v1::CancelRequest* request,
-                  v1::CancelResponse* response) override {
-    return Unary("Cancel", &Master::Cancel, call, request, response);
-  }
-  Reactor* Reschedule(Call* call, const v1::RescheduleRequest* request,
-                      v1::RescheduleResponse* response) override {
-    return Unary("Reschedule", &Master::Reschedule, call, request, response);
-  }
-  Reactor* ListWorkers(Call* call, const v1::ListWorkersRequest* request,
-                       v1::ListWorkersResponse* response) override {
-    return Unary("ListWorkers", &Master::ListWorkers, call, request, response);
-  }
-  Reactor* DrainWorker(Call* call, const v1::DrainWorkerRequest* request,
-                       v1::Worker* response) override {
-    return Unary("DrainWorker", &Master::DrainWorker, call, request, response);
-  }
-  Reactor* ResizeWorker(Call* call, const v1::ResizeWorkerRequest* request,
-                        v1::Worker* response) override {
-    return Unary("ResizeWorker", &Master::ResizeWorker, call, request,
-                 response);
-  }
-  Reactor* ListQueues(Call* call, const v1::ListQueuesRequest* request,
-                      v1::ListQueuesResponse* response) override {
-    return Unary("ListQueues", &Master::ListQueues, call, request, response);
-  }
-  Reactor* PauseQueue(Call* call, const v1::PauseQueueRequest* request,
-                      v1::Queue* response) override {
-    return Unary("PauseQueue", &Master::PauseQueue, call, request, response);
-  }
-  Reactor* ResumeQueue(Call* call, const v1::ResumeQueueRequest* request,
-                       v1::Queue* response) override {
-    return Unary("ResumeQueue", &Master::ResumeQueue, call, request, response);
-  }
-  Reactor* ListFeeds(Call* call, const v1::ListFeedsRequest* request,
-                     v1::ListFeedsResponse* response) override {
-    return Unary("ListFeeds", &Master::ListFeeds, call, request, response);
-  }
-  Reactor* ListResources(Call* call, const v1::ListResourcesRequest* request,
-                         v1::ListResourcesResponse* response) override {
-    return Unary("ListResources", &Master::ListResources, call, request,
-                 response);
-  }
-  Reactor* ReleaseResource(Call* call,
-                           const v1::ReleaseResourceRequest* request,
-                           v1::Resource* response) override {
-    return Unary("ReleaseResource", &Master::ReleaseResource, call, request,
-                 response);
-  }
-  Reactor* WaitForAll(Call* call, const v1::WaitForAllRequest* request,
-                      v1::WaitForAllResponse* response) override {
-    return Unary("WaitForAll", &Master::WaitForAll, call, request, response);
-  }
-  Reactor* WaitForAny(Call* call, const v1::WaitForAnyRequest* request,
-                      v1::WaitForAnyResponse* response) override {
-    return Unary("WaitForAny", &Master::WaitForAny, call, request, response);
-  }
-  grpc::ServerWriteReactor<v1::WatchResponse>* Watch(
-      Call* call, const v1::WatchRequest* request) override {
-    return Streaming("Watch", &Master::Watch, call, request);
-  }
-  grpc::ServerWriteReactor<v1::ReadOutputResponse>* ReadOutput(
-      Call* call, const v1::ReadOutputRequest* request) override {
-    return Streaming("ReadOutput", &Master::ReadOutput, call, request);
-  }
-  grpc::ServerWriteReactor<v1::AttachResponse>* Attach(
-      Call* call, const v1::AttachRequest* request) override {
-    return Streaming("Attach", &Master::Attach, call, request);
-  }
-  Reactor* UpdateAttachment(Call* call,
-                            const v1::UpdateAttachmentRequest* request,
-                            v1::UpdateAttachmentResponse* response) override {
-    return Unary("UpdateAttachment", &Master::UpdateAttachment, call, request,
-                 response);
-  }
-  grpc::ServerWriteReactor<v1::BackupResponse>* Backup(
-      Call* call, const v1::BackupRequest* request) override {
-    return Streaming("Backup", &Master::Backup, call, request);
-  }
+
+  DROVER_UNARY_METHOD(GetServerStatus, ServerStatus)
+  DROVER_UNARY_METHOD(GetJob, Job)
+  DROVER_UNARY_METHOD(BatchGetJobs, BatchGetJobsResponse)
+  DROVER_UNARY_METHOD(ListJobs, ListJobsResponse)
+  DROVER_UNARY_METHOD(ExplainJob, ExplainJobResponse)
+  DROVER_UNARY_METHOD(Cancel, CancelResponse)
+  DROVER_UNARY_METHOD(Reschedule, RescheduleResponse)
+  DROVER_UNARY_METHOD(ListWorkers, ListWorkersResponse)
+  DROVER_UNARY_METHOD(DrainWorker, Worker)
+  DROVER_UNARY_METHOD(ResizeWorker, Worker)
+  DROVER_UNARY_METHOD(ListQueues, ListQueuesResponse)
+  DROVER_UNARY_METHOD(PauseQueue, Queue)
+  DROVER_UNARY_METHOD(ResumeQueue, Queue)
+  DROVER_UNARY_METHOD(ListFeeds, ListFeedsResponse)
+  DROVER_UNARY_METHOD(ListResources, ListResourcesResponse)
+  DROVER_UNARY_METHOD(ReleaseResource, Resource)
+  DROVER_UNARY_METHOD(WaitForAll, WaitForAllResponse)
+  DROVER_UNARY_METHOD(WaitForAny, WaitForAnyResponse)
+  DROVER_UNARY_METHOD(UpdateAttachment, UpdateAttachmentResponse)
+
+  DROVER_STREAMING_METHOD(Watch)
+  DROVER_STREAMING_METHOD(ReadOutput)
+  DROVER_STREAMING_METHOD(Attach)
+  DROVER_STREAMING_METHOD(Backup)
 
  private:
   // Serves a unary call with `method`, or relays it. `Handle` is void, or a
