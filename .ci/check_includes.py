@@ -42,17 +42,17 @@ MAY_USE: dict[str, list[str]] = {
     "server/master/calls": ["server/master/core"],
     "server/master": ["server/master/calls"],
     "server/feeds/cron/cron_schedule.h": ["client/base"],
-    "server/feeds": ["server/feeds/cron/cron_schedule.h", "server/master", "server/pool"],
+    "server/feeds/options.h": ["server/feeds/cron/cron_schedule.h"],
+    "server/feeds": ["server/feeds/options.h", "server/master", "server/pool"],
     "server/feeds/cron": ["server/feeds"],
     "server/feeds/folder": ["server/feeds"],
     "server/feeds/feeds.h": ["server/feeds/cron", "server/feeds/folder"],
     "server/rpc": ["server/master", "client/connection"],
     "server/metrics": ["server/model"],
     "server/http": ["server/metrics", "server/log"],
-    "server/config": ["client", "server/feeds/cron", "server/store/postgres", "server/worker"],
+    "server/config": ["client", "server/feeds/options.h", "server/scheduler", "server/store/postgres", "server/worker"],
     "server/daemon": ["server/config", "server/feeds/feeds.h", "server/http", "server/rpc", "server/store/memory"],
     "server/sdk": ["server/daemon"],
-    "server/daemon/main.cc": ["server/sdk"],
 }
 # These may use any part, and no part may use them.
 UNRESTRICTED = ("tests", "examples")

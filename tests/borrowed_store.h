@@ -16,7 +16,9 @@ class BorrowedStore final : public Store {
  public:
   explicit BorrowedStore(Store& store) : store_(store) {}
 
-  absl::StatusOr<StoreHead> Lead() override { return store_.Lead(); }
+  absl::StatusOr<StoreHead> BeginEpoch() override {
+    return store_.BeginEpoch();
+  }
   absl::Status Write(Rows rows) override {
     return store_.Write(std::move(rows));
   }

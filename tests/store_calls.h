@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "server/store/layout.h"
+#include "server/store/commit_to_rows.h"
 
 namespace drover {
 
@@ -24,7 +24,7 @@ Value Must(absl::StatusOr<Value> value) {
 // Writes the commits as one transaction, and advances `head`.
 inline void MustWrite(std::span<Commit* const> commits, StoreHead& head,
                       Store& store) {
-  Rows rows = Must(LayOut(commits, head, store));
+  Rows rows = Must(CommitsToRows(commits, head, store));
   head = rows.head;
   Must(store.Write(std::move(rows)));
 }

@@ -24,7 +24,7 @@ inline constexpr int64_t kMaxDependenciesPerSchedule = 1'000'000;
 // The total number of dependencies of all jobs that are waiting for any.
 inline constexpr int64_t kMaxAwaitedDependencies = 10'000'000;
 // How many dependants one Reschedule runs again with the jobs that it names.
-inline constexpr size_t kMaxRevivedDependants = 1'000'000;
+inline constexpr size_t kMaxRescheduledDependants = 1'000'000;
 inline constexpr size_t kMaxUniqueKeyBytes = 4096;
 inline constexpr size_t kMaxPausedQueues = 10'000;
 // How many resources may have hangs counted against them while they are neither

@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "absl/strings/str_cat.h"
+#include "client/base/limits.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/option_binder.h"
 
@@ -328,7 +329,7 @@ Example:
   resize.Text("WORKER", "", invocation_.worker.name, "Its name or instance")
       ->required();
   resize
-      .Number("SLOTS", invocation_.worker.size, 0, 4096,
+      .Number("SLOTS", invocation_.worker.size, 0, kMaxSlots,
               "How many it shall have")
       ->required();
 

@@ -167,7 +167,7 @@ const auto kOptions = std::to_array<Option>({
     {"listen", kText, "HOST:PORT",
      "Serve gRPC over TCP too, to callers with a token or a certificate",
      [](Text t, Settings& s) {
-       return Assign(s.fixed.listen, ListenAddress::Parse(t));
+       return Assign(s.fixed.listen, HostPort::Parse(t));
      },
      kMaster},
     {"allow_plaintext", kSwitch, "", "Let --listen be off loopback without TLS",
@@ -213,7 +213,7 @@ const auto kOptions = std::to_array<Option>({
     {"metrics_listen", kText, "HOST:PORT",
      "Serve /metrics, /healthz and /readyz",
      [](Text t, Settings& s) {
-       return Assign(s.fixed.metrics_listen, ListenAddress::Parse(t));
+       return Assign(s.fixed.metrics_listen, HostPort::Parse(t));
      }},
     {"slots", kInteger, "N",
      "Jobs to run at once (default: the CPUs available)",

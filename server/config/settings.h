@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/base/host_port.h"
 #include "client/base/quantities.h"
 #include "drover/credentials.h"
-#include "server/config/listen_address.h"
 #include "server/feeds/options.h"
 #include "server/log/log.h"
 #include "server/model/catalog.h"
@@ -36,7 +36,7 @@ struct FixedSettings {
   std::string advertise;
   // If empty, the key file in the data folder is used.
   std::filesystem::path encryption_key_file;
-  std::optional<ListenAddress> listen;
+  std::optional<HostPort> listen;
   bool allow_plaintext = false;
   // For a worker, how it connects to its masters. For a master, `token_file`
   // has the admin tokens, and the rest is its certificate and how it verifies
@@ -47,7 +47,7 @@ struct FixedSettings {
   std::filesystem::path tls_client_ca;
   // The name of the scope that a client certificate grants, or empty for none.
   std::string tls_client_scope;
-  std::optional<ListenAddress> metrics_listen;
+  std::optional<HostPort> metrics_listen;
   std::optional<int> max_limbo;
   std::string name;
   Duration kill_grace = std::chrono::seconds(5);

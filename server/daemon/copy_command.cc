@@ -5,7 +5,7 @@
 #include "server/daemon/data_dir.h"
 #include "server/daemon/failover_controller.h"
 #include "server/daemon/key_file.h"
-#include "server/store/postgres/copy.h"
+#include "server/store/postgres/copy_from_sqlite.h"
 
 namespace drover {
 

@@ -147,7 +147,7 @@ void Daemon::StopMaster() {
   metrics_.reset();
   if (rpc_ != nullptr) rpc_->StopUpdatingHealth();
   failover_.reset();
-  call_router_.Direct(nullptr, nullptr, ShuttingDown());
+  call_router_.SetDestination(nullptr, nullptr, ShuttingDown());
   instance_.reset();
 }
 
@@ -158,7 +158,7 @@ absl::Status Daemon::StartWorker(const Settings& settings,
   launcher.max_idle_helpers =
       std::max<size_t>(launcher.max_idle_helpers, settings.slots);
   options.name = fixed_.name;
-  options.is_masters_own = fixed_.role == Role::kMaster;
+  options.is_built_in = fixed_.role == Role::kMaster;
   options.slots = configured_slots_ = settings.slots;
   options.max_limbo = fixed_.max_limbo;
   options.kill_grace = std::chrono::ceil<milliseconds>(fixed_.kill_grace);
@@ -203,7 +203,7 @@ absl::Status Daemon::StartMaster(const Settings& settings) {
     DROVER_RETURN_IF_ERROR(OpenStore(settings, keys));
   }
   DROVER_RETURN_IF_ERROR(listening_early.get());
-  if (instance_ != nullptr) call_router_.Direct(instance_->master());
+  if (instance_ != nullptr) call_router_.SetDestination(instance_->master());
   if (rpc_ == nullptr) DROVER_RETURN_IF_ERROR(Listen());
   if (instance_ == nullptr) {
     failover_ = std::make_unique<FailoverController>(
@@ -237,8 +237,8 @@ std::string Daemon::AdvertisedAddress() const {
   if (!fixed_.advertise.empty()) return fixed_.advertise;
   if (!fixed_.listen) return "unix:" + socket().native();
   const std::string& host = fixed_.listen->host;
-  return ListenAddress{host == "0.0.0.0" || host == "::" ? HostName() : host,
-                       static_cast<uint16_t>(rpc_->tcp_port())}
+  return HostPort{host == "0.0.0.0" || host == "::" ? HostName() : host,
+                  static_cast<uint16_t>(rpc_->tcp_port())}
       .ToString();
 }
 
@@ -265,8 +265,8 @@ absl::Status Daemon::StartRpc() {
   }
   DROVER_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(call_router_, options));
   if (fixed_.listen) {
-    const ListenAddress bound{fixed_.listen->host,
-                              static_cast<uint16_t>(rpc_->tcp_port())};
+    const HostPort bound{fixed_.listen->host,
+                         static_cast<uint16_t>(rpc_->tcp_port())};
     Log(LogLevel::kInfo, "listening",
         {{"address", bound.ToString()},
          {"tls", own.tls_cert.empty() ? "off" : "on"},
@@ -299,8 +299,8 @@ absl::Status Daemon::StartMetrics() {
                            {.metrics = snapshot,
                             .health = [this] { return Health(); },
                             .readiness = [this] { return Readiness(); }}));
-  const ListenAddress bound{fixed_.metrics_listen->host,
-                            static_cast<uint16_t>(metrics_->port())};
+  const HostPort bound{fixed_.metrics_listen->host,
+                       static_cast<uint16_t>(metrics_->port())};
   Log(LogLevel::kInfo, "serving metrics", {{"address", bound.ToString()}});
   return absl::OkStatus();
 }

@@ -91,7 +91,7 @@ void FailoverController::Run(const std::stop_token& stop) {
       if (instance_ != nullptr) instance_->Reconfigure(settings_);
     }
     yielded_ = yielded_ || yields;
-    if (instance_ != nullptr && (yields || !election_.Check().ok())) {
+    if (instance_ != nullptr && (yields || !election_.CheckLeading().ok())) {
       Log(yields ? LogLevel::kInfo : LogLevel::kWarn,
           yields ? "giving up the lead" : "lost the lead");
       if (!yields) NoteFailedTerm();
@@ -145,13 +145,13 @@ std::chrono::seconds FailoverController::ElectionDelay() const {
 }
 
 absl::Status FailoverController::FindLeader(const std::stop_token& stop) {
-  absl::StatusOr<postgres::Leader> leader = election_.Look(stop);
+  absl::StatusOr<postgres::Leader> leader = election_.CurrentLeader(stop);
   const TimePoint now = std::chrono::steady_clock::now();
   if (leader.ok() && leader->secret.empty()) {
     StopLeadingOrFollowing(NoLeader());
     if (!no_leader_since_) no_leader_since_ = now;
     if (now < *no_leader_since_ + ElectionDelay()) return NoLeader();
-    leader = election_.Stand(address_, key_file_.keys().current(), stop);
+    leader = election_.TryToLead(address_, key_file_.keys().current(), stop);
   }
   if (leader.ok() && leader->secret.empty()) return NoLeader();
   if (leader.ok()) {
@@ -180,7 +180,7 @@ absl::Status FailoverController::Lead(const postgres::Leader& self) {
           settings_, key_file_));
   healthy_at_ = std::chrono::steady_clock::now();
   access_.SetRelaySecret(self.secret);
-  call_router_.Direct(instance_->master());
+  call_router_.SetDestination(instance_->master());
   instance_->RunFeeds(settings_);
   Log(LogLevel::kInfo, "leading", {{"address", address_}});
   return absl::OkStatus();
@@ -193,7 +193,7 @@ absl::Status FailoverController::Follow(const postgres::Leader& leader) {
   DROVER_ASSIGN_OR_RETURN(auto relay,
                           Relay::Open(leader.address, leader.secret,
                                       RelayCredentials(settings_.fixed)));
-  call_router_.Direct(nullptr, relay);
+  call_router_.SetDestination(nullptr, relay);
   if (const auto former = std::exchange(relay_, relay)) former->Close();
   followed_secret_ = leader.secret;
   if (same) return absl::OkStatus();
@@ -210,7 +210,7 @@ absl::Status FailoverController::Follow(const postgres::Leader& leader) {
 }
 
 void FailoverController::StopLeadingOrFollowing(const absl::Status& why) {
-  call_router_.Direct(nullptr, nullptr, why);
+  call_router_.SetDestination(nullptr, nullptr, why);
   access_.SetRelaySecret("");
   if (const auto relay = std::exchange(relay_, nullptr)) relay->Close();
   followed_secret_.clear();

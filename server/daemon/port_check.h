@@ -3,12 +3,12 @@
 #pragma once
 
 #include "absl/status/status.h"
-#include "server/config/listen_address.h"
+#include "client/base/host_port.h"
 
 namespace drover {
 
 // Fails if the address cannot be bound. If the port is in use, the error names
 // the process that has it.
-absl::Status CheckPortIsFree(const ListenAddress& address);
+absl::Status CheckPortIsFree(const HostPort& address);
 
 }  // namespace drover

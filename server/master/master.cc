@@ -18,7 +18,7 @@
 #include "server/master/calls/worker_calls.h"
 #include "server/master/core/retention.h"
 #include "server/master/core/scheduler_loop.h"
-#include "server/store/entries.h"
+#include "server/store/entry_table.h"
 
 namespace drover {
 namespace {
@@ -207,7 +207,7 @@ absl::StatusOr<std::vector<SavedState>> Master::ReadSavedStates(
   if (!entry) return ShuttingDown();
   // After a failed commit, the read is refused until recovery has begun a new
   // epoch. Before that, the commit could still appear in the store.
-  DROVER_RETURN_IF_ERROR(parts_->loop.Look([](const Scheduler&) {}));
+  DROVER_RETURN_IF_ERROR(parts_->loop.ReadScheduler([](const Scheduler&) {}));
   DROVER_ASSIGN_OR_RETURN(const auto snapshot, parts_->store.Read());
   return SavedStatesWithPrefix(*snapshot, prefix);
 }
@@ -266,8 +266,8 @@ absl::StatusOr<v1::ServerStatus> Master::Status() const {
   v1::ServerStatus status;
   status.set_store_problem(std::string(Health().message()));
   status.set_store_bytes(parts_->retention.store_bytes());
-  status.set_max_store_bytes(parts_->catalog.Get()->retention.CapOnDiskOf(
-      parts_->store.room().disk_bytes));
+  status.set_max_store_bytes(parts_->catalog.Get()->retention.SizeCap(
+      parts_->store.disk_space().disk_bytes));
   status.set_refusal(
       std::string(parts_->loop.disk_guard().Refusal().message()));
   return status;

@@ -4,7 +4,7 @@
 
 namespace drover {
 
-int64_t RetentionRules::CapOnDiskOf(int64_t disk_bytes) const {
+int64_t RetentionRules::SizeCap(int64_t disk_bytes) const {
   constexpr int64_t kLargestDefault = int64_t{10} << 30;
   return max_bytes.value_or(disk_bytes > 0
                                 ? std::min(disk_bytes / 2, kLargestDefault)

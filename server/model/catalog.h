@@ -51,7 +51,7 @@ struct RetentionRules {
 
   // Returns the size cap in force: `max_bytes` if it is set, and otherwise half
   // of the disk, up to 10 GiB. Pass 0 if the disk's size is not known.
-  int64_t CapOnDiskOf(int64_t disk_bytes) const;
+  int64_t SizeCap(int64_t disk_bytes) const;
 };
 
 struct Catalog {

@@ -52,15 +52,15 @@ struct Removal {
   // The events up to and including this one are removed.
   ChangeId horizon;
   // The removed events that have a row in the `details` table.
-  std::vector<std::pair<JobId, ChangeId>> detailed;
+  std::vector<std::pair<JobId, ChangeId>> events_with_details;
   // For each job, the output of the attempts before the given one is removed.
   std::map<JobId, int32_t> old_attempts;
   // The jobs that are removed entirely, in order of id.
   std::vector<JobId> jobs;
   // The store has a list of retained jobs, which are old enough to remove but
-  // are still needed. `unlisted` are taken off that list, and then `retained`
-  // are added to it.
-  std::vector<JobId> unlisted;
+  // are still needed. `no_longer_retained` are taken off that list, and then
+  // `retained` are added to it.
+  std::vector<JobId> no_longer_retained;
   std::vector<JobId> retained;
   // Workers that left before the oldest remaining event. Their records are
   // removed.

@@ -72,7 +72,7 @@ struct JobRange {
 // each 16 consecutive ids next to each other in an Abseil table, which avoids
 // most cache misses. Abseil takes the position from the bits above the lowest
 // 7, hence the multiplier 0x81.
-struct RunHash {
+struct JobIdHash {
   size_t operator()(JobId job) const {
     const auto id = static_cast<uint64_t>(job.value());
     return absl::Hash<uint64_t>()(id >> 4) ^ ((id & 15) * 0x81);

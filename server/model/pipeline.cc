@@ -34,20 +34,21 @@ std::vector<Node> GraphOf(const Submission& submission) {
   std::vector<Node> nodes(submission.jobs.size());
   for (int i = 0; i < std::ssize(nodes); ++i) nodes[i].first = i;
   absl::flat_hash_map<std::string, int> by_key;
-  for (const Submission::Ties& ties : submission.ties) {
-    Node& node = nodes[ties.place];
-    node.places = ties.places;
-    if (!ties.unique_key.empty())
-      node.first =
-          by_key.try_emplace(ties.unique_key, ties.place).first->second;
+  for (const Submission::Relations& relations : submission.relations) {
+    Node& node = nodes[relations.index];
+    node.places = relations.dependency_indexes;
+    if (!relations.unique_key.empty())
+      node.first = by_key.try_emplace(relations.unique_key, relations.index)
+                       .first->second;
   }
   return nodes;
 }
 
 // Whether the job depends on itself or a later job. A cycle needs such a job.
-bool DependsOnLaterJob(const Submission::Ties& ties) {
-  return std::ranges::any_of(ties.places,
-                             [&](int place) { return place >= ties.place; });
+bool DependsOnLaterJob(const Submission::Relations& relations) {
+  return std::ranges::any_of(relations.dependency_indexes, [&](int place) {
+    return place >= relations.index;
+  });
 }
 
 absl::Status CycleError(const std::vector<PathStep>& path, int again) {
@@ -92,7 +93,7 @@ absl::Status ValidateDependencies(int place, int jobs, const v1::JobSpec& spec,
 
 absl::Status RefuseCycles(const Submission& submission) {
   using enum Node::Mark;
-  if (std::ranges::none_of(submission.ties, DependsOnLaterJob))
+  if (std::ranges::none_of(submission.relations, DependsOnLaterJob))
     return absl::OkStatus();
   std::vector<Node> nodes = GraphOf(submission);
   std::vector<PathStep> path;

@@ -26,7 +26,7 @@ struct SavedStateWrite {
   // it exists. They are `jobs`, followed by a run of the batch that is
   // committed with this write, given by its first index and its length.
   std::vector<JobId> jobs;
-  int first_place = 0;
+  int first_index = 0;
   int places = 0;
 };
 

@@ -75,7 +75,7 @@ absl::Status SplitRequest(std::string_view serialized, RequestParts& parts) {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<const Submission>> ReadSchedule(
+absl::StatusOr<std::shared_ptr<const Submission>> ParseSchedule(
     std::string_view serialized, const Catalog& catalog, Submitter submitter) {
   if (serialized.size() > kMaxScheduleBytes) {
     return absl::ResourceExhaustedError(absl::StrCat(

@@ -17,7 +17,7 @@ namespace drover {
 // thousands would be the largest cost of running them. A spec is serialized
 // again only if it must change, as when its environment is encrypted with the
 // catalog's keys.
-absl::StatusOr<std::shared_ptr<const Submission>> ReadSchedule(
+absl::StatusOr<std::shared_ptr<const Submission>> ParseSchedule(
     std::string_view serialized, const Catalog& catalog,
     Submitter submitter = Submitter::kClient);
 

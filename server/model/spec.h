@@ -13,7 +13,7 @@ namespace drover {
 inline constexpr char kDefaultQueue[] = "default";
 // The queue of the jobs that the server schedules itself. It is a queue of its
 // own so that they run even when stuck jobs have filled another queue's limit.
-inline constexpr char kOwnQueue[] = "drover";
+inline constexpr char kInternalQueue[] = "drover";
 inline constexpr char kReservedLabelPrefix[] = "drover.";
 // Labels of the jobs that the server schedules itself. The first names the
 // resource that a probe tests, and the second the job for which an

@@ -59,7 +59,7 @@ void SubmissionBuilder::Append(const v1::JobSpec& spec,
     bytes = Pack(relative, chunks.back().specs).size();
   }
   ++chunks.back().count;
-  AddTies(spec);
+  AddRelations(spec);
 
   JobClass job_class = JobClassOf(spec, defaults_);
   if (submission_.job_classes.empty() ||
@@ -77,25 +77,27 @@ void SubmissionBuilder::Append(const v1::JobSpec& spec,
   submission_.bytes += bytes + sizeof(job);
 }
 
-void SubmissionBuilder::AddTies(const v1::JobSpec& spec) {
+void SubmissionBuilder::AddRelations(const v1::JobSpec& spec) {
   const std::string& key = UniqueKeyOf(spec, defaults_);
   if (key.empty() && spec.depends_on().empty() &&
       spec.depends_on_index().empty() && defaults_.depends_on().empty()) {
     return;
   }
-  Submission::Ties& ties = submission_.ties.emplace_back();
-  ties.place = static_cast<int32_t>(submission_.jobs.size());
-  ties.unique_key = key;
+  Submission::Relations& relations = submission_.relations.emplace_back();
+  relations.index = static_cast<int32_t>(submission_.jobs.size());
+  relations.unique_key = key;
   for (const v1::JobSpec* source : {&spec, &defaults_}) {
-    for (const int64_t id : source->depends_on()) ties.ids.emplace_back(id);
+    for (const int64_t id : source->depends_on())
+      relations.dependency_ids.emplace_back(id);
   }
-  ties.places.assign(spec.depends_on_index().begin(),
-                     spec.depends_on_index().end());
+  relations.dependency_indexes.assign(spec.depends_on_index().begin(),
+                                      spec.depends_on_index().end());
   submission_.dependencies.insert(submission_.dependencies.end(),
-                                  ties.ids.begin(), ties.ids.end());
-  submission_.bytes += sizeof(ties) + key.size() +
-                       2 * sizeof(JobId) * ties.ids.size() +
-                       sizeof(int32_t) * ties.places.size();
+                                  relations.dependency_ids.begin(),
+                                  relations.dependency_ids.end());
+  submission_.bytes += sizeof(relations) + key.size() +
+                       2 * sizeof(JobId) * relations.dependency_ids.size() +
+                       sizeof(int32_t) * relations.dependency_indexes.size();
 }
 
 std::shared_ptr<const Submission> SubmissionBuilder::Finish() && {
@@ -103,8 +105,8 @@ std::shared_ptr<const Submission> SubmissionBuilder::Finish() && {
   return std::make_shared<const Submission>(std::move(submission_));
 }
 
-std::shared_ptr<const Submission> Prepare(const v1::ScheduleRequest& request,
-                                          const Catalog& catalog) {
+std::shared_ptr<const Submission> MakeSubmission(
+    const v1::ScheduleRequest& request, const Catalog& catalog) {
   SubmissionBuilder builder(request, request.jobs_size(), catalog);
   for (const v1::JobSpec& spec : request.jobs())
     builder.Add(spec, spec.SerializeAsString());
@@ -144,7 +146,7 @@ std::shared_ptr<const Submission> WithoutDuplicates(
     }
   }
   // The catalog's rules have already been applied to the specs.
-  return Prepare(request, Catalog());
+  return MakeSubmission(request, Catalog());
 }
 
 }  // namespace drover

@@ -32,14 +32,14 @@ struct Submission {
   };
 
   // A job's unique key and dependencies. Only jobs that have either get one.
-  struct Ties {
+  struct Relations {
     // The job's index in the batch.
-    int32_t place = 0;
+    int32_t index = 0;
     std::string unique_key;
     // Its dependencies on earlier jobs by id, and on jobs of this batch by
     // index.
-    std::vector<JobId> ids;
-    std::vector<int32_t> places;
+    std::vector<JobId> dependency_ids;
+    std::vector<int32_t> dependency_indexes;
   };
 
   // The packed specs of consecutive jobs, which become one row of the store. In
@@ -54,7 +54,7 @@ struct Submission {
   std::vector<JobClass> job_classes;
   std::vector<Job> jobs;
   // In order of the jobs' indexes.
-  std::vector<Ties> ties;
+  std::vector<Relations> relations;
   // Every id that a job of the batch depends on, sorted and distinct.
   std::vector<JobId> dependencies;
   // The batch's defaults, as a serialized JobSpec.
@@ -93,7 +93,7 @@ class SubmissionBuilder {
 
  private:
   void Append(const v1::JobSpec& spec, std::string_view serialized);
-  void AddTies(const v1::JobSpec& spec);
+  void AddRelations(const v1::JobSpec& spec);
 
   const v1::JobSpec& defaults_;
   const Catalog& catalog_;
@@ -102,8 +102,8 @@ class SubmissionBuilder {
 
 // Makes a submission of a parsed request, which must be valid, with its
 // environments encrypted.
-std::shared_ptr<const Submission> Prepare(const v1::ScheduleRequest& request,
-                                          const Catalog& catalog);
+std::shared_ptr<const Submission> MakeSubmission(
+    const v1::ScheduleRequest& request, const Catalog& catalog);
 
 // Returns the submission without its duplicates. A job that depended on a
 // duplicate depends on the holder of that unique key instead.

@@ -37,8 +37,9 @@ Caller CallerOf(const grpc::CallbackServerContext& call) {
 
 }  // namespace
 
-void CallRouter::Direct(std::shared_ptr<Master> master,
-                        std::shared_ptr<Relay> relay, absl::Status refusal) {
+void CallRouter::SetDestination(std::shared_ptr<Master> master,
+                                std::shared_ptr<Relay> relay,
+                                absl::Status refusal) {
   const MutexLock lock(mutex_);
   // Swapping destroys the former master and relay after the lock is released.
   master_.swap(master);

@@ -20,8 +20,8 @@ class CallbackServerContext;
 namespace drover {
 
 // Sends calls to the master in this process, relays them to the leader, or
-// refuses them. Until Direct is called, it refuses them because the server is
-// starting. Thread-safe.
+// refuses them. Until SetDestination is called, it refuses them because the
+// server is starting. Thread-safe.
 class CallRouter {
  public:
   // Where one call goes. Exactly one of `master` and `relayed` is set.
@@ -39,9 +39,9 @@ class CallRouter {
 
   // Sends later calls to `master` or, if that is null, through `relay`. If both
   // are null, calls fail with `refusal`.
-  void Direct(std::shared_ptr<Master> master,
-              std::shared_ptr<Relay> relay = nullptr,
-              absl::Status refusal = absl::OkStatus());
+  void SetDestination(std::shared_ptr<Master> master,
+                      std::shared_ptr<Relay> relay = nullptr,
+                      absl::Status refusal = absl::OkStatus());
   // Returns the master, or null if none runs in this process.
   std::shared_ptr<Master> master() const;
 

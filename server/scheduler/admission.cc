@@ -33,25 +33,28 @@ absl::Status JobAdmission::CheckSubmit(input::Submit& submit) const {
   }
   DROVER_RETURN_IF_ERROR(CheckDistinctLimit(
       submission.job_classes,
-      std::ranges::any_of(submission.ties, [](const Submission::Ties& ties) {
-        return !ties.unique_key.empty();
-      })));
+      std::ranges::any_of(submission.relations,
+                          [](const Submission::Relations& relations) {
+                            return !relations.unique_key.empty();
+                          })));
   int64_t edges = 0;
-  for (const Submission::Ties& ties : submission.ties)
-    edges += std::ssize(ties.ids) + std::ssize(ties.places);
+  for (const Submission::Relations& relations : submission.relations)
+    edges += std::ssize(relations.dependency_ids) +
+             std::ssize(relations.dependency_indexes);
   if (edges > 0 && dependencies_.edges() + edges > kMaxAwaitedDependencies) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the waiting jobs have ", dependencies_.edges(),
                      " dependencies; the limit is ", kMaxAwaitedDependencies));
   }
   DROVER_RETURN_IF_ERROR(dependencies_.Refresh(submit.lookup));
-  for (const Submission::Ties& ties : submission.ties) {
-    for (const JobId id : ties.ids) {
+  for (const Submission::Relations& relations : submission.relations) {
+    for (const JobId id : relations.dependency_ids) {
       if (submit.lookup.outcomes.at(id).kind !=
           DependencyOutcome::Kind::kMissing)
         continue;
-      return absl::NotFoundError(absl::StrCat(
-          "jobs[", ties.place, "].depends_on: ", UnknownJob(id).message()));
+      return absl::NotFoundError(
+          absl::StrCat("jobs[", relations.index,
+                       "].depends_on: ", UnknownJob(id).message()));
     }
   }
   return absl::OkStatus();
@@ -75,14 +78,15 @@ Acceptance JobAdmission::FindDuplicates(const Submission& submission) const {
   Acceptance acceptance{.jobs = {.first = last_job_ + 1}};
   record::Duplicates& duplicates = acceptance.duplicates;
   absl::flat_hash_map<std::string, JobId> taken;
-  for (const Submission::Ties& ties : submission.ties) {
-    if (ties.unique_key.empty()) continue;
+  for (const Submission::Relations& relations : submission.relations) {
+    if (relations.unique_key.empty()) continue;
     const JobId own =
-        acceptance.jobs.first + (ties.place - duplicates.places_size());
-    JobId holder = jobs_.unique_keys().HolderOf(ties.unique_key);
-    if (!holder) holder = taken.try_emplace(ties.unique_key, own).first->second;
+        acceptance.jobs.first + (relations.index - duplicates.places_size());
+    JobId holder = jobs_.unique_keys().HolderOf(relations.unique_key);
+    if (!holder)
+      holder = taken.try_emplace(relations.unique_key, own).first->second;
     if (holder == own) continue;
-    duplicates.add_places(ties.place);
+    duplicates.add_places(relations.index);
     duplicates.add_holders(holder.value());
   }
   acceptance.jobs.count =
@@ -97,7 +101,7 @@ Acceptance JobAdmission::Accept(std::shared_ptr<const Submission> submission,
     submission = WithoutDuplicates(*submission, acceptance);
   const JobId first = acceptance.jobs.first;
   const WallTime now = step_.now().wall;
-  auto ties = submission->ties.begin();
+  auto relations = submission->relations.begin();
   // Consecutive jobs mostly have one class, which is then looked up only once.
   ClassQueue* last_queue = nullptr;
   uint32_t last_class = 0;
@@ -110,18 +114,19 @@ Acceptance JobAdmission::Accept(std::shared_ptr<const Submission> submission,
     last_class = given.job_class;
     job.bytes = given.bytes;
     job.since = std::max(now + given.delay, given.run_at);
-    if (ties == submission->ties.end() || first + ties->place != id) {
+    if (relations == submission->relations.end() ||
+        first + relations->index != id) {
       jobs_.Record(id, job, v1::Job::ACCEPTED, Visibility::kEvent);
       continue;
     }
-    if (!ties->unique_key.empty())
-      jobs_.TakeUniqueKey(id, job, ties->unique_key);
-    std::vector<JobId> dependencies = ties->ids;
-    for (const int32_t offset : ties->places)
+    if (!relations->unique_key.empty())
+      jobs_.TakeUniqueKey(id, job, relations->unique_key);
+    std::vector<JobId> dependencies = relations->dependency_ids;
+    for (const int32_t offset : relations->dependency_indexes)
       dependencies.push_back(first + offset);
     SortDistinct(dependencies);
     dependencies_.Accept(id, job, std::move(dependencies), lookup);
-    ++ties;
+    ++relations;
     // The job may have failed at once, and its ClassQueue been destroyed.
     last_queue = nullptr;
   }
@@ -162,7 +167,7 @@ void JobAdmission::ScheduleInternal(const std::string& task,
   if (rules != nullptr && !rules->arity.takes_more) {
     args = args.first(std::min(args.size(), rules->arity.required));
   }
-  if (rules == nullptr || rules->queue.empty()) spec.set_queue(kOwnQueue);
+  if (rules == nullptr || rules->queue.empty()) spec.set_queue(kInternalQueue);
   spec.mutable_task()->set_name(task);
   spec.mutable_task()->mutable_args()->Add(args.begin(), args.end());
   // The job must not wait behind a backlog, nor raise an alert of its own.
@@ -170,7 +175,7 @@ void JobAdmission::ScheduleInternal(const std::string& task,
   spec.set_on_stuck_task("");
   v1::ScheduleRequest request;
   *request.add_jobs() = std::move(spec);
-  Accept(Prepare(request, *catalog_), {});
+  Accept(MakeSubmission(request, *catalog_), {});
 }
 
 }  // namespace drover

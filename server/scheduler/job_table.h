@@ -120,7 +120,7 @@ class JobTable {
   CurrentStep& step_;
   ReadyQueues& ready_;
 
-  absl::flat_hash_map<JobId, Job, RunHash> jobs_;
+  absl::flat_hash_map<JobId, Job, JobIdHash> jobs_;
   absl::btree_set<std::pair<WallTime, JobId>> timers_;
   UniqueKeys unique_keys_;
   std::multiset<std::string> ready_probes_;

@@ -141,7 +141,7 @@ void Scheduler::Submit(input::Submit& submit) {
     // A saved state may name jobs of the batch, which have ids only now.
     const std::vector<JobId> ids = reply.accepted.Ids();
     for (SavedStateWrite& write : submit.saved_states) {
-      const auto first = ids.begin() + write.first_place;
+      const auto first = ids.begin() + write.first_index;
       write.jobs.insert(write.jobs.end(), first, first + write.places);
       WriteSavedState(std::move(write));
     }

@@ -65,7 +65,7 @@ struct KnownWorker {
   // no assignment to this worker may reuse one.
   absl::flat_hash_set<std::pair<JobId, uint32_t>> foreign_tickets;
   // The jobs that it holds, and the size of their specs. Holds keeps these.
-  absl::flat_hash_set<JobId, RunHash> held;
+  absl::flat_hash_set<JobId, JobIdHash> held;
   int64_t held_bytes = 0;
   // When it last ended an attempt or was sent one for a free slot.
   SteadyTime last_turnover;

@@ -238,7 +238,7 @@ absl::StatusOr<bool> JobReader::SpecMatches(const v1::JobFilter& filter,
   return MatchesSpec(filter, spec);
 }
 
-absl::StatusOr<StoredJob> JobReader::ForScheduler(const Change& last) {
+absl::StatusOr<StoredJob> JobReader::ReadStoredJob(const Change& last) {
   const JobId job(last.job_id());
   v1::JobSpec spec;
   DROVER_ASSIGN_OR_RETURN(const CachedSpecs* specs, ParseSpec(job, spec));

@@ -68,7 +68,7 @@ class JobReader {
   // Returns whether the job's queue and labels match the filter.
   absl::StatusOr<bool> SpecMatches(const v1::JobFilter& filter, JobId job);
   // Combines a job's last change with what the scheduler needs from its spec.
-  absl::StatusOr<StoredJob> ForScheduler(const record::Change& last);
+  absl::StatusOr<StoredJob> ReadStoredJob(const record::Change& last);
 
   // Returns the stored size of the job's spec, without its batch's defaults.
   absl::StatusOr<size_t> SpecBytes(JobId job);

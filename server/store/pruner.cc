@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/base/status_macros.h"
 #include "server/model/packed.h"
-#include "server/store/entries.h"
+#include "server/store/entry_table.h"
 #include "server/store/job_reader.h"
 
 namespace drover {
@@ -51,7 +51,7 @@ class Pruner {
 
   absl::Status Remove(const Removal& removal) {
     rows_.head.horizon = std::max(rows_.head.horizon, removal.horizon);
-    for (const auto& [job, change] : removal.detailed) {
+    for (const auto& [job, change] : removal.events_with_details) {
       DROVER_ASSIGN_OR_RETURN(const Page* page, Load(PageOf(job)));
       const auto history = page->histories.find(job);
       if (history == page->histories.end() ||
@@ -62,7 +62,7 @@ class Pruner {
     DROVER_RETURN_IF_ERROR(RemoveSpecs(removal.jobs));
     for (const auto& [job, attempt] : removal.old_attempts)
       rows_.removed_output.push_back({job, job, attempt});
-    for (const JobId job : removal.unlisted)
+    for (const JobId job : removal.no_longer_retained)
       rows_.entries.push_back({EntryKind::kRetainedJob, KeyOfJob(job)});
     for (const JobId job : removal.retained)
       rows_.entries.push_back({EntryKind::kRetainedJob, KeyOfJob(job), ""});
@@ -126,7 +126,7 @@ class Pruner {
     // Only a job that finished while it waited for dependencies has links.
     if (!history.back().blocked()) return absl::OkStatus();
     const absl::StatusOr<StoredJob> stored =
-        reader_.ForScheduler(history.back());
+        reader_.ReadStoredJob(history.back());
     if (absl::IsDataLoss(stored.status())) return absl::OkStatus();
     DROVER_RETURN_IF_ERROR(stored.status());
     for (const JobId dependency : stored->dependencies)

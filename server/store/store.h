@@ -246,7 +246,7 @@ class Store {
 
   // Begins a new epoch, after which writes from earlier epochs are refused.
   // Only one thread at a time may call BeginEpoch and Write.
-  virtual absl::StatusOr<StoreHead> Lead() = 0;
+  virtual absl::StatusOr<StoreHead> BeginEpoch() = 0;
 
   // Writes the rows atomically. They are durable when this returns OK. After an
   // error, either all or none of them have been written. Returns ABORTED if
@@ -279,7 +279,7 @@ class Store {
 
   // Returns the disk space as measured by the last Write or Maintain. It is
   // thread-safe, and never waits.
-  virtual DiskSpace room() const { return {}; }
+  virtual DiskSpace disk_space() const { return {}; }
 
   // Does a short piece of background work, such as shrinking the file or
   // looking for damage. Call it about once a second, and again at once while it

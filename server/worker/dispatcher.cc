@@ -174,7 +174,7 @@ void Dispatcher::RemoveDrainedSessions() {
 }
 
 v1::Worker Dispatcher::Inspect(const v1::Inspection& inspection) {
-  if (inspection.has_drain_grace_ms() && services_->options.is_masters_own) {
+  if (inspection.has_drain_grace_ms() && services_->options.is_built_in) {
     Resize(0);
   } else if (inspection.has_drain_grace_ms()) {
     Log(LogLevel::kInfo, "draining, as a master asks");

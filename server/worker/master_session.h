@@ -97,7 +97,7 @@ class MasterSession final : private MasterConnection::Owner,
   };
   struct KeyHash {
     size_t operator()(const AttemptKey& key) const {
-      return RunHash()(key.first);
+      return JobIdHash()(key.first);
     }
   };
   using HeldAttempts = absl::flat_hash_map<AttemptKey, HeldAttempt, KeyHash>;

@@ -57,7 +57,7 @@ struct WorkerOptions {
 
   // The worker is part of a master's process and cannot exit by itself, so an
   // order to drain resizes it to 0 instead.
-  bool is_masters_own = false;
+  bool is_built_in = false;
   // Called once, when a drain has ended, whoever started it. It must not block.
   std::function<void()> on_drained;
 

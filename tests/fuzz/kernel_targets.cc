@@ -59,10 +59,10 @@ void Mountinfo(std::string_view input) {
   const process::MountTable table(input);
   const std::string path = "/" + Pieces(input).back();
   const std::string normal = std::filesystem::path(path).lexically_normal();
-  if (const process::Mount* mount = table.Holding(path))
+  if (const process::Mount* mount = table.FindByPath(path))
     DROVER_PROMISE(normal.starts_with(mount->point) &&
-                   table.WithId(mount->id) != nullptr);
-  table.ReachedBy(path);
+                   table.FindById(mount->id) != nullptr);
+  table.FindFollowingLinks(path);
 
   const std::string point = "/" + std::string(input);
   const process::MountTable written(absl::StrCat(
@@ -71,7 +71,7 @@ void Mountinfo(std::string_view input) {
           point,
           {{" ", "\\040"}, {"\t", "\\011"}, {"\n", "\\012"}, {"\\", "\\134"}}),
       " rw shared:1 - nfs4 host:/ rw\n"));
-  const process::Mount* mount = written.WithId(7);
+  const process::Mount* mount = written.FindById(7);
   DROVER_PROMISE(mount != nullptr && mount->point == point && mount->remote());
 }
 

@@ -61,18 +61,18 @@ void Cursors(std::string_view input) {
   DROVER_PROMISE(absl::IsOutOfRange(ParseCursor(other, text).status()));
 }
 
-// What ReadSchedule accepts, it must read as Protobuf does; and what it stores
+// What ParseSchedule accepts, it must read as Protobuf does; and what it stores
 // must be readable.
 void ScheduleRequests(std::string_view input) {
   const Catalog catalog{
       .keys = Keyring::Parse(std::string(64, 'a'), "keys").value()};
-  const auto read = ReadSchedule(input, catalog);
+  const auto read = ParseSchedule(input, catalog);
   v1::ScheduleRequest request;
   const bool parsed = ParseStored(input, request).ok();
   if (!read.ok()) {
-    DROVER_PROMISE(cli::IsUtf8(std::string(read.status().message())));
+    DROVER_PROMISE(IsUtf8(std::string(read.status().message())));
     DROVER_PROMISE(!parsed ||
-                   !ReadSchedule(request.SerializeAsString(), catalog).ok());
+                   !ParseSchedule(request.SerializeAsString(), catalog).ok());
     return;
   }
   const Submission& submission = **read;

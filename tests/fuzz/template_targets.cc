@@ -111,7 +111,7 @@ void ItemTemplates(std::string_view input) {
   DROVER_PROMISE(argv[2].find('\0') == std::string::npos);
   const std::string shown =
       absl::StrReplaceAll(shell->ShowScript(item), {{"\n", " "}, {"\t", " "}});
-  DROVER_PROMISE(cli::Printable(shown) == shown);
+  DROVER_PROMISE(Printable(shown) == shown);
 }
 
 // The input's hash picks the times.

@@ -91,7 +91,7 @@ void InputLines(std::string_view input) {
       std::vector<cli::Line> lines;
       absl::Status status;
       for (size_t at = 0; at < input.size() && status.ok(); at += step)
-        status = splitter.Feed(input.substr(at, step), lines);
+        status = splitter.Append(input.substr(at, step), lines);
       if (status.ok()) status = splitter.Finish(lines);
       return std::pair(lines, status);
     };
@@ -118,20 +118,19 @@ void InputLines(std::string_view input) {
 void ShownText(std::string_view input) {
   const size_t width = 3 + input.size() % 20;
   const std::string cut = Printable(input, width);
-  DROVER_PROMISE(cut.size() <= width && cli::IsUtf8(cut) &&
-                 Printable(cut) == cut);
+  DROVER_PROMISE(cut.size() <= width && IsUtf8(cut) && Printable(cut) == cut);
   DROVER_PROMISE(cut == Printable(input) || cut.ends_with("..."));
 
-  const std::string text = cli::Printable(input);
-  DROVER_PROMISE(cli::IsUtf8(text) && Printable(text) == text);
+  const std::string text = Printable(input);
+  DROVER_PROMISE(IsUtf8(text) && Printable(text) == text);
   DROVER_PROMISE(cli::Width(cli::Clip(text, width)) <= width);
   const std::vector<std::string> lines = cli::Wrap(text, width);
   for (const std::string& line : lines)
-    DROVER_PROMISE(cli::IsUtf8(line) && cli::Width(line) <= width);
+    DROVER_PROMISE(IsUtf8(line) && cli::Width(line) <= width);
   DROVER_PROMISE(absl::StrReplaceAll(absl::StrJoin(lines, ""), {{" ", ""}}) ==
                  absl::StrReplaceAll(text, {{" ", ""}}));
   const std::string word = cli::ShellWord(input);
-  DROVER_PROMISE(!word.empty() && cli::Printable(word) == word);
+  DROVER_PROMISE(!word.empty() && Printable(word) == word);
 }
 
 }  // namespace drover::fuzz

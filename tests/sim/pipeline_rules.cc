@@ -9,11 +9,12 @@ namespace drover::sim {
 
 void PipelineRules::Accept(const AcceptedBatch& batch) {
   for (int64_t i = 0; i < std::ssize(batch.submission->jobs); ++i) jobs_.Add();
-  for (const Submission::Ties& ties : batch.submission->ties) {
-    Job& job = jobs_.at(batch.first + ties.place);
-    job.key = ties.unique_key;
-    job.dependencies.insert(ties.ids.begin(), ties.ids.end());
-    for (const int32_t place : ties.places)
+  for (const Submission::Relations& relations : batch.submission->relations) {
+    Job& job = jobs_.at(batch.first + relations.index);
+    job.key = relations.unique_key;
+    job.dependencies.insert(relations.dependency_ids.begin(),
+                            relations.dependency_ids.end());
+    for (const int32_t place : relations.dependency_indexes)
       job.dependencies.insert(batch.first + place);
   }
 }

@@ -148,7 +148,7 @@ void RuleChecker::Accept(const AcceptedBatch& batch) {
     job.job_class = batch.submission->job_classes[given.job_class];
     job.not_before = std::max(now_.wall + given.delay, given.run_at);
     if (batches_.contains(batch.first)) continue;
-    Require(job.job_class.queue == kOwnQueue, "nobody asked for job ",
+    Require(job.job_class.queue == kInternalQueue, "nobody asked for job ",
             jobs_.last());
     if (job.job_class.probe) continue;
     --alerts_owed_;
@@ -180,9 +180,10 @@ void RuleChecker::CheckAnswer(const input::Submit& submit, const Step& step) {
               std::ranges::all_of(
                   ids, [this](JobId id) { return jobs_.contains(id); }),
           "a batch is accepted in part");
-  for (const Submission::Ties& ties : submission.ties) {
-    Require(pipelines_.KeyOf(ids[ties.place]) == ties.unique_key, "job ",
-            ids[ties.place], " stands in for a job with another key");
+  for (const Submission::Relations& relations : submission.relations) {
+    Require(pipelines_.KeyOf(ids[relations.index]) == relations.unique_key,
+            "job ", ids[relations.index],
+            " stands in for a job with another key");
   }
   coverage_["duplicate"] += reply.accepted.duplicates.places_size();
 }

@@ -169,7 +169,7 @@ class Simulation {
     ++last_call_;
     if (random_.Percent(30))
       request.set_request_id(std::to_string(last_call_.value()));
-    const auto read = ReadSchedule(request.SerializeAsString(), *catalog_);
+    const auto read = ParseSchedule(request.SerializeAsString(), *catalog_);
     // All indexes point the same way, so only a repeated unique key can make a
     // cycle.
     const auto keyless = [](auto& job) { return job.unique_key().empty(); };

@@ -10,10 +10,10 @@
 
 #include "server/master/core/recovery.h"
 #include "server/scheduler/scheduler.h"
+#include "server/store/finished_jobs.h"
 #include "server/store/job_reader.h"
-#include "server/store/lookups.h"
 #include "server/store/memory/memory_store.h"
-#include "server/store/sweeper.h"
+#include "server/store/removal_planner.h"
 #include "tests/store_calls.h"
 
 namespace drover::sim {
@@ -37,7 +37,7 @@ class StoredScheduler {
   void Restart(const SchedulerOptions& options,
                const std::shared_ptr<const Catalog>& catalog, Instant now,
                bool same_process) {
-    head_ = Must(store_->Lead());
+    head_ = Must(store_->BeginEpoch());
     scheduler_ = Rebuild(options, catalog, now, same_process);
   }
 
@@ -57,7 +57,7 @@ class StoredScheduler {
 
   StoredJob Load(JobId id) {
     JobReader reader = Read();
-    return Must(reader.ForScheduler(Must(reader.HistoryOf(id)).back()));
+    return Must(reader.ReadStoredJob(Must(reader.HistoryOf(id)).back()));
   }
 
   // These build the input of a call, reading from the store what the master
@@ -65,7 +65,8 @@ class StoredScheduler {
   input::Submit MakeSubmit(CallId call,
                            std::shared_ptr<const Submission> submission) {
     JobReader reader = Read();
-    OutcomeLookup lookup = Must(LookUp(reader, submission->dependencies));
+    OutcomeLookup lookup =
+        Must(LookUpOutcomes(reader, submission->dependencies));
     return {.call = call,
             .submission = std::move(submission),
             .lookup = std::move(lookup)};
@@ -74,7 +75,7 @@ class StoredScheduler {
   input::Reschedule MakeReschedule(CallId call, std::span<const JobId> jobs,
                                    bool all_or_nothing) {
     JobReader reader = Read();
-    return {call, Must(PlanReschedule(reader, jobs)), all_or_nothing};
+    return {call, Must(LookUpRescheduleSet(reader, jobs)), all_or_nothing};
   }
 
   std::optional<input::Sweep> MakeSweep(CallId call,
@@ -84,7 +85,8 @@ class StoredScheduler {
       std::erase_if(jobs, [&](JobId job) { return scheduler_->Needs(job); });
     };
     JobReader reader = Read();
-    auto removal = Must(sweeper_.Plan(reader, rules, now, drop_needed_jobs));
+    auto removal =
+        Must(removal_planner_.Plan(reader, rules, now, drop_needed_jobs));
     if (!removal) return std::nullopt;
     return input::Sweep{call, reader.head().last_change, *std::move(removal)};
   }
@@ -93,7 +95,7 @@ class StoredScheduler {
   std::unique_ptr<Store> store_ = MakeMemoryStore();
   StoreHead head_;
   JobCounters counters_;
-  Sweeper sweeper_;
+  RemovalPlanner removal_planner_;
   std::unique_ptr<Scheduler> scheduler_;
 };
 

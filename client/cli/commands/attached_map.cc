@@ -161,7 +161,7 @@ void AttachedMap::Submit(int64_t most) {
       tracked_.push_back(item);
     }
     const MutexLock lock(mutex_);
-    counts_.Expect(std::ssize(ids));
+    counts_.AddUnfinished(std::ssize(ids));
     return ids;
   });
 }
@@ -217,7 +217,7 @@ void AttachedMap::OnEvent(const v1::Event& event) {
   }
   if (!unreported_.empty()) output_.SetNext(unreported_.begin()->first);
   const MutexLock lock(mutex_);
-  counts_.Note(id, state);
+  counts_.Update(id, state);
   reported_ += static_cast<int64_t>(before - unreported_.size());
   if (state == v1::Job::STUCK) got_stuck_ = true;
   if (finished || state == v1::Job::STUCK) changed_.notify_one();
@@ -235,8 +235,8 @@ void AttachedMap::ReportEvent(const Item& item, const v1::Event& event) {
           DescribeKilledLeftovers(event.job_id(), event.result()))
     say(*leftovers);
   if (event.state() == v1::Job::COMPLETED) return;
-  say(DescribeTrouble(event.job_id(), event.state(), event.failure(),
-                      event.diagnosis()));
+  say(DescribeJobProblem(event.job_id(), event.state(), event.failure(),
+                         event.diagnosis()));
 }
 
 AttachedMap::UnreportedJobs::iterator AttachedMap::ReportFinished(

@@ -55,7 +55,7 @@ void ReportWhileRunning(const v1::Event& event, v1::Job::State before,
                         Console& console) {
   const client::JobId id = event.job_id();
   if (event.state() == v1::Job::STUCK) {
-    console.Say(DescribeTrouble(id, event.state(), {}, event.diagnosis()));
+    console.Say(DescribeJobProblem(id, event.state(), {}, event.diagnosis()));
   } else if (event.state() == v1::Job::STARTED && before == v1::Job::STUCK) {
     console.Say(absl::StrCat("job ", id, " is moving again"));
   } else if (event.state() == v1::Job::ACCEPTED && event.has_failure()) {
@@ -166,7 +166,7 @@ absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
   if (const auto leftovers = DescribeKilledLeftovers(id, last->result()))
     console.Say(*leftovers);
   if (NeedsExplaining(*last))
-    console.Say(DescribeTrouble(id, last->state(), last->failure(), {}));
+    console.Say(DescribeJobProblem(id, last->state(), last->failure(), {}));
   if (invocation.json) {
     DROVER_ASSIGN_OR_RETURN(const auto job, client.GetJob(id));
     console.Out(JsonLine(job));

@@ -33,7 +33,7 @@ absl::Status CheckLabel(const client::Client& client, const std::string& key,
   }
   v1::JobFilter filter;
   (*filter.mutable_labels())[key] = value;
-  DROVER_ASSIGN_OR_RETURN(const bool known, AnyJobMeets(client, filter));
+  DROVER_ASSIGN_OR_RETURN(const bool known, AnyJobMatches(client, filter));
   if (known) return absl::OkStatus();
   const std::string label = absl::StrCat(key, "=", value);
   if (key.find_last_of("!<>~") == key.size() - 1 || value.starts_with('=') ||
@@ -84,9 +84,9 @@ std::set<Requirements> RequirementsOf(const v1::ScheduleRequest& request) {
 
 }  // namespace
 
-absl::StatusOr<bool> AnyJobMeets(const client::Client& client,
-                                 v1::JobFilter filter,
-                                 const std::stop_token& stop) {
+absl::StatusOr<bool> AnyJobMatches(const client::Client& client,
+                                   v1::JobFilter filter,
+                                   const std::stop_token& stop) {
   v1::ListJobsRequest request;
   *request.mutable_filter() = std::move(filter);
   request.set_page_size(1);
@@ -135,7 +135,7 @@ absl::StatusOr<bool> IsKnownQueue(const client::Client& client,
   if (FindNamed(queues.queues(), name) != nullptr) return true;
   v1::JobFilter filter;
   filter.set_queue(name);
-  return AnyJobMeets(client, filter);
+  return AnyJobMatches(client, filter);
 }
 
 absl::StatusOr<std::string> ExplainNonQueueName(const client::Client& client,

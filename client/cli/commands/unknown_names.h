@@ -12,9 +12,9 @@
 namespace drover::cli {
 
 // Whether at least one job matches the filter.
-absl::StatusOr<bool> AnyJobMeets(const client::Client& client,
-                                 v1::JobFilter filter,
-                                 const std::stop_token& stop = {});
+absl::StatusOr<bool> AnyJobMatches(const client::Client& client,
+                                   v1::JobFilter filter,
+                                   const std::stop_token& stop = {});
 
 // Checks the queue and the labels of a filter that matched no job. Returns OK
 // if the server knows them all, even if the queue or the feed is idle. An

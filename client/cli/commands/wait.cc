@@ -170,10 +170,10 @@ void WaitReporter::Follow(const std::vector<JobId>& ids, int64_t completed,
   std::vector<v1::JobStatus> stuck;
   MutexLock lock(mutex_);
   counts_ = JobCounts();
-  counts_.Expect(snapshot->jobs_size());
+  counts_.AddUnfinished(snapshot->jobs_size());
   counts_.AddCompleted(completed);
   for (const v1::JobStatus& job : snapshot->jobs()) {
-    counts_.Note(job.id(), job.state());
+    counts_.Update(job.id(), job.state());
     if (!client::IsFinished(job.state()))
       unfinished.insert(unfinished.end(), job.id());
     if (job.state() == v1::Job::STUCK) stuck.push_back(job);
@@ -192,7 +192,7 @@ void WaitReporter::Follow(const std::vector<JobId>& ids, int64_t completed,
       if (client::IsFinished(event.state())) unfinished.erase(id);
       if (event.state() == v1::Job::STUCK) ReportStuck(id, event.diagnosis());
       const MutexLock relock(mutex_);
-      counts_.Note(id, event.state());
+      counts_.Update(id, event.state());
     }
     return true;
   };
@@ -223,7 +223,7 @@ absl::Status WaitReporter::ReportStuckAndFailed(
         }
         if (job.state() == v1::Job::FAILED) {
           console_.Say(
-              DescribeTrouble(job.id(), job.state(), job.failure(), {}));
+              DescribeJobProblem(job.id(), job.state(), job.failure(), {}));
         }
         return true;
       },
@@ -237,7 +237,7 @@ void WaitReporter::ReportStuck(JobId id, const v1::Diagnosis& diagnosis) {
     const auto [entry, first] = reported_.emplace(id, time);
     if (!first && std::exchange(entry->second, time) == time) return;
   }
-  console_.Say(DescribeTrouble(id, v1::Job::STUCK, {}, diagnosis));
+  console_.Say(DescribeJobProblem(id, v1::Job::STUCK, {}, diagnosis));
 }
 
 void WaitReporter::DrawBar() {
@@ -281,7 +281,7 @@ bool IsWaitOver(const client::Client& client, v1::JobFilter filter, bool any) {
   }
   if (filter.states().empty()) return !any;
   const CallDeadline cutoff(Clock::now() + kMinQueryTime);
-  const auto found = AnyJobMeets(client, std::move(filter), cutoff.token());
+  const auto found = AnyJobMatches(client, std::move(filter), cutoff.token());
   return found.ok() && *found == any;
 }
 

@@ -45,7 +45,7 @@ absl::StatusOr<int> Drain(const Invocation& invocation, Console& console) {
   if (flags.grace) {
     DROVER_ASSIGN_OR_RETURN(const auto grace,
                             ParseDuration("--grace", *flags.grace));
-    *request.mutable_grace() = ToProto(std::chrono::floor<Duration>(grace));
+    *request.mutable_grace() = ToProto(grace);
   }
   DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
   DROVER_ASSIGN_OR_RETURN(const auto worker, client.DrainWorker(request));

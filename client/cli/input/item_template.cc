@@ -117,7 +117,7 @@ class ValueQuoter final : public ScriptListener {
         return word;
     }
   }
-  bool HoldsValue(const std::string& /*variable*/) const override {
+  bool MayHoldValue(const std::string& /*variable*/) const override {
     return false;
   }
   void OnCommand(ScriptCommand& /*command*/) override {}

@@ -230,7 +230,7 @@ class MessageFiller {
     if (message.GetDescriptor() == pb::Duration::descriptor()) {
       DROVER_ASSIGN_OR_RETURN(const auto duration,
                               ParseDuration(path, AsText(value)));
-      message.CopyFrom(ToProto(std::chrono::floor<Duration>(duration)));
+      message.CopyFrom(ToProto(duration));
       return absl::OkStatus();
     }
     if (message.GetDescriptor() == pb::Timestamp::descriptor()) {

@@ -102,7 +102,7 @@ absl::Status ParseTimeFlags(const JobFlags& flags, v1::JobSpec& spec) {
     const auto duration = ParseDuration(flag, *text);
     status.Update(duration.status());
     if (!duration.ok()) return;
-    *(spec.*field)() = ToProto(std::chrono::floor<Duration>(*duration));
+    *(spec.*field)() = ToProto(*duration);
   };
   using Spec = v1::JobSpec;
   set("--stuck-after", flags.stuck_after, &Spec::mutable_stuck_after);

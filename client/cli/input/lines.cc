@@ -32,8 +32,8 @@ const char* UnitOf(Separator separator) {
   return separator == Separator::kNul ? "item" : "line";
 }
 
-absl::Status LineSplitter::Feed(std::string_view bytes,
-                                std::vector<Line>& lines) {
+absl::Status LineSplitter::Append(std::string_view bytes,
+                                  std::vector<Line>& lines) {
   while (true) {
     const size_t newline = bytes.find(static_cast<char>(separator_));
     partial_ += bytes.substr(0, newline);
@@ -94,7 +94,7 @@ absl::Status LineReader::Read(std::optional<std::chrono::milliseconds> timeout,
   std::array<char, size_t{64} << 10> buffer;
   const ssize_t size = read(fd_, buffer.data(), buffer.size());
   if (size > 0) {
-    return splitter_.Feed({buffer.data(), static_cast<size_t>(size)}, lines);
+    return splitter_.Append({buffer.data(), static_cast<size_t>(size)}, lines);
   }
   if (size == 0) {
     at_end_ = true;

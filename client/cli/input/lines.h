@@ -46,7 +46,7 @@ class LineSplitter {
       : separator_(separator) {}
 
   // Adds to `lines` each line that `bytes` completes.
-  absl::Status Feed(std::string_view bytes, std::vector<Line>& lines);
+  absl::Status Append(std::string_view bytes, std::vector<Line>& lines);
   // Call this at the end of the input. It adds a last line that has no newline.
   absl::Status Finish(std::vector<Line>& lines);
 

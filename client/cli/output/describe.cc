@@ -30,11 +30,6 @@ std::string FormatTime(const char* format, const Timestamp& time) {
       zone);
 }
 
-std::string DescribeDuration(const google::protobuf::Duration& duration) {
-  return FormatDuration(std::chrono::seconds(duration.seconds()) +
-                        std::chrono::microseconds(duration.nanos() / 1000));
-}
-
 std::string FormatDate(const Timestamp& time) {
   return FormatTime("%Y-%m-%d %H:%M:%S", time);
 }
@@ -48,11 +43,11 @@ std::string JoinLabels(
 
 std::string DescribeUsage(const v1::Result& result) {
   if (!result.has_run_time()) return "";
-  std::string text = "ran " + DescribeDuration(result.run_time());
+  std::string text = "ran " + FormatDuration(result.run_time());
   if (result.peak_memory_bytes() > 0) {
     absl::StrAppendFormat(
         &text, ", %s of CPU, %.1f MiB at peak",
-        DescribeDuration(result.cpu_time()),
+        FormatDuration(result.cpu_time()),
         static_cast<double>(result.peak_memory_bytes()) / (1 << 20));
   }
   return text;
@@ -63,7 +58,7 @@ std::string DescribePolicy(const v1::JobSpec& spec) {
   std::vector<std::string> parts;
   const auto add = [&parts](const char* name, bool set,
                             const google::protobuf::Duration& duration) {
-    if (set) parts.push_back(StrCat(name, " ", DescribeDuration(duration)));
+    if (set) parts.push_back(StrCat(name, " ", FormatDuration(duration)));
   };
   add("stuck after", spec.has_stuck_after(), spec.stuck_after());
   add("stall after", spec.has_stall_after(), spec.stall_after());
@@ -139,7 +134,7 @@ Row SlotRow(const v1::Slot& slot, std::string label) {
     StrAppend(&activity, "(", DescribeProgress(slot.progress()), ") ");
   }
   return {std::move(label), slot.job_id() == 0 ? "-" : StrCat(slot.job_id()),
-          DescribeDuration(slot.duration()), activity + slot.activity()};
+          FormatDuration(slot.duration()), activity + slot.activity()};
 }
 
 }  // namespace
@@ -196,9 +191,9 @@ std::string DescribeEvent(const v1::Event& event) {
   return Printable(text);
 }
 
-std::string DescribeTrouble(int64_t id, v1::Job::State state,
-                            const v1::Failure& failure,
-                            const v1::Diagnosis& diagnosis) {
+std::string DescribeJobProblem(int64_t id, v1::Job::State state,
+                               const v1::Failure& failure,
+                               const v1::Diagnosis& diagnosis) {
   if (state == v1::Job::FAILED) {
     return StrCat("job ", id, " FAILED: ", DescribeFailure(failure));
   }
@@ -348,7 +343,7 @@ Lines QueueTable(const v1::ListQueuesResponse& queues) {
   for (const v1::Queue& queue : queues.queues()) {
     rows.push_back({queue.name(), StrCat(queue.stuck()),
                     StrCat(queue.started()), StrCat(queue.accepted()),
-                    DescribeDuration(queue.oldest_waiting()),
+                    FormatDuration(queue.oldest_waiting()),
                     queue.limit() == 0 ? "-" : StrCat(queue.limit()),
                     queue.paused() ? "PAUSED" : "ok"});
   }

@@ -21,9 +21,9 @@ std::string DescribeProgress(const v1::Progress& progress);
 std::string DescribeEvent(const v1::Event& event);
 // Returns a sentence that says why a job is STUCK or FAILED, or that it was
 // CANCELLED.
-std::string DescribeTrouble(int64_t id, v1::Job::State state,
-                            const v1::Failure& failure,
-                            const v1::Diagnosis& diagnosis);
+std::string DescribeJobProblem(int64_t id, v1::Job::State state,
+                               const v1::Failure& failure,
+                               const v1::Diagnosis& diagnosis);
 
 // Returns a sentence about the processes that the job left behind and that were
 // killed. Returns nothing if there were none, or if the job's failure already

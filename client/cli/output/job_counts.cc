@@ -16,7 +16,7 @@ void AddCount(const char* separator, int64_t count, const char* name,
 
 }  // namespace
 
-void JobCounts::Note(int64_t id, v1::Job::State state) {
+void JobCounts::Update(int64_t id, v1::Job::State state) {
   if (state == v1::Job::STUCK) {
     stuck_.insert(id);
   } else {

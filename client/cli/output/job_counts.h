@@ -16,14 +16,14 @@ namespace drover::cli {
 class JobCounts {
  public:
   // Adds unfinished jobs to the total.
-  void Expect(int64_t jobs) { total_ += jobs; }
+  void AddUnfinished(int64_t jobs) { total_ += jobs; }
   // Adds jobs that had completed before the counting began.
   void AddCompleted(int64_t jobs) {
     total_ += jobs;
     completed_ += jobs;
   }
   // Records a job's new state. A job must be reported as finished at most once.
-  void Note(int64_t id, v1::Job::State state);
+  void Update(int64_t id, v1::Job::State state);
 
   int64_t total() const { return total_; }
   int64_t finished() const { return completed_ + failed_ + cancelled_; }

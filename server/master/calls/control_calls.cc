@@ -10,8 +10,8 @@
 #include "absl/strings/str_cat.h"
 #include "client/base/status_macros.h"
 #include "server/model/validation.h"
+#include "server/store/finished_jobs.h"
 #include "server/store/job_reader.h"
-#include "server/store/lookups.h"
 
 namespace drover {
 namespace {
@@ -136,7 +136,7 @@ absl::StatusOr<RescheduleSet> ReadRescheduleSet(
         }));
     std::ranges::sort(jobs);
   }
-  return PlanReschedule(reader, jobs);
+  return LookUpRescheduleSet(reader, jobs);
 }
 
 }  // namespace
@@ -193,7 +193,7 @@ absl::StatusOr<v1::Queue> SetPaused(SchedulerLoop& loop,
       loop.CallAndWait(input::Pause{.queue = queue, .paused = paused})
           .status());
   v1::Queue described;
-  DROVER_RETURN_IF_ERROR(loop.Look([&](const Scheduler& scheduler) {
+  DROVER_RETURN_IF_ERROR(loop.ReadScheduler([&](const Scheduler& scheduler) {
     described = scheduler.DescribeQueue(queue, Instant::Now().wall);
   }));
   return described;
@@ -206,13 +206,13 @@ absl::StatusOr<v1::Resource> ReleaseResource(
   const auto describe = [&](const Scheduler& scheduler) {
     resource = scheduler.DescribeResource(request.name());
   };
-  DROVER_RETURN_IF_ERROR(loop.Look(describe));
+  DROVER_RETURN_IF_ERROR(loop.ReadScheduler(describe));
   if (!resource)
     return absl::NotFoundError(
         absl::StrCat("there is no resource ", request.name()));
   DROVER_RETURN_IF_ERROR(
       loop.CallAndWait(input::Release{.resource = request.name()}).status());
-  DROVER_RETURN_IF_ERROR(loop.Look(describe));
+  DROVER_RETURN_IF_ERROR(loop.ReadScheduler(describe));
   // The scheduler may have forgotten the resource now that it is released.
   if (!resource) resource.emplace().set_name(request.name());
   return *resource;

@@ -42,21 +42,21 @@ class OutputReader final : public StoreStream<Response> {
         merger_(request_.stdout_offset(), request_.stderr_offset()) {}
 
  private:
-  absl::StatusOr<Pulled> Pull(Response& response) override {
+  absl::StatusOr<PullResult> Pull(Response& response) override {
     if (!std::exchange(begun_, true)) DROVER_RETURN_IF_ERROR(Begin());
-    if (call_limit_reached_) return Pulled::kEnd;
+    if (call_limit_reached_) return PullResult::kEnd;
     // An attached client acknowledges output by calling again with new offsets.
     if (!request_.attachment().empty() && sent_bytes_ >= kOutputBytesPerCall) {
       call_limit_reached_ = true;
       response.set_call_again(true);
-      return Pulled::kMessage;
+      return PullResult::kMessage;
     }
-    if (NextPiece(response)) return Pulled::kMessage;
-    if (fetched_all_) return Pulled::kEnd;
+    if (NextPiece(response)) return PullResult::kMessage;
+    if (fetched_all_) return PullResult::kEnd;
 
     if (asking_) {
       std::optional<v1::Finding> finding = TakeFinding();
-      if (!finding) return Pulled::kCaughtUp;
+      if (!finding) return PullResult::kCaughtUp;
       asking_ = false;
       if (finding->has_output())
         return PullFromWorker(*finding->mutable_output(), response);
@@ -70,7 +70,7 @@ class OutputReader final : public StoreStream<Response> {
       return PullFromStore(response);
     }
     Ask(*location);
-    return Pulled::kCaughtUp;
+    return PullResult::kCaughtUp;
   }
 
   // Validates the request and decides which attempt to read.
@@ -163,8 +163,8 @@ class OutputReader final : public StoreStream<Response> {
     return std::exchange(finding_, std::nullopt);
   }
 
-  absl::StatusOr<Pulled> PullFromWorker(v1::OutputAnswer& answer,
-                                        Response& response) {
+  absl::StatusOr<PullResult> PullFromWorker(v1::OutputAnswer& answer,
+                                            Response& response) {
     // Without `follow`, the call ends at what had been written when the worker
     // first answered.
     if (!request_.follow() && !written_at_start_) {
@@ -184,11 +184,11 @@ class OutputReader final : public StoreStream<Response> {
                                                      : part.written()));
     }
     fetched_all_ = written_at_start_ && !merger_.has_more();
-    if (NextPiece(response)) return Pulled::kMessage;
-    if (fetched_all_) return Pulled::kEnd;
-    if (!awaits_commit) return Pulled::kPullAgain;
+    if (NextPiece(response)) return PullResult::kMessage;
+    if (fetched_all_) return PullResult::kEnd;
+    if (!awaits_commit) return PullResult::kPullAgain;
     RetrySoon();
-    return Pulled::kCaughtUp;
+    return PullResult::kCaughtUp;
   }
 
   // Adds one stream of a worker's answer to the merger. If the spool has
@@ -232,7 +232,7 @@ class OutputReader final : public StoreStream<Response> {
     return !chunks.empty();
   }
 
-  absl::StatusOr<Pulled> PullFromStore(Response& response) {
+  absl::StatusOr<PullResult> PullFromStore(Response& response) {
     DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(context_.store));
     DROVER_ASSIGN_OR_RETURN(const record::Change last, LastChange(reader));
     const bool running =
@@ -244,12 +244,12 @@ class OutputReader final : public StoreStream<Response> {
                                         std::numeric_limits<int64_t>::max()));
       merger_.SetMore(stream, found && RoomFor(stream) == 0);
     }
-    if (NextPiece(response)) return Pulled::kMessage;
+    if (NextPiece(response)) return PullResult::kMessage;
     if (!running) {
       DROVER_ASSIGN_OR_RETURN(const bool cut, MarkCutAtEnd(reader, response));
-      if (cut) return Pulled::kMessage;
+      if (cut) return PullResult::kMessage;
     }
-    if (!request_.follow()) return Pulled::kEnd;
+    if (!request_.follow()) return PullResult::kEnd;
 
     const bool gave_no_output = std::exchange(worker_gave_no_output_, false);
     if (last.attempt() > attempt_) {
@@ -257,9 +257,9 @@ class OutputReader final : public StoreStream<Response> {
       sources_.attachments.NoteReading(request_.attachment(), job_, attempt_);
       merger_ = OutputMerger(0, 0);
       cuts_checked_ = 0;
-      return Pulled::kPullAgain;
+      return PullResult::kPullAgain;
     }
-    if (IsFinished(last.state())) return Pulled::kEnd;
+    if (IsFinished(last.state())) return PullResult::kEnd;
     // No commit signals that a worker has reconnected or can answer again, so
     // poll.
     const std::optional<AttemptLocation> location =
@@ -267,7 +267,7 @@ class OutputReader final : public StoreStream<Response> {
     if (gave_no_output ||
         (location && (!location->channel || location->manages_streams)))
       RetrySoon();
-    return Pulled::kCaughtUp;
+    return PullResult::kCaughtUp;
   }
 
   // If the end of a stream was not kept, fills in `response` with the number of

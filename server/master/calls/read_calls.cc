@@ -31,7 +31,7 @@ absl::Status DescribeSome(JobReader& reader, const SchedulerLoop& loop,
   // Add what only the scheduler knows, such as why a job waits. While the store
   // cannot be written there is no scheduler, and jobs are returned without
   // that.
-  loop.Look([&](const Scheduler& scheduler) {
+  loop.ReadScheduler([&](const Scheduler& scheduler) {
         for (v1::Job& job : jobs) scheduler.Annotate(job);
       })
       .IgnoreError();
@@ -151,7 +151,7 @@ absl::StatusOr<v1::ListJobsResponse> Read(Store& store,
 absl::StatusOr<v1::ListQueuesResponse> Read(
     const SchedulerLoop& loop, const v1::ListQueuesRequest& request) {
   std::vector<v1::Queue> queues;
-  DROVER_RETURN_IF_ERROR(loop.Look([&](const Scheduler& scheduler) {
+  DROVER_RETURN_IF_ERROR(loop.ReadScheduler([&](const Scheduler& scheduler) {
     queues = scheduler.DescribeQueues(request.page_token(), kNamesPerPage + 1,
                                       Instant::Now().wall);
   }));
@@ -163,7 +163,7 @@ absl::StatusOr<v1::ListQueuesResponse> Read(
 absl::StatusOr<v1::ListResourcesResponse> Read(
     const SchedulerLoop& loop, const v1::ListResourcesRequest& request) {
   std::vector<v1::Resource> resources;
-  DROVER_RETURN_IF_ERROR(loop.Look([&](const Scheduler& scheduler) {
+  DROVER_RETURN_IF_ERROR(loop.ReadScheduler([&](const Scheduler& scheduler) {
     resources =
         scheduler.DescribeResources(request.page_token(), kNamesPerPage + 1);
   }));

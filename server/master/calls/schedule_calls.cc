@@ -6,7 +6,7 @@
 #include "server/master/calls/request_budget.h"
 #include "server/model/packed.h"
 #include "server/model/schedule_request.h"
-#include "server/store/lookups.h"
+#include "server/store/finished_jobs.h"
 
 namespace drover {
 namespace {
@@ -30,7 +30,7 @@ struct ScheduleCalls::Pending {
 void ScheduleCalls::Schedule(std::string_view request, Submitter submitter,
                              std::vector<SavedStateWrite> saved_states,
                              Done<v1::ScheduleResponse> done) {
-  auto parsed = ReadSchedule(request, *loop_.catalog(), submitter);
+  auto parsed = ParseSchedule(request, *loop_.catalog(), submitter);
   if (!parsed.ok()) return done(parsed.status());
   const Submission& submission = **parsed;
   absl::Status valid = ValidateSavedStates(
@@ -92,7 +92,7 @@ absl::StatusOr<std::optional<Acceptance>> ScheduleCalls::ReadStore(
     }
   }
   DROVER_ASSIGN_OR_RETURN(submit.lookup,
-                          LookUp(reader, submission.dependencies));
+                          LookUpOutcomes(reader, submission.dependencies));
   return std::nullopt;
 }
 

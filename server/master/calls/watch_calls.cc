@@ -37,7 +37,7 @@ class Watch final : public StoreStream<v1::WatchResponse> {
         request_(std::move(request)) {}
 
  private:
-  absl::StatusOr<Pulled> Pull(v1::WatchResponse& response) override {
+  absl::StatusOr<PullResult> Pull(v1::WatchResponse& response) override {
     const bool first = !jobs_;
     if (first) {
       DROVER_RETURN_IF_ERROR(ValidateFilter(request_.filter()));
@@ -52,7 +52,7 @@ class Watch final : public StoreStream<v1::WatchResponse> {
       SkipToNotifiedEvents();
       if (caught_up()) {
         response.set_cursor(FormatCursor(first_head_, position_));
-        return jobs_are_done() ? Pulled::kEnd : Pulled::kCaughtUp;
+        return jobs_are_done() ? PullResult::kEnd : PullResult::kCaughtUp;
       }
     }
     DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(context_.store));
@@ -91,9 +91,9 @@ class Watch final : public StoreStream<v1::WatchResponse> {
     if (!unsent_.empty()) packed_events_.emplace_front();
     for (const Change& event : unsent_) Pack(event, packed_events_.front());
     unsent_.clear();
-    if (first || !response.events().empty()) return Pulled::kMessage;
-    return !caught_up() || jobs_are_done() ? Pulled::kPullAgain
-                                           : Pulled::kCaughtUp;
+    if (first || !response.events().empty()) return PullResult::kMessage;
+    return !caught_up() || jobs_are_done() ? PullResult::kPullAgain
+                                           : PullResult::kCaughtUp;
   }
 
   bool by_ids() const { return !jobs_->ids().empty(); }
@@ -170,7 +170,7 @@ class Watch final : public StoreStream<v1::WatchResponse> {
     const ChangeId published = compiled_filter_
                                    ? context_.commit_bus.matched()
                                    : context_.commit_bus.published();
-    const ChangeSpan news = TakeNews();
+    const ChangeSpan news = TakeNotifiedSpan();
     if (caught_up())
       position_ = std::max(position_, news.first ? news.first - 1 : published);
     read_until_ = std::max(read_until_, news.last);

@@ -42,7 +42,7 @@ absl::StatusOr<ChannelAndWorker> FindWorker(const SchedulerLoop& loop,
                                             const std::string& name) {
   DROVER_RETURN_IF_ERROR(ValidateName("worker", name));
   std::vector<ChannelAndWorker> found;
-  DROVER_RETURN_IF_ERROR(loop.Look([&](const Scheduler& scheduler) {
+  DROVER_RETURN_IF_ERROR(loop.ReadScheduler([&](const Scheduler& scheduler) {
     found = scheduler.DescribeWorkers();
   }));
   std::erase_if(found, [&](const ChannelAndWorker& each) {
@@ -120,7 +120,7 @@ void Explain(const SchedulerLoop& loop, WorkerRequests& worker_requests,
              v1::Job job, Done<v1::ExplainJobResponse> done) {
   const JobId id(job.id());
   ChannelId channel;
-  loop.Look([&](const Scheduler& scheduler) {
+  loop.ReadScheduler([&](const Scheduler& scheduler) {
         channel = scheduler.ChannelRunning(id);
       })
       .IgnoreError();
@@ -148,7 +148,7 @@ void ListWorkers(const SchedulerLoop& loop, WorkerRequests& worker_requests,
   const absl::StatusOr<int64_t> first = ParsePageToken(request.page_token(), 0);
   std::vector<ChannelAndWorker> known;
   absl::Status status = first.status();
-  status.Update(loop.Look([&](const Scheduler& scheduler) {
+  status.Update(loop.ReadScheduler([&](const Scheduler& scheduler) {
     known = scheduler.DescribeWorkers();
   }));
   if (!status.ok()) return done(status);

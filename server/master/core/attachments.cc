@@ -8,7 +8,7 @@
 #include "server/master/core/store_stream.h"
 #include "server/model/packed.h"
 #include "server/model/validation.h"
-#include "server/store/entries.h"
+#include "server/store/entry_table.h"
 
 namespace drover {
 namespace {
@@ -68,12 +68,13 @@ class Attachments::NoticeStream final : public StoreStream<v1::AttachResponse> {
  private:
   static constexpr int kNoticesPerMessage = 10'000;
 
-  absl::StatusOr<Pulled> Pull(v1::AttachResponse& response) override {
-    if (!std::exchange(sent_first_message_, true)) return Pulled::kMessage;
+  absl::StatusOr<PullResult> Pull(v1::AttachResponse& response) override {
+    if (!std::exchange(sent_first_message_, true)) return PullResult::kMessage;
     const MutexLock lock(mutex_);
     while (!unsent_.empty() && response.notices_size() < kNoticesPerMessage)
       *response.add_notices() = unsent_.extract(unsent_.begin()).mapped();
-    return response.notices().empty() ? Pulled::kCaughtUp : Pulled::kMessage;
+    return response.notices().empty() ? PullResult::kCaughtUp
+                                      : PullResult::kMessage;
   }
 
   bool sent_first_message_ = false;

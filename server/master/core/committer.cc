@@ -11,7 +11,7 @@
 #include "server/log/log.h"
 #include "server/master/core/assignment_sender.h"
 #include "server/master/core/event_logger.h"
-#include "server/store/layout.h"
+#include "server/store/commit_to_rows.h"
 
 namespace drover {
 namespace {
@@ -102,7 +102,8 @@ void Committer::Run() {
 absl::Status Committer::Write(std::span<Commit* const> commits) {
   if (commits.empty()) return absl::OkStatus();
   const SteadyTime start = Instant::Now().steady;
-  DROVER_ASSIGN_OR_RETURN(Rows rows, LayOut(commits, head_, context_.store));
+  DROVER_ASSIGN_OR_RETURN(Rows rows,
+                          CommitsToRows(commits, head_, context_.store));
   const StoreHead head = rows.head;
   DROVER_RETURN_IF_ERROR(context_.store.Write(std::move(rows)));
   const MutexLock lock(mutex_);

@@ -56,8 +56,8 @@ absl::Status DiskIsFull(const char* consequence) {
 }  // namespace
 
 int64_t DiskSpaceGuard::AvailableBytes(int quarters) const {
-  const DiskSpace room = store_.room();
-  return room.free_bytes - room.reserve_bytes * quarters / 4;
+  const DiskSpace disk_space = store_.disk_space();
+  return disk_space.free_bytes - disk_space.reserve_bytes * quarters / 4;
 }
 
 bool DiskSpaceGuard::Reserve(int64_t bytes, int quarters,

@@ -10,15 +10,15 @@
 #include "client/base/status_macros.h"
 #include "server/log/log.h"
 #include "server/scheduler/scheduler.h"
-#include "server/store/entries.h"
+#include "server/store/entry_table.h"
 #include "server/store/job_reader.h"
 
 namespace drover {
 
-// `head` is the result of the Store::Lead that began the caller's epoch, or of
-// its last write since. `same_process` says that the previous scheduler ran in
-// this process, so that its built-in worker may reconnect. `counters` must
-// outlive the scheduler.
+// `head` is the result of the Store::BeginEpoch that began the caller's epoch,
+// or of its last write since. `same_process` says that the previous scheduler
+// ran in this process, so that its built-in worker may reconnect. `counters`
+// must outlive the scheduler.
 inline absl::StatusOr<std::unique_ptr<Scheduler>> RecoverScheduler(
     Store& store, const StoreHead& head, const SchedulerOptions& options,
     const std::shared_ptr<const Catalog>& catalog, Instant now,
@@ -33,7 +33,8 @@ inline absl::StatusOr<std::unique_ptr<Scheduler>> RecoverScheduler(
   std::map<KeyId, int64_t> jobs_by_missing_key;
   DROVER_RETURN_IF_ERROR(
       reader.VisitOpen([&](const record::Change& last) -> absl::Status {
-        DROVER_ASSIGN_OR_RETURN(const StoredJob job, reader.ForScheduler(last));
+        DROVER_ASSIGN_OR_RETURN(const StoredJob job,
+                                reader.ReadStoredJob(last));
         scheduler->Restore(job);
         if (catalog->LacksKeyFor(job.job_class))
           ++jobs_by_missing_key[job.job_class.key];

@@ -40,7 +40,7 @@ void Retention::Tick() {
 absl::StatusOr<bool> Retention::SweepOnce(bool only_measure) {
   const auto drop_needed_jobs = [this](std::vector<JobId>& jobs) {
     loop_
-        .Look([&](const Scheduler& scheduler) {
+        .ReadScheduler([&](const Scheduler& scheduler) {
           std::erase_if(jobs, [&](JobId job) { return scheduler.Needs(job); });
         })
         .IgnoreError();
@@ -54,8 +54,9 @@ absl::StatusOr<bool> Retention::SweepOnce(bool only_measure) {
     if (only_measure || attachments_.awaiting_clients()) return false;
     DROVER_ASSIGN_OR_RETURN(
         std::optional<Removal> removal,
-        sweeper_.Plan(reader, loop_.catalog()->retention, Instant::Now().wall,
-                      drop_needed_jobs, context_.store.room()));
+        removal_planner_.Plan(reader, loop_.catalog()->retention,
+                              Instant::Now().wall, drop_needed_jobs,
+                              context_.store.disk_space()));
     if (!removal) return false;
     for (const JobId job : TakeNeededByClients(removal->jobs))
       removal->retained.push_back(job);

@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "server/master/core/executor.h"
 #include "server/master/core/scheduler_loop.h"
-#include "server/store/sweeper.h"
+#include "server/store/removal_planner.h"
 
 namespace drover {
 
@@ -43,7 +43,7 @@ class Retention {
   SchedulerLoop& loop_;
   const Attachments& attachments_;
   Executor& executor_;
-  Sweeper sweeper_;
+  RemovalPlanner removal_planner_;
   std::atomic<int64_t> store_bytes_ = 0;
   // Whether the last sweep failed, so that a lasting failure is logged only
   // once.

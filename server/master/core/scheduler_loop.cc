@@ -225,7 +225,7 @@ absl::StatusOr<StoreHead> SchedulerLoop::Recover(bool same_process) {
   MutexLock lock(mutex_);
   auto counters = std::make_unique<JobCounters>(*counters_);
   lock.unlock();
-  DROVER_ASSIGN_OR_RETURN(const StoreHead head, context_.store.Lead());
+  DROVER_ASSIGN_OR_RETURN(const StoreHead head, context_.store.BeginEpoch());
   DROVER_ASSIGN_OR_RETURN(
       std::unique_ptr<Scheduler> scheduler,
       RecoverScheduler(context_.store, head, options_, catalog(),

@@ -60,7 +60,7 @@ class SchedulerLoop {
   // step runs meanwhile, so `read` must be quick. Between a failed commit and
   // recovery there is no scheduler, and this returns the store's error instead.
   template <typename Function>
-  absl::Status Look(Function read) const {
+  absl::Status ReadScheduler(Function read) const {
     const MutexLock lock(mutex_);
     if (scheduler_ != nullptr) read(std::as_const(*scheduler_));
     return store_error_;

@@ -45,7 +45,7 @@ class StoreStream : public Stream<Message>,
   }
 
  protected:
-  enum class Pulled {
+  enum class PullResult {
     kMessage,    // The message is ready to send.
     kPullAgain,  // There is no message yet, but there is more work to do.
     kCaughtUp,   // There is nothing to do until the next notification.
@@ -55,7 +55,7 @@ class StoreStream : public Stream<Message>,
   // Does a bounded amount of work towards the next message. It runs on a reader
   // thread, never twice at once. If the stream has been silent for long,
   // `message` is sent as a heartbeat after kPullAgain or kCaughtUp too.
-  virtual absl::StatusOr<Pulled> Pull(Message& message) = 0;
+  virtual absl::StatusOr<PullResult> Pull(Message& message) = 0;
 
   // These subscribe the stream to the commit bus: see CommitBus::Subscribe.
   absl::Status Subscribe(std::span<const JobId> jobs) {
@@ -70,7 +70,7 @@ class StoreStream : public Stream<Message>,
 
   // Returns a span that covers the events that the stream has been notified of
   // since the last call.
-  ChangeSpan TakeNews() {
+  ChangeSpan TakeNotifiedSpan() {
     const MutexLock lock(mutex_);
     return std::exchange(notified_span_, {});
   }
@@ -97,7 +97,7 @@ class StoreStream : public Stream<Message>,
 
   void RunPull() {
     Message message;
-    const absl::StatusOr<Pulled> pulled = Pull(message);
+    const absl::StatusOr<PullResult> pulled = Pull(message);
     mutex_.lock();
     error_.Update(pulled.status());
     if (!error_.ok()) {
@@ -105,16 +105,17 @@ class StoreStream : public Stream<Message>,
       // Pull may have subscribed just after Abort unsubscribed.
       return context_.commit_bus.Unsubscribe(this);
     }
-    if (*pulled == Pulled::kEnd)
+    if (*pulled == PullResult::kEnd)
       return AnswerAndUnlock(std::optional<Message>());
-    if (*pulled == Pulled::kMessage || heartbeat_due_)
+    if (*pulled == PullResult::kMessage || heartbeat_due_)
       return AnswerAndUnlock(std::optional(std::move(message)));
     if (!heartbeat_alarm_) {
       heartbeat_alarm_ = context_.alarms.PostAfter(
           kHeartbeat,
           [self = this->shared_from_this()] { self->OnHeartbeatAlarm(); });
     }
-    if (*pulled == Pulled::kPullAgain || notified_) return PostPullAndUnlock();
+    if (*pulled == PullResult::kPullAgain || notified_)
+      return PostPullAndUnlock();
     asleep_ = true;
     mutex_.unlock();
   }

@@ -207,14 +207,14 @@ class Inspector::ThreadInspection {
       if (path.starts_with("./")) path.erase(0, 2);
       if (!base.empty()) path = (base == "/" ? "" : base) + "/" + path;
     }
-    const Mount* mount = Mounts().Holding(path);
+    const Mount* mount = Mounts().FindByPath(path);
     // The path looks local, but a symbolic link in it may lead to a remote
     // mount. A thread that is queued behind another's lookup there shows only
     // state D.
     if ((WaitsOnServer() || report_.state == 'D') && mount != nullptr &&
         !mount->remote() &&
         ReadLink(folder_ + "/ns/mnt") == ReadLink("/proc/thread-self/ns/mnt")) {
-      mount = Mounts().ReachedBy(path);
+      mount = Mounts().FindFollowingLinks(path);
     }
     ExplainFile(path, mount);
   }
@@ -239,8 +239,8 @@ class Inspector::ThreadInspection {
   }
 
   void ExplainOpenFile(int fd) {
-    ExplainFile(DescriptorLink(fd),
-                Mounts().WithId(LabelledNumber(DescriptorInfo(fd), "mnt_id:")));
+    ExplainFile(DescriptorLink(fd), Mounts().FindById(LabelledNumber(
+                                        DescriptorInfo(fd), "mnt_id:")));
   }
 
   void ExplainFile(const std::string& path, const Mount* mount) {
@@ -266,7 +266,7 @@ class Inspector::ThreadInspection {
       const std::string info = DescriptorInfo(Argument(0));
       inode = LabelledNumber(info, "ino:");
       RecordFile(DescriptorLink(Argument(0)),
-                 Mounts().WithId(LabelledNumber(info, "mnt_id:")));
+                 Mounts().FindById(LabelledNumber(info, "mnt_id:")));
     }
     std::string phrase = "is waiting for a lock on " +
                          (report_.path.empty() ? "a file" : report_.path);
@@ -307,7 +307,7 @@ class Inspector::ThreadInspection {
     }
     if (likeliest) return ExplainPeer(*likeliest, kPollsPeer);
     if (!file.empty()) {
-      RecordFile(file, Mounts().Holding(file));
+      RecordFile(file, Mounts().FindByPath(file));
       return SetResult(kUnexplained, "is waiting on " + report_.path);
     }
     if (call_->shape.kind != Kind::kEpoll && fds.empty()) {

@@ -53,12 +53,12 @@ MountTable::MountTable(std::string_view mountinfo) {
   }
 }
 
-const Mount* MountTable::WithId(uint64_t id) const {
+const Mount* MountTable::FindById(uint64_t id) const {
   const auto found = std::ranges::find(mounts_, id, &Mount::id);
   return found == mounts_.end() ? nullptr : &*found;
 }
 
-const Mount* MountTable::Holding(std::string_view path) const {
+const Mount* MountTable::FindByPath(std::string_view path) const {
   const std::string normal = std::filesystem::path(path).lexically_normal();
   const Mount* best = nullptr;
   for (const Mount& mount : mounts_) {
@@ -71,7 +71,7 @@ const Mount* MountTable::Holding(std::string_view path) const {
   return best;
 }
 
-const Mount* MountTable::ReachedBy(const std::string& path) const {
+const Mount* MountTable::FindFollowingLinks(const std::string& path) const {
   constexpr int kMaxLinks = 16;
   std::filesystem::path reached = "/";
   std::vector<std::string> ahead;  // The names still to visit, in reverse.
@@ -84,7 +84,7 @@ const Mount* MountTable::ReachedBy(const std::string& path) const {
     const std::filesystem::path next =
         (reached / ahead.back()).lexically_normal();
     ahead.pop_back();
-    const Mount* mount = Holding(next.native());
+    const Mount* mount = FindByPath(next.native());
     if (mount == nullptr || std::ranges::count(kLocalTypes, mount->type) == 0)
       return mount;
     const std::string target = ReadLink(next);
@@ -96,7 +96,7 @@ const Mount* MountTable::ReachedBy(const std::string& path) const {
     if (target.starts_with('/')) reached = "/";
     push(target);
   }
-  return Holding(reached.native());
+  return FindByPath(reached.native());
 }
 
 }  // namespace drover::process

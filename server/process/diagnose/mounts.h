@@ -25,15 +25,15 @@ class MountTable {
   // Parses the text of /proc/PID/mountinfo.
   explicit MountTable(std::string_view mountinfo);
 
-  const Mount* WithId(uint64_t id) const;
+  const Mount* FindById(uint64_t id) const;
 
   // Returns the mount that holds the absolute `path`, by its text alone.
   // Symbolic links are not followed.
-  const Mount* Holding(std::string_view path) const;
+  const Mount* FindByPath(std::string_view path) const;
 
   // Like FindByPath, but follows the symbolic links that lie on a local disk.
   // The table must be that of this process's mount namespace.
-  const Mount* ReachedBy(const std::string& path) const;
+  const Mount* FindFollowingLinks(const std::string& path) const;
 
  private:
   std::vector<Mount> mounts_;

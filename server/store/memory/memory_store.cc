@@ -151,7 +151,7 @@ class MemoryStore final : public Store {
  public:
   MemoryStore() { tables_.head.store_id = std::random_device()(); }
 
-  absl::StatusOr<StoreHead> Lead() override {
+  absl::StatusOr<StoreHead> BeginEpoch() override {
     const std::unique_lock lock(mutex_);
     ++tables_.head.epoch;
     return tables_.head;

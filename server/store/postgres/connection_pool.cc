@@ -20,12 +20,13 @@ absl::StatusOr<QueryResult> ConnectionPool::Begin(
   if (connection != nullptr) {
     absl::StatusOr<QueryResult> answer =
         Run(statements, limit, connection, kBeginWithin);
-    if (answer.ok() || !retryable || !election_.Check().ok()) return answer;
+    if (answer.ok() || !retryable || !election_.CheckLeading().ok())
+      return answer;
     Log(LogLevel::kWarn, "a connection to PostgreSQL failed; opening another",
         {{"why", std::string(answer.status().message())}});
   }
   DROVER_ASSIGN_OR_RETURN(connection, Connection::Open(target_, [this] {
-                            return election_.Check();
+                            return election_.CheckLeading();
                           }));
   return Run(statements, limit, connection);
 }
@@ -37,7 +38,7 @@ absl::StatusOr<QueryResult> ConnectionPool::Run(
   if (connection == nullptr)
     return absl::UnavailableError("the connection to PostgreSQL has broken");
   absl::StatusOr<QueryResult> answer = connection->Run(
-      statements, limit, [this] { return election_.Check(); },
+      statements, limit, [this] { return election_.CheckLeading(); },
       first_answer_limit);
   if (answer.ok()) return answer;
   connection.reset();

@@ -52,7 +52,7 @@ absl::StatusOr<QueryResult> Election::RunTransaction(
   return answer;
 }
 
-absl::StatusOr<Leader> Election::Look(const std::stop_token& stop) {
+absl::StatusOr<Leader> Election::CurrentLeader(const std::stop_token& stop) {
   DROVER_ASSIGN_OR_RETURN(
       const QueryResult row,
       RunTransaction({"SELECT address, secret, key_id FROM drover_leader "
@@ -67,8 +67,9 @@ absl::StatusOr<Leader> Election::Look(const std::stop_token& stop) {
   return Leader();
 }
 
-absl::StatusOr<Leader> Election::Stand(const std::string& address, KeyId key,
-                                       const std::stop_token& stop) {
+absl::StatusOr<Leader> Election::TryToLead(const std::string& address,
+                                           KeyId key,
+                                           const std::stop_token& stop) {
   // Ends the session of any replica that has frozen while it held the lock on
   // the leader's row, as that would block every other replica.
   DROVER_RETURN_IF_ERROR(
@@ -119,7 +120,7 @@ void Election::KeepRenewing(const std::stop_token& stop) {
          " SET term_end = clock_timestamp() + $2 * interval '1 s'"
          " WHERE secret = $1 RETURNING secret",
          {secret_, kTerm.count()}},
-        /*writes=*/true, [this] { return Check(); });
+        /*writes=*/true, [this] { return CheckLeading(); });
     if (!renewed.ok() && !stop.stop_requested()) {
       Log(LogLevel::kWarn, "cannot renew the lead",
           {{"why", std::string(renewed.status().message())}});
@@ -149,7 +150,7 @@ void Election::EndTermWithin(std::chrono::milliseconds limit) {
   ends_by_ = std::min(ends_by_, steady_clock::now() + limit);
 }
 
-absl::Status Election::Check() const {
+absl::Status Election::CheckLeading() const {
   const MutexLock lock(mutex_);
   if (steady_clock::now() < std::min(certain_until_, ends_by_))
     return absl::OkStatus();

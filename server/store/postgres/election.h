@@ -40,12 +40,12 @@ class Election {
   ~Election() { Resign(); }
 
   // Returns the leader, if another replica leads.
-  absl::StatusOr<Leader> Look(const std::stop_token& stop = {});
+  absl::StatusOr<Leader> CurrentLeader(const std::stop_token& stop = {});
   // If there is no leader, begins a term with this address and key, and keeps
   // renewing it until that fails or Resign is called. Returns an empty Leader
   // if another replica leads.
-  absl::StatusOr<Leader> Stand(const std::string& address, KeyId key,
-                               const std::stop_token& stop = {});
+  absl::StatusOr<Leader> TryToLead(const std::string& address, KeyId key,
+                                   const std::stop_token& stop = {});
   // Ends this replica's term, so that another can lead at once. It waits for a
   // second at most.
   void Resign();
@@ -57,7 +57,7 @@ class Election {
   // Returns OK while it is certain that no other replica has become the leader.
   // Once it has failed, it fails until the next term. It is thread-safe, and
   // never waits.
-  absl::Status Check() const;
+  absl::Status CheckLeading() const;
   // Returns the secret of this replica's current term.
   const std::string& secret() const { return secret_; }
 

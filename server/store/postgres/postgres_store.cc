@@ -229,7 +229,7 @@ class PostgresStore final : public Store {
         secret_(election.secret()),
         connections_(std::move(target), election) {}
 
-  absl::StatusOr<StoreHead> Lead() override {
+  absl::StatusOr<StoreHead> BeginEpoch() override {
     constexpr char kIsLeader[] =
         " EXISTS (SELECT FROM drover_leader WHERE secret = $1)";
     std::vector<Statement> statements = BeginWriting(kBriefLimit);
@@ -297,7 +297,9 @@ class PostgresStore final : public Store {
         "the server keeps its jobs in PostgreSQL; back them up with pg_dump");
   }
 
-  absl::Status CheckLeading() const override { return election_.Check(); }
+  absl::Status CheckLeading() const override {
+    return election_.CheckLeading();
+  }
   absl::Status Health() const override { return failures_.Health(); }
   uint32_t replica_set() const override { return replica_set_; }
 

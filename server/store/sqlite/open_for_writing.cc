@@ -49,7 +49,8 @@ absl::StatusOr<std::set<std::string>> QueuesWithAtMostOnceJobs(Store& store) {
   std::set<std::string> queues;
   DROVER_RETURN_IF_ERROR(
       reader.VisitOpen([&](const record::Change& last) -> absl::Status {
-        DROVER_ASSIGN_OR_RETURN(const StoredJob job, reader.ForScheduler(last));
+        DROVER_ASSIGN_OR_RETURN(const StoredJob job,
+                                reader.ReadStoredJob(last));
         if (job.job_class.at_most_once && last.state() == v1::Job::ACCEPTED)
           queues.insert(job.job_class.queue);
         return absl::OkStatus();

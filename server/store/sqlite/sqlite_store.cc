@@ -49,7 +49,7 @@ class SqliteStore final : public Store {
     return readers_.Reserve(kReservedReaders);
   }
 
-  absl::StatusOr<StoreHead> Lead() override {
+  absl::StatusOr<StoreHead> BeginEpoch() override {
     const MutexLock lock(mutex_);
     SqliteHead head;
     DROVER_RETURN_IF_ERROR(
@@ -126,7 +126,7 @@ class SqliteStore final : public Store {
     return shrinking || loading;
   }
 
-  DiskSpace room() const override { return writer_status_.room(); }
+  DiskSpace disk_space() const override { return writer_status_.disk_space(); }
 
   absl::Status Health() const override {
     // An idle server makes no Write that would reveal a hung disk, so a call of

@@ -324,7 +324,7 @@ void SqliteWriter::PublishStatus() {
   published_health_.Update(vacuum_status_);
 }
 
-DiskSpace SqliteWriter::room() const {
+DiskSpace SqliteWriter::disk_space() const {
   const MutexLock lock(published_mutex_);
   return published_space_;
 }

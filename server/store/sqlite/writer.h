@@ -60,7 +60,7 @@ class SqliteWriter {
   absl::Status CheckFiles() const;
 
   // These two return the last published values, and never wait for the disk.
-  DiskSpace room() const;
+  DiskSpace disk_space() const;
   absl::Status Health() const;
 
  private:

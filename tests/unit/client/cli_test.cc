@@ -125,7 +125,7 @@ TEST(Lines, WindowsListEqualsACleanOneHoweverItArrives) {
     LineSplitter splitter;
     std::vector<Line> lines;
     for (size_t i = 0; i < input.size(); i += chunk) {
-      ASSERT_TRUE(splitter.Feed(input.substr(i, chunk), lines).ok());
+      ASSERT_TRUE(splitter.Append(input.substr(i, chunk), lines).ok());
     }
     ASSERT_TRUE(splitter.Finish(lines).ok());
     EXPECT_THAT(lines, ElementsAre(Line{1, "one"}, Line{3, " two "},
@@ -136,7 +136,7 @@ TEST(Lines, WindowsListEqualsACleanOneHoweverItArrives) {
 TEST(Lines, BadInputIsRefusedWithItsLine) {
   const auto error = [](const std::string& input) {
     std::vector<Line> lines;
-    return Message(LineSplitter().Feed(input, lines));
+    return Message(LineSplitter().Append(input, lines));
   };
   EXPECT_THAT(error({"a\n\nb\0\n", 6}),
               StartsWith("line 3: contains a NUL byte"));
@@ -265,7 +265,7 @@ TEST(ItemTemplate, ShownScriptDoesWhatTheRealOneDoes) {
 TEST(Lines, NulTerminatedItemsAreUnchanged) {
   LineSplitter splitter(Separator::kNul);
   std::vector<Line> lines;
-  ASSERT_TRUE(splitter.Feed({"a\r\n\0\0 \0", 7}, lines).ok());
+  ASSERT_TRUE(splitter.Append({"a\r\n\0\0 \0", 7}, lines).ok());
   ASSERT_TRUE(splitter.Finish(lines).ok());
   EXPECT_THAT(lines, ElementsAre(Line{1, "a\r\n"}, Line{2, ""}, Line{3, " "}));
 }
@@ -443,23 +443,23 @@ TEST(Describe, TextFromJobsIsEscaped) {
   std::ranges::copy(DescribeDiagnosisDetails(job.diagnosis()),
                     std::back_inserter(lines));
   lines.push_back(JobListRow(job));
-  lines.push_back(DescribeTrouble(1, v1::Job::STUCK, {}, job.diagnosis()));
-  lines.push_back(DescribeTrouble(1, v1::Job::FAILED, job.failure(), {}));
+  lines.push_back(DescribeJobProblem(1, v1::Job::STUCK, {}, job.diagnosis()));
+  lines.push_back(DescribeJobProblem(1, v1::Job::FAILED, job.failure(), {}));
   for (const std::string& line : lines) EXPECT_EQ(Printable(line), line);
 }
 
 TEST(JobCounts, CountsAStuckJobOnlyWhileItIsStuck) {
   JobCounts counts;
-  counts.Expect(4);
-  counts.Note(1, v1::Job::STUCK);
-  counts.Note(2, v1::Job::STUCK);
-  counts.Note(1, v1::Job::COMPLETED);
-  counts.Note(3, v1::Job::FAILED);
+  counts.AddUnfinished(4);
+  counts.Update(1, v1::Job::STUCK);
+  counts.Update(2, v1::Job::STUCK);
+  counts.Update(1, v1::Job::COMPLETED);
+  counts.Update(3, v1::Job::FAILED);
   EXPECT_EQ(counts.Bar(seconds(4), false, 39),
             "[#####-----] 2/4  1 stuck  1 failed  4s");
   EXPECT_EQ(counts.Summary(seconds(4)),
             "4 jobs in 4s: 1 completed, 1 failed, 1 stuck, 1 unfinished");
-  counts.Note(2, v1::Job::STARTED);
+  counts.Update(2, v1::Job::STARTED);
   EXPECT_THAT(counts.Bar(seconds(4), false, 80), HasSubstr("4s, 4s left"));
   EXPECT_THAT(counts.Bar(seconds(4), true, 80), Not(HasSubstr("left")));
   for (size_t width = 0; width < 60; ++width) {

@@ -77,7 +77,7 @@ struct TakenPort {
   }
 
   Descriptor listener{socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
-  ListenAddress address{"127.0.0.1"};
+  HostPort address{"127.0.0.1"};
 };
 
 // What the handler of the task "gated" shares with a test. The handler returns

@@ -190,15 +190,15 @@ TEST_F(SettingsTest, CpuQuotaIsTheTightestOnTheWayUpRoundedUp) {
 TEST(AddressTest, OnlyRealLoopbackAddressesCountAsSuch) {
   for (const char* text :
        {"127.0.0.1:1", "127.9.9.9:1", "[::1]:1", "localhost:1"}) {
-    EXPECT_TRUE(ListenAddress::Parse(text)->IsLoopback()) << text;
+    EXPECT_TRUE(HostPort::Parse(text)->IsLoopback()) << text;
   }
   for (const char* text : {"0.0.0.0:1", "[::]:1", "127.example.org:1",
                            "localhost.example.org:1"}) {
-    EXPECT_FALSE(ListenAddress::Parse(text)->IsLoopback()) << text;
+    EXPECT_FALSE(HostPort::Parse(text)->IsLoopback()) << text;
   }
   for (const char* text :
        {"", "1", ":1", "a:", "a:65536", "::1:1", "unix:/a"}) {
-    EXPECT_FALSE(ListenAddress::Parse(text).ok()) << text;
+    EXPECT_FALSE(HostPort::Parse(text).ok()) << text;
   }
 }
 

@@ -117,7 +117,9 @@ TEST(MasterLimits, WorkerIsNotReadWhileSixteenMebibytesAreUnacknowledged) {
 // A store whose writes block until `opened` is counted down.
 class BlockedStore final : public Store {
  public:
-  absl::StatusOr<StoreHead> Lead() override { return store_->Lead(); }
+  absl::StatusOr<StoreHead> BeginEpoch() override {
+    return store_->BeginEpoch();
+  }
   absl::StatusOr<std::unique_ptr<Snapshot>> Read() override {
     return store_->Read();
   }
@@ -148,14 +150,14 @@ TEST(MasterLimits, NewJobsThatWaitForTheStoreAreLimited) {
     });
     return answer->get_future();
   };
-  std::array<std::future<absl::Status>, 26> fitting;
+  std::array<std::future<absl::Status>, 27> fitting;
   std::ranges::generate(fitting, schedule);
   std::future<absl::Status> surplus = schedule();
   store.opened.count_down();
 
   const absl::Status refusal = surplus.get();
   EXPECT_TRUE(absl::IsUnavailable(refusal));
-  EXPECT_THAT(refusal.ToString(), HasSubstr("256 MiB of new jobs"));
+  EXPECT_THAT(refusal.ToString(), HasSubstr("256 MiB of requests"));
   for (auto& answer : fitting) EXPECT_TRUE(answer.get().ok());
   EXPECT_TRUE(schedule().get().ok());
 }

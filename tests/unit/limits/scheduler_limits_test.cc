@@ -4,7 +4,7 @@
 #include <random>
 
 #include "absl/strings/str_cat.h"
-#include "server/store/entries.h"
+#include "server/store/entry_table.h"
 #include "tests/unit/scheduler/scheduler_fixture.h"
 
 namespace drover {

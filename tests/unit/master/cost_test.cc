@@ -121,7 +121,9 @@ class MeteredStore final : public Store {
  public:
   explicit MeteredStore(ReadMeter& meter) : meter_(meter) {}
 
-  absl::StatusOr<StoreHead> Lead() override { return real_->Lead(); }
+  absl::StatusOr<StoreHead> BeginEpoch() override {
+    return real_->BeginEpoch();
+  }
   absl::Status Write(Rows rows) override {
     return real_->Write(std::move(rows));
   }

@@ -24,7 +24,9 @@ class HookedStore final : public Store {
  public:
   ~HookedStore() override { on_close(); }
 
-  absl::StatusOr<StoreHead> Lead() override { return store_->Lead(); }
+  absl::StatusOr<StoreHead> BeginEpoch() override {
+    return store_->BeginEpoch();
+  }
   absl::StatusOr<std::unique_ptr<Snapshot>> Read() override {
     return store_->Read();
   }

@@ -39,7 +39,9 @@ class UnreliableStore final : public Store {
     changed_.wait(lock, [this] { return holding_; });
   }
 
-  absl::StatusOr<StoreHead> Lead() override { return store_->Lead(); }
+  absl::StatusOr<StoreHead> BeginEpoch() override {
+    return store_->BeginEpoch();
+  }
   absl::StatusOr<std::unique_ptr<Snapshot>> Read() override {
     return store_->Read();
   }
@@ -277,7 +279,7 @@ TEST_F(MasterTest, SavedStatesAreCommittedWithTheirBatchOrNotAtAll) {
   const auto schedule = [&](const std::string& key) {
     auto promise = std::make_shared<std::promise<absl::Status>>();
     master_->ScheduleWithSavedStates(
-        request, {{.key = key, .value = "v", .first_place = 1, .places = 2}},
+        request, {{.key = key, .value = "v", .first_index = 1, .places = 2}},
         [promise](const auto& answer) { promise->set_value(answer.status()); });
     return promise->get_future().get();
   };

@@ -33,7 +33,7 @@ std::string WireOf(const std::string& text) {
 }
 
 std::shared_ptr<const Submission> Submitted(const std::string& request) {
-  return ReadSchedule(request, {.keys = KeysOf("a")}).value();
+  return ParseSchedule(request, {.keys = KeysOf("a")}).value();
 }
 
 TEST(Keyring, FirstKeyEncryptsAndAllDecrypt) {
@@ -130,7 +130,7 @@ TEST(Environment, IsRefusedWithoutAKeyWhileOtherJobsAreTaken) {
   Catalog catalog{.keys = KeysOf("a")};
   catalog.keys.StopEncrypting("the file is gone");
   const auto read = [&](const std::string& text) {
-    return ReadSchedule(WireOf<v1::ScheduleRequest>(text), catalog).status();
+    return ParseSchedule(WireOf<v1::ScheduleRequest>(text), catalog).status();
   };
   EXPECT_TRUE(read("jobs { command { argv: 'a' } }").ok());
   EXPECT_THAT(read("jobs { command { argv: 'a' raw_env: 'A=1' } }").ToString(),

@@ -42,7 +42,7 @@ Message Parse(const std::string& text) {
 
 absl::Status ValidateSchedule(const v1::ScheduleRequest& request,
                               const Catalog& catalog) {
-  return ReadSchedule(request.SerializeAsString(), catalog).status();
+  return ParseSchedule(request.SerializeAsString(), catalog).status();
 }
 
 std::string Complaint(
@@ -109,7 +109,7 @@ TEST(Validation, ReadsDamagedRequestsAsProtobufDoes) {
   for (int round = 0; round < 2'000; ++round) {
     std::string bytes = whole.substr(0, whole.size() - random() % 3);
     bytes[random() % bytes.size()] = static_cast<char>(random() % 128);
-    const auto read = ReadSchedule(bytes, {});
+    const auto read = ParseSchedule(bytes, {});
     v1::ScheduleRequest request;
     if (!request.ParseFromString(bytes)) {
       ASSERT_FALSE(read.ok()) << round;
@@ -118,7 +118,7 @@ TEST(Validation, ReadsDamagedRequestsAsProtobufDoes) {
     ASSERT_EQ(read.status(), ValidateSchedule(request, {})) << round;
     if (!read.ok()) continue;
     ++accepted;
-    const auto expected = Prepare(request, {});
+    const auto expected = MakeSubmission(request, {});
     ASSERT_EQ((*read)->jobs.size(), expected->jobs.size()) << round;
     ASSERT_EQ((*read)->job_classes, expected->job_classes) << round;
     ASSERT_EQ((*read)->request_id, expected->request_id) << round;
@@ -129,7 +129,7 @@ TEST(Validation, ReadsDamagedRequestsAsProtobufDoes) {
 TEST(Validation, NamesTheJobWhoseStringIsNotUtf8) {
   std::string bytes = Noops("jobs {} jobs { queue: 'Q' }").SerializeAsString();
   bytes[bytes.find('Q')] = '\xe9';
-  EXPECT_THAT(ReadSchedule(bytes, {}).status().ToString(),
+  EXPECT_THAT(ParseSchedule(bytes, {}).status().ToString(),
               HasSubstr("INVALID_ARGUMENT: jobs[1] cannot be parsed"));
 }
 
@@ -286,8 +286,8 @@ TEST(Defaults, ShortcutsAgreeWithApplyingThem) {
     ASSERT_EQ(WorkOf(spec, defaults), whole.work_case());
     ASSERT_EQ(TaskNameOf(spec, defaults), whole.task().name());
     ASSERT_EQ(ValidateSchedule(apart, {}), ValidateSchedule(joined, {}));
-    const Submission::Job first = Prepare(apart, {})->jobs.at(0);
-    const Submission::Job second = Prepare(joined, {})->jobs.at(0);
+    const Submission::Job first = MakeSubmission(apart, {})->jobs.at(0);
+    const Submission::Job second = MakeSubmission(joined, {})->jobs.at(0);
     ASSERT_TRUE(first.delay == second.delay && first.run_at == second.run_at);
     v1::JobSpec twice = whole;
     ApplyDefaults(defaults, twice);
@@ -320,7 +320,8 @@ TEST(Defaults, JobWinsOverTaskOverQueueOverServer) {
                         .choices = {.stuck_after = 3s, .stall_after = 3s}};
   const auto request = Parse<v1::ScheduleRequest>(
       "jobs { task { name: 't' } stuck_after {} resources: 'db' }");
-  const JobClass job_class = Prepare(request, catalog)->job_classes.at(0);
+  const JobClass job_class =
+      MakeSubmission(request, catalog)->job_classes.at(0);
   EXPECT_THAT(job_class.resources, ElementsAre("db", "nfs"));
   const Policy policy = catalog.PolicyFor(job_class);
   EXPECT_THAT((std::array{policy.stuck_after, policy.stall_after,

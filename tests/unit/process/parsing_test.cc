@@ -60,9 +60,9 @@ TEST(ProcTest, ProcessNameMayHoldAnything) {
 
 TEST(ProcTest, PathBelongsToTheTopmostDeepestMount) {
   const MountTable mounts(kMountInfo);
-  EXPECT_EQ(mounts.Holding("/mnt/my scans/a.tif")->type, "nfs4");
-  EXPECT_EQ(mounts.Holding("/home/..//mnt/my scans")->type, "nfs4");
-  EXPECT_EQ(mounts.Holding("/mnt/my scans2")->type, "ext4");
+  EXPECT_EQ(mounts.FindByPath("/mnt/my scans/a.tif")->type, "nfs4");
+  EXPECT_EQ(mounts.FindByPath("/home/..//mnt/my scans")->type, "nfs4");
+  EXPECT_EQ(mounts.FindByPath("/mnt/my scans2")->type, "ext4");
 }
 
 TEST(ProcTest, LockHolderIsFoundByWaiterAndFile) {
@@ -81,7 +81,7 @@ TEST(ProcTest, DamagedTextGivesBoundedAnswers) {
     }
     text.resize(random() % (text.size() + 1));
     EXPECT_LE(ParseStat(text).value_or(TaskStat()).name.size(), text.size());
-    EXPECT_EQ(MountTable(text).WithId(777), nullptr);
+    EXPECT_EQ(MountTable(text).FindById(777), nullptr);
     EXPECT_EQ(FindLockHolder(text, 777, 777), std::nullopt);
     EXPECT_EQ(FormatAddress(text), "");
   }

@@ -13,10 +13,10 @@ class Relaying : public testing::Test {
     // The leader knows no token, so only the follower can have checked one.
     leader_.access->SetTokens({});
     leader_.access->SetRelaySecret("secret");
-    follower_.router.Direct(nullptr, relay_);
+    follower_.router.SetDestination(nullptr, relay_);
   }
   ~Relaying() override {
-    follower_.router.Direct(nullptr, nullptr, ShuttingDown());
+    follower_.router.SetDestination(nullptr, nullptr, ShuttingDown());
     relay_->Close();
   }
 
@@ -115,7 +115,7 @@ TEST_F(Relaying, ClosedRelayEndsOpenAndNewCallsAsUnavailable) {
 
 TEST_F(Relaying, FollowerCountsAScheduleAgainstItsBudget) {
   // The two servers share a budget here, so keep the leader from counting.
-  leader_.router.Direct(nullptr, nullptr, ShuttingDown());
+  leader_.router.SetDestination(nullptr, nullptr, ShuttingDown());
   const auto others = Must(RequestBudget::Reserve(256 * kMiB));
   EXPECT_THAT(relayed_.TrySchedule(OneJob(2000)),
               Fails(grpc::UNAVAILABLE, "256 MiB of requests"));

@@ -22,6 +22,7 @@
 #include "drover/v1/worker_channel.grpc.pb.h"
 #include "server/rpc/rpc_server.h"
 #include "server/store/memory/memory_store.h"
+#include "tests/borrowed_store.h"
 #include "tests/store_calls.h"
 
 namespace drover {
@@ -79,7 +80,9 @@ class TemporaryFolder {
 // A memory store whose writes can be made to wait.
 class PausableStore final : public Store {
  public:
-  absl::StatusOr<StoreHead> Lead() override { return store_->Lead(); }
+  absl::StatusOr<StoreHead> BeginEpoch() override {
+    return store_->BeginEpoch();
+  }
   absl::StatusOr<std::unique_ptr<Snapshot>> Read() override {
     return store_->Read();
   }
@@ -117,7 +120,7 @@ struct TestServer {
                                  .is_ready = [this] { return ready.load(); }}));
   }
   ~TestServer() {
-    router.Direct(nullptr, nullptr, ShuttingDown());
+    router.SetDestination(nullptr, nullptr, ShuttingDown());
     if (master != nullptr) {
       store->Resume();
       master->Stop();
@@ -129,8 +132,8 @@ struct TestServer {
   void StartMaster() {
     owned_store = std::make_unique<PausableStore>();
     store = owned_store.get();
-    master = Must(Master::Start(*owned_store, {}, {}));
-    router.Direct(master);
+    master = Must(Master::Start(Borrow(*owned_store), {}, {}));
+    router.SetDestination(master);
   }
 
   // Each open wait or stream holds one reference to the master, beside those of

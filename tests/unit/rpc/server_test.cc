@@ -43,7 +43,8 @@ TEST(Routing, WithdrawnMasterGetsNoNewCallsButFinishesItsOpenOnes) {
   const TestClient client(server.socket_address());
   const OpenWatch watch = client.BeginWatch();
 
-  server.router.Direct(nullptr, nullptr, absl::UnavailableError("no leader"));
+  server.router.SetDestination(nullptr, nullptr,
+                               absl::UnavailableError("no leader"));
   EXPECT_EQ(server.router.master(), nullptr);
   EXPECT_THAT(client.TryListJobs(), Fails(grpc::UNAVAILABLE, "no leader"));
   server.master->Stop();

@@ -81,7 +81,8 @@ class SchedulerTest : public testing::Test {
     for (const std::string& spec : specs)
       *request.add_jobs() = Parse<v1::JobSpec>(spec);
     return master_.MakeSubmit(
-        CallId(1), ReadSchedule(request.SerializeAsString(), catalog_).value());
+        CallId(1),
+        ParseSchedule(request.SerializeAsString(), catalog_).value());
   }
 
   Reply TrySubmit(const std::string& spec, int count) {

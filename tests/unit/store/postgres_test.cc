@@ -26,33 +26,33 @@ class Postgres : public testing::Test {
 TEST_F(Postgres, OneLeadsUntilItResigns) {
   ASSERT_EQ(Prepare(target_, Keyring()), absl::OkStatus());
   Election first(target_), second(target_);
-  EXPECT_EQ(second.Look()->address, "");
-  EXPECT_TRUE(first.Stand("first", KeyId(7))->is_self);
-  EXPECT_FALSE(second.Stand("second", KeyId(7))->is_self);
-  EXPECT_EQ(second.Look()->address, "first");
-  EXPECT_EQ(second.Look()->key, KeyId(7));
-  EXPECT_TRUE(first.Check().ok() && !second.Check().ok());
+  EXPECT_EQ(second.CurrentLeader()->address, "");
+  EXPECT_TRUE(first.TryToLead("first", KeyId(7))->is_self);
+  EXPECT_FALSE(second.TryToLead("second", KeyId(7))->is_self);
+  EXPECT_EQ(second.CurrentLeader()->address, "first");
+  EXPECT_EQ(second.CurrentLeader()->key, KeyId(7));
+  EXPECT_TRUE(first.CheckLeading().ok() && !second.CheckLeading().ok());
   first.Resign();
-  EXPECT_TRUE(second.Stand("second", KeyId(7))->is_self);
-  EXPECT_TRUE(second.Check().ok() && !first.Check().ok());
+  EXPECT_TRUE(second.TryToLead("second", KeyId(7))->is_self);
+  EXPECT_TRUE(second.CheckLeading().ok() && !first.CheckLeading().ok());
 }
 
 TEST_F(Postgres, DatabaseFencesALeaderThatStillThinksItLeads) {
   ASSERT_EQ(Prepare(target_, Keyring()), absl::OkStatus());
   Election old(target_), successor(target_);
-  ASSERT_TRUE(old.Stand("old", KeyId(7))->is_self);
+  ASSERT_TRUE(old.TryToLead("old", KeyId(7))->is_self);
   const auto old_store = MakeStore(target_, old);
-  Rows rows{.head = old_store->Lead().value(),
+  Rows rows{.head = old_store->BeginEpoch().value(),
             .events = {{ChangeId(1), "stale"}}};
   // The term expires early, as if the database's clock had jumped.
   Query(target_,
         "UPDATE drover_leader SET secret = 'gone', term_end = '-infinity'");
-  ASSERT_TRUE(successor.Stand("heir", KeyId(7))->is_self);
+  ASSERT_TRUE(successor.TryToLead("heir", KeyId(7))->is_self);
   const auto store = MakeStore(target_, successor);
-  const Epoch epoch = store->Lead()->epoch;
+  const Epoch epoch = store->BeginEpoch()->epoch;
 
   EXPECT_FALSE(old_store->Write(rows).ok());
-  EXPECT_FALSE(old_store->Lead().ok());
+  EXPECT_FALSE(old_store->BeginEpoch().ok());
   const auto snapshot = store->Read().value();
   EXPECT_EQ(snapshot->head().epoch, epoch);
   EXPECT_EQ(snapshot->Events(ChangeId())->bytes, "");
@@ -61,9 +61,9 @@ TEST_F(Postgres, DatabaseFencesALeaderThatStillThinksItLeads) {
 TEST_F(Postgres, ACommitThatHangsEndsWithTheTerm) {
   ASSERT_EQ(Prepare(target_, Keyring()), absl::OkStatus());
   Election election(target_);
-  ASSERT_TRUE(election.Stand("only", KeyId(7))->is_self);
+  ASSERT_TRUE(election.TryToLead("only", KeyId(7))->is_self);
   const auto store = MakeStore(target_, election);
-  const Rows rows{.head = store->Lead().value()};
+  const Rows rows{.head = store->BeginEpoch().value()};
   const auto holder = Connection::Open(target_).value();
   ASSERT_TRUE(holder->Run({{"BEGIN"}, {"LOCK drover_head"}}, kLongLimit).ok());
 
@@ -75,16 +75,16 @@ TEST_F(Postgres, ACommitThatHangsEndsWithTheTerm) {
 TEST_F(Postgres, ACommitWhoseOutcomeIsUnknownIsNotReadBeforeTheNextEpoch) {
   ASSERT_EQ(Prepare(target_, Keyring()), absl::OkStatus());
   Election election(target_);
-  ASSERT_TRUE(election.Stand("only", KeyId(7))->is_self);
+  ASSERT_TRUE(election.TryToLead("only", KeyId(7))->is_self);
   const auto store = MakeStore(target_, election);
-  const Rows rows{.head = store->Lead().value(),
+  const Rows rows{.head = store->BeginEpoch().value(),
                   .events = {{ChangeId(1), "once"}, {ChangeId(1), "twice"}}};
   ASSERT_FALSE(store->Write(rows).ok());
   EXPECT_TRUE(store->Read().ok());
   // Pretends that the failed write was committed on the primary alone.
   Query(target_, "UPDATE drover_head SET last_change = 1");
   EXPECT_TRUE(absl::IsUnavailable(store->Read().status()));
-  ASSERT_TRUE(store->Lead().ok());
+  ASSERT_TRUE(store->BeginEpoch().ok());
   EXPECT_EQ(store->Read().value()->head().last_change, ChangeId(1));
 }
 

@@ -166,7 +166,7 @@ TEST_F(Sqlite, SnapshotIsUnmovedByAnotherLeadersWrites) {
   Open();
   const auto other = Must(OpenSqliteStore(file_, Keyring()));
   JobReader early = Read();
-  const StoreHead head = Must(other->Lead());
+  const StoreHead head = Must(other->BeginEpoch());
   Must(other->Write({.head = head, .pages = {{PageId(1), "log"}}}));
   EXPECT_EQ(Must(early.snapshot().Page(PageId(1))), "");
   EXPECT_TRUE(absl::IsAborted(store_->Write({.head = head_})));
@@ -477,11 +477,11 @@ TEST_F(Sqlite, FileThatGoesUnderAnOpenStoreShowsAndTakesNoMoreCommits) {
 
 TEST(RetentionRules, DefaultCapIsHalfOfTheDiskUpToTenGibibytes) {
   constexpr int64_t kGiB = 1024 * kMiB;
-  EXPECT_EQ(RetentionRules().CapOnDiskOf(10 * kGiB), 5 * kGiB);
-  EXPECT_EQ(RetentionRules().CapOnDiskOf(1000 * kGiB), 10 * kGiB);
-  EXPECT_EQ(RetentionRules().CapOnDiskOf(0), 10 * kGiB);
-  EXPECT_EQ(RetentionRules{.max_bytes = 0}.CapOnDiskOf(kGiB), 0);
-  EXPECT_EQ(RetentionRules{.max_bytes = 9 * kGiB}.CapOnDiskOf(kGiB), 9 * kGiB);
+  EXPECT_EQ(RetentionRules().SizeCap(10 * kGiB), 5 * kGiB);
+  EXPECT_EQ(RetentionRules().SizeCap(1000 * kGiB), 10 * kGiB);
+  EXPECT_EQ(RetentionRules().SizeCap(0), 10 * kGiB);
+  EXPECT_EQ(RetentionRules{.max_bytes = 0}.SizeCap(kGiB), 0);
+  EXPECT_EQ(RetentionRules{.max_bytes = 9 * kGiB}.SizeCap(kGiB), 9 * kGiB);
 }
 
 TEST_F(Sqlite, BackupIsOfOneCommitHoweverMuchFollows) {

@@ -12,7 +12,7 @@
 #include <numeric>
 
 #include "server/store/job_reader.h"
-#include "server/store/sweeper.h"
+#include "server/store/removal_planner.h"
 #include "tests/store_calls.h"
 
 namespace drover {
@@ -41,12 +41,13 @@ class StoreTest : public testing::Test {
 
   void UseStore(std::unique_ptr<Store> store) {
     store_ = std::move(store);
-    head_ = Must(store_->Lead());
+    head_ = Must(store_->BeginEpoch());
   }
 
   JobId Accept(const v1::ScheduleRequest& request) {
     const JobId first(std::ssize(revisions_) + 1);
-    commit_.batches.push_back({first, now_, Prepare(request, Catalog())});
+    commit_.batches.push_back(
+        {first, now_, MakeSubmission(request, Catalog())});
     for (int i = 0; i < request.jobs_size(); ++i)
       Record(first + i, v1::Job::ACCEPTED);
     return first;
@@ -90,7 +91,7 @@ class StoreTest : public testing::Test {
   void Sweep(const RetentionRules& rules = {}) {
     const auto plan = [&] {
       JobReader reader = Read();
-      return Must(Sweeper().Plan(reader, rules, now_, [](auto&) {}));
+      return Must(RemovalPlanner().Plan(reader, rules, now_, [](auto&) {}));
     };
     while (const std::optional<Removal> removal = plan()) {
       commit_.removals = {*removal};

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "client/base/limits.h"
-#include "server/store/entries.h"
+#include "server/store/entry_table.h"
 #include "server/store/memory/memory_store.h"
 #include "server/store/postgres/postgres_store.h"
 #include "server/store/sqlite/sqlite_store.h"
@@ -31,8 +31,8 @@ class Conformance : public StoreTest,
     database_ = postgres::NewSchema();
     if (!database_) GTEST_SKIP() << postgres::kNoServer;
     Must(postgres::Prepare(*database_, Keyring()));
-    ASSERT_TRUE(
-        Must(election_.emplace(*database_).Stand("here", KeyId(7))).is_self);
+    ASSERT_TRUE(Must(election_.emplace(*database_).TryToLead("here", KeyId(7)))
+                    .is_self);
     UseStore(postgres::MakeStore(*database_, *election_));
   }
 
@@ -91,11 +91,11 @@ TEST_P(Conformance, AppendedLogsKeepEveryByte) {
 }
 
 TEST_P(Conformance, NewEpochFencesTheOld) {
-  const StoreHead next = Must(store_->Lead());
+  const StoreHead next = Must(store_->BeginEpoch());
   EXPECT_GT(next.epoch, head_.epoch);
   Accept(1);
-  EXPECT_TRUE(absl::IsAborted(
-      store_->Write(Must(LayOut(std::array{&commit_}, head_, *store_)))));
+  EXPECT_TRUE(absl::IsAborted(store_->Write(
+      Must(CommitsToRows(std::array{&commit_}, head_, *store_)))));
   EXPECT_EQ(Read().head().last_job, JobId());
   EXPECT_THAT(OpenJobs(), IsEmpty());
   head_ = next;
@@ -464,7 +464,7 @@ TEST_P(Conformance, RemovalTakesEveryRowOfAJobAndNoneOfItsNeighbours) {
         ->set_payload(std::string(300, 'p'));
   }
   Write();
-  const ChangeId detailed = head_.last_change;
+  const ChangeId events_with_details = head_.last_change;
   now_ += std::chrono::days(7);
   Sweep();
   EXPECT_THAT(FindAll({}, /*descending=*/false), ElementsAre(301));
@@ -473,8 +473,8 @@ TEST_P(Conformance, RemovalTakesEveryRowOfAJobAndNoneOfItsNeighbours) {
               HasSubstr("has been removed"));
   EXPECT_TRUE(HasOutput(open, 1));
   EXPECT_FALSE(HasOutput(open - 1, 1) || HasOutput(open + 1, 1));
-  EXPECT_EQ(Must(Read().snapshot().Details(detailed)), "");
-  EXPECT_EQ(Read().head().horizon, detailed);
+  EXPECT_EQ(Must(Read().snapshot().Details(events_with_details)), "");
+  EXPECT_EQ(Read().head().horizon, events_with_details);
 
   Record(open, v1::Job::CANCELLED);
   Write();

@@ -1,4 +1,4 @@
-#include "server/store/lookups.h"
+#include "server/store/finished_jobs.h"
 
 #include <algorithm>
 #include <utility>
@@ -8,7 +8,7 @@
 #include "client/base/limits.h"
 #include "client/base/status_macros.h"
 #include "server/model/packed.h"
-#include "server/store/entries.h"
+#include "server/store/entry_table.h"
 
 namespace drover {
 namespace {
@@ -42,7 +42,7 @@ absl::StatusOr<std::vector<JobId>> AllDependantsFailedBy(
     seen.insert(failed.back());
   }
   const size_t given = failed.size();
-  const size_t limit = given + kMaxRevivedDependants;
+  const size_t limit = given + kMaxRescheduledDependants;
   for (size_t i = 0; i < failed.size() && failed.size() < limit; ++i) {
     DROVER_ASSIGN_OR_RETURN(const auto dependants,
                             DependantsFailedBy(snapshot, failed[i]));
@@ -63,7 +63,7 @@ absl::StatusOr<std::vector<StoredJob>> LoadJobs(JobReader& reader,
       reader.VisitLast(jobs, [&](const record::Change& last) -> absl::Status {
         const auto index =
             std::ranges::lower_bound(jobs, JobId(last.job_id())) - jobs.begin();
-        DROVER_ASSIGN_OR_RETURN(stored[index], reader.ForScheduler(last));
+        DROVER_ASSIGN_OR_RETURN(stored[index], reader.ReadStoredJob(last));
         return absl::OkStatus();
       }));
   return stored;
@@ -71,8 +71,8 @@ absl::StatusOr<std::vector<StoredJob>> LoadJobs(JobReader& reader,
 
 }  // namespace
 
-absl::StatusOr<OutcomeLookup> LookUp(JobReader& reader,
-                                     std::span<const JobId> jobs) {
+absl::StatusOr<OutcomeLookup> LookUpOutcomes(JobReader& reader,
+                                             std::span<const JobId> jobs) {
   OutcomeLookup lookup{.as_of = reader.head().last_change};
   lookup.outcomes.reserve(jobs.size());
   for (const JobId job : jobs) lookup.outcomes.try_emplace(job);
@@ -86,8 +86,8 @@ absl::StatusOr<OutcomeLookup> LookUp(JobReader& reader,
   return lookup;
 }
 
-absl::StatusOr<RescheduleSet> PlanReschedule(JobReader& reader,
-                                             std::span<const JobId> jobs) {
+absl::StatusOr<RescheduleSet> LookUpRescheduleSet(JobReader& reader,
+                                                  std::span<const JobId> jobs) {
   RescheduleSet reschedule_set;
   DROVER_ASSIGN_OR_RETURN(reschedule_set.jobs, LoadJobs(reader, jobs));
   DROVER_ASSIGN_OR_RETURN(
@@ -103,7 +103,8 @@ absl::StatusOr<RescheduleSet> PlanReschedule(JobReader& reader,
     }
   }
   SortDistinct(dependencies);
-  DROVER_ASSIGN_OR_RETURN(reschedule_set.lookup, LookUp(reader, dependencies));
+  DROVER_ASSIGN_OR_RETURN(reschedule_set.lookup,
+                          LookUpOutcomes(reader, dependencies));
   return reschedule_set;
 }
 

@@ -13,12 +13,12 @@ namespace drover {
 
 // Reads the outcomes of jobs that others depend on. `jobs` must be sorted and
 // distinct.
-absl::StatusOr<OutcomeLookup> LookUp(JobReader& reader,
-                                     std::span<const JobId> jobs);
+absl::StatusOr<OutcomeLookup> LookUpOutcomes(JobReader& reader,
+                                             std::span<const JobId> jobs);
 // Reads the given jobs, the dependants that failed because of them, and the
 // outcomes of the dependencies of both. `jobs` must be sorted and distinct.
 // Returns NOT_FOUND if any of them is unknown.
-absl::StatusOr<RescheduleSet> PlanReschedule(JobReader& reader,
-                                             std::span<const JobId> jobs);
+absl::StatusOr<RescheduleSet> LookUpRescheduleSet(JobReader& reader,
+                                                  std::span<const JobId> jobs);
 
 }  // namespace drover

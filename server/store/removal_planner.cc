@@ -1,4 +1,4 @@
-#include "server/store/sweeper.h"
+#include "server/store/removal_planner.h"
 
 #include <algorithm>
 #include <iterator>
@@ -8,7 +8,7 @@
 #include "client/base/limits.h"
 #include "client/base/status_macros.h"
 #include "server/model/packed.h"
-#include "server/store/entries.h"
+#include "server/store/entry_table.h"
 
 namespace drover {
 namespace {
@@ -52,7 +52,7 @@ absl::StatusOr<std::vector<JobId>> AdvanceHorizon(JobReader& reader,
                                                   const DiskSpace& space,
                                                   Removal& removal) {
   DROVER_ASSIGN_OR_RETURN(const int64_t stored, reader.snapshot().Bytes());
-  const int64_t cap = rules.CapOnDiskOf(space.disk_bytes);
+  const int64_t cap = rules.SizeCap(space.disk_bytes);
   const int64_t excess = cap > 0 ? stored - cap : 0;
   // Removing rows takes disk space at first, because the database writes their
   // pages to its write-ahead log.
@@ -76,7 +76,7 @@ absl::StatusOr<std::vector<JobId>> AdvanceHorizon(JobReader& reader,
     for (record::Change& event : events) {
       const JobId job(event.job_id());
       if (event.details_apart())
-        removal.detailed.emplace_back(job, ChangeId(event.id()));
+        removal.events_with_details.emplace_back(job, ChangeId(event.id()));
       if (event.state() == v1::Job::ACCEPTED && event.attempt() > 1)
         removal.old_attempts[job] = event.attempt();
       if (IsFinished(event.state())) finished.push_back(job);
@@ -143,7 +143,7 @@ absl::StatusOr<std::vector<JobId>> FindExpired(JobReader& reader,
 
 }  // namespace
 
-absl::StatusOr<std::optional<Removal>> Sweeper::Plan(
+absl::StatusOr<std::optional<Removal>> RemovalPlanner::Plan(
     JobReader& reader, const RetentionRules& rules, WallTime now,
     DropNeededJobs drop_needed, const DiskSpace& space) {
   Removal removal{.horizon = reader.head().horizon};
@@ -157,19 +157,20 @@ absl::StatusOr<std::optional<Removal>> Sweeper::Plan(
   next_retained_ =
       rows.size() < kRetainedPerRound ? JobId() : JobOfKey(rows.back().key) + 1;
   for (const EntryRow& row : rows)
-    removal.unlisted.push_back(JobOfKey(row.key));
-  drop_needed(removal.unlisted);
-  jobs.insert(jobs.end(), removal.unlisted.begin(), removal.unlisted.end());
+    removal.no_longer_retained.push_back(JobOfKey(row.key));
+  drop_needed(removal.no_longer_retained);
+  jobs.insert(jobs.end(), removal.no_longer_retained.begin(),
+              removal.no_longer_retained.end());
   SortDistinct(jobs);
 
   DROVER_ASSIGN_OR_RETURN(
       const auto linked,
       FindLinkedDependencies(reader.snapshot(), jobs, removal.horizon));
   const auto is_linked = [&](JobId job) { return linked.contains(job); };
-  std::erase_if(removal.unlisted, is_linked);
+  std::erase_if(removal.no_longer_retained, is_linked);
   DROVER_RETURN_IF_ERROR(FindGoneWorkers(reader, removal));
-  if (removal.horizon == reader.head().horizon && removal.unlisted.empty() &&
-      removal.workers.empty())
+  if (removal.horizon == reader.head().horizon &&
+      removal.no_longer_retained.empty() && removal.workers.empty())
     return std::nullopt;
 
   std::ranges::copy_if(jobs, std::back_inserter(removal.retained), is_linked);
@@ -179,7 +180,8 @@ absl::StatusOr<std::optional<Removal>> Sweeper::Plan(
   return removal;
 }
 
-absl::Status Sweeper::FindGoneWorkers(JobReader& reader, Removal& removal) {
+absl::Status RemovalPlanner::FindGoneWorkers(JobReader& reader,
+                                             Removal& removal) {
   DROVER_ASSIGN_OR_RETURN(const auto rows, reader.snapshot().Entries(
                                                EntryKind::kWorker, next_worker_,
                                                "", kWorkersPerRound));

@@ -16,7 +16,7 @@ namespace drover {
 // Plans the rounds of retention. Each round moves the horizon along the event
 // log from its old end, and removes the jobs whose last event the horizon has
 // passed. So the cost of a round depends only on what it removes.
-class Sweeper {
+class RemovalPlanner {
  public:
   // Erases from `jobs` those that the scheduler or a client still needs.
   using DropNeededJobs = absl::FunctionRef<void(std::vector<JobId>& jobs)>;

@@ -1,4 +1,4 @@
-#include "server/store/postgres/copy.h"
+#include "server/store/postgres/copy_from_sqlite.h"
 
 #include <array>
 #include <string>

@@ -1,4 +1,4 @@
-#include "server/store/entries.h"
+#include "server/store/entry_table.h"
 
 #include <endian.h>
 

@@ -12,7 +12,7 @@ namespace drover {
 // Converts consecutive commits into a single write, which must be the next one
 // after `head`. It moves the output chunks out of the commits. It reads `store`
 // only to remove jobs, and to trim a job's history that has grown long.
-absl::StatusOr<Rows> LayOut(std::span<Commit* const> commits,
-                            const StoreHead& head, Store& store);
+absl::StatusOr<Rows> CommitsToRows(std::span<Commit* const> commits,
+                                   const StoreHead& head, Store& store);
 
 }  // namespace drover

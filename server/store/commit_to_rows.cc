@@ -1,4 +1,4 @@
-#include "server/store/layout.h"
+#include "server/store/commit_to_rows.h"
 
 #include <algorithm>
 #include <map>
@@ -9,7 +9,7 @@
 #include "client/base/limits.h"
 #include "client/base/status_macros.h"
 #include "server/model/packed.h"
-#include "server/store/entries.h"
+#include "server/store/entry_table.h"
 #include "server/store/job_reader.h"
 #include "server/store/pruner.h"
 
@@ -199,8 +199,8 @@ class RowsBuilder {
 
 }  // namespace
 
-absl::StatusOr<Rows> LayOut(std::span<Commit* const> commits,
-                            const StoreHead& head, Store& store) {
+absl::StatusOr<Rows> CommitsToRows(std::span<Commit* const> commits,
+                                   const StoreHead& head, Store& store) {
   RowsBuilder builder(head);
   for (Commit* commit : commits) builder.Add(*commit);
   return std::move(builder).Finish(store);
