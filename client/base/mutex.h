@@ -33,6 +33,9 @@ class DROVER_THREAD_SAFETY(capability("mutex")) Mutex {
  public:
   void lock() DROVER_ACQUIRES() { mutex_.lock(); }
   void unlock() DROVER_RELEASES() { mutex_.unlock(); }
+  bool try_lock() DROVER_THREAD_SAFETY(try_acquire_capability(true)) {
+    return mutex_.try_lock();
+  }
 
  private:
   friend class MutexLock;

@@ -16,7 +16,7 @@ namespace {
 // A job on the current path of the depth-first search, and how many of its
 // dependencies have been followed.
 struct PathStep {
-  int place = 0;
+  int index = 0;
   int tried = 0;
 };
 
@@ -26,7 +26,7 @@ struct Node {
   // The index of the batch's first job with the same unique key. A later job
   // with that key is a duplicate, so a dependency on it means the first.
   int first = 0;
-  std::span<const int32_t> places;
+  std::span<const int32_t> dependency_indexes;
   Mark mark = Mark::kUnseen;
 };
 
@@ -36,7 +36,7 @@ std::vector<Node> GraphOf(const Submission& submission) {
   absl::flat_hash_map<std::string, int> by_key;
   for (const Submission::Relations& relations : submission.relations) {
     Node& node = nodes[relations.index];
-    node.places = relations.dependency_indexes;
+    node.dependency_indexes = relations.dependency_indexes;
     if (!relations.unique_key.empty())
       node.first = by_key.try_emplace(relations.unique_key, relations.index)
                        .first->second;
@@ -46,18 +46,18 @@ std::vector<Node> GraphOf(const Submission& submission) {
 
 // Whether the job depends on itself or a later job. A cycle needs such a job.
 bool DependsOnLaterJob(const Submission::Relations& relations) {
-  return std::ranges::any_of(relations.dependency_indexes, [&](int place) {
-    return place >= relations.index;
+  return std::ranges::any_of(relations.dependency_indexes, [&](int index) {
+    return index >= relations.index;
   });
 }
 
 absl::Status CycleError(const std::vector<PathStep>& path, int again) {
   constexpr int kMaxShown = 8;
-  const auto first = std::ranges::find(path, again, &PathStep::place);
+  const auto first = std::ranges::find(path, again, &PathStep::index);
   std::string cycle;
   for (auto step = first; step != path.end() && step - first < kMaxShown;
        ++step)
-    absl::StrAppend(&cycle, step->place, " -> ");
+    absl::StrAppend(&cycle, step->index, " -> ");
   return absl::InvalidArgumentError(
       absl::StrCat("jobs[", again, "].depends_on_index makes a cycle: ", cycle,
                    path.end() - first > kMaxShown ? "... -> " : "", again));
@@ -65,26 +65,26 @@ absl::Status CycleError(const std::vector<PathStep>& path, int again) {
 
 }  // namespace
 
-absl::Status ValidateDependencies(int place, int jobs, const v1::JobSpec& spec,
+absl::Status ValidateDependencies(int index, int jobs, const v1::JobSpec& spec,
                                   const v1::JobSpec& defaults, int64_t& total) {
   const int count = defaults.depends_on_size() + spec.depends_on_size() +
                     spec.depends_on_index_size();
   if (count > kMaxDependenciesPerJob) {
     return absl::InvalidArgumentError(absl::StrCat(
-        "jobs[", place, "] has ", count, " dependencies; the limit is ",
+        "jobs[", index, "] has ", count, " dependencies; the limit is ",
         kMaxDependenciesPerJob, " a job"));
   }
   for (const int other : spec.depends_on_index()) {
     if (other < 0 || other >= jobs) {
       return absl::InvalidArgumentError(
-          absl::StrCat("jobs[", place, "].depends_on_index has ", other,
+          absl::StrCat("jobs[", index, "].depends_on_index has ", other,
                        ", which is not a place in the batch"));
     }
   }
   total += count;
   if (total > kMaxDependenciesPerSchedule) {
     return absl::ResourceExhaustedError(
-        absl::StrCat("jobs up to jobs[", place, "] have ", total,
+        absl::StrCat("jobs up to jobs[", index, "] have ", total,
                      " dependencies; the limit is ",
                      kMaxDependenciesPerSchedule, " a Schedule"));
   }
@@ -101,14 +101,14 @@ absl::Status RefuseCycles(const Submission& submission) {
     if (nodes[start].mark == kUnseen) path.push_back({start});
     while (!path.empty()) {
       PathStep& step = path.back();
-      Node& node = nodes[step.place];
-      if (step.tried == std::ssize(node.places)) {
+      Node& node = nodes[step.index];
+      if (step.tried == std::ssize(node.dependency_indexes)) {
         node.mark = kClear;
         path.pop_back();
         continue;
       }
       node.mark = kOnPath;
-      const int next = nodes[node.places[step.tried++]].first;
+      const int next = nodes[node.dependency_indexes[step.tried++]].first;
       if (nodes[next].mark == kOnPath) return CycleError(path, next);
       if (nodes[next].mark == kUnseen) path.push_back({next});
     }

@@ -24,8 +24,8 @@ absl::Status ValidateSavedStates(std::span<const SavedStateWrite> saved_states,
           absl::StrCat("a saved state's value is longer than ",
                        kMaxSavedStateValueBytes, " bytes"));
     }
-    if (saved_state.first_index < 0 || saved_state.places < 0 ||
-        saved_state.places > batch_size - saved_state.first_index) {
+    if (saved_state.first_index < 0 || saved_state.index_count < 0 ||
+        saved_state.index_count > batch_size - saved_state.first_index) {
       return absl::InvalidArgumentError(
           "a saved state names indexes that its batch does not have");
     }

@@ -27,7 +27,7 @@ struct SavedStateWrite {
   // committed with this write, given by its first index and its length.
   std::vector<JobId> jobs;
   int first_index = 0;
-  int places = 0;
+  int index_count = 0;
 };
 
 // Checks the limits, and that the indexes lie within a batch of `batch_size`.

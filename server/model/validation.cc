@@ -288,14 +288,14 @@ absl::Status ValidateScheduleHead(const v1::ScheduleRequest& head,
   return valid.ok() ? valid : WithPathPrefix("defaults.", valid);
 }
 
-absl::Status ValidateJob(int place, const v1::JobSpec& spec,
+absl::Status ValidateJob(int index, const v1::JobSpec& spec,
                          const v1::JobSpec& defaults, const Catalog& catalog,
                          Submitter submitter) {
   if (const absl::Status valid = ValidateFields(spec, submitter); !valid.ok())
-    return WithPathPrefix(absl::StrCat("jobs[", place, "]."), valid);
+    return WithPathPrefix(absl::StrCat("jobs[", index, "]."), valid);
   const absl::Status valid = ValidateWithDefaults(spec, defaults, catalog);
   return valid.ok() ? valid
-                    : WithPathPrefix(absl::StrCat("jobs[", place, "]"), valid);
+                    : WithPathPrefix(absl::StrCat("jobs[", index, "]"), valid);
 }
 
 absl::Status ValidateDuration(std::string_view field,

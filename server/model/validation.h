@@ -21,7 +21,7 @@ enum class Submitter { kClient, kServer };
 // then each job with its index in the batch.
 absl::Status ValidateScheduleHead(const v1::ScheduleRequest& head,
                                   Submitter submitter);
-absl::Status ValidateJob(int place, const v1::JobSpec& spec,
+absl::Status ValidateJob(int index, const v1::JobSpec& spec,
                          const v1::JobSpec& defaults, const Catalog& catalog,
                          Submitter submitter);
 

@@ -142,7 +142,7 @@ void Scheduler::Submit(input::Submit& submit) {
     const std::vector<JobId> ids = reply.accepted.Ids();
     for (SavedStateWrite& write : submit.saved_states) {
       const auto first = ids.begin() + write.first_index;
-      write.jobs.insert(write.jobs.end(), first, first + write.places);
+      write.jobs.insert(write.jobs.end(), first, first + write.index_count);
       WriteSavedState(std::move(write));
     }
   }

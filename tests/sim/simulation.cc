@@ -179,7 +179,7 @@ class Simulation {
     input::Submit call = master_.MakeSubmit(last_call_, Must(read));
     if (random_.Percent(20))
       call.saved_states = {
-          {.key = random_.Pick(kSavedStates), .value = "", .places = 1}};
+          {.key = random_.Pick(kSavedStates), .value = "", .index_count = 1}};
     inputs_.emplace_back(std::move(call));
   }
 

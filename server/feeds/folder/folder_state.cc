@@ -108,7 +108,7 @@ absl::Status FolderState::Submit(v1::ScheduleRequest request,
   for (const Item* item : items) {
     SavedStateWrite saved_state = SavedStateOf(*item);
     saved_state.first_index = static_cast<int>(saved_states.size());
-    saved_state.places = 1;
+    saved_state.index_count = 1;
     saved_states.push_back(std::move(saved_state));
   }
   DROVER_ASSIGN_OR_RETURN(

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "server/process/diagnose/inspector.h"
 #include "server/process/execution.h"
 
 namespace drover::process {
@@ -15,25 +16,8 @@ namespace drover::process {
 // A diagnosis keeps the likeliest culprits within these limits.
 inline constexpr size_t kMaxDiagnosedProcesses = 32;
 inline constexpr size_t kMaxDiagnosedThreads = 64;  // Over all processes.
-inline constexpr size_t kMaxDiagnosedPathBytes = 512;
 
-// What one thread is doing. A field that does not apply, or that /proc would
-// not show, is empty or 0. Here and below, strings are raw bytes chosen by the
-// job: escape them for Protobuf, a log or a terminal.
-struct ThreadReport {
-  pid_t tid = 0;
-  std::string name;
-  char state = '?';          // As in ps: R, S, D, T, t, Z.
-  std::string system_call;   // "openat"; a number if it has no known name.
-  std::string wait_channel;  // "wait_for_partner"; varies by kernel.
-  std::string path;          // The file that the thread waits on.
-  std::string mount_point;   // The mount that holds that file.
-  std::string file_system;   // That mount's type, such as "nfs4".
-  std::string peer;          // "10.0.0.7:5432", "[::1]:80", "unix:/run/x".
-  pid_t lock_holder = 0;     // The holder of the file lock that it waits for.
-  std::string phrase;        // "is opening /mnt/a.tif on an nfs4 mount".
-};
-
+// As in ThreadReport, the strings here and in Diagnosis are raw bytes.
 struct ProcessReport {
   pid_t pid = 0;
   pid_t parent = 0;  // For a root of the tree, the parent is not listed.

@@ -8,11 +8,30 @@
 #include <optional>
 #include <string>
 
-#include "server/process/diagnose/diagnosis.h"
 #include "server/process/diagnose/mounts.h"
 #include "server/process/diagnose/peers.h"
 
 namespace drover::process {
+
+// A longer path is cut.
+inline constexpr size_t kMaxDiagnosedPathBytes = 512;
+
+// What one thread is doing. A field that does not apply, or that /proc would
+// not show, is empty or 0. The strings are raw bytes chosen by the
+// job: escape them for Protobuf, a log or a terminal.
+struct ThreadReport {
+  pid_t tid = 0;
+  std::string name;
+  char state = '?';          // As in ps: R, S, D, T, t, Z.
+  std::string system_call;   // "openat"; a number if it has no known name.
+  std::string wait_channel;  // "wait_for_partner"; varies by kernel.
+  std::string path;          // The file that the thread waits on.
+  std::string mount_point;   // The mount that holds that file.
+  std::string file_system;   // That mount's type, such as "nfs4".
+  std::string peer;          // "10.0.0.7:5432", "[::1]:80", "unix:/run/x".
+  pid_t lock_holder = 0;     // The holder of the file lock that it waits for.
+  std::string phrase;        // "is opening /mnt/a.tif on an nfs4 mount".
+};
 
 // What a thread is doing, in order from the least likely cause of its job's
 // hang to the most likely.

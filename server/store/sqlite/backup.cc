@@ -33,7 +33,7 @@ absl::StatusOr<std::shared_ptr<SqliteBackup>> SqliteBackup::Begin(
 }
 
 absl::Status SqliteBackup::Check() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   DROVER_RETURN_IF_ERROR(CheckNotAbandoned());
   absl::Status intact = CheckIntact(*db_, SqliteMigrations());
   DROVER_RETURN_IF_ERROR(CheckNotAbandoned());
@@ -41,7 +41,7 @@ absl::Status SqliteBackup::Check() {
 }
 
 absl::StatusOr<std::string> SqliteBackup::NextPiece() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   DROVER_RETURN_IF_ERROR(CheckNotAbandoned());
   DROVER_ASSIGN_OR_RETURN(
       std::string piece,
@@ -55,8 +55,9 @@ absl::StatusOr<std::string> SqliteBackup::NextPiece() {
 
 void SqliteBackup::Abandon() {
   abandoned_ = true;
-  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
+  if (mutex_.try_lock()) {
     CheckNotAbandoned().IgnoreError();
+    mutex_.unlock();
   } else {
     db_->Interrupt();
   }

@@ -8,9 +8,9 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <string>
 
+#include "client/base/mutex.h"
 #include "server/store/sqlite/connection.h"
 #include "server/store/store.h"
 
@@ -39,18 +39,16 @@ class SqliteBackup final : public Backup {
       : db_(std::move(connection)), bytes_(bytes), last_job_(last_job) {}
 
   // If the backup has been abandoned, ends its transaction and returns ABORTED.
-  // The caller must hold `mutex_`.
-  absl::Status CheckNotAbandoned();
+  absl::Status CheckNotAbandoned() DROVER_REQUIRES(mutex_);
 
   const std::unique_ptr<SqliteConnection> db_;
   const int64_t bytes_;
   const JobId last_job_;
   std::atomic<bool> abandoned_ = false;
   std::atomic<bool> holds_file_ = true;
-  // Guards `offset_` and every use of `db_` except Interrupt. It is a
-  // std::mutex because Abandon needs try_lock.
-  std::mutex mutex_;
-  int64_t offset_ = 0;
+  // It also guards every use of `db_` except Interrupt.
+  Mutex mutex_;
+  int64_t offset_ DROVER_GUARDED_BY(mutex_) = 0;
 };
 
 // Returns whether the file is a backup, or another copy that was made for use

@@ -279,7 +279,8 @@ TEST_F(MasterTest, SavedStatesAreCommittedWithTheirBatchOrNotAtAll) {
   const auto schedule = [&](const std::string& key) {
     auto promise = std::make_shared<std::promise<absl::Status>>();
     master_->ScheduleWithSavedStates(
-        request, {{.key = key, .value = "v", .first_index = 1, .places = 2}},
+        request,
+        {{.key = key, .value = "v", .first_index = 1, .index_count = 2}},
         [promise](const auto& answer) { promise->set_value(answer.status()); });
     return promise->get_future().get();
   };

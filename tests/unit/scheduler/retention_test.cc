@@ -77,7 +77,7 @@ TEST_F(Retention, ChainThatKeepsFailingDoesNotKeepItsWholePast) {
 TEST_F(Retention, SavedStateKeepsItsJobsThroughARestart) {
   input::Submit submit = MakeSubmit({"", ""});
   submit.saved_states = {
-      {.key = "file", .value = "", .first_index = 1, .places = 1}};
+      {.key = "file", .value = "", .first_index = 1, .index_count = 1}};
   const JobId job = Call(submit).accepted.jobs.first;
   Call(input::Cancel{CallId(1), {job, job + 1}});
   Restart();
