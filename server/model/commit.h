@@ -40,8 +40,7 @@ using DependencyLink = record::Claim;
 struct DependencyLinkWrite {
   JobId dependency;
   JobId dependant;
-  // The change that finished the dependant. No id means that the link is
-  // deleted.
+  // The change that finished the dependant, or zero to delete the link.
   ChangeId change;
   // Whether the dependant failed because of this dependency.
   bool decisive = false;
@@ -62,8 +61,7 @@ struct Removal {
   // `retained` are added to it.
   std::vector<JobId> no_longer_retained;
   std::vector<JobId> retained;
-  // Workers that left before the oldest remaining event. Their records are
-  // removed.
+  // The workers that left before the oldest remaining event are removed.
   std::vector<WorkerId> workers;
 };
 
@@ -76,8 +74,7 @@ struct Commit {
   // A resource that has no `gates` left is deleted.
   std::vector<record::Resource> resources;
   std::vector<OutputChunk> output;
-  // Queues that were paused (true) or resumed (false), in the order of the
-  // calls.
+  // The queues that were paused (true) or resumed (false), in order.
   std::vector<std::pair<std::string, bool>> pauses;
   // These two are applied in order. The scheduler has already replaced the
   // batch indexes in `saved_states` by job ids.
@@ -120,6 +117,8 @@ struct RecoveredState {
 
 // The fields of a stored job that the scheduler needs.
 struct StoredJob {
+  JobId id() const { return JobId(last.job_id()); }
+
   // The job's latest change, which holds all of its scheduling state.
   record::Change last;
   JobClass job_class;

@@ -31,16 +31,14 @@ absl::Status JobAdmission::CheckSubmit(input::Submit& submit) const {
         "the server has ", jobs_.size(), " unfinished jobs; the limit is ",
         options_.max_unfinished_jobs));
   }
-  DROVER_RETURN_IF_ERROR(CheckDistinctLimit(
-      submission.job_classes,
-      std::ranges::any_of(submission.relations,
-                          [](const Submission::Relations& relations) {
-                            return !relations.unique_key.empty();
-                          })));
+  bool has_key = false;
   int64_t edges = 0;
-  for (const Submission::Relations& relations : submission.relations)
+  for (const Submission::Relations& relations : submission.relations) {
+    if (!relations.unique_key.empty()) has_key = true;
     edges += std::ssize(relations.dependency_ids) +
              std::ssize(relations.dependency_indexes);
+  }
+  DROVER_RETURN_IF_ERROR(CheckDistinctLimit(submission.job_classes, has_key));
   if (edges > 0 && dependencies_.edges() + edges > kMaxAwaitedDependencies) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the waiting jobs have ", dependencies_.edges(),
@@ -63,9 +61,10 @@ absl::Status JobAdmission::CheckSubmit(input::Submit& submit) const {
 absl::Status JobAdmission::CheckDistinctLimit(
     std::span<const JobClass> job_classes, bool has_unique_key) const {
   const auto known = [this](const JobClass& job_class) {
-    return jobs_.HasClass(job_class);
+    return ready_.HasClass(job_class);
   };
-  if (jobs_.distinct_bytes() < options_.max_distinct_bytes ||
+  if (ready_.bytes() + jobs_.unique_keys().bytes() <
+          options_.max_distinct_bytes ||
       (!has_unique_key && std::ranges::all_of(job_classes, known)))
     return absl::OkStatus();
   return absl::ResourceExhaustedError(
@@ -77,14 +76,13 @@ absl::Status JobAdmission::CheckDistinctLimit(
 Acceptance JobAdmission::FindDuplicates(const Submission& submission) const {
   Acceptance acceptance{.jobs = {.first = last_job_ + 1}};
   record::Duplicates& duplicates = acceptance.duplicates;
-  absl::flat_hash_map<std::string, JobId> taken;
+  UniqueKeys::Claims claims;
   for (const Submission::Relations& relations : submission.relations) {
     if (relations.unique_key.empty()) continue;
     const JobId own =
         acceptance.jobs.first + (relations.index - duplicates.places_size());
-    JobId holder = jobs_.unique_keys().HolderOf(relations.unique_key);
-    if (!holder)
-      holder = taken.try_emplace(relations.unique_key, own).first->second;
+    const JobId holder =
+        jobs_.unique_keys().Claim(relations.unique_key, own, claims);
     if (holder == own) continue;
     duplicates.add_places(relations.index);
     duplicates.add_holders(holder.value());
@@ -107,11 +105,10 @@ Acceptance JobAdmission::Accept(std::shared_ptr<const Submission> submission,
   uint32_t last_class = 0;
   for (const Submission::Job& given : submission->jobs) {
     const JobId id = ++last_job_;
-    Job& job = last_queue != nullptr && given.job_class == last_class
-                   ? jobs_.Add(id, *last_queue)
-                   : jobs_.Add(id, submission->job_classes[given.job_class]);
-    last_queue = job.class_queue;
+    if (last_queue == nullptr || given.job_class != last_class)
+      last_queue = &ready_.FindOrAdd(submission->job_classes[given.job_class]);
     last_class = given.job_class;
+    Job& job = jobs_.Add(id, *last_queue);
     job.bytes = given.bytes;
     job.since = std::max(now + given.delay, given.run_at);
     if (relations == submission->relations.end() ||
@@ -143,7 +140,7 @@ void JobAdmission::ScheduleProbe(const std::string& resource) {
   spec.add_resources(resource);
   spec.set_max_attempts(1);
   (*spec.mutable_labels())[kProbeLabel] = resource;
-  ScheduleInternal(catalog_->RulesForResource(resource).probe_task,
+  ScheduleInternal(catalog_.RulesForResource(resource).probe_task,
                    {&resource, 1}, std::move(spec));
 }
 
@@ -163,10 +160,9 @@ void JobAdmission::ScheduleStuckAlert(const std::string& task, JobId stuck,
 void JobAdmission::ScheduleInternal(const std::string& task,
                                     std::span<const std::string> args,
                                     v1::JobSpec spec) {
-  const TaskRules* rules = catalog_->FindTask(task);
-  if (rules != nullptr && !rules->arity.takes_more) {
+  const TaskRules* rules = catalog_.FindTask(task);
+  if (rules != nullptr && !rules->arity.takes_more)
     args = args.first(std::min(args.size(), rules->arity.required));
-  }
   if (rules == nullptr || rules->queue.empty()) spec.set_queue(kInternalQueue);
   spec.mutable_task()->set_name(task);
   spec.mutable_task()->mutable_args()->Add(args.begin(), args.end());
@@ -175,7 +171,7 @@ void JobAdmission::ScheduleInternal(const std::string& task,
   spec.set_on_stuck_task("");
   v1::ScheduleRequest request;
   *request.add_jobs() = std::move(spec);
-  Accept(MakeSubmission(request, *catalog_), {});
+  Accept(MakeSubmission(request, catalog_), {});
 }
 
 }  // namespace drover

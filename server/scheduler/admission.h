@@ -16,20 +16,17 @@ namespace drover {
 
 class JobAdmission {
  public:
-  JobAdmission(const SchedulerOptions& options,
-               std::shared_ptr<const Catalog> catalog, const StoreHead& head,
-               CurrentStep& step, JobTable& jobs, Dependencies& dependencies)
+  JobAdmission(const SchedulerOptions& options, const Catalog& catalog,
+               const StoreHead& head, CurrentStep& step, ReadyQueues& ready,
+               JobTable& jobs, Dependencies& dependencies)
       : options_(options),
-        catalog_(std::move(catalog)),
+        catalog_(catalog),
         step_(step),
+        ready_(ready),
         jobs_(jobs),
         dependencies_(dependencies),
         epoch_(head.epoch),
         last_job_(head.last_job) {}
-
-  void Reconfigure(std::shared_ptr<const Catalog> catalog) {
-    catalog_ = std::move(catalog);
-  }
 
   // Accepts or refuses the batch as a whole.
   Reply Submit(input::Submit& submit);
@@ -52,14 +49,14 @@ class JobAdmission {
   Acceptance FindDuplicates(const Submission& submission) const;
   Acceptance Accept(std::shared_ptr<const Submission> submission,
                     const OutcomeLookup& lookup);
-  // Schedules one of the server's own jobs, to which no admission limit
-  // applies.
+  // Schedules one of the server's own jobs. No admission limit applies.
   void ScheduleInternal(const std::string& task,
                         std::span<const std::string> args, v1::JobSpec spec);
 
   const SchedulerOptions& options_;
-  std::shared_ptr<const Catalog> catalog_;
+  const Catalog& catalog_;
   CurrentStep& step_;
+  ReadyQueues& ready_;
   JobTable& jobs_;
   Dependencies& dependencies_;
 

@@ -14,12 +14,6 @@ constexpr Duration kLongestBackoff = std::chrono::hours(1);
 
 constexpr char kStuckIsFinal[] = ", and a stuck job is never retried";
 
-// Appends to the message of a failure. A success is left as it is.
-void AddToFailure(const char* consequence, v1::Result& result) {
-  if (result.has_failure())
-    *result.mutable_failure()->mutable_message() += consequence;
-}
-
 // The delay before a retry. It doubles with each failure, and up to a quarter
 // is taken off at random.
 Duration Backoff(Duration first, int32_t failures, std::minstd_rand& random) {
@@ -166,11 +160,8 @@ void Attempts::End(JobId id, Job& job, v1::Report& report) {
   Release(id, job, /*succeeded=*/!result.has_failure() && !report.stopped());
   // If this attempt's command ran, the attached client has said whether any
   // attempt so far has read its input, which settles the doubt.
-  if (result.input_use() != v1::Result::INPUT_USE_UNSPECIFIED ||
-      result.has_exit_code()) {
-    job.input_in_doubt =
-        result.input_use() != v1::Result::INPUT_USE_UNSPECIFIED;
-  }
+  const bool was_read = result.input_use() != v1::Result::INPUT_USE_UNSPECIFIED;
+  if (was_read || result.has_exit_code()) job.input_in_doubt = was_read;
   std::unique_ptr<v1::Result> owned(report.release_result());
   if (RecordIfStopped(id, job, owned)) return;
   // A job that timed out may be retried even if it was stuck first, because its
@@ -180,23 +171,22 @@ void Attempts::End(JobId id, Job& job, v1::Report& report) {
   const bool spent = result.input_use() == v1::Result::SPENT;
   const bool retries_left = job.failures + 1 < job.policy().max_attempts;
   const bool repeats = job.job_class().repeat_after > Duration(0);
-  if (result.has_failure() && retries_left && stuck) {
-    AddToFailure(kStuckIsFinal, result);
-  } else if (result.failure().reason() != v1::Failure::INPUT_LOST && spent &&
-             (repeats || (result.has_failure() && retries_left))) {
-    AddToFailure(
-        ", and it is not run again, as its standard input cannot be replayed",
-        result);
+  if (result.has_failure()) {
+    std::string& message = *result.mutable_failure()->mutable_message();
+    if (stuck && retries_left) {
+      message += kStuckIsFinal;
+    } else if (spent && (repeats || retries_left) &&
+               result.failure().reason() != v1::Failure::INPUT_LOST) {
+      message +=
+          ", and it is not run again, as its standard input cannot be replayed";
+    }
   }
   RecordResult(id, job, std::move(owned), /*may_retry=*/!stuck && !spent);
 }
 
 void Attempts::TakeBack(JobId id, Job& job, const std::string& why) {
-  if (job.started()) {
-    Lose(id, job, /*drained=*/false, why);
-  } else {
-    Return(id, job);
-  }
+  if (!job.started()) return Return(id, job);
+  Lose(id, job, /*drained=*/false, why);
 }
 
 void Attempts::Return(JobId id, Job& job) {

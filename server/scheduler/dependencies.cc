@@ -7,7 +7,7 @@
 namespace drover {
 
 void Dependencies::Restore(const StoredJob& stored) {
-  const JobId id(stored.last.job_id());
+  const JobId id = stored.id();
   // A waiting job's dependencies are either restored too or COMPLETED, or it
   // would have failed with them. So each restored one counts as unfinished.
   Reopen(id);

@@ -74,7 +74,7 @@ std::optional<Refusal> Eligibility::Check(
   const JobClass& job_class = job.job_class();
   // A missing key comes first, because the other waits end by themselves or
   // were asked for.
-  if (!job.held() && catalog_->LacksKeyFor(job_class))
+  if (!job.held() && catalog_.LacksKeyFor(job_class))
     return Refusal{v1::Job::ENCRYPTION_KEY, "", FormatKeyId(job_class.key)};
 
   // ReadyQueues never offers placement a job that fails these four rules, or
@@ -150,7 +150,7 @@ std::string Eligibility::Explain(JobId id, const Job& job,
       return absl::StrCat(
           "the key ", FormatKeyId(job_class.key),
           ", which its environment is encrypted with, to be in the server's ",
-          catalog_->keys.file(),
+          catalog_.keys.file(),
           "; append to that file the key file of the server or replica that "
           "accepted the job");
     case v1::Job::DEPENDENCY: {
@@ -188,16 +188,8 @@ void Eligibility::Block(ClassQueue& class_queue, Refusal refusal) {
     refusal.reason = v1::Job::SLOT;
     refusal.subject.clear();
   }
-  ready_.Block(class_queue, {refusal.reason, std::move(refusal.subject),
-                             std::move(refusal.need)});
+  ready_.Block(class_queue, refusal);
 }
-
-void Eligibility::Reconfigure(std::shared_ptr<const Catalog> catalog) {
-  catalog_ = std::move(catalog);
-  ready_.Unblock(v1::Job::ENCRYPTION_KEY);
-}
-
-void Eligibility::NoteWorkerChanged() { ready_.Unblock(v1::Job::WORKER); }
 
 void Eligibility::CountHeld(const Job& job, int32_t delta) {
   ready_.CountHeld(job.queue(), delta);

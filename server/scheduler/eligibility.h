@@ -2,7 +2,6 @@
 // Placement and a job's `waiting_for` both go by Check, so they always agree.
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -18,19 +17,6 @@
 
 namespace drover {
 
-// Why a job may not run now.
-struct Refusal {
-  v1::Job::WaitingFor reason = v1::Job::SLOT;
-  // The name of what the job waits for, such as a resource, if it has one.
-  std::string subject;
-  // Everything else about the job that the rule looked at. Jobs whose refusals
-  // are equal in all fields must pass or fail the rule together.
-  std::string need;
-  // Whether the job is checked again in every step. If not, it is passed over
-  // until ReadyQueues::Unblock is called with `reason` and `subject`.
-  bool recheck_each_step = false;
-};
-
 // To add a rule: refuse the job in Check, word the refusal in Explain, and
 // unblock the refused jobs in the method that learns that they may now pass.
 // A rule that counts attempts does so in CountHeld, and one that depends on the
@@ -39,10 +25,10 @@ struct Refusal {
 // the `need` in NoSlotFor.
 class Eligibility {
  public:
-  Eligibility(std::shared_ptr<const Catalog> catalog, CurrentStep& step,
-              ReadyQueues& ready, const WorkerTable& workers,
-              const Resources& resources, const Dependencies& dependencies)
-      : catalog_(std::move(catalog)),
+  Eligibility(const Catalog& catalog, CurrentStep& step, ReadyQueues& ready,
+              const WorkerTable& workers, const Resources& resources,
+              const Dependencies& dependencies)
+      : catalog_(catalog),
         step_(step),
         ready_(ready),
         workers_(workers),
@@ -64,9 +50,9 @@ class Eligibility {
 
   // The rest of the scheduler calls these when something that a rule depends on
   // has changed.
-  void Reconfigure(std::shared_ptr<const Catalog> catalog);
+  void NoteCatalogChanged() { ready_.Unblock(v1::Job::ENCRYPTION_KEY); }
   // A worker has made a new offer, or has got slots after having none.
-  void NoteWorkerChanged();
+  void NoteWorkerChanged() { ready_.Unblock(v1::Job::WORKER); }
   // A worker has begun (+1) or ceased (-1) to hold the job.
   void CountHeld(const Job& job, int32_t delta);
   void SetSuspended(const std::string& attachment, bool suspended);
@@ -83,7 +69,7 @@ class Eligibility {
   std::optional<Refusal> CheckWorkers(
       const Job& job, std::vector<Router::Candidate>* candidates) const;
 
-  std::shared_ptr<const Catalog> catalog_;
+  const Catalog& catalog_;
   CurrentStep& step_;
   ReadyQueues& ready_;
   const WorkerTable& workers_;

@@ -58,8 +58,7 @@ std::vector<v1::Resource> DescribeResources(const Resources& resources,
                                             const std::string& after,
                                             size_t limit) {
   std::set<std::string> names = resources.NamesAfter(after, limit);
-  for (std::string& name : ready.ResourcesAfter(after, limit))
-    names.insert(std::move(name));
+  names.merge(ready.ResourcesAfter(after, limit));
   std::vector<v1::Resource> described;
   for (auto name = names.begin();
        name != names.end() && described.size() < limit; ++name)

@@ -32,8 +32,7 @@ Reply JobControl::Reschedule(input::Reschedule& reschedule) {
   Reply reply{reschedule.call, chosen.status()};
   if (!chosen.ok() || chosen->empty()) return reply;
   for (const StoredJob* stored : *chosen) {
-    const JobId id(stored->last.job_id());
-    if (!jobs_.IsUnfinished(id)) dependencies_.Reopen(id);
+    if (!jobs_.IsUnfinished(stored->id())) dependencies_.Reopen(stored->id());
   }
   for (const StoredJob* stored : *chosen)
     RunAgain(*stored, reschedule.reschedule_set.lookup);
@@ -42,7 +41,7 @@ Reply JobControl::Reschedule(input::Reschedule& reschedule) {
   // reply leaves those out.
   dependencies_.Propagate();
   for (const StoredJob* stored : *chosen) {
-    const JobId id(stored->last.job_id());
+    const JobId id = stored->id();
     if (jobs_.IsUnfinished(id)) reply.affected.push_back(id);
   }
   std::ranges::sort(reply.affected);
@@ -55,15 +54,15 @@ absl::StatusOr<std::vector<const StoredJob*>> JobControl::ChooseJobs(
   DROVER_RETURN_IF_ERROR(dependencies_.Refresh(set.lookup));
   const auto linked = recent_.LinkedSince(set.lookup.as_of);
   std::vector<const StoredJob*> chosen;
-  absl::flat_hash_map<std::string, JobId> taken_keys;
+  UniqueKeys::Claims claims;
   int64_t total = jobs_.size();
   for (const auto* group : {&set.jobs, &set.dependants}) {
     const bool required = reschedule.all_or_nothing && group == &set.jobs;
     for (const StoredJob& stored : *group) {
-      const JobId id(stored.last.job_id());
+      const JobId id = stored.id();
       if (!linked || linked->contains(id))
         return absl::AbortedError("a dependant has just finished");
-      const absl::Status can_run = CheckCanRunAgain(stored, taken_keys);
+      const absl::Status can_run = CheckCanRunAgain(stored, claims);
       if (absl::IsFailedPrecondition(can_run) && !required) continue;
       DROVER_RETURN_IF_ERROR(can_run);
       if (!jobs_.contains(id)) {
@@ -81,7 +80,7 @@ absl::StatusOr<std::vector<const StoredJob*>> JobControl::ChooseJobs(
   }
   if (!reschedule.all_or_nothing) return chosen;
   for (const StoredJob& stored : set.jobs) {
-    if (jobs_.contains(JobId(stored.last.job_id()))) continue;
+    if (jobs_.contains(stored.id())) continue;
     const Dependencies::Summary summary = dependencies_.Summarize(
         stored.dependencies, set.lookup, /*has_run=*/stored.last.attempt() > 0);
     if (!summary.failed) continue;
@@ -92,10 +91,9 @@ absl::StatusOr<std::vector<const StoredJob*>> JobControl::ChooseJobs(
   return chosen;
 }
 
-absl::Status JobControl::CheckCanRunAgain(
-    const StoredJob& stored,
-    absl::flat_hash_map<std::string, JobId>& taken_keys) const {
-  const JobId id(stored.last.job_id());
+absl::Status JobControl::CheckCanRunAgain(const StoredJob& stored,
+                                          UniqueKeys::Claims& claims) const {
+  const JobId id = stored.id();
   if (const Job* job = jobs_.Find(id)) {
     if (job->state != v1::Job::STUCK && !IsFinished(job->state)) {
       return absl::FailedPreconditionError(absl::StrCat(
@@ -117,9 +115,7 @@ absl::Status JobControl::CheckCanRunAgain(
         "it, and cannot be replayed"));
   }
   if (stored.unique_key.empty()) return absl::OkStatus();
-  JobId holder = jobs_.unique_keys().HolderOf(stored.unique_key);
-  if (!holder)
-    holder = taken_keys.try_emplace(stored.unique_key, id).first->second;
+  const JobId holder = jobs_.unique_keys().Claim(stored.unique_key, id, claims);
   if (holder == id) return absl::OkStatus();
   return absl::FailedPreconditionError(
       absl::StrCat("job ", id.value(), " cannot run: job ", holder.value(),
@@ -128,7 +124,7 @@ absl::Status JobControl::CheckCanRunAgain(
 
 void JobControl::RunAgain(const StoredJob& stored,
                           const OutcomeLookup& lookup) {
-  const JobId id(stored.last.job_id());
+  const JobId id = stored.id();
   Job& job = jobs_.contains(id) ? jobs_.at(id) : jobs_.Load(stored);
   // Delete the dependency links that the job left when it finished.
   if (job.awaits_dependencies) {

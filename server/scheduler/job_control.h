@@ -1,10 +1,8 @@
 // Cancels jobs, and reschedules finished or stuck ones, at a client's request.
 #pragma once
 
-#include <string>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "server/scheduler/admission.h"
 #include "server/scheduler/attempts.h"
@@ -38,11 +36,9 @@ class JobControl {
   absl::StatusOr<std::vector<const StoredJob*>> ChooseJobs(
       input::Reschedule& reschedule) const;
   // Returns FAILED_PRECONDITION if the job cannot run again, and ABORTED if
-  // `stored` is out of date. `taken_keys` collects the chosen jobs' unique
-  // keys.
-  absl::Status CheckCanRunAgain(
-      const StoredJob& stored,
-      absl::flat_hash_map<std::string, JobId>& taken_keys) const;
+  // `stored` is out of date. `claims` collects the chosen jobs' unique keys.
+  absl::Status CheckCanRunAgain(const StoredJob& stored,
+                                UniqueKeys::Claims& claims) const;
   void RunAgain(const StoredJob& stored, const OutcomeLookup& lookup);
 
   const SchedulerOptions& options_;

@@ -46,29 +46,21 @@ Job FromChange(const record::Change& change) {
 
 }  // namespace
 
-Job& JobTable::Add(JobId id, const JobClass& job_class) {
-  return Insert(id, {}, ready_.Acquire(job_class));
-}
-
-Job& JobTable::Add(JobId id, ClassQueue& class_queue) {
-  ReadyQueues::Acquire(class_queue);
-  return Insert(id, {}, class_queue);
-}
-
-Job& JobTable::Load(const StoredJob& stored) {
-  const JobId id(stored.last.job_id());
-  Job& job =
-      Insert(id, FromChange(stored.last), ready_.Acquire(stored.job_class));
-  job.bytes = stored.bytes;
-  if (!stored.unique_key.empty()) TakeUniqueKey(id, job, stored.unique_key);
-  AddToIndex(id, job);
+Job& JobTable::Add(JobId id, ClassQueue& class_queue, const Job& fields) {
+  Job& job = jobs_.try_emplace(id, fields).first->second;
+  job.class_queue = &class_queue;
+  ++class_queue.job_count;
+  job.queue().Count(job.state, 1);
   return job;
 }
 
-Job& JobTable::Insert(JobId id, const Job& fields, ClassQueue& class_queue) {
-  Job& job = jobs_.try_emplace(id, fields).first->second;
-  job.class_queue = &class_queue;
-  job.queue().Count(job.state, 1);
+Job& JobTable::Load(const StoredJob& stored) {
+  const JobId id = stored.id();
+  Job& job =
+      Add(id, ready_.FindOrAdd(stored.job_class), FromChange(stored.last));
+  job.bytes = stored.bytes;
+  if (!stored.unique_key.empty()) TakeUniqueKey(id, job, stored.unique_key);
+  AddToIndex(id, job);
   return job;
 }
 
@@ -94,7 +86,7 @@ record::Change& JobTable::Record(JobId id, Job& job, v1::Job::State state,
   ToChange(job, change);
   if (IsFinished(state) && !job.held()) {
     if (job.has_unique_key) unique_keys_.Release(id);
-    ready_.Release(*job.class_queue);
+    if (--job.class_queue->job_count == 0) ready_.Remove(*job.class_queue);
     jobs_.erase(id);
   } else {
     queue.Count(state, 1);

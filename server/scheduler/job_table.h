@@ -70,10 +70,8 @@ class JobTable {
   JobTable(CurrentStep& step, ReadyQueues& ready)
       : step_(step), ready_(ready) {}
 
-  // Adds a new job, which the caller must fill in and then Record. The second
-  // form saves looking up a class that another job in the table has.
-  Job& Add(JobId id, const JobClass& job_class);
-  Job& Add(JobId id, ClassQueue& class_queue);
+  // Adds a job. The caller must fill in a new one, and then Record it.
+  Job& Add(JobId id, ClassQueue& class_queue, const Job& fields = {});
   // Adds a job as the store has it.
   Job& Load(const StoredJob& stored);
   // Gives the job a key, which must be free, until the job leaves the table.
@@ -100,20 +98,12 @@ class JobTable {
   bool IsUnfinished(JobId id) const;
 
   const UniqueKeys& unique_keys() const { return unique_keys_; }
-  bool HasClass(const JobClass& job_class) const {
-    return ready_.HasClass(job_class);
-  }
-  // Roughly the memory that the job classes and unique keys take.
-  size_t distinct_bytes() const {
-    return ready_.bytes() + unique_keys_.bytes();
-  }
   // Whether a run of this resource's probe task is waiting for a worker.
   bool HasReadyProbe(const std::string& resource) const {
     return ready_probes_.contains(resource);
   }
 
  private:
-  Job& Insert(JobId id, const Job& fields, ClassQueue& class_queue);
   void AddToIndex(JobId id, Job& job);
   void RemoveFromIndex(JobId id, Job& job);
 

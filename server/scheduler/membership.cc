@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
-#include "absl/strings/str_cat.h"
 
 namespace drover {
 namespace {
@@ -161,11 +160,10 @@ void Membership::ExpireLeases() {
       continue;
     }
     ++counters_.workers_lost;
-    Remove(worker, /*drained=*/false,
-           absl::StrCat("worker ", worker.name(),
-                        worker.broke_protocol ? " broke the protocol"
-                                              : " was not heard from for " +
-                                                    FormatDuration(lease_)));
+    const std::string why = worker.broke_protocol ? " broke the protocol"
+                                                  : " was not heard from for " +
+                                                        FormatDuration(lease_);
+    Remove(worker, /*drained=*/false, "worker " + worker.name() + why);
   }
 }
 

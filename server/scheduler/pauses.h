@@ -32,8 +32,7 @@ class Pauses {
   void CatchUp(const KnownWorker& worker);
 
  private:
-  // Asks the worker to return the jobs of paused queues that it has not
-  // started.
+  // Asks the worker to return the unstarted jobs of paused queues.
   void RecallPaused(const KnownWorker& worker);
   // Tells the worker whether its attempts of this attachment are suspended.
   void SendSuspension(const KnownWorker& worker, const std::string& attachment);

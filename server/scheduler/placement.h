@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
@@ -21,10 +22,10 @@ namespace drover {
 // and the Router which of those gets it.
 class Placement {
  public:
-  Placement(std::unique_ptr<Router> router, CurrentStep& step, JobTable& jobs,
+  Placement(const std::string& router, CurrentStep& step, JobTable& jobs,
             ReadyQueues& ready, WorkerTable& workers, Eligibility& eligibility,
             Holds& holds)
-      : router_(std::move(router)),
+      : router_(MakeRouter(router).value()),
         step_(step),
         jobs_(jobs),
         ready_(ready),

@@ -1,7 +1,6 @@
 #include "server/scheduler/ready_queues.h"
 
 #include <limits>
-#include <utility>
 
 namespace drover {
 namespace {
@@ -43,45 +42,37 @@ size_t BytesOfClassQueue(const JobClass& job_class) {
 
 }  // namespace
 
-ReadyQueues::ReadyQueues(std::shared_ptr<const Catalog> catalog,
-                         JobCounters& counters)
-    : catalog_(std::move(catalog)), counters_(counters) {}
-
-void ReadyQueues::Reconfigure(std::shared_ptr<const Catalog> catalog) {
-  catalog_ = std::move(catalog);
+void ReadyQueues::Reconfigure() {
   for (auto& [job_class, class_queue] : class_queues_)
-    class_queue.policy = catalog_->PolicyFor(job_class);
+    class_queue.policy = catalog_.PolicyFor(job_class);
   for (auto& [name, queue] : queues_) {
-    queue.limit = catalog_->LimitOfQueue(name);
+    queue.limit = catalog_.LimitOfQueue(name);
     UpdateTurns(queue);
   }
 }
 
-ClassQueue& ReadyQueues::Acquire(const JobClass& job_class) {
+ClassQueue& ReadyQueues::FindOrAdd(const JobClass& job_class) {
   const auto [entry, added] = class_queues_.try_emplace(job_class);
   ClassQueue& class_queue = entry->second;
-  if (added) {
-    class_queue.job_class = &entry->first;
-    class_queue.policy = catalog_->PolicyFor(job_class);
-    bytes_ += BytesOfClassQueue(job_class);
-    for (const std::string& name : class_queue.job_class->resources)
-      by_resource_.emplace(name, &class_queue);
-    Queue& queue = queues_[job_class.queue];
-    class_queue.queue = &queue;
-    if (queue.class_count++ == 0) {
-      queue.finished = &counters_.EntryFor(job_class.queue);
-      queue.unfinished = &unfinished_[queue.finished->first];
-      queue.turn = ++last_turn_;
-      queue.paused = paused_.contains(job_class.queue);
-      queue.limit = catalog_->LimitOfQueue(job_class.queue);
-    }
+  if (!added) return class_queue;
+  class_queue.job_class = &entry->first;
+  class_queue.policy = catalog_.PolicyFor(job_class);
+  bytes_ += BytesOfClassQueue(job_class);
+  for (const std::string& name : class_queue.job_class->resources)
+    by_resource_.emplace(name, &class_queue);
+  Queue& queue = queues_[job_class.queue];
+  class_queue.queue = &queue;
+  if (queue.class_count++ == 0) {
+    queue.finished = &counters_.EntryFor(job_class.queue);
+    queue.unfinished = &unfinished_[queue.finished->first];
+    queue.turn = ++last_turn_;
+    queue.paused = paused_.contains(job_class.queue);
+    queue.limit = catalog_.LimitOfQueue(job_class.queue);
   }
-  Acquire(class_queue);
   return class_queue;
 }
 
-void ReadyQueues::Release(ClassQueue& class_queue) {
-  if (--class_queue.job_count > 0) return;
+void ReadyQueues::Remove(ClassQueue& class_queue) {
   bytes_ -= BytesOfClassQueue(*class_queue.job_class);
   for (const std::string& name : class_queue.job_class->resources)
     by_resource_.erase({name, &class_queue});
@@ -181,10 +172,10 @@ void ReadyQueues::EndTurn(const ClassQueue& class_queue) {
   turns_.emplace(queue.turn, &queue);
 }
 
-void ReadyQueues::Block(ClassQueue& class_queue, const BlockKey& key) {
+void ReadyQueues::Block(ClassQueue& class_queue, const Refusal& refusal) {
   RemoveRunnable(class_queue);
-  auto& [stored_key, set] = *blocked_sets_.try_emplace(key).first;
-  set.key = &stored_key;
+  auto& [key, set] = *blocked_sets_.try_emplace(refusal).first;
+  set.refusal = &key;
   MarkBlocked(set);
   Queue* const queue = class_queue.queue;
   set.class_queues.emplace(std::pair(queue, RankOf(class_queue)), &class_queue);
@@ -203,14 +194,14 @@ void ReadyQueues::Unblock(v1::Job::WaitingFor reason,
   }
 }
 
-std::vector<std::string> ReadyQueues::ResourcesAfter(const std::string& after,
-                                                     size_t limit) const {
-  std::vector<std::string> names;
+std::set<std::string> ReadyQueues::ResourcesAfter(const std::string& after,
+                                                  size_t limit) const {
+  std::set<std::string> names;
   while (names.size() < limit) {
-    const std::string least = (names.empty() ? after : names.back()) + '\0';
+    const std::string least = (names.empty() ? after : *names.rbegin()) + '\0';
     const auto next = by_resource_.lower_bound({least, nullptr});
     if (next == by_resource_.end()) break;
-    names.emplace_back(next->first);
+    names.emplace(next->first);
   }
   return names;
 }
@@ -233,7 +224,7 @@ BlockedSet* ReadyQueues::LeaveBlockedSet(ClassQueue& class_queue) {
     set.queues.erase(set.turns.extract(class_queue.queue).mapped());
   if (!set.class_queues.empty()) return &set;
   MarkBlocked(set);
-  blocked_sets_.erase(blocked_sets_.find(*set.key));
+  blocked_sets_.erase(blocked_sets_.find(*set.refusal));
   return nullptr;
 }
 

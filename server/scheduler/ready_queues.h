@@ -6,13 +6,11 @@
 #include <compare>
 #include <cstdint>
 #include <map>
-#include <memory>
 #include <optional>
 #include <set>
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "absl/container/btree_map.h"
 #include "absl/container/btree_set.h"
@@ -23,14 +21,19 @@
 
 namespace drover {
 
-// Identifies what some job classes wait for. The fields are those of Refusal,
-// in eligibility.h.
-struct BlockKey {
+// Why a job may not run now. Eligibility decides that.
+struct Refusal {
   v1::Job::WaitingFor reason = v1::Job::SLOT;
+  // The name of what the job waits for, such as a resource, if it has one.
   std::string subject;
+  // Everything else about the job that the rule looked at. Jobs whose refusals
+  // are equal in all fields must pass or fail the rule together.
   std::string need;
+  // Whether the job is checked again in every step. If not, it is passed over
+  // until ReadyQueues::Unblock is called with `reason` and `subject`.
+  bool recheck_each_step = false;
 
-  auto operator<=>(const BlockKey&) const = default;
+  auto operator<=>(const Refusal&) const = default;
 };
 
 struct BlockedSet;
@@ -75,22 +78,20 @@ struct ClassQueue {
   Policy policy;
   Queue* queue = nullptr;
   absl::btree_set<JobId> ready;
-
-  // Only ReadyQueues uses the remaining fields. This counts all of the class's
-  // jobs in the job table, ready or not.
+  // How many of the class's jobs are in the job table, ready or not.
   int64_t job_count = 0;
   // Null unless the class is blocked, which it is only while it has ready jobs.
   BlockedSet* blocked_in = nullptr;
 };
 
-// The classes that are blocked under one key. After Unblock they leave the set
+// The classes that are blocked by one refusal. After Unblock they leave the set
 // one at a time, as their turns come. If one is refused again, the rest stay
 // where they are, so a retry is cheap however many classes wait.
 struct BlockedSet {
   // A queue's turn, and a rank in that queue.
   using Position = std::pair<uint64_t, Queue::Rank>;
 
-  const BlockKey* key = nullptr;
+  const Refusal* refusal = nullptr;
   absl::btree_map<std::pair<Queue*, Queue::Rank>, ClassQueue*> class_queues;
   // The queues of those classes by turn, and the reverse map. A turn here may
   // be out of date, in which case it is lower than the real one.
@@ -102,15 +103,16 @@ struct BlockedSet {
 
 class ReadyQueues {
  public:
-  ReadyQueues(std::shared_ptr<const Catalog> catalog, JobCounters& counters);
+  ReadyQueues(const Catalog& catalog, JobCounters& counters)
+      : catalog_(catalog), counters_(counters) {}
 
-  void Reconfigure(std::shared_ptr<const Catalog> catalog);
+  // Call this after the catalog has changed.
+  void Reconfigure();
 
-  // Each job in the job table holds a reference to its ClassQueue, which lives
-  // from the first Acquire to the last Release.
-  ClassQueue& Acquire(const JobClass& job_class);
-  static void Acquire(ClassQueue& class_queue) { ++class_queue.job_count; }
-  void Release(ClassQueue& class_queue);
+  // The caller must add a job to a new ClassQueue at once, and Remove the
+  // ClassQueue when its last job has left the job table.
+  ClassQueue& FindOrAdd(const JobClass& job_class);
+  void Remove(ClassQueue& class_queue);
 
   // `due` is when the job became ready, and must be the same in both calls.
   void AddReady(ClassQueue& class_queue, JobId job, WallTime due);
@@ -130,13 +132,13 @@ class ReadyQueues {
   void EndTurn(const ClassQueue& class_queue);
 
   // Blocks the class until Unblock is called or its first job changes.
-  void Block(ClassQueue& class_queue, const BlockKey& key);
-  // Unblocks the classes whose key has this reason and subject, and any need.
+  void Block(ClassQueue& class_queue, const Refusal& refusal);
+  // Unblocks the classes whose refusal has this reason and subject.
   void Unblock(v1::Job::WaitingFor reason, const std::string& subject = "");
 
   // Of the resources that job classes name, the first `limit` after `after`.
-  std::vector<std::string> ResourcesAfter(const std::string& after,
-                                          size_t limit) const;
+  std::set<std::string> ResourcesAfter(const std::string& after,
+                                       size_t limit) const;
   // How many ready jobs name the resource, or nothing if no class names it.
   std::optional<int64_t> CountReady(const std::string& resource) const;
   // Roughly the memory that the classes take, apart from their jobs.
@@ -164,7 +166,7 @@ class ReadyQueues {
   void MarkUnblocked(BlockedSet& set);
   void MarkBlocked(BlockedSet& set);
 
-  std::shared_ptr<const Catalog> catalog_;
+  const Catalog& catalog_;
   JobCounters& counters_;
   std::map<JobClass, ClassQueue> class_queues_;
   std::map<std::string, Queue> queues_;
@@ -175,7 +177,7 @@ class ReadyQueues {
   std::set<std::string> paused_;
   // The queues that have a runnable class and may start a job, by turn.
   absl::btree_map<uint64_t, Queue*> turns_;
-  std::map<BlockKey, BlockedSet> blocked_sets_;
+  std::map<Refusal, BlockedSet> blocked_sets_;
   absl::btree_set<std::pair<BlockedSet::Position, BlockedSet*>> unblocked_sets_;
   absl::btree_set<std::pair<std::string_view, const ClassQueue*>> by_resource_;
   uint64_t last_turn_ = 0;

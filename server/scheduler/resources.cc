@@ -16,17 +16,13 @@ constexpr Duration kLongestPause = std::chrono::minutes(5);
 
 }  // namespace
 
-const Resources::Quarantine* Resources::State::QuarantineAt(
-    const std::string& scope) const {
+bool Resources::State::IsQuarantinedAt(const std::string& scope) const {
   const auto count = counts.find(scope);
-  return count != counts.end() && count->second.quarantine
-             ? &*count->second.quarantine
-             : nullptr;
+  return count != counts.end() && count->second.quarantine;
 }
 
 bool Resources::State::IsQuarantinedFor(const std::string& worker) const {
-  return QuarantineAt(kEverywhere) != nullptr ||
-         QuarantineAt(worker) != nullptr;
+  return IsQuarantinedAt(kEverywhere) || IsQuarantinedAt(worker);
 }
 
 int Resources::State::CountProbes(const std::string& scope,
@@ -37,7 +33,7 @@ int Resources::State::CountProbes(const std::string& scope,
     if (!scope.empty()) return probe.worker == scope;
     // Probes that are stuck on a quarantined worker must not keep the other
     // workers from being probed for ever.
-    return !probe.hung || QuarantineAt(probe.worker) == nullptr;
+    return !probe.hung || !IsQuarantinedAt(probe.worker);
   }));
 }
 
@@ -47,24 +43,30 @@ bool Resources::State::HasRoomForProbe(const std::string& scope) const {
 }
 
 bool Resources::State::WantsProbe(const std::string& scope) const {
-  const Quarantine* quarantine = QuarantineAt(scope);
-  return quarantine != nullptr && quarantine->pause_over &&
+  return IsQuarantinedAt(scope) && counts.at(scope).quarantine->pause_over &&
          HasRoomForProbe(scope);
 }
 
-void Resources::Reconfigure(std::shared_ptr<const Catalog> catalog) {
-  catalog_ = std::move(catalog);
+Resources::State& Resources::FindOrAdd(const std::string& name) {
+  const auto [entry, added] = states_.try_emplace(name);
+  if (added) entry->second.name = name;
+  return entry->second;
+}
+
+void Resources::Reconfigure() {
   for (auto& [name, state] : states_) {
     changes_.may_admit.insert(name);
-    if (state.idle_order == 0 || catalog_->resources.contains(name))
-      UpdateIdleOrder(name, state);
+    if (state.idle_order == 0 || catalog_.resources.contains(name))
+      UpdateIdleOrder(state);
   }
   polled_ = quarantined_;
 }
 
 void Resources::Restore(const record::Resource& record) {
+  if (record.gates().empty()) return;
+  State& state = FindOrAdd(record.name());
   for (const record::Resource::Gate& stored : record.gates()) {
-    HangCount& count = states_[record.name()].counts[stored.worker()];
+    HangCount& count = state.counts[stored.worker()];
     count.hangs = stored.strikes();
     if (stored.since_us() == 0) continue;
     count.quarantine = {.since = FromMicros(stored.since_us()),
@@ -74,15 +76,14 @@ void Resources::Restore(const record::Resource& record) {
     quarantined_.insert(record.name());
     polled_.insert(record.name());
   }
-  if (!record.gates().empty())
-    UpdateIdleOrder(record.name(), states_.at(record.name()));
+  UpdateIdleOrder(state);
 }
 
 void Resources::Restore(const Holder& holder, bool hung, bool probe) {
   for (const std::string& name : holder.job_class.resources) {
-    State& state = states_[name];
+    State& state = FindOrAdd(name);
     ++state.running;
-    UpdateIdleOrder(name, state);
+    UpdateIdleOrder(state);
     state.hung += hung ? 1 : 0;
     if (probe && state.IsQuarantinedFor(holder.worker))
       state.probes[holder.job] = {holder.worker, hung};
@@ -93,7 +94,7 @@ void Resources::BeginStep(WallTime now) {
   now_ = now;
   std::erase_if(polled_, [&](const std::string& name) {
     State& state = states_.at(name);
-    const bool has_task = !catalog_->RulesForResource(name).probe_task.empty();
+    const bool has_task = !catalog_.RulesForResource(name).probe_task.empty();
     // The last worker that has the probe task may leave in any step, and a
     // waiting job must then be the probe.
     if (has_task && state.WantsProbe(kEverywhere))
@@ -130,37 +131,28 @@ std::vector<std::string> Resources::WantingProbeTask() const {
     const State& state = states_.at(name);
     const auto wants = [&](const auto& count) {
       return state.WantsProbe(count.first) &&
-             IsProbedByTask(name, state, count.first);
+             IsProbedByTask(state, count.first);
     };
     if (std::ranges::any_of(state.counts, wants)) names.push_back(name);
   }
   return names;
 }
 
-bool Resources::IsProbedByTask(const std::string& name, const State& state,
+bool Resources::IsProbedByTask(const State& state,
                                const std::string& scope) const {
-  const std::string& task = catalog_->RulesForResource(name).probe_task;
-  if (task.empty() || state.QuarantineAt(scope) == nullptr) return false;
+  const std::string& task = catalog_.RulesForResource(state.name).probe_task;
+  if (task.empty() || !state.IsQuarantinedAt(scope)) return false;
   return std::ranges::any_of(
       workers_.NamesOffering(task), [&](const std::string& worker) {
-        return scope.empty() ? state.QuarantineAt(worker) == nullptr
-                             : worker == scope;
+        return scope.empty() ? !state.IsQuarantinedAt(worker) : worker == scope;
       });
 }
 
-bool Resources::IsProbedByTaskAnywhere(const std::string& name,
-                                       const State& state) const {
-  return std::ranges::any_of(state.counts, [&](const auto& count) {
-    return IsProbedByTask(name, state, count.first);
-  });
-}
-
-bool Resources::Admits(const std::string& name, const State& state,
-                       const std::string& scope,
+bool Resources::Admits(const State& state, const std::string& scope,
                        const JobClass& job_class) const {
-  if (state.QuarantineAt(scope) == nullptr) return true;
+  if (!state.IsQuarantinedAt(scope)) return true;
   return state.WantsProbe(scope) &&
-         (job_class.probe || !IsProbedByTask(name, state, scope));
+         (job_class.probe || !IsProbedByTask(state, scope));
 }
 
 const std::string* Resources::FindBlocker(const JobClass& job_class) const {
@@ -169,9 +161,9 @@ const std::string* Resources::FindBlocker(const JobClass& job_class) const {
     if (state == states_.end()) continue;
     // Stuck jobs may fill the limit, and the probe task must still get through.
     const int32_t limit =
-        job_class.probe ? 0 : catalog_->RulesForResource(name).limit;
+        job_class.probe ? 0 : catalog_.RulesForResource(name).limit;
     if (limit > 0 && state->second.running >= limit) return &name;
-    if (!Admits(name, state->second, kEverywhere, job_class)) return &name;
+    if (!Admits(state->second, kEverywhere, job_class)) return &name;
   }
   return nullptr;
 }
@@ -181,10 +173,13 @@ const std::string* Resources::FindBlockerOn(const JobClass& job_class,
   for (const std::string& name : job_class.resources) {
     if (!quarantined_.contains(name)) continue;
     const State& state = states_.at(name);
+    const auto has_task = [&](const auto& count) {
+      return IsProbedByTask(state, count.first);
+    };
     // A probe task should run only on a worker that a quarantine covers.
     const bool pointless = job_class.probe && !state.IsQuarantinedFor(worker) &&
-                           IsProbedByTaskAnywhere(name, state);
-    if (pointless || !Admits(name, state, worker, job_class)) return &name;
+                           std::ranges::any_of(state.counts, has_task);
+    if (pointless || !Admits(state, worker, job_class)) return &name;
   }
   return nullptr;
 }
@@ -195,11 +190,8 @@ int Resources::HangsOn(const JobClass& job_class,
   for (const std::string& name : job_class.resources) {
     if (!quarantined_.contains(name)) continue;
     const State& state = states_.at(name);
-    const auto count = state.counts.find(worker);
-    if (state.QuarantineAt(kEverywhere) != nullptr &&
-        count != state.counts.end()) {
-      hangs += count->second.hangs;
-    }
+    if (state.IsQuarantinedAt(kEverywhere) && state.counts.contains(worker))
+      hangs += state.counts.at(worker).hangs;
   }
   return hangs;
 }
@@ -207,9 +199,9 @@ int Resources::HangsOn(const JobClass& job_class,
 bool Resources::Acquire(const Holder& holder) {
   bool probe = false;
   for (const std::string& name : holder.job_class.resources) {
-    State& state = states_[name];
+    State& state = FindOrAdd(name);
     ++state.running;
-    UpdateIdleOrder(name, state);
+    UpdateIdleOrder(state);
     if (state.IsQuarantinedFor(holder.worker)) {
       state.probes[holder.job] = {.worker = holder.worker};
       probe = true;
@@ -231,17 +223,17 @@ void Resources::MarkHung(const Holder& holder) {
     ++state.hung;
     // A hang on a worker that is already quarantined says nothing about the
     // other workers.
-    if (state.QuarantineAt(holder.worker) == nullptr)
+    if (!state.IsQuarantinedAt(holder.worker))
       ++state.counts[kEverywhere].hangs;
     ++state.counts[holder.worker].hangs;
     unsaved_.insert(name);
     if (const auto probe = state.probes.find(holder.job);
         probe != state.probes.end()) {
       probe->second.hung = true;
-      PauseAgain(name, state, holder.worker);
+      PauseAgain(state, holder.worker);
     }
-    StartQuarantines(name, state, holder.job);
-    UpdateIndexes(name);
+    StartQuarantines(state, holder.job);
+    UpdateIndexes(state);
   }
 }
 
@@ -250,8 +242,8 @@ void Resources::MarkMoving(const Holder& holder) {
     State& state = states_.at(name);
     --state.hung;
     state.probes.erase(holder.job);
-    ClearAfterSuccess(name, state, holder, " moved again");
-    UpdateIndexes(name);
+    ClearAfterSuccess(state, holder, " moved again");
+    UpdateIndexes(state);
   }
 }
 
@@ -262,81 +254,77 @@ void Resources::Release(const Holder& holder, bool hung, bool succeeded) {
     state.hung -= hung ? 1 : 0;
     const bool probe = state.probes.erase(holder.job) > 0;
     if (succeeded) {
-      ClearAfterSuccess(name, state, holder, " succeeded");
+      ClearAfterSuccess(state, holder, " succeeded");
     } else if (probe && !hung) {
-      PauseAgain(name, state, holder.worker);
+      PauseAgain(state, holder.worker);
     }
-    UpdateIndexes(name);
+    UpdateIndexes(state);
   }
 }
 
 void Resources::ClearAll(const std::string& name, const std::string& why) {
-  const auto state = states_.find(name);
-  if (state == states_.end()) return;
-  while (!state->second.counts.empty()) {
-    const std::string scope = state->second.counts.begin()->first;
-    Clear(name, state->second, scope, why);
-  }
-  UpdateIndexes(name);
+  if (!states_.contains(name)) return;
+  State& state = states_.at(name);
+  // The scope is copied, because Clear erases it.
+  while (!state.counts.empty())
+    Clear(state, std::string(state.counts.begin()->first), why);
+  UpdateIndexes(state);
 }
 
 void Resources::ForgetWorker(const std::string& worker) {
   for (auto next = states_.begin(); next != states_.end();) {
-    auto& [key, state] = *next++;
+    State& state = (next++)->second;
     if (!state.counts.contains(worker)) continue;
-    const std::string name = key;
-    Clear(name, state, worker, "the worker is gone");
-    UpdateIndexes(name);
+    Clear(state, worker, "the worker is gone");
+    UpdateIndexes(state);
   }
 }
 
-void Resources::StartQuarantines(const std::string& name, State& state,
-                                 JobId job) {
+void Resources::StartQuarantines(State& state, JobId job) {
   // The scope of all workers sorts first. While it is quarantined, no worker
   // needs a new quarantine of its own.
   for (auto& [scope, count] : state.counts) {
-    if (state.QuarantineAt(kEverywhere) != nullptr) return;
+    if (state.IsQuarantinedAt(kEverywhere)) return;
     if (count.quarantine || count.hangs < kHangsToQuarantine) continue;
-    const Duration pause = catalog_->RulesForResource(name).probe_after;
+    const Duration pause = catalog_.RulesForResource(state.name).probe_after;
     count.quarantine = {
         .since = now_, .job = job, .pause = pause, .next_probe = now_ + pause};
-    AddEvent(name, scope, /*quarantined=*/true,
+    AddEvent(state.name, scope, /*quarantined=*/true,
              absl::StrCat(count.hangs,
                           " attempts got stuck with no success in between"));
   }
 }
 
-void Resources::PauseAgain(const std::string& name, State& state,
-                           const std::string& worker) {
-  const Duration longest =
-      std::max(kLongestPause, catalog_->RulesForResource(name).probe_after);
+void Resources::PauseAgain(State& state, const std::string& worker) {
+  const Duration longest = std::max(
+      kLongestPause, catalog_.RulesForResource(state.name).probe_after);
   for (auto& [scope, count] : state.counts) {
     if (!count.quarantine || (!scope.empty() && scope != worker)) continue;
     count.quarantine->pause = std::min(2 * count.quarantine->pause, longest);
     count.quarantine->next_probe = now_ + count.quarantine->pause;
     count.quarantine->pause_over = false;
-    unsaved_.insert(name);
+    unsaved_.insert(state.name);
   }
 }
 
-void Resources::ClearAfterSuccess(const std::string& name, State& state,
-                                  const Holder& holder,
+void Resources::ClearAfterSuccess(State& state, const Holder& holder,
                                   const char* what_happened) {
   if (state.counts.empty()) return;
-  const Quarantine* general = state.QuarantineAt(kEverywhere);
-  const JobId cause = general != nullptr ? general->job : JobId();
+  JobId cause;
+  if (state.IsQuarantinedAt(kEverywhere))
+    cause = state.counts.at(kEverywhere).quarantine->job;
   const std::string why =
       absl::StrCat("job ", holder.job.value(), what_happened);
-  Clear(name, state, kEverywhere, why);
-  Clear(name, state, holder.worker, why);
-  StartQuarantines(name, state, cause);
+  Clear(state, kEverywhere, why);
+  Clear(state, holder.worker, why);
+  StartQuarantines(state, cause);
 }
 
-void Resources::Clear(const std::string& name, State& state,
-                      const std::string& scope, const std::string& why) {
-  if (state.QuarantineAt(scope) != nullptr)
-    AddEvent(name, scope, /*quarantined=*/false, why);
-  if (state.counts.erase(scope) > 0) unsaved_.insert(name);
+void Resources::Clear(State& state, const std::string& scope,
+                      const std::string& why) {
+  if (state.IsQuarantinedAt(scope))
+    AddEvent(state.name, scope, /*quarantined=*/false, why);
+  if (state.counts.erase(scope) > 0) unsaved_.insert(state.name);
 }
 
 void Resources::AddEvent(const std::string& name, const std::string& scope,
@@ -351,19 +339,19 @@ void Resources::AddEvent(const std::string& name, const std::string& scope,
   unsaved_.insert(name);
 }
 
-void Resources::UpdateIdleOrder(const std::string& name, State& state) {
+void Resources::UpdateIdleOrder(State& state) {
   idle_.erase(std::exchange(state.idle_order, 0));
   if (state.running > 0 || state.counts.empty() ||
-      catalog_->resources.contains(name))
+      catalog_.resources.contains(state.name))
     return;
   state.idle_order = ++last_idle_order_;
-  idle_.emplace(state.idle_order, name);
+  idle_.emplace(state.idle_order, state.name);
 }
 
-void Resources::UpdateIndexes(const std::string& name) {
+void Resources::UpdateIndexes(State& state) {
+  const std::string& name = state.name;
   changes_.may_admit.insert(name);
-  State& state = states_.at(name);
-  UpdateIdleOrder(name, state);
+  UpdateIdleOrder(state);
   // A probe of a quarantine that has ended becomes an ordinary attempt, so that
   // it does not count towards kMaxStuckProbes in the next quarantine.
   std::erase_if(state.probes, [&](const auto& entry) {
@@ -372,7 +360,7 @@ void Resources::UpdateIndexes(const std::string& name) {
     return true;
   });
   if (std::ranges::any_of(state.counts, [](const auto& count) {
-        return !!count.second.quarantine;
+        return count.second.quarantine.has_value();
       })) {
     quarantined_.insert(name);
     polled_.insert(name);
@@ -380,7 +368,8 @@ void Resources::UpdateIndexes(const std::string& name) {
   }
   quarantined_.erase(name);
   polled_.erase(name);
-  if (state.running == 0 && state.counts.empty()) states_.erase(name);
+  if (state.running == 0 && state.counts.empty())
+    states_.erase(states_.find(name));
 }
 
 Resources::Changes Resources::TakeChanges() {
@@ -408,7 +397,7 @@ Resources::Changes Resources::TakeChanges() {
 }
 
 bool Resources::Knows(const std::string& name) const {
-  return states_.contains(name) || catalog_->resources.contains(name);
+  return states_.contains(name) || catalog_.resources.contains(name);
 }
 
 std::set<std::string> Resources::NamesAfter(const std::string& after,
@@ -420,14 +409,14 @@ std::set<std::string> Resources::NamesAfter(const std::string& after,
       names.insert(entry->first);
   };
   take(states_);
-  take(catalog_->resources);
+  take(catalog_.resources);
   return names;
 }
 
 v1::Resource Resources::Describe(const std::string& name) const {
   v1::Resource resource;
   resource.set_name(name);
-  resource.set_limit(catalog_->RulesForResource(name).limit);
+  resource.set_limit(catalog_.RulesForResource(name).limit);
   if (!states_.contains(name)) return resource;
   const State& state = states_.at(name);
   resource.set_running(state.running);

@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <map>
-#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -42,10 +41,11 @@ class Resources {
     std::vector<JobId> former_probes;
   };
 
-  Resources(std::shared_ptr<const Catalog> catalog, const WorkerTable& workers)
-      : catalog_(std::move(catalog)), workers_(workers) {}
+  Resources(const Catalog& catalog, const WorkerTable& workers)
+      : catalog_(catalog), workers_(workers) {}
 
-  void Reconfigure(std::shared_ptr<const Catalog> catalog);
+  // Call this after the catalog has changed.
+  void Reconfigure();
 
   // Restore every record before the first holder.
   void Restore(const record::Resource& record);
@@ -83,8 +83,7 @@ class Resources {
   // Returns the changes since the last call.
   Changes TakeChanges();
 
-  // Whether the resource is configured, is held or has hangs counted against
-  // it.
+  // Whether the resource is configured, is held or has hangs counted.
   bool Knows(const std::string& name) const;
   // At least the first `limit` known resources whose names sort after `after`.
   std::set<std::string> NamesAfter(const std::string& after,
@@ -121,6 +120,7 @@ class Resources {
 
   // A resource has a State while it is held or has hangs counted against it.
   struct State {
+    std::string name;
     // The attempts that hold the resource, and how many of those are stuck.
     int32_t running = 0;
     int32_t hung = 0;
@@ -130,43 +130,40 @@ class Resources {
     // The resource's key in `idle_`, or 0.
     uint64_t idle_order = 0;
 
-    const Quarantine* QuarantineAt(const std::string& scope) const;
+    bool IsQuarantinedAt(const std::string& scope) const;
+    // Whether a quarantine of this worker, or of all, covers the worker.
     bool IsQuarantinedFor(const std::string& worker) const;
     int CountProbes(const std::string& scope, bool are_hung) const;
     bool HasRoomForProbe(const std::string& scope) const;
     bool WantsProbe(const std::string& scope) const;
   };
 
+  State& FindOrAdd(const std::string& name);
   // Whether there is a quarantine at `scope` that the probe task can test. If
   // no worker in the scope has the task, an ordinary job must be the probe.
-  bool IsProbedByTask(const std::string& name, const State& state,
-                      const std::string& scope) const;
-  bool IsProbedByTaskAnywhere(const std::string& name,
-                              const State& state) const;
+  bool IsProbedByTask(const State& state, const std::string& scope) const;
   // Whether the scope has no quarantine, or would take such a job as its probe.
-  bool Admits(const std::string& name, const State& state,
-              const std::string& scope, const JobClass& job_class) const;
+  bool Admits(const State& state, const std::string& scope,
+              const JobClass& job_class) const;
   // Quarantines each scope that has enough hangs, and blames `job`.
-  void StartQuarantines(const std::string& name, State& state, JobId job);
+  void StartQuarantines(State& state, JobId job);
   // Starts a pause of twice the length, after a probe on `worker` has failed.
-  void PauseAgain(const std::string& name, State& state,
-                  const std::string& worker);
+  void PauseAgain(State& state, const std::string& worker);
   // Forgets the hangs of one scope, and ends its quarantine.
-  void Clear(const std::string& name, State& state, const std::string& scope,
-             const std::string& why);
+  void Clear(State& state, const std::string& scope, const std::string& why);
   // Clears the two scopes in which this attempt has shown that the resource
   // works. Other workers with enough hangs get quarantines of their own.
-  void ClearAfterSuccess(const std::string& name, State& state,
-                         const Holder& holder, const char* what_happened);
+  void ClearAfterSuccess(State& state, const Holder& holder,
+                         const char* what_happened);
   void AddEvent(const std::string& name, const std::string& scope,
                 bool quarantined, const std::string& why);
   // Puts the resource last in `idle_` if it belongs there, or takes it out.
-  void UpdateIdleOrder(const std::string& name, State& state);
+  void UpdateIdleOrder(State& state);
   // Brings the sets below up to date after a change to the resource. Call it
   // last, because it may destroy the State.
-  void UpdateIndexes(const std::string& name);
+  void UpdateIndexes(State& state);
 
-  std::shared_ptr<const Catalog> catalog_;
+  const Catalog& catalog_;
   const WorkerTable& workers_;
   WallTime now_;
   std::map<std::string, State> states_;
@@ -175,8 +172,7 @@ class Resources {
   // in a pause or have a probe task. The others cost a step nothing.
   std::set<std::string> polled_;
   // The resources that have hangs counted but are neither held nor configured,
-  // least recently used first. Past kMaxSuspectResources the first is
-  // forgotten.
+  // oldest use first. Beyond kMaxSuspectResources, the first is forgotten.
   std::map<uint64_t, std::string> idle_;
   uint64_t last_idle_order_ = 0;
   // The resources whose stored record is out of date.

@@ -29,33 +29,15 @@ size_t EstimateChanges(std::span<const Input> inputs) {
 }  // namespace
 
 Scheduler::Scheduler(const SchedulerOptions& options,
-                     std::shared_ptr<const Catalog> catalog,
+                     const std::shared_ptr<const Catalog>& catalog,
                      const RecoveredState& recovered, Instant now,
                      JobCounters& counters)
     : options_(options),
-      catalog_(std::move(catalog)),
+      catalog_(*catalog),
       counters_(counters),
       step_(now, recovered.head.last_change),
-      ready_(catalog_, counters),
-      jobs_(step_, ready_),
-      resources_(catalog_, workers_),
-      recent_(recovered.head.last_change),
-      dependencies_(step_, jobs_, recent_),
-      eligibility_(catalog_, step_, ready_, workers_, resources_,
-                   dependencies_),
-      holds_(workers_, resources_, eligibility_),
-      placement_(MakeRouter(options.router).value(), step_, jobs_, ready_,
-                 workers_, eligibility_, holds_),
-      pauses_(step_, jobs_, ready_, workers_, eligibility_),
-      admission_(options_, catalog_, recovered.head, step_, jobs_,
-                 dependencies_),
-      attempts_(options.seed, step_, counters, jobs_, workers_, holds_,
-                admission_),
-      membership_(options.lease, step_, counters, jobs_, workers_, resources_,
-                  eligibility_, pauses_, attempts_),
-      control_(options_, step_, jobs_, recent_, dependencies_, admission_,
-               attempts_),
-      removal_filter_(step_, counters, jobs_, recent_, dependencies_) {
+      admission_(options_, catalog_, recovered.head, step_, ready_, jobs_,
+                 dependencies_) {
   membership_.Restore(recovered);
   for (const std::string& queue : recovered.paused_queues)
     ready_.SetPaused(queue, true);
@@ -72,7 +54,7 @@ Scheduler::Scheduler(const SchedulerOptions& options,
 void Scheduler::Restore(const StoredJob& stored) {
   const Job& job = jobs_.Load(stored);
   dependencies_.Restore(stored);
-  if (job.held()) holds_.Restore(JobId(stored.last.job_id()), job);
+  if (job.held()) holds_.Restore(stored.id(), job);
 }
 
 Step Scheduler::Run(Instant now, std::span<Input> inputs) {
@@ -131,7 +113,7 @@ void Scheduler::Apply(Input& next) {
       [&](input::FromWorker& in) { membership_.HandleMessage(in); },
       [&](input::ChannelClosed& in) { membership_.HandleClose(in); },
       [&](input::Undecryptable& in) { attempts_.FailUndecryptable(in); },
-      [&](input::Reconfigure& in) { Reconfigure(std::move(in.catalog)); }};
+      [&](input::Reconfigure& in) { Reconfigure(*in.catalog); }};
   std::visit(handlers, next);
 }
 
@@ -149,12 +131,11 @@ void Scheduler::Submit(input::Submit& submit) {
   step_.AddReply(std::move(reply));
 }
 
-void Scheduler::Reconfigure(std::shared_ptr<const Catalog> catalog) {
-  catalog_ = std::move(catalog);
-  ready_.Reconfigure(catalog_);
-  resources_.Reconfigure(catalog_);
-  eligibility_.Reconfigure(catalog_);
-  admission_.Reconfigure(catalog_);
+void Scheduler::Reconfigure(const Catalog& catalog) {
+  catalog_ = catalog;
+  ready_.Reconfigure();
+  resources_.Reconfigure();
+  eligibility_.NoteCatalogChanged();
 }
 
 void Scheduler::WriteSavedState(SavedStateWrite write) {

@@ -44,7 +44,7 @@ class Scheduler {
  public:
   // `counters` must outlive the scheduler.
   Scheduler(const SchedulerOptions& options,
-            std::shared_ptr<const Catalog> catalog,
+            const std::shared_ptr<const Catalog>& catalog,
             const RecoveredState& recovered, Instant now,
             JobCounters& counters);
   Scheduler(const Scheduler&) = delete;
@@ -63,8 +63,7 @@ class Scheduler {
   // The attempt's number, if the worker with this instance id holds the ticket.
   std::optional<int32_t> HeldAttempt(const std::string& instance,
                                      Ticket ticket) const;
-  // How much output the store keeps for the job's attempt. The job must be
-  // held.
+  // How much output the store keeps for the attempt of a job that is held.
   OutputLimit OutputLimitOf(JobId id) const;
   // Returns nothing unless a worker holds an attempt of the job.
   std::optional<AttemptLocation> LocationOf(JobId id) const;
@@ -79,10 +78,10 @@ class Scheduler {
   // Up to `limit` queues whose names sort after `after`, in order of name.
   std::vector<v1::Queue> DescribeQueues(const std::string& after, size_t limit,
                                         WallTime now) const {
-    return explain::DescribeQueues(ready_, *catalog_, after, limit, now);
+    return explain::DescribeQueues(ready_, catalog_, after, limit, now);
   }
   v1::Queue DescribeQueue(const std::string& name, WallTime now) const {
-    return explain::DescribeQueue(ready_, *catalog_, name, now);
+    return explain::DescribeQueue(ready_, catalog_, name, now);
   }
   // Up to `limit` resources whose names sort after `after`, in order of name.
   std::vector<v1::Resource> DescribeResources(const std::string& after,
@@ -102,37 +101,44 @@ class Scheduler {
   }
 
  private:
-  // Hands the input to the part that deals with it, and replies if it is a
-  // call.
+  // Hands the input to the part that deals with it, and replies to a call.
   void Apply(Input& next);
   void Submit(input::Submit& submit);
-  void Reconfigure(std::shared_ptr<const Catalog> catalog);
+  void Reconfigure(const Catalog& catalog);
   void WriteSavedState(SavedStateWrite write);
   // Commits what has happened to resources in this step, and passes it on to
   // the parts that it affects.
   void ApplyResourceChanges();
 
   const SchedulerOptions options_;
-  std::shared_ptr<const Catalog> catalog_;
+  // The parts refer to this copy, which a reload overwrites.
+  Catalog catalog_;
   JobCounters& counters_;
 
   // The parts. Each uses only parts that are declared above it.
   CurrentStep step_;
-  ReadyQueues ready_;
-  JobTable jobs_;
+  ReadyQueues ready_{catalog_, counters_};
+  JobTable jobs_{step_, ready_};
   WorkerTable workers_;
-  Resources resources_;
-  RecentOutcomes recent_;
-  Dependencies dependencies_;
-  Eligibility eligibility_;
-  Holds holds_;
-  Placement placement_;
-  Pauses pauses_;
+  Resources resources_{catalog_, workers_};
+  RecentOutcomes recent_{step_.last_change()};
+  Dependencies dependencies_{step_, jobs_, recent_};
+  Eligibility eligibility_{catalog_, step_,      ready_,
+                           workers_, resources_, dependencies_};
+  Holds holds_{workers_, resources_, eligibility_};
+  Placement placement_{options_.router, step_,        jobs_, ready_,
+                       workers_,        eligibility_, holds_};
+  Pauses pauses_{step_, jobs_, ready_, workers_, eligibility_};
   JobAdmission admission_;
-  Attempts attempts_;
-  Membership membership_;
-  JobControl control_;
-  RemovalFilter removal_filter_;
+  Attempts attempts_{options_.seed, step_,  counters_, jobs_,
+                     workers_,      holds_, admission_};
+  Membership membership_{options_.lease, step_,    counters_,
+                         jobs_,          workers_, resources_,
+                         eligibility_,   pauses_,  attempts_};
+  JobControl control_{options_,      step_,      jobs_,    recent_,
+                      dependencies_, admission_, attempts_};
+  RemovalFilter removal_filter_{step_, counters_, jobs_, recent_,
+                                dependencies_};
 };
 
 }  // namespace drover

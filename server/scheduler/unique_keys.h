@@ -12,6 +12,9 @@ namespace drover {
 
 class UniqueKeys {
  public:
+  // The free keys that the jobs of one request mean to take.
+  using Claims = absl::flat_hash_map<std::string, JobId>;
+
   // The key must be free.
   void Take(JobId job, const std::string& key) {
     holders_.emplace(key, job);
@@ -28,10 +31,12 @@ class UniqueKeys {
     ShrinkIfSparse(keys_);
   }
 
-  // Returns zero if the key is free.
-  JobId HolderOf(const std::string& key) const {
+  // Returns the job that holds or has claimed the key. If there is none, `job`
+  // claims it and is returned.
+  JobId Claim(const std::string& key, JobId job, Claims& claims) const {
     const auto holder = holders_.find(key);
-    return holder == holders_.end() ? JobId() : holder->second;
+    if (holder != holders_.end()) return holder->second;
+    return claims.try_emplace(key, job).first->second;
   }
 
   // Roughly the memory that the keys take.

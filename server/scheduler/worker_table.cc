@@ -14,7 +14,7 @@ constexpr int64_t kMaxBytesAhead = 16 * kMiB;
 }  // namespace
 
 Availability KnownWorker::availability() const {
-  const auto count = static_cast<int64_t>(held.size());
+  const int64_t count = std::ssize(held);
   if (!channel) return Availability::kFull;
   if (count < credit_running) return Availability::kFreeSlot;
   const bool ahead = !recalled &&

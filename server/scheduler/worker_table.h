@@ -21,9 +21,8 @@ namespace drover {
 // the job would be sent ahead, to wait at the worker until a slot is free.
 enum class Availability { kFull, kCanQueue, kFreeSlot };
 
-// One run of a worker's process. When its channel closes, the entry stays for
-// the rest of the lease, so that the worker can reconnect and keep its
-// attempts.
+// One run of a worker's process. When its channel closes, the entry stays until
+// the lease ends, so that the worker can reconnect and keep its attempts.
 struct KnownWorker {
   WorkerId id() const { return WorkerId(identity.id()); }
   const std::string& name() const { return identity.name(); }

@@ -17,11 +17,13 @@ using SchedulerLimits = SchedulerTest;
 TEST(ManyClasses, UnblockingRetriesOnlyThoseWhoseTurnHasCome) {
   constexpr int kClasses = 1000;
   JobCounters counters;
-  ReadyQueues ready(std::make_shared<Catalog>(), counters);
-  const BlockKey key{v1::Job::RESOURCE, "db"};
+  const Catalog catalog;
+  ReadyQueues ready(catalog, counters);
+  const Refusal key{v1::Job::RESOURCE, "db"};
   for (int i = 1; i <= kClasses; ++i)
-    ready.AddReady(ready.Acquire({.queue = absl::StrCat(i % 7), .priority = i}),
-                   JobId(i), WallTime());
+    ready.AddReady(
+        ready.FindOrAdd({.queue = absl::StrCat(i % 7), .priority = i}),
+        JobId(i), WallTime());
   while (ClassQueue* class_queue = ready.Next()) ready.Block(*class_queue, key);
 
   for (int left = kClasses; left > 0; --left) {
@@ -30,7 +32,7 @@ TEST(ManyClasses, UnblockingRetriesOnlyThoseWhoseTurnHasCome) {
     ASSERT_NE(class_queue, nullptr);
     ready.EndTurn(*class_queue);
     ready.RemoveReady(*class_queue, *class_queue->ready.begin(), WallTime());
-    ready.Release(*class_queue);
+    ready.Remove(*class_queue);
     int refusals = 0;
     for (; ready.Next() != nullptr; ++refusals) ready.Block(*ready.Next(), key);
     ASSERT_EQ(refusals, left > 1 ? 1 : 0);
