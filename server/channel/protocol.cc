@@ -8,7 +8,6 @@
 #include "client/base/limits.h"
 #include "client/base/status_macros.h"
 #include "client/base/text.h"
-#include "google/protobuf/util/time_util.h"
 #include "server/channel/channel.h"
 #include "server/model/failure.h"
 #include "server/model/validation.h"
@@ -26,19 +25,11 @@ void Truncate(std::string& text, size_t max_bytes) {
   if (text.size() > max_bytes) text = Printable(text, max_bytes);
 }
 
-bool IsTime(const google::protobuf::Timestamp& time) {
-  return time.seconds() >= 0 &&
-         time.seconds() <=
-             google::protobuf::util::TimeUtil::kTimestampMaxSeconds &&
-         time.nanos() >= 0 && time.nanos() < std::nano::den;
-}
-
 absl::Status CheckOffer(const v1::Offer& offer) {
   DROVER_RETURN_IF_ERROR(Require(offer.tasks_size() <= kMaxTasks,
                                  "offer.tasks has over 1,024 entries"));
-  for (const std::string& task : offer.tasks()) {
+  for (const std::string& task : offer.tasks())
     DROVER_RETURN_IF_ERROR(ValidateName("an entry of offer.tasks", task));
-  }
   return ValidateLabels("offer.labels", offer.labels());
 }
 
@@ -78,8 +69,8 @@ void LimitResult(v1::Result& result) {
     if (!result.has_failure()) FailForSize(bytes, result);
   }
   auto& leftovers = *result.mutable_killed_leftovers();
-  while (leftovers.size() > kMaxNamedLeftovers + 1) leftovers.RemoveLast();
   // The list may end with one entry that counts the processes it does not name.
+  while (leftovers.size() > kMaxNamedLeftovers + 1) leftovers.RemoveLast();
   for (std::string& name : leftovers) Truncate(name, kMaxNameBytes);
   if (result.has_failure())
     Truncate(*result.mutable_failure()->mutable_message(),
@@ -132,8 +123,7 @@ absl::Status CheckDiagnosis(const v1::Diagnosis& diagnosis) {
       ValidateDuration("diagnosis.running_for", diagnosis.running_for()));
   DROVER_RETURN_IF_ERROR(
       ValidateDuration("diagnosis.quiet_for", diagnosis.quiet_for()));
-  return Require(IsTime(diagnosis.create_time()),
-                 "diagnosis.create_time is not a time from 1970 to 9999");
+  return ValidateTime("diagnosis.create_time", diagnosis.create_time());
 }
 
 absl::Status CheckWorkerStatus(v1::Worker& worker) {
@@ -144,8 +134,7 @@ absl::Status CheckWorkerStatus(v1::Worker& worker) {
       if (slot.has_progress()) LimitProgress(*slot.mutable_progress());
     }
   }
-  return Require(IsTime(worker.watchdog_tick_time()),
-                 "worker.watchdog_tick_time is not a time from 1970 to 9999");
+  return ValidateTime("worker.watchdog_tick_time", worker.watchdog_tick_time());
 }
 
 absl::Status CheckReport(const v1::Report& report) {

@@ -12,12 +12,7 @@
 namespace drover {
 namespace {
 
-constexpr int kOk = 200;
-constexpr int kNotFound = 404;
-constexpr int kUnavailable = 503;
-
-// There are several threads, so that a slow scrape does not delay a health
-// check.
+// With several threads, a slow scrape does not delay a health check.
 constexpr unsigned kThreads = 4;
 // Connections beyond this limit wait to be accepted.
 constexpr unsigned kMaxConnections = 32;
@@ -25,14 +20,13 @@ constexpr unsigned kIdleSeconds = 2;
 
 std::pair<int, std::string> Answer(std::string_view path,
                                    const MetricsServer::Sources& sources) {
-  if (path == "/metrics") return {kOk, Expose(sources.metrics())};
+  if (path == "/metrics") return {MHD_HTTP_OK, Expose(sources.metrics())};
   if (path != "/healthz" && path != "/readyz")
-    return {kNotFound, "try /metrics, /healthz or /readyz\n"};
+    return {MHD_HTTP_NOT_FOUND, "try /metrics, /healthz or /readyz\n"};
   const absl::Status status =
       path == "/healthz" ? sources.health() : sources.readiness();
-  return status.ok()
-             ? std::pair(kOk, std::string("ok\n"))
-             : std::pair(kUnavailable, absl::StrCat(status.message(), "\n"));
+  if (status.ok()) return {MHD_HTTP_OK, "ok\n"};
+  return {MHD_HTTP_SERVICE_UNAVAILABLE, absl::StrCat(status.message(), "\n")};
 }
 
 MHD_Result Serve(void* sources, MHD_Connection* connection, const char* path,

@@ -60,8 +60,7 @@ struct Logger {
           writer, spdlog::async_overflow_policy::overrun_oldest);
 };
 
-// The logger is never destroyed, because threads in limbo may log after main
-// returns.
+// It is never destroyed, because threads in limbo may log after main returns.
 Logger& TheLogger() {
   static auto* const logger = new Logger;
   return *logger;

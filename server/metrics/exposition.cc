@@ -4,6 +4,7 @@
 #include <prometheus/text_serializer.h>
 
 #include <algorithm>
+#include <concepts>
 #include <limits>
 #include <utility>
 #include <vector>
@@ -32,18 +33,17 @@ class Families {
     return Begin(name, help, MetricType::Histogram);
   }
 
+  Families& Add(std::integral auto value, Labels labels = {}) {
+    return Add(static_cast<double>(value), std::move(labels));
+  }
   Families& Add(double value, Labels labels = {}) {
     ClientMetric& metric = NewSeries(std::move(labels));
     metric.gauge.value = metric.counter.value = value;
     return *this;
   }
-  Families& Add(int64_t value, Labels labels = {}) {
-    return Add(static_cast<double>(value), std::move(labels));
-  }
   Families& Add(Duration value) {
     return Add(std::chrono::duration<double>(value).count());
   }
-
   Families& Add(const Histogram& histogram, Labels labels = {}) {
     ClientMetric::Histogram& out = NewSeries(std::move(labels)).histogram;
     out.sample_sum = histogram.sum();
@@ -90,9 +90,9 @@ void AddPool(const v1::Worker& worker, Families& out) {
       .Add(busy, {{"state", "busy"}});
   out.Gauge("drover_limbo_threads",
             "Replaced threads that wait for their jobs to end.")
-      .Add(int64_t{worker.limbo_size()});
+      .Add(worker.limbo_size());
   out.Gauge("drover_limbo_capacity", "How many threads limbo can take.")
-      .Add(int64_t{worker.max_limbo()});
+      .Add(worker.max_limbo());
   out.Counter("drover_slots_replaced_total",
               "Threads replaced because their jobs got stuck, or were held up "
               "by their clients.")
@@ -120,8 +120,7 @@ void AddCounts(const std::string& queue, const CountByState& counts,
 void AddMaster(MasterStatistics master, Families& out) {
   JobCounters& counters = master.counters;
   SchedulerGauges& gauges = master.gauges;
-  // Always report the default queue, so that the series exist even with no
-  // jobs.
+  // Always report the default queue, so that the series exist without jobs.
   counters.EntryFor(kDefaultQueue);
   out.Gauge("drover_jobs", "Unfinished jobs.");
   for (const auto& [queue, counts] : counters.finished)
@@ -181,22 +180,21 @@ std::string Expose(const MetricsSnapshot& snapshot) {
   AddPool(snapshot.worker, out);
   if (snapshot.masters) {
     out.Gauge("drover_masters", "The masters that this worker works for.")
-        .Add(int64_t{snapshot.masters->connected}, {{"state", "connected"}})
-        .Add(int64_t{snapshot.masters->disconnected},
-             {{"state", "disconnected"}});
+        .Add(snapshot.masters->connected, {{"state", "connected"}})
+        .Add(snapshot.masters->disconnected, {{"state", "disconnected"}});
   }
   if (snapshot.master) AddMaster(*snapshot.master, out);
   if (!snapshot.masters) {
     out.Gauge("drover_leader",
               "1 if this process schedules, and 0 if it relays to another "
               "replica.")
-        .Add(snapshot.master ? 1.0 : 0.0);
+        .Add(snapshot.master.has_value());
     out.Gauge("drover_store_healthy",
               "0 while the store hangs, fails or cannot be reached.")
-        .Add(snapshot.store_healthy ? 1.0 : 0.0);
+        .Add(snapshot.store_healthy);
     out.Gauge("drover_store_full",
               "1 while new jobs are refused as the store's disk is full.")
-        .Add(snapshot.store_full ? 1.0 : 0.0);
+        .Add(snapshot.store_full);
     out.Counter("drover_commit_failures_total",
                 "Writes to the store that failed.")
         .Add(snapshot.commit_failures);

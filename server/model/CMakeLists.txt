@@ -5,4 +5,4 @@ drover_library(model
           packed.cc pipeline.cc saved_state.cc schedule_request.cc spec.cc submission.cc task_template.cc
           validation.cc
   DEPS drover::base drover::records absl::btree absl::flat_hash_map absl::flat_hash_set absl::hash
-       absl::statusor absl::str_format absl::strings absl::time OpenSSL::Crypto)
+       OpenSSL::Crypto)

@@ -35,8 +35,7 @@ void JobIdRanges::Add(JobId first, JobId last) {
 }
 
 void JobIdRanges::Remove(JobId first, JobId last) {
-  // Adding the ids first puts them all in one range, which is then simple to
-  // cut.
+  // Adding the ids first puts them all in one range, which is simple to cut.
   Add(first, last);
   const auto whole = std::prev(ranges_.upper_bound(first));
   const auto [begin, end] = *whole;

@@ -2,8 +2,6 @@
 // waits for. It is stored so that it survives a restart of the server.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
 #include <string_view>
 #include <vector>
 

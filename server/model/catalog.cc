@@ -14,9 +14,8 @@ int64_t RetentionRules::SizeCap(int64_t disk_bytes) const {
 Policy Catalog::PolicyFor(const JobClass& job_class) const {
   Policy policy;
   policy.Override(defaults);
-  if (const auto queue = queues.find(job_class.queue); queue != queues.end()) {
+  if (const auto queue = queues.find(job_class.queue); queue != queues.end())
     policy.Override(queue->second);
-  }
   if (const TaskRules* task = FindTask(job_class.task))
     policy.Override(task->choices);
   policy.Override(job_class.choices);

@@ -42,8 +42,7 @@ struct ResourceRules {
 struct RetentionRules {
   // A finished job is removed at this age. 0 means that age is no reason.
   Duration keep_for = std::chrono::days(7);
-  // Jobs are removed sooner while the store is larger than this. 0 means no
-  // cap.
+  // Jobs are removed sooner while the store is larger. 0 means no cap.
   std::optional<int64_t> max_bytes;
   // The size cap never removes a job that is younger than this, so that clients
   // have time to read its result.
@@ -70,8 +69,7 @@ struct Catalog {
   // task's, which override its queue's, which override the server's defaults.
   Policy PolicyFor(const JobClass& job_class) const;
 
-  // Whether the jobs' environment is encrypted with a key that the server
-  // lacks.
+  // Whether the server lacks the key that the jobs' environment needs.
   bool LacksKeyFor(const JobClass& job_class) const {
     return job_class.key && !keys.Has(job_class.key);
   }

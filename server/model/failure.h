@@ -1,5 +1,4 @@
-// Puts a failure into an attempt's result. The master and the worker both use
-// it.
+// Puts a failure into an attempt's result, for the master and the worker.
 #pragma once
 
 #include <cstddef>

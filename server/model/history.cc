@@ -123,9 +123,8 @@ void Describe(const Change& change, bool with_result,
   if (change.attempt() != 0)
     event.set_worker(name_of(WorkerId(change.worker())));
   if (change.has_diagnosis()) *event.mutable_diagnosis() = change.diagnosis();
-  if (change.result().has_failure() && change.state() != v1::Job::CANCELLED) {
+  if (change.result().has_failure() && change.state() != v1::Job::CANCELLED)
     *event.mutable_failure() = change.result().failure();
-  }
   if (with_result && change.has_result())
     *event.mutable_result() = change.result();
 }

@@ -13,8 +13,7 @@
 
 namespace drover {
 
-// A number that identifies one kind of thing. The default value, zero, means
-// none.
+// A number that identifies one kind of thing. The default, zero, means none.
 template <typename Tag, typename Number>
 class Id {
  public:
@@ -51,13 +50,13 @@ using WorkerId = Id<struct WorkerTag, uint32_t>;
 // A change's position in the store's history. Each change gets the next number.
 using ChangeId = Id<struct ChangeTag, int64_t>;
 // Counts how often a scheduler has been started on a store. The store refuses a
-// commit from an earlier epoch, so a master that has been replaced cannot
-// write.
+// commit from an earlier epoch, so a replaced master cannot write.
 using Epoch = Id<struct EpochTag, int64_t>;
 
-inline void SortDistinct(std::vector<JobId>& jobs) {
-  std::ranges::sort(jobs);
-  jobs.erase(std::ranges::unique(jobs).begin(), jobs.end());
+template <typename T>
+void SortDistinct(std::vector<T>& items) {
+  std::ranges::sort(items);
+  items.erase(std::ranges::unique(items).begin(), items.end());
 }
 
 // The consecutive ids that one Schedule call was given.

@@ -1,7 +1,5 @@
 #include "server/model/job_class.h"
 
-#include <algorithm>
-
 #include "server/model/spec.h"
 
 namespace drover {
@@ -78,11 +76,9 @@ JobClass JobClassOf(const v1::JobSpec& spec, const v1::JobSpec& defaults) {
         attachment.sends_input() || !attachment.input_socket().empty();
     job_class.needs_managed_streams = attachment.sends_input();
   }
-  if (job_class.task.empty() &&
-      (WritesToFile(spec.command()) || WritesToFile(defaults.command()))) {
-    job_class.needs_managed_streams = true;
-  }
   if (job_class.task.empty()) {
+    if (WritesToFile(spec.command()) || WritesToFile(defaults.command()))
+      job_class.needs_managed_streams = true;
     const std::string& own = spec.command().encrypted_env();
     job_class.key =
         KeyOf(own.empty() ? defaults.command().encrypted_env() : own);
@@ -91,9 +87,7 @@ JobClass JobClassOf(const v1::JobSpec& spec, const v1::JobSpec& defaults) {
     job_class.probe = true;
     job_class.resources = {spec.labels().at(kProbeLabel)};
   }
-  std::ranges::sort(job_class.resources);
-  job_class.resources.erase(std::ranges::unique(job_class.resources).begin(),
-                            job_class.resources.end());
+  SortDistinct(job_class.resources);
   return job_class;
 }
 

@@ -30,8 +30,7 @@ struct PolicyChoices {
   auto operator<=>(const PolicyChoices&) const = default;
 };
 
-// The policy that applies to a job, once the choices of all levels are
-// combined.
+// The policy that applies to a job: the choices of all levels, combined.
 struct Policy {
   Duration stuck_after{0};
   Duration stall_after = std::chrono::minutes(5);
@@ -45,9 +44,8 @@ struct Policy {
   void Override(const PolicyChoices& choices);
 };
 
-// The scheduling fields of a job. Jobs that differ only in their arguments,
-// payloads and labels share one JobClass, which keeps a queued job small in
-// memory.
+// Jobs that differ only in their arguments, payloads and labels share one
+// JobClass, which keeps a queued job small in memory.
 struct JobClass {
   std::string queue;
   // The task's name, or empty for a command.

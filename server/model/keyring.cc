@@ -111,11 +111,11 @@ absl::StatusOr<Keyring> Keyring::Parse(std::string_view text,
           absl::StrCat(file, ":", number, ": an encryption key must be ",
                        2 * sizeof(Key), " hexadecimal digits"));
     }
-    std::string key(sizeof(Key), '\0');
-    OPENSSL_hexstr2buf_ex(MutableOctets(key), key.size(), nullptr,
+    Key key{};
+    OPENSSL_hexstr2buf_ex(key.data(), key.size(), nullptr,
                           std::string(line).c_str(), '\0');
-    const KeyId id = HashKey(key);
-    std::memcpy(keyring.keys_[id].data(), key.data(), sizeof(Key));
+    const KeyId id = HashKey(std::string(key.begin(), key.end()));
+    keyring.keys_[id] = key;
     if (!keyring.current_) keyring.current_ = id;
   }
   if (keyring.keys_.empty())

@@ -1,5 +1,4 @@
-// Jobs' standard output and error as they are stored, and how much of them is
-// kept.
+// Jobs' standard output and error as they are stored, and how much is kept.
 #pragma once
 
 #include <algorithm>

@@ -40,9 +40,8 @@ absl::StatusOr<std::vector<std::string_view>> Unpack(std::string_view packed) {
   CodedInputStream in(reinterpret_cast<const uint8_t*>(packed.data()), total);
   while (in.CurrentPosition() < total) {
     int size = 0;
-    if (!in.ReadVarintSizeAsInt(&size) || !in.Skip(size)) {
+    if (!in.ReadVarintSizeAsInt(&size) || !in.Skip(size))
       return absl::DataLossError("the store is damaged: a row is cut short");
-    }
     messages.push_back(packed.substr(in.CurrentPosition() - size, size));
   }
   return messages;

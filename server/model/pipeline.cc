@@ -1,7 +1,6 @@
 #include "server/model/pipeline.h"
 
 #include <algorithm>
-#include <cstdint>
 #include <span>
 #include <string>
 #include <vector>

@@ -35,8 +35,7 @@ absl::Status TooLarge(const std::string& what, size_t bytes) {
                    kMaxJobBytes / kMiB, " MiB a job"));
 }
 
-// Finds the bytes of each job without parsing them, and parses the other
-// fields.
+// Finds each job's bytes without parsing them, and parses the other fields.
 absl::Status SplitRequest(std::string_view serialized, RequestParts& parts) {
   using Wire = google::protobuf::internal::WireFormatLite;
   constexpr uint32_t kJobTag = Wire::MakeTag(
@@ -86,12 +85,9 @@ absl::StatusOr<std::shared_ptr<const Submission>> ParseSchedule(
   DROVER_RETURN_IF_ERROR(SplitRequest(serialized, parts));
   DROVER_RETURN_IF_ERROR(ValidateScheduleHead(parts.head, submitter));
 
-  const v1::JobSpec& defaults = parts.head.defaults();
+  v1::JobSpec& defaults = *parts.head.mutable_defaults();
   const size_t defaults_bytes = defaults.ByteSizeLong();
-  if (HasEnvironment(defaults)) {
-    DROVER_RETURN_IF_ERROR(
-        EncryptEnvironment(catalog.keys, *parts.head.mutable_defaults()));
-  }
+  DROVER_RETURN_IF_ERROR(EncryptEnvironment(catalog.keys, defaults));
   const auto jobs = static_cast<int>(parts.jobs.size());
   SubmissionBuilder builder(parts.head, jobs, catalog);
   v1::JobSpec spec;
@@ -106,8 +102,7 @@ absl::StatusOr<std::shared_ptr<const Submission>> ParseSchedule(
     DROVER_RETURN_IF_ERROR(ValidateJob(i, spec, defaults, catalog, submitter));
     DROVER_RETURN_IF_ERROR(
         ValidateDependencies(i, jobs, spec, defaults, dependencies));
-    // The original bytes must not be stored if they may hold an unencrypted
-    // environment.
+    // Bytes that may hold an unencrypted environment must not be stored.
     if (HasEnvironment(spec) || HasOverriddenWork(job)) {
       DROVER_RETURN_IF_ERROR(EncryptEnvironment(catalog.keys, spec));
       builder.Add(spec, spec.SerializeAsString());

@@ -1,5 +1,4 @@
-// Parses and validates a serialized ScheduleRequest, and makes a Submission of
-// it.
+// Parses and validates a serialized ScheduleRequest into a Submission.
 #pragma once
 
 #include <memory>

@@ -7,9 +7,8 @@
 namespace drover {
 namespace {
 
-using StringMap = google::protobuf::Map<std::string, std::string>;
-
-void AddMissing(const StringMap& defaults, StringMap& map) {
+// Gives `map` the entries of `defaults` whose keys it lacks.
+void AddMissing(const auto& defaults, auto& map) {
   map.insert(defaults.begin(), defaults.end());
 }
 
@@ -17,8 +16,7 @@ void ApplyCommandDefaults(const v1::Command& defaults, v1::Command& command) {
   if (command.argv().empty() && command.raw_argv().empty()) {
     *command.mutable_argv() = defaults.argv();
     *command.mutable_raw_argv() = defaults.raw_argv();
-    // `prefer_bash` is about the default program, so it is copied only with
-    // `argv`.
+    // `prefer_bash` is about the default program, so it goes with `argv`.
     if (!command.has_prefer_bash() && defaults.has_prefer_bash())
       command.set_prefer_bash(defaults.prefer_bash());
   }
@@ -43,9 +41,8 @@ void ApplyCommandDefaults(const v1::Command& defaults, v1::Command& command) {
   if (!command.has_nice() && defaults.has_nice())
     command.set_nice(defaults.nice());
   if (command.limits().empty()) *command.mutable_limits() = defaults.limits();
-  if (!command.has_replace_env() && defaults.has_replace_env()) {
+  if (!command.has_replace_env() && defaults.has_replace_env())
     command.set_replace_env(defaults.replace_env());
-  }
   for (const std::string& entry : defaults.raw_env()) {
     const std::string name = entry.substr(0, entry.find('='));
     const auto sets_name = [&](const std::string& own) {
@@ -111,26 +108,20 @@ void ApplyDefaults(const v1::JobSpec& defaults, v1::JobSpec& spec) {
   if (spec.max_attempts() == 0) spec.set_max_attempts(defaults.max_attempts());
   if (!spec.has_priority() && defaults.has_priority())
     spec.set_priority(defaults.priority());
-  if (!spec.has_on_stuck_task() && defaults.has_on_stuck_task()) {
+  if (!spec.has_on_stuck_task() && defaults.has_on_stuck_task())
     spec.set_on_stuck_task(defaults.on_stuck_task());
-  }
-  if (!spec.has_at_most_once() && defaults.has_at_most_once()) {
+  if (!spec.has_at_most_once() && defaults.has_at_most_once())
     spec.set_at_most_once(defaults.at_most_once());
-  }
-  if (!spec.has_stuck_after() && defaults.has_stuck_after()) {
+  if (!spec.has_stuck_after() && defaults.has_stuck_after())
     *spec.mutable_stuck_after() = defaults.stuck_after();
-  }
-  if (!spec.has_stall_after() && defaults.has_stall_after()) {
+  if (!spec.has_stall_after() && defaults.has_stall_after())
     *spec.mutable_stall_after() = defaults.stall_after();
-  }
   if (!spec.has_timeout() && defaults.has_timeout())
     *spec.mutable_timeout() = defaults.timeout();
-  if (!spec.has_retry_backoff() && defaults.has_retry_backoff()) {
+  if (!spec.has_retry_backoff() && defaults.has_retry_backoff())
     *spec.mutable_retry_backoff() = defaults.retry_backoff();
-  }
-  if (!spec.has_repeat_after() && defaults.has_repeat_after()) {
+  if (!spec.has_repeat_after() && defaults.has_repeat_after())
     *spec.mutable_repeat_after() = defaults.repeat_after();
-  }
   if (!spec.has_keep_output_bytes() && defaults.has_keep_output_bytes())
     spec.set_keep_output_bytes(defaults.keep_output_bytes());
   if (spec.start_case() == v1::JobSpec::START_NOT_SET) {

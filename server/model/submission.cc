@@ -44,8 +44,7 @@ void SubmissionBuilder::Append(const v1::JobSpec& spec,
   std::vector<Submission::Chunk>& chunks = submission_.chunks;
   if (chunks.empty() || chunks.back().count == kFullChunkJobs ||
       chunks.back().specs.size() >= kFullChunkBytes) {
-    // The jobs of a batch tend to be alike, so expect the previous chunk's
-    // size.
+    // The jobs of a batch tend to be alike, so expect the last chunk's size.
     const size_t expected = chunks.empty() ? 0 : chunks.back().specs.size();
     chunks.emplace_back().specs.reserve(std::min(expected, kFullChunkBytes));
   }

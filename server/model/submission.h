@@ -36,8 +36,7 @@ struct Submission {
     // The job's index in the batch.
     int32_t index = 0;
     std::string unique_key;
-    // Its dependencies on earlier jobs by id, and on jobs of this batch by
-    // index.
+    // Its dependencies: earlier jobs by id, and this batch's jobs by index.
     std::vector<JobId> dependency_ids;
     std::vector<int32_t> dependency_indexes;
   };
@@ -76,9 +75,8 @@ struct Acceptance {
   record::Duplicates duplicates;
 };
 
-// Builds a submission job by job, so that only one parsed spec need exist at a
-// time. The defaults and specs must be valid, with their environments
-// encrypted.
+// Builds a submission job by job, so that only one parsed spec exists at once.
+// The defaults and specs must be valid, with their environments encrypted.
 class SubmissionBuilder {
  public:
   // `head` supplies the defaults and the request id, and `jobs` is how many

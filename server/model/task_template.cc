@@ -1,7 +1,6 @@
 #include "server/model/task_template.h"
 
 #include <algorithm>
-#include <cstddef>
 #include <optional>
 #include <string_view>
 
@@ -84,13 +83,11 @@ absl::Status TaskTemplate::Validate() const {
   // for {args} to fill the operands of a wrapper such as `timeout`, and so
   // reach the program's position.
   constexpr size_t kMoreArguments = 3;
-  if (command.empty() || command.front().empty()) {
+  if (command.empty() || command.front().empty())
     return absl::InvalidArgumentError("the command is empty");
-  }
   for (const std::string& word : command) {
-    if (word.find('\0') != std::string::npos) {
+    if (word.find('\0') != std::string::npos)
       return absl::InvalidArgumentError("the command has a NUL character");
-    }
     if (word != kAllArguments &&
         word.find(kAllArguments) != std::string::npos) {
       return absl::InvalidArgumentError(
@@ -98,12 +95,10 @@ absl::Status TaskTemplate::Validate() const {
           R"(["sh", "-c", 'gzip "$@"', "sh", "{args}"])");
     }
   }
-  absl::Status status;
   const size_t required = arity().required;
-  for (size_t more = 0; more <= kMoreArguments && status.ok(); ++more) {
-    status = MakeCommand(command, required + more).status();
-  }
-  return status;
+  for (size_t more = 0; more <= kMoreArguments; ++more)
+    DROVER_RETURN_IF_ERROR(MakeCommand(command, required + more).status());
+  return absl::OkStatus();
 }
 
 absl::Status Arity::Check(size_t given) const {
@@ -117,17 +112,15 @@ absl::Status Arity::Check(size_t given) const {
 Arity TaskTemplate::arity() const {
   Arity arity{.takes_more = std::ranges::count(command, kAllArguments) > 0};
   for (const std::string& word : command) {
-    for (const Piece& piece : SplitWord(word)) {
+    for (const Piece& piece : SplitWord(word))
       arity.required = std::max(arity.required, piece.argument);
-    }
   }
   return arity;
 }
 
 absl::StatusOr<std::vector<std::string>> TaskTemplate::Expand(
     const std::vector<std::string>& args) const {
-  if (absl::Status fits = arity().Check(args.size()); !fits.ok()) return fits;
-
+  DROVER_RETURN_IF_ERROR(arity().Check(args.size()));
   DROVER_ASSIGN_OR_RETURN(const CommandTemplate made,
                           MakeCommand(command, args.size()));
   return made.Expand(

@@ -7,7 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
 namespace drover {
@@ -33,8 +32,7 @@ struct TaskTemplate {
   std::map<std::string, std::string> env;
   // The working directory, or empty to use the worker's.
   std::string cwd;
-  // Whether arguments that begin with "-" are options or numbers, and not
-  // files.
+  // Whether arguments that begin with "-" are options or numbers, not files.
   bool options_in_args = false;
 
   // Refuses a template that would let an argument choose the program or be run

@@ -41,8 +41,7 @@ absl::Status ValidateWords(std::string_view field, const Strings& words) {
   return absl::OkStatus();
 }
 
-// Checks a path that may be given as text in `field`, or as bytes in
-// raw_`field`.
+// Checks a path that is given as text in `field`, or as bytes in raw_`field`.
 absl::Status ValidatePath(std::string_view field, const std::string& text,
                           const std::string& raw) {
   if (!text.empty() && !raw.empty())
@@ -87,9 +86,8 @@ absl::Status ValidateAttachment(const v1::Attachment& attachment) {
 }
 
 absl::Status ValidateCommand(const v1::Command& command) {
-  if (!command.argv().empty() && !command.raw_argv().empty()) {
+  if (!command.argv().empty() && !command.raw_argv().empty())
     return Invalid("command.argv and raw_argv are both set; use one");
-  }
   if (!command.encrypted_env().empty())
     return Invalid("command.encrypted_env is the store's own; use env");
   if (!command.stdin().empty() && !command.stdin_text().empty())
@@ -118,9 +116,8 @@ absl::Status ValidateCommand(const v1::Command& command) {
   }
   for (int i = 0; i < command.raw_env_size(); ++i) {
     const size_t equals = command.raw_env(i).find('=');
-    if (equals == 0 || equals == std::string::npos) {
+    if (equals == 0 || equals == std::string::npos)
       return Invalid("command.raw_env[", i, "] is not NAME=VALUE");
-    }
   }
   return absl::OkStatus();
 }
@@ -128,9 +125,8 @@ absl::Status ValidateCommand(const v1::Command& command) {
 absl::Status ValidateTask(const v1::Task& task) {
   if (!task.name().empty())
     DROVER_RETURN_IF_ERROR(ValidateName("task.name", task.name()));
-  if (!task.args().empty() && !task.raw_args().empty()) {
+  if (!task.args().empty() && !task.raw_args().empty())
     return Invalid("task.args and raw_args are both set; use one");
-  }
   if (!task.payload().empty() && !task.payload_text().empty())
     return Invalid("task.payload and payload_text are both set; use one");
   DROVER_RETURN_IF_ERROR(ValidateWords("task.args", task.args()));
@@ -138,7 +134,6 @@ absl::Status ValidateTask(const v1::Task& task) {
 }
 
 absl::Status ValidateTimes(const v1::JobSpec& spec) {
-  using google::protobuf::util::TimeUtil;
   DROVER_RETURN_IF_ERROR(ValidateDuration("stuck_after", spec.stuck_after()));
   DROVER_RETURN_IF_ERROR(ValidateDuration("stall_after", spec.stall_after()));
   DROVER_RETURN_IF_ERROR(ValidateDuration("timeout", spec.timeout()));
@@ -146,17 +141,10 @@ absl::Status ValidateTimes(const v1::JobSpec& spec) {
       ValidateDuration("retry_backoff", spec.retry_backoff()));
   DROVER_RETURN_IF_ERROR(ValidateDuration("delay", spec.delay()));
   DROVER_RETURN_IF_ERROR(ValidateDuration("repeat_after", spec.repeat_after()));
-  const google::protobuf::Timestamp& run_at = spec.run_at();
-  if (run_at.seconds() < 0 ||
-      run_at.seconds() > TimeUtil::kTimestampMaxSeconds || run_at.nanos() < 0 ||
-      run_at.nanos() >= std::nano::den) {
-    return Invalid("run_at is not a time from 1970 to 9999");
-  }
-  return absl::OkStatus();
+  return ValidateTime("run_at", spec.run_at());
 }
 
-// Checks each field on its own, so it can be used for a job and for the
-// defaults.
+// Checks each field of a job, or of the defaults, on its own.
 absl::Status ValidateFields(const v1::JobSpec& spec, Submitter submitter) {
   if (spec.has_command())
     DROVER_RETURN_IF_ERROR(ValidateCommand(spec.command()));
@@ -164,9 +152,8 @@ absl::Status ValidateFields(const v1::JobSpec& spec, Submitter submitter) {
   DROVER_RETURN_IF_ERROR(ValidateTimes(spec));
   if (!spec.queue().empty())
     DROVER_RETURN_IF_ERROR(ValidateName("queue", spec.queue()));
-  if (!spec.on_stuck_task().empty()) {
+  if (!spec.on_stuck_task().empty())
     DROVER_RETURN_IF_ERROR(ValidateName("on_stuck_task", spec.on_stuck_task()));
-  }
   if (spec.unique_key().size() > kMaxUniqueKeyBytes)
     return Invalid("unique_key is longer than ", kMaxUniqueKeyBytes, " bytes");
   if (spec.resources_size() > kMaxResourcesPerJob) {
@@ -224,10 +211,10 @@ absl::Status ValidateOnStuckTask(const std::string& task,
   if (task.empty()) return absl::OkStatus();
   const TaskRules* rules = catalog.FindTask(task);
   if (rules != nullptr && rules->arity.required <= 2) return absl::OkStatus();
-  return Invalid(absl::StrCat(
-      ".on_stuck_task is \"", task, "\", which ",
-      rules == nullptr ? "is not under [tasks] in the server's configuration"
-                       : "takes more than the 2 arguments that it would get"));
+  return Invalid(".on_stuck_task is \"", task, "\", which ",
+                 rules == nullptr
+                     ? "is not under [tasks] in the server's configuration"
+                     : "takes more than the 2 arguments that it would get");
 }
 
 // Checks a job and its defaults together. The caller puts "jobs[N]" in front of
@@ -253,9 +240,8 @@ absl::Status ValidateWithDefaults(const v1::JobSpec& spec,
     return Invalid(".task.name is empty");
   } else if (const TaskRules* task =
                  catalog.FindTask(TaskNameOf(spec, defaults))) {
-    if (const absl::Status fits = task->arity.Check(words); !fits.ok()) {
+    if (const absl::Status fits = task->arity.Check(words); !fits.ok())
       return WithPathPrefix(".task.args: ", fits);
-    }
   }
   DROVER_RETURN_IF_ERROR(ValidateOnStuckTask(
       (spec.has_on_stuck_task() ? spec : defaults).on_stuck_task(), catalog));
@@ -276,9 +262,8 @@ absl::Status ValidateWithDefaults(const v1::JobSpec& spec,
 
 absl::Status ValidateScheduleHead(const v1::ScheduleRequest& head,
                                   Submitter submitter) {
-  if (head.request_id().size() > kMaxRequestIdBytes) {
+  if (head.request_id().size() > kMaxRequestIdBytes)
     return Invalid("request_id is longer than ", kMaxRequestIdBytes, " bytes");
-  }
   if (!head.defaults().depends_on_index().empty()) {
     return Invalid(
         "defaults.depends_on_index is set, which would make a job depend on "
@@ -304,9 +289,17 @@ absl::Status ValidateDuration(std::string_view field,
     return Invalid(field, " is negative");
   if (duration.nanos() >= std::nano::den)
     return Invalid(field, ".nanos is a second or more");
-  if (std::chrono::seconds(duration.seconds()) > kMaxDuration) {
+  if (std::chrono::seconds(duration.seconds()) > kMaxDuration)
     return Invalid(field, " is more than 100 years");
-  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidateTime(std::string_view field,
+                          const google::protobuf::Timestamp& time) {
+  using google::protobuf::util::TimeUtil;
+  if (time.seconds() < 0 || time.seconds() > TimeUtil::kTimestampMaxSeconds ||
+      time.nanos() < 0 || time.nanos() >= std::nano::den)
+    return Invalid(field, " is not a time from 1970 to 9999");
   return absl::OkStatus();
 }
 
@@ -339,9 +332,8 @@ absl::Status ValidateLabels(
                    kMaxLabels);
   }
   for (const auto& [key, value] : labels) {
-    if (const absl::Status valid = ValidateName(": a key", key); !valid.ok()) {
+    if (const absl::Status valid = ValidateName(": a key", key); !valid.ok())
       return WithPathPrefix(std::string(field), valid);
-    }
     if (value.size() > kMaxLabelValueBytes) {
       return Invalid(field, "[\"", key, "\"] is longer than ",
                      kMaxLabelValueBytes, " bytes");

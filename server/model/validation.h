@@ -6,7 +6,6 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "drover/v1/work_manager.pb.h"
 #include "server/model/catalog.h"
@@ -27,6 +26,8 @@ absl::Status ValidateJob(int index, const v1::JobSpec& spec,
 
 absl::Status ValidateDuration(std::string_view field,
                               const google::protobuf::Duration& duration);
+absl::Status ValidateTime(std::string_view field,
+                          const google::protobuf::Timestamp& time);
 
 // Checks that the name of a queue, task, resource or worker is printable, and
 // neither empty nor too long.
