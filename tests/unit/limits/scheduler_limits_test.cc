@@ -105,8 +105,8 @@ TEST_F(SchedulerLimits, RefusalOfAPauseNamesTheLimit) {
 }
 
 TEST(SuspectResources, StalestThatIsNeitherHeldNorConfiguredIsForgotten) {
-  const auto catalog = std::make_shared<Catalog>();
-  catalog->resources["configured"];
+  Catalog catalog;
+  catalog.resources["configured"];
   const WorkerTable workers;
   Resources resources(catalog, workers);
   const std::string worker = "worker";
