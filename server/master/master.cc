@@ -1,7 +1,6 @@
 #include "server/master/master.h"
 
 #include <algorithm>
-#include <functional>
 #include <utility>
 
 #include "client/base/mutex.h"
@@ -17,96 +16,46 @@
 #include "server/master/calls/watch_calls.h"
 #include "server/master/calls/worker_calls.h"
 #include "server/master/core/retention.h"
-#include "server/master/core/scheduler_loop.h"
 #include "server/store/entry_table.h"
 
 namespace drover {
 namespace {
 
-constexpr int kReaderThreads = 4;
-constexpr int kControlThreads = 2;
-
-class InProcessEndpoint final : public Endpoint {
- public:
-  explicit InProcessEndpoint(std::shared_ptr<WorkerChannels> channels)
-      : channels_(std::move(channels)) {}
-
-  std::shared_ptr<MasterInbox> Open(
-      std::shared_ptr<WorkerInbox> worker) override {
-    return channels_->Open(std::move(worker), /*local=*/true);
-  }
-
- private:
-  const std::shared_ptr<WorkerChannels> channels_;
-};
-
 // Runs `work(done)` on the executor. `work` must arrange for `done` to be
 // called. If the executor refuses the task, `done` gets the error.
-template <typename Response, typename Work>
-void WorkOn(Executor& executor, Done<Response> done, Work work) {
+template <typename Response>
+void WorkOn(Executor& executor, Done<Response> done, auto work) {
   const auto shared = std::make_shared<Done<Response>>(std::move(done));
   const absl::Status posted = executor.Post([shared, work] { work(*shared); });
   if (!posted.ok()) (*shared)(posted);
 }
 
 // Runs `answer` on the executor, and passes its result to `done`.
-template <typename Response, typename Function>
-void AnswerOn(Executor& executor, Done<Response> done, Function answer) {
+template <typename Response>
+void AnswerOn(Executor& executor, Done<Response> done, auto answer) {
   WorkOn(executor, std::move(done),
          [answer](const auto& then) { then(answer()); });
 }
 
 }  // namespace
 
-// The master's components, in order of construction.
-struct Master::Parts {
-  Parts(std::unique_ptr<Store> given_store, const SchedulerOptions& options,
-        Catalog first_catalog, HealthOptions health_options)
-      : owned_store(std::move(given_store)),
-        health(store, std::move(health_options)),
-        catalog(*inputs, std::move(first_catalog)),
-        loop(context, *inputs, *channels, catalog, worker_requests, attachments,
-             health, options) {}
+// Adds the parts that only Master itself names.
+struct Master::Parts : CallContext {
+  using CallContext::CallContext;
 
-  void WriteSavedStates(std::vector<SavedStateWrite> saved_states,
-                        Done<std::monostate> done) {
-    loop.Call(input::WriteSavedStates{.saved_states = std::move(saved_states)},
-              [done = std::move(done)](const absl::StatusOr<Reply>& reply) {
-                if (!reply.ok()) return done(reply.status());
-                done(std::monostate());
-              });
-  }
-
-  // Stop destroys the store, after everything that uses it has stopped.
-  std::unique_ptr<Store> owned_store;
-  Store& store = *owned_store;
   // A call that uses the store on its caller's thread must register here, so
   // that Stop waits for it. Stop joins all other threads that use the store.
   ActiveCalls active_calls;
-  StoreHealth health;
-  Executor readers{"drover-read", kReaderThreads};
-  CommitBus commit_bus{store, readers};
-  EventSummaries event_summaries;
-  Executor alarms{"drover-alarm", 1};
   // Calls such as Cancel and Reschedule block until their commits are durable,
   // so they do not run on the readers. Reschedules share one thread with
   // retention: see Retention.
-  Executor controls{"drover-order", kControlThreads};
-  Executor reschedules{"drover-order", 1};
-  const CallContext context{store, commit_bus, readers, alarms};
-  const std::shared_ptr<InputQueue> inputs = std::make_shared<InputQueue>();
-  const std::shared_ptr<WorkerChannels> channels =
-      std::make_shared<WorkerChannels>(inputs);
-  CurrentCatalog catalog;
+  Executor controls{"drover-order", /*threads=*/2};
+  Executor reschedules{"drover-order", /*threads=*/1};
   Mutex feeds_mutex;
   std::vector<v1::Feed> feeds DROVER_GUARDED_BY(feeds_mutex);
-  WorkerRequests worker_requests{*channels, alarms};
-  Attachments attachments{context,
-                          std::bind_front(&Parts::WriteSavedStates, this)};
-  SchedulerLoop loop;
-  ScheduleCalls schedule_calls{context, loop, attachments};
-  BackupCalls backups{store, alarms};
-  Retention retention{context, loop, attachments, reschedules};
+  ScheduleCalls schedule_calls{*this};
+  BackupCalls backups{*this};
+  Retention retention{*this, loop, attachments, reschedules};
 };
 
 absl::StatusOr<std::unique_ptr<Master>> Master::Start(
@@ -143,11 +92,9 @@ void Master::Stop() {
   parts_->owned_store.reset();
 }
 
-void Master::PrepareToStop() { parts_->loop.disk_guard().PrepareToStop(); }
+void Master::PrepareToStop() { parts_->disk_guard.PrepareToStop(); }
 
-std::shared_ptr<Endpoint> Master::LocalEndpoint() {
-  return std::make_shared<InProcessEndpoint>(parts_->channels);
-}
+std::shared_ptr<Endpoint> Master::LocalEndpoint() { return parts_->channels; }
 
 std::shared_ptr<MasterInbox> Master::Connect(
     std::shared_ptr<WorkerInbox> worker) {
@@ -195,10 +142,14 @@ void Master::ScheduleWithSavedStates(const v1::ScheduleRequest& request,
 
 void Master::WriteSavedStates(std::vector<SavedStateWrite> saved_states,
                               Done<std::monostate> done) {
-  if (absl::Status valid = ValidateSavedStates(saved_states, /*batch_size=*/0);
-      !valid.ok())
-    return done(std::move(valid));
-  parts_->WriteSavedStates(std::move(saved_states), std::move(done));
+  const auto finish =
+      [done = std::move(done)](const absl::StatusOr<Reply>& reply) {
+        reply.ok() ? done(std::monostate()) : done(reply.status());
+      };
+  absl::Status status = ValidateSavedStates(saved_states, /*batch_size=*/0);
+  input::WriteSavedStates write{.saved_states = std::move(saved_states)};
+  if (status.ok()) status = parts_->CallScheduler(std::move(write), finish);
+  if (!status.ok()) finish(status);
 }
 
 absl::StatusOr<std::vector<SavedState>> Master::ReadSavedStates(
@@ -207,32 +158,29 @@ absl::StatusOr<std::vector<SavedState>> Master::ReadSavedStates(
   if (!entry) return ShuttingDown();
   // After a failed commit, the read is refused until recovery has begun a new
   // epoch. Before that, the commit could still appear in the store.
-  DROVER_RETURN_IF_ERROR(parts_->loop.ReadScheduler([](const Scheduler&) {}));
+  DROVER_RETURN_IF_ERROR(parts_->loop.VisitScheduler([](const Scheduler&) {}));
   DROVER_ASSIGN_OR_RETURN(const auto snapshot, parts_->store.Read());
   return SavedStatesWithPrefix(*snapshot, prefix);
 }
 
 std::shared_ptr<PendingCall> Master::WaitForAll(
     const v1::WaitForAllRequest& request, Done<v1::WaitForAllResponse> done) {
-  return StartWait(parts_->context, request, std::move(done));
+  return StartWait(*parts_, request, std::move(done));
 }
 
 std::shared_ptr<PendingCall> Master::WaitForAny(
     const v1::WaitForAnyRequest& request, Done<v1::WaitForAnyResponse> done) {
-  return StartWait(parts_->context, request, std::move(done));
+  return StartWait(*parts_, request, std::move(done));
 }
 
 std::shared_ptr<Stream<v1::WatchResponse>> Master::Watch(
     const v1::WatchRequest& request) {
-  return StartWatch(parts_->context, parts_->attachments,
-                    parts_->event_summaries, request);
+  return StartWatch(*parts_, request);
 }
 
 std::shared_ptr<Stream<v1::ReadOutputResponse>> Master::ReadOutput(
     const v1::ReadOutputRequest& request) {
-  return StartReadingOutput({parts_->context, parts_->loop,
-                             parts_->worker_requests, parts_->attachments},
-                            request);
+  return StartReadingOutput(*parts_, request);
 }
 
 std::shared_ptr<Stream<v1::AttachResponse>> Master::Attach(
@@ -268,71 +216,59 @@ absl::StatusOr<v1::ServerStatus> Master::Status() const {
   status.set_store_bytes(parts_->retention.store_bytes());
   status.set_max_store_bytes(parts_->catalog.Get()->retention.SizeCap(
       parts_->store.disk_space().disk_bytes));
-  status.set_refusal(
-      std::string(parts_->loop.disk_guard().Refusal().message()));
+  status.set_refusal(std::string(parts_->disk_guard.Refusal().message()));
   return status;
 }
 
 void Master::GetJob(const v1::GetJobRequest& request, Done<v1::Job> done) {
-  AnswerOn(parts_->readers, std::move(done), [&] {
-    return ReadJob(parts_->store, parts_->loop, JobId(request.id()));
-  });
+  AnswerOn(parts_->readers, std::move(done),
+           [&] { return ReadJob(*parts_, JobId(request.id())); });
 }
 
 std::shared_ptr<PendingCall> Master::BatchGetJobs(
     const v1::BatchGetJobsRequest& request,
     Done<v1::BatchGetJobsResponse> done) {
   return RunInSlices<v1::BatchGetJobsResponse>(
-      parts_->readers,
-      [&] { return Read(parts_->store, parts_->loop, request); },
-      std::move(done));
+      parts_->readers, [&] { return Read(*parts_, request); }, std::move(done));
 }
 
 std::shared_ptr<PendingCall> Master::ListJobs(
     const v1::ListJobsRequest& request, Done<v1::ListJobsResponse> done) {
   return RunInSlices<v1::ListJobsResponse>(
-      parts_->readers,
-      [&] { return Read(parts_->store, parts_->loop, request); },
-      std::move(done));
+      parts_->readers, [&] { return Read(*parts_, request); }, std::move(done));
 }
 
 void Master::ExplainJob(const v1::ExplainJobRequest& request,
                         Done<v1::ExplainJobResponse> done) {
-  Done<v1::Job> explain =
-      [this, done = std::move(done)](absl::StatusOr<v1::Job> job) {
-        if (!job.ok()) return done(job.status());
-        Explain(parts_->loop, parts_->worker_requests, *std::move(job), done);
-      };
-  AnswerOn(parts_->readers, std::move(explain), [&] {
-    return ReadJob(parts_->store, parts_->loop, JobId(request.id()));
-  });
+  WorkOn(parts_->readers, std::move(done),
+         [&](const auto& then) { drover::ExplainJob(*parts_, request, then); });
 }
 
 void Master::ListWorkers(const v1::ListWorkersRequest& request,
                          Done<v1::ListWorkersResponse> done) {
   WorkOn(parts_->readers, std::move(done), [&](const auto& then) {
-    drover::ListWorkers(parts_->loop, parts_->worker_requests, request, then);
+    drover::ListWorkers(*parts_, request, then);
   });
 }
 
 void Master::DrainWorker(const v1::DrainWorkerRequest& request,
                          Done<v1::Worker> done) {
   WorkOn(parts_->readers, std::move(done), [&](const auto& then) {
-    drover::DrainWorker(parts_->loop, parts_->worker_requests, request, then);
+    drover::DrainWorker(*parts_, request, then);
   });
 }
 
 void Master::ResizeWorker(const v1::ResizeWorkerRequest& request,
                           Done<v1::Worker> done) {
   WorkOn(parts_->readers, std::move(done), [&](const auto& then) {
-    drover::ResizeWorker(parts_->loop, parts_->worker_requests, request, then);
+    drover::ResizeWorker(*parts_, request, then);
   });
 }
 
 void Master::ListQueues(const v1::ListQueuesRequest& request,
                         Done<v1::ListQueuesResponse> done) {
   AnswerOn(parts_->readers, std::move(done),
-           [&] { return Read(parts_->loop, request); });
+           [&] { return Read(*parts_, request); });
 }
 
 void Master::ReportFeeds(std::vector<v1::Feed> feeds) {
@@ -351,15 +287,14 @@ void Master::ListFeeds(const v1::ListFeedsRequest& request,
 void Master::ListResources(const v1::ListResourcesRequest& request,
                            Done<v1::ListResourcesResponse> done) {
   AnswerOn(parts_->readers, std::move(done),
-           [&] { return Read(parts_->loop, request); });
+           [&] { return Read(*parts_, request); });
 }
 
 std::shared_ptr<PendingCall> Master::Cancel(const v1::CancelRequest& request,
                                             Done<v1::CancelResponse> done) {
   const bool by_filter = request.has_filter();
   const auto pending = RunInSlices(
-      parts_->controls, CancelJobs(parts_->store, parts_->loop, request),
-      std::move(done));
+      parts_->controls, CancelJobs(*parts_, request), std::move(done));
   // A cancel by ids cannot be called off, because an interrupted client may
   // exit before the cancel of its jobs has run.
   return by_filter ? pending : nullptr;
@@ -367,27 +302,26 @@ std::shared_ptr<PendingCall> Master::Cancel(const v1::CancelRequest& request,
 
 std::shared_ptr<PendingCall> Master::Reschedule(
     const v1::RescheduleRequest& request, Done<v1::RescheduleResponse> done) {
-  return RunInSlices(parts_->reschedules,
-                     RescheduleJobs(parts_->store, parts_->loop, request),
+  return RunInSlices(parts_->reschedules, RescheduleJobs(*parts_, request),
                      std::move(done));
 }
 
 void Master::PauseQueue(const v1::PauseQueueRequest& request,
                         Done<v1::Queue> done) {
   AnswerOn(parts_->controls, std::move(done),
-           [&] { return SetPaused(parts_->loop, request.name(), true); });
+           [&] { return SetPaused(*parts_, request.name(), true); });
 }
 
 void Master::ResumeQueue(const v1::ResumeQueueRequest& request,
                          Done<v1::Queue> done) {
   AnswerOn(parts_->controls, std::move(done),
-           [&] { return SetPaused(parts_->loop, request.name(), false); });
+           [&] { return SetPaused(*parts_, request.name(), false); });
 }
 
 void Master::ReleaseResource(const v1::ReleaseResourceRequest& request,
                              Done<v1::Resource> done) {
   AnswerOn(parts_->controls, std::move(done),
-           [&] { return drover::ReleaseResource(parts_->loop, request); });
+           [&] { return drover::ReleaseResource(*parts_, request); });
 }
 
 }  // namespace drover

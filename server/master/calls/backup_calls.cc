@@ -17,10 +17,7 @@ class BackupCalls::Transfer final
  public:
   using Piece = std::optional<v1::BackupResponse>;
 
-  // If `refusal` is an error, the stream returns only that error.
-  Transfer(BackupCalls& owner, absl::Status refusal) : owner_(owner) {
-    if (!refusal.ok()) end_ = std::move(refusal);
-  }
+  explicit Transfer(BackupCalls& owner) : owner_(owner) {}
 
   void Next(Done<Piece> done) override {
     mutex_.lock();
@@ -31,10 +28,11 @@ class BackupCalls::Transfer final
       if (!posted.ok()) end_ = std::move(posted);
     }
     if (end_ || ready_) return AnswerAndUnlock();
-    alarm_ = owner_.alarms_.PostAfter(kHeartbeat, [self = shared_from_this()] {
-      self->mutex_.lock();
-      self->AnswerAndUnlock();
-    });
+    alarm_ = owner_.context_.alarms.PostAfter(kHeartbeat,
+                                              [self = shared_from_this()] {
+                                                self->mutex_.lock();
+                                                self->AnswerAndUnlock();
+                                              });
     mutex_.unlock();
   }
 
@@ -95,7 +93,7 @@ class BackupCalls::Transfer final
     if (end_) return absl::CancelledError();
     if (backup_ != nullptr) return backup_;
     lock.unlock();
-    DROVER_ASSIGN_OR_RETURN(auto backup, owner_.store_.BeginBackup());
+    DROVER_ASSIGN_OR_RETURN(auto backup, owner_.context_.store.BeginBackup());
     lock.lock();
     const bool wanted = !end_;
     if (wanted) backup_ = backup;
@@ -116,7 +114,7 @@ class BackupCalls::Transfer final
     if (end_ && !end_->ok()) answer = *end_;
     const auto alarm = std::exchange(alarm_, std::nullopt);
     mutex_.unlock();
-    if (alarm) owner_.alarms_.Cancel(*alarm);
+    if (alarm) owner_.context_.alarms.Cancel(*alarm);
     done(std::move(answer));
   }
 
@@ -132,14 +130,15 @@ class BackupCalls::Transfer final
 };
 
 std::shared_ptr<Stream<v1::BackupResponse>> BackupCalls::Start() {
+  auto transfer = std::make_shared<Transfer>(*this);
   const MutexLock lock(mutex_);
-  if (stopped_) return std::make_shared<Transfer>(*this, ShuttingDown());
-  if (const auto latest = latest_.lock(); latest && !latest->ended()) {
-    return std::make_shared<Transfer>(
-        *this, absl::AbortedError("another backup is under way"));
+  if (stopped_) {
+    transfer->End(ShuttingDown());
+  } else if (const auto latest = latest_.lock(); latest && !latest->ended()) {
+    transfer->End(absl::AbortedError("another backup is under way"));
+  } else {
+    latest_ = transfer;
   }
-  auto transfer = std::make_shared<Transfer>(*this, absl::OkStatus());
-  latest_ = transfer;
   return transfer;
 }
 

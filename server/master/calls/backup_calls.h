@@ -6,16 +6,14 @@
 #include "client/base/mutex.h"
 #include "drover/v1/work_manager.pb.h"
 #include "server/master/core/call.h"
-#include "server/master/core/executor.h"
-#include "server/store/store.h"
+#include "server/master/core/core_context.h"
 
 namespace drover {
 
 // Runs one backup at a time. It is thread-safe, and must outlive its streams.
 class BackupCalls {
  public:
-  BackupCalls(Store& store, Executor& alarms)
-      : store_(store), alarms_(alarms) {}
+  explicit BackupCalls(CoreContext& context) : context_(context) {}
 
   // The stream fails with ABORTED if another backup is under way.
   std::shared_ptr<Stream<v1::BackupResponse>> Start();
@@ -26,8 +24,7 @@ class BackupCalls {
  private:
   class Transfer;
 
-  Store& store_;
-  Executor& alarms_;
+  CoreContext& context_;
   // Backups have their own thread, because checking a large store takes long.
   Executor backup_thread_{"drover-backup", 1};
   Mutex mutex_;

@@ -7,7 +7,6 @@
 #include <optional>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "client/base/status_macros.h"
 #include "server/model/validation.h"
 #include "server/store/finished_jobs.h"
@@ -20,32 +19,6 @@ namespace {
 // argument is the last change stored before the call began.
 using Command = std::function<absl::StatusOr<Reply>(std::vector<JobId>,
                                                     std::optional<ChangeId>)>;
-
-absl::StatusOr<StoreHead> HeadOf(Store& store) {
-  DROVER_ASSIGN_OR_RETURN(const auto snapshot, store.Read());
-  return snapshot->head();
-}
-
-// Advances `scan` and returns the next jobs that match `filter` and are in one
-// of `states`, in order of id. The scan ends once it is past `last`.
-absl::StatusOr<std::vector<JobId>> FindNextMatches(
-    Store& store, v1::JobFilter filter, std::span<const v1::Job::State> states,
-    JobId last, JobReader::Scan& scan) {
-  const v1::JobFilter asked = filter;
-  filter.clear_states();
-  for (const v1::Job::State state : states) {
-    if (MatchesState(asked, state)) filter.add_states(state);
-  }
-  if (filter.states().empty()) {
-    scan.next = JobId();
-    return std::vector<JobId>();
-  }
-  DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store));
-  auto found = reader.Find(filter, kMaxIdsPerCall, scan);
-  if (found.ok()) std::ranges::sort(*found);
-  if (scan.next > last) scan.next = JobId();
-  return found;
-}
 
 // A Slice that runs a command on the jobs that a request selects. Ids are
 // handled all at once. A filter is scanned a part at a time, and matches only
@@ -79,16 +52,25 @@ class SelectedJobsCall {
   }
 
  private:
+  // Advances the scan, and returns the next jobs that match, in order of id.
   absl::StatusOr<std::vector<JobId>> FindNext() {
+    if (!began_) DROVER_RETURN_IF_ERROR(ValidateFilter(request_.filter()));
+    DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store_));
+    v1::JobFilter filter = request_.filter();
+    filter.clear_states();
+    for (const v1::Job::State state : states_) {
+      if (MatchesState(request_.filter(), state)) filter.add_states(state);
+    }
+    if (filter.states().empty()) return std::vector<JobId>();
     if (!began_) {
-      DROVER_RETURN_IF_ERROR(ValidateFilter(request_.filter()));
-      DROVER_ASSIGN_OR_RETURN(const StoreHead head, HeadOf(store_));
-      began_ = head.last_change;
-      last_job_ = head.last_job;
+      began_ = reader.head().last_change;
+      last_job_ = reader.head().last_job;
       scan_.next = scan_.descending ? last_job_ : JobId(1);
     }
-    return FindNextMatches(store_, request_.filter(), states_, last_job_,
-                           scan_);
+    auto found = reader.Find(filter, kMaxIdsPerCall, scan_);
+    if (found.ok()) std::ranges::sort(*found);
+    if (scan_.next > last_job_) scan_.next = JobId();
+    return found;
   }
 
   absl::Status RunCommand(std::vector<JobId> jobs) {
@@ -141,7 +123,7 @@ absl::StatusOr<RescheduleSet> ReadRescheduleSet(
 
 }  // namespace
 
-Slice<v1::CancelResponse> CancelJobs(Store& store, SchedulerLoop& loop,
+Slice<v1::CancelResponse> CancelJobs(CallContext& context,
                                      const v1::CancelRequest& request) {
   using Call = SelectedJobsCall<v1::CancelResponse, v1::CancelRequest>;
   static constexpr std::array kStates = {v1::Job::ACCEPTED, v1::Job::STARTED,
@@ -150,20 +132,20 @@ Slice<v1::CancelResponse> CancelJobs(Store& store, SchedulerLoop& loop,
   // arrive meanwhile are left alone. No job that is about to be cancelled
   // starts in a slot that the call has just freed. No job fails because its
   // dependency was cancelled first.
-  return Call(store, request, kStates, Call::Direction::kNewestFirst,
+  return Call(context.store, request, kStates, Call::Direction::kNewestFirst,
               [&](std::vector<JobId> jobs,
                   std::optional<ChangeId> /*began*/) -> absl::StatusOr<Reply> {
                 if (request.signal() < 0 || request.signal() > SIGQUIT)
                   return absl::InvalidArgumentError("signal must be 1, 2 or 3");
                 if (!request.has_filter())
-                  DROVER_RETURN_IF_ERROR(CheckKnown(store, jobs));
-                return loop.CallAndWait(input::Cancel{
+                  DROVER_RETURN_IF_ERROR(CheckKnown(context.store, jobs));
+                return context.CallSchedulerAndWait(input::Cancel{
                     .jobs = std::move(jobs), .signal = request.signal()});
               });
 }
 
 Slice<v1::RescheduleResponse> RescheduleJobs(
-    Store& store, SchedulerLoop& loop, const v1::RescheduleRequest& request) {
+    CallContext& context, const v1::RescheduleRequest& request) {
   using Call = SelectedJobsCall<v1::RescheduleResponse, v1::RescheduleRequest>;
   static constexpr std::array kStates = {v1::Job::STUCK, v1::Job::COMPLETED,
                                          v1::Job::FAILED, v1::Job::CANCELLED};
@@ -171,50 +153,47 @@ Slice<v1::RescheduleResponse> RescheduleJobs(
   // attempts of its dependencies. `began` keeps the scan from picking up jobs
   // that are new, or that this call has already rescheduled.
   return Call(
-      store, request, kStates, Call::Direction::kOldestFirst,
+      context.store, request, kStates, Call::Direction::kOldestFirst,
       [&](const std::vector<JobId>& jobs,
           std::optional<ChangeId> began) -> absl::StatusOr<Reply> {
         // The scheduler answers ABORTED if jobs that finished meanwhile have
         // made the read stale.
         while (true) {
           input::Reschedule input{.all_or_nothing = !request.has_filter()};
-          DROVER_ASSIGN_OR_RETURN(input.reschedule_set,
-                                  ReadRescheduleSet(store, jobs, began));
-          absl::StatusOr<Reply> reply = loop.CallAndWait(std::move(input));
+          DROVER_ASSIGN_OR_RETURN(
+              input.reschedule_set,
+              ReadRescheduleSet(context.store, jobs, began));
+          absl::StatusOr<Reply> reply =
+              context.CallSchedulerAndWait(std::move(input));
           if (!absl::IsAborted(reply.status())) return reply;
         }
       });
 }
 
-absl::StatusOr<v1::Queue> SetPaused(SchedulerLoop& loop,
+absl::StatusOr<v1::Queue> SetPaused(CallContext& context,
                                     const std::string& queue, bool paused) {
   DROVER_RETURN_IF_ERROR(ValidateName("name", queue));
-  DROVER_RETURN_IF_ERROR(
-      loop.CallAndWait(input::Pause{.queue = queue, .paused = paused})
-          .status());
-  v1::Queue described;
-  DROVER_RETURN_IF_ERROR(loop.ReadScheduler([&](const Scheduler& scheduler) {
-    described = scheduler.DescribeQueue(queue, Instant::Now().wall);
-  }));
-  return described;
+  const input::Pause pause{.queue = queue, .paused = paused};
+  DROVER_RETURN_IF_ERROR(context.CallSchedulerAndWait(pause).status());
+  return context.loop.ReadScheduler([&](const Scheduler& scheduler) {
+    return scheduler.DescribeQueue(queue, Instant::Now().wall);
+  });
 }
 
 absl::StatusOr<v1::Resource> ReleaseResource(
-    SchedulerLoop& loop, const v1::ReleaseResourceRequest& request) {
-  DROVER_RETURN_IF_ERROR(ValidateName("name", request.name()));
-  std::optional<v1::Resource> resource;
-  const auto describe = [&](const Scheduler& scheduler) {
-    resource = scheduler.DescribeResource(request.name());
+    CallContext& context, const v1::ReleaseResourceRequest& request) {
+  const std::string& name = request.name();
+  DROVER_RETURN_IF_ERROR(ValidateName("name", name));
+  const auto describe = [&] {
+    return context.loop.ReadScheduler(&Scheduler::DescribeResource, name);
   };
-  DROVER_RETURN_IF_ERROR(loop.ReadScheduler(describe));
-  if (!resource)
-    return absl::NotFoundError(
-        absl::StrCat("there is no resource ", request.name()));
+  DROVER_ASSIGN_OR_RETURN(std::optional<v1::Resource> resource, describe());
+  if (!resource) return absl::NotFoundError("there is no resource " + name);
   DROVER_RETURN_IF_ERROR(
-      loop.CallAndWait(input::Release{.resource = request.name()}).status());
-  DROVER_RETURN_IF_ERROR(loop.ReadScheduler(describe));
+      context.CallSchedulerAndWait(input::Release{.resource = name}).status());
+  DROVER_ASSIGN_OR_RETURN(resource, describe());
   // The scheduler may have forgotten the resource now that it is released.
-  if (!resource) resource.emplace().set_name(request.name());
+  if (!resource) resource.emplace().set_name(name);
   return *resource;
 }
 

@@ -3,23 +3,23 @@
 #pragma once
 
 #include "drover/v1/work_manager.pb.h"
+#include "server/master/calls/call_context.h"
 #include "server/master/calls/sliced_call.h"
-#include "server/master/core/scheduler_loop.h"
 
 namespace drover {
 
 // These two handle a list of ids in one slice, and a filter in one slice for
 // each bounded part of the store. `request` must outlive the returned function.
-Slice<v1::CancelResponse> CancelJobs(Store& store, SchedulerLoop& loop,
+Slice<v1::CancelResponse> CancelJobs(CallContext& context,
                                      const v1::CancelRequest& request);
 // Only one slice of any Reschedule may run at a time; see input::Reschedule.
 Slice<v1::RescheduleResponse> RescheduleJobs(
-    Store& store, SchedulerLoop& loop, const v1::RescheduleRequest& request);
+    CallContext& context, const v1::RescheduleRequest& request);
 
-absl::StatusOr<v1::Queue> SetPaused(SchedulerLoop& loop,
+absl::StatusOr<v1::Queue> SetPaused(CallContext& context,
                                     const std::string& queue, bool paused);
 
 absl::StatusOr<v1::Resource> ReleaseResource(
-    SchedulerLoop& loop, const v1::ReleaseResourceRequest& request);
+    CallContext& context, const v1::ReleaseResourceRequest& request);
 
 }  // namespace drover

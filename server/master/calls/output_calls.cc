@@ -33,9 +33,10 @@ constexpr Duration kRetryDelay = std::chrono::milliseconds(250);
 // store.
 class OutputReader final : public StoreStream<Response> {
  public:
-  OutputReader(const OutputSources& sources, v1::ReadOutputRequest request)
-      : StoreStream(sources.context),
-        sources_(sources),
+  OutputReader(CallContext& context, v1::ReadOutputRequest request)
+      : StoreStream(context),
+        loop_(context.loop),
+        attachments_(context.attachments),
         request_(std::move(request)),
         job_(request_.job_id()),
         attempt_(request_.attempt()),
@@ -63,8 +64,7 @@ class OutputReader final : public StoreStream<Response> {
       worker_gave_no_output_ = true;
       return PullFromStore(response);
     }
-    const std::optional<AttemptLocation> location =
-        sources_.loop.LocationOf(job_);
+    const std::optional<AttemptLocation> location = loop_.LocationOf(job_);
     if (!location || location->attempt != attempt_ || !location->channel ||
         !location->manages_streams || worker_gave_no_output_) {
       return PullFromStore(response);
@@ -90,7 +90,7 @@ class OutputReader final : public StoreStream<Response> {
         last.attempt() - (last.hold() == record::Change::SENT ? 1 : 0);
     if (attempt_ == 0) attempt_ = std::max(started, 1);
     first_attempt_ = attempt_;
-    sources_.attachments.NoteReading(request_.attachment(), job_, attempt_);
+    attachments_.NoteReading(request_.attachment(), job_, attempt_);
     const bool may_come = request_.follow() && !IsFinished(last.state()) &&
                           attempt_ == started + 1;
     if (attempt_ <= std::max(last.attempt(), 1) || may_come)
@@ -110,7 +110,7 @@ class OutputReader final : public StoreStream<Response> {
   }
 
   bool NextPiece(Response& response) {
-    if (!merger_.Next(share_.bytes(), response)) return false;
+    if (!merger_.Next(FullMessageBytes(), response)) return false;
     response.set_attempt(attempt_);
     sent_bytes_ += std::ssize(response.data());
     return true;
@@ -118,7 +118,7 @@ class OutputReader final : public StoreStream<Response> {
 
   // Returns how many more bytes of the stream the merger may buffer.
   size_t RoomFor(OutputStream stream) const {
-    const size_t share = share_.bytes();
+    const size_t share = FullMessageBytes();
     return share - std::min(share, merger_.buffered(stream));
   }
 
@@ -145,7 +145,7 @@ class OutputReader final : public StoreStream<Response> {
     fill(Response::STDERR, request_.stderr_offset(),
          *query.mutable_stderr_part());
     asking_ = true;
-    sources_.worker_requests.Ask(
+    context_.worker_requests.Ask(
         location.channel, std::move(inspection),
         [this, alive = weak_from_this()](v1::Finding finding) {
           const auto self = alive.lock();
@@ -254,7 +254,7 @@ class OutputReader final : public StoreStream<Response> {
     const bool gave_no_output = std::exchange(worker_gave_no_output_, false);
     if (last.attempt() > attempt_) {
       ++attempt_;
-      sources_.attachments.NoteReading(request_.attachment(), job_, attempt_);
+      attachments_.NoteReading(request_.attachment(), job_, attempt_);
       merger_ = OutputMerger(0, 0);
       cuts_checked_ = 0;
       return PullResult::kPullAgain;
@@ -262,8 +262,7 @@ class OutputReader final : public StoreStream<Response> {
     if (IsFinished(last.state())) return PullResult::kEnd;
     // No commit signals that a worker has reconnected or can answer again, so
     // poll.
-    const std::optional<AttemptLocation> location =
-        sources_.loop.LocationOf(job_);
+    const std::optional<AttemptLocation> location = loop_.LocationOf(job_);
     if (gave_no_output ||
         (location && (!location->channel || location->manages_streams)))
       RetrySoon();
@@ -306,7 +305,8 @@ class OutputReader final : public StoreStream<Response> {
     });
   }
 
-  const OutputSources sources_;
+  const SchedulerLoop& loop_;
+  Attachments& attachments_;
   const v1::ReadOutputRequest request_;
   const JobId job_;
   bool begun_ = false;
@@ -336,8 +336,8 @@ class OutputReader final : public StoreStream<Response> {
 }  // namespace
 
 std::shared_ptr<Stream<Response>> StartReadingOutput(
-    const OutputSources& sources, const v1::ReadOutputRequest& request) {
-  return std::make_shared<OutputReader>(sources, request);
+    CallContext& context, const v1::ReadOutputRequest& request) {
+  return std::make_shared<OutputReader>(context, request);
 }
 
 }  // namespace drover

@@ -1,6 +1,7 @@
 #include "server/master/calls/read_calls.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/numbers.h"
@@ -29,12 +30,10 @@ absl::Status DescribeSome(JobReader& reader, const SchedulerLoop& loop,
              (jobs.rbegin()->state() == v1::Job::ACCEPTED ? kMaxNameBytes : 0);
   }
   // Add what only the scheduler knows, such as why a job waits. While the store
-  // cannot be written there is no scheduler, and jobs are returned without
-  // that.
-  loop.ReadScheduler([&](const Scheduler& scheduler) {
-        for (v1::Job& job : jobs) scheduler.Annotate(job);
-      })
-      .IgnoreError();
+  // cannot be written there is no scheduler, and this is left out.
+  std::ignore = loop.VisitScheduler([&](const Scheduler& scheduler) {
+    for (v1::Job& job : jobs) scheduler.Annotate(job);
+  });
   return absl::OkStatus();
 }
 
@@ -86,22 +85,20 @@ absl::StatusOr<int64_t> ParsePageToken(const std::string& token,
       "page_token is not one that this call gave");
 }
 
-absl::StatusOr<v1::Job> ReadJob(Store& store, const SchedulerLoop& loop,
-                                JobId id) {
-  DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store));
+absl::StatusOr<v1::Job> ReadJob(CallContext& context, JobId id) {
+  DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(context.store));
   Jobs jobs;
-  DROVER_RETURN_IF_ERROR(DescribeSome(reader, loop, {&id, 1}, jobs));
+  DROVER_RETURN_IF_ERROR(DescribeSome(reader, context.loop, {&id, 1}, jobs));
   return std::move(jobs[0]);
 }
 
 absl::StatusOr<v1::BatchGetJobsResponse> Read(
-    Store& store, const SchedulerLoop& loop,
-    const v1::BatchGetJobsRequest& request) {
+    CallContext& context, const v1::BatchGetJobsRequest& request) {
   DROVER_ASSIGN_OR_RETURN(const std::vector<JobId> distinct,
                           DistinctIds(request.job_ids()));
   DROVER_ASSIGN_OR_RETURN(int64_t index,
                           ParsePageToken(request.page_token(), 0));
-  DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store));
+  DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(context.store));
   // The first page fails if any of the ids is unknown.
   if (index == 0) {
     DROVER_RETURN_IF_ERROR(reader.VisitLast(
@@ -112,14 +109,13 @@ absl::StatusOr<v1::BatchGetJobsResponse> Read(
                                request.job_ids().end());
   v1::BatchGetJobsResponse response;
   DROVER_RETURN_IF_ERROR(
-      DescribeSome(reader, loop, ids, *response.mutable_jobs()));
+      DescribeSome(reader, context.loop, ids, *response.mutable_jobs()));
   if (response.jobs_size() < std::ssize(ids))
     response.set_next_page_token(absl::StrCat(index + response.jobs_size()));
   return response;
 }
 
-absl::StatusOr<v1::ListJobsResponse> Read(Store& store,
-                                          const SchedulerLoop& loop,
+absl::StatusOr<v1::ListJobsResponse> Read(CallContext& context,
                                           const v1::ListJobsRequest& request) {
   DROVER_RETURN_IF_ERROR(ValidateFilter(request.filter()));
   if (request.page_size() < 0)
@@ -127,7 +123,7 @@ absl::StatusOr<v1::ListJobsResponse> Read(Store& store,
   const int limit = request.page_size() == 0
                         ? kDefaultPageSize
                         : std::min(request.page_size(), kMaxPageSize);
-  DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store));
+  DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(context.store));
   DROVER_ASSIGN_OR_RETURN(
       const int64_t first,
       ParsePageToken(request.page_token(), request.newest_first()
@@ -141,7 +137,7 @@ absl::StatusOr<v1::ListJobsResponse> Read(Store& store,
   Jobs& jobs = *response.mutable_jobs();
   DROVER_RETURN_IF_ERROR(request.brief()
                              ? DescribeBriefly(reader, ids, jobs)
-                             : DescribeSome(reader, loop, ids, jobs));
+                             : DescribeSome(reader, context.loop, ids, jobs));
   if (response.jobs_size() < std::ssize(ids))
     scan.next = ids[response.jobs_size()];
   if (scan.next) response.set_next_page_token(absl::StrCat(scan.next.value()));
@@ -149,24 +145,23 @@ absl::StatusOr<v1::ListJobsResponse> Read(Store& store,
 }
 
 absl::StatusOr<v1::ListQueuesResponse> Read(
-    const SchedulerLoop& loop, const v1::ListQueuesRequest& request) {
-  std::vector<v1::Queue> queues;
-  DROVER_RETURN_IF_ERROR(loop.ReadScheduler([&](const Scheduler& scheduler) {
-    queues = scheduler.DescribeQueues(request.page_token(), kNamesPerPage + 1,
-                                      Instant::Now().wall);
-  }));
+    CallContext& context, const v1::ListQueuesRequest& request) {
+  const auto describe = [&](const Scheduler& scheduler) {
+    return scheduler.DescribeQueues(request.page_token(), kNamesPerPage + 1,
+                                    Instant::Now().wall);
+  };
+  DROVER_ASSIGN_OR_RETURN(auto queues, context.loop.ReadScheduler(describe));
   v1::ListQueuesResponse response;
   response.set_next_page_token(FillPage(queues, *response.mutable_queues()));
   return response;
 }
 
 absl::StatusOr<v1::ListResourcesResponse> Read(
-    const SchedulerLoop& loop, const v1::ListResourcesRequest& request) {
-  std::vector<v1::Resource> resources;
-  DROVER_RETURN_IF_ERROR(loop.ReadScheduler([&](const Scheduler& scheduler) {
-    resources =
-        scheduler.DescribeResources(request.page_token(), kNamesPerPage + 1);
-  }));
+    CallContext& context, const v1::ListResourcesRequest& request) {
+  DROVER_ASSIGN_OR_RETURN(
+      auto resources,
+      context.loop.ReadScheduler(&Scheduler::DescribeResources,
+                                 request.page_token(), kNamesPerPage + 1));
   v1::ListResourcesResponse response;
   response.set_next_page_token(
       FillPage(resources, *response.mutable_resources()));

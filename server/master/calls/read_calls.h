@@ -5,24 +5,21 @@
 #include <vector>
 
 #include "drover/v1/work_manager.pb.h"
-#include "server/master/core/scheduler_loop.h"
+#include "server/master/calls/call_context.h"
 
 namespace drover {
 
-absl::StatusOr<v1::Job> ReadJob(Store& store, const SchedulerLoop& loop,
-                                JobId id);
+absl::StatusOr<v1::Job> ReadJob(CallContext& context, JobId id);
 
 // Each overload returns one page of the answer to its request.
 absl::StatusOr<v1::BatchGetJobsResponse> Read(
-    Store& store, const SchedulerLoop& loop,
-    const v1::BatchGetJobsRequest& request);
-absl::StatusOr<v1::ListJobsResponse> Read(Store& store,
-                                          const SchedulerLoop& loop,
+    CallContext& context, const v1::BatchGetJobsRequest& request);
+absl::StatusOr<v1::ListJobsResponse> Read(CallContext& context,
                                           const v1::ListJobsRequest& request);
 absl::StatusOr<v1::ListQueuesResponse> Read(
-    const SchedulerLoop& loop, const v1::ListQueuesRequest& request);
+    CallContext& context, const v1::ListQueuesRequest& request);
 absl::StatusOr<v1::ListResourcesResponse> Read(
-    const SchedulerLoop& loop, const v1::ListResourcesRequest& request);
+    CallContext& context, const v1::ListResourcesRequest& request);
 absl::StatusOr<v1::ListFeedsResponse> Read(const std::vector<v1::Feed>& feeds,
                                            const v1::ListFeedsRequest& request);
 

@@ -30,7 +30,7 @@ struct ScheduleCalls::Pending {
 void ScheduleCalls::Schedule(std::string_view request, Submitter submitter,
                              std::vector<SavedStateWrite> saved_states,
                              Done<v1::ScheduleResponse> done) {
-  auto parsed = ParseSchedule(request, *loop_.catalog(), submitter);
+  auto parsed = ParseSchedule(request, *context_.catalog.Get(), submitter);
   if (!parsed.ok()) return done(parsed.status());
   const Submission& submission = **parsed;
   absl::Status valid = ValidateSavedStates(
@@ -61,7 +61,7 @@ void ScheduleCalls::Start(const std::shared_ptr<Pending>& call) {
   // Only a call with dependencies can be tried again.
   submit.saved_states =
       has_dependencies ? call->saved_states : std::move(call->saved_states);
-  if (!request_id.empty()) submit.request_checked_in = loop_.epoch();
+  if (!request_id.empty()) submit.request_checked_in = context_.loop.epoch();
   if (!has_dependencies &&
       (request_id.empty() || !context_.store.MayHaveRequest(request_id))) {
     return SendToScheduler(call, std::move(submit));
@@ -98,7 +98,7 @@ absl::StatusOr<std::optional<Acceptance>> ScheduleCalls::ReadStore(
 
 void ScheduleCalls::SendToScheduler(const std::shared_ptr<Pending>& call,
                                     input::Submit submit) {
-  loop_.Call(std::move(submit), [this, call](absl::StatusOr<Reply> reply) {
+  auto on_reply = [this, call](absl::StatusOr<Reply> reply) {
     if (reply.ok()) return Finish(*call, std::move(reply->accepted));
     if (!absl::IsAborted(reply.status())) return Finish(*call, reply.status());
     // ABORTED means that the lookup of the dependencies was stale.
@@ -106,7 +106,10 @@ void ScheduleCalls::SendToScheduler(const std::shared_ptr<Pending>& call,
     Finish(*call,
            absl::UnavailableError("the server is busy: jobs finish faster than "
                                   "the dependencies can be looked up"));
-  });
+  };
+  const absl::Status posted =
+      context_.CallScheduler(std::move(submit), std::move(on_reply));
+  if (!posted.ok()) Finish(*call, posted);
 }
 
 void ScheduleCalls::Finish(Pending& call,
@@ -116,7 +119,7 @@ void ScheduleCalls::Finish(Pending& call,
     const std::vector<JobId> ids = accepted->Ids();
     const std::string& attachment =
         call.submission->job_classes.front().attachment;
-    if (!attachment.empty()) attachments_.Keep(attachment, ids);
+    if (!attachment.empty()) context_.attachments.Keep(attachment, ids);
     for (const JobId id : ids) response->add_job_ids(id.value());
     *response->mutable_duplicate_indexes() = accepted->duplicates.places();
   } else {

@@ -10,8 +10,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "client/base/mutex.h"
-#include "server/master/core/call_context.h"
-#include "server/master/core/scheduler_loop.h"
+#include "server/master/calls/call_context.h"
 #include "server/model/validation.h"
 
 namespace drover {
@@ -19,9 +18,7 @@ namespace drover {
 // Thread-safe.
 class ScheduleCalls {
  public:
-  ScheduleCalls(const CallContext& context, SchedulerLoop& loop,
-                Attachments& attachments)
-      : context_(context), loop_(loop), attachments_(attachments) {}
+  explicit ScheduleCalls(CallContext& context) : context_(context) {}
 
   // `request` is a serialized ScheduleRequest, which is parsed on the calling
   // thread before this returns. `saved_states` are written in the commit that
@@ -44,9 +41,7 @@ class ScheduleCalls {
   // Answers the call and its repeats.
   void Finish(Pending& call, const absl::StatusOr<Acceptance>& accepted);
 
-  const CallContext context_;
-  SchedulerLoop& loop_;
-  Attachments& attachments_;
+  CallContext& context_;
   Mutex mutex_;
   // The request id of each unanswered call, with the callbacks of the calls
   // that have repeated the id meanwhile. They all get the first call's answer.

@@ -44,8 +44,7 @@ std::shared_ptr<PendingCall> RunInSlices(Executor& executor,
       if (cancelled_) return End(absl::CancelledError());
       absl::StatusOr<std::optional<Response>> answer = slice_();
       if (!answer.ok()) return End(answer.status());
-      std::optional<Response>& response = *answer;
-      response ? End(*std::move(response)) : Queue();
+      answer->has_value() ? End(**std::move(answer)) : Queue();
     }
 
     void End(absl::StatusOr<Response> answer) {

@@ -5,18 +5,16 @@
 #include <memory>
 
 #include "drover/v1/work_manager.pb.h"
+#include "server/master/calls/call_context.h"
 #include "server/master/core/call.h"
-#include "server/master/core/call_context.h"
 
 namespace drover {
 
 // Starts a wait that calls `done` once. Returns null if the request is invalid,
 // in which case `done` has already been called.
-std::shared_ptr<PendingCall> StartWait(const CallContext& context,
-                                       const v1::WaitForAllRequest& request,
-                                       Done<v1::WaitForAllResponse> done);
-std::shared_ptr<PendingCall> StartWait(const CallContext& context,
-                                       const v1::WaitForAnyRequest& request,
-                                       Done<v1::WaitForAnyResponse> done);
+template <typename Request, typename Response>
+std::shared_ptr<PendingCall> StartWait(CallContext& context,
+                                       const Request& request,
+                                       Done<Response> done);
 
 }  // namespace drover

@@ -29,11 +29,10 @@ constexpr size_t kFullPackBytes = size_t{32} << 10;
 // woken only by events that may concern it, and skips the log between those.
 class Watch final : public StoreStream<v1::WatchResponse> {
  public:
-  Watch(const CallContext& context, const Attachments& attachments,
-        EventSummaries& summaries, v1::WatchRequest request)
+  Watch(CallContext& context, v1::WatchRequest request)
       : StoreStream(context),
-        attachments_(attachments),
-        summaries_(summaries),
+        attachments_(context.attachments),
+        summaries_(context.event_summaries),
         request_(std::move(request)) {}
 
  private:
@@ -60,7 +59,7 @@ class Watch final : public StoreStream<v1::WatchResponse> {
     if (!by_ids() && (first || !compiled_filter_))
       read_until_ = reader.head().last_change;
 
-    const size_t room = share_.bytes();
+    const size_t room = FullMessageBytes();
     size_t bytes = 0;
     for (int rows = 0; !caught_up() && rows < kRowsPerPull && bytes < room;) {
       if (unsent_.empty()) {
@@ -245,10 +244,8 @@ class Watch final : public StoreStream<v1::WatchResponse> {
 }  // namespace
 
 std::shared_ptr<Stream<v1::WatchResponse>> StartWatch(
-    const CallContext& context, const Attachments& attachments,
-    EventSummaries& summaries, v1::WatchRequest request) {
-  return std::make_shared<Watch>(context, attachments, summaries,
-                                 std::move(request));
+    CallContext& context, const v1::WatchRequest& request) {
+  return std::make_shared<Watch>(context, request);
 }
 
 }  // namespace drover

@@ -41,10 +41,8 @@ using ChannelAndWorker = std::pair<ChannelId, v1::Worker>;
 absl::StatusOr<ChannelAndWorker> FindWorker(const SchedulerLoop& loop,
                                             const std::string& name) {
   DROVER_RETURN_IF_ERROR(ValidateName("worker", name));
-  std::vector<ChannelAndWorker> found;
-  DROVER_RETURN_IF_ERROR(loop.ReadScheduler([&](const Scheduler& scheduler) {
-    found = scheduler.DescribeWorkers();
-  }));
+  DROVER_ASSIGN_OR_RETURN(std::vector<ChannelAndWorker> found,
+                          loop.ReadScheduler(&Scheduler::DescribeWorkers));
   std::erase_if(found, [&](const ChannelAndWorker& each) {
     return each.second.name() != name && each.second.instance() != name;
   });
@@ -64,11 +62,13 @@ absl::StatusOr<ChannelAndWorker> FindWorker(const SchedulerLoop& loop,
 }
 
 // Tells a worker to drain or resize, and checks in its answer that it has.
-void SendCommand(WorkerRequests& worker_requests, ChannelAndWorker to,
+void SendCommand(CallContext& context, const std::string& name,
                  const v1::Inspection& command, Done<v1::Worker> done) {
-  worker_requests.Ask(
-      to.first, command,
-      [command, worker = std::move(to.second),
+  absl::StatusOr<ChannelAndWorker> to = FindWorker(context.loop, name);
+  if (!to.ok()) return done(to.status());
+  context.worker_requests.Ask(
+      to->first, command,
+      [command, worker = std::move(to->second),
        done = std::move(done)](v1::Finding finding) mutable {
         MergeWorkerDetails(finding, worker);
         const bool confirmed =
@@ -116,19 +116,18 @@ struct WorkerPage {
 
 }  // namespace
 
-void Explain(const SchedulerLoop& loop, WorkerRequests& worker_requests,
-             v1::Job job, Done<v1::ExplainJobResponse> done) {
-  const JobId id(job.id());
-  ChannelId channel;
-  loop.ReadScheduler([&](const Scheduler& scheduler) {
-        channel = scheduler.ChannelRunning(id);
-      })
-      .IgnoreError();
+void ExplainJob(CallContext& context, const v1::ExplainJobRequest& request,
+                Done<v1::ExplainJobResponse> done) {
+  const JobId id(request.id());
+  absl::StatusOr<v1::Job> stored = ReadJob(context, id);
+  if (!stored.ok()) return done(stored.status());
+  const auto channel =
+      context.loop.ReadScheduler(&Scheduler::ChannelRunning, id);
   v1::Inspection inspection;
   inspection.set_job_id(id.value());
-  worker_requests.Ask(
-      channel, std::move(inspection),
-      [job = std::move(job),
+  context.worker_requests.Ask(
+      channel.value_or(ChannelId()), std::move(inspection),
+      [job = *std::move(stored),
        done = std::move(done)](v1::Finding finding) mutable {
         v1::ExplainJobResponse response;
         const bool running =
@@ -142,60 +141,52 @@ void Explain(const SchedulerLoop& loop, WorkerRequests& worker_requests,
       });
 }
 
-void ListWorkers(const SchedulerLoop& loop, WorkerRequests& worker_requests,
-                 const v1::ListWorkersRequest& request,
+void ListWorkers(CallContext& context, const v1::ListWorkersRequest& request,
                  Done<v1::ListWorkersResponse> done) {
   const absl::StatusOr<int64_t> first = ParsePageToken(request.page_token(), 0);
-  std::vector<ChannelAndWorker> known;
-  absl::Status status = first.status();
-  status.Update(loop.ReadScheduler([&](const Scheduler& scheduler) {
-    known = scheduler.DescribeWorkers();
-  }));
-  if (!status.ok()) return done(status);
+  if (!first.ok()) return done(first.status());
+  auto known = context.loop.ReadScheduler(&Scheduler::DescribeWorkers);
+  if (!known.ok()) return done(known.status());
 
   auto call = std::make_shared<WorkerPage>();
-  call->total = std::ssize(known);
+  call->total = std::ssize(*known);
   call->first = std::min(*first, call->total);
   call->done = std::move(done);
-  const auto page = std::span(known).subspan(
+  const auto page = std::span(*known).subspan(
       call->first, std::min(kWorkersPerPage, call->total - call->first));
   for (auto& [channel, worker] : page)
     call->workers.push_back(std::move(worker));
   // The extra count keeps the page from being sent before this loop has ended.
   call->missing = page.size() + 1;
   for (size_t i = 0; i < page.size(); ++i) {
-    worker_requests.Ask(page[i].first, {}, [call, i](v1::Finding finding) {
+    auto on_answer = [call, i](v1::Finding finding) {
       MergeWorkerDetails(finding, call->workers[i]);
       call->CountAnswer();
-    });
+    };
+    context.worker_requests.Ask(page[i].first, {}, std::move(on_answer));
   }
   call->CountAnswer();
 }
 
-void DrainWorker(const SchedulerLoop& loop, WorkerRequests& worker_requests,
-                 const v1::DrainWorkerRequest& request, Done<v1::Worker> done) {
-  absl::StatusOr<ChannelAndWorker> found = FindWorker(loop, request.worker());
-  absl::Status valid = ValidateDuration("grace", request.grace());
-  valid.Update(found.status());
+void DrainWorker(CallContext& context, const v1::DrainWorkerRequest& request,
+                 Done<v1::Worker> done) {
+  const absl::Status valid = ValidateDuration("grace", request.grace());
   if (!valid.ok()) return done(valid);
   v1::Inspection command;
   const Duration grace =
       request.has_grace() ? FromProto(request.grace()) : kMaxDuration;
   command.set_drain_grace_ms(
       std::chrono::ceil<std::chrono::milliseconds>(grace).count());
-  SendCommand(worker_requests, *std::move(found), command, std::move(done));
+  SendCommand(context, request.worker(), command, std::move(done));
 }
 
-void ResizeWorker(const SchedulerLoop& loop, WorkerRequests& worker_requests,
-                  const v1::ResizeWorkerRequest& request,
+void ResizeWorker(CallContext& context, const v1::ResizeWorkerRequest& request,
                   Done<v1::Worker> done) {
   if (request.size() < 0 || request.size() > kMaxSlots)
     return done(absl::InvalidArgumentError("size must be from 0 to 4,096"));
-  absl::StatusOr<ChannelAndWorker> found = FindWorker(loop, request.worker());
-  if (!found.ok()) return done(found.status());
   v1::Inspection command;
   command.set_resize_to(request.size());
-  SendCommand(worker_requests, *std::move(found), command, std::move(done));
+  SendCommand(context, request.worker(), command, std::move(done));
 }
 
 }  // namespace drover

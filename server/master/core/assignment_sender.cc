@@ -36,24 +36,16 @@ void MoveTextToBytes(v1::JobSpec& spec) {
   }
 }
 
-template <typename Message>
-void CopyTicket(const Ticket& ticket, Message& out) {
+void CopyTicket(const Ticket& ticket, auto& out) {
   out.set_job_id(ticket.job.value());
   out.set_ticket(ticket.number);
 }
 
 }  // namespace
 
-AssignmentSender::AssignmentSender(Store& store, InputQueue& inputs,
-                                   WorkerChannels& channels,
-                                   const SchedulerOptions& options,
-                                   const Keyring& keys,
+AssignmentSender::AssignmentSender(CoreContext& context,
                                    std::span<Commit* const> commits)
-    : store_(store),
-      inputs_(inputs),
-      channels_(channels),
-      options_(options),
-      keys_(keys) {
+    : context_(context) {
   for (const Commit* commit : commits) {
     for (const AcceptedBatch& batch : commit->batches) {
       JobId first = batch.first;
@@ -67,7 +59,8 @@ AssignmentSender::AssignmentSender(Store& store, InputQueue& inputs,
 
 absl::Status AssignmentSender::Send(ChannelId channel_id,
                                     const WorkerUpdate& update) {
-  const std::shared_ptr<OpenChannel> channel = channels_.Find(channel_id);
+  const std::shared_ptr<OpenChannel> channel =
+      context_.channels->Find(channel_id);
   if (channel == nullptr) return absl::OkStatus();
 
   v1::MasterMessage message;
@@ -76,25 +69,26 @@ absl::Status AssignmentSender::Send(ChannelId channel_id,
   const auto count_and_flush = [&](size_t more) {
     bytes += more;
     if (bytes < kFullBatchBytes &&
-        message.assignments_size() < options_.batch_size)
+        message.assignments_size() < context_.options.batch_size)
       return;
     channel->worker->Send(std::exchange(message, {}));
     bytes = 0;
   };
   if (update.welcome) {
-    message.mutable_welcome()->set_output_credit_bytes(kOutputCreditBytes);
-    message.mutable_welcome()->set_lease_ms(
-        channel->local ? 0 : Milliseconds(options_.lease));
-    message.mutable_welcome()->set_batch_size(options_.batch_size);
-    message.mutable_welcome()->set_replica_set(store_.replica_set());
+    v1::Welcome& welcome = *message.mutable_welcome();
+    welcome.set_output_credit_bytes(kOutputCreditBytes);
+    welcome.set_lease_ms(channel->local ? 0
+                                        : Milliseconds(context_.options.lease));
+    welcome.set_batch_size(context_.options.batch_size);
+    welcome.set_replica_set(context_.store.replica_set());
   }
   for (const Dispatch& dispatch : update.dispatches) {
     DROVER_ASSIGN_OR_RETURN(const BatchDefaults defaults,
                             ReadOwnSpec(dispatch.ticket.job));
     if (const absl::Status decrypted = DecryptAndApplyDefaults(defaults);
         !decrypted.ok()) {
-      inputs_.Post({input::Undecryptable{dispatch.ticket,
-                                         std::string(decrypted.message())}});
+      context_.inputs->Post({input::Undecryptable{
+          dispatch.ticket, std::string(decrypted.message())}});
       continue;
     }
     FillAssignment(dispatch, *message.add_assignments());
@@ -122,7 +116,7 @@ absl::Status AssignmentSender::Send(ChannelId channel_id,
       update.backlog)
     channel->worker->Send(std::move(message));
   if (update.welcome) channel->MarkWelcomed();
-  if (update.close) channels_.Close(channel_id, *update.close);
+  if (update.close) context_.channels->Close(channel_id, *update.close);
   return absl::OkStatus();
 }
 
@@ -138,8 +132,7 @@ void AssignmentSender::FillAssignment(const Dispatch& dispatch,
   if (spec_.has_task()) assignment.set_allocated_task(spec_.release_task());
   if (spec_.has_command())
     assignment.set_allocated_command(spec_.release_command());
-  assignment.set_job_id(dispatch.ticket.job.value());
-  assignment.set_ticket(dispatch.ticket.number);
+  CopyTicket(dispatch.ticket, assignment);
   assignment.set_attempt(dispatch.attempt);
   assignment.set_stuck_after_ms(Milliseconds(dispatch.stuck_after));
   assignment.set_stall_after_ms(Milliseconds(dispatch.stall_after));
@@ -155,7 +148,7 @@ absl::StatusOr<BatchDefaults> AssignmentSender::ReadOwnSpec(JobId job) {
       std::ranges::upper_bound(new_specs_, job, {}, &NewSpecs::first);
   if (after == new_specs_.begin()) {
     if (!reader_) {
-      DROVER_ASSIGN_OR_RETURN(reader_, JobReader::Open(store_));
+      DROVER_ASSIGN_OR_RETURN(reader_, JobReader::Open(context_.store));
     }
     return reader_->ReadOwnSpec(job, spec_);
   }
@@ -174,7 +167,7 @@ absl::StatusOr<BatchDefaults> AssignmentSender::ReadOwnSpec(JobId job) {
 absl::Status AssignmentSender::DecryptAndApplyDefaults(
     const BatchDefaults& defaults) {
   if (HasEnvironment(spec_))
-    DROVER_RETURN_IF_ERROR(DecryptEnvironment(keys_, spec_));
+    DROVER_RETURN_IF_ERROR(DecryptEnvironment(catalog_->keys, spec_));
   // A task does not inherit the environment of a command in the defaults.
   if (!HasEnvironment(*defaults.spec) || spec_.has_task()) {
     ApplyWorkDefaults(*defaults.spec, spec_);
@@ -183,7 +176,7 @@ absl::Status AssignmentSender::DecryptAndApplyDefaults(
   auto decrypted = decrypted_.find(defaults.first);
   if (decrypted == decrypted_.end()) {
     v1::JobSpec plain = *defaults.spec;
-    DROVER_RETURN_IF_ERROR(DecryptEnvironment(keys_, plain));
+    DROVER_RETURN_IF_ERROR(DecryptEnvironment(catalog_->keys, plain));
     if (decrypted_bytes_ > kMaxDecryptedBytes) {
       decrypted_.clear();
       decrypted_bytes_ = 0;

@@ -2,16 +2,13 @@
 // The scheduler does not hold jobs' specs, so they are added here.
 #pragma once
 
-#include <cstddef>
 #include <map>
 #include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
 
-#include "absl/status/status.h"
-#include "server/master/core/worker_channels.h"
-#include "server/scheduler/scheduler.h"
+#include "server/master/core/core_context.h"
 #include "server/store/job_reader.h"
 
 namespace drover {
@@ -22,9 +19,7 @@ namespace drover {
 // memory. This is the only place where jobs' environments are decrypted.
 class AssignmentSender {
  public:
-  AssignmentSender(Store& store, InputQueue& inputs, WorkerChannels& channels,
-                   const SchedulerOptions& options, const Keyring& keys,
-                   std::span<Commit* const> commits);
+  AssignmentSender(CoreContext& context, std::span<Commit* const> commits);
 
   // Sends the update in as many messages as it needs. An update for a closed
   // channel is dropped, because the worker's next hello brings both sides up to
@@ -51,11 +46,8 @@ class AssignmentSender {
   // it moves.
   void FillAssignment(const Dispatch& dispatch, v1::Assignment& assignment);
 
-  Store& store_;
-  InputQueue& inputs_;
-  WorkerChannels& channels_;
-  const SchedulerOptions& options_;
-  const Keyring& keys_;
+  CoreContext& context_;
+  const std::shared_ptr<const Catalog> catalog_ = context_.catalog.Get();
   // Sorted by job id.
   std::vector<NewSpecs> new_specs_;
   // The batch whose defaults were parsed last, and those defaults.

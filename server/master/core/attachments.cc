@@ -7,6 +7,7 @@
 #include "client/base/status_macros.h"
 #include "server/master/core/store_stream.h"
 #include "server/model/packed.h"
+#include "server/model/saved_state.h"
 #include "server/model/validation.h"
 #include "server/store/entry_table.h"
 
@@ -109,14 +110,12 @@ absl::Status Attachments::Start() {
 
 void Attachments::Stop() {
   std::vector<std::shared_ptr<NoticeStream>> streams;
-  {
-    const MutexLock lock(mutex_);
-    stopped_ = true;
-    for (const auto& [name, entry] : entries_) {
-      if (auto stream = entry.stream.lock())
-        streams.push_back(std::move(stream));
-    }
+  MutexLock lock(mutex_);
+  stopped_ = true;
+  for (const auto& [name, entry] : entries_) {
+    if (auto stream = entry.stream.lock()) streams.push_back(std::move(stream));
   }
+  lock.unlock();
   for (const auto& stream : streams) stream->Abort(ShuttingDown());
 }
 
@@ -184,7 +183,7 @@ void Attachments::Update(const v1::UpdateAttachmentRequest& request,
   if (absl::Status status = ApplyUpdate(request); !status.ok())
     return done(std::move(status));
   if (!request.has_suspended()) return done(v1::UpdateAttachmentResponse());
-  WriteSavedStates([done](const absl::StatusOr<std::monostate>& written) {
+  WriteSavedStates([done](const absl::StatusOr<Reply>& written) {
     if (!written.ok()) return done(written.status());
     done(v1::UpdateAttachmentResponse());
   });
@@ -320,10 +319,9 @@ void Attachments::Tick() {
   context_.alarms.PostAfter(kAttachmentTick, [this] { Tick(); });
 }
 
-void Attachments::WriteSavedStates(const Done<std::monostate>& done) {
-  const MutexLock write_lock(write_mutex_);
+void Attachments::WriteSavedStates(const Done<Reply>& done) {
   const SteadyTime now = Instant::Now().steady;
-  std::vector<SavedStateWrite> saved_states;
+  input::WriteSavedStates write;
   std::vector<std::string> names;
   MutexLock lock(mutex_);
   for (const std::string& name : dirty_) {
@@ -339,20 +337,22 @@ void Attachments::WriteSavedStates(const Done<std::monostate>& done) {
       stored.set_suspended(entry.suspended);
       saved_state.value = stored.SerializeAsString();
     }
-    saved_states.push_back(std::move(saved_state));
+    write.saved_states.push_back(std::move(saved_state));
     names.push_back(name);
   }
   for (const std::string& name : names) dirty_.erase(name);
+  const auto finish = [this, names = std::move(names),
+                       done](const absl::StatusOr<Reply>& written) {
+    if (!written.ok()) {
+      const MutexLock relock(mutex_);
+      dirty_.insert(names.begin(), names.end());
+    }
+    done(written);
+  };
+  // Posting under the lock keeps an older state from overwriting a newer one.
+  const absl::Status posted = context_.CallScheduler(std::move(write), finish);
   lock.unlock();
-  write_saved_states_(std::move(saved_states),
-                      [this, names = std::move(names),
-                       done](const absl::StatusOr<std::monostate>& written) {
-                        if (!written.ok()) {
-                          const MutexLock relock(mutex_);
-                          dirty_.insert(names.begin(), names.end());
-                        }
-                        done(written);
-                      });
+  if (!posted.ok()) finish(posted);
 }
 
 }  // namespace drover

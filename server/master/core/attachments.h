@@ -4,21 +4,18 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <memory>
 #include <set>
 #include <span>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "client/base/mutex.h"
 #include "drover/v1/work_manager.pb.h"
 #include "server/master/core/call.h"
-#include "server/master/core/call_context.h"
+#include "server/master/core/core_context.h"
 #include "server/model/attachment.h"
-#include "server/model/saved_state.h"
 
 namespace drover {
 
@@ -30,11 +27,7 @@ namespace drover {
 // few seconds to attach again. Thread-safe.
 class Attachments {
  public:
-  using SavedStateWriter =
-      std::function<void(std::vector<SavedStateWrite>, Done<std::monostate>)>;
-
-  Attachments(const CallContext& context, SavedStateWriter write_saved_states)
-      : context_(context), write_saved_states_(std::move(write_saved_states)) {}
+  explicit Attachments(CoreContext& context) : context_(context) {}
 
   // Loads the stored attachments, which blocks on the store. Then starts the
   // timer that expires and saves attachments.
@@ -42,7 +35,6 @@ class Attachments {
   // Ends every open stream with UNAVAILABLE, and refuses later calls.
   void Stop();
 
-  // Handles the Attach call.
   std::shared_ptr<Stream<v1::AttachResponse>> Attach(
       const v1::AttachRequest& request);
   // Handles the UpdateAttachment call, except that the caller must forward the
@@ -105,14 +97,9 @@ class Attachments {
   // Writes or deletes the saved states that are out of date. It skips an
   // attachment that is under a second old, unless it is suspended or already
   // stored.
-  void WriteSavedStates(const Done<std::monostate>& done);
+  void WriteSavedStates(const Done<Reply>& done);
 
-  const CallContext context_;
-  const SavedStateWriter write_saved_states_;
-  // Held from reading the entries until their write is queued, so that an older
-  // state never overwrites a newer one. It is locked before `mutex_`.
-  Mutex write_mutex_;
-
+  CoreContext& context_;
   mutable Mutex mutex_;
   Entries entries_ DROVER_GUARDED_BY(mutex_);
   // The names of the attachments whose saved state is out of date.

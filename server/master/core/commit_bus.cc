@@ -1,7 +1,6 @@
 #include "server/master/core/commit_bus.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "client/base/status_macros.h"
 #include "server/master/core/call.h"

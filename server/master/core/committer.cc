@@ -10,7 +10,6 @@
 #include "client/base/status_macros.h"
 #include "server/log/log.h"
 #include "server/master/core/assignment_sender.h"
-#include "server/master/core/event_logger.h"
 #include "server/store/commit_to_rows.h"
 
 namespace drover {
@@ -37,19 +36,39 @@ absl::Status ErrorForClients(const absl::Status& cause) {
           absl::StrCat("the store cannot be written: ", cause.message())};
 }
 
-}  // namespace
+// Logs the events that matter to an operator, or all of them at the debug
+// level.
+void LogCommit(const Commit& commit) {
+  for (const record::Worker& worker : commit.workers) {
+    Log(LogLevel::kInfo, worker.gone() ? "worker left" : "worker joined",
+        {{"worker", worker.name()}});
+  }
+  for (const auto& [queue, paused] : commit.pauses) {
+    Log(LogLevel::kInfo, paused ? "queue paused" : "queue resumed",
+        {{"queue", queue}});
+  }
+  const bool debug = IsLogged(LogLevel::kDebug);
+  for (const record::Change& change : commit.changes) {
+    if (change.has_resource()) {
+      const v1::ResourceEvent& event = change.resource();
+      Log(event.quarantined() ? LogLevel::kWarn : LogLevel::kInfo,
+          event.quarantined() ? "resource quarantined" : "quarantine lifted",
+          {{"resource", event.name()}, {"why", event.message()}});
+    } else if (change.has_diagnosis()) {
+      Log(LogLevel::kWarn, "job stuck",
+          {{"job", change.job_id()},
+           {"attempt", change.attempt()},
+           {"why", change.diagnosis().summary()}});
+    } else if (debug && !change.hidden()) {
+      Log(LogLevel::kDebug, "job changed",
+          {{"job", change.job_id()},
+           {"attempt", change.attempt()},
+           {"state", v1::Job::State_Name(change.state())}});
+    }
+  }
+}
 
-Committer::Committer(const CallContext& context, InputQueue& inputs,
-                     WorkerChannels& channels, const CurrentCatalog& catalog,
-                     StoreHealth& health, const SchedulerOptions& options,
-                     RecoveryHooks hooks)
-    : context_(context),
-      inputs_(inputs),
-      channels_(channels),
-      catalog_(catalog),
-      health_(health),
-      options_(options),
-      hooks_(std::move(hooks)) {}
+}  // namespace
 
 void Committer::Start(const StoreHead& head) {
   head_ = head;
@@ -89,12 +108,12 @@ void Committer::Run() {
     for (PendingStep& pending : steps) {
       if (!pending.step.commit.empty()) commits.push_back(&pending.step.commit);
     }
-    health_.BeginCommit(EstimateBytes(commits));
+    context_.health.BeginCommit(EstimateBytes(commits));
     absl::Status status = Write(commits);
     // A master that may have been replaced must not acknowledge anything.
     if (status.ok()) status = context_.store.CheckLeading();
     if (status.ok()) status = SendEffects(steps, commits);
-    health_.EndCommit();
+    context_.health.EndCommit();
     if (!status.ok()) RecoverFromFailure(status, std::move(steps));
   }
 }
@@ -133,9 +152,7 @@ absl::Status Committer::SendEffects(std::vector<PendingStep>& steps,
 
 absl::Status Committer::SendToWorkers(const std::vector<PendingStep>& steps,
                                       std::span<Commit* const> commits) {
-  const std::shared_ptr<const Catalog> catalog = catalog_.Get();
-  AssignmentSender sender(context_.store, inputs_, channels_, options_,
-                          catalog->keys, commits);
+  AssignmentSender sender(context_, commits);
   absl::Status status;
   for (const PendingStep& pending : steps) {
     for (const auto& [channel, update] : pending.step.worker_updates) {
@@ -154,7 +171,7 @@ void Committer::RecoverFromFailure(const absl::Status& cause,
   Log(LogLevel::kError, "the store failed",
       {{"why", std::string(cause.message())}});
   const absl::Status error = ErrorForClients(cause);
-  health_.NoteFailure(error);
+  context_.health.NoteFailure(error);
   hooks_.discard(error);
   {
     // The queued steps build on the failed ones, so they are lost too.
@@ -163,7 +180,7 @@ void Committer::RecoverFromFailure(const absl::Status& cause,
     queue_.clear();
   }
   // The workers reconnect, and tell the new scheduler what they hold.
-  channels_.CloseAll(error);
+  context_.channels->CloseAll(error);
   for (const PendingStep& pending : steps) pending.Fail(error);
 
   const auto stopping = [this]() DROVER_REQUIRES(mutex_) { return stopping_; };

@@ -11,12 +11,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "client/base/mutex.h"
-#include "server/master/core/call_context.h"
-#include "server/master/core/current_catalog.h"
-#include "server/master/core/disk_space_guard.h"
-#include "server/master/core/store_health.h"
-#include "server/master/core/worker_channels.h"
-#include "server/scheduler/scheduler.h"
+#include "server/master/core/core_context.h"
 
 namespace drover {
 
@@ -47,10 +42,8 @@ class Committer {
     std::function<absl::StatusOr<StoreHead>()> recover;
   };
 
-  Committer(const CallContext& context, InputQueue& inputs,
-            WorkerChannels& channels, const CurrentCatalog& catalog,
-            StoreHealth& health, const SchedulerOptions& options,
-            RecoveryHooks hooks);
+  Committer(CoreContext& context, RecoveryHooks hooks)
+      : context_(context), hooks_(std::move(hooks)) {}
   ~Committer() { Stop(); }
 
   // Starts the thread. `head` is the one that the scheduler was built from.
@@ -79,12 +72,7 @@ class Committer {
   void RecoverFromFailure(const absl::Status& cause,
                           std::vector<PendingStep> steps);
 
-  const CallContext context_;
-  InputQueue& inputs_;
-  WorkerChannels& channels_;
-  const CurrentCatalog& catalog_;
-  StoreHealth& health_;
-  const SchedulerOptions& options_;
+  CoreContext& context_;
   const RecoveryHooks hooks_;
   // The store's head after the last write. Only the committer's thread uses it.
   StoreHead head_;

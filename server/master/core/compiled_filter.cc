@@ -27,8 +27,7 @@ FilterTerm TermOfLabel(std::string_view key, std::string_view value) {
 
 // Calls `visit` with the number and the bytes of each length-delimited field,
 // such as a string or a message. Returns false if the message is malformed.
-template <typename Visit>
-bool VisitDelimitedFields(std::string_view message, const Visit& visit) {
+bool VisitDelimitedFields(std::string_view message, const auto& visit) {
   using Wire = google::protobuf::internal::WireFormatLite;
   const auto size = static_cast<int>(message.size());
   google::protobuf::io::CodedInputStream in(

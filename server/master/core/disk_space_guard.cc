@@ -94,13 +94,10 @@ bool DiskSpaceGuard::Admit(QueuedInput& queued, Reservation& reservation) {
       refused = "no more jobs can be cancelled until old ones are removed";
   } else if (const auto* reschedule =
                  std::get_if<input::Reschedule>(&queued.input)) {
-    const RescheduleSet& reschedule_set = reschedule->reschedule_set;
-    if (!Reserve(BytesToWrite(reschedule_set.jobs.size() +
-                                  reschedule_set.dependants.size(),
-                              0),
-                 kLeftByNewJobs, reservation)) {
+    const RescheduleSet& set = reschedule->reschedule_set;
+    if (!Reserve(BytesToWrite(set.jobs.size() + set.dependants.size(), 0),
+                 kLeftByNewJobs, reservation))
       refused = "no job is run again";
-    }
   } else if (const auto* closed =
                  std::get_if<input::ChannelClosed>(&queued.input)) {
     const MutexLock lock(mutex_);
@@ -114,14 +111,17 @@ void DiskSpaceGuard::Admit(input::FromWorker& from, Reservation& reservation) {
   v1::WorkerMessage& message = from.message;
   // An acknowledgement covers all earlier messages. So once one message of a
   // channel has been deferred, every later one must be too.
-  if (!IsDeferred(from.channel)) {
+  MutexLock lock(mutex_);
+  const bool was_deferred = deferred_.contains(from.channel);
+  lock.unlock();
+  if (!was_deferred) {
     if (stopping_ && from.local) return AdmitWhatFits(message, reservation);
     const int64_t bytes = message.sequence() == 0 ? 0 : BytesToWrite(message);
     if (bytes == 0 || Reserve(bytes, kLeftByResults, reservation) ||
         channels_.Find(from.channel) == nullptr) {
       return;
     }
-    const MutexLock lock(mutex_);
+    const MutexLock relock(mutex_);
     deferred_[from.channel] = bytes;
   }
   // The message is deferred. Only the starts and the progress of attempts get
@@ -183,11 +183,6 @@ void DiskSpaceGuard::PrepareToStop() {
         channel != nullptr && channel->local)
       channels_.Close(id, DiskIsFull("only the results that fit are kept"));
   }
-}
-
-bool DiskSpaceGuard::IsDeferred(ChannelId channel) const {
-  const MutexLock lock(mutex_);
-  return deferred_.contains(channel);
 }
 
 void DiskSpaceGuard::Recheck() {

@@ -66,7 +66,6 @@ class DiskSpaceGuard {
   absl::Status Refusal() const;
 
  private:
-  bool IsDeferred(ChannelId channel) const;
   // Returns how many bytes can be written while `quarters` quarters of the
   // reserve stay free.
   int64_t AvailableBytes(int quarters) const;
@@ -90,7 +89,7 @@ class DiskSpaceGuard {
   // Only Recheck uses this.
   bool was_full_ = false;
 
-  mutable Mutex mutex_;
+  Mutex mutex_;
   // The channels whose results are deferred, each with the bytes that its first
   // deferred message needs.
   absl::flat_hash_map<ChannelId, int64_t> deferred_ DROVER_GUARDED_BY(mutex_);

@@ -53,13 +53,12 @@ void Executor::Cancel(const Alarm& alarm) {
 }
 
 void Executor::Stop() {
-  {
-    const MutexLock lock(mutex_);
-    stopped_ = true;
-  }
+  MutexLock lock(mutex_);
+  stopped_ = true;
+  lock.unlock();
   changed_.notify_all();
   threads_.clear();
-  MutexLock lock(mutex_);
+  lock.lock();
   const auto dropped = std::exchange(alarms_, {});
   lock.unlock();
 }

@@ -81,17 +81,16 @@ void FilterMatcher::Publish(std::span<Commit* const> commits) {
 }
 
 void FilterMatcher::PostMatchNext() {
-  while (!readers_.Post([this] { MatchNext(); }).ok()) {
+  while (true) {
     MutexLock lock(mutex_);
+    matching_ = !unmatched_.empty();
+    if (!matching_ || readers_.Post([this] { MatchNext(); }).ok()) return;
     const ChangeSpan all{unmatched_.front().span.first,
                          unmatched_.back().span.last};
     unmatched_.clear();
     unmatched_bytes_ = 0;
     lock.unlock();
     NotifyListeners(nullptr, all);
-    lock.lock();
-    matching_ = !unmatched_.empty();
-    if (!matching_) return;
   }
 }
 
@@ -108,11 +107,6 @@ void FilterMatcher::MatchNext() {
   const absl::StatusOr<Runs> runs = FindRuns(pending, with_terms);
   NotifyListeners(runs.ok() && pending.bytes > 0 ? &*runs : nullptr,
                   pending.span);
-
-  lock.lock();
-  matching_ = !unmatched_.empty();
-  if (!matching_) return;
-  lock.unlock();
   PostMatchNext();
 }
 

@@ -104,8 +104,8 @@ class FilterMatcher {
     size_t index = 0;
   };
 
-  // Posts MatchNext. If the readers refuse it, this notifies every listener of
-  // all waiting events instead.
+  // Posts MatchNext if any events wait. If the readers refuse it, this notifies
+  // every listener of all those events instead.
   void PostMatchNext();
   void MatchNext();
   // `with_terms` is false if no filter has terms, so that none need be looked

@@ -4,16 +4,13 @@
 
 namespace drover {
 
-void InputQueue::Post(QueuedInput queued) {
+bool InputQueue::Post(QueuedInput queued) {
   MutexLock lock(mutex_);
-  if (closed_) {
-    lock.unlock();
-    if (queued.done) queued.done(ShuttingDown());
-    return;
-  }
+  if (closed_) return false;
   inputs_.push_back(std::move(queued));
   lock.unlock();
   changed_.notify_one();
+  return true;
 }
 
 std::optional<std::vector<QueuedInput>> InputQueue::TakeAll(

@@ -23,9 +23,8 @@ struct QueuedInput {
 // gone.
 class InputQueue {
  public:
-  // After Close, a call is answered with UNAVAILABLE, and any other input is
-  // dropped.
-  void Post(QueuedInput queued);
+  // Drops the input and returns false if the queue is closed.
+  bool Post(QueuedInput queued);
 
   // Waits for inputs and returns all of them, oldest first. The list is empty
   // if the deadline passes first. Returns nullopt once the queue is closed and

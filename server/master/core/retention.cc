@@ -5,23 +5,18 @@
 #include <string>
 #include <tuple>
 #include <utility>
-#include <vector>
 
 #include "client/base/status_macros.h"
 #include "server/log/log.h"
 
 namespace drover {
 
-void Retention::Start() {
-  executor_.PostAfter(Duration(0), [this] { Tick(); });
-}
-
 void Retention::Tick() {
   constexpr Duration kIdlePause = std::chrono::seconds(1);
   // Nothing more is removed until the store has given back the space that the
   // last sweep freed.
   const bool maintaining = context_.store.Maintain();
-  loop_.disk_guard().Recheck();
+  context_.disk_guard.Recheck();
   const absl::StatusOr<bool> swept = SweepOnce(/*only_measure=*/maintaining);
   // A store that is unreachable or cannot be written is reported by the
   // committer, so only other errors are logged here.
@@ -39,11 +34,9 @@ void Retention::Tick() {
 
 absl::StatusOr<bool> Retention::SweepOnce(bool only_measure) {
   const auto drop_needed_jobs = [this](std::vector<JobId>& jobs) {
-    loop_
-        .ReadScheduler([&](const Scheduler& scheduler) {
-          std::erase_if(jobs, [&](JobId job) { return scheduler.Needs(job); });
-        })
-        .IgnoreError();
+    std::ignore = loop_.VisitScheduler([&](const Scheduler& scheduler) {
+      std::erase_if(jobs, [&](JobId job) { return scheduler.Needs(job); });
+    });
     std::ignore = TakeNeededByClients(jobs);
   };
   // The block releases the snapshot before this thread waits for the commit.
@@ -54,7 +47,7 @@ absl::StatusOr<bool> Retention::SweepOnce(bool only_measure) {
     if (only_measure || attachments_.awaiting_clients()) return false;
     DROVER_ASSIGN_OR_RETURN(
         std::optional<Removal> removal,
-        removal_planner_.Plan(reader, loop_.catalog()->retention,
+        removal_planner_.Plan(reader, context_.catalog.Get()->retention,
                               Instant::Now().wall, drop_needed_jobs,
                               context_.store.disk_space()));
     if (!removal) return false;
@@ -64,7 +57,8 @@ absl::StatusOr<bool> Retention::SweepOnce(bool only_measure) {
     sweep = {.as_of = reader.head().last_change,
              .removal = *std::move(removal)};
   }
-  DROVER_RETURN_IF_ERROR(loop_.CallAndWait(std::move(sweep)).status());
+  DROVER_RETURN_IF_ERROR(
+      context_.CallSchedulerAndWait(std::move(sweep)).status());
   return true;
 }
 

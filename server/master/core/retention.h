@@ -18,14 +18,16 @@ class Retention {
   // `executor` must be the single thread that also runs Reschedule calls, so
   // that no job is rescheduled between planning a removal and applying it.
   // Retention runs from Start until that executor stops.
-  Retention(const CallContext& context, SchedulerLoop& loop,
+  Retention(CoreContext& context, SchedulerLoop& loop,
             const Attachments& attachments, Executor& executor)
       : context_(context),
         loop_(loop),
         attachments_(attachments),
         executor_(executor) {}
 
-  void Start();
+  void Start() {
+    executor_.PostAfter(Duration(0), [this] { Tick(); });
+  }
 
   // The size of the store when it was last measured. Thread-safe.
   int64_t store_bytes() const { return store_bytes_; }
@@ -39,7 +41,7 @@ class Retention {
   // subscribed to, and returns them.
   std::vector<JobId> TakeNeededByClients(std::vector<JobId>& jobs) const;
 
-  const CallContext context_;
+  CoreContext& context_;
   SchedulerLoop& loop_;
   const Attachments& attachments_;
   Executor& executor_;

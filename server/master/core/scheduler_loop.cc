@@ -28,24 +28,6 @@ v1::ClientUpdate& AddClientUpdate(int64_t job, const AttemptLocation& location,
 
 }  // namespace
 
-SchedulerLoop::SchedulerLoop(const CallContext& context, InputQueue& inputs,
-                             WorkerChannels& channels, CurrentCatalog& catalog,
-                             WorkerRequests& worker_requests,
-                             Attachments& attachments, StoreHealth& health,
-                             SchedulerOptions options)
-    : context_(context),
-      inputs_(inputs),
-      channels_(channels),
-      catalog_(catalog),
-      worker_requests_(worker_requests),
-      attachments_(attachments),
-      health_(health),
-      options_(std::move(options)),
-      committer_(
-          context, inputs, channels, catalog, health, options_,
-          {.discard = [this](const auto& error) { DiscardScheduler(error); },
-           .recover = [this] { return Recover(/*same_process=*/true); }}) {}
-
 absl::Status SchedulerLoop::Start() {
   DROVER_ASSIGN_OR_RETURN(const StoreHead head,
                           Recover(/*same_process=*/false));
@@ -56,10 +38,10 @@ absl::Status SchedulerLoop::Start() {
 }
 
 void SchedulerLoop::Stop() {
-  inputs_.Close();
+  context_.inputs->Close();
   if (thread_.joinable()) thread_.join();
   committer_.Stop();
-  channels_.CloseAll(ShuttingDown());
+  context_.channels->CloseAll(ShuttingDown());
 }
 
 MasterStatistics SchedulerLoop::Statistics() const {
@@ -75,11 +57,11 @@ MasterStatistics SchedulerLoop::Statistics() const {
 
 void SchedulerLoop::Run() {
   std::optional<SteadyTime> wake_at;
-  while (auto taken = inputs_.TakeAll(wake_at)) {
+  while (auto taken = context_.inputs->TakeAll(wake_at)) {
     std::vector<Input> inputs;
     PendingStep pending;
     for (QueuedInput& queued : *taken) {
-      if (!disk_guard_.Admit(queued, pending.disk_space)) continue;
+      if (!context_.disk_guard.Admit(queued, pending.disk_space)) continue;
       if (queued.done)
         pending.callers[CallIdOf(queued.input)] = std::move(queued.done);
       if (Preprocess(queued.input)) inputs.push_back(std::move(queued.input));
@@ -90,21 +72,24 @@ void SchedulerLoop::Run() {
 
 bool SchedulerLoop::Preprocess(Input& input) {
   if (const auto* closed = std::get_if<input::ChannelClosed>(&input))
-    worker_requests_.AbandonChannel(closed->channel);
+    context_.worker_requests.AbandonChannel(closed->channel);
   auto* from = std::get_if<input::FromWorker>(&input);
   if (from == nullptr) return true;
-  const std::shared_ptr<OpenChannel> channel = channels_.Find(from->channel);
+  const std::shared_ptr<OpenChannel> channel =
+      context_.channels->Find(from->channel);
   if (channel == nullptr) return false;
   const absl::Status valid =
       CheckProtocol(from->message, /*is_first=*/channel->instance.empty());
   if (!valid.ok()) {
-    channels_.Close(channel->id, valid);
+    context_.channels->Close(channel->id, valid);
     return false;
   }
   if (channel->instance.empty())
     channel->instance = from->message.hello().instance();
-  for (v1::Finding& finding : *from->message.mutable_findings())
-    worker_requests_.Answer(channel->id, std::move(finding));
+  for (v1::Finding& finding : *from->message.mutable_findings()) {
+    const uint64_t id = finding.id();
+    context_.worker_requests.Answer(channel->id, id, std::move(finding));
+  }
   for (const v1::AttachmentNotice& notice : from->message.notices())
     ForwardNotice(*channel, notice);
   return true;
@@ -137,7 +122,7 @@ void SchedulerLoop::ForwardStdin(const std::string& attachment,
     return;
   }
   const std::shared_ptr<OpenChannel> channel =
-      channels_.Find(location->channel);
+      context_.channels->Find(location->channel);
   if (channel == nullptr) return;
   v1::MasterMessage message;
   *AddClientUpdate(piece.job_id(), *location, message).mutable_input() = piece;
@@ -151,7 +136,7 @@ std::optional<SteadyTime> SchedulerLoop::RunStep(std::vector<Input>& inputs,
     // The inputs are dropped, so the workers must reconnect and send theirs
     // again.
     const absl::Status error = store_error_;
-    channels_.CloseAll(error);
+    context_.channels->CloseAll(error);
     lock.unlock();
     pending.Fail(error);
     return std::nullopt;
@@ -169,14 +154,15 @@ std::optional<SteadyTime> SchedulerLoop::RunStep(std::vector<Input>& inputs,
   // scheduler must not get that channel's messages.
   std::erase_if(inputs, [this](const Input& input) {
     const auto* from = std::get_if<input::FromWorker>(&input);
-    return from != nullptr && channels_.Find(from->channel) == nullptr;
+    return from != nullptr && context_.channels->Find(from->channel) == nullptr;
   });
   const Instant now = Instant::Now();
   Step& step = pending.step;
   step = scheduler_->Run(now, inputs);
   step.commit.output = std::move(output);
   for (const ChannelId channel : hung_up)
-    channels_.Close(channel, absl::CancelledError("the worker hung up"));
+    context_.channels->Close(channel,
+                             absl::CancelledError("the worker hung up"));
 
   const std::optional<Duration> wake_after = step.wake_after;
   // The lock is still held, so no step of a discarded scheduler can be added
@@ -191,7 +177,8 @@ std::optional<SteadyTime> SchedulerLoop::RunStep(std::vector<Input>& inputs,
 void SchedulerLoop::ExtractOutput(input::FromWorker& from,
                                   std::vector<OutputChunk>& output) {
   const std::shared_ptr<OpenChannel> channel =
-      from.message.output().empty() ? nullptr : channels_.Find(from.channel);
+      from.message.output().empty() ? nullptr
+                                    : context_.channels->Find(from.channel);
   if (channel == nullptr) return;
   for (v1::Output& chunk : *from.message.mutable_output()) {
     const JobId job(chunk.job_id());
@@ -228,18 +215,19 @@ absl::StatusOr<StoreHead> SchedulerLoop::Recover(bool same_process) {
   DROVER_ASSIGN_OR_RETURN(const StoreHead head, context_.store.BeginEpoch());
   DROVER_ASSIGN_OR_RETURN(
       std::unique_ptr<Scheduler> scheduler,
-      RecoverScheduler(context_.store, head, options_, catalog(),
-                       Instant::Now(), same_process, *counters));
+      RecoverScheduler(context_.store, head, context_.options,
+                       context_.catalog.Get(), Instant::Now(), same_process,
+                       *counters));
   context_.commit_bus.SkipTo(head.last_change);
   lock.lock();
   counters_ = std::move(counters);
   scheduler_ = std::move(scheduler);
   store_error_ = absl::OkStatus();
   epoch_ = head.epoch;
-  health_.NoteRecovery();
+  context_.health.NoteRecovery();
   // The catalog may have changed during recovery. Posting it also makes the
   // loop run the new scheduler's first step.
-  catalog_.PostAgain();
+  context_.catalog.PostAgain();
   return head;
 }
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include <atomic>
-#include <future>
+#include <functional>
 #include <memory>
 #include <thread>
 #include <utility>
@@ -13,7 +13,6 @@
 #include "client/base/mutex.h"
 #include "server/master/core/attachments.h"
 #include "server/master/core/committer.h"
-#include "server/master/core/worker_requests.h"
 #include "server/scheduler/scheduler.h"
 
 namespace drover {
@@ -21,10 +20,8 @@ namespace drover {
 // Thread-safe.
 class SchedulerLoop {
  public:
-  SchedulerLoop(const CallContext& context, InputQueue& inputs,
-                WorkerChannels& channels, CurrentCatalog& catalog,
-                WorkerRequests& worker_requests, Attachments& attachments,
-                StoreHealth& health, SchedulerOptions options);
+  SchedulerLoop(CoreContext& context, Attachments& attachments)
+      : context_(context), attachments_(attachments) {}
   ~SchedulerLoop() { Stop(); }
 
   // Recovers the scheduler from the store, and starts the loop and the
@@ -34,36 +31,24 @@ class SchedulerLoop {
   // the workers' channels.
   void Stop();
 
-  // Posts a call, which is an input with a `call` field. `done` gets the reply
-  // once the call's effects are durable. While the store hangs, the call is
-  // refused with an error that describes the hang.
-  template <typename CallInput>
-  void Call(CallInput input, Done<Reply> done) {
-    if (absl::Status hang = health_.CheckHang(); !hang.ok())
-      return done(std::move(hang));
-    input.call = CallId(++last_call_);
-    inputs_.Post({std::move(input), std::move(done)});
-  }
-
-  // Like Call, but blocks until the reply arrives.
-  template <typename CallInput>
-  absl::StatusOr<Reply> CallAndWait(CallInput input) {
-    auto promise = std::make_shared<std::promise<absl::StatusOr<Reply>>>();
-    auto future = promise->get_future();
-    Call(std::move(input), [promise](absl::StatusOr<Reply> reply) {
-      promise->set_value(std::move(reply));
-    });
-    return future.get();
-  }
-
-  // Calls `read` with the scheduler, whose state may not be durable yet. No
-  // step runs meanwhile, so `read` must be quick. Between a failed commit and
+  // Calls `visit` with the scheduler, whose state may not be durable yet. No
+  // step runs meanwhile, so `visit` must be quick. Between a failed commit and
   // recovery there is no scheduler, and this returns the store's error instead.
-  template <typename Function>
-  absl::Status ReadScheduler(Function read) const {
+  absl::Status VisitScheduler(auto visit) const {
     const MutexLock lock(mutex_);
-    if (scheduler_ != nullptr) read(std::as_const(*scheduler_));
+    if (scheduler_ != nullptr) visit(std::as_const(*scheduler_));
     return store_error_;
+  }
+
+  // Like VisitScheduler, but returns the result of `read`, which is a function
+  // of the scheduler or one of its methods.
+  template <typename Function, typename... Args>
+  auto ReadScheduler(Function read, const Args&... args) const
+      -> absl::StatusOr<
+          std::invoke_result_t<Function, const Scheduler&, const Args&...>> {
+    const MutexLock lock(mutex_);
+    if (scheduler_ == nullptr) return store_error_;
+    return std::invoke(read, std::as_const(*scheduler_), args...);
   }
 
   // The epoch that began when the scheduler was last recovered.
@@ -78,9 +63,6 @@ class SchedulerLoop {
 
   // Returns the statistics of the scheduler and the committer.
   MasterStatistics Statistics() const;
-
-  std::shared_ptr<const Catalog> catalog() const { return catalog_.Get(); }
-  DiskSpaceGuard& disk_guard() { return disk_guard_; }
 
  private:
   void Run();
@@ -105,17 +87,9 @@ class SchedulerLoop {
   void DiscardScheduler(const absl::Status& error);
   absl::StatusOr<StoreHead> Recover(bool same_process);
 
-  const CallContext context_;
-  InputQueue& inputs_;
-  WorkerChannels& channels_;
-  CurrentCatalog& catalog_;
-  WorkerRequests& worker_requests_;
+  CoreContext& context_;
   Attachments& attachments_;
-  StoreHealth& health_;
-  const SchedulerOptions options_;
-  std::atomic<uint64_t> last_call_ = 0;
   std::atomic<Epoch> epoch_;
-  DiskSpaceGuard disk_guard_{context_.store, channels_};
 
   // The committer, the channels and the catalog are called with this held.
   mutable Mutex mutex_;
@@ -126,7 +100,11 @@ class SchedulerLoop {
   std::unique_ptr<Scheduler> scheduler_ DROVER_GUARDED_BY(mutex_);
   absl::Status store_error_ DROVER_GUARDED_BY(mutex_);
 
-  Committer committer_;
+  Committer committer_{
+      context_,
+      {.discard =
+           [this](const absl::Status& error) { DiscardScheduler(error); },
+       .recover = [this] { return Recover(/*same_process=*/true); }}};
   std::jthread thread_;
 };
 

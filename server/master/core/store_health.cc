@@ -19,6 +19,12 @@ constexpr Duration kLongestHealthTick = std::chrono::milliseconds(500);
 constexpr Duration kFailureMemory = std::chrono::seconds(10);
 constexpr size_t kBytesPerExtraSecond = 8 * kMiB;
 
+void LogHealth(const absl::Status& status, const char* if_ok,
+               const char* if_error) {
+  if (status.ok()) return Log(LogLevel::kInfo, if_ok);
+  Log(LogLevel::kError, if_error, {{"why", std::string(status.message())}});
+}
+
 }  // namespace
 
 StoreHealth::StoreHealth(const Store& store, HealthOptions options)
@@ -75,23 +81,11 @@ absl::Status StoreHealth::Check() const {
 void StoreHealth::Tick() {
   DetectHang();
   const absl::Status hang = CheckHang();
-  if (std::exchange(logged_hang_, !hang.ok()) == hang.ok()) {
-    if (hang.ok()) {
-      Log(LogLevel::kInfo, "the store no longer hangs");
-    } else {
-      Log(LogLevel::kError, "the store hangs",
-          {{"why", std::string(hang.message())}});
-    }
-  }
+  if (std::exchange(logged_hang_, !hang.ok()) == hang.ok())
+    LogHealth(hang, "the store no longer hangs", "the store hangs");
   const absl::Status problem = store_.Health();
-  if (std::exchange(logged_problem_, problem).code() != problem.code()) {
-    if (problem.ok()) {
-      Log(LogLevel::kInfo, "the store is healthy again");
-    } else {
-      Log(LogLevel::kError, "the store is unhealthy",
-          {{"why", std::string(problem.message())}});
-    }
-  }
+  if (std::exchange(logged_problem_, problem).code() != problem.code())
+    LogHealth(problem, "the store is healthy again", "the store is unhealthy");
   monitor_.PostAfter(std::min(kLongestHealthTick, options_.hang_after),
                      [this] { Tick(); });
 }

@@ -3,6 +3,8 @@
 // it holds no thread, and sleeps until it is notified of something new.
 #pragma once
 
+#include <algorithm>
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <span>
@@ -10,17 +12,22 @@
 
 #include "client/base/mutex.h"
 #include "server/master/core/call.h"
-#include "server/master/core/call_context.h"
-#include "server/master/core/stream_share.h"
+#include "server/master/core/core_context.h"
 
 namespace drover {
+
+// How many StoreStreams the process has, of all types of message.
+inline std::atomic<size_t> open_store_streams = 0;
 
 template <typename Message>
 class StoreStream : public Stream<Message>,
                     public Subscriber,
                     public std::enable_shared_from_this<StoreStream<Message>> {
  public:
-  explicit StoreStream(const CallContext& context) : context_(context) {}
+  explicit StoreStream(CoreContext& context) : context_(context) {
+    ++open_store_streams;
+  }
+  ~StoreStream() override { --open_store_streams; }
 
   void Next(Done<std::optional<Message>> done) final {
     mutex_.lock();
@@ -75,8 +82,14 @@ class StoreStream : public Stream<Message>,
     return std::exchange(notified_span_, {});
   }
 
-  const CallContext context_;
-  const StreamShare share_;
+  // Returns the size at which a stream stops adding to a message. A client that
+  // stops reading leaves one message in memory, so the streams share 16 MiB.
+  static size_t FullMessageBytes() {
+    return std::clamp<size_t>(16 * kMiB / open_store_streams, 8192,
+                              kFullReplyBytes);
+  }
+
+  CoreContext& context_;
 
  private:
   // Proxies cut streams that are silent for much longer than this.

@@ -35,8 +35,8 @@ struct OpenChannel {
   std::vector<v1::MasterMessage> buffered_ DROVER_GUARDED_BY(mutex_);
 };
 
-// Thread-safe.
-class WorkerChannels {
+// It is also the endpoint of a worker in this process. Thread-safe.
+class WorkerChannels final : public Endpoint {
  public:
   explicit WorkerChannels(std::shared_ptr<InputQueue> inputs)
       : inputs_(std::move(inputs)) {}
@@ -46,6 +46,10 @@ class WorkerChannels {
   // it is a remote worker and there are too many channels.
   std::shared_ptr<MasterInbox> Open(std::shared_ptr<WorkerInbox> worker,
                                     bool local);
+  std::shared_ptr<MasterInbox> Open(
+      std::shared_ptr<WorkerInbox> worker) override {
+    return Open(std::move(worker), /*local=*/true);
+  }
 
   // Returns null if the channel has been closed.
   std::shared_ptr<OpenChannel> Find(ChannelId id);

@@ -16,23 +16,22 @@ void WorkerRequests::Ask(ChannelId channel_id, v1::Inspection inspection,
     lock.unlock();
     return listener({});
   }
-  v1::Finding empty_finding;
-  empty_finding.set_id(++last_id_);
-  open_[{channel_id, last_id_}] = {std::move(listener),
-                                   alarms_.PostAfter(timeout, [=, this] {
-                                     Answer(channel_id, empty_finding);
-                                   })};
+  const uint64_t id = ++last_id_;
+  open_[{channel_id, id}] = {
+      std::move(listener),
+      alarms_.PostAfter(timeout, [=, this] { Answer(channel_id, id); })};
   lock.unlock();
 
   v1::MasterMessage message;
-  inspection.set_id(empty_finding.id());
+  inspection.set_id(id);
   *message.add_inspections() = std::move(inspection);
   channel->SendOnceWelcomed(std::move(message));
 }
 
-void WorkerRequests::Answer(ChannelId channel, v1::Finding finding) {
+void WorkerRequests::Answer(ChannelId channel, uint64_t id,
+                            v1::Finding finding) {
   MutexLock lock(mutex_);
-  const auto request = open_.extract({channel, finding.id()});
+  const auto request = open_.extract({channel, id});
   lock.unlock();
   if (request.empty()) return;
   alarms_.Cancel(request.mapped().timeout);
@@ -41,14 +40,12 @@ void WorkerRequests::Answer(ChannelId channel, v1::Finding finding) {
 
 void WorkerRequests::AbandonChannel(ChannelId channel) {
   while (true) {
-    v1::Finding empty_finding;
-    {
-      const MutexLock lock(mutex_);
-      const auto next = open_.lower_bound({channel, 0});
-      if (next == open_.end() || next->first.first != channel) return;
-      empty_finding.set_id(next->first.second);
-    }
-    Answer(channel, std::move(empty_finding));
+    MutexLock lock(mutex_);
+    const auto next = open_.lower_bound({channel, 0});
+    if (next == open_.end() || next->first.first != channel) return;
+    const uint64_t id = next->first.second;
+    lock.unlock();
+    Answer(channel, id);
   }
 }
 

@@ -27,7 +27,7 @@ class WorkerRequests {
   // Assigns the inspection an id, and sends it.
   void Ask(ChannelId channel, v1::Inspection inspection, Listener listener);
   // Passes a finding to the listener that waits for it, if there still is one.
-  void Answer(ChannelId channel, v1::Finding finding);
+  void Answer(ChannelId channel, uint64_t id, v1::Finding finding = {});
   // These give empty findings to the listeners of one closed channel, or of all
   // channels.
   void AbandonChannel(ChannelId channel);
