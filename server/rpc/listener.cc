@@ -21,7 +21,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
+#include "client/base/host_port.h"
 #include "client/base/status_macros.h"
 #include "server/log/log.h"
 
@@ -141,10 +141,9 @@ absl::Status Listener::RestoreSocketFile() {
 
 absl::Status Listener::BindTcp(const std::string& address) {
   const std::string subject = "cannot listen on " + address;
-  const size_t colon = address.rfind(':');
-  const std::string written = address.substr(0, colon);
-  const std::string host(
-      absl::StripSuffix(absl::StripPrefix(written, "["), "]"));
+  DROVER_ASSIGN_OR_RETURN(const HostPort wanted, HostPort::Parse(address));
+  const std::string& host = wanted.host;
+  const std::string port = std::to_string(wanted.port);
   // Either wildcard means every address. "::" covers IPv4 too, and "0.0.0.0" is
   // the fallback for a machine without IPv6.
   const bool wildcard = host == "0.0.0.0" || host == "::";
@@ -154,8 +153,8 @@ absl::Status Listener::BindTcp(const std::string& address) {
                                      : std::vector{host}) {
     const addrinfo hints{.ai_socktype = SOCK_STREAM};
     addrinfo* found = nullptr;
-    if (const int error = getaddrinfo(
-            name.c_str(), address.substr(colon + 1).c_str(), &hints, &found)) {
+    if (const int error =
+            getaddrinfo(name.c_str(), port.c_str(), &hints, &found)) {
       return absl::UnavailableError(
           absl::StrCat(subject, ": ", gai_strerror(error)));
     }
@@ -193,9 +192,10 @@ void Listener::Start(ConnectionHandler local, ConnectionHandler tcp) {
 void Listener::Serve(const std::stop_token& stop,
                      const ConnectionHandler& local,
                      const ConnectionHandler& tcp) {
-  auto quiet_until = std::chrono::steady_clock::time_point::min();
+  using Clock = std::chrono::steady_clock;
+  auto quiet_until = Clock::time_point::min();
   const auto warn = [&](const std::string& why) {
-    const auto now = std::chrono::steady_clock::now();
+    const auto now = Clock::now();
     if (now < quiet_until) return;
     quiet_until = now + kWarningPeriod;
     Log(LogLevel::kWarn, "cannot take more connections", {{"why", why}});
@@ -204,11 +204,9 @@ void Listener::Serve(const std::stop_token& stop,
   events.reserve(descriptors_.size());
   for (const Descriptor& listening : descriptors_)
     events.push_back({.fd = listening.get(), .events = POLLIN});
-  auto next_socket_check =
-      std::chrono::steady_clock::now() + kSocketCheckPeriod;
+  auto next_socket_check = Clock::now() + kSocketCheckPeriod;
   while (!stop.stop_requested()) {
-    if (const auto now = std::chrono::steady_clock::now();
-        now >= next_socket_check) {
+    if (const auto now = Clock::now(); now >= next_socket_check) {
       next_socket_check = now + kSocketCheckPeriod;
       if (const absl::Status restored = RestoreSocketFile(); !restored.ok())
         warn(std::string(restored.message()));

@@ -32,8 +32,6 @@ class Listener {
   // `tcp_address` is HOST:PORT, or empty for no TCP.
   static absl::StatusOr<std::unique_ptr<Listener>> Bind(
       const std::filesystem::path& socket, const std::string& tcp_address);
-  Listener(const Listener&) = delete;
-  Listener& operator=(const Listener&) = delete;
   // Stops the thread and removes the socket's file.
   ~Listener();
 

@@ -85,10 +85,10 @@ struct CallResources {
 // the client's token is revoked.
 class CancellableReactor final : public grpc::ServerUnaryReactor {
  public:
-  // Call these two in this order, before the reactor is returned to gRPC.
-  void SetResources(CallResources resources) {
-    resources_ = std::move(resources);
-  }
+  explicit CancellableReactor(CallResources resources)
+      : resources_(std::move(resources)) {}
+
+  // Call this before the reactor is returned to gRPC.
   void SetPendingCall(std::shared_ptr<PendingCall> pending) {
     pending_ = std::move(pending);
     resources_.CancelIfRevoked(pending_);
@@ -104,7 +104,7 @@ class CancellableReactor final : public grpc::ServerUnaryReactor {
   }
   void OnDone() override { delete this; }
 
-  CallResources resources_;
+  const CallResources resources_;
   std::shared_ptr<PendingCall> pending_;
 };
 

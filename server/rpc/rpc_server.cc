@@ -81,8 +81,6 @@ void StartGrpc() {
   grpc_init();
 }
 
-RpcServer::RpcServer() = default;
-
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
     const CallRouter& call_router, const RpcOptions& options) {
   grpc::EnableDefaultHealthCheckService(true);

@@ -57,7 +57,7 @@ class RpcServer {
   const CallTimes& call_times() const { return times_; }
 
  private:
-  RpcServer();
+  RpcServer() = default;
 
   std::shared_ptr<ServerTls> tls_;
   std::function<bool()> is_ready_;

@@ -117,17 +117,16 @@ class WorkManagerService final : public Base {
   Reactor* Unary(std::string_view name,
                  Handle (Master::*method)(Request, Done<Response>), Call* call,
                  const auto* request, auto* response) {
-    auto* reactor = new CancellableReactor;
-    Done<Response> done = [=, this, start = Instant::Now().steady](
-                              absl::StatusOr<Response> answer) {
+    const SteadyTime start = Instant::Now().steady;
+    CallResources resources;
+    const auto route = Admit(*call, name, *request,
+                             /*long_lived=*/!std::is_void_v<Handle>, resources);
+    auto* reactor = new CancellableReactor(std::move(resources));
+    Done<Response> done = [=, this](absl::StatusOr<Response> answer) {
       times_.Observe(name, Instant::Now().steady - start);
       if (answer.ok()) SetResponse(std::move(*answer), *response);
       reactor->End(answer.status());
     };
-    CallResources resources;
-    const auto route = Admit(*call, name, *request,
-                             /*long_lived=*/!std::is_void_v<Handle>, resources);
-    reactor->SetResources(std::move(resources));
     if (!route.ok()) {
       done(route.status());
     } else if (const auto& relayed = route->relayed) {
@@ -171,11 +170,9 @@ class WorkManagerService final : public Base {
   }
 
   // Authorizes and routes a call, and fills in what it must hold until it ends.
-  template <typename Request>
   absl::StatusOr<CallRouter::Route> Admit(const Call& call,
                                           std::string_view name,
-                                          const Request& request,
-                                          bool long_lived,
+                                          const auto& request, bool long_lived,
                                           CallResources& resources) {
     DROVER_ASSIGN_OR_RETURN(
         CallRouter::Route route,

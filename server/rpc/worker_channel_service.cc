@@ -21,15 +21,11 @@ using ByteReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 // leader.
 class RelayedInbox final : public MasterInbox {
  public:
-  static std::shared_ptr<MasterInbox> Open(
-      const std::shared_ptr<RelayedCall>& call,
-      const std::shared_ptr<WorkerInbox>& worker) {
-    ForwardToWorker(call, worker);
-    return std::make_shared<RelayedInbox>(call);
+  RelayedInbox(std::shared_ptr<RelayedCall> call,
+               const std::shared_ptr<WorkerInbox>& worker)
+      : call_(std::move(call)) {
+    ForwardToWorker(call_, worker);
   }
-
-  explicit RelayedInbox(std::shared_ptr<RelayedCall> call)
-      : call_(std::move(call)) {}
 
   void Send(v1::WorkerMessage message) override {
     call_->Write(message.SerializeAsString(), /*is_last=*/false);
@@ -68,20 +64,19 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
     const auto reactor = std::make_shared<ChannelReactor>();
     reactor->self_ = reactor;
     reactor->peer_ = std::move(peer);
-    if (route.ok()) {
-      reactor->master_ = route->master
-                             ? route->master->Connect(reactor)
-                             : RelayedInbox::Open(route->relayed, reactor);
-      reactor->ReadNext();
-      reactor->permit_ = route->permit;
-      if (reactor->permit_ != nullptr) {
-        reactor->permit_->OnRevoked(
-            [weak = std::weak_ptr(reactor), permit = reactor->permit_.get()] {
-              if (const auto open = weak.lock()) open->Close(permit->status());
-            });
-      }
-    } else {
+    if (!route.ok()) {
       reactor->Close(route.status());
+      return reactor.get();
+    }
+    reactor->master_ =
+        route->master ? route->master->Connect(reactor)
+                      : std::make_shared<RelayedInbox>(route->relayed, reactor);
+    reactor->ReadNext();
+    reactor->permit_ = route->permit;
+    if (CallPermit* permit = route->permit.get()) {
+      permit->OnRevoked([weak = std::weak_ptr(reactor), permit] {
+        if (const auto open = weak.lock()) open->Close(permit->status());
+      });
     }
     return reactor.get();
   }
