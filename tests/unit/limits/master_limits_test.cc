@@ -5,7 +5,6 @@
 #include <gtest/gtest.h>
 
 #include <array>
-#include <future>
 #include <latch>
 #include <random>
 
@@ -16,6 +15,7 @@
 #include "server/master/master.h"
 #include "server/store/memory/memory_store.h"
 #include "tests/borrowed_store.h"
+#include "tests/unit/master/master_fixture.h"
 
 namespace drover {
 namespace {
@@ -87,11 +87,6 @@ TEST(MasterLimits, ReadsThatWaitForTheStoreAreLimited) {
 }
 
 TEST(MasterLimits, WorkersAreLimited) {
-  struct RecordingInbox final : WorkerInbox {
-    void Send(v1::MasterMessage /*message*/) override {}
-    void Close(absl::Status why) override { reason = std::move(why); }
-    absl::Status reason;
-  };
   WorkerChannels channels(std::make_shared<InputQueue>());
   const auto worker = std::make_shared<RecordingInbox>();
   for (int i = 0; i < 10'000; ++i) channels.Open(worker, /*local=*/false);
@@ -115,23 +110,14 @@ TEST(MasterLimits, WorkerIsNotReadWhileSixteenMebibytesAreUnacknowledged) {
 }
 
 // A store whose writes block until `opened` is counted down.
-class BlockedStore final : public Store {
+class BlockedStore final : public FakeStore {
  public:
-  absl::StatusOr<StoreHead> BeginEpoch() override {
-    return store_->BeginEpoch();
-  }
-  absl::StatusOr<std::unique_ptr<Snapshot>> Read() override {
-    return store_->Read();
-  }
   absl::Status Write(Rows rows) override {
     opened.wait();
-    return store_->Write(std::move(rows));
+    return real_->Write(std::move(rows));
   }
 
   std::latch opened{1};
-
- private:
-  const std::unique_ptr<Store> store_ = MakeMemoryStore();
 };
 
 TEST(MasterLimits, NewJobsThatWaitForTheStoreAreLimited) {
@@ -144,22 +130,18 @@ TEST(MasterLimits, NewJobsThatWaitForTheStoreAreLimited) {
     request.add_jobs()->mutable_task()->set_payload(
         std::string(1'000'000, 'p'));
   const auto schedule = [&] {
-    const auto answer = std::make_shared<std::promise<absl::Status>>();
-    master->Schedule(request.SerializeAsString(), [answer](const auto& reply) {
-      answer->set_value(reply.status());
-    });
-    return answer->get_future();
+    return CallMaster(*master, &Master::Schedule, request.SerializeAsString());
   };
-  std::array<std::future<absl::Status>, 27> fitting;
+  std::array<FutureAnswer<v1::ScheduleResponse>, 27> fitting;
   std::ranges::generate(fitting, schedule);
-  std::future<absl::Status> surplus = schedule();
+  auto surplus = schedule();
   store.opened.count_down();
 
-  const absl::Status refusal = surplus.get();
+  const absl::Status refusal = surplus.Get().status();
   EXPECT_TRUE(absl::IsUnavailable(refusal));
   EXPECT_THAT(refusal.ToString(), HasSubstr("256 MiB of requests"));
-  for (auto& answer : fitting) EXPECT_TRUE(answer.get().ok());
-  EXPECT_TRUE(schedule().get().ok());
+  for (auto& answer : fitting) EXPECT_TRUE(answer.Get().ok());
+  EXPECT_TRUE(schedule().Get().ok());
 }
 
 }  // namespace

@@ -6,7 +6,6 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <future>
 #include <limits>
 #include <mutex>
 #include <random>
@@ -17,8 +16,8 @@
 #include "google/protobuf/text_format.h"
 #include "server/master/master.h"
 #include "server/model/history.h"
-#include "server/store/memory/memory_store.h"
 #include "tests/borrowed_store.h"
+#include "tests/unit/master/master_fixture.h"
 
 namespace drover {
 namespace {
@@ -117,16 +116,10 @@ class MeteredSnapshot final : public Snapshot {
   std::unique_ptr<Snapshot> real_;
 };
 
-class MeteredStore final : public Store {
+class MeteredStore final : public FakeStore {
  public:
   explicit MeteredStore(ReadMeter& meter) : meter_(meter) {}
 
-  absl::StatusOr<StoreHead> BeginEpoch() override {
-    return real_->BeginEpoch();
-  }
-  absl::Status Write(Rows rows) override {
-    return real_->Write(std::move(rows));
-  }
   absl::StatusOr<std::unique_ptr<Snapshot>> Read() override {
     ++meter_.snapshots;
     return std::make_unique<MeteredSnapshot>(*real_, meter_);
@@ -134,7 +127,6 @@ class MeteredStore final : public Store {
 
  private:
   ReadMeter& meter_;
-  const std::unique_ptr<Store> real_ = MakeMemoryStore();
 };
 
 template <typename Message>
@@ -144,22 +136,11 @@ Message FromText(const std::string& text) {
   return message;
 }
 
-template <typename Response>
-struct OpenCall {
-  bool ended() const {
-    return answer.wait_for(Duration(0)) == std::future_status::ready;
-  }
-
-  std::future<absl::StatusOr<Response>> answer;
-  std::shared_ptr<PendingCall> pending;
-};
-
 // A watch whose client always waits for the next message.
 class OpenWatch {
  public:
   OpenWatch(Master& master, const v1::WatchRequest& request)
-      : stream_(master.Watch(request)) {
-    Ask();
+      : stream_(master.Watch(request)), next_(NextOf(*stream_)) {
     Take();
   }
 
@@ -173,25 +154,16 @@ class OpenWatch {
   }
 
  private:
-  using Next = absl::StatusOr<std::optional<v1::WatchResponse>>;
-
-  void Ask() {
-    const auto promise = std::make_shared<std::promise<Next>>();
-    next_ = promise->get_future();
-    stream_->Next(
-        [promise](Next next) { promise->set_value(std::move(next)); });
-  }
-
   void Take() {
-    const v1::WatchResponse response = next_.get().value().value();
+    const v1::WatchResponse response = next_.Get().value().value();
     cursor_ = response.cursor();
     events_.insert(events_.end(), response.events().begin(),
                    response.events().end());
-    Ask();
+    next_ = NextOf(*stream_);
   }
 
   std::shared_ptr<Stream<v1::WatchResponse>> stream_;
-  std::future<Next> next_;
+  FutureAnswer<std::optional<v1::WatchResponse>> next_;
   std::string cursor_;
   std::vector<v1::Event> events_;
 };
@@ -201,26 +173,12 @@ class CostTest : public testing::Test {
  protected:
   void TearDown() override { meter_.AllowAllScans(); }
 
-  template <typename Handle, typename Taken, typename Request,
-            typename Response>
-  OpenCall<Response> Begin(Handle (Master::*method)(Taken, Done<Response>),
-                           const Request& request) {
-    auto kept = std::make_shared<Request>(request);
-    auto promise = std::make_shared<std::promise<absl::StatusOr<Response>>>();
-    OpenCall<Response> call{promise->get_future()};
-    Done<Response> done = [kept, promise](absl::StatusOr<Response> got) {
-      promise->set_value(std::move(got));
-    };
-    if constexpr (std::is_void_v<Handle>) {
-      ((*master_).*method)(*kept, done);
-    } else {
-      call.pending = ((*master_).*method)(*kept, done);
-    }
-    return call;
+  auto Begin(auto method, const auto& request) {
+    return CallMaster(*master_, method, request);
   }
 
   auto Finish(auto method, const auto& request) {
-    return Begin(method, request).answer.get().value();
+    return Begin(method, request).Get().value();
   }
 
   // Returns the id of the first job.
@@ -244,7 +202,7 @@ class CostTest : public testing::Test {
   absl::StatusOr<v1::Job> GetJob(int64_t id) {
     return Begin(&Master::GetJob,
                  FromText<v1::GetJobRequest>(absl::StrCat("id: ", id)))
-        .answer.get();
+        .Get();
   }
 
   OpenWatch Watch(const std::string& filter, const std::string& cursor = "") {
@@ -267,7 +225,7 @@ TEST_F(CostTest, IdleWatchesAndWaitsReadNothingForOtherJobs) {
   constexpr int kCommits = 100;
   const int64_t held = Schedule("queue: 'held'", kEachKind);
   std::vector<OpenWatch> watches;
-  std::vector<OpenCall<v1::WaitForAllResponse>> waits;
+  std::vector<FutureAnswer<v1::WaitForAllResponse>> waits;
   for (int i = 0; i < kEachKind; ++i) {
     watches.push_back(Watch(Label("run", i)));
     watches.push_back(Watch(absl::StrCat("queue: 'q", i, "'")));
@@ -288,7 +246,7 @@ TEST_F(CostTest, IdleWatchesAndWaitsReadNothingForOtherJobs) {
 
   // That is fewer than one snapshot for each watch.
   EXPECT_LT(meter_.snapshots - before, 5 * kCommits);
-  EXPECT_TRUE(std::ranges::none_of(waits, &decltype(waits)::value_type::ended));
+  EXPECT_TRUE(std::ranges::none_of(waits, &decltype(waits)::value_type::ready));
 }
 
 TEST_F(CostTest, IdleWatchesThatResumeShareOneReadOfWhatTheyMissed) {
@@ -403,13 +361,13 @@ TEST_F(CostTest, LongCancelsLetOthersInAndStopWhenTheirClientsGo) {
       Begin(&Master::Cancel,
             FromText<v1::CancelRequest>(absl::StrCat("job_ids: ", first)));
   meter_.AllowScans(2);
-  EXPECT_TRUE(pause.answer.get().value().paused());
-  EXPECT_EQ(brief.answer.get().value().count(), 1);
+  EXPECT_TRUE(pause.Get().value().paused());
+  EXPECT_EQ(brief.Get().value().count(), 1);
 
   for (const auto& call : long_ones) call.pending->Cancel();
   meter_.AllowAllScans();
   for (auto& call : long_ones)
-    EXPECT_TRUE(absl::IsCancelled(call.answer.get().status()));
+    EXPECT_TRUE(absl::IsCancelled(call.Get().status()));
   EXPECT_EQ(GetJob(first + 1)->state(), v1::Job::ACCEPTED);
   EXPECT_EQ(GetJob(first + 9'999)->state(), v1::Job::CANCELLED);
 }
@@ -425,11 +383,11 @@ TEST_F(CostTest, LongRescheduleLetsOthersInAndLeavesTheirJobsAlone) {
       Begin(&Master::Reschedule,
             FromText<v1::RescheduleRequest>(absl::StrCat("job_ids: ", last)));
   meter_.AllowScans(1);
-  EXPECT_EQ(brief.answer.get().value().count(), 1);
+  EXPECT_EQ(brief.Get().value().count(), 1);
   CancelJob(last);
-  EXPECT_FALSE(long_one.ended());
+  EXPECT_FALSE(long_one.ready());
   meter_.AllowAllScans();
-  EXPECT_EQ(long_one.answer.get().value().count(), 4'999);
+  EXPECT_EQ(long_one.Get().value().count(), 4'999);
 }
 
 TEST_F(CostTest, ListsWhoseClientsHaveGoneAreNotRead) {
@@ -437,13 +395,13 @@ TEST_F(CostTest, ListsWhoseClientsHaveGoneAreNotRead) {
   meter_.AllowScans(0);
   const int64_t before = meter_.scans;
   constexpr int kLists = 100;
-  std::vector<OpenCall<v1::ListJobsResponse>> lists;
+  std::vector<FutureAnswer<v1::ListJobsResponse>> lists;
   lists.reserve(kLists);
   for (int i = 0; i < kLists; ++i)
     lists.push_back(Begin(&Master::ListJobs, v1::ListJobsRequest()));
   for (const auto& list : lists) list.pending->Cancel();
   meter_.AllowAllScans();
-  for (auto& list : lists) list.answer.wait();
+  for (auto& list : lists) list.future.wait();
   EXPECT_LT(meter_.scans - before, kLists / 10);
 }
 
@@ -465,8 +423,8 @@ TEST_F(CostTest, TimeoutOfAWaitIncludesItsTimeInTheQueue) {
   auto late = wait(250);
   // This frees one reader thread, which starts both waits in order.
   meter_.AllowScans(1);
-  EXPECT_EQ(late.answer.get().value().reason(), v1::Wait::TIMEOUT);
-  EXPECT_TRUE(early.ended());
+  EXPECT_EQ(late.Get().value().reason(), v1::Wait::TIMEOUT);
+  EXPECT_TRUE(early.ready());
 }
 
 }  // namespace

@@ -13,6 +13,7 @@
 #include "server/master/master.h"
 #include "server/store/memory/memory_store.h"
 #include "tests/borrowed_store.h"
+#include "tests/unit/master/master_fixture.h"
 
 namespace drover {
 namespace {
@@ -20,19 +21,13 @@ namespace {
 using namespace std::chrono_literals;
 
 // A memory store that calls the test's hooks.
-class HookedStore final : public Store {
+class HookedStore final : public FakeStore {
  public:
   ~HookedStore() override { on_close(); }
 
-  absl::StatusOr<StoreHead> BeginEpoch() override {
-    return store_->BeginEpoch();
-  }
-  absl::StatusOr<std::unique_ptr<Snapshot>> Read() override {
-    return store_->Read();
-  }
   absl::Status Write(Rows rows) override {
     const absl::Status status = before_write();
-    return status.ok() ? store_->Write(std::move(rows)) : status;
+    return status.ok() ? real_->Write(std::move(rows)) : status;
   }
   bool MayHaveRequest(std::string_view /*id*/) const override {
     return may_have_request();
@@ -41,22 +36,14 @@ class HookedStore final : public Store {
   std::function<absl::Status()> before_write = [] { return absl::OkStatus(); };
   std::function<bool()> may_have_request = [] { return true; };
   std::function<void()> on_close = [] {};
-
- private:
-  const std::unique_ptr<Store> store_ = MakeMemoryStore();
 };
 
-std::future<absl::Status> ScheduleOne(Master& master,
-                                      const std::string& request_id = "") {
+FutureAnswer<v1::ScheduleResponse> ScheduleOne(
+    Master& master, const std::string& request_id = "") {
   v1::ScheduleRequest request;
   request.set_request_id(request_id);
   request.add_jobs()->mutable_task()->set_name("noop");
-  auto promise = std::make_shared<std::promise<absl::Status>>();
-  auto answer = promise->get_future();
-  master.Schedule(request.SerializeAsString(), [promise](const auto& got) {
-    promise->set_value(got.status());
-  });
-  return answer;
+  return CallMaster(master, &Master::Schedule, request.SerializeAsString());
 }
 
 void AwaitCondition(const std::function<bool()>& condition) {
@@ -76,7 +63,7 @@ TEST(Lifetime, StopWaitsForACallThatIsUsingTheStore) {
   };
   const auto master = Master::Start(Borrow(store), {}, {}).value();
   const std::jthread caller(
-      [&] { ScheduleOne(*master, "id").get().IgnoreError(); });
+      [&] { ScheduleOne(*master, "id").Get().IgnoreError(); });
   entered.wait();
   auto uses_when_stopped = std::async(std::launch::async, [&] {
     master->Stop();
@@ -85,7 +72,7 @@ TEST(Lifetime, StopWaitsForACallThatIsUsingTheStore) {
   AwaitCondition([&] { return !master->Health().ok(); });
   may_leave.count_down();
   EXPECT_EQ(uses_when_stopped.get(), 1);
-  EXPECT_EQ(ScheduleOne(*master, "late").get(), ShuttingDown());
+  EXPECT_EQ(ScheduleOne(*master, "late").Get().status(), ShuttingDown());
   EXPECT_EQ(uses, 1);
 }
 
@@ -94,22 +81,40 @@ TEST(Lifetime, StopClosesTheStoreAlthoughTheMasterStaysInMemory) {
   auto store = std::make_unique<HookedStore>();
   store->on_close = [&] { closed = true; };
   const auto master = Master::Start(std::move(store), {}, {}).value();
-  EXPECT_TRUE(ScheduleOne(*master).get().ok());
+  EXPECT_TRUE(ScheduleOne(*master).Get().ok());
   EXPECT_FALSE(closed);
   master->Stop();
   EXPECT_TRUE(closed);
-  EXPECT_EQ(ScheduleOne(*master, "late").get(), ShuttingDown());
+  EXPECT_EQ(ScheduleOne(*master, "late").Get().status(), ShuttingDown());
   EXPECT_EQ(master->Health(), ShuttingDown());
   EXPECT_EQ(master->Status().status(), ShuttingDown());
   EXPECT_EQ(master->ReadSavedStates("").status(), ShuttingDown());
 }
 
-TEST(Lifetime, EndpointThatOutlivesItsMasterRefusesWorkers) {
-  struct RecordingInbox final : WorkerInbox {
-    void Send(v1::MasterMessage /*message*/) override {}
-    void Close(absl::Status why) override { reason = std::move(why); }
-    absl::Status reason;
+TEST(Lifetime, RefusedSuspensionIsAnsweredUnderNoLock) {
+  HookedStore store;
+  std::latch may_write(1);
+  store.before_write = [&] {
+    may_write.wait();
+    return absl::OkStatus();
   };
+  const auto master =
+      Master::Start(Borrow(store), {}, {}, {.hang_after = 10ms}).value();
+  ScheduleOne(*master);
+  AwaitCondition([&] { return !master->Health().ok(); });
+  v1::UpdateAttachmentRequest request;
+  request.set_name("0123456789abcdef0123456789abcdef");
+  request.set_suspended(true);
+  // The second call would deadlock on any lock that the first one still held.
+  FutureAnswer<v1::UpdateAttachmentResponse> second;
+  master->UpdateAttachment(request, [&](const auto& /*refusal*/) {
+    master->UpdateAttachment(request, second.Callback());
+  });
+  may_write.count_down();
+  EXPECT_TRUE(absl::IsUnavailable(second.Get().status()));
+}
+
+TEST(Lifetime, EndpointThatOutlivesItsMasterRefusesWorkers) {
   auto master = Master::Start(MakeMemoryStore(), {}, {}).value();
   const std::shared_ptr<Endpoint> endpoint = master->LocalEndpoint();
   const auto early = std::make_shared<RecordingInbox>();
@@ -131,12 +136,12 @@ TEST(Lifetime, RequestThatWasCheckedBeforeARebuildIsNotAcceptedAfterIt) {
   };
   std::unique_ptr<Master> master;
   store.may_have_request = [&] {
-    EXPECT_FALSE(ScheduleOne(*master).get().ok());
+    EXPECT_FALSE(ScheduleOne(*master).Get().ok());
     AwaitCondition([&] { return master->Health().ok(); });
     return false;
   };
   master = Master::Start(Borrow(store), {}, {}).value();
-  EXPECT_EQ(ScheduleOne(*master, "id").get().message(),
+  EXPECT_EQ(ScheduleOne(*master, "id").Get().status().message(),
             "the server has reloaded its store");
 }
 
@@ -154,11 +159,11 @@ TEST(Health, HangIsNamedAndRefusesCallsUntilItEnds) {
           .value();
   auto held = ScheduleOne(*master);
   AwaitCondition([&] { return !master->Health().ok(); });
-  EXPECT_THAT(std::string(ScheduleOne(*master).get().message()),
+  EXPECT_THAT(std::string(ScheduleOne(*master).Get().status().message()),
               testing::MatchesRegex(
                   "a write to the store has not returned for .*: it waits"));
   may_write.count_down();
-  EXPECT_TRUE(held.get().ok());
+  EXPECT_TRUE(held.Get().ok());
   AwaitCondition([&] { return master->Health().ok(); });
 }
 

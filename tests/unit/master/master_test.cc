@@ -8,14 +8,13 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <future>
 #include <mutex>
 #include <thread>
 #include <vector>
 
-#include "server/store/memory/memory_store.h"
 #include "server/worker/worker.h"
 #include "tests/borrowed_store.h"
+#include "tests/unit/master/master_fixture.h"
 
 namespace drover {
 namespace {
@@ -24,7 +23,7 @@ using namespace std::chrono_literals;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-class UnreliableStore final : public Store {
+class UnreliableStore final : public FakeStore {
  public:
   enum class Mode { kWorking, kHeld, kFull, kLosingAnswers };
 
@@ -39,13 +38,6 @@ class UnreliableStore final : public Store {
     changed_.wait(lock, [this] { return holding_; });
   }
 
-  absl::StatusOr<StoreHead> BeginEpoch() override {
-    return store_->BeginEpoch();
-  }
-  absl::StatusOr<std::unique_ptr<Snapshot>> Read() override {
-    return store_->Read();
-  }
-
   absl::Status Write(Rows rows) override {
     std::unique_lock lock(mutex_);
     holding_ = mode_ == Mode::kHeld;
@@ -55,14 +47,13 @@ class UnreliableStore final : public Store {
     lock.unlock();
     if (mode == Mode::kFull)
       return absl::ResourceExhaustedError("the disk is full");
-    const absl::Status written = store_->Write(std::move(rows));
+    const absl::Status written = real_->Write(std::move(rows));
     return mode == Mode::kLosingAnswers
                ? absl::UnavailableError("the answer was lost")
                : written;
   }
 
  private:
-  const std::unique_ptr<Store> store_ = MakeMemoryStore();
   std::mutex mutex_;
   std::condition_variable changed_;
   Mode mode_ = Mode::kWorking;
@@ -70,27 +61,6 @@ class UnreliableStore final : public Store {
 };
 
 using enum UnreliableStore::Mode;
-
-// The future result of a call, and the handle that cancels the call.
-template <typename Response>
-struct Answer {
-  bool ready() const {
-    return future.wait_for(0s) == std::future_status::ready;
-  }
-  absl::StatusOr<Response> Get() { return future.get(); }
-
-  std::future<absl::StatusOr<Response>> future;
-  std::shared_ptr<PendingCall> pending;
-};
-
-template <typename Message>
-absl::StatusOr<std::optional<Message>> Next(Stream<Message>& stream) {
-  auto promise =
-      std::make_shared<std::promise<absl::StatusOr<std::optional<Message>>>>();
-  auto future = promise->get_future();
-  stream.Next([promise](auto next) { promise->set_value(std::move(next)); });
-  return future.get();
-}
 
 v1::ScheduleRequest Jobs(const std::string& task, int count,
                          const std::string& request_id = "") {
@@ -133,33 +103,16 @@ class MasterTest : public testing::Test {
     gate_open_.notify_all();
   }
 
-  template <typename Handle, typename Taken, typename Request,
-            typename Response>
-  Answer<Response> Call(Handle (Master::*method)(Taken, Done<Response>),
-                        const Request& request) {
-    auto kept = std::make_shared<Request>(request);
-    auto promise = std::make_shared<std::promise<absl::StatusOr<Response>>>();
-    Answer<Response> answer{promise->get_future()};
-    Done<Response> done = [kept, promise](absl::StatusOr<Response> got) {
-      promise->set_value(std::move(got));
-    };
-    if constexpr (std::is_void_v<Handle>) {
-      ((*master_).*method)(*kept, done);
-    } else {
-      answer.pending = ((*master_).*method)(*kept, done);
-    }
-    return answer;
-  }
-
-  Answer<v1::WaitForAllResponse> WaitFor(
+  FutureAnswer<v1::WaitForAllResponse> WaitFor(
       const v1::ScheduleResponse& scheduled) {
     v1::WaitForAllRequest request;
     *request.mutable_job_ids() = scheduled.job_ids();
-    return Call(&Master::WaitForAll, request);
+    return CallMaster(*master_, &Master::WaitForAll, request);
   }
 
-  Answer<v1::ScheduleResponse> Schedule(const v1::ScheduleRequest& request) {
-    return Call(&Master::Schedule, request.SerializeAsString());
+  FutureAnswer<v1::ScheduleResponse> Schedule(
+      const v1::ScheduleRequest& request) {
+    return CallMaster(*master_, &Master::Schedule, request.SerializeAsString());
   }
 
   // Retries until the request is accepted, as a real client does.
@@ -173,7 +126,7 @@ class MasterTest : public testing::Test {
   absl::StatusOr<v1::Job> GetJob(int64_t id) {
     v1::GetJobRequest request;
     request.set_id(id);
-    return Call(&Master::GetJob, request).Get();
+    return CallMaster(*master_, &Master::GetJob, request).Get();
   }
 
   std::atomic<int> runs_ = 0;
@@ -253,8 +206,9 @@ TEST_F(MasterTest, ConcurrentWatchesAndWaitsSeeEveryJobThroughOnceAndInOrder) {
         // stream's cursor.
         while (true) {
           const auto stream = master_->Watch(request);
-          auto response = Next(*stream).value();
-          if (response->events().empty()) response = Next(*stream).value();
+          auto response = NextOf(*stream).Get().value();
+          if (response->events().empty())
+            response = NextOf(*stream).Get().value();
           stream->Cancel();
           if (!response) break;
           for (const v1::Event& event : response->events())
@@ -277,12 +231,12 @@ TEST_F(MasterTest, ConcurrentWatchesAndWaitsSeeEveryJobThroughOnceAndInOrder) {
 TEST_F(MasterTest, SavedStatesAreCommittedWithTheirBatchOrNotAtAll) {
   const v1::ScheduleRequest request = Jobs("noop", 3);
   const auto schedule = [&](const std::string& key) {
-    auto promise = std::make_shared<std::promise<absl::Status>>();
+    FutureAnswer<v1::ScheduleResponse> answer;
     master_->ScheduleWithSavedStates(
         request,
         {{.key = key, .value = "v", .first_index = 1, .index_count = 2}},
-        [promise](const auto& answer) { promise->set_value(answer.status()); });
-    return promise->get_future().get();
+        answer.Callback());
+    return answer.Get().status();
   };
   store_.Set(kFull);
   EXPECT_FALSE(schedule("feed/lost").ok());
@@ -301,11 +255,9 @@ TEST_F(MasterTest, HundredThousandSavedStatesAreWrittenReadAndDeleted) {
     saved_states.reserve(count);
     for (int i = 0; i < count; ++i)
       saved_states.push_back({"a/" + std::to_string(i), value});
-    auto promise = std::make_shared<std::promise<absl::Status>>();
-    master_->WriteSavedStates(
-        std::move(saved_states),
-        [promise](const auto& answer) { promise->set_value(answer.status()); });
-    return promise->get_future().get();
+    FutureAnswer<std::monostate> answer;
+    master_->WriteSavedStates(std::move(saved_states), answer.Callback());
+    return answer.Get().status();
   };
   EXPECT_TRUE(absl::IsInvalidArgument(write("v", 100'001)));
   ASSERT_TRUE(write("v", 100'000).ok());
@@ -316,11 +268,11 @@ TEST_F(MasterTest, HundredThousandSavedStatesAreWrittenReadAndDeleted) {
 
 TEST_F(MasterTest, WatcherThatFallsBehindTheRemovalIsToldSo) {
   const auto stream = master_->Watch({});
-  ASSERT_TRUE(Next(*stream).ok());
+  ASSERT_TRUE(NextOf(*stream).Get().ok());
   ASSERT_TRUE(WaitFor(ScheduleWithRetries(Jobs("noop", 1))).Get().ok());
   master_->Reconfigure({.retention = {.keep_for = 1us}});
   while (GetJob(2).ok()) std::this_thread::sleep_for(10ms);
-  EXPECT_TRUE(absl::IsOutOfRange(Next(*stream).status()));
+  EXPECT_TRUE(absl::IsOutOfRange(NextOf(*stream).Get().status()));
 }
 
 TEST_F(MasterTest, FeedsAreListedAsLastReported) {
@@ -330,10 +282,12 @@ TEST_F(MasterTest, FeedsAreListedAsLastReported) {
   master_->ReportFeeds(feeds);
   EXPECT_EQ(master_->Statistics().feeds_troubled, 1);
   v1::ListFeedsRequest request;
-  const auto first = Call(&Master::ListFeeds, request).Get().value();
+  const auto first =
+      CallMaster(*master_, &Master::ListFeeds, request).Get().value();
   request.set_page_token(first.next_page_token());
   EXPECT_EQ(first.feeds_size(), 2);
-  EXPECT_EQ(Call(&Master::ListFeeds, request).Get()->feeds_size(), 1);
+  EXPECT_EQ(
+      CallMaster(*master_, &Master::ListFeeds, request).Get()->feeds_size(), 1);
 }
 
 TEST_F(MasterTest, CancelledWaitEndsAndItsJobGoesOn) {
@@ -348,10 +302,10 @@ TEST_F(MasterTest, CancelledWaitEndsAndItsJobGoesOn) {
 TEST_F(MasterTest, StopEndsOpenCallsAndRefusesLaterOnes) {
   auto wait = WaitFor(Schedule(Jobs("nobody-has-this", 1)).Get().value());
   const auto stream = master_->Watch({});
-  ASSERT_TRUE(Next(*stream).ok());
+  ASSERT_TRUE(NextOf(*stream).Get().ok());
   master_->Stop();
   EXPECT_TRUE(absl::IsUnavailable(wait.Get().status()));
-  EXPECT_TRUE(absl::IsUnavailable(Next(*stream).status()));
+  EXPECT_TRUE(absl::IsUnavailable(NextOf(*stream).Get().status()));
   EXPECT_TRUE(absl::IsUnavailable(Schedule(Jobs("noop", 1)).Get().status()));
   EXPECT_TRUE(absl::IsUnavailable(GetJob(1).status()));
 }

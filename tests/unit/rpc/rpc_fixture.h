@@ -21,9 +21,9 @@
 #include "drover/v1/work_manager.grpc.pb.h"
 #include "drover/v1/worker_channel.grpc.pb.h"
 #include "server/rpc/rpc_server.h"
-#include "server/store/memory/memory_store.h"
 #include "tests/borrowed_store.h"
 #include "tests/store_calls.h"
+#include "tests/unit/master/master_fixture.h"
 
 namespace drover {
 
@@ -78,18 +78,12 @@ class TemporaryFolder {
 };
 
 // A memory store whose writes can be made to wait.
-class PausableStore final : public Store {
+class PausableStore final : public FakeStore {
  public:
-  absl::StatusOr<StoreHead> BeginEpoch() override {
-    return store_->BeginEpoch();
-  }
-  absl::StatusOr<std::unique_ptr<Snapshot>> Read() override {
-    return store_->Read();
-  }
   absl::Status Write(Rows rows) override {
     if (paused_) write_waits_ = true;
     paused_.wait(true);
-    return store_->Write(std::move(rows));
+    return real_->Write(std::move(rows));
   }
 
   void Pause() { paused_ = true; }
@@ -100,7 +94,6 @@ class PausableStore final : public Store {
   bool write_waits() const { return write_waits_; }
 
  private:
-  const std::unique_ptr<Store> store_ = MakeMemoryStore();
   std::atomic<bool> paused_ = false;
   std::atomic<bool> write_waits_ = false;
 };
@@ -130,9 +123,8 @@ struct TestServer {
 
   // The master has no worker, so its jobs wait until they are cancelled.
   void StartMaster() {
-    owned_store = std::make_unique<PausableStore>();
-    store = owned_store.get();
-    master = Must(Master::Start(Borrow(*owned_store), {}, {}));
+    store = std::make_unique<PausableStore>();
+    master = Must(Master::Start(Borrow(*store), {}, {}));
     router.SetDestination(master);
   }
 
@@ -150,11 +142,10 @@ struct TestServer {
   }
 
   const TemporaryFolder folder;
-  std::unique_ptr<PausableStore> owned_store;
+  std::unique_ptr<PausableStore> store;
   std::atomic<bool> ready = true;
   const std::shared_ptr<Access> access = std::make_shared<Access>(std::nullopt);
   CallRouter router{access};
-  PausableStore* store = nullptr;
   std::shared_ptr<Master> master;
   std::unique_ptr<RpcServer> rpc;
 };
