@@ -41,10 +41,17 @@ struct SpecRow {
   std::string specs;
 };
 
+// A SpecRow to be written. It points at the bytes in the Submission.
+struct SpecWrite {
+  JobId first;
+  JobId defaults;
+  std::string_view specs;
+};
+
 // The JobSpec that gives a batch its defaults, keyed by the batch's first job.
 struct DefaultsRow {
   JobId first;
-  std::string spec;
+  std::string_view spec;
 };
 
 // An update of one page.
@@ -145,7 +152,8 @@ struct Rows {
   // The store's head after the write. Its epoch must be the store's current
   // one. The event rows up to its horizon are removed.
   StoreHead head;
-  std::vector<SpecRow> specs;
+  // The bytes that these two point at must outlive the Write.
+  std::vector<SpecWrite> specs;
   std::vector<DefaultsRow> defaults;
   std::vector<PageWrite> pages;
   std::vector<ChangeRow> events;

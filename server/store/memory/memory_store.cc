@@ -162,12 +162,12 @@ class MemoryStore final : public Store {
     const std::unique_lock lock(mutex_);
     if (rows.head.epoch != tables_.head.epoch) return StaleEpochError();
     tables_.head = rows.head;
-    for (SpecRow& row : rows.specs) {
-      tables_.bytes += std::ssize(row.specs);
-      tables_.specs.emplace(JobId(row.first), std::move(row));
+    for (const auto& [first, defaults, specs] : rows.specs) {
+      tables_.bytes += std::ssize(specs);
+      tables_.specs[first] = {first, defaults, std::string(specs)};
     }
-    for (DefaultsRow& row : rows.defaults)
-      Replace(tables_.defaults[row.first], std::move(row.spec));
+    for (const DefaultsRow& row : rows.defaults)
+      Replace(tables_.defaults[row.first], std::string(row.spec));
     for (ChangeRow& row : rows.events)
       Replace(tables_.events[row.id], std::move(row.bytes));
     for (ChangeRow& row : rows.details)

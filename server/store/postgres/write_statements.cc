@@ -76,7 +76,7 @@ class TransactionBuilder {
   void AddBatches(const Rows& rows) {
     Numbers firsts, defaults;
     Blobs specs;
-    for (const SpecRow& row : rows.specs) {
+    for (const SpecWrite& row : rows.specs) {
       firsts.push_back(row.first.value());
       defaults.push_back(row.defaults.value());
       specs.push_back(CountBytes(row.specs));

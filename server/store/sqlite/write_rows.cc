@@ -9,7 +9,7 @@ namespace drover {
 namespace {
 
 absl::Status WriteBatches(SqliteConnection& db, const Rows& rows) {
-  for (const SpecRow& row : rows.specs) {
+  for (const SpecWrite& row : rows.specs) {
     DROVER_RETURN_IF_ERROR(
         db.Run("INSERT INTO specs VALUES (?1, ?2, ?3, checksum(0, ?1, ?2, ?3))",
                {row.first.value(), row.defaults.value(), row.specs}));
