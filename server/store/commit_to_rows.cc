@@ -48,10 +48,8 @@ class RowsBuilder {
       rows_.entries.push_back({EntryKind::kPausedQueue, queue});
       if (paused) rows_.entries.back().value = "";
     }
-    for (const SavedStateWrite& saved_state : commit.saved_states)
-      Add(saved_state);
-    for (const DependencyLinkWrite& dependency_link : commit.dependency_links)
-      Add(dependency_link);
+    for (const SavedStateWrite& write : commit.saved_states) Add(write);
+    for (const DependencyLinkWrite& write : commit.dependency_links) Add(write);
     for (const Removal& removal : commit.removals)
       removals_.push_back(&removal);
   }

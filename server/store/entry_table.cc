@@ -65,19 +65,18 @@ absl::StatusOr<std::vector<SavedState>> SavedStatesWithPrefix(
 }
 
 absl::StatusOr<RecoveredState> ReadRecoveredState(Snapshot& snapshot) {
-  RecoveredState recovered_state{.head = snapshot.head()};
+  RecoveredState state{.head = snapshot.head()};
   DROVER_RETURN_IF_ERROR(
-      ReadRecords(snapshot, EntryKind::kWorker, recovered_state.workers));
+      ReadRecords(snapshot, EntryKind::kWorker, state.workers));
   DROVER_RETURN_IF_ERROR(
-      ReadRecords(snapshot, EntryKind::kResource, recovered_state.resources));
-  DROVER_ASSIGN_OR_RETURN(recovered_state.saved_states,
+      ReadRecords(snapshot, EntryKind::kResource, state.resources));
+  DROVER_ASSIGN_OR_RETURN(state.saved_states,
                           SavedStatesWithPrefix(snapshot, ""));
   DROVER_ASSIGN_OR_RETURN(
       const auto paused,
       EntriesWithPrefix(snapshot, EntryKind::kPausedQueue, ""));
-  for (const EntryRow& row : paused)
-    recovered_state.paused_queues.push_back(row.key);
-  return recovered_state;
+  for (const EntryRow& row : paused) state.paused_queues.push_back(row.key);
+  return state;
 }
 
 }  // namespace drover

@@ -1,7 +1,6 @@
 #include "server/store/finished_jobs.h"
 
 #include <algorithm>
-#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
@@ -13,25 +12,9 @@
 namespace drover {
 namespace {
 
-// Returns the jobs that failed directly because of their dependency `job`.
-absl::StatusOr<std::vector<JobId>> DependantsFailedBy(Snapshot& snapshot,
-                                                      JobId job) {
-  DROVER_ASSIGN_OR_RETURN(
-      const auto rows,
-      EntriesWithPrefix(snapshot, EntryKind::kDependencyLink, KeyOfJob(job)));
-  std::vector<JobId> dependants;
-  DependencyLink dependency_link;
-  for (const EntryRow& row : rows) {
-    DROVER_RETURN_IF_ERROR(ParseStored(row.value, dependency_link));
-    if (dependency_link.decisive())
-      dependants.push_back(DependantOfKey(row.key));
-  }
-  return dependants;
-}
-
 // Returns the jobs that failed because of `jobs`, directly or through other
 // dependants, up to a limit. The result is sorted, and does not include `jobs`.
-absl::StatusOr<std::vector<JobId>> AllDependantsFailedBy(
+absl::StatusOr<std::vector<JobId>> DependantsFailedBy(
     Snapshot& snapshot, const std::vector<StoredJob>& jobs) {
   std::vector<JobId> failed;
   absl::flat_hash_set<JobId> seen;
@@ -44,10 +27,15 @@ absl::StatusOr<std::vector<JobId>> AllDependantsFailedBy(
   const size_t given = failed.size();
   const size_t limit = given + kMaxRescheduledDependants;
   for (size_t i = 0; i < failed.size() && failed.size() < limit; ++i) {
-    DROVER_ASSIGN_OR_RETURN(const auto dependants,
-                            DependantsFailedBy(snapshot, failed[i]));
-    for (const JobId dependant : dependants) {
-      if (failed.size() < limit && seen.insert(dependant).second)
+    DROVER_ASSIGN_OR_RETURN(
+        const auto rows, EntriesWithPrefix(snapshot, EntryKind::kDependencyLink,
+                                           KeyOfJob(failed[i])));
+    for (const EntryRow& row : rows) {
+      DependencyLink link;
+      DROVER_RETURN_IF_ERROR(ParseStored(row.value, link));
+      const JobId dependant = DependantOfKey(row.key);
+      if (link.decisive() && failed.size() < limit &&
+          seen.insert(dependant).second)
         failed.push_back(dependant);
     }
   }
@@ -88,24 +76,21 @@ absl::StatusOr<OutcomeLookup> LookUpOutcomes(JobReader& reader,
 
 absl::StatusOr<RescheduleSet> LookUpRescheduleSet(JobReader& reader,
                                                   std::span<const JobId> jobs) {
-  RescheduleSet reschedule_set;
-  DROVER_ASSIGN_OR_RETURN(reschedule_set.jobs, LoadJobs(reader, jobs));
-  DROVER_ASSIGN_OR_RETURN(
-      const std::vector<JobId> dependants,
-      AllDependantsFailedBy(reader.snapshot(), reschedule_set.jobs));
-  DROVER_ASSIGN_OR_RETURN(reschedule_set.dependants,
-                          LoadJobs(reader, dependants));
+  RescheduleSet found;
+  DROVER_ASSIGN_OR_RETURN(found.jobs, LoadJobs(reader, jobs));
+  DROVER_ASSIGN_OR_RETURN(const auto dependants,
+                          DependantsFailedBy(reader.snapshot(), found.jobs));
+  DROVER_ASSIGN_OR_RETURN(found.dependants, LoadJobs(reader, dependants));
   std::vector<JobId> dependencies;
-  for (const auto* group : {&reschedule_set.jobs, &reschedule_set.dependants}) {
+  for (const auto* group : {&found.jobs, &found.dependants}) {
     for (const StoredJob& job : *group) {
       dependencies.insert(dependencies.end(), job.dependencies.begin(),
                           job.dependencies.end());
     }
   }
   SortDistinct(dependencies);
-  DROVER_ASSIGN_OR_RETURN(reschedule_set.lookup,
-                          LookUpOutcomes(reader, dependencies));
-  return reschedule_set;
+  DROVER_ASSIGN_OR_RETURN(found.lookup, LookUpOutcomes(reader, dependencies));
+  return found;
 }
 
 }  // namespace drover

@@ -162,9 +162,7 @@ absl::StatusOr<const JobReader::CachedSpecs*> JobReader::LoadSpecs(JobId job) {
   auto cached = cached_specs_.upper_bound(job);
   const CachedSpecs* before =
       cached == cached_specs_.begin() ? nullptr : &std::prev(cached)->second;
-  if (before != nullptr &&
-      job - before->row.first < std::ssize(before->per_job))
-    return before;
+  if (before != nullptr && before->Has(job)) return before;
 
   CachedSpecs loaded;
   DROVER_ASSIGN_OR_RETURN(loaded.row, snapshot_->Specs(job));
@@ -192,25 +190,15 @@ absl::StatusOr<const JobReader::CachedSpecs*> JobReader::LoadSpecs(JobId job) {
   const JobId first = loaded.row.first;
   CachedSpecs& specs = cached_specs_[first] = std::move(loaded);
   DROVER_ASSIGN_OR_RETURN(specs.per_job, Unpack(specs.row.specs));
-  if (job < first || job - first >= std::ssize(specs.per_job))
-    return UnknownJob(job);
+  if (!specs.Has(job)) return UnknownJob(job);
   return &specs;
-}
-
-absl::StatusOr<const JobReader::CachedSpecs*> JobReader::ParseSpec(
-    JobId job, v1::JobSpec& spec) {
-  DROVER_ASSIGN_OR_RETURN(const CachedSpecs* specs, LoadSpecs(job));
-  DROVER_RETURN_IF_ERROR(
-      ParseStored(specs->per_job[job - specs->row.first], spec));
-  return specs;
 }
 
 absl::StatusOr<v1::JobSpec> JobReader::SpecOf(JobId job) {
   v1::JobSpec spec;
-  DROVER_ASSIGN_OR_RETURN(const CachedSpecs* specs, ParseSpec(job, spec));
-  const std::vector<JobId> dependencies =
-      DependenciesOf(job, spec, *specs->defaults);
-  ApplyDefaults(*specs->defaults, spec);
+  DROVER_ASSIGN_OR_RETURN(const BatchDefaults batch, ReadOwnSpec(job, spec));
+  const auto dependencies = DependenciesOf(job, spec, *batch.spec);
+  ApplyDefaults(*batch.spec, spec);
   spec.clear_depends_on_index();
   spec.clear_depends_on();
   for (const JobId dependency : dependencies)
@@ -221,7 +209,8 @@ absl::StatusOr<v1::JobSpec> JobReader::SpecOf(JobId job) {
 
 absl::StatusOr<BatchDefaults> JobReader::ReadOwnSpec(JobId job,
                                                      v1::JobSpec& spec) {
-  DROVER_ASSIGN_OR_RETURN(const CachedSpecs* specs, ParseSpec(job, spec));
+  DROVER_ASSIGN_OR_RETURN(const CachedSpecs* specs, LoadSpecs(job));
+  DROVER_RETURN_IF_ERROR(ParseStored(specs->Of(job), spec));
   return BatchDefaults{specs->row.defaults, specs->defaults.get()};
 }
 
@@ -229,8 +218,8 @@ absl::StatusOr<bool> JobReader::SpecMatches(const v1::JobFilter& filter,
                                             JobId job) {
   if (!NeedsSpec(filter)) return true;
   v1::JobSpec spec;
-  DROVER_ASSIGN_OR_RETURN(const CachedSpecs* specs, ParseSpec(job, spec));
-  const v1::JobSpec& defaults = *specs->defaults;
+  DROVER_ASSIGN_OR_RETURN(const BatchDefaults batch, ReadOwnSpec(job, spec));
+  const v1::JobSpec& defaults = *batch.spec;
   spec.mutable_labels()->insert(defaults.labels().begin(),
                                 defaults.labels().end());
   if (spec.queue().empty())
@@ -241,9 +230,9 @@ absl::StatusOr<bool> JobReader::SpecMatches(const v1::JobFilter& filter,
 absl::StatusOr<StoredJob> JobReader::ReadStoredJob(const Change& last) {
   const JobId job(last.job_id());
   v1::JobSpec spec;
-  DROVER_ASSIGN_OR_RETURN(const CachedSpecs* specs, ParseSpec(job, spec));
-  const size_t bytes =
-      specs->per_job[job - specs->row.first].size() + specs->defaults_bytes;
+  DROVER_ASSIGN_OR_RETURN(const CachedSpecs* specs, LoadSpecs(job));
+  DROVER_RETURN_IF_ERROR(ParseStored(specs->Of(job), spec));
+  const size_t bytes = specs->Of(job).size() + specs->defaults_bytes;
   return StoredJob{last, JobClassOf(spec, *specs->defaults),
                    static_cast<uint32_t>(bytes),
                    UniqueKeyOf(spec, *specs->defaults),
@@ -252,7 +241,7 @@ absl::StatusOr<StoredJob> JobReader::ReadStoredJob(const Change& last) {
 
 absl::StatusOr<size_t> JobReader::SpecBytes(JobId job) {
   DROVER_ASSIGN_OR_RETURN(const CachedSpecs* specs, LoadSpecs(job));
-  return specs->per_job[job - specs->row.first].size();
+  return specs->Of(job).size();
 }
 
 absl::Status JobReader::LoadWorkerName(WorkerId worker) {
@@ -305,12 +294,11 @@ absl::StatusOr<std::vector<JobId>> JobReader::Find(const v1::JobFilter& filter,
       if (scan.descending ? job > scan.next : job < scan.next) continue;
       scan.next = job;
       if (spec_bytes_read_ >= enough_read) return found;
-      bool matches = MatchesState(filter, last.state());
-      if (matches) {
-        DROVER_ASSIGN_OR_RETURN(matches, SpecMatches(filter, job));
+      if (MatchesState(filter, last.state())) {
+        DROVER_ASSIGN_OR_RETURN(const bool matches, SpecMatches(filter, job));
+        if (matches && found.size() == limit) return found;
+        if (matches) found.push_back(job);
       }
-      if (matches && found.size() == limit) return found;
-      if (matches) found.push_back(job);
       scan.next = scan.descending ? job - 1 : job + 1;
     }
   }
@@ -340,8 +328,7 @@ absl::Status JobReader::VisitOpen(Visitor visit) {
     DROVER_ASSIGN_OR_RETURN(const auto pages, snapshot_->Pages(query));
     if (pages.empty()) return absl::OkStatus();
     for (const PageRow& page : pages) {
-      DROVER_ASSIGN_OR_RETURN(const std::vector<Change> changes,
-                              LastChanges(page.log));
+      DROVER_ASSIGN_OR_RETURN(const auto changes, LastChanges(page.log));
       for (const Change& last : changes) {
         if (IsOpen(last)) DROVER_RETURN_IF_ERROR(visit(last));
       }

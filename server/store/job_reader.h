@@ -95,6 +95,11 @@ class JobReader {
  private:
   // A row of specs, split by job, along with its batch's parsed defaults.
   struct CachedSpecs {
+    bool Has(JobId job) const {
+      return job >= row.first && job - row.first < std::ssize(per_job);
+    }
+    std::string_view Of(JobId job) const { return per_job[job - row.first]; }
+
     SpecRow row;
     std::vector<std::string_view> per_job;
     std::shared_ptr<const v1::JobSpec> defaults;
@@ -104,9 +109,8 @@ class JobReader {
   explicit JobReader(std::unique_ptr<Snapshot> snapshot)
       : snapshot_(std::move(snapshot)) {}
 
-  // Parses the job's own spec, and returns the row that holds it. The row is
-  // valid until the next call on this reader.
-  absl::StatusOr<const CachedSpecs*> ParseSpec(JobId job, v1::JobSpec& spec);
+  // Returns the row that holds the job's spec. It is valid until the next call
+  // on this reader.
   absl::StatusOr<const CachedSpecs*> LoadSpecs(JobId job);
   // Returns the job id at which a search continues after the range that `query`
   // covered, or no id if there are no more pages.

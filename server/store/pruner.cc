@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "client/base/status_macros.h"
@@ -27,7 +26,6 @@ class Pruner {
   Pruner(JobReader& reader, std::map<PageId, PageWrite>& writes, Rows& rows)
       : reader_(reader), writes_(writes), rows_(rows) {}
 
-  // Trims every history in the page.
   absl::Status TrimPage(PageId id) {
     DROVER_ASSIGN_OR_RETURN(Page * page, Load(id));
     page->edited = true;

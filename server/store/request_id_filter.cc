@@ -9,13 +9,8 @@
 namespace drover {
 namespace {
 
-// Where an id is recorded in the filter: three bits of one word.
-struct Fingerprint {
-  size_t word;
-  uint64_t bits;
-};
-
-Fingerprint FingerprintOf(std::string_view id, size_t words) {
+// Returns where an id is recorded: the index of a word, and three of its bits.
+std::pair<size_t, uint64_t> FingerprintOf(std::string_view id, size_t words) {
   const uint64_t hash = std::hash<std::string_view>()(id);
   const auto bit = [hash](int shift) {
     return uint64_t{1} << ((hash >> shift) & 63);

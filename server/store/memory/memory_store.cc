@@ -174,9 +174,9 @@ class MemoryStore final : public Store {
       Replace(tables_.details[row.id], std::move(row.bytes));
     for (const PageWrite& write : rows.pages) WritePage(write);
     for (EntryWrite& write : rows.entries) {
-      tables_.entries[write.kind].erase(write.key);
-      if (write.value)
-        tables_.entries[write.kind][write.key] = std::move(*write.value);
+      auto& entries = tables_.entries[write.kind];
+      entries.erase(write.key);
+      if (write.value) entries[write.key] = std::move(*write.value);
     }
     WriteRequests(rows);
     WriteOutput(rows);

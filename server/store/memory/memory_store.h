@@ -1,5 +1,4 @@
-// A store that keeps its rows in memory, so they are lost when the process
-// ends.
+// A store that keeps its rows in memory, and loses them when the process ends.
 #pragma once
 
 #include <memory>

@@ -141,12 +141,9 @@ absl::Status ErrorOf(const PGresult* result) {
 bool IsValidUri(const std::string& uri) {
   // If the password has an unescaped @ or /, libpq takes part of it for the
   // host, the port or the database, and quotes that part in its errors.
-  const size_t path = std::min(uri.find('/', uri.find("//") + 2), uri.size());
-  if (std::count(uri.begin(), uri.begin() + static_cast<ptrdiff_t>(path), '@') >
-          1 ||
-      uri.find('@', path) < uri.find('=', path)) {
-    return false;
-  }
+  const size_t path = uri.find('/', uri.find("//") + 2);
+  if (std::ranges::count(uri.substr(0, path), '@') > 1) return false;
+  if (uri.find('@', path) < uri.find('=', path)) return false;
   PQconninfoOption* const options = PQconninfoParse(uri.c_str(), nullptr);
   PQconninfoFree(options);
   return options != nullptr;
@@ -305,12 +302,11 @@ absl::StatusOr<QueryResult> Connection::Run(
   }
   if (PQpipelineSync(connection_) != 1) return ConnectionError();
   if (first_answer_limit) {
-    const auto keep_waiting_for_first =
-        [&, check_time = TimeLimit(*first_answer_limit)] {
-          DROVER_RETURN_IF_ERROR(keep_waiting());
-          return check_time();
-        };
-    DROVER_RETURN_IF_ERROR(WaitForResult(keep_waiting_for_first));
+    const auto check_first_time = TimeLimit(*first_answer_limit);
+    DROVER_RETURN_IF_ERROR(WaitForResult([&] {
+      DROVER_RETURN_IF_ERROR(keep_waiting());
+      return check_first_time();
+    }));
   }
   QueryResult last(nullptr);
   while (true) {
@@ -337,11 +333,12 @@ absl::StatusOr<QueryResult> Connection::Run(
   }
 }
 
-absl::Status TimeLimit::operator()() const {
-  if (std::chrono::steady_clock::now() - began_ < limit_)
-    return absl::OkStatus();
-  return absl::UnavailableError(absl::StrCat(
-      "PostgreSQL does not answer within ", FormatDuration(limit_)));
+std::function<absl::Status()> TimeLimit(std::chrono::milliseconds limit) {
+  return [limit, end = std::chrono::steady_clock::now() + limit] {
+    if (std::chrono::steady_clock::now() < end) return absl::OkStatus();
+    return absl::UnavailableError("PostgreSQL does not answer within " +
+                                  FormatDuration(limit));
+  };
 }
 
 }  // namespace drover::postgres

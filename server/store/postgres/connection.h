@@ -97,8 +97,7 @@ class Connection {
   absl::StatusOr<QueryResult> Run(
       const std::vector<Statement>& statements, std::chrono::milliseconds limit,
       CancelCheck check_cancelled = [] { return absl::OkStatus(); },
-      std::optional<std::chrono::milliseconds> first_answer_limit =
-          std::nullopt);
+      std::optional<std::chrono::milliseconds> first_answer_limit = {});
 
   // Returns whether the server has closed the connection, as after an idle
   // timeout. Call it only between transactions. It never waits.
@@ -118,18 +117,7 @@ class Connection {
   bool unreplicated_ = false;
 };
 
-// A CancelCheck that returns UNAVAILABLE once `limit` has passed since its
-// construction.
-class TimeLimit {
- public:
-  explicit TimeLimit(std::chrono::milliseconds limit) : limit_(limit) {}
-
-  absl::Status operator()() const;
-
- private:
-  std::chrono::milliseconds limit_;
-  std::chrono::steady_clock::time_point began_ =
-      std::chrono::steady_clock::now();
-};
+// Returns a CancelCheck that fails with UNAVAILABLE once `limit` has passed.
+std::function<absl::Status()> TimeLimit(std::chrono::milliseconds limit);
 
 }  // namespace drover::postgres

@@ -6,16 +6,12 @@
 #include "server/log/log.h"
 
 namespace drover::postgres {
-namespace {
-
-// A connection that does not answer BEGIN in this time counts as dead.
-constexpr std::chrono::seconds kBeginWithin{3};
-
-}  // namespace
 
 absl::StatusOr<QueryResult> ConnectionPool::Begin(
     const std::vector<Statement>& statements, std::chrono::seconds limit,
     bool retryable, std::unique_ptr<Connection>& connection) {
+  // A connection that does not answer BEGIN in this time counts as dead.
+  constexpr std::chrono::seconds kBeginWithin{3};
   connection = TakeIdle();
   if (connection != nullptr) {
     absl::StatusOr<QueryResult> answer =

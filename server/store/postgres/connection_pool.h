@@ -28,11 +28,10 @@ class ConnectionPool {
                                     std::chrono::seconds limit, bool retryable,
                                     std::unique_ptr<Connection>& connection);
   // Runs statements on the caller's connection. See Connection::Run.
-  absl::StatusOr<QueryResult> Run(const std::vector<Statement>& statements,
-                                  std::chrono::seconds limit,
-                                  std::unique_ptr<Connection>& connection,
-                                  std::optional<std::chrono::milliseconds>
-                                      first_answer_limit = std::nullopt);
+  absl::StatusOr<QueryResult> Run(
+      const std::vector<Statement>& statements, std::chrono::seconds limit,
+      std::unique_ptr<Connection>& connection,
+      std::optional<std::chrono::milliseconds> first_answer_limit = {});
   // Takes back a connection that has no open transaction. It may be null.
   void Return(std::unique_ptr<Connection> connection);
 

@@ -2,8 +2,6 @@
 
 #include <chrono>
 #include <string>
-#include <string_view>
-#include <utility>
 #include <vector>
 
 #include "absl/strings/substitute.h"
@@ -14,11 +12,9 @@
 namespace drover::postgres {
 namespace {
 
-using EncryptRow = absl::StatusOr<std::string> (*)(const Keyring&,
-                                                   std::string_view);
-
 absl::Status EncryptColumn(Connection& connection, const char* table,
-                           const char* column, EncryptRow encrypt,
+                           const char* column,
+                           decltype(&EncryptStoredSpec) encrypt,
                            const Keyring& keys) {
   constexpr std::chrono::minutes kTimeLimit{10};
   // This bounds the memory, as a row is at most a little over 1 MiB.

@@ -34,14 +34,13 @@ class RecentFailures {
   void Add(absl::Status failure) {
     const MutexLock lock(mutex_);
     std::shift_left(expires_at_.begin(), expires_at_.end(), 1);
-    expires_at_.back() = std::chrono::steady_clock::now() + kWindow;
+    expires_at_.back() = Instant::Now().steady + kWindow;
     last_ = std::move(failure);
   }
 
   absl::Status Health() const {
     const MutexLock lock(mutex_);
-    if (std::chrono::steady_clock::now() >= expires_at_.front())
-      return absl::OkStatus();
+    if (Instant::Now().steady >= expires_at_.front()) return absl::OkStatus();
     return absl::UnavailableError(
         absl::StrCat("commits keep failing: ", last_.message()));
   }
@@ -51,10 +50,8 @@ class RecentFailures {
   static constexpr std::chrono::seconds kWindow{30};
 
   mutable Mutex mutex_;
-
   // When each of the latest failures stops counting, oldest first.
-  std::array<std::chrono::steady_clock::time_point, kTooMany> expires_at_
-      DROVER_GUARDED_BY(mutex_) = {};
+  std::array<SteadyTime, kTooMany> expires_at_ DROVER_GUARDED_BY(mutex_) = {};
   absl::Status last_ DROVER_GUARDED_BY(mutex_);
 };
 
@@ -100,19 +97,18 @@ class PostgresSnapshot final : public Snapshot {
   absl::StatusOr<std::vector<PageRow>> Pages(const PageQuery& query) override {
     // PostgreSQL plans the query with its parameters known, so it can use the
     // partial index of open pages.
+    const std::string sql = absl::StrCat(
+        "SELECT page, log FROM drover_pages"
+        " WHERE ($2 = 1 AND open > 0 OR $3 <> 0 AND states & $3 <> 0) AND ",
+        query.descending ? "page <= $1 AND page >= $5 ORDER BY page DESC"
+                         : "page >= $1 AND page <= $5 ORDER BY page",
+        " LIMIT $4");
     DROVER_ASSIGN_OR_RETURN(
         const QueryResult found,
-        Select(
-            absl::StrCat("SELECT page, log FROM drover_pages"
-                         " WHERE ($2 = 1 AND open > 0 OR"
-                         " $3 <> 0 AND states & $3 <> 0) AND ",
-                         query.descending
-                             ? "page <= $1 AND page >= $5 ORDER BY page DESC"
-                             : "page >= $1 AND page <= $5 ORDER BY page",
-                         " LIMIT $4"),
-            {query.from.value(), int64_t{query.open ? 1 : 0},
-             int64_t{query.states}, int64_t{query.limit}, query.last().value()},
-            kLongLimit));
+        Select(sql,
+               {query.from.value(), query.open ? 1 : 0, query.states,
+                query.limit, query.last().value()},
+               kLongLimit));
     std::vector<PageRow> rows(found.size());
     for (int i = 0; i < found.size(); ++i)
       rows[i] = {PageId(found.Integer(i, 0)), found.Bytes(i, 1)};
@@ -140,9 +136,8 @@ class PostgresSnapshot final : public Snapshot {
         const QueryResult found,
         Select("SELECT * FROM drover_requests WHERE id = $1", {id}));
     if (found.size() == 0) return std::nullopt;
-    return RequestRow{id,
-                      {JobId(found.Integer(0, 0)), found.Integer(0, 1)},
-                      FromMicros(found.Integer(0, 2)),
+    const JobRange jobs{JobId(found.Integer(0, 0)), found.Integer(0, 1)};
+    return RequestRow{id, jobs, FromMicros(found.Integer(0, 2)),
                       found.Bytes(0, 4)};
   }
 
@@ -249,7 +244,7 @@ class PostgresStore final : public Store {
     statements.push_back({"COMMIT"});
     DROVER_ASSIGN_OR_RETURN(const QueryResult head,
                             Transact(statements, kBriefLimit,
-                                     /*repeatable=*/true));
+                                     /*retryable=*/true));
     if (head.size() != 1)
       return absl::DataLossError(
           "the database is damaged: its head is missing");
@@ -264,7 +259,7 @@ class PostgresStore final : public Store {
 
   absl::Status Write(Rows rows) override {
     absl::Status status = Transact(WriteStatements(rows, head_.horizon),
-                                   kLongLimit, /*repeatable=*/false)
+                                   kLongLimit, /*retryable=*/false)
                               .status();
     if (status.ok()) {
       head_ = rows.head;
@@ -281,10 +276,9 @@ class PostgresStore final : public Store {
     statements.push_back(
         {absl::StrCat("SELECT ", kHeadColumns, " FROM drover_head")});
     std::unique_ptr<Connection> connection;
-    DROVER_ASSIGN_OR_RETURN(
-        const QueryResult head,
-        connections_.Begin(statements, kBriefLimit,
-                           /*repeatable=*/true, connection));
+    DROVER_ASSIGN_OR_RETURN(const QueryResult head,
+                            connections_.Begin(statements, kBriefLimit,
+                                               /*retryable=*/true, connection));
     if (HeadOf(head).last_change.value() > durable_until_)
       return absl::UnavailableError(
           "the last commit is not known to be durable");

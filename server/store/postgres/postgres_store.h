@@ -3,7 +3,6 @@
 
 #include <memory>
 
-#include "absl/status/statusor.h"
 #include "server/model/keyring.h"
 #include "server/store/postgres/connection.h"
 #include "server/store/postgres/election.h"

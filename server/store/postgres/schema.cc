@@ -124,7 +124,7 @@ std::span<const char* const> Migrations() { return kPostgresMigrations; }
 
 absl::Status Migrate(Connection& connection,
                      std::span<const char* const> migrations,
-                     RewriteRows rewrite) {
+                     absl::FunctionRef<absl::Status(int64_t version)> rewrite) {
   constexpr std::chrono::minutes kLimit{10};
   // The key of the advisory lock is "DROV" in ASCII.
   constexpr int64_t kLock = 0x44524F56;

@@ -41,19 +41,16 @@ Statement InsertInto(const char* table, std::vector<Parameter> columns);
 // `condition`.
 std::string TerminateWritersSql(const char* table, const char* condition);
 
-// Returns the migration scripts. Script N takes the schema from version N to N
-// + 1. Never edit a script that has been released: add another.
+// Returns the migration scripts. The schema version counts the scripts that a
+// database has had. Never edit a script that has been released: add another.
 std::span<const char* const> Migrations();
 
-// Does the part of a migration that SQL cannot do. It runs after the scripts,
-// and is given the schema version from before them.
-using RewriteRows = absl::FunctionRef<absl::Status(int64_t version)>;
-
 // Runs the scripts that the database has not had yet, in one transaction, for
-// which other replicas wait. A newer schema is left untouched, and gives
-// FAILED_PRECONDITION.
+// which other replicas wait. It then calls `rewrite` with the version from
+// before them, to do what SQL cannot. A newer schema is left untouched, and
+// gives FAILED_PRECONDITION.
 absl::Status Migrate(Connection& connection,
                      std::span<const char* const> migrations,
-                     RewriteRows rewrite);
+                     absl::FunctionRef<absl::Status(int64_t version)> rewrite);
 
 }  // namespace drover::postgres

@@ -20,16 +20,15 @@ constexpr std::string_view kRollbackJournalMode = "\1\1";
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<SqliteBackup>> SqliteBackup::Begin(
-    std::unique_ptr<SqliteConnection> connection) {
-  DROVER_RETURN_IF_ERROR(connection->Run("BEGIN"));
-  DROVER_ASSIGN_OR_RETURN(const SqliteHead head, ReadHead(*connection));
+absl::Status SqliteBackup::Begin(std::unique_ptr<SqliteConnection> connection) {
+  db_ = std::move(connection);
+  DROVER_RETURN_IF_ERROR(db_->Run("BEGIN"));
+  DROVER_ASSIGN_OR_RETURN(const SqliteHead head, ReadHead(*db_));
+  last_job_ = head.last_job;
   DROVER_ASSIGN_OR_RETURN(
-      const int64_t bytes,
-      connection->QueryInteger("SELECT page_count * page_size FROM "
-                               "pragma_page_count, pragma_page_size"));
-  return std::shared_ptr<SqliteBackup>(
-      new SqliteBackup(std::move(connection), bytes, head.last_job));
+      bytes_, db_->QueryInteger("SELECT page_count * page_size FROM "
+                                "pragma_page_count, pragma_page_size"));
+  return absl::OkStatus();
 }
 
 absl::Status SqliteBackup::Check() {

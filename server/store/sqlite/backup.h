@@ -18,10 +18,9 @@ namespace drover {
 
 class SqliteBackup final : public Backup {
  public:
-  // Begins the read transaction. The whole WAL must have been checkpointed, and
-  // nothing may write during this call.
-  static absl::StatusOr<std::shared_ptr<SqliteBackup>> Begin(
-      std::unique_ptr<SqliteConnection> connection);
+  // Takes over the connection and begins its read transaction. The whole WAL
+  // must have been checkpointed, and nothing may write during this call.
+  absl::Status Begin(std::unique_ptr<SqliteConnection> connection);
 
   int64_t bytes() const override { return bytes_; }
   JobId last_job() const override { return last_job_; }
@@ -34,16 +33,13 @@ class SqliteBackup final : public Backup {
   bool holds_file() const { return holds_file_; }
 
  private:
-  SqliteBackup(std::unique_ptr<SqliteConnection> connection, int64_t bytes,
-               JobId last_job)
-      : db_(std::move(connection)), bytes_(bytes), last_job_(last_job) {}
-
   // If the backup has been abandoned, ends its transaction and returns ABORTED.
   absl::Status CheckNotAbandoned() DROVER_REQUIRES(mutex_);
 
-  const std::unique_ptr<SqliteConnection> db_;
-  const int64_t bytes_;
-  const JobId last_job_;
+  // These three are set by Begin, before the backup is shared.
+  std::unique_ptr<SqliteConnection> db_;
+  int64_t bytes_ = 0;
+  JobId last_job_;
   std::atomic<bool> abandoned_ = false;
   std::atomic<bool> holds_file_ = true;
   // It also guards every use of `db_` except Interrupt.

@@ -47,13 +47,11 @@ absl::StatusOr<std::optional<CommitMark>> ReadCommitMark(
                              "restore");
 }
 
-absl::StatusOr<CommitMarkFile> CommitMarkFile::Open(
-    const std::filesystem::path& file) {
-  Descriptor fd(open(file.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
-  if (!fd.valid()) return FileError("open", file);
-  DROVER_RETURN_IF_ERROR(
-      SyncFolder(std::filesystem::absolute(file).parent_path()));
-  return CommitMarkFile(file, std::move(fd));
+absl::Status CommitMarkFile::Open(const std::filesystem::path& file) {
+  file_ = file;
+  fd_ = Descriptor(open(file.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  if (!fd_.valid()) return FileError("open", file);
+  return SyncFolder(std::filesystem::absolute(file).parent_path());
 }
 
 absl::Status CommitMarkFile::Write(const CommitMark& mark) {

@@ -9,7 +9,6 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
-#include <utility>
 
 #include "absl/status/statusor.h"
 #include "client/base/descriptor.h"
@@ -35,7 +34,7 @@ absl::StatusOr<std::optional<CommitMark>> ReadCommitMark(
 class CommitMarkFile {
  public:
   // Opens the file. If it is missing, this creates it durably.
-  static absl::StatusOr<CommitMarkFile> Open(const std::filesystem::path& file);
+  absl::Status Open(const std::filesystem::path& file);
 
   // Writes the mark without a sync. It survives a crash of the process at once,
   // but a loss of power only after the kernel has written it back.
@@ -43,9 +42,6 @@ class CommitMarkFile {
   absl::Status WriteAndSync(const CommitMark& mark);
 
  private:
-  CommitMarkFile(std::filesystem::path file, Descriptor fd)
-      : file_(std::move(file)), fd_(std::move(fd)) {}
-
   std::filesystem::path file_;
   Descriptor fd_;
 };

@@ -2,7 +2,6 @@
 
 #include <sqlite3.h>
 
-#include <array>
 #include <cerrno>
 #include <optional>
 #include <span>
@@ -45,12 +44,9 @@ int64_t SqliteConnection::Row::Integer(int column) const {
   return sqlite3_column_int64(statement_, column);
 }
 
-std::string SqliteConnection::Row::Bytes(int column) const {
-  const auto* data =
-      static_cast<const char*>(sqlite3_column_blob(statement_, column));
-  return data == nullptr
-             ? ""
-             : std::string(data, sqlite3_column_bytes(statement_, column));
+std::string_view SqliteConnection::Row::View(int column) const {
+  const void* data = sqlite3_column_blob(statement_, column);
+  return ViewOfBlob(data, sqlite3_column_bytes(statement_, column));
 }
 
 int64_t SqliteConnection::Row::BlobBytes() const {
@@ -73,8 +69,7 @@ bool SqliteConnection::Row::IsIntact(int first_column) const {
     } else if (type == SQLITE_INTEGER) {
       sum.Add(Integer(column));
     } else if (type == SQLITE_BLOB) {
-      const void* data = sqlite3_column_blob(statement_, column);
-      sum.Add(ViewOfBlob(data, sqlite3_column_bytes(statement_, column)));
+      sum.Add(View(column));
     } else {
       return false;
     }
@@ -84,22 +79,14 @@ bool SqliteConnection::Row::IsIntact(int first_column) const {
 
 absl::StatusOr<std::unique_ptr<SqliteConnection>> SqliteConnection::Open(
     const std::filesystem::path& file) {
-  return OpenNamed(std::filesystem::absolute(file).c_str());
-}
-
-absl::StatusOr<std::unique_ptr<SqliteConnection>>
-SqliteConnection::OpenInMemory() {
-  return OpenNamed(":memory:");
-}
-
-absl::StatusOr<std::unique_ptr<SqliteConnection>> SqliteConnection::OpenNamed(
-    const char* name) {
+  const std::string name =
+      file.empty() ? ":memory:" : std::filesystem::absolute(file).native();
   std::unique_ptr<SqliteConnection> connection(
       new SqliteConnection(Printable(name)));
   constexpr int kFlags =
       SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
   DROVER_RETURN_IF_ERROR(connection->ToStatus(
-      sqlite3_open_v2(name, &connection->database_, kFlags, nullptr)));
+      sqlite3_open_v2(name.c_str(), &connection->database_, kFlags, nullptr)));
   DROVER_RETURN_IF_ERROR(connection->ToStatus(sqlite3_create_function(
       connection->database_, "checksum", -1, SQLITE_UTF8, nullptr,
       ChecksumFunction, nullptr, nullptr)));
@@ -188,19 +175,6 @@ absl::Status SqliteConnection::ForEachRow(
   return visited;
 }
 
-absl::Status SqliteConnection::CheckTable(const std::string& table) {
-  sqlite3_stmt* statement = nullptr;
-  DROVER_RETURN_IF_ERROR(ToStatus(sqlite3_prepare_v2(
-      database_, ("SELECT * FROM " + table).c_str(), -1, &statement, nullptr)));
-  const absl::Cleanup finalize = [statement] { sqlite3_finalize(statement); };
-  int code = SQLITE_OK;
-  while ((code = sqlite3_step(statement)) == SQLITE_ROW) {
-    if (!Row(statement).IsIntact())
-      return DamagedError("a row of " + table + " does not match its checksum");
-  }
-  return ToStatus(code);
-}
-
 absl::StatusOr<std::string> SqliteConnection::ReadFile(int64_t offset,
                                                        size_t size) {
   sqlite3_file* file = nullptr;
@@ -216,15 +190,12 @@ absl::StatusOr<std::string> SqliteConnection::ReadFile(int64_t offset,
 }
 
 absl::StatusOr<bool> SqliteConnection::Checkpoint(
-    CheckpointMode mode, std::chrono::milliseconds max_wait) {
-  constexpr std::array kModes = {
-      SQLITE_CHECKPOINT_PASSIVE, SQLITE_CHECKPOINT_FULL,
-      SQLITE_CHECKPOINT_RESTART, SQLITE_CHECKPOINT_TRUNCATE};
+    int mode, std::chrono::milliseconds max_wait) {
   int pages = 0;
   int copied = 0;
   sqlite3_busy_timeout(database_, static_cast<int>(max_wait.count()));
-  const int code = sqlite3_wal_checkpoint_v2(
-      database_, nullptr, kModes[static_cast<size_t>(mode)], &pages, &copied);
+  const int code =
+      sqlite3_wal_checkpoint_v2(database_, nullptr, mode, &pages, &copied);
   const absl::Status status =
       code == SQLITE_BUSY ? absl::OkStatus() : ToStatus(code);
   sqlite3_busy_timeout(database_, kBusyTimeoutMs);

@@ -28,16 +28,13 @@ class SqliteConnection {
   using Parameters =
       std::initializer_list<std::variant<int64_t, std::string_view>>;
 
-  // The modes of sqlite3_wal_checkpoint_v2.
-  enum class CheckpointMode { kPassive, kFull, kRestart, kTruncate };
-
   // The current row of a query. It is valid only during the call of the
   // visitor.
   class Row {
    public:
     explicit Row(sqlite3_stmt* statement) : statement_(statement) {}
     int64_t Integer(int column) const;
-    std::string Bytes(int column) const;
+    std::string Bytes(int column) const { return std::string(View(column)); }
     // Returns the total size of the row's blobs.
     int64_t BlobBytes() const;
     // Returns whether the column `sum` holds the checksum of the other columns,
@@ -45,12 +42,14 @@ class SqliteConnection {
     bool IsIntact(int first_column = 0) const;
 
    private:
+    std::string_view View(int column) const;
+
     sqlite3_stmt* statement_;
   };
 
+  // An empty `file` opens a new database in memory.
   static absl::StatusOr<std::unique_ptr<SqliteConnection>> Open(
       const std::filesystem::path& file);
-  static absl::StatusOr<std::unique_ptr<SqliteConnection>> OpenInMemory();
   SqliteConnection(const SqliteConnection&) = delete;
   SqliteConnection& operator=(const SqliteConnection&) = delete;
   ~SqliteConnection();
@@ -58,8 +57,7 @@ class SqliteConnection {
   // Runs any number of statements, without caching them.
   absl::Status RunScript(const std::string& sql);
 
-  // Runs one statement. This and the queries below cache the prepared statement
-  // by the address of `sql`, so `sql` must be a string literal.
+  // Runs one statement. This and the queries below cache it once prepared.
   absl::Status Run(const char* sql, Parameters parameters = {});
   // Calls `visit` with each row, until it returns false.
   absl::Status Query(const char* sql, Parameters parameters,
@@ -88,14 +86,10 @@ class SqliteConnection {
   // Rolls back any open transaction. Returns false if it is still open.
   bool RollBack();
 
-  // Copies the write-ahead log (WAL) into the database file. Returns false if
-  // older snapshots still prevented a full copy after `max_wait`. An error
-  // loses nothing, and the call can be repeated.
-  absl::StatusOr<bool> Checkpoint(CheckpointMode mode,
-                                  std::chrono::milliseconds max_wait);
-
-  // Returns DATA_LOSS unless every row of the table matches its checksum.
-  absl::Status CheckTable(const std::string& table);
+  // Copies the write-ahead log (WAL) into the database file, in one of the
+  // SQLITE_CHECKPOINT modes. Returns false if older snapshots still prevented a
+  // full copy after `max_wait`. An error loses nothing, and can be retried.
+  absl::StatusOr<bool> Checkpoint(int mode, std::chrono::milliseconds max_wait);
 
   // Reads raw bytes of the database file, ignoring the WAL. Bytes past its end
   // read as zeros. It uses SQLite's own descriptor, because closing a second
@@ -114,14 +108,12 @@ class SqliteConnection {
 
  private:
   explicit SqliteConnection(std::string file) : file_(std::move(file)) {}
-  static absl::StatusOr<std::unique_ptr<SqliteConnection>> OpenNamed(
-      const char* name);
   absl::Status ToStatus(int code) const;
   void ResetCheckpointProgress();
 
   const std::string file_;
   sqlite3* database_ = nullptr;
-  absl::flat_hash_map<const void*, sqlite3_stmt*> statements_;
+  absl::flat_hash_map<std::string, sqlite3_stmt*> statements_;
 };
 
 }  // namespace drover

@@ -20,22 +20,6 @@
 namespace drover {
 namespace {
 
-struct OldFile {
-  // The size of the pages that are in use.
-  int64_t bytes = 0;
-  bool is_backup = false;
-};
-
-// As a side effect, closing the connection checkpoints any write-ahead log
-// (WAL) that a crash has left.
-absl::StatusOr<OldFile> InspectOldFile(const std::filesystem::path& file) {
-  DROVER_ASSIGN_OR_RETURN(const auto db, SqliteConnection::Open(file));
-  OldFile old;
-  DROVER_ASSIGN_OR_RETURN(old.bytes, db->UsedBytes());
-  DROVER_ASSIGN_OR_RETURN(old.is_backup, IsStandalone(*db));
-  return old;
-}
-
 // Copies every row from the attached database `old`, and encrypts the
 // environments in the specs and defaults.
 absl::Status CopyRows(SqliteConnection& db, const Keyring& keys) {
@@ -67,10 +51,14 @@ absl::Status CopyRows(SqliteConnection& db, const Keyring& keys) {
   return db.RunScript("COMMIT");
 }
 
-absl::Status FillStagedFile(StagedDatabase& staged,
-                            const std::filesystem::path& file,
-                            const OldFile& old, const Keyring& keys) {
-  DROVER_ASSIGN_OR_RETURN(const auto db, staged.Connect());
+// Fills `staged` with the migrated contents of `file`, which take `bytes`.
+absl::Status FillStagedFile(const std::string& staged,
+                            const std::filesystem::path& file, uintmax_t bytes,
+                            bool is_backup, const Keyring& keys) {
+  std::error_code unknown;
+  if (std::filesystem::space(file, unknown).available < bytes)
+    return absl::ResourceExhaustedError("the disk is too full");
+  DROVER_ASSIGN_OR_RETURN(const auto db, ConnectToStaged(staged));
   DROVER_RETURN_IF_ERROR(
       Migrate(*db, SqliteMigrations().first(kSqliteUnencryptedVersion)));
   DROVER_RETURN_IF_ERROR(
@@ -78,28 +66,16 @@ absl::Status FillStagedFile(StagedDatabase& staged,
   DROVER_RETURN_IF_ERROR(CopyRows(*db, keys));
   DROVER_RETURN_IF_ERROR(db->RunScript("DETACH old"));
   DROVER_RETURN_IF_ERROR(Migrate(*db, SqliteMigrations()));
-  return old.is_backup ? absl::OkStatus()
-                       : db->RunScript("PRAGMA journal_mode = WAL");
-}
-
-absl::Status ReplaceFile(const std::filesystem::path& file, const OldFile& old,
-                         const Keyring& keys) {
-  DROVER_ASSIGN_OR_RETURN(const auto staged,
-                          StagedDatabase::Create(file, "-migrating"));
-  if (std::error_code unknown; std::filesystem::space(file, unknown).available <
-                               static_cast<uintmax_t>(old.bytes)) {
-    return absl::ResourceExhaustedError("the disk is too full");
-  }
-  DROVER_RETURN_IF_ERROR(FillStagedFile(*staged, file, old, keys));
-
+  if (is_backup) return absl::OkStatus();
+  DROVER_RETURN_IF_ERROR(db->RunScript("PRAGMA journal_mode = WAL"));
   // SQLite would apply the old file's WAL to the new file. The last connection
   // to close has removed the WAL, unless its checkpoint failed.
-  if (access((file.native() + "-wal").c_str(), F_OK) == 0 && !old.is_backup) {
+  if (access((file.native() + "-wal").c_str(), F_OK) == 0) {
     return absl::FailedPreconditionError(
         "its log cannot be folded in: another program has the store open, or "
         "the disk is full");
   }
-  return staged->Install();
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -111,11 +87,18 @@ absl::Status EncryptSqliteFile(const std::filesystem::path& file,
   std::error_code error;
   const std::filesystem::path target = std::filesystem::canonical(file, error);
   if (error) return absl::ErrnoToStatus(error.value(), "cannot find " + name);
-  DROVER_ASSIGN_OR_RETURN(const OldFile old, InspectOldFile(target));
-  const int64_t mebibytes = old.bytes / static_cast<int64_t>(kMiB) + 1;
+  DROVER_ASSIGN_OR_RETURN(auto old, SqliteConnection::Open(target));
+  DROVER_ASSIGN_OR_RETURN(const int64_t bytes, old->UsedBytes());
+  DROVER_ASSIGN_OR_RETURN(const bool is_backup, IsStandalone(*old));
+  // Closing checkpoints any write-ahead log (WAL) that a crash has left.
+  old.reset();
+  const int64_t mebibytes = bytes / static_cast<int64_t>(kMiB) + 1;
   Log(LogLevel::kInfo, "encrypting the environments in the store",
       {{"file", name}, {"mebibytes", mebibytes}, {"key_file", keys.file()}});
-  const absl::Status replaced = ReplaceFile(target, old, keys);
+  const absl::Status replaced =
+      StageAndInstall(target, "-migrating", [&](const std::string& staged) {
+        return FillStagedFile(staged, target, bytes, is_backup, keys);
+      });
   if (replaced.ok()) return SyncFolder(target.parent_path());
   return {replaced.code(),
           absl::StrCat("cannot encrypt the environments in ", name,

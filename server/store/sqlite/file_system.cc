@@ -91,7 +91,7 @@ absl::Status SyncFolder(const std::filesystem::path& folder) {
 absl::Status FileError(const char* verb, const std::filesystem::path& file) {
   const int cause = errno;
   return absl::ErrnoToStatus(
-      cause, std::string("cannot ") + verb + " " + Printable(file.native()));
+      cause, absl::StrCat("cannot ", verb, " ", Printable(file.native())));
 }
 
 }  // namespace drover

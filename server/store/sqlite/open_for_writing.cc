@@ -3,12 +3,9 @@
 #include <sqlite3.h>
 
 #include <algorithm>
-#include <array>
-#include <optional>
 #include <random>
 #include <set>
 #include <string>
-#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "client/base/status_macros.h"
@@ -70,11 +67,8 @@ absl::Status AdjustAfterRestore(SqliteConnection& writer, Store& store,
   Rows rows{.head = head};
   for (const std::string& queue : queues)
     rows.entries.push_back({EntryKind::kPausedQueue, queue, ""});
-  const auto write = [&] {
-    DROVER_RETURN_IF_ERROR(WriteHead(writer, head, head.epoch));
-    return WriteRows(writer, rows);
-  };
-  DROVER_RETURN_IF_ERROR(writer.Transact(write));
+  DROVER_RETURN_IF_ERROR(
+      writer.Transact([&] { return WriteRows(writer, rows, head.commits); }));
   Log(LogLevel::kWarn, "the store has been restored; old cursors are void",
       {{"next_job", head.last_job.value() + 1}});
   for (const std::string& queue : queues) {
@@ -103,14 +97,12 @@ absl::Status CheckIsLocal(const std::filesystem::path& target) {
 // Creates the file atomically, so that an empty file always means damage and
 // never a creation that was interrupted.
 absl::Status CreateStore(const std::filesystem::path& target) {
-  DROVER_ASSIGN_OR_RETURN(const auto staged,
-                          StagedDatabase::Create(target, "-new"));
-  {
-    DROVER_ASSIGN_OR_RETURN(const auto db, staged->Connect());
+  const auto fill = [](const std::string& staged) -> absl::Status {
+    DROVER_ASSIGN_OR_RETURN(const auto db, ConnectToStaged(staged));
     DROVER_RETURN_IF_ERROR(Migrate(*db, SqliteMigrations()));
-    DROVER_RETURN_IF_ERROR(db->RunScript("PRAGMA journal_mode = WAL"));
-  }
-  DROVER_RETURN_IF_ERROR(staged->Install());
+    return db->RunScript("PRAGMA journal_mode = WAL");
+  };
+  DROVER_RETURN_IF_ERROR(StageAndInstall(target, "-new", fill));
   return SyncFolder(target.parent_path());
 }
 
@@ -122,8 +114,9 @@ absl::Status MissingOrEmptyError(const std::string& name) {
 
 }  // namespace
 
-absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
-                                            const Keyring& keys, Store& store) {
+absl::StatusOr<std::unique_ptr<SqliteConnection>> OpenForWriting(
+    const std::filesystem::path& file, const Keyring& keys, Store& store,
+    CommitMarkFile& mark_file) {
   constexpr uintmax_t kSmallestDatabaseBytes = 512;
   const std::string name = Printable(file.native());
   const std::filesystem::path target = FollowLinks(file);
@@ -136,13 +129,12 @@ absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
   const bool has_file = std::filesystem::exists(target, unreadable);
   if (unreadable)
     return absl::ErrnoToStatus(unreadable.value(), "cannot find " + name);
+  const auto is_left = [&](const std::string& other) {
+    return std::filesystem::exists(other, unreadable);
+  };
   // A new store is created only if no file of an earlier one is left.
-  if (!has_file &&
-      std::ranges::none_of(
-          std::array{mark_path, wal_path, target.native() + "-shm"},
-          [&](const std::string& other) {
-            return std::filesystem::exists(other, unreadable);
-          })) {
+  if (!has_file && !is_left(mark_path) && !is_left(wal_path) &&
+      !is_left(target.native() + "-shm")) {
     DROVER_RETURN_IF_ERROR(CreateStore(target));
     Log(LogLevel::kInfo, "began an empty store", {{"file", name}});
   }
@@ -205,7 +197,7 @@ absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
   }
   sqlite3_db_config(writer->handle(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0,
                     nullptr);
-  DROVER_ASSIGN_OR_RETURN(auto mark_file, CommitMarkFile::Open(mark_path));
+  DROVER_RETURN_IF_ERROR(mark_file.Open(mark_path));
   // A mark that matches is left alone, because the head may come from a commit
   // that a killed server had not yet synced.
   if (!matches_mark) {
@@ -213,7 +205,7 @@ absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
     DROVER_RETURN_IF_ERROR(
         mark_file.WriteAndSync({head.store_id, head.commits, head.last_job}));
   }
-  return OpenedSqlite{std::move(writer), std::move(mark_file)};
+  return writer;
 }
 
 }  // namespace drover

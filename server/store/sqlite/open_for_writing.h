@@ -5,7 +5,6 @@
 #include <filesystem>
 #include <memory>
 
-#include "absl/status/statusor.h"
 #include "server/model/keyring.h"
 #include "server/store/sqlite/commit_mark.h"
 #include "server/store/sqlite/connection.h"
@@ -13,15 +12,11 @@
 
 namespace drover {
 
-struct OpenedSqlite {
-  // The connection is in WAL mode, and the database has the newest schema.
-  std::unique_ptr<SqliteConnection> writer;
-  CommitMarkFile mark_file;
-};
-
-// Opens the file by the rules that OpenSqliteStore describes. `store` must be a
-// store over the same file, and is used only to read jobs after a restore.
-absl::StatusOr<OpenedSqlite> OpenForWriting(const std::filesystem::path& file,
-                                            const Keyring& keys, Store& store);
+// Opens the file by the rules that OpenSqliteStore describes, and also opens
+// `mark_file`. The connection is in WAL mode, and has the newest schema.
+// `store` must be a store over the same file. It is read only after a restore.
+absl::StatusOr<std::unique_ptr<SqliteConnection>> OpenForWriting(
+    const std::filesystem::path& file, const Keyring& keys, Store& store,
+    CommitMarkFile& mark_file);
 
 }  // namespace drover

@@ -56,8 +56,7 @@ constexpr std::array kMigrations = {R"sql(
   ALTER TABLE output ADD COLUMN marks BLOB NOT NULL DEFAULT x'';
 )sql"};
 
-// Maps the name of each table and index to its type and the SQL that defines
-// it.
+// Maps the name of each table and index to its type and its CREATE statement.
 using Definitions = std::map<std::string, std::pair<std::string, std::string>>;
 
 absl::StatusOr<Definitions> DefinitionsOf(SqliteConnection& connection) {
@@ -73,10 +72,9 @@ absl::StatusOr<Definitions> DefinitionsOf(SqliteConnection& connection) {
 
 absl::StatusOr<Definitions> DefinitionsAfter(
     std::span<const char* const> migrations) {
-  DROVER_ASSIGN_OR_RETURN(const auto reference,
-                          SqliteConnection::OpenInMemory());
-  DROVER_RETURN_IF_ERROR(Migrate(*reference, migrations));
-  return DefinitionsOf(*reference);
+  DROVER_ASSIGN_OR_RETURN(const auto in_memory, SqliteConnection::Open({}));
+  DROVER_RETURN_IF_ERROR(Migrate(*in_memory, migrations));
+  return DefinitionsOf(*in_memory);
 }
 
 }  // namespace
@@ -129,8 +127,14 @@ absl::Status CheckIntact(SqliteConnection& connection,
         std::string(absl::StripPrefix(report, "*** in database main ***\n")));
   }
   for (const auto& [name, definition] : expected) {
-    if (definition.first == "table")
-      DROVER_RETURN_IF_ERROR(connection.CheckTable(name));
+    if (definition.first != "table") continue;
+    const std::string query = "SELECT * FROM " + name;
+    DROVER_RETURN_IF_ERROR(
+        connection.ForEachRow(query.c_str(), [&](SqliteConnection::Row row) {
+          if (row.IsIntact()) return absl::OkStatus();
+          return connection.DamagedError("a row of " + name +
+                                         " does not match its checksum");
+        }));
   }
   return absl::OkStatus();
 }
@@ -141,9 +145,8 @@ absl::Status Migrate(SqliteConnection& connection,
                           SchemaVersion(connection, migrations));
   if (version == migrations.size()) return absl::OkStatus();
   return connection.Transact([&] {
-    for (const char* script : migrations.subspan(version)) {
+    for (const char* script : migrations.subspan(version))
       DROVER_RETURN_IF_ERROR(connection.RunScript(script));
-    }
     return connection.RunScript(
         absl::StrCat("PRAGMA application_id = ", kApplicationId,
                      "; PRAGMA user_version = ", migrations.size()));

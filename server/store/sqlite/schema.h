@@ -8,9 +8,8 @@
 
 namespace drover {
 
-// Returns the migration scripts. Script N takes the schema from version N to N
-// + 1, and an empty file has version 0. Never edit a script that has been
-// released: add another.
+// Returns the migration scripts. The schema version counts the scripts that a
+// file has had. Never edit a script that has been released: add another.
 std::span<const char* const> SqliteMigrations();
 
 // Returns the file's schema version, or an error if the file is not Drover's or

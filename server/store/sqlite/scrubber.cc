@@ -1,10 +1,9 @@
 #include "server/store/sqlite/scrubber.h"
 
-#include <array>
-#include <limits>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/substitute.h"
 #include "client/base/status_macros.h"
 
 namespace drover {
@@ -12,28 +11,22 @@ namespace {
 
 // Each query returns the rows whose keys come after (?1, ?2). Columns 0 and 1
 // are the row's key, column 2 is whether a lookup finds the row, and the rest
-// are the row itself. The table `head` needs no query, because every snapshot
-// checks it.
+// are the row itself. $0 is the table. The table `head` needs no query, because
+// every snapshot checks it.
 constexpr int kFirstColumnOfRow = 3;
-constexpr auto kScrubQueries = std::to_array<
-    std::pair<const char*, const char*>>({
-    {"specs",
-     "SELECT rowid, ?2, EXISTS (SELECT 1 FROM specs WHERE rowid = r.rowid), *"
-     " FROM specs AS r WHERE rowid > ?1 ORDER BY rowid"},
-    {"defaults",
-     "SELECT rowid, ?2, EXISTS (SELECT 1 FROM defaults WHERE rowid = r.rowid),"
-     " * FROM defaults AS r WHERE rowid > ?1 ORDER BY rowid"},
+constexpr char kByRowid[] =
+    "SELECT rowid, ?2, EXISTS (SELECT 1 FROM $0 WHERE rowid = r.rowid), *"
+    " FROM $0 AS r WHERE rowid > ?1 ORDER BY rowid";
+constexpr std::pair<const char*, const char*> kScrubQueries[] = {
+    {"specs", kByRowid},
+    {"defaults", kByRowid},
     {"pages",
      "SELECT rowid, ?2, EXISTS (SELECT 1 FROM pages WHERE rowid = r.rowid)"
      " AND (open <= 0 OR EXISTS (SELECT 1 FROM pages INDEXED BY open_pages"
      "  WHERE page = r.page AND open > 0)), *"
      " FROM pages AS r WHERE rowid > ?1 ORDER BY rowid"},
-    {"events",
-     "SELECT rowid, ?2, EXISTS (SELECT 1 FROM events WHERE rowid = r.rowid), *"
-     " FROM events AS r WHERE rowid > ?1 ORDER BY rowid"},
-    {"details",
-     "SELECT rowid, ?2, EXISTS (SELECT 1 FROM details WHERE rowid = r.rowid), *"
-     " FROM details AS r WHERE rowid > ?1 ORDER BY rowid"},
+    {"events", kByRowid},
+    {"details", kByRowid},
     {"requests",
      "SELECT rowid, ?2, sum IS (SELECT sum FROM requests WHERE id = r.id), *"
      " FROM requests AS r WHERE rowid > ?1 ORDER BY rowid"},
@@ -44,14 +37,13 @@ constexpr auto kScrubQueries = std::to_array<
     {"output",
      "SELECT rowid, ?2, sum IS (SELECT sum FROM output WHERE job = r.job"
      "  AND attempt = r.attempt AND stream = r.stream AND start = r.start), *"
-     " FROM output AS r WHERE rowid > ?1 ORDER BY rowid"},
-});
+     " FROM output AS r WHERE rowid > ?1 ORDER BY rowid"}};
 
 }  // namespace
 
 SqliteScrubber::SqliteScrubber() {
   for (const auto& [table, query] : kScrubQueries)
-    unfinished_.push_back({table, query, std::numeric_limits<int64_t>::min()});
+    unfinished_.push_back({table, absl::Substitute(query, table)});
 }
 
 // Every table gets an equal share of the bytes, so that a table that grows fast
@@ -69,19 +61,18 @@ absl::Status SqliteScrubber::Advance(SqliteConnection& db, Scan& scan,
   // The lookups for a row are charged as if they read this many bytes.
   constexpr int64_t kLookupBytes = 1024;
   const char* fault = nullptr;
+  const auto check = [&](SqliteConnection::Row row) {
+    if (row.Integer(2) == 0) fault = "cannot be found by its key";
+    if (!row.IsIntact(kFirstColumnOfRow)) fault = "does not match its checksum";
+    if (fault != nullptr) return false;
+    scan.last_key_number = row.Integer(0);
+    scan.last_key_bytes = row.Bytes(1);
+    bytes -= kLookupBytes + row.BlobBytes();
+    return bytes > 0;
+  };
   const std::string after = scan.last_key_bytes;
-  DROVER_RETURN_IF_ERROR(db.Query(scan.query, {scan.last_key_number, after},
-                                  [&](SqliteConnection::Row row) {
-                                    if (row.Integer(2) == 0)
-                                      fault = "cannot be found by its key";
-                                    if (!row.IsIntact(kFirstColumnOfRow))
-                                      fault = "does not match its checksum";
-                                    if (fault != nullptr) return false;
-                                    scan.last_key_number = row.Integer(0);
-                                    scan.last_key_bytes = row.Bytes(1);
-                                    return (bytes -=
-                                            kLookupBytes + row.BlobBytes()) > 0;
-                                  }));
+  DROVER_RETURN_IF_ERROR(
+      db.Query(scan.query.c_str(), {scan.last_key_number, after}, check));
   if (fault != nullptr)
     return db.DamagedError(absl::StrCat("a row of ", scan.table, " ", fault));
   scan.finished = bytes > 0;

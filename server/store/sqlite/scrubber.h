@@ -2,10 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
 #include "server/store/sqlite/connection.h"
 
 namespace drover {
@@ -26,9 +26,9 @@ class SqliteScrubber {
   // The progress of the pass through one table.
   struct Scan {
     const char* table;
-    const char* query;
+    std::string query;
     // The key of the last good row. Only `entries` has bytes in its key.
-    int64_t last_key_number = 0;
+    int64_t last_key_number = std::numeric_limits<int64_t>::min();
     std::string last_key_bytes;
     bool finished = false;
   };

@@ -26,15 +26,11 @@ class SqliteSnapshot final : public Snapshot {
   absl::StatusOr<int64_t> Bytes() override { return db_->UsedBytes(); }
 
   absl::StatusOr<SpecRow> Specs(JobId job) override {
-    SpecRow found;
-    DROVER_RETURN_IF_ERROR(db_->QueryChecked(
-        "SELECT * FROM specs WHERE first_job <= ? "
-        "ORDER BY first_job DESC",
-        {job.value()}, [&](Row row) {
-          found = {JobId(row.Integer(0)), JobId(row.Integer(1)), row.Bytes(2)};
-          return false;
-        }));
-    return found;
+    return FirstRow<SpecRow>(
+        "SELECT * FROM specs WHERE first_job <= ? ORDER BY first_job DESC",
+        {job.value()}, [](Row row) -> SpecRow {
+          return {JobId(row.Integer(0)), JobId(row.Integer(1)), row.Bytes(2)};
+        });
   }
 
   absl::StatusOr<std::string> Defaults(JobId first) override {
@@ -74,15 +70,11 @@ class SqliteSnapshot final : public Snapshot {
   }
 
   absl::StatusOr<ChangeRow> Events(ChangeId after) override {
-    ChangeRow found;
-    DROVER_RETURN_IF_ERROR(
-        db_->QueryChecked("SELECT * FROM events WHERE last_change > ? "
-                          "ORDER BY last_change",
-                          {after.value()}, [&](Row row) {
-                            found = {ChangeId(row.Integer(0)), row.Bytes(1)};
-                            return false;
-                          }));
-    return found;
+    return FirstRow<ChangeRow>(
+        "SELECT * FROM events WHERE last_change > ? ORDER BY last_change",
+        {after.value()}, [](Row row) {
+          return ChangeRow{ChangeId(row.Integer(0)), row.Bytes(1)};
+        });
   }
 
   absl::StatusOr<std::string> Details(ChangeId change) override {
@@ -92,16 +84,11 @@ class SqliteSnapshot final : public Snapshot {
 
   absl::StatusOr<std::optional<RequestRow>> Request(
       const std::string& id) override {
-    std::optional<RequestRow> found;
-    DROVER_RETURN_IF_ERROR(db_->QueryChecked(
+    return FirstRow<std::optional<RequestRow>>(
         "SELECT * FROM requests WHERE id = ?", {id}, [&](Row row) {
-          found = {id,
-                   {JobId(row.Integer(1)), row.Integer(2)},
-                   FromMicros(row.Integer(3)),
-                   row.Bytes(5)};
-          return false;
-        }));
-    return found;
+          const JobRange jobs{JobId(row.Integer(1)), row.Integer(2)};
+          return RequestRow{id, jobs, FromMicros(row.Integer(3)), row.Bytes(5)};
+        });
   }
 
   absl::StatusOr<std::string> Entry(EntryKind kind,
@@ -144,15 +131,23 @@ class SqliteSnapshot final : public Snapshot {
   }
 
  private:
-  // Returns a blob from the query's only row, or "" if there is no row.
-  absl::StatusOr<std::string> BytesOf(int column, const char* sql,
-                                      SqliteConnection::Parameters parameters) {
-    std::string bytes;
+  // Converts the query's first row, or returns an empty value if it has none.
+  template <typename Value>
+  absl::StatusOr<Value> FirstRow(const char* sql,
+                                 SqliteConnection::Parameters parameters,
+                                 absl::FunctionRef<Value(Row)> convert) {
+    Value value;
     DROVER_RETURN_IF_ERROR(db_->QueryChecked(sql, parameters, [&](Row row) {
-      bytes = row.Bytes(column);
+      value = convert(row);
       return false;
     }));
-    return bytes;
+    return value;
+  }
+
+  absl::StatusOr<std::string> BytesOf(int column, const char* sql,
+                                      SqliteConnection::Parameters parameters) {
+    return FirstRow<std::string>(sql, parameters,
+                                 [&](Row row) { return row.Bytes(column); });
   }
 
   std::unique_ptr<SqliteConnection> db_;
@@ -186,19 +181,17 @@ absl::Status SqliteReaderPool::Reserve(size_t count) {
 }
 
 absl::StatusOr<std::unique_ptr<Snapshot>> SqliteReaderPool::Read() {
-  DROVER_ASSIGN_OR_RETURN(auto connection, Take());
+  std::unique_ptr<SqliteConnection> connection;
+  if (const MutexLock lock(mutex_); !idle_.empty()) {
+    connection = std::move(idle_.back());
+    idle_.pop_back();
+  }
+  if (connection == nullptr) {
+    DROVER_ASSIGN_OR_RETURN(connection, SqliteConnection::Open(file_));
+  }
   DROVER_RETURN_IF_ERROR(connection->Run("BEGIN"));
   DROVER_ASSIGN_OR_RETURN(const SqliteHead head, ReadHead(*connection));
   return std::make_unique<SqliteSnapshot>(std::move(connection), head, *this);
-}
-
-absl::StatusOr<std::unique_ptr<SqliteConnection>> SqliteReaderPool::Take() {
-  if (const MutexLock lock(mutex_); !idle_.empty()) {
-    auto connection = std::move(idle_.back());
-    idle_.pop_back();
-    return connection;
-  }
-  return SqliteConnection::Open(file_);
 }
 
 void SqliteReaderPool::Return(std::unique_ptr<SqliteConnection> connection) {

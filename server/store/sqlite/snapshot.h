@@ -36,8 +36,6 @@ class SqliteReaderPool {
   void Return(std::unique_ptr<SqliteConnection> connection);
 
  private:
-  absl::StatusOr<std::unique_ptr<SqliteConnection>> Take();
-
   const std::filesystem::path file_;
   Mutex mutex_;
   std::vector<std::unique_ptr<SqliteConnection>> idle_

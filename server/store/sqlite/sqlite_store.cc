@@ -2,11 +2,9 @@
 
 #include <atomic>
 #include <chrono>
-#include <optional>
 #include <thread>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "client/base/limits.h"
 #include "client/base/mutex.h"
@@ -38,14 +36,13 @@ class SqliteStore final : public Store {
 
   absl::Status Open(const Keyring& keys) {
     const MutexLock lock(mutex_);
-    DROVER_ASSIGN_OR_RETURN(OpenedSqlite opened,
-                            OpenForWriting(file_, keys, *this));
-    mark_file_ = std::move(opened.mark_file);
+    DROVER_ASSIGN_OR_RETURN(auto connection,
+                            OpenForWriting(file_, keys, *this, mark_file_));
     // This read creates the WAL and its index, which must happen before Start
     // lets the reserve take back its disk space.
     DROVER_ASSIGN_OR_RETURN(background_, SqliteConnection::Open(file_));
     DROVER_RETURN_IF_ERROR(ReadHead(*background_).status());
-    DROVER_RETURN_IF_ERROR(writer_.Start(std::move(opened.writer)));
+    DROVER_RETURN_IF_ERROR(writer_.Start(std::move(connection)));
     return readers_.Reserve(kReservedReaders);
   }
 
@@ -62,7 +59,7 @@ class SqliteStore final : public Store {
     commits_ = head.commits;
     // An error is ignored, because the commit has succeeded and the mark is
     // allowed to lag.
-    mark_file_->WriteAndSync({head.store_id, commits_, head.last_job})
+    mark_file_.WriteAndSync({head.store_id, commits_, head.last_job})
         .IgnoreError();
     return head;
   }
@@ -73,14 +70,12 @@ class SqliteStore final : public Store {
     for (const RequestRow& row : rows.requests)
       request_ids_.Add(row.id, row.time);
     const MutexLock lock(mutex_);
-    const SqliteHead head{rows.head, commits_ + 1};
-    const auto write = [&](SqliteConnection& db) {
-      DROVER_RETURN_IF_ERROR(WriteHead(db, head, head.epoch));
-      return WriteRows(db, rows);
-    };
-    DROVER_RETURN_IF_ERROR(writer_.Commit(write));
-    commits_ = head.commits;
-    mark_file_->Write({head.store_id, commits_, head.last_job}).IgnoreError();
+    DROVER_RETURN_IF_ERROR(writer_.Commit([&](SqliteConnection& db) {
+      return WriteRows(db, rows, commits_ + 1);
+    }));
+    ++commits_;
+    mark_file_.Write({rows.head.store_id, commits_, rows.head.last_job})
+        .IgnoreError();
     return absl::OkStatus();
   }
 
@@ -116,13 +111,13 @@ class SqliteStore final : public Store {
   }
 
   bool Maintain() override {
-    SetMaintainingSince(Instant::Now().steady);
-    const absl::Cleanup done = [this] { SetMaintainingSince(std::nullopt); };
+    maintaining_since_ = Instant::Now().steady;
     MutexLock lock(mutex_);
     const bool shrinking = writer_.Maintain();
     lock.unlock();
     Scrub();
     const bool loading = LoadRequests();
+    maintaining_since_ = SteadyTime::max();
     return shrinking || loading;
   }
 
@@ -134,24 +129,17 @@ class SqliteStore final : public Store {
     constexpr Duration kMaxMaintenanceTime = std::chrono::seconds(10);
     if (const absl::Status writes = writer_status_.Health(); !writes.ok())
       return absl::UnavailableError(writes.message());
-    const MutexLock lock(health_mutex_);
-    if (maintaining_since_) {
-      const Duration taken = Instant::Now().steady - *maintaining_since_;
-      if (taken >= kMaxMaintenanceTime) {
-        return absl::UnavailableError(
-            absl::StrCat("the store's maintenance has waited for the disk for ",
-                         FormatDuration(taken)));
-      }
+    const Duration taken = Instant::Now().steady - maintaining_since_.load();
+    if (taken >= kMaxMaintenanceTime) {
+      return absl::UnavailableError(
+          absl::StrCat("the store's maintenance has waited for the disk for ",
+                       FormatDuration(taken)));
     }
+    const MutexLock lock(health_mutex_);
     return scrub_status_;
   }
 
  private:
-  void SetMaintainingSince(std::optional<SteadyTime> since) {
-    const MutexLock lock(health_mutex_);
-    maintaining_since_ = since;
-  }
-
   // Checks some more rows if that is due. Health reports any damage for as long
   // as the scrubber keeps finding it.
   void Scrub() {
@@ -193,7 +181,7 @@ class SqliteStore final : public Store {
   SqliteWriter writer_ DROVER_GUARDED_BY(mutex_);
   // Gives access to the writer's const methods, which need no lock.
   const SqliteWriter& writer_status_;
-  std::optional<CommitMarkFile> mark_file_ DROVER_GUARDED_BY(mutex_);
+  CommitMarkFile mark_file_ DROVER_GUARDED_BY(mutex_);
   int64_t commits_ DROVER_GUARDED_BY(mutex_) = 0;
   SqliteReaderPool readers_;
   RequestIdFilter request_ids_;
@@ -207,7 +195,8 @@ class SqliteStore final : public Store {
 
   mutable Mutex health_mutex_;
   absl::Status scrub_status_ DROVER_GUARDED_BY(health_mutex_);
-  std::optional<SteadyTime> maintaining_since_ DROVER_GUARDED_BY(health_mutex_);
+  // When the running call of Maintain began, or the maximum between calls.
+  std::atomic<SteadyTime> maintaining_since_ = SteadyTime::max();
 };
 
 }  // namespace

@@ -1,43 +1,26 @@
-// A new SQLite database that is built under a temporary name, and takes the
-// store's name only when it is complete.
+// Builds a new SQLite database under a temporary name, and gives it the store's
+// name only when it is complete.
 #pragma once
 
 #include <filesystem>
 #include <memory>
-#include <string>
-#include <utility>
 
-#include "absl/status/statusor.h"
-#include "client/base/descriptor.h"
+#include "absl/functional/function_ref.h"
 #include "server/store/sqlite/connection.h"
 
 namespace drover {
 
-// The temporary file is removed on destruction, unless it has been installed.
-class StagedDatabase {
- public:
-  // Creates an empty file named `target` plus `suffix`, replacing any that a
-  // crash has left. `target` must not be a symbolic link.
-  static absl::StatusOr<std::unique_ptr<StagedDatabase>> Create(
-      const std::filesystem::path& target, const char* suffix);
-  ~StagedDatabase() { Remove(); }
+// Creates an empty file named `target` plus `suffix`, replacing any that a
+// crash has left, and calls `fill` with its path. It then syncs the file and
+// renames it over `target`, whose owner and mode it takes. After an error, the
+// file is removed. `target` must not be a symbolic link. The caller must sync
+// the folder to make the rename durable.
+absl::Status StageAndInstall(
+    const std::filesystem::path& target, const char* suffix,
+    absl::FunctionRef<absl::Status(const std::string& staged)> fill);
 
-  // Opens a connection for filling the database, with no journal and no syncs.
-  // Close the connection before calling Install.
-  absl::StatusOr<std::unique_ptr<SqliteConnection>> Connect();
-
-  // Syncs the file and renames it over the target, whose owner and mode it
-  // takes. The caller must then sync the folder to make the rename durable.
-  absl::Status Install();
-
- private:
-  StagedDatabase(std::filesystem::path target, std::string path)
-      : target_(std::move(target)), path_(std::move(path)) {}
-  void Remove() const;
-
-  const std::filesystem::path target_;
-  const std::string path_;
-  Descriptor fd_;
-};
+// Opens a connection with no journal and no syncs, for `fill` to use and close.
+absl::StatusOr<std::unique_ptr<SqliteConnection>> ConnectToStaged(
+    const std::string& staged);
 
 }  // namespace drover

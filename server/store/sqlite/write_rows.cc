@@ -140,7 +140,9 @@ absl::Status WriteHead(SqliteConnection& db, const SqliteHead& head,
   return StaleEpochError();
 }
 
-absl::Status WriteRows(SqliteConnection& db, const Rows& rows) {
+absl::Status WriteRows(SqliteConnection& db, const Rows& rows,
+                       int64_t commits) {
+  DROVER_RETURN_IF_ERROR(WriteHead(db, {rows.head, commits}, rows.head.epoch));
   DROVER_RETURN_IF_ERROR(WriteBatches(db, rows));
   DROVER_RETURN_IF_ERROR(WriteChanges(db, rows));
   DROVER_RETURN_IF_ERROR(WriteOutput(db, rows));

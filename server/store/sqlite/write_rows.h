@@ -2,9 +2,7 @@
 // transaction.
 #pragma once
 
-#include "server/store/sqlite/connection.h"
 #include "server/store/sqlite/snapshot.h"
-#include "server/store/store.h"
 
 namespace drover {
 
@@ -12,7 +10,8 @@ namespace drover {
 absl::Status WriteHead(SqliteConnection& db, const SqliteHead& head,
                        Epoch current);
 
-// Writes everything in `rows` except the head.
-absl::Status WriteRows(SqliteConnection& db, const Rows& rows);
+// Writes all of `rows`, and records `commits` in their head. Returns ABORTED if
+// their epoch has ended.
+absl::Status WriteRows(SqliteConnection& db, const Rows& rows, int64_t commits);
 
 }  // namespace drover

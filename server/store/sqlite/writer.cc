@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <string>
 #include <tuple>
 #include <utility>
 
@@ -76,7 +75,11 @@ absl::Status SqliteWriter::Commit(
     absl::FunctionRef<absl::Status(SqliteConnection&)> body) {
   DROVER_RETURN_IF_ERROR(files_status_);
   if (wal_bytes_ >= kMaxWalBytes) DROVER_RETURN_IF_ERROR(checkpoint_status_);
-  absl::Status status = TryCommit(body);
+  const auto write = [&] {
+    DROVER_RETURN_IF_ERROR(body(*db_));
+    return AllocateFile();
+  };
+  absl::Status status = db_->Transact(write);
   // While the disk is full, this frees space and tries again. Truncating the
   // WAL abandons any backup, so most of the reserve is released before that.
   int64_t more = wal_limit_ / 16;
@@ -91,19 +94,11 @@ absl::Status SqliteWriter::Commit(
       TruncateWal();
       break;
     }
-    status = TryCommit(body);
+    status = db_->Transact(write);
   }
   RefillReserve();
   if (status.ok()) CheckpointIfDue();
   return status;
-}
-
-absl::Status SqliteWriter::TryCommit(
-    absl::FunctionRef<absl::Status(SqliteConnection&)> body) {
-  return db_->Transact([&] {
-    DROVER_RETURN_IF_ERROR(body(*db_));
-    return AllocateFile();
-  });
 }
 
 // Allocates the WAL's index (the -shm file) in full. SQLite maps that file, and
@@ -147,8 +142,7 @@ absl::Status SqliteWriter::AllocateFile() {
       absl::ErrnoToStatus(error, "cannot extend " + db_->file()).message());
 }
 
-bool SqliteWriter::TryCheckpoint(CheckpointMode mode,
-                                 std::chrono::milliseconds max_wait) {
+bool SqliteWriter::TryCheckpoint(int mode, std::chrono::milliseconds max_wait) {
   const SteadyTime start = Instant::Now().steady;
   absl::StatusOr<bool> copied = db_->Checkpoint(mode, max_wait);
   // On a copy-on-write file system, even an overwrite needs free space.
@@ -159,8 +153,7 @@ bool SqliteWriter::TryCheckpoint(CheckpointMode mode,
   if (!copied.ok()) {
     checkpoint_status_ = {
         copied.status().code(),
-        absl::StrCat("a checkpoint has failed, so commits collect "
-                     "in the log: ",
+        absl::StrCat("a checkpoint has failed, so commits collect in the log: ",
                      copied.status().message())};
     // Each try copies the whole WAL while commits wait, so retries get only
     // about a tenth of the time.
@@ -169,7 +162,7 @@ bool SqliteWriter::TryCheckpoint(CheckpointMode mode,
   } else if (*copied) {
     checkpoint_status_ = absl::OkStatus();
     wal_bytes_ = 0;
-    if (mode == CheckpointMode::kTruncate) {
+    if (mode == SQLITE_CHECKPOINT_TRUNCATE) {
       wal_file_bytes_ = 0;
       vacuumed_ = false;
     }
@@ -193,18 +186,18 @@ void SqliteWriter::CheckpointIfDue() {
   }
   if (!checkpoint_status_.ok()) return;
   if (IsDiskLow() && wal_file_bytes_ >= wal_limit_ / 16) {
-    TryCheckpoint(CheckpointMode::kTruncate,
+    TryCheckpoint(SQLITE_CHECKPOINT_TRUNCATE,
                   wal_bytes_ >= wal_limit_ ? kLongWait : kBriefWait);
   } else if (wal_bytes_ >= wal_limit_) {
-    TryCheckpoint(CheckpointMode::kRestart, kLongWait);
+    TryCheckpoint(SQLITE_CHECKPOINT_RESTART, kLongWait);
   } else if (due) {
-    TryCheckpoint(CheckpointMode::kPassive, kBriefWait);
+    TryCheckpoint(SQLITE_CHECKPOINT_PASSIVE, kBriefWait);
   }
 }
 
 void SqliteWriter::TruncateWal() {
   if (const auto backup = ActiveBackup()) backup->Abandon();
-  TryCheckpoint(CheckpointMode::kTruncate, kLongWait);
+  TryCheckpoint(SQLITE_CHECKPOINT_TRUNCATE, kLongWait);
 }
 
 bool SqliteWriter::Maintain() {
@@ -214,12 +207,12 @@ bool SqliteWriter::Maintain() {
   if (!files_status_.ok() || ActiveBackup() != nullptr) return false;
   if (!checkpoint_status_.ok()) {
     if (Instant::Now().steady >= retry_checkpoint_at_)
-      TryCheckpoint(CheckpointMode::kTruncate, kBriefWait);
+      TryCheckpoint(SQLITE_CHECKPOINT_TRUNCATE, kBriefWait);
     return false;
   }
   if (Vacuum(/*leave_spare=*/!IsDiskLow())) return true;
   if (vacuumed_ || (IsDiskLow() && wal_file_bytes_ >= wal_limit_ / 16))
-    TryCheckpoint(CheckpointMode::kTruncate, kBriefWait);
+    TryCheckpoint(SQLITE_CHECKPOINT_TRUNCATE, kBriefWait);
   return false;
 }
 
@@ -268,11 +261,12 @@ absl::StatusOr<std::shared_ptr<SqliteBackup>> SqliteWriter::BeginBackup(
     std::unique_ptr<SqliteConnection>& reader) {
   if (ActiveBackup() != nullptr)
     return absl::AbortedError("another backup is under way");
-  if (!TryCheckpoint(CheckpointMode::kFull, kBriefWait)) {
+  if (!TryCheckpoint(SQLITE_CHECKPOINT_FULL, kBriefWait)) {
     DROVER_RETURN_IF_ERROR(checkpoint_status_);
     return nullptr;
   }
-  DROVER_ASSIGN_OR_RETURN(auto backup, SqliteBackup::Begin(std::move(reader)));
+  auto backup = std::make_shared<SqliteBackup>();
+  DROVER_RETURN_IF_ERROR(backup->Begin(std::move(reader)));
   backup_ = backup;
   return backup;
 }

@@ -64,14 +64,10 @@ class SqliteWriter {
   absl::Status Health() const;
 
  private:
-  using CheckpointMode = SqliteConnection::CheckpointMode;
-
-  absl::Status TryCommit(
-      absl::FunctionRef<absl::Status(SqliteConnection&)> body);
   void AllocateWalIndex();
   absl::Status AllocateFile();
   // Returns whether the whole WAL has been copied into the database file.
-  bool TryCheckpoint(CheckpointMode mode, std::chrono::milliseconds max_wait);
+  bool TryCheckpoint(int mode, std::chrono::milliseconds max_wait);
   void CheckpointIfDue();
   void TruncateWal();
   void RefillReserve();

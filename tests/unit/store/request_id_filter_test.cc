@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "client/base/limits.h"
-#include "server/store/sqlite/sqlite_store.h"
 #include "tests/unit/store/store_fixture.h"
 
 namespace drover {
@@ -38,14 +37,13 @@ TEST(RequestIdFilter, KeepsAnIdForItsLifetimeAndThenForgetsIt) {
 using SqliteRequests = StoreTest;
 
 TEST_F(SqliteRequests, AreKnownWithoutAReadAndAfterARestart) {
-  UseStore(Must(OpenSqliteStore(file_, Keyring())));
+  OpenSqlite();
   Maintain();
   EXPECT_FALSE(store_->MayHaveRequest("a"));
   Accept(1, "a");
   Write();
   EXPECT_TRUE(store_->MayHaveRequest("a"));
-  store_.reset();
-  UseStore(Must(OpenSqliteStore(file_, Keyring())));
+  OpenSqlite();
   EXPECT_TRUE(store_->MayHaveRequest("a"));
   Maintain();
   EXPECT_TRUE(store_->MayHaveRequest("a"));
@@ -54,13 +52,12 @@ TEST_F(SqliteRequests, AreKnownWithoutAReadAndAfterARestart) {
 
 TEST_F(SqliteRequests, AreLoadedInStepsAfterAStartAndNeverDeniedMeanwhile) {
   constexpr int kRequests = 25'000;
-  UseStore(Must(OpenSqliteStore(file_, Keyring())));
+  OpenSqlite();
   Rows rows{.head = head_};
   for (int i = 1; i <= kRequests; ++i)
     rows.requests.push_back({std::to_string(i), {JobId(i), 1}, now_, ""});
   Must(store_->Write(std::move(rows)));
-  store_.reset();
-  UseStore(Must(OpenSqliteStore(file_, Keyring())));
+  OpenSqlite();
   EXPECT_TRUE(store_->Maintain());
   EXPECT_TRUE(store_->MayHaveRequest(std::to_string(kRequests)));
   Maintain();

@@ -12,7 +12,6 @@
 #include "server/store/sqlite/row_checksum.h"
 #include "server/store/sqlite/schema.h"
 #include "server/store/sqlite/scrubber.h"
-#include "server/store/sqlite/sqlite_store.h"
 #include "tests/unit/store/store_fixture.h"
 
 namespace drover {
@@ -96,7 +95,6 @@ class WatchedDisk {
 
 class Sqlite : public StoreTest {
  protected:
-  void Open() { UseStore(Must(OpenSqliteStore(file_, Keyring()))); }
   std::unique_ptr<SqliteConnection> Connect() {
     return Must(SqliteConnection::Open(file_));
   }
@@ -121,13 +119,12 @@ class WatchedSqlite : public Sqlite {
 };
 
 TEST_F(Sqlite, ReopeningFindsEverything) {
-  Open();
+  OpenSqlite();
   Accept(3);
   Record(JobId(2), v1::Job::COMPLETED);
   Write();
   const StoreHead before = head_;
-  store_.reset();
-  Open();
+  OpenSqlite();
   EXPECT_EQ(head_.store_id, before.store_id);
   EXPECT_EQ(head_.epoch, before.epoch + 1);
   EXPECT_EQ(head_.last_job, JobId(3));
@@ -138,7 +135,7 @@ TEST_F(Sqlite, ReopeningFindsEverything) {
 TEST_F(Sqlite, SpaceOfRemovedJobsIsReused) {
   std::vector<uintmax_t> sizes;
   for (int week = 0; week < 4; ++week) {
-    Open();
+    OpenSqlite();
     Sweep();
     RunJobs(300, 5000);
     now_ += std::chrono::days(7);
@@ -150,7 +147,7 @@ TEST_F(Sqlite, SpaceOfRemovedJobsIsReused) {
 
 TEST_F(WatchedSqlite, EveryWriteSyncsTheLog) {
   for (int life = 0; life < 2; ++life) {
-    Open();
+    OpenSqlite();
     for (int i = 0; i < 3; ++i) {
       const int before = WatchedDisk::log_syncs;
       Accept(1);
@@ -163,7 +160,7 @@ TEST_F(WatchedSqlite, EveryWriteSyncsTheLog) {
 }
 
 TEST_F(Sqlite, SnapshotIsUnmovedByAnotherLeadersWrites) {
-  Open();
+  OpenSqlite();
   const auto other = Must(OpenSqliteStore(file_, Keyring()));
   JobReader early = Read();
   const StoreHead head = Must(other->BeginEpoch());
@@ -173,7 +170,7 @@ TEST_F(Sqlite, SnapshotIsUnmovedByAnotherLeadersWrites) {
 }
 
 TEST_F(Sqlite, WriteThatFailsHalfWayLeavesNothing) {
-  Open();
+  OpenSqlite();
   EXPECT_FALSE(store_
                    ->Write({.head = head_,
                             .pages = {{PageId(1), "log"}},
@@ -202,14 +199,14 @@ TEST_F(Sqlite, MigrationsRunOnceInOrderAndAllOrNothing) {
 }
 
 TEST_F(Sqlite, NewerFileIsRefusedUntouched) {
-  Open();
+  OpenSqlite();
   store_.reset();
   Must(Connect()->RunScript("PRAGMA user_version = 999"));
   ExpectRefusal(absl::StatusCode::kFailedPrecondition, "schema version 999");
 }
 
 TEST_F(Sqlite, NewerFileLeftByACrashIsRefusedUntouched) {
-  Open();
+  OpenSqlite();
   store_.reset();
   auto db = Connect();
   sqlite3_db_config(db->handle(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, nullptr);
@@ -226,7 +223,7 @@ TEST_F(Sqlite, ForeignFileIsRefusedUntouched) {
 }
 
 TEST_F(Sqlite, FileCutShortIsRefusedUntouched) {
-  Open();
+  OpenSqlite();
   Accept(5000);
   Write();
   store_.reset();
@@ -235,14 +232,14 @@ TEST_F(Sqlite, FileCutShortIsRefusedUntouched) {
 }
 
 TEST_F(Sqlite, FileWithoutItsHeadIsRefusedUntouched) {
-  Open();
+  OpenSqlite();
   store_.reset();
   Must(Connect()->RunScript("DELETE FROM head"));
   ExpectRefusal(absl::StatusCode::kDataLoss, "damaged");
 }
 
 TEST_F(Sqlite, DamagedRowIsDataLoss) {
-  Open();
+  OpenSqlite();
   Accept(1);
   Write();
   Must(Connect()->RunScript("UPDATE pages SET log = substr(log, 1, 5)"));
@@ -250,7 +247,7 @@ TEST_F(Sqlite, DamagedRowIsDataLoss) {
 }
 
 TEST_F(Sqlite, GarbledSpecIsNeverHandedOut) {
-  Open();
+  OpenSqlite();
   Accept(1);
   Write();
   Must(Connect()->RunScript(
@@ -271,7 +268,7 @@ TEST(RowChecksum, IsTheCrcOfTheNumbersBesideThatOfTheBytes) {
 }
 
 TEST_F(Sqlite, EveryKindOfWriteLeavesAStoreThatOpens) {
-  Open();
+  OpenSqlite();
   Accept(100, "first");
   RunJobs(100, 100);
   now_ += std::chrono::days(8);
@@ -283,13 +280,12 @@ TEST_F(Sqlite, EveryKindOfWriteLeavesAStoreThatOpens) {
     commit_.output.push_back({{job, 1}, i * kBytes, std::string(kBytes, 'o')});
   }
   Write();
-  store_.reset();
-  Open();
+  OpenSqlite();
   EXPECT_EQ(head_.last_job, job);
 }
 
 TEST_F(Sqlite, AnyChangeToTheHeadOrToATableIsRefusedUntouched) {
-  Open();
+  OpenSqlite();
   store_.reset();
   const std::string sound = Contents();
   for (const char* change :
@@ -301,11 +297,11 @@ TEST_F(Sqlite, AnyChangeToTheHeadOrToATableIsRefusedUntouched) {
     ExpectRefusal(absl::StatusCode::kDataLoss, "damaged");
     std::ofstream(file_, std::ios::binary) << sound;
   }
-  Open();
+  OpenSqlite();
 }
 
 TEST_F(Sqlite, AnyChangeToARowIsFoundInTheBackgroundByABackupAndAtARestore) {
-  Open();
+  OpenSqlite();
   Accept(1, "request");
   commit_.pauses = {{"third", true}};
   RunJobs(1, 10);
@@ -334,7 +330,7 @@ TEST_F(Sqlite, AnyChangeToARowIsFoundInTheBackgroundByABackupAndAtARestore) {
 }
 
 TEST_F(Sqlite, ScrubFindsARowThatItsIndexLacks) {
-  Open();
+  OpenSqlite();
   Accept(1, "request");
   RunJobs(1, 10);
   store_.reset();
@@ -355,7 +351,7 @@ TEST_F(Sqlite, ScrubFindsARowThatItsIndexLacks) {
 }
 
 TEST_F(WatchedSqlite, ScrubGoesInBoundedStepsAndStaysAtDamageUntilThatIsGone) {
-  Open();
+  OpenSqlite();
   RunJobs(100, 50'000);
   const auto db = Connect();
   Must(db->RunScript("UPDATE output SET start = 1 WHERE job = 99"));
@@ -377,7 +373,7 @@ TEST_F(WatchedSqlite, ScrubGoesInBoundedStepsAndStaysAtDamageUntilThatIsGone) {
 }
 
 TEST_F(WatchedSqlite, OpeningReadsNoFinishedJob) {
-  Open();
+  OpenSqlite();
   for (int i = 0; i < 20; ++i) {
     RunJobs(100, 2000);
     Rows rows{.head = head_};
@@ -389,14 +385,14 @@ TEST_F(WatchedSqlite, OpeningReadsNoFinishedJob) {
   }
   store_.reset();
   WatchedDisk::bytes_read = 0;
-  Open();
+  OpenSqlite();
   EXPECT_THAT(OpenJobs(), testing::IsEmpty());
   EXPECT_LT(WatchedDisk::bytes_read, 200'000);
 }
 
 TEST_F(WatchedSqlite,
        CheckpointWhoseSyncFailsLosesNothingAndShowsUntilOneSucceeds) {
-  Open();
+  OpenSqlite();
   WatchedDisk::unsynced.clear();
   RunJobs(10, 100'000);
   {
@@ -416,12 +412,12 @@ TEST_F(WatchedSqlite,
   EXPECT_EQ(store_->Health(), absl::OkStatus());
   store_.reset();
   EXPECT_EQ(CheckIntact(*Connect(), SqliteMigrations()), absl::OkStatus());
-  Open();
+  OpenSqlite();
   for (JobId job(1); job <= last; ++job) EXPECT_TRUE(HasOutput(job, 1));
 }
 
 TEST_F(Sqlite, FreedSpaceGoesBackAndABackupHasNoneOfIt) {
-  Open();
+  OpenSqlite();
   RunJobs(200, 50'000);
   now_ += std::chrono::days(8);
   const JobId kept = RunJobs(10, 50'000);
@@ -464,7 +460,7 @@ TEST_F(Sqlite, FileThatGoesUnderAnOpenStoreShowsAndTakesNoMoreCommits) {
          fs::rename(file_.native() + ".copy", file_);
        }}};
   for (const auto& [words, happen] : accidents) {
-    Open();
+    OpenSqlite();
     happen();
     Maintain();
     EXPECT_THAT(store_->Health().ToString(), HasSubstr(words));
@@ -485,7 +481,7 @@ TEST(RetentionRules, DefaultCapIsHalfOfTheDiskUpToTenGibibytes) {
 }
 
 TEST_F(Sqlite, BackupIsOfOneCommitHoweverMuchFollows) {
-  Open();
+  OpenSqlite();
   Accept(3);
   Write();
   const StoreHead before = head_;
@@ -501,7 +497,7 @@ TEST_F(Sqlite, BackupIsOfOneCommitHoweverMuchFollows) {
   store_.reset();
 
   std::ofstream(file_, std::ios::binary) << copy;
-  Open();
+  OpenSqlite();
   EXPECT_THAT(OpenJobs(), ElementsAre(1, 2, 3));
   EXPECT_EQ(head_.last_change, before.last_change);
   EXPECT_NE(head_.store_id, before.store_id);
@@ -509,7 +505,7 @@ TEST_F(Sqlite, BackupIsOfOneCommitHoweverMuchFollows) {
 }
 
 TEST_F(Sqlite, AbandonedBackupEndsAndMakesWayForAnother) {
-  Open();
+  OpenSqlite();
   const auto backup = Must(store_->BeginBackup());
   backup->Abandon();
   EXPECT_TRUE(absl::IsAborted(backup->NextPiece().status()));

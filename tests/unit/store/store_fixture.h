@@ -13,6 +13,7 @@
 
 #include "server/store/job_reader.h"
 #include "server/store/removal_planner.h"
+#include "server/store/sqlite/sqlite_store.h"
 #include "tests/store_calls.h"
 
 namespace drover {
@@ -42,6 +43,12 @@ class StoreTest : public testing::Test {
   void UseStore(std::unique_ptr<Store> store) {
     store_ = std::move(store);
     head_ = Must(store_->BeginEpoch());
+  }
+
+  // Closes any store that is open, and opens the SQLite store in `file_`.
+  void OpenSqlite() {
+    store_.reset();
+    UseStore(Must(OpenSqliteStore(file_, Keyring())));
   }
 
   JobId Accept(const v1::ScheduleRequest& request) {

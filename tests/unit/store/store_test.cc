@@ -8,7 +8,6 @@
 #include "server/store/entry_table.h"
 #include "server/store/memory/memory_store.h"
 #include "server/store/postgres/postgres_store.h"
-#include "server/store/sqlite/sqlite_store.h"
 #include "tests/unit/store/postgres_test_server.h"
 #include "tests/unit/store/store_fixture.h"
 
@@ -26,8 +25,7 @@ class Conformance : public StoreTest,
   void SetUp() override {
     StoreTest::SetUp();
     if (GetParam() == "memory") return UseStore(MakeMemoryStore());
-    if (GetParam() == "sqlite")
-      return UseStore(Must(OpenSqliteStore(file_, Keyring())));
+    if (GetParam() == "sqlite") return OpenSqlite();
     database_ = postgres::NewSchema();
     if (!database_) GTEST_SKIP() << postgres::kNoServer;
     Must(postgres::Prepare(*database_, Keyring()));
