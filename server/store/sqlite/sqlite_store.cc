@@ -70,10 +70,10 @@ class SqliteStore final : public Store {
     for (const RequestRow& row : rows.requests)
       request_ids_.Add(row.id, row.time);
     const MutexLock lock(mutex_);
-    DROVER_RETURN_IF_ERROR(writer_.Commit([&](SqliteConnection& db) {
-      return WriteRows(db, rows, commits_ + 1);
-    }));
-    ++commits_;
+    const int64_t commits = commits_ + 1;
+    DROVER_RETURN_IF_ERROR(writer_.Commit(
+        [&](SqliteConnection& db) { return WriteRows(db, rows, commits); }));
+    commits_ = commits;
     mark_file_.Write({rows.head.store_id, commits_, rows.head.last_job})
         .IgnoreError();
     return absl::OkStatus();
