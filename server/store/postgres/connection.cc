@@ -303,10 +303,11 @@ absl::StatusOr<QueryResult> Connection::Run(
   if (PQpipelineSync(connection_) != 1) return ConnectionError();
   if (first_answer_limit) {
     const auto check_first_time = TimeLimit(*first_answer_limit);
-    DROVER_RETURN_IF_ERROR(WaitForResult([&] {
+    const auto keep_waiting_for_first = [&] {
       DROVER_RETURN_IF_ERROR(keep_waiting());
       return check_first_time();
-    }));
+    };
+    DROVER_RETURN_IF_ERROR(WaitForResult(keep_waiting_for_first));
   }
   QueryResult last(nullptr);
   while (true) {
