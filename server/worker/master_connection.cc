@@ -83,9 +83,11 @@ MasterConnection::~MasterConnection() {
   if (master_) master_->Close(absl::UnavailableError("the worker has stopped"));
 }
 
-void MasterConnection::AddRoute(const Route& route) {
-  if (std::ranges::count(routes_, route.name, &Route::name) == 0)
-    routes_.push_back(route);
+void MasterConnection::AddRoutesOf(const MasterConnection& other) {
+  for (const Route& route : other.routes_) {
+    if (std::ranges::count(routes_, route.name, &Route::name) == 0)
+      routes_.push_back(route);
+  }
 }
 
 bool MasterConnection::DropRoute(const std::string& dropped) {

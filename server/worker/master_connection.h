@@ -67,15 +67,10 @@ class MasterConnection {
   // When CheckDeadlines and Flush must next be called.
   pool::TimePoint next_deadline() const;
 
-  // An address of the master. A connection has at least one, and more if the
-  // master has replicas. They are tried in turn.
-  struct Route {
-    std::string name;
-    std::shared_ptr<Endpoint> endpoint;
-    absl::Status last_error;  // The last error that was logged.
-  };
-  const std::vector<Route>& routes() const { return routes_; }
-  void AddRoute(const Route& route);
+  // The name of the route that is in use.
+  const std::string& name() const { return routes_.front().name; }
+  // Adds the routes of `other` that this connection lacks.
+  void AddRoutesOf(const MasterConnection& other);
   // Removes the route of that name, if there is one. If it is the only route,
   // keeps it and returns false.
   bool DropRoute(const std::string& dropped);
@@ -103,6 +98,14 @@ class MasterConnection {
  private:
   class Receiver;
 
+  // An address of the master. A connection has at least one, and more if the
+  // master has replicas. They are tried in turn.
+  struct Route {
+    std::string name;
+    std::shared_ptr<Endpoint> endpoint;
+    absl::Status last_error;  // The last error that was logged.
+  };
+
   // A message that was sent, or is waiting for a channel, and is
   // unacknowledged.
   struct Sent {
@@ -129,8 +132,6 @@ class MasterConnection {
   void ReserveBatchBytes(size_t bytes);
   void SendBatch();
   void Send(v1::WorkerMessage message);
-
-  const std::string& name() const { return routes_.front().name; }
 
   std::vector<Route> routes_;  // The first route is the one in use.
   uint32_t replica_set_ = 0;

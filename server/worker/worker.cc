@@ -1,17 +1,33 @@
 #include "server/worker/worker.h"
 
+#include <algorithm>
 #include <system_error>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "client/base/limits.h"
 #include "client/base/status_macros.h"
+#include "client/base/time.h"
+#include "server/log/log.h"
 #include "server/model/validation.h"
 #include "server/worker/builtin_handlers.h"
-#include "server/worker/dispatcher.h"
 
 namespace drover {
 namespace {
+
+using namespace std::chrono_literals;
+using std::chrono::steady_clock;
+using worker::MasterConnection;
+using worker::TaskRegistry;
+
+// Each batch of reports costs the master a commit. So while work is flowing,
+// the loop delays STARTED reports, and the ENDED reports of attempts that have
+// others queued behind them. The longer delay applies when the queue is long.
+// The end of a lone job is never delayed.
+constexpr auto kBatchDelay = 1ms;
+constexpr auto kBusyBatchDelay = 10ms;
+// How long the destructor waits for running attempts.
+constexpr auto kExitGrace = 1s;
 
 absl::Status ValidateSlots(int slots) {
   if (slots >= 0 && slots <= kMaxSlots) return absl::OkStatus();
@@ -37,6 +53,22 @@ absl::Status Validate(const WorkerOptions& options) {
   return ValidateSlots(options.slots);
 }
 
+void DescribeSlot(const pool::Activity& activity, v1::Slot& slot) {
+  slot.set_number(static_cast<int32_t>(activity.slot));
+  if (activity.task == nullptr) return slot.set_activity("idle");
+  const auto& attempt = static_cast<const worker::Attempt&>(*activity.task);
+  slot.set_job_id(attempt.job_id().value());
+  slot.set_attempt(attempt.assignment().attempt());
+  slot.set_activity(attempt.Describe());
+  *slot.mutable_duration() =
+      ToProto(std::chrono::round<Duration>(activity.running_for));
+  // The pool also calls an attempt stuck if it has only given up its slot.
+  slot.set_stuck(activity.stuck && attempt.stuck_state().stuck());
+  if (auto progress = attempt.progress()) {
+    *slot.mutable_progress() = *std::move(progress);
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(WorkerOptions options) {
@@ -53,51 +85,254 @@ absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(WorkerOptions options) {
   }
   DROVER_ASSIGN_OR_RETURN(
       auto registry,
-      worker::TaskRegistry::Create(handlers, std::exchange(options.config, {}),
-                                   options.launcher != nullptr));
+      TaskRegistry::Create(handlers, std::exchange(options.config, {}),
+                           options.launcher != nullptr));
   try {
-    return std::unique_ptr<Worker>(
-        new Worker(std::make_unique<worker::Dispatcher>(
-            std::move(options), std::move(handlers), std::move(registry))));
+    return std::unique_ptr<Worker>(new Worker(
+        std::move(options), std::move(handlers), std::move(registry)));
   } catch (const std::system_error& error) {
     return absl::ResourceExhaustedError(
         absl::StrCat("cannot start the worker's threads: ", error.what()));
   }
 }
 
-Worker::Worker(std::unique_ptr<worker::Dispatcher> dispatcher)
-    : dispatcher_(std::move(dispatcher)) {}
+Worker::Worker(WorkerOptions options, std::shared_ptr<const Handlers> handlers,
+               std::shared_ptr<const TaskRegistry> registry)
+    : services_(std::make_shared<worker::Services>(std::move(options))),
+      handlers_(std::move(handlers)),
+      pool_({.slots = static_cast<size_t>(services_->options.slots),
+             .max_limbo = services_->options.max_limbo,
+             .clock = services_->options.clock}),
+      registry_(std::move(registry)),
+      context_{.services = services_,
+               .pool = pool_,
+               .inspect = std::bind_front(&Worker::Inspect, this),
+               .diagnosis_runner = worker::DiagnosisRunner(services_),
+               .registry = registry_,
+               .slots = services_->options.slots},
+      thread_([this] { Run(); }) {}
 
-Worker::~Worker() = default;
+Worker::~Worker() {
+  services_->mailbox.Post([this] { running_ = false; });
+  thread_.join();
+  services_->mailbox.Close();
+  sessions_.clear();
+  pool_.Shutdown(kExitGrace);
+  services_->diagnosis_pool.Shutdown(0s);
+}
+
+void Worker::Run() {
+  pool::TimePoint batch_until;
+  while (running_) {
+    const worker::Mailbox::Mail mail =
+        services_->mailbox.Wait(NextDeadline(), batch_until);
+    for (const auto& call : mail.calls) call();
+    for (const auto& attempt : mail.changed) {
+      const auto session = sessions_.find(attempt->session_number());
+      if (session != sessions_.end()) session->second->Update(attempt->key());
+    }
+    const pool::TimePoint now = steady_clock::now();
+    context_.diagnosis_runner.CompleteOverdue(now);
+    for (const auto& [number, session] : sessions_) {
+      session->connection().CheckDeadlines(now);
+      session->SendOutput(now);
+    }
+    MergeReplicas();
+    UpdateSlotShares(now);
+    MasterCount masters;
+    for (const auto& [number, session] : sessions_) {
+      if (no_grace_ && stage_ == Stage::kDraining) session->drain().Begin(now);
+      session->drain().Advance(now);
+      session->connection().Flush(now);
+      ++(session->connection().connected() ? masters.connected
+                                           : masters.disconnected);
+    }
+    masters_ = masters;
+    RemoveDrainedSessions();
+    if (mail.changed.empty() && (mail.calls.empty() || now < batch_until))
+      continue;
+    // ENDED reports, which make the master send more work, may be delayed until
+    // half of the spare queued attempts are used up.
+    const int spare = (Demand() - 2 * context_.slots) / 2;
+    services_->mailbox.SetEndsThatCanWait(spare);
+    batch_until =
+        Demand() == 0 ? now : now + (spare > 0 ? kBusyBatchDelay : kBatchDelay);
+  }
+}
+
+int Worker::Demand() const {
+  int demand = 0;
+  for (const auto& [number, session] : sessions_) demand += session->demand();
+  return demand;
+}
+
+void Worker::MergeReplicas() {
+  std::erase_if(replica_sets_, [this](const auto& entry) {
+    const auto first = sessions_.find(entry.second);
+    return first == sessions_.end() || first->second->drain().begun() ||
+           first->second->connection().replica_set() != entry.first;
+  });
+  for (const auto& [number, session] : sessions_) {
+    MasterConnection& connection = session->connection();
+    if (connection.replica_set() == 0 || session->drain().begun()) continue;
+    const size_t first =
+        replica_sets_.try_emplace(connection.replica_set(), number)
+            .first->second;
+    if (first == number) continue;
+    MasterConnection& kept = sessions_.at(first)->connection();
+    kept.AddRoutesOf(connection);
+    session->BeginDrain(pool::TimePoint::max());
+    Log(LogLevel::kInfo, "two masters are replicas of one",
+        {{"master", connection.name()}, {"other", kept.name()}});
+  }
+  // A draining session's own address may be down, so give it the others too.
+  for (const auto& [number, session] : sessions_) {
+    const auto first = replica_sets_.find(session->connection().replica_set());
+    if (first == replica_sets_.end() || first->second == number) continue;
+    session->connection().AddRoutesOf(
+        sessions_.at(first->second)->connection());
+  }
+}
+
+void Worker::UpdateSlotShares(pool::TimePoint now) {
+  int slow = 0;
+  for (const auto& [number, session] : sessions_) {
+    if (!session->has_quick_jobs()) slow += session->demand();
+  }
+  demands_.clear();
+  for (const auto& [number, session] : sessions_)
+    demands_.push_back(session->DescribeDemand(slow > context_.slots));
+  worker::ShareSlots(context_.slots, demands_);
+  auto wanted = demands_.begin();
+  for (const auto& [number, session] : sessions_)
+    session->SetShare(now, wanted++->share);
+}
+
+void Worker::RemoveDrainedSessions() {
+  const size_t left = std::erase_if(sessions_, [this](const auto& entry) {
+    if (!entry.second->drain().over()) return false;
+    if (stage_ == Stage::kDraining &&
+        !entry.second->connection().goodbye_acknowledged())
+      all_goodbyes_acknowledged_ = false;
+    return true;
+  });
+  // Run the loop once more, to share out the slots that these sessions had.
+  if (left > 0) services_->mailbox.Post([] {});
+  if (stage_ != Stage::kDraining || !sessions_.empty()) return;
+  stage_ = Stage::kDrained;
+  drain_result_.set_value(all_goodbyes_acknowledged_);
+  if (services_->options.on_drained) services_->options.on_drained();
+}
+
+v1::Worker Worker::Inspect(const v1::Inspection& inspection) {
+  if (inspection.has_drain_grace_ms() && services_->options.is_built_in) {
+    Resize(0).IgnoreError();
+  } else if (inspection.has_drain_grace_ms()) {
+    Log(LogLevel::kInfo, "draining, as a master asks");
+    BeginDrain(std::chrono::milliseconds(inspection.drain_grace_ms()));
+  }
+  if (inspection.has_resize_to()) {
+    const int slots = std::clamp(inspection.resize_to(), 0, kMaxSlots);
+    Log(LogLevel::kInfo, "resized, as a master asks", {{"slots", slots}});
+    Resize(slots).IgnoreError();
+  }
+  return Status();
+}
+
+pool::TimePoint Worker::NextDeadline() const {
+  pool::TimePoint next = context_.diagnosis_runner.next_deadline();
+  for (const auto& [number, session] : sessions_)
+    next = std::min(next, session->next_deadline());
+  return next;
+}
 
 void Worker::AddMaster(std::string name, std::shared_ptr<Endpoint> endpoint) {
-  dispatcher_->AddMaster(std::move(name), std::move(endpoint));
+  services_->mailbox.Post(
+      [this, name = std::move(name), endpoint = std::move(endpoint)] {
+        if (stage_ != Stage::kServing) return;
+        const size_t number = masters_added_++;
+        sessions_[number] = std::make_unique<worker::MasterSession>(
+            number, name, endpoint, context_);
+      });
 }
 
 void Worker::RemoveMaster(std::string name) {
-  dispatcher_->RemoveMaster(std::move(name));
+  services_->mailbox.Post([this, name = std::move(name)] {
+    for (const auto& [number, session] : sessions_) {
+      if (!session->connection().DropRoute(name))
+        session->BeginDrain(pool::TimePoint::max());
+    }
+  });
 }
 
 absl::Status Worker::Reconfigure(WorkerConfig config) {
-  return dispatcher_->Reconfigure(std::move(config));
+  DROVER_ASSIGN_OR_RETURN(
+      auto registry,
+      TaskRegistry::Create(handlers_, std::move(config),
+                           services_->options.launcher != nullptr));
+  const MutexLock lock(mutex_);
+  registry_ = std::move(registry);
+  services_->mailbox.Post([this, next = registry_] {
+    context_.previous_registry = std::exchange(context_.registry, next);
+    for (const auto& [number, each] : sessions_)
+      each->connection().SetOffer(next->offer());
+  });
+  return absl::OkStatus();
 }
 
 absl::Status Worker::Resize(int slots) {
   DROVER_RETURN_IF_ERROR(ValidateSlots(slots));
-  dispatcher_->Resize(slots);
+  // The lock makes concurrent calls reach the pool and the loop in one order.
+  const MutexLock lock(mutex_);
+  pool_.Resize(static_cast<size_t>(slots));
+  services_->mailbox.Post([this, slots] { context_.slots = slots; });
   return absl::OkStatus();
 }
 
-bool Worker::Drain(std::chrono::milliseconds grace) {
-  return dispatcher_->Drain(grace).get();
+std::shared_future<bool> Worker::BeginDrain(std::chrono::milliseconds grace) {
+  draining_ = true;
+  const pool::TimePoint ends =
+      steady_clock::now() +
+      std::clamp<std::chrono::milliseconds>(grace, 0ms, kMaxDuration);
+  services_->mailbox.Post([this, ends] {
+    if (stage_ == Stage::kServing) stage_ = Stage::kDraining;
+    for (const auto& [number, session] : sessions_) session->BeginDrain(ends);
+  });
+  return drained_;
 }
 
-void Worker::NoteStopSignal() { dispatcher_->NoteStopSignal(); }
+void Worker::CutDrainShort() {
+  services_->mailbox.Post([this] { no_grace_ = true; });
+}
 
-void Worker::CutDrainShort() { dispatcher_->CutDrainShort(); }
+v1::Worker Worker::Status() const {
+  const pool::Snapshot snapshot = pool_.Inspect();
+  v1::Worker worker;
+  worker.set_name(services_->options.name);
+  worker.set_health(draining_           ? v1::Worker::DRAINING
+                    : snapshot.degraded ? v1::Worker::DEGRADED
+                                        : v1::Worker::HEALTHY);
+  for (const pool::Activity& thread : snapshot.threads) {
+    if (!thread.detached) {
+      DescribeSlot(thread, *worker.add_slots());
+    } else if (thread.task != nullptr) {
+      DescribeSlot(thread, *worker.add_limbo());
+    }
+  }
+  worker.set_size(static_cast<int32_t>(snapshot.slots));
+  worker.set_max_limbo(static_cast<int32_t>(snapshot.max_limbo));
+  worker.set_slots_replaced(static_cast<int64_t>(snapshot.replaced));
+  const pool::TimePoint tick = pool_.last_tick();
+  *worker.mutable_watchdog_tick_time() =
+      ToProto(Instant::Now().wall -
+              std::chrono::round<Duration>(services_->Now() - tick));
 
-v1::Worker Worker::Status() const { return dispatcher_->Status(); }
-
-MasterCount Worker::CountMasters() const { return dispatcher_->CountMasters(); }
+  const MutexLock lock(mutex_);
+  const v1::Offer& offer = registry_->offer();
+  *worker.mutable_tasks() = offer.tasks();
+  worker.set_runs_commands(offer.runs_commands());
+  *worker.mutable_labels() = offer.labels();
+  return worker;
+}
 
 }  // namespace drover

@@ -1,26 +1,29 @@
 // A worker runs attempts for one or more masters on a watched pool, and reports
-// on them as worker_channel.proto describes. This is the folder's entry point;
-// the work is done by the Dispatcher.
+// on them as worker_channel.proto describes. This is the folder's entry point.
 #pragma once
 
+#include <atomic>
 #include <chrono>
+#include <future>
+#include <map>
 #include <memory>
 #include <string>
+#include <thread>
+#include <vector>
 
-#include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "client/base/mutex.h"
 #include "drover/v1/worker.pb.h"
 #include "server/channel/channel.h"
 #include "server/model/statistics.h"
+#include "server/worker/master_session.h"
 #include "server/worker/options.h"
 
 namespace drover {
 
-namespace worker {
-class Dispatcher;
-}
-
-// A running worker. Thread-safe. Only Drain and the destructor block.
+// Owns the pool of slots, one MasterSession for each master, and the dispatcher
+// thread, which runs the event loop and never waits for a job. Thread-safe.
+// Only Drain and the destructor block.
 class Worker {
  public:
   // Starts the worker's threads. INVALID_ARGUMENT names an option that is
@@ -55,11 +58,13 @@ class Worker {
   // Drain never waits for a stuck attempt, and takes at most `grace` +
   // `kill_grace` + `goodbye_wait` + 3 s. Returns true if every master
   // acknowledged the goodbye.
-  bool Drain(std::chrono::milliseconds grace);
+  bool Drain(std::chrono::milliseconds grace) {
+    return BeginDrain(grace).get();
+  }
 
   // Records that this process has received a stop signal, and so will drain. A
   // command that dies of SIGTERM then counts as interrupted, not as failed.
-  void NoteStopSignal();
+  void NoteStopSignal() { services_->stop_signal.request_stop(); }
 
   // Ends the grace period of the current drain, or skips that of a future one.
   void CutDrainShort();
@@ -68,12 +73,56 @@ class Worker {
   // or the dispatcher thread. `watchdog_tick_time` is at most about a second
   // old, unless the watchdog hangs.
   v1::Worker Status() const;
-  MasterCount CountMasters() const;
+  MasterCount CountMasters() const { return masters_; }
 
  private:
-  explicit Worker(std::unique_ptr<worker::Dispatcher> dispatcher);
+  Worker(WorkerOptions options, std::shared_ptr<const Handlers> handlers,
+         std::shared_ptr<const worker::TaskRegistry> registry);
 
-  const std::unique_ptr<worker::Dispatcher> dispatcher_;
+  // Starts the drain, or shortens its grace period, without waiting for it.
+  std::shared_future<bool> BeginDrain(std::chrono::milliseconds grace);
+
+  // These run on the dispatcher thread. Each iteration of Run's loop empties
+  // the Mailbox, updates the sessions and sends each master its batch.
+  void Run();
+  // How many attempts have a slot or need one, over all sessions.
+  int Demand() const;
+  // If two sessions have reached replicas of the same master, drains one and
+  // gives its addresses to the other.
+  void MergeReplicas();
+  void UpdateSlotShares(pool::TimePoint now);
+  // Destroys the sessions whose drain is over. If the whole worker is draining
+  // and none is left, completes that drain.
+  void RemoveDrainedSessions();
+  v1::Worker Inspect(const v1::Inspection& inspection);
+  pool::TimePoint NextDeadline() const;
+
+  const std::shared_ptr<worker::Services> services_;
+  const std::shared_ptr<const Handlers> handlers_;
+  pool::Pool pool_;
+  std::atomic<bool> draining_{false};
+  std::atomic<MasterCount> masters_;
+  mutable Mutex mutex_;
+  // The latest registry, for Status. The loop has its own pointer in context_.
+  std::shared_ptr<const worker::TaskRegistry> registry_
+      DROVER_GUARDED_BY(mutex_);
+
+  // Only the dispatcher thread uses the members in this group.
+  worker::WorkerContext context_;
+  // The key is the session's number.
+  std::map<size_t, std::unique_ptr<worker::MasterSession>> sessions_;
+  // The number of the session that serves each replica set.
+  std::map<uint32_t, size_t> replica_sets_;
+  size_t masters_added_ = 0;
+  std::vector<worker::SlotDemand> demands_;
+  enum class Stage { kServing, kDraining, kDrained } stage_ = Stage::kServing;
+  bool no_grace_ = false;
+  bool all_goodbyes_acknowledged_ = true;
+  bool running_ = true;
+  std::promise<bool> drain_result_;
+
+  const std::shared_future<bool> drained_ = drain_result_.get_future();
+  std::thread thread_;
 };
 
 }  // namespace drover
