@@ -43,8 +43,7 @@ class Core : public std::enable_shared_from_this<Core> {
     const std::size_t slot;
     // Set, under mutex_, when the thread should take no more tasks.
     std::atomic<bool> exiting{false};
-    // These two are guarded by Core::mutex_, which an annotation cannot name
-    // here.
+    // Core::mutex_ guards these two, but an annotation cannot name it here.
     std::thread::id thread;
     bool detached = false;
 

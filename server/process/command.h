@@ -23,6 +23,7 @@ class Lease;
 inline constexpr size_t kMaxStdinBytes = size_t{1} << 20;
 inline constexpr size_t kMaxOutputChunkBytes = size_t{256} << 10;
 inline constexpr size_t kMaxProgressLineBytes = 256;
+inline constexpr std::chrono::minutes kDefaultLeftoverLimit{5};
 
 // The umask, niceness and resource limits of a command. A value that is not set
 // is inherited from the launcher. If the launcher is not allowed to set a
@@ -32,15 +33,6 @@ struct ProcessSettings {
   std::optional<int> nice;
   // Indexed by the resource's number, such as RLIMIT_NOFILE.
   std::array<std::optional<rlimit>, RLIM_NLIMITS> limits;
-};
-
-// Limits on leftovers, the processes that outlive a command's main process.
-struct LeftoverLimits {
-  // How long they may run without making progress.
-  std::chrono::milliseconds idle = std::chrono::seconds(3);
-  // How long they may run in all. Time does not count while they are suspended
-  // or while a slow output callback blocks them.
-  std::chrono::milliseconds total = std::chrono::minutes(5);
 };
 
 // What to run. Every string is raw bytes; only `stdin_bytes` may hold a NUL.
@@ -66,7 +58,9 @@ struct Command {
   std::string stdout_file;
   std::string stderr_file;
   ProcessSettings settings;
-  LeftoverLimits leftover_limits;
+  // How long leftovers, the processes that outlive the main one, may run. Time
+  // does not count while they are suspended or an output callback blocks them.
+  std::chrono::milliseconds leftover_limit = kDefaultLeftoverLimit;
   // If set, the tree is killed when the lease runs out. The lease must outlive
   // the call of Launcher::Run.
   const Lease* lease = nullptr;

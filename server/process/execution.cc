@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <utility>
 
 #include "server/process/protocol.h"
@@ -19,22 +20,39 @@ void Execution::Stop(std::chrono::milliseconds grace, int signal) {
   // Only an earlier deadline is sent, so repeated calls cannot fill the socket.
   if (kill_at_ && *kill_at_ <= kill_at) return;
   kill_at_ = kill_at;
-  if (helper_socket_ < 0) return;
-  Send(helper_socket_,
-       {.type = Message::Type::kStop,
-        .grace_milliseconds = grace.count(),
-        .signal = signal},
-       {}, {}, MSG_DONTWAIT);
+  SendToHelper({.type = Message::Type::kStop,
+                .grace_milliseconds = grace.count(),
+                .signal = signal});
 }
 
 void Execution::SetSuspended(bool suspended) {
   const MutexLock lock(mutex_);
   was_suspended_ = was_suspended_ || suspended;
-  if (std::exchange(suspended_, suspended) == suspended || helper_socket_ < 0)
-    return;
-  Send(helper_socket_,
-       {.type = suspended ? Message::Type::kSuspend : Message::Type::kContinue},
-       {}, {}, MSG_DONTWAIT);
+  if (std::exchange(suspended_, suspended) == suspended) return;
+  SendToHelper(
+      {.type = suspended ? Message::Type::kSuspend : Message::Type::kContinue});
+}
+
+int Execution::Connect(pid_t helper, int socket, const Message& run,
+                       std::string_view payload,
+                       std::span<const int> descriptors) {
+  const MutexLock lock(mutex_);
+  if (kill_at_) return ECANCELED;
+  helper_socket_ = socket;
+  helper_pid_ = helper;
+  const int error = Send(socket, run, payload, descriptors, MSG_DONTWAIT);
+  if (error == 0 && suspended_) SendToHelper({.type = Message::Type::kSuspend});
+  return error;
+}
+
+void Execution::Disconnect() {
+  const MutexLock lock(mutex_);
+  helper_socket_ = -1;
+  helper_pid_.reset();
+}
+
+void Execution::SendToHelper(const Message& message) {
+  if (helper_socket_ >= 0) Send(helper_socket_, message, {}, {}, MSG_DONTWAIT);
 }
 
 bool Execution::suspended() const {

@@ -7,8 +7,11 @@
 #include <chrono>
 #include <csignal>
 #include <optional>
+#include <span>
+#include <string_view>
 
 #include "client/base/mutex.h"
+#include "server/process/protocol.h"
 
 namespace drover::process {
 
@@ -44,6 +47,14 @@ class Execution {
  private:
   friend class Helper;
 
+  // Connects to a helper and sends it a kRun. Returns 0 or an errno, which is
+  // ECANCELED after Stop. Connecting, disconnecting and sending all hold the
+  // lock, so a kStop arrives after its own command's kRun and before the next.
+  int Connect(pid_t helper, int socket, const Message& run,
+              std::string_view payload, std::span<const int> descriptors);
+  void Disconnect();
+  // Does nothing unless a helper is connected.
+  void SendToHelper(const Message& message) DROVER_REQUIRES(mutex_);
   // Whether the command has ever been stopped or suspended.
   bool ever_signalled() const;
 

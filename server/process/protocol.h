@@ -80,7 +80,7 @@ struct Message {
   pid_t pid = 0;
   int32_t error = 0;
   int64_t grace_milliseconds = 0;
-  int64_t signal = 0;
+  int32_t signal = 0;
   bool leased = false;
   bool prefer_bash = false;
   ProcessSettings settings;

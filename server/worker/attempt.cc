@@ -6,7 +6,9 @@
 #include <cmath>
 #include <condition_variable>
 #include <csignal>
+#include <exception>
 
+#include "absl/strings/str_cat.h"
 #include "client/base/limits.h"
 #include "client/base/text.h"
 #include "client/base/time.h"
@@ -29,11 +31,6 @@ constexpr int kMaxConcurrentDiagnoses = 4;
 pool::Duration ClampedMilliseconds(int64_t milliseconds) {
   return std::clamp<std::chrono::milliseconds>(
       std::chrono::milliseconds(milliseconds), 0ms, kMaxDuration);
-}
-
-pid_t ThisThread() {
-  thread_local const pid_t tid = gettid();
-  return tid;
 }
 
 std::unique_ptr<OutputSpool> MakeSpool(const v1::Assignment& assignment) {
@@ -119,7 +116,8 @@ std::unique_ptr<ClientInput> Attempt::MakeInput() {
 }
 
 void Attempt::Run(pool::Context& context) {
-  thread_ = ThisThread();
+  thread_local const pid_t this_thread = gettid();
+  thread_ = this_thread;
   started_.store(true, std::memory_order_release);
   NotifyChanged(Urgency::kCanWait);
   // After the worker's process was frozen, a slot can get here before the
@@ -129,12 +127,17 @@ void Attempt::Run(pool::Context& context) {
     return SetLeaseLost(*result_);
   }
   const pool::TimePoint start = services().Now();
+  const v1::Failure::Reason on_exception = handler_ != nullptr
+                                               ? v1::Failure::HANDLER_ERROR
+                                               : v1::Failure::SPAWN_ERROR;
   try {
     handler_ != nullptr ? RunHandler(context) : RunCommand(context);
+  } catch (const std::exception& error) {
+    SetFailure(on_exception, absl::StrCat("exception: ", error.what()),
+               *result_);
   } catch (...) {
-    SetFailure(handler_ != nullptr ? v1::Failure::HANDLER_ERROR
-                                   : v1::Failure::SPAWN_ERROR,
-               DescribeException(std::current_exception()), *result_);
+    SetFailure(on_exception, "an exception that is not a std::exception",
+               *result_);
   }
   if (input_ != nullptr) input_->Finish(*result_);
   if (output_ != nullptr) output_->FlushAll();
@@ -173,7 +176,7 @@ void Attempt::RunCommand(pool::Context& context) {
                       std::string(command.status().message()), *result_);
   }
   command->lease = origin_->lease.get();
-  command->leftover_limits.total = services().options.leftover_limit;
+  command->leftover_limit = services().options.leftover_limit;
   if (input_ != nullptr) {
     const absl::StatusOr<int> input = input_->Open();
     // CANCELLED means a stop, which the launcher sees too, and starts nothing.
@@ -369,10 +372,6 @@ void Attempt::StopForMaster(int signal) {
   } while (!stops_.compare_exchange_weak(stops, stops | kByMaster));
   if (stops == 0) DeliverStop(signal);
 }
-
-void Attempt::Interrupt() { StopUnlessStopping(kByDrain); }
-
-void Attempt::LoseLease() { StopUnlessStopping(kByLease); }
 
 void Attempt::StopUnlessStopping(uint8_t why) {
   uint8_t none = 0;

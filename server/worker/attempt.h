@@ -86,9 +86,9 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   // SIGTERM if that is 0.
   void StopForMaster(int signal);
   // Stops the attempt for a drain, unless it is already stopping.
-  void Interrupt();
+  void Interrupt() { StopUnlessStopping(kByDrain); }
   // Stops the attempt as the lease has run out, unless it is already stopping.
-  void LoseLease();
+  void LoseLease() { StopUnlessStopping(kByLease); }
   // Kills a command at once and drops its output. Used when the session ends.
   void Abandon();
 

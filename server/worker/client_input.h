@@ -1,5 +1,4 @@
-// Supplies a command's standard input from the client that is attached to its
-// job.
+// Supplies a command's standard input from its job's attached client.
 #pragma once
 
 #include <atomic>
@@ -18,8 +17,6 @@
 
 namespace drover::worker {
 
-// The standard input of one command.
-//
 // A client on the same machine passes its own descriptor over a Unix socket, so
 // the command consumes only what it reads. Otherwise the input is requested
 // piece by piece through the master, and written to a pipe. If the input is cut

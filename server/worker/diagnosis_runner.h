@@ -28,8 +28,7 @@ class DiagnosisRunner {
   void Diagnose(const std::shared_ptr<Attempt>& attempt,
                 const StuckRule::State& stuck_state, Callback done);
 
-  // Completes the diagnoses whose deadline has passed, with the little that is
-  // known.
+  // Gives a partial diagnosis for each request whose deadline has passed.
   void CompleteOverdue(pool::TimePoint now);
   pool::TimePoint next_deadline() const;
 

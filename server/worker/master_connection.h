@@ -106,8 +106,7 @@ class MasterConnection {
     absl::Status last_error;  // The last error that was logged.
   };
 
-  // A message that was sent, or is waiting for a channel, and is
-  // unacknowledged.
+  // An unacknowledged message, which was sent or is waiting for a channel.
   struct Sent {
     uint64_t sequence;
     pool::TimePoint time;
@@ -122,8 +121,7 @@ class MasterConnection {
   void Receive(uint64_t channel_number, v1::MasterMessage& message);
   void HandleClose(uint64_t channel_number, const absl::Status& reason);
   void HandleWelcome(const v1::Welcome& welcome);
-  // Extends the lease, as the master has answered a message sent at time
-  // `sent`.
+  // Extends the lease, as the master has answered a message sent at `sent`.
   void RenewLease(pool::TimePoint sent, pool::TimePoint now);
   pool::TimePoint next_connect() const;
   pool::TimePoint next_heartbeat() const;

@@ -10,6 +10,8 @@
 namespace drover::worker {
 namespace {
 
+constexpr size_t kInstanceBytes = 8;
+
 template <typename Message>
 AttemptKey KeyOf(const Message& message) {
   return {JobId(message.job_id()), message.ticket()};
@@ -20,8 +22,6 @@ void SetKey(const AttemptKey& key, Message& message) {
   message.set_job_id(key.first.value());
   message.set_ticket(key.second);
 }
-
-constexpr size_t kInstanceBytes = 8;
 
 std::unique_ptr<v1::Report> NewReport(const AttemptKey& key,
                                       v1::Report::Kind kind) {

@@ -42,7 +42,7 @@ struct WorkerOptions {
   std::chrono::milliseconds kill_grace = std::chrono::seconds(5);
   // How long processes that a command leaves behind may run on, provided that
   // they make progress.
-  std::chrono::milliseconds leftover_limit = process::LeftoverLimits().total;
+  std::chrono::milliseconds leftover_limit = process::kDefaultLeftoverLimit;
   // How long a drain waits for its goodbye to be acknowledged.
   std::chrono::milliseconds goodbye_wait = std::chrono::seconds(5);
   // How long to wait for a diagnosis before reporting a partial one.

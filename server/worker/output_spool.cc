@@ -8,13 +8,10 @@ namespace drover::worker {
 namespace {
 
 using namespace std::chrono_literals;
+
 // The window must be more than a reader receives before it acknowledges. The
 // rest of the ring is kept for a command that is stopped: for its last output,
 // and for what is in its pipe, which it may have enlarged to 1 MiB.
-
-// It must be more than a reader gets before it acknowledges. The rest of the
-// ring is for a command that is stopped: its last words, and a pipe that it may
-// have grown to 1 MiB.
 constexpr int64_t kWindowBytes = 6 * kMiB;
 constexpr int64_t kStoppingWindowBytes = kWindowBytes + kMiB / 2;
 static_assert(kWindowBytes > kOutputBytesPerCall + int64_t{kMiB});
@@ -167,10 +164,9 @@ bool OutputSpool::FlushIfDue(pool::Duration running_for) {
   return head_due_;
 }
 
-bool OutputSpool::FlushAll() {
+void OutputSpool::FlushAll() {
   const MutexLock lock(mutex_);
   MakeTailsDue();
-  return HasDue();
 }
 
 bool OutputSpool::has_due() const {

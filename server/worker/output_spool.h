@@ -23,8 +23,6 @@
 
 namespace drover::worker {
 
-// The output of one command.
-//
 // Readers get output from the spool while the command runs. The master is sent
 // only what the store will keep, which is the head and the tail of each stream,
 // and in few pieces. The head is sent after pauses that double in length. The
@@ -43,10 +41,10 @@ class OutputSpool {
   // something to Take, or if a call to Read has been waiting for output.
   bool Write(process::Stream stream, std::string_view bytes);
 
-  // FlushIfDue makes unsent bytes due if their pause is over, and FlushAll does
-  // so at once. Each returns whether it left something to Take.
+  // Makes unsent bytes due if their pause is over, and returns whether that
+  // left something to Take. FlushAll makes them due at once.
   bool FlushIfDue(pool::Duration running_for);
-  bool FlushAll();
+  void FlushAll();
   bool has_due() const;
   // Returns the next bytes that are due, from one stream. `max_bytes` must not
   // be 0. The caller fills in the job id and the ticket.

@@ -14,7 +14,6 @@
 #include "server/model/failure.h"
 
 namespace drover::worker {
-
 namespace {
 
 void SetLeftovers(const process::CommandResult& command, v1::Result& result) {
@@ -88,16 +87,6 @@ void SetHandlerResult(absl::StatusOr<std::string> returned,
     FailForSize(returned->size(), result);
   } else if (!returned->empty()) {
     result.set_payload(*std::move(returned));
-  }
-}
-
-std::string DescribeException(const std::exception_ptr& error) {
-  try {
-    std::rethrow_exception(error);
-  } catch (const std::exception& exception) {
-    return absl::StrCat("exception: ", exception.what());
-  } catch (...) {
-    return "an exception that is not a std::exception";
   }
 }
 

@@ -1,9 +1,7 @@
 // Fills in a v1::Result from the way that a command or a handler ended.
 #pragma once
 
-#include <exception>
 #include <string>
-#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "drover/v1/job.pb.h"
@@ -19,8 +17,5 @@ void SetCommandResult(const process::CommandResult& command,
                       v1::Result& result);
 
 void SetHandlerResult(absl::StatusOr<std::string> returned, v1::Result& result);
-
-// Returns a failure message for an exception.
-std::string DescribeException(const std::exception_ptr& error);
 
 }  // namespace drover::worker

@@ -80,8 +80,7 @@ bool StuckRule::Stalled(Duration now) const {
 bool StuckRule::SampleIsDue(Duration now) const {
   if (limits_.stall_after == 0s || sampling_ || stopped_at_) return false;
   Duration interval = SampleInterval(limits_.stall_after);
-  // Recent output or a heartbeat already shows progress, so no sample is
-  // needed.
+  // No sample is needed while recent output or a heartbeat shows progress.
   const Duration quiet = now - progressed_at_;
   if (quiet < interval / 2) return false;
   const Duration confirm_at =

@@ -42,8 +42,7 @@ class StuckRule {
     Duration silent_for{};  // The time since the last output or heartbeat.
     Blocker blocker = Blocker::kNone;
     bool stopping = false;
-    // The result of the last requested sample, in the one tick that receives
-    // it.
+    // The result of a requested sample. Set only in the tick that receives it.
     std::optional<bool> made_progress;
   };
 

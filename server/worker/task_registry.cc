@@ -19,11 +19,8 @@ using Environment = std::map<std::string_view, std::string_view>;
 using Words = google::protobuf::RepeatedPtrField<std::string>;
 
 // Fields that may hold bytes other than UTF-8 have a `raw_` twin, which wins.
-const Words& RawOrText(const Words& raw, const Words& text) {
-  return raw.empty() ? text : raw;
-}
-
-const std::string& RawOrText(const std::string& raw, const std::string& text) {
+template <typename Field>
+const Field& RawOrText(const Field& raw, const Field& text) {
   return raw.empty() ? text : raw;
 }
 
@@ -124,8 +121,8 @@ absl::StatusOr<std::shared_ptr<const TaskRegistry>> TaskRegistry::Create(
     }
   }
   config.allow_commands = config.allow_commands && has_launcher;
-  return std::make_shared<const TaskRegistry>(std::move(handlers),
-                                              std::move(config));
+  return std::shared_ptr<const TaskRegistry>(
+      new TaskRegistry(std::move(handlers), std::move(config)));
 }
 
 TaskRegistry::TaskRegistry(std::shared_ptr<const Handlers> handlers,

@@ -29,10 +29,6 @@ class TaskRegistry {
       std::shared_ptr<const Handlers> handlers, WorkerConfig config,
       bool has_launcher);
 
-  // Use Create, which validates the configuration. This is for
-  // std::make_shared.
-  TaskRegistry(std::shared_ptr<const Handlers> handlers, WorkerConfig config);
-
   const v1::Offer& offer() const { return offer_; }
   bool Offers(const v1::Assignment& assignment) const;
 
@@ -46,6 +42,8 @@ class TaskRegistry {
                                               size_t slot) const;
 
  private:
+  TaskRegistry(std::shared_ptr<const Handlers> handlers, WorkerConfig config);
+
   const std::shared_ptr<const Handlers> handlers_;
   const WorkerConfig config_;
   v1::Offer offer_;

@@ -57,11 +57,10 @@ constexpr KnownWait kKnownWaits[] = {
 };
 
 const KnownWait* FindKnownWait(std::string_view name) {
-  const auto* found =
-      std::ranges::find_if(kKnownWaits, [name](const KnownWait& wait) {
-        return name.find(wait.part) != std::string_view::npos;
-      });
-  return found == std::end(kKnownWaits) ? nullptr : found;
+  for (const KnownWait& wait : kKnownWaits) {
+    if (name.find(wait.part) != std::string_view::npos) return &wait;
+  }
+  return nullptr;
 }
 
 std::string ShortPath(std::string path) {

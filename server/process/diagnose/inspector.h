@@ -38,7 +38,6 @@ struct ThreadReport {
 enum class WaitKind {
   kEnded,
   kWaitsForChildOrThread,  // The one that it waits for is the cause.
-                           // cause.
   kIdle,                   // Waits for an event or a signal.
   kWaitsOnPipe,
   kSleeping,

@@ -4,7 +4,6 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -18,6 +17,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "server/process/launch/lease.h"
 #include "server/process/launch/leftovers.h"
 #include "server/process/launch/progress_line.h"
@@ -114,7 +114,9 @@ Descriptor MemoryFile(const char* name, std::string_view bytes) {
 // The contents of a kRun message.
 struct RunRequest {
   std::string payload;
-  std::vector<Descriptor> descriptors;
+  // The descriptors to send, and those of them that the request must close.
+  std::vector<int> descriptors;
+  std::vector<Descriptor> owned;
 };
 
 // Opens the pipes and fills in `request`. Returns 0 or an errno.
@@ -122,14 +124,15 @@ int PrepareRequest(const Command& command, OutputPipes& pipes,
                    RunRequest& request) {
   const auto add = [&request](Descriptor descriptor) {
     if (!descriptor.valid()) return false;
-    request.descriptors.push_back(std::move(descriptor));
+    request.descriptors.push_back(descriptor.get());
+    request.owned.push_back(std::move(descriptor));
     return true;
   };
   const auto copy = [](int fd) {
     return Descriptor(fcntl(fd, F_DUPFD_CLOEXEC, 0));
   };
   if (!add(pipes[0].Open()) ||
-      !add(command.merge_stderr ? copy(request.descriptors[0].get())
+      !add(command.merge_stderr ? copy(request.descriptors[0])
                                 : pipes[1].Open())) {
     return errno;
   }
@@ -144,6 +147,8 @@ int PrepareRequest(const Command& command, OutputPipes& pipes,
     if (!add(MemoryFile("command", request.payload))) return errno;
     request.payload.clear();
   }
+  if (command.lease != nullptr)
+    request.descriptors.push_back(command.lease->descriptor());
   return 0;
 }
 
@@ -183,7 +188,7 @@ Received RelayUntilEnded(int socket, const Command& command,
       // Deliver the main process's remaining output first, so that it does not
       // count as progress of the leftovers.
       for (OutputPipe& pipe : pipes) pipe.Drain();
-      leftovers.emplace(execution, command.leftover_limits);
+      leftovers.emplace(execution, command.leftover_limit);
       continue;
     }
     if (leftovers) leftovers->NoteOutput();
@@ -258,55 +263,6 @@ CommandResult ToCommandResult(const Command& command,
 
 }  // namespace
 
-// Connects an Execution to a helper for the length of one command. Connecting,
-// disconnecting and sending all hold the execution's lock, so a kStop always
-// arrives after its own command's kRun and before the next command's.
-class Helper::Binding {
- public:
-  explicit Binding(Execution& execution) : execution_(execution) {}
-  Binding(const Binding&) = delete;
-  Binding& operator=(const Binding&) = delete;
-
-  ~Binding() {
-    const MutexLock lock(execution_.mutex_);
-    execution_.helper_socket_ = -1;
-    execution_.helper_pid_.reset();
-  }
-
-  // Sends the kRun. Returns 0 or an errno, which is ECANCELED if the execution
-  // has already been stopped.
-  int Start(const Helper& helper, const Command& command,
-            const RunRequest& request) {
-    std::vector<int> fds;
-    fds.reserve(request.descriptors.size());
-    for (const Descriptor& each : request.descriptors)
-      fds.push_back(each.get());
-    const bool leased = command.lease != nullptr;
-    if (leased) fds.push_back(command.lease->descriptor());
-    const MutexLock lock(execution_.mutex_);
-    if (execution_.kill_at_) return ECANCELED;
-    execution_.helper_socket_ = helper.socket_.get();
-    execution_.helper_pid_ = helper.pid_;
-    const int error = Send(helper.socket_.get(),
-                           {.type = Message::Type::kRun,
-                            .leased = leased,
-                            .prefer_bash = command.prefer_bash,
-                            .settings = command.settings},
-                           request.payload, fds, MSG_DONTWAIT);
-    if (error == 0 && execution_.suspended_) {
-      Send(helper.socket_.get(), {.type = Message::Type::kSuspend}, {}, {},
-           MSG_DONTWAIT);
-    }
-    return error;
-  }
-
- private:
-  Execution& execution_;
-};
-
-Helper::Helper(pid_t pid, Descriptor socket, uint64_t generation)
-    : pid_(pid), socket_(std::move(socket)), generation_(generation) {}
-
 std::optional<CommandResult> Helper::Run(const Command& command,
                                          Execution& execution,
                                          const Callbacks& callbacks) {
@@ -315,10 +271,17 @@ std::optional<CommandResult> Helper::Run(const Command& command,
   Received last;
   std::optional<LeftoverWatch> leftovers;
   {
-    Binding binding(execution);
+    const absl::Cleanup disconnect = [&] { execution.Disconnect(); };
     RunRequest request;
     int error = PrepareRequest(command, pipes, request);
-    if (error == 0) error = binding.Start(*this, command, request);
+    const Message run = {.type = Message::Type::kRun,
+                         .leased = command.lease != nullptr,
+                         .prefer_bash = command.prefer_bash,
+                         .settings = command.settings};
+    if (error == 0) {
+      error = execution.Connect(pid_, socket_.get(), run, request.payload,
+                                request.descriptors);
+    }
     if (error == ECANCELED) {
       return CommandResult{.kind = CommandResult::Kind::kSignalled,
                            .signal = SIGTERM};

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <utility>
 
 #include "client/base/descriptor.h"
 #include "server/process/command.h"
@@ -18,7 +19,8 @@ namespace drover::process {
 // destroyed. One thread at a time may use it.
 class Helper {
  public:
-  Helper(pid_t pid, Descriptor socket, uint64_t generation);
+  Helper(pid_t pid, Descriptor socket, uint64_t generation)
+      : pid_(pid), socket_(std::move(socket)), generation_(generation) {}
 
   // Runs a valid command as Launcher::Run describes. Returns nullopt if the
   // helper died before it read the command, so another helper may run it.
@@ -31,8 +33,6 @@ class Helper {
   uint64_t generation() const { return generation_; }
 
  private:
-  class Binding;
-
   const pid_t pid_;
   const Descriptor socket_;
   const uint64_t generation_;

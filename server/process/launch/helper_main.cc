@@ -169,8 +169,7 @@ class TreeSupervisor {
     } else if (received.message.type == Message::Type::kStop) {
       const milliseconds grace(received.message.grace_milliseconds);
       if (!kill_at_ && grace.count() > 0) {
-        const int signal =
-            main_process_ ? static_cast<int>(received.message.signal) : SIGTERM;
+        const int signal = main_process_ ? received.message.signal : SIGTERM;
         SignalDescendants({signal, SIGCONT});
         sigterm_after_main_ = signal != SIGTERM;
       }

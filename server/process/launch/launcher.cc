@@ -60,24 +60,18 @@ absl::StatusOr<std::shared_ptr<Launcher>> Launcher::Create(
     const LauncherOptions& options) {
   if (!options.lock_file.empty())
     DROVER_RETURN_IF_ERROR(AwaitEarlierHelpers(options));
-  DROVER_ASSIGN_OR_RETURN(auto zygote, ZygoteKeeper::Start(options.lock_file));
-  return std::shared_ptr<Launcher>(new Launcher(options, std::move(zygote)));
+  std::shared_ptr<Launcher> launcher(new Launcher(options));
+  DROVER_RETURN_IF_ERROR(launcher->zygote_.Start());
+  return launcher;
 }
-
-Launcher::Launcher(const LauncherOptions& options,
-                   std::unique_ptr<ZygoteKeeper> zygote)
-    : max_idle_helpers_(options.max_idle_helpers),
-      shortage_wait_(options.shortage_wait),
-      zygote_(std::move(zygote)) {}
-
-Launcher::~Launcher() = default;
 
 CommandResult Launcher::Run(const Command& command, Execution& execution,
                             const Callbacks& callbacks) {
   if (const auto reason = WhyInvalid(command))
     return SpawnError(command, *reason);
   constexpr std::chrono::milliseconds kPause{50};
-  const auto deadline = std::chrono::steady_clock::now() + shortage_wait_;
+  const auto deadline =
+      std::chrono::steady_clock::now() + options_.shortage_wait;
   while (true) {
     CommandResult result = TryToRun(command, execution, callbacks);
     if (!result.shortage || std::chrono::steady_clock::now() >= deadline)
@@ -100,7 +94,8 @@ CommandResult Launcher::TryToRun(const Command& command, Execution& execution,
   // then a few with new helpers.
   constexpr size_t kNewHelperTries = 3;
   for (size_t i = 0;
-       i < kNewHelperTries || i - kNewHelperTries < max_idle_helpers_; ++i) {
+       i < kNewHelperTries || i - kNewHelperTries < options_.max_idle_helpers;
+       ++i) {
     absl::StatusOr<std::unique_ptr<Helper>> helper = TakeHelper();
     if (!helper.ok()) {
       CommandResult result =
@@ -124,15 +119,15 @@ absl::StatusOr<std::unique_ptr<Helper>> Launcher::TakeHelper() {
     while (!idle_.empty()) {
       std::unique_ptr<Helper> helper = std::move(idle_.back());
       idle_.pop_back();
-      if (helper->generation() == zygote_->generation()) return helper;
+      if (helper->generation() == zygote_.generation()) return helper;
     }
   }
-  return zygote_->NewHelper();
+  return zygote_.NewHelper();
 }
 
 void Launcher::ReturnHelper(std::unique_ptr<Helper> helper) {
   const MutexLock lock(mutex_);
-  if (helper->alive() && idle_.size() < max_idle_helpers_) {
+  if (helper->alive() && idle_.size() < options_.max_idle_helpers) {
     idle_.push_back(std::move(helper));
   }
 }

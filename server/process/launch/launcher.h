@@ -12,11 +12,9 @@
 #include "client/base/mutex.h"
 #include "server/process/command.h"
 #include "server/process/execution.h"
+#include "server/process/launch/zygote_keeper.h"
 
 namespace drover::process {
-
-class Helper;
-class ZygoteKeeper;
 
 struct LauncherOptions {
   // If set, a file that this launcher's helpers hold a lock on. It is created
@@ -41,6 +39,9 @@ struct LauncherOptions {
 // Helpers are forked from the zygote, which is this same executable started
 // again (see zygote_main.h). An executable needs only to link this library. A
 // running command costs this process three descriptors, and an idle helper one.
+//
+// Destroying a launcher ends its idle helpers and the zygote. A thread that
+// could be abandoned inside Run must therefore hold its own shared_ptr.
 class Launcher {
  public:
   // Starts the zygote, and one thread that replaces it if it dies. Call it at
@@ -50,21 +51,17 @@ class Launcher {
   static absl::StatusOr<std::shared_ptr<Launcher>> Create(
       const LauncherOptions& options = {});
 
-  // Ends the idle helpers and the zygote. No Run may be in progress, so a
-  // thread that could be abandoned inside Run must hold its own shared_ptr.
-  ~Launcher();
-
   // Runs `command` in a session of its own, with only descriptors 0, 1 and 2,
   // default signal dispositions and no signal blocked. Processes that outlive
-  // the main one may go on within the command's `leftover_limits`. Blocks until
+  // the main one may go on within the command's `leftover_limit`. Blocks until
   // the whole tree is gone, which for an unkillable process may be never. Every
   // failure is reported in the result, and affects no other command.
   CommandResult Run(const Command& command, Execution& execution,
                     const Callbacks& callbacks = {});
 
  private:
-  Launcher(const LauncherOptions& options,
-           std::unique_ptr<ZygoteKeeper> zygote);
+  explicit Launcher(const LauncherOptions& options)
+      : options_(options), zygote_(options.lock_file) {}
 
   // Does the work of Run, but does not wait for a shortage to pass.
   CommandResult TryToRun(const Command& command, Execution& execution,
@@ -74,9 +71,8 @@ class Launcher {
   // Keeps the helper for reuse if it is alive and there is room.
   void ReturnHelper(std::unique_ptr<Helper> helper);
 
-  const size_t max_idle_helpers_;
-  const std::chrono::milliseconds shortage_wait_;
-  const std::unique_ptr<ZygoteKeeper> zygote_;
+  const LauncherOptions options_;
+  ZygoteKeeper zygote_;
   Mutex mutex_;
   std::vector<std::unique_ptr<Helper>> idle_ DROVER_GUARDED_BY(mutex_);
 };

@@ -9,8 +9,9 @@
 
 namespace drover::process {
 
-LeftoverWatch::LeftoverWatch(Execution& execution, const LeftoverLimits& limits)
-    : execution_(execution), limits_(limits) {
+LeftoverWatch::LeftoverWatch(Execution& execution,
+                             std::chrono::milliseconds limit)
+    : execution_(execution), limit_(limit) {
   // Take the first sample now, as a baseline for the first check.
   meter_.MadeProgress(execution_);
   ListProcesses();
@@ -32,7 +33,7 @@ bool LeftoverWatch::Check() {
   total_ += elapsed;
   idle_ = worked ? Clock::duration() : idle_ + elapsed;
   ListProcesses();
-  if (idle_ < limits_.idle && total_ < limits_.total) return true;
+  if (idle_ < kIdleLimit && total_ < limit_) return true;
   execution_.Stop(kTimeToExit);
   return false;
 }
@@ -56,7 +57,7 @@ void LeftoverWatch::AddToResult(CommandResult& result) const {
   // The job's timeout may stop them before the idle limit. If they were idle
   // for half of their time, their only work was probably to start up.
   result.leftovers_were_working =
-      idle_ < std::min<Clock::duration>(limits_.idle, total_ / 2);
+      idle_ < std::min<Clock::duration>(kIdleLimit, total_ / 2);
 }
 
 }  // namespace drover::process

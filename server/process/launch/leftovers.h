@@ -17,8 +17,10 @@ namespace drover::process {
 class LeftoverWatch {
  public:
   static constexpr std::chrono::milliseconds kInterval{100};
+  // How long leftovers may run without making progress.
+  static constexpr std::chrono::seconds kIdleLimit{3};
 
-  LeftoverWatch(Execution& execution, const LeftoverLimits& limits);
+  LeftoverWatch(Execution& execution, std::chrono::milliseconds limit);
 
   // Records output or a progress line, which counts as progress.
   void NoteOutput() { had_output_ = true; }
@@ -35,7 +37,7 @@ class LeftoverWatch {
   void ListProcesses();
 
   Execution& execution_;
-  const LeftoverLimits limits_;
+  const std::chrono::milliseconds limit_;
   TreeMeter meter_;
   Clock::time_point checked_at_ = Clock::now();
   Clock::duration total_{};

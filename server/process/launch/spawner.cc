@@ -14,8 +14,10 @@
 #include <csignal>
 #include <cstdint>
 #include <cstring>
-#include <string_view>
 #include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 
 // This is the C library's clone() under a name that sanitizers do not
 // intercept. They treat every clone as a fork, and would corrupt the memory
@@ -62,7 +64,7 @@ struct Spawner::Plan {
 
 namespace {
 
-constexpr std::string_view kDefaultPath = "/usr/local/bin:/usr/bin:/bin";
+constexpr char kDefaultPath[] = "/usr/local/bin:/usr/bin:/bin";
 // A helper's descriptors are all below this.
 constexpr int kDescriptorCeiling = 32;
 constexpr uint64_t kNoSignals = 0;
@@ -238,22 +240,17 @@ void CopySettings(const ProcessSettings& settings, Spawner::Plan& plan) {
 
 // Returns the paths at which to look for `program`, in the order of the
 // command's PATH.
-std::vector<std::string> CandidatePaths(std::string_view program,
+std::vector<std::string> CandidatePaths(const char* program,
                                         const DecodedCommand& command) {
-  if (program.find('/') != std::string_view::npos)
-    return {std::string(program)};
-  std::string_view path = kDefaultPath;
+  if (std::strchr(program, '/') != nullptr) return {program};
+  const char* path = kDefaultPath;
   for (const char* variable : command.env) {
     if (std::strncmp(variable, "PATH=", 5) == 0) path = variable + 5;
   }
   std::vector<std::string> candidates;
-  for (size_t end = 0; end != std::string_view::npos;
-       path.remove_prefix(end + 1)) {
-    end = path.find(':');
-    const std::string folder(path.substr(0, end));
-    candidates.push_back((folder.empty() ? "." : folder) + '/' +
-                         std::string(program));
-  }
+  for (const absl::string_view folder : absl::StrSplit(path, ':'))
+    candidates.push_back(
+        absl::StrCat(folder.empty() ? "." : folder, "/", program));
   return candidates;
 }
 

@@ -88,21 +88,14 @@ int SpawnZygote(const Descriptor& socket, std::string lock_file, pid_t& pid) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<ZygoteKeeper>> ZygoteKeeper::Start(
-    std::string lock_file) {
-  std::unique_ptr<ZygoteKeeper> keeper(new ZygoteKeeper(std::move(lock_file)));
+absl::Status ZygoteKeeper::Start() {
   try {
-    keeper->thread_ =
-        std::thread(&ZygoteKeeper::KeepZygoteRunning, keeper.get());
+    thread_ = std::thread(&ZygoteKeeper::KeepZygoteRunning, this);
   } catch (const std::system_error& error) {
     return absl::ErrnoToStatus(error.code().value(), "cannot start a thread");
   }
-  DROVER_RETURN_IF_ERROR(keeper->AwaitZygote(0).status());
-  return keeper;
+  return AwaitZygote(0).status();
 }
-
-ZygoteKeeper::ZygoteKeeper(std::string lock_file)
-    : lock_file_(std::move(lock_file)) {}
 
 ZygoteKeeper::~ZygoteKeeper() {
   {

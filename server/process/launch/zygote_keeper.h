@@ -10,6 +10,7 @@
 #include <memory>
 #include <string>
 #include <thread>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "client/base/descriptor.h"
@@ -23,14 +24,14 @@ namespace drover::process {
 // spawn that hangs then blocks no other thread.
 class ZygoteKeeper {
  public:
-  // Starts the zygote, and returns once it is ready and has locked `lock_file`.
-  // An empty name means no lock.
-  static absl::StatusOr<std::unique_ptr<ZygoteKeeper>> Start(
-      std::string lock_file);
-
+  // The zygote locks `lock_file`. An empty name means no lock.
+  explicit ZygoteKeeper(std::string lock_file)
+      : lock_file_(std::move(lock_file)) {}
   // Tells the zygote and its helpers to exit, and waits for the zygote.
   ~ZygoteKeeper();
 
+  // Starts the zygote, and returns once it is ready and holds its lock.
+  absl::Status Start();
   absl::StatusOr<std::unique_ptr<Helper>> NewHelper();
 
   // Counts the zygotes that have died. A helper of an earlier generation should
@@ -44,8 +45,6 @@ class ZygoteKeeper {
     uint64_t generation = 0;
   };
   using ZygoteOrError = absl::StatusOr<std::shared_ptr<const Zygote>>;
-
-  explicit ZygoteKeeper(std::string lock_file);
 
   // The body of `thread_`: spawns a zygote, waits for it to exit, and repeats.
   void KeepZygoteRunning();

@@ -319,8 +319,6 @@ class TreeMeter::History {
 };
 
 TreeMeter::TreeMeter() = default;
-TreeMeter::TreeMeter(TreeMeter&&) noexcept = default;
-TreeMeter& TreeMeter::operator=(TreeMeter&&) noexcept = default;
 TreeMeter::~TreeMeter() = default;
 
 bool TreeMeter::MadeProgress(const Execution& execution) {
@@ -330,43 +328,24 @@ bool TreeMeter::MadeProgress(const Execution& execution) {
   return history_->Sample(*helper);
 }
 
-struct ThreadMeter::History {
-  Clock::time_point last_sample;
-  std::optional<ThreadCounts> counts;
-  // All threads share the process's sockets, so this thread is credited only
-  // with those that it was last seen waiting on.
-  std::set<uint64_t> sockets;
-  bool has_timer_descriptors = false;
-  TcpTraffic traffic;
-};
-
-ThreadMeter::ThreadMeter(pid_t tid) : tid_(tid) {}
-ThreadMeter::ThreadMeter(ThreadMeter&&) noexcept = default;
-ThreadMeter& ThreadMeter::operator=(ThreadMeter&&) noexcept = default;
-ThreadMeter::~ThreadMeter() = default;
-
 bool ThreadMeter::MadeProgress() {
-  if (!history_) history_ = std::make_unique<History>();
-  History& history = *history_;
   const std::string folder = ThreadFolder(getpid(), tid_);
   const auto after = ReadThread(folder, ThreadCpu(folder), {});
   if (!after) return !CanReadProc();
   const Clock::time_point now = Clock::now();
-  const nanoseconds elapsed = now - std::exchange(history.last_sample, now);
-  const std::optional<ThreadCounts> before =
-      std::exchange(history.counts, after);
+  const nanoseconds elapsed = now - std::exchange(last_sample_, now);
+  const std::optional<ThreadCounts> before = std::exchange(counts_, after);
 
   if (const auto call = ReadSystemCall(folder)) {
     SpecialDescriptors awaited =
         FindSpecialDescriptors(folder, AwaitedDescriptors(folder, *call));
-    history.has_timer_descriptors |= awaited.timers;
-    if (!awaited.sockets.empty()) history.sockets = std::move(awaited.sockets);
+    has_timer_descriptors_ |= awaited.timers;
+    if (!awaited.sockets.empty()) sockets_ = std::move(awaited.sockets);
   }
-  const bool traffic_moved = history.traffic.Moved(history.sockets);
+  const bool traffic_moved = traffic_.Moved(sockets_);
   return !before || traffic_moved ||
          (after->sleeps > before->sleeps && IsBlockedOnUnixSocket(folder)) ||
-         ThreadWorked(*before, *after, elapsed,
-                      history.has_timer_descriptors) ||
+         ThreadWorked(*before, *after, elapsed, has_timer_descriptors_) ||
          TreeWorked(
              {.elapsed = elapsed, .tracked_cpu = after->cpu - before->cpu});
 }

@@ -13,9 +13,14 @@
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <memory>
+#include <optional>
+#include <set>
 
+#include "server/process/diagnose/socket_diag.h"
 #include "server/process/execution.h"
+#include "server/process/progress/activity.h"
 
 namespace drover::process {
 
@@ -24,8 +29,6 @@ namespace drover::process {
 class TreeMeter {
  public:
   TreeMeter();
-  TreeMeter(TreeMeter&&) noexcept;
-  TreeMeter& operator=(TreeMeter&&) noexcept;
   ~TreeMeter();
 
   // Takes a sample. Pass the same execution every time. Returns false while the
@@ -42,18 +45,20 @@ class TreeMeter {
 class ThreadMeter {
  public:
   // `tid` is what gettid() gives on that thread.
-  explicit ThreadMeter(pid_t tid);
-  ThreadMeter(ThreadMeter&&) noexcept;
-  ThreadMeter& operator=(ThreadMeter&&) noexcept;
-  ~ThreadMeter();
+  explicit ThreadMeter(pid_t tid) : tid_(tid) {}
 
   // Takes a sample. Returns false once the thread has exited.
   bool MadeProgress();
 
  private:
-  struct History;
-  pid_t tid_;
-  std::unique_ptr<History> history_;
+  const pid_t tid_;
+  std::chrono::steady_clock::time_point last_sample_;
+  std::optional<ThreadCounts> counts_;
+  // All threads share the process's sockets, so this thread is credited only
+  // with those that it was last seen waiting on.
+  std::set<uint64_t> sockets_;
+  bool has_timer_descriptors_ = false;
+  TcpTraffic traffic_;
 };
 
 }  // namespace drover::process
