@@ -1,9 +1,6 @@
 // Pool validates its options and forwards every call to internal::Core.
 #include "drover/pool.h"
 
-#include <stdexcept>
-#include <utility>
-
 #include "server/pool/core.h"
 
 namespace drover::pool {

@@ -6,8 +6,6 @@
 #include <cerrno>
 #include <utility>
 
-#include "server/process/protocol.h"
-
 namespace drover::process {
 
 void Execution::Stop(std::chrono::milliseconds grace, int signal) {

@@ -4,7 +4,6 @@
 #include <random>
 #include <tuple>
 #include <utility>
-#include <vector>
 
 #include "client/base/limits.h"
 #include "server/log/log.h"

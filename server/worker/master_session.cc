@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <utility>
-#include <vector>
 
 #include "client/base/time.h"
 #include "server/model/random.h"

@@ -1,7 +1,6 @@
 // The storage for one output stream of a running command.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>

@@ -2,7 +2,6 @@
 // long, has made no progress, or has not ended after being told to stop.
 #pragma once
 
-#include <chrono>
 #include <optional>
 
 #include "drover/pool/task.h"

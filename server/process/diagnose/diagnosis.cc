@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "server/process/diagnose/inspector.h"
 #include "server/process/diagnose/procfs.h"
 #include "server/process/diagnose/tree.h"
 

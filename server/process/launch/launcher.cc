@@ -13,7 +13,6 @@
 #include "client/base/descriptor.h"
 #include "client/base/status_macros.h"
 #include "server/process/launch/helper.h"
-#include "server/process/launch/zygote_keeper.h"
 
 namespace drover::process {
 namespace {

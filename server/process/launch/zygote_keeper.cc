@@ -13,7 +13,6 @@
 #include <csignal>
 #include <string_view>
 #include <system_error>
-#include <utility>
 #include <vector>
 
 #include "client/base/status_macros.h"

@@ -3,20 +3,15 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <chrono>
 #include <ctime>
 #include <map>
-#include <optional>
-#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "server/process/diagnose/procfs.h"
-#include "server/process/diagnose/socket_diag.h"
 #include "server/process/diagnose/system_call.h"
 #include "server/process/diagnose/tree.h"
-#include "server/process/progress/activity.h"
 
 namespace drover::process {
 namespace {
