@@ -1,6 +1,5 @@
 #include "server/config/config_file.h"
 
-#include <algorithm>
 #include <cerrno>
 #include <fstream>
 #include <functional>
@@ -22,6 +21,21 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr int kMaxLimit = std::numeric_limits<int32_t>::max();
+
+absl::StatusOr<int64_t> KeptOutputOf(Node node) {
+  DROVER_ASSIGN_OR_RETURN(const int64_t bytes, SizeOf(node));
+  if (bytes <= kMaxKeptOutputBytes) return bytes;
+  return Invalid("must be 1TiB at most");
+}
+
+absl::StatusOr<std::vector<std::string>> ResourcesOf(Node node) {
+  DROVER_ASSIGN_OR_RETURN(auto names, NamesOf(node));
+  if (names.size() <= size_t{kMaxResourcesPerJob}) return names;
+  return Invalid(
+      absl::StrCat("may have ", kMaxResourcesPerJob, " entries at most"));
+}
+
 // Returns the absolute folder of `file`, or a relative one if the working
 // folder has been removed.
 fs::path FolderOf(const fs::path& file) {
@@ -37,9 +51,8 @@ class ConfigReader {
   absl::Status Read(const toml::table& root) {
     Catalog& catalog = settings_.catalog;
     Keys keys = {
-        {"allow_commands", SwitchInto(catalog.allow_commands)},
-        {"pass_env",
-         NamesInto(settings_.pass_env, std::numeric_limits<size_t>::max())},
+        {"allow_commands", Into(catalog.allow_commands, SwitchOf)},
+        {"pass_env", Into(settings_.pass_env, NamesOf)},
         {"defaults",
          [&](Node node) {
            return ReadTable(node, PolicyKeys(catalog.defaults));
@@ -51,8 +64,7 @@ class ConfigReader {
          EachNamed(std::bind_front(&ConfigReader::ReadResource, this))}};
     keys["labels"] =
         EachNamed([&](const std::string& key, Node node) -> absl::Status {
-          DROVER_ASSIGN_OR_RETURN(const std::string value,
-                                  TextOf(node, Option::Type::kText));
+          DROVER_ASSIGN_OR_RETURN(const std::string value, TextOf(node));
           return AddLabel(key, value, settings_);
         });
     if (settings_.fixed.role == Role::kWorker)
@@ -87,9 +99,8 @@ class ConfigReader {
 
   absl::Status Check(const TaskReference& reference) const {
     const TaskRules* rules = settings_.catalog.FindTask(reference.task);
-    if (rules == nullptr)
-      return IsBuiltIn(reference.task) ? absl::OkStatus()
-                                       : Invalid("is not under [tasks]");
+    if (rules == nullptr && IsBuiltIn(reference.task)) return absl::OkStatus();
+    if (rules == nullptr) return Invalid("is not under [tasks]");
     if (rules->arity.required <= reference.arguments) return absl::OkStatus();
     return Invalid(absl::StrCat("takes ", rules->arity.required,
                                 " arguments, and here it gets ",
@@ -107,27 +118,19 @@ class ConfigReader {
   }
 
   absl::Status ReadMasters(Node node) {
-    DROVER_ASSIGN_OR_RETURN(const auto addresses,
-                            ListOf(node, /*are_names=*/true));
+    DROVER_ASSIGN_OR_RETURN(const auto addresses, NamesOf(node));
     for (const std::string& address : addresses)
       DROVER_RETURN_IF_ERROR(AddMaster(address, settings_));
     return absl::OkStatus();
   }
 
   Keys PolicyKeys(PolicyChoices& choices) {
-    return {{"stall_after", DurationInto(choices.stall_after)},
-            {"stuck_after", DurationInto(choices.stuck_after)},
-            {"timeout", DurationInto(choices.timeout)},
-            {"retry_backoff", DurationInto(choices.retry_backoff)},
-            {"max_attempts", CountInto(choices.max_attempts, 1, kMaxAttempts)},
-            {"keep_output",
-             [&choices](Node node) -> absl::Status {
-               int64_t& bytes = choices.keep_output_bytes.emplace();
-               DROVER_RETURN_IF_ERROR(SizeInto(bytes)(node));
-               return bytes <= kMaxKeptOutputBytes
-                          ? absl::OkStatus()
-                          : Invalid("must be 1TiB at most");
-             }},
+    return {{"stall_after", Into(choices.stall_after, DurationOf)},
+            {"stuck_after", Into(choices.stuck_after, DurationOf)},
+            {"timeout", Into(choices.timeout, DurationOf)},
+            {"retry_backoff", Into(choices.retry_backoff, DurationOf)},
+            {"max_attempts", Into(choices.max_attempts, CountOf, kMaxAttempts)},
+            {"keep_output", Into(choices.keep_output_bytes, KeptOutputOf)},
             {"on_stuck", [this, &choices](Node node) {
                return ReadOnStuck(node, choices);
              }}};
@@ -135,11 +138,8 @@ class ConfigReader {
 
   absl::Status ReadOnStuck(Node node, PolicyChoices& choices) {
     std::vector<std::string> words(1);
-    if (node.is_array()) {
-      DROVER_ASSIGN_OR_RETURN(words, ListOf(node, /*are_names=*/true));
-    } else {
-      DROVER_ASSIGN_OR_RETURN(words[0], NameOf(node));
-    }
+    DROVER_RETURN_IF_ERROR(node.is_array() ? Assign(words, NamesOf(node))
+                                           : Assign(words[0], NameOf(node)));
     for (const std::string& word : words) {
       const bool is_action = word == "detach" || word == "kill";
       if (is_action ? choices.on_stuck.has_value()
@@ -161,21 +161,17 @@ class ConfigReader {
     Catalog& catalog = settings_.catalog;
     Keys keys = PolicyKeys(catalog.queues[name]);
     keys["limit"] = [&](Node node) {
-      return CountInto(catalog.queue_limits[name], 1,
-                       std::numeric_limits<int32_t>::max())(node);
+      return Assign(catalog.queue_limits[name], CountOf(node, kMaxLimit));
     };
     return ReadTable(table, keys);
   }
 
   absl::Status ReadRetention(Node table) {
     RetentionRules& rules = settings_.catalog.retention;
-    const auto read_cap = [&rules](Node node) {
-      return SizeInto(rules.max_bytes.emplace())(node);
-    };
-    return ReadTable(table,
-                     {{"keep_for", DurationInto(rules.keep_for)},
-                      {"max_size", read_cap},
-                      {"keep_at_least", DurationInto(rules.keep_at_least)}});
+    return ReadTable(
+        table, {{"keep_for", Into(rules.keep_for, DurationOf)},
+                {"max_size", Into(rules.max_bytes, SizeOf)},
+                {"keep_at_least", Into(rules.keep_at_least, DurationOf)}});
   }
 
   absl::Status ReadTask(const std::string& name, Node table) {
@@ -186,33 +182,24 @@ class ConfigReader {
     Keys keys = PolicyKeys(rules.choices);
     keys["command"] = [&](Node node) -> absl::Status {
       if (IsBuiltIn(name)) return Invalid("cannot replace a built-in task");
-      DROVER_ASSIGN_OR_RETURN(command.command,
-                              ListOf(node, /*are_names=*/false));
+      DROVER_ASSIGN_OR_RETURN(command.command, TextsOf(node));
       if (!command.command.empty())
         command.command[0] = ExpandHome(command.command[0]);
-      const absl::Status valid = command.Validate();
-      return {valid.code(), absl::StrCat("is refused: ", valid.message())};
+      return Prefixed("is refused: ", command.Validate());
     };
-    keys["env"] =
-        EachNamed([&](const std::string& variable, Node node) -> absl::Status {
-          if (variable.find('=') != std::string::npos)
-            return Invalid("cannot name a variable");
-          DROVER_ASSIGN_OR_RETURN(command.env[variable],
-                                  TextOf(node, Option::Type::kText));
-          return absl::OkStatus();
-        });
+    keys["env"] = EachNamed([&](const std::string& variable, Node node) {
+      if (variable.find('=') != std::string::npos)
+        return Invalid("cannot name a variable");
+      return Assign(command.env[variable], TextOf(node));
+    });
     keys["cwd"] = [&](Node node) -> absl::Status {
-      DROVER_ASSIGN_OR_RETURN(const std::string cwd,
-                              TextOf(node, Option::Type::kPath));
+      DROVER_ASSIGN_OR_RETURN(auto cwd, TextOf(node, Option::Type::kPath));
       command.cwd = folder_ / cwd;
       return absl::OkStatus();
     };
-    keys["queue"] = [&](Node node) -> absl::Status {
-      DROVER_ASSIGN_OR_RETURN(rules.queue, NameOf(node));
-      return absl::OkStatus();
-    };
-    keys["resources"] = NamesInto(rules.resources, kMaxResourcesPerJob);
-    keys["options_in_args"] = SwitchInto(command.options_in_args);
+    keys["queue"] = Into(rules.queue, NameOf);
+    keys["resources"] = Into(rules.resources, ResourcesOf);
+    keys["options_in_args"] = Into(command.options_in_args, SwitchOf);
     DROVER_RETURN_IF_ERROR(ReadTable(table, keys));
 
     if (command.command.empty()) {
@@ -234,10 +221,9 @@ class ConfigReader {
       return absl::OkStatus();
     };
     return ReadTable(
-        table, {{"limit", CountInto(rules.limit, 1,
-                                    std::numeric_limits<int32_t>::max())},
+        table, {{"limit", Into(rules.limit, CountOf, kMaxLimit)},
                 {"probe", read_probe},
-                {"probe_after", PositiveDurationInto(rules.probe_after)}});
+                {"probe_after", Into(rules.probe_after, PositiveDurationOf)}});
   }
 
   const fs::path file_;
@@ -257,10 +243,9 @@ absl::Status ReadConfigFile(const std::filesystem::path& file,
   std::string text(kMaxFileBytes + 1, '\0');
   text.resize(in.read(text.data(), std::ssize(text)).gcount());
   if (text.size() > kMaxFileBytes)
-    return Invalid(absl::StrCat(file.native(), " is over the limit of 1 MiB"));
+    return Invalid(file.native() + " is over the limit of 1 MiB");
   if (!in.eof())
-    return absl::ErrnoToStatus(errno,
-                               absl::StrCat("cannot read ", file.native()));
+    return absl::ErrnoToStatus(errno, "cannot read " + file.native());
   absl::Status status;
   try {
     status = config::ConfigReader(file, settings).Read(toml::parse(text));
@@ -268,9 +253,8 @@ absl::Status ReadConfigFile(const std::filesystem::path& file,
     status = config::WithLine(error.source(), "",
                               Invalid(std::string(error.description())));
   }
-  return status.ok()
-             ? status
-             : Invalid(absl::StrCat(file.native(), ":", status.message()));
+  if (status.ok()) return status;
+  return Invalid(absl::StrCat(file.native(), ":", status.message()));
 }
 
 }  // namespace drover

@@ -5,13 +5,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "client/base/status_macros.h"
 #include "server/model/validation.h"
 
 namespace drover::config {
-
-absl::Status Invalid(const std::string& message) {
-  return absl::InvalidArgumentError(message);
-}
 
 // INVALID_ARGUMENT marks an error with no line yet, and FAILED_PRECONDITION one
 // that has its line.
@@ -48,55 +45,55 @@ absl::StatusOr<std::string> TextOf(Node node, Option::Type type) {
 }
 
 absl::StatusOr<std::string> NameOf(Node node) {
-  DROVER_ASSIGN_OR_RETURN(std::string name, TextOf(node, Option::Type::kText));
+  DROVER_ASSIGN_OR_RETURN(std::string name, TextOf(node));
   DROVER_RETURN_IF_ERROR(ValidateName("has a name that", name));
   return name;
 }
 
-absl::StatusOr<std::vector<std::string>> ListOf(Node node, bool are_names) {
+static absl::StatusOr<std::vector<std::string>> ListOf(Node node,
+                                                       bool are_names) {
   if (!node.is_array()) return Invalid(R"(must be a list, such as ["a", "b"])");
   std::vector<std::string> list;
   for (Node item : *node.as_array()) {
     if (!item.is_string()) return Invalid("must have only text in quotes");
-    DROVER_ASSIGN_OR_RETURN(
-        list.emplace_back(),
-        are_names ? NameOf(item) : TextOf(item, Option::Type::kText));
+    DROVER_ASSIGN_OR_RETURN(list.emplace_back(),
+                            are_names ? NameOf(item) : TextOf(item));
   }
   return list;
 }
 
-Reader PositiveDurationInto(Duration& field) {
-  return [&field](Node node) {
-    DROVER_RETURN_IF_ERROR(DurationInto(field)(node));
-    return field > Duration(0) ? absl::OkStatus()
-                               : Invalid("must be more than 0");
-  };
+absl::StatusOr<std::vector<std::string>> TextsOf(Node node) {
+  return ListOf(node, /*are_names=*/false);
 }
 
-Reader SwitchInto(bool& field) {
-  return [&field](Node node) {
-    field = node.value_or(false);
-    return TextOf(node, Option::Type::kSwitch).status();
-  };
+absl::StatusOr<std::vector<std::string>> NamesOf(Node node) {
+  return ListOf(node, /*are_names=*/true);
 }
 
-Reader NamesInto(std::vector<std::string>& field, size_t most) {
-  return [&field, most](Node node) -> absl::Status {
-    DROVER_ASSIGN_OR_RETURN(field, ListOf(node, /*are_names=*/true));
-    return field.size() <= most
-               ? absl::OkStatus()
-               : Invalid(absl::StrCat("may have ", most, " entries at most"));
-  };
+absl::StatusOr<bool> SwitchOf(Node node) {
+  DROVER_ASSIGN_OR_RETURN(auto text, TextOf(node, Option::Type::kSwitch));
+  return text == "true";
 }
 
-Reader SizeInto(int64_t& field) {
-  return [&field](Node node) -> absl::Status {
-    DROVER_ASSIGN_OR_RETURN(
-        field,
-        ParseSize(node.is_integer() ? absl::StrCat(node.as_integer()->get())
-                                    : node.value_or(std::string())));
-    return absl::OkStatus();
-  };
+absl::StatusOr<int> CountOf(Node node, int most) {
+  DROVER_ASSIGN_OR_RETURN(auto text, TextOf(node, Option::Type::kInteger));
+  return ParseCount(text, 1, most);
+}
+
+absl::StatusOr<int64_t> SizeOf(Node node) {
+  return ParseSize(node.is_integer() ? absl::StrCat(node.as_integer()->get())
+                                     : node.value_or(std::string()));
+}
+
+absl::StatusOr<Duration> DurationOf(Node node) {
+  DROVER_ASSIGN_OR_RETURN(auto text, TextOf(node, Option::Type::kDuration));
+  return ParseDuration(text);
+}
+
+absl::StatusOr<Duration> PositiveDurationOf(Node node) {
+  DROVER_ASSIGN_OR_RETURN(const Duration duration, DurationOf(node));
+  if (duration > Duration(0)) return duration;
+  return Invalid("must be more than 0");
 }
 
 Reader EachNamed(std::function<absl::Status(const std::string&, Node)> read) {

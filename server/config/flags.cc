@@ -47,12 +47,9 @@ absl::StatusOr<Settings> Flags::LoadSettings() const {
   settings.catalog.allow_commands = allow_commands;
   if (!config.empty()) DROVER_RETURN_IF_ERROR(ReadConfigFile(config, settings));
   for (const auto& [option, text] : values) {
-    if (const absl::Status set =
-            ApplyFlag(*option, text, start_folder, settings);
-        !set.ok()) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(option->flag(), " ", set.message()));
-    }
+    DROVER_RETURN_IF_ERROR(
+        config::Prefixed(option->flag() + " ",
+                         ApplyFlag(*option, text, start_folder, settings)));
   }
   DROVER_RETURN_IF_ERROR(CheckConsistent(settings));
   return settings;
@@ -92,18 +89,17 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
                  "A TOML file of settings, tasks, queues and resources")
       ->type_name("FILE");
   app.add_flag("--check", flags.check, "Validate the configuration and exit");
-  for (const Option* each : OptionsFor(flags.role)) {
-    const Option& option = *each;
-    if (flags.copy && !IsStoreOption(option)) continue;
-    const auto keep = [&flags, &option](const std::string& text) {
-      flags.values.emplace_back(&option, text);
+  for (const Option* option : OptionsFor(flags.role)) {
+    if (flags.copy && !IsStoreOption(*option)) continue;
+    const auto keep = [&flags, option](const std::string& text) {
+      flags.values.emplace_back(option, text);
     };
-    if (option.type == Option::Type::kSwitch) {
+    if (option->type == Option::Type::kSwitch) {
       app.add_flag_callback(
-          option.flag(), [keep] { keep("true"); }, option.help);
+          option->flag(), [keep] { keep("true"); }, option->help);
     } else {
-      app.add_option_function<std::string>(option.flag(), keep, option.help)
-          ->type_name(option.placeholder)
+      app.add_option_function<std::string>(option->flag(), keep, option->help)
+          ->type_name(option->placeholder)
           ->trigger_on_parse();
     }
   }

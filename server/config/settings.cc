@@ -5,38 +5,33 @@
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/substitute.h"
-#include "absl/time/time.h"
 #include "client/base/home.h"
 #include "client/base/limits.h"
+#include "client/base/status_macros.h"
 #include "client/base/text.h"
 #include "client/connection/address.h"
 #include "drover/paths.h"
 #include "server/channel/channel.h"
 #include "server/config/host.h"
 #include "server/model/validation.h"
-#include "server/scheduler/scheduler.h"
+#include "server/scheduler/options.h"
 #include "server/store/postgres/connection.h"
 #include "server/worker/options.h"
 
 namespace drover {
 namespace {
 
+using config::Assign;
+using config::Invalid;
+using config::Prefixed;
 using Text = const std::string&;
 using enum Option::Type;
 using enum Option::AppliesTo;
 
 constexpr int kMaxLimbo = 65'536;
-
-template <typename Field, typename Value>
-absl::Status Assign(Field& field, absl::StatusOr<Value> value) {
-  if (!value.ok()) return value.status();
-  field = *std::move(value);
-  return absl::OkStatus();
-}
 
 template <typename Value>
 absl::StatusOr<Value> OneOf(
@@ -46,32 +41,30 @@ absl::StatusOr<Value> OneOf(
     if (absl::EqualsIgnoreCase(text, name)) return value;
     absl::StrAppend(&names, names.empty() ? "" : ", ", name);
   }
-  return absl::InvalidArgumentError(absl::StrCat("must be one of ", names));
+  return Invalid("must be one of " + names);
 }
 
 absl::StatusOr<std::string> NotEmpty(Text text) {
-  if (text.empty()) return absl::InvalidArgumentError("is empty");
+  if (text.empty()) return Invalid("is empty");
   return text;
 }
 
 absl::Status SetName(Text text, Settings& s) {
   s.fixed.name = text;
   if (ValidateName("", text).ok()) return absl::OkStatus();
-  return absl::InvalidArgumentError(
+  return Invalid(
       absl::StrCat("must be 1 to ", kMaxNameBytes, " bytes of printable text"));
 }
 
 absl::Status SetRouter(Text text, Settings& s) {
   s.fixed.router = text;
-  const absl::Status known = MakeRouter(text).status();
-  return {known.code(), absl::StrCat("is wrong: ", known.message())};
+  return Prefixed("is wrong: ", MakeRouter(text).status());
 }
 
 absl::Status SetLease(Text text, Settings& s) {
-  const absl::Status parsed = Assign(s.fixed.lease, ParseDuration(text));
-  if (!parsed.ok() || s.fixed.lease >= std::chrono::milliseconds(500))
-    return parsed;
-  return absl::InvalidArgumentError("must be at least 500ms");
+  DROVER_ASSIGN_OR_RETURN(s.fixed.lease, ParseDuration(text));
+  if (s.fixed.lease >= std::chrono::milliseconds(500)) return absl::OkStatus();
+  return Invalid("must be at least 500ms");
 }
 
 absl::Status SetStore(Text text, Settings& s) {
@@ -85,7 +78,7 @@ absl::Status SetStore(Text text, Settings& s) {
     s.fixed.store_uri = text;
   } else {
     // The message omits the text, which may contain a password.
-    return absl::InvalidArgumentError(
+    return Invalid(
         "must be sqlite, memory, or a well-formed postgresql:// URI, with any "
         "@ or / in its password percent-encoded");
   }
@@ -95,43 +88,36 @@ absl::Status SetStore(Text text, Settings& s) {
 absl::Status SetAdvertise(Text text, Settings& s) {
   s.fixed.advertise = text;
   if (client::Address::Parse(text).ok()) return absl::OkStatus();
-  return absl::InvalidArgumentError("must be HOST:PORT or unix:PATH");
+  return Invalid("must be HOST:PORT or unix:PATH");
 }
 
 absl::Status SetLabel(Text text, Settings& s) {
   const size_t equals = text.find('=');
-  if (equals == std::string::npos)
-    return absl::InvalidArgumentError("must be KEY=VALUE");
+  if (equals == std::string::npos) return Invalid("must be KEY=VALUE");
   return AddLabel(text.substr(0, equals), text.substr(equals + 1), s);
 }
 
-// Sets a field of FixedSettings to a path, which must not be empty.
-template <auto kField>
-absl::Status SetPath(Text text, Settings& s) {
-  return Assign(s.fixed.*kField, NotEmpty(text));
+// Parses the text and stores it in a field of FixedSettings.
+template <auto kField, auto kParse = NotEmpty>
+absl::Status Set(Text text, Settings& s) {
+  return Assign(s.fixed.*kField, kParse(text));
 }
 
-template <auto kField>
-absl::Status SetDuration(Text text, Settings& s) {
-  return Assign(s.fixed.*kField, ParseDuration(text));
-}
-
-template <auto kField>
+template <auto kField, auto kParse = NotEmpty>
 absl::Status SetCredential(Text text, Settings& s) {
-  return Assign(s.fixed.credentials.*kField, NotEmpty(text));
+  return Assign(s.fixed.credentials.*kField, kParse(text));
 }
 
 absl::Status SetTokenFile(const char* scope, Text text, Settings& s) {
   return Assign(s.fixed.token_files[scope], NotEmpty(text));
 }
 
-absl::Status SetClientScope(Text text, Settings& s) {
-  return Assign(s.fixed.tls_client_scope,
-                OneOf<std::string>(text, {{"admin", "admin"},
-                                          {"submit", "submit"},
-                                          {"read", "read"},
-                                          {"worker", "worker"},
-                                          {"none", ""}}));
+absl::StatusOr<std::string> ParseClientScope(Text text) {
+  return OneOf<std::string>(text, {{"admin", "admin"},
+                                   {"submit", "submit"},
+                                   {"read", "read"},
+                                   {"worker", "worker"},
+                                   {"none", ""}});
 }
 
 absl::StatusOr<bool> ParseSwitch(Text text) {
@@ -143,38 +129,32 @@ absl::StatusOr<bool> ParseSwitch(Text text) {
 const auto kOptions = std::to_array<Option>({
     {"data_dir", kPath, "DIR",
      "Holds the database and the socket (default: ~/.local/state/drover)",
-     SetPath<&FixedSettings::data_dir>, kMaster},
+     Set<&FixedSettings::data_dir>, kMaster},
     {"master", kText, "ADDR",
      "A master to work for, as unix:PATH or HOST:PORT; may be repeated",
      AddMaster, kWorker, true},
     {"data_dir", kPath, "DIR",
      "Locked, so that only one worker runs with it (default: none)",
-     SetPath<&FixedSettings::data_dir>, kWorker},
+     Set<&FixedSettings::data_dir>, kWorker},
     {"store", kText, "NAME",
      "sqlite (default); memory, which keeps nothing; or postgresql://..., "
      "shared by replicas",
      SetStore, kMaster},
     {"store_password_file", kPath, "FILE",
      "PostgreSQL's password (default: as libpq finds it)",
-     SetPath<&FixedSettings::store_password_file>, kMaster},
+     Set<&FixedSettings::store_password_file>, kMaster},
     {"encryption_key_file", kPath, "FILE",
      "Keys for jobs' environments (default: DATA_DIR/encryption.key, made if "
      "missing)",
-     SetPath<&FixedSettings::encryption_key_file>, kMaster},
+     Set<&FixedSettings::encryption_key_file>, kMaster},
     {"advertise", kText, "HOST:PORT",
      "How other replicas reach this one (default: from --listen)", SetAdvertise,
      kMaster},
     {"listen", kText, "HOST:PORT",
      "Serve gRPC over TCP too, to callers with a token or a certificate",
-     [](Text t, Settings& s) {
-       return Assign(s.fixed.listen, HostPort::Parse(t));
-     },
-     kMaster},
+     Set<&FixedSettings::listen, HostPort::Parse>, kMaster},
     {"allow_plaintext", kSwitch, "", "Let --listen be off loopback without TLS",
-     [](Text t, Settings& s) {
-       return Assign(s.fixed.allow_plaintext, ParseSwitch(t));
-     },
-     kMaster},
+     Set<&FixedSettings::allow_plaintext, ParseSwitch>, kMaster},
     {"token_file", kPath, "FILE",
      "Tokens that may do all (default: DATA_DIR/token, made if missing)",
      SetCredential<&Credentials::token_file>, kMaster},
@@ -191,10 +171,7 @@ const auto kOptions = std::to_array<Option>({
      SetCredential<&Credentials::token_file>, kWorker},
     {"tls", kSwitch, "",
      "Use TLS to masters; every other --tls flag implies it",
-     [](Text t, Settings& s) {
-       return Assign(s.fixed.credentials.tls, ParseSwitch(t));
-     },
-     kWorker},
+     SetCredential<&Credentials::tls, ParseSwitch>, kWorker},
     {"tls_ca", kPath, "FILE",
      "The authority of the masters that it dials (default: the system's)",
      SetCredential<&Credentials::tls_ca>},
@@ -206,15 +183,13 @@ const auto kOptions = std::to_array<Option>({
     {"tls_key", kPath, "FILE", "Its key", SetCredential<&Credentials::tls_key>},
     {"tls_client_ca", kPath, "FILE",
      "Require a client certificate that this authority has signed",
-     SetPath<&FixedSettings::tls_client_ca>, kMaster},
+     Set<&FixedSettings::tls_client_ca>, kMaster},
     {"tls_client_scope", kText, "NAME",
      "What that alone allows: none (default), read, submit, worker or admin",
-     SetClientScope, kMaster},
+     Set<&FixedSettings::tls_client_scope, ParseClientScope>, kMaster},
     {"metrics_listen", kText, "HOST:PORT",
      "Serve /metrics, /healthz and /readyz",
-     [](Text t, Settings& s) {
-       return Assign(s.fixed.metrics_listen, HostPort::Parse(t));
-     }},
+     Set<&FixedSettings::metrics_listen, HostPort::Parse>},
     {"slots", kInteger, "N",
      "Jobs to run at once (default: the CPUs available)",
      [](Text t, Settings& s) {
@@ -244,13 +219,13 @@ const auto kOptions = std::to_array<Option>({
      kMaster, true},
     {"kill_grace", kDuration, "D",
      "From SIGTERM to SIGKILL when a job is stopped (default: 5s)",
-     SetDuration<&FixedSettings::kill_grace>},
+     Set<&FixedSettings::kill_grace, ParseDuration>},
     {"leftover_limit", kDuration, "D",
      "How long a command's leftover processes may work on (default: 5m)",
-     SetDuration<&FixedSettings::leftover_limit>},
+     Set<&FixedSettings::leftover_limit, ParseDuration>},
     {"drain_grace", kDuration, "D",
      "Time for running jobs to finish at shutdown (default: 20s)",
-     SetDuration<&FixedSettings::drain_grace>},
+     Set<&FixedSettings::drain_grace, ParseDuration>},
     {"router", kText, "NAME", "least-loaded (default), round-robin or single",
      SetRouter, kMaster},
     {"lease", kDuration, "D",
@@ -280,6 +255,15 @@ const auto kOptions = std::to_array<Option>({
 });
 
 }  // namespace
+
+absl::Status config::Invalid(const std::string& message) {
+  return absl::InvalidArgumentError(message);
+}
+
+absl::Status config::Prefixed(const std::string& prefix,
+                              const absl::Status& status) {
+  return {status.code(), absl::StrCat(prefix, status.message())};
+}
 
 Settings::Settings(Role role)
     : fixed{.role = role,
@@ -314,12 +298,12 @@ std::vector<const Option*> OptionsFor(Role role) {
 absl::StatusOr<std::filesystem::path> ParsePath(const std::string& text) {
   std::filesystem::path path = ExpandHome(text);
   if (path.native().starts_with('~')) {
-    return absl::InvalidArgumentError(
+    return Invalid(
         "begins with ~ and no user's name; for a file of that name, begin with "
         "./");
   }
   if (text.starts_with('$')) {
-    return absl::InvalidArgumentError(
+    return Invalid(
         "begins with $, but variables are not replaced; for the home folder, "
         "begin with ~/");
   }
@@ -328,12 +312,11 @@ absl::StatusOr<std::filesystem::path> ParsePath(const std::string& text) {
 
 absl::Status AddMaster(const std::string& address, Settings& settings) {
   constexpr size_t kMaxMasters = 64;
-  if (const auto parsed = client::Address::Parse(address); !parsed.ok())
-    return absl::InvalidArgumentError(
-        absl::StrCat("is wrong: ", parsed.status().message()));
+  DROVER_RETURN_IF_ERROR(
+      Prefixed("is wrong: ", client::Address::Parse(address).status()));
   settings.masters.insert(address);
   if (settings.masters.size() <= kMaxMasters) return absl::OkStatus();
-  return absl::InvalidArgumentError("is past the limit of 64 masters");
+  return Invalid("is past the limit of 64 masters");
 }
 
 absl::Status AddLabel(const std::string& key, const std::string& value,
@@ -344,17 +327,16 @@ absl::Status AddLabel(const std::string& key, const std::string& value,
       settings.labels.size() <= kMaxLabels) {
     return absl::OkStatus();
   }
-  return absl::InvalidArgumentError(
+  return Invalid(
       "must be one of 64 labels at most, with a printable key of 1 to 256 "
-      "bytes "
-      "and a printable value of 4 KiB at most");
+      "bytes and a printable value of 4 KiB at most");
 }
 
 absl::Status CheckConsistent(const Settings& settings) {
   const FixedSettings& fixed = settings.fixed;
   const bool tls = !fixed.credentials.tls_cert.empty();
   if (fixed.role == Role::kWorker && settings.masters.empty())
-    return absl::InvalidArgumentError(
+    return Invalid(
         "a worker needs a master: give --master, or `masters` in the file");
   // $0, $1 and so on in `message` stand for `keys`. They are spelt as file keys
   // if the first one was set in the file, and otherwise as flags.
@@ -366,7 +348,7 @@ absl::Status CheckConsistent(const Settings& settings) {
       if (keys[i] == nullptr) return "";
       return in_file ? keys[i] : Option{.key = keys[i]}.flag();
     };
-    return absl::InvalidArgumentError(absl::StrCat(
+    return Invalid(absl::StrCat(
         in_file ? location->second + ": " : "",
         absl::Substitute(message, name(0), name(1), name(2), name(3))));
   };

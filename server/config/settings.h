@@ -118,4 +118,20 @@ absl::Status AddLabel(const std::string& key, const std::string& value,
 // from the file begins with "FILE:LINE:".
 absl::Status CheckConsistent(const Settings& settings);
 
+namespace config {
+
+// Write `message` to follow the name of the setting: "must be ...".
+absl::Status Invalid(const std::string& message);
+// Puts `prefix` before an error's message. An OK status stays OK.
+absl::Status Prefixed(const std::string& prefix, const absl::Status& status);
+
+// Stores a parsed value, or returns its error.
+template <typename Field, typename Value>
+absl::Status Assign(Field& field, absl::StatusOr<Value> value) {
+  if (!value.ok()) return value.status();
+  field = *std::move(value);
+  return absl::OkStatus();
+}
+
+}  // namespace config
 }  // namespace drover

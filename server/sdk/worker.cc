@@ -3,7 +3,6 @@
 #include <future>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "client/base/status_macros.h"
 #include "server/config/config_file.h"
 #include "server/daemon/daemon.h"
@@ -20,9 +19,8 @@ absl::StatusOr<Settings> SettingsOf(Role role, const NodeOptions& options) {
   settings.slots = options.slots.value_or(settings.slots);
   if (!options.name.empty()) settings.fixed.name = options.name;
   for (const auto& [key, value] : options.labels) {
-    if (const absl::Status added = AddLabel(key, value, settings); !added.ok())
-      return absl::InvalidArgumentError(
-          absl::StrCat("a label ", added.message()));
+    DROVER_RETURN_IF_ERROR(
+        config::Prefixed("a label ", AddLabel(key, value, settings)));
   }
   return settings;
 }
@@ -60,9 +58,8 @@ absl::StatusOr<std::unique_ptr<Node>> Node::StartWorker(
   DROVER_ASSIGN_OR_RETURN(Settings settings,
                           SettingsOf(Role::kWorker, options));
   for (const std::string& master : masters) {
-    if (const absl::Status added = AddMaster(master, settings); !added.ok())
-      return absl::InvalidArgumentError(
-          absl::StrCat("a master ", added.message()));
+    DROVER_RETURN_IF_ERROR(
+        config::Prefixed("a master ", AddMaster(master, settings)));
   }
   if (credentials != Credentials()) settings.fixed.credentials = credentials;
   return Running::Start(settings, std::move(options));
