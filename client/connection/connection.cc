@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -16,7 +15,6 @@
 #include "client/base/home.h"
 #include "client/base/mutex.h"
 #include "client/base/status_macros.h"
-#include "client/connection/authorities.h"
 #include "client/connection/environment.h"
 #include "client/connection/secret_files.h"
 
@@ -100,18 +98,16 @@ MakeChannelCredentials(const Credentials& given) {
       given.tls_key.empty() && given.tls_server_name.empty()) {
     return grpc::InsecureChannelCredentials();
   }
-  absl::Status status =
-      CheckTlsFiles(given.tls_cert, given.tls_key, given.tls_ca);
-  const auto take = [&status](absl::StatusOr<std::string> text) {
-    status.Update(text.status());
-    return std::move(text).value_or("");
-  };
-  const grpc::SslCredentialsOptions options{
-      take(given.tls_ca.empty() ? AuthoritiesFromEnvironment()
-                                : ReadSecretFile(given.tls_ca)),
-      take(ReadSecretFile(given.tls_key)),
-      take(ReadSecretFile(given.tls_cert))};
-  if (!status.ok()) return status;
+  DROVER_RETURN_IF_ERROR(
+      CheckTlsFiles(given.tls_cert, given.tls_key, given.tls_ca));
+  grpc::SslCredentialsOptions options;
+  DROVER_ASSIGN_OR_RETURN(options.pem_root_certs,
+                          given.tls_ca.empty() ? AuthoritiesFromEnvironment()
+                                               : ReadSecretFile(given.tls_ca));
+  DROVER_ASSIGN_OR_RETURN(options.pem_private_key,
+                          ReadSecretFile(given.tls_key));
+  DROVER_ASSIGN_OR_RETURN(options.pem_cert_chain,
+                          ReadSecretFile(given.tls_cert));
   return grpc::SslCredentials(options);
 }
 
@@ -144,14 +140,12 @@ class Connection::State {
  public:
   State(std::shared_ptr<Resolver> resolver,
         std::shared_ptr<grpc::ChannelCredentials> security,
-        const std::string& tls_server_name, std::string authorization)
+        const std::string& tls_server_name)
       : resolver_(std::move(resolver)),
         security_(std::move(security)),
-        arguments_(MakeChannelArguments(*resolver_, tls_server_name)),
-        authorization_(std::move(authorization)) {}
+        arguments_(MakeChannelArguments(*resolver_, tls_server_name)) {}
 
   const Resolver& resolver() const { return *resolver_; }
-  const std::string& authorization() const { return authorization_; }
 
   // Returns the chosen channel, or null if there is none or it has
   // disconnected.
@@ -251,7 +245,6 @@ class Connection::State {
   const std::shared_ptr<Resolver> resolver_;
   const std::shared_ptr<grpc::ChannelCredentials> security_;
   const grpc::ChannelArguments arguments_;
-  const std::string authorization_;
   Mutex mutex_;
   std::vector<ConnectAttempt> attempts_ DROVER_GUARDED_BY(mutex_);
   // If this is true, there is exactly one attempt, and it has connected.
@@ -270,9 +263,10 @@ absl::StatusOr<Connection> Connection::Prepare(
                                : credentials;
   DROVER_ASSIGN_OR_RETURN(const std::string token, LoadToken(used));
   DROVER_ASSIGN_OR_RETURN(auto security, MakeChannelCredentials(used));
-  return Connection(std::make_shared<State>(
-      std::move(resolver), std::move(security), used.tls_server_name,
-      token.empty() ? "" : "Bearer " + token));
+  return Connection(
+      std::make_shared<State>(std::move(resolver), std::move(security),
+                              used.tls_server_name),
+      token.empty() ? "" : "Bearer " + token);
 }
 
 absl::StatusOr<Connection::Choice> Connection::Choose(
@@ -302,9 +296,5 @@ void Connection::Abandon(const std::shared_ptr<grpc::Channel>& channel) const {
 }
 
 size_t Connection::address_count() const { return state_->resolver().size(); }
-
-const std::string& Connection::authorization() const {
-  return state_->authorization();
-}
 
 }  // namespace drover::client

@@ -68,15 +68,16 @@ class Connection {
   size_t address_count() const;
   // The value of the authorization header for every call. It is empty if there
   // is no token.
-  const std::string& authorization() const;
+  const std::string& authorization() const { return authorization_; }
 
  private:
   class State;
 
-  explicit Connection(std::shared_ptr<State> state)
-      : state_(std::move(state)) {}
+  Connection(std::shared_ptr<State> state, std::string authorization)
+      : state_(std::move(state)), authorization_(std::move(authorization)) {}
 
   std::shared_ptr<State> state_;
+  std::string authorization_;
 };
 
 }  // namespace drover::client

@@ -119,8 +119,7 @@ void Resolver::UpdateCandidates(const std::vector<std::string>& targets) {
     if (std::ranges::count(candidates_, target, &Candidate::target) == 0)
       candidates_.push_back({target});
   }
-  std::stable_partition(candidates_.begin(), candidates_.end(),
-                        [](const Candidate& each) { return !each.tried; });
+  std::ranges::stable_sort(candidates_, {}, &Candidate::tried);
 }
 
 void Resolver::NoteTried(const std::string& target) {

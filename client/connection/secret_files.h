@@ -27,4 +27,9 @@ absl::Status CheckTlsFiles(const std::filesystem::path& certificate,
                            const std::filesystem::path& key,
                            const std::filesystem::path& ca);
 
+// Returns, as PEM, the certificates that OpenSSL would trust under
+// $SSL_CERT_FILE and $SSL_CERT_DIR, which gRPC ignores. The result is empty if
+// neither is set, or if $GRPC_DEFAULT_SSL_ROOTS_FILE_PATH is.
+absl::StatusOr<std::string> AuthoritiesFromEnvironment();
+
 }  // namespace drover
