@@ -16,6 +16,7 @@
 #include "client/connection/connection.h"
 #include "server/config/host.h"
 #include "server/daemon/port_check.h"
+#include "server/model/random.h"
 #include "server/rpc/dialer.h"
 #include "server/store/memory/memory_store.h"
 #include "server/store/postgres/postgres_store.h"
@@ -37,6 +38,7 @@ constexpr Duration kMaxWatchdogSilence = std::chrono::seconds(10);
 // If opening the store takes longer than this, the server listens meanwhile.
 // After `droverd &`, the CLI waits twice this long for the socket.
 constexpr Duration kListenEarlyAfter = milliseconds(500);
+constexpr size_t kTokenBytes = 32;
 
 // Raises the limit on open files to the hard limit. Each running command takes
 // three descriptors, and each client takes one.
@@ -126,16 +128,17 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(
   // The worker connects last, so that a server that fails to start has run no
   // job. In a replica the worker outlives changes of leader, so it connects
   // through the socket and holds a lease, like a remote worker.
-  daemon->worker_->AddMaster(
-      "local", daemon->instance_ != nullptr
-                   ? daemon->instance_->master()->LocalEndpoint()
-                   : MakeDialer(*client::Address::Parse(
-                                    "unix:" + daemon->socket().native()),
-                                {}));
-  if (daemon->instance_ != nullptr) daemon->instance_->RunFeeds(settings);
+  const std::string socket = daemon->socket();
+  if (const auto& instance = daemon->instance_) {
+    daemon->worker_->AddMaster("local", instance->master()->LocalEndpoint());
+    instance->RunFeeds(settings);
+  } else {
+    daemon->worker_->AddMaster(
+        "local", MakeDialer(*client::Address::Parse("unix:" + socket), {}));
+  }
   Log(LogLevel::kInfo, "ready",
       {{"version", DROVER_VERSION},
-       {"socket", daemon->data_dir_->socket().native()},
+       {"socket", socket},
        {"slots", settings.slots}});
   return daemon;
 }
@@ -176,7 +179,8 @@ absl::Status Daemon::StartMaster(const Settings& settings) {
   // The keys are read before the store opens, because a migration encrypts with
   // them.
   const Keyring keys = key_file_->keys();
-  refresh_pool_ = MakeRefreshPool();
+  refresh_pool_ = std::make_unique<pool::Pool>(pool::Options{
+      .tick = kRefreshPeriod, .suspension_after = 2 * kRefreshPeriod});
   refresh_pool_->Submit([file = key_file_] { file->Refresh(); },
                         {.repeat_after = kRefreshPeriod});
   // The error is ignored because the listener reports a missing folder.
@@ -214,11 +218,6 @@ absl::Status Daemon::StartMaster(const Settings& settings) {
   return absl::OkStatus();
 }
 
-absl::Status Daemon::Listen() {
-  DROVER_RETURN_IF_ERROR(StartRpc());
-  return StartMetrics();
-}
-
 absl::Status Daemon::OpenStore(const Settings& settings, const Keyring& keys) {
   if (fixed_.store == StoreKind::kPostgres)
     return postgres::Prepare(PostgresTargetOf(fixed_), keys);
@@ -242,7 +241,7 @@ std::string Daemon::AdvertisedAddress() const {
       .ToString();
 }
 
-absl::Status Daemon::StartRpc() {
+absl::Status Daemon::Listen() {
   const Credentials& own = fixed_.credentials;
   RpcOptions options{.socket = data_dir_->socket(),
                      .is_ready = [this] { return Readiness().ok(); }};
@@ -253,8 +252,11 @@ absl::Status Daemon::StartRpc() {
       own.token_file.empty() ? data_dir_->token() : own.token_file;
   if (fixed_.listen) {
     options.tcp_address = fixed_.listen->ToString();
-    if (own.token_file.empty())
-      DROVER_RETURN_IF_ERROR(EnsureToken(data_dir_->token()));
+    if (own.token_file.empty()) {
+      const std::string token = RandomHex(kTokenBytes) + "\n";
+      DROVER_RETURN_IF_ERROR(
+          EnsureSecretFile(data_dir_->token(), token).status());
+    }
     if (!own.tls_cert.empty()) {
       DROVER_ASSIGN_OR_RETURN(
           options.tls,
@@ -272,7 +274,7 @@ absl::Status Daemon::StartRpc() {
          {"tls", own.tls_cert.empty() ? "off" : "on"},
          {"token_file", files[Scope::kAdmin].native()}});
   }
-  return absl::OkStatus();
+  return StartMetrics();
 }
 
 absl::Status Daemon::StartMetrics() {
@@ -281,16 +283,16 @@ absl::Status Daemon::StartMetrics() {
     MetricsSnapshot taken{DROVER_VERSION, worker_->Status()};
     if (fixed_.role == Role::kWorker) {
       taken.masters = worker_->CountMasters();
-    } else {
-      if (const auto master = call_router_.master()) {
-        taken.master = master->Statistics();
-        const auto status = master->Status();
-        taken.store_full = status.ok() && !status->refusal().empty();
-      }
-      taken.store_healthy = StoreStatus().ok();
-      taken.commit_failures = MasterInstance::commit_failures();
-      taken.call_times = rpc_->call_times().Snapshot();
+      return taken;
     }
+    if (const auto master = call_router_.master()) {
+      taken.master = master->Statistics();
+      const auto status = master->Status();
+      taken.store_full = status.ok() && !status->refusal().empty();
+    }
+    taken.store_healthy = StoreStatus().ok();
+    taken.commit_failures = MasterInstance::commit_failures();
+    taken.call_times = rpc_->call_times().Snapshot();
     return taken;
   };
   DROVER_ASSIGN_OR_RETURN(
@@ -355,9 +357,8 @@ absl::Status Daemon::Readiness() const {
   // A worker stays ready once it has joined a master. So a broken worker halts
   // a rolling upgrade, but a master's outage does not make workers unready.
   if (worker_->CountMasters().connected > 0) has_joined_ = true;
-  return has_joined_
-             ? absl::OkStatus()
-             : absl::UnavailableError("the worker has not yet joined a master");
+  if (has_joined_) return absl::OkStatus();
+  return absl::UnavailableError("the worker has not yet joined a master");
 }
 
 absl::Status Daemon::Reload(const Settings& settings) {
@@ -388,7 +389,7 @@ absl::Status Daemon::Reload(const Settings& settings) {
 
 void Daemon::Drain() {
   draining_ = true;
-  if (worker_ != nullptr) worker_->NoteStopSignal();
+  worker_->NoteStopSignal();
   if (rpc_ != nullptr) rpc_->UpdateHealth();
   if (failover_ != nullptr) failover_->YieldLead();
   if (instance_ != nullptr) instance_->master()->PrepareToStop();

@@ -61,7 +61,6 @@ class Daemon {
   absl::Status OpenStore(const Settings& settings, const Keyring& keys);
   // Starts the gRPC and metrics servers.
   absl::Status Listen();
-  absl::Status StartRpc();
   // The address at which other replicas reach this one.
   std::string AdvertisedAddress() const;
   absl::Status StartMetrics();
@@ -95,6 +94,7 @@ class Daemon {
   // A master has failover_ if its store is PostgreSQL, and instance_ otherwise.
   std::unique_ptr<MasterInstance> instance_;
   std::unique_ptr<FailoverController> failover_;
+  // Reads the secret files again. A hung read on a pool cannot delay the exit.
   std::unique_ptr<pool::Pool> refresh_pool_;
   std::unique_ptr<RpcServer> rpc_;
   std::unique_ptr<MetricsServer> metrics_;

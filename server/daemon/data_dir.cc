@@ -12,16 +12,12 @@
 #include "absl/strings/str_cat.h"
 #include "client/base/mutex.h"
 #include "client/base/status_macros.h"
-#include "drover/paths.h"
-#include "server/store/sqlite/commit_mark.h"
+#include "server/store/sqlite/file_system.h"
 
 namespace drover {
-
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr char kCopiedSuffix[] = ".copied";
 
 // The data folders that this process is using. A POSIX lock belongs to a whole
 // process, so it cannot keep out a second server embedded in the same program.
@@ -48,7 +44,7 @@ absl::StatusOr<std::unique_ptr<DataDir>> DataDir::Acquire(
     const fs::path& folder) {
   std::error_code error;
   std::unique_ptr<DataDir> dir(new DataDir(fs::absolute(folder, error)));
-  const fs::path& path = dir->path();
+  const fs::path& path = dir->path_;
   if (dir->socket().native().size() >= sizeof(sockaddr_un::sun_path)) {
     return absl::InvalidArgumentError(absl::StrCat(
         "the socket's path, ", dir->socket().native(),
@@ -60,9 +56,8 @@ absl::StatusOr<std::unique_ptr<DataDir>> DataDir::Acquire(
     existing = existing.parent_path();
   fs::create_directories(path, error);
   if (error)
-    return absl::ErrnoToStatus(
-        error.value(),
-        absl::StrCat("cannot make the data folder ", path.native()));
+    return absl::ErrnoToStatus(error.value(),
+                               "cannot make the data folder " + path.native());
   // Sync the new folders, or a power cut could lose them and the store inside.
   for (fs::path made = path; made != existing; made = made.parent_path())
     DROVER_RETURN_IF_ERROR(SyncFolder(made.parent_path()));
@@ -98,14 +93,12 @@ absl::Status DataDir::Lock() {
   const fs::path file = lock_file();
   lock_ = Descriptor(open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
   if (!lock_.valid())
-    return absl::ErrnoToStatus(errno,
-                               absl::StrCat("cannot open ", file.native()));
+    return absl::ErrnoToStatus(errno, "cannot open " + file.native());
   struct flock whole{.l_type = F_WRLCK, .l_whence = SEEK_SET};
   for (int i = 0; i < kTries; ++i) {
     if (fcntl(lock_.get(), F_SETLK, &whole) == 0) return absl::OkStatus();
     if (errno != EAGAIN && errno != EACCES)
-      return absl::ErrnoToStatus(errno,
-                                 absl::StrCat("cannot lock ", file.native()));
+      return absl::ErrnoToStatus(errno, "cannot lock " + file.native());
     std::this_thread::sleep_for(kPause);
   }
   fcntl(lock_.get(), F_GETLK, &whole);
@@ -120,7 +113,7 @@ absl::Status DataDir::RelockIfRemoved() {
 }
 
 absl::Status DataDir::MarkCopied() const {
-  const std::string mark = database().native() + kCopiedSuffix;
+  const std::string mark = copied_mark();
   const Descriptor file(
       open(mark.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
   if (file.valid() && fsync(file.get()) == 0) return SyncFolder(path_);
@@ -129,16 +122,11 @@ absl::Status DataDir::MarkCopied() const {
 }
 
 absl::Status DataDir::CheckNotCopied() const {
-  const std::string mark = database().native() + kCopiedSuffix;
-  if (access(mark.c_str(), F_OK) != 0) return absl::OkStatus();
+  if (access(copied_mark().c_str(), F_OK) != 0) return absl::OkStatus();
   return absl::FailedPreconditionError(
       "this store has already been copied to PostgreSQL, and its jobs would "
       "run twice; to use it all the same, remove " +
-      mark);
+      copied_mark());
 }
-
-fs::path DataDir::socket() const { return path_ / kSocketFileName; }
-
-fs::path DataDir::token() const { return path_ / kTokenFileName; }
 
 }  // namespace drover

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "client/base/descriptor.h"
+#include "drover/paths.h"
 
 namespace drover {
 
@@ -25,9 +26,8 @@ class DataDir {
   absl::Status RelockIfRemoved();
 
   // These paths are all absolute.
-  const std::filesystem::path& path() const { return path_; }
-  std::filesystem::path socket() const;
-  std::filesystem::path token() const;
+  std::filesystem::path socket() const { return path_ / kSocketFileName; }
+  std::filesystem::path token() const { return path_ / kTokenFileName; }
   std::filesystem::path encryption_key() const {
     return path_ / "encryption.key";
   }
@@ -42,6 +42,7 @@ class DataDir {
  private:
   explicit DataDir(std::filesystem::path path) : path_(std::move(path)) {}
   std::filesystem::path lock_file() const { return path_ / "droverd.lock"; }
+  std::string copied_mark() const { return database().native() + ".copied"; }
   absl::Status Lock();
 
   const std::filesystem::path path_;

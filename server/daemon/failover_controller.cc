@@ -56,8 +56,6 @@ FailoverController::FailoverController(Settings settings, std::string address,
       election_(PostgresTargetOf(settings_.fixed)),
       thread_([this](const std::stop_token& stop) { Run(stop); }) {}
 
-FailoverController::~FailoverController() = default;
-
 void FailoverController::Reconfigure(Settings settings) {
   const MutexLock lock(mutex_);
   reloaded_ = std::move(settings);

@@ -22,15 +22,14 @@ namespace drover {
 postgres::Target PostgresTargetOf(const FixedSettings& settings);
 
 // Polls the election on its own thread, and points the CallRouter at a local
-// master or at a relay. Thread-safe.
+// master or at a relay. A leader that is destroyed commits its pending work,
+// unless that hangs, and resigns. Thread-safe.
 class FailoverController {
  public:
   // The database must have been prepared. `address` is where other replicas
   // reach this one. The three references must outlive the controller.
   FailoverController(Settings settings, std::string address, Access& access,
                      CallRouter& call_router, KeyFile& key_file);
-  // If this replica leads, commits pending work unless that hangs, and resigns.
-  ~FailoverController();
 
   // Applies the new settings at the next poll, except for FixedSettings.
   void Reconfigure(Settings settings);

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <string>
 #include <system_error>
 #include <utility>
 
@@ -14,7 +13,7 @@
 #include "client/connection/secret_files.h"
 #include "server/daemon/secrets.h"
 #include "server/log/log.h"
-#include "server/store/sqlite/commit_mark.h"
+#include "server/store/sqlite/file_system.h"
 
 namespace drover {
 namespace {

@@ -1,6 +1,5 @@
 #include "server/daemon/master_instance.h"
 
-#include <atomic>
 #include <exception>
 #include <random>
 #include <system_error>
@@ -11,20 +10,6 @@
 #include "server/process/diagnose/diagnosis.h"
 
 namespace drover {
-namespace {
-
-std::atomic<int64_t> failed_commits = 0;
-
-HealthOptions HealthOptionsOfProcess() {
-  return {
-      .describe_thread =
-          [](pid_t thread) { return process::DiagnoseThread(thread).summary; },
-      .on_failure = [] { ++failed_commits; }};
-}
-
-}  // namespace
-
-int64_t MasterInstance::commit_failures() { return failed_commits; }
 
 absl::StatusOr<std::unique_ptr<MasterInstance>> MasterInstance::Begin(
     std::unique_ptr<Store> store, const Settings& settings, KeyFile& key_file) {
@@ -34,13 +19,16 @@ absl::StatusOr<std::unique_ptr<MasterInstance>> MasterInstance::Begin(
                                  .router = fixed.router,
                                  .batch_size = fixed.batch_size,
                                  .seed = std::random_device()()};
+  const HealthOptions health{
+      .describe_thread =
+          [](pid_t thread) { return process::DiagnoseThread(thread).summary; },
+      .on_failure = [] { ++commit_failures_; }};
   Catalog catalog = settings.catalog;
   catalog.keys = key_file.keys();
   try {
     DROVER_ASSIGN_OR_RETURN(
         instance->master_,
-        Master::Start(std::move(store), options, std::move(catalog),
-                      HealthOptionsOfProcess()));
+        Master::Start(std::move(store), options, std::move(catalog), health));
     key_file.Supply(instance->master_);
     instance->feeds_ = std::make_unique<feeds::Feeds>(*instance->master_);
   } catch (const std::system_error& error) {

@@ -2,6 +2,7 @@
 // A replica has one for as long as it is the leader.
 #pragma once
 
+#include <atomic>
 #include <memory>
 
 #include "absl/status/statusor.h"
@@ -26,7 +27,7 @@ class MasterInstance {
 
   // Returns how many commits have failed in this process, over all instances.
   // Thread-safe.
-  static int64_t commit_failures();
+  static int64_t commit_failures() { return commit_failures_; }
 
   const std::shared_ptr<Master>& master() const { return master_; }
   // Starts the feeds. This is separate from Begin, because feeds at once create
@@ -38,6 +39,7 @@ class MasterInstance {
  private:
   MasterInstance() = default;
 
+  static inline std::atomic<int64_t> commit_failures_ = 0;
   std::shared_ptr<Master> master_;
   std::unique_ptr<feeds::Feeds> feeds_;
 };

@@ -61,8 +61,7 @@ std::string DescribeListener(uint16_t port) {
 }  // namespace
 
 absl::Status CheckPortIsFree(const HostPort& address) {
-  const std::string subject =
-      absl::StrCat("cannot listen on ", address.ToString());
+  const std::string subject = "cannot listen on " + address.ToString();
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int error =

@@ -13,11 +13,13 @@
 #include <thread>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "client/base/status_macros.h"
 #include "client/base/text.h"
 #include "server/config/flags.h"
-#include "server/daemon/copy_command.h"
 #include "server/daemon/daemon.h"
 #include "server/log/log.h"
+#include "server/store/postgres/copy_from_sqlite.h"
 
 namespace drover {
 namespace {
@@ -128,6 +130,28 @@ int RunDaemon(const Flags& flags, const Settings& settings, Handlers handlers) {
 
 void PrintError(const absl::Status& error) {
   std::cerr << "droverd: " << Printable(std::string(error.message())) << '\n';
+}
+
+// `droverd copy`: copies a stopped server's SQLite store to PostgreSQL, marks
+// the original as copied, and returns a report for the user.
+absl::StatusOr<std::string> CopyStore(const FixedSettings& settings) {
+  if (settings.store != StoreKind::kPostgres)
+    return absl::InvalidArgumentError("copy needs --store postgresql://...");
+  DROVER_ASSIGN_OR_RETURN(const auto folder,
+                          DataDir::Acquire(settings.data_dir));
+  DROVER_RETURN_IF_ERROR(folder->CheckNotCopied());
+  DROVER_ASSIGN_OR_RETURN(const auto key_file,
+                          KeyFile::Open(settings, *folder));
+  const Keyring keys = key_file->keys();
+  DROVER_ASSIGN_OR_RETURN(
+      const int64_t rows,
+      postgres::CopyFromSqlite(folder->database(), PostgresTargetOf(settings),
+                               keys));
+  DROVER_RETURN_IF_ERROR(folder->MarkCopied());
+  return absl::StrCat(
+      "copied ", rows, " rows\n",
+      "jobs' environments are encrypted: give every replica a copy of ",
+      keys.file(), " as its --encryption-key-file, or those jobs will wait\n");
 }
 
 int RunCopyCommand(const FixedSettings& settings) {

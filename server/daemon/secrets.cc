@@ -13,8 +13,7 @@
 #include "client/base/status_macros.h"
 #include "client/connection/secret_files.h"
 #include "server/log/log.h"
-#include "server/model/random.h"
-#include "server/store/sqlite/commit_mark.h"
+#include "server/store/sqlite/file_system.h"
 
 namespace drover {
 namespace {
@@ -24,48 +23,38 @@ namespace {
 constexpr std::chrono::seconds kBadTokenFileGrace{10};
 
 // The tokens of one scope, as last read from their file.
-class TokenFile {
- public:
-  TokenFile(Scope scope, std::filesystem::path file)
-      : scope_(scope), file_(std::move(file)) {}
-
-  absl::Status Load() {
-    DROVER_ASSIGN_OR_RETURN(texts_, ReadTokens(file_));
-    return absl::OkStatus();
-  }
-
+struct TokenFile {
   void Refresh() {
-    const absl::Status status = Load();
+    const auto read = ReadTokens(path);
     const auto now = std::chrono::steady_clock::now();
+    if (read.ok()) texts = *read;
     // Running out of descriptors or memory does not mean that the file is bad.
-    if (status.ok() || absl::IsResourceExhausted(status)) good_at_ = now;
-    const bool is_new = std::exchange(last_, status) != status;
-    if (status.ok()) return;
-    const bool expired = now - good_at_ > kBadTokenFileGrace;
-    if (!is_new && !(expired && !texts_.empty())) return;
-    if (expired) texts_.clear();
+    if (read.ok() || absl::IsResourceExhausted(read.status())) good_at = now;
+    const bool is_new = std::exchange(status, read.status()) != read.status();
+    if (read.ok()) return;
+    const bool expires = !texts.empty() && now - good_at > kBadTokenFileGrace;
+    if (expires) texts.clear();
+    if (!is_new && !expires) return;
     Log(LogLevel::kError,
-        texts_.empty() ? "a token file is bad, and admits nobody"
-                       : "keeping the old tokens for now",
+        texts.empty() ? "a token file is bad, and admits nobody"
+                      : "keeping the old tokens for now",
         {{"why", std::string(status.message())}});
   }
 
-  void AppendTo(std::vector<Token>& tokens) const {
-    for (const std::string& text : texts_) tokens.push_back({text, scope_});
-  }
-
- private:
-  Scope scope_;
-  std::filesystem::path file_;
-  std::vector<std::string> texts_;
-  absl::Status last_;
-  std::chrono::steady_clock::time_point good_at_ =
+  Scope scope;
+  std::filesystem::path path;
+  std::vector<std::string> texts;
+  absl::Status status;
+  std::chrono::steady_clock::time_point good_at =
       std::chrono::steady_clock::now();
 };
 
 std::vector<Token> TokensOf(const std::vector<TokenFile>& files) {
   std::vector<Token> tokens;
-  for (const TokenFile& file : files) file.AppendTo(tokens);
+  for (const TokenFile& file : files) {
+    for (const std::string& text : file.texts)
+      tokens.push_back({text, file.scope});
+  }
   return tokens;
 }
 
@@ -100,22 +89,14 @@ absl::StatusOr<bool> EnsureSecretFile(const std::filesystem::path& file,
   return true;
 }
 
-absl::Status EnsureToken(const std::filesystem::path& file) {
-  constexpr size_t kRandomBytes = 32;
-  return EnsureSecretFile(file, RandomHex(kRandomBytes) + "\n").status();
-}
-
-std::unique_ptr<pool::Pool> MakeRefreshPool() {
-  return std::make_unique<pool::Pool>(pool::Options{
-      .tick = kRefreshPeriod, .suspension_after = 2 * kRefreshPeriod});
-}
-
 absl::Status WatchSecretFiles(pool::Pool& reader, const TokenFiles& files,
                               const std::shared_ptr<Access>& access,
                               const std::shared_ptr<ServerTls>& tls) {
   std::vector<TokenFile> watched;
-  for (const auto& [scope, file] : files)
-    DROVER_RETURN_IF_ERROR(watched.emplace_back(scope, file).Load());
+  for (const auto& [scope, file] : files) {
+    DROVER_ASSIGN_OR_RETURN(auto texts, ReadTokens(file));
+    watched.push_back({scope, file, std::move(texts)});
+  }
   access->SetTokens(TokensOf(watched));
   reader.Submit(
       [watched, access]() mutable {

@@ -26,15 +26,8 @@ std::optional<Scope> ScopeNamed(const std::string& name);
 absl::StatusOr<bool> EnsureSecretFile(const std::filesystem::path& file,
                                       const std::string& text);
 
-// Calls EnsureSecretFile with a new random token.
-absl::Status EnsureToken(const std::filesystem::path& file);
-
 // How often the secret files are read again.
 inline constexpr std::chrono::seconds kRefreshPeriod{1};
-
-// Makes the pool on which the files are read again. A pool is used so that a
-// hung read cannot delay the server's exit.
-std::unique_ptr<pool::Pool> MakeRefreshPool();
 
 // Loads the token files into `access`, and reloads them periodically for as
 // long as `reader` lives. A file that goes bad later is logged, and its tokens
