@@ -72,9 +72,10 @@ absl::Status BlockingMasterClient::Cancel(std::span<const JobId> ids) const {
 
 // A WaitForAll with a zero timeout reads the states. The call fails if any job
 // has been removed, so the list is then halved until those jobs are isolated.
-absl::Status BlockingMasterClient::AddStates(
-    std::span<const JobId> ids, std::map<JobId, v1::Job::State>& states) const {
-  if (ids.empty()) return absl::OkStatus();
+absl::StatusOr<std::map<JobId, v1::Job::State>> BlockingMasterClient::StatesOf(
+    std::span<const JobId> ids) const {
+  std::map<JobId, v1::Job::State> states;
+  if (ids.empty()) return states;
   if (std::ssize(ids) <= kMaxIdsPerCall) {
     v1::WaitForAllRequest request;
     request.mutable_timeout();
@@ -82,21 +83,16 @@ absl::Status BlockingMasterClient::AddStates(
     const auto response = Await<v1::WaitForAllResponse>(
         [&](auto done) { master_.WaitForAll(request, std::move(done)); });
     if (response.ok()) {
-      for (const v1::JobStatus& job : response->jobs()) {
+      for (const v1::JobStatus& job : response->jobs())
         states.emplace_hint(states.end(), job.id(), job.state());
-      }
+      return states;
     }
     if (!absl::IsNotFound(response.status())) return response.status();
-    if (ids.size() == 1) return absl::OkStatus();
+    if (ids.size() == 1) return states;
   }
-  DROVER_RETURN_IF_ERROR(AddStates(ids.first(ids.size() / 2), states));
-  return AddStates(ids.subspan(ids.size() / 2), states);
-}
-
-absl::StatusOr<std::map<JobId, v1::Job::State>> BlockingMasterClient::StatesOf(
-    std::span<const JobId> ids) const {
-  std::map<JobId, v1::Job::State> states;
-  DROVER_RETURN_IF_ERROR(AddStates(ids, states));
+  DROVER_ASSIGN_OR_RETURN(states, StatesOf(ids.first(ids.size() / 2)));
+  DROVER_ASSIGN_OR_RETURN(auto rest, StatesOf(ids.subspan(ids.size() / 2)));
+  states.merge(rest);
   return states;
 }
 

@@ -37,9 +37,6 @@ class BlockingMasterClient {
   absl::StatusOr<std::string> ErrorText(JobId id) const;
 
  private:
-  absl::Status AddStates(std::span<const JobId> ids,
-                         std::map<JobId, v1::Job::State>& states) const;
-
   Master& master_;
 };
 

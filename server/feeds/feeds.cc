@@ -1,6 +1,5 @@
 #include "server/feeds/feeds.h"
 
-#include <optional>
 #include <type_traits>
 #include <utility>
 
@@ -16,14 +15,6 @@ namespace {
 
 constexpr std::chrono::milliseconds kRoundPause{100};
 constexpr std::chrono::seconds kPauseAfterError{2};
-
-absl::Status AdvanceFeed(FolderFeed& feed, pool::Context& context) {
-  return feed.Advance(context);
-}
-
-absl::Status AdvanceFeed(CronFeed& feed, pool::Context& /*context*/) {
-  return feed.Advance(absl::Now());
-}
 
 template <typename Options>
 bool SameIn(const std::map<std::string, Options>& before,
@@ -57,21 +48,7 @@ class Feeds::StatusTable {
     Publish();
   }
 
-  void Post(Token token, const v1::Feed& status) {
-    Change(token, status.name(), [&](v1::Feed& shown) { shown = status; });
-  }
-
-  void PostProblem(Token token, const std::string& name,
-                   const std::string& problem) {
-    Change(token, name, [&](v1::Feed& shown) { shown.set_problem(problem); });
-  }
-
- private:
-  struct Row {
-    Token token = nullptr;
-    v1::Feed status;
-  };
-
+  // Calls `edit` on the status of the feed, unless the feed has been replaced.
   template <typename Edit>
   void Change(Token token, const std::string& name, const Edit& edit) {
     const MutexLock lock(mutex_);
@@ -90,6 +67,12 @@ class Feeds::StatusTable {
           {{"feed", name}, {"problem", status.problem()}});
     }
   }
+
+ private:
+  struct Row {
+    Token token = nullptr;
+    v1::Feed status;
+  };
 
   void Publish() DROVER_REQUIRES(mutex_) {
     std::vector<v1::Feed> feeds;
@@ -142,22 +125,29 @@ void Feeds::Start(const std::string& name, const Options& options) {
                                 "progress for ",
                                 FormatDuration(options.stall_after))](
             pool::Change change, const pool::Activity&) {
-          statuses->PostProblem(token, name,
-                                change == pool::Change::kMoving ? "" : problem);
+          statuses->Change(token, name, [&](v1::Feed& shown) {
+            shown.set_problem(change == pool::Change::kMoving ? "" : problem);
+          });
         };
   }
   auto round = [statuses = statuses_, feed, round_mutex,
                 paused_until = SteadyTime()](pool::Context& context) mutable {
     const MutexLock lock(*round_mutex);
-    const std::stop_token stop = context.stop_token();
-    if (stop.stop_requested() || Instant::Now().steady < paused_until) return;
-    const absl::Status advanced = AdvanceFeed(*feed, context);
+    if (context.stop_token().stop_requested()) return;
+    if (Instant::Now().steady < paused_until) return;
+    absl::Status advanced;
+    if constexpr (std::is_same_v<Feed, FolderFeed>) {
+      advanced = feed->Advance(context);
+    } else {
+      advanced = feed->Advance(absl::Now());
+    }
     v1::Feed status = feed->status();
     if (!advanced.ok()) {
       status.set_problem(Printable(std::string(advanced.message())));
       paused_until = Instant::Now().steady + kPauseAfterError;
     }
-    statuses->Post(feed.get(), status);
+    statuses->Change(feed.get(), status.name(),
+                     [&](v1::Feed& shown) { shown = status; });
   };
   running_.emplace(name, pool_.Submit(std::move(round), std::move(task)));
 }

@@ -100,8 +100,7 @@ absl::StatusOr<std::vector<std::string>> SplitFields(const std::string& text) {
   if (fields.size() == 6) return fields;
   return absl::InvalidArgumentError(
       "must be \"MINUTE HOUR DAY MONTH WEEKDAY\", such as \"30 2 * * "
-      "mon-fri\", "
-      "or one of @hourly, @daily, @weekly, @monthly and @yearly");
+      "mon-fri\", or one of @hourly, @daily, @weekly, @monthly and @yearly");
 }
 
 }  // namespace

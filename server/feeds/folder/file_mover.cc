@@ -9,7 +9,6 @@
 #include <string>
 #include <string_view>
 #include <system_error>
-#include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
@@ -21,6 +20,10 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kErrorSuffix = ".error.txt";
+// The suffixes of an item that is being deleted, before and after the check of
+// its version.
+constexpr char kClaimed[] = ".claimed";
+constexpr char kDeleted[] = ".deleted";
 constexpr mode_t kNewFileMode = 0666;
 
 // Returns a hidden name beside `path` that is unique to the item's version.
@@ -28,11 +31,6 @@ fs::path HiddenName(const fs::path& path, const wire::Removal& removal,
                     const char* suffix) {
   return path.parent_path() /
          absl::StrCat(".drover-", absl::Hex(removal.item().version()), suffix);
-}
-
-fs::path HiddenSourcePath(const fs::path& source,
-                          const wire::Removal& removal) {
-  return HiddenName(source, removal, ".claimed");
 }
 
 // Returns a name to try for `wanted`: first a.tif, then a.JOB.tif, a.JOB-2.tif
@@ -167,7 +165,7 @@ fs::path MakeParentFolders(const fs::path& name, fs::path folder) {
     folder = wanted;
     for (int number = 2; Exists(folder) && !fs::is_directory(folder);
          ++number) {
-      folder = CandidateName(wanted, number, /*tries=*/1, /*spare=*/0);
+      folder = CandidateName(wanted, number, /*tries=*/1, /*suffix_bytes=*/0);
     }
     fs::create_directory(folder);
   }
@@ -192,7 +190,7 @@ void RequireRemovable(const fs::path& item) {
 // Renames the item to a hidden name, as the first step of deleting it.
 void HideSource(const fs::path& source, const wire::Removal& removal) {
   try {
-    if (RenameIfFree(source, HiddenSourcePath(source, removal))) return;
+    if (RenameIfFree(source, HiddenName(source, removal, kClaimed))) return;
   } catch (const fs::filesystem_error& error) {
     throw CannotRemoveSource(error.code());
   }
@@ -200,11 +198,6 @@ void HideSource(const fs::path& source, const wire::Removal& removal) {
 }
 
 }  // namespace
-
-bool FileMover::HasVersion(const Path& path, const wire::Removal& removal) {
-  const auto item = scanner_.Inspect(path);
-  return item && item->version() == removal.item().version();
-}
 
 // Another file may take an item's name at any moment. So moves and deletions
 // rename first, then check the version, and undo the rename if it is wrong.
@@ -261,10 +254,11 @@ FileMover::Code FileMover::Move(const Path& source,
 
 FileMover::Code FileMover::DeleteHiddenSource(
     const Path& source, const wire::Removal& removal) try {
-  const Path hidden = HiddenSourcePath(source, removal);
-  const Path deleting = HiddenName(source, removal, ".deleted");
+  const Path hidden = HiddenName(source, removal, kClaimed);
+  const Path deleting = HiddenName(source, removal, kDeleted);
   if (Exists(hidden)) {
-    if (!HasVersion(hidden, removal)) {
+    const auto item = scanner_.Inspect(hidden);
+    if (!item || item->version() != removal.item().version()) {
       RenameToFreeName(hidden, source, removal.job_id());
       return wire::RemovalResult::CHANGED;
     }
@@ -288,8 +282,8 @@ FileMover::Code FileMover::DeleteHiddenSource(
 FileMover::Code FileMover::TryRemove(const wire::Removal& removal) {
   const Path source = scanner_.root() / removal.item().name();
   touched_folders_.insert(source.parent_path());
-  if (Exists(HiddenSourcePath(source, removal)) ||
-      Exists(HiddenName(source, removal, ".deleted"))) {
+  if (Exists(HiddenName(source, removal, kClaimed)) ||
+      Exists(HiddenName(source, removal, kDeleted))) {
     return DeleteHiddenSource(source, removal);
   }
   // Check for writers before the version, so that a writer which has just

@@ -27,7 +27,6 @@ class FileMover {
   using Path = std::filesystem::path;
 
   Code TryRemove(const wire::Removal& removal);
-  bool HasVersion(const Path& path, const wire::Removal& removal);
   Code Move(const Path& source, const wire::Removal& removal);
   // Deletes an item that was renamed to a hidden name, or puts it back if it
   // has another version.

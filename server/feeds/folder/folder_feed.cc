@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "client/base/status_macros.h"
@@ -45,8 +46,7 @@ wire::ScanOptions ScanOptionsOf(const FolderOptions& options) {
 
 // Calls `take` with at most `most` items at a time.
 template <typename Take>
-absl::Status InChunks(std::span<FolderState::Item* const> items, size_t most,
-                      const Take& take) {
+absl::Status InChunks(FolderState::Items items, size_t most, const Take& take) {
   while (!items.empty()) {
     const size_t count = std::min(most, items.size());
     DROVER_RETURN_IF_ERROR(take(items.first(count)));
@@ -118,9 +118,9 @@ absl::Status FolderFeed::PollJobs() {
 absl::Status FolderFeed::PollRescheduledJobs() {
   if (SteadyNow() < next_reschedule_poll_) return absl::OkStatus();
   next_reschedule_poll_ = SteadyNow() + options_.rescan_after;
-  Batch items;
+  std::vector<Item*> items;
   std::vector<JobId> ids;
-  for (FolderState::Item& item : state_.entries()) {
+  for (Item& item : state_.entries()) {
     const auto& record = item.second.record;
     if (!record || record->unsuccessful_job_id() == 0) continue;
     items.push_back(&item);
@@ -148,7 +148,7 @@ absl::Status FolderFeed::Scan(pool::Context& context) {
   request.set_scan(true);
   scan_start_ = SteadyNow();
   DROVER_ASSIGN_OR_RETURN(const wire::Reply reply,
-                          process_.Call(request, context));
+                          process_.Call(std::move(request), context));
   const wire::Listing& listing = reply.listing();
   folder_inode_ = listing.folder_inode();
   scan_was_complete_ = listing.problem().empty();
@@ -158,12 +158,10 @@ absl::Status FolderFeed::Scan(pool::Context& context) {
                                   : options_.rescan_after);
 
   DROVER_RETURN_IF_ERROR(CancelOutdatedJobs(context));
-  const std::string& feed = status_.name();
-  DROVER_RETURN_IF_ERROR(StopLoops(feed, state_, master_));
+  DROVER_RETURN_IF_ERROR(StopLoops(state_));
   std::set<const ItemState*> undecided;
   if (options_.output.empty()) {
-    DROVER_ASSIGN_OR_RETURN(undecided,
-                            SetAsideSameStemOutput(feed, state_, master_));
+    DROVER_ASSIGN_OR_RETURN(undecided, SetAsideSameStemOutput(state_));
   }
   DROVER_RETURN_IF_ERROR(ActOnFinishedJobs(context));
   DROVER_RETURN_IF_ERROR(SubmitNew(undecided, context));
@@ -184,8 +182,8 @@ ItemAction FolderFeed::ActionFor(v1::Job::State state) const {
 }
 
 absl::Status FolderFeed::CancelOutdatedJobs(pool::Context& context) {
-  Batch touched;
-  for (FolderState::Item& item : state_.entries()) {
+  std::vector<Item*> touched;
+  for (Item& item : state_.entries()) {
     const ItemState& entry = item.second;
     if (entry.job && !entry.final_state && entry.seen &&
         (entry.is_new() ||
@@ -193,16 +191,15 @@ absl::Status FolderFeed::CancelOutdatedJobs(pool::Context& context) {
       touched.push_back(&item);
     }
   }
-  return InChunks(touched, kItemsPerSchedule, [&](const auto items) {
+  return InChunks(touched, kItemsPerSchedule, [&](Items items) {
     context.Heartbeat();
     return CancelIfWaiting(items);
   });
 }
 
-absl::Status FolderFeed::CancelIfWaiting(
-    std::span<FolderState::Item* const> items) {
+absl::Status FolderFeed::CancelIfWaiting(Items items) {
   std::vector<JobId> ids;
-  for (FolderState::Item* item : items) {
+  for (Item* item : items) {
     ItemState& entry = item->second;
     DROVER_ASSIGN_OR_RETURN(const v1::Job job, master_.Get(entry.job));
     if (job.state() != v1::Job::ACCEPTED) continue;
@@ -224,8 +221,8 @@ absl::Status FolderFeed::CancelIfWaiting(
 }
 
 absl::Status FolderFeed::ActOnFinishedJobs(pool::Context& context) {
-  Batch due;
-  for (FolderState::Item& item : state_.entries()) {
+  std::vector<Item*> due;
+  for (Item& item : state_.entries()) {
     ItemState& entry = item.second;
     if (!entry.final_state) continue;
     if (ActionFor(*entry.final_state) == ItemAction::kKeep) {
@@ -241,12 +238,11 @@ absl::Status FolderFeed::ActOnFinishedJobs(pool::Context& context) {
           entry.seen ? entry.seen->since + options_.settle_after : next_scan_;
     }
   }
-  return InChunks(due, kRemovalsPerRequest, [&](const auto items) {
-    return RemoveItems(items, context);
-  });
+  return InChunks(due, kRemovalsPerRequest,
+                  [&](Items items) { return RemoveItems(items, context); });
 }
 
-void FolderFeed::LeaveInPlace(FolderState::Item& item) {
+void FolderFeed::LeaveInPlace(Item& item) {
   ItemState& entry = item.second;
   const bool items_are_removed = options_.on_success != ItemAction::kKeep ||
                                  options_.on_failure != ItemAction::kKeep;
@@ -261,10 +257,9 @@ void FolderFeed::LeaveInPlace(FolderState::Item& item) {
   state_.Save(item);
 }
 
-absl::Status FolderFeed::RemoveItems(std::span<FolderState::Item* const> items,
-                                     pool::Context& context) {
+absl::Status FolderFeed::RemoveItems(Items items, pool::Context& context) {
   wire::Request request;
-  for (const FolderState::Item* item : items) {
+  for (const Item* item : items) {
     const auto& [name, entry] = *item;
     wire::Removal& removal = *request.add_removals();
     removal.set_job_id(entry.job.value());
@@ -283,15 +278,14 @@ absl::Status FolderFeed::RemoveItems(std::span<FolderState::Item* const> items,
     }
   }
   DROVER_ASSIGN_OR_RETURN(const wire::Reply reply,
-                          process_.Call(request, context));
+                          process_.Call(std::move(request), context));
   for (int i = 0; i < reply.results_size(); ++i) {
     RecordRemoval(*items[i], reply.results(i));
   }
   return state_.Commit();
 }
 
-void FolderFeed::RecordRemoval(FolderState::Item& item,
-                               const wire::RemovalResult& result) {
+void FolderFeed::RecordRemoval(Item& item, const wire::RemovalResult& result) {
   ItemState& entry = item.second;
   const wire::RemovalResult::Code code = result.code();
   if (code == wire::RemovalResult::CHANGED) return LeaveInPlace(item);
@@ -310,8 +304,8 @@ void FolderFeed::RecordRemoval(FolderState::Item& item,
 
 absl::Status FolderFeed::SubmitNew(const std::set<const ItemState*>& undecided,
                                    pool::Context& context) {
-  Batch due;
-  for (FolderState::Item& item : state_.entries()) {
+  std::vector<Item*> due;
+  for (Item& item : state_.entries()) {
     const ItemState& entry = item.second;
     if (entry.is_new() && !entry.job && HasSettled(entry) &&
         !undecided.contains(&entry)) {
@@ -322,20 +316,18 @@ absl::Status FolderFeed::SubmitNew(const std::set<const ItemState*>& undecided,
     return strverscmp(a->first.c_str(), b->first.c_str()) < 0;
   });
   return InChunks(due, kItemsPerSchedule,
-                  [&](const auto items) { return Submit(items, context); });
+                  [&](Items items) { return Submit(items, context); });
 }
 
-absl::Status FolderFeed::Submit(std::span<FolderState::Item* const> items,
-                                pool::Context& context) {
+absl::Status FolderFeed::Submit(Items items, pool::Context& context) {
   wire::Request writer_check;
-  for (const FolderState::Item* item : items)
-    writer_check.add_names(item->first);
+  for (const Item* item : items) writer_check.add_names(item->first);
   DROVER_ASSIGN_OR_RETURN(const wire::Reply reply,
-                          process_.Call(writer_check, context));
+                          process_.Call(std::move(writer_check), context));
 
   const Instant now = Instant::Now();
   v1::ScheduleRequest request;
-  Batch submitted;
+  std::vector<Item*> submitted;
   for (int i = 0; i < reply.being_written_size(); ++i) {
     auto& [name, entry] = *items[i];
     if (reply.being_written(i)) {

@@ -4,7 +4,6 @@
 
 #include <set>
 #include <string>
-#include <vector>
 
 #include "drover/pool/task.h"
 #include "server/feeds/blocking_master_client.h"
@@ -27,7 +26,8 @@ class FolderFeed {
   const v1::Feed& status() const { return status_; }
 
  private:
-  using Batch = std::vector<FolderState::Item*>;
+  using Item = FolderState::Item;
+  using Items = FolderState::Items;
 
   absl::Status RunRound(pool::Context& context);
   // Notes which jobs have finished, and asks for a scan if any has.
@@ -42,23 +42,20 @@ class FolderFeed {
   // Cancels the waiting jobs whose items have changed since they were
   // submitted.
   absl::Status CancelOutdatedJobs(pool::Context& context);
-  absl::Status CancelIfWaiting(std::span<FolderState::Item* const> items);
+  absl::Status CancelIfWaiting(Items items);
   // Applies `on_success` or `on_failure` to each item whose job has finished.
   absl::Status ActOnFinishedJobs(pool::Context& context);
-  absl::Status RemoveItems(std::span<FolderState::Item* const> items,
-                           pool::Context& context);
+  absl::Status RemoveItems(Items items, pool::Context& context);
   // Forgets an item that was removed, or arranges to try the removal again.
-  void RecordRemoval(FolderState::Item& item,
-                     const wire::RemovalResult& result);
+  void RecordRemoval(Item& item, const wire::RemovalResult& result);
   // Stops tracking the item's job and leaves the item in the folder. An
   // unsuccessful job is remembered if rescheduling it could still remove the
   // item.
-  void LeaveInPlace(FolderState::Item& item);
+  void LeaveInPlace(Item& item);
   // Submits the new items that have settled, except for those in `undecided`.
   absl::Status SubmitNew(const std::set<const ItemState*>& undecided,
                          pool::Context& context);
-  absl::Status Submit(std::span<FolderState::Item* const> items,
-                      pool::Context& context);
+  absl::Status Submit(Items items, pool::Context& context);
   // Updates status_, and moves the next scan up to when an item will settle.
   void UpdateStatus(std::string problem);
 

@@ -18,7 +18,6 @@
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"
-#include "client/base/descriptor.h"
 #include "client/base/status_macros.h"
 #include "google/protobuf/io/zero_copy_stream_impl.h"
 #include "google/protobuf/util/delimited_message_util.h"
@@ -33,28 +32,6 @@ using google::protobuf::util::ParseDelimitedFromZeroCopyStream;
 
 // The child's argv[0]. Its argv[1] is the folder, only so that `ps` shows it.
 constexpr char kProcessName[] = "drover-scout";
-
-// The child gets `socket` as its standard input, and no other descriptor of the
-// server's.
-absl::StatusOr<pid_t> SpawnFolderProcess(int socket, std::string folder) {
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  const absl::Cleanup destroy = [&actions] {
-    posix_spawn_file_actions_destroy(&actions);
-  };
-  posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO);
-  for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) {
-    posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_WRONLY, 0);
-  }
-  posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-  std::string name = kProcessName;
-  const std::array<char*, 3> argv = {name.data(), folder.data(), nullptr};
-  pid_t pid = 0;
-  const int error = posix_spawn(&pid, "/proc/self/exe", &actions, nullptr,
-                                argv.data(), environ);
-  if (error != 0) return absl::ErrnoToStatus(error, "cannot start a scout");
-  return pid;
-}
 
 // Returns false if the other end has closed the socket.
 bool SendDelimited(const google::protobuf::MessageLite& message, int socket) {
@@ -132,76 +109,70 @@ __attribute__((constructor(200))) void BecomeFolderProcessIfAsked(int argc,
 
 }  // namespace
 
-// One running child and the socket to it.
-class FolderProcess::Connection {
- public:
-  Connection(Descriptor socket, pid_t pid)
-      : socket_(std::move(socket)), pid_(pid), input_(socket_.get()) {}
-  ~Connection() {
-    socket_ = Descriptor();
-    try {
-      std::thread([pid = pid_] { waitpid(pid, nullptr, 0); }).detach();
-    } catch (const std::system_error&) {
-      // With no thread to spare, wait only a second, because the child may be
-      // hung.
-      for (int i = 0; i < 100 && waitpid(pid_, nullptr, WNOHANG) == 0; ++i)
-        std::this_thread::sleep_for(std::chrono::milliseconds(10));
-    }
+// The child gets the socket as its standard input, and no other descriptor of
+// the server's.
+absl::Status FolderProcess::Start() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    return absl::ErrnoToStatus(errno, "cannot start a scout");
+  Descriptor ours(ends[0]);
+  const Descriptor theirs(ends[1]);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  const absl::Cleanup destroy = [&actions] {
+    posix_spawn_file_actions_destroy(&actions);
+  };
+  posix_spawn_file_actions_adddup2(&actions, theirs.get(), STDIN_FILENO);
+  for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) {
+    posix_spawn_file_actions_addopen(&actions, fd, "/dev/null", O_WRONLY, 0);
   }
+  posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
+  std::string name = kProcessName;
+  std::string folder = scan_options_.path();
+  const std::array<char*, 3> argv = {name.data(), folder.data(), nullptr};
+  const int error = posix_spawn(&pid_, "/proc/self/exe", &actions, nullptr,
+                                argv.data(), environ);
+  if (error != 0) return absl::ErrnoToStatus(error, "cannot start a scout");
+  socket_ = std::move(ours);
+  return absl::OkStatus();
+}
 
-  static absl::StatusOr<std::unique_ptr<Connection>> Open(
-      const std::string& folder) {
-    std::array<int, 2> ends{};
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-      return absl::ErrnoToStatus(errno, "cannot start a scout");
-    }
-    Descriptor ours(ends[0]);
-    const Descriptor theirs(ends[1]);
-    DROVER_ASSIGN_OR_RETURN(const pid_t pid,
-                            SpawnFolderProcess(theirs.get(), folder));
-    return std::make_unique<Connection>(std::move(ours), pid);
+void FolderProcess::Stop() {
+  if (!socket_.valid()) return;
+  socket_ = Descriptor();
+  try {
+    std::thread([pid = pid_] { waitpid(pid, nullptr, 0); }).detach();
+  } catch (const std::system_error&) {
+    // With no thread to spare, wait only a second, because the child may be
+    // hung.
+    for (int i = 0; i < 100 && waitpid(pid_, nullptr, WNOHANG) == 0; ++i)
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
+}
 
-  absl::StatusOr<wire::Reply> Call(const wire::Request& request,
-                                   pool::Context& context) {
-    const std::stop_callback hang_up(
-        context.stop_token(), [this] { shutdown(socket_.get(), SHUT_RDWR); });
-    context.Heartbeat();
-    for (bool ok = SendDelimited(request, socket_.get()); ok;) {
-      wire::Reply reply;
-      ok = ParseDelimitedFromZeroCopyStream(&reply, &input_, nullptr);
-      context.Heartbeat();
-      if (ok && !reply.heartbeat()) return reply;
-    }
-    return absl::UnavailableError("the folder's scout has died");
-  }
-
- private:
-  Descriptor socket_;
-  const pid_t pid_;
-  FileInputStream input_;
-};
-
-FolderProcess::FolderProcess(wire::ScanOptions scan_options)
-    : scan_options_(std::move(scan_options)) {}
-
-FolderProcess::~FolderProcess() = default;
-
-absl::StatusOr<wire::Reply> FolderProcess::Call(const wire::Request& request,
+absl::StatusOr<wire::Reply> FolderProcess::Call(wire::Request request,
                                                 pool::Context& context) {
-  // After any error the connection is dropped, so the next call starts a new
-  // child.
-  std::unique_ptr<Connection> connection = std::move(connection_);
-  if (connection == nullptr) {
-    DROVER_ASSIGN_OR_RETURN(connection, Connection::Open(scan_options_.path()));
-    wire::Request first;
-    *first.mutable_scan_options() = scan_options_;
-    DROVER_RETURN_IF_ERROR(connection->Call(first, context).status());
+  if (!socket_.valid()) {
+    DROVER_RETURN_IF_ERROR(Start());
+    *request.mutable_scan_options() = scan_options_;
   }
-  DROVER_ASSIGN_OR_RETURN(wire::Reply reply,
-                          connection->Call(request, context));
-  connection_ = std::move(connection);
-  return reply;
+  // After any error the child is stopped, so the next call starts a new one.
+  absl::Cleanup stop_child = [this] { Stop(); };
+  const std::stop_callback hang_up(
+      context.stop_token(), [this] { shutdown(socket_.get(), SHUT_RDWR); });
+  context.Heartbeat();
+  // The child sends nothing after its answer, so no buffered bytes are lost.
+  FileInputStream input(socket_.get());
+  for (bool ok = SendDelimited(request, socket_.get()); ok;) {
+    wire::Reply reply;
+    ok = ParseDelimitedFromZeroCopyStream(&reply, &input, nullptr);
+    context.Heartbeat();
+    if (ok && !reply.heartbeat()) {
+      std::move(stop_child).Cancel();
+      return reply;
+    }
+  }
+  return absl::UnavailableError("the folder's scout has died");
 }
 
 }  // namespace drover::feeds

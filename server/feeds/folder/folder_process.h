@@ -6,9 +6,10 @@
 // waiting at any time.
 #pragma once
 
-#include <memory>
+#include <utility>
 
 #include "absl/status/statusor.h"
+#include "client/base/descriptor.h"
 #include "drover/pool/task.h"
 #include "server/feeds/folder/wire.pb.h"
 
@@ -18,21 +19,25 @@ namespace drover::feeds {
 // constructor function takes over before `main`. Not thread-safe.
 class FolderProcess {
  public:
-  explicit FolderProcess(wire::ScanOptions scan_options);
-  // Does not wait. The child exits when its socket closes, as it also does if
-  // the server dies.
-  ~FolderProcess();
+  explicit FolderProcess(wire::ScanOptions scan_options)
+      : scan_options_(std::move(scan_options)) {}
+  ~FolderProcess() { Stop(); }
 
   // Sends a request, starting the child if needed, and passes its heartbeats to
   // `context`. Blocks until the child answers or dies, or the task is stopped.
-  absl::StatusOr<wire::Reply> Call(const wire::Request& request,
+  absl::StatusOr<wire::Reply> Call(wire::Request request,
                                    pool::Context& context);
 
  private:
-  class Connection;
+  absl::Status Start();
+  // Does not wait. The child exits when its socket closes, as it also does if
+  // the server dies.
+  void Stop();
 
   const wire::ScanOptions scan_options_;
-  std::unique_ptr<Connection> connection_;
+  // Invalid while there is no child.
+  Descriptor socket_;
+  pid_t pid_ = 0;
 };
 
 }  // namespace drover::feeds

@@ -101,8 +101,7 @@ absl::Status FolderState::Commit() {
   return master_.Write(std::exchange(unsaved_, {}));
 }
 
-absl::Status FolderState::Submit(v1::ScheduleRequest request,
-                                 std::span<Item* const> items) {
+absl::Status FolderState::Submit(v1::ScheduleRequest request, Items items) {
   DROVER_RETURN_IF_ERROR(Commit());
   std::vector<SavedStateWrite> saved_states;
   for (const Item* item : items) {

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -54,6 +55,7 @@ class FolderState {
   // Keyed by the item's path relative to the folder.
   using Entries = std::map<std::string, ItemState>;
   using Item = Entries::value_type;
+  using Items = std::span<Item* const>;
 
   FolderState(std::string feed, BlockingMasterClient master);
 
@@ -71,9 +73,10 @@ class FolderState {
   absl::Status Commit();
   // Schedules the request's jobs, one for each item, in the same commit as the
   // items' records.
-  absl::Status Submit(v1::ScheduleRequest request,
-                      std::span<Item* const> items);
+  absl::Status Submit(v1::ScheduleRequest request, Items items);
 
+  const std::string& feed() const { return feed_; }
+  const BlockingMasterClient& master() const { return master_; }
   Entries& entries() { return entries_; }
 
  private:

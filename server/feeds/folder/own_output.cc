@@ -46,6 +46,12 @@ class JobRunTimes {
   std::map<JobId, Span> spans_;
 };
 
+// Whether `source` is another item, which was submitted before `item` changed.
+bool MayBeOutputOf(const ItemState& item, const ItemState& source) {
+  return &item != &source && item.seen->change_time + kFileClockLag >=
+                                 FromMicros(source.record->submit_time_us());
+}
+
 std::string LastPartOf(const std::string& name) {
   return name.substr(name.rfind('/') + 1);
 }
@@ -76,10 +82,8 @@ class SourceItems {
         if (found == by_stem_.end()) continue;
         for (const ItemState* source : found->second) {
           const record::FolderItem& record = *source->record;
-          if (source == &item.second || record.generation() < generation ||
-              changed + kFileClockLag < FromMicros(record.submit_time_us())) {
-            continue;
-          }
+          if (record.generation() < generation) continue;
+          if (!MayBeOutputOf(item.second, *source)) continue;
           DROVER_ASSIGN_OR_RETURN(const bool ran,
                                   runs.RanAt(source->job, changed));
           if (ran) generation = record.generation() + 1;
@@ -94,12 +98,11 @@ class SourceItems {
   absl::flat_hash_map<std::string, std::vector<const ItemState*>> by_stem_;
 };
 
-void SetAside(const std::string& feed, const char* why, FolderState::Item& item,
-              FolderState& state) {
+void SetAside(const char* why, FolderState::Item& item, FolderState& state) {
   ItemState& entry = item.second;
   Log(LogLevel::kWarn,
       "taken for a job's own output, and left alone; touch it to have it run",
-      {{"feed", feed}, {"item", item.first}, {"why", why}});
+      {{"feed", state.feed()}, {"item", item.first}, {"why", why}});
   entry.record.emplace().set_version(entry.seen->version);
   entry.record->set_set_aside(true);
   entry.job = {};
@@ -124,9 +127,8 @@ std::vector<std::string> SourceStemsOf(const std::string& name) {
   return stems;
 }
 
-absl::Status StopLoops(const std::string& feed, FolderState& state,
-                       const BlockingMasterClient& master) {
-  JobRunTimes runs(master);
+absl::Status StopLoops(FolderState& state) {
+  JobRunTimes runs(state.master());
   std::optional<SourceItems> sources;
   for (FolderState::Item& item : state.entries()) {
     ItemState& entry = item.second;
@@ -145,19 +147,18 @@ absl::Status StopLoops(const std::string& feed, FolderState& state,
       entry.record->set_rewrites(own ? entry.record->rewrites() + 1 : 0);
     }
     if (entry.final_state && entry.record->rewrites() >= kMaxLoopRounds) {
-      SetAside(feed, "it changes whenever its job runs", item, state);
+      SetAside("it changes whenever its job runs", item, state);
     } else if (entry.seen->generation >= kMaxLoopRounds) {
-      SetAside(feed, "it seems to be the output of the output of an output",
-               item, state);
+      SetAside("it seems to be the output of the output of an output", item,
+               state);
     }
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<std::set<const ItemState*>> SetAsideSameStemOutput(
-    const std::string& feed, FolderState& state,
-    const BlockingMasterClient& master) {
-  JobRunTimes runs(master);
+    FolderState& state) {
+  JobRunTimes runs(state.master());
   absl::flat_hash_map<std::string, std::vector<const ItemState*>> sources;
   for (const auto& [name, entry] : state.entries()) {
     if (entry.job) sources[StemOf(name)].push_back(&entry);
@@ -173,11 +174,7 @@ absl::StatusOr<std::set<const ItemState*>> SetAsideSameStemOutput(
       const auto found = sources.find(stem);
       if (found == sources.end()) continue;
       for (const ItemState* source : found->second) {
-        if (source == &entry || own ||
-            changed + kFileClockLag <
-                FromMicros(source->record->submit_time_us())) {
-          continue;
-        }
+        if (own || !MayBeOutputOf(entry, *source)) continue;
         if (!source->final_state) {
           undecided.insert(&entry);
           continue;
@@ -188,7 +185,7 @@ absl::StatusOr<std::set<const ItemState*>> SetAsideSameStemOutput(
     if (own) outputs.push_back(&item);
   }
   for (FolderState::Item* item : outputs) {
-    SetAside(feed, "it changed while the job of a namesake ran", *item, state);
+    SetAside("it changed while the job of a namesake ran", *item, state);
   }
   return undecided;
 }

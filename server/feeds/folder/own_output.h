@@ -23,14 +23,12 @@ std::vector<std::string> SourceStemsOf(const std::string& name);
 // Sets aside an item that has changed during three of its own jobs in a row.
 // Also sets aside the fourth item of a chain in which each item is named after
 // the one before, and changed while that one's job ran.
-absl::Status StopLoops(const std::string& feed, FolderState& state,
-                       const BlockingMasterClient& master);
+absl::Status StopLoops(FolderState& state);
 
 // Sets aside each new item that changed during the job of an item with the same
 // stem, such as a.pdf beside a.tif. Returns the new items that cannot be
 // decided until such a job has finished.
 absl::StatusOr<std::set<const ItemState*>> SetAsideSameStemOutput(
-    const std::string& feed, FolderState& state,
-    const BlockingMasterClient& master);
+    FolderState& state);
 
 }  // namespace drover::feeds

@@ -11,7 +11,6 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <memory>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
@@ -130,18 +129,17 @@ void Scanner::ForEachEntry(
 
 void Scanner::VisitFolder(const std::string& item, const std::string& inside,
                           bool counts, int depth, const Visitor& visit) {
-  ForEachEntry(item + inside, depth,
-               [&](const std::string& name, const FileStatus& status) {
-                 if (IsOutputFolder(status)) return;
-                 const bool wanted = counts && !IsSkipped(name);
-                 const std::string path = absl::StrCat(inside, "/", name);
-                 visit(path, status,
-                       wanted && S_ISREG(status.st_mode) &&
-                           Matches(scan_options_.globs(), name));
-                 if (S_ISDIR(status.st_mode)) {
-                   VisitFolder(item, path, wanted, depth + 1, visit);
-                 }
-               });
+  const auto take = [&](const std::string& name, const FileStatus& status) {
+    if (IsOutputFolder(status)) return;
+    const bool wanted = counts && !IsSkipped(name);
+    const std::string path = absl::StrCat(inside, "/", name);
+    visit(path, status,
+          wanted && S_ISREG(status.st_mode) &&
+              Matches(scan_options_.globs(), name));
+    if (S_ISDIR(status.st_mode))
+      VisitFolder(item, path, wanted, depth + 1, visit);
+  };
+  ForEachEntry(item + inside, depth, take);
 }
 
 void Scanner::VisitItem(const std::string& path, const FileStatus& status,
