@@ -103,9 +103,9 @@ class SyntaxReader {
 
   void ReadCall(ProgramCall call) {
     if (++calls_ > kMaxWrappers) return Refuse("it has too many wrappers");
-    // When the user is given by an option, runuser takes a command as sudo
-    // does.
-    const bool as_sudo = call.name == "runuser" && HasWord(call, "-u --user");
+    // If an option names the user, runuser takes a command as sudo does.
+    const bool as_sudo =
+        call.name == "runuser" && FindWord(call, "-u --user") != call.end;
     call.program = FindProgram(as_sudo ? "sudo" : call.name);
     if (call.program == nullptr) return SearchArguments(call.at, call.end);
     switch (call.program->kind) {
@@ -295,8 +295,7 @@ class SyntaxReader {
     }
   }
 
-  // Reads options wherever they are, and returns the indexes of the other
-  // words.
+  // Reads options wherever they are, and returns the indexes of the operands.
   std::vector<size_t> ReadAllOptions(ProgramCall& call) {
     std::vector<size_t> operands;
     for (ReadOptions(call); call.at < call.end; ReadOptions(call)) {
@@ -372,8 +371,7 @@ class SyntaxReader {
       call.has_code = true;
       CheckFile(call, value);
     } else if (IsListedOption(call.program->code_options, option)) {
-      // Perl's -M and -m only load modules, so an operand still names the
-      // script.
+      // Perl's -M and -m only load modules, and a script still follows.
       call.has_code |= option != "-M" && option != "-m";
       CheckCode(call, value);
     } else if (option == "-c" && call.name == "git") {
@@ -399,10 +397,6 @@ class SyntaxReader {
       if (IsListed(list, words_[i])) return i;
     }
     return call.end;
-  }
-
-  bool HasWord(const ProgramCall& call, const char* list) const {
-    return FindWord(call, list) != call.end;
   }
 
   void NoteOperand(const ProgramCall& call) {

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "client/base/marks.h"
+#include "client/base/status_macros.h"
 
 namespace drover {
 namespace {
@@ -20,9 +21,8 @@ bool IsWholeNumber(absl::string_view text) {
 
 absl::StatusOr<CommandTemplate> CommandTemplate::Make(
     const std::vector<std::string>& words, const TemplateRules& rules) {
-  absl::StatusOr<GuardedCommand> command = GuardCommand(words, rules);
-  if (!command.ok()) return command.status();
-  return CommandTemplate(*std::move(command));
+  DROVER_ASSIGN_OR_RETURN(GuardedCommand command, GuardCommand(words, rules));
+  return CommandTemplate(std::move(command));
 }
 
 absl::StatusOr<std::vector<std::string>> CommandTemplate::Expand(
@@ -40,8 +40,7 @@ absl::StatusOr<std::vector<std::string>> CommandTemplate::Expand(
           !IsRestricted(placeholder, &Restrictions::whole_number)) {
         value.insert(0, "./");
       }
-      absl::Status status = Check(placeholder, value, word.empty());
-      if (!status.ok()) return status;
+      DROVER_RETURN_IF_ERROR(Check(placeholder, value, word.empty()));
       word += value;
     }
     word += pieces.back();

@@ -33,8 +33,7 @@ class CommandTemplate {
   static absl::StatusOr<CommandTemplate> Make(
       const std::vector<std::string>& words, const TemplateRules& rules);
 
-  // Returns the argv, or INVALID_ARGUMENT if a value is not safe where it is
-  // used.
+  // Returns the argv, or INVALID_ARGUMENT if a value is unsafe in its place.
   absl::StatusOr<std::vector<std::string>> Expand(const ValueOf& value_of,
                                                   Dashes dashes) const;
 

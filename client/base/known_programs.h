@@ -7,6 +7,8 @@
 
 namespace drover {
 
+inline constexpr char kSafeShellForm[] = R"(sh -c 'gzip "$1"' sh {})";
+
 // Describes programs that take their arguments in the same way. `names` and the
 // options are lists whose entries are separated by spaces.
 struct KnownProgram {
@@ -44,7 +46,7 @@ struct KnownProgram {
   size_t operands = 0;
   bool options_follow_operands = false;
   // An example of passing the program a value as data, for error messages.
-  const char* safe_form = R"(sh -c 'gzip "$1"' sh {})";
+  const char* safe_form = kSafeShellForm;
 };
 
 // The long options of `docker run` that take no value. All the others take one.

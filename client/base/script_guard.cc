@@ -13,6 +13,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "client/base/known_programs.h"
 #include "client/base/marks.h"
 #include "client/base/script_scanner.h"
 
@@ -77,6 +78,11 @@ struct GuardContext {
       const auto variable = AssignedVariable(word);
       if (variable && HasValue(word)) tainted.insert(*variable);
     }
+  }
+
+  void RefuseAsCode(const std::string& program,
+                    const std::string& safe_form = kSafeShellForm) {
+    status.Update(RunAsCodeError(program, safe_form, rules));
   }
 
   CommandSyntax ReadSyntax(Words words) {
@@ -235,11 +241,8 @@ class ScriptGuard final : public ScriptListener {
       context_.status.Update(absl::InvalidArgumentError(
           "the script is nested too deeply to check; move it to a file"));
     }
-    if (scanned.runs_value_from_input) {
-      context_.status.Update(RunAsCodeError("a program that reads its input",
-                                            R"(sh -c 'gzip "$1"' sh {})",
-                                            context_.rules));
-    }
+    if (scanned.runs_value_from_input)
+      context_.RefuseAsCode("a program that reads its input");
     needs_bash_ |= scanned.needs_bash;
     // Bash evaluates what is assigned to these variables.
     for (const char* assignment :
@@ -343,8 +346,7 @@ class ScriptGuard final : public ScriptListener {
     for (const ScriptWord& word : words) code += word.text + " ";
     if (std::ranges::any_of(words, &ScriptWord::expands)) {
       if (!HasValue(words)) return;
-      return context_.status.Update(RunAsCodeError(
-          name, "f={}; " + name + R"( 'gzip "$f"')", context_.rules));
+      return context_.RefuseAsCode(name, "f={}; " + name + R"( 'gzip "$f"')");
     }
     const std::string guarded = Scan(code);
     if (!HasMark(code)) return;
@@ -380,9 +382,7 @@ class ScriptGuard final : public ScriptListener {
       const std::string& text = arguments[script.word];
       if (origin == nullptr || origin->expands ||
           (is_named_by_parameter && HasMark(text))) {
-        if (!context_.HasValue(text)) continue;
-        context_.status.Update(RunAsCodeError(
-            script.shell, R"(sh -c 'gzip "$1"' sh {})", context_.rules));
+        if (context_.HasValue(text)) context_.RefuseAsCode(script.shell);
       } else if (const auto guarded =
                      Guard(arguments, script, tainted_, context_)) {
         context_.result.has_nested_code = true;

@@ -27,8 +27,7 @@ struct GuardedCommand {
   std::vector<std::string> words;
   // The key is a placeholder. The entry for kAnyPlaceholder applies to all.
   std::map<std::string, Restrictions> restrictions;
-  // Whether code that a script passes to another shell or to eval was
-  // rewritten.
+  // Whether code that a script passes to another shell or eval was rewritten.
   bool has_nested_code = false;
 };
 

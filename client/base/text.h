@@ -1,5 +1,4 @@
-// Checks and escapes text that comes from users and jobs, so that it is safe to
-// show.
+// Checks and escapes text from users and jobs, so that it is safe to show.
 #pragma once
 
 #include <cstddef>

@@ -34,8 +34,7 @@ WordScanner::Nesting::Nesting(WordScanner& scanner) : depth_(scanner.depth_) {
 }
 
 ScannedScript WordScanner::Finish() {
-  // A mark that was not replaced, as in a comment, turns back into its
-  // placeholder.
+  // A mark that was not replaced, as in a comment, becomes its placeholder.
   std::erase(copy_, kMarkEdge);
   result_.copy = std::move(copy_);
   return std::move(result_);
@@ -182,11 +181,8 @@ void WordScanner::ScanDollar(ScriptWord& word, Quoting quoting) {
   const Nesting nesting(*this);
   if (rest_.size() > 1 && rest_[1] == kMarkEdge) copy_ += '\\';
   Copy(1);
-  if (StartsArithmetic(rest_)) {
-    ScanArithmetic(')');
-    AddExpansion(word, "", /*holds_value=*/false, quoting);
-  } else if (rest_.starts_with('[')) {
-    ScanArithmetic(']');
+  if (StartsArithmetic(rest_) || rest_.starts_with('[')) {
+    ScanArithmetic(rest_.starts_with('[') ? ']' : ')');
     AddExpansion(word, "", /*holds_value=*/false, quoting);
   } else if (rest_.starts_with('(')) {
     Copy(1);

@@ -1,6 +1,5 @@
 // The part of ScanScript that scans the words of a script, with their quotes,
-// expansions and marks. The scanner of commands in script_scanner.cc extends
-// it.
+// expansions and marks. CommandScanner in script_scanner.cc extends it.
 #pragma once
 
 #include <cstddef>
@@ -30,7 +29,6 @@ class WordScanner {
    public:
     explicit Nesting(WordScanner& scanner);
     Nesting(const Nesting&) = delete;
-    Nesting& operator=(const Nesting&) = delete;
     ~Nesting() { --depth_; }
 
    private:
