@@ -13,11 +13,7 @@ namespace {
 
 TEST(SplitBatch, IndexesCountThroughAllOfItsParts) {
   LiveServer server;
-  server.Start();
-  const Client client = Client::Connect({.address = "unix:" + server.socket(),
-                                         .patience = std::chrono::minutes(2),
-                                         .wait_for_server = true})
-                            .value();
+  const Client client = Client::Connect(OptionsFor(server.socket())).value();
   ASSERT_TRUE(client.PauseQueue("default").value().paused());
   v1::ScheduleRequest request;
   request.mutable_defaults()->mutable_task()->set_name("noop");
@@ -50,11 +46,7 @@ TEST(SplitBatch, IndexesCountThroughAllOfItsParts) {
 
 TEST(SplitBatch, LongestRequestIdServesForAllOfItsParts) {
   LiveServer server;
-  server.Start();
-  const Client client = Client::Connect({.address = "unix:" + server.socket(),
-                                         .patience = std::chrono::minutes(2),
-                                         .wait_for_server = true})
-                            .value();
+  const Client client = Client::Connect(OptionsFor(server.socket())).value();
   ASSERT_TRUE(client.PauseQueue("default").value().paused());
   v1::ScheduleRequest request;
   request.mutable_defaults()->mutable_task()->set_name("noop");

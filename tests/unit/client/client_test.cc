@@ -9,9 +9,9 @@
 #include <fstream>
 #include <future>
 #include <map>
-#include <mutex>
 #include <stdexcept>
 
+#include "client/base/mutex.h"
 #include "drover/work_manager.h"
 #include "tests/unit/client/live_server.h"
 
@@ -24,8 +24,6 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::SizeIs;
 using State = v1::Job::State;
-
-constexpr seconds kLongEnough{120};
 
 template <typename Condition>
 bool Eventually(const Condition& condition) {
@@ -70,38 +68,30 @@ class StateRecorder {
  public:
   WorkListener Listener() {
     return [this](const v1::Event& event) {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       states_[event.job_id()].push_back(event.state());
     };
   }
   std::vector<State> Of(JobId id) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     return states_[id];
   }
 
  private:
-  std::mutex mutex_;
-  std::map<JobId, std::vector<State>> states_;  // Guarded by mutex_.
+  Mutex mutex_;
+  std::map<JobId, std::vector<State>> states_ DROVER_GUARDED_BY(mutex_);
 };
 
 class ClientTest : public testing::Test {
  protected:
-  void SetUp() override {
-    server_.Start();
-    auto client = Client::Connect(Options(server_.socket()));
-    ASSERT_TRUE(client.ok()) << client.status();
-    client_ = *std::move(client);
-  }
-
   ClientOptions Options(const std::string& socket) {
-    return {.address = "unix:" + socket,
-            .patience = kLongEnough,
-            .wait_for_server = true,
-            .on_outage = [this](const absl::Status&) { ++outages_; }};
+    ClientOptions options = OptionsFor(socket);
+    options.on_outage = [this](const absl::Status&) { ++outages_; };
+    return options;
   }
 
   JobId Schedule(const v1::JobSpec& spec) {
-    const auto [status, ids, duplicates] = client_->Schedule(Copies(1, spec));
+    const auto [status, ids, duplicates] = client_.Schedule(Copies(1, spec));
     EXPECT_TRUE(status.ok()) << status;
     return ids.at(0);
   }
@@ -109,7 +99,7 @@ class ClientTest : public testing::Test {
   int CountJobs() {
     int count = 0;
     EXPECT_TRUE(
-        client_->ListJobs({}, [&](const auto&) { return ++count; }).ok());
+        client_.ListJobs({}, [&](const auto&) { return ++count; }).ok());
     return count;
   }
 
@@ -122,14 +112,14 @@ class ClientTest : public testing::Test {
   // Kills the server, and restarts it once `calls` open calls have noticed.
   void CrashAndRestart(int calls) {
     const int before = outages_;
-    server_.Stop(SIGKILL);
+    server_.Kill();
     EXPECT_TRUE(Eventually([&] { return outages_ >= before + calls; }));
     server_.Start();
   }
 
   LiveServer server_;
   std::atomic<int> outages_ = 0;
-  std::optional<Client> client_;
+  const Client client_ = Client::Connect(Options(server_.socket())).value();
 };
 
 TEST_F(ClientTest, ConnectDoesNotWaitForAServerUnlessAsked) {
@@ -144,14 +134,14 @@ TEST_F(ClientTest, OutageEndsACallByPatienceTimeoutOrStop) {
   options.patience = milliseconds(100);
   options.wait_for_server = false;
   const Client impatient = Client::Connect(options).value();
-  server_.Stop(SIGKILL);
+  server_.Kill();
 
   EXPECT_TRUE(absl::IsUnavailable(impatient.GetJob(ids[0]).status()));
   EXPECT_TRUE(absl::IsDeadlineExceeded(
-      client_->WaitForAll(ids, {.timeout = milliseconds(100)}).status()));
+      client_.WaitForAll(ids, {.timeout = milliseconds(100)}).status()));
   const int before = outages_;
   const std::jthread waiter([&](const std::stop_token& stop) {
-    EXPECT_TRUE(absl::IsCancelled(client_->WaitForAll(ids, {}, stop).status()));
+    EXPECT_TRUE(absl::IsCancelled(client_.WaitForAll(ids, {}, stop).status()));
   });
   EXPECT_TRUE(Eventually([&] { return outages_ > before; }));
 }
@@ -178,9 +168,9 @@ TEST_F(ClientTest, WaitsRideOutACrash) {
   const std::vector ids = {Schedule(Script(WaitForGateScript())),
                            Schedule(Script(WaitForGateScript()))};
   auto all =
-      std::async(std::launch::async, [&] { return client_->WaitForAll(ids); });
+      std::async(std::launch::async, [&] { return client_.WaitForAll(ids); });
   auto any =
-      std::async(std::launch::async, [&] { return client_->WaitForAny(ids); });
+      std::async(std::launch::async, [&] { return client_.WaitForAny(ids); });
   CrashAndRestart(2);
   OpenGate();
   EXPECT_TRUE(all.get().value().all_finished());
@@ -193,14 +183,14 @@ TEST_F(ClientTest, WatchOfIdsRepeatsNothingAfterACrash) {
   request.add_job_ids(id);
   StateRecorder recorder;
   auto watching = std::async(std::launch::async, [&] {
-    return client_->Watch(request, [&](const v1::WatchResponse& response) {
+    return client_.Watch(request, [&](const v1::WatchResponse& response) {
       std::ranges::for_each(response.events(), recorder.Listener());
       return true;
     });
   });
   EXPECT_TRUE(Eventually([&] { return !recorder.Of(id).empty(); }));
   CrashAndRestart(1);
-  EXPECT_TRUE(client_->Cancel(std::vector{id}).ok());
+  EXPECT_TRUE(client_.Cancel(std::vector{id}).ok());
   EXPECT_TRUE(watching.get().ok());
   EXPECT_THAT(recorder.Of(id),
               ElementsAre(v1::Job::ACCEPTED, v1::Job::CANCELLED));
@@ -214,7 +204,7 @@ TEST_F(ClientTest, FollowedOutputRepeatsNothingAfterACrash) {
   std::string output;
   std::atomic<bool> begun = false;
   auto reading = std::async(std::launch::async, [&] {
-    return client_->ReadOutput(request, [&](const auto& piece) {
+    return client_.ReadOutput(request, [&](const auto& piece) {
       output += piece.data();
       return begun = true;
     });
@@ -229,28 +219,28 @@ TEST_F(ClientTest, FollowedOutputRepeatsNothingAfterACrash) {
 TEST_F(ClientTest, SetsPastTheLimitsAreSplit) {
   v1::ScheduleRequest request = Copies(100'001, {});
   *request.mutable_defaults() = DelayedJob();
-  const auto [status, ids, duplicates] = client_->Schedule(request);
+  const auto [status, ids, duplicates] = client_.Schedule(request);
   ASSERT_TRUE(status.ok()) << status;
   ASSERT_EQ(ids.size(), 100'001);
-  EXPECT_EQ(client_->WaitForAny(ids, {.timeout = seconds(0)}).value().reason(),
+  EXPECT_EQ(client_.WaitForAny(ids, {.timeout = seconds(0)}).value().reason(),
             v1::Wait::TIMEOUT);
 
   // The one job that ends is in the last part.
-  ASSERT_TRUE(client_->Cancel(std::vector{ids.back()}).ok());
-  EXPECT_EQ(client_->WaitForAny(ids).value().finished(0).id(), ids.back());
-  const auto early = client_->WaitForAll(ids, {.return_on_failure = true});
+  ASSERT_TRUE(client_.Cancel(std::vector{ids.back()}).ok());
+  EXPECT_EQ(client_.WaitForAny(ids).value().finished(0).id(), ids.back());
+  const auto early = client_.WaitForAll(ids, {.return_on_failure = true});
   EXPECT_EQ(early.value().reason(), v1::Wait::FAILURE);
   EXPECT_EQ(early->jobs_size(), 100'001);
   EXPECT_FALSE(early->all_finished());
 
-  EXPECT_EQ(client_->Cancel(ids).value().count(), 100'000);
-  EXPECT_TRUE(client_->WaitForAll(ids).value().all_finished());
-  EXPECT_EQ(client_->WaitForAll(ids, {.return_on_failure = true})->reason(),
+  EXPECT_EQ(client_.Cancel(ids).value().count(), 100'000);
+  EXPECT_TRUE(client_.WaitForAll(ids).value().all_finished());
+  EXPECT_EQ(client_.WaitForAll(ids, {.return_on_failure = true})->reason(),
             v1::Wait::FAILURE);
 }
 
 TEST_F(ClientTest, ServerAndWorkManagerAgreeWhenTheLastJobFails) {
-  WorkManager manager(*client_);
+  WorkManager manager(client_);
   const std::vector items = {manager.Schedule(Script("exit 1")).value()};
   const std::vector ids = {items[0].id()};
   for (const bool on_failure : {true, false}) {
@@ -258,23 +248,23 @@ TEST_F(ClientTest, ServerAndWorkManagerAgreeWhenTheLastJobFails) {
     const auto reason = on_failure ? v1::Wait::FAILURE : v1::Wait::FINISHED;
     EXPECT_EQ(manager.WaitForAll(items, options).value().reason, reason);
     EXPECT_EQ(manager.WaitForAny(items, options).value().reason, reason);
-    EXPECT_EQ(client_->WaitForAll(ids, options).value().reason(), reason);
-    EXPECT_EQ(client_->WaitForAny(ids, options).value().reason(), reason);
-    EXPECT_TRUE(client_->WaitForAll(ids, options).value().all_finished());
+    EXPECT_EQ(client_.WaitForAll(ids, options).value().reason(), reason);
+    EXPECT_EQ(client_.WaitForAny(ids, options).value().reason(), reason);
+    EXPECT_TRUE(client_.WaitForAll(ids, options).value().all_finished());
   }
 }
 
 TEST_F(ClientTest, RefusedPartLeavesTheIdsOfEarlierParts) {
   v1::ScheduleRequest request = Copies(10'001, DelayedJob());
   request.add_jobs();
-  const auto [status, ids, duplicates] = client_->Schedule(request);
+  const auto [status, ids, duplicates] = client_.Schedule(request);
   EXPECT_THAT(status.ToString(), HasSubstr("jobs[1]"));
   EXPECT_EQ(ids.size(), 10'000);
 }
 
 TEST_F(ClientTest, FutureHoldsTheResultAfterTheLastListenerCall) {
   StateRecorder recorder;
-  WorkManager manager(*client_);
+  WorkManager manager(client_);
   const WorkItem echo =
       manager.Schedule(Task("echo", "hi"), recorder.Listener()).value();
   const WorkItem failing = manager.Schedule(Script("exit 7")).value();
@@ -290,7 +280,7 @@ TEST_F(ClientTest, FutureHoldsTheResultAfterTheLastListenerCall) {
 
 TEST_F(ClientTest, ListenersGetEachEventOnceThroughACrashUnderLoad) {
   StateRecorder recorder;
-  WorkManager manager(*client_);
+  WorkManager manager(client_);
   std::atomic<int> batches = 0;
   std::atomic<bool> crashed = false;
   const auto submit = [&] {
@@ -330,7 +320,7 @@ TEST_F(ClientTest, WaitsOnItemsReturnEarlyOnlyWhenAsked) {
   ASSERT_EQ(mkfifo(fifo.c_str(), 0600), 0);
   v1::JobSpec hanging = Script("cat " + fifo);
   hanging.mutable_stuck_after()->set_nanos(50'000'000);
-  WorkManager manager(*client_);
+  WorkManager manager(client_);
   const std::vector items = {manager.Schedule(hanging).value(),
                              manager.Schedule(DelayedJob()).value()};
 
@@ -341,7 +331,7 @@ TEST_F(ClientTest, WaitsOnItemsReturnEarlyOnlyWhenAsked) {
       manager.WaitForAny(items, {.timeout = milliseconds(20)}).value().reason,
       v1::Wait::TIMEOUT);
 
-  ASSERT_TRUE(client_->Cancel(std::vector{items[1].id()}).ok());
+  ASSERT_TRUE(client_.Cancel(std::vector{items[1].id()}).ok());
   EXPECT_EQ(manager.WaitForAny(items).value().finished.at(0).id(),
             items[1].id());
   EXPECT_EQ(
@@ -351,14 +341,14 @@ TEST_F(ClientTest, WaitsOnItemsReturnEarlyOnlyWhenAsked) {
   std::ofstream(fifo) << "late";
   EXPECT_THAT(manager.WaitForAll(items).value().finished, SizeIs(2));
   EXPECT_EQ(items[0].state(), v1::Job::COMPLETED);
-  EXPECT_TRUE(absl::IsInvalidArgument(
-      WorkManager(*client_).WaitForAll(items).status()));
+  EXPECT_TRUE(
+      absl::IsInvalidArgument(WorkManager(client_).WaitForAll(items).status()));
 }
 
 TEST_F(ClientTest, ListenerMayThrowAndScheduleButNotWait) {
   std::atomic<int> thrown = 0;
   std::promise<WorkItem> next;
-  WorkManager manager(*client_,
+  WorkManager manager(client_,
                       {[&](JobId, const std::exception_ptr&) { ++thrown; }});
   const auto first =
       manager.Schedule(Task("noop"), [&](const v1::Event& event) {
@@ -382,19 +372,19 @@ TEST_F(ClientTest, OutstandingItemsNeedNoThreadsAndOutliveTheirManager) {
   const auto before = threads();
   std::vector<WorkItem> items;
   {
-    WorkManager manager(*client_);
+    WorkManager manager(client_);
     items = manager.Schedule(Copies(2'000, DelayedJob())).accepted;
     EXPECT_LT(threads(), before + 100);
   }
   ASSERT_EQ(items.size(), 2'000);
   EXPECT_TRUE(absl::IsCancelled(items[0].future().get().status()));
-  EXPECT_EQ(client_->GetJob(items[0].id()).value().state(), v1::Job::ACCEPTED);
+  EXPECT_EQ(client_.GetJob(items[0].id()).value().state(), v1::Job::ACCEPTED);
 }
 
 TEST_F(ClientTest, ReplacedStoreFailsTheFuturesButNotTheManager) {
-  WorkManager manager(*client_);
+  WorkManager manager(client_);
   const std::vector lost = {manager.Schedule(DelayedJob()).value()};
-  server_.Stop(SIGKILL);
+  server_.Kill();
   std::filesystem::remove_all(server_.Path("data"));
   server_.Start();
   EXPECT_TRUE(absl::IsOutOfRange(manager.WaitForAll(lost).status()));

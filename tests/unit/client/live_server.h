@@ -11,15 +11,26 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <csignal>
 #include <filesystem>
 #include <string>
 #include <thread>
 #include <utility>
 
+#include "client/base/descriptor.h"
+#include "drover/client.h"
 #include "drover/paths.h"
 
 namespace drover::client {
+
+inline constexpr std::chrono::seconds kLongEnough{120};
+
+inline ClientOptions OptionsFor(const std::string& socket) {
+  return {.address = "unix:" + socket,
+          .patience = kLongEnough,
+          .wait_for_server = true};
+}
 
 // Runs droverd in a temporary folder. It is killed if the thread that started
 // it ends.
@@ -28,9 +39,10 @@ class LiveServer {
   LiveServer() {
     std::string name = "/tmp/drover-client-XXXXXX";
     dir_ = mkdtemp(name.data());
+    Start();
   }
   ~LiveServer() {
-    Stop(SIGKILL);
+    Kill();
     std::error_code ignored;
     std::filesystem::remove_all(dir_, ignored);
   }
@@ -49,9 +61,9 @@ class LiveServer {
     _exit(127);
   }
 
-  void Stop(int signal) {
+  void Kill() {
     if (pid_ <= 0) return;
-    kill(pid_, signal);
+    kill(pid_, SIGKILL);
     waitpid(std::exchange(pid_, 0), nullptr, 0);
   }
 
@@ -65,14 +77,13 @@ class Relay {
  public:
   Relay(const std::string& from, const std::string& to) : to_(AddressOf(to)) {
     const sockaddr_un address = AddressOf(from);
-    EXPECT_EQ(bind(listener_, Generic(address), sizeof(address)), 0);
-    EXPECT_EQ(listen(listener_, 8), 0);
+    EXPECT_EQ(bind(listener_.get(), Generic(address), sizeof(address)), 0);
+    EXPECT_EQ(listen(listener_.get(), 8), 0);
     thread_ = std::jthread([this](const std::stop_token& stop) {
       while (!stop.stop_requested()) {
-        pollfd caller{.fd = listener_, .events = POLLIN};
+        pollfd caller{.fd = listener_.get(), .events = POLLIN};
         if (poll(&caller, 1, kPollMilliseconds) > 0) Serve(stop);
       }
-      close(listener_);
     });
   }
 
@@ -95,7 +106,7 @@ class Relay {
   }
 
   void Serve(const std::stop_token& stop) {
-    const int client = accept4(listener_, nullptr, nullptr, SOCK_CLOEXEC);
+    const int client = accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC);
     const int server = NewSocket();
     bool open = connect(server, Generic(to_), sizeof(to_)) == 0;
     while (open && !stop.stop_requested()) {
@@ -119,7 +130,7 @@ class Relay {
   }
 
   const sockaddr_un to_;
-  const int listener_ = NewSocket();
+  const Descriptor listener_{NewSocket()};
   std::atomic<bool> losing_ = false;
   std::jthread thread_;
 };
