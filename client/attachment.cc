@@ -38,77 +38,30 @@ void AddRanges(const SortedIds& ids,
 
 }  // namespace
 
-// Implements Attachment. Its thread keeps the Attach stream open, and opens it
-// again after an outage.
-class Attachment::Keeper {
- public:
-  Keeper(std::shared_ptr<Session> session, std::span<const JobId> existing,
-         NoticeListener on_notice)
-      : session_(std::move(session)),
-        on_notice_(std::move(on_notice)),
-        kept_(existing.begin(), existing.end()),
-        thread_([this](const std::stop_token& stop) { Run(stop); }) {}
+// The state of an Attachment. Its thread keeps the Attach stream open, and
+// opens it again after an outage.
+struct Attachment::Keeper {
+  Keeper(std::shared_ptr<Session> shared_session,
+         std::span<const JobId> existing, NoticeListener listener)
+      : session(std::move(shared_session)),
+        on_notice(std::move(listener)),
+        kept(existing.begin(), existing.end()),
+        thread([this](const std::stop_token& stop) { Run(stop); }) {}
 
-  const std::string& name() const { return name_; }
-
-  void Keep(std::span<const JobId> ids) {
-    const MutexLock lock(mutex_);
-    kept_.insert(ids.begin(), ids.end());
-  }
-
-  void Release(JobId id) {
-    {
-      const MutexLock lock(mutex_);
-      if (kept_.erase(id) == 0) return;
-      released_.push_back(id);
-      if (Clock::now() < next_release_) return;
-      next_release_ = Clock::now() + kBetweenReleases;
-    }
-    Flush({}).IgnoreError();
-  }
-
-  absl::Status SetSuspended(bool suspended) {
-    {
-      const MutexLock lock(mutex_);
-      suspended_ = suspended;
-    }
-    return Flush({});
-  }
-
-  absl::Status Send(v1::UpdateAttachmentRequest& request,
-                    const std::stop_token& stop, Transport::Limit limit) const {
-    request.set_name(name_);
-    v1::UpdateAttachmentResponse response;
-    return session_->transport().Call(request, response, stop, limit);
-  }
-
-  void Detach() {
-    std::call_once(detached_, [this] {
-      thread_.request_stop();
-      thread_.join();
-      v1::UpdateAttachmentRequest request;
-      request.set_detach(true);
-      // If this fails, the server ends the attachment after its linger time.
-      Send(request, {}, kDetachTimeout).IgnoreError();
-    });
-  }
-
- private:
   void Run(const std::stop_token& stop) {
     // If the stream fails for good, the jobs go on but are no longer kept.
-    session_
-        ->Retry(Session::Lifetime::kLong, stop, [&] { return Attach(stop); })
+    session->Retry(Session::Lifetime::kLong, stop, [&] { return Attach(stop); })
         .IgnoreError();
   }
 
   absl::Status Attach(const std::stop_token& stop) {
     v1::AttachRequest request;
-    request.set_name(name_);
-    if (session_->address().kind == Address::Kind::kUnix)
+    request.set_name(name);
+    if (session->is_local())
       request.mutable_linger()->set_seconds(kLocalLinger.count());
     {
-      const MutexLock lock(mutex_);
-      AddRanges(kept_, *request.mutable_keep());
+      const MutexLock lock(mutex);
+      AddRanges(kept, *request.mutable_keep());
     }
     // The server's messages are answered to show that this client is alive. One
     // that comes just after attaching or answering needs no answer, unless
@@ -116,7 +69,7 @@ class Attachment::Keeper {
     Clock::time_point answered_at = Clock::now();
     const Receiver<v1::AttachResponse> on_response = [&](const auto& response) {
       for (const v1::AttachmentNotice& notice : response.notices()) {
-        if (on_notice_) on_notice_(notice);
+        if (on_notice) on_notice(notice);
       }
       if (HasUnsentUpdates() || Clock::now() - answered_at > kUpdateTimeout) {
         answered_at = Clock::now();
@@ -124,51 +77,60 @@ class Attachment::Keeper {
       }
       return true;
     };
-    return session_->transport().Stream(request, on_response, stop);
+    return session->transport().Stream(&Stub::Attach, request, on_response,
+                                       stop);
+  }
+
+  absl::Status Send(v1::UpdateAttachmentRequest& request,
+                    const std::stop_token& stop, Transport::Limit limit) const {
+    request.set_name(name);
+    const Transport& transport = session->transport();
+    return transport.Call(&Stub::UpdateAttachment, request, stop, limit)
+        .status();
   }
 
   bool HasUnsentUpdates() {
-    const MutexLock lock(mutex_);
-    return !released_.empty() || suspended_.has_value();
+    const MutexLock lock(mutex);
+    return !released.empty() || suspended.has_value();
   }
 
   // Sends the unsent updates, if any, which also shows that this client is
   // alive. If that fails, they are kept for the next call.
   absl::Status Flush(const std::stop_token& stop) {
-    const MutexLock in_order(flush_mutex_);
+    const MutexLock in_order(flush_mutex);
     v1::UpdateAttachmentRequest request;
-    MutexLock lock(mutex_);
-    std::vector<JobId> released = std::exchange(released_, {});
-    const std::optional<bool> suspended = std::exchange(suspended_, {});
+    MutexLock lock(mutex);
+    std::vector<JobId> ids = std::exchange(released, {});
+    const std::optional<bool> suspend = std::exchange(suspended, {});
     lock.unlock();
-    std::ranges::sort(released);
-    AddRanges(released, *request.mutable_release());
-    if (suspended) request.set_suspended(*suspended);
+    std::ranges::sort(ids);
+    AddRanges(ids, *request.mutable_release());
+    if (suspend) request.set_suspended(*suspend);
     absl::Status status = Send(request, stop, kUpdateTimeout);
     if (status.ok()) return status;
     lock.lock();
-    released_.insert(released_.end(), released.begin(), released.end());
-    if (!suspended_) suspended_ = suspended;
+    released.insert(released.end(), ids.begin(), ids.end());
+    if (!suspended) suspended = suspend;
     return status;
   }
 
-  const std::shared_ptr<Session> session_;
-  const NoticeListener on_notice_;
-  const std::string name_ = RandomName();
-  std::once_flag detached_;
+  const std::shared_ptr<Session> session;
+  const NoticeListener on_notice;
+  const std::string name = RandomName();
+  std::once_flag detached;
   // Is held throughout Flush, so that updates reach the server in order. It is
-  // locked before mutex_.
-  Mutex flush_mutex_;
+  // locked before `mutex`.
+  Mutex flush_mutex;
 
-  Mutex mutex_;
-  absl::btree_set<JobId> kept_ DROVER_GUARDED_BY(mutex_);
-  Clock::time_point next_release_ DROVER_GUARDED_BY(mutex_) =
+  Mutex mutex;
+  absl::btree_set<JobId> kept DROVER_GUARDED_BY(mutex);
+  Clock::time_point next_release DROVER_GUARDED_BY(mutex) =
       Clock::now() + kBetweenReleases;
   // These two are the updates that have not been sent to the server yet.
-  std::vector<JobId> released_ DROVER_GUARDED_BY(mutex_);
-  std::optional<bool> suspended_ DROVER_GUARDED_BY(mutex_);
+  std::vector<JobId> released DROVER_GUARDED_BY(mutex);
+  std::optional<bool> suspended DROVER_GUARDED_BY(mutex);
 
-  std::jthread thread_;
+  std::jthread thread;
 };
 
 Attachment::Attachment(const Client& client, std::span<const JobId> existing,
@@ -178,13 +140,22 @@ Attachment::Attachment(const Client& client, std::span<const JobId> existing,
 
 Attachment::~Attachment() { Detach(); }
 
-const std::string& Attachment::name() const { return keeper_->name(); }
+const std::string& Attachment::name() const { return keeper_->name; }
 
 void Attachment::Keep(std::span<const JobId> scheduled) {
-  keeper_->Keep(scheduled);
+  const MutexLock lock(keeper_->mutex);
+  keeper_->kept.insert(scheduled.begin(), scheduled.end());
 }
 
-void Attachment::Release(JobId id) { keeper_->Release(id); }
+void Attachment::Release(JobId id) {
+  MutexLock lock(keeper_->mutex);
+  if (keeper_->kept.erase(id) == 0) return;
+  keeper_->released.push_back(id);
+  if (Clock::now() < keeper_->next_release) return;
+  keeper_->next_release = Clock::now() + kBetweenReleases;
+  lock.unlock();
+  keeper_->Flush({}).IgnoreError();
+}
 
 absl::Status Attachment::SendInput(const v1::InputPiece& piece,
                                    const std::stop_token& stop) {
@@ -194,9 +165,21 @@ absl::Status Attachment::SendInput(const v1::InputPiece& piece,
 }
 
 absl::Status Attachment::SetSuspended(bool suspended) {
-  return keeper_->SetSuspended(suspended);
+  MutexLock lock(keeper_->mutex);
+  keeper_->suspended = suspended;
+  lock.unlock();
+  return keeper_->Flush({});
 }
 
-void Attachment::Detach() { keeper_->Detach(); }
+void Attachment::Detach() {
+  std::call_once(keeper_->detached, [this] {
+    keeper_->thread.request_stop();
+    keeper_->thread.join();
+    v1::UpdateAttachmentRequest request;
+    request.set_detach(true);
+    // If this fails, the server ends the attachment after its linger time.
+    keeper_->Send(request, {}, kDetachTimeout).IgnoreError();
+  });
+}
 
 }  // namespace drover::client

@@ -23,10 +23,9 @@ using Lifetime = Session::Lifetime;
 // a certificate may be at fault, and gRPC tells which only in the status of a
 // call. The call fails at once, because the connection already has.
 std::string DescribeConnectFailure(const Session& session) {
-  if (session.address().kind == Address::Kind::kUnix) return "";
-  v1::ListQueuesResponse unused;
+  if (session.is_local()) return "";
   const absl::Status status =
-      session.transport().Call(v1::ListQueuesRequest(), unused, {});
+      session.transport().Call(&Stub::ListQueues, {}, {}).status();
   return status.ok() ? "" : absl::StrCat(" (", status.message(), ")");
 }
 
@@ -95,16 +94,17 @@ absl::StatusOr<v1::ScheduleResponse> SchedulePart(
   part.set_request_id(whole.request_id().empty()
                           ? session.NextRequestId()
                           : RequestIdOfPart(whole.request_id(), begin));
-  return session.Call<v1::ScheduleResponse>(part, stop);
+  return session.Call(&Stub::Schedule, part, stop);
 }
 
 // Passes each page to `take` until there are no more or `take` returns false.
-template <typename Response, typename Request, typename Take>
-absl::Status ForEachPage(const Session& session, Request request,
+template <typename Request, typename Response, typename Take>
+absl::Status ForEachPage(const Session& session,
+                         UnaryRpc<Request, Response> rpc, Request request,
                          const std::stop_token& stop, const Take& take) {
   do {
     DROVER_ASSIGN_OR_RETURN(const Response page,
-                            session.Call<Response>(request, stop));
+                            session.Call(rpc, request, stop));
     if (!take(page)) break;
     request.set_page_token(page.next_page_token());
   } while (!request.page_token().empty());
@@ -114,14 +114,14 @@ absl::Status ForEachPage(const Session& session, Request request,
 // Reads every page of a list, and merges them into one response.
 template <typename Request, typename Response>
 absl::StatusOr<Response> JoinPages(const Session& session,
+                                   UnaryRpc<Request, Response> rpc,
                                    const std::stop_token& stop) {
   Response all;
   const auto merge = [&all](const Response& page) {
     all.MergeFrom(page);
     return true;
   };
-  DROVER_RETURN_IF_ERROR(
-      ForEachPage<Response>(session, Request(), stop, merge));
+  DROVER_RETURN_IF_ERROR(ForEachPage(session, rpc, Request(), stop, merge));
   all.clear_next_page_token();
   return all;
 }
@@ -145,10 +145,8 @@ absl::StatusOr<Response> ChangeInParts(std::span<const JobId> ids,
 absl::StatusOr<v1::RescheduleResponse> RescheduleWithoutRetry(
     const Session& session, const v1::RescheduleRequest& request,
     const std::stop_token& stop) {
-  v1::RescheduleResponse response;
   DROVER_RETURN_IF_ERROR(session.AwaitServer(stop));
-  DROVER_RETURN_IF_ERROR(session.transport().Call(request, response, stop));
-  return response;
+  return session.transport().Call(&Stub::Reschedule, request, stop);
 }
 
 // Runs a watch, and after each outage resumes it from the last cursor.
@@ -160,7 +158,7 @@ absl::Status WatchAndResume(const Session& session, v1::WatchRequest request,
     return receiver(response);
   };
   return session.Retry(Lifetime::kLong, stop, [&] {
-    return session.transport().Stream(request, advance, stop);
+    return session.transport().Stream(&Stub::Watch, request, advance, stop);
   });
 }
 
@@ -177,9 +175,8 @@ Client::Client(std::shared_ptr<Session> session)
 absl::StatusOr<Client> Client::Connect(ClientOptions options) {
   std::string text = options.address;
   if (text.empty()) text = GetEnv("DROVER_SERVER");
-  if (text.empty()) {
+  if (text.empty())
     text = "unix:" + (DefaultDataDir() / kSocketFileName).string();
-  }
   DROVER_ASSIGN_OR_RETURN(Address address, Address::Parse(text));
   DROVER_ASSIGN_OR_RETURN(
       const Connection connection,
@@ -199,9 +196,7 @@ absl::StatusOr<Client> Client::Connect(ClientOptions options) {
 
 const std::string& Client::address() const { return session_->address().text; }
 
-bool Client::is_local() const {
-  return session_->address().kind == Address::Kind::kUnix;
-}
+bool Client::is_local() const { return session_->is_local(); }
 
 Scheduled<JobId> Client::Schedule(const v1::ScheduleRequest& request,
                                   const std::stop_token& stop) const {
@@ -238,13 +233,13 @@ absl::Status Client::Watch(v1::WatchRequest request,
   const std::vector<JobId> ids = DistinctIds(
       {request.job_ids().data(), static_cast<size_t>(request.job_ids_size())});
   bool wanted = true;
+  const auto take = [&](const v1::WatchResponse& response) {
+    return wanted = receiver(response);
+  };
   for (const auto part : SplitIds(ids)) {
     request.mutable_job_ids()->Assign(part.begin(), part.end());
-    absl::Status status = WatchAndResume(
-        *session_, request,
-        [&](const auto& response) { return wanted = receiver(response); },
-        stop);
-    if (!status.ok() || !wanted) return status;
+    DROVER_RETURN_IF_ERROR(WatchAndResume(*session_, request, take, stop));
+    if (!wanted) break;
   }
   return absl::OkStatus();
 }
@@ -275,7 +270,8 @@ absl::Status Client::ReadOutput(
     absl::Status status;
     do {
       call_again = false;
-      status = session_->transport().Stream(request, advance, stop);
+      status = session_->transport().Stream(&Stub::ReadOutput, request, advance,
+                                            stop);
     } while (status.ok() && call_again);
     return status;
   });
@@ -291,7 +287,7 @@ absl::Status Client::Backup(const Receiver<v1::BackupResponse>& receiver,
   };
   absl::Status sent;
   const absl::Status tried = session_->Retry(Lifetime::kLong, stop, [&] {
-    sent = session_->transport().Stream(v1::BackupRequest(), take, stop);
+    sent = session_->transport().Stream(&Stub::Backup, {}, take, stop);
     return begun ? absl::OkStatus() : sent;
   });
   return begun ? sent : tried;
@@ -301,21 +297,22 @@ absl::StatusOr<v1::Job> Client::GetJob(JobId id,
                                        const std::stop_token& stop) const {
   v1::GetJobRequest request;
   request.set_id(id);
-  return session_->Call<v1::Job>(request, stop);
+  return session_->Call(&Stub::GetJob, request, stop);
 }
 
 absl::Status Client::BatchGetJobs(std::span<const JobId> ids,
                                   const Receiver<v1::Job>& receiver,
                                   const std::stop_token& stop) const {
   bool wanted = true;
+  const auto take = [&](const v1::BatchGetJobsResponse& page) {
+    return wanted = std::ranges::all_of(page.jobs(), std::cref(receiver));
+  };
   for (const auto part : SplitIds(ids)) {
     v1::BatchGetJobsRequest request;
     request.mutable_job_ids()->Add(part.begin(), part.end());
-    absl::Status status = ForEachPage<v1::BatchGetJobsResponse>(
-        *session_, std::move(request), stop, [&](const auto& page) {
-          return wanted = std::ranges::all_of(page.jobs(), std::cref(receiver));
-        });
-    if (!status.ok() || !wanted) return status;
+    DROVER_RETURN_IF_ERROR(ForEachPage(*session_, &Stub::BatchGetJobs,
+                                       std::move(request), stop, take));
+    if (!wanted) break;
   }
   return absl::OkStatus();
 }
@@ -323,17 +320,18 @@ absl::Status Client::BatchGetJobs(std::span<const JobId> ids,
 absl::Status Client::ListJobs(v1::ListJobsRequest request,
                               const Receiver<v1::Job>& receiver,
                               const std::stop_token& stop) const {
-  return ForEachPage<v1::ListJobsResponse>(
-      *session_, std::move(request), stop, [&](const auto& page) {
-        return std::ranges::all_of(page.jobs(), std::cref(receiver));
-      });
+  const auto take = [&](const v1::ListJobsResponse& page) {
+    return std::ranges::all_of(page.jobs(), std::cref(receiver));
+  };
+  return ForEachPage(*session_, &Stub::ListJobs, std::move(request), stop,
+                     take);
 }
 
 absl::StatusOr<v1::ExplainJobResponse> Client::ExplainJob(
     JobId id, const std::stop_token& stop) const {
   v1::ExplainJobRequest request;
   request.set_id(id);
-  return session_->Call<v1::ExplainJobResponse>(request, stop);
+  return session_->Call(&Stub::ExplainJob, request, stop);
 }
 
 absl::StatusOr<v1::CancelResponse> Client::Cancel(
@@ -346,7 +344,7 @@ absl::StatusOr<v1::CancelResponse> Client::CancelWithSignal(
   return ChangeInParts<v1::CancelRequest, v1::CancelResponse>(
       ids, [&](v1::CancelRequest request) {
         request.set_signal(signal);
-        return session_->Call<v1::CancelResponse>(request, stop);
+        return session_->Call(&Stub::Cancel, request, stop);
       });
 }
 
@@ -354,7 +352,7 @@ absl::StatusOr<v1::CancelResponse> Client::Cancel(
     const v1::JobFilter& filter, const std::stop_token& stop) const {
   v1::CancelRequest request;
   *request.mutable_filter() = filter;
-  return session_->Call<v1::CancelResponse>(request, stop);
+  return session_->Call(&Stub::Cancel, request, stop);
 }
 
 absl::StatusOr<v1::RescheduleResponse> Client::Reschedule(
@@ -374,62 +372,58 @@ absl::StatusOr<v1::RescheduleResponse> Client::Reschedule(
 
 absl::StatusOr<v1::ListWorkersResponse> Client::ListWorkers(
     const std::stop_token& stop) const {
-  return JoinPages<v1::ListWorkersRequest, v1::ListWorkersResponse>(*session_,
-                                                                    stop);
+  return JoinPages(*session_, &Stub::ListWorkers, stop);
 }
 
 absl::StatusOr<v1::Worker> Client::DrainWorker(
     const v1::DrainWorkerRequest& request, const std::stop_token& stop) const {
-  return session_->Call<v1::Worker>(request, stop);
+  return session_->Call(&Stub::DrainWorker, request, stop);
 }
 
 absl::StatusOr<v1::Worker> Client::ResizeWorker(
     const v1::ResizeWorkerRequest& request, const std::stop_token& stop) const {
-  return session_->Call<v1::Worker>(request, stop);
+  return session_->Call(&Stub::ResizeWorker, request, stop);
 }
 
 absl::StatusOr<v1::ListQueuesResponse> Client::ListQueues(
     const std::stop_token& stop) const {
-  return JoinPages<v1::ListQueuesRequest, v1::ListQueuesResponse>(*session_,
-                                                                  stop);
+  return JoinPages(*session_, &Stub::ListQueues, stop);
 }
 
 absl::StatusOr<v1::Queue> Client::PauseQueue(
     const std::string& name, const std::stop_token& stop) const {
   v1::PauseQueueRequest request;
   request.set_name(name);
-  return session_->Call<v1::Queue>(request, stop);
+  return session_->Call(&Stub::PauseQueue, request, stop);
 }
 
 absl::StatusOr<v1::Queue> Client::ResumeQueue(
     const std::string& name, const std::stop_token& stop) const {
   v1::ResumeQueueRequest request;
   request.set_name(name);
-  return session_->Call<v1::Queue>(request, stop);
+  return session_->Call(&Stub::ResumeQueue, request, stop);
 }
 
 absl::StatusOr<v1::ServerStatus> Client::GetServerStatus(
     const std::stop_token& stop) const {
-  return session_->Call<v1::ServerStatus>(v1::GetServerStatusRequest(), stop);
+  return session_->Call(&Stub::GetServerStatus, {}, stop);
 }
 
 absl::StatusOr<v1::ListFeedsResponse> Client::ListFeeds(
     const std::stop_token& stop) const {
-  return JoinPages<v1::ListFeedsRequest, v1::ListFeedsResponse>(*session_,
-                                                                stop);
+  return JoinPages(*session_, &Stub::ListFeeds, stop);
 }
 
 absl::StatusOr<v1::ListResourcesResponse> Client::ListResources(
     const std::stop_token& stop) const {
-  return JoinPages<v1::ListResourcesRequest, v1::ListResourcesResponse>(
-      *session_, stop);
+  return JoinPages(*session_, &Stub::ListResources, stop);
 }
 
 absl::StatusOr<v1::Resource> Client::ReleaseResource(
     const std::string& name, const std::stop_token& stop) const {
   v1::ReleaseResourceRequest request;
   request.set_name(name);
-  return session_->Call<v1::Resource>(request, stop);
+  return session_->Call(&Stub::ReleaseResource, request, stop);
 }
 
 }  // namespace drover::client

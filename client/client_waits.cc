@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "client/base/limits.h"
+#include "client/base/status_macros.h"
 #include "client/base/time.h"
 #include "client/base/wait_rule.h"
 #include "client/parts.h"
@@ -15,9 +16,13 @@
 namespace drover::client {
 namespace {
 
+// The server answers a wait at its timeout, unless the server is frozen.
+constexpr std::chrono::seconds kTimeToAnswer{5};
+
 // Makes one wait RPC. Each retry asks for only the time that is left.
 template <typename Request, typename Response>
 absl::StatusOr<Response> WaitForPart(const Session& session,
+                                     UnaryRpc<Request, Response> rpc,
                                      std::span<const JobId> ids,
                                      const WaitOptions& options,
                                      Deadline deadline,
@@ -26,25 +31,24 @@ absl::StatusOr<Response> WaitForPart(const Session& session,
   request.mutable_job_ids()->Add(ids.begin(), ids.end());
   request.set_return_on_stuck(options.return_on_stuck);
   request.set_return_on_failure(options.return_on_failure);
-  Response response;
-  absl::Status status = session.Retry(
-      Session::Lifetime::kLong, stop,
-      [&] {
-        if (!deadline) return session.transport().Call(request, response, stop);
-        // The server answers at the timeout, unless it is frozen.
-        constexpr std::chrono::seconds kTimeToAnswer{5};
-        const auto left =
-            std::max<std::chrono::nanoseconds>(*deadline - Clock::now(), {});
-        *request.mutable_timeout() = ToProto(std::chrono::ceil<Duration>(left));
-        const absl::Status called = session.transport().Call(
-            request, response, stop, left + kTimeToAnswer);
-        return absl::IsDeadlineExceeded(called)
-                   ? absl::DeadlineExceededError(
-                         "the timeout passed, and the server does not answer")
-                   : called;
-      },
-      deadline);
-  if (!status.ok()) return status;
+  absl::StatusOr<Response> response;
+  const auto call = [&] {
+    Transport::Limit limit;
+    if (deadline) {
+      const auto left =
+          std::max<std::chrono::nanoseconds>(*deadline - Clock::now(), {});
+      *request.mutable_timeout() = ToProto(std::chrono::ceil<Duration>(left));
+      limit = left + kTimeToAnswer;
+    }
+    response = session.transport().Call(rpc, request, stop, limit);
+    if (deadline && absl::IsDeadlineExceeded(response.status())) {
+      return absl::DeadlineExceededError(
+          "the timeout passed, and the server does not answer");
+    }
+    return response.status();
+  };
+  DROVER_RETURN_IF_ERROR(
+      session.Retry(Session::Lifetime::kLong, stop, call, deadline));
   return response;
 }
 
@@ -62,13 +66,14 @@ void CountJobs(const v1::WaitForAnyResponse& response, WaitCounts& counts) {
 // states.
 template <typename Request, typename Response>
 absl::StatusOr<Response> Wait(const Session& session,
+                              UnaryRpc<Request, Response> rpc,
                               std::span<const JobId> ids,
                               const WaitOptions& options,
                               const std::stop_token& stop) {
   const Deadline deadline = DeadlineAfter(options.timeout);
   const auto wait = [&](std::span<const JobId> part, Deadline until,
                         const std::stop_token& token) {
-    return WaitForPart<Request, Response>(session, part, options, until, token);
+    return WaitForPart(session, rpc, part, options, until, token);
   };
   if (ids.size() <= kMaxIdsPerCall) return wait(ids, deadline, stop);
 
@@ -112,8 +117,7 @@ absl::StatusOr<Response> Wait(const Session& session,
 absl::StatusOr<v1::WaitForAllResponse> Client::WaitForAll(
     std::span<const JobId> ids, const WaitOptions& options,
     const std::stop_token& stop) const {
-  auto response = Wait<v1::WaitForAllRequest, v1::WaitForAllResponse>(
-      *session_, ids, options, stop);
+  auto response = Wait(*session_, &Stub::WaitForAll, ids, options, stop);
   if (response.ok()) {
     response->set_all_finished(std::ranges::all_of(response->jobs(), IsFinished,
                                                    &v1::JobStatus::state));
@@ -124,8 +128,7 @@ absl::StatusOr<v1::WaitForAllResponse> Client::WaitForAll(
 absl::StatusOr<v1::WaitForAnyResponse> Client::WaitForAny(
     std::span<const JobId> ids, const WaitOptions& options,
     const std::stop_token& stop) const {
-  return Wait<v1::WaitForAnyRequest, v1::WaitForAnyResponse>(*session_, ids,
-                                                             options, stop);
+  return Wait(*session_, &Stub::WaitForAny, ids, options, stop);
 }
 
 }  // namespace drover::client

@@ -8,10 +8,8 @@ namespace drover {
 std::filesystem::path DefaultDataDir() {
   if (auto dir = GetEnv("DROVER_DATA_DIR"); !dir.empty())
     return ExpandHome(dir);
-  if (const std::filesystem::path state = GetEnv("XDG_STATE_HOME");
-      state.is_absolute()) {
-    return state / "drover";
-  }
+  const std::filesystem::path state = GetEnv("XDG_STATE_HOME");
+  if (state.is_absolute()) return state / "drover";
   return HomeFolder() / ".local/state/drover";
 }
 

@@ -49,6 +49,7 @@ std::string Session::NextRequestId() {
 absl::Status Session::Retry(Lifetime lifetime, const std::stop_token& stop,
                             const std::function<absl::Status()>& call,
                             Deadline deadline) const {
+  const Connection& connection = transport_.connection();
   bool in_outage = false;
   Deadline give_up;
   milliseconds pause = kFirstPause;
@@ -57,7 +58,7 @@ absl::Status Session::Retry(Lifetime lifetime, const std::stop_token& stop,
     absl::Status status = call();
     if (!absl::IsUnavailable(status)) return status;
     // Try each of the server's addresses before calling it an outage.
-    if (tries < transport_.address_count()) continue;
+    if (tries < connection.address_count()) continue;
 
     if (!in_outage || (lifetime == Lifetime::kLong &&
                        Clock::now() - began > kRecoveredAfter)) {
@@ -77,17 +78,15 @@ absl::Status Session::Retry(Lifetime lifetime, const std::stop_token& stop,
       }
       std::this_thread::sleep_until(std::min(next_try, now + kOutagePoll));
     } while (Clock::now() < next_try ||
-             !transport_.AwaitConnection(kOutagePoll));
+             !connection.AwaitConnected(Clock::now() + kOutagePoll));
     pause = std::min(2 * pause, kLongestPause);
   }
 }
 
 absl::Status Session::AwaitServer(const std::stop_token& stop) const {
   return Retry(Lifetime::kBrief, stop, [this] {
-    return transport_.TryConnect()
-               ? absl::OkStatus()
-               : absl::UnavailableError("no server answers at " +
-                                        address_.text);
+    if (transport_.TryConnect()) return absl::OkStatus();
+    return absl::UnavailableError("no server answers at " + address_.text);
   });
 }
 

@@ -40,6 +40,7 @@ class Session {
   Session(Address address, ClientOptions options, const Connection& connection);
 
   const Address& address() const { return address_; }
+  bool is_local() const { return address_.kind == Address::Kind::kUnix; }
   const Transport& transport() const { return transport_; }
 
   // Returns a unique id. The ids rise, so that they stay close together in the
@@ -57,12 +58,14 @@ class Session {
   absl::Status AwaitServer(const std::stop_token& stop) const;
 
   // Makes a unary RPC with retries, so the RPC must be safe to repeat.
-  template <typename Response, typename Request>
-  absl::StatusOr<Response> Call(const Request& request,
+  template <typename Request, typename Response>
+  absl::StatusOr<Response> Call(UnaryRpc<Request, Response> rpc,
+                                const Request& request,
                                 const std::stop_token& stop) const {
-    Response response;
+    absl::StatusOr<Response> response;
     DROVER_RETURN_IF_ERROR(Retry(Lifetime::kBrief, stop, [&] {
-      return transport_.Call(request, response, stop);
+      response = transport_.Call(rpc, request, stop);
+      return response.status();
     }));
     return response;
   }

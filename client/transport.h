@@ -1,61 +1,96 @@
-// Makes the client's RPCs. It hides gRPC's stubs from the rest of the library.
+// Makes the client's RPCs, and turns gRPC's statuses into Abseil's.
 #pragma once
 
 #include <chrono>
 #include <memory>
 #include <optional>
 #include <stop_token>
-#include <string>
+#include <utility>
 
-#include "absl/status/status.h"
+#include "absl/functional/function_ref.h"
+#include "client/base/mutex.h"
+#include "client/base/status_macros.h"
 #include "client/connection/connection.h"
 #include "drover/client.h"
+#include "drover/v1/work_manager.grpc.pb.h"
 
 namespace drover::client {
+
+using Stub = v1::WorkManager::Stub;
+
+// An RPC is named by its method of the stub, such as &Stub::GetJob.
+template <typename Request, typename Response>
+using UnaryRpc = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&,
+                                        Response*);
+template <typename Request, typename Response>
+using StreamingRpc = std::unique_ptr<grpc::ClientReader<Response>> (Stub::*)(
+    grpc::ClientContext*, const Request&);
 
 // Makes blocking RPCs, and does not retry them. A broken connection always
 // gives UNAVAILABLE, and CANCELLED always means that `stop` was requested. The
 // class is thread-safe.
 class Transport {
  public:
-  explicit Transport(const Connection& connection);
-  ~Transport();
-
   // The time after which a call fails with DEADLINE_EXCEEDED, if any.
   using Limit = std::optional<std::chrono::nanoseconds>;
 
+  explicit Transport(Connection connection)
+      : connection_(std::move(connection)) {}
+
+  const Connection& connection() const { return connection_; }
+
   // Tries each address once, and returns whether any connected.
   bool TryConnect() const;
-  // Waits at most `limit` for a connection, and returns whether there is one.
-  bool AwaitConnection(std::chrono::milliseconds limit) const;
-  // The number of addresses that the server's name has. After UNAVAILABLE, the
-  // next call tries the next address.
-  size_t address_count() const;
 
-  // Makes the unary RPC that takes this type of request. transport.cc lists
-  // them.
   template <typename Request, typename Response>
-  absl::Status Call(const Request& request, Response& response,
-                    const std::stop_token& stop, Limit limit = {}) const;
+  absl::StatusOr<Response> Call(UnaryRpc<Request, Response> rpc,
+                                const Request& request,
+                                const std::stop_token& stop,
+                                Limit limit = {}) const {
+    Response response;
+    const auto call = [&](Stub& stub, grpc::ClientContext& context) {
+      return (stub.*rpc)(&context, request, &response);
+    };
+    DROVER_RETURN_IF_ERROR(Run(call, stop, limit));
+    return response;
+  }
 
-  // Each makes a streaming RPC, and passes its messages to `receiver`.
-  absl::Status Stream(const v1::WatchRequest& request,
-                      const Receiver<v1::WatchResponse>& receiver,
-                      const std::stop_token& stop) const;
-  absl::Status Stream(const v1::ReadOutputRequest& request,
-                      const Receiver<v1::ReadOutputResponse>& receiver,
-                      const std::stop_token& stop) const;
-  absl::Status Stream(const v1::AttachRequest& request,
-                      const Receiver<v1::AttachResponse>& receiver,
-                      const std::stop_token& stop) const;
-  absl::Status Stream(const v1::BackupRequest& request,
-                      const Receiver<v1::BackupResponse>& receiver,
-                      const std::stop_token& stop) const;
+  template <typename Request, typename Response>
+  absl::Status Stream(StreamingRpc<Request, Response> rpc,
+                      const Request& request,
+                      const Receiver<Response>& receiver,
+                      const std::stop_token& stop) const {
+    const auto call = [&](Stub& stub, grpc::ClientContext& context) {
+      const auto reader = (stub.*rpc)(&context, request);
+      Response response;
+      bool wanted = true;
+      while (reader->Read(&response)) {
+        if (wanted && !receiver(response)) {
+          wanted = false;
+          context.TryCancel();
+        }
+      }
+      const grpc::Status status = reader->Finish();
+      return wanted ? status : grpc::Status::OK;
+    };
+    return Run(call, stop, /*limit=*/{});
+  }
 
  private:
-  class Impl;
+  // Runs `call` on the gRPC channel that the connection chooses. Its context
+  // has the token and the deadline, and is cancelled on `stop`.
+  absl::Status Run(
+      absl::FunctionRef<grpc::Status(Stub&, grpc::ClientContext&)> call,
+      const std::stop_token& stop, Limit limit) const;
+  // Returns a stub, and reuses the last one if the channel is the same.
+  std::shared_ptr<Stub> StubFor(
+      const std::shared_ptr<grpc::Channel>& channel) const;
 
-  std::unique_ptr<Impl> impl_;
+  const Connection connection_;
+  mutable Mutex mutex_;
+  mutable std::shared_ptr<Stub> stub_ DROVER_GUARDED_BY(mutex_);
+  mutable const grpc::Channel* stub_channel_ DROVER_GUARDED_BY(mutex_) =
+      nullptr;
 };
 
 }  // namespace drover::client

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
-#include <optional>
 #include <set>
 #include <thread>
 #include <utility>
@@ -180,29 +179,24 @@ Scheduled<WorkItem> WorkManager::Tracker::Schedule(
   return items;
 }
 
-// The body of the listeners' thread. It opens a watch whenever Schedule asks
-// for one.
+// The listeners' thread runs this. It opens a watch whenever Schedule asks.
 void WorkManager::Tracker::Run(const std::stop_token& stop) {
   v1::WatchRequest request;
   request.set_include_results(true);
   request.set_attachment(attachment_->name());
   (*request.mutable_filter()->mutable_labels())[kWorkManagerLabel] = name_;
+  const auto deliver = [&](const v1::WatchResponse& response) {
+    Deliver(response, stop);
+    return true;
+  };
+  const auto asked_to_open = [this]() DROVER_REQUIRES(mutex_) {
+    return watch_ == WatchState::kOpening;
+  };
   while (true) {
-    {
-      MutexLock lock(mutex_);
-      if (!changed_.wait(lock, stop, [this]() DROVER_REQUIRES(mutex_) {
-            return watch_ == WatchState::kOpening;
-          })) {
-        return;
-      }
-    }
-    absl::Status status = client_.Watch(
-        request,
-        [&](const v1::WatchResponse& response) {
-          Deliver(response, stop);
-          return true;
-        },
-        stop);
+    MutexLock lock(mutex_);
+    if (!changed_.wait(lock, stop, asked_to_open)) return;
+    lock.unlock();
+    absl::Status status = client_.Watch(request, deliver, stop);
     if (stop.stop_requested()) {
       status = absl::CancelledError("the WorkManager was destroyed");
     } else if (status.ok()) {
@@ -281,15 +275,14 @@ void WorkManager::Tracker::CallListener(const WorkListener& listener,
 
 void WorkManager::Tracker::FailAll(const absl::Status& cause) {
   absl::flat_hash_map<JobId, Item> lost;
-  {
-    const MutexLock lock(mutex_);
-    lost.swap(unfinished_);
-    watch_ = WatchState::kClosed;
-    ++failed_watches_;
-    last_failure_ = cause;
-  }
+  MutexLock lock(mutex_);
+  lost.swap(unfinished_);
+  watch_ = WatchState::kClosed;
+  ++failed_watches_;
+  last_failure_ = cause;
+  lock.unlock();
   for (const auto& [id, item] : lost) item->Settle(cause);
-  const MutexLock lock(mutex_);
+  lock.lock();
   ++problem_count_;
   ++update_count_;
   changed_.notify_all();

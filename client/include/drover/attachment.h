@@ -28,9 +28,6 @@ class Attachment {
                       NoticeListener on_notice = {});
   ~Attachment();
 
-  Attachment(const Attachment&) = delete;
-  Attachment& operator=(const Attachment&) = delete;
-
   // The name to put in `JobSpec.attachment`, and in the requests that watch
   // those jobs or read their output.
   const std::string& name() const;
@@ -53,7 +50,7 @@ class Attachment {
   void Detach();
 
  private:
-  class Keeper;
+  struct Keeper;
 
   std::unique_ptr<Keeper> keeper_;
 };

@@ -75,8 +75,7 @@ class Session;
 // Each method is the RPC of that name in work_manager.proto, except that it
 //   - blocks until it is done or `stop` is requested (CANCELLED);
 //   - carries on across a restart of the server, and repeats or skips nothing;
-//   - splits a request that is over the server's limits, and follows page
-//   tokens.
+//   - splits a request that is over the server's limits, and reads all pages.
 class Client {
  public:
   // INVALID_ARGUMENT: the address or the credentials are malformed.

@@ -34,8 +34,7 @@ class WorkItem {
   JobId id() const;
   // The state in the latest event that the listener has handled.
   v1::Job::State state() const;
-  // The future becomes ready once the listener has handled the job's last
-  // event.
+  // Becomes ready once the listener has handled the job's last event.
   std::shared_future<Outcome> future() const;
 
  private:
@@ -61,8 +60,7 @@ struct WorkManagerOptions {
   // later events.
   std::function<void(JobId, std::exception_ptr)> on_listener_error;
   // An attachment that keeps the jobs until the caller releases them. Without
-  // it, the WorkManager makes its own, and releases each job after its last
-  // event.
+  // it, the WorkManager makes its own, and releases each job when it finishes.
   std::shared_ptr<Attachment> attachment;
 };
 
@@ -75,9 +73,6 @@ class WorkManager {
   // Waits for a running listener, so a listener must not destroy its manager.
   // Unfinished jobs go on, and their futures get CANCELLED.
   ~WorkManager();
-
-  WorkManager(const WorkManager&) = delete;
-  WorkManager& operator=(const WorkManager&) = delete;
 
   // Both return once the work is on the server's disk. See Client::Schedule.
   // A batch must have no `request_id` and no `unique_key`.
