@@ -1,10 +1,10 @@
 # The `drover` program. The folders depend one way: commands/ uses input/, and both use output/.
 
 drover_library(cli
-  SOURCES commands/attached_map.cc commands/backup.cc commands/bench.cc commands/call_deadline.cc commands/commands.cc
+  SOURCES commands/attached_map.cc commands/backup.cc commands/bench.cc commands/commands.cc
           commands/connect.cc commands/control.cc commands/inspect.cc commands/interrupt.cc commands/map.cc
           commands/owned_jobs.cc commands/run.cc commands/submission.cc commands/submit.cc commands/top.cc
-          commands/unknown_names.cc commands/wait.cc commands/worker_control.cc
+          commands/unknown_names.cc commands/wait.cc
           input/caller.cc input/item_template.cc input/job_json.cc input/job_spec.cc input/json_tree.cc input/lines.cc
           input/map_input.cc input/map_jobs.cc input/run_input.cc input/shared_input.cc input/standard_input.cc
           input/streamed_input.cc input/values.cc

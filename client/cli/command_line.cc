@@ -98,21 +98,23 @@ void AddFilterOptions(const OptionBinder& options, FilterFlags& flags) {
   filter.Repeated("--label", "K=V", flags.labels, "Only with this label");
 }
 
+// Whether the subcommand takes words after "--".
+bool TakesWords(Command* command) {
+  return command == Submit || command == Run || command == Map;
+}
+
 // Declares every subcommand to CLI11. Parsing fills in `invocation_` and
 // chooses `command_`.
 class CommandLine {
  public:
   CommandLine();
 
-  int Run(std::vector<std::string> arguments, Console& console);
+  int Run(std::vector<std::string> arguments);
 
  private:
-  // Whether a subcommand takes words after "--".
-  enum class Words { kRefused, kTaken };
-
   // Declares a subcommand, and returns the binder for its options.
   OptionBinder Add(const char* name, Command& command, const char* summary,
-                   const char* footer, Words words = Words::kRefused);
+                   const char* footer);
   void AddMap();
   void AddSubmitting();
   void AddInspecting();
@@ -122,7 +124,6 @@ class CommandLine {
                 "drover"};
   Invocation invocation_;
   Command* command_ = nullptr;
-  Words words_ = Words::kRefused;
 };
 
 CommandLine::CommandLine() {
@@ -142,13 +143,9 @@ CommandLine::CommandLine() {
 }
 
 OptionBinder CommandLine::Add(const char* name, Command& command,
-                              const char* summary, const char* footer,
-                              Words words) {
+                              const char* summary, const char* footer) {
   CLI::App& app = *app_.add_subcommand(name, summary)->footer(footer);
-  app.preparse_callback([this, &command, words](size_t /*arguments*/) {
-    command_ = &command;
-    words_ = words;
-  });
+  app.preparse_callback([this, &command](size_t) { command_ = &command; });
   AddGlobalOptions(OptionBinder(app), invocation_);
   return OptionBinder(app);
 }
@@ -164,8 +161,7 @@ Examples:
   drover map -- gzip ::: *.log
   find . -name '*.tif' -print0 | drover map -0 -j2 -- tesseract {} {.} pdf
   ls *.txt | drover map -k --shell -- 'sort {} | head -1'
-  drover map --detach -- ping -c1 {} < hosts | drover wait -)",
-      Words::kTaken);
+  drover map --detach -- ping -c1 {} < hosts | drover wait -)");
   MapFlags& flags = invocation_.map;
   map.Flag("-0,--null", flags.null, "Items end with a NUL, not a newline");
   map.Flag("--dry-run", flags.dry_run, "Print the commands and run nothing");
@@ -190,8 +186,7 @@ void CommandLine::AddSubmitting() {
       Add("submit", Submit, "Schedule a job, and print its id", R"(Examples:
   drover submit --stall-after 30s -- convert /mnt/scans/a.tif a.png
   drover submit --task sleep -- 2s
-  echo '{"command":{"argv":["echo","hi"]}}' | drover submit --file -)",
-          Words::kTaken);
+  echo '{"command":{"argv":["echo","hi"]}}' | drover submit --file -)");
   submit.Path("--file", "FILE", invocation_.file,
               "A JobSpec as JSON on each line; - is stdin");
 
@@ -203,15 +198,13 @@ it. Exits with the command's status: 128 + a signal, 127 if it cannot start,
 
 Examples:
   drover run -- make -j4
-  drover run --timeout 10m --shell -- 'pg_dump app | gzip > app.sql.gz')",
-      Words::kTaken);
+  drover run --timeout 10m --shell -- 'pg_dump app | gzip > app.sql.gz')");
   submit.Flag("--stdin", invocation_.send_stdin,
               "Give the job your standard input, under 1 MiB of it");
   run.Flag("--stdin", invocation_.send_stdin,
            "Send your standard input, even to another machine");
-  for (const OptionBinder& options : {submit, run})
-    AddJobOptions(options, invocation_.job);
-
+  AddJobOptions(submit, invocation_.job);
+  AddJobOptions(run, invocation_.job);
   AddMap();
 
   const OptionBinder wait =
@@ -297,16 +290,16 @@ void CommandLine::AddOperating() {
   const OptionBinder pause =
       Add("pause", Pause, "Start no more of a queue's jobs; running ones go on",
           "It lasts across restarts.\n\nExample:\n  drover pause default");
-  pause.Text("QUEUE", "", invocation_.queue, "The queue")->required();
+  pause.Text("QUEUE", "", invocation_.name, "The queue")->required();
   pause.Flag("--force", invocation_.force,
              "Pause a new queue that is named like a feed or a worker");
   Add("resume", Resume, "Undo a pause", "Example:\n  drover resume default")
-      .Text("QUEUE", "", invocation_.queue, "The queue")
+      .Text("QUEUE", "", invocation_.name, "The queue")
       ->required();
 
   Add("release", Release, "Lift a resource's quarantine",
       "Example:\n  drover release nfs:/mnt/scans")
-      .Text("NAME", "", invocation_.resource, "The resource")
+      .Text("NAME", "", invocation_.name, "The resource")
       ->required();
 
   const OptionBinder drain = Add(
@@ -315,21 +308,20 @@ void CommandLine::AddOperating() {
 
 Example:
   drover drain --wait --grace 10m scanner-3)");
-  drain.Text("WORKER", "", invocation_.worker.name, "Its name or instance")
+  drain.Text("WORKER", "", invocation_.name, "Its name or instance")
       ->required();
-  drain.Text("--grace", "D", invocation_.worker.grace,
+  drain.Text("--grace", "D", invocation_.grace,
              "Run elsewhere what still runs after D [no limit]");
-  drain.Flag("--wait", invocation_.worker.wait,
-             "Return when it runs nothing more");
+  drain.Flag("--wait", invocation_.wait, "Return when it runs nothing more");
 
   const OptionBinder resize =
       Add("resize", Resize, "Change a worker's number of slots",
           "A surplus slot goes when its job ends.\n\nExample:\n  drover resize "
           "scanner-3 8");
-  resize.Text("WORKER", "", invocation_.worker.name, "Its name or instance")
+  resize.Text("WORKER", "", invocation_.name, "Its name or instance")
       ->required();
   resize
-      .Number("SLOTS", invocation_.worker.size, 0, kMaxSlots,
+      .Number("SLOTS", invocation_.slots, 0, kMaxSlots,
               "How many it shall have")
       ->required();
 
@@ -365,7 +357,8 @@ Examples:
   bench.Text("--sleep", "D", flags.sleep, "Have each job sleep for D");
 }
 
-int CommandLine::Run(std::vector<std::string> arguments, Console& console) {
+int CommandLine::Run(std::vector<std::string> arguments) {
+  Console console;
   // `drover help X` means `drover X --help`.
   if (!arguments.empty() && arguments.front() == "help") {
     arguments.resize(std::min<size_t>(arguments.size(), 2));
@@ -400,9 +393,8 @@ int CommandLine::Run(std::vector<std::string> arguments, Console& console) {
     const std::string extra = app_.remaining(/*recurse=*/true).front();
     if (extra.starts_with('-')) return misuse("unknown option " + extra);
     if (command_ == nullptr) return misuse("unknown subcommand " + extra);
-    return misuse(
-        "unexpected argument " + extra +
-        (words_ == Words::kTaken ? "; put -- before the command" : ""));
+    return misuse("unexpected argument " + extra +
+                  (TakesWords(command_) ? "; put -- before the command" : ""));
   } catch (const CLI::ParseError& error) {
     return misuse(error.what());
   }
@@ -410,7 +402,7 @@ int CommandLine::Run(std::vector<std::string> arguments, Console& console) {
     console.Err(app_.help());
     return kExitMisuse;
   }
-  if (words_ == Words::kRefused && !invocation_.words.empty()) {
+  if (!TakesWords(command_) && !invocation_.words.empty()) {
     return misuse("only submit, run and map take words after --");
   }
   return Execute(*command_, invocation_, console);
@@ -419,8 +411,7 @@ int CommandLine::Run(std::vector<std::string> arguments, Console& console) {
 }  // namespace
 
 int RunCommandLine(std::vector<std::string> arguments) {
-  Console console;
-  return CommandLine().Run(std::move(arguments), console);
+  return CommandLine().Run(std::move(arguments));
 }
 
 }  // namespace drover::cli

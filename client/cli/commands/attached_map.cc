@@ -16,6 +16,7 @@
 #include "client/cli/commands/owned_jobs.h"
 #include "client/cli/output/describe.h"
 #include "client/cli/output/job_counts.h"
+#include "client/cli/output/json_writer.h"
 #include "client/cli/output/map_output.h"
 #include "client/cli/output/text.h"
 #include "drover/work_manager.h"
@@ -42,8 +43,8 @@ absl::StatusOr<int64_t> ChooseWindow(const MapFlags& flags,
   }
   if (flags.jobs > slots) {
     console.Say(absl::StrCat("-j ", flags.jobs, " is more than the server's ",
-                             slots, slots == 1 ? " slot" : " slots",
-                             ", so no more than ", slots, " can run at once"));
+                             Count(slots, "slot"), ", so no more than ", slots,
+                             " can run at once"));
   }
   // With --halt-on-failure, submit no more jobs than there are slots. A job
   // that is queued when another fails would start before it could be cancelled.
@@ -97,7 +98,6 @@ class AttachedMap {
   // `unreported_`, and returns the next entry.
   UnreportedJobs::iterator ReportFinished(UnreportedJobs::iterator job,
                                           const std::stop_token& stop);
-  // Whether to exit before all of the jobs have finished.
   bool ShouldExitEarly();
   // Returns an error if the WorkManager can no longer follow the jobs.
   absl::Status TrackingStatus();
@@ -108,6 +108,7 @@ class AttachedMap {
   const Invocation& invocation_;
   const Submission& submission_;
   MapJobs& jobs_;
+  MapInput& input_ = jobs_.input();
   Console& console_;
   const Clock::time_point start_ = Clock::now();
   std::atomic<bool> output_lost_ = false;
@@ -138,22 +139,20 @@ class AttachedMap {
 };
 
 void AttachedMap::Submit(int64_t most) {
-  const std::vector<Item> items = jobs_.input().Take(most, kMapInputWait);
+  const std::vector<Item> items = jobs_.Take(most);
   {
     const MutexLock lock(mutex_);
     if (items.empty() || first_failed_) return;
     awaiting_first_event_.insert(awaiting_first_event_.end(), items.begin(),
                                  items.end());
   }
-  v1::ScheduleRequest request =
-      jobs_.RequestFor(items, submission_.NewRequest());
+  v1::ScheduleRequest request = jobs_.RequestFor(items, submission_.defaults);
   AttachOutput(invocation_.job, request);
   owned_.Schedule([&] {
     const auto [status, accepted, duplicates] = manager_->Schedule(
         std::move(request), [this](const v1::Event& event) { OnEvent(event); });
     if (!status.ok()) {
-      jobs_.input().Close(
-          jobs_.AttributeToItem(status, items, accepted.size()));
+      input_.Close(jobs_.AttributeToItem(status, items, accepted.size()));
     }
     std::vector<client::JobId> ids;
     for (const client::WorkItem& item : accepted) {
@@ -167,7 +166,7 @@ void AttachedMap::Submit(int64_t most) {
 }
 
 void AttachedMap::Halt(client::JobId failed) {
-  jobs_.input().Close();
+  input_.Close();
   console_.Say(absl::StrCat("halting, as job ", failed,
                             " did not complete: no more jobs will start"));
   const auto job = submission_.client.GetJob(failed);
@@ -227,7 +226,7 @@ void AttachedMap::ReportEvent(const Item& item, const v1::Event& event) {
   constexpr size_t kItemColumns = 200;
   if (invocation_.json) console_.Out(JsonLine(event));
   const auto say = [&](const std::string& message) {
-    console_.Say(absl::StrCat(jobs_.input().unit(), " ", item.position, " (",
+    console_.Say(absl::StrCat(input_.unit(), " ", item.position, " (",
                               Clip(Printable(item.text), kItemColumns),
                               "): ", message));
   };
@@ -271,18 +270,17 @@ absl::Status AttachedMap::TrackingStatus() {
 }
 
 void AttachedMap::DrawBar() {
-  const bool growing = jobs_.input().open();
   if (!console_.shows_progress() || Clock::now() < next_draw_) return;
   next_draw_ = Clock::now() + kTick;
   // Draw no bar while the user is typing items, as it would overwrite them.
-  if (owned_.cancelled() ||
-      (jobs_.input().reading() && isatty(STDIN_FILENO) == 1)) {
+  if (owned_.cancelled() || (input_.reading() && isatty(STDIN_FILENO) == 1)) {
     return;
   }
   MutexLock lock(mutex_);
   if (counts_.total() == 0) return;
-  std::string bar = counts_.Bar(Clock::now() - start_, growing,
-                                SizeOfTerminal(STDERR_FILENO).columns - 1);
+  std::string bar =
+      counts_.Bar(Clock::now() - start_, /*growing=*/input_.open(),
+                  SizeOfTerminal(STDERR_FILENO).columns - 1);
   lock.unlock();
   console_.ShowProgress(std::move(bar));
 }
@@ -302,7 +300,6 @@ void AttachedMap::StopTracking() {
 }
 
 absl::StatusOr<int> AttachedMap::Run(int64_t window) {
-  MapInput& input = jobs_.input();
   absl::Status tracking;
   std::optional<int> input_exit;
   for (bool halted = false; !ShouldExitEarly() && tracking.ok();
@@ -310,7 +307,7 @@ absl::StatusOr<int> AttachedMap::Run(int64_t window) {
     DrawBar();
     MutexLock lock(mutex_);
     const int64_t unfinished = counts_.total() - counts_.finished();
-    if (!input.open() && unfinished == 0) break;
+    if (!input_.open() && unfinished == 0) break;
     // A stuck job does not count against the window, just as it gives up its
     // slot.
     const int64_t room =
@@ -320,14 +317,14 @@ absl::StatusOr<int> AttachedMap::Run(int64_t window) {
     if (failed && !std::exchange(halted, true)) {
       lock.unlock();
       Halt(*failed);
-    } else if (input.open() && room > 0) {
+    } else if (input_.open() && room > 0) {
       lock.unlock();
       Submit(room);
       // Report a bad item at once, because the jobs before it still run and may
       // take long.
-      if (!input.status().ok())
-        input_exit = ReportError(input.status(), console_);
-    } else if (input.open() && window < kMaxUnreported) {
+      if (!input_.status().ok())
+        input_exit = ReportError(input_.status(), console_);
+    } else if (input_.open() && window < kMaxUnreported) {
       changed_.wait_for(lock, kTick);
     } else {
       changed_.wait_for(lock, kTick, [this]() DROVER_REQUIRES(mutex_) {

@@ -10,7 +10,7 @@
 #include "client/cli/commands/connect.h"
 #include "client/cli/commands/interrupt.h"
 #include "client/cli/output/atomic_file.h"
-#include "client/cli/output/describe.h"
+#include "client/cli/output/json_writer.h"
 #include "client/cli/output/text.h"
 
 namespace drover::cli {
@@ -74,15 +74,13 @@ absl::StatusOr<int> BackUpToOutput(const Invocation& invocation,
 absl::StatusOr<int> Backup(const Invocation& invocation, Console& console) {
   const std::string& path = *invocation.file;
   if (path == "-") return BackUpToOutput(invocation, console);
-  DROVER_ASSIGN_OR_RETURN(const auto file,
-                          AtomicFile::Create(path, invocation.force));
-  const InterruptHandler interrupts(
-      [&file](int /*signal*/) { file->Discard(); }, "");
+  AtomicFile file(path, invocation.force);
+  DROVER_RETURN_IF_ERROR(file.Create());
+  const InterruptHandler interrupts([&file](int) { file.Discard(); }, "");
+  const auto append = [&file](const auto& data) { return file.Append(data); };
   DROVER_ASSIGN_OR_RETURN(const auto summary,
-                          Download(invocation, console, [&](const auto& data) {
-                            return file->Append(data);
-                          }));
-  DROVER_RETURN_IF_ERROR(file->Publish());
+                          Download(invocation, console, append));
+  DROVER_RETURN_IF_ERROR(file.Publish());
   console.Out(invocation.json
                   ? JsonLine(summary)
                   : absl::StrCat("wrote ", ShellWord(path), ": ",

@@ -3,17 +3,25 @@
 #pragma once
 
 #include <chrono>
+#include <condition_variable>
 #include <functional>
 #include <stop_token>
 #include <thread>
 
+#include "client/base/mutex.h"
 #include "client/session.h"
 
 namespace drover::cli {
 
 // Sleeps until `time`. Returns false, at once, if `stop` is requested.
-bool SleepUntil(std::chrono::steady_clock::time_point time,
-                const std::stop_token& stop);
+inline bool SleepUntil(std::chrono::steady_clock::time_point time,
+                       const std::stop_token& stop) {
+  Mutex mutex;
+  MutexLock lock(mutex);
+  std::condition_variable_any().wait_until(lock, stop, time,
+                                           [] { return false; });
+  return !stop.stop_requested();
+}
 
 // Provides a stop token that is stopped at a deadline, which cancels the calls
 // that were given the token.
@@ -23,7 +31,13 @@ class CallDeadline {
   // called on another thread at the deadline, and can return false to let the
   // calls go on.
   explicit CallDeadline(client::Deadline deadline,
-                        std::function<bool()> confirm = {});
+                        const std::function<bool()>& confirm = {}) {
+    if (!deadline) return;
+    timer_ = std::jthread([=, this](const std::stop_token& destroyed) {
+      if (SleepUntil(*deadline, destroyed) && (!confirm || confirm()))
+        source_.request_stop();
+    });
+  }
 
   std::stop_token token() const { return source_.get_token(); }
 

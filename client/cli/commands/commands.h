@@ -22,15 +22,17 @@ inline constexpr int kExitSignal = 128;
 // to the user yet.
 using Command = absl::StatusOr<int>(const Invocation&, Console&);
 
-// These are in submit.cc, run.cc, map.cc, wait.cc, top.cc, backup.cc and
-// bench.cc.
+// Each of these has a file of its own name.
 Command Submit, Run, Map, Wait, Top, Backup, Bench;
 // These are in inspect.cc.
 Command Show, List, Logs, Watch, Why, Workers, Queues, Feeds, Resources;
 // These are in control.cc.
-Command Cancel, Reschedule, Release, Pause, Resume;
-// These are in worker_control.cc.
-Command Drain, Resize;
+Command Cancel, Reschedule, Release, Pause, Resume, Drain, Resize;
+
+inline absl::StatusOr<int> SuccessIf(const absl::Status& status) {
+  if (!status.ok()) return status;
+  return kExitSuccess;
+}
 
 // Shows `error` to the user, and returns the exit status for it.
 int ReportError(const absl::Status& error, Console& console);

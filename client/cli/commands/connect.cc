@@ -1,7 +1,6 @@
 #include "client/cli/commands/connect.h"
 
 #include <atomic>
-#include <cstdlib>
 #include <memory>
 #include <string>
 #include <thread>
@@ -10,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/base/starting.h"
 #include "client/connection/connection.h"
+#include "client/connection/environment.h"
 
 namespace drover::cli {
 namespace {
@@ -21,18 +21,14 @@ constexpr std::chrono::seconds kBriefPatience{30};
 // dropped.
 constexpr std::chrono::seconds kBetweenNotices{5};
 
-bool NamesUnixSocket(std::string address) {
-  const char* const inherited = std::getenv("DROVER_SERVER");
-  if (address.empty() && inherited != nullptr) address = inherited;
-  return address.empty() || address.starts_with("unix:");
-}
-
 // Connects, and retries for a second if the address is a Unix socket. After
 // `droverd &`, the next command may run before the server has made its socket.
 absl::StatusOr<client::Client> ConnectOnceStarted(
     const client::ClientOptions& options) {
   constexpr std::chrono::milliseconds kPause{100};
-  int pauses = NamesUnixSocket(options.address) ? 10 : 0;
+  const std::string address =
+      options.address.empty() ? GetEnv("DROVER_SERVER") : options.address;
+  int pauses = address.empty() || address.starts_with("unix:") ? 10 : 0;
   while (true) {
     const Clock::time_point began = Clock::now();
     auto client = client::Client::Connect(options);

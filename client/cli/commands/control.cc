@@ -1,17 +1,29 @@
-// Implements the subcommands that control jobs, queues and resources: cancel,
-// reschedule, pause, resume and release.
+// Implements the subcommands that control jobs, queues, resources and workers:
+// cancel, reschedule, pause, resume, release, drain and resize.
+
+#include <algorithm>
+#include <thread>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "client/base/status_macros.h"
+#include "client/base/time.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/connect.h"
 #include "client/cli/commands/unknown_names.h"
 #include "client/cli/input/values.h"
-#include "client/cli/output/describe.h"
+#include "client/cli/output/json_writer.h"
 #include "client/cli/output/text.h"
 
 namespace drover::cli {
 namespace {
+
+// Prints the server's `reply` with --json, and otherwise the line `text`.
+int Confirm(const Invocation& invocation, Console& console,
+            const google::protobuf::Message& reply, const std::string& text) {
+  console.Out(invocation.json ? JsonLine(reply) : text + "\n");
+  return kExitSuccess;
+}
 
 // Runs cancel or reschedule. `change` is called with the client and with either
 // the ids or the filter. `done` is the verb for the message, as in "cancelled 3
@@ -30,52 +42,45 @@ absl::StatusOr<int> ChangeJobs(const Invocation& invocation, Console& console,
   if (response.count() == 0) {
     DROVER_RETURN_IF_ERROR(CheckFilterNames(client, filter));
   }
-  console.Out(invocation.json
-                  ? JsonLine(response)
-                  : absl::StrCat(done, " ", response.count(),
-                                 response.count() == 1 ? " job\n" : " jobs\n"));
-  return kExitSuccess;
-}
-
-// Checks the name given to pause or resume. A queue may be paused before its
-// first job, so pausing an unknown queue is only a warning, unless the name is
-// that of a feed or a worker.
-absl::Status CheckQueueName(const client::Client& client,
-                            const std::string& name, bool pausing,
-                            Console& console) {
-  DROVER_ASSIGN_OR_RETURN(const bool known, IsKnownQueue(client, name));
-  if (known) return absl::OkStatus();
-  DROVER_ASSIGN_OR_RETURN(const auto explanation,
-                          ExplainNonQueueName(client, name, pausing));
-  if (!explanation.empty()) {
-    return absl::NotFoundError(
-        explanation +
-        (pausing ? ". For a new queue of this name, add --force" : ""));
-  }
-  if (!pausing) return absl::NotFoundError("there is no queue " + name);
-  console.Say("there is no queue " + name +
-              " yet; the pause will hold its jobs when they come");
-  return absl::OkStatus();
+  return Confirm(invocation, console, response,
+                 absl::StrCat(done, " ", Count(response.count(), "job")));
 }
 
 absl::StatusOr<int> SetPaused(const Invocation& invocation, Console& console,
                               bool paused) {
-  DROVER_RETURN_IF_ERROR(CheckUtf8("QUEUE", invocation.queue));
+  const std::string& name = invocation.name;
+  DROVER_RETURN_IF_ERROR(CheckUtf8("QUEUE", name));
   DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
-  if (!invocation.force && !invocation.queue.empty()) {
-    DROVER_RETURN_IF_ERROR(
-        CheckQueueName(client, invocation.queue, paused, console));
+  if (!invocation.force && !name.empty()) {
+    DROVER_RETURN_IF_ERROR(CheckQueueName(client, name, paused, console));
   }
-  DROVER_ASSIGN_OR_RETURN(const auto queue,
-                          paused ? client.PauseQueue(invocation.queue)
-                                 : client.ResumeQueue(invocation.queue));
-  console.Out(invocation.json ? JsonLine(queue)
-                              : absl::StrCat(paused ? "paused " : "resumed ",
-                                             Printable(queue.name()), ": ",
-                                             queue.accepted(), " waiting, ",
-                                             queue.started() + queue.stuck(),
-                                             " running\n"));
-  return kExitSuccess;
+  DROVER_ASSIGN_OR_RETURN(const auto queue, paused ? client.PauseQueue(name)
+                                                   : client.ResumeQueue(name));
+  return Confirm(
+      invocation, console, queue,
+      absl::StrFormat("%s %s: %d waiting, %d running",
+                      paused ? "paused" : "resumed", Printable(queue.name()),
+                      queue.accepted(), queue.started() + queue.stuck()));
+}
+
+// Polls until the worker has disconnected. The server's own worker never does,
+// so for that one it polls until no slot is left.
+absl::Status AwaitDrained(const client::Client& client,
+                          const v1::Worker& drained) {
+  constexpr std::chrono::milliseconds kPollInterval{100};
+  const bool leaves = drained.health() == v1::Worker::DRAINING;
+  const auto still_works = [&](const v1::Worker& worker) {
+    return worker.instance() == drained.instance() &&
+           (leaves || !worker.has_watchdog_tick_time() ||
+            !worker.slots().empty());
+  };
+  while (true) {
+    const auto response = client.ListWorkers();
+    if (!response.ok() ||
+        std::ranges::none_of(response->workers(), still_works))
+      return response.status();
+    std::this_thread::sleep_for(kPollInterval);
+  }
 }
 
 }  // namespace
@@ -103,14 +108,40 @@ absl::StatusOr<int> Reschedule(const Invocation& invocation, Console& console) {
 }
 
 absl::StatusOr<int> Release(const Invocation& invocation, Console& console) {
-  DROVER_RETURN_IF_ERROR(CheckUtf8("release", invocation.resource));
+  DROVER_RETURN_IF_ERROR(CheckUtf8("release", invocation.name));
   DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
   DROVER_ASSIGN_OR_RETURN(const auto resource,
-                          client.ReleaseResource(invocation.resource));
-  console.Out(invocation.json
-                  ? JsonLine(resource)
-                  : "released " + Printable(resource.name()) + "\n");
-  return kExitSuccess;
+                          client.ReleaseResource(invocation.name));
+  return Confirm(invocation, console, resource,
+                 "released " + Printable(resource.name()));
+}
+
+absl::StatusOr<int> Drain(const Invocation& invocation, Console& console) {
+  DROVER_RETURN_IF_ERROR(CheckUtf8("drain", invocation.name));
+  v1::DrainWorkerRequest request;
+  request.set_worker(invocation.name);
+  if (invocation.grace) {
+    DROVER_ASSIGN_OR_RETURN(const auto grace,
+                            ParseDuration("--grace", *invocation.grace));
+    *request.mutable_grace() = ToProto(grace);
+  }
+  DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
+  DROVER_ASSIGN_OR_RETURN(const auto worker, client.DrainWorker(request));
+  if (invocation.wait) DROVER_RETURN_IF_ERROR(AwaitDrained(client, worker));
+  const char* const verb = invocation.wait ? "drained " : "draining ";
+  return Confirm(invocation, console, worker, verb + Printable(worker.name()));
+}
+
+absl::StatusOr<int> Resize(const Invocation& invocation, Console& console) {
+  DROVER_RETURN_IF_ERROR(CheckUtf8("resize", invocation.name));
+  v1::ResizeWorkerRequest request;
+  request.set_worker(invocation.name);
+  request.set_size(invocation.slots);
+  DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
+  DROVER_ASSIGN_OR_RETURN(const auto worker, client.ResizeWorker(request));
+  return Confirm(
+      invocation, console, worker,
+      Printable(worker.name()) + " has " + Count(worker.size(), "slot"));
 }
 
 }  // namespace drover::cli

@@ -15,16 +15,12 @@
 #include "client/cli/commands/unknown_names.h"
 #include "client/cli/input/values.h"
 #include "client/cli/output/describe.h"
+#include "client/cli/output/json_writer.h"
 #include "client/cli/output/output_printer.h"
 #include "client/cli/output/text.h"
 
 namespace drover::cli {
 namespace {
-
-absl::StatusOr<int> SuccessIf(const absl::Status& status) {
-  DROVER_RETURN_IF_ERROR(status);
-  return kExitSuccess;
-}
 
 template <typename Messages>
 std::string JsonLines(const Messages& messages) {
@@ -88,7 +84,7 @@ absl::StatusOr<int> List(const Invocation& invocation, Console& console) {
   int64_t listed = 0;
   const absl::Status status = client.ListJobs(request, [&](const v1::Job& job) {
     if (++listed == 1 && !invocation.json) {
-      console.Out(Clip(JobListHeading(), width) + "\n");
+      console.Out(Clip(kJobListHeading, width) + "\n");
     }
     return console.Out(invocation.json ? JsonLine(job)
                                        : Clip(JobListRow(job), width) + "\n") &&
@@ -169,10 +165,8 @@ absl::StatusOr<int> Why(const Invocation& invocation, Console& console) {
     lines.push_back("when it was last stuck: " +
                     Printable(diagnosis.summary()));
   }
-  for (const std::string& line : DescribeDiagnosisDetails(diagnosis)) {
-    lines.push_back("  " + line);
-  }
-  console.Out(JoinLines(lines));
+  console.Out(JoinLines(lines) +
+              JoinLines(DescribeDiagnosisDetails(diagnosis), "  "));
   return kExitSuccess;
 }
 
@@ -180,15 +174,9 @@ absl::StatusOr<int> Workers(const Invocation& invocation, Console& console) {
   DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
   DROVER_ASSIGN_OR_RETURN(const auto response, client.ListWorkers());
   for (const v1::Worker& worker : response.workers()) {
-    if (invocation.json) {
-      console.Out(JsonLine(worker));
-      continue;
-    }
-    Lines lines = {DescribeWorker(worker)};
-    for (const std::string& line : SlotTable(worker)) {
-      lines.push_back("  " + line);
-    }
-    console.Out(JoinLines(lines));
+    console.Out(invocation.json ? JsonLine(worker)
+                                : DescribeWorker(worker) + "\n" +
+                                      JoinLines(SlotTable(worker), "  "));
   }
   return kExitSuccess;
 }

@@ -30,9 +30,6 @@ class InterruptHandler {
   // instead.
   ~InterruptHandler();
 
-  InterruptHandler(const InterruptHandler&) = delete;
-  InterruptHandler& operator=(const InterruptHandler&) = delete;
-
  private:
   std::vector<std::pair<int, struct sigaction>> previous_;
   std::thread thread_;

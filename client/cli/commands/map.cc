@@ -12,6 +12,7 @@
 #include "client/cli/commands/submission.h"
 #include "client/cli/input/map_jobs.h"
 #include "client/cli/output/describe.h"
+#include "client/cli/output/json_writer.h"
 
 namespace drover::cli {
 namespace {
@@ -35,17 +36,18 @@ absl::StatusOr<v1::JobSpec> DryRunOptions(JobFlags flags, bool json,
   return ParseJobFlags(flags, {});
 }
 
-absl::StatusOr<int> MapDryRun(MapJobs& jobs, bool json, Console& console) {
+absl::StatusOr<int> MapDryRun(MapJobs& jobs, const JobFlags& flags, bool json,
+                              Console& console) {
   DROVER_ASSIGN_OR_RETURN(const auto options,
-                          DryRunOptions(jobs.flags(), json, console));
+                          DryRunOptions(flags, json, console));
   while (jobs.input().open()) {
     std::string text;
-    for (const Item& item : jobs.input().Take(kMapBatchSize, kMapInputWait)) {
+    for (const Item& item : jobs.Take()) {
       if (json) {
         v1::JobSpec job = options;
         job.MergeFrom(jobs.JobFor(item));
         text += JsonLine(job);
-      } else if (jobs.flags().shell) {
+      } else if (flags.shell) {
         text += jobs.command().ShowScript(item) + "\n";
       } else {
         text += DescribeWork(jobs.JobFor(item)) + "\n";
@@ -53,24 +55,21 @@ absl::StatusOr<int> MapDryRun(MapJobs& jobs, bool json, Console& console) {
     }
     if (!console.Out(text)) return kExitFailure;
   }
-  DROVER_RETURN_IF_ERROR(jobs.input().status());
-  return kExitSuccess;
+  return SuccessIf(jobs.input().status());
 }
 
 absl::StatusOr<int> MapDetached(MapJobs& jobs, const Submission& submission,
                                 bool json, Console& console) {
-  const client::Client& client = submission.client;
   while (jobs.input().open()) {
-    const std::vector<Item> items =
-        jobs.input().Take(kMapBatchSize, kMapInputWait);
+    const std::vector<Item> items = jobs.Take();
     if (items.empty()) continue;
     const auto [status, ids, duplicates] = ScheduleAndPrint(
-        client, jobs.RequestFor(items, submission.NewRequest()), json, console);
+        submission.client, jobs.RequestFor(items, submission.defaults), json,
+        console);
     if (!status.ok()) return jobs.AttributeToItem(status, items, ids.size());
     if (!console.write_status().ok()) return kExitFailure;
   }
-  DROVER_RETURN_IF_ERROR(jobs.input().status());
-  return kExitSuccess;
+  return SuccessIf(jobs.input().status());
 }
 
 }  // namespace
@@ -106,7 +105,8 @@ absl::StatusOr<int> Map(const Invocation& given, Console& console) {
                          : invocation.job.shell ? Form::kScript
                                                 : Form::kCommand));
   MapJobs jobs(invocation.job, std::move(command), std::move(input));
-  if (flags.dry_run) return MapDryRun(jobs, invocation.json, console);
+  if (flags.dry_run)
+    return MapDryRun(jobs, invocation.job, invocation.json, console);
 
   DROVER_ASSIGN_OR_RETURN(
       const auto submission,

@@ -22,8 +22,6 @@ OwnedJobs::OwnedJobs(client::Client client, Console& console,
   std::signal(SIGPIPE, SIG_IGN);
 }
 
-OwnedJobs::~OwnedJobs() { owner_done_.set_value(); }
-
 void OwnedJobs::OnInterrupt(int signal) {
   // The wait for the last output is limited, because the program that reads it
   // may have stopped reading.
@@ -102,13 +100,11 @@ void OwnedJobs::ExplainIfBlocked(client::JobId id,
                                  const std::stop_token& stop) const {
   if (!SleepUntil(client::Clock::now() + std::chrono::seconds(2), stop)) return;
   const auto job = client_.GetJob(id, stop);
+  if (!job.ok()) return;
   constexpr std::array kUnexpectedReasons = {
       v1::Job::WORKER,       v1::Job::RESOURCE,    v1::Job::DEPENDENCY,
       v1::Job::PAUSED_QUEUE, v1::Job::QUEUE_LIMIT, v1::Job::ENCRYPTION_KEY};
-  if (!job.ok() ||
-      std::ranges::count(kUnexpectedReasons, job->waiting_for()) == 0) {
-    return;
-  }
+  if (std::ranges::count(kUnexpectedReasons, job->waiting_for()) == 0) return;
   const auto why = client_.ExplainJob(id, stop);
   if (why.ok()) console_.Say(why->summary());
 }

@@ -28,7 +28,7 @@ class OwnedJobs {
   // object is destroyed.
   OwnedJobs(client::Client client, Console& console,
             client::Attachment::NoticeListener on_notice);
-  ~OwnedJobs();
+  ~OwnedJobs() { owner_done_.set_value(); }
 
   // The jobs must be scheduled with this attachment's name.
   const std::shared_ptr<client::Attachment>& attachment() const {

@@ -13,6 +13,7 @@
 #include "client/cli/commands/submission.h"
 #include "client/cli/input/run_input.h"
 #include "client/cli/output/describe.h"
+#include "client/cli/output/json_writer.h"
 #include "client/cli/output/output_printer.h"
 
 namespace drover::cli {

@@ -10,7 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "client/base/status_macros.h"
 #include "client/cli/commands/unknown_names.h"
-#include "client/cli/output/describe.h"
+#include "client/cli/output/json_writer.h"
 
 namespace drover::cli {
 namespace {
@@ -26,6 +26,13 @@ bool StreamsGoToOnePlace(const JobFlags& flags) {
   return fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &err) == 0 &&
          out.st_dev == err.st_dev && out.st_ino == err.st_ino &&
          (!S_ISCHR(out.st_mode) || isatty(STDOUT_FILENO) == 1);
+}
+
+// Whether the word, or its value after "=", is a path to standard input.
+bool NamesStandardInput(std::string_view word) {
+  word.remove_prefix(word.find('=') + 1);
+  return word == "/dev/stdin" || word == "/dev/fd/0" ||
+         word == "/proc/self/fd/0";
 }
 
 }  // namespace
@@ -63,28 +70,20 @@ absl::StatusOr<Submission> Submission::Begin(const Invocation& invocation,
   DROVER_RETURN_IF_ERROR(client.is_local()
                              ? InheritFromCaller(flags, caller, defaults)
                              : CheckRemoteCwd(defaults.command()));
-  if (!invocation.file) {
-    v1::ScheduleRequest sample;
-    *sample.mutable_defaults() = defaults;
-    *sample.add_jobs() = MakeJob(flags, {});
-    WarnOfMissingWorkers(client, sample, console);
-  }
+  Submission submission{client, std::move(caller), std::move(defaults)};
+  WarnOfMissingWorkers(client, submission.RequestFor(invocation), console);
   for (const std::string& wrapper : FindIneffectiveWrappers()) {
     console.Say(absl::StrCat("what ", wrapper,
                              " has set does not reach the job; put ", wrapper,
                              " in the job's command"));
   }
-  return Submission{std::move(client), std::move(caller), std::move(defaults)};
-}
-
-v1::ScheduleRequest Submission::NewRequest() const {
-  v1::ScheduleRequest request;
-  *request.mutable_defaults() = defaults;
-  return request;
+  return submission;
 }
 
 v1::ScheduleRequest Submission::RequestFor(const Invocation& invocation) const {
-  v1::ScheduleRequest request = NewRequest();
+  v1::ScheduleRequest request;
+  *request.mutable_defaults() = defaults;
+  if (invocation.file) return request;
   *request.add_jobs() = MakeJob(
       invocation.job, invocation.job.shell
                           ? ShellCommand(absl::StrJoin(invocation.words, " "))

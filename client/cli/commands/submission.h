@@ -14,9 +14,8 @@ struct Submission {
   static absl::StatusOr<Submission> Begin(const Invocation& invocation,
                                           Console& console, Patience patience);
 
-  // Returns a request that has the defaults and no jobs.
-  v1::ScheduleRequest NewRequest() const;
-  // Returns a request for one job, which runs the words after "--".
+  // Returns a request with the defaults and one job, which runs the words after
+  // "--". With --file it has no job yet.
   v1::ScheduleRequest RequestFor(const Invocation& invocation) const;
 
   client::Client client;

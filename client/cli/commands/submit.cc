@@ -17,14 +17,14 @@ namespace {
 
 // Stores all of standard input with the job.
 absl::Status AddStandardInput(v1::JobSpec& job) {
-  absl::StatusOr<InputBytes> input = ReadSomeInput(kMaxJobBytes, std::nullopt);
-  if (!input.ok()) return absl::InvalidArgumentError(input.status().message());
-  if (!input->ended) {
+  DROVER_ASSIGN_OR_RETURN(auto input,
+                          ReadSomeInput(kMaxJobBytes, std::nullopt));
+  if (!input.ended) {
     return absl::InvalidArgumentError(absl::StrCat(
         "the input is over the limit of ", kMaxJobBytes,
         " bytes; give the job a file's name instead, or use `drover run`"));
   }
-  SetInput(std::move(input->bytes), job);
+  SetInput(std::move(input.bytes), job);
   return absl::OkStatus();
 }
 
@@ -36,9 +36,7 @@ absl::StatusOr<int> Submit(const Invocation& invocation, Console& console) {
       Submission::Begin(invocation, console, Patience::kBrief));
   const client::Client& client = submission.client;
 
-  v1::ScheduleRequest request = invocation.file
-                                    ? submission.NewRequest()
-                                    : submission.RequestFor(invocation);
+  v1::ScheduleRequest request = submission.RequestFor(invocation);
   if (invocation.send_stdin) {
     DROVER_RETURN_IF_ERROR(AddStandardInput(*request.mutable_jobs(0)));
   } else {

@@ -16,7 +16,7 @@
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/connect.h"
 #include "client/cli/commands/interrupt.h"
-#include "client/cli/output/describe.h"
+#include "client/cli/output/json_writer.h"
 #include "client/cli/output/text.h"
 #include "client/cli/output/top_view.h"
 
@@ -94,9 +94,6 @@ class AlternateScreen {
  public:
   explicit AlternateScreen(Console& console) : console_(console) { Enter(); }
   ~AlternateScreen() { Leave(); }
-
-  AlternateScreen(const AlternateScreen&) = delete;
-  AlternateScreen& operator=(const AlternateScreen&) = delete;
 
   void Enter() {
     const MutexLock lock(mutex_);
@@ -187,7 +184,7 @@ class SnapshotPoller {
   std::jthread thread_;
 };
 
-int ShowLive(const client::Client& client, Snapshot first, Console& console) {
+void ShowLive(const client::Client& client, Snapshot first, Console& console) {
   SnapshotPoller poller(client, std::move(first));
   AlternateScreen screen(console);
   const InterruptHandler interrupt(
@@ -203,7 +200,6 @@ int ShowLive(const client::Client& client, Snapshot first, Console& console) {
       screen.Enter();
     }
   }
-  return kExitSuccess;
 }
 
 }  // namespace
@@ -218,11 +214,11 @@ absl::StatusOr<int> Top(const Invocation& invocation, Console& console) {
     console.Out(JsonLine(snapshot.workers) + JsonLine(snapshot.queues) +
                 JsonLine(snapshot.resources) + JsonLine(snapshot.feeds) +
                 JsonLine(snapshot.server));
-  } else if (!console.out_is_terminal()) {
+  } else if (console.out_is_terminal()) {
+    ShowLive(client, std::move(snapshot), console);
+  } else {
     console.Out(
         JoinLines(RenderTop(snapshot, std::string::npos, std::string::npos)));
-  } else {
-    return ShowLive(client, std::move(snapshot), console);
   }
   return kExitSuccess;
 }

@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <map>
 #include <set>
-#include <tuple>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/base/status_macros.h"
@@ -15,9 +13,6 @@
 namespace drover::cli {
 namespace {
 
-constexpr char kDefaultQueue[] = "default";
-constexpr char kLabelOfFeed[] = "drover.feed";
-
 template <typename Messages>
 auto FindNamed(const Messages& messages, const std::string& name) {
   const auto found = std::ranges::find_if(
@@ -25,9 +20,20 @@ auto FindNamed(const Messages& messages, const std::string& name) {
   return found == messages.end() ? nullptr : &*found;
 }
 
+// Whether the queue is the default one, or has a job, a limit or a pause.
+absl::StatusOr<bool> IsKnownQueue(const client::Client& client,
+                                  const std::string& name) {
+  if (name == "default") return true;
+  DROVER_ASSIGN_OR_RETURN(const auto queues, client.ListQueues());
+  if (FindNamed(queues.queues(), name) != nullptr) return true;
+  v1::JobFilter filter;
+  filter.set_queue(name);
+  return AnyJobMatches(client, filter);
+}
+
 absl::Status CheckLabel(const client::Client& client, const std::string& key,
                         const std::string& value) {
-  if (key == kLabelOfFeed) {
+  if (key == "drover.feed") {
     DROVER_ASSIGN_OR_RETURN(const auto feeds, client.ListFeeds());
     if (FindNamed(feeds.feeds(), value) != nullptr) return absl::OkStatus();
   }
@@ -51,9 +57,7 @@ struct Requirements {
   std::string task;
   std::map<std::string, std::string> labels;
 
-  bool operator<(const Requirements& other) const {
-    return std::tie(task, labels) < std::tie(other.task, other.labels);
-  }
+  auto operator<=>(const Requirements&) const = default;
 
   bool AreMetBy(const v1::Worker& worker) const {
     return (task.empty() || std::ranges::count(worker.tasks(), task) > 0) &&
@@ -128,32 +132,32 @@ absl::Status WarnOfFilterNames(const client::Client& client,
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> IsKnownQueue(const client::Client& client,
-                                  const std::string& name) {
-  if (name == kDefaultQueue) return true;
-  DROVER_ASSIGN_OR_RETURN(const auto queues, client.ListQueues());
-  if (FindNamed(queues.queues(), name) != nullptr) return true;
-  v1::JobFilter filter;
-  filter.set_queue(name);
-  return AnyJobMatches(client, filter);
-}
-
-absl::StatusOr<std::string> ExplainNonQueueName(const client::Client& client,
-                                                const std::string& name,
-                                                bool pausing) {
+absl::Status CheckQueueName(const client::Client& client,
+                            const std::string& name, bool pausing,
+                            Console& console) {
+  DROVER_ASSIGN_OR_RETURN(const bool known, IsKnownQueue(client, name));
+  if (known) return absl::OkStatus();
+  const char* const hint =
+      pausing ? ". For a new queue of this name, add --force" : "";
   DROVER_ASSIGN_OR_RETURN(const auto feeds, client.ListFeeds());
   if (const v1::Feed* feed = FindNamed(feeds.feeds(), name)) {
     const auto job = client.GetJob(feed->last_job_id());
     std::string queue = job.ok() ? job->spec().queue() : "";
     if (!queue.empty()) queue = ", which is " + queue;
-    return absl::StrCat(name, " is a feed, not a queue; ",
-                        pausing ? "pause" : "resume", " the queue of its task ",
-                        feed->task(), queue);
+    return absl::NotFoundError(absl::StrCat(
+        name, " is a feed, not a queue; ", pausing ? "pause" : "resume",
+        " the queue of its task ", feed->task(), queue, hint));
   }
   DROVER_ASSIGN_OR_RETURN(const auto workers, client.ListWorkers());
-  if (FindNamed(workers.workers(), name) == nullptr) return "";
-  return absl::StrCat(name, " is a worker, not a queue; use `drover resize ",
-                      ShellWord(name), pausing ? " 0`" : " SLOTS`");
+  if (FindNamed(workers.workers(), name) != nullptr) {
+    return absl::NotFoundError(
+        absl::StrCat(name, " is a worker, not a queue; use `drover resize ",
+                     ShellWord(name), pausing ? " 0`" : " SLOTS`", hint));
+  }
+  if (!pausing) return absl::NotFoundError("there is no queue " + name);
+  console.Say("there is no queue " + name +
+              " yet; the pause will hold its jobs when they come");
+  return absl::OkStatus();
 }
 
 void WarnOfMissingWorkers(const client::Client& client,

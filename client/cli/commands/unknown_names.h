@@ -11,7 +11,6 @@
 
 namespace drover::cli {
 
-// Whether at least one job matches the filter.
 absl::StatusOr<bool> AnyJobMatches(const client::Client& client,
                                    v1::JobFilter filter,
                                    const std::stop_token& stop = {});
@@ -26,15 +25,12 @@ absl::Status CheckFilterNames(const client::Client& client,
 absl::Status WarnOfFilterNames(const client::Client& client,
                                const v1::JobFilter& filter, Console& console);
 
-// Whether the queue is the default one, or has a job, a limit or a pause.
-absl::StatusOr<bool> IsKnownQueue(const client::Client& client,
-                                  const std::string& name);
-// For a name that was given to pause or resume but is a worker's or a feed's,
-// returns a sentence that says what to do instead. For any other name, it
-// returns an empty string.
-absl::StatusOr<std::string> ExplainNonQueueName(const client::Client& client,
-                                                const std::string& name,
-                                                bool pausing);
+// Checks the name given to pause or resume. A queue may be paused before its
+// first job, so pausing an unknown queue is only a warning, unless the name is
+// that of a feed or a worker.
+absl::Status CheckQueueName(const client::Client& client,
+                            const std::string& name, bool pausing,
+                            Console& console);
 
 // Warns of tasks and worker labels that the request's jobs need and no worker
 // has. Such jobs are valid, and wait for a worker that does.

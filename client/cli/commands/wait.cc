@@ -23,6 +23,7 @@
 #include "client/cli/input/values.h"
 #include "client/cli/output/describe.h"
 #include "client/cli/output/job_counts.h"
+#include "client/cli/output/json_writer.h"
 #include "client/parts.h"
 #include "drover/attachment.h"
 
@@ -48,18 +49,16 @@ bool HasFinished(const v1::JobStatus& job) {
   return client::IsFinished(job.state());
 }
 
-template <typename Predicate>
-std::vector<JobId> IdsOf(std::span<const v1::JobStatus> jobs,
-                         const Predicate& wanted) {
-  std::vector<JobId> ids;
-  for (const v1::JobStatus& job : jobs) {
-    if (wanted(job)) ids.push_back(job.id());
-  }
-  return ids;
+bool HasCompleted(const v1::JobStatus& job) {
+  return job.state() == v1::Job::COMPLETED;
 }
 
-std::vector<JobId> IdsOf(std::span<const v1::JobStatus> jobs) {
-  return IdsOf(jobs, [](const v1::JobStatus&) { return true; });
+std::vector<JobId> IdsOf(const Statuses& jobs, bool skip_completed = false) {
+  std::vector<JobId> ids;
+  for (const v1::JobStatus& job : jobs) {
+    if (!skip_completed || !HasCompleted(job)) ids.push_back(job.id());
+  }
+  return ids;
 }
 
 // Runs `call` on the ids, in order. A call fails with NOT_FOUND if retention
@@ -82,8 +81,7 @@ absl::Status CallSkippingRemoved(
 
 // Passes each of the jobs to `take` once. They must be in order of id. A job
 // that has been removed has only its id and its last known state.
-absl::Status ReadJobs(const client::Client& client,
-                      std::span<const v1::JobStatus> jobs,
+absl::Status ReadJobs(const client::Client& client, const Statuses& jobs,
                       const client::Receiver<v1::Job>& take,
                       const std::stop_token& stop) {
   JobId last = 0;
@@ -135,7 +133,7 @@ class WaitReporter {
   void Follow(const std::vector<JobId>& ids, int64_t completed,
               const std::stop_token& stop);
   // Prints a message for each of the jobs that is STUCK or FAILED.
-  absl::Status ReportStuckAndFailed(std::span<const v1::JobStatus> jobs,
+  absl::Status ReportStuckAndFailed(const Statuses& jobs,
                                     const std::stop_token& stop);
   void DrawBar();
 
@@ -167,15 +165,14 @@ void WaitReporter::Follow(const std::vector<JobId>& ids, int64_t completed,
   if (!snapshot.ok()) return;
 
   std::set<JobId> unfinished;
-  std::vector<v1::JobStatus> stuck;
+  Statuses stuck;
   MutexLock lock(mutex_);
   counts_ = JobCounts();
   counts_.AddUnfinished(snapshot->jobs_size());
   counts_.AddCompleted(completed);
   for (const v1::JobStatus& job : snapshot->jobs()) {
     counts_.Update(job.id(), job.state());
-    if (!client::IsFinished(job.state()))
-      unfinished.insert(unfinished.end(), job.id());
+    if (!HasFinished(job)) unfinished.insert(unfinished.end(), job.id());
     if (job.state() == v1::Job::STUCK) stuck.push_back(job);
   }
   lock.unlock();
@@ -200,8 +197,8 @@ void WaitReporter::Follow(const std::vector<JobId>& ids, int64_t completed,
   client_.Watch(request, on_events, stop).IgnoreError();
 }
 
-absl::Status WaitReporter::ReportStuckAndFailed(
-    std::span<const v1::JobStatus> jobs, const std::stop_token& stop) {
+absl::Status WaitReporter::ReportStuckAndFailed(const Statuses& jobs,
+                                                const std::stop_token& stop) {
   Statuses stuck_or_failed;
   for (const v1::JobStatus& job : jobs) {
     if (job.state() == v1::Job::STUCK || job.state() == v1::Job::FAILED) {
@@ -269,8 +266,9 @@ absl::Status PrintJobs(const client::Client& client, const Statuses& jobs,
 // Whether a wait for the filter's jobs is known to be over, without listing
 // them. It looks for one finished job if `any` is set, and else for one
 // unfinished job.
-bool IsWaitOver(const client::Client& client, v1::JobFilter filter, bool any) {
-  const v1::JobFilter asked = filter;
+bool IsWaitOver(const client::Client& client, const v1::JobFilter& asked,
+                bool any) {
+  v1::JobFilter filter = asked;
   filter.clear_states();
   for (int state = v1::Job::ACCEPTED; state <= v1::Job::State_MAX; ++state) {
     if (client::IsFinished(static_cast<v1::Job::State>(state)) == any &&
@@ -289,8 +287,7 @@ bool IsWaitOver(const client::Client& client, v1::JobFilter filter, bool any) {
 absl::StatusOr<Statuses> ListMatchingJobs(const Invocation& invocation,
                                           Deadline deadline, Console& console) {
   DROVER_ASSIGN_OR_RETURN(const auto filter, ParseFilter(invocation.filter));
-  DROVER_ASSIGN_OR_RETURN(const auto client,
-                          Connect(invocation, console, Patience::kBrief));
+  DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
 
   v1::ListJobsRequest request;
   *request.mutable_filter() = filter;
@@ -317,7 +314,7 @@ absl::StatusOr<Statuses> ListMatchingJobs(const Invocation& invocation,
     return absl::DeadlineExceededError(
         "timed out before all of the jobs were listed; they go on");
   }
-  if (!listed.ok()) return listed;
+  DROVER_RETURN_IF_ERROR(listed);
   std::ranges::reverse(jobs);
   if (!jobs.empty()) return jobs;
   DROVER_RETURN_IF_ERROR(CheckFilterNames(client, filter));
@@ -336,10 +333,7 @@ class Waiter {
         console_(console),
         deadline_(deadline),
         jobs_(std::move(jobs)),
-        awaited_(IdsOf(jobs_,
-                       [](const v1::JobStatus& job) {
-                         return job.state() != v1::Job::COMPLETED;
-                       })),
+        awaited_(IdsOf(jobs_, /*skip_completed=*/true)),
         attachment_(client, invocation.json ? IdsOf(jobs_) : awaited_),
         reporter_(client, console) {}
 
@@ -376,10 +370,8 @@ absl::StatusOr<WaitAnswer> Waiter::AwaitAndReport() {
     return Await(client_, awaited_, invocation_.any, options);
   });
   const std::jthread reporter_thread([&](const std::stop_token& stop) {
-    reporter_.Follow(
-        awaited_,
-        std::ranges::count(jobs_, v1::Job::COMPLETED, &v1::JobStatus::state),
-        stop);
+    reporter_.Follow(awaited_, std::ranges::count_if(jobs_, HasCompleted),
+                     stop);
   });
   while (console_.shows_progress() &&
          waiting.wait_for(kRedrawEvery) != std::future_status::ready) {
@@ -436,7 +428,7 @@ absl::StatusOr<WaitAnswer> Waiter::AwaitAnswer() {
 absl::StatusOr<int> Waiter::Run() {
   const absl::StatusOr<WaitAnswer> answer = AwaitAnswer();
   console_.ShowProgress("");
-  if (!answer.ok()) return answer.status();
+  DROVER_RETURN_IF_ERROR(answer.status());
   const bool timed_out = answer->reason == v1::Wait::TIMEOUT;
   const CallDeadline cutoff(timed_out ? Deadline(Clock::now() + kMinQueryTime)
                                       : std::nullopt);
@@ -448,15 +440,12 @@ absl::StatusOr<int> Waiter::Run() {
     return absl::DeadlineExceededError(
         "timed out, with no time to describe all of the jobs; they go on");
   }
-  if (!status.ok()) return status;
+  DROVER_RETURN_IF_ERROR(status);
 
   if (timed_out)
     return absl::DeadlineExceededError("timed out; the jobs go on");
   if (answer->reason == v1::Wait::STUCK) return kExitStuck;
-  const bool all_completed =
-      std::ranges::all_of(answer->jobs, [](const v1::JobStatus& job) {
-        return job.state() == v1::Job::COMPLETED;
-      });
+  const bool all_completed = std::ranges::all_of(answer->jobs, HasCompleted);
   return all_completed && !has_unknown_result_ ? kExitSuccess : kExitFailure;
 }
 

@@ -7,35 +7,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <array>
 #include <charconv>
 #include <filesystem>
 #include <system_error>
 
 namespace drover::cli {
 namespace {
-
-constexpr std::array<std::string_view, 2> kDescriptorFolders = {
-    "/dev/fd/", "/proc/self/fd/"};
-
-v1::Command SettingsOfThisProcess() {
-  v1::Command settings;
-  settings.set_umask(umask(0777));
-  umask(settings.umask());
-  settings.set_nice(getpriority(PRIO_PROCESS, 0));
-  // A ProcessLimit::Kind is Linux's RLIMIT_ number plus one.
-  for (int kind = 1; kind <= v1::ProcessLimit::Kind_MAX; ++kind) {
-    rlimit own{};
-    if (getrlimit(static_cast<__rlimit_resource>(kind - 1), &own) != 0)
-      continue;
-    v1::ProcessLimit& limit = *settings.add_limits();
-    limit.set_kind(static_cast<v1::ProcessLimit::Kind>(kind));
-    if (own.rlim_cur != RLIM_INFINITY) limit.set_soft(own.rlim_cur);
-    if (own.rlim_max != RLIM_INFINITY) limit.set_hard(own.rlim_max);
-  }
-  return settings;
-}
 
 // Whether `fd` came from the caller. The descriptors that gRPC opens are
 // close-on-exec, or are of none of these file types.
@@ -55,33 +32,44 @@ long IoPriorityOf(pid_t pid) {
 
 Caller Caller::OfThisProcess() {
   std::error_code removed;
-  Caller caller{.cwd = std::filesystem::current_path(removed),
-                .settings = SettingsOfThisProcess()};
+  Caller caller{.cwd = std::filesystem::current_path(removed)};
+  v1::Command& settings = caller.settings;
+  settings.set_umask(umask(0777));
+  umask(settings.umask());
+  settings.set_nice(getpriority(PRIO_PROCESS, 0));
+  // A ProcessLimit::Kind is Linux's RLIMIT_ number plus one.
+  for (int kind = 1; kind <= v1::ProcessLimit::Kind_MAX; ++kind) {
+    rlimit own{};
+    if (getrlimit(static_cast<__rlimit_resource>(kind - 1), &own) != 0)
+      continue;
+    v1::ProcessLimit& limit = *settings.add_limits();
+    limit.set_kind(static_cast<v1::ProcessLimit::Kind>(kind));
+    if (own.rlim_cur != RLIM_INFINITY) limit.set_soft(own.rlim_cur);
+    if (own.rlim_max != RLIM_INFINITY) limit.set_hard(own.rlim_max);
+  }
   for (char** entry = environ; *entry != nullptr; ++entry) {
     caller.environment.emplace_back(*entry);
   }
   return caller;
 }
 
-std::optional<std::string> FindInheritedDescriptor(std::string_view word) {
-  for (const std::string_view folder : kDescriptorFolders) {
+absl::Status RejectInheritedDescriptor(std::string_view word) {
+  for (const std::string_view folder : {"/dev/fd/", "/proc/self/fd/"}) {
     for (size_t at = word.find(folder); at != word.npos;
          at = word.find(folder, at + 1)) {
       int fd = 0;
       const char* end = std::from_chars(&word[at] + folder.size(),
                                         word.data() + word.size(), fd)
                             .ptr;
-      if (fd > STDERR_FILENO && WasInherited(fd))
-        return std::string(&word[at], end);
+      if (fd <= STDERR_FILENO || !WasInherited(fd)) continue;
+      return absl::InvalidArgumentError(
+          std::string(&word[at], end) +
+          " is one of your shell's descriptors, which the job cannot reach; "
+          "put the redirection inside the job, as in --shell -- 'diff <(sort "
+          "a) b', or use a file");
     }
   }
-  return std::nullopt;
-}
-
-bool NamesStandardInput(std::string_view word) {
-  word.remove_prefix(word.find('=') + 1);
-  return word == "/dev/stdin" || word == "/dev/fd/0" ||
-         word == "/proc/self/fd/0";
+  return absl::OkStatus();
 }
 
 // A wrapper changes a setting and then calls exec, so the parent process still

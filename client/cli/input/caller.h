@@ -2,11 +2,11 @@
 // `drover` was started, so that a job can run as it would in the same shell.
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "drover/v1/job.pb.h"
 
 namespace drover::cli {
@@ -16,7 +16,7 @@ struct Caller {
   // creating files during this call.
   static Caller OfThisProcess();
 
-  // The working folder. Empty if that folder has been removed.
+  // Empty if the working folder has been removed.
   std::string cwd;
   // The environment, as NAME=VALUE entries.
   std::vector<std::string> environment;
@@ -24,13 +24,10 @@ struct Caller {
   v1::Command settings;
 };
 
-// Looks in `word` for a path to a descriptor above 2 that this process has
-// inherited, such as the /dev/fd/63 that a shell gives for `<(sort a)`. A job
-// could not open such a path.
-std::optional<std::string> FindInheritedDescriptor(std::string_view word);
-
-// Whether the word, or its value after "=", is a path to standard input.
-bool NamesStandardInput(std::string_view word);
+// Rejects a word that holds a path to a descriptor above 2 that this process
+// has inherited, such as the /dev/fd/63 that a shell gives for `<(sort a)`. A
+// job could not open such a path.
+absl::Status RejectInheritedDescriptor(std::string_view word);
 
 // Returns the names of the wrappers (taskset, ionice, chrt) that seem to have
 // changed this process in a way that cannot be passed on to a job.

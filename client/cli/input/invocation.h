@@ -70,14 +70,6 @@ struct BenchFlags {
   bool watch = false;
 };
 
-// The arguments of `drain` and `resize`.
-struct WorkerFlags {
-  std::string name;
-  std::optional<std::string> grace;
-  bool wait = false;
-  int32_t size = 0;
-};
-
 struct Invocation {
   std::string server;
   Credentials credentials;
@@ -90,7 +82,6 @@ struct Invocation {
   FilterFlags filter;
   MapFlags map;
   BenchFlags bench;
-  WorkerFlags worker;
 
   // Each remaining field is used by the subcommands that are named beside it.
   std::optional<std::string> file;     // submit, backup
@@ -105,8 +96,10 @@ struct Invocation {
   int32_t attempt = 0;                 // logs
   std::string cursor;                  // watch
   bool all = false;                    // cancel, reschedule, wait
-  std::string resource;                // release
-  std::string queue;                   // pause, resume
+  std::string name;                    // pause, resume, release, drain, resize
+  std::optional<std::string> grace;    // drain
+  bool wait = false;                   // drain
+  int32_t slots = 0;                   // resize
 };
 
 }  // namespace drover::cli

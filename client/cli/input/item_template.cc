@@ -3,9 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <iterator>
-#include <optional>
-#include <string_view>
-#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -54,22 +51,17 @@ constexpr std::array kPlaceholders{
                 [](const Item& item) { return absl::StrCat(item.sequence); }},
 };
 
-// Returns the index in kPlaceholders of the one that `text` begins with.
-std::optional<size_t> PlaceholderAt(std::string_view text) {
-  for (size_t i = 0; i < kPlaceholders.size(); ++i) {
-    if (text.starts_with(kPlaceholders[i].text)) return i;
-  }
-  return std::nullopt;
-}
-
 // Returns `text` with each placeholder replaced by `replace(placeholder)`.
 template <typename Replace>
 std::string ReplacePlaceholders(std::string_view text, const Replace& replace) {
   std::string replaced;
   while (!text.empty()) {
-    if (const auto index = PlaceholderAt(text)) {
-      replaced += replace(kPlaceholders[*index]);
-      text.remove_prefix(kPlaceholders[*index].text.size());
+    const auto found = std::ranges::find_if(
+        kPlaceholders,
+        [&](const auto& each) { return text.starts_with(each.text); });
+    if (found != kPlaceholders.end()) {
+      replaced += replace(*found);
+      text.remove_prefix(found->text.size());
     } else {
       replaced += text.front();
       text.remove_prefix(1);

@@ -141,16 +141,15 @@ class MessageFiller {
     if (!value.has_struct_value()) {
       return FieldError(path, R"(must be an object, such as {"a": "b"})");
     }
-    absl::Status status;
+    const pb::Descriptor& type = *field->message_type();
     for (const auto& [key, item] : value.struct_value().fields()) {
       pb::Message& entry =
           *message.GetReflection()->AddMessage(&message, field);
-      const pb::Descriptor& type = *field->message_type();
       entry.GetReflection()->SetString(&entry, type.map_key(), key);
-      status.Update(
+      DROVER_RETURN_IF_ERROR(
           Store(item, absl::StrCat(path, ".", key), type.map_value(), entry));
     }
-    return status;
+    return absl::OkStatus();
   }
 
   absl::Status FillList(const pb::Value& value, const std::string& path,

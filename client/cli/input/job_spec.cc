@@ -101,8 +101,7 @@ absl::Status ParseTimeFlags(const JobFlags& flags, v1::JobSpec& spec) {
     if (!text) return;
     const auto duration = ParseDuration(flag, *text);
     status.Update(duration.status());
-    if (!duration.ok()) return;
-    *(spec.*field)() = ToProto(*duration);
+    if (duration.ok()) *(spec.*field)() = ToProto(*duration);
   };
   using Spec = v1::JobSpec;
   set("--stuck-after", flags.stuck_after, &Spec::mutable_stuck_after);
@@ -251,24 +250,13 @@ absl::Status CheckWords(const JobFlags& flags,
     return absl::InvalidArgumentError(
         "nothing to run: give a command after --, or --task NAME");
   }
-  absl::Status status;
   for (const std::string& word : words)
-    status.Update(RejectInheritedDescriptor(word));
+    DROVER_RETURN_IF_ERROR(RejectInheritedDescriptor(word));
   for (const auto& path : {flags.cwd, flags.stdout_file, flags.stderr_file})
-    status.Update(RejectInheritedDescriptor(path.value_or("")));
+    DROVER_RETURN_IF_ERROR(RejectInheritedDescriptor(path.value_or("")));
   for (const std::string& entry : flags.env)
-    status.Update(RejectInheritedDescriptor(entry));
-  return status;
-}
-
-absl::Status RejectInheritedDescriptor(std::string_view word) {
-  const std::optional<std::string> path = FindInheritedDescriptor(word);
-  if (!path) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(
-      *path,
-      " is one of your shell's descriptors, which the job cannot reach; put "
-      "the redirection inside the job, as in --shell -- 'diff <(sort a) b', or "
-      "use a file"));
+    DROVER_RETURN_IF_ERROR(RejectInheritedDescriptor(entry));
+  return absl::OkStatus();
 }
 
 void SetOutputFiles(const std::optional<std::string>& stdout_file,

@@ -4,7 +4,6 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -24,18 +23,16 @@ absl::StatusOr<v1::JobSpec> ParseJobFlags(const JobFlags& flags,
 // DROVER_TOKEN. Use it only if the server is on this machine.
 absl::Status InheritFromCaller(const JobFlags& flags, const Caller& caller,
                                v1::JobSpec& defaults);
-// Makes the command's working folder absolute, if it is relative or begins with
-// ~.
+// Expands a leading ~ in the command's working folder, and makes it absolute.
 void ResolveCwd(const Caller& caller, v1::Command& command);
 // Rejects a working folder that begins with ~. Use it if the server is on
 // another machine, where the home folder is not known.
 absl::Status CheckRemoteCwd(const v1::Command& command);
 
 // Rejects a command line that has no command or task, or that has a path to one
-// of the caller's descriptors (see FindInheritedDescriptor).
+// of the caller's descriptors (see RejectInheritedDescriptor).
 absl::Status CheckWords(const JobFlags& flags,
                         const std::vector<std::string>& words);
-absl::Status RejectInheritedDescriptor(std::string_view word);
 void SetOutputFiles(const std::optional<std::string>& stdout_file,
                     const std::optional<std::string>& stderr_file,
                     v1::Command& command);

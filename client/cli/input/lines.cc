@@ -14,22 +14,15 @@
 #include "client/base/status_macros.h"
 
 namespace drover::cli {
-namespace {
 
 absl::Status InputError(int error, const std::string& what) {
   return absl::InvalidArgumentError(
       absl::StrCat(what, ": ", std::generic_category().message(error)));
 }
 
-}  // namespace
-
 absl::Status LineError(int64_t number, absl::string_view message) {
   return absl::InvalidArgumentError(
       absl::StrCat("line ", number, ": ", message));
-}
-
-const char* UnitOf(Separator separator) {
-  return separator == Separator::kNul ? "item" : "line";
 }
 
 absl::Status LineSplitter::Append(std::string_view bytes,
@@ -46,10 +39,6 @@ absl::Status LineSplitter::Append(std::string_view bytes,
     bytes.remove_prefix(newline + 1);
     DROVER_RETURN_IF_ERROR(EndLine(lines));
   }
-}
-
-absl::Status LineSplitter::Finish(std::vector<Line>& lines) {
-  return partial_.empty() ? absl::OkStatus() : EndLine(lines);
 }
 
 absl::Status LineSplitter::EndLine(std::vector<Line>& lines) {

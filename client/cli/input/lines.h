@@ -3,7 +3,6 @@
 #pragma once
 
 #include <chrono>
-#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -11,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 
 namespace drover::cli {
 
@@ -27,13 +26,17 @@ struct Line {
   bool operator==(const Line&) const = default;
 };
 
+// Returns INVALID_ARGUMENT with the message "WHAT: TEXT OF THE ERRNO".
+absl::Status InputError(int error, const std::string& what);
 // Returns INVALID_ARGUMENT with the message "line N: MESSAGE".
 absl::Status LineError(int64_t number, absl::string_view message);
 
 enum class Separator : char { kNewline = '\n', kNul = '\0' };
 
 // Returns what messages call one entry of the input: "line" or "item".
-const char* UnitOf(Separator separator);
+inline const char* UnitOf(Separator separator) {
+  return separator == Separator::kNul ? "item" : "line";
+}
 
 // Splits bytes into lines as they arrive. It drops empty lines, a UTF-8
 // byte-order mark and the CR of a CRLF. It rejects UTF-16, a NUL byte, any
@@ -48,7 +51,9 @@ class LineSplitter {
   // Adds to `lines` each line that `bytes` completes.
   absl::Status Append(std::string_view bytes, std::vector<Line>& lines);
   // Call this at the end of the input. It adds a last line that has no newline.
-  absl::Status Finish(std::vector<Line>& lines);
+  absl::Status Finish(std::vector<Line>& lines) {
+    return partial_.empty() ? absl::OkStatus() : EndLine(lines);
+  }
 
  private:
   absl::Status EndLine(std::vector<Line>& lines);

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
-
 namespace drover::cli {
 
 absl::StatusOr<MapInput> MapInput::Open(std::vector<std::string>& words, int fd,
@@ -36,25 +34,17 @@ absl::StatusOr<MapInput> MapInput::Open(std::vector<std::string>& words, int fd,
   return input;
 }
 
-std::vector<Item> MapInput::Take(size_t most,
-                                 std::chrono::milliseconds timeout) {
+std::vector<Item> MapInput::Take(size_t most) {
   if (ready_.empty() && reader_) {
     std::vector<Line> lines;
-    status_ = reader_->Read(timeout, lines);
+    status_ = reader_->Read(std::chrono::milliseconds(100), lines);
     std::ranges::move(lines, std::back_inserter(ready_));
     if (!status_.ok() || reader_->at_end()) reader_.reset();
   }
   std::vector<Item> items;
   for (; items.size() < most && !ready_.empty(); ready_.pop_front()) {
     Line& line = ready_.front();
-    Item item{++taken_, std::move(line.text), line.number};
-    if (const absl::Status status = check_ ? check_(item) : absl::OkStatus();
-        !status.ok()) {
-      Close({status.code(),
-             absl::StrCat(unit_, " ", item.position, ": ", status.message())});
-      break;
-    }
-    items.push_back(std::move(item));
+    items.push_back({++taken_, std::move(line.text), line.number});
   }
   return items;
 }

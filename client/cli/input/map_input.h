@@ -1,13 +1,9 @@
-// Reads the items of `drover map`, from standard input or from the words after
-// ":::".
+// Reads the items of `drover map`, from standard input or from after ":::".
 #pragma once
 
-#include <chrono>
 #include <deque>
-#include <functional>
 #include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -25,15 +21,9 @@ class MapInput {
   static absl::StatusOr<MapInput> Open(std::vector<std::string>& words, int fd,
                                        Separator separator);
 
-  // Returns up to `most` items. It waits, for up to `timeout`, only if no item
-  // is ready, so that a slow input never delays the items already read.
-  std::vector<Item> Take(size_t most, std::chrono::milliseconds timeout);
-
-  // Sets a check for each item. The first item that fails it closes the input
-  // with that error.
-  void set_check(std::function<absl::Status(const Item&)> check) {
-    check_ = std::move(check);
-  }
+  // Returns up to `most` items. It waits, for up to 100 ms, only if no item is
+  // ready, so that a slow input never delays the items already read.
+  std::vector<Item> Take(size_t most);
 
   // Ends the input, and drops the items that have not been taken.
   void Close(absl::Status why = absl::OkStatus());
@@ -45,7 +35,7 @@ class MapInput {
   // The error that ended the input, if any. It is OK until all of the items
   // before the error have been taken.
   absl::Status status() const { return open() ? absl::OkStatus() : status_; }
-  // What Item::place counts: "line", "item" or "argument".
+  // What Item::position counts: "line", "item" or "argument".
   const char* unit() const { return unit_; }
 
  private:
@@ -53,7 +43,6 @@ class MapInput {
 
   std::optional<LineReader> reader_;
   std::deque<Line> ready_;
-  std::function<absl::Status(const Item&)> check_;
   absl::Status status_;
   const char* unit_ = "argument";
   int64_t taken_ = 0;

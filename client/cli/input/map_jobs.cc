@@ -1,7 +1,6 @@
 #include "client/cli/input/map_jobs.h"
 
 #include <filesystem>
-#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "client/cli/input/job_spec.h"
@@ -9,14 +8,20 @@
 
 namespace drover::cli {
 
-MapJobs::MapJobs(const JobFlags& flags, ItemTemplate command, MapInput input)
-    : flags_(flags), command_(std::move(command)), input_(std::move(input)) {
-  input_.set_check([this](const Item& item) {
-    absl::Status status = RejectInheritedDescriptor(item.text);
-    status.Update(command_.Expand(item).status());
-    status.Update(ReserveOutputFiles(item));
-    return status;
-  });
+std::vector<Item> MapJobs::Take(size_t most) {
+  std::vector<Item> items = input_.Take(most);
+  for (auto item = items.begin(); item != items.end(); ++item) {
+    absl::Status status = RejectInheritedDescriptor(item->text);
+    status.Update(command_.Expand(*item).status());
+    status.Update(ReserveOutputFiles(*item));
+    if (status.ok()) continue;
+    input_.Close(
+        {status.code(), absl::StrCat(input_.unit(), " ", item->position, ": ",
+                                     status.message())});
+    items.erase(item, items.end());
+    break;
+  }
+  return items;
 }
 
 absl::Status MapJobs::ReserveOutputFiles(const Item& item) {
@@ -51,7 +56,9 @@ v1::JobSpec MapJobs::JobFor(const Item& item) const {
 }
 
 v1::ScheduleRequest MapJobs::RequestFor(const std::vector<Item>& items,
-                                        v1::ScheduleRequest request) const {
+                                        const v1::JobSpec& defaults) const {
+  v1::ScheduleRequest request;
+  *request.mutable_defaults() = defaults;
   request.mutable_defaults()->clear_unique_key();
   for (const Item& item : items) *request.add_jobs() = JobFor(item);
   return request;

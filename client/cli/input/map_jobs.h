@@ -1,8 +1,8 @@
 // Turns the items of `drover map` into jobs.
 #pragma once
 
-#include <chrono>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "client/cli/input/invocation.h"
@@ -14,26 +14,23 @@ namespace drover::cli {
 
 // The most items that are scheduled in one call.
 inline constexpr int64_t kMapBatchSize = 1'000;
-// How long one call of MapInput::Take waits for an item.
-inline constexpr std::chrono::milliseconds kMapInputWait{100};
 
 // Checks each item as it is read, and builds the item's job. An item that
 // cannot be run safely ends the input. Not thread-safe.
 class MapJobs {
  public:
-  MapJobs(const JobFlags& flags, ItemTemplate command, MapInput input);
-  MapJobs(const MapJobs&) = delete;
-  MapJobs& operator=(const MapJobs&) = delete;
+  MapJobs(const JobFlags& flags, ItemTemplate command, MapInput input)
+      : flags_(flags), command_(std::move(command)), input_(std::move(input)) {}
 
-  const JobFlags& flags() const { return flags_; }
   const ItemTemplate& command() const { return command_; }
   MapInput& input() { return input_; }
 
-  // Builds the job for an item that `input()` has returned.
+  // Like MapInput::Take, but checks the items.
+  std::vector<Item> Take(size_t most = kMapBatchSize);
+  // Builds the job for an item that Take has returned.
   v1::JobSpec JobFor(const Item& item) const;
-  // Adds the items' jobs to `request`, which holds only the defaults.
   v1::ScheduleRequest RequestFor(const std::vector<Item>& items,
-                                 v1::ScheduleRequest request) const;
+                                 const v1::JobSpec& defaults) const;
   // Rewrites an error from Schedule so that it names the item at fault. The
   // server accepted the first `accepted` of `items` before it failed.
   absl::Status AttributeToItem(const absl::Status& error,

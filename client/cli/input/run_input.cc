@@ -16,15 +16,14 @@ absl::Status RunInput::Send(v1::ScheduleRequest& request) {
   // may be a handler, which needs its whole payload before it starts.
   std::optional<std::chrono::milliseconds> limit;
   if (job.has_command()) limit = std::chrono::milliseconds(100);
-  absl::StatusOr<InputBytes> input = ReadSomeInput(kMaxJobBytes, limit);
-  if (!input.ok()) return absl::InvalidArgumentError(input.status().message());
-  if (input->ended &&
-      request.ByteSizeLong() + input->bytes.size() + kSpareBytes <=
+  DROVER_ASSIGN_OR_RETURN(auto input, ReadSomeInput(kMaxJobBytes, limit));
+  if (input.ended &&
+      request.ByteSizeLong() + input.bytes.size() + kSpareBytes <=
           kMaxJobBytes) {
-    SetInput(std::move(input->bytes), job);
+    SetInput(std::move(input.bytes), job);
     return absl::OkStatus();
   }
-  streamed_.emplace(*std::move(input));
+  streamed_.emplace(std::move(input));
   request.mutable_defaults()->mutable_attachment()->set_sends_input(true);
   return absl::OkStatus();
 }
@@ -37,13 +36,13 @@ absl::Status RunInput::Share(bool server_is_local,
   if (!server_is_local || !may_warn_) return absl::OkStatus();
   v1::Attachment& attachment =
       *request.mutable_defaults()->mutable_attachment();
-  DROVER_ASSIGN_OR_RETURN(shared_, SharedInput::Offer(attachment.name()));
+  DROVER_RETURN_IF_ERROR(shared_.emplace(attachment.name()).Listen());
   attachment.set_input_socket(shared_->socket_name());
   return absl::OkStatus();
 }
 
 std::jthread RunInput::Serve(client::Attachment& attachment) {
-  if (shared_ == nullptr && !streamed_) return {};
+  if (!shared_ && !streamed_) return {};
   return std::jthread([this, &attachment](const std::stop_token& stop) {
     while (const auto notice = AwaitNotice(stop)) {
       v1::InputPiece piece = MakePiece(*notice);
@@ -91,7 +90,7 @@ v1::InputPiece RunInput::MakePiece(const v1::AttachmentNotice& notice) {
 }
 
 void RunInput::Finish() {
-  const bool arrived = shared_ != nullptr && shared_->taken() && !unreached_;
+  const bool arrived = shared_ && shared_->taken() && !unreached_;
   if (!arrived && GetStandardInputState() != InputState::kNone) WarnNotSent();
 }
 

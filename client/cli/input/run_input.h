@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <memory>
 #include <optional>
 #include <stop_token>
 #include <thread>
@@ -50,7 +49,7 @@ class RunInput {
 
   Console& console_;
   // At most one of these two is set.
-  std::unique_ptr<SharedInput> shared_;
+  std::optional<SharedInput> shared_;
   std::optional<StreamedInput> streamed_;
   // Whether there may be input that is not sent, and no warning has been given
   // yet.

@@ -13,6 +13,7 @@
 #include <cerrno>
 #include <cstddef>
 #include <cstring>
+#include <functional>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -61,29 +62,22 @@ SharedInput::SharedInput(std::string secret)
           socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)),
       stop_(eventfd(0, EFD_CLOEXEC)) {}
 
-absl::StatusOr<std::unique_ptr<SharedInput>> SharedInput::Offer(
-    std::string secret) {
-  std::unique_ptr<SharedInput> input(new SharedInput(std::move(secret)));
+absl::Status SharedInput::Listen() {
   sockaddr_un address{.sun_family = AF_UNIX};
-  const size_t length = input->socket_name_.copy(&address.sun_path[1],
-                                                 sizeof address.sun_path - 1);
-  if (!input->stop_.valid() ||
-      bind(input->listener_.get(), reinterpret_cast<const sockaddr*>(&address),
+  const size_t length =
+      socket_name_.copy(&address.sun_path[1], sizeof address.sun_path - 1);
+  if (!stop_.valid() ||
+      bind(listener_.get(), reinterpret_cast<const sockaddr*>(&address),
            offsetof(sockaddr_un, sun_path) + 1 + length) != 0 ||
-      listen(input->listener_.get(), SOMAXCONN) != 0) {
+      listen(listener_.get(), SOMAXCONN) != 0) {
     return absl::ErrnoToStatus(errno, "cannot offer standard input to the job");
   }
-  input->thread_ = std::thread(&SharedInput::Serve, input.get());
-  return input;
+  thread_ = std::jthread(std::bind_front(&SharedInput::Serve, this));
+  return absl::OkStatus();
 }
 
-SharedInput::~SharedInput() {
-  if (!thread_.joinable()) return;
-  eventfd_write(stop_.get(), 1);
-  thread_.join();
-}
-
-void SharedInput::Serve() {
+void SharedInput::Serve(const std::stop_token& stop) {
+  const std::stop_callback waker(stop, [&] { eventfd_write(stop_.get(), 1); });
   struct Connection {
     Descriptor socket;
     bool authenticated = false;

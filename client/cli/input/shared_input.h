@@ -5,12 +5,11 @@
 #include <sys/types.h>
 
 #include <atomic>
-#include <memory>
 #include <optional>
 #include <string>
 #include <thread>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 #include "client/base/descriptor.h"
 #include "client/base/mutex.h"
 #include "drover/v1/job.pb.h"
@@ -24,9 +23,10 @@ namespace drover::cli {
 // the attempt has ended, the worker sends one byte and gets the InputUse again.
 class SharedInput {
  public:
-  // Starts listening. Only a worker that sends `secret` is answered.
-  static absl::StatusOr<std::unique_ptr<SharedInput>> Offer(std::string secret);
-  ~SharedInput();
+  // Only a worker that sends `secret` is answered.
+  explicit SharedInput(std::string secret);
+
+  absl::Status Listen();
 
   const std::string& socket_name() const { return socket_name_; }
   // Whether a worker has taken the descriptor.
@@ -36,9 +36,7 @@ class SharedInput {
   v1::Result::InputUse UseSoFar();
 
  private:
-  explicit SharedInput(std::string secret);
-
-  void Serve();
+  void Serve(const std::stop_token& stop);
   // Answers one message. Unless the connection is `authenticated`, the message
   // must be the secret. Returns false if the connection should be closed.
   bool Answer(int connection, bool authenticated);
@@ -52,7 +50,7 @@ class SharedInput {
   // input that cannot be read again.
   const std::optional<off_t> start_;
   Descriptor listener_;
-  // An eventfd that tells the thread to exit.
+  // An eventfd that wakes the thread when it must exit.
   Descriptor stop_;
   std::atomic<bool> taken_ = false;
 
@@ -63,7 +61,7 @@ class SharedInput {
   Descriptor reads_ DROVER_GUARDED_BY(mutex_);
   int bytes_waiting_ DROVER_GUARDED_BY(mutex_) = 0;
 
-  std::thread thread_;
+  std::jthread thread_;
 };
 
 }  // namespace drover::cli

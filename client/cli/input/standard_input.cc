@@ -10,6 +10,8 @@
 #include <array>
 #include <cerrno>
 
+#include "client/cli/input/lines.h"
+
 namespace drover::cli {
 
 InputState GetStandardInputState() {
@@ -73,8 +75,7 @@ absl::StatusOr<InputBytes> ReadSomeInput(
             : read(STDIN_FILENO, buffer.data(),
                    std::min(buffer.size(), max_bytes - input.bytes.size()));
     if (size < 0 && (errno == EINTR || errno == EAGAIN)) continue;
-    if (size < 0)
-      return absl::ErrnoToStatus(errno, "cannot read standard input");
+    if (size < 0) return InputError(errno, "cannot read standard input");
     input.bytes.append(buffer.data(), size);
     input.ended = size == 0;
   }

@@ -7,18 +7,11 @@
 #include "client/base/limits.h"
 
 namespace drover::cli {
-namespace {
-
-std::optional<off_t> StartBefore(const InputBytes& beginning) {
-  const std::optional<off_t> position = PositionOfStandardInput();
-  if (!position) return std::nullopt;
-  return *position - std::ssize(beginning.bytes);
-}
-
-}  // namespace
 
 StreamedInput::StreamedInput(InputBytes beginning)
-    : start_(StartBefore(beginning)), kept_(std::move(beginning)) {}
+    : kept_(std::move(beginning)) {
+  if (start_) *start_ -= std::ssize(kept_.bytes);
+}
 
 v1::InputPiece StreamedInput::PieceAt(int64_t offset, bool is_first) {
   v1::InputPiece piece;

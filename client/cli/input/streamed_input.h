@@ -6,7 +6,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <string>
 
 #include "client/cli/input/standard_input.h"
 #include "drover/v1/job.pb.h"
@@ -27,7 +26,7 @@ class StreamedInput {
 
  private:
   // The file offset at which the input began, if it is a file.
-  const std::optional<off_t> start_;
+  std::optional<off_t> start_ = PositionOfStandardInput();
   // The bytes that were read most recently, and their offset in the input.
   InputBytes kept_;
   int64_t kept_from_ = 0;

@@ -4,7 +4,6 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
-#include "absl/time/time.h"
 #include "client/base/quantities.h"
 #include "client/base/status_macros.h"
 #include "client/base/text.h"

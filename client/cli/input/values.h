@@ -16,8 +16,7 @@ namespace drover::cli {
 
 using Labels = google::protobuf::Map<std::string, std::string>;
 
-// Calls ParseDuration of client/base/quantities.h, and adds the flag to its
-// error.
+// Reads the durations of client/base/quantities.h.
 absl::StatusOr<Duration> ParseDuration(const std::string& flag,
                                        const std::string& text);
 

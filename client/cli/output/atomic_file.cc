@@ -35,28 +35,24 @@ bool RenameIfFree(const char* from, const char* to) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<AtomicFile>> AtomicFile::Create(
-    const std::string& path, bool may_replace) {
-  if (path.empty()) return absl::InvalidArgumentError("FILE is empty");
-  if (struct stat found{}; lstat(path.c_str(), &found) == 0) {
+absl::Status AtomicFile::Create() {
+  if (path_.empty()) return absl::InvalidArgumentError("FILE is empty");
+  if (struct stat found{}; lstat(path_.c_str(), &found) == 0) {
     if (!S_ISREG(found.st_mode))
-      return absl::InvalidArgumentError(path + " is not a regular file");
+      return absl::InvalidArgumentError(path_ + " is not a regular file");
     // A SQLite database has a -wal file beside it while it is open.
     for (const std::string_view suffix : {"", "-wal", "-shm", "-mark"}) {
-      if (!path.ends_with(suffix)) continue;
+      if (!path_.ends_with(suffix)) continue;
       const std::string log =
-          path.substr(0, path.size() - suffix.size()) + "-wal";
+          path_.substr(0, path_.size() - suffix.size()) + "-wal";
       if (access(log.c_str(), F_OK) != 0) continue;
       return absl::InvalidArgumentError(
-          path + " belongs to a database in use: it has a -wal file");
+          path_ + " belongs to a database in use: it has a -wal file");
     }
-    if (!may_replace) return Exists(path);
+    if (!may_replace_) return Exists(path_);
   }
-  std::string temp_path = path + ".partial-XXXXXX";
-  const int descriptor = mkostemp(temp_path.data(), O_CLOEXEC);
-  if (descriptor < 0) return CannotWrite(path);
-  return std::unique_ptr<AtomicFile>(
-      new AtomicFile(path, std::move(temp_path), descriptor, may_replace));
+  file_ = Descriptor(mkostemp(temp_path_.data(), O_CLOEXEC));
+  return file_.valid() ? absl::OkStatus() : CannotWrite(path_);
 }
 
 absl::Status AtomicFile::Append(std::string_view bytes) {
@@ -85,6 +81,8 @@ absl::Status AtomicFile::Publish() {
   return synced ? absl::OkStatus() : CannotWrite(path_);
 }
 
-void AtomicFile::Discard() const { unlink(temp_path_.c_str()); }
+void AtomicFile::Discard() const {
+  if (file_.valid()) unlink(temp_path_.c_str());
+}
 
 }  // namespace drover::cli

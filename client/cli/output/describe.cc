@@ -11,8 +11,6 @@
 #include "absl/time/time.h"
 #include "client/base/local_zone.h"
 #include "client/base/time.h"
-#include "client/cli/output/json_writer.h"
-#include "client/cli/output/text.h"
 
 namespace drover::cli {
 namespace {
@@ -34,23 +32,15 @@ std::string FormatDate(const Timestamp& time) {
   return FormatTime("%Y-%m-%d %H:%M:%S", time);
 }
 
+std::string DashIfZero(int64_t number) {
+  return number == 0 ? "-" : StrCat(number);
+}
+
 std::string JoinLabels(
     const google::protobuf::Map<std::string, std::string>& labels) {
   return absl::StrJoin(
       std::map<std::string, std::string>(labels.begin(), labels.end()), ", ",
       absl::PairFormatter("="));
-}
-
-std::string DescribeUsage(const v1::Result& result) {
-  if (!result.has_run_time()) return "";
-  std::string text = "ran " + FormatDuration(result.run_time());
-  if (result.peak_memory_bytes() > 0) {
-    absl::StrAppendFormat(
-        &text, ", %s of CPU, %.1f MiB at peak",
-        FormatDuration(result.cpu_time()),
-        static_cast<double>(result.peak_memory_bytes()) / (1 << 20));
-  }
-  return text;
 }
 
 // Lists the job's options for timing, retries, hangs and kept output.
@@ -93,19 +83,24 @@ std::string DescribeDependencies(const v1::JobSpec& spec) {
 }
 
 std::string DescribeAttempt(const v1::Attempt& attempt) {
+  const v1::Result& result = attempt.result();
   std::string text =
       StrCat(FormatDate(attempt.start_time()), " on ", attempt.worker());
-  if (const auto usage = DescribeUsage(attempt.result()); !usage.empty()) {
-    StrAppend(&text, ", ", usage);
+  if (result.has_run_time()) {
+    text += ", ran " + FormatDuration(result.run_time());
+    if (result.peak_memory_bytes() > 0) {
+      absl::StrAppendFormat(
+          &text, ", %s of CPU, %.1f MiB at peak",
+          FormatDuration(result.cpu_time()),
+          static_cast<double>(result.peak_memory_bytes()) / (1 << 20));
+    }
   }
   if (attempt.has_diagnosis()) text += ", got stuck";
-  if (!attempt.result().killed_leftovers().empty()) {
+  if (!result.killed_leftovers().empty()) {
     StrAppend(&text, ", killed what it left behind: ",
-              absl::StrJoin(attempt.result().killed_leftovers(), ", "));
+              absl::StrJoin(result.killed_leftovers(), ", "));
   }
-  if (attempt.result().has_failure()) {
-    StrAppend(&text, ": ", DescribeFailure(attempt.result().failure()));
-  }
+  if (result.has_failure()) text += ": " + DescribeFailure(result.failure());
   return text;
 }
 
@@ -128,23 +123,23 @@ void AddLastOutput(const char* name, absl::string_view bytes, Lines& lines) {
   }
 }
 
+std::string DescribeProgress(const v1::Progress& progress) {
+  std::string note = Printable(progress.note());
+  if (!progress.has_fraction()) return note;
+  return absl::StrFormat("%.0f%%%s%s", 100 * progress.fraction(),
+                         note.empty() ? "" : " ", note);
+}
+
 Row SlotRow(const v1::Slot& slot, std::string label) {
   std::string activity = slot.stuck() ? "STUCK " : "";
   if (slot.has_progress()) {
     StrAppend(&activity, "(", DescribeProgress(slot.progress()), ") ");
   }
-  return {std::move(label), slot.job_id() == 0 ? "-" : StrCat(slot.job_id()),
+  return {std::move(label), DashIfZero(slot.job_id()),
           FormatDuration(slot.duration()), activity + slot.activity()};
 }
 
 }  // namespace
-
-std::string JsonLine(const google::protobuf::Message& message) {
-  std::string json;
-  if (AppendJson(message, json)) return std::move(json) + "\n";
-  // AppendJson fails only for a time or a duration that is out of range.
-  return "{\"error\":\"the server's reply has no JSON form\"}\n";
-}
 
 std::string DescribeWork(const v1::JobSpec& spec) {
   std::vector<std::string> words;
@@ -160,13 +155,6 @@ std::string DescribeFailure(const v1::Failure& failure) {
   const std::string& reason = v1::Failure::Reason_Name(failure.reason());
   if (failure.message().empty()) return reason;
   return StrCat(Printable(failure.message()), " (", reason, ")");
-}
-
-std::string DescribeProgress(const v1::Progress& progress) {
-  std::string note = Printable(progress.note());
-  if (!progress.has_fraction()) return note;
-  return absl::StrFormat("%.0f%%%s%s", 100 * progress.fraction(),
-                         note.empty() ? "" : " ", note);
 }
 
 std::string DescribeEvent(const v1::Event& event) {
@@ -225,13 +213,14 @@ Lines DescribeDiagnosisDetails(const v1::Diagnosis& diagnosis) {
     const std::string indent =
         parent == indents.end() ? "" : parent->second + "  ";
     indents[process.pid()] = indent;
-    std::string line =
+    const std::string title =
         StrCat(indent, process.name(), " (pid ", process.pid(), ")");
     if (process.threads_size() == 1) {
-      StrAppend(&line, " ", DescribeThread(process.threads(0)));
+      lines.push_back(
+          Printable(title + " " + DescribeThread(process.threads(0))));
+      continue;
     }
-    lines.push_back(Printable(line));
-    if (process.threads_size() == 1) continue;
+    lines.push_back(Printable(title));
     for (const auto& thread : process.threads()) {
       lines.push_back(
           Printable(StrCat(indent, "  - thread ", thread.tid(), " (",
@@ -295,10 +284,6 @@ Lines DescribeJob(const v1::Job& job) {
   return Tabulate(std::move(rows));
 }
 
-std::string JobListHeading() {
-  return "ID        STATE      QUEUE         SINCE                WORK";
-}
-
 std::string JobListRow(const v1::Job& job) {
   constexpr size_t kQueueColumns = 12;
   std::string queue =
@@ -341,11 +326,10 @@ Lines QueueTable(const v1::ListQueuesResponse& queues) {
   std::vector<Row> rows = {
       {"QUEUE", "STUCK", "RUNNING", "WAITING", "OLDEST", "LIMIT", "STATE"}};
   for (const v1::Queue& queue : queues.queues()) {
-    rows.push_back({queue.name(), StrCat(queue.stuck()),
-                    StrCat(queue.started()), StrCat(queue.accepted()),
-                    FormatDuration(queue.oldest_waiting()),
-                    queue.limit() == 0 ? "-" : StrCat(queue.limit()),
-                    queue.paused() ? "PAUSED" : "ok"});
+    rows.push_back(
+        {queue.name(), StrCat(queue.stuck()), StrCat(queue.started()),
+         StrCat(queue.accepted()), FormatDuration(queue.oldest_waiting()),
+         DashIfZero(queue.limit()), queue.paused() ? "PAUSED" : "ok"});
   }
   return Tabulate(std::move(rows));
 }
@@ -363,8 +347,7 @@ Lines FeedTable(const v1::ListFeedsResponse& feeds) {
       state = "next at " + FormatDate(feed.next_run_time());
     }
     rows.push_back({feed.name(), feed.source(), feed.task(),
-                    feed.last_job_id() == 0 ? "-" : StrCat(feed.last_job_id()),
-                    state});
+                    DashIfZero(feed.last_job_id()), state});
   }
   return Tabulate(std::move(rows));
 }
@@ -393,8 +376,7 @@ Lines ResourceTable(const v1::ListResourcesResponse& resources) {
     for (const auto& quarantine : resource.quarantines()) {
       states.push_back(DescribeQuarantine(quarantine));
     }
-    rows.push_back({resource.name(),
-                    resource.limit() == 0 ? "-" : StrCat(resource.limit()),
+    rows.push_back({resource.name(), DashIfZero(resource.limit()),
                     StrCat(resource.running()), StrCat(resource.stuck()),
                     StrCat(resource.waiting()),
                     states.empty() ? "ok" : absl::StrJoin(states, "; ")});

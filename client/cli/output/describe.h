@@ -1,23 +1,19 @@
-// Formats the API's messages as text for people, and as JSON. Text that comes
-// from users or jobs is escaped, so that it is safe to show on a terminal.
+// Formats the API's messages as text for people. Text that comes from users or
+// jobs is escaped, so that it is safe to show on a terminal.
 #pragma once
 
 #include <optional>
 #include <string>
-#include <vector>
 
+#include "client/cli/output/text.h"
 #include "drover/v1/work_manager.pb.h"
 
 namespace drover::cli {
-
-// Returns the message as one line of JSON, ending in a newline.
-std::string JsonLine(const google::protobuf::Message& message);
 
 // Each of these returns one line, without a newline. DescribeWork gives the
 // job's command or task, quoted as for a shell.
 std::string DescribeWork(const v1::JobSpec& spec);
 std::string DescribeFailure(const v1::Failure& failure);
-std::string DescribeProgress(const v1::Progress& progress);
 std::string DescribeEvent(const v1::Event& event);
 // Returns a sentence that says why a job is STUCK or FAILED, or that it was
 // CANCELLED.
@@ -31,18 +27,16 @@ std::string DescribeJobProblem(int64_t id, v1::Job::State state,
 std::optional<std::string> DescribeKilledLeftovers(int64_t id,
                                                    const v1::Result& result);
 
-// Lines of text, without their newlines.
-using Lines = std::vector<std::string>;
-
 // Returns a diagnosis's process tree and the job's last output. The caller
 // prints the summary.
 Lines DescribeDiagnosisDetails(const v1::Diagnosis& diagnosis);
-// Returns what `drover show` prints for a job.
+// Returns what `drover show` prints.
 Lines DescribeJob(const v1::Job& job);
 
 // The heading and the rows of `drover list`. The columns have fixed widths, so
 // that a long list can be printed as it arrives.
-std::string JobListHeading();
+inline constexpr char kJobListHeading[] =
+    "ID        STATE      QUEUE         SINCE                WORK";
 std::string JobListRow(const v1::Job& job);
 
 // For example, "NAME: healthy, 3 of 4 slots busy, 1 in limbo (at most 64)".

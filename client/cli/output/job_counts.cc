@@ -59,7 +59,7 @@ std::string JobCounts::Bar(std::chrono::nanoseconds elapsed, bool growing,
 
 std::string JobCounts::Summary(std::chrono::nanoseconds elapsed) const {
   std::string text =
-      absl::StrCat(total_, total_ == 1 ? " job in " : " jobs in ",
+      absl::StrCat(Count(total_, "job"), " in ",
                    FormatDuration(std::chrono::floor<Duration>(elapsed)), ": ",
                    completed_, " completed");
   AddCount(", ", failed_, "failed", text);

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <chrono>
-#include <cstddef>
 #include <cstdint>
 #include <set>
 #include <string>
@@ -15,7 +14,6 @@ namespace drover::cli {
 // Not thread-safe.
 class JobCounts {
  public:
-  // Adds unfinished jobs to the total.
   void AddUnfinished(int64_t jobs) { total_ += jobs; }
   // Adds jobs that had completed before the counting began.
   void AddCompleted(int64_t jobs) {

@@ -18,25 +18,35 @@
 namespace drover::cli {
 namespace {
 
+namespace pb = google::protobuf;
+
 class JsonWriter {
  public:
-  using Field = google::protobuf::FieldDescriptor;
-  using Message = google::protobuf::Message;
+  using Field = pb::FieldDescriptor;
+  using Message = pb::Message;
 
-  explicit JsonWriter(std::string& json) : json_(json) {}
+  std::string ToLine(const Message& message) && {
+    Write(message);
+    if (ok_) return std::move(json_) + "\n";
+    return "{\"error\":\"the server's reply has no JSON form\"}\n";
+  }
 
-  bool ok() const { return ok_; }
+ private:
+  using Reflection = pb::Reflection;
+  using TimeUtil = pb::util::TimeUtil;
+
+  // The `index` that WriteValue takes for a field that is not repeated.
+  static constexpr int kSingular = -1;
+  static constexpr int32_t kNanosPerSecond = 1'000'000'000;
 
   void Write(const Message& message) {
-    using google::protobuf::Duration;
-    using google::protobuf::Timestamp;
-    const google::protobuf::Descriptor& type = *message.GetDescriptor();
-    if (&type == Timestamp::descriptor())
-      return WriteTime(dynamic_cast<const Timestamp&>(message));
-    if (&type == Duration::descriptor())
-      return WriteDuration(dynamic_cast<const Duration&>(message));
+    const pb::Descriptor& type = *message.GetDescriptor();
+    if (&type == pb::Timestamp::descriptor())
+      return WriteTime(dynamic_cast<const pb::Timestamp&>(message));
+    if (&type == pb::Duration::descriptor())
+      return WriteDuration(dynamic_cast<const pb::Duration&>(message));
 
-    const google::protobuf::Reflection& reflection = *message.GetReflection();
+    const pb::Reflection& reflection = *message.GetReflection();
     json_ += '{';
     for (int i = 0; i < type.field_count(); ++i) {
       const Field& field = *type.field(i);
@@ -52,14 +62,6 @@ class JsonWriter {
     }
     Close('}');
   }
-
- private:
-  using Reflection = google::protobuf::Reflection;
-  using TimeUtil = google::protobuf::util::TimeUtil;
-
-  // The `index` that WriteValue takes for a field that is not repeated.
-  static constexpr int kSingular = -1;
-  static constexpr int32_t kNanosPerSecond = 1'000'000'000;
 
   // Ends an object or an array, dropping the comma after its last element.
   void Close(char bracket) {
@@ -77,7 +79,7 @@ class JsonWriter {
         const Message& entry =
             reflection.GetRepeatedMessage(message, &field, i);
         const Reflection& of_entry = *entry.GetReflection();
-        const google::protobuf::Descriptor& type = *field.message_type();
+        const pb::Descriptor& type = *field.message_type();
         WriteValue(entry, of_entry, *type.map_key(), kSingular);
         json_ += ':';
         WriteValue(entry, of_entry, *type.map_value(), kSingular);
@@ -126,10 +128,10 @@ class JsonWriter {
       case Field::CPPTYPE_UINT64:
         return WriteQuoted(get(&R::GetUInt64, &R::GetRepeatedUInt64));
       case Field::CPPTYPE_DOUBLE:
-        return WriteByProtobuf<google::protobuf::DoubleValue>(
+        return WriteByProtobuf<pb::DoubleValue>(
             get(&R::GetDouble, &R::GetRepeatedDouble));
       case Field::CPPTYPE_FLOAT:
-        return WriteByProtobuf<google::protobuf::FloatValue>(
+        return WriteByProtobuf<pb::FloatValue>(
             get(&R::GetFloat, &R::GetRepeatedFloat));
     }
   }
@@ -143,7 +145,7 @@ class JsonWriter {
   // would act on.
   void WriteText(const std::string& text) {
     if (!std::ranges::all_of(text, absl::ascii_isprint))
-      return WriteByProtobuf<google::protobuf::StringValue>(text);
+      return WriteByProtobuf<pb::StringValue>(text);
     json_ += '"';
     for (const char c : text) {
       if (c == '<' || c == '>') {
@@ -162,12 +164,11 @@ class JsonWriter {
     Wrapper wrapper;
     wrapper.set_value(value);
     std::string json;
-    ok_ =
-        google::protobuf::util::MessageToJsonString(wrapper, &json).ok() && ok_;
+    ok_ = pb::util::MessageToJsonString(wrapper, &json).ok() && ok_;
     json_ += json;
   }
 
-  void WriteTime(const google::protobuf::Timestamp& time) {
+  void WriteTime(const pb::Timestamp& time) {
     ok_ = ok_ && time.seconds() >= TimeUtil::kTimestampMinSeconds &&
           time.seconds() <= TimeUtil::kTimestampMaxSeconds &&
           time.nanos() >= 0 && time.nanos() < kNanosPerSecond;
@@ -183,7 +184,7 @@ class JsonWriter {
     json_ += "Z\"";
   }
 
-  void WriteDuration(const google::protobuf::Duration& duration) {
+  void WriteDuration(const pb::Duration& duration) {
     const int64_t seconds = duration.seconds();
     const int32_t nanos = duration.nanos();
     const bool negative = seconds < 0 || nanos < 0;
@@ -204,16 +205,14 @@ class JsonWriter {
     while (json_.ends_with("000")) json_.resize(json_.size() - 3);
   }
 
-  std::string& json_;
+  std::string json_;
   bool ok_ = true;
 };
 
 }  // namespace
 
-bool AppendJson(const google::protobuf::Message& message, std::string& json) {
-  JsonWriter writer(json);
-  writer.Write(message);
-  return writer.ok();
+std::string JsonLine(const pb::Message& message) {
+  return JsonWriter().ToLine(message);
 }
 
 }  // namespace drover::cli

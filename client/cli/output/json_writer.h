@@ -9,10 +9,11 @@
 
 namespace drover::cli {
 
-// Appends `message` to `json`. Fields have their names from the .proto file,
-// and those without presence are written even if they have the default value.
-// Timestamp and Duration are the only well-known types that are supported.
-// Returns false if a value of either type is out of range.
-bool AppendJson(const google::protobuf::Message& message, std::string& json);
+// Returns one line of JSON, ending in a newline. Fields have their names from
+// the .proto file, and those without presence are written even if they have the
+// default value. Timestamp and Duration are the only well-known types that are
+// supported. If a value of either is out of range, the line has only an
+// "error".
+std::string JsonLine(const google::protobuf::Message& message);
 
 }  // namespace drover::cli

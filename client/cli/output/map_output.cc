@@ -19,6 +19,9 @@
 namespace drover::cli {
 namespace {
 
+using google::protobuf::util::ParseDelimitedFromZeroCopyStream;
+using google::protobuf::util::SerializeDelimitedToFileDescriptor;
+
 // Saves the pieces of one job's output in an unnamed temporary file.
 class PieceFile {
  public:
@@ -33,11 +36,8 @@ class PieceFile {
                           O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
       count_ = 0;
     }
-    if (!HasRoom() ||
-        !google::protobuf::util::SerializeDelimitedToFileDescriptor(
-            piece, file_.get())) {
+    if (!HasRoom() || !SerializeDelimitedToFileDescriptor(piece, file_.get()))
       return false;
-    }
     ++count_;
     return true;
   }
@@ -50,8 +50,7 @@ class PieceFile {
     google::protobuf::io::FileInputStream in(file_.get(), kBlockBytes);
     for (; count_ > 0; --count_) {
       v1::ReadOutputResponse piece;
-      if (!google::protobuf::util::ParseDelimitedFromZeroCopyStream(&piece, &in,
-                                                                    nullptr) ||
+      if (!ParseDelimitedFromZeroCopyStream(&piece, &in, nullptr) ||
           !output.Write(piece)) {
         break;
       }
@@ -145,8 +144,7 @@ MapOutput::MapOutput(client::Client client, Console& console, bool json,
       is_unfinished_(std::move(is_unfinished)) {
   // Raise the limit on open files, because each long output that waits to be
   // printed keeps a file open.
-  rlimit files{};
-  if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
   }
@@ -204,12 +202,10 @@ void MapOutput::ReleaseConsole() {
 
 bool MapOutput::Print(const v1::Event& last, const std::stop_token& stop) {
   SetNext(last.job_id());
-  std::unique_ptr<EarlyReader> reader;
-  {
-    const MutexLock lock(mutex_);
-    if (auto entry = readers_.extract(last.job_id()))
-      reader = std::move(entry.mapped());
-  }
+  MutexLock lock(mutex_);
+  const auto entry = readers_.extract(last.job_id());
+  lock.unlock();
+  EarlyReader* const reader = entry ? entry.mapped().get() : nullptr;
   if (reader != nullptr) reader->Join(stop);
   if (!AcquireConsole(std::nullopt, stop)) return false;
 

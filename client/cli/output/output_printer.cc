@@ -18,7 +18,12 @@ absl::Status OutputPrinter::Read(const client::Client& client,
 
 bool OutputPrinter::Write(const v1::ReadOutputResponse& piece) {
   const bool is_stderr = piece.stream() == v1::ReadOutputResponse::STDERR;
-  if (piece.attempt() != attempt_) BeginAttempt(piece.attempt());
+  if (piece.attempt() != attempt_) {
+    if (resumed_.has_delivered())
+      was_interrupted_(attempt_) ? resumed_.ExpectRepeat() : resumed_.Reset();
+    attempt_ = piece.attempt();
+    consumed_ = 0;
+  }
   consumed_ += piece.skipped_bytes() + std::ssize(piece.data());
   skipped_ += piece.skipped_bytes();
   if (piece.skipped_bytes() > 0) {
@@ -30,17 +35,6 @@ bool OutputPrinter::Write(const v1::ReadOutputResponse& piece) {
   if (was_interrupted_ && !is_stderr) bytes = resumed_.Filter(bytes);
   write_failed_ = !(is_stderr ? console_.Err(bytes) : WriteStdout(bytes));
   return !write_failed_;
-}
-
-void OutputPrinter::BeginAttempt(int32_t attempt) {
-  const int32_t before = std::exchange(attempt_, attempt);
-  consumed_ = 0;
-  if (!resumed_.has_delivered()) return;
-  was_interrupted_(before) ? resumed_.ExpectRepeat() : resumed_.Reset();
-}
-
-bool OutputPrinter::WriteStdout(std::string_view bytes) {
-  return json_ ? console_.Err(bytes) : console_.Out(bytes);
 }
 
 bool OutputPrinter::Finish(const v1::Event& last) {

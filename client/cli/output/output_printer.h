@@ -43,8 +43,9 @@ class OutputPrinter {
   bool Finish(const v1::Event& last);
 
  private:
-  bool WriteStdout(std::string_view bytes);
-  void BeginAttempt(int32_t attempt);
+  bool WriteStdout(std::string_view bytes) {
+    return json_ ? console_.Err(bytes) : console_.Out(bytes);
+  }
 
   const client::JobId id_;
   Console& console_;

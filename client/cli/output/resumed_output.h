@@ -1,8 +1,10 @@
 // Removes repeated output when a job is interrupted and runs again.
 #pragma once
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <string_view>
 
@@ -15,8 +17,7 @@ namespace drover::cli {
 // thread-safe.
 class ResumedOutput {
  public:
-  ResumedOutput();
-  ~ResumedOutput();
+  ResumedOutput() { Reset(); }
 
   // Takes an attempt's next bytes, and returns the bytes to deliver. The result
   // is valid until the next call.
@@ -39,9 +40,8 @@ class ResumedOutput {
   bool differs() const { return differs_ || repeated_ < delivered_; }
 
  private:
-  struct Hashes;
-
-  const std::unique_ptr<Hashes> hashes_;
+  XXH3_state_t delivered_hash_{};
+  XXH3_state_t repeated_hash_{};
   int64_t delivered_ = 0;
   // How many of the delivered bytes the current attempt has written again.
   int64_t repeated_ = 0;

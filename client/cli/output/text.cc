@@ -4,7 +4,6 @@
 #include <uniwidth.h>
 
 #include <algorithm>
-#include <cstdint>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
@@ -26,7 +25,6 @@ Character FirstCharacter(std::string_view text) {
   ucs4_t c = 0;
   const int length = u8_mbtoucr(&c, Bytes(text), text.size());
   if (length <= 0) return {};
-
   return {.bytes = static_cast<size_t>(length),
           .columns = static_cast<size_t>(std::max(uc_width(c, "UTF-8"), 0))};
 }
@@ -61,6 +59,10 @@ std::string ShellWord(std::string_view bytes) {
   return "'" + absl::StrReplaceAll(word, {{"'", "'\\''"}}) + "'";
 }
 
+std::string Count(int64_t number, const char* noun) {
+  return std::to_string(number) + " " + noun + (number == 1 ? "" : "s");
+}
+
 size_t Width(std::string_view text) {
   return u8_width(Bytes(text), text.size(), "UTF-8");
 }
@@ -74,8 +76,8 @@ std::string Clip(std::string_view text, size_t width) {
   return std::string(FittingPrefix(text, width - ellipsis.size())) + ellipsis;
 }
 
-std::vector<std::string> Wrap(std::string_view text, size_t width) {
-  std::vector<std::string> lines;
+Lines Wrap(std::string_view text, size_t width) {
+  Lines lines;
   while (!text.empty()) {
     size_t end =
         std::max(FittingPrefix(text, width).size(), FirstCharacter(text).bytes);
@@ -87,7 +89,7 @@ std::vector<std::string> Wrap(std::string_view text, size_t width) {
   return lines;
 }
 
-std::vector<std::string> Tabulate(std::vector<Row> rows) {
+Lines Tabulate(std::vector<Row> rows) {
   std::vector<size_t> widths;
   for (Row& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
@@ -96,7 +98,7 @@ std::vector<std::string> Tabulate(std::vector<Row> rows) {
       widths[i] = std::max(widths[i], Width(row[i]));
     }
   }
-  std::vector<std::string> lines;
+  Lines lines;
   for (const Row& row : rows) {
     std::string& line = lines.emplace_back();
     for (size_t i = 0; i < row.size(); ++i) {
@@ -108,9 +110,9 @@ std::vector<std::string> Tabulate(std::vector<Row> rows) {
   return lines;
 }
 
-std::string JoinLines(const std::vector<std::string>& lines) {
+std::string JoinLines(const Lines& lines, const char* indent) {
   std::string text;
-  for (const std::string& line : lines) (text += line) += '\n';
+  for (const std::string& line : lines) text += indent + line + "\n";
   return text;
 }
 

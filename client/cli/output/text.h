@@ -1,7 +1,7 @@
 // Quotes text for a shell, and measures, cuts and aligns it for a terminal.
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,20 +13,25 @@ namespace drover::cli {
 // Returns a printable form of the word, quoted if a shell would need that.
 std::string ShellWord(std::string_view bytes);
 
+// Returns, for example, "1 job" or "2 jobs".
+std::string Count(int64_t number, const char* noun);
+
+// Lines of text, without their newlines.
+using Lines = std::vector<std::string>;
+
 // Width, Clip and Wrap take text from Printable, and count in terminal columns.
 
 size_t Width(std::string_view text);
 // Cuts text that is too wide, and ends it with "..." if there is room for that.
 std::string Clip(std::string_view text, size_t width);
 // Breaks text into lines, at spaces where it can.
-std::vector<std::string> Wrap(std::string_view text, size_t width);
+Lines Wrap(std::string_view text, size_t width);
 
 using Row = std::vector<std::string>;
-// Makes the cells printable, and returns lines in which the columns are
-// aligned.
-std::vector<std::string> Tabulate(std::vector<Row> rows);
+// Makes the cells printable, and aligns the columns.
+Lines Tabulate(std::vector<Row> rows);
 
-// Joins the lines, with a newline after each.
-std::string JoinLines(const std::vector<std::string>& lines);
+// Joins the lines, with `indent` before each and a newline after each.
+std::string JoinLines(const Lines& lines, const char* indent = "");
 
 }  // namespace drover::cli

@@ -5,31 +5,18 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "client/cli/output/describe.h"
-#include "client/cli/output/text.h"
 
 namespace drover::cli {
 namespace {
 
-void AddWrapped(const std::string& indent, const std::string& text,
-                size_t columns, Lines& lines) {
-  for (const std::string& line :
-       Wrap(text, columns - std::min(columns, indent.size()))) {
+void AddWrapped(const std::string& text, size_t columns, Lines& lines,
+                const std::string& indent = "") {
+  const size_t width = columns - std::min(columns, indent.size());
+  for (const std::string& line : Wrap(Printable(text), width))
     lines.push_back(indent + line);
-  }
 }
 
-Lines StoreProblems(const v1::ServerStatus& server, size_t columns) {
-  Lines lines;
-  if (!server.store_problem().empty())
-    AddWrapped("", "STORE UNHEALTHY: " + Printable(server.store_problem()),
-               columns, lines);
-  if (!server.refusal().empty())
-    AddWrapped("", "NEW JOBS ARE REFUSED: " + Printable(server.refusal()),
-               columns, lines);
-  return lines;
-}
-
-Lines Totals(const Snapshot& snapshot, size_t columns) {
+std::string Totals(const Snapshot& snapshot) {
   int64_t stuck = 0;
   int64_t waiting = 0;
   for (const v1::Queue& queue : snapshot.queues.queues()) {
@@ -46,10 +33,8 @@ Lines Totals(const Snapshot& snapshot, size_t columns) {
       return slot.job_id() != 0;
     });
   }
-  return Wrap(
-      absl::StrFormat("%d stuck, %d/%d slots busy, %d in limbo, %d waiting",
-                      stuck, busy, slots, limbo, waiting),
-      columns);
+  return absl::StrFormat("%d stuck, %d/%d slots busy, %d in limbo, %d waiting",
+                         stuck, busy, slots, limbo, waiting);
 }
 
 Lines StuckJobs(const Snapshot& snapshot, size_t columns) {
@@ -57,7 +42,7 @@ Lines StuckJobs(const Snapshot& snapshot, size_t columns) {
   for (const v1::Job& job : snapshot.stuck) {
     lines.push_back(
         absl::StrCat("STUCK ", job.id(), "  ", DescribeWork(job.spec())));
-    AddWrapped("  ", Printable(job.diagnosis().summary()), columns, lines);
+    AddWrapped(job.diagnosis().summary(), columns, lines, "  ");
   }
   return lines;
 }
@@ -68,25 +53,21 @@ Lines BlockedWork(const Snapshot& snapshot, size_t columns) {
   Lines lines;
   for (const v1::Resource& resource : snapshot.resources.resources()) {
     for (const auto& quarantine : resource.quarantines()) {
-      AddWrapped("",
-                 absl::StrCat(Printable(resource.name()), " is ",
-                              DescribeQuarantine(quarantine), "; ",
-                              resource.waiting(), " waiting"),
-                 columns, lines);
+      AddWrapped(
+          absl::StrCat(resource.name(), " is ", DescribeQuarantine(quarantine),
+                       "; ", resource.waiting(), " waiting"),
+          columns, lines);
     }
   }
   for (const v1::Queue& queue : snapshot.queues.queues()) {
     if (!queue.paused()) continue;
-    AddWrapped("",
-               absl::StrCat("queue ", Printable(queue.name()), " is PAUSED; ",
+    AddWrapped(absl::StrCat("queue ", queue.name(), " is PAUSED; ",
                             queue.accepted(), " waiting"),
                columns, lines);
   }
   for (const v1::Feed& feed : snapshot.feeds.feeds()) {
     if (feed.problem().empty()) continue;
-    AddWrapped(
-        "", Printable(absl::StrCat("feed ", feed.name(), ": ", feed.problem())),
-        columns, lines);
+    AddWrapped("feed " + feed.name() + ": " + feed.problem(), columns, lines);
   }
   return lines;
 }
@@ -94,7 +75,7 @@ Lines BlockedWork(const Snapshot& snapshot, size_t columns) {
 Lines WorkerSlots(const Snapshot& snapshot, size_t columns) {
   Lines lines;
   for (const v1::Worker& worker : snapshot.workers.workers()) {
-    AddWrapped("", DescribeWorker(worker), columns, lines);
+    AddWrapped(DescribeWorker(worker), columns, lines);
     std::ranges::move(SlotTable(worker), std::back_inserter(lines));
   }
   return lines;
@@ -128,11 +109,14 @@ std::vector<size_t> AllocateRows(const std::vector<Lines>& sections,
 
 }  // namespace
 
-std::vector<std::string> RenderTop(const Snapshot& snapshot, size_t columns,
-                                   size_t rows) {
-  Lines screen = StoreProblems(snapshot.server, columns);
-  if (!snapshot.only_server)
-    std::ranges::move(Totals(snapshot, columns), std::back_inserter(screen));
+Lines RenderTop(const Snapshot& snapshot, size_t columns, size_t rows) {
+  const v1::ServerStatus& server = snapshot.server;
+  Lines screen;
+  if (!server.store_problem().empty())
+    AddWrapped("STORE UNHEALTHY: " + server.store_problem(), columns, screen);
+  if (!server.refusal().empty())
+    AddWrapped("NEW JOBS ARE REFUSED: " + server.refusal(), columns, screen);
+  if (!snapshot.only_server) AddWrapped(Totals(snapshot), columns, screen);
   screen.resize(std::min(screen.size(), rows));
   std::vector<Lines> sections = {
       StuckJobs(snapshot, columns), BlockedWork(snapshot, columns),

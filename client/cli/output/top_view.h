@@ -1,10 +1,9 @@
 // Lays out the screen of `drover top` as lines of text.
 #pragma once
 
-#include <cstddef>
-#include <string>
 #include <vector>
 
+#include "client/cli/output/text.h"
 #include "drover/v1/work_manager.pb.h"
 
 namespace drover::cli {
@@ -26,7 +25,6 @@ struct Snapshot {
 // be npos. The sections are, in order: the store's problems, totals, stuck
 // jobs, blocked work, queues and workers. If the rows do not suffice, the last
 // four sections share them, and each says how many lines it left out.
-std::vector<std::string> RenderTop(const Snapshot& snapshot, size_t columns,
-                                   size_t rows);
+Lines RenderTop(const Snapshot& snapshot, size_t columns, size_t rows);
 
 }  // namespace drover::cli

@@ -17,6 +17,7 @@
 #include "client/cli/input/values.h"
 #include "client/cli/output/describe.h"
 #include "client/cli/output/job_counts.h"
+#include "client/cli/output/json_writer.h"
 #include "client/cli/output/text.h"
 #include "client/cli/output/top_view.h"
 #include "client/connection/address.h"

@@ -117,9 +117,9 @@ TEST(JsonWriter, AgreesWithProtobufOnEveryMessageOfTheApi) {
             ->GetPrototype(file.message_type(i % file.message_type_count()))
             ->New());
     filler.Fill(*message);
-    std::string ours;
+    std::string ours = JsonLine(*message);
+    ours.pop_back();
     std::string theirs;
-    ASSERT_TRUE(AppendJson(*message, ours));
     ASSERT_TRUE(
         protobuf::util::MessageToJsonString(*message, &theirs, options).ok());
     // The fields may be in another order, so compare the parsed JSON. Equal
@@ -139,8 +139,8 @@ TEST(JsonWriter, RefusesTimesThatAreOutOfRange) {
   specs[2].mutable_timeout()->set_seconds(1);
   specs[2].mutable_timeout()->set_nanos(-1);
   for (const v1::JobSpec& spec : specs) {
-    std::string json;
-    EXPECT_FALSE(AppendJson(spec, json)) << spec.ShortDebugString();
+    EXPECT_TRUE(JsonLine(spec).starts_with(R"({"error":)"))
+        << spec.ShortDebugString();
   }
 }
 
