@@ -49,8 +49,8 @@ struct Master::Parts : CallContext {
   // Calls such as Cancel and Reschedule block until their commits are durable,
   // so they do not run on the readers. Reschedules share one thread with
   // retention: see Retention.
-  Executor controls{"drover-order", /*threads=*/2};
-  Executor reschedules{"drover-order", /*threads=*/1};
+  Executor controls{"drover-control", /*threads=*/2};
+  Executor reschedules{"drover-retain", /*threads=*/1};
   Mutex feeds_mutex;
   std::vector<v1::Feed> feeds DROVER_GUARDED_BY(feeds_mutex);
   ScheduleCalls schedule_calls{*this};
@@ -216,7 +216,8 @@ absl::StatusOr<v1::ServerStatus> Master::Status() const {
   status.set_store_bytes(parts_->retention.store_bytes());
   status.set_max_store_bytes(parts_->catalog.Get()->retention.SizeCap(
       parts_->store.disk_space().disk_bytes));
-  status.set_refusal(std::string(parts_->disk_guard.Refusal().message()));
+  status.set_refusal(
+      std::string(parts_->disk_guard.CheckRoomForNewJobs().message()));
   return status;
 }
 

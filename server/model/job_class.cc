@@ -84,7 +84,7 @@ JobClass JobClassOf(const v1::JobSpec& spec, const v1::JobSpec& defaults) {
         KeyOf(own.empty() ? defaults.command().encrypted_env() : own);
   }
   if (!spec.labels().empty() && spec.labels().contains(kProbeLabel)) {
-    job_class.probe = true;
+    job_class.is_probe_task = true;
     job_class.resources = {spec.labels().at(kProbeLabel)};
   }
   SortDistinct(job_class.resources);

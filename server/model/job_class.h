@@ -58,7 +58,7 @@ struct JobClass {
   Duration repeat_after{0};
   // Whether the job is a probe of a quarantined resource. `resources` then
   // names only that resource.
-  bool probe = false;
+  bool is_probe_task = false;
   PolicyChoices choices;
   // The name of the job's attachment, or empty.
   std::string attachment;

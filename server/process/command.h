@@ -66,7 +66,7 @@ struct Command {
   const Lease* lease = nullptr;
 };
 
-enum class Stream { kStdout, kStderr };
+enum class StandardStream { kStdout, kStderr };
 
 // A line that the command wrote to $DROVER_PROGRESS, like "40% page 4 of 10".
 // A line with neither part is still a heartbeat.
@@ -82,7 +82,7 @@ struct ProgressReport {
 struct Callbacks {
   // Receives 1 to kMaxOutputChunkBytes bytes, which are valid only during the
   // call. Each stream is delivered in order, and in full before Run returns.
-  std::function<void(Stream, std::string_view)> on_output;
+  std::function<void(StandardStream, std::string_view)> on_output;
   // If lines arrive faster than this callback takes them, only the latest is
   // delivered.
   std::function<void(const ProgressReport&)> on_progress;

@@ -92,7 +92,7 @@ std::optional<Refusal> Eligibility::Check(
   if (job.held()) return std::nullopt;
   if (const std::string* resource = resources_.FindBlocker(job_class))
     return Refusal{v1::Job::RESOURCE, *resource,
-                   job_class.probe ? "probe" : ""};
+                   job_class.is_probe_task ? "probe" : ""};
   if (auto refusal = CheckWorkers(job, candidates)) return refusal;
   if (job.queue().at_limit()) return Refusal{v1::Job::QUEUE_LIMIT};
   return std::nullopt;
@@ -133,9 +133,9 @@ std::optional<Refusal> Eligibility::CheckWorkers(
 Refusal Eligibility::NoSlotFor(const Job& job) const {
   const JobClass& job_class = job.job_class();
   // The need has all that CheckWorkers goes by.
-  std::string need =
-      absl::StrCat(NeedsFreeSlot(job) ? "f" : "-", job_class.probe ? "p" : "-",
-                   WorkerNeedKey(job_class));
+  std::string need = absl::StrCat(NeedsFreeSlot(job) ? "f" : "-",
+                                  job_class.is_probe_task ? "p" : "-",
+                                  WorkerNeedKey(job_class));
   for (const std::string& name : job_class.resources) {
     if (resources_.IsQuarantined(name)) absl::StrAppend(&need, "\t", name);
   }

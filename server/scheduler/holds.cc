@@ -5,19 +5,20 @@ namespace drover {
 void Holds::Restore(JobId id, const Job& job) {
   Count(id, job, workers_.at(job.worker), 1);
   resources_.Restore(HolderOf(id, job), job.hold == record::Change::HUNG,
-                     job.probe);
+                     job.tests_quarantine);
 }
 
 void Holds::Add(JobId id, Job& job, KnownWorker& worker) {
   job.worker = worker.id();
   job.hold = record::Change::SENT;
   Count(id, job, worker, 1);
-  job.probe = resources_.Acquire({id, job.job_class(), worker.name()});
+  job.tests_quarantine =
+      resources_.Acquire({id, job.job_class(), worker.name()});
 }
 
 void Holds::MarkRunning(JobId id, Job& job) {
   if (job.hold == record::Change::HUNG) {
-    job.probe = false;
+    job.tests_quarantine = false;
     resources_.MarkMoving(HolderOf(id, job));
   }
   job.hold = record::Change::RUNNING;
@@ -34,12 +35,13 @@ void Holds::Remove(JobId id, Job& job, bool succeeded) {
   resources_.Release({id, job.job_class(), worker.name()},
                      job.hold == record::Change::HUNG, succeeded);
   job.hold = record::Change::NOT_HELD;
-  job.probe = false;
+  job.tests_quarantine = false;
 }
 
 bool Holds::ClearStaleProbe(JobId id, Job& job) {
-  if (!job.probe || resources_.IsProbe(HolderOf(id, job))) return false;
-  job.probe = false;
+  if (!job.tests_quarantine || resources_.IsProbe(HolderOf(id, job)))
+    return false;
+  job.tests_quarantine = false;
   return true;
 }
 

@@ -25,8 +25,8 @@ class Holds {
   void MarkRunning(JobId id, Job& job);
   void MarkHung(JobId id, Job& job);
   void Remove(JobId id, Job& job, bool succeeded);
-  // Clears `job.probe` if the job no longer tests any quarantine. Returns
-  // whether that changed the job.
+  // Clears `job.tests_quarantine` if the job no longer tests any quarantine.
+  // Returns whether that changed the job.
   bool ClearStaleProbe(JobId id, Job& job);
 
  private:

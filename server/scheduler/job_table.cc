@@ -19,7 +19,7 @@ void ToChange(const Job& job, record::Change& change) {
   change.set_interruptions(job.interruptions);
   change.set_doubted(job.may_crash_worker);
   change.set_alerted(job.alerted);
-  change.set_probe(job.probe);
+  change.set_probe(job.tests_quarantine);
   change.set_blocked(job.awaits_dependencies);
   change.set_input_in_doubt(job.input_in_doubt);
   if (ToMicros(job.since) > change.time_us())
@@ -39,7 +39,7 @@ Job FromChange(const record::Change& change) {
           .interruptions = static_cast<uint8_t>(change.interruptions()),
           .may_crash_worker = change.doubted(),
           .alerted = change.alerted(),
-          .probe = change.probe(),
+          .tests_quarantine = change.probe(),
           .awaits_dependencies = change.blocked(),
           .input_in_doubt = change.input_in_doubt()};
 }
@@ -130,7 +130,7 @@ void JobTable::AddToIndex(JobId id, Job& job) {
   }
   job.listed_in = Job::ListedIn::kReadyQueues;
   ready_.AddReady(*job.class_queue, id, job.since);
-  if (job.job_class().probe)
+  if (job.job_class().is_probe_task)
     ready_probes_.insert(job.job_class().resources.front());
 }
 
@@ -139,7 +139,7 @@ void JobTable::RemoveFromIndex(JobId id, Job& job) {
   if (listed_in == Job::ListedIn::kTimers) timers_.erase({job.since, id});
   if (listed_in != Job::ListedIn::kReadyQueues) return;
   ready_.RemoveReady(*job.class_queue, id, job.since);
-  if (job.job_class().probe)
+  if (job.job_class().is_probe_task)
     ready_probes_.erase(ready_probes_.find(job.job_class().resources.front()));
 }
 

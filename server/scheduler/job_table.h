@@ -52,7 +52,7 @@ struct Job {
   bool may_crash_worker = false;
   // The attempt's on_stuck_task has been scheduled.
   bool alerted = false;
-  bool probe = false;
+  bool tests_quarantine = false;
   // Stored as `blocked`.
   bool awaits_dependencies = false;
   bool input_in_doubt = false;

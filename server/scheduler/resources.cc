@@ -152,7 +152,7 @@ bool Resources::Admits(const State& state, const std::string& scope,
                        const JobClass& job_class) const {
   if (!state.IsQuarantinedAt(scope)) return true;
   return state.WantsProbe(scope) &&
-         (job_class.probe || !IsProbedByTask(state, scope));
+         (job_class.is_probe_task || !IsProbedByTask(state, scope));
 }
 
 const std::string* Resources::FindBlocker(const JobClass& job_class) const {
@@ -161,7 +161,7 @@ const std::string* Resources::FindBlocker(const JobClass& job_class) const {
     if (state == states_.end()) continue;
     // Stuck jobs may fill the limit, and the probe task must still get through.
     const int32_t limit =
-        job_class.probe ? 0 : catalog_.RulesForResource(name).limit;
+        job_class.is_probe_task ? 0 : catalog_.RulesForResource(name).limit;
     if (limit > 0 && state->second.running >= limit) return &name;
     if (!Admits(state->second, kEverywhere, job_class)) return &name;
   }
@@ -177,7 +177,8 @@ const std::string* Resources::FindBlockerOn(const JobClass& job_class,
       return IsProbedByTask(state, count.first);
     };
     // A probe task should run only on a worker that a quarantine covers.
-    const bool pointless = job_class.probe && !state.IsQuarantinedFor(worker) &&
+    const bool pointless = job_class.is_probe_task &&
+                           !state.IsQuarantinedFor(worker) &&
                            std::ranges::any_of(state.counts, has_task);
     if (pointless || !Admits(state, worker, job_class)) return &name;
   }

@@ -50,14 +50,14 @@ bool TestAndClear(std::atomic<bool>& flag) {
 
 }  // namespace
 
-Services::Services(WorkerOptions worker_options)
+SharedParts::SharedParts(WorkerOptions worker_options)
     : options(std::move(worker_options)),
       diagnosis_pool({.slots = 2,
                       .max_limbo = 256,
                       .max_queued = 16'384,
                       .stuck_policy = pool::RunningLongerThan(100ms)}) {}
 
-pool::TimePoint Services::Now() const {
+pool::TimePoint SharedParts::Now() const {
   return options.clock ? options.clock->Now()
                        : std::chrono::steady_clock::now();
 }
@@ -89,7 +89,7 @@ class Attempt::HandlerContext final : public JobContext {
   const std::vector<std::string> args_;
 };
 
-Attempt::Attempt(std::shared_ptr<const Origin> origin,
+Attempt::Attempt(std::shared_ptr<const AssignmentContext> origin,
                  v1::Assignment&& assignment)
     : origin_(std::move(origin)),
       assignment_(std::move(assignment)),
@@ -126,7 +126,7 @@ void Attempt::Run(pool::Context& context) {
     stops_ |= kTooLateToStop;
     return SetLeaseLost(*result_);
   }
-  const pool::TimePoint start = services().Now();
+  const pool::TimePoint start = shared().Now();
   const v1::Failure::Reason on_exception = handler_ != nullptr
                                                ? v1::Failure::HANDLER_ERROR
                                                : v1::Failure::SPAWN_ERROR;
@@ -141,7 +141,7 @@ void Attempt::Run(pool::Context& context) {
   }
   if (input_ != nullptr) input_->Finish(*result_);
   if (output_ != nullptr) output_->FlushAll();
-  run_time_ = services().Now() - start;
+  run_time_ = shared().Now() - start;
   const uint8_t stops = stops_.fetch_or(kTooLateToStop);
   if ((stops & kByLease) != 0) SetLeaseLost(*result_);
   // A command has not timed out if it ended by itself, and only idle processes
@@ -176,7 +176,7 @@ void Attempt::RunCommand(pool::Context& context) {
                       std::string(command.status().message()), *result_);
   }
   command->lease = origin_->lease.get();
-  command->leftover_limit = services().options.leftover_limit;
+  command->leftover_limit = shared().options.leftover_limit;
   if (input_ != nullptr) {
     const absl::StatusOr<int> input = input_->Open();
     // CANCELLED means a stop, which the launcher sees too, and starts nothing.
@@ -189,14 +189,15 @@ void Attempt::RunCommand(pool::Context& context) {
   const process::CommandResult command_result = Launch(*command, context);
   if (DiedOfStopSignal(command_result)) Interrupt();
   SetCommandResult(command_result, *result_);
-  result_->set_stdout_bytes(output_->written(process::Stream::kStdout));
-  result_->set_stderr_bytes(output_->written(process::Stream::kStderr));
+  result_->set_stdout_bytes(output_->written(process::StandardStream::kStdout));
+  result_->set_stderr_bytes(output_->written(process::StandardStream::kStderr));
 }
 
 process::CommandResult Attempt::Launch(const process::Command& command,
                                        pool::Context& context) {
   process::Callbacks callbacks;
-  callbacks.on_output = [&](process::Stream stream, std::string_view bytes) {
+  callbacks.on_output = [&](process::StandardStream stream,
+                            std::string_view bytes) {
     context.Heartbeat();
     if (!output_->Write(stream, bytes)) return;
     // Small writes can wait, as they can often share a message with the result.
@@ -209,7 +210,7 @@ process::CommandResult Attempt::Launch(const process::Command& command,
     if (report.percent) return SetProgress(*report.percent / 100, report.note);
     if (!report.note.empty()) SetProgress(std::nullopt, report.note);
   };
-  return services().options.launcher->Run(command, execution_, callbacks);
+  return shared().options.launcher->Run(command, execution_, callbacks);
 }
 
 // Returns whether the command died of a SIGTERM that was also sent to this
@@ -226,7 +227,7 @@ bool Attempt::DiedOfStopSignal(
   }
   Mutex mutex;
   MutexLock lock(mutex);
-  const std::stop_token signalled = services().stop_signal.get_token();
+  const std::stop_token signalled = shared().stop_signal.get_token();
   std::condition_variable_any().wait_for(lock, signalled, kSignalLag,
                                          [] { return false; });
   return signalled.stop_requested();
@@ -246,7 +247,7 @@ void Attempt::SetProgress(std::optional<double> fraction,
 
 void Attempt::OnEnd(const pool::Outcome& /*outcome*/) {
   ended_.store(true, std::memory_order_release);
-  NotifyChanged(services().mailbox.UrgencyOfNextEnd());
+  NotifyChanged(shared().mailbox.UrgencyOfNextEnd());
 }
 
 // Called at every tick. Besides deciding whether the attempt is stuck, this
@@ -254,8 +255,8 @@ void Attempt::OnEnd(const pool::Outcome& /*outcome*/) {
 std::optional<bool> Attempt::IsStuck(const pool::Activity& activity) {
   if (!started_) return false;
   if (watch_ == nullptr) {
-    const pool::Duration grace = services().options.kill_grace;
-    watch_ = std::make_unique<WatchState>(
+    const pool::Duration grace = shared().options.kill_grace;
+    watch_ = std::make_unique<WatchdogState>(
         StuckRule::Limits{
             .stuck_after = ClampedMilliseconds(assignment_.stuck_after_ms()),
             .stall_after = ClampedMilliseconds(assignment_.stall_after_ms()),
@@ -276,9 +277,9 @@ std::optional<bool> Attempt::IsStuck(const pool::Activity& activity) {
                               .silent_for = activity.silent_for,
                               .blocker = blocker(),
                               .stopping = (stops_ & ~kTooLateToStop) != 0};
-  const auto sample = watch_->sample.exchange(WatchState::Sample::kNone);
-  if (sample != WatchState::Sample::kNone) {
-    seen.made_progress = sample == WatchState::Sample::kProgress;
+  const auto sample = watch_->sample.exchange(WatchdogState::Sample::kNone);
+  if (sample != WatchdogState::Sample::kNone) {
+    seen.made_progress = sample == WatchdogState::Sample::kProgress;
   }
   const StuckRule::Decision decision = watch_->rule.Evaluate(seen);
   {
@@ -291,7 +292,7 @@ std::optional<bool> Attempt::IsStuck(const pool::Activity& activity) {
   if (timeout > 0s && now >= timeout) StopUnlessStopping(kByTimeout);
   if (TestAndClear(stop_undelivered_)) DeliverStop();
   if (output_ != nullptr && seen.stopping &&
-      decision.stuck_state.stopping_for > services().options.kill_grace) {
+      decision.stuck_state.stopping_for > shared().options.kill_grace) {
     output_->MakeRoomToEnd();
   }
   return decision.stuck_state.stuck() || decision.yields_slot;
@@ -342,15 +343,15 @@ void Attempt::ApplyClientUpdate(v1::ClientUpdate& update) {
 
 void Attempt::RequestSample() {
   try {
-    services().diagnosis_pool.Submit([this, self = shared_from_this()] {
+    shared().diagnosis_pool.Submit([this, self = shared_from_this()] {
       const bool moved = handler_ != nullptr
                              ? watch_->thread_meter.MadeProgress()
                              : watch_->tree_meter.MadeProgress(execution_);
-      watch_->sample = moved ? WatchState::Sample::kProgress
-                             : WatchState::Sample::kNoProgress;
+      watch_->sample = moved ? WatchdogState::Sample::kProgress
+                             : WatchdogState::Sample::kNoProgress;
     });
   } catch (const pool::Refused&) {
-    watch_->sample = WatchState::Sample::kNoProgress;
+    watch_->sample = WatchdogState::Sample::kNoProgress;
   }
 }
 
@@ -380,7 +381,7 @@ void Attempt::StopUnlessStopping(uint8_t why) {
 
 void Attempt::DeliverStop(int signal) {
   if (handler_ == nullptr) {
-    execution_.Stop(services().options.kill_grace,
+    execution_.Stop(shared().options.kill_grace,
                     signal != 0 ? signal : SIGTERM);
     output_->MakeRoomToStop();
     if (input_ != nullptr) input_->Stop();
@@ -388,7 +389,7 @@ void Attempt::DeliverStop(int signal) {
   }
   // A handler's stop callbacks can hang, so they do not run on this thread.
   try {
-    services().diagnosis_pool.Submit(
+    shared().diagnosis_pool.Submit(
         [self = shared_from_this()] { self->Cancel(); });
   } catch (const pool::Refused&) {
     stop_undelivered_ = true;
@@ -428,7 +429,7 @@ StuckRule::State Attempt::stuck_state() const {
 process::Diagnosis Attempt::Diagnose() {
   process::Diagnosis found{.summary = "earlier looks at it have not returned"};
   if (++diagnoses_running_ <= kMaxConcurrentDiagnoses) {
-    found = handler_ != nullptr ? services().options.diagnose_thread(thread_)
+    found = handler_ != nullptr ? shared().options.diagnose_thread(thread_)
                                 : process::DiagnoseTree(execution_);
   }
   --diagnoses_running_;
@@ -442,7 +443,7 @@ process::Diagnosis Attempt::Diagnose() {
 }
 
 void Attempt::NotifyChanged(Urgency urgency) {
-  services().mailbox.NotifyChanged(*this, urgency);
+  shared().mailbox.NotifyChanged(*this, urgency);
 }
 
 }  // namespace drover::worker

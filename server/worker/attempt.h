@@ -31,8 +31,8 @@ namespace drover::worker {
 
 // The parts of a worker that attempts use. Attempts share ownership of them,
 // because a hung attempt can outlive the worker.
-struct Services {
-  explicit Services(WorkerOptions worker_options);
+struct SharedParts {
+  explicit SharedParts(WorkerOptions worker_options);
 
   pool::TimePoint Now() const;
 
@@ -46,8 +46,8 @@ struct Services {
 };
 
 // What the attempts that arrived in one message from a master have in common.
-struct Origin {
-  std::shared_ptr<Services> services;
+struct AssignmentContext {
+  std::shared_ptr<SharedParts> shared;
   std::shared_ptr<const TaskRegistry> registry;
   size_t session_number = 0;  // Identifies the MasterSession.
   // Null if the master gives no lease.
@@ -72,7 +72,8 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
     StuckRule::State stuck_state;
   };
 
-  Attempt(std::shared_ptr<const Origin> origin, v1::Assignment&& assignment);
+  Attempt(std::shared_ptr<const AssignmentContext> origin,
+          v1::Assignment&& assignment);
 
   AttemptKey key() const { return {job_id(), assignment_.ticket()}; }
   JobId job_id() const { return JobId(assignment_.job_id()); }
@@ -128,10 +129,10 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
 
   // The watchdog's state for the attempt. It is created at the first tick, so
   // that attempts that end sooner do not pay for it.
-  struct WatchState {
+  struct WatchdogState {
     enum class Sample { kNone, kProgress, kNoProgress };
 
-    WatchState(const StuckRule::Limits& limits, pid_t thread)
+    WatchdogState(const StuckRule::Limits& limits, pid_t thread)
         : rule(limits), thread_meter(thread) {}
 
     StuckRule rule;
@@ -175,9 +176,9 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   // Signals a command, or has a handler's stop token triggered.
   void DeliverStop(int signal = 0);
   void NotifyChanged(Mailbox::Urgency urgency);
-  Services& services() const { return *origin_->services; }
+  SharedParts& shared() const { return *origin_->shared; }
 
-  const std::shared_ptr<const Origin> origin_;
+  const std::shared_ptr<const AssignmentContext> origin_;
   const v1::Assignment assignment_;
   // Null for a command.
   const Handler* const handler_;
@@ -202,7 +203,7 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   std::unique_ptr<v1::Result> result_;
   pool::Duration run_time_{};
 
-  std::unique_ptr<WatchState> watch_;  // Created by the watchdog.
+  std::unique_ptr<WatchdogState> watch_;  // Created by the watchdog.
 
   mutable Mutex mutex_;
   std::vector<StuckChange> stuck_changes_ DROVER_GUARDED_BY(mutex_);

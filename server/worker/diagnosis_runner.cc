@@ -97,8 +97,10 @@ v1::Diagnosis BuildDiagnosis(const Attempt& attempt,
       CopyThreadReport(thread, *to.add_threads());
   }
   if (const OutputSpool* output = attempt.output()) {
-    diagnosis.set_last_stdout(output->LastBytes(process::Stream::kStdout));
-    diagnosis.set_last_stderr(output->LastBytes(process::Stream::kStderr));
+    diagnosis.set_last_stdout(
+        output->LastBytes(process::StandardStream::kStdout));
+    diagnosis.set_last_stderr(
+        output->LastBytes(process::StandardStream::kStderr));
   }
   return diagnosis;
 }
@@ -110,13 +112,13 @@ void DiagnosisRunner::Diagnose(const std::shared_ptr<Attempt>& attempt,
                                Callback done) {
   const uint64_t id = ++last_id_;
   const auto deadline =
-      std::chrono::steady_clock::now() + services_->options.diagnosis_wait;
+      std::chrono::steady_clock::now() + shared_->options.diagnosis_wait;
   requests_[id] = {attempt, stuck_state, deadline, std::move(done)};
   try {
     // Only the posted call uses `this`, and the mailbox drops that call if the
     // dispatcher has stopped.
-    services_->diagnosis_pool.Submit([this, id, attempt, services = services_] {
-      services->mailbox.Post(
+    shared_->diagnosis_pool.Submit([this, id, attempt, shared = shared_] {
+      shared->mailbox.Post(
           [this, id, found = attempt->Diagnose()] { Complete(id, found); });
     });
   } catch (const pool::Refused&) {  // NOLINT(bugprone-empty-catch)

@@ -20,8 +20,8 @@ class DiagnosisRunner {
  public:
   using Callback = std::function<void(v1::Diagnosis)>;
 
-  explicit DiagnosisRunner(std::shared_ptr<Services> services)
-      : services_(std::move(services)) {}
+  explicit DiagnosisRunner(std::shared_ptr<SharedParts> shared)
+      : shared_(std::move(shared)) {}
 
   // Starts a diagnosis. `done` is called once, on the dispatcher thread, after
   // this call has returned. The attempt must have started.
@@ -42,7 +42,7 @@ class DiagnosisRunner {
 
   void Complete(uint64_t id, const process::Diagnosis& found);
 
-  const std::shared_ptr<Services> services_;
+  const std::shared_ptr<SharedParts> shared_;
   // By id, which is also the order of their deadlines.
   std::map<uint64_t, Request> requests_;
   uint64_t last_id_ = 0;

@@ -83,8 +83,8 @@ MasterConnection::~MasterConnection() {
 }
 
 void MasterConnection::AddRoutesOf(const MasterConnection& other) {
-  for (const Route& route : other.routes_) {
-    if (std::ranges::count(routes_, route.name, &Route::name) == 0)
+  for (const MasterAddress& route : other.routes_) {
+    if (std::ranges::count(routes_, route.name, &MasterAddress::name) == 0)
       routes_.push_back(route);
   }
 }
@@ -94,8 +94,9 @@ bool MasterConnection::DropRoute(const std::string& dropped) {
   if (master_ && name() == dropped)
     HandleClose(channel_number_,
                 absl::CancelledError("that address has been removed"));
-  std::erase_if(routes_,
-                [&](const Route& route) { return route.name == dropped; });
+  std::erase_if(routes_, [&](const MasterAddress& route) {
+    return route.name == dropped;
+  });
   return true;
 }
 

@@ -100,7 +100,7 @@ class MasterConnection {
 
   // An address of the master. A connection has at least one, and more if the
   // master has replicas. They are tried in turn.
-  struct Route {
+  struct MasterAddress {
     std::string name;
     std::shared_ptr<Endpoint> endpoint;
     absl::Status last_error;  // The last error that was logged.
@@ -131,7 +131,7 @@ class MasterConnection {
   void SendBatch();
   void Send(v1::WorkerMessage message);
 
-  std::vector<Route> routes_;  // The first route is the one in use.
+  std::vector<MasterAddress> routes_;  // The first route is the one in use.
   uint32_t replica_set_ = 0;
   const std::shared_ptr<Mailbox> mailbox_;
   const pool::Duration kill_grace_;

@@ -39,8 +39,8 @@ MasterSession::MasterSession(size_t number, std::string name,
       context_(context),
       instance_(RandomHex(kInstanceBytes)),
       connection_(std::move(name), std::move(endpoint),
-                  {context.services, &context.services->mailbox},
-                  context.services->options.kill_grace, *this) {
+                  {context.shared, &context.shared->mailbox},
+                  context.shared->options.kill_grace, *this) {
   connection_.SetOffer(context_.registry->offer());
 }
 
@@ -52,7 +52,7 @@ MasterSession::~MasterSession() {
 
 v1::Hello MasterSession::Hello() const {
   v1::Hello hello;
-  hello.set_name(context_.services->options.name);
+  hello.set_name(context_.shared->options.name);
   hello.set_instance(instance_);
   for (const auto& [key, held] : attempts_) SetKey(key, *hello.add_held());
   for (const AttemptKey& key : interrupted_) SetKey(key, *hello.add_held());
@@ -131,8 +131,9 @@ Attempt* MasterSession::Find(const AttemptKey& key) const {
 }
 
 void MasterSession::Accept(v1::MasterMessage& message) {
-  const auto origin = std::make_shared<const Origin>(Origin{
-      context_.services, context_.registry, number_, connection_.lease()});
+  const auto origin =
+      std::make_shared<const AssignmentContext>(AssignmentContext{
+          context_.shared, context_.registry, number_, connection_.lease()});
   last_served_ = ++context_.batches_received;
   const TaskRegistry* previous = context_.previous_registry.get();
   std::vector<std::shared_ptr<pool::Task>> tasks;

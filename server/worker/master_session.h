@@ -25,7 +25,7 @@ namespace drover::worker {
 
 // What all of a worker's sessions share. Used only on the dispatcher thread.
 struct WorkerContext {
-  std::shared_ptr<Services> services;
+  std::shared_ptr<SharedParts> shared;
   pool::Pool& pool;
   // Carries out the inspection's order to drain or resize, if it has one, and
   // returns the worker's status.
@@ -150,7 +150,7 @@ class MasterSession final : private MasterConnection::Owner,
   std::vector<AttemptKey> interrupted_;
   MasterConnection connection_;
   OutputQueries output_queries_{connection_};
-  SessionDrain drain_{*this, connection_, context_.services->options};
+  SessionDrain drain_{*this, connection_, context_.shared->options};
 };
 
 }  // namespace drover::worker

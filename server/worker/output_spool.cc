@@ -24,8 +24,8 @@ constexpr pool::Duration kFirstTailPause = 1min;
 constexpr pool::Duration kLongestTailPause = 1h;
 constexpr size_t kMaxMarks = 65'536;
 
-constexpr size_t kOut = static_cast<size_t>(process::Stream::kStdout);
-constexpr size_t kErr = static_cast<size_t>(process::Stream::kStderr);
+constexpr size_t kOut = static_cast<size_t>(process::StandardStream::kStdout);
+constexpr size_t kErr = static_cast<size_t>(process::StandardStream::kStderr);
 
 // Starts a pause if none is running, and returns whether the pause is over.
 // Each pause is twice as long as the one before, up to `longest`.
@@ -65,12 +65,13 @@ Blocker OutputSpool::FindBlocker(const StreamState& stream,
   return Blocker::kNone;
 }
 
-bool OutputSpool::Write(process::Stream stream, std::string_view bytes) {
+bool OutputSpool::Write(process::StandardStream stream,
+                        std::string_view bytes) {
   MutexLock lock(mutex_);
   StreamState& state = streams_.at(static_cast<size_t>(stream));
   while ((blocker_ = FindBlocker(state, window_)) != Blocker::kNone)
     room_.wait(lock);
-  if (stream == process::Stream::kStderr) AddMark();
+  if (stream == process::StandardStream::kStderr) AddMark();
   state.file.Append(bytes);
   const int64_t unsent =
       std::min(state.file.size(), limit_.head_bytes) - state.sent;
@@ -258,12 +259,12 @@ void OutputSpool::Discard() {
   room_.notify_one();
 }
 
-int64_t OutputSpool::written(process::Stream stream) const {
+int64_t OutputSpool::written(process::StandardStream stream) const {
   const MutexLock lock(mutex_);
   return streams_.at(static_cast<size_t>(stream)).file.size();
 }
 
-std::string OutputSpool::LastBytes(process::Stream stream) const {
+std::string OutputSpool::LastBytes(process::StandardStream stream) const {
   const MutexLock lock(mutex_);
   const SpoolFile& file = streams_.at(static_cast<size_t>(stream)).file;
   return file.Read(std::max<int64_t>(0, file.size() - int64_t{kLastBytes}),

@@ -38,7 +38,7 @@ class OutputSpool {
 
   // Appends to a stream, first waiting for room. Returns true if there is now
   // something to Take, or if a call to Read has been waiting for output.
-  bool Write(process::Stream stream, std::string_view bytes);
+  bool Write(process::StandardStream stream, std::string_view bytes);
 
   // Makes unsent bytes due if their pause is over, and returns whether that
   // left something to Take. FlushAll makes them due at once.
@@ -67,8 +67,8 @@ class OutputSpool {
 
   // What a blocked Write is waiting for, if anything. Lock-free.
   Blocker blocker() const { return blocker_; }
-  int64_t written(process::Stream stream) const;
-  std::string LastBytes(process::Stream stream) const;
+  int64_t written(process::StandardStream stream) const;
+  std::string LastBytes(process::StandardStream stream) const;
 
  private:
   struct StreamState {

@@ -98,34 +98,34 @@ absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(WorkerOptions options) {
 
 Worker::Worker(WorkerOptions options, std::shared_ptr<const Handlers> handlers,
                std::shared_ptr<const TaskRegistry> registry)
-    : services_(std::make_shared<worker::Services>(std::move(options))),
+    : shared_(std::make_shared<worker::SharedParts>(std::move(options))),
       handlers_(std::move(handlers)),
-      pool_({.slots = static_cast<size_t>(services_->options.slots),
-             .max_limbo = services_->options.max_limbo,
-             .clock = services_->options.clock}),
+      pool_({.slots = static_cast<size_t>(shared_->options.slots),
+             .max_limbo = shared_->options.max_limbo,
+             .clock = shared_->options.clock}),
       registry_(std::move(registry)),
-      context_{.services = services_,
+      context_{.shared = shared_,
                .pool = pool_,
                .inspect = std::bind_front(&Worker::Inspect, this),
-               .diagnosis_runner = worker::DiagnosisRunner(services_),
+               .diagnosis_runner = worker::DiagnosisRunner(shared_),
                .registry = registry_,
-               .slots = services_->options.slots},
+               .slots = shared_->options.slots},
       thread_([this] { Run(); }) {}
 
 Worker::~Worker() {
-  services_->mailbox.Post([this] { running_ = false; });
+  shared_->mailbox.Post([this] { running_ = false; });
   thread_.join();
-  services_->mailbox.Close();
+  shared_->mailbox.Close();
   sessions_.clear();
   pool_.Shutdown(kExitGrace);
-  services_->diagnosis_pool.Shutdown(0s);
+  shared_->diagnosis_pool.Shutdown(0s);
 }
 
 void Worker::Run() {
   pool::TimePoint batch_until;
   while (running_) {
     const worker::Mailbox::Mail mail =
-        services_->mailbox.Wait(NextDeadline(), batch_until);
+        shared_->mailbox.Wait(NextDeadline(), batch_until);
     for (const auto& call : mail.calls) call();
     for (const auto& attempt : mail.changed) {
       const auto session = sessions_.find(attempt->session_number());
@@ -154,7 +154,7 @@ void Worker::Run() {
     // ENDED reports, which make the master send more work, may be delayed until
     // half of the spare queued attempts are used up.
     const int spare = (Demand() - 2 * context_.slots) / 2;
-    services_->mailbox.SetEndsThatCanWait(spare);
+    shared_->mailbox.SetEndsThatCanWait(spare);
     batch_until =
         Demand() == 0 ? now : now + (spare > 0 ? kBusyBatchDelay : kBatchDelay);
   }
@@ -217,15 +217,15 @@ void Worker::RemoveDrainedSessions() {
     return true;
   });
   // Run the loop once more, to share out the slots that these sessions had.
-  if (left > 0) services_->mailbox.Post([] {});
+  if (left > 0) shared_->mailbox.Post([] {});
   if (stage_ != Stage::kDraining || !sessions_.empty()) return;
   stage_ = Stage::kDrained;
   drain_result_.set_value(all_goodbyes_acknowledged_);
-  if (services_->options.on_drained) services_->options.on_drained();
+  if (shared_->options.on_drained) shared_->options.on_drained();
 }
 
 v1::Worker Worker::Inspect(const v1::Inspection& inspection) {
-  if (inspection.has_drain_grace_ms() && services_->options.is_built_in) {
+  if (inspection.has_drain_grace_ms() && shared_->options.is_built_in) {
     Resize(0).IgnoreError();
   } else if (inspection.has_drain_grace_ms()) {
     Log(LogLevel::kInfo, "draining, as a master asks");
@@ -247,7 +247,7 @@ pool::TimePoint Worker::NextDeadline() const {
 }
 
 void Worker::AddMaster(std::string name, std::shared_ptr<Endpoint> endpoint) {
-  services_->mailbox.Post(
+  shared_->mailbox.Post(
       [this, name = std::move(name), endpoint = std::move(endpoint)] {
         if (stage_ != Stage::kServing) return;
         const size_t number = masters_added_++;
@@ -257,7 +257,7 @@ void Worker::AddMaster(std::string name, std::shared_ptr<Endpoint> endpoint) {
 }
 
 void Worker::RemoveMaster(std::string name) {
-  services_->mailbox.Post([this, name = std::move(name)] {
+  shared_->mailbox.Post([this, name = std::move(name)] {
     for (const auto& [number, session] : sessions_) {
       if (!session->connection().DropRoute(name))
         session->BeginDrain(pool::TimePoint::max());
@@ -269,10 +269,10 @@ absl::Status Worker::Reconfigure(WorkerConfig config) {
   DROVER_ASSIGN_OR_RETURN(
       auto registry,
       TaskRegistry::Create(handlers_, std::move(config),
-                           services_->options.launcher != nullptr));
+                           shared_->options.launcher != nullptr));
   const MutexLock lock(mutex_);
   registry_ = std::move(registry);
-  services_->mailbox.Post([this, next = registry_] {
+  shared_->mailbox.Post([this, next = registry_] {
     context_.previous_registry = std::exchange(context_.registry, next);
     for (const auto& [number, each] : sessions_)
       each->connection().SetOffer(next->offer());
@@ -285,7 +285,7 @@ absl::Status Worker::Resize(int slots) {
   // The lock makes concurrent calls reach the pool and the loop in one order.
   const MutexLock lock(mutex_);
   pool_.Resize(static_cast<size_t>(slots));
-  services_->mailbox.Post([this, slots] { context_.slots = slots; });
+  shared_->mailbox.Post([this, slots] { context_.slots = slots; });
   return absl::OkStatus();
 }
 
@@ -294,7 +294,7 @@ std::shared_future<bool> Worker::BeginDrain(std::chrono::milliseconds grace) {
   const pool::TimePoint ends =
       steady_clock::now() +
       std::clamp<std::chrono::milliseconds>(grace, 0ms, kMaxDuration);
-  services_->mailbox.Post([this, ends] {
+  shared_->mailbox.Post([this, ends] {
     if (stage_ == Stage::kServing) stage_ = Stage::kDraining;
     for (const auto& [number, session] : sessions_) session->BeginDrain(ends);
   });
@@ -302,13 +302,13 @@ std::shared_future<bool> Worker::BeginDrain(std::chrono::milliseconds grace) {
 }
 
 void Worker::CutDrainShort() {
-  services_->mailbox.Post([this] { no_grace_ = true; });
+  shared_->mailbox.Post([this] { no_grace_ = true; });
 }
 
 v1::Worker Worker::Status() const {
   const pool::Snapshot snapshot = pool_.Inspect();
   v1::Worker worker;
-  worker.set_name(services_->options.name);
+  worker.set_name(shared_->options.name);
   worker.set_health(draining_           ? v1::Worker::DRAINING
                     : snapshot.degraded ? v1::Worker::DEGRADED
                                         : v1::Worker::HEALTHY);
@@ -325,7 +325,7 @@ v1::Worker Worker::Status() const {
   const pool::TimePoint tick = pool_.last_tick();
   *worker.mutable_watchdog_tick_time() =
       ToProto(Instant::Now().wall -
-              std::chrono::round<Duration>(services_->Now() - tick));
+              std::chrono::round<Duration>(shared_->Now() - tick));
 
   const MutexLock lock(mutex_);
   const v1::Offer& offer = registry_->offer();

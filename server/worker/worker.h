@@ -64,7 +64,7 @@ class Worker {
 
   // Records that this process has received a stop signal, and so will drain. A
   // command that dies of SIGTERM then counts as interrupted, not as failed.
-  void NoteStopSignal() { services_->stop_signal.request_stop(); }
+  void NoteStopSignal() { shared_->stop_signal.request_stop(); }
 
   // Ends the grace period of the current drain, or skips that of a future one.
   void CutDrainShort();
@@ -97,7 +97,7 @@ class Worker {
   v1::Worker Inspect(const v1::Inspection& inspection);
   pool::TimePoint NextDeadline() const;
 
-  const std::shared_ptr<worker::Services> services_;
+  const std::shared_ptr<worker::SharedParts> shared_;
   const std::shared_ptr<const Handlers> handlers_;
   pool::Pool pool_;
   std::atomic<bool> draining_{false};

@@ -150,7 +150,7 @@ void RuleChecker::Accept(const AcceptedBatch& batch) {
     if (batches_.contains(batch.first)) continue;
     Require(job.job_class.queue == kInternalQueue, "nobody asked for job ",
             jobs_.last());
-    if (job.job_class.probe) continue;
+    if (job.job_class.is_probe_task) continue;
     --alerts_owed_;
     ++coverage_["on_stuck_task"];
   }

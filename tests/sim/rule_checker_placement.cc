@@ -116,7 +116,7 @@ void RuleChecker::CheckTurn(JobId id, const Job& job, const Worker& worker) {
 void RuleChecker::CheckResources(JobId id, const JobClass& job_class,
                                  const Worker& worker) {
   for (const std::string& name : job_class.resources) {
-    Require(job_class.probe || !IsAtLimit(name), "job ", id,
+    Require(job_class.is_probe_task || !IsAtLimit(name), "job ", id,
             " exceeds the limit of ", name);
     auto found = quarantines_.find({name, worker.identity.name()});
     if (found == quarantines_.end()) found = quarantines_.find({name, ""});
@@ -127,12 +127,12 @@ void RuleChecker::CheckResources(JobId id, const JobClass& job_class,
       return jobs_.at(probe).last.hold() == Change::HUNG;
     };
     Require(latest_wall_ >= quarantine.since + rules.probe_after &&
-                (job_class.probe || !CanRunProbeTask(found->first)) &&
+                (job_class.is_probe_task || !CanRunProbeTask(found->first)) &&
                 std::ranges::all_of(quarantine.probes, is_hung),
             "job ", id, " breaks the quarantine of ", name);
     Require(quarantine.probes.size() < 3, name, " gets a fourth stuck probe");
     quarantine.probes.insert(id);
-    ++coverage_[job_class.probe ? "probe task" : "probe job"];
+    ++coverage_[job_class.is_probe_task ? "probe task" : "probe job"];
     if (quarantine.probes.size() == 3) ++coverage_["third probe"];
   }
 }
@@ -194,7 +194,7 @@ void RuleChecker::CheckNothingIdles(Duration wake) const {
     if (idle.empty() || MustWait(job_class)) continue;
     // The rules leave it to the scheduler when a probe is due. They also leave
     // it where the probe goes, if it is a task or the router prefers a worker.
-    const bool may_choose_worker = single || job_class.probe;
+    const bool may_choose_worker = single || job_class.is_probe_task;
     const auto blocks = [&](const std::string& name) {
       return IsAtLimit(name) ||
              (may_choose_worker ? HasQuarantine(name)

@@ -20,7 +20,8 @@ v1::Job::WaitingFor RuleChecker::ReasonToWait(const Job& job) const {
   const auto is_full = [this](const std::string& name) {
     return IsAtLimit(name);
   };
-  if (!job_class.probe && std::ranges::any_of(job_class.resources, is_full))
+  if (!job_class.is_probe_task &&
+      std::ranges::any_of(job_class.resources, is_full))
     return v1::Job::RESOURCE;
   if (OldestServing(job_class) == nullptr) return v1::Job::WORKER;
   return IsPausedOrFull(job_class.queue) ? v1::Job::QUEUE_LIMIT : v1::Job::SLOT;

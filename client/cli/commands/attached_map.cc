@@ -57,7 +57,7 @@ absl::StatusOr<int64_t> ChooseWindow(const MapFlags& flags,
 // finished jobs one at a time, so that their output is never mixed.
 class AttachedMap {
  public:
-  AttachedMap(const Invocation& invocation, const Submission& submission,
+  AttachedMap(const Invocation& invocation, const SubmitContext& submission,
               MapJobs& jobs, Console& console)
       : invocation_(invocation),
         submission_(submission),
@@ -106,7 +106,7 @@ class AttachedMap {
   void StopTracking();
 
   const Invocation& invocation_;
-  const Submission& submission_;
+  const SubmitContext& submission_;
   MapJobs& jobs_;
   MapInput& input_ = jobs_.input();
   Console& console_;
@@ -347,7 +347,7 @@ absl::StatusOr<int> AttachedMap::Run(int64_t window) {
 }  // namespace
 
 absl::StatusOr<int> MapAttached(const Invocation& invocation,
-                                const Submission& submission, MapJobs& jobs,
+                                const SubmitContext& submission, MapJobs& jobs,
                                 Console& console) {
   DROVER_ASSIGN_OR_RETURN(
       const auto window,

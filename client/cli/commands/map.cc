@@ -22,7 +22,7 @@ namespace {
 absl::StatusOr<v1::JobSpec> DryRunOptions(JobFlags flags, bool json,
                                           Console& console) {
   DROVER_RETURN_IF_ERROR(
-      ParseJobFlags(flags, Caller::OfThisProcess()).status());
+      ParseJobFlags(flags, ShellContext::OfThisProcess()).status());
   const size_t inherited = std::erase_if(
       flags.env,
       [](const std::string& entry) { return entry.find('=') == entry.npos; });
@@ -58,7 +58,7 @@ absl::StatusOr<int> MapDryRun(MapJobs& jobs, const JobFlags& flags, bool json,
   return SuccessIf(jobs.input().status());
 }
 
-absl::StatusOr<int> MapDetached(MapJobs& jobs, const Submission& submission,
+absl::StatusOr<int> MapDetached(MapJobs& jobs, const SubmitContext& submission,
                                 bool json, Console& console) {
   while (jobs.input().open()) {
     const std::vector<Item> items = jobs.Take();
@@ -110,7 +110,7 @@ absl::StatusOr<int> Map(const Invocation& given, Console& console) {
 
   DROVER_ASSIGN_OR_RETURN(
       const auto submission,
-      Submission::Begin(invocation, console, Patience::kEndless));
+      SubmitContext::Begin(invocation, console, Patience::kEndless));
   WarnOfUnsentInput(invocation, console);
   if (flags.detach) {
     return MapDetached(jobs, submission, invocation.json, console);

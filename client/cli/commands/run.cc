@@ -116,7 +116,7 @@ absl::StatusOr<v1::Event> Follow(const client::Client& client, client::JobId id,
 absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
   DROVER_ASSIGN_OR_RETURN(
       const auto submission,
-      Submission::Begin(invocation, console, Patience::kEndless));
+      SubmitContext::Begin(invocation, console, Patience::kEndless));
   const client::Client& client = submission.client;
 
   RunInput input(console);

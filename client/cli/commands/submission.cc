@@ -52,9 +52,9 @@ void WarnOfUnsentInput(const Invocation& invocation, Console& console) {
               "job only by `run`, or by `submit --stdin`");
 }
 
-absl::StatusOr<Submission> Submission::Begin(const Invocation& invocation,
-                                             Console& console,
-                                             Patience patience) {
+absl::StatusOr<SubmitContext> SubmitContext::Begin(const Invocation& invocation,
+                                                   Console& console,
+                                                   Patience patience) {
   const JobFlags& flags = invocation.job;
   if (!invocation.file) {
     DROVER_RETURN_IF_ERROR(CheckWords(flags, invocation.words));
@@ -64,13 +64,13 @@ absl::StatusOr<Submission> Submission::Begin(const Invocation& invocation,
         "--file names the work, so it takes no command, --task, --shell or "
         "--stdin");
   }
-  Caller caller = Caller::OfThisProcess();
+  ShellContext caller = ShellContext::OfThisProcess();
   DROVER_ASSIGN_OR_RETURN(auto defaults, ParseJobFlags(flags, caller));
   DROVER_ASSIGN_OR_RETURN(auto client, Connect(invocation, console, patience));
   DROVER_RETURN_IF_ERROR(client.is_local()
                              ? InheritFromCaller(flags, caller, defaults)
                              : CheckRemoteCwd(defaults.command()));
-  Submission submission{client, std::move(caller), std::move(defaults)};
+  SubmitContext submission{client, std::move(caller), std::move(defaults)};
   WarnOfMissingWorkers(client, submission.RequestFor(invocation), console);
   for (const std::string& wrapper : FindIneffectiveWrappers()) {
     console.Say(absl::StrCat("what ", wrapper,
@@ -80,7 +80,8 @@ absl::StatusOr<Submission> Submission::Begin(const Invocation& invocation,
   return submission;
 }
 
-v1::ScheduleRequest Submission::RequestFor(const Invocation& invocation) const {
+v1::ScheduleRequest SubmitContext::RequestFor(
+    const Invocation& invocation) const {
   v1::ScheduleRequest request;
   *request.mutable_defaults() = defaults;
   if (invocation.file) return request;

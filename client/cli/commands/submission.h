@@ -8,18 +8,19 @@
 namespace drover::cli {
 
 // A connection to the server, with the defaults for the jobs to submit.
-struct Submission {
+struct SubmitContext {
   // Checks the job options, connects, and warns of options that will not work
   // as the user may expect.
-  static absl::StatusOr<Submission> Begin(const Invocation& invocation,
-                                          Console& console, Patience patience);
+  static absl::StatusOr<SubmitContext> Begin(const Invocation& invocation,
+                                             Console& console,
+                                             Patience patience);
 
   // Returns a request with the defaults and one job, which runs the words after
   // "--". With --file it has no job yet.
   v1::ScheduleRequest RequestFor(const Invocation& invocation) const;
 
   client::Client client;
-  Caller caller;
+  ShellContext caller;
   v1::JobSpec defaults;
 };
 

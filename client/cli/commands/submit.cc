@@ -33,7 +33,7 @@ absl::Status AddStandardInput(v1::JobSpec& job) {
 absl::StatusOr<int> Submit(const Invocation& invocation, Console& console) {
   DROVER_ASSIGN_OR_RETURN(
       const auto submission,
-      Submission::Begin(invocation, console, Patience::kBrief));
+      SubmitContext::Begin(invocation, console, Patience::kBrief));
   const client::Client& client = submission.client;
 
   v1::ScheduleRequest request = submission.RequestFor(invocation);

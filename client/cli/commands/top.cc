@@ -30,9 +30,9 @@ constexpr size_t kMaxDiagnoses = 100;
 constexpr char kControlC = 3;
 constexpr char kControlZ = 26;
 
-absl::StatusOr<Snapshot> ListEverything(const client::Client& client,
-                                        const std::stop_token& stop) {
-  Snapshot snapshot;
+absl::StatusOr<TopData> ListEverything(const client::Client& client,
+                                       const std::stop_token& stop) {
+  TopData snapshot;
   DROVER_ASSIGN_OR_RETURN(snapshot.workers, client.ListWorkers(stop));
   DROVER_ASSIGN_OR_RETURN(snapshot.queues, client.ListQueues(stop));
   DROVER_ASSIGN_OR_RETURN(snapshot.resources, client.ListResources(stop));
@@ -61,8 +61,8 @@ absl::StatusOr<Snapshot> ListEverything(const client::Client& client,
 // Runs ListEverything, but cancels it if it is slow and the server reports a
 // problem with its store. The listing calls may hang for as long as the store
 // does.
-absl::StatusOr<Snapshot> ListInTime(const client::Client& client,
-                                    const std::stop_token& stop) {
+absl::StatusOr<TopData> ListInTime(const client::Client& client,
+                                   const std::stop_token& stop) {
   // This is more than the 2 seconds for which a worker that does not answer can
   // delay the calls.
   constexpr std::chrono::seconds kTimeToList{3};
@@ -78,12 +78,12 @@ absl::StatusOr<Snapshot> ListInTime(const client::Client& client,
   return listed.get();
 }
 
-absl::StatusOr<Snapshot> TakeSnapshot(const client::Client& client,
-                                      const std::stop_token& stop) {
-  absl::StatusOr<Snapshot> snapshot = ListInTime(client, stop);
+absl::StatusOr<TopData> TakeSnapshot(const client::Client& client,
+                                     const std::stop_token& stop) {
+  absl::StatusOr<TopData> snapshot = ListInTime(client, stop);
   DROVER_ASSIGN_OR_RETURN(auto server, client.GetServerStatus(stop));
   if (!snapshot.ok() && !server.store_problem().empty())
-    snapshot = Snapshot{.only_server = true};
+    snapshot = TopData{.only_server = true};
   if (snapshot.ok()) snapshot->server = std::move(server);
   return snapshot;
 }
@@ -153,13 +153,13 @@ class AlternateScreen {
 
 // Refreshes the snapshot on its own thread, so that keys and resizing still
 // work while the server is slow.
-class SnapshotPoller {
+class TopPoller {
  public:
-  SnapshotPoller(const client::Client& client, Snapshot first)
+  TopPoller(const client::Client& client, TopData first)
       : snapshot_(std::move(first)),
         thread_([this, &client](const std::stop_token& stop) {
           while (SleepUntil(client::Clock::now() + kRefresh, stop)) {
-            absl::StatusOr<Snapshot> fresh = TakeSnapshot(client, stop);
+            absl::StatusOr<TopData> fresh = TakeSnapshot(client, stop);
             const MutexLock lock(mutex_);
             status_ = fresh.status();
             if (fresh.ok()) snapshot_ = *std::move(fresh);
@@ -179,13 +179,13 @@ class SnapshotPoller {
 
  private:
   Mutex mutex_;
-  Snapshot snapshot_ DROVER_GUARDED_BY(mutex_);
+  TopData snapshot_ DROVER_GUARDED_BY(mutex_);
   absl::Status status_ DROVER_GUARDED_BY(mutex_);
   std::jthread thread_;
 };
 
-void ShowLive(const client::Client& client, Snapshot first, Console& console) {
-  SnapshotPoller poller(client, std::move(first));
+void ShowLive(const client::Client& client, TopData first, Console& console) {
+  TopPoller poller(client, std::move(first));
   AlternateScreen screen(console);
   const InterruptHandler interrupt(
       [&screen](int /*signal*/) { screen.Leave(); }, "");

@@ -30,9 +30,9 @@ long IoPriorityOf(pid_t pid) {
 
 }  // namespace
 
-Caller Caller::OfThisProcess() {
+ShellContext ShellContext::OfThisProcess() {
   std::error_code removed;
-  Caller caller{.cwd = std::filesystem::current_path(removed)};
+  ShellContext caller{.cwd = std::filesystem::current_path(removed)};
   v1::Command& settings = caller.settings;
   settings.set_umask(umask(0777));
   umask(settings.umask());

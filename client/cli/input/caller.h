@@ -11,10 +11,10 @@
 
 namespace drover::cli {
 
-struct Caller {
+struct ShellContext {
   // Reading the umask changes it for a moment, so no other thread may be
   // creating files during this call.
-  static Caller OfThisProcess();
+  static ShellContext OfThisProcess();
 
   // Empty if the working folder has been removed.
   std::string cwd;

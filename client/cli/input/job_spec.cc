@@ -51,8 +51,8 @@ void SetCwd(const std::string& cwd, v1::Command& command) {
   *(IsUtf8(cwd) ? command.mutable_cwd() : command.mutable_raw_cwd()) = cwd;
 }
 
-absl::Status ParseCommandFlags(const JobFlags& flags, const Caller& caller,
-                               v1::JobSpec& spec) {
+absl::Status ParseCommandFlags(const JobFlags& flags,
+                               const ShellContext& caller, v1::JobSpec& spec) {
   if (flags.task) {
     if (flags.shell || flags.cwd || flags.clean_env || !flags.env.empty()) {
       return absl::InvalidArgumentError(
@@ -166,7 +166,7 @@ absl::Status ParseAfter(const std::vector<std::string>& lists,
 }  // namespace
 
 absl::StatusOr<v1::JobSpec> ParseJobFlags(const JobFlags& flags,
-                                          const Caller& caller) {
+                                          const ShellContext& caller) {
   v1::JobSpec spec;
   absl::Status status = ParseCommandFlags(flags, caller, spec);
   status.Update(ParseTimeFlags(flags, spec));
@@ -202,7 +202,8 @@ absl::StatusOr<v1::JobSpec> ParseJobFlags(const JobFlags& flags,
   return spec;
 }
 
-absl::Status InheritFromCaller(const JobFlags& flags, const Caller& caller,
+absl::Status InheritFromCaller(const JobFlags& flags,
+                               const ShellContext& caller,
                                v1::JobSpec& defaults) {
   if (flags.task) return absl::OkStatus();
   if (caller.cwd.empty() && !ExpandHome(flags.cwd.value_or("")).is_absolute()) {
@@ -226,7 +227,7 @@ absl::Status InheritFromCaller(const JobFlags& flags, const Caller& caller,
   return absl::OkStatus();
 }
 
-void ResolveCwd(const Caller& caller, v1::Command& command) {
+void ResolveCwd(const ShellContext& caller, v1::Command& command) {
   // Nothing needs resolving if no folder is set. If both fields are set, the
   // server will reject the command.
   if (command.cwd().empty() == command.raw_cwd().empty()) return;

@@ -16,15 +16,16 @@ namespace drover::cli {
 // Converts the job options into the `defaults` of a ScheduleRequest. `caller`
 // is used only to look up the values for `--env NAME`.
 absl::StatusOr<v1::JobSpec> ParseJobFlags(const JobFlags& flags,
-                                          const Caller& caller);
+                                          const ShellContext& caller);
 
 // Makes commands run with the caller's working folder, umask, niceness and
 // limits. Without --clean-env, they also get the caller's environment, except
 // DROVER_TOKEN. Use it only if the server is on this machine.
-absl::Status InheritFromCaller(const JobFlags& flags, const Caller& caller,
+absl::Status InheritFromCaller(const JobFlags& flags,
+                               const ShellContext& caller,
                                v1::JobSpec& defaults);
 // Expands a leading ~ in the command's working folder, and makes it absolute.
-void ResolveCwd(const Caller& caller, v1::Command& command);
+void ResolveCwd(const ShellContext& caller, v1::Command& command);
 // Rejects a working folder that begins with ~. Use it if the server is on
 // another machine, where the home folder is not known.
 absl::Status CheckRemoteCwd(const v1::Command& command);

@@ -16,7 +16,7 @@ void AddWrapped(const std::string& text, size_t columns, Lines& lines,
     lines.push_back(indent + line);
 }
 
-std::string Totals(const Snapshot& snapshot) {
+std::string Totals(const TopData& snapshot) {
   int64_t stuck = 0;
   int64_t waiting = 0;
   for (const v1::Queue& queue : snapshot.queues.queues()) {
@@ -37,7 +37,7 @@ std::string Totals(const Snapshot& snapshot) {
                          stuck, busy, slots, limbo, waiting);
 }
 
-Lines StuckJobs(const Snapshot& snapshot, size_t columns) {
+Lines StuckJobs(const TopData& snapshot, size_t columns) {
   Lines lines;
   for (const v1::Job& job : snapshot.stuck) {
     lines.push_back(
@@ -49,7 +49,7 @@ Lines StuckJobs(const Snapshot& snapshot, size_t columns) {
 
 // Lists what keeps jobs from running or from being submitted: quarantined
 // resources, paused queues and feeds that have a problem.
-Lines BlockedWork(const Snapshot& snapshot, size_t columns) {
+Lines BlockedWork(const TopData& snapshot, size_t columns) {
   Lines lines;
   for (const v1::Resource& resource : snapshot.resources.resources()) {
     for (const auto& quarantine : resource.quarantines()) {
@@ -72,7 +72,7 @@ Lines BlockedWork(const Snapshot& snapshot, size_t columns) {
   return lines;
 }
 
-Lines WorkerSlots(const Snapshot& snapshot, size_t columns) {
+Lines WorkerSlots(const TopData& snapshot, size_t columns) {
   Lines lines;
   for (const v1::Worker& worker : snapshot.workers.workers()) {
     AddWrapped(DescribeWorker(worker), columns, lines);
@@ -109,7 +109,7 @@ std::vector<size_t> AllocateRows(const std::vector<Lines>& sections,
 
 }  // namespace
 
-Lines RenderTop(const Snapshot& snapshot, size_t columns, size_t rows) {
+Lines RenderTop(const TopData& snapshot, size_t columns, size_t rows) {
   const v1::ServerStatus& server = snapshot.server;
   Lines screen;
   if (!server.store_problem().empty())

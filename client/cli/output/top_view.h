@@ -9,7 +9,7 @@
 namespace drover::cli {
 
 // The state of the server at one refresh.
-struct Snapshot {
+struct TopData {
   v1::ListWorkersResponse workers;
   v1::ListQueuesResponse queues;
   v1::ListResourcesResponse resources;
@@ -25,6 +25,6 @@ struct Snapshot {
 // be npos. The sections are, in order: the store's problems, totals, stuck
 // jobs, blocked work, queues and workers. If the rows do not suffice, the last
 // four sections share them, and each says how many lines it left out.
-Lines RenderTop(const Snapshot& snapshot, size_t columns, size_t rows);
+Lines RenderTop(const TopData& snapshot, size_t columns, size_t rows);
 
 }  // namespace drover::cli

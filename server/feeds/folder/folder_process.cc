@@ -114,7 +114,7 @@ __attribute__((constructor(200))) void BecomeFolderProcessIfAsked(int argc,
 absl::Status FolderProcess::Start() {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
-    return absl::ErrnoToStatus(errno, "cannot start a scout");
+    return absl::ErrnoToStatus(errno, "cannot start the folder's process");
   Descriptor ours(ends[0]);
   const Descriptor theirs(ends[1]);
   posix_spawn_file_actions_t actions;
@@ -132,7 +132,8 @@ absl::Status FolderProcess::Start() {
   const std::array<char*, 3> argv = {name.data(), folder.data(), nullptr};
   const int error = posix_spawn(&pid_, "/proc/self/exe", &actions, nullptr,
                                 argv.data(), environ);
-  if (error != 0) return absl::ErrnoToStatus(error, "cannot start a scout");
+  if (error != 0)
+    return absl::ErrnoToStatus(error, "cannot start the folder's process");
   socket_ = std::move(ours);
   return absl::OkStatus();
 }
@@ -172,7 +173,7 @@ absl::StatusOr<wire::Reply> FolderProcess::Call(wire::Request request,
       return reply;
     }
   }
-  return absl::UnavailableError("the folder's scout has died");
+  return absl::UnavailableError("the folder's process has died");
 }
 
 }  // namespace drover::feeds

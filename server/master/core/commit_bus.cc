@@ -34,12 +34,12 @@ absl::StatusOr<CommitBus::Subscription*> CommitBus::AddSubscription(
 
 absl::Status CommitBus::Subscribe(std::shared_ptr<Subscriber> subscriber,
                                   const CompiledFilter& filter,
-                                  FilterMatcher::Listener listener) {
+                                  FilterMatcher::OnMatch listener) {
   const MutexLock lock(mutex_);
   DROVER_ASSIGN_OR_RETURN(Subscription * subscription,
                           AddSubscription(std::move(subscriber), /*jobs=*/0));
   subscription->listener =
-      std::make_shared<const FilterMatcher::Listener>(std::move(listener));
+      std::make_shared<const FilterMatcher::OnMatch>(std::move(listener));
   matcher_.Add(filter, subscription->listener);
   return absl::OkStatus();
 }

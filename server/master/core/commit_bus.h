@@ -48,7 +48,7 @@ class CommitBus {
   // Notifications go to `listener`, and `subscriber` only gets Abort.
   absl::Status Subscribe(std::shared_ptr<Subscriber> subscriber,
                          const CompiledFilter& filter,
-                         FilterMatcher::Listener listener);
+                         FilterMatcher::OnMatch listener);
   void Unsubscribe(Subscriber* subscriber);
 
   // Whether anyone has subscribed to this job by its id.
@@ -85,7 +85,7 @@ class CommitBus {
     // During Publish, the index of its notification plus one, and otherwise 0.
     size_t notification = 0;
     // Null unless this is a subscription to a filter.
-    std::shared_ptr<const FilterMatcher::Listener> listener;
+    std::shared_ptr<const FilterMatcher::OnMatch> listener;
   };
 
   // The jobs that one subscription names within one block.

@@ -202,7 +202,7 @@ void DiskSpaceGuard::Recheck() {
                                  "results that it did not take"));
   }
 
-  const absl::Status refusal = Refusal();
+  const absl::Status refusal = CheckRoomForNewJobs();
   if (std::exchange(was_full_, !refusal.ok()) == !refusal.ok()) return;
   if (refusal.ok())
     return Log(LogLevel::kInfo, "the store's disk has room again");
@@ -210,7 +210,7 @@ void DiskSpaceGuard::Recheck() {
       {{"why", std::string(refusal.message())}});
 }
 
-absl::Status DiskSpaceGuard::Refusal() const {
+absl::Status DiskSpaceGuard::CheckRoomForNewJobs() const {
   // This is about the least space that a job takes.
   constexpr size_t kSmallJobBytes = 4096;
   if (!results_wait_ &&

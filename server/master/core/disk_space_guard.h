@@ -63,7 +63,7 @@ class DiskSpaceGuard {
   void PrepareToStop();
 
   // Returns the error that any new job would get now, or OK if there is room.
-  absl::Status Refusal() const;
+  absl::Status CheckRoomForNewJobs() const;
 
  private:
   // Returns how many bytes can be written while `quarters` quarters of the

@@ -13,7 +13,7 @@ constexpr size_t kMaxUnmatchedBytes = 64 * kMiB;
 }  // namespace
 
 void FilterMatcher::Add(const CompiledFilter& filter,
-                        std::shared_ptr<const Listener> listener) {
+                        std::shared_ptr<const OnMatch> listener) {
   const MutexLock lock(mutex_);
   const auto [group, is_new] = groups_.try_emplace(filter);
   auto& listeners = group->second.listeners;
@@ -31,7 +31,7 @@ void FilterMatcher::Add(const CompiledFilter& filter,
   by_key_[group->second.key].push_back(group);
 }
 
-void FilterMatcher::Remove(const std::shared_ptr<const Listener>& listener) {
+void FilterMatcher::Remove(const std::shared_ptr<const OnMatch>& listener) {
   const MutexLock lock(mutex_);
   const auto [group, index] = positions_.at(listener.get());
   auto& listeners = group->second.listeners;
@@ -169,7 +169,7 @@ void FilterMatcher::NotifyListeners(const Runs* runs, ChangeSpan span) {
       for (const FilterTerm term : terms) match(term, run, terms);
     }
   }
-  std::vector<std::pair<std::shared_ptr<const Listener>, ChangeSpan>>
+  std::vector<std::pair<std::shared_ptr<const OnMatch>, ChangeSpan>>
       notifications;
   for (FilterGroup* group : matched_groups) {
     const ChangeSpan matched_span = std::exchange(group->matched_span, {});

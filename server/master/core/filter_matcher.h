@@ -42,7 +42,7 @@ class FilterMatcher {
   // Is called, in order, with spans that cover every event that matches its
   // filter. It is called under no lock, must not block, and may still be called
   // just after Remove.
-  using Listener = std::function<void(ChangeSpan)>;
+  using OnMatch = std::function<void(ChangeSpan)>;
 
   FilterMatcher(Store& store, Executor& readers)
       : store_(store), readers_(readers) {}
@@ -50,8 +50,8 @@ class FilterMatcher {
   // The listener is notified of the matching events of every commit that is
   // missing from a snapshot taken after this call.
   void Add(const CompiledFilter& filter,
-           std::shared_ptr<const Listener> listener);
-  void Remove(const std::shared_ptr<const Listener>& listener);
+           std::shared_ptr<const OnMatch> listener);
+  void Remove(const std::shared_ptr<const OnMatch>& listener);
 
   // Queues the events of durable commits for matching.
   void Publish(std::span<Commit* const> commits);
@@ -90,7 +90,7 @@ class FilterMatcher {
 
   // The listeners that have the same filter.
   struct FilterGroup {
-    std::vector<std::shared_ptr<const Listener>> listeners;
+    std::vector<std::shared_ptr<const OnMatch>> listeners;
     // The term of the filter under which `by_key_` lists this group. It is
     // unset if the filter has no terms.
     FilterTerm key;
@@ -123,7 +123,7 @@ class FilterMatcher {
 
   Mutex mutex_;
   FilterGroups groups_ DROVER_GUARDED_BY(mutex_);
-  absl::flat_hash_map<const Listener*, ListenerPosition> positions_
+  absl::flat_hash_map<const OnMatch*, ListenerPosition> positions_
       DROVER_GUARDED_BY(mutex_);
   absl::flat_hash_map<FilterTerm, std::vector<FilterGroups::iterator>> by_key_
       DROVER_GUARDED_BY(mutex_);

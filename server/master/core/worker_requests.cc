@@ -5,7 +5,7 @@
 namespace drover {
 
 void WorkerRequests::Ask(ChannelId channel_id, v1::Inspection inspection,
-                         Listener listener) {
+                         OnAnswer listener) {
   const Duration timeout =
       std::chrono::seconds(2) +
       std::chrono::milliseconds(inspection.read_output().wait_ms());

@@ -39,7 +39,7 @@ std::string Shortened(const std::string& name) {
 // a command may have passed one to a process outside its tree.
 class OutputPipe {
  public:
-  OutputPipe(Stream stream, const Callbacks& callbacks)
+  OutputPipe(StandardStream stream, const Callbacks& callbacks)
       : stream_(stream), callbacks_(callbacks) {}
 
   // Creates the pipe and returns its write end. On failure, returns an invalid
@@ -88,7 +88,7 @@ class OutputPipe {
  private:
   static constexpr ssize_t kUsualPipeBytes = ssize_t{64} << 10;
 
-  const Stream stream_;
+  const StandardStream stream_;
   const Callbacks& callbacks_;
   Descriptor reader_;
   std::unique_ptr<char[]> buffer_;
@@ -265,8 +265,8 @@ CommandResult ToCommandResult(const Command& command,
 std::optional<CommandResult> Helper::Run(const Command& command,
                                          Execution& execution,
                                          const Callbacks& callbacks) {
-  OutputPipes pipes = {OutputPipe(Stream::kStdout, callbacks),
-                       OutputPipe(Stream::kStderr, callbacks)};
+  OutputPipes pipes = {OutputPipe(StandardStream::kStdout, callbacks),
+                       OutputPipe(StandardStream::kStderr, callbacks)};
   Received last;
   std::optional<LeftoverWatch> leftovers;
   {

@@ -314,7 +314,7 @@ TEST(Values, LocalTimeMustOccurExactlyOnce) {
   }
 }
 
-Caller ExampleCaller() {
+ShellContext ExampleCaller() {
   return {.cwd = "/home/a",
           .environment = {"A=1", "B=2", "DROVER_TOKEN=t", "RAW=\xff", "junk"}};
 }
@@ -468,8 +468,8 @@ TEST(JobCounts, CountsAStuckJobOnlyWhileItIsStuck) {
   }
 }
 
-Snapshot BusySnapshot() {
-  Snapshot snapshot;
+TopData BusySnapshot() {
+  TopData snapshot;
   v1::Worker& worker = *snapshot.workers.add_workers();
   worker.set_name("w\x1b");
   for (int i = 1; i <= 30; ++i) {
@@ -484,7 +484,7 @@ Snapshot BusySnapshot() {
 }
 
 TEST(Top, FitsAnyTerminal) {
-  const Snapshot snapshot = BusySnapshot();
+  const TopData snapshot = BusySnapshot();
   for (const size_t columns : {1, 2, 5, 20, 41, 200}) {
     for (const size_t rows : {0, 1, 2, 5, 9, 24, 500}) {
       const Lines screen = RenderTop(snapshot, columns, rows);

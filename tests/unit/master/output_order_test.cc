@@ -29,7 +29,8 @@ std::string WriteAtRandom(std::mt19937& random, worker::OutputSpool& spool) {
     std::string bytes(1 + random() % longest, ' ');
     for (char& byte : bytes)
       byte = static_cast<char>((is_stderr ? 'A' : 'a') + random() % 26);
-    spool.Write(is_stderr ? process::Stream::kStderr : process::Stream::kStdout,
+    spool.Write(is_stderr ? process::StandardStream::kStderr
+                          : process::StandardStream::kStdout,
                 bytes);
     all += bytes;
   }
@@ -99,8 +100,8 @@ TEST(OutputOrderTest, MarksAreBoundedAndNoByteIsLostForThat) {
   worker::OutputSpool spool(OutputLimit::None(), /*has_reader=*/false);
   constexpr int kTurns = 200'000;
   for (int i = 0; i < kTurns; ++i) {
-    spool.Write(process::Stream::kStdout, "a");
-    spool.Write(process::Stream::kStderr, "A");
+    spool.Write(process::StandardStream::kStdout, "a");
+    spool.Write(process::StandardStream::kStderr, "A");
   }
   spool.FlushAll();
   int marks = 0;

@@ -17,7 +17,7 @@ int main(int argc, char** argv) {
   const auto launcher = process::Launcher::Create({.lock_file = argv[1]});
   if (!launcher.ok()) return 1;
   const std::jthread opener([argv] { open(argv[2], O_RDONLY | O_CLOEXEC); });
-  const auto copy = [](process::Stream, std::string_view bytes) {
+  const auto copy = [](process::StandardStream, std::string_view bytes) {
     std::ignore = write(STDOUT_FILENO, bytes.data(), bytes.size());
   };
   process::Execution execution;

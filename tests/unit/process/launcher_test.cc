@@ -259,7 +259,7 @@ TEST_F(LauncherTest, StopWorksWhileTheOutputCallbackBlocks) {
   std::promise<void> blocked;
   std::latch released(1);
   std::once_flag first;
-  const auto on_output = [&](Stream, std::string_view) {
+  const auto on_output = [&](StandardStream, std::string_view) {
     std::call_once(first, [&] { blocked.set_value(); });
     released.wait();
   };

@@ -69,9 +69,9 @@ std::shared_ptr<Launcher> NewLauncher(const LauncherOptions& options) {
 Job::Job(std::shared_ptr<Launcher> launcher, Command command) {
   const Callbacks callbacks = {
       .on_output =
-          [this](Stream stream, std::string_view bytes) {
+          [this](StandardStream stream, std::string_view bytes) {
             const std::lock_guard lock(mutex_);
-            (stream == Stream::kStdout ? out_ : err_) += bytes;
+            (stream == StandardStream::kStdout ? out_ : err_) += bytes;
           },
       .on_progress =
           [this](const ProgressReport& report) {
