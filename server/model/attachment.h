@@ -1,5 +1,4 @@
-// The stored part of an attachment, which is a client's tie to the jobs that it
-// waits for. It is stored so that it survives a restart of the server.
+// The part of an attachment that is stored, so that it survives a restart.
 #pragma once
 
 #include <string_view>

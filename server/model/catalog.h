@@ -15,7 +15,6 @@
 
 namespace drover {
 
-// The rules of one named task.
 struct TaskRules {
   // The queue and the resources are copied into a job's spec when it is
   // accepted. The policy is looked up each time that it is needed, so a reload
@@ -26,7 +25,6 @@ struct TaskRules {
   Arity arity;
 };
 
-// The rules of one named resource.
 struct ResourceRules {
   // The most jobs that may hold the resource at once, or 0 for no limit.
   int32_t limit = 0;

@@ -32,8 +32,7 @@ struct AcceptedBatch {
 };
 
 // Records that a job finished while it waited for a dependency, so that
-// rescheduling the dependency can find it. The message keeps its released name,
-// as it is part of the stored format.
+// rescheduling the dependency can find it.
 using DependencyLink = record::Claim;
 
 // Puts or deletes a DependencyLink.
@@ -71,7 +70,7 @@ struct Commit {
   // The changes are in order of id.
   std::vector<record::Change> changes;
   std::vector<record::Worker> workers;
-  // A resource that has no `gates` left is deleted.
+  // A resource whose record has no hang counts (`gates`) is deleted.
   std::vector<record::Resource> resources;
   std::vector<OutputChunk> output;
   // The queues that were paused (true) or resumed (false), in order.

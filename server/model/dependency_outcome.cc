@@ -32,6 +32,8 @@ DependencyOutcome OutcomeOf(const record::Change& last) {
   if (last.state() != v1::Job::FAILED)
     return {DependencyOutcome::Kind::kUnfinished};
   const v1::Failure& failure = last.result().failure();
+  // A job that failed while it awaited dependencies (`blocked`) passes its
+  // failure on unchanged, so that it names the first cause.
   if (last.blocked()) {
     return {DependencyOutcome::Kind::kUnsuccessful,
             std::make_shared<v1::Failure>(failure)};

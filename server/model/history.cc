@@ -34,6 +34,7 @@ google::protobuf::Timestamp TimeOf(const Change& change) {
   return ToProto(FromMicros(change.time_us()));
 }
 
+// Keeps the newest attempts that fit in kMaxAttemptsBytes.
 void DropOldAttempts(v1::Job& job) {
   size_t bytes = 0;
   int first = job.attempts_size();
@@ -60,6 +61,8 @@ void Trim(History& history) {
                        diagnosed.insert(change.attempt()).second;
     const bool recent = attempts.size() < kKeptAttempts;
     if (starts) attempts.insert(change.attempt());
+    // Keep the latest events; the start, end and last hang of each recent
+    // attempt; and the job's latest hang, however old.
     if ((!change.hidden() && ++events <= kKeptEvents) ||
         (recent && (starts || ends || hangs)) ||
         (hangs && diagnosed.size() == 1)) {
@@ -91,6 +94,7 @@ void Describe(const History& history, const WorkerNamer& name_of,
     }
     if (change.has_diagnosis())
       *attempt->mutable_diagnosis() = change.diagnosis();
+    // With `blocked`, the result is a dependency's failure, not an attempt's.
     if (change.has_result() && !change.blocked()) {
       *attempt->mutable_end_time() = TimeOf(change);
       *attempt->mutable_result() = change.result();

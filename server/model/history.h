@@ -14,7 +14,6 @@ namespace drover {
 // The changes of one job, oldest first. It is never empty.
 using History = std::vector<record::Change>;
 
-// Returns the name of the worker with this id.
 using WorkerNamer = std::function<std::string(WorkerId)>;
 
 // Drops the old changes that the API does not promise to keep, so that the
@@ -22,8 +21,8 @@ using WorkerNamer = std::function<std::string(WorkerId)>;
 // always kept.
 void Trim(History& history);
 
-// Fills in `job`, except for its spec and the fields that only the scheduler
-// knows, such as what it waits for. The changes' details must have been loaded.
+// Fills in `job`, except for its spec and what only the scheduler knows, such
+// as what it waits for. The changes' `details` rows must have been loaded.
 void Describe(const History& history, const WorkerNamer& name_of, v1::Job& job);
 
 // Fills in `event`, except for its cursor. The change's details must have been

@@ -68,9 +68,9 @@ struct JobRange {
 };
 
 // A hash for tables of jobs, which are mostly visited in order of id. It puts
-// each 16 consecutive ids next to each other in an Abseil table, which avoids
-// most cache misses. Abseil takes the position from the bits above the lowest
-// 7, hence the multiplier 0x81.
+// each 16 consecutive ids next to each other, which avoids most cache misses.
+// Multiplying by 0x81 copies the id's low 4 bits into both parts of an Abseil
+// hash: the lowest 7 bits (the tag), and those above (the position).
 struct JobIdHash {
   size_t operator()(JobId job) const {
     const auto id = static_cast<uint64_t>(job.value());

@@ -53,6 +53,7 @@ void Policy::Override(const PolicyChoices& choices) {
 }
 
 size_t JobClass::Bytes() const {
+  // This is the rough overhead of one resource or label.
   constexpr size_t kEntryBytes = 96;
   size_t bytes = sizeof(JobClass) + queue.size() + task.size() +
                  attachment.size() +

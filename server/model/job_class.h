@@ -56,8 +56,8 @@ struct JobClass {
   std::map<std::string, std::string> worker_labels;
   bool at_most_once = false;
   Duration repeat_after{0};
-  // Whether the job is a probe of a quarantined resource. `resources` then
-  // names only that resource.
+  // Whether the job runs the probe task of a quarantined resource. `resources`
+  // then names only that resource.
   bool is_probe_task = false;
   PolicyChoices choices;
   // The name of the job's attachment, or empty.
@@ -72,7 +72,7 @@ struct JobClass {
   // batch's jobs and its defaults always use the same key.
   KeyId key;
 
-  // Returns roughly how much memory this class takes.
+  // Estimates the memory that this class takes.
   size_t Bytes() const;
 
   auto operator<=>(const JobClass&) const = default;

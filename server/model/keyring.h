@@ -16,7 +16,6 @@ namespace drover {
 // Identifies a key without revealing it. It is a part of the key's hash.
 using KeyId = Id<struct KeyTag, uint64_t>;
 
-// Returns the id as 16 hexadecimal digits.
 std::string FormatKeyId(KeyId key);
 
 // Returns the id of the key that `encrypted` was made with, or no id if

@@ -32,7 +32,6 @@ struct OutputLimit {
 
 using OutputStream = v1::ReadOutputResponse::Stream;
 
-// Identifies one stream of one attempt.
 struct OutputKey {
   JobId job;
   int32_t attempt = 0;
@@ -41,7 +40,6 @@ struct OutputKey {
   auto operator<=>(const OutputKey&) const = default;
 };
 
-// A piece of a stream, which starts at byte `offset`.
 struct OutputChunk {
   OutputKey key;
   int64_t offset = 0;

@@ -15,8 +15,6 @@ namespace drover {
 // Appends `message` to `packed`, and returns a view of the added bytes.
 std::string_view Pack(const google::protobuf::MessageLite& message,
                       std::string& packed);
-
-// Does the same for a message that is already serialized.
 std::string_view Pack(std::string_view message, std::string& packed);
 
 // Returns a view of each message in `packed`, or DATA_LOSS if it is truncated.

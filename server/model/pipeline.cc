@@ -50,6 +50,7 @@ bool DependsOnLaterJob(const Submission::Relations& relations) {
   });
 }
 
+// `again` is the index of the job that the search has reached a second time.
 absl::Status CycleError(const std::vector<PathStep>& path, int again) {
   constexpr int kMaxShown = 8;
   const auto first = std::ranges::find(path, again, &PathStep::index);

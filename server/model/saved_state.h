@@ -13,8 +13,6 @@
 
 namespace drover {
 
-// A key and a value that a feed or an attachment keeps in the store. The
-// message keeps its released name, as it is part of the stored format.
 using SavedState = record::Memo;
 
 // Puts or deletes one SavedState.
@@ -22,9 +20,8 @@ struct SavedStateWrite {
   std::string key;
   // No value means that the key is deleted.
   std::optional<std::string> value;
-  // The jobs that this state refers to, which retention does not remove while
-  // it exists. They are `jobs`, followed by a run of the batch that is
-  // committed with this write, given by its first index and its length.
+  // Retention keeps `jobs` while this state exists. It also keeps `index_count`
+  // jobs, from `first_index` on, of the batch that is committed with it.
   std::vector<JobId> jobs;
   int first_index = 0;
   int index_count = 0;

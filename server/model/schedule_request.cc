@@ -65,7 +65,9 @@ absl::Status SplitRequest(std::string_view serialized, RequestParts& parts) {
         absl::StrCat("jobs has ", jobs, " entries; the limit is ",
                      kMaxJobsPerSchedule, " a Schedule"));
   }
-  // Check the size first, because parsing can take many times as much memory.
+  // Parsing can take many times the memory, so check the size first. The factor
+  // leaves room for the request id, and the exact limit is checked for each
+  // job.
   if (head.size() > 2 * kMaxJobBytes) return TooLarge("defaults", head.size());
   return parts.head.ParseFromString(head)
              ? absl::OkStatus()

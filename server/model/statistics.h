@@ -76,7 +76,6 @@ struct JobCounters {
   Histogram run_time{kJobSecondsBounds};
 };
 
-// The scheduler's present state, in numbers.
 struct SchedulerGauges {
   // The keys are the same as those of JobCounters::finished.
   std::map<std::string, CountByState> unfinished;
@@ -86,7 +85,7 @@ struct SchedulerGauges {
   int64_t queues_paused = 0;
 };
 
-// How many of a worker's masters it is connected to, and how many it is not.
+// Counts a worker's masters.
 struct MasterCount {
   int32_t connected = 0;
   int32_t disconnected = 0;
@@ -95,6 +94,7 @@ struct MasterCount {
 struct MasterStatistics {
   JobCounters counters;
   SchedulerGauges gauges;
+  // How many feeds report a problem.
   int64_t feeds_troubled = 0;
   Histogram commit_time{kCallSecondsBounds};
   Histogram commit_changes{kSizeBounds};

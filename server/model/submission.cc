@@ -113,6 +113,7 @@ std::shared_ptr<const Submission> MakeSubmission(
 }
 
 std::vector<JobId> Acceptance::Ids() const {
+  // `places` are the indexes of the duplicates in the batch.
   std::vector<JobId> ids(jobs.count + duplicates.places_size());
   for (int i = 0; i < duplicates.places_size(); ++i)
     ids[duplicates.places(i)] = JobId(duplicates.holders(i));

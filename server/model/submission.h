@@ -21,7 +21,6 @@ namespace drover {
 // work off the scheduler's thread. The scheduler, the commit and the assignment
 // sender then share it without copying.
 struct Submission {
-  // What the scheduler needs to know about one job.
   struct Job {
     // An index into `job_classes`.
     uint32_t job_class = 0;
@@ -31,12 +30,12 @@ struct Submission {
     WallTime run_at;
   };
 
-  // A job's unique key and dependencies. Only jobs that have either get one.
+  // The unique key and dependencies of the batch's job at `index`. A job that
+  // has neither gets no entry.
   struct Relations {
-    // The job's index in the batch.
     int32_t index = 0;
     std::string unique_key;
-    // Its dependencies: earlier jobs by id, and this batch's jobs by index.
+    // Earlier jobs are named by id, and this batch's jobs by index.
     std::vector<JobId> dependency_ids;
     std::vector<int32_t> dependency_indexes;
   };

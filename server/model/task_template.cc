@@ -21,7 +21,7 @@ struct Piece {
   size_t argument = 0;
 };
 
-// If `text` starts with "{N}", removes that and returns N.
+// If `text` starts with "{N}", for N from 1 to 999, removes that and returns N.
 std::optional<size_t> ConsumePlaceholder(std::string_view& text) {
   const size_t end = text.find_first_not_of("0123456789", 1);
   if (!text.starts_with('{') || end < 2 || end > 4 || text[end] != '}' ||
@@ -35,6 +35,7 @@ std::optional<size_t> ConsumePlaceholder(std::string_view& text) {
 std::vector<Piece> SplitWord(std::string_view word) {
   std::vector<Piece> pieces(1);
   while (!word.empty()) {
+    // A placeholder is literal text in "${1}" and in "{{1}}".
     std::string_view inner = word.substr(1);
     if (const auto quoted = ConsumePlaceholder(inner);
         quoted && word.front() == '$') {

@@ -11,7 +11,6 @@
 
 namespace drover {
 
-// How many arguments a task takes.
 struct Arity {
   size_t required = 0;
   bool takes_more = true;

@@ -204,8 +204,8 @@ int WordCount(const v1::JobSpec& spec, v1::JobSpec::WorkCase work) {
              : spec.task().args_size() + spec.task().raw_args_size();
 }
 
-// Checks that an `on_stuck_task` can be run. A mistake in it would otherwise be
-// found only when the job hangs.
+// Checks that an `on_stuck_task` can run with its two arguments, the job's id
+// and the diagnosis. A mistake would otherwise be found only at a hang.
 absl::Status ValidateOnStuckTask(const std::string& task,
                                  const Catalog& catalog) {
   if (task.empty()) return absl::OkStatus();

@@ -79,6 +79,7 @@ Acceptance JobAdmission::FindDuplicates(const Submission& submission) const {
   UniqueKeys::Claims claims;
   for (const Submission::Relations& relations : submission.relations) {
     if (relations.unique_key.empty()) continue;
+    // Duplicates take no id. `places` has the indexes of those found so far.
     const JobId own =
         acceptance.jobs.first + (relations.index - duplicates.places_size());
     const JobId holder =
@@ -127,6 +128,8 @@ Acceptance JobAdmission::Accept(std::shared_ptr<const Submission> submission,
     // The job may have failed at once, and its ClassQueue been destroyed.
     last_queue = nullptr;
   }
+  // A batch of duplicates alone is stored too if a retry may ask for its
+  // answer.
   if (acceptance.jobs.count > 0 || !submission->request_id.empty()) {
     step_.commit().batches.push_back(
         {first, now, std::move(submission), acceptance.duplicates});
@@ -166,7 +169,7 @@ void JobAdmission::ScheduleInternal(const std::string& task,
   if (rules == nullptr || rules->queue.empty()) spec.set_queue(kInternalQueue);
   spec.mutable_task()->set_name(task);
   spec.mutable_task()->mutable_args()->Add(args.begin(), args.end());
-  // The job must not wait behind a backlog, nor raise an alert of its own.
+  // The job must not wait behind a backlog, nor have an on_stuck_task itself.
   spec.set_priority(std::numeric_limits<int32_t>::max());
   spec.set_on_stuck_task("");
   v1::ScheduleRequest request;

@@ -36,8 +36,8 @@ class JobAdmission {
   void ScheduleStuckAlert(const std::string& task, JobId stuck,
                           const v1::Diagnosis& diagnosis);
 
-  // Once job classes and unique keys have reached their memory limit, refuses
-  // jobs that would add either.
+  // Refuses jobs that would add a job class or a unique key, once those have
+  // reached `max_distinct_bytes` of memory.
   absl::Status CheckDistinctLimit(std::span<const JobClass> job_classes,
                                   bool has_unique_key) const;
 

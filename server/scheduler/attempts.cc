@@ -168,6 +168,7 @@ void Attempts::End(JobId id, Job& job, v1::Report& report) {
   // attempt is known to be gone.
   const bool stuck = job.state == v1::Job::STUCK &&
                      result.failure().reason() != v1::Failure::TIMED_OUT;
+  // SPENT means that the input has been read and cannot be replayed.
   const bool spent = result.input_use() == v1::Result::SPENT;
   const bool retries_left = job.failures + 1 < job.policy().max_attempts;
   const bool repeats = job.job_class().repeat_after > Duration(0);

@@ -43,8 +43,8 @@ class Attempts {
 
   // Tells the worker to stop the attempt. The caller must Record the job.
   void Stop(JobId id, Job& job, record::Change::Stop why, int32_t signal = 0);
-  // Handles an attempt that its worker says it no longer has: Return if it had
-  // not started, and otherwise Lose.
+  // Handles an attempt that its worker no longer has. It calls Return if the
+  // attempt had not started, and Lose if it had.
   void TakeBack(JobId id, Job& job, const std::string& why);
   // Ends an attempt that will never report, and runs the job again if that is
   // safe. `drained` says that its worker shut down in good order.
@@ -68,8 +68,8 @@ class Attempts {
   // Undoes an assignment that never started, so that it counts as no attempt.
   void Return(JobId id, Job& job);
 
-  // Every end of an attempt calls Release, then RecordIfStopped, and if that
-  // returns false records the job itself, usually with RecordResult.
+  // Every end of an attempt calls Release and then RecordIfStopped. If that
+  // returns false, the caller records the job, usually with RecordResult.
   void Release(JobId id, Job& job, bool succeeded);
   // If a client cancelled or rescheduled the job, records the state that this
   // calls for, whatever the result, and returns true.

@@ -25,6 +25,7 @@ absl::Status Dependencies::Refresh(OutcomeLookup& lookup) const {
     if (jobs_.IsUnfinished(id)) {
       outcome = {DependencyOutcome::Kind::kUnfinished};
     } else if (outcome.kind == DependencyOutcome::Kind::kUnfinished) {
+      // The job has finished since the read, and its outcome is not remembered.
       current = false;
     }
   }
@@ -42,8 +43,9 @@ Dependencies::Summary Dependencies::Summarize(
         known != lookup.outcomes.end()) {
       outcome = known->second;
     } else if (jobs_.contains(id) && !jobs_.IsUnfinished(id)) {
-      // The dependency stands in for a duplicate. It was cancelled, but holds
-      // its unique key because its process has not died yet.
+      // The job named a duplicate, so it depends on the holder of that unique
+      // key. The holder was cancelled, but keeps the key until its process
+      // dies.
       outcome = CancelledOutcome(id);
     }
     if (outcome.kind == DependencyOutcome::Kind::kMissing && !has_run)

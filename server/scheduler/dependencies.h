@@ -21,7 +21,6 @@ namespace drover {
 // completed ones stay in the graph, because they may be rescheduled meanwhile.
 class Dependencies {
  public:
-  // How the dependencies of one job stand.
   struct Summary {
     int32_t unfinished = 0;
     // A dependency that did not succeed, if any, and how the job must fail.
@@ -53,12 +52,12 @@ class Dependencies {
   void Reopen(JobId dependency);
 
   void BeginStep() { propagated_ = 0; }
-  // Frees or fails the dependants of every job that has finished in this step
-  // since the last call.
+  // Passes on to their dependants the outcomes of the jobs that have finished
+  // in this step since the last call.
   void Propagate();
 
-  // For a job that awaits dependencies: the first unfinished one, and how many
-  // are unfinished.
+  // Returns a waiting job's first unfinished dependency, and how many are
+  // unfinished.
   std::pair<JobId, int32_t> Awaited(JobId id) const;
   bool HasDependants(JobId dependency) const;
   int64_t edges() const { return std::ssize(edges_); }

@@ -132,7 +132,7 @@ std::optional<Refusal> Eligibility::CheckWorkers(
 
 Refusal Eligibility::NoSlotFor(const Job& job) const {
   const JobClass& job_class = job.job_class();
-  // The need has all that CheckWorkers goes by.
+  // The string encodes everything about the job that CheckWorkers looks at.
   std::string need = absl::StrCat(NeedsFreeSlot(job) ? "f" : "-",
                                   job_class.is_probe_task ? "p" : "-",
                                   WorkerNeedKey(job_class));

@@ -36,8 +36,8 @@ class Eligibility {
         dependencies_(dependencies) {}
 
   // Returns the first rule that the job fails, or nothing if it needs only a
-  // slot. In that case `candidates`, unless null, is set to the workers that it
-  // may go to, full ones included. There is at least one if it is not held.
+  // slot. Unless the job is held already, a non-null `candidates` is then set
+  // to the one or more workers that it may go to, full ones included.
   std::optional<Refusal> Check(
       const Job& job, std::vector<Router::Candidate>* candidates) const;
   // The refusal for a job that passed Check but whose candidates are all full.

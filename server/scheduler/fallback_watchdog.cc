@@ -21,6 +21,7 @@ SteadyTime EndOfLimit(SteadyTime start, Duration limit) {
 
 void FallbackWatchdog::Watch(JobId id, const Job& job) {
   const KnownWorker& worker = workers_.at(job.worker);
+  // For a worker with a watchdog, only a timeout in the job's spec is watched.
   if (worker.identity.local() || !job.started() ||
       (worker.has_watchdog && !job.job_class().choices.timeout))
     return;

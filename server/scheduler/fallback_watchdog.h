@@ -1,6 +1,6 @@
-// The master's own timers for attempts on remote workers. They apply timeouts
-// and find stuck attempts for a worker that has no watchdog, and apply a job's
-// timeout a minute late if the worker's watchdog has failed to.
+// The master's own timers for attempts on remote workers. A third-party worker
+// may have no watchdog, so these apply its timeouts and find its stuck
+// attempts. For other workers they only apply a missed timeout, a minute late.
 #pragma once
 
 #include <map>
@@ -14,7 +14,7 @@
 
 namespace drover {
 
-// This class only keeps time. Attempts acts on what it finds.
+// This class only keeps time. The class `Attempts` acts on what it finds.
 class FallbackWatchdog {
  public:
   FallbackWatchdog(CurrentStep& step, const WorkerTable& workers)
@@ -27,8 +27,8 @@ class FallbackWatchdog {
   // it could neither show progress nor hear a stop, so those clocks restart.
   void Resume(JobId id, const Job& job);
   void Forget(JobId id);
-  // Restarts the stall clock. Returns true if the attempt is watched and is not
-  // overdue, so that it should no longer count as stuck.
+  // Restarts the `stall_after` clock. Returns true if the attempt is watched
+  // and within its `stuck_after`, so that it should no longer count as stuck.
   bool NoteProgress(JobId id, const Job& job);
 
   // Returns a job whose timer has run out. If there is none, asks for a step at
@@ -47,7 +47,9 @@ class FallbackWatchdog {
     SteadyTime due = SteadyTime::max();
   };
 
-  // Each is SteadyTime::max() if it does not apply.
+  // Each is SteadyTime::max() if it does not apply. The last three make the
+  // attempt stuck: it has ignored a stop, or passed `stuck_after` or
+  // `stall_after`.
   struct Deadlines {
     SteadyTime timeout = SteadyTime::max();
     SteadyTime unstoppable = SteadyTime::max();

@@ -9,9 +9,9 @@
 
 namespace drover {
 
-// Only this class changes `Job::hold` and `Job::probe`, and it keeps the counts
-// of the worker, the queue and the resources in step with them. After a change
-// the caller must Record the job.
+// Only this class changes `Job::hold` and `Job::tests_quarantine`. It updates
+// the counts of the worker, the queue and the resources to match. After a
+// change the caller must Record the job.
 class Holds {
  public:
   Holds(WorkerTable& workers, Resources& resources, Eligibility& eligibility)

@@ -60,6 +60,8 @@ absl::StatusOr<std::vector<const StoredJob*>> JobControl::ChooseJobs(
     const bool required = reschedule.all_or_nothing && group == &set.jobs;
     for (const StoredJob& stored : *group) {
       const JobId id = stored.id();
+      // A dependency link made since the read means that `dependants` lacks a
+      // job.
       if (!linked || linked->contains(id))
         return absl::AbortedError("a dependant has just finished");
       const absl::Status can_run = CheckCanRunAgain(stored, claims);
@@ -74,6 +76,7 @@ absl::StatusOr<std::vector<const StoredJob*>> JobControl::ChooseJobs(
       set.lookup.outcomes[id] = {DependencyOutcome::Kind::kUnfinished};
     }
   }
+  // A call that adds no job passes even if the table is over the limit.
   if (total > std::max(jobs_.size(), options_.max_unfinished_jobs)) {
     return absl::ResourceExhaustedError(absl::StrCat(
         "the limit is ", options_.max_unfinished_jobs, " unfinished jobs"));
@@ -103,6 +106,8 @@ absl::Status JobControl::CheckCanRunAgain(const StoredJob& stored,
     if (job->state == v1::Job::STUCK || IsFinished(stored.last.state()))
       return absl::OkStatus();
   }
+  // The job has finished, so a record that is unfinished or held is out of
+  // date.
   if (!IsFinished(stored.last.state()) ||
       stored.last.hold() != record::Change::NOT_HELD) {
     return absl::AbortedError(

@@ -7,6 +7,7 @@
 namespace drover {
 namespace {
 
+// Some stored fields have other names than those of Job, as paired here.
 void ToChange(const Job& job, record::Change& change) {
   change.set_state(job.state);
   change.set_revision(job.revision);
@@ -75,6 +76,7 @@ record::Change& JobTable::Record(JobId id, Job& job, v1::Job::State state,
   Queue& queue = job.queue();
   change.set_job_id(id.value());
   change.set_hidden(visibility == Visibility::kHidden);
+  // `revived` tells the store that a finished job is unfinished again.
   change.set_revived(IsFinished(job.state) && !job.held() &&
                      !IsFinished(state));
   if (!change.hidden() && IsFinished(state)) ++queue.finished->second[state];

@@ -19,8 +19,7 @@ namespace drover {
 // The scheduling state of one job. There may be millions, so it is kept small.
 // Most fields are stored, and record::Change documents them.
 struct Job {
-  // The index that lists a job that waits: none, ReadyQueues, or the timers of
-  // the jobs that are not due yet.
+  // Where a waiting job is listed. kTimers is for jobs that are not due yet.
   enum class ListedIn : uint8_t { kNothing, kReadyQueues, kTimers };
 
   // Whether a worker has an attempt of the job, started or not.
@@ -48,20 +47,23 @@ struct Job {
   record::Change::Stop stop = record::Change::NOT_STOPPED;
   uint8_t interruptions = 0;
   ListedIn listed_in = ListedIn::kNothing;
-  // An attempt was lost before it reported its start. Stored as `doubted`.
+  // An attempt was lost before it reported its start. It is stored as
+  // `doubted`.
   bool may_crash_worker = false;
   // The attempt's on_stuck_task has been scheduled.
   bool alerted = false;
+  // The held attempt is a probe. It is stored as `probe`.
   bool tests_quarantine = false;
-  // Stored as `blocked`.
+  // This is stored as `blocked`.
   bool awaits_dependencies = false;
+  // An attempt may have read the attached client's input.
   bool input_in_doubt = false;
   bool has_unique_key = false;
 };
 
 static_assert(sizeof(Job) <= 64);
 
-// Whether a change is an event that watchers see, or only bookkeeping.
+// Whether a change is an event that `Watch` streams, or only bookkeeping.
 enum class Visibility { kEvent, kHidden };
 
 // Adding a job invalidates every reference to the other jobs.

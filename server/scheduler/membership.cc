@@ -22,6 +22,7 @@ void Membership::Restore(const RecoveredState& recovered) {
     if (worker.local() && !recovered.same_process)
       dead_local_workers_.emplace_back(worker.id());
   }
+  // A Gate counts a worker's hangs, which are forgotten unless it comes back.
   for (const record::Resource& resource : recovered.resources) {
     for (const record::Resource::Gate& gate : resource.gates()) {
       if (!gate.worker().empty()) forget_at_[gate.worker()] = now + lease_;

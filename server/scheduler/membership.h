@@ -33,7 +33,7 @@ class Membership {
 
   // Adds the recovered workers, disconnected and each with a full lease.
   void Restore(const RecoveredState& recovered);
-  // Removes the local workers that died with the previous master's process.
+  // Removes the built-in workers that died with the previous master's process.
   void RemoveDeadLocalWorkers();
 
   // Moves from the message.
@@ -42,8 +42,8 @@ class Membership {
 
   // Removes the workers that have been silent for a whole lease.
   void ExpireLeases();
-  // Drops the hangs counted against a worker's name once no worker of that name
-  // has come back for a lease. Until then the worker may only be restarting.
+  // Forgets the hangs counted against a worker's name once it has been gone for
+  // a whole lease. Until then the worker may only be restarting.
   void ForgetDepartedWorkers();
 
  private:

@@ -1,6 +1,6 @@
 // Pauses queues, and the jobs of attached clients that are suspended (as by
-// Ctrl-Z). Eligibility keeps such jobs from being placed; this class records
-// the pause and deals with the jobs that workers already hold.
+// Ctrl-Z). This class records the pause and deals with the jobs that workers
+// already hold. The class `Eligibility` keeps the others from being placed.
 #pragma once
 
 #include <string>
@@ -25,8 +25,8 @@ class Pauses {
         eligibility_(eligibility) {}
 
   absl::Status SetQueuePaused(const std::string& queue, bool paused);
-  // If the saved state is an attachment's, takes from it whether the client is
-  // suspended. `value` is empty for a saved state that is deleted.
+  // Suspends or resumes an attachment's jobs as its saved state says, and
+  // ignores other saved states. `value` is empty for one that is deleted.
   void ReadSavedState(const std::string& key, const std::string& value);
   // Tells a worker that has just connected of the pauses that it missed.
   void CatchUp(const KnownWorker& worker);

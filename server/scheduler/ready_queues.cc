@@ -34,7 +34,8 @@ ClassQueue& FirstOf(BlockedSet& set) {
   }
 }
 
-// Assumes a Queue for each class. The 256 bytes are for its index entries.
+// Estimates a class's memory, as if each had its own Queue. The 256 bytes are
+// for its index entries.
 size_t BytesOfClassQueue(const JobClass& job_class) {
   return job_class.Bytes() + sizeof(ClassQueue) + sizeof(Queue) +
          job_class.queue.size() + 256;
@@ -198,6 +199,7 @@ std::set<std::string> ReadyQueues::ResourcesAfter(const std::string& after,
                                                   size_t limit) const {
   std::set<std::string> names;
   while (names.size() < limit) {
+    // Appending a NUL gives the least string that sorts after a name.
     const std::string least = (names.empty() ? after : *names.rbegin()) + '\0';
     const auto next = by_resource_.lower_bound({least, nullptr});
     if (next == by_resource_.end()) break;

@@ -26,8 +26,8 @@ struct Refusal {
   v1::Job::WaitingFor reason = v1::Job::SLOT;
   // The name of what the job waits for, such as a resource, if it has one.
   std::string subject;
-  // Everything else about the job that the rule looked at. Jobs whose refusals
-  // are equal in all fields must pass or fail the rule together.
+  // An opaque key for everything else about the job that the rule looked at.
+  // Jobs whose refusals are equal must pass or fail the rule together.
   std::string need;
   // Whether the job is checked again in every step. If not, it is passed over
   // until ReadyQueues::Unblock is called with `reason` and `subject`.
@@ -66,7 +66,7 @@ struct Queue {
   int64_t class_count = 0;
   // Its classes that have ready jobs and are not blocked, by their first job.
   absl::btree_map<Rank, ClassQueue*> runnable;
-  // The lowest turn goes first. A queue keeps its turn while it is blocked.
+  // The queue's place in line, lowest first. It keeps it while it is blocked.
   uint64_t turn = 0;
 };
 
@@ -97,7 +97,8 @@ struct BlockedSet {
   // be out of date, in which case it is lower than the real one.
   absl::btree_map<uint64_t, Queue*> queues;
   absl::btree_map<Queue*, uint64_t> turns;
-  // Set while the set is unblocked. None of its classes comes before this.
+  // This has a value while the set is unblocked. No class of the set is
+  // earlier.
   std::optional<Position> unblocked_from;
 };
 
@@ -136,7 +137,8 @@ class ReadyQueues {
   // Unblocks the classes whose refusal has this reason and subject.
   void Unblock(v1::Job::WaitingFor reason, const std::string& subject = "");
 
-  // Of the resources that job classes name, the first `limit` after `after`.
+  // The first `limit` resources that job classes name and that sort after
+  // `after`.
   std::set<std::string> ResourcesAfter(const std::string& after,
                                        size_t limit) const;
   // How many ready jobs name the resource, or nothing if no class names it.

@@ -31,6 +31,8 @@ bool RecentOutcomes::CatchUp(OutcomeLookup& lookup) const {
     const auto asked = lookup.outcomes.find(next->job);
     if (asked != lookup.outcomes.end()) asked->second = next->outcome;
   }
+  // A lookup that is older than `outcomes_` is still right about finished jobs
+  // if none has been rescheduled or removed since.
   return lookup.as_of >= outcomes_from_ || lookup.as_of >= last_invalidation_;
 }
 

@@ -63,6 +63,7 @@ void Resources::Reconfigure() {
 }
 
 void Resources::Restore(const record::Resource& record) {
+  // Each Gate is a stored HangCount.
   if (record.gates().empty()) return;
   State& state = FindOrAdd(record.name());
   for (const record::Resource::Gate& stored : record.gates()) {
@@ -109,6 +110,7 @@ void Resources::BeginStep(WallTime now) {
         changes_.may_admit.insert(name);
       }
     }
+    // Stop polling a resource that has no probe task and no pause to wait for.
     return !has_task && !pausing;
   });
 }
@@ -144,6 +146,7 @@ bool Resources::IsProbedByTask(const State& state,
   if (task.empty() || !state.IsQuarantinedAt(scope)) return false;
   return std::ranges::any_of(
       workers_.NamesOffering(task), [&](const std::string& worker) {
+        // A worker with a quarantine of its own cannot probe for all workers.
         return scope.empty() ? !state.IsQuarantinedAt(worker) : worker == scope;
       });
 }

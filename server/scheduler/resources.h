@@ -19,8 +19,8 @@
 namespace drover {
 
 // Hangs are counted, and quarantines held, for each "scope": either the name of
-// one worker, or "" for all workers together. After each pause, a quarantine
-// lets one probe through: the resource's probe task, or else a waiting job.
+// one worker, or "" for all workers together. A quarantine waits for a "pause",
+// and then lets one probe through: the probe task, or else a waiting job.
 class Resources {
  public:
   // An attempt, which holds every resource that its job class names.
@@ -33,7 +33,6 @@ class Resources {
   // What has happened that the rest of the scheduler must act on.
   struct Changes {
     std::vector<v1::ResourceEvent> events;
-    // The records to write to the store.
     std::vector<record::Resource> records;
     // The resources that may now admit a job that they refused.
     std::set<std::string> may_admit;
@@ -63,9 +62,9 @@ class Resources {
   // A resource that keeps jobs of this class off this worker, or null.
   const std::string* FindBlockerOn(const JobClass& job_class,
                                    const std::string& worker) const;
-  // The hangs on this worker of those of the class's resources that are
-  // quarantined everywhere. Probing where there are fewest finds out whether
-  // only some machines are affected.
+  // Sums this worker's hangs over the class's resources that are quarantined
+  // everywhere. Probing where there are fewest shows whether only some machines
+  // are affected.
   int HangsOn(const JobClass& job_class, const std::string& worker) const;
 
   // These follow an attempt. Acquire returns whether the attempt is a probe.
@@ -107,7 +106,7 @@ class Resources {
   };
 
   // The hangs in one scope since the last success there. It is stored as a
-  // record::Resource::Gate.
+  // record::Resource::Gate, with `hangs` as `strikes`.
   struct HangCount {
     int32_t hangs = 0;
     std::optional<Quarantine> quarantine;

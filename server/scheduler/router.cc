@@ -25,6 +25,7 @@ const Router::Candidate* Best(std::span<const Router::Candidate> candidates,
 class LeastLoaded final : public Router {
   const Candidate* Choose(std::span<const Candidate> candidates) override {
     return Best(candidates, [](const Candidate& a, const Candidate& b) {
+      // This compares held / slots without dividing.
       return a.held * b.slots < b.held * a.slots;
     });
   }
@@ -34,6 +35,8 @@ class RoundRobin final : public Router {
   const Candidate* Choose(std::span<const Candidate> candidates) override {
     const Candidate* chosen =
         Best(candidates, [this](const Candidate& a, const Candidate& b) {
+          // Workers after the last one chosen go first, and ties go to the
+          // oldest.
           return a.id > last_ && b.id <= last_;
         });
     if (chosen != nullptr) last_ = chosen->id;

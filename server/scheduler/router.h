@@ -14,7 +14,6 @@ namespace drover {
 
 class Router {
  public:
-  // A worker that is able to run the job.
   struct Candidate {
     WorkerId id;
     Availability availability = Availability::kFull;

@@ -13,8 +13,8 @@ struct Handlers : Lambdas... {
 template <typename... Lambdas>
 Handlers(Lambdas...) -> Handlers<Lambdas...>;
 
-// Estimates the changes of a step, to reserve room for them, as they are costly
-// to move. Each new job and each report may be followed by an assignment.
+// Estimates a step's changes, to reserve room, as they are costly to move. A
+// new job makes one and a report up to two, and an assignment may follow each.
 size_t EstimateChanges(std::span<const Input> inputs) {
   size_t count = 0;
   for (const Input& each : inputs) {

@@ -1,6 +1,5 @@
 // The scheduler makes every decision about jobs. It is a step function with no
-// I/O, threads or clock: inputs and the time go in, and a commit, replies and
-// updates for workers come out.
+// I/O, threads or clock.
 #pragma once
 
 #include <cstdint>

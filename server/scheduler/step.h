@@ -38,7 +38,6 @@ namespace input {
 // what the store said about them. If that is too old the reply is ABORTED, and
 // the caller can read the store again and retry.
 
-// Adds a batch of new jobs.
 struct Submit {
   CallId call;
   std::shared_ptr<const Submission> submission;
@@ -56,7 +55,6 @@ struct WriteSavedStates {
   std::vector<SavedStateWrite> saved_states;
 };
 
-// Pauses or resumes a queue.
 struct Pause {
   CallId call;
   std::string queue;
@@ -80,8 +78,8 @@ struct Reschedule {
   bool all_or_nothing = false;
 };
 
-// Removes old jobs, but retains those that are still needed. The same rule of
-// ordering applies as to Reschedule.
+// One round of retention, which removes old jobs unless they are still needed.
+// The rule of ordering for Reschedule applies here too.
 struct Sweep {
   CallId call;
   // The store's last change when the removal was planned.
@@ -116,7 +114,6 @@ struct Undecryptable {
   std::string why;
 };
 
-// Replaces the catalog, after the configuration is reloaded.
 struct Reconfigure {
   std::shared_ptr<const Catalog> catalog;
 };
@@ -150,6 +147,7 @@ struct Dispatch {
   Duration stall_after{0};
   Duration timeout{0};
   int64_t keep_output_bytes = 0;
+  // An earlier attempt may have read the attached client's input.
   bool input_in_doubt = false;
 };
 

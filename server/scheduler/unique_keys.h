@@ -43,6 +43,7 @@ class UniqueKeys {
   size_t bytes() const { return bytes_; }
 
  private:
+  // A key is in both maps, at about 64 bytes of overhead in each.
   static size_t BytesOf(const std::string& key) {
     return 2 * (64 + key.size());
   }

@@ -48,7 +48,8 @@ struct KnownWorker {
   // True for every local worker, and until the first offer.
   bool has_watchdog = true;
 
-  // These four come from the latest Credit.
+  // These four come from the latest Credit. The two numbers say how many jobs
+  // the worker will run at once, and how many more may be sent ahead.
   v1::Worker::Health reported_health = v1::Worker::HEALTHY;
   int32_t credit_running = 0;
   int32_t credit_ahead = 0;
@@ -63,7 +64,8 @@ struct KnownWorker {
   // from a store that was replaced, whose job ids are now being used again, so
   // no assignment to this worker may reuse one.
   absl::flat_hash_set<std::pair<JobId, uint32_t>> foreign_tickets;
-  // The jobs that it holds, and the size of their specs. Holds keeps these.
+  // The jobs that it holds, and their specs' size. The class `Holds` sets
+  // these.
   absl::flat_hash_set<JobId, JobIdHash> held;
   int64_t held_bytes = 0;
   // When it last ended an attempt or was sent one for a free slot.
