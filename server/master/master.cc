@@ -22,7 +22,7 @@ namespace drover {
 namespace {
 
 // Runs `work(done)` on the executor. `work` must arrange for `done` to be
-// called. If the executor refuses the task, `done` gets the error.
+// called. If the executor refuses it, `done` gets the error.
 template <typename Response>
 void WorkOn(Executor& executor, Done<Response> done, auto work) {
   const auto shared = std::make_shared<Done<Response>>(std::move(done));
@@ -30,7 +30,6 @@ void WorkOn(Executor& executor, Done<Response> done, auto work) {
   if (!posted.ok()) (*shared)(posted);
 }
 
-// Runs `answer` on the executor, and passes its result to `done`.
 template <typename Response>
 void AnswerOn(Executor& executor, Done<Response> done, auto answer) {
   WorkOn(executor, std::move(done),
@@ -39,7 +38,7 @@ void AnswerOn(Executor& executor, Done<Response> done, auto answer) {
 
 }  // namespace
 
-// Adds the parts that only Master itself names.
+// The parts that calls may use, and those that only Master uses.
 struct Master::Parts : CallContext {
   using CallContext::CallContext;
 
@@ -76,7 +75,7 @@ Master::~Master() { Stop(); }
 
 void Master::Stop() {
   // The order matters. The loop stops before the executors, so that their
-  // remaining tasks are refused and do not wait for commits. The store is
+  // remaining calls are refused and do not wait for commits. The store is
   // closed last, when no thread is left that could use it.
   parts_->active_calls.Close();
   parts_->backups.Stop();
@@ -229,6 +228,8 @@ void Master::GetJob(const v1::GetJobRequest& request, Done<v1::Job> done) {
 std::shared_ptr<PendingCall> Master::BatchGetJobs(
     const v1::BatchGetJobsRequest& request,
     Done<v1::BatchGetJobsResponse> done) {
+  // This and ListJobs take one slice. RunInSlices lets them be cancelled while
+  // queued.
   return RunInSlices<v1::BatchGetJobsResponse>(
       parts_->readers, [&] { return Read(*parts_, request); }, std::move(done));
 }
@@ -310,13 +311,14 @@ std::shared_ptr<PendingCall> Master::Reschedule(
 void Master::PauseQueue(const v1::PauseQueueRequest& request,
                         Done<v1::Queue> done) {
   AnswerOn(parts_->controls, std::move(done),
-           [&] { return SetPaused(*parts_, request.name(), true); });
+           [&] { return SetPaused(*parts_, request.name(), /*paused=*/true); });
 }
 
 void Master::ResumeQueue(const v1::ResumeQueueRequest& request,
                          Done<v1::Queue> done) {
-  AnswerOn(parts_->controls, std::move(done),
-           [&] { return SetPaused(*parts_, request.name(), false); });
+  AnswerOn(parts_->controls, std::move(done), [&] {
+    return SetPaused(*parts_, request.name(), /*paused=*/false);
+  });
 }
 
 void Master::ReleaseResource(const v1::ReleaseResourceRequest& request,

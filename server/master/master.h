@@ -58,7 +58,6 @@ class Master {
   // does not prevent commits. It never waits for the store.
   absl::Status Health() const;
 
-  // Returns the response of GetServerStatus.
   absl::StatusOr<v1::ServerStatus> Status() const;
 
   // `request` is a serialized ScheduleRequest. It need only stay alive until

@@ -33,15 +33,14 @@ struct Caller {
   bool local = false;
   // The caller has a client certificate that TLS has verified.
   bool has_certificate = false;
-  // The "authorization" header, if there is one.
   std::optional<std::string_view> authorization;
-  // A follower that relays a call sends these two: the secret of the leader's
-  // current term, and the scope that the follower found the caller to have.
+  // A follower (a replica that is not the leader) sends these two with a call
+  // that it relays: the secret that the leader made on taking the lead, and the
+  // scope that the follower found the caller to have.
   std::optional<std::string_view> relay_secret;
   std::string_view relayed_scope;
 };
 
-// The headers that a follower adds to a call that it relays to the leader.
 inline constexpr char kRelaySecretHeader[] = "drover-relay";
 inline constexpr char kRelayedScopeHeader[] = "drover-relayed-scope";
 inline constexpr char kRelayedPeerHeader[] = "drover-relayed-peer";

@@ -42,7 +42,7 @@ class CallRouter {
   void SetDestination(std::shared_ptr<Master> master,
                       std::shared_ptr<Relay> relay = nullptr,
                       absl::Status refusal = absl::OkStatus());
-  // Returns the master, or null if none runs in this process.
+  // Returns null if no master runs in this process.
   std::shared_ptr<Master> master() const;
 
   // Authorizes the call and returns its route. A call is `long_lived` if it can

@@ -123,7 +123,8 @@ class Dialer final : public Endpoint {
         credentials_(std::move(credentials)) {}
 
   ~Dialer() override {
-    if (last_ended_.valid()) last_ended_.wait_for(std::chrono::seconds(1));
+    if (last_thread_ended_.valid())
+      last_thread_ended_.wait_for(std::chrono::seconds(1));
   }
 
   std::shared_ptr<MasterInbox> Open(
@@ -131,7 +132,7 @@ class Dialer final : public Endpoint {
     auto channel = std::make_shared<DialedChannel>();
     // While the previous channel is still reading the credentials, start no
     // other thread. On a dead mount, each one would hang too.
-    if (last_ != nullptr && !last_->credentials_read()) {
+    if (last_channel_ != nullptr && !last_channel_->credentials_read()) {
       worker->Close(
           absl::UnavailableError("reading the token or a certificate hangs"));
       return channel;
@@ -140,10 +141,10 @@ class Dialer final : public Endpoint {
         [channel, worker, resolver = resolver_, credentials = credentials_] {
           worker->Close(channel->Run(resolver, credentials, *worker));
         });
-    last_ended_ = task.get_future();
+    last_thread_ended_ = task.get_future();
     try {
       std::thread(std::move(task)).detach();
-      last_ = channel;
+      last_channel_ = channel;
     } catch (const std::system_error& error) {
       worker->Close(absl::ResourceExhaustedError(error.what()));
     }
@@ -153,10 +154,9 @@ class Dialer final : public Endpoint {
  private:
   const std::shared_ptr<client::Resolver> resolver_;
   const Credentials credentials_;
-  // The latest channel, and the end of its thread. Only one thread calls Open,
-  // so these need no lock.
-  std::shared_ptr<DialedChannel> last_;
-  std::future<void> last_ended_;
+  // Only one thread calls Open, so these need no lock.
+  std::shared_ptr<DialedChannel> last_channel_;
+  std::future<void> last_thread_ended_;
 };
 
 }  // namespace

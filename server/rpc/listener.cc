@@ -59,7 +59,7 @@ absl::StatusOr<Descriptor> Listen(const sockaddr* address, socklen_t size,
     SetOption(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
     SetOption(descriptor, IPPROTO_TCP, TCP_USER_TIMEOUT, kTcpUserTimeoutMs);
   }
-  // The kernel cuts the backlog to its own limit.
+  // The kernel lowers the backlog to its own limit.
   if (bind(descriptor, address, size) == 0 &&
       listen(descriptor, std::numeric_limits<int>::max()) == 0)
     return listening;
@@ -72,8 +72,8 @@ in_port_t& PortOf(sockaddr_storage& address) {
              : reinterpret_cast<sockaddr_in&>(address).sin_port;
 }
 
-// Returns whether enough descriptors remain to keep a new connection. A new
-// descriptor gets the lowest free number, so all numbers below it are in use.
+// Applies the thresholds that listener.h gives. A new descriptor gets the
+// lowest free number, so all numbers below it are in use.
 bool LeavesEnoughDescriptors(int descriptor, bool is_local) {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);

@@ -21,7 +21,6 @@ inline grpc::Status ToGrpc(const absl::Status& status) {
           std::string(status.message())};
 }
 
-// Replaces the contents of `buffer` with the serialized message.
 template <typename Message>
 void SerializeInto(const Message& message, grpc::ByteBuffer& buffer) {
   buffer.Clear();

@@ -49,7 +49,7 @@ class Relay::Call final
     mutex_.lock();
     reader_ = std::move(done);
     if (!hold_released_) StartRead(&in_);
-    DeliverEndAndUnlock();
+    DeliverEndIfAnyAndUnlock();
   }
 
   void Cancel() override {
@@ -75,8 +75,7 @@ class Relay::Call final
     StartWrite(&out_, options);
   }
 
-  // If the call has ended and a reader is waiting, tells the reader.
-  void DeliverEndAndUnlock() DROVER_RELEASES(mutex_) {
+  void DeliverEndIfAnyAndUnlock() DROVER_RELEASES(mutex_) {
     if (!end_ || !reader_) return mutex_.unlock();
     const auto reader = std::exchange(reader_, nullptr);
     const absl::Status end = *end_;
@@ -115,7 +114,7 @@ class Relay::Call final
     // destroyed on a gRPC thread. Close holds the channel until this call is
     // erased below.
     context_.reset();
-    DeliverEndAndUnlock();
+    DeliverEndIfAnyAndUnlock();
     const MutexLock relay_lock(relay_.mutex_);
     relay_.calls_.erase(self);
     relay_.call_ended_.notify_all();

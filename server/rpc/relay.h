@@ -1,4 +1,5 @@
-// The gRPC client with which a follower forwards calls to the leader.
+// The gRPC client with which a follower (a replica that is not the leader)
+// forwards calls to the leader.
 #pragma once
 
 #include <chrono>
@@ -27,7 +28,7 @@ class RelayedCall : public Stream<std::string> {
   virtual void Write(std::string message, bool is_last) = 0;
 };
 
-// A connection to one leader, valid for one of its terms. Thread-safe.
+// A connection to one leader, valid until it loses the lead. Thread-safe.
 class Relay {
  public:
   // What the leader is told about the original caller.
@@ -38,7 +39,7 @@ class Relay {
   };
 
   // Reads the credentials' files and connects, waiting at most a second.
-  // `secret` is the secret of the leader's term.
+  // `secret` proves to the leader that calls come from a replica.
   static absl::StatusOr<std::shared_ptr<Relay>> Open(
       const std::string& address, std::string secret,
       const Credentials& credentials);

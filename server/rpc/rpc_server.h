@@ -68,6 +68,7 @@ class RpcServer {
   std::unique_ptr<grpc::Service> worker_channel_;
   std::unique_ptr<grpc::Server> server_;
   std::unique_ptr<Listener> listener_;
+  // Updates the health service, and keeps gRPC's threads from sleeping.
   std::jthread keep_awake_thread_;
 };
 

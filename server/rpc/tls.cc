@@ -67,17 +67,18 @@ absl::Status ServerTls::Refresh() {
   DROVER_ASSIGN_OR_RETURN(const std::string key, ReadSecretFile(files_.key));
   DROVER_ASSIGN_OR_RETURN(const std::string client_ca,
                           ReadSecretFile(files_.client_ca));
-  const std::string both = certificate + "\n" + key;
-  if (both + client_ca == loaded_text_) return absl::OkStatus();
+  const std::string identity = certificate + "\n" + key;
+  if (identity + client_ca == loaded_text_) return absl::OkStatus();
   DROVER_RETURN_IF_ERROR(
       CheckTlsFiles(files_.certificate, files_.key, files_.client_ca));
 
   Descriptor identity_file(memfd_create("identity", MFD_CLOEXEC));
   Descriptor client_ca_file(memfd_create("authorities", MFD_CLOEXEC));
-  if (!WriteText(identity_file, both) || !WriteText(client_ca_file, client_ca))
+  if (!WriteText(identity_file, identity) ||
+      !WriteText(client_ca_file, client_ca))
     return absl::ErrnoToStatus(errno, "cannot copy the TLS files");
-  // The first check read the files again, so the copies may differ from what it
-  // saw.
+  // The check above read the files anew, and they may have changed since they
+  // were copied. So the copies are checked too.
   if (!CheckTlsFiles(PathOf(identity_file), PathOf(identity_file),
                      files_.client_ca.empty() ? "" : PathOf(client_ca_file))
            .ok())
@@ -85,7 +86,7 @@ absl::Status ServerTls::Refresh() {
   if (!ReplaceFile(identity_, std::move(identity_file)) ||
       !ReplaceFile(client_ca_, std::move(client_ca_file)))
     return absl::ErrnoToStatus(errno, "cannot copy the TLS files");
-  loaded_text_ = both + client_ca;
+  loaded_text_ = identity + client_ca;
   return absl::OkStatus();
 }
 

@@ -27,7 +27,8 @@ std::string BytesOf(const google::protobuf::MessageLite& request) {
 }
 
 // Returns how much of the RequestBudget to reserve for a request. Small
-// requests are free, so that a client can still end a flood of large ones.
+// requests are free, so that calls such as Cancel get through during a flood of
+// large ones.
 size_t BudgetedBytes(const google::protobuf::Message& request,
                      const CallRouter::Route& /*route*/) {
   return request.ByteSizeLong() > RequestBudget::kSmallRequestBytes
@@ -150,7 +151,6 @@ class WorkManagerService final : public Base {
     return reactor;
   }
 
-  // Serves a server-streaming call with `method`, or relays it.
   template <typename Request, typename Message>
   StreamReactor<Message>* Streaming(
       std::string_view name,

@@ -83,7 +83,7 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
 
   void Send(v1::MasterMessage message) override {
     mutex_.lock();
-    if (end_) return mutex_.unlock();
+    if (close_reason_) return mutex_.unlock();
     if (outgoing_.size() >= kMaxUnwritten) {
       mutex_.unlock();
       return Close(
@@ -95,14 +95,14 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
 
   void Close(absl::Status reason) override {
     mutex_.lock();
-    if (end_) return mutex_.unlock();
+    if (close_reason_) return mutex_.unlock();
     if (absl::IsInvalidArgument(reason)) {
       Log(LogLevel::kError, "worker dropped for breaking the protocol",
-          {{"worker", name_},
+          {{"worker", worker_name_},
            {"peer", peer_},
            {"why", std::string(reason.message())}});
     }
-    end_ = std::move(reason);
+    close_reason_ = std::move(reason);
     outgoing_.clear();
     StartWritingAndUnlock();
   }
@@ -118,11 +118,12 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
   }
 
   // Writes the next message, or finishes the call if the channel is closed.
-  // Only the owner of `writing_` calls this, and nobody else finishes the call,
-  // so the call still exists after the lock is released.
+  // Only the caller that set `writing_`, or its OnWriteDone, calls this, and
+  // nobody else finishes the call, so the call still exists after the lock is
+  // released.
   void WriteNextAndUnlock() DROVER_RELEASES(mutex_) {
-    if (end_) {
-      const absl::Status end = *end_;
+    if (close_reason_) {
+      const absl::Status end = *close_reason_;
       mutex_.unlock();
       return Finish(ToGrpc(end));
     }
@@ -142,7 +143,7 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
   // unacknowledged. OnWriteDone tries again after each message to the worker.
   void ReadNext() {
     MutexLock lock(mutex_);
-    if (end_ || reading_ || unacknowledged_.full()) return;
+    if (close_reason_ || reading_ || unacknowledged_.full()) return;
     reading_ = true;
     lock.unlock();
     StartRead(&in_);
@@ -163,7 +164,8 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
       bytes = message.ByteSizeLong();
     }
     const MutexLock lock(mutex_);
-    if (name_.empty()) name_ = message.hello().name().substr(0, kMaxNameBytes);
+    if (worker_name_.empty())
+      worker_name_ = message.hello().name().substr(0, kMaxNameBytes);
     return unacknowledged_.Add(message, bytes);
   }
 
@@ -196,7 +198,8 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
     const auto self = std::move(self_);
     permit_.reset();
     const MutexLock lock(mutex_);
-    if (master_ != nullptr) std::exchange(master_, nullptr)->Close(*end_);
+    if (master_ != nullptr)
+      std::exchange(master_, nullptr)->Close(*close_reason_);
   }
 
   std::shared_ptr<ChannelReactor> self_;
@@ -207,15 +210,13 @@ class ChannelReactor final : public ByteReactor, public WorkerInbox {
   grpc::ByteBuffer out_;
 
   Mutex mutex_;
-  // The worker's name, for the log.
-  std::string name_ DROVER_GUARDED_BY(mutex_);
+  std::string worker_name_ DROVER_GUARDED_BY(mutex_);
   std::deque<v1::MasterMessage> outgoing_ DROVER_GUARDED_BY(mutex_);
   UnacknowledgedMessages unacknowledged_ DROVER_GUARDED_BY(mutex_);
   bool reading_ DROVER_GUARDED_BY(mutex_) = false;
   // A write is under way, or Finish has been called.
   bool writing_ DROVER_GUARDED_BY(mutex_) = false;
-  // Why the channel was closed, if it was.
-  std::optional<absl::Status> end_ DROVER_GUARDED_BY(mutex_);
+  std::optional<absl::Status> close_reason_ DROVER_GUARDED_BY(mutex_);
 };
 
 class WorkerChannelService final

@@ -12,7 +12,7 @@ namespace drover {
 // Thread-safe. A thread that holds an Entry may call Enter again.
 class ActiveCalls {
  private:
-  struct Leave {
+  struct EntryDeleter {
     void operator()(ActiveCalls* calls) const {
       const MutexLock lock(calls->mutex_);
       if (--calls->active_ == 0) calls->emptied_.notify_all();
@@ -21,7 +21,7 @@ class ActiveCalls {
 
  public:
   // A call counts as active for as long as it holds an Entry.
-  using Entry = std::unique_ptr<ActiveCalls, Leave>;
+  using Entry = std::unique_ptr<ActiveCalls, EntryDeleter>;
 
   // Returns null after Close.
   Entry Enter() {

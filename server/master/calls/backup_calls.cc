@@ -123,6 +123,7 @@ class BackupCalls::Transfer final
   std::shared_ptr<Backup> backup_ DROVER_GUARDED_BY(mutex_);
   Done<Piece> done_ DROVER_GUARDED_BY(mutex_);
   Piece ready_ DROVER_GUARDED_BY(mutex_);
+  // Set once the stream has ended, to OK if the whole backup was read.
   std::optional<absl::Status> end_ DROVER_GUARDED_BY(mutex_);
   std::optional<Executor::Alarm> alarm_ DROVER_GUARDED_BY(mutex_);
   // Whether ReadNextPiece is posted or running.

@@ -17,10 +17,10 @@ namespace {
 
 // Cancels or reschedules the given jobs. If a filter selected them, the second
 // argument is the last change stored before the call began.
-using Command = std::function<absl::StatusOr<Reply>(std::vector<JobId>,
-                                                    std::optional<ChangeId>)>;
+using JobsAction = std::function<absl::StatusOr<Reply>(
+    std::vector<JobId>, std::optional<ChangeId>)>;
 
-// A Slice that runs a command on the jobs that a request selects. Ids are
+// A Slice that runs an action on the jobs that a request selects. Ids are
 // handled all at once. A filter is scanned a part at a time, and matches only
 // jobs in one of `states`.
 template <typename Response, typename Request>
@@ -30,11 +30,11 @@ class SelectedJobsCall {
 
   SelectedJobsCall(Store& store, const Request& request,
                    std::span<const v1::Job::State> states, Direction direction,
-                   Command command)
+                   JobsAction action)
       : store_(store),
         request_(request),
         states_(states),
-        command_(std::move(command)),
+        action_(std::move(action)),
         scan_{.descending = direction == Direction::kNewestFirst} {}
 
   absl::StatusOr<std::optional<Response>> operator()() {
@@ -45,7 +45,7 @@ class SelectedJobsCall {
     DROVER_ASSIGN_OR_RETURN(
         std::vector<JobId> jobs,
         request_.has_filter() ? FindNext() : DistinctIds(request_.job_ids()));
-    if (!jobs.empty()) DROVER_RETURN_IF_ERROR(RunCommand(std::move(jobs)));
+    if (!jobs.empty()) DROVER_RETURN_IF_ERROR(RunAction(std::move(jobs)));
     if (scan_.next) return std::optional<Response>();
     std::ranges::sort(*response_.mutable_job_ids());
     return std::optional(std::move(response_));
@@ -54,7 +54,8 @@ class SelectedJobsCall {
  private:
   // Advances the scan, and returns the next jobs that match, in order of id.
   absl::StatusOr<std::vector<JobId>> FindNext() {
-    if (!began_) DROVER_RETURN_IF_ERROR(ValidateFilter(request_.filter()));
+    if (!start_change_)
+      DROVER_RETURN_IF_ERROR(ValidateFilter(request_.filter()));
     DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store_));
     v1::JobFilter filter = request_.filter();
     filter.clear_states();
@@ -62,8 +63,8 @@ class SelectedJobsCall {
       if (MatchesState(request_.filter(), state)) filter.add_states(state);
     }
     if (filter.states().empty()) return std::vector<JobId>();
-    if (!began_) {
-      began_ = reader.head().last_change;
+    if (!start_change_) {
+      start_change_ = reader.head().last_change;
       last_job_ = reader.head().last_job;
       scan_.next = scan_.descending ? last_job_ : JobId(1);
     }
@@ -73,9 +74,9 @@ class SelectedJobsCall {
     return found;
   }
 
-  absl::Status RunCommand(std::vector<JobId> jobs) {
+  absl::Status RunAction(std::vector<JobId> jobs) {
     DROVER_ASSIGN_OR_RETURN(const Reply reply,
-                            command_(std::move(jobs), began_));
+                            action_(std::move(jobs), start_change_));
     response_.set_count(response_.count() + std::ssize(reply.affected));
     for (const JobId job : reply.affected) {
       if (response_.job_ids_size() < kMaxIdsPerCall)
@@ -87,10 +88,10 @@ class SelectedJobsCall {
   Store& store_;
   const Request& request_;
   std::span<const v1::Job::State> states_;
-  Command command_;
+  JobsAction action_;
   JobReader::Scan scan_;
   // The store's last change and last job when the scan of a filter began.
-  std::optional<ChangeId> began_;
+  std::optional<ChangeId> start_change_;
   JobId last_job_;
   Response response_;
 };
@@ -132,16 +133,17 @@ Slice<v1::CancelResponse> CancelJobs(CallContext& context,
   // arrive meanwhile are left alone. No job that is about to be cancelled
   // starts in a slot that the call has just freed. No job fails because its
   // dependency was cancelled first.
-  return Call(context.store, request, kStates, Call::Direction::kNewestFirst,
-              [&](std::vector<JobId> jobs,
-                  std::optional<ChangeId> /*began*/) -> absl::StatusOr<Reply> {
-                if (request.signal() < 0 || request.signal() > SIGQUIT)
-                  return absl::InvalidArgumentError("signal must be 1, 2 or 3");
-                if (!request.has_filter())
-                  DROVER_RETURN_IF_ERROR(CheckKnown(context.store, jobs));
-                return context.CallSchedulerAndWait(input::Cancel{
-                    .jobs = std::move(jobs), .signal = request.signal()});
-              });
+  return Call(
+      context.store, request, kStates, Call::Direction::kNewestFirst,
+      [&](std::vector<JobId> jobs,
+          std::optional<ChangeId> /*start_change*/) -> absl::StatusOr<Reply> {
+        if (request.signal() < 0 || request.signal() > SIGQUIT)
+          return absl::InvalidArgumentError("signal must be 1, 2 or 3");
+        if (!request.has_filter())
+          DROVER_RETURN_IF_ERROR(CheckKnown(context.store, jobs));
+        return context.CallSchedulerAndWait(
+            input::Cancel{.jobs = std::move(jobs), .signal = request.signal()});
+      });
 }
 
 Slice<v1::RescheduleResponse> RescheduleJobs(
@@ -150,19 +152,19 @@ Slice<v1::RescheduleResponse> RescheduleJobs(
   static constexpr std::array kStates = {v1::Job::STUCK, v1::Job::COMPLETED,
                                          v1::Job::FAILED, v1::Job::CANCELLED};
   // A filter is scanned from the oldest job up, so that a job waits for the new
-  // attempts of its dependencies. `began` keeps the scan from picking up jobs
-  // that are new, or that this call has already rescheduled.
+  // attempts of its dependencies. `start_change` keeps the scan from picking up
+  // jobs that are new, or that this call has already rescheduled.
   return Call(
       context.store, request, kStates, Call::Direction::kOldestFirst,
       [&](const std::vector<JobId>& jobs,
-          std::optional<ChangeId> began) -> absl::StatusOr<Reply> {
+          std::optional<ChangeId> start_change) -> absl::StatusOr<Reply> {
         // The scheduler answers ABORTED if jobs that finished meanwhile have
         // made the read stale.
         while (true) {
           input::Reschedule input{.all_or_nothing = !request.has_filter()};
           DROVER_ASSIGN_OR_RETURN(
               input.reschedule_set,
-              ReadRescheduleSet(context.store, jobs, began));
+              ReadRescheduleSet(context.store, jobs, start_change));
           absl::StatusOr<Reply> reply =
               context.CallSchedulerAndWait(std::move(input));
           if (!absl::IsAborted(reply.status())) return reply;

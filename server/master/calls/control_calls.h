@@ -8,8 +8,9 @@
 
 namespace drover {
 
-// These two handle a list of ids in one slice, and a filter in one slice for
-// each bounded part of the store. `request` must outlive the returned function.
+// These two return a function for RunInSlices. A list of ids takes one slice,
+// and a filter as many as its scan of the store needs. `request` must outlive
+// the returned function.
 Slice<v1::CancelResponse> CancelJobs(CallContext& context,
                                      const v1::CancelRequest& request);
 // Only one slice of any Reschedule may run at a time; see input::Reschedule.

@@ -53,6 +53,7 @@ absl::StatusOr<ChangeId> EventSummaries::Skip(JobReader& reader,
     summaries_.clear();
     bytes_ = 0;
   }
+  // The factor of 3 is a rough allowance for the map's and the heap's overhead.
   bytes_ += 3 * sizeof(Summary) + summary.terms.size() * sizeof(FilterTerm);
   summaries_[last] = std::move(summary);
   return position;

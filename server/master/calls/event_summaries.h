@@ -18,8 +18,8 @@ namespace drover {
 // The cache holds up to 16 MiB. Thread-safe.
 class EventSummaries {
  public:
-  // Returns how far past `position` a watch can skip without missing an event
-  // that matches `filter`, which may be not at all. Reads at most one row of
+  // Returns the position, `position` or later, to which a watch can skip
+  // without missing an event that matches `filter`. Reads at most one row of
   // events.
   absl::StatusOr<ChangeId> Skip(JobReader& reader, const CompiledFilter& filter,
                                 ChangeId position);

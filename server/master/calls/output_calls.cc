@@ -56,7 +56,7 @@ class OutputReader final : public StoreStream<Response> {
     if (fetched_all_) return PullResult::kEnd;
 
     if (asking_) {
-      std::optional<v1::Finding> finding = TakeFinding();
+      std::optional<v1::Finding> finding = TakeAnswer();
       if (!finding) return PullResult::kCaughtUp;
       asking_ = false;
       if (finding->has_output())
@@ -65,15 +65,15 @@ class OutputReader final : public StoreStream<Response> {
       return PullFromStore(response);
     }
     const std::optional<AttemptLocation> location = loop_.LocationOf(job_);
-    if (!location || location->attempt != attempt_ || !location->channel ||
-        !location->manages_streams || worker_gave_no_output_) {
+    const bool worker_serves_output =
+        location && location->attempt == attempt_ && location->channel &&
+        location->manages_streams;
+    if (!worker_serves_output || worker_gave_no_output_)
       return PullFromStore(response);
-    }
     Ask(*location);
     return PullResult::kCaughtUp;
   }
 
-  // Validates the request and decides which attempt to read.
   absl::Status Begin() {
     if (attempt_ < 0 || request_.stdout_offset() < 0 ||
         request_.stderr_offset() < 0) {
@@ -91,9 +91,10 @@ class OutputReader final : public StoreStream<Response> {
     if (attempt_ == 0) attempt_ = std::max(started, 1);
     first_attempt_ = attempt_;
     attachments_.NoteReading(request_.attachment(), job_, attempt_);
-    const bool may_come = request_.follow() && !IsFinished(last.state()) &&
-                          attempt_ == started + 1;
-    if (attempt_ <= std::max(last.attempt(), 1) || may_come)
+    const bool follows_next_attempt = request_.follow() &&
+                                      !IsFinished(last.state()) &&
+                                      attempt_ == started + 1;
+    if (attempt_ <= std::max(last.attempt(), 1) || follows_next_attempt)
       return absl::OkStatus();
     return absl::NotFoundError(
         absl::StrCat("job ", job_.value(), " has no attempt ", attempt_));
@@ -123,7 +124,7 @@ class OutputReader final : public StoreStream<Response> {
   }
 
   // Asks the attempt's worker for more output. The answer arrives in
-  // `finding_`.
+  // `worker_answer_`.
   void Ask(const AttemptLocation& location) {
     v1::Inspection inspection;
     inspection.set_job_id(job_.value());
@@ -131,6 +132,8 @@ class OutputReader final : public StoreStream<Response> {
     query.set_ticket(location.ticket);
     if (request_.follow())
       query.set_wait_ms(static_cast<int32_t>(kWorkerWait.count()));
+    // Only the job's own client acknowledges output, by the offsets in its
+    // request.
     const bool acknowledges = !location.attachment.empty() &&
                               location.attachment == request_.attachment() &&
                               attempt_ == first_attempt_;
@@ -151,16 +154,16 @@ class OutputReader final : public StoreStream<Response> {
           const auto self = alive.lock();
           if (self == nullptr) return;
           {
-            const MutexLock lock(finding_mutex_);
-            finding_ = std::move(finding);
+            const MutexLock lock(answer_mutex_);
+            worker_answer_ = std::move(finding);
           }
           Notify({});
         });
   }
 
-  std::optional<v1::Finding> TakeFinding() {
-    const MutexLock lock(finding_mutex_);
-    return std::exchange(finding_, std::nullopt);
+  std::optional<v1::Finding> TakeAnswer() {
+    const MutexLock lock(answer_mutex_);
+    return std::exchange(worker_answer_, std::nullopt);
   }
 
   absl::StatusOr<PullResult> PullFromWorker(v1::OutputAnswer& answer,
@@ -196,6 +199,8 @@ class OutputReader final : public StoreStream<Response> {
   // Returns false if they have not been committed yet.
   absl::StatusOr<bool> AddPart(OutputStream stream,
                                v1::OutputAnswer::Part& part) {
+    // `part.offset` is where the spool's bytes resume, and `part.sent` is how
+    // far the worker has sent output for the store.
     const int64_t wanted = merger_.end(stream);
     if (part.offset() > wanted && part.sent() > wanted && RoomFor(stream) > 0) {
       DROVER_ASSIGN_OR_RETURN(const auto snapshot, context_.store.Read());
@@ -246,8 +251,9 @@ class OutputReader final : public StoreStream<Response> {
     }
     if (NextPiece(response)) return PullResult::kMessage;
     if (!running) {
-      DROVER_ASSIGN_OR_RETURN(const bool cut, MarkCutAtEnd(reader, response));
-      if (cut) return PullResult::kMessage;
+      DROVER_ASSIGN_OR_RETURN(const bool reported,
+                              ReportMissingTail(reader, response));
+      if (reported) return PullResult::kMessage;
     }
     if (!request_.follow()) return PullResult::kEnd;
 
@@ -256,7 +262,7 @@ class OutputReader final : public StoreStream<Response> {
       ++attempt_;
       attachments_.NoteReading(request_.attachment(), job_, attempt_);
       merger_ = OutputMerger(0, 0);
-      cuts_checked_ = 0;
+      tails_checked_ = 0;
       return PullResult::kPullAgain;
     }
     if (IsFinished(last.state())) return PullResult::kEnd;
@@ -271,7 +277,8 @@ class OutputReader final : public StoreStream<Response> {
 
   // If the end of a stream was not kept, fills in `response` with the number of
   // missing bytes and returns true. Each stream is reported once.
-  absl::StatusOr<bool> MarkCutAtEnd(JobReader& reader, Response& response) {
+  absl::StatusOr<bool> ReportMissingTail(JobReader& reader,
+                                         Response& response) {
     DROVER_ASSIGN_OR_RETURN(History history, reader.HistoryOf(job_));
     const auto end = std::ranges::find_if(history, [&](const auto& change) {
       return change.attempt() == attempt_ &&
@@ -280,8 +287,8 @@ class OutputReader final : public StoreStream<Response> {
     });
     if (end == history.end()) return false;
     DROVER_RETURN_IF_ERROR(reader.LoadDetails(*end));
-    while (cuts_checked_ < kOutputStreams.size()) {
-      const OutputStream stream = kOutputStreams.at(cuts_checked_++);
+    while (tails_checked_ < kOutputStreams.size()) {
+      const OutputStream stream = kOutputStreams.at(tails_checked_++);
       const int64_t written = stream == Response::STDOUT
                                   ? end->result().stdout_bytes()
                                   : end->result().stderr_bytes();
@@ -316,8 +323,8 @@ class OutputReader final : public StoreStream<Response> {
   int32_t attempt_;
   OutputMerger merger_;
   int64_t sent_bytes_ = 0;
-  // How many of the streams MarkCutAtEnd has checked.
-  size_t cuts_checked_ = 0;
+  // How many of the streams ReportMissingTail has checked.
+  size_t tails_checked_ = 0;
 
   // Whether a request to the worker is outstanding.
   bool asking_ = false;
@@ -329,8 +336,8 @@ class OutputReader final : public StoreStream<Response> {
   // The merger has all the bytes that are still to be sent.
   bool fetched_all_ = false;
   std::atomic<bool> retry_pending_ = false;
-  Mutex finding_mutex_;
-  std::optional<v1::Finding> finding_ DROVER_GUARDED_BY(finding_mutex_);
+  Mutex answer_mutex_;
+  std::optional<v1::Finding> worker_answer_ DROVER_GUARDED_BY(answer_mutex_);
 };
 
 }  // namespace

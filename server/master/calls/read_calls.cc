@@ -37,9 +37,8 @@ absl::Status DescribeSome(JobReader& reader, const SchedulerLoop& loop,
   return absl::OkStatus();
 }
 
-// Describes each job by its id and state only.
-absl::Status DescribeBriefly(JobReader& reader, std::span<const JobId> ids,
-                             Jobs& jobs) {
+absl::Status DescribeIdsAndStates(JobReader& reader, std::span<const JobId> ids,
+                                  Jobs& jobs) {
   std::vector<JobId> sorted(ids.begin(), ids.end());
   std::ranges::sort(sorted);
   const auto index_of = [&](JobId job) {
@@ -60,7 +59,8 @@ absl::Status DescribeBriefly(JobReader& reader, std::span<const JobId> ids,
 }
 
 // Moves as many items as fit into `page`. Returns the token of the next page,
-// or an empty string if all fit.
+// or an empty string if all fit. Callers pass one item more than a page holds,
+// to learn whether there is a next page.
 template <typename Item>
 std::string FillPage(std::vector<Item>& items,
                      google::protobuf::RepeatedPtrField<Item>& page) {
@@ -136,7 +136,7 @@ absl::StatusOr<v1::ListJobsResponse> Read(CallContext& context,
   v1::ListJobsResponse response;
   Jobs& jobs = *response.mutable_jobs();
   DROVER_RETURN_IF_ERROR(request.brief()
-                             ? DescribeBriefly(reader, ids, jobs)
+                             ? DescribeIdsAndStates(reader, ids, jobs)
                              : DescribeSome(reader, context.loop, ids, jobs));
   if (response.jobs_size() < std::ssize(ids))
     scan.next = ids[response.jobs_size()];

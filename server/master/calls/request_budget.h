@@ -12,7 +12,8 @@ namespace drover {
 
 // ScheduleCalls reserves for each Schedule that the master handles, and the
 // gRPC service reserves for every other large request. The budget belongs to
-// the process, because a follower has no master. Thread-safe.
+// the process, because a replica that is not the leader has no master.
+// Thread-safe.
 class RequestBudget {
  public:
   // A request is small if it has at most this many bytes on the wire.

@@ -11,9 +11,9 @@
 namespace drover {
 namespace {
 
-// How often the dependencies are looked up before the call fails. The scheduler
-// rejects a lookup as stale only if tens of thousands of jobs have finished
-// since it was made.
+// How many times the dependencies are looked up before the call fails. The
+// scheduler rejects a lookup as stale only if tens of thousands of jobs have
+// finished since it was made.
 constexpr int kLookupTries = 10;
 
 }  // namespace
@@ -58,7 +58,7 @@ void ScheduleCalls::Start(const std::shared_ptr<Pending>& call) {
   const std::string& request_id = call->submission->request_id;
   const bool has_dependencies = !call->submission->dependencies.empty();
   input::Submit submit{.submission = call->submission};
-  // Only a call with dependencies can be tried again.
+  // Only a call with dependencies may be tried again, so only it keeps a copy.
   submit.saved_states =
       has_dependencies ? call->saved_states : std::move(call->saved_states);
   if (!request_id.empty()) submit.request_checked_in = context_.loop.epoch();
@@ -121,11 +121,13 @@ void ScheduleCalls::Finish(Pending& call,
         call.submission->job_classes.front().attachment;
     if (!attachment.empty()) context_.attachments.Keep(attachment, ids);
     for (const JobId id : ids) response->add_job_ids(id.value());
+    // The stored record calls the indexes `places`.
     *response->mutable_duplicate_indexes() = accepted->duplicates.places();
   } else {
     response = accepted.status();
   }
-  // The client may send its next request as soon as it has this answer.
+  // The budget is released first, because the client may send its next request
+  // as soon as it has this answer.
   call.reservation = {};
   if (const std::string& id = call.submission->request_id; !id.empty()) {
     MutexLock lock(mutex_);

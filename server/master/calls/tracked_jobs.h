@@ -17,8 +17,7 @@ namespace drover {
 class TrackedJobs {
  public:
   struct Status {
-    // The change that set this status.
-    ChangeId as_of;
+    ChangeId as_of;  // The change that set this status.
     v1::Job::State state = v1::Job::STATE_UNSPECIFIED;
     v1::Failure::Reason reason = v1::Failure::REASON_UNSPECIFIED;
   };

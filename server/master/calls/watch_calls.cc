@@ -22,8 +22,7 @@ constexpr int kRowsPerPull = 16;
 // A response is limited by its size in memory. This estimates what an event's
 // timestamp and strings take beyond their serialized size.
 constexpr size_t kEventOverheadBytes = 128;
-// The size at which a string of packed events is full.
-constexpr size_t kFullPackBytes = size_t{32} << 10;
+constexpr size_t kFullPackedEventsBytes = size_t{32} * 1024;
 
 // Streams events from the store's event log. A watch with ids or a filter is
 // woken only by events that may concern it, and skips the log between those.
@@ -69,7 +68,7 @@ class Watch final : public StoreStream<v1::WatchResponse> {
         continue;
       }
       DROVER_ASSIGN_OR_RETURN(const bool wanted,
-                              Wants(reader, unsent_.front()));
+                              MatchesFilter(reader, unsent_.front()));
       if (wanted) {
         v1::Event& event = *response.add_events();
         DROVER_RETURN_IF_ERROR(reader.DescribeEvent(
@@ -91,6 +90,7 @@ class Watch final : public StoreStream<v1::WatchResponse> {
     for (const Change& event : unsent_) Pack(event, packed_events_.front());
     unsent_.clear();
     if (first || !response.events().empty()) return PullResult::kMessage;
+    // If the jobs are done, the next Pull ends the stream.
     return !caught_up() || jobs_are_done() ? PullResult::kPullAgain
                                            : PullResult::kCaughtUp;
   }
@@ -146,7 +146,7 @@ class Watch final : public StoreStream<v1::WatchResponse> {
     std::ranges::sort(past);
     for (const auto& [id, packed] : past) {
       if (packed_events_.empty() ||
-          packed_events_.back().size() + packed.size() > kFullPackBytes)
+          packed_events_.back().size() + packed.size() > kFullPackedEventsBytes)
         packed_events_.emplace_back();
       packed_events_.back() += packed;
     }
@@ -169,15 +169,18 @@ class Watch final : public StoreStream<v1::WatchResponse> {
     const ChangeId published = compiled_filter_
                                    ? context_.commit_bus.matched()
                                    : context_.commit_bus.published();
-    const ChangeSpan news = TakeNotifiedSpan();
+    const ChangeSpan notified = TakeNotifiedSpan();
     if (caught_up())
-      position_ = std::max(position_, news.first ? news.first - 1 : published);
-    read_until_ = std::max(read_until_, news.last);
+      position_ =
+          std::max(position_, notified.first ? notified.first - 1 : published);
+    read_until_ = std::max(read_until_, notified.last);
   }
 
   // Reads the next row of the event log into `unsent_`, or skips it.
   absl::Status ReadRow(JobReader& reader) {
     if (position_ < reader.head().horizon) return QueueRemovedEvents(reader);
+    // The commit bus has not matched events from before this watch began, so
+    // the summaries rule those out instead.
     if (compiled_filter_ && position_ < first_head_.last_change) {
       DROVER_ASSIGN_OR_RETURN(
           const ChangeId skipped_to,
@@ -206,8 +209,8 @@ class Watch final : public StoreStream<v1::WatchResponse> {
         reader, *jobs, std::exchange(position_, head.horizon), head.horizon);
   }
 
-  // Returns whether the event matches the request's filter.
-  absl::StatusOr<bool> Wants(JobReader& reader, const Change& event) const {
+  absl::StatusOr<bool> MatchesFilter(JobReader& reader,
+                                     const Change& event) const {
     const v1::JobFilter& filter = request_.filter();
     // Retention may have removed the job since the event was read.
     if (!event.has_resource() &&

@@ -18,8 +18,8 @@ namespace {
 constexpr int64_t kWorkersPerPage = 100;
 constexpr size_t kMaxWorkerBytes = 3 * kMiB;
 
-// Adds the details that only the worker knows to the master's description of
-// it.
+// Adds what only the worker knows, from its answer, to the master's
+// description.
 void MergeWorkerDetails(v1::Finding& finding, v1::Worker& known) {
   if (!finding.has_worker()) return;
   v1::Worker& reported = *finding.mutable_worker();
@@ -71,6 +71,8 @@ void SendCommand(CallContext& context, const std::string& name,
       [command, worker = std::move(to->second),
        done = std::move(done)](v1::Finding finding) mutable {
         MergeWorkerDetails(finding, worker);
+        // A worker of size 0 counts as drained, but only if it has reported its
+        // pool, which the watchdog's time shows.
         const bool confirmed =
             command.has_resize_to()
                 ? worker.size() == command.resize_to()
@@ -86,7 +88,7 @@ void SendCommand(CallContext& context, const std::string& name,
 // or timed out.
 struct WorkerPage {
   void CountAnswer() {
-    if (--missing > 0) return;
+    if (--answers_awaited > 0) return;
     v1::ListWorkersResponse response;
     size_t bytes = 0;
     for (size_t i = 0; i < workers.size() && bytes < kFullReplyBytes; ++i) {
@@ -110,7 +112,7 @@ struct WorkerPage {
   // pages.
   int64_t first = 0;
   int64_t total = 0;
-  std::atomic<size_t> missing = 0;
+  std::atomic<size_t> answers_awaited = 0;
   Done<v1::ListWorkersResponse> done;
 };
 
@@ -157,7 +159,7 @@ void ListWorkers(CallContext& context, const v1::ListWorkersRequest& request,
   for (auto& [channel, worker] : page)
     call->workers.push_back(std::move(worker));
   // The extra count keeps the page from being sent before this loop has ended.
-  call->missing = page.size() + 1;
+  call->answers_awaited = page.size() + 1;
   for (size_t i = 0; i < page.size(); ++i) {
     auto on_answer = [call, i](v1::Finding finding) {
       MergeWorkerDetails(finding, call->workers[i]);

@@ -65,8 +65,7 @@ absl::Status AssignmentSender::Send(ChannelId channel_id,
 
   v1::MasterMessage message;
   size_t bytes = 0;
-  // Counts an item that was just added, and sends the message if it is full.
-  const auto count_and_flush = [&](size_t more) {
+  const auto count_and_send_if_full = [&](size_t more) {
     bytes += more;
     if (bytes < kFullBatchBytes &&
         message.assignments_size() < context_.options.batch_size)
@@ -92,23 +91,23 @@ absl::Status AssignmentSender::Send(ChannelId channel_id,
       continue;
     }
     FillAssignment(dispatch, *message.add_assignments());
-    count_and_flush(kAssignmentBytes + dispatch.bytes);
+    count_and_send_if_full(kAssignmentBytes + dispatch.bytes);
   }
   for (const Ticket& stop : update.stops) {
     v1::Ticket& sent = *message.add_stops();
     CopyTicket(stop, sent);
     sent.set_signal(stop.signal);
-    count_and_flush(kTicketBytes);
+    count_and_send_if_full(kTicketBytes);
   }
   for (const Ticket& recall : update.recalls) {
     CopyTicket(recall, *message.add_recalls());
-    count_and_flush(kTicketBytes);
+    count_and_send_if_full(kTicketBytes);
   }
   for (const auto& [ticket, suspended] : update.suspensions) {
     v1::ClientUpdate& change = *message.add_client_updates();
     CopyTicket(ticket, change);
     change.set_suspended(suspended);
-    count_and_flush(kTicketBytes);
+    count_and_send_if_full(kTicketBytes);
   }
   message.set_acknowledged(update.acknowledged);
   if (update.backlog) message.set_backlog(*update.backlog);

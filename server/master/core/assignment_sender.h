@@ -48,7 +48,7 @@ class AssignmentSender {
 
   CoreContext& context_;
   const std::shared_ptr<const Catalog> catalog_ = context_.catalog.Get();
-  // Sorted by job id.
+  // These are sorted by job id.
   std::vector<NewSpecs> new_specs_;
   // The batch whose defaults were parsed last, and those defaults.
   const AcceptedBatch* defaults_batch_ = nullptr;

@@ -35,6 +35,7 @@ absl::Status ValidateRanges(const char* field, const IdRanges& ranges) {
       return absl::InvalidArgumentError(absl::StrCat(
           field, " has a range from ", range.first(), " to ", range.last()));
     }
+    // Each range is capped so that the sum cannot overflow.
     jobs += std::min(range.last() - range.first() + 1, kMaxUnfinishedJobs + 1);
   }
   if (jobs <= kMaxUnfinishedJobs) return absl::OkStatus();
@@ -80,7 +81,6 @@ class Attachments::NoticeStream final : public StoreStream<v1::AttachResponse> {
 
   bool sent_first_message_ = false;
   Mutex mutex_;
-  // The notices that wait for the client, by job and kind.
   std::map<std::pair<int64_t, int>, v1::AttachmentNotice> unsent_
       DROVER_GUARDED_BY(mutex_);
 };
@@ -93,6 +93,7 @@ absl::Status Attachments::Start() {
                             std::string(kAttachmentSavedStatePrefix)));
   const SteadyTime now = Instant::Now().steady;
   const MutexLock lock(mutex_);
+  // A store that has never had a job has no clients to wait for.
   awaiting_until_ = snapshot->head().last_job ? now + kReconnectGrace : now;
   for (const SavedState& saved_state : saved_states) {
     record::Attachment stored;

@@ -71,6 +71,8 @@ class Attachments {
     JobIdRanges kept;
     // The attempt of each job whose output the client is reading.
     std::map<JobId, int32_t> reading;
+    // The client has suspended its jobs: commands are stopped, and no job
+    // starts.
     bool suspended = false;
     Duration linger{0};
     std::weak_ptr<NoticeStream> stream;
@@ -92,7 +94,7 @@ class Attachments {
   absl::Status Connect(const v1::AttachRequest& request,
                        const std::shared_ptr<NoticeStream>& stream);
   absl::Status ApplyUpdate(const v1::UpdateAttachmentRequest& request);
-  // Runs once a second, to expire attachments and save the changed ones.
+  // Expires attachments and saves the changed ones, once a second.
   void Tick();
   // Writes or deletes the saved states that are out of date. It skips an
   // attachment that is under a second old, unless it is suspended or already

@@ -70,15 +70,15 @@ void CommitBus::Unsubscribe(Subscriber* subscriber) {
   const auto entry = subscriptions_.extract(subscriber);
   if (entry.empty()) return;
   subscription = std::move(entry.mapped());
-  subscribed_ids_ -= subscription->jobs;
+  subscribed_ids_ -= subscription->job_count;
   to_everything_.erase(subscription.get());
   if (subscription->listener) matcher_.Remove(subscription->listener);
   // In each block's list, the last entry moves into the gap, and its
   // subscription learns the new index.
   for (const auto& [block, index] : subscription->blocks) {
     const auto others = by_block_.find(block);
-    auto& moved =
-        (others->second[index] = others->second.back()).subscription->blocks;
+    others->second[index] = others->second.back();
+    auto& moved = others->second[index].subscription->blocks;
     std::ranges::lower_bound(moved, std::pair(block, size_t{0}))->second =
         index;
     others->second.pop_back();
@@ -92,7 +92,7 @@ bool CommitBus::IsAwaited(JobId job) {
   const auto block = by_block_.find(BlockOf(job));
   return block != by_block_.end() &&
          std::ranges::any_of(block->second, [job](const Interest& interest) {
-           return (interest.jobs & BitOf(job)) != 0;
+           return (interest.job_bits & BitOf(job)) != 0;
          });
 }
 
@@ -117,8 +117,8 @@ void CommitBus::Publish(std::span<Commit* const> commits, ChangeId last) {
       [&](JobId job, const record::Change* event) DROVER_REQUIRES(mutex_) {
         const auto interested = by_block_.find(BlockOf(job));
         if (interested == by_block_.end()) return;
-        for (const auto& [subscription, jobs] : interested->second) {
-          if ((jobs & BitOf(job)) == 0) continue;
+        for (const auto& [subscription, job_bits] : interested->second) {
+          if ((job_bits & BitOf(job)) == 0) continue;
           Notification& notification = notification_for(subscription);
           if (event != nullptr) notification.events.push_back(event);
         }

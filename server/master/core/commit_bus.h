@@ -77,8 +77,7 @@ class CommitBus {
 
   struct Subscription {
     std::shared_ptr<Subscriber> subscriber;
-    // How many job ids it names.
-    size_t jobs = 0;
+    size_t job_count = 0;
     // The blocks of its jobs, sorted. Each comes with the index of this
     // subscription in that block's list in `by_block_`.
     std::vector<std::pair<Block, size_t>> blocks;
@@ -91,8 +90,7 @@ class CommitBus {
   // The jobs that one subscription names within one block.
   struct Interest {
     Subscription* subscription;
-    // One bit for each job of the block.
-    uint64_t jobs;
+    uint64_t job_bits;
   };
 
   absl::StatusOr<Subscription*> AddSubscription(

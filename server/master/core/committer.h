@@ -17,13 +17,11 @@ namespace drover {
 
 // A step of the scheduler that is not durable yet.
 struct PendingStep {
-  // Answers every call of the step with this error.
   void Fail(const absl::Status& error) const {
     for (const auto& [call, done] : callers) done(error);
   }
 
   Step step;
-  // The callbacks that wait for the step's replies.
   absl::flat_hash_map<CallId, Done<Reply>> callers;
   DiskSpaceGuard::Reservation disk_space;
 };

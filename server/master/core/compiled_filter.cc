@@ -175,6 +175,7 @@ absl::Status JobTerms::AddRow(JobId first, std::string_view specs,
     rows_.clear();
     bytes_ = 0;
   }
+  // The factor of 2 is a rough allowance for the map's and the heap's overhead.
   bytes_ += 2 * sizeof(Row) + row.terms.capacity() * sizeof(FilterTerm) +
             row.term_ranges.capacity() * sizeof(row.term_ranges.front());
   rows_[first] = std::move(row);

@@ -55,9 +55,9 @@ struct CoreContext {
   std::unique_ptr<Store> owned_store;
   Store& store = *owned_store;
   StoreHealth health;
-  // Runs tasks that read the store, and so may block.
+  // Runs functions that read the store, and so may block.
   Executor readers{"drover-read", /*threads=*/4};
-  // Runs timeouts and heartbeats. Its tasks must not block.
+  // Runs timeouts and heartbeats. They must not block.
   Executor alarms{"drover-alarm", /*threads=*/1};
   CommitBus commit_bus{store, readers};
   const std::shared_ptr<InputQueue> inputs = std::make_shared<InputQueue>();

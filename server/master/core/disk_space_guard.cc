@@ -12,7 +12,8 @@ namespace drover {
 namespace {
 
 // How much free space each kind of write must leave, in quarters of the
-// reserve's size.
+// reserve's size. New jobs leave more than all of it, so that they stop before
+// the reserve is touched.
 constexpr int kLeftByNewJobs = 5;
 constexpr int kLeftByResults = 2;
 constexpr int kLeftByCancels = 1;
@@ -60,22 +61,21 @@ int64_t DiskSpaceGuard::AvailableBytes(int quarters) const {
   return disk_space.free_bytes - disk_space.reserve_bytes * quarters / 4;
 }
 
-bool DiskSpaceGuard::Reserve(int64_t bytes, int quarters,
-                             Reservation& reservation) {
+bool DiskSpaceGuard::TryReserve(int64_t bytes, int quarters,
+                                Reservation& reservation) {
   // While a commit is being written, it counts twice: as a reservation and as
   // used space. A small cancel ignores reservations, so that this cannot make
   // it fail.
   constexpr int64_t kSmallBytes = 16'384;
   const bool is_small_cancel =
       quarters == kLeftByCancels && bytes <= kSmallBytes;
-  if ((is_small_cancel ? 0 : reserved_.load()) + bytes >
-          AvailableBytes(quarters) ||
-      (quarters == kLeftByNewJobs && results_wait_)) {
-    return false;
-  }
+  const int64_t taken = is_small_cancel ? 0 : admitted_bytes_.load();
+  if (taken + bytes > AvailableBytes(quarters)) return false;
+  const bool is_new_work = quarters == kLeftByNewJobs;
+  if (is_new_work && results_wait_) return false;
   reservation.guard_ = this;
   reservation.bytes_ += bytes;
-  reserved_ += bytes;
+  admitted_bytes_ += bytes;
   return true;
 }
 
@@ -85,18 +85,18 @@ bool DiskSpaceGuard::Admit(QueuedInput& queued, Reservation& reservation) {
     Admit(*from, reservation);
   } else if (const auto* submit = std::get_if<input::Submit>(&queued.input)) {
     const Submission& batch = *submit->submission;
-    if (!Reserve(BytesToWrite(batch.jobs.size(), batch.bytes), kLeftByNewJobs,
-                 reservation))
+    if (!TryReserve(BytesToWrite(batch.jobs.size(), batch.bytes),
+                    kLeftByNewJobs, reservation))
       refused = "new jobs are refused";
   } else if (const auto* cancel = std::get_if<input::Cancel>(&queued.input)) {
-    if (!Reserve(BytesToWrite(cancel->jobs.size(), 0), kLeftByCancels,
-                 reservation))
+    if (!TryReserve(BytesToWrite(cancel->jobs.size(), 0), kLeftByCancels,
+                    reservation))
       refused = "no more jobs can be cancelled until old ones are removed";
   } else if (const auto* reschedule =
                  std::get_if<input::Reschedule>(&queued.input)) {
     const RescheduleSet& set = reschedule->reschedule_set;
-    if (!Reserve(BytesToWrite(set.jobs.size() + set.dependants.size(), 0),
-                 kLeftByNewJobs, reservation))
+    if (!TryReserve(BytesToWrite(set.jobs.size() + set.dependants.size(), 0),
+                    kLeftByNewJobs, reservation))
       refused = "no job is run again";
   } else if (const auto* closed =
                  std::get_if<input::ChannelClosed>(&queued.input)) {
@@ -116,8 +116,10 @@ void DiskSpaceGuard::Admit(input::FromWorker& from, Reservation& reservation) {
   lock.unlock();
   if (!was_deferred) {
     if (stopping_ && from.local) return AdmitWhatFits(message, reservation);
+    // A message without a sequence number is never sent again, so it cannot be
+    // deferred.
     const int64_t bytes = message.sequence() == 0 ? 0 : BytesToWrite(message);
-    if (bytes == 0 || Reserve(bytes, kLeftByResults, reservation) ||
+    if (bytes == 0 || TryReserve(bytes, kLeftByResults, reservation) ||
         channels_.Find(from.channel) == nullptr) {
       return;
     }
@@ -125,7 +127,7 @@ void DiskSpaceGuard::Admit(input::FromWorker& from, Reservation& reservation) {
     deferred_[from.channel] = bytes;
   }
   // The message is deferred. Only the starts and the progress of attempts get
-  // through.
+  // through. A RETURNED attempt never started, so its report is dropped.
   message.clear_output();
   auto& reports = *message.mutable_reports();
   reports.erase(std::remove_if(reports.begin(), reports.end(),
@@ -150,18 +152,20 @@ void DiskSpaceGuard::AdmitWhatFits(v1::WorkerMessage& message,
   output.Swap(message.mutable_output());
   for (v1::Output& chunk : output) {
     if (!jobs_missing_output_.contains(chunk.job_id()) &&
-        Reserve(BytesToWrite(1, chunk.data().size()), kLeftByResults,
-                reservation)) {
+        TryReserve(BytesToWrite(1, chunk.data().size()), kLeftByResults,
+                   reservation)) {
       *message.add_output() = std::move(chunk);
     } else {
       jobs_missing_output_.insert(chunk.job_id());
     }
   }
   for (v1::Report& report : *message.mutable_reports()) {
-    if (report.kind() != v1::Report::ENDED ||
-        (!jobs_missing_output_.contains(report.job_id()) &&
-         Reserve(BytesToWrite(1, report.ByteSizeLong()), kLeftByCancels,
-                 reservation))) {
+    if (report.kind() != v1::Report::ENDED) continue;
+    // This is the last chance to store a result, so it may use as much of the
+    // reserve as a cancel.
+    if (!jobs_missing_output_.contains(report.job_id()) &&
+        TryReserve(BytesToWrite(1, report.ByteSizeLong()), kLeftByCancels,
+                   reservation)) {
       continue;
     }
     ReduceToStart(report);
@@ -203,9 +207,9 @@ void DiskSpaceGuard::Recheck() {
   }
 
   const absl::Status refusal = CheckRoomForNewJobs();
-  if (std::exchange(was_full_, !refusal.ok()) == !refusal.ok()) return;
-  if (refusal.ok())
-    return Log(LogLevel::kInfo, "the store's disk has room again");
+  const bool full = !refusal.ok();
+  if (std::exchange(was_full_, full) == full) return;
+  if (!full) return Log(LogLevel::kInfo, "the store's disk has room again");
   Log(LogLevel::kError, "no room for new jobs",
       {{"why", std::string(refusal.message())}});
 }

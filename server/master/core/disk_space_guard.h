@@ -16,10 +16,10 @@
 
 namespace drover {
 
-// The store keeps a reserve of disk space. As the disk fills, new jobs are
-// refused first. Next, workers' results are deferred: they are not
-// acknowledged, so the workers keep them. Cancels are refused last. The rest of
-// the reserve is left for removing old jobs. Thread-safe.
+// The store names an amount of disk space to keep free, its reserve. As the
+// disk fills, new jobs are refused first. Next, workers' results are deferred:
+// they are not acknowledged, so the workers keep them. Cancels are refused
+// last. The rest of the reserve is left for removing old jobs. Thread-safe.
 class DiskSpaceGuard {
  public:
   // Counts disk space as taken until it is destroyed, which is when the
@@ -34,7 +34,7 @@ class DiskSpaceGuard {
       return *this;
     }
     ~Reservation() {
-      if (guard_ != nullptr) guard_->reserved_ -= bytes_;
+      if (guard_ != nullptr) guard_->admitted_bytes_ -= bytes_;
     }
 
    private:
@@ -69,17 +69,17 @@ class DiskSpaceGuard {
   // Returns how many bytes can be written while `quarters` quarters of the
   // reserve stay free.
   int64_t AvailableBytes(int quarters) const;
-  // Adds `bytes` to the reservation if they are available. Returns whether they
-  // were.
-  bool Reserve(int64_t bytes, int quarters, Reservation& reservation);
+  // Adds `bytes` to the reservation if AvailableBytes(quarters) has room for
+  // them.
+  bool TryReserve(int64_t bytes, int quarters, Reservation& reservation);
   void Admit(input::FromWorker& from, Reservation& reservation);
   // Admits a message of the built-in worker after PrepareToStop.
   void AdmitWhatFits(v1::WorkerMessage& message, Reservation& reservation);
 
   const Store& store_;
   WorkerChannels& channels_;
-  // The sum of all reservations.
-  std::atomic<int64_t> reserved_ = 0;
+  // The sum of all Reservations, which is unrelated to the store's reserve.
+  std::atomic<int64_t> admitted_bytes_ = 0;
   // Whether deferred results still lack room. New jobs are refused meanwhile.
   std::atomic<bool> results_wait_ = false;
   std::atomic<bool> stopping_ = false;

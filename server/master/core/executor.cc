@@ -10,7 +10,7 @@ Executor::Executor(const char* name, int threads) {
   try {
     for (int i = 0; i < threads; ++i) {
       pthread_setname_np(
-          threads_.emplace_back([this] { RunTasks(); }).native_handle(), name);
+          threads_.emplace_back([this] { RunQueued(); }).native_handle(), name);
     }
   } catch (...) {
     // Without Stop, joining the threads that did start would block forever.
@@ -19,34 +19,34 @@ Executor::Executor(const char* name, int threads) {
   }
 }
 
-absl::Status Executor::Post(std::function<void()> task) {
-  constexpr size_t kMaxTasks = 100'000;
+absl::Status Executor::Post(std::function<void()> function) {
+  constexpr size_t kMaxQueued = 100'000;
   {
     const MutexLock lock(mutex_);
     if (stopped_) return ShuttingDown();
-    if (tasks_.size() >= kMaxTasks) {
+    if (queue_.size() >= kMaxQueued) {
       return absl::UnavailableError(
           "the server is busy: 100,000 calls are waiting for the store");
     }
-    tasks_.push_back(std::move(task));
+    queue_.push_back(std::move(function));
   }
   changed_.notify_one();
   return absl::OkStatus();
 }
 
 Executor::Alarm Executor::PostAfter(Duration delay,
-                                    std::function<void()> task) {
+                                    std::function<void()> function) {
   const MutexLock lock(mutex_);
   const Alarm alarm(Instant::Now().steady + delay, ++last_alarm_);
   if (stopped_) return alarm;
   if (alarms_.empty() || alarm < alarms_.begin()->first) changed_.notify_one();
-  alarms_.emplace(alarm, std::move(task));
+  alarms_.emplace(alarm, std::move(function));
   return alarm;
 }
 
 void Executor::Cancel(const Alarm& alarm) {
-  // Tasks are always destroyed without the lock, because destroying what they
-  // capture may call back into the executor.
+  // Functions are always destroyed without the lock, because destroying what
+  // they capture may call back into the executor.
   MutexLock lock(mutex_);
   const auto cancelled = alarms_.extract(alarm);
   lock.unlock();
@@ -63,16 +63,16 @@ void Executor::Stop() {
   lock.unlock();
 }
 
-void Executor::RunTasks() {
+void Executor::RunQueued() {
   MutexLock lock(mutex_);
-  while (!stopped_ || !tasks_.empty()) {
-    // Each round moves one due alarm to the back of the queue, so that neither
-    // alarms nor ordinary tasks starve.
+  while (!stopped_ || !queue_.empty()) {
+    // Each iteration moves one due alarm to the back of the queue, so that
+    // neither alarms nor ordinary functions starve.
     if (!stopped_ && !alarms_.empty() &&
         alarms_.begin()->first.first <= Instant::Now().steady) {
-      tasks_.push_back(std::move(alarms_.extract(alarms_.begin()).mapped()));
+      queue_.push_back(std::move(alarms_.extract(alarms_.begin()).mapped()));
     }
-    if (tasks_.empty()) {
+    if (queue_.empty()) {
       if (alarms_.empty()) {
         changed_.wait(lock);
       } else {
@@ -80,10 +80,10 @@ void Executor::RunTasks() {
       }
       continue;
     }
-    std::function<void()> task = std::move(tasks_.front());
-    tasks_.pop_front();
+    std::function<void()> function = std::move(queue_.front());
+    queue_.pop_front();
     lock.unlock();
-    std::exchange(task, nullptr)();
+    std::exchange(function, nullptr)();
     lock.lock();
   }
 }

@@ -67,6 +67,7 @@ void FilterMatcher::Publish(std::span<Commit* const> commits) {
                    pending.events.capacity() * sizeof(EventBatch::Event);
 
   MutexLock lock(mutex_);
+  // Over the limit, events are merged into one last batch that has only a span.
   if (unmatched_bytes_ < kMaxUnmatchedBytes) {
     unmatched_bytes_ += pending.bytes;
     unmatched_.push_back(std::move(pending));
@@ -99,6 +100,8 @@ void FilterMatcher::MatchNext() {
   const EventBatch pending = std::move(unmatched_.front());
   unmatched_.pop_front();
   unmatched_bytes_ -= pending.bytes;
+  // Filters without terms are listed under the unset key, so any other key
+  // counts.
   const bool with_terms = by_key_.size() > by_key_.count(FilterTerm());
   lock.unlock();
 

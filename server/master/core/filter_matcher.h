@@ -39,9 +39,9 @@ struct ChangeSpan {
 // thread at a time may call Publish.
 class FilterMatcher {
  public:
-  // Is called, in order, with spans that cover every event that matches its
-  // filter. It is called under no lock, must not block, and may still be called
-  // just after Remove.
+  // A listener is called, in order, with spans that cover every event that
+  // matches its filter. It is called under no lock, must not block, and may
+  // still be called just after Remove.
   using OnMatch = std::function<void(ChangeSpan)>;
 
   FilterMatcher(Store& store, Executor& readers)
@@ -94,7 +94,7 @@ class FilterMatcher {
     // The term of the filter under which `by_key_` lists this group. It is
     // unset if the filter has no terms.
     FilterTerm key;
-    // During NotifyListeners, covers the events that have matched so far.
+    // During NotifyListeners, this covers the events that have matched so far.
     ChangeSpan matched_span;
   };
   using FilterGroups = std::map<CompiledFilter, FilterGroup>;

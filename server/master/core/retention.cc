@@ -20,13 +20,13 @@ void Retention::Tick() {
   const absl::StatusOr<bool> swept = SweepOnce(/*only_measure=*/maintaining);
   // A store that is unreachable or cannot be written is reported by the
   // committer, so only other errors are logged here.
-  const bool damaged = !swept.ok() && !absl::IsUnavailable(swept.status()) &&
-                       !absl::IsAborted(swept.status());
-  if (damaged && !failing_) {
+  const bool failed = !swept.ok() && !absl::IsUnavailable(swept.status()) &&
+                      !absl::IsAborted(swept.status());
+  if (failed && !failing_) {
     Log(LogLevel::kError, "old jobs cannot be removed",
         {{"why", std::string(swept.status().message())}});
   }
-  failing_ = damaged;
+  failing_ = failed;
   executor_.PostAfter(
       maintaining || swept.value_or(false) ? Duration(0) : kIdlePause,
       [this] { Tick(); });

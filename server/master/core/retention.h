@@ -1,5 +1,5 @@
-// Removes old jobs, events and output in the background. The same periodic task
-// runs the store's maintenance and rechecks the free disk space.
+// Removes old jobs, events and output in the background. The same periodic
+// function runs the store's maintenance and rechecks the free disk space.
 #pragma once
 
 #include <atomic>

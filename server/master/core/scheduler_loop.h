@@ -61,14 +61,14 @@ class SchedulerLoop {
   // to `attachment`. A worker asks again for a piece that does not arrive.
   void ForwardStdin(const std::string& attachment, const v1::InputPiece& piece);
 
-  // Returns the statistics of the scheduler and the committer.
   MasterStatistics Statistics() const;
 
  private:
   void Run();
   // Does the work for an input that needs no step: checks a worker's message
-  // against the protocol, and routes the findings and notices in it. Returns
-  // false if the input must not reach the scheduler.
+  // against the protocol, and passes on the answers to WorkerRequests and the
+  // notices for attached clients that it carries. Returns false if the input
+  // must not reach the scheduler.
   bool Preprocess(Input& input);
   // Passes a worker's notice to the attached client, or tells the worker that
   // the attachment has ended.

@@ -81,7 +81,8 @@ absl::Status StoreHealth::Check() const {
 void StoreHealth::Tick() {
   DetectHang();
   const absl::Status hang = CheckHang();
-  if (std::exchange(logged_hang_, !hang.ok()) == hang.ok())
+  const bool hangs = !hang.ok();
+  if (std::exchange(logged_hang_, hangs) != hangs)
     LogHealth(hang, "the store no longer hangs", "the store hangs");
   const absl::Status problem = store_.Health();
   if (std::exchange(logged_problem_, problem).code() != problem.code())

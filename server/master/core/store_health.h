@@ -24,8 +24,7 @@ struct HealthOptions {
   // Describes what a thread of this process is waiting for, given its id. It
   // may block.
   std::function<std::string(pid_t)> describe_thread;
-  // Is called for each commit that fails.
-  std::function<void()> on_failure;
+  std::function<void()> on_failure;  // It is called for each failed commit.
 };
 
 // Thread-safe. Only Stop can be held up by a store that hangs.
@@ -44,7 +43,7 @@ class StoreHealth {
   void NoteFailure(const absl::Status& cause);
   void NoteRecovery();
 
-  // Returns an error that describes the hang while a commit hangs.
+  // While a commit hangs, returns an error that describes the hang.
   absl::Status CheckHang() const;
   // Returns an error while the store hangs or fails. A store that fails again
   // soon after a recovery counts as failing between the failures too.

@@ -60,8 +60,8 @@ class StoreStream : public Stream<Message>,
   };
 
   // Does a bounded amount of work towards the next message. It runs on a reader
-  // thread, never twice at once. If the stream has been silent for long,
-  // `message` is sent as a heartbeat after kPullAgain or kCaughtUp too.
+  // thread, never twice at once. When a heartbeat is due, `message` is sent
+  // even after kPullAgain or kCaughtUp.
   virtual absl::StatusOr<PullResult> Pull(Message& message) = 0;
 
   // These subscribe the stream to the commit bus: see CommitBus::Subscribe.
@@ -104,6 +104,7 @@ class StoreStream : public Stream<Message>,
 
   void OnHeartbeatAlarm() {
     mutex_.lock();
+    // The alarm may fire just after an answer has cancelled it.
     heartbeat_due_ = heartbeat_alarm_.has_value();
     WakeAndUnlock();
   }

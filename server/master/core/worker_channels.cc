@@ -5,7 +5,6 @@ namespace {
 
 constexpr size_t kMaxChannels = 10'000;
 
-// Posts what a worker sends on one channel to the input queue.
 class ChannelInbox final : public MasterInbox {
  public:
   ChannelInbox(std::shared_ptr<InputQueue> inputs, ChannelId channel,
@@ -18,8 +17,8 @@ class ChannelInbox final : public MasterInbox {
 
   // The loop closes the channel, after it has handled the earlier messages.
   void Close(absl::Status reason) override {
-    inputs_->Post(
-        {input::ChannelClosed{channel_, absl::IsInvalidArgument(reason)}});
+    inputs_->Post({input::ChannelClosed{
+        channel_, /*broke_protocol=*/absl::IsInvalidArgument(reason)}});
   }
 
  private:
@@ -74,7 +73,8 @@ void WorkerChannels::Close(ChannelId id, const absl::Status& reason) {
   lock.unlock();
   if (channel.empty()) return;
   channel.mapped()->worker->Close(reason);
-  inputs_->Post({input::ChannelClosed{id, absl::IsInvalidArgument(reason)}});
+  inputs_->Post({input::ChannelClosed{
+      id, /*broke_protocol=*/absl::IsInvalidArgument(reason)}});
 }
 
 void WorkerChannels::CloseAll(const absl::Status& reason) {

@@ -15,9 +15,10 @@ namespace drover {
 
 // The master's end of one channel.
 struct OpenChannel {
-  // Sends a message, or buffers it until MarkWelcomed. The welcome must be a
-  // channel's first message, and is sent only when the worker's arrival has
-  // been committed. Other threads learn of the worker earlier than that.
+  // Sends a message, or buffers it until MarkWelcomed. The Welcome, which
+  // answers the worker's Hello, must be a channel's first message, and is sent
+  // only when the worker's arrival has been committed. Other threads learn of
+  // the worker earlier than that.
   void SendOnceWelcomed(v1::MasterMessage message);
   void MarkWelcomed();
 
@@ -35,7 +36,8 @@ struct OpenChannel {
   std::vector<v1::MasterMessage> buffered_ DROVER_GUARDED_BY(mutex_);
 };
 
-// It is also the endpoint of a worker in this process. Thread-safe.
+// The table is also the Endpoint that the built-in worker connects to.
+// Thread-safe.
 class WorkerChannels final : public Endpoint {
  public:
   explicit WorkerChannels(std::shared_ptr<InputQueue> inputs)

@@ -16,15 +16,15 @@ namespace drover {
 // Thread-safe.
 class WorkerRequests {
  public:
-  // Is called once, with the answer, and must not block. The finding is empty
-  // if the request cannot be sent, if the channel closes, or if the answer is
-  // more than 2 seconds late.
+  // A listener is called once, with the answer, and must not block. The finding
+  // is empty if the request cannot be sent, if the channel closes, or if the
+  // answer is more than 2 seconds late.
   using OnAnswer = std::function<void(v1::Finding)>;
 
   WorkerRequests(WorkerChannels& channels, Executor& alarms)
       : channels_(channels), alarms_(alarms) {}
 
-  // Assigns the inspection an id, and sends it.
+  // Sets the inspection's id, and sends it.
   void Ask(ChannelId channel, v1::Inspection inspection, OnAnswer listener);
   // Passes a finding to the listener that waits for it, if there still is one.
   void Answer(ChannelId channel, uint64_t id, v1::Finding finding = {});
