@@ -20,8 +20,9 @@ inline constexpr size_t kMaxMessageBytes = size_t{3} << 20;
 // one worker's output adds to a commit.
 inline constexpr size_t kOutputCreditBytes = size_t{2} << 20;
 inline constexpr size_t kMaxOutputChunkBytes = size_t{256} << 10;
+// A mark (v1::OrderMark) records how the two output streams were interleaved.
 inline constexpr int kMaxMarksPerChunk = 16'384;
-// A result names at most this many killed leftover processes.
+// Leftovers are the processes that outlive a command, and are killed.
 inline constexpr int kMaxNamedLeftovers = 16;
 inline constexpr size_t kMaxDiagnosisBytes = size_t{256} << 10;
 inline constexpr int32_t kMaxCreditRunning = 131'072;

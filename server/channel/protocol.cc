@@ -33,6 +33,7 @@ absl::Status CheckOffer(const v1::Offer& offer) {
   return ValidateLabels("offer.labels", offer.labels());
 }
 
+// The upper bound keeps an offset plus a size from overflowing.
 bool IsOffset(int64_t offset) {
   return offset >= 0 && offset < std::numeric_limits<int64_t>::max() / 2;
 }
@@ -162,6 +163,7 @@ void ApplyJobLimits(v1::WorkerMessage& message) {
     if (report.has_diagnosis()) LimitDiagnosis(*report.mutable_diagnosis());
     if (report.has_progress()) LimitProgress(*report.mutable_progress());
   }
+  // A finding is the worker's answer to a request from the master.
   for (v1::Finding& finding : *message.mutable_findings()) {
     if (finding.has_diagnosis()) LimitDiagnosis(*finding.mutable_diagnosis());
   }

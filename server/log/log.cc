@@ -93,7 +93,8 @@ void Log(LogLevel level, const char* message,
   if (!IsLogged(level)) return;
   const bool json = TheLogger().format == LogFormat::kJson;
   std::string line =
-      json ? absl::StrCat("\"message\":", Render({"", message}, true))
+      json ? absl::StrCat("\"message\":",
+                          Render({"", message}, /*always_quote=*/true))
            : message;
   for (const LogField& field : fields) {
     absl::StrAppend(&line, json ? ",\"" : " ", field.key, json ? "\":" : "=",

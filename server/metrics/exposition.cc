@@ -38,6 +38,7 @@ class Families {
   }
   Families& Add(double value, Labels labels = {}) {
     ClientMetric& metric = NewSeries(std::move(labels));
+    // The family's type decides which of the two is printed.
     metric.gauge.value = metric.counter.value = value;
     return *this;
   }

@@ -16,9 +16,9 @@ struct MetricsSnapshot {
   std::string version;
   // The status of this process's worker.
   v1::Worker worker;
-  // Set if the process is only a worker.
+  // This is set if the process is only a worker.
   std::optional<MasterCount> masters;
-  // Set if the process runs a master, which a follower replica does not.
+  // This is set if the process runs a master, which a follower does not.
   std::optional<MasterStatistics> master;
   std::map<std::string_view, Histogram> call_times;
   // These are outside `master`, so that they are still reported when an outage

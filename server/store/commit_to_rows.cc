@@ -21,12 +21,11 @@ using record::Change;
 // A page is rewritten with each change to any of its jobs, so a larger result
 // goes into the table of details.
 constexpr size_t kMaxInlineDetailsBytes = 256;
-// Once a row of events has reached this size, a new row is started.
 constexpr size_t kFullEventRowBytes = size_t{32} << 10;
-// A page is trimmed each time that one of its jobs has had this many changes.
+// The histories in a page are trimmed each time that one of its jobs has had
+// this many more changes.
 constexpr uint32_t kTrimEveryChanges = 64;
 
-// Collects the rows for a series of commits.
 class RowsBuilder {
  public:
   explicit RowsBuilder(const StoreHead& head) { rows_.head = head; }
@@ -41,6 +40,7 @@ class RowsBuilder {
     }
     for (const record::Resource& resource : commit.resources) {
       rows_.entries.push_back({EntryKind::kResource, resource.name()});
+      // `gates` are the counts of hangs. A resource with none is removed.
       if (!resource.gates().empty())
         rows_.entries.back().value = resource.SerializeAsString();
     }
@@ -105,7 +105,7 @@ class RowsBuilder {
     rows_.entries.back().value = dependency_link.SerializeAsString();
   }
 
-  // Adds a change. A diagnosis or a large result is moved to a row of details.
+  // Moves a diagnosis or a large result to a row of details.
   void Add(const Change& change) {
     rows_.head.last_change = ChangeId(change.id());
     // The change that marks a round of retention only advances the change id.
@@ -146,7 +146,8 @@ class RowsBuilder {
     const std::string_view packed = Pack(change, last_page_->log);
     if (!change.hidden()) EventRowFor(change) += packed;
     last_page_->states |= StateBit(change.state());
-    if (change.revision() == 1 || change.revived()) ++last_page_->opened;
+    const bool is_new_or_reopened = change.revision() == 1 || change.revived();
+    if (is_new_or_reopened) ++last_page_->opened;
     if (!IsOpen(change)) --last_page_->opened;
     if (change.revision() % kTrimEveryChanges == 0) pages_to_trim_.insert(id);
   }

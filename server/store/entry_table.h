@@ -19,7 +19,7 @@ std::string KeyOfDependencyLink(JobId dependency, JobId dependant);
 JobId JobOfKey(std::string_view key);
 JobId DependantOfKey(std::string_view link_key);
 
-// These return all the entries whose keys start with `prefix`, in order of key.
+// These return their results in order of key.
 absl::StatusOr<std::vector<EntryRow>> EntriesWithPrefix(
     Snapshot& snapshot, EntryKind kind, const std::string& prefix);
 absl::StatusOr<std::vector<SavedState>> SavedStatesWithPrefix(

@@ -15,7 +15,6 @@ inline absl::Status StaleEpochError() {
   return absl::AbortedError("another master leads");
 }
 
-// Refuses a database that a later release has migrated.
 inline absl::Status SchemaTooNewError(const std::string& database,
                                       int64_t version, size_t newest_known) {
   return absl::FailedPreconditionError(

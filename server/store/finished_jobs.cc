@@ -63,6 +63,7 @@ absl::StatusOr<OutcomeLookup> LookUpOutcomes(JobReader& reader,
                                              std::span<const JobId> jobs) {
   OutcomeLookup lookup{.as_of = reader.head().last_change};
   lookup.outcomes.reserve(jobs.size());
+  // A job that the store does not know is left with the default outcome.
   for (const JobId job : jobs) lookup.outcomes.try_emplace(job);
   const auto add_outcome = [&](record::Change last) -> absl::Status {
     if (last.state() == v1::Job::FAILED)

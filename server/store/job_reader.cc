@@ -65,6 +65,8 @@ PageQuery QueryFor(const v1::JobFilter& filter, const JobReader::Scan& scan) {
   // Every job has been ACCEPTED, so that state selects every page.
   if (filter.states().empty()) query.states = StateBit(v1::Job::ACCEPTED);
   for (const int number : filter.states()) {
+    // Only open jobs can be in an unfinished state, and their pages are
+    // indexed.
     const auto state = static_cast<v1::Job::State>(number);
     query.open = query.open || !IsFinished(state);
     query.states |= IsFinished(state) ? StateBit(state) : 0;
@@ -166,6 +168,7 @@ absl::StatusOr<const JobReader::CachedSpecs*> JobReader::LoadSpecs(JobId job) {
 
   CachedSpecs loaded;
   DROVER_ASSIGN_OR_RETURN(loaded.row, snapshot_->Specs(job));
+  // The rows of one batch share its parsed defaults.
   if (before != nullptr && before->row.defaults == loaded.row.defaults) {
     loaded.defaults = before->defaults;
     loaded.defaults_bytes = before->defaults_bytes;
@@ -271,6 +274,7 @@ absl::StatusOr<v1::Job> JobReader::DescribeJob(JobId id) {
 
 absl::Status JobReader::DescribeEvent(Change& change, bool with_result,
                                       v1::Event& event) {
+  // Only the event of a completed job can do without its details.
   if (with_result || change.state() != v1::Job::COMPLETED)
     DROVER_RETURN_IF_ERROR(LoadDetails(change));
   DROVER_RETURN_IF_ERROR(LoadWorkerName(WorkerId(change.worker())));
@@ -284,7 +288,7 @@ absl::StatusOr<std::vector<JobId>> JobReader::Find(const v1::JobFilter& filter,
                                                    size_t limit, Scan& scan) {
   const PageQuery query = QueryFor(filter, scan);
   DROVER_ASSIGN_OR_RETURN(const auto pages, snapshot_->Pages(query));
-  const size_t enough_read = spec_bytes_read_ + kSpecBytesPerScan;
+  const size_t read_limit = spec_bytes_read_ + kSpecBytesPerScan;
   std::vector<JobId> found;
   for (const PageRow& page : pages) {
     DROVER_ASSIGN_OR_RETURN(std::vector<Change> changes, LastChanges(page.log));
@@ -293,7 +297,7 @@ absl::StatusOr<std::vector<JobId>> JobReader::Find(const v1::JobFilter& filter,
       const JobId job(last.job_id());
       if (scan.descending ? job > scan.next : job < scan.next) continue;
       scan.next = job;
-      if (spec_bytes_read_ >= enough_read) return found;
+      if (spec_bytes_read_ >= read_limit) return found;
       if (MatchesState(filter, last.state())) {
         DROVER_ASSIGN_OR_RETURN(const bool matches, SpecMatches(filter, job));
         if (matches && found.size() == limit) return found;
@@ -302,6 +306,7 @@ absl::StatusOr<std::vector<JobId>> JobReader::Find(const v1::JobFilter& filter,
       scan.next = scan.descending ? job - 1 : job + 1;
     }
   }
+  // With fewer pages than its limit, the query has covered its whole range.
   if (std::ssize(pages) < kPagesPerQuery) {
     DROVER_ASSIGN_OR_RETURN(scan.next, NextJobBeyond(query));
   }

@@ -21,12 +21,11 @@ namespace drover {
 // still held by a worker. The scheduler keeps only open jobs in memory.
 bool IsOpen(const record::Change& change);
 
-// Splits a page's log into the histories of its jobs.
+// `log` is the packed changes that one page holds.
 absl::StatusOr<std::map<JobId, History>> SplitPage(std::string_view log);
 
-// The defaults of a job's batch.
 struct BatchDefaults {
-  // The batch's first job, or no id if the batch has no defaults.
+  // The batch's first job, or 0 if the batch has no defaults.
   JobId first;
   const v1::JobSpec* spec = nullptr;
 };
@@ -38,8 +37,7 @@ class JobReader {
  public:
   using Visitor = absl::FunctionRef<absl::Status(const record::Change& last)>;
 
-  // The position of a search with Find. The search is over when `next` is no
-  // id.
+  // The position of a search with Find. `next` is 0 when the search is over.
   struct Scan {
     JobId next;
     bool descending = false;
@@ -113,16 +111,15 @@ class JobReader {
   // on this reader.
   absl::StatusOr<const CachedSpecs*> LoadSpecs(JobId job);
   // Returns the job id at which a search continues after the range that `query`
-  // covered, or no id if there are no more pages.
+  // covered, or 0 if there are no more pages.
   absl::StatusOr<JobId> NextJobBeyond(const PageQuery& query);
   absl::Status LoadWorkerName(WorkerId worker);
-  // Visits the known jobs, and returns the first unknown job, if there is one.
+  // Returns the first unknown job, if there is one.
   absl::StatusOr<std::optional<JobId>> VisitAndFindUnknown(
       std::span<const JobId> jobs, Visitor visit);
   absl::Status NotFoundError(JobId job) const;
 
   std::unique_ptr<Snapshot> snapshot_;
-  // The page that `cached_histories_` was read from.
   std::optional<PageId> cached_page_;
   std::map<JobId, History> cached_histories_;
   std::map<JobId, CachedSpecs> cached_specs_;

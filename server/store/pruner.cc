@@ -17,8 +17,6 @@ bool HasChange(const History& history, ChangeId change) {
                                     &record::Change::id);
 }
 
-// Loads the affected pages, edits them in memory, and records the removals.
-//
 // Both a job's history and an event can refer to a row of details. The row is
 // removed when the second of those references goes.
 class Pruner {
@@ -102,7 +100,6 @@ class Pruner {
     return &entry->second;
   }
 
-  // Removes a job's history, details, output and dependency links.
   absl::Status RemoveJob(JobId job) {
     DROVER_ASSIGN_OR_RETURN(Page * page, Load(PageOf(job)));
     const auto removed = page->histories.extract(job);
@@ -116,15 +113,18 @@ class Pruner {
 
     constexpr int32_t kEveryAttempt = std::numeric_limits<int32_t>::max();
     std::vector<OutputRemoval>& output = rows_.removed_output;
+    // Consecutive jobs share one removal.
     if (output.empty() || output.back().last + 1 != job)
       output.push_back({.first = job});
     output.back().last = job;
     output.back().end_attempt = kEveryAttempt;
 
-    // Only a job that finished while it waited for dependencies has links.
+    // Only a job that finished while it waited for dependencies (`blocked`) has
+    // links.
     if (!history.back().blocked()) return absl::OkStatus();
     const absl::StatusOr<StoredJob> stored =
         reader_.ReadStoredJob(history.back());
+    // A damaged spec cannot name the links, but must not stop retention.
     if (absl::IsDataLoss(stored.status())) return absl::OkStatus();
     DROVER_RETURN_IF_ERROR(stored.status());
     for (const JobId dependency : stored->dependencies)

@@ -23,10 +23,10 @@ constexpr size_t kWorkersPerRound = 256;
 // spec and output.
 absl::StatusOr<int64_t> BytesFreedWith(JobReader& reader,
                                        record::Change& event) {
-  constexpr size_t kEventBytes = 80;
+  constexpr size_t kTypicalEventBytes = 80;
   const int64_t kept = event.has_keep_output_bytes() ? event.keep_output_bytes()
                                                      : kDefaultKeptOutputBytes;
-  size_t bytes = kEventBytes;
+  size_t bytes = kTypicalEventBytes;
   // A damaged row counts as empty, and is removed with its job like any other.
   if (event.details_apart()) {
     const absl::Status loaded = reader.LoadDetails(event);
@@ -77,6 +77,7 @@ absl::StatusOr<std::vector<JobId>> AdvanceHorizon(JobReader& reader,
       const JobId job(event.job_id());
       if (event.details_apart())
         removal.events_with_details.emplace_back(job, ChangeId(event.id()));
+      // The job was queued again here, so its earlier attempts' output can go.
       if (event.state() == v1::Job::ACCEPTED && event.attempt() > 1)
         removal.old_attempts[job] = event.attempt();
       if (IsFinished(event.state())) finished.push_back(job);
@@ -96,6 +97,7 @@ absl::StatusOr<absl::flat_hash_set<JobId>> FindLinkedDependencies(
     Snapshot& snapshot, std::span<const JobId> jobs, ChangeId horizon) {
   constexpr size_t kLinksPerQuery = 64;
   absl::flat_hash_set<JobId> linked;
+  // The first key that has not been read. One query may cover several jobs.
   std::string from;
   DependencyLink dependency_link;
   for (const JobId job : jobs) {
@@ -127,14 +129,14 @@ absl::StatusOr<std::vector<JobId>> FindExpired(JobReader& reader,
       reader.VisitKnown(jobs, [&](const record::Change& last) -> absl::Status {
         const JobId job(last.job_id());
         if (!IsFinished(last.state())) return absl::OkStatus();
-        ChangeId event(last.id());
+        ChangeId last_event(last.id());
         if (last.hidden()) {
           DROVER_ASSIGN_OR_RETURN(const History history, reader.HistoryOf(job));
           for (const record::Change& change : history) {
-            if (!change.hidden()) event = ChangeId(change.id());
+            if (!change.hidden()) last_event = ChangeId(change.id());
           }
         }
-        if (event <= horizon) expired.push_back(job);
+        if (last_event <= horizon) expired.push_back(job);
         return absl::OkStatus();
       }));
   std::ranges::sort(expired);
@@ -150,6 +152,8 @@ absl::StatusOr<std::optional<Removal>> RemovalPlanner::Plan(
   DROVER_ASSIGN_OR_RETURN(std::vector<JobId> jobs,
                           AdvanceHorizon(reader, rules, now, space, removal));
 
+  // The next few retained jobs are candidates too, unless they are still
+  // needed.
   DROVER_ASSIGN_OR_RETURN(
       const auto rows, reader.snapshot().Entries(EntryKind::kRetainedJob,
                                                  KeyOfJob(next_retained_), "",

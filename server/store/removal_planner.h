@@ -32,7 +32,7 @@ class RemovalPlanner {
 
  private:
   // Examines the next few worker records, and adds to `removal` the workers
-  // that had gone before the oldest event that is kept.
+  // that left before the oldest event that is kept.
   absl::Status FindGoneWorkers(JobReader& reader, Removal& removal);
 
   // The positions at which the next round continues in the list of retained

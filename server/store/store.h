@@ -22,10 +22,10 @@
 
 namespace drover {
 
-// A page is the row that holds the changes of kJobsPerPage consecutive jobs.
-// That number is part of the stored format. A row of quick jobs fits in one of
-// SQLite's disk pages, so the commit of a single job rewrites no more than
-// that.
+// A page is the row that holds the changes of kJobsPerPage consecutive jobs,
+// packed into one string, its log. kJobsPerPage is part of the stored format. A
+// page of quick jobs fits in one of SQLite's disk pages, so the commit of a
+// single job rewrites only that one.
 using PageId = Id<struct PageTag, int64_t>;
 inline constexpr int64_t kJobsPerPage = 32;
 inline PageId PageOf(JobId job) { return PageId(job.value() / kJobsPerPage); }
@@ -36,7 +36,7 @@ inline uint32_t StateBit(v1::Job::State state) { return uint32_t{1} << state; }
 // removed, but is never changed.
 struct SpecRow {
   JobId first;
-  // The key of the batch's DefaultsRow, or no id if the batch has no defaults.
+  // The key of the batch's DefaultsRow, or 0 if the batch has no defaults.
   JobId defaults;
   std::string specs;
 };
@@ -54,14 +54,13 @@ struct DefaultsRow {
   std::string_view spec;
 };
 
-// An update of one page.
 struct PageWrite {
   PageId page;
   // Packed changes. They are appended to the page's log, or replace the log if
   // `replace` is set. Replacing the log with an empty one removes the page.
   std::string log;
   bool replace = false;
-  // Is added to the page's count of open jobs. A job is open while it is
+  // How much the page's count of open jobs changes. A job is open while it is
   // unfinished or held by a worker.
   int32_t opened = 0;
   // StateBits to add to the set of states that the page's jobs have been in.
@@ -147,7 +146,6 @@ struct OutputRemoval {
   int32_t end_attempt = 0;
 };
 
-// Everything that one Store::Write adds, updates and removes.
 struct Rows {
   // The store's head after the write. Its epoch must be the store's current
   // one. The event rows up to its horizon are removed.

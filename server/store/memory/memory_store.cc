@@ -158,7 +158,7 @@ class MemoryStore final : public Store {
   }
 
   absl::Status Write(Rows rows) override {
-    const MutexLock entry(entry_mutex_);
+    const MutexLock turn(turnstile_);
     const std::unique_lock lock(mutex_);
     if (rows.head.epoch != tables_.head.epoch) return StaleEpochError();
     tables_.head = rows.head;
@@ -185,12 +185,11 @@ class MemoryStore final : public Store {
   }
 
   absl::StatusOr<std::unique_ptr<Snapshot>> Read() override {
-    const MutexLock entry(entry_mutex_);
+    const MutexLock turn(turnstile_);
     return std::make_unique<MemorySnapshot>(mutex_, tables_);
   }
 
  private:
-  // Replaces `stored` with `value`, and updates the count of bytes.
   void Replace(std::string& stored, std::string value) {
     tables_.bytes += std::ssize(value) - std::ssize(stored);
     stored = std::move(value);
@@ -260,6 +259,7 @@ class MemoryStore final : public Store {
     for (const SpecRow& row : rows.removed_specs) {
       if (const auto gone = tables_.specs.extract(row.first))
         tables_.bytes -= std::ssize(gone.mapped().specs);
+      // The defaults go with their batch's last row of specs.
       const auto next = tables_.specs.lower_bound(row.defaults);
       if (next == tables_.specs.end() || next->second.defaults != row.defaults)
         Erase(tables_.defaults, row.defaults);
@@ -282,7 +282,7 @@ class MemoryStore final : public Store {
 
   // Read and Write take this before `mutex_`. A writer holds it while it waits,
   // which keeps new readers out, so overlapping readers cannot starve writers.
-  Mutex entry_mutex_;
+  Mutex turnstile_;
   // Guards `tables_`. It is not an annotated Mutex, because several snapshots
   // hold it at once, each for its lifetime, which Clang cannot check.
   std::shared_mutex mutex_;

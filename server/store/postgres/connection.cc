@@ -89,7 +89,8 @@ Keywords DefaultsNotSetBy(const std::string& uri) {
   return left;
 }
 
-// Receives the server's notices, and sets Connection::unreplicated_.
+// Receives the server's notices, and sets Connection::unreplicated_ if one
+// comes from PostgreSQL's function that waits for a synchronous standby.
 void NoteCancelledWait(void* unreplicated, const PGresult* notice) {
   const char* source = PQresultErrorField(notice, PG_DIAG_SOURCE_FUNCTION);
   if (source != nullptr && std::string_view(source) == "SyncRepWaitForLSN")

@@ -75,10 +75,10 @@ class QueryResult {
 // After an error it must be discarded.
 class Connection {
  public:
-  // Is polled during a wait, and returns an error to cancel the wait.
+  // This is polled during a wait, and returns an error to cancel the wait.
   using CancelCheck = absl::FunctionRef<absl::Status()>;
 
-  // These connect. They wait as long as libpq's timeouts allow, unless
+  // These wait as long as libpq's timeouts allow, unless
   // `check_cancelled` ends the wait sooner.
   static absl::StatusOr<std::unique_ptr<Connection>> Open(const Target& target);
   static absl::StatusOr<std::unique_ptr<Connection>> Open(

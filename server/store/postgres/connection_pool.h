@@ -1,4 +1,5 @@
-// The connections that the PostgreSQL store uses during one term as leader.
+// The connections that the PostgreSQL store uses during one term as leader
+// (see election.h).
 #pragma once
 
 #include <chrono>
@@ -27,7 +28,6 @@ class ConnectionPool {
   absl::StatusOr<QueryResult> Begin(const std::vector<Statement>& statements,
                                     std::chrono::seconds limit, bool retryable,
                                     std::unique_ptr<Connection>& connection);
-  // Runs statements on the caller's connection. See Connection::Run.
   absl::StatusOr<QueryResult> Run(
       const std::vector<Statement>& statements, std::chrono::seconds limit,
       std::unique_ptr<Connection>& connection,

@@ -32,7 +32,8 @@ struct TableToCopy {
 constexpr auto kTablesToCopy = std::to_array<TableToCopy>({
     {"drover_specs", "SELECT first_job, defaults, specs FROM specs", 2, 1},
     {"drover_defaults", "SELECT first_job, spec FROM defaults", 1, 1},
-    {"drover_pages", "SELECT page, open, states, log FROM pages", 3, 1, 0},
+    {"drover_pages", "SELECT page, open, states, log FROM pages", 3, 1,
+     /*overhead=*/0},
     {"drover_events", "SELECT last_change, log FROM events", 1, 1},
     {"drover_details", "SELECT change, details FROM details", 1, 1},
     {"drover_requests",

@@ -126,6 +126,8 @@ void Election::KeepRenewing(const std::stop_token& stop) {
           {{"why", std::string(renewed.status().message())}});
     }
     lock.lock();
+    // A late answer does not revive a term that has lapsed. An answer with no
+    // row means that another replica has taken over.
     if (renewed.ok() && steady_clock::now() < certain_until_)
       certain_until_ = renewed->size() > 0 ? asked + kCertainFor : TimePoint();
   }

@@ -29,8 +29,8 @@ struct Leader {
   bool is_self = false;
 };
 
-// CurrentLeader, TryToLead and Resign are for one thread, which must resign
-// between two terms and must not call the first two while it leads.
+// Only one thread may call CurrentLeader, TryToLead and Resign. Once it has won
+// a term, it must call Resign before either of the other two.
 class Election {
  public:
   // A leader that has not renewed its term for this long can be replaced.
@@ -58,7 +58,6 @@ class Election {
   // Once it has failed, it fails until the next term. It is thread-safe, and
   // never waits.
   absl::Status CheckLeading() const;
-  // Returns the secret of this replica's current term.
   const std::string& secret() const { return secret_; }
 
  private:

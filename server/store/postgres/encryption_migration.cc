@@ -35,11 +35,11 @@ absl::Status EncryptColumn(Connection& connection, const char* table,
     std::vector<Statement> updates;
     for (int row = 0; row < rows.size(); ++row) {
       after = rows.Integer(row, 0);
-      const std::string clear = rows.Bytes(row, 1);
+      const std::string plain = rows.Bytes(row, 1);
       DROVER_ASSIGN_OR_RETURN(const std::string encrypted,
-                              encrypt(keys, clear));
-      if (encrypted == clear) continue;
-      growth += std::ssize(encrypted) - std::ssize(clear);
+                              encrypt(keys, plain));
+      if (encrypted == plain) continue;
+      growth += std::ssize(encrypted) - std::ssize(plain);
       updates.push_back({update, {after, encrypted}});
     }
     DROVER_RETURN_IF_ERROR(connection.Run(updates, kTimeLimit).status());

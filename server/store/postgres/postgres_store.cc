@@ -55,6 +55,8 @@ class RecentFailures {
   absl::Status last_ DROVER_GUARDED_BY(mutex_);
 };
 
+// Queries of entries also compare substr(key, 1, 1024), because only that part
+// of a key is indexed.
 class PostgresSnapshot final : public Snapshot {
  public:
   // `connection` must be in the transaction in which `head` was read.
@@ -234,7 +236,7 @@ class PostgresStore final : public Store {
     statements.push_back(
         {TerminateWritersSql("drover_head", kIsLeader), {secret_}});
     // If this replica is not the leader, the epoch becomes NULL, which fails.
-    // The last column identifies this database and table.
+    // The last column is a hash of the ids of this database and table.
     statements.push_back(
         {absl::StrCat("UPDATE drover_head SET epoch = CASE WHEN", kIsLeader,
                       " THEN epoch + 1 END RETURNING ", kHeadColumns,
@@ -251,7 +253,7 @@ class PostgresStore final : public Store {
     head_ = HeadOf(head);
     durable_until_ = kAllDurable;
     // A copy of the tables has the same store id but belongs to another master,
-    // so the identity of the database and the table is mixed in.
+    // so that hash is mixed in. The result must not be 0, which means no set.
     replica_set_ = std::max(
         1U, head_.store_id ^ static_cast<uint32_t>(head.Integer(0, 6)));
     return head_;

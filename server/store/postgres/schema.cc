@@ -88,7 +88,8 @@ std::string SelectTimeouts(std::chrono::seconds statement,
 
 std::vector<Statement> BeginWriting(std::chrono::seconds limit) {
   // synchronous_commit is set to "on", unless it has the only stronger value,
-  // "remote_apply". Warnings are enabled because Connection depends on one.
+  // "remote_apply". Warnings are enabled because only a warning tells
+  // Connection that a commit has not reached the standby.
   return {{"BEGIN ISOLATION LEVEL READ COMMITTED"},
           {SelectTimeouts(limit, limit, std::chrono::seconds(30)) +
            ", set_config('client_min_messages', 'warning', true),"

@@ -25,11 +25,9 @@ inline constexpr std::chrono::seconds kBriefLimit{5};
 inline constexpr std::chrono::seconds kLongLimit{60};
 
 // These begin a transaction that is independent of the database's default
-// settings. The database ends the transaction if this process freezes in it, or
-// if a statement takes longer than `limit`, by when the caller has given up.
-//
-// A writing transaction commits durably, also on a synchronous standby. A
-// reading transaction sees a single snapshot.
+// settings. The database ends it if this process freezes in it, or if a
+// statement outlasts `limit`, by when the caller has given up. A write commits
+// durably, also on a synchronous standby. A read sees a single snapshot.
 std::vector<Statement> BeginWriting(std::chrono::seconds limit);
 std::vector<Statement> BeginReading(std::chrono::seconds limit);
 

@@ -18,7 +18,7 @@ class TransactionBuilder {
   std::vector<Statement> Build(const Rows& rows, ChangeId horizon) && {
     // The update of the head runs first, but is filled in last, when the number
     // of added bytes is known.
-    const size_t fence = statements_.size();
+    const size_t head_update = statements_.size();
     statements_.emplace_back();
     AddBatches(rows);
     AddRequests(rows);
@@ -32,7 +32,7 @@ class TransactionBuilder {
     // A stale epoch sets the column to NULL, which is an error and so aborts
     // the whole transaction.
     const StoreHead& head = rows.head;
-    statements_[fence] = {
+    statements_[head_update] = {
         "UPDATE drover_head SET epoch = CASE epoch WHEN $1 THEN epoch END,"
         " last_job = $2, last_change = $3, horizon = $4, bytes = bytes + $5",
         {head.epoch.value(), head.last_job.value(), head.last_change.value(),
@@ -102,7 +102,7 @@ class TransactionBuilder {
       counts.push_back(row->jobs.count);
       times.push_back(ToMicros(row->time));
       ids.push_back(CountBytes(id));
-      duplicates.push_back(CountBytes(row->duplicates, 0));
+      duplicates.push_back(CountBytes(row->duplicates, /*overhead=*/0));
     }
     // Deletes the requests that are replaced, and up to twice as many expired
     // ones as are added. That keeps up with expiry at a bounded cost.
@@ -126,7 +126,7 @@ class TransactionBuilder {
       pages.push_back(write.page.value());
       opened.push_back(write.opened);
       states.push_back(write.states);
-      logs.push_back(CountBytes(write.log, 0));
+      logs.push_back(CountBytes(write.log, /*overhead=*/0));
     }
     if (!replaced.empty())
       SubtractSizes(
@@ -165,7 +165,7 @@ class TransactionBuilder {
         written.push_back(key);
         if (!write->value) continue;
         keys.push_back(CountBytes(key));
-        values.push_back(CountBytes(*write->value, 0));
+        values.push_back(CountBytes(*write->value, /*overhead=*/0));
       }
       const auto number = static_cast<int64_t>(kind);
       Delete(
@@ -200,6 +200,8 @@ class TransactionBuilder {
     Insert("drover_output", {jobs, attempts, streams, starts, data, marks});
   }
 
+  // Deletes the chunks that begin in the cut, puts back any part that lies
+  // beyond it, and corrects the store's size for both.
   void AddCut(const OutputCut& cut) {
     statements_.push_back(
         {"WITH gone AS (DELETE FROM drover_output"

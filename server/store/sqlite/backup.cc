@@ -54,6 +54,8 @@ absl::StatusOr<std::string> SqliteBackup::NextPiece() {
 
 void SqliteBackup::Abandon() {
   abandoned_ = true;
+  // If a call is running, it is interrupted, and ends the transaction at its
+  // next check.
   if (mutex_.try_lock()) {
     CheckNotAbandoned().IgnoreError();
     mutex_.unlock();

@@ -42,7 +42,7 @@ class SqliteBackup final : public Backup {
   JobId last_job_;
   std::atomic<bool> abandoned_ = false;
   std::atomic<bool> holds_file_ = true;
-  // It also guards every use of `db_` except Interrupt.
+  // This also guards every use of `db_` except Interrupt.
   Mutex mutex_;
   int64_t offset_ DROVER_GUARDED_BY(mutex_) = 0;
 };

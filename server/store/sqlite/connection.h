@@ -21,7 +21,8 @@ struct sqlite3_stmt;
 namespace drover {
 
 // A connection to a database file, for one thread at a time. It adds the SQL
-// function checksum(earlier, values...), which computes a RowChecksum.
+// function checksum(earlier, values...), which adds the values to
+// RowChecksum(earlier).
 class SqliteConnection {
  public:
   // Strings are bound as blobs.
@@ -35,7 +36,6 @@ class SqliteConnection {
     explicit Row(sqlite3_stmt* statement) : statement_(statement) {}
     int64_t Integer(int column) const;
     std::string Bytes(int column) const { return std::string(View(column)); }
-    // Returns the total size of the row's blobs.
     int64_t BlobBytes() const;
     // Returns whether the column `sum` holds the checksum of the other columns,
     // from `first_column` on.

@@ -15,6 +15,7 @@ namespace {
 
 constexpr int64_t kDiskBlockBytes = 4096;
 
+// Rounds down to whole blocks. The limit keeps sums from overflowing.
 int64_t InWholeBlocks(uintmax_t bytes) {
   constexpr uintmax_t kLimit = std::numeric_limits<int64_t>::max() / 2;
   return static_cast<int64_t>(std::min(bytes, kLimit)) / kDiskBlockBytes *
@@ -79,7 +80,8 @@ DiskSpace DiskReserve::Refill() {
   }
   if (error) return {.disk_bytes = disk_bytes_};
   // The size is the largest seen. A volume can be enlarged, but a ZFS dataset
-  // also shrinks as others fill its pool, which must not lower the size cap.
+  // also shrinks as others fill its pool, which must not lower retention's size
+  // cap.
   disk_bytes_ = std::max(disk_bytes_, InWholeBlocks(disk.capacity));
   // If the reserve could not allocate the space that is reported free, as under
   // a quota, then neither can the store.
@@ -90,7 +92,7 @@ DiskSpace DiskReserve::Refill() {
           .reserve_bytes = full_bytes_};
 }
 
-void DiskReserve::ReplaceIfRemoved() {
+void DiskReserve::CloseIfRemoved() {
   if (struct stat status;
       fd_.valid() && fstat(fd_.get(), &status) == 0 && status.st_nlink == 0) {
     fd_ = Descriptor();

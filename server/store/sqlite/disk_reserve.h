@@ -31,9 +31,9 @@ class DiskReserve {
   // Grows the reserve towards its full size as far as the disk allows, and
   // returns the disk space after that.
   DiskSpace Refill();
-  // If somebody has deleted the file, closes it so that its space is freed and
-  // the next Refill creates a new one.
-  void ReplaceIfRemoved();
+  // Closing a file that somebody has deleted frees its space, and makes the
+  // next Refill create a new one.
+  void CloseIfRemoved();
 
  private:
   void Open(int flags);

@@ -55,8 +55,8 @@ absl::Status CopyRows(SqliteConnection& db, const Keyring& keys) {
 absl::Status FillStagedFile(const std::string& staged,
                             const std::filesystem::path& file, uintmax_t bytes,
                             bool is_backup, const Keyring& keys) {
-  std::error_code unknown;
-  if (std::filesystem::space(file, unknown).available < bytes)
+  std::error_code ignored;
+  if (std::filesystem::space(file, ignored).available < bytes)
     return absl::ResourceExhaustedError("the disk is too full");
   DROVER_ASSIGN_OR_RETURN(const auto db, ConnectToStaged(staged));
   DROVER_RETURN_IF_ERROR(
@@ -66,6 +66,7 @@ absl::Status FillStagedFile(const std::string& staged,
   DROVER_RETURN_IF_ERROR(CopyRows(*db, keys));
   DROVER_RETURN_IF_ERROR(db->RunScript("DETACH old"));
   DROVER_RETURN_IF_ERROR(Migrate(*db, SqliteMigrations()));
+  // A backup is recognized by not being in WAL mode.
   if (is_backup) return absl::OkStatus();
   DROVER_RETURN_IF_ERROR(db->RunScript("PRAGMA journal_mode = WAL"));
   // SQLite would apply the old file's WAL to the new file. The last connection

@@ -62,6 +62,7 @@ absl::StatusOr<std::set<std::string>> QueuesWithAtMostOnceJobs(Store& store) {
 absl::Status AdjustAfterRestore(SqliteConnection& writer, Store& store,
                                 SqliteHead head, JobId last_job_seen) {
   DROVER_ASSIGN_OR_RETURN(const auto queues, QueuesWithAtMostOnceJobs(store));
+  // XOR with a number other than 0 always gives a different id.
   head.store_id ^= std::max<uint32_t>(1, std::random_device()());
   head.last_job = std::max(head.last_job, last_job_seen) + kIdsSkippedByRestore;
   Rows rows{.head = head};
@@ -138,7 +139,7 @@ absl::StatusOr<std::unique_ptr<SqliteConnection>> OpenForWriting(
     DROVER_RETURN_IF_ERROR(CreateStore(target));
     Log(LogLevel::kInfo, "began an empty store", {{"file", name}});
   }
-  // Given such a file, SQLite would delete the WAL and begin a new database.
+  // Given a smaller file, SQLite would delete the WAL and begin a new database.
   if (SizeOrZero(file) < kSmallestDatabaseBytes)
     return MissingOrEmptyError(name);
 
@@ -185,6 +186,7 @@ absl::StatusOr<std::unique_ptr<SqliteConnection>> OpenForWriting(
     DROVER_RETURN_IF_ERROR(SetUpWriter(*writer));
   }
   DROVER_RETURN_IF_ERROR(Migrate(*writer, SqliteMigrations()));
+  // A new store has had no epoch, so this one has been restored.
   if (!matches_mark && head.epoch) {
     DROVER_RETURN_IF_ERROR(AdjustAfterRestore(*writer, store, head,
                                               mark ? mark->last_job : JobId()));

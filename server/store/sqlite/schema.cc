@@ -91,8 +91,8 @@ absl::StatusOr<size_t> SchemaVersion(SqliteConnection& connection,
       const int64_t tables,
       connection.QueryInteger("SELECT count(*) FROM sqlite_schema"));
   const std::string& file = connection.file();
-  if (version < 0 ||
-      (application_id != kApplicationId && (tables > 0 || version > 0))) {
+  const bool is_blank = tables == 0 && version == 0;
+  if (version < 0 || (application_id != kApplicationId && !is_blank)) {
     return absl::FailedPreconditionError(
         absl::StrCat(file, " is not a Drover database"));
   }

@@ -70,6 +70,7 @@ absl::Status SqliteScrubber::Advance(SqliteConnection& db, Scan& scan,
     bytes -= kLookupBytes + row.BlobBytes();
     return bytes > 0;
   };
+  // The key is copied, because `check` changes it while it is bound.
   const std::string after = scan.last_key_bytes;
   DROVER_RETURN_IF_ERROR(
       db.Query(scan.query.c_str(), {scan.last_key_number, after}, check));

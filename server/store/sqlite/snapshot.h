@@ -32,7 +32,6 @@ class SqliteReaderPool {
   absl::Status Reserve(size_t count);
 
   absl::StatusOr<std::unique_ptr<Snapshot>> Read();
-  // Takes back the connection of a snapshot that has ended.
   void Return(std::unique_ptr<SqliteConnection> connection);
 
  private:

@@ -20,7 +20,7 @@
 namespace drover {
 namespace {
 
-// This is more than the number of a master's threads that read the store.
+// A master has fewer threads than this that read the store.
 constexpr size_t kReservedReaders = 10;
 
 constexpr int64_t kScrubBytesPerSecond = 4 * kMiB;
@@ -38,8 +38,8 @@ class SqliteStore final : public Store {
     const MutexLock lock(mutex_);
     DROVER_ASSIGN_OR_RETURN(auto connection,
                             OpenForWriting(file_, keys, *this, mark_file_));
-    // This read creates the WAL and its index, which must happen before Start
-    // lets the reserve take back its disk space.
+    // The read below creates the WAL and its index, which must happen before
+    // Start lets the reserve take back its disk space.
     DROVER_ASSIGN_OR_RETURN(background_, SqliteConnection::Open(file_));
     DROVER_RETURN_IF_ERROR(ReadHead(*background_).status());
     DROVER_RETURN_IF_ERROR(writer_.Start(std::move(connection)));

@@ -85,6 +85,8 @@ absl::Status WriteOutput(SqliteConnection& db, const Rows& rows) {
          chunk.offset, chunk.data, chunk.marks}));
   }
   for (const auto& [key, from, to] : rows.cuts) {
+    // This deletes the chunks that lie inside the cut, and then shortens the
+    // one that crosses its end.
     for (const char* sql :
          {"DELETE FROM output WHERE job = ?1 AND attempt = ?2 AND stream = ?3"
           " AND start >= ?4 AND start < ?5 AND start + length(data) <= ?5",
@@ -105,6 +107,7 @@ absl::Status RemoveRows(SqliteConnection& db, const Rows& rows) {
   for (const SpecRow& row : rows.removed_specs) {
     DROVER_RETURN_IF_ERROR(
         db.Run("DELETE FROM specs WHERE first_job = ?", {row.first.value()}));
+    // The defaults go with their batch's last row of specs.
     if (!row.defaults) continue;
     DROVER_RETURN_IF_ERROR(
         db.Run("DELETE FROM defaults WHERE first_job = ?1 AND ?1 IS NOT "

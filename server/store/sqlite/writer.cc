@@ -82,13 +82,13 @@ absl::Status SqliteWriter::Commit(
   absl::Status status = db_->Transact(write);
   // While the disk is full, this frees space and tries again. Truncating the
   // WAL abandons any backup, so most of the reserve is released before that.
-  int64_t more = wal_limit_ / 16;
+  int64_t release_bytes = wal_limit_ / 16;
   for (bool truncated = false; absl::IsResourceExhausted(status);) {
     if (!truncated && reserve_.held_bytes() <= wal_limit_ / 8) {
       TruncateWal();
       truncated = true;
-    } else if (reserve_.Release(more)) {
-      more *= 2;
+    } else if (reserve_.Release(release_bytes)) {
+      release_bytes *= 2;
     } else {
       // The failed tries have left their pages in the WAL's file.
       TruncateWal();
@@ -164,7 +164,7 @@ bool SqliteWriter::TryCheckpoint(int mode, std::chrono::milliseconds max_wait) {
     wal_bytes_ = 0;
     if (mode == SQLITE_CHECKPOINT_TRUNCATE) {
       wal_file_bytes_ = 0;
-      vacuumed_ = false;
+      shrink_pending_ = false;
     }
   }
   RefillReserve();
@@ -178,14 +178,13 @@ bool SqliteWriter::TryCheckpoint(int mode, std::chrono::milliseconds max_wait) {
 void SqliteWriter::CheckpointIfDue() {
   const bool due = wal_bytes_ >= wal_limit_ / 4;
   if (const auto backup = ActiveBackup()) {
-    if (wal_bytes_ >= kMaxWalBytes ||
-        (due && space_.free_bytes - wal_bytes_ < 2 * space_.reserve_bytes)) {
-      backup->Abandon();
-    }
+    const bool fills_disk =
+        due && space_.free_bytes - wal_bytes_ < 2 * space_.reserve_bytes;
+    if (wal_bytes_ >= kMaxWalBytes || fills_disk) backup->Abandon();
     if (backup->holds_file()) return;
   }
   if (!checkpoint_status_.ok()) return;
-  if (IsDiskLow() && wal_file_bytes_ >= wal_limit_ / 16) {
+  if (ShouldTruncateWal()) {
     TryCheckpoint(SQLITE_CHECKPOINT_TRUNCATE,
                   wal_bytes_ >= wal_limit_ ? kLongWait : kBriefWait);
   } else if (wal_bytes_ >= wal_limit_) {
@@ -202,7 +201,7 @@ void SqliteWriter::TruncateWal() {
 
 bool SqliteWriter::Maintain() {
   files_status_ = CheckFiles();
-  reserve_.ReplaceIfRemoved();
+  reserve_.CloseIfRemoved();
   RefillReserve();
   if (!files_status_.ok() || ActiveBackup() != nullptr) return false;
   if (!checkpoint_status_.ok()) {
@@ -211,7 +210,7 @@ bool SqliteWriter::Maintain() {
     return false;
   }
   if (Vacuum(/*leave_spare=*/!IsDiskLow())) return true;
-  if (vacuumed_ || (IsDiskLow() && wal_file_bytes_ >= wal_limit_ / 16))
+  if (shrink_pending_ || ShouldTruncateWal())
     TryCheckpoint(SQLITE_CHECKPOINT_TRUNCATE, kBriefWait);
   return false;
 }
@@ -231,10 +230,12 @@ bool SqliteWriter::Vacuum(bool leave_spare) {
                             db_->QueryInteger("PRAGMA freelist_count"));
     DROVER_ASSIGN_OR_RETURN(const int64_t all,
                             db_->QueryInteger("PRAGMA page_count"));
+    // The spare space is an eighth of the space in use, within limits.
     const int64_t spare_bytes = std::clamp<int64_t>(
         (all - free) * page_bytes_ / 8, kMiB, kMaxSpareBytes);
     const int64_t excess = free - (leave_spare ? spare_bytes / page_bytes_ : 0);
-    // Each page that moves adds up to three pages to the WAL.
+    // Each page that moves adds up to three pages to the WAL, so a step moves
+    // only a small part of the free disk space.
     const int64_t pages = std::min(
         excess, std::min(space_.free_bytes / 8, kMaxStepBytes) / page_bytes_);
     if (pages <= 0) return false;
@@ -247,7 +248,7 @@ bool SqliteWriter::Vacuum(bool leave_spare) {
     };
     DROVER_RETURN_IF_ERROR(Commit(vacuum));
     // No pages are released if somebody has turned auto_vacuum off.
-    vacuumed_ = vacuumed_ || left < free;
+    shrink_pending_ = shrink_pending_ || left < free;
     return left < free && pages < excess;
   };
   const absl::StatusOr<bool> more = step();
@@ -303,6 +304,11 @@ std::shared_ptr<SqliteBackup> SqliteWriter::ActiveBackup() const {
 
 bool SqliteWriter::IsDiskLow() const {
   return space_.free_bytes < 2 * space_.reserve_bytes;
+}
+
+bool SqliteWriter::ShouldTruncateWal() const {
+  const bool frees_enough = wal_file_bytes_ >= wal_limit_ / 16;
+  return IsDiskLow() && frees_enough;
 }
 
 void SqliteWriter::RefillReserve() {

@@ -74,12 +74,13 @@ class SqliteWriter {
   bool Vacuum(bool leave_spare);
   std::shared_ptr<SqliteBackup> ActiveBackup() const;
   bool IsDiskLow() const;
-  // Updates the values that other threads read.
+  bool ShouldTruncateWal() const;
   void PublishStatus();
 
   const std::filesystem::path file_;
   DiskReserve reserve_;
-  // The size that the WAL should stay under.
+  // The size that the WAL should stay under. It equals the full reserve, so the
+  // amounts that are freed from the reserve are fractions of it too.
   const int64_t wal_limit_;
   // Descriptors of the database file and of the WAL's index. Closing one drops
   // all the process's POSIX locks on that file, so they are closed after `db_`.
@@ -92,7 +93,7 @@ class SqliteWriter {
   int64_t wal_file_bytes_;
   // Whether a vacuum is waiting for a checkpoint, which is what shrinks the
   // file.
-  bool vacuumed_ = false;
+  bool shrink_pending_ = false;
   std::weak_ptr<SqliteBackup> backup_;
   DiskSpace space_;
   // The latest results of CheckFiles, of a checkpoint and of a vacuum. Health
