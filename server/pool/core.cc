@@ -50,7 +50,7 @@ void Core::Start() {
       self->RunWatcher();
     });
   }
-  FillSlots();
+  FillVacantSlots();
 }
 
 Admission Core::Submit(std::span<const std::shared_ptr<Task>> tasks) {
@@ -122,10 +122,10 @@ void Core::Resize(std::size_t slots) {
     WakeWatcher();
   }
   work_available_.notify_all();
-  FillSlots();
+  FillVacantSlots();
 }
 
-void Core::FillSlots() {
+void Core::FillVacantSlots() {
   MutexLock lock(mutex_);
   for (std::size_t slot = 0; slot < size_; ++slot) {
     if (slots_[slot]) continue;
@@ -229,6 +229,7 @@ std::uint64_t Core::EndRun(Task& task) {
   std::uint64_t state = task.state_;
   std::uint64_t next = 0;
   do {
+    // Wait for the watcher's call to OnChange, as OnEnd must come after it.
     if ((state & Task::kHeld) != 0) {
       MutexLock lock(mutex_);
       changed_.wait(lock, [&] {
@@ -236,10 +237,10 @@ std::uint64_t Core::EndRun(Task& task) {
         return (state & Task::kHeld) == 0;
       });
     }
-    const bool again = task.repeat_after_ &&
-                       (state & (Task::kCancelled | Task::kAbandoned)) == 0;
+    const bool repeats = task.repeat_after_ &&
+                         (state & (Task::kCancelled | Task::kAbandoned)) == 0;
     next = Task::WithPhase(state & ~(Task::kStuck | Task::kLate),
-                           again ? Task::Phase::kQueued : Task::Phase::kDone);
+                           repeats ? Task::Phase::kQueued : Task::Phase::kDone);
   } while (!task.state_.compare_exchange_weak(state, next + Task::kOneRun));
   if ((state & Task::kAwaited) != 0) Task::WakeWaiters();
   return state;

@@ -54,12 +54,11 @@ class Core : public std::enable_shared_from_this<Core> {
     // Points to the thread's own reference to the task.
     const std::shared_ptr<Task>* owner = nullptr;
     TimePoint started;
-    Duration suspended{};
-    Duration last_heartbeat{};  // Measured in running time.
-    std::uint32_t heartbeats = 0;
+    Duration suspended{};  // How long the process was suspended in this run.
+    Duration last_heartbeat{};     // Measured in running time.
+    std::uint32_t heartbeats = 0;  // The task's count when last observed.
   };
 
-  // What one thread was doing at one moment.
   struct Observation {
     std::shared_ptr<Runner> runner;
     Activity activity;
@@ -69,9 +68,7 @@ class Core : public std::enable_shared_from_this<Core> {
 
   // The slots' threads, in core.cc.
 
-  // Starts a thread for each vacant slot.
-  void FillSlots() DROVER_EXCLUDES(mutex_);
-  // The main function of a slot's thread.
+  void FillVacantSlots() DROVER_EXCLUDES(mutex_);
   void RunTasks(Runner& runner);
   // Sleeps until there is a task. If the thread must exit instead, removes it
   // from the pool and returns null.
@@ -119,7 +116,7 @@ class Core : public std::enable_shared_from_this<Core> {
 
   Mutex mutex_;
   std::condition_variable work_available_;  // Idle runners wait here.
-  std::condition_variable wake_watcher_;    // The watcher waits here.
+  std::condition_variable wake_watcher_;
   // Notified when a thread exits and when a call to Task::OnChange returns.
   std::condition_variable changed_;
   // The configured number of slots. After a resize, slots_ may be longer.

@@ -15,6 +15,7 @@ TaskQueue::~TaskQueue() {
 void TaskQueue::Push(std::span<const std::shared_ptr<Task>> tasks) {
   std::uint64_t tail = tail_.load(std::memory_order_relaxed);
   for (const std::shared_ptr<Task>& task : tasks) {
+    // The ring holds raw pointers, so a queued task owns itself.
     task->queued_self_ = task;
     At(tail++).store(task.get(), std::memory_order_relaxed);
   }
@@ -35,6 +36,7 @@ std::shared_ptr<Task> TaskQueue::Take() {
 }
 
 void TaskQueue::RemoveWithdrawn(std::vector<std::shared_ptr<Task>>& removed) {
+  // Skip the scan if no task has been withdrawn since the last one.
   const std::uint64_t withdrawals = Task::withdrawals();
   if (std::exchange(withdrawals_seen_, withdrawals) == withdrawals) return;
   std::vector<std::shared_ptr<Task>> kept;

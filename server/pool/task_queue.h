@@ -25,7 +25,7 @@ class TaskQueue {
   // Requires room for all of `tasks`.
   void Push(std::span<const std::shared_ptr<Task>> tasks);
 
-  // Removes and returns the oldest task, or null if the queue is empty.
+  // Returns null if the queue is empty.
   std::shared_ptr<Task> Take();
 
   // Moves withdrawn tasks to `removed`, and keeps the others in order. A

@@ -36,11 +36,12 @@ void Core::RunWatcher() {
     ticked_at = steady_clock::now();
     Tick();
     const bool had_work = std::exchange(submitted_since_tick_, false);
-    watcher_idle_ =
-        !had_work && idle_runners_ == size_ && limbo_.empty() &&
-        std::ranges::all_of(slots_,
-                            [&](const auto& r) { return !r || !r->exiting; }) &&
-        (queue_.size() == 0 || size_ == 0);
+    const bool has_surplus_thread = std::ranges::any_of(
+        slots_, [](const auto& r) { return r && r->exiting; });
+    const bool all_threads_idle =
+        idle_runners_ == size_ && limbo_.empty() && !has_surplus_thread;
+    const bool task_can_start = queue_.size() > 0 && size_ > 0;
+    watcher_idle_ = !had_work && all_threads_idle && !task_can_start;
   }
 }
 
@@ -58,6 +59,7 @@ void Core::QueueDueTasks() {
   WakeWatcher();
   mutex_.unlock();
   work_available_.notify_one();
+  // Tasks' destructors are user code, so they run without the lock.
   due.clear();
   removed.clear();
   mutex_.lock();
@@ -69,7 +71,7 @@ void Core::Tick() {
   std::optional<TimePoint> suspended_since;
   if (now - expected > options_.suspension_after) suspended_since = expected;
   std::vector<Observation> observations = ObserveThreads(now, suspended_since);
-  // Longest-running first, so that those tasks get whatever room limbo has.
+  // The longest-running tasks go first, and so get whatever room limbo has.
   std::ranges::sort(observations, std::greater(), [](const Observation& s) {
     return s.activity.running_for;
   });
@@ -79,7 +81,7 @@ void Core::Tick() {
       ApplyStuckPolicy(observation);
   }
   observations.clear();
-  FillSlots();
+  FillVacantSlots();
   last_tick_ = now;
   mutex_.lock();
 }
@@ -155,7 +157,7 @@ void Core::ApplyStuckPolicy(Observation& observation) {
                                          : Change::kStuck;
   activity.stuck = stuck;
   activity.detached = activity.detached || detach;
-  if (detach) FillSlots();
+  if (detach) FillVacantSlots();
   try {
     task.OnChange(change, activity);
   } catch (...) {  // NOLINT(bugprone-empty-catch): nobody is left to tell.

@@ -50,6 +50,8 @@ bool TestAndClear(std::atomic<bool>& flag) {
 
 }  // namespace
 
+// Reading /proc can hang. A thread that takes over 100 ms is replaced, so that
+// it does not hold up the samples of other attempts.
 SharedParts::SharedParts(WorkerOptions worker_options)
     : options(std::move(worker_options)),
       diagnosis_pool({.slots = 2,
@@ -89,23 +91,23 @@ class Attempt::HandlerContext final : public JobContext {
   const std::vector<std::string> args_;
 };
 
-Attempt::Attempt(std::shared_ptr<const AssignmentContext> origin,
+Attempt::Attempt(std::shared_ptr<const AssignmentContext> assignment_context,
                  v1::Assignment&& assignment)
-    : origin_(std::move(origin)),
+    : assignment_context_(std::move(assignment_context)),
       assignment_(std::move(assignment)),
-      handler_(origin_->registry->FindHandler(assignment_)),
+      handler_(assignment_context_->registry->FindHandler(assignment_)),
       output_(handler_ != nullptr ? nullptr : MakeSpool(assignment_)),
       input_(MakeInput()),
       result_(std::make_unique<v1::Result>()) {}
 
 std::unique_ptr<ClientInput> Attempt::MakeInput() {
   const v1::Attachment& attachment = assignment_.attachment();
-  if (handler_ != nullptr ||
-      (!attachment.sends_input() && attachment.input_socket().empty()) ||
-      !assignment_.command().stdin().empty() ||
-      !assignment_.task().payload().empty()) {
+  const bool client_has_input =
+      attachment.sends_input() || !attachment.input_socket().empty();
+  const bool spec_has_input = !assignment_.command().stdin().empty() ||
+                              !assignment_.task().payload().empty();
+  if (handler_ != nullptr || !client_has_input || spec_has_input)
     return nullptr;
-  }
   const auto on_wanted = [this] {
     notices_due_ = true;
     NotifyChanged(Urgency::kUrgent);
@@ -122,7 +124,8 @@ void Attempt::Run(pool::Context& context) {
   NotifyChanged(Urgency::kCanWait);
   // After the worker's process was frozen, a slot can get here before the
   // dispatcher notices that the lease has run out.
-  if (origin_->lease != nullptr && origin_->lease->ran_out()) {
+  if (assignment_context_->lease != nullptr &&
+      assignment_context_->lease->ran_out()) {
     stops_ |= kTooLateToStop;
     return SetLeaseLost(*result_);
   }
@@ -170,16 +173,16 @@ void Attempt::RunHandler(pool::Context& context) {
 
 void Attempt::RunCommand(pool::Context& context) {
   absl::StatusOr<process::Command> command =
-      origin_->registry->CommandFor(assignment_, context.slot());
+      assignment_context_->registry->CommandFor(assignment_, context.slot());
   if (!command.ok()) {
     return SetFailure(v1::Failure::SPAWN_ERROR,
                       std::string(command.status().message()), *result_);
   }
-  command->lease = origin_->lease.get();
+  command->lease = assignment_context_->lease.get();
   command->leftover_limit = shared().options.leftover_limit;
   if (input_ != nullptr) {
     const absl::StatusOr<int> input = input_->Open();
-    // CANCELLED means a stop, which the launcher sees too, and starts nothing.
+    // CANCELLED means a stop. The launcher sees it too, and starts nothing.
     if (!input.ok() && !absl::IsCancelled(input.status())) {
       return SetFailure(v1::Failure::INPUT_LOST,
                         std::string(input.status().message()), *result_);
@@ -219,12 +222,11 @@ process::CommandResult Attempt::Launch(const process::Command& command,
 bool Attempt::DiedOfStopSignal(
     const process::CommandResult& command_result) const {
   constexpr auto kSignalLag = 500ms;
-  constexpr int kShellStatus = 128 + SIGTERM;
-  if (stops_ != 0 || !(command_result.signal == SIGTERM ||
-                       command_result.exit_code == kShellStatus ||
-                       command_result.helper_got_sigterm)) {
-    return false;
-  }
+  constexpr int kShellStatusForSigterm = 128 + SIGTERM;
+  const bool got_sigterm = command_result.signal == SIGTERM ||
+                           command_result.exit_code == kShellStatusForSigterm ||
+                           command_result.helper_got_sigterm;
+  if (stops_ != 0 || !got_sigterm) return false;
   Mutex mutex;
   MutexLock lock(mutex);
   const std::stop_token signalled = shared().stop_signal.get_token();
@@ -254,9 +256,9 @@ void Attempt::OnEnd(const pool::Outcome& /*outcome*/) {
 // drives all of its timers: progress reports, output flushes and the timeout.
 std::optional<bool> Attempt::IsStuck(const pool::Activity& activity) {
   if (!started_) return false;
-  if (watch_ == nullptr) {
+  if (watchdog_ == nullptr) {
     const pool::Duration grace = shared().options.kill_grace;
-    watch_ = std::make_unique<WatchdogState>(
+    watchdog_ = std::make_unique<WatchdogState>(
         StuckRule::Limits{
             .stuck_after = ClampedMilliseconds(assignment_.stuck_after_ms()),
             .stall_after = ClampedMilliseconds(assignment_.stall_after_ms()),
@@ -265,8 +267,9 @@ std::optional<bool> Attempt::IsStuck(const pool::Activity& activity) {
         thread_);
   }
   const pool::Duration now = activity.running_for;
-  if (now >= watch_->next_progress_report && TestAndClear(progress_changed_)) {
-    watch_->next_progress_report = now + kProgressInterval;
+  if (now >= watchdog_->next_progress_report &&
+      TestAndClear(progress_changed_)) {
+    watchdog_->next_progress_report = now + kProgressInterval;
     progress_due_ = true;
     NotifyChanged(Urgency::kCanWait);
   }
@@ -277,11 +280,11 @@ std::optional<bool> Attempt::IsStuck(const pool::Activity& activity) {
                               .silent_for = activity.silent_for,
                               .blocker = blocker(),
                               .stopping = (stops_ & ~kTooLateToStop) != 0};
-  const auto sample = watch_->sample.exchange(WatchdogState::Sample::kNone);
+  const auto sample = watchdog_->sample.exchange(WatchdogState::Sample::kNone);
   if (sample != WatchdogState::Sample::kNone) {
     seen.made_progress = sample == WatchdogState::Sample::kProgress;
   }
-  const StuckRule::Decision decision = watch_->rule.Evaluate(seen);
+  const StuckRule::Decision decision = watchdog_->rule.Evaluate(seen);
   {
     const MutexLock lock(mutex_);
     stuck_state_ = decision.stuck_state;
@@ -291,18 +294,18 @@ std::optional<bool> Attempt::IsStuck(const pool::Activity& activity) {
   const pool::Duration timeout = ClampedMilliseconds(assignment_.timeout_ms());
   if (timeout > 0s && now >= timeout) StopUnlessStopping(kByTimeout);
   if (TestAndClear(stop_undelivered_)) DeliverStop();
-  if (output_ != nullptr && seen.stopping &&
-      decision.stuck_state.stopping_for > shared().options.kill_grace) {
-    output_->MakeRoomToEnd();
-  }
+  const bool past_kill_grace =
+      seen.stopping &&
+      decision.stuck_state.stopping_for > shared().options.kill_grace;
+  if (output_ != nullptr && past_kill_grace) output_->MakeRoomToEnd();
   return decision.stuck_state.stuck() || decision.yields_slot;
 }
 
 void Attempt::PollStreams(pool::Duration now) {
   if (output_->FlushIfDue(now)) NotifyChanged(Urgency::kCanWait);
-  if (now >= watch_->next_notices &&
+  if (now >= watchdog_->next_notices &&
       (output_->needs_reader() || (input_ != nullptr && input_->wanted()))) {
-    watch_->next_notices = now + kNoticeInterval;
+    watchdog_->next_notices = now + kNoticeInterval;
     notices_due_ = true;
     NotifyChanged(Urgency::kUrgent);
   }
@@ -337,7 +340,7 @@ void Attempt::ApplyClientUpdate(v1::ClientUpdate& update) {
   if (update.has_suspended()) execution_.SetSuspended(update.suspended());
   if (update.detached()) output_->DropReader();
   if (input_ == nullptr) return;
-  if (update.detached()) input_->Detach();
+  if (update.detached()) input_->NoteClientGone();
   if (update.has_input()) input_->Receive(std::move(*update.mutable_input()));
 }
 
@@ -345,13 +348,13 @@ void Attempt::RequestSample() {
   try {
     shared().diagnosis_pool.Submit([this, self = shared_from_this()] {
       const bool moved = handler_ != nullptr
-                             ? watch_->thread_meter.MadeProgress()
-                             : watch_->tree_meter.MadeProgress(execution_);
-      watch_->sample = moved ? WatchdogState::Sample::kProgress
-                             : WatchdogState::Sample::kNoProgress;
+                             ? watchdog_->thread_meter.MadeProgress()
+                             : watchdog_->tree_meter.MadeProgress(execution_);
+      watchdog_->sample = moved ? WatchdogState::Sample::kProgress
+                                : WatchdogState::Sample::kNoProgress;
     });
   } catch (const pool::Refused&) {
-    watch_->sample = WatchdogState::Sample::kNoProgress;
+    watchdog_->sample = WatchdogState::Sample::kNoProgress;
   }
 }
 

@@ -54,8 +54,7 @@ struct AssignmentContext {
   std::shared_ptr<const process::Lease> lease;
 };
 
-// A job id and a ticket.
-using AttemptKey = std::pair<JobId, uint32_t>;
+using AttemptKey = std::pair<JobId, uint32_t>;  // A job id and a ticket.
 
 // One run of a job, from the pool's queue to its result. Three threads use it:
 // a slot's thread runs the job, the watchdog (the pool's watcher thread)
@@ -72,16 +71,16 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
     StuckRule::State stuck_state;
   };
 
-  Attempt(std::shared_ptr<const AssignmentContext> origin,
+  Attempt(std::shared_ptr<const AssignmentContext> assignment_context,
           v1::Assignment&& assignment);
 
   AttemptKey key() const { return {job_id(), assignment_.ticket()}; }
   JobId job_id() const { return JobId(assignment_.job_id()); }
   const v1::Assignment& assignment() const { return assignment_; }
-  size_t session_number() const { return origin_->session_number; }
+  size_t session_number() const { return assignment_context_->session_number; }
   std::string Describe() const override { return DescribeWork(assignment_); }
 
-  // The next four methods are for an attempt that could not be withdrawn.
+  // The next four methods are for an attempt that has left the pool's queue.
 
   // Stops the attempt at the master's request. A command gets `signal`, or
   // SIGTERM if that is 0.
@@ -95,7 +94,6 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
 
   void ApplyClientUpdate(v1::ClientUpdate& update);
 
-  // Whether a slot has started to run the attempt.
   bool started() const { return started_; }
   // Once this is true, no more stuck changes or output will be added.
   bool ended() const { return ended_; }
@@ -168,17 +166,18 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   std::optional<bool> IsStuck(const pool::Activity& activity) override;
   void OnChange(pool::Change change, const pool::Activity& activity) override;
   void RequestSample();
+  // Flushes output, and repeats the notices to the client, when either is due.
   void PollStreams(pool::Duration now);
   Blocker blocker() const;
 
   std::unique_ptr<ClientInput> MakeInput();
   void StopUnlessStopping(uint8_t why);
-  // Signals a command, or has a handler's stop token triggered.
+  // Signals a command, or triggers a handler's stop token on another thread.
   void DeliverStop(int signal = 0);
   void NotifyChanged(Mailbox::Urgency urgency);
-  SharedParts& shared() const { return *origin_->shared; }
+  SharedParts& shared() const { return *assignment_context_->shared; }
 
-  const std::shared_ptr<const AssignmentContext> origin_;
+  const std::shared_ptr<const AssignmentContext> assignment_context_;
   const v1::Assignment assignment_;
   // Null for a command.
   const Handler* const handler_;
@@ -203,7 +202,7 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   std::unique_ptr<v1::Result> result_;
   pool::Duration run_time_{};
 
-  std::unique_ptr<WatchdogState> watch_;  // Created by the watchdog.
+  std::unique_ptr<WatchdogState> watchdog_;
 
   mutable Mutex mutex_;
   std::vector<StuckChange> stuck_changes_ DROVER_GUARDED_BY(mutex_);

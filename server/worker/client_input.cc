@@ -99,6 +99,8 @@ absl::StatusOr<std::optional<int>> ClientInput::OpenShared() {
   const v1::Attachment& attachment = assignment_.attachment();
   if (attachment.input_socket().empty()) return std::nullopt;
   Descriptor client = ConnectToClient(attachment.input_socket());
+  // The attachment's name is a secret, without which the client does not
+  // answer.
   if (!client.valid() || send(client.get(), attachment.name().data(),
                               attachment.name().size(), MSG_NOSIGNAL) < 0) {
     return std::nullopt;
@@ -119,6 +121,8 @@ absl::StatusOr<int> ClientInput::OpenStream() {
   RequestPiece(0);
   std::optional<v1::InputPiece> first = AwaitPiece();
   if (!first) return absl::CancelledError();
+  // The command may run without its client, unless an earlier attempt may have
+  // read some of the input.
   if (first->problem() == kClientGone && !assignment_.input_in_doubt())
     return OpenUnreadable();
   if (!first->problem().empty()) return absl::DataLossError(first->problem());
@@ -157,6 +161,7 @@ void ClientInput::Finish(v1::Result& result) {
   }
   if (socket_.valid()) {
     std::optional<ClientAnswer> answer;
+    // Ask the client how much was read. Without an answer, assume the worst.
     if (send(socket_.get(), "", 1, MSG_NOSIGNAL) == 1 &&
         AwaitReadable(socket_.get(), kAnswerMilliseconds)) {
       answer = ReceiveAnswer(socket_.get());
@@ -167,6 +172,7 @@ void ClientInput::Finish(v1::Result& result) {
     int error = 0;
     socklen_t size = sizeof error;
     getsockopt(input_.get(), SOL_SOCKET, SO_ERROR, &error, &size);
+    // The error is gone only if the command has tried to read.
     if (error == 0) problem_ = kClientGone;
   }
   if (!problem_.empty()) SetFailure(v1::Failure::INPUT_LOST, problem_, result);
@@ -248,7 +254,7 @@ void ClientInput::Receive(v1::InputPiece piece) {
   changed_.notify_all();
 }
 
-void ClientInput::Detach() {
+void ClientInput::NoteClientGone() {
   const MutexLock lock(mutex_);
   detached_ = true;
   changed_.notify_all();

@@ -50,8 +50,7 @@ class ClientInput {
 
   // Accepts a piece from the client, if it is the one that is wanted.
   void Receive(v1::InputPiece piece);
-  // Records that the client has gone.
-  void Detach();
+  void NoteClientGone();
   // Ends any wait for the client, such as that in Open.
   void Stop();
 
@@ -84,11 +83,10 @@ class ClientInput {
   const Callbacks callbacks_;
   std::atomic<bool> opening_{false};
 
-  // The descriptor that the command reads.
-  Descriptor input_;
+  Descriptor input_;  // The command reads this.
   // The connection to a client that has passed its descriptor.
   Descriptor socket_;
-  bool unreadable_ = false;
+  bool unreadable_ = false;  // input_ comes from OpenUnreadable.
 
   // Only pump_thread_ uses these three while it runs.
   Descriptor pipe_writer_;

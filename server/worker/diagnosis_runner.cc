@@ -12,7 +12,9 @@ namespace {
 constexpr size_t kMaxWordBytes = 128;
 constexpr size_t kMaxPathBytes = 1024;
 constexpr size_t kMaxSummaryBytes = 2048;
-// These limits keep the largest diagnosis within what the protocol allows.
+// The largest diagnosis must fit the protocol's limit. A thread has three paths
+// and five words, a process has one word, and each gets a word more for
+// numbers.
 static_assert(process::kMaxDiagnosedThreads *
                       (3 * kMaxPathBytes + 6 * kMaxWordBytes) +
                   process::kMaxDiagnosedProcesses * 2 * kMaxWordBytes +

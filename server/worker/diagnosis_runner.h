@@ -43,7 +43,7 @@ class DiagnosisRunner {
   void Complete(uint64_t id, const process::Diagnosis& found);
 
   const std::shared_ptr<SharedParts> shared_;
-  // By id, which is also the order of their deadlines.
+  // The key is an id. Ids rise, so the first request has the earliest deadline.
   std::map<uint64_t, Request> requests_;
   uint64_t last_id_ = 0;
 };

@@ -28,8 +28,9 @@ struct LeaseTerms {
   // A channel that is silent for this long is reopened. When a network comes
   // back, a new connection gets through sooner than TCP's retransmissions do.
   pool::Duration silence_timeout;
-  // When to send SIGKILL: early enough for the processes to be gone before
-  // their job runs elsewhere.
+  // When to send SIGKILL, so that the processes are gone before their job runs
+  // elsewhere. The margin is a sixteenth of the lease, but at least 500 ms or,
+  // for a very short lease, a quarter of it.
   pool::Duration kill_after;
   // When to send SIGTERM, or to trigger a handler's stop token.
   pool::Duration stop_after;

@@ -25,6 +25,7 @@ bool Lookahead::Update(pool::TimePoint now, int slots, int waiting) {
         (weight + ends);
     ends_ += ends;
   }
+  // The nanosecond avoids a division by zero.
   const double per_slot =
       std::floor(kWorkPerSlot / (mean_run_time_ + std::chrono::nanoseconds(1)));
   const auto most =
@@ -37,6 +38,7 @@ bool Lookahead::Update(pool::TimePoint now, int slots, int waiting) {
   if (waiting <= 0) {
     wait_.reset();
   } else if (!wait_ || wait_->ends >= wait_->waiting) {
+    // A new period begins once all that waited in the last can have had a slot.
     wait_ = {.since = now, .waiting = waiting};
   } else if (now >= next_update()) {
     // Keep a queue of quick jobs that is moving. On a busy machine they are

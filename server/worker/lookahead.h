@@ -45,7 +45,7 @@ class Lookahead {
   };
 
   int ahead_ = 0;
-  int64_t new_ends_ = 0;
+  int64_t new_ends_ = 0;  // How many attempts have ended since the last Update.
   pool::Duration new_run_time_{};
   int64_t ends_ = 0;  // Counted since attempts were last returned.
   std::chrono::duration<double> mean_run_time_{};

@@ -27,8 +27,9 @@ void Mailbox::NotifyChanged(Entry& entry, Urgency urgency) {
   const bool urgent = urgency == Urgency::kUrgent;
   if (urgent) urgent_ = true;
   const Reader reader = reader_;
-  if ((reader == Reader::kAsleep || (urgent && reader == Reader::kBatching)) &&
-      reader_.exchange(Reader::kAwake) != Reader::kAwake) {
+  const bool must_wake =
+      reader == Reader::kAsleep || (urgent && reader == Reader::kBatching);
+  if (must_wake && reader_.exchange(Reader::kAwake) != Reader::kAwake) {
     // Taking the lock ensures that Wait is not between its check and its sleep.
     mutex_.lock();
     mutex_.unlock();

@@ -36,7 +36,6 @@ class Mailbox {
     std::vector<std::shared_ptr<Attempt>> changed;  // Oldest first.
   };
 
-  // Queues `call` to run on the dispatcher thread.
   void Post(std::function<void()> call);
 
   // Lists the attempt as changed. Lock-free unless it wakes the dispatcher.

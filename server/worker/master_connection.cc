@@ -72,7 +72,7 @@ MasterConnection::MasterConnection(std::string name,
                                    std::shared_ptr<Endpoint> endpoint,
                                    std::shared_ptr<Mailbox> mailbox,
                                    pool::Duration kill_grace, Owner& owner)
-    : routes_{{std::move(name), std::move(endpoint)}},
+    : addresses_{{std::move(name), std::move(endpoint)}},
       mailbox_(std::move(mailbox)),
       kill_grace_(kill_grace),
       owner_(owner),
@@ -82,20 +82,20 @@ MasterConnection::~MasterConnection() {
   if (master_) master_->Close(absl::UnavailableError("the worker has stopped"));
 }
 
-void MasterConnection::AddRoutesOf(const MasterConnection& other) {
-  for (const MasterAddress& route : other.routes_) {
-    if (std::ranges::count(routes_, route.name, &MasterAddress::name) == 0)
-      routes_.push_back(route);
+void MasterConnection::AddAddressesOf(const MasterConnection& other) {
+  for (const MasterAddress& address : other.addresses_) {
+    if (std::ranges::count(addresses_, address.name, &MasterAddress::name) == 0)
+      addresses_.push_back(address);
   }
 }
 
-bool MasterConnection::DropRoute(const std::string& dropped) {
-  if (routes_.size() == 1) return name() != dropped;
+bool MasterConnection::RemoveAddress(const std::string& dropped) {
+  if (addresses_.size() == 1) return name() != dropped;
   if (master_ && name() == dropped)
     HandleClose(channel_number_,
                 absl::CancelledError("that address has been removed"));
-  std::erase_if(routes_, [&](const MasterAddress& route) {
-    return route.name == dropped;
+  std::erase_if(addresses_, [&](const MasterAddress& address) {
+    return address.name == dropped;
   });
   return true;
 }
@@ -250,6 +250,7 @@ void MasterConnection::Connect() {
     v1::WorkerMessage& message = resent.emplace_back();
     std::ignore = message.ParseFromString(sent.message);
     for (const v1::Report& report : message.reports()) {
+      // An attempt counts as held until the master has its last report.
       if (report.kind() == v1::Report::ENDED ||
           report.kind() == v1::Report::RETURNED) {
         v1::Ticket& held = *hello.add_held();
@@ -260,7 +261,8 @@ void MasterConnection::Connect() {
   }
   hello_sent_at_ = last_request_at_ = last_received_at_ =
       std::chrono::steady_clock::now();
-  master_ = routes_.front().endpoint->Open(std::make_shared<Receiver>(*this));
+  master_ =
+      addresses_.front().endpoint->Open(std::make_shared<Receiver>(*this));
   offer_sent_ = false;
   credit_sent_.reset();
   Send(std::move(first));
@@ -295,7 +297,7 @@ void MasterConnection::HandleWelcome(const v1::Welcome& welcome) {
   replica_set_ = welcome.replica_set();
   backoff_ = kFirstBackoff;
   connected_ = true;
-  routes_.front().last_error = absl::OkStatus();
+  addresses_.front().last_error = absl::OkStatus();
   if (welcome.lease_ms() <= 0) return;
   terms_.emplace(
       std::min<std::chrono::milliseconds>(
@@ -306,13 +308,12 @@ void MasterConnection::HandleWelcome(const v1::Welcome& welcome) {
 
 void MasterConnection::RenewLease(pool::TimePoint sent, pool::TimePoint now) {
   if (!terms_) return;
-  // A resent message still has its first send time, but it went after the
-  // hello.
+  // A resent message keeps its first send time, but really followed the hello.
   sent = std::max(sent, hello_sent_at_);
   if (sent + terms_->stop_after <= now) return;
   if (lease_ == nullptr) lease_ = process::Lease::Create();
-  // Creating a lease needs a file descriptor. Until that succeeds, in_lease()
-  // is false and assignments are returned.
+  // Creating a lease needs a file descriptor. Until that succeeds, assignments
+  // are returned to the master.
   if (lease_ == nullptr) return;
   stop_at_ = sent + terms_->stop_after;
   lease_->RenewUntil(sent + terms_->kill_after);
@@ -324,17 +325,18 @@ void MasterConnection::HandleClose(uint64_t channel_number,
   ++channel_number_;
   connected_ = false;
   std::exchange(master_, nullptr)->Close(reason);
+  // Heartbeats are not resent.
   std::erase_if(unacknowledged_,
                 [](const Sent& sent) { return sent.message.empty(); });
   if (goodbye_acknowledged()) return;
   connect_at_ = std::chrono::steady_clock::now() + Jittered(backoff_);
   backoff_ = std::min<pool::Duration>(2 * backoff_, kLongestBackoff);
   if (terms_) backoff_ = std::min(backoff_, terms_->heartbeat);
-  if (std::exchange(routes_.front().last_error, reason) != reason) {
+  if (std::exchange(addresses_.front().last_error, reason) != reason) {
     Log(LogLevel::kWarn, "no channel to a master; trying until there is",
         {{"master", name()}, {"why", std::string(reason.message())}});
   }
-  std::ranges::rotate(routes_, routes_.begin() + 1);
+  std::ranges::rotate(addresses_, addresses_.begin() + 1);
 }
 
 }  // namespace drover::worker

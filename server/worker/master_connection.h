@@ -18,9 +18,9 @@
 namespace drover::worker {
 
 // Keeps a channel open to one master, reconnecting when it closes. It batches
-// outgoing reports and output, keeps them until they are acknowledged, counts
-// output against the output credit, and renews the lease. Used only on the
-// dispatcher thread.
+// outgoing reports and output, keeps them until they are acknowledged, keeps
+// the unacknowledged output within the master's credit, and renews the lease.
+// Used only on the dispatcher thread.
 class MasterConnection {
  public:
   // What a connection needs from its MasterSession.
@@ -49,12 +49,12 @@ class MasterConnection {
   // Sets what the worker offers to run. Must be called before the first Flush.
   void SetOffer(const v1::Offer& offer);
 
-  // These add an item to the outgoing batch, first sending the batch if it is
-  // full.
+  // These add an item to the outgoing batch, which is first sent if it is full.
   void Add(std::unique_ptr<v1::Report> report);
   void Add(v1::Output output);
   void Add(v1::AttachmentNotice notice);
-  // Drops the finding if the channel on which it was asked for has closed.
+  // A finding answers a master's Inspection. It is dropped if the channel that
+  // brought the question has closed.
   void Add(v1::Finding finding, uint64_t channel_number);
   // Sends the batch with a goodbye. Anything added afterwards is dropped.
   void SayGoodbye();
@@ -67,22 +67,21 @@ class MasterConnection {
   // When CheckDeadlines and Flush must next be called.
   pool::TimePoint next_deadline() const;
 
-  // The name of the route that is in use.
-  const std::string& name() const { return routes_.front().name; }
-  // Adds the routes of `other` that this connection lacks.
-  void AddRoutesOf(const MasterConnection& other);
-  // Removes the route of that name, if there is one. If it is the only route,
-  // keeps it and returns false.
-  bool DropRoute(const std::string& dropped);
-  // The value of Welcome.replica_set in the last welcome.
+  // The name of the address that is in use.
+  const std::string& name() const { return addresses_.front().name; }
+  // Adds those that this connection lacks.
+  void AddAddressesOf(const MasterConnection& other);
+  // Returns false, and keeps the address, if it is the only one left.
+  bool RemoveAddress(const std::string& dropped);
+  // This is the same for all replicas of a master, and 0 if it has none.
   uint32_t replica_set() const { return replica_set_; }
 
   // Whether the master has sent a welcome on the current channel.
   bool connected() const { return connected_; }
   // Null if the master gives no lease.
   std::shared_ptr<const process::Lease> lease() const { return lease_; }
-  // Whether attempts may start: the lease is valid, or the master gives none.
-  bool in_lease() const { return !terms_ || stop_at_.has_value(); }
+  // True while the lease is valid, or if the master gives none.
+  bool may_start_attempts() const { return !terms_ || stop_at_.has_value(); }
   // Expires when this object is destroyed, which a callback can check for.
   std::weak_ptr<const void> lifetime() const { return lifetime_; }
 
@@ -131,7 +130,7 @@ class MasterConnection {
   void SendBatch();
   void Send(v1::WorkerMessage message);
 
-  std::vector<MasterAddress> routes_;  // The first route is the one in use.
+  std::vector<MasterAddress> addresses_;  // The first is in use.
   uint32_t replica_set_ = 0;
   const std::shared_ptr<Mailbox> mailbox_;
   const pool::Duration kill_grace_;

@@ -76,12 +76,14 @@ SlotDemand MasterSession::DescribeDemand(bool contended) const {
       .backlog = backlog_ && connection_.connected() && !drain_.begun(),
       .last_served = last_served_};
   if (has_quick_jobs()) return wanted;
+  // A slow attempt keeps its slot, so that slot cannot be shared out. If there
+  // are too few slots for all, only those that have started have one.
+  const auto has_slot = [](const auto& each) {
+    return each.second.start_reported && !each.second.in_limbo;
+  };
   wanted.fixed =
-      !contended
-          ? demand()
-          : static_cast<int>(std::ranges::count_if(attempts_, [](auto& each) {
-              return each.second.start_reported && !each.second.in_limbo;
-            }));
+      contended ? static_cast<int>(std::ranges::count_if(attempts_, has_slot))
+                : demand();
   return wanted;
 }
 
@@ -131,7 +133,7 @@ Attempt* MasterSession::Find(const AttemptKey& key) const {
 }
 
 void MasterSession::Accept(v1::MasterMessage& message) {
-  const auto origin =
+  const auto assignment_context =
       std::make_shared<const AssignmentContext>(AssignmentContext{
           context_.shared, context_.registry, number_, connection_.lease()});
   last_served_ = ++context_.batches_received;
@@ -142,18 +144,19 @@ void MasterSession::Accept(v1::MasterMessage& message) {
     const AttemptKey key = KeyOf(assignment);
     const auto [entry, is_new] = attempts_.try_emplace(key);
     if (!is_new) continue;
-    // Return the work if the worker may not start it, or has just ceased to
-    // offer it.
-    if (drain_.begun() || !connection_.in_lease() ||
-        (previous != nullptr && !origin->registry->Offers(assignment) &&
-         previous->Offers(assignment))) {
+    const bool no_longer_offered =
+        previous != nullptr &&
+        !assignment_context->registry->Offers(assignment) &&
+        previous->Offers(assignment);
+    if (drain_.begun() || !connection_.may_start_attempts() ||
+        no_longer_offered) {
       attempts_.erase(entry);
       connection_.Add(NewReport(key, v1::Report::RETURNED));
       continue;
     }
-    entry->second = {
-        .attempt = std::make_shared<Attempt>(origin, std::move(assignment)),
-        .arrival = ++arrivals_};
+    entry->second = {.attempt = std::make_shared<Attempt>(
+                         assignment_context, std::move(assignment)),
+                     .arrival = ++arrivals_};
     tasks.push_back(entry->second.attempt);
   }
   if (context_.pool.TrySubmit(tasks) == pool::Admission::kAccepted) return;
@@ -199,8 +202,9 @@ void MasterSession::Inspect(const v1::Inspection& inspection) {
   v1::Finding finding;
   finding.set_id(inspection.id());
   const uint64_t channel_number = connection_.channel_number();
+  // An inspection without a job is about the worker.
   if (inspection.job_id() == 0) {
-    *finding.mutable_worker() = context_.inspect(inspection);
+    *finding.mutable_worker() = context_.handle_worker_request(inspection);
     return connection_.Add(std::move(finding), channel_number);
   }
   const auto found = std::ranges::find_if(attempts_, [&](const auto& entry) {
@@ -235,6 +239,7 @@ void MasterSession::Update(const AttemptKey& key) {
     held.awaits_credit = true;
     output_queue_.push_back(key);
   }
+  // An attempt that has already ended needs no STARTED, unless output follows.
   if (!ended || held.awaits_credit) ReportStart(held);
   ReportStuckChanges(held);
   output_queries_.Update(key);
@@ -267,7 +272,8 @@ void MasterSession::ReportStuckChanges(HeldAttempt& held) {
       if (std::exchange(held.stuck, false))
         connection_.Add(NewReport(key, v1::Report::MOVING));
     } else if (!next->stuck_state.stuck()) {
-      // The attempt is not stuck. It only gives up its slot; see StuckRule.
+      // The attempt is not stuck. Its client has blocked it for so long that it
+      // gives up its slot; see StuckRule::Decision::yields_slot.
       if (next->detached) EnterLimbo(held);
     } else if (next->stuck_state.cause == v1::Diagnosis::UNSTOPPABLE &&
                held.attempt->interrupted()) {

@@ -27,9 +27,8 @@ namespace drover::worker {
 struct WorkerContext {
   std::shared_ptr<SharedParts> shared;
   pool::Pool& pool;
-  // Carries out the inspection's order to drain or resize, if it has one, and
-  // returns the worker's status.
-  std::function<v1::Worker(const v1::Inspection&)> inspect;
+  // Drains or resizes the worker if the master asks, and returns its status.
+  std::function<v1::Worker(const v1::Inspection&)> handle_worker_request;
   DiagnosisRunner diagnosis_runner;
   std::shared_ptr<const TaskRegistry> registry;
   // The registry before the last Reconfigure. A master can still assign what
@@ -61,16 +60,14 @@ class MasterSession final : private MasterConnection::Owner,
   // for that output, and the answers to output queries that have timed out.
   void SendOutput(pool::TimePoint now);
 
-  // Describes what this master wants of the slots. `contended` means that the
-  // worker has more slow attempts than slots, so only those that have started
-  // count as holding one.
+  // An attempt is slow unless its session has_quick_jobs(). `contended` means
+  // that the worker has more slow attempts than slots.
   SlotDemand DescribeDemand(bool contended) const;
   // Sets how many slots this master may use, and returns to it the attempts
   // that have waited too long for a slot.
   void SetShare(pool::TimePoint now, int share);
 
-  // Returns unstarted attempts to the master and takes no more; see
-  // SessionDrain.
+  // Returns unstarted attempts to the master, and takes no more.
   void BeginDrain(pool::TimePoint grace_ends);
   SessionDrain& drain() { return drain_; }
 
@@ -85,8 +82,7 @@ class MasterSession final : private MasterConnection::Owner,
   // An attempt, and what has been reported of it.
   struct HeldAttempt {
     std::shared_ptr<Attempt> attempt;
-    // The order in which attempts arrived.
-    uint64_t arrival = 0;
+    uint64_t arrival = 0;  // Numbers the attempts as they arrive.
     bool start_reported = false;
     // A diagnosis is running. The STUCK report and later stuck changes, and the
     // ENDED report, wait for it.
@@ -109,7 +105,6 @@ class MasterSession final : private MasterConnection::Owner,
   bool OnlyStuckAttemptsLeft() const override;
   void InterruptAll() override;
 
-  // Returns null if the session does not hold the attempt.
   Attempt* Find(const AttemptKey& key) const;
   // Queues the message's assignments on the pool, or reports them RETURNED.
   void Accept(v1::MasterMessage& message);
@@ -137,7 +132,7 @@ class MasterSession final : private MasterConnection::Owner,
   int share_ = 0;
   // The master has said that jobs are waiting for credit.
   bool backlog_ = false;
-  uint64_t last_served_ = 0;
+  uint64_t last_served_ = 0;  // See SlotDemand::last_served.
   HeldAttempts attempts_;
   uint64_t arrivals_ = 0;
   int in_limbo_ = 0;

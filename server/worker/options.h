@@ -55,8 +55,8 @@ struct WorkerOptions {
   // `config.tasks` must be empty.
   std::shared_ptr<process::Launcher> launcher;
 
-  // The worker is part of a master's process and cannot exit by itself, so an
-  // order to drain resizes it to 0 instead.
+  // The worker is part of a master's process and cannot exit by itself, so a
+  // request to drain resizes it to 0 instead.
   bool is_built_in = false;
   // Called once, when a drain has ended, whoever started it. It must not block.
   std::function<void()> on_drained;

@@ -9,9 +9,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// The window must be more than a reader receives before it acknowledges. The
-// rest of the ring is kept for a command that is stopped: for its last output,
-// and for what is in its pipe, which it may have enlarged to 1 MiB.
+// The window is how far a command may write ahead of its reader or the master.
+// It must be more than a reader receives before it acknowledges. The rest of
+// the spool file's ring is kept for a command that is stopped: for its last
+// output, and for what is in its pipe, which it may have enlarged to 1 MiB.
 constexpr int64_t kWindowBytes = 6 * kMiB;
 constexpr int64_t kStoppingWindowBytes = kWindowBytes + kMiB / 2;
 static_assert(kWindowBytes > kOutputBytesPerCall + int64_t{kMiB});
@@ -58,10 +59,12 @@ Blocker OutputSpool::FindBlocker(const StreamState& stream,
   if (discarding_) return Blocker::kNone;
   if (has_reader_ && is_far_behind(stream.acknowledged))
     return Blocker::kReader;
-  if (std::max(stream.sent, head) < limit_.head_bytes &&
-      is_far_behind(stream.sent)) {
+  // The store may keep a longer head than the file's. The excess passes through
+  // the ring, and must be sent before it is overwritten.
+  const bool head_continues_in_ring =
+      std::max(stream.sent, head) < limit_.head_bytes;
+  if (head_continues_in_ring && is_far_behind(stream.sent))
     return Blocker::kServer;
-  }
   return Blocker::kNone;
 }
 
@@ -241,16 +244,16 @@ void OutputSpool::DropReader() {
   room_.notify_one();
 }
 
-void OutputSpool::SetWindow(int64_t bytes) {
+void OutputSpool::WidenWindow(int64_t bytes) {
   const MutexLock lock(mutex_);
   window_ = std::max(window_, bytes);
   room_.notify_one();
 }
 
-void OutputSpool::MakeRoomToStop() { SetWindow(kStoppingWindowBytes); }
+void OutputSpool::MakeRoomToStop() { WidenWindow(kStoppingWindowBytes); }
 
 void OutputSpool::MakeRoomToEnd() {
-  SetWindow(std::numeric_limits<int64_t>::max());
+  WidenWindow(std::numeric_limits<int64_t>::max());
 }
 
 void OutputSpool::Discard() {

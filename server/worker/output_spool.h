@@ -40,8 +40,9 @@ class OutputSpool {
   // something to Take, or if a call to Read has been waiting for output.
   bool Write(process::StandardStream stream, std::string_view bytes);
 
-  // Makes unsent bytes due if their pause is over, and returns whether that
-  // left something to Take. FlushAll makes them due at once.
+  // Bytes are due when Take may return them. FlushIfDue makes unsent bytes due
+  // if their pause is over, and returns whether that left something to Take.
+  // FlushAll makes them due at once.
   bool FlushIfDue(pool::Duration running_for);
   void FlushAll();
   bool has_due() const;
@@ -49,8 +50,7 @@ class OutputSpool {
   // be 0. The caller fills in the job id and the ticket.
   std::optional<v1::Output> Take(size_t max_bytes);
 
-  // Answers a query. With `may_wait`, returns nothing if there are no new
-  // bytes.
+  // With `may_wait`, returns nothing if there are no new bytes.
   std::optional<v1::OutputAnswer> Read(const v1::OutputQuery& query,
                                        bool may_wait);
   // Whether the attached client must read soon, or the command will be blocked.
@@ -91,18 +91,17 @@ class OutputSpool {
     bool empty() const { return from >= until; }
   };
 
-  // Records how the two streams interleave; see OrderMark in
-  // worker_channel.proto.
+  // Records how the two streams interleave, as v1::OrderMark describes.
   struct Mark {
     int64_t stderr_offset;
     int64_t stdout_offset;
   };
   using Marks = google::protobuf::RepeatedPtrField<v1::OrderMark>;
 
-  // Returns what a write to the stream would wait for, given that window.
+  // Returns what a write to the stream would wait for, if window_ were
+  // `window`.
   Blocker FindBlocker(const StreamState& stream, int64_t window) const
       DROVER_REQUIRES(mutex_);
-  // Returns the stream's next bytes that are due to be sent.
   Range Due(const StreamState& stream) const DROVER_REQUIRES(mutex_);
   bool HasDue() const DROVER_REQUIRES(mutex_);
   bool HasUnsentHead() const DROVER_REQUIRES(mutex_);
@@ -112,7 +111,7 @@ class OutputSpool {
   // an earlier offset if its marks do not all fit in one chunk.
   int64_t CopyMarks(Range range, Marks& marks) const DROVER_REQUIRES(mutex_);
 
-  void SetWindow(int64_t bytes);
+  void WidenWindow(int64_t bytes);
 
   const OutputLimit limit_;
   std::atomic<Blocker> blocker_{Blocker::kNone};

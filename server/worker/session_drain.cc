@@ -29,7 +29,9 @@ void SessionDrain::Advance(pool::TimePoint now) {
     stage_ends_ = now + options_.goodbye_wait;
   }
   if (stage_ != Stage::kAwaitingAck) return;
-  if (now >= stage_ends_ && now < grace_ends_ && connection_.in_lease() &&
+  // Wait longer for reports to be acknowledged, while the grace and lease last.
+  if (now >= stage_ends_ && now < grace_ends_ &&
+      connection_.may_start_attempts() &&
       connection_.has_unacknowledged_reports()) {
     stage_ends_ = std::min(grace_ends_, now + kPollInterval);
   }

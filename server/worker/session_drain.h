@@ -18,8 +18,7 @@ class SessionDrain {
    public:
     // Whether every remaining attempt is stuck and has nothing left to report.
     virtual bool OnlyStuckAttemptsLeft() const = 0;
-    // Stops every attempt without reporting its end, so that its job runs
-    // again.
+    // Stops every attempt without reporting its end, so its job runs again.
     virtual void InterruptAll() = 0;
 
    protected:

@@ -11,8 +11,10 @@ void ShareSlots(int slots, std::span<SlotDemand> demands) {
     return;
   }
   int left = slots;
-  for (SlotDemand& wanted : demands)
-    left -= wanted.share = std::min(wanted.fixed, left);
+  for (SlotDemand& wanted : demands) {
+    wanted.share = std::min(wanted.fixed, left);
+    left -= wanted.share;
+  }
   for (; left > 0; --left) {
     SlotDemand* neediest = nullptr;
     for (SlotDemand& wanted : demands) {

@@ -8,7 +8,7 @@ namespace drover::worker {
 
 // What one master has and wants of a worker's slots.
 struct SlotDemand {
-  // How many slots its attempts occupy and will not soon leave.
+  // How many slots its slow attempts keep, which cannot be shared out.
   int fixed = 0;
   // How many of its attempts have a slot or need one.
   int demand = 0;

@@ -30,8 +30,7 @@ class SpoolFile {
 
   void Append(std::string_view bytes);
 
-  // Returns the first offset at or after `offset` whose byte has not been
-  // dropped.
+  // Returns the first offset from `offset` on whose byte has not been dropped.
   int64_t NextHeld(int64_t offset) const;
   // Returns the bytes from `offset`, which must be held, up to `until` or to
   // the first dropped byte.

@@ -15,20 +15,21 @@ constexpr Duration kConfirmationLead = 25ms;
 // If a sample has hung for this long, a stall is declared without it.
 constexpr Duration kSampleTimeout = 2s;
 constexpr Duration kYieldSlotAfter = 5s;
+constexpr Duration kThreeTicks = 60ms;
 
 // Progress is dated by the sample that saw it, so a stall is detected late by
 // at most one interval and three ticks. This keeps that within 100 ms or 5% of
-// the threshold, whichever is more.
+// the threshold, whichever is more. A short threshold still gets four samples.
 Duration SampleInterval(Duration threshold) {
   const Duration allowed = std::max<Duration>(100ms, threshold / 20);
-  return std::min<Duration>(allowed - 60ms, threshold / 4);
+  return std::min<Duration>(allowed - kThreeTicks, threshold / 4);
 }
 
 }  // namespace
 
 StuckRule::Decision StuckRule::Evaluate(const Observation& seen) {
   const Duration now = seen.running_for;
-  if (seen.made_progress) sampling_ = false;
+  if (seen.made_progress.has_value()) sampling_ = false;
   const bool blocked = seen.blocker != Blocker::kNone;
   const Duration since_last = now - std::exchange(evaluated_at_, now);
   (blocked ? blocked_at_ : unblocked_at_) = now;
@@ -56,22 +57,25 @@ StuckRule::Decision StuckRule::Evaluate(const Observation& seen) {
     sampling_ = true;
     sampled_at_ = now;
   }
+  const bool blocked_by_client = blocked && seen.blocker != Blocker::kServer;
+  const Duration blocked_and_silent_for =
+      std::min(now - unblocked_at_, seen.silent_for);
   return {.stuck_state = {.cause = cause_,
                           .running_for = now,
                           .quiet_for = now - progressed_at_,
                           .stopping_for = now - stopped_at_.value_or(now),
                           .blocker = seen.blocker},
           .take_sample = take_sample,
-          .yields_slot = blocked && seen.blocker != Blocker::kServer &&
-                         !stopped_at_ &&
-                         std::min(now - unblocked_at_, seen.silent_for) >=
-                             kYieldSlotAfter};
+          .yields_slot = blocked_by_client && !stopped_at_ &&
+                         blocked_and_silent_for >= kYieldSlotAfter};
 }
 
 bool StuckRule::Stalled(Duration now) const {
   const Duration threshold = progressed_at_ + limits_.stall_after;
   if (limits_.stall_after == 0s || now < threshold) return false;
   if (cause_ == v1::Diagnosis::STALLED) return true;
+  // A new stall must be confirmed by a sample from about the threshold or
+  // later.
   if (sampling_) return now - sampled_at_ >= kSampleTimeout;
   return sampled_at_ > progressed_at_ &&
          sampled_at_ >= threshold - kConfirmationLead;

@@ -45,13 +45,12 @@ class StuckRule {
     std::optional<bool> made_progress;
   };
 
-  // Whether the attempt is stuck and why, with the times that a diagnosis
-  // shows.
+  // Whether the attempt is stuck and why, with the times for a diagnosis.
   struct State {
     // CAUSE_UNSPECIFIED means that the attempt is not stuck.
     v1::Diagnosis::Cause cause = v1::Diagnosis::CAUSE_UNSPECIFIED;
     Duration running_for{};
-    Duration quiet_for{};
+    Duration quiet_for{};  // The time since the last progress of any kind.
     Duration stopping_for{};
     Blocker blocker = Blocker::kNone;
 
@@ -60,8 +59,7 @@ class StuckRule {
 
   struct Decision {
     State stuck_state;
-    // The caller should sample progress. Never set while a sample is
-    // outstanding.
+    // The caller should sample progress. Not set while a sample is under way.
     bool take_sample = false;
     // The client has blocked the attempt for so long that another job should
     // have its slot. That job may be the very reader that the attempt is

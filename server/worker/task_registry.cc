@@ -94,6 +94,7 @@ std::string DescribeWork(const v1::Assignment& assignment) {
                              : RawOrText(command.raw_argv(), command.argv())) {
     if (line.size() > kMaxActivityBytes) break;
     if (!line.empty()) line += ' ';
+    // Take more than fits, so that it is Printable that makes the cut.
     line.append(word, 0, 2 * kMaxActivityBytes);
   }
   return Printable(line, kMaxActivityBytes);

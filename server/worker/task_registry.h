@@ -14,7 +14,6 @@
 
 namespace drover::worker {
 
-// Returns the task's `raw_args` if it has any, and otherwise its `args`.
 std::vector<std::string> ArgsOf(const v1::Task& task);
 
 // Returns the command line, or the task and its arguments, short and printable.

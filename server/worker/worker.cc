@@ -106,7 +106,8 @@ Worker::Worker(WorkerOptions options, std::shared_ptr<const Handlers> handlers,
       registry_(std::move(registry)),
       context_{.shared = shared_,
                .pool = pool_,
-               .inspect = std::bind_front(&Worker::Inspect, this),
+               .handle_worker_request =
+                   std::bind_front(&Worker::HandleWorkerRequest, this),
                .diagnosis_runner = worker::DiagnosisRunner(shared_),
                .registry = registry_,
                .slots = shared_->options.slots},
@@ -141,7 +142,8 @@ void Worker::Run() {
     UpdateSlotShares(now);
     MasterCount masters;
     for (const auto& [number, session] : sessions_) {
-      if (no_grace_ && stage_ == Stage::kDraining) session->drain().Begin(now);
+      if (drain_cut_short_ && stage_ == Stage::kDraining)
+        session->drain().Begin(now);
       session->drain().Advance(now);
       session->connection().Flush(now);
       ++(session->connection().connected() ? masters.connected
@@ -149,10 +151,12 @@ void Worker::Run() {
     }
     masters_ = masters;
     RemoveDrainedSessions();
-    if (mail.changed.empty() && (mail.calls.empty() || now < batch_until))
-      continue;
+    const bool starts_batch =
+        !mail.changed.empty() || (!mail.calls.empty() && now >= batch_until);
+    if (!starts_batch) continue;
     // ENDED reports, which make the master send more work, may be delayed until
-    // half of the spare queued attempts are used up.
+    // half of the spare attempts are used up. Those are the ones beyond one
+    // running and one queued for each slot.
     const int spare = (Demand() - 2 * context_.slots) / 2;
     shared_->mailbox.SetEndsThatCanWait(spare);
     batch_until =
@@ -167,6 +171,8 @@ int Worker::Demand() const {
 }
 
 void Worker::MergeReplicas() {
+  // The first session to reach a replica set serves it, until that session
+  // drains or reaches another set.
   std::erase_if(replica_sets_, [this](const auto& entry) {
     const auto first = sessions_.find(entry.second);
     return first == sessions_.end() || first->second->drain().begun() ||
@@ -180,7 +186,7 @@ void Worker::MergeReplicas() {
             .first->second;
     if (first == number) continue;
     MasterConnection& kept = sessions_.at(first)->connection();
-    kept.AddRoutesOf(connection);
+    kept.AddAddressesOf(connection);
     session->BeginDrain(pool::TimePoint::max());
     Log(LogLevel::kInfo, "two masters are replicas of one",
         {{"master", connection.name()}, {"other", kept.name()}});
@@ -189,7 +195,7 @@ void Worker::MergeReplicas() {
   for (const auto& [number, session] : sessions_) {
     const auto first = replica_sets_.find(session->connection().replica_set());
     if (first == replica_sets_.end() || first->second == number) continue;
-    session->connection().AddRoutesOf(
+    session->connection().AddAddressesOf(
         sessions_.at(first->second)->connection());
   }
 }
@@ -209,7 +215,7 @@ void Worker::UpdateSlotShares(pool::TimePoint now) {
 }
 
 void Worker::RemoveDrainedSessions() {
-  const size_t left = std::erase_if(sessions_, [this](const auto& entry) {
+  const size_t removed = std::erase_if(sessions_, [this](const auto& entry) {
     if (!entry.second->drain().over()) return false;
     if (stage_ == Stage::kDraining &&
         !entry.second->connection().goodbye_acknowledged())
@@ -217,14 +223,14 @@ void Worker::RemoveDrainedSessions() {
     return true;
   });
   // Run the loop once more, to share out the slots that these sessions had.
-  if (left > 0) shared_->mailbox.Post([] {});
+  if (removed > 0) shared_->mailbox.Post([] {});
   if (stage_ != Stage::kDraining || !sessions_.empty()) return;
   stage_ = Stage::kDrained;
   drain_result_.set_value(all_goodbyes_acknowledged_);
   if (shared_->options.on_drained) shared_->options.on_drained();
 }
 
-v1::Worker Worker::Inspect(const v1::Inspection& inspection) {
+v1::Worker Worker::HandleWorkerRequest(const v1::Inspection& inspection) {
   if (inspection.has_drain_grace_ms() && shared_->options.is_built_in) {
     Resize(0).IgnoreError();
   } else if (inspection.has_drain_grace_ms()) {
@@ -259,7 +265,7 @@ void Worker::AddMaster(std::string name, std::shared_ptr<Endpoint> endpoint) {
 void Worker::RemoveMaster(std::string name) {
   shared_->mailbox.Post([this, name = std::move(name)] {
     for (const auto& [number, session] : sessions_) {
-      if (!session->connection().DropRoute(name))
+      if (!session->connection().RemoveAddress(name))
         session->BeginDrain(pool::TimePoint::max());
     }
   });
@@ -302,7 +308,7 @@ std::shared_future<bool> Worker::BeginDrain(std::chrono::milliseconds grace) {
 }
 
 void Worker::CutDrainShort() {
-  shared_->mailbox.Post([this] { no_grace_ = true; });
+  shared_->mailbox.Post([this] { drain_cut_short_ = true; });
 }
 
 v1::Worker Worker::Status() const {

@@ -26,8 +26,7 @@ namespace drover {
 // Only Drain and the destructor block.
 class Worker {
  public:
-  // Starts the worker's threads. INVALID_ARGUMENT names an option that is
-  // wrong.
+  // Starts the worker's threads. INVALID_ARGUMENT names any wrong option.
   static absl::StatusOr<std::unique_ptr<Worker>> Start(WorkerOptions options);
 
   // Closes the channels, kills commands and triggers handlers' stop tokens.
@@ -47,8 +46,7 @@ class Worker {
   // masters what the worker now offers. On an error, nothing changes.
   absl::Status Reconfigure(WorkerConfig config);
 
-  // Changes the number of slots. A surplus slot is removed when its attempt
-  // ends.
+  // A surplus slot is removed when its attempt ends.
   absl::Status Resize(int slots);
 
   // Stops taking work, returns unstarted attempts to their masters, and gives
@@ -94,7 +92,7 @@ class Worker {
   // Destroys the sessions whose drain is over. If the whole worker is draining
   // and none is left, completes that drain.
   void RemoveDrainedSessions();
-  v1::Worker Inspect(const v1::Inspection& inspection);
+  v1::Worker HandleWorkerRequest(const v1::Inspection& inspection);
   pool::TimePoint NextDeadline() const;
 
   const std::shared_ptr<worker::SharedParts> shared_;
@@ -116,7 +114,7 @@ class Worker {
   size_t masters_added_ = 0;
   std::vector<worker::SlotDemand> demands_;
   enum class Stage { kServing, kDraining, kDrained } stage_ = Stage::kServing;
-  bool no_grace_ = false;
+  bool drain_cut_short_ = false;
   bool all_goodbyes_acknowledged_ = true;
   bool running_ = true;
   std::promise<bool> drain_result_;

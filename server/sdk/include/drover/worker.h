@@ -32,8 +32,7 @@ int Main(int argc, char** argv, Handlers handlers);
 struct NodeOptions {
   Handlers handlers;
   // An optional configuration file in droverd's format. The fields below
-  // override it. Clients' commands are refused unless it says `allow_commands =
-  // true`.
+  // override it. Clients' commands are refused unless it sets `allow_commands`.
   std::filesystem::path config;
   // How many jobs run at once. The default is the number of CPUs available.
   std::optional<int> slots;

@@ -25,7 +25,7 @@ class JobContext {
   virtual const std::vector<std::string>& args() const = 0;
   virtual std::string_view payload() const = 0;
 
-  // Is triggered by a cancel, a timeout, a kill, a drain or the end of the
+  // Triggered by a cancel, a timeout, a kill, a drain or the end of the
   // worker's lease. A handler that does not return within the worker's
   // `kill_grace` after that is reported as STUCK.
   virtual std::stop_token stop_token() const = 0;

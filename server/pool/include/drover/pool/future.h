@@ -49,7 +49,6 @@ namespace internal {
 // Returns the time `timeout` from now, or TimePoint::max() on overflow.
 TimePoint DeadlineIn(Duration timeout);
 
-// Calls `function` with the context if it takes one.
 template <typename F>
 auto Invoke(F& function, Context& context) {
   if constexpr (std::invocable<F&, Context&>) {

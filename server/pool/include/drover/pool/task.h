@@ -71,8 +71,7 @@ class Context {
   // task in limbo can have the same one as a running task.
   std::size_t slot() const { return slot_; }
   std::stop_token stop_token() const;
-  // Signals that the task is making progress. Costs one relaxed atomic
-  // addition.
+  // Signals progress, at the cost of one relaxed atomic addition.
   void Heartbeat();
 
  private:
@@ -154,8 +153,7 @@ class Task {
   static constexpr std::uint64_t kStuck = 1U << 3U;
   // This run has been stuck at some time.
   static constexpr std::uint64_t kLate = 1U << 4U;
-  // The watcher is calling OnChange, and the run may not end until that
-  // returns.
+  // The watcher is in OnChange, and the run may not end until that returns.
   static constexpr std::uint64_t kHeld = 1U << 5U;
   // A thread has waited for the task in WaitForAny.
   static constexpr std::uint64_t kAwaited = 1U << 6U;
