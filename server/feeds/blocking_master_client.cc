@@ -33,8 +33,8 @@ absl::StatusOr<T> Await(const Call& call) {
 }  // namespace
 
 absl::StatusOr<std::vector<SavedState>> BlockingMasterClient::Read(
-    const std::string& prefix) const {
-  return master_.ReadSavedStates(prefix);
+    const std::string& key_prefix) const {
+  return master_.ReadSavedStates(key_prefix);
 }
 
 absl::Status BlockingMasterClient::Write(
@@ -128,19 +128,19 @@ absl::StatusOr<std::string> BlockingMasterClient::ErrorText(JobId id) const {
       std::max<int64_t>(result.stderr_bytes() - kErrorTextBytes, 0));
   const auto stream = master_.ReadOutput(request);
   const absl::Cleanup cancel = [&stream] { stream->Cancel(); };
-  std::map<Piece::Stream, std::string> ends;
+  std::map<Piece::Stream, std::string> tails;
   while (true) {
     DROVER_ASSIGN_OR_RETURN(const std::optional<Piece> piece,
                             Await<std::optional<Piece>>([&](auto done) {
                               stream->Next(std::move(done));
                             }));
     if (!piece) break;
-    if (!piece->data().empty()) ends[piece->stream()] += piece->data();
+    if (!piece->data().empty()) tails[piece->stream()] += piece->data();
   }
-  for (const auto& [which, end] : ends) {
+  for (const auto& [which, tail] : tails) {
     absl::StrAppend(&text, "\nthe end of its standard ",
-                    which == Piece::STDOUT ? "output:\n" : "error:\n", end,
-                    end.ends_with('\n') ? "" : "\n");
+                    which == Piece::STDOUT ? "output:\n" : "error:\n", tail,
+                    tail.ends_with('\n') ? "" : "\n");
   }
   return text;
 }

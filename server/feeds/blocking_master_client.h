@@ -17,9 +17,9 @@ class BlockingMasterClient {
  public:
   explicit BlockingMasterClient(Master& master) : master_(master) {}
 
-  // Reads the saved states whose keys begin with `prefix`.
-  absl::StatusOr<std::vector<SavedState>> Read(const std::string& prefix) const;
-  // Writes saved states. A long list takes several commits.
+  absl::StatusOr<std::vector<SavedState>> Read(
+      const std::string& key_prefix) const;
+  // A long list takes several commits.
   absl::Status Write(std::vector<SavedStateWrite> saved_states) const;
   // Schedules jobs with the feed's label, in one commit with the saved states.
   absl::StatusOr<v1::ScheduleResponse> Submit(

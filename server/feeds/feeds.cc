@@ -17,9 +17,9 @@ constexpr std::chrono::milliseconds kRoundPause{100};
 constexpr std::chrono::seconds kPauseAfterError{2};
 
 template <typename Options>
-bool SameIn(const std::map<std::string, Options>& before,
-            const std::map<std::string, Options>& after,
-            const std::string& name) {
+bool IsUnchanged(const std::map<std::string, Options>& before,
+                 const std::map<std::string, Options>& after,
+                 const std::string& name) {
   return before.contains(name) && after.contains(name) &&
          before.at(name) == after.at(name);
 }
@@ -48,7 +48,6 @@ class Feeds::StatusTable {
     Publish();
   }
 
-  // Calls `edit` on the status of the feed, unless the feed has been replaced.
   template <typename Edit>
   void Change(Token token, const std::string& name, const Edit& edit) {
     const MutexLock lock(mutex_);
@@ -155,8 +154,8 @@ void Feeds::Start(const std::string& name, const Options& options) {
 void Feeds::Configure(const FeedOptions& options) {
   std::erase_if(running_, [&](const auto& feed) {
     const auto& [name, future] = feed;
-    if (SameIn(options_.folders, options.folders, name) ||
-        SameIn(options_.crons, options.crons, name)) {
+    if (IsUnchanged(options_.folders, options.folders, name) ||
+        IsUnchanged(options_.crons, options.crons, name)) {
       return false;
     }
     statuses_->Remove(name);

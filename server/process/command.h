@@ -88,7 +88,6 @@ struct Callbacks {
   std::function<void(const ProgressReport&)> on_progress;
 };
 
-// How a command ended.
 struct CommandResult {
   enum class Kind {
     kExited,       // The main process exited with `exit_code`.

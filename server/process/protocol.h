@@ -20,7 +20,6 @@ namespace drover::process {
 
 inline constexpr size_t kMaxPayloadBytes = size_t{32} << 10;
 
-// Which step of a spawn failed.
 enum class SpawnStep : int32_t {
   kNone,
   kSetUp,
@@ -35,7 +34,6 @@ enum class SpawnStep : int32_t {
 // How many bytes of a program are read to find the name of its interpreter.
 inline constexpr size_t kProgramStartBytes = 128;
 
-// A helper's report of how a command ended.
 struct ExitReport {
   SpawnStep failed_step = SpawnStep::kNone;
   int32_t error = 0;  // The errno of `failed_step`.
@@ -108,7 +106,7 @@ Received Receive(int socket, std::span<char> buffer = {});
 // kRun. None of them may hold a NUL.
 std::string EncodeCommand(const Command& command);
 
-// The result of DecodeCommand. Its strings point into the encoded bytes.
+// The strings point into the encoded bytes.
 struct DecodedCommand {
   const char* cwd = "";
   const char* stdout_file = "";

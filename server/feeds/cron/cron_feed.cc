@@ -39,8 +39,8 @@ SavedStateWrite CronFeed::SavedStateAt(absl::Time handled_until) const {
 
 void CronFeed::SetHandled(absl::Time until) {
   handled_until_ = until;
-  next_ = options_.schedule.Next(until, options_.zone.rules);
-  status_.mutable_next_run_time()->set_seconds(absl::ToUnixSeconds(next_));
+  next_run_ = options_.schedule.Next(until, options_.zone.rules);
+  status_.mutable_next_run_time()->set_seconds(absl::ToUnixSeconds(next_run_));
 }
 
 absl::Status CronFeed::Load(absl::Time now) {
@@ -54,6 +54,7 @@ absl::Status CronFeed::Load(absl::Time now) {
     return absl::OkStatus();
   }
   const absl::Time stored = absl::FromUnixMicros(record.handled_until_us());
+  // Without catch_up, the runs from before this feed started are skipped.
   SetHandled(options_.catch_up ? stored : std::max(stored, *first_advance_));
   return absl::OkStatus();
 }
@@ -84,10 +85,10 @@ absl::Status CronFeed::Advance(absl::Time now) {
   if (!first_advance_) first_advance_ = now;
   if (!handled_until_) DROVER_RETURN_IF_ERROR(Load(now));
   if (*handled_until_ - now > kMaxClockSetback) SetHandled(now);
-  if (!options_.catch_up && now - next_ > kMaxLateness) {
+  if (!options_.catch_up && now - next_run_ > kMaxLateness) {
     SetHandled(now - kMaxLateness);
   }
-  return now < next_ ? absl::OkStatus() : SubmitRun(now);
+  return now < next_run_ ? absl::OkStatus() : SubmitRun(now);
 }
 
 }  // namespace drover::feeds

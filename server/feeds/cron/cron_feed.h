@@ -35,7 +35,7 @@ class CronFeed {
   // it has been loaded from the store, and again after a failed submit, which
   // may or may not have been committed.
   std::optional<absl::Time> handled_until_;
-  absl::Time next_;
+  absl::Time next_run_;
 };
 
 }  // namespace drover::feeds

@@ -63,10 +63,12 @@ absl::Status AddRange(const CronField& field, const std::string& text,
   int step = 1;
   if (parts[0] != "*") {
     DROVER_ASSIGN_OR_RETURN(first, ParseValue(field, ends.front()));
+    // "A/STEP" runs from A to the end of the field.
     if (ends.size() == 2 || parts.size() == 1) {
       DROVER_ASSIGN_OR_RETURN(last, ParseValue(field, ends.back()));
     }
   }
+  // Sunday may end a range, as in "fri-sun".
   if (&field == &kWeekdayField && first > 0 && last == 0) last = kSundayAsSeven;
   if (last < first) {
     return absl::InvalidArgumentError(absl::StrCat(
@@ -123,8 +125,9 @@ absl::StatusOr<CronSchedule> CronSchedule::Parse(const std::string& text) {
     }
   }
   if (schedule.weekdays_[kSundayAsSeven]) schedule.weekdays_.set(0);
-  schedule.either_day_ =
-      !texts[3].starts_with('*') && !texts[5].starts_with('*');
+  const std::string& day = texts[3];
+  const std::string& weekday = texts[5];
+  schedule.either_day_ = !day.starts_with('*') && !weekday.starts_with('*');
   schedule.text_ = text;
   if (schedule.FirstFrom(absl::CivilSecond())) return schedule;
   return absl::InvalidArgumentError("never comes: its months have no such day");

@@ -21,8 +21,8 @@ class CronSchedule {
   // Returns the first matching time after `after`, in the time zone `zone`.
   //
   // Across a daylight-saving change, a schedule that matches every hour keeps
-  // its pace. In any other schedule, a skipped time runs at the moment of the
-  // change, and a repeated time runs only the first time.
+  // the same real interval. In any other schedule, a skipped time runs at the
+  // moment of the change, and a repeated time runs only once.
   absl::Time Next(absl::Time after, const absl::TimeZone& zone) const;
 
   const std::string& text() const { return text_; }

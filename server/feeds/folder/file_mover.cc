@@ -22,8 +22,8 @@ namespace fs = std::filesystem;
 constexpr std::string_view kErrorSuffix = ".error.txt";
 // The suffixes of an item that is being deleted, before and after the check of
 // its version.
-constexpr char kClaimed[] = ".claimed";
-constexpr char kDeleted[] = ".deleted";
+constexpr char kUncheckedSuffix[] = ".claimed";
+constexpr char kCheckedSuffix[] = ".deleted";
 constexpr mode_t kNewFileMode = 0666;
 
 // Returns a hidden name beside `path` that is unique to the item's version.
@@ -65,11 +65,11 @@ bool RenameIfFree(const fs::path& from, const fs::path& to) {
   if (errno != EINVAL && errno != ENOSYS) throw LastError(from);
   // NFS lacks RENAME_NOREPLACE. Reserve the name with a placeholder, and then
   // rename over the placeholder.
-  const int taken = fs::is_directory(from)
-                        ? mkdir(to.c_str(), S_IRWXU)
-                        : mknod(to.c_str(), S_IFREG | S_IRUSR, 0);
-  if (taken != 0 && errno == EEXIST) return false;
-  if (taken != 0) throw LastError(to);
+  const int result = fs::is_directory(from)
+                         ? mkdir(to.c_str(), S_IRWXU)
+                         : mknod(to.c_str(), S_IFREG | S_IRUSR, 0);
+  if (result != 0 && errno == EEXIST) return false;
+  if (result != 0) throw LastError(to);
   std::error_code error;
   fs::rename(from, to, error);
   if (!error) return true;
@@ -78,7 +78,7 @@ bool RenameIfFree(const fs::path& from, const fs::path& to) {
 }
 
 // Returns false if the file exists with different content. Equal content counts
-// as success, because it is left by an earlier try that was interrupted.
+// as success, because an interrupted earlier try leaves that behind.
 bool WriteIfFree(const fs::path& path, const std::string& text) {
   const Descriptor file(open(
       path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kNewFileMode));
@@ -190,7 +190,8 @@ void RequireRemovable(const fs::path& item) {
 // Renames the item to a hidden name, as the first step of deleting it.
 void HideSource(const fs::path& source, const wire::Removal& removal) {
   try {
-    if (RenameIfFree(source, HiddenName(source, removal, kClaimed))) return;
+    if (RenameIfFree(source, HiddenName(source, removal, kUncheckedSuffix)))
+      return;
   } catch (const fs::filesystem_error& error) {
     throw CannotRemoveSource(error.code());
   }
@@ -231,8 +232,8 @@ FileMover::Code FileMover::Move(const Path& source,
     fs::remove_all(copy, ignored);
   };
   CopyDurably(source, copy);
-  const auto now = scanner_.Inspect(source);
-  if (!now || now->signature() != removal.item().signature()) {
+  const auto current = scanner_.Inspect(source);
+  if (!current || current->signature() != removal.item().signature()) {
     return wire::RemovalResult::UNSETTLED;
   }
   const Path final_path =
@@ -254,8 +255,8 @@ FileMover::Code FileMover::Move(const Path& source,
 
 FileMover::Code FileMover::DeleteHiddenSource(
     const Path& source, const wire::Removal& removal) try {
-  const Path hidden = HiddenName(source, removal, kClaimed);
-  const Path deleting = HiddenName(source, removal, kDeleted);
+  const Path hidden = HiddenName(source, removal, kUncheckedSuffix);
+  const Path deleting = HiddenName(source, removal, kCheckedSuffix);
   if (Exists(hidden)) {
     const auto item = scanner_.Inspect(hidden);
     if (!item || item->version() != removal.item().version()) {
@@ -282,8 +283,8 @@ FileMover::Code FileMover::DeleteHiddenSource(
 FileMover::Code FileMover::TryRemove(const wire::Removal& removal) {
   const Path source = scanner_.root() / removal.item().name();
   touched_folders_.insert(source.parent_path());
-  if (Exists(HiddenName(source, removal, kClaimed)) ||
-      Exists(HiddenName(source, removal, kDeleted))) {
+  if (Exists(HiddenName(source, removal, kUncheckedSuffix)) ||
+      Exists(HiddenName(source, removal, kCheckedSuffix))) {
     return DeleteHiddenSource(source, removal);
   }
   // Check for writers before the version, so that a writer which has just

@@ -44,11 +44,11 @@ wire::ScanOptions ScanOptionsOf(const FolderOptions& options) {
   return scan_options;
 }
 
-// Calls `take` with at most `most` items at a time.
 template <typename Take>
-absl::Status InChunks(FolderState::Items items, size_t most, const Take& take) {
+absl::Status InChunks(FolderState::Items items, size_t chunk_size,
+                      const Take& take) {
   while (!items.empty()) {
-    const size_t count = std::min(most, items.size());
+    const size_t count = std::min(chunk_size, items.size());
     DROVER_RETURN_IF_ERROR(take(items.first(count)));
     items = items.subspan(count);
   }
@@ -92,7 +92,7 @@ absl::Status FolderFeed::RunRound(pool::Context& context) {
                             process_.Call({}, context));
     if (!reply.saw_changes()) return absl::OkStatus();
   }
-  return Scan(context);
+  return ScanAndAct(context);
 }
 
 absl::Status FolderFeed::PollJobs() {
@@ -106,6 +106,7 @@ absl::Status FolderFeed::PollJobs() {
   for (auto& [name, entry] : state_.entries()) {
     if (!entry.job || now < entry.retry_time) continue;
     const auto found = states.find(entry.job);
+    // A job that retention has removed counts as cancelled.
     const v1::Job::State state =
         found == states.end() ? v1::Job::CANCELLED : found->second;
     if (!IsFinished(state)) continue;
@@ -143,7 +144,7 @@ absl::Status FolderFeed::PollRescheduledJobs() {
   return state_.Commit();
 }
 
-absl::Status FolderFeed::Scan(pool::Context& context) {
+absl::Status FolderFeed::ScanAndAct(pool::Context& context) {
   wire::Request request;
   request.set_scan(true);
   scan_start_ = SteadyNow();
@@ -153,12 +154,14 @@ absl::Status FolderFeed::Scan(pool::Context& context) {
   folder_inode_ = listing.folder_inode();
   scan_was_complete_ = listing.problem().empty();
   state_.ApplyScan(listing, Instant::Now());
-  next_scan_ = SteadyNow() + (listing.items().empty() && !scan_was_complete_
-                                  ? std::min(kRetryPause, options_.rescan_after)
-                                  : options_.rescan_after);
+  const bool unreadable = listing.items().empty() && !scan_was_complete_;
+  next_scan_ =
+      SteadyNow() + (unreadable ? std::min(kRetryPause, options_.rescan_after)
+                                : options_.rescan_after);
 
   DROVER_RETURN_IF_ERROR(CancelOutdatedJobs(context));
   DROVER_RETURN_IF_ERROR(StopLoops(state_));
+  // With no `output` folder, jobs are likely to write beside their items.
   std::set<const ItemState*> undecided;
   if (options_.output.empty()) {
     DROVER_ASSIGN_OR_RETURN(undecided, SetAsideSameStemOutput(state_));
@@ -209,6 +212,7 @@ absl::Status FolderFeed::CancelIfWaiting(Items items) {
         entry.seen->change_time <= FromProto(job.update_time())) {
       continue;
     }
+    // With no version recorded, the item counts as new and is submitted again.
     entry.record->clear_version();
     state_.Save(*item);
     ids.push_back(entry.job);
@@ -229,10 +233,11 @@ absl::Status FolderFeed::ActOnFinishedJobs(pool::Context& context) {
       LeaveInPlace(item);
     } else if (entry.seen ? entry.is_new() || HasSettled(entry)
                           : scan_was_complete_) {
-      // Items that are gone or have changed are included, because their
-      // deletion may be half done.
+      // A removal waits for the item to settle. It is also tried for an item
+      // that is gone or has changed, whose deletion may be half done.
       due.push_back(&item);
     } else {
+      // PollJobs finds the job finished again after `retry_time`.
       entry.final_state.reset();
       entry.retry_time =
           entry.seen ? entry.seen->since + options_.settle_after : next_scan_;
@@ -251,6 +256,7 @@ void FolderFeed::LeaveInPlace(Item& item) {
     entry.record->set_unsuccessful_job_id(entry.job.value());
   } else if (ActionFor(*entry.final_state) == ItemAction::kKeep &&
              !entry.is_new()) {
+    // From now on, a change of ctime alone does not make the item new.
     entry.record->clear_stamp();
   }
   entry = {.seen = entry.seen, .record = std::move(entry.record)};
@@ -289,9 +295,10 @@ void FolderFeed::RecordRemoval(Item& item, const wire::RemovalResult& result) {
   ItemState& entry = item.second;
   const wire::RemovalResult::Code code = result.code();
   if (code == wire::RemovalResult::CHANGED) return LeaveInPlace(item);
-  if (code == wire::RemovalResult::DONE ||
-      (code == wire::RemovalResult::GONE &&
-       entry.record->folder_inode() == folder_inode_)) {
+  // If the folder was unmounted or replaced, a missing item may come back.
+  const bool gone_for_good = code == wire::RemovalResult::GONE &&
+                             entry.record->folder_inode() == folder_inode_;
+  if (code == wire::RemovalResult::DONE || gone_for_good) {
     entry = {};
     return state_.Save(item);
   }
@@ -349,9 +356,9 @@ absl::Status FolderFeed::Submit(Items items, pool::Context& context) {
     task.set_name(options_.task);
     std::vector<std::string> args = {options_.path / name, options_.output};
     args.resize(options_.arguments);
-    const bool text = std::ranges::all_of(
+    const bool printable = std::ranges::all_of(
         args, [](const std::string& arg) { return Printable(arg) == arg; });
-    (text ? task.mutable_args() : task.mutable_raw_args())
+    (printable ? task.mutable_args() : task.mutable_raw_args())
         ->Add(args.begin(), args.end());
   }
   if (submitted.empty()) return absl::OkStatus();

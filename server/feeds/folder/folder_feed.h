@@ -1,5 +1,6 @@
 // A feed that watches a folder. It submits a job for each version of each item,
-// and keeps, moves or deletes the item when the job has finished.
+// and keeps, moves or deletes the item when the job has finished. wire.proto
+// defines an item's version, stamp and signature.
 #pragma once
 
 #include <set>
@@ -34,8 +35,7 @@ class FolderFeed {
   absl::Status PollJobs();
   // Resumes tracking of failed or cancelled jobs that a user has rescheduled.
   absl::Status PollRescheduledJobs();
-  // Scans the folder, acts on finished jobs, and submits new items.
-  absl::Status Scan(pool::Context& context);
+  absl::Status ScanAndAct(pool::Context& context);
 
   bool HasSettled(const ItemState& entry) const;
   ItemAction ActionFor(v1::Job::State state) const;
@@ -43,7 +43,6 @@ class FolderFeed {
   // submitted.
   absl::Status CancelOutdatedJobs(pool::Context& context);
   absl::Status CancelIfWaiting(Items items);
-  // Applies `on_success` or `on_failure` to each item whose job has finished.
   absl::Status ActOnFinishedJobs(pool::Context& context);
   absl::Status RemoveItems(Items items, pool::Context& context);
   // Forgets an item that was removed, or arranges to try the removal again.
@@ -52,11 +51,13 @@ class FolderFeed {
   // unsuccessful job is remembered if rescheduling it could still remove the
   // item.
   void LeaveInPlace(Item& item);
-  // Submits the new items that have settled, except for those in `undecided`.
+  // Submits the new items that have settled, except for those in `undecided`,
+  // which may yet prove to be a job's own output.
   absl::Status SubmitNew(const std::set<const ItemState*>& undecided,
                          pool::Context& context);
   absl::Status Submit(Items items, pool::Context& context);
-  // Updates status_, and moves the next scan up to when an item will settle.
+  // Updates status_, and brings the next scan forward to when an item will
+  // settle.
   void UpdateStatus(std::string problem);
 
   const FolderOptions options_;

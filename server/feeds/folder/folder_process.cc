@@ -77,15 +77,16 @@ wire::Reply Serve(const wire::Request& request, Scanner& scanner) {
 }
 
 // The child's main loop. glibc passes `main`'s arguments to constructor
-// functions. This one runs after those of shared libraries, and before the
-// program's own.
+// functions. Priority 200 runs this one after those of shared libraries, and
+// before the program's static initialisers.
 __attribute__((constructor(200))) void BecomeFolderProcessIfAsked(int argc,
                                                                   char** argv) {
   if (argc != 2 || std::string_view(argv[0]) != kProcessName) return;
   prctl(PR_SET_NAME, kProcessName);
   // Make a glob's ? and case folding work on characters instead of bytes.
   std::setlocale(LC_CTYPE, "C.UTF-8");
-  // SIGIO arrives if a file is opened while the scanner holds a lease on it.
+  // SIGIO arrives if a file is opened while the scanner holds a read lease
+  // (F_SETLEASE) on it.
   std::signal(SIGIO, SIG_IGN);
   // This thread exits the process when the server hangs up, even if the main
   // thread is blocked on the folder.

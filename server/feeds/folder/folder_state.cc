@@ -36,12 +36,14 @@ absl::Status FolderState::Load() {
   return absl::OkStatus();
 }
 
-// Records when an item goes missing or returns, and forgets it in the end.
+// Records when an item goes missing or returns, and forgets it after
+// kRememberMissingFor.
 void FolderState::TrackAbsence(Item& item, bool may_forget, WallTime now) {
   ItemState& entry = item.second;
   if (!entry.record) return;
   const int64_t since = entry.record->missing_since_us();
-  if (entry.seen.has_value() != (since == 0)) {
+  const bool was_present = since == 0;
+  if (entry.seen.has_value() != was_present) {
     entry.record->set_missing_since_us(entry.seen ? 0 : ToMicros(now));
     Save(item);
   } else if (!entry.seen && may_forget &&
@@ -77,7 +79,7 @@ void FolderState::ApplyScan(const wire::Listing& listing, Instant now) {
         item.second.job &&
         item.second.record->folder_inode() == listing.folder_inode();
     if (seen || (complete && !awaited)) {
-      TrackAbsence(item, !found.empty(), now.wall);
+      TrackAbsence(item, /*may_forget=*/!found.empty(), now.wall);
     }
   }
   std::erase_if(entries_, [](const Item& item) {

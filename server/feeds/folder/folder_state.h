@@ -15,7 +15,8 @@
 namespace drover::feeds {
 
 struct ItemState {
-  // The item as the last scan found it. ScannedItem defines the hashes.
+  // The item as the last scan found it. ScannedItem, in wire.proto, defines the
+  // three hashes.
   struct Seen {
     uint64_t version = 0;
     uint64_t stamp = 0;
@@ -27,8 +28,8 @@ struct ItemState {
     std::optional<int32_t> generation;
   };
 
-  // Whether the folder holds a version that has not been submitted or set
-  // aside.
+  // Whether the folder holds a version that has been neither submitted nor set
+  // aside as a job's own output. A recorded stamp of 0 matches any.
   bool is_new() const {
     return seen && (!record || record->version() != seen->version ||
                     (record->stamp() != 0 && record->stamp() != seen->stamp));

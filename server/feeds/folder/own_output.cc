@@ -52,31 +52,36 @@ bool MayBeOutputOf(const ItemState& item, const ItemState& source) {
                                  FromMicros(source.record->submit_time_us());
 }
 
+bool HasUnfinishedJob(const ItemState& item) {
+  return item.job && !item.final_state;
+}
+
 std::string LastPartOf(const std::string& name) {
   return name.substr(name.rfind('/') + 1);
 }
 
-// An index of the items that have jobs, by the stem of their file names.
+// An index, by the stem of their file names, of the items that have jobs. They
+// are the possible sources of other items.
 class SourceItems {
  public:
   explicit SourceItems(FolderState& state) {
     for (const auto& [name, entry] : state.entries()) {
       if (!entry.job) continue;
       const std::string stem = StemOf(LastPartOf(name));
-      lengths_.insert(stem.size());
+      stem_lengths_.insert(stem.size());
       by_stem_[stem].push_back(&entry);
     }
   }
 
-  // Returns one more than the highest generation among the item's possible
-  // sources, or 0 if it has none. A source is an item whose stem occurs in this
-  // item's name, and whose job was running when this item changed.
+  // Returns the item's generation: 0 if it has no source, or else one more than
+  // the highest among its sources. A source is an item whose stem occurs in
+  // this item's name, and whose job was running when this item changed.
   absl::StatusOr<int32_t> GenerationOf(const FolderState::Item& item,
                                        JobRunTimes& runs) const {
     const std::string name = LastPartOf(item.first);
     const WallTime changed = item.second.seen->change_time;
     int32_t generation = 0;
-    for (const size_t length : lengths_) {
+    for (const size_t length : stem_lengths_) {
       for (size_t at = 0; at + length <= name.size(); ++at) {
         const auto found = by_stem_.find(name.substr(at, length));
         if (found == by_stem_.end()) continue;
@@ -94,7 +99,7 @@ class SourceItems {
   }
 
  private:
-  std::set<size_t> lengths_;
+  std::set<size_t> stem_lengths_;
   absl::flat_hash_map<std::string, std::vector<const ItemState*>> by_stem_;
 };
 
@@ -139,12 +144,13 @@ absl::Status StopLoops(FolderState& state) {
   }
   for (FolderState::Item& item : state.entries()) {
     ItemState& entry = item.second;
+    // `rewrites` counts the consecutive jobs that have changed their own item.
     if (entry.final_state && !entry.is_new()) entry.record->clear_rewrites();
-    if (!entry.is_new() || (entry.job && !entry.final_state)) continue;
+    if (!entry.is_new() || HasUnfinishedJob(entry)) continue;
     if (entry.final_state) {
-      DROVER_ASSIGN_OR_RETURN(const bool own,
+      DROVER_ASSIGN_OR_RETURN(const bool by_own_job,
                               runs.RanAt(entry.job, entry.seen->change_time));
-      entry.record->set_rewrites(own ? entry.record->rewrites() + 1 : 0);
+      entry.record->set_rewrites(by_own_job ? entry.record->rewrites() + 1 : 0);
     }
     if (entry.final_state && entry.record->rewrites() >= kMaxLoopRounds) {
       SetAside("it changes whenever its job runs", item, state);
@@ -167,22 +173,22 @@ absl::StatusOr<std::set<const ItemState*>> SetAsideSameStemOutput(
   std::vector<FolderState::Item*> outputs;
   for (FolderState::Item& item : state.entries()) {
     const ItemState& entry = item.second;
-    if (!entry.is_new() || (entry.job && !entry.final_state)) continue;
+    if (!entry.is_new() || HasUnfinishedJob(entry)) continue;
     const WallTime changed = entry.seen->change_time;
-    bool own = false;
+    bool is_output = false;
     for (const std::string& stem : SourceStemsOf(item.first)) {
       const auto found = sources.find(stem);
       if (found == sources.end()) continue;
       for (const ItemState* source : found->second) {
-        if (own || !MayBeOutputOf(entry, *source)) continue;
+        if (is_output || !MayBeOutputOf(entry, *source)) continue;
         if (!source->final_state) {
           undecided.insert(&entry);
           continue;
         }
-        DROVER_ASSIGN_OR_RETURN(own, runs.RanAt(source->job, changed));
+        DROVER_ASSIGN_OR_RETURN(is_output, runs.RanAt(source->job, changed));
       }
     }
-    if (own) outputs.push_back(&item);
+    if (is_output) outputs.push_back(&item);
   }
   for (FolderState::Item* item : outputs) {
     SetAside("it changed while the job of a namesake ran", *item, state);

@@ -144,8 +144,9 @@ void Scanner::VisitFolder(const std::string& item, const std::string& inside,
 
 void Scanner::VisitItem(const std::string& path, const FileStatus& status,
                         const Visitor& visit) {
-  if (S_ISREG(status.st_mode)) visit("", status, true);
-  if (S_ISDIR(status.st_mode)) VisitFolder(path, "", true, 1, visit);
+  if (S_ISREG(status.st_mode)) visit("", status, /*counts=*/true);
+  if (S_ISDIR(status.st_mode))
+    VisitFolder(path, "", /*counts=*/true, /*depth=*/1, visit);
 }
 
 std::optional<wire::ScannedItem> Scanner::Fingerprint(
@@ -258,7 +259,7 @@ void Scanner::ScanFolder(const std::string& prefix, int depth,
 }
 
 wire::Listing Scanner::Scan() {
-  SawChanges();
+  SawChanges();  // Discard the events from before this scan.
   saw_changes_ = false;
   const std::set<int> earlier = std::exchange(watches_, {});
   scanning_ = true;

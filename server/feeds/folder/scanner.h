@@ -62,7 +62,7 @@ class Scanner {
       const std::string& folder, int depth,
       const std::function<void(const std::string&, const FileStatus&)>& take);
   // `inside` is the folder's path within the item. `counts` is false under a
-  // folder that is skipped.
+  // skipped folder, whose files do not count towards the version.
   void VisitFolder(const std::string& item, const std::string& inside,
                    bool counts, int depth, const Visitor& visit);
   void VisitItem(const std::string& path, const FileStatus& status,

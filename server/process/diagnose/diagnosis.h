@@ -20,7 +20,7 @@ inline constexpr size_t kMaxDiagnosedThreads = 64;  // Over all processes.
 // As in ThreadReport, the strings here and in Diagnosis are raw bytes.
 struct ProcessReport {
   pid_t pid = 0;
-  pid_t parent = 0;  // For a root of the tree, the parent is not listed.
+  pid_t parent = 0;  // It may be missing from the diagnosis.
   std::string name;
   std::vector<ThreadReport> threads;
 };

@@ -26,7 +26,7 @@ std::optional<pid_t> FindLockHolder(std::string_view locks, pid_t waiter,
     } else if (same_file && (pid == waiter || pid == 0)) {
       return holder;
     } else if (pid == waiter) {
-      found = holder;
+      found = holder;  // Used only if no line matches the inode.
     }
   }
   return found;

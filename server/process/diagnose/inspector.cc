@@ -113,16 +113,18 @@ class Inspector::ThreadInspection {
   // read a few times, in case it is about to wait again. Returns false if the
   // thread has gone.
   bool ReadState() {
+    constexpr int kMaxRereads = 3;
     for (int tries = 1;; ++tries) {
       const std::optional<TaskStat> stat = ReadStat(folder_);
       if (!stat) return false;
       report_.name = stat->name;
       report_.state = stat->state;
       call_ = ReadSystemCall(folder_);
-      if (call_ && stat->state != 'R') break;
+      const bool running = stat->state == 'R';
+      if (call_ && !running) break;
       // The thread may have woken between the two reads.
-      if (stat->state != 'R' && tries == 1) continue;
-      if (stat->state != 'R' || tries > 3 || inspector_.pauses_left_-- <= 0)
+      if (!running && tries == 1) continue;
+      if (!running || tries > kMaxRereads || inspector_.pauses_left_-- <= 0)
         break;
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
@@ -178,14 +180,15 @@ class Inspector::ThreadInspection {
     }
     if (known_wait_ != nullptr)
       return SetResult(known_wait_->wait_kind, known_wait_->phrase);
-    const bool deep = report_.state == 'D';
-    std::string phrase = deep ? "is in an uninterruptible wait" : "is waiting";
+    const bool uninterruptible = report_.state == 'D';
+    std::string phrase =
+        uninterruptible ? "is in an uninterruptible wait" : "is waiting";
     if (call_ && call_->number < 0)
       phrase += " for a page of memory or of a mapped file";
     if (!report_.system_call.empty())
       phrase += " in system call " + report_.system_call;
     if (!report_.wait_channel.empty()) phrase += " at " + report_.wait_channel;
-    SetResult(deep ? kWaitsOnStorage : kUnexplained, phrase);
+    SetResult(uninterruptible ? kWaitsOnStorage : kUnexplained, phrase);
   }
 
   // Explains a call that takes a path, which is read from the thread's memory.
@@ -197,6 +200,7 @@ class Inspector::ThreadInspection {
     const bool no_name = end == 0 || call_->arguments[shape.path_argument] == 0;
     const int fd =
         shape.fd_argument < 0 ? AT_FDCWD : Argument(shape.fd_argument);
+    // With an empty or null path, the call acts on the descriptor itself.
     if (no_name && fd != AT_FDCWD) return ExplainOpenFile(fd);
     if (end == std::string::npos) return ExplainFile("", nullptr);
     path.resize(end);
@@ -292,7 +296,8 @@ class Inspector::ThreadInspection {
     ExplainPeer({Peer::State::kConnecting, address}, kWaitsOnPeer);
   }
 
-  // Explains a poll, select or epoll by the likeliest of its descriptors.
+  // Explains a poll, select or epoll by the descriptor that is likeliest to
+  // cause a hang.
   void ExplainPoll() {
     const std::vector<int> fds = AwaitedDescriptors(folder_, *call_);
     std::optional<Peer> likeliest;
@@ -309,6 +314,7 @@ class Inspector::ThreadInspection {
       RecordFile(file, Mounts().FindByPath(file));
       return SetResult(kUnexplained, "is waiting on " + report_.path);
     }
+    // A poll or select with no descriptors is a way to sleep.
     if (call_->shape.kind != Kind::kEpoll && fds.empty()) {
       return SetResult(kSleeping, "is sleeping");
     }
@@ -330,11 +336,12 @@ class Inspector::ThreadInspection {
   }
 
   void ExplainFutex() {
-    if (call_->arguments[3] != 0) {
+    const bool has_timeout = call_->arguments[3] != 0;
+    if (has_timeout) {
       return SetResult(kIdle, "is in a futex wait with a timeout");
     }
-    // In glibc, pthread_join waits for the futex to stop holding the thread's
-    // id, and a contended mutex waits for it to stop holding 2.
+    // In glibc, pthread_join waits on a shared futex whose value is the
+    // thread's id, and a contended mutex waits on one whose value is 2.
     const int expected = Argument(2);
     if ((Argument(1) & FUTEX_PRIVATE_FLAG) == 0 && IsOwnThread(expected)) {
       return SetResult(

@@ -37,7 +37,7 @@ struct ThreadReport {
 // hang to the most likely.
 enum class WaitKind {
   kEnded,
-  kWaitsForChildOrThread,  // The one that it waits for is the cause.
+  kWaitsForChildOrThread,  // That child or thread is the likelier cause.
   kIdle,                   // Waits for an event or a signal.
   kWaitsOnPipe,
   kSleeping,
@@ -58,8 +58,8 @@ struct InspectedThread {
   WaitKind wait_kind = WaitKind::kUnexplained;
 };
 
-// Inspects threads. Use a new inspector for each diagnosis, because it reads
-// each namespace's mounts and sockets only once.
+// Use a new inspector for each diagnosis, because it reads each namespace's
+// mounts and sockets only once.
 class Inspector {
  public:
   // Returns nullopt if the thread has gone.

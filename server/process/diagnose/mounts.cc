@@ -45,6 +45,7 @@ bool Mount::remote() const {
 
 MountTable::MountTable(std::string_view mountinfo) {
   for (const std::string_view line : Split(mountinfo, "\n")) {
+    // Columns: id parent device root point options [tags...] - type
     const std::vector<std::string_view> fields = Split(line);
     const auto dash = std::ranges::find(fields, "-");
     if (dash - fields.begin() < 6 || fields.end() - dash < 2) continue;

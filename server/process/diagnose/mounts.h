@@ -18,11 +18,10 @@ struct Mount {
   bool remote() const;
 };
 
-// The mounts of one namespace. Lookups return a pointer into the table, or null
-// if nothing matches.
+// The mounts of one namespace, from the text of /proc/PID/mountinfo. Lookups
+// return a pointer into the table, or null if nothing matches.
 class MountTable {
  public:
-  // Parses the text of /proc/PID/mountinfo.
   explicit MountTable(std::string_view mountinfo);
 
   const Mount* FindById(uint64_t id) const;

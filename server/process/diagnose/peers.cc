@@ -63,7 +63,7 @@ void PeerTable::AddInternetSockets(std::string_view table) {
       peer = {Peer::State::kListening, FormatTableAddress(fields[1])};
     } else if (ParseNumber(fields[3], 16) == TCP_SYN_SENT) {
       peer.state = Peer::State::kConnecting;
-    } else if (ParseNumber(fields[4], 16) > 0) {
+    } else if (ParseNumber(fields[4], 16) > 0) {  // The send queue, tx.
       peer.state = Peer::State::kBacklogged;
     }
     if (!peer.address.empty()) peers_[ParseNumber(fields[9])] = peer;

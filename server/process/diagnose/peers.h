@@ -9,7 +9,6 @@
 
 namespace drover::process {
 
-// The other end of a socket.
 struct Peer {
   // In order from the least likely cause of a hang to the most likely.
   // kBacklogged means that the peer has not taken the data that was sent.

@@ -13,7 +13,6 @@
 
 namespace drover::process {
 
-// These return "/proc/PID" and "/proc/PID/task/TID".
 std::string ProcessFolder(pid_t pid);
 std::string ThreadFolder(pid_t pid, pid_t tid);
 
@@ -44,7 +43,7 @@ uint64_t LabelledNumber(std::string_view text, std::string_view label);
 std::optional<uint64_t> LinkedInode(std::string_view link,
                                     std::string_view kind);
 
-// The fields that are used of a process's or a thread's `stat` file.
+// Selected fields of a process's or a thread's `stat` file.
 struct TaskStat {
   std::string name;
   char state = '?';

@@ -127,8 +127,8 @@ bool TcpTraffic::Moved(const std::set<uint64_t>& inodes) {
   };
 
   // Finding a socket by its inode takes a dump of all sockets, which is slow.
-  // One that a dump lacks is probably not TCP, so it is sought less and less
-  // often.
+  // A socket that a dump lacks is probably not TCP, so it is sought only at
+  // samples 1, 2, 4, 8 and every 16th.
   constexpr uint64_t kMaxSearchInterval = 16;
   Netlink netlink;
   bool search = false;

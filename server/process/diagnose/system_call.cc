@@ -19,8 +19,8 @@ using enum CallShape::Kind;
 
 constexpr size_t kMaxAwaited = 256;
 
-// A row of the table below. DROVER_CALL takes the fields of a CallShape: name,
-// kind, verb, fd_argument and path_argument.
+// DROVER_CALL, below, takes the fields of a CallShape: name, kind, verb,
+// fd_argument and path_argument.
 struct KnownCall {
   int64_t number;
   CallShape shape;
@@ -179,6 +179,7 @@ std::optional<SystemCall> ReadSystemCall(const std::string& folder) {
   const std::string text = ReadProcFile(folder + "/syscall");
   const std::vector<std::string_view> fields = Split(text);
   SystemCall call;
+  // The file holds "-1" outside a call, or else the number and the arguments.
   if (text.starts_with('-')) return call;
   if (fields.size() <= call.arguments.size()) return std::nullopt;
   call.number = static_cast<int64_t>(ParseNumber(fields[0]));

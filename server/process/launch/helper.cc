@@ -110,7 +110,6 @@ Descriptor MemoryFile(const char* name, std::string_view bytes) {
   return file;
 }
 
-// The contents of a kRun message.
 struct RunRequest {
   std::string payload;
   // The descriptors to send, and those of them that the request must close.
@@ -118,7 +117,7 @@ struct RunRequest {
   std::vector<Descriptor> owned;
 };
 
-// Opens the pipes and fills in `request`. Returns 0 or an errno.
+// Opens the pipes and fills in the contents of a kRun. Returns 0 or an errno.
 int PrepareRequest(const Command& command, OutputPipes& pipes,
                    RunRequest& request) {
   const auto add = [&request](Descriptor descriptor) {
@@ -214,7 +213,6 @@ std::string DescribeMissingInterpreter(std::string_view start) {
          ", which cannot be found";
 }
 
-// Returns the spawn error for an errno, and marks it if it is a shortage.
 CommandResult SystemError(const Command& command, int error) {
   CommandResult result = SpawnError(command, ErrorText(error));
   result.shortage =
@@ -288,7 +286,7 @@ std::optional<CommandResult> Helper::Run(const Command& command,
     alive_ = error != EPIPE && error != ECONNRESET;
     if (!alive_) return std::nullopt;
     if (error != 0) return SystemError(command, error);
-    request = {};
+    request = {};  // Close this process's copies of the descriptors.
 
     last = RelayUntilEnded(socket_.get(), command, execution, pipes, callbacks,
                            leftovers);

@@ -29,7 +29,7 @@ class Helper {
 
   // False once the process is known to be dead.
   bool alive() const { return alive_; }
-  // The generation of the zygote that forked this helper.
+  // The value of ZygoteKeeper::generation() for the zygote that forked it.
   uint64_t generation() const { return generation_; }
 
  private:

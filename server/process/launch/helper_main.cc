@@ -208,8 +208,8 @@ class TreeSupervisor {
     return true;
   }
 
-  // Reads at most one pipe's worth, so that a flood of lines cannot delay a
-  // kStop.
+  // Reads at most 64 KiB, the size of a pipe, so that a flood of lines cannot
+  // delay a kStop.
   void ReadProgress() {
     std::array<char, 4096> chunk;
     for (int i = 0; i < 16; ++i) {
@@ -246,7 +246,6 @@ class TreeSupervisor {
   std::optional<Clock::time_point> give_up_at_;
   milliseconds kill_repeat_ = kFirstKillRepeat;
   Leftovers leftovers_ = Leftovers::kNone;
-  // Whether to send SIGTERM to the tree when the main process exits.
   bool sigterm_after_main_ = false;
   LatestLine progress_;
   ExitReport exit_report_;
@@ -265,6 +264,8 @@ std::optional<ExitReport> RunCommand(HelperState& state, Received& request) {
     return ExitReport{.failed_step = SpawnStep::kSetUp, .error = error};
   };
   std::vector<Descriptor>& descriptors = request.descriptors;
+  // Stdout, stderr and any lease are required. Receive drops all descriptors if
+  // any of them does not fit in this process.
   if (descriptors.size() < (request.message.leased ? 3 : 2))
     return failure(EMFILE);
   std::unique_ptr<Lease> lease;

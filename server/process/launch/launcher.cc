@@ -37,7 +37,6 @@ absl::Status AwaitEarlierHelpers(const LauncherOptions& options) {
   return absl::OkStatus();
 }
 
-// Returns why the command cannot be run, or nullopt if it is valid.
 std::optional<std::string_view> WhyInvalid(const Command& command) {
   const auto has_nul = [](const std::string& text) {
     return text.find('\0') != std::string::npos;
@@ -90,7 +89,8 @@ CommandResult Launcher::Run(const Command& command, Execution& execution,
 CommandResult Launcher::TryToRun(const Command& command, Execution& execution,
                                  const Callbacks& callbacks) {
   // Every idle helper may have been killed, so allow a try for each of them and
-  // then a few with new helpers.
+  // then a few with new helpers. The limits are not added, as that could
+  // overflow.
   constexpr size_t kNewHelperTries = 3;
   for (size_t i = 0;
        i < kNewHelperTries || i - kNewHelperTries < options_.max_idle_helpers;

@@ -66,9 +66,7 @@ class Launcher {
   // Does the work of Run, but does not wait for a shortage to pass.
   CommandResult TryToRun(const Command& command, Execution& execution,
                          const Callbacks& callbacks);
-  // Returns an idle helper, or else a new one.
   absl::StatusOr<std::unique_ptr<Helper>> TakeHelper();
-  // Keeps the helper for reuse if it is alive and there is room.
   void ReturnHelper(std::unique_ptr<Helper> helper);
 
   const LauncherOptions options_;

@@ -54,8 +54,9 @@ void LeftoverWatch::ListProcesses() {
 void LeftoverWatch::AddToResult(CommandResult& result) const {
   if (!execution_.stopped() || processes_.empty()) return;
   result.killed_leftovers = processes_;
-  // The job's timeout may stop them before the idle limit. If they were idle
-  // for half of their time, their only work was probably to start up.
+  // The job's timeout may stop them before the idle limit. If they have been
+  // idle for half of their time or more, their only work was probably to start
+  // up.
   result.leftovers_were_working =
       idle_ < std::min<Clock::duration>(kIdleLimit, total_ / 2);
 }

@@ -12,8 +12,8 @@
 namespace drover::process {
 
 // Measures the leftovers' progress, and stops them when they have been idle for
-// too long or their total time is up. Only the thread that is in Launcher::Run
-// uses it.
+// too long or their total time is up. Output counts as progress. Only the
+// thread that is in Launcher::Run uses it.
 class LeftoverWatch {
  public:
   static constexpr std::chrono::milliseconds kInterval{100};
@@ -22,7 +22,6 @@ class LeftoverWatch {
 
   LeftoverWatch(Execution& execution, std::chrono::milliseconds limit);
 
-  // Records output or a progress line, which counts as progress.
   void NoteOutput() { had_output_ = true; }
   // Stops the leftovers if they have reached a limit. Call it at least every
   // kInterval. Returns false once they have been told to stop.

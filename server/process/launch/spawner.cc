@@ -68,6 +68,7 @@ constexpr char kDefaultPath[] = "/usr/local/bin:/usr/bin:/bin";
 // A helper's descriptors are all below this.
 constexpr int kDescriptorCeiling = 32;
 constexpr uint64_t kNoSignals = 0;
+constexpr int kSpawnFailedExitCode = 127;
 
 // Marks the functions that the child runs between clone and exec. The child
 // runs at the same time as the helper, in the helper's memory and with its
@@ -109,7 +110,7 @@ DROVER_NO_SANITIZE long RawSyscall(long number, A a = 0, B b = 0, C c = 0,
 DROVER_NO_SANITIZE int Fail(Spawner::Plan* plan, SpawnStep step, long result) {
   plan->failed_step = step;
   plan->error = static_cast<int>(-result);
-  return 127;
+  return kSpawnFailedExitCode;
 }
 
 // Opens the file as descriptor `fd`, as a shell's `> FILE` does. If standard
@@ -193,7 +194,7 @@ DROVER_NO_SANITIZE int BecomeCommand(void* argument) {
   auto* plan = static_cast<Spawner::Plan*>(argument);
   // Die with the helper, even if the helper has died before this line.
   RawSyscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
-  if (RawSyscall(SYS_getppid) != plan->helper) return 127;
+  if (RawSyscall(SYS_getppid) != plan->helper) return kSpawnFailedExitCode;
   RawSyscall(SYS_prctl, PR_SET_NAME, plan->name);
   RawSyscall(SYS_setsid);
   for (int fd = 0; fd < 3; ++fd) {

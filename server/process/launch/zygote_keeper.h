@@ -46,7 +46,6 @@ class ZygoteKeeper {
   };
   using ZygoteOrError = absl::StatusOr<std::shared_ptr<const Zygote>>;
 
-  // The body of `thread_`: spawns a zygote, waits for it to exit, and repeats.
   void KeepZygoteRunning();
   ZygoteOrError Spawn() const;
   // Waits up to kStartTimeout for a zygote of `generation` or later.

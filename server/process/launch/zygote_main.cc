@@ -75,7 +75,6 @@ void DropFileCapabilities() {
   syscall(SYS_capset, &header, none.data());
 }
 
-// The zygote's event loop.
 class Zygote {
  public:
   explicit Zygote(char* argv0) : argv0_(argv0) {}
@@ -195,6 +194,7 @@ class Zygote {
     orphans_ = KillTrees(std::move(roots));
     std::ranges::sort(orphans_);
     std::erase_if(lost_, [this](const LostHelper& helper) {
+      // Every orphan that is left was there before this helper died.
       return std::ranges::includes(helper.earlier_orphans, orphans_);
     });
   }

@@ -3,10 +3,13 @@
 // closed or the thread that started it ends.
 //
 // Any executable that links this library becomes the zygote when it is started
-// with the arguments {kZygoteName, LOCK_FILE} and a socket at kZygoteSocket. An
-// empty LOCK_FILE means no lock. This happens before main() and before the
-// program's static initialisers, so the zygote and the helpers may not use a
-// global that needs one. Having one thread, they may allocate after fork().
+// with the arguments {kZygoteName, LOCK_FILE} and a socket at kZygoteSocket.
+// That happens before main() and before the program's static initialisers, so
+// the zygote and the helpers may not use a global that needs one. Having one
+// thread, they may allocate after fork().
+//
+// They all hold a shared lock on LOCK_FILE, unless that name is empty, so that
+// a restarted server can wait for them to exit.
 #pragma once
 
 namespace drover::process {

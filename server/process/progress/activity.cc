@@ -10,17 +10,18 @@ using namespace std::chrono_literals;
 // The CPU time that one wake-up may use without counting as work. It is more
 // than a thread needs to wake, check a flag and sleep again.
 constexpr auto kCpuPerWake = 500us;
-// Frequent wake-ups keep the caches warm and cost less. So the allowance is
-// capped at this much for each, plus 1/kWarmWakesPart of a core.
+// Frequent wake-ups keep the caches warm and cost less. So their allowance is
+// capped at kCpuPerWarmWake each, plus 2% of a core.
 constexpr auto kCpuPerWarmWake = 100us;
-constexpr int kWarmWakesPart = 50;
+constexpr int kWarmWakesCoreDivisor = 50;
 // Less CPU time than this is noise.
 constexpr auto kLeastCpu = 2ms;
 // The CPU time and reads that starting a program may use without counting as
 // work. They are more than a small program such as `sleep` needs, whose loader
-// reads its libraries' headers. Any start takes more page faults than this.
+// reads its libraries' headers.
 constexpr auto kCpuPerStart = 5ms;
 constexpr int64_t kBytesReadPerStart = 16 << 10;
+// Starting any program takes more page faults than this.
 constexpr int64_t kPageFaultsPerStart = 64;
 
 // Whether these bytes could all be the 8-byte counters of timer descriptors.
@@ -68,30 +69,30 @@ bool ThreadWorked(const ThreadCounts& before, const ThreadCounts& after,
   // A thread that stays in an uninterruptible wait but wakes twice a second is
   // being served by a slow disk or mount, as in a walk through folders or one
   // long write. A dead NFS mount also wakes its waiters, but seconds apart.
-  const bool served = before.state == 'D' && after.state == 'D' &&
-                      sleeps >= 2 && sleeps * 500ms >= elapsed;
-  const auto waking = std::min<std::chrono::nanoseconds>(
+  const bool slow_storage = before.state == 'D' && after.state == 'D' &&
+                            sleeps >= 2 && sleeps * 500ms >= elapsed;
+  const auto wake_allowance = std::min<std::chrono::nanoseconds>(
       sleeps * kCpuPerWake,
-      sleeps * kCpuPerWarmWake + elapsed / kWarmWakesPart);
-  return NeverSlept(before, after) || served || io.storage_bytes > 0 ||
-         after.cpu - before.cpu >= kLeastCpu + waking ||
+      sleeps * kCpuPerWarmWake + elapsed / kWarmWakesCoreDivisor);
+  return NeverSlept(before, after) || slow_storage || io.storage_bytes > 0 ||
+         after.cpu - before.cpu >= kLeastCpu + wake_allowance ||
          MovedBytes(io, 0, has_timer_descriptors);
 }
 
 bool TreeWorked(const TreeActivity& activity) {
   // Estimate how many programs started. One that started and ended between two
   // samples must have woken its parent and taken page faults.
+  const int64_t most_starts_by_faults =
+      std::max<int64_t>(activity.page_faults + kPageFaultsPerStart - 1, 0) /
+      kPageFaultsPerStart;
   const int64_t starts =
       activity.processes_seen_starting +
-      std::clamp<int64_t>(
-          activity.tracked_sleeps, 0,
-          std::max<int64_t>(activity.page_faults + kPageFaultsPerStart - 1, 0) /
-              kPageFaultsPerStart);
+      std::clamp<int64_t>(activity.tracked_sleeps, 0, most_starts_by_faults);
   const auto transient_cpu = activity.transient_cpu - activity.rounding;
   const bool programs_computed =
       transient_cpu >= kLeastCpu + starts * kCpuPerStart;
   // Pieces of work as small as a wake-up or a start still count, if together
-  // they use enough of a core.
+  // they use enough of a core: 5% for programs, or 25% for tracked threads.
   const bool programs_busy =
       transient_cpu >= std::max<std::chrono::nanoseconds>(
                            2 * kCpuPerStart, activity.elapsed / 20);

@@ -20,7 +20,6 @@ struct IoCounts {
   IoCounts& operator-=(const IoCounts& other);
 };
 
-// One sample of a thread's counters.
 struct ThreadCounts {
   char state = '?';
   std::chrono::nanoseconds cpu{0};

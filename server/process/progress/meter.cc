@@ -223,13 +223,14 @@ class TreeMeter::History {
     const std::string folder = ProcessFolder(pid);
     const std::optional<TaskStat> stat = ReadStat(folder);
     if (!stat) {
+      // A sample that cannot read /proc at all counts as progress.
       if (!CanReadProc()) thread_worked_ = true;
       return false;
     }
-    if (known ? stat->start_ticks != process.start_ticks
-              : pid != helper_ && !processes_.contains(stat->parent)) {
-      return false;  // The pid now belongs to an unrelated process.
-    }
+    const bool pid_was_reused =
+        known ? stat->start_ticks != process.start_ticks
+              : pid != helper_ && !processes_.contains(stat->parent);
+    if (pid_was_reused) return false;
     const nanoseconds reaped_cpu =
         static_cast<int64_t>(stat->reaped_cpu_ticks) * ClockTick();
     // User and system time are each rounded down to a tick.
@@ -260,8 +261,10 @@ class TreeMeter::History {
       const nanoseconds cpu = ThreadCpu(folder);
       auto known = before.extract(tid);
       Thread thread = known ? std::move(known.mapped()) : Thread();
-      if (cpu.count() == 0 || cpu != thread.counts.cpu ||
-          thread.counts.state == 'R') {
+      // A CPU time of 0 may mean that the kernel does not report it.
+      const bool may_have_run = cpu.count() == 0 || cpu != thread.counts.cpu ||
+                                thread.counts.state == 'R';
+      if (may_have_run) {
         const auto counts = ReadThread(folder, cpu, thread.counts.io);
         if (!counts) continue;
         if (known) AccountForThread(pid, process, thread, *counts);
@@ -269,9 +272,9 @@ class TreeMeter::History {
             !process.descriptors.sockets.empty()) {
           thread_worked_ = IsBlockedOnUnixSocket(folder);
         }
+        const bool new_process = !known && !first_sample_ && tid == pid;
         thread = {.counts = *counts,
-                  .starting = !known && !first_sample_ && tid == pid &&
-                              counts->state != 'S',
+                  .starting = new_process && counts->state != 'S',
                   .children = finder.OfThread(pid, tid)};
       }
       process.runnable |= thread.counts.state == 'R';
