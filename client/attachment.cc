@@ -22,7 +22,6 @@ constexpr std::chrono::seconds kBetweenReleases{1};
 // while a network may come back.
 constexpr std::chrono::seconds kLocalLinger{10};
 
-// Appends the ids to `ranges`, with consecutive ids joined into one range.
 template <typename SortedIds>
 void AddRanges(const SortedIds& ids,
                google::protobuf::RepeatedPtrField<v1::JobIdRange>& ranges) {
@@ -82,10 +81,11 @@ struct Attachment::Keeper {
   }
 
   absl::Status Send(v1::UpdateAttachmentRequest& request,
-                    const std::stop_token& stop, Transport::Limit limit) const {
+                    const std::stop_token& stop,
+                    Transport::Timeout timeout) const {
     request.set_name(name);
     const Transport& transport = session->transport();
-    return transport.Call(&Stub::UpdateAttachment, request, stop, limit)
+    return transport.Call(&Stub::UpdateAttachment, request, stop, timeout)
         .status();
   }
 

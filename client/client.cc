@@ -21,7 +21,7 @@ using Lifetime = Session::Lifetime;
 
 // Returns " (REASON)" for a TCP connection that failed. The name, the route or
 // a certificate may be at fault, and gRPC tells which only in the status of a
-// call. The call fails at once, because the connection already has.
+// call. The call fails at once, because the connection has already failed.
 std::string DescribeConnectFailure(const Session& session) {
   if (session.is_local()) return "";
   const absl::Status status =
@@ -111,7 +111,6 @@ absl::Status ForEachPage(const Session& session,
   return absl::OkStatus();
 }
 
-// Reads every page of a list, and merges them into one response.
 template <typename Request, typename Response>
 absl::StatusOr<Response> JoinPages(const Session& session,
                                    UnaryRpc<Request, Response> rpc,
@@ -149,7 +148,6 @@ absl::StatusOr<v1::RescheduleResponse> RescheduleWithoutRetry(
   return session.transport().Call(&Stub::Reschedule, request, stop);
 }
 
-// Runs a watch, and after each outage resumes it from the last cursor.
 absl::Status WatchAndResume(const Session& session, v1::WatchRequest request,
                             const Receiver<v1::WatchResponse>& receiver,
                             const std::stop_token& stop) {
@@ -288,6 +286,7 @@ absl::Status Client::Backup(const Receiver<v1::BackupResponse>& receiver,
   absl::Status sent;
   const absl::Status tried = session_->Retry(Lifetime::kLong, stop, [&] {
     sent = session_->transport().Stream(&Stub::Backup, {}, take, stop);
+    // A backup cannot be resumed, so OK ends the retries once it has begun.
     return begun ? absl::OkStatus() : sent;
   });
   return begun ? sent : tried;

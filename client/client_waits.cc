@@ -33,14 +33,14 @@ absl::StatusOr<Response> WaitForPart(const Session& session,
   request.set_return_on_failure(options.return_on_failure);
   absl::StatusOr<Response> response;
   const auto call = [&] {
-    Transport::Limit limit;
+    Transport::Timeout call_timeout;
     if (deadline) {
       const auto left =
           std::max<std::chrono::nanoseconds>(*deadline - Clock::now(), {});
       *request.mutable_timeout() = ToProto(std::chrono::ceil<Duration>(left));
-      limit = left + kTimeToAnswer;
+      call_timeout = left + kTimeToAnswer;
     }
-    response = session.transport().Call(rpc, request, stop, limit);
+    response = session.transport().Call(rpc, request, stop, call_timeout);
     if (deadline && absl::IsDeadlineExceeded(response.status())) {
       return absl::DeadlineExceededError(
           "the timeout passed, and the server does not answer");
@@ -82,7 +82,7 @@ absl::StatusOr<Response> Wait(const Session& session,
   const WaitRule rule{.any = std::is_same_v<Request, v1::WaitForAnyRequest>,
                       .return_on_stuck = options.return_on_stuck,
                       .return_on_failure = options.return_on_failure};
-  // This is the one reason for which a part can return without ending the wait.
+  // A part that returns for any other reason than this ends the whole wait.
   const auto keeps_waiting = rule.any ? v1::Wait::TIMEOUT : v1::Wait::FINISHED;
   std::stop_source stop_parts;
   const std::stop_callback forward(stop, [&] { stop_parts.request_stop(); });

@@ -38,6 +38,7 @@ std::string RequestIdOfPart(const std::string& whole, int begin) {
 }
 
 int EndOfPart(const v1::ScheduleRequest& request, int begin) {
+  // The field's tag and length take 3 bytes.
   constexpr size_t kRequestIdBytes = 3 + kMaxRequestIdBytes;
   size_t bytes = kRequestIdBytes + FieldBytes(request.defaults());
   int end = begin;

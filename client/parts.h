@@ -18,7 +18,6 @@ int EndOfPart(const v1::ScheduleRequest& request, int begin);
 // same in every process, and fits the limit if `whole` does.
 std::string RequestIdOfPart(const std::string& whole, int begin);
 
-// Splits `ids` into consecutive spans that each fit in one call.
 std::vector<std::span<const JobId>> SplitIds(std::span<const JobId> ids);
 
 // Returns the ids sorted, and without duplicates.

@@ -14,7 +14,6 @@ using std::chrono::milliseconds;
 
 // How often Retry checks for a stop request or a deadline during an outage.
 constexpr milliseconds kOutagePoll{50};
-// The pause between tries doubles from the first of these up to the second.
 constexpr milliseconds kFirstPause{10};
 constexpr milliseconds kLongestPause{1000};
 // A kLong call that lasted this long had reached a working server, so its

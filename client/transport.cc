@@ -32,14 +32,15 @@ bool Transport::TryConnect() const {
 
 absl::Status Transport::Run(
     absl::FunctionRef<grpc::Status(Stub&, grpc::ClientContext&)> call,
-    const std::stop_token& stop, Limit limit) const {
+    const std::stop_token& stop, Timeout timeout) const {
   grpc::ClientContext context;
   const std::stop_callback canceller(stop, [&] { context.TryCancel(); });
   if (!connection_.authorization().empty())
     context.AddMetadata("authorization", connection_.authorization());
-  if (limit) context.set_deadline(std::chrono::system_clock::now() + *limit);
-  const auto deadline = limit ? std::chrono::steady_clock::now() + *limit
-                              : Connection::TimePoint::max();
+  if (timeout)
+    context.set_deadline(std::chrono::system_clock::now() + *timeout);
+  const auto deadline = timeout ? std::chrono::steady_clock::now() + *timeout
+                                : Connection::TimePoint::max();
   DROVER_ASSIGN_OR_RETURN(const auto choice,
                           connection_.Choose(stop, deadline));
 

@@ -31,8 +31,7 @@ using StreamingRpc = std::unique_ptr<grpc::ClientReader<Response>> (Stub::*)(
 // class is thread-safe.
 class Transport {
  public:
-  // The time after which a call fails with DEADLINE_EXCEEDED, if any.
-  using Limit = std::optional<std::chrono::nanoseconds>;
+  using Timeout = std::optional<std::chrono::nanoseconds>;
 
   explicit Transport(Connection connection)
       : connection_(std::move(connection)) {}
@@ -46,12 +45,12 @@ class Transport {
   absl::StatusOr<Response> Call(UnaryRpc<Request, Response> rpc,
                                 const Request& request,
                                 const std::stop_token& stop,
-                                Limit limit = {}) const {
+                                Timeout timeout = {}) const {
     Response response;
     const auto call = [&](Stub& stub, grpc::ClientContext& context) {
       return (stub.*rpc)(&context, request, &response);
     };
-    DROVER_RETURN_IF_ERROR(Run(call, stop, limit));
+    DROVER_RETURN_IF_ERROR(Run(call, stop, timeout));
     return response;
   }
 
@@ -73,7 +72,7 @@ class Transport {
       const grpc::Status status = reader->Finish();
       return wanted ? status : grpc::Status::OK;
     };
-    return Run(call, stop, /*limit=*/{});
+    return Run(call, stop, /*timeout=*/{});
   }
 
  private:
@@ -81,7 +80,7 @@ class Transport {
   // has the token and the deadline, and is cancelled on `stop`.
   absl::Status Run(
       absl::FunctionRef<grpc::Status(Stub&, grpc::ClientContext&)> call,
-      const std::stop_token& stop, Limit limit) const;
+      const std::stop_token& stop, Timeout timeout) const;
   // Returns a stub, and reuses the last one if the channel is the same.
   std::shared_ptr<Stub> StubFor(
       const std::shared_ptr<grpc::Channel>& channel) const;

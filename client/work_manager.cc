@@ -98,7 +98,7 @@ class WorkManager::Tracker {
   uint64_t failed_watches_ DROVER_GUARDED_BY(mutex_) = 0;
   absl::Status last_failure_ DROVER_GUARDED_BY(mutex_);
   absl::flat_hash_map<JobId, Item> unfinished_ DROVER_GUARDED_BY(mutex_);
-  // Calls of Schedule are numbered. These have not registered their items yet.
+  // The numbers of the Schedule calls that have not registered their items yet.
   std::set<uint64_t> open_calls_ DROVER_GUARDED_BY(mutex_);
   uint64_t next_call_ DROVER_GUARDED_BY(mutex_) = 0;
   // Rises when an item gets stuck, fails, is cancelled or cannot be followed.
@@ -215,6 +215,7 @@ std::vector<WorkManager::Tracker::Item> WorkManager::Tracker::FindItems(
   std::vector<Item> items;
   items.reserve(response.events_size());
   MutexLock lock(mutex_);
+  // Any response shows that the watch is open.
   if (std::exchange(watch_, WatchState::kOpen) != WatchState::kOpen) {
     changed_.notify_all();
   }

@@ -65,7 +65,6 @@ struct ProgramCall {
   // may not be a call at all.
   bool is_certain = true;
 
-  // The options that have been read, and their values.
   std::vector<std::pair<std::string, std::string>> options;
   bool options_ended = false;
   // Whether an option has supplied the code to run, or a file of code.
@@ -80,8 +79,7 @@ struct ProgramCall {
   }
 };
 
-// Implements ReadCommandSyntax, with one Read method for each kind of program.
-// It keeps the first error.
+// Has one Read method for each kind of program, and keeps the first error.
 class SyntaxReader {
  public:
   SyntaxReader(const std::vector<std::string>& words,
@@ -166,6 +164,7 @@ class SyntaxReader {
       } else if (!word.starts_with("--")) {
         call.has_code |= absl::StrContains(word, 'c');
         reads_input |= absl::StrContains(word, 's');
+        // Each -o or -O takes the next word, as in `bash -eo pipefail`.
         call.at +=
             std::ranges::count(word, 'o') + std::ranges::count(word, 'O');
       }
@@ -189,6 +188,7 @@ class SyntaxReader {
   void ReadWrapper(ProgramCall& call) {
     ReadUpToCommand(call);
     if (call.has_code) return RefuseMarksAsCode(call);
+    // With these options, `command` only looks the name up.
     if (call.name == "command" && call.Option("-v -V")) return;
     const auto is_assignment = [](const std::string& word) {
       return word.find('=') < word.find(kMarkEdge);
@@ -198,6 +198,7 @@ class SyntaxReader {
     if (call.name == "xargs") {
       syntax_.runs_input |= XargsRunsInput(call);
     } else if (call.at >= call.end) {
+      // Without a command, `chroot`, `sudo -i` and `sudo -s` start a shell.
       syntax_.runs_input |= call.name == "chroot" || call.Option("-i -s");
     }
   }
@@ -285,7 +286,6 @@ class SyntaxReader {
     }
   }
 
-  // Reads the options and operands that come before the wrapped command.
   void ReadUpToCommand(ProgramCall& call) {
     ReadOptions(call);
     for (size_t i = 0; i < call.program->operands; ++i) {
@@ -399,6 +399,7 @@ class SyntaxReader {
     return call.end;
   }
 
+  // Notes the next word if a leading dash would make it an option.
   void NoteOperand(const ProgramCall& call) {
     if (call.is_certain && !call.options_ended && call.at < call.end) {
       syntax_.operands.push_back(call.at);

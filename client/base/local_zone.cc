@@ -24,10 +24,12 @@ std::string BigEndian(uint32_t number) {
 std::string ZoneFile(const std::string& rule, int32_t standard_offset,
                      const std::string& standard_name) {
   const auto zeros = [](size_t count) { return std::string(count, '\0'); };
+  // The header's last three counts are of transitions, types and name bytes.
   const std::string header = "TZif2" + zeros(27) + BigEndian(1) + BigEndian(1) +
                              BigEndian(standard_name.size() + 1);
   const std::string type = zeros(1) + BigEndian(standard_offset) + zeros(2) +
                            standard_name + zeros(1);
+  // The data appears twice, with a 32-bit and then a 64-bit transition time.
   return header + zeros(4) + type + header + zeros(8) + type + "\n" + rule +
          "\n";
 }

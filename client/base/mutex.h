@@ -42,7 +42,6 @@ class DROVER_THREAD_SAFETY(capability("mutex")) Mutex {
   std::mutex mutex_;
 };
 
-// Holds a Mutex until the end of its scope.
 class DROVER_THREAD_SAFETY(scoped_lockable) MutexLock
     : public std::unique_lock<std::mutex> {
  public:

@@ -65,7 +65,6 @@ struct GuardContext {
     return HasMark(WithoutCounter(text));
   }
 
-  // Applies a restriction to every placeholder in `text`.
   void Restrict(const std::string& text, bool Restrictions::* restriction) {
     const Words pieces = SplitAtMarks(text);
     for (size_t i = 1; i < pieces.size(); i += 2) {
@@ -139,6 +138,7 @@ class ScriptGuard final : public ScriptListener {
     } while (guard.tainted_.size() > known);
     if (!HasMark(words.front())) return std::nullopt;
 
+    // The word after a script is its $0, which must come before the values.
     const bool has_name = words.size() > 1;
     GuardedScript guarded{.text = guard.needs_bash_ ? kRequireBash : "",
                           .insert_after = script.word + (has_name ? 1 : 0)};
@@ -318,7 +318,7 @@ class ScriptGuard final : public ScriptListener {
         declares || IsAnyOf(name, {"export", "getopts", "mapfile", "read",
                                    "readarray", "unset", "wait"});
     const bool tests = IsAnyOf(name, {"[", "[[", "test"});
-    bool follows_value = false;
+    bool previous_is_value = false;
     for (const ScriptWord& word : arguments) {
       const std::string head = word.text.substr(0, word.text.find('='));
       const bool is_dynamic =
@@ -327,14 +327,23 @@ class ScriptGuard final : public ScriptListener {
           head.starts_with("-v") || head.starts_with(kMarkEdge);
       const bool may_be_array =
           has_arrays_ && (word.expands || HasMark(word.text));
-      if ((takes_names && is_dynamic) ||
-          (declares && (head.starts_with('-') || may_be_array)) ||
-          (name == "printf" && &word == arguments.data() && may_be_option) ||
-          (tests && (head == "-v" || (word.splits && name != "[[") ||
-                     (follows_value && is_dynamic)))) {
+      // As in `read "$name"`, where the name may be a[$(command)].
+      const bool takes_dynamic_name = takes_names && is_dynamic;
+      // As in `declare -i n=$value` or `declare array=$value`.
+      const bool evaluates_assignment =
+          declares && (head.starts_with('-') || may_be_array);
+      // As in `printf -v NAME`.
+      const bool prints_to_name =
+          name == "printf" && &word == arguments.data() && may_be_option;
+      // As in `test -v NAME`. A value may supply the -v, or split into both.
+      const bool tests_name =
+          tests && (head == "-v" || (word.splits && name != "[[") ||
+                    (previous_is_value && is_dynamic));
+      if (takes_dynamic_name || evaluates_assignment || prints_to_name ||
+          tests_name) {
         return true;
       }
-      follows_value = word.text.starts_with(kMarkEdge);
+      previous_is_value = word.text.starts_with(kMarkEdge);
     }
     return false;
   }
@@ -380,6 +389,8 @@ class ScriptGuard final : public ScriptListener {
       const bool is_named_by_parameter =
           script.word + 1 < script.end && origins[script.word + 1] == nullptr;
       const std::string& text = arguments[script.word];
+      // The script can be rewritten only if its exact text is written here, and
+      // values can be added only after a $0 that is written here too.
       if (origin == nullptr || origin->expands ||
           (is_named_by_parameter && HasMark(text))) {
         if (context_.HasValue(text)) context_.RefuseAsCode(script.shell);

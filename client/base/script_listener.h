@@ -65,7 +65,7 @@ struct ScannedScript {
   bool evaluates_text = false;
   // A command runs its input as code, and that input has a value in it.
   bool runs_value_from_input = false;
-  // A shell without bash's syntax would take a value for a command.
+  // A shell without bash's syntax would run a value as a command.
   bool needs_bash = false;
   // The nesting is past the limit, and `copy` is incomplete.
   bool too_deep = false;

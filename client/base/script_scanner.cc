@@ -30,6 +30,7 @@ class CommandScanner final : public WordScanner {
     while (!rest_.empty()) {
       const char c = rest_.front();
       if (SkipBlankOrComment()) continue;
+      // Here !( negates a subshell, and does not begin a pattern.
       if (list.command.words.empty() && rest_.starts_with("!(") &&
           !list.in_pattern) {
         Copy(1);
@@ -54,7 +55,6 @@ class CommandScanner final : public WordScanner {
   }
 
  private:
-  // The state of one call of ScanCommands.
   struct CommandList {
     ScriptCommand command;
     // Where each of the command's words begins in the copy, and its length.
@@ -122,6 +122,7 @@ class CommandScanner final : public WordScanner {
     list.posix_shell_splits = false;
     if (command.words.empty()) return command.reads_value;
     listener_.OnCommand(command);
+    // Go backwards, so that a replacement does not shift the other words.
     for (size_t i = word_spans.size(); i-- > 0;) {
       copy_.replace(word_spans[i].first, word_spans[i].second,
                     command.words[i].source);

@@ -25,6 +25,7 @@ std::string Printable(std::string_view bytes, size_t max_bytes) {
                    bytes.size());
     const bool control =
         character < 0x20 || (character >= 0x7f && character < 0xa0);
+    // These are Unicode's line separators and its controls of text direction.
     const bool reorders = (character >= 0x2028 && character <= 0x202e) ||
                           (character >= 0x2066 && character <= 0x2069);
     if (length > 0 && !control && !reorders) {

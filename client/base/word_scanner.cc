@@ -179,6 +179,7 @@ void WordScanner::ScanQuotation(ScriptWord& word, Quoting quoting) {
 
 void WordScanner::ScanDollar(ScriptWord& word, Quoting quoting) {
   const Nesting nesting(*this);
+  // Escape a $ before a mark, so that it does not join what replaces the mark.
   if (rest_.size() > 1 && rest_[1] == kMarkEdge) copy_ += '\\';
   Copy(1);
   if (StartsArithmetic(rest_) || rest_.starts_with('[')) {
@@ -212,6 +213,7 @@ std::string WordScanner::CopyVariableName(bool in_braces) {
 
 void WordScanner::ScanBraces(ScriptWord& word, Quoting quoting) {
   Copy(1);
+  // Bash evaluates text in ${!name}, ${name[expression]} and ${name@P}.
   const bool is_length = rest_.starts_with('#');
   result_.evaluates_text |= rest_.starts_with('!');
   if (is_length || rest_.starts_with('!')) Copy(1);
@@ -224,6 +226,7 @@ void WordScanner::ScanBraces(ScriptWord& word, Quoting quoting) {
   }
   result_.evaluates_text |= rest_.starts_with("@P");
   ScriptWord inner;
+  // In ${name:offset:length}, the offset and the length are arithmetic.
   if (rest_.size() > 1 && rest_[0] == ':' && !IsOneOf(rest_[1], "-=?+")) {
     ScanArithmetic('}');
   } else {

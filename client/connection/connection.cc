@@ -135,7 +135,6 @@ Credentials WithEnvironment(Credentials credentials) {
   return credentials;
 }
 
-// The state that the copies of a Connection share.
 class Connection::State {
  public:
   State(std::shared_ptr<Resolver> resolver,
@@ -234,7 +233,6 @@ class Connection::State {
     attempts_.back().channel->GetState(/*try_to_connect=*/true);
   }
 
-  // Makes `winner` the chosen channel, and drops the other attempts.
   Choice Select(ConnectAttempt winner) DROVER_REQUIRES(mutex_) {
     resolver_->NoteTried(winner.target);
     attempts_.clear();

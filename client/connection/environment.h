@@ -6,7 +6,6 @@
 
 namespace drover {
 
-// Returns an empty string if the variable is not set.
 inline std::string GetEnv(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;

@@ -37,7 +37,6 @@ class Resolver {
   std::vector<Candidate> Candidates(std::chrono::milliseconds limit);
   // Moves a candidate to the end of the order.
   void NoteTried(const std::string& target);
-  // Returns the number of candidates as of the last lookup.
   size_t size() const;
 
  private:

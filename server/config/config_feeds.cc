@@ -56,10 +56,10 @@ absl::StatusOr<std::vector<std::string>> GlobsOf(Node node) {
   return globs;
 }
 
-// A relative path is resolved against `base`.
 absl::StatusOr<fs::path> FolderPathOf(Node node, const fs::path& base) {
   DROVER_ASSIGN_OR_RETURN(auto text, TextOf(node, Option::Type::kPath));
   if (text.empty()) return Invalid("is empty");
+  // Adding a slash and taking the parent leaves no trailing slash.
   return (base / text / "").lexically_normal().parent_path();
 }
 

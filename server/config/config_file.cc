@@ -151,7 +151,7 @@ class ConfigReader {
             word == "kill" ? v1::JobSpec::KILL : v1::JobSpec::DETACH;
       } else {
         choices.on_stuck_task = word;
-        task_references_.push_back({node.source(), word, 2});
+        task_references_.push_back({node.source(), word, /*arguments=*/2});
       }
     }
     return absl::OkStatus();
@@ -217,7 +217,8 @@ class ConfigReader {
     ResourceRules& rules = settings_.catalog.resources[name];
     const auto read_probe = [&](Node node) -> absl::Status {
       DROVER_ASSIGN_OR_RETURN(rules.probe_task, NameOf(node));
-      task_references_.push_back({node.source(), rules.probe_task, 1});
+      task_references_.push_back(
+          {node.source(), rules.probe_task, /*arguments=*/1});
       return absl::OkStatus();
     };
     return ReadTable(

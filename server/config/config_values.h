@@ -15,7 +15,6 @@ namespace drover::config {
 
 using Node = const toml::node&;
 
-// Reads and stores the value of one key.
 using Reader = std::function<absl::Status(Node)>;
 // The keys that a table may have, with a reader for each.
 using Keys = std::map<std::string, Reader>;

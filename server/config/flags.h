@@ -24,7 +24,6 @@ struct Flags {
   // The working folder at start-up. Relative paths in flags are resolved
   // against this path, even if the folder has since been removed or replaced.
   std::filesystem::path start_folder;
-  // The configuration file, or empty if there is none.
   std::filesystem::path config;
   // --check: validate the configuration and exit.
   bool check = false;

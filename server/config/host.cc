@@ -41,6 +41,7 @@ std::optional<int> CgroupCpuQuota(const fs::path& membership,
   for (std::string line; std::getline(in, line);) {
     const std::vector<std::string> fields =
         absl::StrSplit(line, absl::MaxSplits(':', 2));
+    // A line is ID:CONTROLLERS:PATH, and cgroup v2 lists no controllers.
     if (fields.size() < 3 ||
         !(fields[1].empty() ||
           absl::StrContains("," + fields[1] + ",", ",cpu,")))

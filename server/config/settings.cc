@@ -97,7 +97,6 @@ absl::Status SetLabel(Text text, Settings& s) {
   return AddLabel(text.substr(0, equals), text.substr(equals + 1), s);
 }
 
-// Parses the text and stores it in a field of FixedSettings.
 template <auto kField, auto kParse = NotEmpty>
 absl::Status Set(Text text, Settings& s) {
   return Assign(s.fixed.*kField, kParse(text));
@@ -132,7 +131,7 @@ const auto kOptions = std::to_array<Option>({
      Set<&FixedSettings::data_dir>, kMaster},
     {"master", kText, "ADDR",
      "A master to work for, as unix:PATH or HOST:PORT; may be repeated",
-     AddMaster, kWorker, true},
+     AddMaster, kWorker, /*is_flag_only=*/true},
     {"data_dir", kPath, "DIR",
      "Locked, so that only one worker runs with it (default: none)",
      Set<&FixedSettings::data_dir>, kWorker},
@@ -204,7 +203,7 @@ const auto kOptions = std::to_array<Option>({
      SetName},
     {"label", kText, "K=V",
      "A label that jobs may require of their worker; may be repeated", SetLabel,
-     kBoth, true},
+     kBoth, /*is_flag_only=*/true},
     {"stall_after", kDuration, "D",
      "STUCK after this long without progress (default: 5m; 0 is off)",
      [](Text t, Settings& s) {

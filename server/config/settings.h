@@ -125,7 +125,6 @@ absl::Status Invalid(const std::string& message);
 // Puts `prefix` before an error's message. An OK status stays OK.
 absl::Status Prefixed(const std::string& prefix, const absl::Status& status);
 
-// Stores a parsed value, or returns its error.
 template <typename Field, typename Value>
 absl::Status Assign(Field& field, absl::StatusOr<Value> value) {
   if (!value.ok()) return value.status();

@@ -40,8 +40,7 @@ constexpr Duration kMaxWatchdogSilence = std::chrono::seconds(10);
 constexpr Duration kListenEarlyAfter = milliseconds(500);
 constexpr size_t kTokenBytes = 32;
 
-// Raises the limit on open files to the hard limit. Each running command takes
-// three descriptors, and each client takes one.
+// Each running command takes three descriptors, and each client takes one.
 void RaiseDescriptorLimit() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);

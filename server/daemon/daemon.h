@@ -66,7 +66,6 @@ class Daemon {
   absl::Status StartMetrics();
   // Checks the addresses and the credentials, without connecting.
   absl::Status CheckMasters(const std::set<std::string>& masters) const;
-  // Connects the worker to new masters and disconnects it from removed ones.
   void SetMasters(const std::set<std::string>& masters);
 
   // The answers to health checks. The gRPC and metrics threads call these.
@@ -94,7 +93,7 @@ class Daemon {
   // A master has failover_ if its store is PostgreSQL, and instance_ otherwise.
   std::unique_ptr<MasterInstance> instance_;
   std::unique_ptr<FailoverController> failover_;
-  // Reads the secret files again. A hung read on a pool cannot delay the exit.
+  // Rereads the secret files. On a pool, a hung read cannot delay the exit.
   std::unique_ptr<pool::Pool> refresh_pool_;
   std::unique_ptr<RpcServer> rpc_;
   std::unique_ptr<MetricsServer> metrics_;

@@ -143,6 +143,7 @@ std::chrono::seconds FailoverController::ElectionDelay() const {
 }
 
 absl::Status FailoverController::FindLeader(const std::stop_token& stop) {
+  // An empty secret means that no replica leads.
   absl::StatusOr<postgres::Leader> leader = election_.CurrentLeader(stop);
   const TimePoint now = std::chrono::steady_clock::now();
   if (leader.ok() && leader->secret.empty()) {

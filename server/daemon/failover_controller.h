@@ -47,7 +47,7 @@ class FailoverController {
   // failing for too long.
   absl::Status CheckWrites();
   void NoteFailedTerm();
-  // How long this replica waits before it stands for a vacant lead.
+  // How long this replica waits before it tries to lead, if nobody does.
   std::chrono::seconds ElectionDelay() const;
   // Leads or follows as the election says. These may block on the database.
   absl::Status FindLeader(const std::stop_token& stop);
@@ -81,7 +81,7 @@ class FailoverController {
   TimePoint leader_seen_at_;  // When any replica was last seen to lead.
   TimePoint healthy_at_;      // When this leader's store was last healthy.
   std::optional<TimePoint> no_leader_since_;
-  // How many of this replica's recent terms as leader ended in a failure.
+  // How many of this replica's recent terms (periods as leader) failed.
   int failed_terms_ = 0;
   TimePoint failed_at_;
   bool failed_last_term_ = false;

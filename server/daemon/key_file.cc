@@ -18,7 +18,6 @@
 namespace drover {
 namespace {
 
-// Parses the key file, and also returns its content in `text`.
 absl::StatusOr<Keyring> ReadKeys(const std::filesystem::path& file,
                                  std::string& text) {
   DROVER_ASSIGN_OR_RETURN(text, ReadSecretFile(file));

@@ -87,7 +87,6 @@ void Reload(const Flags& flags, Daemon& daemon) {
   }
 }
 
-// Starts the daemon, handles signals until a drain has ended, and stops it.
 int RunDaemon(const Flags& flags, const Settings& settings, Handlers handlers) {
   const sigset_t signals = BlockSignals();
   absl::StatusOr<std::unique_ptr<Daemon>> started;
@@ -171,6 +170,7 @@ int RunProgram(int argc, char** argv, Handlers handlers) {
   auto parsed = ParseFlags(argc, argv);
   auto* flags = std::get_if<Flags>(&parsed);
   if (flags == nullptr) return std::get<int>(parsed);
+  // By default, a program with its own handlers runs no arbitrary commands.
   flags->allow_commands = handlers.empty();
   const absl::StatusOr<Settings> settings = flags->LoadSettings();
   if (!settings.ok()) {

@@ -22,7 +22,6 @@ namespace {
 // replacing the file, or a short outage of its mount, ends no call.
 constexpr std::chrono::seconds kBadTokenFileGrace{10};
 
-// The tokens of one scope, as last read from their file.
 struct TokenFile {
   void Refresh() {
     const auto read = ReadTokens(path);

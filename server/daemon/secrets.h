@@ -26,7 +26,6 @@ std::optional<Scope> ScopeNamed(const std::string& name);
 absl::StatusOr<bool> EnsureSecretFile(const std::filesystem::path& file,
                                       const std::string& text);
 
-// How often the secret files are read again.
 inline constexpr std::chrono::seconds kRefreshPeriod{1};
 
 // Loads the token files into `access`, and reloads them periodically for as
