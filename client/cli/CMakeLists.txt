@@ -3,7 +3,7 @@
 drover_library(cli
   SOURCES commands/attached_map.cc commands/backup.cc commands/bench.cc commands/commands.cc
           commands/connect.cc commands/control.cc commands/inspect.cc commands/interrupt.cc commands/map.cc
-          commands/owned_jobs.cc commands/run.cc commands/submission.cc commands/submit.cc commands/top.cc
+          commands/owned_jobs.cc commands/run.cc commands/submit.cc commands/submit_context.cc commands/top.cc
           commands/unknown_names.cc commands/wait.cc
           input/caller.cc input/item_template.cc input/job_json.cc input/job_spec.cc input/json_tree.cc input/lines.cc
           input/map_input.cc input/map_jobs.cc input/run_input.cc input/shared_input.cc input/standard_input.cc

@@ -2,7 +2,7 @@
 // output, and waits until they have finished.
 #pragma once
 
-#include "client/cli/commands/submission.h"
+#include "client/cli/commands/submit_context.h"
 #include "client/cli/input/map_jobs.h"
 
 namespace drover::cli {

@@ -9,7 +9,7 @@
 #include "client/base/status_macros.h"
 #include "client/cli/commands/attached_map.h"
 #include "client/cli/commands/commands.h"
-#include "client/cli/commands/submission.h"
+#include "client/cli/commands/submit_context.h"
 #include "client/cli/input/map_jobs.h"
 #include "client/cli/output/describe.h"
 #include "client/cli/output/json_writer.h"

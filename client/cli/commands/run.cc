@@ -10,7 +10,7 @@
 #include "client/base/status_macros.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/owned_jobs.h"
-#include "client/cli/commands/submission.h"
+#include "client/cli/commands/submit_context.h"
 #include "client/cli/input/run_input.h"
 #include "client/cli/output/describe.h"
 #include "client/cli/output/json_writer.h"

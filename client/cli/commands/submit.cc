@@ -7,7 +7,7 @@
 #include "client/base/limits.h"
 #include "client/base/status_macros.h"
 #include "client/cli/commands/commands.h"
-#include "client/cli/commands/submission.h"
+#include "client/cli/commands/submit_context.h"
 #include "client/cli/commands/unknown_names.h"
 #include "client/cli/input/job_json.h"
 #include "client/cli/input/standard_input.h"

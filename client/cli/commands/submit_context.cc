@@ -1,4 +1,4 @@
-#include "client/cli/commands/submission.h"
+#include "client/cli/commands/submit_context.h"
 
 #include <sys/stat.h>
 #include <unistd.h>
