@@ -98,7 +98,6 @@ void AddFilterOptions(const OptionBinder& options, FilterFlags& flags) {
   filter.Repeated("--label", "K=V", flags.labels, "Only with this label");
 }
 
-// Whether the subcommand takes words after "--".
 bool TakesWords(Command* command) {
   return command == Submit || command == Run || command == Map;
 }
@@ -112,7 +111,6 @@ class CommandLine {
   int Run(std::vector<std::string> arguments);
 
  private:
-  // Declares a subcommand, and returns the binder for its options.
   OptionBinder Add(const char* name, Command& command, const char* summary,
                    const char* footer);
   void AddMap();

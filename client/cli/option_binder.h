@@ -70,14 +70,12 @@ class OptionBinder {
     });
   }
 
-  // Adds the positional argument for one or more job ids.
   CLI::Option* Ids(std::vector<std::string>& field) const {
     return Repeated("ID", "", field, "Jobs' ids; - reads them from stdin")
         ->expected(1, -1)
         ->allow_extra_args();
   }
 
-  // Adds the positional argument for exactly one job id.
   void Id(std::vector<std::string>& field) const {
     Add("ID", "", "A job's id", [&field](const std::string& text) {
       field = {text};

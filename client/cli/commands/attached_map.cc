@@ -26,7 +26,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// No more input is read while this many jobs have not been reported yet.
+// No more input is read while this many jobs have yet to be printed.
 constexpr int64_t kMaxUnreported = 100'000;
 // How often the main loop wakes up to redraw the bar and check for errors.
 constexpr std::chrono::milliseconds kTick{100};
@@ -57,19 +57,19 @@ absl::StatusOr<int64_t> ChooseWindow(const MapFlags& flags,
 // finished jobs one at a time, so that their output is never mixed.
 class AttachedMap {
  public:
-  AttachedMap(const Invocation& invocation, const SubmitContext& submission,
+  AttachedMap(const Invocation& invocation, const SubmitContext& context,
               MapJobs& jobs, Console& console)
       : invocation_(invocation),
-        submission_(submission),
+        context_(context),
         jobs_(jobs),
         console_(console),
-        output_(submission.client, console, invocation.json,
+        output_(context.client, console, invocation.json,
                 invocation.map.keep_order,
                 [this](client::JobId id) { return owned_.IsUnfinished(id); }),
-        owned_(submission.client, console,
+        owned_(context.client, console,
                [this](const auto& notice) { output_.OnNotice(notice); }),
         manager_(
-            std::in_place, submission.client,
+            std::in_place, context.client,
             client::WorkManagerOptions{.attachment = owned_.attachment()}) {
     output_.set_attachment(owned_.attachment()->name());
   }
@@ -80,12 +80,11 @@ class AttachedMap {
   // A job whose output and result have not been printed yet.
   struct Unreported {
     Item item;
-    // The job's last event. Set once the job has finished.
+    // The job's last event, once the job has finished.
     std::optional<v1::Event> last;
   };
   using UnreportedJobs = std::map<client::JobId, Unreported>;
 
-  // Schedules jobs for up to `most` more items.
   void Submit(int64_t most);
   // For --halt-on-failure: stops reading items, and cancels the waiting jobs.
   // Running jobs may finish, so that none leaves its work half done.
@@ -106,7 +105,7 @@ class AttachedMap {
   void StopTracking();
 
   const Invocation& invocation_;
-  const SubmitContext& submission_;
+  const SubmitContext& context_;
   MapJobs& jobs_;
   MapInput& input_ = jobs_.input();
   Console& console_;
@@ -118,8 +117,7 @@ class AttachedMap {
   // Only the main thread uses these. `tracked_` includes every unfinished job.
   std::deque<client::WorkItem> tracked_;
   Clock::time_point next_draw_ = start_ + kTick;
-  // Only the listener thread uses this, until StopTracking has ended that
-  // thread.
+  // Only the listener thread uses this, until StopTracking has ended it.
   UnreportedJobs unreported_;
 
   Mutex mutex_;
@@ -146,7 +144,7 @@ void AttachedMap::Submit(int64_t most) {
     awaiting_first_event_.insert(awaiting_first_event_.end(), items.begin(),
                                  items.end());
   }
-  v1::ScheduleRequest request = jobs_.RequestFor(items, submission_.defaults);
+  v1::ScheduleRequest request = jobs_.RequestFor(items, context_.defaults);
   AttachOutput(invocation_.job, request);
   owned_.Schedule([&] {
     const auto [status, accepted, duplicates] = manager_->Schedule(
@@ -169,7 +167,7 @@ void AttachedMap::Halt(client::JobId failed) {
   input_.Close();
   console_.Say(absl::StrCat("halting, as job ", failed,
                             " did not complete: no more jobs will start"));
-  const auto job = submission_.client.GetJob(failed);
+  const auto job = context_.client.GetJob(failed);
   absl::Status status = job.status();
   if (status.ok()) {
     v1::JobFilter waiting;
@@ -177,7 +175,7 @@ void AttachedMap::Halt(client::JobId failed) {
     // The WorkManager gives its jobs a label of its own, so this selects only
     // the jobs of this map.
     *waiting.mutable_labels() = job->spec().labels();
-    status = submission_.client.Cancel(waiting).status();
+    status = context_.client.Cancel(waiting).status();
   }
   if (!status.ok()) {
     console_.Say(
@@ -258,6 +256,7 @@ absl::Status AttachedMap::TrackingStatus() {
   const auto finished = [](const client::WorkItem& item) {
     return client::IsFinished(item.state());
   };
+  // One long job at the front would otherwise let the list grow without limit.
   if (std::ssize(tracked_) > 2 * kMaxUnreported) {
     std::erase_if(tracked_, finished);
   }
@@ -273,7 +272,8 @@ void AttachedMap::DrawBar() {
   if (!console_.shows_progress() || Clock::now() < next_draw_) return;
   next_draw_ = Clock::now() + kTick;
   // Draw no bar while the user is typing items, as it would overwrite them.
-  if (owned_.cancelled() || (input_.reading() && isatty(STDIN_FILENO) == 1)) {
+  if (owned_.cancelled() ||
+      (input_.is_reading_fd() && isatty(STDIN_FILENO) == 1)) {
     return;
   }
   MutexLock lock(mutex_);
@@ -291,8 +291,7 @@ void AttachedMap::StopTracking() {
   manager_.reset();
   output_.StopReadingUnfinished();
   console_.ShowProgress("");
-  // Print the jobs that --keep-order held back behind a job that has not
-  // finished.
+  // Print the jobs that --keep-order held back behind an unfinished job.
   for (auto job = unreported_.begin();
        job != unreported_.end() && !owned_.cancelled();) {
     job = job->second.last ? ReportFinished(job, {}) : std::next(job);
@@ -308,11 +307,11 @@ absl::StatusOr<int> AttachedMap::Run(int64_t window) {
     MutexLock lock(mutex_);
     const int64_t unfinished = counts_.total() - counts_.finished();
     if (!input_.open() && unfinished == 0) break;
-    // A stuck job does not count against the window, just as it gives up its
-    // slot.
+    // A stuck job gives up its slot, so it does not count against the window.
+    const int64_t active = unfinished - counts_.stuck();
+    const int64_t unreported = counts_.total() - reported_;
     const int64_t room =
-        std::min({kMapBatchSize, window - unfinished + counts_.stuck(),
-                  kMaxUnreported - counts_.total() + reported_});
+        std::min({kMapBatchSize, window - active, kMaxUnreported - unreported});
     const std::optional<client::JobId> failed = first_failed_;
     if (failed && !std::exchange(halted, true)) {
       lock.unlock();
@@ -325,6 +324,7 @@ absl::StatusOr<int> AttachedMap::Run(int64_t window) {
       if (!input_.status().ok())
         input_exit = ReportError(input_.status(), console_);
     } else if (input_.open() && window < kMaxUnreported) {
+      // The window is full, and any job that finishes makes room.
       changed_.wait_for(lock, kTick);
     } else {
       changed_.wait_for(lock, kTick, [this]() DROVER_REQUIRES(mutex_) {
@@ -347,12 +347,11 @@ absl::StatusOr<int> AttachedMap::Run(int64_t window) {
 }  // namespace
 
 absl::StatusOr<int> MapAttached(const Invocation& invocation,
-                                const SubmitContext& submission, MapJobs& jobs,
+                                const SubmitContext& context, MapJobs& jobs,
                                 Console& console) {
   DROVER_ASSIGN_OR_RETURN(
-      const auto window,
-      ChooseWindow(invocation.map, submission.client, console));
-  return AttachedMap(invocation, submission, jobs, console).Run(window);
+      const auto window, ChooseWindow(invocation.map, context.client, console));
+  return AttachedMap(invocation, context, jobs, console).Run(window);
 }
 
 }  // namespace drover::cli

@@ -9,7 +9,7 @@ namespace drover::cli {
 
 // Runs a job for each item, and returns the exit status of `drover map`.
 absl::StatusOr<int> MapAttached(const Invocation& invocation,
-                                const SubmitContext& submission, MapJobs& jobs,
+                                const SubmitContext& context, MapJobs& jobs,
                                 Console& console);
 
 }  // namespace drover::cli

@@ -1,5 +1,4 @@
-// Implements `drover backup`, which copies the server's store to a file or to
-// standard output.
+// Implements `drover backup`, which copies the store to a file or to stdout.
 
 #include <functional>
 #include <string>
@@ -76,7 +75,8 @@ absl::StatusOr<int> Backup(const Invocation& invocation, Console& console) {
   if (path == "-") return BackUpToOutput(invocation, console);
   AtomicFile file(path, invocation.force);
   DROVER_RETURN_IF_ERROR(file.Create());
-  const InterruptHandler interrupts([&file](int) { file.Discard(); }, "");
+  const InterruptHandler interrupts([&file](int) { file.Discard(); },
+                                    /*give_up_message=*/"");
   const auto append = [&file](const auto& data) { return file.Append(data); };
   DROVER_ASSIGN_OR_RETURN(const auto summary,
                           Download(invocation, console, append));

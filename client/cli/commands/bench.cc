@@ -24,7 +24,6 @@ using client::JobId;
 using Clock = std::chrono::steady_clock;
 using Milliseconds = std::chrono::duration<double, std::milli>;
 
-// What one or more sender threads measured.
 struct Measurements {
   std::vector<JobId> ids;
   // The time that each batch took, from calling Schedule until WaitForAll
@@ -83,7 +82,8 @@ class CompletionWatcher {
           for (const v1::Event& event : response.events())
             finished_[event.job_id()] = event.state() == v1::Job::COMPLETED;
           changed_.notify_one();
-          return begun_ = true;
+          begun_ = true;
+          return true;
         },
         stop);
     const MutexLock lock(mutex_);

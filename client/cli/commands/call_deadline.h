@@ -23,8 +23,7 @@ inline bool SleepUntil(std::chrono::steady_clock::time_point time,
   return !stop.stop_requested();
 }
 
-// Provides a stop token that is stopped at a deadline, which cancels the calls
-// that were given the token.
+// At a deadline, cancels the calls that were given its stop token.
 class CallDeadline {
  public:
   // Without a deadline the token is never stopped. If `confirm` is given, it is

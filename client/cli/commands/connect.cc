@@ -19,7 +19,7 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::seconds kBriefPatience{30};
 // Every open call sees the same outage, so warnings this close together are
 // dropped.
-constexpr std::chrono::seconds kBetweenNotices{5};
+constexpr std::chrono::seconds kBetweenWarnings{5};
 
 // Connects, and retries for a second if the address is a Unix socket. After
 // `droverd &`, the next command may run before the server has made its socket.
@@ -32,6 +32,7 @@ absl::StatusOr<client::Client> ConnectOnceStarted(
   while (true) {
     const Clock::time_point began = Clock::now();
     auto client = client::Client::Connect(options);
+    // Only a quick refusal is retried, because a server that hangs has started.
     const bool timed_out = Clock::now() - began > client::kConnectTimeout / 2;
     if (!absl::IsUnavailable(client.status()) || timed_out || pauses-- == 0) {
       return client;
@@ -54,7 +55,7 @@ absl::StatusOr<client::Client> Connect(const Invocation& invocation,
   const auto quiet_until = std::make_shared<std::atomic<Clock::time_point>>();
   options.on_outage = [&console, quiet_until](const absl::Status& cause) {
     const Clock::time_point now = Clock::now();
-    if (now < quiet_until->exchange(now + kBetweenNotices)) return;
+    if (now < quiet_until->exchange(now + kBetweenWarnings)) return;
     if (absl::StrContains(cause.message(), client::kServerIsStarting))
       return console.Say("the server is starting; waiting for it");
     console.Say(absl::StrCat("lost the server (", cause.message(),

@@ -18,9 +18,9 @@
 namespace drover::cli {
 namespace {
 
-// Prints the server's `reply` with --json, and otherwise the line `text`.
-int Confirm(const Invocation& invocation, Console& console,
-            const google::protobuf::Message& reply, const std::string& text) {
+int PrintReply(const Invocation& invocation, Console& console,
+               const google::protobuf::Message& reply,
+               const std::string& text) {
   console.Out(invocation.json ? JsonLine(reply) : text + "\n");
   return kExitSuccess;
 }
@@ -42,8 +42,8 @@ absl::StatusOr<int> ChangeJobs(const Invocation& invocation, Console& console,
   if (response.count() == 0) {
     DROVER_RETURN_IF_ERROR(CheckFilterNames(client, filter));
   }
-  return Confirm(invocation, console, response,
-                 absl::StrCat(done, " ", Count(response.count(), "job")));
+  return PrintReply(invocation, console, response,
+                    absl::StrCat(done, " ", Count(response.count(), "job")));
 }
 
 absl::StatusOr<int> SetPaused(const Invocation& invocation, Console& console,
@@ -56,7 +56,7 @@ absl::StatusOr<int> SetPaused(const Invocation& invocation, Console& console,
   }
   DROVER_ASSIGN_OR_RETURN(const auto queue, paused ? client.PauseQueue(name)
                                                    : client.ResumeQueue(name));
-  return Confirm(
+  return PrintReply(
       invocation, console, queue,
       absl::StrFormat("%s %s: %d waiting, %d running",
                       paused ? "paused" : "resumed", Printable(queue.name()),
@@ -68,11 +68,11 @@ absl::StatusOr<int> SetPaused(const Invocation& invocation, Console& console,
 absl::Status AwaitDrained(const client::Client& client,
                           const v1::Worker& drained) {
   constexpr std::chrono::milliseconds kPollInterval{100};
-  const bool leaves = drained.health() == v1::Worker::DRAINING;
+  const bool will_disconnect = drained.health() == v1::Worker::DRAINING;
   const auto still_works = [&](const v1::Worker& worker) {
+    const bool slots_are_unknown = !worker.has_watchdog_tick_time();
     return worker.instance() == drained.instance() &&
-           (leaves || !worker.has_watchdog_tick_time() ||
-            !worker.slots().empty());
+           (will_disconnect || slots_are_unknown || !worker.slots().empty());
   };
   while (true) {
     const auto response = client.ListWorkers();
@@ -86,11 +86,11 @@ absl::Status AwaitDrained(const client::Client& client,
 }  // namespace
 
 absl::StatusOr<int> Pause(const Invocation& invocation, Console& console) {
-  return SetPaused(invocation, console, true);
+  return SetPaused(invocation, console, /*paused=*/true);
 }
 
 absl::StatusOr<int> Resume(const Invocation& invocation, Console& console) {
-  return SetPaused(invocation, console, false);
+  return SetPaused(invocation, console, /*paused=*/false);
 }
 
 absl::StatusOr<int> Cancel(const Invocation& invocation, Console& console) {
@@ -112,8 +112,8 @@ absl::StatusOr<int> Release(const Invocation& invocation, Console& console) {
   DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
   DROVER_ASSIGN_OR_RETURN(const auto resource,
                           client.ReleaseResource(invocation.name));
-  return Confirm(invocation, console, resource,
-                 "released " + Printable(resource.name()));
+  return PrintReply(invocation, console, resource,
+                    "released " + Printable(resource.name()));
 }
 
 absl::StatusOr<int> Drain(const Invocation& invocation, Console& console) {
@@ -129,7 +129,8 @@ absl::StatusOr<int> Drain(const Invocation& invocation, Console& console) {
   DROVER_ASSIGN_OR_RETURN(const auto worker, client.DrainWorker(request));
   if (invocation.wait) DROVER_RETURN_IF_ERROR(AwaitDrained(client, worker));
   const char* const verb = invocation.wait ? "drained " : "draining ";
-  return Confirm(invocation, console, worker, verb + Printable(worker.name()));
+  return PrintReply(invocation, console, worker,
+                    verb + Printable(worker.name()));
 }
 
 absl::StatusOr<int> Resize(const Invocation& invocation, Console& console) {
@@ -139,7 +140,7 @@ absl::StatusOr<int> Resize(const Invocation& invocation, Console& console) {
   request.set_size(invocation.slots);
   DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
   DROVER_ASSIGN_OR_RETURN(const auto worker, client.ResizeWorker(request));
-  return Confirm(
+  return PrintReply(
       invocation, console, worker,
       Printable(worker.name()) + " has " + Count(worker.size(), "slot"));
 }

@@ -111,8 +111,7 @@ absl::StatusOr<int> Logs(const Invocation& invocation, Console& console) {
   }
   const absl::Status read =
       OutputPrinter(id, console, /*json=*/false).Read(client, request);
-  // A failure of GetJob is ignored, because retention may have just removed the
-  // job.
+  // GetJob may fail, because retention may have just removed the job.
   if (const auto job = client.GetJob(id); read.ok() && job.ok())
     WarnOfMissingOutput(*job, invocation.attempt, console);
   return SuccessIf(read);

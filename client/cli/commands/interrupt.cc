@@ -18,8 +18,7 @@ namespace {
 
 using std::chrono::milliseconds;
 
-// How long `clean_up` may take.
-constexpr milliseconds kGrace{10'000};
+constexpr milliseconds kCleanUpTimeout{10'000};
 // A signal this soon after the first does not count as a second one, because
 // timeout(1) sends its signal twice.
 constexpr milliseconds kDuplicateWindow{500};
@@ -31,9 +30,9 @@ sem_t wake;
 std::atomic<int> received = 0;
 std::atomic<bool> suspension_wanted = false;
 std::atomic<bool> destroying = false;
-// Whether each signal was ignored before the handler was installed. A script
-// starts its background commands that way, so that the terminal's keys do not
-// affect them. Such a signal is still obeyed if a process sends it.
+// Whether each signal was ignored before the handler was installed, as a script
+// arranges for its background commands. Such a signal is still ignored if it
+// comes from the terminal's keys (SI_KERNEL), but obeyed if a process sends it.
 std::array<std::atomic<bool>, NSIG> was_ignored;
 
 void OnSignal(int signal, siginfo_t* origin, void* /*context*/) {
@@ -48,9 +47,9 @@ void OnSignal(int signal, siginfo_t* origin, void* /*context*/) {
   errno = saved;
 }
 
-// Waits for `work`. Returns false after kGrace, or on a second signal.
+// Returns false after kCleanUpTimeout, or on a second signal.
 bool FinishesInTime(const std::future<void>& work) {
-  const auto deadline = std::chrono::steady_clock::now() + kGrace;
+  const auto deadline = std::chrono::steady_clock::now() + kCleanUpTimeout;
   work.wait_for(kDuplicateWindow);
   received = 0;
   while (work.wait_for(kPoll) != std::future_status::ready) {
@@ -101,6 +100,7 @@ InterruptHandler::InterruptHandler(std::function<void(int signal)> clean_up,
     while (received == 0 && !destroying) {
       if (sem_wait(&wake) != 0 || received != 0 || !suspension_wanted) continue;
       set_suspended(true);
+      // A SIGCONT during that call withdraws the request to stop.
       if (suspension_wanted.exchange(false)) RaiseUnhandled(SIGTSTP);
       set_suspended(false);
     }

@@ -26,8 +26,7 @@ class InterruptHandler {
   InterruptHandler(std::function<void(int signal)> clean_up,
                    const char* give_up_message,
                    std::function<void(bool)> set_suspended = {});
-  // Never returns if one of the four signals has arrived: the process ends
-  // instead.
+  // If one of the four signals has arrived, the process ends before this does.
   ~InterruptHandler();
 
  private:

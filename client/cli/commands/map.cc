@@ -58,13 +58,13 @@ absl::StatusOr<int> MapDryRun(MapJobs& jobs, const JobFlags& flags, bool json,
   return SuccessIf(jobs.input().status());
 }
 
-absl::StatusOr<int> MapDetached(MapJobs& jobs, const SubmitContext& submission,
+absl::StatusOr<int> MapDetached(MapJobs& jobs, const SubmitContext& context,
                                 bool json, Console& console) {
   while (jobs.input().open()) {
     const std::vector<Item> items = jobs.Take();
     if (items.empty()) continue;
     const auto [status, ids, duplicates] = ScheduleAndPrint(
-        submission.client, jobs.RequestFor(items, submission.defaults), json,
+        context.client, jobs.RequestFor(items, context.defaults), json,
         console);
     if (!status.ok()) return jobs.AttributeToItem(status, items, ids.size());
     if (!console.write_status().ok()) return kExitFailure;
@@ -78,8 +78,9 @@ absl::StatusOr<int> Map(const Invocation& given, Console& console) {
   // This is a copy, because MapInput::Open removes the items from the words.
   Invocation invocation = given;
   const MapFlags& flags = invocation.map;
+  const bool attached = !flags.detach && !flags.dry_run;
   if (const auto& key = invocation.job.unique_key;
-      key && !(HasPlaceholder(*key) && (flags.detach || flags.dry_run))) {
+      key && (attached || !HasPlaceholder(*key))) {
     return absl::InvalidArgumentError(
         "map takes --unique-key only with --detach, and with a placeholder in "
         "it, as in --unique-key 'ocr {}'");
@@ -109,13 +110,13 @@ absl::StatusOr<int> Map(const Invocation& given, Console& console) {
     return MapDryRun(jobs, invocation.job, invocation.json, console);
 
   DROVER_ASSIGN_OR_RETURN(
-      const auto submission,
+      const auto context,
       SubmitContext::Begin(invocation, console, Patience::kEndless));
   WarnOfUnsentInput(invocation, console);
   if (flags.detach) {
-    return MapDetached(jobs, submission, invocation.json, console);
+    return MapDetached(jobs, context, invocation.json, console);
   }
-  return MapAttached(invocation, submission, jobs, console);
+  return MapAttached(invocation, context, jobs, console);
 }
 
 }  // namespace drover::cli

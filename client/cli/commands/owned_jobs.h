@@ -39,8 +39,7 @@ class OwnedJobs {
   // for that call, so that no job is left behind. After CancelAll, `schedule`
   // is not called.
   void Schedule(const std::function<std::vector<client::JobId>()>& schedule);
-  // Records that a job has finished. This may happen before Schedule has
-  // returned.
+  // This may be called before Schedule has returned.
   void MarkFinished(client::JobId id);
   bool IsUnfinished(client::JobId id);
 

@@ -115,20 +115,20 @@ absl::StatusOr<v1::Event> Follow(const client::Client& client, client::JobId id,
 
 absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
   DROVER_ASSIGN_OR_RETURN(
-      const auto submission,
+      const auto context,
       SubmitContext::Begin(invocation, console, Patience::kEndless));
-  const client::Client& client = submission.client;
+  const client::Client& client = context.client;
 
   RunInput input(console);
   OwnedJobs owned(client, console,
                   [&input](const auto& notice) { input.OnNotice(notice); });
-  v1::ScheduleRequest request = submission.RequestFor(invocation);
+  v1::ScheduleRequest request = context.RequestFor(invocation);
   request.mutable_defaults()->mutable_attachment()->set_name(
       owned.attachment()->name());
   AttachOutput(invocation.job, request);
-  DROVER_RETURN_IF_ERROR(invocation.send_stdin
-                             ? input.Send(request)
-                             : input.Share(client.is_local(), request));
+  DROVER_RETURN_IF_ERROR(
+      invocation.send_stdin ? input.PrepareToSend(request)
+                            : input.PrepareToShare(client.is_local(), request));
   const std::jthread input_server = input.Serve(*owned.attachment());
 
   client::Scheduled<client::JobId> scheduled;
@@ -160,10 +160,10 @@ absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
   DROVER_RETURN_IF_ERROR(last.status());
 
   const bool complete = output.Finish(*last);
-  if (last->attempt() > 0 &&
-      last->failure().reason() != v1::Failure::INPUT_LOST) {
+  const bool ran = last->attempt() > 0;
+  // The message for INPUT_LOST already says what became of the input.
+  if (ran && last->failure().reason() != v1::Failure::INPUT_LOST)
     input.Finish();
-  }
   if (const auto leftovers = DescribeKilledLeftovers(id, last->result()))
     console.Say(*leftovers);
   if (NeedsExplaining(*last))

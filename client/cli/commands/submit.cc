@@ -15,7 +15,6 @@
 namespace drover::cli {
 namespace {
 
-// Stores all of standard input with the job.
 absl::Status AddStandardInput(v1::JobSpec& job) {
   DROVER_ASSIGN_OR_RETURN(auto input,
                           ReadSomeInput(kMaxJobBytes, std::nullopt));
@@ -32,11 +31,11 @@ absl::Status AddStandardInput(v1::JobSpec& job) {
 
 absl::StatusOr<int> Submit(const Invocation& invocation, Console& console) {
   DROVER_ASSIGN_OR_RETURN(
-      const auto submission,
+      const auto context,
       SubmitContext::Begin(invocation, console, Patience::kBrief));
-  const client::Client& client = submission.client;
+  const client::Client& client = context.client;
 
-  v1::ScheduleRequest request = submission.RequestFor(invocation);
+  v1::ScheduleRequest request = context.RequestFor(invocation);
   if (invocation.send_stdin) {
     DROVER_RETURN_IF_ERROR(AddStandardInput(*request.mutable_jobs(0)));
   } else {
@@ -44,14 +43,13 @@ absl::StatusOr<int> Submit(const Invocation& invocation, Console& console) {
   }
   std::vector<int64_t> lines;
   if (invocation.file) {
-    // Read the whole file first, so that nothing is submitted if any line has a
-    // mistake.
+    // Read the whole file first, so that a bad line means nothing is submitted.
     JobFileReader reader;
     absl::Status status =
         ForEachLine(*invocation.file, [&](const Line& line) -> absl::Status {
           DROVER_ASSIGN_OR_RETURN(v1::JobSpec job, reader.Read(line));
           if (client.is_local() && job.has_command()) {
-            ResolveCwd(submission.caller, *job.mutable_command());
+            ResolveCwd(context.caller, *job.mutable_command());
           } else if (const auto cwd = CheckRemoteCwd(job.command());
                      !cwd.ok()) {
             return LineError(line.number, cwd.message());
@@ -68,7 +66,8 @@ absl::StatusOr<int> Submit(const Invocation& invocation, Console& console) {
   const auto [status, ids, duplicates] =
       ScheduleAndPrint(client, request, invocation.json, console);
   if (status.ok()) return kExitSuccess;
-  if (lines.size() <= ids.size()) return status;
+  const bool a_line_was_refused = lines.size() > ids.size();
+  if (!a_line_was_refused) return status;
   if (!ids.empty()) {
     console.Say(absl::StrCat("only the ", ids.size(), " jobs before line ",
                              lines[ids.size()], " were accepted"));

@@ -70,14 +70,14 @@ absl::StatusOr<SubmitContext> SubmitContext::Begin(const Invocation& invocation,
   DROVER_RETURN_IF_ERROR(client.is_local()
                              ? InheritFromCaller(flags, caller, defaults)
                              : CheckRemoteCwd(defaults.command()));
-  SubmitContext submission{client, std::move(caller), std::move(defaults)};
-  WarnOfMissingWorkers(client, submission.RequestFor(invocation), console);
+  SubmitContext context{client, std::move(caller), std::move(defaults)};
+  WarnOfMissingWorkers(client, context.RequestFor(invocation), console);
   for (const std::string& wrapper : FindIneffectiveWrappers()) {
     console.Say(absl::StrCat("what ", wrapper,
                              " has set does not reach the job; put ", wrapper,
                              " in the job's command"));
   }
-  return submission;
+  return context;
 }
 
 v1::ScheduleRequest SubmitContext::RequestFor(

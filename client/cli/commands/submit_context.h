@@ -25,7 +25,7 @@ struct SubmitContext {
 };
 
 // Says in the request that this process will read the jobs' output. If this
-// process's standard output and error are one file, so are each job's.
+// process's stdout and stderr are one file, each job's two streams are merged.
 void AttachOutput(const JobFlags& flags, v1::ScheduleRequest& request);
 
 // Warns if a word is a path such as /dev/stdin. Call it for jobs that do not

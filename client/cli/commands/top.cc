@@ -61,10 +61,9 @@ absl::StatusOr<TopData> ListEverything(const client::Client& client,
 // Runs ListEverything, but cancels it if it is slow and the server reports a
 // problem with its store. The listing calls may hang for as long as the store
 // does.
-absl::StatusOr<TopData> ListInTime(const client::Client& client,
-                                   const std::stop_token& stop) {
-  // This is more than the 2 seconds for which a worker that does not answer can
-  // delay the calls.
+absl::StatusOr<TopData> ListUnlessStoreHangs(const client::Client& client,
+                                             const std::stop_token& stop) {
+  // This is longer than the 2 seconds by which a silent worker delays a call.
   constexpr std::chrono::seconds kTimeToList{3};
   std::stop_source listing;
   const std::stop_callback pass_on(stop, [&] { listing.request_stop(); });
@@ -80,7 +79,7 @@ absl::StatusOr<TopData> ListInTime(const client::Client& client,
 
 absl::StatusOr<TopData> TakeSnapshot(const client::Client& client,
                                      const std::stop_token& stop) {
-  absl::StatusOr<TopData> snapshot = ListInTime(client, stop);
+  absl::StatusOr<TopData> snapshot = ListUnlessStoreHangs(client, stop);
   DROVER_ASSIGN_OR_RETURN(auto server, client.GetServerStatus(stop));
   if (!snapshot.ok() && !server.store_problem().empty())
     snapshot = TopData{.only_server = true};
@@ -120,6 +119,7 @@ class AlternateScreen {
   void Draw(const Lines& lines, TerminalSize size) {
     std::string frame;
     for (size_t row = 0; row < size.rows; ++row) {
+      // Move to the start of the row, and erase it.
       absl::StrAppend(&frame, "\x1b[", row + 1, ";1H\x1b[K",
                       row < lines.size() ? lines[row] : "");
     }
@@ -188,7 +188,7 @@ void ShowLive(const client::Client& client, TopData first, Console& console) {
   TopPoller poller(client, std::move(first));
   AlternateScreen screen(console);
   const InterruptHandler interrupt(
-      [&screen](int /*signal*/) { screen.Leave(); }, "");
+      [&screen](int /*signal*/) { screen.Leave(); }, /*give_up_message=*/"");
   while (console.write_status().ok()) {
     const TerminalSize size = SizeOfTerminal(STDOUT_FILENO);
     screen.Draw(poller.Render(size), size);

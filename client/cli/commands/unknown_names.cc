@@ -42,8 +42,11 @@ absl::Status CheckLabel(const client::Client& client, const std::string& key,
   DROVER_ASSIGN_OR_RETURN(const bool known, AnyJobMatches(client, filter));
   if (known) return absl::OkStatus();
   const std::string label = absl::StrCat(key, "=", value);
-  if (key.find_last_of("!<>~") == key.size() - 1 || value.starts_with('=') ||
-      value.find_first_of(",*") != value.npos) {
+  // "a!=b" was split into "a!" and "b", and "a==b" into "a" and "=b".
+  const bool is_comparison =
+      key.find_last_of("!<>~") == key.size() - 1 || value.starts_with('=');
+  const bool is_list_or_pattern = value.find_first_of(",*") != value.npos;
+  if (is_comparison || is_list_or_pattern) {
     return absl::InvalidArgumentError(absl::StrCat(
         "no job has the label ", label,
         "; --label takes one exact KEY=VALUE, and has no !=, list or pattern"));
@@ -167,8 +170,7 @@ void WarnOfMissingWorkers(const client::Client& client,
   constexpr size_t kListColumns = 200;
   const std::set<Requirements> all = RequirementsOf(request);
   if (all.empty()) return;
-  // An error is ignored here, because the Schedule call will meet it too and
-  // report it.
+  // An error is ignored here, because Schedule will meet it too and report it.
   const auto response = client.ListWorkers();
   if (!response.ok()) return;
   const auto& workers = response->workers();

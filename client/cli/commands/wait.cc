@@ -39,7 +39,6 @@ constexpr std::chrono::milliseconds kRedrawEvery{100};
 // Reading the jobs may take this long, however short the timeout is.
 constexpr std::chrono::seconds kMinQueryTime{1};
 
-// Why the wait returned, and the jobs to print.
 struct WaitAnswer {
   v1::Wait::Reason reason = v1::Wait::TIMEOUT;
   Statuses jobs;
@@ -79,8 +78,8 @@ absl::Status CallSkippingRemoved(
   return CallSkippingRemoved(ids.subspan(ids.size() / 2), call, removed);
 }
 
-// Passes each of the jobs to `take` once. They must be in order of id. A job
-// that has been removed has only its id and its last known state.
+// Passes each of the jobs to `take` once, even if a call is repeated. They must
+// be in order of id. A removed job has only its id and its last known state.
 absl::Status ReadJobs(const client::Client& client, const Statuses& jobs,
                       const client::Receiver<v1::Job>& take,
                       const std::stop_token& stop) {
@@ -132,7 +131,6 @@ class WaitReporter {
   // done.
   void Follow(const std::vector<JobId>& ids, int64_t completed,
               const std::stop_token& stop);
-  // Prints a message for each of the jobs that is STUCK or FAILED.
   absl::Status ReportStuckAndFailed(const Statuses& jobs,
                                     const std::stop_token& stop);
   void DrawBar();
@@ -264,18 +262,19 @@ absl::Status PrintJobs(const client::Client& client, const Statuses& jobs,
 }
 
 // Whether a wait for the filter's jobs is known to be over, without listing
-// them. It looks for one finished job if `any` is set, and else for one
-// unfinished job.
+// them. With `any`, it is over if a finished job matches. Otherwise it is over
+// if no unfinished job matches.
 bool IsWaitOver(const client::Client& client, const v1::JobFilter& asked,
                 bool any) {
   v1::JobFilter filter = asked;
   filter.clear_states();
   for (int state = v1::Job::ACCEPTED; state <= v1::Job::State_MAX; ++state) {
-    if (client::IsFinished(static_cast<v1::Job::State>(state)) == any &&
-        (asked.states().empty() ||
-         std::ranges::count(asked.states(), state) > 0)) {
+    const bool is_decisive =
+        client::IsFinished(static_cast<v1::Job::State>(state)) == any;
+    const bool is_asked =
+        asked.states().empty() || std::ranges::count(asked.states(), state) > 0;
+    if (is_decisive && is_asked)
       filter.add_states(static_cast<v1::Job::State>(state));
-    }
   }
   if (filter.states().empty()) return !any;
   const CallDeadline cutoff(Clock::now() + kMinQueryTime);
@@ -293,8 +292,7 @@ absl::StatusOr<Statuses> ListMatchingJobs(const Invocation& invocation,
   *request.mutable_filter() = filter;
   request.set_page_size(10'000);
   request.set_brief(true);
-  // With the newest first, jobs that arrive meanwhile cannot keep the list from
-  // ending.
+  // With the newest first, a steady flow of new jobs cannot prolong the list.
   request.set_newest_first(true);
   if (deadline) deadline = std::max(*deadline, Clock::now() + kMinQueryTime);
   // If the wait is already over, listing may go on past the deadline: such a
@@ -409,6 +407,7 @@ absl::StatusOr<WaitAnswer> Waiter::AwaitAnswer() {
     }
     absl::StatusOr<WaitAnswer> answer = AwaitAndReport();
     if (answer.ok() && !invocation_.any) {
+      // Merge the answer into `jobs_`, which also has the jobs not awaited.
       auto job = jobs_.begin();
       for (const v1::JobStatus& latest : answer->jobs) {
         job = std::ranges::find(job, jobs_.end(), latest.id(),
@@ -418,8 +417,8 @@ absl::StatusOr<WaitAnswer> Waiter::AwaitAnswer() {
       answer->jobs = std::move(jobs_);
     }
     // Retention may have removed a job since the filter found it.
-    if (!absl::IsNotFound(answer.status()) || !invocation_.ids.empty())
-      return answer;
+    const bool by_filter = invocation_.ids.empty();
+    if (!by_filter || !absl::IsNotFound(answer.status())) return answer;
     DROVER_ASSIGN_OR_RETURN(const bool forgot, ForgetRemoved());
     if (!forgot) return answer;
   }

@@ -14,8 +14,8 @@
 namespace drover::cli {
 namespace {
 
-// Whether `fd` came from the caller. The descriptors that gRPC opens are
-// close-on-exec, or are of none of these file types.
+// Each descriptor that gRPC opens either is close-on-exec or has another file
+// type, so it is not taken for an inherited one.
 bool WasInherited(int fd) {
   struct stat file{};
   return fcntl(fd, F_GETFD) == 0 && fstat(fd, &file) == 0 &&
@@ -24,7 +24,7 @@ bool WasInherited(int fd) {
 }
 
 long IoPriorityOf(pid_t pid) {
-  constexpr int kOfOneProcess = 1;
+  constexpr int kOfOneProcess = 1;  // IOPRIO_WHO_PROCESS
   return syscall(SYS_ioprio_get, kOfOneProcess, pid);
 }
 

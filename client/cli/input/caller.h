@@ -18,7 +18,7 @@ struct ShellContext {
 
   // Empty if the working folder has been removed.
   std::string cwd;
-  // The environment, as NAME=VALUE entries.
+  // Each entry is NAME=VALUE.
   std::vector<std::string> environment;
   // The umask, niceness and resource limits. No other field is set.
   v1::Command settings;

@@ -75,8 +75,7 @@ std::string MarkPlaceholders(std::string_view text) {
       text, [](const Placeholder& each) { return Mark(each.text); });
 }
 
-// Whether the script can be shown on a terminal without escaping.
-bool IsPlainText(const std::string& script) {
+bool IsSafeForTerminal(const std::string& script) {
   const std::string line =
       absl::StrReplaceAll(script, {{"\n", " "}, {"\t", " "}});
   return Printable(line) == line;
@@ -94,7 +93,8 @@ class ValueQuoter final : public ScriptListener {
     const std::string value = FillIn(placeholder, item_);
     std::string word = ShellWord(value);
     if (quoting == Quoting::kHereDocument) {
-      // The value could be taken for the line that ends the here-document.
+      // The value could be taken for the line that ends the here-document. That
+      // line is in the script, or is one that ScanScript has renamed to END.
       is_equivalent_ &=
           script_.find(value) == script_.npos && !value.starts_with("END");
     }
@@ -169,13 +169,13 @@ std::string ItemTemplate::ShowScript(const Item& item) const {
   ValueQuoter quoter(typed, item);
   std::string shown = ScanScript(MarkPlaceholders(typed), quoter).copy;
   if (quoter.is_equivalent() && !command_->has_nested_code() &&
-      IsPlainText(shown))
+      IsSafeForTerminal(shown))
     return shown;
 
-  constexpr size_t kScriptIndex = 2;
+  constexpr size_t kScriptIndex = 2;  // In "/bin/sh -c SCRIPT".
   std::vector<std::string> argv = Expand(item).value();
   for (size_t i = 0; i < argv.size(); ++i) {
-    argv[i] = i == kScriptIndex && IsPlainText(argv[i])
+    argv[i] = i == kScriptIndex && IsSafeForTerminal(argv[i])
                   ? "'" + absl::StrReplaceAll(argv[i], {{"'", "'\\''"}}) + "'"
                   : ShellWord(argv[i]);
   }

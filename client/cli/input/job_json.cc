@@ -38,7 +38,6 @@ std::string Excerpt(const std::string& text) {
   return "\"" + Clip(Printable(text), kColumns) + "\"";
 }
 
-// Returns a JSON string's contents, or a number or a boolean as text.
 std::string AsText(const pb::Value& value) {
   if (value.has_bool_value()) return value.bool_value() ? "true" : "false";
   if (!value.has_number_value()) return value.string_value();
@@ -61,8 +60,8 @@ std::optional<std::string> DecodeBase64(const std::string& text) {
 }
 
 // Guesses whether a string that is valid base64, such as "test", was meant as a
-// plain word or number. Real base64 nearly always mixes upper and lower case or
-// ends in padding, and small binary numbers encode to runs of "A".
+// plain word or number. Real base64 nearly always ends in padding, decodes to
+// text, or mixes upper and lower case after its first letter.
 bool LooksLikeText(const std::string& base64, const std::string& bytes) {
   const auto is_control = [](char c) {
     return absl::ascii_iscntrl(c) && !absl::ascii_isspace(c);
@@ -72,6 +71,7 @@ bool LooksLikeText(const std::string& base64, const std::string& bytes) {
     return false;
   }
   if (std::ranges::none_of(base64, absl::ascii_islower)) {
+    // Binary numbers are full of 0x00 and 0xff, which encode to "A" and "/".
     return !base64.starts_with('A') && !base64.starts_with('/') &&
            !absl::StrContains(base64, "AA");
   }
@@ -257,6 +257,7 @@ class MessageFiller {
     std::optional<std::string> bytes = DecodeBase64(text);
     const Field* text_field = field.containing_type()->FindFieldByName(
         absl::StrCat(field.name(), "_text"));
+    // Only a field with a `_text` counterpart is checked for plain text.
     if (text_field == nullptr) {
       if (bytes) return *std::move(bytes);
       return FieldError(path, "must be base64, not " + Excerpt(text));
@@ -279,6 +280,7 @@ class MessageFiller {
   static absl::StatusOr<Integer> ReadInteger(const pb::Value& value,
                                              const std::string& path) {
     using Limits = std::numeric_limits<Integer>;
+    // A JSON number is parsed as a double, which has 53 bits of precision.
     if (std::abs(value.number_value()) >= 0x1p53) {
       return FieldError(path,
                         "is too large to be exact in JSON; put it in quotes");
@@ -342,13 +344,13 @@ absl::StatusOr<v1::JobSpec> JobFileReader::Read(const Line& line) {
     ++like_base64_;
   } else if (check) {
     ++like_text_;
-    first_like_text_.Update(LineError(line.number, check->message()));
+    first_text_error_.Update(LineError(line.number, check->message()));
   }
   return job;
 }
 
 absl::Status JobFileReader::Finish() const {
-  return like_text_ < like_base64_ ? absl::OkStatus() : first_like_text_;
+  return like_text_ < like_base64_ ? absl::OkStatus() : first_text_error_;
 }
 
 }  // namespace drover::cli

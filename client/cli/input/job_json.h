@@ -26,7 +26,7 @@ class JobFileReader {
   // How many jobs had a value that looks like base64, and how many like text.
   int64_t like_base64_ = 0;
   int64_t like_text_ = 0;
-  absl::Status first_like_text_;
+  absl::Status first_text_error_;
 };
 
 }  // namespace drover::cli

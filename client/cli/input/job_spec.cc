@@ -21,8 +21,7 @@ namespace {
 
 using Variables = std::map<std::string, std::string>;
 
-// Parses NAME=VALUE entries. If a name occurs twice, the first entry wins, as
-// it does for getenv.
+// If a name occurs twice, the first entry wins, as it does for getenv.
 Variables ToVariables(const std::vector<std::string>& entries) {
   Variables variables;
   for (const std::string& entry : entries) {

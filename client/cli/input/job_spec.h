@@ -30,16 +30,15 @@ void ResolveCwd(const ShellContext& caller, v1::Command& command);
 // another machine, where the home folder is not known.
 absl::Status CheckRemoteCwd(const v1::Command& command);
 
-// Rejects a command line that has no command or task, or that has a path to one
-// of the caller's descriptors (see RejectInheritedDescriptor).
+// Rejects a command line that has no command or task, or that fails
+// RejectInheritedDescriptor.
 absl::Status CheckWords(const JobFlags& flags,
                         const std::vector<std::string>& words);
 void SetOutputFiles(const std::optional<std::string>& stdout_file,
                     const std::optional<std::string>& stderr_file,
                     v1::Command& command);
-// Returns the argv that runs `script` with /bin/sh.
 std::vector<std::string> ShellCommand(std::string script);
-// Returns a job whose argv is `words` or, with --task, whose arguments are.
+// `words` become the command's argv or, with --task, the task's arguments.
 v1::JobSpec MakeJob(const JobFlags& flags, std::vector<std::string> words);
 
 // Stores `bytes` as a command's `stdin`, or as a task's `payload`.

@@ -21,9 +21,10 @@ namespace {
 absl::Status CheckEscapes(const std::string& line) {
   for (size_t at = line.find('\\'); at != line.npos;
        at = line.find('\\', at + 2)) {
-    const std::string next = line.substr(at + 1, 5);
+    constexpr size_t kLongestEscape = sizeof("uXXXX") - 1;
+    const std::string next = line.substr(at + 1, kLongestEscape);
     const bool is_code_point =
-        next.size() == 5 && next[0] == 'u' &&
+        next.size() == kLongestEscape && next[0] == 'u' &&
         std::all_of(next.begin() + 1, next.end(), absl::ascii_isxdigit);
     if (is_code_point || next.find_first_of("\"\\/bfnrt") == 0) continue;
     const bool is_printable = !next.empty() && absl::ascii_isgraph(next[0]);

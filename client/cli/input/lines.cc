@@ -58,8 +58,7 @@ absl::Status LineSplitter::EndLine(std::vector<Line>& lines) {
         utf16 ? "the input is UTF-16; save it as UTF-8"
               : "contains a NUL byte; for `find -print0`, use `map -0`");
   }
-  // Any line may have a byte-order mark, because files may have been
-  // concatenated.
+  // Any line may have a byte-order mark, if files were concatenated.
   if (text.starts_with(kByteOrderMark)) {
     text.erase(0, kByteOrderMark.size());
   }

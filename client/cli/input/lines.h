@@ -14,8 +14,7 @@
 
 namespace drover::cli {
 
-// The longest line. It has room for the largest job with every byte escaped as
-// JSON.
+// This has room for the largest job with every byte escaped as JSON.
 inline constexpr size_t kMaxLineBytes = size_t{8} << 20;
 
 struct Line {
@@ -33,7 +32,7 @@ absl::Status LineError(int64_t number, absl::string_view message);
 
 enum class Separator : char { kNewline = '\n', kNul = '\0' };
 
-// Returns what messages call one entry of the input: "line" or "item".
+// Returns the word for one entry of the input in error messages.
 inline const char* UnitOf(Separator separator) {
   return separator == Separator::kNul ? "item" : "line";
 }

@@ -7,8 +7,8 @@ namespace drover::cli {
 
 absl::StatusOr<MapInput> MapInput::Open(std::vector<std::string>& words, int fd,
                                         Separator separator) {
-  // GNU parallel has other separators than ":::". They are not supported, and
-  // must not be mistaken for items.
+  // GNU parallel also starts a list of items with the last three. They are not
+  // supported here, and must not be mistaken for items.
   const auto is_source = [](const std::string& word) {
     return word == ":::" || word == ":::+" || word == "::::" || word == "::::+";
   };

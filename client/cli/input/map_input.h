@@ -30,8 +30,7 @@ class MapInput {
 
   // Whether Take may return more items.
   bool open() const { return reader_ || !ready_.empty(); }
-  // Whether the file descriptor is still being read.
-  bool reading() const { return reader_.has_value(); }
+  bool is_reading_fd() const { return reader_.has_value(); }
   // The error that ended the input, if any. It is OK until all of the items
   // before the error have been taken.
   absl::Status status() const { return open() ? absl::OkStatus() : status_; }

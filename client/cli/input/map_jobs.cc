@@ -59,6 +59,7 @@ v1::ScheduleRequest MapJobs::RequestFor(const std::vector<Item>& items,
                                         const v1::JobSpec& defaults) const {
   v1::ScheduleRequest request;
   *request.mutable_defaults() = defaults;
+  // JobFor gives each job its own key, with the placeholders filled in.
   request.mutable_defaults()->clear_unique_key();
   for (const Item& item : items) *request.add_jobs() = JobFor(item);
   return request;

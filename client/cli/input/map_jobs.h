@@ -27,7 +27,7 @@ class MapJobs {
 
   // Like MapInput::Take, but checks the items.
   std::vector<Item> Take(size_t most = kMapBatchSize);
-  // Builds the job for an item that Take has returned.
+  // `item` must have come from Take.
   v1::JobSpec JobFor(const Item& item) const;
   v1::ScheduleRequest RequestFor(const std::vector<Item>& items,
                                  const v1::JobSpec& defaults) const;

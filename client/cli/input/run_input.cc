@@ -8,7 +8,7 @@
 
 namespace drover::cli {
 
-absl::Status RunInput::Send(v1::ScheduleRequest& request) {
+absl::Status RunInput::PrepareToSend(v1::ScheduleRequest& request) {
   // Room for the fields that are added to the request later.
   constexpr size_t kSpareBytes = 256;
   v1::JobSpec& job = *request.mutable_jobs(0);
@@ -28,8 +28,8 @@ absl::Status RunInput::Send(v1::ScheduleRequest& request) {
   return absl::OkStatus();
 }
 
-absl::Status RunInput::Share(bool server_is_local,
-                             v1::ScheduleRequest& request) {
+absl::Status RunInput::PrepareToShare(bool server_is_local,
+                                      v1::ScheduleRequest& request) {
   const InputState state = GetStandardInputState();
   may_warn_ = state != InputState::kNone;
   if (!server_is_local && state == InputState::kReady) WarnNotSent();
@@ -77,9 +77,10 @@ v1::InputPiece RunInput::MakePiece(const v1::AttachmentNotice& notice) {
   // The input is shared, so a worker asks for it here only if it could not
   // reach the socket.
   v1::InputPiece piece;
-  if (shared_->UseSoFar() == v1::Result::INPUT_USE_UNSPECIFIED) {
+  const bool unread = shared_->UseSoFar() == v1::Result::INPUT_USE_UNSPECIFIED;
+  if (unread) {
     if (GetStandardInputState() == InputState::kReady) WarnNotSent();
-    unreached_ = true;
+    worker_missed_input_ = true;
     piece.set_end(true);
   } else {
     piece.set_problem(
@@ -90,7 +91,7 @@ v1::InputPiece RunInput::MakePiece(const v1::AttachmentNotice& notice) {
 }
 
 void RunInput::Finish() {
-  const bool arrived = shared_ && shared_->taken() && !unreached_;
+  const bool arrived = shared_ && shared_->taken() && !worker_missed_input_;
   if (!arrived && GetStandardInputState() != InputState::kNone) WarnNotSent();
 }
 

@@ -24,13 +24,13 @@ class RunInput {
  public:
   explicit RunInput(Console& console) : console_(console) {}
 
-  // Prepares the request for --stdin. A short input that has already ended is
-  // stored in the request's only job. Any other input will be streamed.
-  absl::Status Send(v1::ScheduleRequest& request);
-  // Prepares the request when there is no --stdin. If the server is local, the
-  // job is offered the descriptor. The attachment's name must be set in
-  // `request`.
-  absl::Status Share(bool server_is_local, v1::ScheduleRequest& request);
+  // Call this with --stdin. A short input that has already ended is stored in
+  // the request's only job. Any other input will be streamed.
+  absl::Status PrepareToSend(v1::ScheduleRequest& request);
+  // Call this without --stdin. If the server is local, the job is offered the
+  // descriptor. The attachment's name must be set in `request`.
+  absl::Status PrepareToShare(bool server_is_local,
+                              v1::ScheduleRequest& request);
 
   // Starts the thread that answers the worker's requests for input. The caller
   // must stop that thread before `attachment` is destroyed.
@@ -51,11 +51,10 @@ class RunInput {
   // At most one of these two is set.
   std::optional<SharedInput> shared_;
   std::optional<StreamedInput> streamed_;
-  // Whether there may be input that is not sent, and no warning has been given
-  // yet.
+  // Whether some input may go unsent, and the user has not been warned yet.
   std::atomic<bool> may_warn_ = false;
   // Whether an attempt ran on a worker that could not reach the shared input.
-  std::atomic<bool> unreached_ = false;
+  std::atomic<bool> worker_missed_input_ = false;
   // The attempt that last asked for input.
   int32_t attempt_ = 0;
 

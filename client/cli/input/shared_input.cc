@@ -60,13 +60,14 @@ SharedInput::SharedInput(std::string secret)
       start_(PositionOfStandardInput()),
       listener_(
           socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)),
-      stop_(eventfd(0, EFD_CLOEXEC)) {}
+      stop_eventfd_(eventfd(0, EFD_CLOEXEC)) {}
 
 absl::Status SharedInput::Listen() {
   sockaddr_un address{.sun_family = AF_UNIX};
+  // The leading NUL in `sun_path` makes the socket abstract.
   const size_t length =
       socket_name_.copy(&address.sun_path[1], sizeof address.sun_path - 1);
-  if (!stop_.valid() ||
+  if (!stop_eventfd_.valid() ||
       bind(listener_.get(), reinterpret_cast<const sockaddr*>(&address),
            offsetof(sockaddr_un, sun_path) + 1 + length) != 0 ||
       listen(listener_.get(), SOMAXCONN) != 0) {
@@ -77,14 +78,15 @@ absl::Status SharedInput::Listen() {
 }
 
 void SharedInput::Serve(const std::stop_token& stop) {
-  const std::stop_callback waker(stop, [&] { eventfd_write(stop_.get(), 1); });
+  const std::stop_callback waker(
+      stop, [&] { eventfd_write(stop_eventfd_.get(), 1); });
   struct Connection {
     Descriptor socket;
     bool authenticated = false;
   };
   std::vector<Connection> connections;
   while (true) {
-    std::vector<pollfd> events = {{stop_.get(), POLLIN},
+    std::vector<pollfd> events = {{stop_eventfd_.get(), POLLIN},
                                   {listener_.get(), POLLIN}};
     for (const Connection& each : connections)
       events.push_back({each.socket.get(), POLLIN});
@@ -128,10 +130,10 @@ v1::Result::InputUse SharedInput::PrepareForAttempt() {
   if (start_) {
     lseek(STDIN_FILENO, *start_, SEEK_SET);
   } else if (!taken_) {
-    bytes_waiting_ = BytesWaiting();
-    reads_ = Descriptor(inotify_init1(IN_CLOEXEC | IN_NONBLOCK));
+    bytes_at_handover_ = BytesWaiting();
+    read_events_ = Descriptor(inotify_init1(IN_CLOEXEC | IN_NONBLOCK));
     // If the input cannot be watched, assume that it has been read.
-    was_read_ = inotify_add_watch(reads_.get(), "/proc/self/fd/0",
+    was_read_ = inotify_add_watch(read_events_.get(), "/proc/self/fd/0",
                                   IN_ACCESS | IN_ONESHOT) < 0;
   }
   taken_ = true;
@@ -141,12 +143,12 @@ v1::Result::InputUse SharedInput::PrepareForAttempt() {
 v1::Result::InputUse SharedInput::UseSoFar() {
   const MutexLock lock(mutex_);
   if (taken_ && !was_read_) {
-    pollfd read{.fd = reads_.get(), .events = POLLIN};
+    pollfd read{.fd = read_events_.get(), .events = POLLIN};
     // The count of bytes is checked too, because older kernels do not report a
     // splice to inotify.
-    was_read_ = start_
-                    ? PositionOfStandardInput() != start_
-                    : poll(&read, 1, 0) != 0 || BytesWaiting() < bytes_waiting_;
+    was_read_ =
+        start_ ? PositionOfStandardInput() != start_
+               : poll(&read, 1, 0) != 0 || BytesWaiting() < bytes_at_handover_;
   }
   if (!was_read_) return v1::Result::INPUT_USE_UNSPECIFIED;
   return start_ ? v1::Result::REPLAYABLE : v1::Result::SPENT;

@@ -18,12 +18,13 @@ namespace drover::cli {
 
 // Listens on an abstract Unix socket, with its own thread. Thread-safe.
 //
-// A worker connects and sends the attachment's name. The reply is one byte, a
-// Result.InputUse, and carries the descriptor unless that byte is SPENT. When
-// the attempt has ended, the worker sends one byte and gets the InputUse again.
+// A worker connects and sends the secret. The reply is one byte, a
+// Result.InputUse. It carries the descriptor unless it is SPENT (read already,
+// and not replayable). When the attempt has ended, the worker sends one byte
+// and gets the InputUse again.
 class SharedInput {
  public:
-  // Only a worker that sends `secret` is answered.
+  // `secret` is the attachment's name. Only a worker that sends it is answered.
   explicit SharedInput(std::string secret);
 
   absl::Status Listen();
@@ -50,16 +51,15 @@ class SharedInput {
   // input that cannot be read again.
   const std::optional<off_t> start_;
   Descriptor listener_;
-  // An eventfd that wakes the thread when it must exit.
-  Descriptor stop_;
+  Descriptor stop_eventfd_;
   std::atomic<bool> taken_ = false;
 
   Mutex mutex_;
   bool was_read_ DROVER_GUARDED_BY(mutex_) = false;
   // A pipe has been read from if this inotify descriptor has an event, or if
   // the pipe holds fewer bytes than when it was first handed over.
-  Descriptor reads_ DROVER_GUARDED_BY(mutex_);
-  int bytes_waiting_ DROVER_GUARDED_BY(mutex_) = 0;
+  Descriptor read_events_ DROVER_GUARDED_BY(mutex_);
+  int bytes_at_handover_ DROVER_GUARDED_BY(mutex_) = 0;
 
   std::jthread thread_;
 };

@@ -16,7 +16,9 @@ StreamedInput::StreamedInput(InputBytes beginning)
 v1::InputPiece StreamedInput::PieceAt(int64_t offset, bool is_first) {
   v1::InputPiece piece;
   piece.set_offset(offset);
-  if (offset < kept_from_ || offset > kept_from_ + std::ssize(kept_.bytes)) {
+  const bool must_seek =
+      offset < kept_from_ || offset > kept_from_ + std::ssize(kept_.bytes);
+  if (must_seek) {
     if (!start_ || lseek(STDIN_FILENO, *start_ + offset, SEEK_SET) < 0) {
       piece.set_problem(
           "an earlier attempt has read from its standard input, which cannot "
@@ -43,6 +45,7 @@ v1::InputPiece StreamedInput::PieceAt(int64_t offset, bool is_first) {
   }
   piece.set_data(kept_.bytes.substr(offset - kept_from_));
   piece.set_end(kept_.ended);
+  // A pipe's input cannot be replayed once its beginning has been dropped.
   piece.set_spent(!start_ && kept_from_ > 0);
   return piece;
 }

@@ -20,8 +20,8 @@ class StreamedInput {
   explicit StreamedInput(InputBytes beginning);
 
   // Returns the piece that begins at `offset`, without its job id and attempt.
-  // It waits only briefly for bytes. It does not wait for an attempt's first
-  // piece, because the command starts only when that piece arrives.
+  // It waits briefly for bytes, unless this is an attempt's first piece: the
+  // command starts only when that piece arrives.
   v1::InputPiece PieceAt(int64_t offset, bool is_first);
 
  private:

@@ -41,15 +41,16 @@ absl::StatusOr<absl::Time> ParseTime(const std::string& flag,
         format != "%Y-%m-%d" &&
         absl::ParseTime(format + "%Ez", text, &time, nullptr);
     if (!has_offset && !absl::ParseTime(format, text, &time, nullptr)) continue;
-    const absl::CivilSecond reading = absl::UTCTimeZone().At(time).cs;
-    if (reading.year() < kFirstYear || reading.year() > kLastYear) break;
+    // A time without an offset was parsed as UTC, so this is what was typed.
+    const absl::CivilSecond civil = absl::UTCTimeZone().At(time).cs;
+    if (civil.year() < kFirstYear || civil.year() > kLastYear) break;
     if (has_offset) return time;
     if (!zone.ok()) {
       return absl::InvalidArgumentError(
           absl::StrFormat("%s needs an offset such as +01:00, as %s", flag,
                           zone.status().message()));
     }
-    const absl::TimeZone::TimeInfo local = zone->rules.At(reading);
+    const absl::TimeZone::TimeInfo local = zone->rules.At(civil);
     if (local.kind == local.UNIQUE) return local.pre;
     return InvalidValue(
         flag,
@@ -114,7 +115,8 @@ absl::StatusOr<v1::JobFilter> ParseFilter(const FilterFlags& flags) {
 
 absl::StatusOr<bool> ChoosesByFilter(const Invocation& invocation) {
   const bool by_filter = invocation.all || !invocation.filter.empty();
-  if (by_filter == invocation.ids.empty()) return by_filter;
+  const bool by_ids = !invocation.ids.empty();
+  if (by_filter != by_ids) return by_filter;
   return absl::InvalidArgumentError(
       "give either ids, or a filter (--state, --queue, --label or --all)");
 }

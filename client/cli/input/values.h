@@ -30,7 +30,7 @@ absl::StatusOr<absl::Time> ParseTime(const std::string& flag,
 // Checks text that will go in a Protobuf string, which must be UTF-8.
 absl::Status CheckUtf8(const std::string& flag, const std::string& text);
 
-// Adds the KEY=VALUE entries to `labels`.
+// Each entry must be KEY=VALUE.
 absl::Status ParseLabels(const std::string& flag,
                          const std::vector<std::string>& entries,
                          Labels& labels);
@@ -42,8 +42,7 @@ absl::StatusOr<v1::JobFilter> ParseFilter(const FilterFlags& flags);
 absl::StatusOr<bool> ChoosesByFilter(const Invocation& invocation);
 
 absl::StatusOr<client::JobId> ParseId(const std::string& text);
-// Reads job ids. The argument "-" stands for the ids on standard input, one on
-// each line.
+// The argument "-" stands for the ids on standard input, one on each line.
 absl::StatusOr<std::vector<client::JobId>> ParseIds(
     const std::vector<std::string>& texts);
 

@@ -40,7 +40,7 @@ absl::Status AtomicFile::Create() {
   if (struct stat found{}; lstat(path_.c_str(), &found) == 0) {
     if (!S_ISREG(found.st_mode))
       return absl::InvalidArgumentError(path_ + " is not a regular file");
-    // A SQLite database has a -wal file beside it while it is open.
+    // The suffixes are those of a store's files. An open store has a -wal file.
     for (const std::string_view suffix : {"", "-wal", "-shm", "-mark"}) {
       if (!path_.ends_with(suffix)) continue;
       const std::string log =

@@ -31,8 +31,7 @@ int WriteAll(int fd, std::string_view bytes) {
   return 0;
 }
 
-// Whether `fd` is a terminal that understands escape sequences.
-bool IsCapableTerminal(int fd) {
+bool IsAnsiTerminal(int fd) {
   const char* term = std::getenv("TERM");
   return isatty(fd) == 1 &&
          (term == nullptr || std::string_view(term) != "dumb");
@@ -50,8 +49,8 @@ TerminalSize SizeOfTerminal(int fd) {
 }
 
 Console::Console()
-    : out_is_terminal_(IsCapableTerminal(STDOUT_FILENO)),
-      shows_progress_(IsCapableTerminal(STDERR_FILENO)) {}
+    : out_is_terminal_(IsAnsiTerminal(STDOUT_FILENO)),
+      shows_progress_(IsAnsiTerminal(STDERR_FILENO)) {}
 
 bool Console::Out(std::string_view bytes) {
   return Write(STDOUT_FILENO, out_is_terminal_, bytes);
@@ -113,11 +112,11 @@ void Console::DrawProgress() {
   if (foreground > 0 && foreground != getpgrp()) return;
   const size_t width = SizeOfTerminal(STDERR_FILENO).columns - 1;
   WriteAll(STDERR_FILENO, "\r" + Clip(progress_, width) + "\x1b[K");
-  drawn_ = true;
+  bar_is_drawn_ = true;
 }
 
 void Console::EraseProgress() {
-  if (std::exchange(drawn_, false)) WriteAll(STDERR_FILENO, "\r\x1b[K");
+  if (std::exchange(bar_is_drawn_, false)) WriteAll(STDERR_FILENO, "\r\x1b[K");
 }
 
 }  // namespace drover::cli

@@ -32,8 +32,7 @@ class Console {
 
   // Returns the first failure of Out or Err, or OK if there was none.
   absl::Status write_status();
-  // Whether the first failure was a pipe whose reader had exited, as `head`
-  // does.
+  // Whether the first failure was EPIPE, as when `head` has exited.
   bool pipe_is_closed() const { return pipe_is_closed_; }
 
   bool out_is_terminal() const { return out_is_terminal_; }
@@ -55,8 +54,7 @@ class Console {
   Mutex mutex_;
   absl::Status write_status_ DROVER_GUARDED_BY(mutex_);
   std::string progress_ DROVER_GUARDED_BY(mutex_);
-  // Whether the progress bar is on the terminal now.
-  bool drawn_ DROVER_GUARDED_BY(mutex_) = false;
+  bool bar_is_drawn_ DROVER_GUARDED_BY(mutex_) = false;
   // Whether the terminal's last line has no newline yet. The progress bar must
   // not be drawn over such a line.
   bool mid_line_ DROVER_GUARDED_BY(mutex_) = false;

@@ -43,7 +43,6 @@ std::string JoinLabels(
       absl::PairFormatter("="));
 }
 
-// Lists the job's options for timing, retries, hangs and kept output.
 std::string DescribePolicy(const v1::JobSpec& spec) {
   std::vector<std::string> parts;
   const auto add = [&parts](const char* name, bool set,
@@ -300,9 +299,9 @@ std::string DescribeWorker(const v1::Worker& worker) {
   std::string line =
       StrCat(Printable(worker.name()), ": ",
              absl::AsciiStrToLower(v1::Worker::Health_Name(worker.health())));
-  if (worker.size() == 0 && worker.slots().empty() &&
-      !worker.has_watchdog_tick_time())
-    return line;
+  const bool pool_is_unknown = worker.size() == 0 && worker.slots().empty() &&
+                               !worker.has_watchdog_tick_time();
+  if (pool_is_unknown) return line;
   absl::StrAppendFormat(
       &line, ", %d of %d slots busy, %d in limbo (at most %d)", busy,
       worker.slots_size(), worker.limbo_size(), worker.max_limbo());

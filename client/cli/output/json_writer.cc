@@ -69,7 +69,7 @@ class JsonWriter {
     json_ += bracket;
   }
 
-  // Writes a list or a map. Map keys must be strings, as all of the API's are.
+  // Map keys must be strings, as all of the API's are.
   void WriteRepeated(const Message& message, const Reflection& reflection,
                      const Field& field) {
     json_ += field.is_map() ? '{' : '[';
@@ -140,9 +140,8 @@ class JsonWriter {
     absl::StrAppend(&json_, "\"", plain, "\"");
   }
 
-  // Writes a JSON string. Only printable ASCII is escaped here. Other text is
-  // left to Protobuf, which knows what characters a terminal or a web page
-  // would act on.
+  // Text that is not all printable ASCII is left to Protobuf, which knows what
+  // characters a terminal or a web page would act on, such as < and >.
   void WriteText(const std::string& text) {
     if (!std::ranges::all_of(text, absl::ascii_isprint))
       return WriteByProtobuf<pb::StringValue>(text);
@@ -188,10 +187,10 @@ class JsonWriter {
     const int64_t seconds = duration.seconds();
     const int32_t nanos = duration.nanos();
     const bool negative = seconds < 0 || nanos < 0;
+    const bool signs_differ = negative && (seconds > 0 || nanos > 0);
     ok_ = ok_ && seconds >= TimeUtil::kDurationMinSeconds &&
           seconds <= TimeUtil::kDurationMaxSeconds &&
-          nanos > -kNanosPerSecond && nanos < kNanosPerSecond &&
-          !(negative && (seconds > 0 || nanos > 0));
+          nanos > -kNanosPerSecond && nanos < kNanosPerSecond && !signs_differ;
     if (!ok_) return;
     absl::StrAppend(&json_, negative ? "\"-" : "\"", std::abs(seconds));
     WriteFraction(std::abs(nanos));

@@ -59,7 +59,6 @@ class PieceFile {
     file_ = Descriptor();
   }
 
-  // The attempt whose pieces are in the file.
   int32_t attempt() const { return attempt_; }
 
  private:
@@ -142,8 +141,7 @@ MapOutput::MapOutput(client::Client client, Console& console, bool json,
       json_(json),
       keep_order_(keep_order),
       is_unfinished_(std::move(is_unfinished)) {
-  // Raise the limit on open files, because each long output that waits to be
-  // printed keeps a file open.
+  // Each long output that waits to be printed keeps a file open.
   if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
@@ -179,7 +177,7 @@ void MapOutput::StopReadingUnfinished() {
 
 void MapOutput::SetNext(client::JobId id) {
   const MutexLock lock(mutex_);
-  if (std::exchange(next_, id) != id && !readers_.empty())
+  if (std::exchange(next_to_print_, id) != id && !readers_.empty())
     changed_.notify_all();
 }
 
@@ -188,7 +186,7 @@ bool MapOutput::AcquireConsole(std::optional<client::JobId> ordered_job,
   MutexLock lock(mutex_);
   const bool taken = changed_.wait(lock, stop, [&]() DROVER_REQUIRES(mutex_) {
     return !console_taken_ &&
-           (!keep_order_ || !ordered_job || *ordered_job <= next_);
+           (!keep_order_ || !ordered_job || *ordered_job <= next_to_print_);
   });
   if (taken) console_taken_ = true;
   return taken;

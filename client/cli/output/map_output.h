@@ -31,7 +31,7 @@ class MapOutput {
             std::function<bool(client::JobId)> is_unfinished);
   ~MapOutput();
 
-  // Sets the name of the jobs' attachment. Call it before scheduling any job.
+  // Call this before scheduling any job.
   void set_attachment(std::string name);
 
   // Starts reading an unfinished job if the notice says that its output is
@@ -69,7 +69,7 @@ class MapOutput {
   std::string attachment_ DROVER_GUARDED_BY(mutex_);
   bool console_taken_ DROVER_GUARDED_BY(mutex_) = false;
   bool stopped_ DROVER_GUARDED_BY(mutex_) = false;
-  client::JobId next_ DROVER_GUARDED_BY(mutex_) = 0;
+  client::JobId next_to_print_ DROVER_GUARDED_BY(mutex_) = 0;
   std::map<client::JobId, std::unique_ptr<EarlyReader>> readers_
       DROVER_GUARDED_BY(mutex_);
 };

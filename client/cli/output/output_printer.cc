@@ -39,8 +39,7 @@ bool OutputPrinter::Write(const v1::ReadOutputResponse& piece) {
 
 bool OutputPrinter::Finish(const v1::Event& last) {
   const v1::Result& result = last.result();
-  // A failed write needs no warning here: Execute reports it when the
-  // subcommand returns.
+  // Execute, in commands.cc, reports a failed write when the subcommand ends.
   if (write_failed_ || (!json_ && !WriteStdout(result.payload()))) return false;
   if (resumed_.differs()) {
     WriteStdout(resumed_.withheld_bytes());

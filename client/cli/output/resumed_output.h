@@ -13,8 +13,7 @@ namespace drover::cli {
 // Bytes that were written to a file or a pipe cannot be taken back. So when a
 // job starts again, this class withholds as many bytes as were already
 // delivered, and compares the two by hash. If they differ, the withheld bytes
-// are delivered after all, provided that there are at most 16 MiB of them. Not
-// thread-safe.
+// are delivered after all, unless they exceed 16 MiB. Not thread-safe.
 class ResumedOutput {
  public:
   ResumedOutput() { Reset(); }

@@ -82,7 +82,7 @@ Lines WorkerSlots(const TopData& snapshot, size_t columns) {
 }
 
 // Divides `rows` among the sections round-robin, and returns each section's
-// number of lines. The first section gets twice as many as the others in each
+// number of lines. The top section gets twice as many as the others in each
 // round. Any other section is left out unless there is room for its first three
 // lines. Each section also uses one row for the blank line before it.
 std::vector<size_t> AllocateRows(const std::vector<Lines>& sections,
@@ -92,12 +92,13 @@ std::vector<size_t> AllocateRows(const std::vector<Lines>& sections,
   for (bool added = true; added;) {
     added = false;
     for (size_t i = 0; i < sections.size(); ++i) {
-      const bool is_first = shares[i] == 0;
-      const size_t portion = is_first ? kFewestLines : 1;
-      size_t lines = std::min(i == 0 ? 2 * portion : portion,
+      const bool is_top = i == 0;
+      const bool is_opening = shares[i] == 0;
+      const size_t portion = is_opening ? kFewestLines : 1;
+      size_t lines = std::min(is_top ? 2 * portion : portion,
                               sections[i].size() - shares[i]);
-      const size_t gap = is_first ? 1 : 0;
-      if (i == 0 && rows > gap) lines = std::min(lines, rows - gap);
+      const size_t gap = is_opening ? 1 : 0;
+      if (is_top && rows > gap) lines = std::min(lines, rows - gap);
       if (lines == 0 || lines + gap > rows) continue;
       shares[i] += lines;
       rows -= lines + gap;
