@@ -44,7 +44,7 @@ absl::Status CheckDependencyIndexes(const v1::ScheduleRequest& request) {
       return absl::InvalidArgumentError(
           absl::StrCat("jobs[", i, "].depends_on_index has ", index,
                        index < 0 || index >= request.jobs_size()
-                           ? ", which is not a place in the batch"
+                           ? ", which is not an index in the batch"
                            : ", and the batch is too large for one Schedule; "
                              "put each job after those that it depends on"));
     }

@@ -5,7 +5,7 @@ drover_library(cli
           commands/connect.cc commands/control.cc commands/inspect.cc commands/interrupt.cc commands/map.cc
           commands/owned_jobs.cc commands/run.cc commands/submit.cc commands/submit_context.cc commands/top.cc
           commands/unknown_names.cc commands/wait.cc
-          input/caller.cc input/item_template.cc input/job_json.cc input/job_spec.cc input/json_tree.cc input/lines.cc
+          input/shell_context.cc input/item_template.cc input/job_json.cc input/job_spec.cc input/json_tree.cc input/lines.cc
           input/map_input.cc input/map_jobs.cc input/run_input.cc input/shared_input.cc input/standard_input.cc
           input/streamed_input.cc input/values.cc
           output/atomic_file.cc output/console.cc output/describe.cc output/job_counts.cc output/json_writer.cc

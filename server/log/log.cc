@@ -105,6 +105,8 @@ void Log(LogLevel level, const char* message,
 }
 
 bool FlushLog() {
+  // A flush that timed out may have signalled since.
+  while (TheLogger().signal->flushed.try_acquire()) continue;
   TheLogger().lines->flush();
   return TheLogger().signal->flushed.try_acquire_for(std::chrono::seconds(1));
 }

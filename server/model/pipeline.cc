@@ -78,7 +78,7 @@ absl::Status ValidateDependencies(int index, int jobs, const v1::JobSpec& spec,
     if (other < 0 || other >= jobs) {
       return absl::InvalidArgumentError(
           absl::StrCat("jobs[", index, "].depends_on_index has ", other,
-                       ", which is not a place in the batch"));
+                       ", which is not an index in the batch"));
     }
   }
   total += count;

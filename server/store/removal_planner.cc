@@ -8,6 +8,7 @@
 #include "client/base/limits.h"
 #include "client/base/status_macros.h"
 #include "server/model/packed.h"
+#include "server/model/spec.h"
 #include "server/store/entry_table.h"
 
 namespace drover {

@@ -9,9 +9,9 @@ set(wrapped LINKER:--wrap=open,--wrap=readlink,--wrap=recv,--wrap=send,--wrap=so
 if(DROVER_SANITIZE MATCHES fuzzer)
   # These are compiled alone, as their libraries would bring gRPC and minutes of compiling.
   set(loose
-    client/cli/input/item_template.cc client/cli/input/job_json.cc client/cli/input/job_spec.cc client/cli/input/json_tree.cc
-    client/cli/input/lines.cc client/cli/output/text.cc client/cli/input/values.cc client/connection/address.cc
-    server/feeds/cron/cron_schedule.cc server/config/host.cc)
+    client/cli/input/shell_context.cc client/cli/input/item_template.cc client/cli/input/job_json.cc
+    client/cli/input/job_spec.cc client/cli/input/json_tree.cc client/cli/input/lines.cc client/cli/input/values.cc
+    client/cli/output/text.cc client/connection/address.cc server/config/host.cc server/feeds/cron/cron_schedule.cc)
   list(TRANSFORM loose PREPEND ${PROJECT_SOURCE_DIR}/)
   drover_library(loose_parsers SOURCES ${loose} DEPS ${parsers})
   target_include_directories(drover_loose_parsers

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/cli/input/caller.h"
 #include "client/cli/input/invocation.h"
+#include "client/cli/input/shell_context.h"
 #include "drover/v1/job.pb.h"
 
 namespace drover::cli {

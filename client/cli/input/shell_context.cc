@@ -1,4 +1,4 @@
-#include "client/cli/input/caller.h"
+#include "client/cli/input/shell_context.h"
 
 #include <fcntl.h>
 #include <sched.h>
