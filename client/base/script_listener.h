@@ -1,5 +1,7 @@
-// The types that ScanScript (see script_scanner.h) shares with its caller: the
-// words and commands that it finds, its listener and its result.
+// The types that ScanScript (see script_scanner.h) shares with its caller. A
+// script has a mark (see marks.h) wherever a value, such as an item of `map`,
+// will go. ScanScript makes a copy of the script, in which a listener chooses
+// what replaces each mark.
 #pragma once
 
 #include <string>

@@ -1,5 +1,5 @@
 // The part of ScanScript that scans the words of a script, with their quotes,
-// expansions and marks. CommandScanner in script_scanner.cc extends it.
+// expansions and marks (see marks.h). script_scanner.cc extends it.
 #pragma once
 
 #include <cstddef>

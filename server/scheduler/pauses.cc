@@ -23,10 +23,11 @@ absl::Status Pauses::SetQueuePaused(const std::string& queue, bool paused) {
   return absl::OkStatus();
 }
 
-void Pauses::ReadSavedState(const std::string& key, const std::string& value) {
+void Pauses::ApplySavedState(const std::string& key, const std::string& value) {
   if (!key.starts_with(kAttachmentSavedStatePrefix)) return;
   const std::string name = key.substr(kAttachmentSavedStatePrefix.size());
   record::Attachment attachment;
+  // A deleted attachment has an empty value, which parses as not suspended.
   std::ignore = attachment.ParseFromString(value);
   if (attachment.suspended() == eligibility_.IsSuspended(name)) return;
   eligibility_.SetSuspended(name, attachment.suspended());

@@ -27,7 +27,7 @@ class Pauses {
   absl::Status SetQueuePaused(const std::string& queue, bool paused);
   // Suspends or resumes an attachment's jobs as its saved state says, and
   // ignores other saved states. `value` is empty for one that is deleted.
-  void ReadSavedState(const std::string& key, const std::string& value);
+  void ApplySavedState(const std::string& key, const std::string& value);
   // Tells a worker that has just connected of the pauses that it missed.
   void CatchUp(const KnownWorker& worker);
 

@@ -45,7 +45,7 @@ Scheduler::Scheduler(const SchedulerOptions& options,
     removal_filter_.KeepJobs(
         saved.key(),
         std::vector<JobId>(saved.jobs().begin(), saved.jobs().end()));
-    pauses_.ReadSavedState(saved.key(), saved.value());
+    pauses_.ApplySavedState(saved.key(), saved.value());
   }
   for (const record::Resource& resource : recovered.resources)
     resources_.Restore(resource);
@@ -141,7 +141,7 @@ void Scheduler::Reconfigure(const Catalog& catalog) {
 void Scheduler::WriteSavedState(SavedStateWrite write) {
   if (!write.value) write.jobs.clear();
   removal_filter_.KeepJobs(write.key, write.jobs);
-  pauses_.ReadSavedState(write.key, write.value.value_or(""));
+  pauses_.ApplySavedState(write.key, write.value.value_or(""));
   step_.commit().saved_states.push_back(std::move(write));
 }
 

@@ -47,8 +47,9 @@ class StoredScheduler {
       const SchedulerOptions& options,
       const std::shared_ptr<const Catalog>& catalog, Instant now,
       bool same_process) {
-    return Must(RecoverScheduler(*store_, head_, options, catalog, now,
-                                 same_process, counters_));
+    return Must(RecoverScheduler(
+        *store_, head_, options, catalog, [now] { return now; }, same_process,
+        counters_));
   }
 
   void Write(std::span<Commit* const> commits) {

@@ -23,8 +23,9 @@ class Subscriber {
  public:
   virtual ~Subscriber() = default;
 
-  // Gives the new events of the subscribed jobs, in order. The list is empty if
-  // those jobs only have new output, and always for a subscriber to all jobs.
+  // Gives the new events of the subscribed jobs, in order. An empty list means
+  // that the subscriber should read the store again. That is sent for new
+  // output, and is all that a subscriber to all jobs gets.
   virtual void Notify(std::span<const record::Change* const> events) = 0;
 
   // Says that no more notifications will come. The subscriber must unsubscribe.

@@ -21,15 +21,17 @@ namespace drover {
 // must outlive the scheduler.
 inline absl::StatusOr<std::unique_ptr<Scheduler>> RecoverScheduler(
     Store& store, const StoreHead& head, const SchedulerOptions& options,
-    const std::shared_ptr<const Catalog>& catalog, Instant now,
-    bool same_process, JobCounters& counters) {
+    const std::shared_ptr<const Catalog>& catalog,
+    absl::FunctionRef<Instant()> clock, bool same_process,
+    JobCounters& counters) {
   DROVER_ASSIGN_OR_RETURN(JobReader reader, JobReader::Open(store));
   DROVER_ASSIGN_OR_RETURN(RecoveredState state,
                           ReadRecoveredState(reader.snapshot()));
   state.head = head;
   state.same_process = same_process;
+  // Workers' leases start at this time, so it is taken after the reads.
   auto scheduler =
-      std::make_unique<Scheduler>(options, catalog, state, now, counters);
+      std::make_unique<Scheduler>(options, catalog, state, clock(), counters);
   std::map<KeyId, int64_t> jobs_by_missing_key;
   DROVER_RETURN_IF_ERROR(
       reader.VisitOpen([&](const record::Change& last) -> absl::Status {

@@ -216,7 +216,7 @@ absl::StatusOr<StoreHead> SchedulerLoop::Recover(bool same_process) {
   DROVER_ASSIGN_OR_RETURN(
       std::unique_ptr<Scheduler> scheduler,
       RecoverScheduler(context_.store, head, context_.options,
-                       context_.catalog.Get(), Instant::Now(), same_process,
+                       context_.catalog.Get(), &Instant::Now, same_process,
                        *counters));
   context_.commit_bus.SkipTo(head.last_change);
   lock.lock();
