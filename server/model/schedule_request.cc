@@ -10,8 +10,8 @@
 #include "client/base/status_macros.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/wire_format_lite.h"
+#include "server/model/dependency_validation.h"
 #include "server/model/environment.h"
-#include "server/model/pipeline.h"
 
 namespace drover {
 namespace {

@@ -10,10 +10,11 @@
 
 namespace drover {
 
-// Checks the job at this index of a batch of `jobs`: the limits on
+// Checks the job at this index of a batch: the limits on
 // dependencies, and that each `depends_on_index` lies within the batch. Adds
 // the job's dependencies to `total`, which counts those of the whole batch.
-absl::Status ValidateDependencies(int index, int jobs, const v1::JobSpec& spec,
+absl::Status ValidateDependencies(int index, int batch_size,
+                                  const v1::JobSpec& spec,
                                   const v1::JobSpec& defaults, int64_t& total);
 
 // Returns INVALID_ARGUMENT, showing the cycle, if jobs of the batch depend on

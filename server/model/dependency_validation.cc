@@ -1,4 +1,4 @@
-#include "server/model/pipeline.h"
+#include "server/model/dependency_validation.h"
 
 #include <algorithm>
 #include <span>
@@ -65,7 +65,8 @@ absl::Status CycleError(const std::vector<PathStep>& path, int again) {
 
 }  // namespace
 
-absl::Status ValidateDependencies(int index, int jobs, const v1::JobSpec& spec,
+absl::Status ValidateDependencies(int index, int batch_size,
+                                  const v1::JobSpec& spec,
                                   const v1::JobSpec& defaults, int64_t& total) {
   const int count = defaults.depends_on_size() + spec.depends_on_size() +
                     spec.depends_on_index_size();
@@ -75,7 +76,7 @@ absl::Status ValidateDependencies(int index, int jobs, const v1::JobSpec& spec,
         kMaxDependenciesPerJob, " a job"));
   }
   for (const int other : spec.depends_on_index()) {
-    if (other < 0 || other >= jobs) {
+    if (other < 0 || other >= batch_size) {
       return absl::InvalidArgumentError(
           absl::StrCat("jobs[", index, "].depends_on_index has ", other,
                        ", which is not an index in the batch"));
