@@ -83,7 +83,7 @@ def part_of_header(name: str, includer: Path) -> str | None:
     if name.startswith(("drover/v1/", "google/protobuf/")):
         return "messages"
     header = find_header(name, includer)
-    return header and part_of_file(header)
+    return part_of_file(header) if header else None
 
 
 def usable_from(part: str) -> set[str]:

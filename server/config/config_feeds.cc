@@ -190,7 +190,7 @@ absl::Status ReadCron(Settings& settings, const std::string& name, Node table) {
 
 absl::Status ReadFeeds(const toml::table& root, const fs::path& folder,
                        Settings& settings) {
-  const auto read_each = [&root](const char* key, auto read) {
+  const auto read_each = [&root](const char* key, const auto& read) {
     if (!root.contains(key)) return absl::OkStatus();
     return WithLineOfKey(root, key, EachNamed(read)(root.at(key)));
   };

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 
+#include "absl/functional/function_ref.h"
 #include "client/base/status_macros.h"
 #include "server/log/log.h"
 #include "server/scheduler/scheduler.h"
