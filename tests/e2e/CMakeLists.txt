@@ -20,7 +20,7 @@ foreach(file IN LISTS files)
     set_property(TEST ${name} APPEND PROPERTY LABELS packaging)
   endif()
   # These are where threads and lifetimes meet, so .ci/run repeats them under ASan. `./dev sanitize` adds the rest.
-  if(NOT name MATCHES "^e2e_(access|api|backup|commands|crashes|health|lifetimes|map|server|standard_input|waits|worker.*)$")
+  if(NOT name MATCHES "^e2e_(access|crashes|health|lifetimes|server|worker_protocol)$")
     set_property(TEST ${name} APPEND PROPERTY LABELS slow-sanitized)
   endif()
 endforeach()

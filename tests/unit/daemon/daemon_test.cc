@@ -1,6 +1,7 @@
 // Starts and stops real daemons in this process, and calls them over gRPC.
 
 #include "server/daemon/daemon.h"
+#include "client/base/status_macros.h"
 
 #include <fcntl.h>
 #include <gmock/gmock.h>
@@ -113,9 +114,8 @@ class DaemonTest : public testing::Test {
   }
 
   absl::Status Start() {
-    auto started = NewDaemon();
-    if (started.ok()) daemon_ = *std::move(started);
-    return started.status();
+    DROVER_ASSIGN_OR_RETURN(daemon_, NewDaemon());
+    return absl::OkStatus();
   }
 
   // Makes a new connection, which knows nothing of an earlier daemon's end.
