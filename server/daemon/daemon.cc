@@ -296,7 +296,7 @@ absl::Status Daemon::StartMetrics() {
   };
   DROVER_ASSIGN_OR_RETURN(
       metrics_,
-      MetricsServer::Start(fixed_.metrics_listen->ToString(),
+      MetricsServer::Start(*fixed_.metrics_listen,
                            {.metrics = snapshot,
                             .health = [this] { return Health(); },
                             .readiness = [this] { return Readiness(); }}));

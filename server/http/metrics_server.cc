@@ -65,19 +65,15 @@ MHD_Daemon* Listen(const std::string& host, const std::string& port, int family,
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(
-    const std::string& address, Sources sources) {
+    const HostPort& address, Sources sources) {
   std::unique_ptr<MetricsServer> server(new MetricsServer(std::move(sources)));
-  const size_t colon = address.rfind(':');
-  const std::string host = address.starts_with('[')
-                               ? address.substr(1, colon - 2)
-                               : address.substr(0, colon);
   for (const int family : {AF_INET, AF_INET6}) {
-    server->http_ =
-        Listen(host, address.substr(colon + 1), family, &server->sources_);
+    server->http_ = Listen(address.host, std::to_string(address.port), family,
+                           &server->sources_);
     if (server->http_ != nullptr) return server;
   }
   return absl::UnavailableError(
-      absl::StrCat("cannot serve metrics on ", address));
+      absl::StrCat("cannot serve metrics on ", address.ToString()));
 }
 
 MetricsServer::~MetricsServer() {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "client/base/host_port.h"
 #include "server/metrics/exposition.h"
 
 struct MHD_Daemon;
@@ -22,9 +23,8 @@ class MetricsServer {
     std::function<absl::Status()> readiness;
   };
 
-  // `address` is HOST:PORT, with an IPv6 address in brackets.
   static absl::StatusOr<std::unique_ptr<MetricsServer>> Start(
-      const std::string& address, Sources sources);
+      const HostPort& address, Sources sources);
   MetricsServer(const MetricsServer&) = delete;
   MetricsServer& operator=(const MetricsServer&) = delete;
   ~MetricsServer();
