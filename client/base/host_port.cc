@@ -1,6 +1,7 @@
 #include "client/base/host_port.h"
 
 #include <arpa/inet.h>
+#include <netdb.h>
 
 #include <limits>
 
@@ -39,6 +40,17 @@ bool HostPort::IsLoopback() const {
   if (inet_pton(AF_INET6, host.c_str(), &v6) == 1)
     return IN6_IS_ADDR_LOOPBACK(&v6);
   return host == "localhost";
+}
+
+absl::StatusOr<std::shared_ptr<addrinfo>> HostPort::AddressesToBind(
+    int family) const {
+  const addrinfo hints{.ai_family = family, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  const int error =
+      getaddrinfo(host.c_str(), absl::StrCat(port).c_str(), &hints, &found);
+  if (error == 0) return std::shared_ptr<addrinfo>(found, freeaddrinfo);
+  return absl::UnavailableError(
+      absl::StrCat("cannot listen on ", ToString(), ": ", gai_strerror(error)));
 }
 
 }  // namespace drover

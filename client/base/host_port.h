@@ -3,9 +3,12 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"
+
+struct addrinfo;
 
 namespace drover {
 
@@ -17,6 +20,10 @@ struct HostPort {
   std::string ToString() const;
   // Whether a server that listens here can be reached only from this machine.
   bool IsLoopback() const;
+  // Returns getaddrinfo's list of the addresses for a server to bind. `family`
+  // is AF_INET or AF_INET6, or 0 for both.
+  absl::StatusOr<std::shared_ptr<addrinfo>> AddressesToBind(
+      int family = 0) const;
   bool operator==(const HostPort&) const = default;
 
   // A name or an IP address, without brackets.

@@ -236,13 +236,14 @@ std::string Daemon::AdvertisedAddress() const {
   if (!fixed_.listen) return "unix:" + socket().native();
   const std::string& host = fixed_.listen->host;
   return HostPort{host == "0.0.0.0" || host == "::" ? HostName() : host,
-                  static_cast<uint16_t>(rpc_->tcp_port())}
+                  rpc_->tcp_port()}
       .ToString();
 }
 
 absl::Status Daemon::Listen() {
   const Credentials& own = fixed_.credentials;
   RpcOptions options{.socket = data_dir_->socket(),
+                     .tcp_address = fixed_.listen,
                      .is_ready = [this] { return Readiness().ok(); }};
   TokenFiles files;
   for (const auto& [scope, file] : fixed_.token_files)
@@ -250,7 +251,6 @@ absl::Status Daemon::Listen() {
   files[Scope::kAdmin] =
       own.token_file.empty() ? data_dir_->token() : own.token_file;
   if (fixed_.listen) {
-    options.tcp_address = fixed_.listen->ToString();
     if (own.token_file.empty()) {
       const std::string token = RandomHex(kTokenBytes) + "\n";
       DROVER_RETURN_IF_ERROR(
@@ -266,8 +266,7 @@ absl::Status Daemon::Listen() {
   }
   DROVER_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(call_router_, options));
   if (fixed_.listen) {
-    const HostPort bound{fixed_.listen->host,
-                         static_cast<uint16_t>(rpc_->tcp_port())};
+    const HostPort bound{fixed_.listen->host, rpc_->tcp_port()};
     Log(LogLevel::kInfo, "listening",
         {{"address", bound.ToString()},
          {"tls", own.tls_cert.empty() ? "off" : "on"},
@@ -300,8 +299,7 @@ absl::Status Daemon::StartMetrics() {
                            {.metrics = snapshot,
                             .health = [this] { return Health(); },
                             .readiness = [this] { return Readiness(); }}));
-  const HostPort bound{fixed_.metrics_listen->host,
-                       static_cast<uint16_t>(metrics_->port())};
+  const HostPort bound{fixed_.metrics_listen->host, metrics_->port()};
   Log(LogLevel::kInfo, "serving metrics", {{"address", bound.ToString()}});
   return absl::OkStatus();
 }

@@ -9,11 +9,11 @@
 #include <set>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "client/base/descriptor.h"
+#include "client/base/status_macros.h"
 
 namespace drover {
 namespace {
@@ -62,20 +62,12 @@ std::string DescribeListener(uint16_t port) {
 
 absl::Status CheckPortIsFree(const HostPort& address) {
   const std::string subject = "cannot listen on " + address.ToString();
-  const addrinfo hints{.ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (const int error =
-          getaddrinfo(address.host.c_str(), absl::StrCat(address.port).c_str(),
-                      &hints, &found)) {
-    return absl::UnavailableError(
-        absl::StrCat(subject, ": ", gai_strerror(error)));
-  }
-  const absl::Cleanup free_found = [found] { freeaddrinfo(found); };
+  DROVER_ASSIGN_OR_RETURN(const auto found, address.AddressesToBind());
   // Check every address of the host. The listener succeeds if it binds any one
   // of them, so it would not notice a port that is taken on the others.
   int last_error = 0;
   bool usable = false;
-  for (const addrinfo* one = found; one != nullptr; one = one->ai_next) {
+  for (const addrinfo* one = found.get(); one != nullptr; one = one->ai_next) {
     const Descriptor trial(
         socket(one->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
     const int on = 1;

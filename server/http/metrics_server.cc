@@ -3,6 +3,7 @@
 #include <microhttpd.h>
 #include <netdb.h>
 
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -46,18 +47,15 @@ MHD_Result Serve(void* sources, MHD_Connection* connection, const char* path,
 }
 
 // Returns null if it cannot listen on that address.
-MHD_Daemon* Listen(const std::string& host, const std::string& port, int family,
+MHD_Daemon* Listen(const HostPort& address, int family,
                    MetricsServer::Sources* sources) {
-  const addrinfo hints{.ai_family = family, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (getaddrinfo(host.c_str(), port.c_str(), &hints, &found) != 0)
-    return nullptr;
-  const absl::Cleanup free_found = [found] { freeaddrinfo(found); };
+  const auto found = address.AddressesToBind(family);
+  if (!found.ok()) return nullptr;
   unsigned flags = MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC;
   if (family == AF_INET6) flags |= MHD_USE_DUAL_STACK;
   return MHD_start_daemon(
       flags, /*port=*/0, nullptr, nullptr, Serve, sources, MHD_OPTION_SOCK_ADDR,
-      found->ai_addr, MHD_OPTION_THREAD_POOL_SIZE, kThreads,
+      (*found)->ai_addr, MHD_OPTION_THREAD_POOL_SIZE, kThreads,
       MHD_OPTION_CONNECTION_LIMIT, kMaxConnections,
       MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds, MHD_OPTION_END);
 }
@@ -68,8 +66,7 @@ absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(
     const HostPort& address, Sources sources) {
   std::unique_ptr<MetricsServer> server(new MetricsServer(std::move(sources)));
   for (const int family : {AF_INET, AF_INET6}) {
-    server->http_ = Listen(address.host, std::to_string(address.port), family,
-                           &server->sources_);
+    server->http_ = Listen(address, family, &server->sources_);
     if (server->http_ != nullptr) return server;
   }
   return absl::UnavailableError(
@@ -80,7 +77,7 @@ MetricsServer::~MetricsServer() {
   if (http_ != nullptr) MHD_stop_daemon(http_);
 }
 
-int MetricsServer::port() const {
+uint16_t MetricsServer::port() const {
   return MHD_get_daemon_info(http_, MHD_DAEMON_INFO_BIND_PORT)->port;
 }
 

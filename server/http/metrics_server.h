@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <memory>
-#include <string>
 
 #include "absl/status/statusor.h"
 #include "client/base/host_port.h"
@@ -29,7 +28,7 @@ class MetricsServer {
   MetricsServer& operator=(const MetricsServer&) = delete;
   ~MetricsServer();
 
-  int port() const;
+  uint16_t port() const;
 
  private:
   explicit MetricsServer(Sources sources) : sources_(std::move(sources)) {}

@@ -16,12 +16,10 @@
 #include <chrono>
 #include <cstring>
 #include <limits>
+#include <string>
 #include <system_error>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
-#include "absl/strings/str_cat.h"
-#include "client/base/host_port.h"
 #include "client/base/status_macros.h"
 #include "server/log/log.h"
 
@@ -84,11 +82,15 @@ bool LeavesEnoughDescriptors(int descriptor, bool is_local) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Listener>> Listener::Bind(
-    const std::filesystem::path& socket, const std::string& tcp_address) {
+    const std::filesystem::path& socket,
+    const std::optional<HostPort>& tcp_address) {
   std::unique_ptr<Listener> listener(new Listener(socket));
-  DROVER_RETURN_IF_ERROR(listener->BindLocal());
-  if (!tcp_address.empty())
-    DROVER_RETURN_IF_ERROR(listener->BindTcp(tcp_address));
+  if (struct stat old{};
+      lstat(socket.c_str(), &old) == 0 && S_ISSOCK(old.st_mode))
+    unlink(socket.c_str());
+  DROVER_ASSIGN_OR_RETURN(Descriptor local, listener->MakeSocketFile());
+  listener->descriptors_.push_back(std::move(local));
+  if (tcp_address) DROVER_RETURN_IF_ERROR(listener->BindTcp(*tcp_address));
   return listener;
 }
 
@@ -103,15 +105,6 @@ Listener::~Listener() {
                           lstat(socket_.c_str(), &file) == 0 &&
                           file.st_ino == socket_inode_)
     unlink(socket_.c_str());
-}
-
-absl::Status Listener::BindLocal() {
-  if (struct stat old{};
-      lstat(socket_.c_str(), &old) == 0 && S_ISSOCK(old.st_mode))
-    unlink(socket_.c_str());
-  DROVER_ASSIGN_OR_RETURN(Descriptor listening, MakeSocketFile());
-  descriptors_.push_back(std::move(listening));
-  return absl::OkStatus();
 }
 
 absl::StatusOr<Descriptor> Listener::MakeSocketFile() {
@@ -139,27 +132,18 @@ absl::Status Listener::RestoreSocketFile() {
   return absl::OkStatus();
 }
 
-absl::Status Listener::BindTcp(const std::string& address) {
-  const std::string subject = "cannot listen on " + address;
-  DROVER_ASSIGN_OR_RETURN(const HostPort wanted, HostPort::Parse(address));
-  const std::string& host = wanted.host;
-  const std::string port = std::to_string(wanted.port);
+absl::Status Listener::BindTcp(const HostPort& address) {
+  const std::string subject = "cannot listen on " + address.ToString();
   // Either wildcard means every address. "::" covers IPv4 too, and "0.0.0.0" is
   // the fallback for a machine without IPv6.
-  const bool wildcard = host == "0.0.0.0" || host == "::";
+  std::vector<HostPort> choices = {address};
+  if (address.host == "0.0.0.0" || address.host == "::")
+    choices = {{"::", address.port}, {"0.0.0.0", address.port}};
   absl::Status last_error = absl::UnavailableError(subject);
-  for (const std::string& name : wildcard
-                                     ? std::vector<std::string>{"::", "0.0.0.0"}
-                                     : std::vector{host}) {
-    const addrinfo hints{.ai_socktype = SOCK_STREAM};
-    addrinfo* found = nullptr;
-    if (const int error =
-            getaddrinfo(name.c_str(), port.c_str(), &hints, &found)) {
-      return absl::UnavailableError(
-          absl::StrCat(subject, ": ", gai_strerror(error)));
-    }
-    const absl::Cleanup free_found = [found] { freeaddrinfo(found); };
-    for (const addrinfo* one = found; one != nullptr; one = one->ai_next) {
+  for (const HostPort& choice : choices) {
+    DROVER_ASSIGN_OR_RETURN(const auto found, choice.AddressesToBind());
+    for (const addrinfo* one = found.get(); one != nullptr;
+         one = one->ai_next) {
       sockaddr_storage bound{};
       auto* const as_address = reinterpret_cast<sockaddr*>(&bound);
       socklen_t size = one->ai_addrlen;

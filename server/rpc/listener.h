@@ -7,12 +7,13 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
-#include <string>
+#include <optional>
 #include <thread>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "client/base/descriptor.h"
+#include "client/base/host_port.h"
 
 namespace drover {
 
@@ -29,9 +30,9 @@ class Listener {
   using ConnectionHandler = std::function<void(int listening, int connection)>;
 
   // `socket` is an absolute path, and an existing socket there is replaced.
-  // `tcp_address` is HOST:PORT, or empty for no TCP.
   static absl::StatusOr<std::unique_ptr<Listener>> Bind(
-      const std::filesystem::path& socket, const std::string& tcp_address);
+      const std::filesystem::path& socket,
+      const std::optional<HostPort>& tcp_address);
   // Stops the thread and removes the socket's file.
   ~Listener();
 
@@ -39,18 +40,17 @@ class Listener {
   // backlog.
   void Start(ConnectionHandler local, ConnectionHandler tcp);
 
-  int tcp_port() const { return tcp_port_; }
+  uint16_t tcp_port() const { return tcp_port_; }
 
  private:
   explicit Listener(std::filesystem::path socket)
       : socket_(std::move(socket)) {}
 
-  absl::Status BindLocal();
   // Returns a new listening Unix socket. Its file must not exist yet.
   absl::StatusOr<Descriptor> MakeSocketFile();
   // Creates the socket again if its file is missing.
   absl::Status RestoreSocketFile();
-  absl::Status BindTcp(const std::string& address);
+  absl::Status BindTcp(const HostPort& address);
   void Serve(const std::stop_token& stop, const ConnectionHandler& local,
              const ConnectionHandler& tcp);
 
@@ -59,7 +59,7 @@ class Listener {
   // TCP host.
   std::vector<Descriptor> descriptors_;
   ino_t socket_inode_ = 0;
-  int tcp_port_ = 0;
+  uint16_t tcp_port_ = 0;
   std::jthread thread_;
 };
 

@@ -6,10 +6,10 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <string>
 #include <thread>
 
 #include "absl/status/statusor.h"
+#include "client/base/host_port.h"
 #include "client/base/mutex.h"
 #include "server/rpc/call_router.h"
 #include "server/rpc/call_times.h"
@@ -26,8 +26,7 @@ namespace drover {
 struct RpcOptions {
   // An absolute path. An existing socket there is replaced.
   std::filesystem::path socket;
-  // HOST:PORT, or empty for no TCP.
-  std::string tcp_address;
+  std::optional<HostPort> tcp_address;
   // TLS for the TCP address, or null for plaintext.
   std::shared_ptr<ServerTls> tls;
   // Returns whether the health service should answer SERVING. It is called
@@ -53,7 +52,7 @@ class RpcServer {
   // Stops the periodic updates. Afterwards only UpdateHealth calls `is_ready`.
   void StopUpdatingHealth() { keep_awake_thread_ = {}; }
 
-  int tcp_port() const { return listener_->tcp_port(); }
+  uint16_t tcp_port() const { return listener_->tcp_port(); }
   const CallTimes& call_times() const { return times_; }
 
  private:

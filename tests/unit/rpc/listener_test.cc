@@ -63,7 +63,7 @@ class Listening : public testing::Test {
   const TemporaryFolder folder_;
   const std::filesystem::path socket_ = folder_ / "socket";
   std::unique_ptr<Listener> listener_ =
-      Must(Listener::Bind(socket_, "127.0.0.1:0"));
+      Must(Listener::Bind(socket_, HostPort{"127.0.0.1"}));
 };
 
 TEST_F(Listening, EachKindOfConnectionGoesToItsHandlerEvenIfItCameBeforeStart) {
@@ -86,7 +86,7 @@ TEST_F(Listening, SocketIsRemovedWithTheListener) {
 }
 
 TEST_F(Listening, NewListenerReplacesTheSocketAndTheOldOneLeavesItAlone) {
-  listener_ = Must(Listener::Bind(socket_, ""));
+  listener_ = Must(Listener::Bind(socket_, {}));
   Start();
   EXPECT_EQ(GreetingOn(ConnectToSocket()), "local");
 }
@@ -104,20 +104,22 @@ TEST_F(Listening, RemovedSocketIsCreatedAgain) {
 
 TEST_F(Listening, FileThatIsNotASocketIsNotReplaced) {
   std::ofstream(folder_ / "file") << "data";
-  EXPECT_FALSE(Listener::Bind(folder_ / "file", "").ok());
+  EXPECT_FALSE(Listener::Bind(folder_ / "file", {}).ok());
   EXPECT_TRUE(std::filesystem::is_regular_file(folder_ / "file"));
 }
 
 TEST_F(Listening, PathThatIsTooLongIsRefusedAndNotCut) {
   EXPECT_THAT(
-      Listener::Bind(folder_ / std::string(200, 's'), "").status().ToString(),
+      Listener::Bind(folder_ / std::string(200, 's'), {}).status().ToString(),
       testing::HasSubstr("too long"));
 }
 
 TEST_F(Listening, PortInUseIsAnErrorThatLeavesNoSocketBehind) {
   const std::string taken =
       "127.0.0.1:" + std::to_string(listener_->tcp_port());
-  EXPECT_THAT(Listener::Bind(folder_ / "second", taken).status().ToString(),
+  EXPECT_THAT(Listener::Bind(folder_ / "second", Must(HostPort::Parse(taken)))
+                  .status()
+                  .ToString(),
               testing::HasSubstr("cannot listen on " + taken +
                                  ": Address already in use"));
   EXPECT_FALSE(std::filesystem::exists(folder_ / "second"));

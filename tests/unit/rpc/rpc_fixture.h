@@ -109,7 +109,7 @@ struct TestServer {
                        {"admin", Scope::kAdmin}});
     rpc = Must(RpcServer::Start(router,
                                 {.socket = folder / "socket",
-                                 .tcp_address = "127.0.0.1:0",
+                                 .tcp_address = HostPort{"127.0.0.1"},
                                  .is_ready = [this] { return ready.load(); }}));
   }
   ~TestServer() {
