@@ -28,19 +28,13 @@ class DialedChannel final : public MasterInbox {
   void Send(v1::WorkerMessage message) override {
     {
       const MutexLock lock(mutex_);
-      if (closed_) return;
+      if (closed_.stop_requested()) return;
       outgoing_.push_back(std::move(message));
     }
     changed_.notify_one();
   }
 
-  void Close(absl::Status /*reason*/) override {
-    const MutexLock lock(mutex_);
-    closed_ = true;
-    stop_connecting_.request_stop();
-    if (context_ != nullptr) context_->TryCancel();
-    changed_.notify_one();
-  }
+  void Close(absl::Status /*reason*/) override { closed_.request_stop(); }
 
   // Connects, passes the master's messages to `worker` until the stream ends,
   // and returns why it ended.
@@ -52,17 +46,18 @@ class DialedChannel final : public MasterInbox {
     // that the worker broke the protocol.
     if (!connection.ok())
       return absl::UnavailableError(connection.status().message());
-    const auto choice = connection->Choose(stop_connecting_.get_token());
+    const auto choice = connection->Choose(closed_.get_token());
     if (!choice.ok()) return choice.status();
     grpc::ClientContext context;
     if (!connection->authorization().empty())
       context.AddMetadata("authorization", connection->authorization());
-    if (!SetContext(&context)) return absl::CancelledError();
+    const std::stop_callback cancel(closed_.get_token(),
+                                    [&] { context.TryCancel(); });
     const auto stub = v1::WorkerChannel::NewStub(choice->channel);
     const std::unique_ptr<Duplex> stream = stub->Connect(&context);
     Exchange(*stream, context, worker);
     const grpc::Status status = stream->Finish();
-    SetContext(nullptr);
+    closed_.request_stop();
     if (status.ok()) return absl::UnavailableError("the master hung up");
     return {static_cast<absl::StatusCode>(status.error_code()),
             status.error_message()};
@@ -71,33 +66,26 @@ class DialedChannel final : public MasterInbox {
   bool credentials_read() const { return credentials_read_; }
 
  private:
-  // Sets the call that Close cancels. Returns false if Close has been called.
-  bool SetContext(grpc::ClientContext* context) {
-    const MutexLock lock(mutex_);
-    context_ = closed_ ? nullptr : context;
-    return !closed_;
-  }
-
   void Exchange(Duplex& stream, grpc::ClientContext& context,
                 WorkerInbox& worker) {
     std::jthread writer;
     try {
-      writer = std::jthread([&] { WriteAll(stream); });
+      writer = std::jthread(
+          [&](const std::stop_token& stop) { WriteAll(stream, stop); });
     } catch (const std::system_error&) {
       context.TryCancel();
     }
     for (v1::MasterMessage message; stream.Read(&message);)
       worker.Send(std::exchange(message, {}));
-    const MutexLock lock(mutex_);
-    closed_ = true;
-    changed_.notify_one();
   }
 
-  void WriteAll(Duplex& stream) {
+  void WriteAll(Duplex& stream, const std::stop_token& stop) {
     while (true) {
       MutexLock lock(mutex_);
-      while (!closed_ && outgoing_.empty()) changed_.wait(lock);
-      if (closed_) return;
+      changed_.wait(lock, stop, [this]() DROVER_REQUIRES(mutex_) {
+        return !outgoing_.empty();
+      });
+      if (stop.stop_requested()) return;
       const std::vector<v1::WorkerMessage> messages =
           std::exchange(outgoing_, {});
       lock.unlock();
@@ -108,12 +96,10 @@ class DialedChannel final : public MasterInbox {
   }
 
   std::atomic<bool> credentials_read_ = false;
-  std::stop_source stop_connecting_;
+  std::stop_source closed_;
   Mutex mutex_;
-  std::condition_variable changed_;
+  std::condition_variable_any changed_;
   std::vector<v1::WorkerMessage> outgoing_ DROVER_GUARDED_BY(mutex_);
-  grpc::ClientContext* context_ DROVER_GUARDED_BY(mutex_) = nullptr;
-  bool closed_ DROVER_GUARDED_BY(mutex_) = false;
 };
 
 class Dialer final : public Endpoint {
