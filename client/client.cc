@@ -148,18 +148,6 @@ absl::StatusOr<v1::RescheduleResponse> RescheduleWithoutRetry(
   return session.transport().Call(&Stub::Reschedule, request, stop);
 }
 
-absl::Status WatchAndResume(const Session& session, v1::WatchRequest request,
-                            const Receiver<v1::WatchResponse>& receiver,
-                            const std::stop_token& stop) {
-  const Receiver<v1::WatchResponse> advance = [&](const auto& response) {
-    if (!response.cursor().empty()) request.set_cursor(response.cursor());
-    return receiver(response);
-  };
-  return session.Retry(Lifetime::kLong, stop, [&] {
-    return session.transport().Stream(&Stub::Watch, request, advance, stop);
-  });
-}
-
 }  // namespace
 
 bool IsFinished(v1::Job::State state) {
@@ -225,18 +213,23 @@ Scheduled<JobId> Client::Schedule(const v1::ScheduleRequest& request,
 absl::Status Client::Watch(v1::WatchRequest request,
                            const Receiver<v1::WatchResponse>& receiver,
                            const std::stop_token& stop) const {
-  if (request.job_ids().empty()) {
-    return WatchAndResume(*session_, std::move(request), receiver, stop);
-  }
+  bool wanted = true;
+  const auto watch = [&](v1::WatchRequest part) {
+    // The request follows the cursor, so a retry repeats no event.
+    const Receiver<v1::WatchResponse> advance = [&](const auto& response) {
+      if (!response.cursor().empty()) part.set_cursor(response.cursor());
+      return wanted = receiver(response);
+    };
+    return session_->Retry(Lifetime::kLong, stop, [&] {
+      return session_->transport().Stream(&Stub::Watch, part, advance, stop);
+    });
+  };
+  if (request.job_ids().empty()) return watch(std::move(request));
   const std::vector<JobId> ids = DistinctIds(
       {request.job_ids().data(), static_cast<size_t>(request.job_ids_size())});
-  bool wanted = true;
-  const auto take = [&](const v1::WatchResponse& response) {
-    return wanted = receiver(response);
-  };
   for (const auto part : SplitIds(ids)) {
     request.mutable_job_ids()->Assign(part.begin(), part.end());
-    DROVER_RETURN_IF_ERROR(WatchAndResume(*session_, request, take, stop));
+    DROVER_RETURN_IF_ERROR(watch(request));
     if (!wanted) break;
   }
   return absl::OkStatus();

@@ -112,7 +112,6 @@ class WorkManager::Tracker {
 Scheduled<WorkItem> WorkManager::Tracker::Schedule(
     v1::ScheduleRequest batch, WorkListener listener,
     const std::stop_token& stop) {
-  const std::string label(kWorkManagerLabel);
   // A repeated request id would return earlier jobs, whose events the watch has
   // already passed.
   if (!batch.request_id().empty()) {
@@ -127,11 +126,11 @@ Scheduled<WorkItem> WorkManager::Tracker::Schedule(
         "unique_key must be empty: a WorkManager follows only its own jobs; "
         "use Client::Schedule")};
   }
-  (*batch.mutable_defaults()->mutable_labels())[label] = name_;
+  (*batch.mutable_defaults()->mutable_labels())[kWorkManagerLabel] = name_;
   batch.mutable_defaults()->mutable_attachment()->set_name(attachment_->name());
   // A spec copied from an earlier job has the label of that job's tracker.
   for (v1::JobSpec& job : *batch.mutable_jobs()) {
-    if (!job.labels().empty()) job.mutable_labels()->erase(label);
+    if (!job.labels().empty()) job.mutable_labels()->erase(kWorkManagerLabel);
   }
   const auto shared_listener =
       listener ? std::make_shared<const WorkListener>(std::move(listener))

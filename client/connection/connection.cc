@@ -144,7 +144,7 @@ class Connection::State {
         security_(std::move(security)),
         arguments_(MakeChannelArguments(*resolver_, tls_server_name)) {}
 
-  const Resolver& resolver() const { return *resolver_; }
+  size_t address_count() const { return resolver_->size(); }
 
   // Returns the chosen channel, or null if there is none or it has
   // disconnected.
@@ -203,6 +203,7 @@ class Connection::State {
   }
 
   void Abandon(const std::shared_ptr<grpc::Channel>& channel) {
+    if (resolver_->address().kind == Address::Kind::kUnix) return;
     const MutexLock lock(mutex_);
     if (!has_chosen_ || attempts_.front().channel != channel) return;
     has_chosen_ = false;
@@ -289,10 +290,9 @@ bool Connection::AwaitConnected(TimePoint deadline) const {
 }
 
 void Connection::Abandon(const std::shared_ptr<grpc::Channel>& channel) const {
-  if (state_->resolver().address().kind != Address::Kind::kUnix)
-    state_->Abandon(channel);
+  state_->Abandon(channel);
 }
 
-size_t Connection::address_count() const { return state_->resolver().size(); }
+size_t Connection::address_count() const { return state_->address_count(); }
 
 }  // namespace drover::client

@@ -59,14 +59,6 @@ std::vector<Token> TokensOf(const std::vector<TokenFile>& files) {
 
 }  // namespace
 
-std::optional<Scope> ScopeNamed(const std::string& name) {
-  for (const Scope scope :
-       {Scope::kRead, Scope::kSubmit, Scope::kWorker, Scope::kAdmin}) {
-    if (name == ScopeName(scope)) return scope;
-  }
-  return std::nullopt;
-}
-
 absl::StatusOr<bool> EnsureSecretFile(const std::filesystem::path& file,
                                       const std::string& text) {
   // lstat also finds a dangling symbolic link, whose target may not be mounted

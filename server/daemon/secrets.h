@@ -6,7 +6,6 @@
 #include <filesystem>
 #include <map>
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -17,9 +16,6 @@
 namespace drover {
 
 using TokenFiles = std::map<Scope, std::filesystem::path>;
-
-// Converts a scope's name in the settings. Returns nothing for an empty name.
-std::optional<Scope> ScopeNamed(const std::string& name);
 
 // Creates `file` atomically and durably, with mode 0600, unless the name
 // already exists. Returns whether the file was created.

@@ -42,12 +42,12 @@ absl::Status BlockingMasterClient::Write(
   for (std::span rest(saved_states); !rest.empty();) {
     const auto part = rest.first(std::min(rest.size(), kSavedStatesPerWrite));
     rest = rest.subspan(part.size());
-    DROVER_RETURN_IF_ERROR(Await<std::monostate>([&](auto done) {
-                             master_.WriteSavedStates(
-                                 {std::make_move_iterator(part.begin()),
-                                  std::make_move_iterator(part.end())},
-                                 std::move(done));
-                           }).status());
+    const auto write = [&](auto done) {
+      master_.WriteSavedStates({std::make_move_iterator(part.begin()),
+                                std::make_move_iterator(part.end())},
+                               std::move(done));
+    };
+    DROVER_RETURN_IF_ERROR(Await<std::monostate>(write).status());
   }
   return absl::OkStatus();
 }

@@ -13,8 +13,11 @@
 namespace drover {
 namespace {
 
+constexpr std::array kScopeNames = {"read", "submit", "worker", "admin"};
+
 // The scope that each method needs. Every other method needs `admin`.
-constexpr auto kScopes = std::to_array<std::pair<std::string_view, Scope>>({
+using MethodScope = std::pair<std::string_view, Scope>;
+constexpr auto kScopes = std::to_array<MethodScope>({
     {"WaitForAll", Scope::kRead},
     {"WaitForAny", Scope::kRead},
     {"Watch", Scope::kRead},
@@ -37,8 +40,7 @@ constexpr auto kScopes = std::to_array<std::pair<std::string_view, Scope>>({
 });
 
 Scope ScopeFor(std::string_view method) {
-  const auto entry = std::ranges::find_if(
-      kScopes, [method](const auto& each) { return each.first == method; });
+  const auto entry = std::ranges::find(kScopes, method, &MethodScope::first);
   return entry == kScopes.end() ? Scope::kAdmin : entry->second;
 }
 
@@ -57,8 +59,13 @@ auto DigestOf(std::string_view token) {
 }  // namespace
 
 const char* ScopeName(Scope scope) {
-  constexpr std::array kNames = {"read", "submit", "worker", "admin"};
-  return kNames.at(static_cast<size_t>(scope));
+  return kScopeNames.at(static_cast<size_t>(scope));
+}
+
+std::optional<Scope> ScopeNamed(std::string_view name) {
+  const auto found = std::ranges::find(kScopeNames, name);
+  if (found == kScopeNames.end()) return std::nullopt;
+  return static_cast<Scope>(found - kScopeNames.begin());
 }
 
 CallPermit::~CallPermit() {
@@ -136,13 +143,10 @@ absl::StatusOr<std::vector<Scope>> Access::ScopesOf(
   };
   if (caller.relay_secret) {
     const Digest given = DigestOf(*caller.relay_secret);
+    const auto scope = ScopeNamed(caller.relayed_scope);
     const MutexLock lock(mutex_);
-    for (const Scope scope :
-         {Scope::kRead, Scope::kSubmit, Scope::kWorker, Scope::kAdmin}) {
-      if (relay_secret_ && same(*relay_secret_, given) &&
-          caller.relayed_scope == ScopeName(scope))
-        return std::vector{scope};
-    }
+    if (scope && relay_secret_ && same(*relay_secret_, given))
+      return std::vector{*scope};
     return absl::UnavailableError("the lead has changed");
   }
   if (caller.local) return std::vector{Scope::kAdmin};

@@ -21,6 +21,7 @@ namespace drover {
 enum class Scope { kRead, kSubmit, kWorker, kAdmin };
 
 const char* ScopeName(Scope scope);
+std::optional<Scope> ScopeNamed(std::string_view name);
 
 struct Token {
   std::string text;

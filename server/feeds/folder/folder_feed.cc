@@ -38,9 +38,8 @@ wire::ScanOptions ScanOptionsOf(const FolderOptions& options) {
   scan_options.set_output(options.output);
   if (options.on_success == ItemAction::kMove)
     scan_options.add_destinations(options.done);
-  if (options.on_failure == ItemAction::kMove) {
+  if (options.on_failure == ItemAction::kMove)
     scan_options.add_destinations(options.failed);
-  }
   return scan_options;
 }
 
@@ -60,7 +59,6 @@ absl::Status InChunks(FolderState::Items items, size_t chunk_size,
 FolderFeed::FolderFeed(std::string name, FolderOptions options,
                        BlockingMasterClient master)
     : options_(std::move(options)),
-      master_(master),
       state_(name, master),
       process_(ScanOptionsOf(options_)) {
   status_.set_name(std::move(name));
@@ -102,7 +100,7 @@ absl::Status FolderFeed::PollJobs() {
   for (const auto& [name, entry] : state_.entries()) {
     if (entry.job && now >= entry.retry_time) ids.push_back(entry.job);
   }
-  DROVER_ASSIGN_OR_RETURN(const auto states, master_.StatesOf(ids));
+  DROVER_ASSIGN_OR_RETURN(const auto states, state_.master().StatesOf(ids));
   for (auto& [name, entry] : state_.entries()) {
     if (!entry.job || now < entry.retry_time) continue;
     const auto found = states.find(entry.job);
@@ -127,7 +125,7 @@ absl::Status FolderFeed::PollRescheduledJobs() {
     items.push_back(&item);
     ids.emplace_back(record->unsuccessful_job_id());
   }
-  DROVER_ASSIGN_OR_RETURN(const auto states, master_.StatesOf(ids));
+  DROVER_ASSIGN_OR_RETURN(const auto states, state_.master().StatesOf(ids));
   for (size_t i = 0; i < ids.size(); ++i) {
     ItemState& entry = items[i]->second;
     if (const auto found = states.find(ids[i]); found != states.end()) {
@@ -204,7 +202,7 @@ absl::Status FolderFeed::CancelIfWaiting(Items items) {
   std::vector<JobId> ids;
   for (Item* item : items) {
     ItemState& entry = item->second;
-    DROVER_ASSIGN_OR_RETURN(const v1::Job job, master_.Get(entry.job));
+    DROVER_ASSIGN_OR_RETURN(const v1::Job job, state_.master().Get(entry.job));
     if (job.state() != v1::Job::ACCEPTED) continue;
     // Ignore changes that an earlier attempt may have made. Otherwise a failing
     // job that touches its item would get fresh attempts for ever.
@@ -221,7 +219,7 @@ absl::Status FolderFeed::CancelIfWaiting(Items items) {
   // Commit before cancelling. Otherwise, after a crash, the job would look as
   // if a user had cancelled it.
   DROVER_RETURN_IF_ERROR(state_.Commit());
-  return master_.Cancel(ids);
+  return state_.master().Cancel(ids);
 }
 
 absl::Status FolderFeed::ActOnFinishedJobs(pool::Context& context) {
@@ -279,7 +277,7 @@ absl::Status FolderFeed::RemoveItems(Items items, pool::Context& context) {
     removal.set_destination(failed ? options_.failed : options_.done);
     if (failed) {
       DROVER_ASSIGN_OR_RETURN(*removal.mutable_error_text(),
-                              master_.ErrorText(entry.job));
+                              state_.master().ErrorText(entry.job));
       context.Heartbeat();
     }
   }

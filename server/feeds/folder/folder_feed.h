@@ -61,7 +61,6 @@ class FolderFeed {
   void UpdateStatus(std::string problem);
 
   const FolderOptions options_;
-  const BlockingMasterClient master_;
   FolderState state_;
   FolderProcess process_;
   v1::Feed status_;

@@ -9,6 +9,7 @@
 
 #include "client/base/status_macros.h"
 #include "client/base/text.h"
+#include "server/store/sqlite/file_system.h"
 #include "server/store/sqlite/row_checksum.h"
 
 namespace drover {

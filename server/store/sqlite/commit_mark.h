@@ -13,7 +13,6 @@
 #include "absl/status/statusor.h"
 #include "client/base/descriptor.h"
 #include "server/model/ids.h"
-#include "server/store/sqlite/file_system.h"
 
 namespace drover {
 

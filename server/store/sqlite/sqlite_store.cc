@@ -10,6 +10,7 @@
 #include "client/base/mutex.h"
 #include "client/base/status_macros.h"
 #include "server/store/request_id_filter.h"
+#include "server/store/sqlite/commit_mark.h"
 #include "server/store/sqlite/file_system.h"
 #include "server/store/sqlite/open_for_writing.h"
 #include "server/store/sqlite/scrubber.h"
