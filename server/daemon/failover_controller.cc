@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "client/base/sleep.h"
 #include "client/base/status_macros.h"
 #include "client/connection/secret_files.h"
 #include "server/log/log.h"
@@ -105,7 +106,8 @@ void FailoverController::Run(const std::stop_token& stop) {
         found != NoLeader())
       Log(LogLevel::kError, "can neither lead nor follow",
           {{"why", std::string(found.message())}});
-    sleeper_.wait_for(lock, stop, kPollPeriod, [] { return false; });
+    lock.unlock();
+    SleepUntil(std::chrono::steady_clock::now() + kPollPeriod, stop);
   }
   StopLeadingOrFollowing(ShuttingDown());
 }

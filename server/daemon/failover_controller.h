@@ -4,7 +4,6 @@
 #pragma once
 
 #include <chrono>
-#include <condition_variable>
 #include <memory>
 #include <optional>
 #include <string>
@@ -63,8 +62,6 @@ class FailoverController {
   KeyFile& key_file_;
 
   mutable Mutex mutex_;
-  // Never notified. It makes the pause between polls end at a stop request.
-  std::condition_variable_any sleeper_;
   std::optional<Settings> reloaded_ DROVER_GUARDED_BY(mutex_);
   std::optional<TimePoint> yield_at_ DROVER_GUARDED_BY(mutex_);
   absl::Status health_ DROVER_GUARDED_BY(mutex_) =

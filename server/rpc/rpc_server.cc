@@ -10,11 +10,12 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
-#include <condition_variable>
+#include <chrono>
 #include <tuple>
 #include <utility>
 
 #include "client/base/limits.h"
+#include "client/base/sleep.h"
 #include "client/base/status_macros.h"
 #include "client/connection/connection.h"
 #include "grpc/health/v1/health.grpc.pb.h"
@@ -42,10 +43,7 @@ void KeepAwake(const std::stop_token& stop, grpc::Server& server,
   constexpr std::chrono::milliseconds kPeriod{900};
   const auto stub =
       grpc::health::v1::Health::NewStub(server.InProcessChannel({}));
-  Mutex mutex;
-  MutexLock lock(mutex);
-  for (std::condition_variable_any stopped; !stopped.wait_for(
-           lock, stop, kPeriod, [&] { return stop.stop_requested(); });) {
+  while (SleepUntil(std::chrono::steady_clock::now() + kPeriod, stop)) {
     on_each();
     grpc::ClientContext context;
     context.set_deadline(std::chrono::system_clock::now() + kPeriod);

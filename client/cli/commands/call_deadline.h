@@ -1,27 +1,14 @@
-// Timers that work with stop tokens: a sleep that can be stopped, and a
-// deadline for calls to the server.
+// A deadline for calls to the server.
 #pragma once
 
-#include <chrono>
-#include <condition_variable>
 #include <functional>
 #include <stop_token>
 #include <thread>
 
-#include "client/base/mutex.h"
+#include "client/base/sleep.h"
 #include "client/session.h"
 
 namespace drover::cli {
-
-// Sleeps until `time`. Returns false, at once, if `stop` is requested.
-inline bool SleepUntil(std::chrono::steady_clock::time_point time,
-                       const std::stop_token& stop) {
-  Mutex mutex;
-  MutexLock lock(mutex);
-  std::condition_variable_any().wait_until(lock, stop, time,
-                                           [] { return false; });
-  return !stop.stop_requested();
-}
 
 // At a deadline, cancels the calls that were given its stop token.
 class CallDeadline {

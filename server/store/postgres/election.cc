@@ -1,10 +1,10 @@
 #include "server/store/postgres/election.h"
 
 #include <algorithm>
-#include <condition_variable>
 #include <system_error>
 #include <utility>
 
+#include "client/base/sleep.h"
 #include "client/base/status_macros.h"
 #include "server/log/log.h"
 #include "server/model/random.h"
@@ -108,13 +108,9 @@ absl::StatusOr<Leader> Election::TryToLead(const std::string& address,
 }
 
 void Election::KeepRenewing(const std::stop_token& stop) {
-  std::condition_variable_any stopped;
-  MutexLock lock(mutex_);
-  while (!stopped.wait_for(lock, stop, kRenewEvery,
-                           [&] { return stop.stop_requested(); })) {
+  while (SleepUntil(steady_clock::now() + kRenewEvery, stop)) {
     const TimePoint asked = steady_clock::now();
-    if (asked >= std::min(certain_until_, ends_by_)) return;
-    lock.unlock();
+    if (!CheckLeading().ok()) return;
     const absl::StatusOr<QueryResult> renewed = RunTransaction(
         {"UPDATE drover_leader"
          " SET term_end = clock_timestamp() + $2 * interval '1 s'"
@@ -125,7 +121,7 @@ void Election::KeepRenewing(const std::stop_token& stop) {
       Log(LogLevel::kWarn, "cannot renew the lead",
           {{"why", std::string(renewed.status().message())}});
     }
-    lock.lock();
+    const MutexLock lock(mutex_);
     // A late answer does not revive a term that has lapsed. An answer with no
     // row means that another replica has taken over.
     if (renewed.ok() && steady_clock::now() < certain_until_)
