@@ -44,8 +44,8 @@ const KnownProgram* FindProgram(const std::string& name) {
   return nullptr;
 }
 
-// Whether the word has a slash outside its marks. If so, it is a path whatever
-// the values are, and is not looked up in PATH.
+// Whether the word has a slash outside its placeholders (see marks.h). If so,
+// it is a path whatever their values are, and is not looked up in PATH.
 bool HasFixedSlash(const std::string& word) {
   const std::vector<std::string> pieces = SplitAtMarks(word);
   for (size_t i = 0; i < pieces.size(); i += 2) {

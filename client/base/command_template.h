@@ -37,7 +37,7 @@ class CommandTemplate {
   absl::StatusOr<std::vector<std::string>> Expand(const ValueOf& value_of,
                                                   Dashes dashes) const;
 
-  // See GuardedCommand::has_nested_code.
+  // Whether code that a script passes to another shell or eval was rewritten.
   bool has_nested_code() const { return command_.has_nested_code; }
 
  private:

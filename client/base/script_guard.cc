@@ -54,8 +54,8 @@ std::optional<std::string> AssignedVariable(const std::string& word) {
 // The state that the guards of all scripts in one command share. A shell
 // variable is called tainted if it may hold the value of a placeholder.
 struct GuardContext {
-  // Replaces the counter's marks by a number, because a value that is always a
-  // number needs no guard.
+  // Replaces the marks (see marks.h) of TemplateRules::counter by a number,
+  // because a value that is always a number needs no guard.
   std::string WithoutCounter(const std::string& text) const {
     if (rules.counter.empty()) return text;
     return absl::StrReplaceAll(text, {{Mark(rules.counter), "1"}});

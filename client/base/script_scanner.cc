@@ -65,7 +65,7 @@ class CommandScanner final : public WordScanner {
     bool in_test = false;
     // Whether a shell that lacks [[ and &> would have begun another command.
     bool posix_shell_splits = false;
-    bool has_value = false;
+    bool has_value = false;  // A word has a placeholder (see marks.h).
   };
 
   struct HereDocument {

@@ -34,7 +34,7 @@ WordScanner::Nesting::Nesting(WordScanner& scanner) : depth_(scanner.depth_) {
 }
 
 ScannedScript WordScanner::Finish() {
-  // A mark that was not replaced, as in a comment, becomes its placeholder.
+  // A mark (see marks.h) left over, as in a comment, becomes its placeholder.
   std::erase(copy_, kMarkEdge);
   result_.copy = std::move(copy_);
   return std::move(result_);

@@ -16,7 +16,7 @@ namespace {
 constexpr std::chrono::milliseconds kPollPeriod{200};
 constexpr std::chrono::seconds kElectionDelayStep{1};
 // How long a leader's store may fail before the leader resigns. This doubles
-// with each failed term, in case a commit is only slow.
+// with each failed term (period as leader), in case a commit is only slow.
 constexpr std::chrono::seconds kFirstFailureGrace{3};
 constexpr int kMaxGraceDoublings = 4;
 constexpr std::chrono::minutes kForgetFailedTermsAfter{5};

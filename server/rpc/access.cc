@@ -119,7 +119,7 @@ void Access::SetTokens(const std::vector<Token>& tokens) {
 
 std::shared_ptr<CallPermit> Access::IssuePermit(const Caller& caller,
                                                 std::string_view method) const {
-  // The follower that relays a call holds that call's permit.
+  // The replica that relays a call holds that call's permit.
   if (caller.local || caller.relay_secret || !caller.authorization)
     return nullptr;
   auto permit =

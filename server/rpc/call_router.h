@@ -52,7 +52,7 @@ class CallRouter {
                                   std::string_view method,
                                   bool long_lived) const;
 
-  // Returns the original caller's address, even if a follower relayed the call.
+  // Returns the original caller's address, even if a replica relayed the call.
   static std::string PeerOf(const grpc::CallbackServerContext& call);
 
  private:

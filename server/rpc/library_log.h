@@ -1,11 +1,10 @@
-// Redirects the log messages of gRPC and Protobuf.
+// Sends what gRPC and Protobuf would print to Drover's log.
 #pragma once
 
 namespace drover {
 
-// Sends what gRPC and Protobuf would print to Drover's log. Newer versions log
-// through Abseil; if the program has already set up Abseil's logging, it is
-// left as it is.
+// Newer versions log through Abseil. If the program has already set up Abseil's
+// logging, it is left as it is.
 void RouteLibraryLogs();
 
 }  // namespace drover

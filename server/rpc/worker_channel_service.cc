@@ -17,8 +17,8 @@ namespace {
 // be parsed as the end of the stream.
 using ByteReactor = grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>;
 
-// Stands in for the master on a follower: it forwards a worker's channel to the
-// leader.
+// Stands in for the master on a replica that is not the leader: it forwards a
+// worker's channel to the leader.
 class RelayedInbox final : public MasterInbox {
  public:
   RelayedInbox(std::shared_ptr<RelayedCall> call,

@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kErrorSuffix = ".error.txt";
 // The suffixes of an item that is being deleted, before and after the check of
-// its version.
+// its version (see ScannedItem in wire.proto).
 constexpr char kUncheckedSuffix[] = ".claimed";
 constexpr char kCheckedSuffix[] = ".deleted";
 constexpr mode_t kNewFileMode = 0666;

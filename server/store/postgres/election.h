@@ -22,7 +22,7 @@ struct Leader {
   // The address and the secret are empty while there is no leader.
   std::string address;
   // A random value that is new with each term. The leader uses it to recognize
-  // the calls that followers relay.
+  // the calls that other replicas relay.
   std::string secret;
   // The key that the leader used to encrypt environments when its term began.
   KeyId key;

@@ -14,9 +14,9 @@ namespace drover::postgres {
 // are used by the migration that encrypts environments.
 absl::Status Prepare(const Target& target, const Keyring& keys);
 
-// Makes the store for the term that `election` has just won. When the term
-// ends, every call fails, including those that are waiting. `election` must
-// outlive the store.
+// Makes the store for the term as leader that `election` has just won. When the
+// term ends, every call fails, including those that are waiting. `election`
+// must outlive the store.
 std::unique_ptr<Store> MakeStore(Target target, const Election& election);
 
 }  // namespace drover::postgres

@@ -163,7 +163,8 @@ absl::StatusOr<std::unique_ptr<SqliteConnection>> OpenForWriting(
   const auto migrations = SqliteMigrations().first(version);
   DROVER_RETURN_IF_ERROR(CheckDefinitions(*writer, migrations));
   DROVER_ASSIGN_OR_RETURN(SqliteHead head, ReadHead(*writer));
-  // A store that does not match its commit mark is either new or restored.
+  // A store that does not match its mark (see commit_mark.h) is new or
+  // restored.
   const bool matches_mark =
       !is_backup && mark && mark->store_id == head.store_id;
   // Every row is checked only in two rare cases: before a migration, which

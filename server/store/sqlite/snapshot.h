@@ -14,7 +14,7 @@ namespace drover {
 
 // The row of the table `head`.
 struct SqliteHead : StoreHead {
-  // The number of commits so far, which is compared with the commit mark.
+  // The number of commits so far, for comparison with commit_mark.h's record.
   int64_t commits = 0;
 };
 

@@ -40,7 +40,7 @@ class SqliteStore final : public Store {
     DROVER_ASSIGN_OR_RETURN(auto connection,
                             OpenForWriting(file_, keys, *this, mark_file_));
     // The read below creates the WAL and its index, which must happen before
-    // Start lets the reserve take back its disk space.
+    // Start lets the DiskReserve take back its disk space.
     DROVER_ASSIGN_OR_RETURN(background_, SqliteConnection::Open(file_));
     DROVER_RETURN_IF_ERROR(ReadHead(*background_).status());
     DROVER_RETURN_IF_ERROR(writer_.Start(std::move(connection)));
@@ -58,8 +58,8 @@ class SqliteStore final : public Store {
           return WriteHead(db, head, head.epoch - 1);
         }));
     commits_ = head.commits;
-    // An error is ignored, because the commit has succeeded and the mark is
-    // allowed to lag.
+    // An error is ignored, because the commit has succeeded and the mark (see
+    // commit_mark.h) is allowed to lag.
     mark_file_.WriteAndSync({head.store_id, commits_, head.last_job})
         .IgnoreError();
     return head;

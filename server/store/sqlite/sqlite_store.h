@@ -19,9 +19,9 @@ namespace drover {
 // are left untouched. Every row is checked only before a migration and after a
 // restore. Other damage is found by reads, by backups and by Maintain.
 //
-// A backup, or any store without its commit mark, is treated as restored. The
-// store then skips job ids, invalidates cursors, and pauses the queues in which
-// at_most_once jobs are waiting.
+// A backup, or any store without its mark (see commit_mark.h), is treated as
+// restored. The store then skips job ids, invalidates cursors, and pauses the
+// queues in which at_most_once jobs are waiting.
 absl::StatusOr<std::unique_ptr<Store>> OpenSqliteStore(
     const std::filesystem::path& file, const Keyring& keys);
 
