@@ -429,11 +429,12 @@ StuckRule::State Attempt::stuck_state() const {
   return stuck_state_;
 }
 
-process::Diagnosis Attempt::Diagnose() {
+process::Diagnosis Attempt::Diagnose(process::Depth depth) {
   process::Diagnosis found{.summary = "earlier looks at it have not returned"};
   if (++diagnoses_running_ <= kMaxConcurrentDiagnoses) {
-    found = handler_ != nullptr ? shared().options.diagnose_thread(thread_)
-                                : process::DiagnoseTree(execution_);
+    found = handler_ != nullptr
+                ? shared().options.diagnose_thread(thread_, depth)
+                : process::DiagnoseTree(execution_, depth);
   }
   --diagnoses_running_;
   // If the attempt has ended, the thread may have been running another job.

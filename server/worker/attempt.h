@@ -120,7 +120,7 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   std::unique_ptr<v1::Result> TakeResult() { return std::move(result_); }
 
   // Finds out what the attempt is waiting on. Requires started(), and may hang.
-  process::Diagnosis Diagnose();
+  process::Diagnosis Diagnose(process::Depth depth);
 
  private:
   class HandlerContext;

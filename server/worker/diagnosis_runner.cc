@@ -111,7 +111,7 @@ v1::Diagnosis BuildDiagnosis(const Attempt& attempt,
 
 void DiagnosisRunner::Diagnose(const std::shared_ptr<Attempt>& attempt,
                                const StuckRule::State& stuck_state,
-                               Callback done) {
+                               process::Depth depth, Callback done) {
   const uint64_t id = ++last_id_;
   const auto deadline =
       std::chrono::steady_clock::now() + shared_->options.diagnosis_wait;
@@ -119,10 +119,12 @@ void DiagnosisRunner::Diagnose(const std::shared_ptr<Attempt>& attempt,
   try {
     // Only the posted call uses `this`, and the mailbox drops that call if the
     // dispatcher has stopped.
-    shared_->diagnosis_pool.Submit([this, id, attempt, shared = shared_] {
-      shared->mailbox.Post(
-          [this, id, found = attempt->Diagnose()] { Complete(id, found); });
-    });
+    shared_->diagnosis_pool.Submit(
+        [this, id, attempt, depth, shared = shared_] {
+          shared->mailbox.Post([this, id, found = attempt->Diagnose(depth)] {
+            Complete(id, found);
+          });
+        });
   } catch (const pool::Refused&) {  // NOLINT(bugprone-empty-catch)
     // CompleteOverdue will answer the request at its deadline.
   }

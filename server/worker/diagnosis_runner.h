@@ -26,7 +26,8 @@ class DiagnosisRunner {
   // Starts a diagnosis. `done` is called once, on the dispatcher thread, after
   // this call has returned. The attempt must have started.
   void Diagnose(const std::shared_ptr<Attempt>& attempt,
-                const StuckRule::State& stuck_state, Callback done);
+                const StuckRule::State& stuck_state, process::Depth depth,
+                Callback done);
 
   // Gives a partial diagnosis for each request whose deadline has passed.
   void CompleteOverdue(pool::TimePoint now);

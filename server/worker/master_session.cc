@@ -222,6 +222,7 @@ void MasterSession::Inspect(const v1::Inspection& inspection) {
     connection_.Add(std::move(finding), channel_number);
   };
   context_.diagnosis_runner.Diagnose(attempt, attempt->stuck_state(),
+                                     process::Depth::kWithStacks,
                                      std::move(send_finding));
 }
 
@@ -282,7 +283,7 @@ void MasterSession::ReportStuckChanges(HeldAttempt& held) {
     } else {
       held.diagnosing = true;
       context_.diagnosis_runner.Diagnose(
-          held.attempt, next->stuck_state,
+          held.attempt, next->stuck_state, process::Depth::kWithoutStacks,
           [this, lifetime = connection_.lifetime(), key,
            detached = next->detached](v1::Diagnosis diagnosis) {
             if (!lifetime.expired())

@@ -63,7 +63,7 @@ struct WorkerOptions {
 
   // Tests replace the clock that times attempts, and the diagnosis of handlers.
   std::shared_ptr<const pool::Clock> clock;
-  std::function<process::Diagnosis(pid_t)> diagnose_thread =
+  std::function<process::Diagnosis(pid_t, process::Depth)> diagnose_thread =
       process::DiagnoseThread;
 };
 

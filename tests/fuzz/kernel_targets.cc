@@ -84,7 +84,7 @@ void NetlinkReplies(std::string_view input) {
   process::TcpTraffic traffic;
   const auto moved = [&] {
     kernel.Add("netlink", input);
-    return traffic.Moved({1});
+    return traffic.BytesMoved({1}) > 0;
   };
   moved();
   // The same counts again are no progress.

@@ -56,7 +56,7 @@ std::string Summarize(const ProcessReport& process,
 
 }  // namespace
 
-Diagnosis DiagnoseTree(const Execution& execution) {
+Diagnosis DiagnoseTree(const Execution& execution, Depth /*depth*/) {
   const std::optional<pid_t> helper = execution.helper_pid();
   InspectedTree tree = helper ? InspectTree(*helper) : InspectedTree();
   // If the command ended during the inspection, the helper may have started
@@ -96,7 +96,7 @@ Diagnosis DiagnoseTree(const Execution& execution) {
   return diagnosis;
 }
 
-Diagnosis DiagnoseThread(pid_t tid) {
+Diagnosis DiagnoseThread(pid_t tid, Depth /*depth*/) {
   const pid_t pid = getpid();
   const std::optional<TaskStat> stat = ReadStat(ProcessFolder(pid));
   const std::optional<InspectedThread> inspected =

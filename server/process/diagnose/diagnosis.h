@@ -35,16 +35,20 @@ struct Diagnosis {
   bool truncated = false;
 };
 
+// Stacks take longer than the rest of a diagnosis, and taking a Java stack
+// makes the job's own process do some work.
+enum class Depth { kWithoutStacks, kWithStacks };
+
 // Both functions may be called from any thread, and take a few milliseconds.
 // They never touch the file, mount or peer that the job waits on. But they read
 // /proc, which can block, so call them on a thread that is allowed to hang.
 
 // Diagnoses a command's tree, even while its spawn hangs. Before and after Run
 // there is no tree, so `processes` is empty and `summary` says so.
-Diagnosis DiagnoseTree(const Execution& execution);
+Diagnosis DiagnoseTree(const Execution& execution, Depth depth);
 
 // Diagnoses the thread of this process whose gettid() is `tid`. The summary
 // reads like "thread 812 is waiting for 10.0.0.7:5432 to send".
-Diagnosis DiagnoseThread(pid_t tid);
+Diagnosis DiagnoseThread(pid_t tid, Depth depth);
 
 }  // namespace drover::process

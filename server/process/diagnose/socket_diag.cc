@@ -9,8 +9,8 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <string_view>
+#include <utility>
 
 #include "client/base/descriptor.h"
 
@@ -48,44 +48,35 @@ std::string_view Attribute(std::string_view reply, int type) {
   return {};
 }
 
-// A sock_diag socket, which is opened at the first query.
-class Netlink {
- public:
-  // Calls `on_reply` for each socket found. `flags` is 0 or NLM_F_DUMP.
-  template <typename Request, typename OnReply>
-  void Query(const Request& request, uint16_t flags, OnReply on_reply) {
-    if (!socket_.valid()) {
-      // The kernel answers within these calls, so there is no need to wait.
-      socket_ = Descriptor(socket(AF_NETLINK,
+// Calls `on_reply` for each socket found. `flags` is 0 or NLM_F_DUMP.
+template <typename Request, typename OnReply>
+void Query(const Request& request, uint16_t flags, OnReply on_reply) {
+  // The kernel answers within these calls, so there is no need to wait.
+  const Descriptor netlink(socket(AF_NETLINK,
                                   SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK,
                                   NETLINK_SOCK_DIAG));
+  const struct {
+    nlmsghdr header;
+    Request request;
+  } message = {{.nlmsg_len = sizeof message,
+                .nlmsg_type = SOCK_DIAG_BY_FAMILY,
+                .nlmsg_flags = static_cast<uint16_t>(NLM_F_REQUEST | flags)},
+               request};
+  if (send(netlink.get(), &message, sizeof message, 0) < 0) return;
+  std::array<char, 32 << 10> buffer;
+  do {
+    const ssize_t size = recv(netlink.get(), buffer.data(), buffer.size(), 0);
+    if (size <= 0) return;
+    for (std::string_view rest(buffer.data(), size); !rest.empty();) {
+      const auto header = LoadStruct<nlmsghdr>(rest);
+      if (header.nlmsg_type != SOCK_DIAG_BY_FAMILY ||
+          header.nlmsg_len < sizeof header)
+        return;  // Done, or an error.
+      on_reply(Skip(rest.substr(0, header.nlmsg_len), sizeof header));
+      rest = Skip(rest, header.nlmsg_len);
     }
-    const struct {
-      nlmsghdr header;
-      Request request;
-    } message = {{.nlmsg_len = sizeof message,
-                  .nlmsg_type = SOCK_DIAG_BY_FAMILY,
-                  .nlmsg_flags = static_cast<uint16_t>(NLM_F_REQUEST | flags)},
-                 request};
-    if (send(socket_.get(), &message, sizeof message, 0) < 0) return;
-    std::array<char, 32 << 10> buffer;
-    do {
-      const ssize_t size = recv(socket_.get(), buffer.data(), buffer.size(), 0);
-      if (size <= 0) return;
-      for (std::string_view rest(buffer.data(), size); !rest.empty();) {
-        const auto header = LoadStruct<nlmsghdr>(rest);
-        if (header.nlmsg_type != SOCK_DIAG_BY_FAMILY ||
-            header.nlmsg_len < sizeof header)
-          return;  // Done, or an error.
-        on_reply(Skip(rest.substr(0, header.nlmsg_len), sizeof header));
-        rest = Skip(rest, header.nlmsg_len);
-      }
-    } while (flags == NLM_F_DUMP);
-  }
-
- private:
-  Descriptor socket_;
-};
+  } while (flags == NLM_F_DUMP);
+}
 
 inet_diag_req_v2 TcpQuery(uint8_t family, const inet_diag_sockid& id = {}) {
   // ESTABLISHED, SYN_SENT, FIN_WAIT1, FIN_WAIT2 and CLOSE_WAIT.
@@ -97,56 +88,57 @@ inet_diag_req_v2 TcpQuery(uint8_t family, const inet_diag_sockid& id = {}) {
           .id = id};
 }
 
-// Returns the bytes that a socket has sent and read. Data that has arrived but
-// has not been read is left out, as it shows no progress by the socket's owner.
-uint64_t BytesMoved(std::string_view reply) {
+TcpSocket ParseTcpSocket(std::string_view reply) {
+  const auto header = LoadStruct<inet_diag_msg>(reply);
   const auto info =
       LoadStruct<tcp_info>(Attribute<inet_diag_msg>(reply, INET_DIAG_INFO));
-  const uint64_t unread = LoadStruct<inet_diag_msg>(reply).idiag_rqueue;
-  const uint64_t sent =
-      std::max<uint64_t>(info.tcpi_bytes_acked, 1) - 1;  // Omits the SYN.
-  return sent + std::max<uint64_t>(info.tcpi_bytes_received, unread) - unread;
+  const uint64_t unread = header.idiag_rqueue;
+  return {.inode = header.idiag_inode,
+          .family = header.idiag_family,
+          .id = header.id,
+          // The kernel counts the SYN as one byte.
+          .bytes_sent = std::max<uint64_t>(info.tcpi_bytes_acked, 1) - 1,
+          .bytes_read =
+              std::max<uint64_t>(info.tcpi_bytes_received, unread) - unread,
+          .bytes_unacknowledged = header.idiag_wqueue,
+          .since_sent = std::chrono::milliseconds(info.tcpi_last_data_sent),
+          .since_received = std::chrono::milliseconds(info.tcpi_last_data_recv),
+          .has_sent = info.tcpi_data_segs_out > 0,
+          .has_received = info.tcpi_bytes_received > 0};
+}
+
+std::optional<TcpSocket> FindTcpSocket(uint8_t family,
+                                       const inet_diag_sockid& id) {
+  std::optional<TcpSocket> found;
+  Query(TcpQuery(family, id), 0,
+        [&](std::string_view reply) { found = ParseTcpSocket(reply); });
+  // With no such connection, the kernel answers with a listener on the port.
+  if (found && found->id.idiag_dport != id.idiag_dport) return std::nullopt;
+  return found;
 }
 
 }  // namespace
 
-bool TcpTraffic::Moved(const std::set<uint64_t>& inodes) {
-  std::erase_if(sockets_, [&](const auto& entry) {
-    return !inodes.contains(entry.first);
-  });
-  bool moved = false;
-  const auto on_reply = [&](std::string_view reply) {
-    const auto header = LoadStruct<inet_diag_msg>(reply);
-    const auto entry = sockets_.find(header.idiag_inode);
-    if (entry == sockets_.end()) return;
-    Socket& socket = entry->second;
-    const uint64_t bytes = BytesMoved(reply);
-    moved = moved || bytes > socket.bytes;
-    socket.bytes = std::max(socket.bytes, bytes);
-    socket.query = TcpQuery(header.idiag_family, header.id);
-  };
+std::vector<TcpSocket> ListTcpSockets() {
+  std::vector<TcpSocket> sockets;
+  for (const uint8_t family : {AF_INET, AF_INET6}) {
+    Query(TcpQuery(family), NLM_F_DUMP, [&](std::string_view reply) {
+      sockets.push_back(ParseTcpSocket(reply));
+    });
+  }
+  return sockets;
+}
 
-  // Finding a socket by its inode takes a dump of all sockets, which is slow.
-  // A socket that a dump lacks is probably not TCP, so it is sought only at
-  // samples 1, 2, 4, 8 and every 16th.
-  constexpr uint64_t kMaxSearchInterval = 16;
-  Netlink netlink;
-  bool search = false;
-  for (const uint64_t inode : inodes) {
-    Socket& socket = sockets_[inode];
-    ++socket.samples;
-    if (socket.query) {
-      netlink.Query(*socket.query, 0, on_reply);
-    } else if (std::has_single_bit(socket.samples) ||
-               socket.samples % kMaxSearchInterval == 0) {
-      search = true;
-    }
-  }
-  if (search) {
-    netlink.Query(TcpQuery(AF_INET), NLM_F_DUMP, on_reply);
-    netlink.Query(TcpQuery(AF_INET6), NLM_F_DUMP, on_reply);
-  }
-  return moved;
+std::optional<TcpSocket> Reread(const TcpSocket& socket) {
+  return FindTcpSocket(socket.family, socket.id);
+}
+
+std::optional<TcpSocket> LocalPeer(const TcpSocket& socket) {
+  inet_diag_sockid id = socket.id;
+  std::swap(id.idiag_sport, id.idiag_dport);
+  std::swap(id.idiag_src, id.idiag_dst);
+  std::ranges::fill(id.idiag_cookie, INET_DIAG_NOCOOKIE);
+  return FindTcpSocket(socket.family, id);
 }
 
 std::optional<uint64_t> UnixPeer(uint64_t inode) {
@@ -156,7 +148,7 @@ std::optional<uint64_t> UnixPeer(uint64_t inode) {
       .udiag_show = UDIAG_SHOW_PEER,
       .udiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}};
   std::optional<uint64_t> peer;
-  Netlink().Query(query, 0, [&peer](std::string_view reply) {
+  Query(query, 0, [&peer](std::string_view reply) {
     const auto found =
         LoadStruct<uint32_t>(Attribute<unix_diag_msg>(reply, UNIX_DIAG_PEER));
     if (found != 0) peer = found;

@@ -4,31 +4,46 @@
 
 #include <linux/inet_diag.h>
 
+#include <chrono>
 #include <cstdint>
-#include <map>
 #include <optional>
-#include <set>
+#include <vector>
 
 namespace drover::process {
 
-// Tracks the bytes moved through TCP sockets, because /proc/PID/io does not
-// count send and recv.
-class TcpTraffic {
- public:
-  // Whether, since the last call, data was read from one of the sockets
-  // `inodes` or acknowledged by its peer. Sockets that are not TCP are ignored.
-  bool Moved(const std::set<uint64_t>& inodes);
+// A TCP socket that is connected or connecting.
+struct TcpSocket {
+  uint64_t inode = 0;  // It is 0 until a server accepts the connection.
+  uint8_t family = 0;
+  inet_diag_sockid id = {};  // Both addresses and ports.
+  // The bytes that the peer has acknowledged, and those that the socket's owner
+  // has read. Data that has arrived but has not been read is left out.
+  uint64_t bytes_sent = 0;
+  uint64_t bytes_read = 0;
+  uint64_t bytes_unacknowledged = 0;
+  // The time since data last went out and last came in. With no data yet, it is
+  // the time since the connection was made.
+  std::chrono::milliseconds since_sent{0};
+  std::chrono::milliseconds since_received{0};
+  bool has_sent = false;
+  bool has_received = false;
 
- private:
-  struct Socket {
-    // The query for this socket alone. Unset until it is found to be connected.
-    std::optional<inet_diag_req_v2> query;
-    uint64_t bytes = 0;
-    uint64_t samples = 0;
-  };
-
-  std::map<uint64_t, Socket> sockets_;
+  // Whether it spoke last, or nobody has spoken yet. An idle connection in a
+  // pool has had its answer.
+  bool awaits_answer() const {
+    return bytes_unacknowledged > 0 || !has_received ||
+           (has_sent && since_sent < since_received);
+  }
 };
+
+// Lists all of them, which is slow on a machine that has many.
+std::vector<TcpSocket> ListTcpSockets();
+
+// Reads one socket anew, which is quick. Returns nullopt if it has closed.
+std::optional<TcpSocket> Reread(const TcpSocket& socket);
+
+// Returns the other end of a connection if that is in this network namespace.
+std::optional<TcpSocket> LocalPeer(const TcpSocket& socket);
 
 // Returns the inode of the other end of a connected Unix socket.
 std::optional<uint64_t> UnixPeer(uint64_t inode);

@@ -139,7 +139,7 @@ class TreeMeter::History {
                      process.descriptors.sockets.end());
       window_.has_timer_descriptors |= process.descriptors.timers;
     }
-    const bool traffic_moved = traffic_.Moved(sockets);
+    const bool traffic_moved = traffic_.BytesMoved(sockets) > 0;
     const bool worked =
         first_sample_ || thread_worked_ || traffic_moved || TreeWorked(window_);
     if (worked || window_.elapsed >= kLongestWindow) window_ = {};
@@ -340,7 +340,7 @@ bool ThreadMeter::MadeProgress() {
     has_timer_descriptors_ |= awaited.timers;
     if (!awaited.sockets.empty()) sockets_ = std::move(awaited.sockets);
   }
-  const bool traffic_moved = traffic_.Moved(sockets_);
+  const bool traffic_moved = traffic_.BytesMoved(sockets_) > 0;
   return !before || traffic_moved ||
          (after->sleeps > before->sleeps && IsBlockedOnUnixSocket(folder)) ||
          ThreadWorked(*before, *after, elapsed, has_timer_descriptors_) ||

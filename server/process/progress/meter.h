@@ -18,9 +18,9 @@
 #include <optional>
 #include <set>
 
-#include "server/process/diagnose/socket_diag.h"
 #include "server/process/execution.h"
 #include "server/process/progress/activity.h"
+#include "server/process/progress/traffic.h"
 
 namespace drover::process {
 

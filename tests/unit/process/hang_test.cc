@@ -80,12 +80,16 @@ ThreadReport AwaitDiagnosis(const std::function<Diagnosis()>& diagnose,
 }
 
 ThreadReport AwaitDiagnosis(Job& job, const std::string& phrase) {
-  return AwaitDiagnosis([&] { return DiagnoseTree(job.execution()); }, phrase);
+  return AwaitDiagnosis(
+      [&] { return DiagnoseTree(job.execution(), Depth::kWithoutStacks); },
+      phrase);
 }
 
 ThreadReport AwaitDiagnosis(const HandlerThread& thread,
                             const std::string& phrase) {
-  return AwaitDiagnosis([&] { return DiagnoseThread(thread.tid()); }, phrase);
+  return AwaitDiagnosis(
+      [&] { return DiagnoseThread(thread.tid(), Depth::kWithoutStacks); },
+      phrase);
 }
 
 // Sends a byte every 20 ms.
@@ -145,7 +149,7 @@ TEST_P(HangLocationTest, FifoIsNamed) {
   EXPECT_EQ(report.path, fifo);
   EXPECT_THAT(fifo, StartsWith(report.mount_point));
   EXPECT_NE(report.file_system, "");
-  EXPECT_THAT(DiagnoseTree(job.execution()).summary,
+  EXPECT_THAT(DiagnoseTree(job.execution(), Depth::kWithoutStacks).summary,
               ::testing::ContainsRegex("^fixture_job \\(pid [0-9, thread]*" +
                                        std::to_string(report.tid)));
   EXPECT_TRUE(Stalls(SamplerFor(job)));
@@ -217,7 +221,8 @@ TEST_F(HangTest, CulpritInAPipelineIsNamedWithItsRelativePathResolved) {
   Job job(launcher_, command);
   EXPECT_EQ(AwaitDiagnosis(job, "a FIFO whose other end is not open").path,
             fifo);
-  const Diagnosis diagnosis = DiagnoseTree(job.execution());
+  const Diagnosis diagnosis =
+      DiagnoseTree(job.execution(), Depth::kWithoutStacks);
   EXPECT_THAT(diagnosis.summary, StartsWith("cat (pid "));
   ASSERT_GE(diagnosis.processes.size(), 2);
   EXPECT_EQ(diagnosis.processes[1].parent, diagnosis.processes[0].pid);
@@ -227,7 +232,8 @@ TEST_F(HangTest, LargeTreeIsCutButKeepsItsCulprit) {
   Job job(launcher_,
           Shell("for i in $(seq 50); do sleep 1000 & done; cat " + NewFifo()));
   AwaitDiagnosis(job, "a FIFO whose other end is not open");
-  const Diagnosis diagnosis = DiagnoseTree(job.execution());
+  const Diagnosis diagnosis =
+      DiagnoseTree(job.execution(), Depth::kWithoutStacks);
   EXPECT_TRUE(diagnosis.truncated);
   EXPECT_EQ(diagnosis.processes.size(), kMaxDiagnosedProcesses);
 }
@@ -252,7 +258,7 @@ TEST_F(HangTest, EndedJobHasNoTree) {
   Job job(launcher_, {.argv = {"true"}});
   job.Wait();
   EXPECT_FALSE(TreeMeter().MadeProgress(job.execution()));
-  EXPECT_EQ(DiagnoseTree(job.execution()).summary,
+  EXPECT_EQ(DiagnoseTree(job.execution(), Depth::kWithoutStacks).summary,
             "the command has no process");
 }
 

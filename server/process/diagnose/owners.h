@@ -1,0 +1,24 @@
+// Finds the processes that have a socket or a pipe open. The kernel does not
+// say, so this reads the descriptors of every process that /proc will show.
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <cstdint>
+#include <vector>
+
+namespace drover::process {
+
+struct OpenDescriptor {
+  pid_t pid = 0;
+  int fd = -1;
+};
+
+// Returns the descriptors of the socket or pipe with this inode. A search takes
+// milliseconds, so all callers share its result: it is repeated only if the
+// last one began before `not_before`. Thread-safe.
+std::vector<OpenDescriptor> FindOwners(
+    uint64_t inode, std::chrono::steady_clock::time_point not_before);
+
+}  // namespace drover::process
