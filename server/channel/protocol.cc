@@ -82,7 +82,19 @@ void KeepEnd(std::string& bytes, size_t max_bytes) {
   if (bytes.size() > max_bytes) bytes = bytes.substr(bytes.size() - max_bytes);
 }
 
+// Drops the second half of the list until the diagnosis fits or it is empty.
+void HalveUntilItFits(auto& list, const v1::Diagnosis& diagnosis) {
+  while (!list.empty() && diagnosis.ByteSizeLong() > kMaxDiagnosisBytes) {
+    const int kept = list.size() / 2;
+    list.DeleteSubrange(kept, list.size() - kept);
+  }
+}
+
 void LimitDiagnosis(v1::Diagnosis& diagnosis) {
+  if (diagnosis.has_hang_cause()) {
+    Truncate(*diagnosis.mutable_hang_cause()->mutable_name(),
+             kMaxFailureMessageBytes);
+  }
   if (diagnosis.summary().size() > kMaxFailureMessageBytes)
     diagnosis.set_truncated(true);
   Truncate(*diagnosis.mutable_summary(), kMaxFailureMessageBytes);
@@ -91,11 +103,8 @@ void LimitDiagnosis(v1::Diagnosis& diagnosis) {
   diagnosis.DiscardUnknownFields();
   KeepEnd(*diagnosis.mutable_last_stdout(), kMaxDiagnosisBytes / 8);
   KeepEnd(*diagnosis.mutable_last_stderr(), kMaxDiagnosisBytes / 8);
-  auto& processes = *diagnosis.mutable_processes();
-  while (!processes.empty() && diagnosis.ByteSizeLong() > kMaxDiagnosisBytes) {
-    const int kept = processes.size() / 2;
-    processes.DeleteSubrange(kept, processes.size() - kept);
-  }
+  HalveUntilItFits(*diagnosis.mutable_processes(), diagnosis);
+  HalveUntilItFits(*diagnosis.mutable_chain(), diagnosis);
 }
 
 void LimitProgress(v1::Progress& progress) {
@@ -146,6 +155,7 @@ absl::Status CheckReport(const v1::Report& report) {
     case v1::Report::RETURNED:
       return absl::OkStatus();
     case v1::Report::STUCK:
+    case v1::Report::DIAGNOSED:
       return CheckDiagnosis(report.diagnosis());
     case v1::Report::ENDED:
       return CheckResult(report.result());
@@ -162,6 +172,11 @@ void ApplyJobLimits(v1::WorkerMessage& message) {
     if (report.has_result()) LimitResult(*report.mutable_result());
     if (report.has_diagnosis()) LimitDiagnosis(*report.mutable_diagnosis());
     if (report.has_progress()) LimitProgress(*report.mutable_progress());
+    // A suspect comes from a job's arguments, and must serve as a resource's
+    // name.
+    if (!report.suspect().empty() &&
+        !ValidateName("suspect", report.suspect()).ok())
+      report.clear_suspect();
   }
   // A finding is the worker's answer to a request from the master.
   for (v1::Finding& finding : *message.mutable_findings()) {
@@ -187,6 +202,10 @@ absl::Status CheckProtocol(v1::WorkerMessage& message, bool is_first) {
   DROVER_RETURN_IF_ERROR(
       Require(credit.ahead() >= 0 && credit.ahead() <= kMaxCreditAhead,
               "credit.ahead must be from 0 to 65,536"));
+  DROVER_RETURN_IF_ERROR(Require(
+      std::min(credit.slots(), credit.max_limbo()) >= 0 &&
+          std::max(credit.slots(), credit.max_limbo()) <= kMaxCreditRunning,
+      "credit.slots and credit.max_limbo must be from 0 to 131,072"));
   for (const v1::Output& output : message.output())
     DROVER_RETURN_IF_ERROR(CheckOutput(output));
   for (const v1::Report& report : message.reports())

@@ -13,7 +13,8 @@ namespace drover {
 
 // Cuts each job's part of the message down to the limits, so that one oversized
 // job does not get its worker's channel closed. Text and diagnoses are
-// truncated, and a result that is too large becomes a failure.
+// truncated, a result that is too large becomes a failure, and a suspect that
+// is not a valid name is dropped.
 void ApplyJobLimits(v1::WorkerMessage& message);
 
 // Calls ApplyJobLimits, then returns INVALID_ARGUMENT naming the rule that the

@@ -57,8 +57,12 @@ void Trim(History& history) {
     const bool starts = StartsAttempt(history[i - 1], change);
     const bool ends = change.hold() == Change::NOT_HELD &&
                       (change.has_result() || change.details_apart());
-    const bool hangs = change.state() == v1::Job::STUCK && !change.hidden() &&
-                       diagnosed.insert(change.attempt()).second;
+    // A hidden change may have a fuller diagnosis than the event before it.
+    const bool has_diagnosis =
+        change.hold() == Change::HUNG &&
+        (change.has_diagnosis() || change.details_apart());
+    const bool hangs =
+        has_diagnosis && diagnosed.insert(change.attempt()).second;
     const bool recent = attempts.size() < kKeptAttempts;
     if (starts) attempts.insert(change.attempt());
     // Keep the latest events; the start, end and last hang of each recent

@@ -19,8 +19,13 @@ void Overlay(const v1::JobSpec& spec, JobClass& job_class) {
   }
 
   PolicyChoices& choices = job_class.choices;
-  if (spec.has_stuck_after())
+  if (spec.has_stuck_after()) {
     choices.stuck_after = FromProto(spec.stuck_after());
+    choices.stuck_when_overdue.reset();
+  } else if (spec.has_stuck_when_overdue()) {
+    choices.stuck_after.reset();
+    choices.stuck_when_overdue = spec.stuck_when_overdue();
+  }
   if (spec.has_stall_after())
     choices.stall_after = FromProto(spec.stall_after());
   if (spec.has_timeout()) choices.timeout = FromProto(spec.timeout());
@@ -42,7 +47,10 @@ bool WritesToFile(const v1::Command& command) {
 }  // namespace
 
 void Policy::Override(const PolicyChoices& choices) {
-  stuck_after = choices.stuck_after.value_or(stuck_after);
+  if (choices.stuck_after || choices.stuck_when_overdue) {
+    stuck_after = choices.stuck_after.value_or(Duration(0));
+    stuck_when_overdue = choices.stuck_when_overdue.value_or(false);
+  }
   stall_after = choices.stall_after.value_or(stall_after);
   timeout = choices.timeout.value_or(timeout);
   on_stuck = choices.on_stuck.value_or(on_stuck);

@@ -18,7 +18,9 @@ namespace drover {
 // The policy fields that are set at one level: a job, a task, a queue or the
 // server. JobSpec in job.proto explains each field.
 struct PolicyChoices {
+  // A level that sets either of these two overrides both of the levels below.
   std::optional<Duration> stuck_after;
+  std::optional<bool> stuck_when_overdue;
   std::optional<Duration> stall_after;
   std::optional<Duration> timeout;
   std::optional<v1::JobSpec::StuckAction> on_stuck;
@@ -33,6 +35,7 @@ struct PolicyChoices {
 // The policy that applies to a job: the choices of all levels, combined.
 struct Policy {
   Duration stuck_after{0};
+  bool stuck_when_overdue = false;
   Duration stall_after = std::chrono::minutes(5);
   Duration timeout{0};
   v1::JobSpec::StuckAction on_stuck = v1::JobSpec::DETACH;

@@ -112,8 +112,12 @@ void ApplyDefaults(const v1::JobSpec& defaults, v1::JobSpec& spec) {
     spec.set_on_stuck_task(defaults.on_stuck_task());
   if (!spec.has_at_most_once() && defaults.has_at_most_once())
     spec.set_at_most_once(defaults.at_most_once());
-  if (!spec.has_stuck_after() && defaults.has_stuck_after())
-    *spec.mutable_stuck_after() = defaults.stuck_after();
+  if (!spec.has_stuck_after() && !spec.has_stuck_when_overdue()) {
+    if (defaults.has_stuck_after())
+      *spec.mutable_stuck_after() = defaults.stuck_after();
+    if (defaults.has_stuck_when_overdue())
+      spec.set_stuck_when_overdue(defaults.stuck_when_overdue());
+  }
   if (!spec.has_stall_after() && defaults.has_stall_after())
     *spec.mutable_stall_after() = defaults.stall_after();
   if (!spec.has_timeout() && defaults.has_timeout())

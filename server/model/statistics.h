@@ -80,6 +80,8 @@ struct SchedulerGauges {
   // The keys are the same as those of JobCounters::finished.
   std::map<std::string, CountByState> unfinished;
   Duration oldest_waiting{0};
+  // How many running jobs are far beyond their kind.
+  int64_t overdue = 0;
   std::array<int64_t, v1::Worker::Health_ARRAYSIZE> workers{};
   int64_t resources_quarantined = 0;
   int64_t queues_paused = 0;

@@ -134,6 +134,8 @@ absl::Status ValidateTask(const v1::Task& task) {
 }
 
 absl::Status ValidateTimes(const v1::JobSpec& spec) {
+  if (spec.has_stuck_after() && spec.has_stuck_when_overdue())
+    return Invalid("stuck_after and stuck_when_overdue are both set; use one");
   DROVER_RETURN_IF_ERROR(ValidateDuration("stuck_after", spec.stuck_after()));
   DROVER_RETURN_IF_ERROR(ValidateDuration("stall_after", spec.stall_after()));
   DROVER_RETURN_IF_ERROR(ValidateDuration("timeout", spec.timeout()));

@@ -42,6 +42,11 @@ void Attempts::HandleReport(KnownWorker& worker, v1::Report& report) {
     case v1::Report::STUCK:
       if (job->hold != Change::HUNG) MarkStuck(id, *job, report.diagnosis());
       break;
+    case v1::Report::DIAGNOSED:
+      if (job->hold != Change::HUNG) break;
+      jobs_.Record(id, *job, job->state, Visibility::kHidden)
+          .set_allocated_diagnosis(report.release_diagnosis());
+      break;
     case v1::Report::MOVING:
       MarkMoving(id, *job);
       break;

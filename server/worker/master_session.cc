@@ -67,6 +67,8 @@ v1::Credit MasterSession::Credit() const {
   credit.set_running(share_ + in_limbo_);
   credit.set_ahead(lookahead_.ahead());
   credit.set_shared(share_ < context_.slots);
+  credit.set_slots(context_.slots);
+  credit.set_max_limbo(context_.max_limbo);
   return credit;
 }
 

@@ -35,6 +35,7 @@ struct WorkerContext {
   // that one offered, until it receives the new offer.
   std::shared_ptr<const TaskRegistry> previous_registry;
   int slots = 0;
+  int max_limbo = 0;
   // Counts the messages with assignments, from all masters.
   uint64_t batches_received = 0;
 };

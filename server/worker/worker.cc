@@ -110,7 +110,8 @@ Worker::Worker(WorkerOptions options, std::shared_ptr<const Handlers> handlers,
                    std::bind_front(&Worker::HandleWorkerRequest, this),
                .diagnosis_runner = worker::DiagnosisRunner(shared_),
                .registry = registry_,
-               .slots = shared_->options.slots},
+               .slots = shared_->options.slots,
+               .max_limbo = static_cast<int>(pool_.Inspect().max_limbo)},
       thread_([this] { Run(); }) {}
 
 Worker::~Worker() {
@@ -291,7 +292,11 @@ absl::Status Worker::Resize(int slots) {
   // The lock makes concurrent calls reach the pool and the loop in one order.
   const MutexLock lock(mutex_);
   pool_.Resize(static_cast<size_t>(slots));
-  shared_->mailbox.Post([this, slots] { context_.slots = slots; });
+  const auto max_limbo = static_cast<int>(pool_.Inspect().max_limbo);
+  shared_->mailbox.Post([this, slots, max_limbo] {
+    context_.slots = slots;
+    context_.max_limbo = max_limbo;
+  });
   return absl::OkStatus();
 }
 
