@@ -174,8 +174,7 @@ class Inspector::ThreadInspection {
 
   // Falls back on the wait channel when the system call is hidden or unknown.
   void ExplainWithoutCall() {
-    if (!call_ && known_wait_ == nullptr &&
-        FindLockHolder(ReadProcFile("/proc/locks"), pid_, 0)) {
+    if (!call_ && known_wait_ == nullptr && !FindHoldersOfLocks(pid_).empty()) {
       return ExplainLock();
     }
     if (known_wait_ != nullptr)
@@ -264,17 +263,15 @@ class Inspector::ThreadInspection {
   }
 
   void ExplainLock() {
-    uint64_t inode = 0;
     if (call_) {
       const std::string info = DescriptorInfo(Argument(0));
-      inode = LabelledNumber(info, "ino:");
       RecordFile(DescriptorLink(Argument(0)),
                  Mounts().FindById(LabelledNumber(info, "mnt_id:")));
     }
     std::string phrase = "is waiting for a lock on " +
                          (report_.path.empty() ? "a file" : report_.path);
-    report_.lock_holder =
-        FindLockHolder(ReadProcFile("/proc/locks"), pid_, inode).value_or(0);
+    const std::vector<pid_t> holders = FindHoldersOfLocks(pid_);
+    if (!holders.empty()) report_.lock_holder = holders.front();
     if (report_.lock_holder != 0) {
       const auto holder = ReadStat(ProcessFolder(report_.lock_holder));
       absl::StrAppend(

@@ -49,8 +49,8 @@ MountTable::MountTable(std::string_view mountinfo) {
     const std::vector<std::string_view> fields = Split(line);
     const auto dash = std::ranges::find(fields, "-");
     if (dash - fields.begin() < 6 || fields.end() - dash < 2) continue;
-    mounts_.push_back(
-        {ParseNumber(fields[0]), Unescape(fields[4]), Unescape(dash[1])});
+    mounts_.push_back({ParseNumber(fields[0]), Unescape(fields[4]),
+                       Unescape(dash[1]), std::string(fields[2])});
   }
 }
 

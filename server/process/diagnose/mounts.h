@@ -13,6 +13,7 @@ struct Mount {
   uint64_t id = 0;
   std::string point;
   std::string type;
+  std::string device;  // Its major and minor numbers, such as "8:1".
 
   // Whether a network server or a daemon serves it, as with NFS and FUSE.
   bool remote() const;

@@ -1,36 +1,41 @@
 #include "server/process/diagnose/owners.h"
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
 
-#include "client/base/mutex.h"
 #include "server/process/diagnose/procfs.h"
+#include "server/process/diagnose/shared_snapshot.h"
 
 namespace drover::process {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 // These bound the time of a search to about a second.
 constexpr size_t kMaxDescriptorsOfProcess = 16'384;
-constexpr size_t kMaxDescriptors = 262'144;
+constexpr size_t kMaxSearchedDescriptors = 262'144;
+
+using DescriptorIndex = std::multimap<uint64_t, OpenDescriptor>;
 
 struct Search {
-  Clock::time_point began = Clock::now();
   // Sockets and pipes take their inodes from one counter.
-  std::multimap<uint64_t, OpenDescriptor> by_inode;
+  DescriptorIndex by_inode;
+  DescriptorIndex by_hash_of_path;
 };
 
 Search SearchAllProcesses() {
   Search search;
   size_t seen = 0;
   for (const pid_t pid : ListNumbered("/proc")) {
-    if (seen >= kMaxDescriptors) break;
+    if (seen >= kMaxSearchedDescriptors) break;
     const std::string folder = ProcessFolder(pid) + "/fd/";
     for (const int fd : ListNumbered(folder, kMaxDescriptorsOfProcess)) {
       ++seen;
       const std::string link = ReadLink(folder + std::to_string(fd));
+      if (link.starts_with('/')) {
+        search.by_hash_of_path.insert(
+            {std::hash<std::string>()(link), {pid, fd}});
+      }
       for (const char* kind : {"socket", "pipe"}) {
         if (const auto inode = LinkedInode(link, kind))
           search.by_inode.insert({*inode, {pid, fd}});
@@ -40,36 +45,33 @@ Search SearchAllProcesses() {
   return search;
 }
 
-class LatestSearch {
- public:
-  // The lock is not held during a search, because reading /proc can block.
-  std::shared_ptr<const Search> Since(Clock::time_point not_before) {
-    {
-      const MutexLock lock(mutex_);
-      if (search_ && search_->began >= not_before) return search_;
-    }
-    auto search = std::make_shared<const Search>(SearchAllProcesses());
-    const MutexLock lock(mutex_);
-    return search_ = search;
-  }
-
- private:
-  Mutex mutex_;
-  std::shared_ptr<const Search> search_ DROVER_GUARDED_BY(mutex_);
-};
-
-}  // namespace
-
-std::vector<OpenDescriptor> FindOwners(uint64_t inode,
-                                       Clock::time_point not_before) {
+std::shared_ptr<const Search> SearchSince(
+    std::chrono::steady_clock::time_point not_before) {
   // It is never destroyed, because a hung thread can outlive main.
-  static auto* const kLatest = new LatestSearch;
-  const std::shared_ptr<const Search> search = kLatest->Since(not_before);
+  static auto* const kLatest = new SharedSnapshot<Search>(SearchAllProcesses);
+  return kLatest->Since(not_before);
+}
+
+std::vector<OpenDescriptor> DescriptorsAt(const DescriptorIndex& index,
+                                          uint64_t key) {
   std::vector<OpenDescriptor> owners;
-  const auto [first, last] = search->by_inode.equal_range(inode);
+  const auto [first, last] = index.equal_range(key);
   for (auto entry = first; entry != last; ++entry)
     owners.push_back(entry->second);
   return owners;
+}
+
+}  // namespace
+
+std::vector<OpenDescriptor> FindOwners(
+    uint64_t inode, std::chrono::steady_clock::time_point not_before) {
+  return DescriptorsAt(SearchSince(not_before)->by_inode, inode);
+}
+
+std::vector<OpenDescriptor> FindOwnersOfPath(
+    const std::string& path, std::chrono::steady_clock::time_point not_before) {
+  return DescriptorsAt(SearchSince(not_before)->by_hash_of_path,
+                       std::hash<std::string>()(path));
 }
 
 }  // namespace drover::process

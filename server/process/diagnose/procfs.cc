@@ -39,6 +39,14 @@ std::string ReadLink(const std::string& path) {
   return size < 0 ? "" : std::string(target.data(), size);
 }
 
+std::string DescriptorLink(const std::string& folder, int fd) {
+  return ReadLink(absl::StrCat(folder, "/fd/", fd));
+}
+
+std::string DescriptorInfo(const std::string& folder, int fd) {
+  return ReadProcFile(absl::StrCat(folder, "/fdinfo/", fd));
+}
+
 std::vector<int> ListNumbered(const std::string& folder, size_t limit) {
   std::vector<int> numbers;
   DIR* entries = opendir(folder.c_str());

@@ -22,6 +22,10 @@ std::string ReadProcFile(const std::string& path);
 // Returns the text of a symbolic link, without touching its target.
 std::string ReadLink(const std::string& path);
 
+// Return the link in `folder`/fd, and the text in `folder`/fdinfo.
+std::string DescriptorLink(const std::string& folder, int fd);
+std::string DescriptorInfo(const std::string& folder, int fd);
+
 // Returns the first `limit` entries of a folder whose names are numbers.
 std::vector<int> ListNumbered(const std::string& folder,
                               size_t limit = SIZE_MAX);

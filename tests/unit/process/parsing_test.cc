@@ -65,11 +65,13 @@ TEST(ProcTest, PathBelongsToTheTopmostDeepestMount) {
   EXPECT_EQ(mounts.FindByPath("/mnt/my scans2")->type, "ext4");
 }
 
-TEST(ProcTest, LockHolderIsFoundByWaiterAndFile) {
-  EXPECT_EQ(FindLockHolder(kLocks, 30, 100), 10);
-  EXPECT_EQ(FindLockHolder(kLocks, 30, 200), 20);
-  EXPECT_EQ(FindLockHolder(kLocks, 40, 0), 20);
-  EXPECT_EQ(FindLockHolder(kLocks, 10, 100), std::nullopt);
+TEST(ProcTest, LocksAreListedWithTheirWaiters) {
+  const std::vector<FileLock> locks = ParseFileLocks(kLocks);
+  ASSERT_EQ(locks.size(), 2);
+  EXPECT_EQ(locks[0].taker, 10);
+  EXPECT_EQ(locks[0].device, "8:1");
+  EXPECT_EQ(locks[1].inode, 200);
+  EXPECT_EQ(locks[1].waiters, (std::vector<pid_t>{40, 30}));
 }
 
 TEST(ProcTest, DamagedTextGivesBoundedAnswers) {
@@ -82,7 +84,7 @@ TEST(ProcTest, DamagedTextGivesBoundedAnswers) {
     text.resize(random() % (text.size() + 1));
     EXPECT_LE(ParseStat(text).value_or(TaskStat()).name.size(), text.size());
     EXPECT_EQ(MountTable(text).FindById(777), nullptr);
-    EXPECT_EQ(FindLockHolder(text, 777, 777), std::nullopt);
+    EXPECT_LE(ParseFileLocks(text).size(), 5);
     EXPECT_EQ(FormatAddress(text), "");
   }
 }
