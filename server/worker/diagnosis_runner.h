@@ -29,6 +29,15 @@ class DiagnosisRunner {
                 const StuckRule::State& stuck_state, process::Depth depth,
                 Callback done);
 
+  // Like Diagnose with stacks, for when nobody is waiting for the answer. It
+  // may take its turn for minutes, and `done` is not called if it finds
+  // nothing.
+  void FollowUp(const std::shared_ptr<Attempt>& attempt,
+                const StuckRule::State& stuck_state, Callback done) {
+    Diagnose(attempt, stuck_state, process::Depth::kWithStacks,
+             std::move(done));
+  }
+
   // Gives a partial diagnosis for each request whose deadline has passed.
   void CompleteOverdue(pool::TimePoint now);
   pool::TimePoint next_deadline() const;

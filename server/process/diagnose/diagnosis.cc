@@ -56,7 +56,8 @@ std::string Summarize(const ProcessReport& process,
 
 }  // namespace
 
-Diagnosis DiagnoseTree(const Execution& execution, Depth /*depth*/) {
+Diagnosis DiagnoseTree(const Execution& execution,
+                       const DiagnosisAids& /*aids*/) {
   const std::optional<pid_t> helper = execution.helper_pid();
   InspectedTree tree = helper ? InspectTree(*helper) : InspectedTree();
   // If the command ended during the inspection, the helper may have started
@@ -96,7 +97,7 @@ Diagnosis DiagnoseTree(const Execution& execution, Depth /*depth*/) {
   return diagnosis;
 }
 
-Diagnosis DiagnoseThread(pid_t tid, Depth /*depth*/) {
+Diagnosis DiagnoseThread(pid_t tid, const DiagnosisAids& /*aids*/) {
   const pid_t pid = getpid();
   const std::optional<TaskStat> stat = ReadStat(ProcessFolder(pid));
   const std::optional<InspectedThread> inspected =

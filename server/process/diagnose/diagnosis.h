@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "server/process/diagnose/inspector.h"
+#include "server/process/diagnose/stack.h"
 #include "server/process/execution.h"
 
 namespace drover::process {
@@ -39,16 +40,28 @@ struct Diagnosis {
 // makes the job's own process do some work.
 enum class Depth { kWithoutStacks, kWithStacks };
 
+// What a diagnosis may use besides /proc.
+struct DiagnosisAids {
+  DiagnosisAids() = default;
+  DiagnosisAids(Depth) {}  // NOLINT(google-explicit-constructor)
+
+  // The ends of a command's output, in which a prompt may be found.
+  std::string last_stdout;
+  std::string last_stderr;
+  // If it is empty, the diagnosis has no stacks.
+  StackTaker take_stacks;
+};
+
 // Both functions may be called from any thread, and take a few milliseconds.
 // They never touch the file, mount or peer that the job waits on. But they read
 // /proc, which can block, so call them on a thread that is allowed to hang.
 
 // Diagnoses a command's tree, even while its spawn hangs. Before and after Run
 // there is no tree, so `processes` is empty and `summary` says so.
-Diagnosis DiagnoseTree(const Execution& execution, Depth depth);
+Diagnosis DiagnoseTree(const Execution& execution, const DiagnosisAids& aids);
 
 // Diagnoses the thread of this process whose gettid() is `tid`. The summary
 // reads like "thread 812 is waiting for 10.0.0.7:5432 to send".
-Diagnosis DiagnoseThread(pid_t tid, Depth depth);
+Diagnosis DiagnoseThread(pid_t tid, const DiagnosisAids& aids);
 
 }  // namespace drover::process
