@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -38,7 +39,7 @@ absl::Status ErrorForClients(const absl::Status& cause) {
 
 // Logs the events that matter to an operator, or all of them at the debug
 // level.
-void LogCommit(const Commit& commit) {
+void LogCommit(const Commit& commit, StuckLog& stuck_log) {
   for (const record::Worker& worker : commit.workers) {
     Log(LogLevel::kInfo, worker.gone() ? "worker left" : "worker joined",
         {{"worker", worker.name()}});
@@ -49,16 +50,12 @@ void LogCommit(const Commit& commit) {
   }
   const bool debug = IsLogged(LogLevel::kDebug);
   for (const record::Change& change : commit.changes) {
+    if (change.has_diagnosis()) stuck_log.Add(change, Instant::Now().steady);
     if (change.has_resource()) {
       const v1::ResourceEvent& event = change.resource();
       Log(event.quarantined() ? LogLevel::kWarn : LogLevel::kInfo,
           event.quarantined() ? "resource quarantined" : "quarantine lifted",
           {{"resource", event.name()}, {"why", event.message()}});
-    } else if (change.has_diagnosis()) {
-      Log(LogLevel::kWarn, "job stuck",
-          {{"job", change.job_id()},
-           {"attempt", change.attempt()},
-           {"why", change.diagnosis().summary()}});
     } else if (debug && !change.hidden()) {
       Log(LogLevel::kDebug, "job changed",
           {{"job", change.job_id()},
@@ -96,13 +93,23 @@ MasterStatistics Committer::Statistics() const {
   return statistics_;
 }
 
+std::vector<PendingStep> Committer::AwaitSteps() {
+  const auto has_work = [this]() DROVER_REQUIRES(mutex_) {
+    return !queue_.empty() || stopping_;
+  };
+  MutexLock lock(mutex_);
+  if (const std::optional<SteadyTime> due = stuck_log_.flush_time()) {
+    changed_.wait_until(lock, *due, has_work);
+    if (Instant::Now().steady >= *due) stuck_log_.Flush();
+  }
+  changed_.wait(lock, has_work);
+  return std::exchange(queue_, {});
+}
+
 void Committer::Run() {
   while (true) {
-    MutexLock lock(mutex_);
-    while (queue_.empty() && !stopping_) changed_.wait(lock);
-    if (queue_.empty()) return;
-    std::vector<PendingStep> steps = std::exchange(queue_, {});
-    lock.unlock();
+    std::vector<PendingStep> steps = AwaitSteps();
+    if (steps.empty()) return stuck_log_.Flush();
 
     std::vector<Commit*> commits;
     for (PendingStep& pending : steps) {
@@ -144,7 +151,7 @@ absl::Status Committer::SendEffects(std::vector<PendingStep>& steps,
                           ? absl::StatusOr<Reply>(std::move(reply))
                           : reply.status);
     }
-    LogCommit(pending.step.commit);
+    LogCommit(pending.step.commit, stuck_log_);
   }
   if (!commits.empty()) context_.commit_bus.Publish(commits, head_.last_change);
   return sent;

@@ -12,6 +12,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "client/base/mutex.h"
 #include "server/master/core/core_context.h"
+#include "server/master/core/stuck_log.h"
 
 namespace drover {
 
@@ -58,6 +59,9 @@ class Committer {
 
  private:
   void Run();
+  // Waits for steps, and returns all that are queued. It returns none once the
+  // committer is stopping. Meanwhile it flushes `stuck_log_` when that is due.
+  std::vector<PendingStep> AwaitSteps();
   absl::Status Write(std::span<Commit* const> commits);
   // Sends out the effects of durable steps. An error means that an assignment
   // could not be read. The calls are answered and the events published even so.
@@ -72,8 +76,10 @@ class Committer {
 
   CoreContext& context_;
   const RecoveryHooks hooks_;
-  // The store's head after the last write. Only the committer's thread uses it.
+  // Only the committer's thread uses these two. `head_` is the store's head
+  // after the last write.
   StoreHead head_;
+  StuckLog stuck_log_;
 
   mutable Mutex mutex_;
   std::condition_variable changed_;
