@@ -126,7 +126,12 @@ class ConfigReader {
 
   Keys PolicyKeys(PolicyChoices& choices) {
     return {{"stall_after", Into(choices.stall_after, DurationOf)},
-            {"stuck_after", Into(choices.stuck_after, DurationOf)},
+            {"stuck_after",
+             [&choices](Node node) -> absl::Status {
+               DROVER_ASSIGN_OR_RETURN(const std::string text,
+                                       TextOf(node, Option::Type::kDuration));
+               return SetStuckAfter(text, choices);
+             }},
             {"timeout", Into(choices.timeout, DurationOf)},
             {"retry_backoff", Into(choices.retry_backoff, DurationOf)},
             {"max_attempts", Into(choices.max_attempts, CountOf, kMaxAttempts)},

@@ -210,11 +210,9 @@ const auto kOptions = std::to_array<Option>({
        return Assign(s.catalog.defaults.stall_after, ParseDuration(t));
      },
      kMaster, true},
-    {"stuck_after", kDuration, "D",
-     "STUCK after running this long (default: off)",
-     [](Text t, Settings& s) {
-       return Assign(s.catalog.defaults.stuck_after, ParseDuration(t));
-     },
+    {"stuck_after", kDuration, "D|auto",
+     "STUCK after running this long, or once overdue (default: off)",
+     [](Text t, Settings& s) { return SetStuckAfter(t, s.catalog.defaults); },
      kMaster, true},
     {"kill_grace", kDuration, "D",
      "From SIGTERM to SIGKILL when a job is stopped (default: 5s)",
@@ -307,6 +305,20 @@ absl::StatusOr<std::filesystem::path> ParsePath(const std::string& text) {
         "begin with ~/");
   }
   return path;
+}
+
+absl::Status SetStuckAfter(const std::string& text, PolicyChoices& choices) {
+  // A flag replaces the file's choice, whichever of the two forms that has.
+  choices.stuck_after.reset();
+  choices.stuck_when_overdue.reset();
+  if (text == "auto") {
+    choices.stuck_when_overdue = true;
+    return absl::OkStatus();
+  }
+  const absl::Status status = Assign(choices.stuck_after, ParseDuration(text));
+  return status.ok()
+             ? status
+             : config::Invalid(absl::StrCat(status.message(), ", or auto"));
 }
 
 absl::Status AddMaster(const std::string& address, Settings& settings) {

@@ -107,12 +107,14 @@ struct Option {
 std::vector<const Option*> OptionsFor(Role role);
 
 // Expands a leading ~ in a path, and refuses a leading $. In this function and
-// the next two, an error's message is written to follow the setting's name.
+// the next three, an error's message is written to follow the setting's name.
 absl::StatusOr<std::filesystem::path> ParsePath(const std::string& text);
 
 absl::Status AddMaster(const std::string& address, Settings& settings);
 absl::Status AddLabel(const std::string& key, const std::string& value,
                       Settings& settings);
+// Takes a duration, or "auto" for a job that is stuck once it is overdue.
+absl::Status SetStuckAfter(const std::string& text, PolicyChoices& choices);
 
 // Checks the rules that involve more than one setting. An error about a value
 // from the file begins with "FILE:LINE:".
