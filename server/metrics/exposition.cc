@@ -131,6 +131,9 @@ void AddMaster(MasterStatistics master, Families& out) {
     AddCounts(queue, counts, /*finished=*/true, out);
   out.Counter("drover_jobs_stuck_total", "Times that a job was declared stuck.")
       .Add(counters.stuck);
+  out.Gauge("drover_jobs_overdue",
+            "Running jobs that have taken far longer than their kind does.")
+      .Add(gauges.overdue);
   out.Gauge("drover_oldest_waiting_seconds",
             "How long the longest-waiting job that is due has been so.")
       .Add(gauges.oldest_waiting);

@@ -36,6 +36,21 @@ tests:
               runbook: docs/alerts.md#droverjobskeepgettingstuck
       - {alertname: DroverJobsKeepGettingStuck, eval_time: 70m}
 
+  - name: a job that stays overdue, and one that ends late
+    interval: 1m
+    input_series:
+      - {series: 'drover_jobs_overdue{instance="a"}', values: 0 1x40}
+      - {series: 'drover_jobs_overdue{instance="b"}', values: 0 1x20 0x20}
+    alert_rule_test:
+      - {alertname: DroverJobsOverdue, eval_time: 30m}
+      - alertname: DroverJobsOverdue
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: "Jobs at a that run far longer than their kind: 1."
+              runbook: docs/alerts.md#droverjobsoverdue
+
   - name: limbo fills on one worker, and another has none
     interval: 1m
     input_series:

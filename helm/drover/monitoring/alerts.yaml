@@ -18,6 +18,15 @@ groups:
           summary: "Jobs of {{ $labels.instance }} got stuck 5 times or more in 30 minutes."
           runbook: docs/alerts.md#droverjobskeepgettingstuck
 
+      # A job in a busy loop makes progress, so it is never stuck.
+      - alert: DroverJobsOverdue
+        expr: drover_jobs_overdue > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs at {{ $labels.instance }} that run far longer than their kind: {{ $value }}."
+          runbook: docs/alerts.md#droverjobsoverdue
+
       - alert: DroverLimboNearCap
         expr: drover_limbo_threads / (drover_limbo_capacity > 0) >= 0.8
         for: 2m
