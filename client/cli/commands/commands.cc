@@ -11,9 +11,6 @@ int ReportError(const absl::Status& error, Console& console) {
     case absl::StatusCode::kNotFound:
       return kExitMisuse;
     case absl::StatusCode::kUnavailable:
-      console.Say(
-          "start a server with `droverd`, or name one with --server or "
-          "DROVER_SERVER");
       return kExitNoServer;
     case absl::StatusCode::kUnauthenticated:
       console.Say(

@@ -34,8 +34,12 @@ absl::StatusOr<client::Client> ConnectOnceStarted(
     auto client = client::Client::Connect(options);
     // Only a quick refusal is retried, because a server that hangs has started.
     const bool timed_out = Clock::now() - began > client::kConnectTimeout / 2;
-    if (!absl::IsUnavailable(client.status()) || timed_out || pauses-- == 0) {
-      return client;
+    if (!absl::IsUnavailable(client.status())) return client;
+    if (timed_out || pauses-- == 0) {
+      return absl::UnavailableError(absl::StrCat(
+          client.status().message(),
+          "; start a server with `droverd`, or name one with --server or "
+          "DROVER_SERVER"));
     }
     std::this_thread::sleep_for(kPause);
   }
