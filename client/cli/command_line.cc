@@ -58,8 +58,8 @@ void AddJobOptions(const OptionBinder& options, JobFlags& flags) {
       options.Group("If it hangs (D is like 500ms, 1h30m or 7d)");
   hangs.Text("--stall-after", "D", flags.stall_after,
              "STUCK after D without progress [5m; 0 is off]");
-  hangs.Text("--stuck-after", "D", flags.stuck_after,
-             "STUCK after running for D");
+  hangs.Text("--stuck-after", "D|auto", flags.stuck_after,
+             "STUCK after running for D, or once overdue");
   hangs.Repeated("--on-stuck", "ACTION", flags.on_stuck,
                  "detach [default], kill, or a task to run; repeatable");
   hangs.Text("--timeout", "D", flags.timeout, "Stop an attempt after D");

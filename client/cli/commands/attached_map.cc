@@ -278,9 +278,9 @@ void AttachedMap::DrawBar() {
   }
   MutexLock lock(mutex_);
   if (counts_.total() == 0) return;
-  std::string bar =
-      counts_.Bar(Clock::now() - start_, /*growing=*/input_.open(),
-                  SizeOfTerminal(STDERR_FILENO).columns - 1);
+  std::string bar = counts_.Bar(
+      Clock::now() - start_, /*growing=*/input_.open(),
+      SizeOfTerminal(STDERR_FILENO).columns - 1, owned_.monitor().TimeLeft());
   lock.unlock();
   console_.ShowProgress(std::move(bar));
 }

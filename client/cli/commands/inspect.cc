@@ -18,6 +18,7 @@
 #include "client/cli/output/json_writer.h"
 #include "client/cli/output/output_printer.h"
 #include "client/cli/output/text.h"
+#include "client/cli/output/why_view.h"
 
 namespace drover::cli {
 namespace {
@@ -151,21 +152,7 @@ absl::StatusOr<int> Why(const Invocation& invocation, Console& console) {
   DROVER_ASSIGN_OR_RETURN(const auto id, ParseId(invocation.ids.front()));
   DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
   DROVER_ASSIGN_OR_RETURN(const auto why, client.ExplainJob(id));
-  if (invocation.json) {
-    console.Out(JsonLine(why));
-    return kExitSuccess;
-  }
-
-  Lines lines = {Printable(why.summary())};
-  const v1::Diagnosis& diagnosis =
-      why.has_fresh_diagnosis() ? why.fresh_diagnosis() : why.job().diagnosis();
-  if (!why.has_fresh_diagnosis() &&
-      why.summary().find(diagnosis.summary()) == std::string::npos) {
-    lines.push_back("when it was last stuck: " +
-                    Printable(diagnosis.summary()));
-  }
-  console.Out(JoinLines(lines) +
-              JoinLines(DescribeDiagnosisDetails(diagnosis), "  "));
+  console.Out(invocation.json ? JsonLine(why) : JoinLines(RenderWhy(why)));
   return kExitSuccess;
 }
 

@@ -15,6 +15,11 @@ OwnedJobs::OwnedJobs(client::Client client, Console& console,
       console_(console),
       attachment_(std::make_shared<client::Attachment>(
           client_, std::span<const client::JobId>(), std::move(on_notice))),
+      monitor_(client_, console,
+               [this] {
+                 const MutexLock lock(mutex_);
+                 return std::vector(unfinished_.begin(), unfinished_.end());
+               }),
       interrupt_(
           [this](int signal) { OnInterrupt(signal); },
           "drover: the jobs have not been seen to end, and may still run\n",
@@ -100,7 +105,7 @@ void OwnedJobs::ExplainIfBlocked(client::JobId id,
                                  const std::stop_token& stop) const {
   if (!SleepUntil(client::Clock::now() + std::chrono::seconds(2), stop)) return;
   const auto job = client_.GetJob(id, stop);
-  if (!job.ok()) return;
+  if (!job.ok() || monitor_.HasExplained(*job)) return;
   constexpr std::array kUnexpectedReasons = {
       v1::Job::WORKER,       v1::Job::RESOURCE,    v1::Job::DEPENDENCY,
       v1::Job::PAUSED_QUEUE, v1::Job::QUEUE_LIMIT, v1::Job::ENCRYPTION_KEY};

@@ -13,6 +13,7 @@
 
 #include "client/base/mutex.h"
 #include "client/cli/commands/interrupt.h"
+#include "client/cli/commands/job_monitor.h"
 #include "client/cli/output/console.h"
 #include "drover/attachment.h"
 #include "drover/client.h"
@@ -34,6 +35,7 @@ class OwnedJobs {
   const std::shared_ptr<client::Attachment>& attachment() const {
     return attachment_;
   }
+  const JobMonitor& monitor() const { return monitor_; }
 
   // Calls `schedule`, and owns the jobs whose ids it returns. CancelAll waits
   // for that call, so that no job is left behind. After CancelAll, `schedule`
@@ -64,6 +66,7 @@ class OwnedJobs {
   // Jobs that finished before Schedule learned their ids.
   std::set<client::JobId> finished_early_ DROVER_GUARDED_BY(mutex_);
   const std::shared_ptr<client::Attachment> attachment_;
+  JobMonitor monitor_;
   // Runs ExplainIfBlocked for the first job.
   std::jthread explainer_ DROVER_GUARDED_BY(schedule_mutex_);
   // Set by the destructor, when the subcommand has written all of its output.

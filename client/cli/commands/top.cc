@@ -16,6 +16,7 @@
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/connect.h"
 #include "client/cli/commands/interrupt.h"
+#include "client/cli/commands/stuck_jobs.h"
 #include "client/cli/output/json_writer.h"
 #include "client/cli/output/text.h"
 #include "client/cli/output/top_view.h"
@@ -26,35 +27,19 @@ namespace {
 constexpr std::chrono::seconds kRefresh{1};
 // The longest time before a new snapshot or a resized terminal is drawn.
 constexpr int kRedrawMilliseconds = 100;
-constexpr size_t kMaxDiagnoses = 100;
 constexpr char kControlC = 3;
 constexpr char kControlZ = 26;
 
 absl::StatusOr<TopData> ListEverything(const client::Client& client,
+                                       StuckJobCache& stuck,
                                        const std::stop_token& stop) {
   TopData snapshot;
   DROVER_ASSIGN_OR_RETURN(snapshot.workers, client.ListWorkers(stop));
   DROVER_ASSIGN_OR_RETURN(snapshot.queues, client.ListQueues(stop));
   DROVER_ASSIGN_OR_RETURN(snapshot.resources, client.ListResources(stop));
   DROVER_ASSIGN_OR_RETURN(snapshot.feeds, client.ListFeeds(stop));
-
-  std::vector<client::JobId> ids;
-  for (const v1::Worker& worker : snapshot.workers.workers()) {
-    for (const auto* slots : {&worker.slots(), &worker.limbo()}) {
-      for (const v1::Slot& slot : *slots) {
-        if (slot.stuck() && ids.size() < kMaxDiagnoses) {
-          ids.push_back(slot.job_id());
-        }
-      }
-    }
-  }
-  DROVER_RETURN_IF_ERROR(client.BatchGetJobs(
-      ids,
-      [&snapshot](const v1::Job& job) {
-        if (job.has_diagnosis()) snapshot.stuck.push_back(job);
-        return true;
-      },
-      stop));
+  DROVER_ASSIGN_OR_RETURN(snapshot.stuck,
+                          stuck.Refresh(client, snapshot.workers, stop));
   return snapshot;
 }
 
@@ -62,13 +47,14 @@ absl::StatusOr<TopData> ListEverything(const client::Client& client,
 // problem with its store. The listing calls may hang for as long as the store
 // does.
 absl::StatusOr<TopData> ListUnlessStoreHangs(const client::Client& client,
+                                             StuckJobCache& stuck,
                                              const std::stop_token& stop) {
   // This is longer than the 2 seconds by which a silent worker delays a call.
   constexpr std::chrono::seconds kTimeToList{3};
   std::stop_source listing;
   const std::stop_callback pass_on(stop, [&] { listing.request_stop(); });
   auto listed = std::async(std::launch::async, [&] {
-    return ListEverything(client, listing.get_token());
+    return ListEverything(client, stuck, listing.get_token());
   });
   while (listed.wait_for(kTimeToList) == std::future_status::timeout) {
     const auto server = client.GetServerStatus(stop);
@@ -78,8 +64,9 @@ absl::StatusOr<TopData> ListUnlessStoreHangs(const client::Client& client,
 }
 
 absl::StatusOr<TopData> TakeSnapshot(const client::Client& client,
+                                     StuckJobCache& stuck,
                                      const std::stop_token& stop) {
-  absl::StatusOr<TopData> snapshot = ListUnlessStoreHangs(client, stop);
+  absl::StatusOr<TopData> snapshot = ListUnlessStoreHangs(client, stuck, stop);
   DROVER_ASSIGN_OR_RETURN(auto server, client.GetServerStatus(stop));
   if (!snapshot.ok() && !server.store_problem().empty())
     snapshot = TopData{.only_server = true};
@@ -155,11 +142,11 @@ class AlternateScreen {
 // work while the server is slow.
 class TopPoller {
  public:
-  TopPoller(const client::Client& client, TopData first)
+  TopPoller(const client::Client& client, StuckJobCache& stuck, TopData first)
       : snapshot_(std::move(first)),
-        thread_([this, &client](const std::stop_token& stop) {
+        thread_([this, &client, &stuck](const std::stop_token& stop) {
           while (SleepUntil(client::Clock::now() + kRefresh, stop)) {
-            absl::StatusOr<TopData> fresh = TakeSnapshot(client, stop);
+            absl::StatusOr<TopData> fresh = TakeSnapshot(client, stuck, stop);
             const MutexLock lock(mutex_);
             status_ = fresh.status();
             if (fresh.ok()) snapshot_ = *std::move(fresh);
@@ -184,8 +171,9 @@ class TopPoller {
   std::jthread thread_;
 };
 
-void ShowLive(const client::Client& client, TopData first, Console& console) {
-  TopPoller poller(client, std::move(first));
+void ShowLive(const client::Client& client, StuckJobCache& stuck, TopData first,
+              Console& console) {
+  TopPoller poller(client, stuck, std::move(first));
   AlternateScreen screen(console);
   const InterruptHandler interrupt(
       [&screen](int /*signal*/) { screen.Leave(); }, /*give_up_message=*/"");
@@ -207,7 +195,8 @@ void ShowLive(const client::Client& client, TopData first, Console& console) {
 absl::StatusOr<int> Top(const Invocation& invocation, Console& console) {
   DROVER_ASSIGN_OR_RETURN(const auto client,
                           Connect(invocation, console, Patience::kNone));
-  DROVER_ASSIGN_OR_RETURN(auto snapshot, TakeSnapshot(client, {}));
+  StuckJobCache stuck;
+  DROVER_ASSIGN_OR_RETURN(auto snapshot, TakeSnapshot(client, stuck, {}));
   if (invocation.json) {
     if (snapshot.only_server)
       return absl::UnavailableError(snapshot.server.store_problem());
@@ -215,7 +204,7 @@ absl::StatusOr<int> Top(const Invocation& invocation, Console& console) {
                 JsonLine(snapshot.resources) + JsonLine(snapshot.feeds) +
                 JsonLine(snapshot.server));
   } else if (console.out_is_terminal()) {
-    ShowLive(client, std::move(snapshot), console);
+    ShowLive(client, stuck, std::move(snapshot), console);
   } else {
     console.Out(
         JoinLines(RenderTop(snapshot, std::string::npos, std::string::npos)));

@@ -19,6 +19,7 @@
 #include "client/cli/commands/call_deadline.h"
 #include "client/cli/commands/commands.h"
 #include "client/cli/commands/connect.h"
+#include "client/cli/commands/job_monitor.h"
 #include "client/cli/commands/unknown_names.h"
 #include "client/cli/input/values.h"
 #include "client/cli/output/describe.h"
@@ -146,6 +147,13 @@ class WaitReporter {
   // The time of the last diagnosis that was reported for each job, so that none
   // is reported twice.
   std::map<JobId, std::string> reported_ DROVER_GUARDED_BY(mutex_);
+  // Without a progress bar, jobs that finish stay in this set.
+  std::set<JobId> unfinished_ DROVER_GUARDED_BY(mutex_);
+  JobMonitor monitor_{client_, console_, [this] {
+                        const MutexLock lock(mutex_);
+                        return std::vector(unfinished_.begin(),
+                                           unfinished_.end());
+                      }};
 };
 
 void WaitReporter::Follow(const std::vector<JobId>& ids, int64_t completed,
@@ -162,32 +170,34 @@ void WaitReporter::Follow(const std::vector<JobId>& ids, int64_t completed,
       client_.WaitForAll(ids, {.timeout = std::chrono::seconds(0)}, stop);
   if (!snapshot.ok()) return;
 
-  std::set<JobId> unfinished;
   Statuses stuck;
   MutexLock lock(mutex_);
+  unfinished_.clear();
   counts_ = JobCounts();
   counts_.AddUnfinished(snapshot->jobs_size());
   counts_.AddCompleted(completed);
   for (const v1::JobStatus& job : snapshot->jobs()) {
     counts_.Update(job.id(), job.state());
-    if (!HasFinished(job)) unfinished.insert(unfinished.end(), job.id());
+    if (!HasFinished(job)) unfinished_.insert(unfinished_.end(), job.id());
     if (job.state() == v1::Job::STUCK) stuck.push_back(job);
   }
+  request.mutable_job_ids()->Add(unfinished_.begin(), unfinished_.end());
   lock.unlock();
-  if (unfinished.empty() || !ReportStuckAndFailed(stuck, stop).ok()) return;
+  if (request.job_ids().empty() || !ReportStuckAndFailed(stuck, stop).ok())
+    return;
 
-  request.mutable_job_ids()->Add(unfinished.begin(), unfinished.end());
   if (!console_.shows_progress()) {
     request.mutable_filter()->add_states(v1::Job::STUCK);
   }
   const auto on_events = [&](const v1::WatchResponse& response) {
     for (const v1::Event& event : response.events()) {
       const JobId id = event.job_id();
-      if (!unfinished.contains(id)) continue;
-      if (client::IsFinished(event.state())) unfinished.erase(id);
-      if (event.state() == v1::Job::STUCK) ReportStuck(id, event.diagnosis());
-      const MutexLock relock(mutex_);
+      MutexLock relock(mutex_);
+      if (!unfinished_.contains(id)) continue;
+      if (client::IsFinished(event.state())) unfinished_.erase(id);
       counts_.Update(id, event.state());
+      relock.unlock();
+      if (event.state() == v1::Job::STUCK) ReportStuck(id, event.diagnosis());
     }
     return true;
   };
@@ -239,7 +249,8 @@ void WaitReporter::DrawBar() {
   MutexLock lock(mutex_);
   if (counts_.total() == 0) return;
   std::string bar = counts_.Bar(Clock::now() - start_, /*growing=*/false,
-                                SizeOfTerminal(STDERR_FILENO).columns - 1);
+                                SizeOfTerminal(STDERR_FILENO).columns - 1,
+                                monitor_.TimeLeft());
   lock.unlock();
   console_.ShowProgress(std::move(bar));
 }

@@ -313,14 +313,33 @@ class MessageFiller {
   }
 };
 
+// Rewrites "stuck_after": "auto", which reads as the option does, to the field
+// that it stands for.
+absl::Status RewriteStuckAfterAuto(pb::Struct& job) {
+  auto& fields = *job.mutable_fields();
+  for (const std::string name : {"stuck_after", "stuckAfter"}) {
+    const auto field = fields.find(name);
+    if (field == fields.end() || field->second.string_value() != "auto")
+      continue;
+    if (fields.contains("stuck_when_overdue")) {
+      return absl::InvalidArgumentError(
+          "give stuck_after or stuck_when_overdue, not both");
+    }
+    fields.erase(field);
+    fields["stuck_when_overdue"].set_bool_value(true);
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<v1::JobSpec> JobFileReader::Read(const Line& line) {
-  const absl::StatusOr<pb::Struct> object = ParseJsonObject(line.text);
+  absl::StatusOr<pb::Struct> object = ParseJsonObject(line.text);
   v1::JobSpec job;
   MessageFiller filler;
-  const absl::Status status =
-      object.ok() ? filler.Fill(*object, "", job) : object.status();
+  absl::Status status =
+      object.ok() ? RewriteStuckAfterAuto(*object) : object.status();
+  if (status.ok()) status = filler.Fill(*object, "", job);
   if (!status.ok()) return LineError(line.number, status.message());
   // A \b or \f in an argument is nearly always part of a regular expression or
   // a Windows path, and not the control character that it is in JSON.

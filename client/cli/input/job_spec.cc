@@ -103,7 +103,11 @@ absl::Status ParseTimeFlags(const JobFlags& flags, v1::JobSpec& spec) {
     if (duration.ok()) *(spec.*field)() = ToProto(*duration);
   };
   using Spec = v1::JobSpec;
-  set("--stuck-after", flags.stuck_after, &Spec::mutable_stuck_after);
+  if (flags.stuck_after == "auto") {
+    spec.set_stuck_when_overdue(true);
+  } else {
+    set("--stuck-after", flags.stuck_after, &Spec::mutable_stuck_after);
+  }
   set("--stall-after", flags.stall_after, &Spec::mutable_stall_after);
   set("--timeout", flags.timeout, &Spec::mutable_timeout);
   set("--retry-backoff", flags.retry_backoff, &Spec::mutable_retry_backoff);

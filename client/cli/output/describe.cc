@@ -7,8 +7,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "absl/time/time.h"
+#include "client/base/hang_cause.h"
 #include "client/base/local_zone.h"
 #include "client/base/time.h"
 
@@ -50,6 +51,7 @@ std::string DescribePolicy(const v1::JobSpec& spec) {
     if (set) parts.push_back(StrCat(name, " ", FormatDuration(duration)));
   };
   add("stuck after", spec.has_stuck_after(), spec.stuck_after());
+  if (spec.stuck_when_overdue()) parts.emplace_back("stuck when overdue");
   add("stall after", spec.has_stall_after(), spec.stall_after());
   add("timeout", spec.has_timeout(), spec.timeout());
   add("retry backoff", spec.has_retry_backoff(), spec.retry_backoff());
@@ -103,25 +105,6 @@ std::string DescribeAttempt(const v1::Attempt& attempt) {
   return text;
 }
 
-std::string DescribeThread(const v1::Diagnosis::Thread& thread) {
-  std::vector<std::string> facts = {"state " + thread.state()};
-  for (const std::string& fact :
-       {thread.system_call(), thread.wait_channel()}) {
-    if (!fact.empty()) facts.push_back(fact);
-  }
-  return StrCat(thread.activity(), thread.activity().empty() ? "[" : " [",
-                absl::StrJoin(facts, ", "), "]");
-}
-
-void AddLastOutput(const char* name, absl::string_view bytes, Lines& lines) {
-  if (bytes.empty()) return;
-  absl::ConsumeSuffix(&bytes, "\n");
-  lines.push_back(StrCat("last ", name, ":"));
-  for (const absl::string_view line : absl::StrSplit(bytes, '\n')) {
-    lines.push_back("  " + Printable({line.data(), line.size()}));
-  }
-}
-
 std::string DescribeProgress(const v1::Progress& progress) {
   std::string note = Printable(progress.note());
   if (!progress.has_fraction()) return note;
@@ -131,6 +114,12 @@ std::string DescribeProgress(const v1::Progress& progress) {
 
 Row SlotRow(const v1::Slot& slot, std::string label) {
   std::string activity = slot.stuck() ? "STUCK " : "";
+  if (!slot.stuck() && slot.estimate().overdue()) {
+    activity = "OVERDUE ";
+  } else if (!slot.stuck() && slot.estimate().has_time_left()) {
+    activity =
+        StrCat("(", FormatDuration(slot.estimate().time_left()), " left) ");
+  }
   if (slot.has_progress()) {
     StrAppend(&activity, "(", DescribeProgress(slot.progress()), ") ");
   }
@@ -204,34 +193,31 @@ std::optional<std::string> DescribeKilledLeftovers(int64_t id,
                 absl::StrJoin(result.killed_leftovers(), ", "));
 }
 
-Lines DescribeDiagnosisDetails(const v1::Diagnosis& diagnosis) {
-  Lines lines;
-  std::map<int32_t, std::string> indents;
-  for (const auto& process : diagnosis.processes()) {
-    const auto parent = indents.find(process.parent_pid());
-    const std::string indent =
-        parent == indents.end() ? "" : parent->second + "  ";
-    indents[process.pid()] = indent;
-    const std::string title =
-        StrCat(indent, process.name(), " (pid ", process.pid(), ")");
-    if (process.threads_size() == 1) {
-      lines.push_back(
-          Printable(title + " " + DescribeThread(process.threads(0))));
-      continue;
-    }
-    lines.push_back(Printable(title));
-    for (const auto& thread : process.threads()) {
-      lines.push_back(
-          Printable(StrCat(indent, "  - thread ", thread.tid(), " (",
-                           thread.name(), ") ", DescribeThread(thread))));
-    }
+std::string DescribeUsualTime(const v1::Estimate& estimate) {
+  std::string kind = estimate.kind();
+  absl::string_view name = estimate.kind();
+  // A queue's name may have a slash, but a program's name has none.
+  if (absl::ConsumePrefix(&name, "task:")) {
+    kind = StrCat("task ", name);
+  } else if (absl::ConsumePrefix(&name, "program:")) {
+    const size_t slash = name.rfind('/');
+    const absl::string_view queue = name.substr(0, slash);
+    kind = std::string(name.substr(slash + 1));
+    if (queue != "default") StrAppend(&kind, " in queue ", queue);
   }
-  if (diagnosis.truncated())
-    lines.emplace_back(
-        "(cut to size: there are more processes, threads or text than this)");
-  AddLastOutput("stdout", diagnosis.last_stdout(), lines);
-  AddLastOutput("stderr", diagnosis.last_stderr(), lines);
-  return lines;
+  return StrCat(Printable(kind), " usually takes ",
+                FormatDuration(estimate.usual_run_time()));
+}
+
+std::string DescribeEstimate(const v1::Job& job) {
+  if (!job.has_estimate()) return "";
+  const v1::Estimate& estimate = job.estimate();
+  std::string usual = DescribeUsualTime(estimate);
+  if (estimate.overdue()) return "OVERDUE; " + usual;
+  // A stuck job may never finish.
+  if (!estimate.has_time_left() || job.state() == v1::Job::STUCK) return usual;
+  return StrCat("about ", FormatDuration(estimate.time_left()), " left; ",
+                usual);
 }
 
 Lines DescribeJob(const v1::Job& job) {
@@ -247,10 +233,12 @@ Lines DescribeJob(const v1::Job& job) {
                       FormatDate(job.update_time())));
   add("waits for", job.waiting_detail());
   add("progress", DescribeProgress(job.progress()));
+  add("estimate", DescribeEstimate(job));
   if (job.has_failure()) add("failure", DescribeFailure(job.failure()));
   add(job.state() == v1::Job::STUCK ? "stuck" : "was stuck",
       job.diagnosis().summary());
   if (job.state() == v1::Job::STUCK) {
+    add("cause", DescribeHangCause(job.diagnosis()));
     add("retry",
         "a stuck job is never retried, unless its timeout ends it; `drover "
         "reschedule` runs it again");
@@ -322,12 +310,14 @@ Lines SlotTable(const v1::Worker& worker) {
 }
 
 Lines QueueTable(const v1::ListQueuesResponse& queues) {
-  std::vector<Row> rows = {
-      {"QUEUE", "STUCK", "RUNNING", "WAITING", "OLDEST", "LIMIT", "STATE"}};
+  std::vector<Row> rows = {{"QUEUE", "STUCK", "RUNNING", "OVERDUE", "WAITING",
+                            "OLDEST", "LEFT", "LIMIT", "STATE"}};
   for (const v1::Queue& queue : queues.queues()) {
     rows.push_back(
         {queue.name(), StrCat(queue.stuck()), StrCat(queue.started()),
-         StrCat(queue.accepted()), FormatDuration(queue.oldest_waiting()),
+         StrCat(queue.overdue()), StrCat(queue.accepted()),
+         FormatDuration(queue.oldest_waiting()),
+         queue.has_time_left() ? FormatDuration(queue.time_left()) : "-",
          DashIfZero(queue.limit()), queue.paused() ? "PAUSED" : "ok"});
   }
   return Tabulate(std::move(rows));
@@ -369,7 +359,7 @@ std::string DescribeQuarantine(const v1::Resource::Quarantine& quarantine) {
 
 Lines ResourceTable(const v1::ListResourcesResponse& resources) {
   std::vector<Row> rows = {
-      {"RESOURCE", "LIMIT", "RUNNING", "STUCK", "WAITING", "STATE"}};
+      {"RESOURCE", "LIMIT", "RUNNING", "STUCK", "WAITING", "ORIGIN", "STATE"}};
   for (const v1::Resource& resource : resources.resources()) {
     std::vector<std::string> states;
     for (const auto& quarantine : resource.quarantines()) {
@@ -378,6 +368,7 @@ Lines ResourceTable(const v1::ListResourcesResponse& resources) {
     rows.push_back({resource.name(), DashIfZero(resource.limit()),
                     StrCat(resource.running()), StrCat(resource.stuck()),
                     StrCat(resource.waiting()),
+                    resource.automatic() ? "automatic" : "named",
                     states.empty() ? "ok" : absl::StrJoin(states, "; ")});
   }
   return Tabulate(std::move(rows));

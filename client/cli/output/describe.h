@@ -27,9 +27,12 @@ std::string DescribeJobProblem(int64_t id, v1::Job::State state,
 std::optional<std::string> DescribeKilledLeftovers(int64_t id,
                                                    const v1::Result& result);
 
-// Returns a diagnosis's process tree and the job's last output. The caller
-// prints the summary.
-Lines DescribeDiagnosisDetails(const v1::Diagnosis& diagnosis);
+// For example, "gzip in queue logs usually takes 2s".
+std::string DescribeUsualTime(const v1::Estimate& estimate);
+// Adds whether the job is overdue, or how long it has left. Returns "" if the
+// job has no estimate.
+std::string DescribeEstimate(const v1::Job& job);
+
 // Returns what `drover show` prints.
 Lines DescribeJob(const v1::Job& job);
 

@@ -27,8 +27,9 @@ void JobCounts::Update(int64_t id, v1::Job::State state) {
   if (state == v1::Job::CANCELLED) ++cancelled_;
 }
 
-std::string JobCounts::Bar(std::chrono::nanoseconds elapsed, bool growing,
-                           size_t width) const {
+std::string JobCounts::Bar(
+    std::chrono::nanoseconds elapsed, bool growing, size_t width,
+    std::optional<std::chrono::nanoseconds> time_left) const {
   using std::chrono::seconds;
   constexpr size_t kFewestCells = 5;
   constexpr size_t kMostCells = 30;
@@ -43,12 +44,13 @@ std::string JobCounts::Bar(std::chrono::nanoseconds elapsed, bool growing,
   AddCount("  ", cancelled_, "cancelled", text);
   const auto spent = std::chrono::floor<seconds>(elapsed);
   absl::StrAppend(&text, "  ", FormatDuration(spent));
+  std::optional<std::chrono::duration<double>> left = time_left;
+  if (!left && done > 0 && spent > seconds(1))
+    left = spent * ((1 - done) / done);
   // There is no estimate while a job is stuck, as that job may never finish.
-  if (!growing && stuck_.empty() && done > 0 && spent > seconds(1)) {
-    const auto left = std::chrono::ceil<seconds>(spent * ((1 - done) / done));
-    if (left < std::chrono::years(1)) {
-      absl::StrAppend(&text, ", ", FormatDuration(left), " left");
-    }
+  if (!growing && stuck_.empty() && left && *left < std::chrono::years(1)) {
+    absl::StrAppend(&text, ", ",
+                    FormatDuration(std::chrono::ceil<seconds>(*left)), " left");
   }
   if (width < text.size() + kFrame + kFewestCells) return Clip(text, width);
   const size_t cells = std::min(kMostCells, width - text.size() - kFrame);

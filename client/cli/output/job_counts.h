@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <string>
 
@@ -30,9 +31,10 @@ class JobCounts {
 
   // Returns a progress bar of at most `width` columns, such as "[#####-----]
   // 50/100  2 failed  12s, 12s left". `growing` means that more jobs may be
-  // added, so the bar gives no estimate of the time left.
-  std::string Bar(std::chrono::nanoseconds elapsed, bool growing,
-                  size_t width) const;
+  // added, so the bar gives no estimate of the time left. `time_left` is the
+  // server's estimate. Without it, the bar goes by the pace so far.
+  std::string Bar(std::chrono::nanoseconds elapsed, bool growing, size_t width,
+                  std::optional<std::chrono::nanoseconds> time_left = {}) const;
   // For example, "100 jobs in 24s: 98 completed, 2 failed".
   std::string Summary(std::chrono::nanoseconds elapsed) const;
 

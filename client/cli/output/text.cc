@@ -63,6 +63,16 @@ std::string Count(int64_t number, const char* noun) {
   return std::to_string(number) + " " + noun + (number == 1 ? "" : "s");
 }
 
+std::string JoinFirst(const std::vector<std::string>& words, size_t most,
+                      const char* separator) {
+  std::string text;
+  for (size_t i = 0; i < words.size() && i <= most; ++i) {
+    if (i > 0) text += separator;
+    text += i < most ? words[i] : "...";
+  }
+  return text;
+}
+
 size_t Width(std::string_view text) {
   return u8_width(Bytes(text), text.size(), "UTF-8");
 }

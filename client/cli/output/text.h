@@ -19,6 +19,10 @@ std::string Count(int64_t number, const char* noun);
 // Lines of text, without their newlines.
 using Lines = std::vector<std::string>;
 
+// Joins the first `most` words, and "..." if there are more.
+std::string JoinFirst(const std::vector<std::string>& words, size_t most,
+                      const char* separator);
+
 // Width, Clip and Wrap take text from Printable, and count in terminal columns.
 
 size_t Width(std::string_view text);

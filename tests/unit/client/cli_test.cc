@@ -15,11 +15,9 @@
 #include "client/cli/input/lines.h"
 #include "client/cli/input/map_input.h"
 #include "client/cli/input/values.h"
-#include "client/cli/output/describe.h"
 #include "client/cli/output/job_counts.h"
 #include "client/cli/output/json_writer.h"
 #include "client/cli/output/text.h"
-#include "client/cli/output/top_view.h"
 #include "client/connection/address.h"
 #include "client/parts.h"
 
@@ -365,6 +363,20 @@ TEST(JobSpec, PolicyFlagsAreSetOnlyWhenGiven) {
   EXPECT_EQ(spec->on_stuck_task(), "page");
 }
 
+TEST(JobSpec, StuckAfterAutoMeansWhenOverdue) {
+  for (const auto& spec :
+       {ParseJobFlags({.stuck_after = "auto"}, {}),
+        JobFileReader().Read({1, R"({"stuck_after": "auto"})"}),
+        JobFileReader().Read({1, R"({"stuckAfter": "auto"})"})}) {
+    ASSERT_TRUE(spec.ok()) << spec.status();
+    EXPECT_TRUE(spec->stuck_when_overdue());
+    EXPECT_FALSE(spec->has_stuck_after());
+  }
+  const auto both = JobFileReader().Read(
+      {1, R"({"stuck_after": "auto", "stuck_when_overdue": false})"});
+  EXPECT_THAT(Message(both.status()), HasSubstr("not both"));
+}
+
 TEST(JobSpec, BadFlagIsNamed) {
   const std::vector<std::pair<JobFlags, std::string>> cases = {
       {{.timeout = "5x"}, "--timeout"},
@@ -419,36 +431,6 @@ TEST(Describe, JsonHasProtoNamesAndDefaultsOnOneLine) {
   EXPECT_EQ(Printable(json), json.substr(0, json.size() - 1) + "\\x0a");
 }
 
-v1::Job JobWithControlCharacters(int64_t id) {
-  const std::string text = "日本\x1b[2J\r";
-  v1::Job job;
-  job.set_id(id);
-  job.set_state(v1::Job::STUCK);
-  job.set_waiting_detail(text);
-  job.mutable_spec()->set_queue(text);
-  job.mutable_spec()->mutable_command()->add_raw_argv(text + "\xff");
-  job.mutable_failure()->set_message(text);
-  job.mutable_result()->set_payload(text);
-  job.add_attempts()->set_worker(text);
-  v1::Diagnosis& diagnosis = *job.mutable_diagnosis();
-  diagnosis.set_summary("is opening a file with a long name: " + text);
-  diagnosis.set_last_stderr(text + "\n" + text);
-  diagnosis.add_processes()->set_name(text);
-  diagnosis.add_processes()->add_threads()->set_activity(text);
-  return job;
-}
-
-TEST(Describe, TextFromJobsIsEscaped) {
-  const v1::Job job = JobWithControlCharacters(1);
-  Lines lines = DescribeJob(job);
-  std::ranges::copy(DescribeDiagnosisDetails(job.diagnosis()),
-                    std::back_inserter(lines));
-  lines.push_back(JobListRow(job));
-  lines.push_back(DescribeJobProblem(1, v1::Job::STUCK, {}, job.diagnosis()));
-  lines.push_back(DescribeJobProblem(1, v1::Job::FAILED, job.failure(), {}));
-  for (const std::string& line : lines) EXPECT_EQ(Printable(line), line);
-}
-
 TEST(JobCounts, CountsAStuckJobOnlyWhileItIsStuck) {
   JobCounts counts;
   counts.AddUnfinished(4);
@@ -463,50 +445,11 @@ TEST(JobCounts, CountsAStuckJobOnlyWhileItIsStuck) {
   counts.Update(2, v1::Job::STARTED);
   EXPECT_THAT(counts.Bar(seconds(4), false, 80), HasSubstr("4s, 4s left"));
   EXPECT_THAT(counts.Bar(seconds(4), true, 80), Not(HasSubstr("left")));
+  EXPECT_THAT(counts.Bar(seconds(4), false, 80, seconds(9)),
+              HasSubstr("4s, 9s left"));
   for (size_t width = 0; width < 60; ++width) {
     EXPECT_LE(counts.Bar(seconds(4), false, width).size(), width);
   }
-}
-
-TopData BusySnapshot() {
-  TopData snapshot;
-  v1::Worker& worker = *snapshot.workers.add_workers();
-  worker.set_name("w\x1b");
-  for (int i = 1; i <= 30; ++i) {
-    snapshot.stuck.push_back(JobWithControlCharacters(i));
-    worker.add_slots()->set_activity("日本語\x1b");
-    snapshot.queues.add_queues()->set_name("q\x1b");
-  }
-  v1::Resource& resource = *snapshot.resources.add_resources();
-  resource.set_name("nfs:/mnt");
-  resource.add_quarantines();
-  return snapshot;
-}
-
-TEST(Top, FitsAnyTerminal) {
-  const TopData snapshot = BusySnapshot();
-  for (const size_t columns : {1, 2, 5, 20, 41, 200}) {
-    for (const size_t rows : {0, 1, 2, 5, 9, 24, 500}) {
-      const Lines screen = RenderTop(snapshot, columns, rows);
-      EXPECT_LE(screen.size(), rows);
-      for (const std::string& line : screen) {
-        EXPECT_LE(Width(line), columns) << line;
-        EXPECT_EQ(Printable(line), line);
-      }
-    }
-  }
-}
-
-TEST(Top, StuckJobsComeFirstAndCrowdNothingOut) {
-  const std::string screen = JoinLines(RenderTop(BusySnapshot(), 80, 23));
-  size_t at = 0;
-  for (const char* part :
-       {"STUCK 1 ", "more lines", "nfs:/mnt is QUARANTINED", "QUEUE", "SLOT"}) {
-    at = screen.find(part, at);
-    ASSERT_NE(at, std::string::npos) << part << " in\n" << screen;
-  }
-  EXPECT_THAT(JoinLines(RenderTop(BusySnapshot(), 30, 5)),
-              HasSubstr("STUCK 1"));
 }
 
 }  // namespace

@@ -1,0 +1,26 @@
+// Lays out the processes, threads and stacks of a diagnosis as printable lines.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "client/cli/output/text.h"
+#include "drover/v1/diagnosis.pb.h"
+
+namespace drover::cli {
+
+// Returns the process tree. The threads of the chain each get a line. Other
+// threads, and childless processes, share a line if they wait in the same way.
+Lines ProcessTree(const v1::Diagnosis& diagnosis);
+
+struct StackView {
+  // Whose stack it is: "python3 (pid 7, thread 9)".
+  std::string owner;
+  Lines frames;
+};
+
+// Returns the stacks that explain the hang, at most 4. The one nearest to the
+// end of the chain comes first.
+std::vector<StackView> StacksThatMatter(const v1::Diagnosis& diagnosis);
+
+}  // namespace drover::cli
