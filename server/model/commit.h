@@ -72,6 +72,8 @@ struct Commit {
   std::vector<record::Worker> workers;
   // A resource whose record has no hang counts (`gates`) is deleted.
   std::vector<record::Resource> resources;
+  // A kind whose record has no run times is deleted.
+  std::vector<record::RunTimes> run_times;
   std::vector<OutputChunk> output;
   // The queues that were paused (true) or resumed (false), in order.
   std::vector<std::pair<std::string, bool>> pauses;
@@ -85,7 +87,7 @@ struct Commit {
 
   bool empty() const {
     return batches.empty() && changes.empty() && workers.empty() &&
-           resources.empty() && output.empty() && pauses.empty() &&
+           resources.empty() && run_times.empty() && output.empty() && pauses.empty() &&
            saved_states.empty();
   }
 };
@@ -112,6 +114,7 @@ struct RecoveredState {
   // restart. The built-in workers among `workers` are then still alive, and
   // will reconnect.
   bool same_process = false;
+  std::vector<record::RunTimes> run_times;
 };
 
 // The fields of a stored job that the scheduler needs.

@@ -1,5 +1,6 @@
 #include "server/model/job_class.h"
 
+#include "server/model/job_kind.h"
 #include "server/model/spec.h"
 
 namespace drover {
@@ -39,6 +40,10 @@ void Overlay(const v1::JobSpec& spec, JobClass& job_class) {
     choices.keep_output_bytes = spec.keep_output_bytes();
 }
 
+bool HasProgram(const v1::Command& command) {
+  return !command.argv().empty() || !command.raw_argv().empty();
+}
+
 bool WritesToFile(const v1::Command& command) {
   return !command.stdout_file().empty() || !command.raw_stdout_file().empty() ||
          !command.stderr_file().empty() || !command.raw_stderr_file().empty();
@@ -64,9 +69,10 @@ size_t JobClass::Bytes() const {
   // This is the rough overhead of one resource or label.
   constexpr size_t kEntryBytes = 96;
   size_t bytes = sizeof(JobClass) + queue.size() + task.size() +
-                 attachment.size() +
+                 attachment.size() + program.size() +
                  (choices.on_stuck_task ? choices.on_stuck_task->size() : 0);
   for (const std::string& name : resources) bytes += kEntryBytes + name.size();
+  for (const std::string& name : suspects) bytes += kEntryBytes + name.size();
   for (const auto& [key, value] : worker_labels)
     bytes += kEntryBytes + key.size() + value.size();
   return bytes;
@@ -88,6 +94,9 @@ JobClass JobClassOf(const v1::JobSpec& spec, const v1::JobSpec& defaults) {
   if (job_class.task.empty()) {
     if (WritesToFile(spec.command()) || WritesToFile(defaults.command()))
       job_class.needs_managed_streams = true;
+    const v1::Command& command =
+        (HasProgram(spec.command()) ? spec : defaults).command();
+    if (HasProgram(command)) job_class.program = ProgramOf(command);
     const std::string& own = spec.command().encrypted_env();
     job_class.key =
         KeyOf(own.empty() ? defaults.command().encrypted_env() : own);

@@ -74,6 +74,12 @@ struct JobClass {
   // The key that the job's environment is encrypted with, if it has one. A
   // batch's jobs and its defaults always use the same key.
   KeyId key;
+  // For a command, the result of ProgramOf.
+  std::string program;
+  // The suspects that workers have found the job to name, sorted and distinct.
+  // They are no part of the spec: the scheduler moves a job to a class that has
+  // them. A class that has `resources` has none.
+  std::vector<std::string> suspects;
 
   // Estimates the memory that this class takes.
   size_t Bytes() const;

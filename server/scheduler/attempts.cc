@@ -1,6 +1,8 @@
 #include "server/scheduler/attempts.h"
 
 #include <algorithm>
+#include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "server/model/failure.h"
@@ -11,6 +13,10 @@ namespace {
 using record::Change;
 
 constexpr Duration kLongestBackoff = std::chrono::hours(1);
+
+// How long a job waits after a worker has returned it for a suspect that it
+// cannot gain. Without a pause it might go back and forth at full speed.
+constexpr Duration kPauseAfterVainReturn = std::chrono::seconds(1);
 
 constexpr char kStuckIsFinal[] = ", and a stuck job is never retried";
 
@@ -25,6 +31,15 @@ Duration Backoff(Duration first, int32_t failures, std::minstd_rand& random) {
                      0, pause.count() / 4)(random));
 }
 
+Resources::Ending EndingOf(const v1::Report& report) {
+  const v1::Failure::Reason reason = report.result().failure().reason();
+  if (reason == v1::Failure::KILLED_STUCK || reason == v1::Failure::TIMED_OUT)
+    return Resources::Ending::kKilled;
+  return report.result().has_failure() || report.stopped()
+             ? Resources::Ending::kOther
+             : Resources::Ending::kSucceeded;
+}
+
 }  // namespace
 
 void Attempts::HandleReport(KnownWorker& worker, v1::Report& report) {
@@ -34,13 +49,15 @@ void Attempts::HandleReport(KnownWorker& worker, v1::Report& report) {
       job->ticket != report.ticket())
     return;
 
-  if (report.kind() == v1::Report::RETURNED)
-    return TakeBack(id, *job, "its worker gave it back");
+  if (report.kind() == v1::Report::RETURNED) {
+    if (!job->started()) return Return(id, *job, report.suspect());
+    return Lose(id, *job, /*drained=*/false, "its worker gave it back");
+  }
   // Every other kind of report implies that the attempt has started.
   if (!job->started()) MarkStarted(id, *job);
   switch (report.kind()) {
     case v1::Report::STUCK:
-      if (job->hold != Change::HUNG) MarkStuck(id, *job, report.diagnosis());
+      if (job->hold != Change::HUNG) MarkStuck(id, *job, report.diagnosis(), report.suspect());
       break;
     case v1::Report::DIAGNOSED:
       if (job->hold != Change::HUNG) break;
@@ -94,7 +111,35 @@ void Attempts::Stop(JobId id, Job& job, Change::Stop why, int32_t signal) {
 }
 
 void Attempts::ResumeWatchdog(const KnownWorker& worker) {
-  for (const JobId id : worker.held) watchdog_.Resume(id, jobs_.at(id));
+  for (const JobId id : worker.HeldJobs()) {
+    watchdog_.Resume(id, jobs_.at(id));
+    SendStuckLimit(id, jobs_.at(id));
+  }
+}
+
+void Attempts::UpdateStuckLimits(const std::set<std::string>& kinds) {
+  if (kinds.empty()) return;
+  std::vector<JobId> affected;
+  for (const auto& [worker_id, worker] : workers_.all()) {
+    for (const JobId id : worker.held) {
+      const Job& job = jobs_.at(id);
+      if (job.policy().stuck_when_overdue && kinds.contains(job.kind()))
+        affected.push_back(id);
+    }
+  }
+  std::ranges::sort(affected);
+  for (const JobId id : affected) {
+    watchdog_.Watch(id, jobs_.at(id));
+    SendStuckLimit(id, jobs_.at(id));
+  }
+}
+
+void Attempts::SendStuckLimit(JobId id, const Job& job) {
+  if (!job.policy().stuck_when_overdue || job.hold == Change::HUNG) return;
+  const Duration limit = run_times_.StuckAfter(*job.class_queue);
+  const ChannelId channel = workers_.at(job.worker).channel;
+  if (channel && limit > Duration(0))
+    step_.UpdateFor(channel).stuck_limits.push_back({{id, job.ticket}, limit});
 }
 
 void Attempts::RunWatchdog() {
@@ -106,7 +151,7 @@ void Attempts::RunWatchdog() {
       Stop(*id, job, Change::TIMEOUT);
       jobs_.Record(*id, job, job.state, Visibility::kHidden);
     } else if (const auto diagnosis = watchdog_.Diagnose(*id, job)) {
-      MarkStuck(*id, job, *diagnosis);
+      MarkStuck(*id, job, *diagnosis, /*suspect=*/"");
     }
     // MarkStuck may have added a job, which invalidates `job`.
     watchdog_.Watch(*id, jobs_.at(*id));
@@ -127,12 +172,12 @@ void Attempts::MarkStarted(JobId id, Job& job) {
   watchdog_.Watch(id, job);
 }
 
-void Attempts::MarkStuck(JobId id, Job& job, const v1::Diagnosis& diagnosis) {
+void Attempts::MarkStuck(JobId id, Job& job, const v1::Diagnosis& diagnosis, const std::string& suspect) {
+  holds_.MarkHung(id, job, suspect);
   const Policy& policy = job.policy();
   const bool alert =
       !std::exchange(job.alerted, true) && !policy.on_stuck_task.empty();
   ++counters_.stuck;
-  holds_.MarkHung(id, job);
   if (policy.on_stuck == v1::JobSpec::KILL && job.stop == Change::NOT_STOPPED)
     Stop(id, job, Change::KILL);
   Change& change = jobs_.Record(id, job, v1::Job::STUCK, Visibility::kEvent);
@@ -146,6 +191,7 @@ void Attempts::MarkMoving(JobId id, Job& job) {
   holds_.MarkRunning(id, job);
   jobs_.Record(id, job, v1::Job::STARTED, Visibility::kEvent);
   watchdog_.Watch(id, job);
+  SendStuckLimit(id, job);
 }
 
 void Attempts::End(JobId id, Job& job, v1::Report& report) {
@@ -162,7 +208,9 @@ void Attempts::End(JobId id, Job& job, v1::Report& report) {
   if (result.failure().reason() == v1::Failure::WORKER_LOST)
     return Lose(id, job, /*drained=*/false,
                 "its worker lost touch with the server");
-  Release(id, job, /*succeeded=*/!result.has_failure() && !report.stopped());
+  const Resources::Ending ending = EndingOf(report);
+  if (ending == Resources::Ending::kSucceeded) LearnRunTime(job, result);
+  Release(id, job, ending);
   // If this attempt's command ran, the attached client has said whether any
   // attempt so far has read its input, which settles the doubt.
   const bool was_read = result.input_use() != v1::Result::INPUT_USE_UNSPECIFIED;
@@ -190,17 +238,34 @@ void Attempts::End(JobId id, Job& job, v1::Report& report) {
   RecordResult(id, job, std::move(owned), /*may_retry=*/!stuck && !spent);
 }
 
+void Attempts::LearnRunTime(const Job& job, const v1::Result& result) {
+  // The length of an outage says nothing about the job's kind.
+  if (job.alerted && !job.job_class().suspects.empty()) return;
+  run_times_.Learn(job.kind(), result.has_run_time()
+                                   ? FromProto(result.run_time())
+                                   : step_.now().wall - job.since);
+}
+
 void Attempts::TakeBack(JobId id, Job& job, const std::string& why) {
   if (!job.started()) return Return(id, job);
   Lose(id, job, /*drained=*/false, why);
 }
 
-void Attempts::Return(JobId id, Job& job) {
-  Release(id, job, /*succeeded=*/false);
+void Attempts::Return(JobId id, Job& job, const std::string& suspect) {
+  Release(id, job, Resources::Ending::kOther);
   --job.attempt;
   std::unique_ptr<v1::Result> none;
-  if (!RecordIfStopped(id, job, none))
-    jobs_.Record(id, job, v1::Job::ACCEPTED, Visibility::kHidden);
+  if (RecordIfStopped(id, job, none)) return;
+  if (!suspect.empty()) {
+    std::vector<std::string> suspects =
+        Resources::SuspectsAfterReturn(job.job_class(), suspect);
+    if (suspects == job.job_class().suspects) {
+      job.since = step_.now().wall + kPauseAfterVainReturn;
+    } else {
+      jobs_.SetSuspects(job, std::move(suspects));
+    }
+  }
+  jobs_.Record(id, job, v1::Job::ACCEPTED, Visibility::kHidden);
 }
 
 void Attempts::Lose(JobId id, Job& job, bool drained, const std::string& why) {
@@ -218,7 +283,7 @@ void Attempts::Lose(JobId id, Job& job, bool drained, const std::string& why) {
   };
   explain("");
   if (job.job_class().client_has_input) job.input_in_doubt = true;
-  Release(id, job, /*succeeded=*/false);
+  Release(id, job, Resources::Ending::kOther);
   if (RecordIfStopped(id, job, result)) return;
 
   if (job.state == v1::Job::STUCK) {
@@ -239,8 +304,8 @@ void Attempts::Lose(JobId id, Job& job, bool drained, const std::string& why) {
   RecordResult(id, job, std::move(result), /*may_retry=*/false);
 }
 
-void Attempts::Release(JobId id, Job& job, bool succeeded) {
-  holds_.Remove(id, job, succeeded);
+void Attempts::Release(JobId id, Job& job, Resources::Ending ending) {
+  holds_.Remove(id, job, ending);
   if (!progress_.empty()) progress_.erase(id);
   watchdog_.Forget(id);
   job.alerted = false;
@@ -283,6 +348,8 @@ void Attempts::RecordResult(JobId id, Job& job,
 void Attempts::RecordEnd(JobId id, Job& job, v1::Job::State state,
                          Visibility visibility,
                          std::unique_ptr<v1::Result> result) {
+  // If the job runs again, its worker will check it anew.
+  if (!job.job_class().suspects.empty()) jobs_.SetSuspects(job, {});
   const int64_t keep = job.policy().keep_output_bytes;
   Change& change = jobs_.Record(id, job, state, visibility);
   if (keep != kDefaultKeptOutputBytes) change.set_keep_output_bytes(keep);

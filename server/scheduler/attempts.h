@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <random>
+#include <set>
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
@@ -13,6 +14,7 @@
 #include "server/scheduler/fallback_watchdog.h"
 #include "server/scheduler/holds.h"
 #include "server/scheduler/job_table.h"
+#include "server/scheduler/run_times.h"
 #include "server/scheduler/worker_table.h"
 
 namespace drover {
@@ -22,15 +24,16 @@ namespace drover {
 class Attempts {
  public:
   Attempts(uint64_t seed, CurrentStep& step, JobCounters& counters,
-           JobTable& jobs, WorkerTable& workers, Holds& holds,
+           JobTable& jobs, WorkerTable& workers, RunTimes& run_times, Holds& holds,
            JobAdmission& admission)
       : step_(step),
         counters_(counters),
         jobs_(jobs),
         workers_(workers),
+        run_times_(run_times),
         holds_(holds),
         admission_(admission),
-        watchdog_(step, workers),
+        watchdog_(step, workers, run_times),
         random_(seed) {}
 
   // Ignores a report unless it is about an attempt that this worker holds.
@@ -50,8 +53,12 @@ class Attempts {
   // safe. `drained` says that its worker shut down in good order.
   void Lose(JobId id, Job& job, bool drained, const std::string& why);
 
-  // Restarts the fallback watchdog for a worker that has just connected.
+  // Restarts the fallback watchdog for a worker that has just connected, and
+  // repeats the changes of `stuck_after` that the worker may have missed.
   void ResumeWatchdog(const KnownWorker& worker);
+  // Gives the attempts of these kinds that are `stuck_when_overdue` their
+  // kind's new limit.
+  void UpdateStuckLimits(const std::set<std::string>& kinds);
   // Stops the attempts that the fallback watchdog finds timed out, and marks
   // those that it finds stuck.
   void RunWatchdog();
@@ -61,16 +68,19 @@ class Attempts {
 
  private:
   void MarkStarted(JobId id, Job& job);
-  void MarkStuck(JobId id, Job& job, const v1::Diagnosis& diagnosis);
+  void MarkStuck(JobId id, Job& job, const v1::Diagnosis& diagnosis, const std::string& suspect);
   // Makes a stuck attempt STARTED again.
   void MarkMoving(JobId id, Job& job);
   void End(JobId id, Job& job, v1::Report& report);
   // Undoes an assignment that never started, so that it counts as no attempt.
-  void Return(JobId id, Job& job);
+  // `suspect` is why the worker returned it, if that is the reason.
+  void Return(JobId id, Job& job, const std::string& suspect = "");
+  void LearnRunTime(const Job& job, const v1::Result& result);
+  void SendStuckLimit(JobId id, const Job& job);
 
   // Every end of an attempt calls Release and then RecordIfStopped. If that
   // returns false, the caller records the job, usually with RecordResult.
-  void Release(JobId id, Job& job, bool succeeded);
+  void Release(JobId id, Job& job, Resources::Ending ending);
   // If a client cancelled or rescheduled the job, records the state that this
   // calls for, whatever the result, and returns true.
   bool RecordIfStopped(JobId id, Job& job, std::unique_ptr<v1::Result>& result);
@@ -85,6 +95,7 @@ class Attempts {
   JobCounters& counters_;
   JobTable& jobs_;
   WorkerTable& workers_;
+  RunTimes& run_times_;
   Holds& holds_;
   JobAdmission& admission_;
 

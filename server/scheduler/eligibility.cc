@@ -8,6 +8,7 @@
 #include "absl/time/time.h"
 #include "client/base/limits.h"
 #include "client/base/text.h"
+#include "server/model/job_kind.h"
 
 namespace drover {
 namespace {
@@ -57,12 +58,31 @@ std::string ExplainResource(const v1::Resource& resource) {
       quarantine.worker(), " since job ", quarantine.job_id(), " got stuck");
 }
 
+std::string ExplainAutomaticResource(const v1::Resource& resource) {
+  std::string text =
+      resource.quarantined()
+          ? ExplainResource(resource)
+          : absl::StrCat("the resource ", resource.name(), ", whose ",
+                         resource.stuck(),
+                         " stuck jobs have their share of limbo");
+  text += IsKind(resource.name())
+              ? "; this job is of that kind"
+              : "; this job's arguments or folder name it";
+  const bool probes =
+      resource.running() > resource.stuck() ||
+      std::ranges::any_of(resource.quarantines(),
+                          &v1::Resource::Quarantine::has_next_probe_time);
+  if (!probes) text += ", and none starts until a stuck one moves or ends";
+  return text;
+}
+
 // Whether the job must not be sent ahead. In a worker's queue it would hold its
 // resources while idle, and if the worker died nobody would know whether it had
 // started.
 bool NeedsFreeSlot(const Job& job) {
-  return job.job_class().at_most_once || !job.job_class().resources.empty() ||
-         job.may_crash_worker;
+  const JobClass& job_class = job.job_class();
+  return job_class.at_most_once || !job_class.resources.empty() ||
+         !job_class.suspects.empty() || job.may_crash_worker;
 }
 
 }  // namespace
@@ -107,7 +127,7 @@ std::optional<Refusal> Eligibility::CheckWorkers(
   if (candidates != nullptr) candidates->clear();
   for (const auto& [id, worker] : workers_.all()) {
     if (!CanRun(worker, job_class)) continue;
-    quarantined = resources_.FindBlockerOn(job_class, worker.name());
+    quarantined = resources_.FindBlockerOn(*job.class_queue, worker);
     if (quarantined != nullptr) continue;
     if (candidates == nullptr) return std::nullopt;
 
@@ -116,7 +136,7 @@ std::optional<Refusal> Eligibility::CheckWorkers(
     if (hangs > fewest_hangs) continue;
     if (hangs < std::exchange(fewest_hangs, hangs)) candidates->clear();
     Availability availability = worker.availability();
-    if (availability == Availability::kCanQueue && needs_free_slot)
+    if (availability == Availability::kCanQueue && (needs_free_slot || resources_.RestrictsKind(*job.class_queue, worker)))
       availability = Availability::kFull;
     candidates->push_back(
         {id, availability, std::ssize(worker.held), worker.credit_running});
@@ -124,7 +144,7 @@ std::optional<Refusal> Eligibility::CheckWorkers(
   if (candidates != nullptr && !candidates->empty()) return std::nullopt;
   if (quarantined == nullptr)
     return Refusal{v1::Job::WORKER, "", WorkerNeedKey(job_class)};
-  // A resource is quarantined on each worker that could run the job. Another
+  // A resource keeps the job off each worker that could run it. Another
   // worker may come at any time, so the job is retried like one without a slot.
   return Refusal{v1::Job::RESOURCE, *quarantined, NoSlotFor(job).need,
                  /*recheck_each_step=*/true};
@@ -136,8 +156,10 @@ Refusal Eligibility::NoSlotFor(const Job& job) const {
   std::string need = absl::StrCat(NeedsFreeSlot(job) ? "f" : "-",
                                   job_class.is_probe_task ? "p" : "-",
                                   WorkerNeedKey(job_class));
-  for (const std::string& name : job_class.resources) {
-    if (resources_.IsQuarantined(name)) absl::StrAppend(&need, "\t", name);
+  const bool automatic = job_class.resources.empty();
+  for (const std::string* name : resources_.HeldBy(*job.class_queue)) {
+    if (automatic ? resources_.Knows(*name) : resources_.IsQuarantined(*name))
+      absl::StrAppend(&need, automatic ? "\v" : "\t", *name);
   }
   return {v1::Job::SLOT, "", std::move(need), /*recheck_each_step=*/true};
 }
@@ -170,8 +192,11 @@ std::string Eligibility::Explain(JobId id, const Job& job,
       return absl::StrCat("the queue ", job_class.queue, " to be resumed");
     case v1::Job::SUSPENDED_CLIENT:
       return "its client, which is suspended, to be continued";
-    case v1::Job::RESOURCE:
-      return ExplainResource(resources_.Describe(refusal.subject));
+    case v1::Job::RESOURCE: {
+      const v1::Resource resource = resources_.Describe(refusal.subject);
+      return job_class.resources.empty() ? ExplainAutomaticResource(resource)
+                                         : ExplainResource(resource);
+    }
     case v1::Job::WORKER:
       return ExplainWorkerNeed(job_class);
     case v1::Job::QUEUE_LIMIT:
@@ -211,7 +236,7 @@ void Eligibility::BeforePlacement(const std::set<std::string>& resources) {
 
 void Eligibility::AfterPlacement() {
   ready_.Unblock(v1::Job::SLOT);
-  if (const auto time = resources_.NextProbeTime()) step_.WakeAt(*time);
+  if (const auto time = resources_.NextDeadline()) step_.WakeAt(*time);
 }
 
 }  // namespace drover

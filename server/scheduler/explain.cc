@@ -49,7 +49,9 @@ std::optional<v1::Resource> DescribeResource(const Resources& resources,
   const std::optional<int64_t> waiting = ready.CountReady(name);
   if (!waiting && !resources.Knows(name)) return std::nullopt;
   v1::Resource resource = resources.Describe(name);
-  resource.set_waiting(waiting.value_or(0));
+  resource.set_waiting(
+      waiting.value_or(0) +
+      (resource.automatic() ? ready.CountReadyForAutomatic(name) : 0));
   return resource;
 }
 

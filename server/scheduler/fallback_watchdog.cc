@@ -58,7 +58,7 @@ bool FallbackWatchdog::NoteProgress(JobId id, const Job& job) {
   Times& times = entry->second;
   times.last_progress = step_.now().steady;
   return times.last_progress <
-         EndOfLimit(times.started, job.policy().stuck_after);
+         EndOfLimit(times.started, run_times_.StuckAfter(*job.class_queue));
 }
 
 std::optional<JobId> FallbackWatchdog::TakeDue() {
@@ -129,7 +129,7 @@ FallbackWatchdog::Deadlines FallbackWatchdog::DeadlinesOf(
   if (times.told_to_stop) {
     deadlines.unstoppable = *times.told_to_stop + kTimeToStop;
   } else {
-    deadlines.overdue = EndOfLimit(times.started, policy.stuck_after);
+    deadlines.overdue = EndOfLimit(times.started, run_times_.StuckAfter(*job.class_queue));
     deadlines.stalled = EndOfLimit(times.last_progress, policy.stall_after);
   }
   return deadlines;

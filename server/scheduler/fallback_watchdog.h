@@ -10,6 +10,7 @@
 
 #include "server/scheduler/current_step.h"
 #include "server/scheduler/job_table.h"
+#include "server/scheduler/run_times.h"
 #include "server/scheduler/worker_table.h"
 
 namespace drover {
@@ -17,11 +18,11 @@ namespace drover {
 // This class only keeps time. The class `Attempts` acts on what it finds.
 class FallbackWatchdog {
  public:
-  FallbackWatchdog(CurrentStep& step, const WorkerTable& workers)
-      : step_(step), workers_(workers) {}
+  FallbackWatchdog(CurrentStep& step, const WorkerTable& workers, const RunTimes& run_times)
+      : step_(step), workers_(workers), run_times_(run_times) {}
 
   // Sets the attempt's timer, if it needs one. Call it whenever the job's
-  // `hold` or `stop` has changed, and after TakeDue has returned the job.
+  // `hold`, `stop` or `stuck_after` has changed, and after TakeDue has returned the job.
   void Watch(JobId id, const Job& job);
   // Like Watch, for a worker that has just connected. While the worker was away
   // it could neither show progress nor hear a stop, so those clocks restart.
@@ -61,6 +62,7 @@ class FallbackWatchdog {
 
   CurrentStep& step_;
   const WorkerTable& workers_;
+  const RunTimes& run_times_;
 
   std::map<JobId, Times> watched_;
   std::set<std::pair<SteadyTime, JobId>> timers_;

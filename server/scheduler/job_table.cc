@@ -23,6 +23,8 @@ void ToChange(const Job& job, record::Change& change) {
   change.set_probe(job.tests_quarantine);
   change.set_blocked(job.awaits_dependencies);
   change.set_input_in_doubt(job.input_in_doubt);
+  for (const std::string& suspect : job.job_class().suspects)
+    change.add_suspects(suspect);
   if (ToMicros(job.since) > change.time_us())
     change.set_due_us(ToMicros(job.since));
 }
@@ -60,6 +62,8 @@ Job& JobTable::Load(const StoredJob& stored) {
   Job& job =
       Add(id, ready_.FindOrAdd(stored.job_class), FromChange(stored.last));
   job.bytes = stored.bytes;
+  const auto& suspects = stored.last.suspects();
+  if (!suspects.empty()) SetSuspects(job, {suspects.begin(), suspects.end()});
   if (!stored.unique_key.empty()) TakeUniqueKey(id, job, stored.unique_key);
   AddToIndex(id, job);
   return job;
@@ -68,6 +72,15 @@ Job& JobTable::Load(const StoredJob& stored) {
 void JobTable::TakeUniqueKey(JobId id, Job& job, const std::string& key) {
   job.has_unique_key = true;
   unique_keys_.Take(id, key);
+}
+
+void JobTable::SetSuspects(Job& job, std::vector<std::string> suspects) {
+  JobClass job_class = job.job_class();
+  job_class.suspects = std::move(suspects);
+  ClassQueue& before =
+      *std::exchange(job.class_queue, &ready_.FindOrAdd(job_class));
+  ++job.class_queue->job_count;
+  if (--before.job_count == 0) ready_.Remove(before);
 }
 
 record::Change& JobTable::Record(JobId id, Job& job, v1::Job::State state,

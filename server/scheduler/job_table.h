@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/container/btree_set.h"
 #include "absl/container/flat_hash_map.h"
@@ -29,6 +30,7 @@ struct Job {
   }
   const JobClass& job_class() const { return *class_queue->job_class; }
   const Policy& policy() const { return class_queue->policy; }
+  const std::string& kind() const { return class_queue->kind; }
   Queue& queue() const { return *class_queue->queue; }
 
   ClassQueue* class_queue = nullptr;
@@ -50,7 +52,7 @@ struct Job {
   // An attempt was lost before it reported its start. It is stored as
   // `doubted`.
   bool may_crash_worker = false;
-  // The attempt's on_stuck_task has been scheduled.
+  // The attempt has been stuck, so any on_stuck_task has been scheduled.
   bool alerted = false;
   // The held attempt is a probe. It is stored as `probe`.
   bool tests_quarantine = false;
@@ -78,6 +80,9 @@ class JobTable {
   Job& Load(const StoredJob& stored);
   // Gives the job a key, which must be free, until the job leaves the table.
   void TakeUniqueKey(JobId id, Job& job, const std::string& key);
+  // Moves a job that is not ready to the class that has these suspects. This
+  // invalidates references to its old class and policy.
+  void SetSuspects(Job& job, std::vector<std::string> suspects);
 
   // Every change to a job ends with this call. It sets the state, adds the
   // job's fields to the commit, and lists the job in the right index. A job

@@ -114,6 +114,7 @@ KnownWorker* Membership::HandleHello(const input::FromWorker& from) {
   workers_.SetChannel(*worker, from.channel);
   worker->credit_running = worker->credit_ahead = 0;
   worker->recalled = worker->shared = worker->reported_backlog = false;
+  worker->reported_suspects = nullptr;
   update.welcome = true;
   Reconcile(*worker, hello);
   return worker;

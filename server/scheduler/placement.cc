@@ -65,11 +65,11 @@ void Placement::Assign(JobId id, Job& job, KnownWorker& worker) {
       .dispatches.push_back({{id, job.ticket},
                              job.attempt,
                              job.bytes,
-                             policy.stuck_after,
+                             run_times_.StuckAfter(*job.class_queue),
                              policy.stall_after,
                              policy.timeout,
                              policy.keep_output_bytes,
-                             job.input_in_doubt});
+                             job.input_in_doubt, resources_.AllowedSuspects(job.job_class())});
 }
 
 void Placement::RecallFromSlowWorkers() {
@@ -90,6 +90,31 @@ void Placement::RecallFromSlowWorkers() {
       const Job& job = jobs_.at(id);
       if (!job.started())
         step_.UpdateFor(worker.channel).recalls.push_back({id, job.ticket});
+    }
+  }
+}
+
+void Placement::RecallRestricted(const std::set<std::string>& kinds) {
+  if (kinds.empty()) return;
+  for (const auto& [worker_id, worker] : workers_.all()) {
+    if (!worker.channel || std::ssize(worker.held) <= worker.credit_running)
+      continue;
+    for (const JobId id : worker.HeldJobs()) {
+      const Job& job = jobs_.at(id);
+      if (!job.started() && !job.tests_quarantine &&
+          kinds.contains(job.kind()) &&
+          resources_.RestrictsKind(*job.class_queue, worker))
+        step_.UpdateFor(worker.channel).recalls.push_back({id, job.ticket});
+    }
+  }
+}
+
+void Placement::ReportSuspects() {
+  const SuspectList& suspects = resources_.suspects();
+  for (auto& [id, worker] : workers_.all()) {
+    if (worker.channel && worker.reported_suspects != suspects) {
+      worker.reported_suspects = suspects;
+      step_.UpdateFor(worker.channel).suspects = suspects;
     }
   }
 }

@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -13,7 +14,9 @@
 #include "server/scheduler/holds.h"
 #include "server/scheduler/job_table.h"
 #include "server/scheduler/ready_queues.h"
+#include "server/scheduler/resources.h"
 #include "server/scheduler/router.h"
+#include "server/scheduler/run_times.h"
 #include "server/scheduler/worker_table.h"
 
 namespace drover {
@@ -23,19 +26,26 @@ namespace drover {
 class Placement {
  public:
   Placement(const std::string& router, CurrentStep& step, JobTable& jobs,
-            ReadyQueues& ready, WorkerTable& workers, Eligibility& eligibility,
+            ReadyQueues& ready, WorkerTable& workers, const Resources& resources, const RunTimes& run_times, Eligibility& eligibility,
             Holds& holds)
       : router_(MakeRouter(router).value()),
         step_(step),
         jobs_(jobs),
         ready_(ready),
         workers_(workers),
+        resources_(resources),
+        run_times_(run_times),
         eligibility_(eligibility),
         holds_(holds) {}
 
   // Assigns jobs until none may run or every worker is full.
   void PlaceReadyJobs();
   void RecallFromSlowWorkers();
+  // Takes back the queued jobs of these kinds from the workers where the kind
+  // is restricted, as they would otherwise start regardless.
+  void RecallRestricted(const std::set<std::string>& kinds);
+  // Sends the list of suspects to each worker that has an older one.
+  void ReportSuspects();
   // Tells remote workers whether jobs are waiting for a slot. A worker that has
   // several masters divides its slots by this.
   void ReportBacklog();
@@ -53,6 +63,8 @@ class Placement {
   JobTable& jobs_;
   ReadyQueues& ready_;
   WorkerTable& workers_;
+  const Resources& resources_;
+  const RunTimes& run_times_;
   Eligibility& eligibility_;
   Holds& holds_;
 

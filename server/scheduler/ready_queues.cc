@@ -2,6 +2,8 @@
 
 #include <limits>
 
+#include "server/model/job_kind.h"
+
 namespace drover {
 namespace {
 
@@ -34,11 +36,11 @@ ClassQueue& FirstOf(BlockedSet& set) {
   }
 }
 
-// Estimates a class's memory, as if each had its own Queue. The 256 bytes are
-// for its index entries.
+// Estimates a class's memory, as if each had its own Queue. The 384 bytes are
+// for its kind and its index entries.
 size_t BytesOfClassQueue(const JobClass& job_class) {
   return job_class.Bytes() + sizeof(ClassQueue) + sizeof(Queue) +
-         job_class.queue.size() + 256;
+         job_class.queue.size() + 384;
 }
 
 }  // namespace
@@ -57,10 +59,15 @@ ClassQueue& ReadyQueues::FindOrAdd(const JobClass& job_class) {
   ClassQueue& class_queue = entry->second;
   if (!added) return class_queue;
   class_queue.job_class = &entry->first;
+  class_queue.kind = KindOf(job_class);
   class_queue.policy = catalog_.PolicyFor(job_class);
   bytes_ += BytesOfClassQueue(job_class);
   for (const std::string& name : class_queue.job_class->resources)
     by_resource_.emplace(name, &class_queue);
+  for (const std::string& name : class_queue.job_class->suspects)
+    by_automatic_.emplace(name, &class_queue);
+  if (job_class.resources.empty())
+    by_automatic_.emplace(class_queue.kind, &class_queue);
   Queue& queue = queues_[job_class.queue];
   class_queue.queue = &queue;
   if (queue.class_count++ == 0) {
@@ -77,6 +84,9 @@ void ReadyQueues::Remove(ClassQueue& class_queue) {
   bytes_ -= BytesOfClassQueue(*class_queue.job_class);
   for (const std::string& name : class_queue.job_class->resources)
     by_resource_.erase({name, &class_queue});
+  for (const std::string& name : class_queue.job_class->suspects)
+    by_automatic_.erase({name, &class_queue});
+  by_automatic_.erase({class_queue.kind, &class_queue});
   if (--class_queue.queue->class_count == 0)
     queues_.erase(class_queue.job_class->queue);
   class_queues_.erase(class_queues_.find(*class_queue.job_class));
@@ -210,9 +220,32 @@ std::set<std::string> ReadyQueues::ResourcesAfter(const std::string& after,
 
 std::optional<int64_t> ReadyQueues::CountReady(
     const std::string& resource) const {
+  return CountReadyIn(by_resource_, resource);
+}
+
+int64_t ReadyQueues::CountReadyForAutomatic(const std::string& resource) const {
+  return CountReadyIn(by_automatic_, resource).value_or(0);
+}
+
+std::vector<const ClassQueue*> ReadyQueues::ClassesOf(const std::string& queue,
+                                                      size_t limit) const {
+  const JobClass least{.queue = queue,
+                       .priority = std::numeric_limits<int32_t>::min()};
+  std::vector<const ClassQueue*> classes;
+  for (auto entry = class_queues_.lower_bound(least);
+       entry != class_queues_.end() && entry->first.queue == queue &&
+       classes.size() < limit;
+       ++entry) {
+    classes.push_back(&entry->second);
+  }
+  return classes;
+}
+
+std::optional<int64_t> ReadyQueues::CountReadyIn(const ClassIndex& index,
+                                                 const std::string& resource) {
   std::optional<int64_t> count;
-  for (auto entry = by_resource_.lower_bound({resource, nullptr});
-       entry != by_resource_.end() && entry->first == resource; ++entry) {
+  for (auto entry = index.lower_bound({resource, nullptr});
+       entry != index.end() && entry->first == resource; ++entry) {
     count = count.value_or(0) + std::ssize(entry->second->ready);
   }
   return count;

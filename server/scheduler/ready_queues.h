@@ -11,6 +11,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/container/btree_map.h"
 #include "absl/container/btree_set.h"
@@ -75,6 +76,8 @@ struct Queue {
 // backlog of any length at no cost.
 struct ClassQueue {
   const JobClass* job_class = nullptr;
+  // The result of KindOf.
+  std::string kind;
   Policy policy;
   Queue* queue = nullptr;
   absl::btree_set<JobId> ready;
@@ -143,6 +146,11 @@ class ReadyQueues {
                                        size_t limit) const;
   // How many ready jobs name the resource, or nothing if no class names it.
   std::optional<int64_t> CountReady(const std::string& resource) const;
+  // How many ready jobs are of this kind, or are thought to meet this suspect.
+  int64_t CountReadyForAutomatic(const std::string& resource) const;
+  // The first `limit` classes of the queue.
+  std::vector<const ClassQueue*> ClassesOf(const std::string& queue,
+                                           size_t limit) const;
   // Roughly the memory that the classes take, apart from their jobs.
   size_t bytes() const { return bytes_; }
 
@@ -157,6 +165,11 @@ class ReadyQueues {
   const std::set<std::string>& paused() const { return paused_; }
 
  private:
+  using ClassIndex =
+      absl::btree_set<std::pair<std::string_view, const ClassQueue*>>;
+
+  static std::optional<int64_t> CountReadyIn(const ClassIndex& index,
+                                             const std::string& resource);
   // Puts the queue in `turns_` if it may start a job, and takes it out if not.
   void UpdateTurns(Queue& queue);
   void CountDue(const Queue& queue, WallTime due, int64_t delta);
@@ -181,7 +194,10 @@ class ReadyQueues {
   absl::btree_map<uint64_t, Queue*> turns_;
   std::map<Refusal, BlockedSet> blocked_sets_;
   absl::btree_set<std::pair<BlockedSet::Position, BlockedSet*>> unblocked_sets_;
-  absl::btree_set<std::pair<std::string_view, const ClassQueue*>> by_resource_;
+  // The classes by the resources that they name, and by the automatic resources
+  // that they would hold.
+  ClassIndex by_resource_;
+  ClassIndex by_automatic_;
   uint64_t last_turn_ = 0;
   size_t bytes_ = 0;
 };

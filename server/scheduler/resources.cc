@@ -9,10 +9,11 @@
 namespace drover {
 namespace {
 
-constexpr char kEverywhere[] = "";
 constexpr int kHangsToQuarantine = 2;
 constexpr int kMaxStuckProbes = 3;
 constexpr Duration kLongestPause = std::chrono::minutes(5);
+// An automatic resource is forgotten when no attempt has held it for this long.
+constexpr Duration kForgetIdleAfter = std::chrono::minutes(15);
 
 }  // namespace
 
@@ -66,9 +67,11 @@ void Resources::Restore(const record::Resource& record) {
   // Each Gate is a stored HangCount.
   if (record.gates().empty()) return;
   State& state = FindOrAdd(record.name());
+  state.automatic = record.automatic();
   for (const record::Resource::Gate& stored : record.gates()) {
     HangCount& count = state.counts[stored.worker()];
     count.hangs = stored.strikes();
+    count.killed = stored.killed();
     if (stored.since_us() == 0) continue;
     count.quarantine = {.since = FromMicros(stored.since_us()),
                         .job = JobId(stored.job_id()),
@@ -78,21 +81,26 @@ void Resources::Restore(const record::Resource& record) {
     polled_.insert(record.name());
   }
   UpdateIdleOrder(state);
+  UpdateSuspects(state);
 }
 
 void Resources::Restore(const Holder& holder, bool hung, bool probe) {
-  for (const std::string& name : holder.job_class.resources) {
-    State& state = FindOrAdd(name);
-    ++state.running;
+  for (const std::string* name : HeldBy(holder.class_queue)) {
+    State& state = FindOrAdd(*name);
+    state.CountUse(holder, 1, hung ? 1 : 0);
     UpdateIdleOrder(state);
-    state.hung += hung ? 1 : 0;
-    if (probe && state.IsQuarantinedFor(holder.worker))
-      state.probes[holder.job] = {holder.worker, hung};
+    UpdateSuspects(state);
+    if (probe && state.IsQuarantinedFor(holder.worker.name()))
+      state.probes[holder.job] = {holder.worker.name(), hung};
   }
 }
 
 void Resources::BeginStep(WallTime now) {
   now_ = now;
+  while (!expiring_.empty() && expiring_.begin()->first <= now) {
+    ClearAll(std::string(expiring_.begin()->second),
+             "no job has met it for " + FormatDuration(kForgetIdleAfter));
+  }
   std::erase_if(polled_, [&](const std::string& name) {
     State& state = states_.at(name);
     const bool has_task = !catalog_.RulesForResource(name).probe_task.empty();
@@ -115,8 +123,9 @@ void Resources::BeginStep(WallTime now) {
   });
 }
 
-std::optional<WallTime> Resources::NextProbeTime() const {
+std::optional<WallTime> Resources::NextDeadline() const {
   std::optional<WallTime> next;
+  if (!expiring_.empty()) next = expiring_.begin()->first;
   for (const std::string& name : polled_) {
     for (const auto& [scope, count] : states_.at(name).counts) {
       if (!count.quarantine || count.quarantine->pause_over) continue;
@@ -140,101 +149,59 @@ std::vector<std::string> Resources::WantingProbeTask() const {
   return names;
 }
 
-bool Resources::IsProbedByTask(const State& state,
-                               const std::string& scope) const {
-  const std::string& task = catalog_.RulesForResource(state.name).probe_task;
-  if (task.empty() || !state.IsQuarantinedAt(scope)) return false;
-  return std::ranges::any_of(
-      workers_.NamesOffering(task), [&](const std::string& worker) {
-        // A worker with a quarantine of its own cannot probe for all workers.
-        return scope.empty() ? !state.IsQuarantinedAt(worker) : worker == scope;
-      });
-}
-
-bool Resources::Admits(const State& state, const std::string& scope,
-                       const JobClass& job_class) const {
-  if (!state.IsQuarantinedAt(scope)) return true;
-  return state.WantsProbe(scope) &&
-         (job_class.is_probe_task || !IsProbedByTask(state, scope));
-}
-
-const std::string* Resources::FindBlocker(const JobClass& job_class) const {
-  for (const std::string& name : job_class.resources) {
-    const auto state = states_.find(name);
-    if (state == states_.end()) continue;
-    // Stuck jobs may fill the limit, and the probe task must still get through.
-    const int32_t limit =
-        job_class.is_probe_task ? 0 : catalog_.RulesForResource(name).limit;
-    if (limit > 0 && state->second.running >= limit) return &name;
-    if (!Admits(state->second, kEverywhere, job_class)) return &name;
-  }
-  return nullptr;
-}
-
-const std::string* Resources::FindBlockerOn(const JobClass& job_class,
-                                            const std::string& worker) const {
-  for (const std::string& name : job_class.resources) {
-    if (!quarantined_.contains(name)) continue;
-    const State& state = states_.at(name);
-    const auto has_task = [&](const auto& count) {
-      return IsProbedByTask(state, count.first);
-    };
-    // A probe task should run only on a worker that a quarantine covers.
-    const bool pointless = job_class.is_probe_task &&
-                           !state.IsQuarantinedFor(worker) &&
-                           std::ranges::any_of(state.counts, has_task);
-    if (pointless || !Admits(state, worker, job_class)) return &name;
-  }
-  return nullptr;
-}
-
-int Resources::HangsOn(const JobClass& job_class,
-                       const std::string& worker) const {
-  int hangs = 0;
-  for (const std::string& name : job_class.resources) {
-    if (!quarantined_.contains(name)) continue;
-    const State& state = states_.at(name);
-    if (state.IsQuarantinedAt(kEverywhere) && state.counts.contains(worker))
-      hangs += state.counts.at(worker).hangs;
-  }
-  return hangs;
+Resources::Names Resources::HeldBy(const ClassQueue& class_queue) const {
+  Names names;
+  for (const std::string& name : class_queue.job_class->resources)
+    names.push_back(&name);
+  for (const std::string& name : class_queue.job_class->suspects)
+    names.push_back(&name);
+  if (FindWatchedKind(class_queue) != nullptr)
+    names.push_back(&class_queue.kind);
+  return names;
 }
 
 bool Resources::Acquire(const Holder& holder) {
+  const bool automatic = holder.job_class().resources.empty();
   bool probe = false;
-  for (const std::string& name : holder.job_class.resources) {
-    State& state = FindOrAdd(name);
-    ++state.running;
-    UpdateIdleOrder(state);
-    if (state.IsQuarantinedFor(holder.worker)) {
-      state.probes[holder.job] = {.worker = holder.worker};
+  for (const std::string* name : HeldBy(holder.class_queue)) {
+    State& state = FindOrAdd(*name);
+    if (state.IsQuarantinedFor(holder.worker.name()) &&
+        !(automatic && state.IsBelowPlainPool(holder.worker))) {
+      state.probes[holder.job] = {.worker = holder.worker.name()};
       probe = true;
     }
+    state.CountUse(holder, 1, 0);
+    UpdateIdleOrder(state);
   }
   return probe;
 }
 
 bool Resources::IsProbe(const Holder& holder) const {
   return std::ranges::any_of(
-      holder.job_class.resources, [&](const std::string& name) {
-        return states_.at(name).probes.contains(holder.job);
+      HeldBy(holder.class_queue), [&](const std::string* name) {
+        return states_.at(*name).probes.contains(holder.job);
       });
 }
 
 void Resources::MarkHung(const Holder& holder) {
-  for (const std::string& name : holder.job_class.resources) {
-    State& state = states_.at(name);
-    ++state.hung;
-    // A hang on a worker that is already quarantined says nothing about the
-    // other workers.
-    if (!state.IsQuarantinedAt(holder.worker))
-      ++state.counts[kEverywhere].hangs;
-    ++state.counts[holder.worker].hangs;
-    unsaved_.insert(name);
+  const std::string& worker = holder.worker.name();
+  for (const std::string* name : HeldBy(holder.class_queue)) {
+    State& state = states_.at(*name);
+    state.CountUse(holder, 0, 1);
+    const bool is_kind = name == &holder.class_queue.kind;
+    if (is_kind) changes_.hung_kinds.insert(*name);
+    // A hang on a suspect says nothing about the kind's other jobs.
+    if (!is_kind || holder.job_class().suspects.empty()) {
+      // A hang on a worker that is already quarantined says nothing about the
+      // other workers.
+      if (!state.IsQuarantinedAt(worker)) ++state.counts[kEverywhere].hangs;
+      ++state.counts[worker].hangs;
+      unsaved_.insert(*name);
+    }
     if (const auto probe = state.probes.find(holder.job);
         probe != state.probes.end()) {
       probe->second.hung = true;
-      PauseAgain(state, holder.worker);
+      PauseAgain(state, worker);
     }
     StartQuarantines(state, holder.job);
     UpdateIndexes(state);
@@ -242,25 +209,33 @@ void Resources::MarkHung(const Holder& holder) {
 }
 
 void Resources::MarkMoving(const Holder& holder) {
-  for (const std::string& name : holder.job_class.resources) {
-    State& state = states_.at(name);
-    --state.hung;
+  for (const std::string* name : HeldBy(holder.class_queue)) {
+    State& state = states_.at(*name);
+    state.CountUse(holder, 0, -1);
     state.probes.erase(holder.job);
     ClearAfterSuccess(state, holder, " moved again");
     UpdateIndexes(state);
   }
 }
 
-void Resources::Release(const Holder& holder, bool hung, bool succeeded) {
-  for (const std::string& name : holder.job_class.resources) {
-    State& state = states_.at(name);
-    --state.running;
-    state.hung -= hung ? 1 : 0;
+void Resources::Release(const Holder& holder, bool hung, Ending ending) {
+  for (const std::string* name : HeldBy(holder.class_queue)) {
+    State& state = states_.at(*name);
+    state.CountUse(holder, -1, hung ? -1 : 0);
     const bool probe = state.probes.erase(holder.job) > 0;
-    if (succeeded) {
+    const auto count = state.counts.find(holder.worker.name());
+    const bool is_suspect = holder.job_class().resources.empty() &&
+                            name != &holder.class_queue.kind;
+    if (ending == Ending::kSucceeded) {
       ClearAfterSuccess(state, holder, " succeeded");
     } else if (probe && !hung) {
-      PauseAgain(state, holder.worker);
+      PauseAgain(state, holder.worker.name());
+    } else if (hung && ending == Ending::kKilled && is_suspect &&
+               count != state.counts.end()) {
+      // If this made room for another job, all that wait would be killed in
+      // turn.
+      ++count->second.killed;
+      unsaved_.insert(*name);
     }
     UpdateIndexes(state);
   }
@@ -320,7 +295,7 @@ void Resources::ClearAfterSuccess(State& state, const Holder& holder,
   const std::string why =
       absl::StrCat("job ", holder.job.value(), what_happened);
   Clear(state, kEverywhere, why);
-  Clear(state, holder.worker, why);
+  Clear(state, holder.worker.name(), why);
   StartQuarantines(state, cause);
 }
 
@@ -344,18 +319,24 @@ void Resources::AddEvent(const std::string& name, const std::string& scope,
 }
 
 void Resources::UpdateIdleOrder(State& state) {
-  idle_.erase(std::exchange(state.idle_order, 0));
+  if (idle_.erase(std::exchange(state.idle_order, 0)) > 0)
+    expiring_.erase({state.expires, state.name});
   if (state.running > 0 || state.counts.empty() ||
       catalog_.resources.contains(state.name))
     return;
   state.idle_order = ++last_idle_order_;
   idle_.emplace(state.idle_order, state.name);
+  if (!state.automatic) return;
+  state.expires = now_ + kForgetIdleAfter;
+  expiring_.emplace(state.expires, state.name);
 }
 
 void Resources::UpdateIndexes(State& state) {
   const std::string& name = state.name;
   changes_.may_admit.insert(name);
+  StopWatchingIfWell(state);
   UpdateIdleOrder(state);
+  UpdateSuspects(state);
   // A probe of a quarantine that has ended becomes an ordinary attempt, so that
   // it does not count towards kMaxStuckProbes in the next quarantine.
   std::erase_if(state.probes, [&](const auto& entry) {
@@ -382,14 +363,17 @@ Resources::Changes Resources::TakeChanges() {
              absl::StrCat("the limit is ", kMaxSuspectResources,
                           " idle resources with hangs counted against them"));
   }
+  PublishSuspects();
   for (const std::string& name : std::exchange(unsaved_, {})) {
     record::Resource& record = changes_.records.emplace_back();
     record.set_name(name);
     if (!states_.contains(name)) continue;
+    record.set_automatic(states_.at(name).automatic);
     for (const auto& [scope, count] : states_.at(name).counts) {
       record::Resource::Gate& stored = *record.add_gates();
       stored.set_worker(scope);
       stored.set_strikes(count.hangs);
+      stored.set_killed(count.killed);
       if (!count.quarantine) continue;
       stored.set_since_us(ToMicros(count.quarantine->since));
       stored.set_job_id(count.quarantine->job.value());
@@ -398,47 +382,6 @@ Resources::Changes Resources::TakeChanges() {
     }
   }
   return std::exchange(changes_, {});
-}
-
-bool Resources::Knows(const std::string& name) const {
-  return states_.contains(name) || catalog_.resources.contains(name);
-}
-
-std::set<std::string> Resources::NamesAfter(const std::string& after,
-                                            size_t limit) const {
-  std::set<std::string> names;
-  const auto take = [&](const auto& table) {
-    auto entry = table.upper_bound(after);
-    for (size_t i = 0; i < limit && entry != table.end(); ++i, ++entry)
-      names.insert(entry->first);
-  };
-  take(states_);
-  take(catalog_.resources);
-  return names;
-}
-
-v1::Resource Resources::Describe(const std::string& name) const {
-  v1::Resource resource;
-  resource.set_name(name);
-  resource.set_limit(catalog_.RulesForResource(name).limit);
-  if (!states_.contains(name)) return resource;
-  const State& state = states_.at(name);
-  resource.set_running(state.running);
-  resource.set_stuck(state.hung);
-  for (const auto& [scope, count] : state.counts) {
-    if (!count.quarantine) continue;
-    resource.set_quarantined(true);
-    v1::Resource::Quarantine& quarantine = *resource.add_quarantines();
-    quarantine.set_worker(scope);
-    *quarantine.mutable_start_time() = ToProto(count.quarantine->since);
-    quarantine.set_job_id(count.quarantine->job.value());
-    quarantine.set_stuck_probes(state.CountProbes(scope, /*are_hung=*/true));
-    if (state.HasRoomForProbe(scope)) {
-      *quarantine.mutable_next_probe_time() =
-          ToProto(count.quarantine->next_probe);
-    }
-  }
-  return resource;
 }
 
 }  // namespace drover

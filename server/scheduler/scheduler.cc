@@ -2,6 +2,8 @@
 
 #include <variant>
 
+#include "server/model/spec.h"
+
 namespace drover {
 namespace {
 
@@ -49,6 +51,8 @@ Scheduler::Scheduler(const SchedulerOptions& options,
   }
   for (const record::Resource& resource : recovered.resources)
     resources_.Restore(resource);
+  for (const record::RunTimes& run_times : recovered.run_times)
+    run_times_.Restore(run_times);
 }
 
 void Scheduler::Restore(const StoredJob& stored) {
@@ -76,6 +80,7 @@ Step Scheduler::Run(Instant now, std::span<Input> inputs) {
 
   // Then come the other timers. Each asks for a step at its next deadline.
   membership_.ForgetDepartedWorkers();
+  attempts_.UpdateStuckLimits(run_times_.SaveIfDue());
   attempts_.RunWatchdog();
   jobs_.FireTimers();
   ApplyResourceChanges();
@@ -87,6 +92,11 @@ Step Scheduler::Run(Instant now, std::span<Input> inputs) {
   placement_.ReportBacklog();
 
   jobs_.Shrink();
+  return step_.Finish();
+}
+
+Step Scheduler::Finish() {
+  run_times_.Save();
   return step_.Finish();
 }
 
@@ -157,6 +167,8 @@ void Scheduler::ApplyResourceChanges() {
     if (job != nullptr && holds_.ClearStaleProbe(id, *job))
       jobs_.Record(id, *job, job->state, Visibility::kHidden);
   }
+  placement_.ReportSuspects();
+  placement_.RecallRestricted(changes.hung_kinds);
   eligibility_.BeforePlacement(changes.may_admit);
   for (const std::string& name : resources_.WantingProbeTask())
     admission_.ScheduleProbe(name);
@@ -199,20 +211,47 @@ ChannelId Scheduler::ChannelRunning(JobId id) const {
   return workers_.at(job->worker).channel;
 }
 
-void Scheduler::Annotate(v1::Job& job) const {
+void Scheduler::Annotate(v1::Job& job, WallTime now) const {
   const JobId id(job.id());
+  // A job that is not in the table has finished since the store was read.
+  const Job* current = jobs_.Find(id);
+  if (current != nullptr && !IsFinished(job.state())) {
+    if (auto estimate = estimates_.Of(*current, now))
+      *job.mutable_estimate() = *std::move(estimate);
+  }
   if (job.state() != v1::Job::ACCEPTED) {
     if (const v1::Progress* progress = attempts_.FindProgress(id))
       *job.mutable_progress() = *progress;
     return;
   }
-  // A job that is not in the table has finished since the store was read.
-  const Job* current = jobs_.Find(id);
   const std::optional<Refusal> refusal =
       current == nullptr ? std::nullopt : eligibility_.Check(*current, nullptr);
   job.set_waiting_for(refusal ? refusal->reason : v1::Job::SLOT);
   job.set_waiting_detail(refusal ? eligibility_.Explain(id, *current, *refusal)
                                  : kWaitsForSlot);
+}
+
+std::vector<v1::Queue> Scheduler::DescribeQueues(const std::string& after,
+                                                 size_t limit,
+                                                 WallTime now) const {
+  std::vector<v1::Queue> queues =
+      explain::DescribeQueues(ready_, catalog_, after, limit, now);
+  estimates_.AddTo(queues, now);
+  return queues;
+}
+
+v1::Queue Scheduler::DescribeQueue(const std::string& name,
+                                   WallTime now) const {
+  v1::Queue queue = explain::DescribeQueue(ready_, catalog_, name, now);
+  estimates_.AddTo({&queue, 1}, now);
+  return queue;
+}
+
+SchedulerGauges Scheduler::ReadGauges(WallTime now) const {
+  SchedulerGauges gauges =
+      explain::ReadGauges(ready_, resources_, workers_, now);
+  gauges.overdue = estimates_.CountOverdue(now);
+  return gauges;
 }
 
 }  // namespace drover

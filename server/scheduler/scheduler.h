@@ -3,8 +3,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -12,6 +14,7 @@
 
 #include "server/scheduler/admission.h"
 #include "server/scheduler/attempts.h"
+#include "server/scheduler/estimates.h"
 #include "server/scheduler/explain.h"
 #include "server/scheduler/job_control.h"
 #include "server/scheduler/membership.h"
@@ -56,6 +59,8 @@ class Scheduler {
   // Runs one step, moving from the inputs. A worker's message must have passed
   // CheckProtocol.
   Step Run(Instant now, std::span<Input> inputs);
+  // Returns a last step, which stores the run times that are not stored yet.
+  Step Finish();
 
   // The remaining methods only read, and may see state that is not yet durable.
 
@@ -69,19 +74,21 @@ class Scheduler {
   // The channel of the worker that has started the job, or zero.
   ChannelId ChannelRunning(JobId id) const;
   // Adds what is not stored to a job that was read from the store: what it
-  // waits for, or its progress.
-  void Annotate(v1::Job& job) const;
+  // waits for or its progress, and its estimate.
+  void Annotate(v1::Job& job, WallTime now) const;
+  // The estimates of the jobs that have started on the workers at these
+  // channels.
+  std::map<JobId, v1::Estimate> EstimatesOn(const std::set<ChannelId>& channels,
+                                            WallTime now) const {
+    return estimates_.OfJobsOn(channels, now);
+  }
   // Whether retention must keep the job.
   bool Needs(JobId id) const { return removal_filter_.Needs(id); }
 
   // Up to `limit` queues whose names sort after `after`, in order of name.
   std::vector<v1::Queue> DescribeQueues(const std::string& after, size_t limit,
-                                        WallTime now) const {
-    return explain::DescribeQueues(ready_, catalog_, after, limit, now);
-  }
-  v1::Queue DescribeQueue(const std::string& name, WallTime now) const {
-    return explain::DescribeQueue(ready_, catalog_, name, now);
-  }
+                                        WallTime now) const;
+  v1::Queue DescribeQueue(const std::string& name, WallTime now) const;
   // Up to `limit` resources whose names sort after `after`, in order of name.
   std::vector<v1::Resource> DescribeResources(const std::string& after,
                                               size_t limit) const {
@@ -95,9 +102,7 @@ class Scheduler {
   std::vector<std::pair<ChannelId, v1::Worker>> DescribeWorkers() const {
     return explain::DescribeWorkers(workers_);
   }
-  SchedulerGauges ReadGauges(WallTime now) const {
-    return explain::ReadGauges(ready_, resources_, workers_, now);
-  }
+  SchedulerGauges ReadGauges(WallTime now) const;
 
  private:
   // Hands the input to the part that deals with it, and replies to a call.
@@ -119,18 +124,20 @@ class Scheduler {
   ReadyQueues ready_{catalog_, counters_};
   JobTable jobs_{step_, ready_};
   WorkerTable workers_;
-  Resources resources_{catalog_, workers_};
+  Resources resources_{catalog_, workers_, step_.now().wall};
+  RunTimes run_times_{step_};
+  Estimates estimates_{run_times_, jobs_, ready_, workers_};
   RecentOutcomes recent_{step_.last_change()};
   Dependencies dependencies_{step_, jobs_, recent_};
   Eligibility eligibility_{catalog_, step_,      ready_,
                            workers_, resources_, dependencies_};
-  Holds holds_{workers_, resources_, eligibility_};
+  Holds holds_{jobs_, workers_, resources_, eligibility_};
   Placement placement_{options_.router, step_,        jobs_, ready_,
-                       workers_,        eligibility_, holds_};
+                       workers_, resources_, run_times_, eligibility_, holds_};
   Pauses pauses_{step_, jobs_, ready_, workers_, eligibility_};
   JobAdmission admission_;
   Attempts attempts_{options_.seed, step_,  counters_, jobs_,
-                     workers_,      holds_, admission_};
+                     workers_, run_times_, holds_, admission_};
   Membership membership_{options_.lease, step_,    counters_,
                          jobs_,          workers_, resources_,
                          eligibility_,   pauses_,  attempts_};

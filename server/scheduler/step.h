@@ -32,6 +32,10 @@ struct Ticket {
   int32_t signal = 0;
 };
 
+// The names of some suspects; see `Suspects` in worker_channel.proto. Null
+// stands for none.
+using SuspectList = std::shared_ptr<const std::vector<std::string>>;
+
 namespace input {
 
 // The scheduler forgets finished jobs, so an input that concerns any carries
@@ -149,12 +153,18 @@ struct Dispatch {
   int64_t keep_output_bytes = 0;
   // An earlier attempt may have read the attached client's input.
   bool input_in_doubt = false;
+  // The suspects that the worker must not return the job for.
+  SuspectList allowed_suspects;
 };
 
 // What to tell one worker after a step, in the order of the fields.
 struct WorkerUpdate {
   bool welcome = false;
+  // It is set only when the list changes.
+  std::optional<SuspectList> suspects;
   std::vector<Dispatch> dispatches;
+  // Attempts, and the new `stuck_after` of each.
+  std::vector<std::pair<Ticket, Duration>> stuck_limits;
   std::vector<Ticket> stops;
   // Assignments that the worker should return if it has not started them.
   std::vector<Ticket> recalls;

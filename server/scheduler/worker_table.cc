@@ -40,6 +40,11 @@ void KnownWorker::SetCredit(const v1::Credit& credit) {
   credit_running = credit.draining() ? 0 : credit.running();
   credit_ahead = credit.draining() ? 0 : credit.ahead();
   shared = credit.shared() && !credit.draining();
+  // A draining worker need not repeat its size.
+  if (!credit.draining()) {
+    slots = credit.slots();
+    max_limbo = credit.max_limbo();
+  }
   reported_health = credit.draining()   ? v1::Worker::DRAINING
                     : credit.degraded() ? v1::Worker::DEGRADED
                                         : v1::Worker::HEALTHY;

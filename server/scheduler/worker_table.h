@@ -48,26 +48,31 @@ struct KnownWorker {
   // True for every local worker, and until the first offer.
   bool has_watchdog = true;
 
-  // These four come from the latest Credit. The two numbers say how many jobs
+  // These six come from the latest Credit. The first two numbers say how many jobs
   // the worker will run at once, and how many more may be sent ahead.
   v1::Worker::Health reported_health = v1::Worker::HEALTHY;
   int32_t credit_running = 0;
   int32_t credit_ahead = 0;
   // Other masters are using some or all of the worker's slots.
   bool shared = false;
+  // The sizes of its pool and its limbo. `slots` is 0 if it does not say.
+  int32_t slots = 0;
+  int32_t max_limbo = 0;
 
-  // What the worker was last told about this master's backlog.
+  // What the worker was last told about this master's backlog and suspects.
   bool reported_backlog = false;
+  SuspectList reported_suspects;
   // If set, the worker may not reconnect until its lease is over.
   bool broke_protocol = false;
   // The tickets in its hello that this master does not recognise. They may come
   // from a store that was replaced, whose job ids are now being used again, so
   // no assignment to this worker may reuse one.
   absl::flat_hash_set<std::pair<JobId, uint32_t>> foreign_tickets;
-  // The jobs that it holds, and their specs' size. The class `Holds` sets
-  // these.
+  // The jobs that it holds, their specs' size, and how many of them are stuck.
+  // The class `Holds` sets these.
   absl::flat_hash_set<JobId, JobIdHash> held;
   int64_t held_bytes = 0;
+  int32_t hung = 0;
   // When it last ended an attempt or was sent one for a free slot.
   SteadyTime last_turnover;
   // Its queued jobs were recalled for slowness, so nothing more is sent ahead

@@ -44,6 +44,11 @@ class RowsBuilder {
       if (!resource.gates().empty())
         rows_.entries.back().value = resource.SerializeAsString();
     }
+    for (const record::RunTimes& run_times : commit.run_times) {
+      rows_.entries.push_back({EntryKind::kRunTimes, run_times.kind()});
+      if (!run_times.recent_us().empty())
+        rows_.entries.back().value = run_times.SerializeAsString();
+    }
     for (const auto& [queue, paused] : commit.pauses) {
       rows_.entries.push_back({EntryKind::kPausedQueue, queue});
       if (paused) rows_.entries.back().value = "";

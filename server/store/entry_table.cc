@@ -70,6 +70,8 @@ absl::StatusOr<RecoveredState> ReadRecoveredState(Snapshot& snapshot) {
       ReadRecords(snapshot, EntryKind::kWorker, state.workers));
   DROVER_RETURN_IF_ERROR(
       ReadRecords(snapshot, EntryKind::kResource, state.resources));
+  DROVER_RETURN_IF_ERROR(
+      ReadRecords(snapshot, EntryKind::kRunTimes, state.run_times));
   DROVER_ASSIGN_OR_RETURN(state.saved_states,
                           SavedStatesWithPrefix(snapshot, ""));
   DROVER_ASSIGN_OR_RETURN(

@@ -115,7 +115,8 @@ enum class EntryKind {
   kPausedQueue = 3,
   kSavedState = 4,
   kDependencyLink = 5,
-  kRetainedJob = 6
+  kRetainedJob = 6,
+  kRunTimes = 7
 };
 
 struct EntryRow {

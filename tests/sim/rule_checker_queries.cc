@@ -34,7 +34,7 @@ void RuleChecker::CheckQueriesOf(JobId id, const Scheduler& scheduler,
   v1::Job told;
   told.set_id(id.value());
   told.set_state(last.state());
-  scheduler.Annotate(told);
+  scheduler.Annotate(told, now_.wall);
   if (last.state() == v1::Job::ACCEPTED) {
     const v1::Job::WaitingFor reason = ReasonToWait(job);
     const bool quarantine_may_come_first =

@@ -42,7 +42,7 @@ inline std::string DumpScheduler(const Scheduler& scheduler,
     v1::Job described;
     described.set_id(id.value());
     described.set_state(job.last.state());
-    scheduler.Annotate(described);
+    scheduler.Annotate(described, WallTime());
     text += described.waiting_detail() + "\n";
   }
   for (const auto& [channel, worker] : scheduler.DescribeWorkers())

@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "client/base/status_macros.h"
+#include "server/model/spec.h"
 #include "server/model/validation.h"
 #include "server/store/job_reader.h"
 
@@ -25,14 +26,15 @@ absl::Status DescribeSome(JobReader& reader, const SchedulerLoop& loop,
   size_t bytes = 0;
   for (size_t i = 0; i < ids.size() && bytes < kFullReplyBytes; ++i) {
     DROVER_ASSIGN_OR_RETURN(*jobs.Add(), reader.DescribeJob(ids[i]));
-    // For a waiting job, leave room for the reason that is added below.
+    // Leave room for the reason to wait and the estimate that are added below.
     bytes += jobs.rbegin()->ByteSizeLong() +
-             (jobs.rbegin()->state() == v1::Job::ACCEPTED ? kMaxNameBytes : 0);
+             (IsFinished(jobs.rbegin()->state()) ? 0 : 2 * kMaxNameBytes);
   }
   // Add what only the scheduler knows, such as why a job waits. While the store
   // cannot be written there is no scheduler, and this is left out.
   std::ignore = loop.VisitScheduler([&](const Scheduler& scheduler) {
-    for (v1::Job& job : jobs) scheduler.Annotate(job);
+    const WallTime now = Instant::Now().wall;
+    for (v1::Job& job : jobs) scheduler.Annotate(job, now);
   });
   return absl::OkStatus();
 }

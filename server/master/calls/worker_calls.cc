@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <atomic>
+#include <map>
 #include <memory>
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -32,6 +34,19 @@ void MergeWorkerDetails(v1::Finding& finding, v1::Worker& known) {
   if (reported.health() == v1::Worker::DRAINING ||
       reported.health() == v1::Worker::DEGRADED)
     known.set_health(reported.health());
+}
+
+// Replaces whatever the worker has put in its slots' estimates.
+void SetEstimates(const std::map<JobId, v1::Estimate>& estimates,
+                  v1::Worker& worker) {
+  for (auto* slots : {worker.mutable_slots(), worker.mutable_limbo()}) {
+    for (v1::Slot& slot : *slots) {
+      slot.clear_estimate();
+      const auto estimate = estimates.find(JobId(slot.job_id()));
+      if (estimate != estimates.end())
+        *slot.mutable_estimate() = estimate->second;
+    }
+  }
 }
 
 using ChannelAndWorker = std::pair<ChannelId, v1::Worker>;
@@ -71,6 +86,7 @@ void SendCommand(CallContext& context, const std::string& name,
       [command, worker = std::move(to->second),
        done = std::move(done)](v1::Finding finding) mutable {
         MergeWorkerDetails(finding, worker);
+        SetEstimates({}, worker);
         // A worker of size 0 counts as drained, but only if it has reported its
         // pool, which the watchdog's time shows.
         const bool confirmed =
@@ -108,6 +124,7 @@ struct WorkerPage {
 
   // Each answer updates its own element, so this needs no lock.
   std::vector<v1::Worker> workers;
+  std::map<JobId, v1::Estimate> estimates;
   // The index of the page's first worker, and the number of workers on all
   // pages.
   int64_t first = 0;
@@ -156,13 +173,20 @@ void ListWorkers(CallContext& context, const v1::ListWorkersRequest& request,
   call->done = std::move(done);
   const auto page = std::span(*known).subspan(
       call->first, std::min(kWorkersPerPage, call->total - call->first));
-  for (auto& [channel, worker] : page)
+  std::set<ChannelId> channels;
+  for (auto& [channel, worker] : page) {
     call->workers.push_back(std::move(worker));
+    channels.insert(channel);
+  }
+  auto estimates = context.loop.ReadScheduler(&Scheduler::EstimatesOn, channels,
+                                              Instant::Now().wall);
+  if (estimates.ok()) call->estimates = *std::move(estimates);
   // The extra count keeps the page from being sent before this loop has ended.
   call->answers_awaited = page.size() + 1;
   for (size_t i = 0; i < page.size(); ++i) {
     auto on_answer = [call, i](v1::Finding finding) {
       MergeWorkerDetails(finding, call->workers[i]);
+      SetEstimates(call->estimates, call->workers[i]);
       call->CountAnswer();
     };
     context.worker_requests.Ask(page[i].first, {}, std::move(on_answer));

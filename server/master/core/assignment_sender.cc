@@ -41,6 +41,18 @@ void CopyTicket(const Ticket& ticket, auto& out) {
   out.set_ticket(ticket.number);
 }
 
+// Returns roughly the size of what it has copied.
+size_t CopyNames(const SuspectList& suspects,
+                 google::protobuf::RepeatedPtrField<std::string>& names) {
+  if (suspects == nullptr) return 0;
+  size_t bytes = 0;
+  for (const std::string& name : *suspects) {
+    *names.Add() = name;
+    bytes += name.size() + 4;
+  }
+  return bytes;
+}
+
 }  // namespace
 
 AssignmentSender::AssignmentSender(CoreContext& context,
@@ -81,6 +93,10 @@ absl::Status AssignmentSender::Send(ChannelId channel_id,
     welcome.set_batch_size(context_.options.batch_size);
     welcome.set_replica_set(context_.store.replica_set());
   }
+  if (update.suspects) {
+    bytes += kTicketBytes + CopyNames(*update.suspects,
+                                      *message.mutable_suspects()->mutable_names());
+  }
   for (const Dispatch& dispatch : update.dispatches) {
     DROVER_ASSIGN_OR_RETURN(const BatchDefaults defaults,
                             ReadOwnSpec(dispatch.ticket.job));
@@ -90,8 +106,16 @@ absl::Status AssignmentSender::Send(ChannelId channel_id,
           dispatch.ticket, std::string(decrypted.message())}});
       continue;
     }
-    FillAssignment(dispatch, *message.add_assignments());
+    v1::Assignment& assignment = *message.add_assignments();
+    FillAssignment(dispatch, assignment);
+    bytes += CopyNames(dispatch.allowed_suspects, *assignment.mutable_resources());
     count_and_send_if_full(kAssignmentBytes + dispatch.bytes);
+  }
+  for (const auto& [ticket, stuck_after] : update.stuck_limits) {
+    v1::StuckLimit& limit = *message.add_stuck_limits();
+    CopyTicket(ticket, limit);
+    limit.set_stuck_after_ms(Milliseconds(stuck_after));
+    count_and_send_if_full(2 * kTicketBytes);
   }
   for (const Ticket& stop : update.stops) {
     v1::Ticket& sent = *message.add_stops();

@@ -46,8 +46,8 @@ void SchedulerLoop::Stop() {
 
 MasterStatistics SchedulerLoop::Statistics() const {
   MasterStatistics statistics = committer_.Statistics();
-  // This holds up steps only briefly: the size of the counters and the gauges
-  // does not depend on the number of jobs or queues.
+  // This holds up steps only briefly: the cost of the counters and the gauges
+  // does not depend on the number of waiting jobs or of queues.
   const MutexLock lock(mutex_);
   statistics.counters = *counters_;
   if (scheduler_ != nullptr)
@@ -68,6 +68,11 @@ void SchedulerLoop::Run() {
     }
     wake_at = RunStep(inputs, std::move(pending));
   }
+  const MutexLock lock(mutex_);
+  if (scheduler_ == nullptr) return;
+  PendingStep last;
+  last.step = scheduler_->Finish();
+  if (!last.step.commit.empty()) committer_.Add(std::move(last));
 }
 
 bool SchedulerLoop::Preprocess(Input& input) {

@@ -204,7 +204,7 @@ class SchedulerTest : public testing::Test {
 
   v1::Job Get(JobId id) {
     v1::Job job = sim::Must(master_.Read().DescribeJob(id));
-    master_.scheduler().Annotate(job);
+    master_.scheduler().Annotate(job, sim::At(now_).wall);
     return job;
   }
 

@@ -1,0 +1,22 @@
+// A job's kind is its task, or its program in its queue. Run times are learned
+// for each kind, and hangs that have no other cause count against it.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "drover/v1/job.pb.h"
+#include "server/model/job_class.h"
+
+namespace drover {
+
+// The base name of the program that the command runs, as printable text. For a
+// shell script it is that of the script's first real command. The command
+// must have a program.
+std::string ProgramOf(const v1::Command& command);
+
+// Returns "task:NAME" or "program:QUEUE/NAME", which is also a resource's name.
+std::string KindOf(const JobClass& job_class);
+bool IsKind(std::string_view resource);
+
+}  // namespace drover

@@ -1,0 +1,232 @@
+// The part of Resources that is only about automatic resources: who holds them,
+// what they admit, and which suspects the workers are told of.
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "client/base/limits.h"
+#include "server/model/job_kind.h"
+#include "server/model/spec.h"
+#include "server/scheduler/resources.h"
+
+namespace drover {
+namespace {
+
+// A quarantine is probed until this many attempts for each of a worker's slots
+// are stuck there. Up to two for each slot may get stuck before the first
+// probe: those that cause the quarantine, and those that take their slots.
+constexpr int kStuckPerSlot = 3;
+// A smaller pool counts as this size, so that it too gets several probes.
+constexpr int kLeastSlotsForProbes = 2;
+// A suspect leaves this fraction of limbo to the other jobs, at least.
+constexpr int kLimboReserveDivisor = 4;
+
+// The server's own jobs, and those that name resources, are never held back
+// for a suspect.
+bool MayHoldSuspects(const JobClass& job_class) {
+  return job_class.resources.empty() && job_class.queue != kInternalQueue;
+}
+
+bool MayHoldSuspect(const JobClass& job_class, const std::string& suspect) {
+  return !suspect.empty() && !IsKind(suspect) && MayHoldSuspects(job_class);
+}
+
+}  // namespace
+
+void Resources::State::CountUse(const Holder& holder, int32_t more_running,
+                                int32_t more_hung) {
+  running += more_running;
+  hung += more_hung;
+  const JobClass& job_class = holder.job_class();
+  if (!job_class.resources.empty()) return;
+  automatic = true;
+  Use& use = uses[holder.worker.id()];
+  use.running += more_running;
+  use.hung += more_hung;
+  if (more_hung != 0 && IsKind(name) && !job_class.suspects.empty()) {
+    const std::string& suspect = job_class.suspects.front();
+    if ((use.hung_by_suspect[suspect] += more_hung) == 0)
+      use.hung_by_suspect.erase(suspect);
+  }
+  if (use.running == 0) uses.erase(holder.worker.id());
+}
+
+Resources::Load Resources::State::LoadOn(const KnownWorker& worker) const {
+  Load load;
+  if (const auto count = counts.find(worker.name()); count != counts.end()) {
+    load.hangs = count->second.hangs;
+    load.killed = count->second.killed;
+  }
+  const auto use = uses.find(worker.id());
+  if (use == uses.end()) return load;
+  // One dead mount must not hold back the healthy jobs of the same kind. Only
+  // one suspect is left out, or a kind could fill limbo through many.
+  int32_t left_out = 0;
+  for (const auto& [suspect, stuck] : use->second.hung_by_suspect)
+    left_out = std::max(left_out, stuck);
+  load.hung = use->second.hung - left_out;
+  load.moving = use->second.running - use->second.hung;
+  return load;
+}
+
+bool Resources::State::IsBelowPlainPool(const KnownWorker& worker) const {
+  const Load load = LoadOn(worker);
+  return worker.slots == 0 ||
+         load.moving + load.hung + load.killed < worker.slots;
+}
+
+bool Resources::State::HasItsShareOfLimbo(const KnownWorker& worker) const {
+  const int32_t stuck = LoadOn(worker).hung;
+  const int32_t free = worker.max_limbo - worker.hung;
+  if (stuck == 0) return false;
+  // A kind takes about half of the room that the others have left, even if a
+  // job gets stuck in every slot. A suspect may take more, because attempts
+  // that never return must not keep its jobs waiting once it works again.
+  if (IsKind(name)) return stuck + worker.slots > free;
+  return free <=
+         std::max(worker.slots, worker.max_limbo / kLimboReserveDivisor);
+}
+
+bool Resources::State::HasRoomForProbeOn(const KnownWorker& worker) const {
+  const Load load = LoadOn(worker);
+  // Attempts that got stuck before the latest success do not count.
+  return !HasItsShareOfLimbo(worker) &&
+         load.moving + std::min(load.hung, load.hangs) <
+             kStuckPerSlot * std::max(worker.slots, kLeastSlotsForProbes);
+}
+
+bool Resources::AdmitsAutomatically(const State& state,
+                                    const KnownWorker& worker) const {
+  if (state.IsBelowPlainPool(worker)) return true;
+  if (!state.IsQuarantinedFor(worker.name()))
+    return !state.HasItsShareOfLimbo(worker);
+  const auto admits_probe = [&](const std::string& scope) {
+    return !state.IsQuarantinedAt(scope) ||
+           (state.counts.at(scope).quarantine->pause_over &&
+            state.CountProbes(scope, /*are_hung=*/false) == 0 &&
+            !IsProbedByTask(state, scope));
+  };
+  return admits_probe(kEverywhere) && admits_probe(worker.name()) &&
+         state.HasRoomForProbeOn(worker);
+}
+
+bool Resources::ExpectsProbe(const State& state,
+                             const std::string& scope) const {
+  if (!state.automatic || IsProbedByTask(state, scope))
+    return state.HasRoomForProbe(scope);
+  const auto is_full = [&](const auto& entry) {
+    const KnownWorker& worker = entry.second;
+    return (!scope.empty() && worker.name() != scope) ||
+           !state.HasRoomForProbeOn(worker);
+  };
+  return state.CountProbes(scope, /*are_hung=*/false) == 0 &&
+         !std::ranges::all_of(workers_.all(), is_full);
+}
+
+const Resources::State* Resources::FindWatchedKind(
+    const ClassQueue& class_queue) const {
+  if (states_.empty() || !class_queue.job_class->resources.empty())
+    return nullptr;
+  const auto state = states_.find(class_queue.kind);
+  return state != states_.end() && state->second.automatic ? &state->second
+                                                           : nullptr;
+}
+
+bool Resources::RestrictsKind(const ClassQueue& class_queue,
+                              const KnownWorker& worker) const {
+  const State* state = FindWatchedKind(class_queue);
+  return state != nullptr && worker.slots > 0 &&
+         (state->IsQuarantinedFor(worker.name()) ||
+          state->HasItsShareOfLimbo(worker));
+}
+
+bool Resources::WatchKind(const ClassQueue& class_queue) {
+  return class_queue.job_class->resources.empty() &&
+         !std::exchange(FindOrAdd(class_queue.kind).automatic, true);
+}
+
+void Resources::AddKindHolder(const Holder& holder) {
+  if (holder.job_class().resources.empty())
+    states_.at(holder.class_queue.kind).CountUse(holder, 1, 0);
+}
+
+void Resources::StopWatchingIfWell(State& state) {
+  if (!state.automatic || !IsKind(state.name) || state.IsListed()) return;
+  for (const auto& [worker, use] : std::exchange(state.uses, {}))
+    state.running -= use.running;
+  state.automatic = false;
+}
+
+std::vector<std::string> Resources::SuspectsAfterHang(
+    const JobClass& job_class, const std::string& suspect) const {
+  if (MayHoldSuspect(job_class, suspect)) return {suspect};
+  // The worker could not tell, so the suspects that the job names are blamed.
+  std::vector<std::string> suspects;
+  std::ranges::copy_if(
+      job_class.suspects, std::back_inserter(suspects),
+      [this](const std::string& name) { return suspects_.contains(name); });
+  return suspects;
+}
+
+std::vector<std::string> Resources::SuspectsAfterReturn(
+    const JobClass& job_class, const std::string& suspect) {
+  std::vector<std::string> suspects = job_class.suspects;
+  if (MayHoldSuspect(job_class, suspect) &&
+      suspects.size() < kMaxSuspectsPerJob) {
+    suspects.push_back(suspect);
+    SortDistinct(suspects);
+  }
+  return suspects;
+}
+
+void Resources::ChangeSuspects(const Holder& holder,
+                               const std::vector<std::string>& suspects) {
+  const std::vector<std::string>& before = holder.job_class().suspects;
+  for (const std::string& name : suspects) {
+    if (!std::ranges::binary_search(before, name))
+      FindOrAdd(name).CountUse(holder, 1, 0);
+  }
+  for (const std::string& name : before) {
+    if (std::ranges::binary_search(suspects, name)) continue;
+    State& state = states_.at(name);
+    state.CountUse(holder, -1, 0);
+    state.probes.erase(holder.job);
+    UpdateIndexes(state);
+  }
+}
+
+SuspectList Resources::AllowedSuspects(const JobClass& job_class) const {
+  if (job_class.suspects.empty())
+    return published_ && !MayHoldSuspects(job_class) ? published_ : nullptr;
+  if (job_class.suspects.size() == kMaxSuspectsPerJob) return published_;
+  return std::make_shared<const std::vector<std::string>>(job_class.suspects);
+}
+
+void Resources::UpdateSuspects(const State& state) {
+  if (state.automatic && !IsKind(state.name) && state.IsListed()) {
+    // Only a list that is cut depends on which suspects are quarantined.
+    suspects_changed_ |= suspects_.insert(state.name).second ||
+                         suspects_.size() > kMaxSuspectsSent;
+  } else {
+    suspects_changed_ |= suspects_.erase(state.name) > 0;
+  }
+}
+
+void Resources::PublishSuspects() {
+  if (!std::exchange(suspects_changed_, false)) return;
+  std::vector<std::string> names(suspects_.begin(), suspects_.end());
+  if (names.size() > kMaxSuspectsSent) {
+    std::ranges::stable_partition(
+        names, [this](const std::string& name) { return IsQuarantined(name); });
+    names.resize(kMaxSuspectsSent);
+  }
+  if (names.empty()) {
+    published_ = nullptr;
+  } else if (!published_ || *published_ != names) {
+    published_ =
+        std::make_shared<const std::vector<std::string>>(std::move(names));
+  }
+}
+
+}  // namespace drover
