@@ -87,8 +87,8 @@ struct Commit {
 
   bool empty() const {
     return batches.empty() && changes.empty() && workers.empty() &&
-           resources.empty() && run_times.empty() && output.empty() && pauses.empty() &&
-           saved_states.empty();
+           resources.empty() && run_times.empty() && output.empty() &&
+           pauses.empty() && saved_states.empty();
   }
 };
 

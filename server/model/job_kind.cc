@@ -19,9 +19,9 @@ constexpr size_t kMaxScriptBytes = 1024;
 constexpr auto kShells = std::to_array<std::string_view>(
     {"sh", "ash", "bash", "dash", "ksh", "zsh"});
 // In a script, a command follows each of these words.
-constexpr auto kWordsBeforeCommand = std::to_array<std::string_view>(
-    {"!", "{", "command", "do", "else", "exec", "if", "then", "time", "until",
-     "while"});
+constexpr auto kWordsBeforeCommand =
+    std::to_array<std::string_view>({"!", "{", "command", "do", "else", "exec",
+                                     "if", "then", "time", "until", "while"});
 // A command that begins with one of these only prepares for the real work.
 constexpr auto kPreparingWords = std::to_array<std::string_view>(
     {".", ":", "[", "[[", "cd", "echo", "export", "false", "for", "printf",

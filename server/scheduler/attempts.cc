@@ -57,7 +57,8 @@ void Attempts::HandleReport(KnownWorker& worker, v1::Report& report) {
   if (!job->started()) MarkStarted(id, *job);
   switch (report.kind()) {
     case v1::Report::STUCK:
-      if (job->hold != Change::HUNG) MarkStuck(id, *job, report.diagnosis(), report.suspect());
+      if (job->hold != Change::HUNG)
+        MarkStuck(id, *job, report.diagnosis(), report.suspect());
       break;
     case v1::Report::DIAGNOSED:
       if (job->hold != Change::HUNG) break;
@@ -172,7 +173,8 @@ void Attempts::MarkStarted(JobId id, Job& job) {
   watchdog_.Watch(id, job);
 }
 
-void Attempts::MarkStuck(JobId id, Job& job, const v1::Diagnosis& diagnosis, const std::string& suspect) {
+void Attempts::MarkStuck(JobId id, Job& job, const v1::Diagnosis& diagnosis,
+                         const std::string& suspect) {
   holds_.MarkHung(id, job, suspect);
   const Policy& policy = job.policy();
   const bool alert =

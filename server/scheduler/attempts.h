@@ -24,8 +24,8 @@ namespace drover {
 class Attempts {
  public:
   Attempts(uint64_t seed, CurrentStep& step, JobCounters& counters,
-           JobTable& jobs, WorkerTable& workers, RunTimes& run_times, Holds& holds,
-           JobAdmission& admission)
+           JobTable& jobs, WorkerTable& workers, RunTimes& run_times,
+           Holds& holds, JobAdmission& admission)
       : step_(step),
         counters_(counters),
         jobs_(jobs),
@@ -68,7 +68,8 @@ class Attempts {
 
  private:
   void MarkStarted(JobId id, Job& job);
-  void MarkStuck(JobId id, Job& job, const v1::Diagnosis& diagnosis, const std::string& suspect);
+  void MarkStuck(JobId id, Job& job, const v1::Diagnosis& diagnosis,
+                 const std::string& suspect);
   // Makes a stuck attempt STARTED again.
   void MarkMoving(JobId id, Job& job);
   void End(JobId id, Job& job, v1::Report& report);

@@ -65,9 +65,8 @@ std::string ExplainAutomaticResource(const v1::Resource& resource) {
           : absl::StrCat("the resource ", resource.name(), ", whose ",
                          resource.stuck(),
                          " stuck jobs have their share of limbo");
-  text += IsKind(resource.name())
-              ? "; this job is of that kind"
-              : "; this job's arguments or folder name it";
+  text += IsKind(resource.name()) ? "; this job is of that kind"
+                                  : "; this job's arguments or folder name it";
   const bool probes =
       resource.running() > resource.stuck() ||
       std::ranges::any_of(resource.quarantines(),
@@ -136,7 +135,8 @@ std::optional<Refusal> Eligibility::CheckWorkers(
     if (hangs > fewest_hangs) continue;
     if (hangs < std::exchange(fewest_hangs, hangs)) candidates->clear();
     Availability availability = worker.availability();
-    if (availability == Availability::kCanQueue && (needs_free_slot || resources_.RestrictsKind(*job.class_queue, worker)))
+    if (availability == Availability::kCanQueue &&
+        (needs_free_slot || resources_.RestrictsKind(*job.class_queue, worker)))
       availability = Availability::kFull;
     candidates->push_back(
         {id, availability, std::ssize(worker.held), worker.credit_running});

@@ -129,7 +129,8 @@ FallbackWatchdog::Deadlines FallbackWatchdog::DeadlinesOf(
   if (times.told_to_stop) {
     deadlines.unstoppable = *times.told_to_stop + kTimeToStop;
   } else {
-    deadlines.overdue = EndOfLimit(times.started, run_times_.StuckAfter(*job.class_queue));
+    deadlines.overdue =
+        EndOfLimit(times.started, run_times_.StuckAfter(*job.class_queue));
     deadlines.stalled = EndOfLimit(times.last_progress, policy.stall_after);
   }
   return deadlines;

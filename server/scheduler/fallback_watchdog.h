@@ -18,11 +18,13 @@ namespace drover {
 // This class only keeps time. The class `Attempts` acts on what it finds.
 class FallbackWatchdog {
  public:
-  FallbackWatchdog(CurrentStep& step, const WorkerTable& workers, const RunTimes& run_times)
+  FallbackWatchdog(CurrentStep& step, const WorkerTable& workers,
+                   const RunTimes& run_times)
       : step_(step), workers_(workers), run_times_(run_times) {}
 
   // Sets the attempt's timer, if it needs one. Call it whenever the job's
-  // `hold`, `stop` or `stuck_after` has changed, and after TakeDue has returned the job.
+  // `hold`, `stop` or `stuck_after` has changed, and after TakeDue has returned
+  // the job.
   void Watch(JobId id, const Job& job);
   // Like Watch, for a worker that has just connected. While the worker was away
   // it could neither show progress nor hear a stop, so those clocks restart.

@@ -16,8 +16,7 @@ void Holds::Add(JobId id, Job& job, KnownWorker& worker) {
   job.worker = worker.id();
   job.hold = record::Change::SENT;
   Count(id, job, worker, 1);
-  job.tests_quarantine =
-      resources_.Acquire({id, *job.class_queue, worker});
+  job.tests_quarantine = resources_.Acquire({id, *job.class_queue, worker});
 }
 
 void Holds::MarkRunning(JobId id, Job& job) {

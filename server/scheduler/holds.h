@@ -16,8 +16,12 @@ namespace drover {
 // change the caller must Record the job.
 class Holds {
  public:
-  Holds(JobTable& jobs, WorkerTable& workers, Resources& resources, Eligibility& eligibility)
-      : jobs_(jobs), workers_(workers), resources_(resources), eligibility_(eligibility) {}
+  Holds(JobTable& jobs, WorkerTable& workers, Resources& resources,
+        Eligibility& eligibility)
+      : jobs_(jobs),
+        workers_(workers),
+        resources_(resources),
+        eligibility_(eligibility) {}
 
   // Counts a recovered job that is already held.
   void Restore(JobId id, const Job& job);

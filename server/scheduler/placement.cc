@@ -69,7 +69,8 @@ void Placement::Assign(JobId id, Job& job, KnownWorker& worker) {
                              policy.stall_after,
                              policy.timeout,
                              policy.keep_output_bytes,
-                             job.input_in_doubt, resources_.AllowedSuspects(job.job_class())});
+                             job.input_in_doubt,
+                             resources_.AllowedSuspects(job.job_class())});
 }
 
 void Placement::RecallFromSlowWorkers() {

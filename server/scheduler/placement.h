@@ -26,8 +26,9 @@ namespace drover {
 class Placement {
  public:
   Placement(const std::string& router, CurrentStep& step, JobTable& jobs,
-            ReadyQueues& ready, WorkerTable& workers, const Resources& resources, const RunTimes& run_times, Eligibility& eligibility,
-            Holds& holds)
+            ReadyQueues& ready, WorkerTable& workers,
+            const Resources& resources, const RunTimes& run_times,
+            Eligibility& eligibility, Holds& holds)
       : router_(MakeRouter(router).value()),
         step_(step),
         jobs_(jobs),

@@ -78,7 +78,8 @@ int Resources::HangsOn(const JobClass& job_class,
 
 bool Resources::Knows(const std::string& name) const {
   const auto state = states_.find(name);
-  return (state != states_.end() && state->second.IsListed()) || catalog_.resources.contains(name);
+  return (state != states_.end() && state->second.IsListed()) ||
+         catalog_.resources.contains(name);
 }
 
 std::set<std::string> Resources::NamesAfter(const std::string& after,

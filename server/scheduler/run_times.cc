@@ -77,9 +77,8 @@ std::set<std::string> RunTimes::Save() {
     AddToCommit(name, kind);
     const RunTimeSummary* summary = Find(name);
     Duration& announced = kind.announced_overdue_after;
-    if (summary != nullptr &&
-        std::chrono::abs(summary->overdue_after() - announced) >
-            announced / 10) {
+    if (summary != nullptr && std::chrono::abs(summary->overdue_after() -
+                                               announced) > announced / 10) {
       announced = summary->overdue_after();
       changed.insert(name);
     }

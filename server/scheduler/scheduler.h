@@ -132,12 +132,13 @@ class Scheduler {
   Eligibility eligibility_{catalog_, step_,      ready_,
                            workers_, resources_, dependencies_};
   Holds holds_{jobs_, workers_, resources_, eligibility_};
-  Placement placement_{options_.router, step_,        jobs_, ready_,
-                       workers_, resources_, run_times_, eligibility_, holds_};
+  Placement placement_{options_.router, step_,        jobs_,
+                       ready_,          workers_,     resources_,
+                       run_times_,      eligibility_, holds_};
   Pauses pauses_{step_, jobs_, ready_, workers_, eligibility_};
   JobAdmission admission_;
-  Attempts attempts_{options_.seed, step_,  counters_, jobs_,
-                     workers_, run_times_, holds_, admission_};
+  Attempts attempts_{options_.seed, step_,      counters_, jobs_,
+                     workers_,      run_times_, holds_,    admission_};
   Membership membership_{options_.lease, step_,    counters_,
                          jobs_,          workers_, resources_,
                          eligibility_,   pauses_,  attempts_};

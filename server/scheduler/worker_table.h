@@ -48,8 +48,8 @@ struct KnownWorker {
   // True for every local worker, and until the first offer.
   bool has_watchdog = true;
 
-  // These six come from the latest Credit. The first two numbers say how many jobs
-  // the worker will run at once, and how many more may be sent ahead.
+  // These six come from the latest Credit. The first two numbers say how many
+  // jobs the worker will run at once, and how many more may be sent ahead.
   v1::Worker::Health reported_health = v1::Worker::HEALTHY;
   int32_t credit_running = 0;
   int32_t credit_ahead = 0;

@@ -13,11 +13,15 @@ bool operator==(const Ticket& a, const Ticket& b) {
 bool operator==(const v1::Credit& a, const v1::Credit& b) {
   return a.running() == b.running() && a.ahead() == b.ahead() &&
          a.draining() == b.draining() && a.degraded() == b.degraded() &&
-         a.shared() == b.shared();
+         a.shared() == b.shared() && a.slots() == b.slots();
 }
 
 bool IsAbout(const v1::Report& report, const Ticket& ticket) {
   return ticket == Ticket{JobId(report.job_id()), report.ticket()};
+}
+
+bool IsListed(const std::string& name, const SuspectList& suspects) {
+  return suspects != nullptr && std::ranges::count(*suspects, name) > 0;
 }
 
 // The payload of stray reports. No job may ever end with it as its result.
@@ -31,6 +35,7 @@ v1::WorkerMessage FakeWorker::FirstMessage() {
     reports.insert(reports.end(), sent.reports.begin(), sent.reports.end());
   unsent_.insert(unsent_.begin(), reports.begin(), reports.end());
   offer_stated_ = backlog_ = goodbye_ = false;
+  suspects_ = nullptr;
   connected_at_ = world_.now;
   ForgetAttempts();
 
@@ -132,12 +137,18 @@ void FakeWorker::Receive(const WorkerUpdate& update) {
   }
   if (goodbye_) return;
   backlog_ = update.backlog.value_or(backlog_);
+  suspects_ = update.suspects.value_or(suspects_);
   for (const Dispatch& order : update.dispatches) {
     Require(!Has(order.ticket), "job ", order.ticket.job,
             " is sent under a ticket that the worker already has");
     attempts_.push_back({order});
     world_.tickets.push_back(order.ticket);
     if (world_.tickets.size() > 16) world_.tickets.pop_front();
+  }
+  for (const auto& [ticket, limit] : update.stuck_limits) {
+    for (Attempt& attempt : attempts_) {
+      if (attempt.order.ticket == ticket) attempt.order.stuck_after = limit;
+    }
   }
   for (const Ticket& ticket : update.stops) {
     Return(ticket);
@@ -166,9 +177,13 @@ void FakeWorker::Work() {
   EndLeftovers();
   if (options_.shared) ShareSlots();
   int32_t free = Credit().running() - Count(&Attempt::started);
-  for (Attempt& attempt : attempts_) {
-    if (!attempt.started && free-- > 0) Start(attempt);
-  }
+  attempts_.remove_if([&](Attempt& attempt) {
+    if (attempt.started || free <= 0) return false;
+    if (ReturnForSuspect(attempt)) return true;
+    --free;
+    Start(attempt);
+    return false;
+  });
 }
 
 // The other master always wants slots, so this one gets any only by saying that
@@ -206,7 +221,7 @@ void FakeWorker::SendStrayReport() {
   const Ticket ticket = world_.random.Pick(world_.tickets);
   if (Has(ticket)) return;
   const auto kind = static_cast<v1::Report::Kind>(
-      world_.random.Between(v1::Report::STARTED, v1::Report::RETURNED));
+      world_.random.Between(v1::Report::STARTED, v1::Report::DIAGNOSED));
   AddReport(ticket, kind).mutable_result()->set_payload(kStrayPayload);
 }
 
@@ -221,6 +236,23 @@ void FakeWorker::Die() {
   }
 }
 
+bool FakeWorker::ReturnForSuspect(const Attempt& attempt) {
+  const World::Job& job = world_.jobs.at(attempt.order.ticket.job);
+  if (!options_.honours_suspects || !job.names_cause ||
+      !IsListed(job.cause, suspects_) ||
+      IsListed(job.cause, attempt.order.allowed_suspects))
+    return false;
+  AddReport(attempt.order.ticket, v1::Report::RETURNED).set_suspect(job.cause);
+  return true;
+}
+
+std::string FakeWorker::SuspectOf(const Attempt& attempt) const {
+  const World::Job& job = world_.jobs.at(attempt.order.ticket.job);
+  return options_.honours_suspects && job.names_cause && attempt.met_dead_cause
+             ? job.cause
+             : "";
+}
+
 void FakeWorker::Start(Attempt& attempt) {
   const JobId id = attempt.order.ticket.job;
   World::Job& job = world_.jobs.at(id);
@@ -233,8 +265,9 @@ void FakeWorker::Start(Attempt& attempt) {
   Random& random = world_.random;
   attempt.started = true;
   attempt.start = attempt.last_progress = attempt.hang_end = world_.now;
-  if (random.Percent(15)) attempt.hang_end += random.Millis(500, 15'000);
-  attempt.end = attempt.hang_end;
+  if (!world_.healed && random.Percent(15))
+    attempt.hang_end += random.Millis(500, 15'000);
+  attempt.end = attempt.hang_end + job.quiet_for;
   if (random.Percent(60)) attempt.end += random.Millis(0, 2500);
   attempt.unkillable = random.Percent(40);
   AddReport(attempt.order.ticket, v1::Report::STARTED);
@@ -244,10 +277,13 @@ bool FakeWorker::Advance(Attempt& attempt) {
   const auto is_dead = [this](const std::string& resource) {
     return world_.IsDead(resource, options_.name);
   };
-  const bool hanging =
-      (!world_.healed && world_.now < attempt.hang_end) ||
-      std::ranges::any_of(world_.jobs.at(attempt.order.ticket.job).resources,
-                          is_dead);
+  const World::Job& job = world_.jobs.at(attempt.order.ticket.job);
+  attempt.met_dead_cause =
+      is_dead(job.cause) || (attempt.met_dead_cause && world_.hangs_are_final);
+  const bool hanging = (!world_.healed && world_.now < attempt.hang_end) ||
+                       world_.now < attempt.start + job.quiet_for ||
+                       attempt.met_dead_cause ||
+                       std::ranges::any_of(job.resources, is_dead);
   if (attempt.stopping && !(hanging && attempt.unkillable)) {
     End(attempt, v1::Failure::SIGNAL);
     return true;
@@ -285,7 +321,15 @@ void FakeWorker::Watch(Attempt& attempt) {
   if (std::exchange(attempt.stuck, stuck) != stuck) {
     v1::Report& report = AddReport(
         attempt.order.ticket, stuck ? v1::Report::STUCK : v1::Report::MOVING);
-    if (stuck) report.mutable_diagnosis()->set_summary("it hangs");
+    if (stuck) {
+      report.mutable_diagnosis()->set_summary("it hangs");
+      report.set_suspect(SuspectOf(attempt));
+    }
+    if (stuck && world_.random.Percent(30)) {
+      AddReport(attempt.order.ticket, v1::Report::DIAGNOSED)
+          .mutable_diagnosis()
+          ->set_summary("it hangs, and here are its stacks");
+    }
   }
   if (stuck && Count(&Attempt::in_limbo) < options_.max_limbo)
     attempt.in_limbo = true;
@@ -356,6 +400,10 @@ v1::Credit FakeWorker::Credit() const {
   credit.set_shared(own < options_.slots);
   credit.set_degraded(Count(&Attempt::stuck) > limbo);
   credit.set_draining(drain_end_.has_value());
+  if (options_.states_size) {
+    credit.set_slots(options_.slots);
+    credit.set_max_limbo(options_.max_limbo);
+  }
   return credit;
 }
 

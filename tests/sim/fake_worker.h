@@ -25,6 +25,9 @@ class FakeWorker {
     int32_t max_limbo = 0;
     bool has_watchdog = true;
     bool manages_streams = true;
+    // Whether its credit says how large its pool and its limbo are.
+    bool states_size = true;
+    bool honours_suspects = true;
     // The worker also serves another master, which takes every slot that it can
     // get.
     bool shared = false;
@@ -73,6 +76,7 @@ class FakeWorker {
     bool in_limbo = false;
     bool unkillable = false;
     bool stopping = false;
+    bool met_dead_cause = false;
   };
 
   struct Leftover {
@@ -89,7 +93,13 @@ class FakeWorker {
   void ShareSlots();
   void EndLeftovers();
   void ForgetAttempts();
+  // Reports the attempt RETURNED if it names a suspect that the master has not
+  // allowed for, and says whether it did.
+  bool ReturnForSuspect(const Attempt& attempt);
   void Start(Attempt& attempt);
+  // The job's cause, if it is dead and this worker can tell that the job names
+  // it.
+  std::string SuspectOf(const Attempt& attempt) const;
   // Returns whether the attempt has ended.
   bool Advance(Attempt& attempt);
   void Watch(Attempt& attempt);
@@ -121,6 +131,7 @@ class FakeWorker {
   // How many slots the other master has, and whether this master wants more.
   int32_t lent_ = 0;
   bool backlog_ = false;
+  SuspectList suspects_;
   Duration lease_end_{0};
   std::optional<Duration> drain_end_;
   bool goodbye_ = false;

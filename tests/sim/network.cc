@@ -39,6 +39,8 @@ void Network::Boot(Machine& machine) {
           .max_limbo = random_.Between(0, 10),
           .has_watchdog = machine.local || random_.Percent(80),
           .manages_streams = first || random_.Percent(70),
+          .states_size = random_.Percent(90),
+          .honours_suspects = random_.Percent(85),
           .shared = !machine.local && random_.Percent(30),
           .offer = RandomOffer(random_, first)},
       world_);
@@ -184,7 +186,7 @@ void Network::Partition() {
 void Network::BreakChannel() { Disconnect(random_.Pick(machines_)); }
 
 void Network::FlipResource() {
-  const char* name = random_.Pick(kResources);
+  const char* name = random_.Pick(random_.Percent(50) ? kResources : kCauses);
   const auto named = [&](const Scope& scope) { return scope.first == name; };
   if (std::erase_if(world_.dead, named) > 0) return;
   world_.dead.emplace(name,

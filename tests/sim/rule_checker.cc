@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <variant>
 
+#include "server/model/job_kind.h"
 #include "server/model/spec.h"
 
 namespace drover::sim {
@@ -48,6 +49,7 @@ void RuleChecker::Observe(Instant now, std::span<const Input> inputs,
                           const Step& step) {
   SetClocks(now);
   ++steps_;
+  AllowForgetting();
   rescheduled_.clear();
   reports_.clear();
   sequences_.clear();
@@ -93,6 +95,7 @@ void RuleChecker::CheckStateAfterStep(const Step& step) const {
       CheckHeld(id, job, slot_free, wake);
   }
   CheckQuarantines();
+  CheckSuspectsAreTold();
   CheckNothingIdles(wake);
 }
 
@@ -146,6 +149,7 @@ void RuleChecker::Accept(const AcceptedBatch& batch) {
   for (const Submission::Job& given : batch.submission->jobs) {
     Job& job = jobs_.Add();
     job.job_class = batch.submission->job_classes[given.job_class];
+    job.kind = KindOf(job.job_class);
     job.not_before = std::max(now_.wall + given.delay, given.run_at);
     if (batches_.contains(batch.first)) continue;
     Require(job.job_class.queue == kInternalQueue, "nobody asked for job ",
@@ -221,6 +225,7 @@ void RuleChecker::Follow(const Change& change, const Step& step) {
   pipelines_.Follow(change, coverage_);
   if (IsHeld(job.last)) {
     CheckCause(job, change);
+    CheckSuspects(job, change);
     if (job.last.hold() != Change::HUNG && change.hold() == Change::HUNG)
       CheckHang(job, change);
     if (!IsHeld(change)) CheckEnding(job, change);
@@ -237,7 +242,9 @@ void RuleChecker::Update(Job& job, const Change& change) {
   const JobId id(change.job_id());
   if (IsHeld(change) != IsHeld(job.last)) {
     const int taken = IsHeld(change) ? 1 : -1;
-    workers_.at(change.worker()).held += taken;
+    Worker& worker = workers_.at(change.worker());
+    worker.held += taken;
+    if (!worker.jobs.insert(id).second) worker.jobs.erase(id);
     for (const std::string& name : job.job_class.resources)
       holders_[name] += taken;
     queue_holders_[job.job_class.queue] += taken;

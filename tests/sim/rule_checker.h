@@ -49,7 +49,9 @@ class RuleChecker {
   };
 
   struct Job {
+    // The job's suspects are in `last`, and not here.
     JobClass job_class;
+    std::string kind;
     record::Change last;
     SteadyTime changed;
     // The time given by the job's `delay` or `run_at`. A reschedule clears it.
@@ -108,6 +110,8 @@ class RuleChecker {
     // The tickets that its hello listed as held.
     std::set<std::pair<int64_t, uint32_t>> tickets;
     int32_t held = 0;
+    std::set<JobId> jobs;
+    SuspectList suspects;
     bool told_of_backlog = false;
     bool expelled = false;
     bool said_goodbye = false;
@@ -127,6 +131,8 @@ class RuleChecker {
     bool ended = false;
     v1::Failure::Reason reason = v1::Failure::REASON_UNSPECIFIED;
     bool stopped = false;
+    // The suspect that it was returned for, before it had started.
+    std::string returned_for;
   };
 
   // The number of hangs on a resource since its last success. The rules leave
@@ -134,6 +140,17 @@ class RuleChecker {
   struct Strikes {
     int32_t least = 0;
     int32_t most = 0;
+    // One of those attempts may have been killed, and the resource is a
+    // suspect.
+    bool killed = false;
+  };
+
+  // The attempts that count against an automatic resource on one worker, and
+  // the number of all attempts that are stuck there.
+  struct Load {
+    int32_t stuck = 0;
+    int32_t moving = 0;
+    int32_t stuck_of_any = 0;
   };
 
   struct Quarantine {
@@ -188,7 +205,7 @@ class RuleChecker {
   void CheckNothingIdles(Duration wake) const;
   static bool Serves(const Worker& worker, const JobClass& job_class);
   const Worker* OldestServing(const JobClass& job_class) const;
-  bool MayBeBlockedByResource(const JobClass& job_class) const;
+  bool MayBeBlockedByResource(const Job& job) const;
   bool HasQuarantine(const std::string& resource) const;
   bool CanRunProbeTask(const Scope& scope) const;
   bool LacksKey(const JobClass& job_class) const;
@@ -198,6 +215,20 @@ class RuleChecker {
   bool MustWait(const JobClass& job_class) const;
   bool IsAtLimit(const std::string& resource) const;
   bool IsPausedOrFull(const std::string& queue) const;
+
+  // Checks of automatic resources, in rule_checker_containment.cc.
+  void CheckContainment(JobId id, const Job& job, const Worker& worker);
+  void CheckSuspects(const Job& job, const Change& change);
+  void CheckSuspectsAreTold() const;
+  void AllowForgetting();
+  // Whether an automatic resource may keep the job off this worker, or off any.
+  bool MayBeContained(const Job& job, const Worker& worker) const;
+  bool MayBeContained(const Job& job) const;
+  static std::vector<std::string> AutomaticResourcesOf(const Job& job);
+  Load LoadOf(const std::string& name, const Worker& worker) const;
+  static bool HasItsShareOfLimbo(const std::string& name, const Worker& worker,
+                                 const Load& load);
+  Strikes StrikesOf(const Scope& scope) const;
 
   // This is in rule_checker_queries.cc.
   v1::Job::WaitingFor ReasonToWait(const Job& job) const;
@@ -220,6 +251,8 @@ class RuleChecker {
   uint32_t last_chosen_ = 0;
   std::map<std::string, int32_t> holders_;
   std::map<Scope, Strikes> strikes_;
+  // When a hang was last counted against each automatic resource.
+  std::map<std::string, WallTime> automatic_counted_at_;
   std::map<Scope, Quarantine> quarantines_;
   std::set<std::string> paused_;
   // The saved-state keys of the suspended attachments.

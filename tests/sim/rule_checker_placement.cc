@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "server/model/attachment.h"
+#include "server/model/job_kind.h"
 #include "tests/sim/rule_checker.h"
 
 namespace drover::sim {
@@ -22,7 +23,8 @@ void RuleChecker::CheckAssignment(Job& job, const Change& change,
   Require(!IsSuspended(job_class), "job ", id,
           " is sent while its client is suspended");
   const bool may_queue = !job_class.at_most_once &&
-                         job_class.resources.empty() && !job.last.doubted();
+                         job_class.resources.empty() &&
+                         job.last.suspects().empty() && !job.last.doubted();
   Require(
       worker.held < worker.slots() + (may_queue ? worker.credit.ahead() : 0),
       "job ", id, " is sent without credit");
@@ -30,6 +32,7 @@ void RuleChecker::CheckAssignment(Job& job, const Change& change,
   CheckRouter(job, worker);
   CheckTurn(id, job, worker);
   CheckResources(id, job_class, worker);
+  CheckContainment(id, job, worker);
 
   job.attempt = {.sent_ahead = !worker.has_free_slot(),
                  .sent_in = steps_,
@@ -58,7 +61,8 @@ void RuleChecker::CheckDispatch(const Job& job, const Change& change,
   const auto is_it = [&](const Dispatch& order) {
     return order.ticket.job == id && order.ticket.number == ticket &&
            order.attempt == change.attempt() &&
-           order.stuck_after == policy.stuck_after &&
+           (order.stuck_after == policy.stuck_after ||
+            policy.stuck_when_overdue) &&
            order.stall_after == policy.stall_after &&
            order.timeout == policy.timeout &&
            (order.input_in_doubt || !job.input_in_doubt);
@@ -71,7 +75,7 @@ void RuleChecker::CheckDispatch(const Job& job, const Change& change,
 
 void RuleChecker::CheckRouter(const Job& job, const Worker& chosen) {
   // A quarantine leaves the router only some of the workers.
-  if (MayBeBlockedByResource(job.job_class)) return;
+  if (MayBeBlockedByResource(job)) return;
   const uint32_t number = chosen.identity.id();
   const bool round_robin = options_.router == "round-robin";
   const auto is_better = [&](const auto& entry) {
@@ -105,7 +109,7 @@ void RuleChecker::CheckTurn(JobId id, const Job& job, const Worker& worker) {
                   std::pair(job.job_class.priority, other)
             : rival.last.id() < own_turn && turns_[job_class.queue] < own_turn;
     if (!first || rival.early || MustWait(job_class) ||
-        MayBeBlockedByResource(job_class))
+        MayBeBlockedByResource(rival))
       continue;
     Require(options_.router == "single" ? OldestServing(job_class) != &worker
                                         : !Serves(worker, job_class),
@@ -143,11 +147,24 @@ void RuleChecker::CountStrikes(const Job& job, const Change& change) {
   const bool moves = was_hung && change.hold() == Change::RUNNING;
   const bool succeeds = change.has_result() && !change.result().has_failure();
   const std::string& worker = workers_.at(change.worker()).identity.name();
-  for (const std::string& name : job.job_class.resources) {
+  const v1::Failure::Reason reason = change.result().failure().reason();
+  const bool killed = was_hung && (reason == v1::Failure::KILLED_STUCK ||
+                                   reason == v1::Failure::TIMED_OUT);
+  std::vector<std::string> names = job.job_class.resources;
+  const bool automatic = names.empty();
+  if (automatic) {
+    const auto& suspects = (hangs ? change : job.last).suspects();
+    names.assign(suspects.begin(), suspects.end());
+    // A hang on a suspect does not count against the kind.
+    if (!hangs || names.empty()) names.push_back(job.kind);
+  }
+  for (const std::string& name : names) {
     Strikes& here = strikes_[{name, worker}];
     Strikes& anywhere = strikes_[{name, ""}];
     if (moves || succeeds) here = anywhere = {};
+    if (killed && automatic && !IsKind(name)) here.killed = true;
     if (!hangs) continue;
+    if (automatic) automatic_counted_at_[name] = now_.wall;
     // A hang on a worker where the resource is already quarantined says nothing
     // about the other workers.
     anywhere.least += here.most < 2 ? 1 : 0;
@@ -208,7 +225,9 @@ void RuleChecker::CheckNothingIdles(Duration wake) const {
       };
       if (!Serves(*worker, job_class) ||
           std::ranges::any_of(job_class.resources, is_shut_there) ||
-          (single && OldestServing(job_class) != worker)) {
+          MayBeContained(job, *worker) ||
+          (single &&
+           (OldestServing(job_class) != worker || MayBeContained(job)))) {
         continue;
       }
       FailRule("job ", id, " waits while ", host,
@@ -242,8 +261,9 @@ const RuleChecker::Worker* RuleChecker::OldestServing(
 }
 
 // Whether a resource may be keeping such a job off some worker.
-bool RuleChecker::MayBeBlockedByResource(const JobClass& job_class) const {
-  return std::ranges::any_of(job_class.resources,
+bool RuleChecker::MayBeBlockedByResource(const Job& job) const {
+  return MayBeContained(job) ||
+         std::ranges::any_of(job.job_class.resources,
                              [this](const std::string& name) {
                                return IsAtLimit(name) || HasQuarantine(name);
                              });

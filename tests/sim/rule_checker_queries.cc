@@ -38,7 +38,7 @@ void RuleChecker::CheckQueriesOf(JobId id, const Scheduler& scheduler,
   if (last.state() == v1::Job::ACCEPTED) {
     const v1::Job::WaitingFor reason = ReasonToWait(job);
     const bool quarantine_may_come_first =
-        !IsHeld(last) && MayBeBlockedByResource(job.job_class) &&
+        !IsHeld(last) && MayBeBlockedByResource(job) &&
         (reason == v1::Job::WORKER || reason == v1::Job::QUEUE_LIMIT ||
          reason == v1::Job::SLOT);
     const std::string& name = v1::Job::WaitingFor_Name(told.waiting_for());
@@ -48,6 +48,9 @@ void RuleChecker::CheckQueriesOf(JobId id, const Scheduler& scheduler,
             "job ", id, " is said to wait for ", name, " and not ",
             v1::Job::WaitingFor_Name(reason));
     ++seen["waiting for " + name];
+    if (told.waiting_for() == v1::Job::RESOURCE &&
+        job.job_class.resources.empty())
+      ++seen["waiting for an automatic resource"];
   } else if (told.has_progress()) {
     Require(told.progress().note() == Signature(id, last.attempt()), "job ", id,
             " shows the progress of another attempt");

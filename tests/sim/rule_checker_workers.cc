@@ -9,6 +9,7 @@ namespace {
 
 constexpr Duration kRecallWithin = std::chrono::milliseconds(20);
 constexpr Duration kTimeToStop = std::chrono::seconds(10);
+constexpr Duration kSoonestOverdue = std::chrono::seconds(5);
 
 const WorkerUpdate& UpdateFor(ChannelId channel, const Step& step) {
   Require(step.worker_updates.contains(channel), "link ", channel,
@@ -103,6 +104,8 @@ void RuleChecker::ObserveMessage(Worker& worker, const v1::Report& report) {
   }
   Reports& reports = reports_[id];
   const v1::Report::Kind kind = report.kind();
+  if (kind == v1::Report::RETURNED && !reports.alive)
+    reports.returned_for = report.suspect();
   reports.alive = reports.alive || kind != v1::Report::RETURNED;
   reports.stuck = reports.stuck || kind == v1::Report::STUCK;
   reports.moving = reports.moving || kind == v1::Report::MOVING;
@@ -135,6 +138,7 @@ void RuleChecker::Connect(Worker& worker, ChannelId channel) {
   channels_.erase(worker.channel);
   worker.channel = channel;
   worker.told_of_backlog = false;
+  worker.suspects = nullptr;
   if (channel) channels_[channel] = worker.identity.id();
 }
 
@@ -202,6 +206,8 @@ void RuleChecker::ReadWorkerUpdates(const Step& step) {
     if (!channels_.contains(channel)) continue;
     Worker& worker = workers_.at(channels_.at(channel));
     worker.told_of_backlog = update.backlog.value_or(worker.told_of_backlog);
+    worker.suspects = update.suspects.value_or(worker.suspects);
+    if (!update.stuck_limits.empty()) ++coverage_["new stuck limit"];
     if (update.backlog && worker.slots() == 0 && worker.credit.shared())
       ++coverage_["backlog at a shared worker"];
     const auto holder = [&](const Ticket& ticket) -> Job* {
@@ -350,8 +356,10 @@ bool RuleChecker::MayBeCalledStuck(const Job& job,
   }
   if (workers_.at(job.last.worker()).offer.has_watchdog()) return false;
   const Policy policy = catalog_->PolicyFor(job.job_class);
+  const Duration stuck_after =
+      policy.stuck_when_overdue ? kSoonestOverdue : policy.stuck_after;
   return cause == v1::Diagnosis::OVERDUE
-             ? MayHaveRunFor(job, policy.stuck_after)
+             ? MayHaveRunFor(job, stuck_after)
              : now_.steady >= job.attempt.progressed + policy.stall_after;
 }
 

@@ -15,20 +15,23 @@ inline std::string DumpScheduler(const Scheduler& scheduler,
   std::string text;
   for (v1::Queue& queue : scheduler.DescribeQueues("", 100, WallTime())) {
     queue.clear_oldest_waiting();
+    // The latest run times may not be stored yet.
+    queue.clear_time_left();
     text += queue.ShortDebugString() + "\n";
   }
   // The store says that an attempt is a probe, but not of which resource.
   const bool ambiguous =
       std::ranges::any_of(checker.open_jobs(), [&](JobId id) {
         const RuleChecker::Job& job = checker.jobs().at(id);
-        return job.last.probe() && job.job_class.resources.size() > 1;
+        return job.last.probe() && (job.job_class.resources.size() > 1 ||
+                                    !job.last.suspects().empty());
       });
   for (v1::Resource& resource : scheduler.DescribeResources("", 100)) {
     for (v1::Resource::Quarantine& quarantine :
          *resource.mutable_quarantines()) {
-      if (!ambiguous) break;
-      quarantine.clear_stuck_probes();
-      quarantine.clear_next_probe_time();
+      if (ambiguous) quarantine.clear_stuck_probes();
+      // A worker's size is not stored.
+      if (ambiguous || resource.automatic()) quarantine.clear_next_probe_time();
     }
     // When the clock is set back, a job stays due in memory but not after a
     // restart.

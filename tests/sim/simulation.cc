@@ -138,7 +138,7 @@ class Simulation {
                         perhaps(mild ? 150 : 30), size_.pace, false});
     }
     faults.push_back({[this] { network_.FlipResource(); },
-                      random_.Between(5, 40), 1, false});
+                      random_.Between(5, 40), 2, false});
     return faults;
   }
 
@@ -245,7 +245,7 @@ class Simulation {
 
   void Release() {
     inputs_.insert(inputs_.begin(),
-                   input::Release{++last_call_, random_.Pick(kResources)});
+                   input::Release{++last_call_, random_.Pick(kReleased)});
   }
 
   void Reconfigure() { UseCatalog(RandomCatalog(random_, size_.pace)); }
@@ -409,8 +409,12 @@ class Simulation {
     for (JobId id(std::ssize(world_.jobs) + 1); written_.jobs().contains(id);
          ++id) {
       const JobClass& job_class = written_.jobs().at(id).job_class;
-      world_.jobs[id] = {job_class.resources, job_class.at_most_once,
-                         job_class.client_has_input};
+      world_.jobs[id] = {
+          .resources = job_class.resources,
+          .at_most_once = job_class.at_most_once,
+          .has_input = job_class.client_has_input,
+          .cause = random_.Percent(50) ? random_.Pick(kCauses) : "",
+          .names_cause = random_.Percent(80)};
     }
     for (; count > 0; --count, unwritten_.pop_front()) {
       const Step& step = unwritten_.front().step;

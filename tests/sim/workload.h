@@ -14,6 +14,8 @@
 namespace drover::sim {
 
 inline constexpr std::array kResources = {"nfs", "db"};
+inline constexpr std::array kCauses = {"mount:/a", "host:b"};
+inline constexpr std::array kReleased = {"nfs", "db", "mount:/a", "task:noop"};
 inline constexpr std::array kSavedStates = {"a", "b", "c"};
 inline constexpr std::array kQueues = {"default", "bulk", "urgent"};
 inline constexpr std::array kAttachments = {"firstAttachedClient",
@@ -57,6 +59,10 @@ inline std::shared_ptr<const Catalog> RandomCatalog(Random& random, int scale) {
     rules.probe_task = random.Percent(40) ? "probe" : "";
     rules.probe_after = std::chrono::milliseconds(500);
   }
+  for (const char* name : {"mount:/a", "task:noop"}) {
+    if (random.Percent(70))
+      catalog->resources[name].probe_after = std::chrono::milliseconds(500);
+  }
   return catalog;
 }
 
@@ -74,6 +80,8 @@ inline v1::JobSpec RandomJob(Random& random, WallTime now) {
   if (random.Percent(10)) (*spec.mutable_worker_labels())["gpu"] = "yes";
   if (random.Percent(20))
     *spec.mutable_stuck_after() = ToProto(random.Millis(1, 3000));
+  if (!spec.has_stuck_after() && random.Percent(10))
+    spec.set_stuck_when_overdue(true);
   if (random.Percent(20))
     *spec.mutable_stall_after() = ToProto(random.Millis(300, 20'000));
   if (random.Percent(15))

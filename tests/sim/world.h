@@ -75,6 +75,12 @@ struct World {
     // The numbers of the attempts that really began.
     std::set<int32_t> attempts;
     bool running = false;
+    // The job hangs while this is dead, though its spec does not say so. A
+    // worker can tell that from its arguments only if it `names_cause`.
+    std::string cause;
+    bool names_cause = true;
+    // Each attempt shows no progress for this long, and then goes on.
+    Duration quiet_for{0};
   };
 
   bool IsDead(const std::string& resource, const std::string& worker) const {
@@ -87,6 +93,8 @@ struct World {
   Duration clock_error{0};
   // Once this is set, no more faults are injected.
   bool healed = false;
+  // An attempt that has met a dead cause never goes on.
+  bool hangs_are_final = false;
   std::set<Scope> dead;
   std::map<JobId, Job> jobs;
   // The latest tickets that any worker has received.

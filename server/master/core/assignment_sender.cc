@@ -94,8 +94,9 @@ absl::Status AssignmentSender::Send(ChannelId channel_id,
     welcome.set_replica_set(context_.store.replica_set());
   }
   if (update.suspects) {
-    bytes += kTicketBytes + CopyNames(*update.suspects,
-                                      *message.mutable_suspects()->mutable_names());
+    bytes +=
+        kTicketBytes + CopyNames(*update.suspects,
+                                 *message.mutable_suspects()->mutable_names());
   }
   for (const Dispatch& dispatch : update.dispatches) {
     DROVER_ASSIGN_OR_RETURN(const BatchDefaults defaults,
@@ -108,7 +109,8 @@ absl::Status AssignmentSender::Send(ChannelId channel_id,
     }
     v1::Assignment& assignment = *message.add_assignments();
     FillAssignment(dispatch, assignment);
-    bytes += CopyNames(dispatch.allowed_suspects, *assignment.mutable_resources());
+    bytes +=
+        CopyNames(dispatch.allowed_suspects, *assignment.mutable_resources());
     count_and_send_if_full(kAssignmentBytes + dispatch.bytes);
   }
   for (const auto& [ticket, stuck_after] : update.stuck_limits) {

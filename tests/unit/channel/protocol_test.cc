@@ -44,6 +44,10 @@ TEST(Protocol, BreachIsNamed) {
       {R"(offer { labels { key: '\n' } })", "offer.labels"},
       {"credit { running: -1 }", "credit.running"},
       {"credit { ahead: 65537 }", "credit.ahead"},
+      {"credit { slots: -1 }", "credit.slots"},
+      {"credit { max_limbo: 131073 }", "credit.max_limbo"},
+      {"reports { kind: DIAGNOSED diagnosis { quiet_for { seconds: -1 } } }",
+       "diagnosis.quiet_for"},
       {"output { data: 'x' }", "output.stream"},
       {"output { stream: STDOUT }", "output.data"},
       {"output { stream: STDOUT data: 'x' offset: -1 }", "output.offset"},
@@ -104,6 +108,26 @@ TEST(Protocol, DiagnosisOverItsLimitIsCutAndMarked) {
   EXPECT_EQ(diagnosis.summary(), "it hangs");
   EXPECT_TRUE(diagnosis.last_stdout().ends_with("end"));
   EXPECT_GT(diagnosis.processes_size(), 0);
+}
+
+TEST(Protocol, ChainAndCauseCountTowardsADiagnosisLimit) {
+  v1::WorkerMessage message = Parse("reports { kind: DIAGNOSED }");
+  v1::Diagnosis& diagnosis = *message.mutable_reports(0)->mutable_diagnosis();
+  diagnosis.mutable_hang_cause()->set_name(std::string(kMiB, 'x'));
+  for (int i = 0; i < 1000; ++i)
+    diagnosis.add_chain()->set_command_line(std::string(1000, 'x'));
+  ASSERT_EQ(CheckProtocol(message, /*is_first=*/false), absl::OkStatus());
+  EXPECT_LE(diagnosis.ByteSizeLong(), kMaxDiagnosisBytes);
+  EXPECT_GT(diagnosis.chain_size(), 0);
+}
+
+TEST(Protocol, SuspectThatIsNoValidNameIsDropped) {
+  v1::WorkerMessage message = Parse(
+      R"(reports { kind: STUCK suspect: 'file:/a\n' }
+         reports { kind: RETURNED suspect: 'file:/a' })");
+  ASSERT_EQ(CheckProtocol(message, /*is_first=*/false), absl::OkStatus());
+  EXPECT_EQ(message.reports(0).suspect(), "");
+  EXPECT_EQ(message.reports(1).suspect(), "file:/a");
 }
 
 TEST(Protocol, FractionIsBroughtWithinItsRange) {

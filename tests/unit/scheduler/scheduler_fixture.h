@@ -39,6 +39,9 @@ class SchedulerTest : public testing::Test {
     // Its stuck attempts, each of which has had its slot replaced.
     Jobs limbo;
     std::optional<absl::Status> closed;
+    // If this is set, the worker states its size, and hangs are contained.
+    std::optional<int32_t> max_limbo;
+    SuspectList suspects;
   };
 
   static constexpr char kOffer[] =
@@ -134,6 +137,7 @@ class SchedulerTest : public testing::Test {
 
   void Connect(Worker& worker) {
     worker.channel = ++last_channel_;
+    worker.suspects = nullptr;
     v1::WorkerMessage message;
     *message.mutable_offer() = Parse<v1::Offer>(worker.offer);
     message.mutable_hello()->set_name(worker.name);
@@ -154,6 +158,10 @@ class SchedulerTest : public testing::Test {
     message.mutable_credit()->set_running(
         worker.slots + static_cast<int32_t>(worker.limbo.size()));
     message.mutable_credit()->set_ahead(worker.ahead);
+    if (worker.max_limbo) {
+      message.mutable_credit()->set_slots(worker.slots);
+      message.mutable_credit()->set_max_limbo(*worker.max_limbo);
+    }
     Run({input::FromWorker{worker.channel, worker.name == "local",
                            std::move(message)}});
   }
@@ -230,6 +238,9 @@ class SchedulerTest : public testing::Test {
       const WorkerUpdate& update = step.worker_updates.at(worker.channel);
       for (const Dispatch& dispatch : update.dispatches)
         worker.held[dispatch.ticket.job] = dispatch;
+      for (const auto& [ticket, limit] : update.stuck_limits)
+        worker.held.at(ticket.job).stuck_after = limit;
+      if (update.suspects) worker.suspects = *update.suspects;
       for (const Ticket& stop : update.stops) worker.stops.push_back(stop.job);
       for (const Ticket& recall : update.recalls)
         worker.recalls.push_back(recall.job);
