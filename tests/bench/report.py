@@ -55,6 +55,7 @@ ROWS = [
     Row("% of a core, idle", "idle"),
     Row("% of a core, watching 200 commands", "watching", at_most=2),
     Row("The same with stall_after 30s", "watching closely", at_most=2),
+    Row("% of a core, watching 200 mixed programs", "watching programs", at_most=2),
 ]
 
 

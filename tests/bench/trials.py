@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import socket
 import subprocess
 import sys
 import time
@@ -12,7 +13,7 @@ from typing import Any
 
 import grpc  # type: ignore
 
-from servers import (BUILD, ROOT, Drover, beanstalkd, droverd, gearmand, output_of, peer, running, scratch,
+from servers import (BUILD, ROOT, Drover, Word, beanstalkd, droverd, gearmand, output_of, peer, running, scratch,
                      seconds_for, status_of, wait_until)
 from start_up import start_up
 
@@ -238,7 +239,9 @@ def postgres(scale: float) -> Figures:
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of every thread of the process and of its descendants."""
+    """Of every thread of the server and of its helpers. Its jobs are left out."""
+    if not Path(f"/proc/{pid}/comm").read_text().startswith("drover"):
+        return 0
     total = 0.0
     for thread in Path(f"/proc/{pid}/task").iterdir():
         total += int((thread / "schedstat").read_text().split()[0]) / 1e9
@@ -304,21 +307,42 @@ def listing(scale: float) -> Figures:
         return figures | {"wait with a timeout": time.monotonic() - start}
 
 
+def watching_cost(stall_after: str, commands: list[tuple[int, list[Word]]], settle: float, seconds: float) -> float:
+    """The server's and its helpers' percentage of one core, while it runs so many of each command."""
+    with droverd("--slots", 200, "--stall-after", stall_after) as server:
+        for count, argv in commands:
+            server.cli("map", "--detach", "--", *argv, stdin="3600\n" * count)
+        total = sum(count for count, _ in commands)
+        wait_until(lambda: len(server.cli("list", "--json", "--state", "started").splitlines()) == total,
+                   "the commands", pause=0.1)
+        time.sleep(settle)  # Their start is no part of it.
+        before = cpu_seconds(server.pid)
+        time.sleep(seconds)
+        return 100 * (cpu_seconds(server.pid) - before) / seconds
+
+
 def watching(scale: float) -> Figures:
-    """The server's and its helpers' percentage of one core, over quiet commands."""
-    figures = {}
-    for name, count, stall_after in ("idle", 0, "5m"), ("watching", 200, "5m"), ("watching closely", 200, "30s"):
-        with droverd("--slots", 200, "--stall-after", stall_after) as server:
-            server.cli("map", "--detach", "--", "sleep", stdin="3600\n" * count)
-            wait_until(lambda: len(server.cli("list", "--json", "--state", "started").splitlines()) == count,
-                       "the commands", pause=0.1)
-            time.sleep(3 * scale)  # Their start is no part of it.
-            before, seconds = cpu_seconds(server.pid), (15 if count else 5) * scale
-            time.sleep(seconds)
-            figures[name] = 100 * (cpu_seconds(server.pid) - before) / seconds
-    return figures
+    sleeps: list[tuple[int, list[Word]]] = [(200, ["sleep"])]
+    return {"idle": watching_cost("5m", [], 3 * scale, 5 * scale),
+            "watching": watching_cost("5m", sleeps, 3 * scale, 15 * scale),
+            "watching closely": watching_cost("30s", sleeps, 3 * scale, 15 * scale)}
+
+
+def watching_programs(scale: float) -> Figures:
+    """The same for programs that have threads, children, sockets, timers and meters. Each takes the last argument."""
+    with scratch() as folder, socket.create_server(("127.0.0.1", 0), backlog=200) as silent:
+        output_of("javac", "-d", folder, ROOT / "tests/hangs/programs/Ledger.java")
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/{{}}"
+        return {"watching programs": watching_cost("5m", [
+            (80, ["sleep"]),
+            (30, ["sh", "-c", 'sleep "$0" | cat']),
+            (50, ["curl", "--noproxy", "*", "-o", os.devnull, url]),
+            (25, [sys.executable, "-c", "import threading; threading.Event().wait()"]),
+            (10, ["node", "-e", "setInterval(() => 0, 1000)"]),
+            (5, ["java", "-cp", folder, "Ledger"])], 20 * scale, 60 * scale)}
 
 
 QUICK: list[Trial] = [durable, memory, latency, commands, piping, ocr, pools, backlog, waits]
-FULL: list[Trial] = [*QUICK, tenth, start_up, fleet, sleepers, postgres, watching, idle_clients, listing]
+FULL: list[Trial] = [*QUICK, tenth, start_up, fleet, sleepers, postgres, watching, watching_programs,
+                     idle_clients, listing]
 ALL: list[Trial] = [*FULL, limit]
