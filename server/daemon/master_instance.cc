@@ -19,14 +19,12 @@ absl::StatusOr<std::unique_ptr<MasterInstance>> MasterInstance::Begin(
                                  .router = fixed.router,
                                  .batch_size = fixed.batch_size,
                                  .seed = std::random_device()()};
-  const HealthOptions health{.describe_thread =
-                                 [](pid_t thread) {
-                                   return process::DiagnoseThread(
-                                              thread,
-                                              process::Depth::kWithoutStacks)
-                                       .summary;
-                                 },
-                             .on_failure = [] { ++commit_failures_; }};
+  const HealthOptions health{
+      .describe_thread =
+          [](pid_t thread) {
+            return process::DiagnoseThread(thread, {}).summary;
+          },
+      .on_failure = [] { ++commit_failures_; }};
   Catalog catalog = settings.catalog;
   catalog.keys = key_file.keys();
   try {

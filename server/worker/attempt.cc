@@ -19,19 +19,6 @@ namespace drover::worker {
 namespace {
 
 using namespace std::chrono_literals;
-using Urgency = Mailbox::Urgency;
-
-constexpr auto kProgressInterval = 250ms;
-constexpr auto kNoticeInterval = 1s;
-// How long a process tree may take to exit after SIGKILL.
-constexpr auto kExitTimeAfterKill = 2s;
-// Keeps the hung diagnoses of one attempt from using up the diagnosis threads.
-constexpr int kMaxConcurrentDiagnoses = 4;
-
-pool::Duration ClampedMilliseconds(int64_t milliseconds) {
-  return std::clamp<std::chrono::milliseconds>(
-      std::chrono::milliseconds(milliseconds), 0ms, kMaxDuration);
-}
 
 std::unique_ptr<OutputSpool> MakeSpool(const v1::Assignment& assignment) {
   return std::make_unique<OutputSpool>(
@@ -40,12 +27,6 @@ std::unique_ptr<OutputSpool> MakeSpool(const v1::Assignment& assignment) {
                 std::max<int64_t>(assignment.keep_output_bytes(), 0))
           : OutputLimit::None(),
       assignment.attachment().reads_output());
-}
-
-// Clears a flag and returns whether it was set. Reading it first avoids a write
-// in the common case.
-bool TestAndClear(std::atomic<bool>& flag) {
-  return flag && flag.exchange(false);
 }
 
 }  // namespace
@@ -97,6 +78,9 @@ Attempt::Attempt(std::shared_ptr<const AssignmentContext> assignment_context,
       assignment_(std::move(assignment)),
       handler_(assignment_context_->registry->FindHandler(assignment_)),
       output_(handler_ != nullptr ? nullptr : MakeSpool(assignment_)),
+      novelty_(handler_ != nullptr
+                   ? nullptr
+                   : std::make_unique<process::OutputNovelty>()),
       input_(MakeInput()),
       result_(std::make_unique<v1::Result>()) {}
 
@@ -110,18 +94,49 @@ std::unique_ptr<ClientInput> Attempt::MakeInput() {
     return nullptr;
   const auto on_wanted = [this] {
     notices_due_ = true;
-    NotifyChanged(Urgency::kUrgent);
+    NotifyChanged(Mailbox::Urgency::kUrgent);
   };
   const auto on_lost = [this] { StopUnlessStopping(kByLostInput); };
   return std::make_unique<ClientInput>(
       assignment_, ClientInput::Callbacks{on_wanted, on_lost});
 }
 
+Places Attempt::FindPlaces() const {
+  if (handler_ != nullptr) return {ArgsOf(assignment_.task()), ""};
+  process::Command command =
+      assignment_context_->registry->CommandFor(assignment_, /*slot=*/0)
+          .value_or(process::Command());
+  command.argv.push_back(command.stdout_file);
+  command.argv.push_back(command.stderr_file);
+  return {command.argv, command.cwd};
+}
+
+bool Attempt::TryToStart() {
+  const SuspectList& suspects = *assignment_context_->suspects;
+  const bool names_nothing = handler_ != nullptr &&
+                             assignment_.task().args().empty() &&
+                             assignment_.task().raw_args().empty();
+  if (!suspects.empty() && !names_nothing) {
+    const Places places = FindPlaces();
+    for (std::string& suspect : suspects.names()) {
+      if (std::ranges::count(assignment_.resources(), suspect) > 0 ||
+          !places.Names(suspect))
+        continue;
+      held_back_by_ = std::move(suspect);
+      // The watchdog starts an attempt whose check has taken too long.
+      Start expected = Start::kNotYet;
+      return !start_.compare_exchange_strong(expected, Start::kHeldBack);
+    }
+  }
+  start_.store(Start::kStarted, std::memory_order_release);
+  return true;
+}
+
 void Attempt::Run(pool::Context& context) {
   thread_local const pid_t this_thread = gettid();
-  thread_ = this_thread;
-  started_.store(true, std::memory_order_release);
-  NotifyChanged(Urgency::kCanWait);
+  thread_.store(this_thread, std::memory_order_release);
+  if (!TryToStart()) return;
+  NotifyChanged(Mailbox::Urgency::kCanWait);
   // After the worker's process was frozen, a slot can get here before the
   // dispatcher notices that the lease has run out.
   if (assignment_context_->lease != nullptr &&
@@ -201,12 +216,12 @@ process::CommandResult Attempt::Launch(const process::Command& command,
   process::Callbacks callbacks;
   callbacks.on_output = [&](process::StandardStream stream,
                             std::string_view bytes) {
-    context.Heartbeat();
+    if (novelty_->Add(stream, bytes)) context.Heartbeat();
     if (!output_->Write(stream, bytes)) return;
     // Small writes can wait, as they can often share a message with the result.
     constexpr size_t kFewLinesBytes = 4096;
-    NotifyChanged(bytes.size() > kFewLinesBytes ? Urgency::kUrgent
-                                                : Urgency::kCanWait);
+    NotifyChanged(bytes.size() > kFewLinesBytes ? Mailbox::Urgency::kUrgent
+                                                : Mailbox::Urgency::kCanWait);
   };
   callbacks.on_progress = [&](const process::ProgressReport& report) {
     context.Heartbeat();
@@ -252,72 +267,6 @@ void Attempt::OnEnd(const pool::Outcome& /*outcome*/) {
   NotifyChanged(shared().mailbox.UrgencyOfNextEnd());
 }
 
-// Called at every tick. Besides deciding whether the attempt is stuck, this
-// drives all of its timers: progress reports, output flushes and the timeout.
-std::optional<bool> Attempt::IsStuck(const pool::Activity& activity) {
-  if (!started_) return false;
-  if (watchdog_ == nullptr) {
-    const pool::Duration grace = shared().options.kill_grace;
-    watchdog_ = std::make_unique<WatchdogState>(
-        StuckRule::Limits{
-            .stuck_after = ClampedMilliseconds(assignment_.stuck_after_ms()),
-            .stall_after = ClampedMilliseconds(assignment_.stall_after_ms()),
-            .stop_within =
-                handler_ != nullptr ? grace : grace + kExitTimeAfterKill},
-        thread_);
-  }
-  const pool::Duration now = activity.running_for;
-  if (now >= watchdog_->next_progress_report &&
-      TestAndClear(progress_changed_)) {
-    watchdog_->next_progress_report = now + kProgressInterval;
-    progress_due_ = true;
-    NotifyChanged(Urgency::kCanWait);
-  }
-
-  if (output_ != nullptr) PollStreams(now);
-
-  StuckRule::Observation seen{.running_for = now,
-                              .silent_for = activity.silent_for,
-                              .blocker = blocker(),
-                              .stopping = (stops_ & ~kTooLateToStop) != 0};
-  const auto sample = watchdog_->sample.exchange(WatchdogState::Sample::kNone);
-  if (sample != WatchdogState::Sample::kNone) {
-    seen.made_progress = sample == WatchdogState::Sample::kProgress;
-  }
-  const StuckRule::Decision decision = watchdog_->rule.Evaluate(seen);
-  {
-    const MutexLock lock(mutex_);
-    stuck_state_ = decision.stuck_state;
-  }
-  if (decision.take_sample) RequestSample();
-
-  const pool::Duration timeout = ClampedMilliseconds(assignment_.timeout_ms());
-  if (timeout > 0s && now >= timeout) StopUnlessStopping(kByTimeout);
-  if (TestAndClear(stop_undelivered_)) DeliverStop();
-  const bool past_kill_grace =
-      seen.stopping &&
-      decision.stuck_state.stopping_for > shared().options.kill_grace;
-  if (output_ != nullptr && past_kill_grace) output_->MakeRoomToEnd();
-  return decision.stuck_state.stuck() || decision.yields_slot;
-}
-
-void Attempt::PollStreams(pool::Duration now) {
-  if (output_->FlushIfDue(now)) NotifyChanged(Urgency::kCanWait);
-  if (now >= watchdog_->next_notices &&
-      (output_->needs_reader() || (input_ != nullptr && input_->wanted()))) {
-    watchdog_->next_notices = now + kNoticeInterval;
-    notices_due_ = true;
-    NotifyChanged(Urgency::kUrgent);
-  }
-}
-
-Blocker Attempt::blocker() const {
-  if (output_ == nullptr) return Blocker::kNone;
-  if (execution_.suspended()) return Blocker::kSuspension;
-  if (input_ != nullptr && input_->opening()) return Blocker::kInput;
-  return output_->blocker();
-}
-
 std::vector<v1::AttachmentNotice> Attempt::TakeNotices() {
   std::vector<v1::AttachmentNotice> notices;
   if (!TestAndClear(notices_due_)) return notices;
@@ -342,31 +291,6 @@ void Attempt::ApplyClientUpdate(v1::ClientUpdate& update) {
   if (input_ == nullptr) return;
   if (update.detached()) input_->NoteClientGone();
   if (update.has_input()) input_->Receive(std::move(*update.mutable_input()));
-}
-
-void Attempt::RequestSample() {
-  try {
-    shared().diagnosis_pool.Submit([this, self = shared_from_this()] {
-      const bool moved = handler_ != nullptr
-                             ? watchdog_->thread_meter.MadeProgress()
-                             : watchdog_->tree_meter.MadeProgress(execution_);
-      watchdog_->sample = moved ? WatchdogState::Sample::kProgress
-                                : WatchdogState::Sample::kNoProgress;
-    });
-  } catch (const pool::Refused&) {
-    watchdog_->sample = WatchdogState::Sample::kNoProgress;
-  }
-}
-
-void Attempt::OnChange(pool::Change change, const pool::Activity& activity) {
-  // Send a stuck command's last output now, in case the worker later crashes.
-  if (output_ != nullptr && stuck_state().stuck()) output_->FlushAll();
-  {
-    const MutexLock lock(mutex_);
-    stuck_changes_.push_back({change, activity.detached, stuck_state_});
-    has_stuck_changes_ = true;
-  }
-  NotifyChanged(Urgency::kUrgent);
 }
 
 void Attempt::StopForMaster(int signal) {
@@ -429,24 +353,7 @@ StuckRule::State Attempt::stuck_state() const {
   return stuck_state_;
 }
 
-process::Diagnosis Attempt::Diagnose(process::Depth depth) {
-  process::Diagnosis found{.summary = "earlier looks at it have not returned"};
-  if (++diagnoses_running_ <= kMaxConcurrentDiagnoses) {
-    found = handler_ != nullptr
-                ? shared().options.diagnose_thread(thread_, depth)
-                : process::DiagnoseTree(execution_, depth);
-  }
-  --diagnoses_running_;
-  // If the attempt has ended, the thread may have been running another job.
-  if (finished()) return {.summary = "it ended while it was being examined"};
-  if (handler_ != nullptr) {
-    found.summary =
-        "in task " + assignment_.task().name() + ", " + found.summary;
-  }
-  return found;
-}
-
-void Attempt::NotifyChanged(Urgency urgency) {
+void Attempt::NotifyChanged(Mailbox::Urgency urgency) {
   shared().mailbox.NotifyChanged(*this, urgency);
 }
 

@@ -20,11 +20,14 @@
 #include "server/process/execution.h"
 #include "server/process/launch/lease.h"
 #include "server/process/progress/meter.h"
+#include "server/process/progress/output_novelty.h"
 #include "server/worker/client_input.h"
 #include "server/worker/mailbox.h"
 #include "server/worker/options.h"
 #include "server/worker/output_spool.h"
+#include "server/worker/places.h"
 #include "server/worker/stuck_rule.h"
+#include "server/worker/suspect_list.h"
 #include "server/worker/task_registry.h"
 
 namespace drover::worker {
@@ -52,6 +55,7 @@ struct AssignmentContext {
   size_t session_number = 0;  // Identifies the MasterSession.
   // Null if the master gives no lease.
   std::shared_ptr<const process::Lease> lease;
+  std::shared_ptr<const SuspectList> suspects;
 };
 
 using AttemptKey = std::pair<JobId, uint32_t>;  // A job id and a ticket.
@@ -93,8 +97,11 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   void Abandon();
 
   void ApplyClientUpdate(v1::ClientUpdate& update);
+  void SetStuckAfter(int64_t milliseconds) { stuck_after_ms_ = milliseconds; }
 
-  bool started() const { return started_; }
+  bool started() const { return start_ == Start::kStarted; }
+  // If the attempt has ended without starting: the suspect that it would meet.
+  const std::string& held_back_by() const { return held_back_by_; }
   // Once this is true, no more stuck changes or output will be added.
   bool ended() const { return ended_; }
   // Whether StopForMaster was called before the attempt ended.
@@ -121,6 +128,8 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
 
   // Finds out what the attempt is waiting on. Requires started(), and may hang.
   process::Diagnosis Diagnose(process::Depth depth);
+  // Returns the suspect for what Diagnose has found, or an empty string.
+  std::string SuspectFor(const v1::HangCause& cause) const;
 
  private:
   class HandlerContext;
@@ -128,20 +137,21 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   // The watchdog's state for the attempt. It is created at the first tick, so
   // that attempts that end sooner do not pay for it.
   struct WatchdogState {
-    enum class Sample { kNone, kProgress, kNoProgress };
-
-    WatchdogState(const StuckRule::Limits& limits, pid_t thread)
-        : rule(limits), thread_meter(thread) {}
+    template <typename Measured>
+    WatchdogState(const StuckRule::Limits& limits, const Measured& measured)
+        : rule(limits), meter(measured, limits.stall_after) {}
 
     StuckRule rule;
     pool::Duration next_progress_report{};
     pool::Duration next_notices{};
-    // Only a sampling thread uses the meters, and one sample runs at a time.
-    process::TreeMeter tree_meter;
-    process::ThreadMeter thread_meter;
-    // The latest sample's result, until the watchdog takes it.
-    std::atomic<Sample> sample{Sample::kNone};
+    // Only a sampling thread uses the meter, and one sample runs at a time.
+    process::Meter meter;
+    // The latest sample's result. The watchdog takes it when the flag is set.
+    process::Reading reading;
+    std::atomic<bool> has_reading{false};
   };
+
+  enum class Start : uint8_t { kNotYet, kStarted, kHeldBack };
 
   // The bits of stops_, which say why the attempt was told to stop.
   // kTooLateToStop is set when it ends, so that later stops are ignored.
@@ -154,6 +164,8 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
 
   // These run on the slot's thread.
   void Run(pool::Context& context) override;
+  // Marks the attempt as started, or returns false if it would meet a suspect.
+  bool TryToStart();
   void RunHandler(pool::Context& context);
   void RunCommand(pool::Context& context);
   process::CommandResult Launch(const process::Command& command,
@@ -165,12 +177,21 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   // These run on the watchdog thread.
   std::optional<bool> IsStuck(const pool::Activity& activity) override;
   void OnChange(pool::Change change, const pool::Activity& activity) override;
-  void RequestSample();
+  void StartWatching();
+  void RequestSample(bool look_for_reasons);
   // Flushes output, and repeats the notices to the client, when either is due.
   void PollStreams(pool::Duration now);
   Blocker blocker() const;
 
+  // Clears a flag and returns whether it was set. Reading it first avoids a
+  // write in the common case.
+  static bool TestAndClear(std::atomic<bool>& flag) {
+    return flag && flag.exchange(false);
+  }
+
   std::unique_ptr<ClientInput> MakeInput();
+  // This may block, so it runs only on a watched thread.
+  Places FindPlaces() const;
   void StopUnlessStopping(uint8_t why);
   // Signals a command, or triggers a handler's stop token on another thread.
   void DeliverStop(int signal = 0);
@@ -179,16 +200,18 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
 
   const std::shared_ptr<const AssignmentContext> assignment_context_;
   const v1::Assignment assignment_;
-  // Null for a command.
+  // The handler is null for a command, and the next two are null for a handler.
   const Handler* const handler_;
   const std::unique_ptr<OutputSpool> output_;
+  const std::unique_ptr<process::OutputNovelty> novelty_;
   // Null unless the attached client supplies the command's standard input.
   const std::unique_ptr<ClientInput> input_;
   process::Execution execution_;
 
-  pid_t thread_ = 0;  // The slot's thread, set before started_.
-  std::atomic<bool> started_{false};
+  std::atomic<pid_t> thread_{0};  // The slot's thread.
+  std::atomic<Start> start_{Start::kNotYet};
   std::atomic<bool> ended_{false};
+  std::atomic<int64_t> stuck_after_ms_{assignment_.stuck_after_ms()};
   std::atomic<uint8_t> stops_{0};
   // The diagnosis pool refused a handler's stop, so the watchdog must retry.
   std::atomic<bool> stop_undelivered_{false};
@@ -198,7 +221,8 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   std::atomic<bool> notices_due_{false};
   std::atomic<uint8_t> diagnoses_running_{0};
 
-  // Only the slot's thread uses these two until ended_ is set.
+  // Only the slot's thread uses these three until ended_ is set.
+  std::string held_back_by_;
   std::unique_ptr<v1::Result> result_;
   pool::Duration run_time_{};
 
@@ -208,6 +232,8 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   std::vector<StuckChange> stuck_changes_ DROVER_GUARDED_BY(mutex_);
   StuckRule::State stuck_state_ DROVER_GUARDED_BY(mutex_);
   std::unique_ptr<v1::Progress> progress_ DROVER_GUARDED_BY(mutex_);
+  // The diagnosis for a STUCK report sets this.
+  std::unique_ptr<const Places> places_ DROVER_GUARDED_BY(mutex_);
 };
 
 }  // namespace drover::worker

@@ -114,13 +114,18 @@ void MasterSession::LoseLease() {
 void MasterSession::Receive(v1::MasterMessage& message) {
   if (message.has_welcome() || message.has_backlog())
     backlog_ = message.backlog();
+  if (message.has_welcome() || message.has_suspects()) {
+    const auto& names = message.suspects().names();
+    suspects_->Set({names.begin(), names.end()});
+  }
   if (!message.assignments().empty()) Accept(message);
   // Withdraw queued attempts before stopping any, because a stop frees a slot.
   for (const v1::Ticket& ticket : message.recalls()) Return(KeyOf(ticket));
   for (const v1::Ticket& ticket : message.stops()) Return(KeyOf(ticket));
-  for (const v1::Ticket& ticket : message.stops()) {
-    if (Attempt* attempt = Find(KeyOf(ticket)))
-      attempt->StopForMaster(ticket.signal());
+  for (const v1::Ticket& ticket : message.stops()) Stop(ticket);
+  for (const v1::StuckLimit& limit : message.stuck_limits()) {
+    if (Attempt* attempt = Find(KeyOf(limit)))
+      attempt->SetStuckAfter(limit.stuck_after_ms());
   }
   for (v1::ClientUpdate& update : *message.mutable_client_updates()) {
     if (Attempt* attempt = Find(KeyOf(update)))
@@ -129,15 +134,33 @@ void MasterSession::Receive(v1::MasterMessage& message) {
   for (const v1::Inspection& asked : message.inspections()) Inspect(asked);
 }
 
+void MasterSession::Stop(const v1::Ticket& ticket) {
+  const auto found = attempts_.find(KeyOf(ticket));
+  if (found == attempts_.end()) return;
+  HeldAttempt& held = found->second;
+  if (held.stop_delayed) return;
+  if (!held.lacks_stacks) return held.attempt->StopForMaster(ticket.signal());
+  // A job that is killed for being stuck should still show where it was.
+  held.stop_delayed = true;
+  context_.diagnosis_runner.Diagnose(
+      held.attempt, held.attempt->stuck_state(), process::Depth::kWithStacks,
+      [this, lifetime = connection_.lifetime(), attempt = held.attempt,
+       signal = ticket.signal()](v1::Diagnosis diagnosis) {
+        if (!lifetime.expired())
+          ReportStacks(attempt->key(), std::move(diagnosis));
+        attempt->StopForMaster(signal);
+      });
+}
+
 Attempt* MasterSession::Find(const AttemptKey& key) const {
   const auto found = attempts_.find(key);
   return found == attempts_.end() ? nullptr : found->second.attempt.get();
 }
 
 void MasterSession::Accept(v1::MasterMessage& message) {
-  const auto assignment_context =
-      std::make_shared<const AssignmentContext>(AssignmentContext{
-          context_.shared, context_.registry, number_, connection_.lease()});
+  const auto assignment_context = std::make_shared<const AssignmentContext>(
+      AssignmentContext{context_.shared, context_.registry, number_,
+                        connection_.lease(), suspects_});
   last_served_ = ++context_.batches_received;
   const TaskRegistry* previous = context_.previous_registry.get();
   std::vector<std::shared_ptr<pool::Task>> tasks;
@@ -235,7 +258,10 @@ void MasterSession::Update(const AttemptKey& key) {
   Attempt& attempt = *held.attempt;
   // Read ended() first: if it is true, no output or change can be missed below.
   const bool ended = attempt.ended();
-  if (!attempt.started()) return;
+  if (!attempt.started()) {
+    if (ended) ReturnHeldBack(found);
+    return;
+  }
 
   if (!held.awaits_credit && attempt.output() != nullptr &&
       attempt.output()->has_due()) {
@@ -272,6 +298,7 @@ void MasterSession::ReportStuckChanges(HeldAttempt& held) {
       EnterLimbo(held);
     } else if (next->change == pool::Change::kMoving) {
       stuck_in_slots_.erase(key);
+      held.lacks_stacks = false;
       if (std::exchange(held.stuck, false))
         connection_.Add(NewReport(key, v1::Report::MOVING));
     } else if (!next->stuck_state.stuck()) {
@@ -287,9 +314,9 @@ void MasterSession::ReportStuckChanges(HeldAttempt& held) {
       context_.diagnosis_runner.Diagnose(
           held.attempt, next->stuck_state, process::Depth::kWithoutStacks,
           [this, lifetime = connection_.lifetime(), key,
-           detached = next->detached](v1::Diagnosis diagnosis) {
+           change = *next](v1::Diagnosis diagnosis) {
             if (!lifetime.expired())
-              ReportStuck(key, detached, std::move(diagnosis));
+              ReportStuck(key, change, std::move(diagnosis));
           });
     }
   }
@@ -297,22 +324,60 @@ void MasterSession::ReportStuckChanges(HeldAttempt& held) {
 
 // EnterLimbo raises the credit. It is called with the report and not earlier,
 // so that the master learns of a hang before it fills the slot again.
-void MasterSession::ReportStuck(const AttemptKey& key, bool detached,
+void MasterSession::ReportStuck(const AttemptKey& key,
+                                const Attempt::StuckChange& change,
                                 v1::Diagnosis diagnosis) {
+  HeldAttempt& held = attempts_.at(key);
   auto report = NewReport(key, v1::Report::STUCK);
+  report->set_suspect(held.attempt->SuspectFor(diagnosis.hang_cause()));
   *report->mutable_diagnosis() = std::move(diagnosis);
   connection_.Add(std::move(report));
-  HeldAttempt& held = attempts_.at(key);
   held.diagnosing = false;
   held.stuck = true;
   if (!held.in_limbo) stuck_in_slots_.insert(key);
-  if (detached) EnterLimbo(held);
+  if (change.detached) EnterLimbo(held);
+  // The stacks of an attempt that will not stop have been taken already.
+  held.lacks_stacks = !held.attempt->stopped_by_master();
+  if (held.lacks_stacks) {
+    context_.diagnosis_runner.FollowUp(
+        held.attempt, change.stuck_state,
+        [this, lifetime = connection_.lifetime(), key](v1::Diagnosis fuller) {
+          if (!lifetime.expired()) ReportStacks(key, std::move(fuller));
+        });
+  }
   Update(key);
+}
+
+void MasterSession::ReportStacks(const AttemptKey& key,
+                                 v1::Diagnosis diagnosis) {
+  const auto found = attempts_.find(key);
+  if (found == attempts_.end() ||
+      !std::exchange(found->second.lacks_stacks, false))
+    return;
+  const auto has_stack = [](const auto& thread) {
+    return !thread.stack().empty();
+  };
+  if (std::ranges::none_of(diagnosis.processes(), [&](const auto& process) {
+        return std::ranges::any_of(process.threads(), has_stack);
+      })) {
+    return;
+  }
+  auto report = NewReport(key, v1::Report::DIAGNOSED);
+  *report->mutable_diagnosis() = std::move(diagnosis);
+  connection_.Add(std::move(report));
 }
 
 void MasterSession::EnterLimbo(HeldAttempt& held) {
   if (!std::exchange(held.in_limbo, true)) ++in_limbo_;
   stuck_in_slots_.erase(held.attempt->key());
+}
+
+void MasterSession::ReturnHeldBack(HeldAttempts::iterator found) {
+  auto report = NewReport(found->first, v1::Report::RETURNED);
+  report->set_suspect(found->second.attempt->held_back_by());
+  connection_.Add(std::move(report));
+  output_queries_.Forget(found->first);
+  attempts_.erase(found);
 }
 
 void MasterSession::FinishAttempt(HeldAttempts::iterator found) {

@@ -88,6 +88,10 @@ class MasterSession final : private MasterConnection::Owner,
     // A diagnosis is running. The STUCK report and later stuck changes, and the
     // ENDED report, wait for it.
     bool diagnosing = false;
+    // The attempt is stuck, and no stacks have followed its STUCK report.
+    bool lacks_stacks = false;
+    // A stop is waiting for the stacks to be taken.
+    bool stop_delayed = false;
     bool stuck = false;
     bool in_limbo = false;
     bool awaits_credit = false;  // The attempt is in output_queue_.
@@ -117,9 +121,13 @@ class MasterSession final : private MasterConnection::Owner,
   void ReturnUnstarted(int count = std::numeric_limits<int>::max());
   void ReportStart(HeldAttempt& held);
   void ReportStuckChanges(HeldAttempt& held);
-  void ReportStuck(const AttemptKey& key, bool detached,
+  void ReportStuck(const AttemptKey& key, const Attempt::StuckChange& change,
                    v1::Diagnosis diagnosis);
+  void ReportStacks(const AttemptKey& key, v1::Diagnosis diagnosis);
+  void Stop(const v1::Ticket& ticket);
   void EnterLimbo(HeldAttempt& held);
+  // Reports an attempt that would have met a suspect as RETURNED.
+  void ReturnHeldBack(HeldAttempts::iterator found);
   // Reports the attempt's end, unless a drain interrupted it, and forgets it.
   void FinishAttempt(HeldAttempts::iterator found);
 
@@ -134,6 +142,8 @@ class MasterSession final : private MasterConnection::Owner,
   // The master has said that jobs are waiting for credit.
   bool backlog_ = false;
   uint64_t last_served_ = 0;  // See SlotDemand::last_served.
+  const std::shared_ptr<SuspectList> suspects_ =
+      std::make_shared<SuspectList>();
   HeldAttempts attempts_;
   uint64_t arrivals_ = 0;
   int in_limbo_ = 0;

@@ -63,8 +63,8 @@ struct WorkerOptions {
 
   // Tests replace the clock that times attempts, and the diagnosis of handlers.
   std::shared_ptr<const pool::Clock> clock;
-  std::function<process::Diagnosis(pid_t, process::Depth)> diagnose_thread =
-      process::DiagnoseThread;
+  std::function<process::Diagnosis(pid_t, const process::DiagnosisAids&)>
+      diagnose_thread = process::DiagnoseThread;
 };
 
 }  // namespace drover

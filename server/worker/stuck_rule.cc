@@ -16,6 +16,8 @@ constexpr Duration kConfirmationLead = 25ms;
 constexpr Duration kSampleTimeout = 2s;
 constexpr Duration kYieldSlotAfter = 5s;
 constexpr Duration kThreeTicks = 60ms;
+// An extension ends at most this many times `stall_after` after the progress.
+constexpr int kMaxWindows = 12;
 
 // Progress is dated by the sample that saw it, so a stall is detected late by
 // at most one interval and three ticks. This keeps that within 100 ms or 5% of
@@ -29,14 +31,24 @@ Duration SampleInterval(Duration threshold) {
 
 StuckRule::Decision StuckRule::Evaluate(const Observation& seen) {
   const Duration now = seen.running_for;
-  if (seen.made_progress.has_value()) sampling_ = false;
+  if (seen.reading) sampling_ = false;
   const bool blocked = seen.blocker != Blocker::kNone;
   const Duration since_last = now - std::exchange(evaluated_at_, now);
   (blocked ? blocked_at_ : unblocked_at_) = now;
   if (blocked) blocked_for_ += since_last;
-  progressed_at_ = blocked || seen.made_progress.value_or(false)
-                       ? now
-                       : std::max(progressed_at_, now - seen.silent_for);
+  const Duration progressed_at =
+      blocked || (seen.reading && seen.reading->made_progress)
+          ? now
+          : now - seen.silent_for;
+  if (progressed_at > progressed_at_) {
+    progressed_at_ = progressed_at;
+    extended_by_ = Extension::kNone;
+    extended_to_ = 0s;
+    has_slept_ = false;
+  }
+  // Only its own progress revives a stalled attempt.
+  if (seen.reading && cause_ != v1::Diagnosis::STALLED)
+    Extend(*seen.reading, now);
   if (seen.stopping && !stopped_at_) stopped_at_ = now;
 
   if (stopped_at_) {
@@ -64,14 +76,45 @@ StuckRule::Decision StuckRule::Evaluate(const Observation& seen) {
                           .running_for = now,
                           .quiet_for = now - progressed_at_,
                           .stopping_for = now - stopped_at_.value_or(now),
-                          .blocker = seen.blocker},
+                          .blocker = seen.blocker,
+                          .repeats_output = seen.repeats_output,
+                          .extended_by = extended_by_},
           .take_sample = take_sample,
+          .look_for_reasons = cause_ == v1::Diagnosis::CAUSE_UNSPECIFIED &&
+                              now - progressed_at_ >= limits_.stall_after / 3,
           .yields_slot = blocked_by_client && !stopped_at_ &&
                          blocked_and_silent_for >= kYieldSlotAfter};
 }
 
+void StuckRule::Extend(const process::Reading& reading, Duration now) {
+  const Duration window = limits_.stall_after;
+  // The first term keeps the product within the clock's range.
+  const Duration latest =
+      progressed_at_ +
+      std::min(window, Duration::max() / (2 * kMaxWindows)) * kMaxWindows;
+  const auto extend = [&](Extension reason, Duration from) {
+    extended_by_ = reason;
+    extended_to_ = std::max(extended_to_, std::min(from + window, latest));
+  };
+  if (reading.awaited_work) extend(Extension::kAwaitedWork, now);
+
+  // A loop that polls sleeps too. So only one sleep counts, and not a short
+  // one.
+  if (!reading.sleep || has_slept_ || reading.sleep->length < window / 2)
+    return;
+  // A sleep that outlasts the longest extension would stall anyway. Its end may
+  // be overestimated by the time between two samples.
+  if (reading.sleep->left > latest - now + window / 4) return;
+  has_slept_ = true;
+  extend(Extension::kSleep, now + reading.sleep->left);
+}
+
+Duration StuckRule::stall_time() const {
+  return std::max(progressed_at_ + limits_.stall_after, extended_to_);
+}
+
 bool StuckRule::Stalled(Duration now) const {
-  const Duration threshold = progressed_at_ + limits_.stall_after;
+  const Duration threshold = stall_time();
   if (limits_.stall_after == 0s || now < threshold) return false;
   if (cause_ == v1::Diagnosis::STALLED) return true;
   // A new stall must be confirmed by a sample from about the threshold or
@@ -84,14 +127,13 @@ bool StuckRule::Stalled(Duration now) const {
 bool StuckRule::SampleIsDue(Duration now) const {
   if (limits_.stall_after == 0s || sampling_ || stopped_at_) return false;
   Duration interval = SampleInterval(limits_.stall_after);
-  // No sample is needed while recent output or a heartbeat shows progress.
+  // No sample is needed while new output or a heartbeat shows progress.
   const Duration quiet = now - progressed_at_;
   if (quiet < interval / 2) return false;
-  const Duration confirm_at =
-      progressed_at_ + limits_.stall_after - kConfirmationLead;
+  const Duration confirm_at = stall_time() - kConfirmationLead;
   if (now >= confirm_at && sampled_at_ < confirm_at) return true;
   // Sample less often the longer that an attempt has been stalled.
-  if (quiet > limits_.stall_after) {
+  if (now > stall_time()) {
     interval = std::max(interval, std::min<Duration>(quiet / 20, 1s));
   }
   return now - sampled_at_ >= interval;

@@ -6,6 +6,7 @@
 
 #include "drover/pool/task.h"
 #include "drover/v1/diagnosis.pb.h"
+#include "server/process/progress/reading.h"
 
 namespace drover::worker {
 
@@ -20,6 +21,14 @@ enum class Blocker {
   kSuspension,
   // The master has not taken output that is to be kept.
   kServer,
+};
+
+// Why an attempt without progress has been given more time than `stall_after`.
+enum class Extension {
+  kNone,
+  kSleep,
+  // A local server or a lock's holder that it waits for is working.
+  kAwaitedWork,
 };
 
 // Decides at each tick whether one attempt is stuck, and when to sample its
@@ -38,11 +47,12 @@ class StuckRule {
 
   struct Observation {
     Duration running_for{};
-    Duration silent_for{};  // The time since the last output or heartbeat.
+    Duration silent_for{};  // The time since the last new output or heartbeat.
+    bool repeats_output = false;
     Blocker blocker = Blocker::kNone;
     bool stopping = false;
     // The result of a requested sample. Set only in the tick that receives it.
-    std::optional<bool> made_progress;
+    std::optional<process::Reading> reading;
   };
 
   // Whether the attempt is stuck and why, with the times for a diagnosis.
@@ -53,6 +63,9 @@ class StuckRule {
     Duration quiet_for{};  // The time since the last progress of any kind.
     Duration stopping_for{};
     Blocker blocker = Blocker::kNone;
+    // The attempt's latest output only repeated what it had written before.
+    bool repeats_output = false;
+    Extension extended_by = Extension::kNone;
 
     bool stuck() const { return cause != v1::Diagnosis::CAUSE_UNSPECIFIED; }
   };
@@ -61,6 +74,8 @@ class StuckRule {
     State stuck_state;
     // The caller should sample progress. Not set while a sample is under way.
     bool take_sample = false;
+    // That sample should also look for reasons to give the attempt more time.
+    bool look_for_reasons = false;
     // The client has blocked the attempt for so long that another job should
     // have its slot. That job may be the very reader that the attempt is
     // waiting for.
@@ -69,15 +84,24 @@ class StuckRule {
 
   explicit StuckRule(const Limits& limits) : limits_(limits) {}
 
+  void set_stuck_after(Duration limit) { limits_.stuck_after = limit; }
+
   Decision Evaluate(const Observation& seen);
 
  private:
+  void Extend(const process::Reading& reading, Duration now);
+  // When the attempt will have stalled, unless it makes progress.
+  Duration stall_time() const;
   bool Stalled(Duration now) const;
   bool SampleIsDue(Duration now) const;
 
-  const Limits limits_;
+  Limits limits_;
   v1::Diagnosis::Cause cause_ = v1::Diagnosis::CAUSE_UNSPECIFIED;
   Duration progressed_at_{};
+  // These three describe the extension since the last progress.
+  Extension extended_by_ = Extension::kNone;
+  Duration extended_to_{};
+  bool has_slept_ = false;
   Duration evaluated_at_{};
   // The last tick at which the attempt was blocked, the last at which it was
   // not, and the total time blocked.

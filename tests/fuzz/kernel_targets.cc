@@ -49,8 +49,8 @@ void ProcFiles(std::string_view input) {
   for (const pid_t child : process::ChildFinder().OfThread(kPid, kPid))
     DROVER_PROMISE(child > 0);
 
-  process::ThreadMeter meter(gettid());
-  for (int sample = 0; sample < 3; ++sample) meter.MadeProgress();
+  process::Meter meter(gettid(), std::chrono::seconds(1));
+  for (int sample = 0; sample < 3; ++sample) meter.Sample();
 }
 
 // The input is a table, with a path as its last line; and also a mount point.
@@ -84,7 +84,9 @@ void NetlinkReplies(std::string_view input) {
   process::TcpTraffic traffic;
   const auto moved = [&] {
     kernel.Add("netlink", input);
-    return traffic.BytesMoved({1}) > 0;
+    process::Activity activity;
+    traffic.Measure({1}, activity);
+    return activity.tcp_sent + activity.tcp_read > 0;
   };
   moved();
   // The same counts again are no progress.

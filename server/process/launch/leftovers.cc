@@ -13,7 +13,7 @@ LeftoverWatch::LeftoverWatch(Execution& execution,
                              std::chrono::milliseconds limit)
     : execution_(execution), limit_(limit) {
   // Take the first sample now, as a baseline for the first check.
-  meter_.MadeProgress(execution_);
+  meter_.Sample();
   ListProcesses();
 }
 
@@ -29,7 +29,7 @@ bool LeftoverWatch::Check() {
   if (execution_.suspended()) return true;
 
   const bool had_output = std::exchange(had_output_, false);
-  const bool worked = meter_.MadeProgress(execution_) || had_output;
+  const bool worked = meter_.Sample().made_progress || had_output;
   total_ += elapsed;
   idle_ = worked ? Clock::duration() : idle_ + elapsed;
   ListProcesses();

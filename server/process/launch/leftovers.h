@@ -37,7 +37,7 @@ class LeftoverWatch {
 
   Execution& execution_;
   const std::chrono::milliseconds limit_;
-  TreeMeter meter_;
+  Meter meter_{execution_, kIdleLimit};
   Clock::time_point checked_at_ = Clock::now();
   Clock::duration total_{};
   Clock::duration idle_{};

@@ -38,6 +38,7 @@ struct Spawner::Plan {
   alignas(16) char stack[16 << 10];
   int stdio[3];
   pid_t helper;
+  pid_t zygote;
   const char* name;
   const char* cwd;
   const char* stdout_file;
@@ -196,6 +197,9 @@ DROVER_NO_SANITIZE int BecomeCommand(void* argument) {
   RawSyscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
   if (RawSyscall(SYS_getppid) != plan->helper) return kSpawnFailedExitCode;
   RawSyscall(SYS_prctl, PR_SET_NAME, plan->name);
+  // Under Yama only ancestors may read a process's memory. py-spy is started by
+  // another helper, so all of the zygote's descendants are let in.
+  RawSyscall(SYS_prctl, PR_SET_PTRACER, plan->zygote);
   RawSyscall(SYS_setsid);
   for (int fd = 0; fd < 3; ++fd) {
     const long result = RawSyscall(SYS_dup3, plan->stdio[fd], fd);
@@ -303,6 +307,7 @@ pid_t Spawner::Start(DecodedCommand command, const Message& request,
   std::memset(plan_->program_start, 0, sizeof plan_->program_start);
   CopySettings(request.settings, *plan_);
   plan_->helper = getpid();
+  plan_->zygote = getppid();
   plan_->name = std::strrchr(program_.path_pointers[0], '/') + 1;
   plan_->cwd = command_.cwd;
   plan_->stdout_file = command_.stdout_file;

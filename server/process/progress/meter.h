@@ -1,64 +1,53 @@
-// Meters tell whether a command or a handler's thread has made progress since
-// the previous sample, from its file and network I/O and its CPU use.
-// activity.h has the rules. The caller accounts for output and heartbeats.
+// A Meter tells whether a command or a handler's thread is making progress, and
+// whether it has a good reason if it is not. The caller accounts for heartbeats
+// and for new output.
 //
-// Creating a meter costs nothing, and it holds no descriptor. A sample takes 20
-// to 300 microseconds and never touches the job's files. It does read /proc,
-// which can block, so never sample on the watchdog's thread. Any interval from
-// 20 ms to hours works, but sample at least four times within a stall
-// threshold. The first sample has no baseline and reports progress, and so does
-// one that cannot read /proc because descriptors have run out. One thread at a
-// time may use a meter.
+// A sample takes 20 to 300 microseconds. It reads /proc, which can block, so
+// never sample on the watchdog's thread. Any interval from 20 ms to hours
+// works, but sample at least four times within a window. One thread at a time
+// may use a meter.
 #pragma once
 
 #include <sys/types.h>
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <optional>
-#include <set>
 
 #include "server/process/execution.h"
 #include "server/process/progress/activity.h"
-#include "server/process/progress/traffic.h"
+#include "server/process/progress/awaited_work.h"
+#include "server/process/progress/progress_rule.h"
+#include "server/process/progress/reading.h"
+#include "server/process/progress/sampler.h"
 
 namespace drover::process {
 
-// Measures one command's whole tree, including processes that started and ended
-// between two samples.
-class TreeMeter {
+class Meter {
  public:
-  TreeMeter();
-  ~TreeMeter();
+  // `window` is how long the job may go without progress. The longer it is, the
+  // more work it takes to count as progress.
+  Meter(const Execution& execution, std::chrono::nanoseconds window)
+      : execution_(&execution), window_(window), rule_(window) {}
+  // Measures the thread of this process whose gettid() is `tid`.
+  Meter(pid_t tid, std::chrono::nanoseconds window)
+      : tid_(tid), window_(window), rule_(window) {}
 
-  // Takes a sample. Pass the same execution every time. Returns false while the
-  // command has no tree, which is before and after Run. Those calls do not
-  // count as the first sample.
-  bool MadeProgress(const Execution& execution);
+  // Takes a sample. The first has no baseline, and reports progress. While a
+  // command has no tree, before and after Run, there is no sample and no
+  // progress. `take_output` gives the output since the last sample.
+  // `look_for_reasons` asks for the rest of the Reading, which costs more.
+  Reading Sample(const std::function<OutputActivity()>& take_output = {},
+                 bool look_for_reasons = false);
 
  private:
-  class History;
-  std::unique_ptr<History> history_;
-};
-
-// Measures one thread of this process. Use a new meter for each attempt.
-class ThreadMeter {
- public:
-  // `tid` is what gettid() gives on that thread.
-  explicit ThreadMeter(pid_t tid) : tid_(tid) {}
-
-  // Takes a sample. Returns false once the thread has exited.
-  bool MadeProgress();
-
- private:
-  const pid_t tid_;
-  std::chrono::steady_clock::time_point last_sample_;
-  std::optional<ThreadCounts> counts_;
-  // All threads share the process's sockets, so this thread is credited only
-  // with those that it was last seen waiting on.
-  std::set<uint64_t> sockets_;
-  bool has_timer_descriptors_ = false;
-  TcpTraffic traffic_;
+  const Execution* const execution_ = nullptr;
+  const pid_t tid_ = 0;
+  const std::chrono::nanoseconds window_;
+  std::unique_ptr<Sampler> sampler_;
+  ProgressRule rule_;
+  std::optional<AwaitedWork> awaited_;
 };
 
 }  // namespace drover::process

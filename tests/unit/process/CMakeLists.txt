@@ -10,6 +10,6 @@ set_target_properties(fixture_job fixture_mount launcher_host
   PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 drover_test(process_test CORE
-  SOURCES diagnosis_test.cc hang_test.cc launcher_test.cc parsing_test.cc process_fixture.cc
+  SOURCES diagnosis_test.cc hang_test.cc launcher_test.cc parsing_test.cc process_fixture.cc progress_rule_test.cc
   DEPS drover::process)
 add_dependencies(process_test fixture_job fixture_mount launcher_host)

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <gtest/gtest.h>
+#include <sys/fsuid.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -14,39 +15,63 @@ namespace drover::process {
 namespace {
 
 using namespace std::chrono_literals;
-using Sampler = std::function<bool()>;
+using Probe = std::function<bool()>;
 
-// Whether `count` samples in a row eventually all return `answer`.
-bool EventuallyRepeats(const Sampler& sample, bool answer, int count,
-                       std::chrono::milliseconds interval) {
-  int run = 0;
+constexpr auto kWindow = 400ms;
+constexpr int kSamplesPerWindow = 10;
+
+// Waits for a whole window without progress.
+bool Stalls(const Probe& made_progress) {
+  int quiet = 0;
   return Eventually([&] {
-    std::this_thread::sleep_for(interval);
-    run = sample() == answer ? run + 1 : 0;
-    return run == count;
+    std::this_thread::sleep_for(kWindow / kSamplesPerWindow);
+    quiet = made_progress() ? 0 : quiet + 1;
+    return quiet == kSamplesPerWindow;
   });
 }
 
-bool Stalls(const Sampler& sample) {
-  return EventuallyRepeats(sample, false, 10, 40ms);
-}
-bool KeepsMoving(const Sampler& sample) {
-  return EventuallyRepeats(sample, true, 5, 150ms);
+// Waits for two windows within which no window goes without progress.
+bool KeepsMoving(const Probe& made_progress) {
+  int quiet = 0;
+  int samples = 0;
+  return Eventually([&] {
+    std::this_thread::sleep_for(kWindow / kSamplesPerWindow);
+    quiet = made_progress() ? 0 : quiet + 1;
+    samples = quiet < kSamplesPerWindow ? samples + 1 : 0;
+    return samples == 2 * kSamplesPerWindow;
+  });
 }
 
-Sampler SamplerFor(Job& job) {
+std::shared_ptr<Meter> MeterFor(Job& job) {
   EXPECT_TRUE(
       Eventually([&] { return job.execution().helper_pid().has_value(); }));
-  return [&job, meter = std::make_shared<TreeMeter>()] {
+  return std::make_shared<Meter>(job.execution(), kWindow);
+}
+
+Probe ProbeFor(Job& job) {
+  return [&job, meter = MeterFor(job)] {
     EXPECT_FALSE(job.ended()) << job.err();
-    return meter->MadeProgress(job.execution());
+    return meter->Sample().made_progress;
   };
 }
 
-Sampler SamplerFor(const HandlerThread& thread) {
-  return [meter = std::make_shared<ThreadMeter>(thread.tid())] {
-    return meter->MadeProgress();
+Probe ProbeFor(const HandlerThread& thread) {
+  return [meter = std::make_shared<Meter>(thread.tid(), kWindow)] {
+    return meter->Sample().made_progress;
   };
+}
+
+// Samples the job until it has stalled for a window, and returns the reasons.
+Reading ReasonsOf(Job& job) {
+  const std::shared_ptr<Meter> meter = MeterFor(job);
+  Reading reasons;
+  EXPECT_TRUE(Stalls([&] {
+    const Reading reading = meter->Sample({}, /*look_for_reasons=*/true);
+    reasons.awaited_work |= reading.awaited_work;
+    reasons.sleep = reading.sleep;
+    return reading.made_progress;
+  }));
+  return reasons;
 }
 
 // Sends a byte every 20 ms.
@@ -74,30 +99,29 @@ class HangTest : public ::testing::Test {
 TEST_F(HangTest, WakingOnATimerIsNoProgress) {
   for (const char* mode : {"timer", "timerfd"}) {
     Job job(launcher_, Fixture({"--thread", mode}));
-    EXPECT_TRUE(Stalls(SamplerFor(job))) << mode;
+    EXPECT_TRUE(Stalls(ProbeFor(job))) << mode;
   }
 }
 
 TEST_F(HangTest, ShellLoopThatOnlySleepsIsNoProgress) {
   Job job(launcher_, Shell("while :; do sleep 0.2; done"));
-  EXPECT_TRUE(Stalls(SamplerFor(job)));
-  EXPECT_TRUE(EventuallyRepeats(SamplerFor(job), false, 2, 700ms));
+  EXPECT_TRUE(Stalls(ProbeFor(job)));
 }
 
 TEST_F(HangTest, QuietWorkIsProgress) {
   for (const char* mode : {"bursts", "slow-write", "slow-read"}) {
     Job job(launcher_, Fixture({"--daemon", mode, "1000"}));
-    EXPECT_TRUE(KeepsMoving(SamplerFor(job))) << mode;
+    EXPECT_TRUE(KeepsMoving(ProbeFor(job))) << mode;
   }
 }
 
 TEST_F(HangTest, WorkOfChildrenThatCameAndWentIsProgress) {
   for (const std::string& work :
-       {"head -c 1 /dev/zero > " + folder_ / "file",
-        "(head -c 1 /dev/zero > " + folder_ / "file &)",
+       {"head -c 9000 /dev/zero > " + folder_ / "file",
+        "(head -c 9000 /dev/zero > " + folder_ / "file &)",
         BuiltProgram("fixture_job") + " compute 0.05"}) {
     Job job(launcher_, Shell("while :; do " + work + "; sleep 0.05; done"));
-    EXPECT_TRUE(KeepsMoving(SamplerFor(job))) << work;
+    EXPECT_TRUE(KeepsMoving(ProbeFor(job))) << work;
   }
 }
 
@@ -108,13 +132,13 @@ TEST_F(HangTest, StarvedComputationIsProgress) {
   const Job rival(launcher_, Shell("exec " + pinned + spin));
   Job starved(launcher_, Shell("exec " + pinned + "nice -n 19 " + spin));
   starved.PrintedPid();
-  EXPECT_TRUE(EventuallyRepeats(SamplerFor(starved), true, 20, 20ms));
+  EXPECT_TRUE(KeepsMoving(ProbeFor(starved)));
 }
 
 TEST_F(HangTest, SlowDownloadIsProgressUntilThePeerFallsSilent) {
   Job job(launcher_, Fixture({"recv", listener_.port()}));
   const Descriptor connection = listener_.Accept();
-  const Sampler sample = SamplerFor(job);
+  const Probe sample = ProbeFor(job);
   EXPECT_TRUE(Stalls(sample));
   {
     const HandlerThread peer = SendSlowly(connection);
@@ -128,7 +152,7 @@ TEST_F(HangTest, DataThatIsNeverReadIsNoProgress) {
   const Descriptor connection = listener_.Accept();
   kill(job.PrintedPid(), SIGSTOP);
   const HandlerThread peer = SendSlowly(connection);
-  EXPECT_TRUE(Stalls(SamplerFor(job)));
+  EXPECT_TRUE(Stalls(ProbeFor(job)));
 }
 
 TEST_F(HangTest, HandlerOnAFifoStallsWhileAnotherComputes) {
@@ -139,8 +163,8 @@ TEST_F(HangTest, HandlerOnAFifoStallsWhileAnotherComputes) {
   });
   const HandlerThread stuck(
       [&](const auto&) { close(open(fifo.c_str(), O_RDONLY)); });
-  EXPECT_TRUE(Stalls(SamplerFor(stuck)));
-  EXPECT_TRUE(KeepsMoving(SamplerFor(busy)));
+  EXPECT_TRUE(Stalls(ProbeFor(stuck)));
+  EXPECT_TRUE(KeepsMoving(ProbeFor(busy)));
   close(open(fifo.c_str(), O_WRONLY));
 }
 
@@ -151,7 +175,7 @@ TEST_F(HangTest, HandlersDownloadIsProgressUntilThePeerFallsSilent) {
     for (char byte = 0; recv(client.get(), &byte, 1, 0) > 0;) {
     }
   });
-  const Sampler sample = SamplerFor(handler);
+  const Probe sample = ProbeFor(handler);
   {
     const HandlerThread peer = SendSlowly(connection);
     EXPECT_TRUE(KeepsMoving(sample));
@@ -165,7 +189,7 @@ TEST_F(HangTest, BlockedJobStalls) {
        {Fixture({"--grandchild", "--thread", "read", NewFifo()}),
         Fixture({"send", listener_.port()})}) {
     Job job(launcher_, command);
-    EXPECT_TRUE(Stalls(SamplerFor(job)));
+    EXPECT_TRUE(Stalls(ProbeFor(job)));
   }
 }
 
@@ -174,20 +198,67 @@ TEST_F(HangTest, JobOnADeadMountStalls) {
   if (!mount.skip_reason().empty()) GTEST_SKIP() << mount.skip_reason();
   ASSERT_EQ(mount.SendCommand("hang"), "ok");
   Job job(launcher_, Fixture({"read", mount.point() + "/data"}));
-  EXPECT_TRUE(Stalls(SamplerFor(job)));
+  EXPECT_TRUE(Stalls(ProbeFor(job)));
   EXPECT_EQ(mount.SendCommand("held"), "1") << "looking touched the mount";
   mount.SendCommand("resume");
 }
 
 TEST_F(HangTest, BusyLoopCountsAsProgress) {
   Job job(launcher_, Fixture({"--grandchild", "--thread", "spin"}));
-  EXPECT_TRUE(KeepsMoving(SamplerFor(job)));
+  EXPECT_TRUE(KeepsMoving(ProbeFor(job)));
+}
+
+TEST_F(HangTest, ReadingTheSameFileAgainIsNoProgress) {
+  Job job(launcher_,
+          Shell("while read -r line </etc/passwd; do sleep 0.1; done"));
+  EXPECT_TRUE(Stalls(ProbeFor(job)));
+}
+
+TEST_F(HangTest, HiddenProcessMovesIfItRunsAtAll) {
+  Job waking(launcher_, Fixture({"--undumpable", "--print-pid", "timer"}));
+  Job paused(launcher_, Fixture({"--undumpable", "--print-pid", "pause"}));
+  waking.PrintedPid();
+  paused.PrintedPid();
+  // Read files as another user, so that /proc denies the read even under root.
+  constexpr uid_t kNobody = 65534;
+  const auto usual = static_cast<uid_t>(setfsuid(kNobody));
+  EXPECT_TRUE(KeepsMoving(ProbeFor(waking)));
+  EXPECT_TRUE(Stalls(ProbeFor(paused)));
+  setfsuid(usual);
+}
+
+TEST_F(HangTest, SleepIsKnownOnlyIfNothingElseIsAwaited) {
+  Job piped(launcher_, Shell("sleep 1000 | cat"));
+  Job beside(launcher_, Shell("sleep 1000 & " + BuiltProgram("fixture_job") +
+                              " recv " + listener_.port()));
+  Sleep sleep;
+  EXPECT_TRUE(Eventually([&] {
+    sleep = ReasonsOf(piped).sleep.value_or(Sleep());
+    return sleep.length == 1000s;
+  }));
+  EXPECT_LT(sleep.left, 1000s);
+  const Descriptor connection = listener_.Accept();
+  EXPECT_FALSE(ReasonsOf(beside).sleep.has_value());
+}
+
+TEST_F(HangTest, LockHoldersWorkIsSeenAndItsRestIsNot) {
+  for (const std::string mode : {"slow-write 1000", "pause"}) {
+    const std::string lock = folder_ / mode.substr(0, 4);
+    const Job holder(launcher_,
+                     Shell("flock " + lock + " " + BuiltProgram("fixture_job") +
+                           " --print-pid " + mode));
+    holder.PrintedPid();
+    Job waiter(launcher_, Fixture({"flock", lock}));
+    EXPECT_TRUE(Eventually([&] {
+      return ReasonsOf(waiter).awaited_work == (mode != "pause");
+    })) << mode;
+  }
 }
 
 TEST_F(HangTest, EndedJobMakesNoProgress) {
   Job job(launcher_, {.argv = {"true"}});
   job.Wait();
-  EXPECT_FALSE(TreeMeter().MadeProgress(job.execution()));
+  EXPECT_FALSE(Meter(job.execution(), kWindow).Sample().made_progress);
 }
 
 }  // namespace

@@ -10,7 +10,6 @@
 #include "server/process/diagnose/peers.h"
 #include "server/process/diagnose/procfs.h"
 #include "server/process/launch/progress_line.h"
-#include "server/process/progress/activity.h"
 
 namespace drover::process {
 namespace {
@@ -87,41 +86,6 @@ TEST(ProcTest, DamagedTextGivesBoundedAnswers) {
     EXPECT_LE(ParseFileLocks(text).size(), 5);
     EXPECT_EQ(FormatAddress(text), "");
   }
-}
-
-TEST(ActivityTest, TimerWakesAreNoWorkOverAnyInterval) {
-  for (const std::chrono::milliseconds elapsed : {20ms, 1000ms, 3'600'000ms}) {
-    const int64_t wakes = elapsed / 10ms;
-    const ThreadCounts after = {
-        'S', wakes * 100us, wakes, {.bytes_read = 8 * wakes, .calls = wakes}};
-    EXPECT_FALSE(
-        ThreadWorked({'S'}, after, elapsed, /*has_timer_descriptors=*/true));
-    EXPECT_TRUE(
-        ThreadWorked({'S'}, after, elapsed, /*has_timer_descriptors=*/false));
-  }
-}
-
-TEST(ActivityTest, ComputingInShortBurstsIsWorkAndAFastTimerIsNot) {
-  EXPECT_TRUE(ThreadWorked({'S'}, {'S', 400 * 400us, 400}, 1s, false));
-  EXPECT_FALSE(ThreadWorked({'S'}, {'S', 1000 * 60us, 1000}, 1s, false));
-  EXPECT_FALSE(ThreadWorked({'S'}, {'S', 10 * 400us, 10}, 1s, false));
-}
-
-TEST(ActivityTest, SlowMountIsWorkAndItsRetransmissionsAreNot) {
-  EXPECT_TRUE(ThreadWorked({'D'}, {'D', 3ms, 100}, 10s, false));
-  EXPECT_FALSE(ThreadWorked({'D'}, {'D', 1ms, 3}, 180s, false));
-}
-
-TEST(ActivityTest, StartingSleepForAnHourIsNoWorkButReadingFilesIs) {
-  TreeActivity hour = {.elapsed = 1h,
-                       .tracked_cpu = 3600 * 200us,
-                       .tracked_sleeps = 7200,
-                       .transient_cpu = 3600 * 1ms,
-                       .transient_io = {.bytes_read = int64_t{3600} * 7000},
-                       .page_faults = int64_t{3600} * 80};
-  EXPECT_FALSE(TreeWorked(hour));
-  hour.transient_io.bytes_read *= 10;
-  EXPECT_TRUE(TreeWorked(hour));
 }
 
 }  // namespace

@@ -222,5 +222,40 @@ TEST_F(CommandTest, DestructorKillsCommands) {
   AwaitGone(pid);
 }
 
+TEST_F(CommandTest, JobThatNamesASuspectIsReturnedUnlessItIsAllowedFor) {
+  Start();
+  const std::string fifo = folder_ + "/fifo";
+  ASSERT_EQ(mkfifo(fifo.c_str(), 0600), 0);
+  v1::Assignment hung = Shell(1, "cat " + fifo);
+  hung.set_stall_after_ms(200);
+  Assign({hung});
+  const std::string suspect = Await(1, Report::STUCK).suspect();
+  EXPECT_EQ(suspect, "file:" + fifo);
+
+  v1::MasterMessage message;
+  message.mutable_suspects()->add_names(suspect);
+  master_->Send(message);
+  v1::Assignment probe = Shell(3, "test -p " + fifo);
+  probe.add_resources(suspect);
+  Assign({Shell(2, "test -p " + fifo), probe, Shell(4, "true")});
+  EXPECT_EQ(Await(2, Report::RETURNED).suspect(), suspect);
+  EXPECT_EQ(ReportKinds(2), "RETURNED");
+  EXPECT_EQ(Await(3, Report::ENDED).result().exit_code(), 0);
+  EXPECT_EQ(Await(4, Report::ENDED).result().exit_code(), 0);
+}
+
+TEST_F(CommandTest, StuckLimitAppliesToARunningAttempt) {
+  Start();
+  StartForPid(Shell(1, "echo $$; exec sleep 1000"));
+  v1::MasterMessage message;
+  v1::StuckLimit& limit = *message.add_stuck_limits();
+  limit.set_job_id(1);
+  limit.set_ticket(1);
+  limit.set_stuck_after_ms(1);
+  master_->Send(message);
+  EXPECT_EQ(Await(1, Report::STUCK).diagnosis().cause(),
+            v1::Diagnosis::OVERDUE);
+}
+
 }  // namespace
 }  // namespace drover

@@ -207,7 +207,7 @@ TEST_F(WorkerTest, HungDiagnosisHoldsUpNeitherStuckNorEnded) {
   const auto blocker = std::make_shared<std::promise<void>>();
   options_.diagnose_thread = [released = released_,
                               held = blocker->get_future().share()](
-                                 pid_t, process::Depth) {
+                                 pid_t, const process::DiagnosisAids&) {
     *released = true;  // The job ends while it is being diagnosed.
     released->notify_all();
     held.wait();

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <functional>
 #include <random>
 
 #include "server/worker/lookahead.h"
@@ -25,16 +26,15 @@ struct Detection {
 Detection Detect(Duration stall_after, Duration hangs_at) {
   StuckRule rule({.stall_after = stall_after});
   Detection detection;
-  std::optional<bool> answer;
+  std::optional<process::Reading> answer;
   Duration sampled_at = -1ns;
   for (Duration& now = detection.at;; now += kTick) {
-    const auto decision =
-        rule.Evaluate({.running_for = now,
-                       .silent_for = now,
-                       .made_progress = std::exchange(answer, {})});
+    const auto decision = rule.Evaluate({.running_for = now,
+                                         .silent_for = now,
+                                         .reading = std::exchange(answer, {})});
     if (decision.stuck_state.stuck()) return detection;
     if (!decision.take_sample) continue;
-    answer = std::exchange(sampled_at, now) < hangs_at;
+    answer = {.made_progress = std::exchange(sampled_at, now) < hangs_at};
     ++detection.samples;
   }
 }
@@ -71,6 +71,46 @@ TEST(StuckRuleTest, HungSampleDoesNotHideAStall) {
   EXPECT_TRUE(at(100ms).take_sample);
   EXPECT_FALSE(at(1100ms).stuck_state.stuck());
   EXPECT_EQ(at(3s).stuck_state.cause, v1::Diagnosis::STALLED);
+}
+
+// Returns the whole seconds after which a silent attempt stalls, with a window
+// of 10 s. `reasons` gives the reading at each time.
+int64_t SecondsToStall(
+    const std::function<process::Reading(Duration)>& reasons) {
+  StuckRule rule({.stall_after = 10s});
+  std::optional<process::Reading> answer;
+  for (Duration now{};; now += kTick) {
+    const auto decision = rule.Evaluate({.running_for = now,
+                                         .silent_for = now,
+                                         .reading = std::exchange(answer, {})});
+    if (decision.stuck_state.stuck()) return now / 1s;
+    if (decision.take_sample)
+      answer = decision.look_for_reasons ? reasons(now) : process::Reading();
+  }
+}
+
+TEST(StuckRuleTest, OneLongSleepExtendsTheWindowIfItEndsWithinTwelve) {
+  const auto sleeps_of = [](Duration length) {
+    return SecondsToStall([=](Duration now) {
+      return process::Reading{
+          .sleep = process::Sleep{length, length - now % length}};
+    });
+  };
+  EXPECT_EQ(sleeps_of(1s), 10);
+  EXPECT_EQ(sleeps_of(30s), 40);
+  EXPECT_EQ(sleeps_of(119s), 120);
+  EXPECT_EQ(sleeps_of(1h), 10);
+}
+
+TEST(StuckRuleTest, AwaitedWorkExtendsTheWindowToTwelveAtMost) {
+  const auto works_for = [](Duration time) {
+    return SecondsToStall([=](Duration now) {
+      return process::Reading{.awaited_work = now < time};
+    });
+  };
+  EXPECT_EQ(works_for(0s), 10);
+  EXPECT_EQ(works_for(25'600ms), 35);
+  EXPECT_EQ(works_for(1h), 120);
 }
 
 TEST(StuckRuleTest, OnlyTheGraceAppliesToAStopAndBackPressureExtendsIt) {

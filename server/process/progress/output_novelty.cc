@@ -1,0 +1,168 @@
+#include "server/process/progress/output_novelty.h"
+
+#include <algorithm>
+#include <charconv>
+#include <functional>
+
+#include "absl/strings/ascii.h"
+
+namespace drover::process {
+namespace {
+
+// A piece of output this large is new. A flood then costs nothing to compare.
+constexpr size_t kLargePieceBytes = 4096;
+// A longer frame is not a meter's, and only its end is compared.
+constexpr size_t kMaxFrameBytes = 1024;
+constexpr size_t kMaxSeenFrames = 256;
+
+constexpr std::array<std::string_view, 19> kTimeUnits = {
+    "ns",      "us",    "ms",           "s",    "sec",    "secs",    "second",
+    "seconds", "m",     "min",          "mins", "minute", "minutes", "h",
+    "hour",    "hours", "milliseconds", "fps",  "x"};
+constexpr std::array<std::string_view, 7> kRetryWords = {
+    "attempt", "attempts", "retry", "retries", "retrying", "try", "tries"};
+
+size_t CountWhile(std::string_view text, bool (*test)(unsigned char)) {
+  return std::ranges::find_if_not(text, test) - text.begin();
+}
+
+// Returns the length of the number that begins `text`, including a fraction and
+// the further fields of a clock.
+size_t NumberLength(std::string_view text) {
+  size_t length = CountWhile(text, absl::ascii_isdigit);
+  while (length + 1 < text.size() &&
+         std::string_view(".,:").find(text[length]) != std::string_view::npos &&
+         absl::ascii_isdigit(text[length + 1])) {
+    length += 1 + CountWhile(text.substr(length + 1), absl::ascii_isdigit);
+  }
+  return length;
+}
+
+// Whether a number goes by the time and not by the work. `word_before` is in
+// lower case, and `after` is the rest of the frame.
+bool ShowsOnlyTime(std::string_view word_before, std::string_view number,
+                   std::string_view after) {
+  // In a clock two digits follow the colon, and a port usually has more.
+  const size_t colon = number.find(':');
+  const bool clock =
+      colon != std::string_view::npos &&
+      CountWhile(number.substr(colon + 1), absl::ascii_isdigit) == 2;
+  const size_t digits = CountWhile(number, absl::ascii_isdigit);
+  const bool unix_time = number[0] == '1' && (digits == 10 || digits == 13);
+  if (after.starts_with(' ')) after.remove_prefix(1);
+  const std::string_view unit =
+      after.substr(0, CountWhile(after, absl::ascii_isalpha));
+  const bool rate =
+      after.substr(unit.size()).starts_with("/s") || after.starts_with("s/");
+  return clock || unix_time || rate ||
+         std::ranges::count(kTimeUnits, unit) > 0 ||
+         std::ranges::count(kRetryWords, word_before) > 0;
+}
+
+// A frame with the parts that do not matter taken out.
+struct Pattern {
+  std::string text;
+  std::vector<double> numbers;
+};
+
+// With `numbers_apart`, the numbers that matter go in `numbers` and not `text`.
+Pattern PatternOf(std::string_view rest, bool numbers_apart) {
+  Pattern pattern;
+  std::string word;
+  while (!rest.empty()) {
+    size_t length = 1;
+    if (rest.starts_with("0x")) {
+      // An address in an error message changes with every try.
+      length = 2 + CountWhile(rest.substr(2), absl::ascii_isxdigit);
+    } else if (absl::ascii_isalpha(rest[0])) {
+      length = CountWhile(rest, absl::ascii_isalpha);
+      word = absl::AsciiStrToLower(std::string(rest.substr(0, length)));
+      // A duration gains and loses units as it grows.
+      if (std::ranges::count(kTimeUnits, word) == 0) pattern.text += word;
+    } else if (absl::ascii_isdigit(rest[0])) {
+      length = NumberLength(rest);
+      std::string number(rest.substr(0, length));
+      const bool matters = !ShowsOnlyTime(word, number, rest.substr(length));
+      word.clear();
+      if (matters && numbers_apart) {
+        std::erase(number, ',');
+        std::from_chars(number.data(), number.data() + number.size(),
+                        pattern.numbers.emplace_back());
+      }
+      if (matters) pattern.text += numbers_apart ? "0" : number + " ";
+    } else if (rest[0] != ' ' && !pattern.text.ends_with(rest[0])) {
+      // Padding and rows of one mark vary in length.
+      pattern.text += rest[0];
+    }
+    rest.remove_prefix(length);
+  }
+  return pattern;
+}
+
+}  // namespace
+
+bool OutputNovelty::Add(StandardStream stream, std::string_view bytes) {
+  Frame& frame = frames_[stream == StandardStream::kStdout ? 0 : 1];
+  const int64_t size = std::ssize(bytes);
+  const bool large = bytes.size() >= kLargePieceBytes;
+  if (large) frame = {};
+  const bool is_new = large || AddFrames(frame, bytes);
+  if (!frame.redrawn && std::ranges::all_of(bytes, absl::ascii_ispunct))
+    marks_ += size;
+  // A program may write a frame in many small pieces.
+  largest_repeat_ =
+      is_new
+          ? 0
+          : std::max<int64_t>({largest_repeat_, size, std::ssize(frame.text)});
+  bytes_ += size;
+  return is_new;
+}
+
+bool OutputNovelty::AddFrames(Frame& frame, std::string_view bytes) {
+  bool is_new = false;
+  while (!bytes.empty()) {
+    const size_t end = std::min(bytes.find_first_of("\n\r\b"), bytes.size());
+    frame.text += bytes.substr(0, end);
+    if (frame.text.size() > kMaxFrameBytes) {
+      frame.text.erase(0, frame.text.size() - kMaxFrameBytes);
+      frame.redrawn = false;
+    }
+    bytes.remove_prefix(end);
+    if (bytes.starts_with("\r\n")) bytes.remove_prefix(1);
+    const bool redraws = !bytes.empty() && bytes[0] != '\n';
+    frame.redrawn |= redraws;
+    // A meter's frame is judged only when it is whole. A line is judged sooner,
+    // as its end may never come.
+    if (!frame.text.empty() && !(frame.redrawn && bytes.empty()))
+      is_new |= Remember(frame);
+    if (bytes.empty()) break;
+    frame.text.clear();
+    frame.redrawn = redraws;
+    bytes.remove_prefix(1);
+  }
+  return is_new;
+}
+
+bool OutputNovelty::Remember(const Frame& frame) {
+  if (seen_.size() >= kMaxSeenFrames) seen_.clear();
+  const Pattern pattern =
+      PatternOf(frame.text, /*numbers_apart=*/frame.redrawn);
+  const auto [entry, added] =
+      seen_.try_emplace(std::hash<std::string>()(pattern.text));
+  std::vector<double>& highest = entry->second;
+  highest.resize(pattern.numbers.size());
+  bool grew = false;
+  for (size_t i = 0; i < highest.size(); ++i) {
+    grew |= pattern.numbers[i] > highest[i];
+    highest[i] = std::max(highest[i], pattern.numbers[i]);
+  }
+  return added || grew;
+}
+
+OutputActivity OutputNovelty::Take() {
+  return {.bytes = bytes_.exchange(0),
+          .marks = marks_.exchange(0),
+          .largest_repeat = largest_repeat_};
+}
+
+}  // namespace drover::process
