@@ -99,7 +99,8 @@ def test_a_server_that_is_starting_says_so(sandbox, server):
     try:
         assert server.http("/readyz") == (503, "the server is starting\n") and server.http("/healthz")[0] == 200
         assert grpc_health(server) == NOT_SERVING
-        assert b"the server is starting" in server.cli("top", status=None).stderr
+        said = server.cli("top", status=69).stderr
+        assert b"the server is starting" in said and b"start a server" not in said
         run = server.cli_in_background("run", "--", "true")
         eventually(lambda: "the server is starting; waiting" in run.err.read_text())
     finally:
