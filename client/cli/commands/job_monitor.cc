@@ -12,7 +12,6 @@
 #include "absl/strings/str_cat.h"
 #include "client/base/time.h"
 #include "client/cli/commands/call_deadline.h"
-#include "client/cli/output/text.h"
 
 namespace drover::cli {
 namespace {
@@ -78,7 +77,9 @@ void JobMonitor::ReportQuarantines(const std::vector<client::JobId>& ids,
   if (!listed.ok()) return;
   std::set<std::string> untold;
   for (const v1::Resource& resource : listed->resources()) {
-    if (!resource.quarantined() || resource.waiting() == 0) continue;
+    // An automatic resource also holds jobs back if it has its share of limbo.
+    if (!resource.quarantined() && !resource.automatic()) continue;
+    if (resource.waiting() == 0) continue;
     const MutexLock lock(mutex_);
     if (!reported_.contains(resource.name()) &&
         reported_.size() + untold.size() < kMaxReportedQuarantines) {
@@ -98,10 +99,9 @@ void JobMonitor::ReportQuarantines(const std::vector<client::JobId>& ids,
       const MutexLock lock(mutex_);
       reported_.insert(*name);
     }
-    console_.Say(absl::StrCat(
-        "job ", job.id(), " is waiting for ", job.waiting_detail(),
-        ". Such jobs go on when a probe succeeds, or after `drover release ",
-        ShellWord(*name), "`"));
+    console_.Say(absl::StrCat("job ", job.id(), " is waiting for ",
+                              job.waiting_detail(),
+                              " (`drover resources` counts such jobs)"));
     untold.erase(name);
     return !untold.empty();
   };
