@@ -350,7 +350,11 @@ std::string DescribeQuarantine(const v1::Resource::Quarantine& quarantine) {
   if (quarantine.stuck_probes() > 0) {
     StrAppend(&text, ", stuck probes: ", quarantine.stuck_probes());
   }
-  if (quarantine.has_next_probe_time()) {
+  if (!quarantine.has_next_probe_time()) return Printable(text);
+  // A probe that is due waits for a job that it can use.
+  if (FromProto(quarantine.next_probe_time()) < Instant::Now().wall) {
+    text += ", a probe is due";
+  } else {
     StrAppend(&text, ", next probe at ",
               FormatTime("%H:%M:%S", quarantine.next_probe_time()));
   }
