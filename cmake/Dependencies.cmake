@@ -22,6 +22,8 @@ find_package(spdlog CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
 find_package(tomlplusplus CONFIG REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
+find_library(DW_LIBRARY dw REQUIRED) # From elfutils 0.188 or later, for native stacks.
+find_library(ELF_LIBRARY elf REQUIRED)
 find_library(MICROHTTPD_LIBRARY microhttpd REQUIRED)
 find_library(UNISTRING_LIBRARY unistring REQUIRED)
 find_path(XXHASH_HEADERS xxhash.h REQUIRED)

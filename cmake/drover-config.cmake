@@ -1,7 +1,8 @@
 # find_package(Drover [COMPONENTS pool client worker])
 #
 # This looks only for the libraries that the listed components need. With no components, it loads all that are
-# installed. The client and the worker also link libunistring, by the path at which Drover's build found it.
+# installed. The client and the worker also link libunistring, and the worker libdw and libelf, by the paths at
+# which Drover's build found them.
 
 include(CMakeFindDependencyMacro)
 

@@ -1,5 +1,5 @@
 // Diagnoses a hang: reports what each thread of a command, or a handler's
-// thread, is waiting for, and names the likeliest culprit.
+// thread, is waiting for, who waits for whom, and the likeliest culprit.
 #pragma once
 
 #include <sys/types.h>
@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "server/process/diagnose/inspector.h"
 #include "server/process/diagnose/stack.h"
+#include "server/process/diagnose/thread_report.h"
 #include "server/process/execution.h"
 
 namespace drover::process {
@@ -17,6 +17,7 @@ namespace drover::process {
 // A diagnosis keeps the likeliest culprits within these limits.
 inline constexpr size_t kMaxDiagnosedProcesses = 32;
 inline constexpr size_t kMaxDiagnosedThreads = 64;  // Over all processes.
+inline constexpr size_t kMaxChainLinks = 16;
 
 // As in ThreadReport, the strings here and in Diagnosis are raw bytes.
 struct ProcessReport {
@@ -24,6 +25,16 @@ struct ProcessReport {
   pid_t parent = 0;  // It may be missing from the diagnosis.
   std::string name;
   std::vector<ThreadReport> threads;
+  std::string command_line;  // Its secrets are masked.
+};
+
+// One link in the chain of who waits for whom.
+struct Wait {
+  pid_t pid = 0;
+  pid_t tid = 0;  // It is 0 if the link is about the process as a whole.
+  std::string command_line;
+  std::string phrase;
+  bool outside_job = false;
 };
 
 struct Diagnosis {
@@ -34,6 +45,13 @@ struct Diagnosis {
   std::vector<ProcessReport> processes;
   // Whether the limits left a process or thread out.
   bool truncated = false;
+  HangCause cause;
+  // It begins at the job's main process, and each link waits for the next.
+  std::vector<Wait> chain;
+  // The last link waits for an earlier one, and nothing else can wake them.
+  bool deadlock = false;
+  // The summary is a best guess, and says so.
+  bool unsure = false;
 };
 
 // Stacks take longer than the rest of a diagnosis, and taking a Java stack
@@ -52,9 +70,10 @@ struct DiagnosisAids {
   StackTaker take_stacks;
 };
 
-// Both functions may be called from any thread, and take a few milliseconds.
-// They never touch the file, mount or peer that the job waits on. But they read
-// /proc, which can block, so call them on a thread that is allowed to hang.
+// Both functions may be called from any thread, and without stacks take a few
+// milliseconds. They never touch the file, mount or peer that the job waits on.
+// But they read /proc, which can block, so call them on a thread that is
+// allowed to hang.
 
 // Diagnoses a command's tree, even while its spawn hangs. Before and after Run
 // there is no tree, so `processes` is empty and `summary` says so.

@@ -1,79 +1,78 @@
-// Works out from /proc what one thread is waiting for, and puts that into
-// words, such as "is opening /mnt/a.tif on an nfs4 mount".
+// Works out from /proc what the threads of a process are waiting for, and puts
+// that into words, such as "is opening /mnt/a.tif on an nfs4 mount".
 #pragma once
 
 #include <sys/types.h>
 
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
+#include <vector>
 
 #include "server/process/diagnose/mounts.h"
+#include "server/process/diagnose/owners.h"
 #include "server/process/diagnose/peers.h"
+#include "server/process/diagnose/thread_report.h"
 
 namespace drover::process {
 
 // A longer path is cut.
 inline constexpr size_t kMaxDiagnosedPathBytes = 512;
 
-// What one thread is doing. A field that does not apply, or that /proc would
-// not show, is empty or 0. The strings are raw bytes chosen by the
-// job: escape them for Protobuf, a log or a terminal.
-struct ThreadReport {
-  pid_t tid = 0;
-  std::string name;
-  char state = '?';          // As in ps: R, S, D, T, t, Z.
-  std::string system_call;   // "openat"; a number if it has no known name.
-  std::string wait_channel;  // "wait_for_partner"; varies by kernel.
-  std::string path;          // The file that the thread waits on.
-  std::string mount_point;   // The mount that holds that file.
-  std::string file_system;   // That mount's type, such as "nfs4".
-  std::string peer;          // "10.0.0.7:5432", "[::1]:80", "unix:/run/x".
-  pid_t lock_holder = 0;     // The holder of the file lock that it waits for.
-  std::string phrase;        // "is opening /mnt/a.tif on an nfs4 mount".
-};
-
-// What a thread is doing, in order from the least likely cause of its job's
-// hang to the most likely.
-enum class WaitKind {
-  kEnded,
-  kWaitsForChildOrThread,  // That child or thread is the likelier cause.
-  kIdle,                   // Waits for an event or a signal.
-  kWaitsOnPipe,
-  kSleeping,
-  kUnexplained,
-  kWaitsOnCondition,
-  kWaitsOnMutex,
-  kPollsPeer,
-  kRunning,
-  kWaitsOnPeer,
-  kWaitsOnFile,
-  kWaitsOnFileLock,
-  kStopped,
-  kWaitsOnStorage,
-};
-
-struct InspectedThread {
-  ThreadReport report;
-  WaitKind wait_kind = WaitKind::kUnexplained;
-};
-
 // Use a new inspector for each diagnosis, because it reads each namespace's
-// mounts and sockets only once.
+// mounts and sockets, and the job's descriptors, only once.
 class Inspector {
  public:
-  // Returns nullopt if the thread has gone.
-  std::optional<InspectedThread> Inspect(pid_t pid, pid_t tid);
+  explicit Inspector(const std::vector<pid_t>& job)
+      : job_(job.begin(), job.end()) {}
+
+  // Inspects those of the threads `tids` that still exist. Returns nullopt if
+  // the process has gone.
+  std::optional<InspectedProcess> Inspect(pid_t pid,
+                                          const std::vector<pid_t>& tids);
+
+  bool IsInJob(pid_t pid) const { return job_.contains(pid); }
 
  private:
-  class ThreadInspection;
+  friend class ThreadInspection;
 
+  // In these, `folder` is a thread's folder in /proc.
+  const MountTable& Mounts(const std::string& folder);
+  const PeerTable& Peers(const std::string& folder);
+
+  // Returns the descriptors whose link in /proc reads `link`, or only those of
+  // the job.
+  std::vector<OpenDescriptor> Owners(const std::string& link);
+  std::vector<OpenDescriptor> OwnersInJob(const std::string& link);
+
+  const std::set<pid_t> job_;
+  const std::chrono::steady_clock::time_point began_ =
+      std::chrono::steady_clock::now();
+  // What is read of the whole machine is shared with other diagnoses, so that
+  // many jobs that get stuck together do not each read it.
+  const std::chrono::steady_clock::time_point recently_ =
+      began_ - std::chrono::seconds(1);
   // Both caches are keyed by the text of the namespace's link in /proc.
   std::map<std::string, MountTable> mounts_;
   std::map<std::string, PeerTable> peers_;
+  std::optional<std::multimap<std::string, OpenDescriptor>> job_descriptors_;
   // How many more times this diagnosis may pause for 1 ms to tell a busy thread
   // from one that was caught between two waits.
   int pauses_left_ = 10;
 };
+
+// Returns the thread that does a process's own work: its first, or the one that
+// the first waits to join. The process must have a thread.
+const InspectedThread& LeadThread(const InspectedProcess& process);
+
+// Returns how often a thread has gone to sleep.
+uint64_t CountSleeps(pid_t pid, pid_t tid);
+
+// Returns "gzip (pid 77)".
+std::string NameWithPid(pid_t pid);
 
 }  // namespace drover::process

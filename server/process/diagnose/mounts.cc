@@ -29,13 +29,15 @@ std::string Unescape(std::string_view text) {
   return plain;
 }
 
-bool IsWithin(std::string_view path, std::string_view folder) {
+}  // namespace
+
+bool IsWithinFolder(std::string_view path, std::string_view folder) {
   return path.starts_with(folder) &&
          (folder == "/" || path.size() == folder.size() ||
           path[folder.size()] == '/');
 }
 
-}  // namespace
+bool Mount::local() const { return std::ranges::count(kLocalTypes, type) > 0; }
 
 bool Mount::remote() const {
   return std::ranges::any_of(
@@ -64,7 +66,7 @@ const Mount* MountTable::FindByPath(std::string_view path) const {
   const Mount* best = nullptr;
   for (const Mount& mount : mounts_) {
     // Of two mounts at the same point, the later one hides the earlier.
-    if (IsWithin(normal, mount.point) &&
+    if (IsWithinFolder(normal, mount.point) &&
         (best == nullptr || mount.point.size() >= best->point.size())) {
       best = &mount;
     }
@@ -86,8 +88,7 @@ const Mount* MountTable::FindFollowingLinks(const std::string& path) const {
         (reached / ahead.back()).lexically_normal();
     ahead.pop_back();
     const Mount* mount = FindByPath(next.native());
-    if (mount == nullptr || std::ranges::count(kLocalTypes, mount->type) == 0)
-      return mount;
+    if (mount == nullptr || !mount->local()) return mount;
     const std::string target = ReadLink(next);
     if (target.empty()) {
       reached = next;

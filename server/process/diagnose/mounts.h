@@ -17,13 +17,20 @@ struct Mount {
 
   // Whether a network server or a daemon serves it, as with NFS and FUSE.
   bool remote() const;
+  // Whether it is known to be on a local disk or in memory.
+  bool local() const;
 };
+
+// Whether `path` is `folder` or lies below it, by their text alone.
+bool IsWithinFolder(std::string_view path, std::string_view folder);
 
 // The mounts of one namespace, from the text of /proc/PID/mountinfo. Lookups
 // return a pointer into the table, or null if nothing matches.
 class MountTable {
  public:
   explicit MountTable(std::string_view mountinfo);
+
+  const std::vector<Mount>& all() const { return mounts_; }
 
   const Mount* FindById(uint64_t id) const;
 

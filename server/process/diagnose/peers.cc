@@ -44,29 +44,51 @@ std::string FormatTableAddress(std::string_view text) {
                   ParseNumber(parts[1], 16));
 }
 
+std::string HostOfAddress(const std::string& address) {
+  return address.substr(0, address.rfind(':'));
+}
+
 }  // namespace
 
 PeerTable::PeerTable(const std::string& folder) {
-  for (const char* table : {"/net/tcp", "/net/tcp6", "/net/udp", "/net/udp6"}) {
-    AddInternetSockets(ReadProcFile(folder + table));
-  }
+  for (const char* table : {"/net/tcp", "/net/tcp6"})
+    AddInternetSockets(ReadProcFile(folder + table), /*tcp=*/true);
+  for (const char* table : {"/net/udp", "/net/udp6"})
+    AddInternetSockets(ReadProcFile(folder + table), /*tcp=*/false);
   AddUnixSockets(ReadProcFile(folder + "/net/unix"));
+  AddTcpStatistics();
 }
 
-void PeerTable::AddInternetSockets(std::string_view table) {
+void PeerTable::AddInternetSockets(std::string_view table, bool tcp) {
   for (const std::string_view line : Split(table, "\n")) {
     // Columns: sl local remote state tx:rx timer retransmits uid timeout inode
     const std::vector<std::string_view> fields = Split(line);
     if (fields.size() < 10 || ParseNumber(fields[9]) == 0) continue;
+    const std::string own_address = FormatTableAddress(fields[1]);
     Peer peer = {.address = FormatTableAddress(fields[2])};
     if (peer.address.empty()) {
-      peer = {Peer::State::kListening, FormatTableAddress(fields[1])};
+      peer = {Peer::State::kListening, own_address};
     } else if (ParseNumber(fields[3], 16) == TCP_SYN_SENT) {
       peer.state = Peer::State::kConnecting;
     } else if (ParseNumber(fields[4], 16) > 0) {  // The send queue, tx.
       peer.state = Peer::State::kBacklogged;
     }
-    if (!peer.address.empty()) peers_[ParseNumber(fields[9])] = peer;
+    if (!peer.address.empty())
+      internet_[ParseNumber(fields[9])] = {tcp, own_address, peer};
+  }
+}
+
+// The kernel gives these only for this process's own network namespace.
+void PeerTable::AddTcpStatistics() {
+  for (const TcpSocket& socket : ListTcpSockets()) {
+    const auto found = internet_.find(socket.inode);
+    if (found == internet_.end()) continue;
+    Peer& peer = found->second.peer;
+    peer.silent_for = std::min(socket.since_sent, socket.since_received);
+    if (peer.state != Peer::State::kConnected) continue;
+    peer.state = !socket.awaits_answer() ? Peer::State::kAnswered
+                 : socket.has_sent       ? Peer::State::kUnanswered
+                                         : Peer::State::kUnused;
   }
 }
 
@@ -78,18 +100,59 @@ void PeerTable::AddUnixSockets(std::string_view table) {
     if (fields.size() < 8 || ParseNumber(fields[6]) == 0) continue;
     const bool listening =
         (ParseNumber(fields[3], 16) & kAcceptsConnections) != 0;
-    peers_[ParseNumber(fields[6])] = {
+    unix_[ParseNumber(fields[6])] = {
         listening ? Peer::State::kListening : Peer::State::kConnected,
         "unix:" + std::string(line.substr(fields[7].data() - line.data()))};
   }
 }
 
 std::optional<Peer> PeerTable::Find(uint64_t inode) const {
-  auto found = peers_.find(inode);
-  // Only the server's end of a Unix connection has a name, so try the peer.
-  if (found == peers_.end()) found = peers_.find(UnixPeer(inode).value_or(0));
-  if (found == peers_.end()) return std::nullopt;
-  return found->second;
+  if (const auto found = internet_.find(inode); found != internet_.end()) {
+    Peer peer = found->second.peer;
+    if (peer.state != Peer::State::kListening)
+      peer.other_end = FindOtherEnd(found->second);
+    return peer;
+  }
+  // Only the server's end of a Unix connection has a name.
+  auto named = unix_.find(inode);
+  if (named != unix_.end() && named->second.state == Peer::State::kListening)
+    return named->second;
+  std::optional<uint64_t> other_end = UnixPeer(inode);
+  if (!other_end) other_end = UnixListenerAwaited(inode);
+  if (named == unix_.end()) named = unix_.find(other_end.value_or(0));
+  if (named == unix_.end()) return std::nullopt;
+  return Peer{.address = named->second.address,
+              .other_end = other_end.value_or(0)};
+}
+
+uint64_t PeerTable::FindOtherEnd(const InternetSocket& socket) const {
+  const std::string& address = socket.peer.address;
+  const std::string port = address.substr(address.rfind(':'));
+  const bool on_this_machine =
+      address.starts_with("127.") ||
+      HostOfAddress(address) == HostOfAddress(socket.own_address);
+  uint64_t listener = 0;
+  for (const auto& [inode, other] : internet_) {
+    if (other.tcp != socket.tcp || !other.own_address.ends_with(port)) continue;
+    if (other.peer.state != Peer::State::kListening) {
+      if (other.own_address == address &&
+          other.peer.address == socket.own_address)
+        return inode;
+    } else if (other.own_address == address ||
+               (on_this_machine && (other.own_address.starts_with("0.0.0.0:") ||
+                                    other.own_address.starts_with("[::]:")))) {
+      listener = inode;
+    }
+  }
+  return listener;
+}
+
+uint64_t PeerTable::FindListener(const std::string& address) const {
+  for (const auto& [inode, socket] : unix_) {
+    if (socket.state == Peer::State::kListening && socket.address == address)
+      return inode;
+  }
+  return 0;
 }
 
 std::string FormatAddress(std::string_view sockaddr_bytes) {

@@ -1,6 +1,8 @@
-// Finds the address at the other end of a socket, from the tables in /proc/net.
+// Finds what is at the other end of a socket, from the tables in /proc/net and
+// the kernel's TCP statistics.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -11,11 +13,27 @@ namespace drover::process {
 
 struct Peer {
   // In order from the least likely cause of a hang to the most likely.
-  // kBacklogged means that the peer has not taken the data that was sent.
-  enum class State { kListening, kConnected, kBacklogged, kConnecting };
+  enum class State {
+    kListening,
+    kAnswered,    // The peer spoke last.
+    kUnused,      // Neither end has spoken.
+    kConnected,   // Who spoke last is not known, as with UDP.
+    kUnanswered,  // This end spoke last.
+    kBacklogged,  // The peer has not taken the data that was sent.
+    kConnecting,
+  };
 
   State state = State::kConnected;
   std::string address;  // For kListening, the socket's own address.
+  // The time since a TCP connection last carried data.
+  std::chrono::milliseconds silent_for{0};
+  // The inode of the peer's socket if that is on this machine, or of its
+  // listener if it has not accepted the connection. Otherwise it is 0.
+  uint64_t other_end = 0;
+
+  bool connected() const {
+    return state != State::kListening && state != State::kConnecting;
+  }
 };
 
 // The sockets of one network namespace.
@@ -27,11 +45,24 @@ class PeerTable {
   // Returns nullopt if the socket has no named peer, as with socketpair().
   std::optional<Peer> Find(uint64_t inode) const;
 
- private:
-  void AddInternetSockets(std::string_view table);
-  void AddUnixSockets(std::string_view table);
+  // Returns the inode of the Unix socket that listens at `address`, or 0.
+  uint64_t FindListener(const std::string& address) const;
 
-  std::map<uint64_t, Peer> peers_;
+ private:
+  struct InternetSocket {
+    bool tcp = false;
+    std::string own_address;
+    Peer peer;
+  };
+
+  void AddInternetSockets(std::string_view table, bool tcp);
+  void AddUnixSockets(std::string_view table);
+  void AddTcpStatistics();
+  uint64_t FindOtherEnd(const InternetSocket& socket) const;
+
+  std::map<uint64_t, InternetSocket> internet_;
+  // Only the Unix sockets that have a name.
+  std::map<uint64_t, Peer> unix_;
 };
 
 // Formats the bytes of a sockaddr as "10.0.0.7:80", "[::1]:80" or

@@ -87,14 +87,29 @@ pid_t ParsePid(std::string_view text) {
   return number <= INT_MAX ? static_cast<pid_t>(number) : 0;
 }
 
-uint64_t LabelledNumber(std::string_view text, std::string_view label) {
+std::string_view LabelledText(std::string_view text, std::string_view label) {
   for (size_t at = text.find(label); at != std::string_view::npos;
        at = text.find(label, at + 1)) {
     if (at == 0 || text[at - 1] == '\n') {
-      return ParseNumber(text.substr(at + label.size()));
+      text.remove_prefix(at + label.size());
+      return text.substr(0, text.find('\n'));
     }
   }
-  return 0;
+  return {};
+}
+
+uint64_t LabelledNumber(std::string_view text, std::string_view label) {
+  return ParseNumber(LabelledText(text, label));
+}
+
+std::string JoinPath(const std::string& base, std::string path) {
+  if (path.starts_with('/') || base.empty()) return path;
+  if (path.starts_with("./")) path.erase(0, 2);
+  return (base == "/" ? "" : base) + "/" + path;
+}
+
+std::string BaseName(const std::string& path) {
+  return path.substr(path.rfind('/') + 1);
 }
 
 std::optional<uint64_t> LinkedInode(std::string_view link,

@@ -40,8 +40,17 @@ uint64_t ParseNumber(std::string_view text, int base = 10);
 // Parses a pid. Returns 0 for text that cannot be one, and is never negative.
 pid_t ParsePid(std::string_view text);
 
+// Returns the rest of the line that starts with `label`, or else "".
+std::string_view LabelledText(std::string_view text, std::string_view label);
+
 // Returns the number on the line that starts with `label`, or else 0.
 uint64_t LabelledNumber(std::string_view text, std::string_view label);
+
+// Returns `path` as seen from the folder `base`, by their text alone.
+std::string JoinPath(const std::string& base, std::string path);
+
+// Returns what follows the last slash.
+std::string BaseName(const std::string& path);
 
 // Returns N if a descriptor's link reads "KIND:[N]", as for a socket or pipe.
 std::optional<uint64_t> LinkedInode(std::string_view link,

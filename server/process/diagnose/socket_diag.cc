@@ -156,4 +156,21 @@ std::optional<uint64_t> UnixPeer(uint64_t inode) {
   return peer;
 }
 
+std::optional<uint64_t> UnixListenerAwaited(uint64_t inode) {
+  constexpr uint32_t kListenState = 1 << 10;
+  const unix_diag_req query = {.sdiag_family = AF_UNIX,
+                               .udiag_states = kListenState,
+                               .udiag_show = UDIAG_SHOW_ICONS};
+  std::optional<uint64_t> listener;
+  Query(query, NLM_F_DUMP, [&](std::string_view reply) {
+    for (std::string_view clients =
+             Attribute<unix_diag_msg>(reply, UNIX_DIAG_ICONS);
+         !clients.empty(); clients = Skip(clients, sizeof(uint32_t))) {
+      if (LoadStruct<uint32_t>(clients) == inode)
+        listener = LoadStruct<unix_diag_msg>(reply).udiag_ino;
+    }
+  });
+  return listener;
+}
+
 }  // namespace drover::process

@@ -48,4 +48,8 @@ std::optional<TcpSocket> LocalPeer(const TcpSocket& socket);
 // Returns the inode of the other end of a connected Unix socket.
 std::optional<uint64_t> UnixPeer(uint64_t inode);
 
+// Returns the inode of the listener that has not yet accepted the connection of
+// a Unix socket.
+std::optional<uint64_t> UnixListenerAwaited(uint64_t inode);
+
 }  // namespace drover::process

@@ -16,6 +16,8 @@ namespace drover::process {
 inline constexpr size_t kMaxProcessesWithStacks = 4;
 inline constexpr size_t kMaxThreadsWithStacks = 8;
 inline constexpr size_t kMaxStackFrames = 32;
+// It chooses those among the native stacks of this many threads of a process.
+inline constexpr size_t kMaxNativeStacks = 32;
 
 // The strings are raw bytes. A field that is not known is empty or 0.
 struct StackFrame {
@@ -42,9 +44,16 @@ struct ProcessStacks {
   std::map<pid_t, ThreadStack> by_thread;
 };
 
-// Returns the stacks of at least the threads `tids` of process `pid`, as far as
-// they can be had. It may take seconds.
-using StackTaker =
-    std::function<ProcessStacks(pid_t pid, const std::vector<pid_t>& tids)>;
+struct StackRequest {
+  pid_t pid = 0;
+  // The threads whose native stacks are wanted. A runtime gives all its own.
+  std::vector<pid_t> tids;
+  // The mount point that the job hangs on, or empty. Its files are left alone.
+  std::string dead_mount;
+};
+
+// Returns the stacks of a process as far as they can be had. It may take
+// seconds.
+using StackTaker = std::function<ProcessStacks(const StackRequest&)>;
 
 }  // namespace drover::process

@@ -20,7 +20,7 @@ using enum CallShape::Kind;
 constexpr size_t kMaxAwaited = 256;
 
 // DROVER_CALL, below, takes the fields of a CallShape: name, kind, verb,
-// fd_argument and path_argument.
+// fd_argument, path_argument and other_fd_argument.
 struct KnownCall {
   int64_t number;
   CallShape shape;
@@ -76,9 +76,9 @@ constexpr KnownCall kKnownCalls[] = {
     DROVER_CALL(recvmmsg, kFile, "reading", 0),
     DROVER_CALL(accept, kFile, "accepting on", 0),
     DROVER_CALL(accept4, kFile, "accepting on", 0),
-    DROVER_CALL(copy_file_range, kFile, "copying", 0),
-    DROVER_CALL(splice, kFile, "copying", 0),
-    DROVER_CALL(sendfile, kSend, "copying to", 0),
+    DROVER_CALL(copy_file_range, kFile, "copying", 0, -1, 2),
+    DROVER_CALL(splice, kFile, "copying", 0, -1, 2),
+    DROVER_CALL(sendfile, kSend, "copying to", 0, -1, 1),
     DROVER_CALL(write, kSend, "writing to", 0),
     DROVER_CALL(writev, kSend, "writing to", 0),
     DROVER_CALL(pwrite64, kSend, "writing to", 0),
@@ -180,6 +180,10 @@ std::optional<SystemCall> ReadSystemCall(const std::string& folder) {
   const std::vector<std::string_view> fields = Split(text);
   SystemCall call;
   // The file holds "-1" outside a call, or else the number and the arguments.
+  // The two registers come last.
+  if (fields.size() < 3) return std::nullopt;
+  call.stack_pointer = ParseNumber(fields[fields.size() - 2], 16);
+  call.program_counter = ParseNumber(fields.back(), 16);
   if (text.starts_with('-')) return call;
   if (fields.size() <= call.arguments.size()) return std::nullopt;
   call.number = static_cast<int64_t>(ParseNumber(fields[0]));
@@ -207,6 +211,18 @@ std::vector<int> AwaitedDescriptors(const std::string& folder,
   }
   fds.resize(std::min(fds.size(), kMaxAwaited));
   return fds;
+}
+
+bool PollHasTimeout(const SystemCall& call) {
+  const CallShape& shape = call.shape;
+  const uint64_t timeout = call.arguments[shape.kind == kPoll    ? 2
+                                          : shape.kind == kEpoll ? 3
+                                                                 : 4];
+  // The older calls take milliseconds, and the others a pointer.
+  const bool milliseconds = shape.name == "poll" ||
+                            shape.name == "epoll_wait" ||
+                            shape.name == "epoll_pwait";
+  return milliseconds ? static_cast<int>(timeout) >= 0 : timeout != 0;
 }
 
 std::string ReadMemory(const std::string& folder, uint64_t address,

@@ -35,12 +35,15 @@ struct CallShape {
   std::string_view verb;  // For a diagnosis, such as "opening".
   int fd_argument = -1;
   int path_argument = -1;
+  int other_fd_argument = -1;  // The other end of a copy.
 };
 
 struct SystemCall {
   int64_t number = -1;  // Negative outside any call, as in a page fault.
   std::array<uint64_t, 6> arguments = {};
   CallShape shape;
+  uint64_t stack_pointer = 0;
+  uint64_t program_counter = 0;
 };
 
 // Returns nullopt if the thread is running or gone, or /proc denies the read.
@@ -50,6 +53,9 @@ std::optional<SystemCall> ReadSystemCall(const std::string& folder);
 // to poll, select and epoll.
 std::vector<int> AwaitedDescriptors(const std::string& folder,
                                     const SystemCall& call);
+
+// Whether a poll, select or epoll will end by itself.
+bool PollHasTimeout(const SystemCall& call);
 
 // Reads up to `size` bytes of a thread's memory. It stops at a page that is
 // neither resident nor in swap, since fetching that could touch a dead mount.

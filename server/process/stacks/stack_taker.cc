@@ -1,7 +1,85 @@
 #include "server/process/stacks/stack_taker.h"
 
-namespace drover::process {
+#include <unistd.h>
 
-StackTaker NewStackTaker(std::shared_ptr<Launcher> /*launcher*/) { return {}; }
+#include <algorithm>
+#include <chrono>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "server/process/diagnose/mounts.h"
+#include "server/process/diagnose/procfs.h"
+#include "server/process/stacks/java_stacks.h"
+#include "server/process/stacks/memory_map.h"
+#include "server/process/stacks/native_stacks.h"
+#include "server/process/stacks/python_stacks.h"
+
+namespace drover::process {
+namespace {
+
+// The first process is the one that matters most. No other is begun after this
+// time, so that they do not make a diagnosis too late for whoever asked.
+constexpr std::chrono::milliseconds kTimeForFurtherProcesses{500};
+
+bool MapsLibrary(const std::vector<Mapping>& mappings,
+                 std::string_view prefix) {
+  return std::ranges::any_of(mappings, [prefix](const Mapping& mapping) {
+    return BaseName(mapping.path).starts_with(prefix);
+  });
+}
+
+// A runtime's tool opens the process's libraries, and looks in its folder.
+bool UsesDeadMount(const StackRequest& request,
+                   const std::vector<Mapping>& mappings) {
+  const auto is_dead = [&request](const std::string& path) {
+    return IsWithinFolder(path, request.dead_mount);
+  };
+  return !request.dead_mount.empty() &&
+         (is_dead(ReadLink(ProcessFolder(request.pid) + "/cwd")) ||
+          std::ranges::any_of(mappings, is_dead, &Mapping::path));
+}
+
+ProcessStacks TakeStacks(const std::shared_ptr<Launcher>& launcher,
+                         const StackRequest& request) {
+  if (request.pid == getpid())
+    return TakeNativeStacks(launcher, request).stacks;
+  const std::vector<Mapping> mappings = ReadMemoryMap(request.pid);
+  const bool java = MapsLibrary(mappings, "libjvm.so");
+  bool python = MapsLibrary(mappings, "libpython");
+  std::optional<NativeStacks> native;
+  if (!java && !python) {
+    native = TakeNativeStacks(launcher, request);
+    if (!native->has_python) return std::move(native->stacks);
+    python = true;
+  }
+  if (!UsesDeadMount(request, mappings)) {
+    ProcessStacks stacks;
+    if (python) stacks = TakePythonStacks(launcher, request.pid);
+    if (java && stacks.by_thread.empty())
+      stacks = TakeJavaStacks(launcher, request.pid, mappings);
+    if (!stacks.by_thread.empty()) return stacks;
+  }
+  // The native frames are then the runtime's own, wherever it is installed.
+  if (!native) native = TakeNativeStacks(launcher, request);
+  for (auto& [tid, stack] : native->stacks.by_thread) {
+    for (StackFrame& frame : stack.frames) frame.library = true;
+  }
+  return std::move(native->stacks);
+}
+
+}  // namespace
+
+StackTaker NewStackTaker(std::shared_ptr<Launcher> launcher) {
+  if (launcher == nullptr) return {};
+  return [launcher = std::move(launcher),
+          deadline = std::optional<std::chrono::steady_clock::time_point>()](
+             const StackRequest& request) mutable {
+    const auto now = std::chrono::steady_clock::now();
+    if (!deadline) deadline = now + kTimeForFurtherProcesses;
+    return now < *deadline ? TakeStacks(launcher, request) : ProcessStacks();
+  };
+}
 
 }  // namespace drover::process

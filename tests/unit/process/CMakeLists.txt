@@ -5,11 +5,13 @@ foreach(name job mount)
   target_compile_options(fixture_${name} PRIVATE -fno-sanitize=all)
   target_link_options(fixture_${name} PRIVATE -fno-sanitize=all)
 endforeach()
+target_compile_options(fixture_job PRIVATE -g) # For the source lines in its stacks.
 drover_program(launcher_host SOURCES launcher_host.cc DEPS drover::process)
 set_target_properties(fixture_job fixture_mount launcher_host
   PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 drover_test(process_test CORE
-  SOURCES diagnosis_test.cc hang_test.cc launcher_test.cc parsing_test.cc process_fixture.cc progress_rule_test.cc
+  SOURCES chain_test.cc diagnosis_fixture.cc diagnosis_test.cc hang_test.cc launcher_test.cc parsing_test.cc
+          process_fixture.cc progress_rule_test.cc stacks_test.cc
   DEPS drover::process)
 add_dependencies(process_test fixture_job fixture_mount launcher_host)

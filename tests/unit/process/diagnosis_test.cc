@@ -16,6 +16,7 @@
 #include "server/process/diagnose/procfs.h"
 #include "server/process/diagnose/socket_diag.h"
 #include "server/process/diagnose/tree.h"
+#include "tests/unit/process/diagnosis_fixture.h"
 #include "tests/unit/process/process_fixture.h"
 
 namespace drover::process {
@@ -25,36 +26,10 @@ using namespace std::chrono_literals;
 using ::testing::HasSubstr;
 using ::testing::StartsWith;
 
-// Waits for a summary that ends with `phrase`, and returns that thread's
-// report.
-ThreadReport AwaitDiagnosis(const std::function<Diagnosis()>& diagnose,
-                            const std::string& phrase) {
-  Diagnosis diagnosis;
-  EXPECT_TRUE(Eventually([&] {
-    return (diagnosis = diagnose()).summary.ends_with(phrase);
-  })) << diagnosis.summary
-      << "\ndoes not end with\n"
-      << phrase;
-  for (const ProcessReport& process : diagnosis.processes) {
-    for (const ThreadReport& thread : process.threads) {
-      if (thread.phrase.ends_with(phrase)) return thread;
-    }
-  }
-  ADD_FAILURE() << "the culprit is not listed";
-  return {};
-}
-
-ThreadReport AwaitDiagnosis(Job& job, const std::string& phrase) {
-  return AwaitDiagnosis(
-      [&] { return DiagnoseTree(job.execution(), Depth::kWithoutStacks); },
-      phrase);
-}
-
-ThreadReport AwaitDiagnosis(const HandlerThread& thread,
-                            const std::string& phrase) {
-  return AwaitDiagnosis(
-      [&] { return DiagnoseThread(thread.tid(), Depth::kWithoutStacks); },
-      phrase);
+// Waits for a summary that has `phrase`, and returns that thread's report.
+template <typename Subject>
+ThreadReport AwaitDiagnosis(Subject& subject, const std::string& phrase) {
+  return FindThread(AwaitSummary(subject, phrase), phrase);
 }
 
 class DiagnosisTest : public ::testing::Test {
@@ -104,7 +79,7 @@ TEST_P(HangLocationTest, FifoIsNamed) {
   EXPECT_EQ(report.path, fifo);
   EXPECT_THAT(fifo, StartsWith(report.mount_point));
   EXPECT_NE(report.file_system, "");
-  EXPECT_THAT(DiagnoseTree(job.execution(), Depth::kWithoutStacks).summary,
+  EXPECT_THAT(DiagnoseTree(job.execution(), {}).summary,
               ::testing::ContainsRegex("^fixture_job \\(pid [0-9, thread]*" +
                                        std::to_string(report.tid)));
 }
@@ -133,11 +108,13 @@ TEST_P(HangLocationTest, PosixLockHolderIsNamed) {
   ExpectLockHolderNamed("posix-lock", folder_ / "lock");
 }
 
-TEST_P(HangLocationTest, DeadlockIsNamed) {
+TEST_P(HangLocationTest, DeadlockIsProved) {
   Job job = Start({"deadlock"});
-  EXPECT_EQ(AwaitDiagnosis(
-                job, "(a futex wait with no timeout), perhaps in a deadlock")
-                .system_call,
+  const Diagnosis diagnosis = AwaitSummary(job, "so they are in a deadlock");
+  EXPECT_TRUE(diagnosis.deadlock);
+  EXPECT_FALSE(diagnosis.unsure);
+  EXPECT_EQ(diagnosis.chain.front().pid, diagnosis.processes.front().pid);
+  EXPECT_EQ(FindThread(diagnosis, "for a mutex that thread").system_call,
             "futex");
 }
 
@@ -173,8 +150,7 @@ TEST_F(DiagnosisTest, CulpritInAPipelineIsNamedWithItsRelativePathResolved) {
   Job job(launcher_, command);
   EXPECT_EQ(AwaitDiagnosis(job, "a FIFO whose other end is not open").path,
             fifo);
-  const Diagnosis diagnosis =
-      DiagnoseTree(job.execution(), Depth::kWithoutStacks);
+  const Diagnosis diagnosis = DiagnoseTree(job.execution(), {});
   EXPECT_THAT(diagnosis.summary, StartsWith("cat (pid "));
   ASSERT_GE(diagnosis.processes.size(), 2);
   EXPECT_EQ(diagnosis.processes[1].parent, diagnosis.processes[0].pid);
@@ -184,8 +160,7 @@ TEST_F(DiagnosisTest, LargeTreeIsCutButKeepsItsCulprit) {
   Job job(launcher_,
           Shell("for i in $(seq 50); do sleep 1000 & done; cat " + NewFifo()));
   AwaitDiagnosis(job, "a FIFO whose other end is not open");
-  const Diagnosis diagnosis =
-      DiagnoseTree(job.execution(), Depth::kWithoutStacks);
+  const Diagnosis diagnosis = DiagnoseTree(job.execution(), {});
   EXPECT_TRUE(diagnosis.truncated);
   EXPECT_EQ(diagnosis.processes.size(), kMaxDiagnosedProcesses);
 }
@@ -209,7 +184,7 @@ TEST_F(DiagnosisTest, DeniedProcStillTellsWhatIsKnown) {
 TEST_F(DiagnosisTest, EndedJobHasNoTree) {
   Job job(launcher_, {.argv = {"true"}});
   job.Wait();
-  EXPECT_EQ(DiagnoseTree(job.execution(), Depth::kWithoutStacks).summary,
+  EXPECT_EQ(DiagnoseTree(job.execution(), {}).summary,
             "the command has no process");
 }
 
@@ -268,8 +243,10 @@ TEST_F(DiagnosisTest, HandlerOnAMutexNamesItsOwner) {
   std::unique_lock held(mutex);
   const HandlerThread handler(
       [&](const auto&) { const std::lock_guard lock(mutex); });
-  EXPECT_THAT(AwaitDiagnosis(handler, "perhaps in a deadlock").phrase,
-              HasSubstr("thread " + std::to_string(gettid()) + " holds"));
+  const Diagnosis diagnosis = AwaitSummary(
+      handler, "a mutex that thread " + std::to_string(gettid()) + " holds");
+  EXPECT_FALSE(diagnosis.deadlock);
+  EXPECT_EQ(diagnosis.chain.back().tid, gettid());
   held.unlock();
 }
 
@@ -292,6 +269,8 @@ class DeadMountTest : public DiagnosisTest {
     const ThreadReport report = AwaitDiagnosis(job, phrase);
     EXPECT_EQ(report.mount_point, mount_.point());
     EXPECT_EQ(report.file_system, "fuse");
+    EXPECT_THAT(AwaitSummary(job, phrase, WithStacks(launcher_)).cause,
+                IsCause(HangCause::Kind::kMount, mount_.point()));
     AwaitRequest();
 
     job.execution().Stop(0ms);
@@ -319,6 +298,15 @@ TEST_F(DeadMountTest, AsInputBehindALink) {
   std::filesystem::create_symlink(mount_.point(), folder_ / "link");
   ExpectSurvivable(Fixture({"read", folder_ / "link/data"}),
                    "is opening " + folder_ / "link/data");
+}
+
+TEST_F(DeadMountTest, IsTheCauseOfJobsThatQueueBehindOneLookup) {
+  Job first(launcher_, Fixture({"read", data_}));
+  AwaitRequest();
+  Job second(launcher_, Fixture({"read", data_}));
+  EXPECT_THAT(AwaitSummary(second, "on a fuse mount").cause,
+              IsCause(HangCause::Kind::kMount, mount_.point()));
+  mount_.SendCommand("resume");
 }
 
 TEST_F(DeadMountTest, AsProgram) {

@@ -5,10 +5,13 @@
 #include <random>
 #include <string>
 
+#include "server/process/diagnose/command_line.h"
 #include "server/process/diagnose/file_locks.h"
 #include "server/process/diagnose/mounts.h"
 #include "server/process/diagnose/peers.h"
 #include "server/process/diagnose/procfs.h"
+#include "server/process/diagnose/shell_loop.h"
+#include "server/process/diagnose/summary.h"
 #include "server/process/launch/progress_line.h"
 
 namespace drover::process {
@@ -71,6 +74,74 @@ TEST(ProcTest, LocksAreListedWithTheirWaiters) {
   EXPECT_EQ(locks[0].device, "8:1");
   EXPECT_EQ(locks[1].inode, 200);
   EXPECT_EQ(locks[1].waiters, (std::vector<pid_t>{40, 30}));
+}
+
+TEST(CommandLineTest, SecretsAreMasked) {
+  const std::vector<std::pair<std::vector<std::string>, std::string>> cases = {
+      {{"psql", "postgres://app:p@ss@db/shop"},
+       "psql postgres://app:***@db/shop"},
+      {{"git", "https://ghp_0123456789abcdefghij@host/x"},
+       "git https://***@host/x"},
+      {{"curl", "http://h/?a=1&api_key=x&b=2"},
+       "curl http://h/?a=1&api_key=***&b=2"},
+      {{"curl", "-H", "Authorization: Bearer x"},
+       "curl -H 'Authorization: ***'"},
+      {{"curl", "-u", "ann:x y"}, "curl -u ann:***"},
+      {{"curl", "-d", R"({"token": "x"})"}, R"(curl -d '{"token": "***"}')"},
+      {{"a", "--password", "x y", "--token=x y"},
+       "a --password *** --token=***"},
+      {{"sh", "-c", "PGPASSWORD='x y' a --secret x -u b:x c"},
+       "sh -c 'PGPASSWORD='***' a --secret *** -u b:*** c'"},
+      {{"a", "--token-file", "/t", "ssh://git@host:22/x", "--max-tokens=9"},
+       "a --token-file /t ssh://git@host:22/x --max-tokens=9"}};
+  for (const auto& [arguments, line] : cases)
+    EXPECT_EQ(FormatCommandLine(arguments), line);
+  EXPECT_EQ(FormatCommandLine({"a", std::string(9999, 'x')}).size(),
+            kMaxCommandLineBytes);
+}
+
+TEST(PromptTest, OnlyAnUnfinishedQuestionIsOne) {
+  EXPECT_EQ(FindPrompt("a\nreplace a.txt? [y]es: "), "replace a.txt? [y]es:");
+  for (const char* output :
+       {"", "sure?\n", "loading... ", "\r40% [==> ]", "50"})
+    EXPECT_EQ(FindPrompt(output), "") << output;
+}
+
+constexpr std::string_view kScript =
+    "# Don't sleep 1 while idle.\n"
+    "until test -e \"$1\"; do sleep 1; done\n"
+    "while [ ! -s 'b c' ]\n"
+    "do\n"
+    "  echo done; /bin/sleep $DELAY\n"
+    "done\n";
+
+TEST(ShellLoopTest, IsFoundByItsCommandAndByHowFarTheShellHasRead) {
+  const auto find = [](size_t read_to, const char* seconds) {
+    return FindLoopInScript(kScript, read_to, {"sleep", seconds}, {"a"})
+        .value();
+  };
+  const ShellLoop second = find(kScript.size(), "7");
+  EXPECT_EQ(second.text,
+            "while [ ! -s 'b c' ]; do echo done; /bin/sleep $DELAY; done");
+  EXPECT_EQ(second.line, 3);
+  EXPECT_EQ(second.file, "b c");
+  EXPECT_FALSE(second.unsure);
+  EXPECT_EQ(find(kScript.find("while ["), "1").file, "a");
+  EXPECT_TRUE(find(kScript.size(), "1").unsure);
+  EXPECT_FALSE(FindLoopInScript("for i in 1; do a; done; sleep 1", 99,
+                                {"sleep", "1"}, {}));
+}
+
+TEST(ShellLoopTest, DamagedScriptGivesBoundedAnswers) {
+  std::mt19937 random(5);
+  for (int i = 0; i < 2000; ++i) {
+    std::string text(kScript);
+    for (int edit = 0; edit < 4; ++edit)
+      text[random() % text.size()] = " \n'\"#;:=@"[random() % 9];
+    text.resize(random() % (text.size() + 1));
+    const auto loop = FindLoopInScript(text, SIZE_MAX, {"sleep", "1"}, {});
+    EXPECT_LE(loop.value_or(ShellLoop()).file.size(), text.size());
+  }
 }
 
 TEST(ProcTest, DamagedTextGivesBoundedAnswers) {

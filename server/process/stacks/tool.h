@@ -1,0 +1,24 @@
+// Runs the programs that take stacks.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/base/descriptor.h"
+#include "server/process/launch/launcher.h"
+
+namespace drover::process {
+
+// Returns the path of a program in this process's PATH.
+std::optional<std::string> FindTool(const std::string& name);
+
+// Runs a program with an empty environment, and returns the first 4 MiB of its
+// standard output, however it ends. It is killed after 10 seconds. One that is
+// hung on a dead mount may not die, so this does not wait for that. While 16
+// are alive, no more are started.
+std::string RunTool(const std::shared_ptr<Launcher>& launcher,
+                    std::vector<std::string> argv, Descriptor input = {});
+
+}  // namespace drover::process
