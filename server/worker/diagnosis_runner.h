@@ -6,16 +6,20 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
+#include <set>
+#include <utility>
 
+#include "drover/pool.h"
 #include "drover/v1/diagnosis.pb.h"
 #include "server/process/diagnose/diagnosis.h"
 #include "server/worker/attempt.h"
 
 namespace drover::worker {
 
-// Runs diagnoses on a separate thread pool. If one blocks, for example in
-// reading /proc, it reports a partial diagnosis after `diagnosis_wait`. Used
-// only on the dispatcher thread.
+// Runs diagnoses on other threads. Those with stacks have pools of their own,
+// so that a slow tool delays neither a STUCK report nor a sample of progress.
+// Used only on the dispatcher thread.
 class DiagnosisRunner {
  public:
   using Callback = std::function<void(v1::Diagnosis)>;
@@ -25,20 +29,21 @@ class DiagnosisRunner {
 
   // Starts a diagnosis. `done` is called once, on the dispatcher thread, after
   // this call has returned. The attempt must have started.
+  //
+  // If reading /proc blocks, `done` gets a partial diagnosis after
+  // `diagnosis_wait`. Stacks get 1.7 times as long, which is still within a
+  // master's wait, and are left out if they are late.
   void Diagnose(const std::shared_ptr<Attempt>& attempt,
                 const StuckRule::State& stuck_state, process::Depth depth,
                 Callback done);
 
   // Like Diagnose with stacks, for when nobody is waiting for the answer. It
-  // may take its turn for minutes, and `done` is not called if it finds
+  // may wait its turn for minutes, and `done` is not called if it finds
   // nothing.
   void FollowUp(const std::shared_ptr<Attempt>& attempt,
-                const StuckRule::State& stuck_state, Callback done) {
-    Diagnose(attempt, stuck_state, process::Depth::kWithStacks,
-             std::move(done));
-  }
+                const StuckRule::State& stuck_state, Callback done);
 
-  // Gives a partial diagnosis for each request whose deadline has passed.
+  // Answers each request whose deadline has passed with what it has so far.
   void CompleteOverdue(pool::TimePoint now);
   pool::TimePoint next_deadline() const;
 
@@ -46,16 +51,24 @@ class DiagnosisRunner {
   struct Request {
     std::shared_ptr<Attempt> attempt;
     StuckRule::State stuck_state;
+    process::Depth depth;
     pool::TimePoint deadline;
     Callback done;
+    std::optional<process::Diagnosis> found;
   };
 
-  void Complete(uint64_t id, const process::Diagnosis& found);
+  // Takes a diagnosis without stacks, and starts on the stacks if they are due.
+  void OnFound(uint64_t id, const process::Diagnosis& found);
+  void Complete(uint64_t id);
 
   const std::shared_ptr<SharedParts> shared_;
-  // The key is an id. Ids rise, so the first request has the earliest deadline.
-  std::map<uint64_t, Request> requests_;
+  std::map<uint64_t, Request> requests_;  // The key is an id.
+  std::set<std::pair<pool::TimePoint, uint64_t>> deadlines_;
   uint64_t last_id_ = 0;
+  // Each is made when it is first needed. They are apart so that a request does
+  // not wait behind the follow-ups of many stuck jobs.
+  std::unique_ptr<pool::Pool> request_stacks_;
+  std::unique_ptr<pool::Pool> follow_up_stacks_;
 };
 
 }  // namespace drover::worker

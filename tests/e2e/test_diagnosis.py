@@ -14,6 +14,10 @@ def threads(diagnosis):
     return [thread for process in diagnosis.processes for thread in process.threads]
 
 
+def with_stacks(diagnosis):
+    return diagnosis if any(thread.stack for thread in threads(diagnosis)) else None
+
+
 def first_report(server, id):
     return next(server.events(job_ids=[id], filter={"states": [STUCK]})).diagnosis
 
@@ -45,7 +49,7 @@ def test_each_kind_of_hang_is_named(sandbox, where):
         assert all(phrase in report.summary for phrase in phrases), report.summary
         assert any(all(getattr(t, name) == value for name, value in facts.items()) for t in threads(report)), report
         assert len(report.processes) == (3 if "--grandchild" in where else 1)
-        assert server.job(id).diagnosis == report
+        assert server.job(id).diagnosis.chain == report.chain
         why = server.cli("why", id).stdout.decode()
         assert all(phrase in why.splitlines()[0] for phrase in phrases), why
 
@@ -80,7 +84,8 @@ def test_why_shows_the_tree_and_the_last_output(sandbox, server):
 def test_why_looks_afresh_while_the_job_lives_and_keeps_the_report_after(sandbox, server, gate):
     pipe = fifo(sandbox)
     id = server.submit(shell('pipe=$1; shift; "$@"; cat "$pipe"', pipe, *gate.argv(), stuck_after=0.2))
-    kept = server.until(id, STUCK).diagnosis
+    server.until(id, STUCK)
+    kept = eventually(lambda: with_stacks(server.job(id).diagnosis))
     eventually(lambda: str(gate.path) in server.call("ExplainJob", id=id).summary)
     gate.open()
     answer = eventually(lambda: str(pipe) in (answer := server.call("ExplainJob", id=id)).summary and answer)
