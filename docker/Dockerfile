@@ -14,7 +14,7 @@ WORKDIR /src
 COPY packaging/debian/build-packages packaging/debian/
 RUN apt-get update \
  && grep -Ev '^#|absl|grpc|protobuf' packaging/debian/build-packages \
-  | xargs apt-get install -y --no-install-recommends ca-certificates ccache
+  | xargs apt-get install -y --no-install-recommends ca-certificates ccache libunwind8
 COPY --from=micromamba /bin/micromamba /usr/local/bin/
 ARG GRPC=1.83
 # On a network that has its own certificate authority:  --secret id=ca,src=BUNDLE
@@ -22,6 +22,12 @@ RUN --mount=type=secret,id=ca \
     ca=/run/secrets/ca; [ -s $ca ] || ca=/etc/ssl/certs/ca-certificates.crt; \
     micromamba create -q -y --root-prefix /opt/mamba --prefix /opt/grpc --ssl-verify $ca \
       --override-channels -c conda-forge "libgrpc=$GRPC" zlib
+# For the stacks of Python jobs. Only its one program is copied, and that uses Debian's libunwind8.
+ARG PY_SPY=0.4
+RUN --mount=type=secret,id=ca \
+    ca=/run/secrets/ca; [ -s $ca ] || ca=/etc/ssl/certs/ca-certificates.crt; \
+    micromamba create -q -y --root-prefix /opt/mamba --prefix /opt/py-spy --ssl-verify $ca \
+      --override-channels -c conda-forge --no-deps "py-spy=$PY_SPY"
 COPY CMakeLists.txt ./
 COPY cmake cmake
 COPY proto proto
@@ -46,6 +52,7 @@ COPY docker/collect-libraries.sh docker/
 RUN DESTDIR=/staged cmake --install build --component programs --strip \
  && rm -r /staged/usr/lib \
  && install -D -m 644 packaging/drover.toml /staged/etc/drover/drover.toml \
+ && install -D /opt/py-spy/bin/py-spy /staged/usr/bin/py-spy \
  && docker/collect-libraries.sh /staged >/runtime-packages
 
 FROM $BASE
