@@ -9,6 +9,7 @@
 #include "client/base/text.h"
 #include "client/base/time.h"
 #include "server/channel/channel.h"
+#include "server/process/diagnose/summary.h"
 
 namespace drover::worker {
 namespace {
@@ -70,6 +71,23 @@ std::string DescribeWait(const StuckRule::State& stuck_state,
       break;
   }
   return found.summary;
+}
+
+// Says what looks like progress and is not, or why the job has had more time.
+std::string DescribeAsides(const StuckRule::State& stuck_state,
+                           const v1::Diagnosis& diagnosis) {
+  if (stuck_state.blocker != Blocker::kNone) return "";
+  std::string text;
+  if (stuck_state.repeats_output && stuck_state.stuck()) {
+    text = "; " + process::DescribeRepeatedOutput(diagnosis.last_stdout(),
+                                                  diagnosis.last_stderr());
+  }
+  if (stuck_state.extended_by == Extension::kNone) return text;
+  return absl::StrCat(text, stuck_state.stuck() ? "; it was" : "; it is",
+                      " given more time ",
+                      stuck_state.extended_by == Extension::kSleep
+                          ? "for a sleep with a known end"
+                          : "while the process that it waits for works");
 }
 
 v1::HangCause::Kind KindOfCause(process::HangCause::Kind kind) {
@@ -156,10 +174,17 @@ v1::Diagnosis BuildDiagnosis(const Attempt& attempt,
                              const StuckRule::State& stuck_state,
                              const process::Diagnosis& found) {
   v1::Diagnosis diagnosis;
+  if (const OutputSpool* output = attempt.output()) {
+    diagnosis.set_last_stdout(
+        output->LastBytes(process::StandardStream::kStdout));
+    diagnosis.set_last_stderr(
+        output->LastBytes(process::StandardStream::kStderr));
+  }
   diagnosis.set_summary(
       Printable(absl::StrCat("job ", attempt.job_id().value(), " ",
                              DescribeCause(stuck_state), ": ",
-                             DescribeWait(stuck_state, found)),
+                             DescribeWait(stuck_state, found),
+                             DescribeAsides(stuck_state, diagnosis)),
                 kMaxSummaryBytes));
   diagnosis.set_cause(stuck_state.cause);
   diagnosis.set_truncated(found.truncated);
@@ -175,12 +200,6 @@ v1::Diagnosis BuildDiagnosis(const Attempt& attempt,
     to.set_command_line(Printable(from.command_line, kMaxPathBytes));
     for (const auto& thread : from.threads)
       CopyThreadReport(thread, *to.add_threads());
-  }
-  if (const OutputSpool* output = attempt.output()) {
-    diagnosis.set_last_stdout(
-        output->LastBytes(process::StandardStream::kStdout));
-    diagnosis.set_last_stderr(
-        output->LastBytes(process::StandardStream::kStderr));
   }
   return diagnosis;
 }

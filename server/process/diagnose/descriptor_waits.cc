@@ -113,7 +113,7 @@ void ThreadInspection::ExplainPoll() {
     // Several connections that have all had their answers may be an idle pool.
     return &peer != &likeliest && peer.state == likeliest.state &&
            (peer.address != likeliest.address ||
-            peer.state <= Peer::State::kConnected);
+            peer.state < Peer::State::kUnanswered);
   });
   ExplainPeer(likeliest, /*blocking=*/false);
 }
@@ -187,8 +187,8 @@ void ThreadInspection::ExplainPeer(Peer peer, bool blocking) {
   if (!served_by_job) found_.cause = {HangCause::Kind::kPeer, peer.address};
   if (peer.state == State::kConnecting)
     return SetResult(kWaitsOnPeer, "is connecting to " + peer.address);
-  const bool quiet = peer.state < State::kConnected ||
-                     (peer.state == State::kConnected && !blocking);
+  const bool quiet = peer.state == State::kAnswered ||
+                     (peer.state < State::kUnanswered && !blocking);
   SetResult(
       quiet ? kWaitsOnQuietPeer : kWaitsOnPeer,
       "is waiting for " + peer.address +

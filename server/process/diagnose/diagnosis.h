@@ -60,9 +60,6 @@ enum class Depth { kWithoutStacks, kWithStacks };
 
 // What a diagnosis may use besides /proc.
 struct DiagnosisAids {
-  DiagnosisAids() = default;
-  DiagnosisAids(Depth) {}  // NOLINT(google-explicit-constructor)
-
   // The ends of a command's output, in which a prompt may be found.
   std::string last_stdout;
   std::string last_stderr;

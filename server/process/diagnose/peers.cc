@@ -44,6 +44,15 @@ std::string FormatTableAddress(std::string_view text) {
                   ParseNumber(parts[1], 16));
 }
 
+Peer::State WhoSpokeLast(const TcpSocket& socket) {
+  using enum Peer::State;
+  if (!socket.has_received) return socket.has_sent ? kUnanswered : kUnused;
+  if (!socket.has_sent) return kAnswered;
+  // The kernel keeps these times in ticks of up to 10 ms.
+  if (socket.since_sent == socket.since_received) return kConnected;
+  return socket.since_sent < socket.since_received ? kUnanswered : kAnswered;
+}
+
 std::string HostOfAddress(const std::string& address) {
   return address.substr(0, address.rfind(':'));
 }
@@ -85,10 +94,8 @@ void PeerTable::AddTcpStatistics() {
     if (found == internet_.end()) continue;
     Peer& peer = found->second.peer;
     peer.silent_for = std::min(socket.since_sent, socket.since_received);
-    if (peer.state != Peer::State::kConnected) continue;
-    peer.state = !socket.awaits_answer() ? Peer::State::kAnswered
-                 : socket.has_sent       ? Peer::State::kUnanswered
-                                         : Peer::State::kUnused;
+    if (peer.state == Peer::State::kConnected)
+      peer.state = WhoSpokeLast(socket);
   }
 }
 

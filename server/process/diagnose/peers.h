@@ -16,8 +16,8 @@ struct Peer {
   enum class State {
     kListening,
     kAnswered,    // The peer spoke last.
-    kUnused,      // Neither end has spoken.
     kConnected,   // Who spoke last is not known, as with UDP.
+    kUnused,      // Neither end has spoken. The peer may owe a greeting.
     kUnanswered,  // This end spoke last.
     kBacklogged,  // The peer has not taken the data that was sent.
     kConnecting,

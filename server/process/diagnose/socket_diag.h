@@ -27,13 +27,6 @@ struct TcpSocket {
   std::chrono::milliseconds since_received{0};
   bool has_sent = false;
   bool has_received = false;
-
-  // Whether it spoke last, or nobody has spoken yet. An idle connection in a
-  // pool has had its answer.
-  bool awaits_answer() const {
-    return bytes_unacknowledged > 0 || !has_received ||
-           (has_sent && since_sent < since_received);
-  }
 };
 
 // Lists all of them, which is slow on a machine that has many.

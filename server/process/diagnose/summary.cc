@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -13,7 +14,7 @@
 namespace drover::process {
 namespace {
 
-constexpr size_t kMaxPromptBytes = 200;
+constexpr size_t kMaxQuotedOutputBytes = 200;
 constexpr size_t kMaxTitleBytes = 120;
 constexpr size_t kMaxFunctionBytesInSummary = 120;
 
@@ -76,6 +77,31 @@ bool AllThreadsWaitForEachOther(const InspectedProcess& process) {
              });
 }
 
+struct RepeatedLine {
+  std::string_view text;
+  size_t count = 0;
+  bool redrawn = false;
+};
+
+// Returns the last line of `output`, and how many differ from it only in
+// digits.
+RepeatedLine FindRepeatedLine(std::string_view output) {
+  const auto without_digits = [](std::string_view line) {
+    std::string rest(line);
+    std::erase_if(rest, [](char c) { return absl::ascii_isdigit(c); });
+    return rest;
+  };
+  const std::vector<std::string_view> lines = Split(output, "\r\n");
+  if (lines.empty()) return {};
+  const std::string_view last = lines.back();
+  const size_t begin = last.data() - output.data();
+  return {.text = last,
+          .count = static_cast<size_t>(
+              std::ranges::count(lines, without_digits(last), without_digits)),
+          .redrawn = output.ends_with('\r') ||
+                     (begin > 0 && output[begin - 1] == '\r')};
+}
+
 }  // namespace
 
 std::string Summarize(const Findings& findings) {
@@ -114,6 +140,15 @@ std::string DescribeFrame(const StackFrame& frame) {
   return place.empty() ? function : absl::StrCat(function, " (", place, ")");
 }
 
+std::string DescribeRepeatedOutput(std::string_view out, std::string_view err) {
+  const RepeatedLine line = std::ranges::max(
+      {FindRepeatedLine(err), FindRepeatedLine(out)}, {}, &RepeatedLine::count);
+  if (line.redrawn) return "its output only redraws a progress meter";
+  if (line.count < 2 || line.text.size() > kMaxQuotedOutputBytes)
+    return "its output only repeats itself";
+  return "it keeps printing \"" + MaskSecrets(line.text) + "\"";
+}
+
 std::string FindPrompt(std::string_view output) {
   const size_t newline = output.rfind('\n');
   std::string line(
@@ -122,7 +157,8 @@ std::string FindPrompt(std::string_view output) {
   if (line.find('\r') != std::string::npos) return "";
   const bool leaves_room = line.ends_with(' ');
   absl::StripAsciiWhitespace(&line);
-  if (line.empty() || line.size() > kMaxPromptBytes || line.ends_with("..."))
+  if (line.empty() || line.size() > kMaxQuotedOutputBytes ||
+      line.ends_with("..."))
     return "";
   const bool asks =
       std::string_view("?:>])").find(line.back()) != std::string_view::npos;

@@ -33,4 +33,8 @@ std::string DescribeFrame(const StackFrame& frame);
 // the user, or else "".
 std::string FindPrompt(std::string_view output);
 
+// Says what a job prints again and again, from the ends of its two streams:
+// `it keeps printing "retrying"`.
+std::string DescribeRepeatedOutput(std::string_view out, std::string_view err);
+
 }  // namespace drover::process

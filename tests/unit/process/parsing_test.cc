@@ -107,6 +107,14 @@ TEST(PromptTest, OnlyAnUnfinishedQuestionIsOne) {
     EXPECT_EQ(FindPrompt(output), "") << output;
 }
 
+TEST(RepeatedOutputTest, IsQuotedFromTheStreamThatRepeats) {
+  EXPECT_EQ(DescribeRepeatedOutput("try 9\ntry 10\n", "warning\n"),
+            "it keeps printing \"try 10\"");
+  EXPECT_EQ(DescribeRepeatedOutput("", "\r0:01\r0:02"),
+            "its output only redraws a progress meter");
+  EXPECT_EQ(DescribeRepeatedOutput("", ""), "its output only repeats itself");
+}
+
 constexpr std::string_view kScript =
     "# Don't sleep 1 while idle.\n"
     "until test -e \"$1\"; do sleep 1; done\n"
