@@ -67,6 +67,7 @@ class Simulation {
                  .seed = scenario.seed},
         catalog_(RandomCatalog(random_, size_.pace)),
         network_(size_.machines, world_, inputs_) {
+    if (one_kind_) world_.dead.emplace(kCauses[0], "");
     Restart(/*same_process=*/false);
   }
 
@@ -158,6 +159,11 @@ class Simulation {
     for (int count = random_.Between(1, 6); count > 0; --count)
       *request.add_jobs() =
           random_.Percent(50) ? common : RandomJob(random_, Now().wall);
+    for (v1::JobSpec& spec : *request.mutable_jobs()) {
+      if (!one_kind_) break;
+      spec.Clear();
+      spec.mutable_task()->set_name("noop");
+    }
     if (random_.Percent(20)) request.mutable_defaults()->set_queue("bulk");
     if (random_.Percent(20)) {
       v1::Attachment& attachment =
@@ -413,7 +419,7 @@ class Simulation {
           .resources = job_class.resources,
           .at_most_once = job_class.at_most_once,
           .has_input = job_class.client_has_input,
-          .cause = random_.Percent(50) ? random_.Pick(kCauses) : "",
+          .cause = one_kind_ || random_.Percent(50) ? random_.Pick(kCauses) : "",
           .names_cause = random_.Percent(80)};
     }
     for (; count > 0; --count, unwritten_.pop_front()) {
@@ -464,6 +470,9 @@ class Simulation {
   World world_;
   Random& random_ = world_.random;
   const Size size_;
+  // All jobs are plain ones of one kind, and a cause is dead from the start.
+  // Otherwise few runs would have enough hangs on one automatic resource.
+  const bool one_kind_ = !size_.every_fault && random_.Percent(15);
   SchedulerOptions options_;
   std::shared_ptr<const Catalog> catalog_;
   StoredScheduler master_;
