@@ -415,12 +415,13 @@ class Simulation {
     for (JobId id(std::ssize(world_.jobs) + 1); written_.jobs().contains(id);
          ++id) {
       const JobClass& job_class = written_.jobs().at(id).job_class;
-      world_.jobs[id] = {
-          .resources = job_class.resources,
-          .at_most_once = job_class.at_most_once,
-          .has_input = job_class.client_has_input,
-          .cause = one_kind_ || random_.Percent(50) ? random_.Pick(kCauses) : "",
-          .names_cause = random_.Percent(80)};
+      world_.jobs[id] = {.resources = job_class.resources,
+                         .at_most_once = job_class.at_most_once,
+                         .has_input = job_class.client_has_input,
+                         .cause = one_kind_ || random_.Percent(50)
+                                      ? random_.Pick(kCauses)
+                                      : "",
+                         .names_cause = random_.Percent(80)};
     }
     for (; count > 0; --count, unwritten_.pop_front()) {
       const Step& step = unwritten_.front().step;
