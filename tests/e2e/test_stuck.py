@@ -137,7 +137,8 @@ def test_stuck_slots_are_replaced_and_late_results_are_recorded(sandbox, gate):
 
 def test_past_the_limbo_cap_a_stuck_job_keeps_its_slot(sandbox, gate):
     server = sandbox.server(slots=1, max_limbo=2)
-    hung = server.schedule([gate.job(stall_after=0.2)] * 3)
+    # Each has a resource of its own, as no one cause or kind can fill limbo.
+    hung = server.schedule([gate.job(stall_after=0.2, resources=[name]) for name in "abc"])
     for id in hung:
         server.until(id, STUCK)
     waiting = server.submit(task("noop"))
