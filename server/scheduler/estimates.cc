@@ -65,7 +65,7 @@ void Estimates::AddTo(std::span<v1::Queue> queues, WallTime now) const {
     queue.set_overdue(workload.overdue);
     if (workload.running == 0) continue;
     AddReady(queue.name(), workload);
-    if (!workload.all_learned) continue;
+    if (!workload.predictable) continue;
     const FractionalSeconds left(
         std::max(workload.total / static_cast<double>(workload.running),
                  workload.longest));
@@ -94,12 +94,13 @@ void Estimates::Workload::Add(Duration each, int64_t count) {
 void Estimates::AddHeld(const Job& job, WallTime now,
                         Workload& workload) const {
   const RunTimeSummary* summary = run_times_.Find(job.kind());
-  if (IsOverdue(job, summary, now)) ++workload.overdue;
+  const bool overdue = IsOverdue(job, summary, now);
+  if (overdue) ++workload.overdue;
   // Nothing tells when a stuck job will end.
   if (job.hold == record::Change::HUNG) return;
   if (job.started()) ++workload.running;
-  if (summary == nullptr) {
-    workload.all_learned = false;
+  if (summary == nullptr || overdue) {
+    workload.predictable = false;
   } else if (job.started()) {
     workload.Add(
         summary->TimeLeft(TimeSinceStart(job, now)).value_or(Duration(0)), 1);
@@ -110,13 +111,13 @@ void Estimates::AddHeld(const Job& job, WallTime now,
 
 void Estimates::AddReady(const std::string& queue, Workload& workload) const {
   const auto classes = ready_.ClassesOf(queue, kMaxClassesToEstimate + 1);
-  if (classes.size() > kMaxClassesToEstimate) workload.all_learned = false;
+  if (classes.size() > kMaxClassesToEstimate) workload.predictable = false;
   for (const ClassQueue* class_queue : classes) {
     if (class_queue->ready.empty()) continue;
     if (const RunTimeSummary* summary = run_times_.Find(class_queue->kind)) {
       workload.Add(summary->mean(), std::ssize(class_queue->ready));
     } else {
-      workload.all_learned = false;
+      workload.predictable = false;
     }
   }
 }

@@ -45,7 +45,8 @@ class Estimates {
     // job has left.
     double total = 0;
     double longest = 0;
-    bool all_learned = true;
+    // It is false if any job is overdue, or of a kind that is not learned.
+    bool predictable = true;
 
     void Add(Duration each, int64_t count);
   };

@@ -129,8 +129,9 @@ class Resources {
   // Returns the changes since the last call.
   Changes TakeChanges();
 
-  // Whether the resource is configured, is held or has hangs counted. An
-  // automatic resource counts as held only by stuck attempts.
+  // Whether the resource is configured, is held or has hangs counted. A suspect
+  // counts as held only by stuck attempts, and a kind counts only while it may
+  // hold jobs back.
   bool Knows(const std::string& name) const;
   // At least the first `limit` known resources whose names sort after `after`.
   std::set<std::string> NamesAfter(const std::string& after,
@@ -206,7 +207,7 @@ class Resources {
     // Adds to the counts of holders. Each number is -1, 0 or 1.
     void CountUse(const Holder& holder, int32_t more_running,
                   int32_t more_hung);
-    bool IsListed() const { return !automatic || hung > 0 || !counts.empty(); }
+    bool HasTrouble() const { return hung > 0 || !counts.empty(); }
     bool IsQuarantinedAt(const std::string& scope) const;
     // Whether a quarantine of this worker, or of all, covers the worker.
     bool IsQuarantinedFor(const std::string& worker) const;
@@ -230,6 +231,7 @@ class Resources {
   bool Admits(const State& state, const std::string& scope,
               const JobClass& job_class) const;
   bool AdmitsAutomatically(const State& state, const KnownWorker& worker) const;
+  bool IsWorthListing(const State& state) const;
   // Whether a probe of the scope's quarantine could start after its pause.
   bool ExpectsProbe(const State& state, const std::string& scope) const;
   // Returns null if the class does not hold its kind, or that is not watched.

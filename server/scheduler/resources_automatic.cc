@@ -152,7 +152,7 @@ void Resources::AddKindHolder(const Holder& holder) {
 }
 
 void Resources::StopWatchingIfWell(State& state) {
-  if (!state.automatic || !IsKind(state.name) || state.IsListed()) return;
+  if (!state.automatic || !IsKind(state.name) || state.HasTrouble()) return;
   for (const auto& [worker, use] : std::exchange(state.uses, {}))
     state.running -= use.running;
   state.automatic = false;
@@ -204,7 +204,7 @@ SuspectList Resources::AllowedSuspects(const JobClass& job_class) const {
 }
 
 void Resources::UpdateSuspects(const State& state) {
-  if (state.automatic && !IsKind(state.name) && state.IsListed()) {
+  if (state.automatic && !IsKind(state.name) && state.HasTrouble()) {
     // Only a list that is cut depends on which suspects are quarantined.
     suspects_changed_ |= suspects_.insert(state.name).second ||
                          suspects_.size() > kMaxSuspectsSent;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "server/model/job_kind.h"
 #include "server/scheduler/resources.h"
 
 namespace drover {
@@ -77,9 +78,18 @@ int Resources::HangsOn(const JobClass& job_class,
 }
 
 bool Resources::Knows(const std::string& name) const {
-  const auto state = states_.find(name);
-  return (state != states_.end() && state->second.IsListed()) ||
-         catalog_.resources.contains(name);
+  return catalog_.resources.contains(name) ||
+         (states_.contains(name) && IsWorthListing(states_.at(name)));
+}
+
+bool Resources::IsWorthListing(const State& state) const {
+  if (!state.automatic) return true;
+  if (!IsKind(state.name)) return state.HasTrouble();
+  return IsQuarantined(state.name) ||
+         std::ranges::any_of(state.uses, [&](const auto& use) {
+           const KnownWorker& worker = workers_.at(use.first);
+           return worker.slots > 0 && state.HasItsShareOfLimbo(worker);
+         });
 }
 
 std::set<std::string> Resources::NamesAfter(const std::string& after,

@@ -206,8 +206,10 @@ void RuleChecker::Follow(const Change& change, const Step& step) {
   if (!change.hidden()) events_.push_back(change.id());
   if (change.has_resource()) {
     const Scope scope(change.resource().name(), change.resource().worker());
+    const Quarantine begun{now_.wall +
+                           catalog_->RulesForResource(scope.first).probe_after};
     Require(change.resource().quarantined()
-                ? quarantines_.emplace(scope, Quarantine{now_.wall}).second
+                ? quarantines_.emplace(scope, begun).second
                 : quarantines_.erase(scope) == 1,
             "a resource's event changes nothing");
     ++coverage_[scope.second.empty() ? "quarantine" : "quarantine on a worker"];

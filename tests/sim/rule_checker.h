@@ -154,7 +154,7 @@ class RuleChecker {
   };
 
   struct Quarantine {
-    WallTime since;
+    WallTime first_probe;
     std::set<JobId> probes;
   };
 

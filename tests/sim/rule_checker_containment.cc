@@ -105,8 +105,7 @@ void RuleChecker::CheckContainment(JobId id, const Job& job,
     const auto is_hung = [this](JobId probe) {
       return jobs_.at(probe).last.hold() == Change::HUNG;
     };
-    Require(latest_wall_ >= quarantine.since +
-                                catalog_->RulesForResource(name).probe_after &&
+    Require(latest_wall_ >= quarantine.first_probe &&
                 std::ranges::all_of(quarantine.probes, is_hung),
             "job ", id, " breaks the quarantine of ", name);
     Require(load.moving + std::min(load.stuck, StrikesOf({name, host}).least) <

@@ -126,11 +126,10 @@ void RuleChecker::CheckResources(JobId id, const JobClass& job_class,
     if (found == quarantines_.end()) found = quarantines_.find({name, ""});
     if (found == quarantines_.end()) continue;
     Quarantine& quarantine = found->second;
-    const ResourceRules& rules = catalog_->RulesForResource(name);
     const auto is_hung = [this](JobId probe) {
       return jobs_.at(probe).last.hold() == Change::HUNG;
     };
-    Require(latest_wall_ >= quarantine.since + rules.probe_after &&
+    Require(latest_wall_ >= quarantine.first_probe &&
                 (job_class.is_probe_task || !CanRunProbeTask(found->first)) &&
                 std::ranges::all_of(quarantine.probes, is_hung),
             "job ", id, " breaks the quarantine of ", name);

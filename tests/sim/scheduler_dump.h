@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <string>
 
+#include "server/model/job_kind.h"
 #include "server/scheduler/scheduler.h"
 #include "tests/sim/rule_checker.h"
 
@@ -27,10 +28,12 @@ inline std::string DumpScheduler(const Scheduler& scheduler,
                                     !job.last.suspects().empty());
       });
   for (v1::Resource& resource : scheduler.DescribeResources("", 100)) {
+    // Whether a kind has its share of limbo depends on the workers' sizes,
+    // which are not stored.
+    if (IsKind(resource.name()) && !resource.quarantined()) continue;
     for (v1::Resource::Quarantine& quarantine :
          *resource.mutable_quarantines()) {
       if (ambiguous) quarantine.clear_stuck_probes();
-      // A worker's size is not stored.
       if (ambiguous || resource.automatic()) quarantine.clear_next_probe_time();
     }
     // When the clock is set back, a job stays due in memory but not after a

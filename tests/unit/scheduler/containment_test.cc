@@ -59,7 +59,7 @@ TEST_F(Containment, SuspectHoldsBackItsJobsAndNotTheirKind) {
   Worker& worker = AddPool(2);
   QuarantineTheMount(worker);
   EXPECT_THAT(worker.suspects, Pointee(ElementsAre(kMount)));
-  EXPECT_THAT(Listed(), ElementsAre("mount:/scans!", "task:noop"));
+  EXPECT_THAT(Listed(), ElementsAre("mount:/scans!"));
   EXPECT_EQ(Get(JobId(3)).waiting_detail(),
             "the resource mount:/scans, which is quarantined since job 2 got "
             "stuck; this job's arguments or folder name it");
@@ -125,6 +125,7 @@ TEST_F(Containment, KindWithACauseForEachJobGetsHalfOfLimbo) {
   EXPECT_THAT(worker.limbo, SizeIs(6));
   EXPECT_THAT(Get(last).waiting_detail(),
               HasSubstr("task:noop, whose 6 stuck jobs have their share"));
+  EXPECT_THAT(Listed(), testing::Contains("task:noop"));
   const JobId other = Submit("task { name: 'page' }");
   EXPECT_THAT(Active(worker), ElementsAre(other));
 }
@@ -148,7 +149,7 @@ TEST_F(Containment, JobThatNamesResourcesHasNoAutomaticOnes) {
   EXPECT_THAT(worker.held.at(job).allowed_suspects,
               Pointee(ElementsAre(kMount)));
   HangOn(worker, job, "host:db");
-  EXPECT_THAT(Listed(), ElementsAre("gpu", "mount:/scans!", "task:noop"));
+  EXPECT_THAT(Listed(), ElementsAre("gpu", "mount:/scans!"));
 }
 
 TEST_F(Containment, ReturnThatAddsNoSuspectDelaysTheJob) {

@@ -70,6 +70,7 @@ TEST_F(Learning, OverdueJobIsShownAndKeepsItsState) {
   EXPECT_TRUE(Get(job).estimate().overdue());
   EXPECT_EQ(Status(job), "STARTED");
   EXPECT_EQ(DefaultQueue().overdue(), 1);
+  EXPECT_FALSE(DefaultQueue().has_time_left());
   EXPECT_EQ(master_.scheduler().ReadGauges(sim::At(now_).wall).overdue, 1);
 }
 
