@@ -41,7 +41,7 @@ def leftovers(sandbox):
     return list((sandbox.folder / "tmp").iterdir())
 
 
-def test_the_demo_shows_a_hang_and_makes_a_searchable_pdf(sandbox):
+def test_the_demo_shows_a_hang_contains_a_dead_server_and_makes_a_searchable_pdf(sandbox):
     shown = sandbox.run(DEMO, "out.pdf", env={"DROVER_SERVER": f"unix:{sandbox.folder}/none"}).stdout.decode()
     for state in "ACCEPTED", "STARTED", "STUCK", "COMPLETED":
         assert re.search(rf"job \d+  {state}", shown)
@@ -49,6 +49,9 @@ def test_the_demo_shows_a_hang_and_makes_a_searchable_pdf(sandbox):
     slots = int(re.search(r"healthy, \d+ of (\d+) slots busy, 1 in limbo", shown)[1])
     assert f'drover_slots{{state="idle"}} {slots}\n' in shown
     assert "drover_limbo_threads 1\n" in shown and "drover_slots_replaced_total 1\n" in shown
+    host = re.search(r"\$ drover resources\n.*?(host:127\.0\.0\.1\S*) [^\n]*QUARANTINED", shown, re.DOTALL)[1]
+    assert re.search(rf"\$ drover why \d+\njob \d+ .*{re.escape(host)}.*quarantined", shown)
+    assert "have completed, unaided" in shown
     text = sandbox.run("pdftotext", "out.pdf", "-").stdout.decode()
     assert text.index("Definitions") < text.index("Redistribution") < text.index("APPENDIX")
     assert not leftovers(sandbox)
