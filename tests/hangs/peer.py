@@ -15,8 +15,11 @@ PIECE = b"x" * 4096
 PIECES_A_SECOND = 5
 
 
-def send_header(client, length):
+def read_request(client):
     client.recv(65536)
+
+
+def send_header(client, length):
     client.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % length)
 
 
@@ -25,18 +28,21 @@ def silent(_client):
 
 
 def half_a_body(client):
+    read_request(client)
     send_header(client, 2 * len(PIECE))
     client.sendall(PIECE)
     silent(client)
 
 
 def pending(client):
+    read_request(client)
     with client:
         send_header(client, len(b"pending"))
         client.sendall(b"pending")
 
 
 def slow_body(client):
+    read_request(client)
     pieces = int(WORK_SECONDS * PIECES_A_SECOND)
     with client:
         send_header(client, pieces * len(PIECE))
@@ -46,6 +52,7 @@ def slow_body(client):
 
 
 def computing(client):
+    read_request(client)
     with client:
         end = time.monotonic() + WORK_SECONDS
         while time.monotonic() < end:
