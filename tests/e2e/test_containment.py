@@ -77,8 +77,10 @@ class Batch:
         resources = self._server.call("ListResources").resources
         return next((resource for resource in resources if resource.quarantined and name in resource.name), None)
 
-    def check_finishes(self):
-        assert self._server.wait(self._ids) == [COMPLETED] * 2 * HALF
+    def check_finishes(self, most_lost=0):
+        """Of the jobs that hung, `most_lost` may fail."""
+        states = self._server.wait(self._ids)
+        assert states.count(COMPLETED) >= len(states) - most_lost
         eventually(lambda: not self.quarantine(""))
 
     def count_ever_stuck(self):
@@ -137,7 +139,7 @@ def test_the_quarantine_of_a_cause_survives_a_crash(sandbox, server, mount):
     assert batch.quarantine(name).quarantines[0].start_time == began
     batch.check_contained(name)
     mount.resume()
-    batch.check_finishes()
+    batch.check_finishes(most_lost=MOST_STUCK)  # A job that a crash finds STUCK is not run again unasked.
 
 
 @pytest.mark.parametrize("status, state", [(0, COMPLETED), (1, FAILED)])
