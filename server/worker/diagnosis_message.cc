@@ -79,8 +79,9 @@ std::string DescribeAsides(const StuckRule::State& stuck_state,
   if (stuck_state.blocker != Blocker::kNone) return "";
   std::string text;
   if (stuck_state.repeats_output && stuck_state.stuck()) {
-    text = "; " + process::DescribeRepeatedOutput(diagnosis.last_stdout(),
-                                                  diagnosis.last_stderr());
+    text = process::DescribeRepeatedOutput(diagnosis.last_stdout(),
+                                           diagnosis.last_stderr());
+    if (!text.empty()) text.insert(0, "; ");
   }
   if (stuck_state.extended_by == Extension::kNone) return text;
   return absl::StrCat(text, stuck_state.stuck() ? "; it was" : "; it is",

@@ -64,40 +64,50 @@ void DiagnosisRunner::OnFound(uint64_t id, const process::Diagnosis& found) {
   const auto entry = requests_.find(id);
   if (entry == requests_.end()) return;
   Request& request = entry->second;
-  // A second look that finds nothing does not replace the first.
-  if (!request.found || !found.processes.empty()) request.found = found;
-  const bool wants_stacks =
-      std::exchange(request.depth, process::Depth::kWithoutStacks) ==
-      process::Depth::kWithStacks;
-  if (!wants_stacks || found.processes.empty()) return Complete(id);
-
-  const auto take_stacks = [this, id, attempt = request.attempt,
-                            deadline = request.deadline, shared = shared_] {
-    if (std::chrono::steady_clock::now() >= deadline) return;
-    shared->mailbox.Post(
-        [this, id, fuller = attempt->Diagnose(process::Depth::kWithStacks)] {
-          OnFound(id, fuller);
-        });
+  request.found = found;
+  if (request.depth == process::Depth::kWithoutStacks ||
+      found.processes.empty())
+    return Complete(id);
+  const auto finish = [this, id, found](const process::Diagnosis& fuller) {
+    if (!requests_.contains(id)) return;
+    requests_[id].found = fuller.processes.empty() ? found : fuller;
+    Complete(id);
   };
-  if (!SubmitForStacks(request_stacks_, take_stacks)) Complete(id);
+  request.found->summary += "; its stacks were not ready in time";
+  if (!TakeStacks(request_stacks_, request.attempt, finish)) Complete(id);
 }
 
 void DiagnosisRunner::FollowUp(const std::shared_ptr<Attempt>& attempt,
                                const StuckRule::State& stuck_state,
                                Callback done) {
-  SubmitForStacks(
-      follow_up_stacks_, [queued = std::weak_ptr(attempt), stuck_state,
-                          done = std::move(done), shared = shared_] {
-        const std::shared_ptr<Attempt> live = queued.lock();
-        if (live == nullptr || live->ended() || !live->stuck_state().stuck())
-          return;
-        const process::Diagnosis found =
-            live->Diagnose(process::Depth::kWithStacks);
-        if (found.processes.empty()) return;
-        shared->mailbox.Post([live, stuck_state, found, done] {
-          done(BuildDiagnosis(*live, stuck_state, found));
-        });
-      });
+  TakeStacks(follow_up_stacks_, attempt,
+             [attempt, stuck_state,
+              done = std::move(done)](const process::Diagnosis& found) {
+               if (!found.processes.empty())
+                 done(BuildDiagnosis(*attempt, stuck_state, found));
+             });
+}
+
+bool DiagnosisRunner::TakeStacks(std::unique_ptr<pool::Pool>& stacks,
+                                 const std::shared_ptr<Attempt>& attempt,
+                                 StackLook::Waiter waiter) {
+  StackLook& look = stack_looks_[attempt];
+  const auto work = [this, attempt, begun = look.begun, shared = shared_] {
+    if (begun->exchange(true)) return;
+    process::Diagnosis found;
+    if (!attempt->ended())
+      found = attempt->Diagnose(process::Depth::kWithStacks);
+    shared->mailbox.Post([this, attempt, found = std::move(found)] {
+      const auto ended = stack_looks_.extract(attempt);
+      for (const auto& each : ended.mapped().waiters) each(found);
+    });
+  };
+  if (!SubmitForStacks(stacks, work)) {
+    if (look.waiters.empty()) stack_looks_.erase(attempt);
+    return false;
+  }
+  look.waiters.push_back(std::move(waiter));
+  return true;
 }
 
 void DiagnosisRunner::CompleteOverdue(pool::TimePoint now) {

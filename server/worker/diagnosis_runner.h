@@ -2,6 +2,7 @@
 // report or at a master's request.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -9,6 +10,7 @@
 #include <optional>
 #include <set>
 #include <utility>
+#include <vector>
 
 #include "drover/pool.h"
 #include "drover/v1/diagnosis.pb.h"
@@ -57,14 +59,31 @@ class DiagnosisRunner {
     std::optional<process::Diagnosis> found;
   };
 
-  // Takes a diagnosis without stacks, and starts on the stacks if they are due.
+  // A diagnosis with stacks that is queued or under way. All who want the
+  // stacks of one attempt meanwhile share it.
+  struct StackLook {
+    using Waiter = std::function<void(const process::Diagnosis&)>;
+
+    // It may be queued in both pools, and runs in the first that gets to it.
+    std::shared_ptr<std::atomic<bool>> begun =
+        std::make_shared<std::atomic<bool>>(false);
+    std::vector<Waiter> waiters;
+  };
+
+  // Takes a diagnosis without stacks, and goes on to the stacks if they are
+  // due.
   void OnFound(uint64_t id, const process::Diagnosis& found);
+  // Returns false if there is no room for the work.
+  bool TakeStacks(std::unique_ptr<pool::Pool>& stacks,
+                  const std::shared_ptr<Attempt>& attempt,
+                  StackLook::Waiter waiter);
   void Complete(uint64_t id);
 
   const std::shared_ptr<SharedParts> shared_;
   std::map<uint64_t, Request> requests_;  // The key is an id.
   std::set<std::pair<pool::TimePoint, uint64_t>> deadlines_;
   uint64_t last_id_ = 0;
+  std::map<std::shared_ptr<Attempt>, StackLook> stack_looks_;
   // Each is made when it is first needed. They are apart so that a request does
   // not wait behind the follow-ups of many stuck jobs.
   std::unique_ptr<pool::Pool> request_stacks_;

@@ -92,14 +92,13 @@ std::vector<InspectedThread*> RankThreads(
 }
 
 const StackFrame* FindOwnFrame(const InspectedThread& thread) {
-  using enum WaitKind;
   const std::vector<StackFrame>& stack = thread.report.stack;
   const auto own = std::ranges::find(stack, false, &StackFrame::library);
   if (own == stack.end()) return nullptr;
-  // Without debug information the program may be an interpreter, whose event
-  // loop or socket code says nothing about the user's.
-  const bool telling = own->line != 0 || thread.wait_kind == kWaitsOnMutex ||
-                       thread.wait_kind == kDeadlocked;
+  // An event loop without debug information is probably an interpreter's, and
+  // says nothing about the user's program.
+  const bool telling =
+      own->line != 0 || !thread.report.system_call.starts_with("epoll");
   return telling ? &*own : nullptr;
 }
 

@@ -28,6 +28,11 @@ bool IsTerminal(std::string_view link) {
          link == "/dev/console";
 }
 
+bool IsDeviceOrKernelFile(std::string_view link) {
+  return link.starts_with("/proc/") || link.starts_with("/sys/") ||
+         (link.starts_with("/dev/") && !link.starts_with("/dev/shm/"));
+}
+
 // Returns O_RDONLY, O_WRONLY or O_RDWR.
 uint64_t AccessMode(const OpenDescriptor& descriptor) {
   const std::string info =
@@ -138,10 +143,13 @@ void ThreadInspection::ExplainPollWithoutPeer(const std::vector<int>& fds) {
       only_own_events &= link == "anon_inode:[eventfd]";
     } else if (AccessMode({pid_, fd}) == O_WRONLY) {
       output = fd;
-    } else if (link.starts_with('/')) {
+    } else if (IsDeviceOrKernelFile(link)) {
       RecordFile(link, Mounts().FindByPath(link));
       found_.cause = {HangCause::Kind::kFile, report().path};
       return SetResult(kWaitsForInput, "is waiting on " + report().path);
+    } else if (link.starts_with('/')) {
+      // A FIFO is the only other kind of file that a poll waits for.
+      input = fd;
     } else if (!input || fd == STDIN_FILENO) {
       // An event loop wakes itself through a pipe of which it has both ends.
       const std::vector<pid_t> ends =
@@ -217,7 +225,7 @@ void ThreadInspection::ExplainPipe(int fd, bool writing) {
                            ? "is reading its standard input from a " + object
                            : "is reading a " + object;
   if (ends.empty()) {
-    if (phrase.ends_with(',')) phrase.pop_back();
+    if (link.starts_with('/')) phrase += " whose other end is not open";
   } else if (ends.front() == pid_) {
     phrase += " whose other end only it has open";
   } else {

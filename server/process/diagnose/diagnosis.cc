@@ -235,7 +235,8 @@ class Diagnoser {
     if (culprit.unsure) return true;
     if (culprit.wait_kind == kWaitsOnCondition) return true;
     // Threads wait like this while all is well, so another might be the cause.
-    return culprit.wait_kind <= kUnexplained && ranked_.size() > 1;
+    return culprit.wait_kind <= kUnexplained &&
+           ranked_.size() > 1 + culprit.awaited.size();
   }
 
   // The cause is the culprit's, or that of a thread of the job that it waits

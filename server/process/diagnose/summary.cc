@@ -41,7 +41,9 @@ std::string NameServer(const InspectedProcess& process) {
 
 std::string DescribeOwnFrame(const InspectedThread& thread) {
   const StackFrame* frame = FindOwnFrame(thread);
-  return frame == nullptr ? "" : ", in " + DescribeFrame(*frame) + ",";
+  if (frame == nullptr) return "";
+  return (frame->function.empty() ? ", at " : ", in ") + DescribeFrame(*frame) +
+         ",";
 }
 
 // Says what the thread that the culprit waits for is doing in its turn.
@@ -50,7 +52,7 @@ std::string DescribeAwaited(const Findings& findings) {
   const auto [process, thread] = findings.awaited;
   if (process == nullptr || thread == &culprit) return "";
   const std::string which =
-      thread == nullptr || thread->wait_kind == WaitKind::kIdle
+      thread == nullptr || thread->report.phrase == kEventWait
           ? ""
           : ", which " + thread->report.phrase;
   if (!culprit.report.peer.empty())
@@ -144,7 +146,8 @@ std::string DescribeRepeatedOutput(std::string_view out, std::string_view err) {
   const RepeatedLine line = std::ranges::max(
       {FindRepeatedLine(err), FindRepeatedLine(out)}, {}, &RepeatedLine::count);
   if (line.redrawn) return "its output only redraws a progress meter";
-  if (line.count < 2 || line.text.size() > kMaxQuotedOutputBytes)
+  if (line.count < 2) return "";
+  if (line.text.size() > kMaxQuotedOutputBytes)
     return "its output only repeats itself";
   return "it keeps printing \"" + MaskSecrets(line.text) + "\"";
 }

@@ -34,7 +34,7 @@ std::string DescribeFrame(const StackFrame& frame);
 std::string FindPrompt(std::string_view output);
 
 // Says what a job prints again and again, from the ends of its two streams:
-// `it keeps printing "retrying"`.
+// `it keeps printing "retrying"`. Returns "" if they show no repetition.
 std::string DescribeRepeatedOutput(std::string_view out, std::string_view err);
 
 }  // namespace drover::process

@@ -25,7 +25,6 @@ const KnownWait* FindKnownWait(std::string_view name) {
   constexpr const char* kNfsWait = "is waiting for an NFS server";
   constexpr const char* kFifoWait =
       "is opening a FIFO whose other end is not open";
-  constexpr const char* kPollWait = "is waiting for an event";
   static constexpr KnownWait kKnownWaits[] = {
       {"request_wait_answer", kWaitsOnStorage, kFuseWait, "fuse"},
       {"fuse_", kWaitsOnStorage, kFuseWait, "fuse"},
@@ -38,8 +37,8 @@ const KnownWait* FindKnownWait(std::string_view name) {
       {"futex", kWaitsOnCondition, "is in a futex wait"},
       {"nanosleep", kSleeping, "is sleeping"},
       {"pipe_", kWaitsOnPipe, "is waiting on a pipe"},
-      {"poll", kIdle, kPollWait},
-      {"do_select", kIdle, kPollWait},
+      {"poll", kIdle, kEventWait},
+      {"do_select", kIdle, kEventWait},
       {"do_wait", kWaitsForChildOrThread, kChildWait},
       {"kernel_clone", kWaitsForChildOrThread, kChildWait},
   };

@@ -52,8 +52,6 @@ class ThreadInspection {
  private:
   using enum WaitKind;
 
-  static constexpr const char* kEventWait = "is waiting for an event";
-
   void ExplainCall();
   void ExplainWithoutCall();
   void ExplainFutex();

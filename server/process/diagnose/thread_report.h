@@ -62,6 +62,9 @@ enum class WaitKind {
   kWaitsOnStorage,
 };
 
+// The phrase for a wait of which no more is known.
+inline constexpr char kEventWait[] = "is waiting for an event";
+
 // A thread that another waits for. A `tid` of 0 means any thread of `pid`.
 struct Awaited {
   pid_t pid = 0;

@@ -1,7 +1,5 @@
 #include "server/process/stacks/memory_map.h"
 
-#include <string_view>
-
 #include "server/process/diagnose/procfs.h"
 
 namespace drover::process {
@@ -23,6 +21,10 @@ std::vector<Mapping> ReadMemoryMap(pid_t pid) {
                      : std::string(line.substr(slash + 1))});
   }
   return mappings;
+}
+
+bool IsSystemLibrary(std::string_view path) {
+  return path.starts_with("/lib") || path.starts_with("/usr/lib");
 }
 
 }  // namespace drover::process

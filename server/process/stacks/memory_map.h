@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace drover::process {
@@ -19,5 +20,8 @@ struct Mapping {
 // Returns them in order of address. This blocks while the process's memory map
 // is locked.
 std::vector<Mapping> ReadMemoryMap(pid_t pid);
+
+// Whether a mapped file is in one of the system's folders for libraries.
+bool IsSystemLibrary(std::string_view path);
 
 }  // namespace drover::process

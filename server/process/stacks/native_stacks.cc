@@ -13,6 +13,7 @@
 #include "absl/strings/str_split.h"
 #include "server/process/diagnose/procfs.h"
 #include "server/process/diagnose/system_call.h"
+#include "server/process/stacks/memory_map.h"
 #include "server/process/stacks/tool.h"
 #include "server/process/stacks/unwinder_main.h"
 
@@ -26,15 +27,27 @@ bool BeginsWithAny(std::string_view text,
   });
 }
 
+bool ContainsAny(std::string_view text,
+                 std::initializer_list<std::string_view> parts) {
+  return std::ranges::any_of(parts, [text](std::string_view part) {
+    return text.find(part) != std::string_view::npos;
+  });
+}
+
 // A standard library's templates and a compiled language's runtime end up in
 // the user's own program, so the source's place and the name count too.
 bool IsNativeLibrary(const StackFrame& frame) {
-  return frame.function.empty() ||
-         BeginsWithAny(frame.module, {"/lib", "/usr/lib"}) ||
+  const bool installed_program =
+      frame.line == 0 &&
+      BeginsWithAny(frame.module,
+                    {"/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/"});
+  return frame.function.empty() || installed_program ||
+         IsSystemLibrary(frame.module) ||
          BeginsWithAny(frame.file, {"/usr/include/", "/usr/lib", "/usr/share/",
                                     "/usr/bin/../", "/usr/local/include/",
                                     "/usr/local/go/", "/rustc/"}) ||
-         frame.file.find("/include/c++/") != std::string::npos ||
+         ContainsAny(frame.file, {"/include/c++/", "/deps/", "/third_party/",
+                                  "/vendor/", "/.cargo/", "/pkg/mod/"}) ||
          BeginsWithAny(frame.function, {"_", "std::", "runtime.", "runtime/",
                                         "syscall.", "internal/", "pthread_"});
 }

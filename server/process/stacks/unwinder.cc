@@ -54,6 +54,17 @@ const unsigned char* FindCode(Dwfl_Module* module, Dwarf_Addr address,
   return nullptr;
 }
 
+// Looks only in /usr/lib/debug, as libdw's standard search would also ask
+// debuginfod servers. The lines of a system library are not worth the time that
+// it takes to decompress them.
+int FindDebugFile(Dwfl_Module* module, void** user_data, const char* path,
+                  Dwarf_Addr base, const char* file, const char* link,
+                  GElf_Word checksum, char** found) {
+  if (IsSystemLibrary(path)) return -1;
+  return dwfl_build_id_find_debuginfo(module, user_data, path, base, file, link,
+                                      checksum, found);
+}
+
 }  // namespace
 
 Unwinder::Unwinder(pid_t pid, int memory, std::string dead_mount)
@@ -61,13 +72,11 @@ Unwinder::Unwinder(pid_t pid, int memory, std::string dead_mount)
       memory_(memory),
       dead_mount_(std::move(dead_mount)),
       mappings_(ReadMemoryMap(pid)) {
-  // Debug information is taken from the file itself or from /usr/lib/debug.
-  // libdw's standard search would also ask debuginfod servers.
   static constexpr Dwfl_Callbacks kFiles = {
       .find_elf =
           [](Dwfl_Module*, void** self, const char* path, Dwarf_Addr, char**,
              Elf**) { return static_cast<Unwinder*>(*self)->OpenModule(path); },
-      .find_debuginfo = dwfl_build_id_find_debuginfo};
+      .find_debuginfo = FindDebugFile};
   // libdw is shown one thread, whose registers are those in `start_`.
   static constexpr Dwfl_Thread_Callbacks kThread = {
       .next_thread = [](Dwfl*, void*, void**) -> pid_t { return 0; },

@@ -112,7 +112,7 @@ TEST(RepeatedOutputTest, IsQuotedFromTheStreamThatRepeats) {
             "it keeps printing \"try 10\"");
   EXPECT_EQ(DescribeRepeatedOutput("", "\r0:01\r0:02"),
             "its output only redraws a progress meter");
-  EXPECT_EQ(DescribeRepeatedOutput("", ""), "its output only repeats itself");
+  EXPECT_EQ(DescribeRepeatedOutput("a\nb\n", ""), "");
 }
 
 constexpr std::string_view kScript =
