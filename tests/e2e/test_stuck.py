@@ -154,7 +154,7 @@ def test_past_the_limbo_cap_a_stuck_job_keeps_its_slot(sandbox, gate):
 
 
 def test_a_stalled_job_that_moves_again_is_an_ordinary_job(sandbox, server, gate):
-    script = '[ "$DROVER_ATTEMPT" = 2 ] && exit; "$@"; until [ -e done ]; do echo; sleep 0.02; done; exit 1'
+    script = '[ "$DROVER_ATTEMPT" = 2 ] && exit; "$@"; until [ -e done ]; do echo $((i += 1)); sleep 0.02; done; exit 1'
     id = server.submit(shell(script, *gate.argv(), cwd=sandbox.folder, stall_after=1, max_attempts=2,
                              retry_backoff=0.01))
     server.until(id, STUCK)

@@ -27,21 +27,31 @@ constexpr int64_t kLeastRead = 1024;
 // script whose children do its work.
 AwaitedWork::Outsider::Outsider(pid_t pid, Role role,
                                 std::chrono::nanoseconds window)
-    : sampler(pid, role == Role::kServer
-                       ? TreeSampler::Scope::kRootAlone
-                       : TreeSampler::Scope::kRootAndDescendants),
-      rule(window, role == Role::kServer ? kServerStrictness : 1) {
+    : role(role),
+      sampler(pid, role == Role::kLockHolder
+                       ? TreeSampler::Scope::kRootAndDescendants
+                       : TreeSampler::Scope::kRootAlone),
+      rule(window, role == Role::kLockHolder ? 1 : kServerStrictness) {
   sampler.Sample();
+}
+
+bool AwaitedWork::Outsider::MadeProgress() {
+  Activity activity = sampler.Sample();
+  if (role == Role::kServerYetToRead) {
+    // It counts only while one of its threads is computing flat out.
+    return std::ranges::any_of(
+        activity.threads, [&](const ThreadActivity& thread) {
+          return thread.never_slept || thread.cpu > activity.elapsed / 2;
+        });
+  }
+  // Servers often belong to other users. Only work that is seen counts here.
+  activity.hidden = false;
+  return rule.Add(activity);
 }
 
 bool AwaitedWork::Sample(const Waits& waits) {
   bool worked = ServersRead();
-  for (auto& [pid, outsider] : outsiders_) {
-    Activity activity = outsider.sampler.Sample();
-    // Servers often belong to other users. Only work that is seen counts here.
-    activity.hidden = false;
-    worked |= outsider.rule.Add(activity);
-  }
+  for (auto& [pid, outsider] : outsiders_) worked |= outsider.MadeProgress();
   const Clock::time_point now = Clock::now();
   if (!searched_at_ || now - *searched_at_ >= window_ / kSearchesPerWindow) {
     searched_at_ = now;
@@ -61,7 +71,9 @@ bool AwaitedWork::ServersRead() {
 }
 
 void AwaitedWork::Search(const Waits& waits) {
-  std::vector<uint64_t> inodes = waits.unix_peers;
+  std::map<uint64_t, Role> servers_ends;
+  for (const uint64_t inode : waits.unix_peers)
+    servers_ends[inode] = Role::kServer;
   servers_sockets_.clear();
   for (const TcpSocket& socket : waits.tcp_sockets) {
     // The kernel's times are coarse, so a tie may be a request after an answer.
@@ -71,10 +83,13 @@ void AwaitedWork::Search(const Waits& waits) {
     const std::optional<TcpSocket> server = LocalPeer(socket);
     if (!server) continue;
     servers_sockets_.push_back(*server);
-    // A server that has not read the request is not working on it.
-    if (server->bytes_read > 0 && server->bytes_read >= socket.bytes_sent)
-      inodes.push_back(server->inode);
+    const bool has_read =
+        server->bytes_read > 0 && server->bytes_read >= socket.bytes_sent;
+    servers_ends[server->inode] =
+        has_read ? Role::kServer : Role::kServerYetToRead;
   }
+  // A connection that has not been accepted has no inode.
+  servers_ends.erase(0);
 
   std::map<pid_t, Role> found;
   const auto add = [&](pid_t pid, Role role) {
@@ -84,9 +99,9 @@ void AwaitedWork::Search(const Waits& waits) {
   };
   const Clock::time_point recently =
       Clock::now() - window_ / kSearchesPerWindow;
-  for (size_t i = 0; i < std::min(inodes.size(), kMaxSearched); ++i) {
-    for (const OpenDescriptor& owner : FindOwners(inodes[i], recently))
-      add(owner.pid, Role::kServer);
+  for (const auto& [inode, role] : servers_ends) {
+    for (const OpenDescriptor& owner : FindOwners(inode, recently))
+      add(owner.pid, role);
   }
   for (size_t i = 0; i < std::min(waits.processes.size(), kMaxSearched); ++i) {
     for (const pid_t holder : FindHoldersOfLocks(waits.processes[i]))
@@ -94,7 +109,8 @@ void AwaitedWork::Search(const Waits& waits) {
   }
 
   std::erase_if(outsiders_, [&](const auto& entry) {
-    return !found.contains(entry.first);
+    return !found.contains(entry.first) ||
+           found[entry.first] != entry.second.role;
   });
   for (const auto& [pid, role] : found)
     outsiders_.try_emplace(pid, pid, role, window_);

@@ -1,5 +1,5 @@
 // Measures the work of the processes outside a job that the job waits for: a
-// local server that has taken its request, or the holder of a file lock.
+// local server, or the holder of a file lock.
 #pragma once
 
 #include <sys/types.h>
@@ -25,11 +25,20 @@ class AwaitedWork {
 
  private:
   using Clock = std::chrono::steady_clock;
-  enum class Role { kServer, kLockHolder };
+  enum class Role {
+    kServer,
+    // A server that has not read the job's request, and so is more likely to
+    // be working for others.
+    kServerYetToRead,
+    kLockHolder,
+  };
 
   struct Outsider {
     Outsider(pid_t pid, Role role, std::chrono::nanoseconds window);
 
+    bool MadeProgress();
+
+    const Role role;
     TreeSampler sampler;
     ProgressRule rule;
   };

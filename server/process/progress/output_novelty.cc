@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <functional>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 
@@ -15,10 +17,11 @@ constexpr size_t kLargePieceBytes = 4096;
 constexpr size_t kMaxFrameBytes = 1024;
 constexpr size_t kMaxSeenFrames = 256;
 
-constexpr std::array<std::string_view, 19> kTimeUnits = {
-    "ns",      "us",    "ms",           "s",    "sec",    "secs",    "second",
-    "seconds", "m",     "min",          "mins", "minute", "minutes", "h",
-    "hour",    "hours", "milliseconds", "fps",  "x"};
+constexpr std::array<std::string_view, 22> kTimeUnits = {
+    "ns",      "us",    "ms",  "s",    "sec",    "secs",         "second",
+    "seconds", "m",     "min", "mins", "minute", "minutes",      "h",
+    "hour",    "hours", "d",   "day",  "days",   "milliseconds", "fps",
+    "x"};
 constexpr std::array<std::string_view, 7> kRetryWords = {
     "attempt", "attempts", "retry", "retries", "retrying", "try", "tries"};
 
@@ -59,42 +62,64 @@ bool ShowsOnlyTime(std::string_view word_before, std::string_view number,
          std::ranges::count(kRetryWords, word_before) > 0;
 }
 
+// Removes a unit such as "k" or "MiB" from the start of `rest`, and returns its
+// factor, or else 1.
+double TakeSizeUnit(std::string_view& rest) {
+  const std::string_view unit =
+      rest.substr(0, CountWhile(rest, absl::ascii_isalpha));
+  if (unit.empty()) return 1;
+  const size_t power =
+      std::string_view("bkmgt").find(absl::ascii_tolower(unit[0]));
+  const std::string_view ending = unit.substr(1);
+  if (power == std::string_view::npos ||
+      !(ending.empty() || ending == "B" || ending == "iB"))
+    return 1;
+  rest.remove_prefix(unit.size());
+  return std::pow(1024, power);
+}
+
 // A frame with the parts that do not matter taken out.
 struct Pattern {
   std::string text;
+  // A redrawn frame has its numbers here, and not in `text`.
   std::vector<double> numbers;
 };
 
-// With `numbers_apart`, the numbers that matter go in `numbers` and not `text`.
-Pattern PatternOf(std::string_view rest, bool numbers_apart) {
+Pattern PatternOf(std::string_view rest, bool redrawn) {
   Pattern pattern;
   std::string word;
+  const auto take = [&rest](size_t length) {
+    const std::string_view taken = rest.substr(0, length);
+    rest.remove_prefix(length);
+    return std::string(taken);
+  };
   while (!rest.empty()) {
-    size_t length = 1;
     if (rest.starts_with("0x")) {
       // An address in an error message changes with every try.
-      length = 2 + CountWhile(rest.substr(2), absl::ascii_isxdigit);
+      take(2 + CountWhile(rest.substr(2), absl::ascii_isxdigit));
     } else if (absl::ascii_isalpha(rest[0])) {
-      length = CountWhile(rest, absl::ascii_isalpha);
-      word = absl::AsciiStrToLower(std::string(rest.substr(0, length)));
+      word = absl::AsciiStrToLower(take(CountWhile(rest, absl::ascii_isalpha)));
       // A duration gains and loses units as it grows.
       if (std::ranges::count(kTimeUnits, word) == 0) pattern.text += word;
     } else if (absl::ascii_isdigit(rest[0])) {
-      length = NumberLength(rest);
-      std::string number(rest.substr(0, length));
-      const bool matters = !ShowsOnlyTime(word, number, rest.substr(length));
-      word.clear();
-      if (matters && numbers_apart) {
-        std::erase(number, ',');
-        std::from_chars(number.data(), number.data() + number.size(),
-                        pattern.numbers.emplace_back());
+      std::string number = take(NumberLength(rest));
+      if (ShowsOnlyTime(std::exchange(word, ""), number, rest)) continue;
+      if (!redrawn) {
+        pattern.text += number + " ";
+        continue;
       }
-      if (matters) pattern.text += numbers_apart ? "0" : number + " ";
-    } else if (rest[0] != ' ' && !pattern.text.ends_with(rest[0])) {
-      // Padding and rows of one mark vary in length.
-      pattern.text += rest[0];
+      std::erase(number, ',');
+      double value = 0;
+      std::from_chars(number.data(), number.data() + number.size(), value);
+      pattern.numbers.push_back(value * TakeSizeUnit(rest));
+    } else {
+      // Padding and rows of one mark vary in length. In a redrawn frame, marks
+      // are spinners, bars, or the placeholders of clocks.
+      const char mark = take(1)[0];
+      const bool ignored = mark == ' ' || pattern.text.ends_with(mark) ||
+                           (redrawn && absl::ascii_ispunct(mark));
+      if (!ignored) pattern.text += mark;
     }
-    rest.remove_prefix(length);
   }
   return pattern;
 }
@@ -145,18 +170,17 @@ bool OutputNovelty::AddFrames(Frame& frame, std::string_view bytes) {
 
 bool OutputNovelty::Remember(const Frame& frame) {
   if (seen_.size() >= kMaxSeenFrames) seen_.clear();
-  const Pattern pattern =
-      PatternOf(frame.text, /*numbers_apart=*/frame.redrawn);
+  const Pattern pattern = PatternOf(frame.text, frame.redrawn);
   const auto [entry, added] =
       seen_.try_emplace(std::hash<std::string>()(pattern.text));
   std::vector<double>& highest = entry->second;
-  highest.resize(pattern.numbers.size());
+  highest.resize(std::max(highest.size(), pattern.numbers.size()));
   bool grew = false;
-  for (size_t i = 0; i < highest.size(); ++i) {
+  for (size_t i = 0; i < pattern.numbers.size(); ++i) {
     grew |= pattern.numbers[i] > highest[i];
     highest[i] = std::max(highest[i], pattern.numbers[i]);
   }
-  return added || grew;
+  return grew || (added && !pattern.text.empty());
 }
 
 OutputActivity OutputNovelty::Take() {

@@ -144,6 +144,18 @@ TEST(OutputNoveltyTest, OnlyWhatShowsWorkIsNew) {
   EXPECT_TRUE(is_new([](int i) { return StrFormat("{\"id\": %d}, ", i); }));
 }
 
+TEST(OutputNoveltyTest, MeterIsNewOnlyWhileItsAmountsGrow) {
+  OutputNovelty novelty;
+  const auto draw = [&](const std::string& frame) {
+    return novelty.Add(StandardStream::kStderr, frame + "\r");
+  };
+  EXPECT_FALSE(draw("  0     0     0 --:--:-- --:--:--"));
+  EXPECT_FALSE(draw("  0     0     0  0:00:01 --:--:--"));
+  EXPECT_TRUE(draw("  1  9999k 9999k  0:00:02  0:03:00"));
+  EXPECT_TRUE(draw("  1  10.5M  5000k  0:00:03  0:03:00"));
+  EXPECT_FALSE(draw("  1  10.5M  99999  0:01:50  1d 02h"));
+}
+
 TEST(OutputNoveltyTest, AnyLineIsARepeatTheSecondTimeAndEveryByteIsCounted) {
   std::mt19937 random(5);
   OutputNovelty novelty;
