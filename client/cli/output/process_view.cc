@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <iterator>
 #include <map>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/base/hang_cause.h"
@@ -35,11 +35,32 @@ bool HasSourceLine(const Frame& frame) {
   return !frame.file().empty() && frame.line() > 0;
 }
 
-// For example, "transfer (job.py:6)" or "read (libc.so.6)".
+bool IsOutsideLibraries(const Frame& frame) {
+  return !absl::StrContains(AfterLastSlash(frame.module()), ".so");
+}
+
+// Whether the stack names a line of the program's own source code.
+bool LeadsToSource(const Thread& thread) {
+  return std::ranges::any_of(thread.stack(), [](const Frame& frame) {
+    return IsOutsideLibraries(frame) && HasSourceLine(frame);
+  });
+}
+
+// Whether the stack names a function of the program, as a stripped one cannot.
+bool NamesOwnFunction(const Thread& thread) {
+  return std::ranges::any_of(thread.stack(), [](const Frame& frame) {
+    return IsOutsideLibraries(frame) && !frame.function().empty();
+  });
+}
+
+// For example, "transfer (/app/job.py:6)" or "read (libc.so.6)". A relative
+// folder is left out, as it is relative to wherever the code was compiled.
 std::string DescribeFrame(const Frame& frame) {
-  std::string place =
-      frame.file().empty() ? AfterLastSlash(frame.module()) : frame.file();
+  std::string place = frame.file();
+  if (!place.starts_with('/'))
+    place = AfterLastSlash(place.empty() ? frame.module() : place);
   if (HasSourceLine(frame)) absl::StrAppend(&place, ":", frame.line());
+  if (frame.function().empty() && HasSourceLine(frame)) return Printable(place);
   std::string text = frame.function().empty() ? "?" : frame.function();
   if (!place.empty()) absl::StrAppend(&text, " (", place, ")");
   return Printable(text);
@@ -58,7 +79,7 @@ bool IsInChain(const v1::Diagnosis& diagnosis, const Process& process,
   });
 }
 
-// For example, "is sleeping [state S, clock_nanosleep] in poll (job.py:3)". A
+// For example, "is sleeping [state S, clock_nanosleep] at job.py:3". A
 // native frame is not named, as the innermost one only repeats the system call.
 std::string DescribeThread(const Thread& thread) {
   std::vector<std::string> facts = {"state " + thread.state()};
@@ -72,8 +93,9 @@ std::string DescribeThread(const Thread& thread) {
   const auto frame = std::ranges::find_if(thread.stack(), [](const Frame& f) {
     return f.module().empty() && HasSourceLine(f);
   });
-  if (frame != thread.stack().end()) text += " in " + DescribeFrame(*frame);
-  return text;
+  if (frame == thread.stack().end()) return text;
+  return absl::StrCat(text, " at ", AfterLastSlash(frame->file()), ":",
+                      frame->line());
 }
 
 // Threads that wait in the same way.
@@ -160,8 +182,11 @@ StackView ViewOfStack(const Process& process, const Thread& thread) {
   if (thread.tid() != process.pid())
     absl::StrAppend(&owner, ", thread ", thread.tid());
   Lines frames;
-  std::ranges::transform(thread.stack(), std::back_inserter(frames),
-                         DescribeFrame);
+  for (const Frame& frame : thread.stack()) {
+    // The C library's frames below main are the same in every program.
+    if (frame.function().starts_with("__libc_start_") && !frames.empty()) break;
+    frames.push_back(DescribeFrame(frame));
+  }
   frames = FoldRepeats(frames);
   const ptrdiff_t extra = std::ssize(frames) - kInnerFrames - kOuterFrames;
   if (extra > 1) {
@@ -208,26 +233,35 @@ std::vector<StackView> StacksThatMatter(const v1::Diagnosis& diagnosis) {
       for (const Thread& thread : process.threads()) {
         if (thread.stack().empty() || !matters(process, thread)) continue;
         StackView stack = ViewOfStack(process, thread);
-        if (stacks.size() < kMaxStacks &&
-            std::ranges::count(stacks, stack.frames, &StackView::frames) == 0) {
+        const auto same =
+            std::ranges::find(stacks, stack.frames, &StackView::frames);
+        if (same != stacks.end()) {
+          ++same->alike;
+        } else if (stacks.size() < kMaxStacks) {
           stacks.push_back(std::move(stack));
         }
       }
     }
   };
-  // An earlier link only waits for the next. Its stack is worth the space if it
-  // leads to a line of source code, which that of a shell does not.
+  // A link's stack is worth its space if it leads into the program's own code,
+  // which that of a shell or of `sleep` does not.
   const v1::Diagnosis::Wait* const last = LastWaitInJob(diagnosis);
   for (int i = diagnosis.chain_size() - 1; i >= 0; --i) {
     const v1::Diagnosis::Wait& wait = diagnosis.chain(i);
     add_if([&](const Process& process, const Thread& thread) {
       return IsAbout(wait, process, thread) &&
-             (&wait == last ||
-              std::ranges::any_of(thread.stack(), HasSourceLine));
+             (LeadsToSource(thread) ||
+              (&wait == last && NamesOwnFunction(thread)));
     });
   }
+  if (stacks.empty() && last != nullptr) {
+    add_if([last](const Process& process, const Thread& thread) {
+      return IsAbout(*last, process, thread);
+    });
+  }
+  // The chain is missing, or it names a process but none of its threads.
   if (stacks.empty()) {
-    add_if([&](const Process& process, const Thread& /*thread*/) {
+    add_if([last](const Process& process, const Thread& /*thread*/) {
       return last == nullptr || process.pid() == last->pid();
     });
   }

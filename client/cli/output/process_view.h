@@ -1,6 +1,7 @@
 // Lays out the processes, threads and stacks of a diagnosis as printable lines.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,8 @@ struct StackView {
   // Whose stack it is: "python3 (pid 7, thread 9)".
   std::string owner;
   Lines frames;
+  // How many more of the threads that matter have the same stack.
+  int64_t alike = 0;
 };
 
 // Returns the stacks that explain the hang, at most 4. The one nearest to the

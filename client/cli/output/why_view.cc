@@ -101,9 +101,12 @@ void AddStacks(const v1::Job& job, const v1::Diagnosis& diagnosis,
     stacks = StacksThatMatter(job.diagnosis());
     when = " when it got stuck";
   }
-  for (const StackView& stack : stacks)
-    AddSection(absl::StrCat("stack of ", stack.owner, when), stack.frames,
-               lines);
+  for (const StackView& stack : stacks) {
+    const std::string others =
+        stack.alike == 0 ? "" : " and " + Count(stack.alike, "more thread");
+    AddSection(absl::StrCat("stack of ", stack.owner, others, when),
+               stack.frames, lines);
+  }
 }
 
 }  // namespace

@@ -74,45 +74,38 @@ TEST(FoldOutput, SaysHowManyLinesItLeavesOut) {
 }
 
 TEST(Why, GivesTheChainAndTheStacksThatMatter) {
-  const std::string idle = R"(name: "gc" state: "S" activity: "is idle"
-                              stack { function: "idle" module: "libc" })";
   EXPECT_EQ(WhyOf(R"(
     summary: "job 1 has made no progress for 5m: it is deadlocked"
     fresh_diagnosis {
       cause: STALLED deadlock: true
-      hang_cause { kind: STACK_FRAME name: 'pay (a.py:6)'
-}
-chain{pid : 1 command_line : "sh run" activity : "waits for py"}
-chain{pid : 2 tid : 3 command_line : "py a.py" activity : "waits"} processes {
-pid:
-  1 name : "sh" threads {
-  tid:
-    1 state : "S" stack{function : "wait4"}
-  }
-}
-processes {
-pid: 2 parent_pid: 1 name: "py"
-        threads { tid: 4 )" +
-                  idle + R"( }
-        threads { tid: 5 )" +
-                  idle + R"( }
+      hang_cause { kind: STACK_FRAME name: 'pay (a.py:6)' }
+      chain { pid: 1 command_line: "sh run" activity: "waits for py" }
+      chain { pid: 2 tid: 3 command_line: "py a.py" activity: "waits" }
+      processes {
+        pid: 1 name: "sh"
         threads {
-  tid:
-    3 name : "py" state : "S" activity
-        : "waits" stack{function : "pay" file : "a.py" line : 6}
-          stack{module : "/lib/libc.so.6"}
-  }
-}
-processes {
-pid:
-  6 parent_pid : 1 name : "cat" threads{state : "S"}
-}
-processes {
-pid:
-  7 parent_pid : 1 name : "cat" threads{state : "S"}
-}
-last_stderr : "x\nx\nx\n"
-})"),
+          tid: 1 state: "S"
+          stack { function: "wait4" file: "w.c" line: 9 module: "libc.so.6" }
+        }
+      }
+      processes {
+        pid: 2 parent_pid: 1 name: "py"
+        threads { tid: 4 name: "gc" state: "S" activity: "is idle" }
+        threads {
+          tid: 5 name: "gc" state: "S" activity: "is idle"
+          stack { function: "idle" module: "libc.so.6" }
+        }
+        threads {
+          tid: 3 name: "py" state: "S" activity: "waits"
+          stack { function: "pay" file: "a.py" line: 6 }
+          stack { module: "/lib/libc.so.6" }
+          stack { function: "__libc_start_main" }
+        }
+      }
+      processes { pid: 6 parent_pid: 1 name: "cat" threads { state: "S" } }
+      processes { pid: 7 parent_pid: 1 name: "cat" threads { state: "S" } }
+      last_stderr: "x\nx\nx\n"
+    })"),
             R"(job 1 has made no progress for 5m: it is deadlocked
   cause:     the code in pay (a.py:6)
   deadlock:  it cannot go on by itself
@@ -131,7 +124,7 @@ stack of py (pid 2, thread 3):
 processes:
   sh (pid 1) [state S]
     py (pid 2)
-      - thread 3 (py) waits [state S] in pay (a.py:6)
+      - thread 3 (py) waits [state S] at a.py:6
       - 2 threads (gc): each is idle [state S]
     2 of cat (pids 6, 7): each [state S]
 
