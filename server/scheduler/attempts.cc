@@ -254,7 +254,7 @@ void Attempts::TakeBack(JobId id, Job& job, const std::string& why) {
 }
 
 void Attempts::Return(JobId id, Job& job, const std::string& suspect) {
-  Release(id, job, Resources::Ending::kOther);
+  Release(id, job, Resources::Ending::kReturned);
   --job.attempt;
   std::unique_ptr<v1::Result> none;
   if (RecordIfStopped(id, job, none)) return;

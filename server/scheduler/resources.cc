@@ -219,17 +219,20 @@ void Resources::MarkMoving(const Holder& holder) {
 }
 
 void Resources::Release(const Holder& holder, bool hung, Ending ending) {
+  const bool automatic = holder.job_class().resources.empty();
   for (const std::string* name : HeldBy(holder.class_queue)) {
     State& state = states_.at(*name);
     state.CountUse(holder, -1, hung ? -1 : 0);
     const bool probe = state.probes.erase(holder.job) > 0;
     const auto count = state.counts.find(holder.worker.name());
-    const bool is_suspect = holder.job_class().resources.empty() &&
-                            name != &holder.class_queue.kind;
+    const bool is_suspect = automatic && name != &holder.class_queue.kind;
     if (ending == Ending::kSucceeded) {
       ClearAfterSuccess(state, holder, " succeeded");
     } else if (probe && !hung) {
-      PauseAgain(state, holder.worker.name());
+      // A job that was returned for a suspect has tested nothing, and the next
+      // job of its kind may be a healthy one.
+      if (ending != Ending::kReturned || !automatic)
+        PauseAgain(state, holder.worker.name());
     } else if (hung && ending == Ending::kKilled && is_suspect &&
                count != state.counts.end()) {
       // If this made room for another job, all that wait would be killed in

@@ -41,8 +41,9 @@ class Resources {
     const KnownWorker& worker;
   };
 
-  // How an attempt ended. kKilled is for on_stuck and for a timeout.
-  enum class Ending { kSucceeded, kKilled, kOther };
+  // How an attempt ended. kKilled is for on_stuck and for a timeout, and
+  // kReturned for one that never started.
+  enum class Ending { kSucceeded, kKilled, kReturned, kOther };
 
   using Names = absl::InlinedVector<const std::string*, 4>;
 

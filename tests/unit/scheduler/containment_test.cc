@@ -105,6 +105,18 @@ TEST_F(Containment, KindIsLetThroughAsByAPlainPoolAndThenProbed) {
   EXPECT_THAT(Active(worker), SizeIs(4));
 }
 
+TEST_F(Containment, ProbeOfAKindThatIsReturnedIsReplacedAtOnce) {
+  Worker& worker = AddPool(2);
+  QuarantineTheMount(worker);
+  Cancel(JobId(3));
+  const JobId job = Submit("", 4);
+  Hang(worker, job);
+  Hang(worker, job + 1);
+  AdvanceTime(5s);
+  ReturnFor(worker, job + 2);
+  EXPECT_THAT(Active(worker), SizeIs(1));
+}
+
 TEST_F(Containment, QueuedJobsOfAQuarantinedKindAreRecalled) {
   Worker& worker = AddPool(1, 64, /*ahead=*/10);
   const JobId job = Submit("", 4);
