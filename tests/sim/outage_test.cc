@@ -39,6 +39,14 @@ TEST_P(Outage, HealthyHalfFinishesAndTwelveGetStuckOnADeadMount) {
   ExpectOthersGoOnAndAllFinish(outcome);
 }
 
+TEST_P(Outage, DeadMountDoesNotUseUpItsKindsShareOfASmallLimbo) {
+  OutageScenario outage = HalfOfTheBatch({.cause = "mount:/scans"});
+  outage.max_limbo = 12;
+  const OutageOutcome outcome = SimulateOutage(outage);
+  EXPECT_EQ(outcome.completed_meanwhile, 60);
+  ExpectOthersGoOnAndAllFinish(outcome);
+}
+
 TEST_P(Outage, ProbeFindsAHostBackWhoseOldConnectionsNeverReturn) {
   OutageScenario outage = HalfOfTheBatch({.cause = "host:db"});
   outage.hangs_are_final = true;

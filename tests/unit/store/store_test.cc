@@ -405,6 +405,20 @@ TEST_P(Conformance, EntriesAreReplacedAndRemovedInOrder) {
   EXPECT_EQ(Must(Read().snapshot().Entry(EntryKind::kWorker, "b")), "worker");
 }
 
+TEST_P(Conformance, RunTimesAreRecoveredUntilTheirKindIsForgotten) {
+  for (const char* kind : {"task:kept", "task:forgotten"}) {
+    commit_.run_times.emplace_back().set_kind(kind);
+    commit_.run_times.back().add_recent_us(7);
+  }
+  Write();
+  commit_.run_times.emplace_back().set_kind("task:forgotten");
+  Write();
+  const RecoveredState state = Must(ReadRecoveredState(Read().snapshot()));
+  ASSERT_EQ(state.run_times.size(), 1);
+  EXPECT_EQ(state.run_times[0].kind(), "task:kept");
+  EXPECT_EQ(state.run_times[0].recent_us(0), 7);
+}
+
 TEST_P(Conformance, EntriesAreFoundByRangeAndByPrefixInUnsignedOrder) {
   Rows rows{.head = head_};
   for (const char* key : {"b", "a\xff\xff", "a", "a\x01", "a\xff", "\xff"})
