@@ -96,7 +96,8 @@ JobClass JobClassOf(const v1::JobSpec& spec, const v1::JobSpec& defaults) {
       job_class.needs_managed_streams = true;
     const v1::Command& command =
         (HasProgram(spec.command()) ? spec : defaults).command();
-    if (HasProgram(command)) job_class.program = ProgramOf(command);
+    if (!spec.has_task() && HasProgram(command))
+      job_class.program = ProgramOf(command);
     const std::string& own = spec.command().encrypted_env();
     job_class.key =
         KeyOf(own.empty() ? defaults.command().encrypted_env() : own);

@@ -249,7 +249,7 @@ v1::JobSpec RandomSpec(std::mt19937& random) {
       {"resources: ['x', 'y']", "resources: ['z', 'x', 'z']"},
       {"worker_labels { key: 'k' value: '1' }",
        "worker_labels [{ key: 'k' }, { key: 'l' }]"},
-      {"stuck_after {}", "stuck_after { seconds: 1 }"},
+      {"stuck_after {}", "stuck_when_overdue: true"},
       {"stall_after {}", "stall_after { seconds: 2 }"},
       {"timeout {}", "timeout { seconds: 3 }"},
       {"retry_backoff {}", "retry_backoff { seconds: 4 }"},
