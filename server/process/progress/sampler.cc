@@ -172,9 +172,9 @@ void TreeSampler::AddThread(pid_t pid, const Process& process,
                             const ThreadTracker& thread,
                             const ThreadActivity& done) {
   if (IsShortLived(process)) {
-    // A program that waits for a CPU is credited with the time of its wait.
-    if (done.never_slept)
-      activity_.programs_cpu += activity_.elapsed - done.cpu;
+    // A program that waits for a CPU is credited with a quarter of a core. That
+    // adds up if programs starve all the time, and not if one is merely late.
+    if (done.never_slept) activity_.programs_cpu += activity_.elapsed / 4;
     return;
   }
   activity_.programs_cpu -= done.cpu;
