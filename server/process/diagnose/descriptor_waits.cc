@@ -95,7 +95,7 @@ void ThreadInspection::ExplainConnect() {
   // A Unix socket is in no table until it is connected.
   ExplainPeer({.state = Peer::State::kConnecting,
                .address = WithFullPath(address, pid_),
-               .other_end = inspector_.Peers(folder_).FindListener(address)},
+               .other_end = inspector_.Peers(folder_, 0).FindListener(address)},
               /*blocking=*/true);
 }
 
@@ -263,7 +263,7 @@ std::vector<pid_t> ThreadInspection::OtherEnds(int fd, bool writing,
 
 std::optional<Peer> ThreadInspection::FindPeer(int fd) const {
   const std::optional<uint64_t> inode = LinkedInode(Link(fd), "socket");
-  return inode ? inspector_.Peers(folder_).Find(*inode) : std::nullopt;
+  return inode ? inspector_.Peers(folder_, *inode).Find(*inode) : std::nullopt;
 }
 
 }  // namespace drover::process

@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "server/process/diagnose/command_line.h"
 #include "server/process/diagnose/procfs.h"
+#include "server/process/diagnose/shared_snapshot.h"
 #include "server/process/diagnose/thread_inspection.h"
 
 namespace drover::process {
@@ -82,8 +83,19 @@ const MountTable& Inspector::Mounts(const std::string& folder) {
   return mounts_.at(key);
 }
 
-const PeerTable& Inspector::Peers(const std::string& folder) {
-  return peers_.try_emplace(ReadLink(folder + "/ns/net"), folder).first->second;
+const PeerTable& Inspector::Peers(const std::string& folder, uint64_t inode) {
+  // It is never destroyed, because a hung thread can outlive main.
+  static auto* const kOwnNamespace = new SharedSnapshot<PeerTable>(
+      [] { return PeerTable("/proc/thread-self"); });
+  const std::string key = ReadLink(folder + "/ns/net");
+  std::shared_ptr<const PeerTable>& table = peers_[key];
+  if (key != ReadLink("/proc/thread-self/ns/net")) {
+    if (table == nullptr) table = std::make_shared<const PeerTable>(folder);
+    return *table;
+  }
+  if (table == nullptr) table = kOwnNamespace->Since(recently_);
+  if (!table->Has(inode)) table = kOwnNamespace->Since(just_now_);
+  return *table;
 }
 
 std::vector<OpenDescriptor> Inspector::OwnersInJob(const std::string& link) {
@@ -113,7 +125,7 @@ std::vector<OpenDescriptor> Inspector::Owners(const std::string& link) {
   };
   std::vector<OpenDescriptor> anywhere = search(recently_);
   // It may have been opened since that search.
-  if (anywhere.empty()) anywhere = search(began_);
+  if (anywhere.empty()) anywhere = search(just_now_);
   std::vector<OpenDescriptor> owners = OwnersInJob(link);
   for (const OpenDescriptor& owner : anywhere) {
     if (!IsInJob(owner.pid) && !IsHiddenFromJobs(owner.pid) &&

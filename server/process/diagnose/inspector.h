@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -42,7 +43,8 @@ class Inspector {
 
   // In these, `folder` is a thread's folder in /proc.
   const MountTable& Mounts(const std::string& folder);
-  const PeerTable& Peers(const std::string& folder);
+  // The table has the socket `inode` if there is one. That may be 0.
+  const PeerTable& Peers(const std::string& folder, uint64_t inode);
 
   // Returns the descriptors whose link in /proc reads `link`, or only those of
   // the job.
@@ -50,15 +52,16 @@ class Inspector {
   std::vector<OpenDescriptor> OwnersInJob(const std::string& link);
 
   const std::set<pid_t> job_;
-  const std::chrono::steady_clock::time_point began_ =
-      std::chrono::steady_clock::now();
   // What is read of the whole machine is shared with other diagnoses, so that
-  // many jobs that get stuck together do not each read it.
+  // many jobs that get stuck together do not each read it. What was read
+  // recently will do, unless it lacks the thing that is looked for.
+  const std::chrono::steady_clock::time_point just_now_ =
+      std::chrono::steady_clock::now() - std::chrono::milliseconds(50);
   const std::chrono::steady_clock::time_point recently_ =
-      began_ - std::chrono::seconds(1);
+      just_now_ - std::chrono::seconds(1);
   // Both caches are keyed by the text of the namespace's link in /proc.
   std::map<std::string, MountTable> mounts_;
-  std::map<std::string, PeerTable> peers_;
+  std::map<std::string, std::shared_ptr<const PeerTable>> peers_;
   std::optional<std::multimap<std::string, OpenDescriptor>> job_descriptors_;
   // How many more times this diagnosis may pause for 1 ms to tell a busy thread
   // from one that was caught between two waits.

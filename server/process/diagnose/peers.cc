@@ -104,6 +104,7 @@ void PeerTable::AddUnixSockets(std::string_view table) {
   for (const std::string_view line : Split(table, "\n")) {
     // Columns: slot references protocol flags type state inode path
     const std::vector<std::string_view> fields = Split(line);
+    if (fields.size() == 7) unnamed_unix_.insert(ParseNumber(fields[6]));
     if (fields.size() < 8 || ParseNumber(fields[6]) == 0) continue;
     const bool listening =
         (ParseNumber(fields[3], 16) & kAcceptsConnections) != 0;

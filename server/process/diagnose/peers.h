@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -42,6 +43,11 @@ class PeerTable {
   // Reads the tables under `folder`, a process's or thread's folder in /proc.
   explicit PeerTable(const std::string& folder);
 
+  bool Has(uint64_t inode) const {
+    return internet_.contains(inode) || unix_.contains(inode) ||
+           unnamed_unix_.contains(inode);
+  }
+
   // Returns nullopt if the socket has no named peer, as with socketpair().
   std::optional<Peer> Find(uint64_t inode) const;
 
@@ -61,8 +67,8 @@ class PeerTable {
   uint64_t FindOtherEnd(const InternetSocket& socket) const;
 
   std::map<uint64_t, InternetSocket> internet_;
-  // Only the Unix sockets that have a name.
   std::map<uint64_t, Peer> unix_;
+  std::set<uint64_t> unnamed_unix_;
 };
 
 // Formats the bytes of a sockaddr as "10.0.0.7:80", "[::1]:80" or

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <chrono>
+#include <condition_variable>
 #include <memory>
+#include <optional>
 
 #include "client/base/mutex.h"
 
@@ -17,22 +19,39 @@ class SharedSnapshot {
   explicit SharedSnapshot(T (*take)()) : take_(take) {}
 
   // Calls the function again only if its last call began before `not_before`.
-  // The lock is not held meanwhile, because reading /proc can block.
+  // A call that is under way is waited for, but not for long, because reading
+  // /proc can block.
   std::shared_ptr<const T> Since(Clock::time_point not_before) {
-    {
-      const MutexLock lock(mutex_);
-      if (latest_ && began_ >= not_before) return latest_;
+    MutexLock lock(mutex_);
+    while (!IsFresh(not_before) && under_way_since_ &&
+           Clock::now() < *under_way_since_ + kLongestCall) {
+      const Clock::time_point give_up_at = *under_way_since_ + kLongestCall;
+      call_ended_.wait_until(lock, give_up_at);
     }
+    if (IsFresh(not_before)) return latest_;
     const Clock::time_point began = Clock::now();
+    under_way_since_ = began;
+    lock.unlock();
     auto taken = std::make_shared<const T>(take_());
-    const MutexLock lock(mutex_);
+    lock.lock();
+    under_way_since_.reset();
     began_ = began;
-    return latest_ = taken;
+    latest_ = taken;
+    call_ended_.notify_all();
+    return taken;
   }
 
  private:
+  static constexpr std::chrono::seconds kLongestCall{1};
+
+  bool IsFresh(Clock::time_point not_before) const DROVER_REQUIRES(mutex_) {
+    return latest_ != nullptr && began_ >= not_before;
+  }
+
   T (*const take_)();
   Mutex mutex_;
+  std::condition_variable call_ended_;
+  std::optional<Clock::time_point> under_way_since_ DROVER_GUARDED_BY(mutex_);
   Clock::time_point began_ DROVER_GUARDED_BY(mutex_);
   std::shared_ptr<const T> latest_ DROVER_GUARDED_BY(mutex_);
 };

@@ -156,7 +156,7 @@ void ThreadInspection::ExplainWithoutCall() {
     if (ChannelShows(kWaitsForChildOrThread)) AwaitChildren();
     return SetResult(known_wait_->wait_kind, known_wait_->phrase);
   }
-  if (!call_ && std::ranges::any_of(FindWantedLocks(pid_, inspector_.began_),
+  if (!call_ && std::ranges::any_of(FindWantedLocks(pid_, inspector_.just_now_),
                                     &WantedLock::blocked)) {
     return ExplainLock();
   }

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <string_view>
 #include <utility>
 
 #include "server/process/diagnose/mounts.h"
@@ -52,6 +53,24 @@ const unsigned char* FindCode(Dwfl_Module* module, Dwarf_Addr address,
     }
   }
   return nullptr;
+}
+
+// Whether `address` is in the PLT, through which other modules are called.
+bool IsStub(Dwfl_Module* module, Dwarf_Addr address) {
+  Dwarf_Addr bias = 0;
+  Elf* elf = dwfl_module_getelf(module, &bias);
+  size_t names = 0;
+  if (elf_getshdrstrndx(elf, &names) != 0) return false;
+  GElf_Shdr header;
+  for (Elf_Scn* section = elf_nextscn(elf, nullptr);
+       gelf_getshdr(section, &header) != nullptr;
+       section = elf_nextscn(elf, section)) {
+    if (address - bias - header.sh_addr >= header.sh_size) continue;
+    const char* name = elf_strptr(elf, names, header.sh_name);
+    if (name != nullptr && std::string_view(name).starts_with(".plt"))
+      return true;
+  }
+  return false;
 }
 
 // Looks only in /usr/lib/debug, as libdw's standard search would also ask
@@ -153,8 +172,7 @@ std::vector<uint64_t> Unwinder::Unwind(uint64_t stack_pointer,
   }
   std::vector<uint64_t> addresses;
   for (const Registers& frame : frames) {
-    const Mapping* mapping = FindMapping(frame.program_counter);
-    if (mapping == nullptr || !mapping->executable) break;
+    if (!IsCode(frame.program_counter)) break;
     addresses.push_back(frame.program_counter);
   }
   return addresses;
@@ -181,6 +199,7 @@ std::vector<Unwinder::Registers> Unwinder::Walk(const Registers& start) {
 // below a return address, so each such place on the stack is tried in turn.
 std::vector<Unwinder::Registers> Unwinder::WalkWithGuessedFramePointer(
     Registers start) {
+  const auto is_code = [this](uint64_t address) { return IsCode(address); };
   const uint64_t end = start.stack_pointer + kMaxSearchedStackBytes;
   for (uint64_t at = start.stack_pointer; at < end; at += kWordBytes) {
     const std::optional<uint64_t> word = ReadWord(at + kWordBytes);
@@ -188,7 +207,10 @@ std::vector<Unwinder::Registers> Unwinder::WalkWithGuessedFramePointer(
     if (!CouldHaveCalled(*word, start.program_counter)) continue;
     start.frame_pointer = at;
     std::vector<Registers> frames = Walk(start);
-    if (frames.size() > 2) return frames;
+    // After a wrong guess the walk soon comes to something that is not code.
+    if (frames.size() > 2 &&
+        std::ranges::all_of(frames, is_code, &Registers::program_counter))
+      return frames;
   }
   return {};
 }
@@ -196,10 +218,8 @@ std::vector<Unwinder::Registers> Unwinder::WalkWithGuessedFramePointer(
 // A frame can hold the return addresses of earlier calls, in variables that
 // have not been set. Those of a direct call to another function are ruled out.
 bool Unwinder::CouldHaveCalled(uint64_t return_address, uint64_t callee) const {
-  const Mapping* mapping = FindMapping(return_address);
   Dwfl_Module* module = dwfl_addrmodule(session_, return_address);
-  if (mapping == nullptr || !mapping->executable || module == nullptr)
-    return false;
+  if (!IsCode(return_address) || module == nullptr) return false;
   // On x86-64 a direct call is this byte and a 32-bit distance.
   constexpr unsigned char kDirectCall = 0xe8;
   int32_t distance = 0;
@@ -209,15 +229,21 @@ bool Unwinder::CouldHaveCalled(uint64_t return_address, uint64_t callee) const {
   if (call == nullptr) return false;
   if (call[0] != kDirectCall) return true;
   std::memcpy(&distance, call + 1, sizeof distance);
-  GElf_Off offset = 0;
-  GElf_Sym symbol;
   const uint64_t target = return_address + distance;
-  // A call to another module goes through a stub that has no symbol.
-  const bool named =
-      dwfl_module_addrinfo(module, target, &offset, &symbol, nullptr, nullptr,
-                           nullptr) != nullptr &&
-      offset < symbol.st_size;
-  return !named || callee - (target - offset) < symbol.st_size;
+  if (IsStub(module, target)) return true;
+  // In a stripped file, the function's size is not known.
+  constexpr uint64_t kLargeFunctionBytes = uint64_t{16} << 10;
+  GElf_Off offset = 0;
+  GElf_Sym symbol = {};
+  dwfl_module_addrinfo(module, target, &offset, &symbol, nullptr, nullptr,
+                       nullptr);
+  return callee - target <
+         (offset < symbol.st_size ? symbol.st_size : kLargeFunctionBytes);
+}
+
+bool Unwinder::IsCode(uint64_t address) const {
+  const Mapping* mapping = FindMapping(address);
+  return mapping != nullptr && mapping->executable;
 }
 
 const Mapping* Unwinder::FindMapping(uint64_t address) const {

@@ -42,6 +42,7 @@ class Unwinder {
   std::vector<Registers> Walk(const Registers& start);
   std::vector<Registers> WalkWithGuessedFramePointer(Registers start);
   bool CouldHaveCalled(uint64_t return_address, uint64_t callee) const;
+  bool IsCode(uint64_t address) const;
   const Mapping* FindMapping(uint64_t address) const;
   std::optional<uint64_t> ReadWord(uint64_t address) const;
 
