@@ -73,7 +73,7 @@ void DiagnosisRunner::OnFound(uint64_t id, const process::Diagnosis& found) {
     requests_[id].found = fuller.processes.empty() ? found : fuller;
     Complete(id);
   };
-  request.found->summary += "; its stacks were not ready in time";
+  request.found = Fallback(request, found);
   if (!TakeStacks(request_stacks_, request.attempt, finish)) Complete(id);
 }
 
@@ -94,12 +94,11 @@ bool DiagnosisRunner::TakeStacks(std::unique_ptr<pool::Pool>& stacks,
   StackLook& look = stack_looks_[attempt];
   const auto work = [this, attempt, begun = look.begun, shared = shared_] {
     if (begun->exchange(true)) return;
-    process::Diagnosis found;
+    FinishedLook result = {.began = std::chrono::steady_clock::now()};
     if (!attempt->ended())
-      found = attempt->Diagnose(process::Depth::kWithStacks);
-    shared->mailbox.Post([this, attempt, found = std::move(found)] {
-      const auto ended = stack_looks_.extract(attempt);
-      for (const auto& each : ended.mapped().waiters) each(found);
+      result.found = attempt->Diagnose(process::Depth::kWithStacks);
+    shared->mailbox.Post([this, attempt, result = std::move(result)] {
+      OnStacks(attempt, result);
     });
   };
   if (!SubmitForStacks(stacks, work)) {
@@ -108,6 +107,32 @@ bool DiagnosisRunner::TakeStacks(std::unique_ptr<pool::Pool>& stacks,
   }
   look.waiters.push_back(std::move(waiter));
   return true;
+}
+
+void DiagnosisRunner::OnStacks(const std::shared_ptr<Attempt>& attempt,
+                               FinishedLook look) {
+  const auto ended = stack_looks_.extract(attempt);
+  for (const auto& waiter : ended.mapped().waiters) waiter(look.found);
+  std::erase_if(finished_looks_,
+                [](const auto& entry) { return entry.first.expired(); });
+  if (!look.found.processes.empty() && attempt->stuck_state().stuck())
+    finished_looks_[attempt] = std::move(look);
+}
+
+// Earlier stacks still hold if the attempt has made no progress since.
+process::Diagnosis DiagnosisRunner::Fallback(const Request& request,
+                                             process::Diagnosis found) const {
+  const auto earlier = finished_looks_.find(request.attempt);
+  if (earlier != finished_looks_.end() &&
+      request.stuck_state.cause == v1::Diagnosis::STALLED &&
+      std::chrono::steady_clock::now() - earlier->second.began <
+          request.stuck_state.quiet_for) {
+    found = earlier->second.found;
+    found.summary += "; its stacks are from an earlier look";
+  } else {
+    found.summary += "; its stacks were not ready in time";
+  }
+  return found;
 }
 
 void DiagnosisRunner::CompleteOverdue(pool::TimePoint now) {

@@ -34,7 +34,7 @@ class DiagnosisRunner {
   //
   // If reading /proc blocks, `done` gets a partial diagnosis after
   // `diagnosis_wait`. Stacks get 1.7 times as long, which is still within a
-  // master's wait, and are left out if they are late.
+  // master's wait, and if they are late, earlier ones are used or none.
   void Diagnose(const std::shared_ptr<Attempt>& attempt,
                 const StuckRule::State& stuck_state, process::Depth depth,
                 Callback done);
@@ -70,6 +70,11 @@ class DiagnosisRunner {
     std::vector<Waiter> waiters;
   };
 
+  struct FinishedLook {
+    pool::TimePoint began;
+    process::Diagnosis found;
+  };
+
   // Takes a diagnosis without stacks, and goes on to the stacks if they are
   // due.
   void OnFound(uint64_t id, const process::Diagnosis& found);
@@ -77,6 +82,10 @@ class DiagnosisRunner {
   bool TakeStacks(std::unique_ptr<pool::Pool>& stacks,
                   const std::shared_ptr<Attempt>& attempt,
                   StackLook::Waiter waiter);
+  void OnStacks(const std::shared_ptr<Attempt>& attempt, FinishedLook look);
+  // Returns what to answer with if the request's stacks are late.
+  process::Diagnosis Fallback(const Request& request,
+                              process::Diagnosis found) const;
   void Complete(uint64_t id);
 
   const std::shared_ptr<SharedParts> shared_;
@@ -84,6 +93,9 @@ class DiagnosisRunner {
   std::set<std::pair<pool::TimePoint, uint64_t>> deadlines_;
   uint64_t last_id_ = 0;
   std::map<std::shared_ptr<Attempt>, StackLook> stack_looks_;
+  // The latest diagnosis with stacks of each stuck attempt.
+  std::map<std::weak_ptr<Attempt>, FinishedLook, std::owner_less<>>
+      finished_looks_;
   // Each is made when it is first needed. They are apart so that a request does
   // not wait behind the follow-ups of many stuck jobs.
   std::unique_ptr<pool::Pool> request_stacks_;

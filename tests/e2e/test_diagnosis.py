@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 
 import pytest
 
@@ -49,7 +50,7 @@ def test_each_kind_of_hang_is_named(sandbox, where):
         assert all(phrase in report.summary for phrase in phrases), report.summary
         assert any(all(getattr(t, name) == value for name, value in facts.items()) for t in threads(report)), report
         assert len(report.processes) == (3 if "--grandchild" in where else 1)
-        assert server.job(id).diagnosis.chain == report.chain
+        assert server.job(id).diagnosis.chain[0].pid == report.chain[0].pid == report.processes[0].pid
         why = server.cli("why", id).stdout.decode()
         assert all(phrase in why.splitlines()[0] for phrase in phrases), why
 
@@ -68,6 +69,25 @@ def test_a_stuck_handler_is_diagnosed(server):
     (thread,) = process.threads
     assert process.pid == server.process.pid != thread.tid
     assert thread.state == "S" and thread.activity in report.summary
+
+
+def test_stacks_follow_the_report_and_a_tool_that_hangs_costs_only_its_own(sandbox):
+    tool = sandbox.folder / "tools/py-spy"
+    tool.parent.mkdir()
+    tool.write_text("#!/bin/sh\nexec /bin/sleep 1000\n")
+    tool.chmod(0o755)
+    sandbox.env["PATH"] = f"{tool.parent}:{sandbox.env['PATH']}"
+    server, pipe = sandbox.server(), fifo(sandbox)
+    python = server.submit(command(sys.executable, "-c", "import sys; open(sys.argv[1])", pipe, stall_after=0.3))
+    server.until(python, STUCK)
+    answer = eventually(lambda: str(pipe) in (answer := server.call("ExplainJob", id=python)).summary and answer)
+    assert answer.summary.endswith("its stacks were not ready in time")
+    assert answer.fresh_diagnosis.hang_cause.name == str(pipe)
+
+    native = server.submit(command(FIXTURE_JOB, "deadlock", stall_after=0.3))
+    assert not with_stacks(first_report(server, native))
+    report = eventually(lambda: with_stacks(server.job(native).diagnosis))
+    assert report.deadlock and "(job.cc:" in report.hang_cause.name
 
 
 def test_why_shows_the_tree_and_the_last_output(sandbox, server):

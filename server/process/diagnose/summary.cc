@@ -51,10 +51,13 @@ std::string DescribeAwaited(const Findings& findings) {
   const InspectedThread& culprit = *findings.culprit.thread;
   const auto [process, thread] = findings.awaited;
   if (process == nullptr || thread == &culprit) return "";
-  const std::string which =
-      thread == nullptr || thread->report.phrase == kEventWait
-          ? ""
-          : ", which " + thread->report.phrase;
+  // One idle thread of a server says nothing about the one that has the
+  // request.
+  const bool telling = thread != nullptr &&
+                       thread->report.phrase != kEventWait &&
+                       (!process->outside_job || process->threads.size() == 1 ||
+                        thread->wait_kind >= WaitKind::kWaitsOnFile);
+  const std::string which = telling ? ", which " + thread->report.phrase : "";
   if (!culprit.report.peer.empty())
     return "; behind that address is " + NameServer(*process) + which;
   if (culprit.report.phrase.ends_with(NameProcess(*process))) return which;

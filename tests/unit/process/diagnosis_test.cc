@@ -120,6 +120,17 @@ TEST_P(HangLocationTest, DeadlockIsProved) {
 
 TEST_P(HangLocationTest, BusyLoopIsNamed) {
   Job job = Start({"spin"});
+  // Any job is busy while it starts, so wait until its last thread is there.
+  const size_t threads = GetParam() == "main"     ? 1
+                         : GetParam() == "thread" ? 2
+                                                  : 3;
+  ASSERT_TRUE(Eventually([&] {
+    size_t seen = 0;
+    const Diagnosis diagnosis = DiagnoseTree(job.execution(), {});
+    for (const ProcessReport& process : diagnosis.processes)
+      seen += process.threads.size();
+    return seen == threads;
+  }));
   EXPECT_EQ(AwaitDiagnosis(job, "busy or in a loop").state, 'R');
 }
 
