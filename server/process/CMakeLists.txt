@@ -1,7 +1,8 @@
 drover_library(process
   SOURCES execution.cc protocol.cc
           diagnose/command_line.cc diagnose/culprit.cc diagnose/descriptor_waits.cc diagnose/diagnosis.cc
-          diagnose/file_locks.cc diagnose/file_waits.cc diagnose/inspector.cc diagnose/mounts.cc diagnose/owners.cc
+          diagnose/file_locks.cc diagnose/file_waits.cc diagnose/inspection_context.cc diagnose/inspector.cc
+          diagnose/mounts.cc diagnose/owners.cc
           diagnose/peers.cc diagnose/procfs.cc diagnose/shell_loop.cc diagnose/socket_diag.cc diagnose/summary.cc
           diagnose/system_call.cc diagnose/thread_inspection.cc diagnose/tree.cc diagnose/wait_graph.cc
           launch/helper.cc launch/helper_main.cc launch/launcher.cc launch/lease.cc launch/leftovers.cc

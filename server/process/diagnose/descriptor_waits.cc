@@ -95,7 +95,7 @@ void ThreadInspection::ExplainConnect() {
   // A Unix socket is in no table until it is connected.
   ExplainPeer({.state = Peer::State::kConnecting,
                .address = WithFullPath(address, pid_),
-               .other_end = inspector_.Peers(folder_, 0).FindListener(address)},
+               .other_end = context_.Peers(folder_, 0).FindListener(address)},
               /*blocking=*/true);
 }
 
@@ -125,7 +125,7 @@ void ThreadInspection::ExplainPoll() {
 
 void ThreadInspection::ExplainPollWithoutPeer(const std::vector<int>& fds) {
   // Servers watch pipes that have nothing to do with the job's request.
-  if (!inspector_.IsInJob(pid_)) return SetResult(kIdle, kEventWait);
+  if (!context_.IsInJob(pid_)) return SetResult(kIdle, kEventWait);
   found_.has_timeout = PollHasTimeout(*call_);
   bool only_own_events = true;
   std::optional<int> input;
@@ -184,9 +184,9 @@ void ThreadInspection::ExplainPeer(Peer peer, bool blocking) {
   bool served_by_job = false;
   if (peer.other_end != 0) {
     for (const OpenDescriptor& owner :
-         inspector_.Owners(SocketLink(peer.other_end))) {
+         context_.Owners(SocketLink(peer.other_end))) {
       found_.awaited.push_back({.pid = owner.pid});
-      served_by_job |= inspector_.IsInJob(owner.pid);
+      served_by_job |= context_.IsInJob(owner.pid);
       peer.address = WithFullPath(peer.address, owner.pid);
     }
   }
@@ -233,7 +233,7 @@ void ThreadInspection::ExplainPipe(int fd, bool writing) {
               NameWithPid(ends.front());
   }
   const bool ends_in_job = std::ranges::any_of(
-      ends, [this](pid_t end) { return inspector_.IsInJob(end); });
+      ends, [this](pid_t end) { return context_.IsInJob(end); });
   SetResult(writing                                 ? kWaitsOnFullPipe
             : link.starts_with('/') && !ends_in_job ? kWaitsOnFile
                                                     : kWaitsOnPipe,
@@ -252,7 +252,7 @@ std::vector<pid_t> ThreadInspection::OtherEnds(int fd, bool writing,
   const uint64_t same_end = writing ? O_WRONLY : O_RDONLY;
   std::vector<pid_t> ends;
   for (const OpenDescriptor& owner :
-       only_in_job ? inspector_.OwnersInJob(link) : inspector_.Owners(link)) {
+       only_in_job ? context_.OwnersInJob(link) : context_.Owners(link)) {
     if (std::ranges::count(ends, owner.pid) == 0 &&
         (socket || AccessMode(owner) != same_end)) {
       ends.push_back(owner.pid);
@@ -263,7 +263,7 @@ std::vector<pid_t> ThreadInspection::OtherEnds(int fd, bool writing,
 
 std::optional<Peer> ThreadInspection::FindPeer(int fd) const {
   const std::optional<uint64_t> inode = LinkedInode(Link(fd), "socket");
-  return inode ? inspector_.Peers(folder_, *inode).Find(*inode) : std::nullopt;
+  return inode ? context_.Peers(folder_, *inode).Find(*inode) : std::nullopt;
 }
 
 }  // namespace drover::process

@@ -126,7 +126,7 @@ void ThreadInspection::ExplainLock() {
   const std::string path = call_ ? Link(Argument(0)) : "";
   WantedLock lock = {.path = path};
   // The recent list of locks may be from before the thread began to wait.
-  for (const auto since : {inspector_.recently_, inspector_.just_now_}) {
+  for (const auto since : {context_.recently(), context_.just_now()}) {
     for (const WantedLock& wanted : FindWantedLocks(pid_, since)) {
       if (path.empty() ? wanted.blocked : wanted.path == path) lock = wanted;
     }
@@ -147,7 +147,7 @@ void ThreadInspection::ExplainLock() {
 }
 
 InspectedThread ThreadInspection::ExplainAsPolling() {
-  for (const WantedLock& lock : FindWantedLocks(pid_, inspector_.just_now_)) {
+  for (const WantedLock& lock : FindWantedLocks(pid_, context_.just_now())) {
     if (lock.blocked) break;
     RecordFile(lock.path, Mounts().FindByPath(lock.path));
     found_.unsure = true;

@@ -142,4 +142,14 @@ std::optional<TaskStat> ReadStat(const std::string& folder) {
   return ParseStat(ReadProcFile(folder + "/stat"));
 }
 
+uint64_t CountSleeps(pid_t pid, pid_t tid) {
+  return LabelledNumber(ReadProcFile(ThreadFolder(pid, tid) + "/status"),
+                        "voluntary_ctxt_switches:");
+}
+
+std::string NameWithPid(pid_t pid) {
+  const std::optional<TaskStat> stat = ReadStat(ProcessFolder(pid));
+  return absl::StrCat(stat ? stat->name : "a process", " (pid ", pid, ")");
+}
+
 }  // namespace drover::process

@@ -72,4 +72,10 @@ struct TaskStat {
 std::optional<TaskStat> ParseStat(std::string_view text);
 std::optional<TaskStat> ReadStat(const std::string& folder);
 
+// Returns how often a thread has gone to sleep.
+uint64_t CountSleeps(pid_t pid, pid_t tid);
+
+// Returns "gzip (pid 77)".
+std::string NameWithPid(pid_t pid);
+
 }  // namespace drover::process

@@ -54,8 +54,9 @@ bool HasThread(pid_t pid, pid_t tid) {
 
 }  // namespace
 
-ThreadInspection::ThreadInspection(Inspector& inspector, pid_t pid, pid_t tid)
-    : inspector_(inspector), pid_(pid), folder_(ThreadFolder(pid, tid)) {
+ThreadInspection::ThreadInspection(InspectionContext& context, pid_t pid,
+                                   pid_t tid)
+    : context_(context), pid_(pid), folder_(ThreadFolder(pid, tid)) {
   found_.pid = pid;
   report().tid = tid;
 }
@@ -74,8 +75,7 @@ bool ThreadInspection::ReadState() {
     if (call_ && !running) break;
     // The thread may have woken between the two reads.
     if (!running && tries == 1) continue;
-    if (!running || tries > kMaxRereads || inspector_.pauses_left_-- <= 0)
-      break;
+    if (!running || tries > kMaxRereads || !context_.MayPause()) break;
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   if (report().state == 'R') return true;
@@ -156,7 +156,7 @@ void ThreadInspection::ExplainWithoutCall() {
     if (ChannelShows(kWaitsForChildOrThread)) AwaitChildren();
     return SetResult(known_wait_->wait_kind, known_wait_->phrase);
   }
-  if (!call_ && std::ranges::any_of(FindWantedLocks(pid_, inspector_.just_now_),
+  if (!call_ && std::ranges::any_of(FindWantedLocks(pid_, context_.just_now()),
                                     &WantedLock::blocked)) {
     return ExplainLock();
   }

@@ -13,8 +13,9 @@
 #include <vector>
 
 #include "server/process/diagnose/file_locks.h"
-#include "server/process/diagnose/inspector.h"
+#include "server/process/diagnose/inspection_context.h"
 #include "server/process/diagnose/system_call.h"
+#include "server/process/diagnose/thread_report.h"
 
 namespace drover::process {
 
@@ -33,7 +34,7 @@ struct KnownWait {
 // SetResult.
 class ThreadInspection {
  public:
-  ThreadInspection(Inspector& inspector, pid_t pid, pid_t tid);
+  ThreadInspection(InspectionContext& context, pid_t pid, pid_t tid);
 
   // Reads the thread's state, system call and wait channel. Returns false if
   // the thread has gone.
@@ -89,10 +90,10 @@ class ThreadInspection {
   int Argument(int index) const;
   std::string Memory(uint64_t address, size_t size) const;
   std::string Link(int fd) const;
-  const MountTable& Mounts() const { return inspector_.Mounts(folder_); }
+  const MountTable& Mounts() const { return context_.Mounts(folder_); }
   ThreadReport& report() { return found_.report; }
 
-  Inspector& inspector_;
+  InspectionContext& context_;
   pid_t pid_;
   std::string folder_;
   bool memory_is_readable_ = false;

@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -11,6 +12,9 @@
 #include "server/process/diagnose/stack.h"
 
 namespace drover::process {
+
+// A longer path is cut.
+inline constexpr size_t kMaxDiagnosedPathBytes = 512;
 
 // What one thread is doing. A field that does not apply, or that /proc would
 // not show, is empty or 0.
