@@ -25,7 +25,7 @@ postgres::Target PostgresTargetOf(const FixedSettings& settings);
 // unless that hangs, and resigns. Thread-safe.
 class FailoverController {
  public:
-  // The database must have been prepared. `address` is where other replicas
+  // Call postgres::Prepare first. `address` is where other replicas
   // reach this one. The three references must outlive the controller.
   FailoverController(Settings settings, std::string address, Access& access,
                      CallRouter& call_router, KeyFile& key_file);

@@ -17,13 +17,13 @@ constexpr Duration kForgetIdleAfter = std::chrono::minutes(15);
 
 }  // namespace
 
-bool Resources::State::IsQuarantinedAt(const std::string& scope) const {
+bool Resources::State::ScopeHasQuarantine(const std::string& scope) const {
   const auto count = counts.find(scope);
   return count != counts.end() && count->second.quarantine;
 }
 
-bool Resources::State::IsQuarantinedFor(const std::string& worker) const {
-  return IsQuarantinedAt(kEverywhere) || IsQuarantinedAt(worker);
+bool Resources::State::AnyQuarantineCovers(const std::string& worker) const {
+  return ScopeHasQuarantine(kEverywhere) || ScopeHasQuarantine(worker);
 }
 
 int Resources::State::CountProbes(const std::string& scope,
@@ -34,7 +34,7 @@ int Resources::State::CountProbes(const std::string& scope,
     if (!scope.empty()) return probe.worker == scope;
     // Probes that are stuck on a quarantined worker must not keep the other
     // workers from being probed for ever.
-    return !probe.hung || !IsQuarantinedAt(probe.worker);
+    return !probe.hung || !ScopeHasQuarantine(probe.worker);
   }));
 }
 
@@ -44,7 +44,7 @@ bool Resources::State::HasRoomForProbe(const std::string& scope) const {
 }
 
 bool Resources::State::WantsProbe(const std::string& scope) const {
-  return IsQuarantinedAt(scope) && counts.at(scope).quarantine->pause_over &&
+  return ScopeHasQuarantine(scope) && counts.at(scope).quarantine->pause_over &&
          HasRoomForProbe(scope);
 }
 
@@ -90,7 +90,7 @@ void Resources::Restore(const Holder& holder, bool hung, bool probe) {
     state.CountUse(holder, 1, hung ? 1 : 0);
     UpdateIdleOrder(state);
     UpdateSuspects(state);
-    if (probe && state.IsQuarantinedFor(holder.worker.name()))
+    if (probe && state.AnyQuarantineCovers(holder.worker.name()))
       state.probes[holder.job] = {holder.worker.name(), hung};
   }
 }
@@ -165,7 +165,7 @@ bool Resources::Acquire(const Holder& holder) {
   bool probe = false;
   for (const std::string* name : HeldBy(holder.class_queue)) {
     State& state = FindOrAdd(*name);
-    if (state.IsQuarantinedFor(holder.worker.name()) &&
+    if (state.AnyQuarantineCovers(holder.worker.name()) &&
         !(automatic && state.IsBelowPlainPool(holder.worker))) {
       state.probes[holder.job] = {.worker = holder.worker.name()};
       probe = true;
@@ -194,7 +194,7 @@ void Resources::MarkHung(const Holder& holder) {
     if (!is_kind || holder.job_class().suspects.empty()) {
       // A hang on a worker that is already quarantined says nothing about the
       // other workers.
-      if (!state.IsQuarantinedAt(worker)) ++state.counts[kEverywhere].hangs;
+      if (!state.ScopeHasQuarantine(worker)) ++state.counts[kEverywhere].hangs;
       ++state.counts[worker].hangs;
       unsaved_.insert(*name);
     }
@@ -266,7 +266,7 @@ void Resources::StartQuarantines(State& state, JobId job) {
   // The scope of all workers sorts first. While it is quarantined, no worker
   // needs a new quarantine of its own.
   for (auto& [scope, count] : state.counts) {
-    if (state.IsQuarantinedAt(kEverywhere)) return;
+    if (state.ScopeHasQuarantine(kEverywhere)) return;
     if (count.quarantine || count.hangs < kHangsToQuarantine) continue;
     const Duration pause = catalog_.RulesForResource(state.name).probe_after;
     count.quarantine = {
@@ -293,7 +293,7 @@ void Resources::ClearAfterSuccess(State& state, const Holder& holder,
                                   const char* what_happened) {
   if (state.counts.empty()) return;
   JobId cause;
-  if (state.IsQuarantinedAt(kEverywhere))
+  if (state.ScopeHasQuarantine(kEverywhere))
     cause = state.counts.at(kEverywhere).quarantine->job;
   const std::string why =
       absl::StrCat("job ", holder.job.value(), what_happened);
@@ -304,7 +304,7 @@ void Resources::ClearAfterSuccess(State& state, const Holder& holder,
 
 void Resources::Clear(State& state, const std::string& scope,
                       const std::string& why) {
-  if (state.IsQuarantinedAt(scope))
+  if (state.ScopeHasQuarantine(scope))
     AddEvent(state.name, scope, /*quarantined=*/false, why);
   if (state.counts.erase(scope) > 0) unsaved_.insert(state.name);
 }
@@ -343,7 +343,7 @@ void Resources::UpdateIndexes(State& state) {
   // A probe of a quarantine that has ended becomes an ordinary attempt, so that
   // it does not count towards kMaxStuckProbes in the next quarantine.
   std::erase_if(state.probes, [&](const auto& entry) {
-    if (state.IsQuarantinedFor(entry.second.worker)) return false;
+    if (state.AnyQuarantineCovers(entry.second.worker)) return false;
     changes_.former_probes.push_back(entry.first);
     return true;
   });

@@ -209,9 +209,9 @@ class Resources {
     void CountUse(const Holder& holder, int32_t more_running,
                   int32_t more_hung);
     bool HasTrouble() const { return hung > 0 || !counts.empty(); }
-    bool IsQuarantinedAt(const std::string& scope) const;
+    bool ScopeHasQuarantine(const std::string& scope) const;
     // Whether a quarantine of this worker, or of all, covers the worker.
-    bool IsQuarantinedFor(const std::string& worker) const;
+    bool AnyQuarantineCovers(const std::string& worker) const;
     int CountProbes(const std::string& scope, bool are_hung) const;
     bool HasRoomForProbe(const std::string& scope) const;
     bool WantsProbe(const std::string& scope) const;
@@ -220,6 +220,8 @@ class Resources {
     Load LoadOn(const KnownWorker& worker) const;
     // Whether a pool with no limbo would start another of its jobs.
     bool IsBelowPlainPool(const KnownWorker& worker) const;
+    // Whether its stuck attempts fill as much of the worker's limbo as one
+    // resource may, so that its other jobs must wait.
     bool HasItsShareOfLimbo(const KnownWorker& worker) const;
     bool HasRoomForProbeOn(const KnownWorker& worker) const;
   };

@@ -99,10 +99,10 @@ bool Resources::State::HasRoomForProbeOn(const KnownWorker& worker) const {
 bool Resources::AdmitsAutomatically(const State& state,
                                     const KnownWorker& worker) const {
   if (state.IsBelowPlainPool(worker)) return true;
-  if (!state.IsQuarantinedFor(worker.name()))
+  if (!state.AnyQuarantineCovers(worker.name()))
     return !state.HasItsShareOfLimbo(worker);
   const auto admits_probe = [&](const std::string& scope) {
-    return !state.IsQuarantinedAt(scope) ||
+    return !state.ScopeHasQuarantine(scope) ||
            (state.counts.at(scope).quarantine->pause_over &&
             state.CountProbes(scope, /*are_hung=*/false) == 0 &&
             !IsProbedByTask(state, scope));
@@ -137,7 +137,7 @@ bool Resources::RestrictsKind(const ClassQueue& class_queue,
                               const KnownWorker& worker) const {
   const State* state = FindWatchedKind(class_queue);
   return state != nullptr && worker.slots > 0 &&
-         (state->IsQuarantinedFor(worker.name()) ||
+         (state->AnyQuarantineCovers(worker.name()) ||
           state->HasItsShareOfLimbo(worker));
 }
 

@@ -11,17 +11,18 @@ namespace drover {
 bool Resources::IsProbedByTask(const State& state,
                                const std::string& scope) const {
   const std::string& task = catalog_.RulesForResource(state.name).probe_task;
-  if (task.empty() || !state.IsQuarantinedAt(scope)) return false;
+  if (task.empty() || !state.ScopeHasQuarantine(scope)) return false;
   return std::ranges::any_of(
       workers_.NamesOffering(task), [&](const std::string& worker) {
         // A worker with a quarantine of its own cannot probe for all workers.
-        return scope.empty() ? !state.IsQuarantinedAt(worker) : worker == scope;
+        return scope.empty() ? !state.ScopeHasQuarantine(worker)
+                             : worker == scope;
       });
 }
 
 bool Resources::Admits(const State& state, const std::string& scope,
                        const JobClass& job_class) const {
-  if (!state.IsQuarantinedAt(scope)) return true;
+  if (!state.ScopeHasQuarantine(scope)) return true;
   return state.WantsProbe(scope) &&
          (job_class.is_probe_task || !IsProbedByTask(state, scope));
 }
@@ -53,14 +54,16 @@ const std::string* Resources::FindBlockerOn(const ClassQueue& class_queue,
   for (const std::string& name : job_class.resources) {
     if (!quarantined_.contains(name)) continue;
     const State& state = states_.at(name);
-    const auto has_task = [&](const auto& count) {
-      return IsProbedByTask(state, count.first);
+    const auto probed_by_task = [&](const auto& scope_and_count) {
+      return IsProbedByTask(state, scope_and_count.first);
     };
-    // A probe task should run only on a worker that a quarantine covers.
-    const bool pointless = job_class.is_probe_task &&
-                           !state.IsQuarantinedFor(worker.name()) &&
-                           std::ranges::any_of(state.counts, has_task);
-    if (pointless || !Admits(state, worker.name(), job_class)) return &name;
+    // While the probe task can test some quarantine, it is kept off the workers
+    // that no quarantine covers.
+    const bool wrong_worker_for_probe =
+        job_class.is_probe_task && !state.AnyQuarantineCovers(worker.name()) &&
+        std::ranges::any_of(state.counts, probed_by_task);
+    if (wrong_worker_for_probe || !Admits(state, worker.name(), job_class))
+      return &name;
   }
   return nullptr;
 }
@@ -71,7 +74,7 @@ int Resources::HangsOn(const JobClass& job_class,
   for (const std::string& name : job_class.resources) {
     if (!quarantined_.contains(name)) continue;
     const State& state = states_.at(name);
-    if (state.IsQuarantinedAt(kEverywhere) && state.counts.contains(worker))
+    if (state.ScopeHasQuarantine(kEverywhere) && state.counts.contains(worker))
       hangs += state.counts.at(worker).hangs;
   }
   return hangs;

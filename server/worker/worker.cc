@@ -152,16 +152,20 @@ void Worker::Run() {
     }
     masters_ = masters;
     RemoveDrainedSessions();
+    // Reports are collected for a short delay. A new one begins when an attempt
+    // has changed, or when a call arrives after the last delay has ended.
     const bool starts_batch =
         !mail.changed.empty() || (!mail.calls.empty() && now >= batch_until);
     if (!starts_batch) continue;
     // ENDED reports, which make the master send more work, may be delayed until
     // half of the spare attempts are used up. Those are the ones beyond one
     // running and one queued for each slot.
-    const int spare = (Demand() - 2 * context_.slots) / 2;
-    shared_->mailbox.SetEndsThatCanWait(spare);
+    const int ends_that_can_wait = (Demand() - 2 * context_.slots) / 2;
+    shared_->mailbox.SetEndsThatCanWait(ends_that_can_wait);
     batch_until =
-        Demand() == 0 ? now : now + (spare > 0 ? kBusyBatchDelay : kBatchDelay);
+        Demand() == 0
+            ? now
+            : now + (ends_that_can_wait > 0 ? kBusyBatchDelay : kBatchDelay);
   }
 }
 
@@ -206,9 +210,12 @@ void Worker::UpdateSlotShares(pool::TimePoint now) {
   for (const auto& [number, session] : sessions_) {
     if (!session->has_quick_jobs()) slow += session->demand();
   }
+  // When slow attempts outnumber the slots, a master is sure to keep only the
+  // slots in which its attempts have started.
+  const bool contended = slow > context_.slots;
   demands_.clear();
   for (const auto& [number, session] : sessions_)
-    demands_.push_back(session->DescribeDemand(slow > context_.slots));
+    demands_.push_back(session->DescribeDemand(contended));
   worker::ShareSlots(context_.slots, demands_);
   auto wanted = demands_.begin();
   for (const auto& [number, session] : sessions_)
@@ -233,6 +240,8 @@ void Worker::RemoveDrainedSessions() {
 
 v1::Worker Worker::HandleWorkerRequest(const v1::Inspection& inspection) {
   if (inspection.has_drain_grace_ms() && shared_->options.is_built_in) {
+    // The built-in worker lives as long as its server, so it only loses its
+    // slots.
     Resize(0).IgnoreError();
   } else if (inspection.has_drain_grace_ms()) {
     Log(LogLevel::kInfo, "draining, as a master asks");
@@ -266,8 +275,8 @@ void Worker::AddMaster(std::string name, std::shared_ptr<Endpoint> endpoint) {
 void Worker::RemoveMaster(std::string name) {
   shared_->mailbox.Post([this, name = std::move(name)] {
     for (const auto& [number, session] : sessions_) {
-      if (!session->connection().RemoveAddress(name))
-        session->BeginDrain(pool::TimePoint::max());
+      const bool is_last_address = !session->connection().RemoveAddress(name);
+      if (is_last_address) session->BeginDrain(pool::TimePoint::max());
     }
   });
 }

@@ -126,6 +126,8 @@ absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
   request.mutable_defaults()->mutable_attachment()->set_name(
       owned.attachment()->name());
   AttachOutput(invocation.job, request);
+  // With --stdin the input's bytes are sent. Otherwise a local job is offered
+  // the descriptor itself.
   DROVER_RETURN_IF_ERROR(
       invocation.send_stdin ? input.PrepareToSend(request)
                             : input.PrepareToShare(client.is_local(), request));
