@@ -1,6 +1,6 @@
 #include "server/model/job_class.h"
 
-#include "server/model/job_kind.h"
+#include "server/model/program_name.h"
 #include "server/model/spec.h"
 
 namespace drover {

@@ -5,15 +5,9 @@
 #include <string>
 #include <string_view>
 
-#include "drover/v1/job.pb.h"
 #include "server/model/job_class.h"
 
 namespace drover {
-
-// The base name of the program that the command runs, as printable text. For a
-// shell script it is that of the script's first real command. The command
-// must have a program.
-std::string ProgramOf(const v1::Command& command);
 
 // Returns "task:NAME" or "program:QUEUE/NAME", which is also a resource's name.
 std::string KindOf(const JobClass& job_class);

@@ -33,6 +33,13 @@ constexpr int kWarmWakesCoreDivisor = 50;
 // A thread wakes another by passing it at most this many bytes.
 constexpr int64_t kBytesPerWakeCall = 8;
 
+// A thread that stays in a wait for storage but is woken this often is being
+// served by a slow disk or mount, as in a walk through folders or one long
+// write. A dead NFS mount also wakes its waiters: up to 10 times in a burst,
+// every 3 seconds.
+constexpr int64_t kLeastStorageWakes = 16;
+constexpr Duration kLongestStorageWait = 250ms;
+
 // What a short-lived program may use to start, look at something, and tell its
 // parent. This covers `curl` or `python` in a loop that polls.
 constexpr Duration kCpuPerProgram = 50ms;
@@ -53,6 +60,7 @@ void ProgressRule::Work::Add(const Work& other) {
   computing += other.computing;
   threads_cpu += other.threads_cpu;
   wakes += other.wakes;
+  storage_wakes += other.storage_wakes;
   written += other.written;
   traffic += other.traffic;
   read += other.read;
@@ -67,12 +75,9 @@ void ProgressRule::MeasureThread(const ThreadActivity& thread, Work& work) {
   work.wakes += wakes;
   work.threads_cpu += thread.cpu;
 
-  // A thread that stays in a wait for storage but wakes twice a second is being
-  // served by a slow disk or mount, as in a walk through folders or one long
-  // write. A dead NFS mount also wakes its waiters, but seconds apart.
-  const bool slow_storage =
-      thread.stayed_on_storage && wakes >= 2 && wakes * 500ms >= work.elapsed;
-  if (thread.never_slept || slow_storage) {
+  if (thread.stayed_on_storage)
+    work.storage_wakes = std::max(work.storage_wakes, wakes);
+  if (thread.never_slept) {
     work.computing += work.elapsed;
   } else {
     const Duration allowance =
@@ -147,7 +152,10 @@ bool ProgressRule::IsEnough(const Work& work, int64_t largest_repeat) const {
 
   // Pieces of work as small as a wake-up count if they use a quarter of a core.
   const bool threads_busy = work.threads_cpu >= needed_cpu + work.elapsed / 4;
-  return work.computing >= needed_cpu || threads_busy ||
+  const bool storage_answers = work.storage_wakes >= kLeastStorageWakes &&
+                               work.storage_wakes * kLongestStorageWait >=
+                                   std::max(work.elapsed, window_ / 20);
+  return work.computing >= needed_cpu || threads_busy || storage_answers ||
          work.programs_cpu - programs_allowance >= needed_cpu ||
          reaches(written, kWrittenPerMinute) ||
          reaches(work.traffic, kTrafficPerMinute) ||

@@ -33,6 +33,8 @@ class ProgressRule {
     // All CPU time of the threads, including that of their wake-ups.
     Duration threads_cpu{0};
     int64_t wakes = 0;
+    // The wake-ups of the busiest thread that stayed in a wait for storage.
+    int64_t storage_wakes = 0;
     int64_t written = 0;
     int64_t traffic = 0;
     int64_t read = 0;

@@ -132,8 +132,10 @@ bool TreeSampler::UpdateProcess(pid_t pid, Process& process,
   process.io = io.value_or(process.io);
   if (IsShortLived(process)) {
     ++activity_.programs_seen;
-  } else if (!io && stat->state != 'Z' && !IsHelper(pid)) {
-    // The process has run, but it is privileged and its I/O is hidden.
+  } else if (!io && stat->state != 'Z' && stat->state != 'D' &&
+             !IsHelper(pid)) {
+    // The process has run, but it is privileged and its I/O is hidden. In state
+    // D it is judged by its wake-ups, as a dead mount causes some too.
     activity_.hidden = true;
   }
   if (!IsHelper(pid)) {

@@ -57,7 +57,7 @@ TEST(ProgressRuleTest, SteadyActivityIsJudgedAlikeAtEveryWindow) {
        {.threads = {{.wakes = 10, .stayed_on_storage = true}}},
        true},
       {"a dead mount",
-       {.threads = {{.wakes = 1, .stayed_on_storage = true}}},
+       {.threads = {{.wakes = 3, .stayed_on_storage = true}}},
        false},
       {"a meter",
        {.threads = {{.wakes = 1, .io = {0, 79, 79}}}, .output = {79, 0, 79}},
@@ -82,6 +82,16 @@ TEST(ProgressRuleTest, SteadyActivityIsJudgedAlikeAtEveryWindow) {
     for (const std::chrono::seconds window : {3s, 30s, 300s})
       EXPECT_EQ(IsProgress(activity, window), is_progress)
           << what << " at " << window.count();
+  }
+}
+
+TEST(ProgressRuleTest, BurstsOfADeadNfsMountAreNoProgress) {
+  ProgressRule rule(3s);
+  for (int sample = 0; sample < 600; ++sample) {
+    const int64_t wakes = sample % 30 == 0 ? 10 : 0;
+    ASSERT_FALSE(
+        rule.Add({.elapsed = 100ms,
+                  .threads = {{.wakes = wakes, .stayed_on_storage = true}}}));
   }
 }
 

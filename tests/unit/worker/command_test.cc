@@ -185,7 +185,9 @@ TEST_F(CommandTest, StuckCommandThatIsKilledDoesNotCountAsMoving) {
   Await(1, Report::STUCK);
   Stop(1);
   Await(1, Report::ENDED);
-  EXPECT_EQ(ReportKinds(1), "STARTED STUCK ENDED");
+  // Its stacks are left out if they take too long.
+  EXPECT_THAT(ReportKinds(1), ::testing::AnyOf("STARTED STUCK DIAGNOSED ENDED",
+                                               "STARTED STUCK ENDED"));
 }
 
 TEST_F(CommandTest, TimeoutKillsACommandThatIgnoresSigterm) {

@@ -27,7 +27,9 @@ class FakeMaster : public Endpoint,
     std::string err;
 
     bool ended() const {
-      return !reports.empty() && reports.back().kind() >= v1::Report::ENDED;
+      return !reports.empty() &&
+             (reports.back().kind() == v1::Report::ENDED ||
+              reports.back().kind() == v1::Report::RETURNED);
     }
   };
 
