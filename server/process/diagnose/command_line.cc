@@ -91,17 +91,20 @@ size_t MaskAfterName(std::string& text, size_t start, size_t end) {
   }
   if (!NamesSecret(name)) return end;
   if (rest.starts_with('=')) {
-    // An argument that is one option has no other word after the value.
-    const bool whole = start == 0 && IsOption(name);
-    return MaskValue(text, end + 1, whole ? "" : " \t\n&;\"'");
+    // In an argument such as --password=a b, the value runs to the end.
+    const bool is_whole_argument = start == 0 && IsOption(name);
+    return MaskValue(text, end + 1, is_whole_argument ? "" : " \t\n&;\"'");
   }
+  // JSON has "token": VALUE.
   if (rest.starts_with("\":")) {
     return MaskValue(text, end + (rest.starts_with("\": ") ? 3 : 2), ",}\n");
   }
+  // A header has Token: VALUE, and a login has token:VALUE@host.
   if (rest.starts_with(':') && !rest.starts_with("://")) {
     return rest.starts_with(": ") ? MaskValue(text, end + 2, "\n\"'")
                                   : MaskValue(text, end + 1, " \t\n\"'@");
   }
+  // A script has --token VALUE.
   if (IsOption(name) && rest.starts_with(' ') && !rest.starts_with(" -"))
     return MaskValue(text, end + 1, " \t\n;");
   return end;

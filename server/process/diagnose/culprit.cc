@@ -27,23 +27,26 @@ bool WaitsForChild(const InspectedThread& thread) {
 
 // What the threads of one process are judged against.
 struct ProcessRole {
+  // This is the thread that does the process's own work; see LeadThread.
   const InspectedThread* lead = nullptr;
   bool waits_for_child = false;
   bool has_runtime_stacks = false;
 };
 
-// Returns the thread's kind of wait, or a less likely one if a helper thread
-// would wait in the same way while all is well.
+// Returns the thread's kind of wait, or kIdle if it is probably a background
+// thread that waits like this while all is well. A wait on a condition becomes
+// kWaitsOnMutex if the stack shows that it is one.
 WaitKind Weigh(const InspectedThread& thread, const ProcessRole& role) {
   using enum WaitKind;
   const WaitKind kind = thread.wait_kind;
-  const bool helpers_wait_so = kind > kIdle && kind <= kWaitsOnQuietPeer &&
-                               kind != kWaitsOnFullPipe && !thread.reads_input;
-  if (!helpers_wait_so) return kind;
+  const bool background_threads_wait_so =
+      kind > kIdle && kind <= kWaitsOnQuietPeer && kind != kWaitsOnFullPipe &&
+      !thread.reads_input;
+  if (!background_threads_wait_so) return kind;
   const size_t calls = CallsAboveOwnSource(thread);
   const bool runs_own_code = calls != SIZE_MAX;
-  if (role.has_runtime_stacks && !runs_own_code && kind != kWaitsOnQuietPeer)
-    return kIdle;
+  const bool belongs_to_runtime = role.has_runtime_stacks && !runs_own_code;
+  if (belongs_to_runtime && kind != kWaitsOnQuietPeer) return kIdle;
   if (kind == kWaitsOnCondition && runs_own_code && role.has_runtime_stacks) {
     // The user's code has called the lock itself, and not a queue or an event.
     if (calls == 0) return thread.has_timeout ? kind : kWaitsOnMutex;
@@ -75,7 +78,8 @@ std::vector<InspectedThread*> RankThreads(
         .has_runtime_stacks = process.has_runtime_stacks};
     for (InspectedThread& thread : process.threads) {
       const WaitKind weight = Weigh(thread, role);
-      // The culprit of a stronger wait is the same with and without stacks.
+      // Stacks break ties only among the less likely kinds of wait, so that the
+      // others have the same culprit with and without stacks.
       const size_t closeness = weight < WaitKind::kPollsLock
                                    ? SIZE_MAX - CallsAboveOwnSource(thread)
                                    : 0;

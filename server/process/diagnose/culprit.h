@@ -1,5 +1,5 @@
 // Decides which of a job's threads matter, so that a diagnosis names the one
-// that hangs and not an idle helper of a language's runtime.
+// that hangs and not an idle background thread of a language's runtime.
 #pragma once
 
 #include <vector>

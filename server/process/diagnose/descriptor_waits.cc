@@ -75,7 +75,7 @@ void ThreadInspection::ExplainDescriptor() {
     found_.reads_input = true;
     return SetResult(kWaitsForInput, "is waiting for input on " + link);
   }
-  if (LinkedInode(link, "pipe") || ChannelShows(kWaitsOnPipe))
+  if (LinkedInode(link, "pipe") || WaitChannelShows(kWaitsOnPipe))
     return ExplainPipe(fd, writing);
   if (link.empty() || link.starts_with('/')) return ExplainOpenFile(fd);
   if (std::optional<Peer> peer = FindPeer(fd)) {
@@ -114,8 +114,10 @@ void ThreadInspection::ExplainPoll() {
   }
   if (peers.empty()) return ExplainPollWithoutPeer(fds);
   const Peer& likeliest = *std::ranges::max_element(peers, {}, Likelihood);
+  // The choice is a guess if another connection is in the same state and leads
+  // elsewhere. It is one too if neither is known to await an answer, because
+  // they may be an idle pool.
   found_.unsure = std::ranges::any_of(peers, [&](const Peer& peer) {
-    // Several connections that have all had their answers may be an idle pool.
     return &peer != &likeliest && peer.state == likeliest.state &&
            (peer.address != likeliest.address ||
             peer.state < Peer::State::kUnanswered);
@@ -127,6 +129,7 @@ void ThreadInspection::ExplainPollWithoutPeer(const std::vector<int>& fds) {
   // Servers watch pipes that have nothing to do with the job's request.
   if (!context_.IsInJob(pid_)) return SetResult(kIdle, kEventWait);
   found_.has_timeout = PollHasTimeout(*call_);
+  // This stays true if its only kernel events are timers and eventfds.
   bool only_own_events = true;
   std::optional<int> input;
   std::optional<int> output;
@@ -159,6 +162,7 @@ void ThreadInspection::ExplainPollWithoutPeer(const std::vector<int>& fds) {
   }
   if (input || output) {
     ExplainPipe(input ? *input : *output, /*writing=*/!input);
+    // Another descriptor or a timeout may also end a poll.
     found_.depends_on_awaited = false;
   } else if (AwaitChildren()) {
     SetResult(kWaitsForChildOrThread,
@@ -195,6 +199,8 @@ void ThreadInspection::ExplainPeer(Peer peer, bool blocking) {
   if (!served_by_job) found_.cause = {HangCause::Kind::kPeer, peer.address};
   if (peer.state == State::kConnecting)
     return SetResult(kWaitsOnPeer, "is connecting to " + peer.address);
+  // A quiet peer may owe no answer: it spoke last, or the thread only polls a
+  // connection on which no request is known to be pending.
   const bool quiet = peer.state == State::kAnswered ||
                      (peer.state < State::kUnanswered && !blocking);
   SetResult(
@@ -234,10 +240,9 @@ void ThreadInspection::ExplainPipe(int fd, bool writing) {
   }
   const bool ends_in_job = std::ranges::any_of(
       ends, [this](pid_t end) { return context_.IsInJob(end); });
-  SetResult(writing                                 ? kWaitsOnFullPipe
-            : link.starts_with('/') && !ends_in_job ? kWaitsOnFile
-                                                    : kWaitsOnPipe,
-            phrase);
+  if (writing) return SetResult(kWaitsOnFullPipe, phrase);
+  const bool fifo_from_outside = link.starts_with('/') && !ends_in_job;
+  SetResult(fifo_from_outside ? kWaitsOnFile : kWaitsOnPipe, phrase);
 }
 
 std::vector<pid_t> ThreadInspection::OtherEnds(int fd, bool writing,

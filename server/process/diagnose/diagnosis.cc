@@ -55,8 +55,8 @@ class Diagnoser {
  private:
   using enum WaitKind;
 
-  // Raises the waits that the job as a whole makes likelier, and then ranks
-  // all.
+  // Ranks the job's threads. First it raises the kind of wait of each thread
+  // that reads input after a prompt, or is in a deadlock.
   void Rank() {
     for (InspectedProcess* process : graph_.job()) {
       for (InspectedThread& thread : process->threads) {
@@ -137,10 +137,10 @@ class Diagnoser {
     thread.awaited = {{.pid = child.pid}};
     thread.unsure = loop->unsure;
     thread.report.path = loop->file.substr(0, kMaxDiagnosedPathBytes);
-    thread.report.phrase = absl::StrCat(
-        loop->file.empty() ? "is" : "is polling for " + thread.report.path,
-        loop->file.empty() ? " going round" : " in", " the loop `", loop->text,
-        "`");
+    const std::string doing =
+        loop->file.empty() ? "is going round"
+                           : "is polling for " + thread.report.path + " in";
+    thread.report.phrase = absl::StrCat(doing, " the loop `", loop->text, "`");
     thread.report.stack.clear();
     if (!loop->script.empty())
       thread.report.stack = {{.file = loop->script, .line = loop->line}};
@@ -184,7 +184,8 @@ class Diagnoser {
   // Returns the likeliest of what `waiter` waits for.
   ChainLink FindAwaited(const InspectedThread& waiter) const {
     if (waiter.awaited.empty()) return {};
-    // A phrase names the first, so only among children is there a choice.
+    // The waiter's phrase already names the first that it awaits, unless it
+    // waits for its children. Only then is there a choice.
     const size_t choices =
         waiter.wait_kind == kWaitsForChildOrThread ? waiter.awaited.size() : 1;
     std::vector<InspectedProcess*> processes;
@@ -240,7 +241,8 @@ class Diagnoser {
   }
 
   // The cause is the culprit's, or that of a thread of the job that it waits
-  // for, or else the culprit's place in the program.
+  // for, or else the culprit's place in the program. `position` is the
+  // culprit's index in `chain_`.
   HangCause FindCause(size_t position) const {
     for (size_t i = position; i < chain_.size(); ++i) {
       const auto [process, thread] = chain_[i];

@@ -61,6 +61,7 @@ bool CouldKeepOut(const FileLock& lock, const OpenFile& file) {
          std::ranges::any_of(file.own_locks, &FileLock::exclusive);
 }
 
+// Returns the processes that hold `lock` now, which need not include its taker.
 std::vector<pid_t> RealHolders(
     const FileLock& lock, const std::string& path,
     std::chrono::steady_clock::time_point not_before) {
@@ -122,6 +123,7 @@ std::vector<WantedLock> FindWantedLocks(
   const std::string folder = ProcessFolder(pid);
   std::map<uint64_t, OpenFile> files = ListOpenFiles(folder);
   std::optional<MountTable> mounts;
+  // Whether the process has the locked file open, and so may be polling for it.
   const auto is_polled = [&](const FileLock& lock) {
     const auto file = files.find(lock.inode);
     if (file == files.end() || !CouldKeepOut(lock, file->second)) return false;

@@ -43,7 +43,8 @@ struct WantedLock {
 std::vector<WantedLock> FindWantedLocks(
     pid_t pid, std::chrono::steady_clock::time_point not_before);
 
-// Returns the holders of all those locks, as of the last second.
+// Returns the holders of all the locks that FindWantedLocks finds. The answer
+// may be a second old.
 std::vector<pid_t> FindHoldersOfLocks(pid_t pid);
 
 }  // namespace drover::process

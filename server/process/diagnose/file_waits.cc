@@ -47,7 +47,7 @@ void ThreadInspection::ExplainPath() {
   const Mount* mount = Mounts().FindByPath(path);
   // The path looks local, but a symbolic link in it may lead to a remote mount.
   // A thread that is queued behind another's lookup there shows only state D.
-  if ((ChannelShows(kWaitsOnStorage) || report().state == 'D') &&
+  if ((WaitChannelShows(kWaitsOnStorage) || report().state == 'D') &&
       mount != nullptr && !mount->remote() &&
       ReadLink(folder_ + "/ns/mnt") == ReadLink("/proc/thread-self/ns/mnt")) {
     mount = Mounts().FindFollowingLinks(path);
@@ -64,14 +64,17 @@ void ThreadInspection::ExplainFile(const std::string& path,
   RecordFile(path, mount);
   const bool remote = mount != nullptr && mount->remote();
   std::string phrase = DescribeCall(path.empty() ? "a file" : report().path);
-  const bool fifo = ChannelShows(kWaitsOnFile);
-  if (fifo ||
-      !(remote || report().state == 'D' || ChannelShows(kWaitsOnStorage))) {
+  const bool fifo = WaitChannelShows(kWaitsOnFile);
+  const bool on_storage =
+      remote || report().state == 'D' || WaitChannelShows(kWaitsOnStorage);
+  if (fifo || !on_storage) {
     if (fifo) phrase += ", a FIFO whose other end is not open";
     if (!path.empty()) found_.cause = {HangCause::Kind::kFile, report().path};
     return SetResult(kWaitsOnFile, phrase);
   }
-  if (ChannelShows(kWaitsOnStorage) && !remote) {
+  // If the thread waits for a file server but the mount does not look remote,
+  // that mount is not to blame.
+  if (WaitChannelShows(kWaitsOnStorage) && !remote) {
     absl::StrAppend(&phrase, " and ", known_wait_->phrase);
   } else if (mount != nullptr) {
     phrase += OnMount(report().file_system);
@@ -134,7 +137,7 @@ void ThreadInspection::ExplainLock() {
   }
   std::string phrase = "is waiting for " + RecordLock(lock);
   found_.depends_on_awaited = lock.blocked && !lock.holders.empty();
-  if (lock.holders.empty() && ChannelShows(kWaitsOnStorage) &&
+  if (lock.holders.empty() && WaitChannelShows(kWaitsOnStorage) &&
       !report().file_system.empty()) {
     phrase += OnMount(report().file_system);
     // An NFS server refuses a held lock at once, so this one is not answering.

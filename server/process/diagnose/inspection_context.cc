@@ -78,7 +78,8 @@ std::vector<OpenDescriptor> InspectionContext::Owners(const std::string& link) {
 
 bool IsHiddenFromJobs(pid_t pid) {
   struct stat folder = {};
-  return getauxval(AT_SECURE) != 0 && geteuid() != 0 &&
+  const bool privileged_by_setcap = getauxval(AT_SECURE) != 0 && geteuid() != 0;
+  return privileged_by_setcap &&
          (stat(ProcessFolder(pid).c_str(), &folder) != 0 ||
           folder.st_uid != geteuid());
 }

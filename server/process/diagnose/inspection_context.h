@@ -29,7 +29,8 @@ class InspectionContext {
 
   // In these, `folder` is a thread's folder in /proc.
   const MountTable& Mounts(const std::string& folder);
-  // The table has the socket `inode` if there is one. That may be 0.
+  // A shared table that lacks the socket `inode` is read again. Pass 0 to get a
+  // fresh table without naming a socket.
   const PeerTable& Peers(const std::string& folder, uint64_t inode);
 
   // Returns the descriptors whose link in /proc reads `link`, or only those of
@@ -39,7 +40,8 @@ class InspectionContext {
 
   // What is read of the whole machine is shared with other diagnoses, so that
   // many jobs that get stuck together do not each read it. What was read
-  // recently will do, unless it lacks the thing that is looked for.
+  // since recently() will do. If it lacks the thing that is looked for, the
+  // caller asks for what was read since just_now().
   std::chrono::steady_clock::time_point recently() const { return recently_; }
   std::chrono::steady_clock::time_point just_now() const { return just_now_; }
 
@@ -60,8 +62,9 @@ class InspectionContext {
   int pauses_left_ = 10;
 };
 
-// A job runs as this process's user, but without the capabilities that setcap
-// gave this program. Those must not show it another user's process.
+// Whether this program can see into process `pid` only by the capabilities that
+// setcap gave it. A job lacks those, so its diagnosis must not reveal what that
+// process is doing.
 bool IsHiddenFromJobs(pid_t pid);
 
 }  // namespace drover::process

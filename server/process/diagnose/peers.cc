@@ -48,7 +48,8 @@ Peer::State WhoSpokeLast(const TcpSocket& socket) {
   using enum Peer::State;
   if (!socket.has_received) return socket.has_sent ? kUnanswered : kUnused;
   if (!socket.has_sent) return kAnswered;
-  // The kernel keeps these times in ticks of up to 10 ms.
+  // The kernel keeps these times in ticks of up to 10 ms, so a tie says
+  // nothing.
   if (socket.since_sent == socket.since_received) return kConnected;
   return socket.since_sent < socket.since_received ? kUnanswered : kAnswered;
 }

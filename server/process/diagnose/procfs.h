@@ -22,7 +22,7 @@ std::string ReadProcFile(const std::string& path);
 // Returns the text of a symbolic link, without touching its target.
 std::string ReadLink(const std::string& path);
 
-// Return the link in `folder`/fd, and the text in `folder`/fdinfo.
+// These return the link in `folder`/fd, and the text in `folder`/fdinfo.
 std::string DescriptorLink(const std::string& folder, int fd);
 std::string DescriptorInfo(const std::string& folder, int fd);
 

@@ -106,6 +106,7 @@ std::string FindTestedFile(std::span<const ShellWord> words,
   }
   if (files.size() != 1) return "";
   const std::string& file = *files.begin();
+  // The file may be given as one of $1 to $9.
   if (file.size() == 2 && file[0] == '$') {
     const uint64_t number = ParseNumber(file.substr(1));
     if (number >= 1 && number <= parameters.size())
@@ -149,6 +150,8 @@ std::string ReadLocalFile(const std::string& folder, int fd) {
   return text;
 }
 
+// Looks in the script that the shell's arguments give: the text after -c, or a
+// file that the shell has open.
 std::optional<ShellLoop> FindLoopInArguments(
     const InspectedProcess& shell, const std::vector<std::string>& command) {
   const std::vector<std::string>& arguments = shell.arguments;
@@ -166,8 +169,11 @@ std::optional<ShellLoop> FindLoopInArguments(
   }
   for (size_t i = 1; i < arguments.size(); ++i) {
     const std::string& before = arguments[i - 1];
-    if (before.starts_with('-') && !before.starts_with("--") &&
-        before.ends_with('c')) {
+    // The option may end a group, as in -ec.
+    const bool follows_option_c = before.starts_with('-') &&
+                                  !before.starts_with("--") &&
+                                  before.ends_with('c');
+    if (follows_option_c) {
       // The argument after the script is $0.
       return FindLoopInScript(arguments[i], SIZE_MAX, command, from(i + 2));
     }

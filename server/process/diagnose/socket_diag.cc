@@ -79,7 +79,7 @@ void Query(const Request& request, uint16_t flags, OnReply on_reply) {
 }
 
 inet_diag_req_v2 TcpQuery(uint8_t family, const inet_diag_sockid& id = {}) {
-  // ESTABLISHED, SYN_SENT, FIN_WAIT1, FIN_WAIT2 and CLOSE_WAIT.
+  // The bits are ESTABLISHED, SYN_SENT, FIN_WAIT1, FIN_WAIT2 and CLOSE_WAIT.
   constexpr uint32_t kOpenStates = 1 << 1 | 1 << 2 | 1 << 4 | 1 << 5 | 1 << 8;
   return {.sdiag_family = family,
           .sdiag_protocol = IPPROTO_TCP,
@@ -158,6 +158,7 @@ std::optional<uint64_t> UnixPeer(uint64_t inode) {
 
 std::optional<uint64_t> UnixListenerAwaited(uint64_t inode) {
   constexpr uint32_t kListenState = 1 << 10;
+  // ICONS are a listener's incoming connections that it has not accepted.
   const unix_diag_req query = {.sdiag_family = AF_UNIX,
                                .udiag_states = kListenState,
                                .udiag_show = UDIAG_SHOW_ICONS};

@@ -29,7 +29,7 @@ struct TcpSocket {
   bool has_received = false;
 };
 
-// Lists all of them, which is slow on a machine that has many.
+// Lists all such sockets, which is slow on a machine that has many.
 std::vector<TcpSocket> ListTcpSockets();
 
 // Reads one socket anew, which is quick. Returns nullopt if it has closed.

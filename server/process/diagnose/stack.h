@@ -16,7 +16,7 @@ namespace drover::process {
 inline constexpr size_t kMaxProcessesWithStacks = 4;
 inline constexpr size_t kMaxThreadsWithStacks = 8;
 inline constexpr size_t kMaxStackFrames = 32;
-// It chooses those among the native stacks of this many threads of a process.
+// Native stacks are taken of at most this many threads of each process.
 inline constexpr size_t kMaxNativeStacks = 32;
 
 // The strings are raw bytes. A field that is not known is empty or 0.

@@ -70,7 +70,7 @@ std::string DescribeAwaited(const Findings& findings) {
 }
 
 // Whether every thread waits, with no timeout, for another to wake it. Who
-// holds a lock of this kind is not recorded, so no cycle can be proved.
+// will signal a condition is not recorded, so no cycle can be proved.
 bool AllThreadsWaitForEachOther(const InspectedProcess& process) {
   return process.has_all_threads &&
          std::ranges::all_of(
@@ -161,6 +161,7 @@ std::string FindPrompt(std::string_view output) {
       newline == std::string_view::npos ? output : output.substr(newline + 1));
   // A line that is redrawn is a progress meter.
   if (line.find('\r') != std::string::npos) return "";
+  // A prompt often ends in a space, after which the answer is typed.
   const bool leaves_room = line.ends_with(' ');
   absl::StripAsciiWhitespace(&line);
   if (line.empty() || line.size() > kMaxQuotedOutputBytes ||

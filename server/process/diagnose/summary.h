@@ -15,7 +15,7 @@ struct ChainLink {
   const InspectedThread* thread = nullptr;
 };
 
-// What the sentence is made from. A link that there is not has no process.
+// What the sentence is made from. A missing link has a null process.
 struct Findings {
   ChainLink culprit;
   ChainLink waiter;   // It waits for the culprit.

@@ -215,6 +215,8 @@ std::vector<int> AwaitedDescriptors(const std::string& folder,
 
 bool PollHasTimeout(const SystemCall& call) {
   const CallShape& shape = call.shape;
+  // The timeout is the third argument of poll, the fourth of epoll_wait and the
+  // fifth of select.
   const uint64_t timeout = call.arguments[shape.kind == kPoll    ? 2
                                           : shape.kind == kEpoll ? 3
                                                                  : 4];

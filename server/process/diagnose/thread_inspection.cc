@@ -91,7 +91,7 @@ bool ThreadInspection::ReadState() {
 }
 
 bool ThreadInspection::MayHoldMemoryLock() const {
-  if (found_.report.state != 'D' && !ChannelShows(kWaitsOnStorage))
+  if (found_.report.state != 'D' && !WaitChannelShows(kWaitsOnStorage))
     return false;
   return !call_ || call_->shape.kind == CallShape::Kind::kUnknown ||
          call_->shape.name == "mmap";
@@ -153,7 +153,7 @@ void ThreadInspection::ExplainCall() {
 // Falls back on the wait channel when the system call is hidden or unknown.
 void ThreadInspection::ExplainWithoutCall() {
   if (known_wait_ != nullptr) {
-    if (ChannelShows(kWaitsForChildOrThread)) AwaitChildren();
+    if (WaitChannelShows(kWaitsForChildOrThread)) AwaitChildren();
     return SetResult(known_wait_->wait_kind, known_wait_->phrase);
   }
   if (!call_ && std::ranges::any_of(FindWantedLocks(pid_, context_.just_now()),
@@ -184,7 +184,8 @@ void ThreadInspection::ExplainFutex() {
         kWaitsForChildOrThread,
         absl::StrCat("is waiting for thread ", expected, " to end"));
   }
-  if (expected == 2) {
+  constexpr int kContendedMutex = 2;
+  if (expected == kContendedMutex) {
     pthread_mutex_t mutex = {};
     Memory(call_->arguments[0], sizeof mutex)
         .copy(reinterpret_cast<char*>(&mutex), sizeof mutex);
@@ -197,6 +198,7 @@ void ThreadInspection::ExplainFutex() {
           absl::StrCat("is waiting for a mutex that thread ", owner, " holds"));
     }
   }
+  // As with a pipe, the process at the other end is the likelier cause.
   if (shared) {
     return SetResult(kWaitsOnPipe,
                      "is waiting for a lock or a semaphore that it shares with "
@@ -220,7 +222,7 @@ void ThreadInspection::ExplainChildWait() {
 }
 
 bool ThreadInspection::AwaitChildren() {
-  // The children of this process's other threads belong to other jobs.
+  // In the worker's own process, other threads' children belong to other jobs.
   ChildFinder finder;
   for (const pid_t child : pid_ == getpid()
                                ? finder.OfThread(pid_, report().tid)
@@ -239,7 +241,7 @@ std::string ThreadInspection::DescribeCall(const std::string& object) const {
   return "is " + std::string(call_->shape.verb) + " " + object;
 }
 
-bool ThreadInspection::ChannelShows(WaitKind wait_kind) const {
+bool ThreadInspection::WaitChannelShows(WaitKind wait_kind) const {
   return known_wait_ != nullptr && known_wait_->wait_kind == wait_kind;
 }
 

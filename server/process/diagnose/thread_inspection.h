@@ -46,8 +46,8 @@ class ThreadInspection {
 
   InspectedThread Explain(bool memory_is_readable);
 
-  // Explains a resting thread anew, if its process has a file open that another
-  // process has locked.
+  // Explains a sleeping thread anew as one that polls for a lock, if its
+  // process has a file open that another process has locked.
   InspectedThread ExplainAsPolling();
 
  private:
@@ -76,6 +76,7 @@ class ThreadInspection {
   void ExplainConnect();
   void ExplainPoll();
   void ExplainPollWithoutPeer(const std::vector<int>& fds);
+  // `blocking` says that the thread waits on this socket alone, not in a poll.
   void ExplainPeer(Peer peer, bool blocking);
   void ExplainPipe(int fd, bool writing);
   // Returns the processes that can write to the pipe or socket pair `fd`, or
@@ -86,7 +87,9 @@ class ThreadInspection {
   void SetResult(WaitKind wait_kind, std::string phrase);
   std::string DescribeCall(const std::string& object) const;
   // Whether the wait channel shows a wait of this kind.
-  bool ChannelShows(WaitKind wait_kind) const;
+  bool WaitChannelShows(WaitKind wait_kind) const;
+  // These return an argument of the system call, bytes of the thread's memory
+  // (or "" if reading it could hang), and a descriptor's link in /proc.
   int Argument(int index) const;
   std::string Memory(uint64_t address, size_t size) const;
   std::string Link(int fd) const;

@@ -81,7 +81,7 @@ struct InspectedThread {
   WaitKind wait_kind = WaitKind::kUnexplained;
   HangCause cause;
   std::vector<Awaited> awaited;
-  // The wait has no timeout, and only one of `awaited` can end it.
+  // The wait has no timeout, and nothing but a thread in `awaited` can end it.
   bool depends_on_awaited = false;
   // A language's runtime has named `awaited`.
   bool reported_by_runtime = false;

@@ -43,6 +43,7 @@ std::vector<pid_t> ChildFinder::OfThread(pid_t pid, pid_t tid) {
         }
       }
     }
+    // A scan does not show which thread is the parent, so the first gets all.
     return tid == pid ? (*scanned_)[pid] : std::vector<pid_t>();
   }
   std::vector<pid_t> children;

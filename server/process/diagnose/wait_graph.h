@@ -25,7 +25,8 @@ class WaitGraph {
   // In the order given above, without the processes that have gone.
   const std::vector<InspectedProcess*>& job() const { return job_; }
 
-  // Returns null if the process has gone or is beyond the limit.
+  // Returns null if the process has gone, or if too many outside the job have
+  // been inspected already.
   InspectedProcess* FindProcess(pid_t pid);
 
   // Returns the threads that `awaited` stands for, as far as they can be seen.
@@ -36,8 +37,8 @@ class WaitGraph {
   std::vector<InspectedThread*> FindPath(InspectedThread* from,
                                          const InspectedThread* to);
 
-  // Whether `thread` waits for itself through other threads, and none that it
-  // waits for, at any remove, can be woken by anything but the others.
+  // Whether `thread` is in a cycle of waits that nothing outside can break:
+  // each thread that its waits lead to can be woken only by another of them.
   bool IsDeadlocked(InspectedThread* thread);
 
  private:

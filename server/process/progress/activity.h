@@ -67,7 +67,8 @@ struct Activity {
   std::chrono::nanoseconds programs_cpu{0};
   IoCounts programs_io;
   int64_t programs_seen = 0;
-  // The page faults of the whole job, by which unseen programs are counted.
+  // The page faults of the whole job. They give an estimate of how many
+  // programs ran that no sample saw.
   int64_t page_faults = 0;
 
   int64_t tcp_sent = 0;

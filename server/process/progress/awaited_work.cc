@@ -15,7 +15,7 @@ constexpr size_t kMaxOutsiders = 8;
 constexpr size_t kMaxSearched = 32;
 // A search is costly, so there are only this many in a window.
 constexpr int kSearchesPerWindow = 4;
-// A server also answers others, so it must do this much more than a job.
+// A server also answers others, so it must do this many times a job's work.
 constexpr int kServerStrictness = 10;
 // A server that reads less than this between two samples may only be taking the
 // job's keep-alive messages.

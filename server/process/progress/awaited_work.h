@@ -20,7 +20,7 @@ class AwaitedWork {
   // `window` is as in ProgressRule.
   explicit AwaitedWork(std::chrono::nanoseconds window) : window_(window) {}
 
-  // Takes a sample, and returns whether any of them has made progress.
+  // Takes a sample, and returns whether any awaited process has made progress.
   bool Sample(const Waits& waits);
 
  private:

@@ -63,6 +63,7 @@ void Descriptors::Read(const std::string& folder, const std::vector<int>& fds) {
   MarkOwnPairs();
 }
 
+// Marks as kWake the pipes and socket pairs of which the process has both ends.
 void Descriptors::MarkOwnPairs() {
   // The standard streams may be copies of each other, so they are not counted.
   std::map<uint64_t, int> ends;
@@ -86,7 +87,8 @@ int64_t Descriptors::MeasureAdvance(const std::string& folder) {
     if (entry.kind != Kind::kFile || ++files > kMaxFiles) continue;
     const int64_t position = LabelledCounter(
         ReadProcFile(absl::StrCat(folder, "/fdinfo/", fd)), "pos:");
-    // A file that is read again from its start has only its furthest position.
+    // Only the furthest position is kept, so reading a file again is no
+    // advance.
     if (entry.position >= 0)
       advance +=
           std::clamp<int64_t>(position - entry.position, 0, kLongestStep);

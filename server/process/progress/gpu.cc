@@ -84,10 +84,10 @@ class Nvml {
   // Returns nullopt if NVML cannot say which process used the device.
   std::optional<bool> UseByProcess(const Device& device, pid_t pid,
                                    std::chrono::nanoseconds period) const {
-    // NVML knows processes by their ids outside any container. The kernel's own
-    // threads are in /proc only there, and the first of them has the id 2.
-    const std::optional<TaskStat> second = ReadStat(ProcessFolder(2));
-    if (!second || second->name != "kthreadd") return std::nullopt;
+    // NVML knows processes by their pids on the host, which are no use in a
+    // container. Only on the host is pid 2 the kernel's thread kthreadd.
+    const std::optional<TaskStat> pid_two = ReadStat(ProcessFolder(2));
+    if (!pid_two || pid_two->name != "kthreadd") return std::nullopt;
 
     // The driver takes its own samples up to a second apart.
     const auto since = std::chrono::system_clock::now().time_since_epoch() -

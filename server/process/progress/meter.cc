@@ -16,7 +16,8 @@ Reading Meter::Sample(const std::function<OutputActivity()>& take_output,
   }
 
   Activity activity = sampler_->Sample();
-  // Output is read after it was written, so it is counted after the writes.
+  // Output is taken after the sample, so that it covers as many as possible of
+  // the writes that the sample counted.
   if (take_output) activity.output = take_output();
   Reading reading{.made_progress = first || rule_.Add(activity)};
   if (reading.made_progress || !look_for_reasons) {

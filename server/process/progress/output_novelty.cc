@@ -17,6 +17,7 @@ constexpr size_t kLargePieceBytes = 4096;
 constexpr size_t kMaxFrameBytes = 1024;
 constexpr size_t kMaxSeenFrames = 256;
 
+// "fps" and "x" are the units of speeds, as in ffmpeg's "speed=1.5x".
 constexpr std::array<std::string_view, 22> kTimeUnits = {
     "ns",      "us",    "ms",  "s",    "sec",    "secs",         "second",
     "seconds", "m",     "min", "mins", "minute", "minutes",      "h",
@@ -41,7 +42,8 @@ size_t NumberLength(std::string_view text) {
   return length;
 }
 
-// Whether a number goes by the time and not by the work. `word_before` is in
+// Whether a number changes with time alone, and so shows no work: a clock, a
+// timestamp, a rate, a duration or a count of retries. `word_before` is in
 // lower case, and `after` is the rest of the frame.
 bool ShowsOnlyTime(std::string_view word_before, std::string_view number,
                    std::string_view after) {
@@ -51,6 +53,7 @@ bool ShowsOnlyTime(std::string_view word_before, std::string_view number,
       colon != std::string_view::npos &&
       CountWhile(number.substr(colon + 1), absl::ascii_isdigit) == 2;
   const size_t digits = CountWhile(number, absl::ascii_isdigit);
+  // Seconds since 1970 have 10 digits, and milliseconds have 13.
   const bool unix_time = number[0] == '1' && (digits == 10 || digits == 13);
   if (after.starts_with(' ')) after.remove_prefix(1);
   const std::string_view unit =

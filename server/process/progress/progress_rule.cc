@@ -46,7 +46,7 @@ constexpr Duration kCpuPerProgram = 50ms;
 constexpr int64_t kReadPerProgram = 512 << 10;
 constexpr int64_t kWrittenPerProgram = 512;
 // A loop that polls mostly sleeps. So the allowance of all programs is capped
-// at that of two, plus 10% of a core.
+// at that of two (or a quarter of a short window), plus 10% of a core.
 constexpr int kProgramsCoreDivisor = 10;
 // The kernel rounds an ended program's user and system time to 10 ms each.
 constexpr Duration kProgramsRounding = 20ms;
@@ -71,6 +71,7 @@ void ProgressRule::Work::Add(const Work& other) {
 }
 
 void ProgressRule::MeasureThread(const ThreadActivity& thread, Work& work) {
+  // The cap keeps the products below from overflowing.
   const int64_t wakes = std::clamp<int64_t>(thread.wakes, 0, int64_t{1} << 32);
   work.wakes += wakes;
   work.threads_cpu += thread.cpu;
@@ -88,6 +89,7 @@ void ProgressRule::MeasureThread(const ThreadActivity& thread, Work& work) {
 
   const IoCounts& io = thread.io;
   work.read += io.storage_read;
+  // I/O that only wakes the process's own threads is not work.
   const bool only_wake_calls =
       thread.has_wake_descriptors && io.calls > 0 &&
       (io.bytes_read + io.bytes_written) / kBytesPerWakeCall <= io.calls;
@@ -105,7 +107,9 @@ void ProgressRule::MeasureThread(const ThreadActivity& thread, Work& work) {
 ProgressRule::Work ProgressRule::Measure(const Activity& activity) {
   Work work{
       .elapsed = activity.elapsed,
-      // The threads' counters include output, and may include what they sent.
+      // MeasureThread adds the threads' writes. Those include output and may
+      // include TCP traffic, which are counted elsewhere and so taken off here.
+      // Moving forward in a file counts as much as writing does.
       .written =
           activity.file_advance - activity.output.bytes - activity.tcp_sent,
       .traffic = activity.tcp_sent + activity.tcp_read + activity.output.marks,

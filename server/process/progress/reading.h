@@ -14,7 +14,9 @@ struct Sleep {
 
 struct Reading {
   bool made_progress = false;
-  // The other two are reasons to give a job without progress more time.
+
+  // The fields below are reasons to give a job without progress more time.
+
   // A local server or a lock's holder that it waits for has made progress.
   bool awaited_work = false;
   // Set if the job does nothing but sleep.

@@ -118,6 +118,8 @@ bool TreeSampler::UpdateProcess(pid_t pid, Process& process,
     activity_.hidden |= ProcessCpu(pid).has_value();
     return false;
   }
+  // A known process must have kept its start time, and a new one must have its
+  // parent in the tree.
   const bool pid_was_reused =
       known ? stat->start_ticks != process.start_ticks
             : pid != root_ && !processes_.contains(stat->parent);
@@ -203,8 +205,8 @@ Waits TreeSampler::waits() const {
     for (const auto& [tid, thread] : process.threads)
       AddUnixPeers(thread.tracker.wait(), process.descriptors, waits);
 
-    // Helper threads sleep all the time, so only the main thread counts, or the
-    // thread that it has left the program to, as a JVM's does.
+    // Background threads sleep all the time, so only the main thread counts. If
+    // that waits to join another thread, as in a JVM, the other counts instead.
     auto main = process.threads.find(pid);
     if (main != process.threads.end() && main->second.tracker.wait().joins != 0)
       main = process.threads.find(main->second.tracker.wait().joins);
@@ -214,7 +216,8 @@ Waits TreeSampler::waits() const {
                    main->second.tracker.sleep()) {
       if (!waits.sleep || sleep->left < waits.sleep->left) waits.sleep = sleep;
     } else {
-      // These two may well be waits for the process that sleeps.
+      // A wait for a child or on a pipe may well be for the process that
+      // sleeps.
       const ThreadWait::Kind kind = main->second.tracker.wait().kind;
       only_sleeps &=
           kind == ThreadWait::Kind::kChild || kind == ThreadWait::Kind::kPipe;

@@ -53,7 +53,8 @@ std::optional<ThreadActivity> ThreadTracker::Sample(
   activity.never_slept = was_runnable && runnable() && activity.wakes == 0;
   activity.stayed_on_storage = was_on_storage && on_storage();
   activity.has_wake_descriptors = descriptors.Has(Descriptors::Kind::kWake);
-  // A read of a FIFO cannot be told from a read of a file on slow storage.
+  // kStorage counts too, because a read of a FIFO cannot be told from a read of
+  // a file on slow storage.
   activity.awaits_data = wait_.kind == ThreadWait::Kind::kPipe ||
                          wait_.kind == ThreadWait::Kind::kMessage ||
                          wait_.kind == ThreadWait::Kind::kStorage;
@@ -88,6 +89,7 @@ int64_t ThreadTracker::CountMessages(const std::string& folder,
       *wait_.timeout, std::chrono::microseconds(1));
   const double due = timeouts_due_ + 2 * (elapsed / timeout);
   const double unexplained = static_cast<double>(wakes) - due;
+  // Up to two timeouts that have not yet come are carried to the next sample.
   timeouts_due_ = std::clamp(-unexplained, 0.0, 2.0);
   return static_cast<int64_t>(std::max(std::floor(unexplained), 0.0));
 }

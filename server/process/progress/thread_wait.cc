@@ -14,8 +14,9 @@ namespace {
 
 using Timeout = std::optional<std::chrono::nanoseconds>;
 
-// Reads a timespec from the thread's memory, or with a `unit` of 1,000 a
-// timeval. A null pointer means that there is no timeout.
+// Reads a timespec or a timeval from the thread's memory. `unit` is the
+// nanoseconds in its fraction's unit: 1 or 1,000. A null pointer means that
+// there is no timeout.
 Timeout ReadTime(const std::string& folder, uint64_t address,
                  int64_t unit = 1) {
   // Later times would overflow, and are as good as never.

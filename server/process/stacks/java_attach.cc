@@ -52,8 +52,8 @@ bool IsReadyForSignal(pid_t pid) {
   std::set<std::string> names;
   for (const pid_t tid : ListNumbered(folder + "/task"))
     names.insert(ReadProcFile(ThreadFolder(pid, tid) + "/comm"));
-  return (caught >> (SIGQUIT - 1) & 1) != 0 &&
-         names.contains("Signal Dispatch\n") &&
+  const bool catches_signal = (caught >> (SIGQUIT - 1) & 1) != 0;
+  return catches_signal && names.contains("Signal Dispatch\n") &&
          !names.contains("Attach Listener\n");
 }
 
@@ -71,6 +71,7 @@ bool StartAttachListener(pid_t pid, const std::vector<Mapping>& mappings) {
   const Descriptor process(open(folder.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat owner = {};
   const std::optional<TaskStat> task = ReadStat(folder);
+  // Leave alone a JVM that is another user's, or is stopped (state T or t).
   if (fstat(process.get(), &owner) != 0 || owner.st_uid != geteuid() || !task ||
       task->state == 'T' || task->state == 't') {
     return false;

@@ -65,12 +65,13 @@ class ThreadDumpParser {
         ReadHeading(line);
       } else if (line.starts_with("  which is held by ")) {
         const pid_t owner = FindByName(TextBetween(line, "\"", '"'));
-        if (reported_ != 0) stacks_.by_thread[reported_].lock_owner = owner;
+        if (deadlocked_tid_ != 0)
+          stacks_.by_thread[deadlocked_tid_].lock_owner = owner;
       } else if (tid_ != 0) {
         ReadLineOfThread(line);
       }
     }
-    for (const auto& [tid, monitor] : wanted_) {
+    for (const auto& [tid, monitor] : wanted_monitors_) {
       const auto owner = monitor_owners_.find(monitor);
       if (owner != monitor_owners_.end())
         stacks_.by_thread[tid].lock_owner = owner->second;
@@ -83,7 +84,7 @@ class ThreadDumpParser {
     const std::string_view name = TextBetween(line, "\"", '"');
     const std::string_view id = TextBetween(line, " nid=", ' ');
     tid_ = ids_.FromOwnId(ParseNumber(id, id.starts_with("0x") ? 16 : 10));
-    reported_ = id.empty() ? FindByName(name) : 0;
+    deadlocked_tid_ = id.empty() ? FindByName(name) : 0;
     if (!id.empty()) by_name_.emplace(name, tid_);
     released_ = {};
   }
@@ -97,7 +98,7 @@ class ThreadDumpParser {
     } else if (!monitor.starts_with("0x")) {
       return;
     } else if (line.starts_with("\t- waiting to ")) {
-      wanted_[tid_] = released_ = monitor;
+      wanted_monitors_[tid_] = released_ = monitor;
     } else if (line.starts_with("\t- waiting on ")) {
       released_ = monitor;
     } else if (line.starts_with("\t- locked ") && monitor != released_) {
@@ -114,10 +115,11 @@ class ThreadDumpParser {
   ProcessStacks stacks_ = {.from_runtime = true};
   std::multimap<std::string_view, pid_t> by_name_;
   std::map<std::string_view, pid_t> monitor_owners_;
-  std::map<pid_t, std::string_view> wanted_;
-  // The thread whose frames are being read, or whose place in a deadlock is.
+  std::map<pid_t, std::string_view> wanted_monitors_;
+  // The thread whose frames are being read, or 0.
   pid_t tid_ = 0;
-  pid_t reported_ = 0;
+  // The thread whose entry in the report of deadlocks is being read, or 0.
+  pid_t deadlocked_tid_ = 0;
   // Object.wait has let go of this monitor, though it is listed as locked.
   std::string_view released_;
 };

@@ -59,9 +59,10 @@ ProcessStacks TakePythonStacks(const std::shared_ptr<Launcher>& launcher,
       const std::string_view id = line.substr(kHeading.size());
       tid = id.starts_with("0x") ? ids.FromPthread(ParseNumber(id, 16))
                                  : ids.FromOwnId(ParseNumber(id));
-      // After a fork, the thread that is left keeps the id that it had before.
+      // After a fork, Python still gives the first thread its id from before,
+      // so an unknown id is taken to be that thread's.
       if (tid == 0 && !stacks.by_thread.contains(pid)) tid = pid;
-      // The first thread is listed first, and another must not add to its
+      // A later thread that is mistaken for the first must not add to its
       // stack.
       if (stacks.by_thread.contains(tid)) tid = 0;
     } else if (tid != 0 && line.starts_with(kIndent)) {

@@ -61,7 +61,8 @@ ProcessStacks TakeStacks(const std::shared_ptr<Launcher>& launcher,
       stacks = TakeJavaStacks(launcher, request.pid, mappings);
     if (!stacks.by_thread.empty()) return stacks;
   }
-  // The native frames are then the runtime's own, wherever it is installed.
+  // Fall back on native stacks. Their frames are the runtime's and not the
+  // user's, wherever the runtime is installed.
   if (!native) native = TakeNativeStacks(launcher, request);
   for (auto& [tid, stack] : native->stacks.by_thread) {
     for (StackFrame& frame : stack.frames) frame.library = true;

@@ -31,6 +31,8 @@ std::string PlainFunctionName(const char* symbol) {
   constexpr std::string_view kUnnamed = "(anonymous namespace)::";
   for (size_t at = 0; (at = name.find(kUnnamed)) != std::string::npos;)
     name.erase(at, kUnnamed.size());
+  // Go back from the last parenthesis to the one that opens the parameters. The
+  // index wraps around below 0, which ends the loop.
   int depth = 0;
   for (size_t at = name.rfind(')'); at < name.size(); --at) {
     if (name[at] == ')') ++depth;
@@ -39,7 +41,8 @@ std::string PlainFunctionName(const char* symbol) {
   return name;
 }
 
-// Finds the compilation unit of an address that has had its bias taken off.
+// Finds the compilation unit of an address in the file, that is, without the
+// offset (bias) at which the module was loaded.
 // Clang writes no index of addresses, and then each unit has to be asked.
 std::optional<Dwarf_Die> FindUnit(Dwarf* dwarf, Dwarf_Addr address) {
   Dwarf_Die die;

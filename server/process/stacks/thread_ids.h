@@ -17,8 +17,9 @@ class ThreadIds {
  public:
   explicit ThreadIds(pid_t pid);
 
-  // Both return the id that the thread has in /proc. The first returns 0 if
-  // there is no such thread.
+  // Both return the id that the thread has in /proc. FromOwnId takes its id in
+  // its own pid namespace, and returns 0 if there is no such thread.
+  // FromPthread takes its pthread_t.
   pid_t FromOwnId(uint64_t id) const;
   pid_t FromPthread(uint64_t address) const;
 

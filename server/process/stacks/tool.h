@@ -15,9 +15,9 @@ namespace drover::process {
 std::optional<std::string> FindTool(const std::string& name);
 
 // Runs a program with an empty environment, and returns the first 4 MiB of its
-// standard output, however it ends. It is killed after 10 seconds. One that is
-// hung on a dead mount may not die, so this does not wait for that. While 16
-// are alive, no more are started.
+// standard output, whatever its exit status. After 10 seconds it kills the
+// program and returns "" at once, because one that hangs on a dead mount may
+// not die. It also returns "" while 16 such programs are alive.
 std::string RunTool(const std::shared_ptr<Launcher>& launcher,
                     std::vector<std::string> argv, Descriptor input = {});
 

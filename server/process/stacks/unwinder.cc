@@ -215,8 +215,9 @@ std::vector<Unwinder::Registers> Unwinder::WalkWithGuessedFramePointer(
   return {};
 }
 
-// A frame can hold the return addresses of earlier calls, in variables that
-// have not been set. Those of a direct call to another function are ruled out.
+// Whether the call before `return_address` could have led to `callee`. A frame
+// can hold stale return addresses in variables that have not been set, and this
+// rules out those that follow a direct call to another function.
 bool Unwinder::CouldHaveCalled(uint64_t return_address, uint64_t callee) const {
   Dwfl_Module* module = dwfl_addrmodule(session_, return_address);
   if (!IsCode(return_address) || module == nullptr) return false;
@@ -231,7 +232,8 @@ bool Unwinder::CouldHaveCalled(uint64_t return_address, uint64_t callee) const {
   std::memcpy(&distance, call + 1, sizeof distance);
   const uint64_t target = return_address + distance;
   if (IsStub(module, target)) return true;
-  // In a stripped file, the function's size is not known.
+  // The call fits if `callee` lies within the function at `target`. In a
+  // stripped file that function's size is not known, so a large one is assumed.
   constexpr uint64_t kLargeFunctionBytes = uint64_t{16} << 10;
   GElf_Off offset = 0;
   GElf_Sym symbol = {};

@@ -23,7 +23,8 @@ const char kUnwinderFlag[] = "--unwind-stacks-for-drover";
 
 namespace {
 
-// Starting the executable again has given it the capabilities of setcap.
+// If setcap gave the executable capabilities, starting it again has restored
+// them. The unwinder parses a job's files, so it must not keep them.
 void GiveUpCapabilities() {
   if (geteuid() == 0) return;
   __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
@@ -65,8 +66,9 @@ void PrintStack(Unwinder& unwinder, std::string_view argument) {
 // Priority 101 runs this before the program's own static initialisers.
 __attribute__((constructor(101))) void BecomeUnwinderIfAsked(int argc,
                                                              char** argv) {
-  constexpr int kFirstThread = 4;
-  if (argc < kFirstThread || std::strcmp(argv[1], kUnwinderFlag) != 0) return;
+  constexpr int kFirstThreadArgument = 4;
+  if (argc < kFirstThreadArgument || std::strcmp(argv[1], kUnwinderFlag) != 0)
+    return;
   prctl(PR_SET_NAME, "drover-unwinder");
   GiveUpCapabilities();
   LimitAddressSpace();
@@ -76,7 +78,8 @@ __attribute__((constructor(101))) void BecomeUnwinderIfAsked(int argc,
               "Py_IsInitialized")) {
     dprintf(STDOUT_FILENO, "%s\n", std::string(kHasPythonLine).c_str());
   }
-  for (int i = kFirstThread; i < argc; ++i) PrintStack(unwinder, argv[i]);
+  for (int i = kFirstThreadArgument; i < argc; ++i)
+    PrintStack(unwinder, argv[i]);
   _exit(0);
 }
 
