@@ -63,10 +63,11 @@ absl::Status JobAdmission::CheckDistinctLimit(
   const auto known = [this](const JobClass& job_class) {
     return ready_.HasClass(job_class);
   };
-  if (ready_.bytes() + jobs_.unique_keys().bytes() <
-          options_.max_distinct_bytes ||
-      (!has_unique_key && std::ranges::all_of(job_classes, known)))
-    return absl::OkStatus();
+  const size_t used = ready_.bytes() + jobs_.unique_keys().bytes();
+  if (used < options_.max_distinct_bytes) return absl::OkStatus();
+  const bool adds_nothing =
+      !has_unique_key && std::ranges::all_of(job_classes, known);
+  if (adds_nothing) return absl::OkStatus();
   return absl::ResourceExhaustedError(
       absl::StrCat("the unfinished jobs have too many distinct queues, "
                    "resources, options and unique keys; the limit is ",
@@ -112,8 +113,10 @@ Acceptance JobAdmission::Accept(std::shared_ptr<const Submission> submission,
     Job& job = jobs_.Add(id, *last_queue);
     job.bytes = given.bytes;
     job.since = std::max(now + given.delay, given.run_at);
-    if (relations == submission->relations.end() ||
-        first + relations->index != id) {
+    // Only a job with a unique key or dependencies has an entry in `relations`.
+    const bool has_relations = relations != submission->relations.end() &&
+                               first + relations->index == id;
+    if (!has_relations) {
       jobs_.Record(id, job, v1::Job::ACCEPTED, Visibility::kEvent);
       continue;
     }
@@ -128,8 +131,8 @@ Acceptance JobAdmission::Accept(std::shared_ptr<const Submission> submission,
     // The job may have failed at once, and its ClassQueue been destroyed.
     last_queue = nullptr;
   }
-  // A batch of duplicates alone is stored too if a retry may ask for its
-  // answer.
+  // A batch that has only duplicates is still stored if it has a request id, so
+  // that a retry gets the same answer.
   if (acceptance.jobs.count > 0 || !submission->request_id.empty()) {
     step_.commit().batches.push_back(
         {first, now, std::move(submission), acceptance.duplicates});

@@ -14,8 +14,9 @@ using record::Change;
 
 constexpr Duration kLongestBackoff = std::chrono::hours(1);
 
-// How long a job waits after a worker has returned it for a suspect that it
-// cannot gain. Without a pause it might go back and forth at full speed.
+// How long a job waits after a worker has returned it for a suspect that cannot
+// be added to the job, as when the job has too many. Without a pause it might
+// go back and forth at full speed.
 constexpr Duration kPauseAfterVainReturn = std::chrono::seconds(1);
 
 constexpr char kStuckIsFinal[] = ", and a stuck job is never retried";
@@ -85,8 +86,9 @@ void Attempts::HandleReport(KnownWorker& worker, v1::Report& report) {
 void Attempts::NoteProgress(const KnownWorker& worker, Ticket ticket) {
   if (worker.has_watchdog || !worker.held.contains(ticket.job)) return;
   Job& job = jobs_.at(ticket.job);
-  if (job.ticket == ticket.number && watchdog_.NoteProgress(ticket.job, job))
-    MarkMoving(ticket.job, job);
+  if (job.ticket != ticket.number) return;
+  const bool is_moving = watchdog_.NoteProgress(ticket.job, job);
+  if (is_moving) MarkMoving(ticket.job, job);
 }
 
 void Attempts::FailUndecryptable(const input::Undecryptable& undecryptable) {
@@ -214,7 +216,7 @@ void Attempts::End(JobId id, Job& job, v1::Report& report) {
   if (ending == Resources::Ending::kSucceeded) LearnRunTime(job, result);
   Release(id, job, ending);
   // If this attempt's command ran, the attached client has said whether any
-  // attempt so far has read its input, which settles the doubt.
+  // attempt so far has read its input. That answer replaces `input_in_doubt`.
   const bool was_read = result.input_use() != v1::Result::INPUT_USE_UNSPECIFIED;
   if (was_read || result.has_exit_code()) job.input_in_doubt = was_read;
   std::unique_ptr<v1::Result> owned(report.release_result());
@@ -241,7 +243,8 @@ void Attempts::End(JobId id, Job& job, v1::Report& report) {
 }
 
 void Attempts::LearnRunTime(const Job& job, const v1::Result& result) {
-  // The length of an outage says nothing about the job's kind.
+  // The run time of an attempt that was stuck on a suspect measures that
+  // outage, and says nothing about the job's kind.
   if (job.alerted && !job.job_class().suspects.empty()) return;
   run_times_.Learn(job.kind(), result.has_run_time()
                                    ? FromProto(result.run_time())

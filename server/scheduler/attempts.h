@@ -74,7 +74,8 @@ class Attempts {
   void MarkMoving(JobId id, Job& job);
   void End(JobId id, Job& job, v1::Report& report);
   // Undoes an assignment that never started, so that it counts as no attempt.
-  // `suspect` is why the worker returned it, if that is the reason.
+  // `suspect` is set if the worker returned the job because it names that
+  // suspect.
   void Return(JobId id, Job& job, const std::string& suspect = "");
   void LearnRunTime(const Job& job, const v1::Result& result);
   void SendStuckLimit(JobId id, const Job& job);

@@ -67,11 +67,11 @@ std::string ExplainAutomaticResource(const v1::Resource& resource) {
                          " stuck jobs have their share of limbo");
   text += IsKind(resource.name()) ? "; this job is of that kind"
                                   : "; this job's arguments or folder name it";
-  const bool probes =
+  const bool is_probed =
       resource.running() > resource.stuck() ||
       std::ranges::any_of(resource.quarantines(),
                           &v1::Resource::Quarantine::has_next_probe_time);
-  if (!probes) text += ", and none starts until a stuck one moves or ends";
+  if (!is_probed) text += ", and none starts until a stuck one moves or ends";
   return text;
 }
 
@@ -152,14 +152,16 @@ std::optional<Refusal> Eligibility::CheckWorkers(
 
 Refusal Eligibility::NoSlotFor(const Job& job) const {
   const JobClass& job_class = job.job_class();
-  // The string encodes everything about the job that CheckWorkers looks at.
+  // The string encodes everything about the job that CheckWorkers looks at. It
+  // is only compared, so its letters and separators are arbitrary.
   std::string need = absl::StrCat(NeedsFreeSlot(job) ? "f" : "-",
                                   job_class.is_probe_task ? "p" : "-",
                                   WorkerNeedKey(job_class));
   const bool automatic = job_class.resources.empty();
   for (const std::string* name : resources_.HeldBy(*job.class_queue)) {
-    if (automatic ? resources_.Knows(*name) : resources_.IsQuarantined(*name))
-      absl::StrAppend(&need, automatic ? "\v" : "\t", *name);
+    const bool may_block =
+        automatic ? resources_.Knows(*name) : resources_.IsQuarantined(*name);
+    if (may_block) absl::StrAppend(&need, automatic ? "\v" : "\t", *name);
   }
   return {v1::Job::SLOT, "", std::move(need), /*recheck_each_step=*/true};
 }

@@ -66,6 +66,7 @@ void Estimates::AddTo(std::span<v1::Queue> queues, WallTime now) const {
     if (workload.running == 0) continue;
     AddReady(queue.name(), workload);
     if (!workload.predictable) continue;
+    // The slots in use share the work, but cannot beat the longest job.
     const FractionalSeconds left(
         std::max(workload.total / static_cast<double>(workload.running),
                  workload.longest));

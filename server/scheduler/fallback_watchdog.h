@@ -1,6 +1,7 @@
 // The master's own timers for attempts on remote workers. A third-party worker
 // may have no watchdog, so these apply its timeouts and find its stuck
-// attempts. For other workers they only apply a missed timeout, a minute late.
+// attempts. For a worker with a watchdog, they only apply a timeout that it has
+// missed by a minute.
 #pragma once
 
 #include <map>

@@ -71,7 +71,8 @@ void Holds::Count(JobId id, const Job& job, KnownWorker& worker,
 }
 
 void Holds::WatchKindOf(const Job& job) {
-  if (!resources_.WatchKind(*job.class_queue)) return;
+  const bool newly_watched = resources_.WatchKind(*job.class_queue);
+  if (!newly_watched) return;
   for (const auto& [worker_id, worker] : workers_.all()) {
     for (const JobId id : worker.held) {
       const Job& other = jobs_.at(id);

@@ -17,6 +17,7 @@ Reply JobControl::Cancel(const input::Cancel& cancel) {
     if (job->awaits_dependencies) {
       dependencies_.Cancel(id);
     } else if (!job->held() || job->stop == record::Change::SUPERSEDE) {
+      // A superseded attempt is already stopping, and need not be waited for.
       jobs_.Record(id, *job, v1::Job::CANCELLED, Visibility::kEvent);
     } else if (job->stop != record::Change::CANCEL) {
       // The job becomes CANCELLED only when its attempt has ended.

@@ -74,7 +74,8 @@ class JobTable {
   JobTable(CurrentStep& step, ReadyQueues& ready)
       : step_(step), ready_(ready) {}
 
-  // Adds a job. The caller must fill in a new one, and then Record it.
+  // Adds a job. If the job is new, the caller must fill it in and then Record
+  // it.
   Job& Add(JobId id, ClassQueue& class_queue, const Job& fields = {});
   // Adds a job as the store has it.
   Job& Load(const StoredJob& stored);

@@ -22,7 +22,8 @@ void Membership::Restore(const RecoveredState& recovered) {
     if (worker.local() && !recovered.same_process)
       dead_local_workers_.emplace_back(worker.id());
   }
-  // A Gate counts a worker's hangs, which are forgotten unless it comes back.
+  // A Gate is the stored count of a resource's hangs on one worker, or on all.
+  // A worker's hangs are forgotten unless it comes back within a lease.
   for (const record::Resource& resource : recovered.resources) {
     for (const record::Resource::Gate& gate : resource.gates()) {
       if (!gate.worker().empty()) forget_at_[gate.worker()] = now + lease_;

@@ -121,7 +121,8 @@ void Placement::ReportSuspects() {
 }
 
 // This does not check that the worker could run the waiting jobs. If it cannot,
-// the slot that it offers stays free, which ends the backlog for that worker.
+// the slot that it offers stays free, and it is then told that there is no
+// backlog.
 void Placement::ReportBacklog() {
   const bool waiting = ready_.Next() != nullptr;
   for (auto& [id, worker] : workers_.all()) {

@@ -42,8 +42,9 @@ class Placement {
   // Assigns jobs until none may run or every worker is full.
   void PlaceReadyJobs();
   void RecallFromSlowWorkers();
-  // Takes back the queued jobs of these kinds from the workers where the kind
-  // is restricted, as they would otherwise start regardless.
+  // Takes back the queued jobs of these kinds from the workers that may run
+  // only a few of that kind (see Resources::RestrictsKind), as they would
+  // otherwise start regardless.
   void RecallRestricted(const std::set<std::string>& kinds);
   // Sends the list of suspects to each worker that has an older one.
   void ReportSuspects();

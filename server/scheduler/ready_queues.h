@@ -67,7 +67,7 @@ struct Queue {
   int64_t class_count = 0;
   // Its classes that have ready jobs and are not blocked, by their first job.
   absl::btree_map<Rank, ClassQueue*> runnable;
-  // The queue's place in line, lowest first. It keeps it while it is blocked.
+  // The queue's place in line, lowest first. A blocked queue keeps its place.
   uint64_t turn = 0;
 };
 
@@ -100,8 +100,8 @@ struct BlockedSet {
   // be out of date, in which case it is lower than the real one.
   absl::btree_map<uint64_t, Queue*> queues;
   absl::btree_map<Queue*, uint64_t> turns;
-  // This has a value while the set is unblocked. No class of the set is
-  // earlier.
+  // This has a value while the set is unblocked. No class of the set comes
+  // before this position.
   std::optional<Position> unblocked_from;
 };
 
@@ -146,7 +146,7 @@ class ReadyQueues {
                                        size_t limit) const;
   // How many ready jobs name the resource, or nothing if no class names it.
   std::optional<int64_t> CountReady(const std::string& resource) const;
-  // How many ready jobs are of this kind, or are thought to meet this suspect.
+  // How many ready jobs are of this kind, or are known to name this suspect.
   int64_t CountReadyForAutomatic(const std::string& resource) const;
   // The first `limit` classes of the queue.
   std::vector<const ClassQueue*> ClassesOf(const std::string& queue,

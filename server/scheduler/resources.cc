@@ -87,7 +87,7 @@ void Resources::Restore(const record::Resource& record) {
 void Resources::Restore(const Holder& holder, bool hung, bool probe) {
   for (const std::string* name : HeldBy(holder.class_queue)) {
     State& state = FindOrAdd(*name);
-    state.CountUse(holder, 1, hung ? 1 : 0);
+    state.CountUse(holder, /*more_running=*/1, /*more_hung=*/hung ? 1 : 0);
     UpdateIdleOrder(state);
     UpdateSuspects(state);
     if (probe && state.AnyQuarantineCovers(holder.worker.name()))
@@ -165,12 +165,14 @@ bool Resources::Acquire(const Holder& holder) {
   bool probe = false;
   for (const std::string* name : HeldBy(holder.class_queue)) {
     State& state = FindOrAdd(*name);
+    // An attempt that a quarantine lets through is a probe, unless an automatic
+    // resource admits it only because a plain pool would.
     if (state.AnyQuarantineCovers(holder.worker.name()) &&
         !(automatic && state.IsBelowPlainPool(holder.worker))) {
       state.probes[holder.job] = {.worker = holder.worker.name()};
       probe = true;
     }
-    state.CountUse(holder, 1, 0);
+    state.CountUse(holder, /*more_running=*/1, /*more_hung=*/0);
     UpdateIdleOrder(state);
   }
   return probe;
@@ -187,7 +189,7 @@ void Resources::MarkHung(const Holder& holder) {
   const std::string& worker = holder.worker.name();
   for (const std::string* name : HeldBy(holder.class_queue)) {
     State& state = states_.at(*name);
-    state.CountUse(holder, 0, 1);
+    state.CountUse(holder, /*more_running=*/0, /*more_hung=*/1);
     const bool is_kind = name == &holder.class_queue.kind;
     if (is_kind) changes_.hung_kinds.insert(*name);
     // A hang on a suspect says nothing about the kind's other jobs.
@@ -211,7 +213,7 @@ void Resources::MarkHung(const Holder& holder) {
 void Resources::MarkMoving(const Holder& holder) {
   for (const std::string* name : HeldBy(holder.class_queue)) {
     State& state = states_.at(*name);
-    state.CountUse(holder, 0, -1);
+    state.CountUse(holder, /*more_running=*/0, /*more_hung=*/-1);
     state.probes.erase(holder.job);
     ClearAfterSuccess(state, holder, " moved again");
     UpdateIndexes(state);
@@ -222,7 +224,7 @@ void Resources::Release(const Holder& holder, bool hung, Ending ending) {
   const bool automatic = holder.job_class().resources.empty();
   for (const std::string* name : HeldBy(holder.class_queue)) {
     State& state = states_.at(*name);
-    state.CountUse(holder, -1, hung ? -1 : 0);
+    state.CountUse(holder, /*more_running=*/-1, /*more_hung=*/hung ? -1 : 0);
     const bool probe = state.probes.erase(holder.job) > 0;
     const auto count = state.counts.find(holder.worker.name());
     const bool is_suspect = automatic && name != &holder.class_queue.kind;
@@ -235,7 +237,8 @@ void Resources::Release(const Holder& holder, bool hung, Ending ending) {
         PauseAgain(state, holder.worker.name());
     } else if (hung && ending == Ending::kKilled && is_suspect &&
                count != state.counts.end()) {
-      // If this made room for another job, all that wait would be killed in
+      // The killed attempt goes on counting against the suspect. Otherwise it
+      // would make room for the next job, and all that wait would be killed in
       // turn.
       ++count->second.killed;
       unsaved_.insert(*name);

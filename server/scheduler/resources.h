@@ -218,7 +218,9 @@ class Resources {
 
     // These are for an automatic resource.
     Load LoadOn(const KnownWorker& worker) const;
-    // Whether a pool with no limbo would start another of its jobs.
+    // Whether a plain pool, in which a stuck attempt keeps its slot for ever,
+    // would still have a slot for another of its jobs. Such a job is never held
+    // back.
     bool IsBelowPlainPool(const KnownWorker& worker) const;
     // Whether its stuck attempts fill as much of the worker's limbo as one
     // resource may, so that its other jobs must wait.

@@ -19,7 +19,7 @@ namespace {
 constexpr int kStuckPerSlot = 3;
 // A smaller pool counts as this size, so that it too gets several probes.
 constexpr int kLeastSlotsForProbes = 2;
-// A suspect leaves this fraction of limbo to the other jobs, at least.
+// A suspect leaves at least a quarter of limbo to the other jobs.
 constexpr int kLimboReserveDivisor = 4;
 
 // The server's own jobs, and those that name resources, are never held back
@@ -60,8 +60,9 @@ Resources::Load Resources::State::LoadOn(const KnownWorker& worker) const {
   }
   const auto use = uses.find(worker.id());
   if (use == uses.end()) return load;
-  // One dead mount must not hold back the healthy jobs of the same kind. Only
-  // one suspect is left out, or a kind could fill limbo through many.
+  // One dead mount must not hold back the healthy jobs of the same kind, so the
+  // attempts that hang on the worst suspect are not counted. Those on other
+  // suspects are, or a kind could fill limbo through many.
   int32_t left_out = 0;
   for (const auto& [suspect, stuck] : use->second.hung_by_suspect)
     left_out = std::max(left_out, stuck);
@@ -72,6 +73,7 @@ Resources::Load Resources::State::LoadOn(const KnownWorker& worker) const {
 
 bool Resources::State::IsBelowPlainPool(const KnownWorker& worker) const {
   const Load load = LoadOn(worker);
+  // A worker that does not say its size cannot be limited by it.
   return worker.slots == 0 ||
          load.moving + load.hung + load.killed < worker.slots;
 }
@@ -148,7 +150,8 @@ bool Resources::WatchKind(const ClassQueue& class_queue) {
 
 void Resources::AddKindHolder(const Holder& holder) {
   if (holder.job_class().resources.empty())
-    states_.at(holder.class_queue.kind).CountUse(holder, 1, 0);
+    states_.at(holder.class_queue.kind)
+        .CountUse(holder, /*more_running=*/1, /*more_hung=*/0);
 }
 
 void Resources::StopWatchingIfWell(State& state) {
@@ -185,18 +188,20 @@ void Resources::ChangeSuspects(const Holder& holder,
   const std::vector<std::string>& before = holder.job_class().suspects;
   for (const std::string& name : suspects) {
     if (!std::ranges::binary_search(before, name))
-      FindOrAdd(name).CountUse(holder, 1, 0);
+      FindOrAdd(name).CountUse(holder, /*more_running=*/1, /*more_hung=*/0);
   }
   for (const std::string& name : before) {
     if (std::ranges::binary_search(suspects, name)) continue;
     State& state = states_.at(name);
-    state.CountUse(holder, -1, 0);
+    state.CountUse(holder, /*more_running=*/-1, /*more_hung=*/0);
     state.probes.erase(holder.job);
     UpdateIndexes(state);
   }
 }
 
 SuspectList Resources::AllowedSuspects(const JobClass& job_class) const {
+  // A job that can take on no more suspects is allowed all of them, as
+  // returning it would achieve nothing.
   if (job_class.suspects.empty())
     return published_ && !MayHoldSuspects(job_class) ? published_ : nullptr;
   if (job_class.suspects.size() == kMaxSuspectsPerJob) return published_;
@@ -205,7 +210,8 @@ SuspectList Resources::AllowedSuspects(const JobClass& job_class) const {
 
 void Resources::UpdateSuspects(const State& state) {
   if (state.automatic && !IsKind(state.name) && state.HasTrouble()) {
-    // Only a list that is cut depends on which suspects are quarantined.
+    // If there are too many suspects to send, the quarantined ones are
+    // preferred, so any change to a suspect may then change the list.
     suspects_changed_ |= suspects_.insert(state.name).second ||
                          suspects_.size() > kMaxSuspectsSent;
   } else {

@@ -77,6 +77,7 @@ std::set<std::string> RunTimes::Save() {
     AddToCommit(name, kind);
     const RunTimeSummary* summary = Find(name);
     Duration& announced = kind.announced_overdue_after;
+    // A change is notable if it is more than a tenth.
     if (summary != nullptr && std::chrono::abs(summary->overdue_after() -
                                                announced) > announced / 10) {
       announced = summary->overdue_after();

@@ -24,7 +24,8 @@ class RunTimeSummary {
 
   Duration median() const { return sorted_[sorted_.size() / 2]; }
   Duration mean() const { return mean_; }
-  // An attempt that has run this long is far beyond its kind.
+  // An attempt that has run this long is *overdue*: far slower than is usual
+  // for its kind.
   Duration overdue_after() const;
   // The median of what was left of the runs that got as far as `elapsed`, or
   // nothing if none did.

@@ -15,8 +15,9 @@ struct Handlers : Lambdas... {
 template <typename... Lambdas>
 Handlers(Lambdas...) -> Handlers<Lambdas...>;
 
-// Estimates a step's changes, to reserve room, as they are costly to move. A
-// new job makes one and a report up to two, and an assignment may follow each.
+// Estimates how many changes a step will make, so that room can be reserved:
+// they are costly to move. A new job makes one and a report up to two, and an
+// assignment may follow each.
 size_t EstimateChanges(std::span<const Input> inputs) {
   size_t count = 0;
   for (const Input& each : inputs) {
@@ -42,7 +43,7 @@ Scheduler::Scheduler(const SchedulerOptions& options,
                  dependencies_) {
   membership_.Restore(recovered);
   for (const std::string& queue : recovered.paused_queues)
-    ready_.SetPaused(queue, true);
+    ready_.SetPaused(queue, /*paused=*/true);
   for (const SavedState& saved : recovered.saved_states) {
     removal_filter_.KeepJobs(
         saved.key(),
@@ -225,7 +226,8 @@ void Scheduler::Annotate(v1::Job& job, WallTime now) const {
     return;
   }
   const std::optional<Refusal> refusal =
-      current == nullptr ? std::nullopt : eligibility_.Check(*current, nullptr);
+      current == nullptr ? std::nullopt
+                         : eligibility_.Check(*current, /*candidates=*/nullptr);
   job.set_waiting_for(refusal ? refusal->reason : v1::Job::SLOT);
   job.set_waiting_detail(refusal ? eligibility_.Explain(id, *current, *refusal)
                                  : kWaitsForSlot);

@@ -119,11 +119,12 @@ bool Attempt::TryToStart() {
   if (!suspects.empty() && !names_nothing) {
     const Places places = FindPlaces();
     for (std::string& suspect : suspects.names()) {
-      if (std::ranges::count(assignment_.resources(), suspect) > 0 ||
-          !places.Names(suspect))
-        continue;
+      const bool allowed =
+          std::ranges::count(assignment_.resources(), suspect) > 0;
+      if (allowed || !places.Names(suspect)) continue;
       held_back_by_ = std::move(suspect);
-      // The watchdog starts an attempt whose check has taken too long.
+      // If this check took too long, the watchdog has already marked the
+      // attempt as started, and then it must run.
       Start expected = Start::kNotYet;
       return !start_.compare_exchange_strong(expected, Start::kHeldBack);
     }
@@ -216,8 +217,11 @@ process::CommandResult Attempt::Launch(const process::Command& command,
   process::Callbacks callbacks;
   callbacks.on_output = [&](process::StandardStream stream,
                             std::string_view bytes) {
-    if (novelty_->Add(stream, bytes)) context.Heartbeat();
-    if (!output_->Write(stream, bytes)) return;
+    // Output that only repeats itself is not progress.
+    const bool is_new = novelty_->Add(stream, bytes);
+    if (is_new) context.Heartbeat();
+    const bool has_news = output_->Write(stream, bytes);
+    if (!has_news) return;
     // Small writes can wait, as they can often share a message with the result.
     constexpr size_t kFewLinesBytes = 4096;
     NotifyChanged(bytes.size() > kFewLinesBytes ? Mailbox::Urgency::kUrgent

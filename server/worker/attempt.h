@@ -100,7 +100,8 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   void SetStuckAfter(int64_t milliseconds) { stuck_after_ms_ = milliseconds; }
 
   bool started() const { return start_ == Start::kStarted; }
-  // If the attempt has ended without starting: the suspect that it would meet.
+  // The suspect that the job names, if the attempt has ended without starting
+  // for that reason.
   const std::string& held_back_by() const { return held_back_by_; }
   // Once this is true, no more stuck changes or output will be added.
   bool ended() const { return ended_; }
@@ -164,7 +165,8 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
 
   // These run on the slot's thread.
   void Run(pool::Context& context) override;
-  // Marks the attempt as started, or returns false if it would meet a suspect.
+  // Marks the attempt as started, or returns false if its job names a suspect
+  // that the assignment does not allow.
   bool TryToStart();
   void RunHandler(pool::Context& context);
   void RunCommand(pool::Context& context);
@@ -232,7 +234,8 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   std::vector<StuckChange> stuck_changes_ DROVER_GUARDED_BY(mutex_);
   StuckRule::State stuck_state_ DROVER_GUARDED_BY(mutex_);
   std::unique_ptr<v1::Progress> progress_ DROVER_GUARDED_BY(mutex_);
-  // The diagnosis for a STUCK report sets this.
+  // The paths and hosts that the job names. A diagnosis without stacks sets
+  // this.
   std::unique_ptr<const Places> places_ DROVER_GUARDED_BY(mutex_);
 };
 

@@ -32,7 +32,8 @@ pool::Duration ClampedMilliseconds(int64_t milliseconds) {
 // drives all of its timers: progress reports, output flushes and the timeout.
 std::optional<bool> Attempt::IsStuck(const pool::Activity& activity) {
   if (!started()) {
-    // If the check for suspects hangs, it is watched like the job itself.
+    // TryToStart is still checking for suspects. If that hangs, the attempt
+    // counts as started, so that the check is watched like the job itself.
     Start expected = Start::kNotYet;
     if (activity.running_for < kLongestSuspectCheck || thread_ == 0 ||
         !start_.compare_exchange_strong(expected, Start::kStarted))

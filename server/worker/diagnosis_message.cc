@@ -19,8 +19,8 @@ constexpr size_t kMaxPathBytes = 512;
 constexpr size_t kMaxPhraseBytes = 640;
 constexpr size_t kMaxStackBytes = 5120;
 constexpr size_t kMaxSummaryBytes = 2048;
-// The largest diagnosis must fit the protocol's limit. Each part is allowed one
-// word more than it has, for its numbers.
+// The largest diagnosis must fit the protocol's limit. Each part's size is the
+// sum of its texts' limits, plus kMaxWordBytes for its numbers.
 constexpr size_t kMaxThreadBytes =
     2 * kMaxPathBytes + kMaxPhraseBytes + 6 * kMaxWordBytes;
 constexpr size_t kMaxProcessBytes = kMaxPathBytes + 2 * kMaxWordBytes;
@@ -73,7 +73,8 @@ std::string DescribeWait(const StuckRule::State& stuck_state,
   return found.summary;
 }
 
-// Says what looks like progress and is not, or why the job has had more time.
+// Returns the summary's closing remarks: that the output only repeats itself,
+// and why the job has had more time.
 std::string DescribeAsides(const StuckRule::State& stuck_state,
                            const v1::Diagnosis& diagnosis) {
   if (stuck_state.blocker != Blocker::kNone) return "";

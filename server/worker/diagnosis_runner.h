@@ -75,8 +75,8 @@ class DiagnosisRunner {
     process::Diagnosis found;
   };
 
-  // Takes a diagnosis without stacks, and goes on to the stacks if they are
-  // due.
+  // Receives a request's diagnosis without stacks, and goes on to the stacks if
+  // the request asks for them.
   void OnFound(uint64_t id, const process::Diagnosis& found);
   // Returns false if there is no room for the work.
   bool TakeStacks(std::unique_ptr<pool::Pool>& stacks,

@@ -38,12 +38,14 @@ bool Lookahead::Update(pool::TimePoint now, int slots, int waiting) {
   if (waiting <= 0) {
     wait_.reset();
   } else if (!wait_ || wait_->ends >= wait_->waiting) {
-    // A new period begins once all that waited in the last can have had a slot.
+    // A new period begins once as many attempts have ended as were waiting at
+    // the start of the last one.
     wait_ = {.since = now, .waiting = waiting};
   } else if (now >= next_update()) {
     // Keep a queue of quick jobs that is moving. On a busy machine they are
     // slow to start, but they would do no better elsewhere.
-    if (wait_->ends > 0 && mean_run_time_ * waiting < kMaxWait * slots) {
+    const bool clears_soon = mean_run_time_ * waiting < kMaxWait * slots;
+    if (wait_->ends > 0 && clears_soon) {
       wait_ = {.since = now, .waiting = waiting};
       return false;
     }

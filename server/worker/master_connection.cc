@@ -176,7 +176,8 @@ void MasterConnection::Flush(pool::TimePoint now) {
   if (now >= next_heartbeat()) {
     v1::WorkerMessage heartbeat;
     heartbeat.set_sequence(++last_sequence_);
-    unacknowledged_.push_back({last_sequence_, last_request_at_ = now});
+    last_request_at_ = now;
+    unacknowledged_.push_back({last_sequence_, now});
     Send(std::move(heartbeat));
   }
   if (now >= next_connect()) Connect();
@@ -310,6 +311,7 @@ void MasterConnection::RenewLease(pool::TimePoint sent, pool::TimePoint now) {
   if (!terms_) return;
   // A resent message keeps its first send time, but really followed the hello.
   sent = std::max(sent, hello_sent_at_);
+  // The answer may be so late that the lease it gives is already over.
   if (sent + terms_->stop_after <= now) return;
   if (lease_ == nullptr) lease_ = process::Lease::Create();
   // Creating a lease needs a file descriptor. Until that succeeds, assignments

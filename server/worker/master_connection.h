@@ -69,7 +69,7 @@ class MasterConnection {
 
   // The name of the address that is in use.
   const std::string& name() const { return addresses_.front().name; }
-  // Adds those that this connection lacks.
+  // Adds the addresses of `other` that this connection lacks.
   void AddAddressesOf(const MasterConnection& other);
   // Returns false, and keeps the address, if it is the only one left.
   bool RemoveAddress(const std::string& dropped);

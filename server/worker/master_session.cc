@@ -92,7 +92,8 @@ SlotDemand MasterSession::DescribeDemand(bool contended) const {
 void MasterSession::SetShare(pool::TimePoint now, int share) {
   share_ = share;
   const int waiting = demand() - share;
-  if (lookahead_.Update(now, share, waiting)) ReturnUnstarted(waiting);
+  const bool waited_too_long = lookahead_.Update(now, share, waiting);
+  if (waited_too_long) ReturnUnstarted(waiting);
 }
 
 pool::TimePoint MasterSession::next_deadline() const {
@@ -322,8 +323,9 @@ void MasterSession::ReportStuckChanges(HeldAttempt& held) {
   }
 }
 
-// EnterLimbo raises the credit. It is called with the report and not earlier,
-// so that the master learns of a hang before it fills the slot again.
+// EnterLimbo raises the credit. For a stuck attempt it is not called before the
+// STUCK report, so that the master learns of a hang before it fills the slot
+// again.
 void MasterSession::ReportStuck(const AttemptKey& key,
                                 const Attempt::StuckChange& change,
                                 v1::Diagnosis diagnosis) {

@@ -126,7 +126,8 @@ class MasterSession final : private MasterConnection::Owner,
   void ReportStacks(const AttemptKey& key, v1::Diagnosis diagnosis);
   void Stop(const v1::Ticket& ticket);
   void EnterLimbo(HeldAttempt& held);
-  // Reports an attempt that would have met a suspect as RETURNED.
+  // Reports as RETURNED an attempt that did not start because it names a
+  // suspect.
   void ReturnHeldBack(HeldAttempts::iterator found);
   // Reports the attempt's end, unless a drain interrupted it, and forgets it.
   void FinishAttempt(HeldAttempts::iterator found);

@@ -119,8 +119,8 @@ class OutputSpool {
   std::condition_variable room_;
   std::array<StreamState, 2> streams_ DROVER_GUARDED_BY(mutex_);
   std::vector<Mark> marks_ DROVER_GUARDED_BY(mutex_);
-  // How many bytes the command may write past the oldest byte of the ring that
-  // must not be overwritten.
+  // How many bytes the command may write past the oldest byte of a SpoolFile's
+  // ring buffer that must not be overwritten.
   int64_t window_ DROVER_GUARDED_BY(mutex_);
   bool has_reader_ DROVER_GUARDED_BY(mutex_);
   bool discarding_ DROVER_GUARDED_BY(mutex_) = false;

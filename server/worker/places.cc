@@ -13,8 +13,8 @@ namespace {
 
 using process::Split;
 
-// How much of a job's arguments is looked at. These limit each argument, and
-// then the paths and the tokens of all.
+// How much of a job's arguments is looked at. The first limit is for each
+// argument, and the other two are for all together.
 constexpr size_t kMaxArgumentBytes = 16 << 10;
 constexpr size_t kMaxPaths = 256;
 constexpr size_t kMaxTokens = 4096;
@@ -151,8 +151,9 @@ std::string Places::SuspectForPeer(const std::string& address) const {
       tokens_.contains(port) ? ":" + std::string(port) : "";
   if (tokens_.contains(ip)) return "host:" + std::string(ip) + suffix;
 
-  // A lookup could hang too. So a name is blamed only if no other could be the
-  // peer's: those that are written with its port, or else those with none.
+  // The job's host names are not looked up in DNS, which could hang too. The
+  // candidates are the names written with the peer's port or, failing that,
+  // with no port. A name is blamed only if it is the sole candidate.
   for (const std::string_view wanted : {port, std::string_view()}) {
     std::vector<std::string> hosts;
     for (const auto& [host, its_port] : host_names_) {

@@ -1,4 +1,4 @@
-// Tells whether a job would meet something that other jobs hang on, from the
+// Tells whether a job would touch something that other jobs hang on, from the
 // paths and hosts in its arguments and from its folder. Such a thing is a
 // *suspect*; see Suspects in worker_channel.proto.
 #pragma once
@@ -23,6 +23,8 @@ class Places {
   // It never touches a remote mount. The methods do no I/O.
   Places(const std::vector<std::string>& arguments, const std::string& folder);
 
+  // Whether the job names a suspect, such as "mount:/mnt/scans", "host:db:5432"
+  // or "file:/run/in".
   bool Names(std::string_view suspect) const;
 
   // Returns the suspect for what the job hangs on, or an empty string if the

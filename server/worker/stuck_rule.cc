@@ -15,8 +15,9 @@ constexpr Duration kConfirmationLead = 25ms;
 // If a sample has hung for this long, a stall is declared without it.
 constexpr Duration kSampleTimeout = 2s;
 constexpr Duration kYieldSlotAfter = 5s;
+// The watchdog ticks every 20 ms.
 constexpr Duration kThreeTicks = 60ms;
-// An extension ends at most this many times `stall_after` after the progress.
+// An extension ends at most this many windows after the last progress.
 constexpr int kMaxWindows = 12;
 
 // Progress is dated by the sample that saw it, so a stall is detected late by
@@ -72,6 +73,9 @@ StuckRule::Decision StuckRule::Evaluate(const Observation& seen) {
   const bool blocked_by_client = blocked && seen.blocker != Blocker::kServer;
   const Duration blocked_and_silent_for =
       std::min(now - unblocked_at_, seen.silent_for);
+  // An extension matters only once the attempt has been quiet for a while.
+  const bool nears_stall = cause_ == v1::Diagnosis::CAUSE_UNSPECIFIED &&
+                           now - progressed_at_ >= limits_.stall_after / 3;
   return {.stuck_state = {.cause = cause_,
                           .running_for = now,
                           .quiet_for = now - progressed_at_,
@@ -80,15 +84,14 @@ StuckRule::Decision StuckRule::Evaluate(const Observation& seen) {
                           .repeats_output = seen.repeats_output,
                           .extended_by = extended_by_},
           .take_sample = take_sample,
-          .look_for_reasons = cause_ == v1::Diagnosis::CAUSE_UNSPECIFIED &&
-                              now - progressed_at_ >= limits_.stall_after / 3,
+          .look_for_reasons = nears_stall,
           .yields_slot = blocked_by_client && !stopped_at_ &&
                          blocked_and_silent_for >= kYieldSlotAfter};
 }
 
 void StuckRule::Extend(const process::Reading& reading, Duration now) {
   const Duration window = limits_.stall_after;
-  // The first term keeps the product within the clock's range.
+  // The window is capped so that the product cannot overflow.
   const Duration latest =
       progressed_at_ +
       std::min(window, Duration::max() / (2 * kMaxWindows)) * kMaxWindows;
@@ -103,7 +106,8 @@ void StuckRule::Extend(const process::Reading& reading, Duration now) {
   if (!reading.sleep || has_slept_ || reading.sleep->length < window / 2)
     return;
   // A sleep that outlasts the longest extension would stall anyway. Its end may
-  // be overestimated by the time between two samples.
+  // be overestimated by the time between two samples, which is at most a
+  // quarter of the window.
   if (reading.sleep->left > latest - now + window / 4) return;
   has_slept_ = true;
   extend(Extension::kSleep, now + reading.sleep->left);

@@ -86,7 +86,7 @@ absl::StatusOr<std::unique_ptr<Worker>> Worker::Start(WorkerOptions options) {
   DROVER_ASSIGN_OR_RETURN(
       auto registry,
       TaskRegistry::Create(handlers, std::exchange(options.config, {}),
-                           options.launcher != nullptr));
+                           /*has_launcher=*/options.launcher != nullptr));
   try {
     return std::unique_ptr<Worker>(new Worker(
         std::move(options), std::move(handlers), std::move(registry)));
@@ -284,8 +284,9 @@ void Worker::RemoveMaster(std::string name) {
 absl::Status Worker::Reconfigure(WorkerConfig config) {
   DROVER_ASSIGN_OR_RETURN(
       auto registry,
-      TaskRegistry::Create(handlers_, std::move(config),
-                           shared_->options.launcher != nullptr));
+      TaskRegistry::Create(
+          handlers_, std::move(config),
+          /*has_launcher=*/shared_->options.launcher != nullptr));
   const MutexLock lock(mutex_);
   registry_ = std::move(registry);
   shared_->mailbox.Post([this, next = registry_] {

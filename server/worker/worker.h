@@ -46,7 +46,7 @@ class Worker {
   // masters what the worker now offers. On an error, nothing changes.
   absl::Status Reconfigure(WorkerConfig config);
 
-  // A surplus slot is removed when its attempt ends.
+  // Sets the number of slots. A surplus slot is removed when its attempt ends.
   absl::Status Resize(int slots);
 
   // Stops taking work, returns unstarted attempts to their masters, and gives

@@ -66,15 +66,16 @@ absl::Status AtomicFile::Append(std::string_view bytes) {
 
 absl::Status AtomicFile::Publish() {
   if (fsync(file_.get()) != 0) return CannotWrite(path_);
-  if (may_replace_ ? std::rename(temp_path_.c_str(), path_.c_str()) != 0
-                   : !RenameIfFree(temp_path_.c_str(), path_.c_str())) {
-    return errno == EEXIST ? Exists(path_) : CannotWrite(path_);
-  }
+  const bool renamed = may_replace_
+                           ? std::rename(temp_path_.c_str(), path_.c_str()) == 0
+                           : RenameIfFree(temp_path_.c_str(), path_.c_str());
+  if (!renamed) return errno == EEXIST ? Exists(path_) : CannotWrite(path_);
   const auto parent = std::filesystem::path(path_).parent_path() / ".";
   const Descriptor folder(
       open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   // Sync the folder, to make the new name durable. A writable folder may not be
-  // readable, and then the whole file system is synced instead.
+  // readable, and then the whole file system is synced instead. EINVAL means
+  // that the file system cannot sync folders.
   const bool synced = folder.valid()
                           ? fsync(folder.get()) == 0 || errno == EINVAL
                           : syncfs(file_.get()) == 0;

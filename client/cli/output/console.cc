@@ -50,20 +50,20 @@ TerminalSize SizeOfTerminal(int fd) {
 
 Console::Console()
     : out_is_terminal_(IsAnsiTerminal(STDOUT_FILENO)),
-      shows_progress_(IsAnsiTerminal(STDERR_FILENO)) {}
+      err_is_terminal_(IsAnsiTerminal(STDERR_FILENO)) {}
 
 bool Console::Out(std::string_view bytes) {
   return Write(STDOUT_FILENO, out_is_terminal_, bytes);
 }
 
 bool Console::Err(std::string_view bytes) {
-  return Write(STDERR_FILENO, shows_progress_, bytes);
+  return Write(STDERR_FILENO, err_is_terminal_, bytes);
 }
 
 void Console::Say(std::string_view message) {
   MutexLock lock(mutex_);
   const std::string prefix =
-      mid_line_ && shows_progress_ ? "\ndrover: " : "drover: ";
+      mid_line_ && err_is_terminal_ ? "\ndrover: " : "drover: ";
   lock.unlock();
   Err(prefix + Printable(message) + "\n");
 }
@@ -96,7 +96,7 @@ bool Console::Write(int fd, bool is_terminal, std::string_view bytes) {
 }
 
 void Console::ShowProgress(std::string line) {
-  if (!shows_progress_) return;
+  if (!err_is_terminal_) return;
   const MutexLock lock(mutex_);
   if (line == progress_) return;
   progress_ = std::move(line);
@@ -110,6 +110,7 @@ void Console::DrawProgress() {
   // prompt.
   const pid_t foreground = tcgetpgrp(STDERR_FILENO);
   if (foreground > 0 && foreground != getpgrp()) return;
+  // The last column stays empty, as some terminals wrap when it is filled.
   const size_t width = SizeOfTerminal(STDERR_FILENO).columns - 1;
   WriteAll(STDERR_FILENO, "\r" + Clip(progress_, width) + "\x1b[K");
   bar_is_drawn_ = true;

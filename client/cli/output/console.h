@@ -36,7 +36,7 @@ class Console {
   bool pipe_is_closed() const { return pipe_is_closed_; }
 
   bool out_is_terminal() const { return out_is_terminal_; }
-  bool shows_progress() const { return shows_progress_; }
+  bool shows_progress() const { return err_is_terminal_; }
   // Shows `line` as the progress bar, below all other output. An empty line
   // removes the bar. Does nothing unless standard error is a terminal.
   void ShowProgress(std::string line);
@@ -47,7 +47,7 @@ class Console {
   void EraseProgress() DROVER_REQUIRES(mutex_);
 
   const bool out_is_terminal_;
-  const bool shows_progress_;
+  const bool err_is_terminal_;
 
   std::atomic<bool> pipe_is_closed_ = false;
 

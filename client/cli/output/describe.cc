@@ -194,6 +194,7 @@ std::optional<std::string> DescribeKilledLeftovers(int64_t id,
 }
 
 std::string DescribeUsualTime(const v1::Estimate& estimate) {
+  // A kind is named "task:NAME" or "program:QUEUE/NAME".
   std::string kind = estimate.kind();
   absl::string_view name = estimate.kind();
   // A queue's name may have a slash, but a program's name has none.

@@ -29,8 +29,8 @@ std::optional<std::string> DescribeKilledLeftovers(int64_t id,
 
 // For example, "gzip in queue logs usually takes 2s".
 std::string DescribeUsualTime(const v1::Estimate& estimate);
-// Adds whether the job is overdue, or how long it has left. Returns "" if the
-// job has no estimate.
+// Like DescribeUsualTime, but also says whether the job is overdue, or how long
+// it has left. Returns "" if the job has no estimate.
 std::string DescribeEstimate(const v1::Job& job);
 
 // Returns what `drover show` prints.

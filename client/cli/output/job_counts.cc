@@ -45,6 +45,7 @@ std::string JobCounts::Bar(
   const auto spent = std::chrono::floor<seconds>(elapsed);
   absl::StrAppend(&text, "  ", FormatDuration(spent));
   std::optional<std::chrono::duration<double>> left = time_left;
+  // Go by the pace so far, once there has been enough time to measure it.
   if (!left && done > 0 && spent > seconds(1))
     left = spent * ((1 - done) / done);
   // There is no estimate while a job is stuck, as that job may never finish.

@@ -102,6 +102,7 @@ class MapOutput::EarlyReader {
     return printing_ || file_.attempt() == attempt;
   }
   const absl::Status& status() const { return status_; }
+  // Prints what is still in the file, and returns the printer to finish with.
   OutputPrinter& PrintRest() {
     file_.Replay(output_);
     return output_;

@@ -19,8 +19,14 @@ absl::Status OutputPrinter::Read(const client::Client& client,
 bool OutputPrinter::Write(const v1::ReadOutputResponse& piece) {
   const bool is_stderr = piece.stream() == v1::ReadOutputResponse::STDERR;
   if (piece.attempt() != attempt_) {
-    if (resumed_.has_delivered())
-      was_interrupted_(attempt_) ? resumed_.ExpectRepeat() : resumed_.Reset();
+    // `resumed_` has delivered something only if `was_interrupted_` is set.
+    if (resumed_.has_delivered()) {
+      if (was_interrupted_(attempt_)) {
+        resumed_.ExpectRepeat();
+      } else {
+        resumed_.Reset();
+      }
+    }
     attempt_ = piece.attempt();
     consumed_ = 0;
   }

@@ -46,7 +46,8 @@ bool LeadsToSource(const Thread& thread) {
   });
 }
 
-// Whether the stack names a function of the program, as a stripped one cannot.
+// Whether the stack names one of the program's own functions. The stack of a
+// stripped program does not.
 bool NamesOwnFunction(const Thread& thread) {
   return std::ranges::any_of(thread.stack(), [](const Frame& frame) {
     return IsOutsideLibraries(frame) && !frame.function().empty();
@@ -243,8 +244,8 @@ std::vector<StackView> StacksThatMatter(const v1::Diagnosis& diagnosis) {
       }
     }
   };
-  // A link's stack is worth its space if it leads into the program's own code,
-  // which that of a shell or of `sleep` does not.
+  // A link's stack is worth showing if it leads into the program's own code.
+  // The stack of a shell or of `sleep` does not.
   const v1::Diagnosis::Wait* const last = LastWaitInJob(diagnosis);
   for (int i = diagnosis.chain_size() - 1; i >= 0; --i) {
     const v1::Diagnosis::Wait& wait = diagnosis.chain(i);

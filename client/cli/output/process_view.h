@@ -1,4 +1,6 @@
 // Lays out the processes, threads and stacks of a diagnosis as printable lines.
+// The diagnosis's *chain* says who waits for whom: it begins at the job's main
+// process, and each *link* is a thread or process that waits for the next.
 #pragma once
 
 #include <cstdint>

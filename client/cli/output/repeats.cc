@@ -42,8 +42,9 @@ Repeat LongestRepeat(const Lines& lines, size_t start, size_t fewest) {
   return longest;
 }
 
-// Folds the lines that are equal, or else whose `shapes` are. The last round of
-// a cycle is the one that is kept.
+// Folds lines that are equal or, failing that, have equal shapes. `shapes` has
+// one entry for each line, such as the line without its numbers. The last round
+// of a cycle is the one that is kept.
 Lines FoldByShape(const Lines& lines, const Lines& shapes) {
   Lines folded;
   for (size_t start = 0; start < lines.size();) {

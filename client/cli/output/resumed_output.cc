@@ -30,7 +30,8 @@ std::string_view ResumedOutput::Filter(std::string_view bytes) {
     }
   }
   XXH3_64bits_update(&delivered_hash_, bytes.data(), bytes.size());
-  repeated_ = delivered_ += std::ssize(bytes);
+  delivered_ += std::ssize(bytes);
+  repeated_ = delivered_;
   return bytes;
 }
 

@@ -68,7 +68,8 @@ Lines FactTable(const v1::ExplainJobResponse& why,
   return Tabulate(std::move(rows));
 }
 
-// A chain of one link says no more than the first line and the facts do.
+// Lists who waits for whom. A chain of one link is left out, as it says no more
+// than the first line and the facts do.
 Lines ChainLines(const v1::Diagnosis& diagnosis) {
   Lines lines;
   if (diagnosis.chain_size() < 2) return lines;

@@ -45,10 +45,11 @@ void CopyTicket(const Ticket& ticket, auto& out) {
 size_t CopyNames(const SuspectList& suspects,
                  google::protobuf::RepeatedPtrField<std::string>& names) {
   if (suspects == nullptr) return 0;
+  constexpr size_t kTagAndLengthBytes = 4;
   size_t bytes = 0;
   for (const std::string& name : *suspects) {
     *names.Add() = name;
-    bytes += name.size() + 4;
+    bytes += name.size() + kTagAndLengthBytes;
   }
   return bytes;
 }
@@ -137,9 +138,10 @@ absl::Status AssignmentSender::Send(ChannelId channel_id,
   }
   message.set_acknowledged(update.acknowledged);
   if (update.backlog) message.set_backlog(*update.backlog);
-  if (bytes > 0 || message.has_welcome() || update.acknowledged != 0 ||
-      update.backlog)
-    channel->worker->Send(std::move(message));
+  const bool has_content = bytes > 0 || message.has_welcome() ||
+                           update.acknowledged != 0 ||
+                           update.backlog.has_value();
+  if (has_content) channel->worker->Send(std::move(message));
   if (update.welcome) channel->MarkWelcomed();
   if (update.close) context_.channels->Close(channel_id, *update.close);
   return absl::OkStatus();

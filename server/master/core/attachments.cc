@@ -210,7 +210,8 @@ absl::Status Attachments::ApplyUpdate(
     const JobId last(range.last());
     // Releasing the middle of a range splits it in two. An attachment that is
     // over its limit of ranges keeps those jobs instead.
-    if (!CheckRangeLimit(entry->kept).ok() && entry->kept.Contains(first - 1) &&
+    const bool over_limit = !CheckRangeLimit(entry->kept).ok();
+    if (over_limit && entry->kept.Contains(first - 1) &&
         entry->kept.Contains(last + 1)) {
       continue;
     }
@@ -229,6 +230,7 @@ void Attachments::Keep(const std::string& name, std::span<const JobId> jobs) {
   const absl::StatusOr<Entry*> entry = RecordContact(name);
   // The client gets the same error from its Attach call.
   if (!entry.ok()) return;
+  // Add each run of consecutive ids as one range.
   for (auto first = jobs.begin(); first != jobs.end();) {
     auto last = first;
     while (last + 1 != jobs.end() && last[1] == *last + 1) ++last;

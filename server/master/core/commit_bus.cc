@@ -12,6 +12,7 @@ namespace {
 constexpr size_t kMaxSubscriptions = 100'000;
 constexpr size_t kMaxSubscribedIds = 10'000'000;
 
+// A block has 64 jobs, one for each bit of Interest::job_bits.
 int64_t BlockOf(JobId job) { return job.value() >> 6; }
 uint64_t BitOf(JobId job) { return uint64_t{1} << (job.value() & 63); }
 
@@ -132,7 +133,7 @@ void CommitBus::Publish(std::span<Commit* const> commits, ChangeId last) {
         if (!change.hidden()) note_change(JobId(change.job_id()), &change);
       }
       for (const OutputChunk& chunk : commit->output)
-        note_change(chunk.key.job, nullptr);
+        note_change(chunk.key.job, /*event=*/nullptr);
     }
     for (const Notification& notification : notifications)
       notification.subscription->notification = 0;

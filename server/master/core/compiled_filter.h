@@ -19,7 +19,7 @@
 
 namespace drover {
 
-// The hash of a queue's name, or of a label's key and value.
+// A *term* is the hash of a queue's name, or of a label's key and value.
 using FilterTerm = Id<struct FilterTermTag, uint64_t>;
 
 // The states and terms that a JobFilter requires.

@@ -119,10 +119,9 @@ void DiskSpaceGuard::Admit(input::FromWorker& from, Reservation& reservation) {
     // A message without a sequence number is never sent again, so it cannot be
     // deferred.
     const int64_t bytes = message.sequence() == 0 ? 0 : BytesToWrite(message);
-    if (bytes == 0 || TryReserve(bytes, kLeftByResults, reservation) ||
-        channels_.Find(from.channel) == nullptr) {
-      return;
-    }
+    if (bytes == 0 || TryReserve(bytes, kLeftByResults, reservation)) return;
+    // The messages of a closed channel are dropped anyway.
+    if (channels_.Find(from.channel) == nullptr) return;
     const MutexLock relock(mutex_);
     deferred_[from.channel] = bytes;
   }

@@ -76,6 +76,7 @@ void Executor::RunQueued() {
       if (alarms_.empty()) {
         changed_.wait(lock);
       } else {
+        // The time is copied, as its alarm may be erased during the wait.
         changed_.wait_until(lock, SteadyTime(alarms_.begin()->first.first));
       }
       continue;
@@ -83,6 +84,7 @@ void Executor::RunQueued() {
     std::function<void()> function = std::move(queue_.front());
     queue_.pop_front();
     lock.unlock();
+    // This also destroys the function before the lock is taken again.
     std::exchange(function, nullptr)();
     lock.lock();
   }

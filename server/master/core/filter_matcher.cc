@@ -91,7 +91,7 @@ void FilterMatcher::PostMatchNext() {
     unmatched_.clear();
     unmatched_bytes_ = 0;
     lock.unlock();
-    NotifyListeners(nullptr, all);
+    NotifyListeners(/*runs=*/nullptr, all);
   }
 }
 
@@ -101,15 +101,15 @@ void FilterMatcher::MatchNext() {
   unmatched_.pop_front();
   unmatched_bytes_ -= pending.bytes;
   // Filters without terms are listed under the unset key, so any other key
-  // counts.
+  // means that some filter has terms.
   const bool with_terms = by_key_.size() > by_key_.count(FilterTerm());
   lock.unlock();
 
   // An error is not reported here. It wakes every watch, and those that meet
   // the same error in their own reads report it.
   const absl::StatusOr<Runs> runs = FindRuns(pending, with_terms);
-  NotifyListeners(runs.ok() && pending.bytes > 0 ? &*runs : nullptr,
-                  pending.span);
+  const bool has_only_span = pending.bytes == 0;
+  NotifyListeners(runs.ok() && !has_only_span ? &*runs : nullptr, pending.span);
   PostMatchNext();
 }
 
@@ -131,9 +131,11 @@ absl::StatusOr<FilterMatcher::Runs> FilterMatcher::FindRuns(
     if (with_terms) {
       DROVER_ASSIGN_OR_RETURN(terms, job_terms_.Of(event.job, open));
     }
-    if (runs.list.empty() ||
-        !std::ranges::equal(
-            terms, std::span(runs.terms).last(runs.list.back().term_count))) {
+    const bool continues_run =
+        !runs.list.empty() &&
+        std::ranges::equal(
+            terms, std::span(runs.terms).last(runs.list.back().term_count));
+    if (!continues_run) {
       runs.list.push_back({.term_count = terms.size()});
       runs.terms.insert(runs.terms.end(), terms.begin(), terms.end());
     }

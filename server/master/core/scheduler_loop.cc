@@ -104,10 +104,9 @@ void SchedulerLoop::ForwardNotice(OpenChannel& channel,
                                   const v1::AttachmentNotice& notice) {
   const std::optional<AttemptLocation> location =
       LocationOf(JobId(notice.job_id()));
-  if (!location || location->channel != channel.id ||
-      attachments_.Notify(location->attachment, notice)) {
-    return;
-  }
+  if (!location || location->channel != channel.id) return;
+  const bool is_attached = attachments_.Notify(location->attachment, notice);
+  if (is_attached) return;
   v1::MasterMessage message;
   AddClientUpdate(notice.job_id(), *location, message).set_detached(true);
   channel.SendOnceWelcomed(std::move(message));

@@ -75,7 +75,7 @@ class StoreHealth {
   // The state that was logged last. Only Tick uses these.
   bool logged_hang_ = false;
   absl::Status logged_problem_;
-  Executor monitor_{"drover-health", 1};
+  Executor monitor_{"drover-health", /*threads=*/1};
 };
 
 }  // namespace drover

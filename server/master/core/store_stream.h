@@ -83,7 +83,8 @@ class StoreStream : public Stream<Message>,
   }
 
   // Returns the size at which a stream stops adding to a message. A client that
-  // stops reading leaves one message in memory, so the streams share 16 MiB.
+  // stops reading leaves one message in memory, so the streams share 16 MiB,
+  // though each gets at least 8 KiB.
   static size_t FullMessageBytes() {
     return std::clamp<size_t>(16 * kMiB / open_store_streams, 8192,
                               kFullReplyBytes);

@@ -34,7 +34,8 @@ void StuckLog::Add(const record::Change& change, SteadyTime now) {
   // again. It is news if it has a new cause, such as one that a stack shows.
   const bool was_stuck = change.hidden();
   if (was_stuck && !diagnosis.has_hang_cause()) return;
-  if (!Remember(cause, now)) {
+  const bool cause_was_known = Remember(cause, now);
+  if (!cause_was_known) {
     Log(LogLevel::kWarn, was_stuck ? "cause found" : "job stuck",
         {{"job", change.job_id()},
          {"attempt", change.attempt()},
