@@ -2,7 +2,8 @@
 
 drover_library(cli
   SOURCES commands/attached_map.cc commands/backup.cc commands/bench.cc commands/commands.cc
-          commands/connect.cc commands/control.cc commands/inspect.cc commands/interrupt.cc commands/job_monitor.cc
+          commands/connect.cc commands/control.cc commands/held_back_jobs.cc commands/inspect.cc
+          commands/interrupt.cc commands/job_monitor.cc
           commands/map.cc commands/owned_jobs.cc commands/run.cc commands/stuck_jobs.cc commands/submit.cc
           commands/submit_context.cc commands/top.cc commands/unknown_names.cc commands/wait.cc
           input/shell_context.cc input/item_template.cc input/job_json.cc input/job_spec.cc input/json_tree.cc input/lines.cc

@@ -86,6 +86,7 @@ JobClass JobClassOf(const v1::JobSpec& spec, const v1::JobSpec& defaults) {
   if (defaults.has_attachment()) {
     const v1::Attachment& attachment = defaults.attachment();
     job_class.attachment = attachment.name();
+    job_class.client_limit = attachment.max_running();
     job_class.client_reads_output = attachment.reads_output();
     job_class.client_has_input =
         attachment.sends_input() || !attachment.input_socket().empty();

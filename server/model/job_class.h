@@ -65,6 +65,8 @@ struct JobClass {
   PolicyChoices choices;
   // The name of the job's attachment, or empty.
   std::string attachment;
+  // How many of the attachment's jobs may run at once, or 0 for any number.
+  int32_t client_limit = 0;
   // Whether the attached client reads all of the job's output, and whether it
   // supplies the job's standard input.
   bool client_reads_output = false;

@@ -82,6 +82,8 @@ absl::Status ValidateAttachment(const v1::Attachment& attachment) {
     return Invalid("attachment.input_socket must begin with ", kSocketPrefix,
                    " and have ", kMaxSocketBytes, " bytes at most");
   }
+  if (attachment.max_running() < 0)
+    return Invalid("attachment.max_running must not be negative");
   return ValidateAttachmentName("attachment.name", attachment.name());
 }
 

@@ -114,7 +114,20 @@ std::optional<Refusal> Eligibility::Check(
                    job_class.is_probe_task ? "probe" : ""};
   if (auto refusal = CheckWorkers(job, candidates)) return refusal;
   if (job.queue().at_limit()) return Refusal{v1::Job::QUEUE_LIMIT};
+  // This comes after the resources, as `drover map` must see which of its jobs
+  // those hold back.
+  if (IsAtClientLimit(job_class)) {
+    return Refusal{v1::Job::CLIENT_LIMIT, job_class.attachment,
+                   absl::StrCat(job_class.client_limit)};
+  }
   return std::nullopt;
+}
+
+bool Eligibility::IsAtClientLimit(const JobClass& job_class) const {
+  if (job_class.client_limit == 0) return false;
+  const auto running = running_for_client_.find(job_class.attachment);
+  return running != running_for_client_.end() &&
+         running->second >= job_class.client_limit;
 }
 
 std::optional<Refusal> Eligibility::CheckWorkers(
@@ -204,6 +217,11 @@ std::string Eligibility::Explain(JobId id, const Job& job,
     case v1::Job::QUEUE_LIMIT:
       return absl::StrCat("the queue ", job_class.queue,
                           ", which is at its limit of ", job.queue().limit);
+    case v1::Job::CLIENT_LIMIT:
+      return absl::StrCat(
+          "another job of its client to end, as the client "
+          "runs at most ",
+          job_class.client_limit, " at once");
     default:
       return kWaitsForSlot;
   }
@@ -220,6 +238,17 @@ void Eligibility::Block(ClassQueue& class_queue, Refusal refusal) {
 
 void Eligibility::CountHeld(const Job& job, int32_t delta) {
   ready_.CountHeld(job.queue(), delta);
+  if (job.hold != record::Change::HUNG) CountForClient(job, delta);
+}
+
+void Eligibility::CountForClient(const Job& job, int32_t delta) {
+  const JobClass& job_class = job.job_class();
+  if (job_class.client_limit == 0) return;
+  const auto running =
+      running_for_client_.try_emplace(job_class.attachment).first;
+  running->second += delta;
+  if (running->second == 0) running_for_client_.erase(running);
+  if (delta < 0) ready_.Unblock(v1::Job::CLIENT_LIMIT, job_class.attachment);
 }
 
 void Eligibility::SetSuspended(const std::string& attachment, bool suspended) {

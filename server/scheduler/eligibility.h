@@ -2,6 +2,7 @@
 // Placement and a job's `waiting_for` both go by Check, so they always agree.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -55,6 +56,10 @@ class Eligibility {
   void NoteWorkerChanged() { ready_.Unblock(v1::Job::WORKER); }
   // A worker has begun (+1) or ceased (-1) to hold the job.
   void CountHeld(const Job& job, int32_t delta);
+  // A held job has become stuck (+1), or is moving again (-1).
+  void CountStuck(const Job& job, int32_t delta) {
+    CountForClient(job, -delta);
+  }
   void SetSuspended(const std::string& attachment, bool suspended);
   // `resources` are those that may now admit a job that they refused.
   void BeforePlacement(const std::set<std::string>& resources);
@@ -68,6 +73,8 @@ class Eligibility {
   // The part of Check that depends on the worker.
   std::optional<Refusal> CheckWorkers(
       const Job& job, std::vector<Router::Candidate>* candidates) const;
+  bool IsAtClientLimit(const JobClass& job_class) const;
+  void CountForClient(const Job& job, int32_t delta);
 
   const Catalog& catalog_;
   CurrentStep& step_;
@@ -78,6 +85,9 @@ class Eligibility {
 
   // The attachments whose clients are suspended.
   std::set<std::string> suspended_;
+  // For each attachment, how many of its jobs that have a `client_limit` are
+  // held and not stuck. No entry is 0.
+  std::map<std::string, int32_t> running_for_client_;
 };
 
 // What Explain says of a job that needs only a slot.

@@ -23,6 +23,7 @@ void Holds::MarkRunning(JobId id, Job& job) {
   if (job.hold == record::Change::HUNG) {
     job.tests_quarantine = false;
     --workers_.at(job.worker).hung;
+    eligibility_.CountStuck(job, -1);
     resources_.MarkMoving(HolderOf(id, job));
   }
   job.hold = record::Change::RUNNING;
@@ -39,6 +40,7 @@ void Holds::MarkHung(JobId id, Job& job, const std::string& suspect) {
   WatchKindOf(job);
   job.hold = record::Change::HUNG;
   ++workers_.at(job.worker).hung;
+  eligibility_.CountStuck(job, 1);
   resources_.MarkHung(HolderOf(id, job));
 }
 

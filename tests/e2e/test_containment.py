@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from api import ACCEPTED, COMPLETED, FAILED, STARTED, STUCK, Job
-from harness import command, eventually
+from harness import PATIENCE, command, eventually
 from scenery import Mount
 
 SLOTS = 4
@@ -126,6 +126,29 @@ def test_jobs_whose_arguments_name_nothing_are_held_back_by_their_kind(sandbox, 
     mount.resume()
     batch.check_finishes()
     assert batch.count_ever_stuck() <= MOST_STUCK
+
+
+@pytest.mark.parametrize("options, limit", [(["-j2"], 2), (["--halt-on-failure"], SLOTS)])
+def test_map_passes_over_held_items_and_keeps_its_limit_when_they_are_released(sandbox, server, mount, options, limit):
+    cursor = server.cursor()
+    items = [mount.path / "data", sandbox.folder / "disk/data"] * HALF
+    mapping = server.cli_in_background("map", *options, "--", "sha256sum", ":::", *items)
+    eventually(lambda: len(server.jobs(states=[COMPLETED])) == HALF)
+    assert len(server.jobs(states=[ACCEPTED])) >= HALF - MOST_STUCK
+    mount.resume()
+    assert mapping.wait(PATIENCE) == 0
+    assert len(mapping.out.read_text().splitlines()) == len(items)
+
+    # A stuck job goes on when the mount does, whatever the limit, so only a first start counts.
+    seen, running = set(), set()
+    for event in server.events_since(cursor):
+        if event.state == STARTED and event.job_id not in seen:
+            seen.add(event.job_id)
+            running.add(event.job_id)
+            assert len(running) <= limit
+        else:
+            running.discard(event.job_id)
+    assert len(seen) == len(items)
 
 
 def test_the_quarantine_of_a_cause_survives_a_crash(sandbox, server, mount):

@@ -13,6 +13,7 @@
 #include "client/base/mutex.h"
 #include "client/base/status_macros.h"
 #include "client/cli/commands/commands.h"
+#include "client/cli/commands/held_back_jobs.h"
 #include "client/cli/commands/owned_jobs.h"
 #include "client/cli/output/describe.h"
 #include "client/cli/output/job_counts.h"
@@ -31,7 +32,8 @@ constexpr int64_t kMaxUnreported = 100'000;
 // How often the main loop wakes up to redraw the bar and check for errors.
 constexpr std::chrono::milliseconds kTick{100};
 
-// Returns the window: how many jobs may be waiting or running at once.
+// Returns the window: how many jobs may be waiting or running at once, apart
+// from those that are stuck or held back.
 absl::StatusOr<int64_t> ChooseWindow(const MapFlags& flags,
                                      const client::Client& client,
                                      Console& console) {
@@ -58,11 +60,12 @@ absl::StatusOr<int64_t> ChooseWindow(const MapFlags& flags,
 class AttachedMap {
  public:
   AttachedMap(const Invocation& invocation, const SubmitContext& context,
-              MapJobs& jobs, Console& console)
+              MapJobs& jobs, Console& console, int64_t window)
       : invocation_(invocation),
         context_(context),
         jobs_(jobs),
         console_(console),
+        window_(window),
         output_(context.client, console, invocation.json,
                 invocation.map.keep_order,
                 [this](client::JobId id) { return owned_.IsUnfinished(id); }),
@@ -74,7 +77,7 @@ class AttachedMap {
     output_.set_attachment(owned_.attachment()->name());
   }
 
-  absl::StatusOr<int> Run(int64_t window);
+  absl::StatusOr<int> Run();
 
  private:
   // A job whose output and result have not been printed yet.
@@ -109,6 +112,7 @@ class AttachedMap {
   MapJobs& jobs_;
   MapInput& input_ = jobs_.input();
   Console& console_;
+  const int64_t window_;
   const Clock::time_point start_ = Clock::now();
   std::atomic<bool> output_lost_ = false;
   std::atomic<bool> got_stuck_ = false;
@@ -131,6 +135,7 @@ class AttachedMap {
   // the jobs' first events come in the order of submission.
   std::deque<Item> awaiting_first_event_ DROVER_GUARDED_BY(mutex_);
 
+  HeldBackJobs held_back_{context_.client};
   MapOutput output_;
   OwnedJobs owned_;
   std::optional<client::WorkManager> manager_;
@@ -146,6 +151,12 @@ void AttachedMap::Submit(int64_t most) {
   }
   v1::ScheduleRequest request = jobs_.RequestFor(items, context_.defaults);
   AttachOutput(invocation_.job, request);
+  // Jobs that were held back may all become ready at once, and then only the
+  // server can keep them to the window.
+  if (window_ < kMaxUnreported) {
+    request.mutable_defaults()->mutable_attachment()->set_max_running(
+        static_cast<int32_t>(window_));
+  }
   owned_.Schedule([&] {
     const auto [status, accepted, duplicates] = manager_->Schedule(
         std::move(request), [this](const v1::Event& event) { OnEvent(event); });
@@ -188,6 +199,7 @@ void AttachedMap::OnEvent(const v1::Event& event) {
   const v1::Job::State state = event.state();
   const bool finished = client::IsFinished(state);
   const auto [job, is_new] = unreported_.try_emplace(id);
+  if (window_ < kMaxUnreported) held_back_.Update(id, state);
   {
     const MutexLock lock(mutex_);
     if (is_new) {
@@ -298,7 +310,7 @@ void AttachedMap::StopTracking() {
   }
 }
 
-absl::StatusOr<int> AttachedMap::Run(int64_t window) {
+absl::StatusOr<int> AttachedMap::Run() {
   absl::Status tracking;
   std::optional<int> input_exit;
   for (bool halted = false; !ShouldExitEarly() && tracking.ok();
@@ -307,11 +319,12 @@ absl::StatusOr<int> AttachedMap::Run(int64_t window) {
     MutexLock lock(mutex_);
     const int64_t unfinished = counts_.total() - counts_.finished();
     if (!input_.open() && unfinished == 0) break;
-    // A stuck job gives up its slot, so it does not count against the window.
-    const int64_t active = unfinished - counts_.stuck();
+    // Jobs that are stuck or held back use no slot, so they do not count
+    // against the window.
+    const int64_t active = unfinished - counts_.stuck() - held_back_.count();
     const int64_t unreported = counts_.total() - reported_;
-    const int64_t room =
-        std::min({kMapBatchSize, window - active, kMaxUnreported - unreported});
+    const int64_t room = std::min(
+        {kMapBatchSize, window_ - active, kMaxUnreported - unreported});
     const std::optional<client::JobId> failed = first_failed_;
     if (failed && !std::exchange(halted, true)) {
       lock.unlock();
@@ -323,9 +336,13 @@ absl::StatusOr<int> AttachedMap::Run(int64_t window) {
       // take long.
       if (!input_.status().ok())
         input_exit = ReportError(input_.status(), console_);
-    } else if (input_.open() && window < kMaxUnreported) {
-      // The window is full, and any job that finishes makes room.
-      changed_.wait_for(lock, kTick);
+    } else if (input_.open() && window_ < kMaxUnreported) {
+      // The window is full. Any job that finishes or is held back makes room.
+      changed_.wait_for(lock,
+                        std::min<Clock::duration>(kTick, held_back_.Pause()));
+      const bool may_submit = !first_failed_;
+      lock.unlock();
+      if (may_submit) held_back_.Poll();
     } else {
       changed_.wait_for(lock, kTick, [this]() DROVER_REQUIRES(mutex_) {
         return counts_.finished() == counts_.total();
@@ -351,7 +368,7 @@ absl::StatusOr<int> MapAttached(const Invocation& invocation,
                                 Console& console) {
   DROVER_ASSIGN_OR_RETURN(
       const auto window, ChooseWindow(invocation.map, context.client, console));
-  return AttachedMap(invocation, context, jobs, console).Run(window);
+  return AttachedMap(invocation, context, jobs, console, window).Run();
 }
 
 }  // namespace drover::cli

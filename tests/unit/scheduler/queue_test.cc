@@ -1,4 +1,4 @@
-// Tests the pausing of queues, and their limits.
+// Tests the pausing of queues, and the limits of queues and of clients.
 
 #include "tests/unit/scheduler/scheduler_fixture.h"
 
@@ -79,6 +79,53 @@ TEST_F(Queues, AlarmForAStuckJobGetsPastTheLimitThatTheJobFills) {
   const JobId job = Submit("on_stuck_task: 'page'");
   Hang(worker, job);
   EXPECT_THAT(Active(worker), ElementsAre(job + 1));
+}
+
+class ClientLimit : public SchedulerTest {
+ protected:
+  // Submits `count` jobs of the client with this letter, and returns the first.
+  JobId SubmitAttached(char client, int32_t max_running, int count) {
+    v1::ScheduleRequest request;
+    v1::JobSpec& defaults = *request.mutable_defaults();
+    defaults.mutable_task()->set_name("noop");
+    defaults.mutable_attachment()->set_name(std::string(16, client));
+    defaults.mutable_attachment()->set_max_running(max_running);
+    for (int i = 0; i < count; ++i) request.add_jobs();
+    const Reply reply = Call(master_.MakeSubmit(
+        CallId(1),
+        ParseSchedule(request.SerializeAsString(), catalog_).value()));
+    sim::Must(reply.status);
+    return reply.accepted.jobs.first;
+  }
+};
+
+TEST_F(ClientLimit, HoldsOnlyThatClientsJobsAcrossItsBatches) {
+  Worker& worker = AddWorker("local", 8, /*ahead=*/8);
+  const JobId job = SubmitAttached('a', 2, 1);
+  SubmitAttached('a', 2, 3);
+  const JobId other = SubmitAttached('b', 1, 1);
+  EXPECT_THAT(Active(worker), ElementsAre(job, job + 1, other));
+  EXPECT_EQ(Status(job + 2), "ACCEPTED CLIENT_LIMIT");
+  EXPECT_THAT(Get(job + 2).waiting_detail(), testing::HasSubstr("at most 2"));
+  Succeed(worker, job);
+  EXPECT_THAT(Active(worker), ElementsAre(job + 1, job + 2, other));
+}
+
+TEST_F(ClientLimit, CountsAJobOnlyWhileItIsNotStuckThroughARestart) {
+  Worker& worker = AddWorker("far", 8);
+  const JobId job = SubmitAttached('a', 1, 4);
+  Hang(worker, job);
+  EXPECT_THAT(Active(worker), ElementsAre(job + 1));
+  Restart();
+  Connect(worker);
+  EXPECT_EQ(Status(job + 2), "ACCEPTED CLIENT_LIMIT");
+  Succeed(worker, job + 1);
+  EXPECT_THAT(Active(worker), ElementsAre(job + 2));
+  Report(worker, job, "kind: MOVING");
+  Succeed(worker, job + 2);
+  EXPECT_EQ(Status(job + 3), "ACCEPTED CLIENT_LIMIT");
+  Succeed(worker, job);
+  EXPECT_THAT(Active(worker), ElementsAre(job + 3));
 }
 
 }  // namespace
