@@ -24,3 +24,6 @@ foreach(file IN LISTS files)
     set_property(TEST ${name} APPEND PROPERTY LABELS slow-sanitized)
   endif()
 endforeach()
+
+# A new build tree knows no times. These are the longest, and one that began last would end alone.
+set_tests_properties(e2e_folders e2e_lifetimes e2e_output PROPERTIES COST 200)
