@@ -101,11 +101,14 @@ std::unique_ptr<ClientInput> Attempt::MakeInput() {
       assignment_, ClientInput::Callbacks{on_wanted, on_lost});
 }
 
+process::Command Attempt::RebuildCommand() const {
+  return assignment_context_->registry->CommandFor(assignment_, /*slot=*/0)
+      .value_or(process::Command());
+}
+
 Places Attempt::FindPlaces() const {
   if (handler_ != nullptr) return {ArgsOf(assignment_.task()), ""};
-  process::Command command =
-      assignment_context_->registry->CommandFor(assignment_, /*slot=*/0)
-          .value_or(process::Command());
+  process::Command command = RebuildCommand();
   command.argv.push_back(command.stdout_file);
   command.argv.push_back(command.stderr_file);
   return {command.argv, command.cwd};

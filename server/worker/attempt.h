@@ -192,6 +192,8 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   }
 
   std::unique_ptr<ClientInput> MakeInput();
+  // Returns the command that the attempt runs, or an empty one if it has none.
+  process::Command RebuildCommand() const;
   // This may block, so it runs only on a watched thread.
   Places FindPlaces() const;
   void StopUnlessStopping(uint8_t why);

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "client/base/limits.h"
+#include "server/process/diagnose/command_line.h"
+#include "server/process/diagnose/procfs.h"
 #include "server/process/stacks/stack_taker.h"
 #include "server/worker/attempt.h"
 
@@ -137,11 +139,13 @@ process::Diagnosis Attempt::Diagnose(process::Depth depth) {
     if (output_ != nullptr) {
       aids.last_stdout = output_->LastBytes(process::StandardStream::kStdout);
       aids.last_stderr = output_->LastBytes(process::StandardStream::kStderr);
+      aids.secrets = process::SecretValuesOf(RebuildCommand());
     }
     if (depth == process::Depth::kWithStacks) {
       aids.take_stacks = process::NewStackTaker(shared().options.launcher);
     } else {
-      auto places = std::make_unique<const Places>(FindPlaces());
+      auto places = std::make_unique<Places>(FindPlaces());
+      places->AddKnownHosts(process::ReadProcFile("/etc/hosts"));
       const MutexLock lock(mutex_);
       places_ = std::move(places);
     }

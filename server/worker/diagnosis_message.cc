@@ -79,7 +79,8 @@ std::string DescribeAsides(const StuckRule::State& stuck_state,
                            const v1::Diagnosis& diagnosis) {
   if (stuck_state.blocker != Blocker::kNone) return "";
   std::string text;
-  if (stuck_state.repeats_output && stuck_state.stuck()) {
+  if (stuck_state.repeats_output &&
+      stuck_state.cause == v1::Diagnosis::STALLED) {
     text = process::DescribeRepeatedOutput(diagnosis.last_stdout(),
                                            diagnosis.last_stderr());
     if (!text.empty()) text.insert(0, "; ");

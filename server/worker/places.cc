@@ -22,6 +22,9 @@ constexpr size_t kMaxTokens = 4096;
 // What ends a word in a script, an option or a list.
 constexpr std::string_view kWordEnds = " \t\n\"'`=,;|&<>()";
 
+// Stands in for the port of a word that is a host only by its looks.
+constexpr std::string_view kBareName = "bare";
+
 bool IsDigits(std::string_view text) {
   return !text.empty() && std::ranges::all_of(text, absl::ascii_isdigit);
 }
@@ -99,16 +102,44 @@ void Places::AddPath(std::string_view word, const std::string& folder) {
 void Places::AddHostName(std::string_view word) {
   const size_t scheme_end = word.find("://");
   if (scheme_end != std::string_view::npos) word.remove_prefix(scheme_end + 3);
+  const bool is_whole_word = word.find('/') == std::string_view::npos;
   word = word.substr(0, word.find_first_of("/?#"));
   const size_t user_end = word.rfind('@');
   word.remove_prefix(user_end + 1);
+  const bool follows_option =
+      last_word_ == "-h" || last_word_ == "host" ||
+      (last_word_.starts_with('-') && last_word_.ends_with("host"));
+  // With one dot, a word is more likely to be a file's name.
+  const bool is_domain_name =
+      is_whole_word && std::ranges::count(word, '.') >= 2;
   const bool written_as_host = scheme_end != std::string_view::npos ||
                                user_end != std::string_view::npos ||
                                word.find(':') != std::string_view::npos ||
-                               last_word_ == "-h" ||
-                               last_word_.ends_with("host");
+                               follows_option;
   const auto [host, port] = SplitPort(word);
-  if (written_as_host && IsHostName(host)) host_names_.emplace(host, port);
+  if (!IsHostName(host)) return;
+  if (written_as_host) {
+    host_names_.emplace(host, port);
+  } else if (is_domain_name) {
+    host_names_.emplace(host, kBareName);
+  }
+}
+
+void Places::AddKnownHosts(std::string_view hosts_file) {
+  for (const std::string_view line : Split(hosts_file, "\n")) {
+    // An address is followed by its names.
+    const std::vector<std::string_view> fields =
+        Split(line.substr(0, line.find('#')));
+    for (size_t i = 1; i < fields.size(); ++i) {
+      const std::string name = absl::AsciiStrToLower(std::string(fields[i]));
+      if (!tokens_.contains(name)) continue;
+      const std::string address(fields[0]);
+      known_hosts_.emplace(address.find(':') == std::string::npos
+                               ? address
+                               : "[" + address + "]",
+                           name);
+    }
+  }
 }
 
 bool Places::Names(std::string_view suspect) const {
@@ -150,11 +181,14 @@ std::string Places::SuspectForPeer(const std::string& address) const {
   const std::string suffix =
       tokens_.contains(port) ? ":" + std::string(port) : "";
   if (tokens_.contains(ip)) return "host:" + std::string(ip) + suffix;
+  if (const auto known = known_hosts_.find(ip); known != known_hosts_.end())
+    return "host:" + known->second + suffix;
 
   // The job's host names are not looked up in DNS, which could hang too. The
   // candidates are the names written with the peer's port or, failing that,
-  // with no port. A name is blamed only if it is the sole candidate.
-  for (const std::string_view wanted : {port, std::string_view()}) {
+  // with no port, and last the bare domain names. A name is blamed only if it
+  // is the sole candidate.
+  for (const std::string_view wanted : {port, std::string_view(), kBareName}) {
     std::vector<std::string> hosts;
     for (const auto& [host, its_port] : host_names_) {
       if (its_port == wanted) hosts.push_back(host);

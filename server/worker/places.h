@@ -4,6 +4,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <set>
 #include <string>
 #include <string_view>
@@ -25,6 +26,9 @@ class Places {
 
   // Whether the job names a suspect, such as "mount:/mnt/scans", "host:db:5432"
   // or "file:/run/in".
+  // Learns the addresses of the job's words from the text of /etc/hosts.
+  void AddKnownHosts(std::string_view hosts_file);
+
   bool Names(std::string_view suspect) const;
 
   // Returns the suspect for what the job hangs on, or an empty string if the
@@ -43,6 +47,8 @@ class Places {
   std::set<std::string, std::less<>> tokens_;
   // The names that are written as hosts, as in a URL, each with its port or "".
   std::set<std::pair<std::string, std::string>> host_names_;
+  // The tokens that /etc/hosts knows, by their address.
+  std::map<std::string, std::string, std::less<>> known_hosts_;
   // The word before the one that is being added, which may be its option.
   std::string last_word_;
 };

@@ -101,10 +101,10 @@ void StuckRule::Extend(const process::Reading& reading, Duration now) {
   };
   if (reading.awaited_work) extend(Extension::kAwaitedWork, now);
 
-  // A loop that polls sleeps too. So only one sleep counts, and not a short
-  // one.
-  if (!reading.sleep || has_slept_ || reading.sleep->length < window / 2)
-    return;
+  if (!reading.sleep) return;
+  // A loop that polls sleeps too. So a short sleep never counts, and one that
+  // is shorter than the window counts only if it is the first.
+  if (reading.sleep->length < (has_slept_ ? window : window / 2)) return;
   // A sleep that outlasts the longest extension would stall anyway. Its end may
   // be overestimated by the time between two samples, which is at most a
   // quarter of the window.

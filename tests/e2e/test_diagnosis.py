@@ -117,6 +117,14 @@ def test_why_looks_afresh_while_the_job_lives_and_keeps_the_report_after(sandbox
     assert "fresh_diagnosis" not in answer and answer["job"]["diagnosis"]["summary"] == kept.summary
 
 
+def test_a_value_from_the_environment_never_shows_in_a_command_line(server, gate):
+    secret = "s3cr3t" * 200
+    id = server.submit(shell('sh -c \'"$@"; :\' "-p$WORD" "$@"; :', *gate.argv(), env={"WORD": secret}, stall_after=0.3))
+    stored = str(server.until(id, STUCK).diagnosis)
+    assert "-p***" in stored and "s3cr3t" not in stored
+    assert b"s3cr3t" not in server.cli("why", id).stdout
+
+
 def test_why_works_on_a_job_that_is_not_stuck(server, gate):
     id = server.submit(gate.job())
     eventually(lambda: str(gate.path) in server.cli("why", id).stdout.decode())

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
+#include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 #include "server/process/diagnose/procfs.h"
 
 namespace drover::process {
@@ -126,6 +129,30 @@ std::vector<std::string> ReadArguments(pid_t pid) {
   while (!arguments.empty() && arguments.back().empty()) arguments.pop_back();
   if (arguments.size() == 1) absl::StripTrailingAsciiWhitespace(&arguments[0]);
   return arguments;
+}
+
+std::vector<std::string> SecretValuesOf(const Command& command) {
+  constexpr size_t kShortestSecret = 6;
+  std::vector<std::string> secrets;
+  for (const std::string& variable : command.env) {
+    std::string value = variable.substr(variable.find('=') + 1);
+    const auto shows_it = [&](const std::string& argument) {
+      return argument.find(value) != std::string::npos;
+    };
+    if (value.size() >= kShortestSecret && !value.starts_with('/') &&
+        std::ranges::none_of(command.argv, shows_it))
+      secrets.push_back(std::move(value));
+  }
+  std::ranges::sort(secrets, std::greater(), &std::string::size);
+  return secrets;
+}
+
+void MaskValues(const std::vector<std::string>& secrets,
+                std::vector<std::string>& arguments) {
+  for (std::string& argument : arguments) {
+    for (const std::string& secret : secrets)
+      absl::StrReplaceAll({{secret, std::string(kSecretMask)}}, &argument);
+  }
 }
 
 std::string FormatCommandLine(const std::vector<std::string>& arguments) {

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "server/process/command.h"
+
 namespace drover::process {
 
 // A longer command line is cut.
@@ -17,6 +19,14 @@ inline constexpr size_t kMaxCommandLineBytes = 512;
 // to 64 KiB. This reads its memory, so it blocks while its memory map is
 // locked.
 std::vector<std::string> ReadArguments(pid_t pid);
+
+// Returns the values of a command's environment that may be secret, longest
+// first. That leaves out paths, short values, and those in its own arguments.
+std::vector<std::string> SecretValuesOf(const Command& command);
+
+// Replaces each of `secrets` by "***" wherever it occurs in the arguments.
+void MaskValues(const std::vector<std::string>& secrets,
+                std::vector<std::string>& arguments);
 
 // Joins arguments into a line, with their secrets masked.
 std::string FormatCommandLine(const std::vector<std::string>& arguments);

@@ -319,7 +319,7 @@ class Diagnoser {
 Diagnosis DiagnoseTree(const Execution& execution, const DiagnosisAids& aids) {
   const std::optional<pid_t> helper = execution.helper_pid();
   WaitGraph graph(helper ? Descendants(*helper) : std::vector<pid_t>(),
-                  std::nullopt);
+                  std::nullopt, aids.secrets);
   // If the command ended during the inspection, the helper may have started
   // another command, and the threads may be that command's.
   if (graph.job().empty() || execution.helper_pid() != helper)

@@ -63,6 +63,8 @@ struct DiagnosisAids {
   // The ends of a command's output, in which a prompt may be found.
   std::string last_stdout;
   std::string last_stderr;
+  // The values of its environment that must not show in a command line.
+  std::vector<std::string> secrets;
   // If it is empty, the diagnosis has no stacks.
   StackTaker take_stacks;
 };

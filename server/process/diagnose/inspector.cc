@@ -48,6 +48,7 @@ std::optional<InspectedProcess> Inspector::Inspect(
   const bool memory_is_readable =
       std::ranges::none_of(inspections, &ThreadInspection::MayHoldMemoryLock);
   if (memory_is_readable) process.arguments = ReadArguments(pid);
+  MaskValues(secrets_, process.arguments);
   for (ThreadInspection& inspection : inspections)
     process.threads.push_back(inspection.Explain(memory_is_readable));
 

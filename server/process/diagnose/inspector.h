@@ -5,6 +5,8 @@
 #include <sys/types.h>
 
 #include <optional>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "server/process/diagnose/inspection_context.h"
@@ -16,7 +18,10 @@ namespace drover::process {
 // mounts and sockets, and the job's descriptors, only once.
 class Inspector {
  public:
-  explicit Inspector(const std::vector<pid_t>& job) : context_(job) {}
+  // `secrets` are masked in the arguments of every process.
+  explicit Inspector(const std::vector<pid_t>& job,
+                     std::vector<std::string> secrets = {})
+      : context_(job), secrets_(std::move(secrets)) {}
 
   // Inspects those of the threads `tids` that still exist. Returns nullopt if
   // the process has gone.
@@ -27,6 +32,7 @@ class Inspector {
 
  private:
   InspectionContext context_;
+  const std::vector<std::string> secrets_;
 };
 
 // Returns the thread that does a process's own work: its first, or the one that

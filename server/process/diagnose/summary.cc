@@ -169,7 +169,7 @@ std::string FindPrompt(std::string_view output) {
     return "";
   const bool asks =
       std::string_view("?:>])").find(line.back()) != std::string_view::npos;
-  return asks || leaves_room ? line : "";
+  return asks || leaves_room ? MaskSecrets(line) : "";
 }
 
 }  // namespace drover::process

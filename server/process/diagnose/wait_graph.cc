@@ -35,8 +35,9 @@ bool HasStayedAsleep(const InspectedThread* thread) {
 }  // namespace
 
 WaitGraph::WaitGraph(const std::vector<pid_t>& pids,
-                     std::optional<pid_t> handler_thread)
-    : inspector_(pids) {
+                     std::optional<pid_t> handler_thread,
+                     std::vector<std::string> secrets)
+    : inspector_(pids, std::move(secrets)) {
   if (handler_thread) AddToJob(getpid(), {*handler_thread});
   size_t room = kMaxInspectedThreads;
   for (const pid_t pid : pids) {

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "server/process/diagnose/inspector.h"
@@ -19,8 +20,9 @@ class WaitGraph {
  public:
   // `pids` are the job's processes, with parents before their children. For a
   // handler, `handler_thread` is its thread in this process, and comes first.
-  WaitGraph(const std::vector<pid_t>& pids,
-            std::optional<pid_t> handler_thread);
+  // `secrets` are masked in command lines.
+  WaitGraph(const std::vector<pid_t>& pids, std::optional<pid_t> handler_thread,
+            std::vector<std::string> secrets = {});
 
   // In the order given above, without the processes that have gone.
   const std::vector<InspectedProcess*>& job() const { return job_; }

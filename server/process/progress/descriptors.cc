@@ -56,7 +56,12 @@ void Descriptors::Read(const std::string& folder, const std::vector<int>& fds) {
     const std::string path = absl::StrCat(folder, "/fd/", fd);
     const std::string link = ReadLink(path);
     Entry& entry = entries_[fd] = std::move(before[fd]);
-    if (entry.link != link) entry = NewEntry(path, link);
+    if (entry.link != link) {
+      entry = NewEntry(path, link);
+      entry.plain_kind = entry.kind;
+    }
+    // Around a fork, a process holds both ends of a pipe for only a moment.
+    entry.kind = entry.plain_kind;
     if (entry.kind == Kind::kUnix && entry.peer == 0)
       entry.peer = UnixPeer(entry.inode).value_or(0);
   }

@@ -26,6 +26,8 @@ class Descriptors {
 
   struct Entry {
     Kind kind = Kind::kOther;
+    // The kind that it has unless the process holds both of its ends.
+    Kind plain_kind = Kind::kOther;
     std::string link;
     uint64_t inode = 0;  // Set for a pipe or a socket.
     // The inode of a Unix socket's other end, or 0.

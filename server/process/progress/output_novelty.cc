@@ -62,7 +62,8 @@ bool ShowsOnlyTime(std::string_view word_before, std::string_view number,
       after.substr(unit.size()).starts_with("/s") || after.starts_with("s/");
   return clock || unix_time || rate ||
          std::ranges::count(kTimeUnits, unit) > 0 ||
-         std::ranges::count(kRetryWords, word_before) > 0;
+         std::ranges::count(kRetryWords, word_before) > 0 ||
+         std::ranges::count(kRetryWords, unit) > 0;
 }
 
 // Removes a unit such as "k" or "MiB" from the start of `rest`, and returns its
@@ -91,6 +92,8 @@ struct Pattern {
 Pattern PatternOf(std::string_view rest, bool redrawn) {
   Pattern pattern;
   std::string word;
+  // How much of a bar is filled. It counts as a number.
+  int bar = 0;
   const auto take = [&rest](size_t length) {
     const std::string_view taken = rest.substr(0, length);
     rest.remove_prefix(length);
@@ -122,8 +125,14 @@ Pattern PatternOf(std::string_view rest, bool redrawn) {
       const bool ignored = mark == ' ' || pattern.text.ends_with(mark) ||
                            (redrawn && absl::ascii_ispunct(mark));
       if (!ignored) pattern.text += mark;
+      if (redrawn && (mark == '#' || mark == '=')) ++bar;
     }
   }
+  if (!redrawn) return pattern;
+  // A frame's only number is no falling average, so it may also count down.
+  if (pattern.numbers.size() == 1)
+    pattern.numbers.push_back(-pattern.numbers[0]);
+  pattern.numbers.insert(pattern.numbers.begin(), bar);
   return pattern;
 }
 
@@ -177,7 +186,9 @@ bool OutputNovelty::Remember(const Frame& frame) {
   const auto [entry, added] =
       seen_.try_emplace(std::hash<std::string>()(pattern.text));
   std::vector<double>& highest = entry->second;
-  highest.resize(std::max(highest.size(), pattern.numbers.size()));
+  // A number that is seen for the first time is compared with 0.
+  for (size_t i = highest.size(); i < pattern.numbers.size(); ++i)
+    highest.push_back(std::min(pattern.numbers[i], 0.0));
   bool grew = false;
   for (size_t i = 0; i < pattern.numbers.size(); ++i) {
     grew |= pattern.numbers[i] > highest[i];

@@ -148,6 +148,11 @@ TEST(OutputNoveltyTest, OnlyWhatShowsWorkIsNew) {
 
   EXPECT_TRUE(
       is_new([](int i) { return StrFormat("\r%3d%% 0:00:%02d", i, i); }));
+  EXPECT_TRUE(
+      is_new([](int i) { return StrFormat("\r%d files left", 100 - i); }));
+  EXPECT_TRUE(is_new([](int i) { return "\r[" + std::string(i, '#') + "]"; }));
+  EXPECT_FALSE(
+      is_new([](int i) { return StrFormat("%d retries left\n", 100 - i); }));
   EXPECT_TRUE(is_new([](int i) { return StrFormat("%d left\n", 100 - i); }));
   EXPECT_TRUE(is_new(
       [](int i) { return StrFormat("10.0.0.7:%d is open\n", 1000 + i); }));

@@ -15,7 +15,9 @@ std::string SuspectOf(const std::vector<std::string>& arguments,
   v1::HangCause cause;
   cause.set_kind(kind);
   cause.set_name(name);
-  return Places(arguments, "/tmp").SuspectFor(cause);
+  Places places(arguments, "/tmp");
+  places.AddKnownHosts("10.0.0.9 other\n10.0.0.7 store Vault # backup\n");
+  return places.SuspectFor(cause);
 }
 
 TEST(PlacesTest, MountIsNamedByAnyKindOfPath) {
@@ -55,6 +57,10 @@ TEST(PlacesTest, PeerIsBlamedOnTheHostThatTheJobNames) {
   EXPECT_EQ(blamed({"--socket", "a.sock"}, "unix:/tmp/a.sock"),
             "file:/tmp/a.sock");
   EXPECT_EQ(blamed({"http://a.test/", "http://b.test/"}), "");
+  EXPECT_EQ(blamed({"-p", "81", "vault", "backup"}), "host:vault:81");
+  EXPECT_EQ(blamed({"a.example.test", "up.sh"}), "host:a.example.test");
+  EXPECT_EQ(blamed({"a.tar.gz", "b1:/srv"}), "host:b1");
+  EXPECT_EQ(blamed({"localhost", "backup"}), "");
   EXPECT_EQ(blamed({"report.py", "17"}), "");
 }
 

@@ -89,7 +89,7 @@ int64_t SecondsToStall(
   }
 }
 
-TEST(StuckRuleTest, OneLongSleepExtendsTheWindowIfItEndsWithinTwelve) {
+TEST(StuckRuleTest, LongSleepExtendsTheWindowIfItEndsWithinTwelve) {
   const auto sleeps_of = [](Duration length) {
     return SecondsToStall([=](Duration now) {
       return process::Reading{
@@ -97,7 +97,8 @@ TEST(StuckRuleTest, OneLongSleepExtendsTheWindowIfItEndsWithinTwelve) {
     });
   };
   EXPECT_EQ(sleeps_of(1s), 10);
-  EXPECT_EQ(sleeps_of(30s), 40);
+  EXPECT_EQ(sleeps_of(6s), 16);
+  EXPECT_EQ(sleeps_of(30s), 120);
   EXPECT_EQ(sleeps_of(119s), 120);
   EXPECT_EQ(sleeps_of(1h), 10);
 }
