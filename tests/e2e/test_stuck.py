@@ -42,6 +42,22 @@ def test_a_download_over_a_unix_socket_is_progress_until_it_stops(server, sandbo
             server.until(id, STUCK)
 
 
+def test_use_of_a_gpu_is_progress_and_holding_an_idle_one_is_not(sandbox):
+    with_own_dev = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /dev && exec 3>/dev/nvidia0 && exec "$@"', "sh"]
+    if (trial := sandbox.run(*with_own_dev, "true", status=None)).returncode != 0:
+        pytest.skip(f"a job cannot have a /dev of its own here: {trial.stderr}")
+    user = sandbox.folder / "gpu-user"
+    sandbox.env |= {"LD_LIBRARY_PATH": str(FIXTURE_JOB.parent), "GPU_USER": str(user)}
+    server = sandbox.server()
+    id = server.submit(command(*with_own_dev, FIXTURE_JOB, "--print-pid", "pause", stall_after=0.5))
+    pid = server.printed_pids(id)[0]
+    server.until(id, STUCK)
+    user.write_text(str(pid))
+    server.until(id, STARTED)
+    user.unlink()
+    server.until(id, STUCK)
+
+
 def test_a_misspelt_on_stuck_is_refused(server):
     refusal = server.cli("submit", "--on-stuck", "kil", "--", "true", status=2)
     assert b'"kil"' in refusal.stderr and not server.jobs()

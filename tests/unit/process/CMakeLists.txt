@@ -6,6 +6,9 @@ foreach(name job mount)
   target_link_options(fixture_${name} PRIVATE -fno-sanitize=all)
 endforeach()
 target_compile_options(fixture_job PRIVATE -g) # For the source lines in its stacks.
+add_library(fixture_nvml SHARED ${PROJECT_SOURCE_DIR}/tests/fixtures/nvml.cc)
+set_target_properties(fixture_nvml
+  PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 drover_program(launcher_host SOURCES launcher_host.cc DEPS drover::process)
 set_target_properties(fixture_job fixture_mount launcher_host
   PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
