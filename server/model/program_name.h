@@ -7,9 +7,9 @@
 
 namespace drover {
 
-// The base name of the program that the command runs, as printable text. For a
-// shell script it is that of the script's first real command. The command
-// must have a program.
+// The base name of the program that the command runs, as printable text. It
+// looks past wrappers such as `timeout`, and in a shell script it takes the
+// first real command. The command must have a program.
 std::string ProgramOf(const v1::Command& command);
 
 }  // namespace drover
