@@ -29,7 +29,7 @@ inline constexpr size_t kMaxUniqueKeyBytes = 4096;
 inline constexpr size_t kMaxPausedQueues = 10'000;
 // How many resources may have hangs counted against them while they are neither
 // in use nor configured.
-inline constexpr size_t kMaxSuspectResources = 10'000;
+inline constexpr size_t kMaxIdleResourcesWithHangs = 10'000;
 // How many suspects the workers are told of, and how many a job is held for.
 inline constexpr size_t kMaxSuspectsSent = 256;
 inline constexpr size_t kMaxSuspectsPerJob = 8;

@@ -33,12 +33,22 @@ Duration Backoff(Duration first, int32_t failures, std::minstd_rand& random) {
 }
 
 Resources::Ending EndingOf(const v1::Report& report) {
-  const v1::Failure::Reason reason = report.result().failure().reason();
-  if (reason == v1::Failure::KILLED_STUCK || reason == v1::Failure::TIMED_OUT)
-    return Resources::Ending::kKilled;
-  return report.result().has_failure() || report.stopped()
-             ? Resources::Ending::kOther
-             : Resources::Ending::kSucceeded;
+  using enum Resources::Ending;
+  if (!report.result().has_failure())
+    return report.stopped() ? kOther : kSucceeded;
+  switch (report.result().failure().reason()) {
+    case v1::Failure::KILLED_STUCK:
+    case v1::Failure::TIMED_OUT:
+      return kKilled;
+    case v1::Failure::SPAWN_ERROR:
+      return kNeverRan;
+    case v1::Failure::EXIT_CODE:
+    case v1::Failure::SIGNAL:
+    case v1::Failure::HANDLER_ERROR:
+      return report.stopped() ? kOther : kFailed;
+    default:
+      return kOther;
+  }
 }
 
 }  // namespace
@@ -257,7 +267,7 @@ void Attempts::TakeBack(JobId id, Job& job, const std::string& why) {
 }
 
 void Attempts::Return(JobId id, Job& job, const std::string& suspect) {
-  Release(id, job, Resources::Ending::kReturned);
+  Release(id, job, Resources::Ending::kNeverRan);
   --job.attempt;
   std::unique_ptr<v1::Result> none;
   if (RecordIfStopped(id, job, none)) return;

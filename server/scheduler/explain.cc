@@ -1,6 +1,9 @@
 #include "server/scheduler/explain.h"
 
+#include <algorithm>
 #include <set>
+
+#include "absl/time/time.h"
 
 namespace drover::explain {
 
@@ -66,6 +69,18 @@ std::vector<v1::Resource> DescribeResources(const Resources& resources,
        name != names.end() && described.size() < limit; ++name)
     described.push_back(DescribeResource(resources, ready, *name).value());
   return described;
+}
+
+std::string DescribeNextProbe(const v1::Resource& resource, WallTime now) {
+  WallTime next = WallTime::max();
+  for (const v1::Resource::Quarantine& quarantine : resource.quarantines()) {
+    if (quarantine.has_next_probe_time())
+      next = std::min(next, FromProto(quarantine.next_probe_time()));
+  }
+  if (next == WallTime::max() || next <= now) return "";
+  return absl::FormatTime("; the next probe is at %Y-%m-%dT%H:%M:%SZ",
+                          absl::FromUnixMicros(ToMicros(next)),
+                          absl::UTCTimeZone());
 }
 
 std::vector<std::pair<ChannelId, v1::Worker>> DescribeWorkers(

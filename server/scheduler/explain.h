@@ -28,6 +28,9 @@ std::vector<v1::Resource> DescribeResources(const Resources& resources,
                                             const ReadyQueues& ready,
                                             const std::string& after,
                                             size_t limit);
+// The clause that says when a waiting job's resource is next probed. It is
+// empty unless that is known and after `now`.
+std::string DescribeNextProbe(const v1::Resource& resource, WallTime now);
 std::vector<std::pair<ChannelId, v1::Worker>> DescribeWorkers(
     const WorkerTable& workers);
 SchedulerGauges ReadGauges(const ReadyQueues& ready, const Resources& resources,

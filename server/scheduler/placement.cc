@@ -95,15 +95,13 @@ void Placement::RecallFromSlowWorkers() {
   }
 }
 
-void Placement::RecallRestricted(const std::set<std::string>& kinds) {
-  if (kinds.empty()) return;
+void Placement::RecallRestricted() {
   for (const auto& [worker_id, worker] : workers_.all()) {
     if (!worker.channel || std::ssize(worker.held) <= worker.credit_running)
       continue;
     for (const JobId id : worker.HeldJobs()) {
       const Job& job = jobs_.at(id);
       if (!job.started() && !job.tests_quarantine &&
-          kinds.contains(job.kind()) &&
           resources_.RestrictsKind(*job.class_queue, worker))
         step_.UpdateFor(worker.channel).recalls.push_back({id, job.ticket});
     }

@@ -4,8 +4,6 @@
 
 #include <memory>
 #include <optional>
-#include <set>
-#include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
@@ -42,10 +40,10 @@ class Placement {
   // Assigns jobs until none may run or every worker is full.
   void PlaceReadyJobs();
   void RecallFromSlowWorkers();
-  // Takes back the queued jobs of these kinds from the workers that may run
-  // only a few of that kind (see Resources::RestrictsKind), as they would
+  // Takes back the queued jobs from the workers that may run only a few of
+  // their kind (see Resources::RestrictsKind), as they would
   // otherwise start regardless.
-  void RecallRestricted(const std::set<std::string>& kinds);
+  void RecallRestricted();
   // Sends the list of suspects to each worker that has an older one.
   void ReportSuspects();
   // Tells remote workers whether jobs are waiting for a slot. A worker that has

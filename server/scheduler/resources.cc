@@ -110,7 +110,10 @@ void Resources::BeginStep(WallTime now) {
       changes_.may_admit.insert(name);
     bool pausing = false;
     for (auto& [scope, count] : state.counts) {
-      if (!count.quarantine || count.quarantine->pause_over) continue;
+      if (!count.quarantine) continue;
+      if (state.NeedsLateProbes() && count.quarantine->NextLateProbe() > now)
+        pausing = true;
+      if (count.quarantine->pause_over) continue;
       if (count.quarantine->next_probe > now) {
         pausing = true;
       } else {
@@ -127,10 +130,16 @@ std::optional<WallTime> Resources::NextDeadline() const {
   std::optional<WallTime> next;
   if (!expiring_.empty()) next = expiring_.begin()->first;
   for (const std::string& name : polled_) {
-    for (const auto& [scope, count] : states_.at(name).counts) {
-      if (!count.quarantine || count.quarantine->pause_over) continue;
-      next = std::min(next.value_or(WallTime::max()),
-                      count.quarantine->next_probe);
+    const State& state = states_.at(name);
+    for (const auto& [scope, count] : state.counts) {
+      if (!count.quarantine) continue;
+      const Quarantine& quarantine = *count.quarantine;
+      if (!quarantine.pause_over) {
+        next = std::min(next.value_or(WallTime::max()), quarantine.next_probe);
+      } else if (state.NeedsLateProbes() && quarantine.NextLateProbe() > now_) {
+        next = std::min(next.value_or(WallTime::max()),
+                        quarantine.NextLateProbe());
+      }
     }
   }
   return next;
@@ -187,11 +196,11 @@ bool Resources::IsProbe(const Holder& holder) const {
 
 void Resources::MarkHung(const Holder& holder) {
   const std::string& worker = holder.worker.name();
+  changes_.has_new_hang = true;
   for (const std::string* name : HeldBy(holder.class_queue)) {
     State& state = states_.at(*name);
     state.CountUse(holder, /*more_running=*/0, /*more_hung=*/1);
     const bool is_kind = name == &holder.class_queue.kind;
-    if (is_kind) changes_.hung_kinds.insert(*name);
     // A hang on a suspect says nothing about the kind's other jobs.
     if (!is_kind || holder.job_class().suspects.empty()) {
       // A hang on a worker that is already quarantined says nothing about the
@@ -230,10 +239,12 @@ void Resources::Release(const Holder& holder, bool hung, Ending ending) {
     const bool is_suspect = automatic && name != &holder.class_queue.kind;
     if (ending == Ending::kSucceeded) {
       ClearAfterSuccess(state, holder, " succeeded");
+    } else if (ending == Ending::kFailed && automatic && !hung) {
+      // An automatic resource is accused only of hanging, which this disproves.
+      ClearAfterSuccess(state, holder, " ended without getting stuck");
     } else if (probe && !hung) {
-      // A job that was returned for a suspect has tested nothing, and the next
-      // job of its kind may be a healthy one.
-      if (ending != Ending::kReturned || !automatic)
+      // A job that never ran has tested nothing, and the next may be healthy.
+      if (ending != Ending::kNeverRan || !automatic)
         PauseAgain(state, holder.worker.name());
     } else if (hung && ending == Ending::kKilled && is_suspect &&
                count != state.counts.end()) {
@@ -364,9 +375,9 @@ void Resources::UpdateIndexes(State& state) {
 }
 
 Resources::Changes Resources::TakeChanges() {
-  while (idle_.size() > kMaxSuspectResources) {
+  while (idle_.size() > kMaxIdleResourcesWithHangs) {
     ClearAll(std::string(idle_.begin()->second),
-             absl::StrCat("the limit is ", kMaxSuspectResources,
+             absl::StrCat("the limit is ", kMaxIdleResourcesWithHangs,
                           " idle resources with hangs counted against them"));
   }
   PublishSuspects();

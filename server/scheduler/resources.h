@@ -29,7 +29,8 @@ namespace drover {
 // An attempt holds the resources that its job names. If the job names none, it
 // holds automatic ones: its suspects, and its kind. A kind is counted only
 // while it is "watched", which is while it has stuck attempts or hangs, so that
-// healthy jobs cost nothing here.
+// healthy jobs cost nothing here. Once an automatic resource has its "fill" of
+// stuck attempts on a worker, it gets only a "late probe" there each hour.
 class Resources {
  public:
   // An attempt.
@@ -41,9 +42,10 @@ class Resources {
     const KnownWorker& worker;
   };
 
-  // How an attempt ended. kKilled is for on_stuck and for a timeout, and
-  // kReturned for one that never started.
-  enum class Ending { kSucceeded, kKilled, kReturned, kOther };
+  // How an attempt ended. kFailed is for a job that ran and failed by itself,
+  // kKilled for on_stuck and for a timeout, and kNeverRan for a job that was
+  // returned or could not be started.
+  enum class Ending { kSucceeded, kFailed, kKilled, kNeverRan, kOther };
 
   using Names = absl::InlinedVector<const std::string*, 4>;
 
@@ -55,8 +57,8 @@ class Resources {
     std::set<std::string> may_admit;
     // Attempts that were probing a quarantine that has ended.
     std::vector<JobId> former_probes;
-    // The kinds of which another attempt has got stuck.
-    std::set<std::string> hung_kinds;
+    // Whether an attempt has got stuck, which may restrict any watched kind.
+    bool has_new_hang = false;
   };
 
   Resources(const Catalog& catalog, const WorkerTable& workers, WallTime now)
@@ -155,6 +157,9 @@ class Resources {
     Duration pause{0};
     WallTime next_probe;
     bool pause_over = false;
+
+    // When a probe may start on a worker that has its fill of stuck attempts.
+    WallTime NextLateProbe() const;
   };
 
   // The hangs in one scope since the last success there. It is stored as a
@@ -225,7 +230,13 @@ class Resources {
     // Whether its stuck attempts fill as much of the worker's limbo as one
     // resource may, so that its other jobs must wait.
     bool HasItsShareOfLimbo(const KnownWorker& worker) const;
-    bool HasRoomForProbeOn(const KnownWorker& worker) const;
+    // Whether so many are stuck on the worker that only late probes may start.
+    bool HasItsFillOfStuck(const KnownWorker& worker) const;
+    // Whether it has stuck attempts that may stay stuck once it works again.
+    bool NeedsLateProbes() const;
+    // When the quarantines that cover the worker will let a waiting job be a
+    // probe there. It is not set if a stuck attempt must first move or end.
+    std::optional<WallTime> NextProbeOn(const KnownWorker& worker) const;
   };
 
   State& FindOrAdd(const std::string& name);
@@ -237,8 +248,10 @@ class Resources {
               const JobClass& job_class) const;
   bool AdmitsAutomatically(const State& state, const KnownWorker& worker) const;
   bool IsWorthListing(const State& state) const;
-  // Whether a probe of the scope's quarantine could start after its pause.
-  bool ExpectsProbe(const State& state, const std::string& scope) const;
+  // When the next probe of the scope's quarantine could start, if that is
+  // known.
+  std::optional<WallTime> NextProbe(const State& state,
+                                    const std::string& scope) const;
   // Returns null if the class does not hold its kind, or that is not watched.
   const State* FindWatchedKind(const ClassQueue& class_queue) const;
   // Stops watching a kind that has neither stuck attempts nor hangs.
@@ -271,10 +284,12 @@ class Resources {
   std::map<std::string, State> states_;
   std::set<std::string> quarantined_;
   // The quarantined resources that each step looks at. It includes all that are
-  // in a pause or have a probe task. The others cost a step nothing.
+  // in a pause, await a late probe or have a probe task. The others cost a step
+  // nothing.
   std::set<std::string> polled_;
   // The resources that have hangs counted but are neither held nor configured,
-  // oldest use first. Beyond kMaxSuspectResources, the first is forgotten.
+  // oldest use first. Beyond kMaxIdleResourcesWithHangs, the first is
+  // forgotten.
   std::map<uint64_t, std::string> idle_;
   uint64_t last_idle_order_ = 0;
   // The automatic resources in `idle_`, by when they will be forgotten.

@@ -19,8 +19,15 @@ namespace {
 constexpr int kStuckPerSlot = 3;
 // A smaller pool counts as this size, so that it too gets several probes.
 constexpr int kLeastSlotsForProbes = 2;
-// A suspect leaves at least a quarter of limbo to the other jobs.
+// After that, one more probe is let through this long after the last.
+constexpr Duration kLateProbeAfter = std::chrono::hours(1);
+// A quarter of limbo is reserved for the jobs of which none is stuck yet.
 constexpr int kLimboReserveDivisor = 4;
+
+bool IsDownToReserve(const KnownWorker& worker) {
+  return worker.max_limbo - worker.hung <=
+         std::max(worker.slots, worker.max_limbo / kLimboReserveDivisor);
+}
 
 // The server's own jobs, and those that name resources, are never held back
 // for a suspect.
@@ -73,29 +80,55 @@ Resources::Load Resources::State::LoadOn(const KnownWorker& worker) const {
 
 bool Resources::State::IsBelowPlainPool(const KnownWorker& worker) const {
   const Load load = LoadOn(worker);
+  // Each resource has a plain pool to itself until limbo is down to its
+  // reserve. Those with stuck attempts then share one, or many of them would
+  // fill limbo.
+  const int32_t stuck =
+      load.hung > 0 && IsDownToReserve(worker) ? worker.hung : load.hung;
   // A worker that does not say its size cannot be limited by it.
-  return worker.slots == 0 ||
-         load.moving + load.hung + load.killed < worker.slots;
+  return worker.slots == 0 || load.moving + stuck + load.killed < worker.slots;
 }
 
 bool Resources::State::HasItsShareOfLimbo(const KnownWorker& worker) const {
   const int32_t stuck = LoadOn(worker).hung;
-  const int32_t free = worker.max_limbo - worker.hung;
   if (stuck == 0) return false;
+  if (IsDownToReserve(worker)) return true;
   // A kind takes about half of the room that the others have left, even if a
   // job gets stuck in every slot. A suspect may take more, because attempts
   // that never return must not keep its jobs waiting once it works again.
-  if (IsKind(name)) return stuck + worker.slots > free;
-  return free <=
-         std::max(worker.slots, worker.max_limbo / kLimboReserveDivisor);
+  return IsKind(name) && stuck + worker.slots > worker.max_limbo - worker.hung;
 }
 
-bool Resources::State::HasRoomForProbeOn(const KnownWorker& worker) const {
+bool Resources::State::HasItsFillOfStuck(const KnownWorker& worker) const {
   const Load load = LoadOn(worker);
   // Attempts that got stuck before the latest success do not count.
-  return !HasItsShareOfLimbo(worker) &&
-         load.moving + std::min(load.hung, load.hangs) <
-             kStuckPerSlot * std::max(worker.slots, kLeastSlotsForProbes);
+  return load.moving + std::min(load.hung, load.hangs) >=
+         kStuckPerSlot * std::max(worker.slots, kLeastSlotsForProbes);
+}
+
+bool Resources::State::NeedsLateProbes() const {
+  // The attempts that hang on a mount move again when it is back.
+  return automatic && hung > 0 && !name.starts_with("mount:");
+}
+
+WallTime Resources::Quarantine::NextLateProbe() const {
+  const WallTime pause_began = next_probe - pause;
+  return std::max(next_probe, pause_began + kLateProbeAfter);
+}
+
+std::optional<WallTime> Resources::State::NextProbeOn(
+    const KnownWorker& worker) const {
+  const bool is_late = HasItsFillOfStuck(worker);
+  if (HasItsShareOfLimbo(worker) || (is_late && !NeedsLateProbes()))
+    return std::nullopt;
+  WallTime next;
+  for (const std::string& scope : {std::string(kEverywhere), worker.name()}) {
+    if (!ScopeHasQuarantine(scope)) continue;
+    const Quarantine& quarantine = *counts.at(scope).quarantine;
+    next = std::max(
+        next, is_late ? quarantine.NextLateProbe() : quarantine.next_probe);
+  }
+  return next;
 }
 
 bool Resources::AdmitsAutomatically(const State& state,
@@ -109,21 +142,25 @@ bool Resources::AdmitsAutomatically(const State& state,
             state.CountProbes(scope, /*are_hung=*/false) == 0 &&
             !IsProbedByTask(state, scope));
   };
-  return admits_probe(kEverywhere) && admits_probe(worker.name()) &&
-         state.HasRoomForProbeOn(worker);
+  const std::optional<WallTime> next = state.NextProbeOn(worker);
+  return admits_probe(kEverywhere) && admits_probe(worker.name()) && next &&
+         (!state.HasItsFillOfStuck(worker) || *next <= now_);
 }
 
-bool Resources::ExpectsProbe(const State& state,
-                             const std::string& scope) const {
-  if (!state.automatic || IsProbedByTask(state, scope))
-    return state.HasRoomForProbe(scope);
-  const auto is_full = [&](const auto& entry) {
-    const KnownWorker& worker = entry.second;
-    return (!scope.empty() && worker.name() != scope) ||
-           !state.HasRoomForProbeOn(worker);
-  };
-  return state.CountProbes(scope, /*are_hung=*/false) == 0 &&
-         !std::ranges::all_of(workers_.all(), is_full);
+std::optional<WallTime> Resources::NextProbe(const State& state,
+                                             const std::string& scope) const {
+  if (!state.automatic || IsProbedByTask(state, scope)) {
+    if (!state.HasRoomForProbe(scope)) return std::nullopt;
+    return state.counts.at(scope).quarantine->next_probe;
+  }
+  if (state.CountProbes(scope, /*are_hung=*/false) > 0) return std::nullopt;
+  std::optional<WallTime> first;
+  for (const auto& [id, worker] : workers_.all()) {
+    if (!scope.empty() && worker.name() != scope) continue;
+    if (const std::optional<WallTime> next = state.NextProbeOn(worker))
+      first = std::min(first.value_or(WallTime::max()), *next);
+  }
+  return first;
 }
 
 const Resources::State* Resources::FindWatchedKind(

@@ -128,10 +128,8 @@ v1::Resource Resources::Describe(const std::string& name) const {
     *quarantine.mutable_start_time() = ToProto(count.quarantine->since);
     quarantine.set_job_id(count.quarantine->job.value());
     quarantine.set_stuck_probes(state.CountProbes(scope, /*are_hung=*/true));
-    if (ExpectsProbe(state, scope)) {
-      *quarantine.mutable_next_probe_time() =
-          ToProto(count.quarantine->next_probe);
-    }
+    if (const std::optional<WallTime> next = NextProbe(state, scope))
+      *quarantine.mutable_next_probe_time() = ToProto(*next);
   }
   return resource;
 }

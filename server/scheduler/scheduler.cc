@@ -169,7 +169,7 @@ void Scheduler::ApplyResourceChanges() {
       jobs_.Record(id, *job, job->state, Visibility::kHidden);
   }
   placement_.ReportSuspects();
-  placement_.RecallRestricted(changes.hung_kinds);
+  if (changes.has_new_hang) placement_.RecallRestricted();
   eligibility_.BeforePlacement(changes.may_admit);
   for (const std::string& name : resources_.WantingProbeTask())
     admission_.ScheduleProbe(name);
@@ -231,6 +231,11 @@ void Scheduler::Annotate(v1::Job& job, WallTime now) const {
   job.set_waiting_for(refusal ? refusal->reason : v1::Job::SLOT);
   job.set_waiting_detail(refusal ? eligibility_.Explain(id, *current, *refusal)
                                  : kWaitsForSlot);
+  if (refusal && refusal->reason == v1::Job::RESOURCE &&
+      current->job_class().resources.empty()) {
+    job.mutable_waiting_detail()->append(
+        explain::DescribeNextProbe(resources_.Describe(refusal->subject), now));
+  }
 }
 
 std::vector<v1::Queue> Scheduler::DescribeQueues(const std::string& after,

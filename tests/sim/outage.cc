@@ -16,7 +16,6 @@ namespace drover::sim {
 namespace {
 
 constexpr ChannelId kOnlyChannel(1);
-constexpr Duration kTimeToRecover = std::chrono::minutes(20);
 
 class OutageRun {
  public:
@@ -39,18 +38,19 @@ class OutageRun {
       const World::Job& job = world_.jobs[JobId(i + 1)] = outage_.job(i);
       if (!job.cause.empty()) world_.dead.emplace(job.cause, "");
     }
-    Submit("convert", outage_.jobs);
+    for (int i = 0; i < outage_.queues; ++i)
+      Submit("convert", "q" + std::to_string(i), outage_.jobs / outage_.queues);
     RunFor(outage_.length);
     const JobId other(outage_.jobs + 1);
     world_.jobs[other] = {};
-    Submit("other", 1);
+    Submit("other", "q0", 1);
     RunFor(std::chrono::seconds(10));
     outcome_.other_job_ran =
         checker_.jobs().at(other).last.state() == v1::Job::COMPLETED;
     outcome_.completed_meanwhile = CountInState(v1::Job::COMPLETED);
     outcome_.stuck = CountInState(v1::Job::STUCK);
     world_.dead.clear();
-    RunFor(kTimeToRecover);
+    RunFor(outage_.time_to_recover);
     outcome_.completed = CountInState(v1::Job::COMPLETED);
     return outcome_;
   }
@@ -68,12 +68,15 @@ class OutageRun {
     return options;
   }
 
-  void Submit(const std::string& program, int count) {
+  void Submit(const std::string& program, const std::string& queue, int count) {
     v1::ScheduleRequest request;
-    for (int i = 0; i < count; ++i)
-      request.add_jobs()->mutable_command()->add_argv(program);
-    inputs_.emplace_back(
-        master_.MakeSubmit(CallId(1), MakeSubmission(request, *catalog_)));
+    for (int i = 0; i < count; ++i) {
+      v1::JobSpec& spec = *request.add_jobs();
+      spec.set_queue(queue);
+      spec.mutable_command()->add_argv(program);
+    }
+    inputs_.emplace_back(master_.MakeSubmit(
+        CallId(++calls_), MakeSubmission(request, *catalog_)));
   }
 
   void Deliver(v1::WorkerMessage message) {
@@ -118,6 +121,7 @@ class OutageRun {
   StoredScheduler master_;
   RuleChecker checker_;
   std::vector<Input> inputs_;
+  uint64_t calls_ = 0;
   Duration wake_ = Duration::max();
   OutageOutcome outcome_;
 };

@@ -16,10 +16,13 @@ struct OutageScenario {
   int32_t slots = 4;
   int32_t max_limbo = 64;
   int jobs = 120;
+  // The batch is divided evenly among this many queues, and so kinds.
+  int queues = 1;
   // Returns how the batch's job with this index behaves. Every cause that it
   // gives is dead during the outage.
   std::function<World::Job(int)> job;
   Duration length = std::chrono::minutes(30);
+  Duration time_to_recover = std::chrono::minutes(20);
   // An attempt that has met the dead cause never ends, as with a connection to
   // a host that has forgotten it.
   bool hangs_are_final = false;

@@ -57,6 +57,26 @@ TEST_P(Outage, ProbeFindsAHostBackWhoseOldConnectionsNeverReturn) {
   EXPECT_GE(outcome.completed, 120 - 12);
 }
 
+TEST_P(Outage, LateProbeFindsAHostBackAfterTwelveGotStuckForGood) {
+  OutageScenario outage = HalfOfTheBatch({.cause = "host:db"});
+  outage.hangs_are_final = true;
+  outage.time_to_recover = std::chrono::hours(1);
+  const OutageOutcome outcome = SimulateOutage(outage);
+  EXPECT_EQ(outcome.stuck, 12);
+  EXPECT_EQ(outcome.completed, 120 - 12);
+}
+
+TEST_P(Outage, OneCauseDoesNotFillLimboThroughManyKinds) {
+  for (const int queues : {15, 30}) {
+    OutageScenario outage{.seed = GetParam(), .queues = queues, .job = [](int) {
+                            return World::Job{.cause = "host:db",
+                                              .names_cause = false};
+                          }};
+    outage.length = std::chrono::minutes(5);
+    ExpectOthersGoOnAndAllFinish(SimulateOutage(outage));
+  }
+}
+
 TEST_P(Outage, JobsThatDoNotNameTheirCauseAreHeldBackByKind) {
   const OutageOutcome outcome = SimulateOutage(
       {.seed = GetParam(), .job = [](int) {

@@ -155,6 +155,8 @@ class RuleChecker {
 
   struct Quarantine {
     WallTime first_probe;
+    // When the latest of its probes got stuck.
+    WallTime last_hang{};
     std::set<JobId> probes;
   };
 
@@ -226,6 +228,8 @@ class RuleChecker {
   bool MayBeContained(const Job& job) const;
   static std::vector<std::string> AutomaticResourcesOf(const Job& job);
   Load LoadOf(const std::string& name, const Worker& worker) const;
+  static bool IsDownToReserve(const Worker& worker, const Load& load);
+  static bool IsBelowPlainPool(const Worker& worker, const Load& load);
   static bool HasItsShareOfLimbo(const std::string& name, const Worker& worker,
                                  const Load& load);
   Strikes StrikesOf(const Scope& scope) const;

@@ -44,14 +44,23 @@ RuleChecker::Load RuleChecker::LoadOf(const std::string& name,
   return load;
 }
 
+bool RuleChecker::IsDownToReserve(const Worker& worker, const Load& load) {
+  const int32_t free = worker.credit.max_limbo() - load.stuck_of_any;
+  return free <= worker.credit.slots() || 4 * free <= worker.credit.max_limbo();
+}
+
+bool RuleChecker::IsBelowPlainPool(const Worker& worker, const Load& load) {
+  const bool shares_pool = load.stuck > 0 && IsDownToReserve(worker, load);
+  return load.moving + (shares_pool ? load.stuck_of_any : load.stuck) <
+         worker.credit.slots();
+}
+
 bool RuleChecker::HasItsShareOfLimbo(const std::string& name,
                                      const Worker& worker, const Load& load) {
-  const int32_t slots = worker.credit.slots();
   const int32_t free = worker.credit.max_limbo() - load.stuck_of_any;
   return load.stuck > 0 &&
-         (IsKind(name)
-              ? load.stuck + slots > free
-              : free <= slots || 4 * free <= worker.credit.max_limbo());
+         (IsDownToReserve(worker, load) ||
+          (IsKind(name) && load.stuck + worker.credit.slots() > free));
 }
 
 RuleChecker::Strikes RuleChecker::StrikesOf(const Scope& scope) const {
@@ -65,8 +74,7 @@ bool RuleChecker::MayBeContained(const Job& job, const Worker& worker) const {
   const std::string& host = worker.identity.name();
   const auto may_hold_back = [&](const std::string& name) {
     const Load load = LoadOf(name, worker);
-    if (load.stuck + load.moving < worker.credit.slots() &&
-        !StrikesOf({name, host}).killed)
+    if (IsBelowPlainPool(worker, load) && !StrikesOf({name, host}).killed)
       return false;
     return quarantines_.contains({name, ""}) ||
            quarantines_.contains({name, host}) ||
@@ -95,7 +103,7 @@ void RuleChecker::CheckContainment(JobId id, const Job& job,
     if (!has_share && found == quarantines_.end()) continue;
     Require(worker.has_free_slot(), "job ", id, " is sent ahead though ", name,
             " is contained");
-    if (load.stuck + load.moving < slots) {
+    if (IsBelowPlainPool(worker, load)) {
       ++coverage_["let through as by a plain pool"];
       continue;
     }
@@ -108,9 +116,14 @@ void RuleChecker::CheckContainment(JobId id, const Job& job,
     Require(latest_wall_ >= quarantine.first_probe &&
                 std::ranges::all_of(quarantine.probes, is_hung),
             "job ", id, " breaks the quarantine of ", name);
-    Require(load.moving + std::min(load.stuck, StrikesOf({name, host}).least) <
+    const bool late_probe_is_due =
+        !name.starts_with("mount:") &&
+        (latest_wall_ - quarantine.last_hang >= std::chrono::hours(1));
+    Require(
+        late_probe_is_due ||
+            load.moving + std::min(load.stuck, StrikesOf({name, host}).least) <
                 3 * std::max(slots, 2),
-            name, " gets too many stuck jobs");
+        name, " gets too many stuck jobs");
     quarantine.probes.insert(id);
     ++coverage_[IsKind(name) ? "probe of a kind" : "probe of a suspect"];
   }

@@ -149,6 +149,11 @@ void RuleChecker::CountStrikes(const Job& job, const Change& change) {
   const v1::Failure::Reason reason = change.result().failure().reason();
   const bool killed = was_hung && (reason == v1::Failure::KILLED_STUCK ||
                                    reason == v1::Failure::TIMED_OUT);
+  const auto reports = reports_.find(JobId(change.job_id()));
+  const bool fails_by_itself =
+      !was_hung && reports != reports_.end() && !reports->second.stopped &&
+      (reason == v1::Failure::EXIT_CODE || reason == v1::Failure::SIGNAL ||
+       reason == v1::Failure::HANDLER_ERROR);
   std::vector<std::string> names = job.job_class.resources;
   const bool automatic = names.empty();
   if (automatic) {
@@ -160,7 +165,8 @@ void RuleChecker::CountStrikes(const Job& job, const Change& change) {
   for (const std::string& name : names) {
     Strikes& here = strikes_[{name, worker}];
     Strikes& anywhere = strikes_[{name, ""}];
-    if (moves || succeeds) here = anywhere = {};
+    if (moves || succeeds || (automatic && fails_by_itself))
+      here = anywhere = {};
     if (killed && automatic && !IsKind(name)) here.killed = true;
     if (!hangs) continue;
     if (automatic) automatic_counted_at_[name] = now_.wall;
@@ -170,6 +176,10 @@ void RuleChecker::CountStrikes(const Job& job, const Change& change) {
     ++anywhere.most;
     ++here.least;
     ++here.most;
+  }
+  for (auto& [scope, quarantine] : quarantines_) {
+    if (hangs && quarantine.probes.contains(JobId(change.job_id())))
+      quarantine.last_hang = now_.wall;
   }
   if (!moves && IsHeld(change)) return;
   for (auto& [scope, quarantine] : quarantines_)

@@ -104,24 +104,28 @@ TEST_F(SchedulerLimits, RefusalOfAPauseNamesTheLimit) {
               HasSubstr("the limit is 10000 paused queues"));
 }
 
-TEST(SuspectResources, StalestThatIsNeitherHeldNorConfiguredIsForgotten) {
+TEST(IdleResources, StalestThatIsNeitherHeldNorConfiguredIsForgotten) {
   Catalog catalog;
   catalog.resources["configured"];
   const WorkerTable workers;
-  Resources resources(catalog, workers);
-  const std::string worker = "worker";
+  Resources resources(catalog, workers, WallTime());
+  KnownWorker worker;
+  worker.identity.set_name("worker");
   const auto hang = [&](const std::string& name, bool ends) {
     const JobClass job_class{.resources = {name}};
-    const Resources::Holder holder{JobId(1), job_class, worker};
+    ClassQueue class_queue;
+    class_queue.job_class = &job_class;
+    const Resources::Holder holder{JobId(1), class_queue, worker};
     resources.Acquire(holder);
     resources.MarkHung(holder);
-    if (ends) resources.Release(holder, /*hung=*/true, /*succeeded=*/false);
+    if (ends)
+      resources.Release(holder, /*hung=*/true, Resources::Ending::kOther);
   };
   hang("held", /*ends=*/false);
   for (const char* name :
        {"configured", "configured", "again", "stale", "stale", "again"})
     hang(name, /*ends=*/true);
-  for (size_t i = 2; i < kMaxSuspectResources; ++i)
+  for (size_t i = 2; i < kMaxIdleResourcesWithHangs; ++i)
     hang(std::to_string(i), /*ends=*/true);
   resources.TakeChanges();
   EXPECT_EQ(resources.quarantined(), 3);

@@ -46,6 +46,21 @@ class Containment : public SchedulerTest {
     ReturnFor(worker, Submit());
   }
 
+  // Leaves jobs 1 to 6 stuck on the suspect, which is the fill of one slot.
+  void HangSixOn(Worker& worker, const std::string& suspect) {
+    HangOn(worker, Submit(), suspect);
+    for (int i = 0; i < 5; ++i) {
+      const JobId job = Submit();
+      ReturnFor(worker, job, suspect);
+      AdvanceTime(5min);
+      HangOn(worker, job, suspect);
+    }
+  }
+
+  v1::Resource::Quarantine QuarantineOf(const std::string& name) {
+    return master_.scheduler().DescribeResource(name)->quarantines(0);
+  }
+
   std::vector<std::string> Listed() {
     std::vector<std::string> names;
     for (const v1::Resource& resource :
@@ -60,9 +75,12 @@ TEST_F(Containment, SuspectHoldsBackItsJobsAndNotTheirKind) {
   QuarantineTheMount(worker);
   EXPECT_THAT(worker.suspects, Pointee(ElementsAre(kMount)));
   EXPECT_THAT(Listed(), ElementsAre("mount:/scans!"));
-  EXPECT_EQ(Get(JobId(3)).waiting_detail(),
-            "the resource mount:/scans, which is quarantined since job 2 got "
-            "stuck; this job's arguments or folder name it");
+  EXPECT_THAT(
+      Get(JobId(3)).waiting_detail(),
+      testing::StartsWith(
+          "the resource mount:/scans, which is quarantined since job 2 got "
+          "stuck; this job's arguments or folder name it; the next probe is "
+          "at "));
   const v1::Resource mount = *master_.scheduler().DescribeResource(kMount);
   EXPECT_TRUE(mount.automatic());
   EXPECT_EQ(mount.waiting(), 1);
@@ -95,14 +113,72 @@ TEST_F(Containment, KindIsLetThroughAsByAPlainPoolAndThenProbed) {
   Submit("", 30);
   EXPECT_THAT(Active(worker), SizeIs(2));
   EXPECT_THAT(Get(job + 4).waiting_detail(), HasSubstr("of that kind"));
-  for (int round = 0; round < 20; ++round) {
+  for (int round = 0; round < 15; ++round) {
     for (const JobId active : Active(worker)) Hang(worker, active);
-    AdvanceTime(1h);
+    AdvanceTime(5min);
   }
   EXPECT_THAT(worker.limbo, SizeIs(12));
-  EXPECT_THAT(Get(job + 20).waiting_detail(), HasSubstr("none starts until"));
   Call(input::Release{CallId(1), "task:noop"});
   EXPECT_THAT(Active(worker), SizeIs(4));
+}
+
+TEST_F(Containment, HostWithItsFillOfStuckJobsIsProbedEachHour) {
+  Worker& worker = AddPool(1);
+  HangSixOn(worker, "host:db");
+  for (int hour = 0; hour < 2; ++hour) {
+    const JobId job = Submit();
+    ReturnFor(worker, job, "host:db");
+    EXPECT_EQ(FromProto(QuarantineOf("host:db").next_probe_time()),
+              FromProto(Get(JobId(6 + hour)).update_time()) + 1h);
+    AdvanceTime(59min);
+    EXPECT_THAT(Get(job).waiting_detail(), HasSubstr("the next probe is at"));
+    EXPECT_THAT(Active(worker), IsEmpty());
+    AdvanceTime(1min);
+    ASSERT_THAT(Active(worker), ElementsAre(job));
+    HangOn(worker, job, "host:db");
+  }
+}
+
+TEST_F(Containment, MountWithItsFillOfStuckJobsIsNotProbed) {
+  Worker& worker = AddPool(1);
+  HangSixOn(worker, kMount);
+  const JobId job = Submit();
+  ReturnFor(worker, job);
+  AdvanceTime(2h);
+  EXPECT_FALSE(QuarantineOf(kMount).has_next_probe_time());
+  EXPECT_THAT(Get(job).waiting_detail(), HasSubstr("none starts until"));
+}
+
+TEST_F(Containment, ManyKindsThatHangLeaveTheReserveOfLimbo) {
+  Worker& worker = AddPool(4);
+  for (int i = 0; i < 30; ++i)
+    Submit("queue: 'q" + std::to_string(i) + "' command { argv: 'curl' }", 15);
+  while (!Active(worker).empty()) Hang(worker, Active(worker).front());
+  AdvanceTime(2h);
+  EXPECT_THAT(worker.limbo, SizeIs(testing::Le(48 + 4)));
+  Submit("", 4);
+  EXPECT_THAT(Active(worker), SizeIs(4));
+}
+
+TEST_F(Containment, LoneKindGetsAPlainPoolHoweverSmallLimboIs) {
+  Worker& worker = AddPool(4, /*max_limbo=*/4);
+  Hang(worker, Submit());
+  Submit("", 10);
+  EXPECT_THAT(Active(worker), SizeIs(3));
+}
+
+TEST_F(Containment, OnlyAFailureOfAJobThatRanAndIsNotStuckLiftsAQuarantine) {
+  Worker& worker = AddPool(2);
+  QuarantineTheMount(worker);
+  ReturnFor(worker, Submit());
+  AdvanceTime(5s);
+  Report(worker, JobId(3),
+         "kind: ENDED result { failure { reason: SPAWN_ERROR } }");
+  ASSERT_THAT(Active(worker), ElementsAre(JobId(4)));
+  Fail(worker, JobId(1));
+  EXPECT_THAT(Listed(), ElementsAre("mount:/scans!"));
+  Fail(worker, JobId(4));
+  EXPECT_THAT(Listed(), ElementsAre("mount:/scans"));
 }
 
 TEST_F(Containment, ProbeOfAKindThatIsReturnedIsReplacedAtOnce) {
