@@ -10,8 +10,8 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "client/base/sleep.h"
 #include "client/base/time.h"
-#include "client/cli/commands/call_deadline.h"
 
 namespace drover::cli {
 namespace {
