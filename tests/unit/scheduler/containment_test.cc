@@ -150,14 +150,19 @@ TEST_F(Containment, MountWithItsFillOfStuckJobsIsNotProbed) {
 }
 
 TEST_F(Containment, ManyKindsThatHangLeaveTheReserveOfLimbo) {
-  Worker& worker = AddPool(4);
+  Worker& worker = AddWorker("remote", 4, /*ahead=*/0,
+                             "runs_commands: true has_watchdog: true");
+  worker.max_limbo = 64;
+  Send(worker);
   for (int i = 0; i < 30; ++i)
     Submit("queue: 'q" + std::to_string(i) + "' command { argv: 'curl' }", 15);
-  while (!Active(worker).empty()) Hang(worker, Active(worker).front());
+  for (int round = 0; round < 16; ++round) {
+    for (const JobId active : Active(worker)) Hang(worker, active);
+  }
   AdvanceTime(2h);
-  EXPECT_THAT(worker.limbo, SizeIs(testing::Le(48 + 4)));
-  Submit("", 4);
-  EXPECT_THAT(Active(worker), SizeIs(4));
+  EXPECT_THAT(worker.limbo, SizeIs(48 + 3));
+  const JobId job = Submit("command { argv: 'echo' }", 4);
+  EXPECT_THAT(Active(worker), ElementsAre(job, job + 1, job + 2, job + 3));
 }
 
 TEST_F(Containment, LoneKindGetsAPlainPoolHoweverSmallLimboIs) {
