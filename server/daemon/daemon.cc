@@ -178,6 +178,8 @@ absl::Status Daemon::StartMaster(const Settings& settings) {
   // The keys are read before the store opens, because a migration encrypts with
   // them.
   const Keyring keys = key_file_->keys();
+  // The pool ticks slowly, so only a far later tick means that it was
+  // suspended.
   refresh_pool_ = std::make_unique<pool::Pool>(pool::Options{
       .tick = kRefreshPeriod, .suspension_after = 2 * kRefreshPeriod});
   refresh_pool_->Submit([file = key_file_] { file->Refresh(); },

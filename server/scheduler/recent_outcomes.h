@@ -28,8 +28,9 @@ class RecentOutcomes {
   // outcome that was read earlier wrong.
   void NoteInvalidation(ChangeId change) { last_invalidation_ = change; }
 
-  // Applies the outcomes noted since `lookup.as_of`. Returns true if its
-  // finished outcomes can now be trusted for every job not in the job table.
+  // Applies the outcomes noted since `lookup.as_of`. Returns true if `lookup`
+  // is now right for every job that the scheduler has forgotten. Otherwise the
+  // store must be read again.
   bool CatchUp(OutcomeLookup& lookup) const;
   // The dependencies that have gained a link since `as_of`, or nothing if that
   // is too long ago to tell.

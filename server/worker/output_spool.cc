@@ -9,14 +9,14 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// The window is how far a command may write ahead of its reader or the master.
+// The lead is how far a command may write ahead of its reader or the master.
 // It must be more than a reader receives before it acknowledges. The rest of
 // the spool file's ring is kept for a command that is stopped: for its last
 // output, and for what is in its pipe, which it may have enlarged to 1 MiB.
-constexpr int64_t kWindowBytes = 6 * kMiB;
-constexpr int64_t kStoppingWindowBytes = kWindowBytes + kMiB / 2;
-static_assert(kWindowBytes > kOutputBytesPerCall + int64_t{kMiB});
-static_assert(kStoppingWindowBytes + process::kMaxOutputChunkBytes + kMiB <=
+constexpr int64_t kLeadBytes = 6 * kMiB;
+constexpr int64_t kStoppingLeadBytes = kLeadBytes + kMiB / 2;
+static_assert(kLeadBytes > kOutputBytesPerCall + int64_t{kMiB});
+static_assert(kStoppingLeadBytes + process::kMaxOutputChunkBytes + kMiB <=
               SpoolFile::kRingBytes);
 
 constexpr pool::Duration kFirstHeadPause = 50ms;
@@ -44,17 +44,17 @@ bool PauseIsOver(pool::Duration now, pool::Duration longest,
 OutputSpool::OutputSpool(const OutputLimit& limit, bool has_reader)
     : limit_(limit),
       streams_{StreamState(limit.head_bytes), StreamState(limit.head_bytes)},
-      window_(kWindowBytes),
+      max_lead_(kLeadBytes),
       has_reader_(has_reader),
       head_pause_(kFirstHeadPause),
       tail_pause_(kFirstTailPause) {}
 
 Blocker OutputSpool::FindBlocker(const StreamState& stream,
-                                 int64_t window) const {
+                                 int64_t max_lead) const {
   // The head of the file is never overwritten.
   const int64_t head = stream.file.head_bytes();
   const auto is_far_behind = [&](int64_t offset) {
-    return stream.file.size() - std::max(offset, head) >= window;
+    return stream.file.size() - std::max(offset, head) >= max_lead;
   };
   if (discarding_) return Blocker::kNone;
   if (has_reader_ && is_far_behind(stream.acknowledged))
@@ -72,7 +72,7 @@ bool OutputSpool::Write(process::StandardStream stream,
                         std::string_view bytes) {
   MutexLock lock(mutex_);
   StreamState& state = streams_.at(static_cast<size_t>(stream));
-  while ((blocker_ = FindBlocker(state, window_)) != Blocker::kNone)
+  while ((blocker_ = FindBlocker(state, max_lead_)) != Blocker::kNone)
     room_.wait(lock);
   if (stream == process::StandardStream::kStderr) AddMark();
   state.file.Append(bytes);
@@ -234,8 +234,8 @@ std::optional<v1::OutputAnswer> OutputSpool::Read(const v1::OutputQuery& query,
 
 bool OutputSpool::needs_reader() const {
   const MutexLock lock(mutex_);
-  return FindBlocker(streams_[kOut], kWindowBytes / 2) == Blocker::kReader ||
-         FindBlocker(streams_[kErr], kWindowBytes / 2) == Blocker::kReader;
+  return FindBlocker(streams_[kOut], kLeadBytes / 2) == Blocker::kReader ||
+         FindBlocker(streams_[kErr], kLeadBytes / 2) == Blocker::kReader;
 }
 
 void OutputSpool::DropReader() {
@@ -244,16 +244,16 @@ void OutputSpool::DropReader() {
   room_.notify_one();
 }
 
-void OutputSpool::WidenWindow(int64_t bytes) {
+void OutputSpool::RaiseMaxLead(int64_t bytes) {
   const MutexLock lock(mutex_);
-  window_ = std::max(window_, bytes);
+  max_lead_ = std::max(max_lead_, bytes);
   room_.notify_one();
 }
 
-void OutputSpool::MakeRoomToStop() { WidenWindow(kStoppingWindowBytes); }
+void OutputSpool::MakeRoomToStop() { RaiseMaxLead(kStoppingLeadBytes); }
 
 void OutputSpool::MakeRoomToEnd() {
-  WidenWindow(std::numeric_limits<int64_t>::max());
+  RaiseMaxLead(std::numeric_limits<int64_t>::max());
 }
 
 void OutputSpool::Discard() {

@@ -98,9 +98,9 @@ class OutputSpool {
   };
   using Marks = google::protobuf::RepeatedPtrField<v1::OrderMark>;
 
-  // Returns what a write to the stream would wait for, if window_ were
-  // `window`.
-  Blocker FindBlocker(const StreamState& stream, int64_t window) const
+  // Returns what a write to the stream would wait for, if max_lead_ were
+  // `max_lead`.
+  Blocker FindBlocker(const StreamState& stream, int64_t max_lead) const
       DROVER_REQUIRES(mutex_);
   Range Due(const StreamState& stream) const DROVER_REQUIRES(mutex_);
   bool HasDue() const DROVER_REQUIRES(mutex_);
@@ -111,7 +111,7 @@ class OutputSpool {
   // an earlier offset if its marks do not all fit in one chunk.
   int64_t CopyMarks(Range range, Marks& marks) const DROVER_REQUIRES(mutex_);
 
-  void WidenWindow(int64_t bytes);
+  void RaiseMaxLead(int64_t bytes);
 
   const OutputLimit limit_;
   std::atomic<Blocker> blocker_{Blocker::kNone};
@@ -121,7 +121,7 @@ class OutputSpool {
   std::vector<Mark> marks_ DROVER_GUARDED_BY(mutex_);
   // How many bytes the command may write past the oldest byte of a SpoolFile's
   // ring buffer that must not be overwritten.
-  int64_t window_ DROVER_GUARDED_BY(mutex_);
+  int64_t max_lead_ DROVER_GUARDED_BY(mutex_);
   bool has_reader_ DROVER_GUARDED_BY(mutex_);
   bool discarding_ DROVER_GUARDED_BY(mutex_) = false;
   // A call to Read has found nothing, and nothing has been written since.

@@ -15,21 +15,29 @@
 namespace drover::feeds {
 
 struct ItemState {
-  // The item as the last scan found it. ScannedItem, in wire.proto, defines the
-  // three hashes.
+  // The item as the last scan found it.
   struct Seen {
+    // A hash of the names, sizes, times and inodes of its matching files. Each
+    // version gets one job.
     uint64_t version = 0;
+    // This hash adds the ctimes, so it also changes with a rewrite that
+    // restores the size and the time.
     uint64_t stamp = 0;
+    // Like the stamp, but over all of its files. The item has settled when this
+    // stops changing.
     uint64_t signature = 0;
     WallTime change_time;
     // When a scan first found this signature, or a writer was last detected.
     SteadyTime since;
-    // See FolderItem.generation. It is empty until StopLoops has computed it.
+    // 0 if it came from outside, 1 if it is the output of such an item's job,
+    // and so on. It serves to stop a feed that triggers itself, and is empty
+    // until it has been worked out.
     std::optional<int32_t> generation;
   };
 
   // Whether the folder holds a version that has been neither submitted nor set
-  // aside as a job's own output. A recorded stamp of 0 matches any.
+  // aside as a job's own output. Once its job has been dealt with, the recorded
+  // stamp is 0, and only the version counts.
   bool is_new() const {
     return seen && (!record || record->version() != seen->version ||
                     (record->stamp() != 0 && record->stamp() != seen->stamp));

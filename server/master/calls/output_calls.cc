@@ -30,7 +30,8 @@ constexpr Duration kRetryDelay = std::chrono::milliseconds(250);
 
 // Streams a job's output. A running attempt's output comes from its worker's
 // spool, which has all of the recent bytes. Everything else comes from the
-// store.
+// store. StoreStream calls Pull for each message. The bytes that are fetched go
+// into `merger_`, which gives the two streams back in the order of writing.
 class OutputReader final : public StoreStream<Response> {
  public:
   OutputReader(CallContext& context, v1::ReadOutputRequest request)
@@ -65,6 +66,7 @@ class OutputReader final : public StoreStream<Response> {
       return PullFromStore(response);
     }
     const std::optional<AttemptLocation> location = loop_.LocationOf(job_);
+    // Only a worker that manages streams has a spool to read from.
     const bool worker_serves_output =
         location && location->attempt == attempt_ && location->channel &&
         location->manages_streams;
@@ -174,6 +176,8 @@ class OutputReader final : public StoreStream<Response> {
       written_at_start_ = {answer.stdout_part().written(),
                            answer.stderr_part().written()};
     }
+    // The spool has both streams up to now, so standard error need not wait for
+    // standard output that is yet to be stored.
     merger_.ExpectMarkedOutput(false);
     bool awaits_commit = false;
     for (size_t i = 0; i < kOutputStreams.size(); ++i) {
@@ -206,7 +210,10 @@ class OutputReader final : public StoreStream<Response> {
       DROVER_ASSIGN_OR_RETURN(const auto snapshot, context_.store.Read());
       DROVER_ASSIGN_OR_RETURN(const bool found,
                               AddStored(*snapshot, stream, part.offset()));
-      if (!found || merger_.end(stream) > wanted) return found;
+      if (!found) return false;
+      // If the store has none of the gap either, it is skipped.
+      const bool added_stored_bytes = merger_.end(stream) > wanted;
+      if (added_stored_bytes) return true;
     }
     merger_.Add(stream, part.offset(), std::move(*part.mutable_data()),
                 part.marks());
@@ -269,9 +276,9 @@ class OutputReader final : public StoreStream<Response> {
     // No commit signals that a worker has reconnected or can answer again, so
     // poll.
     const std::optional<AttemptLocation> location = loop_.LocationOf(job_);
-    if (gave_no_output ||
-        (location && (!location->channel || location->manages_streams)))
-      RetrySoon();
+    const bool worker_may_answer_later =
+        location && (!location->channel || location->manages_streams);
+    if (gave_no_output || worker_may_answer_later) RetrySoon();
     return PullResult::kCaughtUp;
   }
 
