@@ -35,8 +35,11 @@ void ProcFiles(std::string_view input) {
 
   FakeKernel kernel(input);
   kernel.Add("pagemap", std::string(16, '\xff'));  // Two pages are resident.
-  if (const auto finding = process::Inspector().Inspect(kPid, kPid)) {
-    const process::ThreadReport& report = finding->report;
+  const auto inspected = process::Inspector(std::vector{kPid})
+                             .Inspect(kPid, {kPid})
+                             .value_or(process::InspectedProcess());
+  for (const process::InspectedThread& thread : inspected.threads) {
+    const process::ThreadReport& report = thread.report;
     DROVER_PROMISE(!report.phrase.empty() && report.lock_holder >= 0);
     for (const std::string* path :
          {&report.path, &report.mount_point, &report.file_system})

@@ -57,7 +57,7 @@ std::string DescribeAwaited(const Findings& findings) {
                        thread->report.phrase != kEventWait &&
                        (!process->outside_job || process->threads.size() == 1 ||
                         thread->wait_kind >= WaitKind::kWaitsOnFile);
-  const std::string which = telling ? ", which " + thread->report.phrase : "";
+  std::string which = telling ? ", which " + thread->report.phrase : "";
   if (!culprit.report.peer.empty())
     return "; behind that address is " + NameServer(*process) + which;
   if (culprit.report.phrase.ends_with(NameProcess(*process))) return which;
@@ -136,9 +136,9 @@ std::string Summarize(const Findings& findings) {
 }
 
 std::string DescribeFrame(const StackFrame& frame) {
-  const std::string place =
-      frame.line == 0 ? BaseName(frame.module)
-                      : absl::StrCat(BaseName(frame.file), ":", frame.line);
+  std::string place = frame.line == 0
+                          ? BaseName(frame.module)
+                          : absl::StrCat(BaseName(frame.file), ":", frame.line);
   if (frame.function.empty()) return place;
   const std::string function =
       frame.function.substr(0, kMaxFunctionBytesInSummary);

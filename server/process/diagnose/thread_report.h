@@ -96,7 +96,7 @@ struct InspectedProcess {
   pid_t pid = 0;
   pid_t parent = 0;
   std::string name;
-  std::vector<std::string> arguments;  // Secrets are not yet masked in these.
+  std::vector<std::string> arguments;  // See FormatCommandLine.
   bool outside_job = false;
   bool has_all_threads = false;
   bool has_runtime_stacks = false;  // See ProcessStacks::from_runtime.
