@@ -101,13 +101,13 @@ class ScriptSplitter {
     char quote = 0;
     while (!AtEnd() && (quote != 0 || !NextIsAnyOf(" \t;&|()<>\n"))) {
       const char next = Take();
+      // Within single quotes, nothing is special but their end.
+      const bool is_special = quote != '\'';
       if (quote != 0 && next == quote) {
         quote = 0;
-      } else if (quote == '\'') {
-        word += next;
-      } else if (next == '\\' && !AtEnd()) {
+      } else if (is_special && next == '\\' && !AtEnd()) {
         if (const char escaped = Take(); escaped != '\n') word += escaped;
-      } else if (next == '$' && NextIsAnyOf("(")) {
+      } else if (is_special && next == '$' && NextIsAnyOf("(")) {
         word += next;
         if (enters_substitutions_) break;
         SkipParentheses();

@@ -53,8 +53,8 @@ void Resources::State::CountUse(const Holder& holder, int32_t more_running,
   use.hung += more_hung;
   if (more_hung != 0 && IsKind(name) && !job_class.suspects.empty()) {
     const std::string& suspect = job_class.suspects.front();
-    if ((use.hung_by_suspect[suspect] += more_hung) == 0)
-      use.hung_by_suspect.erase(suspect);
+    use.hung_by_suspect[suspect] += more_hung;
+    if (use.hung_by_suspect[suspect] == 0) use.hung_by_suspect.erase(suspect);
   }
   if (use.running == 0) uses.erase(holder.worker.id());
 }

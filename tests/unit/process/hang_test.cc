@@ -8,6 +8,7 @@
 
 #include <csignal>
 
+#include "absl/strings/str_cat.h"
 #include "server/process/progress/meter.h"
 #include "tests/unit/process/process_fixture.h"
 
@@ -244,9 +245,9 @@ TEST_F(HangTest, SleepIsKnownOnlyIfNothingElseIsAwaited) {
 TEST_F(HangTest, LockHoldersWorkIsSeenAndItsRestIsNot) {
   for (const std::string mode : {"slow-write 1000", "pause"}) {
     const std::string lock = folder_ / mode.substr(0, 4);
-    const Job holder(launcher_,
-                     Shell("flock " + lock + " " + BuiltProgram("fixture_job") +
-                           " --print-pid " + mode));
+    const Job holder(launcher_, Shell(absl::StrCat("flock ", lock, " ",
+                                                   BuiltProgram("fixture_job"),
+                                                   " --print-pid ", mode)));
     holder.PrintedPid();
     Job waiter(launcher_, Fixture({"flock", lock}));
     EXPECT_TRUE(Eventually([&] {
