@@ -140,7 +140,7 @@ bool ProgressRule::IsEnough(const Work& work, int64_t largest_repeat) const {
                           work.wakes);
   const Duration programs_allowance =
       kProgramsRounding + std::min(programs * kCpuPerProgram,
-                                   std::min(2 * kCpuPerProgram, window_ / 4) +
+                                   std::min(2 * kCpuPerProgram, window_ / 8) +
                                        work.elapsed / kProgramsCoreDivisor);
   const IoCounts& io = work.programs_io;
   // A small write that did not go to storage probably went to a parent's pipe.

@@ -120,7 +120,7 @@ TEST_F(HangTest, WorkOfChildrenThatCameAndWentIsProgress) {
   for (const std::string& work :
        {"head -c 9000 /dev/zero > " + folder_ / "file",
         "(head -c 9000 /dev/zero > " + folder_ / "file &)",
-        BuiltProgram("fixture_job") + " compute 0.05"}) {
+        BuiltProgram("fixture_job") + " compute 0.3"}) {
     Job job(launcher_, Shell("while :; do " + work + "; sleep 0.05; done"));
     EXPECT_TRUE(KeepsMoving(ProbeFor(job))) << work;
   }
