@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/base/sleep.h"
 #include "client/base/time.h"
+#include "client/session.h"
 
 namespace drover::cli {
 namespace {
