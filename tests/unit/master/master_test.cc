@@ -74,7 +74,8 @@ v1::ScheduleRequest Jobs(const std::string& task, int count,
 class MasterTest : public testing::Test {
  protected:
   void SetUp() override {
-    master_ = Master::Start(Borrow(store_), {}, {}).value();
+    // Under a sanitizer a large commit takes seconds, which is not a hang.
+    master_ = Master::Start(Borrow(store_), {}, {}, {.hang_after = 1h}).value();
     WorkerOptions options{.slots = 2};
     options.handlers["count"] = [this](JobContext&) {
       ++runs_;
