@@ -97,13 +97,13 @@ def test_sighup_applies_a_good_file_and_keeps_the_old_one_over_a_bad(sandbox, ga
     server.process.send_signal(signal.SIGHUP)
     assert server.wait([orphan]) == [COMPLETED]
     assert server.cli("run", "--task", "say").stdout == b"new\n"
-    eventually(lambda: len(server.worker().slots) == 2)
+    eventually(lambda: server.worker().size == 2)
 
     server.configure(says("broken") + "mistake = 1\n", slots=3)
     server.process.send_signal(signal.SIGHUP)
     eventually(lambda: "mistake" in str(server.log()))
     assert server.cli("run", "--task", "say").stdout == b"new\n"
-    assert len(server.worker().slots) == 2
+    assert server.worker().size == 2
 
     gate.open()
     assert len(server.finished(running).attempts) == 1
