@@ -6,7 +6,9 @@ drover_library(process
           diagnose/peers.cc diagnose/procfs.cc diagnose/shell_loop.cc diagnose/socket_diag.cc diagnose/summary.cc
           diagnose/system_call.cc diagnose/thread_inspection.cc diagnose/tree.cc diagnose/wait_graph.cc
           launch/helper.cc launch/helper_main.cc launch/launcher.cc launch/lease.cc launch/leftovers.cc
-          launch/progress_line.cc launch/spawner.cc launch/zygote_keeper.cc launch/zygote_main.cc
+          launch/progress_line.cc
+          launch/attempt_files.cc launch/spawn_error.cc launch/spawn_request.cc
+          launch/spawner.cc launch/zygote_keeper.cc launch/zygote_main.cc
           progress/awaited_work.cc progress/counters.cc progress/descriptors.cc progress/gpu.cc progress/meter.cc
           progress/output_novelty.cc progress/progress_rule.cc progress/sampler.cc progress/thread_tracker.cc
           progress/thread_wait.cc progress/traffic.cc

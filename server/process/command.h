@@ -58,6 +58,8 @@ struct Command {
   std::string stdout_file;
   std::string stderr_file;
   ProcessSettings settings;
+  // If set, the folder of a cgroup (v2) that the command starts in.
+  std::string cgroup;
   // How long leftovers, the processes that outlive the main one, may run. Time
   // does not count while they are suspended or an output callback blocks them.
   std::chrono::milliseconds leftover_limit = kDefaultLeftoverLimit;

@@ -10,13 +10,6 @@ namespace {
 
 constexpr size_t kMaxPassedDescriptors = 5;
 
-// Each string of an encoded command starts with one of these and ends in NUL.
-constexpr char kFolderTag = 'd';
-constexpr char kStdoutTag = '1';
-constexpr char kStderrTag = '2';
-constexpr char kArgumentTag = 'a';
-constexpr char kVariableTag = 'e';
-
 struct alignas(cmsghdr) ControlBuffer {
   char bytes[CMSG_SPACE(kMaxPassedDescriptors * sizeof(int))] = {};
 };
@@ -74,38 +67,6 @@ Received Receive(int socket, std::span<char> buffer) {
   // by their order, so the rest are useless.
   if ((header.msg_flags & MSG_CTRUNC) != 0) received.descriptors.clear();
   return received;
-}
-
-std::string EncodeCommand(const Command& command) {
-  std::string encoded;
-  const auto append = [&encoded](char tag, const std::string& text) {
-    encoded += tag;
-    encoded += text;
-    encoded += '\0';
-  };
-  append(kFolderTag, command.cwd);
-  append(kStdoutTag, command.stdout_file);
-  append(kStderrTag, command.stderr_file);
-  for (const std::string& argument : command.argv)
-    append(kArgumentTag, argument);
-  for (const std::string& variable : command.env)
-    append(kVariableTag, variable);
-  return encoded;
-}
-
-DecodedCommand DecodeCommand(std::string_view encoded) {
-  DecodedCommand command;
-  for (size_t end = encoded.find('\0'); end != std::string_view::npos;
-       end = encoded.find('\0')) {
-    const char* text = &encoded[0] + 1;
-    if (encoded[0] == kFolderTag) command.cwd = text;
-    if (encoded[0] == kStdoutTag) command.stdout_file = text;
-    if (encoded[0] == kStderrTag) command.stderr_file = text;
-    if (encoded[0] == kArgumentTag) command.argv.push_back(text);
-    if (encoded[0] == kVariableTag) command.env.push_back(text);
-    encoded.remove_prefix(end + 1);
-  }
-  return command;
 }
 
 }  // namespace drover::process

@@ -14,37 +14,20 @@
 #include <vector>
 
 #include "client/base/descriptor.h"
-#include "server/process/command.h"
+#include "server/process/launch/spawn_request.h"
 
 namespace drover::process {
 
 inline constexpr size_t kMaxPayloadBytes = size_t{32} << 10;
 
-enum class SpawnStep : int32_t {
-  kNone,
-  kSetUp,
-  kEnterFolder,
-  kOpenStdout,
-  kOpenStderr,
-  kExecute,
-  // The program exists, but its interpreter or dynamic loader does not.
-  kFindInterpreter,
-};
-
-// How many bytes of a program are read to find the name of its interpreter.
-inline constexpr size_t kProgramStartBytes = 128;
-
 struct ExitReport {
-  SpawnStep failed_step = SpawnStep::kNone;
-  int32_t error = 0;  // The errno of `failed_step`.
+  SpawnFailure spawn_failure;
   int32_t wait_status = 0;
   int64_t cpu_microseconds = 0;
   uint64_t peak_memory_bytes = 0;
   bool lease_ran_out = false;
   // The command failed, and the helper itself had been sent SIGTERM.
   bool got_sigterm = false;
-  // For kFindInterpreter, the program's first bytes, padded with NULs.
-  std::array<char, kProgramStartBytes> program_start = {};
 };
 
 struct Message {
@@ -80,8 +63,6 @@ struct Message {
   int64_t grace_milliseconds = 0;
   int32_t signal = 0;
   bool leased = false;
-  bool prefer_bash = false;
-  ProcessSettings settings;
   ExitReport exit_report;
 };
 
@@ -101,20 +82,5 @@ struct Received {
 
 // Blocks for the next message.
 Received Receive(int socket, std::span<char> buffer = {});
-
-// Encodes a command's folder, output files, argv and env as the payload of a
-// kRun. None of them may hold a NUL.
-std::string EncodeCommand(const Command& command);
-
-// The strings point into the encoded bytes.
-struct DecodedCommand {
-  const char* cwd = "";
-  const char* stdout_file = "";
-  const char* stderr_file = "";
-  std::vector<const char*> argv;
-  std::vector<const char*> env;
-};
-
-DecodedCommand DecodeCommand(std::string_view encoded);
 
 }  // namespace drover::process

@@ -65,6 +65,8 @@ std::string DescribeWait(const StuckRule::State& stuck_state,
     case Blocker::kSuspension:
       return "it is suspended with its attached client, and goes on when that "
              "is continued";
+    case Blocker::kOtherJobs:
+      return "it waits for other jobs";
     case Blocker::kServer:
       return "it is held up by the server, which has not yet stored its output";
     case Blocker::kNone:

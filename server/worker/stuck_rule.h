@@ -21,6 +21,8 @@ enum class Blocker {
   kSuspension,
   // The master has not taken output that is to be kept.
   kServer,
+  // It waits for other jobs, and lends them its CPUs.
+  kOtherJobs,
 };
 
 // Why an attempt without progress has been given more time than `stall_after`.

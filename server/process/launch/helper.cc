@@ -20,20 +20,11 @@
 #include "server/process/launch/lease.h"
 #include "server/process/launch/leftovers.h"
 #include "server/process/launch/progress_line.h"
+#include "server/process/launch/spawn_error.h"
 #include "server/process/protocol.h"
 
 namespace drover::process {
 namespace {
-
-std::string ErrorText(int error) {
-  return std::generic_category().message(error);
-}
-
-// Cuts a long name, so that an error message stays small.
-std::string Shortened(const std::string& name) {
-  constexpr size_t kMaxBytes = 512;
-  return name.size() <= kMaxBytes ? name : name.substr(0, kMaxBytes) + "...";
-}
 
 // The read end of a command's stdout or stderr. Pipes are never reused, because
 // a command may have passed one to a process outside its tree.
@@ -194,57 +185,10 @@ Received RelayUntilEnded(int socket, const Command& command,
   }
 }
 
-// Explains why exec gave ENOENT for a program that exists. `start` is the
-// program's first bytes.
-std::string DescribeMissingInterpreter(std::string_view start) {
-  if (!start.starts_with("#!")) {
-    return "it exists, but its loader does not; it may have been built for "
-           "another system";
-  }
-  const std::string_view line = start.substr(0, start.find('\n'));
-  const size_t from = std::min(line.find_first_not_of(" \t", 2), line.size());
-  const std::string_view interpreter =
-      line.substr(from, line.find_first_of(" \t", from) - from);
-  if (interpreter.ends_with('\r')) {
-    return "its #! line ends with a carriage return, as the file has Windows "
-           "(CRLF) line ends; convert it, for example with dos2unix";
-  }
-  return "its #! line names the interpreter " + std::string(interpreter) +
-         ", which cannot be found";
-}
-
-CommandResult SystemError(const Command& command, int error) {
-  CommandResult result = SpawnError(command, ErrorText(error));
-  result.shortage =
-      error == EAGAIN || error == EMFILE || error == ENFILE || error == ENOMEM;
-  return result;
-}
-
 CommandResult ToCommandResult(const Command& command,
                               const ExitReport& exit_report) {
-  const auto path_error = [&](const char* what, const std::string& path) {
-    return SpawnError(
-        command, what + Shortened(path) + ": " + ErrorText(exit_report.error));
-  };
-  switch (exit_report.failed_step) {
-    case SpawnStep::kNone:
-      break;
-    case SpawnStep::kEnterFolder:
-      return path_error("cannot enter the folder ", command.cwd);
-    case SpawnStep::kOpenStdout:
-      return path_error("cannot write its output to ", command.stdout_file);
-    case SpawnStep::kOpenStderr:
-      return path_error("cannot write its errors to ", command.stderr_file);
-    case SpawnStep::kFindInterpreter: {
-      const std::string_view start(exit_report.program_start.data(),
-                                   exit_report.program_start.size());
-      return SpawnError(command, DescribeMissingInterpreter(
-                                     start.substr(0, start.find('\0'))));
-    }
-    case SpawnStep::kSetUp:
-    case SpawnStep::kExecute:
-      return SystemError(command, exit_report.error);
-  }
+  if (exit_report.spawn_failure.step != SpawnStep::kNone)
+    return SpawnError(command, exit_report.spawn_failure);
   if (exit_report.lease_ran_out)
     return {.kind = CommandResult::Kind::kLeaseRanOut};
   const int status = exit_report.wait_status;
@@ -272,9 +216,7 @@ std::optional<CommandResult> Helper::Run(const Command& command,
     RunRequest request;
     int error = PrepareRequest(command, pipes, request);
     const Message run = {.type = Message::Type::kRun,
-                         .leased = command.lease != nullptr,
-                         .prefer_bash = command.prefer_bash,
-                         .settings = command.settings};
+                         .leased = command.lease != nullptr};
     if (error == 0) {
       error = execution.Connect(pid_, socket_.get(), run, request.payload,
                                 request.descriptors);
@@ -306,14 +248,6 @@ std::optional<CommandResult> Helper::Run(const Command& command,
                        .error = "the helper process (pid " +
                                 std::to_string(pid_) + ") of " +
                                 Shortened(command.argv[0]) + " was killed"};
-}
-
-CommandResult SpawnError(const Command& command, std::string_view cause) {
-  const bool named = !command.argv.empty() && !command.argv[0].empty();
-  return {.kind = CommandResult::Kind::kSpawnError,
-          .error = "cannot run " +
-                   (named ? Shortened(command.argv[0]) : "the command") + ": " +
-                   std::string(cause)};
 }
 
 }  // namespace drover::process

@@ -39,7 +39,4 @@ class Helper {
   bool alive_ = true;
 };
 
-// Returns a kSpawnError result that reads "cannot run PROGRAM: CAUSE".
-CommandResult SpawnError(const Command& command, std::string_view cause);
-
 }  // namespace drover::process

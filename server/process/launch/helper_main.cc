@@ -18,9 +18,10 @@
 #include <string>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
+#include "absl/cleanup/cleanup.h"
 #include "client/base/descriptor.h"
 #include "server/process/diagnose/tree.h"
+#include "server/process/launch/attempt_files.h"
 #include "server/process/launch/lease.h"
 #include "server/process/launch/progress_line.h"
 #include "server/process/launch/spawner.h"
@@ -32,7 +33,6 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using std::chrono::milliseconds;
 
-constexpr std::string_view kProgressPrefix = "DROVER_PROGRESS=";
 // SIGKILL is repeated until the tree is gone, with a pause that doubles.
 constexpr milliseconds kFirstKillRepeat{5};
 constexpr milliseconds kLongestKillRepeat{1000};
@@ -42,11 +42,7 @@ struct HelperState {
   int socket = -1;
   Descriptor null_device;
   Descriptor child_signals;
-  // The pipe behind $DROVER_PROGRESS. The helper holds both ends, so a script's
-  // open and write never wait or fail.
-  Descriptor progress_reader;
-  Descriptor progress_writer;
-  std::string progress_variable;
+  AttemptFiles files;
   Spawner spawner;
 };
 
@@ -61,13 +57,7 @@ int SetUpHelper(HelperState& state) {
   sigaddset(&child_signal, SIGCHLD);
   state.child_signals = Descriptor(signalfd(-1, &child_signal, SFD_NONBLOCK));
   if (!state.child_signals.valid()) return errno;
-  std::array<int, 2> ends;
-  if (pipe2(ends.data(), O_NONBLOCK) != 0) return errno;
-  state.progress_reader = Descriptor(ends[0]);
-  state.progress_writer = Descriptor(ends[1]);
-  state.progress_variable = absl::StrCat(std::string(kProgressPrefix), "/proc/",
-                                         getpid(), "/fd/", ends[1]);
-  return 0;
+  return state.files.Open();
 }
 
 int64_t Microseconds(timeval time) {
@@ -109,7 +99,7 @@ class TreeSupervisor {
       std::array<pollfd, 3> events = {
           pollfd{server_gone() ? -1 : state_.socket,
                  static_cast<short>(POLLIN | (has_unsent ? POLLOUT : 0))},
-          pollfd{state_.progress_reader.get(), POLLIN},
+          pollfd{state_.files.progress_reader(), POLLIN},
           pollfd{state_.child_signals.get(), POLLIN}};
       poll(events.data(), events.size(), TimeoutMilliseconds());
       if ((events[0].revents & ~POLLOUT) != 0) HandleServerMessage();
@@ -128,7 +118,7 @@ class TreeSupervisor {
     if (server_gone()) return std::nullopt;
     ReadProgress();
     ForwardProgress(0);
-    state_.spawner.ReportFailure(exit_report_);
+    exit_report_.spawn_failure = state_.spawner.failure();
     exit_report_.got_sigterm =
         exit_report_.wait_status != 0 && IsPending(SIGTERM);
     return exit_report_;
@@ -214,7 +204,7 @@ class TreeSupervisor {
     std::array<char, 4096> chunk;
     for (int i = 0; i < 16; ++i) {
       const ssize_t size =
-          read(state_.progress_reader.get(), chunk.data(), chunk.size());
+          read(state_.files.progress_reader(), chunk.data(), chunk.size());
       if (size <= 0) return;
       progress_.Append({chunk.data(), static_cast<size_t>(size)});
     }
@@ -261,7 +251,7 @@ std::string ReadWhole(const Descriptor& file) {
 // the server has gone.
 std::optional<ExitReport> RunCommand(HelperState& state, Received& request) {
   const auto failure = [](int error) {
-    return ExitReport{.failed_step = SpawnStep::kSetUp, .error = error};
+    return ExitReport{.spawn_failure = {SpawnStep::kSetUp, error}};
   };
   std::vector<Descriptor>& descriptors = request.descriptors;
   // Stdout, stderr and any lease are required. Receive drops all descriptors if
@@ -283,15 +273,13 @@ std::optional<ExitReport> RunCommand(HelperState& state, Received& request) {
   }
   DecodedCommand command = DecodeCommand(encoded);
   if (command.argv.empty()) return failure(EIO);
-  std::erase_if(command.env, [](std::string_view variable) {
-    return variable.starts_with(kProgressPrefix);
-  });
-  command.env.push_back(state.progress_variable.c_str());
+  if (const int error = state.files.Prepare(command)) return failure(error);
+  const absl::Cleanup clean_up = [&] { state.files.CleanUp(); };
 
   const Descriptor& input =
       descriptors.size() > 2 ? descriptors[2] : state.null_device;
   const pid_t child = state.spawner.Start(
-      std::move(command), request.message,
+      std::move(command),
       {input.get(), descriptors[0].get(), descriptors[1].get()});
   if (child < 0) return failure(errno);
   return TreeSupervisor(state, child, lease.get()).Run();

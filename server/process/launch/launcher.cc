@@ -13,6 +13,7 @@
 #include "client/base/descriptor.h"
 #include "client/base/status_macros.h"
 #include "server/process/launch/helper.h"
+#include "server/process/launch/spawn_error.h"
 
 namespace drover::process {
 namespace {

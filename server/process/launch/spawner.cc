@@ -284,8 +284,7 @@ Spawner::~Spawner() {
   if (plan_ != nullptr) munmap(plan_, sizeof(Plan));
 }
 
-pid_t Spawner::Start(DecodedCommand command, const Message& request,
-                     std::array<int, 3> stdio) {
+pid_t Spawner::Start(DecodedCommand command, std::array<int, 3> stdio) {
   if (plan_ == nullptr) {
     errno = ENOMEM;
     return -1;
@@ -293,7 +292,7 @@ pid_t Spawner::Start(DecodedCommand command, const Message& request,
   command_ = std::move(command);
   program_.Set(CandidatePaths(command_.argv[0], command_), command_.argv);
   bash_.Set({}, {});
-  if (request.prefer_bash) {
+  if (command_.prefer_bash) {
     std::vector<std::string> files = CandidatePaths("bash", command_);
     files.emplace_back("/bin/bash");
     // Without --norc, bash reads ~/.bashrc if its input is a socket.
@@ -305,7 +304,7 @@ pid_t Spawner::Start(DecodedCommand command, const Message& request,
 
   std::memcpy(plan_->stdio, stdio.data(), sizeof plan_->stdio);
   std::memset(plan_->program_start, 0, sizeof plan_->program_start);
-  CopySettings(request.settings, *plan_);
+  CopySettings(command_.settings, *plan_);
   plan_->helper = getpid();
   plan_->zygote = getppid();
   plan_->name = std::strrchr(program_.path_pointers[0], '/') + 1;
@@ -328,10 +327,10 @@ pid_t Spawner::Start(DecodedCommand command, const Message& request,
   return child;
 }
 
-void Spawner::ReportFailure(ExitReport& exit_report) const {
-  exit_report.failed_step = plan_->failed_step;
-  exit_report.error = plan_->error;
-  std::ranges::copy(plan_->program_start, exit_report.program_start.begin());
+SpawnFailure Spawner::failure() const {
+  SpawnFailure failure = {.step = plan_->failed_step, .error = plan_->error};
+  std::ranges::copy(plan_->program_start, failure.program_start.begin());
+  return failure;
 }
 
 }  // namespace drover::process

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "server/process/protocol.h"
+#include "server/process/launch/spawn_request.h"
 
 namespace drover::process {
 
@@ -23,16 +23,15 @@ class Spawner {
   Spawner& operator=(const Spawner&) = delete;
   ~Spawner();
 
-  // Returns the child's pid, or -1 with errno set. `request` is the kRun that
-  // brought the command. The descriptors in `stdio`, all above 2, become the
-  // child's 0, 1 and 2. The child shares this process's memory until its exec,
-  // so the strings of `command` must not change until the child is reaped.
-  pid_t Start(DecodedCommand command, const Message& request,
-              std::array<int, 3> stdio);
+  // Returns the child's pid, or -1 with errno set. The descriptors in `stdio`,
+  // all above 2, become the child's 0, 1 and 2. The child shares this process's
+  // memory until its exec, so the strings of `command` must not change until
+  // the child is reaped.
+  pid_t Start(DecodedCommand command, std::array<int, 3> stdio);
 
-  // Records in `exit_report` the step at which the spawn failed, if it did.
-  // Call it once the child has been reaped.
-  void ReportFailure(ExitReport& exit_report) const;
+  // Returns the step at which the spawn failed, if it did. Call it once the
+  // child has been reaped.
+  SpawnFailure failure() const;
 
   struct Plan;
 
