@@ -97,6 +97,17 @@ absl::StatusOr<v1::ScheduleResponse> SchedulePart(
   return session.Call(&Stub::Schedule, part, stop);
 }
 
+// The parts of a batch tend to get the same warnings.
+void AddWarnings(const v1::ScheduleResponse& part,
+                 std::vector<std::string>& warnings) {
+  constexpr size_t kMaxWarnings = 8;
+  for (const std::string& warning : part.warnings()) {
+    if (warnings.size() < kMaxWarnings &&
+        std::ranges::count(warnings, warning) == 0)
+      warnings.push_back(warning);
+  }
+}
+
 // Passes each page to `take` until there are no more or `take` returns false.
 template <typename Request, typename Response, typename Take>
 absl::Status ForEachPage(const Session& session,
@@ -206,6 +217,7 @@ Scheduled<JobId> Client::Schedule(const v1::ScheduleRequest& request,
                               response->job_ids().end());
     for (const int index : response->duplicate_indexes())
       scheduled.duplicate_indexes.push_back(begin + index);
+    AddWarnings(*response, scheduled.warnings);
   }
   return scheduled;
 }
@@ -375,6 +387,14 @@ absl::StatusOr<v1::Worker> Client::DrainWorker(
 absl::StatusOr<v1::Worker> Client::ResizeWorker(
     const v1::ResizeWorkerRequest& request, const std::stop_token& stop) const {
   return session_->Call(&Stub::ResizeWorker, request, stop);
+}
+
+absl::Status Client::Restart(const std::string& worker,
+                             const std::stop_token& stop) const {
+  v1::RestartRequest request;
+  request.set_worker(worker);
+  DROVER_RETURN_IF_ERROR(session_->AwaitServer(stop));
+  return session_->transport().Call(&Stub::Restart, request, stop).status();
 }
 
 absl::StatusOr<v1::ListQueuesResponse> Client::ListQueues(

@@ -14,6 +14,7 @@
 #include "server/rpc/call_router.h"
 #include "server/rpc/call_times.h"
 #include "server/rpc/listener.h"
+#include "server/rpc/server_process.h"
 #include "server/rpc/tls.h"
 
 namespace grpc {
@@ -32,6 +33,7 @@ struct RpcOptions {
   // Returns whether the health service should answer SERVING. It is called
   // about once a second, and must not block.
   std::function<bool()> is_ready;
+  ServerProcess process;
 };
 
 // Initializes gRPC for this process, and sends gRPC's messages to Drover's log.

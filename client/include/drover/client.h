@@ -61,6 +61,9 @@ struct [[nodiscard]] Scheduled {
   // The indexes in `accepted` for which no new job was made, because a job with
   // the same `unique_key` existed. `accepted` has that job there.
   std::vector<int> duplicate_indexes;
+  // Sentences about accepted jobs that no present worker could ever run. There
+  // are at most 8, and none is repeated.
+  std::vector<std::string> warnings;
 };
 
 // Receives the messages of a stream on the caller's thread. Returning false
@@ -151,6 +154,11 @@ class Client {
   absl::StatusOr<v1::Worker> ResizeWorker(
       const v1::ResizeWorkerRequest& request,
       const std::stop_token& stop = {}) const;
+  // Restarts the worker of that name or instance, or else the server. It is
+  // never retried, so after UNAVAILABLE it may or may not have taken effect.
+  // The new process shows by its `start_time` in ListWorkers or ServerStatus.
+  absl::Status Restart(const std::string& worker = "",
+                       const std::stop_token& stop = {}) const;
   absl::StatusOr<v1::ListQueuesResponse> ListQueues(
       const std::stop_token& stop = {}) const;
   absl::StatusOr<v1::Queue> PauseQueue(const std::string& name,
