@@ -11,6 +11,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "absl/time/time.h"
 #include "client/base/limits.h"
@@ -84,9 +85,11 @@ absl::StatusOr<int> ParseCount(const std::string& text, int least, int most) {
 absl::StatusOr<int64_t> ParseSize(const std::string& text) {
   constexpr double kLargest = 1e18;
   const std::map<std::string, double> units = {
-      {"", 1},         {"b", 1},       {"kb", 1e3},     {"mb", 1e6},
-      {"gb", 1e9},     {"tb", 1e12},   {"kib", 0x1p10}, {"mib", 0x1p20},
-      {"gib", 0x1p30}, {"tib", 0x1p40}};
+      {"", 1},        {"b", 1},        {"kb", 1e3},  {"k", 0x1p10},
+      {"ki", 0x1p10}, {"kib", 0x1p10}, {"mb", 1e6},  {"m", 0x1p20},
+      {"mi", 0x1p20}, {"mib", 0x1p20}, {"gb", 1e9},  {"g", 0x1p30},
+      {"gi", 0x1p30}, {"gib", 0x1p30}, {"tb", 1e12}, {"t", 0x1p40},
+      {"ti", 0x1p40}, {"tib", 0x1p40}};
   const size_t digits =
       std::min(text.find_first_not_of("0123456789."), text.size());
   const auto unit = units.find(
@@ -99,6 +102,40 @@ absl::StatusOr<int64_t> ParseSize(const std::string& text) {
         R"(must be a number of bytes, or a size such as "10GiB")");
   }
   return static_cast<int64_t>(std::ceil(count * unit->second));
+}
+
+absl::StatusOr<int64_t> ParseMemory(const std::string& text) {
+  constexpr int64_t kLeast = 1'000'000;
+  const absl::StatusOr<int64_t> bytes = ParseSize(text);
+  if (bytes.ok() && (*bytes == 0 || *bytes >= kLeast)) return *bytes;
+  return absl::InvalidArgumentError(
+      "must be a size with a unit, such as 512M or 1.5G, and at least 1M");
+}
+
+absl::StatusOr<double> ParseCpus(const std::string& text) {
+  constexpr double kFewest = 0.01;
+  absl::string_view number = text;
+  const double parts = absl::ConsumeSuffix(&number, "m") ? 1000 : 1;
+  double count = 0;
+  if (absl::SimpleAtod(number, &count) && count / parts >= kFewest &&
+      count / parts <= kMaxSlots) {
+    return count / parts;
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat("must be a number from ", kFewest, " to ", kMaxSlots));
+}
+
+std::string FormatSize(int64_t bytes) {
+  constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
+  auto amount = static_cast<double>(bytes);
+  size_t unit = 0;
+  for (; amount >= 1024 && unit + 1 < kUnits.size(); ++unit) amount /= 1024;
+  const std::string digits = absl::StrFormat("%.1f", amount);
+  return absl::StrCat(absl::StripSuffix(digits, ".0"), " ", kUnits[unit]);
+}
+
+std::string FormatCpus(int64_t millicpus) {
+  return absl::StrFormat("%.12g", static_cast<double>(millicpus) / 1000);
 }
 
 }  // namespace drover
