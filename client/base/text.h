@@ -1,4 +1,4 @@
-// Checks and escapes text from users and jobs, so that it is safe to show.
+// Checks, escapes and cuts text from users and jobs.
 #pragma once
 
 #include <cstddef>
@@ -16,5 +16,10 @@ bool IsUtf8(std::string_view bytes);
 // must be at least 3.
 std::string Printable(std::string_view bytes,
                       size_t max_bytes = std::string::npos);
+
+// Returns what follows the last slash, as a view of `path`.
+inline std::string_view BaseName(std::string_view path) {
+  return path.substr(path.rfind('/') + 1);
+}
 
 }  // namespace drover

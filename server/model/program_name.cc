@@ -46,10 +46,6 @@ bool HasAnyOf(std::string_view word, std::string_view characters) {
   return word.find_first_of(characters) != std::string_view::npos;
 }
 
-std::string_view BaseName(std::string_view path) {
-  return path.substr(path.rfind('/') + 1);
-}
-
 // Splits a script into commands, and those into words without their quotes.
 class ScriptSplitter {
  public:

@@ -10,6 +10,7 @@
 #include "client/base/marks.h"
 #include "client/base/script_scanner.h"
 #include "client/base/status_macros.h"
+#include "client/base/text.h"
 #include "client/cli/input/job_spec.h"
 #include "client/cli/output/text.h"
 
@@ -19,10 +20,6 @@ namespace {
 std::string WithoutExtension(const std::string& path) {
   const size_t last = path.find_last_of("./");
   return last != path.npos && path[last] == '.' ? path.substr(0, last) : path;
-}
-
-std::string BaseName(const std::string& path) {
-  return path.substr(path.rfind('/') + 1);
 }
 
 // Returns the folder of `path`, as dirname(1) does.
@@ -42,11 +39,14 @@ constexpr std::array kPlaceholders{
     Placeholder{"{}", [](const Item& item) { return item.text; }},
     Placeholder{"{.}",
                 [](const Item& item) { return WithoutExtension(item.text); }},
-    Placeholder{"{/}", [](const Item& item) { return BaseName(item.text); }},
-    Placeholder{"{//}", [](const Item& item) { return FolderOf(item.text); }},
     Placeholder{
-        "{/.}",
-        [](const Item& item) { return WithoutExtension(BaseName(item.text)); }},
+        "{/}",
+        [](const Item& item) { return std::string(BaseName(item.text)); }},
+    Placeholder{"{//}", [](const Item& item) { return FolderOf(item.text); }},
+    Placeholder{"{/.}",
+                [](const Item& item) {
+                  return WithoutExtension(std::string(BaseName(item.text)));
+                }},
     Placeholder{"{#}",
                 [](const Item& item) { return absl::StrCat(item.sequence); }},
 };

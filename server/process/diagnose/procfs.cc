@@ -108,10 +108,6 @@ std::string JoinPath(const std::string& base, std::string path) {
   return (base == "/" ? "" : base) + "/" + path;
 }
 
-std::string BaseName(const std::string& path) {
-  return path.substr(path.rfind('/') + 1);
-}
-
 std::optional<uint64_t> LinkedInode(std::string_view link,
                                     std::string_view kind) {
   if (!link.starts_with(kind) || !link.substr(kind.size()).starts_with(":[")) {

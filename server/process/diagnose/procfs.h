@@ -49,9 +49,6 @@ uint64_t LabelledNumber(std::string_view text, std::string_view label);
 // Returns `path` as seen from the folder `base`, by their text alone.
 std::string JoinPath(const std::string& base, std::string path);
 
-// Returns what follows the last slash.
-std::string BaseName(const std::string& path);
-
 // Returns N if a descriptor's link reads "KIND:[N]", as for a socket or pipe.
 std::optional<uint64_t> LinkedInode(std::string_view link,
                                     std::string_view kind);

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "client/base/descriptor.h"
+#include "client/base/text.h"
 #include "server/process/diagnose/command_line.h"
 #include "server/process/diagnose/mounts.h"
 #include "server/process/diagnose/procfs.h"
@@ -165,7 +166,7 @@ std::optional<ShellLoop> FindLoopInArguments(
   std::map<std::string, int> open_files;
   for (const int fd : ListNumbered(folder + "/fd", kMaxShellDescriptors)) {
     if (fd > STDERR_FILENO)
-      open_files[BaseName(DescriptorLink(folder, fd))] = fd;
+      open_files[std::string(BaseName(DescriptorLink(folder, fd)))] = fd;
   }
   for (size_t i = 1; i < arguments.size(); ++i) {
     const std::string& before = arguments[i - 1];
@@ -177,7 +178,7 @@ std::optional<ShellLoop> FindLoopInArguments(
       // The argument after the script is $0.
       return FindLoopInScript(arguments[i], SIZE_MAX, command, from(i + 2));
     }
-    const auto file = open_files.find(BaseName(arguments[i]));
+    const auto file = open_files.find(std::string(BaseName(arguments[i])));
     if (file == open_files.end()) continue;
     const int fd = file->second;
     std::optional<ShellLoop> loop =

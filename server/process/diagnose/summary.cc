@@ -7,6 +7,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "client/base/text.h"
 #include "server/process/diagnose/command_line.h"
 #include "server/process/diagnose/culprit.h"
 #include "server/process/diagnose/procfs.h"
@@ -136,9 +137,8 @@ std::string Summarize(const Findings& findings) {
 }
 
 std::string DescribeFrame(const StackFrame& frame) {
-  std::string place = frame.line == 0
-                          ? BaseName(frame.module)
-                          : absl::StrCat(BaseName(frame.file), ":", frame.line);
+  std::string place(BaseName(frame.line == 0 ? frame.module : frame.file));
+  if (frame.line != 0) absl::StrAppend(&place, ":", frame.line);
   if (frame.function.empty()) return place;
   const std::string function =
       frame.function.substr(0, kMaxFunctionBytesInSummary);

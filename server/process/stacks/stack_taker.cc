@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "client/base/text.h"
 #include "server/process/diagnose/mounts.h"
 #include "server/process/diagnose/procfs.h"
 #include "server/process/stacks/java_stacks.h"
