@@ -10,6 +10,7 @@
 #include "client/base/text.h"
 #include "server/channel/channel.h"
 #include "server/model/failure.h"
+#include "server/model/size.h"
 #include "server/model/validation.h"
 
 namespace drover {
@@ -25,11 +26,24 @@ void Truncate(std::string& text, size_t max_bytes) {
   if (text.size() > max_bytes) text = Printable(text, max_bytes);
 }
 
+bool AreMemoryAndGpus(int64_t memory_bytes, int32_t gpus) {
+  return memory_bytes >= 0 && memory_bytes <= kMaxMemoryBytes && gpus >= 0 &&
+         gpus <= kMaxGpus;
+}
+
 absl::Status CheckOffer(const v1::Offer& offer) {
   DROVER_RETURN_IF_ERROR(Require(offer.tasks_size() <= kMaxTasks,
                                  "offer.tasks has over 1,024 entries"));
   for (const std::string& task : offer.tasks())
     DROVER_RETURN_IF_ERROR(ValidateName("an entry of offer.tasks", task));
+  DROVER_RETURN_IF_ERROR(Require(offer.handlers_size() <= kMaxTasks,
+                                 "offer.handlers has over 1,024 entries"));
+  for (const std::string& task : offer.handlers())
+    DROVER_RETURN_IF_ERROR(ValidateName("an entry of offer.handlers", task));
+  DROVER_RETURN_IF_ERROR(
+      Require(AreMemoryAndGpus(offer.memory_bytes(), offer.gpus()),
+              "offer.memory_bytes must be from 0 to 1 PiB, and offer.gpus "
+              "from 0 to 1,024"));
   return ValidateLabels("offer.labels", offer.labels());
 }
 
@@ -144,6 +158,9 @@ absl::Status CheckWorkerStatus(v1::Worker& worker) {
       if (slot.has_progress()) LimitProgress(*slot.mutable_progress());
     }
   }
+  Truncate(*worker.mutable_version(), kMaxNameBytes);
+  DROVER_RETURN_IF_ERROR(
+      ValidateTime("worker.start_time", worker.start_time()));
   return ValidateTime("worker.watchdog_tick_time", worker.watchdog_tick_time());
 }
 
@@ -181,6 +198,9 @@ void ApplyJobLimits(v1::WorkerMessage& message) {
   // A finding is the worker's answer to a request from the master.
   for (v1::Finding& finding : *message.mutable_findings()) {
     if (finding.has_diagnosis()) LimitDiagnosis(*finding.mutable_diagnosis());
+    if (!finding.refusal().empty())
+      finding.set_refusal(
+          Printable(finding.refusal(), kMaxFailureMessageBytes));
   }
 }
 
@@ -193,6 +213,9 @@ absl::Status CheckProtocol(v1::WorkerMessage& message, bool is_first) {
     DROVER_RETURN_IF_ERROR(ValidateName("hello.name", message.hello().name()));
     DROVER_RETURN_IF_ERROR(
         ValidateName("hello.instance", message.hello().instance()));
+    DROVER_RETURN_IF_ERROR(
+        Require(v1::Hello::Takeover_IsValid(message.hello().takeover()),
+                "hello.takeover has an unknown value"));
   }
   DROVER_RETURN_IF_ERROR(CheckOffer(message.offer()));
   const v1::Credit& credit = message.credit();
@@ -206,6 +229,11 @@ absl::Status CheckProtocol(v1::WorkerMessage& message, bool is_first) {
       std::min(credit.slots(), credit.max_limbo()) >= 0 &&
           std::max(credit.slots(), credit.max_limbo()) <= kMaxCreditRunning,
       "credit.slots and credit.max_limbo must be from 0 to 131,072"));
+  DROVER_RETURN_IF_ERROR(
+      Require(AreMemoryAndGpus(credit.memory_bytes_elsewhere(),
+                               credit.gpus_elsewhere()),
+              "credit.memory_bytes_elsewhere must be from 0 to 1 PiB, and "
+              "credit.gpus_elsewhere from 0 to 1,024"));
   for (const v1::Output& output : message.output())
     DROVER_RETURN_IF_ERROR(CheckOutput(output));
   for (const v1::Report& report : message.reports())

@@ -12,6 +12,7 @@ void Overlay(const v1::JobSpec& spec, JobClass& job_class) {
   if (spec.has_at_most_once()) job_class.at_most_once = spec.at_most_once();
   if (spec.has_repeat_after())
     job_class.repeat_after = FromProto(spec.repeat_after());
+  if (spec.confined()) job_class.confined = true;
   job_class.resources.insert(job_class.resources.end(),
                              spec.resources().begin(), spec.resources().end());
   if (!spec.worker_labels().empty()) {
@@ -38,6 +39,9 @@ void Overlay(const v1::JobSpec& spec, JobClass& job_class) {
   if (spec.max_attempts() != 0) choices.max_attempts = spec.max_attempts();
   if (spec.has_keep_output_bytes())
     choices.keep_output_bytes = spec.keep_output_bytes();
+  if (spec.has_cpus()) choices.millicpus = ToMillicpus(spec.cpus());
+  if (spec.has_memory_bytes()) choices.memory_bytes = spec.memory_bytes();
+  if (spec.has_gpus()) choices.gpus = spec.gpus();
 }
 
 bool HasProgram(const v1::Command& command) {
@@ -63,6 +67,9 @@ void Policy::Override(const PolicyChoices& choices) {
   max_attempts = choices.max_attempts.value_or(max_attempts);
   retry_backoff = choices.retry_backoff.value_or(retry_backoff);
   keep_output_bytes = choices.keep_output_bytes.value_or(keep_output_bytes);
+  size.millicpus = choices.millicpus.value_or(size.millicpus);
+  size.memory_bytes = choices.memory_bytes.value_or(size.memory_bytes);
+  if (choices.gpus) size.gpus = *choices.gpus;
 }
 
 size_t JobClass::Bytes() const {

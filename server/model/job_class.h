@@ -12,6 +12,7 @@
 #include "client/base/time.h"
 #include "drover/v1/job.pb.h"
 #include "server/model/keyring.h"
+#include "server/model/size.h"
 
 namespace drover {
 
@@ -28,6 +29,9 @@ struct PolicyChoices {
   std::optional<int32_t> max_attempts;
   std::optional<Duration> retry_backoff;
   std::optional<int64_t> keep_output_bytes;
+  std::optional<int64_t> millicpus;
+  std::optional<int64_t> memory_bytes;
+  std::optional<int32_t> gpus;
 
   auto operator<=>(const PolicyChoices&) const = default;
 };
@@ -43,6 +47,7 @@ struct Policy {
   int32_t max_attempts = 1;
   Duration retry_backoff = std::chrono::seconds(1);
   int64_t keep_output_bytes = kDefaultKeptOutputBytes;
+  Size size = kOneSlot;
 
   void Override(const PolicyChoices& choices);
 };
@@ -73,6 +78,8 @@ struct JobClass {
   bool client_has_input = false;
   // Whether the job needs a worker whose offer has `manages_streams`.
   bool needs_managed_streams = false;
+  // Whether the submitter had less than an admin's rights.
+  bool confined = false;
   // The key that the job's environment is encrypted with, if it has one. A
   // batch's jobs and its defaults always use the same key.
   KeyId key;

@@ -128,6 +128,11 @@ void ApplyDefaults(const v1::JobSpec& defaults, v1::JobSpec& spec) {
     *spec.mutable_repeat_after() = defaults.repeat_after();
   if (!spec.has_keep_output_bytes() && defaults.has_keep_output_bytes())
     spec.set_keep_output_bytes(defaults.keep_output_bytes());
+  if (!spec.has_cpus() && defaults.has_cpus()) spec.set_cpus(defaults.cpus());
+  if (!spec.has_memory_bytes() && defaults.has_memory_bytes())
+    spec.set_memory_bytes(defaults.memory_bytes());
+  if (!spec.has_gpus() && defaults.has_gpus()) spec.set_gpus(defaults.gpus());
+  if (defaults.confined()) spec.set_confined(true);
   if (spec.start_case() == v1::JobSpec::START_NOT_SET) {
     if (defaults.has_delay()) *spec.mutable_delay() = defaults.delay();
     if (defaults.has_run_at()) *spec.mutable_run_at() = defaults.run_at();

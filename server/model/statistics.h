@@ -13,6 +13,7 @@
 #include "client/base/time.h"
 #include "drover/v1/job.pb.h"
 #include "drover/v1/worker.pb.h"
+#include "server/model/size.h"
 
 namespace drover {
 
@@ -69,6 +70,8 @@ struct JobCounters {
 
   std::map<std::string, CountByState> finished;
   int64_t stuck = 0;
+  // How many attempts have ended with OUT_OF_MEMORY.
+  int64_t out_of_memory = 0;
   int64_t quarantines = 0;
   int64_t workers_lost = 0;
   int64_t removed = 0;
@@ -85,6 +88,12 @@ struct SchedulerGauges {
   std::array<int64_t, v1::Worker::Health_ARRAYSIZE> workers{};
   int64_t resources_quarantined = 0;
   int64_t queues_paused = 0;
+  // What the connected workers have, and what this master's jobs have reserved
+  // of that.
+  Size capacity;
+  Size reserved;
+  // How many running jobs wait for other jobs.
+  int64_t lending = 0;
 };
 
 // Counts a worker's masters.

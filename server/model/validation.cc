@@ -11,6 +11,7 @@
 #include "client/base/status_macros.h"
 #include "client/base/text.h"
 #include "google/protobuf/util/time_util.h"
+#include "server/model/size.h"
 #include "server/model/spec.h"
 
 namespace drover {
@@ -148,12 +149,27 @@ absl::Status ValidateTimes(const v1::JobSpec& spec) {
   return ValidateTime("run_at", spec.run_at());
 }
 
+absl::Status ValidateSize(const v1::JobSpec& spec) {
+  // Both comparisons are false for NaN.
+  const bool cpus_in_range = spec.cpus() >= kMinCpus && spec.cpus() <= kMaxCpus;
+  if (spec.has_cpus() && !cpus_in_range)
+    return Invalid("cpus is ", spec.cpus(), "; it must be from 0.01 to 4,096");
+  if (spec.memory_bytes() < 0 || spec.memory_bytes() > kMaxMemoryBytes) {
+    return Invalid("memory_bytes is ", spec.memory_bytes(),
+                   "; it must be from 0 to 1 PiB");
+  }
+  if (spec.gpus() < 0 || spec.gpus() > kMaxGpus)
+    return Invalid("gpus is ", spec.gpus(), "; it must be from 0 to 1,024");
+  return absl::OkStatus();
+}
+
 // Checks each field of a job, or of the defaults, on its own.
 absl::Status ValidateFields(const v1::JobSpec& spec, Submitter submitter) {
   if (spec.has_command())
     DROVER_RETURN_IF_ERROR(ValidateCommand(spec.command()));
   if (spec.has_task()) DROVER_RETURN_IF_ERROR(ValidateTask(spec.task()));
   DROVER_RETURN_IF_ERROR(ValidateTimes(spec));
+  DROVER_RETURN_IF_ERROR(ValidateSize(spec));
   if (!spec.queue().empty())
     DROVER_RETURN_IF_ERROR(ValidateName("queue", spec.queue()));
   if (!spec.on_stuck_task().empty())

@@ -211,6 +211,8 @@ void Attempts::MarkMoving(JobId id, Job& job) {
 void Attempts::End(JobId id, Job& job, v1::Report& report) {
   v1::Result& result = *report.mutable_result();
   counters_.run_time.Observe(FromProto(result.run_time()));
+  if (result.failure().reason() == v1::Failure::OUT_OF_MEMORY)
+    ++counters_.out_of_memory;
   if (job.stop == Change::KILL && report.stopped()) {
     SetFailure(v1::Failure::KILLED_STUCK,
                "it got stuck, and was killed as on_stuck asks", result);

@@ -70,7 +70,10 @@ void Placement::Assign(JobId id, Job& job, KnownWorker& worker) {
                              policy.timeout,
                              policy.keep_output_bytes,
                              job.input_in_doubt,
-                             resources_.AllowedSuspects(job.job_class())});
+                             resources_.AllowedSuspects(job.job_class()),
+                             policy.size,
+                             /*beyond_slots=*/false,
+                             job.job_class().confined});
 }
 
 void Placement::RecallFromSlowWorkers() {

@@ -124,6 +124,7 @@ void Scheduler::Apply(Input& next) {
       [&](input::FromWorker& in) { membership_.HandleMessage(in); },
       [&](input::ChannelClosed& in) { membership_.HandleClose(in); },
       [&](input::Undecryptable& in) { attempts_.FailUndecryptable(in); },
+      [&](input::Await&) {},
       [&](input::Reconfigure& in) { Reconfigure(*in.catalog); }};
   std::visit(handlers, next);
 }

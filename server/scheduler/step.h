@@ -16,6 +16,7 @@
 #include "server/model/catalog.h"
 #include "server/model/commit.h"
 #include "server/model/ids.h"
+#include "server/model/size.h"
 
 namespace drover {
 
@@ -118,6 +119,18 @@ struct Undecryptable {
   std::string why;
 };
 
+// Says which jobs a running attempt now waits for, in place of those named
+// before. An empty list ends the wait, and so does the end of the attempt or of
+// all the jobs. The input is ignored unless the worker holds the ticket. It is
+// not stored, so the master must repeat it to a new scheduler.
+struct Await {
+  // The `Hello.instance` of the attempt's worker.
+  std::string instance;
+  Ticket ticket;
+  // They may be in any order. Finished and unknown jobs are skipped.
+  std::vector<JobId> jobs;
+};
+
 struct Reconfigure {
   std::shared_ptr<const Catalog> catalog;
 };
@@ -128,7 +141,7 @@ using Input =
     std::variant<input::Submit, input::WriteSavedStates, input::Pause,
                  input::Cancel, input::Reschedule, input::Sweep, input::Release,
                  input::FromWorker, input::ChannelClosed, input::Undecryptable,
-                 input::Reconfigure>;
+                 input::Await, input::Reconfigure>;
 
 struct Reply {
   CallId call;
@@ -138,6 +151,8 @@ struct Reply {
   // The jobs that a Cancel or a Reschedule affected. For a Reschedule they are
   // sorted, and for a Cancel they are in the order of the input.
   std::vector<JobId> affected;
+  // For a Submit: see ScheduleResponse.warnings.
+  std::vector<std::string> warnings;
 };
 
 // An assignment without its command or task. The scheduler does not keep specs,
@@ -155,6 +170,10 @@ struct Dispatch {
   bool input_in_doubt = false;
   // The suspects that the worker must not return the job for.
   SuspectList allowed_suspects;
+  Size size = kOneSlot;
+  // See Assignment.beyond_slots.
+  bool beyond_slots = false;
+  bool confined = false;
 };
 
 // What to tell one worker after a step, in the order of the fields.
@@ -170,10 +189,14 @@ struct WorkerUpdate {
   std::vector<Ticket> recalls;
   // Attempts, and whether each is now suspended.
   std::vector<std::pair<Ticket, bool>> suspensions;
+  // Attempts, and whether each now waits for other jobs.
+  std::vector<std::pair<Ticket, bool>> lendings;
   // The sequence number of the worker's last message in this step, or 0.
   uint64_t acknowledged = 0;
   // Whether jobs are waiting for a slot. It is set only when that changes.
   std::optional<bool> backlog;
+  // See MasterMessage.wanted. It is set only when that changes.
+  std::optional<Size> wanted;
   // If set, the channel is to be closed with this status.
   std::optional<absl::Status> close;
 };

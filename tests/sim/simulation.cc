@@ -24,7 +24,7 @@ namespace {
 constexpr Duration kTimeToFinish = std::chrono::hours(1);
 constexpr std::array kRouters = {"least-loaded", "round-robin", "single"};
 
-struct Size {
+struct Scale {
   int machines = 0;
   int ticks_of_trouble = 0;
   // Multiplies the rate of new jobs and of the workers' faults.
@@ -36,7 +36,7 @@ struct Size {
 
 // Most runs are small, because many short runs try more starting states than a
 // few long ones.
-Size ChooseSize(Random& random, std::optional<int> workers) {
+Scale ChooseScale(Random& random, std::optional<int> workers) {
   if (workers) return {*workers, 1000, std::max(*workers / 4, 1), true};
   if (random.Percent(75))
     return {random.Between(1, 3), random.Between(30, 130)};
@@ -56,24 +56,24 @@ class Simulation {
   explicit Simulation(const Scenario& scenario)
       : trace_(scenario.trace),
         world_{.random = Random(scenario.seed)},
-        size_(ChooseSize(random_, scenario.workers)),
+        scale_(ChooseScale(random_, scenario.workers)),
         options_{.lease = kLease,
                  .router = kRouters[scenario.seed % kRouters.size()],
                  .max_unfinished_jobs =
-                     int64_t{size_.pace} * random_.Between(20, 60),
+                     int64_t{scale_.pace} * random_.Between(20, 60),
                  .max_distinct_bytes = random_.Percent(10)
-                                           ? size_.pace * size_t{15'000}
+                                           ? scale_.pace * size_t{15'000}
                                            : kMaxDistinctBytes,
                  .seed = scenario.seed},
-        catalog_(RandomCatalog(random_, size_.pace)),
-        network_(size_.machines, world_, inputs_) {
+        catalog_(RandomCatalog(random_, scale_.pace)),
+        network_(scale_.machines, world_, inputs_) {
     if (one_kind_) world_.dead.emplace(kCauses[0], "");
     Restart(/*same_process=*/false);
   }
 
   Coverage Run() {
     const std::vector<Fault> faults = ChooseFaults();
-    for (int tick = 0; tick < size_.ticks_of_trouble; ++tick) {
+    for (int tick = 0; tick < scale_.ticks_of_trouble; ++tick) {
       for (const Fault& fault : faults) {
         if (fault.needs_master && outage_) continue;
         for (int i = 0; i < fault.tries; ++i) {
@@ -109,7 +109,7 @@ class Simulation {
   std::vector<Fault> ChooseFaults() {
     std::vector<Fault> faults;
     const auto perhaps = [this](int most) {
-      return !size_.every_fault && random_.Percent(40)
+      return !scale_.every_fault && random_.Percent(40)
                  ? 0
                  : random_.Between(1, most);
     };
@@ -127,8 +127,8 @@ class Simulation {
     add(&Simulation::FailCommit, perhaps(20));
     add(&Simulation::SetClock, random_.Percent(15) ? 20 : 0);
     add(&Simulation::CrashOnPoison,
-        size_.pace == 1 && random_.Percent(15) ? 700 : 0);
-    add(&Simulation::Submit, random_.Between(50, 200), size_.pace);
+        scale_.pace == 1 && random_.Percent(15) ? 700 : 0);
+    add(&Simulation::Submit, random_.Between(50, 200), scale_.pace);
     for (const auto fault :
          {&Network::CrashWorker, &Network::DrainWorker, &Network::ResizeWorker,
           &Network::ReloadWorker, &Network::ExpelWorker, &Network::Partition,
@@ -136,7 +136,7 @@ class Simulation {
       const bool mild =
           fault == &Network::BreakChannel || fault == &Network::SendStrayReport;
       faults.push_back({[this, fault] { (network_.*fault)(); },
-                        perhaps(mild ? 150 : 30), size_.pace, false});
+                        perhaps(mild ? 150 : 30), scale_.pace, false});
     }
     faults.push_back({[this] { network_.FlipResource(); },
                       random_.Between(5, 40), 2, false});
@@ -254,7 +254,7 @@ class Simulation {
                    input::Release{++last_call_, random_.Pick(kReleased)});
   }
 
-  void Reconfigure() { UseCatalog(RandomCatalog(random_, size_.pace)); }
+  void Reconfigure() { UseCatalog(RandomCatalog(random_, scale_.pace)); }
 
   void UseCatalog(std::shared_ptr<const Catalog> catalog) {
     std::erase_if(inputs_, [](const Input& next) {
@@ -284,7 +284,7 @@ class Simulation {
   // Restarts the master. This also stands for a takeover by another replica, so
   // the options may change.
   void CrashMaster() {
-    if (size_.pace == 1 && random_.Percent(20))
+    if (scale_.pace == 1 && random_.Percent(20))
       options_.router = random_.Pick(kRouters);
     ++seen_["crash"];
     LoseMaster(/*same_process=*/false);
@@ -340,7 +340,7 @@ class Simulation {
     for (const char* queue : kQueues)
       inputs_.emplace_back(input::Pause{++last_call_, queue, false});
     for (const char* attachment : kAttachments) SetSuspended(attachment, false);
-    const Duration deadline = world_.now + size_.pace * kTimeToFinish;
+    const Duration deadline = world_.now + scale_.pace * kTimeToFinish;
     while (!ahead_.open_jobs().empty() || !inputs_.empty() || sweep_) {
       std::vector<JobId> periodic;
       for (const JobId id : ahead_.open_jobs()) {
@@ -470,10 +470,10 @@ class Simulation {
   std::ostream* const trace_;
   World world_;
   Random& random_ = world_.random;
-  const Size size_;
+  const Scale scale_;
   // All jobs are plain ones of one kind, and a cause is dead from the start.
   // Otherwise few runs would have enough hangs on one automatic resource.
-  const bool one_kind_ = !size_.every_fault && random_.Percent(15);
+  const bool one_kind_ = !scale_.every_fault && random_.Percent(15);
   SchedulerOptions options_;
   std::shared_ptr<const Catalog> catalog_;
   StoredScheduler master_;

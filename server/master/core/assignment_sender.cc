@@ -7,6 +7,7 @@
 #include "client/base/status_macros.h"
 #include "server/model/environment.h"
 #include "server/model/packed.h"
+#include "server/model/size.h"
 #include "server/model/spec.h"
 
 namespace drover {
@@ -136,11 +137,18 @@ absl::Status AssignmentSender::Send(ChannelId channel_id,
     change.set_suspended(suspended);
     count_and_send_if_full(kTicketBytes);
   }
+  for (const auto& [ticket, lending] : update.lendings) {
+    v1::Lending& change = *message.add_lendings();
+    CopyTicket(ticket, change);
+    change.set_lending(lending);
+    count_and_send_if_full(kTicketBytes);
+  }
+  if (update.wanted) *message.mutable_wanted() = ToProto(*update.wanted);
   message.set_acknowledged(update.acknowledged);
   if (update.backlog) message.set_backlog(*update.backlog);
-  const bool has_content = bytes > 0 || message.has_welcome() ||
-                           update.acknowledged != 0 ||
-                           update.backlog.has_value();
+  const bool has_content =
+      bytes > 0 || message.has_welcome() || update.acknowledged != 0 ||
+      update.backlog.has_value() || update.wanted.has_value();
   if (has_content) channel->worker->Send(std::move(message));
   if (update.welcome) channel->MarkWelcomed();
   if (update.close) context_.channels->Close(channel_id, *update.close);
@@ -166,6 +174,10 @@ void AssignmentSender::FillAssignment(const Dispatch& dispatch,
   assignment.set_timeout_ms(Milliseconds(dispatch.timeout));
   assignment.set_keep_output_bytes(dispatch.keep_output_bytes);
   assignment.set_input_in_doubt(dispatch.input_in_doubt);
+  if (dispatch.size != kOneSlot)
+    *assignment.mutable_size() = ToProto(dispatch.size);
+  assignment.set_beyond_slots(dispatch.beyond_slots);
+  assignment.set_confined(dispatch.confined);
 }
 
 absl::StatusOr<BatchDefaults> AssignmentSender::ReadOwnSpec(JobId job) {
