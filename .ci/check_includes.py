@@ -28,6 +28,7 @@ MAY_USE: dict[str, list[str]] = {
     "server/process": ["client/base"],
     "server/process/diagnose": ["server/process"],
     "server/process/progress": ["server/process/diagnose"],
+    "server/process/memory": ["server/process/progress"],
     "server/process/launch": ["server/process/progress"],
     "server/process/stacks": ["server/process/launch"],
     "server/model": ["client/base"],
@@ -38,7 +39,7 @@ MAY_USE: dict[str, list[str]] = {
     "server/store/sqlite": ["server/store"],
     "server/store/postgres": ["server/store/sqlite"],  # It imports SQLite stores.
     "server/channel": ["server/model", "server/log"],
-    "server/worker": ["server/channel", "server/pool", "server/process/stacks"],
+    "server/worker": ["server/channel", "server/pool", "server/process/memory", "server/process/stacks"],
     "server/master/core": ["server/channel", "server/scheduler", "server/store"],
     "server/master/calls": ["server/master/core"],
     "server/master": ["server/master/calls"],
