@@ -1,5 +1,6 @@
 drover_library(process
   SOURCES execution.cc protocol.cc
+          confine/mark.cc
           diagnose/command_line.cc diagnose/culprit.cc diagnose/descriptor_waits.cc diagnose/diagnosis.cc
           diagnose/file_locks.cc diagnose/file_waits.cc diagnose/inspection_context.cc diagnose/inspector.cc
           diagnose/mounts.cc diagnose/owners.cc

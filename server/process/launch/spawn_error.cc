@@ -58,6 +58,8 @@ CommandResult SpawnError(const Command& command, const SpawnFailure& failure) {
                       what + Shortened(path) + ": " + ErrorText(failure.error));
   };
   switch (failure.step) {
+    case SpawnStep::kEnterCgroup:
+      return path_error("cannot enter the cgroup ", command.cgroup);
     case SpawnStep::kEnterFolder:
       return path_error("cannot enter the folder ", command.cwd);
     case SpawnStep::kOpenStdout:

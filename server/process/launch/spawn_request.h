@@ -42,6 +42,7 @@ enum class SpawnStep : int32_t {
   kExecute,
   // The program exists, but its interpreter or dynamic loader does not.
   kFindInterpreter,
+  kEnterCgroup,
 };
 
 // How many bytes of a program are read to find the name of its interpreter.

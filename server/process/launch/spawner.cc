@@ -40,6 +40,8 @@ struct Spawner::Plan {
   pid_t helper;
   pid_t zygote;
   const char* name;
+  // The cgroup.procs file of the cgroup to enter, or empty.
+  const char* cgroup_procs;
   const char* cwd;
   const char* stdout_file;
   const char* stderr_file;
@@ -132,6 +134,16 @@ DROVER_NO_SANITIZE long Redirect(const char* path, int fd) {
   return RawSyscall(SYS_dup3, file, fd);
 }
 
+// Moves this process into a cgroup. Returns the negated errno if it cannot.
+DROVER_NO_SANITIZE long EnterCgroup(const char* procs_file) {
+  const long file =
+      RawSyscall(SYS_openat, AT_FDCWD, procs_file, O_WRONLY | O_CLOEXEC);
+  if (file < 0) return file;
+  const long result = RawSyscall(SYS_write, file, "0", 1);
+  RawSyscall(SYS_close, file);
+  return result;
+}
+
 // Sets a resource limit. If that is refused, it keeps the current hard limit
 // and sets the soft limit as near to the wanted one as that allows.
 DROVER_NO_SANITIZE void SetLimit(int resource, rlimit* wanted) {
@@ -212,6 +224,10 @@ DROVER_NO_SANITIZE int BecomeCommand(void* argument) {
   }
   RawSyscall(SYS_rt_sigprocmask, SIG_SETMASK, &kNoSignals, 0,
              sizeof kNoSignals);
+  if (plan->cgroup_procs[0] != '\0') {
+    const long result = EnterCgroup(plan->cgroup_procs);
+    if (result < 0) return Fail(plan, SpawnStep::kEnterCgroup, result);
+  }
   if (plan->cwd[0] != '\0') {
     const long result = RawSyscall(SYS_chdir, plan->cwd);
     if (result < 0) return Fail(plan, SpawnStep::kEnterFolder, result);
@@ -301,6 +317,8 @@ pid_t Spawner::Start(DecodedCommand command, std::array<int, 3> stdio) {
     bash_.Set(std::move(files), std::move(argv));
   }
   command_.env.push_back(nullptr);
+  cgroup_procs_ = command_.cgroup;
+  if (!cgroup_procs_.empty()) cgroup_procs_ += "/cgroup.procs";
 
   std::memcpy(plan_->stdio, stdio.data(), sizeof plan_->stdio);
   std::memset(plan_->program_start, 0, sizeof plan_->program_start);
@@ -308,6 +326,7 @@ pid_t Spawner::Start(DecodedCommand command, std::array<int, 3> stdio) {
   plan_->helper = getpid();
   plan_->zygote = getppid();
   plan_->name = std::strrchr(program_.path_pointers[0], '/') + 1;
+  plan_->cgroup_procs = cgroup_procs_.c_str();
   plan_->cwd = command_.cwd;
   plan_->stdout_file = command_.stdout_file;
   plan_->stderr_file = command_.stderr_file;

@@ -49,6 +49,7 @@ class Spawner {
 
   Plan* plan_;  // Null if its memory could not be mapped.
   DecodedCommand command_;
+  std::string cgroup_procs_;
   Program bash_;
   Program program_;
 };
