@@ -24,6 +24,8 @@ class Descriptor {
 
   int get() const { return fd_; }
   bool valid() const { return fd_ >= 0; }
+  // Returns the number, which the caller must then close.
+  int Release() { return std::exchange(fd_, -1); }
 
  private:
   int fd_ = -1;
