@@ -29,6 +29,8 @@ _drover_complete() {
     --state) choices='accepted started stuck completed failed cancelled' ;;
     --on-stuck) choices='detach kill' ;;
     --store) choices='sqlite memory' ;;
+    --run-as) choices=$(compgen -u) ;;
+    --cpus | --memory | --gpus) compopt +o default 2>/dev/null ;; # A number, not a file.
     --router) choices='least-loaded round-robin single' ;;
     --log-format) choices='text json' ;;
     --log-level) choices='debug info warn error' ;;

@@ -54,6 +54,13 @@ void AddJobOptions(const OptionBinder& options, JobFlags& flags) {
   output.Text("--keep-output", "SIZE", flags.keep_output,
               "How much of each stream the server keeps [16MiB]");
 
+  const OptionBinder size = options.Group("What it needs of its worker");
+  size.Text("--cpus", "N", flags.cpus,
+            "CPUs to reserve, such as 4 or 0.1; a slot is one [1]");
+  size.Text("--memory", "SIZE", flags.memory,
+            "Memory to reserve and not exceed, such as 512M or 1.5G");
+  size.Number("--gpus", flags.gpus, 0, kMaxInt32, "Whole GPUs to reserve [0]");
+
   const OptionBinder hangs =
       options.Group("If it hangs (D is like 500ms, 1h30m or 7d)");
   hangs.Text("--stall-after", "D", flags.stall_after,
@@ -167,7 +174,7 @@ Examples:
       map.Flag("--detach", flags.detach, "Print the ids and return");
   for (CLI::Option* attached :
        {map.Number("-j,--jobs", flags.jobs, 0, kMaxInt32,
-                   "Run at most N at once [0: as many as there are slots]"),
+                   "Run at most N at once [0: as many as fit]"),
         map.Flag("-k,--keep-order", flags.keep_order,
                  "Print output in the order of the input"),
         map.Flag("--halt-on-failure", flags.halt_on_failure,
@@ -192,10 +199,10 @@ void CommandLine::AddSubmitting() {
       "run", cli::Run, "Run a job, show its output, exit with its status",
       R"(The job gets piped or redirected input. Ctrl-C cancels it, and Ctrl-Z suspends
 it. Exits with the command's status: 128 + a signal, 127 if it cannot start,
-124 after --timeout.
+124 after --timeout, 137 if it runs out of memory.
 
 Examples:
-  drover run -- make -j4
+  drover run --cpus 4 --memory 2G -- make -j4
   drover run --timeout 10m --shell -- 'pg_dump app | gzip > app.sql.gz')");
   submit.Flag("--stdin", invocation_.send_stdin,
               "Give the job your standard input, under 1 MiB of it");
@@ -261,7 +268,7 @@ Examples:
       .Id(invocation_.ids);
   Add("top", Top, "Show stuck jobs, quarantines, queues and slots, live",
       "q quits. When not on a terminal, it prints one snapshot.");
-  Add("workers", Workers, "Show what every slot is doing",
+  Add("workers", Workers, "Show what each worker has, and every slot does",
       "Example:\n  drover workers --json | jq .limbo");
   Add("queues", Queues, "List queues, with their limits and pauses",
       "One is listed while it has unfinished jobs, a limit or a pause.");
@@ -322,6 +329,17 @@ Example:
       .Number("SLOTS", invocation_.slots, 0, kMaxSlots,
               "How many it shall have")
       ->required();
+
+  Add("restart", Restart, "Put a new droverd in place under running jobs",
+      R"(The server, or that worker, starts the program that is now on disk, with the
+same arguments. Running commands go on. Nothing changes if the new program
+rejects the configuration. SIGUSR2 to a droverd does the same.
+
+Examples:
+  drover restart
+  drover restart scanner-3)")
+      .Text("WORKER", "", invocation_.worker,
+            "Its name or instance [the server]");
 
   const OptionBinder backup = Add(
       "backup", Backup, "Copy the server's store to a file, while it runs",

@@ -19,6 +19,7 @@
 #include "client/cli/output/job_counts.h"
 #include "client/cli/output/json_writer.h"
 #include "client/cli/output/map_output.h"
+#include "client/cli/output/size_view.h"
 #include "client/cli/output/text.h"
 #include "drover/work_manager.h"
 
@@ -35,23 +36,30 @@ constexpr std::chrono::milliseconds kTick{100};
 // Returns the window: how many jobs may be waiting or running at once, apart
 // from those that are stuck or held back.
 absl::StatusOr<int64_t> ChooseWindow(const MapFlags& flags,
-                                     const client::Client& client,
+                                     const SubmitContext& context,
                                      Console& console) {
   if (flags.jobs == 0 && !flags.halt_on_failure) return kMaxUnreported;
-  DROVER_ASSIGN_OR_RETURN(const auto workers, client.ListWorkers());
+  DROVER_ASSIGN_OR_RETURN(const auto workers, context.client.ListWorkers());
+  const v1::JobSpec& spec = context.defaults;
+  const int64_t millicpus = SizeAskedFor(spec).millicpus();
   int64_t slots = 0;
+  // How many of the jobs there are CPUs for.
+  int64_t room = 0;
   for (const v1::Worker& worker : workers.workers()) {
-    if (worker.health() != v1::Worker::DRAINING) slots += worker.size();
+    if (worker.health() == v1::Worker::DRAINING) continue;
+    slots += worker.size();
+    room += int64_t{worker.size()} * kMillicpusPerSlot / millicpus;
   }
-  if (flags.jobs > slots) {
+  if (flags.jobs > room) {
     console.Say(absl::StrCat("-j ", flags.jobs, " is more than the server's ",
-                             Count(slots, "slot"), ", so no more than ", slots,
-                             " can run at once"));
+                             Count(slots, "slot"),
+                             " can take, so no more than ", room, " jobs of ",
+                             CountCpus(millicpus), " can run at once"));
   }
-  // With --halt-on-failure, submit no more jobs than there are slots. A job
+  // With --halt-on-failure, submit no more jobs than can run at once. A job
   // that is queued when another fails would start before it could be cancelled.
   const int64_t wanted = flags.jobs == 0 ? kMaxUnreported : flags.jobs;
-  return flags.halt_on_failure ? std::clamp<int64_t>(slots, 1, wanted) : wanted;
+  return flags.halt_on_failure ? std::clamp<int64_t>(room, 1, wanted) : wanted;
 }
 
 // One run of `drover map`. The main thread submits jobs and draws the progress
@@ -120,6 +128,7 @@ class AttachedMap {
 
   // Only the main thread uses these. `tracked_` includes every unfinished job.
   std::deque<client::WorkItem> tracked_;
+  ScheduleWarnings warnings_{console_};
   Clock::time_point next_draw_ = start_ + kTick;
   // Only the listener thread uses this, until StopTracking has ended it.
   UnreportedJobs unreported_;
@@ -158,13 +167,15 @@ void AttachedMap::Submit(int64_t most) {
         static_cast<int32_t>(window_));
   }
   owned_.Schedule([&] {
-    const auto [status, accepted, duplicates] = manager_->Schedule(
+    const auto scheduled = manager_->Schedule(
         std::move(request), [this](const v1::Event& event) { OnEvent(event); });
-    if (!status.ok()) {
-      input_.Close(jobs_.AttributeToItem(status, items, accepted.size()));
+    warnings_.Show(scheduled.warnings);
+    if (!scheduled.status.ok()) {
+      input_.Close(jobs_.AttributeToItem(scheduled.status, items,
+                                         scheduled.accepted.size()));
     }
     std::vector<client::JobId> ids;
-    for (const client::WorkItem& item : accepted) {
+    for (const client::WorkItem& item : scheduled.accepted) {
       ids.push_back(item.id());
       tracked_.push_back(item);
     }
@@ -366,8 +377,8 @@ absl::StatusOr<int> AttachedMap::Run() {
 absl::StatusOr<int> MapAttached(const Invocation& invocation,
                                 const SubmitContext& context, MapJobs& jobs,
                                 Console& console) {
-  DROVER_ASSIGN_OR_RETURN(
-      const auto window, ChooseWindow(invocation.map, context.client, console));
+  DROVER_ASSIGN_OR_RETURN(const auto window,
+                          ChooseWindow(invocation.map, context, console));
   return AttachedMap(invocation, context, jobs, console, window).Run();
 }
 

@@ -121,8 +121,9 @@ absl::StatusOr<Measurements> SendBatches(const client::Client& client,
     }
 
     const Clock::time_point start = Clock::now();
-    const auto [status, ids, duplicates] = client.Schedule(request);
-    DROVER_RETURN_IF_ERROR(status);
+    const auto scheduled = client.Schedule(request);
+    DROVER_RETURN_IF_ERROR(scheduled.status);
+    const std::vector<client::JobId>& ids = scheduled.accepted;
     if (!flags.watch) {
       DROVER_ASSIGN_OR_RETURN(const auto response, client.WaitForAll(ids));
       DROVER_RETURN_IF_ERROR(CheckCompleted(ids, response));

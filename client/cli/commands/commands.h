@@ -23,7 +23,7 @@ inline constexpr int kExitSignal = 128;
 using Command = absl::StatusOr<int>(const Invocation&, Console&);
 
 // Each of these has a file of its own name.
-Command Submit, Run, Map, Wait, Top, Backup, Bench;
+Command Submit, Run, Map, Wait, Top, Backup, Bench, Restart;
 // These are in inspect.cc.
 Command Show, List, Logs, Watch, Why, Workers, Queues, Feeds, Resources;
 // These are in control.cc.

@@ -17,6 +17,7 @@
 #include "client/cli/output/describe.h"
 #include "client/cli/output/json_writer.h"
 #include "client/cli/output/output_printer.h"
+#include "client/cli/output/size_view.h"
 #include "client/cli/output/text.h"
 #include "client/cli/output/why_view.h"
 
@@ -160,9 +161,14 @@ absl::StatusOr<int> Workers(const Invocation& invocation, Console& console) {
   DROVER_ASSIGN_OR_RETURN(const auto client, Connect(invocation, console));
   DROVER_ASSIGN_OR_RETURN(const auto response, client.ListWorkers());
   for (const v1::Worker& worker : response.workers()) {
-    console.Out(invocation.json ? JsonLine(worker)
-                                : DescribeWorker(worker) + "\n" +
-                                      JoinLines(SlotTable(worker), "  "));
+    if (invocation.json) {
+      console.Out(JsonLine(worker));
+      continue;
+    }
+    Lines facts = {DescribeReserved(worker), DescribeEnforcement(worker)};
+    std::erase(facts, "");
+    console.Out(DescribeWorker(worker) + "\n" + JoinLines(facts, "  ") +
+                JoinLines(SlotTable(worker), "  "));
   }
   return kExitSuccess;
 }

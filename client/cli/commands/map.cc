@@ -60,13 +60,17 @@ absl::StatusOr<int> MapDryRun(MapJobs& jobs, const JobFlags& flags, bool json,
 
 absl::StatusOr<int> MapDetached(MapJobs& jobs, const SubmitContext& context,
                                 bool json, Console& console) {
+  ScheduleWarnings warnings(console);
   while (jobs.input().open()) {
     const std::vector<Item> items = jobs.Take();
     if (items.empty()) continue;
-    const auto [status, ids, duplicates] = ScheduleAndPrint(
-        context.client, jobs.RequestFor(items, context.defaults), json,
-        console);
-    if (!status.ok()) return jobs.AttributeToItem(status, items, ids.size());
+    const auto scheduled = ScheduleAndPrint(
+        context.client, jobs.RequestFor(items, context.defaults), json, console,
+        warnings);
+    if (!scheduled.status.ok()) {
+      return jobs.AttributeToItem(scheduled.status, items,
+                                  scheduled.accepted.size());
+    }
     if (!console.write_status().ok()) return kExitFailure;
   }
   return SuccessIf(jobs.input().status());

@@ -108,7 +108,8 @@ void OwnedJobs::ExplainIfBlocked(client::JobId id,
   if (!job.ok() || monitor_.HasExplained(*job)) return;
   constexpr std::array kUnexpectedReasons = {
       v1::Job::WORKER,       v1::Job::RESOURCE,    v1::Job::DEPENDENCY,
-      v1::Job::PAUSED_QUEUE, v1::Job::QUEUE_LIMIT, v1::Job::ENCRYPTION_KEY};
+      v1::Job::PAUSED_QUEUE, v1::Job::QUEUE_LIMIT, v1::Job::ENCRYPTION_KEY,
+      v1::Job::MEMORY,       v1::Job::GPU,         v1::Job::LARGER_JOB};
   if (std::ranges::count(kUnexpectedReasons, job->waiting_for()) == 0) return;
   const auto why = client_.ExplainJob(id, stop);
   if (why.ok()) console_.Say(why->summary());

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <thread>
 
 #include "absl/strings/str_cat.h"
@@ -25,6 +26,8 @@ int ExitStatus(const v1::Event& last) {
   if (reason == v1::Failure::TIMED_OUT) return kExitTimeout;
   if (reason == v1::Failure::SPAWN_ERROR) return kExitCannotStart;
   if (reason == v1::Failure::INPUT_LOST) return kExitFailure;
+  // The process that was killed need not be the one whose status counts.
+  if (reason == v1::Failure::OUT_OF_MEMORY) return kExitSignal + SIGKILL;
   const v1::Result& result = last.result();
   if (result.signal() != 0) return kExitSignal + result.signal();
   return result.exit_code() != 0 ? result.exit_code() : kExitFailure;
@@ -143,6 +146,7 @@ absl::StatusOr<int> Run(const Invocation& invocation, Console& console) {
                                                : std::vector<client::JobId>();
   });
   DROVER_RETURN_IF_ERROR(scheduled.status);
+  ScheduleWarnings(console).Show(scheduled.warnings);
   if (owned.cancelled()) return kExitFailure;
   const client::JobId id = scheduled.accepted.front();
   if (!scheduled.duplicate_indexes.empty()) {

@@ -63,8 +63,11 @@ absl::StatusOr<int> Submit(const Invocation& invocation, Console& console) {
     WarnOfMissingWorkers(client, request, console);
   }
 
-  const auto [status, ids, duplicates] =
-      ScheduleAndPrint(client, request, invocation.json, console);
+  ScheduleWarnings warnings(console);
+  const auto scheduled =
+      ScheduleAndPrint(client, request, invocation.json, console, warnings);
+  const absl::Status& status = scheduled.status;
+  const std::vector<client::JobId>& ids = scheduled.accepted;
   if (status.ok()) return kExitSuccess;
   const bool a_line_was_refused = lines.size() > ids.size();
   if (!a_line_was_refused) return status;

@@ -37,6 +37,14 @@ bool NamesStandardInput(std::string_view word) {
 
 }  // namespace
 
+void ScheduleWarnings::Show(const std::vector<std::string>& warnings) {
+  constexpr size_t kMostShown = 16;
+  for (const std::string& warning : warnings) {
+    if (shown_.size() < kMostShown && shown_.insert(warning).second)
+      console_.Say(warning);
+  }
+}
+
 void AttachOutput(const JobFlags& flags, v1::ScheduleRequest& request) {
   v1::Attachment& attachment =
       *request.mutable_defaults()->mutable_attachment();
@@ -94,8 +102,9 @@ v1::ScheduleRequest SubmitContext::RequestFor(
 
 client::Scheduled<client::JobId> ScheduleAndPrint(
     const client::Client& client, const v1::ScheduleRequest& request, bool json,
-    Console& console) {
+    Console& console, ScheduleWarnings& warnings) {
   auto scheduled = client.Schedule(request);
+  warnings.Show(scheduled.warnings);
   const std::vector<client::JobId>& ids = scheduled.accepted;
   for (const int index : scheduled.duplicate_indexes) {
     console.Say(

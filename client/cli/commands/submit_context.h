@@ -2,10 +2,27 @@
 // connecting, and building a ScheduleRequest.
 #pragma once
 
+#include <set>
+#include <string>
+#include <vector>
+
 #include "client/cli/commands/connect.h"
 #include "client/cli/input/job_spec.h"
 
 namespace drover::cli {
+
+// Shows the server's warnings about scheduled jobs. Each is shown once, however
+// many batches get it.
+class ScheduleWarnings {
+ public:
+  explicit ScheduleWarnings(Console& console) : console_(console) {}
+
+  void Show(const std::vector<std::string>& warnings);
+
+ private:
+  Console& console_;
+  std::set<std::string> shown_;
+};
 
 // A connection to the server, with the defaults for the jobs to submit.
 struct SubmitContext {
@@ -37,6 +54,6 @@ void WarnOfUnsentInput(const Invocation& invocation, Console& console);
 // returned only if scheduling succeeded.
 client::Scheduled<client::JobId> ScheduleAndPrint(
     const client::Client& client, const v1::ScheduleRequest& request, bool json,
-    Console& console);
+    Console& console, ScheduleWarnings& warnings);
 
 }  // namespace drover::cli

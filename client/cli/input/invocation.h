@@ -22,6 +22,10 @@ struct JobFlags {
   std::optional<std::string> stderr_file;
   std::optional<std::string> keep_output;
 
+  std::optional<std::string> cpus;
+  std::optional<std::string> memory;
+  std::optional<int32_t> gpus;
+
   std::string queue;
   std::optional<int32_t> priority;
   std::vector<std::string> labels;
@@ -99,6 +103,7 @@ struct Invocation {
   std::string name;                    // pause, resume, release, drain, resize
   std::optional<std::string> grace;    // drain
   bool wait = false;                   // drain
+  std::optional<std::string> worker;   // restart
   int32_t slots = 0;                   // resize
 };
 

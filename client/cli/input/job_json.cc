@@ -211,6 +211,10 @@ class MessageFiller {
       case Field::CPPTYPE_UINT64:
         return store(ReadInteger<uint64_t>(value, path), &R::SetUInt64,
                      &R::AddUInt64);
+      case Field::CPPTYPE_DOUBLE:
+        // `cpus` is the only such field of a JobSpec.
+        return store(ParseCpus(path, AsText(value)), &R::SetDouble,
+                     &R::AddDouble);
       case Field::CPPTYPE_BOOL:
         return store(ReadBool(value, path), &R::SetBool, &R::AddBool);
       case Field::CPPTYPE_ENUM:
@@ -331,6 +335,22 @@ absl::Status RewriteStuckAfterAuto(pb::Struct& job) {
   return absl::OkStatus();
 }
 
+// Rewrites "memory": "2G", which reads as the option does, to `memory_bytes`.
+absl::Status RewriteMemory(pb::Struct& job) {
+  auto& fields = *job.mutable_fields();
+  const auto field = fields.find("memory");
+  if (field == fields.end()) return absl::OkStatus();
+  const pb::Value value = field->second;
+  fields.erase(field);
+  if (value.has_null_value()) return absl::OkStatus();
+  if (fields.contains("memory_bytes") || fields.contains("memoryBytes"))
+    return absl::InvalidArgumentError("give memory or memory_bytes, not both");
+  DROVER_ASSIGN_OR_RETURN(const int64_t bytes,
+                          ParseMemory("memory", AsText(value)));
+  fields["memory_bytes"].set_string_value(absl::StrCat(bytes));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<v1::JobSpec> JobFileReader::Read(const Line& line) {
@@ -339,6 +359,7 @@ absl::StatusOr<v1::JobSpec> JobFileReader::Read(const Line& line) {
   MessageFiller filler;
   absl::Status status =
       object.ok() ? RewriteStuckAfterAuto(*object) : object.status();
+  if (status.ok()) status = RewriteMemory(*object);
   if (status.ok()) status = filler.Fill(*object, "", job);
   if (!status.ok()) return LineError(line.number, status.message());
   // A \b or \f in an argument is nearly always part of a regular expression or

@@ -124,6 +124,21 @@ absl::Status ParseTimeFlags(const JobFlags& flags, v1::JobSpec& spec) {
   return status;
 }
 
+absl::Status ParseSizeFlags(const JobFlags& flags, v1::JobSpec& spec) {
+  if (flags.cpus) {
+    DROVER_ASSIGN_OR_RETURN(const double cpus,
+                            ParseCpus("--cpus", *flags.cpus));
+    spec.set_cpus(cpus);
+  }
+  if (flags.memory) {
+    DROVER_ASSIGN_OR_RETURN(const int64_t bytes,
+                            ParseMemory("--memory", *flags.memory));
+    spec.set_memory_bytes(bytes);
+  }
+  if (flags.gpus) spec.set_gpus(*flags.gpus);
+  return absl::OkStatus();
+}
+
 absl::Status ParseOnStuck(const std::vector<std::string>& actions,
                           v1::JobSpec& spec) {
   for (const std::string& action : actions) {
@@ -173,6 +188,7 @@ absl::StatusOr<v1::JobSpec> ParseJobFlags(const JobFlags& flags,
   v1::JobSpec spec;
   absl::Status status = ParseCommandFlags(flags, caller, spec);
   status.Update(ParseTimeFlags(flags, spec));
+  status.Update(ParseSizeFlags(flags, spec));
   status.Update(ParseOnStuck(flags.on_stuck, spec));
   status.Update(ParseLabels("--label", flags.labels, *spec.mutable_labels()));
   status.Update(ParseLabels("--worker-label", flags.worker_labels,

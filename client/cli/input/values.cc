@@ -18,14 +18,31 @@ absl::Status InvalidValue(const std::string& flag, const std::string& what,
       absl::StrFormat("%s takes %s, not \"%s\"", flag, what, text));
 }
 
+// Makes an error of client/base/quantities.h name the flag and its text.
+template <typename Value>
+absl::StatusOr<Value> NamingFlag(const std::string& flag,
+                                 const std::string& text,
+                                 absl::StatusOr<Value> value) {
+  if (value.ok()) return value;
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "%s %s, not \"%s\"", flag, value.status().message(), text));
+}
+
 }  // namespace
 
 absl::StatusOr<Duration> ParseDuration(const std::string& flag,
                                        const std::string& text) {
-  const auto duration = drover::ParseDuration(text);
-  if (duration.ok()) return *duration;
-  return absl::InvalidArgumentError(absl::StrFormat(
-      "%s %s, not \"%s\"", flag, duration.status().message(), text));
+  return NamingFlag(flag, text, drover::ParseDuration(text));
+}
+
+absl::StatusOr<double> ParseCpus(const std::string& flag,
+                                 const std::string& text) {
+  return NamingFlag(flag, text, drover::ParseCpus(text));
+}
+
+absl::StatusOr<int64_t> ParseMemory(const std::string& flag,
+                                    const std::string& text) {
+  return NamingFlag(flag, text, drover::ParseMemory(text));
 }
 
 absl::StatusOr<absl::Time> ParseTime(const std::string& flag,

@@ -2,6 +2,7 @@
 // and names the flag if there is one.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,12 @@ using Labels = google::protobuf::Map<std::string, std::string>;
 // Reads the durations of client/base/quantities.h.
 absl::StatusOr<Duration> ParseDuration(const std::string& flag,
                                        const std::string& text);
+
+// These read the CPUs and the memory of client/base/quantities.h.
+absl::StatusOr<double> ParseCpus(const std::string& flag,
+                                 const std::string& text);
+absl::StatusOr<int64_t> ParseMemory(const std::string& flag,
+                                    const std::string& text);
 
 // Reads an RFC 3339 time, in which the seconds or the whole time of day may be
 // left out. A time without an offset is local to `zone`, and is refused if a

@@ -1,6 +1,7 @@
 #include "client/cli/output/describe.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <map>
 
 #include "absl/strings/ascii.h"
@@ -11,7 +12,9 @@
 #include "absl/time/time.h"
 #include "client/base/hang_cause.h"
 #include "client/base/local_zone.h"
+#include "client/base/quantities.h"
 #include "client/base/time.h"
+#include "client/cli/output/size_view.h"
 
 namespace drover::cli {
 namespace {
@@ -90,10 +93,8 @@ std::string DescribeAttempt(const v1::Attempt& attempt) {
   if (result.has_run_time()) {
     text += ", ran " + FormatDuration(result.run_time());
     if (result.peak_memory_bytes() > 0) {
-      absl::StrAppendFormat(
-          &text, ", %s of CPU, %.1f MiB at peak",
-          FormatDuration(result.cpu_time()),
-          static_cast<double>(result.peak_memory_bytes()) / (1 << 20));
+      StrAppend(&text, ", ", FormatDuration(result.cpu_time()), " of CPU, ",
+                FormatSize(result.peak_memory_bytes()), " at peak");
     }
   }
   if (attempt.has_diagnosis()) text += ", got stuck";
@@ -112,6 +113,22 @@ std::string DescribeProgress(const v1::Progress& progress) {
                          note.empty() ? "" : " ", note);
 }
 
+// The memory that the slot's command uses, and its limit: "80 MiB/1 GiB".
+std::string MemoryCell(const v1::Slot& slot) {
+  std::string cell =
+      slot.memory_bytes() > 0 ? FormatSize(slot.memory_bytes()) : "-";
+  if (slot.size().memory_bytes() > 0)
+    StrAppend(&cell, "/", FormatSize(slot.size().memory_bytes()));
+  return cell;
+}
+
+// Removes a column that has only "-" under its heading.
+void DropColumnIfEmpty(std::vector<Row>& rows, std::ptrdiff_t column) {
+  const auto is_empty = [&](const Row& row) { return row[column] == "-"; };
+  if (!std::all_of(rows.begin() + 1, rows.end(), is_empty)) return;
+  for (Row& row : rows) row.erase(row.begin() + column);
+}
+
 Row SlotRow(const v1::Slot& slot, std::string label) {
   std::string activity = slot.stuck() ? "STUCK " : "";
   if (!slot.stuck() && slot.estimate().overdue()) {
@@ -123,8 +140,13 @@ Row SlotRow(const v1::Slot& slot, std::string label) {
   if (slot.has_progress()) {
     StrAppend(&activity, "(", DescribeProgress(slot.progress()), ") ");
   }
-  return {std::move(label), DashIfZero(slot.job_id()),
-          FormatDuration(slot.duration()), activity + slot.activity()};
+  return {std::move(label),
+          DashIfZero(slot.job_id()),
+          FormatDuration(slot.duration()),
+          slot.has_size() ? FormatCpus(slot.size().millicpus()) : "-",
+          MemoryCell(slot),
+          DashIfZero(slot.size().gpus()),
+          activity + slot.activity()};
 }
 
 }  // namespace
@@ -233,6 +255,7 @@ Lines DescribeJob(const v1::Job& job) {
   add("state", StrCat(v1::Job::State_Name(job.state()), " since ",
                       FormatDate(job.update_time())));
   add("waits for", job.waiting_detail());
+  add("waits for", DescribeAwaitedJobs(job));
   add("progress", DescribeProgress(job.progress()));
   add("estimate", DescribeEstimate(job));
   if (job.has_failure()) add("failure", DescribeFailure(job.failure()));
@@ -250,6 +273,8 @@ Lines DescribeJob(const v1::Job& job) {
   add("folder", command.cwd() + command.raw_cwd());
   add("stdout to", command.stdout_file() + command.raw_stdout_file());
   add("stderr to", command.stderr_file() + command.raw_stderr_file());
+  add("needs", DescribeNeeds(job));
+  add("confined", DescribeJobConfinement(job));
   add("queue", spec.queue().empty() ? "default" : spec.queue());
   if (spec.priority() != 0) add("priority", StrCat(spec.priority()));
   add("after", DescribeDependencies(spec));
@@ -300,13 +325,16 @@ std::string DescribeWorker(const v1::Worker& worker) {
 }
 
 Lines SlotTable(const v1::Worker& worker) {
-  std::vector<Row> rows = {{"SLOT", "JOB", "FOR", "DOING"}};
+  std::vector<Row> rows = {
+      {"SLOT", "JOB", "FOR", "CPUS", "MEMORY", "GPUS", "DOING"}};
   for (const v1::Slot& slot : worker.slots()) {
     rows.push_back(SlotRow(slot, StrCat(slot.number())));
   }
   for (const v1::Slot& slot : worker.limbo()) {
     rows.push_back(SlotRow(slot, "limbo"));
   }
+  // GPUS, MEMORY and CPUS, from the right so that the numbers stay valid.
+  for (const int column : {5, 4, 3}) DropColumnIfEmpty(rows, column);
   return Tabulate(std::move(rows));
 }
 

@@ -44,7 +44,8 @@ std::string JobListRow(const v1::Job& job);
 
 // For example, "NAME: healthy, 3 of 4 slots busy, 1 in limbo (at most 64)".
 std::string DescribeWorker(const v1::Worker& worker);
-// Returns a table of the worker's slots, followed by its jobs in limbo.
+// Returns a table of the worker's slots, followed by its jobs in limbo. It has
+// columns for CPUs, memory and GPUs only if some job has a figure for them.
 Lines SlotTable(const v1::Worker& worker);
 Lines QueueTable(const v1::ListQueuesResponse& queues);
 Lines FeedTable(const v1::ListFeedsResponse& feeds);

@@ -11,6 +11,7 @@
 #include "client/base/hang_cause.h"
 #include "client/base/time.h"
 #include "client/cli/output/describe.h"
+#include "client/cli/output/size_view.h"
 
 namespace drover::cli {
 namespace {
@@ -178,6 +179,10 @@ Lines WorkerSlots(const TopData& snapshot, size_t columns) {
   Lines lines;
   for (v1::Worker worker : snapshot.workers.workers()) {
     AddWrapped(DescribeWorker(worker), columns, lines);
+    if (std::ranges::any_of(worker.slots(), &v1::Slot::has_size) ||
+        std::ranges::any_of(worker.limbo(), &v1::Slot::has_size)) {
+      AddWrapped(DescribeReserved(worker), columns, lines);
+    }
     auto& limbo = *worker.mutable_limbo();
     limbo.erase(std::remove_if(limbo.begin(), limbo.end(),
                                std::mem_fn(&v1::Slot::stuck)),

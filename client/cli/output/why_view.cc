@@ -12,6 +12,7 @@
 #include "client/cli/output/describe.h"
 #include "client/cli/output/process_view.h"
 #include "client/cli/output/repeats.h"
+#include "client/cli/output/size_view.h"
 
 namespace drover::cli {
 namespace {
@@ -65,6 +66,9 @@ Lines FactTable(const v1::ExplainJobResponse& why,
     add("command:", CommandLineOf(diagnosis.chain(0)));
   if (!LeadsWithOverdue(why, diagnosis))
     add("estimate:", DescribeEstimate(why.job()));
+  add("waits for:", DescribeAwaitedJobs(why.job()));
+  add("needs:", DescribeNeeds(why.job()));
+  add("confined:", DescribeJobConfinement(why.job()));
   return Tabulate(std::move(rows));
 }
 

@@ -294,6 +294,37 @@ TEST(Values, DurationsAreReadAsPeopleWriteThem) {
   }
 }
 
+TEST(Values, SizesAreReadAsPeopleWriteThem) {
+  for (const char* text : {"512M", "512Mi", "512 mib", "0.5g", "536870912"})
+    EXPECT_EQ(ParseMemory("--memory", text).value_or(0), 512 << 20) << text;
+  EXPECT_EQ(*ParseMemory("--memory", "2GB"), 2'000'000'000);
+  EXPECT_EQ(*ParseMemory("--memory", "0"), 0);
+  for (const char* text : {"512", "1.5", "-1G", "G", "", "1e3M", "2 cores"}) {
+    EXPECT_THAT(Message(ParseMemory("--memory", text).status()),
+                StartsWith("--memory must be a size with a unit"))
+        << text;
+  }
+  EXPECT_EQ(*ParseCpus("--cpus", "0.25"), 0.25);
+  EXPECT_EQ(*ParseCpus("--cpus", "250m"), 0.25);
+  for (const char* text : {"0", "-1", "0.001", "5000", "nan", "inf", "m", ""})
+    EXPECT_FALSE(ParseCpus("--cpus", text).ok()) << text;
+}
+
+TEST(JobFile, SizesReadAsTheOptionsDo) {
+  const auto read = [](const std::string& text) {
+    return JobFileReader().Read({.number = 1, .text = text});
+  };
+  const auto job = read(R"({"cpus": 0.1, "memory": "1.5G", "gpus": 2})");
+  ASSERT_EQ(job.status(), absl::OkStatus());
+  EXPECT_EQ(job->cpus(), 0.1);
+  EXPECT_EQ(job->memory_bytes(), 3 << 29);
+  EXPECT_EQ(job->gpus(), 2);
+  EXPECT_THAT(Message(read(R"({"memory": 512})").status()),
+              HasSubstr("with a unit"));
+  EXPECT_THAT(Message(read(R"({"memory": "1G", "memory_bytes": 1})").status()),
+              HasSubstr("not both"));
+}
+
 TEST(Values, LocalTimeMustOccurExactlyOnce) {
   absl::TimeZone berlin;
   ASSERT_TRUE(absl::LoadTimeZone("Europe/Berlin", &berlin));

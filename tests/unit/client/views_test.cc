@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/cli/output/describe.h"
 #include "client/cli/output/repeats.h"
+#include "client/cli/output/size_view.h"
 #include "client/cli/output/top_view.h"
 #include "client/cli/output/why_view.h"
 #include "google/protobuf/text_format.h"
@@ -209,6 +210,34 @@ v1::Job JobWithControlCharacters(int64_t id) {
     }
   }
   return job;
+}
+
+TEST(Why, GivesTheSizeTheAwaitedJobsAndTheConfinement) {
+  EXPECT_EQ(WhyOf(R"(summary: "job 1 runs" job { size { millicpus: 1000 } })"),
+            "job 1 runs\n");
+  EXPECT_THAT(
+      WhyOf(R"(job { size { millicpus: 500 memory_bytes: 1610612736 gpus: 1 }
+                     awaited_job_ids: [4, 5] awaited_job_count: 7
+                     spec { confined: true } })"),
+      AllOf(HasSubstr("0.5 CPUs, 1.5 GiB of memory, 1 GPU"),
+            HasSubstr("jobs 4, 5 and 5 more"), HasSubstr("confined:")));
+}
+
+TEST(Describe, AWorkerShowsOnlyTheColumnsThatItsJobsFill) {
+  auto worker = FromText<v1::Worker>(R"(
+      capacity { millicpus: 4000 memory_bytes: 8589934592 gpus: 2 }
+      reserved { millicpus: 1500 memory_bytes: 1073741824 }
+      slots { number: 0 job_id: 7 activity: "a" })");
+  EXPECT_EQ(DescribeReserved(worker),
+            "reserved: 1.5 of 4 CPUs, 1 GiB of 8 GiB of memory, 0 of 2 GPUs");
+  EXPECT_THAT(SlotTable(worker).front(), Not(HasSubstr("MEMORY")));
+  v1::Slot& slot = *worker.mutable_slots(0);
+  *slot.mutable_size() = worker.reserved();
+  slot.set_memory_bytes(80 << 20);
+  EXPECT_THAT(
+      SlotTable(worker),
+      ElementsAre(AllOf(HasSubstr("CPUS  MEMORY"), Not(HasSubstr("GPUS"))),
+                  HasSubstr("1.5   80 MiB/1 GiB  a")));
 }
 
 TEST(Describe, TextFromJobsIsEscaped) {
