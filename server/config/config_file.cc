@@ -12,6 +12,7 @@
 #include "client/base/status_macros.h"
 #include "server/config/config_feeds.h"
 #include "server/config/config_values.h"
+#include "server/model/size.h"
 #include "server/model/validation.h"
 #include "server/worker/builtin_handlers.h"
 
@@ -27,6 +28,25 @@ absl::StatusOr<int64_t> KeptOutputOf(Node node) {
   DROVER_ASSIGN_OR_RETURN(const int64_t bytes, SizeOf(node));
   if (bytes <= kMaxKeptOutputBytes) return bytes;
   return Invalid("must be 1TiB at most");
+}
+
+absl::StatusOr<int64_t> MillicpusOf(Node node) {
+  DROVER_ASSIGN_OR_RETURN(const auto text,
+                          TextOf(node, Option::Type::kQuantity));
+  DROVER_ASSIGN_OR_RETURN(const double cpus, ParseCpus(text));
+  return ToMillicpus(cpus);
+}
+
+absl::StatusOr<int64_t> MemoryOf(Node node) {
+  DROVER_ASSIGN_OR_RETURN(const auto text,
+                          TextOf(node, Option::Type::kQuantity));
+  return ParseMemorySetting(text);
+}
+
+absl::StatusOr<int> GpusOf(Node node) {
+  DROVER_ASSIGN_OR_RETURN(const auto text,
+                          TextOf(node, Option::Type::kInteger));
+  return ParseCount(text, 0, kMaxGpus);
 }
 
 absl::StatusOr<std::vector<std::string>> ResourcesOf(Node node) {
@@ -49,6 +69,7 @@ class ConfigReader {
       : file_(file), folder_(FolderOf(file)), settings_(settings) {}
 
   absl::Status Read(const toml::table& root) {
+    settings_.config_file = folder_ / file_.filename();
     Catalog& catalog = settings_.catalog;
     Keys keys = {
         {"allow_commands", Into(catalog.allow_commands, SwitchOf)},
@@ -136,6 +157,9 @@ class ConfigReader {
             {"retry_backoff", Into(choices.retry_backoff, DurationOf)},
             {"max_attempts", Into(choices.max_attempts, CountOf, kMaxAttempts)},
             {"keep_output", Into(choices.keep_output_bytes, KeptOutputOf)},
+            {"cpus", Into(choices.millicpus, MillicpusOf)},
+            {"memory", Into(choices.memory_bytes, MemoryOf)},
+            {"gpus", Into(choices.gpus, GpusOf)},
             {"on_stuck", [this, &choices](Node node) {
                return ReadOnStuck(node, choices);
              }}};
@@ -202,6 +226,7 @@ class ConfigReader {
       command.cwd = folder_ / cwd;
       return absl::OkStatus();
     };
+    keys["run_as"] = Into(command.run_as, NameOf);
     keys["queue"] = Into(rules.queue, NameOf);
     keys["resources"] = Into(rules.resources, ResourcesOf);
     keys["options_in_args"] = Into(command.options_in_args, SwitchOf);
@@ -209,9 +234,11 @@ class ConfigReader {
 
     if (command.command.empty()) {
       const bool plain = command.env.empty() && command.cwd.empty() &&
-                         !command.options_in_args;
+                         command.run_as.empty() && !command.options_in_args;
       return plain ? absl::OkStatus()
-                   : Invalid("has env, cwd or options_in_args, but no command");
+                   : Invalid(
+                         "has env, cwd, run_as or options_in_args, but no "
+                         "command");
     }
     rules.arity = command.arity();
     settings_.templates[name] = std::move(command);

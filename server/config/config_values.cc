@@ -28,12 +28,15 @@ absl::StatusOr<std::string> TextOf(Node node, Option::Type type) {
       if (node.is_boolean()) return node.as_boolean()->get() ? "true" : "false";
       return Invalid("must be true or false, without quotes");
     case Option::Type::kDuration:
+    case Option::Type::kQuantity:
       if (node.is_integer()) return absl::StrCat(node.as_integer()->get());
       if (node.is_floating_point())
         return absl::StrFormat("%.9f", node.as_floating_point()->get());
-      if (!node.is_string())
-        return Invalid(R"(must be a duration in quotes, such as "30s")");
-      return node.as_string()->get();
+      if (node.is_string()) return node.as_string()->get();
+      return Invalid(
+          type == Option::Type::kQuantity
+              ? R"(must be a number, or one with its unit in quotes, such as "2G")"
+              : R"(must be a duration in quotes, such as "30s")");
     default:
       if (!node.is_string()) return Invalid("must be text in quotes");
       if (node.as_string()->get().find('\0') != std::string::npos)

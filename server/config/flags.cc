@@ -78,8 +78,8 @@ std::variant<Flags, int> ParseFlags(int argc, char** argv) {
     app.footer(absl::StrCat(
         "With no flags it listens on a private socket, where `drover` finds "
         "it.\n"
-        "SIGHUP reloads the configuration. SIGTERM and SIGINT drain and "
-        "exit.\n\n  ",
+        "SIGHUP reloads the configuration. SIGTERM and SIGINT drain and exit.\n"
+        "SIGUSR2 starts the program on disk anew, under running jobs.\n\n  ",
         program, " worker --help    run jobs for other servers\n  ", program,
         " copy --help      move a store to PostgreSQL"));
   }

@@ -16,6 +16,7 @@
 #include "drover/paths.h"
 #include "server/channel/channel.h"
 #include "server/config/host.h"
+#include "server/model/size.h"
 #include "server/model/validation.h"
 #include "server/scheduler/options.h"
 #include "server/store/postgres/connection.h"
@@ -190,9 +191,26 @@ const auto kOptions = std::to_array<Option>({
      "Serve /metrics, /healthz and /readyz",
      Set<&FixedSettings::metrics_listen, HostPort::Parse>},
     {"slots", kInteger, "N",
-     "Jobs to run at once (default: the CPUs available)",
+     "CPUs for jobs, which take one by default (default: those available)",
      [](Text t, Settings& s) {
        return Assign(s.slots, ParseCount(t, 0, kMaxSlots));
+     }},
+    {"memory", kQuantity, "SIZE",
+     "Memory that jobs may reserve, such as 16G (default: what is available)",
+     [](Text t, Settings& s) {
+       return Assign(s.memory_bytes, ParseMemorySetting(t));
+     }},
+    {"gpus", kInteger, "N", "GPUs that jobs may reserve (default: those found)",
+     [](Text t, Settings& s) {
+       return Assign(s.gpus, ParseCount(t, 0, kMaxGpus));
+     }},
+    {"run_as", kText, "USER",
+     "Run commands as this user (default: as droverd's)",
+     [](Text t, Settings& s) { return Assign(s.run_as, NotEmpty(t)); }},
+    {"allow_unconfined", kSwitch, "",
+     "Run non-admins' commands even where they cannot be confined",
+     [](Text t, Settings& s) {
+       return Assign(s.allow_unconfined, ParseSwitch(t));
      }},
     {"max_limbo", kInteger, "N",
      "Stuck threads that may be replaced (default: 64 or 4 x slots)",
@@ -305,6 +323,13 @@ absl::StatusOr<std::filesystem::path> ParsePath(const std::string& text) {
         "begin with ~/");
   }
   return path;
+}
+
+absl::StatusOr<int64_t> ParseMemorySetting(const std::string& text) {
+  DROVER_ASSIGN_OR_RETURN(const int64_t bytes, ParseMemory(text));
+  if (bytes <= kMaxMemoryBytes) return bytes;
+  return Invalid(
+      absl::StrCat("must be ", FormatSize(kMaxMemoryBytes), " at most"));
 }
 
 absl::Status SetStuckAfter(const std::string& text, PolicyChoices& choices) {

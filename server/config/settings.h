@@ -2,6 +2,7 @@
 // and the file share. docs/configuration.md describes each setting.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <optional>
@@ -68,6 +69,15 @@ struct Settings {
 
   FixedSettings fixed;
   int slots = 0;
+  // If these are not set, the worker has what it finds on the machine.
+  std::optional<int64_t> memory_bytes;
+  std::optional<int> gpus;
+  // The name or number of the user that jobs run as, or empty for this one.
+  std::string run_as;
+  // Whether confined jobs may run where they cannot be confined.
+  bool allow_unconfined = false;
+  // The absolute path of the file that was read, or empty.
+  std::filesystem::path config_file;
   // The text of each option that has changed `fixed`, by key. A reload compares
   // these to name the settings that need a restart.
   std::map<std::string, std::string> fixed_texts;
@@ -83,7 +93,7 @@ struct Settings {
 
 // A setting that is both a command-line flag and a key in the file.
 struct Option {
-  enum class Type { kText, kPath, kDuration, kInteger, kSwitch };
+  enum class Type { kText, kPath, kDuration, kInteger, kQuantity, kSwitch };
   enum class AppliesTo { kBoth, kMaster, kWorker };
 
   const char* key;
@@ -107,12 +117,14 @@ struct Option {
 std::vector<const Option*> OptionsFor(Role role);
 
 // Expands a leading ~ in a path, and refuses a leading $. In this function and
-// the next three, an error's message is written to follow the setting's name.
+// the next four, an error's message is written to follow the setting's name.
 absl::StatusOr<std::filesystem::path> ParsePath(const std::string& text);
 
 absl::Status AddMaster(const std::string& address, Settings& settings);
 absl::Status AddLabel(const std::string& key, const std::string& value,
                       Settings& settings);
+// Reads an amount of memory, up to the limit.
+absl::StatusOr<int64_t> ParseMemorySetting(const std::string& text);
 // Takes a duration, or "auto" for a job that is stuck once it is overdue.
 absl::Status SetStuckAfter(const std::string& text, PolicyChoices& choices);
 

@@ -33,6 +33,8 @@ struct TaskTemplate {
   std::string cwd;
   // Whether arguments that begin with "-" are options or numbers, not files.
   bool options_in_args = false;
+  // The name or number of the user to run as, or empty to use the worker's.
+  std::string run_as;
 
   // Refuses a template that would let an argument choose the program or be run
   // as code.

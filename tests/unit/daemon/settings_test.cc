@@ -80,6 +80,23 @@ TEST_F(SettingsTest, QueueLimitsAndRetentionAreRead) {
   }
 }
 
+TEST_F(SettingsTest, SizesComeFromTheTaskTheQueueAndTheDefaults) {
+  Settings settings;
+  const fs::path file = Write(
+      "drover.toml",
+      "memory = '16G'\ngpus = 0\ndefaults = {cpus = 0.5, memory = '1G'}\n"
+      "queues.big = {cpus = 4, gpus = 1}\ntasks.ocr = {memory = '512Mi'}");
+  ASSERT_EQ(ReadConfigFile(file, settings), absl::OkStatus());
+  EXPECT_EQ(settings.memory_bytes, int64_t{16} << 30);
+  EXPECT_EQ(settings.gpus, 0);
+  const Catalog& catalog = settings.catalog;
+  EXPECT_EQ(catalog.defaults.millicpus, 500);
+  EXPECT_EQ(catalog.defaults.memory_bytes, 1 << 30);
+  EXPECT_EQ(catalog.queues.at("big").millicpus, 4000);
+  EXPECT_EQ(catalog.queues.at("big").gpus, 1);
+  EXPECT_EQ(catalog.tasks.at("ocr").choices.memory_bytes, 512 << 20);
+}
+
 TEST_F(SettingsTest, DurationsMayBeDaysOrNumbersOfSeconds) {
   Settings settings;
   ASSERT_EQ(
@@ -118,9 +135,13 @@ TEST_F(SettingsTest, EachMistakeIsNamedWithItsLine) {
       {"slots = -1", ":1: slots must be a whole number from 0"},
       {"listen = '7400'", ":1: listen must be HOST:PORT"},
       {"slots = 1\nslots = 2", ":2: "},
-      {"[retention]\nmax_size = '10G'",
+      {"[retention]\nmax_size = '10 gigs'",
        ":2: max_size must be a number of bytes"},
       {"[retention]\nmax_size = -1", ":2: max_size must be a number of bytes"},
+      {"memory = 512", ":1: memory must be a size with a unit"},
+      {"[tasks.a]\nmemory = '9999T'", ":2: memory must be 1 PiB at most"},
+      {"[defaults]\ncpus = 0", ":2: cpus must be a number from 0.01 to 4096"},
+      {"[queues.a]\ngpus = 0.5", ":2: gpus must be a whole number"},
       {"[queues.a]\nlimit = 0", ":2: limit must be a whole number from 1"},
       {"folders = 1", ":1: folders must be a table"},
       {"\n[folders.a]\ntask = 'noop'", ":2: a needs a path"},
@@ -154,7 +175,7 @@ TEST_F(SettingsTest, EachMistakeIsNamedWithItsLine) {
       {"[tasks.a]\ncommand = ['ssh', 'host', 'ls {1}']",
        ":2: command is refused: ssh would run {1} as code"},
       {"[tasks.a]\ncwd = '/'",
-       ":1: a has env, cwd or options_in_args, but no command"},
+       ":1: a has env, cwd, run_as or options_in_args, but no command"},
       {"[tasks.sleep]\ncommand = ['ls']",
        ":2: command cannot replace a built-in task"},
       {"[tasks.a]\ncommand = ['ls', '{2}']\n[resources.r]\nprobe = 'a'",
