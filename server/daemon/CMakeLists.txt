@@ -1,6 +1,6 @@
 drover_library(daemon
-  SOURCES daemon.cc data_dir.cc failover_controller.cc key_file.cc master_instance.cc port_check.cc program.cc
-          secrets.cc
+  SOURCES daemon.cc data_dir.cc failover_controller.cc key_file.cc master_instance.cc port_check.cc
+          program.cc program_start.cc restarter.cc secrets.cc
   DEPS drover::config drover::feeds drover::http drover::postgres drover::rpc drover::worker_core)
 target_compile_definitions(drover_daemon PRIVATE DROVER_VERSION="${PROJECT_VERSION}")
 

@@ -88,9 +88,9 @@ void WarnOfMasterOnlySettings(const Settings& settings) {
 
 absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(
     const Settings& settings, Handlers handlers,
-    std::function<void()> on_drained) {
+    std::function<void()> on_drained, std::shared_ptr<Restarter> restarter) {
   const FixedSettings& fixed = settings.fixed;
-  std::unique_ptr<Daemon> daemon(new Daemon(settings));
+  std::unique_ptr<Daemon> daemon(new Daemon(settings, std::move(restarter)));
   if (!fixed.data_dir.empty()) {
     DROVER_ASSIGN_OR_RETURN(daemon->data_dir_,
                             DataDir::Acquire(fixed.data_dir));
@@ -107,7 +107,7 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(
   ReturnIdleMemory();
   StartGrpc();
   if (fixed.role == Role::kWorker) {
-    DROVER_RETURN_IF_ERROR(daemon->CheckMasters(settings.masters));
+    DROVER_RETURN_IF_ERROR(CheckMasters(settings.masters, fixed.credentials));
     DROVER_RETURN_IF_ERROR(daemon->StartMetrics());
     WarnOfMasterOnlySettings(settings);
     daemon->SetMasters(settings.masters);
@@ -244,9 +244,14 @@ std::string Daemon::AdvertisedAddress() const {
 
 absl::Status Daemon::Listen() {
   const Credentials& own = fixed_.credentials;
-  RpcOptions options{.socket = data_dir_->socket(),
-                     .tcp_address = fixed_.listen,
-                     .is_ready = [this] { return Readiness().ok(); }};
+  RpcOptions options{
+      .socket = data_dir_->socket(),
+      .tcp_address = fixed_.listen,
+      .is_ready = [this] { return Readiness().ok(); },
+      .process = {.version = DROVER_VERSION, .restart = RestartHandler()}};
+  if (fixed_.listen && restarter_ != nullptr)
+    options.tcp_address =
+        restarter_->AddressFor(Restarter::Port::kGrpc, *fixed_.listen);
   TokenFiles files;
   for (const auto& [scope, file] : fixed_.token_files)
     files[*ScopeNamed(scope)] = file;
@@ -269,6 +274,8 @@ absl::Status Daemon::Listen() {
   DROVER_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(call_router_, options));
   if (fixed_.listen) {
     const HostPort bound{fixed_.listen->host, rpc_->tcp_port()};
+    if (restarter_ != nullptr)
+      restarter_->NoteBound(Restarter::Port::kGrpc, bound.port);
     Log(LogLevel::kInfo, "listening",
         {{"address", bound.ToString()},
          {"tls", own.tls_cert.empty() ? "off" : "on"},
@@ -295,25 +302,27 @@ absl::Status Daemon::StartMetrics() {
     taken.call_times = rpc_->call_times().Snapshot();
     return taken;
   };
+  HostPort address = *fixed_.metrics_listen;
+  if (restarter_ != nullptr)
+    address = restarter_->AddressFor(Restarter::Port::kMetrics, address);
   DROVER_ASSIGN_OR_RETURN(
-      metrics_,
-      MetricsServer::Start(*fixed_.metrics_listen,
-                           {.metrics = snapshot,
-                            .health = [this] { return Health(); },
-                            .readiness = [this] { return Readiness(); }}));
-  const HostPort bound{fixed_.metrics_listen->host, metrics_->port()};
-  Log(LogLevel::kInfo, "serving metrics", {{"address", bound.ToString()}});
+      metrics_, MetricsServer::Start(
+                    address, {.metrics = snapshot,
+                              .health = [this] { return Health(); },
+                              .readiness = [this] { return Readiness(); }}));
+  address.port = metrics_->port();
+  if (restarter_ != nullptr)
+    restarter_->NoteBound(Restarter::Port::kMetrics, address.port);
+  Log(LogLevel::kInfo, "serving metrics", {{"address", address.ToString()}});
   return absl::OkStatus();
 }
 
-absl::Status Daemon::CheckMasters(const std::set<std::string>& masters) const {
-  const Credentials credentials = client::WithEnvironment(fixed_.credentials);
-  for (const std::string& master : masters) {
-    DROVER_ASSIGN_OR_RETURN(const auto address, client::Address::Parse(master));
-    DROVER_RETURN_IF_ERROR(
-        client::Connection::Prepare(address, credentials).status());
-  }
-  return absl::OkStatus();
+std::function<absl::Status()> Daemon::RestartHandler() const {
+  return [restarter = restarter_] {
+    if (restarter != nullptr) return restarter->Request();
+    return absl::FailedPreconditionError(
+        "cannot restart: it is embedded in another program");
+  };
 }
 
 void Daemon::SetMasters(const std::set<std::string>& masters) {
@@ -344,8 +353,7 @@ absl::Status Daemon::StoreStatus() const {
 }
 
 absl::Status Daemon::Readiness() const {
-  if (draining_ || worker_->Status().health() == v1::Worker::DRAINING)
-    return ShuttingDown();
+  if (IsDraining()) return ShuttingDown();
   if (fixed_.role == Role::kMaster) {
     if (!started_ && call_router_.master() == nullptr)
       return absl::UnavailableError(client::kServerIsStarting);
@@ -361,7 +369,7 @@ absl::Status Daemon::Readiness() const {
 }
 
 absl::Status Daemon::Reload(const Settings& settings) {
-  DROVER_RETURN_IF_ERROR(CheckMasters(settings.masters));
+  DROVER_RETURN_IF_ERROR(CheckMasters(settings.masters, fixed_.credentials));
   DROVER_RETURN_IF_ERROR(worker_->Reconfigure(WorkerConfigOf(settings)));
   if (instance_ != nullptr) instance_->Reconfigure(settings);
   if (failover_ != nullptr) failover_->Reconfigure(settings);
@@ -386,12 +394,26 @@ absl::Status Daemon::Reload(const Settings& settings) {
   return worker_->Resize(settings.slots);
 }
 
-void Daemon::Drain() {
+bool Daemon::IsDraining() const {
+  return draining_ || worker_->Status().health() == v1::Worker::DRAINING;
+}
+
+void Daemon::BeginToStop() {
   draining_ = true;
-  worker_->NoteStopSignal();
   if (rpc_ != nullptr) rpc_->UpdateHealth();
   if (failover_ != nullptr) failover_->YieldLead();
   if (instance_ != nullptr) instance_->master()->PrepareToStop();
+}
+
+void Daemon::HandOver() {
+  BeginToStop();
+  Log(LogLevel::kInfo, "restarting");
+  worker_->Drain(std::chrono::ceil<milliseconds>(fixed_.drain_grace));
+}
+
+void Daemon::Drain() {
+  worker_->NoteStopSignal();
+  BeginToStop();
   Log(LogLevel::kInfo, "draining",
       {{"grace", FormatDuration(fixed_.drain_grace)}});
   if (!worker_->Drain(std::chrono::ceil<milliseconds>(fixed_.drain_grace))) {

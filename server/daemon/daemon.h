@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <set>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "server/config/settings.h"
@@ -13,6 +14,7 @@
 #include "server/daemon/failover_controller.h"
 #include "server/daemon/key_file.h"
 #include "server/daemon/master_instance.h"
+#include "server/daemon/restarter.h"
 #include "server/daemon/secrets.h"
 #include "server/http/metrics_server.h"
 #include "server/rpc/rpc_server.h"
@@ -20,16 +22,18 @@
 
 namespace drover {
 
-// Drain and CutDrainShort are thread-safe. Reload and StopMaster must not
-// overlap with any other call.
+// Drain, HandOver and CutDrainShort are thread-safe. Reload and StopMaster must
+// not overlap with any other call.
 class Daemon {
  public:
   // Returns once the daemon is serving. A start that fails has run no job. The
   // umask changes during the call, so other threads must not create files then.
   // `on_drained` is called once, when a drain has ended, and must not block.
+  // Without a `restarter`, requests to restart are refused.
   static absl::StatusOr<std::unique_ptr<Daemon>> Start(
       const Settings& settings, Handlers handlers,
-      std::function<void()> on_drained);
+      std::function<void()> on_drained,
+      std::shared_ptr<Restarter> restarter = nullptr);
   // Releases the listeners, the store and the folder's lock first, and stops
   // the worker last, because the worker may have jobs that hang.
   ~Daemon();
@@ -42,17 +46,28 @@ class Daemon {
   // CutDrainShort ends that period.
   void Drain();
   void CutDrainShort() { worker_->CutDrainShort(); }
+  // Whether a drain has begun, here or at a master's request.
+  bool IsDraining() const;
+
+  // Prepares for a restart: stops starting jobs, blocks while handlers get
+  // their grace period, and leaves commands running. CutDrainShort ends that
+  // period.
+  void HandOver();
 
   // Stops the master and closes its store. Blocks for ever if the store hangs.
-  // Only the destructor may be called afterwards.
+  // Only StopListening and the destructor may be called afterwards.
   void StopMaster();
+  // Sends the last answers, and closes the listeners.
+  void StopListening() { rpc_.reset(); }
 
   // The path of the Unix socket. Only a master has one.
   std::filesystem::path socket() const { return data_dir_->socket(); }
 
  private:
-  explicit Daemon(const Settings& settings)
-      : fixed_(settings.fixed), fixed_texts_(settings.fixed_texts) {}
+  Daemon(const Settings& settings, std::shared_ptr<Restarter> restarter)
+      : fixed_(settings.fixed),
+        fixed_texts_(settings.fixed_texts),
+        restarter_(std::move(restarter)) {}
 
   absl::Status StartWorker(const Settings& settings, WorkerOptions options);
   absl::Status StartMaster(const Settings& settings);
@@ -64,8 +79,11 @@ class Daemon {
   // The address at which other replicas reach this one.
   std::string AdvertisedAddress() const;
   absl::Status StartMetrics();
-  // Checks the addresses and the credentials, without connecting.
-  absl::Status CheckMasters(const std::set<std::string>& masters) const;
+  // Returns the function that answers a request to restart. It may outlive the
+  // daemon.
+  std::function<absl::Status()> RestartHandler() const;
+  // Stops being ready and leading, before a drain or a handover.
+  void BeginToStop();
   void SetMasters(const std::set<std::string>& masters);
 
   // The answers to health checks. The gRPC and metrics threads call these.
@@ -75,6 +93,7 @@ class Daemon {
 
   const FixedSettings fixed_;
   const std::map<std::string, std::string> fixed_texts_;
+  const std::shared_ptr<Restarter> restarter_;
   // Until this is set, other threads may not read instance_ or failover_.
   std::atomic<bool> started_ = false;
   std::atomic<bool> draining_ = false;

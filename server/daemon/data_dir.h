@@ -13,6 +13,8 @@ namespace drover {
 
 class DataDir {
  public:
+  static constexpr char kKeyFileName[] = "encryption.key";
+
   // Creates the folder if needed, and locks it until the DataDir is destroyed.
   // If the folder is in use, the error names the process. A new or empty folder
   // gets mode 0700, and any other keeps its mode.
@@ -28,9 +30,7 @@ class DataDir {
   // These paths are all absolute.
   std::filesystem::path socket() const { return path_ / kSocketFileName; }
   std::filesystem::path token() const { return path_ / kTokenFileName; }
-  std::filesystem::path encryption_key() const {
-    return path_ / "encryption.key";
-  }
+  std::filesystem::path encryption_key() const { return path_ / kKeyFileName; }
   std::filesystem::path database() const { return path_ / "drover.db"; }
   std::filesystem::path helpers_lock() const { return path_ / "helpers.lock"; }
 

@@ -50,6 +50,17 @@ void LogChanges(const Keyring& known, const Keyring& read) {
 
 }  // namespace
 
+absl::Status KeyFile::Check(const FixedSettings& settings) {
+  std::filesystem::path file = settings.encryption_key_file;
+  if (file.empty()) {
+    file = settings.data_dir / DataDir::kKeyFileName;
+    if (std::error_code unknown; !std::filesystem::exists(file, unknown))
+      return absl::OkStatus();
+  }
+  std::string text;
+  return ReadKeys(file, text).status();
+}
+
 absl::StatusOr<std::shared_ptr<KeyFile>> KeyFile::Open(
     const FixedSettings& settings, const DataDir& folder) {
   const bool is_managed = settings.encryption_key_file.empty();

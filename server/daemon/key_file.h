@@ -25,6 +25,9 @@ class KeyFile {
   static absl::StatusOr<std::shared_ptr<KeyFile>> Open(
       const FixedSettings& settings, const DataDir& folder);
 
+  // Returns the error that Open would meet in reading, and creates nothing.
+  static absl::Status Check(const FixedSettings& settings);
+
   // `file` is empty if the keys have no file. `managed_text` is the content of
   // a managed file, which is kept so that the file can be restored.
   KeyFile(std::filesystem::path file, const Keyring& keys,

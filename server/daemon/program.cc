@@ -1,12 +1,16 @@
 #include "server/daemon/program.h"
 
 #include <pthread.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <cstdlib>
 #include <exception>
+#include <functional>
 #include <future>
+#include <initializer_list>
 #include <iostream>
 #include <string>
 #include <system_error>
@@ -18,23 +22,35 @@
 #include "client/base/text.h"
 #include "server/config/flags.h"
 #include "server/daemon/daemon.h"
+#include "server/daemon/program_start.h"
+#include "server/daemon/restarter.h"
 #include "server/log/log.h"
 #include "server/store/postgres/copy_from_sqlite.h"
 
 namespace drover {
 namespace {
 
-// The worker sends this signal to the main thread when a drain has ended.
-constexpr int kDrainedSignal = SIGUSR1;
+// Other threads send this signal to the main thread, when a drain has ended or
+// a restart has been accepted.
+constexpr int kWakeSignal = SIGUSR1;
+constexpr int kRestartSignal = SIGUSR2;
+
+sigset_t SignalSet(std::initializer_list<int> numbers) {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : numbers) sigaddset(&signals, number);
+  return signals;
+}
 
 // Blocks the signals that RunDaemon waits for. This must happen before any
 // thread starts, so that every thread inherits the mask.
 sigset_t BlockSignals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int number : {SIGHUP, SIGINT, SIGTERM, kDrainedSignal})
-    sigaddset(&signals, number);
+  const sigset_t signals =
+      SignalSet({SIGHUP, SIGINT, SIGTERM, kWakeSignal, kRestartSignal});
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  // This handler never runs. It shows in /proc/PID/status, from which the
+  // package's postinst learns that the signal will not kill this process.
+  std::signal(kRestartSignal, [](int) {});
   // With these ignored, write() returns an error instead of killing the
   // process.
   std::signal(SIGPIPE, SIG_IGN);
@@ -42,33 +58,66 @@ sigset_t BlockSignals() {
   return signals;
 }
 
-// Waits for a signal. Returns 0 for a kDrainedSignal that another process sent.
-int NextSignal(const sigset_t& signals) {
-  siginfo_t info = {};
-  const int number = sigwaitinfo(&signals, &info);
-  return number == kDrainedSignal && info.si_pid != getpid() ? 0 : number;
+// Waits for a signal. A process inherits children from its program before a
+// restart, and as PID 1 it inherits orphans. The kernel gives both to the main
+// thread, so with `reaps` this collects that thread's children once a second,
+// and leaves those of other threads to them.
+int NextSignal(const sigset_t& signals, bool reaps) {
+  constexpr timespec kReapPeriod = {.tv_sec = 1};
+  while (reaps && waitpid(-1, nullptr, WNOHANG | __WNOTHREAD) > 0) {
+  }
+  return sigtimedwait(&signals, nullptr, reaps ? &kReapPeriod : nullptr);
 }
 
-// Stops the master, or exits the process if that takes over 10 seconds.
-// Abandoning a hung store is safe, because the store survives a crash at any
-// moment.
-void StopMasterOrExit(Daemon& daemon) {
+// Stops the master, or calls `give_up` on another thread if that takes over 10
+// seconds. Abandoning a hung store is safe, because the store survives a crash
+// at any moment.
+void StopMasterInTime(Daemon& daemon, const std::function<void()>& give_up) {
   constexpr std::chrono::seconds kTimeToStop{10};
   std::promise<void> stopped;
   std::jthread timer;
   try {
-    timer = std::jthread([kTimeToStop, done = stopped.get_future()] {
-      if (done.wait_for(kTimeToStop) == std::future_status::ready) return;
-      Log(LogLevel::kError,
-          "the store has not closed in 10s; exiting without it");
-      FlushLog();
-      _exit(EXIT_FAILURE);
+    timer = std::jthread([&give_up, kTimeToStop, done = stopped.get_future()] {
+      if (done.wait_for(kTimeToStop) != std::future_status::ready) give_up();
     });
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
     // If no thread can be started, wait without a time limit.
   }
   daemon.StopMaster();
   stopped.set_value();
+}
+
+// A stop signal stays pending, so that the new program takes over the commands
+// and then drains. A second one also cuts short the handlers' grace period.
+void HandOver(Daemon& daemon) {
+  constexpr std::chrono::milliseconds kSignalPeriod{20};
+  constexpr timespec kNoWait = {};
+  const sigset_t stop_signals = SignalSet({SIGINT, SIGTERM});
+  // If no thread can be started, `get` does the work.
+  std::future<void> done =
+      std::async(std::launch::async | std::launch::deferred,
+                 [&daemon] { daemon.HandOver(); });
+  int stops = 0;
+  while (done.wait_for(kSignalPeriod) == std::future_status::timeout) {
+    if (sigtimedwait(&stop_signals, nullptr, &kNoWait) > 0 && ++stops > 1)
+      daemon.CutDrainShort();
+  }
+  done.get();
+  // Two of one signal would count as one.
+  if (stops > 0) kill(getpid(), SIGTERM);
+  if (stops > 1) kill(getpid(), SIGINT);
+}
+
+// The daemon is never destroyed, because that would kill the commands.
+[[noreturn]] void Restart(Daemon& daemon, const Restarter& restarter) {
+  HandOver(daemon);
+  StopMasterInTime(daemon, [&restarter] {
+    Log(LogLevel::kError,
+        "the store has not closed in 10s; restarting without it");
+    restarter.Exec();
+  });
+  daemon.StopListening();
+  restarter.Exec();
 }
 
 void Reload(const Flags& flags, Daemon& daemon) {
@@ -87,31 +136,27 @@ void Reload(const Flags& flags, Daemon& daemon) {
   }
 }
 
-int RunDaemon(const Flags& flags, const Settings& settings, Handlers handlers) {
-  const sigset_t signals = BlockSignals();
-  absl::StatusOr<std::unique_ptr<Daemon>> started;
-  try {
-    ConfigureLog(settings.fixed.log_format, settings.fixed.log_level);
-    started = Daemon::Start(
-        settings, std::move(handlers),
-        [main = pthread_self()] { pthread_kill(main, kDrainedSignal); });
-  } catch (const std::system_error& error) {
-    // Write directly, because the log may be what failed to get a thread.
-    std::cerr << "droverd: cannot start a thread: " << error.what() << '\n';
-    _exit(EXIT_FAILURE);
-  }
-  if (!started.ok()) {
-    Log(LogLevel::kError, "cannot start",
-        {{"why", std::string(started.status().message())}});
-    return EXIT_FAILURE;
-  }
-  Daemon& daemon = **started;
+// Acts on signals and requests, until the daemon has drained.
+void Serve(const Flags& flags, const sigset_t& signals, Daemon& daemon,
+           Restarter& restarter, const std::atomic<bool>& drained) {
+  const bool reaps = restarter.has_restarted() || getpid() == 1;
   // The drain runs on its own thread, so that a second signal can cut it short.
   std::jthread drain;
   bool draining = false;
-  for (int number = 0; number != kDrainedSignal; number = NextSignal(signals)) {
+  while (!drained) {
+    const int number = NextSignal(signals, reaps);
     if (number == SIGHUP && !draining) Reload(flags, daemon);
+    if (number == kRestartSignal) {
+      if (daemon.IsDraining()) restarter.Close();
+      // A refusal is logged, and an acceptance sends kWakeSignal.
+      restarter.Request().IgnoreError();
+    }
+    if (number == kWakeSignal && restarter.accepted() && !draining &&
+        !daemon.IsDraining()) {
+      Restart(daemon, restarter);
+    }
     if (number != SIGINT && number != SIGTERM) continue;
+    restarter.Close();
     if (std::exchange(draining, true)) {
       daemon.CutDrainShort();
       continue;
@@ -122,8 +167,43 @@ int RunDaemon(const Flags& flags, const Settings& settings, Handlers handlers) {
       daemon.Drain();
     }
   }
-  drain = {};
-  StopMasterOrExit(daemon);
+}
+
+int RunDaemon(const ProgramStart& start, const Flags& flags,
+              const Settings& settings, Handlers handlers) {
+  const sigset_t signals = BlockSignals();
+  const auto wake = [main = pthread_self()] {
+    pthread_kill(main, kWakeSignal);
+  };
+  const auto restarter =
+      std::make_shared<Restarter>(start, flags, settings.fixed, wake);
+  std::atomic<bool> drained = false;
+  absl::StatusOr<std::unique_ptr<Daemon>> started;
+  try {
+    ConfigureLog(settings.fixed.log_format, settings.fixed.log_level);
+    const auto on_drained = [&drained, wake] {
+      drained = true;
+      wake();
+    };
+    started =
+        Daemon::Start(settings, std::move(handlers), on_drained, restarter);
+  } catch (const std::system_error& error) {
+    // Write directly, because the log may be what failed to get a thread.
+    std::cerr << "droverd: cannot start a thread: " << error.what() << '\n';
+    _exit(EXIT_FAILURE);
+  }
+  if (!started.ok()) {
+    Log(LogLevel::kError, "cannot start",
+        {{"why", std::string(started.status().message())}});
+    return EXIT_FAILURE;
+  }
+  Serve(flags, signals, **started, *restarter, drained);
+  StopMasterInTime(**started, [] {
+    Log(LogLevel::kError,
+        "the store has not closed in 10s; exiting without it");
+    FlushLog();
+    _exit(EXIT_FAILURE);
+  });
   return EXIT_SUCCESS;
 }
 
@@ -153,8 +233,9 @@ absl::StatusOr<std::string> CopyStore(const FixedSettings& settings) {
       keys.file(), " as its --encryption-key-file, or those jobs will wait\n");
 }
 
-int RunCopyCommand(const FixedSettings& settings) {
-  const absl::StatusOr<std::string> report = CopyStore(settings);
+// Prints the outcome of a command that starts no daemon, and returns the exit
+// status.
+int PrintReport(const absl::StatusOr<std::string>& report) {
   FlushLog();
   if (report.ok()) {
     std::cout << *report;
@@ -167,6 +248,7 @@ int RunCopyCommand(const FixedSettings& settings) {
 }  // namespace
 
 int RunProgram(int argc, char** argv, Handlers handlers) {
+  const ProgramStart start = ProgramStart::OfThisProcess();
   auto parsed = ParseFlags(argc, argv);
   auto* flags = std::get_if<Flags>(&parsed);
   if (flags == nullptr) return std::get<int>(parsed);
@@ -177,12 +259,14 @@ int RunProgram(int argc, char** argv, Handlers handlers) {
     PrintError(settings.status());
     return kExitMisuse;
   }
+  if (IsRestartCheck(start))
+    return PrintReport(AnswerRestartCheck(start, *settings));
   if (flags->check) {
     std::cout << "the configuration is good\n";
     return EXIT_SUCCESS;
   }
-  if (flags->copy) return RunCopyCommand(settings->fixed);
-  const int code = RunDaemon(*flags, *settings, std::move(handlers));
+  if (flags->copy) return PrintReport(CopyStore(settings->fixed));
+  const int code = RunDaemon(start, *flags, *settings, std::move(handlers));
   if (code == EXIT_SUCCESS) Log(LogLevel::kInfo, "stopped");
   // If the log's thread is blocked on standard error, it holds a lock that
   // exit() would wait for.

@@ -11,6 +11,7 @@
 
 #include "client/base/descriptor.h"
 #include "client/base/status_macros.h"
+#include "client/connection/connection.h"
 #include "client/connection/secret_files.h"
 #include "server/log/log.h"
 #include "server/store/sqlite/file_system.h"
@@ -78,6 +79,17 @@ absl::StatusOr<bool> EnsureSecretFile(const std::filesystem::path& file,
   }
   DROVER_RETURN_IF_ERROR(SyncFolder(file.parent_path()));
   return true;
+}
+
+absl::Status CheckMasters(const std::set<std::string>& masters,
+                          const Credentials& credentials) {
+  for (const std::string& master : masters) {
+    DROVER_ASSIGN_OR_RETURN(const auto address, client::Address::Parse(master));
+    DROVER_RETURN_IF_ERROR(client::Connection::Prepare(
+                               address, client::WithEnvironment(credentials))
+                               .status());
+  }
+  return absl::OkStatus();
 }
 
 absl::Status WatchSecretFiles(pool::Pool& reader, const TokenFiles& files,

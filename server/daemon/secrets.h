@@ -1,4 +1,4 @@
-// Creates the server's secret files, and reloads its tokens and TLS
+// Creates and checks the server's secret files, and reloads its tokens and TLS
 // certificates when their files change.
 #pragma once
 
@@ -6,9 +6,11 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "drover/credentials.h"
 #include "drover/pool.h"
 #include "server/rpc/access.h"
 #include "server/rpc/tls.h"
@@ -21,6 +23,10 @@ using TokenFiles = std::map<Scope, std::filesystem::path>;
 // already exists. Returns whether the file was created.
 absl::StatusOr<bool> EnsureSecretFile(const std::filesystem::path& file,
                                       const std::string& text);
+
+// Checks a worker's addresses and credentials, without connecting.
+absl::Status CheckMasters(const std::set<std::string>& masters,
+                          const Credentials& credentials);
 
 inline constexpr std::chrono::seconds kRefreshPeriod{1};
 
