@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "server/model/size.h"
 #include "server/model/spec.h"
 
 namespace drover {
@@ -23,7 +25,7 @@ using Labels = std::vector<ClientMetric::Label>;
 // a family, and Add appends a series to the latest one.
 class Families {
  public:
-  Families& Gauge(const char* name, const char* help) {
+  Families& Gauge(const std::string& name, const std::string& help) {
     return Begin(name, help, MetricType::Gauge);
   }
   Families& Counter(const char* name, const char* help) {
@@ -63,7 +65,8 @@ class Families {
   }
 
  private:
-  Families& Begin(const char* name, const char* help, MetricType type) {
+  Families& Begin(const std::string& name, const std::string& help,
+                  MetricType type) {
     families_.push_back({name, help, type, {}});
     return *this;
   }
@@ -106,6 +109,23 @@ void AddPool(const v1::Worker& worker, Families& out) {
       .Add(FromProto(worker.watchdog_tick_time()).time_since_epoch());
 }
 
+// Adds a gauge for each of the CPUs, the memory and the GPUs.
+void AddSizes(const std::string& prefix, const std::string& owner,
+              const Size& capacity, const Size& reserved, Families& out) {
+  const auto add = [&](const char* name, const char* what,
+                       int64_t Size::* amount, double unit) {
+    out.Gauge(prefix + name, absl::StrCat("The ", what, " of ", owner,
+                                          ", and what jobs have reserved."))
+        .Add(static_cast<double>(capacity.*amount) / unit,
+             {{"kind", "capacity"}})
+        .Add(static_cast<double>(reserved.*amount) / unit,
+             {{"kind", "reserved"}});
+  };
+  add("cpus", "CPUs", &Size::millicpus, kMillicpusPerSlot);
+  add("memory_bytes", "memory", &Size::memory_bytes, 1);
+  add("gpus", "GPUs", &Size::gpus, 1);
+}
+
 void AddCounts(const std::string& queue, const CountByState& counts,
                bool finished, Families& out) {
   for (int number = v1::Job::ACCEPTED; number < v1::Job::State_ARRAYSIZE;
@@ -131,6 +151,14 @@ void AddMaster(MasterStatistics master, Families& out) {
     AddCounts(queue, counts, /*finished=*/true, out);
   out.Counter("drover_jobs_stuck_total", "Times that a job was declared stuck.")
       .Add(counters.stuck);
+  out.Counter("drover_jobs_out_of_memory_total",
+              "Attempts that were stopped for the memory that they used.")
+      .Add(counters.out_of_memory);
+  out.Gauge("drover_jobs_lending",
+            "Running jobs that wait for other jobs, and lend them their CPUs.")
+      .Add(gauges.lending);
+  AddSizes("drover_cluster_", "all connected workers", gauges.capacity,
+           gauges.reserved, out);
   out.Gauge("drover_jobs_overdue",
             "Running jobs that have taken far longer than their kind does.")
       .Add(gauges.overdue);
@@ -182,6 +210,9 @@ std::string Expose(const MetricsSnapshot& snapshot) {
   out.Gauge("drover_build_info", "Always 1.")
       .Add(1.0, {{"version", snapshot.version}});
   AddPool(snapshot.worker, out);
+  AddSizes("drover_worker_", "this process's worker",
+           FromProto(snapshot.worker.capacity()),
+           FromProto(snapshot.worker.reserved()), out);
   if (snapshot.masters) {
     out.Gauge("drover_masters", "The masters that this worker works for.")
         .Add(snapshot.masters->connected, {{"state", "connected"}})

@@ -242,3 +242,18 @@ tests:
             exp_annotations:
               summary: "No master of the scrape job gone answers."
               runbook: docs/alerts.md#drovermasterdown
+
+  - name: one job runs out of memory (a), and several do (b)
+    interval: 1m
+    input_series:
+      - {series: 'drover_jobs_out_of_memory_total{instance="a"}', values: 0x4 1x50}
+      - {series: 'drover_jobs_out_of_memory_total{instance="b"}', values: 0x4 4x50}
+    alert_rule_test:
+      - {alertname: DroverJobsOutOfMemory, eval_time: 45m}
+      - alertname: DroverJobsOutOfMemory
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: b}
+            exp_annotations:
+              summary: "Jobs of b ran out of memory 3 times or more in 30 minutes."
+              runbook: docs/alerts.md#droverjobsoutofmemory

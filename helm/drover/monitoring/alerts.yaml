@@ -27,6 +27,13 @@ groups:
           summary: "Jobs at {{ $labels.instance }} that run far longer than their kind: {{ $value }}."
           runbook: docs/alerts.md#droverjobsoverdue
 
+      - alert: DroverJobsOutOfMemory
+        expr: increase(drover_jobs_out_of_memory_total[30m]) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs of {{ $labels.instance }} ran out of memory 3 times or more in 30 minutes."
+          runbook: docs/alerts.md#droverjobsoutofmemory
+
       - alert: DroverLimboNearCap
         expr: drover_limbo_threads / (drover_limbo_capacity > 0) >= 0.8
         for: 2m
