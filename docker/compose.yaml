@@ -16,7 +16,6 @@ x-server: &server
   restart: unless-stopped
   # Above drain_grace + kill_grace.
   stop_grace_period: 40s
-  tmpfs: [/tmp]
   depends_on:
     tokens: {condition: service_completed_successfully}
 
@@ -45,11 +44,13 @@ services:
       - --read-token-file=/run/tokens/read
     ports: ["127.0.0.1:7400:7400"]
     # `data` has the store and encryption.key, without which its jobs' environments cannot be read.
-    volumes: ["data:/var/lib/drover", "tokens:/run/tokens:ro", "work:/work"]
+    volumes: ["data:/var/lib/drover", "tokens:/run/tokens:ro", "work:/work", /tmp]
 
   worker:
     <<: *server
-    command: [worker, "--master=master:7400", --token-file=/run/tokens/worker, --slots=2]
+    command: [worker, "--master=master:7400", --token-file=/run/tokens/worker, --slots=2, --data-dir=/var/lib/drover]
+    # Jobs may reserve this much. Without a limit, each worker would offer all of the machine's memory.
+    # mem_limit: 4g
     # For `drover` under `docker compose exec`.
     environment:
       DROVER_SERVER: master:7400
@@ -57,7 +58,8 @@ services:
     # So that the workers stop first, and can still report.
     depends_on: [master]
     deploy: {replicas: 2}
-    volumes: ["tokens:/run/tokens:ro", "work:/work"]
+    # /tmp holds scratch folders and spooled output, so it is on disk: a tmpfs would count as memory.
+    volumes: ["tokens:/run/tokens:ro", "work:/work", /tmp]
 
   prometheus:
     image: prom/prometheus:v3.5.0

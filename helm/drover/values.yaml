@@ -20,6 +20,9 @@ logFormat: json
 drainGraceSeconds: 20
 # From SIGTERM to SIGKILL for a job. A pod's grace period is the sum of the two, and 15 s more.
 killGraceSeconds: 5
+# A job from anyone but an admin is kept from its pod's secrets by Landlock. A node without that (gVisor,
+# Linux before 5.13) runs no such command, unless this is true. `drover workers` shows which applies.
+allowUnconfined: false
 
 auth:
   # A Secret with the keys admin, submit, read and worker. Empty means that the chart makes one and
@@ -95,10 +98,13 @@ master:
 
 worker:
   replicas: 2
-  # Jobs that each worker runs at once. null means its CPU limit, or else its node's CPUs.
+  # The CPUs that each worker offers. A job takes one, unless it asks otherwise.
+  # null means its CPU limit, or else its node's CPUs.
   slots: 2
   # What jobs can ask for with --worker-label. The values are strings, so quote "true" and "12".
   labels: {}
+  # Jobs may reserve the memory of limits.memory, and the GPUs of limits."nvidia.com/gpu". Without a memory
+  # limit each worker offers all of its node's, so set one if jobs use --memory.
   resources:
     requests: {cpu: 250m, memory: 256Mi}
   autoscaling:
@@ -115,6 +121,7 @@ worker:
   extraArgs: []
   extraEnv: []
   # The data that your jobs work on. A mount at /work or /tmp takes the place of the emptyDir there.
+  # /tmp holds jobs' scratch folders and their spooled output.
   extraVolumes: []
   extraVolumeMounts: []
   podAnnotations: {}

@@ -27,7 +27,9 @@ EVERYTHING = {
     "image": {"repository": "registry.example/drover", "tag": "7", "pullSecrets": ["pull"]},
     "tls": {"extraHosts": ["jobs.example"], "serverName": "master.example"},
     "master": {"extraArgs": ["--lease=30s"], "slots": None},
+    "allowUnconfined": True,
     "worker": {
+        "resources": {"limits": {"memory": "4Gi", "nvidia.com/gpu": 2}},
         "labels": {"gpu": "true", "site": "a: b"},
         "autoscaling": {"enabled": True},
         "disruptionBudget": {"enabled": True, "maxUnavailable": "25%"},
@@ -114,6 +116,14 @@ def start_pod(sandbox, objects, role, changes, name=None, **env):
 def test_it_passes_lint(sandbox, values):
     (sandbox.folder / "values.json").write_text(json.dumps(values))
     sandbox.run("helm", "lint", "--strict", CHART, "-f", "values.json")
+
+
+def test_gpus_follow_the_pods_limits_and_confinement_is_waived_only_on_request(sandbox):
+    def flags(values):
+        return {role: {"--gpus=2", "--allow-unconfined"} & set(pod["spec"]["containers"][0].get("args", []))
+                for role, pod in pods(render(sandbox, values)).items() if role != "test"}
+    assert flags({}) == {"master": set(), "worker": set()}
+    assert flags(EVERYTHING) == {"master": {"--allow-unconfined"}, "worker": {"--gpus=2", "--allow-unconfined"}}
 
 
 def test_its_version_is_the_programs(sandbox):

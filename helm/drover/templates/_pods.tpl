@@ -180,6 +180,13 @@ spec:
         {{- if not (kindIs "invalid" $own.slots) }}
         - --slots={{ int $own.slots }}
         {{- end }}
+        {{- /* droverd finds its memory limit itself, but a runtime may show it GPUs that are not the pod's. */}}
+        {{- with get (($own.resources).limits | default dict) "nvidia.com/gpu" }}
+        - --gpus={{ int . }}
+        {{- end }}
+        {{- if $values.allowUnconfined }}
+        - --allow-unconfined
+        {{- end }}
         {{- range $own.extraArgs }}
         - {{ quote . }}
         {{- end }}
