@@ -10,7 +10,7 @@ drover_library(process
           launch/progress_line.cc
           launch/attempt_files.cc launch/spawn_error.cc launch/spawn_request.cc
           launch/spawner.cc launch/zygote_keeper.cc launch/zygote_main.cc
-          memory/container.cc
+          memory/cgroups.cc memory/container.cc memory/peak.cc memory/resident.cc memory/tree_memory.cc
           progress/awaited_work.cc progress/counters.cc progress/descriptors.cc progress/gpu.cc progress/meter.cc
           progress/output_novelty.cc progress/progress_rule.cc progress/sampler.cc progress/thread_tracker.cc
           progress/thread_wait.cc progress/traffic.cc

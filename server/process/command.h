@@ -113,6 +113,8 @@ struct CommandResult {
   std::chrono::microseconds cpu_time{0};
   // The peak resident size of the tree's largest process.
   uint64_t peak_memory_bytes = 0;
+  // The page faults of the whole tree.
+  uint64_t page_faults = 0;
   // The processes that outlived the main one and were killed.
   struct Leftover {
     pid_t pid = 0;

@@ -208,9 +208,11 @@ void Attempt::RunCommand(pool::Context& context) {
     }
     command->stdin_descriptor = input.value_or(-1);
   }
+  command->cgroup = memory_.Begin(assignment_context_->instance);
   const process::CommandResult command_result = Launch(*command, context);
   if (DiedOfStopSignal(command_result)) Interrupt();
   SetCommandResult(command_result, *result_);
+  memory_.End(command_result, *result_);
   result_->set_stdout_bytes(output_->written(process::StandardStream::kStdout));
   result_->set_stderr_bytes(output_->written(process::StandardStream::kStderr));
 }
@@ -328,6 +330,11 @@ void Attempt::DeliverStop(int signal) {
   } catch (const pool::Refused&) {
     stop_undelivered_ = true;
   }
+}
+
+void Attempt::KillForMemory() {
+  execution_.Stop(0ms);
+  StopUnlessStopping(kByMemory);
 }
 
 void Attempt::Abandon() {

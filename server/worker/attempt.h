@@ -23,6 +23,7 @@
 #include "server/process/progress/output_novelty.h"
 #include "server/worker/client_input.h"
 #include "server/worker/mailbox.h"
+#include "server/worker/memory_watch.h"
 #include "server/worker/options.h"
 #include "server/worker/output_spool.h"
 #include "server/worker/places.h"
@@ -44,6 +45,7 @@ struct SharedParts {
   // Runs work that can hang but is not a job: progress samples, diagnoses, and
   // handlers' stop callbacks.
   pool::Pool diagnosis_pool;
+  MemoryControl memory{options.launcher != nullptr, diagnosis_pool};
   // A stop is requested here once the process has received a stop signal.
   std::stop_source stop_signal;
 };
@@ -56,6 +58,7 @@ struct AssignmentContext {
   // Null if the master gives no lease.
   std::shared_ptr<const process::Lease> lease;
   std::shared_ptr<const SuspectList> suspects;
+  std::string instance;  // The value of Hello.instance.
 };
 
 using AttemptKey = std::pair<JobId, uint32_t>;  // A job id and a ticket.
@@ -114,6 +117,7 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
 
   // The command's output, or null for a handler.
   OutputSpool* output() const { return output_.get(); }
+  const MemoryWatch& memory() const { return memory_; }
   // Removes and returns the oldest change that has not been reported.
   std::optional<StuckChange> TakeStuckChange();
   // Returns true once each time that progress() should be reported.
@@ -161,7 +165,8 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   static constexpr uint8_t kByDrain = 4;
   static constexpr uint8_t kByLease = 8;
   static constexpr uint8_t kByLostInput = 16;
-  static constexpr uint8_t kTooLateToStop = 32;
+  static constexpr uint8_t kByMemory = 32;
+  static constexpr uint8_t kTooLateToStop = 64;
 
   // These run on the slot's thread.
   void Run(pool::Context& context) override;
@@ -181,6 +186,7 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   void OnChange(pool::Change change, const pool::Activity& activity) override;
   void StartWatching();
   void RequestSample(bool look_for_reasons);
+  void RequestMemorySample();
   // Flushes output, and repeats the notices to the client, when either is due.
   void PollStreams(pool::Duration now);
   Blocker blocker() const;
@@ -199,6 +205,7 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   void StopUnlessStopping(uint8_t why);
   // Signals a command, or triggers a handler's stop token on another thread.
   void DeliverStop(int signal = 0);
+  void KillForMemory();
   void NotifyChanged(Mailbox::Urgency urgency);
   SharedParts& shared() const { return *assignment_context_->shared; }
 
@@ -231,6 +238,9 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   pool::Duration run_time_{};
 
   std::unique_ptr<WatchdogState> watchdog_;
+  // Only a command uses this.
+  MemoryWatch memory_{shared().memory, assignment_, execution_,
+                      [this] { KillForMemory(); }};
 
   mutable Mutex mutex_;
   std::vector<StuckChange> stuck_changes_ DROVER_GUARDED_BY(mutex_);

@@ -52,6 +52,7 @@ std::optional<bool> Attempt::IsStuck(const pool::Activity& activity) {
   }
 
   if (output_ != nullptr) PollStreams(now);
+  if (handler_ == nullptr && memory_.SampleIsDue(now)) RequestMemorySample();
 
   StuckRule::Observation seen{
       .running_for = now,
@@ -118,6 +119,15 @@ void Attempt::RequestSample(bool look_for_reasons) {
     });
   } catch (const pool::Refused&) {
     deliver({});
+  }
+}
+
+void Attempt::RequestMemorySample() {
+  try {
+    shared().diagnosis_pool.Submit(
+        [this, self = shared_from_this()] { memory_.Sample(); });
+  } catch (const pool::Refused&) {
+    memory_.SkipSample();
   }
 }
 

@@ -72,7 +72,6 @@ void SetCommandResult(const process::CommandResult& command,
   }
   SetLeftovers(command, result);
   *result.mutable_cpu_time() = ToProto(command.cpu_time);
-  result.set_peak_memory_bytes(static_cast<int64_t>(command.peak_memory_bytes));
 }
 
 void SetHandlerResult(absl::StatusOr<std::string> returned,

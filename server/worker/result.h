@@ -13,6 +13,7 @@ namespace drover::worker {
 // interruption, not as a failure of the job.
 void SetLeaseLost(v1::Result& result);
 
+// MemoryWatch::End adds the peak memory.
 void SetCommandResult(const process::CommandResult& command,
                       v1::Result& result);
 

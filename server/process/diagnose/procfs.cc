@@ -117,6 +117,7 @@ std::optional<uint64_t> LinkedInode(std::string_view link,
 }
 
 std::optional<TaskStat> ParseStat(std::string_view text) {
+  constexpr uint64_t kForkedWithoutExec = 0x40;  // The kernel's PF_FORKNOEXEC.
   // The name may hold spaces, newlines and parentheses.
   const size_t open = text.find('(');
   const size_t close = text.rfind(')');
@@ -131,7 +132,8 @@ std::optional<TaskStat> ParseStat(std::string_view text) {
                   .threads = field(20),
                   .page_faults = field(10) + field(11),
                   .reaped_cpu_ticks = field(16) + field(17),
-                  .start_ticks = field(22)};
+                  .start_ticks = field(22),
+                  .forked_without_exec = (field(9) & kForkedWithoutExec) != 0};
 }
 
 std::optional<TaskStat> ReadStat(const std::string& folder) {

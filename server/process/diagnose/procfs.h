@@ -64,6 +64,7 @@ struct TaskStat {
   // The CPU time of the reaped children alone.
   uint64_t reaped_cpu_ticks = 0;
   uint64_t start_ticks = 0;  // Tells a process from a later one with its pid.
+  bool forked_without_exec = false;
 };
 
 std::optional<TaskStat> ParseStat(std::string_view text);
