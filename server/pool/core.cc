@@ -125,30 +125,54 @@ void Core::Resize(std::size_t slots) {
   FillVacantSlots();
 }
 
+void Core::KeepIdle(std::size_t slots) {
+  {
+    const MutexLock lock(mutex_);
+    kept_idle_ = slots;
+  }
+  work_available_.notify_one();
+}
+
 void Core::FillVacantSlots() {
   MutexLock lock(mutex_);
+  while (!threadless_.empty()) {
+    const std::shared_ptr<Runner> runner = std::move(threadless_.back());
+    threadless_.pop_back();
+    lock.unlock();
+    if (!StartThread(runner)) return;
+    lock.lock();
+  }
   for (std::size_t slot = 0; slot < size_; ++slot) {
     if (slots_[slot]) continue;
     const auto runner = slots_[slot] = std::make_shared<Runner>(slot);
     lock.unlock();
-    try {
-      auto work = [self = shared_from_this(), runner] {
-        self->RunTasks(*runner);
-      };
-      if (options_.start_thread) {
-        options_.start_thread(std::move(work));
-      } else {
-        std::thread(std::move(work)).detach();
-      }
-    } catch (...) {
-      lock.lock();
-      Remove(*runner);
-      thread_start_failed_ = true;
-      return;
-    }
+    if (!StartThread(runner)) return;
     lock.lock();
   }
-  thread_start_failed_ = false;
+  thread_start_failed_ = !threadless_.empty();
+}
+
+bool Core::StartThread(const std::shared_ptr<Runner>& runner) {
+  try {
+    auto work = [self = shared_from_this(), runner] {
+      self->RunTasks(*runner);
+    };
+    if (options_.start_thread) {
+      options_.start_thread(std::move(work));
+    } else {
+      std::thread(std::move(work)).detach();
+    }
+    return true;
+  } catch (...) {
+    const MutexLock lock(mutex_);
+    if (runner->given) {
+      threadless_.push_back(runner);
+    } else {
+      Remove(*runner);
+    }
+    thread_start_failed_ = true;
+    return false;
+  }
 }
 
 void Core::Remove(const Runner& runner) {
@@ -167,41 +191,62 @@ void Core::RunTasks(Runner& runner) {
     const MutexLock lock(mutex_);
     runner.thread = std::this_thread::get_id();
   }
-  while (true) {
-    std::shared_ptr<Task> task = runner.exiting ? nullptr : queue_.Take();
-    if (task == nullptr) task = AwaitTask(runner);
-    if (task == nullptr) return;
-    Execute(runner, task);
+  std::shared_ptr<Task> task;
+  while (AwaitTask(runner, task)) {
+    while (task != nullptr) {
+      Execute(runner, task);
+      task.reset();
+      // Only AwaitTask knows how many slots are idle.
+      if (!runner.exiting && kept_idle_ == 0) task = queue_.Take();
+    }
   }
 }
 
-std::shared_ptr<Task> Core::AwaitTask(Runner& runner) {
-  std::shared_ptr<Task> task;
+bool Core::AwaitTask(Runner& runner, std::shared_ptr<Task>& task) {
   MutexLock lock(mutex_);
+  runner.busy = runner.given != nullptr;
   ++idle_runners_;
-  work_available_.wait(lock, [&] {
-    return runner.exiting || (task = queue_.Take()) != nullptr;
+  work_available_.wait(lock, [&]() DROVER_REQUIRES(mutex_) {
+    return runner.given != nullptr || runner.exiting ||
+           (idle_runners_ > kept_idle_ && (task = queue_.Take()) != nullptr);
   });
   --idle_runners_;
+  if (runner.given != nullptr) {
+    task = std::move(runner.given);
+    runner.owner = &task;
+  }
+  runner.busy = task != nullptr;
   if (task == nullptr) Remove(runner);
   lock.unlock();
   if (queue_.size() > 0) work_available_.notify_one();
-  return task;
+  return task != nullptr;
+}
+
+void Core::Publish(Runner& runner, const std::shared_ptr<Task>& task,
+                   const Resumption& resumption) const {
+  runner.owner = &task;
+  runner.started = Now();
+  runner.ran_before = resumption.running_for;
+  runner.suspended = Duration::zero();
+  runner.last_heartbeat = resumption.running_for - resumption.silent_for;
+  runner.heartbeats = task->heartbeats_.load(std::memory_order_relaxed);
+  runner.task = task.get();
 }
 
 void Core::Execute(Runner& runner, const std::shared_ptr<Task>& task) {
-  runner.owner = &task;
-  runner.started = Now();
-  runner.suspended = runner.last_heartbeat = Duration::zero();
-  runner.heartbeats = task->heartbeats_.load(std::memory_order_relaxed);
-  // The task is published before closing_ is read. So either Shutdown sees the
-  // task and cancels it, or this thread sees closing_ and withdraws it.
-  runner.task = task.get();
-  if (closing_ || (task->state_ & Task::kCancelled) != 0) task->Withdraw();
+  // A task from StartNow is already published and running.
+  bool runs = task->phase() == Task::Phase::kRunning;
+  if (!runs) {
+    // The task is published before closing_ is read. So either Shutdown sees the
+    // task and cancels it, or this thread sees closing_ and withdraws it.
+    Publish(runner, task);
+    if (closing_ || (task->state_ & Task::kCancelled) != 0) task->Withdraw();
+    runs = task->Advance(Task::Phase::kQueued, Task::Phase::kRunning).has_value();
+  }
 
   Outcome outcome;
   std::optional<std::uint64_t> ended;
-  if (task->Advance(Task::Phase::kQueued, Task::Phase::kRunning)) {
+  if (runs) {
     try {
       Context context(*task, runner.slot);
       task->Run(context);

@@ -26,6 +26,9 @@ class Core : public std::enable_shared_from_this<Core> {
 
   void Start();
   Admission Submit(std::span<const std::shared_ptr<Task>> tasks);
+  Admission StartNow(const std::shared_ptr<Task>& task,
+                     const std::optional<Resumption>& resumption);
+  void KeepIdle(std::size_t slots);
   void Resize(std::size_t slots);
   Snapshot Inspect();
   TimePoint last_tick() const { return last_tick_; }
@@ -43,9 +46,13 @@ class Core : public std::enable_shared_from_this<Core> {
     const std::size_t slot;
     // Set, under mutex_, when the thread should take no more tasks.
     std::atomic<bool> exiting{false};
-    // Core::mutex_ guards these two, but an annotation cannot name it here.
+    // Core::mutex_ guards these four, but an annotation cannot name it here.
     std::thread::id thread;
     bool detached = false;
+    // Set from when it gets a task until it next has to wait for one.
+    bool busy = false;
+    // A task from StartNow, until the thread picks it up.
+    std::shared_ptr<Task> given;
 
     // The running task. ObserveThreads, which holds mutex_, borrows it by
     // swapping in null, and puts it back before unlocking. The fields below
@@ -54,6 +61,7 @@ class Core : public std::enable_shared_from_this<Core> {
     // Points to the thread's own reference to the task.
     const std::shared_ptr<Task>* owner = nullptr;
     TimePoint started;
+    Duration ran_before{};  // See Resumption::running_for.
     Duration suspended{};  // How long the process was suspended in this run.
     Duration last_heartbeat{};     // Measured in running time.
     std::uint32_t heartbeats = 0;  // The task's count when last observed.
@@ -69,10 +77,22 @@ class Core : public std::enable_shared_from_this<Core> {
   // The slots' threads, in core.cc.
 
   void FillVacantSlots() DROVER_EXCLUDES(mutex_);
+  // If the thread cannot be created, returns false and leaves the next tick to
+  // try again.
+  bool StartThread(const std::shared_ptr<Runner>& runner)
+      DROVER_EXCLUDES(mutex_);
+  // Returns the number of the slot for a task of StartNow, or nothing if there
+  // are too many extra slots.
+  std::optional<std::size_t> ChooseSlot(
+      const std::optional<Resumption>& resumption) const
+      DROVER_REQUIRES(mutex_);
   void RunTasks(Runner& runner);
-  // Sleeps until there is a task. If the thread must exit instead, removes it
-  // from the pool and returns null.
-  std::shared_ptr<Task> AwaitTask(Runner& runner);
+  // Sleeps until there is a task, and sets `task` to it. If the thread must exit
+  // instead, removes it from the pool and returns false.
+  bool AwaitTask(Runner& runner, std::shared_ptr<Task>& task);
+  // Makes `task`, which must stay in place, the one that the watcher sees.
+  void Publish(Runner& runner, const std::shared_ptr<Task>& task,
+               const Resumption& resumption = {}) const;
   void Execute(Runner& runner, const std::shared_ptr<Task>& task);
   // Marks the task's current run as ended, so that the watcher can no longer
   // call it stuck. Returns the state word from just before that.
@@ -112,18 +132,23 @@ class Core : public std::enable_shared_from_this<Core> {
   TaskQueue queue_;
   const Options options_;
   std::atomic<TimePoint> last_tick_;
-  std::atomic<bool> closing_{false};  // Written only under mutex_.
+  // These two are written only under mutex_.
+  std::atomic<bool> closing_{false};
+  std::atomic<std::size_t> kept_idle_{0};
 
   Mutex mutex_;
   std::condition_variable work_available_;  // Idle runners wait here.
   std::condition_variable wake_watcher_;
   // Notified when a thread exits and when a call to Task::OnChange returns.
   std::condition_variable changed_;
-  // The configured number of slots. After a resize, slots_ may be longer.
+  // The configured number of slots. After a resize or StartNow, slots_ may be
+  // longer.
   std::size_t size_ DROVER_GUARDED_BY(mutex_);
   // The thread in each slot, or null if the slot is vacant.
   std::vector<std::shared_ptr<Runner>> slots_ DROVER_GUARDED_BY(mutex_);
   std::vector<std::shared_ptr<Runner>> limbo_ DROVER_GUARDED_BY(mutex_);
+  // Runners that have been given a task, but whose thread could not be created.
+  std::vector<std::shared_ptr<Runner>> threadless_ DROVER_GUARDED_BY(mutex_);
   std::size_t idle_runners_ DROVER_GUARDED_BY(mutex_) = 0;
   std::uint64_t replaced_ DROVER_GUARDED_BY(mutex_) = 0;
   // Periodic tasks that are between runs, by the time of their next run.

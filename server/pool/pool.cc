@@ -39,6 +39,13 @@ Admission Pool::TrySubmit(std::span<const std::shared_ptr<Task>> tasks) {
   return core_->Submit(tasks);
 }
 
+Admission Pool::StartNow(const std::shared_ptr<Task>& task,
+                         const std::optional<Resumption>& resumption) {
+  return core_->StartNow(task, resumption);
+}
+
+void Pool::KeepIdle(std::size_t slots) { core_->KeepIdle(slots); }
+
 void Pool::Resize(std::size_t slots) { core_->Resize(slots); }
 
 Snapshot Pool::Inspect() const { return core_->Inspect(); }

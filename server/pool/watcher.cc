@@ -106,7 +106,8 @@ std::vector<Core::Observation> Core::ObserveThreads(
     };
     if (suspended_since)
       runner->suspended += since(std::max(*suspended_since, runner->started));
-    activity.running_for = since(runner->started + runner->suspended);
+    activity.running_for =
+        runner->ran_before + since(runner->started + runner->suspended);
     const auto heartbeats = task->heartbeats_.load(std::memory_order_relaxed);
     if (std::exchange(runner->heartbeats, heartbeats) != heartbeats) {
       runner->last_heartbeat = activity.running_for;

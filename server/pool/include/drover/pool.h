@@ -38,7 +38,8 @@ struct Options {
   // The most threads that may be in limbo. The default is the larger of 64 and
   // 4 x slots.
   std::optional<std::size_t> max_limbo;
-  // The most tasks that may wait for a slot. It also limits periodic tasks.
+  // The most tasks that may wait for a slot. It also limits periodic tasks, and
+  // the extra slots of Pool::StartNow.
   std::size_t max_queued = std::size_t{1} << 16U;
   // The policy for tasks that have none of their own. If it is empty, those
   // tasks are never stuck.
@@ -60,6 +61,18 @@ struct Options {
   // The pool's threads are named NAME-SLOT and NAME-watch, except those that
   // `start_thread` starts. Only the first 9 bytes are used.
   std::string name = "pool";
+};
+
+// Says that a task for Pool::StartNow continues work that began elsewhere.
+struct Resumption {
+  // The slot that the task takes, unless another task is running in it. If that
+  // is one of the pool's own slots, no other task starts there meanwhile.
+  std::size_t slot = 0;
+  // The task takes no slot but starts in limbo, even if that is full.
+  bool detached = false;
+  // The values that Activity goes on from.
+  Duration running_for{};
+  Duration silent_for{};
 };
 
 // Whether the pool accepted a submission, and if not, why.
@@ -117,6 +130,19 @@ class Pool {
   [[nodiscard]] Admission TrySubmit(const std::shared_ptr<Task>& task) {
     return TrySubmit(std::span(&task, 1));
   }
+
+  // Starts `task` at once, in an extra slot that goes when the task ends. That
+  // slot has the lowest number beyond the pool's own that is free. The task is
+  // watched like any other, and is running on return, so it cannot be withdrawn.
+  // Throws std::invalid_argument if it is null or periodic or has been submitted
+  // before, or if `resumption` has a slot number of 2^20 or more.
+  [[nodiscard]] Admission StartNow(
+      const std::shared_ptr<Task>& task,
+      const std::optional<Resumption>& resumption = std::nullopt);
+
+  // From now on, a queued task starts only if `slots` others stay idle. This
+  // makes room for tasks that need more than a slot, or that run beyond them.
+  void KeepIdle(std::size_t slots);
 
   // Changes the number of slots without waiting. A surplus slot is removed when
   // its task ends.
