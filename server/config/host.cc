@@ -13,6 +13,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "server/process/memory/container.h"
 
 namespace drover {
 namespace {
@@ -64,6 +65,11 @@ int AvailableCpus() {
   return std::min(
       allowed,
       CgroupCpuQuota("/proc/self/cgroup", "/sys/fs/cgroup").value_or(allowed));
+}
+
+int64_t AvailableMemory() {
+  const std::optional<process::Container> container = process::FindContainer();
+  return container ? container->limit_bytes : process::MachineMemoryBytes();
 }
 
 std::string HostName() {

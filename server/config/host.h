@@ -1,6 +1,7 @@
 // Facts about the machine and the environment, from which defaults are taken.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <optional>
@@ -17,6 +18,9 @@ int AvailableCpus();
 // where cgroups are mounted. Handles cgroup v1 and v2.
 std::optional<int> CgroupCpuQuota(const std::filesystem::path& membership,
                                   const std::filesystem::path& root);
+
+// The machine's physical memory, or its container's limit if that is lower.
+int64_t AvailableMemory();
 
 std::string HostName();
 

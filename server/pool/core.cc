@@ -237,11 +237,12 @@ void Core::Execute(Runner& runner, const std::shared_ptr<Task>& task) {
   // A task from StartNow is already published and running.
   bool runs = task->phase() == Task::Phase::kRunning;
   if (!runs) {
-    // The task is published before closing_ is read. So either Shutdown sees the
-    // task and cancels it, or this thread sees closing_ and withdraws it.
+    // The task is published before closing_ is read. So either Shutdown sees
+    // the task and cancels it, or this thread sees closing_ and withdraws it.
     Publish(runner, task);
     if (closing_ || (task->state_ & Task::kCancelled) != 0) task->Withdraw();
-    runs = task->Advance(Task::Phase::kQueued, Task::Phase::kRunning).has_value();
+    runs =
+        task->Advance(Task::Phase::kQueued, Task::Phase::kRunning).has_value();
   }
 
   Outcome outcome;

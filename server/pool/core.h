@@ -62,7 +62,7 @@ class Core : public std::enable_shared_from_this<Core> {
     const std::shared_ptr<Task>* owner = nullptr;
     TimePoint started;
     Duration ran_before{};  // See Resumption::running_for.
-    Duration suspended{};  // How long the process was suspended in this run.
+    Duration suspended{};   // How long the process was suspended in this run.
     Duration last_heartbeat{};     // Measured in running time.
     std::uint32_t heartbeats = 0;  // The task's count when last observed.
   };
@@ -87,8 +87,8 @@ class Core : public std::enable_shared_from_this<Core> {
       const std::optional<Resumption>& resumption) const
       DROVER_REQUIRES(mutex_);
   void RunTasks(Runner& runner);
-  // Sleeps until there is a task, and sets `task` to it. If the thread must exit
-  // instead, removes it from the pool and returns false.
+  // Sleeps until there is a task, and sets `task` to it. If the thread must
+  // exit instead, removes it from the pool and returns false.
   bool AwaitTask(Runner& runner, std::shared_ptr<Task>& task);
   // Makes `task`, which must stay in place, the one that the watcher sees.
   void Publish(Runner& runner, const std::shared_ptr<Task>& task,

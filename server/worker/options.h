@@ -2,12 +2,15 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "absl/status/status.h"
 #include "client/base/limits.h"
 #include "drover/handler.h"
 #include "drover/pool.h"
@@ -27,6 +30,10 @@ struct WorkerConfig {
   // Named tasks that run a command. None may have the name of a handler.
   std::map<std::string, TaskTemplate> tasks;
   std::map<std::string, std::string> labels;
+  // The memory that jobs may reserve between them.
+  int64_t memory_bytes = 0;
+  // The GPUs that jobs may reserve, as CUDA_VISIBLE_DEVICES names them.
+  std::vector<std::string> gpus;
 };
 
 struct WorkerOptions {
@@ -58,8 +65,15 @@ struct WorkerOptions {
   // The worker is part of a master's process and cannot exit by itself, so a
   // request to drain resizes it to 0 instead.
   bool is_built_in = false;
+  // Where commands reach their master, as DROVER_JOB_SERVER. If it is empty,
+  // that is the name that was given to Worker::AddMaster.
+  std::string server_address;
   // Called once, when a drain has ended, whoever started it. It must not block.
   std::function<void()> on_drained;
+  // Called when a master asks for a restart, on a thread of its own, so it may
+  // block. It arranges the restart, or returns why not. The worker's destructor
+  // waits for it and sends the answer. If it is empty, restarts are refused.
+  std::function<absl::Status()> restart;
 
   // Tests replace the clock that times attempts, and the diagnosis of handlers.
   std::shared_ptr<const pool::Clock> clock;

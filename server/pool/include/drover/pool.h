@@ -133,9 +133,10 @@ class Pool {
 
   // Starts `task` at once, in an extra slot that goes when the task ends. That
   // slot has the lowest number beyond the pool's own that is free. The task is
-  // watched like any other, and is running on return, so it cannot be withdrawn.
-  // Throws std::invalid_argument if it is null or periodic or has been submitted
-  // before, or if `resumption` has a slot number of 2^20 or more.
+  // watched like any other, and is running on return, so it cannot be
+  // withdrawn. Throws std::invalid_argument if it is null or periodic or has
+  // been submitted before, or if `resumption` has a slot number of 2^20 or
+  // more.
   [[nodiscard]] Admission StartNow(
       const std::shared_ptr<Task>& task,
       const std::optional<Resumption>& resumption = std::nullopt);
