@@ -58,6 +58,13 @@ class Attempt::HandlerContext final : public JobContext {
   std::string_view payload() const override {
     return attempt_.assignment_.task().payload();
   }
+  double cpus() const override {
+    return static_cast<double>(SizeOf(attempt_.assignment_).millicpus) /
+           kMillicpusPerSlot;
+  }
+  std::vector<std::string> gpus() const override {
+    return attempt_.allotment_.gpus;
+  }
   std::stop_token stop_token() const override { return context_.stop_token(); }
   void Heartbeat() override { context_.Heartbeat(); }
   void ReportProgress(std::optional<double> fraction,
@@ -73,9 +80,10 @@ class Attempt::HandlerContext final : public JobContext {
 };
 
 Attempt::Attempt(std::shared_ptr<const AssignmentContext> assignment_context,
-                 v1::Assignment&& assignment)
+                 v1::Assignment&& assignment, Allotment allotment)
     : assignment_context_(std::move(assignment_context)),
       assignment_(std::move(assignment)),
+      allotment_(std::move(allotment)),
       handler_(assignment_context_->registry->FindHandler(assignment_)),
       output_(handler_ != nullptr ? nullptr : MakeSpool(assignment_)),
       novelty_(handler_ != nullptr
@@ -102,7 +110,7 @@ std::unique_ptr<ClientInput> Attempt::MakeInput() {
 }
 
 process::Command Attempt::RebuildCommand() const {
-  return assignment_context_->registry->CommandFor(assignment_, /*slot=*/0)
+  return assignment_context_->registry->CommandFor(assignment_, {})
       .value_or(process::Command());
 }
 
@@ -115,7 +123,7 @@ Places Attempt::FindPlaces() const {
 }
 
 bool Attempt::TryToStart() {
-  const SuspectList& suspects = *assignment_context_->suspects;
+  const KnownSuspects& suspects = *assignment_context_->suspects;
   const bool names_nothing = handler_ != nullptr &&
                              assignment_.task().args().empty() &&
                              assignment_.task().raw_args().empty();
@@ -192,7 +200,11 @@ void Attempt::RunHandler(pool::Context& context) {
 
 void Attempt::RunCommand(pool::Context& context) {
   absl::StatusOr<process::Command> command =
-      assignment_context_->registry->CommandFor(assignment_, context.slot());
+      assignment_context_->registry->CommandFor(
+          assignment_, {.slot = context.slot(),
+                        .gpus = allotment_.gpus,
+                        .instance = assignment_context_->instance,
+                        .server_address = assignment_context_->server_address});
   if (!command.ok()) {
     return SetFailure(v1::Failure::SPAWN_ERROR,
                       std::string(command.status().message()), *result_);

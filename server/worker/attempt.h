@@ -21,14 +21,15 @@
 #include "server/process/launch/lease.h"
 #include "server/process/progress/meter.h"
 #include "server/process/progress/output_novelty.h"
+#include "server/worker/allotment.h"
 #include "server/worker/client_input.h"
+#include "server/worker/known_suspects.h"
 #include "server/worker/mailbox.h"
 #include "server/worker/memory_watch.h"
 #include "server/worker/options.h"
 #include "server/worker/output_spool.h"
 #include "server/worker/places.h"
 #include "server/worker/stuck_rule.h"
-#include "server/worker/suspect_list.h"
 #include "server/worker/task_registry.h"
 
 namespace drover::worker {
@@ -57,8 +58,9 @@ struct AssignmentContext {
   size_t session_number = 0;  // Identifies the MasterSession.
   // Null if the master gives no lease.
   std::shared_ptr<const process::Lease> lease;
-  std::shared_ptr<const SuspectList> suspects;
-  std::string instance;  // The value of Hello.instance.
+  std::shared_ptr<const KnownSuspects> suspects;
+  std::string instance;        // See Hello.instance.
+  std::string server_address;  // See WorkerOptions::server_address.
 };
 
 using AttemptKey = std::pair<JobId, uint32_t>;  // A job id and a ticket.
@@ -79,11 +81,12 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   };
 
   Attempt(std::shared_ptr<const AssignmentContext> assignment_context,
-          v1::Assignment&& assignment);
+          v1::Assignment&& assignment, Allotment allotment);
 
   AttemptKey key() const { return {job_id(), assignment_.ticket()}; }
   JobId job_id() const { return JobId(assignment_.job_id()); }
   const v1::Assignment& assignment() const { return assignment_; }
+  const Allotment& allotment() const { return allotment_; }
   size_t session_number() const { return assignment_context_->session_number; }
   std::string Describe() const override { return DescribeWork(assignment_); }
 
@@ -101,6 +104,9 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
 
   void ApplyClientUpdate(v1::ClientUpdate& update);
   void SetStuckAfter(int64_t milliseconds) { stuck_after_ms_ = milliseconds; }
+  // See Lending in worker_channel.proto.
+  void SetLending(bool lending) { lending_ = lending; }
+  bool lending() const { return lending_; }
 
   bool started() const { return start_ == Start::kStarted; }
   // The suspect that the job names, if the attempt has ended without starting
@@ -211,6 +217,7 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
 
   const std::shared_ptr<const AssignmentContext> assignment_context_;
   const v1::Assignment assignment_;
+  const Allotment allotment_;
   // The handler is null for a command, and the next two are null for a handler.
   const Handler* const handler_;
   const std::unique_ptr<OutputSpool> output_;
@@ -224,6 +231,7 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   std::atomic<bool> ended_{false};
   std::atomic<int64_t> stuck_after_ms_{assignment_.stuck_after_ms()};
   std::atomic<uint8_t> stops_{0};
+  std::atomic<bool> lending_{false};
   // The diagnosis pool refused a handler's stop, so the watchdog must retry.
   std::atomic<bool> stop_undelivered_{false};
   std::atomic<bool> has_stuck_changes_{false};

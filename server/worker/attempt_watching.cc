@@ -99,6 +99,8 @@ void Attempt::PollStreams(pool::Duration now) {
 }
 
 Blocker Attempt::blocker() const {
+  // Other jobs do not keep an attempt from obeying a stop.
+  if (lending_ && stops_ == 0) return Blocker::kOtherJobs;
   if (output_ == nullptr) return Blocker::kNone;
   if (execution_.suspended()) return Blocker::kSuspension;
   if (input_ != nullptr && input_->opening()) return Blocker::kInput;

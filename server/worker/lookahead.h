@@ -27,8 +27,8 @@ class Lookahead {
   }
 
   // Recomputes ahead() with the ends recorded since the last call. `waiting` is
-  // how many attempts have no slot. Returns true if those should be returned to
-  // the master, in which case ahead() is 0.
+  // how many slots the attempts lack. Returns true if those that wait should be
+  // returned to the master, in which case ahead() is 0.
   bool Update(pool::TimePoint now, int slots, int waiting);
 
   // The value for Credit.ahead.

@@ -1,6 +1,10 @@
 #include "server/worker/master_session.h"
 
 #include <algorithm>
+#include <filesystem>
+#include <optional>
+#include <string_view>
+#include <system_error>
 #include <utility>
 
 #include "client/base/time.h"
@@ -30,6 +34,16 @@ std::unique_ptr<v1::Report> NewReport(const AttemptKey& key,
   return report;
 }
 
+// A job runs in a folder of its own, where a socket's relative path is no use.
+std::string WithAbsolutePath(const std::string& address) {
+  constexpr std::string_view kScheme = "unix:";
+  if (!address.starts_with(kScheme)) return address;
+  std::error_code error;
+  const std::filesystem::path path =
+      std::filesystem::absolute(address.substr(kScheme.size()), error);
+  return error ? address : std::string(kScheme) + path.string();
+}
+
 }  // namespace
 
 MasterSession::MasterSession(size_t number, std::string name,
@@ -47,7 +61,11 @@ MasterSession::MasterSession(size_t number, std::string name,
 MasterSession::~MasterSession() {
   // Withdraw first, or queued attempts would start in the slots that come free.
   for (const auto& [key, held] : attempts_) held.attempt->Withdraw();
-  for (const auto& [key, held] : attempts_) held.attempt->Abandon();
+  for (const auto& [key, held] : attempts_) {
+    held.attempt->Abandon();
+    context_.allotter.Release(held.attempt->allotment());
+  }
+  KeepSlotsIdle(0);
 }
 
 v1::Hello MasterSession::Hello() const {
@@ -57,43 +75,6 @@ v1::Hello MasterSession::Hello() const {
   for (const auto& [key, held] : attempts_) SetKey(key, *hello.add_held());
   for (const AttemptKey& key : interrupted_) SetKey(key, *hello.add_held());
   return hello;
-}
-
-v1::Credit MasterSession::Credit() const {
-  v1::Credit credit;
-  credit.set_draining(drain_.begun());
-  if (drain_.begun()) return credit;
-  credit.set_degraded(!stuck_in_slots_.empty());
-  credit.set_running(share_ + in_limbo_);
-  credit.set_ahead(lookahead_.ahead());
-  credit.set_shared(share_ < context_.slots);
-  credit.set_slots(context_.slots);
-  credit.set_max_limbo(context_.max_limbo);
-  return credit;
-}
-
-SlotDemand MasterSession::DescribeDemand(bool contended) const {
-  SlotDemand wanted{
-      .demand = demand(),
-      .backlog = backlog_ && connection_.connected() && !drain_.begun(),
-      .last_served = last_served_};
-  if (has_quick_jobs()) return wanted;
-  // A slow attempt keeps its slot, so that slot cannot be shared out. If there
-  // are too few slots for all, only those that have started have one.
-  const auto has_slot = [](const auto& each) {
-    return each.second.start_reported && !each.second.in_limbo;
-  };
-  wanted.fixed =
-      contended ? static_cast<int>(std::ranges::count_if(attempts_, has_slot))
-                : demand();
-  return wanted;
-}
-
-void MasterSession::SetShare(pool::TimePoint now, int share) {
-  share_ = share;
-  const int waiting = demand() - share;
-  const bool waited_too_long = lookahead_.Update(now, share, waiting);
-  if (waited_too_long) ReturnUnstarted(waiting);
 }
 
 pool::TimePoint MasterSession::next_deadline() const {
@@ -119,7 +100,16 @@ void MasterSession::Receive(v1::MasterMessage& message) {
     const auto& names = message.suspects().names();
     suspects_->Set({names.begin(), names.end()});
   }
+  if (message.has_welcome()) {
+    for (auto& [key, held] : attempts_) SetLending(held, false);
+  }
   if (!message.assignments().empty()) Accept(message);
+  if (message.has_welcome() || message.has_wanted())
+    SetWanted(message.wanted());
+  for (const v1::Lending& lending : message.lendings()) {
+    const auto found = attempts_.find(KeyOf(lending));
+    if (found != attempts_.end()) SetLending(found->second, lending.lending());
+  }
   // Withdraw queued attempts before stopping any, because a stop frees a slot.
   for (const v1::Ticket& ticket : message.recalls()) Return(KeyOf(ticket));
   for (const v1::Ticket& ticket : message.stops()) Return(KeyOf(ticket));
@@ -158,60 +148,79 @@ Attempt* MasterSession::Find(const AttemptKey& key) const {
   return found == attempts_.end() ? nullptr : found->second.attempt.get();
 }
 
-void MasterSession::Accept(v1::MasterMessage& message) {
-  const auto assignment_context = std::make_shared<const AssignmentContext>(
-      AssignmentContext{context_.shared, context_.registry, number_,
-                        connection_.lease(), suspects_});
-  last_served_ = ++context_.batches_received;
+std::shared_ptr<const AssignmentContext> MasterSession::NewAssignmentContext()
+    const {
+  const std::string& address = context_.shared->options.server_address;
+  return std::make_shared<const AssignmentContext>(AssignmentContext{
+      .shared = context_.shared,
+      .registry = context_.registry,
+      .session_number = number_,
+      .lease = connection_.lease(),
+      .suspects = suspects_,
+      .instance = instance_,
+      .server_address =
+          address.empty() ? WithAbsolutePath(connection_.name()) : address});
+}
+
+bool MasterSession::MayAccept(const v1::Assignment& assignment) const {
   const TaskRegistry* previous = context_.previous_registry.get();
-  std::vector<std::shared_ptr<pool::Task>> tasks;
-  tasks.reserve(message.assignments().size());
+  const bool no_longer_offered = previous != nullptr &&
+                                 !context_.registry->Offers(assignment) &&
+                                 previous->Offers(assignment);
+  return !drain_.begun() && connection_.may_start_attempts() &&
+         !no_longer_offered;
+}
+
+void MasterSession::Accept(v1::MasterMessage& message) {
+  const auto assignment_context = NewAssignmentContext();
+  last_served_ = ++context_.batches_received;
+  std::vector<std::shared_ptr<pool::Task>> queued;
+  queued.reserve(message.assignments().size());
   for (v1::Assignment& assignment : *message.mutable_assignments()) {
     const AttemptKey key = KeyOf(assignment);
-    const auto [entry, is_new] = attempts_.try_emplace(key);
-    if (!is_new) continue;
-    const bool no_longer_offered =
-        previous != nullptr &&
-        !assignment_context->registry->Offers(assignment) &&
-        previous->Offers(assignment);
-    if (drain_.begun() || !connection_.may_start_attempts() ||
-        no_longer_offered) {
-      attempts_.erase(entry);
+    if (attempts_.contains(key)) continue;
+    const Size size = SizeOf(assignment);
+    std::optional<Allotment> allotment;
+    if (MayAccept(assignment)) allotment = context_.allotter.Allot(size);
+    if (!allotment) {
       connection_.Add(NewReport(key, v1::Report::RETURNED));
       continue;
     }
-    entry->second = {.attempt = std::make_shared<Attempt>(
-                         assignment_context, std::move(assignment)),
-                     .arrival = ++arrivals_};
-    tasks.push_back(entry->second.attempt);
+    // The master has had its turn, so its next large job waits behind others.
+    if (wanted_.FitsIn(size)) wanted_since_ = last_served_;
+    const std::shared_ptr<Attempt>& attempt =
+        Hold(std::make_shared<Attempt>(assignment_context,
+                                       std::move(assignment),
+                                       *std::move(allotment)))
+            .attempt;
+    if (!attempt->assignment().beyond_slots()) {
+      queued.push_back(attempt);
+    } else if (context_.pool.StartNow(attempt) != pool::Admission::kAccepted) {
+      ReportReturn(attempts_.find(key));
+    }
   }
-  if (context_.pool.TrySubmit(tasks) == pool::Admission::kAccepted) return;
-  for (const auto& task : tasks) {
-    const AttemptKey key = static_cast<const Attempt&>(*task).key();
-    attempts_.erase(key);
-    connection_.Add(NewReport(key, v1::Report::RETURNED));
-  }
+  KeepSlotsIdle(usage_.idle_slots());
+  if (context_.pool.TrySubmit(queued) == pool::Admission::kAccepted) return;
+  for (const auto& task : queued)
+    ReportReturn(attempts_.find(static_cast<const Attempt&>(*task).key()));
 }
 
 bool MasterSession::Return(const AttemptKey& key) {
   const auto found = attempts_.find(key);
   if (found == attempts_.end() || !found->second.attempt->Withdraw())
     return false;
-  output_queries_.Forget(key);
-  attempts_.erase(found);
-  connection_.Add(NewReport(key, v1::Report::RETURNED));
+  ReportReturn(found);
   return true;
 }
 
-void MasterSession::ReturnUnstarted(int count) {
+void MasterSession::ReturnUnstarted(int slots) {
   std::vector<std::pair<uint64_t, AttemptKey>> queued;
   for (const auto& [key, held] : attempts_) {
     if (!held.attempt->started()) queued.emplace_back(held.arrival, key);
   }
   std::ranges::sort(queued, std::greater());
-  int returned = 0;
   for (const auto& [arrival, key] : queued) {
-    if (returned < count && Return(key)) ++returned;
+    if (demand() > slots) Return(key);
   }
 }
 
@@ -230,8 +239,13 @@ void MasterSession::Inspect(const v1::Inspection& inspection) {
   const uint64_t channel_number = connection_.channel_number();
   // An inspection without a job is about the worker.
   if (inspection.job_id() == 0) {
-    *finding.mutable_worker() = context_.handle_worker_request(inspection);
-    return connection_.Add(std::move(finding), channel_number);
+    return context_.handle_worker_request(
+        inspection, [this, lifetime = connection_.lifetime(),
+                     id = inspection.id(), channel_number](v1::Finding answer) {
+          if (lifetime.expired()) return;
+          answer.set_id(id);
+          connection_.Add(std::move(answer), channel_number);
+        });
   }
   const auto found = std::ranges::find_if(attempts_, [&](const auto& entry) {
     const Attempt& attempt = *entry.second.attempt;
@@ -260,7 +274,7 @@ void MasterSession::Update(const AttemptKey& key) {
   // Read ended() first: if it is true, no output or change can be missed below.
   const bool ended = attempt.ended();
   if (!attempt.started()) {
-    if (ended) ReturnHeldBack(found);
+    if (ended) ReportReturn(found);
     return;
   }
 
@@ -300,8 +314,8 @@ void MasterSession::ReportStuckChanges(HeldAttempt& held) {
     } else if (next->change == pool::Change::kMoving) {
       stuck_in_slots_.erase(key);
       held.lacks_stacks = false;
-      if (std::exchange(held.stuck, false))
-        connection_.Add(NewReport(key, v1::Report::MOVING));
+      if (held.stuck) connection_.Add(NewReport(key, v1::Report::MOVING));
+      SetStuck(held, false);
     } else if (!next->stuck_state.stuck()) {
       // The attempt is not stuck. Its client has blocked it for so long that it
       // gives up its slot; see StuckRule::Decision::yields_slot.
@@ -309,7 +323,7 @@ void MasterSession::ReportStuckChanges(HeldAttempt& held) {
     } else if (next->stuck_state.cause == v1::Diagnosis::UNSTOPPABLE &&
                held.attempt->interrupted()) {
       // This is not reported, because a drain must not make the job fail.
-      held.stuck = true;
+      SetStuck(held, true);
     } else {
       held.diagnosing = true;
       context_.diagnosis_runner.Diagnose(
@@ -335,7 +349,7 @@ void MasterSession::ReportStuck(const AttemptKey& key,
   *report->mutable_diagnosis() = std::move(diagnosis);
   connection_.Add(std::move(report));
   held.diagnosing = false;
-  held.stuck = true;
+  SetStuck(held, true);
   if (!held.in_limbo) stuck_in_slots_.insert(key);
   if (change.detached) EnterLimbo(held);
   // The stacks of an attempt that will not stop have been taken already.
@@ -369,17 +383,12 @@ void MasterSession::ReportStacks(const AttemptKey& key,
   connection_.Add(std::move(report));
 }
 
-void MasterSession::EnterLimbo(HeldAttempt& held) {
-  if (!std::exchange(held.in_limbo, true)) ++in_limbo_;
-  stuck_in_slots_.erase(held.attempt->key());
-}
-
-void MasterSession::ReturnHeldBack(HeldAttempts::iterator found) {
+void MasterSession::ReportReturn(HeldAttempts::iterator found) {
   auto report = NewReport(found->first, v1::Report::RETURNED);
-  report->set_suspect(found->second.attempt->held_back_by());
+  const Attempt& attempt = *found->second.attempt;
+  if (attempt.ended()) report->set_suspect(attempt.held_back_by());
+  Forget(found);
   connection_.Add(std::move(report));
-  output_queries_.Forget(found->first);
-  attempts_.erase(found);
 }
 
 void MasterSession::FinishAttempt(HeldAttempts::iterator found) {
@@ -395,10 +404,8 @@ void MasterSession::FinishAttempt(HeldAttempts::iterator found) {
     interrupted_.push_back(found->first);
   }
   lookahead_.RecordEnd(attempt.run_time());
-  if (found->second.in_limbo) --in_limbo_;
   stuck_in_slots_.erase(found->first);
-  output_queries_.Forget(found->first);
-  attempts_.erase(found);
+  Forget(found);
 }
 
 void MasterSession::SendOutput(pool::TimePoint now) {

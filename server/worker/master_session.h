@@ -6,13 +6,13 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
-#include <limits>
 #include <memory>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "server/worker/allotment.h"
 #include "server/worker/attempt.h"
 #include "server/worker/diagnosis_runner.h"
 #include "server/worker/lookahead.h"
@@ -20,6 +20,7 @@
 #include "server/worker/output_queries.h"
 #include "server/worker/session_drain.h"
 #include "server/worker/slot_shares.h"
+#include "server/worker/usage.h"
 
 namespace drover::worker {
 
@@ -27,8 +28,10 @@ namespace drover::worker {
 struct WorkerContext {
   std::shared_ptr<SharedParts> shared;
   pool::Pool& pool;
-  // Drains or resizes the worker if the master asks, and returns its status.
-  std::function<v1::Worker(const v1::Inspection&)> handle_worker_request;
+  // Drains, resizes or restarts the worker if the master asks. The callback
+  // gets the answer on the dispatcher thread, now or later.
+  std::function<void(const v1::Inspection&, std::function<void(v1::Finding)>)>
+      handle_worker_request;
   DiagnosisRunner diagnosis_runner;
   std::shared_ptr<const TaskRegistry> registry;
   // The registry before the last Reconfigure. A master can still assign what
@@ -38,6 +41,9 @@ struct WorkerContext {
   int max_limbo = 0;
   // Counts the messages with assignments, from all masters.
   uint64_t batches_received = 0;
+  Allotter allotter;
+  // The sum of all sessions' Usage::idle_slots, as the pool was last told.
+  int idle_slots = 0;
 };
 
 // Holds each attempt that one master has assigned, until its last report. It
@@ -62,18 +68,18 @@ class MasterSession final : private MasterConnection::Owner,
   void SendOutput(pool::TimePoint now);
 
   // An attempt is slow unless its session has_quick_jobs(). `contended` means
-  // that the worker has more slow attempts than slots.
+  // that the slow attempts need more slots than the worker has.
   SlotDemand DescribeDemand(bool contended) const;
-  // Sets how many slots this master may use, and returns to it the attempts
-  // that have waited too long for a slot.
-  void SetShare(pool::TimePoint now, int share);
+  // Sets how much of the worker this master may use, and returns to it the
+  // attempts that have waited too long for a slot.
+  void SetShare(pool::TimePoint now, const SlotDemand& granted);
 
   // Returns unstarted attempts to the master, and takes no more.
   void BeginDrain(pool::TimePoint grace_ends);
   SessionDrain& drain() { return drain_; }
 
-  // How many attempts have a slot or need one.
-  int demand() const { return static_cast<int>(attempts_.size()) - in_limbo_; }
+  // How many slots the attempts have or need.
+  int demand() const { return usage_.slots(); }
   // Whether attempts end so fast that the session asks for work ahead.
   bool has_quick_jobs() const { return lookahead_.ahead() > 0; }
   pool::TimePoint next_deadline() const;
@@ -82,6 +88,8 @@ class MasterSession final : private MasterConnection::Owner,
  private:
   // An attempt, and what has been reported of it.
   struct HeldAttempt {
+    Usage usage() const;
+
     std::shared_ptr<Attempt> attempt;
     uint64_t arrival = 0;  // Numbers the attempts as they arrive.
     bool start_reported = false;
@@ -92,7 +100,9 @@ class MasterSession final : private MasterConnection::Owner,
     bool lacks_stacks = false;
     // A stop is waiting for the stacks to be taken.
     bool stop_delayed = false;
+    // These three count in usage_, so only SetStuck and EnterLimbo change them.
     bool stuck = false;
+    bool has_been_stuck = false;
     bool in_limbo = false;
     bool awaits_credit = false;  // The attempt is in output_queue_.
   };
@@ -111,26 +121,39 @@ class MasterSession final : private MasterConnection::Owner,
   void InterruptAll() override;
 
   Attempt* Find(const AttemptKey& key) const;
-  // Queues the message's assignments on the pool, or reports them RETURNED.
+  std::shared_ptr<const AssignmentContext> NewAssignmentContext() const;
+  // Gives the message's assignments to the pool, or reports them RETURNED.
   void Accept(v1::MasterMessage& message);
+  // Whether the assignment may start here, if its memory and GPUs are free.
+  bool MayAccept(const v1::Assignment& assignment) const;
   void Inspect(const v1::Inspection& inspection);
   // Withdraws an attempt and reports it RETURNED. Returns false if the attempt
   // has started or is not held.
   bool Return(const AttemptKey& key);
-  // Calls Return for up to `count` unstarted attempts, the newest first.
-  void ReturnUnstarted(int count = std::numeric_limits<int>::max());
+  // Calls Return for unstarted attempts, the newest first, until the rest need
+  // no more than `slots`.
+  void ReturnUnstarted(int slots = 0);
   void ReportStart(HeldAttempt& held);
   void ReportStuckChanges(HeldAttempt& held);
   void ReportStuck(const AttemptKey& key, const Attempt::StuckChange& change,
                    v1::Diagnosis diagnosis);
   void ReportStacks(const AttemptKey& key, v1::Diagnosis diagnosis);
   void Stop(const v1::Ticket& ticket);
-  void EnterLimbo(HeldAttempt& held);
-  // Reports as RETURNED an attempt that did not start because it names a
-  // suspect.
-  void ReturnHeldBack(HeldAttempts::iterator found);
+  // Reports as RETURNED an attempt that will not start, and forgets it.
+  void ReportReturn(HeldAttempts::iterator found);
   // Reports the attempt's end, unless a drain interrupted it, and forgets it.
   void FinishAttempt(HeldAttempts::iterator found);
+
+  // These are in master_session_sharing.cc, and keep usage_ up to date.
+
+  // Enters an attempt whose allotment has been reserved. Forget releases that.
+  HeldAttempt& Hold(std::shared_ptr<Attempt> attempt);
+  void Forget(HeldAttempts::iterator found);
+  void SetStuck(HeldAttempt& held, bool stuck);
+  void SetLending(HeldAttempt& held, bool lending);
+  void EnterLimbo(HeldAttempt& held);
+  void SetWanted(const v1::Size& wanted);
+  void KeepSlotsIdle(int count);
 
   const size_t number_;
   WorkerContext& context_;
@@ -142,12 +165,17 @@ class MasterSession final : private MasterConnection::Owner,
   int share_ = 0;
   // The master has said that jobs are waiting for credit.
   bool backlog_ = false;
-  uint64_t last_served_ = 0;  // See SlotDemand::last_served.
-  const std::shared_ptr<SuspectList> suspects_ =
-      std::make_shared<SuspectList>();
+  // SlotDemand explains these four.
+  uint64_t last_served_ = 0;
+  Size wanted_;
+  uint64_t wanted_since_ = 0;
+  Size kept_for_another_;
+  const std::shared_ptr<KnownSuspects> suspects_ =
+      std::make_shared<KnownSuspects>();
   HeldAttempts attempts_;
   uint64_t arrivals_ = 0;
-  int in_limbo_ = 0;
+  Usage usage_;
+  int idle_slots_ = 0;  // This session's part of WorkerContext::idle_slots.
   // Stuck attempts that keep their slots because limbo is full.
   std::set<AttemptKey> stuck_in_slots_;
   // Attempts with output to send, which take turns at the output credit.

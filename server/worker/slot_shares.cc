@@ -4,6 +4,60 @@
 #include <tuple>
 
 namespace drover::worker {
+namespace {
+
+bool WantsRoom(const SlotDemand& master) { return master.wanted != Size(); }
+
+// Whether the master's job could have its room if the others were held back.
+bool CanGetRoom(const SlotDemand& master, const Size& capacity,
+                std::span<const SlotDemand> all) {
+  Size room = capacity - master.usage.allotted;
+  room.millicpus -= master.usage.busy_millicpus;
+  // A stuck job may never give back what it has.
+  for (const SlotDemand& other : all) {
+    if (&other != &master) room -= other.usage.allotted_in_limbo;
+  }
+  return master.wanted.FitsIn(room);
+}
+
+bool MayHaveTurn(const SlotDemand& master, const Size& capacity,
+                 std::span<const SlotDemand> all) {
+  const auto has_work = [](const SlotDemand& each) {
+    return each.backlog || each.demand > 0;
+  };
+  const auto is_left_with_nothing = [&](const SlotDemand& other) {
+    return other.backlog && !WantsRoom(other) && other.demand == 0 &&
+           other.last_served <= master.wanted_since;
+  };
+  return master.usage.busy_millicpus * std::ranges::count_if(all, has_work) <
+             capacity.millicpus &&
+         std::ranges::none_of(all, is_left_with_nothing) &&
+         CanGetRoom(master, capacity, all);
+}
+
+}  // namespace
+
+void KeepRoom(const Size& capacity, std::span<SlotDemand> demands) {
+  SlotDemand* first = nullptr;
+  Size free = capacity;
+  for (SlotDemand& master : demands) {
+    free -= master.usage.allotted;
+    if (WantsRoom(master) && MayHaveTurn(master, capacity, demands) &&
+        (first == nullptr || master.wanted_since < first->wanted_since))
+      first = &master;
+  }
+  if (first == nullptr) return;
+  const Size& wanted = first->wanted;
+  const Size kept{.memory_bytes = std::clamp<int64_t>(free.memory_bytes, 0,
+                                                      wanted.memory_bytes),
+                  .gpus = std::clamp<int64_t>(free.gpus, 0, wanted.gpus)};
+  for (SlotDemand& master : demands) {
+    if (&master != first) master.kept_for_another = kept;
+  }
+  // No slot stands idle while the job still lacks memory or GPUs.
+  if (wanted.FitsIn(free))
+    first->claimed = SlotsFor(first->usage.busy_millicpus + wanted.millicpus);
+}
 
 void ShareSlots(int slots, std::span<SlotDemand> demands) {
   if (demands.size() == 1) {
@@ -11,24 +65,29 @@ void ShareSlots(int slots, std::span<SlotDemand> demands) {
     return;
   }
   int left = slots;
-  for (SlotDemand& wanted : demands) {
-    wanted.share = std::min(wanted.fixed, left);
-    left -= wanted.share;
+  for (SlotDemand& master : demands) {
+    master.share = std::min(master.fixed, left);
+    left -= master.share;
   }
+  for (SlotDemand& master : demands) {
+    const int more = std::clamp(master.claimed - master.share, 0, left);
+    master.share += more;
+    left -= more;
+  }
+  const auto rank = [](const SlotDemand& master) {
+    return std::tuple(master.share, WantsRoom(master), master.last_served);
+  };
   for (; left > 0; --left) {
     SlotDemand* neediest = nullptr;
-    for (SlotDemand& wanted : demands) {
-      if (!wanted.backlog && wanted.share >= wanted.demand) continue;
-      if (neediest == nullptr ||
-          std::tie(wanted.share, wanted.last_served) <
-              std::tie(neediest->share, neediest->last_served)) {
-        neediest = &wanted;
-      }
+    for (SlotDemand& master : demands) {
+      if (!master.backlog && master.share >= master.demand) continue;
+      if (neediest == nullptr || rank(master) < rank(*neediest))
+        neediest = &master;
     }
     if (neediest == nullptr) break;
     ++neediest->share;
   }
-  for (SlotDemand& wanted : demands) wanted.share += left;
+  for (SlotDemand& master : demands) master.share += left;
 }
 
 }  // namespace drover::worker

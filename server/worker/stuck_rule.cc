@@ -70,7 +70,8 @@ StuckRule::Decision StuckRule::Evaluate(const Observation& seen) {
     sampling_ = true;
     sampled_at_ = now;
   }
-  const bool blocked_by_client = blocked && seen.blocker != Blocker::kServer;
+  const bool blocked_by_client = blocked && seen.blocker != Blocker::kServer &&
+                                 seen.blocker != Blocker::kOtherJobs;
   const Duration blocked_and_silent_for =
       std::min(now - unblocked_at_, seen.silent_for);
   // An extension matters only once the attempt has been quiet for a while.

@@ -1,14 +1,19 @@
 #include "server/worker/task_registry.h"
 
 #include <array>
+#include <set>
 #include <string_view>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "client/base/limits.h"
+#include "client/base/quantities.h"
 #include "client/base/status_macros.h"
 #include "client/base/text.h"
 #include "server/model/validation.h"
+#include "server/worker/allotment.h"
+#include "server/worker/usage.h"
 
 namespace drover::worker {
 namespace {
@@ -16,6 +21,7 @@ namespace {
 constexpr size_t kMaxActivityBytes = 200;
 
 using Environment = std::map<std::string_view, std::string_view>;
+using ShareVariables = std::vector<std::pair<std::string_view, std::string>>;
 using Words = google::protobuf::RepeatedPtrField<std::string>;
 
 // Fields that may hold bytes other than UTF-8 have a `raw_` twin, which wins.
@@ -42,8 +48,24 @@ process::ProcessSettings SettingsOf(const v1::Command& command) {
   return settings;
 }
 
-absl::Status Apply(const v1::Command& from, process::Command& command,
-                   Environment& env) {
+// Returns the variables that hold common libraries to what the job has asked
+// for. On a worker with GPUs, a job with a size sees only its own, even if that
+// is none.
+ShareVariables ShareOf(const v1::Assignment& assignment,
+                       std::span<const std::string> gpus,
+                       bool worker_has_gpus) {
+  ShareVariables share;
+  if (assignment.size().millicpus() > 0) {
+    share.emplace_back("OMP_NUM_THREADS",
+                       absl::StrCat(SlotsFor(SizeOf(assignment).millicpus)));
+  }
+  if (assignment.has_size() && (worker_has_gpus || !gpus.empty()))
+    share.emplace_back("CUDA_VISIBLE_DEVICES", absl::StrJoin(gpus, ","));
+  return share;
+}
+
+absl::Status Apply(const v1::Command& from, const ShareVariables& share,
+                   process::Command& command, Environment& env) {
   const Words& argv = RawOrText(from.raw_argv(), from.argv());
   command.argv.assign(argv.begin(), argv.end());
   command.cwd = RawOrText(from.raw_cwd(), from.cwd());
@@ -54,6 +76,11 @@ absl::Status Apply(const v1::Command& from, process::Command& command,
   command.stdin_bytes = from.stdin();
   if (from.replace_env()) env.clear();
   for (const auto& [name, value] : from.env()) env[name] = value;
+  // An `env` that replaces the base is a copy of a shell's, and was not chosen
+  // for this job.
+  if (from.replace_env()) {
+    for (const auto& [name, value] : share) env[name] = value;
+  }
   for (const std::string_view entry : from.raw_env()) {
     const size_t equals = entry.find('=');
     if (equals == std::string::npos) {
@@ -121,6 +148,14 @@ absl::StatusOr<std::shared_ptr<const TaskRegistry>> TaskRegistry::Create(
                        kMaxLabelValueBytes, " bytes of printable UTF-8"));
     }
   }
+  if (config.memory_bytes < 0 || config.memory_bytes > kMaxMemoryBytes)
+    return absl::InvalidArgumentError("memory must be from 0 to 1 PiB");
+  if (std::ssize(config.gpus) > kMaxGpus ||
+      std::set(config.gpus.begin(), config.gpus.end()).size() <
+          config.gpus.size()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "gpus must be at most ", kMaxGpus, ", and none may be named twice"));
+  }
   config.allow_commands = config.allow_commands && has_launcher;
   return std::shared_ptr<const TaskRegistry>(
       new TaskRegistry(std::move(handlers), std::move(config)));
@@ -134,6 +169,9 @@ TaskRegistry::TaskRegistry(std::shared_ptr<const Handlers> handlers,
   offer_.set_runs_commands(config_.allow_commands);
   offer_.set_has_watchdog(true);
   offer_.set_manages_streams(true);
+  offer_.set_runs_beyond_slots(true);
+  offer_.set_memory_bytes(config_.memory_bytes);
+  offer_.set_gpus(static_cast<int32_t>(config_.gpus.size()));
   offer_.mutable_labels()->insert(config_.labels.begin(), config_.labels.end());
 }
 
@@ -150,7 +188,7 @@ const Handler* TaskRegistry::FindHandler(
 }
 
 absl::StatusOr<process::Command> TaskRegistry::CommandFor(
-    const v1::Assignment& assignment, size_t slot) const {
+    const v1::Assignment& assignment, const Whereabouts& where) const {
   const v1::Task& task = assignment.task();
   if (!Offers(assignment)) {
     return absl::FailedPreconditionError(
@@ -160,16 +198,28 @@ absl::StatusOr<process::Command> TaskRegistry::CommandFor(
   }
   process::Command command;
   Environment env(config_.base_env.begin(), config_.base_env.end());
+  const ShareVariables share =
+      ShareOf(assignment, where.gpus, !config_.gpus.empty());
+  for (const auto& [name, value] : share) env[name] = value;
   DROVER_RETURN_IF_ERROR(
       assignment.has_command()
-          ? Apply(assignment.command(), command, env)
+          ? Apply(assignment.command(), share, command, env)
           : Apply(config_.tasks.at(task.name()), task, command, env));
   command.merge_stderr = assignment.attachment().merge_stderr();
-  const std::array<std::pair<std::string_view, std::string>, 3> own = {
+  const std::array<std::pair<std::string_view, std::string>, 5> own = {
       {{"DROVER_JOB_ID", absl::StrCat(assignment.job_id())},
        {"DROVER_ATTEMPT", absl::StrCat(assignment.attempt())},
-       {"DROVER_SLOT", absl::StrCat(slot)}}};
+       {"DROVER_SLOT", absl::StrCat(where.slot)},
+       {"DROVER_CPUS",
+        assignment.has_size() ? FormatCpus(SizeOf(assignment).millicpus) : "1"},
+       {"DROVER_CALLER",
+        absl::StrCat(std::string(where.instance), ":", assignment.job_id(), ":",
+                     assignment.ticket())}}};
   for (const auto& [name, value] : own) env[name] = value;
+  env["DROVER_JOB_SERVER"] = where.server_address;
+  // A GPU that has a number has it in CUDA's default order.
+  if (!where.gpus.empty() && assignment.command().replace_env())
+    env.erase("CUDA_DEVICE_ORDER");
   command.env.reserve(env.size());
   for (const auto& [name, value] : env) {
     std::string& entry = command.env.emplace_back();

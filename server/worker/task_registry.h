@@ -4,7 +4,9 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -19,6 +21,14 @@ std::vector<std::string> ArgsOf(const v1::Task& task);
 // Returns the command line, or the task and its arguments, short and printable.
 std::string DescribeWork(const v1::Assignment& assignment);
 
+// Where an attempt runs. Its command learns this from its environment.
+struct Whereabouts {
+  size_t slot = 0;
+  std::span<const std::string> gpus;
+  std::string_view instance;
+  std::string_view server_address;
+};
+
 // The handlers and tasks of one WorkerConfig. Immutable. Reconfiguring a worker
 // creates a new registry, and each attempt keeps the one that it arrived under.
 class TaskRegistry {
@@ -27,6 +37,7 @@ class TaskRegistry {
       std::shared_ptr<const Handlers> handlers, WorkerConfig config,
       bool has_launcher);
 
+  const WorkerConfig& config() const { return config_; }
   const v1::Offer& offer() const { return offer_; }
   bool Offers(const v1::Assignment& assignment) const;
 
@@ -37,7 +48,7 @@ class TaskRegistry {
   // Builds the command to start for a command or a named command task, or
   // returns why the assignment cannot run.
   absl::StatusOr<process::Command> CommandFor(const v1::Assignment& assignment,
-                                              size_t slot) const;
+                                              const Whereabouts& where) const;
 
  private:
   TaskRegistry(std::shared_ptr<const Handlers> handlers, WorkerConfig config);

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/base/limits.h"
 #include "client/base/status_macros.h"
+#include "client/base/text.h"
 #include "client/base/time.h"
 #include "server/log/log.h"
 #include "server/model/validation.h"
@@ -67,6 +68,18 @@ void DescribeSlot(const pool::Activity& activity, v1::Slot& slot) {
   if (auto progress = attempt.progress()) {
     *slot.mutable_progress() = *std::move(progress);
   }
+  slot.set_memory_bytes(attempt.memory().used_bytes());
+  if (attempt.assignment().has_size())
+    *slot.mutable_size() = ToProto(worker::SizeOf(attempt.assignment()));
+}
+
+// An attempt that is in limbo or is lending has given up its CPUs.
+Size ReservedBy(const pool::Activity& activity) {
+  if (activity.task == nullptr) return {};
+  const auto& attempt = static_cast<const worker::Attempt&>(*activity.task);
+  Size size = worker::SizeOf(attempt.assignment());
+  if (activity.detached || attempt.lending()) size.millicpus = 0;
+  return size;
 }
 
 }  // namespace
@@ -115,7 +128,11 @@ Worker::Worker(WorkerOptions options, std::shared_ptr<const Handlers> handlers,
       thread_([this] { Run(); }) {}
 
 Worker::~Worker() {
-  shared_->mailbox.Post([this] { running_ = false; });
+  shared_->mailbox.Post([this] {
+    // The answer to a restart is posted before the call that ends the loop.
+    if (restart_request_.valid()) restart_request_.wait();
+    shared_->mailbox.Post([this] { running_ = false; });
+  });
   thread_.join();
   shared_->mailbox.Close();
   sessions_.clear();
@@ -124,6 +141,7 @@ Worker::~Worker() {
 }
 
 void Worker::Run() {
+  UseRegistry(context_.registry);
   pool::TimePoint batch_until;
   while (running_) {
     const worker::Mailbox::Mail mail =
@@ -169,6 +187,14 @@ void Worker::Run() {
   }
 }
 
+void Worker::UseRegistry(std::shared_ptr<const TaskRegistry> registry) {
+  context_.allotter.SetCapacity(registry->config().memory_bytes,
+                                registry->config().gpus);
+  for (const auto& [number, session] : sessions_)
+    session->connection().SetOffer(registry->offer());
+  context_.registry = std::move(registry);
+}
+
 int Worker::Demand() const {
   int demand = 0;
   for (const auto& [number, session] : sessions_) demand += session->demand();
@@ -210,16 +236,19 @@ void Worker::UpdateSlotShares(pool::TimePoint now) {
   for (const auto& [number, session] : sessions_) {
     if (!session->has_quick_jobs()) slow += session->demand();
   }
-  // When slow attempts outnumber the slots, a master is sure to keep only the
-  // slots in which its attempts have started.
+  // When slow attempts need more slots than there are, a master is sure to keep
+  // only the slots in which its attempts have started.
   const bool contended = slow > context_.slots;
   demands_.clear();
   for (const auto& [number, session] : sessions_)
     demands_.push_back(session->DescribeDemand(contended));
+  Size capacity = context_.allotter.capacity();
+  capacity.millicpus = context_.slots * kMillicpusPerSlot;
+  worker::KeepRoom(capacity, demands_);
   worker::ShareSlots(context_.slots, demands_);
-  auto wanted = demands_.begin();
+  auto granted = demands_.begin();
   for (const auto& [number, session] : sessions_)
-    session->SetShare(now, wanted++->share);
+    session->SetShare(now, *granted++);
 }
 
 void Worker::RemoveDrainedSessions() {
@@ -238,7 +267,9 @@ void Worker::RemoveDrainedSessions() {
   if (shared_->options.on_drained) shared_->options.on_drained();
 }
 
-v1::Worker Worker::HandleWorkerRequest(const v1::Inspection& inspection) {
+void Worker::HandleWorkerRequest(
+    const v1::Inspection& inspection,
+    const std::function<void(v1::Finding)>& answer) {
   if (inspection.has_drain_grace_ms() && shared_->options.is_built_in) {
     // The built-in worker lives as long as its server, so it only loses its
     // slots.
@@ -252,7 +283,41 @@ v1::Worker Worker::HandleWorkerRequest(const v1::Inspection& inspection) {
     Log(LogLevel::kInfo, "resized, as a master asks", {{"slots", slots}});
     Resize(slots).IgnoreError();
   }
-  return Status();
+  const auto finish = [this, answer](const absl::Status& outcome) {
+    v1::Finding finding;
+    if (outcome.ok()) {
+      *finding.mutable_worker() = Status();
+    } else {
+      finding.set_refusal(
+          Printable(std::string(outcome.message()), kMaxFailureMessageBytes));
+    }
+    answer(std::move(finding));
+  };
+  if (inspection.restart()) return RequestRestart(finish);
+  finish(absl::OkStatus());
+}
+
+void Worker::RequestRestart(
+    const std::function<void(const absl::Status&)>& done) {
+  const auto refuse = [&](const std::string& why) {
+    done(absl::FailedPreconditionError(why));
+  };
+  if (!shared_->options.restart)
+    return refuse("this worker's program cannot restart itself");
+  if (draining_) return refuse("the worker is draining");
+  if (restart_request_.valid())
+    return refuse("the worker is already checking a restart");
+  Log(LogLevel::kInfo, "restarting, as a master asks");
+  try {
+    restart_request_ = std::async(std::launch::async, [this, done] {
+      shared_->mailbox.Post([this, done, outcome = shared_->options.restart()] {
+        restart_request_.get();
+        done(outcome);
+      });
+    });
+  } catch (const std::system_error& error) {
+    refuse(absl::StrCat("cannot start a thread: ", error.what()));
+  }
 }
 
 pool::TimePoint Worker::NextDeadline() const {
@@ -290,9 +355,8 @@ absl::Status Worker::Reconfigure(WorkerConfig config) {
   const MutexLock lock(mutex_);
   registry_ = std::move(registry);
   shared_->mailbox.Post([this, next = registry_] {
-    context_.previous_registry = std::exchange(context_.registry, next);
-    for (const auto& [number, each] : sessions_)
-      each->connection().SetOffer(next->offer());
+    context_.previous_registry = context_.registry;
+    UseRegistry(next);
   });
   return absl::OkStatus();
 }
@@ -333,13 +397,19 @@ v1::Worker Worker::Status() const {
   worker.set_health(draining_           ? v1::Worker::DRAINING
                     : snapshot.degraded ? v1::Worker::DEGRADED
                                         : v1::Worker::HEALTHY);
+  worker.set_memory_control(shared_->memory.control());
+  worker.set_version(DROVER_VERSION);
+  *worker.mutable_start_time() = ToProto(started_.wall);
+  Size reserved;
   for (const pool::Activity& thread : snapshot.threads) {
+    reserved += ReservedBy(thread);
     if (!thread.detached) {
       DescribeSlot(thread, *worker.add_slots());
     } else if (thread.task != nullptr) {
       DescribeSlot(thread, *worker.add_limbo());
     }
   }
+  *worker.mutable_reserved() = ToProto(reserved);
   worker.set_size(static_cast<int32_t>(snapshot.slots));
   worker.set_max_limbo(static_cast<int32_t>(snapshot.max_limbo));
   worker.set_slots_replaced(static_cast<int64_t>(snapshot.replaced));
@@ -353,6 +423,10 @@ v1::Worker Worker::Status() const {
   *worker.mutable_tasks() = offer.tasks();
   worker.set_runs_commands(offer.runs_commands());
   *worker.mutable_labels() = offer.labels();
+  *worker.mutable_capacity() =
+      ToProto(Size{.millicpus = worker.size() * kMillicpusPerSlot,
+                   .memory_bytes = offer.memory_bytes(),
+                   .gpus = offer.gpus()});
   return worker;
 }
 

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <functional>
 #include <future>
 #include <map>
 #include <memory>
@@ -13,6 +14,7 @@
 
 #include "absl/status/statusor.h"
 #include "client/base/mutex.h"
+#include "client/base/time.h"
 #include "drover/v1/worker.pb.h"
 #include "server/channel/channel.h"
 #include "server/model/statistics.h"
@@ -83,7 +85,9 @@ class Worker {
   // These run on the dispatcher thread. Each iteration of Run's loop empties
   // the Mailbox, updates the sessions and sends each master its batch.
   void Run();
-  // How many attempts have a slot or need one, over all sessions.
+  // Makes the registry's tasks, memory and GPUs those of later assignments.
+  void UseRegistry(std::shared_ptr<const worker::TaskRegistry> registry);
+  // How many slots the attempts of all sessions have or need.
   int Demand() const;
   // If two sessions have reached replicas of the same master, drains one and
   // gives its addresses to the other.
@@ -92,11 +96,16 @@ class Worker {
   // Destroys the sessions whose drain is over. If the whole worker is draining
   // and none is left, completes that drain.
   void RemoveDrainedSessions();
-  v1::Worker HandleWorkerRequest(const v1::Inspection& inspection);
+  void HandleWorkerRequest(const v1::Inspection& inspection,
+                           const std::function<void(v1::Finding)>& answer);
+  // Calls WorkerOptions::restart on another thread, and then `done` on this
+  // one.
+  void RequestRestart(const std::function<void(const absl::Status&)>& done);
   pool::TimePoint NextDeadline() const;
 
   const std::shared_ptr<worker::SharedParts> shared_;
   const std::shared_ptr<const Handlers> handlers_;
+  const Instant started_ = Instant::Now();
   pool::Pool pool_;
   std::atomic<bool> draining_{false};
   std::atomic<MasterCount> masters_;
@@ -118,6 +127,7 @@ class Worker {
   bool all_goodbyes_acknowledged_ = true;
   bool running_ = true;
   std::promise<bool> drain_result_;
+  std::future<void> restart_request_;
 
   const std::shared_future<bool> drained_ = drain_result_.get_future();
   std::thread thread_;

@@ -32,6 +32,61 @@ TEST(Shares, EqualsTakeTurns) {
             std::vector({0, 1}));
 }
 
+// Returns the masters of a worker of that capacity, with what each is given.
+std::vector<SlotDemand> Share(const Size& capacity,
+                              std::vector<SlotDemand> demands) {
+  KeepRoom(capacity, demands);
+  ShareSlots(SlotsFor(capacity.millicpus), demands);
+  return demands;
+}
+
+// A master that runs `count` one-slot jobs, and has more of them.
+SlotDemand WithSmallJobs(int count, uint64_t last_served = 9) {
+  return {
+      .fixed = count,
+      .demand = count,
+      .backlog = true,
+      .last_served = last_served,
+      .usage = {.threads = count, .busy_millicpus = count * kMillicpusPerSlot}};
+}
+
+SlotDemand Wanting(const Size& size, uint64_t since = 5) {
+  return {.backlog = true, .wanted = size, .wanted_since = since};
+}
+
+constexpr Size kFourCpus{.millicpus = 4000};
+
+TEST(Shares, FreeSlotsAreKeptForALargeJob) {
+  for (int running = 0; running <= 4; ++running) {
+    const auto given =
+        Share(kFourCpus, {WithSmallJobs(running), Wanting(kFourCpus)});
+    EXPECT_EQ(given[0].share, running);
+    EXPECT_EQ(given[1].share, 4 - running);
+  }
+}
+
+TEST(Shares, LargeJobsTakeTurnsWithSmallOnesAndWithEachOther) {
+  EXPECT_EQ(Share(kFourCpus,
+                  {WithSmallJobs(0, /*last_served=*/4), Wanting(kFourCpus)})[0]
+                .share,
+            2);
+  EXPECT_EQ(
+      Share(kFourCpus, {Wanting(kFourCpus, 6), Wanting(kFourCpus, 5)})[1].share,
+      4);
+}
+
+TEST(Shares, GpusAreKeptBeforeSlotsAndNotBehindAStuckJob) {
+  const Size all{.millicpus = 4000, .gpus = 2};
+  SlotDemand small = WithSmallJobs(1);
+  small.usage.allotted.gpus = 1;
+  auto given = Share(all, {small, Wanting(all)});
+  EXPECT_EQ(given[0].kept_for_another.gpus, 1);
+  EXPECT_EQ(given[0].share, 2);
+  small.usage.allotted_in_limbo.gpus = 1;
+  given = Share(all, {small, Wanting(all)});
+  EXPECT_EQ(given[0].kept_for_another.gpus, 0);
+}
+
 TEST(Shares, WantedSlotsAreAllGivenOutOnceAndEvenly) {
   std::minstd_rand random(1);
   const auto below = [&](int limit) {

@@ -25,6 +25,11 @@ class JobContext {
   virtual const std::vector<std::string>& args() const = 0;
   virtual std::string_view payload() const = 0;
 
+  // The job's share of its worker. The GPUs are named as they would be in
+  // CUDA_VISIBLE_DEVICES.
+  virtual double cpus() const { return 1; }
+  virtual std::vector<std::string> gpus() const { return {}; }
+
   // Triggered by a cancel, a timeout, a kill, a drain or the end of the
   // worker's lease. A handler that does not return within the worker's
   // `kill_grace` after that is reported as STUCK.

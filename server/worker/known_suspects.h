@@ -12,7 +12,7 @@
 namespace drover::worker {
 
 // Thread-safe. The dispatcher sets the list, and slots read it before each job.
-class SuspectList {
+class KnownSuspects {
  public:
   void Set(std::vector<std::string> names) {
     const MutexLock lock(mutex_);
