@@ -1,68 +1,17 @@
 """The Debian package and its units, under systemd."""
 
 import json
-import subprocess
 
-import pytest
+from packaged import DROVER
 
-from machine import BUILD, Machine
-
-# `drover` for the system's server.
-DROVER = "runuser -u drover -- env DROVER_DATA_DIR=/var/lib/drover drover"
 GREET = """printf '[tasks.greet]\\ncommand = ["echo", "hello"]\\n'"""
-# It runs until /tmp/go is there.
-WAITING_JOB = "--shell -- 'until [ -e /tmp/go ]; do sleep 0.2; done; echo attempt $DROVER_ATTEMPT'"
 UNITS = "droverd droverd-worker"
 
 
-@pytest.fixture(scope="module")
-def package(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("packages")
-    subprocess.run(["cpack", "--config", BUILD / "CPackConfig.cmake", "-D", "CPACK_COMPONENTS_ALL=programs",
-                    "-B", folder], check=True, umask=0o022)
-    (path,) = folder.glob("drover_*.deb")
-    return path
-
-
-class Debian(Machine):
-    def __init__(self, package):
-        super().__init__(systemd=True)
-        self._package = package
-        # The host has the package's dependencies, but the emulator would take long to read its whole list.
-        self.run("""mount -t tmpfs empty /var/lib/dpkg
-                    mkdir /var/lib/dpkg/{info,updates}
-                    touch /var/lib/dpkg/status""")
-
-    def install(self):
-        self.run(f"dpkg --force-depends --install '{self._package}'")
-
-    def show(self, unit, name):
-        return self.output(f"systemctl show --value -p {name} {unit}")
-
-    def start_master(self):
-        self.run("systemctl enable --now droverd")
-        self.until(f"{DROVER} workers")
-
-    def start_master_and_worker(self):
-        self.run("""echo 'slots = 0' >/etc/drover/drover.toml
-                    printf 'masters = ["unix:/var/lib/drover/drover.sock"]\\nname = "second"\\n' >/etc/drover/worker.toml""")
-        self.start_master()
-        self.run("systemctl enable --now droverd-worker")
-        self.until(f"{DROVER} workers | grep second")
-
-    def start_waiting_job(self, drover=DROVER):
-        id = self.output(f"{drover} submit {WAITING_JOB}")
-        self.until(f"{drover} show --json {id} | grep STARTED")
-        return id
-
-
-@pytest.fixture
-def debian(package):
-    with Debian(package) as machine:
-        machine.install()
-        yield machine
-        # pytest shows this if the test has failed.
-        print(machine.run("journalctl --no-pager -n 60", status=None).stdout)
+def run_the_installed_program(debian):
+    """Says for each unit whether its program is the file that is now installed."""
+    return [debian.run(f"test /proc/{pid}/exe -ef /usr/bin/droverd", status=None).returncode == 0
+            for pid in debian.show(UNITS, "MainPID").split()]
 
 
 def test_the_server_is_started_reloaded_restarted_and_stopped(debian):
@@ -89,6 +38,18 @@ def test_the_server_is_started_reloaded_restarted_and_stopped(debian):
     assert debian.output(f"{DROVER} logs {id}") == "attempt 1"
 
 
+def test_a_stop_that_runs_out_of_time_leaves_nothing(debian):
+    debian.run("""mkdir /etc/systemd/system/droverd.service.d
+                  printf '[Service]\\nTimeoutStopSec=5\\n' >/etc/systemd/system/droverd.service.d/short.conf
+                  printf 'drain_grace = "1h"\\n' >/etc/drover/drover.toml""")
+    debian.start_master()
+    debian.start_waiting_job()
+    debian.run("systemctl stop droverd")
+    assert debian.show("droverd", "Result") == "timeout"
+    # The helper would wait far longer for a new server.
+    debian.run("timeout 5 sh -c 'while pgrep -u drover; do sleep 0.2; done'")
+
+
 def test_a_worker_alone_on_its_machine_has_a_home(debian):
     debian.run("systemctl start droverd-worker")
     debian.until("systemctl is-failed droverd-worker")  # It has no master yet.
@@ -109,18 +70,21 @@ def test_a_worker_alone_on_its_machine_has_a_home(debian):
     assert debian.show("droverd-worker", "Result") == "success"
 
 
-def test_an_upgrade_restarts_what_runs_and_a_purge_keeps_the_jobs(debian):
+def test_an_upgrade_keeps_running_jobs_and_a_purge_keeps_the_store(debian):
     debian.start_master_and_worker()
     id = debian.output(f"{DROVER} submit --delay 24h -- true")
-    before = debian.show(UNITS, "MainPID").split()
+    running = debian.start_waiting_job()
+    pids = debian.show(UNITS, "MainPID").split()
     debian.install()
-    after = debian.show(UNITS, "MainPID").split()
-    assert len(after) == 2 and not {"0", *before} & set(after)
+    assert debian.show(UNITS, "MainPID").split() == pids
+    assert run_the_installed_program(debian) == [True, True]
     debian.until(f"{DROVER} workers")
+    debian.run(f"touch /tmp/go; {DROVER} wait {running}")
+    assert debian.output(f"{DROVER} logs {running}") == "attempt 1"
     assert json.loads(debian.output(f"{DROVER} run --json -- true"))["attempts"][0]["worker"] == "second"
 
     debian.run("dpkg --remove drover")
-    debian.run("; ".join(f"test ! -e /proc/{pid}" for pid in after))
+    debian.run("; ".join(f"test ! -e /proc/{pid}" for pid in pids))
     assert debian.output("find /etc/systemd/system -name 'droverd*'; cat /etc/drover/drover.toml") == "slots = 0"
     debian.run("dpkg --purge drover; test ! -e /etc/drover")
     debian.install()
@@ -133,7 +97,7 @@ def test_the_package_starts_and_stops_nothing_that_policy_rc_d_forbids(debian):
     before = debian.show(UNITS, "MainPID")
     debian.run("printf '#!/bin/sh\\nexit 101\\n' >/usr/sbin/policy-rc.d; chmod +x /usr/sbin/policy-rc.d")
     debian.install()
-    assert debian.show(UNITS, "MainPID") == before
+    assert run_the_installed_program(debian) == [False, False]
     debian.run("dpkg --remove drover")
     assert debian.show(UNITS, "MainPID") == before
 
@@ -156,6 +120,8 @@ def test_a_users_server_reloads_and_outlives_the_session_that_started_it(debian)
     assert debian.output("loginctl show-user --value -p State ann") == "lingering"
     drover = "runuser -u ann -- drover"
     debian.until(f"{drover} workers")
+    assert "CGROUP" in debian.output(f"{drover} workers --json")
+    assert "/droverd.service/job-" in debian.output(f"{drover} run --memory 50MiB -- cat /proc/self/cgroup")
     id = debian.start_waiting_job(drover)
     in_a_session(f"{GREET} >drover.toml && systemctl --user reload droverd")
     debian.run("touch /tmp/go")
