@@ -23,6 +23,8 @@ inline constexpr int kMaxDependenciesPerJob = 100'000;
 inline constexpr int64_t kMaxDependenciesPerSchedule = 1'000'000;
 // The total number of dependencies of all jobs that are waiting for any.
 inline constexpr int64_t kMaxAwaitedDependencies = 10'000'000;
+// The total number of jobs that running jobs wait for and lend their CPUs to.
+inline constexpr int64_t kMaxLentToJobs = 10'000'000;
 // How many dependants one Reschedule runs again with the jobs that it names.
 inline constexpr size_t kMaxRescheduledDependants = 1'000'000;
 inline constexpr size_t kMaxUniqueKeyBytes = 4096;

@@ -68,6 +68,7 @@ void Policy::Override(const PolicyChoices& choices) {
   retry_backoff = choices.retry_backoff.value_or(retry_backoff);
   keep_output_bytes = choices.keep_output_bytes.value_or(keep_output_bytes);
   size.millicpus = choices.millicpus.value_or(size.millicpus);
+  if (choices.millicpus) names_cpus = true;
   size.memory_bytes = choices.memory_bytes.value_or(size.memory_bytes);
   if (choices.gpus) size.gpus = *choices.gpus;
 }

@@ -48,6 +48,8 @@ struct Policy {
   Duration retry_backoff = std::chrono::seconds(1);
   int64_t keep_output_bytes = kDefaultKeptOutputBytes;
   Size size = kOneSlot;
+  // Whether any level has said how many CPUs the job needs.
+  bool names_cpus = false;
 
   void Override(const PolicyChoices& choices);
 };

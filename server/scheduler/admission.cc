@@ -151,8 +151,10 @@ void JobAdmission::ScheduleProbe(const std::string& resource) {
 }
 
 void JobAdmission::ScheduleStuckAlert(const std::string& task, JobId stuck,
+                                      bool confined,
                                       const v1::Diagnosis& diagnosis) {
   v1::JobSpec spec;
+  if (confined) spec.set_confined(true);
   const std::array args = {absl::StrCat(stuck.value()), diagnosis.summary()};
   (*spec.mutable_labels())[kStuckJobLabel] = args[0];
   google::protobuf::util::JsonPrintOptions format;

@@ -32,8 +32,9 @@ class JobAdmission {
   Reply Submit(input::Submit& submit);
   // Schedules the resource's probe task, unless a run of it is waiting already.
   void ScheduleProbe(const std::string& resource);
-  // Schedules the on_stuck_task of a job that has got stuck.
-  void ScheduleStuckAlert(const std::string& task, JobId stuck,
+  // Schedules the on_stuck_task of a job that has got stuck. It is `confined`
+  // if that job is, as its submitter may have chosen the task.
+  void ScheduleStuckAlert(const std::string& task, JobId stuck, bool confined,
                           const v1::Diagnosis& diagnosis);
 
   // Refuses jobs that would add a job class or a unique key, once those have

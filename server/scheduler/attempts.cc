@@ -196,7 +196,9 @@ void Attempts::MarkStuck(JobId id, Job& job, const v1::Diagnosis& diagnosis,
     Stop(id, job, Change::KILL);
   Change& change = jobs_.Record(id, job, v1::Job::STUCK, Visibility::kEvent);
   *change.mutable_diagnosis() = diagnosis;
-  if (alert) admission_.ScheduleStuckAlert(policy.on_stuck_task, id, diagnosis);
+  if (alert)
+    admission_.ScheduleStuckAlert(policy.on_stuck_task, id,
+                                  job.job_class().confined, diagnosis);
 }
 
 void Attempts::MarkMoving(JobId id, Job& job) {

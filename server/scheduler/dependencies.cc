@@ -109,6 +109,12 @@ std::pair<JobId, int32_t> Dependencies::Awaited(JobId id) const {
   return {*first, waiter.unfinished};
 }
 
+std::span<const JobId> Dependencies::Of(JobId id) const {
+  const auto waiter = waiters_.find(id);
+  if (waiter == waiters_.end()) return {};
+  return waiter->second.dependencies;
+}
+
 bool Dependencies::HasDependants(JobId dependency) const {
   const auto edge = edges_.lower_bound({dependency, JobId()});
   return edge != edges_.end() && edge->first == dependency;

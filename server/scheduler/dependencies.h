@@ -59,6 +59,8 @@ class Dependencies {
   // Returns a waiting job's first unfinished dependency, and how many are
   // unfinished.
   std::pair<JobId, int32_t> Awaited(JobId id) const;
+  // The dependencies of a waiting job, finished or not. Any other job has none.
+  std::span<const JobId> Of(JobId id) const;
   bool HasDependants(JobId dependency) const;
   int64_t edges() const { return std::ssize(edges_); }
 

@@ -9,13 +9,16 @@
 #include "client/base/limits.h"
 #include "client/base/text.h"
 #include "server/model/job_kind.h"
+#include "server/model/spec.h"
 
 namespace drover {
 namespace {
 
-// Whether the worker is in service and offers all that the class needs. The
-// next two functions must cover the same needs.
-bool CanRun(const KnownWorker& worker, const JobClass& job_class) {
+constexpr size_t kMaxWarnings = 8;
+
+// Whether the worker is in service and offers all that the class needs.
+// WorkerNeedKey and ExplainWorkerNeed must cover the same needs.
+bool OffersWork(const KnownWorker& worker, const JobClass& job_class) {
   return worker.channel && worker.has_slots() &&
          (job_class.task.empty() ? worker.offer.runs_commands()
                                  : worker.tasks.contains(job_class.task)) &&
@@ -23,10 +26,35 @@ bool CanRun(const KnownWorker& worker, const JobClass& job_class) {
          std::ranges::includes(worker.labels, job_class.worker_labels);
 }
 
-// Two classes have the same key only if the same workers can run both.
+bool AcceptsRights(const KnownWorker& worker, const JobClass& job_class) {
+  return !job_class.confined || !worker.offer.refuses_confined() ||
+         std::ranges::count(worker.offer.handlers(), job_class.task) > 0;
+}
+
+bool CanRun(const KnownWorker& worker, const JobClass& job_class,
+            const Size& size) {
+  return OffersWork(worker, job_class) && AcceptsRights(worker, job_class) &&
+         (size == kOneSlot || size.FitsIn(worker.Capacity()));
+}
+
+std::string SizeKey(const Size& size) {
+  if (size == kOneSlot) return "";
+  return absl::StrCat(size.millicpus, ",", size.memory_bytes, ",", size.gpus,
+                      ";");
+}
+
+// The server's own jobs are few and urgent, so they may have room that is kept
+// for a larger job.
+bool IgnoresReservations(const JobClass& job_class) {
+  return job_class.queue == kInternalQueue;
+}
+
+// Two classes of one size have the same key only if the same workers can run
+// both.
 std::string WorkerNeedKey(const JobClass& job_class) {
   std::string key =
-      (job_class.needs_managed_streams ? "s" : "-") + job_class.task;
+      absl::StrCat(job_class.needs_managed_streams ? "s" : "-",
+                   job_class.confined ? "c" : "-", job_class.task);
   for (const auto& [name, value] : job_class.worker_labels)
     absl::StrAppend(&key, "\n", name, "\n", value.size(), " ", value);
   return key;
@@ -89,7 +117,8 @@ bool NeedsFreeSlot(const Job& job) {
 // This runs for every job that is placed, so a job that passes must cost no
 // allocation. The order of the rules decides which reason a user is shown.
 std::optional<Refusal> Eligibility::Check(
-    const Job& job, std::vector<Router::Candidate>* candidates) const {
+    const Job& job, std::vector<Router::Candidate>* candidates,
+    int32_t lent_places) const {
   const JobClass& job_class = job.job_class();
   // A missing key comes first, because the other waits end by themselves or
   // were asked for.
@@ -113,7 +142,7 @@ std::optional<Refusal> Eligibility::Check(
     return Refusal{v1::Job::RESOURCE, *resource,
                    job_class.is_probe_task ? "probe" : ""};
   if (auto refusal = CheckWorkers(job, candidates)) return refusal;
-  if (job.queue().at_limit()) return Refusal{v1::Job::QUEUE_LIMIT};
+  if (job.queue().at_limit(lent_places)) return Refusal{v1::Job::QUEUE_LIMIT};
   // This comes after the resources, as `drover map` must see which of its jobs
   // those hold back.
   if (IsAtClientLimit(job_class)) {
@@ -133,12 +162,13 @@ bool Eligibility::IsAtClientLimit(const JobClass& job_class) const {
 std::optional<Refusal> Eligibility::CheckWorkers(
     const Job& job, std::vector<Router::Candidate>* candidates) const {
   const JobClass& job_class = job.job_class();
+  const Size& size = job.policy().size;
   const bool needs_free_slot = NeedsFreeSlot(job);
   const std::string* quarantined = nullptr;
   int fewest_hangs = std::numeric_limits<int>::max();
   if (candidates != nullptr) candidates->clear();
   for (const auto& [id, worker] : workers_.all()) {
-    if (!CanRun(worker, job_class)) continue;
+    if (!CanRun(worker, job_class, size)) continue;
     quarantined = resources_.FindBlockerOn(*job.class_queue, worker);
     if (quarantined != nullptr) continue;
     if (candidates == nullptr) return std::nullopt;
@@ -147,29 +177,54 @@ std::optional<Refusal> Eligibility::CheckWorkers(
     const int hangs = resources_.HangsOn(job_class, worker.name());
     if (hangs > fewest_hangs) continue;
     if (hangs < std::exchange(fewest_hangs, hangs)) candidates->clear();
-    Availability availability = worker.availability();
+    Availability availability = worker.AvailabilityFor(size);
+    if (availability == Availability::kFull && !worker.reservations.empty() &&
+        IgnoresReservations(job_class) &&
+        worker.SizeToAssign(size).FitsIn(worker.Free()))
+      availability = Availability::kFreeSlot;
     if (availability == Availability::kCanQueue &&
         (needs_free_slot || resources_.RestrictsKind(*job.class_queue, worker)))
       availability = Availability::kFull;
-    candidates->push_back(
-        {id, availability, std::ssize(worker.held), worker.credit_running});
+    candidates->push_back({id, availability,
+                           worker.taken.millicpus - worker.loans.used_millicpus,
+                           worker.credit_running});
   }
   if (candidates != nullptr && !candidates->empty()) return std::nullopt;
   if (quarantined == nullptr)
-    return Refusal{v1::Job::WORKER, "", WorkerNeedKey(job_class)};
+    return Refusal{v1::Job::WORKER, "",
+                   SizeKey(size) + WorkerNeedKey(job_class)};
   // A resource keeps the job off each worker that could run it. Another
   // worker may come at any time, so the job is retried like one without a slot.
-  return Refusal{v1::Job::RESOURCE, *quarantined, NoSlotFor(job).need,
+  return Refusal{v1::Job::RESOURCE, *quarantined,
+                 NoSlotFor(job, SizeKey(size)).need,
                  /*recheck_each_step=*/true};
 }
 
+// A backlog may have any number of sizes. While nothing is left for any of them
+// they share one refusal, so that a step need not try each.
 Refusal Eligibility::NoSlotFor(const Job& job) const {
+  const Size& size = job.policy().size;
+  const auto has_nothing = [&](const auto& entry) {
+    return !OffersWork(entry.second, job.job_class()) ||
+           IsExhaustedFor(entry.second, size);
+  };
+  if (size == kOneSlot || IgnoresReservations(job.job_class()) ||
+      !std::ranges::all_of(workers_.all(), has_nothing))
+    return NoSlotFor(job, SizeKey(size));
+  return NoSlotFor(job, size.gpus > 0           ? "gpus;"
+                        : size.memory_bytes > 0 ? "memory;"
+                                                : "cpus;");
+}
+
+Refusal Eligibility::NoSlotFor(const Job& job,
+                               const std::string& size_key) const {
   const JobClass& job_class = job.job_class();
   // The string encodes everything about the job that CheckWorkers looks at. It
   // is only compared, so its letters and separators are arbitrary.
   std::string need = absl::StrCat(NeedsFreeSlot(job) ? "f" : "-",
                                   job_class.is_probe_task ? "p" : "-",
-                                  WorkerNeedKey(job_class));
+                                  IgnoresReservations(job_class) ? "i" : "-",
+                                  size_key, WorkerNeedKey(job_class));
   const bool automatic = job_class.resources.empty();
   for (const std::string* name : resources_.HeldBy(*job.class_queue)) {
     const bool may_block =
@@ -177,6 +232,59 @@ Refusal Eligibility::NoSlotFor(const Job& job) const {
     if (may_block) absl::StrAppend(&need, automatic ? "\v" : "\t", *name);
   }
   return {v1::Job::SLOT, "", std::move(need), /*recheck_each_step=*/true};
+}
+
+WaitReason Eligibility::WhyWaiting(JobId id, const Job& job) const {
+  std::vector<Router::Candidate> candidates;
+  if (const std::optional<Refusal> refusal = Check(job, &candidates))
+    return {refusal->reason, Explain(id, job, *refusal), refusal->subject};
+  std::vector<const KnownWorker*> workers;
+  workers.reserve(candidates.size());
+  for (const Router::Candidate& candidate : candidates)
+    workers.push_back(&workers_.at(candidate.id));
+  return ExplainLackOfRoom(id, job.policy().size, workers);
+}
+
+std::vector<std::string> Eligibility::WarnOf(
+    std::span<const JobClass> job_classes) const {
+  std::vector<std::string> warnings;
+  for (const JobClass& job_class : job_classes) {
+    const Size size = catalog_.PolicyFor(job_class).size;
+    if (size == kOneSlot && !job_class.confined) continue;
+    const std::optional<std::string> need = ExplainUnfit(job_class, size);
+    if (!need) continue;
+    std::string warning =
+        "no worker that is present can run the job, so it waits for " + *need;
+    if (std::ranges::count(warnings, warning) == 0)
+      warnings.push_back(std::move(warning));
+    if (warnings.size() == kMaxWarnings) break;
+  }
+  return warnings;
+}
+
+std::optional<std::string> Eligibility::ExplainUnfit(const JobClass& job_class,
+                                                     const Size& size) const {
+  std::vector<const KnownWorker*> too_small;
+  const KnownWorker* refuser = nullptr;
+  for (const auto& [id, worker] : workers_.all()) {
+    if (!OffersWork(worker, job_class)) continue;
+    if (CanRun(worker, job_class, size)) return std::nullopt;
+    if (size.FitsIn(worker.Capacity())) {
+      refuser = &worker;
+    } else {
+      too_small.push_back(&worker);
+    }
+  }
+  if (refuser != nullptr) {
+    return absl::StrCat(
+        "a worker that can confine it, as it came with less than an admin's "
+        "rights; ",
+        refuser->name(),
+        " cannot, and runs such jobs only if its operator sets "
+        "allow_unconfined");
+  }
+  if (too_small.empty()) return std::nullopt;
+  return ExplainTooLarge(size, too_small);
 }
 
 std::string Eligibility::Explain(JobId id, const Job& job,
@@ -213,7 +321,8 @@ std::string Eligibility::Explain(JobId id, const Job& job,
                                          : ExplainResource(resource);
     }
     case v1::Job::WORKER:
-      return ExplainWorkerNeed(job_class);
+      return ExplainUnfit(job_class, job.policy().size)
+          .value_or(ExplainWorkerNeed(job_class));
     case v1::Job::QUEUE_LIMIT:
       return absl::StrCat("the queue ", job_class.queue,
                           ", which is at its limit of ", job.queue().limit);

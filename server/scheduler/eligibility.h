@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,7 @@
 #include "server/scheduler/job_table.h"
 #include "server/scheduler/ready_queues.h"
 #include "server/scheduler/resources.h"
+#include "server/scheduler/room.h"
 #include "server/scheduler/router.h"
 #include "server/scheduler/worker_table.h"
 
@@ -36,23 +38,32 @@ class Eligibility {
         resources_(resources),
         dependencies_(dependencies) {}
 
-  // Returns the first rule that the job fails, or nothing if it needs only a
-  // slot. Unless the job is held already, a non-null `candidates` is then set
-  // to the one or more workers that it may go to, full ones included.
-  std::optional<Refusal> Check(
-      const Job& job, std::vector<Router::Candidate>* candidates) const;
+  // Returns the first rule that the job fails, or nothing if it needs only
+  // room. Unless the job is held already, a non-null `candidates` is then set
+  // to the one or more workers that it may go to, full ones included. The
+  // limit of the job's queue is taken to be higher by `lent_places`.
+  std::optional<Refusal> Check(const Job& job,
+                               std::vector<Router::Candidate>* candidates,
+                               int32_t lent_places = 0) const;
   // The refusal for a job that passed Check but whose candidates are all full.
   Refusal NoSlotFor(const Job& job) const;
-  // Completes the sentence "The job waits for ...".
-  std::string Explain(JobId id, const Job& job, const Refusal& refusal) const;
+  // Says why an ACCEPTED job has not started. The detail completes the sentence
+  // "The job waits for ...".
+  WaitReason WhyWaiting(JobId id, const Job& job) const;
+  // See ScheduleResponse.warnings.
+  std::vector<std::string> WarnOf(std::span<const JobClass> job_classes) const;
   // Takes the class of a refused job out of placement until the refusal may no
   // longer hold.
   void Block(ClassQueue& class_queue, Refusal refusal);
 
   // The rest of the scheduler calls these when something that a rule depends on
   // has changed.
-  void NoteCatalogChanged() { ready_.Unblock(v1::Job::ENCRYPTION_KEY); }
-  // A worker has made a new offer, or has got slots after having none.
+  void NoteCatalogChanged() {
+    ready_.Unblock(v1::Job::ENCRYPTION_KEY);
+    ready_.Unblock(v1::Job::WORKER);
+  }
+  // A worker has made a new offer, has got slots after having none, or has
+  // grown.
   void NoteWorkerChanged() { ready_.Unblock(v1::Job::WORKER); }
   // A worker has begun (+1) or ceased (-1) to hold the job.
   void CountHeld(const Job& job, int32_t delta);
@@ -73,6 +84,13 @@ class Eligibility {
   // The part of Check that depends on the worker.
   std::optional<Refusal> CheckWorkers(
       const Job& job, std::vector<Router::Candidate>* candidates) const;
+  // NoSlotFor, with `size_key` for what matters of the job's size.
+  Refusal NoSlotFor(const Job& job, const std::string& size_key) const;
+  std::string Explain(JobId id, const Job& job, const Refusal& refusal) const;
+  // Describes the worker that such a job lacks, if some offer its work but each
+  // of those is too small or cannot confine it.
+  std::optional<std::string> ExplainUnfit(const JobClass& job_class,
+                                          const Size& size) const;
   bool IsAtClientLimit(const JobClass& job_class) const;
   void CountForClient(const Job& job, int32_t delta);
 
@@ -89,8 +107,5 @@ class Eligibility {
   // held and not stuck. No entry is 0.
   std::map<std::string, int32_t> running_for_client_;
 };
-
-// What Explain says of a job that needs only a slot.
-inline constexpr char kWaitsForSlot[] = "a free slot";
 
 }  // namespace drover

@@ -95,6 +95,8 @@ std::vector<std::pair<ChannelId, v1::Worker>> DescribeWorkers(
     worker.mutable_tasks()->Add(known.tasks.begin(), known.tasks.end());
     worker.set_runs_commands(known.offer.runs_commands());
     worker.mutable_labels()->insert(known.labels.begin(), known.labels.end());
+    *worker.mutable_capacity() = ToProto(known.Capacity());
+    *worker.mutable_reserved() = ToProto(known.Reserved());
   }
   return described;
 }
@@ -105,8 +107,12 @@ SchedulerGauges ReadGauges(const ReadyQueues& ready, const Resources& resources,
                          .oldest_waiting = ready.OldestWait(now),
                          .resources_quarantined = resources.quarantined(),
                          .queues_paused = std::ssize(ready.paused())};
-  for (const auto& [id, worker] : workers.all())
+  for (const auto& [id, worker] : workers.all()) {
     ++gauges.workers[worker.health()];
+    if (!worker.channel) continue;
+    gauges.capacity += worker.Capacity();
+    gauges.reserved += worker.Reserved();
+  }
   return gauges;
 }
 

@@ -12,7 +12,8 @@ void Holds::Restore(JobId id, const Job& job) {
   resources_.Restore(HolderOf(id, job), hung, job.tests_quarantine);
 }
 
-void Holds::Add(JobId id, Job& job, KnownWorker& worker) {
+void Holds::Add(JobId id, Job& job, KnownWorker& worker, const Size& size) {
+  jobs_.SetSize(id, job, size);
   job.worker = worker.id();
   job.hold = record::Change::SENT;
   Count(id, job, worker, 1);
@@ -26,7 +27,7 @@ void Holds::MarkRunning(JobId id, Job& job) {
     eligibility_.CountStuck(job, -1);
     resources_.MarkMoving(HolderOf(id, job));
   }
-  job.hold = record::Change::RUNNING;
+  SetHold(id, job, record::Change::RUNNING);
 }
 
 void Holds::MarkHung(JobId id, Job& job, const std::string& suspect) {
@@ -38,7 +39,7 @@ void Holds::MarkHung(JobId id, Job& job, const std::string& suspect) {
     ClearStaleProbe(id, job);
   }
   WatchKindOf(job);
-  job.hold = record::Change::HUNG;
+  SetHold(id, job, record::Change::HUNG);
   ++workers_.at(job.worker).hung;
   eligibility_.CountStuck(job, 1);
   resources_.MarkHung(HolderOf(id, job));
@@ -50,6 +51,7 @@ void Holds::Remove(JobId id, Job& job, Resources::Ending ending) {
   resources_.Release({id, *job.class_queue, worker},
                      job.hold == record::Change::HUNG, ending);
   job.hold = record::Change::NOT_HELD;
+  jobs_.SetSize(id, job, kOneSlot);
   job.tests_quarantine = false;
 }
 
@@ -69,7 +71,36 @@ void Holds::Count(JobId id, const Job& job, KnownWorker& worker,
   }
   worker.held_bytes += int64_t{delta} * job.bytes;
   if (job.hold == record::Change::HUNG) worker.hung += delta;
+  CountSize(id, job, worker, delta);
   eligibility_.CountHeld(job, delta);
+}
+
+// A worker's credit has one slot more for each attempt in its limbo, and an
+// attempt stays there when it moves again. So a stuck attempt counts as that
+// slot and gives up its CPUs. A sized one takes them back when it moves.
+void Holds::CountSize(JobId id, const Job& job, KnownWorker& worker,
+                      int32_t delta) {
+  if (!job.sized) {
+    worker.taken.millicpus += delta * kMillicpusPerSlot;
+    return;
+  }
+  Size size = jobs_.SizeOf(id, job);
+  const auto add_to = [&](Size& total) {
+    total = delta > 0 ? total + size : total - size;
+  };
+  const bool hung = job.hold == record::Change::HUNG;
+  if (hung) {
+    size.millicpus = 0;
+    add_to(worker.taken_by_stuck);
+  }
+  if (hung || job.alerted) size.millicpus += kMillicpusPerSlot;
+  add_to(worker.taken);
+}
+
+void Holds::SetHold(JobId id, Job& job, record::Change::Hold hold) {
+  if (job.sized) CountSize(id, job, workers_.at(job.worker), -1);
+  job.hold = hold;
+  if (job.sized) CountSize(id, job, workers_.at(job.worker), 1);
 }
 
 void Holds::WatchKindOf(const Job& job) {

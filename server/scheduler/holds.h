@@ -26,7 +26,7 @@ class Holds {
   // Counts a recovered job that is already held.
   void Restore(JobId id, const Job& job);
 
-  void Add(JobId id, Job& job, KnownWorker& worker);
+  void Add(JobId id, Job& job, KnownWorker& worker, const Size& size);
   // Marks an attempt as running, at its start or when it is no longer stuck.
   void MarkRunning(JobId id, Job& job);
   // `suspect` is what the worker says that the attempt hangs on, if anything.
@@ -38,8 +38,10 @@ class Holds {
   bool ClearStaleProbe(JobId id, Job& job);
 
  private:
-  // `delta` is +1 or -1.
+  // In these two, `delta` is +1 or -1.
   void Count(JobId id, const Job& job, KnownWorker& worker, int32_t delta);
+  void CountSize(JobId id, const Job& job, KnownWorker& worker, int32_t delta);
+  void SetHold(JobId id, Job& job, record::Change::Hold hold);
   // Has Resources count the attempts of the job's kind, if it does not yet.
   void WatchKindOf(const Job& job);
   Resources::Holder HolderOf(JobId id, const Job& job) const;

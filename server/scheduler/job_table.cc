@@ -62,6 +62,7 @@ Job& JobTable::Load(const StoredJob& stored) {
   Job& job =
       Add(id, ready_.FindOrAdd(stored.job_class), FromChange(stored.last));
   job.bytes = stored.bytes;
+  if (stored.last.has_size()) SetSize(id, job, FromProto(stored.last.size()));
   const auto& suspects = stored.last.suspects();
   if (!suspects.empty()) SetSuspects(job, {suspects.begin(), suspects.end()});
   if (!stored.unique_key.empty()) TakeUniqueKey(id, job, stored.unique_key);
@@ -83,6 +84,11 @@ void JobTable::SetSuspects(Job& job, std::vector<std::string> suspects) {
   if (--before.job_count == 0) ready_.Remove(before);
 }
 
+void JobTable::SetSize(JobId id, Job& job, const Size& size) {
+  if (std::exchange(job.sized, size != kOneSlot)) sizes_.erase(id);
+  if (job.sized) sizes_.emplace(id, size);
+}
+
 record::Change& JobTable::Record(JobId id, Job& job, v1::Job::State state,
                                  Visibility visibility) {
   record::Change& change = step_.AddChange();
@@ -99,6 +105,7 @@ record::Change& JobTable::Record(JobId id, Job& job, v1::Job::State state,
   job.state = state;
   ++job.revision;
   ToChange(job, change);
+  if (job.sized) *change.mutable_size() = ToProto(sizes_.at(id));
   if (IsFinished(state) && !job.held()) {
     if (job.has_unique_key) unique_keys_.Release(id);
     if (--job.class_queue->job_count == 0) ready_.Remove(*job.class_queue);
@@ -150,6 +157,7 @@ void JobTable::AddToIndex(JobId id, Job& job) {
 }
 
 void JobTable::RemoveFromIndex(JobId id, Job& job) {
+  if (job.wanted) changed_wanted_.push_back(id);
   const auto listed_in = std::exchange(job.listed_in, Job::ListedIn::kNothing);
   if (listed_in == Job::ListedIn::kTimers) timers_.erase({job.since, id});
   if (listed_in != Job::ListedIn::kReadyQueues) return;

@@ -11,6 +11,7 @@
 #include "absl/container/btree_set.h"
 #include "absl/container/flat_hash_map.h"
 #include "server/model/record.pb.h"
+#include "server/model/size.h"
 #include "server/scheduler/current_step.h"
 #include "server/scheduler/ready_queues.h"
 #include "server/scheduler/unique_keys.h"
@@ -61,6 +62,10 @@ struct Job {
   // An attempt may have read the attached client's input.
   bool input_in_doubt = false;
   bool has_unique_key = false;
+  // The held attempt has another size than one slot; see JobTable::SizeOf.
+  bool sized = false;
+  // A running job waits for this one; see Lending.
+  bool wanted = false;
 };
 
 static_assert(sizeof(Job) <= 64);
@@ -85,6 +90,14 @@ class JobTable {
   // invalidates references to its old class and policy.
   void SetSuspects(Job& job, std::vector<std::string> suspects);
 
+  // Sets the size of the job's attempt. Pass kOneSlot when that has ended.
+  void SetSize(JobId id, Job& job, const Size& size);
+  // What the job's attempt was assigned, or else what the job needs.
+  Size SizeOf(JobId id, const Job& job) const {
+    if (!job.held()) return job.policy().size;
+    return job.sized ? sizes_.at(id) : kOneSlot;
+  }
+
   // Every change to a job ends with this call. It sets the state, adds the
   // job's fields to the commit, and lists the job in the right index. A job
   // that is finished and not held leaves the table, so `job` then dangles.
@@ -93,6 +106,10 @@ class JobTable {
 
   // Moves the jobs whose time has come to the ready queues.
   void FireTimers();
+  // The `wanted` jobs that have changed or fallen due since the last call.
+  std::vector<JobId> TakeChangedWanted() {
+    return std::exchange(changed_wanted_, {});
+  }
   // Frees memory after a large backlog has gone. Invalidates references.
   void Shrink() { ShrinkIfSparse(jobs_); }
 
@@ -120,6 +137,8 @@ class JobTable {
 
   absl::flat_hash_map<JobId, Job, JobIdHash> jobs_;
   absl::btree_set<std::pair<WallTime, JobId>> timers_;
+  absl::flat_hash_map<JobId, Size> sizes_;
+  std::vector<JobId> changed_wanted_;
   UniqueKeys unique_keys_;
   std::multiset<std::string> ready_probes_;
 };

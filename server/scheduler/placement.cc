@@ -1,6 +1,9 @@
 #include "server/scheduler/placement.h"
 
 #include <algorithm>
+#include <limits>
+
+#include "server/scheduler/room.h"
 
 namespace drover {
 namespace {
@@ -9,53 +12,152 @@ namespace {
 // a slot is free elsewhere.
 constexpr Duration kRecallAfter = std::chrono::milliseconds(20);
 
+// Whether jobs may be waiting at the worker for a slot.
+bool HasQueue(const KnownWorker& worker) {
+  return worker.channel && worker.loans.count == 0 &&
+         worker.Free().millicpus < 0;
+}
+
+// See MasterMessage.wanted. The backlog speaks for a job of one slot.
+Size RoomWantedOn(const KnownWorker& worker) {
+  for (const Reservation& reservation : worker.reservations) {
+    if (reservation.size != kOneSlot) return reservation.kept;
+  }
+  return {};
+}
+
 }  // namespace
 
 void Placement::PlaceReadyJobs() {
-  // The workers whose next free slot is reserved for a job that cannot be sent
-  // ahead. Filling their queues with later jobs would starve that job.
-  WorkerSet reserved;
-  const auto has_room = [&](const auto& entry) {
-    return entry.second.availability() != Availability::kFull &&
-           !reserved.contains(entry.first);
+  for (auto& [id, worker] : workers_.all()) {
+    worker.reservations.clear();
+    worker.kept = {};
+    if (std::exchange(worker.has_grown, false))
+      eligibility_.NoteWorkerChanged();
+  }
+  PlaceAwaitedJobs();
+  PlaceClaimedJobs();
+  const auto has_room = [](const auto& entry) {
+    const KnownWorker& worker = entry.second;
+    return worker.AvailabilityFor(kOneSlot) != Availability::kFull ||
+           (worker.channel && worker.Free().millicpus > 0);
   };
   while (ready_.Next() != nullptr &&
          std::ranges::any_of(workers_.all(), has_room)) {
     ClassQueue& class_queue = *ready_.Next();
-    if (auto refusal = PlaceFirst(class_queue, reserved))
+    if (auto refusal = PlaceFirst(class_queue))
       eligibility_.Block(class_queue, *std::move(refusal));
   }
 }
 
-std::optional<Refusal> Placement::PlaceFirst(ClassQueue& class_queue,
-                                             WorkerSet& reserved) {
+void Placement::PlaceAwaitedJobs() {
+  for (const auto& [lender, loan] : lending_.loans()) {
+    Lending::ClassRank from{std::numeric_limits<int64_t>::min(), 0};
+    while (loan.unused > 0) {
+      const auto next = loan.ready.lower_bound({from, JobId()});
+      if (next == loan.ready.end()) break;
+      from = next->first;
+      // If one job cannot run, the others of its class are passed over too.
+      if (!Borrow(lender, loan, next->second)) ++from.second;
+    }
+  }
+}
+
+// A borrower ignores reservations, as the job that they are for may be waiting
+// for the lender to end. It may have the CPUs of all lenders on a worker, so
+// that it can be larger than any one of them.
+bool Placement::Borrow(JobId lender, const Lending::Loan& loan, JobId id) {
+  Job& job = jobs_.at(id);
+  if (eligibility_.Check(job, &candidates_, lending_.LendersIn(job.queue())))
+    return false;
+  // The lender's own worker comes first. One job at a time may go to another,
+  // if it could otherwise wait there for lenders or for its queue's limit.
+  const WorkerId own = jobs_.at(lender).worker;
+  const bool has_none = loan.here.empty() && loan.elsewhere.empty();
+  std::erase_if(candidates_, [&](const Router::Candidate& candidate) {
+    const bool may_deadlock =
+        workers_.at(candidate.id).loans.count > 0 || job.queue().at_limit();
+    return candidate.id != own && !(has_none && may_deadlock);
+  });
+  std::ranges::stable_partition(
+      candidates_, [&](const auto& candidate) { return candidate.id == own; });
+
+  const Size& size = job.policy().size;
+  for (const Router::Candidate& candidate : candidates_) {
+    KnownWorker& worker = workers_.at(candidate.id);
+    if (!worker.SizeToAssign(size).FitsIn(worker.FreeToBorrow())) continue;
+    Assign(id, job, worker);
+    lending_.NoteBorrowed(lender, id);
+    return true;
+  }
+  for (const Router::Candidate& candidate : candidates_) {
+    KnownWorker& worker = workers_.at(candidate.id);
+    // Lenders keep their memory and GPUs, and may not end before this job has.
+    Size kept_by_lenders = worker.loans.size;
+    kept_by_lenders.millicpus = 0;
+    KeepRoom(worker, id, worker.SizeToAssign(size),
+             worker.FreeToBorrow() - worker.kept,
+             worker.Attainable() - kept_by_lenders);
+  }
+  return false;
+}
+
+void Placement::PlaceClaimedJobs() {
+  claims_.Visit([this](JobId id) {
+    Job* job = jobs_.Find(id);
+    return job != nullptr && job->listed_in == Job::ListedIn::kReadyQueues &&
+           !eligibility_.Check(*job, &candidates_) &&
+           !AssignToCandidate(id, *job) && KeepRoomOnCandidates(id, *job);
+  });
+}
+
+std::optional<Refusal> Placement::PlaceFirst(ClassQueue& class_queue) {
   const JobId id = *class_queue.ready.begin();
   Job& job = jobs_.at(id);
   if (auto refusal = eligibility_.Check(job, &candidates_)) return refusal;
-  if (!reserved.empty()) {
-    for (Router::Candidate& candidate : candidates_) {
-      if (candidate.availability == Availability::kCanQueue &&
-          reserved.contains(candidate.id))
-        candidate.availability = Availability::kFull;
-    }
-  }
+  if (AssignToCandidate(id, job)) return std::nullopt;
+  if (KeepRoomOnCandidates(id, job)) ClaimIfTooLarge(id, job);
+  return eligibility_.NoSlotFor(job);
+}
+
+bool Placement::AssignToCandidate(JobId id, Job& job) {
   const Router::Candidate* chosen = router_->Choose(candidates_);
-  if (chosen == nullptr) {
-    for (const Router::Candidate& candidate : candidates_) {
-      if (candidate.availability == Availability::kFull)
-        reserved.insert(candidate.id);
-    }
-    return eligibility_.NoSlotFor(job);
-  }
-  ready_.EndTurn(class_queue);
+  if (chosen == nullptr) return false;
   Assign(id, job, workers_.at(chosen->id));
-  return std::nullopt;
+  return true;
+}
+
+// Room is kept on every candidate, because nothing tells which will have enough
+// first. Kept CPUs also stop the worker's queue from being filled.
+bool Placement::KeepRoomOnCandidates(JobId id, const Job& job) {
+  bool has_kept = false;
+  for (const Router::Candidate& candidate : candidates_) {
+    if (candidate.availability != Availability::kFull) continue;
+    KnownWorker& worker = workers_.at(candidate.id);
+    has_kept |= KeepRoom(worker, id, worker.SizeToAssign(job.policy().size),
+                         worker.Free() - worker.kept, worker.Attainable());
+  }
+  return has_kept;
+}
+
+void Placement::ClaimIfTooLarge(JobId id, const Job& job) {
+  for (const Router::Candidate& candidate : candidates_) {
+    const Size free = workers_.at(candidate.id).Free();
+    const Size lack = FirstLack(job.policy().size, free);
+    if (free.millicpus > 0 && lack != Size())
+      return claims_.Add(id, job, lack, jobs_);
+  }
 }
 
 void Placement::Assign(JobId id, Job& job, KnownWorker& worker) {
+  const Size size = worker.SizeToAssign(job.policy().size);
   if (worker.availability() == Availability::kFreeSlot)
     worker.last_turnover = step_.now().steady;
-  holds_.Add(id, job, worker);
+  // Lenders keep their threads, so a worker that has any may have none free.
+  const bool beyond_slots =
+      size.millicpus < kMillicpusPerSlot || worker.loans.count > 0;
+  ready_.EndTurn(*job.class_queue);
+  holds_.Add(id, job, worker, size);
   ++job.ticket;
   while (worker.foreign_tickets.contains({id, job.ticket})) ++job.ticket;
   ++job.attempt;
@@ -71,8 +173,9 @@ void Placement::Assign(JobId id, Job& job, KnownWorker& worker) {
                              policy.keep_output_bytes,
                              job.input_in_doubt,
                              resources_.AllowedSuspects(job.job_class()),
-                             policy.size,
-                             /*beyond_slots=*/false,
+                             size,
+                             policy.names_cpus,
+                             beyond_slots,
                              job.job_class().confined});
 }
 
@@ -82,8 +185,7 @@ void Placement::RecallFromSlowWorkers() {
   };
   if (std::ranges::none_of(workers_.all(), has_free_slot)) return;
   for (auto& [worker_id, worker] : workers_.all()) {
-    const bool has_queue = std::ssize(worker.held) > worker.credit_running;
-    if (!worker.channel || !has_queue || worker.recalled) continue;
+    if (!HasQueue(worker) || worker.recalled) continue;
     const SteadyTime deadline = worker.last_turnover + kRecallAfter;
     if (deadline > step_.now().steady) {
       step_.WakeAt(deadline);
@@ -100,8 +202,7 @@ void Placement::RecallFromSlowWorkers() {
 
 void Placement::RecallRestricted() {
   for (const auto& [worker_id, worker] : workers_.all()) {
-    if (!worker.channel || std::ssize(worker.held) <= worker.credit_running)
-      continue;
+    if (!HasQueue(worker)) continue;
     for (const JobId id : worker.HeldJobs()) {
       const Job& job = jobs_.at(id);
       if (!job.started() && !job.tests_quarantine &&
@@ -128,8 +229,12 @@ void Placement::ReportBacklog() {
   const bool waiting = ready_.Next() != nullptr;
   for (auto& [id, worker] : workers_.all()) {
     if (!worker.channel || worker.identity.local()) continue;
+    const Size wanted = RoomWantedOn(worker);
+    if (std::exchange(worker.reported_wanted, wanted) != wanted)
+      step_.UpdateFor(worker.channel).wanted = wanted;
     const bool backlog =
-        waiting && worker.availability() != Availability::kFreeSlot;
+        wanted != Size() ||
+        (waiting && worker.availability() != Availability::kFreeSlot);
     if (std::exchange(worker.reported_backlog, backlog) != backlog)
       step_.UpdateFor(worker.channel).backlog = backlog;
   }

@@ -59,6 +59,7 @@ ClassQueue& ReadyQueues::FindOrAdd(const JobClass& job_class) {
   ClassQueue& class_queue = entry->second;
   if (!added) return class_queue;
   class_queue.job_class = &entry->first;
+  class_queue.serial = ++last_serial_;
   class_queue.kind = KindOf(job_class);
   class_queue.policy = catalog_.PolicyFor(job_class);
   bytes_ += BytesOfClassQueue(job_class);
@@ -180,7 +181,7 @@ void ReadyQueues::EndTurn(const ClassQueue& class_queue) {
   if (queue.turn == last_turn_) return;
   turns_.erase(queue.turn);
   queue.turn = ++last_turn_;
-  turns_.emplace(queue.turn, &queue);
+  UpdateTurns(queue);
 }
 
 void ReadyQueues::Block(ClassQueue& class_queue, const Refusal& refusal) {

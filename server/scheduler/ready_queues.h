@@ -45,7 +45,9 @@ struct Queue {
   // A job's negated priority and its id. The lowest rank goes first.
   using Rank = std::pair<int64_t, JobId>;
 
-  bool at_limit() const { return limit > 0 && held >= limit; }
+  bool at_limit(int32_t lent_places = 0) const {
+    return limit > 0 && held - lent_places >= limit;
+  }
 
   void Count(v1::Job::State state, int64_t delta) {
     jobs[state] += delta;
@@ -76,6 +78,8 @@ struct Queue {
 // backlog of any length at no cost.
 struct ClassQueue {
   const JobClass* job_class = nullptr;
+  // It rises with each class that is added.
+  uint64_t serial = 0;
   // The result of KindOf.
   std::string kind;
   Policy policy;
@@ -132,7 +136,7 @@ class ReadyQueues {
   // Returns the class whose first job is next, or null. It passes over blocked
   // classes, and over queues that are paused or at their limit.
   ClassQueue* Next();
-  // Sends the queue of the class that Next returned to the back of the line.
+  // Sends the class's queue to the back of the line.
   void EndTurn(const ClassQueue& class_queue);
 
   // Blocks the class until Unblock is called or its first job changes.
@@ -199,6 +203,7 @@ class ReadyQueues {
   ClassIndex by_resource_;
   ClassIndex by_automatic_;
   uint64_t last_turn_ = 0;
+  uint64_t last_serial_ = 0;
   size_t bytes_ = 0;
 };
 

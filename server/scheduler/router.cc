@@ -25,8 +25,8 @@ const Router::Candidate* Best(std::span<const Router::Candidate> candidates,
 class LeastLoaded final : public Router {
   const Candidate* Choose(std::span<const Candidate> candidates) override {
     return Best(candidates, [](const Candidate& a, const Candidate& b) {
-      // This compares held / slots without dividing.
-      return a.held * b.slots < b.held * a.slots;
+      // This compares load / slots without dividing.
+      return a.load * b.slots < b.load * a.slots;
     });
   }
 };

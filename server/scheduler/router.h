@@ -17,7 +17,8 @@ class Router {
   struct Candidate {
     WorkerId id;
     Availability availability = Availability::kFull;
-    int64_t held = 0;
+    // The millicpus that its jobs count for.
+    int64_t load = 0;
     int32_t slots = 0;
   };
 
@@ -31,7 +32,7 @@ class Router {
 inline constexpr char kDefaultRouter[] = "least-loaded";
 
 // Makes the router with this name:
-//   "least-loaded" picks the worker with the fewest jobs for its slots.
+//   "least-loaded" picks the worker with the smallest share of its CPUs in use.
 //   "round-robin" picks each worker in turn.
 //   "single" always picks the oldest worker, and the others stand by.
 // The first two send a job ahead only when no candidate has a free slot.

@@ -87,6 +87,7 @@ Step Scheduler::Run(Instant now, std::span<Input> inputs) {
   ApplyResourceChanges();
 
   // Last, the jobs that may run go to workers.
+  lending_.Update();
   placement_.PlaceReadyJobs();
   eligibility_.AfterPlacement();
   placement_.RecallFromSlowWorkers();
@@ -113,7 +114,10 @@ void Scheduler::Apply(Input& next) {
         step_.AddReply({in.call, pauses_.SetQueuePaused(in.queue, in.paused)});
       },
       [&](input::Cancel& in) { step_.AddReply(control_.Cancel(in)); },
-      [&](input::Reschedule& in) { step_.AddReply(control_.Reschedule(in)); },
+      [&](input::Reschedule& in) {
+        step_.AddReply(control_.Reschedule(in));
+        lending_.NoteRescheduled();
+      },
       [&](input::Sweep& in) {
         step_.AddReply({in.call, removal_filter_.Sweep(in)});
       },
@@ -124,13 +128,16 @@ void Scheduler::Apply(Input& next) {
       [&](input::FromWorker& in) { membership_.HandleMessage(in); },
       [&](input::ChannelClosed& in) { membership_.HandleClose(in); },
       [&](input::Undecryptable& in) { attempts_.FailUndecryptable(in); },
-      [&](input::Await&) {},
+      [&](input::Await& in) { lending_.Await(in); },
       [&](input::Reconfigure& in) { Reconfigure(*in.catalog); }};
   std::visit(handlers, next);
 }
 
 void Scheduler::Submit(input::Submit& submit) {
+  const std::shared_ptr<const Submission> submission = submit.submission;
   Reply reply = admission_.Submit(submit);
+  if (reply.accepted.jobs.count > 0)
+    reply.warnings = eligibility_.WarnOf(submission->job_classes);
   if (reply.status.ok() && !submit.saved_states.empty()) {
     // A saved state may name jobs of the batch, which have ids only now.
     const std::vector<JobId> ids = reply.accepted.Ids();
@@ -218,6 +225,8 @@ void Scheduler::Annotate(v1::Job& job, WallTime now) const {
   // A job that is not in the table has finished since the store was read.
   const Job* current = jobs_.Find(id);
   if (current != nullptr && !IsFinished(job.state())) {
+    *job.mutable_size() = ToProto(jobs_.SizeOf(id, *current));
+    lending_.Annotate(job);
     if (auto estimate = estimates_.Of(*current, now))
       *job.mutable_estimate() = *std::move(estimate);
   }
@@ -226,17 +235,15 @@ void Scheduler::Annotate(v1::Job& job, WallTime now) const {
       *job.mutable_progress() = *progress;
     return;
   }
-  const std::optional<Refusal> refusal =
-      current == nullptr ? std::nullopt
-                         : eligibility_.Check(*current, /*candidates=*/nullptr);
-  job.set_waiting_for(refusal ? refusal->reason : v1::Job::SLOT);
-  job.set_waiting_detail(refusal ? eligibility_.Explain(id, *current, *refusal)
-                                 : kWaitsForSlot);
-  if (refusal && refusal->reason == v1::Job::RESOURCE &&
+  WaitReason why = current == nullptr ? WaitReason{v1::Job::SLOT, kWaitsForSlot}
+                                      : eligibility_.WhyWaiting(id, *current);
+  if (why.reason == v1::Job::RESOURCE &&
       current->job_class().resources.empty()) {
-    job.mutable_waiting_detail()->append(
-        explain::DescribeNextProbe(resources_.Describe(refusal->subject), now));
+    why.detail +=
+        explain::DescribeNextProbe(resources_.Describe(why.subject), now);
   }
+  job.set_waiting_for(why.reason);
+  job.set_waiting_detail(std::move(why.detail));
 }
 
 std::vector<v1::Queue> Scheduler::DescribeQueues(const std::string& after,
@@ -259,6 +266,7 @@ SchedulerGauges Scheduler::ReadGauges(WallTime now) const {
   SchedulerGauges gauges =
       explain::ReadGauges(ready_, resources_, workers_, now);
   gauges.overdue = estimates_.CountOverdue(now);
+  gauges.lending = std::ssize(lending_.loans());
   return gauges;
 }
 

@@ -17,6 +17,7 @@
 #include "server/scheduler/estimates.h"
 #include "server/scheduler/explain.h"
 #include "server/scheduler/job_control.h"
+#include "server/scheduler/lending.h"
 #include "server/scheduler/membership.h"
 #include "server/scheduler/options.h"
 #include "server/scheduler/placement.h"
@@ -74,7 +75,7 @@ class Scheduler {
   // The channel of the worker that has started the job, or zero.
   ChannelId ChannelRunning(JobId id) const;
   // Adds what is not stored to a job that was read from the store: what it
-  // waits for or its progress, and its estimate.
+  // waits for or its progress, its size and its estimate.
   void Annotate(v1::Job& job, WallTime now) const;
   // The estimates of the jobs that have started on the workers at these
   // channels.
@@ -132,9 +133,10 @@ class Scheduler {
   Eligibility eligibility_{catalog_, step_,      ready_,
                            workers_, resources_, dependencies_};
   Holds holds_{jobs_, workers_, resources_, eligibility_};
-  Placement placement_{options_.router, step_,        jobs_,
-                       ready_,          workers_,     resources_,
-                       run_times_,      eligibility_, holds_};
+  Lending lending_{step_, jobs_, workers_, dependencies_};
+  Placement placement_{options_.router, step_,      jobs_,      ready_,
+                       workers_,        resources_, run_times_, eligibility_,
+                       holds_,          lending_};
   Pauses pauses_{step_, jobs_, ready_, workers_, eligibility_};
   JobAdmission admission_;
   Attempts attempts_{options_.seed, step_,      counters_, jobs_,

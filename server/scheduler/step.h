@@ -171,6 +171,8 @@ struct Dispatch {
   // The suspects that the worker must not return the job for.
   SuspectList allowed_suspects;
   Size size = kOneSlot;
+  // See Policy::names_cpus.
+  bool names_cpus = false;
   // See Assignment.beyond_slots.
   bool beyond_slots = false;
   bool confined = false;

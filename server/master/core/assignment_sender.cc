@@ -174,8 +174,10 @@ void AssignmentSender::FillAssignment(const Dispatch& dispatch,
   assignment.set_timeout_ms(Milliseconds(dispatch.timeout));
   assignment.set_keep_output_bytes(dispatch.keep_output_bytes);
   assignment.set_input_in_doubt(dispatch.input_in_doubt);
-  if (dispatch.size != kOneSlot)
+  if (dispatch.size != kOneSlot || dispatch.names_cpus) {
     *assignment.mutable_size() = ToProto(dispatch.size);
+    if (!dispatch.names_cpus) assignment.mutable_size()->clear_millicpus();
+  }
   assignment.set_beyond_slots(dispatch.beyond_slots);
   assignment.set_confined(dispatch.confined);
 }

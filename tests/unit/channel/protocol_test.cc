@@ -36,6 +36,9 @@ TEST(Protocol, HelloComesFirstAndOnlyThen) {
               HasSubstr("hello.name is empty"));
   EXPECT_THAT(CheckedStatus(Parse("hello { name: 'a' }"), true),
               HasSubstr("hello.instance is empty"));
+  EXPECT_THAT(CheckedStatus(
+                  Parse("hello { name: 'a' instance: 'b' takeover: 9 }"), true),
+              HasSubstr("hello.takeover"));
 }
 
 TEST(Protocol, BreachIsNamed) {
@@ -43,6 +46,10 @@ TEST(Protocol, BreachIsNamed) {
       {"offer { tasks: '' }", "offer.tasks is empty"},
       {R"(offer { labels { key: '\n' } })", "offer.labels"},
       {"credit { running: -1 }", "credit.running"},
+      {"offer { memory_bytes: -1 }", "offer.memory_bytes"},
+      {"offer { gpus: 1025 }", "offer.gpus"},
+      {"offer { handlers: '' }", "offer.handlers is empty"},
+      {"credit { gpus_elsewhere: -1 }", "credit.gpus_elsewhere"},
       {"credit { ahead: 65537 }", "credit.ahead"},
       {"credit { slots: -1 }", "credit.slots"},
       {"credit { max_limbo: 131073 }", "credit.max_limbo"},

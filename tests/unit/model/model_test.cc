@@ -171,6 +171,12 @@ TEST(Validation, NamesTheFieldAndTheJobsPlaceInTheBatch) {
       {"labels { key: '' }", ".labels: a key is empty"},
       {"labels { key: 'drover.probe' }", ".labels has the key"},
       {"on_stuck: 7", ".on_stuck is 7"},
+      {"cpus: 0", ".cpus is 0"},
+      {"cpus: nan", ".cpus is nan"},
+      {"cpus: inf", ".cpus is inf"},
+      {"memory_bytes: -1", ".memory_bytes is -1"},
+      {"memory_bytes: 9223372036854775807", ".memory_bytes is 9"},
+      {"gpus: 1025", ".gpus is 1025"},
       {"max_attempts: -1", ".max_attempts is -1"},
       {"task { name: 'a' } at_most_once: true max_attempts: 2",
        ".max_attempts is more than 1"},
@@ -243,7 +249,7 @@ TEST(Validation, IdsCollapseAndAreLimited) {
 
 // Each field is left out, or has one of two values, zero among them.
 v1::JobSpec RandomSpec(std::mt19937& random) {
-  constexpr std::array<std::array<const char*, 2>, 14> kFields = {{
+  constexpr std::array<std::array<const char*, 2>, 17> kFields = {{
       {"queue: 'a'", "queue: 'b'"},
       {"priority: 0", "priority: 4"},
       {"resources: ['x', 'y']", "resources: ['z', 'x', 'z']"},
@@ -259,6 +265,9 @@ v1::JobSpec RandomSpec(std::mt19937& random) {
       {"on_stuck_task: ''", "on_stuck_task: 'page'"},
       {"max_attempts: 1", "max_attempts: 3"},
       {"at_most_once: false", "at_most_once: true"},
+      {"cpus: 1", "cpus: 0.5"},
+      {"memory_bytes: 0", "memory_bytes: 8"},
+      {"gpus: 0", "gpus: 2"},
   }};
   constexpr std::array kWork = {"", "command { argv: 'a' }",
                                 "task { name: 't' }", "task { name: 'u' }",

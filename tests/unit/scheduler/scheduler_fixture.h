@@ -42,6 +42,9 @@ class SchedulerTest : public testing::Test {
     // If this is set, the worker states its size, and hangs are contained.
     std::optional<int32_t> max_limbo;
     SuspectList suspects;
+    // What it was last told of each attempt's lending, and of the room wanted.
+    std::map<JobId, bool> lending;
+    Size wanted;
   };
 
   static constexpr char kOffer[] =
@@ -135,9 +138,17 @@ class SchedulerTest : public testing::Test {
     return worker;
   }
 
+  // A worker that shares slots, with `more` in its offer.
+  Worker& AddSizedWorker(const std::string& name, int32_t slots,
+                         const std::string& more = "", int32_t ahead = 0) {
+    return AddWorker(name, slots, ahead,
+                     std::string(kOffer) + " runs_beyond_slots: true " + more);
+  }
+
   void Connect(Worker& worker) {
     worker.channel = ++last_channel_;
     worker.suspects = nullptr;
+    worker.lending.clear();
     v1::WorkerMessage message;
     *message.mutable_offer() = Parse<v1::Offer>(worker.offer);
     message.mutable_hello()->set_name(worker.name);
@@ -240,6 +251,9 @@ class SchedulerTest : public testing::Test {
         worker.held[dispatch.ticket.job] = dispatch;
       for (const auto& [ticket, limit] : update.stuck_limits)
         worker.held.at(ticket.job).stuck_after = limit;
+      for (const auto& [ticket, lending] : update.lendings)
+        worker.lending[ticket.job] = lending;
+      worker.wanted = update.wanted.value_or(worker.wanted);
       if (update.suspects) worker.suspects = *update.suspects;
       for (const Ticket& stop : update.stops) worker.stops.push_back(stop.job);
       for (const Ticket& recall : update.recalls)

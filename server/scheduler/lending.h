@@ -1,0 +1,103 @@
+// Follows the attempts that wait for other jobs. Such a "lender" lends its CPUs
+// and its place in its queue's limit to the jobs that it waits for, and to
+// their dependencies. No other job may have them: the older jobs of an outer
+// `map` would take each one, and start without bound.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/container/btree_map.h"
+#include "absl/container/btree_set.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "server/scheduler/current_step.h"
+#include "server/scheduler/dependencies.h"
+#include "server/scheduler/job_table.h"
+#include "server/scheduler/worker_table.h"
+
+namespace drover {
+
+// Nothing here is stored. Until the master has repeated its Await inputs to a
+// new scheduler, lenders count as running, which can only delay other jobs.
+class Lending {
+ public:
+  // A class's negated priority and its serial number. The lowest goes first.
+  using ClassRank = std::pair<int64_t, uint64_t>;
+
+  struct Loan {
+    uint32_t ticket = 0;
+    // The unfinished jobs that the lender has named.
+    absl::btree_set<JobId> awaited;
+    // Those and their unfinished dependencies, each with its key in `ready` if
+    // it is there.
+    absl::btree_map<JobId, std::optional<ClassRank>> wanted;
+    absl::btree_set<std::pair<ClassRank, JobId>> ready;
+    // The wanted jobs that run in the lender's place, on its worker and on
+    // other workers. One that has been stuck does not.
+    absl::btree_set<JobId> here;
+    absl::btree_set<JobId> elsewhere;
+    // The lender's millicpus that the jobs in `here` have left.
+    int64_t unused = 0;
+    // The channel on which its worker was told of the loan.
+    ChannelId told_on;
+  };
+
+  Lending(CurrentStep& step, JobTable& jobs, WorkerTable& workers,
+          const Dependencies& dependencies)
+      : step_(step),
+        jobs_(jobs),
+        workers_(workers),
+        dependencies_(dependencies) {}
+
+  void Await(const input::Await& await);
+  // Call this after a Reschedule, which may give a wanted job more to wait for.
+  void NoteRescheduled();
+  // Ends the loans that are over, sets each worker's `loans`, and tells the
+  // workers what has changed. Call it before placement.
+  void Update();
+  // Call this when placement has assigned a job from the lender's `ready`.
+  void NoteBorrowed(JobId lender, JobId borrower);
+
+  // The loans by their lenders.
+  const std::map<JobId, Loan>& loans() const { return loans_; }
+  int32_t LendersIn(const Queue& queue) const;
+  // Fills in the jobs that this one waits for, if it is a lender.
+  void Annotate(v1::Job& job) const;
+
+ private:
+  using JobSet = absl::flat_hash_set<JobId>;
+
+  // The job, and the lenders that wait for it directly or through others.
+  JobSet WaitersFor(JobId id) const;
+  // Adds the jobs and their dependencies to the loan, except for `skipped`.
+  void Want(JobId lender, Loan& loan, std::vector<JobId> ids,
+            const JobSet& skipped);
+  void Forget(JobId lender, JobId wanted);
+  // Lists a wanted job as it now is, or takes it out if it has finished.
+  void Refresh(JobId lender, Loan& loan, JobId id);
+  void RefreshChangedJobs();
+  // Returns whether the loan goes on.
+  bool TellWorker(JobId lender, Loan& loan);
+  void RecallQueuedJobs(KnownWorker& worker);
+  // Counts the borrower's CPUs against the loan, unless another loan has them.
+  void Charge(JobId lender, Loan& loan, JobId borrower);
+
+  CurrentStep& step_;
+  JobTable& jobs_;
+  WorkerTable& workers_;
+  const Dependencies& dependencies_;
+
+  std::map<JobId, Loan> loans_;
+  // Pairs of a wanted job and a lender that wants it.
+  absl::btree_set<std::pair<JobId, JobId>> edges_;
+  // Update computes these two anew. A job is charged to only one of the lenders
+  // that want it.
+  JobSet charged_;
+  absl::flat_hash_map<const Queue*, int32_t> lenders_by_queue_;
+};
+
+}  // namespace drover
