@@ -169,6 +169,13 @@ absl::Status Daemon::StartWorker(const Settings& settings,
   options.config = WorkerConfigOf(settings);
   DROVER_ASSIGN_OR_RETURN(options.launcher,
                           process::Launcher::Create(launcher));
+  confinement_ = std::make_unique<JobConfinement>(options.launcher, settings);
+  DROVER_ASSIGN_OR_RETURN(options.config.rights,
+                          confinement_->RightsFor(settings));
+  if (fixed_.role == Role::kMaster) {
+    socket_for_jobs_ = std::make_shared<SocketForJobs>(socket());
+    socket_for_jobs_->SetUsers(options.config.rights);
+  }
   DROVER_ASSIGN_OR_RETURN(worker_, Worker::Start(std::move(options)));
   return absl::OkStatus();
 }
@@ -272,6 +279,9 @@ absl::Status Daemon::Listen() {
         WatchSecretFiles(*refresh_pool_, files, access_, options.tls));
   }
   DROVER_ASSIGN_OR_RETURN(rpc_, RpcServer::Start(call_router_, options));
+  socket_for_jobs_->Refresh();
+  refresh_pool_->Submit([socket = socket_for_jobs_] { socket->Refresh(); },
+                        {.repeat_after = kRefreshPeriod});
   if (fixed_.listen) {
     const HostPort bound{fixed_.listen->host, rpc_->tcp_port()};
     if (restarter_ != nullptr)
@@ -370,7 +380,13 @@ absl::Status Daemon::Readiness() const {
 
 absl::Status Daemon::Reload(const Settings& settings) {
   DROVER_RETURN_IF_ERROR(CheckMasters(settings.masters, fixed_.credentials));
-  DROVER_RETURN_IF_ERROR(worker_->Reconfigure(WorkerConfigOf(settings)));
+  WorkerConfig config = WorkerConfigOf(settings);
+  DROVER_ASSIGN_OR_RETURN(config.rights, confinement_->RightsFor(settings));
+  DROVER_RETURN_IF_ERROR(worker_->Reconfigure(config));
+  if (socket_for_jobs_ != nullptr) {
+    socket_for_jobs_->SetUsers(config.rights);
+    socket_for_jobs_->Refresh();
+  }
   if (instance_ != nullptr) instance_->Reconfigure(settings);
   if (failover_ != nullptr) failover_->Reconfigure(settings);
   if (fixed_.role == Role::kWorker) WarnOfMasterOnlySettings(settings);

@@ -12,10 +12,12 @@
 #include "server/config/settings.h"
 #include "server/daemon/data_dir.h"
 #include "server/daemon/failover_controller.h"
+#include "server/daemon/job_confinement.h"
 #include "server/daemon/key_file.h"
 #include "server/daemon/master_instance.h"
 #include "server/daemon/restarter.h"
 #include "server/daemon/secrets.h"
+#include "server/daemon/socket_for_jobs.h"
 #include "server/http/metrics_server.h"
 #include "server/rpc/rpc_server.h"
 #include "server/worker/worker.h"
@@ -104,7 +106,10 @@ class Daemon {
 
   // The parts are destroyed from the bottom up, and that order matters.
   std::unique_ptr<Worker> worker_;
+  std::unique_ptr<JobConfinement> confinement_;
   std::shared_ptr<DataDir> data_dir_;
+  // Only a master has this.
+  std::shared_ptr<SocketForJobs> socket_for_jobs_;
   const std::shared_ptr<Access> access_ =
       std::make_shared<Access>(ScopeNamed(fixed_.tls_client_scope));
   CallRouter call_router_{access_};

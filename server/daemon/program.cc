@@ -22,7 +22,9 @@
 #include "client/base/text.h"
 #include "server/config/flags.h"
 #include "server/daemon/daemon.h"
+#include "server/daemon/job_confinement.h"
 #include "server/daemon/program_start.h"
+#include "server/daemon/protected_paths.h"
 #include "server/daemon/restarter.h"
 #include "server/log/log.h"
 #include "server/store/postgres/copy_from_sqlite.h"
@@ -252,11 +254,18 @@ int RunProgram(int argc, char** argv, Handlers handlers) {
   auto parsed = ParseFlags(argc, argv);
   auto* flags = std::get_if<Flags>(&parsed);
   if (flags == nullptr) return std::get<int>(parsed);
+  ErasePasswordsFromArguments(argc, argv);
   // By default, a program with its own handlers runs no arbitrary commands.
   flags->allow_commands = handlers.empty();
   const absl::StatusOr<Settings> settings = flags->LoadSettings();
   if (!settings.ok()) {
     PrintError(settings.status());
+    return kExitMisuse;
+  }
+  // A plain --check may be run by a user other than the server's.
+  if (const absl::Status run_as = CheckRunAs(*settings, IsRestartCheck(start));
+      !run_as.ok()) {
+    PrintError(run_as);
     return kExitMisuse;
   }
   if (IsRestartCheck(start))

@@ -1,6 +1,7 @@
 drover_library(process
   SOURCES execution.cc protocol.cc
-          confine/mark.cc
+          confine/account.cc confine/apply_rights.cc confine/file_plan.cc confine/files.cc confine/landlock.cc
+          confine/mark.cc confine/mount_namespace.cc confine/scratch_folder.cc
           diagnose/command_line.cc diagnose/culprit.cc diagnose/descriptor_waits.cc diagnose/diagnosis.cc
           diagnose/file_locks.cc diagnose/file_waits.cc diagnose/inspection_context.cc diagnose/inspector.cc
           diagnose/mounts.cc diagnose/owners.cc
@@ -8,7 +9,7 @@ drover_library(process
           diagnose/system_call.cc diagnose/thread_inspection.cc diagnose/tree.cc diagnose/wait_graph.cc
           launch/helper.cc launch/helper_main.cc launch/launcher.cc launch/lease.cc launch/leftovers.cc
           launch/progress_line.cc
-          launch/attempt_files.cc launch/spawn_error.cc launch/spawn_request.cc
+          launch/attempt_files.cc launch/rights_check.cc launch/spawn_error.cc launch/spawn_request.cc
           launch/spawner.cc launch/zygote_keeper.cc launch/zygote_main.cc
           memory/cgroups.cc memory/container.cc memory/peak.cc memory/resident.cc memory/tree_memory.cc
           progress/awaited_work.cc progress/counters.cc progress/descriptors.cc progress/gpu.cc progress/meter.cc

@@ -11,10 +11,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "server/process/confine/rights.h"
 
 namespace drover::process {
 
@@ -60,6 +63,11 @@ struct Command {
   ProcessSettings settings;
   // If set, the folder of a cgroup (v2) that the command starts in.
   std::string cgroup;
+  // If null, the command has the rights of the server.
+  std::shared_ptr<const Rights> rights;
+  // Gives the command an empty folder as DROVER_TMPDIR, and removes it once the
+  // tree is gone. With `rights`, DROVER_PROGRESS works only if this is set.
+  bool wants_scratch_folder = false;
   // How long leftovers, the processes that outlive the main one, may run. Time
   // does not count while they are suspended or an output callback blocks them.
   std::chrono::milliseconds leftover_limit = kDefaultLeftoverLimit;

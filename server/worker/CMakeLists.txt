@@ -1,6 +1,7 @@
 drover_library(worker_core
   SOURCES allotment.cc attempt.cc attempt_watching.cc builtin_handlers.cc client_input.cc diagnosis_message.cc
           diagnosis_runner.cc lookahead.cc mailbox.cc master_connection.cc master_session.cc master_session_sharing.cc
+          job_rights.cc
           memory_control.cc memory_guard.cc memory_watch.cc output_queries.cc output_spool.cc places.cc result.cc
           session_drain.cc slot_shares.cc spool_file.cc stuck_rule.cc task_registry.cc worker.cc
   DEPS drover::channel drover::pool drover::process drover::log absl::cleanup)

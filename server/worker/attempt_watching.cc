@@ -154,7 +154,8 @@ process::Diagnosis Attempt::Diagnose(process::Depth depth) {
       aids.secrets = process::SecretValuesOf(RebuildCommand());
     }
     if (depth == process::Depth::kWithStacks) {
-      aids.take_stacks = process::NewStackTaker(shared().options.launcher);
+      aids.take_stacks = process::NewStackTaker(shared().options.launcher,
+                                                RebuildCommand().rights);
     } else {
       auto places = std::make_unique<Places>(FindPlaces());
       places->AddKnownHosts(process::ReadProcFile("/etc/hosts"));

@@ -17,6 +17,7 @@
 #include "server/model/task_template.h"
 #include "server/process/diagnose/diagnosis.h"
 #include "server/process/launch/launcher.h"
+#include "server/worker/job_rights.h"
 
 namespace drover {
 
@@ -34,6 +35,7 @@ struct WorkerConfig {
   int64_t memory_bytes = 0;
   // The GPUs that jobs may reserve, as CUDA_VISIBLE_DEVICES names them.
   std::vector<std::string> gpus;
+  JobRights rights;
 };
 
 struct WorkerOptions {

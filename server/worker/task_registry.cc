@@ -173,6 +173,15 @@ TaskRegistry::TaskRegistry(std::shared_ptr<const Handlers> handlers,
   offer_.set_memory_bytes(config_.memory_bytes);
   offer_.set_gpus(static_cast<int32_t>(config_.gpus.size()));
   offer_.mutable_labels()->insert(config_.labels.begin(), config_.labels.end());
+  const auto can_confine = [this](const std::string& task) {
+    return config_.rights.ConfinementFor(task) != process::Confinement::kNone;
+  };
+  if (can_confine("")) return;
+  offer_.set_refuses_confined(true);
+  for (const std::string& task : offer_.tasks()) {
+    if (handlers_->contains(task) || can_confine(task))
+      offer_.add_handlers(task);
+  }
 }
 
 bool TaskRegistry::Offers(const v1::Assignment& assignment) const {
@@ -201,10 +210,19 @@ absl::StatusOr<process::Command> TaskRegistry::CommandFor(
   const ShareVariables share =
       ShareOf(assignment, where.gpus, !config_.gpus.empty());
   for (const auto& [name, value] : share) env[name] = value;
-  DROVER_RETURN_IF_ERROR(
-      assignment.has_command()
-          ? Apply(assignment.command(), share, command, env)
-          : Apply(config_.tasks.at(task.name()), task, command, env));
+  DROVER_ASSIGN_OR_RETURN(command.rights, config_.rights.For(assignment));
+  command.wants_scratch_folder = true;
+  // A task's own variables are the operator's choice, and win over the user's.
+  if (assignment.has_command())
+    DROVER_RETURN_IF_ERROR(Apply(assignment.command(), share, command, env));
+  if (const process::Account* user = config_.rights.UserFor(task.name())) {
+    env["HOME"] = user->home;
+    env["USER"] = env["LOGNAME"] = user->name;
+  }
+  if (!assignment.has_command()) {
+    DROVER_RETURN_IF_ERROR(
+        Apply(config_.tasks.at(task.name()), task, command, env));
+  }
   command.merge_stderr = assignment.attachment().merge_stderr();
   const std::array<std::pair<std::string_view, std::string>, 5> own = {
       {{"DROVER_JOB_ID", absl::StrCat(assignment.job_id())},

@@ -39,6 +39,7 @@ class TaskRegistry {
 
   const WorkerConfig& config() const { return config_; }
   const v1::Offer& offer() const { return offer_; }
+  const JobRights& rights() const { return config_.rights; }
   bool Offers(const v1::Assignment& assignment) const;
 
   // Returns the assignment's handler, which lives as long as the registry, or

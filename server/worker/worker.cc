@@ -422,6 +422,7 @@ v1::Worker Worker::Status() const {
   const v1::Offer& offer = registry_->offer();
   *worker.mutable_tasks() = offer.tasks();
   worker.set_runs_commands(offer.runs_commands());
+  worker.set_confinement(registry_->rights().Describe());
   *worker.mutable_labels() = offer.labels();
   *worker.mutable_capacity() =
       ToProto(Size{.millicpus = worker.size() * kMillicpusPerSlot,

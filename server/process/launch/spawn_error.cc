@@ -57,6 +57,9 @@ CommandResult SpawnError(const Command& command, const SpawnFailure& failure) {
     return SpawnError(command,
                       what + Shortened(path) + ": " + ErrorText(failure.error));
   };
+  std::string_view text(failure.program_start.data(),
+                        failure.program_start.size());
+  text = text.substr(0, text.find('\0'));
   switch (failure.step) {
     case SpawnStep::kEnterCgroup:
       return path_error("cannot enter the cgroup ", command.cgroup);
@@ -66,12 +69,10 @@ CommandResult SpawnError(const Command& command, const SpawnFailure& failure) {
       return path_error("cannot write its output to ", command.stdout_file);
     case SpawnStep::kOpenStderr:
       return path_error("cannot write its errors to ", command.stderr_file);
-    case SpawnStep::kFindInterpreter: {
-      const std::string_view start(failure.program_start.data(),
-                                   failure.program_start.size());
-      return SpawnError(command, DescribeMissingInterpreter(
-                                     start.substr(0, start.find('\0'))));
-    }
+    case SpawnStep::kFindInterpreter:
+      return SpawnError(command, DescribeMissingInterpreter(text));
+    case SpawnStep::kApplyRights:
+      return SpawnError(command, text);
     case SpawnStep::kNone:
     case SpawnStep::kSetUp:
     case SpawnStep::kExecute:

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,10 +19,19 @@ namespace drover::process {
 // this, so the format may change freely.
 std::string EncodeCommand(const Command& command);
 
-// The strings point into the encoded bytes.
+inline constexpr char kScratchVariablePrefix[] = "DROVER_TMPDIR=";
+
+// The pointers are into the encoded bytes.
 struct DecodedCommand {
+  // Takes "NAME=", and returns the value in `env`, or null.
+  const char* FindVariable(const char* prefix) const;
+  // Adds NAME=VALUE to `env`, in place of any other value. It is not copied.
+  void SetVariable(const char* variable);
+
   ProcessSettings settings;
   bool prefer_bash = false;
+  bool wants_scratch_folder = false;
+  std::optional<Rights> rights;
   const char* cwd = "";
   const char* stdout_file = "";
   const char* stderr_file = "";
@@ -43,6 +53,7 @@ enum class SpawnStep : int32_t {
   // The program exists, but its interpreter or dynamic loader does not.
   kFindInterpreter,
   kEnterCgroup,
+  kApplyRights,
 };
 
 // How many bytes of a program are read to find the name of its interpreter.
@@ -52,7 +63,8 @@ inline constexpr size_t kProgramStartBytes = 128;
 struct SpawnFailure {
   SpawnStep step = SpawnStep::kNone;
   int32_t error = 0;  // The errno of `step`.
-  // For kFindInterpreter, the program's first bytes, padded with NULs.
+  // For kFindInterpreter, the program's first bytes, and for kApplyRights, a
+  // message. It is padded with NULs.
   std::array<char, kProgramStartBytes> program_start = {};
 };
 

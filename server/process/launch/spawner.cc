@@ -14,10 +14,13 @@
 #include <csignal>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "server/process/confine/apply_rights.h"
+#include "server/process/confine/mount_namespace.h"
 
 // This is the C library's clone() under a name that sanitizers do not
 // intercept. They treat every clone as a fork, and would corrupt the memory
@@ -38,7 +41,8 @@ struct Spawner::Plan {
   alignas(16) char stack[16 << 10];
   int stdio[3];
   pid_t helper;
-  pid_t zygote;
+  // The process whose descendants may trace the command, or 0.
+  pid_t tracer;
   const char* name;
   // The cgroup.procs file of the cgroup to enter, or empty.
   const char* cgroup_procs;
@@ -69,7 +73,7 @@ namespace {
 
 constexpr char kDefaultPath[] = "/usr/local/bin:/usr/bin:/bin";
 // A helper's descriptors are all below this.
-constexpr int kDescriptorCeiling = 32;
+constexpr int kDescriptorCeiling = 64;
 constexpr uint64_t kNoSignals = 0;
 constexpr int kSpawnFailedExitCode = 127;
 
@@ -202,16 +206,16 @@ DROVER_NO_SANITIZE int Execute(Spawner::Plan* plan) {
   return Fail(plan, SpawnStep::kExecute, error);
 }
 
-// The child's main function. It returns an exit code only if the spawn fails.
-DROVER_NO_SANITIZE int BecomeCommand(void* argument) {
-  auto* plan = static_cast<Spawner::Plan*>(argument);
-  // Die with the helper, even if the helper has died before this line.
+// Makes the child die with the helper. Returns false if that has died already.
+DROVER_NO_SANITIZE bool TieToHelper(const Spawner::Plan* plan) {
   RawSyscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
-  if (RawSyscall(SYS_getppid) != plan->helper) return kSpawnFailedExitCode;
+  return RawSyscall(SYS_getppid) == plan->helper;
+}
+
+// Does the steps that need the helper's rights. Returns 0 or an exit code.
+DROVER_NO_SANITIZE int SeparateFromHelper(Spawner::Plan* plan) {
+  if (!TieToHelper(plan)) return kSpawnFailedExitCode;
   RawSyscall(SYS_prctl, PR_SET_NAME, plan->name);
-  // Under Yama only ancestors may read a process's memory. py-spy is started by
-  // another helper, so all of the zygote's descendants are let in.
-  RawSyscall(SYS_prctl, PR_SET_PTRACER, plan->zygote);
   RawSyscall(SYS_setsid);
   for (int fd = 0; fd < 3; ++fd) {
     const long result = RawSyscall(SYS_dup3, plan->stdio[fd], fd);
@@ -228,6 +232,15 @@ DROVER_NO_SANITIZE int BecomeCommand(void* argument) {
     const long result = EnterCgroup(plan->cgroup_procs);
     if (result < 0) return Fail(plan, SpawnStep::kEnterCgroup, result);
   }
+  return 0;
+}
+
+// Does the steps that must have only the command's rights. It returns an exit
+// code only if the spawn fails.
+DROVER_NO_SANITIZE int SetUpAndExecute(Spawner::Plan* plan) {
+  // Under Yama only ancestors may read a process's memory. py-spy is started by
+  // another helper, so all of the zygote's descendants are let in.
+  if (plan->tracer != 0) RawSyscall(SYS_prctl, PR_SET_PTRACER, plan->tracer);
   if (plan->cwd[0] != '\0') {
     const long result = RawSyscall(SYS_chdir, plan->cwd);
     if (result < 0) return Fail(plan, SpawnStep::kEnterFolder, result);
@@ -248,6 +261,50 @@ DROVER_NO_SANITIZE int BecomeCommand(void* argument) {
   return Execute(plan);
 }
 
+// The main function of a child that has the helper's rights.
+DROVER_NO_SANITIZE int BecomeCommand(void* argument) {
+  auto* plan = static_cast<Spawner::Plan*>(argument);
+  const int code = SeparateFromHelper(plan);
+  return code != 0 ? code : SetUpAndExecute(plan);
+}
+
+// Records a message for the helper. If it is too long, its middle is left out.
+int FailToApplyRights(Spawner::Plan* plan, std::string message) {
+  if (message.size() > kProgramStartBytes) {
+    constexpr size_t kKeptAtStart = 40;
+    message.replace(kKeptAtStart, message.size() - kProgramStartBytes + 3,
+                    "...");
+  }
+  message.copy(plan->program_start, kProgramStartBytes);
+  return Fail(plan, SpawnStep::kApplyRights, 0);
+}
+
+// The main function of a child with rights of its own. It has a copy of the
+// helper's memory, so it may call anything.
+int BecomeCommandWithRights(Spawner::Plan* plan, DecodedCommand& command) {
+  if (const int code = SeparateFromHelper(plan)) return code;
+  const Rights& rights = *command.rights;
+  if (const absl::Status status = ApplyRights(rights, command.cwd);
+      !status.ok())
+    return FailToApplyRights(plan, std::string(status.message()));
+  if (rights.purpose == Rights::Purpose::kProbe ||
+      rights.purpose == Rights::Purpose::kHideAgain)
+    return 0;
+  // A change of user undoes the tie.
+  if (!TieToHelper(plan)) return kSpawnFailedExitCode;
+  std::string temp_variable;
+  command.env.pop_back();
+  const char* const scratch = command.FindVariable(kScratchVariablePrefix);
+  if (scratch != nullptr &&
+      IsTempFolderClosed(rights, command.FindVariable("TMPDIR="))) {
+    temp_variable = absl::StrCat("TMPDIR=", scratch);
+    command.SetVariable(temp_variable.c_str());
+  }
+  command.env.push_back(nullptr);
+  plan->env = command.env.data();
+  return SetUpAndExecute(plan);
+}
+
 void CopySettings(const ProcessSettings& settings, Spawner::Plan& plan) {
   plan.umask = settings.umask ? static_cast<int>(*settings.umask) : -1;
   plan.sets_nice = settings.nice.has_value();
@@ -264,10 +321,8 @@ void CopySettings(const ProcessSettings& settings, Spawner::Plan& plan) {
 std::vector<std::string> CandidatePaths(const char* program,
                                         const DecodedCommand& command) {
   if (std::strchr(program, '/') != nullptr) return {program};
-  const char* path = kDefaultPath;
-  for (const char* variable : command.env) {
-    if (std::strncmp(variable, "PATH=", 5) == 0) path = variable + 5;
-  }
+  const char* path = command.FindVariable("PATH=");
+  if (path == nullptr) path = kDefaultPath;
   std::vector<std::string> candidates;
   for (const absl::string_view folder : absl::StrSplit(path, ':'))
     candidates.push_back(
@@ -324,7 +379,8 @@ pid_t Spawner::Start(DecodedCommand command, std::array<int, 3> stdio) {
   std::memset(plan_->program_start, 0, sizeof plan_->program_start);
   CopySettings(command_.settings, *plan_);
   plan_->helper = getpid();
-  plan_->zygote = getppid();
+  const std::optional<Rights>& rights = command_.rights;
+  plan_->tracer = !rights || MayBeTraced(*rights) ? getppid() : 0;
   plan_->name = std::strrchr(program_.path_pointers[0], '/') + 1;
   plan_->cgroup_procs = cgroup_procs_.c_str();
   plan_->cwd = command_.cwd;
@@ -337,6 +393,11 @@ pid_t Spawner::Start(DecodedCommand command, std::array<int, 3> stdio) {
   plan_->env = command_.env.data();
   plan_->failed_step = SpawnStep::kNone;
 
+  if (rights) {
+    const pid_t child = ForkAlone();
+    if (child == 0) _exit(BecomeCommandWithRights(plan_, command_));
+    return child;
+  }
   void* stack_top = plan_->stack + sizeof plan_->stack;
   pid_t child = __clone(BecomeCommand, stack_top, CLONE_VM | SIGCHLD, plan_);
   // Emulators such as QEMU allow CLONE_VM only for threads.

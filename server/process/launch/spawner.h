@@ -1,5 +1,5 @@
 // Spawner is how a helper starts a command's main process: it clones a child
-// that sets up its descriptors, folder and limits, and then calls exec.
+// that sets up its descriptors, rights, folder and limits, and then calls exec.
 #pragma once
 
 #include <sys/types.h>

@@ -57,29 +57,30 @@ bool IsReadyForSignal(pid_t pid) {
          !names.contains("Attach Listener\n");
 }
 
-bool IsSocketOfThisUser(const std::string& path) {
+bool IsSocketOfUser(const std::string& path, uid_t user) {
   struct stat status = {};
   return lstat(path.c_str(), &status) == 0 && S_ISSOCK(status.st_mode) &&
-         status.st_uid == geteuid();
+         status.st_uid == user;
 }
 
 }  // namespace
 
-bool StartAttachListener(pid_t pid, const std::vector<Mapping>& mappings) {
+bool StartAttachListener(pid_t pid, uid_t user,
+                         const std::vector<Mapping>& mappings) {
   const std::string folder = ProcessFolder(pid);
   // A signal sent through this cannot reach a later process with the same pid.
   const Descriptor process(open(folder.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat owner = {};
   const std::optional<TaskStat> task = ReadStat(folder);
   // Leave alone a JVM that is another user's, or is stopped (state T or t).
-  if (fstat(process.get(), &owner) != 0 || owner.st_uid != geteuid() || !task ||
+  if (fstat(process.get(), &owner) != 0 || owner.st_uid != user || !task ||
       task->state == 'T' || task->state == 't') {
     return false;
   }
   const pid_t id = IdInOwnNamespace(folder);
   const std::string socket = absl::StrCat(folder, "/root/tmp/.java_pid", id);
   const std::string request = absl::StrCat(folder, "/root/tmp/.attach_pid", id);
-  if (IsSocketOfThisUser(socket)) return true;
+  if (IsSocketOfUser(socket, user)) return true;
   if (!AllowsAttaching(folder, mappings)) return false;
 
   // Only the diagnosis that creates the file sends the signal, because a second
@@ -87,14 +88,15 @@ bool StartAttachListener(pid_t pid, const std::vector<Mapping>& mappings) {
   const Descriptor created(
       open(request.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (created.valid() &&
-      (!IsReadyForSignal(pid) || syscall(SYS_pidfd_send_signal, process.get(),
-                                         SIGQUIT, nullptr, 0) != 0)) {
+      (fchown(created.get(), user, -1) != 0 || !IsReadyForSignal(pid) ||
+       syscall(SYS_pidfd_send_signal, process.get(), SIGQUIT, nullptr, 0) !=
+           0)) {
     unlink(request.c_str());
-    return IsSocketOfThisUser(socket);
+    return IsSocketOfUser(socket, user);
   }
   const auto deadline =
       std::chrono::steady_clock::now() + std::chrono::seconds(5);
-  while (!IsSocketOfThisUser(socket)) {
+  while (!IsSocketOfUser(socket, user)) {
     // The file is then left, since the JVM may yet come to look for it.
     if (std::chrono::steady_clock::now() > deadline) return false;
     std::this_thread::sleep_for(std::chrono::milliseconds(5));

@@ -14,7 +14,9 @@
 
 namespace drover::process {
 
-// Returns whether the JVM is now listening. It waits up to 5 seconds.
-bool StartAttachListener(pid_t pid, const std::vector<Mapping>& mappings);
+// Returns whether the JVM is now listening. It waits up to 5 seconds. A JVM
+// that does not belong to `user` is left alone.
+bool StartAttachListener(pid_t pid, uid_t user,
+                         const std::vector<Mapping>& mappings);
 
 }  // namespace drover::process

@@ -126,15 +126,14 @@ class ThreadDumpParser {
 
 }  // namespace
 
-ProcessStacks TakeJavaStacks(const std::shared_ptr<Launcher>& launcher,
-                             pid_t pid, const std::vector<Mapping>& mappings) {
+ProcessStacks TakeJavaStacks(const ToolRunner& tools, pid_t pid,
+                             const std::vector<Mapping>& mappings) {
   const std::optional<std::string> tool = FindTool("jcmd");
-  if (!tool || !StartAttachListener(pid, mappings)) return {};
+  if (!tool || !StartAttachListener(pid, tools.user(), mappings)) return {};
   // The options make jcmd's own JVM start sooner and leave no file behind.
-  const std::string dump =
-      RunTool(launcher, {*tool, "-J-XX:TieredStopAtLevel=1",
-                         "-J-XX:+UseSerialGC", "-J-XX:-UsePerfData",
-                         "-J-Xmx64m", std::to_string(pid), "Thread.print"});
+  const std::string dump = tools.Run(
+      {*tool, "-J-XX:TieredStopAtLevel=1", "-J-XX:+UseSerialGC",
+       "-J-XX:-UsePerfData", "-J-Xmx64m", std::to_string(pid), "Thread.print"});
   return ThreadDumpParser(pid).Parse(dump);
 }
 

@@ -54,13 +54,13 @@ bool IsNativeLibrary(const StackFrame& frame) {
 
 }  // namespace
 
-NativeStacks TakeNativeStacks(const std::shared_ptr<Launcher>& launcher,
+NativeStacks TakeNativeStacks(const ToolRunner& tools,
                               const StackRequest& request) {
   Descriptor memory(open((ProcessFolder(request.pid) + "/mem").c_str(),
                          O_RDONLY | O_CLOEXEC));
   if (!memory.valid()) return {};
   // The launcher's helpers run this same executable.
-  std::vector<std::string> argv = {"/proc/self/exe", kUnwinderFlag,
+  std::vector<std::string> argv = {kOwnProgram, kUnwinderFlag,
                                    std::to_string(request.pid),
                                    request.dead_mount};
   for (const pid_t tid : request.tids) {
@@ -70,8 +70,7 @@ NativeStacks TakeNativeStacks(const std::shared_ptr<Launcher>& launcher,
     }
   }
   NativeStacks found;
-  const std::string output =
-      RunTool(launcher, std::move(argv), std::move(memory));
+  const std::string output = tools.Run(std::move(argv), std::move(memory));
   for (const std::string_view line : Split(output, "\n")) {
     found.has_python |= line == kHasPythonLine;
     const std::string text(line);

@@ -1,10 +1,8 @@
 // Takes native stacks, by running the unwinder (see unwinder_main.h).
 #pragma once
 
-#include <memory>
-
 #include "server/process/diagnose/stack.h"
-#include "server/process/launch/launcher.h"
+#include "server/process/stacks/tool.h"
 
 namespace drover::process {
 
@@ -15,7 +13,7 @@ struct NativeStacks {
   bool has_python = false;
 };
 
-NativeStacks TakeNativeStacks(const std::shared_ptr<Launcher>& launcher,
+NativeStacks TakeNativeStacks(const ToolRunner& tools,
                               const StackRequest& request);
 
 }  // namespace drover::process

@@ -42,13 +42,12 @@ std::optional<StackFrame> ParsePythonFrame(std::string_view text) {
 //   Thread 812 (idle): "MainThread"
 //       transfer (/srv/job.py:6)
 // Before Python 3.11 the heading has the thread's pthread_t, as 0x7F56A0001700.
-ProcessStacks TakePythonStacks(const std::shared_ptr<Launcher>& launcher,
-                               pid_t pid) {
+ProcessStacks TakePythonStacks(const ToolRunner& tools, pid_t pid) {
   const std::optional<std::string> tool = FindTool("py-spy");
   if (!tool) return {};
   const std::string dump =
-      RunTool(launcher, {*tool, "dump", "--nonblocking", "--full-filenames",
-                         "--pid", std::to_string(pid)});
+      tools.Run({*tool, "dump", "--nonblocking", "--full-filenames", "--pid",
+                 std::to_string(pid)});
   constexpr std::string_view kHeading = "Thread ";
   constexpr std::string_view kIndent = "    ";
   const ThreadIds ids(pid);

@@ -3,15 +3,12 @@
 
 #include <sys/types.h>
 
-#include <memory>
-
 #include "server/process/diagnose/stack.h"
-#include "server/process/launch/launcher.h"
+#include "server/process/stacks/tool.h"
 
 namespace drover::process {
 
 // Returns no stacks if py-spy is not installed or fails.
-ProcessStacks TakePythonStacks(const std::shared_ptr<Launcher>& launcher,
-                               pid_t pid);
+ProcessStacks TakePythonStacks(const ToolRunner& tools, pid_t pid);
 
 }  // namespace drover::process

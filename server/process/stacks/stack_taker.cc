@@ -16,6 +16,7 @@
 #include "server/process/stacks/memory_map.h"
 #include "server/process/stacks/native_stacks.h"
 #include "server/process/stacks/python_stacks.h"
+#include "server/process/stacks/tool.h"
 
 namespace drover::process {
 namespace {
@@ -42,29 +43,27 @@ bool UsesDeadMount(const StackRequest& request,
           std::ranges::any_of(mappings, is_dead, &Mapping::path));
 }
 
-ProcessStacks TakeStacks(const std::shared_ptr<Launcher>& launcher,
-                         const StackRequest& request) {
-  if (request.pid == getpid())
-    return TakeNativeStacks(launcher, request).stacks;
+ProcessStacks TakeStacks(const ToolRunner& tools, const StackRequest& request) {
+  if (request.pid == getpid()) return TakeNativeStacks(tools, request).stacks;
   const std::vector<Mapping> mappings = ReadMemoryMap(request.pid);
   const bool java = MapsLibrary(mappings, "libjvm.so");
   bool python = MapsLibrary(mappings, "libpython");
   std::optional<NativeStacks> native;
   if (!java && !python) {
-    native = TakeNativeStacks(launcher, request);
+    native = TakeNativeStacks(tools, request);
     if (!native->has_python) return std::move(native->stacks);
     python = true;
   }
   if (!UsesDeadMount(request, mappings)) {
     ProcessStacks stacks;
-    if (python) stacks = TakePythonStacks(launcher, request.pid);
+    if (python) stacks = TakePythonStacks(tools, request.pid);
     if (java && stacks.by_thread.empty())
-      stacks = TakeJavaStacks(launcher, request.pid, mappings);
+      stacks = TakeJavaStacks(tools, request.pid, mappings);
     if (!stacks.by_thread.empty()) return stacks;
   }
   // Fall back on native stacks. Their frames are the runtime's and not the
   // user's, wherever the runtime is installed.
-  if (!native) native = TakeNativeStacks(launcher, request);
+  if (!native) native = TakeNativeStacks(tools, request);
   for (auto& [tid, stack] : native->stacks.by_thread) {
     for (StackFrame& frame : stack.frames) frame.library = true;
   }
@@ -73,14 +72,18 @@ ProcessStacks TakeStacks(const std::shared_ptr<Launcher>& launcher,
 
 }  // namespace
 
-StackTaker NewStackTaker(std::shared_ptr<Launcher> launcher) {
+StackTaker NewStackTaker(std::shared_ptr<Launcher> launcher,
+                         std::shared_ptr<const Rights> job_rights) {
   if (launcher == nullptr) return {};
-  return [launcher = std::move(launcher),
+  return [launcher = std::move(launcher), job_rights = std::move(job_rights),
           deadline = std::optional<std::chrono::steady_clock::time_point>()](
              const StackRequest& request) mutable {
     const auto now = std::chrono::steady_clock::now();
     if (!deadline) deadline = now + kTimeForFurtherProcesses;
-    return now < *deadline ? TakeStacks(launcher, request) : ProcessStacks();
+    return now < *deadline
+               ? TakeStacks(ToolRunner(launcher, job_rights, request.pid),
+                            request)
+               : ProcessStacks();
   };
 }
 

@@ -10,9 +10,10 @@
 namespace drover::process {
 
 // Returns a taker for one diagnosis, or an empty one if `launcher` is null. The
-// tools run as commands of that launcher, so they have a job's rights, and one
+// tools run as commands of that launcher, with the job's rights, and one
 // that crashes or hangs costs only its stacks. py-spy and jcmd are looked for
 // in this process's PATH.
-StackTaker NewStackTaker(std::shared_ptr<Launcher> launcher);
+StackTaker NewStackTaker(std::shared_ptr<Launcher> launcher,
+                         std::shared_ptr<const Rights> job_rights = nullptr);
 
 }  // namespace drover::process

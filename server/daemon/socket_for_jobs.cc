@@ -1,0 +1,145 @@
+#include "server/daemon/socket_for_jobs.h"
+
+#include <linux/posix_acl.h>
+#include <linux/posix_acl_xattr.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <system_error>
+#include <tuple>
+
+#include "server/log/log.h"
+#include "server/process/confine/rights.h"
+
+namespace drover {
+namespace {
+
+constexpr char kAclAttribute[] = "system.posix_acl_access";
+constexpr auto kNoAclId = static_cast<uint32_t>(ACL_UNDEFINED_ID);
+constexpr uint16_t kAllAclRights = ACL_READ | ACL_WRITE | ACL_EXECUTE;
+
+// The rights by tag and id, which is the order that the kernel requires.
+using Acl = std::map<std::pair<uint16_t, uint32_t>, uint16_t>;
+
+struct StoredAcl {
+  posix_acl_xattr_header header = {POSIX_ACL_XATTR_VERSION};
+  std::array<posix_acl_xattr_entry, 256> entries = {};
+};
+
+Acl AclOfMode(mode_t mode) {
+  const auto rights = [mode](int shift) {
+    return static_cast<uint16_t>(mode >> shift & kAllAclRights);
+  };
+  return {{{ACL_USER_OBJ, kNoAclId}, rights(6)},
+          {{ACL_GROUP_OBJ, kNoAclId}, rights(3)},
+          {{ACL_OTHER, kNoAclId}, rights(0)}};
+}
+
+Acl ReadAcl(const std::filesystem::path& path) {
+  StoredAcl stored;
+  if (getxattr(path.c_str(), kAclAttribute, &stored, sizeof stored) < 0) {
+    struct stat status = {};
+    return AclOfMode(stat(path.c_str(), &status) == 0 ? status.st_mode
+                                                      : S_IRWXU);
+  }
+  Acl acl;
+  for (const posix_acl_xattr_entry& entry : stored.entries) {
+    if (entry.e_tag != 0) acl[{entry.e_tag, entry.e_id}] = entry.e_perm;
+  }
+  return acl;
+}
+
+// Writes `acl` with these rights added for each user. Returns false, with errno
+// set, if it cannot.
+bool WriteAcl(const std::filesystem::path& path, Acl acl,
+              const std::set<uid_t>& users, uint16_t rights) {
+  for (const uid_t user : users) {
+    acl[{ACL_USER, user}] |= rights;
+    acl.try_emplace({ACL_MASK, kNoAclId}, acl[{ACL_GROUP_OBJ, kNoAclId}])
+        .first->second |= rights;
+  }
+  StoredAcl stored;
+  errno = E2BIG;
+  if (acl.size() > stored.entries.size()) return false;
+  size_t count = 0;
+  for (const auto& [key, granted] : acl)
+    stored.entries[count++] = {key.first, granted, key.second};
+  return setxattr(path.c_str(), kAclAttribute, &stored,
+                  sizeof stored.header + count * sizeof stored.entries[0],
+                  0) == 0;
+}
+
+void AdmitToSocket(const std::filesystem::path& socket,
+                   const std::set<uid_t>& users) {
+  namespace fs = std::filesystem;
+  const fs::path folder = socket.parent_path();
+  bool admitted = WriteAcl(socket, AclOfMode(S_IRWXU), users, ACL_WRITE);
+  if (admitted && !users.empty()) {
+    // Until now, the folder's mode may have been all that protected these.
+    for (const char* name : {"token", "encryption.key", "drover.db"}) {
+      std::error_code missing;
+      fs::permissions(folder / name, fs::perms::others_all,
+                      fs::perm_options::remove, missing);
+    }
+    admitted = WriteAcl(folder, ReadAcl(folder), users, ACL_EXECUTE);
+  }
+  if (admitted) return;
+  Log(LogLevel::kWarn, "jobs of other users cannot use the socket",
+      {{"why", std::generic_category().message(errno)}});
+}
+
+// Returns 0 if there is no such file.
+ino_t InodeAtPath(const std::filesystem::path& path) {
+  struct stat status = {};
+  return lstat(path.c_str(), &status) == 0 ? status.st_ino : 0;
+}
+
+}  // namespace
+
+SocketForJobs::~SocketForJobs() {
+  if (InodeAtPath(socket_) == 0) unlink(link_path().c_str());
+}
+
+std::filesystem::path SocketForJobs::link_path() const {
+  return socket_.parent_path() / process::kConfinedFolderName /
+         socket_.filename();
+}
+
+void SocketForJobs::SetUsers(const JobRights& rights) {
+  std::set<uid_t> users;
+  if (rights.user) users.insert(rights.user->uid);
+  for (const auto& [task, user] : rights.task_users) users.insert(user.uid);
+  users.erase(geteuid());
+  const MutexLock lock(mutex_);
+  users_ = users;
+}
+
+void SocketForJobs::Refresh() {
+  const ino_t inode = InodeAtPath(socket_);
+  if (inode == 0) return;
+  const std::filesystem::path second_name = link_path();
+  const bool is_new = InodeAtPath(second_name) != inode;
+  if (is_new) {
+    constexpr mode_t kMode = S_IRWXU | S_IXGRP | S_IXOTH;
+    mkdir(second_name.parent_path().c_str(), kMode);
+    chmod(second_name.parent_path().c_str(), kMode);
+    unlink(second_name.c_str());
+    std::ignore = link(socket_.c_str(), second_name.c_str());
+  }
+  std::set<uid_t> users;
+  {
+    const MutexLock lock(mutex_);
+    users = users_;
+    const bool changed = std::exchange(admitted_, users) != users;
+    if (!changed && (!is_new || users.empty())) return;
+  }
+  AdmitToSocket(socket_, users);
+}
+
+}  // namespace drover

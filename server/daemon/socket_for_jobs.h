@@ -1,0 +1,41 @@
+// Keeps the server's socket within reach of jobs that are confined or that run
+// as another user. The server gives all of those the scope `submit`.
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <set>
+#include <utility>
+
+#include "client/base/mutex.h"
+#include "server/worker/job_rights.h"
+
+namespace drover {
+
+// A mount namespace shows a subfolder in place of the data folder, so that gets
+// a hard link to the socket. Users that `run_as` names get ACL entries, to use
+// the socket and to pass through the data folder. Thread-safe.
+class SocketForJobs {
+ public:
+  explicit SocketForJobs(std::filesystem::path socket)
+      : socket_(std::move(socket)) {}
+  // Removes the link, unless it is to a socket that is still there.
+  ~SocketForJobs();
+
+  void SetUsers(const JobRights& rights);
+
+  // Call this whenever the socket may have been made anew. It may hang.
+  void Refresh();
+
+ private:
+  std::filesystem::path link_path() const;
+
+  const std::filesystem::path socket_;
+  Mutex mutex_;
+  std::set<uid_t> users_ DROVER_GUARDED_BY(mutex_);
+  // The users that the socket's ACL was last written for.
+  std::set<uid_t> admitted_ DROVER_GUARDED_BY(mutex_);
+};
+
+}  // namespace drover
