@@ -50,6 +50,7 @@ absl::StatusOr<int> Submit(const Invocation& invocation, Console& console) {
           DROVER_ASSIGN_OR_RETURN(v1::JobSpec job, reader.Read(line));
           if (client.is_local() && job.has_command()) {
             ResolveCwd(context.caller, *job.mutable_command());
+            PinShareVariables(*job.mutable_command());
           } else if (const auto cwd = CheckRemoteCwd(job.command());
                      !cwd.ok()) {
             return LineError(line.number, cwd.message());

@@ -241,9 +241,19 @@ absl::Status InheritFromCaller(const JobFlags& flags,
   for (const std::string& entry : flags.env) {
     variables.erase(entry.substr(0, entry.find('=')));
   }
+  PinShareVariables(command);
   AddVariables(variables, command);
   command.set_replace_env(true);
   return absl::OkStatus();
+}
+
+void PinShareVariables(v1::Command& command) {
+  for (const std::string name : {"OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES"}) {
+    const auto variable = command.env().find(name);
+    if (variable == command.env().end()) continue;
+    command.add_raw_env(absl::StrCat(name, "=", variable->second));
+    command.mutable_env()->erase(name);
+  }
 }
 
 void ResolveCwd(const ShellContext& caller, v1::Command& command) {

@@ -24,6 +24,11 @@ absl::StatusOr<v1::JobSpec> ParseJobFlags(const JobFlags& flags,
 absl::Status InheritFromCaller(const JobFlags& flags,
                                const ShellContext& caller,
                                v1::JobSpec& defaults);
+
+// A job's share of its worker overrides OMP_NUM_THREADS and
+// CUDA_VISIBLE_DEVICES in an inherited `env`. This moves those that the user
+// has given explicitly to `raw_env`, which is never overridden.
+void PinShareVariables(v1::Command& command);
 // Expands a leading ~ in the command's working folder, and makes it absolute.
 void ResolveCwd(const ShellContext& caller, v1::Command& command);
 // Rejects a working folder that begins with ~. Use it if the server is on

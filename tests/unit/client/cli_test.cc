@@ -364,6 +364,18 @@ TEST(JobSpec, LocalCommandInheritsFolderAndEnvironmentButNotToken) {
   EXPECT_THAT(InheritedCommand({.env = {"RAW=ok"}}).raw_env(), IsEmpty());
 }
 
+TEST(JobSpec, AnExplicitThreadCountIsKeptApartFromAnInheritedOne) {
+  const ShellContext caller{
+      .cwd = "/",
+      .environment = {"OMP_NUM_THREADS=8", "CUDA_VISIBLE_DEVICES=1"}};
+  const JobFlags flags{.env = {"OMP_NUM_THREADS=1"}};
+  v1::JobSpec spec = *ParseJobFlags(flags, caller);
+  ASSERT_EQ(InheritFromCaller(flags, caller, spec), absl::OkStatus());
+  EXPECT_THAT(spec.command().raw_env(), ElementsAre("OMP_NUM_THREADS=1"));
+  EXPECT_THAT(spec.command().env(),
+              ElementsAre(Pair("CUDA_VISIBLE_DEVICES", "1")));
+}
+
 TEST(JobSpec, CleanEnvSendsOnlyWhatIsNamed) {
   const v1::Command command =
       InheritedCommand({.env = {"A"}, .clean_env = true, .cwd = "d\xff"});
