@@ -14,6 +14,7 @@
 #include "client/base/starting.h"
 #include "client/base/status_macros.h"
 #include "client/connection/connection.h"
+#include "server/config/gpus.h"
 #include "server/config/host.h"
 #include "server/daemon/port_check.h"
 #include "server/model/random.h"
@@ -58,11 +59,15 @@ void ReturnIdleMemory() {
   mallctl("background_thread", nullptr, nullptr, &on, sizeof on);
 }
 
-WorkerConfig WorkerConfigOf(const Settings& settings) {
-  return {.allow_commands = settings.catalog.allow_commands,
-          .base_env = BaseEnvironment(settings.pass_env),
-          .tasks = settings.templates,
-          .labels = settings.labels};
+absl::StatusOr<WorkerConfig> WorkerConfigOf(const Settings& settings) {
+  DROVER_ASSIGN_OR_RETURN(auto gpus, AvailableGpus(settings.gpus));
+  return WorkerConfig{
+      .allow_commands = settings.catalog.allow_commands,
+      .base_env = BaseEnvironment(settings.pass_env),
+      .tasks = settings.templates,
+      .labels = settings.labels,
+      .memory_bytes = settings.memory_bytes.value_or(AvailableMemory()),
+      .gpus = std::move(gpus)};
 }
 
 // A master and a worker may share one configuration file, so a worker accepts
@@ -166,7 +171,9 @@ absl::Status Daemon::StartWorker(const Settings& settings,
   options.kill_grace = std::chrono::ceil<milliseconds>(fixed_.kill_grace);
   options.leftover_limit =
       std::chrono::ceil<milliseconds>(fixed_.leftover_limit);
-  options.config = WorkerConfigOf(settings);
+  options.restart = RestartHandler();
+  if (options.is_built_in) options.server_address = "unix:" + socket().native();
+  DROVER_ASSIGN_OR_RETURN(options.config, WorkerConfigOf(settings));
   DROVER_ASSIGN_OR_RETURN(options.launcher,
                           process::Launcher::Create(launcher));
   confinement_ = std::make_unique<JobConfinement>(options.launcher, settings);
@@ -380,7 +387,7 @@ absl::Status Daemon::Readiness() const {
 
 absl::Status Daemon::Reload(const Settings& settings) {
   DROVER_RETURN_IF_ERROR(CheckMasters(settings.masters, fixed_.credentials));
-  WorkerConfig config = WorkerConfigOf(settings);
+  DROVER_ASSIGN_OR_RETURN(WorkerConfig config, WorkerConfigOf(settings));
   DROVER_ASSIGN_OR_RETURN(config.rights, confinement_->RightsFor(settings));
   DROVER_RETURN_IF_ERROR(worker_->Reconfigure(config));
   if (socket_for_jobs_ != nullptr) {

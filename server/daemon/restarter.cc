@@ -12,6 +12,7 @@
 #include "client/base/status_macros.h"
 #include "client/base/text.h"
 #include "client/connection/secret_files.h"
+#include "server/config/gpus.h"
 #include "server/daemon/key_file.h"
 #include "server/daemon/port_check.h"
 #include "server/daemon/secrets.h"
@@ -152,6 +153,8 @@ bool IsRestartCheck(const ProgramStart& start) {
 absl::StatusOr<std::string> AnswerRestartCheck(const ProgramStart& start,
                                                const Settings& settings) {
   const FixedSettings& fixed = settings.fixed;
+  if (settings.gpus)
+    DROVER_RETURN_IF_ERROR(AvailableGpus(settings.gpus).status());
   DROVER_RETURN_IF_ERROR(CheckPortsForRestart(start, fixed));
   DROVER_RETURN_IF_ERROR(fixed.role == Role::kWorker
                              ? CheckMasters(settings.masters, fixed.credentials)
