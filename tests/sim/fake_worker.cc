@@ -105,6 +105,7 @@ void FakeWorker::AddOfferAndCredit(v1::WorkerMessage& message) {
     *message.mutable_offer() = options_.offer;
     message.mutable_offer()->set_has_watchdog(options_.has_watchdog);
     message.mutable_offer()->set_manages_streams(options_.manages_streams);
+    message.mutable_offer()->set_runs_beyond_slots(options_.runs_beyond_slots);
   }
   if (const v1::Credit credit = Credit(); credit != stated_credit_)
     *message.mutable_credit() = stated_credit_ = credit;
@@ -176,11 +177,26 @@ void FakeWorker::Work() {
       [this](Attempt& attempt) { return attempt.started && Advance(attempt); });
   EndLeftovers();
   if (options_.shared) ShareSlots();
-  int32_t free = Credit().running() - Count(&Attempt::started);
+  StartAttempts();
+}
+
+void FakeWorker::StartAttempts() {
+  Size free{Credit().running() * kMillicpusPerSlot,
+            options_.offer.memory_bytes(), options_.offer.gpus()};
+  for (const Attempt& attempt : attempts_) {
+    Size size = attempt.order.size;
+    if (attempt.in_limbo) size.millicpus = kMillicpusPerSlot;
+    if (attempt.started) free -= size;
+  }
   attempts_.remove_if([&](Attempt& attempt) {
-    if (attempt.started || free <= 0) return false;
+    const Size& size = attempt.order.size;
+    if (attempt.started ||
+        (!attempt.order.beyond_slots && size.millicpus > free.millicpus))
+      return false;
     if (ReturnForSuspect(attempt)) return true;
-    --free;
+    Require(Size{0, size.memory_bytes, size.gpus}.FitsIn(free), "job ",
+            attempt.order.ticket.job, " gets memory or GPUs that are in use");
+    free -= size;
     Start(attempt);
     return false;
   });
@@ -208,6 +224,10 @@ void FakeWorker::EndLeftovers() {
 }
 
 void FakeWorker::Reload(v1::Offer offer) {
+  // A machine loses no memory or GPUs, so it must never be short of them.
+  offer.set_memory_bytes(
+      std::max(offer.memory_bytes(), options_.offer.memory_bytes()));
+  offer.set_gpus(std::max(offer.gpus(), options_.offer.gpus()));
   options_.offer = std::move(offer);
   offer_stated_ = false;
 }

@@ -25,6 +25,7 @@ class FakeWorker {
     int32_t max_limbo = 0;
     bool has_watchdog = true;
     bool manages_streams = true;
+    bool runs_beyond_slots = true;
     // Whether its credit says how large its pool and its limbo are.
     bool states_size = true;
     bool honours_suspects = true;
@@ -90,6 +91,8 @@ class FakeWorker {
     std::vector<v1::Report> reports;
   };
 
+  // Starts the attempts that have room, in order.
+  void StartAttempts();
   void ShareSlots();
   void EndLeftovers();
   void ForgetAttempts();

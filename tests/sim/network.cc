@@ -34,12 +34,14 @@ void Network::Boot(Machine& machine) {
           .name = machine.name,
           .instance = machine.name + "." + std::to_string(++last_instance_),
           .local = machine.local,
-          .slots = random_.Between(1, 4),
+          .slots =
+              random_.Between(first && world_.has_sizes ? kMostSlots : 1, 4),
           .ahead = random_.Percent(60) ? random_.Between(1, 6) : 0,
           .max_limbo = random_.Between(0, 10),
           .has_watchdog = machine.local || random_.Percent(80),
           .manages_streams = first || random_.Percent(70),
-          .states_size = random_.Percent(90),
+          .runs_beyond_slots = random_.Percent(85),
+          .states_size = world_.has_sizes || random_.Percent(90),
           .honours_suspects = random_.Percent(85),
           .shared = !machine.local && random_.Percent(30),
           .offer = RandomOffer(random_, first)},
@@ -119,8 +121,10 @@ void Network::Heal() {
     if (machine.worker && machine.worker->options().slots == 0)
       machine.worker->Resize(random_.Between(1, 4));
   }
-  if (auto& first = machines_.front().worker)
+  if (auto& first = machines_.front().worker) {
     first->Reload(RandomOffer(random_, /*everything=*/true));
+    if (world_.has_sizes) first->Resize(kMostSlots);
+  }
 }
 
 void Network::Kill(Machine& machine) {
@@ -157,7 +161,7 @@ void Network::DrainWorker() {
 
 void Network::ResizeWorker() {
   if (auto& worker = random_.Pick(machines_).worker)
-    worker->Resize(random_.Between(0, 5));
+    worker->Resize(random_.Between(world_.has_sizes ? 1 : 0, 5));
 }
 
 void Network::ReloadWorker() {

@@ -26,6 +26,9 @@ class PipelineRules {
 
   bool IsRemoved(JobId id) const { return jobs_.at(id).removed; }
   const std::string& KeyOf(JobId id) const { return jobs_.at(id).key; }
+  const std::set<JobId>& DependenciesOf(JobId id) const {
+    return jobs_.at(id).dependencies;
+  }
 
  private:
   struct Job {

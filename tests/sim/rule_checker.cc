@@ -33,7 +33,9 @@ void RuleChecker::Restart(Instant now, const SchedulerOptions& options,
   for (const JobId id : waiting_) {
     Job& job = jobs_.at(id);
     job.early = job.due > now.wall;
+    job.may_have_claim = false;
   }
+  for (const JobId id : open_) jobs_.at(id).attempt.awaited.clear();
 }
 
 void RuleChecker::SetClocks(Instant now) {
@@ -80,6 +82,7 @@ void RuleChecker::Observe(Instant now, std::span<const Input> inputs,
   pipelines_.Finish(step, coverage_);
   ReadWorkerUpdates(step);
   CheckDepartures(step);
+  NotePossibleClaims();
 }
 
 void RuleChecker::CheckStateAfterStep(const Step& step) const {
@@ -139,6 +142,8 @@ void RuleChecker::ObserveInput(const Input& next, const Step& step) {
       suspended_.erase(saved_state.key);
       if (saved_state.value) suspended_.insert(saved_state.key);
     }
+  } else if (const auto* await = std::get_if<input::Await>(&next)) {
+    ObserveAwait(*await);
   } else if (const auto* other = std::get_if<input::Reconfigure>(&next)) {
     catalog_ = other->catalog;
   }
@@ -242,6 +247,17 @@ void RuleChecker::Follow(const Change& change, const Step& step) {
 
 void RuleChecker::Update(Job& job, const Change& change) {
   const JobId id(change.job_id());
+  if (IsHeld(change) || IsHeld(job.last)) {
+    workers_.at(change.worker()).taken +=
+        CountedSize(job, change) - CountedSize(job, job.last);
+  }
+  if (job.job_class.client_limit > 0) {
+    const auto count = [](const Change& of) {
+      return IsHeld(of) && of.hold() != Change::HUNG ? 1 : 0;
+    };
+    client_holders_[job.job_class.attachment] +=
+        count(change) - count(job.last);
+  }
   if (IsHeld(change) != IsHeld(job.last)) {
     const int taken = IsHeld(change) ? 1 : -1;
     Worker& worker = workers_.at(change.worker());

@@ -46,6 +46,11 @@ class RuleChecker {
     ChannelId stopped_on;
     // Whether its worker was last told that the attempt is suspended.
     bool suspended = false;
+    // Whether it was last told that the attempt lends its CPUs.
+    bool lending = false;
+    Size size;
+    // The jobs of its latest Await to this run of the master.
+    std::vector<JobId> awaited;
   };
 
   struct Job {
@@ -68,9 +73,12 @@ class RuleChecker {
     bool cancel_asked = false;
     // An attempt has read its client's input.
     bool input_in_doubt = false;
+    // It may have been too large for the room that was free at its turn.
+    bool may_have_claim = false;
     Attempt attempt;
   };
 
+  void ExpectSizes() { any_size_ = true; }
   void Restart(Instant now, const SchedulerOptions& options,
                std::shared_ptr<const Catalog> catalog, bool same_process);
   // Checks each change of the step. Any Reconfigure or Release must come before
@@ -86,6 +94,9 @@ class RuleChecker {
   const PerJob<Job>& jobs() const { return jobs_; }
   const std::set<JobId>& open_jobs() const { return open_; }
   bool IsRemoved(JobId id) const { return pipelines_.IsRemoved(id); }
+  const std::string& InstanceOf(uint32_t worker) const {
+    return workers_.at(worker).identity.instance();
+  }
   bool clock_was_set() const { return clock_was_set_; }
   // The ids of all events, in rising order.
   const std::vector<int64_t>& events() const { return events_; }
@@ -96,7 +107,17 @@ class RuleChecker {
 
   struct Worker {
     int32_t slots() const { return credit.draining() ? 0 : credit.running(); }
-    bool has_free_slot() const { return channel && held < slots(); }
+    Size capacity() const {
+      return {credit.slots() * kMillicpusPerSlot, offer.memory_bytes(),
+              offer.gpus()};
+    }
+    // This counts lenders and their borrowers in full.
+    Size free() const {
+      return Size{slots() * kMillicpusPerSlot, offer.memory_bytes(),
+                  offer.gpus()} -
+             taken;
+    }
+    bool has_free_slot() const { return channel && kOneSlot.FitsIn(free()); }
 
     record::Worker identity;
     ChannelId channel;
@@ -110,6 +131,7 @@ class RuleChecker {
     // The tickets that its hello listed as held.
     std::set<std::pair<int64_t, uint32_t>> tickets;
     int32_t held = 0;
+    Size taken;
     std::set<JobId> jobs;
     SuspectList suspects;
     bool told_of_backlog = false;
@@ -205,7 +227,7 @@ class RuleChecker {
   void CountStrikes(const Job& job, const Change& change);
   void CheckQuarantines() const;
   void CheckNothingIdles(Duration wake) const;
-  static bool Serves(const Worker& worker, const JobClass& job_class);
+  bool Serves(const Worker& worker, const JobClass& job_class) const;
   const Worker* OldestServing(const JobClass& job_class) const;
   bool MayBeBlockedByResource(const Job& job) const;
   bool HasQuarantine(const std::string& resource) const;
@@ -216,7 +238,30 @@ class RuleChecker {
   // resources.
   bool MustWait(const JobClass& job_class) const;
   bool IsAtLimit(const std::string& resource) const;
-  bool IsPausedOrFull(const std::string& queue) const;
+  bool IsPausedOrFull(const std::string& queue, int32_t lent_places = 0) const;
+  bool IsAtClientLimit(const JobClass& job_class) const;
+
+  // Checks of sizes and lending, in rule_checker_sizes.cc.
+  void ObserveAwait(const input::Await& await);
+  void CheckRoom(JobId id, const Job& job, const Worker& worker,
+                 bool may_queue);
+  void NotePossibleClaims();
+  // Whether any open job has a size or may be lending.
+  bool SizesMatter() const;
+  Size SizeOf(const JobClass& job_class) const;
+  Size SizeOn(const Worker& worker, const Job& job) const;
+  // What the job counts against its worker after this change.
+  static Size CountedSize(const Job& job, const Change& change);
+  // Whether the job would fit if all ended that are not stuck.
+  bool CouldFit(const Worker& worker, const Job& job) const;
+  // Whether the job may start on the worker before a rival whose turn it is.
+  bool MayPass(const Job& job, JobId rival_id, const Worker& worker);
+  // Whether free room on the worker may be kept from this job for another.
+  bool MayBeKeptFrom(JobId id, const Worker& worker) const;
+  bool MayBeLending(const Job& job) const;
+  bool HasLenders(const Worker& worker) const;
+  int64_t LentMillicpus(const Worker& worker) const;
+  std::set<JobId> JobsThatMayBorrow() const;
 
   // Checks of automatic resources, in rule_checker_containment.cc.
   void CheckContainment(JobId id, const Job& job, const Worker& worker);
@@ -242,6 +287,9 @@ class RuleChecker {
   Instant now_;
   WallTime latest_wall_;
   bool clock_was_set_ = false;
+  // Whether the run has sizes and lending. Without them the checks are
+  // stricter.
+  bool any_size_ = false;
   SteadyTime restarted_;
   int64_t steps_ = 0;
   int64_t last_change_ = 0;
@@ -264,6 +312,8 @@ class RuleChecker {
   // How many attempts each queue has, and the change that last gave it one.
   std::map<std::string, int32_t> queue_holders_;
   std::map<std::string, int64_t> turns_;
+  // How many attempts that are not stuck count against each client's limit.
+  std::map<std::string, int32_t> client_holders_;
   PipelineRules pipelines_;
   Coverage coverage_;
 

@@ -101,7 +101,7 @@ void RuleChecker::CheckContainment(JobId id, const Job& job,
     auto found = quarantines_.find({name, host});
     if (found == quarantines_.end()) found = quarantines_.find({name, ""});
     if (!has_share && found == quarantines_.end()) continue;
-    Require(worker.has_free_slot(), "job ", id, " is sent ahead though ", name,
+    Require(!job.attempt.sent_ahead, "job ", id, " is sent ahead though ", name,
             " is contained");
     if (IsBelowPlainPool(worker, load)) {
       ++coverage_["let through as by a plain pool"];

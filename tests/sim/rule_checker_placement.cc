@@ -4,6 +4,7 @@
 
 #include "server/model/attachment.h"
 #include "server/model/job_kind.h"
+#include "server/model/spec.h"
 #include "tests/sim/rule_checker.h"
 
 namespace drover::sim {
@@ -17,26 +18,37 @@ void RuleChecker::CheckAssignment(Job& job, const Change& change,
               job.not_before <= latest_wall_,
           "job ", id, " is sent before it is due");
   Require(Serves(worker, job_class), "job ", id, " is sent to an unfit worker");
-  Require(!IsPausedOrFull(job_class.queue), "job ", id,
-          " is sent while its queue is paused or at its limit");
+  const bool may_borrow = any_size_ && JobsThatMayBorrow().contains(id);
+  const auto lends_place = [&](JobId other) {
+    return may_borrow && MayBeLending(jobs_.at(other)) &&
+           jobs_.at(other).job_class.queue == job_class.queue;
+  };
+  Require(!IsPausedOrFull(
+              job_class.queue,
+              static_cast<int32_t>(std::ranges::count_if(open_, lends_place))),
+          "job ", id, " is sent while its queue is paused or at its limit");
+  Require(!IsAtClientLimit(job_class), "job ", id,
+          " is sent while its client is at its limit");
   Require(!LacksKey(job_class), "job ", id, " is sent without its key");
   Require(!IsSuspended(job_class), "job ", id,
           " is sent while its client is suspended");
   const bool may_queue = !job_class.at_most_once &&
                          job_class.resources.empty() &&
                          job.last.suspects().empty() && !job.last.doubted();
-  Require(
-      worker.held < worker.slots() + (may_queue ? worker.credit.ahead() : 0),
-      "job ", id, " is sent without credit");
+  CheckRoom(id, job, worker, may_queue);
   CheckDispatch(job, change, step);
   CheckRouter(job, worker);
-  CheckTurn(id, job, worker);
+  if (!may_borrow && !job.may_have_claim) CheckTurn(id, job, worker);
   CheckResources(id, job_class, worker);
-  CheckContainment(id, job, worker);
 
-  job.attempt = {.sent_ahead = !worker.has_free_slot(),
+  job.may_have_claim = false;
+  job.attempt = {.sent_ahead = !worker.has_free_slot() &&
+                               SizeOf(job_class) == kOneSlot &&
+                               !HasLenders(worker),
                  .sent_in = steps_,
-                 .sent_on = worker.channel};
+                 .sent_on = worker.channel,
+                 .size = SizeOn(worker, job)};
+  CheckContainment(id, job, worker);
   if (job.attempt.sent_ahead) {
     ++coverage_["sent ahead"];
   } else {
@@ -65,6 +77,10 @@ void RuleChecker::CheckDispatch(const Job& job, const Change& change,
             policy.stuck_when_overdue) &&
            order.stall_after == policy.stall_after &&
            order.timeout == policy.timeout &&
+           order.size == SizeOn(worker, job) &&
+           (order.beyond_slots == (order.size.millicpus < kMillicpusPerSlot) ||
+            (order.beyond_slots && HasLenders(worker))) &&
+           order.confined == job.job_class.confined &&
            (order.input_in_doubt || !job.input_in_doubt);
   };
   Require(step.worker_updates.contains(worker.channel) &&
@@ -74,8 +90,8 @@ void RuleChecker::CheckDispatch(const Job& job, const Change& change,
 }
 
 void RuleChecker::CheckRouter(const Job& job, const Worker& chosen) {
-  // A quarantine leaves the router only some of the workers.
-  if (MayBeBlockedByResource(job)) return;
+  // A quarantine or a reservation leaves the router only some of the workers.
+  if (MayBeBlockedByResource(job) || SizesMatter()) return;
   const uint32_t number = chosen.identity.id();
   const bool round_robin = options_.router == "round-robin";
   const auto is_better = [&](const auto& entry) {
@@ -97,8 +113,10 @@ void RuleChecker::CheckRouter(const Job& job, const Worker& chosen) {
 }
 
 // Checks that no earlier job was passed over. That includes a job that needs a
-// free slot, as later jobs that are sent ahead could otherwise starve it.
+// free slot or more room, as later jobs could otherwise starve it.
 void RuleChecker::CheckTurn(JobId id, const Job& job, const Worker& worker) {
+  const bool sizes_matter = SizesMatter();
+  if (sizes_matter && job.job_class.queue == kInternalQueue) return;
   const int64_t own_turn = turns_[job.job_class.queue];
   for (const JobId other : waiting_) {
     const Job& rival = jobs_.at(other);
@@ -109,7 +127,8 @@ void RuleChecker::CheckTurn(JobId id, const Job& job, const Worker& worker) {
                   std::pair(job.job_class.priority, other)
             : rival.last.id() < own_turn && turns_[job_class.queue] < own_turn;
     if (!first || rival.early || MustWait(job_class) ||
-        MayBeBlockedByResource(rival))
+        MayBeBlockedByResource(rival) ||
+        (sizes_matter && MayPass(job, other, worker)))
       continue;
     Require(options_.router == "single" ? OldestServing(job_class) != &worker
                                         : !Serves(worker, job_class),
@@ -200,12 +219,14 @@ void RuleChecker::CheckQuarantines() const {
 
 void RuleChecker::CheckNothingIdles(Duration wake) const {
   const bool single = options_.router == "single";
+  const bool sizes_matter = SizesMatter();
   // These are the workers that could take a job, or were told that none is
   // waiting.
   std::vector<const Worker*> idle;
   for (const auto& [number, worker] : workers_) {
-    if (worker.has_free_slot() || (worker.channel && !worker.identity.local() &&
-                                   !worker.told_of_backlog)) {
+    if (sizes_matter || worker.has_free_slot() ||
+        (worker.channel && !worker.identity.local() &&
+         !worker.told_of_backlog)) {
       idle.push_back(&worker);
     }
   }
@@ -218,6 +239,8 @@ void RuleChecker::CheckNothingIdles(Duration wake) const {
       continue;
     }
     if (idle.empty() || MustWait(job_class)) continue;
+    // Room that was kept for a job is freed in the step after it has started.
+    if (sizes_matter && assignments_ > 0) continue;
     // The rules leave it to the scheduler when a probe is due. They also leave
     // it where the probe goes, if it is a task or the router prefers a worker.
     const bool may_choose_worker = single || job_class.is_probe_task;
@@ -239,6 +262,9 @@ void RuleChecker::CheckNothingIdles(Duration wake) const {
            (OldestServing(job_class) != worker || MayBeContained(job)))) {
         continue;
       }
+      if (sizes_matter && (!SizeOn(*worker, job).FitsIn(worker->free()) ||
+                           MayBeKeptFrom(id, *worker)))
+        continue;
       FailRule("job ", id, " waits while ", host,
                worker->has_free_slot() ? " has a free slot"
                                        : " is not told of a backlog");
@@ -246,7 +272,8 @@ void RuleChecker::CheckNothingIdles(Duration wake) const {
   }
 }
 
-bool RuleChecker::Serves(const Worker& worker, const JobClass& job_class) {
+bool RuleChecker::Serves(const Worker& worker,
+                         const JobClass& job_class) const {
   const auto& labels = worker.offer.labels();
   const auto has_label = [&](const auto& wanted) {
     return labels.contains(wanted.first) &&
@@ -258,7 +285,10 @@ bool RuleChecker::Serves(const Worker& worker, const JobClass& job_class) {
               ? worker.offer.runs_commands()
               : std::ranges::count(worker.offer.tasks(), job_class.task) > 0) &&
          (worker.offer.manages_streams() || !job_class.needs_managed_streams) &&
-         std::ranges::all_of(job_class.worker_labels, has_label);
+         std::ranges::all_of(job_class.worker_labels, has_label) &&
+         (!job_class.confined || !worker.offer.refuses_confined() ||
+          std::ranges::count(worker.offer.handlers(), job_class.task) > 0) &&
+         (!any_size_ || SizeOf(job_class).FitsIn(worker.capacity()));
 }
 
 const RuleChecker::Worker* RuleChecker::OldestServing(
@@ -307,14 +337,21 @@ bool RuleChecker::IsSuspended(const JobClass& job_class) const {
 
 bool RuleChecker::MustWait(const JobClass& job_class) const {
   return IsPausedOrFull(job_class.queue) || LacksKey(job_class) ||
-         IsSuspended(job_class);
+         IsSuspended(job_class) || IsAtClientLimit(job_class);
 }
 
-bool RuleChecker::IsPausedOrFull(const std::string& queue) const {
+bool RuleChecker::IsAtClientLimit(const JobClass& job_class) const {
+  return job_class.client_limit > 0 &&
+         client_holders_.contains(job_class.attachment) &&
+         client_holders_.at(job_class.attachment) >= job_class.client_limit;
+}
+
+bool RuleChecker::IsPausedOrFull(const std::string& queue,
+                                 int32_t lent_places) const {
   const int32_t limit = catalog_->LimitOfQueue(queue);
   return paused_.contains(queue) ||
          (limit > 0 && queue_holders_.contains(queue) &&
-          queue_holders_.at(queue) >= limit);
+          queue_holders_.at(queue) - lent_places >= limit);
 }
 
 bool RuleChecker::IsAtLimit(const std::string& resource) const {

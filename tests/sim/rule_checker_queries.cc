@@ -24,7 +24,8 @@ v1::Job::WaitingFor RuleChecker::ReasonToWait(const Job& job) const {
       std::ranges::any_of(job_class.resources, is_full))
     return v1::Job::RESOURCE;
   if (OldestServing(job_class) == nullptr) return v1::Job::WORKER;
-  return IsPausedOrFull(job_class.queue) ? v1::Job::QUEUE_LIMIT : v1::Job::SLOT;
+  if (IsPausedOrFull(job_class.queue)) return v1::Job::QUEUE_LIMIT;
+  return IsAtClientLimit(job_class) ? v1::Job::CLIENT_LIMIT : v1::Job::SLOT;
 }
 
 void RuleChecker::CheckQueriesOf(JobId id, const Scheduler& scheduler,
@@ -40,9 +41,15 @@ void RuleChecker::CheckQueriesOf(JobId id, const Scheduler& scheduler,
     const bool quarantine_may_come_first =
         !IsHeld(last) && MayBeBlockedByResource(job) &&
         (reason == v1::Job::WORKER || reason == v1::Job::QUEUE_LIMIT ||
-         reason == v1::Job::SLOT);
+         reason == v1::Job::CLIENT_LIMIT || reason == v1::Job::SLOT);
+    const Size size = SizeOf(job.job_class);
+    const bool lacks_room =
+        reason == v1::Job::SLOT &&
+        ((told.waiting_for() == v1::Job::GPU && size.gpus > 0) ||
+         (told.waiting_for() == v1::Job::MEMORY && size.memory_bytes > 0) ||
+         (told.waiting_for() == v1::Job::LARGER_JOB && SizesMatter()));
     const std::string& name = v1::Job::WaitingFor_Name(told.waiting_for());
-    Require(told.waiting_for() == reason ||
+    Require(told.waiting_for() == reason || lacks_room ||
                 (told.waiting_for() == v1::Job::RESOURCE &&
                  quarantine_may_come_first),
             "job ", id, " is said to wait for ", name, " and not ",

@@ -139,6 +139,7 @@ void RuleChecker::Connect(Worker& worker, ChannelId channel) {
   worker.channel = channel;
   worker.told_of_backlog = false;
   worker.suspects = nullptr;
+  for (const JobId id : worker.jobs) jobs_.at(id).attempt.lending = false;
   if (channel) channels_[channel] = worker.identity.id();
 }
 
@@ -233,7 +234,12 @@ void RuleChecker::ReadWorkerUpdates(const Step& step) {
                       ? "recalled for a pause"
                   : IsSuspended(job->job_class)
                       ? "recalled for a suspended client"
-                      : "recalled from a slow worker"];
+                  : HasLenders(worker) ? "recalled for a lender"
+                                       : "recalled from a slow worker"];
+    }
+    for (const auto& [ticket, lending] : update.lendings) {
+      if (Job* job = holder(ticket)) job->attempt.lending = lending;
+      if (!lending) ++coverage_["lender that goes on"];
     }
     for (const auto& [ticket, suspended] : update.suspensions) {
       if (Job* job = holder(ticket)) job->attempt.suspended = suspended;
@@ -280,7 +286,7 @@ void RuleChecker::CheckLeases(Duration wake) const {
     Require((worker.identity.local() && worker.channel) ||
                 wake <= worker.last_heard + kLease - now_.steady,
             "the scheduler would sleep past the lease of ", instance);
-    Require(!worker.told_of_backlog ||
+    Require(!worker.told_of_backlog || SizesMatter() ||
                 (!worker.has_free_slot() && !waiting_.empty()),
             instance, " is told of a backlog that there is not");
   }
@@ -299,6 +305,8 @@ void RuleChecker::CheckHeld(JobId id, const Job& job, bool slot_free,
   Require(attempt.suspended ==
               (IsSuspended(job.job_class) && worker.offer.manages_streams()),
           "job ", id, " is not suspended and continued with its client");
+  Require(!attempt.lending || MayBeLending(job), "job ", id,
+          " is said to lend, and waits for nothing");
   if (job.last.hold() == Change::SENT &&
       attempt.recalled_on != worker.channel) {
     Require(!IsSuspended(job.job_class), "job ", id,
@@ -307,7 +315,7 @@ void RuleChecker::CheckHeld(JobId id, const Job& job, bool slot_free,
             " is not taken back though its queue is paused");
     const bool queued = attempt.sent_ahead &&
                         attempt.sent_on == worker.channel &&
-                        worker.held > worker.slots();
+                        worker.free().millicpus < 0 && !HasLenders(worker);
     Require(!queued || !slot_free ||
                 wake <= worker.last_turnover + kRecallWithin - now_.steady,
             "job ", id, " is left behind slow ones though a slot is free");

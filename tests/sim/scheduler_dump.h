@@ -51,8 +51,11 @@ inline std::string DumpScheduler(const Scheduler& scheduler,
     scheduler.Annotate(described, WallTime());
     text += described.waiting_detail() + "\n";
   }
-  for (const auto& [channel, worker] : scheduler.DescribeWorkers())
-    text += worker.name() + "\n";
+  for (const auto& [channel, worker] : scheduler.DescribeWorkers()) {
+    text += worker.name() + " " +
+            std::to_string(worker.reserved().memory_bytes()) + " " +
+            std::to_string(worker.reserved().gpus()) + "\n";
+  }
   return text;
 }
 

@@ -55,7 +55,8 @@ class Simulation {
  public:
   explicit Simulation(const Scenario& scenario)
       : trace_(scenario.trace),
-        world_{.random = Random(scenario.seed)},
+        world_{.random = Random(scenario.seed),
+               .has_sizes = scenario.seed % 5 >= 3},
         scale_(ChooseScale(random_, scenario.workers)),
         options_{.lease = kLease,
                  .router = kRouters[scenario.seed % kRouters.size()],
@@ -65,8 +66,9 @@ class Simulation {
                                            ? scale_.pace * size_t{15'000}
                                            : kMaxDistinctBytes,
                  .seed = scenario.seed},
-        catalog_(RandomCatalog(random_, scale_.pace)),
+        catalog_(RandomCatalog(random_, scale_.pace, world_.has_sizes)),
         network_(scale_.machines, world_, inputs_) {
+    if (world_.has_sizes) written_.ExpectSizes();
     if (one_kind_) world_.dead.emplace(kCauses[0], "");
     Restart(/*same_process=*/false);
   }
@@ -123,6 +125,7 @@ class Simulation {
           &Simulation::Suspend}) {
       add(fault, perhaps(70));
     }
+    if (world_.has_sizes) add(&Simulation::Await, perhaps(500), scale_.pace);
     add(&Simulation::CrashMaster, perhaps(20));
     add(&Simulation::FailCommit, perhaps(20));
     add(&Simulation::SetClock, random_.Percent(15) ? 20 : 0);
@@ -164,12 +167,17 @@ class Simulation {
       spec.Clear();
       spec.mutable_task()->set_name("noop");
     }
+    for (v1::JobSpec& spec : *request.mutable_jobs()) {
+      if (world_.has_sizes) AddRandomSize(random_, spec);
+    }
     if (random_.Percent(20)) request.mutable_defaults()->set_queue("bulk");
     if (random_.Percent(20)) {
       v1::Attachment& attachment =
           *request.mutable_defaults()->mutable_attachment();
       attachment.set_name(random_.Pick(kAttachments));
       attachment.set_sends_input(random_.Percent(50));
+      if (random_.Percent(50))
+        attachment.set_max_running(random_.Between(1, 3));
     }
     if (random_.Percent(40)) AddDependencies(random_, last_job(), request);
     ++last_call_;
@@ -200,6 +208,19 @@ class Simulation {
     }
     std::erase_if(ids, [this](JobId id) { return written_.IsRemoved(id); });
     return {ids.begin(), ids.end()};
+  }
+
+  // Makes an attempt wait for some other jobs, or for none. It ends in its own
+  // time all the same, so that no wait is a deadlock.
+  void Await() {
+    if (ahead_.open_jobs().empty()) return;
+    const JobId id = random_.Pick(ahead_.open_jobs());
+    const record::Change& last = ahead_.jobs().at(id).last;
+    if (!IsHeld(last)) return;
+    input::Await await{ahead_.InstanceOf(last.worker()), {id, last.ticket()}};
+    while (random_.Percent(75))
+      await.jobs.push_back(random_.Pick(ahead_.open_jobs()));
+    inputs_.emplace_back(std::move(await));
   }
 
   void Cancel() {
@@ -254,7 +275,9 @@ class Simulation {
                    input::Release{++last_call_, random_.Pick(kReleased)});
   }
 
-  void Reconfigure() { UseCatalog(RandomCatalog(random_, scale_.pace)); }
+  void Reconfigure() {
+    UseCatalog(RandomCatalog(random_, scale_.pace, world_.has_sizes));
+  }
 
   void UseCatalog(std::shared_ptr<const Catalog> catalog) {
     std::erase_if(inputs_, [](const Input& next) {
@@ -452,6 +475,10 @@ class Simulation {
       if (const auto* from = std::get_if<input::FromWorker>(&given)) {
         out << "  link " << from->channel << ": "
             << from->message.ShortDebugString() << "\n";
+      } else if (const auto* await = std::get_if<input::Await>(&given)) {
+        out << "  job " << await->ticket.job << " waits for";
+        for (const JobId id : await->jobs) out << " " << id;
+        out << "\n";
       } else if (const auto* closed =
                      std::get_if<input::ChannelClosed>(&given)) {
         out << "  link " << closed->channel

@@ -68,6 +68,12 @@ TEST(Simulation, RulesHoldThroughFaultsAndEveryJobFinishes) {
                            "interrupted too often",
                            "repeat",
                            "sent ahead",
+                           "sized job",
+                           "shared slot",
+                           "borrowed CPUs",
+                           "lender that goes on",
+                           "recalled for a lender",
+                           "passed a job that lacks memory or GPUs",
                            "quarantine",
                            "quarantine on a worker",
                            "probe job",
@@ -124,6 +130,10 @@ TEST(Simulation, RulesHoldThroughFaultsAndEveryJobFinishes) {
                            "waiting for WORKER",
                            "waiting for RESOURCE",
                            "waiting for QUEUE_LIMIT",
+                           "waiting for CLIENT_LIMIT",
+                           "waiting for MEMORY",
+                           "waiting for GPU",
+                           "waiting for LARGER_JOB",
                            "waiting for SLOT"}) {
     EXPECT_GT(seen[what], 0) << "no run came to this: " << what;
   }

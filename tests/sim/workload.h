@@ -32,9 +32,17 @@ inline Keyring KeysWithDigits(const std::string& digits) {
 inline constexpr char kEveryKey[] = "ab";
 inline constexpr std::array kKeyFiles = {kEveryKey, "ba", "a", "b"};
 
+// No job needs more than this.
+inline constexpr int kMostSlots = 3;
+inline constexpr int kMostMemory = 6;
+inline constexpr int kMostGpus = 2;
+
 // Limits are multiplied by `scale`.
-inline std::shared_ptr<const Catalog> RandomCatalog(Random& random, int scale) {
+inline std::shared_ptr<const Catalog> RandomCatalog(Random& random, int scale,
+                                                    bool has_sizes) {
   auto catalog = std::make_shared<Catalog>();
+  if (has_sizes && random.Percent(30))
+    catalog->queues["urgent"].millicpus = 500 * random.Between(1, 4);
   catalog->keys = KeysWithDigits(random.Pick(kKeyFiles));
   catalog->tasks["page"];
   catalog->defaults.stall_after = random.Millis(300, 2000);
@@ -104,6 +112,14 @@ inline v1::JobSpec RandomJob(Random& random, WallTime now) {
   return spec;
 }
 
+inline void AddRandomSize(Random& random, v1::JobSpec& spec) {
+  static constexpr std::array kCpus = {0.1, 0.3, 0.5,
+                                       1.5, 2.0, 1.0 * kMostSlots};
+  if (random.Percent(35)) spec.set_cpus(random.Pick(kCpus));
+  if (random.Percent(20)) spec.set_memory_bytes(random.Between(1, kMostMemory));
+  if (random.Percent(10)) spec.set_gpus(random.Between(1, kMostGpus));
+}
+
 // On recent jobs, and on places in an order that makes no cycle but by keys.
 inline void AddDependencies(Random& random, int last_job,
                             v1::ScheduleRequest& request) {
@@ -127,6 +143,11 @@ inline v1::Offer RandomOffer(Random& random, bool everything) {
   offer.set_runs_commands(everything || random.Percent(70));
   if (everything || random.Percent(30))
     (*offer.mutable_labels())["gpu"] = "yes";
+  offer.set_memory_bytes(
+      random.Between(everything ? kMostMemory : 0, 2 * kMostMemory));
+  offer.set_gpus(random.Between(everything ? kMostGpus : 0, kMostGpus));
+  offer.set_refuses_confined(!everything && random.Percent(20));
+  offer.add_handlers("noop");
   return offer;
 }
 

@@ -95,6 +95,8 @@ struct World {
   bool healed = false;
   // An attempt that has met a dead cause never goes on.
   bool hangs_are_final = false;
+  // Jobs have sizes, and wait for each other.
+  bool has_sizes = false;
   std::set<Scope> dead;
   std::map<JobId, Job> jobs;
   // The latest tickets that any worker has received.
