@@ -125,7 +125,7 @@ class Simulation {
           &Simulation::Suspend}) {
       add(fault, perhaps(70));
     }
-    if (world_.has_sizes) add(&Simulation::Await, perhaps(500), scale_.pace);
+    if (world_.has_sizes) add(&Simulation::Await, perhaps(900), scale_.pace);
     add(&Simulation::CrashMaster, perhaps(20));
     add(&Simulation::FailCommit, perhaps(20));
     add(&Simulation::SetClock, random_.Percent(15) ? 20 : 0);
@@ -213,10 +213,13 @@ class Simulation {
   // Makes an attempt wait for some other jobs, or for none. It ends in its own
   // time all the same, so that no wait is a deadlock.
   void Await() {
-    if (ahead_.open_jobs().empty()) return;
-    const JobId id = random_.Pick(ahead_.open_jobs());
+    std::vector<JobId> held;
+    for (const JobId id : ahead_.open_jobs()) {
+      if (IsHeld(ahead_.jobs().at(id).last)) held.push_back(id);
+    }
+    if (held.empty()) return;
+    const JobId id = random_.Pick(held);
     const record::Change& last = ahead_.jobs().at(id).last;
-    if (!IsHeld(last)) return;
     input::Await await{ahead_.InstanceOf(last.worker()), {id, last.ticket()}};
     while (random_.Percent(75))
       await.jobs.push_back(random_.Pick(ahead_.open_jobs()));
