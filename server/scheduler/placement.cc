@@ -233,7 +233,7 @@ void Placement::ReportBacklog() {
     if (std::exchange(worker.reported_wanted, wanted) != wanted)
       step_.UpdateFor(worker.channel).wanted = wanted;
     const bool backlog =
-        wanted != Size() ||
+        wanted.millicpus > 0 ||
         (waiting && worker.availability() != Availability::kFreeSlot);
     if (std::exchange(worker.reported_backlog, backlog) != backlog)
       step_.UpdateFor(worker.channel).backlog = backlog;
