@@ -50,6 +50,9 @@ struct OutputChunk {
   // The limit that the store applies to the stream when it writes this chunk.
   // The limit itself is not stored.
   OutputLimit limit = OutputLimit::Of(kDefaultKeptOutputBytes);
+  // Whether some of the bytes may have come before, in chunks with other
+  // boundaries. Those bytes are then not written again.
+  bool may_repeat = false;
 };
 
 }  // namespace drover

@@ -1,6 +1,7 @@
 # The Store interface, the row layout that all stores share, and the memory and SQLite stores.
 drover_library(store
   SOURCES entry_table.cc job_reader.cc commit_to_rows.cc finished_jobs.cc pruner.cc request_id_filter.cc removal_planner.cc
+          repeated_output.cc
           memory/memory_store.cc
           sqlite/backup.cc sqlite/commit_mark.cc sqlite/connection.cc sqlite/disk_reserve.cc
           sqlite/encryption_migration.cc sqlite/file_system.cc sqlite/open_for_writing.cc

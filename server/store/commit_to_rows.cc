@@ -12,6 +12,7 @@
 #include "server/store/entry_table.h"
 #include "server/store/job_reader.h"
 #include "server/store/pruner.h"
+#include "server/store/repeated_output.h"
 
 namespace drover {
 namespace {
@@ -33,7 +34,13 @@ class RowsBuilder {
   void Add(Commit& commit) {
     for (const AcceptedBatch& batch : commit.batches) Add(batch);
     for (const Change& change : commit.changes) Add(change);
-    for (OutputChunk& chunk : commit.output) Add(std::move(chunk));
+    for (OutputChunk& chunk : commit.output) {
+      if (chunk.may_repeat) {
+        repeated_.push_back(std::move(chunk));
+      } else {
+        Add(std::move(chunk));
+      }
+    }
     for (const record::Worker& worker : commit.workers) {
       rows_.entries.push_back({EntryKind::kWorker, absl::StrCat(worker.id()),
                                worker.SerializeAsString()});
@@ -60,6 +67,7 @@ class RowsBuilder {
   }
 
   absl::StatusOr<Rows> Finish(Store& store) && {
+    if (!repeated_.empty()) DROVER_RETURN_IF_ERROR(AddRepeatedOutput(store));
     if (!pages_to_trim_.empty() || !removals_.empty())
       DROVER_RETURN_IF_ERROR(
           Prune(store, pages_to_trim_, removals_, pages_, rows_));
@@ -192,6 +200,17 @@ class RowsBuilder {
     rows_.output.push_back(std::move(chunk));
   }
 
+  absl::Status AddRepeatedOutput(Store& store) {
+    DROVER_ASSIGN_OR_RETURN(const auto snapshot, store.Read());
+    for (OutputChunk& chunk : repeated_) {
+      DROVER_ASSIGN_OR_RETURN(
+          std::vector<OutputChunk> parts,
+          NewPartsOf(std::move(chunk), *snapshot, rows_.output));
+      for (OutputChunk& part : parts) Add(std::move(part));
+    }
+    return absl::OkStatus();
+  }
+
   Rows rows_;
   std::map<PageId, PageWrite> pages_;
   // The element of `pages_` that was written last, which saves most lookups.
@@ -199,6 +218,8 @@ class RowsBuilder {
   std::set<PageId> pages_to_trim_;
   std::vector<const Removal*> removals_;
   std::map<OutputKey, OutputCut> cuts_;
+  // The chunks that have `may_repeat`, which are added after all others.
+  std::vector<OutputChunk> repeated_;
 };
 
 }  // namespace

@@ -44,6 +44,13 @@ class OutputReader final : public StoreStream<Response> {
         merger_(request_.stdout_offset(), request_.stderr_offset()) {}
 
  private:
+  // What the store had of the bytes that the merger lacked.
+  enum class Stored {
+    kNothing,
+    kSome,      // They may all lie beyond the offset that was wanted.
+    kAfterGap,  // Some were left unread, because they follow a gap.
+  };
+
   absl::StatusOr<PullResult> Pull(Response& response) override {
     if (!std::exchange(begun_, true)) DROVER_RETURN_IF_ERROR(Begin());
     if (call_limit_reached_) return PullResult::kEnd;
@@ -208,9 +215,10 @@ class OutputReader final : public StoreStream<Response> {
     const int64_t wanted = merger_.end(stream);
     if (part.offset() > wanted && part.sent() > wanted && RoomFor(stream) > 0) {
       DROVER_ASSIGN_OR_RETURN(const auto snapshot, context_.store.Read());
-      DROVER_ASSIGN_OR_RETURN(const bool found,
-                              AddStored(*snapshot, stream, part.offset()));
-      if (!found) return false;
+      DROVER_ASSIGN_OR_RETURN(
+          const Stored stored,
+          AddStored(*snapshot, stream, part.offset(), /*stop_at_gap=*/false));
+      if (stored == Stored::kNothing) return false;
       // If the store has none of the gap either, it is skipped.
       const bool added_stored_bytes = merger_.end(stream) > wanted;
       if (added_stored_bytes) return true;
@@ -220,17 +228,18 @@ class OutputReader final : public StoreStream<Response> {
     return true;
   }
 
-  // Adds the next stored bytes before the offset `until` to the merger. Returns
-  // whether the store had any bytes that the merger lacked, even beyond
-  // `until`.
-  absl::StatusOr<bool> AddStored(Snapshot& snapshot, OutputStream stream,
-                                 int64_t until) {
+  // Adds the next stored bytes before the offset `until` to the merger.
+  absl::StatusOr<Stored> AddStored(Snapshot& snapshot, OutputStream stream,
+                                   int64_t until, bool stop_at_gap) {
     DROVER_ASSIGN_OR_RETURN(
         std::vector<OutputChunk> chunks,
         snapshot.Output({job_, attempt_, stream}, merger_.end(stream),
                         std::max<size_t>(RoomFor(stream), 1)));
     record::OrderMarks marks;
     for (OutputChunk& chunk : chunks) {
+      if (stop_at_gap && chunk.offset > merger_.end(stream) &&
+          RoomFor(stream) > 0)
+        return Stored::kAfterGap;
       const int64_t from = std::max(chunk.offset, merger_.end(stream));
       const int64_t to =
           std::min({until, chunk.offset + std::ssize(chunk.data),
@@ -241,7 +250,7 @@ class OutputReader final : public StoreStream<Response> {
         chunk.data = chunk.data.substr(from - chunk.offset, to - from);
       merger_.Add(stream, from, std::move(chunk.data), marks.marks());
     }
-    return !chunks.empty();
+    return chunks.empty() ? Stored::kNothing : Stored::kSome;
   }
 
   absl::StatusOr<PullResult> PullFromStore(Response& response) {
@@ -250,11 +259,24 @@ class OutputReader final : public StoreStream<Response> {
     const bool running =
         last.attempt() == attempt_ && last.hold() != record::Change::NOT_HELD;
     merger_.ExpectMarkedOutput(running && request_.follow());
+    // A worker that is away, as during a takeover, may have bytes that the
+    // store lacks. A follower waits for those instead of skipping them.
+    const std::optional<AttemptLocation> location = loop_.LocationOf(job_);
+    const bool worker_has_no_spool =
+        location && location->channel && !location->manages_streams;
+    const bool waits_at_gaps =
+        request_.follow() && running && last.state() != v1::Job::ACCEPTED &&
+        !IsFinished(last.state()) && !worker_has_no_spool;
+    bool at_gap = false;
     for (const OutputStream stream : kOutputStreams) {
-      DROVER_ASSIGN_OR_RETURN(const bool found,
-                              AddStored(reader.snapshot(), stream,
-                                        std::numeric_limits<int64_t>::max()));
-      merger_.SetMore(stream, found && RoomFor(stream) == 0);
+      DROVER_ASSIGN_OR_RETURN(
+          const Stored stored,
+          AddStored(reader.snapshot(), stream,
+                    std::numeric_limits<int64_t>::max(), waits_at_gaps));
+      at_gap = at_gap || stored == Stored::kAfterGap;
+      merger_.SetMore(stream,
+                      stored == Stored::kAfterGap ||
+                          (stored == Stored::kSome && RoomFor(stream) == 0));
     }
     if (NextPiece(response)) return PullResult::kMessage;
     if (!running) {
@@ -275,10 +297,8 @@ class OutputReader final : public StoreStream<Response> {
     if (IsFinished(last.state())) return PullResult::kEnd;
     // No commit signals that a worker has reconnected or can answer again, so
     // poll.
-    const std::optional<AttemptLocation> location = loop_.LocationOf(job_);
-    const bool worker_may_answer_later =
-        location && (!location->channel || location->manages_streams);
-    if (gave_no_output || worker_may_answer_later) RetrySoon();
+    const bool worker_may_answer_later = location && !worker_has_no_spool;
+    if (gave_no_output || at_gap || worker_may_answer_later) RetrySoon();
     return PullResult::kCaughtUp;
   }
 

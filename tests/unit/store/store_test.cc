@@ -346,6 +346,36 @@ TEST_P(Conformance, OutputIsReadByOffsetAndARepeatedChunkIsKeptOnce) {
   EXPECT_EQ(read(260, 1000), "");
 }
 
+TEST_P(Conformance, OutputThatIsSentAgainInOtherPiecesIsKeptOnce) {
+  const OutputKey key{JobId(1), 1};
+  const std::string all = "0123456789abcdefghij";
+  const auto send = [&](int from, int to, bool may_repeat) {
+    commit_.output.push_back({.key = key,
+                              .offset = from,
+                              .data = all.substr(from, to - from),
+                              .may_repeat = may_repeat});
+  };
+  send(0, 6, false);
+  send(6, 8, false);
+  send(12, 14, false);
+  Write();
+  send(0, 2, true);
+  Write();
+  EXPECT_EQ(Must(Read().snapshot().Output(key, 2, 1)).at(0).data, "012345");
+  send(2, 17, true);
+  send(14, 15, false);
+  send(16, 20, true);
+  Write();
+  for (size_t offset = 0; offset < all.size(); ++offset) {
+    const std::vector<OutputChunk> chunks =
+        Must(Read().snapshot().Output(key, static_cast<int64_t>(offset), 100));
+    std::string read;
+    for (const OutputChunk& chunk : chunks) read += chunk.data;
+    ASSERT_LE(chunks.at(0).offset, offset);
+    EXPECT_EQ(read, all.substr(chunks.at(0).offset));
+  }
+}
+
 TEST_P(Conformance, LongOutputKeepsItsHeadAndItsTail) {
   constexpr int64_t kChunk = 250'000;
   constexpr int64_t kEnd = 80 * kChunk;
