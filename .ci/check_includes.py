@@ -51,7 +51,7 @@ MAY_USE: dict[str, list[str]] = {
     "server/feeds/cron": ["server/feeds"],
     "server/feeds/folder": ["server/feeds"],
     "server/feeds/feeds.h": ["server/feeds/cron", "server/feeds/folder"],
-    "server/rpc": ["server/master", "server/process/confine", "client/connection"],
+    "server/rpc": ["server/master", "server/pool", "server/process/diagnose", "server/process/confine", "client/connection"],
     "server/metrics": ["server/model"],
     "server/http": ["server/metrics", "server/log"],
     "server/config": ["client", "server/feeds/options.h", "server/scheduler", "server/store/postgres", "server/worker"],

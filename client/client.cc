@@ -9,10 +9,9 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "client/base/status_macros.h"
-#include "client/connection/environment.h"
+#include "client/default_address.h"
 #include "client/parts.h"
 #include "client/session.h"
-#include "drover/paths.h"
 
 namespace drover::client {
 namespace {
@@ -170,14 +169,12 @@ Client::Client(std::shared_ptr<Session> session)
     : session_(std::move(session)) {}
 
 absl::StatusOr<Client> Client::Connect(ClientOptions options) {
-  std::string text = options.address;
-  if (text.empty()) text = GetEnv("DROVER_SERVER");
-  if (text.empty())
-    text = "unix:" + (DefaultDataDir() / kSocketFileName).string();
+  const Credentials credentials = WithEnvironment(options.credentials);
+  const std::string text =
+      options.address.empty() ? DefaultAddress(credentials) : options.address;
   DROVER_ASSIGN_OR_RETURN(Address address, Address::Parse(text));
-  DROVER_ASSIGN_OR_RETURN(
-      const Connection connection,
-      Connection::Prepare(address, WithEnvironment(options.credentials)));
+  DROVER_ASSIGN_OR_RETURN(const Connection connection,
+                          Connection::Prepare(address, credentials));
 
   const bool wait = options.wait_for_server;
   auto session = std::make_shared<Session>(std::move(address),

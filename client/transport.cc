@@ -3,6 +3,8 @@
 #include <grpcpp/channel.h>
 
 #include "absl/strings/match.h"
+#include "client/base/caller.h"
+#include "client/connection/environment.h"
 
 namespace drover::client {
 namespace {
@@ -25,6 +27,9 @@ bool IsBrokenConnection(const grpc::Status& status) {
 
 }  // namespace
 
+Transport::Transport(Connection connection)
+    : connection_(std::move(connection)), caller_(GetEnv(kCallerVariable)) {}
+
 bool Transport::TryConnect() const {
   const auto choice = connection_.Choose({});
   return choice.ok() && choice->connected;
@@ -37,6 +42,7 @@ absl::Status Transport::Run(
   const std::stop_callback canceller(stop, [&] { context.TryCancel(); });
   if (!connection_.authorization().empty())
     context.AddMetadata("authorization", connection_.authorization());
+  if (MayBeCaller(caller_)) context.AddMetadata(kCallerHeader, caller_);
   if (timeout)
     context.set_deadline(std::chrono::system_clock::now() + *timeout);
   const auto deadline = timeout ? std::chrono::steady_clock::now() + *timeout

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <stop_token>
+#include <string>
 #include <utility>
 
 #include "absl/functional/function_ref.h"
@@ -33,8 +34,7 @@ class Transport {
  public:
   using Timeout = std::optional<std::chrono::nanoseconds>;
 
-  explicit Transport(Connection connection)
-      : connection_(std::move(connection)) {}
+  explicit Transport(Connection connection);
 
   const Connection& connection() const { return connection_; }
 
@@ -77,7 +77,7 @@ class Transport {
 
  private:
   // Runs `call` on the gRPC channel that the connection chooses. Its context
-  // has the token and the deadline, and is cancelled on `stop`.
+  // has the headers and the deadline, and is cancelled on `stop`.
   absl::Status Run(
       absl::FunctionRef<grpc::Status(Stub&, grpc::ClientContext&)> call,
       const std::stop_token& stop, Timeout timeout) const;
@@ -86,6 +86,8 @@ class Transport {
       const std::shared_ptr<grpc::Channel>& channel) const;
 
   const Connection connection_;
+  // The value of $DROVER_CALLER.
+  const std::string caller_;
   mutable Mutex mutex_;
   mutable std::shared_ptr<Stub> stub_ DROVER_GUARDED_BY(mutex_);
   mutable const grpc::Channel* stub_channel_ DROVER_GUARDED_BY(mutex_) =

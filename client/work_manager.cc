@@ -160,7 +160,7 @@ Scheduled<WorkItem> WorkManager::Tracker::Schedule(
   const Scheduled<JobId> ids = client_.Schedule(batch, stop);
   attachment_->Keep(ids.accepted);
 
-  Scheduled<WorkItem> items{ids.status};
+  Scheduled<WorkItem> items{.status = ids.status, .warnings = ids.warnings};
   items.accepted.reserve(ids.accepted.size());
   const MutexLock relock(mutex_);
   for (const JobId id : ids.accepted) {

@@ -12,6 +12,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
+#include "client/base/caller.h"
 #include "client/base/home.h"
 #include "client/base/mutex.h"
 #include "client/base/status_macros.h"
@@ -257,10 +258,13 @@ absl::StatusOr<Connection> Connection::Prepare(const Address& address,
 
 absl::StatusOr<Connection> Connection::Prepare(
     std::shared_ptr<Resolver> resolver, const Credentials& credentials) {
-  const Credentials used = resolver->address().kind == Address::Kind::kUnix
-                               ? Credentials()
-                               : credentials;
-  DROVER_ASSIGN_OR_RETURN(const std::string token, LoadToken(used));
+  const bool is_unix = resolver->address().kind == Address::Kind::kUnix;
+  const Credentials used = is_unix ? Credentials() : credentials;
+  DROVER_ASSIGN_OR_RETURN(std::string token, LoadToken(used));
+  // On the socket a token matters only to a confined job. It can do without
+  // one, and may have inherited the name of a file that is hidden from it.
+  if (is_unix && !GetEnv(kCallerVariable).empty())
+    token = LoadToken(credentials).value_or("");
   DROVER_ASSIGN_OR_RETURN(auto security, MakeChannelCredentials(used));
   return Connection(
       std::make_shared<State>(std::move(resolver), std::move(security),

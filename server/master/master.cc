@@ -129,6 +129,19 @@ void Master::Schedule(std::string_view request,
                                   std::move(done));
 }
 
+void Master::ScheduleLimited(std::string_view request,
+                             Done<v1::ScheduleResponse> done) {
+  const ActiveCalls::Entry entry = parts_->active_calls.Enter();
+  if (!entry) return done(ShuttingDown());
+  parts_->schedule_calls.Schedule(request, Submitter::kLimitedClient, {},
+                                  std::move(done));
+}
+
+std::shared_ptr<void> Master::LendWhileWaiting(std::string_view caller,
+                                               AwaitedJobs jobs) {
+  return parts_->nested_waits.Begin(caller, std::move(jobs));
+}
+
 void Master::ScheduleWithSavedStates(const v1::ScheduleRequest& request,
                                      std::vector<SavedStateWrite> saved_states,
                                      Done<v1::ScheduleResponse> done) {
@@ -267,6 +280,13 @@ void Master::ResizeWorker(const v1::ResizeWorkerRequest& request,
   });
 }
 
+void Master::RestartWorker(const v1::RestartRequest& request,
+                           Done<v1::RestartResponse> done) {
+  WorkOn(parts_->readers, std::move(done), [&](const auto& then) {
+    drover::RestartWorker(*parts_, request, then);
+  });
+}
+
 void Master::ListQueues(const v1::ListQueuesRequest& request,
                         Done<v1::ListQueuesResponse> done) {
   AnswerOn(parts_->readers, std::move(done),
@@ -304,8 +324,17 @@ std::shared_ptr<PendingCall> Master::Cancel(const v1::CancelRequest& request,
 
 std::shared_ptr<PendingCall> Master::Reschedule(
     const v1::RescheduleRequest& request, Done<v1::RescheduleResponse> done) {
-  return RunInSlices(parts_->reschedules, RescheduleJobs(*parts_, request),
+  return RunInSlices(parts_->reschedules,
+                     RescheduleJobs(*parts_, request, Submitter::kClient),
                      std::move(done));
+}
+
+std::shared_ptr<PendingCall> Master::RescheduleLimited(
+    const v1::RescheduleRequest& request, Done<v1::RescheduleResponse> done) {
+  return RunInSlices(
+      parts_->reschedules,
+      RescheduleJobs(*parts_, request, Submitter::kLimitedClient),
+      std::move(done));
 }
 
 void Master::PauseQueue(const v1::PauseQueueRequest& request,

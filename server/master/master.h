@@ -63,6 +63,9 @@ class Master {
   // `request` is a serialized ScheduleRequest. It need only stay alive until
   // this method returns.
   void Schedule(std::string_view request, Done<v1::ScheduleResponse> done);
+  // Schedule for a caller that is not an admin, whose jobs are confined.
+  void ScheduleLimited(std::string_view request,
+                       Done<v1::ScheduleResponse> done);
   // These two return null if `done` has been called already.
   std::shared_ptr<PendingCall> WaitForAll(const v1::WaitForAllRequest& request,
                                           Done<v1::WaitForAllResponse> done);
@@ -95,6 +98,9 @@ class Master {
                    Done<v1::Worker> done);
   void ResizeWorker(const v1::ResizeWorkerRequest& request,
                     Done<v1::Worker> done);
+  // Restart, for a request that names a worker.
+  void RestartWorker(const v1::RestartRequest& request,
+                     Done<v1::RestartResponse> done);
   void ListQueues(const v1::ListQueuesRequest& request,
                   Done<v1::ListQueuesResponse> done);
   void ListFeeds(const v1::ListFeedsRequest& request,
@@ -108,10 +114,18 @@ class Master {
                                       Done<v1::CancelResponse> done);
   std::shared_ptr<PendingCall> Reschedule(const v1::RescheduleRequest& request,
                                           Done<v1::RescheduleResponse> done);
+  // Reschedule for a caller that is not an admin.
+  std::shared_ptr<PendingCall> RescheduleLimited(
+      const v1::RescheduleRequest& request, Done<v1::RescheduleResponse> done);
   void ReleaseResource(const v1::ReleaseResourceRequest& request,
                        Done<v1::Resource> done);
   void PauseQueue(const v1::PauseQueueRequest& request, Done<v1::Queue> done);
   void ResumeQueue(const v1::ResumeQueueRequest& request, Done<v1::Queue> done);
+
+  // Has the job whose $DROVER_CALLER is `caller` lend its CPUs to `jobs`, until
+  // the result is destroyed. The master must outlive the result.
+  std::shared_ptr<void> LendWhileWaiting(std::string_view caller,
+                                         AwaitedJobs jobs);
 
   // Schedules jobs for a feed, which may use the reserved labels. The saved
   // states are written in order, in the same commit as the jobs. After

@@ -88,7 +88,10 @@ absl::StatusOr<std::shared_ptr<const Submission>> ParseSchedule(
   DROVER_RETURN_IF_ERROR(ValidateScheduleHead(parts.head, submitter));
 
   v1::JobSpec& defaults = *parts.head.mutable_defaults();
+  // Whether the jobs are confined depends on their submitter alone.
+  defaults.clear_confined();
   const size_t defaults_bytes = defaults.ByteSizeLong();
+  if (submitter == Submitter::kLimitedClient) defaults.set_confined(true);
   DROVER_RETURN_IF_ERROR(EncryptEnvironment(catalog.keys, defaults));
   const auto jobs = static_cast<int>(parts.jobs.size());
   SubmissionBuilder builder(parts.head, jobs, catalog);
@@ -104,8 +107,10 @@ absl::StatusOr<std::shared_ptr<const Submission>> ParseSchedule(
     DROVER_RETURN_IF_ERROR(ValidateJob(i, spec, defaults, catalog, submitter));
     DROVER_RETURN_IF_ERROR(
         ValidateDependencies(i, jobs, spec, defaults, dependencies));
-    // Bytes that may hold an unencrypted environment must not be stored.
-    if (HasEnvironment(spec) || HasOverriddenWork(job)) {
+    // Bytes that may hold an unencrypted environment must not be stored, nor a
+    // job's own `confined`.
+    if (HasEnvironment(spec) || HasOverriddenWork(job) || spec.has_confined()) {
+      spec.clear_confined();
       DROVER_RETURN_IF_ERROR(EncryptEnvironment(catalog.keys, spec));
       builder.Add(spec, spec.SerializeAsString());
     } else {

@@ -194,7 +194,7 @@ absl::Status ValidateFields(const v1::JobSpec& spec, Submitter submitter) {
                    " bytes; the limit is ", kMaxWorkerLabelsBytes);
   }
   for (const auto& [key, value] : spec.labels()) {
-    if (submitter == Submitter::kClient &&
+    if (submitter != Submitter::kServer &&
         key.starts_with(kReservedLabelPrefix)) {
       return Invalid("labels has the key \"", key,
                      "\"; those that begin with \"", kReservedLabelPrefix,

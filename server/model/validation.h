@@ -13,8 +13,9 @@
 
 namespace drover {
 
-// Who is scheduling the jobs. Only the server may set the reserved labels.
-enum class Submitter { kClient, kServer };
+// Who is scheduling the jobs. Only the server may set the reserved labels. The
+// jobs of a limited client, which is one that is not an admin, are confined.
+enum class Submitter { kClient, kLimitedClient, kServer };
 
 // A ScheduleRequest is validated in parts: first everything but its jobs, and
 // then each job with its index in the batch.

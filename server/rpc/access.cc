@@ -56,6 +56,10 @@ auto DigestOf(std::string_view token) {
   return digest;
 }
 
+bool SameDigest(const auto& one, const auto& other) {
+  return CRYPTO_memcmp(one.data(), other.data(), one.size()) == 0;
+}
+
 }  // namespace
 
 const char* ScopeName(Scope scope) {
@@ -90,7 +94,12 @@ void CallPermit::OnRevoked(std::function<void()> end) {
 
 void CallPermit::RevokeIfUnauthorized() {
   const absl::Status authorized =
-      access_.Authorize({.authorization = authorization_}, method_).status();
+      access_
+          .Authorize({.local = confined_,
+                      .confined = confined_,
+                      .authorization = authorization_},
+                     method_)
+          .status();
   if (authorized.ok()) return;
   MutexLock lock(mutex_);
   status_.Update(absl::IsUnauthenticated(authorized)
@@ -120,10 +129,10 @@ void Access::SetTokens(const std::vector<Token>& tokens) {
 std::shared_ptr<CallPermit> Access::IssuePermit(const Caller& caller,
                                                 std::string_view method) const {
   // The replica that relays a call holds that call's permit.
-  if (caller.local || caller.relay_secret || !caller.authorization)
+  if ((caller.local && !caller.confined) || caller.relay_secret ||
+      !caller.authorization)
     return nullptr;
-  auto permit =
-      std::make_shared<CallPermit>(*this, *caller.authorization, method);
+  auto permit = std::make_shared<CallPermit>(*this, caller, method);
   const MutexLock lock(mutex_);
   permits_.emplace(permit.get(), permit);
   return permit;
@@ -137,17 +146,17 @@ void Access::SetRelaySecret(const std::string& secret) {
 
 absl::StatusOr<std::vector<Scope>> Access::ScopesOf(
     const Caller& caller) const {
-  constexpr absl::string_view kScheme = "bearer ";
-  const auto same = [](const Digest& one, const Digest& other) {
-    return CRYPTO_memcmp(one.data(), other.data(), one.size()) == 0;
-  };
   if (caller.relay_secret) {
     const Digest given = DigestOf(*caller.relay_secret);
     const auto scope = ScopeNamed(caller.relayed_scope);
     const MutexLock lock(mutex_);
-    if (scope && relay_secret_ && same(*relay_secret_, given))
+    if (scope && relay_secret_ && SameDigest(*relay_secret_, given))
       return std::vector{*scope};
     return absl::UnavailableError("the lead has changed");
+  }
+  if (caller.confined) {
+    return ScopesOfToken(caller.authorization.value_or(""))
+        .value_or(std::vector{Scope::kSubmit});
   }
   if (caller.local) return std::vector{Scope::kAdmin};
   if (!caller.authorization && caller.has_certificate) {
@@ -156,8 +165,13 @@ absl::StatusOr<std::vector<Scope>> Access::ScopesOf(
         "a client certificate alone allows nothing here; send a token, or set "
         "the server's tls_client_scope");
   }
+  return ScopesOfToken(caller.authorization.value_or(""));
+}
 
-  const std::string header(caller.authorization.value_or(""));
+absl::StatusOr<std::vector<Scope>> Access::ScopesOfToken(
+    std::string_view authorization) const {
+  constexpr absl::string_view kScheme = "bearer ";
+  const std::string header(authorization);
   if (!absl::StartsWithIgnoreCase(header, kScheme)) {
     return absl::UnauthenticatedError(
         "a call over TCP needs the header \"authorization: Bearer TOKEN\"");
@@ -167,9 +181,11 @@ absl::StatusOr<std::vector<Scope>> Access::ScopesOf(
   std::vector<Scope> scopes;
   const MutexLock lock(mutex_);
   for (const auto& [digest, scope] : tokens_) {
-    if (same(digest, given)) scopes.push_back(scope);
+    if (SameDigest(digest, given)) scopes.push_back(scope);
   }
   if (scopes.empty()) return absl::UnauthenticatedError("the token is wrong");
+  // The widest comes first.
+  std::ranges::sort(scopes, std::greater());
   return scopes;
 }
 
@@ -180,9 +196,12 @@ absl::StatusOr<Scope> Access::Authorize(const Caller& caller,
   for (const Scope held : scopes) {
     if (Includes(held, needed)) return held;
   }
-  return absl::PermissionDeniedError(
-      absl::StrCat(std::string(method), " needs the scope ", ScopeName(needed),
-                   ", and the caller has ", ScopeName(scopes.front())));
+  return absl::PermissionDeniedError(absl::StrCat(
+      std::string(method), " needs the scope ", ScopeName(needed),
+      ", and the caller has ", ScopeName(scopes.front()),
+      caller.confined ? ": it is part of a confined job, which has no more "
+                        "rights than the job's submitter"
+                      : ""));
 }
 
 }  // namespace drover

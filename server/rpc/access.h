@@ -32,6 +32,9 @@ struct Token {
 struct Caller {
   // The call came over the Unix socket, which only the server's user can open.
   bool local = false;
+  // The local caller is a process of a confined job. It has the scope of its
+  // token if that is valid, and otherwise `submit`.
+  bool confined = false;
   // The caller has a client certificate that TLS has verified.
   bool has_certificate = false;
   std::optional<std::string_view> authorization;
@@ -52,9 +55,12 @@ class Access;
 // change so that the call's token no longer allows its method. Thread-safe.
 class CallPermit {
  public:
-  CallPermit(const Access& access, std::string_view authorization,
+  CallPermit(const Access& access, const Caller& caller,
              std::string_view method)
-      : access_(access), authorization_(authorization), method_(method) {}
+      : access_(access),
+        confined_(caller.confined),
+        authorization_(caller.authorization.value_or("")),
+        method_(method) {}
   ~CallPermit();
 
   // Returns OK, or the reason why the permit was revoked.
@@ -69,6 +75,7 @@ class CallPermit {
   void RevokeIfUnauthorized();
 
   const Access& access_;
+  const bool confined_;
   const std::string authorization_;
   const std::string method_;
   mutable Mutex mutex_;
@@ -93,8 +100,9 @@ class Access {
   // leader.
   void SetRelaySecret(const std::string& secret);
 
-  // Returns the caller's scope that allows `method`, or the error with which to
-  // refuse the call. A method that access.cc does not list needs `admin`.
+  // Returns the caller's widest scope that allows `method`, or the error with
+  // which to refuse the call. A method that access.cc does not list needs
+  // `admin`.
   absl::StatusOr<Scope> Authorize(const Caller& caller,
                                   std::string_view method) const;
 
@@ -112,6 +120,8 @@ class Access {
   using Digest = std::array<unsigned char, 32>;
 
   absl::StatusOr<std::vector<Scope>> ScopesOf(const Caller& caller) const;
+  absl::StatusOr<std::vector<Scope>> ScopesOfToken(
+      std::string_view authorization) const;
 
   const std::optional<Scope> certificate_scope_;
   mutable Mutex mutex_;

@@ -7,7 +7,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "client/base/caller.h"
 #include "client/base/status_macros.h"
+#include "server/rpc/socket_peer.h"
 
 namespace drover {
 namespace {
@@ -19,9 +21,11 @@ std::optional<std::string_view> HeaderOf(
   return std::string_view(header->second.data(), header->second.size());
 }
 
-Caller CallerOf(const grpc::CallbackServerContext& call) {
+Caller CallerOf(const grpc::CallbackServerContext& call,
+                const std::optional<SocketPeer>& on_socket) {
   Caller caller{
-      .local = call.peer().starts_with("unix:"),
+      .local = on_socket.has_value(),
+      .confined = on_socket && on_socket->confined,
       .authorization = HeaderOf(call, "authorization"),
       .relay_secret = HeaderOf(call, kRelaySecretHeader),
       .relayed_scope = HeaderOf(call, kRelayedScopeHeader).value_or("")};
@@ -33,6 +37,19 @@ Caller CallerOf(const grpc::CallbackServerContext& call) {
       context != nullptr &&
       !context->FindPropertyValues(GRPC_X509_PEM_CERT_PROPERTY_NAME).empty();
   return caller;
+}
+
+// A job is known by its header or else, on the socket, by its process. A caller
+// that may only read has no say in what runs, so its job is not looked for.
+std::string CallingJobOf(const grpc::CallbackServerContext& call,
+                         const std::optional<SocketPeer>& on_socket,
+                         Scope scope) {
+  if (scope != Scope::kSubmit && scope != Scope::kAdmin) return "";
+  if (const auto header = HeaderOf(call, kCallerHeader))
+    return std::string(MayBeCaller(*header) ? *header : "");
+  // The process behind a relayed call is only the replica.
+  if (!on_socket || HeaderOf(call, kRelaySecretHeader)) return "";
+  return MayBeCaller(on_socket->caller) ? on_socket->caller : "";
 }
 
 }  // namespace
@@ -55,13 +72,21 @@ std::shared_ptr<Master> CallRouter::master() const {
 absl::StatusOr<CallRouter::Route> CallRouter::RouteCall(
     const grpc::CallbackServerContext& call, std::string_view service,
     std::string_view method, bool long_lived) const {
-  const Caller caller = CallerOf(call);
+  const std::optional<SocketPeer> on_socket = PeerAtAddress(call.peer());
+  const Caller caller = CallerOf(call, on_socket);
   const std::shared_ptr<CallPermit> permit =
       long_lived ? access_->IssuePermit(caller, method) : nullptr;
   DROVER_ASSIGN_OR_RETURN(const Scope scope,
                           access_->Authorize(caller, method));
+  const std::string calling_job =
+      long_lived ? CallingJobOf(call, on_socket, scope) : "";
   MutexLock lock(mutex_);
-  if (master_ != nullptr) return Route{.master = master_, .permit = permit};
+  if (master_ != nullptr) {
+    return Route{.master = master_,
+                 .permit = permit,
+                 .scope = scope,
+                 .calling_job = calling_job};
+  }
   if (relay_ == nullptr) return refusal_;
   const std::shared_ptr<Relay> relay = relay_;
   lock.unlock();
@@ -70,11 +95,19 @@ absl::StatusOr<CallRouter::Route> CallRouter::RouteCall(
     return absl::UnavailableError("the lead has changed");
   DROVER_ASSIGN_OR_RETURN(
       auto relayed,
-      relay->Begin(
-          absl::StrCat("/drover.v1.", std::string(service), "/",
-                       std::string(method)),
-          {.scope = scope, .peer = call.peer(), .deadline = call.deadline()}));
+      relay->Begin(absl::StrCat("/drover.v1.", std::string(service), "/",
+                                std::string(method)),
+                   {.scope = scope,
+                    .peer = call.peer(),
+                    .calling_job = calling_job,
+                    .deadline = call.deadline()}));
   return Route{.relayed = std::move(relayed), .permit = permit};
+}
+
+absl::Status CallRouter::Authorize(const grpc::CallbackServerContext& call,
+                                   std::string_view method) const {
+  return access_->Authorize(CallerOf(call, PeerAtAddress(call.peer())), method)
+      .status();
 }
 
 std::string CallRouter::PeerOf(const grpc::CallbackServerContext& call) {

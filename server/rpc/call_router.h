@@ -32,6 +32,9 @@ class CallRouter {
     std::shared_ptr<RelayedCall> relayed;
     // Set for a long-lived call that was authorized by a token.
     std::shared_ptr<CallPermit> permit;
+    Scope scope = Scope::kRead;
+    // The $DROVER_CALLER of the job that makes a long-lived call, or empty.
+    std::string calling_job;
   };
 
   explicit CallRouter(std::shared_ptr<const Access> access)
@@ -51,6 +54,10 @@ class CallRouter {
                                   std::string_view service,
                                   std::string_view method,
                                   bool long_lived) const;
+
+  // Only authorizes a call, for one that this process answers by itself.
+  absl::Status Authorize(const grpc::CallbackServerContext& call,
+                         std::string_view method) const;
 
   // Returns the original caller's address, even if a replica relayed the call.
   static std::string PeerOf(const grpc::CallbackServerContext& call);

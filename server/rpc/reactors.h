@@ -78,6 +78,8 @@ struct CallResources {
   std::shared_ptr<void> master;
   std::shared_ptr<CallPermit> permit;
   RequestBudget::Reservation reservation;
+  // Makes a job that waits in this call lend its CPUs. It needs `master`.
+  std::shared_ptr<void> lending;
 };
 
 // Handles a unary call. It cancels the pending work if the client goes away or

@@ -9,6 +9,7 @@
 #include <optional>
 #include <utility>
 
+#include "client/base/caller.h"
 #include "client/base/status_macros.h"
 #include "client/connection/connection.h"
 
@@ -32,6 +33,8 @@ class Relay::Call final
     context_->AddMetadata(kRelaySecretHeader, relay_.secret_);
     context_->AddMetadata(kRelayedScopeHeader, ScopeName(origin.scope));
     context_->AddMetadata(kRelayedPeerHeader, origin.peer);
+    if (!origin.calling_job.empty())
+      context_->AddMetadata(kCallerHeader, origin.calling_job);
     grpc::GenericStub(std::move(channel))
         .PrepareBidiStreamingCall(context_.get(), method, {}, this);
     lock.unlock();

@@ -35,6 +35,8 @@ class Relay {
   struct Origin {
     Scope scope;
     std::string peer;
+    // The $DROVER_CALLER of a job that calls, or empty.
+    std::string calling_job;
     std::chrono::system_clock::time_point deadline;
   };
 

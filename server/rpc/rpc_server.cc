@@ -11,6 +11,7 @@
 #include <grpcpp/server_builder.h>
 
 #include <chrono>
+#include <functional>
 #include <tuple>
 #include <utility>
 
@@ -88,7 +89,8 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
   std::ignore = grpc::health::v1::HealthCheckRequest::descriptor();
 
   std::unique_ptr<RpcServer> server(new RpcServer);
-  server->work_manager_ = MakeWorkManagerService(call_router, server->times_);
+  server->work_manager_ = MakeWorkManagerService(
+      call_router, server->times_, options.process, server->restarter_);
   server->worker_channel_ = MakeWorkerChannelService(call_router);
   grpc::ServerBuilder builder;
   builder.RegisterService(server->work_manager_.get());
@@ -103,8 +105,9 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
       GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
       kMinPingIntervalMs);
   server->tls_ = options.tls;
-  Listener::ConnectionHandler local =
-      AddAcceptor(builder, grpc::InsecureServerCredentials());
+  server->socket_connections_ = std::make_unique<SocketConnections>(
+      AddAcceptor(builder, grpc::InsecureServerCredentials()),
+      options.peer_lookup);
   Listener::ConnectionHandler tcp =
       AddAcceptor(builder, options.tls ? options.tls->credentials()
                                        : grpc::InsecureServerCredentials());
@@ -117,7 +120,9 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
       "drover.v1.WorkManager", true);
   server->is_ready_ = options.is_ready;
   server->UpdateHealth();
-  server->listener_->Start(std::move(local), std::move(tcp));
+  server->listener_->Start(std::bind_front(&SocketConnections::Add,
+                                           server->socket_connections_.get()),
+                           std::move(tcp));
   server->keep_awake_thread_ =
       std::jthread(KeepAwake, std::ref(*server->server_),
                    [self = server.get()] { self->UpdateHealth(); });
@@ -127,6 +132,8 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
 RpcServer::~RpcServer() {
   keep_awake_thread_ = {};
   listener_.reset();
+  if (socket_connections_ != nullptr) socket_connections_->Stop();
+  restarter_.Stop();
   if (server_ != nullptr)
     server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
 }

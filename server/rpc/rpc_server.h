@@ -11,10 +11,12 @@
 #include "absl/status/statusor.h"
 #include "client/base/host_port.h"
 #include "client/base/mutex.h"
+#include "server/master/core/executor.h"
 #include "server/rpc/call_router.h"
 #include "server/rpc/call_times.h"
 #include "server/rpc/listener.h"
 #include "server/rpc/server_process.h"
+#include "server/rpc/socket_connections.h"
 #include "server/rpc/tls.h"
 
 namespace grpc {
@@ -34,6 +36,7 @@ struct RpcOptions {
   // about once a second, and must not block.
   std::function<bool()> is_ready;
   ServerProcess process;
+  PeerLookup peer_lookup;
 };
 
 // Initializes gRPC for this process, and sends gRPC's messages to Drover's log.
@@ -65,9 +68,11 @@ class RpcServer {
   Mutex health_mutex_;
   std::optional<bool> serving_ DROVER_GUARDED_BY(health_mutex_);
   CallTimes times_;
+  Executor restarter_{"drover-restart", /*threads=*/1};
   std::unique_ptr<grpc::Service> work_manager_;
   std::unique_ptr<grpc::Service> worker_channel_;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<SocketConnections> socket_connections_;
   std::unique_ptr<Listener> listener_;
   // Updates the health service, and keeps gRPC's threads from sleeping.
   std::jthread keep_awake_thread_;

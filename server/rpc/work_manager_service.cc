@@ -8,6 +8,7 @@
 
 #include "client/base/status_macros.h"
 #include "drover/v1/work_manager.grpc.pb.h"
+#include "server/rpc/awaited_jobs.h"
 #include "server/rpc/reactors.h"
 
 namespace drover {
@@ -53,6 +54,16 @@ void SetResponse(const v1::ScheduleResponse& answer,
   SerializeInto(answer, response);
 }
 
+// Returns what keeps the calling job lending its CPUs, or null if the caller is
+// no job or the call waits for none.
+std::shared_ptr<void> LendIfJobWaits(const CallRouter::Route& route,
+                                     const auto& request) {
+  if (route.calling_job.empty()) return nullptr;
+  AwaitedJobs jobs = JobsAwaitedBy(request);
+  if (jobs.empty()) return nullptr;
+  return route.master->LendWhileWaiting(route.calling_job, std::move(jobs));
+}
+
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names.
 // These define the handler of the RPC `Name`, which takes a v1::NameRequest and
 // is served by Master::Name.
@@ -70,8 +81,12 @@ void SetResponse(const v1::ScheduleResponse& answer,
 
 class WorkManagerService final : public Base {
  public:
-  WorkManagerService(const CallRouter& call_router, CallTimes& times)
-      : call_router_(call_router), times_(times) {}
+  WorkManagerService(const CallRouter& call_router, CallTimes& times,
+                     ServerProcess process, Executor& restarter)
+      : call_router_(call_router),
+        times_(times),
+        process_(std::move(process)),
+        restarter_(restarter) {}
 
   Reactor* Schedule(Call* call, const grpc::ByteBuffer* request,
                     grpc::ByteBuffer* response) override {
@@ -83,7 +98,31 @@ class WorkManagerService final : public Base {
     const_cast<grpc::ByteBuffer*>(request)->Clear();
     const std::string_view bytes(reinterpret_cast<const char*>(slice.begin()),
                                  slice.size());
-    return Unary("Schedule", &Master::Schedule, call, &bytes, response);
+    return Unary("Schedule", &Master::Schedule, call, &bytes, response,
+                 &Master::ScheduleLimited);
+  }
+
+  Reactor* Reschedule(Call* call, const v1::RescheduleRequest* request,
+                      v1::RescheduleResponse* response) override {
+    return Unary("Reschedule", &Master::Reschedule, call, request, response,
+                 &Master::RescheduleLimited);
+  }
+
+  Reactor* Restart(Call* call, const v1::RestartRequest* request,
+                   v1::RestartResponse* response) override {
+    if (!request->worker().empty())
+      return Unary("Restart", &Master::RestartWorker, call, request, response);
+    // A replica restarts itself, and not its leader.
+    auto* reactor = new CancellableReactor({});
+    absl::Status begun = call_router_.Authorize(*call, "Restart");
+    if (!process_.restart)
+      begun.Update(
+          absl::FailedPreconditionError("this server cannot restart itself"));
+    if (begun.ok())
+      begun = restarter_.Post(
+          [this, reactor] { reactor->End(process_.restart()); });
+    if (!begun.ok()) reactor->End(begun);
+    return reactor;
   }
 
   DROVER_UNARY_METHOD(GetServerStatus, ServerStatus)
@@ -92,7 +131,6 @@ class WorkManagerService final : public Base {
   DROVER_UNARY_METHOD(ListJobs, ListJobsResponse)
   DROVER_UNARY_METHOD(ExplainJob, ExplainJobResponse)
   DROVER_UNARY_METHOD(Cancel, CancelResponse)
-  DROVER_UNARY_METHOD(Reschedule, RescheduleResponse)
   DROVER_UNARY_METHOD(ListWorkers, ListWorkersResponse)
   DROVER_UNARY_METHOD(DrainWorker, Worker)
   DROVER_UNARY_METHOD(ResizeWorker, Worker)
@@ -113,18 +151,27 @@ class WorkManagerService final : public Base {
 
  private:
   // Serves a unary call with `method`, or relays it. `Handle` is void, or a
-  // PendingCall for a method that can be cancelled.
+  // PendingCall for a method that can be cancelled. If `limited` is given, it
+  // serves the callers that are not admins.
   template <typename Request, typename Response, typename Handle>
   Reactor* Unary(std::string_view name,
                  Handle (Master::*method)(Request, Done<Response>), Call* call,
-                 const auto* request, auto* response) {
+                 const auto* request, auto* response,
+                 decltype(method) limited = nullptr) {
     const SteadyTime start = Instant::Now().steady;
     CallResources resources;
     const auto route = Admit(*call, name, *request,
                              /*long_lived=*/!std::is_void_v<Handle>, resources);
+    if (route.ok()) {
+      resources.lending = LendIfJobWaits(*route, *request);
+      if (limited != nullptr && route->scope != Scope::kAdmin) method = limited;
+    }
     auto* reactor = new CancellableReactor(std::move(resources));
     Done<Response> done = [=, this](absl::StatusOr<Response> answer) {
       times_.Observe(name, Instant::Now().steady - start);
+      if constexpr (std::is_same_v<Response, v1::ServerStatus>) {
+        if (answer.ok()) DescribeProcess(*answer);
+      }
       if (answer.ok()) SetResponse(std::move(*answer), *response);
       reactor->End(answer.status());
     };
@@ -160,9 +207,13 @@ class WorkManagerService final : public Base {
     const auto route =
         Admit(*call, name, *request, /*long_lived=*/true, resources);
     if (!route.ok()) return new StreamReactor<Message>(route.status());
-    if (const auto& master = route->master)
-      return new StreamReactor<Message>(((*master).*method)(*request),
+    if (const auto& master = route->master) {
+      auto stream = ((*master).*method)(*request);
+      // This comes second, so that an Attach has added its jobs.
+      resources.lending = LendIfJobWaits(*route, *request);
+      return new StreamReactor<Message>(std::move(stream),
                                         std::move(resources));
+    }
     route->relayed->Write(request->SerializeAsString(), /*is_last=*/true);
     return new StreamReactor<Message>(
         std::make_shared<ParsedStream<Message>>(route->relayed),
@@ -188,15 +239,25 @@ class WorkManagerService final : public Base {
     return route;
   }
 
+  // A follower replaces what the leader has said of its own process.
+  void DescribeProcess(v1::ServerStatus& status) const {
+    status.set_version(process_.version);
+    *status.mutable_start_time() = ToProto(process_.start_time);
+  }
+
   const CallRouter& call_router_;
   CallTimes& times_;
+  const ServerProcess process_;
+  Executor& restarter_;
 };
 
 }  // namespace
 
 std::unique_ptr<grpc::Service> MakeWorkManagerService(
-    const CallRouter& call_router, CallTimes& times) {
-  return std::make_unique<WorkManagerService>(call_router, times);
+    const CallRouter& call_router, CallTimes& times, ServerProcess process,
+    Executor& restarter) {
+  return std::make_unique<WorkManagerService>(call_router, times,
+                                              std::move(process), restarter);
 }
 
 }  // namespace drover

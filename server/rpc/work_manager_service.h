@@ -4,8 +4,10 @@
 
 #include <memory>
 
+#include "server/master/core/executor.h"
 #include "server/rpc/call_router.h"
 #include "server/rpc/call_times.h"
+#include "server/rpc/server_process.h"
 
 namespace grpc {
 class Service;
@@ -13,8 +15,10 @@ class Service;
 
 namespace drover {
 
-// `call_router` and `times` must outlive the service.
+// `restarter` runs `process.restart`. It, `call_router` and `times` must
+// outlive the service.
 std::unique_ptr<grpc::Service> MakeWorkManagerService(
-    const CallRouter& call_router, CallTimes& times);
+    const CallRouter& call_router, CallTimes& times, ServerProcess process,
+    Executor& restarter);
 
 }  // namespace drover

@@ -26,7 +26,8 @@ bool IsFinished(v1::Job::State state);
 
 struct ClientOptions {
   // "unix:PATH" or "HOST:PORT". If it is empty, $DROVER_SERVER is used, or else
-  // the socket in DefaultDataDir().
+  // the socket in DefaultDataDir(). Inside a job, the server that runs the job
+  // comes before that socket, unless $DROVER_DATA_DIR is set.
   std::string address;
   // Connect reads the credentials' files, and they are not read again.
   Credentials credentials;

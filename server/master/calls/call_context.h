@@ -4,6 +4,7 @@
 #include "server/master/calls/event_summaries.h"
 #include "server/master/core/attachments.h"
 #include "server/master/core/core_context.h"
+#include "server/master/core/nested_waits.h"
 #include "server/master/core/scheduler_loop.h"
 
 namespace drover {
@@ -12,7 +13,8 @@ struct CallContext : CoreContext {
   using CoreContext::CoreContext;
 
   Attachments attachments{*this};
-  SchedulerLoop loop{*this, attachments};
+  NestedWaits nested_waits{*this, attachments};
+  SchedulerLoop loop{*this, attachments, nested_waits};
   EventSummaries event_summaries;
 };
 

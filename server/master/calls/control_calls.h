@@ -5,6 +5,7 @@
 #include "drover/v1/work_manager.pb.h"
 #include "server/master/calls/call_context.h"
 #include "server/master/calls/sliced_call.h"
+#include "server/model/validation.h"
 
 namespace drover {
 
@@ -15,7 +16,8 @@ Slice<v1::CancelResponse> CancelJobs(CallContext& context,
                                      const v1::CancelRequest& request);
 // Only one slice of any Reschedule may run at a time; see input::Reschedule.
 Slice<v1::RescheduleResponse> RescheduleJobs(
-    CallContext& context, const v1::RescheduleRequest& request);
+    CallContext& context, const v1::RescheduleRequest& request,
+    Submitter submitter);
 
 absl::StatusOr<v1::Queue> SetPaused(CallContext& context,
                                     const std::string& queue, bool paused);

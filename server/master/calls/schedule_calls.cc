@@ -99,7 +99,8 @@ absl::StatusOr<std::optional<Acceptance>> ScheduleCalls::ReadStore(
 void ScheduleCalls::SendToScheduler(const std::shared_ptr<Pending>& call,
                                     input::Submit submit) {
   auto on_reply = [this, call](absl::StatusOr<Reply> reply) {
-    if (reply.ok()) return Finish(*call, std::move(reply->accepted));
+    if (reply.ok())
+      return Finish(*call, std::move(reply->accepted), reply->warnings);
     if (!absl::IsAborted(reply.status())) return Finish(*call, reply.status());
     // ABORTED means that the lookup of the dependencies was stale.
     if (--call->tries_left > 0) return Start(call);
@@ -113,13 +114,18 @@ void ScheduleCalls::SendToScheduler(const std::shared_ptr<Pending>& call,
 }
 
 void ScheduleCalls::Finish(Pending& call,
-                           const absl::StatusOr<Acceptance>& accepted) {
+                           const absl::StatusOr<Acceptance>& accepted,
+                           std::span<const std::string> warnings) {
   absl::StatusOr<v1::ScheduleResponse> response = v1::ScheduleResponse();
   if (accepted.ok()) {
     const std::vector<JobId> ids = accepted->Ids();
     const std::string& attachment =
         call.submission->job_classes.front().attachment;
-    if (!attachment.empty()) context_.attachments.Keep(attachment, ids);
+    if (!attachment.empty()) {
+      context_.attachments.Keep(attachment, ids);
+      context_.nested_waits.NoteNewJobs(attachment);
+    }
+    for (const std::string& warning : warnings) response->add_warnings(warning);
     for (const JobId id : ids) response->add_job_ids(id.value());
     // The stored record calls the indexes `places`.
     *response->mutable_duplicate_indexes() = accepted->duplicates.places();

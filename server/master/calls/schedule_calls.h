@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -39,7 +40,8 @@ class ScheduleCalls {
   void SendToScheduler(const std::shared_ptr<Pending>& call,
                        input::Submit submit);
   // Answers the call and its repeats.
-  void Finish(Pending& call, const absl::StatusOr<Acceptance>& accepted);
+  void Finish(Pending& call, const absl::StatusOr<Acceptance>& accepted,
+              std::span<const std::string> warnings = {});
 
   CallContext& context_;
   Mutex mutex_;

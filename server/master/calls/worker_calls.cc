@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "client/base/status_macros.h"
 #include "client/base/text.h"
 #include "server/master/calls/read_calls.h"
@@ -28,6 +29,13 @@ void MergeWorkerDetails(v1::Finding& finding, v1::Worker& known) {
   known.mutable_slots()->Swap(reported.mutable_slots());
   known.mutable_limbo()->Swap(reported.mutable_limbo());
   known.set_size(reported.size());
+  known.set_memory_control(reported.memory_control());
+  known.set_confinement(reported.confinement());
+  known.set_version(Printable(reported.version(), kMaxNameBytes));
+  known.set_allocated_start_time(reported.release_start_time());
+  // The worker's own figures include the jobs of its other masters.
+  if (reported.has_capacity()) *known.mutable_capacity() = reported.capacity();
+  if (reported.has_reserved()) *known.mutable_reserved() = reported.reserved();
   known.set_max_limbo(reported.max_limbo());
   known.set_slots_replaced(reported.slots_replaced());
   known.set_allocated_watchdog_tick_time(reported.release_watchdog_tick_time());
@@ -100,6 +108,27 @@ void SendCommand(CallContext& context, const std::string& name,
       });
 }
 
+// Returns "job 1 is waiting for jobs 2, 3 and 4, and lends them its CPUs".
+std::string SummarizeLending(const v1::Job& job) {
+  constexpr int kMaxNamed = 10;
+  std::vector<std::string> names;
+  for (const int64_t id : job.awaited_job_ids()) {
+    if (names.size() < kMaxNamed) names.push_back(absl::StrCat(id));
+  }
+  if (const int64_t rest = job.awaited_job_count() - std::ssize(names);
+      rest > 0)
+    names.push_back(absl::StrCat(rest, " more"));
+  const std::string last = std::move(names.back());
+  names.pop_back();
+  if (names.empty()) {
+    return absl::StrCat("job ", job.id(), " is waiting for job ", last,
+                        ", and lends it its CPUs");
+  }
+  return absl::StrCat("job ", job.id(), " is waiting for jobs ",
+                      absl::StrJoin(names, ", "), " and ", last,
+                      ", and lends them its CPUs");
+}
+
 // One page of ListWorkers, which is sent once every worker on it has answered
 // or timed out.
 struct WorkerPage {
@@ -151,9 +180,13 @@ void ExplainJob(CallContext& context, const v1::ExplainJobRequest& request,
         v1::ExplainJobResponse response;
         const bool running =
             job.state() == v1::Job::STARTED || job.state() == v1::Job::STUCK;
-        response.set_summary(running && finding.has_diagnosis()
-                                 ? finding.diagnosis().summary()
-                                 : Summarize(job));
+        if (running && job.awaited_job_count() > 0) {
+          response.set_summary(SummarizeLending(job));
+        } else if (running && finding.has_diagnosis()) {
+          response.set_summary(finding.diagnosis().summary());
+        } else {
+          response.set_summary(Summarize(job));
+        }
         response.set_allocated_fresh_diagnosis(finding.release_diagnosis());
         *response.mutable_job() = std::move(job);
         done(std::move(response));
@@ -213,6 +246,32 @@ void ResizeWorker(CallContext& context, const v1::ResizeWorkerRequest& request,
   v1::Inspection command;
   command.set_resize_to(request.size());
   SendCommand(context, request.worker(), command, std::move(done));
+}
+
+void RestartWorker(CallContext& context, const v1::RestartRequest& request,
+                   Done<v1::RestartResponse> done) {
+  const absl::StatusOr<ChannelAndWorker> to =
+      FindWorker(context.loop, request.worker());
+  if (!to.ok()) return done(to.status());
+  v1::Inspection command;
+  command.set_restart(true);
+  context.worker_requests.Ask(
+      to->first, std::move(command),
+      [subject = "worker " + to->second.name(),
+       done = std::move(done)](const v1::Finding& finding) {
+        const auto fail = [&](const std::string& what) {
+          done(absl::FailedPreconditionError(subject + what));
+        };
+        if (!finding.refusal().empty()) {
+          return fail(" has not restarted: " +
+                      Printable(finding.refusal(), kMaxFailureMessageBytes));
+        }
+        if (!finding.has_worker()) return fail(" has not confirmed the order");
+        // A worker that does not know the order merely describes itself.
+        if (!finding.worker().has_start_time())
+          return fail(" is too old to restart itself; stop and start it");
+        done(v1::RestartResponse());
+      });
 }
 
 }  // namespace drover

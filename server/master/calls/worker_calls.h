@@ -1,6 +1,6 @@
 // The calls that need an answer from workers: ExplainJob, ListWorkers,
-// DrainWorker and ResizeWorker. None of them waits for that answer on its
-// thread.
+// DrainWorker, ResizeWorker and a worker's Restart. None of them waits for that
+// answer on its thread.
 #pragma once
 
 #include "drover/v1/work_manager.pb.h"
@@ -18,5 +18,7 @@ void DrainWorker(CallContext& context, const v1::DrainWorkerRequest& request,
                  Done<v1::Worker> done);
 void ResizeWorker(CallContext& context, const v1::ResizeWorkerRequest& request,
                   Done<v1::Worker> done);
+void RestartWorker(CallContext& context, const v1::RestartRequest& request,
+                   Done<v1::RestartResponse> done);
 
 }  // namespace drover

@@ -303,6 +303,21 @@ absl::StatusOr<std::vector<JobId>> Attachments::JobsOf(const std::string& name,
   return entry->second.kept.Ids(last);
 }
 
+std::vector<JobId> Attachments::FirstJobsOf(const std::string& name,
+                                            size_t limit) const {
+  std::vector<JobId> jobs;
+  const MutexLock lock(mutex_);
+  const auto entry = entries_.find(name);
+  if (entry == entries_.end()) return jobs;
+  for (const auto& [first, last] : entry->second.kept.ranges()) {
+    for (int64_t i = 0; i <= last - first; ++i) {
+      if (jobs.size() == limit) return jobs;
+      jobs.push_back(first + i);
+    }
+  }
+  return jobs;
+}
+
 void Attachments::Tick() {
   const SteadyTime now = Instant::Now().steady;
   MutexLock lock(mutex_);

@@ -63,6 +63,8 @@ class Attachments {
   // has ended.
   absl::StatusOr<std::vector<JobId>> JobsOf(const std::string& name,
                                             JobId last) const;
+  // Returns the first `limit` jobs that the attachment keeps, if it exists.
+  std::vector<JobId> FirstJobsOf(const std::string& name, size_t limit) const;
 
  private:
   class NoticeStream;

@@ -4,8 +4,11 @@
 
 #include <functional>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/model/ids.h"
 
 namespace drover {
 
@@ -33,6 +36,15 @@ class Stream : public PendingCall {
   // Gives `done` the next message, or nullopt at the end of the stream. Do not
   // call it again before `done` has run.
   virtual void Next(Done<std::optional<Message>> done) = 0;
+};
+
+// The jobs that a call waits for.
+struct AwaitedJobs {
+  bool empty() const { return ids.empty() && attachment.empty(); }
+
+  std::vector<JobId> ids;
+  // If this is not empty, the call also waits for that attachment's jobs.
+  std::string attachment;
 };
 
 inline absl::Status ShuttingDown() {

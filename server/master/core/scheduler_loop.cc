@@ -89,8 +89,11 @@ bool SchedulerLoop::Preprocess(Input& input) {
     context_.channels->Close(channel->id, valid);
     return false;
   }
-  if (channel->instance.empty())
+  if (channel->instance.empty()) {
     channel->instance = from->message.hello().instance();
+    for (const v1::Ticket& held : from->message.hello().held())
+      channel->held_at_hello.emplace(held.job_id(), held.ticket());
+  }
   for (v1::Finding& finding : *from->message.mutable_findings()) {
     const uint64_t id = finding.id();
     context_.worker_requests.Answer(channel->id, id, std::move(finding));
@@ -194,11 +197,14 @@ void SchedulerLoop::ExtractOutput(input::FromWorker& from,
                                     : v1::ReadOutputResponse::STDERR;
     record::OrderMarks marks;
     marks.mutable_marks()->Swap(chunk.mutable_marks());
-    output.push_back({{job, *attempt, stream},
-                      chunk.offset(),
-                      std::move(*chunk.mutable_data()),
-                      marks.SerializeAsString(),
-                      scheduler_->OutputLimitOf(job)});
+    output.push_back(
+        {{job, *attempt, stream},
+         chunk.offset(),
+         std::move(*chunk.mutable_data()),
+         marks.SerializeAsString(),
+         scheduler_->OutputLimitOf(job),
+         /*may_repeat=*/
+         channel->held_at_hello.contains({job.value(), chunk.ticket()})});
   }
 }
 
@@ -232,6 +238,7 @@ absl::StatusOr<StoreHead> SchedulerLoop::Recover(bool same_process) {
   // The catalog may have changed during recovery. Posting it also makes the
   // loop run the new scheduler's first step.
   context_.catalog.PostAgain();
+  nested_waits_.PostAgain();
   return head;
 }
 

@@ -13,6 +13,7 @@
 #include "client/base/mutex.h"
 #include "server/master/core/attachments.h"
 #include "server/master/core/committer.h"
+#include "server/master/core/nested_waits.h"
 #include "server/scheduler/scheduler.h"
 
 namespace drover {
@@ -20,8 +21,11 @@ namespace drover {
 // Thread-safe.
 class SchedulerLoop {
  public:
-  SchedulerLoop(CoreContext& context, Attachments& attachments)
-      : context_(context), attachments_(attachments) {}
+  SchedulerLoop(CoreContext& context, Attachments& attachments,
+                NestedWaits& nested_waits)
+      : context_(context),
+        attachments_(attachments),
+        nested_waits_(nested_waits) {}
   ~SchedulerLoop() { Stop(); }
 
   // Recovers the scheduler from the store, and starts the loop and the
@@ -89,6 +93,7 @@ class SchedulerLoop {
 
   CoreContext& context_;
   Attachments& attachments_;
+  NestedWaits& nested_waits_;
   std::atomic<Epoch> epoch_;
 
   // The committer, the channels and the catalog are called with this held.

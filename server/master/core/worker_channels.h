@@ -1,7 +1,9 @@
 // The master's table of open channels to workers.
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -29,6 +31,9 @@ struct OpenChannel {
   // Identifies the worker's process. Empty until its hello has arrived. Only
   // the scheduler loop's thread uses it.
   std::string instance;
+  // The job and ticket of each attempt that the hello listed, whose output the
+  // worker may send again. Only that thread uses this, too.
+  std::set<std::pair<int64_t, uint32_t>> held_at_hello;
 
  private:
   Mutex mutex_;

@@ -6,8 +6,9 @@ namespace drover {
 
 void WorkerRequests::Ask(ChannelId channel_id, v1::Inspection inspection,
                          OnAnswer listener) {
+  // Before a restart, a worker has its new program check the configuration.
   const Duration timeout =
-      std::chrono::seconds(2) +
+      std::chrono::seconds(inspection.restart() ? 60 : 2) +
       std::chrono::milliseconds(inspection.read_output().wait_ms());
   constexpr size_t kMaxOpen = 10'000;
   MutexLock lock(mutex_);

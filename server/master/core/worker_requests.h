@@ -18,7 +18,7 @@ class WorkerRequests {
  public:
   // A listener is called once, with the answer, and must not block. The finding
   // is empty if the request cannot be sent, if the channel closes, or if the
-  // answer is more than 2 seconds late.
+  // answer is more than 2 seconds late, or a minute for a restart.
   using OnAnswer = std::function<void(v1::Finding)>;
 
   WorkerRequests(WorkerChannels& channels, Executor& alarms)

@@ -101,16 +101,17 @@ class PausableStore final : public FakeStore {
 // An RpcServer on a Unix socket and a loopback port. It has one token for each
 // scope, spelled like the scope. It has no master until StartMaster.
 struct TestServer {
-  TestServer() {
+  TestServer() : TestServer(RpcOptions()) {}
+  explicit TestServer(RpcOptions options) {
     [[maybe_unused]] static const bool started = (StartGrpc(), true);
     access->SetTokens({{"read", Scope::kRead},
                        {"submit", Scope::kSubmit},
                        {"worker", Scope::kWorker},
                        {"admin", Scope::kAdmin}});
-    rpc = Must(RpcServer::Start(router,
-                                {.socket = folder / "socket",
-                                 .tcp_address = HostPort{"127.0.0.1"},
-                                 .is_ready = [this] { return ready.load(); }}));
+    options.socket = folder / "socket";
+    options.tcp_address = HostPort{"127.0.0.1"};
+    options.is_ready = [this] { return ready.load(); };
+    rpc = Must(RpcServer::Start(router, options));
   }
   ~TestServer() {
     router.SetDestination(nullptr, nullptr, ShuttingDown());

@@ -1,0 +1,94 @@
+#include "server/rpc/socket_peer.h"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstddef>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "client/base/caller.h"
+#include "server/model/random.h"
+#include "server/process/diagnose/procfs.h"
+
+namespace drover {
+namespace {
+
+// An address is this prefix, "c" for a confined job or else "u", random digits
+// that make it unique, and the caller with dots for its colons. gRPC escapes
+// none of those characters.
+constexpr std::string_view kAddressPrefix = "drover-job-";
+constexpr size_t kRandomBytes = 8;
+constexpr size_t kBytesBeforeCaller =
+    kAddressPrefix.size() + 1 + 2 * kRandomBytes;
+constexpr size_t kMaxCallerInAddress =
+    sizeof(sockaddr_un::sun_path) - 2 - kBytesBeforeCaller;
+
+bool FitsInAddress(std::string_view caller) {
+  return caller.size() <= kMaxCallerInAddress &&
+         std::ranges::all_of(caller, [](char c) {
+           return absl::ascii_isalnum(c) || c == ':' || c == '-';
+         });
+}
+
+}  // namespace
+
+std::string FindCallerOfProcess(pid_t pid) {
+  constexpr int kMaxAncestors = 64;
+  const std::string assignment = absl::StrCat(kCallerVariable, "=");
+  // The server's own variable, if it has one, names another server's job.
+  for (int i = 0; i <= kMaxAncestors && pid > 1 && pid != getpid(); ++i) {
+    const std::string folder = process::ProcessFolder(pid);
+    const std::string environment = process::ReadProcFile(folder + "/environ");
+    for (std::string_view entry : process::Split(environment, {"\0", 1})) {
+      if (!entry.starts_with(assignment)) continue;
+      entry.remove_prefix(assignment.size());
+      return std::string(FitsInAddress(entry) ? entry : "");
+    }
+    const std::optional<process::TaskStat> stat = process::ReadStat(folder);
+    pid = stat ? stat->parent : 0;
+  }
+  return "";
+}
+
+absl::StatusOr<std::array<Descriptor, 2>> MakeSocketsFor(
+    const SocketPeer& peer) {
+  std::string name = absl::StrCat(
+      std::string(kAddressPrefix), peer.confined ? "c" : "u",
+      RandomHex(kRandomBytes), FitsInAddress(peer.caller) ? peer.caller : "");
+  std::ranges::replace(name, ':', '.');
+  // The leading NUL makes the address abstract.
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const size_t length =
+      name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
+
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0,
+                 ends.data()) != 0) {
+    return absl::ErrnoToStatus(errno, "cannot make a pair of sockets");
+  }
+  std::array sockets = {Descriptor(ends[0]), Descriptor(ends[1])};
+  if (bind(ends[0], reinterpret_cast<const sockaddr*>(&address),
+           offsetof(sockaddr_un, sun_path) + 1 + length) != 0) {
+    return absl::ErrnoToStatus(errno, "cannot name a socket");
+  }
+  return sockets;
+}
+
+std::optional<SocketPeer> PeerAtAddress(std::string_view address) {
+  // The scheme is "unix" or "unix-abstract".
+  if (!address.starts_with("unix")) return std::nullopt;
+  const size_t start = address.find(kAddressPrefix);
+  if (start == address.npos || address.size() - start < kBytesBeforeCaller)
+    return SocketPeer();
+  address.remove_prefix(start);
+  SocketPeer peer{.confined = address[kAddressPrefix.size()] != 'u',
+                  .caller = std::string(address.substr(kBytesBeforeCaller))};
+  std::ranges::replace(peer.caller, '.', ':');
+  return peer;
+}
+
+}  // namespace drover
