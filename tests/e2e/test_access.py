@@ -58,6 +58,26 @@ def test_every_rpc_needs_a_token_of_the_right_scope(sandbox):
     assert "0123456789" not in server.process.err.read_text()
 
 
+def test_a_job_has_its_submitters_rights_on_the_socket(sandbox):
+    submit = replace(sandbox.folder / "submit", "the-submit-token-0123456789")
+    server = sandbox.server(listen="127.0.0.1:0", submit_token_file=submit)
+    admin = server.data / "token"
+
+    def run_with(token, *argv, flags=(), status):
+        return sandbox.run(DROVER, "--server", server.logged_address("listening"), "--token-file", token,
+                           "run", *flags, "--", *argv, status=status)
+
+    run_with(admin, DROVER, "pause", "idle", status=0)
+    for order in ("resume", "idle"), ("backup", sandbox.folder / "copy"), ("restart",):
+        assert b"confined job" in run_with(submit, DROVER, *order, status=77).stderr
+    # Neither an empty environment nor a job of its own gets it more.
+    run_with(submit, "env", "-i", DROVER, "--server", server.address, "resume", "idle", status=77)
+    run_with(submit, DROVER, "run", "--", DROVER, "resume", "idle", status=77)
+    assert [job.spec.confined for job in server.jobs()] == [False] + [True] * 6
+    assert b"scope admin" in run_with(submit, DROVER, "reschedule", 1, status=77).stderr
+    run_with(submit, DROVER, "resume", "idle", flags=("--env", f"DROVER_TOKEN={admin.read_text().strip()}"), status=0)
+
+
 def test_the_first_start_makes_a_private_token_that_lasts(sandbox):
     server = sandbox.server(listen="127.0.0.1:0")
     token = (server.data / "token").read_text().strip()

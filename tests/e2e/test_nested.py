@@ -1,0 +1,83 @@
+"""Jobs that run other jobs and wait for them, on a server with one slot."""
+
+import sys
+import textwrap
+
+import pytest
+
+from api import COMPLETED, ROOT, STARTED
+from fleet import RemoteWorker, master
+from harness import DROVER, command, eventually, shell, task
+
+# Each level gets the next one as its arguments. No inner `drover` is told where the server is.
+NESTINGS = {
+    "run": 'drover run -- "$@"',
+    "map": 'printf "a\\nb\\n" | drover map -- sh -c \'shift; "$@"\' sh {} "$@"',
+    "submit": 'id=$(drover submit -- "$@") && drover wait $id >/dev/null && drover logs $id',
+}
+
+
+@pytest.fixture
+def sandbox(sandbox):
+    sandbox.env["PATH"] = f"{DROVER.parent}:{sandbox.env['PATH']}"
+    return sandbox
+
+
+def nest(*levels):
+    return [word for level in levels for word in ("sh", "-c", NESTINGS[level], "sh")] + ["echo", "leaf"]
+
+
+def check_nestings(server):
+    for levels, leaves in (["run", "run"], 1), (["map", "map"], 4), (["submit", "map", "run"], 2):
+        job = server.run(command(*nest(*levels)))
+        assert job.state == COMPLETED, server.output(job.id, "STDERR")
+        assert server.output(job.id) == b"leaf\n" * leaves
+    assert all(len(job.attempts) == 1 and not job.HasField("diagnosis") for job in server.jobs())
+
+
+def test_nested_jobs_finish_on_the_built_in_worker(sandbox):
+    check_nestings(sandbox.server(slots=1))
+
+
+def test_nested_jobs_finish_on_a_remote_worker_whose_jobs_have_a_submit_token(sandbox):
+    token = sandbox.folder / "submit-token"
+    token.write_text("the-submit-token-0123456789")
+    server = master(sandbox, listen="127.0.0.1:0", submit_token_file=str(token))
+    sandbox.env["DROVER_TOKEN_FILE"] = str(token)
+    RemoteWorker(sandbox, "w", [server], masters=[server.logged_address("listening")], slots=1,
+                 token_file=str(server.data / "token"), pass_env=["DROVER_TOKEN_FILE"])
+    check_nestings(server)
+
+
+def test_a_task_and_a_job_from_the_cli_find_their_server(sandbox):
+    server = sandbox.server('[tasks.outer]\ncommand = ["drover", "run", "--", "echo", "inner"]\n', slots=1)
+    assert server.output(server.run(task("outer")).id) == b"inner\n"
+    assert server.cli("run", "--", *nest("run")).stdout == b"leaf\n"
+
+
+def test_why_names_the_inner_jobs_also_after_a_crash_of_the_master(sandbox, gate):
+    server = master(sandbox)
+    RemoteWorker(sandbox, "w", [server], slots=1)
+    outer = server.submit(shell('printf "a\\nb\\n" | drover map -- "$@" {}', *gate.argv("echo")))
+    for _ in range(2):
+        eventually(lambda: server.job(outer).awaited_job_ids == [outer + 1, outer + 2])
+        assert f"jobs {outer + 1} and {outer + 2}" in server.cli("why", outer).stdout.decode()
+        server.until(outer + 1, STARTED)
+        server.crash_and_restart()
+    gate.open()
+    assert server.wait([outer]) == [COMPLETED]
+    assert sorted(server.output(outer).split()) == [b"a", b"b"]
+
+
+def test_a_client_that_sends_no_header_is_known_by_its_process(sandbox):
+    server = sandbox.server(slots=1)
+    script = textwrap.dedent(f"""
+        import grpc
+        from api import WorkManagerStub, messages
+        drover = WorkManagerStub(grpc.insecure_channel("{server.address}"))
+        ids = drover.Schedule(messages.ScheduleRequest(jobs=[{{"command": {{"argv": ["true"]}}}}] * 2)).job_ids
+        print(drover.WaitForAll(messages.WaitForAllRequest(job_ids=ids)).all_finished)""")
+    # Only the script's parent has the variable.
+    job = server.run(shell('env -u DROVER_CALLER "$@"; exit', sys.executable, "-B", "-c", script,
+                           env={"PYTHONPATH": str(ROOT / "tests/e2e")}))
+    assert server.output(job.id) == b"True\n", server.output(job.id, "STDERR")
