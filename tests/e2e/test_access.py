@@ -21,9 +21,10 @@ ALLOWED = {"read": READING, "submit": READING | {"Schedule", "Cancel", "Reschedu
 
 
 def verdict(channel, method, authorization):
-    """Makes the call with one empty message, which every kind of RPC can be given."""
+    """Makes the call with one empty message, which every kind of RPC can be given. Restart would obey that."""
+    request = messages.RestartRequest(worker="nobody").SerializeToString() if method.name == "Restart" else b""
     call = channel.stream_stream(f"/{method.containing_service.full_name}/{method.name}")(
-        iter([b""]), metadata=[("authorization", authorization)] if authorization else [], timeout=PATIENCE)
+        iter([request]), metadata=[("authorization", authorization)] if authorization else [], timeout=PATIENCE)
     try:
         next(call, None)
     except grpc.RpcError as error:

@@ -12,7 +12,7 @@ from harness import DROVER, command, eventually, shell, task
 # Each level gets the next one as its arguments. No inner `drover` is told where the server is.
 NESTINGS = {
     "run": 'drover run -- "$@"',
-    "map": 'printf "a\\nb\\n" | drover map -- sh -c \'shift; "$@"\' sh {} "$@"',
+    "map": 'printf "a\\nb\\n" | drover map -- "$@"',
     "submit": 'id=$(drover submit -- "$@") && drover wait $id >/dev/null && drover logs $id',
 }
 
@@ -24,7 +24,7 @@ def sandbox(sandbox):
 
 
 def nest(*levels):
-    return [word for level in levels for word in ("sh", "-c", NESTINGS[level], "sh")] + ["echo", "leaf"]
+    return [word for level in levels for word in ("sh", "-c", NESTINGS[level], "sh")] + ["sh", "-c", "echo leaf", "sh"]
 
 
 def check_nestings(server):
@@ -58,7 +58,7 @@ def test_a_task_and_a_job_from_the_cli_find_their_server(sandbox):
 def test_why_names_the_inner_jobs_also_after_a_crash_of_the_master(sandbox, gate):
     server = master(sandbox)
     RemoteWorker(sandbox, "w", [server], slots=1)
-    outer = server.submit(shell('printf "a\\nb\\n" | drover map -- "$@" {}', *gate.argv("echo")))
+    outer = server.submit(shell('printf "a\\nb\\n" | drover map -- "$@"', *gate.argv("echo")))
     for _ in range(2):
         eventually(lambda: server.job(outer).awaited_job_ids == [outer + 1, outer + 2])
         assert f"jobs {outer + 1} and {outer + 2}" in server.cli("why", outer).stdout.decode()

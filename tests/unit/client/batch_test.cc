@@ -29,7 +29,7 @@ TEST(SplitBatch, IndexesCountThroughAllOfItsParts) {
   request.mutable_jobs(10'000)->set_unique_key("key");
   for (const int index : {7, 10'000, 10'002})
     request.mutable_jobs(10'001)->add_depends_on_index(index);
-  const auto [status, ids, duplicates] = client.Schedule(request);
+  const auto [status, ids, duplicates, warnings] = client.Schedule(request);
   ASSERT_TRUE(status.ok()) << status;
   EXPECT_THAT(duplicates, testing::ElementsAre(10'000));
   EXPECT_THAT(client.GetJob(ids[10'001]).value().spec().depends_on(),
@@ -53,7 +53,7 @@ TEST(SplitBatch, LongestRequestIdServesForAllOfItsParts) {
   for (int i = 0; i < 10'001; ++i) request.add_jobs();
   const auto last_id = [&](char last_byte) {
     request.set_request_id(std::string(127, 'x') + last_byte);
-    const auto [status, ids, duplicates] = client.Schedule(request);
+    const auto [status, ids, duplicates, warnings] = client.Schedule(request);
     EXPECT_TRUE(status.ok()) << status;
     return ids.at(10'000);
   };

@@ -91,7 +91,8 @@ class ClientTest : public testing::Test {
   }
 
   JobId Schedule(const v1::JobSpec& spec) {
-    const auto [status, ids, duplicates] = client_.Schedule(Copies(1, spec));
+    const auto [status, ids, duplicates, warnings] =
+        client_.Schedule(Copies(1, spec));
     EXPECT_TRUE(status.ok()) << status;
     return ids.at(0);
   }
@@ -158,7 +159,7 @@ TEST_F(ClientTest, ScheduleWhoseAnswerIsLostInACrashMakesNoDuplicate) {
   EXPECT_TRUE(Eventually([&] { return CountJobs() == 3; }));
   CrashAndRestart(1);
 
-  const auto [status, ids, duplicates] = scheduling.get();
+  const auto [status, ids, duplicates, warnings] = scheduling.get();
   EXPECT_TRUE(status.ok()) << status;
   EXPECT_THAT(ids, SizeIs(3));
   EXPECT_EQ(CountJobs(), 3);
@@ -219,7 +220,7 @@ TEST_F(ClientTest, FollowedOutputRepeatsNothingAfterACrash) {
 TEST_F(ClientTest, SetsPastTheLimitsAreSplit) {
   v1::ScheduleRequest request = Copies(100'001, {});
   *request.mutable_defaults() = DelayedJob();
-  const auto [status, ids, duplicates] = client_.Schedule(request);
+  const auto [status, ids, duplicates, warnings] = client_.Schedule(request);
   ASSERT_TRUE(status.ok()) << status;
   ASSERT_EQ(ids.size(), 100'001);
   EXPECT_EQ(client_.WaitForAny(ids, {.timeout = seconds(0)}).value().reason(),
@@ -257,7 +258,7 @@ TEST_F(ClientTest, ServerAndWorkManagerAgreeWhenTheLastJobFails) {
 TEST_F(ClientTest, RefusedPartLeavesTheIdsOfEarlierParts) {
   v1::ScheduleRequest request = Copies(10'001, DelayedJob());
   request.add_jobs();
-  const auto [status, ids, duplicates] = client_.Schedule(request);
+  const auto [status, ids, duplicates, warnings] = client_.Schedule(request);
   EXPECT_THAT(status.ToString(), HasSubstr("jobs[1]"));
   EXPECT_EQ(ids.size(), 10'000);
 }
@@ -286,7 +287,7 @@ TEST_F(ClientTest, ListenersGetEachEventOnceThroughACrashUnderLoad) {
   const auto submit = [&] {
     std::vector<WorkItem> items;
     for (int left = 5; left > 0; left -= crashed ? 1 : 0, ++batches) {
-      const auto [status, accepted, duplicates] =
+      const auto [status, accepted, duplicates, warnings] =
           manager.Schedule(Copies(20, Task("noop")), recorder.Listener());
       EXPECT_TRUE(status.ok()) << status;
       items.insert(items.end(), accepted.begin(), accepted.end());
