@@ -87,7 +87,9 @@ void AdmitToSocket(const std::filesystem::path& socket,
       fs::permissions(folder / name, fs::perms::others_all,
                       fs::perm_options::remove, missing);
     }
-    admitted = WriteAcl(folder, ReadAcl(folder), users, ACL_EXECUTE);
+    admitted = WriteAcl(folder, ReadAcl(folder), users, ACL_EXECUTE) &&
+               WriteAcl(folder / process::kConfinedFolderName,
+                        AclOfMode(S_IRWXU), users, ACL_EXECUTE);
   }
   if (admitted) return;
   Log(LogLevel::kWarn, "jobs of other users cannot use the socket",
@@ -126,9 +128,9 @@ void SocketForJobs::Refresh() {
   const std::filesystem::path second_name = link_path();
   const bool is_new = InodeAtPath(second_name) != inode;
   if (is_new) {
-    constexpr mode_t kMode = S_IRWXU | S_IXGRP | S_IXOTH;
-    mkdir(second_name.parent_path().c_str(), kMode);
-    chmod(second_name.parent_path().c_str(), kMode);
+    mkdir(second_name.parent_path().c_str(), S_IRWXU);
+    // A job may have changed the mode.
+    chmod(second_name.parent_path().c_str(), S_IRWXU);
     unlink(second_name.c_str());
     std::ignore = link(socket_.c_str(), second_name.c_str());
   }

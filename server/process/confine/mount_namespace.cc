@@ -154,7 +154,7 @@ absl::Status CoverDataFolder(const Descriptor& real, const std::string& folder,
                              const std::vector<std::string>& visible) {
   const std::string cover =
       absl::StrCat(PathOf(real), "/", std::string(kConfinedFolderName));
-  mkdir(cover.c_str(), S_IRWXU | S_IXGRP | S_IXOTH);
+  mkdir(cover.c_str(), S_IRWXU);
   if (FileTypeOf(cover) != S_IFDIR || !Bind(cover, folder))
     return CoverWithEmptyFolder(real, folder, visible);
   ShowNames(real, folder, visible);
