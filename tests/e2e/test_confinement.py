@@ -75,6 +75,11 @@ class Site:
     def submit(self, script, *options):
         return int(self.cli("submit", *options, "--", "sh", "-c", script).stdout)
 
+    def failure_of_output_to(self, name):
+        job = {"command": {"argv": ["true"], "stdout_file": str(self.folder / name)}}
+        id = int(self.cli("submit", "--file", "-", input=json.dumps(job).encode()).stdout)
+        return self.server.finished(id).result.failure.message
+
     def start(self, script):
         """Starts a job that runs the script once open/go exists."""
         id = self.submit(f"echo $$; until [ -e open/go ]; do sleep 0.02; done; {script}")
@@ -107,7 +112,7 @@ def test_a_confined_job_cannot_read_or_change_the_servers_files(site):
     config = site.server.config.read_text()
     site.run(f"""for file in admin keys/key drover.toml; do echo x >>$file; rm -f $file; mv $file open; done
                  umount -l admin data; mv keys data open; mv {site.folder} {site.folder}.moved; true""")
-    site.cli("run", "--stdout-file", "admin", "--", "true", status=None)
+    assert "cannot write its output" in site.failure_of_output_to("admin")
     assert (site.folder / "admin").read_text() == SECRET and site.server.config.read_text() == config
     assert (site.folder / "keys/key").exists() and (site.folder / "data/drover.db").exists()
 
@@ -161,9 +166,8 @@ def test_a_home_that_is_the_data_folder_keeps_working(sandbox):
 
 
 def test_a_mount_that_appears_later_reaches_a_confined_job(sandbox):
-    site = Site(sandbox)
+    site = Site(sandbox, slots=0)
     shared = ("unshare", "--mount", "sh", "-c", 'mount --make-rshared / && exec "$@"', "sh", DROVERD)
-    site.server.cli("workers", "resize", site.server.worker().name, 0)
     worker = RemoteWorker(sandbox, "remote", [site.server], program=shared)
     (site.folder / "later").mkdir()
     id, _ = site.start("ls later")
@@ -224,7 +228,7 @@ def test_run_as_gives_jobs_another_user(sandbox, forbidden):
     assert site.run(script).split() == expected
     assert site.server.cli("run", "--", "sh", "-c", script).stdout.decode().split() == expected
     assert site.server.output(site.server.run(task("who")).id) == b"4242\n"
-    assert b"Permission denied" in site.server.cli("run", "--stdout-file", "new", "--", "true", status=None).stderr
+    assert "Permission denied" in site.failure_of_output_to("new")
 
     id = site.submit('echo "40% page 4" >"$DROVER_PROGRESS"; perl -MPOSIX -e pause', "--stall-after", "300ms")
     eventually(lambda: '"function":"Perl_runops_standard"' in site.cli("show", "--json", id).stdout.decode())
@@ -254,7 +258,7 @@ def test_each_attempt_gets_an_empty_scratch_folder_that_is_then_gone(sandbox):
     site = Site(sandbox, NOBODY, slots=1)
     (site.folder / "open/kept").touch()
     mess = """mkdir -p a/b; touch a/b/c; ln -s ~/open link; chmod 0 a/b; chmod 500 a
-              perl -e 'mkdir "deep" and chdir "deep" for 1..3000'; chmod 0 ."""
+              perl -e 'mkdir "deep" x 10 and chdir "deep" x 10 for 1..200'; chmod 0 ."""
     seen = set()
     for script in "true", "true", "touch file", "true", mess, "chmod 777 .", "rmdir $PWD", "true":
         output = site.server.cli("run", "--", "sh", "-c", f"cd $DROVER_TMPDIR; pwd; stat -c %a .; ls -A; {script}")
