@@ -41,7 +41,8 @@ constexpr Duration kMaxWatchdogSilence = std::chrono::seconds(10);
 constexpr Duration kListenEarlyAfter = milliseconds(500);
 constexpr size_t kTokenBytes = 32;
 
-// Each running command takes three descriptors, and each client takes one.
+// Each running command takes up to three descriptors, and each client takes
+// one.
 void RaiseDescriptorLimit() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
@@ -109,6 +110,7 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(
       settings,
       {.handlers = std::move(handlers), .on_drained = std::move(on_drained)}));
   RaiseDescriptorLimit();
+  daemon->taken_over_instance_ = daemon->worker_->TakeOverCommands()["local"];
   ReturnIdleMemory();
   StartGrpc();
   if (fixed.role == Role::kWorker) {
@@ -116,6 +118,7 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(
     DROVER_RETURN_IF_ERROR(daemon->StartMetrics());
     WarnOfMasterOnlySettings(settings);
     daemon->SetMasters(settings.masters);
+    daemon->worker_->KillUnclaimedCommands();
     Log(LogLevel::kInfo, "ready",
         {{"version", DROVER_VERSION},
          {"worker", fixed.name},
@@ -140,6 +143,7 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(
     daemon->worker_->AddMaster(
         "local", MakeDialer(*client::Address::Parse("unix:" + socket), {}));
   }
+  daemon->worker_->KillUnclaimedCommands();
   Log(LogLevel::kInfo, "ready",
       {{"version", DROVER_VERSION},
        {"socket", socket},
@@ -158,15 +162,31 @@ void Daemon::StopMaster() {
   instance_.reset();
 }
 
+std::string Daemon::ChooseHelpersLock(const Settings& settings) {
+  if (data_dir_ != nullptr) return data_dir_->helpers_lock();
+  auto folder = AcquireWorkerFolder(fixed_.name, settings.masters);
+  if (!folder.ok()) {
+    Log(LogLevel::kWarn,
+        "commands will not outlive this process; give the worker a --data-dir",
+        {{"why", std::string(folder.status().message())}});
+    return "";
+  }
+  worker_folder_ = *std::move(folder);
+  return worker_folder_.path / "lock";
+}
+
 absl::Status Daemon::StartWorker(const Settings& settings,
                                  WorkerOptions options) {
   process::LauncherOptions launcher;
-  if (data_dir_ != nullptr) launcher.lock_file = data_dir_->helpers_lock();
+  launcher.lock_file = ChooseHelpersLock(settings);
   launcher.max_idle_helpers =
       std::max<size_t>(launcher.max_idle_helpers, settings.slots);
   options.name = fixed_.name;
   options.is_built_in = fixed_.role == Role::kMaster;
   options.slots = configured_slots_ = settings.slots;
+  // A store in memory forgets its jobs, so nobody would take them over.
+  if (fixed_.store != StoreKind::kMemory)
+    options.wait_for_takeover = std::chrono::ceil<milliseconds>(fixed_.lease);
   options.max_limbo = fixed_.max_limbo;
   options.kill_grace = std::chrono::ceil<milliseconds>(fixed_.kill_grace);
   options.leftover_limit =
@@ -243,7 +263,8 @@ absl::Status Daemon::OpenStore(const Settings& settings, const Keyring& keys) {
                               ? MakeMemoryStore()
                               : OpenSqliteStore(data_dir_->database(), keys));
   DROVER_ASSIGN_OR_RETURN(
-      instance_, MasterInstance::Begin(std::move(store), settings, *key_file_));
+      instance_, MasterInstance::Begin(std::move(store), settings, *key_file_,
+                                       taken_over_instance_));
   return absl::OkStatus();
 }
 
@@ -431,7 +452,7 @@ void Daemon::BeginToStop() {
 void Daemon::HandOver() {
   BeginToStop();
   Log(LogLevel::kInfo, "restarting");
-  worker_->Drain(std::chrono::ceil<milliseconds>(fixed_.drain_grace));
+  worker_->HandOver(std::chrono::ceil<milliseconds>(fixed_.drain_grace));
 }
 
 void Daemon::Drain() {

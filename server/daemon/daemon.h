@@ -18,6 +18,7 @@
 #include "server/daemon/restarter.h"
 #include "server/daemon/secrets.h"
 #include "server/daemon/socket_for_jobs.h"
+#include "server/daemon/worker_folder.h"
 #include "server/http/metrics_server.h"
 #include "server/rpc/rpc_server.h"
 #include "server/worker/worker.h"
@@ -71,6 +72,8 @@ class Daemon {
         fixed_texts_(settings.fixed_texts),
         restarter_(std::move(restarter)) {}
 
+  // Returns LauncherOptions::lock_file.
+  std::string ChooseHelpersLock(const Settings& settings);
   absl::Status StartWorker(const Settings& settings, WorkerOptions options);
   absl::Status StartMaster(const Settings& settings);
   // Opens and migrates the store, and starts a master on it. With PostgreSQL it
@@ -103,8 +106,11 @@ class Daemon {
   // The number of slots in the last settings. ResizeWorker does not change it.
   int configured_slots_ = 0;
   std::set<std::string> masters_;
+  // See SchedulerOptions.
+  std::string taken_over_instance_;
 
   // The parts are destroyed from the bottom up, and that order matters.
+  WorkerFolder worker_folder_;
   std::unique_ptr<Worker> worker_;
   std::unique_ptr<JobConfinement> confinement_;
   std::shared_ptr<DataDir> data_dir_;

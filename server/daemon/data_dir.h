@@ -32,7 +32,7 @@ class DataDir {
   std::filesystem::path token() const { return path_ / kTokenFileName; }
   std::filesystem::path encryption_key() const { return path_ / kKeyFileName; }
   std::filesystem::path database() const { return path_ / "drover.db"; }
-  std::filesystem::path helpers_lock() const { return path_ / "helpers.lock"; }
+  std::filesystem::path helpers_lock() const { return path_ / "helpers/lock"; }
 
   // Records that the store has been copied to PostgreSQL. CheckNotCopied fails
   // from then on, because using both copies would run the jobs twice.

@@ -12,12 +12,14 @@
 namespace drover {
 
 absl::StatusOr<std::unique_ptr<MasterInstance>> MasterInstance::Begin(
-    std::unique_ptr<Store> store, const Settings& settings, KeyFile& key_file) {
+    std::unique_ptr<Store> store, const Settings& settings, KeyFile& key_file,
+    const std::string& taken_over_instance) {
   std::unique_ptr<MasterInstance> instance(new MasterInstance);
   const FixedSettings& fixed = settings.fixed;
   const SchedulerOptions options{.lease = fixed.lease,
                                  .router = fixed.router,
                                  .batch_size = fixed.batch_size,
+                                 .taken_over_instance = taken_over_instance,
                                  .seed = std::random_device()()};
   const HealthOptions health{
       .describe_thread =

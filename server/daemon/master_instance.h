@@ -19,8 +19,8 @@ class MasterInstance {
   // Starts a master on the store, and has `key_file` keep it supplied with
   // keys.
   static absl::StatusOr<std::unique_ptr<MasterInstance>> Begin(
-      std::unique_ptr<Store> store, const Settings& settings,
-      KeyFile& key_file);
+      std::unique_ptr<Store> store, const Settings& settings, KeyFile& key_file,
+      const std::string& taken_over_instance = "");
   // Stops the feeds and the master, which closes the store. Open calls may keep
   // the stopped master in memory.
   ~MasterInstance();

@@ -1,5 +1,5 @@
-// The types that describe a command to Launcher::Run: what to run, the
-// callbacks that receive its output, and how it ended. A command's "tree" is
+// The types that describe a command to Launcher::Run: what to run,
+// and how it ended. A command's "tree" is
 // its main process and every descendant of that process.
 #pragma once
 
@@ -10,11 +10,9 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "server/process/confine/rights.h"
@@ -38,6 +36,18 @@ struct ProcessSettings {
   std::array<std::optional<rlimit>, RLIM_NLIMITS> limits;
 };
 
+// Lets a command and its result outlive the server, until a new one takes over
+// or Helper::StopKeeping is called.
+struct Keeping {
+  // What the new server needs to know of the command, in any form.
+  std::string note;
+  // If not negative, a descriptor that the new server gets a copy of.
+  int descriptor = -1;
+  // How long the command waits for that server. With a lease, it waits until
+  // that runs out instead.
+  std::chrono::milliseconds wait_for_server{0};
+};
+
 // What to run. Every string is raw bytes; only `stdin_bytes` may hold a NUL.
 struct Command {
   // A program name with no slash is looked up in the PATH of `env` (without
@@ -55,6 +65,8 @@ struct Command {
   // If not negative, this descriptor is standard input in place of
   // `stdin_bytes`. The caller owns it.
   int stdin_descriptor = -1;
+  // Standard input comes from Helper::SendInput instead.
+  bool streams_stdin = false;
   // Sends stdout and stderr through one pipe, and delivers both as kStdout.
   bool merge_stderr = false;
   // A stream with a file name goes to that file and not to the callbacks.
@@ -74,6 +86,8 @@ struct Command {
   // If set, the tree is killed when the lease runs out. The lease must outlive
   // the call of Launcher::Run.
   const Lease* lease = nullptr;
+  // Without this, the tree is killed when the server goes.
+  std::optional<Keeping> keeping;
 };
 
 enum class StandardStream { kStdout, kStderr };
@@ -85,27 +99,14 @@ struct ProgressReport {
   std::string note;               // Raw bytes, at most kMaxProgressLineBytes.
 };
 
-// Receives a command's output and progress, on the thread that called
-// Launcher::Run and with no lock held. Either callback may be empty. Either may
-// block: the command then waits on its full pipe, but can still be stopped.
-// They must not throw.
-struct Callbacks {
-  // Receives 1 to kMaxOutputChunkBytes bytes, which are valid only during the
-  // call. Each stream is delivered in order, and in full before Run returns.
-  std::function<void(StandardStream, std::string_view)> on_output;
-  // If lines arrive faster than this callback takes them, only the latest is
-  // delivered.
-  std::function<void(const ProgressReport&)> on_progress;
-};
-
 struct CommandResult {
   enum class Kind {
     kExited,       // The main process exited with `exit_code`.
     kSignalled,    // The main process was ended by `signal`.
     kSpawnError,   // It never ran: a bad Command, a missing program or folder,
                    // or no descriptors or processes left. See `error`.
-    kHelperLost,   // Its helper process was killed, and so was the tree. It
-                   // may have run. See `error`.
+    kHelperLost,   // Its helper process was killed or could not go on, and the
+                   // tree was killed. It may have run. See `error`.
     kLeaseRanOut,  // The tree was killed because its lease ran out.
   };
 

@@ -1,7 +1,5 @@
 #include "server/process/execution.h"
 
-#include <sys/socket.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <utility>
@@ -18,29 +16,44 @@ void Execution::Stop(std::chrono::milliseconds grace, int signal) {
   // Only an earlier deadline is sent, so repeated calls cannot fill the socket.
   if (kill_at_ && *kill_at_ <= kill_at) return;
   kill_at_ = kill_at;
+  stop_signal_ = signal;
+  SendStop(grace);
+}
+
+void Execution::SendStop(std::chrono::milliseconds grace) {
   SendToHelper({.type = Message::Type::kStop,
-                .grace_milliseconds = grace.count(),
-                .signal = signal});
+                .signal = stop_signal_,
+                .grace_milliseconds = grace.count()});
 }
 
 void Execution::SetSuspended(bool suspended) {
   const MutexLock lock(mutex_);
-  was_suspended_ = was_suspended_ || suspended;
   if (std::exchange(suspended_, suspended) == suspended) return;
   SendToHelper(
       {.type = suspended ? Message::Type::kSuspend : Message::Type::kContinue});
 }
 
-int Execution::Connect(pid_t helper, int socket, const Message& run,
-                       std::string_view payload,
-                       std::span<const int> descriptors) {
+int Execution::Connect(pid_t helper, int socket,
+                       absl::FunctionRef<int()> send_run) {
   const MutexLock lock(mutex_);
   if (kill_at_) return ECANCELED;
   helper_socket_ = socket;
   helper_pid_ = helper;
-  const int error = Send(socket, run, payload, descriptors, MSG_DONTWAIT);
+  const int error = send_run();
   if (error == 0 && suspended_) SendToHelper({.type = Message::Type::kSuspend});
   return error;
+}
+
+void Execution::Reconnect(pid_t helper, int socket) {
+  const MutexLock lock(mutex_);
+  helper_socket_ = socket;
+  helper_pid_ = helper;
+  if (!kill_at_) {
+    return SendToHelper({.type = suspended_ ? Message::Type::kSuspend
+                                            : Message::Type::kContinue});
+  }
+  SendStop(std::chrono::ceil<std::chrono::milliseconds>(
+      *kill_at_ - std::chrono::steady_clock::now()));
 }
 
 void Execution::Disconnect() {
@@ -50,17 +63,12 @@ void Execution::Disconnect() {
 }
 
 void Execution::SendToHelper(const Message& message) {
-  if (helper_socket_ >= 0) Send(helper_socket_, message, {}, {}, MSG_DONTWAIT);
+  if (helper_socket_ >= 0) Send(helper_socket_, message);
 }
 
 bool Execution::suspended() const {
   const MutexLock lock(mutex_);
   return suspended_ && !kill_at_;
-}
-
-bool Execution::ever_signalled() const {
-  const MutexLock lock(mutex_);
-  return kill_at_ || was_suspended_;
 }
 
 bool Execution::stopped() const {

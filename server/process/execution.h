@@ -7,9 +7,8 @@
 #include <chrono>
 #include <csignal>
 #include <optional>
-#include <span>
-#include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "client/base/mutex.h"
 #include "server/process/protocol.h"
 
@@ -45,24 +44,26 @@ class Execution {
   bool stopped() const;
 
  private:
-  friend class Helper;
+  friend class CommandRun;
 
-  // Connects to a helper and sends it a kRun. Returns 0 or an errno, which is
-  // ECANCELED after Stop. Connecting, disconnecting and sending all hold the
-  // lock, so a kStop arrives after its own command's kRun and before the next.
-  int Connect(pid_t helper, int socket, const Message& run,
-              std::string_view payload, std::span<const int> descriptors);
+  // Connects to a helper, and calls `send_run` to send it a kRun. Returns 0 or
+  // an errno, which is ECANCELED after Stop. Connecting, disconnecting and
+  // sending all hold the lock, so a kStop arrives after its own command's kRun
+  // and before the next.
+  int Connect(pid_t helper, int socket, absl::FunctionRef<int()> send_run);
+  // Connects to a helper that has its command already, and tells it of the
+  // earlier calls to Stop and SetSuspended.
+  void Reconnect(pid_t helper, int socket);
   void Disconnect();
-  // Does nothing unless a helper is connected.
+  // These do nothing unless a helper is connected.
+  void SendStop(std::chrono::milliseconds grace) DROVER_REQUIRES(mutex_);
   void SendToHelper(const Message& message) DROVER_REQUIRES(mutex_);
-  // Whether the command has ever been stopped or suspended.
-  bool ever_signalled() const;
 
   mutable Mutex mutex_;
   // When the tree gets SIGKILL. Stop sets it.
   std::optional<std::chrono::steady_clock::time_point> kill_at_
       DROVER_GUARDED_BY(mutex_);
-  bool was_suspended_ DROVER_GUARDED_BY(mutex_) = false;
+  int stop_signal_ DROVER_GUARDED_BY(mutex_) = 0;
   bool suspended_ DROVER_GUARDED_BY(mutex_) = false;
   // The helper's socket while the command runs, else -1. The Helper owns it.
   int helper_socket_ DROVER_GUARDED_BY(mutex_) = -1;

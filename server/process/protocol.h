@@ -1,6 +1,12 @@
-// The messages that the server, the zygote and the helpers exchange over
-// SOCK_SEQPACKET sockets. All three are the same executable, so a message is a
-// plain struct followed by a payload. A command costs one kRun and one kEnded.
+// The messages that the server, the zygote and the helpers exchange over Unix
+// sockets. What a helper knows about its command is not in messages, but in the
+// memory that shared_state.h describes.
+//
+// A helper can outlive its server, and be taken over by a later release. So the
+// protocol has a version, and may only be added to: new types at the end, and
+// new fields and descriptors at the end, with zero meaning "as before". A
+// receiver ignores what it does not know. kFork, kQuit and kRun are exempt, as
+// they pass only between processes of one executable.
 #pragma once
 
 #include <sys/types.h>
@@ -8,79 +14,122 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
 #include <span>
 #include <string>
 #include <string_view>
-#include <vector>
+#include <utility>
 
 #include "client/base/descriptor.h"
-#include "server/process/launch/spawn_request.h"
 
 namespace drover::process {
 
+// Raise this with each addition to the messages or the shared state. A server
+// takes over helpers of its own version and of every earlier one.
+extern const uint32_t kProtocolVersion;
+
 inline constexpr size_t kMaxPayloadBytes = size_t{32} << 10;
 
-struct ExitReport {
-  SpawnFailure spawn_failure;
-  int32_t wait_status = 0;
-  int64_t cpu_microseconds = 0;
-  uint64_t peak_memory_bytes = 0;
-  bool lease_ran_out = false;
-  // The command failed, and the helper itself had been sent SIGTERM.
-  bool got_sigterm = false;
+// What a descriptor that comes with a message is for.
+enum class Passed : uint8_t {
+  kSocket,
+  kSharedState,
+  kStdin,
+  // A file with what would be too long for a payload.
+  kContents,
+  kLease,
+  // See Keeping::descriptor.
+  kKept,
+  kLock,
+  kSpoolFile,
 };
+inline constexpr size_t kPassedKinds = 8;
 
 struct Message {
   enum class Type : int32_t {
-    // Server to zygote: fork a helper. It carries the new helper's socket.
+    // Server to zygote: fork a helper on kSocket.
     kFork,
+    // Server to zygote: the server is stopping, and leaves no command running.
+    kQuit,
     // Zygote or helper to server, as the first message on its socket. It has
-    // the new process's `pid`, or the `error` that kept it from starting.
+    // the new process's `pid`, or the `error` that kept it from starting. A
+    // helper adds kSharedState. One that is being taken over also adds its
+    // command's note as kContents, and its kLease, kKept and kSpoolFile.
     kReady,
-    // Server to helper: run a command. The payload is the encoded command. The
-    // descriptors are stdout, stderr, stdin if there is one, a file with the
-    // encoded command if the payload is empty, and a Lease's if `leased`.
+    // Server to helper: run a command. The payload, or else kContents, is the
+    // encoded command, and from `offset` on its note. It may have kStdin,
+    // kLease and kKept.
     kRun,
     // Server to helper: stop the tree with `signal`, and kill it after
-    // `grace_milliseconds`. An idle helper ignores it.
+    // `grace_milliseconds`.
     kStop,
-    // Server to helper: send the tree SIGSTOP or SIGCONT. A helper that is idle
-    // or is stopping its tree ignores them.
+    // Server to helper: send the tree SIGSTOP or SIGCONT. A helper that is
+    // stopping its tree ignores them.
     kSuspend,
     kContinue,
-    // Helper to server: the main process has exited by itself, but other
-    // processes are left. They run until they exit or a kStop arrives.
-    kLeftovers,
-    // Helper to server: the payload is a line written to $DROVER_PROGRESS.
-    kProgress,
-    // Helper to server: the tree is gone, and `exit_report` says how it ended.
-    kEnded,
+    // Either way: the shared state has changed.
+    kLook,
+    // Server to helper: kContents is the piece of standard input at `offset`.
+    // With `is_last`, the input ends after it.
+    kInput,
+    // Server to helper: the rest of the standard input will never come.
+    kInputCut,
+    // Server to helper, and the answer, which has kSpoolFile.
+    kSpoolFile,
+    // New server to a waiting helper: go on with me, on kSocket. kLock proves
+    // that the sender may open the launcher's lock file.
+    kTakeOver,
+    // Server to helper: kill the command and exit.
+    kGiveUp,
   };
 
-  Type type = Type::kReady;
+  Type type = Type::kLook;
+  // Send fills in these two. `passed` has a bit for each descriptor.
+  uint32_t version = 0;
+  uint32_t passed = 0;
   pid_t pid = 0;
   int32_t error = 0;
-  int64_t grace_milliseconds = 0;
   int32_t signal = 0;
-  bool leased = false;
-  ExitReport exit_report;
+  int64_t grace_milliseconds = 0;
+  int64_t offset = 0;
+  int64_t is_last = 0;
 };
 
-// Sends one message, and returns 0 or an errno. `flags` is 0 or MSG_DONTWAIT.
-// It never raises SIGPIPE.
-int Send(int socket, const Message& message, std::string_view payload = {},
-         std::span<const int> descriptors = {}, int flags = 0);
+// Sends one message, and returns 0 or an errno. It never blocks, and never
+// raises SIGPIPE. `descriptors` must be in the order of Passed, and negative
+// ones are left out.
+int Send(int socket, Message message,
+         std::initializer_list<std::pair<Passed, int>> descriptors = {},
+         std::string_view payload = {});
 
 struct Received {
-  // 0 or an errno. It is EPIPE if the peer has gone, and ECONNRESET if the peer
-  // has gone without reading a message that was sent to it.
+  Descriptor Take(Passed kind) {
+    return std::move(descriptors.at(static_cast<size_t>(kind)));
+  }
+
+  // 0 or an errno. It is EPIPE if the peer has gone, and EAGAIN at the socket's
+  // timeout.
   int error = 0;
+  // This process had no room for the message's descriptors, and got none.
+  bool lacks_descriptors = false;
   Message message;
   std::span<char> payload;  // Points into the buffer given to Receive.
-  std::vector<Descriptor> descriptors;
+  std::array<Descriptor, kPassedKinds> descriptors;
 };
 
 // Blocks for the next message.
 Received Receive(int socket, std::span<char> buffer = {});
+// The same, but the error is ETIMEDOUT if none comes in time.
+Received ReceiveWithin(int socket, int milliseconds);
+
+// Returns the two ends of a new connection. On failure they are invalid, and
+// errno is set.
+std::pair<Descriptor, Descriptor> NewSocketPair();
+
+// Returns an in-memory file that holds `bytes`, positioned at its start. On
+// failure, returns an invalid descriptor and sets errno.
+Descriptor MemoryFile(const char* name, std::string_view bytes);
+// Returns all of such a file, or nothing on failure.
+std::string ReadWhole(const Descriptor& file);
 
 }  // namespace drover::process

@@ -7,19 +7,23 @@
 namespace drover {
 namespace {
 
+constexpr char kServerCrashed[] = "the server stopped unexpectedly";
+
 absl::Status ChannelReplaced() {
   return absl::AbortedError("the worker has opened another channel");
 }
 
 }  // namespace
 
-void Membership::Restore(const RecoveredState& recovered) {
+void Membership::Restore(const RecoveredState& recovered,
+                         const std::string& taken_over_instance) {
   const SteadyTime now = step_.now().steady;
   for (const record::Worker& worker : recovered.workers) {
     last_worker_ = std::max(last_worker_, WorkerId(worker.id()));
     if (worker.gone()) continue;
     workers_.Add(worker, now);
-    if (worker.local() && !recovered.same_process)
+    const bool taken_over = worker.instance() == taken_over_instance;
+    if (worker.local() && !recovered.same_process && !taken_over)
       dead_local_workers_.emplace_back(worker.id());
   }
   // A Gate is the stored count of a resource's hangs on one worker, or on all.
@@ -33,8 +37,7 @@ void Membership::Restore(const RecoveredState& recovered) {
 
 void Membership::RemoveDeadLocalWorkers() {
   for (const WorkerId id : std::exchange(dead_local_workers_, {}))
-    Remove(workers_.at(id), /*drained=*/false,
-           "the server stopped unexpectedly");
+    Remove(workers_.at(id), /*drained=*/false, kServerCrashed);
 }
 
 void Membership::HandleMessage(input::FromWorker& from) {
@@ -134,8 +137,18 @@ void Membership::Reconcile(KnownWorker& worker, const v1::Hello& hello) {
       step_.UpdateFor(worker.channel).stops.push_back({id, ticket.ticket()});
   }
   for (const JobId id : worker.HeldJobs()) {
-    if (!confirmed.contains(id))
-      attempts_.TakeBack(id, jobs_.at(id), "its worker no longer has it");
+    if (confirmed.contains(id)) continue;
+    Job& job = jobs_.at(id);
+    if (hello.takeover() == v1::Hello::AFTER_RESTART) {
+      attempts_.Lose(id, job, /*drained=*/true, "its worker was restarted");
+    } else if (hello.takeover() == v1::Hello::AFTER_CRASH) {
+      attempts_.Lose(id, job, /*drained=*/false,
+                     worker.identity.local()
+                         ? kServerCrashed
+                         : "its worker stopped unexpectedly");
+    } else {
+      attempts_.TakeBack(id, job, "its worker no longer has it");
+    }
   }
 }
 

@@ -31,8 +31,10 @@ class Membership {
         pauses_(pauses),
         attempts_(attempts) {}
 
-  // Adds the recovered workers, disconnected and each with a full lease.
-  void Restore(const RecoveredState& recovered);
+  // Adds the recovered workers, disconnected and each with a full lease. See
+  // SchedulerOptions for `taken_over_instance`.
+  void Restore(const RecoveredState& recovered,
+               const std::string& taken_over_instance);
   // Removes the built-in workers that died with the previous master's process.
   void RemoveDeadLocalWorkers();
 

@@ -21,6 +21,9 @@ struct SchedulerOptions {
   int64_t max_unfinished_jobs = kMaxUnfinishedJobs;
   // The most memory for the job classes and unique keys of unfinished jobs.
   size_t max_distinct_bytes = kMaxDistinctBytes;
+  // The instance of the last process's built-in worker, if this process has
+  // taken over its commands.
+  std::string taken_over_instance;
   // Seeds the random jitter of retry delays.
   uint64_t seed = 0;
 };

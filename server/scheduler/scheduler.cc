@@ -41,7 +41,7 @@ Scheduler::Scheduler(const SchedulerOptions& options,
       step_(now, recovered.head.last_change),
       admission_(options_, catalog_, recovered.head, step_, ready_, jobs_,
                  dependencies_) {
-  membership_.Restore(recovered);
+  membership_.Restore(recovered, options.taken_over_instance);
   for (const std::string& queue : recovered.paused_queues)
     ready_.SetPaused(queue, /*paused=*/true);
   for (const SavedState& saved : recovered.saved_states) {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <condition_variable>
 #include <csignal>
 #include <exception>
 
@@ -81,10 +80,19 @@ class Attempt::HandlerContext final : public JobContext {
 
 Attempt::Attempt(std::shared_ptr<const AssignmentContext> assignment_context,
                  v1::Assignment&& assignment, Allotment allotment)
+    : Attempt(std::move(assignment_context), std::move(assignment),
+              std::move(allotment), /*is_taken_over=*/false) {}
+
+// A task that was a command may be a handler in the new configuration.
+Attempt::Attempt(std::shared_ptr<const AssignmentContext> assignment_context,
+                 v1::Assignment&& assignment, Allotment allotment,
+                 bool is_taken_over)
     : assignment_context_(std::move(assignment_context)),
       assignment_(std::move(assignment)),
       allotment_(std::move(allotment)),
-      handler_(assignment_context_->registry->FindHandler(assignment_)),
+      handler_(is_taken_over
+                   ? nullptr
+                   : assignment_context_->registry->FindHandler(assignment_)),
       output_(handler_ != nullptr ? nullptr : MakeSpool(assignment_)),
       novelty_(handler_ != nullptr
                    ? nullptr
@@ -147,11 +155,11 @@ bool Attempt::TryToStart() {
 void Attempt::Run(pool::Context& context) {
   thread_local const pid_t this_thread = gettid();
   thread_.store(this_thread, std::memory_order_release);
-  if (!TryToStart()) return;
+  if (taken_over_ == nullptr && !TryToStart()) return;
   NotifyChanged(Mailbox::Urgency::kCanWait);
   // After the worker's process was frozen, a slot can get here before the
   // dispatcher notices that the lease has run out.
-  if (assignment_context_->lease != nullptr &&
+  if (taken_over_ == nullptr && assignment_context_->lease != nullptr &&
       assignment_context_->lease->ran_out()) {
     stops_ |= kTooLateToStop;
     return SetLeaseLost(*result_);
@@ -170,8 +178,18 @@ void Attempt::Run(pool::Context& context) {
                *result_);
   }
   if (input_ != nullptr) input_->Finish(*result_);
-  if (output_ != nullptr) output_->FlushAll();
   run_time_ = shared().Now() - start;
+  if (taken_over_ != nullptr) {
+    const process::SharedState& state = taken_over_->state();
+    const bool ended = state.phase == process::SharedState::Phase::kEnded;
+    run_time_ =
+        (ended ? state.ended_at.load() : std::chrono::steady_clock::now()) -
+        state.started_at.load();
+  }
+  if (output_ != nullptr) {
+    output_->AwaitReader();
+    output_->FlushAll();
+  }
   const uint8_t stops = stops_.fetch_or(kTooLateToStop);
   if ((stops & kByLease) != 0) SetLeaseLost(*result_);
   // A command has not timed out if it ended by itself, and only idle processes
@@ -196,79 +214,6 @@ void Attempt::RunHandler(pool::Context& context) {
   }
   HandlerContext job(*this, context);
   SetHandlerResult((*handler_)(job), *result_);
-}
-
-void Attempt::RunCommand(pool::Context& context) {
-  absl::StatusOr<process::Command> command =
-      assignment_context_->registry->CommandFor(
-          assignment_, {.slot = context.slot(),
-                        .gpus = allotment_.gpus,
-                        .instance = assignment_context_->instance,
-                        .server_address = assignment_context_->server_address});
-  if (!command.ok()) {
-    return SetFailure(v1::Failure::SPAWN_ERROR,
-                      std::string(command.status().message()), *result_);
-  }
-  command->lease = assignment_context_->lease.get();
-  command->leftover_limit = shared().options.leftover_limit;
-  if (input_ != nullptr) {
-    const absl::StatusOr<int> input = input_->Open();
-    // CANCELLED means a stop. The launcher sees it too, and starts nothing.
-    if (!input.ok() && !absl::IsCancelled(input.status())) {
-      return SetFailure(v1::Failure::INPUT_LOST,
-                        std::string(input.status().message()), *result_);
-    }
-    command->stdin_descriptor = input.value_or(-1);
-  }
-  command->cgroup = memory_.Begin(assignment_context_->instance);
-  const process::CommandResult command_result = Launch(*command, context);
-  if (DiedOfStopSignal(command_result)) Interrupt();
-  SetCommandResult(command_result, *result_);
-  memory_.End(command_result, *result_);
-  result_->set_stdout_bytes(output_->written(process::StandardStream::kStdout));
-  result_->set_stderr_bytes(output_->written(process::StandardStream::kStderr));
-}
-
-process::CommandResult Attempt::Launch(const process::Command& command,
-                                       pool::Context& context) {
-  process::Callbacks callbacks;
-  callbacks.on_output = [&](process::StandardStream stream,
-                            std::string_view bytes) {
-    // Output that only repeats itself is not progress.
-    const bool is_new = novelty_->Add(stream, bytes);
-    if (is_new) context.Heartbeat();
-    const bool has_news = output_->Write(stream, bytes);
-    if (!has_news) return;
-    // Small writes can wait, as they can often share a message with the result.
-    constexpr size_t kFewLinesBytes = 4096;
-    NotifyChanged(bytes.size() > kFewLinesBytes ? Mailbox::Urgency::kUrgent
-                                                : Mailbox::Urgency::kCanWait);
-  };
-  callbacks.on_progress = [&](const process::ProgressReport& report) {
-    context.Heartbeat();
-    if (report.percent) return SetProgress(*report.percent / 100, report.note);
-    if (!report.note.empty()) SetProgress(std::nullopt, report.note);
-  };
-  return shared().options.launcher->Run(command, execution_, callbacks);
-}
-
-// Returns whether the command died of a SIGTERM that was also sent to this
-// process. Some platforms stop a service by signalling each of its processes,
-// in no set order, so this waits a moment for the worker's own signal.
-bool Attempt::DiedOfStopSignal(
-    const process::CommandResult& command_result) const {
-  constexpr auto kSignalLag = 500ms;
-  constexpr int kShellStatusForSigterm = 128 + SIGTERM;
-  const bool got_sigterm = command_result.signal == SIGTERM ||
-                           command_result.exit_code == kShellStatusForSigterm ||
-                           command_result.helper_got_sigterm;
-  if (stops_ != 0 || !got_sigterm) return false;
-  Mutex mutex;
-  MutexLock lock(mutex);
-  const std::stop_token signalled = shared().stop_signal.get_token();
-  std::condition_variable_any().wait_for(lock, signalled, kSignalLag,
-                                         [] { return false; });
-  return signalled.stop_requested();
 }
 
 void Attempt::SetProgress(std::optional<double> fraction,
@@ -319,7 +264,8 @@ void Attempt::StopForMaster(int signal) {
   do {
     if ((stops & kTooLateToStop) != 0) return;
   } while (!stops_.compare_exchange_weak(stops, stops | kByMaster));
-  if (stops == 0) DeliverStop(signal);
+  if (stops == 0) return DeliverStop(signal);
+  Save();
 }
 
 void Attempt::StopUnlessStopping(uint8_t why) {
@@ -329,9 +275,9 @@ void Attempt::StopUnlessStopping(uint8_t why) {
 
 void Attempt::DeliverStop(int signal) {
   if (handler_ == nullptr) {
+    Save();
     execution_.Stop(shared().options.kill_grace,
                     signal != 0 ? signal : SIGTERM);
-    output_->MakeRoomToStop();
     if (input_ != nullptr) input_->Stop();
     return;
   }
@@ -345,6 +291,7 @@ void Attempt::DeliverStop(int signal) {
 }
 
 void Attempt::KillForMemory() {
+  Save();
   execution_.Stop(0ms);
   StopUnlessStopping(kByMemory);
 }
@@ -353,6 +300,7 @@ void Attempt::Abandon() {
   // The pool's shutdown triggers a handler's stop token.
   if (handler_ != nullptr) return;
   execution_.Stop(0ms);
+  if (const auto held = helper()) held->StopKeeping();
   output_->Discard();
   if (input_ != nullptr) input_->Stop();
 }

@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -19,6 +20,7 @@
 #include "server/model/ids.h"
 #include "server/process/execution.h"
 #include "server/process/launch/lease.h"
+#include "server/process/launch/takeover.h"
 #include "server/process/progress/meter.h"
 #include "server/process/progress/output_novelty.h"
 #include "server/worker/allotment.h"
@@ -61,6 +63,10 @@ struct AssignmentContext {
   std::shared_ptr<const KnownSuspects> suspects;
   std::string instance;        // See Hello.instance.
   std::string server_address;  // See WorkerOptions::server_address.
+  // See KeptAttempt for these two.
+  std::string master;
+  uint32_t replica_set = 0;
+  std::shared_ptr<const std::atomic<bool>> master_is_connected;
 };
 
 using AttemptKey = std::pair<JobId, uint32_t>;  // A job id and a ticket.
@@ -82,6 +88,12 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
 
   Attempt(std::shared_ptr<const AssignmentContext> assignment_context,
           v1::Assignment&& assignment, Allotment allotment);
+  // Goes on with a command that an earlier process has started.
+  Attempt(std::shared_ptr<const AssignmentContext> assignment_context,
+          v1::Assignment&& assignment, Allotment allotment,
+          process::KeptCommand kept);
+  // How such an attempt enters the pool, if it had this slot.
+  pool::Resumption ResumptionIn(size_t slot) const;
 
   AttemptKey key() const { return {job_id(), assignment_.ticket()}; }
   JobId job_id() const { return JobId(assignment_.job_id()); }
@@ -101,6 +113,13 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   void LoseLease() { StopUnlessStopping(kByLease); }
   // Kills a command at once and drops its output. Used when the session ends.
   void Abandon();
+
+  // The command's helper, which is null until the command starts.
+  std::shared_ptr<const process::Helper> helper() const;
+  // Whether the attempt is a command that would outlive this process.
+  bool kept() const;
+  // Leaves such a command to the next process. Used in place of Abandon.
+  void HandOver();
 
   void ApplyClientUpdate(v1::ClientUpdate& update);
   void SetStuckAfter(int64_t milliseconds) { stuck_after_ms_ = milliseconds; }
@@ -145,6 +164,9 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
  private:
   class HandlerContext;
 
+  Attempt(std::shared_ptr<const AssignmentContext> assignment_context,
+          v1::Assignment&& assignment, Allotment allotment, bool is_taken_over);
+
   // The watchdog's state for the attempt. It is created at the first tick, so
   // that attempts that end sooner do not pay for it.
   struct WatchdogState {
@@ -164,7 +186,8 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
 
   enum class Start : uint8_t { kNotYet, kStarted, kHeldBack };
 
-  // The bits of stops_, which say why the attempt was told to stop.
+  // The bits of stops_, which say why the attempt was told to stop. They are
+  // saved for a takeover, so their values may not change.
   // kTooLateToStop is set when it ends, so that later stops are ignored.
   static constexpr uint8_t kByMaster = 1;
   static constexpr uint8_t kByTimeout = 2;
@@ -180,12 +203,24 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   // that the assignment does not allow.
   bool TryToStart();
   void RunHandler(pool::Context& context);
-  void RunCommand(pool::Context& context);
-  process::CommandResult Launch(const process::Command& command,
-                                pool::Context& context);
-  bool DiedOfStopSignal(const process::CommandResult& command_result) const;
   void SetProgress(std::optional<double> fraction, std::string_view note);
   void OnEnd(const pool::Outcome& outcome) override;
+
+  // These are in attempt_command.cc, and run on the slot's thread too.
+  void RunCommand(pool::Context& context);
+  // Returns nothing, and sets the result, if the command must not start.
+  std::optional<process::Command> PrepareCommand(size_t slot);
+  process::Callbacks CallbacksFor(pool::Context& context);
+  void SetHelper(const std::shared_ptr<process::Helper>& helper);
+  // Looks at a stream's output up to `size`, and returns whether any is new.
+  bool NoteOutput(size_t index, int64_t size);
+  bool DiedOfStopSignal(const process::CommandResult& command_result) const;
+
+  // These are in attempt_takeover.cc.
+  std::string NoteForTakeover(size_t slot) const;
+  // Saves what has changed since that note. Any thread may call it.
+  void Save() DROVER_EXCLUDES(mutex_);
+  process::CommandResult ResumeCommand(pool::Context& context);
 
   // These run on the watchdog thread.
   std::optional<bool> IsStuck(const pool::Activity& activity) override;
@@ -194,8 +229,11 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   void RequestSample(bool look_for_reasons);
   void RequestMemorySample();
   // Flushes output, and repeats the notices to the client, when either is due.
+  // Also tells the helper whether the master is away.
   void PollStreams(pool::Duration now);
   Blocker blocker() const;
+  // The attempt may go on after that, until its client has read the output.
+  bool CommandHasEnded() const;
 
   // Clears a flag and returns whether it was set. Reading it first avoids a
   // write in the common case.
@@ -225,6 +263,8 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   // Null unless the attached client supplies the command's standard input.
   const std::unique_ptr<ClientInput> input_;
   process::Execution execution_;
+  // Set only if the command was taken over.
+  std::shared_ptr<process::Helper> taken_over_;
 
   std::atomic<pid_t> thread_{0};  // The slot's thread.
   std::atomic<Start> start_{Start::kNotYet};
@@ -240,7 +280,9 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   std::atomic<bool> notices_due_{false};
   std::atomic<uint8_t> diagnoses_running_{0};
 
-  // Only the slot's thread uses these three until ended_ is set.
+  // Only the slot's thread uses this group until ended_ is set.
+  // How much of each stream `novelty_` has seen.
+  std::array<int64_t, 2> output_seen_ = {};
   std::string held_back_by_;
   std::unique_ptr<v1::Result> result_;
   pool::Duration run_time_{};
@@ -251,6 +293,7 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
                       [this] { KillForMemory(); }};
 
   mutable Mutex mutex_;
+  std::shared_ptr<const process::Helper> helper_ DROVER_GUARDED_BY(mutex_);
   std::vector<StuckChange> stuck_changes_ DROVER_GUARDED_BY(mutex_);
   StuckRule::State stuck_state_ DROVER_GUARDED_BY(mutex_);
   std::unique_ptr<v1::Progress> progress_ DROVER_GUARDED_BY(mutex_);

@@ -41,7 +41,12 @@ std::optional<bool> Attempt::IsStuck(const pool::Activity& activity) {
         !start_.compare_exchange_strong(expected, Start::kStarted))
       return false;
   }
-  if (watchdog_ == nullptr) StartWatching();
+  if (watchdog_ == nullptr) {
+    StartWatching();
+    // An attempt that was stuck when it was taken over is so for at least one
+    // tick, so that its moving again is a change that gets reported.
+    if (taken_over_ != nullptr && stuck_state().stuck()) return true;
+  }
   watchdog_->rule.set_stuck_after(ClampedMilliseconds(stuck_after_ms_));
   const pool::Duration now = activity.running_for;
   if (now >= watchdog_->next_progress_report &&
@@ -66,15 +71,17 @@ std::optional<bool> Attempt::IsStuck(const pool::Activity& activity) {
     const MutexLock lock(mutex_);
     stuck_state_ = decision.stuck_state;
   }
+  Save();
   if (decision.take_sample) RequestSample(decision.look_for_reasons);
 
   const pool::Duration timeout = ClampedMilliseconds(assignment_.timeout_ms());
-  if (timeout > 0s && now >= timeout) StopUnlessStopping(kByTimeout);
+  if (timeout > 0s && now >= timeout && !CommandHasEnded())
+    StopUnlessStopping(kByTimeout);
   if (TestAndClear(stop_undelivered_)) DeliverStop();
   const bool past_kill_grace =
       seen.stopping &&
       decision.stuck_state.stopping_for > shared().options.kill_grace;
-  if (output_ != nullptr && past_kill_grace) output_->MakeRoomToEnd();
+  if (output_ != nullptr && past_kill_grace) output_->StopAwaitingReader();
   return decision.stuck_state.stuck() || decision.yields_slot;
 }
 
@@ -86,9 +93,20 @@ void Attempt::StartWatching() {
   watchdog_ = handler_ != nullptr
                   ? std::make_unique<WatchdogState>(limits, thread_.load())
                   : std::make_unique<WatchdogState>(limits, execution_);
+  if (taken_over_ == nullptr) return;
+  const StuckRule::State earlier = stuck_state();
+  watchdog_->rule.Resume(earlier, earlier.running_for);
+}
+
+bool Attempt::CommandHasEnded() const {
+  const auto held = helper();
+  return held != nullptr &&
+         held->state().phase == process::SharedState::Phase::kEnded;
 }
 
 void Attempt::PollStreams(pool::Duration now) {
+  if (const auto held = helper())
+    held->SetAway(!*assignment_context_->master_is_connected);
   if (output_->FlushIfDue(now)) NotifyChanged(Mailbox::Urgency::kCanWait);
   if (now >= watchdog_->next_notices &&
       (output_->needs_reader() || (input_ != nullptr && input_->wanted()))) {

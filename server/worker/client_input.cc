@@ -1,9 +1,6 @@
 #include "server/worker/client_input.h"
 
-#include <fcntl.h>
 #include <poll.h>
-#include <sys/eventfd.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -17,6 +14,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "client/base/status_macros.h"
 #include "server/model/failure.h"
+#include "server/worker/saved_values.h"
 
 namespace drover::worker {
 namespace {
@@ -87,23 +85,39 @@ absl::Status SetUpError() {
 
 }  // namespace
 
-absl::StatusOr<int> ClientInput::Open() {
+absl::Status ClientInput::Open(process::Command& command) {
   opening_ = true;
   const absl::Cleanup opened = [this] { opening_ = false; };
-  DROVER_ASSIGN_OR_RETURN(const std::optional<int> shared, OpenShared());
-  if (shared) return *shared;
-  return OpenStream();
+  DROVER_ASSIGN_OR_RETURN(const bool is_shared, OpenShared());
+  if (!is_shared) DROVER_RETURN_IF_ERROR(OpenStream());
+  command.streams_stdin = source_ == Source::kStream;
+  command.stdin_descriptor = input_.get();
+  // This is the one descriptor that Finish needs.
+  command.keeping->descriptor = is_shared ? socket_.get() : input_.get();
+  return absl::OkStatus();
 }
 
-absl::StatusOr<std::optional<int>> ClientInput::OpenShared() {
+void ClientInput::Reopen(const process::Helper& helper, Descriptor kept) {
+  source_ = static_cast<Source>(SavedIn(helper, Saved::kInputSource).load());
+  (source_ == Source::kShared ? socket_ : input_) = std::move(kept);
+}
+
+void ClientInput::SetHelper(std::shared_ptr<const process::Helper> helper) {
+  if (helper != nullptr)
+    SavedIn(*helper, Saved::kInputSource) = static_cast<int64_t>(source_);
+  const MutexLock lock(mutex_);
+  if (source_ == Source::kStream) helper_ = std::move(helper);
+}
+
+absl::StatusOr<bool> ClientInput::OpenShared() {
   const v1::Attachment& attachment = assignment_.attachment();
-  if (attachment.input_socket().empty()) return std::nullopt;
+  if (attachment.input_socket().empty()) return false;
   Descriptor client = ConnectToClient(attachment.input_socket());
   // The attachment's name is a secret, without which the client does not
   // answer.
   if (!client.valid() || send(client.get(), attachment.name().data(),
                               attachment.name().size(), MSG_NOSIGNAL) < 0) {
-    return std::nullopt;
+    return false;
   }
   while (!AwaitReadable(client.get(), kPollMilliseconds)) {
     if (stopped()) return absl::CancelledError();
@@ -111,37 +125,35 @@ absl::StatusOr<std::optional<int>> ClientInput::OpenShared() {
   std::optional<ClientAnswer> answer = ReceiveAnswer(client.get());
   if (answer && answer->use == v1::Result::SPENT)
     return absl::DataLossError(kInputSpent);
-  if (!answer || !answer->input.valid()) return std::nullopt;
+  if (!answer || !answer->input.valid()) return false;
   socket_ = std::move(client);
   input_ = std::move(answer->input);
-  return input_.get();
+  source_ = Source::kShared;
+  return true;
 }
 
-absl::StatusOr<int> ClientInput::OpenStream() {
-  RequestPiece(0);
-  std::optional<v1::InputPiece> first = AwaitPiece();
-  if (!first) return absl::CancelledError();
+absl::Status ClientInput::OpenStream() {
+  MutexLock lock(mutex_);
+  awaits_first_piece_ = true;
+  callbacks_.on_wanted();
+  while (!piece_ && !detached_ && !stopped_) changed_.wait(lock);
+  awaits_first_piece_ = false;
+  if (stopped_) return absl::CancelledError();
   // The command may run without its client, unless an earlier attempt may have
   // read some of the input.
-  if (first->problem() == kClientGone && !assignment_.input_in_doubt())
-    return OpenUnreadable();
-  if (!first->problem().empty()) return absl::DataLossError(first->problem());
-
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) return SetUpError();
-  input_ = Descriptor(ends[0]);
-  pipe_writer_ = Descriptor(ends[1]);
-  fcntl(ends[1], F_SETFL, O_NONBLOCK);
-  wake_ = Descriptor(eventfd(0, EFD_CLOEXEC));
-  if (!wake_.valid()) return SetUpError();
-  pump_thread_ = std::thread(&ClientInput::PumpPipe, this, *std::move(first));
-  return input_.get();
+  if (!piece_) {
+    return assignment_.input_in_doubt() ? absl::DataLossError(kClientGone)
+                                        : OpenUnreadable();
+  }
+  if (!piece_->problem().empty()) return absl::DataLossError(piece_->problem());
+  source_ = Source::kStream;
+  return absl::OkStatus();
 }
 
 // Used when the client has gone. Many commands never read their input, and
 // those should still run. So the command gets a socket whose first read fails,
 // and Finish checks whether that error was consumed.
-absl::StatusOr<int> ClientInput::OpenUnreadable() {
+absl::Status ClientInput::OpenUnreadable() {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     return SetUpError();
@@ -149,115 +161,96 @@ absl::StatusOr<int> ClientInput::OpenUnreadable() {
   // Closing this end with a byte unread makes the command's end report a reset.
   const Descriptor other(ends[1]);
   if (write(input_.get(), "", 1) != 1) return SetUpError();
-  unreadable_ = true;
-  return input_.get();
+  source_ = Source::kUnreadable;
+  return absl::OkStatus();
 }
 
 void ClientInput::Finish(v1::Result& result) {
   Stop();
-  if (pump_thread_.joinable()) {
-    eventfd_write(wake_.get(), 1);
-    pump_thread_.join();
-  }
-  if (socket_.valid()) {
+  v1::Result::InputUse use = v1::Result::INPUT_USE_UNSPECIFIED;
+  if (source_ == Source::kShared) {
     std::optional<ClientAnswer> answer;
     // Ask the client how much was read. Without an answer, assume the worst.
     if (send(socket_.get(), "", 1, MSG_NOSIGNAL) == 1 &&
         AwaitReadable(socket_.get(), kAnswerMilliseconds)) {
       answer = ReceiveAnswer(socket_.get());
     }
-    use_ = answer ? answer->use : v1::Result::SPENT;
-  }
-  if (unreadable_) {
-    int error = 0;
-    socklen_t size = sizeof error;
-    getsockopt(input_.get(), SOL_SOCKET, SO_ERROR, &error, &size);
+    use = answer ? answer->use : v1::Result::SPENT;
+  } else if (source_ == Source::kUnreadable) {
+    pollfd event{.fd = input_.get()};
+    poll(&event, 1, 0);
     // The error is gone only if the command has tried to read.
-    if (error == 0) problem_ = kClientGone;
+    if ((event.revents & POLLERR) == 0)
+      SetFailure(v1::Failure::INPUT_LOST, kClientGone, result);
   }
-  if (!problem_.empty()) SetFailure(v1::Failure::INPUT_LOST, problem_, result);
+  input_ = Descriptor();
+  socket_ = Descriptor();
+
+  const MutexLock lock(mutex_);
+  if (const auto helper = std::exchange(helper_, nullptr)) {
+    use = static_cast<v1::Result::InputUse>(
+        SavedIn(*helper, Saved::kInputUse).load());
+    if (helper->state().input_lost) {
+      SetFailure(v1::Failure::INPUT_LOST,
+                 problem_.empty() ? kClientGone : problem_, result);
+    }
+  }
   const bool lost = result.failure().reason() == v1::Failure::INPUT_LOST;
-  result.set_input_use(lost ? v1::Result::SPENT : use_);
-  for (Descriptor* each : {&input_, &socket_, &pipe_writer_, &wake_})
-    *each = Descriptor();
+  result.set_input_use(lost ? v1::Result::SPENT : use);
 }
 
-void ClientInput::PumpPipe(v1::InputPiece piece) {
-  while (piece.problem().empty()) {
-    const int64_t end = piece.offset() + std::ssize(piece.data());
-    if (end > 0)
-      use_ = piece.spent() ? v1::Result::SPENT : v1::Result::REPLAYABLE;
-    // Request the next piece now, so that it travels while this one is written.
-    if (!piece.end()) RequestPiece(end);
-    if (!WriteToPipe(piece.data())) return;
-    if (piece.end()) {
-      pipe_writer_ = Descriptor();
-      return;
-    }
-    std::optional<v1::InputPiece> next = AwaitPiece();
-    if (!next) return;
-    piece = *std::move(next);
-  }
-  // The input is cut short. Keep the pipe open, because the command would take
-  // its closing for the real end of the input.
-  if (!AwaitEmptyPipe()) return;
-  problem_ = piece.problem();
-  callbacks_.on_lost();
-}
-
-bool ClientInput::WriteToPipe(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written =
-        write(pipe_writer_.get(), bytes.data(), bytes.size());
-    if (written > 0) {
-      bytes.remove_prefix(written);
-      continue;
-    }
-    std::array<pollfd, 2> events = {pollfd{pipe_writer_.get(), POLLOUT},
-                                    pollfd{wake_.get(), POLLIN}};
-    poll(events.data(), events.size(), -1);
-    if (events[1].revents != 0) return false;
-  }
-  return true;
-}
-
-bool ClientInput::AwaitEmptyPipe() {
-  int unread = 0;
-  do {
-    if (AwaitReadable(wake_.get(), kPollMilliseconds)) return false;
-  } while (ioctl(input_.get(), FIONREAD, &unread) == 0 && unread > 0);
-  return true;
-}
-
-void ClientInput::RequestPiece(int64_t offset) {
-  {
-    const MutexLock lock(mutex_);
-    wanted_ = offset;
-  }
-  callbacks_.on_wanted();
-}
-
-std::optional<v1::InputPiece> ClientInput::AwaitPiece() {
+void ClientInput::Update() {
   MutexLock lock(mutex_);
-  while (!piece_ && !detached_ && !stopped_) changed_.wait(lock);
-  wanted_.reset();
-  if (stopped_) return std::nullopt;
-  if (!piece_) piece_.emplace().set_problem(kClientGone);
-  return std::exchange(piece_, std::nullopt);
+  if (Supply()) callbacks_.on_wanted();
+  const bool lost = helper_ != nullptr && helper_->state().input_lost;
+  lock.unlock();
+  if (lost) callbacks_.on_lost();
+}
+
+std::optional<int64_t> ClientInput::WantedByHelper() const {
+  if (helper_ == nullptr || stopped_ || !problem_.empty() ||
+      !helper_->state().wants_input) {
+    return std::nullopt;
+  }
+  return helper_->state().input_received;
+}
+
+bool ClientInput::Supply() {
+  const std::optional<int64_t> offset = WantedByHelper();
+  if (!offset) return false;
+  std::optional<v1::InputPiece> piece = std::exchange(piece_, std::nullopt);
+  if (!piece && detached_) piece.emplace().set_problem(kClientGone);
+  if (piece && !piece->problem().empty()) {
+    problem_ = piece->problem();
+    helper_->CutInput();
+    return false;
+  }
+  // A client that has no input yet answers with an empty piece.
+  if (!piece || (piece->data().empty() && !piece->end()))
+    return std::exchange(requested_, offset) != offset;
+  if (piece->offset() + std::ssize(piece->data()) > 0) {
+    SavedIn(*helper_, Saved::kInputUse) =
+        piece->spent() ? v1::Result::SPENT : v1::Result::REPLAYABLE;
+  }
+  requested_ = offset;
+  helper_->SendInput(piece->offset(), piece->data(), piece->end());
+  return false;
 }
 
 void ClientInput::Receive(v1::InputPiece piece) {
   const MutexLock lock(mutex_);
-  if (piece.offset() != wanted_) return;
-  wanted_.reset();
+  if (piece.offset() == requested_) requested_.reset();
+  if (piece.offset() != (awaits_first_piece_ ? 0 : WantedByHelper())) return;
   piece_ = std::move(piece);
   changed_.notify_all();
+  if (Supply()) callbacks_.on_wanted();
 }
 
 void ClientInput::NoteClientGone() {
   const MutexLock lock(mutex_);
   detached_ = true;
   changed_.notify_all();
+  Supply();
 }
 
 void ClientInput::Stop() {
@@ -273,7 +266,8 @@ bool ClientInput::stopped() const {
 
 std::optional<int64_t> ClientInput::wanted() const {
   const MutexLock lock(mutex_);
-  return detached_ ? std::nullopt : wanted_;
+  if (detached_ || piece_) return std::nullopt;
+  return awaits_first_piece_ ? 0 : WantedByHelper();
 }
 
 }  // namespace drover::worker

@@ -5,26 +5,27 @@
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
-#include <thread>
 
 #include "absl/status/statusor.h"
 #include "client/base/descriptor.h"
 #include "client/base/mutex.h"
 #include "drover/v1/worker_channel.pb.h"
+#include "server/process/command.h"
+#include "server/process/launch/helper.h"
 
 namespace drover::worker {
 
 // A client on the same machine passes its own descriptor over a Unix socket, so
 // the command consumes only what it reads. Otherwise the input is requested
-// piece by piece through the master, and written to a pipe. If the input is cut
-// short, a command that reads up to the cut fails, so that it never takes a
-// part for the whole.
+// piece by piece through the master, and passed to the command's helper. If the
+// input is cut short, a command that reads up to the cut fails, so that it
+// never takes a part for the whole.
 //
-// Open and Finish are called on the attempt's slot. The other methods are
-// thread-safe and never block.
+// Open, SetHelper, Update and Finish are called on the attempt's slot. The
+// other methods are thread-safe and never block.
 class ClientInput {
  public:
   // Neither callback may block.
@@ -40,10 +41,16 @@ class ClientInput {
   ClientInput(const v1::Assignment& assignment, Callbacks callbacks)
       : assignment_(assignment), callbacks_(std::move(callbacks)) {}
 
-  // Waits for the client, and returns a descriptor that is valid until Finish.
-  // Returns CANCELLED after Stop. Any other error says why the command must not
-  // run.
-  absl::StatusOr<int> Open();
+  // Waits for the client, and sets up the input of `command`, which must have a
+  // Keeping. Its descriptors are valid until Finish. Returns CANCELLED after
+  // Stop. Any other error says why the command must not run.
+  absl::Status Open(process::Command& command);
+  // Takes the place of Open for a command that is taken over. `kept` is its
+  // Keeping::descriptor.
+  void Reopen(const process::Helper& helper, Descriptor kept);
+  void SetHelper(std::shared_ptr<const process::Helper> helper);
+  // Acts on a change in the helper's state.
+  void Update();
   // Records in `result` how much of the input was used, or that it was lost.
   // Call it after the command has ended.
   void Finish(v1::Result& result);
@@ -60,49 +67,46 @@ class ClientInput {
   bool opening() const { return opening_; }
 
  private:
-  // Gets the client's own descriptor. Returns nothing if the client's socket
-  // cannot be reached or gives no descriptor.
-  absl::StatusOr<std::optional<int>> OpenShared();
-  // Opens a pipe, and starts the thread that writes the client's pieces to it.
-  absl::StatusOr<int> OpenStream();
-  absl::StatusOr<int> OpenUnreadable();
+  // This is saved for a takeover, so add new values at the end.
+  enum class Source : uint8_t { kNone, kShared, kStream, kUnreadable };
 
-  void RequestPiece(int64_t offset);
-  // Returns the requested piece, or nothing after Stop. If the client has gone,
-  // the piece's `problem` says so.
-  std::optional<v1::InputPiece> AwaitPiece();
-  // The main function of pump_thread_. Writes `piece`, and then the later
-  // pieces, to the pipe.
-  void PumpPipe(v1::InputPiece piece);
-  // These two return false if Finish interrupts them.
-  bool WriteToPipe(std::string_view bytes);
-  bool AwaitEmptyPipe();
+  // Gets the client's own descriptor. Returns false if the client's socket
+  // cannot be reached or gives no descriptor.
+  absl::StatusOr<bool> OpenShared();
+  // Waits for the first piece, which shows whether the input can be had.
+  absl::Status OpenStream();
+  absl::Status OpenUnreadable();
+
+  // The offset of the piece that the helper would take now.
+  std::optional<int64_t> WantedByHelper() const DROVER_REQUIRES(mutex_);
+  // Passes the helper what it wants, if that is here. Returns true if the
+  // client should be asked for it instead.
+  bool Supply() DROVER_REQUIRES(mutex_);
   bool stopped() const;
 
   const v1::Assignment& assignment_;
   const Callbacks callbacks_;
   std::atomic<bool> opening_{false};
 
-  Descriptor input_;  // The command reads this.
+  Source source_ = Source::kNone;
+  // What the command reads, unless the input is streamed.
+  Descriptor input_;
   // The connection to a client that has passed its descriptor.
   Descriptor socket_;
-  bool unreadable_ = false;  // input_ comes from OpenUnreadable.
-
-  // Only pump_thread_ uses these three while it runs.
-  Descriptor pipe_writer_;
-  v1::Result::InputUse use_ = v1::Result::INPUT_USE_UNSPECIFIED;
-  std::string problem_;
-  // An eventfd by which Finish interrupts pump_thread_.
-  Descriptor wake_;
 
   mutable Mutex mutex_;
   std::condition_variable changed_;
-  std::optional<int64_t> wanted_ DROVER_GUARDED_BY(mutex_);
+  // Set only for a streamed input.
+  std::shared_ptr<const process::Helper> helper_ DROVER_GUARDED_BY(mutex_);
+  bool awaits_first_piece_ DROVER_GUARDED_BY(mutex_) = false;
+  // A piece that has not been passed on.
   std::optional<v1::InputPiece> piece_ DROVER_GUARDED_BY(mutex_);
+  // The offset for which the client need not be asked again at once.
+  std::optional<int64_t> requested_ DROVER_GUARDED_BY(mutex_);
+  // Why the input was cut short, if it was.
+  std::string problem_ DROVER_GUARDED_BY(mutex_);
   bool detached_ DROVER_GUARDED_BY(mutex_) = false;
   bool stopped_ DROVER_GUARDED_BY(mutex_) = false;
-
-  std::thread pump_thread_;
 };
 
 }  // namespace drover::worker

@@ -80,6 +80,32 @@ MasterConnection::MasterConnection(std::string name,
 
 MasterConnection::~MasterConnection() {
   if (master_) master_->Close(absl::UnavailableError("the worker has stopped"));
+  for (const Sent& sent : unacknowledged_) {
+    for (const auto& done : sent.on_acknowledged) done();
+  }
+  for (const auto& done : batch_on_acknowledged_) done();
+}
+
+void MasterConnection::TakeOver(v1::Hello::Takeover how,
+                                std::shared_ptr<process::Lease> lease,
+                                uint32_t replica_set) {
+  takeover_ = how;
+  lease_ = std::move(lease);
+  replica_set_ = replica_set;
+  // The number must be above all that the earlier process has used. That ran
+  // since the machine started, and opened less than a channel a microsecond.
+  channel_number_ = std::chrono::duration_cast<std::chrono::microseconds>(
+                        std::chrono::steady_clock::now().time_since_epoch())
+                        .count();
+}
+
+void MasterConnection::WhenAcknowledged(std::function<void()> done) {
+  batch_on_acknowledged_.push_back(std::move(done));
+}
+
+void MasterConnection::ForgetUnacknowledged() {
+  for (Sent& sent : unacknowledged_) sent.on_acknowledged.clear();
+  batch_on_acknowledged_.clear();
 }
 
 void MasterConnection::AddAddressesOf(const MasterConnection& other) {
@@ -140,10 +166,16 @@ void MasterConnection::Add(v1::Finding finding, uint64_t channel_number) {
 }
 
 void MasterConnection::SayGoodbye() {
+  if (goodbye_said_) return;
   batch_.set_goodbye(true);
+  Ping();
+  goodbye_said_ = true;
+}
+
+uint64_t MasterConnection::Ping() {
   batch_needs_ack_ = true;
   SendBatch();
-  goodbye_said_ = true;
+  return last_sequence_;
 }
 
 void MasterConnection::ReserveBatchBytes(size_t bytes) {
@@ -194,14 +226,14 @@ pool::TimePoint MasterConnection::next_connect() const {
 }
 
 pool::TimePoint MasterConnection::next_heartbeat() const {
-  return terms_ && connected_ && !goodbye_said_
+  return terms_ && connected() && !goodbye_said_
              ? last_request_at_ + terms_->heartbeat
              : pool::TimePoint::max();
 }
 
 pool::TimePoint MasterConnection::silence_deadline() const {
   // Without a lease there are no heartbeats, so silence means nothing.
-  if (!master_ || goodbye_acknowledged() || (connected_ && !terms_))
+  if (!master_ || goodbye_acknowledged() || (connected() && !terms_))
     return pool::TimePoint::max();
   return last_received_at_ +
          (terms_ ? terms_->silence_timeout : kFirstSilenceTimeout);
@@ -219,7 +251,8 @@ void MasterConnection::SendBatch() {
     findings.Swap(message.mutable_findings());
     unacknowledged_.push_back({last_sequence_, last_request_at_,
                                batch_output_bytes_, message.SerializeAsString(),
-                               !message.reports().empty()});
+                               !message.reports().empty(),
+                               std::exchange(batch_on_acknowledged_, {})});
     findings.Swap(message.mutable_findings());
   }
   batch_bytes_ = batch_output_bytes_ = 0;
@@ -246,6 +279,7 @@ void MasterConnection::Connect() {
   v1::WorkerMessage first;
   v1::Hello& hello = *first.mutable_hello() = owner_.Hello();
   hello.set_connection(channel_number_);
+  hello.set_takeover(takeover_);
   std::vector<v1::WorkerMessage> resent;
   for (const Sent& sent : unacknowledged_) {
     v1::WorkerMessage& message = resent.emplace_back();
@@ -286,6 +320,7 @@ void MasterConnection::Receive(uint64_t channel_number,
          unacknowledged_.front().sequence <= message.acknowledged()) {
     RenewLease(unacknowledged_.front().time, now);
     output_in_flight_ -= unacknowledged_.front().output_bytes;
+    for (const auto& done : unacknowledged_.front().on_acknowledged) done();
     unacknowledged_.pop_front();
   }
   owner_.Receive(message);
@@ -297,7 +332,8 @@ void MasterConnection::HandleWelcome(const v1::Welcome& welcome) {
   batch_size_ = welcome.batch_size();
   replica_set_ = welcome.replica_set();
   backoff_ = kFirstBackoff;
-  connected_ = true;
+  *connected_ = true;
+  takeover_ = v1::Hello::TAKEOVER_UNSPECIFIED;
   addresses_.front().last_error = absl::OkStatus();
   if (welcome.lease_ms() <= 0) return;
   terms_.emplace(
@@ -325,7 +361,7 @@ void MasterConnection::HandleClose(uint64_t channel_number,
                                    const absl::Status& reason) {
   if (channel_number != channel_number_) return;
   ++channel_number_;
-  connected_ = false;
+  *connected_ = false;
   std::exchange(master_, nullptr)->Close(reason);
   // Heartbeats are not resent.
   std::erase_if(unacknowledged_,

@@ -1,9 +1,11 @@
 // The worker's end of the channel to one master.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -49,6 +51,11 @@ class MasterConnection {
   // Sets what the worker offers to run. Must be called before the first Flush.
   void SetOffer(const v1::Offer& offer);
 
+  // Goes on from an earlier process's connection, with its lease and its
+  // replica set. Must be called before the first Flush.
+  void TakeOver(v1::Hello::Takeover how, std::shared_ptr<process::Lease> lease,
+                uint32_t replica_set);
+
   // These add an item to the outgoing batch, which is first sent if it is full.
   void Add(std::unique_ptr<v1::Report> report);
   void Add(v1::Output output);
@@ -56,8 +63,16 @@ class MasterConnection {
   // A finding answers a master's Inspection. It is dropped if the channel that
   // brought the question has closed.
   void Add(v1::Finding finding, uint64_t channel_number);
+  // Calls `done` when the master has made durable the report or output that was
+  // added last. If this object is destroyed first, it calls `done` then, unless
+  // ForgetUnacknowledged has been called.
+  void WhenAcknowledged(std::function<void()> done);
+  void ForgetUnacknowledged();
   // Sends the batch with a goodbye. Anything added afterwards is dropped.
   void SayGoodbye();
+  // Sends the batch and asks for an acknowledgement. Returns the sequence
+  // number to give to `acknowledged`.
+  uint64_t Ping();
 
   // Gives up the lease if it has run out, and closes a channel that is silent.
   void CheckDeadlines(pool::TimePoint now);
@@ -77,7 +92,11 @@ class MasterConnection {
   uint32_t replica_set() const { return replica_set_; }
 
   // Whether the master has sent a welcome on the current channel.
-  bool connected() const { return connected_; }
+  bool connected() const { return *connected_; }
+  // The same, for other threads.
+  std::shared_ptr<const std::atomic<bool>> connected_flag() const {
+    return connected_;
+  }
   // Null if the master gives no lease.
   std::shared_ptr<const process::Lease> lease() const { return lease_; }
   // True while the lease is valid, or if the master gives none.
@@ -89,6 +108,10 @@ class MasterConnection {
   size_t output_room() const;
   // Identifies the current channel. It rises each time that a channel closes.
   uint64_t channel_number() const { return channel_number_; }
+  bool acknowledged(uint64_t sequence) const {
+    return unacknowledged_.empty() ||
+           unacknowledged_.front().sequence > sequence;
+  }
   bool has_unacknowledged_reports() const;
   bool goodbye_acknowledged() const {
     return goodbye_said_ && unacknowledged_.empty();
@@ -114,6 +137,7 @@ class MasterConnection {
     // reconnect. Empty for a heartbeat.
     std::string message;
     bool has_reports = false;
+    std::vector<std::function<void()>> on_acknowledged;
   };
 
   void Connect();
@@ -142,7 +166,9 @@ class MasterConnection {
   uint64_t channel_number_ = 0;
   pool::TimePoint connect_at_;
   pool::Duration backoff_;
-  bool connected_ = false;
+  const std::shared_ptr<std::atomic<bool>> connected_ =
+      std::make_shared<std::atomic<bool>>(false);
+  v1::Hello::Takeover takeover_ = v1::Hello::TAKEOVER_UNSPECIFIED;
   v1::Offer offer_;
   bool offer_sent_ = false;
   std::optional<v1::Credit> credit_sent_;
@@ -163,6 +189,7 @@ class MasterConnection {
   size_t batch_output_bytes_ = 0;
   // The batch has items that must be sent again if they are lost.
   bool batch_needs_ack_ = false;
+  std::vector<std::function<void()>> batch_on_acknowledged_;
   uint64_t last_sequence_ = 0;
   std::deque<Sent> unacknowledged_;
   size_t output_credit_ = 0;

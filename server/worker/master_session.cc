@@ -48,24 +48,30 @@ std::string WithAbsolutePath(const std::string& address) {
 
 MasterSession::MasterSession(size_t number, std::string name,
                              std::shared_ptr<Endpoint> endpoint,
-                             WorkerContext& context)
+                             WorkerContext& context,
+                             std::vector<TakenOver> taken_over)
     : number_(number),
+      name_(name),
       context_(context),
-      instance_(RandomHex(kInstanceBytes)),
+      instance_(taken_over.empty() ? RandomHex(kInstanceBytes)
+                                   : taken_over.front().note.instance()),
       connection_(std::move(name), std::move(endpoint),
                   {context.shared, &context.shared->mailbox},
                   context.shared->options.kill_grace, *this) {
   connection_.SetOffer(context_.registry->offer());
+  if (!taken_over.empty()) TakeOver(std::move(taken_over));
 }
 
 MasterSession::~MasterSession() {
   // Withdraw first, or queued attempts would start in the slots that come free.
   for (const auto& [key, held] : attempts_) held.attempt->Withdraw();
   for (const auto& [key, held] : attempts_) {
-    held.attempt->Abandon();
+    IsLeftRunning(held) ? held.attempt->HandOver() : held.attempt->Abandon();
     context_.allotter.Release(held.attempt->allotment());
   }
   KeepSlotsIdle(0);
+  // The next process will report those results again.
+  if (hands_over_) connection_.ForgetUnacknowledged();
 }
 
 v1::Hello MasterSession::Hello() const {
@@ -159,7 +165,10 @@ std::shared_ptr<const AssignmentContext> MasterSession::NewAssignmentContext()
       .suspects = suspects_,
       .instance = instance_,
       .server_address =
-          address.empty() ? WithAbsolutePath(connection_.name()) : address});
+          address.empty() ? WithAbsolutePath(connection_.name()) : address,
+      .master = name_,
+      .replica_set = connection_.replica_set(),
+      .master_is_connected = connection_.connected_flag()});
 }
 
 bool MasterSession::MayAccept(const v1::Assignment& assignment) const {
@@ -225,7 +234,9 @@ void MasterSession::ReturnUnstarted(int slots) {
 }
 
 void MasterSession::InterruptAll() {
-  for (const auto& [key, held] : attempts_) held.attempt->Interrupt();
+  for (const auto& [key, held] : attempts_) {
+    if (!IsLeftRunning(held)) held.attempt->Interrupt();
+  }
 }
 
 void MasterSession::Inspect(const v1::Inspection& inspection) {
@@ -393,6 +404,7 @@ void MasterSession::ReportReturn(HeldAttempts::iterator found) {
 
 void MasterSession::FinishAttempt(HeldAttempts::iterator found) {
   Attempt& attempt = *found->second.attempt;
+  const auto helper = attempt.helper();
   if (!attempt.interrupted()) {
     auto report = NewReport(found->first, v1::Report::ENDED);
     report->set_allocated_result(attempt.TakeResult().release());
@@ -400,8 +412,12 @@ void MasterSession::FinishAttempt(HeldAttempts::iterator found) {
         ToProto(std::chrono::ceil<Duration>(attempt.run_time()));
     report->set_stopped(attempt.stopped_by_master());
     connection_.Add(std::move(report));
+    // The helper keeps the result and the output until they are durable.
+    if (helper != nullptr)
+      connection_.WhenAcknowledged([helper] { helper->StopKeeping(); });
   } else {
     interrupted_.push_back(found->first);
+    if (helper != nullptr) helper->StopKeeping();
   }
   lookahead_.RecordEnd(attempt.run_time());
   stuck_in_slots_.erase(found->first);
@@ -416,7 +432,12 @@ void MasterSession::SendOutput(pool::TimePoint now) {
     HeldAttempt& held = attempts_.at(key);
     if (auto chunk = held.attempt->output()->Take(connection_.output_room())) {
       SetKey(key, *chunk);
+      const v1::Output::Stream stream = chunk->stream();
+      const int64_t end = chunk->offset() + std::ssize(chunk->data());
       connection_.Add(*std::move(chunk));
+      connection_.WhenAcknowledged([attempt = held.attempt, stream, end] {
+        attempt->output()->NoteStored(stream, end);
+      });
     }
     held.awaits_credit = false;
     Update(key);
@@ -424,9 +445,10 @@ void MasterSession::SendOutput(pool::TimePoint now) {
 }
 
 bool MasterSession::OnlyStuckAttemptsLeft() const {
-  return std::ranges::all_of(attempts_, [](const auto& entry) {
+  return std::ranges::all_of(attempts_, [this](const auto& entry) {
     const HeldAttempt& held = entry.second;
-    return held.stuck && !held.diagnosing && !held.attempt->ended();
+    return IsLeftRunning(held) ||
+           (held.stuck && !held.diagnosing && !held.attempt->ended());
   });
 }
 

@@ -15,6 +15,7 @@
 #include "server/worker/allotment.h"
 #include "server/worker/attempt.h"
 #include "server/worker/diagnosis_runner.h"
+#include "server/worker/kept_attempt.pb.h"
 #include "server/worker/lookahead.h"
 #include "server/worker/master_connection.h"
 #include "server/worker/output_queries.h"
@@ -46,16 +47,27 @@ struct WorkerContext {
   int idle_slots = 0;
 };
 
+// A command that has outlived an earlier process, and that process's note on
+// it.
+struct TakenOver {
+  KeptAttempt note;
+  process::KeptCommand command;
+};
+
 // Holds each attempt that one master has assigned, until its last report. It
 // acts on the master's messages, and turns changes in attempts into reports in
 // the order that the protocol requires. Used only on the dispatcher thread.
 class MasterSession final : private MasterConnection::Owner,
                             private SessionDrain::Owner {
  public:
-  // `number` identifies the session; see Attempt::session_number.
+  // `number` identifies the session; see Attempt::session_number. If there are
+  // `taken_over` commands, which must all be of one instance, the session goes
+  // on as that instance.
   MasterSession(size_t number, std::string name,
-                std::shared_ptr<Endpoint> endpoint, WorkerContext& context);
-  // Abandons the session's attempts and closes the channel.
+                std::shared_ptr<Endpoint> endpoint, WorkerContext& context,
+                std::vector<TakenOver> taken_over);
+  // Abandons the session's attempts, or hands them over, and closes the
+  // channel.
   ~MasterSession();
 
   // Adds to the outgoing batch whatever the attempt has to report. Does nothing
@@ -76,6 +88,8 @@ class MasterSession final : private MasterConnection::Owner,
 
   // Returns unstarted attempts to the master, and takes no more.
   void BeginDrain(pool::TimePoint grace_ends);
+  // Makes the drain leave commands running, for the next process.
+  void SetHandsOver() { hands_over_ = true; }
   SessionDrain& drain() { return drain_; }
 
   // How many slots the attempts have or need.
@@ -119,6 +133,7 @@ class MasterSession final : private MasterConnection::Owner,
   void LoseLease() override;
   bool OnlyStuckAttemptsLeft() const override;
   void InterruptAll() override;
+  bool LeavesCommandsRunning() const override;
 
   Attempt* Find(const AttemptKey& key) const;
   std::shared_ptr<const AssignmentContext> NewAssignmentContext() const;
@@ -144,6 +159,11 @@ class MasterSession final : private MasterConnection::Owner,
   // Reports the attempt's end, unless a drain interrupted it, and forgets it.
   void FinishAttempt(HeldAttempts::iterator found);
 
+  // These are in master_session_takeover.cc.
+
+  void TakeOver(std::vector<TakenOver> commands);
+  bool IsLeftRunning(const HeldAttempt& held) const;
+
   // These are in master_session_sharing.cc, and keep usage_ up to date.
 
   // Enters an attempt whose allotment has been reserved. Forget releases that.
@@ -156,11 +176,13 @@ class MasterSession final : private MasterConnection::Owner,
   void KeepSlotsIdle(int count);
 
   const size_t number_;
+  const std::string name_;
   WorkerContext& context_;
   // The value of Hello.instance. Each session has its own, so that a master
   // that is reached by two names sees two workers, not one that keeps
   // reconnecting.
   const std::string instance_;
+  bool hands_over_ = false;
   Lookahead lookahead_;
   int share_ = 0;
   // The master has said that jobs are waiting for credit.

@@ -52,6 +52,9 @@ struct WorkerOptions {
   // How long processes that a command leaves behind may run on, provided that
   // they make progress.
   std::chrono::milliseconds leftover_limit = process::kDefaultLeftoverLimit;
+  // How long commands wait for a new process if this one goes. It applies to a
+  // master that gives no lease, and needs a launcher that keeps commands.
+  std::chrono::milliseconds wait_for_takeover{0};
   // How long a drain waits for its goodbye to be acknowledged.
   std::chrono::milliseconds goodbye_wait = std::chrono::seconds(5);
   // How long to wait for a diagnosis before reporting a partial one.

@@ -1,23 +1,21 @@
 #include "server/worker/output_spool.h"
 
 #include <algorithm>
-#include <limits>
+#include <cstring>
 #include <utility>
+
+#include "client/base/limits.h"
+#include "server/worker/saved_values.h"
 
 namespace drover::worker {
 namespace {
 
 using namespace std::chrono_literals;
 
-// The lead is how far a command may write ahead of its reader or the master.
-// It must be more than a reader receives before it acknowledges. The rest of
-// the spool file's ring is kept for a command that is stopped: for its last
-// output, and for what is in its pipe, which it may have enlarged to 1 MiB.
-constexpr int64_t kLeadBytes = 6 * kMiB;
-constexpr int64_t kStoppingLeadBytes = kLeadBytes + kMiB / 2;
-static_assert(kLeadBytes > kOutputBytesPerCall + int64_t{kMiB});
-static_assert(kStoppingLeadBytes + process::kMaxOutputChunkBytes + kMiB <=
-              SpoolFile::kRingBytes);
+// A command must be able to write more than a reader receives before it
+// acknowledges.
+static_assert(process::kLeadBytes > kOutputBytesPerCall + int64_t{kMiB});
+static_assert(process::kSpoolTailBytes >= kMaxOutputTailBytes);
 
 constexpr pool::Duration kFirstHeadPause = 50ms;
 constexpr pool::Duration kLongestHeadPause = 30s;
@@ -27,6 +25,16 @@ constexpr size_t kMaxMarks = 65'536;
 
 constexpr size_t kOut = static_cast<size_t>(process::StandardStream::kStdout);
 constexpr size_t kErr = static_cast<size_t>(process::StandardStream::kStderr);
+
+process::SpoolStream StreamAt(size_t index) {
+  return static_cast<process::SpoolStream>(index);
+}
+
+// How much of the beginning of a stream the helper holds. The store may keep a
+// longer head. The excess must be stored before the helper may drop it.
+int64_t SpooledHead(const OutputLimit& limit) {
+  return std::min(limit.head_bytes, process::kMaxSpoolHeadBytes);
+}
 
 // Starts a pause if none is running, and returns whether the pause is over.
 // Each pause is twice as long as the one before, up to `longest`.
@@ -43,54 +51,81 @@ bool PauseIsOver(pool::Duration now, pool::Duration longest,
 
 OutputSpool::OutputSpool(const OutputLimit& limit, bool has_reader)
     : limit_(limit),
-      streams_{StreamState(limit.head_bytes), StreamState(limit.head_bytes)},
-      max_lead_(kLeadBytes),
       has_reader_(has_reader),
       head_pause_(kFirstHeadPause),
       tail_pause_(kFirstTailPause) {}
 
-Blocker OutputSpool::FindBlocker(const StreamState& stream,
-                                 int64_t max_lead) const {
-  // The head of the file is never overwritten.
-  const int64_t head = stream.file.head_bytes();
-  const auto is_far_behind = [&](int64_t offset) {
-    return stream.file.size() - std::max(offset, head) >= max_lead;
-  };
-  if (discarding_) return Blocker::kNone;
-  if (has_reader_ && is_far_behind(stream.acknowledged))
-    return Blocker::kReader;
-  // The store may keep a longer head than the file's. The excess passes through
-  // the ring, and must be sent before it is overwritten.
-  const bool head_continues_in_ring =
-      std::max(stream.sent, head) < limit_.head_bytes;
-  if (head_continues_in_ring && is_far_behind(stream.sent))
-    return Blocker::kServer;
-  return Blocker::kNone;
+void OutputSpool::SetHelper(std::shared_ptr<const process::Helper> helper) {
+  const MutexLock lock(mutex_);
+  helper_ = std::move(helper);
+  if (helper_ == nullptr) return;
+  if (SavedIn(*helper_, Saved::kReaderGone) != 0) has_reader_ = false;
+  for (const size_t index : {kOut, kErr}) {
+    StreamState& stream = streams_.at(index);
+    stream.sent = stream.stored =
+        SavedIn(*helper_, Saved::kStdoutStored, index);
+    stream.acknowledged = std::max<int64_t>(
+        stream.acknowledged, SavedIn(*helper_, Saved::kStdoutRead, index));
+    helper_->spool().StateOf(StreamAt(index)).head_bytes = SpooledHead(limit_);
+  }
+  Publish();
 }
 
-bool OutputSpool::Write(process::StandardStream stream,
-                        std::string_view bytes) {
-  MutexLock lock(mutex_);
-  StreamState& state = streams_.at(static_cast<size_t>(stream));
-  while ((blocker_ = FindBlocker(state, max_lead_)) != Blocker::kNone)
-    room_.wait(lock);
-  if (stream == process::StandardStream::kStderr) AddMark();
-  state.file.Append(bytes);
-  const int64_t unsent =
-      std::min(state.file.size(), limit_.head_bytes) - state.sent;
-  if (unsent >= int64_t{kMaxOutputChunkBytes}) head_due_ = true;
-  return std::exchange(awaited_, false) || (head_due_ && unsent > 0);
+void OutputSpool::Publish() {
+  reader_moved_.notify_one();
+  if (helper_ == nullptr) return;
+  for (const size_t index : {kOut, kErr}) {
+    const StreamState& stream = streams_.at(index);
+    SavedIn(*helper_, Saved::kStdoutStored, index) = stream.stored;
+    SavedIn(*helper_, Saved::kStdoutRead, index) = stream.acknowledged;
+    int64_t needed =
+        has_reader_ ? stream.acknowledged : process::kNothingNeeded;
+    if (std::max(stream.stored, SpooledHead(limit_)) < limit_.head_bytes)
+      needed = std::min(needed, stream.stored);
+    helper_->SetNeededFrom(StreamAt(index),
+                           discarding_ ? process::kNothingNeeded : needed);
+  }
+  SavedIn(*helper_, Saved::kReaderGone) = has_reader_ ? 0 : 1;
 }
 
-void OutputSpool::AddMark() {
-  const SpoolFile& errors = streams_[kErr].file;
-  const int64_t stdout_offset = streams_[kOut].file.size();
-  if (!marks_.empty() && marks_.back().stdout_offset == stdout_offset) return;
-  marks_.push_back({errors.size(), stdout_offset});
+bool OutputSpool::Update(const process::SpoolSizes& sizes) {
+  const MutexLock lock(mutex_);
+  bool grew = false;
+  bool has_unsent = false;
+  for (const size_t index : {kOut, kErr}) {
+    StreamState& stream = streams_.at(index);
+    grew |= std::exchange(stream.size, sizes.at(index)) != sizes.at(index);
+    const int64_t unsent =
+        std::min(stream.size, limit_.head_bytes) - stream.sent;
+    if (unsent >= int64_t{kMaxOutputChunkBytes}) head_due_ = true;
+    has_unsent |= unsent > 0;
+  }
+  while (marks_read_ < sizes.back()) {
+    const auto [offset, bytes] =
+        helper_->spool().Read(process::SpoolStream::kMarks, marks_read_,
+                              sizes.back(), process::kSpoolBlockBytes);
+    process::OrderMark mark;
+    for (size_t i = 0; i + sizeof mark <= bytes.size(); i += sizeof mark) {
+      std::memcpy(&mark, &bytes[i], sizeof mark);
+      AddMark(mark);
+    }
+    marks_read_ = offset + std::ssize(bytes);
+  }
+  return grew && (std::exchange(awaited_, false) || (head_due_ && has_unsent));
+}
+
+int64_t OutputSpool::NextHeld(size_t index, int64_t offset) const {
+  if (helper_ == nullptr) return offset;
+  return std::min(helper_->spool().NextHeld(StreamAt(index), offset),
+                  std::max(offset, streams_.at(index).size));
+}
+
+void OutputSpool::AddMark(process::OrderMark mark) {
+  marks_.push_back(mark);
   if (marks_.size() < kMaxMarks) return;
 
-  // There are too many marks. Drop those of bytes that the file no longer holds
-  // and, if that is not enough, every second one, which makes the order
+  // There are too many marks. Drop those of bytes that the spool no longer
+  // holds and, if that is not enough, every second one, which makes the order
   // coarser.
   const auto drop_if = [this](auto is_needless) DROVER_REQUIRES(mutex_) {
     size_t kept = 1;
@@ -100,7 +135,7 @@ void OutputSpool::AddMark() {
     marks_.resize(kept);
   };
   drop_if([&](size_t i) DROVER_REQUIRES(mutex_) {
-    return errors.NextHeld(marks_[i].stderr_offset) >=
+    return NextHeld(kErr, marks_[i].stderr_offset) >=
            marks_[i + 1].stderr_offset;
   });
   if (marks_.size() > kMaxMarks * 3 / 4)
@@ -108,8 +143,8 @@ void OutputSpool::AddMark() {
 }
 
 int64_t OutputSpool::CopyMarks(Range range, Marks& marks) const {
-  auto mark =
-      std::ranges::upper_bound(marks_, range.from, {}, &Mark::stderr_offset);
+  auto mark = std::ranges::upper_bound(marks_, range.from, {},
+                                       &process::OrderMark::stderr_offset);
   if (mark != marks_.begin()) --mark;
   for (; mark != marks_.end() && mark->stderr_offset < range.until; ++mark) {
     if (marks.size() == kMaxMarksPerChunk) return mark->stderr_offset;
@@ -120,29 +155,43 @@ int64_t OutputSpool::CopyMarks(Range range, Marks& marks) const {
   return range.until;
 }
 
-OutputSpool::Range OutputSpool::Due(const StreamState& stream) const {
+process::SpoolReader::Piece OutputSpool::ReadPiece(size_t index, Range range,
+                                                   int64_t max_bytes,
+                                                   Marks& marks) const {
+  if (range.empty()) return {.offset = range.from};
+  process::SpoolReader::Piece piece = helper_->spool().Read(
+      StreamAt(index), range.from, range.until, max_bytes);
+  if (index == kErr && !piece.bytes.empty()) {
+    const Range read{piece.offset, piece.offset + std::ssize(piece.bytes)};
+    piece.bytes.resize(CopyMarks(read, marks) - read.from);
+  }
+  return piece;
+}
+
+OutputSpool::Range OutputSpool::Due(size_t index) const {
   if (discarding_) return {};
-  const Range head{stream.file.NextHeld(stream.sent),
-                   std::min(stream.file.size(), limit_.head_bytes)};
+  const StreamState& stream = streams_.at(index);
+  const Range head{NextHeld(index, stream.sent),
+                   std::min(stream.size, limit_.head_bytes)};
   if (!head.empty()) return head_due_ ? head : Range();
-  return {stream.file.NextHeld(std::max(stream.sent, stream.tail_from)),
+  return {NextHeld(index, std::max(stream.sent, stream.tail_from)),
           stream.tail_until};
 }
 
 bool OutputSpool::HasDue() const {
-  return !Due(streams_[kOut]).empty() || !Due(streams_[kErr]).empty();
+  return !Due(kOut).empty() || !Due(kErr).empty();
 }
 
 bool OutputSpool::HasUnsentHead() const {
   return std::ranges::any_of(streams_, [this](const StreamState& stream) {
-    return stream.sent < std::min(stream.file.size(), limit_.head_bytes);
+    return stream.sent < std::min(stream.size, limit_.head_bytes);
   });
 }
 
 void OutputSpool::MakeTailsDue() {
   head_due_ = true;
   for (StreamState& stream : streams_) {
-    stream.tail_until = stream.file.size();
+    stream.tail_until = stream.size;
     stream.tail_from = stream.tail_until - limit_.tail_bytes;
     if (has_reader_)
       stream.tail_from = std::min(stream.tail_from, stream.acknowledged);
@@ -154,8 +203,7 @@ bool OutputSpool::FlushIfDue(pool::Duration running_for) {
   const MutexLock lock(mutex_);
   const bool tail_grew =
       std::ranges::any_of(streams_, [this](const StreamState& stream) {
-        return stream.file.size() >
-               std::max(stream.tail_until, limit_.head_bytes);
+        return stream.size > std::max(stream.tail_until, limit_.head_bytes);
       });
   if (tail_grew && PauseIsOver(running_for, kLongestTailPause, tail_pause_,
                                next_tail_flush_)) {
@@ -182,22 +230,28 @@ std::optional<v1::Output> OutputSpool::Take(size_t max_bytes) {
   const MutexLock lock(mutex_);
   // Send standard error first, because its marks tell the master how to order
   // the standard output that follows.
-  const size_t index = Due(streams_[kErr]).empty() ? kOut : kErr;
-  StreamState& stream = streams_.at(index);
-  Range range = Due(stream);
+  const size_t index = Due(kErr).empty() ? kOut : kErr;
+  const Range range = Due(index);
   if (range.empty()) return std::nullopt;
-  range.until =
-      std::min(range.until, range.from + static_cast<int64_t>(std::min(
-                                             max_bytes, kMaxOutputChunkBytes)));
-  v1::Output piece;
-  piece.set_stream(index == kOut ? v1::Output::STDOUT : v1::Output::STDERR);
-  if (index == kErr) range.until = CopyMarks(range, *piece.mutable_marks());
-  piece.set_offset(range.from);
-  piece.set_data(stream.file.Read(range.from, range.until));
-  stream.sent = range.from + std::ssize(piece.data());
+  v1::Output output;
+  process::SpoolReader::Piece piece =
+      ReadPiece(index, range,
+                static_cast<int64_t>(std::min(max_bytes, kMaxOutputChunkBytes)),
+                *output.mutable_marks());
+  streams_.at(index).sent = piece.offset + std::ssize(piece.bytes);
   if (!HasUnsentHead()) head_due_ = false;
-  room_.notify_one();
-  return piece;
+  // A flood may have pushed these bytes out of the spool just now.
+  if (piece.bytes.empty()) return std::nullopt;
+  output.set_stream(index == kOut ? v1::Output::STDOUT : v1::Output::STDERR);
+  output.set_offset(piece.offset);
+  output.set_data(std::move(piece.bytes));
+  return output;
+}
+
+void OutputSpool::NoteStored(v1::Output::Stream stream, int64_t end) {
+  const MutexLock lock(mutex_);
+  streams_.at(stream == v1::Output::STDOUT ? kOut : kErr).stored = end;
+  Publish();
 }
 
 std::optional<v1::OutputAnswer> OutputSpool::Read(const v1::OutputQuery& query,
@@ -212,66 +266,91 @@ std::optional<v1::OutputAnswer> OutputSpool::Read(const v1::OutputQuery& query,
                                : *answer.mutable_stderr_part();
     if (asked.acknowledged() > stream.acknowledged) {
       stream.acknowledged = asked.acknowledged();
-      room_.notify_one();
+      Publish();
     }
-    const int64_t size = stream.file.size();
-    Range range{.from = stream.file.NextHeld(
-                    std::clamp<int64_t>(asked.offset(), 0, size))};
-    range.until = std::min(
-        size, range.from + std::clamp<int64_t>(asked.max_bytes(), 0, kMiB));
-    if (index == kErr && !range.empty())
-      range.until = CopyMarks(range, *part.mutable_marks());
-    part.set_offset(range.from);
-    part.set_data(stream.file.Read(range.from, range.until));
-    part.set_written(size);
+    process::SpoolReader::Piece piece = ReadPiece(
+        index,
+        {std::clamp<int64_t>(asked.offset(), 0, stream.size), stream.size},
+        std::clamp<int64_t>(asked.max_bytes(), 0, kMiB), *part.mutable_marks());
+    may_wait = may_wait && piece.bytes.empty();
+    part.set_offset(piece.offset);
+    part.set_data(std::move(piece.bytes));
+    part.set_written(stream.size);
     part.set_sent(stream.sent);
-    may_wait = may_wait && range.empty();
   }
   if (!may_wait) return answer;
   awaited_ = true;
   return std::nullopt;
 }
 
+bool OutputSpool::ReaderIsBehindBy(int64_t bytes) const {
+  return has_reader_ && !discarding_ &&
+         std::ranges::any_of(streams_, [&](const StreamState& stream) {
+           return stream.size -
+                      std::max(stream.acknowledged, SpooledHead(limit_)) >=
+                  bytes;
+         });
+}
+
 bool OutputSpool::needs_reader() const {
   const MutexLock lock(mutex_);
-  return FindBlocker(streams_[kOut], kLeadBytes / 2) == Blocker::kReader ||
-         FindBlocker(streams_[kErr], kLeadBytes / 2) == Blocker::kReader;
+  return ReaderIsBehindBy(process::kLeadBytes / 2);
+}
+
+Blocker OutputSpool::blocker() const {
+  const MutexLock lock(mutex_);
+  if (awaiting_reader_) return Blocker::kReader;
+  if (helper_ == nullptr || !helper_->state().waits_for_room)
+    return Blocker::kNone;
+  return ReaderIsBehindBy(process::kLeadBytes) ? Blocker::kReader
+                                               : Blocker::kServer;
 }
 
 void OutputSpool::DropReader() {
   const MutexLock lock(mutex_);
   has_reader_ = false;
-  room_.notify_one();
+  Publish();
 }
 
-void OutputSpool::RaiseMaxLead(int64_t bytes) {
+void OutputSpool::AwaitReader() {
+  MutexLock lock(mutex_);
+  while ((awaiting_reader_ =
+              may_await_reader_ && ReaderIsBehindBy(kMaxOutputTailBytes))) {
+    reader_moved_.wait(lock);
+  }
+}
+
+void OutputSpool::StopAwaitingReader() {
   const MutexLock lock(mutex_);
-  max_lead_ = std::max(max_lead_, bytes);
-  room_.notify_one();
-}
-
-void OutputSpool::MakeRoomToStop() { RaiseMaxLead(kStoppingLeadBytes); }
-
-void OutputSpool::MakeRoomToEnd() {
-  RaiseMaxLead(std::numeric_limits<int64_t>::max());
+  may_await_reader_ = false;
+  reader_moved_.notify_one();
 }
 
 void OutputSpool::Discard() {
   const MutexLock lock(mutex_);
   discarding_ = true;
-  room_.notify_one();
+  Publish();
 }
 
 int64_t OutputSpool::written(process::StandardStream stream) const {
   const MutexLock lock(mutex_);
-  return streams_.at(static_cast<size_t>(stream)).file.size();
+  return streams_.at(static_cast<size_t>(stream)).size;
 }
 
 std::string OutputSpool::LastBytes(process::StandardStream stream) const {
   const MutexLock lock(mutex_);
-  const SpoolFile& file = streams_.at(static_cast<size_t>(stream)).file;
-  return file.Read(std::max<int64_t>(0, file.size() - int64_t{kLastBytes}),
-                   file.size());
+  const auto index = static_cast<size_t>(stream);
+  const int64_t size = streams_.at(index).size;
+  std::string bytes;
+  // The bytes may come in two pieces, if the head ends among them.
+  for (int64_t offset = std::max<int64_t>(0, size - int64_t{kLastBytes});
+       offset < size;) {
+    const auto piece =
+        helper_->spool().Read(StreamAt(index), offset, size, kLastBytes);
+    bytes += piece.bytes;
+    offset = piece.offset + std::ssize(piece.bytes);
+  }
+  return bytes;
 }
 
 }  // namespace drover::worker

@@ -1,23 +1,21 @@
-// The spool holds a running command's standard output and standard error, and
-// decides which bytes to send to the master, and when.
+// The worker's view of a command's output, which its helper spools. It decides
+// which bytes to send to the master, and when.
 #pragma once
 
 #include <array>
-#include <atomic>
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "client/base/mutex.h"
 #include "drover/pool/task.h"
 #include "server/channel/channel.h"
 #include "server/model/output.h"
-#include "server/process/command.h"
-#include "server/worker/spool_file.h"
+#include "server/process/launch/helper.h"
 #include "server/worker/stuck_rule.h"
 
 namespace drover::worker {
@@ -27,8 +25,8 @@ namespace drover::worker {
 // and in few pieces. The head is sent after pauses that double in length. The
 // tail is sent when the command ends or gets stuck, and occasionally before.
 //
-// The command is blocked only if it would overwrite bytes that its attached
-// client has not read, or bytes of the head that are unsent. Thread-safe.
+// The command is blocked only if it gets too far ahead of its attached client,
+// or of the master's storing of the head. Thread-safe.
 class OutputSpool {
  public:
   // How much of the end of a stream a diagnosis shows.
@@ -36,9 +34,12 @@ class OutputSpool {
 
   OutputSpool(const OutputLimit& limit, bool has_reader);
 
-  // Appends to a stream, first waiting for room. Returns true if there is now
+  // Sets the helper that has the output. If it was taken over, this goes on
+  // from what the master has stored and the client has read.
+  void SetHelper(std::shared_ptr<const process::Helper> helper);
+  // Takes in what the helper has spooled. Returns true if there is now
   // something to Take, or if a call to Read has been waiting for output.
-  bool Write(process::StandardStream stream, std::string_view bytes);
+  bool Update(const process::SpoolSizes& sizes);
 
   // Bytes are due when Take may return them. FlushIfDue makes unsent bytes due
   // if their pause is over, and returns whether that left something to Take.
@@ -49,6 +50,8 @@ class OutputSpool {
   // Returns the next bytes that are due, from one stream. `max_bytes` must not
   // be 0. The caller fills in the job id and the ticket.
   std::optional<v1::Output> Take(size_t max_bytes);
+  // Says that the master has made such a piece, which ends at `end`, durable.
+  void NoteStored(v1::Output::Stream stream, int64_t end);
 
   // With `may_wait`, returns nothing if there are no new bytes.
   std::optional<v1::OutputAnswer> Read(const v1::OutputQuery& query,
@@ -58,25 +61,26 @@ class OutputSpool {
   // Stops holding output for the attached client, which has gone.
   void DropReader();
 
-  // Lets a command that was told to stop write a little more, so it can exit.
-  void MakeRoomToStop();
-  // Lifts the limit for a command that was killed, so that its pipes can drain.
-  void MakeRoomToEnd();
+  // Blocks, once the command has ended, until what its attached client has not
+  // read is little enough for the store, or until StopAwaitingReader.
+  void AwaitReader();
+  void StopAwaitingReader();
   // Sends nothing more, and never blocks the command again.
   void Discard();
 
-  // What a blocked Write is waiting for, if anything. Lock-free.
-  Blocker blocker() const { return blocker_; }
+  // What the command is blocked by, if anything.
+  Blocker blocker() const;
   int64_t written(process::StandardStream stream) const;
   std::string LastBytes(process::StandardStream stream) const;
 
  private:
   struct StreamState {
-    explicit StreamState(int64_t head_bytes) : file(head_bytes) {}
-
-    SpoolFile file;
-    // The end offset of the last piece that Take returned.
+    // How many bytes have been written, as of the last Update.
+    int64_t size = 0;
+    // The end offset of the last piece that Take returned, and of the last that
+    // is durable.
     int64_t sent = 0;
+    int64_t stored = 0;
     // The range of the tail that is due to be sent.
     int64_t tail_from = 0;
     int64_t tail_until = 0;
@@ -91,38 +95,41 @@ class OutputSpool {
     bool empty() const { return from >= until; }
   };
 
-  // Records how the two streams interleave, as v1::OrderMark describes.
-  struct Mark {
-    int64_t stderr_offset;
-    int64_t stdout_offset;
-  };
   using Marks = google::protobuf::RepeatedPtrField<v1::OrderMark>;
 
-  // Returns what a write to the stream would wait for, if max_lead_ were
-  // `max_lead`.
-  Blocker FindBlocker(const StreamState& stream, int64_t max_lead) const
+  // Whether the attached client has this much of some stream still to read, not
+  // counting the head.
+  bool ReaderIsBehindBy(int64_t bytes) const DROVER_REQUIRES(mutex_);
+  // Tells the helper which bytes it may not drop, and saves the positions.
+  void Publish() DROVER_REQUIRES(mutex_);
+  // As SpoolReader::NextHeld, but never beyond the stream's size.
+  int64_t NextHeld(size_t index, int64_t offset) const DROVER_REQUIRES(mutex_);
+  // Reads from the start of `range`. For standard error it adds the marks.
+  process::SpoolReader::Piece ReadPiece(size_t index, Range range,
+                                        int64_t max_bytes, Marks& marks) const
       DROVER_REQUIRES(mutex_);
-  Range Due(const StreamState& stream) const DROVER_REQUIRES(mutex_);
+  Range Due(size_t index) const DROVER_REQUIRES(mutex_);
   bool HasDue() const DROVER_REQUIRES(mutex_);
   bool HasUnsentHead() const DROVER_REQUIRES(mutex_);
   void MakeTailsDue() DROVER_REQUIRES(mutex_);
-  void AddMark() DROVER_REQUIRES(mutex_);
+  void AddMark(process::OrderMark mark) DROVER_REQUIRES(mutex_);
   // Copies the marks for a range of standard error. Returns the range's end, or
   // an earlier offset if its marks do not all fit in one chunk.
   int64_t CopyMarks(Range range, Marks& marks) const DROVER_REQUIRES(mutex_);
 
-  void RaiseMaxLead(int64_t bytes);
-
   const OutputLimit limit_;
-  std::atomic<Blocker> blocker_{Blocker::kNone};
   mutable Mutex mutex_;
-  std::condition_variable room_;
+  std::condition_variable reader_moved_;
+  // Null until the command starts.
+  std::shared_ptr<const process::Helper> helper_ DROVER_GUARDED_BY(mutex_);
   std::array<StreamState, 2> streams_ DROVER_GUARDED_BY(mutex_);
-  std::vector<Mark> marks_ DROVER_GUARDED_BY(mutex_);
-  // How many bytes the command may write past the oldest byte of a SpoolFile's
-  // ring buffer that must not be overwritten.
-  int64_t max_lead_ DROVER_GUARDED_BY(mutex_);
+  std::vector<process::OrderMark> marks_ DROVER_GUARDED_BY(mutex_);
+  // How far the spool's stream of marks has been read.
+  int64_t marks_read_ DROVER_GUARDED_BY(mutex_) = 0;
   bool has_reader_ DROVER_GUARDED_BY(mutex_);
+  // AwaitReader is blocked, and is allowed to block.
+  bool awaiting_reader_ DROVER_GUARDED_BY(mutex_) = false;
+  bool may_await_reader_ DROVER_GUARDED_BY(mutex_) = true;
   bool discarding_ DROVER_GUARDED_BY(mutex_) = false;
   // A call to Read has found nothing, and nothing has been written since.
   bool awaited_ DROVER_GUARDED_BY(mutex_) = false;

@@ -24,18 +24,23 @@ void SessionDrain::Advance(pool::TimePoint now) {
     stage_ends_ = now + options_.kill_grace + kExitTime;
   }
   if (stage_ == Stage::kStopping && done_waiting()) {
-    connection_.SayGoodbye();
+    if (owner_.LeavesCommandsRunning()) last_message_ = connection_.Ping();
     stage_ = Stage::kAwaitingAck;
     stage_ends_ = now + options_.goodbye_wait;
   }
   if (stage_ != Stage::kAwaitingAck) return;
+  // The last of those commands may end while the worker waits.
+  const bool comes_back = owner_.LeavesCommandsRunning();
+  if (!comes_back) connection_.SayGoodbye();
   // Wait longer for reports to be acknowledged, while the grace and lease last.
   if (now >= stage_ends_ && now < grace_ends_ &&
       connection_.may_start_attempts() &&
       connection_.has_unacknowledged_reports()) {
     stage_ends_ = std::min(grace_ends_, now + kPollInterval);
   }
-  if (connection_.goodbye_acknowledged() || now >= stage_ends_) {
+  const bool acknowledged = comes_back ? connection_.acknowledged(last_message_)
+                                       : connection_.goodbye_acknowledged();
+  if (acknowledged || now >= stage_ends_) {
     stage_ = Stage::kOver;
     stage_ends_ = pool::TimePoint::max();
   }

@@ -1,6 +1,8 @@
 // The stages by which a worker stops working for one master.
 #pragma once
 
+#include <cstdint>
+
 #include "drover/pool/task.h"
 #include "server/worker/master_connection.h"
 #include "server/worker/options.h"
@@ -10,16 +12,20 @@ namespace drover::worker {
 // Drains the work of one master: waits up to the grace period for running
 // attempts, stops the rest, then sends Goodbye. If reports are unacknowledged,
 // it waits for the master for as long as both the grace period and the lease
-// last. Used only on the dispatcher thread.
+// last. For a restart, it leaves the commands running, and if there are any it
+// says no goodbye. Used only on the dispatcher thread.
 class SessionDrain {
  public:
   // What a drain needs from the MasterSession that holds the attempts.
   class Owner {
    public:
-    // Whether every remaining attempt is stuck and has nothing left to report.
+    // Whether every remaining attempt is stuck and has nothing left to report,
+    // or is to be left running.
     virtual bool OnlyStuckAttemptsLeft() const = 0;
-    // Stops every attempt without reporting its end, so its job runs again.
+    // Stops every attempt that is not to be left running, without reporting its
+    // end, so its job runs again.
     virtual void InterruptAll() = 0;
+    virtual bool LeavesCommandsRunning() const = 0;
 
    protected:
     ~Owner() = default;
@@ -45,6 +51,8 @@ class SessionDrain {
   Owner& owner_;
   MasterConnection& connection_;
   const WorkerOptions& options_;
+  // The message whose acknowledgement takes the place of a goodbye's.
+  uint64_t last_message_ = 0;
   Stage stage_ = Stage::kServing;
   pool::TimePoint stage_ends_ = pool::TimePoint::max();
   pool::TimePoint grace_ends_ = pool::TimePoint::max();

@@ -30,6 +30,15 @@ Duration SampleInterval(Duration threshold) {
 
 }  // namespace
 
+void StuckRule::Resume(const State& earlier, Duration now) {
+  cause_ = earlier.cause;
+  blocked_for_ = earlier.blocked_for;
+  evaluated_at_ = unblocked_at_ = now;
+  awaits_first_sample_ = cause_ == v1::Diagnosis::STALLED;
+  progressed_at_ =
+      awaits_first_sample_ ? earlier.running_for - earlier.quiet_for : now;
+}
+
 StuckRule::Decision StuckRule::Evaluate(const Observation& seen) {
   const Duration now = seen.running_for;
   if (seen.reading) sampling_ = false;
@@ -37,10 +46,10 @@ StuckRule::Decision StuckRule::Evaluate(const Observation& seen) {
   const Duration since_last = now - std::exchange(evaluated_at_, now);
   (blocked ? blocked_at_ : unblocked_at_) = now;
   if (blocked) blocked_for_ += since_last;
+  const bool worked = seen.reading && seen.reading->made_progress &&
+                      !std::exchange(awaits_first_sample_, false);
   const Duration progressed_at =
-      blocked || (seen.reading && seen.reading->made_progress)
-          ? now
-          : now - seen.silent_for;
+      blocked || worked ? now : now - seen.silent_for;
   if (progressed_at > progressed_at_) {
     progressed_at_ = progressed_at;
     extended_by_ = Extension::kNone;
@@ -81,6 +90,7 @@ StuckRule::Decision StuckRule::Evaluate(const Observation& seen) {
                           .running_for = now,
                           .quiet_for = now - progressed_at_,
                           .stopping_for = now - stopped_at_.value_or(now),
+                          .blocked_for = blocked_for_,
                           .blocker = seen.blocker,
                           .repeats_output = seen.repeats_output,
                           .extended_by = extended_by_},

@@ -64,6 +64,7 @@ class StuckRule {
     Duration running_for{};
     Duration quiet_for{};  // The time since the last progress of any kind.
     Duration stopping_for{};
+    Duration blocked_for{};  // The total.
     Blocker blocker = Blocker::kNone;
     // The attempt's latest output only repeated what it had written before.
     bool repeats_output = false;
@@ -85,6 +86,11 @@ class StuckRule {
   };
 
   explicit StuckRule(const Limits& limits) : limits_(limits) {}
+
+  // Goes on from what an earlier process had found, at the running time `now`.
+  // An attempt that had not stalled gets a whole window, as nobody has watched
+  // it meanwhile.
+  void Resume(const State& earlier, Duration now);
 
   void set_stuck_after(Duration limit) { limits_.stuck_after = limit; }
 
@@ -112,6 +118,9 @@ class StuckRule {
   Duration blocked_for_{};
   Duration sampled_at_{};
   bool sampling_ = false;
+  // A meter's first sample always shows progress, which must not revive a
+  // stalled attempt that was taken over.
+  bool awaits_first_sample_ = false;
   std::optional<Duration> stopped_at_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <system_error>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -327,13 +328,49 @@ pool::TimePoint Worker::NextDeadline() const {
   return next;
 }
 
+std::map<std::string, std::string> Worker::TakeOverCommands() {
+  if (shared_->options.launcher == nullptr) return {};
+  std::map<std::string, std::string> instances;
+  const auto found = std::make_shared<decltype(taken_over_)>();
+  for (process::KeptCommand& command : shared_->options.launcher->TakeOver()) {
+    worker::KeptAttempt note;
+    std::ignore = note.ParseFromString(command.note);
+    instances[note.master()] = note.instance();
+    auto& commands = (*found)[note.master()][note.instance()];
+    commands.push_back({std::move(note), std::move(command)});
+  }
+  shared_->mailbox.Post([this, found] { taken_over_ = std::move(*found); });
+  return instances;
+}
+
+void Worker::KillUnclaimedCommands() {
+  shared_->mailbox.Post([this] {
+    for (const auto& [master, instances] : std::exchange(taken_over_, {})) {
+      Log(LogLevel::kWarn,
+          "killing the commands of a master that this worker no longer has",
+          {{"master", master}});
+      for (const auto& [instance, commands] : instances) {
+        for (const auto& each : commands) each.command.helper->StopKeeping();
+      }
+    }
+  });
+}
+
 void Worker::AddMaster(std::string name, std::shared_ptr<Endpoint> endpoint) {
   shared_->mailbox.Post(
       [this, name = std::move(name), endpoint = std::move(endpoint)] {
         if (stage_ != Stage::kServing) return;
-        const size_t number = masters_added_++;
-        sessions_[number] = std::make_unique<worker::MasterSession>(
-            number, name, endpoint, context_);
+        auto instances = std::move(taken_over_[name]);
+        taken_over_.erase(name);
+        if (instances.empty()) instances.try_emplace("");
+        for (auto& [instance, commands] : instances) {
+          const size_t number = masters_added_++;
+          sessions_[number] = std::make_unique<worker::MasterSession>(
+              number, name, endpoint, context_, std::move(commands));
+          // A master that was removed and added again had two sessions.
+          if (instance != instances.begin()->first)
+            sessions_[number]->BeginDrain(pool::TimePoint::max());
+        }
       });
 }
 
@@ -384,6 +421,18 @@ std::shared_future<bool> Worker::BeginDrain(std::chrono::milliseconds grace) {
     for (const auto& [number, session] : sessions_) session->BeginDrain(ends);
   });
   return drained_;
+}
+
+void Worker::HandOver(std::chrono::milliseconds grace) {
+  std::promise<void> ready;
+  shared_->mailbox.Post([&] {
+    for (const auto& [number, session] : sessions_) session->SetHandsOver();
+    // The answer to a restart is posted before the call that begins the drain.
+    if (restart_request_.valid()) restart_request_.wait();
+    ready.set_value();
+  });
+  ready.get_future().wait();
+  Drain(grace);
 }
 
 void Worker::CutDrainShort() {

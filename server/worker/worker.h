@@ -25,7 +25,7 @@ namespace drover {
 
 // Owns the pool of slots, one MasterSession for each master, and the dispatcher
 // thread, which runs the event loop and never waits for a job. Thread-safe.
-// Only Drain and the destructor block.
+// Only TakeOverCommands, Drain, HandOver and the destructor block.
 class Worker {
  public:
   // Starts the worker's threads. INVALID_ARGUMENT names any wrong option.
@@ -35,6 +35,13 @@ class Worker {
   // Waits about a second at most for them. An attempt that still hangs is left
   // running, and keeps alive the memory that it needs.
   ~Worker();
+
+  // Takes over the commands that an earlier process has left running, and
+  // returns the Hello.instance that it had at each master, by name. Call it
+  // before AddMaster, which resumes that master's commands. Once the masters
+  // have been added, call KillUnclaimedCommands for the rest.
+  std::map<std::string, std::string> TakeOverCommands();
+  void KillUnclaimedCommands();
 
   // Connects to a master, and reconnects with backoff whenever the channel
   // closes. Attempts keep running meanwhile, until the master's lease runs out.
@@ -61,6 +68,11 @@ class Worker {
   bool Drain(std::chrono::milliseconds grace) {
     return BeginDrain(grace).get();
   }
+
+  // Acts as Drain does, but leaves the commands running for the next process.
+  // This process should then end, or execute another program, without
+  // destroying the worker.
+  void HandOver(std::chrono::milliseconds grace);
 
   // Records that this process has received a stop signal, and so will drain. A
   // command that dies of SIGTERM then counts as interrupted, not as failed.
@@ -120,6 +132,9 @@ class Worker {
   std::map<size_t, std::unique_ptr<worker::MasterSession>> sessions_;
   // The number of the session that serves each replica set.
   std::map<uint32_t, size_t> replica_sets_;
+  // The commands that no session has yet, by master and then by instance.
+  std::map<std::string, std::map<std::string, std::vector<worker::TakenOver>>>
+      taken_over_;
   size_t masters_added_ = 0;
   std::vector<worker::SlotDemand> demands_;
   enum class Stage { kServing, kDraining, kDrained } stage_ = Stage::kServing;

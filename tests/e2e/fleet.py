@@ -63,7 +63,7 @@ class RemoteWorker:
 
     configure, log, logged_address = Server.configure, Server.log, Server.logged_address
     http, metrics, await_metrics = Server.http, Server.metrics, Server.await_metrics
-    stop, await_exit, kill = Server.stop, Server.await_exit, Server.kill
+    stop, await_exit, crash, kill = Server.stop, Server.await_exit, Server.crash, Server.kill
 
     def _joined(self, server):
         assert self.process.poll() is None, self.process.err.read_text()

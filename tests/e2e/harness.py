@@ -103,6 +103,18 @@ def descendants(pid):
     return {member: table[member][0] for member in family[1:]}
 
 
+def name_of(pid):
+    with contextlib.suppress(OSError):
+        return Path("/proc", str(pid), "comm").read_text().strip()
+
+
+def kill_helpers(pids):
+    for pid in pids:
+        if name_of(pid) == "drover-helper":
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+
 def connect(address):
     return grpc.insecure_channel(
         address, [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)])
@@ -220,12 +232,20 @@ class Server:
         process, self.process = self.process, None
         assert process.wait(PATIENCE) == 0
 
-    def kill(self):
+    def crash(self):
+        """Kills the server's process alone, so its commands go on."""
         process, self.process = self.process, None
         process.kill()
         assert process.wait(PATIENCE) == -signal.SIGKILL
 
-    def crash_and_restart(self):
+    def kill(self):
+        """Kills the server and its commands, as the loss of its machine or container would."""
+        zygotes = [pid for pid in descendants(self.process.pid) if name_of(pid) == "drover-zygote"]
+        self.crash()
+        for zygote in zygotes:
+            eventually(lambda zygote=zygote: kill_helpers(descendants(zygote)) or not alive(zygote))
+
+    def kill_and_restart(self):
         self.kill()
         self.start()
 

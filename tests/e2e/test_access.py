@@ -83,7 +83,7 @@ def test_the_first_start_makes_a_private_token_that_lasts(sandbox):
     server = sandbox.server(listen="127.0.0.1:0")
     token = (server.data / "token").read_text().strip()
     assert len(token) >= 32 and stat.S_IMODE((server.data / "token").stat().st_mode) == 0o600
-    server.crash_and_restart()
+    server.kill_and_restart()
     with connect(server.logged_address("listening")) as channel:
         request = messages.ScheduleRequest(jobs=[task("noop")])
         assert WorkManagerStub(channel).Schedule(request, metadata=[("authorization", f"Bearer {token}")]).job_ids

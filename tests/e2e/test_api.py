@@ -46,7 +46,7 @@ def test_defaults_fill_in_what_a_job_leaves_unset(server):
 def test_a_repeated_request_gets_the_first_answer_even_after_a_crash(server):
     calls = [server.begin("Schedule", jobs=[LATER] * 3, request_id="once") for _ in range(8)]
     (first,) = {tuple(call.result().job_ids) for call in calls}
-    server.crash_and_restart()
+    server.kill_and_restart()
     assert tuple(server.schedule([LATER] * 3, request_id="once")) == first
     assert tuple(job.id for job in server.jobs()) == first
 
@@ -131,7 +131,7 @@ def test_a_watch_resumes_at_any_event_across_a_restart(server):
     ids = server.schedule([task("noop")] * 50)
     before = list(itertools.islice(server.events(cursor=start), 70))
     server.wait(ids)
-    server.crash_and_restart()
+    server.kill_and_restart()
     ids.append(server.run(task("noop")).id)
     events = before + server.events_since(before[-1].cursor)
     assert len(events) == 3 * len(ids)
@@ -143,7 +143,7 @@ def test_a_cursor_from_another_store_is_out_of_range(sandbox):
     server = sandbox.server(store="memory")
     server.run(task("noop"))
     cursor = server.cursor()
-    server.crash_and_restart()
+    server.kill_and_restart()
     server.wait(server.schedule([task("noop")] * 10))
     with refused("OUT_OF_RANGE"):
         next(server.events(cursor=cursor))

@@ -98,7 +98,7 @@ def test_a_restored_store_runs_what_waited_and_takes_nothing_later_for_its_own(s
     assert [queue.name for queue in server.call("ListQueues").queues if queue.paused] == ["mail"]
     assert server.job(once).state == ACCEPTED and (sandbox.folder / "once").read_text() == "\n"
 
-    server.crash_and_restart()
+    server.kill_and_restart()
     assert server.submit(task("noop")) == new + 1, "it was restored twice"
 
 

@@ -157,7 +157,7 @@ def test_the_quarantine_of_a_cause_survives_a_crash(sandbox, server, mount):
     name = f"mount:{mount.path}"
     batch.check_contained(name)
     began = batch.quarantine(name).quarantines[0].start_time
-    server.crash_and_restart()
+    server.kill_and_restart()
     assert server.run(healthy).state == COMPLETED
     assert batch.quarantine(name).quarantines[0].start_time == began
     batch.check_contained(name)

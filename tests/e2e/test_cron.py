@@ -58,7 +58,7 @@ def test_a_run_missed_during_downtime_is_made_up_once_unless_declined(sandbox):
         eventually(lambda: all(feed(server, f"{name}{notice}").next_run_time.seconds == int(due.timestamp()) + 86400
                                for name in ("eager", "calm")))
         assert [len(server.jobs(labels={"drover.feed": f"{name}{notice}"})) for name in ("eager", "calm")] == [1, 0]
-        server.crash_and_restart()
+        server.kill_and_restart()
 
 
 def test_a_failed_run_does_not_end_the_schedule_but_a_reload_can(sandbox):

@@ -112,7 +112,7 @@ def test_why_looks_afresh_while_the_job_lives_and_keeps_the_report_after(sandbox
     assert elapsed(answer.fresh_diagnosis.running_for) > elapsed(kept.running_for)
     server.call("Cancel", job_ids=[id])
     server.wait([id])
-    server.crash_and_restart()
+    server.kill_and_restart()
     (answer,) = server.cli_json("why", id)
     assert "fresh_diagnosis" not in answer and answer["job"]["diagnosis"]["summary"] == kept.summary
 

@@ -27,7 +27,7 @@ def test_the_cli_submits_each_job_once_through_crashes(server):
                 process.stdin.flush()
                 count += size
             time.sleep(moments.uniform(0, 0.05))
-            server.crash_and_restart()
+            server.kill_and_restart()
     assert process.wait(PATIENCE) == 0
     jobs = server.jobs()
     assert [int(job.spec.task.args[0]) for job in jobs] == list(range(count))
@@ -69,7 +69,7 @@ def test_a_checkpoint_that_keeps_failing_shows_and_loses_no_commit(sandbox, serv
     assert "a checkpoint has failed" in server.call("GetServerStatus").store_problem
     eventually(lambda: "Input/output error" in server.http("/readyz")[1])
     server.wrapper = []
-    server.crash_and_restart()
+    server.kill_and_restart()
     assert [server.job(id).spec.task.payload for id in ids] == payloads
     assert not server.call("GetServerStatus").store_problem
 
@@ -80,7 +80,7 @@ def test_finished_and_waiting_jobs_read_the_same_after_a_crash(server):
     server.call("Cancel", job_ids=[ids[2]])
     server.wait(ids[:3])
     before = server.jobs()
-    server.crash_and_restart()
+    server.kill_and_restart()
     assert server.jobs() == before
     assert [server.output(ids[0]), server.output(ids[0], "STDERR")] == [b"out\n", b"err\n"]
     assert server.submit(task("noop")) > ids[-1]
@@ -89,7 +89,7 @@ def test_finished_and_waiting_jobs_read_the_same_after_a_crash(server):
 def test_a_stuck_job_is_not_run_again_after_a_crash(server, gate):
     id = server.submit(gate.job(stall_after=0.2, max_attempts=5))
     report = server.until(id, STUCK).diagnosis
-    server.crash_and_restart()
+    server.kill_and_restart()
     job = server.finished(id)
     assert (job.state, job.failure.reason, len(job.attempts)) == (FAILED, Failure.WORKER_LOST, 1)
     assert job.diagnosis == report
@@ -103,7 +103,7 @@ def test_an_interrupted_job_runs_again_three_times_and_no_more(server):
         (pid,) = server.printed_pids(id)
         assert not any(map(alive, earlier))
         earlier.append(pid)
-        server.crash_and_restart()
+        server.kill_and_restart()
     job = server.finished(id)
     assert (job.state, job.failure.reason, len(job.attempts)) == (FAILED, Failure.WORKER_LOST, 4)
 
@@ -114,7 +114,7 @@ def test_crashes_do_not_count_against_a_job_that_never_started(sandbox, gate):
     server.until(running, STARTED)
     waiting, once = server.schedule([gate.job(), gate.job(at_most_once=True)])
     for attempt in 2, 3, 4:
-        server.crash_and_restart()
+        server.kill_and_restart()
         eventually(lambda: len(server.job(running).attempts) == attempt)
     server.kill()
     gate.open()
@@ -126,7 +126,7 @@ def test_crashes_do_not_count_against_a_job_that_never_started(sandbox, gate):
 def test_an_at_most_once_job_never_runs_twice(server):
     id = server.submit(command(FIXTURE_JOB, "--print-pid", "pause", at_most_once=True))
     server.printed_pids(id)
-    server.crash_and_restart()
+    server.kill_and_restart()
     job = server.finished(id)
     assert (job.state, job.failure.reason, len(job.attempts)) == (FAILED, Failure.WORKER_LOST, 1)
 
@@ -136,7 +136,7 @@ def test_a_cancellation_survives_a_crash(sandbox):
     id = server.submit(command(FIXTURE_JOB, "--ignore-term", "--print-pid", "pause"))
     server.printed_pids(id)
     server.call("Cancel", job_ids=[id])
-    server.crash_and_restart()
+    server.kill_and_restart()
     assert server.history(id) == [ACCEPTED, STARTED, CANCELLED]
 
 
@@ -236,6 +236,6 @@ def test_a_full_disk_refuses_jobs_and_loses_none(sandbox):
     (disk / "ballast").unlink()
     eventually(lambda: not try_to_submit())
     assert server.wait(ids[:1]) == [COMPLETED]
-    server.crash_and_restart()
+    server.kill_and_restart()
     assert [job.id for job in server.jobs()] == ids
     assert server.output(ids[0]) == b"late\n"

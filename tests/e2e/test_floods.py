@@ -105,7 +105,7 @@ def test_distinct_names_are_listed_recovered_run_and_forgotten(sandbox, vary, li
         assert len({name.split('"')[1] for name in series}) == 101
         assert series['drover_jobs{queue="(other)",state="accepted"}'] == count - 100
 
-    server.crash_and_restart()
+    server.kill_and_restart()
     cap(server, 16 * STACK)
     server.cli("resize", server.worker().name, 16)
     await_completed(server, ids)

@@ -193,7 +193,7 @@ def test_a_waiting_job_is_withdrawn_when_its_item_is_touched(sandbox, inbox, add
     with (inbox / "book" / added).open("w") as file:
         print("2", end="", file=file, flush=True)
         assert not server.until(1, CANCELLED).attempts
-        server.crash_and_restart()
+        server.kill_and_restart()
         server.cli("resume", "default")
     eventually(lambda: server.jobs(states=[COMPLETED]))
     assert len(server.jobs()) == 2 and server.output(2) == output
@@ -229,7 +229,7 @@ def test_kills_at_any_moment_lose_and_repeat_no_item(sandbox, inbox):
             eventually((sandbox.folder / f"done/{round}-0").exists)
         else:
             eventually(lambda: feed(server).last_job_id > count * round)
-        server.crash_and_restart()
+        server.kill_and_restart()
     eventually(lambda: not os.listdir(inbox))
     expected = sorted(f"{round}-{number}" for round in range(rounds) for number in range(count))
     assert names(server.jobs(), inbox) == sorted(os.listdir(sandbox.folder / "done")) == expected
@@ -256,7 +256,7 @@ def test_a_jobs_own_output_does_not_feed_back(sandbox, inbox, script, keys, jobs
     put(inbox / "a.tif")
     server = sandbox.server(table(script='case $1 in */marker*) exit;; esac; ' + script, subfolders="recurse", **keys))
     assert names(settled(server, inbox), inbox) == ["a.tif"] * jobs
-    server.crash_and_restart()
+    server.kill_and_restart()
     assert len(settled(server, inbox)) == jobs
     assert tree(inbox).keys() == files
 
@@ -269,7 +269,7 @@ def test_a_loop_is_stopped_and_reported_until_its_item_is_touched(sandbox, inbox
     put(inbox / item)
     server = sandbox.server(table(script="test -e stop && exit; " + script, **keys))
     eventually(lambda: feed(server).problem and not feed(server).unfinished)
-    server.crash_and_restart()
+    server.kill_and_restart()
     assert eventually(lambda: feed(server).problem).endswith("not submitted until touched: " + last)
     assert names(server.jobs(), inbox) == run
 
@@ -325,7 +325,7 @@ def test_a_hung_folder_is_reported_and_stalls_nothing_else(sandbox, inbox):
     assert any("hangs" in problem for problem in problems(server))
     assert "hangs" in server.cli("feeds").stdout.decode()
 
-    for step in lambda: reload(server, config + 'glob = "*.tif"\n'), server.crash_and_restart, server.stop:
+    for step in lambda: reload(server, config + 'glob = "*.tif"\n'), server.kill_and_restart, server.stop:
         step()
         if not server.process:
             server.start()

@@ -49,7 +49,7 @@ def test_two_masters_and_three_workers_lose_nothing_and_overlap_nothing(sandbox,
     join("w5", "b")
     add_work()
     kept = occupy(third)
-    masters[0].crash_and_restart()
+    masters[0].kill_and_restart()
     add_work()
     eventually(lambda: ledger.count("start")[killed] == ledger.count("start")[drained] == 2)
     gate.open()

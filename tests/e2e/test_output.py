@@ -159,7 +159,7 @@ def test_retention_spares_what_a_frozen_map_has_yet_to_print(sandbox, gate, rest
     gate.open()
     eventually(lambda: not server.call("ListQueues").queues)
     if restart:
-        server.crash_and_restart()
+        server.kill_and_restart()
     await_retention(server)
     mapping.send_signal(signal.SIGCONT)
     assert rest_of(mapping)[0] == b"".join(b"%01000d" % item for item in range(count))
@@ -173,7 +173,7 @@ def test_retention_spares_the_jobs_of_a_wait_across_a_restart(sandbox):
     await_retention(server)
     server.call("Cancel", job_ids=[early])
     await_retention(server)
-    server.crash_and_restart()
+    server.kill_and_restart()
     await_retention(server)
     server.call("Cancel", job_ids=[late])
     assert wait.wait(PATIENCE) == 1 and wait.out.read_text().count("CANCELLED") == 2
@@ -265,7 +265,7 @@ def test_a_stuck_jobs_last_words_outlive_a_crash(server, gate):
     server.until(id, STUCK)
     eventually(lambda: server.metrics()["drover_store_bytes"] > 16 * MIB)
     server.run(task("noop"))
-    server.crash_and_restart()
+    server.kill_and_restart()
     assert server.finished(id).failure.reason == Failure.WORKER_LOST
     assert server.output(id).endswith(b"5000000\nlast\n")
     assert b"may be missing" in server.cli("logs", id, status=None).stderr

@@ -19,7 +19,7 @@ def test_one_batch_runs_its_parts_and_then_joins_them_through_a_crash(server, ga
     pages = [gate.job("sh", "-c", f"echo {n} > {gate.path}.{n}") for n in (1, 2, 3)]
     join, *parts = server.schedule([shell('cat "$1".?', gate.path, depends_on_index=[1, 2, 3]), *pages])
     server.until(parts[0], STARTED)
-    server.crash_and_restart()
+    server.kill_and_restart()
     job = server.job(join)
     assert (job.state, job.waiting_for, job.spec.depends_on) == (ACCEPTED, Job.DEPENDENCY, parts)
     assert f"waiting for job {parts[0]} and 2 more to complete" in server.cli("why", join).stdout.decode()
@@ -40,7 +40,7 @@ def test_a_failure_fails_its_dependants_and_rescheduling_it_revives_them(sandbox
     with refused("FAILED_PRECONDITION", f"job {ids[0]}, on which it depends, failed"):
         server.call("Reschedule", job_ids=ids[1:])
 
-    server.crash_and_restart()
+    server.kill_and_restart()
     flag.touch()
     assert server.call("Reschedule", job_ids=ids[:1]).job_ids == ids
     assert server.wait(ids) == [COMPLETED] * 3
@@ -79,7 +79,7 @@ def test_a_chain_of_100000_fails_and_is_revived_as_a_whole(server):
     server.call("Cancel", job_ids=[root])
     assert server.job(rest[-1]).failure.cause_job_id == root
     assert server.call("Reschedule", job_ids=[root]).count == 100_001
-    server.crash_and_restart()
+    server.kill_and_restart()
     assert server.job(rest[-1]).waiting_detail == f"job {rest[-2]} to complete"
     server.call("ResumeQueue", name="default")
     assert server.wait([rest[200]]) == [COMPLETED]

@@ -86,7 +86,7 @@ def test_every_result_comes_once_through_cut_streams_and_restarts(sandbox, env):
     server.configure(listen=upstream, slots=1)
     server.start()
     await_results(len(cancelled) + 1)
-    server.crash_and_restart()
+    server.kill_and_restart()
 
     assert client.wait(PATIENCE) == 1
     assert sorted(client.out.read_text().splitlines()) == sorted(

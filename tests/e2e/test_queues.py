@@ -9,7 +9,7 @@ from scenery import Mount
 
 def test_a_pause_holds_one_queue_through_a_crash(server):
     assert server.call("PauseQueue", name="night").paused
-    server.crash_and_restart()
+    server.kill_and_restart()
     held = server.submit(task("noop", queue="night"))
     assert server.run(task("noop")).state == COMPLETED
     assert server.job(held).waiting_for == Job.PAUSED_QUEUE
@@ -59,7 +59,7 @@ def test_a_flooded_queue_starves_no_other(sandbox):
 def test_a_job_does_not_start_before_its_time_even_after_a_crash(server):
     due = int(time.time()) + 2
     ids = server.schedule([task("noop", run_at={"seconds": due}), task("noop", delay=3600)])
-    server.crash_and_restart()
+    server.kill_and_restart()
     assert server.finished(ids[0]).attempts[0].start_time.seconds >= due
     assert server.job(ids[1]).waiting_for == Job.TIME
 
@@ -67,7 +67,7 @@ def test_a_job_does_not_start_before_its_time_even_after_a_crash(server):
 def test_a_key_admits_one_unfinished_job_through_a_crash(server, gate):
     job = gate.job(unique_key="nightly")
     holder = server.submit(job)
-    server.crash_and_restart()
+    server.kill_and_restart()
     request = {"jobs": [task("noop"), job], "request_id": "once"}
     answer = server.call("Schedule", **request)
     assert (answer.job_ids, answer.duplicate_indexes) == ([holder + 1, holder], [1])

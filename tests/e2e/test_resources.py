@@ -94,15 +94,15 @@ def test_a_quarantine_and_its_release_survive_restarts(sandbox, gate):
     quarantine(server, gate)
     before = server.resource("nfs").quarantines
     waiting = server.submit(task("noop", resources=["nfs"]))
-    server.crash_and_restart()
+    server.kill_and_restart()
     server.run(task("noop"))
     assert server.resource("nfs").quarantines == before
     assert server.job(waiting).waiting_for == Job.RESOURCE
     server.configure(slots=0)
-    server.crash_and_restart()
+    server.kill_and_restart()
     server.cli("release", "nfs")
     server.configure(slots=1)
-    server.crash_and_restart()
+    server.kill_and_restart()
     assert not any(resource.quarantined for resource in server.call("ListResources").resources)
     assert server.wait([waiting]) == [COMPLETED]
 

@@ -47,7 +47,7 @@ def test_ids_and_expiry_hold_through_a_crash_of_an_emptied_store(sandbox):
     cursor = server.cursor()
     ids = server.schedule([task("noop")] * 1000)
     eventually(lambda: not kept(server))
-    server.crash_and_restart()
+    server.kill_and_restart()
     assert server.submit(task("noop")) == ids[-1] + 1
     with refused("OUT_OF_RANGE", "expired"):
         next(server.events(cursor=cursor))
@@ -63,7 +63,7 @@ def test_a_dependency_stays_for_its_dependant(sandbox, gate):
     assert server.job(quick).state == COMPLETED
 
     server.configure('[retention]\nkeep_for = "1h"\n')
-    server.crash_and_restart()
+    server.kill_and_restart()
     gate.open()
     assert server.wait([join]) == [FAILED]
     flag.touch()

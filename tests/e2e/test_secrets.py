@@ -131,7 +131,7 @@ def test_a_backup_that_is_restored_without_its_key_waits_for_it_and_loses_nothin
     under_the_new_key = new.submit(telling("another", queue="later"))
     append(key, (old.data / "encryption.key").read_text())
     assert new.wait([finished]) == [COMPLETED]
-    new.crash_and_restart()
+    new.kill_and_restart()
     new.call("ResumeQueue", name="later")
     assert new.wait([waiting, under_the_new_key]) == [COMPLETED] * 2
 

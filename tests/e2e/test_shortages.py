@@ -356,7 +356,7 @@ def test_a_worker_with_no_thread_left_finds_its_master_again(sandbox, quota, gat
     id = server.submit(gate.job())
     server.until(id, STARTED)
     quota.limit(1)
-    server.crash_and_restart()
+    server.kill_and_restart()
     quota.await_refusals(2)
     quota.limit("max")
     gate.open()

@@ -113,7 +113,7 @@ def test_a_restart_reruns_a_job_only_if_it_has_not_read_from_its_pipe(sandbox, b
     writer.write(b"line\n")
     run = bash.piped("run", "--", "sh", "-c", f"{'read a;' * reads} echo began; flock -s {gate.path} true", stdin=reader)
     assert run.stdout.readline() == b"began\n"
-    bash.server.crash_and_restart()
+    bash.server.kill_and_restart()
     gate.open()
     out, err = run.communicate(timeout=PATIENCE)
     if reads:

@@ -29,7 +29,7 @@ def test_the_python_worker_runs_fails_stops_reconnects_and_drains(sandbox):
     assert server.run(task("nap", "never")).result.failure.reason == Failure.HANDLER_ERROR
 
     napping = server.until(server.submit(task("nap", 3600)), STARTED).id
-    server.crash_and_restart()
+    server.kill_and_restart()
     server.cli("cancel", napping)
     assert server.history(napping)[1:] == [STARTED, CANCELLED]
     server.cli("drain", "--wait", worker.name)

@@ -1,21 +1,19 @@
 // The code that runs inside a helper process. It starts one command at a time,
-// signals and reaps the command's tree, and reports to the server. As in the
+// supervises it, and keeps its output and result for the server. As in the
 // zygote, it may not rely on static initialisers (see zygote_main.h).
 #pragma once
 
-#include <chrono>
+#include <string>
+
+#include "client/base/descriptor.h"
 
 namespace drover::process {
 
-// How long a helper or the zygote waits for its trees to die after the server
-// has gone. A process that is left by then has SIGKILL pending, and will never
-// run again.
-inline constexpr std::chrono::milliseconds kShutdownWait =
-    std::chrono::seconds(2);
-
-// Runs the commands that arrive on `socket`, and returns when the server has
-// gone. Every signal must be blocked and have its default disposition, and
-// descriptor 0 must be /dev/null.
-void HelperMain(int socket);
+// Runs the commands that arrive on `socket`, and returns when no server needs
+// it any longer. `lock` is open on `lock_file`, unless that is empty. Every
+// signal must be blocked and have its default disposition, and descriptor 0
+// must be /dev/null.
+void HelperMain(Descriptor socket, const std::string& lock_file,
+                Descriptor lock);
 
 }  // namespace drover::process

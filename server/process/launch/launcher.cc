@@ -1,42 +1,17 @@
 #include "server/process/launch/launcher.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <csignal>
 #include <optional>
 #include <thread>
 #include <utility>
 
-#include "client/base/descriptor.h"
 #include "client/base/status_macros.h"
-#include "server/process/launch/helper.h"
+#include "server/process/launch/command_run.h"
 #include "server/process/launch/spawn_error.h"
 
 namespace drover::process {
 namespace {
-
-// Waits for the helpers of an earlier launcher to exit. They hold a shared lock
-// on the file, so an exclusive lock succeeds once all of them have gone.
-absl::Status AwaitEarlierHelpers(const LauncherOptions& options) {
-  const Descriptor file(
-      open(options.lock_file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
-  if (!file.valid()) {
-    const int error = errno;
-    return absl::ErrnoToStatus(error, "cannot open " + options.lock_file);
-  }
-  const auto deadline = std::chrono::steady_clock::now() + options.lock_wait;
-  while (flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
-         std::chrono::steady_clock::now() < deadline) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(2));
-  }
-  // Unlock explicitly. If another thread has just forked, the child's copy of
-  // the descriptor would keep the lock after this one is closed.
-  flock(file.get(), LOCK_UN);
-  return absl::OkStatus();
-}
 
 std::optional<std::string_view> WhyInvalid(const Command& command) {
   const auto has_nul = [](const std::string& text) {
@@ -58,7 +33,8 @@ std::optional<std::string_view> WhyInvalid(const Command& command) {
 absl::StatusOr<std::shared_ptr<Launcher>> Launcher::Create(
     const LauncherOptions& options) {
   if (!options.lock_file.empty())
-    DROVER_RETURN_IF_ERROR(AwaitEarlierHelpers(options));
+    DROVER_RETURN_IF_ERROR(
+        AwaitEarlierHelpers(options.lock_file, options.lock_wait));
   std::shared_ptr<Launcher> launcher(new Launcher(options));
   DROVER_RETURN_IF_ERROR(launcher->zygote_.Start());
   return launcher;
@@ -105,12 +81,36 @@ CommandResult Launcher::TryToRun(const Command& command, Execution& execution,
                         absl::IsUnavailable(helper.status());
       return result;
     }
+    const std::shared_ptr<Helper> lent = Lend(*std::move(helper));
+    SharedState& state = lent->state();
+    state.Reset();
+    state.streams_stdin = command.streams_stdin;
+    if (command.keeping && keeps_commands()) {
+      state.kept = true;
+      state.wait_for_server = command.keeping->wait_for_server;
+    }
+    if (callbacks.on_helper) callbacks.on_helper(lent);
     std::optional<CommandResult> result =
-        (*helper)->Run(command, execution, callbacks);
-    ReturnHelper(*std::move(helper));
+        CommandRun(*lent, command, execution, callbacks).Start();
+    if (!result || result->shortage ||
+        state.phase != SharedState::Phase::kEnded)
+      lent->StopKeeping();
+    if ((!result || result->shortage) && callbacks.on_helper)
+      callbacks.on_helper(nullptr);
     if (result) return *std::move(result);
   }
   return SpawnError(command, "helper processes keep dying");
+}
+
+std::vector<KeptCommand> Launcher::TakeOver() const {
+  if (!keeps_commands()) return {};
+  return TakeOverHelpers(options_.lock_file, options_.lock_wait);
+}
+
+CommandResult Launcher::Resume(Helper& helper, const Command& command,
+                               Execution& execution,
+                               const Callbacks& callbacks) {
+  return CommandRun(helper, command, execution, callbacks).Resume();
 }
 
 absl::StatusOr<std::unique_ptr<Helper>> Launcher::TakeHelper() {
@@ -125,11 +125,21 @@ absl::StatusOr<std::unique_ptr<Helper>> Launcher::TakeHelper() {
   return zygote_.NewHelper();
 }
 
+std::shared_ptr<Helper> Launcher::Lend(std::unique_ptr<Helper> helper) {
+  return {helper.release(), [launcher = weak_from_this()](Helper* lent) {
+            std::unique_ptr<Helper> owned(lent);
+            if (const auto alive = launcher.lock())
+              alive->ReturnHelper(std::move(owned));
+          }};
+}
+
 void Launcher::ReturnHelper(std::unique_ptr<Helper> helper) {
+  // A helper whose command is still kept is left to the next server.
+  if (!helper->alive() || helper->state().kept) return;
+  helper->Release();
   const MutexLock lock(mutex_);
-  if (helper->alive() && idle_.size() < options_.max_idle_helpers) {
+  if (idle_.size() < options_.max_idle_helpers)
     idle_.push_back(std::move(helper));
-  }
 }
 
 }  // namespace drover::process

@@ -12,21 +12,23 @@
 #include "client/base/mutex.h"
 #include "server/process/command.h"
 #include "server/process/execution.h"
+#include "server/process/launch/callbacks.h"
+#include "server/process/launch/takeover.h"
 #include "server/process/launch/zygote_keeper.h"
 
 namespace drover::process {
 
 struct LauncherOptions {
-  // If set, a file that this launcher's helpers hold a lock on. It is created
-  // if it is missing. Create first waits until the helpers of an earlier
-  // launcher with the same file have killed their trees, so that an attempt
-  // never overlaps with one from before a restart.
+  // If set, the file by which a later launcher finds this one's commands; see
+  // takeover.h. Its folder should hold nothing else. Create first waits until
+  // the helpers of an earlier launcher have killed the commands that are not
+  // kept, so that an attempt never overlaps with one from before a restart.
   std::string lock_file;
   // The longest that Create waits for those helpers before it goes on.
   std::chrono::milliseconds lock_wait = std::chrono::seconds(5);
-  // How many idle helpers are kept for reuse. Set it to at least the number of
-  // slots.
-  size_t max_idle_helpers = 64;
+  // How many idle helpers are kept for reuse, each for up to a minute. Set it
+  // to at least the number of slots.
+  size_t max_idle_helpers = 256;
   // How long a command waits for descriptors, processes or memory before it
   // fails. Without the wait, a brief shortage would fail a whole backlog.
   std::chrono::milliseconds shortage_wait = std::chrono::seconds(10);
@@ -34,15 +36,15 @@ struct LauncherOptions {
 
 // Runs each command under a long-lived helper process that holds none of this
 // process's descriptors. When this process dies, however it dies, the helpers
-// kill every command's tree. Thread-safe.
+// kill the tree of every command that is not kept. Thread-safe.
 //
 // Helpers are forked from the zygote, which is this same executable started
 // again (see zygote_main.h). An executable needs only to link this library. A
-// running command costs this process three descriptors, and an idle helper one.
+// helper costs this process two descriptors, and a third for a long output.
 //
 // Destroying a launcher ends its idle helpers and the zygote. A thread that
 // could be abandoned inside Run must therefore hold its own shared_ptr.
-class Launcher {
+class Launcher : public std::enable_shared_from_this<Launcher> {
  public:
   // Starts the zygote, and one thread that replaces it if it dies. Call it at
   // start-up, before opening files that could hang. Other threads may already
@@ -59,6 +61,16 @@ class Launcher {
   CommandResult Run(const Command& command, Execution& execution,
                     const Callbacks& callbacks = {});
 
+  // Whether Command::keeping has any effect.
+  bool keeps_commands() const { return !options_.lock_file.empty(); }
+  // Returns the commands that earlier launchers have kept. Call it once, soon
+  // after Create.
+  std::vector<KeptCommand> TakeOver() const;
+  // Acts as Run does, for one of those commands. `command` is used only for its
+  // `leftover_limit`, and to describe errors.
+  static CommandResult Resume(Helper& helper, const Command& command,
+                              Execution& execution, const Callbacks& callbacks);
+
  private:
   explicit Launcher(const LauncherOptions& options)
       : options_(options), zygote_(options.lock_file) {}
@@ -67,6 +79,8 @@ class Launcher {
   CommandResult TryToRun(const Command& command, Execution& execution,
                          const Callbacks& callbacks);
   absl::StatusOr<std::unique_ptr<Helper>> TakeHelper();
+  // Returns a pointer that gives the helper back when its last copy goes.
+  std::shared_ptr<Helper> Lend(std::unique_ptr<Helper> helper);
   void ReturnHelper(std::unique_ptr<Helper> helper);
 
   const LauncherOptions options_;

@@ -11,6 +11,7 @@ struct Numbers {
   ProcessSettings settings;
   bool prefer_bash = false;
   bool wants_scratch_folder = false;
+  bool merge_stderr = false;
   bool has_rights = false;
   Rights::Purpose purpose = Rights::Purpose::kJob;
   pid_t inspected = 0;
@@ -35,7 +36,7 @@ constexpr char kWorkFolderTag = 'W';
 
 Numbers NumbersOf(const Command& command) {
   Numbers numbers = {command.settings, command.prefer_bash,
-                     command.wants_scratch_folder};
+                     command.wants_scratch_folder, command.merge_stderr};
   if (command.rights == nullptr) return numbers;
   const Rights& rights = *command.rights;
   numbers.has_rights = true;
@@ -126,6 +127,7 @@ DecodedCommand DecodeCommand(std::string_view encoded) {
       .settings = numbers.settings,
       .prefer_bash = numbers.prefer_bash,
       .wants_scratch_folder = numbers.wants_scratch_folder,
+      .merge_stderr = numbers.merge_stderr,
       .rights = RightsIn(numbers)};
   for (size_t end = encoded.find('\0'); end != std::string_view::npos;
        end = encoded.find('\0')) {

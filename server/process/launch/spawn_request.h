@@ -31,6 +31,7 @@ struct DecodedCommand {
   ProcessSettings settings;
   bool prefer_bash = false;
   bool wants_scratch_folder = false;
+  bool merge_stderr = false;
   std::optional<Rights> rights;
   const char* cwd = "";
   const char* stdout_file = "";

@@ -1,7 +1,6 @@
 #include "server/process/launch/zygote_keeper.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -25,38 +24,35 @@ namespace {
 constexpr std::chrono::milliseconds kStartTimeout = std::chrono::seconds(30);
 constexpr std::chrono::milliseconds kRespawnPause{100};
 
-struct SocketPair {
-  Descriptor ours;
-  Descriptor theirs;
-};
-
-absl::StatusOr<SocketPair> NewSocketPair() {
-  std::array<int, 2> ends;
-  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    return absl::ErrnoToStatus(errno, "cannot make a socket");
-  }
-  return SocketPair{Descriptor(ends[0]), Descriptor(ends[1])};
+// Waits for a new process's kReady. The result's `error` is also set if the
+// process did not start, died first or did not answer.
+Received AwaitReady(const Descriptor& socket) {
+  Received ready = ReceiveWithin(socket.get(), kStartTimeout.count());
+  if (ready.error == 0)
+    ready.error = ready.lacks_descriptors ? EMFILE : ready.message.error;
+  return ready;
 }
 
-// Waits for a new process's kReady. The result's `error` is EPIPE if the
-// process died first, and ETIMEDOUT if it did not answer.
-Message AwaitReady(const Descriptor& socket) {
-  pollfd event = {socket.get(), POLLIN};
-  if (TEMP_FAILURE_RETRY(poll(&event, 1, kStartTimeout.count())) == 0) {
-    return {.error = ETIMEDOUT};
-  }
-  const Received received = Receive(socket.get());
-  return received.error == 0 ? received.message : Message{.error = EPIPE};
+absl::Status SocketError() {
+  return absl::ErrnoToStatus(errno, "cannot make a socket");
 }
 
-// Returns only the variables that the executable needs to load. A command can
+// Tells the zygote that it need not wait for any kept command.
+void Dismiss(const Descriptor& zygote) {
+  Send(zygote.get(), {.type = Message::Type::kQuit});
+  shutdown(zygote.get(), SHUT_RDWR);
+}
+
+// Returns only the variables that the executable needs to load, and
+// TMPDIR. A command can
 // read its helper's environment, and the server's may hold secrets.
 std::vector<char*> ZygoteEnvironment() {
   std::vector<char*> kept;
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
     const std::string_view variable = *entry;
     const std::string_view name = variable.substr(0, variable.find('='));
-    if (name.starts_with("LD_") || name.ends_with("SAN_OPTIONS")) {
+    if (name.starts_with("LD_") || name.ends_with("SAN_OPTIONS") ||
+        name == "TMPDIR") {
       kept.push_back(*entry);
     }
   }
@@ -100,7 +96,7 @@ ZygoteKeeper::~ZygoteKeeper() {
   {
     const MutexLock lock(mutex_);
     stopping_ = true;
-    if (zygote_) shutdown(zygote_->socket.get(), SHUT_RDWR);
+    if (zygote_) Dismiss(zygote_->socket);
   }
   changed_.notify_all();
   if (thread_.joinable()) thread_.join();
@@ -122,7 +118,7 @@ void ZygoteKeeper::KeepZygoteRunning() {
     changed_.notify_all();
     if (zygote_) {
       const pid_t pid = zygote_->pid;
-      if (stopping_) shutdown(zygote_->socket.get(), SHUT_RDWR);
+      if (stopping_) Dismiss(zygote_->socket);
       lock.unlock();
       // Wait for the zygote to exit, and resume it if someone stops it.
       int status = 0;
@@ -140,12 +136,13 @@ void ZygoteKeeper::KeepZygoteRunning() {
 }
 
 ZygoteKeeper::ZygoteOrError ZygoteKeeper::Spawn() const {
-  DROVER_ASSIGN_OR_RETURN(SocketPair sockets, NewSocketPair());
+  auto [ours, theirs] = NewSocketPair();
+  if (!ours.valid()) return SocketError();
   pid_t pid = 0;
-  int error = SpawnZygote(sockets.theirs, lock_file_, pid);
+  int error = SpawnZygote(theirs, lock_file_, pid);
   if (error == 0) {
-    sockets.theirs = Descriptor();
-    error = AwaitReady(sockets.ours).error;
+    theirs = Descriptor();
+    error = AwaitReady(ours).error;
     if (error != 0) {
       kill(pid, SIGKILL);
       TEMP_FAILURE_RETRY(waitpid(pid, nullptr, 0));
@@ -156,7 +153,7 @@ ZygoteKeeper::ZygoteOrError ZygoteKeeper::Spawn() const {
                                "cannot start the zygote from /proc/self/exe");
   }
   return std::make_shared<const Zygote>(
-      Zygote{pid, std::move(sockets.ours), generation_});
+      Zygote{pid, std::move(ours), generation_});
 }
 
 ZygoteKeeper::ZygoteOrError ZygoteKeeper::AwaitZygote(uint64_t generation) {
@@ -177,20 +174,24 @@ absl::StatusOr<std::unique_ptr<Helper>> ZygoteKeeper::NewHelper() {
   int error = EPIPE;
   for (int i = 0; i < kTries && (error == EPIPE || error == ECONNRESET); ++i) {
     DROVER_ASSIGN_OR_RETURN(const auto zygote, AwaitZygote(wanted_generation));
-    DROVER_ASSIGN_OR_RETURN(SocketPair sockets, NewSocketPair());
-    error = Send(zygote->socket.get(), {.type = Message::Type::kFork}, {},
-                 std::array{sockets.theirs.get()});
+    auto [ours, theirs] = NewSocketPair();
+    if (!ours.valid()) return SocketError();
+    error = Send(zygote->socket.get(), {.type = Message::Type::kFork},
+                 {{Passed::kSocket, theirs.get()}});
     if (error != 0) {
       wanted_generation = zygote->generation + 1;
       continue;
     }
-    sockets.theirs = Descriptor();
-    const Message ready = AwaitReady(sockets.ours);
+    theirs = Descriptor();
+    Received ready = AwaitReady(ours);
     error = ready.error;
-    if (error == 0) {
-      return std::make_unique<Helper>(ready.pid, std::move(sockets.ours),
-                                      zygote->generation);
+    if (error != 0) continue;
+    auto memory = SharedMemory::Open(ready.Take(Passed::kSharedState));
+    if (memory != nullptr) {
+      return std::make_unique<Helper>(ready.message.pid, std::move(ours),
+                                      std::move(memory), zygote->generation);
     }
+    error = errno;
   }
   return absl::ErrnoToStatus(error, "cannot start a helper process");
 }

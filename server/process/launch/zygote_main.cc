@@ -19,13 +19,15 @@
 #include <csignal>
 #include <cstring>
 #include <map>
-#include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "client/base/descriptor.h"
+#include "server/process/confine/scratch_folder.h"
 #include "server/process/diagnose/tree.h"
 #include "server/process/launch/helper_main.h"
+#include "server/process/launch/tree_supervisor.h"
 #include "server/process/protocol.h"
 
 namespace drover::process {
@@ -77,23 +79,27 @@ void DropFileCapabilities() {
 
 class Zygote {
  public:
-  explicit Zygote(char* argv0) : argv0_(argv0) {}
+  Zygote(char* argv0, std::string lock_file)
+      : argv0_(argv0), lock_file_(std::move(lock_file)) {}
 
   void Run() {
     const int error = SetUp();
     Send(kZygoteSocket,
          {.type = Message::Type::kReady, .pid = getpid(), .error = error});
     if (error != 0) return;
-    while (!give_up_at_ || (Clock::now() < *give_up_at_ && HasChildren())) {
+    while (!server_gone_ || HasWorkLeft()) {
       std::array<pollfd, 2> events = {
-          pollfd{give_up_at_ ? -1 : kZygoteSocket, POLLIN},
+          pollfd{server_gone_ ? -1 : kZygoteSocket, POLLIN},
           pollfd{signals_.get(), POLLIN}};
-      const bool killing = give_up_at_ || !lost_.empty();
+      const bool in_a_hurry = quitting_ || !lost_.empty();
       poll(events.data(), events.size(),
-           killing ? kKillRepeatMilliseconds : -1);
+           in_a_hurry ? kKillRepeatMilliseconds : -1);
       if (events[0].revents != 0) HandleServerMessage();
       if (events[1].revents != 0) HandleSignal();
       if (!lost_.empty()) KillOrphans();
+      if (!server_gone_) continue;
+      if (Clock::now() >= give_up_at_) lost_.clear();
+      if (lost_.empty()) lock_ = Descriptor();
     }
   }
 
@@ -128,14 +134,20 @@ class Zygote {
     return signals_.valid() ? 0 : errno;
   }
 
-  bool HasChildren() const { return !helpers_.empty() || !lost_.empty(); }
+  // Once the server has gone, the zygote stays for as long as its helpers do,
+  // in case one of them is killed.
+  bool HasWorkLeft() const {
+    if (quitting_ && Clock::now() >= give_up_at_) return false;
+    return !helpers_.empty() || !lost_.empty();
+  }
 
   void HandleServerMessage() {
     Received request = Receive(kZygoteSocket);
-    if (request.error != 0) {
+    quitting_ = request.message.type == Message::Type::kQuit;
+    if (request.error != 0 || quitting_) {
       DisconnectHelpers();
-    } else if (!request.descriptors.empty()) {
-      ForkHelper(std::move(request.descriptors[0]));
+    } else if (!request.lacks_descriptors) {
+      ForkHelper(request.Take(Passed::kSocket));
     }
   }
 
@@ -152,15 +164,16 @@ class Zygote {
       setsid();
       prctl(PR_SET_NAME, kHelperName);
       std::memcpy(argv0_, kHelperName, sizeof kHelperName);
-      HelperMain(kZygoteSocket);
+      HelperMain(Descriptor(kZygoteSocket), lock_file_, std::move(lock_));
       _exit(0);
     }
   }
 
-  // Shuts down every helper's socket, which makes the helper kill its tree and
-  // exit.
+  // Shuts down every helper's socket, which tells the helper that the server
+  // has gone.
   void DisconnectHelpers() {
-    if (!give_up_at_) give_up_at_ = Clock::now() + kShutdownWait;
+    if (std::exchange(server_gone_, true)) return;
+    give_up_at_ = Clock::now() + kShutdownWait;
     for (const auto& [pid, socket] : helpers_)
       shutdown(socket.get(), SHUT_RDWR);
   }
@@ -181,7 +194,10 @@ class Zygote {
         kill(pid, SIGCONT);
         continue;
       }
-      if (status != 0) lost_.push_back({std::move(helper->second), orphans_});
+      if (status != 0) {
+        lost_.push_back({std::move(helper->second), orphans_});
+        give_up_at_ = Clock::now() + kShutdownWait;
+      }
       helpers_.erase(helper);
     }
   }
@@ -193,21 +209,37 @@ class Zygote {
     std::erase_if(roots, [this](pid_t pid) { return helpers_.contains(pid); });
     orphans_ = KillTrees(std::move(roots));
     std::ranges::sort(orphans_);
-    std::erase_if(lost_, [this](const LostHelper& helper) {
+    const size_t done = std::erase_if(lost_, [this](const LostHelper& helper) {
       // Every orphan that is left was there before this helper died.
       return std::ranges::includes(helper.earlier_orphans, orphans_);
     });
+    if (done > 0) CleanUpAfterLostHelpers();
+  }
+
+  // This may hang, so a child does it. It is listed as a helper, or it would be
+  // killed as an orphan.
+  void CleanUpAfterLostHelpers() {
+    const pid_t pid = fork();
+    if (pid > 0) helpers_.emplace(pid, Descriptor());
+    if (pid != 0) return;
+    closefrom(kZygoteSocket);
+    RemoveAbandonedScratchFolders();
+    _exit(0);
   }
 
   char* const argv0_;
+  const std::string lock_file_;
+  Descriptor lock_{kLockDescriptor};
   rlimit inherited_limit_ = {};
   Descriptor signals_;
   // The live helpers, each with a copy of its end of its socket.
   std::map<pid_t, Descriptor> helpers_;
   std::vector<LostHelper> lost_;
   std::vector<pid_t> orphans_;  // What KillOrphans last found, sorted.
-  // When to stop waiting for children. Set once the server has gone.
-  std::optional<Clock::time_point> give_up_at_;
+  bool server_gone_ = false;
+  bool quitting_ = false;  // The server has sent a kQuit.
+  // Once the server has gone: when to stop waiting for processes to die.
+  Clock::time_point give_up_at_;
 };
 
 // Turns this process into the zygote if its arguments ask for that. Priority
@@ -225,10 +257,11 @@ __attribute__((constructor(101))) void BecomeZygoteIfAsked(int argc,
   } else {
     dup2(STDIN_FILENO, kLockDescriptor);
   }
+  std::string lock_file = argv[1];
   // Erase the path from the command line, so that killing the server by a
   // pattern of its data folder does not also kill the zygote and the helpers.
   std::memset(argv[1], 0, std::strlen(argv[1]));
-  Zygote(argv[0]).Run();
+  Zygote(argv[0], std::move(lock_file)).Run();
   _exit(0);
 }
 

@@ -1,6 +1,7 @@
 // The zygote is a single-threaded process that forks the helpers, and kills the
-// processes that a killed helper leaves behind. It exits when its socket is
-// closed or the thread that started it ends.
+// processes that a killed helper leaves behind. The server has gone when the
+// zygote's socket is closed or the thread that started it ends, and the zygote
+// then exits with its last helper.
 //
 // Any executable that links this library becomes the zygote when it is started
 // with the arguments {kZygoteName, LOCK_FILE} and a socket at kZygoteSocket.
@@ -8,8 +9,8 @@
 // the zygote and the helpers may not use a global that needs one. Having one
 // thread, they may allocate after fork().
 //
-// They all hold a shared lock on LOCK_FILE, unless that name is empty, so that
-// a restarted server can wait for them to exit.
+// They all hold a shared lock on LOCK_FILE, unless that name is empty; see
+// takeover.h.
 #pragma once
 
 namespace drover::process {

@@ -11,8 +11,6 @@
 namespace drover::process {
 namespace {
 
-// A piece of output this large is new. A flood then costs nothing to compare.
-constexpr size_t kLargePieceBytes = 4096;
 // A longer frame is not a meter's, and only its end is compared.
 constexpr size_t kMaxFrameBytes = 1024;
 constexpr size_t kMaxSeenFrames = 256;
@@ -141,9 +139,11 @@ Pattern PatternOf(std::string_view rest, bool redrawn) {
 bool OutputNovelty::Add(StandardStream stream, std::string_view bytes) {
   Frame& frame = frames_[stream == StandardStream::kStdout ? 0 : 1];
   const int64_t size = std::ssize(bytes);
-  const bool large = bytes.size() >= kLargePieceBytes;
-  if (large) frame = {};
-  const bool is_new = large || AddFrames(frame, bytes);
+  if (size >= kLargePieceBytes) {
+    AddLarge(stream, size);
+    return true;
+  }
+  const bool is_new = AddFrames(frame, bytes);
   if (!frame.redrawn && std::ranges::all_of(bytes, absl::ascii_ispunct))
     marks_ += size;
   // A program may write a frame in many small pieces.
@@ -153,6 +153,12 @@ bool OutputNovelty::Add(StandardStream stream, std::string_view bytes) {
           : std::max<int64_t>({largest_repeat_, size, std::ssize(frame.text)});
   bytes_ += size;
   return is_new;
+}
+
+void OutputNovelty::AddLarge(StandardStream stream, int64_t size) {
+  frames_[stream == StandardStream::kStdout ? 0 : 1] = {};
+  largest_repeat_ = 0;
+  bytes_ += size;
 }
 
 bool OutputNovelty::AddFrames(Frame& frame, std::string_view bytes) {

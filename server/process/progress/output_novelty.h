@@ -24,8 +24,13 @@ namespace drover::process {
 // grown, because a stalled meter's averages keep falling.
 class OutputNovelty {
  public:
+  // A piece of output this large is new. A flood then costs nothing to compare.
+  static constexpr int64_t kLargePieceBytes = 4096;
+
   // Returns whether any of `bytes` is new. One thread at a time may call this.
   bool Add(StandardStream stream, std::string_view bytes);
+  // Does the same for a large piece, which need not even be read.
+  void AddLarge(StandardStream stream, int64_t size);
 
   // These two may be called on another thread.
   // Returns the output since the last call.

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <memory>
 #include <random>
 #include <set>
 #include <string>
@@ -12,6 +13,7 @@
 
 #include "server/master/calls/output_merger.h"
 #include "server/model/attachment.h"
+#include "server/process/launch/spool_writer.h"
 #include "server/worker/output_spool.h"
 
 namespace drover {
@@ -19,9 +21,35 @@ namespace {
 
 using Response = v1::ReadOutputResponse;
 
+// An OutputSpool, with the helper's side of it in this process.
+class WritableSpool : public worker::OutputSpool {
+ public:
+  WritableSpool(const OutputLimit& limit, bool has_reader,
+                std::unique_ptr<process::SharedMemory> memory =
+                    process::SharedMemory::Create())
+      : OutputSpool(limit, has_reader), memory_(*memory) {
+    memory_.state().Reset();
+    helper_ = std::make_shared<process::Helper>(
+        0, Descriptor(), std::move(memory), std::nullopt);
+    SetHelper(helper_);
+  }
+
+  void Write(process::SpoolStream stream, std::string_view bytes) {
+    ASSERT_EQ(writer_.Append(stream, bytes), 0);
+    process::SpoolReader& reader = helper_->spool();
+    if (reader.lacks_file()) reader.SetFile(Descriptor(dup(writer_.file())));
+    Update(reader.Sizes());
+  }
+
+ private:
+  process::SharedMemory& memory_;
+  std::shared_ptr<process::Helper> helper_;
+  process::SpoolWriter writer_{memory_};
+};
+
 // Standard output is in lower case and standard error in upper case, so one
 // string shows the bytes and their order.
-std::string WriteAtRandom(std::mt19937& random, worker::OutputSpool& spool) {
+std::string WriteAtRandom(std::mt19937& random, WritableSpool& spool) {
   std::string all;
   const size_t longest = std::array<size_t, 3>{3, 300, 30'000}.at(random() % 3);
   for (size_t writes = random() % 100; writes > 0; --writes) {
@@ -29,8 +57,8 @@ std::string WriteAtRandom(std::mt19937& random, worker::OutputSpool& spool) {
     std::string bytes(1 + random() % longest, ' ');
     for (char& byte : bytes)
       byte = static_cast<char>((is_stderr ? 'A' : 'a') + random() % 26);
-    spool.Write(is_stderr ? process::StandardStream::kStderr
-                          : process::StandardStream::kStdout,
+    spool.Write(is_stderr ? process::SpoolStream::kStderr
+                          : process::SpoolStream::kStdout,
                 bytes);
     all += bytes;
   }
@@ -50,7 +78,7 @@ void TakeAll(OutputMerger& merger, size_t max_bytes, std::string& read) {
 TEST(OutputOrderTest, LiveReadsOfAnySizeGiveTheOrderOfWriting) {
   for (unsigned seed = 0; seed < 100; ++seed) {
     std::mt19937 random(seed);
-    worker::OutputSpool spool(OutputLimit::Of(0), /*has_reader=*/true);
+    WritableSpool spool(OutputLimit::Of(0), /*has_reader=*/true);
     OutputMerger merger(0, 0);
     std::string written;
     std::string read;
@@ -80,7 +108,7 @@ TEST(OutputOrderTest, LiveReadsOfAnySizeGiveTheOrderOfWriting) {
 TEST(OutputOrderTest, WhatIsSentToTheStoreGivesTheOrderOfWriting) {
   for (unsigned seed = 0; seed < 100; ++seed) {
     std::mt19937 random(seed);
-    worker::OutputSpool spool(OutputLimit::None(), /*has_reader=*/false);
+    WritableSpool spool(OutputLimit::None(), /*has_reader=*/false);
     const std::string written = WriteAtRandom(random, spool);
     spool.FlushAll();
     OutputMerger merger(0, 0);
@@ -97,11 +125,11 @@ TEST(OutputOrderTest, WhatIsSentToTheStoreGivesTheOrderOfWriting) {
 }
 
 TEST(OutputOrderTest, MarksAreBoundedAndNoByteIsLostForThat) {
-  worker::OutputSpool spool(OutputLimit::None(), /*has_reader=*/false);
+  WritableSpool spool(OutputLimit::None(), /*has_reader=*/false);
   constexpr int kTurns = 200'000;
   for (int i = 0; i < kTurns; ++i) {
-    spool.Write(process::StandardStream::kStdout, "a");
-    spool.Write(process::StandardStream::kStderr, "A");
+    spool.Write(process::SpoolStream::kStdout, "a");
+    spool.Write(process::SpoolStream::kStderr, "A");
   }
   spool.FlushAll();
   int marks = 0;
@@ -113,27 +141,6 @@ TEST(OutputOrderTest, MarksAreBoundedAndNoByteIsLostForThat) {
   }
   EXPECT_LE(marks, 65'536);
   EXPECT_EQ(bytes, 2 * kTurns);
-}
-
-TEST(SpoolFileTest, HoldsTheHeadAndTheLastRingOfAnyStream) {
-  constexpr int64_t kRing = worker::SpoolFile::kRingBytes;
-  std::mt19937 random(1);
-  std::string stream(3 * kRing + 12'345, ' ');
-  for (size_t i = 0; i < stream.size(); i += 7)
-    stream[i] = static_cast<char>(random());
-  for (const int64_t head : {int64_t{0}, int64_t{1001}, kRing}) {
-    worker::SpoolFile file(head);
-    while (file.size() < std::ssize(stream)) {
-      file.Append(
-          std::string_view(stream).substr(file.size(), random() % 400'000));
-      const auto offset = static_cast<int64_t>(random() % (file.size() + 1));
-      const int64_t held = file.NextHeld(offset);
-      ASSERT_EQ(held == offset, offset < head || offset >= file.size() - kRing);
-      const std::string bytes = file.Read(held, held + 300'000);
-      ASSERT_EQ(bytes.empty(), held == file.size());
-      ASSERT_TRUE(bytes == std::string_view(stream).substr(held, bytes.size()));
-    }
-  }
 }
 
 TEST(JobIdRangesTest, BehavesAsASetAndSurvivesTheStore) {

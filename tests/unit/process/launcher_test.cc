@@ -169,7 +169,7 @@ TEST_F(LauncherTest, CommandInheritsNoDescriptorSignalSettingOrSession) {
   for (const int fd : ListNumbered(ProcessFolder(helper) + "/fd")) {
     const std::string link =
         ReadLink(ProcessFolder(helper) + "/fd/" + std::to_string(fd));
-    if (fd <= 2 || link.starts_with('/')) {
+    if (fd <= 2 || (link.starts_with('/') && !link.starts_with("/memfd:"))) {
       EXPECT_EQ(link, "/dev/null");
     }
   }
@@ -371,7 +371,9 @@ TEST_F(LauncherTest, RunningOutOfDescriptorsFailsOnlyTheJobAtHand) {
   const rlimit none = {3, usual.rlim_max};
   Execution execution;
   setrlimit(RLIMIT_NOFILE, &none);
-  const CommandResult result = launcher_->Run({.argv = {"true"}}, execution);
+  // The input needs a descriptor in this process.
+  const CommandResult result =
+      launcher_->Run({.argv = {"true"}, .stdin_bytes = "input"}, execution);
   setrlimit(RLIMIT_NOFILE, &usual);
   EXPECT_THAT(result.error, testing::EndsWith(": Too many open files"));
   EXPECT_THAT(Run({.argv = {"true"}}), ExitedWith(0));
@@ -414,8 +416,8 @@ TEST_F(LauncherTest, WaitForEarlierHelpersIsBounded) {
 
 TEST_F(LauncherTest, UnusableLockFileIsNamed) {
   EXPECT_THAT(
-      Launcher::Create({.lock_file = "/missing/lock"}).status().ToString(),
-      HasSubstr("/missing/lock"));
+      Launcher::Create({.lock_file = "/dev/null/lock"}).status().ToString(),
+      HasSubstr("/dev/null/lock"));
 }
 
 }  // namespace
