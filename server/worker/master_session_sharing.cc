@@ -121,12 +121,12 @@ SlotDemand MasterSession::DescribeDemand(bool contended) const {
 }
 
 void MasterSession::SetShare(pool::TimePoint now, const SlotDemand& granted) {
-  share_ = granted.share;
+  share_ = granted.usable;
   kept_for_another_ = granted.kept_for_another;
   const int for_quick_jobs = std::max(0, share_ - usage_.idle_slots());
   const bool waited_too_long =
-      lookahead_.Update(now, for_quick_jobs, demand() - share_);
-  if (waited_too_long) ReturnUnstarted(share_);
+      lookahead_.Update(now, for_quick_jobs, demand() - granted.share);
+  if (waited_too_long) ReturnUnstarted(granted.share);
   KeepSlotsIdle(usage_.idle_slots());
 }
 

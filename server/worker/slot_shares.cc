@@ -35,6 +35,42 @@ bool MayHaveTurn(const SlotDemand& master, const Size& capacity,
          CanGetRoom(master, capacity, all);
 }
 
+bool HasPartlyUsedSlot(const SlotDemand& master) {
+  const Usage& usage = master.usage;
+  return usage.busy_millicpus % kMillicpusPerSlot != 0 &&
+         usage.lent_millicpus == 0 &&
+         master.fixed == SlotsFor(usage.busy_millicpus);
+}
+
+// Sets each `share`, with `fixed_of` in place of `fixed`.
+void Divide(int slots, std::span<SlotDemand> demands,
+            int (*fixed_of)(const SlotDemand&)) {
+  int left = slots;
+  for (SlotDemand& master : demands) {
+    master.share = std::min(fixed_of(master), left);
+    left -= master.share;
+  }
+  for (SlotDemand& master : demands) {
+    const int more = std::clamp(master.claimed - master.share, 0, left);
+    master.share += more;
+    left -= more;
+  }
+  const auto rank = [](const SlotDemand& master) {
+    return std::tuple(master.share, WantsRoom(master), master.last_served);
+  };
+  for (; left > 0; --left) {
+    SlotDemand* neediest = nullptr;
+    for (SlotDemand& master : demands) {
+      if (!master.backlog && master.share >= master.demand) continue;
+      if (neediest == nullptr || rank(master) < rank(*neediest))
+        neediest = &master;
+    }
+    if (neediest == nullptr) break;
+    ++neediest->share;
+  }
+  for (SlotDemand& master : demands) master.share += left;
+}
+
 }  // namespace
 
 void KeepRoom(const Size& capacity, std::span<SlotDemand> demands) {
@@ -61,33 +97,20 @@ void KeepRoom(const Size& capacity, std::span<SlotDemand> demands) {
 
 void ShareSlots(int slots, std::span<SlotDemand> demands) {
   if (demands.size() == 1) {
-    demands.front().share = slots;
+    demands.front().share = demands.front().usable = slots;
     return;
   }
-  int left = slots;
+  // Small jobs seldom end together, so a slot that they share would never come
+  // free. Their master may refill it only if it would get that slot anew.
+  Divide(slots, demands, [](const SlotDemand& master) {
+    return master.fixed - (HasPartlyUsedSlot(master) ? 1 : 0);
+  });
+  for (SlotDemand& master : demands) master.usable = master.share;
+  Divide(slots, demands, [](const SlotDemand& master) { return master.fixed; });
   for (SlotDemand& master : demands) {
-    master.share = std::min(master.fixed, left);
-    left -= master.share;
+    if (!HasPartlyUsedSlot(master) || master.usable > master.share)
+      master.usable = master.share;
   }
-  for (SlotDemand& master : demands) {
-    const int more = std::clamp(master.claimed - master.share, 0, left);
-    master.share += more;
-    left -= more;
-  }
-  const auto rank = [](const SlotDemand& master) {
-    return std::tuple(master.share, WantsRoom(master), master.last_served);
-  };
-  for (; left > 0; --left) {
-    SlotDemand* neediest = nullptr;
-    for (SlotDemand& master : demands) {
-      if (!master.backlog && master.share >= master.demand) continue;
-      if (neediest == nullptr || rank(master) < rank(*neediest))
-        neediest = &master;
-    }
-    if (neediest == nullptr) break;
-    ++neediest->share;
-  }
-  for (SlotDemand& master : demands) master.share += left;
 }
 
 }  // namespace drover::worker

@@ -29,8 +29,11 @@ struct SlotDemand {
   // the free memory and GPUs that it may not use.
   int claimed = 0;
   Size kept_for_another;
-  // Set by ShareSlots: how many slots the master may use.
+  // Set by ShareSlots: how many slots are the master's, and how many it may
+  // fill with new jobs. That is one fewer if a partly used slot is due to
+  // another.
   int share = 0;
+  int usable = 0;
 };
 
 // Keeps room for one master's `wanted` job, which would otherwise never fit

@@ -47,7 +47,7 @@ def test_masters_never_get_the_same_gpu_and_a_reload_adds_one(sandbox, gate):
 
 
 @pytest.mark.parametrize(("small", "large"), [
-    ({}, {"cpus": 4}), ({"cpus": 0.5}, {"cpus": 4}), ({"gpus": 1}, {"gpus": 4})], ids=["slots", "halves", "gpus"])
+    ({}, {"cpus": 4}), ({"cpus": 0.25}, {"cpus": 4}), ({"gpus": 1}, {"gpus": 4})], ids=["slots", "fractions", "gpus"])
 def test_a_large_job_does_not_starve_behind_another_masters_small_ones(sandbox, small, large):
     busy, patient = master(sandbox, "busy"), master(sandbox, "patient")
     RemoteWorker(sandbox, "w", [busy, patient], slots=4, gpus=4)

@@ -75,6 +75,17 @@ TEST(Shares, LargeJobsTakeTurnsWithSmallOnesAndWithEachOther) {
       4);
 }
 
+TEST(Shares, PartlyUsedSlotIsNotRefilledWhileItIsDueToAnother) {
+  SlotDemand fractions = WithSmallJobs(4);
+  fractions.usage = {.busy_millicpus = 3900};
+  EXPECT_EQ(Share(kFourCpus, {fractions, {}})[0].usable, 4);
+  for (const SlotDemand& other : {WithSmallJobs(0), Wanting(kFourCpus)}) {
+    const auto given = Share(kFourCpus, {fractions, other});
+    EXPECT_EQ(given[0].usable, 3);
+    EXPECT_EQ(given[1].usable, 0);
+  }
+}
+
 TEST(Shares, GpusAreKeptBeforeSlotsAndNotBehindAStuckJob) {
   const Size all{.millicpus = 4000, .gpus = 2};
   SlotDemand small = WithSmallJobs(1);
