@@ -47,6 +47,7 @@ v1::WorkerMessage FakeWorker::FirstMessage() {
   hello.set_name(options_.name);
   hello.set_instance(options_.instance);
   hello.set_connection(++connection_);
+  hello.set_takeover(takeover_);
   const auto hold = [&](int64_t job, uint32_t number) {
     v1::Ticket& ticket = *hello.add_held();
     ticket.set_job_id(job);
@@ -130,7 +131,10 @@ v1::WorkerMessage FakeWorker::Flush() {
 }
 
 void FakeWorker::Receive(const WorkerUpdate& update) {
-  if (update.welcome) lease_end_ = connected_at_ + kLease;
+  if (update.welcome) {
+    lease_end_ = connected_at_ + kLease;
+    takeover_ = v1::Hello::TAKEOVER_UNSPECIFIED;
+  }
   while (!unacknowledged_.empty() &&
          unacknowledged_.front().sequence <= update.acknowledged) {
     lease_end_ = unacknowledged_.front().time + kLease;
@@ -156,8 +160,10 @@ void FakeWorker::Receive(const WorkerUpdate& update) {
     for (Attempt& attempt : attempts_) {
       if (!(attempt.order.ticket == ticket)) continue;
       // An unkillable attempt goes on after it has been told to stop.
-      if (!std::exchange(attempt.stopping, true) && !options_.has_watchdog)
-        attempt.hang_end = world_.now + world_.random.Millis(0, 20'000);
+      if (!std::exchange(attempt.stopping, true) && !options_.has_watchdog) {
+        attempt.hang_end = world_.now + world_.random.Millis(0, 30'000);
+        attempt.unkillable = world_.random.Percent(80);
+      }
     }
     for (Leftover& leftover : leftovers_)
       leftover.stopping = leftover.stopping || leftover.ticket == ticket;
@@ -256,6 +262,29 @@ void FakeWorker::Die() {
   }
 }
 
+bool FakeWorker::TakeOver() {
+  if (drain_end_) return false;
+  // Only a worker whose every start is known may say that it has restarted.
+  const bool orderly = unsent_.empty() && unacknowledged_.empty() &&
+                       takeover_ != v1::Hello::AFTER_CRASH;
+  takeover_ = orderly && world_.random.Percent(60) ? v1::Hello::AFTER_RESTART
+                                                   : v1::Hello::AFTER_CRASH;
+  attempts_.remove_if([this](const Attempt& attempt) {
+    if (attempt.started && world_.random.Percent(70)) return false;
+    const Ticket& ticket = attempt.order.ticket;
+    if (attempt.started) world_.jobs.at(ticket.job).running = false;
+    const auto is_about = [&](const v1::Report& report) {
+      return IsAbout(report, ticket);
+    };
+    std::erase_if(unsent_, is_about);
+    for (Sent& sent : unacknowledged_) std::erase_if(sent.reports, is_about);
+    std::erase_if(world_.tickets,
+                  [&](const Ticket& other) { return other == ticket; });
+    return true;
+  });
+  return true;
+}
+
 bool FakeWorker::ReturnForSuspect(const Attempt& attempt) {
   const World::Job& job = world_.jobs.at(attempt.order.ticket.job);
   if (!options_.honours_suspects || !job.names_cause ||
@@ -300,7 +329,9 @@ bool FakeWorker::Advance(Attempt& attempt) {
   const World::Job& job = world_.jobs.at(attempt.order.ticket.job);
   attempt.met_dead_cause =
       is_dead(job.cause) || (attempt.met_dead_cause && world_.hangs_are_final);
-  const bool hanging = (!world_.healed && world_.now < attempt.hang_end) ||
+  // Most runs are healed too soon for the master to find a stop ignored.
+  const bool may_hang = !world_.healed || attempt.stopping;
+  const bool hanging = (may_hang && world_.now < attempt.hang_end) ||
                        world_.now < attempt.start + job.quiet_for ||
                        attempt.met_dead_cause ||
                        std::ranges::any_of(job.resources, is_dead);

@@ -63,6 +63,9 @@ class FakeWorker {
   void SendStrayReport();
   // Ends every attempt without reporting it, as a crash does.
   void Die();
+  // Replaces the process by one that takes over some of its running attempts.
+  // The caller must close the channel. Returns false if it is draining.
+  bool TakeOver();
 
  private:
   struct Attempt {
@@ -138,6 +141,7 @@ class FakeWorker {
   Duration lease_end_{0};
   std::optional<Duration> drain_end_;
   bool goodbye_ = false;
+  v1::Hello::Takeover takeover_ = v1::Hello::TAKEOVER_UNSPECIFIED;
 };
 
 }  // namespace drover::sim

@@ -154,6 +154,19 @@ void Network::CrashWorker() {
   machine.down_until = world_.now + random_.Millis(0, 15'000);
 }
 
+void Network::TakeOverWorker() {
+  Machine& machine = random_.Pick(machines_);
+  if (!machine.local && machine.worker && machine.worker->TakeOver())
+    Disconnect(machine);
+}
+
+std::string Network::TakeOverLocalWorker() {
+  Machine& machine = machines_.front();
+  return machine.local && machine.worker && machine.worker->TakeOver()
+             ? machine.worker->options().instance
+             : "";
+}
+
 void Network::DrainWorker() {
   if (auto& worker = random_.Pick(machines_).worker)
     worker->Drain(random_.Millis(0, 3000));

@@ -26,10 +26,15 @@ class Network {
   void Post(const std::map<ChannelId, WorkerUpdate>& worker_updates);
   // Breaks every channel. No new one opens before `back_at`.
   void LoseMaster(bool same_process, Duration back_at);
+  // Lets the built-in worker outlive the master's process, which LoseMaster
+  // must then be told is the same. Returns its instance, or nothing if it
+  // cannot.
+  std::string TakeOverLocalWorker();
   void Heal();
 
   // Each of these injects one fault on a random machine.
   void CrashWorker();
+  void TakeOverWorker();
   void DrainWorker();
   void ResizeWorker();
   void ReloadWorker();

@@ -28,7 +28,9 @@ void RuleChecker::Restart(Instant now, const SchedulerOptions& options,
     Connect(worker, ChannelId());
     worker.last_heard = now.steady;
     worker.expelled = false;
-    worker.died_with_master = worker.identity.local() && !same_process;
+    worker.died_with_master =
+        worker.identity.local() && !same_process &&
+        worker.identity.instance() != options.taken_over_instance;
   }
   for (const JobId id : waiting_) {
     Job& job = jobs_.at(id);
@@ -413,8 +415,11 @@ bool RuleChecker::MustRunAgain(Job& job, const Change& change) {
   const Worker& worker = workers_.at(change.worker());
   const auto reports = reports_.find(JobId(change.job_id()));
   const bool reported = reports != reports_.end() && reports->second.over;
-  if (!reported && (worker.said_goodbye || worker.expelled)) {
-    ++coverage_[worker.expelled ? "expelled attempt" : "drained attempt"];
+  const bool restarted = reported && reports->second.stopped_for_restart;
+  if (restarted || (!reported && (worker.said_goodbye || worker.expelled))) {
+    ++coverage_[restarted         ? "attempt stopped for a restart"
+                : worker.expelled ? "expelled attempt"
+                                  : "drained attempt"];
     Require(change.due_us() == 0 &&
                 change.interruptions() == job.last.interruptions(),
             "job ", change.job_id(), " pays for its worker's leaving");

@@ -150,6 +150,7 @@ class RuleChecker {
     v1::Report::Kind verdict = v1::Report::KIND_UNSPECIFIED;
     // It has ended, was returned, or was missing from a hello.
     bool over = false;
+    bool stopped_for_restart = false;
     bool ended = false;
     v1::Failure::Reason reason = v1::Failure::REASON_UNSPECIFIED;
     bool stopped = false;

@@ -82,8 +82,15 @@ RuleChecker::Worker* RuleChecker::ObserveHello(const input::FromWorker& from,
   for (const JobId id : open_) {
     const Change& last = jobs_.at(id).last;
     if (!IsHeld(last) || last.worker() != worker.identity.id()) continue;
-    if (foreign.erase({id.value(), last.ticket()}) > 0) continue;
-    reports_[id].over = true;
+    if (foreign.erase({id.value(), last.ticket()}) > 0) {
+      if (hello.takeover() != v1::Hello::TAKEOVER_UNSPECIFIED)
+        ++coverage_["attempt taken over"];
+      continue;
+    }
+    Reports& reports = reports_[id];
+    if (!std::exchange(reports.over, true))
+      reports.stopped_for_restart =
+          hello.takeover() == v1::Hello::AFTER_RESTART;
     ++coverage_[last.hold() == Change::SENT ? "lost on the way" : "mislaid"];
   }
   for (const Ticket& ticket : update.stops)

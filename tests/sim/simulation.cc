@@ -135,7 +135,8 @@ class Simulation {
     for (const auto fault :
          {&Network::CrashWorker, &Network::DrainWorker, &Network::ResizeWorker,
           &Network::ReloadWorker, &Network::ExpelWorker, &Network::Partition,
-          &Network::BreakChannel, &Network::SendStrayReport}) {
+          &Network::BreakChannel, &Network::SendStrayReport,
+          &Network::TakeOverWorker}) {
       const bool mild =
           fault == &Network::BreakChannel || fault == &Network::SendStrayReport;
       faults.push_back({[this, fault] { (network_.*fault)(); },
@@ -313,6 +314,8 @@ class Simulation {
     if (scale_.pace == 1 && random_.Percent(20))
       options_.router = random_.Pick(kRouters);
     ++seen_["crash"];
+    options_.taken_over_instance =
+        random_.Percent(50) ? network_.TakeOverLocalWorker() : "";
     LoseMaster(/*same_process=*/false);
   }
 
@@ -341,7 +344,8 @@ class Simulation {
     outage_ = {
         world_.now + random_.Millis(0, random_.Percent(10) ? 15'000 : 300),
         same_process};
-    network_.LoseMaster(same_process, outage_->end);
+    network_.LoseMaster(same_process || !options_.taken_over_instance.empty(),
+                        outage_->end);
   }
 
   void Restart(bool same_process) {

@@ -64,6 +64,8 @@ TEST(Simulation, RulesHoldThroughFaultsAndEveryJobFinishes) {
                            "KILLED_STUCK",
                            "WORKER_LOST",
                            "drained attempt",
+                           "attempt taken over",
+                           "attempt stopped for a restart",
                            "superseded attempt",
                            "interrupted too often",
                            "repeat",
