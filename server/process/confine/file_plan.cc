@@ -54,6 +54,7 @@ void AddDataFolder(const std::string& folder,
       std::ranges::any_of(work_folders, [&](const std::string& work_folder) {
         return IsWithinFolder(work_folder, folder);
       });
+  if (jobs_work_here) plan.writable_data_folders.insert(folder);
   for (const std::string& name : NamesIn(folder)) {
     const std::string path = absl::StrCat(folder, "/", name);
     if (IsNameOfDataFile(name)) {

@@ -17,6 +17,8 @@ struct FilePlan {
   using Folders = std::map<std::string, std::vector<std::string>>;
 
   Folders data_folders;
+  // The data folders in which jobs keep files of their own.
+  std::set<std::string> writable_data_folders;
   // Those folders of hidden files that the command has no use for creating
   // files in, so that they too can be hidden as a whole.
   Folders secret_folders;

@@ -151,14 +151,18 @@ absl::Status CoverWithEmptyFolder(const Descriptor& real,
 // The cover is a real folder, so that a socket that is made later appears in
 // it, and so that what a job writes to a HOME there is kept.
 absl::Status CoverDataFolder(const Descriptor& real, const std::string& folder,
-                             const std::vector<std::string>& visible) {
+                             const FilePlan& plan) {
+  const std::vector<std::string>& visible = plan.data_folders.at(folder);
   const std::string cover =
       absl::StrCat(PathOf(real), "/", std::string(kConfinedFolderName));
   mkdir(cover.c_str(), S_IRWXU);
   if (FileTypeOf(cover) != S_IFDIR || !Bind(cover, folder))
     return CoverWithEmptyFolder(real, folder, visible);
-  ShowNames(real, folder, visible);
-  return absl::OkStatus();
+  if (plan.writable_data_folders.contains(folder)) {
+    ShowNames(real, folder, visible);
+    return absl::OkStatus();
+  }
+  return MakeMountReadOnly(folder) ? absl::OkStatus() : CannotProtect(folder);
 }
 
 absl::Status CoverFolders(const FilePlan& plan) {
@@ -176,7 +180,7 @@ absl::Status CoverFolders(const FilePlan& plan) {
     if (!std::exchange(pinned, true))
       DROVER_RETURN_IF_ERROR(PinSteps(plan, folder));
     DROVER_RETURN_IF_ERROR(plan.data_folders.contains(folder)
-                               ? CoverDataFolder(real, folder, visible)
+                               ? CoverDataFolder(real, folder, plan)
                                : CoverWithEmptyFolder(real, folder, visible));
     covers_cwd |= !error && IsWithinFolder(cwd, folder);
   }
