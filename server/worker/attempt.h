@@ -118,8 +118,9 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   std::shared_ptr<const process::Helper> helper() const;
   // Whether the attempt is a command that would outlive this process.
   bool kept() const;
-  // Leaves such a command to the next process. Used in place of Abandon.
-  void HandOver();
+  // Tells the process that takes such a command over that this one did not
+  // crash, and that the master has all of its reports.
+  void MarkHandedOver();
 
   void ApplyClientUpdate(v1::ClientUpdate& update);
   void SetStuckAfter(int64_t milliseconds) { stuck_after_ms_ = milliseconds; }

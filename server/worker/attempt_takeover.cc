@@ -50,7 +50,7 @@ bool Attempt::kept() const {
   return held != nullptr && held->state().kept;
 }
 
-void Attempt::HandOver() {
+void Attempt::MarkHandedOver() {
   Save();
   SavedIn(*helper(), Saved::kHandedOver) = 1;
 }

@@ -66,7 +66,11 @@ MasterSession::~MasterSession() {
   // Withdraw first, or queued attempts would start in the slots that come free.
   for (const auto& [key, held] : attempts_) held.attempt->Withdraw();
   for (const auto& [key, held] : attempts_) {
-    IsLeftRunning(held) ? held.attempt->HandOver() : held.attempt->Abandon();
+    if (!IsLeftRunning(held)) {
+      held.attempt->Abandon();
+    } else if (drain_.acknowledged()) {
+      held.attempt->MarkHandedOver();
+    }
     context_.allotter.Release(held.attempt->allotment());
   }
   KeepSlotsIdle(0);

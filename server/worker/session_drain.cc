@@ -38,9 +38,9 @@ void SessionDrain::Advance(pool::TimePoint now) {
       connection_.has_unacknowledged_reports()) {
     stage_ends_ = std::min(grace_ends_, now + kPollInterval);
   }
-  const bool acknowledged = comes_back ? connection_.acknowledged(last_message_)
-                                       : connection_.goodbye_acknowledged();
-  if (acknowledged || now >= stage_ends_) {
+  acknowledged_ = comes_back ? connection_.acknowledged(last_message_)
+                             : connection_.goodbye_acknowledged();
+  if (acknowledged_ || now >= stage_ends_) {
     stage_ = Stage::kOver;
     stage_ends_ = pool::TimePoint::max();
   }

@@ -43,6 +43,8 @@ class SessionDrain {
   bool begun() const { return stage_ != Stage::kServing; }
   // Whether the goodbye has been acknowledged, or the wait for that has ended.
   bool over() const { return stage_ == Stage::kOver; }
+  // Whether the master has all that the drain had to report.
+  bool acknowledged() const { return acknowledged_; }
   pool::TimePoint next_deadline() const { return stage_ends_; }
 
  private:
@@ -53,6 +55,7 @@ class SessionDrain {
   const WorkerOptions& options_;
   // The message whose acknowledgement takes the place of a goodbye's.
   uint64_t last_message_ = 0;
+  bool acknowledged_ = false;
   Stage stage_ = Stage::kServing;
   pool::TimePoint stage_ends_ = pool::TimePoint::max();
   pool::TimePoint grace_ends_ = pool::TimePoint::max();

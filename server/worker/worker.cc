@@ -255,8 +255,7 @@ void Worker::UpdateSlotShares(pool::TimePoint now) {
 void Worker::RemoveDrainedSessions() {
   const size_t removed = std::erase_if(sessions_, [this](const auto& entry) {
     if (!entry.second->drain().over()) return false;
-    if (stage_ == Stage::kDraining &&
-        !entry.second->connection().goodbye_acknowledged())
+    if (stage_ == Stage::kDraining && !entry.second->drain().acknowledged())
       all_goodbyes_acknowledged_ = false;
     return true;
   });

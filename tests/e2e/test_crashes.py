@@ -40,12 +40,13 @@ def test_kill_9_under_load_breaks_no_promise(sandbox):
     for round in range(KILLS):
         load.await_more()
         time.sleep(dice.uniform(0, 0.5))
+        # In every second set of four rounds the commands live on, and the next process takes them over.
+        kill = kill_and_see_no_orphan if round % 8 < 4 else lambda victim: victim.crash()
         if round % 4 in (1, 2):
-            kill_and_see_no_orphan(worker)
+            kill(worker)
             kills["worker"] += 1
         if round % 4 != 1:
-            # Now and then the next server starts at once, and must itself keep clear of what is left.
-            server.kill() if dice.random() < 0.5 else kill_and_see_no_orphan(server)
+            kill(server)
             kills["master"] += 1
             if round % 4 == 3:
                 early = sandbox.spawn(DROVERD, "--config", server.config)

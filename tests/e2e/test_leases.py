@@ -71,7 +71,7 @@ def test_a_killed_worker_leaves_no_process_and_its_jobs_follow_the_rules(sandbox
     eventually(lambda: len(ledger.names("start")) == 3)
     family = descendants(worker.process.pid)
     RemoteWorker(sandbox, "heir", [server])
-    worker.kill()
+    worker.crash()
     eventually(lambda: not any(map(alive, family)))
 
     assert server.wait([once, stuck]) == [FAILED] * 2
@@ -79,6 +79,7 @@ def test_a_killed_worker_leaves_no_process_and_its_jobs_follow_the_rules(sandbox
     gate.open()
     assert [attempt.worker for attempt in server.finished(plain).attempts] == ["doomed", "heir"]
     assert ledger.count("start") == {"plain": 2, "once": 1, "stuck": 1}
+    assert ledger.names("overlap") == []
     assert server.metrics()["drover_workers_lost_total"] == 1
 
 
