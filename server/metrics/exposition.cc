@@ -11,6 +11,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "client/base/slot_count.h"
 #include "server/model/size.h"
 #include "server/model/spec.h"
 
@@ -82,7 +83,7 @@ class Families {
 
 void AddPool(const v1::Worker& worker, Families& out) {
   const auto is_busy = [](const v1::Slot& slot) { return slot.job_id() != 0; };
-  const int64_t busy = std::ranges::count_if(worker.slots(), is_busy);
+  const SlotCount slots = CountSlots(worker);
   Duration oldest{0};
   for (const auto* threads : {&worker.slots(), &worker.limbo()}) {
     for (const v1::Slot& slot : *threads) {
@@ -90,8 +91,8 @@ void AddPool(const v1::Worker& worker, Families& out) {
     }
   }
   out.Gauge("drover_slots", "The slots of this process's pool.")
-      .Add(worker.slots_size() - busy, {{"state", "idle"}})
-      .Add(busy, {{"state", "busy"}});
+      .Add(slots.all - slots.busy, {{"state", "idle"}})
+      .Add(slots.busy, {{"state", "busy"}});
   out.Gauge("drover_limbo_threads",
             "Replaced threads that wait for their jobs to end.")
       .Add(worker.limbo_size());

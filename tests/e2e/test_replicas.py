@@ -303,3 +303,12 @@ def test_a_sqlite_store_is_copied_whole(cluster, sandbox, postgres):
     assert new.schedule([task("noop")] * len(done), request_id="first") == done
     new.call("ResumeQueue", name="later")
     assert new.wait([waiting]) == [COMPLETED] and listed(new, "new")
+
+
+def test_a_follower_and_a_leader_each_restart_in_place(cluster):
+    leader, follower = cluster.replica("leader", slots=1), cluster.replica("follower")
+    for replica in follower, leader:
+        replica.cli("restart")
+        assert [line["message"] for line in replica.log()].count("restarting") == 1
+        replica.cli("run", "--", "true")
+    assert sum(replica.leads() for replica in (leader, follower)) == 1

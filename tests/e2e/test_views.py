@@ -1,6 +1,7 @@
 """What an operator is shown of many hangs at once, and of overdue jobs: in `top`, `why`, the log and the metrics."""
 
 import re
+import signal
 
 from api import COMPLETED, STUCK
 from harness import DROVERD, PATIENCE, command, eventually, json_lines, task
@@ -67,3 +68,22 @@ def test_an_overdue_job_is_shown_and_is_stuck_only_with_auto(sandbox):
 def test_the_server_takes_auto_for_stuck_after_and_names_it_in_an_error(sandbox):
     sandbox.run(DROVERD, "--check", "--stuck-after", "auto")
     assert b"or auto" in sandbox.run(DROVERD, "--check", "--stuck-after", "soon", status=2).stderr
+
+
+def test_sizes_are_shown_warned_of_once_and_reloaded(sandbox, gate):
+    server = sandbox.server(memory="2G", gpus=2)
+    held = int(server.cli("submit", "--cpus", "1.5", "--memory", "1.5G", "--gpus", 1, "--", *gate.argv()).stdout)
+    server.await_metrics({'drover_worker_cpus{kind="reserved"}': 1.5, 'drover_cluster_gpus{kind="reserved"}': 1,
+                          'drover_slots{state="idle"}': 2})
+    assert b"reserved: 1.5 of 4 CPUs, 1.5 GiB of 2 GiB of memory, 1 of 2 GPUs" in server.cli("workers").stdout
+    assert b"1.5 CPUs, 1.5 GiB of memory, 1 GPU" in server.cli("show", held).stdout
+
+    server.cli("pause", "large")
+    two_batches = server.cli("map", "--detach", "--queue", "large", "--memory", "9G", "--", "true", input=b"a\n" * 1001)
+    assert two_batches.stderr.count(b"no worker that is present") == 1
+
+    run = server.cli_in_background("run", "--memory", "1G", "--", "true")
+    eventually(lambda: "512 MiB of memory free" in run.err.read_text())
+    server.configure(memory="3G")
+    server.process.send_signal(signal.SIGHUP)
+    assert run.wait(PATIENCE) == 0

@@ -55,7 +55,8 @@ absl::StatusOr<client::Client> Connect(const Invocation& invocation,
     options.patience = std::chrono::seconds(0);
     return ConnectOnceStarted(options);
   }
-  if (patience == Patience::kBrief) options.patience = kBriefPatience;
+  if (patience != Patience::kEndless) options.patience = kBriefPatience;
+  if (patience == Patience::kExpectant) return ConnectOnceStarted(options);
   const auto quiet_until = std::make_shared<std::atomic<Clock::time_point>>();
   options.on_outage = [&console, quiet_until](const absl::Status& cause) {
     const Clock::time_point now = Clock::now();

@@ -115,9 +115,8 @@ absl::StatusOr<int> Restart(const Invocation& invocation, Console& console) {
   // An empty name probably comes from a shell variable that is not set.
   if (worker == "") return absl::InvalidArgumentError("WORKER is empty");
   DROVER_RETURN_IF_ERROR(CheckUtf8("restart", worker.value_or("")));
-  // The outage is expected, so the client must not wait it out or warn of it.
   DROVER_ASSIGN_OR_RETURN(const auto client,
-                          Connect(invocation, console, Patience::kNone));
+                          Connect(invocation, console, Patience::kExpectant));
   const auto print = [&](const auto& process, const std::string& name) {
     console.Out(invocation.json
                     ? JsonLine(process)

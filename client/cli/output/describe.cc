@@ -13,6 +13,7 @@
 #include "client/base/hang_cause.h"
 #include "client/base/local_zone.h"
 #include "client/base/quantities.h"
+#include "client/base/slot_count.h"
 #include "client/base/time.h"
 #include "client/cli/output/size_view.h"
 
@@ -308,8 +309,7 @@ std::string JobListRow(const v1::Job& job) {
 }
 
 std::string DescribeWorker(const v1::Worker& worker) {
-  const auto busy = std::ranges::count_if(
-      worker.slots(), [](const v1::Slot& slot) { return slot.job_id() != 0; });
+  const SlotCount slots = CountSlots(worker);
   std::string line =
       StrCat(Printable(worker.name()), ": ",
              absl::AsciiStrToLower(v1::Worker::Health_Name(worker.health())));
@@ -317,8 +317,8 @@ std::string DescribeWorker(const v1::Worker& worker) {
                                !worker.has_watchdog_tick_time();
   if (pool_is_unknown) return line;
   absl::StrAppendFormat(
-      &line, ", %d of %d slots busy, %d in limbo (at most %d)", busy,
-      worker.slots_size(), worker.limbo_size(), worker.max_limbo());
+      &line, ", %d of %d slots busy, %d in limbo (at most %d)", slots.busy,
+      slots.all, worker.limbo_size(), worker.max_limbo());
   if (!worker.labels().empty())
     StrAppend(&line, ", ", Printable(JoinLabels(worker.labels())));
   return line;

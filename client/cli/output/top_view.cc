@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "client/base/hang_cause.h"
+#include "client/base/slot_count.h"
 #include "client/base/time.h"
 #include "client/cli/output/describe.h"
 #include "client/cli/output/size_view.h"
@@ -39,11 +40,10 @@ std::string Totals(const TopData& snapshot) {
   int64_t busy = 0;
   int64_t limbo = 0;
   for (const v1::Worker& worker : snapshot.workers.workers()) {
-    slots += worker.slots_size();
+    const SlotCount count = CountSlots(worker);
+    slots += count.all;
+    busy += count.busy;
     limbo += worker.limbo_size();
-    busy += std::ranges::count_if(worker.slots(), [](const v1::Slot& slot) {
-      return slot.job_id() != 0;
-    });
   }
   std::string totals =
       absl::StrFormat("%d stuck, %d/%d slots busy, %d in limbo, %d waiting",

@@ -66,7 +66,6 @@ Lines FactTable(const v1::ExplainJobResponse& why,
     add("command:", CommandLineOf(diagnosis.chain(0)));
   if (!LeadsWithOverdue(why, diagnosis))
     add("estimate:", DescribeEstimate(why.job()));
-  add("waits for:", DescribeAwaitedJobs(why.job()));
   add("needs:", DescribeNeeds(why.job()));
   add("confined:", DescribeJobConfinement(why.job()));
   return Tabulate(std::move(rows));

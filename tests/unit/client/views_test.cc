@@ -212,15 +212,20 @@ v1::Job JobWithControlCharacters(int64_t id) {
   return job;
 }
 
-TEST(Why, GivesTheSizeTheAwaitedJobsAndTheConfinement) {
+TEST(Why, GivesTheSizeAndTheConfinement) {
   EXPECT_EQ(WhyOf(R"(summary: "job 1 runs" job { size { millicpus: 1000 } })"),
             "job 1 runs\n");
   EXPECT_THAT(
       WhyOf(R"(job { size { millicpus: 500 memory_bytes: 1610612736 gpus: 1 }
-                     awaited_job_ids: [4, 5] awaited_job_count: 7
                      spec { confined: true } })"),
       AllOf(HasSubstr("0.5 CPUs, 1.5 GiB of memory, 1 GPU"),
-            HasSubstr("jobs 4, 5 and 5 more"), HasSubstr("confined:")));
+            HasSubstr("confined:")));
+}
+
+TEST(Describe, AJobNamesThoseThatItWaitsFor) {
+  EXPECT_THAT(DescribeJob(FromText<v1::Job>(
+                  "awaited_job_ids: [4, 5] awaited_job_count: 7")),
+              Contains(HasSubstr("jobs 4, 5 and 5 more")));
 }
 
 TEST(Describe, AWorkerShowsOnlyTheColumnsThatItsJobsFill) {
@@ -234,6 +239,8 @@ TEST(Describe, AWorkerShowsOnlyTheColumnsThatItsJobsFill) {
   v1::Slot& slot = *worker.mutable_slots(0);
   *slot.mutable_size() = worker.reserved();
   slot.set_memory_bytes(80 << 20);
+  worker.set_size(4);
+  EXPECT_THAT(DescribeWorker(worker), HasSubstr("2 of 4 slots busy"));
   EXPECT_THAT(
       SlotTable(worker),
       ElementsAre(AllOf(HasSubstr("CPUS  MEMORY"), Not(HasSubstr("GPUS"))),
