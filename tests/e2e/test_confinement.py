@@ -29,6 +29,12 @@ def wrapper(uid, *forbidden):
     return sys.executable, "-B", restricted.__file__, uid, *forbidden, "--"
 
 
+def require_mount_namespaces(sandbox, uid=0):
+    unshare = [shutil.which("unshare"), "--mount", *(["--map-root-user"] if uid else []), "true"]
+    if sandbox.run(*wrapper(uid), *unshare, status=None).returncode != 0:
+        pytest.skip("mount namespaces are not allowed here")
+
+
 class Site:
     """A server whose admin token lies in its jobs' working folder, and whose key has a folder of its own."""
 
@@ -36,9 +42,8 @@ class Site:
         self.sandbox, self.folder, self.uid = sandbox, sandbox.folder, uid
         if forbidden == ("namespaces",) and not restricted.has_landlock():
             pytest.skip("this kernel has no Landlock")
-        unshare = [shutil.which("unshare"), "--mount", *(["--map-root-user"] if uid else []), "true"]
-        if not forbidden and sandbox.run(*wrapper(uid), *unshare, status=None).returncode != 0:
-            pytest.skip("mount namespaces are not allowed here")
+        if not forbidden:
+            require_mount_namespaces(sandbox, uid)
         self.folder.chmod(0o755)
         for name in "bin", "keys", "open", "tmp":
             (self.folder / name).mkdir(exist_ok=True)
@@ -104,7 +109,7 @@ def test_a_confined_job_cannot_read_or_change_the_servers_files(site):
     pid = site.server.process.pid
     files = ["admin", "submit", "keys/key", "data/drover.db"]
     files += [f"/proc/{owner}/{way}" for owner in (pid, "$PPID") for way in (f"root{site.folder}/admin", "environ")]
-    files += [f"/proc/{pid}/fd/{fd.name}" for fd in Path(f"/proc/{pid}/fd").iterdir() if "drover.db" in str(fd.resolve())]
+    files += [str(fd) for fd in Path(f"/proc/{pid}/fd").iterdir() if "drover.db" in os.path.realpath(fd)]
     script = f"set -- {' '.join(files)} drover.toml; {READABLE}"
     assert site.run(script) == "drover.toml\n"
     assert "data/drover.db\n" in site.server.cli("run", "--", "sh", "-c", script).stdout.decode()
@@ -241,7 +246,8 @@ def test_another_user_is_not_enough_if_it_can_read_a_token(sandbox):
     site = Site(sandbox, 0, *NOTHING, run_as="nobody")
     assert site.server.worker().confinement == Worker.OTHER_USER
     (site.folder / "admin").chmod(0o644)
-    assert f"a confined job could open {site.folder}/admin" in site.cli("run", "--", "true", status=None).stderr.decode()
+    errors = site.cli("run", "--", "true", status=None).stderr.decode()
+    assert f"a confined job could open {site.folder}/admin" in errors
 
 
 def test_run_as_is_refused_where_it_cannot_work(sandbox):
@@ -271,8 +277,9 @@ def test_each_attempt_gets_an_empty_scratch_folder_that_is_then_gone(sandbox):
 
 
 def test_removing_a_scratch_folder_enters_no_mount(sandbox):
-    Site(sandbox).server.stop()
+    require_mount_namespaces(sandbox)
     server = sandbox.server(wrapper=("unshare", "--mount"))
+    (sandbox.folder / "open").mkdir()
     (sandbox.folder / "open/kept").touch()
     server.cli("run", "--shell", "--", "mkdir -p $DROVER_TMPDIR/a/b && mount --bind open $DROVER_TMPDIR/a/b")
     assert (sandbox.folder / "open/kept").exists()
@@ -286,7 +293,7 @@ def test_the_scratch_folder_of_a_killed_helper_is_removed(server):
 
 
 def test_a_job_runs_although_no_scratch_folder_can_be_made(sandbox):
-    Site(sandbox).server.stop()
+    require_mount_namespaces(sandbox)
     read_only = 'for folder in "$TMPDIR" /var/tmp /dev/shm; do mount -t tmpfs -o ro none "$folder"; done; exec "$@"'
     server = sandbox.server(wrapper=("unshare", "--mount", "sh", "-c", read_only, "sh"))
     assert server.cli("run", "--shell", "--", 'mkdir -p "$DROVER_TMPDIR" || echo none').stdout == b"none\n"

@@ -34,7 +34,7 @@ def test_a_confined_job_is_kept_out_and_still_has_stacks(vm, way, max_namespaces
     vm.run(f"""echo 1 >/proc/sys/kernel/yama/ptrace_scope
                echo {max_namespaces} >/proc/sys/user/max_user_namespaces
                install -d -o nobody /run/user
-               for name in drover droverd; do cp --remove-destination "$(realpath /usr/local/bin/$name)" /usr/local/bin/; done
+               for file in /usr/local/bin/drover{{,d}}; do cp --remove-destination "$(realpath $file)" $file; done
                cd /run/user
                {USER} sh -c 'echo the-submit-token-0123456789 >submit; echo "slots = 4" >drover.toml'""")
     if py_spy := shutil.which("py-spy"):
