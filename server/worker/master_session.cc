@@ -113,13 +113,20 @@ void MasterSession::Receive(v1::MasterMessage& message) {
   if (message.has_welcome()) {
     for (auto& [key, held] : attempts_) SetLending(held, false);
   }
+  const auto apply_lendings = [&](bool lending) {
+    for (const v1::Lending& change : message.lendings()) {
+      if (change.lending() != lending) continue;
+      const auto found = attempts_.find(KeyOf(change));
+      if (found != attempts_.end()) SetLending(found->second, lending);
+    }
+  };
+  // A lender that goes on takes its CPUs back first, or a job that is sent
+  // ahead in this message would start in them.
+  apply_lendings(false);
   if (!message.assignments().empty()) Accept(message);
   if (message.has_welcome() || message.has_wanted())
     SetWanted(message.wanted());
-  for (const v1::Lending& lending : message.lendings()) {
-    const auto found = attempts_.find(KeyOf(lending));
-    if (found != attempts_.end()) SetLending(found->second, lending.lending());
-  }
+  apply_lendings(true);
   // Withdraw queued attempts before stopping any, because a stop frees a slot.
   for (const v1::Ticket& ticket : message.recalls()) Return(KeyOf(ticket));
   for (const v1::Ticket& ticket : message.stops()) Return(KeyOf(ticket));
