@@ -7,6 +7,8 @@ import pytest
 from packaged import DROVER
 
 MIB = 1 << 20
+# Makes a file that is in no cgroup's cache. The disk is in memory, so a job that wrote it would be charged for that.
+MAKE_FILE = "disk-up /mnt/disk; dd if=/dev/zero of=/mnt/disk/file bs=1M count=50 oflag=direct"
 UNIT = "/sys/fs/cgroup/system.slice/droverd.service"
 
 
@@ -32,10 +34,9 @@ def assert_out_of_memory(job, phrase):
 
 def test_the_kernel_limits_a_whole_tree_under_our_unit(debian):
     debian.start_master()
-    assert "CGROUP" in debian.output(f"{DROVER} workers --json")
+    assert "CGROUP" in debian.until(f"{DROVER} workers --json | grep memory_control")
     assert debian.output(f"{DROVER} run -- cat /proc/self/cgroup").endswith("/droverd.service/server")
-    debian.run("disk-up /mnt/disk; chmod 777 /mnt/disk")
-    debian.run(f"{DROVER} run --memory 20MiB -- dd if=/dev/zero of=/mnt/disk/cached bs=1M count=40")
+    debian.run(f"{MAKE_FILE}; {DROVER} run --memory 20MiB -- cksum /mnt/disk/file")
 
     debian.run("""modprobe zram
                   echo 256M >/sys/block/zram0/disksize
@@ -73,7 +74,7 @@ def test_a_job_and_its_limit_outlive_a_crash_of_the_unit(debian):
 def test_a_cgroup_that_root_can_merely_write_to_is_left_alone(vm):
     vm.run("""mkdir /sys/fs/cgroup/mine
               sh -c 'echo 0 >/sys/fs/cgroup/mine/cgroup.procs; exec droverd' &""")
-    assert "SAMPLING" in vm.until("drover workers --json")
+    assert "SAMPLING" in vm.until("drover workers --json | grep memory_control")
     assert vm.output("find /sys/fs/cgroup/mine -mindepth 1 -type d") == ""
 
 
@@ -90,14 +91,15 @@ def test_the_job_to_blame_is_stopped_before_the_kernel_kills_a_container(vm, ver
     else:
         box = "/sys/fs/cgroup/box"
         vm.run(f"mkdir {box}; echo 300M >{box}/memory.max; echo 1 >{box}/memory.oom.group")
-    vm.run(f"disk-up /mnt/disk; sh -c 'echo 0 >{box}/cgroup.procs; exec droverd --slots 4' &")
+    vm.run(f"{MAKE_FILE}; sh -c 'echo 0 >{box}/cgroup.procs; exec droverd --slots 4' &")
     vm.until("drover workers")
-    vm.run("drover run -- dd if=/dev/zero of=/mnt/disk/cached bs=1M count=50")
+    vm.run("drover run -- cksum /mnt/disk/file")
 
-    within_request = submit(vm, "drover", hold(160, until="/tmp/go"), "--memory 180MiB")
+    within_request = submit(vm, "drover", hold(140, until="/tmp/go"), "--memory 160MiB")
     vm.until("rm /tmp/holding")
     small = submit(vm, "drover", hold(10, until="/tmp/go"))
     vm.until("rm /tmp/holding")
+    print(vm.output(f"cat {box}/memory.stat"))  # pytest shows this if the test has failed.
     job = finished(vm, "drover", submit(vm, "drover", "tail /dev/zero"))
     assert_out_of_memory(job, "container was near its memory limit of 300 MiB")
     # The cache did not count against the container.

@@ -120,7 +120,7 @@ def test_a_users_server_reloads_and_outlives_the_session_that_started_it(debian)
     assert debian.output("loginctl show-user --value -p State ann") == "lingering"
     drover = "runuser -u ann -- drover"
     debian.until(f"{drover} workers")
-    assert "CGROUP" in debian.output(f"{drover} workers --json")
+    assert "CGROUP" in debian.until(f"{drover} workers --json | grep memory_control")
     assert "/droverd.service/job-" in debian.output(f"{drover} run --memory 50MiB -- cat /proc/self/cgroup")
     id = debian.start_waiting_job(drover)
     in_a_session(f"{GREET} >drover.toml && systemctl --user reload droverd")
