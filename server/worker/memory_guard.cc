@@ -27,12 +27,13 @@ constexpr auto kTimeToFree = 2s;
 constexpr auto kBlamelessPause = 1s;
 constexpr int64_t kBlamelessGrowthBytes = int64_t{2} << 20;
 
-// Returns how much of a container's limit the guard keeps free.
+// Returns how much of a container's limit the guard keeps free. That also
+// leaves room to cache the server's own code, without which it could not act.
 int64_t ReserveOf(const process::Container& container) {
-  constexpr int64_t kLeast = int64_t{16} << 20;
+  constexpr int64_t kLeast = int64_t{32} << 20;
   constexpr int64_t kMost = int64_t{256} << 20;
   return std::min(std::clamp(container.limit_bytes / 20, kLeast, kMost),
-                  container.limit_bytes / 4);
+                  container.limit_bytes / 5);
 }
 
 }  // namespace
@@ -143,9 +144,9 @@ bool MemoryGuard::StopJobToBlame(const process::Container& container) {
     most = excess;
     largest = job;
   }
-  // If stopping them all would not even free the reserve, then something else
-  // has filled the container.
-  if (largest == nullptr || total < ReserveOf(container)) return false;
+  // If stopping them all would not even free half the reserve, then something
+  // else has filled the container.
+  if (largest == nullptr || total < ReserveOf(container) / 2) return false;
   largest->StopForContainer(container.limit_bytes, most);
   jobs_[largest] = {.time = Clock::now(), .bytes = most};
   return true;

@@ -1,11 +1,13 @@
 #include "server/worker/memory_watch.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "client/base/quantities.h"
 #include "server/log/log.h"
 #include "server/model/failure.h"
+#include "server/process/diagnose/tree.h"
 #include "server/process/memory/resident.h"
 
 namespace drover::worker {
@@ -208,6 +210,12 @@ void MemoryWatch::StopForContainer(int64_t container_limit_bytes,
     NoteStop(MemoryRecord::Stop::kContainer);
     record_.container_limit_bytes = container_limit_bytes;
     record_.peak_bytes = std::max(record_.peak_bytes, excess_bytes);
+  }
+  // With memory this short, the helper may be slow to wake. So the tree is also
+  // killed from here, provided that the helper still runs this command.
+  if (const std::optional<pid_t> helper = execution_.helper_pid()) {
+    std::vector<pid_t> roots = process::ChildFinder().OfProcess(*helper);
+    if (execution_.helper_pid() == helper) process::KillTrees(std::move(roots));
   }
   kill_();
   Log(LogLevel::kWarn, "stopped a job, as the container is near its limit",

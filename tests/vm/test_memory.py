@@ -87,10 +87,10 @@ def test_the_job_to_blame_is_stopped_before_the_kernel_kills_a_container(vm, ver
                    mkdir /sys/fs/cgroup/memory
                    mount -t cgroup -o memory memory /sys/fs/cgroup/memory
                    mkdir {box}
-                   echo 300M >{box}/memory.limit_in_bytes""")
+                   echo 380M >{box}/memory.limit_in_bytes""")
     else:
         box = "/sys/fs/cgroup/box"
-        vm.run(f"mkdir {box}; echo 300M >{box}/memory.max; echo 1 >{box}/memory.oom.group")
+        vm.run(f"mkdir {box}; echo 380M >{box}/memory.max; echo 1 >{box}/memory.oom.group")
     vm.run(f"{MAKE_FILE}; sh -c 'echo 0 >{box}/cgroup.procs; exec droverd --slots 4' &")
     vm.until("drover workers")
     vm.run("drover run -- cksum /mnt/disk/file")
@@ -101,8 +101,8 @@ def test_the_job_to_blame_is_stopped_before_the_kernel_kills_a_container(vm, ver
     vm.until("rm /tmp/holding")
     print(vm.output(f"cat {box}/memory.stat"))  # pytest shows this if the test has failed.
     job = finished(vm, "drover", submit(vm, "drover", "tail /dev/zero"))
-    assert_out_of_memory(job, "container was near its memory limit of 300 MiB")
-    # The cache did not count against the container.
+    assert_out_of_memory(job, "container was near its memory limit of 380 MiB")
+    # The server, with a store that is in memory here, uses about 110 MiB. The cache did not count.
     assert int(job["result"]["peak_memory_bytes"]) > 60 * MIB
 
     vm.run(f"touch /tmp/go; drover wait {within_request} {small}")
