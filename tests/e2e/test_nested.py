@@ -55,15 +55,18 @@ def test_a_task_and_a_job_from_the_cli_find_their_server(sandbox):
     assert server.cli("run", "--", *nest("run")).stdout == b"leaf\n"
 
 
-def test_why_names_the_inner_jobs_also_after_a_crash_of_the_master(sandbox, gate):
-    server = master(sandbox)
-    RemoteWorker(sandbox, "w", [server], slots=1)
+@pytest.mark.parametrize("worker", ["built in", "remote"])
+def test_why_names_the_inner_jobs_also_after_a_crash_of_the_server(sandbox, gate, worker):
+    server = master(sandbox, slots=int(worker == "built in"))
+    if worker == "remote":
+        RemoteWorker(sandbox, "w", [server], slots=1)
     outer = server.submit(shell('printf "a\\nb\\n" | drover map -- "$@"', *gate.argv("echo")))
     for _ in range(2):
         eventually(lambda: server.job(outer).awaited_job_ids == [outer + 1, outer + 2])
         assert f"jobs {outer + 1} and {outer + 2}" in server.cli("why", outer).stdout.decode()
         server.until(outer + 1, STARTED)
-        server.crash_and_restart()
+        server.crash()
+        server.start()
     gate.open()
     assert server.wait([outer]) == [COMPLETED]
     assert sorted(server.output(outer).split()) == [b"a", b"b"]
