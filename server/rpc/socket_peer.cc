@@ -38,15 +38,17 @@ bool FitsInAddress(std::string_view caller) {
 
 std::string FindCallerOfProcess(pid_t pid) {
   constexpr int kMaxAncestors = 64;
-  const std::string assignment = absl::StrCat(kCallerVariable, "=");
+  const std::string assignment = '\0' + absl::StrCat(kCallerVariable, "=");
   // The server's own variable, if it has one, names another server's job.
   for (int i = 0; i <= kMaxAncestors && pid > 1 && pid != getpid(); ++i) {
     const std::string folder = process::ProcessFolder(pid);
-    const std::string environment = process::ReadProcFile(folder + "/environ");
-    for (std::string_view entry : process::Split(environment, {"\0", 1})) {
-      if (!entry.starts_with(assignment)) continue;
-      entry.remove_prefix(assignment.size());
-      return std::string(FitsInAddress(entry) ? entry : "");
+    const std::string environment =
+        '\0' + process::ReadProcFile(folder + "/environ");
+    if (const size_t at = environment.find(assignment);
+        at != std::string::npos) {
+      // The value ends at the next NUL.
+      const std::string_view caller = &environment[at + assignment.size()];
+      return std::string(FitsInAddress(caller) ? caller : "");
     }
     const std::optional<process::TaskStat> stat = process::ReadStat(folder);
     pid = stat ? stat->parent : 0;
