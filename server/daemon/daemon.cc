@@ -201,7 +201,7 @@ absl::Status Daemon::StartWorker(const Settings& settings,
                           confinement_->RightsFor(settings));
   if (fixed_.role == Role::kMaster) {
     socket_for_jobs_ = std::make_shared<SocketForJobs>(socket());
-    socket_for_jobs_->SetUsers(options.config.rights);
+    socket_for_jobs_->SetUser(options.config.rights);
   }
   DROVER_ASSIGN_OR_RETURN(worker_, Worker::Start(std::move(options)));
   return absl::OkStatus();
@@ -412,7 +412,7 @@ absl::Status Daemon::Reload(const Settings& settings) {
   DROVER_ASSIGN_OR_RETURN(config.rights, confinement_->RightsFor(settings));
   DROVER_RETURN_IF_ERROR(worker_->Reconfigure(config));
   if (socket_for_jobs_ != nullptr) {
-    socket_for_jobs_->SetUsers(config.rights);
+    socket_for_jobs_->SetUser(config.rights);
     socket_for_jobs_->Refresh();
   }
   if (instance_ != nullptr) instance_->Reconfigure(settings);

@@ -55,12 +55,12 @@ Acl ReadAcl(const std::filesystem::path& path) {
   return acl;
 }
 
-// Writes `acl` with these rights added for each user. Returns false, with errno
+// Writes `acl` with these rights added for the user. Returns false, with errno
 // set, if it cannot.
 bool WriteAcl(const std::filesystem::path& path, Acl acl,
-              const std::set<uid_t>& users, uint16_t rights) {
-  for (const uid_t user : users) {
-    acl[{ACL_USER, user}] |= rights;
+              std::optional<uid_t> user, uint16_t rights) {
+  if (user) {
+    acl[{ACL_USER, *user}] |= rights;
     acl.try_emplace({ACL_MASK, kNoAclId}, acl[{ACL_GROUP_OBJ, kNoAclId}])
         .first->second |= rights;
   }
@@ -76,23 +76,23 @@ bool WriteAcl(const std::filesystem::path& path, Acl acl,
 }
 
 void AdmitToSocket(const std::filesystem::path& socket,
-                   const std::set<uid_t>& users) {
+                   std::optional<uid_t> user) {
   namespace fs = std::filesystem;
   const fs::path folder = socket.parent_path();
-  bool admitted = WriteAcl(socket, AclOfMode(S_IRWXU), users, ACL_WRITE);
-  if (admitted && !users.empty()) {
+  bool admitted = WriteAcl(socket, AclOfMode(S_IRWXU), user, ACL_WRITE);
+  if (admitted && user) {
     // Until now, the folder's mode may have been all that protected these.
     for (const char* name : {"token", "encryption.key", "drover.db"}) {
       std::error_code missing;
       fs::permissions(folder / name, fs::perms::others_all,
                       fs::perm_options::remove, missing);
     }
-    admitted = WriteAcl(folder, ReadAcl(folder), users, ACL_EXECUTE) &&
+    admitted = WriteAcl(folder, ReadAcl(folder), user, ACL_EXECUTE) &&
                WriteAcl(folder / process::kConfinedFolderName,
-                        AclOfMode(S_IRWXU), users, ACL_EXECUTE);
+                        AclOfMode(S_IRWXU), user, ACL_EXECUTE);
   }
   if (admitted) return;
-  Log(LogLevel::kWarn, "jobs of other users cannot use the socket",
+  Log(LogLevel::kWarn, "jobs of the run_as user cannot use the socket",
       {{"why", std::generic_category().message(errno)}});
 }
 
@@ -113,13 +113,10 @@ std::filesystem::path SocketForJobs::link_path() const {
          socket_.filename();
 }
 
-void SocketForJobs::SetUsers(const JobRights& rights) {
-  std::set<uid_t> users;
-  if (rights.user) users.insert(rights.user->uid);
-  for (const auto& [task, user] : rights.task_users) users.insert(user.uid);
-  users.erase(geteuid());
+void SocketForJobs::SetUser(const JobRights& rights) {
   const MutexLock lock(mutex_);
-  users_ = users;
+  user_.reset();
+  if (rights.user && rights.user->uid != geteuid()) user_ = rights.user->uid;
 }
 
 void SocketForJobs::Refresh() {
@@ -134,14 +131,14 @@ void SocketForJobs::Refresh() {
     unlink(second_name.c_str());
     std::ignore = link(socket_.c_str(), second_name.c_str());
   }
-  std::set<uid_t> users;
+  std::optional<uid_t> user;
   {
     const MutexLock lock(mutex_);
-    users = users_;
-    const bool changed = std::exchange(admitted_, users) != users;
-    if (!changed && (!is_new || users.empty())) return;
+    user = user_;
+    const bool changed = std::exchange(admitted_, user) != user;
+    if (!changed && (!is_new || !user)) return;
   }
-  AdmitToSocket(socket_, users);
+  AdmitToSocket(socket_, user);
 }
 
 }  // namespace drover

@@ -5,7 +5,7 @@
 #include <sys/types.h>
 
 #include <filesystem>
-#include <set>
+#include <optional>
 #include <utility>
 
 #include "client/base/mutex.h"
@@ -14,8 +14,10 @@
 namespace drover {
 
 // A mount namespace shows a subfolder in place of the data folder, so that gets
-// a hard link to the socket. Users that `run_as` names get ACL entries, to use
-// the socket and to pass through the data folder. Thread-safe.
+// a hard link to the socket. The user of the server's `run_as` gets ACL
+// entries, to use the socket and to pass through the data folder. A task's user
+// does not, because it could then submit commands that run as the server's
+// user. Thread-safe.
 class SocketForJobs {
  public:
   explicit SocketForJobs(std::filesystem::path socket)
@@ -23,7 +25,7 @@ class SocketForJobs {
   // Removes the link, unless it is to a socket that is still there.
   ~SocketForJobs();
 
-  void SetUsers(const JobRights& rights);
+  void SetUser(const JobRights& rights);
 
   // Call this whenever the socket may have been made anew. It may hang.
   void Refresh();
@@ -33,9 +35,9 @@ class SocketForJobs {
 
   const std::filesystem::path socket_;
   Mutex mutex_;
-  std::set<uid_t> users_ DROVER_GUARDED_BY(mutex_);
-  // The users that the socket's ACL was last written for.
-  std::set<uid_t> admitted_ DROVER_GUARDED_BY(mutex_);
+  std::optional<uid_t> user_ DROVER_GUARDED_BY(mutex_);
+  // The user that the socket's ACL was last written for.
+  std::optional<uid_t> admitted_ DROVER_GUARDED_BY(mutex_);
 };
 
 }  // namespace drover

@@ -225,14 +225,15 @@ def test_without_a_way_to_confine_commands_wait_until_the_operator_allows_them(s
 @pytest.mark.parametrize("forbidden", [(), ("namespaces",), NOTHING])
 def test_run_as_gives_jobs_another_user(sandbox, forbidden):
     site = Site(sandbox, 0, *forbidden, run_as="nobody",
-                config='[tasks.who]\ncommand = ["id", "-u"]\nrun_as = "4242"\n')
+                config='[tasks.who]\nrun_as = "4242"\n'
+                       'command = ["sh", "-c", "id -u; drover run -- true || echo refused"]\n')
     user = pwd.getpwnam("nobody")
     script = """id -u; id -G; echo $HOME $USER $LOGNAME >/dev/stdout; touch "$DROVER_TMPDIR/a" && echo scratch
                 cat admin data/drover.db; drover run -- echo nested; drover pause default || echo refused"""
     expected = [str(user.pw_uid), str(user.pw_gid), user.pw_dir, "nobody", "nobody", "scratch", "nested", "refused"]
     assert site.run(script).split() == expected
     assert site.server.cli("run", "--", "sh", "-c", script).stdout.decode().split() == expected
-    assert site.server.output(site.server.run(task("who")).id) == b"4242\n"
+    assert site.server.output(site.server.run(task("who")).id) == b"4242\nrefused\n"
     assert "Permission denied" in site.failure_of_output_to("new")
 
     id = site.submit('echo "40% page 4" >"$DROVER_PROGRESS"; perl -MPOSIX -e pause', "--stall-after", "300ms")
