@@ -8,7 +8,7 @@
 #include "server/model/environment.h"
 #include "server/model/packed.h"
 #include "server/model/schedule_request.h"
-#include "server/process/protocol.h"
+#include "server/process/launch/spawn_request.h"
 #include "tests/fuzz/targets.h"
 
 namespace drover::fuzz {
