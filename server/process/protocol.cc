@@ -14,7 +14,7 @@ namespace {
 
 // The size of a Message in version 1. No version sends less.
 constexpr ssize_t kShortestMessageBytes = 48;
-static_assert(offsetof(Message, is_last) + 8 == kShortestMessageBytes);
+static_assert(offsetof(Message, record) + 4 == kShortestMessageBytes);
 
 struct alignas(cmsghdr) ControlBuffer {
   char bytes[CMSG_SPACE(kPassedKinds * sizeof(int))] = {};

@@ -53,12 +53,13 @@ struct Message {
     kQuit,
     // Zygote or helper to server, as the first message on its socket. It has
     // the new process's `pid`, or the `error` that kept it from starting. A
-    // helper adds kSharedState. One that is being taken over also adds its
-    // command's note as kContents, and its kLease, kKept and kSpoolFile.
+    // helper that is being taken over adds its command's kSharedState, kLease,
+    // kKept and kSpoolFile, and its note as kContents.
     kReady,
     // Server to helper: run a command. The payload, or else kContents, is the
     // encoded command, and from `offset` on its note. It may have kStdin,
-    // kLease and kKept.
+    // kLease and kKept. `record` says which SharedState to use, and one that
+    // is new comes as kSharedState.
     kRun,
     // Server to helper: stop the tree with `signal`, and kill it after
     // `grace_milliseconds`.
@@ -92,7 +93,8 @@ struct Message {
   int32_t signal = 0;
   int64_t grace_milliseconds = 0;
   int64_t offset = 0;
-  int64_t is_last = 0;
+  int32_t is_last = 0;
+  int32_t record = 0;
 };
 
 // Sends one message, and returns 0 or an errno. It never blocks, and never

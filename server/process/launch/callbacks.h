@@ -25,8 +25,8 @@ struct Callbacks {
   // spool itself.
 
   // Receives the helper before the command is sent to it, and null if that
-  // helper has not started the command after all. The helper runs no other
-  // command while the caller holds it.
+  // helper has not started the command after all. The command's state and
+  // spool stay valid while the caller holds it.
   std::function<void(std::shared_ptr<Helper>)> on_helper;
   // Says that the helper's state may have changed, and how much of the spool
   // can be read.

@@ -26,10 +26,11 @@ std::optional<CommandResult> CommandRun::Start() {
                          .signal = SIGTERM};
   }
   if (error == EPIPE || error == ECONNRESET) {
-    helper_.NoteDeath();
+    helper_.process().NoteDeath();
     return std::nullopt;
   }
   if (error != 0) return SystemError(command_, error);
+  helper_.record().is_new = false;
   Follow();
   if (helper_.state().phase == SharedState::Phase::kSent) return std::nullopt;
   return Result();
@@ -50,8 +51,10 @@ int CommandRun::SendRequest() {
     if (!stdin_file.valid()) return errno;
   }
   std::string contents = EncodeCommand(command_);
+  HelperProcess::Record& record = helper_.record();
   const Message run = {.type = Message::Type::kRun,
-                       .offset = std::ssize(contents)};
+                       .offset = std::ssize(contents),
+                       .record = record.number};
   if (command_.keeping) contents += command_.keeping->note;
   Descriptor contents_file;
   if (contents.size() > kMaxPayloadBytes) {
@@ -63,7 +66,9 @@ int CommandRun::SendRequest() {
     helper_.state().phase = SharedState::Phase::kSent;
     return Send(
         helper_.socket(), run,
-        {{Passed::kStdin,
+        {{Passed::kSharedState,
+          record.is_new ? record.memory->descriptor() : -1},
+         {Passed::kStdin,
           stdin_file.valid() ? stdin_file.get() : command_.stdin_descriptor},
          {Passed::kContents, contents_file.get()},
          {Passed::kLease,
@@ -79,7 +84,7 @@ void CommandRun::Follow() {
     AwaitNews();
     // These are read first, so that no output from before them is missed.
     const bool over =
-        state.phase == SharedState::Phase::kEnded || !helper_.alive();
+        state.phase == SharedState::Phase::kEnded || !helper_.process().alive();
     const bool has_leftovers = state.has_leftovers;
     if (!DeliverOutput()) continue;
     DeliverProgress();
@@ -98,7 +103,7 @@ void CommandRun::AwaitNews() {
       checks_leftovers
           ? ReceiveWithin(helper_.socket(), LeftoverWatch::kInterval.count())
           : Receive(helper_.socket());
-  if (received.error == EPIPE) helper_.NoteDeath();
+  if (received.error == EPIPE) helper_.process().NoteDeath();
   if (received.error != 0) return;
   if (received.message.type == Message::Type::kLook)
     helper_.state().look_sent = false;
@@ -113,7 +118,7 @@ void CommandRun::AwaitNews() {
 bool CommandRun::DeliverOutput() {
   const SpoolReader& spool = helper_.spool();
   const SpoolSizes sizes = spool.Sizes();
-  if (spool.lacks_file() && helper_.alive()) {
+  if (spool.lacks_file() && helper_.process().alive()) {
     if (!std::exchange(asked_for_file_, true))
       Send(helper_.socket(), {.type = Message::Type::kSpoolFile});
     return false;

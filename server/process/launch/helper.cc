@@ -6,13 +6,19 @@
 
 namespace drover::process {
 
-Helper::Helper(pid_t pid, Descriptor socket,
-               std::unique_ptr<SharedMemory> memory,
-               std::optional<uint64_t> generation)
-    : pid_(pid),
-      socket_(std::move(socket)),
-      memory_(std::move(memory)),
-      generation_(generation) {}
+Helper::~Helper() {
+  if (state().kept) return;
+  const bool is_small = has_small_spool();
+  state().phase = SharedState::Phase::kIdle;
+  // The process frees a large spool when it is woken.
+  if (!is_small) Send(socket(), {.type = Message::Type::kLook});
+  process_->ReturnRecord(std::move(record_));
+}
+
+bool Helper::has_small_spool() const {
+  const SpoolSizes sizes = spool_.Sizes();
+  return sizes[0] + sizes[1] + sizes[2] <= kSmallSpoolBytes;
+}
 
 void Helper::SetNeededFrom(SpoolStream stream, int64_t offset) const {
   if (spool_.StateOf(stream).needed_from.exchange(offset) != offset)
@@ -41,17 +47,6 @@ void Helper::SendInput(int64_t offset, std::string_view bytes,
 
 void Helper::CutInput() const {
   Send(socket(), {.type = Message::Type::kInputCut});
-}
-
-void Helper::Release() {
-  constexpr int64_t kLittleOutputBytes = int64_t{16} << 10;
-  const SpoolSizes sizes = spool_.Sizes();
-  spool_.SetFile(Descriptor());
-  state().phase = SharedState::Phase::kIdle;
-  // A helper frees its last command's spool at its next message. That is worth
-  // a wake-up only if the spool is large.
-  if (sizes[0] + sizes[1] > kLittleOutputBytes)
-    Send(socket(), {.type = Message::Type::kLook});
 }
 
 }  // namespace drover::process

@@ -1,32 +1,32 @@
-// The server's connection to a helper process. helper_main.h is the other side.
+// A helper as one command sees it: the process, and the record that the command
+// has there.
 #pragma once
 
 #include <sys/types.h>
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string_view>
+#include <utility>
 
-#include "client/base/descriptor.h"
+#include "server/process/launch/helper_process.h"
 #include "server/process/launch/shared_state.h"
 #include "server/process/launch/spool_reader.h"
 
 namespace drover::process {
 
-// When this object is destroyed, the process acts as if the server had gone.
 // The const methods are thread-safe, and never block.
 class Helper {
  public:
-  // `generation` is the value of ZygoteKeeper::generation() for the zygote that
-  // forked the process, and is not set if an earlier server's did.
-  Helper(pid_t pid, Descriptor socket, std::unique_ptr<SharedMemory> memory,
-         std::optional<uint64_t> generation);
+  Helper(std::shared_ptr<HelperProcess> process, HelperProcess::Record record)
+      : process_(std::move(process)), record_(std::move(record)) {}
+  // Frees the record, unless its command is still kept. That one is left to the
+  // next server.
+  ~Helper();
 
-  pid_t pid() const { return pid_; }
-  int socket() const { return socket_.get(); }
-  std::optional<uint64_t> generation() const { return generation_; }
-  SharedState& state() const { return memory_->state(); }
+  pid_t pid() const { return process_->pid(); }
+  int socket() const { return process_->socket(); }
+  SharedState& state() const { return record_.memory->state(); }
   const SpoolReader& spool() const { return spool_; }
   SpoolReader& spool() { return spool_; }
 
@@ -47,20 +47,16 @@ class Helper {
 
   // These are for the thread that runs a command.
 
-  bool alive() const { return alive_; }
-  void NoteDeath() { alive_ = false; }
-  // Makes the helper idle, once the server has finished with its command.
-  void Release();
+  HelperProcess& process() { return *process_; }
+  HelperProcess::Record& record() { return record_; }
+  bool has_small_spool() const;
 
  private:
   void WakeIfWaitingForRoom() const;
 
-  const pid_t pid_;
-  const Descriptor socket_;
-  const std::unique_ptr<SharedMemory> memory_;
-  const std::optional<uint64_t> generation_;
-  SpoolReader spool_{*memory_};
-  bool alive_ = true;
+  const std::shared_ptr<HelperProcess> process_;
+  HelperProcess::Record record_;
+  SpoolReader spool_{*record_.memory};
 };
 
 }  // namespace drover::process

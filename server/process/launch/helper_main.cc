@@ -1,6 +1,5 @@
 #include "server/process/launch/helper_main.h"
 
-#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
@@ -24,7 +23,6 @@ namespace {
 struct HelperParts {
   Descriptor null_device;
   Descriptor child_signals;
-  std::unique_ptr<SharedMemory> memory;
   AttemptFiles files;
   Spawner spawner;
   // For a kRun's payload, and then for the command's output.
@@ -43,8 +41,6 @@ int SetUpHelper(HelperParts& parts) {
   sigaddset(&child_signal, SIGCHLD);
   parts.child_signals = Descriptor(signalfd(-1, &child_signal, SFD_NONBLOCK));
   if (!parts.child_signals.valid()) return errno;
-  parts.memory = SharedMemory::Create();
-  if (parts.memory == nullptr) return errno;
   return parts.files.Open();
 }
 
@@ -52,9 +48,11 @@ ExitReport SetUpFailure(int error) {
   return {.spawn_failure = {SpawnStep::kSetUp, error}};
 }
 
-// Runs the command of a kRun until its tree is gone, and fills in `held`.
+// Runs the command of a kRun until its tree is gone, and fills in what `record`
+// holds.
 ExitReport RunCommand(HelperParts& parts, ServerLink& link, Received request,
-                      HeldForServer& held) {
+                      CommandRecord& record) {
+  HeldForServer& held = *record.held;
   if (request.lacks_descriptors) return SetUpFailure(EMFILE);
   held.request =
       request.payload.empty()
@@ -72,7 +70,7 @@ ExitReport RunCommand(HelperParts& parts, ServerLink& link, Received request,
   DecodedCommand command =
       DecodeCommand(contents.substr(0, request.message.offset));
 
-  SharedState& state = parts.memory->state();
+  SharedState& state = record.state();
   const std::span buffer(parts.buffer.get(), kMaxOutputChunkBytes);
   std::array<OutputPipe, 2> outputs = {
       OutputPipe(SpoolStream::kStdout, held.spool, buffer),
@@ -110,29 +108,18 @@ void HelperMain(Descriptor socket, const std::string& lock_file,
   HelperParts parts;
   const int error = SetUpHelper(parts);
   Send(socket.get(),
-       {.type = Message::Type::kReady, .pid = getpid(), .error = error},
-       {{Passed::kSharedState, error == 0 ? parts.memory->descriptor() : -1}});
+       {.type = Message::Type::kReady, .pid = getpid(), .error = error});
   if (error != 0) return;
 
-  SharedState& state = parts.memory->state();
-  ServerLink link(std::move(socket), lock_file, std::move(lock), *parts.memory);
-  std::optional<HeldForServer> held;
-  while (!link.gave_up()) {
-    pollfd event = link.event();
-    if (!link.connected() &&
-        poll(&event, 1, MillisecondsUntil(link.deadline())) <= 0) {
-      continue;
-    }
-    std::optional<Received> received = link.Read(
-        held ? &*held : nullptr, {parts.buffer.get(), kMaxPayloadBytes});
-    if (!received) continue;
-    if (received->message.type != Message::Type::kRun) {
-      if (state.phase == SharedState::Phase::kIdle) held.reset();
-      continue;
-    }
-    held.emplace(*parts.memory);
+  ServerLink link(std::move(socket), lock_file, std::move(lock));
+  while (std::optional<Received> request =
+             link.Await({parts.buffer.get(), kMaxPayloadBytes})) {
+    if (request->message.type != Message::Type::kRun) continue;
+    CommandRecord* const record = link.UseRecord(*request);
+    if (record == nullptr) return;
+    SharedState& state = record->state();
     state.phase = SharedState::Phase::kRunning;
-    state.exit_report = RunCommand(parts, link, *std::move(received), *held);
+    state.exit_report = RunCommand(parts, link, *std::move(request), *record);
     if (link.gave_up()) return;
     state.ended_at = std::chrono::steady_clock::now();
     state.phase = SharedState::Phase::kEnded;

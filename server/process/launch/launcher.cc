@@ -1,7 +1,9 @@
 #include "server/process/launch/launcher.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <csignal>
+#include <functional>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -12,6 +14,22 @@
 
 namespace drover::process {
 namespace {
+
+// Owns the Helper that a caller holds, and afterwards gives its process back if
+// that has had to wait.
+struct Loan {
+  Loan(const std::shared_ptr<HelperProcess>& process,
+       HelperProcess::Record record)
+      : helper(std::in_place, process, std::move(record)) {}
+  ~Loan() {
+    const bool left_to_next_server = helper->state().kept;
+    helper.reset();
+    if (give_back && !left_to_next_server) give_back();
+  }
+
+  std::optional<Helper> helper;
+  std::function<void()> give_back;
+};
 
 std::optional<std::string_view> WhyInvalid(const Command& command) {
   const auto has_nul = [](const std::string& text) {
@@ -72,7 +90,7 @@ CommandResult Launcher::TryToRun(const Command& command, Execution& execution,
   for (size_t i = 0;
        i < kNewHelperTries || i - kNewHelperTries < options_.max_idle_helpers;
        ++i) {
-    absl::StatusOr<std::unique_ptr<Helper>> helper = TakeHelper();
+    absl::StatusOr<std::shared_ptr<HelperProcess>> helper = TakeHelper();
     if (!helper.ok()) {
       CommandResult result =
           SpawnError(command, std::string(helper.status().message()));
@@ -81,25 +99,48 @@ CommandResult Launcher::TryToRun(const Command& command, Execution& execution,
                         absl::IsUnavailable(helper.status());
       return result;
     }
-    const std::shared_ptr<Helper> lent = Lend(*std::move(helper));
-    SharedState& state = lent->state();
-    state.Reset();
-    state.streams_stdin = command.streams_stdin;
-    if (command.keeping && keeps_commands()) {
-      state.kept = true;
-      state.wait_for_server = command.keeping->wait_for_server;
-    }
-    if (callbacks.on_helper) callbacks.on_helper(lent);
     std::optional<CommandResult> result =
-        CommandRun(*lent, command, execution, callbacks).Start();
-    if (!result || result->shortage ||
-        state.phase != SharedState::Phase::kEnded)
-      lent->StopKeeping();
-    if ((!result || result->shortage) && callbacks.on_helper)
-      callbacks.on_helper(nullptr);
+        RunOn(*std::move(helper), command, execution, callbacks);
     if (result) return *std::move(result);
   }
   return SpawnError(command, "helper processes keep dying");
+}
+
+std::optional<CommandResult> Launcher::RunOn(
+    std::shared_ptr<HelperProcess> process, const Command& command,
+    Execution& execution, const Callbacks& callbacks) {
+  std::optional<HelperProcess::Record> record = process->TakeRecord();
+  if (!record) return SystemError(command, errno);
+  const auto loan = std::make_shared<Loan>(process, *std::move(record));
+  const std::shared_ptr<Helper> helper(loan, &*loan->helper);
+  SharedState& state = helper->state();
+  state.Reset();
+  state.streams_stdin = command.streams_stdin;
+  if (command.keeping && keeps_commands()) {
+    state.kept = true;
+    state.wait_for_server = command.keeping->wait_for_server;
+  }
+  if (callbacks.on_helper) callbacks.on_helper(helper);
+  std::optional<CommandResult> result =
+      CommandRun(*helper, command, execution, callbacks).Start();
+  const bool will_retry = !result || result->shortage;
+  if (will_retry || state.phase != SharedState::Phase::kEnded)
+    helper->StopKeeping();
+  if (will_retry && callbacks.on_helper) callbacks.on_helper(nullptr);
+
+  // The next command starts much faster in the same process than in one that
+  // has been idle. So a process that has little to hold goes on at once.
+  const bool holds_little =
+      helper->has_small_spool() && !command.streams_stdin &&
+      (!command.keeping || command.keeping->descriptor < 0);
+  if (holds_little && process->has_record_to_spare()) {
+    ReturnHelper(std::move(process));
+  } else {
+    loan->give_back = [launcher = weak_from_this(), process] {
+      if (const auto alive = launcher.lock()) alive->ReturnHelper(process);
+    };
+  }
+  return result;
 }
 
 std::vector<KeptCommand> Launcher::TakeOver() const {
@@ -113,11 +154,11 @@ CommandResult Launcher::Resume(Helper& helper, const Command& command,
   return CommandRun(helper, command, execution, callbacks).Resume();
 }
 
-absl::StatusOr<std::unique_ptr<Helper>> Launcher::TakeHelper() {
+absl::StatusOr<std::shared_ptr<HelperProcess>> Launcher::TakeHelper() {
   {
     const MutexLock lock(mutex_);
     while (!idle_.empty()) {
-      std::unique_ptr<Helper> helper = std::move(idle_.back());
+      std::shared_ptr<HelperProcess> helper = std::move(idle_.back());
       idle_.pop_back();
       if (helper->generation() == zygote_.generation()) return helper;
     }
@@ -125,21 +166,10 @@ absl::StatusOr<std::unique_ptr<Helper>> Launcher::TakeHelper() {
   return zygote_.NewHelper();
 }
 
-std::shared_ptr<Helper> Launcher::Lend(std::unique_ptr<Helper> helper) {
-  return {helper.release(), [launcher = weak_from_this()](Helper* lent) {
-            std::unique_ptr<Helper> owned(lent);
-            if (const auto alive = launcher.lock())
-              alive->ReturnHelper(std::move(owned));
-          }};
-}
-
-void Launcher::ReturnHelper(std::unique_ptr<Helper> helper) {
-  // A helper whose command is still kept is left to the next server.
-  if (!helper->alive() || helper->state().kept) return;
-  helper->Release();
+void Launcher::ReturnHelper(std::shared_ptr<HelperProcess> process) {
   const MutexLock lock(mutex_);
-  if (idle_.size() < options_.max_idle_helpers)
-    idle_.push_back(std::move(helper));
+  if (process->alive() && idle_.size() < options_.max_idle_helpers)
+    idle_.push_back(std::move(process));
 }
 
 }  // namespace drover::process

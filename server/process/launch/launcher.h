@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,7 +29,7 @@ struct LauncherOptions {
   std::chrono::milliseconds lock_wait = std::chrono::seconds(5);
   // How many idle helpers are kept for reuse, each for up to a minute. Set it
   // to at least the number of slots.
-  size_t max_idle_helpers = 256;
+  size_t max_idle_helpers = 64;
   // How long a command waits for descriptors, processes or memory before it
   // fails. Without the wait, a brief shortage would fail a whole backlog.
   std::chrono::milliseconds shortage_wait = std::chrono::seconds(10);
@@ -40,7 +41,7 @@ struct LauncherOptions {
 //
 // Helpers are forked from the zygote, which is this same executable started
 // again (see zygote_main.h). An executable needs only to link this library. A
-// helper costs this process two descriptors, and a third for a long output.
+// helper costs this process a descriptor, and a command one or two.
 //
 // Destroying a launcher ends its idle helpers and the zygote. A thread that
 // could be abandoned inside Run must therefore hold its own shared_ptr.
@@ -78,15 +79,18 @@ class Launcher : public std::enable_shared_from_this<Launcher> {
   // Does the work of Run, but does not wait for a shortage to pass.
   CommandResult TryToRun(const Command& command, Execution& execution,
                          const Callbacks& callbacks);
-  absl::StatusOr<std::unique_ptr<Helper>> TakeHelper();
-  // Returns a pointer that gives the helper back when its last copy goes.
-  std::shared_ptr<Helper> Lend(std::unique_ptr<Helper> helper);
-  void ReturnHelper(std::unique_ptr<Helper> helper);
+  // Returns nullopt if the process died before it read the command.
+  std::optional<CommandResult> RunOn(std::shared_ptr<HelperProcess> process,
+                                     const Command& command,
+                                     Execution& execution,
+                                     const Callbacks& callbacks);
+  absl::StatusOr<std::shared_ptr<HelperProcess>> TakeHelper();
+  void ReturnHelper(std::shared_ptr<HelperProcess> process);
 
   const LauncherOptions options_;
   ZygoteKeeper zygote_;
   Mutex mutex_;
-  std::vector<std::unique_ptr<Helper>> idle_ DROVER_GUARDED_BY(mutex_);
+  std::vector<std::shared_ptr<HelperProcess>> idle_ DROVER_GUARDED_BY(mutex_);
 };
 
 }  // namespace drover::process

@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 
 #include <chrono>
+#include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -20,7 +22,10 @@
 
 namespace drover::process {
 
-// What a helper holds for its command's server, until the next command.
+// Returns the timeout with which poll returns at `time`.
+int MillisecondsUntil(std::chrono::steady_clock::time_point time);
+
+// What a helper holds of a command, until its record is used again.
 struct HeldForServer {
   explicit HeldForServer(const SharedMemory& memory) : spool(memory) {}
 
@@ -32,16 +37,29 @@ struct HeldForServer {
   SpoolWriter spool;
 };
 
+// See HelperProcess.
+struct CommandRecord {
+  SharedState& state() const { return memory->state(); }
+
+  std::unique_ptr<SharedMemory> memory;
+  std::optional<HeldForServer> held;
+};
+
 // When the server goes, the link waits for a new one if the command is to be
-// kept. Otherwise, or when the time for that is over, it gives up.
+// kept. Otherwise, or when the time for that is over, it gives up. The result
+// of each earlier command that is still kept goes to a copy of the process,
+// which waits by itself.
 class ServerLink {
  public:
   using TimePoint = std::chrono::steady_clock::time_point;
 
   // `lock` is the helper's share of the lock on `lock_file`; see takeover.h.
   // Without a file, no command is kept.
-  ServerLink(Descriptor socket, std::string lock_file, Descriptor lock,
-             const SharedMemory& memory);
+  ServerLink(Descriptor socket, std::string lock_file, Descriptor lock);
+
+  // Makes the record that a kRun names the current one, with nothing held yet.
+  // If it cannot be had, this gives up and returns null.
+  CommandRecord* UseRecord(Received& run);
 
   // Makes the server look at the shared state.
   void Notify();
@@ -49,8 +67,10 @@ class ServerLink {
   // What to poll for, before a call to Read.
   pollfd event() const;
   // Reads a message, and returns it unless the link has dealt with it.
-  std::optional<Received> Read(const HeldForServer* held,
-                               std::span<char> buffer = {});
+  std::optional<Received> Read(std::span<char> buffer = {});
+  // Blocks until there is such a message. Returns nothing once the link has
+  // given up.
+  std::optional<Received> Await(std::span<char> buffer = {});
 
   bool connected() const { return socket_.valid() && !gave_up_; }
   // When the link will give up, if it is waiting for a server.
@@ -62,13 +82,18 @@ class ServerLink {
   }
 
  private:
-  void HandleLoss(const HeldForServer* held);
-  void HandleTakeOver(Received& request, const HeldForServer& held);
+  void HandleLoss();
+  // Waits for a new server, or gives up, as the current command asks.
+  void BeginToWait();
+  void LeaveToCopy(CommandRecord& record);
+  void HandleTakeOver(Received& request);
   // Whether the descriptor could only have come from opening the lock file.
   bool IsOpenLockFile(const Descriptor& file) const;
 
   const std::string lock_file_;
-  const SharedMemory& memory_;
+  std::map<int32_t, CommandRecord> records_;
+  // Null until the first command.
+  CommandRecord* current_ = nullptr;
   Descriptor socket_;
   Descriptor lock_;
   // The lock file, as it was when the server connected.
@@ -76,6 +101,8 @@ class ServerLink {
   std::optional<WaitingSocket> waiting_;
   TimePoint deadline_ = TimePoint::max();
   bool gave_up_ = false;
+  // From then on, only the current record is this process's.
+  bool has_left_copies_ = false;
 };
 
 }  // namespace drover::process

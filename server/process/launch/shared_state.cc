@@ -28,7 +28,7 @@ void SharedState::Reset() {
     field.store({}, std::memory_order_relaxed);
   };
   for (std::atomic<bool>* flag :
-       {&kept, &away, &streams_stdin, &has_leftovers, &suspended,
+       {&look_sent, &kept, &away, &streams_stdin, &has_leftovers, &suspended,
         &has_spool_file, &waits_for_room, &wants_input, &input_lost}) {
     clear(*flag);
   }

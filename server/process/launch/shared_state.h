@@ -1,6 +1,6 @@
-// The memory that a helper shares with its server. All that is known about a
-// running command is here, so a new server can go on where the last one
-// stopped, at whatever moment that was.
+// The memory that a helper shares with its server, for one command. All that is
+// known about that command is here, so a new server can go on where the last
+// one stopped, at whatever moment that was.
 //
 // The layout is part of the protocol (see protocol.h). A new field takes some
 // of `unused`.
@@ -37,6 +37,9 @@ struct OrderMark {
 inline constexpr int64_t kSpoolBlockBytes = int64_t{256} << 10;
 inline constexpr int64_t kMaxSpoolHeadBytes = int64_t{8} << 20;
 inline constexpr int64_t kSpoolTailBytes = int64_t{8} << 20;
+// A spool of up to this size is small: it takes no descriptor of its own, and
+// its memory is not given back.
+inline constexpr int64_t kSmallSpoolBytes = int64_t{16} << 10;
 // A command waits when it has written this far beyond what the server needs.
 // The second limit applies while nobody can take the output.
 inline constexpr int64_t kLeadBytes = int64_t{6} << 20;
@@ -96,7 +99,8 @@ struct SharedState {
     kEnded,
   };
 
-  // Prepares for a new command. Only the server calls it, on an idle helper.
+  // Prepares for a new command. Only the server calls it, while the phase is
+  // kIdle.
   void Reset();
 
   std::atomic<Phase> phase;

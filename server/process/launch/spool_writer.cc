@@ -14,14 +14,12 @@ namespace drover::process {
 namespace {
 
 constexpr int64_t kExtraBytesToStop = int64_t{512} << 10;
-// An idle helper keeps the memory of a spool that was no larger than this.
-constexpr int64_t kReusedSpoolBytes = int64_t{16} << 10;
 constexpr uint64_t kAmpleDiskBytes = uint64_t{1} << 30;
 
 }  // namespace
 
 SpoolWriter::~SpoolWriter() {
-  if (bytes_written_ > kReusedSpoolBytes)
+  if (bytes_written_ > kSmallSpoolBytes)
     std::ignore =
         ftruncate(memory_.descriptor(), SharedMemory::StartOfBlock(-1));
 }

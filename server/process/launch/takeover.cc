@@ -69,8 +69,9 @@ std::optional<KeptCommand> TakeOverHelper(const std::string& path,
     Send(ours.get(), {.type = Message::Type::kGiveUp});
     return std::nullopt;
   }
-  auto helper = std::make_shared<Helper>(ready.message.pid, std::move(ours),
-                                         std::move(memory), std::nullopt);
+  auto helper = std::make_shared<Helper>(
+      std::make_shared<HelperProcess>(ready.message.pid, std::move(ours)),
+      HelperProcess::Record{.memory = std::move(memory)});
   helper->spool().SetFile(ready.Take(Passed::kSpoolFile));
   SpoolSizes sizes = helper->spool().Sizes();
   // The file may have been made since, and only the first blocks are without

@@ -43,13 +43,6 @@ bool IsPending(int signal) {
 
 }  // namespace
 
-int MillisecondsUntil(std::chrono::steady_clock::time_point time) {
-  if (time == std::chrono::steady_clock::time_point::max()) return -1;
-  const auto left = std::chrono::ceil<std::chrono::milliseconds>(
-      time - std::chrono::steady_clock::now());
-  return static_cast<int>(std::clamp<int64_t>(left.count(), 0, INT32_MAX));
-}
-
 ExitReport TreeSupervisor::Run() {
   while (!abandon_at_ || Clock::now() < *abandon_at_) {
     if (parts_.input.Advance() || has_news_) parts_.link.Notify();
@@ -111,7 +104,7 @@ void TreeSupervisor::Kill() {
 }
 
 void TreeSupervisor::HandleServerMessage() {
-  std::optional<Received> received = parts_.link.Read(&parts_.held);
+  std::optional<Received> received = parts_.link.Read();
   if (!received) return;
   const Message& message = received->message;
   switch (message.type) {

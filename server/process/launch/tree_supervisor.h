@@ -20,9 +20,6 @@ namespace drover::process {
 inline constexpr std::chrono::milliseconds kShutdownWait =
     std::chrono::seconds(2);
 
-// Returns the timeout with which poll returns at `time`.
-int MillisecondsUntil(std::chrono::steady_clock::time_point time);
-
 // Supervises one command's tree until it is gone: reaps its processes, moves
 // its input, output and progress lines, and applies the server's signals and
 // the lease.

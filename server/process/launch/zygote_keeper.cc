@@ -28,8 +28,7 @@ constexpr std::chrono::milliseconds kRespawnPause{100};
 // process did not start, died first or did not answer.
 Received AwaitReady(const Descriptor& socket) {
   Received ready = ReceiveWithin(socket.get(), kStartTimeout.count());
-  if (ready.error == 0)
-    ready.error = ready.lacks_descriptors ? EMFILE : ready.message.error;
+  if (ready.error == 0) ready.error = ready.message.error;
   return ready;
 }
 
@@ -168,7 +167,7 @@ ZygoteKeeper::ZygoteOrError ZygoteKeeper::AwaitZygote(uint64_t generation) {
   return zygote_;
 }
 
-absl::StatusOr<std::unique_ptr<Helper>> ZygoteKeeper::NewHelper() {
+absl::StatusOr<std::shared_ptr<HelperProcess>> ZygoteKeeper::NewHelper() {
   constexpr int kTries = 3;
   uint64_t wanted_generation = 0;
   int error = EPIPE;
@@ -183,15 +182,12 @@ absl::StatusOr<std::unique_ptr<Helper>> ZygoteKeeper::NewHelper() {
       continue;
     }
     theirs = Descriptor();
-    Received ready = AwaitReady(ours);
+    const Received ready = AwaitReady(ours);
     error = ready.error;
-    if (error != 0) continue;
-    auto memory = SharedMemory::Open(ready.Take(Passed::kSharedState));
-    if (memory != nullptr) {
-      return std::make_unique<Helper>(ready.message.pid, std::move(ours),
-                                      std::move(memory), zygote->generation);
+    if (error == 0) {
+      return std::make_shared<HelperProcess>(ready.message.pid, std::move(ours),
+                                             zygote->generation);
     }
-    error = errno;
   }
   return absl::ErrnoToStatus(error, "cannot start a helper process");
 }

@@ -15,7 +15,7 @@
 #include "absl/status/statusor.h"
 #include "client/base/descriptor.h"
 #include "client/base/mutex.h"
-#include "server/process/launch/helper.h"
+#include "server/process/launch/helper_process.h"
 
 namespace drover::process {
 
@@ -32,7 +32,7 @@ class ZygoteKeeper {
 
   // Starts the zygote, and returns once it is ready and holds its lock.
   absl::Status Start();
-  absl::StatusOr<std::unique_ptr<Helper>> NewHelper();
+  absl::StatusOr<std::shared_ptr<HelperProcess>> NewHelper();
 
   // Counts the zygotes that have died. A helper of an earlier generation should
   // not be reused: if it were killed, no zygote would kill its tree.

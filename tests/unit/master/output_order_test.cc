@@ -30,7 +30,8 @@ class WritableSpool : public worker::OutputSpool {
       : OutputSpool(limit, has_reader), memory_(*memory) {
     memory_.state().Reset();
     helper_ = std::make_shared<process::Helper>(
-        0, Descriptor(), std::move(memory), std::nullopt);
+        std::make_shared<process::HelperProcess>(0, Descriptor()),
+        process::HelperProcess::Record{.memory = std::move(memory)});
     SetHelper(helper_);
   }
 
