@@ -78,4 +78,10 @@ inline constexpr int kMaxSlots = 4096;
 // loss of its worker.
 inline constexpr int kMaxInterruptions = 3;
 
+// The limits of what a job may ask for, and of what a worker may offer.
+inline constexpr double kMinCpus = 0.01;
+inline constexpr double kMaxCpus = 4096;
+inline constexpr int64_t kMaxMemoryBytes = int64_t{1} << 50;
+inline constexpr int32_t kMaxGpus = 1024;
+
 }  // namespace drover

@@ -59,7 +59,7 @@ void AddJobOptions(const OptionBinder& options, JobFlags& flags) {
             "CPUs to reserve, such as 4 or 0.1; a slot is one [1]");
   size.Text("--memory", "SIZE", flags.memory,
             "Memory to reserve and not exceed, such as 512M or 1.5G");
-  size.Number("--gpus", flags.gpus, 0, kMaxInt32, "Whole GPUs to reserve [0]");
+  size.Number("--gpus", flags.gpus, 0, kMaxGpus, "Whole GPUs to reserve [0]");
 
   const OptionBinder hangs =
       options.Group("If it hangs (D is like 500ms, 1h30m or 7d)");

@@ -164,7 +164,7 @@ void Daemon::StopMaster() {
 
 std::string Daemon::ChooseHelpersLock(const Settings& settings) {
   if (data_dir_ != nullptr) return data_dir_->helpers_lock();
-  auto folder = AcquireWorkerFolder(fixed_.name, settings.masters);
+  auto folder = AcquireWorkerFolder(settings);
   if (!folder.ok()) {
     Log(LogLevel::kWarn,
         "commands will not outlive this process; give the worker a --data-dir",
@@ -172,6 +172,7 @@ std::string Daemon::ChooseHelpersLock(const Settings& settings) {
     return "";
   }
   worker_folder_ = *std::move(folder);
+  DescribeOwner(worker_folder_, settings);
   return worker_folder_.path / "lock";
 }
 
@@ -419,6 +420,7 @@ absl::Status Daemon::Reload(const Settings& settings) {
   if (failover_ != nullptr) failover_->Reconfigure(settings);
   if (fixed_.role == Role::kWorker) WarnOfMasterOnlySettings(settings);
   SetMasters(settings.masters);
+  if (worker_folder_.lock.valid()) DescribeOwner(worker_folder_, settings);
   if (settings.fixed != fixed_) {
     std::map<std::string, std::string> changed;
     std::ranges::set_symmetric_difference(

@@ -4,22 +4,30 @@
 #include <openssl/sha.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <array>
 #include <cerrno>
+#include <cstdlib>
+#include <fstream>
+#include <functional>
+#include <map>
 #include <optional>
+#include <set>
+#include <string>
 #include <system_error>
 #include <utility>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "drover/paths.h"
 
 namespace drover {
 namespace {
 
 constexpr int kMaxEqualWorkers = 1024;
+constexpr char kOwnerFileName[] = "owner";
+constexpr char kMasterTrait[] = "master ";
 
 // A later release must arrive at the same digest.
 std::string ShortDigest(const std::string& text) {
@@ -45,31 +53,67 @@ bool HasWaitingHelper(const std::filesystem::path& folder) {
   return false;
 }
 
+// The lines of a folder's owner file. The pid stays the same at a restart.
+std::set<std::string> TraitsOf(const Settings& settings) {
+  std::set<std::string> traits = {absl::StrCat("pid ", getpid())};
+  for (const std::string& master : settings.masters)
+    traits.insert(kMasterTrait + master);
+  for (const auto& [key, value] : settings.labels)
+    traits.insert(absl::StrCat("label ", key, "=", value));
+  return traits;
+}
+
+// Returns nothing if the folder has commands that this worker has no claim to.
+std::optional<int> Likeness(const std::filesystem::path& folder,
+                            const std::set<std::string>& traits) {
+  int likeness = 0;
+  bool shares_a_master = false;
+  std::ifstream owner(folder / kOwnerFileName);
+  for (std::string trait; std::getline(owner, trait);) {
+    const bool shared = traits.contains(trait);
+    likeness += shared ? 2 : -2;
+    shares_a_master |= shared && trait.starts_with(kMasterTrait);
+  }
+  if (!HasWaitingHelper(folder)) return likeness;
+  return shares_a_master ? std::optional(likeness + 1) : std::nullopt;
+}
+
 }  // namespace
 
-absl::StatusOr<WorkerFolder> AcquireWorkerFolder(
-    const std::string& name, const std::set<std::string>& masters) {
+absl::StatusOr<WorkerFolder> AcquireWorkerFolder(const Settings& settings) {
   const std::filesystem::path parent = DefaultDataDir();
   std::error_code error;
   if (std::filesystem::create_directories(parent, error))
     chmod(parent.c_str(), S_IRWXU);
-  const std::string digest =
-      ShortDigest(absl::StrCat(name, "\n", absl::StrJoin(masters, "\n")));
+  const char* gpus = std::getenv("CUDA_VISIBLE_DEVICES");
+  const std::string digest = ShortDigest(
+      absl::StrCat(settings.fixed.name, "\n", gpus != nullptr ? gpus : "all"));
   const auto path_of = [&](int number) {
     return parent / absl::StrCat("helpers-", digest, "-", number);
   };
-  for (int i = 0; std::filesystem::exists(path_of(i), error); ++i) {
-    if (!HasWaitingHelper(path_of(i))) continue;
-    if (auto folder = TryToLock(path_of(i))) return *std::move(folder);
+  const std::set<std::string> traits = TraitsOf(settings);
+  std::multimap<int, std::filesystem::path, std::greater<>> by_likeness;
+  int count = 0;
+  for (; std::filesystem::exists(path_of(count), error); ++count) {
+    if (const std::optional<int> likeness = Likeness(path_of(count), traits))
+      by_likeness.emplace(*likeness, path_of(count));
   }
-  for (int i = 0; i < kMaxEqualWorkers; ++i) {
-    if (mkdir(path_of(i).c_str(), S_IRWXU) != 0 && errno != EEXIST) {
+  for (const auto& [likeness, path] : by_likeness) {
+    if (auto folder = TryToLock(path)) return *std::move(folder);
+  }
+  for (; count < kMaxEqualWorkers; ++count) {
+    if (mkdir(path_of(count).c_str(), S_IRWXU) != 0 && errno != EEXIST) {
       const int why = errno;
-      return absl::ErrnoToStatus(why, "cannot make " + path_of(i).native());
+      return absl::ErrnoToStatus(why, "cannot make " + path_of(count).native());
     }
-    if (auto folder = TryToLock(path_of(i))) return *std::move(folder);
+    if (auto folder = TryToLock(path_of(count))) return *std::move(folder);
   }
   return absl::UnavailableError("cannot lock a folder in " + parent.native());
+}
+
+void DescribeOwner(const WorkerFolder& folder, const Settings& settings) {
+  std::ofstream owner(folder.path / kOwnerFileName);
+  for (const std::string& trait : TraitsOf(settings)) owner << trait << '\n';
 }
 
 }  // namespace drover

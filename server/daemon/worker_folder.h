@@ -3,11 +3,10 @@
 #pragma once
 
 #include <filesystem>
-#include <set>
-#include <string>
 
 #include "absl/status/statusor.h"
 #include "client/base/descriptor.h"
+#include "server/config/settings.h"
 
 namespace drover {
 
@@ -16,10 +15,13 @@ struct WorkerFolder {
   Descriptor lock;  // The folder is this process's for as long as this is open.
 };
 
-// Locks a folder, within the user's default data folder, that belongs to the
-// workers with this name and these masters. There are several if such workers
-// run side by side, and one in which commands wait is preferred.
-absl::StatusOr<WorkerFolder> AcquireWorkerFolder(
-    const std::string& name, const std::set<std::string>& masters);
+// Locks a folder within the user's default data folder. Workers with one name
+// and the same CUDA_VISIBLE_DEVICES may run side by side, so they have several
+// folders. This takes the free one whose last owner was most like this worker,
+// provided that they have a master in common.
+absl::StatusOr<WorkerFolder> AcquireWorkerFolder(const Settings& settings);
+
+// Records this worker as the folder's owner. Call it when its settings change.
+void DescribeOwner(const WorkerFolder& folder, const Settings& settings);
 
 }  // namespace drover

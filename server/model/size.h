@@ -4,17 +4,12 @@
 #include <cstdint>
 #include <string>
 
+#include "client/base/limits.h"
 #include "drover/v1/job.pb.h"
 
 namespace drover {
 
 inline constexpr int64_t kMillicpusPerSlot = 1000;
-
-// The limits of what a job may ask for, and of what a worker may offer.
-inline constexpr double kMinCpus = 0.01;
-inline constexpr double kMaxCpus = 4096;
-inline constexpr int64_t kMaxMemoryBytes = int64_t{1} << 50;
-inline constexpr int32_t kMaxGpus = 1024;
 
 struct Size {
   // Whether none of the three amounts is more than `room` has. An amount of

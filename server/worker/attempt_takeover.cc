@@ -41,6 +41,11 @@ void Attempt::Save() {
   if (memory.peak_bytes == 0 && memory.stop == MemoryRecord::Stop::kNone)
     return;
   save(Saved::kPeakMemory, memory.peak_bytes);
+  save(Saved::kSampledMemory, memory.seen.sampled_bytes);
+  save(Saved::kReachableMemory, memory.seen.reachable_bytes);
+  save(Saved::kMappedFiles, memory.seen.mapped_file_bytes);
+  save(Saved::kUsedMemory, memory.seen.used_bytes);
+  save(Saved::kPageFaults, memory.seen.page_faults);
   save(Saved::kContainerLimit, memory.container_limit_bytes);
   save(Saved::kMemoryStop, static_cast<int64_t>(memory.stop));
 }
@@ -104,7 +109,12 @@ process::CommandResult Attempt::ResumeCommand(pool::Context& context) {
       {.peak_bytes = SavedIn(helper, Saved::kPeakMemory),
        .stop = static_cast<MemoryRecord::Stop>(
            SavedIn(helper, Saved::kMemoryStop).load()),
-       .container_limit_bytes = SavedIn(helper, Saved::kContainerLimit)});
+       .container_limit_bytes = SavedIn(helper, Saved::kContainerLimit),
+       .seen = {.sampled_bytes = SavedIn(helper, Saved::kSampledMemory),
+                .reachable_bytes = SavedIn(helper, Saved::kReachableMemory),
+                .mapped_file_bytes = SavedIn(helper, Saved::kMappedFiles),
+                .used_bytes = SavedIn(helper, Saved::kUsedMemory),
+                .page_faults = SavedIn(helper, Saved::kPageFaults)}});
 
   // Go over the last output that was seen, and then over what has come since,
   // in small pieces. Lines that only repeat themselves are then not progress.

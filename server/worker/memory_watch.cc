@@ -60,7 +60,7 @@ void MemoryWatch::TakeOver(std::string_view instance,
   {
     const MutexLock lock(mutex_);
     record_ = earlier;
-    peak_ = process::MemoryPeak(earlier.peak_bytes);
+    peak_ = process::MemoryPeak(earlier.seen);
   }
   OpenCgroup(instance);
 }
@@ -237,7 +237,9 @@ int64_t MemoryWatch::used_bytes() const {
 
 MemoryRecord MemoryWatch::record() const {
   const MutexLock lock(mutex_);
-  return record_;
+  MemoryRecord record = record_;
+  record.seen = peak_.seen();
+  return record;
 }
 
 }  // namespace drover::worker

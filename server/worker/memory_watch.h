@@ -41,6 +41,7 @@ struct MemoryRecord {
   int64_t peak_bytes = 0;
   Stop stop = Stop::kNone;
   int64_t container_limit_bytes = 0;  // Set with kContainer.
+  process::MemoryPeak::Seen seen;
 };
 
 // Until its first sample, a watch on a command with no limit makes no system

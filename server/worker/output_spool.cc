@@ -71,6 +71,15 @@ void OutputSpool::SetHelper(std::shared_ptr<const process::Helper> helper) {
   Publish();
 }
 
+int64_t OutputSpool::NeededFrom(const StreamState& stream) const {
+  if (discarding_) return process::kNothingNeeded;
+  const int64_t unread =
+      has_reader_ ? stream.acknowledged : process::kNothingNeeded;
+  const bool head_is_incomplete =
+      std::max(stream.stored, SpooledHead(limit_)) < limit_.head_bytes;
+  return head_is_incomplete ? std::min(unread, stream.stored) : unread;
+}
+
 void OutputSpool::Publish() {
   reader_moved_.notify_one();
   if (helper_ == nullptr) return;
@@ -78,12 +87,7 @@ void OutputSpool::Publish() {
     const StreamState& stream = streams_.at(index);
     SavedIn(*helper_, Saved::kStdoutStored, index) = stream.stored;
     SavedIn(*helper_, Saved::kStdoutRead, index) = stream.acknowledged;
-    int64_t needed =
-        has_reader_ ? stream.acknowledged : process::kNothingNeeded;
-    if (std::max(stream.stored, SpooledHead(limit_)) < limit_.head_bytes)
-      needed = std::min(needed, stream.stored);
-    helper_->SetNeededFrom(StreamAt(index),
-                           discarding_ ? process::kNothingNeeded : needed);
+    helper_->SetNeededFrom(StreamAt(index), NeededFrom(stream));
   }
   SavedIn(*helper_, Saved::kReaderGone) = has_reader_ ? 0 : 1;
 }
@@ -115,9 +119,10 @@ bool OutputSpool::Update(const process::SpoolSizes& sizes) {
 }
 
 int64_t OutputSpool::NextHeld(size_t index, int64_t offset) const {
-  if (helper_ == nullptr) return offset;
-  return std::min(helper_->spool().NextHeld(StreamAt(index), offset),
-                  std::max(offset, streams_.at(index).size));
+  if (offset < SpooledHead(limit_)) return offset;
+  const StreamState& stream = streams_.at(index);
+  return std::max(offset, std::min(stream.size - process::kSpoolTailBytes,
+                                   NeededFrom(stream)));
 }
 
 void OutputSpool::AddMark(process::OrderMark mark) {
@@ -158,6 +163,7 @@ int64_t OutputSpool::CopyMarks(Range range, Marks& marks) const {
 process::SpoolReader::Piece OutputSpool::ReadPiece(size_t index, Range range,
                                                    int64_t max_bytes,
                                                    Marks& marks) const {
+  range.from = NextHeld(index, range.from);
   if (range.empty()) return {.offset = range.from};
   process::SpoolReader::Piece piece = helper_->spool().Read(
       StreamAt(index), range.from, range.until, max_bytes);

@@ -102,7 +102,9 @@ class OutputSpool {
   bool ReaderIsBehindBy(int64_t bytes) const DROVER_REQUIRES(mutex_);
   // Tells the helper which bytes it may not drop, and saves the positions.
   void Publish() DROVER_REQUIRES(mutex_);
-  // As SpoolReader::NextHeld, but never beyond the stream's size.
+  int64_t NeededFrom(const StreamState& stream) const DROVER_REQUIRES(mutex_);
+  // Returns the first offset from `offset` on that is in the head or the tail,
+  // or is needed. In a flood the helper may have dropped more since the Update.
   int64_t NextHeld(size_t index, int64_t offset) const DROVER_REQUIRES(mutex_);
   // Reads from the start of `range`. For standard error it adds the marks.
   process::SpoolReader::Piece ReadPiece(size_t index, Range range,

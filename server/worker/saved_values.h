@@ -42,6 +42,11 @@ enum class Saved : uint8_t {
   kPeakMemory,
   kMemoryStop,
   kContainerLimit,
+  kSampledMemory,
+  kReachableMemory,
+  kMappedFiles,
+  kUsedMemory,
+  kPageFaults,
 };
 
 // `index` counts on from `value`, as from standard output to standard error.

@@ -204,6 +204,10 @@ class Server:
         self.process = self.sandbox.spawn(*self.wrapper, DROVERD, "--config", self.config)
         self.sandbox.on_exit.callback(self._finish, self.process)
         eventually(self._listens)
+        self.reconnect()
+
+    def reconnect(self):
+        """A channel's first call to a server that has restarted may fail, so this makes a new channel."""
         self.channel = connect(self.address)
         self.sandbox.on_exit.callback(self.channel.close)
 

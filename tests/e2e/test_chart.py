@@ -355,6 +355,7 @@ def test_the_manuals_worker_container_joins_and_its_drover_needs_no_flags(sandbo
                             read_token_file="read", worker_token_file="worker")
     example = re.search(r"docker run -d --name worker (.*?)\ndocker exec", (ROOT / "docs/deployment.md").read_text(), re.S)[1]
     example = example.replace("MASTER:7400", master.logged_address("listening")).replace("/run/drover/", "")
+    example = example.replace("\\\n", "").replace("/var/lib/drover", "second")
     env = dict(re.findall(r"-e (\w+)=(\S+)", example)) | {
         "PATH": f"{DROVERD.parent}:{sandbox.env['PATH']}", "DROVER_METRICS_LISTEN": "127.0.0.1:0",
         "DROVER_DATA_DIR": str(sandbox.folder / "second")}

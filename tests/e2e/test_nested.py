@@ -84,3 +84,9 @@ def test_a_client_that_sends_no_header_is_known_by_its_process(sandbox):
     job = server.run(shell('env -u DROVER_CALLER "$@"; exit', sys.executable, "-B", "-c", script,
                            env={"PYTHONPATH": str(ROOT / "tests/e2e")}))
     assert server.output(job.id) == b"True\n", server.output(job.id, "STDERR")
+
+
+def test_a_job_that_has_cleared_its_environment_still_lends(sandbox):
+    server = sandbox.server(slots=1)
+    inner = [DROVER, "--server", server.address, "run", "--", "/bin/echo", "inner"]
+    assert server.cli("run", "--", "env", "-i", *inner).stdout == b"inner\n"

@@ -10,7 +10,7 @@ import pytest
 
 from api import COMPLETED, STARTED
 from fleet import RemoteWorker, listed, master
-from harness import DROVER, DROVERD, PATIENCE, connect, descendants, eventually, shell, task
+from harness import DROVER, DROVERD, PATIENCE, descendants, eventually, shell, task
 
 
 class Installed:
@@ -80,8 +80,7 @@ def test_a_new_program_takes_over_the_pid_the_ports_and_the_jobs(sandbox, instal
     assert server.http("/healthz")[0] == 200
     job = server.cli_json("run", "--task", "noop")[0]
     assert int(job["id"]) > waiting
-    server.channel.close()
-    server.channel = sandbox.on_exit.enter_context(connect(server.address))
+    server.reconnect()
     assert (inheritance(pid), server.output(server.run(surroundings).id)) == before
     eventually(lambda: not old_processes & descendants(pid).keys())
 

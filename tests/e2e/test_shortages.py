@@ -324,9 +324,10 @@ def test_with_no_thread_left_a_hang_is_reported_and_its_slot_is_replaced_later(s
 
 def test_a_zygote_that_dies_with_no_process_left_is_replaced_later(sandbox, quota):
     server = sandbox.server(wrapper=quota.wrapper)
-    (zygote,) = descendants(server.process.pid)
+    family = descendants(server.process.pid)
     quota.limit(1)
-    os.kill(zygote, signal.SIGKILL)
+    for zygote_or_helper in family:
+        os.kill(zygote_or_helper, signal.SIGKILL)
     id = server.submit(command("true"))
     quota.await_refusals(3)
     quota.limit("max")

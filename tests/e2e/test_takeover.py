@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from api import ACCEPTED, CANCELLED, COMPLETED, FAILED, STARTED, STUCK, Failure
+from api import ACCEPTED, CANCELLED, COMPLETED, FAILED, STARTED, STUCK, Failure, Worker
 from fleet import Ledger, RemoteWorker, listed, master
 from harness import MIB, PATIENCE, alive, descendants, elapsed, eventually, shell, task
 from scenery import Gate
@@ -24,6 +24,7 @@ class Place:
         """`meanwhile` is called while there is no process after a crash, or else at the end."""
         if self.how == "restart":
             self.server.cli("restart", *(["w"] if self.worker else []))
+            self.server.reconnect()
             meanwhile()
         elif self.worker:
             self.worker.crash()
@@ -112,6 +113,42 @@ def test_a_job_that_writes_much_is_not_held_up_while_its_master_is_away(sandbox,
     assert hashlib.sha256(client.out.read_bytes()).digest() == expected
     assert len(server.finished(stored).attempts) == 1
     assert hashlib.sha256(server.output(stored)).digest() == expected
+
+
+def test_workers_of_one_name_each_take_over_their_own_commands(sandbox, gate):
+    server, other = master(sandbox), master(sandbox, "other")
+
+    def start(side, *masters):
+        worker = RemoteWorker(sandbox, "w", masters, config=f'[labels]\nside = "{side}"\n')
+        eventually(lambda: side in [each.labels.get("side") for each in server.call("ListWorkers").workers
+                                    if each.health != Worker.DISCONNECTED])
+        return worker
+
+    workers = [start(side, server) for side in "ab"]
+    ids = server.schedule([shell('echo $$; "$@"', *gate.argv(), worker_labels={"side": side}) for side in "ab"])
+    for id in ids:
+        server.printed_pids(id)
+    for worker in workers:
+        worker.crash()
+    eventually(lambda: not listed(server, "w"))
+    start("b", server, other)
+    assert [slot.job_id for slot in listed(server, "w").slots if slot.job_id] == ids[1:]
+    start("a", server)
+    gate.open()
+    assert [len(server.finished(id).attempts) for id in ids] == [1, 1]
+
+
+def test_a_job_that_went_over_its_memory_meanwhile_fails(sandbox, gate):
+    server = sandbox.server()
+    id = server.submit(shell('echo $$; "$@"; head -c 200M /dev/zero | tail >/dev/null', *gate.argv(),
+                             memory_bytes=50 * MIB))
+    (pid,) = server.printed_pids(id)
+    server.crash()
+    gate.open()
+    eventually(lambda: not alive(pid))
+    server.start()
+    job = server.finished(id)
+    assert job.result.peak_memory_bytes > 150 * MIB and job.failure.reason == Failure.OUT_OF_MEMORY
 
 
 def test_a_timeout_counts_from_the_start_and_a_handler_runs_again(sandbox):

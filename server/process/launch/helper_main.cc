@@ -7,6 +7,8 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
+#include <cstring>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -90,6 +92,7 @@ ExitReport RunCommand(HelperParts& parts, ServerLink& link, Received request,
   if (const int error = parts.files.Prepare(command))
     return SetUpFailure(error);
   const absl::Cleanup clean_up = [&] { parts.files.CleanUp(); };
+  ShowCaller(command.FindVariable(kCallerPrefix));
   const pid_t child = parts.spawner.Start(std::move(command), stdio);
   if (child < 0) return SetUpFailure(errno);
   ExitReport report =
@@ -102,6 +105,11 @@ ExitReport RunCommand(HelperParts& parts, ServerLink& link, Received request,
 }
 
 }  // namespace
+
+void ShowCaller(const char* value) {
+  if (char* shown = std::getenv("DROVER_CALLER"))
+    std::strncpy(shown, value != nullptr ? value : "", kMaxCallerBytes);
+}
 
 void HelperMain(Descriptor socket, const std::string& lock_file,
                 Descriptor lock) {

@@ -146,6 +146,8 @@ void ServerLink::BeginToWait() {
   deadline_ = held.lease ? held.lease->end() : state.give_up_at.load();
   if (deadline_ <= now || waiting_.emplace(lock_file_).descriptor() < 0) return;
   gave_up_ = false;
+  // A new server that has tired of waiting for the lock has touched its file.
+  // It may never call, and will then run the job again.
   struct stat status = {};
   fstat(lock_.get(), &status);
   if (status.st_mtim.tv_sec != lock_status_.st_mtim.tv_sec)

@@ -33,8 +33,6 @@ class SpoolReader {
   }
   void SetFile(Descriptor file) { file_ = std::move(file); }
 
-  // Returns the first offset from `offset` on whose byte has not been dropped.
-  int64_t NextHeld(SpoolStream stream, int64_t offset) const;
   // Returns the first run of bytes from `offset` up to `until` that have not
   // been dropped, at most `max_bytes` of them. If there are none, the piece is
   // empty and its offset is `until`.
@@ -46,6 +44,9 @@ class SpoolReader {
   }
 
  private:
+  // Returns the first offset from `offset` on whose byte has not been dropped.
+  int64_t NextHeld(SpoolStream stream, int64_t offset) const;
+
   const SharedMemory& memory_;
   Descriptor file_;
 };

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "client/base/status_macros.h"
+#include "server/process/launch/helper_main.h"
 #include "server/process/launch/zygote_main.h"
 #include "server/process/protocol.h"
 
@@ -55,6 +56,9 @@ std::vector<char*> ZygoteEnvironment() {
       kept.push_back(*entry);
     }
   }
+  // The zygote empties this value.
+  static std::string caller = kCallerPrefix + std::string(kMaxCallerBytes, ' ');
+  kept.push_back(caller.data());
   kept.push_back(nullptr);
   return kept;
 }

@@ -248,6 +248,7 @@ __attribute__((constructor(101))) void BecomeZygoteIfAsked(int argc,
                                                            char** argv) {
   if (argc != 2 || std::strcmp(argv[0], kZygoteName) != 0) return;
   prctl(PR_SET_NAME, kZygoteName);
+  ShowCaller("");
   DropFileCapabilities();
   BlockAndResetSignals();
   // Take a shared lock, which the helpers inherit. kLockDescriptor is the

@@ -15,30 +15,35 @@ constexpr int64_t kManyMappedBytes = int64_t{32} << 20;
 }  // namespace
 
 void MemoryPeak::Add(const MemorySample& sample) {
-  sampled_ = std::max(sampled_, sample.proven_bytes);
-  reachable_ = std::max(reachable_, ReachableBytes(sample.page_faults));
-  mapped_files_ = std::max(mapped_files_, sample.mapped_file_bytes);
-  last_ = sample;
+  seen_.sampled_bytes = std::max(seen_.sampled_bytes, sample.proven_bytes);
+  seen_.reachable_bytes =
+      std::max(seen_.reachable_bytes, ReachableBytes(sample.page_faults));
+  seen_.mapped_file_bytes =
+      std::max(seen_.mapped_file_bytes, sample.mapped_file_bytes);
+  seen_.used_bytes = sample.used_bytes;
+  seen_.page_faults = sample.page_faults;
 }
 
 // A fault allocates one page, but maps 16 or more pages of a file.
 int64_t MemoryPeak::ReachableBytes(int64_t page_faults) const {
-  if (!last_) return 0;
-  return last_->used_bytes + (page_faults - last_->page_faults) * getpagesize();
+  return seen_.used_bytes + (page_faults - seen_.page_faults) * getpagesize();
 }
 
 int64_t MemoryPeak::ProvenBytes(const CommandResult& result) const {
-  if (mapped_files_ >= kManyMappedBytes) return sampled_;
-  const int64_t without_files = static_cast<int64_t>(result.peak_memory_bytes) -
-                                std::max(mapped_files_, kUsualCodeBytes);
-  const int64_t reachable = std::max(
-      reachable_, ReachableBytes(static_cast<int64_t>(result.page_faults)));
-  return std::max(sampled_, std::min(without_files, reachable));
+  if (seen_.mapped_file_bytes >= kManyMappedBytes) return seen_.sampled_bytes;
+  const int64_t without_files =
+      static_cast<int64_t>(result.peak_memory_bytes) -
+      std::max(seen_.mapped_file_bytes, kUsualCodeBytes);
+  const int64_t reachable =
+      std::max(seen_.reachable_bytes,
+               ReachableBytes(static_cast<int64_t>(result.page_faults)));
+  return std::max(seen_.sampled_bytes, std::min(without_files, reachable));
 }
 
 int64_t MemoryPeak::LikelyBytes(const CommandResult& result) const {
-  const int64_t files = mapped_files_ >= kManyMappedBytes ? mapped_files_ : 0;
-  return std::max(sampled_,
+  const int64_t files =
+      seen_.mapped_file_bytes >= kManyMappedBytes ? seen_.mapped_file_bytes : 0;
+  return std::max(seen_.sampled_bytes,
                   static_cast<int64_t>(result.peak_memory_bytes) - files);
 }
 

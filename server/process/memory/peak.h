@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include "server/process/command.h"
 #include "server/process/memory/tree_memory.h"
@@ -15,13 +14,23 @@ namespace drover::process {
 // only as much as the tree's page faults could have allocated.
 class MemoryPeak {
  public:
+  // All that the samples have shown. A process that takes over goes on from it.
+  struct Seen {
+    int64_t sampled_bytes = 0;
+    // The most that the tree can have used between two samples.
+    int64_t reachable_bytes = 0;
+    int64_t mapped_file_bytes = 0;
+    // These two are of the last sample.
+    int64_t used_bytes = 0;
+    int64_t page_faults = 0;
+  };
+
   MemoryPeak() = default;
-  // For a tree that another process has sampled until now.
-  explicit MemoryPeak(int64_t earlier_bytes)
-      : sampled_(earlier_bytes), last_(std::nullopt) {}
+  explicit MemoryPeak(const Seen& earlier) : seen_(earlier) {}
 
   void Add(const MemorySample& sample);
-  int64_t sampled_bytes() const { return sampled_; }
+  int64_t sampled_bytes() const { return seen_.sampled_bytes; }
+  const Seen& seen() const { return seen_; }
 
   // The tree has used at least this much, so a job may be failed for it.
   int64_t ProvenBytes(const CommandResult& result) const;
@@ -33,11 +42,7 @@ class MemoryPeak {
   // `page_faults` in all.
   int64_t ReachableBytes(int64_t page_faults) const;
 
-  int64_t sampled_ = 0;
-  int64_t reachable_ = 0;
-  int64_t mapped_files_ = 0;
-  // A new tree begins with nothing.
-  std::optional<MemorySample> last_ = MemorySample();
+  Seen seen_;
 };
 
 }  // namespace drover::process

@@ -214,7 +214,7 @@ TEST_F(ClientTest, FollowedOutputRepeatsNothingAfterACrash) {
   CrashAndRestart(1);
   OpenGate();
   EXPECT_TRUE(reading.get().ok());
-  EXPECT_EQ(output, "begin 1\nbegin 2\nend\n");
+  EXPECT_EQ(output, "begin 1\nend\n");
 }
 
 TEST_F(ClientTest, SetsPastTheLimitsAreSplit) {

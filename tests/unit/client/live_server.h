@@ -42,7 +42,8 @@ class LiveServer {
     Start();
   }
   ~LiveServer() {
-    Kill();
+    // After SIGKILL its commands would wait for the next server.
+    Kill(SIGTERM);
     std::error_code ignored;
     std::filesystem::remove_all(dir_, ignored);
   }
@@ -57,13 +58,13 @@ class LiveServer {
     if (pid_ > 0) return;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     execl(DROVERD_PATH, "droverd", "--data-dir", data.c_str(), "--slots", "4",
-          nullptr);
+          "--drain-grace", "0s", nullptr);
     _exit(127);
   }
 
-  void Kill() {
+  void Kill(int signal = SIGKILL) {
     if (pid_ <= 0) return;
-    kill(pid_, SIGKILL);
+    kill(pid_, signal);
     waitpid(std::exchange(pid_, 0), nullptr, 0);
   }
 
