@@ -21,6 +21,18 @@ std::optional<std::string_view> HeaderOf(
   return std::string_view(header->second.data(), header->second.size());
 }
 
+std::optional<SocketPeer> PeerOnSocket(
+    const grpc::CallbackServerContext& call) {
+  std::string_view security_type;
+  const auto context = call.auth_context();
+  if (context != nullptr) {
+    for (const grpc::string_ref& type : context->FindPropertyValues(
+             GRPC_TRANSPORT_SECURITY_TYPE_PROPERTY_NAME))
+      security_type = {type.data(), type.size()};
+  }
+  return SocketPeerOf(call.peer(), security_type);
+}
+
 Caller CallerOf(const grpc::CallbackServerContext& call,
                 const std::optional<SocketPeer>& on_socket) {
   Caller caller{
@@ -72,7 +84,7 @@ std::shared_ptr<Master> CallRouter::master() const {
 absl::StatusOr<CallRouter::Route> CallRouter::RouteCall(
     const grpc::CallbackServerContext& call, std::string_view service,
     std::string_view method, bool long_lived) const {
-  const std::optional<SocketPeer> on_socket = PeerAtAddress(call.peer());
+  const std::optional<SocketPeer> on_socket = PeerOnSocket(call);
   const Caller caller = CallerOf(call, on_socket);
   const std::shared_ptr<CallPermit> permit =
       long_lived ? access_->IssuePermit(caller, method) : nullptr;
@@ -106,7 +118,7 @@ absl::StatusOr<CallRouter::Route> CallRouter::RouteCall(
 
 absl::Status CallRouter::Authorize(const grpc::CallbackServerContext& call,
                                    std::string_view method) const {
-  return access_->Authorize(CallerOf(call, PeerAtAddress(call.peer())), method)
+  return access_->Authorize(CallerOf(call, PeerOnSocket(call)), method)
       .status();
 }
 

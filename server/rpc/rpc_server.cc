@@ -1,6 +1,7 @@
 #include "server/rpc/rpc_server.h"
 
 #include <grpc/grpc.h>
+#include <grpc/grpc_security_constants.h>
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
@@ -107,6 +108,7 @@ absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(
   server->tls_ = options.tls;
   server->socket_connections_ = std::make_unique<SocketConnections>(
       AddAcceptor(builder, grpc::InsecureServerCredentials()),
+      AddAcceptor(builder, grpc::experimental::LocalServerCredentials(UDS)),
       options.peer_lookup);
   Listener::ConnectionHandler tcp =
       AddAcceptor(builder, options.tls ? options.tls->credentials()

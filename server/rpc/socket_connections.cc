@@ -59,8 +59,10 @@ class SocketConnections::Search final : public pool::Task {
 };
 
 SocketConnections::SocketConnections(Listener::ConnectionHandler serve,
+                                     Listener::ConnectionHandler serve_confined,
                                      PeerLookup lookup)
     : serve_(std::move(serve)),
+      serve_confined_(std::move(serve_confined)),
       lookup_(std::move(lookup)),
       pool_({.max_limbo = 2 * kMaxHungSearches,
              .stuck_policy = pool::RunningLongerThan(kSearchPatience),
@@ -77,12 +79,13 @@ void SocketConnections::Add(int listening, int connection) {
 void SocketConnections::Serve(int listening, Descriptor connection,
                               const SocketPeer& peer) {
   if (!peer.is_job()) return serve_(listening, connection.Release());
-  auto sockets = MakeSocketsFor(peer);
+  auto sockets = MakeSocketsFor(peer.caller);
   const absl::Status forwarded =
       sockets.ok()
           ? forwarder_.Add(std::move(connection), std::move(sockets->front()))
           : sockets.status();
-  if (forwarded.ok()) return serve_(listening, sockets->back().Release());
+  const auto& serve = peer.confined ? serve_confined_ : serve_;
+  if (forwarded.ok()) return serve(listening, sockets->back().Release());
   Log(LogLevel::kWarn, "cannot take a job's connection",
       {{"why", std::string(forwarded.message())}});
 }

@@ -30,8 +30,10 @@ struct PeerLookup {
 // always known. Thread-safe.
 class SocketConnections {
  public:
-  // `serve` gives a connection to gRPC.
-  SocketConnections(Listener::ConnectionHandler serve, PeerLookup lookup);
+  // The handlers give a connection to gRPC, each with its own credentials.
+  SocketConnections(Listener::ConnectionHandler serve,
+                    Listener::ConnectionHandler serve_confined,
+                    PeerLookup lookup);
 
   // Takes a connection that has just been accepted. It does not block.
   void Add(int listening, int connection);
@@ -45,6 +47,7 @@ class SocketConnections {
   void Serve(int listening, Descriptor connection, const SocketPeer& peer);
 
   const Listener::ConnectionHandler serve_;
+  const Listener::ConnectionHandler serve_confined_;
   const PeerLookup lookup_;
   // How many searches are running. All but one of them hang.
   const std::shared_ptr<std::atomic<int>> searches_ =

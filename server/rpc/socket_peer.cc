@@ -17,13 +17,11 @@
 namespace drover {
 namespace {
 
-// An address is this prefix, "c" for a confined job or else "u", random digits
-// that make it unique, and the caller with dots for its colons. gRPC escapes
-// none of those characters.
+// An address is this prefix, random digits that make it unique, and the caller
+// with dots for its colons. gRPC escapes none of those characters.
 constexpr std::string_view kAddressPrefix = "drover-job-";
 constexpr size_t kRandomBytes = 8;
-constexpr size_t kBytesBeforeCaller =
-    kAddressPrefix.size() + 1 + 2 * kRandomBytes;
+constexpr size_t kBytesBeforeCaller = kAddressPrefix.size() + 2 * kRandomBytes;
 constexpr size_t kMaxCallerInAddress =
     sizeof(sockaddr_un::sun_path) - 2 - kBytesBeforeCaller;
 
@@ -32,6 +30,16 @@ bool FitsInAddress(std::string_view caller) {
          std::ranges::all_of(caller, [](char c) {
            return absl::ascii_isalnum(c) || c == ':' || c == '-';
          });
+}
+
+// The scheme is "unix" or "unix-abstract", and an escaped NUL may follow it.
+std::string CallerInAddress(std::string_view address) {
+  const size_t start = address.find(kAddressPrefix);
+  if (start == address.npos || address.size() - start < kBytesBeforeCaller)
+    return "";
+  std::string caller(address.substr(start + kBytesBeforeCaller));
+  std::ranges::replace(caller, '.', ':');
+  return FitsInAddress(caller) ? caller : "";
 }
 
 }  // namespace
@@ -57,10 +65,10 @@ std::string FindCallerOfProcess(pid_t pid) {
 }
 
 absl::StatusOr<std::array<Descriptor, 2>> MakeSocketsFor(
-    const SocketPeer& peer) {
-  std::string name = absl::StrCat(
-      std::string(kAddressPrefix), peer.confined ? "c" : "u",
-      RandomHex(kRandomBytes), FitsInAddress(peer.caller) ? peer.caller : "");
+    const std::string& caller) {
+  std::string name =
+      absl::StrCat(std::string(kAddressPrefix), RandomHex(kRandomBytes),
+                   FitsInAddress(caller) ? caller : "");
   std::ranges::replace(name, ':', '.');
   // The leading NUL makes the address abstract.
   sockaddr_un address{.sun_family = AF_UNIX};
@@ -80,17 +88,12 @@ absl::StatusOr<std::array<Descriptor, 2>> MakeSocketsFor(
   return sockets;
 }
 
-std::optional<SocketPeer> PeerAtAddress(std::string_view address) {
-  // The scheme is "unix" or "unix-abstract".
-  if (!address.starts_with("unix")) return std::nullopt;
-  const size_t start = address.find(kAddressPrefix);
-  if (start == address.npos || address.size() - start < kBytesBeforeCaller)
-    return SocketPeer();
-  address.remove_prefix(start);
-  SocketPeer peer{.confined = address[kAddressPrefix.size()] != 'u',
-                  .caller = std::string(address.substr(kBytesBeforeCaller))};
-  std::ranges::replace(peer.caller, '.', ':');
-  return peer;
+std::optional<SocketPeer> SocketPeerOf(std::string_view address,
+                                       std::string_view security_type) {
+  if (!address.starts_with("unix") && security_type != "local")
+    return std::nullopt;
+  return SocketPeer{.confined = security_type != "insecure",
+                    .caller = CallerInAddress(address)};
 }
 
 }  // namespace drover

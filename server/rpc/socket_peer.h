@@ -1,10 +1,14 @@
 // What the server knows of the process at the other end of its Unix socket, and
 // how that reaches the process's calls.
 //
-// All that gRPC tells a call about its connection is the address of the peer,
-// and a client's Unix socket has none. So a job's connection is forwarded
-// through a socket whose address spells out what is known of the job. A call
-// thus never depends on a descriptor or a pid, which may have been reused.
+// gRPC tells a call two things about its connection: the type of the
+// credentials that it was accepted with, and the address of the peer. A
+// confined job's connection is accepted with "local" credentials and any other
+// with "insecure" ones, which are the same on the wire. A client's Unix socket
+// has no address, so a job's connection is forwarded through a socket whose
+// address names the job. A call thus never depends on a descriptor or a pid,
+// which may have been reused, and its rights never depend on how gRPC spells an
+// address.
 #pragma once
 
 #include <sys/types.h>
@@ -35,11 +39,14 @@ struct SocketPeer {
 std::string FindCallerOfProcess(pid_t pid);
 
 // Returns two connected sockets. To the second, the first has an address that
-// PeerAtAddress turns back into `peer`.
+// SocketPeerOf turns back into `caller`.
 absl::StatusOr<std::array<Descriptor, 2>> MakeSocketsFor(
-    const SocketPeer& peer);
+    const std::string& caller);
 
-// Reads a call's peer address, as gRPC gives it. Returns nothing for TCP.
-std::optional<SocketPeer> PeerAtAddress(std::string_view address);
+// Reads a call's peer address and its transport security type, as gRPC gives
+// them. Returns nothing for TCP. A peer on the socket counts as confined unless
+// the type shows that it is not.
+std::optional<SocketPeer> SocketPeerOf(std::string_view address,
+                                       std::string_view security_type);
 
 }  // namespace drover

@@ -139,6 +139,27 @@ def test_a_worker_container_runs_the_masters_jobs(volume, start):
     assert job["attempts"][0]["worker"] == "second"
 
 
+def test_a_confined_job_is_no_admin_on_the_socket_and_cannot_read_the_token(volume, start):
+    shared = ["-v", f"{volume}:/work"]
+    run(ENGINE, "run", "--rm", "-i", "--network", "none", *shared, IMAGE, "tee", "token", input=secrets.token_hex(16))
+    container = start("--listen=127.0.0.1:7400", "--submit-token-file=/work/token", options=shared)
+    (worker,) = json_lines(container.exec("drover", "workers", "--json"))
+    if worker.get("confinement") not in ("LANDLOCK", "MOUNT_NAMESPACE"):
+        pytest.skip("this engine's containers have neither Landlock nor mount namespaces")
+    as_admin = ["drover", "run", "--"]
+    confined = ["drover", "--server", "127.0.0.1:7400", "--token-file", "/work/token", "run", "--"]
+    pause = ["drover", "--server", "unix:/var/lib/drover/drover.sock", "pause", "unused"]
+    read_token = ["cat", "/var/lib/drover/token"]
+    container.exec(*as_admin, *pause)
+    token = container.exec(*as_admin, *read_token).stdout.strip()
+
+    refused = container.exec(*confined, *pause, status=None)
+    assert refused.returncode != 0 and "confined job" in refused.stderr
+    assert token not in container.exec(*confined, *read_token, status=None).stdout
+    # It may still submit there, and is known by its process.
+    assert container.exec(*confined, *pause[:3], "run", "--", "echo", "inner").stdout == "inner\n"
+
+
 def test_the_ocr_image_reads_a_page(cleanup, volume, start):
     image = f"drover-test-ocr:{secrets.token_hex(4)}"
     run(ENGINE, "build", *(["--format=docker"] if ENGINE == "podman" else []), "--network=host",
