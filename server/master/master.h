@@ -114,7 +114,7 @@ class Master {
                                       Done<v1::CancelResponse> done);
   std::shared_ptr<PendingCall> Reschedule(const v1::RescheduleRequest& request,
                                           Done<v1::RescheduleResponse> done);
-  // Reschedule for a caller that is not an admin.
+  // Reschedule for a caller that is not an admin, which confines the jobs.
   std::shared_ptr<PendingCall> RescheduleLimited(
       const v1::RescheduleRequest& request, Done<v1::RescheduleResponse> done);
   void ReleaseResource(const v1::ReleaseResourceRequest& request,

@@ -80,7 +80,7 @@ struct JobClass {
   bool client_has_input = false;
   // Whether the job needs a worker whose offer has `manages_streams`.
   bool needs_managed_streams = false;
-  // Whether the submitter had less than an admin's rights.
+  // See JobSpec.confined.
   bool confined = false;
   // The key that the job's environment is encrypted with, if it has one. A
   // batch's jobs and its defaults always use the same key.

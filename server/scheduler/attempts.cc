@@ -73,6 +73,7 @@ void Attempts::HandleReport(KnownWorker& worker, v1::Report& report) {
       break;
     case v1::Report::DIAGNOSED:
       if (job->hold != Change::HUNG) break;
+      if (report.has_diagnosis()) ExplainStall(id, *report.mutable_diagnosis());
       jobs_.Record(id, *job, job->state, Visibility::kHidden)
           .set_allocated_diagnosis(report.release_diagnosis());
       break;
@@ -96,9 +97,20 @@ void Attempts::HandleReport(KnownWorker& worker, v1::Report& report) {
 void Attempts::NoteProgress(const KnownWorker& worker, Ticket ticket) {
   if (worker.has_watchdog || !worker.held.contains(ticket.job)) return;
   Job& job = jobs_.at(ticket.job);
-  if (job.ticket != ticket.number) return;
+  if (job.ticket != ticket.number ||
+      lending_.WaitOf(ticket.job, job) == NestedWait::kDeadlocked)
+    return;
   const bool is_moving = watchdog_.NoteProgress(ticket.job, job);
   if (is_moving) MarkMoving(ticket.job, job);
+}
+
+void Attempts::NoteWaitChanged(JobId id) {
+  Job& job = jobs_.at(id);
+  if (workers_.at(job.worker).has_watchdog) return;
+  const bool is_moving = watchdog_.NoteProgress(id, job);
+  if (is_moving && lending_.WaitOf(id, job) == NestedWait::kExcused)
+    MarkMoving(id, job);
+  watchdog_.Watch(id, job);
 }
 
 void Attempts::FailUndecryptable(const input::Undecryptable& undecryptable) {
@@ -185,8 +197,9 @@ void Attempts::MarkStarted(JobId id, Job& job) {
   watchdog_.Watch(id, job);
 }
 
-void Attempts::MarkStuck(JobId id, Job& job, const v1::Diagnosis& diagnosis,
+void Attempts::MarkStuck(JobId id, Job& job, v1::Diagnosis diagnosis,
                          const std::string& suspect) {
+  ExplainStall(id, diagnosis);
   holds_.MarkHung(id, job, suspect);
   const Policy& policy = job.policy();
   const bool alert =
@@ -199,6 +212,12 @@ void Attempts::MarkStuck(JobId id, Job& job, const v1::Diagnosis& diagnosis,
   if (alert)
     admission_.ScheduleStuckAlert(policy.on_stuck_task, id,
                                   job.job_class().confined, diagnosis);
+}
+
+void Attempts::ExplainStall(JobId id, v1::Diagnosis& diagnosis) const {
+  const std::string* deadlock = lending_.FindDeadlock(id);
+  if (deadlock != nullptr && diagnosis.cause() == v1::Diagnosis::STALLED)
+    diagnosis.set_summary(*deadlock);
 }
 
 void Attempts::MarkMoving(JobId id, Job& job) {

@@ -14,6 +14,7 @@
 #include "server/scheduler/fallback_watchdog.h"
 #include "server/scheduler/holds.h"
 #include "server/scheduler/job_table.h"
+#include "server/scheduler/lending.h"
 #include "server/scheduler/run_times.h"
 #include "server/scheduler/worker_table.h"
 
@@ -25,7 +26,7 @@ class Attempts {
  public:
   Attempts(uint64_t seed, CurrentStep& step, JobCounters& counters,
            JobTable& jobs, WorkerTable& workers, RunTimes& run_times,
-           Holds& holds, JobAdmission& admission)
+           Holds& holds, JobAdmission& admission, const Lending& lending)
       : step_(step),
         counters_(counters),
         jobs_(jobs),
@@ -33,15 +34,18 @@ class Attempts {
         run_times_(run_times),
         holds_(holds),
         admission_(admission),
-        watchdog_(step, workers, run_times),
+        lending_(lending),
+        watchdog_(step, workers, run_times, lending),
         random_(seed) {}
 
   // Ignores a report unless it is about an attempt that this worker holds.
   // Moves from the report.
   void HandleReport(KnownWorker& worker, v1::Report& report);
   // Counts output or a progress report as a sign of life, if the worker has no
-  // watchdog of its own.
+  // watchdog of its own and the attempt is in no deadlock.
   void NoteProgress(const KnownWorker& worker, Ticket ticket);
+  // Call this when Lending::WaitOf has changed for a held job.
+  void NoteWaitChanged(JobId id);
   void FailUndecryptable(const input::Undecryptable& undecryptable);
 
   // Tells the worker to stop the attempt. The caller must Record the job.
@@ -68,8 +72,11 @@ class Attempts {
 
  private:
   void MarkStarted(JobId id, Job& job);
-  void MarkStuck(JobId id, Job& job, const v1::Diagnosis& diagnosis,
+  void MarkStuck(JobId id, Job& job, v1::Diagnosis diagnosis,
                  const std::string& suspect);
+  // A worker sees only that a lender waits for the server. If the attempt has
+  // stalled in a deadlock, this makes the summary say so.
+  void ExplainStall(JobId id, v1::Diagnosis& diagnosis) const;
   // Makes a stuck attempt STARTED again.
   void MarkMoving(JobId id, Job& job);
   void End(JobId id, Job& job, v1::Report& report);
@@ -100,6 +107,7 @@ class Attempts {
   RunTimes& run_times_;
   Holds& holds_;
   JobAdmission& admission_;
+  const Lending& lending_;
 
   FallbackWatchdog watchdog_;
   std::minstd_rand random_;

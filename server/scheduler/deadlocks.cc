@@ -155,6 +155,11 @@ std::map<JobId, std::string> FindDeadlocks(
     std::string awaited;
     if (!loan.ready.empty()) {
       awaited = blocked.ExplainLack(loan.ready.begin()->second);
+    } else if (!loan.circular.empty()) {
+      const JobId other = loan.circular.front();
+      awaited = other == lender ? "itself"
+                                : absl::StrCat("job ", other.value(),
+                                               ", which waits for it");
     } else if (loan.under_way.empty()) {
       // The dependencies that could run are not wanted, which they would be
       // unless they waited for the lender.

@@ -1,5 +1,5 @@
-// Finds the lenders whose waits cannot end. A lender keeps its memory and GPUs,
-// so the jobs that it waits for may never fit.
+// Finds the lenders whose waits cannot end. The jobs that one waits for may
+// wait for it, or may need memory or GPUs that lenders keep.
 #pragma once
 
 #include <map>
@@ -11,9 +11,9 @@
 
 namespace drover {
 
-// Returns those lenders, each with a sentence that says what is needed and who
-// keeps it. A lender is left out if it only waits for others that are returned,
-// as the hang is theirs. Each loan's attempt must be held, and await some job.
+// Returns those lenders, each with a sentence that says why. A lender is left
+// out if it only waits for others that are returned, as the hang is theirs.
+// Each loan's attempt must be held, and wait for some job.
 std::map<JobId, std::string> FindDeadlocks(
     const std::map<JobId, Lending::Loan>& loans, const JobTable& jobs,
     const Eligibility& eligibility);

@@ -118,7 +118,7 @@ bool NeedsFreeSlot(const Job& job) {
 // allocation. The order of the rules decides which reason a user is shown.
 std::optional<Refusal> Eligibility::Check(
     const Job& job, std::vector<Router::Candidate>* candidates,
-    int32_t lent_places) const {
+    const LentPlaces* lent) const {
   const JobClass& job_class = job.job_class();
   // A missing key comes first, because the other waits end by themselves or
   // were asked for.
@@ -138,11 +138,12 @@ std::optional<Refusal> Eligibility::Check(
 
   // A job in a worker's queue has already passed the remaining rules.
   if (job.held()) return std::nullopt;
-  if (const std::string* resource = resources_.FindBlocker(job_class))
+  if (const std::string* resource = resources_.FindBlocker(job_class, lent))
     return Refusal{v1::Job::RESOURCE, *resource,
                    job_class.is_probe_task ? "probe" : ""};
   if (auto refusal = CheckWorkers(job, candidates)) return refusal;
-  if (job.queue().at_limit(lent_places)) return Refusal{v1::Job::QUEUE_LIMIT};
+  if (job.queue().at_limit(lent != nullptr ? lent->InQueue(job.queue()) : 0))
+    return Refusal{v1::Job::QUEUE_LIMIT};
   // This comes after the resources, as `drover map` must see which of its jobs
   // those hold back.
   if (IsAtClientLimit(job_class)) {
@@ -150,6 +151,15 @@ std::optional<Refusal> Eligibility::Check(
                    absl::StrCat(job_class.client_limit)};
   }
   return std::nullopt;
+}
+
+std::vector<const KnownWorker*> Eligibility::WorkersFor(const Job& job) const {
+  std::vector<const KnownWorker*> able;
+  for (const auto& [id, worker] : workers_.all()) {
+    if (CanRun(worker, job.job_class(), job.policy().size))
+      able.push_back(&worker);
+  }
+  return able;
 }
 
 bool Eligibility::IsAtClientLimit(const JobClass& job_class) const {

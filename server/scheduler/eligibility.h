@@ -12,6 +12,7 @@
 #include "server/scheduler/current_step.h"
 #include "server/scheduler/dependencies.h"
 #include "server/scheduler/job_table.h"
+#include "server/scheduler/lent_places.h"
 #include "server/scheduler/ready_queues.h"
 #include "server/scheduler/resources.h"
 #include "server/scheduler/room.h"
@@ -41,10 +42,12 @@ class Eligibility {
   // Returns the first rule that the job fails, or nothing if it needs only
   // room. Unless the job is held already, a non-null `candidates` is then set
   // to the one or more workers that it may go to, full ones included. The
-  // limit of the job's queue is taken to be higher by `lent_places`.
+  // places in `lent`, if that is not null, count as free.
   std::optional<Refusal> Check(const Job& job,
                                std::vector<Router::Candidate>* candidates,
-                               int32_t lent_places = 0) const;
+                               const LentPlaces* lent = nullptr) const;
+  // The workers that offer what the job needs, and are large enough for it.
+  std::vector<const KnownWorker*> WorkersFor(const Job& job) const;
   // The refusal for a job that passed Check but whose candidates are all full.
   Refusal NoSlotFor(const Job& job) const;
   // Says why an ACCEPTED job has not started. The detail completes the sentence

@@ -32,7 +32,7 @@ void FallbackWatchdog::Watch(JobId id, const Job& job) {
   if (job.stop != record::Change::NOT_STOPPED && !times.told_to_stop)
     times.told_to_stop = now.steady;
 
-  const Deadlines deadlines = DeadlinesOf(job, times);
+  const Deadlines deadlines = DeadlinesOf(id, job, times);
   timers_.erase({times.due, id});
   times.due = std::min({deadlines.timeout, deadlines.unstoppable,
                         deadlines.overdue, deadlines.stalled});
@@ -73,13 +73,13 @@ std::optional<JobId> FallbackWatchdog::TakeDue() {
 }
 
 bool FallbackWatchdog::HasTimedOut(JobId id, const Job& job) const {
-  return step_.now().steady >= DeadlinesOf(job, watched_.at(id)).timeout;
+  return step_.now().steady >= DeadlinesOf(id, job, watched_.at(id)).timeout;
 }
 
 std::optional<v1::Diagnosis> FallbackWatchdog::Diagnose(JobId id,
                                                         const Job& job) const {
   const Times& times = watched_.at(id);
-  const Deadlines deadlines = DeadlinesOf(job, times);
+  const Deadlines deadlines = DeadlinesOf(id, job, times);
   const SteadyTime now = step_.now().steady;
   v1::Diagnosis diagnosis;
   std::string symptom;
@@ -109,7 +109,7 @@ std::optional<v1::Diagnosis> FallbackWatchdog::Diagnose(JobId id,
 }
 
 FallbackWatchdog::Deadlines FallbackWatchdog::DeadlinesOf(
-    const Job& job, const Times& times) const {
+    JobId id, const Job& job, const Times& times) const {
   const bool has_watchdog = workers_.at(job.worker).has_watchdog;
   const Policy& policy = job.policy();
   Deadlines deadlines;
@@ -131,7 +131,8 @@ FallbackWatchdog::Deadlines FallbackWatchdog::DeadlinesOf(
   } else {
     deadlines.overdue =
         EndOfLimit(times.started, run_times_.StuckAfter(*job.class_queue));
-    deadlines.stalled = EndOfLimit(times.last_progress, policy.stall_after);
+    if (lending_.WaitOf(id, job) != NestedWait::kExcused)
+      deadlines.stalled = EndOfLimit(times.last_progress, policy.stall_after);
   }
   return deadlines;
 }

@@ -11,6 +11,7 @@
 
 #include "server/scheduler/current_step.h"
 #include "server/scheduler/job_table.h"
+#include "server/scheduler/lending.h"
 #include "server/scheduler/run_times.h"
 #include "server/scheduler/worker_table.h"
 
@@ -20,12 +21,15 @@ namespace drover {
 class FallbackWatchdog {
  public:
   FallbackWatchdog(CurrentStep& step, const WorkerTable& workers,
-                   const RunTimes& run_times)
-      : step_(step), workers_(workers), run_times_(run_times) {}
+                   const RunTimes& run_times, const Lending& lending)
+      : step_(step),
+        workers_(workers),
+        run_times_(run_times),
+        lending_(lending) {}
 
   // Sets the attempt's timer, if it needs one. Call it whenever the job's
-  // `hold`, `stop` or `stuck_after` has changed, and after TakeDue has returned
-  // the job.
+  // `hold`, `stop`, `stuck_after` or wait has changed, and after TakeDue has
+  // returned the job.
   void Watch(JobId id, const Job& job);
   // Like Watch, for a worker that has just connected. While the worker was away
   // it could neither show progress nor hear a stop, so those clocks restart.
@@ -61,11 +65,12 @@ class FallbackWatchdog {
     SteadyTime stalled = SteadyTime::max();
   };
 
-  Deadlines DeadlinesOf(const Job& job, const Times& times) const;
+  Deadlines DeadlinesOf(JobId id, const Job& job, const Times& times) const;
 
   CurrentStep& step_;
   const WorkerTable& workers_;
   const RunTimes& run_times_;
+  const Lending& lending_;
 
   std::map<JobId, Times> watched_;
   std::set<std::pair<SteadyTime, JobId>> timers_;

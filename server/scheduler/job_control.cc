@@ -29,6 +29,12 @@ Reply JobControl::Cancel(const input::Cancel& cancel) {
 }
 
 Reply JobControl::Reschedule(input::Reschedule& reschedule) {
+  if (reschedule.confine) {
+    RescheduleSet& set = reschedule.reschedule_set;
+    for (auto* group : {&set.jobs, &set.dependants}) {
+      for (StoredJob& stored : *group) stored.job_class.confined = true;
+    }
+  }
   const auto chosen = ChooseJobs(reschedule);
   Reply reply{reschedule.call, chosen.status()};
   if (!chosen.ok() || chosen->empty()) return reply;
@@ -132,6 +138,7 @@ void JobControl::RunAgain(const StoredJob& stored,
                           const OutcomeLookup& lookup) {
   const JobId id = stored.id();
   Job& job = jobs_.contains(id) ? jobs_.at(id) : jobs_.Load(stored);
+  if (stored.job_class.confined) jobs_.Confine(job);
   // Delete the dependency links that the job left when it finished.
   if (job.awaits_dependencies) {
     for (const JobId dependency : stored.dependencies)

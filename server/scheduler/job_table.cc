@@ -23,6 +23,7 @@ void ToChange(const Job& job, record::Change& change) {
   change.set_probe(job.tests_quarantine);
   change.set_blocked(job.awaits_dependencies);
   change.set_input_in_doubt(job.input_in_doubt);
+  change.set_confined(job.job_class().confined);
   for (const std::string& suspect : job.job_class().suspects)
     change.add_suspects(suspect);
   if (ToMicros(job.since) > change.time_us())
@@ -78,6 +79,17 @@ void JobTable::TakeUniqueKey(JobId id, Job& job, const std::string& key) {
 void JobTable::SetSuspects(Job& job, std::vector<std::string> suspects) {
   JobClass job_class = job.job_class();
   job_class.suspects = std::move(suspects);
+  MoveToClass(job, job_class);
+}
+
+void JobTable::Confine(Job& job) {
+  if (job.job_class().confined) return;
+  JobClass job_class = job.job_class();
+  job_class.confined = true;
+  MoveToClass(job, job_class);
+}
+
+void JobTable::MoveToClass(Job& job, const JobClass& job_class) {
   ClassQueue& before =
       *std::exchange(job.class_queue, &ready_.FindOrAdd(job_class));
   ++job.class_queue->job_count;

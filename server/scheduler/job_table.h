@@ -89,6 +89,8 @@ class JobTable {
   // Moves a job that is not ready to the class that has these suspects. This
   // invalidates references to its old class and policy.
   void SetSuspects(Job& job, std::vector<std::string> suspects);
+  // Likewise moves the job to the class that is confined.
+  void Confine(Job& job);
 
   // Sets the size of the job's attempt. Pass kOneSlot when that has ended.
   void SetSize(JobId id, Job& job, const Size& size);
@@ -129,6 +131,7 @@ class JobTable {
   }
 
  private:
+  void MoveToClass(Job& job, const JobClass& job_class);
   void AddToIndex(JobId id, Job& job);
   void RemoveFromIndex(JobId id, Job& job);
 

@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "client/base/limits.h"
+#include "server/scheduler/deadlocks.h"
 
 namespace drover {
 namespace {
@@ -29,13 +30,9 @@ void Lending::Await(const input::Await& await) {
   Loan& loan = loans_[lender];
   const Loan before = std::exchange(loan, {.ticket = job->ticket});
   for (const auto& [id, rank] : before.wanted) Forget(lender, id);
-  // A wait for a job that waits for the lender will never end. It is left out,
-  // so that the lender is found to be stuck.
-  Want(lender, loan, await.jobs, WaitersFor(lender));
-  for (const JobId id : await.jobs) {
-    if (loan.wanted.contains(id)) loan.awaited.insert(id);
-  }
+  AddAwaited(lender, loan, await.jobs);
   if (before.ticket != loan.ticket) return;
+  loan.wait = before.wait;
   loan.told_on = before.told_on;
   for (const JobId id : before.here) {
     if (!loan.wanted.contains(id)) continue;
@@ -54,27 +51,46 @@ void Lending::NoteRescheduled() {
   }
 }
 
-void Lending::Update() {
+std::vector<JobId> Lending::Review() {
   RefreshChangedJobs();
-  if (loans_.empty()) return;
+  std::vector<JobId> changed;
+  if (loans_.empty()) return changed;
   for (auto next = loans_.begin(); next != loans_.end();) {
     auto& [lender, loan] = *next;
-    if (TellWorker(lender, loan)) {
+    const bool is_current = IsCurrent(lender, loan);
+    // The others in a circle may have stopped waiting.
+    if (is_current && !loan.circular.empty())
+      AddAwaited(lender, loan, std::exchange(loan.circular, {}));
+    if (is_current && !(loan.awaited.empty() && loan.circular.empty())) {
       ++next;
       continue;
     }
+    if (is_current && SetWait(lender, loan, NestedWait::kNone))
+      changed.push_back(lender);
     for (const auto& [id, rank] : loan.wanted) Forget(lender, id);
     next = loans_.erase(next);
   }
+  deadlocks_ = FindDeadlocks(loans_, jobs_, eligibility_);
+  for (auto& [lender, loan] : loans_) {
+    const NestedWait wait = deadlocks_.contains(lender)
+                                ? NestedWait::kDeadlocked
+                                : NestedWait::kExcused;
+    if (SetWait(lender, loan, wait)) changed.push_back(lender);
+  }
+  return changed;
+}
 
+void Lending::CountLoans() {
+  RefreshChangedJobs();
+  if (loans_.empty() && places_.empty()) return;
   charged_.clear();
-  lenders_by_queue_.clear();
+  places_.Clear();
   for (auto& [id, worker] : workers_.all()) worker.loans = {};
   for (auto& [lender, loan] : loans_) {
     const Job& job = jobs_.at(lender);
     KnownWorker& worker = workers_.at(job.worker);
     const Size size = jobs_.SizeOf(lender, job);
-    ++lenders_by_queue_[&job.queue()];
+    places_.AddLender(*job.class_queue);
     if (worker.offer.runs_beyond_slots()) ++worker.loans.count;
     if (LendsCpus(job, worker)) worker.loans.size += size;
     loan.unused = size.millicpus;
@@ -91,9 +107,16 @@ void Lending::NoteBorrowed(JobId lender, JobId borrower) {
   if (loan.here.contains(borrower)) Charge(lender, loan, borrower);
 }
 
-int32_t Lending::LendersIn(const Queue& queue) const {
-  const auto count = lenders_by_queue_.find(&queue);
-  return count == lenders_by_queue_.end() ? 0 : count->second;
+NestedWait Lending::WaitOf(JobId id, const Job& job) const {
+  const auto loan = loans_.find(id);
+  return loan != loans_.end() && loan->second.ticket == job.ticket
+             ? loan->second.wait
+             : NestedWait::kNone;
+}
+
+const std::string* Lending::FindDeadlock(JobId id) const {
+  const auto found = deadlocks_.find(id);
+  return found == deadlocks_.end() ? nullptr : &found->second;
 }
 
 void Lending::Annotate(v1::Job& job) const {
@@ -117,6 +140,19 @@ Lending::JobSet Lending::WaitersFor(JobId id) const {
     }
   }
   return waiters;
+}
+
+void Lending::AddAwaited(JobId lender, Loan& loan,
+                         const std::vector<JobId>& ids) {
+  const JobSet waiters = WaitersFor(lender);
+  Want(lender, loan, ids, waiters);
+  for (const JobId id : ids) {
+    if (loan.wanted.contains(id)) {
+      loan.awaited.insert(id);
+    } else if (waiters.contains(id) && jobs_.IsUnfinished(id)) {
+      loan.circular.push_back(id);
+    }
+  }
 }
 
 void Lending::Want(JobId lender, Loan& loan, std::vector<JobId> ids,
@@ -145,6 +181,7 @@ void Lending::Refresh(JobId lender, Loan& loan, JobId id) {
   std::optional<ClassRank>& rank = loan.wanted.at(id);
   if (rank) loan.ready.erase({*rank, id});
   rank.reset();
+  loan.under_way.erase(id);
   const bool was_borrower = loan.here.erase(id) + loan.elsewhere.erase(id) > 0;
   if (!jobs_.IsUnfinished(id)) {
     loan.awaited.erase(id);
@@ -156,6 +193,8 @@ void Lending::Refresh(JobId lender, Loan& loan, JobId id) {
   if (job.listed_in == Job::ListedIn::kReadyQueues) {
     rank.emplace(-int64_t{job.job_class().priority}, job.class_queue->serial);
     loan.ready.emplace(*rank, id);
+  } else if (!job.awaits_dependencies) {
+    loan.under_way.insert(id);
   }
   // A job that is older than the lender, and that ran already, has CPUs of its
   // own. If it counted, each job of a batch that waits for the one before would
@@ -178,17 +217,20 @@ void Lending::RefreshChangedJobs() {
   }
 }
 
-bool Lending::TellWorker(JobId lender, Loan& loan) {
+bool Lending::IsCurrent(JobId lender, const Loan& loan) const {
   const Job* job = jobs_.Find(lender);
-  if (job == nullptr || !job->held() || job->ticket != loan.ticket)
-    return false;
-  const bool lends = !loan.awaited.empty();
-  const ChannelId channel = workers_.at(job->worker).channel;
+  return job != nullptr && job->held() && job->ticket == loan.ticket;
+}
+
+bool Lending::SetWait(JobId lender, Loan& loan, NestedWait wait) {
+  const ChannelId channel = workers_.at(jobs_.at(lender).worker).channel;
   // No attempt is lending at the start of a channel.
-  const bool told = std::exchange(loan.told_on, channel) == channel;
-  if (channel && lends != told)
-    step_.UpdateFor(channel).lendings.push_back({{lender, loan.ticket}, lends});
-  return lends;
+  const NestedWait told = std::exchange(loan.told_on, channel) == channel
+                              ? loan.wait
+                              : NestedWait::kNone;
+  if (channel && wait != told)
+    step_.UpdateFor(channel).lendings.push_back({{lender, loan.ticket}, wait});
+  return std::exchange(loan.wait, wait) != wait;
 }
 
 // Jobs that were sent ahead count as having the CPUs that a borrower needs, and

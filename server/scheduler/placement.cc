@@ -68,15 +68,15 @@ void Placement::PlaceAwaitedJobs() {
 // that it can be larger than any one of them.
 bool Placement::Borrow(JobId lender, const Lending::Loan& loan, JobId id) {
   Job& job = jobs_.at(id);
-  if (eligibility_.Check(job, &candidates_, lending_.LendersIn(job.queue())))
-    return false;
+  if (eligibility_.Check(job, &candidates_, &lending_.places())) return false;
   // The lender's own worker comes first. One job at a time may go to another,
-  // if it could otherwise wait there for lenders or for its queue's limit.
+  // if it could otherwise wait there for lenders or for a place that they have.
   const WorkerId own = jobs_.at(lender).worker;
   const bool has_none = loan.here.empty() && loan.elsewhere.empty();
+  const bool needs_place = eligibility_.Check(job, nullptr).has_value();
   std::erase_if(candidates_, [&](const Router::Candidate& candidate) {
     const bool may_deadlock =
-        workers_.at(candidate.id).loans.count > 0 || job.queue().at_limit();
+        workers_.at(candidate.id).loans.count > 0 || needs_place;
     return candidate.id != own && !(has_none && may_deadlock);
   });
   std::ranges::stable_partition(

@@ -17,6 +17,7 @@
 #include "server/model/ids.h"
 #include "server/model/job_class.h"
 #include "server/model/record.pb.h"
+#include "server/scheduler/lent_places.h"
 #include "server/scheduler/ready_queues.h"
 #include "server/scheduler/worker_table.h"
 
@@ -82,7 +83,9 @@ class Resources {
   // The resources that an attempt of this class holds. The kind comes last.
   Names HeldBy(const ClassQueue& class_queue) const;
   // A named resource that keeps jobs of this class off every worker, or null.
-  const std::string* FindBlocker(const JobClass& job_class) const;
+  // The places in `lent`, if that is not null, count as free.
+  const std::string* FindBlocker(const JobClass& job_class,
+                                 const LentPlaces* lent) const;
   // A resource that keeps jobs of this class off this worker, or null.
   const std::string* FindBlockerOn(const ClassQueue& class_queue,
                                    const KnownWorker& worker) const;

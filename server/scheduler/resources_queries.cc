@@ -27,14 +27,16 @@ bool Resources::Admits(const State& state, const std::string& scope,
          (job_class.is_probe_task || !IsProbedByTask(state, scope));
 }
 
-const std::string* Resources::FindBlocker(const JobClass& job_class) const {
+const std::string* Resources::FindBlocker(const JobClass& job_class,
+                                          const LentPlaces* lent) const {
   for (const std::string& name : job_class.resources) {
     const auto state = states_.find(name);
     if (state == states_.end()) continue;
     // Stuck jobs may fill the limit, and the probe task must still get through.
     const int32_t limit =
         job_class.is_probe_task ? 0 : catalog_.RulesForResource(name).limit;
-    if (limit > 0 && state->second.running >= limit) return &name;
+    const int32_t lenders = lent != nullptr ? lent->InResource(name) : 0;
+    if (limit > 0 && state->second.running - lenders >= limit) return &name;
     if (!Admits(state->second, kEverywhere, job_class)) return &name;
   }
   return nullptr;

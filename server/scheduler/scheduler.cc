@@ -82,12 +82,13 @@ Step Scheduler::Run(Instant now, std::span<Input> inputs) {
   // Then come the other timers. Each asks for a step at its next deadline.
   membership_.ForgetDepartedWorkers();
   attempts_.UpdateStuckLimits(run_times_.SaveIfDue());
-  attempts_.RunWatchdog();
   jobs_.FireTimers();
+  for (const JobId id : lending_.Review()) attempts_.NoteWaitChanged(id);
+  attempts_.RunWatchdog();
   ApplyResourceChanges();
 
   // Last, the jobs that may run go to workers.
-  lending_.Update();
+  lending_.CountLoans();
   placement_.PlaceReadyJobs();
   eligibility_.AfterPlacement();
   placement_.RecallFromSlowWorkers();
@@ -244,6 +245,11 @@ void Scheduler::Annotate(v1::Job& job, WallTime now) const {
   }
   job.set_waiting_for(why.reason);
   job.set_waiting_detail(std::move(why.detail));
+}
+
+std::string Scheduler::DescribeDeadlock(JobId id) const {
+  const std::string* deadlock = lending_.FindDeadlock(id);
+  return deadlock != nullptr ? *deadlock : "";
 }
 
 std::vector<v1::Queue> Scheduler::DescribeQueues(const std::string& after,

@@ -77,6 +77,8 @@ class Scheduler {
   // Adds what is not stored to a job that was read from the store: what it
   // waits for or its progress, its size and its estimate.
   void Annotate(v1::Job& job, WallTime now) const;
+  // Says what deadlock the job's wait for other jobs is in, or returns "".
+  std::string DescribeDeadlock(JobId id) const;
   // The estimates of the jobs that have started on the workers at these
   // channels.
   std::map<JobId, v1::Estimate> EstimatesOn(const std::set<ChannelId>& channels,
@@ -133,14 +135,14 @@ class Scheduler {
   Eligibility eligibility_{catalog_, step_,      ready_,
                            workers_, resources_, dependencies_};
   Holds holds_{jobs_, workers_, resources_, eligibility_};
-  Lending lending_{step_, jobs_, workers_, dependencies_};
+  Lending lending_{step_, jobs_, workers_, dependencies_, eligibility_};
   Placement placement_{options_.router, step_,      jobs_,      ready_,
                        workers_,        resources_, run_times_, eligibility_,
                        holds_,          lending_};
   Pauses pauses_{step_, jobs_, ready_, workers_, eligibility_};
   JobAdmission admission_;
-  Attempts attempts_{options_.seed, step_,      counters_, jobs_,
-                     workers_,      run_times_, holds_,    admission_};
+  Attempts attempts_{options_.seed, step_,  counters_,  jobs_,   workers_,
+                     run_times_,    holds_, admission_, lending_};
   Membership membership_{options_.lease, step_,    counters_,
                          jobs_,          workers_, resources_,
                          eligibility_,   pauses_,  attempts_};

@@ -81,6 +81,9 @@ struct Reschedule {
   RescheduleSet reschedule_set;
   // If one job cannot run again, refuse the call instead of skipping that job.
   bool all_or_nothing = false;
+  // The caller is not an admin, so the jobs are confined from now on. It may
+  // have changed the files that they run.
+  bool confine = false;
 };
 
 // One round of retention, which removes old jobs unless they are still needed.
@@ -178,6 +181,10 @@ struct Dispatch {
   bool confined = false;
 };
 
+// Whether an attempt waits for other jobs; see `Lending` in
+// worker_channel.proto.
+enum class NestedWait : uint8_t { kNone, kExcused, kDeadlocked };
+
 // What to tell one worker after a step, in the order of the fields.
 struct WorkerUpdate {
   bool welcome = false;
@@ -192,7 +199,7 @@ struct WorkerUpdate {
   // Attempts, and whether each is now suspended.
   std::vector<std::pair<Ticket, bool>> suspensions;
   // Attempts, and whether each now waits for other jobs.
-  std::vector<std::pair<Ticket, bool>> lendings;
+  std::vector<std::pair<Ticket, NestedWait>> lendings;
   // The sequence number of the worker's last message in this step, or 0.
   uint64_t acknowledged = 0;
   // Whether jobs are waiting for a slot. It is set only when that changes.

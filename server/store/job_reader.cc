@@ -236,6 +236,7 @@ absl::StatusOr<StoredJob> JobReader::ReadStoredJob(const Change& last) {
   DROVER_ASSIGN_OR_RETURN(const CachedSpecs* specs, LoadSpecs(job));
   DROVER_RETURN_IF_ERROR(ParseStored(specs->Of(job), spec));
   const size_t bytes = specs->Of(job).size() + specs->defaults_bytes;
+  if (last.confined()) spec.set_confined(true);
   return StoredJob{last, JobClassOf(spec, *specs->defaults),
                    static_cast<uint32_t>(bytes),
                    UniqueKeyOf(spec, *specs->defaults),
@@ -268,6 +269,7 @@ absl::StatusOr<v1::Job> JobReader::DescribeJob(JobId id) {
   Describe(
       history, [this](WorkerId worker) { return worker_names_[worker]; }, job);
   DROVER_ASSIGN_OR_RETURN(*job.mutable_spec(), SpecOf(id));
+  if (history.back().confined()) job.mutable_spec()->set_confined(true);
   HideSecrets(*job.mutable_spec());
   return job;
 }

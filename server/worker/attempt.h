@@ -125,7 +125,10 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   void ApplyClientUpdate(v1::ClientUpdate& update);
   void SetStuckAfter(int64_t milliseconds) { stuck_after_ms_ = milliseconds; }
   // See Lending in worker_channel.proto.
-  void SetLending(bool lending) { lending_ = lending; }
+  void SetLending(const v1::Lending& change) {
+    lending_ = change.lending();
+    deadlocked_ = change.deadlocked();
+  }
   bool lending() const { return lending_; }
 
   bool started() const { return start_ == Start::kStarted; }
@@ -273,6 +276,7 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
   std::atomic<int64_t> stuck_after_ms_{assignment_.stuck_after_ms()};
   std::atomic<uint8_t> stops_{0};
   std::atomic<bool> lending_{false};
+  std::atomic<bool> deadlocked_{false};
   // The diagnosis pool refused a handler's stop, so the watchdog must retry.
   std::atomic<bool> stop_undelivered_{false};
   std::atomic<bool> has_stuck_changes_{false};

@@ -64,6 +64,7 @@ std::optional<bool> Attempt::IsStuck(const pool::Activity& activity) {
       .silent_for = activity.silent_for,
       .repeats_output = novelty_ != nullptr && novelty_->repeating(),
       .blocker = blocker(),
+      .deadlocked = deadlocked_,
       .stopping = (stops_ & ~kTooLateToStop) != 0};
   if (TestAndClear(watchdog_->has_reading)) seen.reading = watchdog_->reading;
   const StuckRule::Decision decision = watchdog_->rule.Evaluate(seen);

@@ -111,13 +111,13 @@ void MasterSession::Receive(v1::MasterMessage& message) {
     suspects_->Set({names.begin(), names.end()});
   }
   if (message.has_welcome()) {
-    for (auto& [key, held] : attempts_) SetLending(held, false);
+    for (auto& [key, held] : attempts_) SetLending(held, {});
   }
   const auto apply_lendings = [&](bool lending) {
     for (const v1::Lending& change : message.lendings()) {
       if (change.lending() != lending) continue;
       const auto found = attempts_.find(KeyOf(change));
-      if (found != attempts_.end()) SetLending(found->second, lending);
+      if (found != attempts_.end()) SetLending(found->second, change);
     }
   };
   // A lender that goes on takes its CPUs back first, or a job that is sent

@@ -170,7 +170,7 @@ class MasterSession final : private MasterConnection::Owner,
   HeldAttempt& Hold(std::shared_ptr<Attempt> attempt);
   void Forget(HeldAttempts::iterator found);
   void SetStuck(HeldAttempt& held, bool stuck);
-  void SetLending(HeldAttempt& held, bool lending);
+  void SetLending(HeldAttempt& held, const v1::Lending& change);
   void EnterLimbo(HeldAttempt& held);
   void SetWanted(const v1::Size& wanted);
   void KeepSlotsIdle(int count);

@@ -50,9 +50,9 @@ void MasterSession::SetStuck(HeldAttempt& held, bool stuck) {
   usage_ += held.usage();
 }
 
-void MasterSession::SetLending(HeldAttempt& held, bool lending) {
+void MasterSession::SetLending(HeldAttempt& held, const v1::Lending& change) {
   usage_ -= held.usage();
-  held.attempt->SetLending(lending);
+  held.attempt->SetLending(change);
   usage_ += held.usage();
 }
 

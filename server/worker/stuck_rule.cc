@@ -50,14 +50,16 @@ StuckRule::Decision StuckRule::Evaluate(const Observation& seen) {
                       !std::exchange(awaits_first_sample_, false);
   const Duration progressed_at =
       blocked || worked ? now : now - seen.silent_for;
-  if (progressed_at > progressed_at_) {
-    progressed_at_ = progressed_at;
+  const bool progressed =
+      progressed_at > progressed_at_ && (blocked || !seen.deadlocked);
+  if (progressed) progressed_at_ = progressed_at;
+  if (progressed || seen.deadlocked) {
     extended_by_ = Extension::kNone;
     extended_to_ = 0s;
     has_slept_ = false;
   }
   // Only its own progress revives a stalled attempt.
-  if (seen.reading && cause_ != v1::Diagnosis::STALLED)
+  if (seen.reading && !seen.deadlocked && cause_ != v1::Diagnosis::STALLED)
     Extend(*seen.reading, now);
   if (seen.stopping && !stopped_at_) stopped_at_ = now;
 

@@ -52,6 +52,8 @@ class StuckRule {
     Duration silent_for{};  // The time since the last new output or heartbeat.
     bool repeats_output = false;
     Blocker blocker = Blocker::kNone;
+    // It waits for jobs that cannot end, so nothing that it does is progress.
+    bool deadlocked = false;
     bool stopping = false;
     // The result of a requested sample. Set only in the tick that receives it.
     std::optional<process::Reading> reading;

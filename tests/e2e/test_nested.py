@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from api import COMPLETED, ROOT, STARTED
+from api import COMPLETED, ROOT, STARTED, STUCK
 from fleet import RemoteWorker, master
 from harness import DROVER, command, eventually, shell, task
 
@@ -70,6 +70,24 @@ def test_why_names_the_inner_jobs_also_after_a_crash_of_the_server(sandbox, gate
     gate.open()
     assert server.wait([outer]) == [COMPLETED]
     assert sorted(server.output(outer).split()) == [b"a", b"b"]
+
+
+def test_nested_jobs_share_one_place_of_a_resource(sandbox):
+    server = sandbox.server("[resources.db]\nlimit = 1\n", slots=1)
+    run = ["run", "--resource", "db", "--"]
+    assert server.cli(*run, "drover", *run, "echo", "inner").stdout == b"inner\n"
+
+
+def test_nested_maps_that_keep_all_the_memory_become_stuck_and_go_on_when_one_is_cancelled(sandbox):
+    server = sandbox.server('[queues.q]\nmemory = "1G"\nstall_after = "1s"\n', slots=4, memory="2G")
+    # The loop stands for a client that reports while it waits, which is no progress.
+    script = 'while sleep 0.1; do date +%N; done & printf "a\\nb\\n" | drover map --queue q -- echo; kill $!'
+    outer = server.schedule([shell(script, queue="q")] * 2)
+    eventually(lambda: all(job.state == STUCK and "deadlock" in job.diagnosis.summary
+                           for job in map(server.job, outer)))
+    assert "the waiting jobs 1, 2" in " ".join(server.cli("why", outer[0]).stdout.decode().split())
+    server.cli("cancel", outer[1])
+    eventually(lambda: server.job(outer[0]).state == COMPLETED)
 
 
 def test_a_client_that_sends_no_header_is_known_by_its_process(sandbox):

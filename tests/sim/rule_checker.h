@@ -46,8 +46,10 @@ class RuleChecker {
     ChannelId stopped_on;
     // Whether its worker was last told that the attempt is suspended.
     bool suspended = false;
-    // Whether it was last told that the attempt lends its CPUs.
+    // Whether it was last told that the attempt lends its CPUs, or is in a
+    // deadlock.
     bool lending = false;
+    bool deadlocked = false;
     Size size;
     // The jobs of its latest Await to this run of the master.
     std::vector<JobId> awaited;
@@ -238,7 +240,7 @@ class RuleChecker {
   // Whether such a job must wait for something other than workers and
   // resources.
   bool MustWait(const JobClass& job_class) const;
-  bool IsAtLimit(const std::string& resource) const;
+  bool IsAtLimit(const std::string& resource, int32_t lent_places = 0) const;
   bool IsPausedOrFull(const std::string& queue, int32_t lent_places = 0) const;
   bool IsAtClientLimit(const JobClass& job_class) const;
 

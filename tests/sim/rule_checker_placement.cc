@@ -139,8 +139,16 @@ void RuleChecker::CheckTurn(JobId id, const Job& job, const Worker& worker) {
 void RuleChecker::CheckResources(JobId id, const JobClass& job_class,
                                  const Worker& worker) {
   for (const std::string& name : job_class.resources) {
-    Require(job_class.is_probe_task || !IsAtLimit(name), "job ", id,
-            " exceeds the limit of ", name);
+    if (!job_class.is_probe_task && IsAtLimit(name)) {
+      const auto lenders = std::ranges::count_if(open_, [&](JobId other) {
+        const Job& holder = jobs_.at(other);
+        return MayBeLending(holder) &&
+               std::ranges::count(holder.job_class.resources, name) > 0;
+      });
+      Require(JobsThatMayBorrow().contains(id) &&
+                  !IsAtLimit(name, static_cast<int32_t>(lenders)),
+              "job ", id, " exceeds the limit of ", name);
+    }
     auto found = quarantines_.find({name, worker.identity.name()});
     if (found == quarantines_.end()) found = quarantines_.find({name, ""});
     if (found == quarantines_.end()) continue;
@@ -354,10 +362,11 @@ bool RuleChecker::IsPausedOrFull(const std::string& queue,
           queue_holders_.at(queue) - lent_places >= limit);
 }
 
-bool RuleChecker::IsAtLimit(const std::string& resource) const {
+bool RuleChecker::IsAtLimit(const std::string& resource,
+                            int32_t lent_places) const {
   const int32_t limit = catalog_->RulesForResource(resource).limit;
   return limit > 0 && holders_.contains(resource) &&
-         holders_.at(resource) >= limit;
+         holders_.at(resource) - lent_places >= limit;
 }
 
 }  // namespace drover::sim

@@ -118,7 +118,8 @@ void RuleChecker::ObserveMessage(Worker& worker, const v1::Report& report) {
   reports.moving = reports.moving || kind == v1::Report::MOVING;
   if (kind == v1::Report::PROGRESS) {
     reports.progress = true;
-    jobs_.at(id).attempt.progressed = now_.steady;
+    Attempt& attempt = jobs_.at(id).attempt;
+    if (!attempt.deadlocked) attempt.progressed = now_.steady;
   }
   reports.over = kind == v1::Report::ENDED || kind == v1::Report::RETURNED;
   if (kind == v1::Report::STUCK || kind == v1::Report::MOVING)
@@ -146,7 +147,10 @@ void RuleChecker::Connect(Worker& worker, ChannelId channel) {
   worker.channel = channel;
   worker.told_of_backlog = false;
   worker.suspects = nullptr;
-  for (const JobId id : worker.jobs) jobs_.at(id).attempt.lending = false;
+  for (const JobId id : worker.jobs) {
+    Attempt& attempt = jobs_.at(id).attempt;
+    attempt.lending = attempt.deadlocked = false;
+  }
   if (channel) channels_[channel] = worker.identity.id();
 }
 
@@ -168,7 +172,8 @@ void RuleChecker::CheckCause(const Job& job, const Change& change) {
   if (change.hold() == Change::RUNNING) {
     caused = from == Change::SENT
                  ? reports.alive
-                 : reports.moving || (reports.progress && !has_watchdog);
+                 : reports.moving || (!has_watchdog &&
+                                      (reports.progress || MayBeLending(job)));
   } else if (change.hold() == Change::HUNG && reports.stuck) {
     caused = true;
   } else if (change.hold() == Change::HUNG) {
@@ -244,9 +249,13 @@ void RuleChecker::ReadWorkerUpdates(const Step& step) {
                   : HasLenders(worker) ? "recalled for a lender"
                                        : "recalled from a slow worker"];
     }
-    for (const auto& [ticket, lending] : update.lendings) {
-      if (Job* job = holder(ticket)) job->attempt.lending = lending;
-      if (!lending) ++coverage_["lender that goes on"];
+    for (const auto& [ticket, wait] : update.lendings) {
+      if (Job* job = holder(ticket)) {
+        job->attempt.lending = wait == NestedWait::kExcused;
+        job->attempt.deadlocked = wait == NestedWait::kDeadlocked;
+        job->attempt.progressed = now_.steady;
+      }
+      if (wait == NestedWait::kNone) ++coverage_["lender that goes on"];
     }
     for (const auto& [ticket, suspended] : update.suspensions) {
       if (Job* job = holder(ticket)) job->attempt.suspended = suspended;
@@ -312,8 +321,8 @@ void RuleChecker::CheckHeld(JobId id, const Job& job, bool slot_free,
   Require(attempt.suspended ==
               (IsSuspended(job.job_class) && worker.offer.manages_streams()),
           "job ", id, " is not suspended and continued with its client");
-  Require(!attempt.lending || MayBeLending(job), "job ", id,
-          " is said to lend, and waits for nothing");
+  Require(!(attempt.lending || attempt.deadlocked) || MayBeLending(job), "job ",
+          id, " is said to lend, and waits for nothing");
   if (job.last.hold() == Change::SENT &&
       attempt.recalled_on != worker.channel) {
     Require(!IsSuspended(job.job_class), "job ", id,
@@ -349,7 +358,7 @@ void RuleChecker::CheckMasterTimeouts(JobId id, const Job& job,
     return;
   }
   const PolicyChoices& own = job.job_class.choices;
-  if (running)
+  if (running && !attempt.lending)
     require_wake(std::max(attempt.progressed, connected_at), own.stall_after);
   // After a restart the master can measure the run time only by the wall clock.
   if (clock_was_set_ && restarted_ >= attempt.started) return;
@@ -375,7 +384,8 @@ bool RuleChecker::MayBeCalledStuck(const Job& job,
       policy.stuck_when_overdue ? kSoonestOverdue : policy.stuck_after;
   return cause == v1::Diagnosis::OVERDUE
              ? MayHaveRunFor(job, stuck_after)
-             : now_.steady >= job.attempt.progressed + policy.stall_after;
+             : !job.attempt.lending &&
+                   now_.steady >= job.attempt.progressed + policy.stall_after;
 }
 
 }  // namespace drover::sim

@@ -84,7 +84,9 @@ std::string DescribeAwaitedJobs(const v1::Job& job) {
 }
 
 std::string DescribeJobConfinement(const v1::Job& job) {
-  return job.spec().confined() ? "yes, as its submitter was not an admin" : "";
+  return job.spec().confined() ? "yes, as it was submitted or rescheduled "
+                                 "without an admin's rights"
+                               : "";
 }
 
 std::string DescribeReserved(const v1::Worker& worker) {

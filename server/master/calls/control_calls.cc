@@ -7,7 +7,6 @@
 #include <optional>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "client/base/status_macros.h"
 #include "server/model/validation.h"
 #include "server/store/finished_jobs.h"
@@ -123,25 +122,6 @@ absl::StatusOr<RescheduleSet> ReadRescheduleSet(
   return LookUpRescheduleSet(reader, jobs);
 }
 
-// Removes from `jobs` those that a limited client may not run again, and
-// returns the first of them. They are the commands that are not confined, which
-// would run with an admin's rights on files that the client's jobs may have
-// changed.
-std::optional<JobId> RemoveAdminCommands(const RescheduleSet& set,
-                                         std::vector<JobId>& jobs) {
-  std::optional<JobId> first;
-  std::vector<JobId> allowed;
-  for (const StoredJob& job : set.jobs) {
-    if (job.job_class.confined || !job.job_class.task.empty()) {
-      allowed.push_back(job.id());
-    } else if (!first) {
-      first = job.id();
-    }
-  }
-  jobs = std::move(allowed);
-  return first;
-}
-
 }  // namespace
 
 Slice<v1::CancelResponse> CancelJobs(CallContext& context,
@@ -178,27 +158,17 @@ Slice<v1::RescheduleResponse> RescheduleJobs(
   return Call(
       context.store, request, kStates, Call::Direction::kOldestFirst,
       [&, submitter](
-          std::vector<JobId> jobs,
+          const std::vector<JobId>& jobs,
           std::optional<ChangeId> start_change) -> absl::StatusOr<Reply> {
         // The scheduler answers ABORTED if jobs that finished meanwhile have
         // made the read stale.
         while (true) {
-          input::Reschedule input{.all_or_nothing = !request.has_filter()};
+          input::Reschedule input{
+              .all_or_nothing = !request.has_filter(),
+              .confine = submitter == Submitter::kLimitedClient};
           DROVER_ASSIGN_OR_RETURN(
               input.reschedule_set,
               ReadRescheduleSet(context.store, jobs, start_change));
-          const std::optional<JobId> denied =
-              submitter == Submitter::kLimitedClient
-                  ? RemoveAdminCommands(input.reschedule_set, jobs)
-                  : std::nullopt;
-          if (denied && input.all_or_nothing) {
-            return absl::PermissionDeniedError(absl::StrCat(
-                "job ", denied->value(),
-                " is a command that is not confined, so running it again needs "
-                "the scope admin; submit it anew instead"));
-          }
-          // A filter skips such jobs, and so their dependants too.
-          if (denied) continue;
           absl::StatusOr<Reply> reply =
               context.CallSchedulerAndWait(std::move(input));
           if (!absl::IsAborted(reply.status())) return reply;

@@ -171,16 +171,20 @@ void ExplainJob(CallContext& context, const v1::ExplainJobRequest& request,
   if (!stored.ok()) return done(stored.status());
   const auto channel =
       context.loop.ReadScheduler(&Scheduler::ChannelRunning, id);
+  std::string deadlock =
+      context.loop.ReadScheduler(&Scheduler::DescribeDeadlock, id).value_or("");
   v1::Inspection inspection;
   inspection.set_job_id(id.value());
   context.worker_requests.Ask(
       channel.value_or(ChannelId()), std::move(inspection),
-      [job = *std::move(stored),
+      [job = *std::move(stored), deadlock = std::move(deadlock),
        done = std::move(done)](v1::Finding finding) mutable {
         v1::ExplainJobResponse response;
         const bool running =
             job.state() == v1::Job::STARTED || job.state() == v1::Job::STUCK;
-        if (running && job.awaited_job_count() > 0) {
+        if (running && !deadlock.empty()) {
+          response.set_summary(deadlock);
+        } else if (running && job.awaited_job_count() > 0) {
           response.set_summary(SummarizeLending(job));
         } else if (running && finding.has_diagnosis()) {
           response.set_summary(finding.diagnosis().summary());

@@ -137,10 +137,11 @@ absl::Status AssignmentSender::Send(ChannelId channel_id,
     change.set_suspended(suspended);
     count_and_send_if_full(kTicketBytes);
   }
-  for (const auto& [ticket, lending] : update.lendings) {
+  for (const auto& [ticket, wait] : update.lendings) {
     v1::Lending& change = *message.add_lendings();
     CopyTicket(ticket, change);
-    change.set_lending(lending);
+    change.set_lending(wait == NestedWait::kExcused);
+    change.set_deadlocked(wait == NestedWait::kDeadlocked);
     count_and_send_if_full(kTicketBytes);
   }
   if (update.wanted) *message.mutable_wanted() = ToProto(*update.wanted);

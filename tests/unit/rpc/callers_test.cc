@@ -10,6 +10,7 @@
 
 #include "client/base/caller.h"
 #include "server/rpc/forwarder.h"
+#include "server/rpc/socket_peer.h"
 #include "tests/unit/rpc/rpc_fixture.h"
 
 namespace drover {
@@ -75,24 +76,35 @@ TEST_F(Rights, JobIsConfinedByItsSubmitterAndNotByItsSpec) {
   EXPECT_FALSE(IsConfinedFrom(OverTcp("both"), false));
 }
 
-TEST_F(Rights, OnlyAnAdminRunsACommandAgainThatIsNotConfined) {
-  const TestClient limited = OverTcp("submit");
-  v1::ScheduleRequest command;
-  command.add_jobs()->mutable_command()->add_argv("true");
-  ASSERT_EQ(local_.TrySchedule(command), kOk);
-  ASSERT_EQ(limited.TrySchedule(command), kOk);
-  ASSERT_EQ(local_.ScheduleJob(), 3);
-  for (const int64_t job : {1, 2, 3}) local_.CancelJob(job);
+TEST_F(Rights, JobIsConfinedOnceALimitedCallerHasRescheduledIt) {
+  ASSERT_EQ(local_.ScheduleJob(), 1);
+  v1::RescheduleRequest request;
+  request.add_job_ids(1);
+  const auto is_confined_after = [&](const TestClient& client) {
+    local_.CancelJob(1);
+    EXPECT_EQ(Must(client.Call(&CallerStub::Reschedule, request)).count(), 1);
+    return JobAt(local_, 1).spec().confined();
+  };
+  EXPECT_FALSE(is_confined_after(local_));
+  EXPECT_TRUE(is_confined_after(OverTcp("submit")));
+  EXPECT_TRUE(is_confined_after(local_));
+}
 
-  v1::RescheduleRequest by_id;
-  by_id.add_job_ids(1);
-  EXPECT_THAT(limited.Call(&CallerStub::Reschedule, by_id).status(),
-              Fails(grpc::PERMISSION_DENIED, "job 1 is a command"));
-  v1::RescheduleRequest by_filter;
-  by_filter.mutable_filter()->add_states(v1::Job::CANCELLED);
-  EXPECT_THAT(Must(limited.Call(&CallerStub::Reschedule, by_filter)).job_ids(),
-              testing::ElementsAre(2, 3));
-  EXPECT_EQ(local_.Call(&CallerStub::Reschedule, by_id).status(), kOk);
+TEST(ConfinedCaller, StaysSoHoweverItsAddressIsSpelled) {
+  const std::string name = "drover-job-0123456789abcdefw.7.1";
+  for (const std::string& address :
+       {"unix-abstract:" + name, "unix:%00" + name, "unix:@" + name}) {
+    EXPECT_EQ(SocketPeerOf(address, "local").value().caller, "w:7:1");
+    EXPECT_FALSE(SocketPeerOf(address, "insecure").value().confined);
+  }
+  for (const char* address :
+       {"", "unknown", "fd:7", "unix:", "unix-abstract:", "unix:drover-job-0",
+        "unix-abstract:drover%2Djob%2D0123456789abcdef"}) {
+    EXPECT_TRUE(SocketPeerOf(address, "local").value().confined) << address;
+    // A caller that is not on the socket needs a token.
+    EXPECT_TRUE(SocketPeerOf(address, "").value_or(SocketPeer{true}).confined);
+  }
+  EXPECT_FALSE(SocketPeerOf("ipv4:127.0.0.1:7", "insecure").has_value());
 }
 
 TEST(ConfinedCaller, HasTheScopeSubmitUnlessItsTokenIsValid) {

@@ -10,6 +10,7 @@ namespace drover {
 namespace {
 
 using testing::ElementsAre;
+using testing::HasSubstr;
 using testing::SizeIs;
 
 class Lenders : public SchedulerTest {
@@ -85,6 +86,97 @@ TEST_F(Lenders, PlaceInTheQueuesLimitIsLentToo) {
   EXPECT_THAT(Active(worker), ElementsAre(outer, inner));
 }
 
+TEST_F(Lenders, PlaceInAResourcesLimitGoesToOneAwaitedJobAtATime) {
+  catalog_.resources["db"].limit = 1;
+  Reconfigure();
+  Worker& worker = AddSizedWorker("local", 4);
+  const JobId outer = Submit("cpus: 2 resources: 'db'", 2);
+  const JobId inner = Submit("resources: 'db'", 2);
+  Await(worker, outer, {inner, inner + 1});
+  ASSERT_THAT(Active(worker), ElementsAre(outer, inner));
+  Succeed(worker, inner);
+  ASSERT_THAT(Active(worker), ElementsAre(outer, inner + 1));
+  Succeed(worker, inner + 1);
+  EXPECT_THAT(Active(worker), ElementsAre(outer));
+}
+
+TEST_F(Lenders, WaitForMemoryThatOnlyLendersKeepIsNotExcused) {
+  Worker& worker = AddSizedWorker("local", 4, "memory_bytes: 2048");
+  const JobId outer = Submit("memory_bytes: 1024", 3);
+  const JobId inner = Submit("memory_bytes: 1024", 2);
+  Await(worker, outer, {inner});
+  EXPECT_TRUE(worker.lending.at(outer));
+
+  // The second still waits for something that can end, and so may the first.
+  const JobId small = Submit("delay { seconds: 5 }");
+  Await(worker, outer + 1, {inner + 1, small});
+  EXPECT_TRUE(worker.lending.at(outer));
+  AdvanceTime(std::chrono::seconds(5));
+  EXPECT_TRUE(worker.lending.at(outer));
+  Succeed(worker, small);
+  EXPECT_FALSE(worker.lending.at(outer));
+  EXPECT_FALSE(worker.lending.at(outer + 1));
+
+  Report(worker, outer, "kind: STUCK diagnosis { cause: STALLED }");
+  EXPECT_EQ(Get(outer).diagnosis().summary(),
+            "job 1 is in a deadlock: it waits for job 4, which needs 1 KiB of "
+            "memory; local has 2 KiB of memory, and 2 KiB of memory stays with "
+            "the waiting jobs 1, 2");
+  Fail(worker, outer + 1);
+  EXPECT_THAT(Active(worker), ElementsAre(inner));
+  EXPECT_TRUE(worker.lending.at(outer));
+}
+
+TEST_F(Lenders, OnlyTheInnermostIsInTheDeadlockAndALargerWorkerEndsIt) {
+  Worker& worker = AddSizedWorker("local", 1, "gpus: 1");
+  const JobId top = Submit("gpus: 1");
+  const JobId middle = Submit();
+  Await(worker, top, {middle});
+  const JobId leaf = Submit("gpus: 1");
+  Await(worker, middle, {leaf});
+  EXPECT_EQ(worker.lending,
+            (std::map<JobId, bool>{{top, true}, {middle, false}}));
+  EXPECT_THAT(master_.scheduler().DescribeDeadlock(middle),
+              HasSubstr("1 GPU stays with the waiting job 1"));
+  EXPECT_THAT(Active(AddSizedWorker("other", 1, "gpus: 1")), ElementsAre(leaf));
+  EXPECT_TRUE(worker.lending.at(middle));
+}
+
+TEST_F(Lenders, WaitForADependantOfItsOwnIsNotExcused) {
+  Worker& worker = AddSizedWorker("local", 1);
+  const JobId outer = Submit();
+  Await(worker, outer, {Submit(DependsOn({outer}))});
+  EXPECT_FALSE(worker.lending.at(outer));
+  EXPECT_THAT(master_.scheduler().DescribeDeadlock(outer),
+              HasSubstr("job 2, which depends on it"));
+}
+
+TEST_F(Lenders, MastersWatchdogCountsAStallOnlyWhileTheWaitIsNotExcused) {
+  using std::chrono::minutes;
+  options_.lease = std::chrono::hours(9);
+  Restart();
+  Worker& worker = AddWorker("remote", 2, 0, "tasks: 'noop' gpus: 1");
+  const JobId outer = Submit("gpus: 1");
+  Start(worker, outer);
+  const JobId later = Submit("delay { seconds: 36000 }");
+  Await(worker, outer, {later});
+  AdvanceTime(minutes(60));
+  Await(worker, outer, {Submit("gpus: 1")});
+  AdvanceTime(minutes(4));
+  Report(worker, outer, "kind: PROGRESS");
+  EXPECT_EQ(Status(outer), "STARTED");
+  AdvanceTime(minutes(1));
+  EXPECT_THAT(Get(outer).diagnosis().summary(), HasSubstr("deadlock"));
+
+  Await(worker, outer, {later});
+  AdvanceTime(minutes(60));
+  Await(worker, outer, {});
+  AdvanceTime(minutes(4));
+  EXPECT_EQ(Status(outer), "STARTED");
+  AdvanceTime(minutes(1));
+  EXPECT_EQ(Status(outer), "STUCK");
+}
+
 TEST_F(Lenders, JobsSentAheadAreRecalledAndNoMoreAreSent) {
   Worker& worker = AddSizedWorker("local", 1, "", /*ahead=*/1);
   const JobId outer = Submit("", 3);
@@ -111,11 +203,15 @@ TEST_F(Lenders, WaitingForTheSameOrAnEarlierJobMakesNoRoom) {
 TEST_F(Lenders, WaitThatCanNeverEndOrHasAWrongTicketLendsNothing) {
   Worker& worker = AddSizedWorker("local", 2);
   const JobId a = Submit("", 3);
-  Await(worker, a, {a, a + 1});
+  Await(worker, a, {a + 1});
   Await(worker, a + 1, {a});
   Run({input::Await{worker.instance, {a + 1, 9}, {a + 2}}});
   Run({input::Await{"other", worker.held.at(a + 1).ticket, {a + 2}}});
-  EXPECT_EQ(worker.lending, (std::map<JobId, bool>{{a, true}}));
+  EXPECT_EQ(worker.lending, (std::map<JobId, bool>{{a, true}, {a + 1, false}}));
+  EXPECT_THAT(master_.scheduler().DescribeDeadlock(a + 1),
+              HasSubstr("job 1, which waits for it"));
+  Await(worker, a, {});
+  EXPECT_EQ(worker.lending, (std::map<JobId, bool>{{a, false}, {a + 1, true}}));
 }
 
 TEST_F(Lenders, LenderThatGoesOnKeepsOthersOutUntilThereIsRoom) {

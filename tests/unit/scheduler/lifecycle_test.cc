@@ -441,5 +441,30 @@ TEST_F(Waiting, StuckJobCanBeRescheduledAtTheLimit) {
   EXPECT_THAT(Reschedule({job}).affected, ElementsAre(job));
 }
 
+using LimitedReschedule = SchedulerTest;
+
+TEST_F(LimitedReschedule, ConfinesTheJobsAndTheirDependantsForGood) {
+  Worker& worker = AddWorker("remote", 2);
+  const JobId failed = Submit();
+  const JobId stuck = Submit();
+  const JobId dependant = Submit(DependsOn({failed}));
+  Fail(worker, failed);
+  Hang(worker, stuck);
+  input::Reschedule limited =
+      master_.MakeReschedule(CallId(1), Jobs{failed, stuck}, true);
+  limited.confine = true;
+  sim::Must(Call(std::move(limited)).status);
+  Restart();
+  Connect(worker);
+  EndAsStopped(worker, stuck);
+  for (const JobId job : {failed, stuck, dependant}) {
+    EXPECT_TRUE(worker.held.at(job).confined);
+    Succeed(worker, job);
+    EXPECT_TRUE(Get(job).spec().confined());
+  }
+  sim::Must(Reschedule({failed}).status);
+  EXPECT_TRUE(worker.held.at(failed).confined);
+}
+
 }  // namespace
 }  // namespace drover

@@ -251,8 +251,8 @@ class SchedulerTest : public testing::Test {
         worker.held[dispatch.ticket.job] = dispatch;
       for (const auto& [ticket, limit] : update.stuck_limits)
         worker.held.at(ticket.job).stuck_after = limit;
-      for (const auto& [ticket, lending] : update.lendings)
-        worker.lending[ticket.job] = lending;
+      for (const auto& [ticket, wait] : update.lendings)
+        worker.lending[ticket.job] = wait == NestedWait::kExcused;
       worker.wanted = update.wanted.value_or(worker.wanted);
       if (update.suspects) worker.suspects = *update.suspects;
       for (const Ticket& stop : update.stops) worker.stops.push_back(stop.job);

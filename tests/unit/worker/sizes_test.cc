@@ -163,6 +163,31 @@ TEST_F(SizesTest, BorrowerRunsWhileTheLenderKeepsTheOnlySlot) {
   EXPECT_EQ(worker_->Status().slots(0).job_id(), 1);
 }
 
+TEST_F(SizesTest, JobSentAheadAsALoanEndsDoesNotStartInTheLendersCpus) {
+  options_.slots = 2;
+  Start();
+  // The lender has borrowed its CPU, so the pool's second thread is free.
+  v1::Assignment lender = Task(2, "hang");
+  lender.set_beyond_slots(true);
+  Assign({Task(1, "hang")});
+  Await(1, v1::Report::STARTED);
+  Assign({lender});
+  Await(2, v1::Report::STARTED);
+  Lend(2, true);
+
+  v1::MasterMessage message;
+  *message.add_assignments() = Task(3, "noop");
+  message.add_lendings()->set_job_id(2);
+  message.mutable_lendings(0)->set_ticket(1);
+  // The rest of this message keeps the dispatcher busy, which gives the job
+  // time to start if a thread may take it.
+  for (int id = 100; id < 20'000; ++id) message.add_recalls()->set_job_id(id);
+  master_->Send(std::move(message));
+  const Received seen =
+      master_->Await([](Received& now) { return now.jobs[3].ended(); });
+  EXPECT_EQ(seen.jobs.at(3).reports.front().kind(), v1::Report::RETURNED);
+}
+
 TEST(Lending, LenderNeitherStallsNorYieldsItsSlot) {
   worker::StuckRule rule({.stall_after = std::chrono::seconds(1)});
   const auto decision = rule.Evaluate({.running_for = std::chrono::hours(1),
@@ -170,6 +195,21 @@ TEST(Lending, LenderNeitherStallsNorYieldsItsSlot) {
                                        .blocker = worker::Blocker::kOtherJobs});
   EXPECT_FALSE(decision.stuck_state.stuck());
   EXPECT_FALSE(decision.yields_slot);
+}
+
+TEST(Lending, AttemptInADeadlockStallsHoweverBusyItIs) {
+  for (const bool deadlocked : {false, true}) {
+    worker::StuckRule rule({.stall_after = std::chrono::seconds(1)});
+    worker::StuckRule::Observation seen{
+        .deadlocked = deadlocked,
+        .reading =
+            process::Reading{.made_progress = true, .awaited_work = true}};
+    while (seen.running_for < std::chrono::seconds(2)) {
+      rule.Evaluate(seen);
+      seen.running_for += std::chrono::milliseconds(20);
+    }
+    EXPECT_EQ(rule.Evaluate(seen).stuck_state.stuck(), deadlocked);
+  }
 }
 
 TEST_F(SizesTest, CommandLearnsOnlyWhatItHasAskedFor) {
