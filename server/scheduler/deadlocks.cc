@@ -26,8 +26,8 @@ Size WithoutCpus(Size size) {
 // run. Those that remain wait only for each other.
 class BlockedLenders {
  public:
-  BlockedLenders(const std::map<JobId, Lending::Loan>& loans,
-                 const JobTable& jobs, const Eligibility& eligibility)
+  BlockedLenders(const std::map<JobId, Loan>& loans, const JobTable& jobs,
+                 const Eligibility& eligibility)
       : jobs_(jobs), eligibility_(eligibility) {
     for (const auto& [lender, loan] : loans) {
       blocked_.insert(lender);
@@ -99,7 +99,7 @@ class BlockedLenders {
            });
   }
 
-  bool MayGoOn(const Lending::Loan& loan) const {
+  bool MayGoOn(const Loan& loan) const {
     for (const JobId id : loan.under_way) {
       if (!blocked_.contains(id)) return true;
     }
@@ -145,9 +145,9 @@ class BlockedLenders {
 
 }  // namespace
 
-std::map<JobId, std::string> FindDeadlocks(
-    const std::map<JobId, Lending::Loan>& loans, const JobTable& jobs,
-    const Eligibility& eligibility) {
+std::map<JobId, std::string> FindDeadlocks(const std::map<JobId, Loan>& loans,
+                                           const JobTable& jobs,
+                                           const Eligibility& eligibility) {
   const BlockedLenders blocked(loans, jobs, eligibility);
   std::map<JobId, std::string> found;
   for (const auto& [lender, loan] : loans) {

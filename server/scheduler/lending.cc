@@ -178,7 +178,7 @@ void Lending::Forget(JobId lender, JobId wanted) {
 }
 
 void Lending::Refresh(JobId lender, Loan& loan, JobId id) {
-  std::optional<ClassRank>& rank = loan.wanted.at(id);
+  std::optional<Loan::ClassRank>& rank = loan.wanted.at(id);
   if (rank) loan.ready.erase({*rank, id});
   rank.reset();
   loan.under_way.erase(id);

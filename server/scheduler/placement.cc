@@ -52,7 +52,7 @@ void Placement::PlaceReadyJobs() {
 
 void Placement::PlaceAwaitedJobs() {
   for (const auto& [lender, loan] : lending_.loans()) {
-    Lending::ClassRank from{std::numeric_limits<int64_t>::min(), 0};
+    Loan::ClassRank from{std::numeric_limits<int64_t>::min(), 0};
     while (loan.unused > 0) {
       const auto next = loan.ready.lower_bound({from, JobId()});
       if (next == loan.ready.end()) break;
@@ -66,7 +66,7 @@ void Placement::PlaceAwaitedJobs() {
 // A borrower ignores reservations, as the job that they are for may be waiting
 // for the lender to end. It may have the CPUs of all lenders on a worker, so
 // that it can be larger than any one of them.
-bool Placement::Borrow(JobId lender, const Lending::Loan& loan, JobId id) {
+bool Placement::Borrow(JobId lender, const Loan& loan, JobId id) {
   Job& job = jobs_.at(id);
   if (eligibility_.Check(job, &candidates_, &lending_.places())) return false;
   // The lender's own worker comes first. One job at a time may go to another,

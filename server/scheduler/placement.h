@@ -57,7 +57,7 @@ class Placement {
  private:
   void PlaceAwaitedJobs();
   // Assigns the job in the lender's place, and returns whether it could.
-  bool Borrow(JobId lender, const Lending::Loan& loan, JobId id);
+  bool Borrow(JobId lender, const Loan& loan, JobId id);
   void PlaceClaimedJobs();
   // Assigns the first job of the class, or returns why it cannot.
   std::optional<Refusal> PlaceFirst(ClassQueue& class_queue);
