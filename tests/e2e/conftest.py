@@ -1,5 +1,6 @@
 """To run these by hand: DROVER_BUILD_DIR=build /usr/bin/python3 -m pytest tests/e2e"""
 
+import contextlib
 import signal
 import tempfile
 from pathlib import Path
@@ -9,6 +10,8 @@ import pytest
 pytest.register_assert_rewrite("harness", "routes", "scenery")
 
 from harness import Sandbox
+from postgres import Postgres
+from replicas import Cluster
 from routes import shell_by
 from scenery import Gate
 
@@ -38,3 +41,14 @@ def bash(sandbox):
 @pytest.fixture
 def gate(sandbox):
     return Gate(sandbox)
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    with contextlib.ExitStack() as stack:
+        yield Postgres(stack)
+
+
+@pytest.fixture
+def cluster(sandbox, postgres):
+    return Cluster(sandbox, postgres)

@@ -14,8 +14,8 @@ from audit import Load
 from fleet import RemoteWorker, master
 from harness import DROVER, DROVERD, MIB, PATIENCE, eventually, refused, shell, task
 from postgres import PASSWORD, Postgres, programs
+from replicas import Replica
 from scenery import small_disk
-from test_replicas import Replica
 
 SKIPPED_IDS = 10**9
 

@@ -8,7 +8,6 @@ import zoneinfo
 from api import COMPLETED, FAILED, STUCK
 from harness import eventually, task
 from test_folders import feed, problems, put
-from test_replicas import cluster, postgres  # noqa: F401 (fixtures)
 
 EVERY_SECOND = 'schedule = "* * * * * *"\n'
 

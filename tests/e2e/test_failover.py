@@ -9,7 +9,6 @@ import pytest
 from api import COMPLETED
 from fleet import Ledger, RemoteWorker, certify, with_hosts
 from harness import DROVER, DROVERD, PATIENCE, eventually, task
-from test_replicas import cluster, postgres  # Fixtures.
 
 
 def messages_of(server):

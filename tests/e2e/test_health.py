@@ -11,7 +11,7 @@ import pytest
 from api import COMPLETED
 from harness import PATIENCE, Server, eventually, refused, task
 from postgres import Postgres
-from test_replicas import Cluster
+from replicas import Cluster
 
 SERVING, NOT_SERVING = b"\x08\x01", b"\x08\x02"
 

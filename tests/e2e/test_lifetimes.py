@@ -15,7 +15,7 @@ import pytest
 from api import COMPLETED, messages
 from harness import DROVER, DROVERD, PATIENCE, Server, eventually, shell, task
 from postgres import Postgres
-from test_replicas import Cluster
+from replicas import Cluster
 
 ROUNDS = 100
 

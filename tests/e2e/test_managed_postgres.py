@@ -9,7 +9,7 @@ from api import COMPLETED
 from fleet import Ledger, RemoteWorker
 from harness import DROVERD, eventually, task
 from postgres import PASSWORD, PgBouncer, Postgres
-from test_replicas import Cluster, cluster, postgres  # The last two are fixtures.
+from replicas import Cluster
 
 
 def test_the_databases_settings_do_no_harm(cluster):

@@ -11,9 +11,9 @@ from api import CANCELLED, COMPLETED, FAILED, STARTED, STUCK, Failure
 from footprint import bytes_written, peak_resident_bytes, sanitized
 from harness import MIB, PATIENCE, command, eventually, shell, task
 from postgres import Postgres
+from replicas import Cluster
 from routes import every_route, numbers, rest_of, shell_by
 from scenery import small_disk
-from test_replicas import Cluster
 
 # Some 37 MiB, which is more than the store keeps and a worker holds.
 COUNT = 5_000_000

@@ -15,7 +15,6 @@ from api import ACCEPTED, COMPLETED, FAILED, ROOT, Failure, Job, messages
 from fleet import RemoteWorker, master
 from harness import DROVERD, PATIENCE, eventually, refused, shell, spec, task
 from releases import Release, StoreServer, postgres_tool
-from test_replicas import cluster, postgres  # These are fixtures.
 
 SECRET = "hunter2-of-the-shell"
 # The last release that stored environments in the clear, and a value that each of its stored commands has.

@@ -139,8 +139,8 @@ def test_metrics_pass_promtool_whatever_a_queue_is_called(sandbox, server, gate)
 def test_clients_cannot_grow_the_number_of_series_without_bound(server):
     def series_after(queues):
         server.wait(server.schedule([task("noop", queue=f"q{n}") for n in queues]))
-        finished = lambda: sum(n for name, n in server.metrics().items() if "jobs_finished_total" in name)
-        eventually(lambda: finished() == queues.stop)
+        eventually(lambda: queues.stop == sum(
+            n for name, n in server.metrics().items() if "jobs_finished_total" in name))
         return sum("queue=" in name for name in server.metrics())
 
     assert series_after(range(1500)) == series_after(range(1500, 3000))
