@@ -48,10 +48,16 @@ TEST(MemoryPeakTest, OnlySamplesCountForATreeThatMapsLargeFiles) {
             Mebibytes(5));
 }
 
-TEST(MemoryPeakTest, ATakeoverKeepsThePeakAndDistrustsWhatItHasNotSeen) {
-  const process::MemoryPeak peak(Mebibytes(30));
-  EXPECT_EQ(peak.ProvenBytes(EndedWith(Mebibytes(900), Mebibytes(900))),
+TEST(MemoryPeakTest, ATakeoverGoesOnFromTheLastSample) {
+  process::MemoryPeak earlier;
+  earlier.Add({.proven_bytes = Mebibytes(30)});
+  for (int i = 1; i <= 100; ++i)
+    earlier.Add({.page_faults = Mebibytes(i) / getpagesize()});
+  const process::MemoryPeak peak(earlier.seen());
+  EXPECT_EQ(peak.ProvenBytes(EndedWith(Mebibytes(900), Mebibytes(101))),
             Mebibytes(30));
+  EXPECT_EQ(peak.ProvenBytes(EndedWith(Mebibytes(900), Mebibytes(300))),
+            Mebibytes(200));
 }
 
 // Plain files that stand for those of a cgroup.
