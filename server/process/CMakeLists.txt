@@ -7,11 +7,11 @@ drover_library(process
           diagnose/mounts.cc diagnose/owners.cc diagnose/peers.cc diagnose/procfs.cc diagnose/shell_loop.cc
           diagnose/socket_diag.cc diagnose/summary.cc diagnose/system_call.cc diagnose/thread_inspection.cc
           diagnose/tree.cc diagnose/wait_graph.cc
-          launch/attempt_files.cc launch/command_run.cc launch/command_streams.cc launch/helper.cc launch/helper_main.cc launch/helper_process.cc
-          launch/launcher.cc launch/lease.cc launch/leftovers.cc launch/progress_line.cc launch/rights_check.cc
-          launch/server_link.cc launch/shared_state.cc launch/spawn_error.cc launch/spawn_request.cc launch/spawner.cc
-          launch/spool_reader.cc launch/spool_writer.cc launch/takeover.cc launch/tree_supervisor.cc
-          launch/zygote_keeper.cc launch/zygote_main.cc
+          launch/attempt_files.cc launch/command_run.cc launch/command_streams.cc launch/helper.cc launch/helper_main.cc
+          launch/helper_process.cc launch/launcher.cc launch/lease.cc launch/leftovers.cc launch/progress_line.cc
+          launch/rights_check.cc launch/server_link.cc launch/shared_state.cc launch/spawn_error.cc
+          launch/spawn_request.cc launch/spawner.cc launch/spool_reader.cc launch/spool_writer.cc launch/takeover.cc
+          launch/tree_supervisor.cc launch/zygote_keeper.cc launch/zygote_main.cc
           memory/cgroups.cc memory/container.cc memory/peak.cc memory/resident.cc memory/tree_memory.cc
           progress/awaited_work.cc progress/counters.cc progress/descriptors.cc progress/gpu.cc progress/meter.cc
           progress/output_novelty.cc progress/progress_rule.cc progress/sampler.cc progress/thread_tracker.cc

@@ -148,12 +148,15 @@ class MasterSession final : private MasterConnection::Owner,
   // Calls Return for unstarted attempts, the newest first, until the rest need
   // no more than `slots`.
   void ReturnUnstarted(int slots = 0);
+  void Stop(const v1::Ticket& ticket);
+
+  // These are in master_session_reports.cc, as are Update and SendOutput.
+
   void ReportStart(HeldAttempt& held);
   void ReportStuckChanges(HeldAttempt& held);
   void ReportStuck(const AttemptKey& key, const Attempt::StuckChange& change,
                    v1::Diagnosis diagnosis);
   void ReportStacks(const AttemptKey& key, v1::Diagnosis diagnosis);
-  void Stop(const v1::Ticket& ticket);
   // Reports as RETURNED an attempt that will not start, and forgets it.
   void ReportReturn(HeldAttempts::iterator found);
   // Reports the attempt's end, unless a drain interrupted it, and forgets it.

@@ -7,6 +7,7 @@
 
 #include "server/log/log.h"
 #include "server/worker/master_session.h"
+#include "server/worker/message_keys.h"
 #include "server/worker/saved_values.h"
 
 namespace drover::worker {
@@ -35,11 +36,7 @@ void MasterSession::TakeOver(std::vector<TakenOver> commands) {
       EnterLimbo(held);
     } else {
       // The earlier process may have gone before it could report this.
-      auto moving = std::make_unique<v1::Report>();
-      moving->set_job_id(attempt->job_id().value());
-      moving->set_ticket(attempt->key().second);
-      moving->set_kind(v1::Report::MOVING);
-      connection_.Add(std::move(moving));
+      connection_.Add(NewReport(attempt->key(), v1::Report::MOVING));
     }
     if (context_.pool.StartNow(attempt, resumption) !=
         pool::Admission::kAccepted) {
