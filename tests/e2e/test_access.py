@@ -75,7 +75,10 @@ def test_a_job_has_its_submitters_rights_on_the_socket(sandbox):
     run_with(submit, "env", "-i", DROVER, "--server", server.address, "resume", "idle", status=77)
     run_with(submit, DROVER, "run", "--", DROVER, "resume", "idle", status=77)
     assert [job.spec.confined for job in server.jobs()] == [False] + [True] * 6
-    assert b"scope admin" in run_with(submit, DROVER, "reschedule", 1, status=77).stderr
+    # Nor does running an admin's job again, which is confined from then on.
+    run_with(submit, DROVER, "reschedule", 1, status=0)
+    again = server.finished(1)
+    assert again.spec.confined and again.result.exit_code == 77
     run_with(submit, DROVER, "resume", "idle", flags=("--env", f"DROVER_TOKEN={admin.read_text().strip()}"), status=0)
 
 

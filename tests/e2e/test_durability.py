@@ -92,7 +92,8 @@ def test_a_stuck_job_is_not_run_again_after_a_crash(server, gate):
     server.kill_and_restart()
     job = server.finished(id)
     assert (job.state, job.failure.reason, len(job.attempts)) == (FAILED, Failure.WORKER_LOST, 1)
-    assert job.diagnosis == report
+    # The stacks may have been added since.
+    assert (job.diagnosis.cause, job.diagnosis.hang_cause) == (report.cause, report.hang_cause)
 
 
 def test_an_interrupted_job_runs_again_three_times_and_no_more(server):
