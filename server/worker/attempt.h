@@ -178,7 +178,12 @@ class Attempt final : public pool::Task, public Mailbox::Entry {
     WatchdogState(const StuckRule::Limits& limits, const Measured& measured)
         : rule(limits), meter(measured, limits.stall_after) {}
 
+    int ticks_to_skip = 0;
+    bool has_long_window = false;
+    // Whether the master is away, as the helper was last told.
+    std::optional<bool> told_away;
     StuckRule rule;
+    pool::Duration next_save{};
     pool::Duration next_progress_report{};
     pool::Duration next_notices{};
     // Only a sampling thread uses the meter, and one sample runs at a time.

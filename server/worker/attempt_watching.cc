@@ -20,6 +20,11 @@ constexpr auto kNoticeInterval = 1s;
 // How long a process tree may take to exit after SIGKILL.
 constexpr auto kExitTimeAfterKill = 2s;
 constexpr auto kLongestSuspectCheck = 2s;
+// An attempt that is this old, and whose window is as long, is looked at less
+// often. That delays its timers by less than a hundredth.
+constexpr auto kSettledAfter = 10s;
+constexpr int kTicksSkippedWhenSettled = 3;
+constexpr auto kSaveInterval = 1s;
 // Keeps the hung diagnoses of one attempt from using up the diagnosis threads.
 constexpr int kMaxConcurrentDiagnoses = 4;
 
@@ -47,8 +52,14 @@ std::optional<bool> Attempt::IsStuck(const pool::Activity& activity) {
     // tick, so that its moving again is a change that gets reported.
     if (taken_over_ != nullptr && stuck_state().stuck()) return true;
   }
-  watchdog_->rule.set_stuck_after(ClampedMilliseconds(stuck_after_ms_));
   const pool::Duration now = activity.running_for;
+  if (handler_ == nullptr && memory_.SampleIsDue(now)) RequestMemorySample();
+  if (watchdog_->ticks_to_skip-- > 0) return activity.stuck;
+  const bool is_settled =
+      now >= kSettledAfter && stops_ == 0 && watchdog_->has_long_window;
+  watchdog_->ticks_to_skip = is_settled ? kTicksSkippedWhenSettled : 0;
+
+  watchdog_->rule.set_stuck_after(ClampedMilliseconds(stuck_after_ms_));
   if (now >= watchdog_->next_progress_report &&
       TestAndClear(progress_changed_)) {
     watchdog_->next_progress_report = now + kProgressInterval;
@@ -57,7 +68,6 @@ std::optional<bool> Attempt::IsStuck(const pool::Activity& activity) {
   }
 
   if (output_ != nullptr) PollStreams(now);
-  if (handler_ == nullptr && memory_.SampleIsDue(now)) RequestMemorySample();
 
   StuckRule::Observation seen{
       .running_for = now,
@@ -68,11 +78,14 @@ std::optional<bool> Attempt::IsStuck(const pool::Activity& activity) {
       .stopping = (stops_ & ~kTooLateToStop) != 0};
   if (TestAndClear(watchdog_->has_reading)) seen.reading = watchdog_->reading;
   const StuckRule::Decision decision = watchdog_->rule.Evaluate(seen);
-  {
-    const MutexLock lock(mutex_);
-    stuck_state_ = decision.stuck_state;
+  MutexLock lock(mutex_);
+  const bool cause_changed = stuck_state_.cause != decision.stuck_state.cause;
+  stuck_state_ = decision.stuck_state;
+  lock.unlock();
+  if (cause_changed || now >= watchdog_->next_save) {
+    watchdog_->next_save = now + kSaveInterval;
+    Save();
   }
-  Save();
   if (decision.take_sample) RequestSample(decision.look_for_reasons);
 
   const pool::Duration timeout = ClampedMilliseconds(assignment_.timeout_ms());
@@ -94,6 +107,8 @@ void Attempt::StartWatching() {
   watchdog_ = handler_ != nullptr
                   ? std::make_unique<WatchdogState>(limits, thread_.load())
                   : std::make_unique<WatchdogState>(limits, execution_);
+  watchdog_->has_long_window =
+      limits.stall_after == 0s || limits.stall_after >= kSettledAfter;
   if (taken_over_ == nullptr) return;
   const StuckRule::State earlier = stuck_state();
   watchdog_->rule.Resume(earlier, earlier.running_for);
@@ -106,8 +121,11 @@ bool Attempt::CommandHasEnded() const {
 }
 
 void Attempt::PollStreams(pool::Duration now) {
-  if (const auto held = helper())
-    held->SetAway(!*assignment_context_->master_is_connected);
+  const bool away = !*assignment_context_->master_is_connected;
+  if (const auto held = away != watchdog_->told_away ? helper() : nullptr) {
+    held->SetAway(away);
+    watchdog_->told_away = away;
+  }
   if (output_->FlushIfDue(now)) NotifyChanged(Mailbox::Urgency::kCanWait);
   if (now >= watchdog_->next_notices &&
       (output_->needs_reader() || (input_ != nullptr && input_->wanted()))) {

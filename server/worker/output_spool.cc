@@ -306,7 +306,10 @@ bool OutputSpool::needs_reader() const {
 Blocker OutputSpool::blocker() const {
   const MutexLock lock(mutex_);
   if (awaiting_reader_) return Blocker::kReader;
-  if (helper_ == nullptr || !helper_->state().waits_for_room)
+  // The first test spares the watchdog a look at the shared memory.
+  if (std::max(streams_[kOut].size, streams_[kErr].size) <
+          process::kLeadBytes ||
+      !helper_->state().waits_for_room)
     return Blocker::kNone;
   return ReaderIsBehindBy(process::kLeadBytes) ? Blocker::kReader
                                                : Blocker::kServer;
