@@ -23,7 +23,7 @@ ROWS = [
     Row("The same, one job a call, 64 in flight", "one a call", "beanstalkd", at_least=3),
     Row("The same, with a wait for each job too", "one a call and a wait", "beanstalkd"),
     Row("In memory, jobs/s : Gearman", "in memory", "Gearman", at_least=0.7),
-    Row("/bin/true a second, map : xargs", "map", "xargs", at_least=0.9),
+    Row("/bin/true a second, map : xargs", "map", "xargs", at_least=0.95),
     Row("MiB/s through run -- cat : a bare cat", "piped", "bare pipe", at_least=0.25),
     Row("One durable job, p50 ms : beanstalkd", "p50", "beanstalkd p50", at_most=3),
     Row("One durable job, p99 ms : beanstalkd", "p99", "beanstalkd p99"),
