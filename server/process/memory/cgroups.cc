@@ -12,6 +12,7 @@
 #include <filesystem>
 #include <string_view>
 #include <system_error>
+#include <thread>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -111,6 +112,20 @@ absl::Status MoveIntoServerCgroup(const std::string& root) {
   return absl::OkStatus();
 }
 
+// A child of this process may start or exit meanwhile, and be left behind or
+// look like a stranger. So a failure is believed only after a second.
+absl::Status EnableMemoryController(const std::string& root) {
+  constexpr int kTries = 50;
+  constexpr std::chrono::milliseconds kPause{20};
+  for (int i = 1;; ++i) {
+    absl::Status status = MoveIntoServerCgroup(root);
+    if (status.ok())
+      status = WriteCgroupFile(root + "/cgroup.subtree_control", "+memory");
+    if (status.ok() || i == kTries) return status;
+    std::this_thread::sleep_for(kPause);
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<JobCgroups>> JobCgroups::Claim() {
@@ -121,12 +136,10 @@ absl::StatusOr<std::shared_ptr<JobCgroups>> JobCgroups::Claim() {
   Descriptor lock(open(root.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0)
     return absl::FailedPreconditionError("another worker uses " + root);
-  DROVER_RETURN_IF_ERROR(MoveIntoServerCgroup(root));
   const std::string controllers = ReadProcFile(root + "/cgroup.controllers");
   if (std::ranges::count(Split(controllers), "memory") == 0)
     return absl::FailedPreconditionError(root + " has no memory controller");
-  DROVER_RETURN_IF_ERROR(
-      WriteCgroupFile(root + "/cgroup.subtree_control", "+memory"));
+  DROVER_RETURN_IF_ERROR(EnableMemoryController(root));
   return std::shared_ptr<JobCgroups>(new JobCgroups(root, std::move(lock)));
 }
 
