@@ -122,8 +122,11 @@ class BlockedStore final : public FakeStore {
 
 TEST(MasterLimits, NewJobsThatWaitForTheStoreAreLimited) {
   BlockedStore store;
+  // Under a sanitizer the store is blocked for seconds, which is not a hang.
   const std::unique_ptr<Master> master =
-      Master::Start(Borrow(store), {}, {}).value();
+      Master::Start(Borrow(store), {}, {},
+                    {.hang_after = std::chrono::hours(1)})
+          .value();
   v1::ScheduleRequest request;
   request.mutable_defaults()->mutable_task()->set_name("noop");
   for (int i = 0; i < 10; ++i)

@@ -217,7 +217,9 @@ class CostTest : public testing::Test {
   ReadMeter meter_;
   MeteredStore store_{meter_};
   const std::unique_ptr<Master> master_ =
-      Master::Start(Borrow(store_), {}, {}).value();
+      Master::Start(Borrow(store_), {}, {},
+                    {.hang_after = std::chrono::hours(1)})
+          .value();
 };
 
 TEST_F(CostTest, IdleWatchesAndWaitsReadNothingForOtherJobs) {
