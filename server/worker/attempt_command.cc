@@ -88,9 +88,15 @@ process::Callbacks Attempt::CallbacksFor(pool::Context& context) {
     NotifyChanged(added > kFewLinesBytes ? Mailbox::Urgency::kUrgent
                                          : Mailbox::Urgency::kCanWait);
   };
-  return {.on_progress = on_progress,
-          .on_helper = [this](const auto& helper) { SetHelper(helper); },
-          .on_news = on_news};
+  const auto on_helper =
+      [this](const std::shared_ptr<process::Helper>& helper) {
+        SetHelper(helper);
+        // The attempt may have got stuck or been stopped while it had no
+        // helper.
+        Save();
+      };
+  return {
+      .on_progress = on_progress, .on_helper = on_helper, .on_news = on_news};
 }
 
 void Attempt::SetHelper(const std::shared_ptr<process::Helper>& helper) {

@@ -32,6 +32,7 @@ void Attempt::Save() {
     SavedIn(helper, which).store(value, std::memory_order_relaxed);
   };
   save(Saved::kStops, stops_ & ~kTooLateToStop);
+  save(Saved::kRunningFor, stuck_state_.running_for.count());
   save(Saved::kProgressedAt,
        (stuck_state_.running_for - stuck_state_.quiet_for).count());
   save(Saved::kBlockedFor, stuck_state_.blocked_for.count());
@@ -77,8 +78,10 @@ Attempt::Attempt(std::shared_ptr<const AssignmentContext> assignment_context,
   execution_.SetSuspended(taken_over_->state().suspended);
   if (saved(Saved::kStuckAfter) != 0)
     stuck_after_ms_ = saved(Saved::kStuckAfter);
-  const pool::Duration running_for =
-      std::chrono::steady_clock::now() - taken_over_->state().started_at.load();
+  // The attempt may have run for a while before its command started.
+  const auto running_for = std::max<pool::Duration>(
+      std::chrono::steady_clock::now() - taken_over_->state().started_at.load(),
+      pool::Duration(saved(Saved::kRunningFor)));
   stuck_state_ = {
       .cause = static_cast<v1::Diagnosis::Cause>(saved(Saved::kStuckCause)),
       .running_for = running_for,

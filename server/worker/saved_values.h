@@ -17,9 +17,11 @@ enum class Saved : uint8_t {
   kHandedOver,
   // The reasons for which the attempt has been told to stop.
   kStops,
-  // The Diagnosis::Cause for which it is stuck, and two of StuckRule's times in
+  // The Diagnosis::Cause for which it is stuck, and three of StuckRule's times
+  // in
   // nanoseconds.
   kStuckCause,
+  kRunningFor,
   kProgressedAt,
   kBlockedFor,
   // The latest `stuck_after_ms` from the master.
