@@ -18,6 +18,7 @@
 #include "client/cli/input/values.h"
 #include "client/cli/output/json_writer.h"
 #include "client/cli/output/text.h"
+#include "client/session.h"
 
 namespace drover::cli {
 namespace {
