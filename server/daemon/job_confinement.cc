@@ -72,8 +72,7 @@ void JobConfinement::LogWhatWasFound(const Settings& settings) const {
       settings.allow_unconfined
           ? "cannot confine jobs, so any job can read this process's secrets"
           : "cannot confine jobs, so only admins' commands run here; set "
-            "run_as "
-            "or allow_unconfined",
+            "run_as or allow_unconfined",
       {{"why", found_.reasons}});
 }
 

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "client/base/caller.h"
 #include "client/base/limits.h"
 #include "client/base/quantities.h"
 #include "client/base/status_macros.h"
@@ -230,7 +231,7 @@ absl::StatusOr<process::Command> TaskRegistry::CommandFor(
        {"DROVER_SLOT", absl::StrCat(where.slot)},
        {"DROVER_CPUS",
         assignment.has_size() ? FormatCpus(SizeOf(assignment).millicpus) : "1"},
-       {"DROVER_CALLER",
+       {kCallerVariable,
         absl::StrCat(std::string(where.instance), ":", assignment.job_id(), ":",
                      assignment.ticket())}}};
   for (const auto& [name, value] : own) env[name] = value;

@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "client/base/caller.h"
 #include "server/process/launch/attempt_files.h"
 #include "server/process/launch/spawner.h"
 #include "server/process/launch/tree_supervisor.h"
@@ -107,7 +108,7 @@ ExitReport RunCommand(HelperParts& parts, ServerLink& link, Received request,
 }  // namespace
 
 void ShowCaller(const char* value) {
-  if (char* shown = std::getenv("DROVER_CALLER"))
+  if (char* shown = std::getenv(kCallerVariable))
     std::strncpy(shown, value != nullptr ? value : "", kMaxCallerBytes);
 }
 

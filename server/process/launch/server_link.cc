@@ -22,6 +22,13 @@ constexpr timeval kIdleLimit = {.tv_sec = 60};
 // How long a helper waits if a new server may already have passed it over.
 constexpr std::chrono::seconds kLastChance{1};
 
+// Whether the helper has begun a command that the server has not yet released.
+bool HasCommand(const SharedState& state) {
+  const SharedState::Phase phase = state.phase;
+  return phase == SharedState::Phase::kRunning ||
+         phase == SharedState::Phase::kEnded;
+}
+
 void CloseAllBut(std::initializer_list<int> needed) {
   for (const int fd : ListNumbered("/proc/self/fd")) {
     if (fd > STDERR_FILENO && std::ranges::count(needed, fd) == 0) close(fd);
@@ -87,8 +94,7 @@ std::optional<Received> ServerLink::Read(std::span<char> buffer) {
     Send(socket_.get(), {.type = Message::Type::kSpoolFile},
          {{Passed::kSpoolFile, current_->held->spool.file()}});
   } else if (type == Message::Type::kLook && current_ != nullptr &&
-             current_->state().phase != SharedState::Phase::kRunning &&
-             current_->state().phase != SharedState::Phase::kEnded) {
+             !HasCommand(current_->state())) {
     current_->held.reset();
   } else {
     return received;
@@ -137,9 +143,7 @@ void ServerLink::BeginToWait() {
   if (current_ == nullptr || !current_->held) return;
   SharedState& state = current_->state();
   const HeldForServer& held = *current_->held;
-  const bool has_command = state.phase == SharedState::Phase::kRunning ||
-                           state.phase == SharedState::Phase::kEnded;
-  if (!has_command || !state.kept) return;
+  if (!HasCommand(state) || !state.kept) return;
   const TimePoint now = std::chrono::steady_clock::now();
   if (state.give_up_at.load() == TimePoint())
     state.give_up_at = now + state.wait_for_server.load();

@@ -9,13 +9,12 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <filesystem>
 #include <optional>
-#include <system_error>
 #include <thread>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "server/process/confine/files.h"
 #include "server/process/protocol.h"
 
 namespace drover::process {
@@ -23,19 +22,15 @@ namespace {
 
 constexpr char kSocketSuffix[] = ".sock";
 
-std::string FolderOf(const std::string& path) {
-  return path.substr(0, path.rfind('/'));
-}
-
 // Returns a datagram socket on which `attach`, which is bind or connect, has
 // been called with `path`. A socket's path is limited to 107 bytes, so this
 // goes by way of a descriptor of the folder. On failure, sets errno.
 Descriptor SocketAt(const std::string& path, decltype(bind)* attach) {
-  const Descriptor folder(open(FolderOf(path).c_str(), O_PATH | O_CLOEXEC));
+  const Descriptor folder(open(ParentOf(path).c_str(), O_PATH | O_CLOEXEC));
   Descriptor result(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   if (!folder.valid() || !result.valid()) return {};
   sockaddr_un address = {.sun_family = AF_UNIX};
-  absl::StrCat("/proc/self/fd/", folder.get(), path.substr(path.rfind('/')))
+  absl::StrCat(PathOf(folder), path.substr(path.rfind('/')))
       .copy(address.sun_path, sizeof address.sun_path - 1);
   const auto* generic = reinterpret_cast<const sockaddr*>(&address);
   if (attach(result.get(), generic, sizeof address) != 0) return {};
@@ -90,7 +85,7 @@ std::optional<KeptCommand> TakeOverHelper(const std::string& path,
 
 absl::Status AwaitEarlierHelpers(const std::string& lock_file,
                                  std::chrono::milliseconds limit) {
-  mkdir(FolderOf(lock_file).c_str(), 0700);
+  mkdir(ParentOf(lock_file).c_str(), 0700);
   const Descriptor file(
       open(lock_file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
   if (!file.valid()) {
@@ -118,18 +113,18 @@ std::vector<KeptCommand> TakeOverHelpers(const std::string& lock_file,
   const Descriptor lock(open(lock_file.c_str(), O_RDWR | O_CLOEXEC));
   flock(lock.get(), LOCK_SH | LOCK_NB);
   std::vector<KeptCommand> commands;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(FolderOf(lock_file), error);
-       !error && entry != end(entry); entry.increment(error)) {
-    if (entry->path().extension() != kSocketSuffix) continue;
-    if (auto command = TakeOverHelper(entry->path(), lock, limit))
+  const std::string folder = ParentOf(lock_file);
+  for (const std::string& name : NamesIn(folder)) {
+    if (!name.ends_with(kSocketSuffix)) continue;
+    if (auto command =
+            TakeOverHelper(absl::StrCat(folder, "/", name), lock, limit))
       commands.push_back(*std::move(command));
   }
   return commands;
 }
 
 WaitingSocket::WaitingSocket(const std::string& lock_file)
-    : path_(absl::StrCat(FolderOf(lock_file), "/", getpid(), kSocketSuffix)) {
+    : path_(absl::StrCat(ParentOf(lock_file), "/", getpid(), kSocketSuffix)) {
   unlink(path_.c_str());
   socket_ = SocketAt(path_, bind);
 }
